@@ -1,0 +1,1 @@
+//! Reads what Linux is doing from outside the guest.

@@ -1,0 +1,1 @@
+//! The interface and runner of Reprise's analysis passes.

@@ -1,0 +1,1 @@
+//! A Reprise pass that lists system calls.

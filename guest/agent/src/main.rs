@@ -1,0 +1,2 @@
+//! Runs the command inside a Reprise guest.
+fn main() {}

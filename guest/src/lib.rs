@@ -1,0 +1,1 @@
+//! Assembles the images that a Reprise guest runs.

@@ -1,0 +1,55 @@
+//! Measuring the CPU that this process runs on.
+
+mod flags;
+mod float;
+mod segments;
+
+use std::arch::x86_64::__cpuid;
+use std::sync::LazyLock;
+
+use reprise_pc::cpu::Vendor;
+use reprise_pc::profile::{Extra, Profile};
+
+/// The known behaviour that is closest to the host's.
+pub struct Measurement {
+    pub profile: Profile,
+    /// The matters in which no known rule fits. Unless this is empty, the host cannot record on KVM.
+    pub misfits: Vec<&'static str>,
+}
+
+/// Measures the host on first use.
+pub fn measurement() -> &'static Measurement {
+    static HOST: LazyLock<Measurement> = LazyLock::new(measure);
+    &HOST
+}
+
+fn measure() -> Measurement {
+    let mut misfits = Vec::new();
+    let vendor = match &__cpuid(0).ebx.to_le_bytes() {
+        b"Genu" => Vendor::Intel,
+        b"Auth" | b"Hygo" => Vendor::Amd,
+        _ => {
+            misfits.push("vendor");
+            Vendor::Intel
+        }
+    };
+    let extras = [
+        (Extra::Adx, is_x86_feature_detected!("adx")),
+        (Extra::Aes, is_x86_feature_detected!("aes")),
+        (Extra::Bmi1, is_x86_feature_detected!("bmi1")),
+        (Extra::Bmi2, is_x86_feature_detected!("bmi2")),
+        (Extra::Lzcnt, is_x86_feature_detected!("lzcnt")),
+        (Extra::Movbe, is_x86_feature_detected!("movbe")),
+        (Extra::Pclmulqdq, is_x86_feature_detected!("pclmulqdq")),
+        (Extra::Sha, is_x86_feature_detected!("sha")),
+    ];
+    let profile = Profile {
+        vendor,
+        extras: extras.into_iter().filter_map(|(extra, present)| present.then_some(extra)).collect(),
+        null_selector_clears_base: segments::null_selector_clears_base(),
+        faults_omit_rf: false,
+        flags: flags::measure(&mut misfits),
+        float: float::measure(&mut misfits),
+    };
+    Measurement { profile, misfits }
+}

@@ -1,0 +1,109 @@
+//! Fetching an instruction, and deciding whether this CPU has it.
+
+use iced_x86::{
+    Code, CpuidFeature, Decoder, DecoderError, DecoderOptions, EncodingKind, Instruction, Mnemonic,
+};
+use reprise_pc::cpu::Vendor;
+use reprise_pc::cpu::bits::seg;
+use reprise_pc::profile::{Extra, Profile};
+use reprise_pc::{PAGE_SIZE, VirtAddr};
+
+use super::Step;
+use crate::mmu::{Access, Mode};
+use crate::trap::{Outcome, Trap};
+
+const MAX_LENGTH: usize = 15;
+
+pub(crate) enum Undecoded {
+    /// The instruction goes on beyond the bytes given.
+    Short,
+    Fails(Trap),
+}
+
+/// Decodes the first instruction of `bytes` as a CPU with this profile would.
+pub(crate) fn decode(
+    profile: &Profile,
+    bitness: u32,
+    bytes: &[u8],
+    rip: u64,
+) -> Result<Instruction, Undecoded> {
+    let has = |extra| profile.extras.contains(&extra);
+    let option = |wanted: bool, option| if wanted { option } else { 0 };
+    let options = option(profile.vendor == Vendor::Amd, DecoderOptions::AMD) | DecoderOptions::NO_WBNOINVD;
+    let mut decoder = Decoder::with_ip(bitness, bytes, rip, options);
+    let mut insn = decoder.decode();
+    // Without the feature, these two are BSF and BSR with a prefix that is ignored.
+    let legacy = match insn.mnemonic() {
+        Mnemonic::Tzcnt => option(!has(Extra::Bmi1), DecoderOptions::NO_MPFX_0FBC),
+        Mnemonic::Lzcnt => option(!has(Extra::Lzcnt), DecoderOptions::NO_MPFX_0FBD),
+        _ => 0,
+    };
+    if legacy != 0 {
+        insn = Decoder::with_ip(bitness, bytes, rip, options | legacy).decode();
+    }
+    match decoder.last_error() {
+        DecoderError::None => offered(profile, insn.code()).map(|()| insn).map_err(Undecoded::Fails),
+        DecoderError::NoMoreBytes => Err(Undecoded::Short),
+        _ if decoder.position() >= MAX_LENGTH => Err(Undecoded::Fails(Trap::Protection(0))),
+        _ => Err(Undecoded::Fails(Trap::InvalidOpcode)),
+    }
+}
+
+fn offered(profile: &Profile, code: Code) -> Outcome {
+    use CpuidFeature as F;
+    let extra = match code.cpuid_features()[0] {
+        F::ADX => Extra::Adx,
+        F::AES => Extra::Aes,
+        F::BMI1 => Extra::Bmi1,
+        F::BMI2 => Extra::Bmi2,
+        F::MOVBE => Extra::Movbe,
+        F::PCLMULQDQ => Extra::Pclmulqdq,
+        F::SHA => Extra::Sha,
+        _ if code.encoding() == EncodingKind::Legacy => return Ok(()),
+        // Every other VEX, EVEX and XOP instruction needs CR4.OSXSAVE, which the guest cannot set.
+        _ => return Err(Trap::InvalidOpcode),
+    };
+    let needs_avx = code.encoding() != EncodingKind::Legacy && !matches!(extra, Extra::Bmi1 | Extra::Bmi2);
+    if profile.extras.contains(&extra) && !needs_avx { Ok(()) } else { Err(Trap::InvalidOpcode) }
+}
+
+impl Step<'_> {
+    pub(super) fn fetch(&mut self) -> Outcome {
+        let state = &self.core.state;
+        let (rip, bitness, cs) = (state.rip, state.bitness(), state.segments[seg::CS]);
+        let start = VirtAddr(if bitness == 64 { rip } else { u64::from(cs.base.wrapping_add(rip) as u32) });
+        if bitness != 64 && rip > cs.limit.into() {
+            return Err(Trap::Protection(0));
+        }
+
+        // The next page is touched only if the instruction reaches into it.
+        let near = self.bytes.len().min(PAGE_SIZE - start.offset());
+        self.fetch_bytes(start, 0..near)?;
+        let mut decoded = decode(self.profile, bitness, &self.bytes[..near], rip);
+        if matches!(decoded, Err(Undecoded::Short)) && near < MAX_LENGTH {
+            self.fetch_bytes(start + near as u64, near..MAX_LENGTH)?;
+            decoded = decode(self.profile, bitness, &self.bytes[..MAX_LENGTH], rip);
+        }
+        self.insn = match decoded {
+            Ok(insn) => insn,
+            Err(Undecoded::Short) => return Err(Trap::Protection(0)),
+            Err(Undecoded::Fails(trap)) => return Err(trap),
+        };
+        self.next_rip = if bitness == 64 { self.insn.next_ip() } else { self.insn.next_ip32().into() };
+        if bitness != 64 && rip + self.insn.len() as u64 - 1 > cs.limit.into() {
+            return Err(Trap::Protection(0));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn fetch_bytes(&mut self, address: VirtAddr, into: std::ops::Range<usize>) -> Outcome {
+        if !address.is_canonical() {
+            return Err(Trap::Protection(0));
+        }
+        let at = self.core.translate(self.ram, address, Access::Fetch, Mode::of(&self.core.state))?;
+        let bytes = self.ram.slice(at, into.len()).map_err(|_| Trap::OutsideModel)?;
+        self.bytes[into].copy_from_slice(bytes);
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! An x86-64 [`Cpu`](reprise_pc::cpu::Cpu) in software: a reference interpreter, and a JIT that
+//! falls back on it for everything rare.
+//!
+//! The guest is hostile: nothing that it does may crash this process or reach beyond its RAM.
+
+mod core;
+mod emulator;
+pub mod host;
+mod interpreter;
+mod mmu;
+mod trap;
+
+pub use emulator::{Backend, Emulator, Fault};

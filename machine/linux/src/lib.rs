@@ -1,0 +1,1 @@
+//! Unpacks, patches and loads Linux kernel images for Reprise.

@@ -1,0 +1,170 @@
+//! The processor, as the rest of the machine sees it.
+
+pub mod bits;
+mod model;
+pub mod paging;
+mod state;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
+pub use state::{CpuState, Fpu, Segment, Table};
+
+use crate::{PhysAddr, Ram, VirtAddr};
+
+/// A failure of the engine itself, never of the guest.
+pub type CpuError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Something that runs guest code: KVM or the emulator.
+///
+/// Between calls the CPU is at an instruction boundary, or between two iterations of a REP.
+pub trait Cpu {
+    fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until) -> Result<Stop, CpuError>;
+
+    fn registers(&mut self) -> Result<Registers, CpuError>;
+
+    fn set_registers(&mut self, registers: &Registers) -> Result<(), CpuError>;
+
+    fn state(&mut self) -> Result<CpuState, CpuError>;
+
+    fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError>;
+
+    /// Whether IF is set, with no interrupt shadow and no exception on its way.
+    fn interruptible(&self) -> bool;
+
+    /// Delivers an external interrupt before the next instruction.
+    fn interrupt(&mut self, vector: u8) -> Result<(), CpuError>;
+
+    /// Reports to `ram` every page that the guest has written behind its back.
+    fn report_writes(&mut self, ram: &mut Ram) -> Result<(), CpuError>;
+
+    /// Instructions retired, if this CPU can count them. Each REP iteration and each delivered
+    /// interrupt or exception counts one, and a faulting instruction none.
+    fn retired(&self) -> Option<u64>;
+
+    /// For a CPU that cannot count: a way for another thread to end `run` with [`Stop::Paused`].
+    fn kicker(&self) -> Option<Arc<dyn Fn() + Send + Sync>> {
+        None
+    }
+}
+
+/// The part of the state that is cheap to read on every engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    pub gpr: [u64; 16],
+    pub rip: u64,
+    pub rflags: u64,
+}
+
+/// The devices, as the CPU sees them. No access faults, and none is wider than eight bytes.
+pub trait Bus {
+    fn read(&mut self, ram: &mut Ram, from: Target, data: &mut [u8]);
+    fn write(&mut self, ram: &mut Ram, to: Target, data: &[u8]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Port(u16),
+    Memory(PhysAddr),
+    Msr(u32),
+}
+
+/// A bus with nothing on it, for running code that must have no effect.
+pub struct NoDevices;
+
+impl Bus for NoDevices {
+    fn read(&mut self, _: &mut Ram, _: Target, data: &mut [u8]) {
+        data.fill(0xff);
+    }
+
+    fn write(&mut self, _: &mut Ram, _: Target, _: &[u8]) {}
+}
+
+/// Reasons to stop beyond those that always hold. Only the emulator honours all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Until {
+    /// Pause when this many instructions have retired.
+    pub retired: Option<u64>,
+    /// Stop as soon as an interrupt can be taken.
+    pub interruptible: bool,
+    pub probe: Option<Arc<Probe>>,
+    pub hooks: Option<Arc<Hooks>>,
+}
+
+/// A quick test for the point that a landmark describes. The CPU stops wherever it passes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub rip: VirtAddr,
+    pub gpr: [u64; 16],
+    /// At most [`Probe::MAX_WORDS`] words that must hold these values.
+    pub words: Vec<(Word, u64)>,
+}
+
+impl Probe {
+    pub const MAX_WORDS: usize = 16;
+}
+
+/// Eight bytes of the machine's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Word {
+    Ram(PhysAddr),
+    /// An index into [`Fpu`], taken as an array of words.
+    Fpu(u8),
+}
+
+impl Word {
+    pub fn read(self, fpu: &Fpu, ram: &Ram) -> Option<u64> {
+        match self {
+            Self::Ram(address) => ram.get(address).ok(),
+            Self::Fpu(index) => {
+                bytemuck::cast_slice(bytemuck::bytes_of(fpu)).get(usize::from(index)).copied()
+            }
+        }
+    }
+}
+
+/// What an observer wants to be told of. The rest costs nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hooks {
+    pub system_calls: bool,
+    pub returns_to_user: bool,
+    pub addresses: BTreeSet<VirtAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// The instruction at `from` has just entered the kernel.
+    SystemCall { gate: Gate, from: VirtAddr },
+    /// The kernel has just returned to user mode.
+    ReturnToUser,
+    /// The instruction at this address is about to run.
+    Address(VirtAddr),
+}
+
+/// The ways to ask for a system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Syscall64,
+    Syscall32,
+    Sysenter,
+    Int80,
+}
+
+/// Why [`Cpu::run`] returned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// An instruction that used the [`Bus`] has completed: a synchronous point on every engine.
+    /// REP instructions are the exception, since KVM cannot tell when they end; they only pause.
+    Device,
+    /// HLT has completed, which is a synchronous point too.
+    Halt,
+    /// A count was reached or a kick came.
+    Paused,
+    Interruptible,
+    Probe,
+    Hook(Hook),
+    TripleFault,
+    /// The next instruction, named here, did something on the recording CPU that no log holds.
+    Unrecordable(String),
+}

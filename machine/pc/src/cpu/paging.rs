@@ -1,0 +1,63 @@
+//! Four-level page tables, read without side effects.
+
+use super::bits::pte;
+use crate::{PAGE_SIZE, PhysAddr, Ram, VirtAddr};
+
+/// The entries that the CPU reads to translate one address, from the top level down.
+pub struct Walk {
+    entries: [(PhysAddr, u64); 4],
+    depth: usize,
+    address: VirtAddr,
+}
+
+impl Walk {
+    /// Stops at a leaf or at an absent entry. A table outside RAM reads as absent.
+    pub fn new(ram: &Ram, cr3: u64, address: VirtAddr) -> Self {
+        let mut walk = Self { entries: Default::default(), depth: 0, address };
+        let mut table = cr3;
+        for shift in [39, 30, 21, 12] {
+            let slot = PhysAddr(table & pte::ADDRESS) + (address.0 >> shift & 511) * 8;
+            table = ram.get(slot).unwrap_or(0);
+            walk.entries[walk.depth] = (slot, table);
+            walk.depth += 1;
+            if table & (pte::PRESENT | pte::LARGE) != pte::PRESENT {
+                break;
+            }
+        }
+        walk
+    }
+
+    /// Each entry's place and value.
+    pub fn entries(&self) -> &[(PhysAddr, u64)] {
+        &self.entries[..self.depth]
+    }
+
+    pub fn last(&self) -> u64 {
+        self.entries[self.depth - 1].1
+    }
+
+    /// How many bytes the last entry covers.
+    pub fn page_size(&self) -> u64 {
+        1 << (48 - 9 * self.depth)
+    }
+
+    pub fn target(&self) -> Option<PhysAddr> {
+        let within = self.page_size() - 1;
+        (self.last() & pte::PRESENT != 0)
+            .then(|| PhysAddr(self.last() & pte::ADDRESS & !within | self.address.0 & within))
+    }
+}
+
+/// Fills `buffer` from virtual memory, whatever the permissions, and says how many bytes were mapped.
+pub fn peek(ram: &Ram, cr3: u64, address: VirtAddr, buffer: &mut [u8]) -> usize {
+    let mut done = 0;
+    while done < buffer.len() {
+        let at = address + done as u64;
+        let len = (buffer.len() - done).min(PAGE_SIZE - at.offset());
+        let target = Walk::new(ram, cr3, at).target().filter(|_| at.is_canonical());
+        let Some(Ok(bytes)) = target.map(|target| ram.slice(target, len)) else { break };
+        buffer[done..][..len].copy_from_slice(bytes);
+        done += len;
+    }
+    done
+}

@@ -1,0 +1,94 @@
+//! Where CPUs differ. The recorder measures its CPU once, and the emulator follows the result.
+
+pub mod flags;
+pub mod float;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use reprise_schema::Setting;
+use strum::IntoEnumIterator;
+
+use crate::cpu::Vendor;
+
+/// Everything that the architecture leaves to the CPU and that a guest can observe.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    pub vendor: Vendor,
+    pub extras: BTreeSet<Extra>,
+    /// Loading a null selector into FS or GS clears its base.
+    pub null_selector_clears_base: bool,
+    /// A fault pushes its flags without RF. No silicon does that, but QEMU's software CPU does.
+    pub faults_omit_rf: bool,
+    pub flags: flags::FlagRules,
+    pub float: float::FloatRules,
+}
+
+/// Deterministic instructions that the CPU model hides, but that run if the silicon has them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Extra {
+    Adx,
+    Aes,
+    Bmi1,
+    Bmi2,
+    Lzcnt,
+    Movbe,
+    Pclmulqdq,
+    Sha,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProfileError {
+    #[error("the CPU profile lacks `{0}`")]
+    Missing(String),
+    #[error("the CPU profile's `{name}` is `{}`, a rule that this version does not know", rule.escape_debug())]
+    UnknownRule { name: String, rule: String },
+    #[error("the CPU profile's measurements for `{0}` are malformed")]
+    BadData(String),
+}
+
+impl Profile {
+    pub fn settings(&self) -> Vec<Setting> {
+        let mut settings = vec![
+            setting("vendor", self.vendor),
+            setting("null-selector-clears-base", self.null_selector_clears_base),
+            setting("faults-omit-rf", self.faults_omit_rf),
+        ];
+        settings.extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
+        settings.extend(self.flags.settings());
+        settings.extend(self.float.settings());
+        settings
+    }
+
+    pub fn from_settings(settings: &[Setting]) -> Result<Self, ProfileError> {
+        let mut extras = BTreeSet::new();
+        for extra in Extra::iter() {
+            if rule(settings, extra.into())? {
+                extras.insert(extra);
+            }
+        }
+        Ok(Self {
+            vendor: rule(settings, "vendor")?,
+            extras,
+            null_selector_clears_base: rule(settings, "null-selector-clears-base")?,
+            faults_omit_rf: rule(settings, "faults-omit-rf")?,
+            flags: flags::FlagRules::from_settings(settings)?,
+            float: float::FloatRules::from_settings(settings)?,
+        })
+    }
+}
+
+fn setting(name: &str, rule: impl Display) -> Setting {
+    Setting { name: name.into(), rule: rule.to_string(), data: Vec::new() }
+}
+
+fn find<'a>(settings: &'a [Setting], name: &str) -> Result<&'a Setting, ProfileError> {
+    settings.iter().find(|setting| setting.name == name).ok_or_else(|| ProfileError::Missing(name.into()))
+}
+
+fn rule<T: FromStr>(settings: &[Setting], name: &str) -> Result<T, ProfileError> {
+    let Setting { rule, .. } = find(settings, name)?;
+    rule.parse().map_err(|_| ProfileError::UnknownRule { name: name.into(), rule: rule.clone() })
+}

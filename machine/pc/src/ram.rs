@@ -1,0 +1,247 @@
+//! Guest RAM, and the record of what was written to it.
+//!
+//! The host mapping mirrors the guest-physical space, so a guest address is an offset into it.
+//! Whoever writes through a raw pointer (a vCPU, translated code) must report the page with
+//! [`Ram::mark_dirty`], and again in each new [epoch](Ram::epoch).
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapMut, MmapOptions};
+
+use crate::{Frame, PAGE_SIZE, PhysAddr};
+
+/// Devices live here, so RAM beyond the first 3 GiB continues above it.
+const HOLE: Range<u64> = 3 << 30..4 << 30;
+/// Writes to code are tracked in 64 lines a page.
+const LINE: usize = PAGE_SIZE / 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RamError {
+    #[error("guest memory must be a whole number of MiB from 4 MiB to 64 GiB, not {0} bytes")]
+    Size(u64),
+    #[error("cannot map the guest's memory: {0}")]
+    Map(#[from] io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no RAM at guest address {0}")]
+pub struct Unmapped(pub PhysAddr);
+
+pub struct Ram {
+    size: u64,
+    bytes: MmapMut,
+    /// The contents at the start of the run, which digests are relative to.
+    origin: MmapMut,
+    id: u64,
+    epoch: u64,
+    is_dirty: Vec<bool>,
+    dirty: Vec<Frame>,
+    /// For each frame, the lines that hold translated code.
+    code: Vec<u64>,
+    overwritten: Vec<Frame>,
+}
+
+impl Ram {
+    pub const MAX_SIZE: u64 = 64 << 30;
+
+    /// Makes `size` bytes of zeroed RAM. The host pays only for the pages that get touched.
+    pub fn new(size: u64) -> Result<Self, RamError> {
+        if !(4 << 20..=Self::MAX_SIZE).contains(&size) || !size.is_multiple_of(1 << 20) {
+            return Err(RamError::Size(size));
+        }
+        let span = if size > HOLE.start { size + (HOLE.end - HOLE.start) } else { size } as usize;
+        let reserve = || MmapOptions::new().len(span).no_reserve_swap().map_anon();
+        Ok(Self {
+            size,
+            bytes: reserve()?,
+            origin: reserve()?,
+            id: unique(),
+            epoch: unique(),
+            is_dirty: vec![false; span / PAGE_SIZE],
+            dirty: Vec::new(),
+            code: vec![0; span / PAGE_SIZE],
+            overwritten: Vec::new(),
+        })
+    }
+
+    /// Backs `frames` copy-on-write with `file` from `offset` on. The file must be that long.
+    pub(crate) fn map_file(&mut self, frames: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        for mapping in [&mut self.bytes, &mut self.origin] {
+            let pages = &mut mapping[frames.start * PAGE_SIZE..frames.end * PAGE_SIZE];
+            // SAFETY: this replaces whole pages of a mapping that we borrow exclusively, and which
+            // unmaps them when dropped. Images in the store never change.
+            let mapped = unsafe {
+                libc::mmap(
+                    pages.as_mut_ptr().cast(),
+                    pages.len(),
+                    libc::PROT_READ | libc::PROT_WRITE,
+                    libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE,
+                    file.as_raw_fd(),
+                    offset as i64,
+                )
+            };
+            if mapped == libc::MAP_FAILED {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The guest-physical ranges that hold RAM.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let span = self.bytes.len() as u64;
+        [0..span.min(HOLE.start), HOLE.end..span].into_iter().filter(|range| !range.is_empty())
+    }
+
+    pub fn contains(&self, address: PhysAddr) -> bool {
+        address.0 < self.bytes.len() as u64 && !HOLE.contains(&address.0)
+    }
+
+    fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
+        let end = address.0.saturating_add(len as u64);
+        if end <= self.bytes.len() as u64 && (end <= HOLE.start || address.0 >= HOLE.end) {
+            Ok(address.0 as usize..end as usize)
+        } else {
+            Err(Unmapped(address))
+        }
+    }
+
+    pub fn slice(&self, address: PhysAddr, len: usize) -> Result<&[u8], Unmapped> {
+        Ok(&self.bytes[self.span(address, len)?])
+    }
+
+    /// Lends out bytes to be written, and notes that they were.
+    pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
+        let span = self.span(address, len)?;
+        let mut rest = span.clone();
+        while !rest.is_empty() {
+            let (frame, offset) = (Frame(rest.start / PAGE_SIZE), rest.start % PAGE_SIZE);
+            let len = rest.len().min(PAGE_SIZE - offset);
+            self.mark_dirty(frame);
+            if self.code[frame.0] & Self::lines(offset..offset + len) != 0 {
+                self.unwatch(frame);
+                self.overwritten.push(frame);
+            }
+            rest.start += len;
+        }
+        Ok(&mut self.bytes[span])
+    }
+
+    pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {
+        self.slice_mut(address, bytes.len())?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn get<T: bytemuck::Pod>(&self, address: PhysAddr) -> Result<T, Unmapped> {
+        self.slice(address, size_of::<T>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    pub fn put<T: bytemuck::Pod>(&mut self, address: PhysAddr, value: T) -> Result<(), Unmapped> {
+        self.write(address, bytemuck::bytes_of(&value))
+    }
+
+    /// The contents of `frame`, which must be RAM.
+    pub fn page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
+        &self.bytes.as_chunks().0[frame.0]
+    }
+
+    pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
+        &self.origin.as_chunks().0[frame.0]
+    }
+
+    /// Where guest-physical zero is in this process. It stays there for as long as the RAM lives.
+    pub fn host_base(&self) -> *mut u8 {
+        self.bytes.as_ptr().cast_mut()
+    }
+
+    /// Tells this RAM from every other that the process has made.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Changes whenever the set of dirty pages is emptied.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn mark_dirty(&mut self, frame: Frame) {
+        if !std::mem::replace(&mut self.is_dirty[frame.0], true) {
+            self.dirty.push(frame);
+        }
+    }
+
+    pub fn is_dirty(&self, frame: Frame) -> bool {
+        self.is_dirty[frame.0]
+    }
+
+    pub(crate) fn take_dirty(&mut self) -> Vec<Frame> {
+        self.epoch = unique();
+        for frame in &self.dirty {
+            self.is_dirty[frame.0] = false;
+        }
+        std::mem::take(&mut self.dirty)
+    }
+
+    /// The mask of the lines that a non-empty range of offsets within a page touches.
+    pub fn lines(offsets: Range<usize>) -> u64 {
+        (u64::MAX << (offsets.start / LINE)) & (u64::MAX >> (63 - (offsets.end - 1) / LINE))
+    }
+
+    /// Asks to be told, through [`Ram::pop_overwritten`], of the next write to these lines.
+    pub fn watch(&mut self, frame: Frame, lines: u64) {
+        self.code[frame.0] |= lines;
+    }
+
+    pub fn unwatch(&mut self, frame: Frame) {
+        self.code[frame.0] = 0;
+    }
+
+    /// A watched frame must not be written through raw pointers.
+    pub fn is_watched(&self, frame: Frame) -> bool {
+        self.code[frame.0] != 0
+    }
+
+    pub fn pop_overwritten(&mut self) -> Option<Frame> {
+        self.overwritten.pop()
+    }
+}
+
+fn unique() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ram_skips_the_device_hole() {
+        let mut ram = Ram::new(4 << 30).unwrap();
+        assert_eq!(ram.ranges().collect::<Vec<_>>(), [0..3 << 30, 4 << 30..5 << 30]);
+        assert!(ram.put(PhysAddr(HOLE.start - 8), 1u64).is_ok());
+        assert!(ram.put(PhysAddr(HOLE.start - 7), 1u64).is_err());
+        assert!(ram.put(PhysAddr(HOLE.end), 1u64).is_ok());
+        assert!(ram.get::<u64>(PhysAddr(u64::MAX - 3)).is_err());
+    }
+
+    #[test]
+    fn only_writes_to_watched_lines_are_reported() {
+        let mut ram = Ram::new(4 << 20).unwrap();
+        ram.watch(Frame(1), Ram::lines(64..130));
+        ram.write(PhysAddr(0xff0), &[1; 0x50]).unwrap();
+        ram.write(PhysAddr(0x10c0), &[1]).unwrap();
+        assert_eq!(ram.pop_overwritten(), None);
+        ram.write(PhysAddr(0x10bf), &[1]).unwrap();
+        assert_eq!(ram.pop_overwritten(), Some(Frame(1)));
+        assert_eq!(ram.take_dirty(), [Frame(0), Frame(1)]);
+    }
+}

@@ -1,0 +1,1 @@
+//! Reprise's store of images, keyed by hash.

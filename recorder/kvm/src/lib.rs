@@ -1,0 +1,1 @@
+//! Reprise's CPU on KVM.

@@ -1,0 +1,1 @@
+//! Runs a Reprise guest live and logs its inputs.

@@ -1,0 +1,1 @@
+//! Set-up, tests, nested KVM rigs and benchmarks.

@@ -1,0 +1,63 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use reprise_schema::ImageId;
+use tempfile::NamedTempFile;
+
+/// A read-only file under a temporary name. Dropping it removes it.
+pub struct Staged(NamedTempFile);
+
+impl Staged {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let read_only = Permissions::from_mode(0o444);
+        tempfile::Builder::new().prefix(".new-").permissions(read_only).tempfile_in(folder).map(Self)
+    }
+
+    pub fn holding(folder: &Path, contents: &[u8]) -> io::Result<Self> {
+        let mut staged = Self::new(folder)?;
+        staged.0.write_all(contents)?;
+        Ok(staged)
+    }
+
+    /// Syncs first, so that a power cut cannot leave the name on half of the contents.
+    pub fn publish(self, path: &Path) -> io::Result<()> {
+        self.0.as_file().sync_data()?;
+        self.0.persist(path)?;
+        Ok(())
+    }
+}
+
+/// Hashes what goes into a staged file.
+pub struct Hashing {
+    staged: Staged,
+    hasher: blake3::Hasher,
+    /// Tells a full disk from a failure of whoever writes.
+    pub failed: bool,
+}
+
+impl Hashing {
+    pub fn new(staged: Staged) -> Self {
+        Self { staged, hasher: blake3::Hasher::new(), failed: false }
+    }
+
+    pub fn finish(self) -> (Staged, ImageId) {
+        (self.staged, ImageId::from(*self.hasher.finalize().as_bytes()))
+    }
+}
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.staged.0.as_file().write_all(bytes).inspect_err(|_| self.failed = true)?;
+        self.hasher.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

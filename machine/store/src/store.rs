@@ -1,0 +1,159 @@
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use reprise_schema::ImageId;
+
+use crate::staged::{Hashing, Staged};
+use crate::{Image, StoreError};
+
+const IMAGES: &str = "images";
+const NAMES: &str = "names";
+const CACHE: &str = "cache";
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    /// The store that `REPRISE_HOME` names, or else `reprise` in the XDG data folder.
+    pub fn open_default() -> Result<Self, StoreError> {
+        default_root(|name| std::env::var_os(name)).map(Self::at).ok_or(StoreError::NoHome)
+    }
+
+    /// Folders are made on the first write, so a read-only store serves replay.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where an image is, or would be.
+    pub fn path(&self, id: ImageId) -> PathBuf {
+        self.root.join(IMAGES).join(id.to_string())
+    }
+
+    pub fn contains(&self, id: ImageId) -> bool {
+        self.path(id).is_file()
+    }
+
+    /// Stores an image, or mends the stored copy if that differs.
+    pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
+        let id = ImageId::of(contents);
+        if !self.get(id).is_ok_and(|stored| *stored == *contents) {
+            self.replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
+        }
+        Ok(id)
+    }
+
+    /// Like [`put`](Self::put), for an image that `fill` streams.
+    pub fn put_with(
+        &self,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<ImageId, StoreError> {
+        let staged = Staged::new(&self.root.join(IMAGES)).map_err(|cause| self.unwritable(cause))?;
+        // BLAKE3 is fast only on long pieces.
+        let mut writer = BufWriter::with_capacity(1 << 18, Hashing::new(staged));
+        let filled = fill(&mut writer).and_then(|()| writer.flush());
+        let (hashing, _) = writer.into_parts();
+        match filled {
+            Err(cause) if hashing.failed => return Err(self.unwritable(cause)),
+            Err(cause) => return Err(StoreError::Contents(cause)),
+            Ok(()) => {}
+        }
+        let (staged, id) = hashing.finish();
+        if self.verify(id).is_err() {
+            staged.publish(&self.path(id)).map_err(|cause| self.unwritable(cause))?;
+        }
+        Ok(id)
+    }
+
+    /// Maps an image without reading it.
+    pub fn get(&self, id: ImageId) -> Result<Image, StoreError> {
+        let path = self.path(id);
+        File::open(&path).and_then(|file| Image::map(id, file)).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => StoreError::Missing { id, store: self.root.clone() },
+            _ => StoreError::Read { path, cause },
+        })
+    }
+
+    /// Reads the whole image and checks its hash.
+    pub fn verify(&self, id: ImageId) -> Result<(), StoreError> {
+        if ImageId::of(&self.get(id)?) != id {
+            return Err(StoreError::Damaged { path: self.path(id) });
+        }
+        Ok(())
+    }
+
+    /// The image that has this name. A name whose image is gone counts as unset.
+    pub fn name(&self, name: &str) -> Result<Option<ImageId>, StoreError> {
+        let path = self.entry(NAMES, name);
+        let text = match fs::read(&path) {
+            Ok(text) => text,
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(cause) => return Err(StoreError::Read { path, cause }),
+        };
+        let id = String::from_utf8_lossy(&text).trim().parse().map_err(|_| StoreError::BadName { path })?;
+        Ok(self.contains(id).then_some(id))
+    }
+
+    pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
+        self.replace(&self.entry(NAMES, name), format!("{id}\n").as_bytes())
+            .map_err(|cause| self.unwritable(cause))
+    }
+
+    pub fn cached(&self, key: &str) -> Option<Vec<u8>> {
+        fs::read(self.entry(CACHE, key)).ok()
+    }
+
+    /// Remembers something that can be rebuilt, so failing to is no error.
+    pub fn cache(&self, key: &str, contents: &[u8]) {
+        let _ = self.replace(&self.entry(CACHE, key), contents);
+    }
+
+    /// A plain key is its own file name. Any other is hashed, and so cannot leave the folder.
+    fn entry(&self, folder: &str, key: &str) -> PathBuf {
+        let plain = key.len() <= 200
+            && key.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let file = if plain { key.to_owned() } else { format!("_{}", ImageId::of(key.as_bytes())) };
+        self.root.join(folder).join(file)
+    }
+
+    fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        Staged::holding(path.parent().unwrap_or(&self.root), contents)?.publish(path)
+    }
+
+    fn unwritable(&self, cause: io::Error) -> StoreError {
+        StoreError::Write { store: self.root.clone(), cause }
+    }
+}
+
+fn default_root(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
+    let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    path("REPRISE_HOME").or_else(|| {
+        let data = path("XDG_DATA_HOME").filter(|data| data.is_absolute());
+        Some(data.or_else(|| Some(path("HOME")?.join(".local/share")))?.join("reprise"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn root(variables: &[(&str, &str)]) -> Option<PathBuf> {
+        default_root(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
+    }
+
+    #[test]
+    fn the_default_follows_reprise_home_then_xdg() {
+        assert_eq!(root(&[("REPRISE_HOME", "here"), ("XDG_DATA_HOME", "/x")]), Some("here".into()));
+        assert_eq!(root(&[("REPRISE_HOME", ""), ("XDG_DATA_HOME", "/x")]), Some("/x/reprise".into()));
+        assert_eq!(root(&[("XDG_DATA_HOME", "x"), ("HOME", "/h")]), Some("/h/.local/share/reprise".into()));
+        assert_eq!(root(&[]), None);
+    }
+}

@@ -1,1 +1,14 @@
-//! Set-up, tests, nested KVM rigs and benchmarks.
+//! The project's chores: set-up, tests, code generation, the nested KVM rigs and the benchmark.
+//!
+//! `cargo xtask` runs them, and the end-to-end tests use the rigs as a library. Nothing here is
+//! part of the product, which it knows only as a program to run.
+#![forbid(unsafe_code)]
+
+pub mod codegen;
+
+use std::path::Path;
+
+/// The top folder of the workspace.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
+}

@@ -2,11 +2,26 @@
 //!
 //! This crate knows the format and nothing of the machine that the format describes. Everything
 //! it reads is treated as hostile.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(clippy::cast_possible_truncation)]
 
+mod event;
+mod framing;
 mod header;
 mod image;
+mod reader;
+mod wire;
+mod writer;
 
-pub use header::{Engine, Setting};
+#[allow(clippy::all, clippy::pedantic, clippy::restriction, dead_code, unsafe_code)]
+#[rustfmt::skip]
+mod generated {
+    pub mod trace_capnp;
+}
+
+pub use event::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
+pub use framing::{FORMAT_VERSION, MAX_MESSAGE_SIZE};
+pub use header::{Engine, Header, NamedImage, Setting};
 pub use image::ImageId;
+pub use reader::{Events, Trace, TraceError};
+pub use writer::Writer;

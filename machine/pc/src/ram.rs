@@ -8,9 +8,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{Frame, PAGE_SIZE, PhysAddr};
 
@@ -33,9 +34,11 @@ pub struct Unmapped(pub PhysAddr);
 
 pub struct Ram {
     size: u64,
-    bytes: MmapMut,
+    bytes: Arc<MmapRaw>,
     /// The contents at the start of the run, which digests are relative to.
-    origin: MmapMut,
+    origin: MmapRaw,
+    /// The runs of frames that came from a file.
+    mapped: Vec<Range<usize>>,
     id: u64,
     epoch: u64,
     is_dirty: Vec<bool>,
@@ -54,11 +57,12 @@ impl Ram {
             return Err(RamError::Size(size));
         }
         let span = if size > HOLE.start { size + (HOLE.end - HOLE.start) } else { size } as usize;
-        let reserve = || MmapOptions::new().len(span).no_reserve_swap().map_anon();
+        let reserve = || MmapOptions::new().len(span).no_reserve_swap().map_anon().map(MmapRaw::from);
         Ok(Self {
             size,
-            bytes: reserve()?,
+            bytes: Arc::new(reserve()?),
             origin: reserve()?,
+            mapped: Vec::new(),
             id: unique(),
             epoch: unique(),
             is_dirty: vec![false; span / PAGE_SIZE],
@@ -70,14 +74,15 @@ impl Ram {
 
     /// Backs `frames` copy-on-write with `file` from `offset` on. The file must be that long.
     pub(crate) fn map_file(&mut self, frames: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
-        for mapping in [&mut self.bytes, &mut self.origin] {
-            let pages = &mut mapping[frames.start * PAGE_SIZE..frames.end * PAGE_SIZE];
-            // SAFETY: this replaces whole pages of a mapping that we borrow exclusively, and which
+        let span =
+            self.span(Frame(frames.start).address(), frames.len() * PAGE_SIZE).map_err(io::Error::other)?;
+        for mapping in [&*self.bytes, &self.origin] {
+            // SAFETY: this replaces whole pages inside a mapping that nothing borrows, and which
             // unmaps them when dropped. Images in the store never change.
             let mapped = unsafe {
                 libc::mmap(
-                    pages.as_mut_ptr().cast(),
-                    pages.len(),
+                    mapping.as_mut_ptr().add(span.start).cast(),
+                    span.len(),
                     libc::PROT_READ | libc::PROT_WRITE,
                     libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE,
                     file.as_raw_fd(),
@@ -88,7 +93,12 @@ impl Ram {
                 return Err(io::Error::last_os_error());
             }
         }
+        self.mapped.push(frames);
         Ok(())
+    }
+
+    pub(crate) fn mapped_frames(&self) -> impl Iterator<Item = Frame> {
+        self.mapped.iter().cloned().flatten().map(Frame)
     }
 
     pub fn size(&self) -> u64 {
@@ -101,10 +111,12 @@ impl Ram {
         [0..span.min(HOLE.start), HOLE.end..span].into_iter().filter(|range| !range.is_empty())
     }
 
+    #[inline]
     pub fn contains(&self, address: PhysAddr) -> bool {
         address.0 < self.bytes.len() as u64 && !HOLE.contains(&address.0)
     }
 
+    #[inline]
     fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
         let end = address.0.saturating_add(len as u64);
         if end <= self.bytes.len() as u64 && (end <= HOLE.start || address.0 >= HOLE.end) {
@@ -114,11 +126,15 @@ impl Ram {
         }
     }
 
+    #[inline]
     pub fn slice(&self, address: PhysAddr, len: usize) -> Result<&[u8], Unmapped> {
-        Ok(&self.bytes[self.span(address, len)?])
+        let span = self.span(address, len)?;
+        // SAFETY: the span is inside the mapping, and the guest runs only with `&mut self`.
+        Ok(unsafe { std::slice::from_raw_parts(self.bytes.as_ptr().add(span.start), len) })
     }
 
     /// Lends out bytes to be written, and notes that they were.
+    #[inline]
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
         let mut rest = span.clone();
@@ -132,7 +148,8 @@ impl Ram {
             }
             rest.start += len;
         }
-        Ok(&mut self.bytes[span])
+        // SAFETY: the span is inside the mapping, which we borrow exclusively.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(span.start), len) })
     }
 
     pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {
@@ -150,16 +167,22 @@ impl Ram {
 
     /// The contents of `frame`, which must be RAM.
     pub fn page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
-        &self.bytes.as_chunks().0[frame.0]
+        &self.slice(frame.address(), PAGE_SIZE).expect("the frame is RAM").as_chunks().0[0]
     }
 
     pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
-        &self.origin.as_chunks().0[frame.0]
+        let span = self.span(frame.address(), PAGE_SIZE).expect("the frame is RAM");
+        // SAFETY: the page is inside the mapping, which nothing writes to.
+        unsafe { &*self.origin.as_ptr().add(span.start).cast() }
     }
 
     /// Where guest-physical zero is in this process. It stays there for as long as the RAM lives.
     pub fn host_base(&self) -> *mut u8 {
-        self.bytes.as_ptr().cast_mut()
+        self.bytes.as_mut_ptr()
+    }
+
+    pub(crate) fn mapping(&self) -> Arc<MmapRaw> {
+        Arc::clone(&self.bytes)
     }
 
     /// Tells this RAM from every other that the process has made.
@@ -172,6 +195,7 @@ impl Ram {
         self.epoch
     }
 
+    #[inline]
     pub fn mark_dirty(&mut self, frame: Frame) {
         if !std::mem::replace(&mut self.is_dirty[frame.0], true) {
             self.dirty.push(frame);
@@ -191,6 +215,7 @@ impl Ram {
     }
 
     /// The mask of the lines that a non-empty range of offsets within a page touches.
+    #[inline]
     pub fn lines(offsets: Range<usize>) -> u64 {
         (u64::MAX << (offsets.start / LINE)) & (u64::MAX >> (63 - (offsets.end - 1) / LINE))
     }
@@ -209,6 +234,7 @@ impl Ram {
         self.code[frame.0] != 0
     }
 
+    #[inline]
     pub fn pop_overwritten(&mut self) -> Option<Frame> {
         self.overwritten.pop()
     }

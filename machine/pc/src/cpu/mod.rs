@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
+pub use reprise_schema::Word;
 pub use state::{CpuState, Fpu, Segment, Table};
 
 use crate::{PhysAddr, Ram, VirtAddr};
@@ -103,24 +104,11 @@ pub struct Probe {
 
 impl Probe {
     pub const MAX_WORDS: usize = 16;
-}
 
-/// Eight bytes of the machine's state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Word {
-    Ram(PhysAddr),
-    /// An index into [`Fpu`], taken as an array of words.
-    Fpu(u8),
-}
-
-impl Word {
-    pub fn read(self, fpu: &Fpu, ram: &Ram) -> Option<u64> {
-        match self {
-            Self::Ram(address) => ram.get(address).ok(),
-            Self::Fpu(index) => {
-                bytemuck::cast_slice(bytemuck::bytes_of(fpu)).get(usize::from(index)).copied()
-            }
-        }
+    pub fn passes(&self, state: &CpuState, ram: &Ram) -> bool {
+        state.rip == self.rip.0
+            && state.gpr == self.gpr
+            && self.words.iter().all(|&(word, value)| state.word(word, ram) == Some(value))
     }
 }
 

@@ -4,6 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::bits::{msr, rflags, seg};
+use super::{Registers, Word};
+use crate::{PhysAddr, Ram};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
@@ -67,6 +69,18 @@ impl CpuState {
             msr::SYSENTER_EIP => &mut self.sysenter_eip,
             _ => return None,
         })
+    }
+
+    pub fn registers(&self) -> Registers {
+        Registers { gpr: self.gpr, rip: self.rip, rflags: self.rflags }
+    }
+
+    /// The value of a word, if the machine has it.
+    pub fn word(&self, word: Word, ram: &Ram) -> Option<u64> {
+        match word {
+            Word::Ram(address) => ram.get(PhysAddr(address)).ok(),
+            Word::Fpu(index) => self.fpu.words().get(usize::from(index)).copied(),
+        }
     }
 
     /// The current privilege level.
@@ -177,6 +191,12 @@ pub struct Fpu {
     /// ST(0) to ST(7) in stack order, each in the low 80 bits.
     pub st: [u128; 8],
     pub xmm: [u128; 16],
+}
+
+impl Fpu {
+    pub fn words(&self) -> &[u64] {
+        bytemuck::cast_slice(std::slice::from_ref(self))
+    }
 }
 
 impl Default for Fpu {

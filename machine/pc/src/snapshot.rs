@@ -1,0 +1,115 @@
+//! The state that a run starts from, and its image in the store.
+//!
+//! An image is a magic number, the length of a JSON description, that description, and from the
+//! next page boundary the runs of pages that it lists. They are mapped, not read, so starting a run
+//! costs only what the run touches. All other pages are zero.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use reprise_store::Image;
+use serde::{Deserialize, Serialize};
+
+use crate::cpu::CpuState;
+use crate::devices::Devices;
+use crate::{Frame, MACHINE_VERSION, PAGE_SIZE, Ram, RamError};
+
+const MAGIC: &[u8; 8] = b"\x89RPRSNAP";
+/// Each run costs a mapping, so runs this close together are stored as one.
+const LARGEST_GAP: usize = 16;
+const MAX_DESCRIPTION: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("it is not a snapshot, or it is cut short")]
+    Malformed,
+    #[error("its description is malformed: {0}")]
+    Description(#[from] serde_json::Error),
+    #[error("it is of machine version {0}, and this program has version {MACHINE_VERSION}")]
+    Version(u16),
+    #[error(transparent)]
+    Ram(#[from] RamError),
+}
+
+pub struct Snapshot {
+    pub ram: Ram,
+    pub cpu: CpuState,
+    pub(crate) devices: Devices,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    machine: u16,
+    memory: u64,
+    cpu: CpuState,
+    devices: Devices,
+    runs: Vec<Range<usize>>,
+}
+
+impl Snapshot {
+    /// A machine that has just been switched on, with this memory and CPU.
+    pub fn power_on(ram: Ram, cpu: CpuState) -> Self {
+        Self { ram, cpu, devices: Devices::default() }
+    }
+
+    pub fn open(image: &Image) -> Result<Self, SnapshotError> {
+        let rest = image.strip_prefix(MAGIC).ok_or(SnapshotError::Malformed)?;
+        let (length, rest) = rest.split_first_chunk().ok_or(SnapshotError::Malformed)?;
+        let length = u32::from_le_bytes(*length) as usize;
+        let json =
+            rest.get(..length).filter(|_| length <= MAX_DESCRIPTION).ok_or(SnapshotError::Malformed)?;
+        let Description { machine, memory, cpu, devices, runs } = serde_json::from_slice(json)?;
+        if machine != MACHINE_VERSION {
+            return Err(SnapshotError::Version(machine));
+        }
+
+        let mut ram = Ram::new(memory)?;
+        let mut offset = (MAGIC.len() + 4 + length).next_multiple_of(PAGE_SIZE);
+        for run in runs {
+            let available = image.len().saturating_sub(offset) / PAGE_SIZE;
+            if run.len() > available || run.start > u32::MAX as usize {
+                return Err(SnapshotError::Malformed);
+            }
+            ram.map_file(run.clone(), image.file(), offset as u64).map_err(RamError::Map)?;
+            offset += run.len() * PAGE_SIZE;
+        }
+        Ok(Self { ram, cpu, devices })
+    }
+}
+
+/// Writes an image. Only `written` and the frames that came from a file may hold anything.
+pub(crate) fn write(
+    ram: &Ram,
+    written: impl Iterator<Item = Frame>,
+    cpu: &CpuState,
+    devices: &Devices,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut frames: Vec<_> = written.chain(ram.mapped_frames()).collect();
+    frames.sort_unstable();
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for Frame(frame) in frames.into_iter().filter(|&frame| *ram.page(frame) != [0; PAGE_SIZE]) {
+        match runs.last_mut() {
+            Some(run) if frame <= run.end + LARGEST_GAP => run.end = frame + 1,
+            _ => runs.push(frame..frame + 1),
+        }
+    }
+
+    let description = Description {
+        machine: MACHINE_VERSION,
+        memory: ram.size(),
+        cpu: *cpu,
+        devices: devices.clone(),
+        runs,
+    };
+    let json = serde_json::to_vec(&description)?;
+    let mut head = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &json].concat();
+    head.resize(head.len().next_multiple_of(PAGE_SIZE), 0);
+    out.write_all(&head)?;
+    for run in description.runs {
+        out.write_all(
+            ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE).map_err(io::Error::other)?,
+        )?;
+    }
+    Ok(())
+}

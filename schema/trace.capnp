@@ -1,0 +1,143 @@
+@0xd3b0f6a1c48e5297;
+# The messages of a Reprise trace. docs/trace-format.md describes the file around them.
+# A file's first frame holds a Header, and every later one a Batch.
+
+struct Header {
+  machine @0 :UInt16;
+  # The version of the virtual PC and its CPU model. A reader must have that very machine.
+
+  engine @1 :Engine;
+  profile @2 :List(Setting);
+
+  snapshot @3 :Data;
+  # Where the run starts. Images are named by their BLAKE3 hash, of 32 bytes.
+
+  archives @4 :List(Image);
+  # What the guest's agent may read, by index.
+
+  job @5 :Data;
+  # What the agent is told to do. Only the agent in the snapshot interprets it.
+
+  digestKey @6 :Data;
+  # 32 random bytes that the guest never sees.
+
+  # Replay does not depend on the rest.
+  kernel @7 :Image;
+  memory @8 :UInt64;       # bytes
+  command @9 :List(Text);
+  started @10 :UInt64;     # nanoseconds since 1970
+  recorder @11 :Text;      # the program and version that wrote the trace
+}
+
+enum Engine {
+  kvm @0;
+  emu @1;
+}
+
+struct Image {
+  name @0 :Text;
+  hash @1 :Data;
+}
+
+struct Setting {
+  # A matter in which CPUs differ, and the rule that the recording CPU follows in it.
+  name @0 :Text;
+  rule @1 :Text;
+  data @2 :Data;
+}
+
+struct Batch {
+  events @0 :List(Event);
+}
+
+struct Event {
+  elapsed @0 :UInt64;
+  # The host's nanoseconds since the batch's previous event; for its first, since the run began.
+
+  union {
+    input :group {
+      # The answer to a device's next question.
+      source @1 :Source;
+      bytes @2 :Data;
+    }
+
+    alarm @3 :UInt64;
+    # The shim rang its alarm at this count of clock reads. KVM only.
+
+    moment :group {
+      # The recorder stopped the guest at a point, and acted there.
+      place @4 :Place;
+
+      count @5 :UInt64;
+      # Instructions retired if the place is `retired`, and synchronous points passed otherwise.
+      # It is stored as the increase over the batch's previous moment, modulo 2^64.
+
+      rip @6 :UInt64;
+      flags @7 :UInt32;
+
+      registers @8 :UInt32;
+      # A hash of the general registers and the count of clock reads.
+
+      proof @9 :Fingerprint;
+      # Always present at a landmark and at the end.
+
+      action :union {
+        advance :group {
+          # The clock rose to the event's time.
+          wake @10 :Bool;      # the agent was told that a message waits
+          vector @11 :UInt8;   # the interrupt that was then delivered, or 0
+        }
+        check @12 :Void;
+        end :group {
+          ending @13 :Ending;
+          status @14 :UInt8;   # the command's, if it exited
+        }
+      }
+    }
+  }
+}
+
+enum Source {
+  entropy @0;
+  wallClock @1;
+  message @2;
+}
+
+enum Place {
+  retired @0;       # an exact count, from the emulator
+  synchronous @1;   # directly after a device instruction or HLT
+  window @2;        # the first point since then at which an interrupt could be taken
+  landmark @3;      # the first point since then that matches the proof
+}
+
+enum Ending {
+  exited @0;
+  failed @1;        # the agent could not set the command up
+  poweredOff @2;
+  reset @3;
+  tripleFault @4;   # only memory and output are proven: AMD's CPUs lose their registers
+  stuck @5;         # HLT with interrupts off
+  timedOut @6;
+  interrupted @7;
+}
+
+struct Fingerprint {
+  registers @0 :List(UInt64);   # exactly 16, in encoding order
+  ticks @1 :UInt64;             # clock reads
+  float @2 :UInt64;             # a hash of x87 and SSE state
+  system @3 :UInt64;            # a hash of selectors, bases, control registers, MSRs and control flags
+  output @4 :UInt64;            # a hash of all that the guest has written out
+  memorySum @5 :UInt64;
+  memoryWeighted @6 :UInt64;
+
+  witnesses @7 :List(Witness);
+  # At most 15 words that change from lap to lap, so that most laps need no digest.
+}
+
+struct Witness {
+  value @0 :UInt64;
+  union {
+    ram @1 :UInt64;   # a guest-physical address
+    fpu @2 :UInt8;    # an index into the FXSAVE image, taken as 64-bit words
+  }
+}

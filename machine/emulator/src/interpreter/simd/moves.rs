@@ -1,0 +1,110 @@
+//! Moves of whole vectors, of their halves and of single lanes.
+
+use bytemuck::Pod;
+use iced_x86::{Mnemonic as M, OpKind};
+
+use super::lanes::{build, lane, low, signs, with_lane};
+use super::registers::{Operands, combine, enter_mmx, get, require_unit, transfer};
+use crate::interpreter::{Handler, Step};
+use crate::mmu::Access;
+use crate::trap::Outcome;
+
+pub(super) fn handler(mnemonic: M) -> Option<Handler> {
+    Some(match mnemonic {
+        M::Movaps | M::Movapd | M::Movdqa | M::Movups | M::Movupd | M::Movdqu | M::Lddqu => copy,
+        M::Movntps | M::Movntpd | M::Movntdq | M::Movntdqa | M::Movntq | M::Movq2dq | M::Movdq2q => copy,
+        M::Movd => |s| transfer(s, |b| low(b, 4)),
+        M::Movq => |s| transfer(s, |b| low(b, 8)),
+        M::Movss => scalar::<u32>,
+        M::Movsd => scalar::<u64>,
+        M::Movlps | M::Movlpd => |s| half(s, 0),
+        M::Movhps | M::Movhpd | M::Movlhps => |s| half(s, 1),
+        M::Movhlps => |s| combine(s, |v| with_lane::<u64>(v.a, 0, lane(v.b, 1))),
+        M::Maskmovq | M::Maskmovdqu => masked_store,
+
+        M::Pmovmskb => |s| transfer(s, |b| signs::<u8>(b).into()),
+        M::Movmskps => |s| transfer(s, |b| signs::<u32>(b).into()),
+        M::Movmskpd => |s| transfer(s, |b| signs::<u64>(b).into()),
+
+        M::Pextrb => extract::<u8>,
+        M::Pextrw => extract::<u16>,
+        M::Pextrd | M::Extractps => extract::<u32>,
+        M::Pextrq => extract::<u64>,
+        M::Pinsrb => insert::<u8>,
+        M::Pinsrw => insert::<u16>,
+        M::Pinsrd => insert::<u32>,
+        M::Pinsrq => insert::<u64>,
+        M::Insertps => insert_and_clear,
+
+        M::Pmovzxbw => extend::<u8, u16>,
+        M::Pmovzxbd => extend::<u8, u32>,
+        M::Pmovzxbq => extend::<u8, u64>,
+        M::Pmovzxwd => extend::<u16, u32>,
+        M::Pmovzxwq => extend::<u16, u64>,
+        M::Pmovzxdq => extend::<u32, u64>,
+        M::Pmovsxbw => extend::<i8, i16>,
+        M::Pmovsxbd => extend::<i8, i32>,
+        M::Pmovsxbq => extend::<i8, i64>,
+        M::Pmovsxwd => extend::<i16, i32>,
+        M::Pmovsxwq => extend::<i16, i64>,
+        M::Pmovsxdq => extend::<i32, i64>,
+        _ => return None,
+    })
+}
+
+fn copy(step: &mut Step) -> Outcome {
+    transfer(step, |b| b)
+}
+
+/// A load clears the other lanes, and a move between registers keeps them.
+fn scalar<T: Pod>(step: &mut Step) -> Outcome {
+    if step.insn.op_kinds().any(|kind| kind == OpKind::Memory) {
+        copy(step)
+    } else {
+        combine(step, |v| with_lane::<T>(v.a, 0, lane(v.b, 0)))
+    }
+}
+
+/// Stores or loads one half of a register.
+fn half(step: &mut Step, which: usize) -> Outcome {
+    if step.insn.op0_kind() == OpKind::Memory {
+        transfer(step, |b| lane::<u64>(b, which).into())
+    } else {
+        combine(step, |v| with_lane(v.a, which, v.b as u64))
+    }
+}
+
+fn masked_store(step: &mut Step) -> Outcome {
+    require_unit(step)?;
+    let (at, len) = (step.pointer(0), step.size(1));
+    let (data, chosen) = (get(step, 1)?, signs::<u8>(get(step, 2)?));
+    step.locate(at, len, Access::Write)?;
+    for i in (0..len).filter(|i| chosen >> i & 1 != 0) {
+        step.write_bytes(at.plus(i as u64), &[lane(data, i)])?;
+    }
+    enter_mmx(step);
+    Ok(())
+}
+
+fn extract<T: Pod + Into<u128>>(step: &mut Step) -> Outcome {
+    let index = usize::from(step.insn.immediate8()) % (step.size(1) / size_of::<T>());
+    transfer(step, |b| lane::<T>(b, index).into())
+}
+
+fn insert<T: Pod>(step: &mut Step) -> Outcome {
+    let index = |v: Operands| usize::from(v.immediate) % (v.width / size_of::<T>());
+    combine(step, |v| with_lane::<T>(v.a, index(v), lane(v.b, 0)))
+}
+
+fn insert_and_clear(step: &mut Step) -> Outcome {
+    let from_memory = step.insn.op1_kind() == OpKind::Memory;
+    combine(step, |v| {
+        let value: u32 = lane(v.b, if from_memory { 0 } else { v.field(3, 2) });
+        let inserted = with_lane(v.a, v.field(2, 2), value);
+        build(|i| if v.field(i, 1) == 0 { lane(inserted, i) } else { 0u32 })
+    })
+}
+
+fn extend<Narrow: Pod, Wide: Pod + From<Narrow>>(step: &mut Step) -> Outcome {
+    transfer(step, |b| build(|i| Wide::from(lane(b, i))))
+}

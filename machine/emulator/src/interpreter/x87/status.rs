@@ -1,0 +1,58 @@
+//! The control and status words: exceptions and the top of the stack.
+
+use reprise_pc::cpu::Fpu;
+
+use crate::trap::{Outcome, Trap};
+
+/// The bits of a slot of [`Fpu::st`] that exist.
+pub const REGISTER: u128 = (1 << 80) - 1;
+
+/// The flags in the status word, and their masks in the control word.
+pub const EXCEPTIONS: u16 = 0x3f;
+pub const INEXACT: u16 = 1 << 5;
+const STACK_FAULT: u16 = 1 << 6;
+/// The error summary, and its copy in the busy bit.
+pub const SUMMARY: u16 = 0x8080;
+const TOP_SHIFT: u16 = 11;
+const TOP: u16 = 7 << TOP_SHIFT;
+
+const CONTROL_WRITABLE: u16 = 0x1f3f;
+const CONTROL_FIXED: u16 = 0x40;
+
+/// The exceptions that are flagged and not masked.
+pub fn pending(fpu: &Fpu) -> u16 {
+    fpu.status & !fpu.control & EXCEPTIONS
+}
+
+pub fn wait(fpu: &Fpu) -> Outcome {
+    if pending(fpu) == 0 { Ok(()) } else { Err(Trap::X87) }
+}
+
+/// Sets both words. The summary cannot be loaded: it follows from the flags and masks.
+pub fn load(fpu: &mut Fpu, control: u16, status: u16) {
+    fpu.control = control & CONTROL_WRITABLE | CONTROL_FIXED;
+    fpu.status = status & !SUMMARY;
+    if pending(fpu) != 0 {
+        fpu.status |= SUMMARY;
+    }
+}
+
+pub fn clear_exceptions(fpu: &mut Fpu) {
+    fpu.status &= !(EXCEPTIONS | STACK_FAULT | SUMMARY);
+}
+
+pub fn top(fpu: &Fpu) -> usize {
+    ((fpu.status & TOP) >> TOP_SHIFT).into()
+}
+
+/// Where a physical register is in [`Fpu::st`].
+pub fn stack_index(fpu: &Fpu, physical: usize) -> usize {
+    physical.wrapping_sub(top(fpu)) % 8
+}
+
+/// Zeroes TOP, and leaves each physical register as it is.
+pub fn reset_top(fpu: &mut Fpu) {
+    let top = top(fpu);
+    fpu.st.rotate_right(top);
+    fpu.status &= !TOP;
+}

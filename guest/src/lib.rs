@@ -1,1 +1,21 @@
-//! Assembles the images that a Reprise guest runs.
+//! Assembles what a guest runs: the [`System`] that boots, and the [`Job`] that it is then given.
+//!
+//! A system is a kernel and an initramfs that holds our agent; it is booted once and stored. A job
+//! is a command and the host's files that it needs, as archives in the store. This crate reads host
+//! files and may run apt. It never runs what it copies, and knows nothing of the machine.
+#![forbid(unsafe_code)]
+
+mod busybox;
+#[path = "../agent/src/job.rs"]
+mod description;
+mod error;
+mod job;
+mod system;
+
+pub use description::Terminal;
+pub use error::GuestError;
+pub use job::{CopySpec, Job, Request};
+pub use system::{KERNEL_ARGUMENTS, System};
+
+/// The static program that is the guest's first process.
+const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));

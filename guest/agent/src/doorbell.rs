@@ -1,0 +1,75 @@
+//! The real channel: a window of physical memory, an I/O port, and a serial line to wake us.
+
+use std::arch::asm;
+use std::fs::File;
+use std::{io, ptr, slice};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::termios::{ControlModes, OptionalActions, tcgetattr, tcsetattr};
+
+use crate::abi::{ARGUMENTS, DATA, DATA_SIZE, DOORBELL, RESULT, Request, WINDOW, WINDOW_SIZE};
+use crate::channel::Channel;
+use crate::error::{AgentError, Attempt, check};
+
+pub struct Doorbell {
+    /// [`WINDOW_SIZE`] bytes, mapped for good. The host touches them only during a call.
+    window: *mut u8,
+    wake_line: File,
+}
+
+impl Doorbell {
+    pub fn open() -> Result<Self, AgentError> {
+        permit(true).needs("CONFIG_X86_IOPL_IOPERM", "grant an I/O port")?;
+        Ok(Self {
+            window: map_window().needs("CONFIG_DEVMEM", "map /dev/mem")?,
+            wake_line: open_wake_line().needs("CONFIG_SERIAL_8250", "open /dev/ttyS1")?,
+        })
+    }
+}
+
+/// Gives or takes this process's right to ring, which outlives both fork and exec.
+pub fn permit(allowed: bool) -> io::Result<()> {
+    // SAFETY: ioperm takes no pointers.
+    check(unsafe { libc::ioperm(DOORBELL.into(), 1, allowed.into()) }).map(drop)
+}
+
+fn map_window() -> io::Result<*mut u8> {
+    let memory = File::options().read(true).write(true).open("/dev/mem")?;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks an unused address, and leaves the reserved RAM behind it alone.
+    Ok(unsafe { mmap(ptr::null_mut(), WINDOW_SIZE, access, MapFlags::SHARED, memory, WINDOW) }?.cast())
+}
+
+fn open_wake_line() -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let line = rustix::fs::open("/dev/ttyS1", flags, Mode::empty())?;
+    let mut settings = tcgetattr(&line)?;
+    settings.make_raw();
+    settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
+    tcsetattr(&line, OptionalActions::Now, &settings)?;
+    Ok(line.into())
+}
+
+impl Channel for Doorbell {
+    fn data(&mut self) -> &mut [u8] {
+        // SAFETY: the range is inside the window, and the borrow of `self` keeps calls away.
+        unsafe { slice::from_raw_parts_mut(self.window.add(DATA), DATA_SIZE) }
+    }
+
+    fn call(&mut self, request: Request, arguments: [u64; 2]) -> u64 {
+        // SAFETY: the words are aligned and inside the window, and `open` got leave to use the port.
+        // Without `nomem`, the compiler knows that the instruction reads and writes the window.
+        unsafe {
+            for (offset, value) in ARGUMENTS.into_iter().zip(arguments) {
+                self.window.add(offset).cast::<u64>().write(value);
+            }
+            asm!("out dx, al", in("dx") DOORBELL, in("al") request as u8, options(nostack, preserves_flags));
+            self.window.add(RESULT).cast::<u64>().read()
+        }
+    }
+
+    fn wake_line(&self) -> &File {
+        &self.wake_line
+    }
+}

@@ -1,0 +1,148 @@
+//! Fetches files from Debian's amd64 packages, without root.
+//!
+//! The host's apt does the work, with the host's sources, keys and proxies but a temporary state
+//! folder. Nothing is installed, and nothing outside that folder is written.
+#![forbid(unsafe_code)]
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use tempfile::TempDir;
+
+const KERNEL: &str = "linux-image-cloud-amd64";
+
+/// The host's hooks and extra indexes serve its own state, which we leave alone.
+const SETTINGS: &str = r#"
+Debug::NoLocking "true";
+APT::Architecture "amd64";
+#clear APT::Architectures;
+APT::Architectures { "amd64"; };
+Acquire::Languages "none";
+Acquire::Retries "1";
+Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
+Acquire::IndexTargets::deb::Contents-deb::DefaultEnabled "false";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+"#;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AptError {
+    #[error("this host cannot run {program}: {cause}")]
+    NoProgram { program: String, cause: io::Error },
+    #[error("this host's apt sources do not offer Debian's {package}, or cannot be reached{complaints}")]
+    NoPackage { package: String, complaints: String },
+    #[error("{program} failed{complaints}")]
+    Failed { program: String, complaints: String },
+    #[error("the package {package} has no {wanted}")]
+    NoFile { package: String, wanted: &'static str },
+    #[error("cannot work in the temporary folder (TMPDIR names it): {0}")]
+    Scratch(#[from] io::Error),
+}
+
+pub struct Apt {
+    state: TempDir,
+    /// What the update said of sources that it could not read.
+    complaints: String,
+}
+
+/// A downloaded package.
+pub struct Package {
+    name: String,
+    tar: Vec<u8>,
+}
+
+impl Apt {
+    /// Reads the package lists. A source that fails matters only if a package is then missing.
+    pub fn update() -> Result<Self, AptError> {
+        let state = tempfile::Builder::new().prefix("reprise-apt-").tempdir()?;
+        let root = state.path();
+        fs::create_dir_all(root.join("lists/partial"))?;
+        fs::create_dir_all(root.join("archives/partial"))?;
+        fs::write(root.join("status"), "")?;
+        let places = format!(
+            r#"Dir::State "{0}"; Dir::Cache "{0}"; Dir::State::status "{0}/status";"#,
+            root.display()
+        );
+        fs::write(root.join("apt.conf"), places + SETTINGS)?;
+
+        let mut apt = Self { state, complaints: String::new() };
+        apt.complaints = complaints(&attempt(apt.command("apt-get").arg("update"))?);
+        Ok(apt)
+    }
+
+    /// The package of the current cloud kernel, whose name changes with each release.
+    pub fn cloud_kernel(&self) -> Result<Package, AptError> {
+        let depends = attempt(self.command("apt-cache").args(["depends", KERNEL]))?.stdout;
+        let depends = String::from_utf8_lossy(&depends);
+        let name = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        self.download(name.ok_or_else(|| self.lacks(KERNEL))?)
+    }
+
+    pub fn download(&self, name: &str) -> Result<Package, AptError> {
+        if attempt(self.command("apt-cache").args(["show", name]))?.stdout.is_empty() {
+            return Err(self.lacks(name));
+        }
+        let folder = tempfile::tempdir_in(&self.state)?;
+        succeed(self.command("apt-get").args(["download", name]).current_dir(&folder))?;
+        let deb = fs::read_dir(&folder)?.next().ok_or_else(|| self.lacks(name))??.path();
+        Ok(Package {
+            name: name.into(),
+            tar: succeed(Command::new("dpkg-deb").arg("--fsys-tarfile").arg(deb))?,
+        })
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("LC_ALL", "C").arg("-c").arg(self.state.path().join("apt.conf"));
+        command
+    }
+
+    fn lacks(&self, package: &str) -> AptError {
+        AptError::NoPackage { package: package.into(), complaints: self.complaints.clone() }
+    }
+}
+
+impl Package {
+    /// The path and contents of the first regular file whose name starts with `wanted`, in a folder
+    /// whose path ends with `folder`.
+    pub fn file(&self, folder: &str, wanted: &'static str) -> Result<(PathBuf, Vec<u8>), AptError> {
+        let matches = |path: &Path| {
+            path.parent().is_some_and(|parent| parent.ends_with(folder))
+                && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
+        };
+        for entry in tar::Archive::new(io::Cursor::new(&self.tar)).entries_with_seek()? {
+            let mut entry = entry?;
+            let path = entry.path()?.into_owned();
+            if entry.header().entry_type().is_file() && matches(&path) {
+                let mut contents = Vec::new();
+                entry.read_to_end(&mut contents)?;
+                return Ok((path, contents));
+            }
+        }
+        Err(AptError::NoFile { package: self.name.clone(), wanted })
+    }
+}
+
+fn attempt(command: &mut Command) -> Result<Output, AptError> {
+    let output = command.stdin(Stdio::null()).output();
+    output
+        .map_err(|cause| AptError::NoProgram { program: command.get_program().display().to_string(), cause })
+}
+
+fn succeed(command: &mut Command) -> Result<Vec<u8>, AptError> {
+    let output = attempt(command)?;
+    if !output.status.success() {
+        let program = command.get_program().display().to_string();
+        return Err(AptError::Failed { program, complaints: complaints(&output) });
+    }
+    Ok(output.stdout)
+}
+
+/// A program's standard error, indented on lines of its own.
+fn complaints(output: &Output) -> String {
+    let text = String::from_utf8_lossy(&output.stderr);
+    text.lines().filter(|line| !line.contains("unsandboxed")).flat_map(|line| ["\n  ", line]).collect()
+}

@@ -1,0 +1,63 @@
+//! Builds the agent as a static program, for `lib.rs` to embed.
+//!
+//! Its hash is part of every boot snapshot's recipe, so it must not depend on where the sources
+//! are, or on the profile and flags of the build around it.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+const PROFILE: [&str; 9] = [
+    r#"inherits="release""#,
+    r#"opt-level="s""#,
+    r#"panic="abort""#,
+    "codegen-units=1",
+    "debug=false",
+    "debug-assertions=false",
+    "incremental=false",
+    "lto=true",
+    "strip=true",
+];
+
+fn main() {
+    for input in ["agent", "../machine/pc/src/devices/channel/abi.rs", "../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let folder = PathBuf::from(variable("OUT_DIR")).join("target");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.args([
+        "build",
+        "--locked",
+        "--manifest-path=agent/Cargo.toml",
+        "--profile=agent",
+        "--target",
+        TARGET,
+    ]);
+    cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
+    cargo.args(PROFILE.map(|setting| format!("--config=profile.agent.{setting}")));
+    // Clippy and coverage tools get in through these.
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_WRAPPER");
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"));
+
+    let built = cargo.status().expect("cargo runs").success();
+    assert!(built, "cannot build the guest's agent, which takes Rust's {TARGET} target and a static libc");
+    println!("cargo::rustc-env=REPRISE_AGENT={}", folder.join(TARGET).join("agent/reprise-agent").display());
+}
+
+fn flags() -> Vec<String> {
+    let sysroot = Command::new(variable("RUSTC")).arg("--print=sysroot").output().expect("rustc runs").stdout;
+    let cargo_home = env::var("CARGO_HOME").unwrap_or_else(|_| variable("HOME") + "/.cargo");
+    vec![
+        "-Ctarget-feature=+crt-static".into(),
+        "-Crelocation-model=static".into(),
+        format!("--remap-path-prefix={cargo_home}=/cargo"),
+        format!("--remap-path-prefix={}=/rust", String::from_utf8_lossy(&sysroot).trim()),
+    ]
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
+}

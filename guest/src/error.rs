@@ -1,0 +1,43 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use reprise_apt::AptError;
+use reprise_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GuestError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "cannot fetch the default guest: {0}\nBring your own with --kernel and --initrd, or run `reprise record` \
+         once on a Debian host or container and set REPRISE_HOME to a copy of its store"
+    )]
+    Fetch(AptError),
+    #[error("cannot find the applets in Debian's busybox; bring your own programs with --initrd")]
+    StrangeBusybox,
+    #[error("cannot read {path}: {cause}; check the path given to {option}")]
+    BootFile { option: &'static str, path: PathBuf, cause: io::Error },
+    #[error("there is no command to run; give one after `--`")]
+    NoCommand,
+    #[error("`{0}` names no file to copy; write HOST or HOST:GUEST")]
+    NoHostPath(String),
+    #[error("`{0}` is no place in the guest; give a path that starts with / and has no `..`")]
+    BadGuestPath(PathBuf),
+    #[error("cannot copy {path} into the guest: {cause}; check that it exists and that you may read it")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot copy {path} into the guest, as it is {kind}; copy only files, folders and symbolic links"
+    )]
+    Special { path: PathBuf, kind: &'static str },
+    #[error(
+        "{0} changed size while it was copied; try again when nothing writes to it, or copy a copy of it"
+    )]
+    Changed(PathBuf),
+}
+
+impl GuestError {
+    /// For `map_err`.
+    pub(crate) fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Unreadable { path: path.into(), cause }
+    }
+}

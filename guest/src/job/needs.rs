@@ -1,0 +1,169 @@
+//! Adds to a plan what its programs need in order to start: libraries and interpreters.
+//!
+//! What the host lacks is left out, and the guest then complains just as the host would have.
+
+use std::collections::HashSet;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::format::{Elf, Format};
+use super::loader::Loader;
+use super::paths::{self, Place, in_guest, is_program};
+use super::plan::Plan;
+use crate::GuestError;
+use crate::description::Description;
+
+/// What the host and the guest have before anything is copied.
+pub struct Surroundings {
+    pub applets: Vec<String>,
+    pub host_path: Vec<PathBuf>,
+    pub loader: Loader,
+}
+
+pub struct Needs<'a> {
+    pub plan: Plan,
+    around: &'a Surroundings,
+    guest_path: Vec<PathBuf>,
+    library_path: Option<OsString>,
+    followed: HashSet<Place>,
+}
+
+impl<'a> Needs<'a> {
+    /// Completes a plan that holds the user's copies.
+    pub fn of(plan: Plan, around: &'a Surroundings, job: &Description) -> Result<Self, GuestError> {
+        let nodes = plan.items.iter().flat_map(|item| &item.nodes);
+        let files: Vec<_> =
+            nodes.filter(|(_, metadata)| metadata.is_file()).map(|(place, _)| place.clone()).collect();
+        let named: Vec<_> = plan.items.iter().map(|item| item.place.clone()).collect();
+        let guest_path =
+            env::split_paths(job.search_path()).map(|folder| Path::new(&job.workdir).join(folder)).collect();
+        let library_path = job.variable("LD_LIBRARY_PATH").map(Into::into);
+
+        let mut needs = Self { plan, around, guest_path, library_path, followed: HashSet::new() };
+        for file in files {
+            needs.follow(&file, &[])?;
+            if named.contains(&file) {
+                needs.follow_env(&file)?;
+            }
+        }
+        Ok(needs)
+    }
+
+    /// Brings a program that is meant to be run, with all that it needs.
+    pub fn program(&mut self, wanted: &Place) -> Result<(), GuestError> {
+        let real = self.bring(wanted)?;
+        self.follow_env(&real)
+    }
+
+    /// Whether the guest finds this name on its PATH. A copy that does is made ready to run.
+    pub fn guest_finds(&mut self, name: &OsStr) -> Result<bool, GuestError> {
+        for guest in self.guest_path.clone().into_iter().map(|folder| without_parents(&folder.join(name))) {
+            if let Some(host) = self.plan.source_of(&guest).filter(|host| is_program(host)) {
+                return self.program(&Place { host, guest }).map(|()| true);
+            }
+            if self.is_applet(&guest) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn host_finds(&self, name: &OsStr) -> Option<PathBuf> {
+        let found =
+            self.around.host_path.iter().map(|folder| folder.join(name)).find(|path| is_program(path))?;
+        paths::absolute(&found).ok()
+    }
+
+    /// The copy at this path of the guest, or else the host's file at the same path.
+    pub fn locate(&self, guest: &Path) -> Option<Place> {
+        let host = self.plan.source_of(guest).unwrap_or_else(|| guest.into());
+        (guest.is_absolute() && host.is_file()).then(|| Place { host, guest: without_parents(guest) })
+    }
+
+    fn is_applet(&self, guest: &Path) -> bool {
+        let guest = in_guest(guest);
+        // Any guest has a shell, its initrd's if not busybox's.
+        let name = guest.strip_prefix("/usr/bin").ok().and_then(Path::to_str);
+        name.is_some_and(|name| name == "sh" || self.around.applets.iter().any(|applet| applet == name))
+    }
+
+    fn bring(&mut self, wanted: &Place) -> Result<Place, GuestError> {
+        let real = self.plan.mirror(wanted)?;
+        self.follow(&real, &[]).map(|()| real)
+    }
+
+    /// `inherited` is the RPATH of the objects through which this one is loaded.
+    fn follow(&mut self, file: &Place, inherited: &[Place]) -> Result<(), GuestError> {
+        if !self.followed.insert(file.clone()) {
+            return Ok(());
+        }
+        let interpreter = match Format::of(&file.host).map_err(GuestError::unreadable(&file.host))? {
+            Format::Elf(elf) => {
+                self.libraries(&elf, file, inherited)?;
+                elf.interpreter
+            }
+            Format::Script(words) if is_program(&file.host) => {
+                words.first().map(PathBuf::from).filter(|path| !self.is_applet(path))
+            }
+            _ => None,
+        };
+        interpreter.and_then(|path| self.locate(&path)).map_or(Ok(()), |place| self.bring(&place).map(drop))
+    }
+
+    /// Serves `#!/usr/bin/env NAME`. It changes what NAME means in the guest, so it is done only for
+    /// scripts that the user named, and not for all that lie in some folder.
+    fn follow_env(&mut self, file: &Place) -> Result<(), GuestError> {
+        let Ok(Format::Script(words)) = Format::of(&file.host) else { return Ok(()) };
+        let is_name = |word: &&OsString| {
+            word.to_str().is_some_and(|word| !word.starts_with('-') && !word.contains('='))
+        };
+        let (Some(env), Some(name)) = (words.first(), words.iter().skip(1).find(is_name)) else {
+            return Ok(());
+        };
+        // Marking the name ends the circle of a script that is its own interpreter.
+        let is_wanted = Path::new(env).ends_with("env") && is_program(&file.host);
+        if !is_wanted || !self.followed.insert(Place::same(name.as_ref())) || self.guest_finds(name)? {
+            return Ok(());
+        }
+        let Some(host) = self.host_finds(name) else { return Ok(()) };
+        let is_listed = self.guest_path.iter().any(|folder| folder.join(name) == host);
+        let guest = if is_listed { host.clone() } else { Path::new("/usr/local/bin").join(name) };
+        self.program(&Place { host, guest })
+    }
+
+    fn libraries(&mut self, elf: &Elf, file: &Place, inherited: &[Place]) -> Result<(), GuestError> {
+        let loader = &self.around.loader;
+        let expand = |list: Option<&OsString>| loader.expand(list.map(OsString::as_os_str), file, elf.abi);
+        // RUNPATH overrides RPATH, comes later, and is not handed down.
+        let rpath = [&expand(elf.rpath.as_ref().filter(|_| elf.runpath.is_none())), inherited].concat();
+        let mut folders = if elf.runpath.is_none() { rpath.clone() } else { Vec::new() };
+        folders.extend(expand(self.library_path.as_ref()));
+        folders.extend(expand(elf.runpath.as_ref()));
+        folders.extend(loader.system_folders(elf.abi));
+
+        let fits = |place: &Place| {
+            place.host.is_file()
+                && matches!(Format::of(&place.host), Ok(Format::Elf(found)) if found.abi == elf.abi)
+        };
+        for name in &elf.needed {
+            let candidate = |folder: &Place| {
+                let Place { host, guest } = folder.join(name);
+                Place { host: self.plan.source_of(&guest).unwrap_or(host), guest: without_parents(&guest) }
+            };
+            if let Some(library) =
+                folders.iter().map(candidate).find(fits).or_else(|| self.locate(name.as_ref()))
+            {
+                self.plan.mirror(&library)?;
+                // Unlike a program's, a library's $ORIGIN is where it was found, links and all.
+                self.follow(&library, &rpath)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An archive cannot name a path with `..` in it.
+fn without_parents(guest: &Path) -> PathBuf {
+    if guest.iter().any(|part| part == "..") { in_guest(guest) } else { guest.into() }
+}

@@ -1,0 +1,70 @@
+//! What the user asks to have run.
+
+use std::ffi::OsString;
+use std::path::{Component, PathBuf};
+use std::str::FromStr;
+
+use crate::{GuestError, Terminal};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub command: Vec<OsString>,
+    pub copies: Vec<CopySpec>,
+    /// Set over the guest's own few variables. Nothing else comes from the host's environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// A name in the guest's /etc/passwd, or `UID[:GID]`. The default is root.
+    pub user: Option<String>,
+    /// Made if the guest lacks it. A relative path starts at the caller's folder.
+    pub workdir: PathBuf,
+    pub terminal: Option<Terminal>,
+}
+
+impl Request {
+    /// Runs `command` as root, with pipes for its streams, in a folder with the caller's path.
+    pub fn new(command: Vec<OsString>) -> Self {
+        let workdir = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        Self { command, copies: Vec::new(), env: Vec::new(), user: None, workdir, terminal: None }
+    }
+}
+
+/// A file or folder to copy, written `HOST[:GUEST]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CopySpec {
+    pub(super) host: PathBuf,
+    /// Absolute and free of `..`. The default is the host's path.
+    pub(super) guest: Option<PathBuf>,
+}
+
+impl FromStr for CopySpec {
+    type Err = GuestError;
+
+    /// Splits at the last colon, so HOST may hold one if GUEST is given.
+    fn from_str(text: &str) -> Result<Self, GuestError> {
+        let (host, guest) =
+            text.rsplit_once(':').map_or((text, None), |(host, guest)| (host, Some(guest.into())));
+        let is_bad =
+            |path: &PathBuf| path.is_relative() || path.components().any(|part| part == Component::ParentDir);
+        match guest {
+            _ if host.is_empty() => Err(GuestError::NoHostPath(text.into())),
+            Some(path) if is_bad(&path) => Err(GuestError::BadGuestPath(path)),
+            _ => Ok(Self { host: host.into(), guest }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_may_name_its_place() {
+        let spec =
+            |host: &str, guest: Option<&str>| CopySpec { host: host.into(), guest: guest.map(Into::into) };
+        assert_eq!("../a".parse::<CopySpec>().unwrap(), spec("../a", None));
+        assert_eq!("a:b:/c".parse::<CopySpec>().unwrap(), spec("a:b", Some("/c")));
+        for text in ["a:b", "a:", "a:/b/../c"] {
+            assert!(matches!(text.parse::<CopySpec>(), Err(GuestError::BadGuestPath(_))), "{text}");
+        }
+        assert!(matches!(":/b".parse::<CopySpec>(), Err(GuestError::NoHostPath(_))));
+    }
+}

@@ -1,0 +1,90 @@
+//! The default kernel and busybox: from the store, or else from Debian.
+
+use std::time::SystemTime;
+
+use reprise_apt::{Apt, AptError};
+use reprise_schema::ImageId;
+use reprise_store::{Store, StoreError};
+
+use crate::{GuestError, busybox};
+
+const KERNEL: &str = "default-kernel";
+/// An image that holds the name of the kernel's file.
+const KERNEL_NAME: &str = "default-kernel-name";
+/// The day on which busybox last could not be fetched.
+const LAST_FAILURE: &str = "busybox-unavailable";
+
+pub struct Debian<'a> {
+    store: &'a Store,
+    progress: &'a dyn Fn(&str),
+    apt: Option<Apt>,
+}
+
+impl<'a> Debian<'a> {
+    pub fn new(store: &'a Store, progress: &'a dyn Fn(&str)) -> Self {
+        Self { store, progress, apt: None }
+    }
+
+    pub fn kernel(&mut self) -> Result<(ImageId, String), GuestError> {
+        if let Some(kernel) = stored_kernel(self.store)? {
+            return Ok(kernel);
+        }
+        let (path, contents) =
+            self.fetch("cloud kernel", |apt| apt.cloud_kernel()?.file("boot", "vmlinuz"))?;
+        let name = super::file_name(&path);
+        Ok((keep_kernel(self.store, &name, &contents)?, name))
+    }
+
+    pub fn busybox(&mut self) -> Result<ImageId, GuestError> {
+        if let Some(id) = self.store.name(busybox::NAME)? {
+            return Ok(id);
+        }
+        let (_, binary) =
+            self.fetch("busybox", |apt| apt.download("busybox-static")?.file("bin", "busybox"))?;
+        if !busybox::applets(&binary).iter().any(|name| name == "sh") {
+            return Err(GuestError::StrangeBusybox);
+        }
+        let id = self.store.put(&binary)?;
+        self.store.set_name(busybox::NAME, id)?;
+        Ok(id)
+    }
+
+    /// For a guest that can do without. An offline host waits for apt once a day, not once a run.
+    pub fn busybox_if_possible(&mut self) -> Result<Option<ImageId>, GuestError> {
+        let today = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400).to_le_bytes();
+        if self.store.cached(LAST_FAILURE).is_some_and(|day| day == today) {
+            return Ok(self.store.name(busybox::NAME)?);
+        }
+        match self.busybox() {
+            Err(GuestError::Fetch(_) | GuestError::StrangeBusybox) => {
+                (self.progress)("busybox cannot be fetched, so the guest has only the initrd's programs");
+                self.store.cache(LAST_FAILURE, &today);
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn fetch<T>(&mut self, what: &str, take: impl Fn(&Apt) -> Result<T, AptError>) -> Result<T, GuestError> {
+        let apt = match &self.apt {
+            Some(apt) => apt,
+            None => {
+                (self.progress)("reading Debian's package lists (first use only)");
+                self.apt.insert(Apt::update().map_err(GuestError::Fetch)?)
+            }
+        };
+        (self.progress)(&format!("fetching Debian's {what}"));
+        take(apt).map_err(GuestError::Fetch)
+    }
+}
+
+pub fn stored_kernel(store: &Store) -> Result<Option<(ImageId, String)>, StoreError> {
+    let Some((kernel, name)) = store.name(KERNEL)?.zip(store.name(KERNEL_NAME)?) else { return Ok(None) };
+    Ok(Some((kernel, String::from_utf8_lossy(&store.get(name)?).into())))
+}
+
+pub fn keep_kernel(store: &Store, name: &str, contents: &[u8]) -> Result<ImageId, StoreError> {
+    let id = store.put(contents)?;
+    store.set_name(KERNEL_NAME, store.put(name.as_bytes())?)?;
+    store.set_name(KERNEL, id).map(|()| id)
+}

@@ -1,0 +1,113 @@
+//! What a guest boots.
+
+mod debian;
+mod initramfs;
+
+use std::fs;
+use std::path::Path;
+
+use reprise_schema::ImageId;
+use reprise_store::Store;
+
+use crate::{AGENT, GuestError, busybox};
+use debian::Debian;
+
+/// What the agent needs on the kernel's command line. Without the second, the kernel may count the
+/// agent's window as its own, and refuse to map it.
+pub const KERNEL_ARGUMENTS: &str = "rdinit=/reprise/agent iomem=relaxed";
+
+/// A kernel and the makings of its initramfs, all in the store.
+#[derive(Clone, Debug)]
+pub struct System {
+    /// The kernel's file, as it was given.
+    pub kernel: ImageId,
+    pub kernel_name: String,
+    busybox: Option<ImageId>,
+    initrd: Option<ImageId>,
+}
+
+impl System {
+    /// Takes the user's files, and Debian's for the rest. Those are fetched only if the store lacks
+    /// them, and `progress` is then told of each step.
+    pub fn resolve(
+        store: &Store,
+        kernel: Option<&Path>,
+        initrd: Option<&Path>,
+        progress: &dyn Fn(&str),
+    ) -> Result<Self, GuestError> {
+        let mut debian = Debian::new(store, progress);
+        let initrd = initrd.map(|path| import(store, "--initrd", path)).transpose()?;
+        let (kernel, kernel_name) = match kernel {
+            Some(path) => (import(store, "--kernel", path)?, file_name(path)),
+            None => debian.kernel()?,
+        };
+        let busybox = if initrd.is_some() { debian.busybox_if_possible()? } else { Some(debian.busybox()?) };
+        Ok(Self { kernel, kernel_name, busybox, initrd })
+    }
+
+    /// The default system, if it has been fetched.
+    pub fn stored(store: &Store) -> Result<Option<Self>, GuestError> {
+        let parts = debian::stored_kernel(store)?.zip(store.name(busybox::NAME)?);
+        Ok(parts.map(|((kernel, kernel_name), id)| Self {
+            kernel,
+            kernel_name,
+            busybox: Some(id),
+            initrd: None,
+        }))
+    }
+
+    /// Differs between any two systems that would boot differently.
+    pub fn identity(&self) -> ImageId {
+        let parts = [Some(self.kernel), self.busybox, self.initrd, Some(ImageId::of(AGENT))];
+        ImageId::of(parts.map(|part| part.map_or([0; 32], |id| *id.as_bytes())).as_flattened())
+    }
+
+    /// The user's initrd, if any, followed by an archive of our own.
+    pub fn initramfs(&self, store: &Store) -> Result<Vec<u8>, GuestError> {
+        // This is about to become a snapshot, which would outlive the mending of a damaged image.
+        let load = |id| store.verify(id).and_then(|()| store.get(id));
+        let (initrd, busybox) = (self.initrd.map(load).transpose()?, self.busybox.map(load).transpose()?);
+        Ok(initramfs::build(initrd.as_deref(), busybox.as_deref()))
+    }
+}
+
+fn import(store: &Store, option: &'static str, path: &Path) -> Result<ImageId, GuestError> {
+    let contents =
+        fs::read(path).map_err(|cause| GuestError::BootFile { option, path: path.into(), cause })?;
+    Ok(store.put(&contents)?)
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filled_store_serves_offline() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::at(folder.path());
+        let resolve = |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
+        assert!(System::stored(&store).unwrap().is_none());
+
+        debian::keep_kernel(&store, "vmlinuz-1", b"kernel").unwrap();
+        store.set_name(busybox::NAME, store.put(b"[\0[[\0sh\0").unwrap()).unwrap();
+        let default = resolve(None, None).unwrap();
+        assert_eq!((default.kernel, &*default.kernel_name), (ImageId::of(b"kernel"), "vmlinuz-1"));
+        assert_eq!(System::stored(&store).unwrap().unwrap().identity(), default.identity());
+
+        let own = folder.path().join("own");
+        let message = resolve(None, Some(&own)).unwrap_err().to_string();
+        assert!(message.contains("own") && message.contains("--initrd"), "{message}");
+
+        fs::write(&own, "own").unwrap();
+        let (with_kernel, with_initrd) =
+            (resolve(Some(&own), None).unwrap(), resolve(None, Some(&own)).unwrap());
+        assert_eq!(with_kernel.kernel_name, "own");
+        assert_ne!(with_kernel.identity(), default.identity());
+        assert_ne!(with_initrd.identity(), default.identity());
+        assert!(with_initrd.initramfs(&store).unwrap().starts_with(b"own\0"));
+    }
+}

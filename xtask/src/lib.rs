@@ -4,11 +4,22 @@
 //! part of the product, which it knows only as a program to run.
 #![forbid(unsafe_code)]
 
+pub mod bench;
 pub mod codegen;
+mod initrd;
+mod kernel;
+pub mod packages;
+pub mod process;
+pub mod rig;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The top folder of the workspace.
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
+}
+
+/// Cargo's folder for what it builds.
+fn target() -> PathBuf {
+    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }

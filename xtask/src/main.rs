@@ -1,22 +1,68 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Parser;
-use xtask::codegen;
+use xtask::process::{Run, cargo};
+use xtask::rig::Rig;
+use xtask::{bench, codegen, packages};
 
 /// The project's chores.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Install the Debian packages that the tests lack, and run the tests
+    Test {
+        /// Arguments for `cargo test --workspace`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Generate the Rust for schema/trace.capnp
     Codegen {
         /// Only check that the committed code is current
         #[arg(long)]
         check: bool,
     },
+    /// Run a command on a real KVM, nested in an emulator; DIR/rig.log follows its output
+    Rig {
+        rig: Rig,
+        /// The command's folder, which travels in and whose changes come back
+        dir: PathBuf,
+        /// A further file or folder of the host to take along
+        #[arg(long, value_name = "PATH")]
+        with: Vec<PathBuf>,
+        #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+        timeout: u64,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Time recording and replay against native runs and QEMU
+    Bench(bench::Options),
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     match Task::parse() {
-        Task::Codegen { check: true } => codegen::check(),
-        Task::Codegen { check: false } => codegen::write(),
+        Task::Test { .. } => {
+            packages::install(&[packages::TESTS, packages::RIGS].concat())?;
+            codegen::check()?;
+            // Clap would swallow a leading `--`, which means something to cargo.
+            cargo().args(["test", "--workspace"]).args(std::env::args_os().skip(2)).run()?;
+        }
+        Task::Codegen { check: true } => codegen::check()?,
+        Task::Codegen { check: false } => codegen::write()?,
+        Task::Rig { rig, dir, with, timeout, command } => {
+            packages::install(packages::RIGS)?;
+            let script = shlex::try_join(command.iter().map(String::as_str))?;
+            let output = rig.run_with(&dir, &with, &script, Duration::from_secs(timeout))?;
+            print!("{}", output.text);
+            return Ok(ExitCode::from(output.status as u8));
+        }
+        Task::Bench(options) => {
+            packages::install(packages::BENCH)?;
+            print!("{}", bench::run(&options)?);
+        }
     }
+    Ok(ExitCode::SUCCESS)
 }

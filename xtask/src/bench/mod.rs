@@ -1,0 +1,55 @@
+//! The benchmark: the same workloads run natively, under QEMU's record and replay, and under ours.
+//!
+//! A guest's clock cannot be trusted to time its own emulator, so the host notes when each `@` line
+//! of the output arrives. Each round runs every contender, so that a busy host slows them alike.
+
+mod contenders;
+mod report;
+mod timing;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::process::{Run, cargo};
+use contenders::{Arena, Contender};
+use report::Report;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many rounds to take the medians of
+    #[arg(long, value_name = "N", default_value = "3")]
+    runs: NonZeroUsize,
+    /// Other workloads than xtask/bench/work
+    #[arg(long, value_name = "FILE")]
+    work: Option<PathBuf>,
+    /// The program to measure, in place of a fresh release build
+    #[arg(long, value_name = "FILE")]
+    reprise: Option<PathBuf>,
+}
+
+/// Returns the results as Markdown.
+pub fn run(options: &Options) -> Result<String> {
+    let reprise = match &options.reprise {
+        Some(path) => std::path::absolute(path)?,
+        None => {
+            cargo().args(["build", "--release", "--package", "reprise"]).run()?;
+            crate::target().join("release/reprise")
+        }
+    };
+    let arena = Arena::prepare(reprise, options.work.as_deref())?;
+    eprintln!("Filling the store");
+    arena.record_true()?;
+
+    let mut report = Report::default();
+    for round in 1..=options.runs.get() {
+        for contender in Contender::ALL {
+            eprintln!("Round {round} of {}: {}", options.runs, contender.name());
+            let added = arena.time(contender).and_then(|timing| report.add(contender, timing));
+            added.with_context(|| format!("cannot measure {}", contender.name()))?;
+        }
+        report.add_start(arena.record_true()?);
+    }
+    Ok(report.to_string())
+}

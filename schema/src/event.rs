@@ -122,6 +122,13 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub const MAX_WITNESSES: usize = 15;
+
+    /// One hash of all RAM, registers and output, to be shown to people.
+    pub fn digest(&self) -> String {
+        let rest = [self.ticks, self.float, self.system, self.output, self.memory.sum, self.memory.weighted];
+        let bytes: Vec<u8> = self.registers.iter().chain(&rest).flat_map(|word| word.to_le_bytes()).collect();
+        format!("{:.32}", blake3::hash(&bytes).to_hex().as_str())
+    }
 }
 
 /// Two sums of one term for each frame. The second weighs each term by its frame's number, so when

@@ -10,6 +10,7 @@ mod framing;
 mod header;
 mod image;
 mod reader;
+mod tally;
 mod wire;
 mod writer;
 
@@ -24,4 +25,5 @@ pub use framing::{FORMAT_VERSION, MAX_MESSAGE_SIZE};
 pub use header::{Engine, Header, NamedImage, Setting};
 pub use image::ImageId;
 pub use reader::{Events, Trace, TraceError};
+pub use tally::Tally;
 pub use writer::Writer;

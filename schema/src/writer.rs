@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::framing::{self, Link, MAX_MESSAGE_SIZE};
 use crate::{Event, Header, Kind, wire};
 
-/// Events wait in memory for at most this long, in nanoseconds, provided that more keep coming.
+/// Events wait in memory for about this many nanoseconds at most.
 const BATCH_TIME: u64 = 500_000_000;
 const BATCH_BYTES: usize = 1 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
@@ -33,8 +33,14 @@ impl<W: Write> Writer<W> {
             Kind::Input { bytes, .. } => size_of::<Event>() + bytes.len(),
             _ => size_of::<Event>(),
         };
-        let age = self.batch.first().map_or(0, |first| event.time.saturating_sub(first.time));
+        let time = event.time;
         self.batch.push(event);
+        self.tick(time)
+    }
+
+    /// Writes out the events in memory if they are many, or old by `time`.
+    pub fn tick(&mut self, time: u64) -> io::Result<()> {
+        let age = self.batch.first().map_or(0, |first| time.saturating_sub(first.time));
         if age >= BATCH_TIME || self.batch_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 

@@ -13,5 +13,11 @@ pub(crate) struct Core {
     pub retired: u64,
     /// Interrupts wait for one more instruction, after STI or a load of SS.
     pub shadow: bool,
+    /// In a dry run, accessed and dirty bits are left alone.
+    pub dry_run: bool,
+    /// DR6's bits for the watchpoints that the instruction in progress has touched.
+    pub watchpoint_hits: u64,
+    /// DR6's bits for a debug trap that comes before anything else.
+    pub debug_causes: u64,
     pub tlb: Tlb,
 }

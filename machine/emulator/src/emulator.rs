@@ -1,11 +1,18 @@
-//! The emulator as a [`Cpu`].
+//! The emulator as a [`Cpu`]: where it stops, and how it shares the work between its two halves.
 
-use reprise_pc::Ram;
-use reprise_pc::cpu::{CpuState, NoDevices};
+use std::io;
+use std::sync::Arc;
+
+use iced_x86::{Formatter, IntelFormatter};
+use reprise_pc::cpu::bits::{gpr, rflags};
+use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Hook, NoDevices, Probe, Registers, Stop, Until};
 use reprise_pc::profile::Profile;
+use reprise_pc::{Ram, VirtAddr};
 
 use crate::core::Core;
 use crate::interpreter::Step;
+use crate::jit::{self, Jit};
+use crate::trap::Trap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
@@ -14,51 +21,290 @@ pub enum Backend {
     Interpreter,
 }
 
-pub struct Emulator {
-    core: Box<Core>,
-    profile: Profile,
-}
-
 /// An exception that was raised but not delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub vector: u8,
 }
 
+/// One emulator can serve many runs, and its translations carry over between them.
+pub struct Emulator {
+    pub(crate) context: Box<jit::Context>,
+    pub(crate) profile: Profile,
+    jit: Option<Jit>,
+    on_hardware: bool,
+    /// The identity and epoch of the RAM that the TLB points into.
+    attached: (u64, u64),
+    interrupt: Option<u8>,
+    /// The counts at which these were last reported, so that a run that resumes gets past them.
+    probed: Option<(Arc<Probe>, u64)>,
+    hooked: Option<u64>,
+    /// Iterations of REP instructions beyond the first of each go.
+    repeated: u64,
+}
+
+/// What became of one interpreted instruction.
+enum Stepped {
+    /// Execution goes on at the next instruction.
+    Onward,
+    Jumped,
+    Stopped(Stop),
+    Trapped(Trap),
+}
+
 impl Emulator {
-    pub fn new(profile: Profile, _backend: Backend) -> std::io::Result<Self> {
-        let mut core: Box<Core> = bytemuck::zeroed_box();
-        core.tlb.initialize();
-        Ok(Self { core, profile })
+    pub fn new(profile: Profile, backend: Backend) -> io::Result<Self> {
+        let mut context: Box<jit::Context> = bytemuck::zeroed_box();
+        let jit = (backend == Backend::Jit).then(|| Jit::new(&mut context, &profile)).transpose()?;
+        context.core.tlb.initialize();
+        let (interrupt, probed, hooked) = (None, None, None);
+        Ok(Self {
+            context,
+            profile,
+            jit,
+            on_hardware: false,
+            attached: (0, 0),
+            interrupt,
+            probed,
+            hooked,
+            repeated: 0,
+        })
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Says whether hardware recorded the run. If so, an instruction whose result no log holds ends
+    /// it with [`Stop::Unrecordable`]; if not, the emulator defines that result.
+    pub fn set_on_hardware(&mut self, on_hardware: bool) {
+        self.on_hardware = on_hardware;
+    }
+
+    /// Counts the guest's TLB flushes, so that a test CPU can keep stale entries as silicon might.
+    pub fn tlb_flushes(&self) -> u64 {
+        self.context.core.tlb.flushes
+    }
+
+    /// Delivers a page fault now, whatever the page tables say.
+    pub fn raise_page_fault(&mut self, ram: &mut Ram, address: VirtAddr, error: u16) {
+        self.attach(ram);
+        Step::new(&mut self.context.core, ram, &mut NoDevices, &self.profile)
+            .take_exception(Trap::Page { address, error });
     }
 
     /// Runs `instructions` instructions from `state`, on no devices, and leaves the result there.
     /// The first exception ends it undelivered. The JIT translates all that it meets, however cold.
     pub fn execute(&mut self, ram: &mut Ram, state: &mut CpuState, instructions: u64) -> Result<(), Fault> {
-        self.core.state = *state;
-        self.core.tlb.flush_all();
-        let end = self.core.retired + instructions;
-        let mut result = Ok(());
-        while self.core.retired < end && result.is_ok() {
-            let allowance = end - self.core.retired;
-            let (core, profile) = (&mut *self.core, &self.profile);
-            let (insn, bytes) = Default::default();
-            let bus = &mut NoDevices;
-            let mut step = Step {
-                core,
-                ram,
-                bus,
-                profile,
-                insn,
-                bytes,
-                next_rip: 0,
-                allowance,
-                stop: None,
-                journal: None,
-            };
-            result = step.execute().map_err(|trap| Fault { vector: trap.exception().0 });
+        let paging = |state: &CpuState| (state.cr0, state.cr3, state.cr4, state.efer);
+        if paging(state) != paging(&self.core().state) {
+            self.core().tlb.flush_all();
         }
-        *state = self.core.state;
+        self.core().state = *state;
+        self.attach(ram);
+        let until = Until { retired: Some(self.core().retired + instructions), ..Until::default() };
+        let result = loop {
+            match self.run_to_trap(ram, &mut NoDevices, &until, jit::EAGER) {
+                Ok(_) if Some(self.core().retired) < until.retired => {}
+                Ok(_) => break Ok(()),
+                Err(trap) => break Err(Fault { vector: trap.exception().0 }),
+            }
+        };
+        *state = self.core().state;
         result
+    }
+
+    fn core(&mut self) -> &mut Core {
+        &mut self.context.core
+    }
+
+    /// Drops whatever the TLB knows that is no longer true of `ram`.
+    pub(crate) fn attach(&mut self, ram: &Ram) {
+        let (id, epoch) = std::mem::replace(&mut self.attached, (ram.id(), ram.epoch()));
+        if id != ram.id() {
+            self.context.core.tlb.flush_all();
+            self.jit.iter_mut().for_each(Jit::forget_ram);
+        } else if epoch != ram.epoch() {
+            self.context.core.tlb.forbid_writes(None);
+        }
+    }
+
+    fn run_to_trap(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        until: &Until,
+        heat: u32,
+    ) -> Result<Stop, Trap> {
+        if let Some(jit) = &mut self.jit {
+            jit.prepare(&mut self.context, ram, until, heat);
+        }
+        let limit = until.retired.unwrap_or(u64::MAX);
+        // Translations begin only where control arrives by a jump.
+        let mut jumped = true;
+        loop {
+            if let Some(stop) = self.reason_to_stop(ram, until, limit) {
+                return Ok(stop);
+            }
+            let mut entry = match &mut self.jit {
+                Some(jit) if jumped => jit.entry(&mut self.context, ram),
+                _ => None,
+            };
+            let stepped = loop {
+                let (Some(jit), Some(at)) = (&mut self.jit, entry) else {
+                    break self.step(ram, bus, until, limit);
+                };
+                match jit.run(&mut self.context, at, limit) {
+                    jit::Exit::Jumped => break Stepped::Jumped,
+                    jit::Exit::Boundary => break Stepped::Onward,
+                    jit::Exit::Interpret(resume) => match self.step(ram, bus, until, limit) {
+                        Stepped::Onward => {
+                            let jit = self.jit.as_mut().expect("it has just run");
+                            entry = jit.resume(&mut self.context, ram, resume, limit);
+                            if entry.is_none() {
+                                break Stepped::Jumped;
+                            }
+                        }
+                        other => break other,
+                    },
+                }
+            };
+            jumped = match stepped {
+                Stepped::Onward => false,
+                Stepped::Jumped => true,
+                Stepped::Stopped(stop) => return Ok(stop),
+                Stepped::Trapped(trap) => return Err(trap),
+            };
+        }
+    }
+
+    #[inline]
+    fn reason_to_stop(&mut self, ram: &Ram, until: &Until, limit: u64) -> Option<Stop> {
+        let Core { state, retired, .. } = &self.context.core;
+        if until.interruptible && self.interruptible() {
+            return Some(Stop::Interruptible);
+        }
+        if let Some(probe) = &until.probe
+            && probe.passes(state, ram)
+            && !self.probed.as_ref().is_some_and(|(last, at)| Arc::ptr_eq(last, probe) && at == retired)
+        {
+            self.probed = Some((Arc::clone(probe), *retired));
+            return Some(Stop::Probe);
+        }
+        if *retired >= limit {
+            return Some(Stop::Paused);
+        }
+        let rip = VirtAddr(state.rip);
+        if until.hooks.as_ref().is_some_and(|hooks| hooks.addresses.contains(&rip))
+            && self.hooked != Some(*retired)
+        {
+            self.hooked = Some(*retired);
+            return Some(Stop::Hook(Hook::Address(rip)));
+        }
+        None
+    }
+
+    #[inline]
+    fn step(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until, limit: u64) -> Stepped {
+        let Core { state, retired, .. } = &self.context.core;
+        let (before, mut allowance) = (*retired, limit - retired);
+        if let Some(probe) = until.probe.as_ref().filter(|probe| probe.rip.0 == state.rip) {
+            // A REP must pause at the one iteration that can match.
+            let ahead = state.gpr[gpr::RCX].wrapping_sub(probe.gpr[gpr::RCX]);
+            allowance = if ahead == 0 { allowance } else { allowance.min(ahead) };
+        }
+        let mut step = Step::new(&mut self.context.core, ram, bus, &self.profile);
+        (step.allowance, step.on_hardware) = (allowance, self.on_hardware);
+        match step.execute() {
+            Ok(()) => {}
+            Err(Trap::OutsideModel) if self.on_hardware => {
+                let mut text = String::new();
+                IntelFormatter::new().format(&step.insn, &mut text);
+                return Stepped::Stopped(Stop::Unrecordable(text));
+            }
+            Err(trap) => return Stepped::Trapped(trap),
+        }
+        self.repeated += step.core.retired - before - 1;
+        let wanted = |hook: &Hook| match (hook, &until.hooks) {
+            (Hook::SystemCall { .. }, Some(hooks)) => hooks.system_calls,
+            (Hook::ReturnToUser, Some(hooks)) => hooks.returns_to_user,
+            _ => false,
+        };
+        match step.stop.take().or(step.hook.filter(wanted).map(Stop::Hook)) {
+            Some(stop) => Stepped::Stopped(stop),
+            None if step.next_rip == step.insn.next_ip() => Stepped::Onward,
+            None => Stepped::Jumped,
+        }
+    }
+}
+
+impl Cpu for Emulator {
+    fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until) -> Result<Stop, CpuError> {
+        self.attach(ram);
+        let mut trap = None;
+        loop {
+            let mut step = Step::new(&mut self.context.core, ram, bus, &self.profile);
+            match (self.interrupt.take(), trap) {
+                (Some(vector), _) => step.take_interrupt(vector),
+                (None, Some(trap)) => step.take_exception(trap),
+                (None, None) => {}
+            }
+            if let Some(stop) = step.stop {
+                return Ok(stop);
+            }
+            match self.run_to_trap(ram, bus, until, jit::HOT) {
+                Ok(stop) => return Ok(stop),
+                Err(raised) => trap = Some(raised),
+            }
+        }
+    }
+
+    fn registers(&mut self) -> Result<Registers, CpuError> {
+        Ok(self.core().state.registers())
+    }
+
+    fn set_registers(&mut self, registers: &Registers) -> Result<(), CpuError> {
+        let state = &mut self.core().state;
+        Registers { gpr: state.gpr, rip: state.rip, rflags: state.rflags } = *registers;
+        Ok(())
+    }
+
+    fn state(&mut self) -> Result<CpuState, CpuError> {
+        Ok(self.core().state)
+    }
+
+    /// Begins a new run: the count of instructions starts again.
+    fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
+        let core = self.core();
+        (core.state, core.retired, core.shadow, core.debug_causes) = (*state, 0, false, 0);
+        core.tlb.flush_all();
+        (self.interrupt, self.probed, self.hooked, self.repeated) = (None, None, None, 0);
+        Ok(())
+    }
+
+    fn interruptible(&self) -> bool {
+        let core = &self.context.core;
+        core.state.flag(rflags::IF) && !core.shadow && core.debug_causes == 0 && self.interrupt.is_none()
+    }
+
+    fn settled(&mut self) -> Result<bool, CpuError> {
+        Ok(self.interrupt.is_none() && !self.core().shadow)
+    }
+
+    fn interrupt(&mut self, vector: u8) -> Result<(), CpuError> {
+        self.interrupt = Some(vector);
+        Ok(())
+    }
+
+    fn report_writes(&mut self, _: &mut Ram) -> Result<(), CpuError> {
+        Ok(())
+    }
+
+    fn retired(&self) -> Option<u64> {
+        Some(self.context.core.retired)
+    }
+
+    fn repeated(&self) -> u64 {
+        self.repeated
     }
 }

@@ -4,10 +4,13 @@
 //! The guest is hostile: nothing that it does may crash this process or reach beyond its RAM.
 
 mod core;
+mod dry_run;
 mod emulator;
 pub mod host;
 mod interpreter;
+mod jit;
 mod mmu;
 mod trap;
 
+pub use dry_run::DryRun;
 pub use emulator::{Backend, Emulator, Fault};

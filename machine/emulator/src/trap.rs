@@ -8,6 +8,8 @@ pub(crate) type Outcome<T = ()> = Result<T, Trap>;
 pub(crate) enum Trap {
     /// #DE
     Divide,
+    /// #DB
+    Debug,
     /// #BR
     BoundRange,
     /// #UD
@@ -40,6 +42,7 @@ impl Trap {
     pub fn exception(self) -> (u8, Option<u16>) {
         match self {
             Self::Divide => (0, None),
+            Self::Debug => (1, None),
             Self::BoundRange => (5, None),
             Self::InvalidOpcode | Self::OutsideModel => (6, None),
             Self::NoFpu => (7, None),

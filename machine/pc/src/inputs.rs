@@ -55,6 +55,9 @@ pub trait Observer {
     fn hooks(&self) -> Option<Arc<Hooks>>;
 
     fn observe(&mut self, hook: Hook, retired: u64, cpu: &CpuState, ram: &Ram);
+
+    /// The run is over, however it ended.
+    fn finish(&mut self, _retired: u64, _cpu: &CpuState, _ram: &Ram) {}
 }
 
 /// Nobody watches.

@@ -157,6 +157,17 @@ impl Ram {
         Ok(())
     }
 
+    /// Copies as `memmove` does.
+    #[inline]
+    pub fn copy(&mut self, from: PhysAddr, to: PhysAddr, len: usize) -> Result<(), Unmapped> {
+        let source = self.span(from, len)?;
+        self.slice_mut(to, len)?;
+        let base = self.host_base();
+        // SAFETY: both ranges are inside the mapping, which we borrow exclusively.
+        unsafe { base.add(source.start).copy_to(base.add(to.0 as usize), len) };
+        Ok(())
+    }
+
     pub fn get<T: bytemuck::Pod>(&self, address: PhysAddr) -> Result<T, Unmapped> {
         self.slice(address, size_of::<T>()).map(bytemuck::pod_read_unaligned)
     }

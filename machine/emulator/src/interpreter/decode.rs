@@ -49,22 +49,30 @@ pub(crate) fn decode(
     }
 }
 
+/// The extra that a feature belongs to.
+pub(crate) fn extra(feature: CpuidFeature) -> Option<Extra> {
+    Some(match feature {
+        CpuidFeature::ADX => Extra::Adx,
+        CpuidFeature::AES => Extra::Aes,
+        CpuidFeature::BMI1 => Extra::Bmi1,
+        CpuidFeature::BMI2 => Extra::Bmi2,
+        CpuidFeature::LZCNT => Extra::Lzcnt,
+        CpuidFeature::MOVBE => Extra::Movbe,
+        CpuidFeature::PCLMULQDQ => Extra::Pclmulqdq,
+        CpuidFeature::SHA => Extra::Sha,
+        _ => return None,
+    })
+}
+
 fn offered(profile: &Profile, code: Code) -> Outcome {
-    use CpuidFeature as F;
-    let extra = match code.cpuid_features()[0] {
-        F::ADX => Extra::Adx,
-        F::AES => Extra::Aes,
-        F::BMI1 => Extra::Bmi1,
-        F::BMI2 => Extra::Bmi2,
-        F::MOVBE => Extra::Movbe,
-        F::PCLMULQDQ => Extra::Pclmulqdq,
-        F::SHA => Extra::Sha,
-        _ if code.encoding() == EncodingKind::Legacy => return Ok(()),
-        // Every other VEX, EVEX and XOP instruction needs CR4.OSXSAVE, which the guest cannot set.
-        _ => return Err(Trap::InvalidOpcode),
-    };
-    let needs_avx = code.encoding() != EncodingKind::Legacy && !matches!(extra, Extra::Bmi1 | Extra::Bmi2);
-    if profile.extras.contains(&extra) && !needs_avx { Ok(()) } else { Err(Trap::InvalidOpcode) }
+    let extra = extra(code.cpuid_features()[0]);
+    // Every other VEX, EVEX and XOP instruction needs CR4.OSXSAVE, which the guest cannot set.
+    let enabled = code.encoding() == EncodingKind::Legacy || matches!(extra, Some(Extra::Bmi1 | Extra::Bmi2));
+    if enabled && extra.is_none_or(|extra| profile.extras.contains(&extra)) {
+        Ok(())
+    } else {
+        Err(Trap::InvalidOpcode)
+    }
 }
 
 impl Step<'_> {

@@ -2,7 +2,7 @@
 
 use iced_x86::Register;
 use reprise_pc::cpu::bits::{cr0, gpr, rflags, seg};
-use reprise_pc::cpu::{Segment, Stop, Target};
+use reprise_pc::cpu::{CpuState, Segment, Stop, Target};
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::Step;
@@ -31,6 +31,10 @@ impl Pointer {
 pub(super) struct Located {
     parts: [PhysAddr; 2],
     split: usize,
+}
+
+pub(super) fn checks_alignment(state: &CpuState) -> bool {
+    state.flag(rflags::AC) && state.cpl() == 3 && state.cr0 & cr0::AM != 0
 }
 
 impl Step<'_> {
@@ -84,7 +88,7 @@ impl Step<'_> {
         let address = self.linear(at, len, access)?;
         let located = self.locate_linear(address, len, access, Mode::of(&self.core.state))?;
         let state = &self.core.state;
-        if state.flag(rflags::AC) && state.cpl() == 3 && state.cr0 & cr0::AM != 0 {
+        if checks_alignment(state) {
             let alignment = match len {
                 2 | 4 | 8 => len as u64,
                 10 => 8,
@@ -94,7 +98,43 @@ impl Step<'_> {
                 return Err(Trap::Alignment);
             }
         }
+        if state.dr7 & super::debug::ENABLED != 0 {
+            self.core.watchpoint_hits |= super::debug::matches(state, address, len, access);
+        }
         Ok(located)
+    }
+
+    /// Where an access of up to `len` bytes begins, and how many of them are in that page.
+    pub(super) fn contiguous(
+        &mut self,
+        at: Pointer,
+        len: usize,
+        access: Access,
+    ) -> Option<(PhysAddr, usize)> {
+        let len = len.min(PAGE_SIZE - self.linear(at, 1, access).ok()?.offset());
+        Some((self.locate(at, len, access).ok()?.parts[0], len))
+    }
+
+    /// Reads a descriptor table or the TSS, which the CPU does with the kernel's rights.
+    pub(super) fn system_load(&mut self, address: u64, size: usize) -> Outcome<u64> {
+        let located = self.locate_system(address, size, Access::Read)?;
+        let mut bytes = [0; 8];
+        self.read_located(&located, &mut bytes[..size]);
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    pub(super) fn system_store(&mut self, address: u64, bytes: &[u8]) -> Outcome {
+        let located = self.locate_system(address, bytes.len(), Access::Write)?;
+        self.write_located(&located, bytes);
+        Ok(())
+    }
+
+    fn locate_system(&mut self, address: u64, len: usize, access: Access) -> Outcome<Located> {
+        let address = VirtAddr(address);
+        if !address.is_canonical() || !(address + len as u64).is_canonical() {
+            return Err(Trap::Protection(0));
+        }
+        self.locate_linear(address, len, access, Mode::Kernel)
     }
 
     /// Raises #GP unless `at` is aligned to 16 bytes, as most SSE instructions demand.

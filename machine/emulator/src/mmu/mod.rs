@@ -99,7 +99,7 @@ impl Core {
         for (level, &(slot, entry)) in walk.entries().iter().enumerate() {
             let is_leaf = level + 1 == walk.entries().len();
             let marks = pte::ACCESSED | if is_leaf && written { pte::DIRTY } else { 0 };
-            if entry & marks != marks {
+            if entry & marks != marks && !self.dry_run {
                 ram.put(slot, entry | marks).expect("a present entry is in RAM");
             }
         }

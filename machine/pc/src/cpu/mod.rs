@@ -34,6 +34,9 @@ pub trait Cpu {
     /// Whether IF is set, with no interrupt shadow and no exception on its way.
     fn interruptible(&self) -> bool;
 
+    /// Whether the registers and memory are the whole state, with no event half delivered.
+    fn settled(&mut self) -> Result<bool, CpuError>;
+
     /// Delivers an external interrupt before the next instruction.
     fn interrupt(&mut self, vector: u8) -> Result<(), CpuError>;
 
@@ -44,7 +47,13 @@ pub trait Cpu {
     /// interrupt or exception counts one, and a faulting instruction none.
     fn retired(&self) -> Option<u64>;
 
+    /// How many of those were iterations of a REP that were done in bulk, at far less cost each.
+    fn repeated(&self) -> u64 {
+        0
+    }
+
     /// For a CPU that cannot count: a way for another thread to end `run` with [`Stop::Paused`].
+    /// It belongs to the calling thread. A kick that comes just before `run` may be lost.
     fn kicker(&self) -> Option<Arc<dyn Fn() + Send + Sync>> {
         None
     }

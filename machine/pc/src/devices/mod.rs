@@ -15,8 +15,9 @@ use crate::cpu::bits::msr;
 use crate::cpu::{Bus, Target};
 use crate::{Inputs, PhysAddr, Question, Ram, clock};
 
-/// There is no CMOS clock, but all ones here would mean "wait for the update to end".
+/// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for them.
 const CMOS_DATA_PORT: u16 = 0x71;
+const PIT_COUNTER_PORT: u16 = 0x42;
 const DEFAULT_PAT: u64 = 0x0007_0406_0007_0406;
 const FAST_STRINGS: u64 = 1;
 
@@ -100,7 +101,7 @@ impl<I: Inputs> Wiring<'_, I> {
     fn read_port(&mut self, port: u16) -> Option<u64> {
         match (port, serial::decode(port)) {
             (_, Some((uart, register))) => Some(self.devices.uarts[uart].read(register).into()),
-            (CMOS_DATA_PORT | power::SLEEP_PORT, _) => Some(0),
+            (CMOS_DATA_PORT | PIT_COUNTER_PORT | power::SLEEP_PORT, _) => Some(0),
             _ => None,
         }
     }

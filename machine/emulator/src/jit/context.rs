@@ -1,0 +1,107 @@
+//! What translated code sees, and where it keeps the guest's registers.
+//!
+//! While translated code runs, RSP points into the [`Context`], RAX and RBP are scratch, and the
+//! other thirteen host registers hold guest registers. The arithmetic flags live in the host's
+//! flags, in [`Context::flags`], or in both; between blocks, always in the latter.
+
+use std::mem::offset_of;
+
+use bytemuck::Zeroable;
+use reprise_pc::cpu::bits::{gpr, rflags};
+use reprise_pc::cpu::{Probe, Segment};
+
+use crate::core::Core;
+use crate::mmu::tlb::{ENTRIES, Entry};
+use crate::mmu::{Access, Mode};
+
+#[derive(Zeroable)]
+#[repr(C)]
+pub(crate) struct Context {
+    /// Below RSP, for our own subroutines and for the host's signal handlers.
+    stack: [u8; 128 << 10],
+    pub(super) host_stack: u64,
+    pub(super) host_mxcsr: u64,
+    /// As `lahf; seto al` leaves them in AX. Meanwhile they are clear in the state's RFLAGS.
+    pub(super) flags: u64,
+    /// The virtual address of the page being run. Translations do not depend on it.
+    pub(super) page: u64,
+    /// Instructions that may still retire. A block takes its whole length as it begins.
+    pub(super) budget: i64,
+    pub(super) code_base: u64,
+    pub(super) stash: u64,
+    /// For FS and GS in 32-bit code: bits that spoil an address if the segment needs checking.
+    pub(super) spoilers: [u64; 2],
+    /// The guest's XMM registers and MXCSR are in the host's.
+    pub(super) vectors_live: bool,
+    /// SSE instructions can run as themselves without raising an exception on the host.
+    pub(super) vectors_allowed: bool,
+    /// Setting IF must be left to the interpreter.
+    pub(super) wants_window: bool,
+    pub(super) probe_gpr: [u64; 16],
+    /// Host addresses and the values that they must hold, up to the first null.
+    pub(super) probe_words: [[u64; 2]; Probe::MAX_WORDS + 1],
+    pub core: Core,
+}
+
+/// A field's displacement from RSP.
+macro_rules! at {
+    ($($field:tt)+) => {
+        (std::mem::offset_of!($crate::jit::Context, $($field)+) - $crate::jit::context::ORIGIN) as i32
+    };
+}
+pub(super) use at;
+
+pub(super) const ORIGIN: usize = offset_of!(Context, host_stack);
+
+pub(super) const HOST_RAX: u8 = 0;
+pub(super) const HOST_RBP: u8 = 5;
+/// Where the guest's RAX and RSP are.
+pub(super) const GUEST_RAX: u8 = 9;
+pub(super) const GUEST_RSP: u8 = 10;
+
+/// The host register that holds a guest register. R9 to R11, the least used, stay in memory.
+pub(super) fn home(guest: usize) -> Option<u8> {
+    match guest {
+        gpr::RAX => Some(GUEST_RAX),
+        gpr::RSP => Some(GUEST_RSP),
+        gpr::RBP => Some(11),
+        gpr::R9..=gpr::R11 => None,
+        _ => Some(guest as u8),
+    }
+}
+
+pub(super) fn gpr_slot(guest: usize) -> i32 {
+    at!(core.state.gpr) + 8 * guest as i32
+}
+
+pub(super) fn segment_base(index: usize) -> i32 {
+    at!(core.state.segments) + (index * size_of::<Segment>() + offset_of!(Segment, base)) as i32
+}
+
+fn first_entry(mode: Mode) -> i32 {
+    at!(core.tlb.entries) + (mode as usize * ENTRIES * size_of::<Entry>()) as i32
+}
+
+pub(super) fn tlb_tag(mode: Mode, access: Access) -> i32 {
+    first_entry(mode) + offset_of!(Entry, tags) as i32 + 8 * access as i32
+}
+
+pub(super) fn tlb_host(mode: Mode) -> i32 {
+    first_entry(mode) + offset_of!(Entry, host) as i32
+}
+
+pub(super) fn tlb_code(mode: Mode) -> i32 {
+    at!(core.tlb.code) + (mode as usize * ENTRIES * 8) as i32
+}
+
+impl Context {
+    pub(super) fn split_flags(&mut self) {
+        let all = self.core.state.rflags;
+        self.flags = (all & 0xff) << 8 | all >> 11 & 1;
+        self.core.state.rflags &= !rflags::ARITHMETIC;
+    }
+
+    pub(super) fn join_flags(&mut self) {
+        self.core.state.rflags |= (self.flags >> 8 & 0xff | (self.flags & 1) << 11) & rflags::ARITHMETIC;
+    }
+}

@@ -1,0 +1,362 @@
+//! The JIT. Guest and host share an instruction set, so most instructions run as themselves.
+//!
+//! There is one slow path, and it is the interpreter. Whenever translated code meets anything
+//! unusual (a TLB miss, a fault, a write to code, an instruction that is not on the allow-list), it
+//! leaves with the state exactly as it was before that instruction. The interpreter runs the one
+//! instruction, and the block resumes after it. So translated code never raises an exception, never
+//! touches a device and never calls Rust, and faults are precise for free.
+//!
+//! Code is interpreted until it has run [`HOT`] times. A block runs only if all of it fits in the
+//! budget, and the interpreter does the last few instructions before an exact count.
+
+mod buffer;
+mod context;
+mod pages;
+mod runtime;
+mod translate;
+
+use std::io;
+use std::sync::Arc;
+
+use buffer::CodeBuffer;
+pub(crate) use context::Context;
+use pages::{FIRST_CODE, PageId, Pages, Variant};
+use reprise_pc::cpu::bits::{cr0, cr4, rflags, seg};
+use reprise_pc::cpu::{Hooks, Probe, Segment, Until, Word};
+use reprise_pc::profile::Profile;
+use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram, VirtAddr};
+use runtime::Runtime;
+use translate::{Source, Translator};
+
+use crate::core::Core;
+use crate::interpreter;
+use crate::mmu::{Access, Mode, Tlb};
+
+/// Translating an instruction costs about as much as interpreting it this many times.
+pub(crate) const HOT: u32 = 16;
+pub(crate) const EAGER: u32 = 0;
+const _: () = assert!(HOT < FIRST_CODE);
+
+/// Why translated code returned.
+pub(crate) enum Exit {
+    /// It jumped to code with no translation.
+    Jumped,
+    /// The budget is nearly spent, or the probe passed.
+    Boundary,
+    /// The instruction at RIP is the interpreter's.
+    Interpret(Resume),
+}
+
+/// Where a block goes on after an instruction that it left to the interpreter.
+#[derive(Clone, Copy)]
+pub(crate) struct Resume {
+    continuation: Option<Continuation>,
+    mode: Mode,
+    flushes: u64,
+    /// The block's instructions after that one.
+    rest: u8,
+}
+
+#[derive(Clone, Copy)]
+struct Continuation {
+    code: u32,
+    /// The guest's offset there.
+    offset: u16,
+    vectors: bool,
+}
+
+/// A place to enter translated code, valid until the JIT is next asked for one.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    code: u32,
+    /// Instructions from here to the block's end, unless the block charges for them itself.
+    charge: u8,
+}
+
+/// A place where translated code can leave.
+#[derive(Clone, Copy)]
+struct Site {
+    /// The guest's RIP there, from the start of the page.
+    offset: u16,
+    /// Instructions that the block was charged for but has not run.
+    refund: u8,
+    kind: SiteKind,
+}
+
+#[derive(Clone, Copy)]
+enum SiteKind {
+    Boundary,
+    Jump,
+    /// A jump within the page, whose displacement can be pointed at the target once that is hot.
+    Link {
+        page: PageId,
+        displacement: u32,
+    },
+    Interpret(Option<Continuation>),
+}
+
+pub(crate) struct Jit {
+    buffer: CodeBuffer,
+    runtime: Runtime,
+    pages: Pages,
+    sites: Vec<Site>,
+    translator: Translator,
+    heat: u32,
+    probe: Option<VirtAddr>,
+    hooks: Option<Arc<Hooks>>,
+}
+
+impl Jit {
+    pub fn new(context: &mut Context, profile: &Profile) -> io::Result<Self> {
+        let (mut buffer, pages) = (CodeBuffer::new()?, Pages::new()?);
+        let (runtime, code) = runtime::assemble();
+        buffer.append(&code)?;
+        context.code_base = buffer.base();
+        context.core.tlb.no_code = pages.empty_table();
+        let sites = vec![Site { offset: 0, refund: 0, kind: SiteKind::Jump }];
+        let translator = Translator::new(profile);
+        Ok(Self { buffer, runtime, pages, sites, translator, heat: HOT, probe: None, hooks: None })
+    }
+
+    /// The guest's RAM has been replaced, and the TLB flushed.
+    pub fn forget_ram(&mut self) {
+        self.pages.bound_frames().into_iter().for_each(|frame| self.pages.unbind(frame));
+    }
+
+    /// Must come before the other methods, each time that `ram` or `until` may have changed.
+    pub fn prepare(&mut self, context: &mut Context, ram: &Ram, until: &Until, heat: u32) {
+        let probe = until.probe.as_ref().map(|probe| probe.rip);
+        if probe != self.probe
+            || until.hooks.as_ref().map(Arc::as_ptr) != self.hooks.as_ref().map(Arc::as_ptr)
+        {
+            (self.probe, self.hooks) = (probe, until.hooks.clone());
+            context.core.tlb.forget_code(None);
+        }
+        if let Some(probe) = &until.probe {
+            arm_probe(context, ram, probe);
+        }
+        (self.heat, context.wants_window) = (heat, until.interruptible);
+    }
+
+    /// The translation of the code at RIP, if it is hot and can be translated.
+    pub fn entry(&mut self, context: &mut Context, ram: &mut Ram) -> Option<Entry> {
+        let core = &mut context.core;
+        self.drop_overwritten(core, ram);
+        let (mode, rip) = (mode(core)?, VirtAddr(core.state.rip));
+        // The interpreter raises whatever fault the fetch does.
+        let fetched = rip.is_canonical().then(|| core.translate(ram, rip, Access::Fetch, mode).ok())??;
+        let frame = ram.contains(fetched).then_some(fetched.frame())?;
+        if self.pages.is_full() || self.buffer.room() < translate::MAX_CODE {
+            self.start_afresh(core, ram).ok()?;
+        }
+        let page = self.page(core, ram, mode, rip, frame);
+
+        let heat = &mut self.pages.table(page)[rip.offset()];
+        let code = match *heat {
+            code @ FIRST_CODE.. => code,
+            count if count < self.heat => {
+                *heat += 1;
+                return None;
+            }
+            _ => match self.pages.get(page).hooked.get(&rip.offset()) {
+                Some(&code) => code,
+                // If the host has no memory for code, the interpreter still works.
+                None => self.translate(core, ram, page, rip, frame).ok()?,
+            },
+        };
+        context.page = rip.page().0;
+        context.vectors_live = false;
+        refresh(context);
+        Some(Entry { code, charge: 0 })
+    }
+
+    /// Where the block that just left goes on, if nothing that it relies on has changed.
+    #[inline]
+    pub fn resume(
+        &mut self,
+        context: &mut Context,
+        ram: &mut Ram,
+        resume: Resume,
+        limit: u64,
+    ) -> Option<Entry> {
+        let (Continuation { code, offset, vectors }, charge) = (resume.continuation?, resume.rest);
+        refresh(context);
+        let core = &mut context.core;
+        let unchanged = !self.drop_overwritten(core, ram)
+            && core.tlb.flushes == resume.flushes
+            && mode(core) == Some(resume.mode)
+            && core.state.rip == context.page.wrapping_add(offset.into())
+            && (context.vectors_allowed || !vectors);
+        let must_stop =
+            limit - core.retired < charge.into() || context.wants_window && core.state.flag(rflags::IF);
+        context.vectors_live = vectors;
+        (unchanged && !must_stop).then_some(Entry { code, charge })
+    }
+
+    #[inline]
+    pub fn run(&mut self, context: &mut Context, entry: Entry, limit: u64) -> Exit {
+        let allowed = (limit - context.core.retired).min(i64::MAX as u64) as i64;
+        context.budget = allowed - i64::from(entry.charge);
+        context.split_flags();
+        let base = self.buffer.base();
+        // SAFETY: `enter` follows this convention. Translated code holds only instructions from the
+        // allow-list, and reaches only the context and the pages that the TLB names. Those are in
+        // the RAM that the caller borrows exclusively.
+        let exit = unsafe {
+            let enter: extern "sysv64" fn(*mut u8, u64) -> u32 =
+                std::mem::transmute(base + u64::from(self.runtime.enter));
+            enter(std::ptr::from_mut(context).cast::<u8>().add(context::ORIGIN), base + u64::from(entry.code))
+        };
+        context.join_flags();
+
+        let Site { offset, refund, kind } = self.sites[exit as usize];
+        let core = &mut context.core;
+        core.retired += (allowed - context.budget - i64::from(refund)) as u64;
+        if exit != runtime::MISSED {
+            let rip = context.page.wrapping_add(offset.into());
+            core.state.rip = if core.state.bitness() == 64 { rip } else { rip & 0xffff_ffff };
+        }
+        match kind {
+            SiteKind::Boundary => Exit::Boundary,
+            SiteKind::Jump => Exit::Jumped,
+            SiteKind::Link { page, displacement } => {
+                if let target @ FIRST_CODE.. = self.pages.table(page)[usize::from(offset)] {
+                    // An unlinked jump is only slower.
+                    let _ = self.buffer.link(displacement, target);
+                }
+                Exit::Jumped
+            }
+            SiteKind::Interpret(continuation) => Exit::Interpret(Resume {
+                continuation,
+                mode: Mode::of(&core.state),
+                flushes: core.tlb.flushes,
+                rest: refund - 1,
+            }),
+        }
+    }
+
+    #[inline]
+    fn drop_overwritten(&mut self, core: &mut Core, ram: &mut Ram) -> bool {
+        let mut any = false;
+        while let Some(frame) = ram.pop_overwritten() {
+            self.pages.unbind(frame);
+            core.tlb.forget_code(Some(frame));
+            any = true;
+        }
+        any
+    }
+
+    fn start_afresh(&mut self, core: &mut Core, ram: &mut Ram) -> io::Result<()> {
+        let old = std::mem::replace(&mut self.pages, Pages::new()?);
+        old.bound_frames().into_iter().for_each(|frame| ram.unwatch(frame));
+        core.tlb.no_code = self.pages.empty_table();
+        core.tlb.code.fill(core.tlb.no_code);
+        self.sites.truncate(1);
+        self.buffer.truncate(self.runtime.end);
+        Ok(())
+    }
+
+    #[inline]
+    fn page(&mut self, core: &mut Core, ram: &mut Ram, mode: Mode, rip: VirtAddr, frame: Frame) -> PageId {
+        let slot = Tlb::slot(mode, rip);
+        self.pages.owner(core.tlb.code[slot]).unwrap_or_else(|| {
+            let here = rip.page()..=rip.page() + (PAGE_SIZE as u64 - 1);
+            let hooks = self.hooks.iter().flat_map(|hooks| hooks.addresses.range(here.clone()));
+            let probe = self.probe.filter(|probe| here.contains(probe)).map(VirtAddr::offset);
+            let variant = Variant { mode, probe, hooks: hooks.map(|hook| hook.offset()).collect() };
+            let page = guarding(&mut core.tlb, ram, frame, |ram| self.pages.bind(ram, frame, variant));
+            core.tlb.code[slot] = self.pages.table_address(page);
+            page
+        })
+    }
+
+    #[inline(never)]
+    fn translate(
+        &mut self,
+        core: &mut Core,
+        ram: &mut Ram,
+        page: PageId,
+        rip: VirtAddr,
+        frame: Frame,
+    ) -> io::Result<u32> {
+        let (variant, start) = (self.pages.get(page).variant.clone(), self.buffer.end());
+        let next = core.tlb.lookup(variant.mode, rip.page() + PAGE_SIZE as u64, Access::Fetch);
+        let source = Source {
+            page,
+            variant: &variant,
+            table: self.pages.table(page),
+            bytes: ram.page(frame),
+            next_page: next.map(|frame| ram.page(frame)),
+            offset: rip.offset(),
+        };
+        let (code, extent) = self.translator.translate(source, &self.runtime, start, &mut self.sites);
+        self.buffer.append(&code)?;
+        guarding(&mut core.tlb, ram, frame, |ram| self.pages.rely_on(page, ram, frame, Ram::lines(extent)));
+        if variant.hooks.contains(&rip.offset()) {
+            self.pages.get(page).hooked.insert(rip.offset(), start);
+        } else {
+            self.pages.table(page)[rip.offset()] = start;
+        }
+        Ok(start)
+    }
+}
+
+/// Does something that may begin to watch `frame`, after which no write may bypass the interpreter.
+fn guarding<T>(tlb: &mut Tlb, ram: &mut Ram, frame: Frame, action: impl FnOnce(&mut Ram) -> T) -> T {
+    let was_watched = ram.is_watched(frame);
+    let result = action(ram);
+    if !was_watched && ram.is_watched(frame) && ram.is_dirty(frame) {
+        tlb.forbid_writes(Some(frame));
+    }
+    result
+}
+
+fn spans_all(segment: &Segment) -> bool {
+    let kind = Segment::PRESENT | Segment::CODE | Segment::DOWN_CONFORMING | Segment::READ_WRITE;
+    segment.attributes & kind == Segment::PRESENT | Segment::READ_WRITE && segment.limit == u32::MAX
+}
+
+/// The mode to translate in, unless the CPU is in a state that only the interpreter handles.
+#[inline]
+fn mode(core: &Core) -> Option<Mode> {
+    let state = &core.state;
+    let flat = || {
+        let [es, cs, ss, ds, ..] = &state.segments;
+        cs.limit == u32::MAX
+            && ss.has(Segment::BIG)
+            && cs.base == 0
+            && [es, ss, ds].iter().all(|s| s.base == 0 && spans_all(s))
+    };
+    let usual = match (state.cpl(), state.bitness()) {
+        (0 | 3, 64) => true,
+        (3, 32) => flat(),
+        _ => false,
+    };
+    (usual && !core.shadow && !interpreter::needs_care(core)).then(|| Mode::of(state))
+}
+
+/// Updates what translated code knows of the state that only the interpreter changes.
+#[inline]
+fn refresh(context: &mut Context) {
+    const ALL_MASKED: u32 = 0x1f80;
+    let state = &context.core.state;
+    context.vectors_allowed = state.cr0 & (cr0::EM | cr0::TS) == 0
+        && state.cr4 & cr4::OSFXSR != 0
+        && state.fpu.mxcsr & (0xffff_0000 | ALL_MASKED) == ALL_MASKED;
+    context.spoilers =
+        [seg::FS, seg::GS].map(|index| if spans_all(&state.segments[index]) { 0 } else { 1 << 63 });
+}
+
+/// Words that the machine lacks are left out: the dispatcher checks the whole probe again.
+fn arm_probe(context: &mut Context, ram: &Ram, probe: &Probe) {
+    let fpu = context.core.state.fpu.words();
+    let mut words = probe.words.iter().take(Probe::MAX_WORDS).filter_map(|&(word, value)| {
+        let place = match word {
+            Word::Ram(address) => ram.slice(PhysAddr(address), 8).ok()?.as_ptr() as u64,
+            Word::Fpu(index) => std::ptr::from_ref(fpu.get(usize::from(index))?) as u64,
+        };
+        Some([place, value])
+    });
+    context.probe_words.fill_with(|| words.next().unwrap_or_default());
+    context.probe_gpr = probe.gpr;
+}

@@ -1,0 +1,126 @@
+//! Translations, kept by page.
+//!
+//! A page's translations depend on its bytes and its [`Variant`], never on where it is mapped. They
+//! are bound to the frame that holds those bytes until one of them is overwritten. Then they wait
+//! for the same bytes to turn up again: in another frame, process or run.
+
+use std::hash::BuildHasher;
+use std::io;
+
+use memmap2::{MmapMut, MmapOptions};
+use reprise_pc::{Frame, PAGE_SIZE, Ram};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::mmu::Mode;
+
+/// A table has an entry for each byte of its page. From this value on, an entry is the offset of a
+/// translation. Below it, the entry counts how often the interpreter has run that code.
+pub(super) const FIRST_CODE: u32 = 32;
+pub(super) const TABLE_SIZE: usize = PAGE_SIZE * 4;
+const MAX_PAGES: usize = 8192;
+
+/// All that a translation depends on, besides the page's bytes and the emulator's profile.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Variant {
+    pub mode: Mode,
+    pub probe: Option<usize>,
+    pub hooks: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct PageId(usize);
+
+pub(super) struct Page {
+    pub variant: Variant,
+    /// Translations that begin at a hook. They stay out of the table, so that no jump skips the hook.
+    pub hooked: FxHashMap<usize, u32>,
+    /// The page as it was last translated, and the lines of it that translations rely on.
+    bytes: Option<Box<[u8; PAGE_SIZE]>>,
+    lines: u64,
+}
+
+pub(super) struct Pages {
+    /// Aligned tables: an empty one, and then one for each page.
+    tables: MmapMut,
+    pages: Vec<Page>,
+    bound: FxHashMap<Frame, Vec<PageId>>,
+    /// By the hash of their bytes.
+    waiting: FxHashMap<u64, Vec<PageId>>,
+}
+
+impl Pages {
+    pub fn new() -> io::Result<Self> {
+        let tables = MmapOptions::new().len((MAX_PAGES + 2) * TABLE_SIZE).no_reserve_swap().map_anon()?;
+        // Tables are sparse, and huge pages would make them dense. Without that advice they only cost more.
+        let _ = tables.advise(memmap2::Advice::NoHugePage);
+        Ok(Self { tables, pages: Vec::new(), bound: FxHashMap::default(), waiting: FxHashMap::default() })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pages.len() == MAX_PAGES
+    }
+
+    pub fn empty_table(&self) -> u64 {
+        (self.tables.as_ptr() as u64).next_multiple_of(TABLE_SIZE as u64)
+    }
+
+    pub fn table_address(&self, id: PageId) -> u64 {
+        self.empty_table() + ((id.0 + 1) * TABLE_SIZE) as u64
+    }
+
+    /// The page whose table is at this address.
+    pub fn owner(&self, table: u64) -> Option<PageId> {
+        ((table - self.empty_table()) as usize / TABLE_SIZE).checked_sub(1).map(PageId)
+    }
+
+    pub fn table(&mut self, id: PageId) -> &mut [u32] {
+        let start = (self.table_address(id) - self.tables.as_ptr() as u64) as usize;
+        bytemuck::cast_slice_mut(&mut self.tables[start..start + TABLE_SIZE])
+    }
+
+    pub fn get(&mut self, id: PageId) -> &mut Page {
+        &mut self.pages[id.0]
+    }
+
+    /// Finds or makes the page for this frame. There must be room for one more.
+    pub fn bind(&mut self, ram: &mut Ram, frame: Frame, variant: Variant) -> PageId {
+        let bound = self.bound.entry(frame).or_default();
+        if let Some(&id) = bound.iter().find(|id| self.pages[id.0].variant == variant) {
+            return id;
+        }
+        let bytes = ram.page(frame);
+        let fits = |id: &PageId| {
+            let page = &self.pages[id.0];
+            page.variant == variant && page.bytes.as_deref() == Some(bytes)
+        };
+        let waiting = self.waiting.get_mut(&FxBuildHasher.hash_one(bytes));
+        let id =
+            waiting.and_then(|ids| Some(ids.swap_remove(ids.iter().position(fits)?))).unwrap_or_else(|| {
+                self.pages.push(Page { variant, hooked: FxHashMap::default(), bytes: None, lines: 0 });
+                PageId(self.pages.len() - 1)
+            });
+        bound.push(id);
+        ram.watch(frame, self.pages[id.0].lines);
+        id
+    }
+
+    /// Notes that a new translation relies on these lines of the frame.
+    pub fn rely_on(&mut self, id: PageId, ram: &mut Ram, frame: Frame, lines: u64) {
+        let page = &mut self.pages[id.0];
+        **page.bytes.get_or_insert_with(bytemuck::zeroed_box) = *ram.page(frame);
+        page.lines |= lines;
+        ram.watch(frame, lines);
+    }
+
+    pub fn unbind(&mut self, frame: Frame) {
+        for id in self.bound.remove(&frame).into_iter().flatten() {
+            if let Some(bytes) = &self.pages[id.0].bytes {
+                self.waiting.entry(FxBuildHasher.hash_one(&**bytes)).or_default().push(id);
+            }
+        }
+    }
+
+    pub fn bound_frames(&self) -> Vec<Frame> {
+        self.bound.keys().copied().collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! The allow-list: the instructions that may run on the host as themselves.
+//!
+//! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, XMM0 and MXCSR's
+//! flags. None can fault once its memory operand has been checked, division aside.
+
+use iced_x86::{CpuidFeature, Instruction, Mnemonic, OpKind};
+use reprise_pc::profile::Profile;
+
+use crate::host;
+use crate::interpreter::{self};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unit {
+    Integer,
+    Vector,
+}
+
+/// What an instruction runs on, if it is allowed and the host runs it as the profile's CPU did.
+pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
+    use CpuidFeature as F;
+    let host = &host::measurement().profile;
+    let registers =
+        || (0..insn.op_count()).filter(|&n| insn.op_kind(n) == OpKind::Register).map(|n| insn.op_register(n));
+    let feature = insn.cpuid_features()[0];
+    let on_host = interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra))
+        && profile.flags == host.flags;
+    if !on_host || !interpreter::implements(insn.code()) || !registers().all(|r| r.is_gpr() || r.is_xmm()) {
+        return None;
+    }
+    if !registers().any(|register| register.is_xmm()) {
+        return is_integer(insn.mnemonic()).then_some(Unit::Integer);
+    }
+    let vector = match insn.mnemonic() {
+        // Its memory operand is implicit.
+        Mnemonic::Maskmovdqu => false,
+        Mnemonic::Rcpps | Mnemonic::Rcpss | Mnemonic::Rsqrtps | Mnemonic::Rsqrtss => {
+            profile.float.same_estimates(&host.float)
+        }
+        _ => matches!(
+            feature,
+            F::SSE | F::SSE2 | F::SSE3 | F::SSSE3 | F::SSE4_1 | F::SSE4_2 | F::AES | F::PCLMULQDQ | F::SHA
+        ),
+    };
+    vector.then_some(Unit::Vector)
+}
+
+#[rustfmt::skip]
+fn is_integer(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(mnemonic,
+        Mov | Movzx | Movsx | Movsxd | Movbe | Movnti | Xchg | Xadd | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap
+        | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo
+        | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | And | Or | Xor | Not | Test | Mul | Imul | Div | Idiv
+        | Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
+        | Bt | Bts | Btr | Btc | Bsf | Bsr | Popcnt | Lzcnt | Tzcnt | Crc32 | Clc | Stc | Cmc
+        | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
+        | Cmova | Cmovae | Cmovb | Cmovbe | Cmove | Cmovg | Cmovge | Cmovl
+        | Cmovle | Cmovne | Cmovno | Cmovnp | Cmovns | Cmovo | Cmovp | Cmovs
+        | Seta | Setae | Setb | Setbe | Sete | Setg | Setge | Setl
+        | Setle | Setne | Setno | Setnp | Setns | Seto | Setp | Sets
+    )
+}
+
+/// Whether the instruction reads or writes RAX without naming it.
+pub(super) fn implies_rax(insn: &Instruction) -> bool {
+    use Mnemonic::*;
+    match insn.mnemonic() {
+        Imul => insn.op_count() == 1,
+        Mul | Div | Idiv | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo | Cmpxchg | Cmpxchg8b | Cmpxchg16b => true,
+        Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 => true,
+        _ => false,
+    }
+}
+
+/// The alignment that the memory operand needs on the host.
+pub(super) fn alignment(insn: &Instruction) -> usize {
+    use Mnemonic::*;
+    match (insn.mnemonic(), insn.memory_size().size()) {
+        (Movups | Movupd | Movdqu | Lddqu, _) => 1,
+        (Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 | Pcmpistri | Pcmpistrm, _) => 1,
+        // XCHG always locks, and a host may punish a lock that spans cache lines.
+        (Xchg, size) | (_, size @ 16) => size,
+        _ => 1,
+    }
+}

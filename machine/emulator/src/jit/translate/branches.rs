@@ -1,0 +1,186 @@
+//! Near jumps, calls and returns.
+//!
+//! Within a page, blocks jump straight to each other. Any other transfer finds its target through
+//! the TLB and that page's table, so remapping or overwriting code never has to unlink anything.
+
+use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
+use iced_x86::{Code, ConditionCode, Instruction, OpKind};
+use reprise_pc::PAGE_SIZE;
+
+use super::{Block, Declined, JMP, Tail, Translated};
+use crate::jit::context::{GUEST_RSP, HOST_RAX, HOST_RBP, at, tlb_code, tlb_tag};
+use crate::jit::pages::FIRST_CODE;
+use crate::jit::{Site, SiteKind};
+use crate::mmu::Access;
+use crate::mmu::tlb::ENTRIES;
+
+/// What a transfer does once it is sure of its target.
+#[derive(Clone, Copy, Default)]
+struct Commit {
+    stack_bytes: i32,
+    refund: usize,
+}
+
+impl Block<'_> {
+    pub(super) fn branch(&mut self, insn: &Instruction) -> Translated {
+        use Code::*;
+        let width = self.width() as i32;
+        let direct = self.target(insn);
+        match insn.code() {
+            Jmp_rel8_64 | Jmp_rel32_64 | Jmp_rel8_32 | Jmp_rel32_32 => self.jump(direct?, Commit::default()),
+            Call_rel32_64 | Call_rel32_32 => {
+                let target = direct?;
+                self.store_return_address(insn);
+                self.jump(target, Commit { stack_bytes: -width, refund: 0 });
+            }
+            Jmp_rm64 | Jmp_rm32 => {
+                self.load_operand(insn)?;
+                self.transfer(Commit::default());
+            }
+            Call_rm64 | Call_rm32 => {
+                self.load_operand(insn)?;
+                self.free_flags();
+                // The return address may overwrite the operand, so a miss must come before it does.
+                let slow = self.slow();
+                dynasm!(self.a; mov [rsp + at!(stash)], rbp);
+                self.look_up(slow);
+                self.store_return_address(insn);
+                dynasm!(self.a; mov rbp, [rsp + at!(stash)]);
+                self.transfer(Commit { stack_bytes: -width, refund: 0 });
+            }
+            Retnq | Retnd | Retnq_imm16 | Retnd_imm16 => {
+                let released = if insn.op_count() == 1 { insn.immediate16().into() } else { 0 };
+                self.reach_stack(0, Access::Read);
+                self.load(HOST_RBP, 0);
+                self.transfer(Commit { stack_bytes: width + released, refund: 0 });
+            }
+            _ if insn.is_jcc_short_or_near() => {
+                direct?;
+                self.conditional(insn);
+            }
+            _ => return Err(Declined),
+        }
+        Ok(())
+    }
+
+    /// A direct branch's target, from the start of this page.
+    fn target(&self, insn: &Instruction) -> Result<i32, Declined> {
+        match insn.op0_kind() {
+            OpKind::NearBranch64 => i32::try_from(insn.near_branch64() as i64).map_err(|_| Declined),
+            OpKind::NearBranch32 => Ok(insn.near_branch32() as i32),
+            _ => Err(Declined),
+        }
+    }
+
+    fn conditional(&mut self, insn: &Instruction) {
+        self.need_flags();
+        let flags = self.flags;
+        if self.index + 1 < self.instructions.len() {
+            let taken = self.later(Tail::Branch { index: self.index, flags });
+            return self.jump_if(insn.condition_code(), taken);
+        }
+        let (mut opposite, not_taken) = (*insn, self.a.new_dynamic_label());
+        opposite.negate_condition_code();
+        self.jump_if(opposite.condition_code(), not_taken);
+        self.take_branch();
+        self.flags = flags;
+        dynasm!(self.a; =>not_taken);
+    }
+
+    fn jump_if(&mut self, condition: ConditionCode, label: DynamicLabel) {
+        macro_rules! table {
+            ($($name:ident $jump:ident),*) => {
+                match condition {
+                    $(ConditionCode::$name => dynasm!(self.a; $jump =>label),)*
+                    ConditionCode::None => unreachable!("Jcc has a condition"),
+                }
+            };
+        }
+        table!(o jo, no jno, b jb, ae jae, e je, ne jne, be jbe, a ja, s js, ns jns, p jp, np jnp, l jl, ge jge, le jle, g jg);
+    }
+
+    pub(super) fn take_branch(&mut self) {
+        let target = self.target(&self.instructions[self.index]).ok().expect("it was checked");
+        self.jump(target, Commit { stack_bytes: 0, refund: self.instructions.len() - self.index - 1 });
+    }
+
+    /// Ends a block that does not end in a jump.
+    pub(super) fn fall_through(&mut self) {
+        let offset = self.instructions[self.index - 1].next_ip() as u16;
+        self.slow = Some(self.later(Tail::Exit(Site { offset, refund: 0, kind: SiteKind::Jump })));
+        self.jump(offset.into(), Commit::default());
+        self.mode = self.source.variant.mode;
+    }
+
+    fn store_return_address(&mut self, insn: &Instruction) {
+        self.reach_stack(-1, Access::Write);
+        self.page_relative(HOST_RAX, insn.next_ip() as i32);
+        self.store(0, HOST_RAX);
+    }
+
+    fn page_relative(&mut self, register: u8, offset: i32) {
+        dynasm!(self.a; mov Rq(register), [rsp + at!(page)]);
+        self.add(register, register, offset);
+    }
+
+    fn commit(&mut self, Commit { stack_bytes, refund }: Commit) {
+        if stack_bytes != 0 {
+            self.add(GUEST_RSP, GUEST_RSP, stack_bytes);
+        }
+        if refund != 0 {
+            dynasm!(self.a; add QWORD [rsp + at!(budget)], refund as i32);
+        }
+    }
+
+    fn jump(&mut self, target: i32, commit: Commit) {
+        self.free_flags();
+        let same_table = self.mode == self.source.variant.mode;
+        let Some(offset) = usize::try_from(target).ok().filter(|&offset| offset < PAGE_SIZE && same_table)
+        else {
+            self.page_relative(HOST_RBP, target);
+            return self.transfer(commit);
+        };
+        self.commit(commit);
+        match self.source.table[offset] {
+            code @ FIRST_CODE.. => self.relative(JMP, code),
+            _ if offset == self.source.offset && !self.source.variant.hooks.contains(&offset) => {
+                dynasm!(self.a; jmp ->top)
+            }
+            _ => {
+                let kind = SiteKind::Link { page: self.source.page, displacement: self.here() + 1 };
+                let unlinked = self.later(Tail::Exit(Site { offset: offset as u16, refund: 0, kind }));
+                dynasm!(self.a; jmp =>unlinked);
+            }
+        }
+    }
+
+    /// Turns the address in RBP into its offset, with eight times its TLB slot in RAX.
+    fn look_up(&mut self, miss: DynamicLabel) {
+        dynasm!(self.a
+            ; mov eax, ebp
+            ; shr eax, 12 - 3
+            ; and eax, (ENTRIES as i32 - 1) << 3
+            ; xor rbp, [rsp + rax * 4 + tlb_tag(self.mode, Access::Fetch)]
+            ; cmp rbp, PAGE_SIZE as i32
+            ; jae =>miss
+        );
+    }
+
+    /// Jumps to the address in RBP. On a TLB miss the interpreter redoes the whole instruction,
+    /// which also takes care of a target that must fault.
+    fn transfer(&mut self, commit: Commit) {
+        self.free_flags();
+        let slow = self.slow();
+        self.look_up(slow);
+        self.commit(commit);
+        dynasm!(self.a
+            ; shl ebp, 2
+            ; add rbp, [rsp + rax + tlb_code(self.mode)]
+            ; mov rax, [rsp + rax * 4 + tlb_tag(self.mode, Access::Fetch)]
+            ; mov [rsp + at!(page)], rax
+            ; mov eax, [rbp]
+            ; add rax, [rsp + at!(code_base)]
+            ; jmp rax
+        );
+    }
+}

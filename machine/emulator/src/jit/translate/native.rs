@@ -1,0 +1,260 @@
+//! Instructions that run as themselves, with their registers renamed and their memory operand checked.
+
+use dynasmrt::{DynasmApi, DynasmLabelApi, dynasm};
+use iced_x86::{
+    Code, CodeSize, Instruction, InstructionInfoOptions, Mnemonic, OpAccess, OpCodeOperandKind, OpKind,
+    Register, RflagsBits,
+};
+use reprise_pc::cpu::bits::gpr;
+
+use super::allowed::{self, Unit};
+use super::memory::{check_address, guest_index, sized};
+use super::{Block, Declined, Flags, Translated};
+use crate::interpreter::operands::is_high_byte;
+use crate::jit::context::{GUEST_RAX, HOST_RAX, HOST_RBP, at, gpr_slot, home};
+use crate::mmu::Access;
+
+const ARITHMETIC: u32 =
+    RflagsBits::CF | RflagsBits::PF | RflagsBits::AF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF;
+
+/// A guest register that is in a scratch register for the length of one instruction.
+struct Borrowed {
+    guest: usize,
+    host: u8,
+    read: bool,
+    written: bool,
+}
+
+/// The same operation in a form that 64-bit mode has, and that takes any register and address.
+fn general_form(code: Code) -> Code {
+    use Code::*;
+    match code {
+        Inc_r16 => Inc_rm16,
+        Inc_r32 => Inc_rm32,
+        Dec_r16 => Dec_rm16,
+        Dec_r32 => Dec_rm32,
+        Mov_AL_moffs8 => Mov_r8_rm8,
+        Mov_AX_moffs16 => Mov_r16_rm16,
+        Mov_EAX_moffs32 => Mov_r32_rm32,
+        Mov_RAX_moffs64 => Mov_r64_rm64,
+        Mov_moffs8_AL => Mov_rm8_r8,
+        Mov_moffs16_AX => Mov_rm16_r16,
+        Mov_moffs32_EAX => Mov_rm32_r32,
+        Mov_moffs64_RAX => Mov_rm64_r64,
+        _ => code,
+    }
+}
+
+fn general_registers(insn: &Instruction) -> impl Iterator<Item = (u32, Register)> {
+    let registers = (0..insn.op_count()).filter(|&n| insn.op_kind(n) == OpKind::Register);
+    registers.map(|n| (n, insn.op_register(n))).filter(|(_, register)| register.is_gpr())
+}
+
+/// Whether the guest's RAX must be in the host's RAX, and not in its home.
+fn pins_rax(insn: &Instruction) -> bool {
+    use OpCodeOperandKind::{al, ax, eax, rax};
+    // An instruction with a high byte can have no REX prefix, which RAX's home needs.
+    let beside_high_byte = general_registers(insn).any(|(_, register)| is_high_byte(register))
+        && general_registers(insn).any(|(_, register)| guest_index(register) == gpr::RAX);
+    let in_opcode = insn.op_code().op_kinds().iter().any(|kind| [al, ax, eax, rax].contains(kind));
+    beside_high_byte || in_opcode || allowed::implies_rax(insn)
+}
+
+fn is_bit_string(insn: &Instruction) -> bool {
+    matches!(insn.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
+        && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
+}
+
+impl Block<'_> {
+    pub(super) fn native(&mut self, insn: &Instruction) -> Translated {
+        if insn.mnemonic() == Mnemonic::Lea {
+            return self.lea(insn);
+        }
+        let unit = allowed::unit(insn, &self.translator.profile).ok_or(Declined)?;
+        let info = self.translator.info.info_options(
+            insn,
+            InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE,
+        );
+        let accesses: [OpAccess; 4] = std::array::from_fn(|n| info.op_access(n as u32));
+        let memory = (0..insn.op_count()).find(|&n| insn.op_kind(n) == OpKind::Memory);
+        if memory.is_some() {
+            check_address(insn)?;
+        }
+        let divides = matches!(insn.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
+        let narrow = |n| insn.op_kind(n) == OpKind::Register && insn.op_register(n).size() < 4;
+        if divides && (narrow(0) || memory.is_some() && insn.memory_size().size() < 4)
+            || is_bit_string(insn) && narrow(1)
+        {
+            return Err(Declined);
+        }
+        let (renamed, borrowed) = rename(insn, accesses, memory.is_some())?;
+        let code = self.try_encode(&renamed)?;
+
+        if unit == Unit::Vector {
+            self.need_vectors();
+        }
+        if let Some(operand) = memory {
+            let reads = matches!(accesses[operand as usize], OpAccess::Read | OpAccess::CondRead);
+            self.memory_operand(insn, if reads { Access::Read } else { Access::Write });
+        }
+        if divides {
+            self.check_division(insn);
+        }
+        if self.depends_on_flags(insn) {
+            self.need_flags();
+        }
+        for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.read) {
+            if self.fetch(*guest, *host) != *host {
+                dynasm!(self.a; mov Rq(*host), Rq(GUEST_RAX));
+            }
+        }
+        self.a.extend(code);
+        for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.written) {
+            self.put(*guest, *host);
+        }
+        if insn.rflags_modified() & ARITHMETIC != 0 {
+            self.flags = Flags::Host;
+        }
+        Ok(())
+    }
+
+    pub(super) fn put(&mut self, guest: usize, source: u8) {
+        match home(guest) {
+            Some(host) if host == source => {}
+            Some(host) => dynasm!(self.a; mov Rq(host), Rq(source)),
+            None => dynasm!(self.a; mov [rsp + gpr_slot(guest)], Rq(source)),
+        }
+    }
+
+    /// Whether the flags or the result after the instruction can depend on the flags before it.
+    fn depends_on_flags(&self, insn: &Instruction) -> bool {
+        let modified = insn.rflags_modified() & ARITHMETIC;
+        // A shift by CL changes no flag when the count is zero.
+        let counted = insn.op_code().op_kinds().contains(&OpCodeOperandKind::cl);
+        let keeps = insn.rflags_undefined() & !RflagsBits::AF != 0;
+        insn.rflags_read() & ARITHMETIC != 0 || modified != 0 && (modified != ARITHMETIC || counted || keeps)
+    }
+
+    fn lea(&mut self, insn: &Instruction) -> Translated {
+        let (guest, size) = (guest_index(insn.op0_register()), insn.op0_register().size());
+        check_address(insn).and(if size < 4 { Err(Declined) } else { Ok(()) })?;
+        let target = home(guest).unwrap_or(HOST_RBP);
+        self.offset(insn, target, size);
+        self.put(guest, target);
+        Ok(())
+    }
+
+    /// Leaves in RBP the host address that the renamed instruction must be given.
+    fn memory_operand(&mut self, insn: &Instruction, access: Access) {
+        let size = insn.memory_size().size();
+        self.address(insn);
+        if let alignment @ 2.. = allowed::alignment(insn) {
+            let slow = self.slow();
+            dynasm!(self.a; test bpl, alignment as i8 - 1; jnz =>slow);
+        }
+        if !is_bit_string(insn) {
+            return self.reach(size, access);
+        }
+        // The bit's number picks a word at any distance. Check that word, and give the instruction
+        // the base from which it will find the same one.
+        let number = self.fetch(guest_index(insn.op1_register()), HOST_RAX);
+        match size {
+            8 => dynasm!(self.a; mov rax, Rq(number)),
+            _ => dynasm!(self.a; movsxd rax, Rd(number)),
+        }
+        dynasm!(self.a; sar rax, 3; and rax, -(size as i32); mov [rsp + at!(stash)], rax; add rbp, rax);
+        self.reach(size, access);
+        dynasm!(self.a; sub rbp, [rsp + at!(stash)]);
+    }
+
+    /// Takes the slow path unless the quotient is sure to fit.
+    fn check_division(&mut self, insn: &Instruction) {
+        self.free_flags();
+        let (slow, signed) = (self.slow(), insn.mnemonic() == Mnemonic::Idiv);
+        let wide = match insn.op0_kind() {
+            OpKind::Register => {
+                let divisor = self.fetch(guest_index(insn.op0_register()), HOST_RAX);
+                dynasm!(self.a; mov rax, Rq(divisor));
+                insn.op0_register().size() == 8
+            }
+            _ if insn.memory_size().size() == 8 => {
+                dynasm!(self.a; mov rax, [rbp]);
+                true
+            }
+            _ => {
+                dynasm!(self.a; mov eax, [rbp]);
+                false
+            }
+        };
+        // A signed division is safe if the dividend fits in its low half and the divisor is not 0 or -1.
+        match (signed, wide) {
+            (false, true) => dynasm!(self.a; cmp rdx, rax; jae =>slow),
+            (false, false) => dynasm!(self.a; cmp edx, eax; jae =>slow),
+            (true, true) => dynasm!(self.a
+                ; inc rax; cmp rax, 1; jbe =>slow
+                ; mov rax, Rq(GUEST_RAX); sar rax, 63; cmp rax, rdx; jne =>slow
+            ),
+            (true, false) => dynasm!(self.a
+                ; inc eax; cmp eax, 1; jbe =>slow
+                ; mov eax, Rd(GUEST_RAX); sar eax, 31; cmp eax, edx; jne =>slow
+            ),
+        }
+    }
+}
+
+/// Rewrites an instruction to use the host's registers, and `[rbp]` for its memory operand.
+fn rename(
+    insn: &Instruction,
+    accesses: [OpAccess; 4],
+    has_memory: bool,
+) -> Result<(Instruction, Vec<Borrowed>), Declined> {
+    let mut renamed = *insn;
+    renamed.set_code(general_form(insn.code()));
+    renamed.set_code_size(CodeSize::Code64);
+    // There is one CPU, so a lock is idle.
+    renamed.set_has_lock_prefix(false);
+    renamed.set_has_rep_prefix(false);
+    renamed.set_has_repne_prefix(false);
+    renamed.set_segment_prefix(Register::None);
+    if has_memory {
+        renamed.set_memory_base(Register::RBP);
+        renamed.set_memory_index(Register::None);
+        renamed.set_memory_index_scale(1);
+        renamed.set_memory_displacement64(0);
+        renamed.set_memory_displ_size(1);
+    }
+
+    let pinned = pins_rax(&renamed);
+    let mut scratch =
+        [(!pinned).then_some(HOST_RAX), (!has_memory).then_some(HOST_RBP)].into_iter().flatten();
+    let mut borrowed = Vec::new();
+    if pinned {
+        borrowed.push(Borrowed { guest: gpr::RAX, host: HOST_RAX, read: true, written: true });
+    }
+    for (operand, register) in general_registers(insn).filter(|&(_, register)| !is_high_byte(register)) {
+        let guest = guest_index(register);
+        if home(guest).is_none() && !borrowed.iter().any(|borrowed| borrowed.guest == guest) {
+            borrowed.push(Borrowed {
+                guest,
+                host: scratch.next().ok_or(Declined)?,
+                read: false,
+                written: false,
+            });
+        }
+        let host = match borrowed.iter_mut().find(|borrowed| borrowed.guest == guest) {
+            Some(borrowed) => {
+                // Whatever the manual says, BSF and BSR keep their target when the source is zero.
+                let replaced = accesses[operand as usize] == OpAccess::Write
+                    && register.size() >= 4
+                    && !matches!(insn.mnemonic(), Mnemonic::Bsf | Mnemonic::Bsr);
+                borrowed.read |= !replaced;
+                borrowed.written |=
+                    !matches!(accesses[operand as usize], OpAccess::Read | OpAccess::CondRead);
+                borrowed.host
+            }
+            None => home(guest).expect("it was not borrowed"),
+        };
+        renamed.set_op_register(operand, sized(host, register.size()));
+    }
+    Ok((renamed, borrowed))
+}

@@ -1,0 +1,95 @@
+//! Instructions that do nothing here, and the system instructions that a kernel runs all the time.
+
+use dynasmrt::{DynasmApi, DynasmLabelApi, dynasm};
+use iced_x86::{Code, Instruction, Mnemonic};
+use reprise_pc::cpu::bits::{rflags, seg};
+
+use super::{Block, Declined, Translated};
+use crate::jit::context::{at, segment_base};
+use crate::mmu::{Access, Mode};
+
+fn does_nothing(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(mnemonic, Nop | Reservednop | Pause | Endbr32 | Endbr64 | Lfence | Mfence | Sfence)
+        || matches!(mnemonic, Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw)
+}
+
+impl Block<'_> {
+    pub(super) fn system(&mut self, insn: &Instruction) -> Translated {
+        let kernel = !self.mode.is_user();
+        match insn.code() {
+            _ if does_nothing(insn.mnemonic()) => {}
+            Code::Cld => self.set_flag(rflags::DF, false),
+            Code::Pushfq | Code::Pushfd => self.push_flags(),
+            Code::Popfq if kernel => self.pop_flags(),
+            Code::Cli if kernel => self.set_flag(rflags::IF, false),
+            // No exit may come in its shadow, so the next instruction must be in this block.
+            Code::Sti if kernel && self.index + 1 < self.instructions.len() => {
+                self.unless_window_is_wanted();
+                self.set_flag(rflags::IF, true);
+            }
+            Code::Stac | Code::Clac if kernel => {
+                let open = insn.code() == Code::Stac;
+                self.set_flag(rflags::AC, open);
+                // These end their block, which then leaves through the new mode's TLB.
+                self.mode = if open { Mode::KernelOpen } else { Mode::Kernel };
+            }
+            Code::Swapgs if kernel => dynasm!(self.a
+                ; mov rax, [rsp + segment_base(seg::GS)]
+                ; mov rbp, [rsp + at!(core.state.kernel_gs_base)]
+                ; mov [rsp + segment_base(seg::GS)], rbp
+                ; mov [rsp + at!(core.state.kernel_gs_base)], rax
+            ),
+            _ => return Err(Declined),
+        }
+        Ok(())
+    }
+
+    fn set_flag(&mut self, flag: u64, value: bool) {
+        self.free_flags();
+        match value {
+            true => dynasm!(self.a; or QWORD [rsp + at!(core.state.rflags)], flag as i32),
+            false => dynasm!(self.a; and QWORD [rsp + at!(core.state.rflags)], !flag as i32),
+        }
+    }
+
+    fn unless_window_is_wanted(&mut self) {
+        self.free_flags();
+        let slow = self.slow();
+        dynasm!(self.a; cmp BYTE [rsp + at!(wants_window)], 0; jne =>slow);
+    }
+
+    fn push_flags(&mut self) {
+        self.reach_stack(-1, Access::Write);
+        dynasm!(self.a
+            ; movzx eax, BYTE [rsp + at!(flags)]
+            ; shl eax, rflags::OF.ilog2() as i8
+            ; or al, [rsp + at!(flags) + 1]
+            ; or rax, [rsp + at!(core.state.rflags)]
+        );
+        self.finish_push();
+    }
+
+    /// Handles a change of the arithmetic flags and IF, and leaves the rest to the interpreter.
+    fn pop_flags(&mut self) {
+        self.unless_window_is_wanted();
+        self.reach_stack(0, Access::Read);
+        let slow = self.slow();
+        dynasm!(self.a
+            ; mov rbp, [rbp]
+            ; mov rax, rbp
+            ; xor rax, [rsp + at!(core.state.rflags)]
+            ; and rax, !(rflags::ARITHMETIC | rflags::IF) as i32
+            ; jnz =>slow
+            ; mov eax, ebp
+            ; and eax, !rflags::ARITHMETIC as i32
+            ; mov [rsp + at!(core.state.rflags)], rax
+            ; mov eax, ebp
+            ; shl eax, 8
+            ; bt ebp, rflags::OF.ilog2() as i8
+            ; setc al
+            ; mov [rsp + at!(flags)], eax
+        );
+        self.move_stack(1);
+    }
+}

@@ -20,7 +20,7 @@ pub fn applets(binary: &[u8]) -> Vec<String> {
     names
 }
 
-/// None if the store has no busybox.
+/// Empty if the store has no busybox.
 pub fn stored_applets(store: &Store) -> Result<Vec<String>, StoreError> {
     store.name(NAME)?.map_or(Ok(Vec::new()), |id| Ok(applets(&store.get(id)?)))
 }

@@ -74,8 +74,10 @@ fn lay_out() -> io::Result<()> {
     for folder in ["/tmp", "/var/tmp"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
         fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
     }
-    // An initrd packed from a private folder would lock every other user out.
-    fs::set_permissions("/", Permissions::from_mode(0o755))?;
+    // These may come private, and would keep another user from the copies beneath them.
+    for folder in ["/", "/root"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
     LINKS.into_iter().try_for_each(|(link, target)| unless_present(symlink(target, link)))?;
     FILES.into_iter().try_for_each(|(path, text)| {
         unless_present(fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())))

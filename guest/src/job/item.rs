@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use reprise_linux::shim;
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
@@ -73,6 +74,13 @@ fn append_file(
     place: &Place,
     size: u64,
 ) -> io::Result<()> {
+    if [&place.host, &place.guest].iter().any(|path| path.extension() == Some("ko".as_ref())) {
+        // A kernel module reads the clock as the kernel does, so it needs the kernel's patches.
+        let module = fs::read(&place.host).map_err(unreadable(&place.host))?;
+        let module = shim::patch_module(&module).unwrap_or(module);
+        header.set_size(module.len() as u64);
+        return builder.append_data(&mut header, name(&place.guest), &*module);
+    }
     let mut file = File::open(&place.host).map_err(unreadable(&place.host))?;
     header.set_size(size);
     let mut contents = (&mut file).take(size);

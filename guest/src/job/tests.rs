@@ -223,3 +223,17 @@ fn a_damaged_program_is_copied_as_it_is() {
         assert_eq!(host.assemble(&["@/part"], "true").unwrap().listing(), ["@/part"]);
     }
 }
+
+#[test]
+fn only_a_kernel_module_is_patched() {
+    let host = Host::new();
+    host.script("@/clock.s", "rdtsc; ret\n");
+    host.elf("@/clock.o", "-r -znoexecstack @/clock.s");
+    let original = fs::read(host.place("@/clock.o")).unwrap();
+    let patched = reprise_linux::shim::patch_module(&original).unwrap();
+    for (copy, expected) in [("@/clock.o:/clock.ko", patched), ("@/clock.o:/clock.o", original)] {
+        let (_, id) = host.assemble(&[copy], "true").unwrap().job.archives[0];
+        let archive = Store::at(host.expand("@/store")).get(id).unwrap();
+        assert!(archive[size_of::<tar::Header>()..].starts_with(&expected), "{copy}");
+    }
+}

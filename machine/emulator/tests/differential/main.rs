@@ -33,6 +33,7 @@ use report::Report;
 use reprise_emulator::{Backend, host};
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::profile::Profile;
+use reprise_pc::profile::flags::FlagRules;
 
 const SEQUENCES_PER_CASE: usize = 200;
 
@@ -135,4 +136,26 @@ fn sequences_match_the_host() {
     let mut bench = Bench::new(profile);
     bench.sequences(profile, cases() * SEQUENCES_PER_CASE);
     bench.report.conclude();
+}
+
+/// The JIT must not run as itself an instruction that the host would finish differently.
+#[test]
+fn the_back_ends_agree_on_foreign_flags() {
+    let host = &host::measurement().profile;
+    for flags in [FlagRules::intel(), FlagRules::amd()].into_iter().filter(|flags| *flags != host.flags) {
+        let profile = Profile { flags, ..host.clone() };
+        let mut bench = Bench::new(&profile);
+        bench.each_instruction(&profile, cases().div_ceil(4));
+        bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 4);
+        bench.report.conclude();
+    }
+}
+
+#[test]
+fn the_host_follows_known_rules() {
+    let host::Measurement { profile, misfits } = host::measurement();
+    for setting in profile.settings() {
+        println!("{} = {}", setting.name, setting.rule);
+    }
+    assert!(misfits.is_empty(), "no rule fits {misfits:?}");
 }

@@ -7,6 +7,7 @@ use reprise_pc::cpu::bits::seg;
 
 use crate::interpreter::operands::mask;
 use crate::interpreter::{Handler, Step};
+use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
 
 pub(super) fn handler(code: Code) -> Option<Handler> {
@@ -42,16 +43,16 @@ fn checked(step: &Step, target: u64) -> Outcome<u64> {
 }
 
 fn target(step: &mut Step) -> Outcome<u64> {
-    let target = match step.insn.op0_kind() {
-        OpKind::Register | OpKind::Memory => step.get(0)?,
-        _ => step.insn.near_branch_target(),
-    };
-    checked(step, target)
+    match step.insn.op0_kind() {
+        OpKind::Register | OpKind::Memory => step.get(0),
+        _ => Ok(step.insn.near_branch_target()),
+    }
 }
 
 fn jump_if(step: &mut Step, taken: bool) -> Outcome {
     if taken {
-        step.next_rip = target(step)?;
+        let target = target(step)?;
+        step.next_rip = checked(step, target)?;
     }
     Ok(())
 }
@@ -65,8 +66,12 @@ fn count_down(step: &mut Step, size: usize) -> Outcome {
 }
 
 fn call(step: &mut Step) -> Outcome {
-    let target = target(step)?;
-    step.push(step.insn.stack_pointer_increment().unsigned_abs() as usize, step.next_rip)?;
+    let (target, growth) = (target(step)?, i64::from(step.insn.stack_pointer_increment()));
+    // A bad stack is reported before a bad target.
+    let slot = step.locate(step.stack(growth), -growth as usize, Access::Write)?;
+    checked(step, target)?;
+    step.write_located(&slot, &step.next_rip.to_le_bytes()[..-growth as usize]);
+    step.move_stack(growth);
     step.next_rip = target;
     Ok(())
 }

@@ -54,7 +54,9 @@ impl Step<'_> {
     #[inline]
     pub(super) fn take_flags(&mut self, effect: Effect) {
         let flags = match effect.case {
-            Some(case) => self.profile.flags.flags(case, self.core.state.rflags, effect.flags, effect.inner),
+            Some(case) => {
+                self.profile.flags.rule(case).apply(self.core.state.rflags, effect.flags, effect.inner)
+            }
             None => effect.flags,
         };
         self.core.state.set_flags(ARITHMETIC, flags);

@@ -8,6 +8,7 @@ pub(crate) mod bits;
 pub(crate) mod bmi;
 mod branch;
 pub(crate) mod decimal;
+mod family;
 pub(crate) mod flags;
 mod moves;
 pub(crate) mod multiply;
@@ -15,6 +16,7 @@ mod nop;
 pub(crate) mod shift;
 mod stack;
 
+pub(crate) use family::family;
 use iced_x86::Code;
 
 use super::Handler;

@@ -1,6 +1,7 @@
 //! Moving data, with no effect on the flags.
 
-use iced_x86::{Code, Mnemonic, Register};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
+use reprise_pc::cpu::Vendor;
 use reprise_pc::cpu::bits::gpr::{RAX, RDX};
 use reprise_pc::profile::flags::Quirk;
 
@@ -13,6 +14,7 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
     Some(match code.mnemonic() {
         Mov if moves_system_register(code) => return None,
         Mov | Movzx => |step| convert(step, |value, _| value),
+        Movsxd if code == Code::Movsxd_r16_rm16 => movsxd_word,
         Movsx | Movsxd => |step| convert(step, |value, size| sign_extend(value, size) as u64),
         Movbe => |step| convert(step, swap_bytes),
         Lea => |step| step.set(0, step.pointer(1).offset),
@@ -48,6 +50,13 @@ fn swap_bytes(value: u64, size: usize) -> u64 {
 /// Moves the second operand to the first, through a function of its value and size.
 fn convert(step: &mut Step, conversion: impl Fn(u64, usize) -> u64) -> Outcome {
     let value = conversion(step.get(1)?, step.size(1));
+    step.set(0, value)
+}
+
+/// AMD's CPUs read four bytes, though they use only two.
+fn movsxd_word(step: &mut Step) -> Outcome {
+    let overreads = step.profile.vendor == Vendor::Amd && step.insn.op1_kind() == OpKind::Memory;
+    let value = if overreads { step.load(step.pointer(1), 4)? } else { step.get(1)? };
     step.set(0, value)
 }
 

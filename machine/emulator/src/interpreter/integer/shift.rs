@@ -29,7 +29,7 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
 }
 
 /// The bits of a count that the CPU looks at.
-pub(super) fn masked_count(count: u64, size: usize) -> u32 {
+pub(crate) fn masked_count(count: u64, size: usize) -> u32 {
     count as u32 & if size == 8 { 63 } else { 31 }
 }
 

@@ -1,6 +1,6 @@
 //! Pushing, popping and stack frames.
 //!
-//! Those that store several times may fault after some of the stores, as silicon does. The stack
+//! PUSHA, POPA and ENTER may fault with part of their work done, as they do on silicon. The stack
 //! pointer moves last, so they can be restarted.
 
 use iced_x86::Code;
@@ -66,12 +66,11 @@ fn push_all(step: &mut Step, size: usize) -> Outcome {
 }
 
 fn pop_all(step: &mut Step, size: usize) -> Outcome {
-    let mut values = [0; 8];
-    for (index, value) in values.iter_mut().enumerate().rev() {
-        *value = step.load(slot(step, 7 - index as i64, size), size)?;
-    }
-    for (index, value) in values.into_iter().enumerate().filter(|&(index, _)| index != RSP) {
-        step.set_gpr(index, size, value);
+    for index in (0..8).rev() {
+        let value = step.load(slot(step, 7 - index as i64, size), size)?;
+        if index != RSP {
+            step.set_gpr(index, size, value);
+        }
     }
     step.move_stack(8 * size as i64);
     Ok(())

@@ -4,7 +4,7 @@ use crate::cpu::bits::rflags::{AF, ARITHMETIC, CF, OF, PF, SF, ZF};
 
 /// An operation, narrowed by its operands until one [`Rule`](super::Rule) fits each known CPU.
 /// A count is taken after masking to five or six bits, and a count of zero changes no flag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Case {
     /// AND, OR, XOR and TEST.
@@ -62,6 +62,8 @@ pub enum Case {
 }
 
 impl Case {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
     /// The RFLAGS bits that are left to the CPU.
     pub const fn undefined(self) -> u64 {
         use Case::*;
@@ -82,7 +84,7 @@ impl Case {
 }
 
 /// A result that some CPUs give and others do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Quirk {
     /// BSF and BSR of zero clear the upper half of a 32-bit destination, instead of leaving it.
@@ -103,4 +105,8 @@ pub enum Quirk {
     FailedExchangeExtends,
     /// A 32-bit CMPXCHG that succeeds clears the upper half of RAX.
     ExchangeExtendsAccumulator,
+}
+
+impl Quirk {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }

@@ -17,6 +17,7 @@ pub const GS_BASE: u64 = 0x0123_4560;
 /// Linux's selector for user data.
 pub const DATA_SELECTOR: u16 = 0x2b;
 pub const UD2: [u8; 2] = [0x0f, 0x0b];
+const HLT: u8 = 0xf4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rights {
@@ -86,7 +87,10 @@ pub struct Case {
 impl Case {
     /// Sets memory up through `write`, which is given addresses and bytes.
     pub fn load(&self, mut write: impl FnMut(u64, &[u8])) {
-        write(self.start.rip, &self.code);
+        // A stray jump or load must not find what an earlier case left.
+        let mut code = [HLT; (CODE.end - CODE.start) as usize];
+        code[(self.start.rip - CODE.start) as usize..][..self.code.len()].copy_from_slice(&self.code);
+        write(CODE.start, &code);
         write(DATA.start, &self.data);
         write(LAPS.start, &1u64.to_le_bytes());
     }

@@ -11,7 +11,7 @@ mod samples;
 
 use std::arch::x86_64::__cpuid;
 
-use reprise_pc::cpu::bits::rflags::{ARITHMETIC, CF};
+use reprise_pc::cpu::bits::rflags::ARITHMETIC;
 use reprise_pc::profile::flags::{Case, FLAGS, FlagRules, Rule, Source};
 
 use crate::interpreter::integer::flags::Effect;
@@ -39,8 +39,7 @@ struct Tally {
 impl Observation {
     /// What each of [`Source::ALL`] would give.
     fn candidates(&self) -> [u64; SOURCES] {
-        let Effect { flags, inner, .. } = self.predicted;
-        [0, ARITHMETIC, self.old_flags, flags, inner, (flags & CF).wrapping_neg()]
+        Source::ALL.map(|source| self.predicted.evidence(self.old_flags).according_to(source))
     }
 }
 
@@ -117,9 +116,10 @@ mod tests {
     /// Otherwise a CPU that we have never met could be given a wrong rule with no misfit.
     #[test]
     fn the_samples_tell_apart_all_that_many_more_would() {
-        for ((case, few), many) in Case::ALL.iter().zip(distinctions(1)).zip(distinctions(100)) {
-            assert_eq!(few, many, "{case:?}");
-        }
+        let (few, many) = (distinctions(1), distinctions(100));
+        let blurred: Vec<_> =
+            Case::ALL.iter().filter(|&&case| few[case as usize] != many[case as usize]).collect();
+        assert!(blurred.is_empty(), "too few samples for {blurred:?}");
     }
 
     #[test]

@@ -115,7 +115,7 @@ const BMI1: &[Probe] = &probes! {
 };
 
 const BMI2: &[Probe] = &probes! {
-    [4 8] 13 ("bzhi " a "," b "," c) |r, size| Some(bmi::bzhi(r.b, r.c, size));
+    [4 8] 39 ("bzhi " a "," b "," c) |r, size| Some(bmi::bzhi(r.b, r.c, size));
 };
 
 fn giving(value: u64, effect: Effect) -> Option<Effect> {

@@ -22,6 +22,7 @@ pub(super) fn samples(size: usize) -> impl Iterator<Item = Registers> {
             0 => 0,
             1 => mask,
             2 => random() & mask & 0xf8,
+            3 => 1,
             _ => random() & mask,
         };
         let (a, b) = (operand(choice >> 40), operand(choice >> 48));

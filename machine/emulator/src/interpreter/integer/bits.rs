@@ -32,18 +32,19 @@ pub(crate) fn bt(word: u64, index: u64, size: usize, flags: u64) -> Effect {
 }
 
 pub(crate) fn bsf(source: u64, size: usize) -> Effect {
-    found((source != 0).then(|| source.trailing_zeros()), size)
+    found((source != 0).then(|| source.trailing_zeros()), source, size)
 }
 
 pub(crate) fn bsr(source: u64, size: usize) -> Effect {
-    found(source.checked_ilog2(), size)
+    found(source.checked_ilog2(), source, size)
 }
 
-fn found(index: Option<u32>, size: usize) -> Effect {
-    match index.map(u64::from) {
+fn found(index: Option<u32>, source: u64, size: usize) -> Effect {
+    let effect = match index.map(u64::from) {
         Some(index) => Effect::new(Case::Scan, index, describe(index, size) & !ZF),
         None => Effect::new(Case::ScanZero, 0, describe(0, size)),
-    }
+    };
+    Effect { inner: describe(source, size), ..effect }
 }
 
 pub(crate) fn lzcnt(source: u64, size: usize) -> Effect {

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, ConditionCode, Register};
 use reprise_pc::cpu::bits::rflags::{ARITHMETIC, CF, DF, OF, PF, SF, ZF};
-use reprise_pc::profile::flags::Case;
+use reprise_pc::profile::flags::{Case, Evidence};
 
 use crate::interpreter::operands::mask;
 use crate::interpreter::{Handler, Step};
@@ -16,17 +16,23 @@ pub(crate) struct Effect {
     pub flags: u64,
     /// The flags of a step on the way to the result, which some CPUs show instead.
     pub inner: u64,
+    /// Whether a shift changed the sign.
+    pub flipped: bool,
     /// `None` if every flag is defined.
     pub case: Option<Case>,
 }
 
 impl Effect {
     pub(super) fn defined(value: u64, flags: u64) -> Self {
-        Self { value, flags, inner: flags, case: None }
+        Self { value, flags, inner: flags, flipped: false, case: None }
     }
 
     pub(super) fn new(case: Case, value: u64, flags: u64) -> Self {
-        Self { value, flags, inner: flags, case: Some(case) }
+        Self { value, flags, inner: flags, flipped: false, case: Some(case) }
+    }
+
+    pub fn evidence(self, old: u64) -> Evidence {
+        Evidence { old, result: self.flags, inner: self.inner, flipped: self.flipped }
     }
 }
 
@@ -51,12 +57,10 @@ impl Step<'_> {
         self.core.state.rflags & ARITHMETIC
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_flags(&mut self, effect: Effect) {
         let flags = match effect.case {
-            Some(case) => {
-                self.profile.flags.rule(case).apply(self.core.state.rflags, effect.flags, effect.inner)
-            }
+            Some(case) => self.profile.flags.rule(case).apply(effect.evidence(self.core.state.rflags)),
             None => effect.flags,
         };
         self.core.state.set_flags(ARITHMETIC, flags);

@@ -100,7 +100,8 @@ impl Shift {
         if self.size == 2 {
             wide |= u128::from(refill) << 32;
         }
-        let case = self.double_case(Case::Shrd, Case::ShrdWhole, Case::ShrdOut);
+        let within = if self.size == 8 { Case::ShrdQuad } else { Case::Shrd };
+        let case = self.double_case(within, Case::ShrdWhole, Case::ShrdOut);
         self.went_right(case, (wide >> self.count) as u64, wide >> (self.count - 1) & 1 != 0, source & 1 != 0)
     }
 
@@ -145,6 +146,7 @@ impl Shift {
             value: value & mask(self.size),
             flags: flags | flag_if(OF, last),
             inner: flags | flag_if(OF, first),
+            flipped: sign(self.value ^ value, self.size),
             case: Some(case),
         }
     }

@@ -35,6 +35,8 @@ pub enum Case {
     DoubleOnce,
     Shld,
     Shrd,
+    /// SHRD of 64 bits, which QEMU treats apart.
+    ShrdQuad,
     /// SHLD of a word by 16.
     ShldWhole,
     ShrdWhole,
@@ -71,7 +73,7 @@ impl Case {
             Logic | ShiftOnce | DoubleOnce => AF,
             Mul | Imul => PF | AF | ZF | SF,
             Div | Idiv | ShldOut | ShrdOut => ARITHMETIC,
-            Shl | Shr | Sar | Shld | Shrd | ShldWhole | ShrdWhole => AF | OF,
+            Shl | Shr | Sar | Shld | Shrd | ShrdQuad | ShldWhole | ShrdWhole => AF | OF,
             ShlOut | ShrOut | Aad | Aam => CF | AF | OF,
             Rotate | RotateRegister | RotateMemory | RotateCarry | RotateCarryAround | Daa | Das => OF,
             BitTest | Lzcnt | Tzcnt => PF | AF | SF | OF,

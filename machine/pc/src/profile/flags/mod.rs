@@ -11,7 +11,7 @@ mod rule;
 pub use case::{Case, Quirk};
 pub use family::Family;
 use reprise_schema::Setting;
-pub use rule::{FLAGS, Rule, Source};
+pub use rule::{Evidence, FLAGS, Rule, Source};
 
 use super::{ProfileError, find, setting};
 

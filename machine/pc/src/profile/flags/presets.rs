@@ -33,7 +33,7 @@ fn names(case: Case) -> [&'static str; 2] {
         Mul | Imul => ["-r00r-", "-kkkk-"],
         Div | Idiv => ["kkkkkk", "k0010k"],
         ShiftOnce | DoubleOnce => ["---0--", "---1--"],
-        Shl | Shld | Shrd | ShrdWhole => ["i--0--", "r--1--"],
+        Shl | Shld | Shrd | ShrdQuad | ShrdWhole => ["i--0--", "r--1--"],
         ShldWhole => ["i--0--", "c--1--"],
         Shr => ["i--0--", "0--1--"],
         Sar => ["0--0--", "0--1--"],

@@ -16,17 +16,58 @@ pub enum Source {
     Kept,
     /// The formula that defines the flag elsewhere. For a shift's OF, that of the last one-bit step.
     Result,
-    /// A step on the way: a shift's first one-bit step, or the addition in a decimal adjustment.
+    /// A step on the way: a shift's first one-bit step, the addition in a decimal adjustment, or a
+    /// scan's test of its operand.
     Inner,
     /// A copy of the result's CF.
     Carry,
+    /// A copy of the result's SF.
+    Sign,
+    /// Whether a shift as a whole changed the sign.
+    Flip,
 }
 
 impl Source {
-    pub const ALL: [Self; 6] = [Self::Cleared, Self::Set, Self::Kept, Self::Result, Self::Inner, Self::Carry];
+    pub const ALL: [Self; 8] = [
+        Self::Cleared,
+        Self::Set,
+        Self::Kept,
+        Self::Result,
+        Self::Inner,
+        Self::Carry,
+        Self::Sign,
+        Self::Flip,
+    ];
 
     fn letter(self) -> char {
-        b"01kric"[self as usize].into()
+        b"01kricsf"[self as usize].into()
+    }
+}
+
+/// All that the sources draw on, for one run of one instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence {
+    pub old: u64,
+    pub result: u64,
+    pub inner: u64,
+    pub flipped: bool,
+}
+
+impl Evidence {
+    /// What each flag would be if it came from `source`.
+    #[inline]
+    pub fn according_to(self, source: Source) -> u64 {
+        let all = |set: bool| if set { u64::MAX } else { 0 };
+        match source {
+            Source::Cleared => all(false),
+            Source::Set => all(true),
+            Source::Kept => self.old,
+            Source::Result => self.result,
+            Source::Inner => self.inner,
+            Source::Carry => all(self.result & CF != 0),
+            Source::Sign => all(self.result & SF != 0),
+            Source::Flip => all(self.flipped),
+        }
     }
 }
 
@@ -62,12 +103,12 @@ impl Rule {
         self.masks[source as usize].into()
     }
 
-    /// The flags after the instruction. The defined ones are taken from `result`.
+    /// The flags after the instruction. The defined ones are taken from the result.
     #[inline]
-    pub fn apply(self, old: u64, result: u64, inner: u64) -> u64 {
-        let [cleared, set, kept, _, stepped, carried] = self.masks.map(u64::from);
-        let carry = (result & CF).wrapping_neg();
-        result & !(cleared | kept | stepped | carried) | set | old & kept | inner & stepped | carry & carried
+    pub fn apply(self, evidence: Evidence) -> u64 {
+        let undefined = self.masks.into_iter().fold(0, |all, mask| all | u64::from(mask));
+        let supplied = Source::ALL.map(|source| evidence.according_to(source) & self.supplied_by(source));
+        supplied.into_iter().fold(evidence.result & !undefined, |all, flags| all | flags)
     }
 }
 

@@ -14,6 +14,8 @@ mod moves;
 mod registers;
 mod shuffle;
 mod state;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use iced_x86::{Code, CpuidFeature as F, EncodingKind};

@@ -78,11 +78,14 @@ fn masked_store(step: &mut Step) -> Outcome {
     require_unit(step)?;
     let (at, len) = (step.pointer(0), step.size(1));
     let (data, chosen) = (get(step, 1)?, signs::<u8>(get(step, 2)?));
+    // Unlike other stores, MASKMOVQ switches to MMX even if it faults.
+    enter_mmx(step);
+    // The low half faults first.
+    step.locate(at, 8, Access::Write)?;
     step.locate(at, len, Access::Write)?;
     for i in (0..len).filter(|i| chosen >> i & 1 != 0) {
         step.write_bytes(at.plus(i as u64), &[lane(data, i)])?;
     }
-    enter_mmx(step);
     Ok(())
 }
 

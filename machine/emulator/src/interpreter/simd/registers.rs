@@ -1,9 +1,9 @@
 //! Vector operands, and the conditions under which an instruction may touch them.
 
 use bytemuck::Pod;
-use iced_x86::{Instruction, Mnemonic as M, OpKind};
-use reprise_pc::cpu::CpuState;
+use iced_x86::{CpuidFeature, Instruction, Mnemonic as M, OpKind};
 use reprise_pc::cpu::bits::{cr0, cr4};
+use reprise_pc::cpu::{CpuState, Vendor};
 
 use super::lanes::lane;
 use crate::interpreter::Step;
@@ -151,7 +151,10 @@ fn memory(step: &Step, operand: u32) -> Outcome<(Pointer, usize)> {
             | M::Pcmpistri
             | M::Pcmpistrm
     );
-    if size == 16 && !tolerant {
+    // Intel's manual demands alignment of SHA operands too, but Zen does not.
+    let is_amd_sha =
+        || step.profile.vendor == Vendor::Amd && step.insn.cpuid_features() == [CpuidFeature::SHA];
+    if size == 16 && !tolerant && !is_amd_sha() {
         step.require_alignment(at)?;
     }
     Ok((at, size))

@@ -15,8 +15,6 @@ use crate::interpreter::{Handler, Step};
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
 
-/// All of this much must be accessible, though the end is never used.
-const AREA: usize = 512;
 const OPCODE_AND_POINTERS: Range<usize> = offset_of!(Fpu, last_opcode)..offset_of!(Fpu, mxcsr);
 
 pub(super) fn handler(mnemonic: M) -> Option<Handler> {
@@ -63,8 +61,10 @@ fn area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
     require_x87(&step.core.state)?;
     let at = step.pointer(0);
     step.require_alignment(at)?;
-    step.locate(at, AREA, access)?;
-    Ok((at, offset_of!(Fpu, xmm) + size_of::<u128>() * visible_registers(&step.core.state)))
+    let len = offset_of!(Fpu, xmm) + size_of::<u128>() * visible_registers(&step.core.state);
+    step.locate(at.plus(step.profile.float.fxsave_first_touch.into()), 1, access)?;
+    step.locate(at, len, access)?;
+    Ok((at, len))
 }
 
 fn visible_registers(state: &CpuState) -> usize {
@@ -74,9 +74,11 @@ fn visible_registers(state: &CpuState) -> usize {
 fn save(step: &mut Step) -> Outcome {
     let (at, len) = area(step, Access::Write)?;
     let (rules, fpu) = (&step.profile.float, &step.core.state.fpu);
-    let mut image = Fpu { mxcsr_mask: rules.mxcsr_mask, ..rules.as_saved(fpu) };
-    let shown = rules.saves_pointers(fpu);
-    if shown && step.insn.mnemonic() == M::Fxsave {
+    let mut image = Fpu { mxcsr_mask: rules.mxcsr_mask, ..*fpu };
+    let shown = pointers::are_saved(fpu, rules);
+    if !shown {
+        bytemuck::bytes_of_mut(&mut image)[OPCODE_AND_POINTERS].fill(0);
+    } else if step.insn.mnemonic() == M::Fxsave {
         [image.last_instruction, image.last_operand] = pointers::far(fpu);
     }
 
@@ -108,12 +110,7 @@ fn restore(step: &mut Step) -> Outcome {
     fpu.st = image.st.map(|register| register & status::REGISTER);
     fpu.tags = image.tags & 0xff;
     status::load(fpu, image.control, image.status);
-    let ignored = match rules.saved_pointers {
-        SavedPointers::Always | SavedPointers::ZeroUnlessPending => false,
-        SavedPointers::SkippedUnlessPending => !rules.saves_pointers(fpu),
-        SavedPointers::Zero => true,
-    };
-    if !ignored {
+    if rules.saved_pointers != SavedPointers::SkippedUnlessPending || pointers::are_saved(fpu, rules) {
         let words = [image.last_instruction, image.last_operand];
         let load = if step.insn.mnemonic() == M::Fxrstor { pointers::load_far } else { pointers::load_flat };
         load(fpu, rules, words, image.last_opcode);

@@ -8,6 +8,7 @@ use reprise_pc::cpu::Fpu;
 
 use super::{initialize, pointers, require_ready, require_x87, status};
 use crate::interpreter::Step;
+use crate::mmu::Access;
 use crate::trap::Outcome;
 
 const FIELDS: usize = 7;
@@ -22,7 +23,8 @@ const EMPTY: u32 = 3;
 
 pub(super) fn store(step: &mut Step) -> Outcome {
     require_x87(&step.core.state)?;
-    let (fpu, (len, width)) = (&step.core.state.fpu, layout(step));
+    let (len, width) = layout(step, Access::Write)?;
+    let fpu = &step.core.state.fpu;
     let padding = if step.profile.float.fstenv_pads_with_ones { 0xffff_0000 } else { 0 };
     let [instruction, operand] = pointers::far(fpu);
     let fields: [u32; FIELDS] = [
@@ -54,7 +56,7 @@ pub(super) fn store(step: &mut Step) -> Outcome {
 
 pub(super) fn load(step: &mut Step) -> Outcome {
     require_ready(&step.core.state)?;
-    let (len, width) = layout(step);
+    let (len, width) = layout(step, Access::Read)?;
     let mut image = [0; LARGEST];
     step.read_bytes(step.pointer(0), &mut image[..len])?;
     let (environment, registers) = image[..len].split_at(width * FIELDS);
@@ -77,10 +79,16 @@ pub(super) fn load(step: &mut Step) -> Outcome {
     Ok(())
 }
 
-/// The size of the image, and of each of its fields.
-fn layout(step: &Step) -> (usize, usize) {
+/// Checks the image's ends in the CPU's order, and returns its size and that of each field.
+fn layout(step: &mut Step, access: Access) -> Outcome<(usize, usize)> {
     let len = step.size(0);
-    (len, len % (8 * REGISTER_SIZE) / FIELDS)
+    let width = len % (8 * REGISTER_SIZE) / FIELDS;
+    let at = step.pointer(0);
+    step.locate(at, width, access)?;
+    if step.profile.float.fxsave_first_touch != 0 {
+        step.locate(at.plus(len as u64 - 1), 1, access)?;
+    }
+    Ok((len, width))
 }
 
 /// The FPU knows only which registers are empty. It classifies the others when asked.

@@ -4,13 +4,17 @@
 //! condition codes right by construction. The control instructions, and the pointers to the last
 //! instruction, are emulated.
 
+mod conditions;
 mod environment;
 mod host;
 pub(super) mod pointers;
 pub(super) mod status;
+#[cfg(test)]
+pub(super) mod tests;
 
+use conditions::Overrule;
 use iced_x86::{Code, CpuidFeature as F, Mnemonic as M, OpKind};
-use reprise_pc::cpu::bits::{cr0, rflags};
+use reprise_pc::cpu::bits::cr0;
 use reprise_pc::cpu::{CpuState, Fpu};
 
 use super::{Handler, Step};
@@ -76,6 +80,10 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
     let opcode = opcode(&step.bytes);
     let at = step.insn.op_kinds().position(|kind| kind == OpKind::Memory).map(|i| step.pointer(i as u32));
     let len = step.insn.memory_size().size();
+    // Ten bytes take two accesses, and the significand's faults first.
+    if let (Some(at), 10) = (at, len) {
+        step.locate(at, 8, access)?;
+    }
     let located = at.map(|at| step.locate(at, len, access)).transpose()?;
     let mut operand = [0; 16];
     if let (Some(located), Access::Read) = (&located, access) {
@@ -83,10 +91,12 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
     }
 
     let state = &mut step.core.state;
+    let overrule = Overrule::new(step.profile.float.c1, &step.insn, &state.fpu);
     // SAFETY: the decoder knows the opcode, `handler` keeps control instructions away from here, and
     // no exception is pending.
     let flags = unsafe { host::run(opcode, &mut state.fpu, &mut operand, state.rflags) };
-    state.set_flags(rflags::ARITHMETIC, flags);
+    state.set_flags(overrule.flags, flags);
+    overrule.apply(&mut state.fpu);
     pointers::note(state, &step.profile.float, opcode, at);
 
     // An unmasked exception withholds the result, unless it merely reports rounding.

@@ -5,7 +5,7 @@
 
 use reprise_pc::cpu::bits::seg;
 use reprise_pc::cpu::{CpuState, Fpu};
-use reprise_pc::profile::float::{FloatRules, Tracked};
+use reprise_pc::profile::float::{FloatRules, SavedPointers, Tracked};
 
 use super::status;
 use crate::interpreter::memory::Pointer;
@@ -28,6 +28,15 @@ pub(super) fn note(state: &mut CpuState, rules: &FloatRules, opcode: u16, operan
     set_selectors(&mut state.fpu, rules, [state.segments[seg::CS].selector, data_selector]);
 }
 
+/// Whether FXSAVE would show the pointers and the opcode.
+pub fn are_saved(fpu: &Fpu, rules: &FloatRules) -> bool {
+    match rules.saved_pointers {
+        SavedPointers::Always => true,
+        SavedPointers::ZeroUnlessPending | SavedPointers::SkippedUnlessPending => status::pending(fpu) != 0,
+        SavedPointers::Zero => false,
+    }
+}
+
 /// The pointers to the instruction and its operand, each a 32-bit offset with a selector above it.
 pub fn far(fpu: &Fpu) -> [u64; 2] {
     let join = |offset: u64, selector| u64::from(offset as u32) | u64::from(selector) << 32;
@@ -37,17 +46,22 @@ pub fn far(fpu: &Fpu) -> [u64; 2] {
 
 /// Loads pointers in the form that [`far`] returns.
 pub fn load_far(fpu: &mut Fpu, rules: &FloatRules, pointers: [u64; 2], opcode: u16) {
-    load_flat(fpu, rules, pointers.map(|pointer| (pointer as u32).into()), opcode);
-    set_selectors(fpu, rules, pointers.map(|pointer| (pointer >> 32) as u16));
+    let offsets = pointers.map(|pointer| (pointer as u32).into());
+    load(fpu, rules, offsets, pointers.map(|pointer| (pointer >> 32) as u16), opcode);
 }
 
 /// Loads 64-bit pointers, which have no selectors.
-pub fn load_flat(fpu: &mut Fpu, rules: &FloatRules, [instruction, operand]: [u64; 2], opcode: u16) {
-    let kept = |pointer: u64, bits: u32| ((pointer << (64 - bits)) as i64 >> (64 - bits)) as u64;
-    fpu.last_instruction = kept(instruction, rules.pointer_bits[0]);
-    fpu.last_operand = kept(operand, rules.pointer_bits[1]);
-    fpu.last_opcode = opcode & OPCODE;
-    set_selectors(fpu, rules, [0, 0]);
+pub fn load_flat(fpu: &mut Fpu, rules: &FloatRules, pointers: [u64; 2], opcode: u16) {
+    load(fpu, rules, pointers, [0, 0], opcode);
+}
+
+fn load(fpu: &mut Fpu, rules: &FloatRules, offsets: [u64; 2], selectors: [u16; 2], opcode: u16) {
+    if rules.saved_pointers != SavedPointers::Zero {
+        fpu.last_instruction = rules.pointer_widths[0].keep(offsets[0]);
+        fpu.last_operand = rules.pointer_widths[1].keep(offsets[1]);
+        fpu.last_opcode = opcode & OPCODE;
+        set_selectors(fpu, rules, selectors);
+    }
 }
 
 fn selectors(fpu: &Fpu) -> [u16; 2] {

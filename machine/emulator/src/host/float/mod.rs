@@ -1,12 +1,16 @@
 //! What the host's x87 and SSE units do where the architecture lets them choose.
 
+mod fault;
+
 use std::arch::asm;
 use std::arch::x86_64::{_mm_cvtss_f32, _mm_rcp_ss, _mm_rsqrt_ss, _mm_set_ss};
 use std::hint::black_box;
 
 use bytemuck::Zeroable;
 use reprise_pc::cpu::Fpu;
-use reprise_pc::profile::float::{Estimate, FloatRules, Function, SavedPointers, Tracked};
+use reprise_pc::profile::float::{
+    C1Rule, Estimate, FloatRules, Function, PointerWidth, SavedPointers, Tracked,
+};
 
 /// What memory holds before the CPU stores to it.
 const UNTOUCHED: u8 = 0xa5;
@@ -56,6 +60,7 @@ pub(super) fn measure(misfits: &mut Vec<&'static str>) -> FloatRules {
         ("RSQRTPS", estimate(Function::ReciprocalRoot).map(|found| rules.reciprocal_root = found)),
         ("the layout of x87 and SSE state", layout(&mut rules)),
         ("the x87's pointers", pointers(&mut rules)),
+        ("the x87's condition codes", c1().map(|found| rules.c1 = found)),
     ];
     misfits.extend(fits.into_iter().filter(|(_, fit)| fit.is_none()).map(|(name, _)| name));
     rules
@@ -88,6 +93,7 @@ fn layout(rules: &mut FloatRules) -> Option<()> {
     let padding = [0, 1, 2, 6].map(|field| environment[field] >> 16);
     rules.fstenv_pads_with_ones = padding == [0xffff; 4];
     rules.mxcsr_mask = FloatRules::MXCSR_MASKS.into_iter().find(|&mask| mask == saved.mxcsr_mask)?;
+    rules.fxsave_first_touch = fault::first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
     let fits = (rules.fxsave_skips_gaps || gaps == [0; 8])
         && (rules.fstenv_pads_with_ones || padding == [0; 4])
         && reserved == [UNTOUCHED; 96];
@@ -117,7 +123,7 @@ fn pointers(rules: &mut FloatRules) -> Option<()> {
         _ => SavedPointers::Always,
     };
     if rules.saved_pointers != SavedPointers::Zero {
-        rules.pointer_bits = pointer_bits(Fpu { status: DIVIDE_BY_ZERO | 0x8080, ..trapping })?;
+        rules.pointer_widths = pointer_widths(Fpu { status: DIVIDE_BY_ZERO | 0x8080, ..trapping })?;
     }
     Some(())
 }
@@ -129,18 +135,30 @@ fn attempts(probe: impl Fn() -> Observed) -> Observed {
     (0..4).map(|_| probe()).max_by_key(filled).expect("there are several")
 }
 
-/// A narrow pointer comes back sign-extended, so its top bit is the one that spreads.
-fn pointer_bits(pending: Fpu) -> Option<[u32; 2]> {
-    let reloaded = |pointer: u64| {
+/// Reloads pointers with an exception pending, when every CPU saves them.
+fn pointer_widths(pending: Fpu) -> Option<[PointerWidth; 2]> {
+    let trials = [1 << 47, 1 << 56, u64::MAX].map(|pointer| {
         let saved = probe!(Fpu { last_instruction: pointer, last_operand: pointer, ..pending }).saved;
-        [saved.last_instruction, saved.last_operand]
-    };
+        (pointer, [saved.last_instruction, saved.last_operand])
+    });
     let width = |which: usize| {
-        FloatRules::POINTER_BITS
-            .into_iter()
-            .find(|bits| reloaded(1 << (bits - 1))[which] == u64::MAX << (bits - 1))
+        let fits =
+            |width: &PointerWidth| trials.iter().all(|(given, kept)| width.keep(*given) == kept[which]);
+        PointerWidth::ALL.into_iter().find(fits)
     };
     Some([width(0)?, width(1)?])
+}
+
+fn c1() -> Option<C1Rule> {
+    const C1: u16 = 1 << 9;
+    let two_zeros = Fpu { status: C1, tags: 0b11, ..Fpu::default() };
+    let results = [probe!(two_zeros, "fcomi st, st(1)"), probe!(two_zeros, "fadd st, st(1)")];
+    match results.map(|observed| observed.saved.status & C1 != 0) {
+        [false, false] => Some(C1Rule::ClearedByFcomi),
+        [true, false] => Some(C1Rule::KeptByFcomi),
+        [true, true] => Some(C1Rule::IgnoresRounding),
+        [false, true] => None,
+    }
 }
 
 fn transcendentals() -> u64 {

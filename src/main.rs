@@ -1,1 +1,65 @@
-fn main() {}
+//! The `reprise` command: its list of passes, its arguments and its printing. The work is done by
+//! the crates beneath it.
+#![forbid(unsafe_code)]
+
+mod commands;
+mod engine;
+mod status;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use reprise_pass::PassInfo;
+use status::Status;
+
+const PASSES: &[PassInfo] = &[reprise_syscalls::PASS];
+
+/// Record a Linux guest at full speed, replay it exactly, and analyze it later.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Images and snapshots are kept in $REPRISE_HOME, by default ~/.local/share/reprise."
+)]
+enum Command {
+    /// Record, replay and analyze a small example
+    Demo(commands::demo::Args),
+    /// Say which engine and guest this host will use, why, and how to mend what is missing
+    Doctor(commands::doctor::Args),
+    /// Run a command in a guest, and record the whole machine
+    Record(commands::record::Args),
+    /// Run a trace again, verify it, and print the same output
+    Replay(commands::replay::Args),
+    /// Say what a trace holds and needs, without replaying it
+    Info(commands::info::Args),
+    /// Replay traces under analysis passes
+    Analyze(commands::analyze::Args),
+}
+
+fn main() -> ExitCode {
+    // The command's own status passes through `record`, so its errors need one that stands out.
+    let subcommand = Command::command().ignore_errors(true).try_get_matches().ok();
+    let recording = subcommand.is_some_and(|matches| matches.subcommand_name() == Some("record"));
+    let failure = if recording { Status::RECORD_ERROR } else { Status::BAD_INPUT };
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) if error.use_stderr() => {
+            let _ = error.print();
+            return failure.into();
+        }
+        Err(help) => help.exit(),
+    };
+    let outcome = match command {
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
+        Command::Record(args) => commands::record::run(args),
+        Command::Replay(args) => commands::replay::run(args),
+        Command::Info(args) => commands::info::run(args),
+        Command::Analyze(args) => commands::analyze::run(args),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        text::note(&text::explain(&error));
+        failure
+    });
+    status.into()
+}

@@ -1,1 +1,11 @@
-//! Reads what Linux is doing from outside the guest.
+//! What Linux is doing, read from outside.
+//!
+//! It relies on the kernel image's own kallsyms and BTF, and on no help from the guest. The guest's
+//! memory is hostile: any read may fail, and none is followed without a bound.
+#![forbid(unsafe_code)]
+
+mod calls;
+mod linux;
+
+pub use calls::{Abi, CallTracker, SystemCall};
+pub use linux::{IntrospectError, Linux, Task};

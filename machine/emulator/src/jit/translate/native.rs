@@ -10,6 +10,7 @@ use reprise_pc::cpu::bits::gpr;
 use super::allowed::{self, Unit};
 use super::memory::{check_address, guest_index, sized};
 use super::{Block, Declined, Flags, Translated};
+use crate::interpreter::integer;
 use crate::interpreter::operands::is_high_byte;
 use crate::jit::context::{GUEST_RAX, HOST_RAX, HOST_RBP, at, gpr_slot, home};
 use crate::mmu::Access;
@@ -131,7 +132,8 @@ impl Block<'_> {
         let modified = insn.rflags_modified() & ARITHMETIC;
         // A shift by CL changes no flag when the count is zero.
         let counted = insn.op_code().op_kinds().contains(&OpCodeOperandKind::cl);
-        let keeps = insn.rflags_undefined() & !RflagsBits::AF != 0;
+        let keeps =
+            integer::family(insn).is_some_and(|family| self.translator.profile.flags.kept(family) != 0);
         insn.rflags_read() & ARITHMETIC != 0 || modified != 0 && (modified != ARITHMETIC || counted || keeps)
     }
 

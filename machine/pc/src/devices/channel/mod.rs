@@ -3,8 +3,8 @@
 pub mod abi;
 
 use abi::{Request, Stream};
-use reprise_schema::Ending;
-use reprise_store::Image;
+use reprise_schema::{Ending, Header};
+use reprise_store::{Image, Store, StoreError};
 
 use super::Wiring;
 use crate::{Inputs, PhysAddr, Question, Ram};
@@ -16,11 +16,17 @@ const MAX_FAILURE: usize = 4096;
 /// What the agent can read. It is fixed for the run, so reading it is not logged.
 #[derive(Default)]
 pub struct Attachments {
-    pub job: Vec<u8>,
-    pub archives: Vec<Image>,
+    job: Vec<u8>,
+    archives: Vec<Image>,
 }
 
 impl Attachments {
+    pub fn of(header: &Header, store: &Store) -> Result<Self, StoreError> {
+        let archives =
+            header.archives.iter().map(|archive| store.get(archive.hash)).collect::<Result<_, _>>()?;
+        Ok(Self { job: header.job.clone(), archives })
+    }
+
     fn part(&self, index: u64, offset: u64) -> Option<&[u8]> {
         let whole: &[u8] = if index == abi::JOB { &self.job } else { self.archives.get(index as usize)? };
         whole.get(offset as usize..)

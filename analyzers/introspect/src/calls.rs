@@ -1,0 +1,139 @@
+//! Pairing each system call with its result.
+//!
+//! A call is seen at the instruction that makes it. Its result is read as the kernel begins its way
+//! out, before a signal's delivery can replace it. In a guest that is not understood, the result is
+//! whatever RAX holds when the same stack is next returned to.
+
+use std::collections::HashMap;
+
+use reprise_pc::cpu::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+use reprise_pc::cpu::{CpuState, Gate, Hook, Hooks, paging};
+use reprise_pc::{Ram, VirtAddr};
+
+use crate::{Linux, Task};
+
+/// It takes the saved registers, among which RAX is at this offset.
+const WAY_OUT: &str = "syscall_exit_to_user_mode";
+const SAVED_RAX: u64 = 80;
+/// Far more than a guest has threads. A guest that fakes more has its oldest calls left unanswered.
+const MAX_OPEN: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    X86_64,
+    I386,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SystemCall {
+    /// Instructions retired before the one that made the call, and that one's address.
+    pub at: u64,
+    pub pc: VirtAddr,
+    pub task: Option<Task>,
+    pub abi: Abi,
+    pub number: u32,
+    pub args: [u64; 6],
+    /// From -4095 to -1, an error. `None` if the call never returned.
+    pub result: Option<i64>,
+}
+
+impl SystemCall {
+    /// `exit` and `exit_group`.
+    fn is_final(&self) -> bool {
+        matches!((self.abi, self.number), (Abi::X86_64, 60 | 231) | (Abi::I386, 1 | 252))
+    }
+
+    fn with_result(self, rax: u64) -> Self {
+        let result = match (self.abi, rax as i32) {
+            (Abi::X86_64, _) => rax as i64,
+            (Abi::I386, error @ -4095..0) => error.into(),
+            (Abi::I386, value) => (value as u32).into(),
+        };
+        Self { result: Some(result), ..self }
+    }
+}
+
+pub struct CallTracker<'a> {
+    linux: Option<(&'a Linux, VirtAddr)>,
+    /// By the caller: its task, or else its address space and stack.
+    open: HashMap<(u64, u64), SystemCall>,
+}
+
+impl<'a> CallTracker<'a> {
+    pub fn new(linux: Option<&'a Linux>) -> Self {
+        Self { linux: linux.and_then(|linux| Some((linux, linux.symbol(WAY_OUT)?))), open: HashMap::new() }
+    }
+
+    /// Adds the hooks that [`CallTracker::observe`] must be shown.
+    pub fn subscribe(&self, hooks: &mut Hooks) {
+        hooks.system_calls = true;
+        match self.linux {
+            Some((_, way_out)) => drop(hooks.addresses.insert(way_out)),
+            None => hooks.returns_to_user = true,
+        }
+    }
+
+    /// Returns the calls that are now known in full.
+    pub fn observe(&mut self, hook: Hook, retired: u64, cpu: &CpuState, ram: &Ram) -> Vec<SystemCall> {
+        let answered = match (hook, self.linux) {
+            (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, retired - 1, cpu, ram),
+            (Hook::Address(address), Some((linux, way_out))) if address == way_out => {
+                let caller = linux.current_task(ram).map(|task| (task.address.0, 0));
+                caller.zip(linux.read(ram, VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).map(u64::from_le_bytes))
+            }
+            (Hook::ReturnToUser, None) => Some(((cpu.cr3, cpu.gpr[RSP]), cpu.gpr[RAX])),
+            _ => None,
+        };
+        answered
+            .and_then(|(caller, rax)| Some(self.open.remove(&caller)?.with_result(rax)))
+            .into_iter()
+            .collect()
+    }
+
+    /// The calls that have not returned, oldest first.
+    pub fn finish(&mut self) -> Vec<SystemCall> {
+        let mut calls: Vec<_> = self.open.drain().map(|(_, call)| call).collect();
+        calls.sort_by_key(|call| call.at);
+        calls
+    }
+
+    fn enter(&mut self, gate: Gate, pc: VirtAddr, at: u64, cpu: &CpuState, ram: &Ram) -> Vec<SystemCall> {
+        let read = |address: u64| {
+            let mut bytes = [0; 8];
+            paging::peek(ram, cpu.cr3, VirtAddr(address), &mut bytes);
+            u64::from_le_bytes(bytes)
+        };
+        let gpr = &cpu.gpr;
+        // The fast 32-bit gates overwrite a register each, so the vDSO leaves an argument on the stack.
+        let (stack, args) = match gate {
+            Gate::Syscall64 => (gpr[RSP], [RDI, RSI, RDX, R10, R8, R9].map(|register| gpr[register])),
+            Gate::Int80 => (
+                read(gpr[RSP].wrapping_add(24)),
+                [RBX, RCX, RDX, RSI, RDI, RBP].map(|register| gpr[register]),
+            ),
+            Gate::Syscall32 => {
+                (gpr[RSP], [gpr[RBX], gpr[RBP], gpr[RDX], gpr[RSI], gpr[RDI], read(gpr[RSP] & 0xffff_ffff)])
+            }
+            Gate::Sysenter => {
+                (gpr[RBP], [gpr[RBX], gpr[RCX], gpr[RDX], gpr[RSI], gpr[RDI], read(gpr[RBP] & 0xffff_ffff)])
+            }
+        };
+        let (abi, args) = if gate == Gate::Syscall64 {
+            (Abi::X86_64, args)
+        } else {
+            (Abi::I386, args.map(|arg| arg & 0xffff_ffff))
+        };
+        let task = self.linux.and_then(|(linux, _)| linux.current_task(ram));
+        let caller = task.as_ref().map_or((cpu.cr3, stack), |task| (task.address.0, 0));
+        let call = SystemCall { at, pc, task, abi, number: gpr[RAX] as u32, args, result: None };
+
+        let mut done = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
+        done.extend(self.open.remove(&caller));
+        if call.is_final() {
+            done.push(call);
+        } else {
+            self.open.insert(caller, call);
+        }
+        done
+    }
+}

@@ -1,0 +1,54 @@
+//! What a pass has to say.
+
+use reprise_introspect::Task;
+use reprise_pc::VirtAddr;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Alert,
+}
+
+/// Its text may come from the guest. Whoever prints it must keep that text harmless.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub kind: &'static str,
+    pub severity: Severity,
+    /// Instructions retired.
+    pub at: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pc: Option<u64>,
+    /// For people.
+    pub message: String,
+    /// For programs: the fields that this kind of finding adds.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
+}
+
+impl Finding {
+    pub fn new(kind: &'static str, severity: Severity, at: u64, message: String) -> Self {
+        Self { kind, severity, at, pid: None, tid: None, comm: None, pc: None, message, details: Map::new() }
+    }
+
+    pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
+        let (pid, tid, comm) =
+            (task.map(|task| task.pid), task.map(|task| task.tid), task.map(|task| task.comm.clone()));
+        Self { pid, tid, comm, pc: Some(pc.0), ..self }
+    }
+
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.details.insert(field.into(), value.into());
+        self
+    }
+}

@@ -1,0 +1,99 @@
+//! Booting a guest once, so that every run can start from its snapshot.
+
+use std::time::Duration;
+
+use reprise_guest::System;
+use reprise_linux::{Boot, Kernel, shim};
+use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Snapshot};
+use reprise_schema::{Engine, ImageId, NamedImage};
+
+use crate::error::random;
+use crate::live::Live;
+use crate::{RecordError, Recorder, Streams};
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// All that the user chooses of a booted guest.
+pub struct Guest {
+    pub system: System,
+    pub memory: u64,
+    /// More arguments for the kernel.
+    pub append: String,
+}
+
+impl Guest {
+    pub const DEFAULT_MEMORY: u64 = 512 << 20;
+
+    pub fn kernel(&self) -> NamedImage {
+        NamedImage { name: self.system.kernel_name.clone(), hash: self.system.kernel }
+    }
+
+    fn command_line(&self) -> String {
+        [reprise_linux::KERNEL_ARGUMENTS, reprise_guest::KERNEL_ARGUMENTS, &self.append].join(" ")
+    }
+}
+
+impl Recorder<'_> {
+    /// The snapshot's name in the store. It leaves out the engine, so each can use the other's.
+    fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
+        let versions = (MACHINE_VERSION, shimmed.then_some(shim::VERSION));
+        let mut recipe =
+            format!("{versions:?} {} {} {}", guest.system.identity(), guest.memory, guest.command_line())
+                .into_bytes();
+        for setting in self.profile.settings() {
+            recipe.extend([setting.name.as_bytes(), setting.rule.as_bytes(), &setting.data, &[]].join(&0));
+        }
+        format!("snapshot-{}", ImageId::of(&recipe))
+    }
+
+    /// The guest's snapshot, if the store has one that this engine can record from.
+    pub fn stored_snapshot(&self, guest: &Guest) -> Result<Option<ImageId>, RecordError> {
+        let usable: &[bool] = if self.engine == Engine::Kvm { &[true] } else { &[true, false] };
+        for &shimmed in usable {
+            if let Some(id) =
+                self.store.name(&self.snapshot_name(guest, shimmed))?.filter(|&id| self.store.contains(id))
+            {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The guest's snapshot, after booting it if need be.
+    pub fn snapshot(&self, guest: &Guest, progress: &dyn Fn(&str)) -> Result<ImageId, RecordError> {
+        if let Some(id) = self.stored_snapshot(guest)? {
+            return Ok(id);
+        }
+        let name = &guest.system.kernel_name;
+        let image = self.store.get(guest.system.kernel)?;
+        let mut kernel = Kernel::parse(&image).map_err(|error| RecordError::Kernel(name.clone(), error))?;
+        let shimmed = match (shim::apply(&mut kernel), self.engine) {
+            (Ok(()), _) => true,
+            (Err(why), Engine::Kvm) => return Err(RecordError::Unshimmable(name.clone(), why)),
+            (Err(why), Engine::Emu) => {
+                progress(&format!("{name} can be recorded only on the emu engine, because {why}"));
+                false
+            }
+        };
+
+        let (initrd, command_line) = (&guest.system.initramfs(self.store)?, &guest.command_line());
+        let machine =
+            Boot { kernel: &kernel, initrd, command_line, memory: guest.memory, seed: random()? }.load()?;
+        progress(&format!("booting {name} once; later runs start from its snapshot"));
+        let id = self.boot(machine)?;
+        self.store.set_name(&self.snapshot_name(guest, shimmed), id)?;
+        Ok(id)
+    }
+
+    /// Runs a machine, unrecorded, until its agent is ready, and stores it then.
+    pub fn boot(&self, snapshot: Snapshot) -> Result<ImageId, RecordError> {
+        let (mut cpu, mut streams) = ((self.new_cpu)()?, Streams::silent());
+        let mut machine = Machine::new(&mut *cpu, snapshot, Attachments::default(), &random()?)?;
+        let mut live = Live::new(&machine, &self.profile, &mut streams, None, Some(BOOT_TIMEOUT))?;
+        machine.run(&mut live, &mut ())?;
+        match live.tally().ending {
+            Some(ending) => Err(RecordError::Boot { ending, last_words: streams.last_words(&machine) }),
+            None => Ok(self.store.put_with(|out| machine.save(out))?),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The host's side of the command's standard streams, and the signals that concern a recording.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+use reprise_pc::Machine;
+use reprise_pc::abi::{Message, Stream};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+use crate::terminal;
+
+const CHUNK: usize = 64 << 10;
+/// How much of the end of the kernel's console is kept, to explain a crash.
+const CONSOLE_TAIL: usize = 16 << 10;
+
+#[derive(Default)]
+struct Pending {
+    stdin: VecDeque<u8>,
+    stdin_ended: bool,
+    /// Whole messages, which need no room.
+    control: VecDeque<Vec<u8>>,
+    interrupted: bool,
+    abandoned: bool,
+}
+
+impl Pending {
+    fn has_message(&self, room: usize) -> bool {
+        !self.control.is_empty() || if self.stdin.is_empty() { self.stdin_ended } else { room > 0 }
+    }
+}
+
+#[derive(Default)]
+struct Mailbox {
+    pending: Mutex<Pending>,
+    changed: Condvar,
+}
+
+impl Mailbox {
+    fn lock(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().expect("nothing panics while it holds the mailbox")
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Reads a chunk ahead of the guest and no more, so that a slow guest slows the writer.
+    fn fill(&self, mut input: impl Read) {
+        let mut chunk = vec![0; CHUNK];
+        loop {
+            let length = match input.read(&mut chunk) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Ok(0) | Err(_) => return self.change(|pending| pending.stdin_ended = true),
+                Ok(length) => length,
+            };
+            self.change(|pending| pending.stdin.extend(&chunk[..length]));
+            let drained = self
+                .changed
+                .wait_while(self.lock(), |pending| !pending.stdin.is_empty() && !pending.abandoned);
+            if drained.expect("the mailbox is not poisoned").abandoned {
+                return;
+            }
+        }
+    }
+}
+
+type Output = Box<dyn Write>;
+
+pub struct Streams {
+    mailbox: Arc<Mailbox>,
+    /// By [`Stream`], for as long as somebody reads them.
+    outputs: [Option<Output>; 3],
+    console_tail: VecDeque<u8>,
+}
+
+impl Streams {
+    pub fn new(
+        stdin: impl Read + Send + 'static,
+        stdout: impl Write + 'static,
+        stderr: impl Write + 'static,
+    ) -> Self {
+        let mailbox = Arc::<Mailbox>::default();
+        let theirs = Arc::clone(&mailbox);
+        thread::spawn(move || theirs.fill(stdin));
+        Self {
+            mailbox,
+            outputs: [None, Some(Box::new(stdout)), Some(Box::new(stderr))],
+            console_tail: VecDeque::new(),
+        }
+    }
+
+    /// No input, and output goes nowhere.
+    pub fn silent() -> Self {
+        Self::new(io::empty(), io::sink(), io::sink())
+    }
+
+    /// This process's own streams. From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly,
+    /// and a second one ends the process.
+    pub fn standard() -> io::Result<Self> {
+        let streams = Self::new(io::stdin(), io::stdout(), io::stderr());
+        let (mut signals, mailbox) =
+            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, Arc::clone(&streams.mailbox));
+        thread::spawn(move || {
+            for signal in &mut signals {
+                mailbox.change(|pending| match (signal, terminal::size()) {
+                    (SIGWINCH, Some((rows, columns))) => {
+                        pending.control.push_back(
+                            [&[Message::Resize as u8][..], &rows.to_le_bytes(), &columns.to_le_bytes()]
+                                .concat(),
+                        );
+                    }
+                    (SIGWINCH, None) => {}
+                    _ if pending.interrupted => drop(signal_hook::low_level::emulate_default_handler(signal)),
+                    _ => pending.interrupted = true,
+                });
+            }
+        });
+        Ok(streams)
+    }
+
+    /// Also passes on the kernel's console.
+    pub fn show_console(&mut self, to: impl Write + 'static) {
+        self.outputs[Stream::Console as usize] = Some(Box::new(to));
+    }
+
+    pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if stream == Stream::Console {
+            self.console_tail.extend(bytes);
+            self.console_tail.drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
+        }
+        let output = &mut self.outputs[stream as usize];
+        let failed =
+            output.take_if(|output| output.write_all(bytes).and_then(|()| output.flush()).is_err()).is_some();
+        if failed && stream != Stream::Console {
+            self.mailbox.lock().control.push_back(vec![Message::Closed as u8, stream as u8]);
+        }
+    }
+
+    pub(crate) fn last_words(&self, machine: &Machine) -> Vec<u8> {
+        match machine.failure() {
+            [] => self.console_tail.iter().copied().collect(),
+            reason => reason.into(),
+        }
+    }
+
+    pub(crate) fn interrupted(&self) -> bool {
+        self.mailbox.lock().interrupted
+    }
+
+    pub(crate) fn has_message(&self, room: usize) -> bool {
+        self.mailbox.lock().has_message(room)
+    }
+
+    /// The next message for the agent, which is empty if there is none.
+    pub(crate) fn take_message(&mut self, room: usize) -> Vec<u8> {
+        self.mailbox.change(|pending| match pending.control.pop_front() {
+            Some(message) => message,
+            None if !pending.has_message(room) => Vec::new(),
+            None if pending.stdin.is_empty() => {
+                pending.stdin_ended = false;
+                vec![Message::StdinEnd as u8]
+            }
+            None => [Message::Stdin as u8]
+                .into_iter()
+                .chain(pending.stdin.drain(..room.min(pending.stdin.len())))
+                .collect(),
+        })
+    }
+
+    /// Sleeps until there is a message that fits in `room`, a signal, or no time left.
+    pub(crate) fn wait(&self, timeout: Duration, room: Option<usize>) {
+        let quiet = |pending: &mut Pending| {
+            !pending.interrupted && !room.is_some_and(|room| pending.has_message(room))
+        };
+        drop(self.mailbox.changed.wait_timeout_while(self.mailbox.lock(), timeout, quiet));
+    }
+}
+
+impl Drop for Streams {
+    fn drop(&mut self) {
+        self.mailbox.change(|pending| pending.abandoned = true);
+    }
+}

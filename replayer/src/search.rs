@@ -1,0 +1,141 @@
+//! Finding the point that a logged moment names.
+
+use std::sync::Arc;
+
+use reprise_pc::cpu::{CpuError, Probe, Stop, Until};
+use reprise_pc::{Machine, VirtAddr, clock};
+use reprise_schema::{Action, Fingerprint, Moment, Place, Word};
+
+use crate::Difference;
+use crate::divergence::{between_cpus, between_memories};
+
+/// A search may spend this many instructions for each logged nanosecond: more than any CPU runs.
+const RATE: u64 = 32;
+const FLOOR: u64 = 1 << 30;
+/// The recorder logs something each second that the guest runs, so a longer gap was spent asleep.
+const LONGEST_GAP: u64 = 2_000_000_000;
+/// What a search is charged, in instructions, for each lap that it looks at and each page hashed.
+const CANDIDATE_COST: u64 = 256;
+const PAGE_COST: u64 = 512;
+/// The instructions between looks at the budget.
+const SLICE: u64 = 1 << 22;
+
+pub(crate) enum Progress {
+    Arrived,
+    Run(Until),
+    Lost(Difference),
+}
+
+/// The way from one event to the next. It has a budget, so an event that never comes is no hang.
+pub(crate) struct Search {
+    budget: u64,
+    spent_before: u64,
+    candidates: u64,
+    probe: Option<Arc<Probe>>,
+    /// The last lap that passed the probe and the CPU's digests, or else the first that passed the probe.
+    closest: Option<(u64, Fingerprint)>,
+}
+
+fn work(machine: &Machine) -> u64 {
+    let bulk = machine.cpu.repeated();
+    machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16 + machine.pages_hashed() * PAGE_COST
+}
+
+impl Search {
+    pub fn new(machine: &Machine, elapsed: u64) -> Self {
+        let budget = FLOOR + elapsed.min(LONGEST_GAP) * RATE;
+        Self { budget, spent_before: work(machine), candidates: 0, probe: None, closest: None }
+    }
+
+    /// Runs on, no further than `limit`, unless the guest cannot or the budget is spent.
+    pub fn onward(&self, machine: &Machine, limit: u64, until: Until) -> Progress {
+        if let Some(ending) = machine.ending() {
+            Progress::Lost(Difference::Ended(ending))
+        } else if machine.halted() {
+            Progress::Lost(Difference::Halted)
+        } else if work(machine) - self.spent_before + self.candidates * CANDIDATE_COST > self.budget {
+            Progress::Lost(Difference::NotFound)
+        } else {
+            Progress::Run(Until { retired: machine.cpu.retired().map(|now| limit.min(now + SLICE)), ..until })
+        }
+    }
+
+    /// `stop` is why the CPU is where it is.
+    pub fn toward(
+        &mut self,
+        moment: &Moment,
+        machine: &mut Machine,
+        stop: &Stop,
+    ) -> Result<Progress, CpuError> {
+        let (counted, anywhere) = (moment.place == Place::Retired, Until::default());
+        let count = if counted { machine.cpu.retired().unwrap_or(0) } else { machine.synchronous_points() };
+        let limit = if counted { moment.count } else { u64::MAX };
+        if count > moment.count {
+            return Ok(Progress::Lost(Difference::Passed));
+        }
+        if let Action::End(ending) = moment.action
+            && !ending.is_imposed()
+        {
+            // A triple fault retires nothing, so there must be room to try one more instruction.
+            let arrived = machine.ending() == Some(ending) && count == moment.count;
+            return Ok(if arrived {
+                Progress::Arrived
+            } else {
+                self.onward(machine, limit.saturating_add(1), anywhere)
+            });
+        }
+        Ok(match (moment.place, &moment.proof) {
+            _ if count < moment.count => self.onward(machine, limit, anywhere),
+            (Place::Retired, _) => Progress::Arrived,
+            (Place::Synchronous, _) if matches!(stop, Stop::Device | Stop::Halt) => Progress::Arrived,
+            (Place::Window, _) if machine.cpu.interruptible() => Progress::Arrived,
+            (Place::Window, _) => self.onward(machine, limit, Until { interruptible: true, ..anywhere }),
+            (Place::Landmark, Some(proof)) => {
+                self.landmark(VirtAddr(moment.mark.rip), proof, machine, stop)?
+            }
+            (Place::Synchronous | Place::Landmark, _) => Progress::Lost(Difference::Passed),
+        })
+    }
+
+    /// The cheapest test comes first: the CPU's own probe, then its digests, and only then memory's.
+    fn landmark(
+        &mut self,
+        rip: VirtAddr,
+        proof: &Fingerprint,
+        machine: &mut Machine,
+        stop: &Stop,
+    ) -> Result<Progress, CpuError> {
+        if *stop == Stop::Probe && self.probe.is_some() {
+            self.candidates += 1;
+            if machine.cpu_digests()? == (proof.float, proof.system) || self.closest.is_none() {
+                let here = machine.fingerprint()?;
+                if (here.float, here.system, here.memory) == (proof.float, proof.system, proof.memory)
+                    && machine.cpu.settled()?
+                {
+                    return Ok(Progress::Arrived);
+                }
+                self.closest = Some((machine.cpu.retired().unwrap_or(0), here));
+            }
+        }
+        if clock::ticks(&machine.ram) > proof.ticks {
+            return Ok(Progress::Lost(Difference::Passed));
+        }
+        let probe = self.probe.get_or_insert_with(|| {
+            let words = proof.witnesses.iter().copied().chain([(Word::Ram(clock::TICKS.0), proof.ticks)]);
+            Arc::new(Probe { rip, gpr: proof.registers, words: words.collect() })
+        });
+        let until = Until { probe: Some(Arc::clone(probe)), ..Until::default() };
+        Ok(self.onward(machine, u64::MAX, until))
+    }
+
+    /// What is known of why a moment was missed.
+    pub fn explain(&self, moment: &Moment, machine: &Machine) -> Vec<Difference> {
+        let (Some((at, closest)), Some(proof)) = (&self.closest, &moment.proof) else { return Vec::new() };
+        [
+            vec![Difference::Closest(*at)],
+            between_cpus(proof, closest),
+            between_memories(proof, closest, &machine.ram),
+        ]
+        .concat()
+    }
+}

@@ -1,0 +1,168 @@
+//! `reprise analyze`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
+use reprise_pass::{Analyzer, Finding, Kernels, PassInfo, Severity};
+use reprise_store::Store;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Emulation, open_trace, replay};
+use crate::{PASSES, Status, text};
+
+/// Findings are written in whole lines, about this many bytes at a time.
+const CHUNK: usize = 16 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Traces, or folders of *.trace files
+    #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "list")]
+    traces: Vec<PathBuf>,
+    /// The passes to run [default: those that vet]
+    #[arg(short, long = "analyzers", value_name = "PASS,...", value_delimiter = ',', value_parser = pass)]
+    analyzers: Vec<PassInfo>,
+    /// How many traces to replay at once [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<std::num::NonZero<u16>>,
+    /// Name the passes
+    #[arg(long)]
+    list: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    emulation: Emulation,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    trace: &'a str,
+    analyzer: &'a str,
+    #[serde(flatten)]
+    finding: &'a Finding,
+}
+
+fn pass(name: &str) -> Result<PassInfo> {
+    let names = || PASSES.iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
+    PASSES
+        .iter()
+        .find(|pass| pass.name == name.trim())
+        .copied()
+        .with_context(|| format!("the passes are: {}", names()))
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    if args.list {
+        list(args.json);
+        return Ok(Status::SUCCESS);
+    }
+    let chosen = |pass: &&PassInfo| match &args.analyzers[..] {
+        [] => pass.vets,
+        named => named.iter().any(|named| named.name == pass.name),
+    };
+    let passes: Vec<_> = PASSES.iter().filter(chosen).copied().collect();
+    if passes.is_empty() {
+        text::note(
+            "no pass vets by default, so this only verifies the replay; `reprise analyze --list` names the passes for -a",
+        );
+    }
+    let traces = expand(&args.traces)?;
+    let (store, kernels) = (Store::open_default()?, Kernels::default());
+    let threads = rayon::ThreadPoolBuilder::new()
+        .num_threads(args.jobs.map_or(0, |jobs| usize::from(jobs.get()).min(traces.len())));
+    let one = |analyzer: &mut Analyzer, path: &PathBuf| {
+        analyze(analyzer, path, &passes, args.json, traces.len() > 1).unwrap_or_else(|error| {
+            text::note(&text::explain(&error));
+            Status::BAD_INPUT
+        })
+    };
+    let new_analyzer = || Analyzer::new(&store, &kernels, args.emulation.backend());
+    Ok(threads
+        .build()?
+        .install(|| traces.par_iter().map_init(new_analyzer, one).max())
+        .unwrap_or(Status::SUCCESS))
+}
+
+fn list(json: bool) {
+    match json {
+        true => PASSES.iter().for_each(|pass| {
+            text::print(&text::json(&json!({ "name": pass.name, "about": pass.about, "vets": pass.vets })))
+        }),
+        false => {
+            text::print_table(&PASSES.iter().map(|pass| (pass.name, pass.about.into())).collect::<Vec<_>>())
+        }
+    }
+}
+
+fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut traces = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            traces.push(path.clone());
+            continue;
+        }
+        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut found: Vec<PathBuf> = entries.with_context(|| format!("cannot list {}", path.display()))?;
+        found
+            .retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("trace")));
+        if found.is_empty() {
+            bail!("{} holds no *.trace file", path.display());
+        }
+        found.sort();
+        traces.extend(found);
+    }
+    Ok(traces)
+}
+
+fn analyze(
+    analyzer: &mut Analyzer,
+    path: &Path,
+    passes: &[PassInfo],
+    json: bool,
+    among_others: bool,
+) -> Result<Status> {
+    let (trace, name) = (open_trace(path)?, path.to_string_lossy());
+    let prefix = if among_others { format!("{}: ", text::line(&name)) } else { String::new() };
+    let (mut status, mut pending) = (Status::SUCCESS, String::new());
+    let flush =
+        |pending: &mut String| text::written(io::stdout().write_all(std::mem::take(pending).as_bytes()));
+    let report = analyzer.analyze(&trace, passes, &mut |analyzer, finding| {
+        if finding.severity == Severity::Alert {
+            status = Status::ALERT;
+        }
+        pending += &if json {
+            text::json(&Line { trace: &name, analyzer, finding: &finding })
+        } else {
+            format!("{prefix}{}", line(&finding))
+        };
+        pending.push('\n');
+        if pending.len() >= CHUNK {
+            flush(&mut pending);
+        }
+    });
+    flush(&mut pending);
+    let report = report.with_context(|| format!("cannot replay {name}"))?;
+    text::note(&format!("{prefix}{}", replay::summary(&report)));
+    Ok(status.max(Status::from(&report.verdict)))
+}
+
+/// A finding for people: when, who and what. Only the message's first line is shown.
+pub fn line(finding: &Finding) -> String {
+    let who = finding
+        .tid
+        .zip(finding.comm.as_ref())
+        .map_or(String::new(), |(tid, comm)| format!("{tid:>5} {:<15} ", text::line(comm)));
+    let severity = match finding.severity {
+        Severity::Info => "",
+        Severity::Warning => "warning: ",
+        Severity::Alert => "ALERT: ",
+    };
+    format!(
+        "{:>12} {who}{severity}{}",
+        finding.at,
+        text::line(finding.message.lines().next().unwrap_or_default())
+    )
+}

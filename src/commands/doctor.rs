@@ -1,0 +1,85 @@
+//! `reprise doctor`
+
+use anyhow::Result;
+use reprise_emulator::{Backend, host};
+use reprise_guest::System;
+use reprise_pc::cpu::Vendor;
+use reprise_recorder::Guest;
+use reprise_schema::Engine;
+use reprise_store::Store;
+use serde_json::json;
+
+use crate::{Status, engine, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn default_guest(system: System) -> Guest {
+    Guest { system, memory: Guest::DEFAULT_MEMORY, append: String::new() }
+}
+
+/// What hostile code can do to a recording on this engine. Replay reports it as an alert.
+fn gaps(engine: Engine, vendor: Vendor) -> &'static [&'static str] {
+    const KERNEL: &str = "RDTSC in code that is injected into the guest's kernel";
+    match (engine, vendor) {
+        (Engine::Emu, _) => &[],
+        (Engine::Kvm, Vendor::Intel) => &[KERNEL],
+        (Engine::Kvm, Vendor::Amd) => &[KERNEL, "RDRAND, RDSEED and RDPID in any process"],
+    }
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let store = Store::open_default()?;
+    let fetch = || Ok(default_guest(System::resolve(&store, None, None, &text::note)?));
+    let (engine, reason) =
+        engine::choose(&store, fetch, &text::note).map_err(super::record::with_last_words)?;
+    let guest = System::stored(&store)?.map(default_guest);
+    let snapshot = match &guest {
+        Some(guest) => engine::recorder(&store, engine, Backend::Jit).stored_snapshot(guest)?,
+        None => None,
+    };
+    let (kernel, measured) = (guest.map(|guest| guest.system.kernel_name), host::measurement());
+    let (vendor, root) = (measured.profile.vendor, store.root().to_string_lossy());
+    let gaps = gaps(engine, vendor);
+
+    if args.json {
+        text::print(&text::json(&json!({
+            "engine": engine,
+            "reason": reason,
+            "vendor": vendor.to_string(),
+            "misfits": measured.misfits,
+            "gaps": gaps,
+            "store": root,
+            "kernel": kernel,
+            "snapshot": snapshot,
+        })));
+        return Ok(Status::SUCCESS);
+    }
+    let fit = match &measured.misfits[..] {
+        [] => "known rules describe all its undefined behaviour".into(),
+        misfits => format!("no known rule describes its {}", misfits.join(", ")),
+    };
+    let unfetched =
+        "Debian's cloud kernel and busybox, which the first recording fetches with apt (no root needed)";
+    let mut rows = vec![
+        ("engine", format!("{engine}: {reason}")),
+        ("cpu", format!("{vendor}; {fit}")),
+        ("store", root.into()),
+        ("guest", kernel.unwrap_or(unfetched.into())),
+        (
+            "snapshot",
+            snapshot.map_or("none yet; the first recording boots the guest once".into(), |id| {
+                format!("{id:.16}")
+            }),
+        ),
+    ];
+    rows.extend(gaps.iter().map(|gap| {
+        ("gap", format!("{gap} cannot be recorded; replay reports it, and --engine emu has no such gap"))
+    }));
+    text::print_table(&rows);
+    Ok(Status::SUCCESS)
+}

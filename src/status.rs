@@ -1,0 +1,32 @@
+//! Exit statuses. Among several, the larger is the graver.
+
+use std::process::ExitCode;
+
+use reprise_replayer::Verdict;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Status(pub u8);
+
+impl Status {
+    pub const SUCCESS: Self = Self(0);
+    pub const ALERT: Self = Self(1);
+    pub const BAD_INPUT: Self = Self(2);
+    pub const NOT_REPLAYED: Self = Self(3);
+    pub const TIMED_OUT: Self = Self(124);
+    pub const RECORD_ERROR: Self = Self(125);
+    /// As a shell reports SIGINT and SIGPIPE.
+    pub const INTERRUPTED: Self = Self(130);
+    pub const OUTPUT_CLOSED: Self = Self(141);
+}
+
+impl From<&Verdict> for Status {
+    fn from(verdict: &Verdict) -> Self {
+        if matches!(verdict, Verdict::Verified(_)) { Self::SUCCESS } else { Self::NOT_REPLAYED }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        status.0.into()
+    }
+}

@@ -73,8 +73,8 @@ impl Arena {
     pub fn time(&self, contender: Contender) -> Result<Timing> {
         let mut command = match contender {
             Contender::Native => self.native(),
-            Contender::QemuRecord => qemu("record"),
-            Contender::QemuReplay => qemu("replay"),
+            Contender::QemuRecord => qemu_with_log("record"),
+            Contender::QemuReplay => qemu_with_log("replay"),
             Contender::Record => self.reprise(
                 "record --engine emu --force -o work.trace --copy work --copy bin/onebyte:/bin/onebyte -- sh work",
             ),
@@ -82,6 +82,11 @@ impl Arena {
         };
         // QEMU's replay may wait for ever at the end of its log.
         Timing::take(command.current_dir(&self.folder), contender == Contender::QemuReplay)
+    }
+
+    /// Without recording, which would slow the boot and so flatter us.
+    pub fn boot_qemu(&self) -> Result<f64> {
+        Ok(Timing::take(qemu(" only_boot=1").current_dir(&self.folder), true)?.boot)
     }
 
     pub fn record_true(&self) -> Result<Start> {
@@ -109,12 +114,20 @@ impl Arena {
     }
 }
 
-fn qemu(mode: &str) -> Command {
+fn qemu(kernel_arguments: &str) -> Command {
     let mut command = Command::new("qemu-system-x86_64");
     command.args(
         "-accel tcg -m 256 -nographic -no-reboot -nic none -kernel vmlinuz -initrd initrd.cpio".split(' '),
     );
-    command.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off nokaslr"]);
+    command.args([
+        "-append",
+        &format!("console=ttyS0 quiet panic=-1 mitigations=off nokaslr{kernel_arguments}"),
+    ]);
+    command
+}
+
+fn qemu_with_log(mode: &str) -> Command {
+    let mut command = qemu("");
     command.args(["-icount", &format!("shift=auto,rr={mode},rrfile=log")]);
     command
 }

@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<String> {
             let added = arena.time(contender).and_then(|timing| report.add(contender, timing));
             added.with_context(|| format!("cannot measure {}", contender.name()))?;
         }
-        report.add_start(arena.record_true()?);
+        report.add_start(arena.boot_qemu()?, arena.record_true()?);
     }
     Ok(report.to_string())
 }

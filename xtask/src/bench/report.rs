@@ -12,6 +12,7 @@ use super::timing::Timing;
 pub struct Report {
     /// For each contender, a timing from each round.
     timings: [Vec<Timing>; Contender::ALL.len()],
+    boots: Vec<f64>,
     starts: Vec<Start>,
 }
 
@@ -27,7 +28,8 @@ impl Report {
         Ok(())
     }
 
-    pub fn add_start(&mut self, start: Start) {
+    pub fn add_start(&mut self, boot: f64, start: Start) {
+        self.boots.push(boot);
         self.starts.push(start);
     }
 
@@ -63,12 +65,12 @@ impl fmt::Display for Report {
         line("QEMU / Reprise, record", Contender::QemuRecord, Contender::Record, ratio)?;
         line("QEMU / Reprise, replay", Contender::QemuReplay, Contender::Replay, ratio)?;
 
-        let boot = self.median(Contender::QemuRecord, |timing| timing.boot);
+        let boot = median(self.boots.iter().copied());
         let start = median(self.starts.iter().map(|start| start.seconds));
         let bytes = median(self.starts.iter().map(|start| start.trace_bytes as f64));
         writeln!(
             f,
-            "\n| QEMU's boot, recording | `reprise record -- true` | ratio | its trace |\n|---:|---:|---:|---:|"
+            "\n| QEMU's boot | `reprise record -- true` | ratio | its trace |\n|---:|---:|---:|---:|"
         )?;
         writeln!(f, "| {boot:.2} s | {start:.3} s | {} | {bytes:.0} bytes |", ratio(boot, start))
     }
@@ -99,7 +101,7 @@ mod tests {
             for (contender, seconds) in Contender::ALL.into_iter().zip([1.0, 20.0, 15.0, 4.0, 3.0]) {
                 report.add(contender, timing(seconds * noise, "42")).unwrap();
             }
-            report.add_start(Start { seconds: 0.1 * noise, trace_bytes: 900 });
+            report.add_start(5.0, Start { seconds: 0.1 * noise, trace_bytes: 900 });
         }
         assert!(report.add(Contender::Replay, timing(0.1, "41")).is_err());
         let text = report.to_string();

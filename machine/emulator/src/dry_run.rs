@@ -4,7 +4,6 @@ use reprise_pc::cpu::{CpuState, NoDevices};
 use reprise_pc::{PhysAddr, Ram};
 
 use crate::Emulator;
-use crate::interpreter::Step;
 
 /// A store's address, and the bytes that it replaced.
 pub type Store = (PhysAddr, Vec<u8>);
@@ -28,7 +27,7 @@ impl<'a> DryRun<'a> {
     /// Runs one instruction, or delivers its exception. Returns false if it involves a device.
     pub fn step(&mut self) -> bool {
         let mut bus = NoDevices;
-        let mut step = Step::new(&mut self.emulator.context.core, self.ram, &mut bus, &self.emulator.profile);
+        let mut step = self.emulator.interpreter.begin(&mut self.emulator.context.core, self.ram, &mut bus);
         step.journal = Some(&mut self.journal);
         if let Err(trap) = step.execute() {
             step.take_exception(trap);

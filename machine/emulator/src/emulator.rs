@@ -10,7 +10,7 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
 
 use crate::core::Core;
-use crate::interpreter::Step;
+use crate::interpreter::Interpreter;
 use crate::jit::{self, Jit};
 use crate::trap::Trap;
 
@@ -30,7 +30,7 @@ pub struct Fault {
 /// One emulator can serve many runs, and its translations carry over between them.
 pub struct Emulator {
     pub(crate) context: Box<jit::Context>,
-    pub(crate) profile: Profile,
+    pub(crate) interpreter: Interpreter,
     jit: Option<Jit>,
     on_hardware: bool,
     /// The identity and epoch of the RAM that the TLB points into.
@@ -60,7 +60,7 @@ impl Emulator {
         let (interrupt, probed, hooked) = (None, None, None);
         Ok(Self {
             context,
-            profile,
+            interpreter: Interpreter::new(profile),
             jit,
             on_hardware: false,
             attached: (0, 0),
@@ -72,7 +72,7 @@ impl Emulator {
     }
 
     pub fn profile(&self) -> &Profile {
-        &self.profile
+        &self.interpreter.profile
     }
 
     /// Says whether hardware recorded the run. If so, an instruction whose result no log holds ends
@@ -89,7 +89,8 @@ impl Emulator {
     /// Delivers a page fault now, whatever the page tables say.
     pub fn raise_page_fault(&mut self, ram: &mut Ram, address: VirtAddr, error: u16) {
         self.attach(ram);
-        Step::new(&mut self.context.core, ram, &mut NoDevices, &self.profile)
+        self.interpreter
+            .begin(&mut self.context.core, ram, &mut NoDevices)
             .take_exception(Trap::Page { address, error });
     }
 
@@ -213,7 +214,7 @@ impl Emulator {
             let ahead = state.gpr[gpr::RCX].wrapping_sub(probe.gpr[gpr::RCX]);
             allowance = if ahead == 0 { allowance } else { allowance.min(ahead) };
         }
-        let mut step = Step::new(&mut self.context.core, ram, bus, &self.profile);
+        let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
         (step.allowance, step.on_hardware) = (allowance, self.on_hardware);
         match step.execute() {
             Ok(()) => {}
@@ -243,7 +244,7 @@ impl Cpu for Emulator {
         self.attach(ram);
         let mut trap = None;
         loop {
-            let mut step = Step::new(&mut self.context.core, ram, bus, &self.profile);
+            let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
             match (self.interrupt.take(), trap) {
                 (Some(vector), _) => step.take_interrupt(vector),
                 (None, Some(trap)) => step.take_exception(trap),

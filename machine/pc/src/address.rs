@@ -13,11 +13,13 @@ macro_rules! address {
 
         impl $name {
             /// The offset within the page.
+            #[inline]
             pub const fn offset(self) -> usize {
                 self.0 as usize % PAGE_SIZE
             }
 
             /// The first address of the page.
+            #[inline]
             pub const fn page(self) -> Self {
                 Self(self.0 & !(PAGE_SIZE as u64 - 1))
             }
@@ -27,6 +29,7 @@ macro_rules! address {
         impl Add<u64> for $name {
             type Output = Self;
 
+            #[inline]
             fn add(self, bytes: u64) -> Self {
                 Self(self.0.wrapping_add(bytes))
             }
@@ -51,12 +54,14 @@ address! {
 }
 
 impl PhysAddr {
+    #[inline]
     pub const fn frame(self) -> Frame {
         Frame(self.0 as usize / PAGE_SIZE)
     }
 }
 
 impl VirtAddr {
+    #[inline]
     pub const fn is_canonical(self) -> bool {
         ((self.0 << 16) as i64 >> 16) as u64 == self.0
     }
@@ -67,6 +72,7 @@ impl VirtAddr {
 pub struct Frame(pub usize);
 
 impl Frame {
+    #[inline]
     pub const fn address(self) -> PhysAddr {
         PhysAddr((self.0 * PAGE_SIZE) as u64)
     }

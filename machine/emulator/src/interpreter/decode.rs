@@ -76,6 +76,7 @@ fn offered(profile: &Profile, code: Code) -> Outcome {
 }
 
 impl Step<'_> {
+    #[inline]
     pub(super) fn fetch(&mut self) -> Outcome {
         let state = &self.core.state;
         let (rip, bitness, cs) = (state.rip, state.bitness(), state.segments[seg::CS]);
@@ -86,22 +87,34 @@ impl Step<'_> {
 
         // The next page is touched only if the instruction reaches into it.
         let near = self.bytes.len().min(PAGE_SIZE - start.offset());
-        self.fetch_bytes(start, 0..near)?;
-        let mut decoded = decode(self.profile, bitness, &self.bytes[..near], rip);
-        if matches!(decoded, Err(Undecoded::Short)) && near < MAX_LENGTH {
-            self.fetch_bytes(start + near as u64, near..MAX_LENGTH)?;
-            decoded = decode(self.profile, bitness, &self.bytes[..MAX_LENGTH], rip);
+        match near {
+            16 => self.fetch_bytes(start, 0..16)?,
+            _ => self.fetch_bytes(start, 0..near)?,
         }
-        self.insn = match decoded {
-            Ok(insn) => insn,
-            Err(Undecoded::Short) => return Err(Trap::Protection(0)),
-            Err(Undecoded::Fails(trap)) => return Err(trap),
+        self.insn = match self.decoded.get(rip, bitness, &self.bytes).filter(|insn| insn.len() <= near) {
+            Some(insn) => *insn,
+            None => self.decode_afresh(start, near, bitness)?,
         };
         self.next_rip = if bitness == 64 { self.insn.next_ip() } else { self.insn.next_ip32().into() };
         if bitness != 64 && rip + self.insn.len() as u64 - 1 > cs.limit.into() {
             return Err(Trap::Protection(0));
         }
         Ok(())
+    }
+
+    fn decode_afresh(&mut self, start: VirtAddr, near: usize, bitness: u32) -> Outcome<Instruction> {
+        let rip = self.core.state.rip;
+
+        let mut decoded = decode(self.profile, bitness, &self.bytes[..near], rip);
+        if matches!(decoded, Err(Undecoded::Short)) && near < MAX_LENGTH {
+            self.fetch_bytes(start + near as u64, near..MAX_LENGTH)?;
+            decoded = decode(self.profile, bitness, &self.bytes[..MAX_LENGTH], rip);
+        }
+        match decoded {
+            Ok(insn) => Ok(self.decoded.insert(insn, bitness, &self.bytes)),
+            Err(Undecoded::Short) => Err(Trap::Protection(0)),
+            Err(Undecoded::Fails(trap)) => Err(trap),
+        }
     }
 
     #[inline(always)]

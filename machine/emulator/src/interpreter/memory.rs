@@ -77,8 +77,13 @@ impl Step<'_> {
     ) -> Outcome<Located> {
         let split = len.min(PAGE_SIZE - at.offset());
         let first = self.core.translate(self.ram, at, access, mode)?;
-        let second =
-            if split < len { self.core.translate(self.ram, at + split as u64, access, mode)? } else { first };
+        let second = if split < len {
+            let next = at + split as u64;
+            let wraps = next.0 == 1 << 32 && self.core.state.bitness() != 64;
+            self.core.translate(self.ram, if wraps { VirtAddr(0) } else { next }, access, mode)?
+        } else {
+            first
+        };
         Ok(Located { parts: [first, second], split })
     }
 
@@ -145,38 +150,44 @@ impl Step<'_> {
 
     #[inline]
     pub(super) fn read_located(&mut self, located: &Located, buffer: &mut [u8]) {
-        let (first, second) = buffer.split_at_mut(located.split);
-        for (at, part) in located.parts.into_iter().zip([first, second]).filter(|(_, part)| !part.is_empty())
-        {
-            match self.ram.slice(at, part.len()) {
-                Ok(bytes) => part.copy_from_slice(bytes),
-                Err(_) => {
-                    for (offset, piece) in (0..).step_by(8).zip(part.chunks_mut(8)) {
-                        self.device_read(Target::Memory(at + offset), piece);
-                    }
-                }
-            }
+        if located.split == buffer.len() {
+            return self.read_part(located.parts[0], buffer);
         }
+        let (first, second) = buffer.split_at_mut(located.split);
+        self.read_part(located.parts[0], first);
+        self.read_part(located.parts[1], second);
     }
 
     #[inline]
+    fn read_part(&mut self, at: PhysAddr, part: &mut [u8]) {
+        if let Ok(bytes) = self.ram.slice(at, part.len()) {
+            return part.copy_from_slice(bytes);
+        }
+        for (offset, piece) in (0..).step_by(8).zip(part.chunks_mut(8)) {
+            self.device_read(Target::Memory(at + offset), piece);
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn write_located(&mut self, located: &Located, bytes: &[u8]) {
+        if located.split == bytes.len() {
+            return self.write_part(located.parts[0], bytes);
+        }
         let (first, second) = bytes.split_at(located.split);
-        for (at, part) in located.parts.into_iter().zip([first, second]).filter(|(_, part)| !part.is_empty())
-        {
-            match self.ram.slice_mut(at, part.len()) {
-                Ok(memory) => {
-                    if let Some(journal) = &mut self.journal {
-                        journal.push((at, memory.to_vec()));
-                    }
-                    memory.copy_from_slice(part);
-                }
-                Err(_) => {
-                    for (offset, piece) in (0..).step_by(8).zip(part.chunks(8)) {
-                        self.device_write(Target::Memory(at + offset), piece);
-                    }
-                }
+        self.write_part(located.parts[0], first);
+        self.write_part(located.parts[1], second);
+    }
+
+    #[inline]
+    fn write_part(&mut self, at: PhysAddr, part: &[u8]) {
+        if let Ok(memory) = self.ram.slice_mut(at, part.len()) {
+            if let Some(journal) = &mut self.journal {
+                journal.push((at, memory.to_vec()));
             }
+            return memory.copy_from_slice(part);
+        }
+        for (offset, piece) in (0..).step_by(8).zip(part.chunks(8)) {
+            self.device_write(Target::Memory(at + offset), piece);
         }
     }
 
@@ -197,7 +208,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_bytes(&mut self, at: Pointer, bytes: &[u8]) -> Outcome {
         let located = self.locate(at, bytes.len(), Access::Write)?;
         self.write_located(&located, bytes);
@@ -206,13 +217,21 @@ impl Step<'_> {
 
     /// Reads a number of up to eight bytes.
     pub(super) fn load(&mut self, at: Pointer, size: usize) -> Outcome<u64> {
+        let located = self.locate(at, size, Access::Read)?;
+        if let (true, Ok(word)) = (located.split == size, self.ram.get::<u64>(located.parts[0])) {
+            return Ok(word & mask(size));
+        }
         let mut bytes = [0; 8];
-        self.read_bytes(at, &mut bytes[..size])?;
+        self.read_located(&located, &mut bytes[..size]);
         Ok(u64::from_le_bytes(bytes))
     }
 
     pub(super) fn store(&mut self, at: Pointer, size: usize, value: u64) -> Outcome {
-        self.write_bytes(at, &value.to_le_bytes()[..size])
+        match size {
+            // With a constant length, the copy is one instruction.
+            8 => self.write_bytes(at, &value.to_le_bytes()),
+            _ => self.write_bytes(at, &value.to_le_bytes()[..size]),
+        }
     }
 
     /// The width of the stack pointer, in bytes.

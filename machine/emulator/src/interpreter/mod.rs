@@ -5,6 +5,7 @@
 
 mod debug;
 pub(crate) mod decode;
+mod decoded;
 pub(crate) mod integer;
 mod memory;
 pub(crate) mod operands;
@@ -21,8 +22,40 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
 pub(crate) use self::debug::needs_care;
+use self::decoded::Decoded;
 use crate::core::Core;
 use crate::trap::{Outcome, Trap};
+
+/// What outlives one instruction, besides the state.
+pub(crate) struct Interpreter {
+    pub profile: Profile,
+    decoded: Decoded,
+}
+
+impl Interpreter {
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, decoded: Decoded::default() }
+    }
+
+    #[inline]
+    pub fn begin<'a>(&'a mut self, core: &'a mut Core, ram: &'a mut Ram, bus: &'a mut dyn Bus) -> Step<'a> {
+        Step {
+            core,
+            ram,
+            bus,
+            profile: &self.profile,
+            decoded: &mut self.decoded,
+            insn: Instruction::default(),
+            bytes: [0; 16],
+            next_rip: 0,
+            allowance: 1,
+            stop: None,
+            hook: None,
+            on_hardware: false,
+            journal: None,
+        }
+    }
+}
 
 /// One instruction in progress, with all that it may touch.
 pub(crate) struct Step<'a> {
@@ -30,6 +63,7 @@ pub(crate) struct Step<'a> {
     pub ram: &'a mut Ram,
     pub bus: &'a mut dyn Bus,
     pub profile: &'a Profile,
+    decoded: &'a mut Decoded,
     pub insn: Instruction,
     /// The instruction's bytes, followed by whatever comes after it.
     pub bytes: [u8; 16],
@@ -59,27 +93,7 @@ pub(crate) fn implements(code: Code) -> bool {
     HANDLERS[code as usize].is_some()
 }
 
-impl<'a> Step<'a> {
-    #[inline]
-    pub fn new(core: &'a mut Core, ram: &'a mut Ram, bus: &'a mut dyn Bus, profile: &'a Profile) -> Self {
-        let (insn, bytes) = Default::default();
-        let (stop, hook, journal) = (None, None, None);
-        Self {
-            core,
-            ram,
-            bus,
-            profile,
-            insn,
-            bytes,
-            next_rip: 0,
-            allowance: 1,
-            stop,
-            hook,
-            on_hardware: false,
-            journal,
-        }
-    }
-
+impl Step<'_> {
     /// Fetches and runs the instruction at RIP.
     #[inline]
     pub fn execute(&mut self) -> Outcome {

@@ -55,8 +55,17 @@ impl Step<'_> {
             OpKind::MemoryESDI | OpKind::MemoryESEDI | OpKind::MemoryESRDI => {
                 Pointer::new(Register::ES, offset)
             }
-            _ => Pointer::new(self.insn.memory_segment(), offset),
+            _ => Pointer::new(self.segment(), offset),
         }
+    }
+
+    /// In 64-bit code, every prefix but FS and GS is ignored.
+    fn segment(&self) -> Register {
+        let mut insn = self.insn;
+        if self.core.state.bitness() == 64 && insn.segment_prefix() < Register::FS {
+            insn.set_segment_prefix(Register::None);
+        }
+        insn.memory_segment()
     }
 
     /// The size in bytes of a register or memory operand.

@@ -3,7 +3,7 @@
 use iced_x86::{Code, Mnemonic, OpKind};
 use reprise_pc::PAGE_SIZE;
 use reprise_pc::cpu::bits::{gpr, rflags};
-use reprise_pc::cpu::{Stop, Target};
+use reprise_pc::cpu::{Stop, Target, Vendor};
 
 use super::{HANDLERS, Handler, Step};
 use crate::mmu::Access;
@@ -89,7 +89,13 @@ impl Step<'_> {
                 let value = self.get(1)?;
                 self.set(0, value)?;
             }
-            Operation::Compare => HANDLERS[Code::Cmp_rm8_r8 as usize].expect("CMP has a handler")(self)?,
+            Operation::Compare => {
+                // If both operands would fault, AMD's CPUs report the second.
+                if self.profile.vendor == Vendor::Amd {
+                    self.locate(self.pointer(1), size, Access::Read)?;
+                }
+                HANDLERS[Code::Cmp_rm8_r8 as usize].expect("CMP has a handler")(self)?;
+            }
             Operation::Input => {
                 self.check_port(port, size)?;
                 let target = self.locate(self.pointer(0), size, Access::Write)?;
@@ -136,6 +142,9 @@ impl Step<'_> {
             len = len.min(ahead as usize);
         }
         len -= len % size;
+        if len == 0 {
+            return 0;
+        }
 
         let pattern = self.gpr(gpr::RAX, size).to_le_bytes();
         let moved = match source {

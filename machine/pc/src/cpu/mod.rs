@@ -114,6 +114,7 @@ pub struct Probe {
 impl Probe {
     pub const MAX_WORDS: usize = 16;
 
+    #[inline]
     pub fn passes(&self, state: &CpuState, ram: &Ram) -> bool {
         state.rip == self.rip.0
             && state.gpr == self.gpr

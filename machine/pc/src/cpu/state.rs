@@ -84,11 +84,13 @@ impl CpuState {
     }
 
     /// The current privilege level.
+    #[inline]
     pub fn cpl(&self) -> u8 {
         self.segments[seg::CS].selector as u8 & 3
     }
 
     /// The code segment's width: 16, 32 or 64.
+    #[inline]
     pub fn bitness(&self) -> u32 {
         let cs = self.segments[seg::CS];
         match (cs.has(Segment::LONG), cs.has(Segment::BIG)) {
@@ -99,11 +101,13 @@ impl CpuState {
     }
 
     /// Whether any of the RFLAGS bits in `mask` is set.
+    #[inline]
     pub fn flag(&self, mask: u64) -> bool {
         self.rflags & mask != 0
     }
 
     /// Replaces the RFLAGS bits in `mask` with those of `bits`.
+    #[inline]
     pub fn set_flags(&mut self, mask: u64, bits: u64) {
         self.rflags = self.rflags & !mask | bits & mask | rflags::FIXED;
     }
@@ -157,10 +161,12 @@ impl Segment {
     }
 
     /// Whether all of `attributes` are set.
+    #[inline]
     pub fn has(&self, attributes: u16) -> bool {
         self.attributes & attributes == attributes
     }
 
+    #[inline]
     pub fn dpl(&self) -> u8 {
         (self.attributes >> 5) as u8 & 3
     }
@@ -186,7 +192,8 @@ pub struct Fpu {
     pub last_instruction: u64,
     pub last_operand: u64,
     pub mxcsr: u32,
-    /// Unused: what FXSAVE stores here comes from the CPU profile.
+    /// What FXSAVE stores here comes from the CPU profile, so the emulator uses the room for the
+    /// selectors of the last instruction and operand.
     pub mxcsr_mask: u32,
     /// ST(0) to ST(7) in stack order, each in the low 80 bits.
     pub st: [u128; 8],

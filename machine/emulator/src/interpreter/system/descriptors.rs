@@ -134,7 +134,7 @@ pub(super) fn inspect(step: &mut Step) -> Outcome {
 
 /// ARPL.
 pub(super) fn adjust_privilege(step: &mut Step) -> Outcome {
-    let (selector, least) = (step.get_for_update(0)?, step.get(1)? & 3);
+    let (selector, least) = (step.get(0)?, step.get(1)? & 3);
     if selector & 3 < least {
         step.set(0, selector & !3 | least)?;
     }

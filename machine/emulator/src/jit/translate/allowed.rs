@@ -3,7 +3,7 @@
 //! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, XMM0 and MXCSR's
 //! flags. None can fault once its memory operand has been checked, division aside.
 
-use iced_x86::{CpuidFeature, Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
 
 use crate::host;
@@ -29,7 +29,9 @@ pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
         return None;
     }
     if !registers().any(|register| register.is_xmm()) {
-        return is_integer(insn.mnemonic()).then_some(Unit::Integer);
+        // AMD's CPUs read four bytes for the 16-bit MOVSXD, and Intel's two.
+        return (is_integer(insn.mnemonic()) && insn.code() != Code::Movsxd_r16_rm16)
+            .then_some(Unit::Integer);
     }
     let vector = match insn.mnemonic() {
         // Its memory operand is implicit.

@@ -61,6 +61,14 @@ fn pins_rax(insn: &Instruction) -> bool {
     beside_high_byte || in_opcode || allowed::implies_rax(insn)
 }
 
+fn modified_flags(insn: &Instruction) -> u32 {
+    match insn.mnemonic() {
+        // iced knows that a rotation by the operand's width and one changes nothing, but it may change OF.
+        Mnemonic::Rcl | Mnemonic::Rcr | Mnemonic::Rol | Mnemonic::Ror => RflagsBits::CF | RflagsBits::OF,
+        _ => insn.rflags_modified() & ARITHMETIC,
+    }
+}
+
 fn is_bit_string(insn: &Instruction) -> bool {
     matches!(insn.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
         && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
@@ -113,7 +121,7 @@ impl Block<'_> {
         for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.written) {
             self.put(*guest, *host);
         }
-        if insn.rflags_modified() & ARITHMETIC != 0 {
+        if modified_flags(insn) != 0 {
             self.flags = Flags::Host;
         }
         Ok(())
@@ -129,7 +137,7 @@ impl Block<'_> {
 
     /// Whether the flags or the result after the instruction can depend on the flags before it.
     fn depends_on_flags(&self, insn: &Instruction) -> bool {
-        let modified = insn.rflags_modified() & ARITHMETIC;
+        let modified = modified_flags(insn);
         // A shift by CL changes no flag when the count is zero.
         let counted = insn.op_code().op_kinds().contains(&OpCodeOperandKind::cl);
         let keeps =

@@ -18,7 +18,9 @@ impl Block<'_> {
     pub(super) fn system(&mut self, insn: &Instruction) -> Translated {
         let kernel = !self.mode.is_user();
         match insn.code() {
-            _ if does_nothing(insn.mnemonic()) => {}
+            // Only some CPUs take PREFETCHW's opcode without a memory operand.
+            _ if does_nothing(insn.mnemonic())
+                && (insn.op_code().op_code() != 0x0d || insn.op_count() == 1) => {}
             Code::Cld => self.set_flag(rflags::DF, false),
             Code::Pushfq | Code::Pushfd => self.push_flags(),
             Code::Popfq if kernel => self.pop_flags(),

@@ -1,4 +1,4 @@
-//! Builds the agent as a static program, for `lib.rs` to embed.
+//! Builds the agent as a static program without a C library, for `lib.rs` to embed.
 //!
 //! Its hash is part of every boot snapshot's recipe, so it must not depend on where the sources
 //! are, or on the profile and flags of the build around it.
@@ -43,7 +43,7 @@ fn main() {
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"));
 
     let built = cargo.status().expect("cargo runs").success();
-    assert!(built, "cannot build the guest's agent, which takes Rust's {TARGET} target and a static libc");
+    assert!(built, "cannot build the guest's agent, which takes Rust's {TARGET} target");
     println!("cargo::rustc-env=REPRISE_AGENT={}", folder.join(TARGET).join("agent/reprise-agent").display());
 }
 
@@ -51,6 +51,9 @@ fn flags() -> Vec<String> {
     let sysroot = Command::new(variable("RUSTC")).arg("--print=sysroot").output().expect("rustc runs").stdout;
     let cargo_home = env::var("CARGO_HOME").unwrap_or_else(|_| variable("HOME") + "/.cargo");
     vec![
+        "--cfg=freestanding".into(),
+        "-Clink-arg=-nostdlib".into(),
+        "-Clink-arg=-nostartfiles".into(),
         "-Ctarget-feature=+crt-static".into(),
         "-Crelocation-model=static".into(),
         format!("--remap-path-prefix={cargo_home}=/cargo"),

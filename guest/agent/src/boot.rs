@@ -1,18 +1,23 @@
 //! The set-up that every run shares. Whatever the user's initrd already has is left as it is.
 
-use std::ffi::{CStr, CString};
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use alloc::format;
+use alloc::string::String;
+use core::array;
+use core::ffi::CStr;
 
+use linux_raw_sys::ioctl::SIOCSIFFLAGS;
+use linux_raw_sys::net::{ifreq, net_device_flags};
+use rustix::fd::AsRawFd;
+use rustix::fs::{Mode, chmod, symlink};
+use rustix::io::{self, Errno};
 use rustix::mount::{MountFlags, mount, mount_remount};
 use rustix::net::{AddressFamily, SocketType, socket};
+use syscalls::{Sysno, syscall};
 
 use crate::error::{AgentError, Attempt, check};
 use crate::job::{APPLETS, BUSYBOX, Description, MERGED};
 use crate::launch::is_on;
+use crate::{files, path};
 
 const HOST_NAME: &str = "reprise";
 
@@ -56,41 +61,41 @@ pub fn prepare() -> Result<(), AgentError> {
 }
 
 fn mount_at(path: &str, kind: &str, options: &CStr) -> io::Result<()> {
-    fs::create_dir_all(path)?;
-    Ok(mount(kind, path, kind, MountFlags::NOSUID, options)?)
+    files::create_dir_all(path)?;
+    mount(kind, path, kind, MountFlags::NOSUID, options)
 }
 
 fn unless_present(made: io::Result<()>) -> io::Result<()> {
-    made.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
 }
 
 fn lay_out() -> io::Result<()> {
     for name in MERGED {
-        let merged = Path::new("usr").join(name);
-        unless_present(fs::create_dir_all(Path::new("/").join(&merged)))?;
-        unless_present(symlink(merged, Path::new("/").join(name)))?;
+        let merged = path::join("usr", name);
+        unless_present(files::create_dir_all(path::join("/", &merged)))?;
+        unless_present(symlink(merged, path::join("/", name)))?;
     }
-    FOLDERS.into_iter().try_for_each(|folder| unless_present(fs::create_dir_all(folder)))?;
-    for folder in ["/tmp", "/var/tmp"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
-        fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+    FOLDERS.into_iter().try_for_each(|folder| unless_present(files::create_dir_all(folder)))?;
+    for folder in ["/tmp", "/var/tmp"].into_iter().filter(|folder| files::is_dir(*folder)) {
+        chmod(folder, Mode::from(0o1777))?;
     }
     // These may come private, and would keep another user from the copies beneath them.
-    for folder in ["/", "/root"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
-        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    for folder in ["/", "/root"].into_iter().filter(|folder| files::is_dir(*folder)) {
+        chmod(folder, Mode::from(0o755))?;
     }
     LINKS.into_iter().try_for_each(|(link, target)| unless_present(symlink(target, link)))?;
     FILES.into_iter().try_for_each(|(path, text)| {
-        unless_present(fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())))
+        unless_present(files::create_new(path).and_then(|file| files::write_all(file, text.as_bytes())))
     })
 }
 
 fn link_applets() -> io::Result<()> {
     let defaults = Description::default();
-    for name in fs::read_to_string(APPLETS)?.lines() {
+    for name in String::from_utf8_lossy(&files::read(APPLETS)?).lines() {
         // An applet must not hide the initrd's own program, but scripts name a few by their paths.
         if matches!(name, "sh" | "true" | "env") || !is_on(defaults.search_path(), name.as_ref()) {
             for folder in ["/bin", "/usr/bin"] {
-                unless_present(symlink(BUSYBOX, Path::new(folder).join(name)))?;
+                unless_present(symlink(BUSYBOX, path::join(folder, name)))?;
             }
         }
     }
@@ -99,18 +104,19 @@ fn link_applets() -> io::Result<()> {
 
 fn raise_loopback() -> io::Result<()> {
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let flags = [net_device_flags::IFF_UP, net_device_flags::IFF_LOOPBACK, net_device_flags::IFF_RUNNING];
     // SAFETY: an `ifreq` is plain data, for which zeros are valid.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
+    let mut request: ifreq = unsafe { core::mem::zeroed() };
+    request.ifr_ifrn.ifrn_name = array::from_fn(|at| b"lo".get(at).map_or(0, |&byte| byte as _));
+    request.ifr_ifru.ifru_flags = flags.into_iter().map(|flag| flag as i16).sum();
     // SAFETY: the request reads one `ifreq`.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) }).map(drop)
+    check(unsafe { syscall!(Sysno::ioctl, socket.as_raw_fd(), SIOCSIFFLAGS, &raw const request) }).map(drop)
 }
 
 /// The root is a tmpfs, which by default stops at half of RAM.
 fn widen_root() -> io::Result<()> {
     let memory = rustix::system::sysinfo();
     let spare = memory.freeram - RESERVE.min(memory.freeram / 2);
-    let options = CString::new(format!("size={}", (memory.sharedram + spare) * u64::from(memory.mem_unit)))?;
-    Ok(mount_remount("/", MountFlags::empty(), options)?)
+    let options = format!("size={}", (memory.sharedram + spare) * u64::from(memory.mem_unit));
+    mount_remount("/", MountFlags::empty(), options)
 }

@@ -1,9 +1,11 @@
 //! Talking to the host, whatever carries the words.
 
-use std::fs::File;
-use std::io;
+use alloc::vec::Vec;
+
+use rustix::fd::OwnedFd;
 
 use crate::abi::{DATA_SIZE, JOB, REFUSED, Request, Stream};
+use crate::error::Cause;
 use crate::job::Description;
 
 pub trait Channel {
@@ -13,23 +15,23 @@ pub trait Channel {
     fn call(&mut self, request: Request, arguments: [u64; 2]) -> u64;
 
     /// Turns readable when the host has a message. It never blocks, and its bytes mean nothing.
-    fn wake_line(&self) -> &File;
+    fn wake_line(&self) -> &OwnedFd;
 
     /// Makes a request that returns bytes.
-    fn fetch(&mut self, request: Request, arguments: [u64; 2]) -> io::Result<&[u8]> {
+    fn fetch(&mut self, request: Request, arguments: [u64; 2]) -> Result<&[u8], Cause> {
         match self.call(request, arguments) {
-            REFUSED => Err(io::Error::other("the host refused the request")),
+            REFUSED => Err(Cause::Refused),
             length => Ok(&self.data()[..length as usize]),
         }
     }
 
-    fn job(&mut self) -> io::Result<Description> {
+    fn job(&mut self) -> Result<Description, Cause> {
         let mut bytes = Vec::new();
         loop {
             let part = self.fetch(Request::Read, [JOB, bytes.len() as u64])?;
             bytes.extend_from_slice(part);
             if part.len() < DATA_SIZE {
-                return postcard::from_bytes(&bytes).map_err(|_| io::ErrorKind::InvalidData.into());
+                return postcard::from_bytes(&bytes).map_err(|_| Cause::Malformed);
             }
         }
     }

@@ -1,21 +1,24 @@
 //! The real channel: a window of physical memory, an I/O port, and a serial line to wake us.
 
-use std::arch::asm;
-use std::fs::File;
-use std::{io, ptr, slice};
+use core::arch::asm;
+use core::{ptr, slice};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fd::OwnedFd;
+use rustix::fs::OFlags;
+use rustix::io;
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::termios::{ControlModes, OptionalActions, tcgetattr, tcsetattr};
+use syscalls::{Sysno, syscall};
 
 use crate::abi::{ARGUMENTS, DATA, DATA_SIZE, DOORBELL, RESULT, Request, WINDOW, WINDOW_SIZE};
 use crate::channel::Channel;
 use crate::error::{AgentError, Attempt, check};
+use crate::files;
 
 pub struct Doorbell {
     /// [`WINDOW_SIZE`] bytes, mapped for good. The host touches them only during a call.
     window: *mut u8,
-    wake_line: File,
+    wake_line: OwnedFd,
 }
 
 impl Doorbell {
@@ -31,24 +34,23 @@ impl Doorbell {
 /// Gives or takes this process's right to ring, which outlives both fork and exec.
 pub fn permit(allowed: bool) -> io::Result<()> {
     // SAFETY: ioperm takes no pointers.
-    check(unsafe { libc::ioperm(DOORBELL.into(), 1, allowed.into()) }).map(drop)
+    check(unsafe { syscall!(Sysno::ioperm, DOORBELL, 1, allowed) }).map(drop)
 }
 
 fn map_window() -> io::Result<*mut u8> {
-    let memory = File::options().read(true).write(true).open("/dev/mem")?;
+    let memory = files::open("/dev/mem", OFlags::RDWR)?;
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks an unused address, and leaves the reserved RAM behind it alone.
     Ok(unsafe { mmap(ptr::null_mut(), WINDOW_SIZE, access, MapFlags::SHARED, memory, WINDOW) }?.cast())
 }
 
-fn open_wake_line() -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let line = rustix::fs::open("/dev/ttyS1", flags, Mode::empty())?;
+fn open_wake_line() -> io::Result<OwnedFd> {
+    let line = files::open("/dev/ttyS1", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
     let mut settings = tcgetattr(&line)?;
     settings.make_raw();
     settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
     tcsetattr(&line, OptionalActions::Now, &settings)?;
-    Ok(line.into())
+    Ok(line)
 }
 
 impl Channel for Doorbell {
@@ -69,7 +71,7 @@ impl Channel for Doorbell {
         }
     }
 
-    fn wake_line(&self) -> &File {
+    fn wake_line(&self) -> &OwnedFd {
         &self.wake_line
     }
 }

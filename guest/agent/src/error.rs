@@ -1,23 +1,48 @@
-use std::io;
-use std::path::PathBuf;
+use alloc::string::String;
+
+use rustix::io::{self, Errno};
 
 /// The host shows these to the user as they are.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the default")]
-    Kernel { what: &'static str, option: &'static str, cause: io::Error },
+    Kernel { what: &'static str, option: &'static str, cause: Cause },
     #[error(
         "the guest's memory is too small for the copied files, and ran out at {0}; raise --memory or copy less"
     )]
-    Full(PathBuf),
+    Full(String),
     #[error("cannot make {path} in the guest: {cause}; choose another place with --copy HOST:GUEST")]
-    Unpack { path: PathBuf, cause: io::Error },
+    Unpack { path: String, cause: Cause },
     #[error("cannot work in {path} in the guest: {cause}; choose another folder with --workdir")]
-    Workdir { path: PathBuf, cause: io::Error },
+    Workdir { path: String, cause: Cause },
     #[error("the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy /etc/passwd")]
     NoUser(String),
     #[error("the guest's agent cannot {what}: {cause}")]
-    Other { what: &'static str, cause: io::Error },
+    Other { what: &'static str, cause: Cause },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("{} (os error {})", describe(.0), .0.raw_os_error())]
+    System(Errno),
+    #[error("the host refused the request")]
+    Refused,
+    #[error("the host sent an unknown message")]
+    UnknownMessage,
+    #[error("invalid data")]
+    Malformed,
+    #[error("unexpected end of file")]
+    Truncated,
+}
+
+impl From<Errno> for Cause {
+    fn from(error: Errno) -> Self {
+        Self::System(error)
+    }
+}
+
+fn describe(error: &Errno) -> &'static str {
+    syscalls::Errno::new(error.raw_os_error()).description().unwrap_or("Unknown error")
 }
 
 /// Says what a failed call was for.
@@ -27,7 +52,7 @@ pub trait Attempt<T> {
     fn needs(self, option: &'static str, what: &'static str) -> Result<T, AgentError>;
 }
 
-impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
+impl<T, E: Into<Cause>> Attempt<T> for Result<T, E> {
     fn to(self, what: &'static str) -> Result<T, AgentError> {
         self.map_err(|cause| AgentError::Other { what, cause: cause.into() })
     }
@@ -37,7 +62,7 @@ impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
     }
 }
 
-/// The outcome of a C function that returns -1 and sets `errno`.
-pub fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+/// The outcome of a system call that rustix lacks, in rustix's terms.
+pub fn check(result: Result<usize, syscalls::Errno>) -> io::Result<usize> {
+    result.map_err(|error| Errno::from_raw_os_error(error.into_raw()))
 }

@@ -2,7 +2,8 @@
 //!
 //! A trace keeps its job together with the snapshot that holds its agent, so this can change freely.
 
-use std::ffi::{OsStr, OsString};
+use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,16 +15,19 @@ pub const MERGED: [&str; 5] = ["bin", "sbin", "lib", "lib32", "lib64"];
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// A path, argument or variable, in no particular encoding.
+pub type Bytes = Vec<u8>;
+
 /// Encoded with postcard.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     /// Never empty.
-    pub command: Vec<OsString>,
+    pub command: Vec<Bytes>,
     /// What to execute, if that is not the command's first word.
-    pub program: Option<OsString>,
-    pub env: Vec<(OsString, OsString)>,
+    pub program: Option<Bytes>,
+    pub env: Vec<(Bytes, Bytes)>,
     pub user: Option<String>,
-    pub workdir: OsString,
+    pub workdir: Bytes,
     pub terminal: Option<Terminal>,
     /// How many archives to unpack, from the first.
     pub archives: u32,
@@ -34,7 +38,7 @@ pub struct Description {
 /// tell, as it does not look inside the user's initrd.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fallback {
-    pub program: OsString,
+    pub program: Bytes,
     pub archives: u32,
 }
 
@@ -48,11 +52,11 @@ pub struct Terminal {
 }
 
 impl Description {
-    pub fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| &**value)
+    pub fn variable(&self, name: &str) -> Option<&[u8]> {
+        self.env.iter().rfind(|(key, _)| key == name.as_bytes()).map(|(_, value)| &**value)
     }
 
-    pub fn search_path(&self) -> &OsStr {
-        self.variable("PATH").unwrap_or(PATH.as_ref())
+    pub fn search_path(&self) -> &[u8] {
+        self.variable("PATH").unwrap_or(PATH.as_bytes())
     }
 }

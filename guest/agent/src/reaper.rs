@@ -1,52 +1,53 @@
 //! Waiting for the command, and for the orphans that every first process inherits.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
-
-use rustix::process::{Pid, WaitOptions, wait};
+use linux_raw_sys::general::{O_CLOEXEC, SIG_BLOCK, SIGCHLD};
+use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use rustix::io;
+use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+use syscalls::{Sysno, syscall};
 
 use crate::error::check;
 use crate::pump::Ending;
 
+/// The kernel's signal set that holds just SIGCHLD.
+static JUST_SIGCHLD: u64 = 1 << (SIGCHLD - 1);
+/// The size of a `struct signalfd_siginfo`.
+const SIGNAL_SIZE: usize = 128;
+
 /// A signalfd for SIGCHLD.
-pub struct Reaper(File);
+pub struct Reaper(OwnedFd);
 
 pub struct Watch {
-    signals: File,
+    signals: OwnedFd,
     command: Pid,
 }
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
-        let sigchld = mask_sigchld(libc::SIG_BLOCK)?;
-        // SAFETY: the set is initialised, and the descriptor is new and so ours alone.
-        Ok(Self(unsafe { File::from_raw_fd(check(libc::signalfd(-1, &sigchld, libc::SFD_CLOEXEC))?) }))
+        mask_sigchld(SIG_BLOCK)?;
+        // SAFETY: the call reads one set.
+        let signals = check(unsafe {
+            syscall!(Sysno::signalfd4, -1_i32, &raw const JUST_SIGCHLD, size_of::<u64>(), O_CLOEXEC)
+        })?;
+        // SAFETY: the descriptor is new, and so ours alone.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(signals as i32) }))
     }
 
-    pub fn watch(self, command: Child) -> Watch {
-        Watch { signals: self.0, command: Pid::from_child(&command) }
+    pub fn watch(self, command: Pid) -> Watch {
+        Watch { signals: self.0, command }
     }
 }
 
-/// Blocks or unblocks SIGCHLD, and returns the set that holds just that signal.
-pub fn mask_sigchld(how: libc::c_int) -> io::Result<libc::sigset_t> {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: `sigemptyset` initialises the set before anything reads it.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
-        check(libc::sigprocmask(how, set.as_ptr(), std::ptr::null_mut()))?;
-        Ok(set.assume_init())
-    }
+/// Blocks or unblocks SIGCHLD.
+pub fn mask_sigchld(how: u32) -> io::Result<()> {
+    // SAFETY: the call reads one set, and is given nowhere to write the old one.
+    check(unsafe { syscall!(Sysno::rt_sigprocmask, how, &raw const JUST_SIGCHLD, 0, size_of::<u64>()) })
+        .map(drop)
 }
 
 /// The status as a shell reports it.
-pub fn shell_status(status: ExitStatus) -> u8 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+pub fn shell_status(status: WaitStatus) -> u8 {
+    status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0)) as u8
 }
 
 impl AsFd for Watch {
@@ -58,10 +59,10 @@ impl AsFd for Watch {
 impl Ending for Watch {
     fn status(&mut self) -> io::Result<Option<u8>> {
         // Signals merge, so take this one first and then every child that has ended.
-        self.signals.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
+        io::read(&self.signals, &mut [0; SIGNAL_SIZE])?;
         while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
             if pid == self.command {
-                return Ok(Some(shell_status(ExitStatus::from_raw(status.as_raw()))));
+                return Ok(Some(shell_status(status)));
             }
         }
         Ok(None)

@@ -1,11 +1,9 @@
 //! The pipes or the terminal between the command and the agent.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::fchown;
-
-use rustix::io::ioctl_fionbio;
+use rustix::fd::OwnedFd;
+use rustix::fs::{Uid, fchown};
+use rustix::io::{self, fcntl_dupfd_cloexec, ioctl_fionbio};
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
@@ -17,15 +15,15 @@ pub type Inner = [OwnedFd; 3];
 
 /// The agent's ends, none of which blocks.
 pub struct Outer {
-    pub stdin: File,
-    pub stdout: File,
+    pub stdin: OwnedFd,
+    pub stdout: OwnedFd,
     /// Absent when it goes to the terminal.
-    pub stderr: Option<File>,
+    pub stderr: Option<OwnedFd>,
     pub pty: Option<Pty>,
 }
 
 pub struct Pty {
-    pub master: File,
+    pub master: OwnedFd,
     /// Held so that the master does not hang up while the command has its terminal closed.
     slave: OwnedFd,
 }
@@ -36,15 +34,15 @@ impl Pty {
         let master = openpt(flags)?;
         unlockpt(&master)?;
         ioctl_fionbio(&master, true)?;
-        Ok(Self { slave: ioctl_tiocgptpeer(&master, flags)?, master: master.into() })
+        Ok(Self { slave: ioctl_tiocgptpeer(&master, flags)?, master })
     }
 
     pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
-        Ok(tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+        tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
     }
 
-    fn ends(&self) -> io::Result<(OwnedFd, File)> {
-        Ok((self.slave.try_clone()?, self.master.try_clone()?))
+    fn ends(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+        Ok((duplicate(&self.slave)?, duplicate(&self.master)?))
     }
 }
 
@@ -59,28 +57,33 @@ pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer
         None => (None, input_pipe()?, output_pipe()?),
     };
     let (errors, stderr) = match terminal {
-        Some(Terminal { stderr: true, .. }) => (output.try_clone()?, None),
+        Some(Terminal { stderr: true, .. }) => (duplicate(&output)?, None),
         _ => output_pipe().map(|(theirs, ours)| (theirs, Some(ours)))?,
     };
     let inner = [input, output, errors];
     if user.uid != 0 {
         // Opening /dev/stdout is checked against the pipe's owner.
-        inner.iter().try_for_each(|end| fchown(end, Some(user.uid), None))?;
+        inner.iter().try_for_each(|end| fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None))?;
     }
     Ok((inner, Outer { stdin, stdout, stderr, pty }))
 }
 
-fn input_pipe() -> io::Result<(OwnedFd, File)> {
-    let (reader, writer) = io::pipe()?;
-    Ok((reader.into(), unblocked(writer.into())?))
+fn input_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    Ok((reader, unblocked(writer)?))
 }
 
-fn output_pipe() -> io::Result<(OwnedFd, File)> {
-    let (reader, writer) = io::pipe()?;
-    Ok((writer.into(), unblocked(reader.into())?))
+fn output_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    Ok((writer, unblocked(reader)?))
 }
 
-fn unblocked(end: OwnedFd) -> io::Result<File> {
+fn unblocked(end: OwnedFd) -> io::Result<OwnedFd> {
     ioctl_fionbio(&end, true)?;
-    Ok(end.into())
+    Ok(end)
+}
+
+fn duplicate(end: &OwnedFd) -> io::Result<OwnedFd> {
+    // Above the standard three, which the child is about to replace.
+    fcntl_dupfd_cloexec(end, 3)
 }

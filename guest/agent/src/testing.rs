@@ -1,7 +1,6 @@
 //! A host that keeps to the channel's rules, for tests.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -23,7 +22,7 @@ pub struct FakeHost {
     data: Vec<u8>,
     asleep: bool,
     waker: UnixStream,
-    wake_line: File,
+    wake_line: OwnedFd,
 }
 
 impl FakeHost {
@@ -40,7 +39,7 @@ impl FakeHost {
             data: vec![0; DATA_SIZE],
             asleep: false,
             waker,
-            wake_line: OwnedFd::from(wake_line).into(),
+            wake_line: wake_line.into(),
         }
     }
 
@@ -81,7 +80,7 @@ impl Channel for FakeHost {
         self.fill(&result)
     }
 
-    fn wake_line(&self) -> &File {
+    fn wake_line(&self) -> &OwnedFd {
         &self.wake_line
     }
 }

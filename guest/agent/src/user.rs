@@ -1,6 +1,10 @@
 //! Whom the command runs as.
 
+use alloc::string::String;
+use alloc::vec::Vec;
+
 use crate::error::AgentError;
+use crate::files;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct User {
@@ -16,7 +20,7 @@ impl User {
 
     /// Takes a name or a number, and after a colon perhaps a group's number.
     pub fn find(wanted: &str) -> Result<Self, AgentError> {
-        let passwd = std::fs::read("/etc/passwd").unwrap_or_default();
+        let passwd = files::read("/etc/passwd").unwrap_or_default();
         Self::find_in(&String::from_utf8_lossy(&passwd), wanted)
             .ok_or_else(|| AgentError::NoUser(wanted.into()))
     }

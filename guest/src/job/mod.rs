@@ -10,12 +10,13 @@ mod request;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
-use crate::description::{Description, Fallback};
+use crate::description::{Bytes, Description, Fallback};
 use crate::{GuestError, busybox};
 use loader::Loader;
 use needs::{Needs, Surroundings};
@@ -48,10 +49,10 @@ impl Job {
         let workdir = paths::absolute(&request.workdir)
             .map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
         let mut job = Description {
-            command: request.command.clone(),
-            env: request.env.clone(),
+            command: request.command.iter().map(bytes).collect(),
+            env: request.env.iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
             user: request.user.clone(),
-            workdir: workdir.clone().into(),
+            workdir: bytes(&workdir),
             terminal: request.terminal,
             ..Description::default()
         };
@@ -63,14 +64,14 @@ impl Job {
         let count = |needs: &Needs| needs.plan.items.len() as u32;
         let mut from_host = None;
         if name.as_encoded_bytes().contains(&b'/') {
-            job.program = bring_path(&mut needs, name.as_ref(), &workdir)?.map(Into::into);
+            job.program = bring_path(&mut needs, name.as_ref(), &workdir)?.map(bytes);
         } else if !needs.guest_finds(name)? {
             from_host = needs.host_finds(name);
         }
         job.archives = count(&needs);
         if let Some(program) = from_host {
             needs.program(&Place::same(&program))?;
-            job.fallback = Some(Fallback { program: program.into(), archives: count(&needs) });
+            job.fallback = Some(Fallback { program: bytes(program), archives: count(&needs) });
         }
 
         let archives = needs.plan.items.iter().map(|item| {
@@ -81,6 +82,10 @@ impl Job {
             archives: archives.collect::<Result<_, GuestError>>()?,
         })
     }
+}
+
+fn bytes(text: impl AsRef<OsStr>) -> Bytes {
+    text.as_ref().as_encoded_bytes().into()
 }
 
 /// Brings a command that is given as a path: one of the copies, or else the host's program. Returns

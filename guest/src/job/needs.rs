@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::format::{Elf, Format};
@@ -36,9 +37,11 @@ impl<'a> Needs<'a> {
         let files: Vec<_> =
             nodes.filter(|(_, metadata)| metadata.is_file()).map(|(place, _)| place.clone()).collect();
         let named: Vec<_> = plan.items.iter().map(|item| item.place.clone()).collect();
-        let guest_path =
-            env::split_paths(job.search_path()).map(|folder| Path::new(&job.workdir).join(folder)).collect();
-        let library_path = job.variable("LD_LIBRARY_PATH").map(Into::into);
+        let workdir = Path::new(OsStr::from_bytes(&job.workdir));
+        let guest_path = env::split_paths(OsStr::from_bytes(job.search_path()))
+            .map(|folder| workdir.join(folder))
+            .collect();
+        let library_path = job.variable("LD_LIBRARY_PATH").map(|list| OsStr::from_bytes(list).into());
 
         let mut needs = Self { plan, around, guest_path, library_path, followed: HashSet::new() };
         for file in files {

@@ -3,16 +3,16 @@
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use alloc::vec::Vec;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{ioctl_fionread, retry_on_intr};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::{self, Errno, ioctl_fionread, retry_on_intr};
 use rustix::termios::{SpecialCodeIndex, tcgetattr};
 
 use crate::abi::{DATA_SIZE, Message, Request, Stream};
 use crate::channel::Channel;
+use crate::error::Cause;
 use crate::streams::{Outer, Pty};
 
 /// How much standard input to take at once: what a pipe holds. All of it is logged, read or not.
@@ -33,18 +33,18 @@ pub trait Ending: AsFd {
 
 struct Pump<'a, C> {
     host: &'a mut C,
-    stdin: Option<File>,
+    stdin: Option<OwnedFd>,
     /// Input that the command has had no room for. No more is taken until it is gone.
     backlog: Vec<u8>,
     /// Whether the host's input has ended.
     ended: bool,
-    outputs: [(Stream, Option<File>); 2],
+    outputs: [(Stream, Option<OwnedFd>); 2],
     pty: Option<Pty>,
     /// Whether the host may hold a message for which it will not wake us.
     must_ask: bool,
 }
 
-pub fn run(host: &mut impl Channel, streams: Outer, mut command: impl Ending) -> io::Result<u8> {
+pub fn run(host: &mut impl Channel, streams: Outer, mut command: impl Ending) -> Result<u8, Cause> {
     let Outer { stdin, stdout, stderr, pty } = streams;
     let outputs = [(Stream::Stdout, Some(stdout)), (Stream::Stderr, stderr)];
     let mut pump =
@@ -57,7 +57,7 @@ pub fn run(host: &mut impl Channel, streams: Outer, mut command: impl Ending) ->
         let [woken, has_room, stdout, stderr, changed] = pump.wait(&command)?;
         if woken {
             // Emptied before asking, so that no later wake-up is lost.
-            let _ = pump.host.wake_line().read(&mut [0; 64]);
+            let _ = io::read(pump.host.wake_line(), &mut [0; 64]);
             pump.must_ask = true;
         }
         if has_room {
@@ -80,9 +80,9 @@ impl<C: Channel> Pump<'_, C> {
     fn wait(&self, command: &impl Ending) -> io::Result<[bool; 5]> {
         let wanted = [
             (Some(self.host.wake_line().as_fd()), PollFlags::IN),
-            (self.stdin.as_ref().filter(|_| !self.backlog.is_empty()).map(File::as_fd), PollFlags::OUT),
-            (self.outputs[0].1.as_ref().map(File::as_fd), PollFlags::IN),
-            (self.outputs[1].1.as_ref().map(File::as_fd), PollFlags::IN),
+            (self.stdin.as_ref().filter(|_| !self.backlog.is_empty()).map(OwnedFd::as_fd), PollFlags::OUT),
+            (self.outputs[0].1.as_ref().map(OwnedFd::as_fd), PollFlags::IN),
+            (self.outputs[1].1.as_ref().map(OwnedFd::as_fd), PollFlags::IN),
             (Some(command.as_fd()), PollFlags::IN),
         ];
         let mut polled: Vec<_> =
@@ -92,7 +92,7 @@ impl<C: Channel> Pump<'_, C> {
         Ok(wanted.map(|(fd, _)| fd.is_some() && ready.next() == Some(true)))
     }
 
-    fn receive(&mut self) -> io::Result<()> {
+    fn receive(&mut self) -> Result<(), Cause> {
         let room = if self.stdin.is_some() && self.backlog.is_empty() { ROOM } else { 0 };
         match *self.host.fetch(Request::Receive, [room, 0])? {
             [] => self.must_ask = false,
@@ -114,7 +114,7 @@ impl<C: Channel> Pump<'_, C> {
                 }
             }
             [CLOSED, stream] => self.close(stream),
-            _ => return Err(io::Error::other("the host sent an unknown message")),
+            _ => return Err(Cause::UnknownMessage),
         }
         Ok(())
     }
@@ -131,10 +131,10 @@ impl<C: Channel> Pump<'_, C> {
 
     /// Gives the command as much of the backlog as it has room for.
     fn feed(&mut self) {
-        let Some(stdin) = &mut self.stdin else { return };
-        match stdin.write(&self.backlog) {
+        let Some(stdin) = &self.stdin else { return };
+        match io::write(stdin, &self.backlog) {
             Ok(length) => drop(self.backlog.drain(..length)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(Errno::AGAIN) => {}
             Err(_) => self.stdin = None,
         }
         if self.backlog.is_empty() {
@@ -145,13 +145,13 @@ impl<C: Channel> Pump<'_, C> {
 
     /// Sends up to `limit` bytes of an output to the host, and says how many there were.
     fn forward(&mut self, output: usize, limit: usize) -> usize {
-        let (stream, Some(source)) = &mut self.outputs[output] else { return 0 };
-        match source.read(&mut self.host.data()[..limit.min(DATA_SIZE)]) {
+        let (stream, Some(source)) = &self.outputs[output] else { return 0 };
+        match io::read(source, &mut self.host.data()[..limit.min(DATA_SIZE)]) {
             Ok(length @ 1..) => {
                 self.host.call(Request::Write, [*stream as u64, length as u64]);
                 return length;
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(Errno::AGAIN) => {}
             Ok(0) | Err(_) => self.outputs[output].1 = None,
         }
         0

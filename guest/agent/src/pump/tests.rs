@@ -1,5 +1,7 @@
-use std::io::PipeReader;
+use std::io::{PipeReader, Write};
 use std::thread;
+
+use rustix::process::{WaitOptions, waitpid};
 
 use super::*;
 use crate::job::{Description, Terminal};
@@ -12,7 +14,7 @@ use crate::{launch, streams};
 impl Ending for PipeReader {
     fn status(&mut self) -> io::Result<Option<u8>> {
         let mut status = [0];
-        self.read_exact(&mut status).map(|()| Some(status[0]))
+        io::read(self, &mut status).map(|_| Some(status[0]))
     }
 }
 
@@ -20,9 +22,12 @@ fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
     let command = ["sh", "-c", script].map(Into::into).into();
     let job = Description { command, terminal, ..Description::default() };
     let (inner, outer) = streams::open(terminal, &User::root()).unwrap();
-    let mut child = launch::start(&job, &User::root(), inner).unwrap();
-    let (ending, mut report) = io::pipe().unwrap();
-    thread::spawn(move || report.write_all(&[shell_status(child.wait().unwrap())]));
+    let child = launch::start(&job, &User::root(), inner).unwrap();
+    let (ending, mut report) = std::io::pipe().unwrap();
+    thread::spawn(move || {
+        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        report.write_all(&[shell_status(status)])
+    });
     run(host, outer, ending).unwrap()
 }
 
@@ -56,7 +61,8 @@ fn unread_input_stays_with_the_host_and_waiting_costs_nothing() {
 fn a_closed_output_raises_sigpipe() {
     let mut host = FakeHost::new();
     host.replies.push(vec![CLOSED, Stream::Stdout as u8]);
-    assert_eq!(shell(&mut host, None, "exec yes"), 128 + 13);
+    // Unlike the agent, a test ignores the signal, and its children inherit that.
+    assert_eq!(shell(&mut host, None, "exec env --default-signal=PIPE yes"), 128 + 13);
 }
 
 #[test]

@@ -7,65 +7,65 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use alloc::vec::Vec;
 
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, futimens, utimensat};
-use tar::{Archive, Entry, EntryType};
+use rustix::fs::{
+    AtFlags, CWD, Mode, Timespec, Timestamps, chmod, fchmod, futimens, stat, symlink, unlink, utimensat,
+};
+use rustix::io::{self, Errno};
+use tar_core::EntryType;
 
 use crate::channel::Channel;
-use crate::error::{AgentError, Attempt};
-use source::Source;
+use crate::error::{AgentError, Attempt, Cause};
+use crate::{files, path};
+use source::{Entry, Source};
 
-pub fn archive(host: &mut impl Channel, index: u32, root: &Path) -> Result<(), AgentError> {
-    let source = Source::new(host, index);
+pub fn archive(host: &mut impl Channel, index: u32, root: &[u8]) -> Result<(), AgentError> {
+    let mut source = Source::new(host, index);
     let mut new_folders = Vec::new();
-    for entry in Archive::new(source.cursor()).entries_with_seek().to("read an archive")? {
-        let entry = entry.to("read an archive")?;
-        let path = root.join(entry.path().to("read an archive")?);
-        make(&source, &entry, &path, &mut new_folders).map_err(|cause| match cause.kind() {
-            ErrorKind::StorageFull | ErrorKind::OutOfMemory => AgentError::Full(path),
-            _ => AgentError::Unpack { path, cause },
+    while let Some(entry) = source.entry(root).to("read an archive")? {
+        make(&mut source, &entry, &mut new_folders).map_err(|cause| {
+            let path = path::display(&entry.path);
+            match cause {
+                Cause::System(Errno::NOSPC | Errno::NOMEM) => AgentError::Full(path),
+                _ => AgentError::Unpack { path, cause },
+            }
         })?;
     }
     // Filling a folder changes its time, so that comes last.
     new_folders
         .iter()
-        .try_for_each(|(path, times)| utimensat(CWD, path, times, AtFlags::empty()))
+        .try_for_each(|(path, times)| utimensat(CWD, &path[..], times, AtFlags::empty()))
         .to("date a folder")
 }
 
 fn make(
-    source: &Source<impl Channel>,
-    entry: &Entry<impl Read>,
-    path: &Path,
-    new_folders: &mut Vec<(PathBuf, Timestamps)>,
-) -> io::Result<()> {
-    let header = entry.header();
-    let mode = Permissions::from_mode(header.mode()?);
-    let time = Timespec { tv_sec: header.mtime()? as i64, tv_nsec: 0 };
+    source: &mut Source<impl Channel>,
+    entry: &Entry,
+    new_folders: &mut Vec<(Vec<u8>, Timestamps)>,
+) -> Result<(), Cause> {
+    let path = entry.path.as_slice();
+    let mode = Mode::from(entry.mode);
+    let time = Timespec { tv_sec: entry.time, tv_nsec: 0 };
     let times = Timestamps { last_access: time, last_modification: time };
-    match header.entry_type() {
-        EntryType::Directory if path.is_dir() => {}
+    match entry.kind {
+        EntryType::Directory if files::is_dir(path) => {}
         EntryType::Directory => {
-            replace(path, || fs::create_dir(path))?;
-            fs::set_permissions(path, mode)?;
+            replace(path, || files::create_dir(path))?;
+            chmod(path, mode)?;
             new_folders.push((path.into(), times));
         }
         EntryType::Symlink => {
-            let target = entry.link_name()?.ok_or(ErrorKind::InvalidData)?;
-            if !is_settled(path, &target) {
-                replace(path, || symlink(&target, path))?;
+            let target = entry.target.as_deref().ok_or(Cause::Malformed)?;
+            if !is_settled(path, target) {
+                replace(path, || symlink(target, path))?;
                 utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?;
             }
         }
         _ => {
-            let file = replace(path, || File::create_new(path))?;
-            let start = entry.raw_file_position();
-            source.copy(start..start + entry.size(), &file)?;
-            file.set_permissions(mode)?;
+            let file = replace(path, || files::create_new(path))?;
+            source.copy(entry.contents.clone(), &file)?;
+            fchmod(&file, mode)?;
             futimens(&file, &times)?;
         }
     }
@@ -74,17 +74,18 @@ fn make(
 
 /// Whether a link is best left unmade: its path is a folder, or leads to its target already. With
 /// a merged /usr, the link from /bin/ls to /usr/bin/ls would otherwise replace the program.
-fn is_settled(path: &Path, target: &Path) -> bool {
-    let Ok(here) = path.metadata() else { return false };
-    let there = path.with_file_name(target).metadata();
-    here.is_dir() || there.is_ok_and(|there| (there.dev(), there.ino()) == (here.dev(), here.ino()))
+fn is_settled(path: &[u8], target: &[u8]) -> bool {
+    let Ok(here) = stat(path) else { return false };
+    let there = stat(path::join(path::parent(path).unwrap_or(path), target));
+    files::kind(&here).is_dir()
+        || there.is_ok_and(|there| (there.st_dev, there.st_ino) == (here.st_dev, here.st_ino))
 }
 
 /// Runs `create`, and once more if the way had to be cleared.
-fn replace<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+fn replace<T>(path: &[u8], create: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match create() {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => fs::remove_file(path)?,
-        Err(error) if error.kind() == ErrorKind::NotFound => fs::create_dir_all(path.parent().ok_or(error)?)?,
+        Err(Errno::EXIST) => unlink(path)?,
+        Err(Errno::NOENT) => files::create_dir_all(path::parent(path).ok_or(Errno::NOENT)?)?,
         outcome => return outcome,
     }
     create()

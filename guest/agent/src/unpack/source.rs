@@ -1,67 +1,90 @@
 //! One of the host's archives, seen through the window.
 
-use std::cell::RefCell;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use rustix::fd::OwnedFd;
+use tar_core::EntryType;
+use tar_core::parse::{ParseEvent, Parser};
 
 use crate::abi::Request;
 use crate::channel::Channel;
+use crate::error::Cause;
+use crate::{files, path};
 
-/// Shared by the tar parser, which reads the headers, and by whoever takes the files' contents.
 pub struct Source<'a, C> {
+    host: &'a mut C,
     index: u32,
-    /// The host, and the part of the archive that the window holds.
-    window: RefCell<(&'a mut C, Range<u64>)>,
+    /// The part of the archive that the window holds.
+    held: Range<u64>,
+    parser: Parser,
+    /// Where the next entry's headers start.
+    next: u64,
+}
+
+pub struct Entry {
+    pub kind: EntryType,
+    pub path: Vec<u8>,
+    pub target: Option<Vec<u8>>,
+    pub mode: u32,
+    pub time: i64,
+    /// Where in the archive they are.
+    pub contents: Range<u64>,
 }
 
 impl<'a, C: Channel> Source<'a, C> {
     pub fn new(host: &'a mut C, index: u32) -> Self {
-        Self { index, window: RefCell::new((host, 0..0)) }
+        let mut parser = Parser::with_defaults();
+        // The host has just written the archive, and summing would be most of the work of parsing.
+        parser.set_verify_checksums(false);
+        Self { host, index, held: 0..0, parser, next: 0 }
     }
 
-    pub fn cursor(&self) -> impl Read + Seek {
-        Cursor { source: self, position: 0 }
+    /// The next entry, with its path put beneath `root`.
+    pub fn entry(&mut self, root: &[u8]) -> Result<Option<Entry>, Cause> {
+        let mut wanted = 1;
+        loop {
+            let part = self.hold(self.next, wanted)?;
+            match self.parser.parse(&self.host.data()[part]) {
+                Ok(ParseEvent::NeedData { min_bytes }) => wanted = min_bytes as u64,
+                Ok(ParseEvent::Entry { consumed, entry }) => {
+                    let start = self.next + consumed as u64;
+                    self.next = start + entry.padded_size();
+                    return Ok(Some(Entry {
+                        kind: entry.entry_type,
+                        path: path::join(root, entry.path),
+                        target: entry.link_target.map(Into::into),
+                        mode: entry.mode,
+                        time: entry.mtime as i64,
+                        contents: start..start + entry.size,
+                    }));
+                }
+                Ok(ParseEvent::End { .. }) => return Ok(None),
+                _ => return Err(Cause::Malformed),
+            }
+        }
     }
 
     /// Writes straight from the window, so that the guest copies each byte once.
-    pub fn copy(&self, mut range: Range<u64>, mut to: impl Write) -> io::Result<()> {
-        let (host, held) = &mut *self.window.borrow_mut();
+    pub fn copy(&mut self, mut range: Range<u64>, to: &OwnedFd) -> Result<(), Cause> {
         while !range.is_empty() {
-            if !held.contains(&range.start) {
-                let length = host.fetch(Request::Read, [self.index.into(), range.start])?.len();
-                if length == 0 {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
-                *held = range.start..range.start + length as u64;
-            }
-            let end = range.end.min(held.end);
-            to.write_all(&host.data()[(range.start - held.start) as usize..(end - held.start) as usize])?;
-            range.start = end;
+            let part = self.hold(range.start, 1)?;
+            let length = part.len().min((range.end - range.start) as usize);
+            files::write_all(to, &self.host.data()[part][..length])?;
+            range.start += length as u64;
         }
         Ok(())
     }
-}
 
-struct Cursor<'s, 'a, C> {
-    source: &'s Source<'a, C>,
-    position: u64,
-}
-
-impl<C: Channel> Read for Cursor<'_, '_, C> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (start, length) = (self.position, buffer.len());
-        self.position += length as u64;
-        self.source.copy(start..self.position, buffer).map(|()| length)
-    }
-}
-
-impl<C> Seek for Cursor<'_, '_, C> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = match to {
-            SeekFrom::Start(position) => position,
-            SeekFrom::Current(distance) => self.position.saturating_add_signed(distance),
-            SeekFrom::End(_) => return Err(io::ErrorKind::Unsupported.into()),
-        };
-        Ok(self.position)
+    /// Has the window hold at least `length` bytes from `start`, and says where all from there on are.
+    fn hold(&mut self, start: u64, length: u64) -> Result<Range<usize>, Cause> {
+        if start < self.held.start || start + length > self.held.end {
+            let fetched = self.host.fetch(Request::Read, [self.index.into(), start])?.len() as u64;
+            self.held = start..start + fetched;
+            if fetched < length {
+                return Err(Cause::Truncated);
+            }
+        }
+        Ok((start - self.held.start) as usize..(self.held.end - self.held.start) as usize)
     }
 }

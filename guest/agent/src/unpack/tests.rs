@@ -1,4 +1,8 @@
-use tar::{Builder, Header};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+
+use tar::{Builder, EntryType, Header};
 
 use super::*;
 use crate::abi::DATA_SIZE;
@@ -23,7 +27,7 @@ fn unpack(root: &Path, entries: &[(EntryType, &str, &[u8])]) -> Result<FakeHost,
     }
     let mut host = FakeHost::new();
     host.archive = builder.into_inner().unwrap();
-    archive(&mut host, 0, root).map(|()| host)
+    archive(&mut host, 0, root.as_os_str().as_encoded_bytes()).map(|()| host)
 }
 
 #[test]
@@ -43,6 +47,18 @@ fn files_keep_contents_modes_and_times() {
     for path in ["a/b", "a/b/big"] {
         let made = root.path().join(path).metadata().unwrap();
         assert_eq!((made.mode() & 0o7777, made.mtime()), (0o771, TIME));
+    }
+}
+
+#[test]
+fn headers_may_straddle_the_windows_end() {
+    let (name, target) = ("n".repeat(200), "t".repeat(600));
+    for blocks_left in 0..8 {
+        let root = tempfile::tempdir().unwrap();
+        let filler = vec![0; DATA_SIZE - 512 * (1 + blocks_left)];
+        let link = (EntryType::Symlink, &*name, target.as_bytes());
+        unpack(root.path(), &[(EntryType::Regular, "filler", &filler), link]).unwrap();
+        assert_eq!(fs::read_link(root.path().join(&name)).unwrap(), Path::new(&target));
     }
 }
 
@@ -69,5 +85,5 @@ fn a_file_does_not_replace_a_folder() {
     let root = tempfile::tempdir().unwrap();
     fs::create_dir(root.path().join("tmp")).unwrap();
     let outcome = unpack(root.path(), &[(EntryType::Regular, "tmp", b"")]);
-    assert!(matches!(outcome, Err(AgentError::Unpack { path, .. }) if path.ends_with("tmp")));
+    assert!(matches!(outcome, Err(AgentError::Unpack { path, .. }) if path.ends_with("/tmp")));
 }

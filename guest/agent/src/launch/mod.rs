@@ -1,0 +1,126 @@
+//! Starting the command.
+
+mod exec;
+mod vfork;
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use linux_raw_sys::general::SIG_UNBLOCK;
+use rustix::fs::stat;
+use rustix::io::{self, Errno};
+use rustix::process::{Gid, Pid, Uid, ioctl_tiocsctty, setsid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use crate::error::Cause;
+use crate::job::Description;
+use crate::streams::Inner;
+use crate::user::User;
+use crate::{doorbell, files, path, reaper};
+use exec::Program;
+
+/// What a shell would say of a command that cannot be executed.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u8,
+    pub message: String,
+}
+
+pub fn is_on(search_path: &[u8], name: &[u8]) -> bool {
+    path::split_list(search_path).any(|folder| {
+        stat(path::join(folder, name))
+            .is_ok_and(|file| files::kind(&file).is_file() && file.st_mode & 0o111 != 0)
+    })
+}
+
+pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Pid, Refusal> {
+    let name = job.program.as_ref().unwrap_or(&job.command[0]);
+    let started = Program::new(name, job.search_path(), &job.command, environment(job, user)).and_then(
+        |mut program| {
+            let mut execute = || match detach(&streams, user, job.terminal.is_some()) {
+                Ok(()) => program.execute(),
+                Err(error) => error,
+            };
+            // SAFETY: both steps only make system calls.
+            unsafe { vfork::spawn(&mut execute) }
+        },
+    );
+    started.map_err(|cause| refuse(job, name, cause))
+}
+
+/// Each variable as `NAME=VALUE`, once, in the order of their names.
+fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item = Vec<u8>> {
+    let mut variables = BTreeMap::<&[u8], &[u8]>::new();
+    variables.insert(b"PATH", job.search_path());
+    variables.insert(b"HOME", user.home.as_bytes());
+    if job.terminal.is_some() {
+        variables.insert(b"TERM", b"xterm");
+    }
+    variables.extend(job.env.iter().map(|(name, value)| (&name[..], &value[..])));
+    variables.into_iter().map(|(name, value)| [name, b"=", value].concat())
+}
+
+/// Sheds what the child inherited from the agent, and gives it its streams, its user and a session.
+fn detach([stdin, stdout, stderr]: &Inner, user: &User, has_terminal: bool) -> io::Result<()> {
+    dup2_stdin(stdin)?;
+    dup2_stdout(stdout)?;
+    dup2_stderr(stderr)?;
+    if (user.uid, user.gid) != (0, 0) {
+        // The user comes last, since only root may change the groups.
+        set_thread_gid(Gid::from_raw_unchecked(user.gid))?;
+        set_thread_groups(&[])?;
+        set_thread_uid(Uid::from_raw_unchecked(user.uid))?;
+    }
+    // This fails only where the right could never have been granted.
+    let _ = doorbell::permit(false);
+    reaper::mask_sigchld(SIG_UNBLOCK)?;
+    setsid()?;
+    if has_terminal {
+        ioctl_tiocsctty(stdin)?;
+    }
+    Ok(())
+}
+
+fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {
+    let exists =
+        if program.contains(&b'/') { files::exists(program) } else { is_on(job.search_path(), program) };
+    let (status, reason) = match cause {
+        Errno::NOENT if exists => (127, "its interpreter is not in the guest; add it with --copy".into()),
+        Errno::NOENT => (127, "command not found".into()),
+        _ => (126, format!("cannot execute: {}", Cause::from(cause))),
+    };
+    // The message bypasses the pty, and the host's terminal is raw.
+    let end = if job.terminal.is_some_and(|terminal| terminal.stderr) { "\r\n" } else { "\n" };
+    Refusal { status, message: format!("reprise: {}: {reason}{end}", path::display(&job.command[0])) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::fs;
+
+    use super::*;
+    use crate::streams;
+
+    fn refusal(program: impl AsRef<OsStr>) -> Refusal {
+        let job = Description {
+            command: vec![program.as_ref().as_encoded_bytes().into()],
+            ..Description::default()
+        };
+        start(&job, &User::root(), streams::open(None, &User::root()).unwrap().0).unwrap_err()
+    }
+
+    #[test]
+    fn what_cannot_run_gets_a_shells_status() {
+        let Refusal { status, message } = refusal("no-such-command");
+        assert_eq!((status, &*message), (127, "reprise: no-such-command: command not found\n"));
+
+        let folder = tempfile::tempdir().unwrap();
+        let data = folder.path().join("data");
+        fs::write(&data, "not executable").unwrap();
+        assert_eq!(refusal(&data).status, 126);
+    }
+}

@@ -25,11 +25,14 @@ const PROOF_INTERVAL: u64 = 1000 * MILLISECOND;
 const POLL_INTERVAL: u64 = 250 * MILLISECOND;
 /// How long a guest has to ring the alarm before it is kicked.
 const GRACE: u64 = MILLISECOND;
-/// Landmarks are kept this many times their cost apart, within a limit.
-const LANDMARK_SPACING: u64 = 20;
-const MAX_LANDMARK_SPACING: u64 = 100 * MILLISECOND;
+
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
+
+/// Landmarks, and the interrupts of a busy guest, are kept this far apart, given what one costs.
+fn spacing(cost: u64) -> u64 {
+    cost.saturating_mul(20).min(100 * MILLISECOND)
+}
 
 type Result<T> = std::result::Result<T, RecordError>;
 
@@ -52,6 +55,11 @@ pub(crate) struct Live<'a> {
     next_proof: u64,
     /// The time to which the guest's clock was last raised.
     guest_time: u64,
+    /// An interrupt was delivered then, and the CPU has not stopped since.
+    delivering: bool,
+    /// A busy guest gets no interrupt before this. Where exits are slow, it would otherwise spend
+    /// all its time in the timer's handler.
+    next_interrupt: u64,
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
     uncounted: Option<Uncounted>,
@@ -88,6 +96,8 @@ impl<'a> Live<'a> {
             timeout,
             next_proof: PROOF_INTERVAL,
             guest_time: 0,
+            delivering: false,
+            next_interrupt: 0,
             waiting: None,
             uncounted,
         })
@@ -120,13 +130,18 @@ impl<'a> Live<'a> {
         self.waiting.is_some_and(|room| self.streams.has_message(room))
     }
 
+    fn due(&self, machine: &Machine) -> Option<u64> {
+        let due = if self.must_wake() { 0 } else { machine.due()? };
+        Some(if machine.halted() { due } else { due.max(self.next_interrupt) })
+    }
+
     fn is_due(&self, machine: &Machine, now: u64) -> bool {
-        machine.due().is_some_and(|due| due <= now) || self.must_wake()
+        self.due(machine).is_some_and(|due| due <= now)
     }
 
     /// The latest time at which to look at the machine and the host again.
     fn next_look(&self, machine: &Machine, now: u64) -> u64 {
-        machine.due().unwrap_or(u64::MAX).min(self.timeout).min(now + POLL_INTERVAL)
+        self.due(machine).unwrap_or(u64::MAX).min(self.timeout).min(now + POLL_INTERVAL)
     }
 
     fn place(&self, machine: &Machine, stop: &Stop) -> Place {
@@ -181,12 +196,14 @@ impl<'a> Live<'a> {
                 let wake = self.must_wake();
                 self.waiting.take_if(|_| wake);
                 self.guest_time = time;
-                Action::Advance { wake, vector: machine.advance(time, wake)? }
+                let vector = machine.advance(time, wake)?;
+                self.delivering = vector.is_some();
+                Action::Advance { wake, vector }
             }
             None => Action::Check,
         };
         if let (Place::Landmark, Some(uncounted)) = (place, &mut self.uncounted) {
-            uncounted.next_landmark = time + (LANDMARK_SPACING * (time - now)).min(MAX_LANDMARK_SPACING);
+            uncounted.next_landmark = time + spacing(time - now);
         }
         self.append(time, Kind::Moment(Moment { place, count, mark, proof, action }))?;
         Ok(true)
@@ -195,7 +212,7 @@ impl<'a> Live<'a> {
     fn until(&mut self, machine: &Machine, stop: &Stop, at_known_point: bool) -> Until {
         let now = self.now();
         let due = self.is_due(machine, now);
-        let look = if due { now } else { self.next_look(machine, now) };
+        let look = self.next_look(machine, now).max(now);
         let Some(uncounted) = &mut self.uncounted else {
             return Until {
                 retired: machine.cpu.retired().map(|count| count + SLICE),
@@ -209,6 +226,8 @@ impl<'a> Live<'a> {
         let worthwhile = anchored || *stop == Stop::Paused && now >= uncounted.next_landmark;
         let interruptible = due && !machine.cpu.interruptible() && worthwhile;
         uncounted.anchored = anchored && interruptible;
+        // A window that the replayer can find is on its way, and needs no alarm.
+        let look = if uncounted.anchored { now + POLL_INTERVAL } else { look };
         let at = |time| self.start + Duration::from_nanos(time);
         uncounted.pacer.arm(at(look), at((look + GRACE).max(uncounted.next_landmark)));
         Until { interruptible, ..Until::default() }
@@ -224,6 +243,10 @@ impl Inputs for Live<'_> {
             if machine.alarm_rang() {
                 self.append(self.now(), Kind::Alarm { ticks: clock::ticks(&machine.ram) })?;
             }
+        }
+        // A handler acknowledges its interrupt first thing, so this is about the cost of an exit.
+        if std::mem::take(&mut self.delivering) {
+            self.next_interrupt = self.guest_time + spacing(self.now() - self.guest_time);
         }
         if self.log.is_none() && machine.ready() {
             return Ok(Plan::Finish);

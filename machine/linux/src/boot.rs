@@ -9,9 +9,9 @@ use vm_memory::ByteValued;
 use crate::Kernel;
 
 /// What this machine needs on a kernel's command line, and what shortens its boot.
-pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 mitigations=off pci=off nowatchdog \
+pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=acpi mitigations=off pci=off nowatchdog \
     tsc=reliable tsc_early_khz=1000000 no_timer_check randomize_kstack_offset=on cryptomgr.notests \
-    initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init";
+    initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,pci_arch_init";
 const _: () = assert!(reprise_pc::clock::KILOHERTZ == 1_000_000);
 
 const GDT: PhysAddr = PhysAddr(0x1000);
@@ -150,7 +150,7 @@ impl Boot<'_> {
 
 fn identity_map() -> Vec<u8> {
     let flags = pte::PRESENT | pte::WRITABLE | pte::ACCESSED | pte::DIRTY;
-    let table = |index: usize| PAGE_TABLES.0 + (index * PAGE_SIZE) as u64 | flags;
+    let table = |index: usize| (PAGE_TABLES.0 + (index * PAGE_SIZE) as u64) | flags;
     let mut entries = vec![0; 2 * 512];
     entries[0] = table(1);
     (0..4).for_each(|gigabyte| entries[512 + gigabyte] = table(2 + gigabyte));

@@ -18,10 +18,12 @@ use crate::{kick, setup, state};
 ioctl_iow_nr!(KVM_INTERRUPT, KVMIO, 0x86, kvm_interrupt);
 
 const STI: u8 = 0xfb;
+const TSS_BUSY: u16 = 2;
 
 pub struct KvmCpu {
     vm: VmFd,
     vcpu: VcpuFd,
+    vendor: Vendor,
     memory: Memory,
     interruptible: bool,
     /// The last stop may be in STI's shadow, which a nested hypervisor can fail to report.
@@ -39,7 +41,7 @@ impl KvmCpu {
     pub fn new(vendor: Vendor) -> Result<Self, KvmError> {
         let (vm, vcpu) = setup::create(vendor)?;
         kick::install_handler()?;
-        Ok(Self { vm, vcpu, memory: Memory::default(), interruptible: false, after_sti: false })
+        Ok(Self { vm, vcpu, vendor, memory: Memory::default(), interruptible: false, after_sti: false })
     }
 
     fn current(&self) -> Registers {
@@ -141,7 +143,12 @@ impl Cpu for KvmCpu {
 
     fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
         self.interruptible = false;
-        Ok(state::set(&mut self.vcpu, *state)?)
+        let mut state = *state;
+        // AMD's CPUs cache the TSS without its busy bit. KVM adds that when asked, and would pass it back.
+        if self.vendor == Vendor::Amd {
+            state.tr.attributes &= !TSS_BUSY;
+        }
+        Ok(state::set(&mut self.vcpu, state)?)
     }
 
     fn interruptible(&self) -> bool {

@@ -47,7 +47,7 @@ fn measure() -> Measurement {
         vendor,
         extras: extras.into_iter().filter_map(|(extra, present)| present.then_some(extra)).collect(),
         null_selector_clears_base: segments::null_selector_clears_base(),
-        faults_omit_rf: false,
+        software_faults: false,
         flags: flags::measure(&mut misfits),
         float: float::measure(&mut misfits),
     };

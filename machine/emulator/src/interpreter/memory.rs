@@ -1,12 +1,13 @@
 //! Loads and stores: segmentation, then paging, then RAM or a device.
 
-use iced_x86::Register;
+use iced_x86::{InstructionInfoFactory, OpAccess, Register};
 use reprise_pc::cpu::bits::{cr0, gpr, rflags, seg};
 use reprise_pc::cpu::{CpuState, Segment, Stop, Target};
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::Step;
 use super::operands::mask;
+use crate::mmu::error::{PRESENT, WRITE};
 use crate::mmu::{Access, Mode};
 use crate::trap::{Outcome, Trap};
 
@@ -140,6 +141,24 @@ impl Step<'_> {
             return Err(Trap::Protection(0));
         }
         self.locate_linear(address, len, access, Mode::Kernel)
+    }
+
+    /// A fault as the profile's CPU reports it.
+    #[cold]
+    pub(super) fn as_profiled(&self, trap: Trap) -> Trap {
+        let updates = || {
+            let mut factory = InstructionInfoFactory::new();
+            let mut accesses = factory.info(&self.insn).used_memory().iter().map(|memory| memory.access());
+            accesses.any(|access| matches!(access, OpAccess::ReadWrite | OpAccess::ReadCondWrite))
+        };
+        match trap {
+            Trap::Page { address, error }
+                if self.profile.software_faults && error & PRESENT == 0 && updates() =>
+            {
+                Trap::Page { address, error: error & !WRITE }
+            }
+            _ => trap,
+        }
     }
 
     /// Raises #GP unless `at` is aligned to 16 bytes, as most SSE instructions demand.

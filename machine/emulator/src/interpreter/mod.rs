@@ -103,7 +103,8 @@ impl Step<'_> {
     fn execute_plainly(&mut self) -> Outcome {
         self.core.shadow = false;
         self.fetch()?;
-        HANDLERS[self.insn.code() as usize].ok_or(Trap::OutsideModel)?(self)?;
+        HANDLERS[self.insn.code() as usize].ok_or(Trap::OutsideModel)?(self)
+            .map_err(|trap| self.as_profiled(trap))?;
         self.core.state.rip = self.next_rip;
         self.core.retired += 1;
         Ok(())

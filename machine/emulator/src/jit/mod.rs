@@ -9,6 +9,9 @@
 //! Code is interpreted until it has run [`HOT`] times. A block runs only if all of it fits in the
 //! budget, and the interpreter does the last few instructions before an exact count.
 
+// dynasm converts each register number, whatever its type.
+#![allow(clippy::useless_conversion)]
+
 mod buffer;
 mod context;
 mod pages;

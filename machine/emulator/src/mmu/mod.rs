@@ -48,7 +48,7 @@ impl Mode {
 }
 
 /// Bits of a page fault's error code.
-mod error {
+pub(crate) mod error {
     pub const PRESENT: u16 = 1 << 0;
     pub const WRITE: u16 = 1 << 1;
     pub const USER: u16 = 1 << 2;

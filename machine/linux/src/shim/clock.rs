@@ -63,8 +63,9 @@ fn detour(scan: &Scan, shim: &mut Shim, function: &[Instruction], index: usize) 
     while end - site < 5 {
         let insn = followers.next()?;
         // The kernel patches locks, calls, NOPs and such at run time, by their addresses.
-        let plain = matches!(insn.mnemonic(), Mov | Lea | Shl | Or | Xor | Add | Sub | Inc)
-            && !insn.has_lock_prefix();
+        let plain =
+            matches!(insn.mnemonic(), Mov | Lea | Shl | Or | Xor | And | Add | Sub | Inc | Cmp | Test)
+                && !insn.has_lock_prefix();
         if !plain || scan.may_be_target(insn.ip(), function) {
             return None;
         }

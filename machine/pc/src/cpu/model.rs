@@ -1,7 +1,8 @@
 //! The CPU that the guest is told it has: x86-64-v2 with SMEP, SMAP and FSGSBASE.
 //!
 //! It leaves out what cannot be recorded (RDRAND, RDSEED, RDTSCP, RDPID, TSX), what KVM keeps out
-//! of sight (x2APIC, paravirtual pages), and XSAVE with everything that needs it.
+//! of sight (x2APIC, paravirtual pages, and the TSC deadline, whose MSR takes a fast path around
+//! the filter), and XSAVE with everything that needs it.
 
 /// The two vendors differ in ways that no CPUID bit hides, such as 32-bit SYSCALL and SYSENTER.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
@@ -36,8 +37,8 @@ const fn bits(positions: &[u32]) -> u32 {
 
 /// FPU, DE, PSE, TSC, MSR, PAE, CX8, APIC, SEP, PGE, CMOV, PAT, CLFLUSH, MMX, FXSR, SSE, SSE2.
 const BASIC_EDX: u32 = bits(&[0, 2, 3, 4, 5, 6, 8, 9, 11, 13, 15, 16, 19, 23, 24, 25, 26]);
-/// SSE3, SSSE3, CX16, SSE4.1, SSE4.2, POPCNT, TSC deadline, hypervisor.
-const BASIC_ECX: u32 = bits(&[0, 9, 13, 19, 20, 23, 24, 31]);
+/// SSE3, SSSE3, CX16, SSE4.1, SSE4.2, POPCNT, hypervisor.
+const BASIC_ECX: u32 = bits(&[0, 9, 13, 19, 20, 23, 31]);
 /// FSGSBASE, SMEP, fast REP MOVSB, SMAP.
 const STRUCTURED_EBX: u32 = bits(&[0, 7, 9, 20]);
 /// SYSCALL, NX, long mode.

@@ -27,14 +27,8 @@ const CURRENT_COUNT: u64 = 0x390;
 const DIVIDER: u64 = 0x3e0;
 
 const MASKED: u32 = 1 << 16;
+const PERIODIC: u32 = 1 << 17;
 const ENABLED: u32 = 1 << 8;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum TimerMode {
-    OneShot,
-    Periodic,
-    Deadline,
-}
 
 /// A set of vectors.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -109,14 +103,6 @@ impl Apic {
         Some(vector)
     }
 
-    fn timer_mode(&self) -> TimerMode {
-        match self.local_vectors[0] >> 17 & 3 {
-            0 => TimerMode::OneShot,
-            1 => TimerMode::Periodic,
-            _ => TimerMode::Deadline,
-        }
-    }
-
     fn divisor(&self) -> u64 {
         1 << (((self.divider >> 1 & 4 | self.divider & 3) + 1) % 8)
     }
@@ -129,16 +115,10 @@ impl Apic {
         self.deadline
     }
 
-    pub fn set_deadline(&mut self, tsc: u64) {
-        if self.timer_mode() == TimerMode::Deadline {
-            self.deadline = (tsc != 0).then_some(tsc);
-        }
-    }
-
     /// Fires the timer if its time has come. Missed periods are dropped.
     pub fn advance(&mut self, now: u64) {
         if self.deadline.is_some_and(|deadline| deadline <= now) {
-            self.deadline = self.next_period(now).filter(|_| self.timer_mode() == TimerMode::Periodic);
+            self.deadline = self.next_period(now).filter(|_| self.local_vectors[0] & PERIODIC != 0);
             if self.local_vectors[0] & MASKED == 0 {
                 self.request(self.local_vectors[0] as u8);
             }
@@ -157,7 +137,7 @@ impl Apic {
             COMMAND => self.command[0],
             COMMAND_HIGH => self.command[1],
             INITIAL_COUNT => self.initial_count,
-            CURRENT_COUNT if self.timer_mode() != TimerMode::Deadline => {
+            CURRENT_COUNT => {
                 (self.deadline.map_or(0, |deadline| deadline.saturating_sub(now)) / self.divisor()) as u32
             }
             DIVIDER => self.divider,
@@ -181,17 +161,13 @@ impl Apic {
             SPURIOUS => self.spurious = value & 0x3ff,
             COMMAND => self.send(value),
             COMMAND_HIGH => self.command[1] = value,
-            INITIAL_COUNT if self.timer_mode() != TimerMode::Deadline => {
+            INITIAL_COUNT => {
                 self.initial_count = value;
                 self.deadline = self.next_period(now);
             }
             DIVIDER => self.divider = value & 0xb,
             _ if LOCAL_VECTORS.contains(&offset) => {
-                let mode = self.timer_mode();
                 self.local_vectors[(offset - LOCAL_VECTORS.start) as usize / 16] = value;
-                if self.timer_mode() != mode {
-                    self.deadline = None;
-                }
             }
             _ => {}
         }
@@ -238,8 +214,8 @@ mod tests {
     #[test]
     fn no_timer_fires_early() {
         let mut apic = enabled();
-        apic.write(LOCAL_VECTORS.start, 2 << 17 | 0xec, 0);
-        apic.set_deadline(1000);
+        apic.write(LOCAL_VECTORS.start, 0xec, 0);
+        apic.write(INITIAL_COUNT, 400, 200);
         apic.advance(999);
         assert_eq!(apic.pending(), None);
         apic.advance(1000);
@@ -249,7 +225,7 @@ mod tests {
     #[test]
     fn the_periodic_timer_counts_down_and_rearms() {
         let mut apic = enabled();
-        apic.write(LOCAL_VECTORS.start, 1 << 17 | 0xec, 0);
+        apic.write(LOCAL_VECTORS.start, PERIODIC | 0xec, 0);
         apic.write(DIVIDER, 3, 0);
         apic.write(INITIAL_COUNT, 100, 50);
         assert_eq!(apic.read(CURRENT_COUNT, 50 + 16 * 40), 60);

@@ -40,7 +40,10 @@ impl Devices {
             self.uarts[serial::WAKE_UP].receive(b'!');
             self.forward_edge(serial::WAKE_UP);
         }
-        self.apic.advance(now);
+        // The timer has the highest priority, and on a slow host would starve what already waits.
+        if self.apic.pending().is_none() {
+            self.apic.advance(now);
+        }
         self.apic.acknowledge()
     }
 
@@ -129,7 +132,7 @@ impl<I: Inputs> Wiring<'_, I> {
         match index {
             msr::TSC => clock::read(ram),
             msr::APIC_BASE => apic::BASE_MSR,
-            msr::TSC_DEADLINE => self.devices.apic.deadline().unwrap_or(0),
+
             msr::MISC_ENABLE => FAST_STRINGS,
             msr::PAT => DEFAULT_PAT,
             _ => 0,
@@ -159,7 +162,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
         let value = u64::from_le_bytes(bytes);
         match to {
             Target::Port(port) => self.write_port(ram, port, value as u8),
-            Target::Msr(msr::TSC_DEADLINE) => self.devices.apic.set_deadline(value),
+
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
                 self.devices.apic.write(at - apic::REGISTERS.start, value as u32, clock::now(ram));
             }

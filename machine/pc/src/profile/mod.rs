@@ -19,8 +19,9 @@ pub struct Profile {
     pub extras: BTreeSet<Extra>,
     /// Loading a null selector into FS or GS clears its base.
     pub null_selector_clears_base: bool,
-    /// A fault pushes its flags without RF. No silicon does that, but QEMU's software CPU does.
-    pub faults_omit_rf: bool,
+    /// Faults are those of QEMU's software CPU, which no silicon's are: the flags are pushed without
+    /// RF, and an update of an absent page faults as a read. Only tests choose this.
+    pub software_faults: bool,
     pub flags: flags::FlagRules,
     pub float: float::FloatRules,
 }
@@ -54,7 +55,7 @@ impl Profile {
         let mut settings = vec![
             setting("vendor", self.vendor),
             setting("null-selector-clears-base", self.null_selector_clears_base),
-            setting("faults-omit-rf", self.faults_omit_rf),
+            setting("software-faults", self.software_faults),
         ];
         settings.extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
         settings.extend(self.flags.settings());
@@ -73,7 +74,7 @@ impl Profile {
             vendor: rule(settings, "vendor")?,
             extras,
             null_selector_clears_base: rule(settings, "null-selector-clears-base")?,
-            faults_omit_rf: rule(settings, "faults-omit-rf")?,
+            software_faults: rule(settings, "software-faults")?,
             flags: flags::FlagRules::from_settings(settings)?,
             float: float::FloatRules::from_settings(settings)?,
         })

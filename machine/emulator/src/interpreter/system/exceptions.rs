@@ -77,7 +77,7 @@ impl Step<'_> {
                 (Some(first), (second, _)) if doubles(first, second) => (DOUBLE_FAULT, Some(0)),
                 (_, exception) => exception,
             };
-            let resume = if trap == Trap::Debug || self.profile.faults_omit_rf { 0 } else { rflags::RF };
+            let resume = if trap == Trap::Debug || self.profile.software_faults { 0 } else { rflags::RF };
             let delivery =
                 Delivery { vector, error, software: false, rip: state.rip, rflags: state.rflags | resume };
             match self.deliver(delivery) {

@@ -1,0 +1,12 @@
+//! The product from end to end. All of it is one program, which also runs inside the nested rigs.
+
+mod adversary;
+mod bad_input;
+mod divergence;
+mod programs;
+mod record;
+mod rigs;
+mod samples;
+mod support;
+mod syscalls;
+mod workloads;

@@ -1,0 +1,143 @@
+//! Recording on real `kvm_intel` and `kvm_amd`, nested in software, and replaying out here.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use reprise_emulator::{Backend, host};
+use reprise_kvm::KvmCpu;
+use reprise_pc::cpu::Vendor;
+use reprise_pc::profile::Profile;
+use reprise_recorder::Recorder;
+use reprise_replayer::{Replayer, Verdict};
+use reprise_schema::{Ending, Engine};
+use reprise_store::Store;
+use xtask::rig::Rig;
+
+use crate::support::cli::{HOME, REPRISE, User};
+use crate::support::library::{self, Order};
+use crate::support::{lasting, text};
+use crate::{samples, workloads};
+
+/// What a user does first, and then one who may not open the device.
+const AS_A_USER: &str = "
+    ./reprise record -o run.trace -- sh -c 'head -c 16 /dev/urandom | od -x; date; sleep 1' >run.out 2>run.err
+    ./reprise doctor --json >doctor.json
+    mkdir -p /etc; echo 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd; chmod 600 /dev/kvm; chmod 755 / .
+    su nobody -c './reprise record --engine kvm -o /tmp/denied.trace true' 2>denied.err; echo $? >>denied.err
+";
+
+#[test]
+#[ignore = "the other tests here run it inside a rig"]
+fn inside() {
+    let store = Store::at("store");
+    let measured = &host::measurement().profile;
+    // QEMU's CPU, which no silicon resembles in this, cannot be chosen by the product.
+    let profile = Profile { software_faults: measured.vendor == Vendor::Amd, ..measured.clone() };
+    let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.vendor)?) as _));
+    let recorder = Recorder { store: &store, engine: Engine::Kvm, profile, new_cpu };
+    let orders: Vec<Order> = serde_json::from_slice(&fs::read("orders.json").unwrap()).unwrap();
+    for order in orders {
+        println!("{}: {}", order.name, order.record(&recorder, Path::new(".")));
+    }
+}
+
+/// Records the workloads and more in a rig, from a store with no snapshot. Returns its folder.
+fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
+    let folder = lasting(&format!("{rig:?}").to_lowercase());
+    fs::remove_dir_all(&folder).unwrap();
+    let (ours, theirs) = (Store::at(&*HOME), Store::at(folder.join("store")));
+    let orders = [workloads::orders(&ours), more.into()].concat();
+    for name in ["default-kernel", "default-kernel-name", "busybox"] {
+        theirs
+            .set_name(name, theirs.put(&ours.get(ours.name(name).unwrap().unwrap()).unwrap()).unwrap())
+            .unwrap();
+    }
+    for image in orders.iter().flat_map(Order::images) {
+        theirs.put(&ours.get(image).unwrap()).unwrap();
+    }
+    fs::write(folder.join("orders.json"), serde_json::to_vec(&orders).unwrap()).unwrap();
+    for (program, name) in [(std::env::current_exe().unwrap(), "tests"), (REPRISE.into(), "reprise")] {
+        assert!(
+            std::process::Command::new("strip")
+                .arg(program)
+                .arg("-o")
+                .arg(folder.join(name))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    let script = format!(
+        "export REPRISE_HOME=store; ./tests --ignored --exact rigs::inside --nocapture || exit\n{script}"
+    );
+    let output = rig.run(&folder, &script, Duration::from_secs(600 + 20 * orders.len() as u64)).unwrap();
+    assert_eq!(output.status, 0, "{}", output.text);
+    folder
+}
+
+fn tiny_orders() -> Vec<Order> {
+    ["count", "triple", "rdtsc"].map(|job| Order::tiny(&Store::at(&*HOME), job)).into()
+}
+
+fn check_tiny_guest(folder: &Path, sample: &str) {
+    let store = Store::at(folder.join("store"));
+    let mut replayer = Replayer::new(&store, Backend::Jit);
+    assert!(library::verify(&mut replayer, folder, "tiny-count").unwrap().0.tally.landmarks > 0);
+    samples::bless(&store, folder, "tiny-count", sample);
+    let crashed = library::replay(&mut replayer, &folder.join("tiny-triple.trace")).0;
+    assert!(matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)), "{crashed:?}");
+
+    let trace = folder.join("tiny-rdtsc.trace");
+    User::with_store(store.root())
+        .run(&["replay", trace.to_str().unwrap()])
+        .expect(3)
+        .says("runs `rdtsc`")
+        .says("kernel address");
+}
+
+#[test]
+fn what_kvm_intel_records_replays() {
+    let folder = record_in(Rig::Intel, &tiny_orders(), AS_A_USER);
+    let (store, read) = (Store::at(folder.join("store")), |name| text(&fs::read(folder.join(name)).unwrap()));
+    let misses = workloads::misses(&store, &folder, true);
+    assert!(misses.is_empty(), "{}", misses.join("\n"));
+    check_tiny_guest(&folder, "kvm-intel");
+
+    assert!(read("run.err").contains("recording on the kvm engine"), "{}", read("run.err"));
+    assert!(read("doctor.json").contains(r#""engine":"kvm""#), "{}", read("doctor.json"));
+    assert!(
+        read("denied.err").contains("join its group") && read("denied.err").ends_with("125\n"),
+        "{}",
+        read("denied.err")
+    );
+    let (user, trace) = (User::with_store(store.root()), folder.join("run.trace"));
+    let trace = trace.to_str().unwrap();
+    assert_eq!(user.run(&["info", "--json", trace]).json()["engine"], "kvm");
+    for backend in [&[][..], &["--interpreter"]] {
+        assert_eq!(user.run(&[&["replay", trace], backend].concat()).expect(0).text(), read("run.out"));
+    }
+    assert!(user.run(&["analyze", trace, "-a", "syscalls"]).expect(0).text().contains("clock_nanosleep("));
+
+    // The store that KVM filled serves the emu engine too, on another CPU and with no program to run.
+    let mut offline = user.recorder(&[], &["true"]);
+    assert!(offline.env("PATH", "").status().unwrap().success());
+}
+
+#[test]
+fn what_kvm_amd_records_replays() {
+    let rdrand = workloads::order(&Store::at(&*HOME), "rdrand".into(), "@rdrand");
+    let refused = "./reprise record --engine kvm -o refused.trace true 2>refused.err; [ $? = 125 ]";
+    let folder = record_in(Rig::Amd, &[tiny_orders(), vec![rdrand]].concat(), refused);
+    let store = Store::at(folder.join("store"));
+    let misses = workloads::misses(&store, &folder, true);
+    assert!(misses.is_empty(), "{}", misses.join("\n"));
+    check_tiny_guest(&folder, "kvm-amd");
+    assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
+
+    let (user, trace) = (User::with_store(store.root()), folder.join("rdrand.trace"));
+    user.run(&["replay", trace.to_str().unwrap()]).expect(3).says("runs `rdrand");
+    let alert = &user.run(&["analyze", "--json", trace.to_str().unwrap()]).expect(3).json_lines()[0];
+    assert_eq!([&alert["kind"], &alert["severity"], &alert["comm"]], ["unrecordable", "alert", "rdrand"]);
+}

@@ -1,0 +1,66 @@
+//! The traces in `traces/`, which hold the format and the machine still.
+
+use std::fs;
+use std::path::Path;
+
+use reprise_emulator::{Backend, host};
+use reprise_recorder::Recorder;
+use reprise_replayer::Replayer;
+use reprise_schema::Trace;
+use reprise_store::Store;
+use tempfile::TempDir;
+
+use crate::support::cli::User;
+use crate::support::library::{self, Order};
+use crate::support::project;
+
+/// With `REPRISE_BLESS` set, makes a recording the sample of this name.
+pub fn bless(store: &Store, folder: &Path, recording: &str, sample: &str) {
+    if std::env::var_os("REPRISE_BLESS").is_none() {
+        return;
+    }
+    for kind in ["trace", "out"] {
+        fs::copy(folder.join(format!("{recording}.{kind}")), project(&format!("traces/{sample}.{kind}")))
+            .unwrap();
+    }
+    let header = Trace::open(&folder.join(format!("{recording}.trace"))).unwrap().header;
+    for image in [header.snapshot, header.kernel.hash] {
+        Store::at(project("traces/store")).put(&store.get(image).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn the_tiny_guest_records_on_the_emu_engine() {
+    let folder = TempDir::new().unwrap();
+    let store = Store::at(folder.path().join("store"));
+    // Recording in the interpreter keeps the sample short.
+    let recorder = Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Interpreter);
+    Order::tiny(&store, "count").record(&recorder, folder.path());
+    let (report, _) =
+        library::verify(&mut Replayer::new(&store, Backend::Jit), folder.path(), "tiny-count").unwrap();
+    assert!(report.tally.interrupts >= 3);
+    bless(&store, folder.path(), "tiny-count", "emu");
+}
+
+#[test]
+fn every_sample_replays() {
+    let user = User::with_store(&project("traces/store"));
+    for sample in ["emu", "kvm-intel", "kvm-amd"] {
+        let trace = project(&format!("traces/{sample}.trace"));
+        let trace = trace.to_str().unwrap();
+        assert_eq!(
+            user.run(&["replay", trace]).expect(0).stdout,
+            fs::read(project(&format!("traces/{sample}.out"))).unwrap()
+        );
+        let [fast, slow] = [&[][..], &["--interpreter"]]
+            .map(|backend| user.run(&[&["replay", "--json", trace], backend].concat()).json());
+        assert_eq!(fast, slow);
+
+        let findings = user.run(&["analyze", "--json", "-a", "syscalls", trace]).expect(0).json_lines();
+        let calls: Vec<_> = findings
+            .iter()
+            .filter_map(|call| Some((call["name"].as_str()?, call["result"].as_i64())))
+            .collect();
+        assert_eq!(calls, [("write", Some(17)), ("write", Some(17)), ("exit_group", None)]);
+    }
+}

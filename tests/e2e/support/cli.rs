@@ -1,0 +1,130 @@
+//! Running the `reprise` program as a user does.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{lasting, text};
+
+pub const REPRISE: &str = env!("CARGO_BIN_EXE_reprise");
+
+/// A store that holds the default guest and its snapshot.
+pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (home, folder) = (lasting("store"), TempDir::new().unwrap());
+    let mut first = Command::new(REPRISE);
+    first
+        .args(["record", "--engine", "emu", "-o", "first.trace", "true"])
+        .current_dir(&folder)
+        .env("REPRISE_HOME", &home);
+    Ran::from(first.output().unwrap()).expect(0);
+    home
+});
+
+/// A user in a folder of their own.
+pub struct User {
+    folder: TempDir,
+    pub home: PathBuf,
+}
+
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl User {
+    pub fn new() -> Self {
+        Self::with_store(&HOME)
+    }
+
+    pub fn with_store(home: &Path) -> Self {
+        Self { folder: TempDir::new().unwrap(), home: home.into() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(REPRISE);
+        command.args(args).current_dir(&self.folder).env("REPRISE_HOME", &self.home).stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// The command that records `run.trace` on the emu engine.
+    pub fn recorder(&self, options: &[&str], command: &[&str]) -> Command {
+        self.command(
+            &[&["record", "--engine", "emu", "--force", "-o", "run.trace"], options, &["--"], command]
+                .concat(),
+        )
+    }
+
+    pub fn record(&self, options: &[&str], command: &[&str]) -> Ran {
+        self.recorder(options, command).output().unwrap().into()
+    }
+
+    pub fn shell(&self, script: &str) -> Ran {
+        self.record(&[], &["sh", "-c", script])
+    }
+
+    /// Checks that `run.trace` replays to its end, with this output.
+    #[track_caller]
+    pub fn replays_as(&self, recorded: &Ran) {
+        let replayed = self.run(&["replay", "run.trace"]).expect(0).says("verified");
+        assert!(
+            replayed.stdout == recorded.stdout,
+            "replayed:\n{}\nrecorded:\n{}",
+            replayed.text(),
+            recorded.text()
+        );
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self { status: output.status.code(), stdout: output.stdout, stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn expect(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "it said:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, phrase: &str) -> Self {
+        assert!(self.stderr.contains(phrase), "no {phrase:?} in:\n{}", self.stderr);
+        self
+    }
+
+    pub fn text(&self) -> String {
+        text(&self.stdout)
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.stdout).unwrap()
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}

@@ -1,0 +1,32 @@
+//! Building the programs in `tests/guests`.
+
+use std::collections::HashSet;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use super::{lasting, project};
+
+/// The path of a guest program, which is dynamically linked against the host's glibc.
+pub fn program(name: &str) -> String {
+    let width = if name == "compat" { "-m32" } else { "-m64" };
+    build(name, "c", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", width])
+}
+
+/// The path of the guest that is its own kernel.
+pub fn tiny_kernel() -> String {
+    build("tiny", "S", &["-nostdlib", "-static", "-s", "-Wl,-N,-Ttext=0x200000,--build-id=none"])
+}
+
+fn build(name: &str, extension: &str, flags: &[&str]) -> String {
+    static BUILT: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+    let (mut built, output) = (BUILT.lock().unwrap(), lasting("guests").join(name));
+    if built.insert(name.into()) {
+        let source = project(&format!("tests/guests/{name}.{extension}"));
+        // Another run of the tests may be reading the old one.
+        let fresh = output.with_extension(std::process::id().to_string());
+        let gcc = Command::new("gcc").args(flags).arg(source).arg("-o").arg(&fresh).output().unwrap();
+        assert!(gcc.status.success(), "{}", super::text(&gcc.stderr));
+        std::fs::rename(fresh, &output).unwrap();
+    }
+    output.to_str().unwrap().into()
+}

@@ -1,0 +1,106 @@
+//! Recording and replaying through the libraries, for CPUs and guests that the command line does not offer.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use reprise_emulator::{Backend, host};
+use reprise_guest::{Job, System};
+use reprise_linux::{Boot, Kernel};
+use reprise_pc::abi::Stream;
+use reprise_recorder::{Guest, Recorder, Run, Streams};
+use reprise_replayer::{Replayer, Report, Verdict};
+use reprise_schema::{Ending, ImageId, NamedImage, Trace};
+use reprise_store::Store;
+use serde::{Deserialize, Serialize};
+
+use super::guests;
+
+pub fn default_guest(store: &Store) -> Guest {
+    let system = System::stored(store).unwrap().expect("the store is filled");
+    Guest { system, memory: Guest::DEFAULT_MEMORY, append: String::new() }
+}
+
+/// A recording to make. It can travel into a rig as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub name: String,
+    pub description: Vec<u8>,
+    pub archives: Vec<(String, ImageId)>,
+    /// The tiny guest's kernel and snapshot. Without them, it is the default guest.
+    pub tiny: Option<(ImageId, ImageId)>,
+}
+
+impl Order {
+    pub fn new(name: String, Job { description, archives }: Job) -> Self {
+        Self { name, description, archives, tiny: None }
+    }
+
+    /// `job` is a word that `tiny.S` knows.
+    pub fn tiny(store: &Store, job: &str) -> Self {
+        let image = fs::read(guests::tiny_kernel()).unwrap();
+        let boot = Boot {
+            kernel: &Kernel::parse(&image).unwrap(),
+            initrd: &[],
+            command_line: "",
+            memory: 4 << 20,
+            seed: [0; 32],
+        };
+        let recorder = Recorder::emulated(store, host::measurement().profile.clone(), Backend::Jit);
+        let tiny = Some((store.put(&image).unwrap(), recorder.boot(boot.load().unwrap()).unwrap()));
+        Self { name: format!("tiny-{job}"), description: job.into(), archives: Vec::new(), tiny }
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = ImageId> {
+        self.archives.iter().map(|&(_, id)| id).chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
+    }
+
+    /// Leaves `NAME.trace` in `folder`, and what the guest printed in `NAME.out`.
+    pub fn record(&self, recorder: &Recorder, folder: &Path) -> Ending {
+        let (kernel, snapshot) = match self.tiny {
+            Some((hash, snapshot)) => (NamedImage { name: "tiny".into(), hash }, snapshot),
+            None => {
+                let guest = default_guest(recorder.store);
+                (guest.kernel(), recorder.snapshot(&guest, &|_| {}).unwrap())
+            }
+        };
+        let job = Job { description: self.description.clone(), archives: self.archives.clone() };
+        let run = Run {
+            snapshot,
+            job,
+            timeout: Some(Duration::from_secs(60)),
+            kernel,
+            command: vec![self.name.clone()],
+        };
+        let [mut trace, output] =
+            ["trace", "out"].map(|kind| File::create(folder.join(format!("{}.{kind}", self.name))).unwrap());
+        let mut streams = Streams::new(io::empty(), output, io::stderr());
+        streams.show_console(io::stderr());
+        recorder.record(run, &mut streams, &mut trace).unwrap().ending
+    }
+}
+
+/// Returns the guest's standard output too.
+pub fn replay(replayer: &mut Replayer, trace: &Path) -> (Report, Vec<u8>) {
+    let mut output = Vec::new();
+    let mut sink = |stream, bytes: &[u8]| {
+        output.extend(if stream == Stream::Stdout { bytes } else { &[] });
+        Ok(())
+    };
+    (replayer.replay(&Trace::open(trace).unwrap(), &mut sink, &mut ()).unwrap(), output)
+}
+
+/// Replays what [`Order::record`] left. It must verify, succeed, and print what it printed then.
+pub fn verify(replayer: &mut Replayer, folder: &Path, name: &str) -> Result<(Report, String), String> {
+    let (report, output) = replay(replayer, &folder.join(format!("{name}.trace")));
+    match &report.verdict {
+        Verdict::Diverged(divergence) => Err(format!("{name}: {divergence}")),
+        Verdict::Verified(Ending::Exited(0))
+            if output == fs::read(folder.join(format!("{name}.out"))).unwrap() =>
+        {
+            Ok((report, super::text(&output)))
+        }
+        other => Err(format!("{name}: {other:?}, after printing {:?}", super::text(&output))),
+    }
+}

@@ -1,0 +1,22 @@
+//! What the tests share.
+
+pub mod cli;
+pub mod guests;
+pub mod library;
+
+use std::path::{Path, PathBuf};
+
+/// A folder that lasts between runs of the tests, so that the guest is fetched once.
+pub fn lasting(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}

@@ -1,0 +1,95 @@
+//! `analyze`, and the `syscalls` pass.
+
+use serde_json::{Value, json};
+
+use crate::support::cli::User;
+use crate::support::guests::program;
+
+fn calls(user: &User, comm: &str) -> Vec<Value> {
+    let mut findings = user.run(&["analyze", "run.trace", "-a", "syscalls", "--json"]).expect(0).json_lines();
+    findings.retain(|finding| finding["comm"] == comm);
+    findings
+}
+
+fn named<'a>(calls: &'a [Value], name: &str) -> Vec<&'a Value> {
+    calls.iter().filter(|call| call["name"] == name).collect()
+}
+
+#[test]
+fn lists_each_call_with_its_arguments_and_result() {
+    let user = User::new();
+    user.record(&[], &["sh", "-c", "dd if=/dev/zero of=/dev/null bs=123 count=700 & dd if=/missing; wait"])
+        .expect(0);
+    let calls = calls(&user, "dd");
+    let reads: Vec<_> = named(&calls, "read").into_iter().filter(|call| call["args"][2] == 123).collect();
+    assert_eq!(reads.len(), 700);
+    assert!(
+        reads
+            .iter()
+            .all(|call| call["result"] == 123 && call["number"] == 0 && call["pid"] == reads[0]["pid"])
+    );
+    assert!(reads.is_sorted_by_key(|call| call["at"].as_u64()));
+    assert!(
+        named(&calls, "openat").iter().any(|call| call["result"] == -2 && call["pid"] != reads[0]["pid"])
+    );
+    let exits: Vec<_> = named(&calls, "exit_group").iter().map(|call| call["result"].clone()).collect();
+    assert_eq!(exits, [Value::Null, Value::Null]);
+    for (field, value) in
+        [("trace", "run.trace"), ("analyzer", "syscalls"), ("kind", "syscall"), ("severity", "info")]
+    {
+        assert_eq!(reads[0][field], value);
+    }
+
+    let [fast, slow] = [&[][..], &["--interpreter"]]
+        .map(|backend| user.run(&[&["analyze", "run.trace", "-a", "syscalls"], backend].concat()));
+    assert!(fast.text().contains("= -2 ENOENT") && fast.stdout == slow.stdout);
+}
+
+#[test]
+fn knows_the_32_bit_gates() {
+    let user = User::new();
+    user.record(&[], &[&program("compat")]).expect(0);
+    let calls = calls(&user, "compat");
+    assert!(calls.iter().all(|call| call["bits"] == 32));
+    let trapped = named(&calls, "write")[0];
+    assert_eq!(
+        [&trapped["number"], &trapped["args"][0], &trapped["args"][2], &trapped["result"]],
+        [4, 1, 8, 8]
+    );
+    let mapped = *named(&calls, "mmap2").iter().find(|call| call["args"][4] == 99).unwrap();
+    assert_eq!((&mapped["args"], &mapped["result"]), (&json!([0, 0x3000, 1, 2, 99, 7]), &json!(-9)));
+}
+
+#[test]
+fn a_signal_does_not_hide_a_result() {
+    let user = User::new();
+    user.record(&[], &[&program("signals")]).expect(0);
+    // ERESTARTNOHAND, which the handler's return then turns into EINTR.
+    assert_eq!(named(&calls(&user, "signals"), "pause")[0]["result"], -514);
+}
+
+#[test]
+fn a_process_name_stays_text() {
+    let user = User::new();
+    user.shell(r"printf 'a\033[2J\nb' >/proc/self/comm; cd /").expect(0);
+    let listing = user.run(&["analyze", "run.trace", "-a", "syscalls"]).expect(0).text();
+    assert!(listing.contains(r"a\u{1b}[2J\nb") && !listing.contains('\x1b'));
+}
+
+#[test]
+fn one_bad_trace_in_a_folder_does_not_stop_the_rest() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    user.write("event/a.trace", "junk");
+    user.write("event/b.trace", user.read("run.trace"));
+    user.write("event/c.trace", user.read("run.trace"));
+    let ran = user
+        .run(&["analyze", "event", "-a", "syscalls", "-j", "1", "--json"])
+        .expect(2)
+        .says("event/a.trace");
+    let [b, c] = ["event/b.trace", "event/c.trace"]
+        .map(|name| ran.json_lines().iter().filter(|call| call["trace"] == name).count());
+    assert!(b > 0 && b == c);
+    assert!(user.run(&["analyze", "--list"]).expect(0).text().starts_with("syscalls"));
+    user.run(&["analyze", "run.trace", "-a", "nonesuch"]).expect(2).says("the passes are: syscalls");
+}

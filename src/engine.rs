@@ -40,7 +40,7 @@ pub fn recorder(store: &Store, engine: Engine, backend: Backend) -> Recorder<'_>
 /// Says why this host cannot record on KVM, as far as that shows without a guest.
 pub fn check_host() -> Result<()> {
     reprise_kvm::host::open()?;
-    reprise_kvm::host::keep_to_one_kind_of_core();
+
     match &host::measurement().misfits[..] {
         [] => Ok(()),
         misfits => Err(anyhow!(

@@ -49,6 +49,7 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    reprise_emulator::host::keep_to_one_kind_of_core();
     let outcome = match command {
         Command::Demo(args) => commands::demo::run(args),
         Command::Doctor(args) => commands::doctor::run(args),

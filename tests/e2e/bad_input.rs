@@ -7,6 +7,7 @@ use reprise_store::Store;
 
 use crate::support::cli::User;
 use crate::support::guests::tiny_kernel;
+use crate::support::library::default_guest;
 use crate::support::project;
 
 fn sample() -> (User, Vec<u8>) {
@@ -58,6 +59,9 @@ fn what_record_is_given() {
     user.write("notes.txt", "no kernel");
     user.record(&["--kernel", "notes.txt"], &["true"]).expect(125).says("not an x86-64 kernel");
     user.record(&["--kernel", "/usr/bin/true"], &["true"]).expect(125).says("not an x86-64 kernel");
+    let store = Store::at(&user.home);
+    user.write("half", &store.get(default_guest(&store).system.kernel).unwrap()[..1 << 20]);
+    user.record(&["--kernel", "half"], &["true"]).expect(125).says("cut short");
     user.record(&["--kernel", "absent"], &["true"]).expect(125).says("absent");
     user.record(&["--copy", "absent"], &["true"]).expect(125).says("absent");
     user.record(&["--memory", "16M"], &["true"]).expect(125).says("raise --memory");

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::cli::{Ran, User};
-use crate::support::guests::program;
+use crate::support::guests::{object, program};
 
 fn same_as_native(folders: &[&str], command: &[&str]) {
     let user = User::new();
@@ -27,7 +27,7 @@ fn python() {
     let script = "
 import decimal, hashlib, json, random, re, zlib
 random.seed(1)
-data = json.dumps(sorted(random.random() ** 2 for _ in range(5000))).encode()
+data = json.dumps(sorted(random.random() / 3 for _ in range(5000))).encode()
 print(hashlib.sha256(zlib.decompress(zlib.compress(data))).hexdigest(), len(re.findall(rb'0\\.1', data)))
 print(decimal.Decimal(2).sqrt(), pow(3, 9999, 10 ** 40), 'Straße'.upper().encode())";
     let folder =
@@ -95,4 +95,15 @@ fn a_debugger_in_the_guest() {
 fn the_emu_engine_refuses_rdrand() {
     let user = User::new();
     user.replays_as(&user.record(&[], &[&program("rdrand")]).expect(128 + 4));
+}
+
+#[test]
+fn a_copied_module_has_its_clock_reads_rewritten() {
+    let (user, module) = (User::new(), object("clock"));
+    user.write("copied.ko", user.record(&["--copy", &module], &["cat", &module]).expect(0).stdout);
+    let [before, after] = [module.into(), user.path("copied.ko")].map(|file| {
+        let code = Ran::from(Command::new("objdump").arg("-d").arg(file).output().unwrap()).expect(0).text();
+        ["\trdtsc", "%al,$0xe0"].map(|instruction| code.matches(instruction).count())
+    });
+    assert_eq!((before, after), ([4, 0], [0, 4]));
 }

@@ -40,6 +40,10 @@ fn the_tiny_guest_records_on_the_emu_engine() {
         library::verify(&mut Replayer::new(&store, Backend::Jit), folder.path(), "tiny-count").unwrap();
     assert!(report.tally.interrupts >= 3);
     bless(&store, folder.path(), "tiny-count", "emu");
+
+    // What KVM cannot record, this engine can.
+    Order::tiny(&store, "rdtsc").record(&recorder, folder.path());
+    library::verify(&mut Replayer::new(&store, Backend::Jit), folder.path(), "tiny-rdtsc").unwrap();
 }
 
 #[test]

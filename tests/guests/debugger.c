@@ -19,7 +19,7 @@ int main(void) {
     const pid_t child = fork();
     if (child == 0) {
         ptrace(PTRACE_TRACEME, 0, 0, 0);
-        raise(SIGSTOP);
+        kill(getpid(), SIGSTOP);
         __asm__ volatile("int3; nop; nop; nop");
         watched = 7;
         watched = 8;

@@ -7,7 +7,18 @@ use anyhow::{Context, Result};
 use crate::process::Run;
 
 /// The schema's compiler, the 32-bit C library, and the programs that tests copy into guests.
-pub const TESTS: &[&str] = &["capnproto", "gcc", "gcc-multilib", "openssl", "perl", "python3", "sqlite3"];
+pub const TESTS: &[&str] = &[
+    "capnproto",
+    "cpio",
+    "cppcheck",
+    "gcc",
+    "gcc-multilib",
+    "openssl",
+    "perl",
+    "python3",
+    "shellcheck",
+    "sqlite3",
+];
 
 pub const RIGS: &[&str] = &[
     "binutils",

@@ -1,6 +1,7 @@
 //! Building the programs in `tests/guests`.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
@@ -9,19 +10,24 @@ use super::{lasting, project};
 /// The path of a guest program, which is dynamically linked against the host's glibc.
 pub fn program(name: &str) -> String {
     let width = if name == "compat" { "-m32" } else { "-m64" };
-    build(name, "c", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", width])
+    build(name, "c", "", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", width])
+}
+
+/// The path of a guest program's object file, which has the form of a kernel module.
+pub fn object(name: &str) -> String {
+    build(name, "c", "ko", &["-std=gnu2x", "-c"])
 }
 
 /// The path of the guest that is its own kernel.
 pub fn tiny_kernel() -> String {
-    build("tiny", "S", &["-nostdlib", "-static", "-s", "-Wl,-N,-Ttext=0x200000,--build-id=none"])
+    build("tiny", "S", "", &["-nostdlib", "-static", "-s", "-Wl,-N,-Ttext=0x200000,--build-id=none"])
 }
 
-fn build(name: &str, extension: &str, flags: &[&str]) -> String {
-    static BUILT: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
-    let (mut built, output) = (BUILT.lock().unwrap(), lasting("guests").join(name));
-    if built.insert(name.into()) {
-        let source = project(&format!("tests/guests/{name}.{extension}"));
+fn build(name: &str, language: &str, extension: &str, flags: &[&str]) -> String {
+    static BUILT: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
+    let (mut built, output) = (BUILT.lock().unwrap(), lasting("guests").join(name).with_extension(extension));
+    if built.insert(output.clone()) {
+        let source = project(&format!("tests/guests/{name}.{language}"));
         // Another run of the tests may be reading the old one.
         let fresh = output.with_extension(std::process::id().to_string());
         let gcc = Command::new("gcc").args(flags).arg(source).arg("-o").arg(&fresh).output().unwrap();

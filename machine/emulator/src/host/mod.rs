@@ -1,5 +1,6 @@
 //! Measuring the CPU that this process runs on.
 
+mod cores;
 mod flags;
 mod float;
 mod segments;
@@ -7,6 +8,7 @@ mod segments;
 use std::arch::x86_64::__cpuid;
 use std::sync::LazyLock;
 
+pub use cores::keep_to_one_kind_of_core;
 use reprise_pc::cpu::Vendor;
 use reprise_pc::profile::{Extra, Profile};
 

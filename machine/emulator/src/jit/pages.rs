@@ -115,7 +115,7 @@ impl Pages {
     pub fn unbind(&mut self, frame: Frame) {
         for id in self.bound.remove(&frame).into_iter().flatten() {
             if let Some(bytes) = &self.pages[id.0].bytes {
-                self.waiting.entry(FxBuildHasher.hash_one(&**bytes)).or_default().push(id);
+                self.waiting.entry(FxBuildHasher.hash_one(bytes)).or_default().push(id);
             }
         }
     }

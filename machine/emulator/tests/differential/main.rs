@@ -33,7 +33,7 @@ use report::Report;
 use reprise_emulator::{Backend, host};
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::profile::Profile;
-use reprise_pc::profile::flags::FlagRules;
+use reprise_pc::profile::flags::{FlagRules, Rule, Source};
 
 const SEQUENCES_PER_CASE: usize = 200;
 
@@ -142,11 +142,16 @@ fn sequences_match_the_host() {
 #[test]
 fn the_back_ends_agree_on_foreign_flags() {
     let host = &host::measurement().profile;
-    for flags in [FlagRules::intel(), FlagRules::amd()].into_iter().filter(|flags| *flags != host.flags) {
+    // No CPU follows these, but between them they have the JIT correct each flag in each way.
+    let uniform = [Source::Cleared, Source::Set, Source::Kept, Source::Result]
+        .map(|source| FlagRules::new(|case| Rule::new(case, |_| source), |_| false));
+    for flags in
+        [FlagRules::intel(), FlagRules::amd()].into_iter().chain(uniform).filter(|flags| *flags != host.flags)
+    {
         let profile = Profile { flags, ..host.clone() };
         let mut bench = Bench::new(&profile);
-        bench.each_instruction(&profile, cases().div_ceil(4));
-        bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 4);
+        bench.each_instruction(&profile, cases().div_ceil(8));
+        bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 8);
         bench.report.conclude();
     }
 }

@@ -111,8 +111,10 @@ impl Apic {
         (self.initial_count != 0).then(|| now.saturating_add(u64::from(self.initial_count) * self.divisor()))
     }
 
+    /// When the timer next interrupts. A masked one must not make the clock jump: Linux masks it
+    /// while it measures its rate.
     pub fn deadline(&self) -> Option<u64> {
-        self.deadline
+        self.deadline.filter(|_| self.local_vectors[0] & MASKED == 0)
     }
 
     /// Fires the timer if its time has come. Missed periods are dropped.

@@ -96,7 +96,7 @@ impl Step<'_> {
     fn deliver(&mut self, delivery: Delivery) -> Outcome {
         let (idt, cpl) = (self.core.state.idt, self.core.state.cpl());
         let slot = u16::from(delivery.vector) * 16;
-        let blame = slot / 2 | 2 | u16::from(!delivery.software);
+        let blame = (slot / 2) | 2 | u16::from(!delivery.software);
         if slot + 15 > idt.limit {
             return Err(Trap::Protection(blame));
         }

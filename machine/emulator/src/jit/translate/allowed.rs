@@ -7,7 +7,7 @@ use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
 
 use crate::host;
-use crate::interpreter::{self, integer};
+use crate::interpreter;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unit {
@@ -15,16 +15,14 @@ pub(super) enum Unit {
     Vector,
 }
 
-/// What an instruction runs on, if it is allowed and the host runs it as the profile's CPU did.
+/// What an instruction runs on, if it is allowed and the host computes what the profile's CPU did.
 pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
     use CpuidFeature as F;
-    let host::Measurement { profile: host, misfits } = host::measurement();
+    let host = &host::measurement().profile;
     let registers =
         || (0..insn.op_count()).filter(|&n| insn.op_kind(n) == OpKind::Register).map(|n| insn.op_register(n));
     let feature = insn.cpuid_features()[0];
-    let on_host = interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra))
-        && integer::family(insn)
-            .is_none_or(|family| misfits.is_empty() && profile.flags.agree(&host.flags, family));
+    let on_host = interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra));
     if !on_host || !interpreter::implements(insn.code()) || !registers().all(|r| r.is_gpr() || r.is_xmm()) {
         return None;
     }

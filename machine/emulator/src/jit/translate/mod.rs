@@ -2,6 +2,7 @@
 
 mod allowed;
 mod branches;
+mod foreign;
 mod memory;
 mod native;
 mod stack;

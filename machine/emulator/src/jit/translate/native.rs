@@ -8,6 +8,7 @@ use iced_x86::{
 use reprise_pc::cpu::bits::gpr;
 
 use super::allowed::{self, Unit};
+use super::foreign::is_counted;
 use super::memory::{check_address, guest_index, sized};
 use super::{Block, Declined, Flags, Translated};
 use crate::interpreter::integer;
@@ -97,7 +98,7 @@ impl Block<'_> {
             return Err(Declined);
         }
         let (renamed, borrowed) = rename(insn, accesses, memory.is_some())?;
-        let code = self.try_encode(&renamed)?;
+        let (code, correction) = (self.try_encode(&renamed)?, self.correction(insn)?);
 
         if unit == Unit::Vector {
             self.need_vectors();
@@ -108,6 +109,9 @@ impl Block<'_> {
         }
         if divides {
             self.check_division(insn);
+        }
+        if correction.is_some() {
+            self.prepare_correction(insn);
         }
         if self.depends_on_flags(insn) {
             self.need_flags();
@@ -124,6 +128,9 @@ impl Block<'_> {
         if modified_flags(insn) != 0 {
             self.flags = Flags::Host;
         }
+        if let Some(correction) = correction {
+            self.correct(insn, correction);
+        }
         Ok(())
     }
 
@@ -138,11 +145,11 @@ impl Block<'_> {
     /// Whether the flags or the result after the instruction can depend on the flags before it.
     fn depends_on_flags(&self, insn: &Instruction) -> bool {
         let modified = modified_flags(insn);
-        // A shift by CL changes no flag when the count is zero.
-        let counted = insn.op_code().op_kinds().contains(&OpCodeOperandKind::cl);
+
         let keeps =
             integer::family(insn).is_some_and(|family| self.translator.profile.flags.kept(family) != 0);
-        insn.rflags_read() & ARITHMETIC != 0 || modified != 0 && (modified != ARITHMETIC || counted || keeps)
+        insn.rflags_read() & ARITHMETIC != 0
+            || modified != 0 && (modified != ARITHMETIC || is_counted(insn) || keeps)
     }
 
     fn lea(&mut self, insn: &Instruction) -> Translated {

@@ -39,7 +39,7 @@ impl Family {
     /// Every family, each at the index that is its number.
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
-    pub(super) fn cases(self) -> &'static [Case] {
+    pub fn cases(self) -> &'static [Case] {
         use Case::*;
         match self {
             Self::Logic => &[Logic],
@@ -62,7 +62,7 @@ impl Family {
         }
     }
 
-    pub(super) fn quirks(self) -> &'static [Quirk] {
+    pub fn quirks(self) -> &'static [Quirk] {
         use Quirk::*;
         match self {
             Self::ShiftAny => &[IdleShiftKeeps],

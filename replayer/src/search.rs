@@ -11,12 +11,12 @@ use crate::divergence::{between_cpus, between_memories};
 
 /// A search may spend this many instructions for each logged nanosecond: more than any CPU runs.
 const RATE: u64 = 32;
-const FLOOR: u64 = 1 << 30;
+const FLOOR: u64 = 1 << 24;
 /// The recorder logs something each second that the guest runs, so a longer gap was spent asleep.
 const LONGEST_GAP: u64 = 2_000_000_000;
-/// What a search is charged, in instructions, for each lap that it looks at and each page hashed.
-const CANDIDATE_COST: u64 = 256;
-const PAGE_COST: u64 = 512;
+/// And it may look at a lap or hash a page once for each logged nanosecond, since that is the
+/// fastest that a CPU could have made them.
+const LOOKS_FLOOR: u64 = 1 << 24;
 /// The instructions between looks at the budget.
 const SLICE: u64 = 1 << 22;
 
@@ -28,32 +28,35 @@ pub(crate) enum Progress {
 
 /// The way from one event to the next. It has a budget, so an event that never comes is no hang.
 pub(crate) struct Search {
-    budget: u64,
-    spent_before: u64,
+    /// The [`work`] at which it gives up.
+    budget: [u64; 2],
     candidates: u64,
     probe: Option<Arc<Probe>>,
     /// The last lap that passed the probe and the CPU's digests, or else the first that passed the probe.
     closest: Option<(u64, Fingerprint)>,
 }
 
-fn work(machine: &Machine) -> u64 {
+/// Instructions run, with a REP's iterations at a discount, and pages hashed.
+fn work(machine: &Machine) -> [u64; 2] {
     let bulk = machine.cpu.repeated();
-    machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16 + machine.pages_hashed() * PAGE_COST
+    [machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16, machine.pages_hashed()]
 }
 
 impl Search {
     pub fn new(machine: &Machine, elapsed: u64) -> Self {
-        let budget = FLOOR + elapsed.min(LONGEST_GAP) * RATE;
-        Self { budget, spent_before: work(machine), candidates: 0, probe: None, closest: None }
+        let ([instructions, pages], elapsed) = (work(machine), elapsed.min(LONGEST_GAP));
+        let budget = [instructions + FLOOR + elapsed * RATE, pages + LOOKS_FLOOR + elapsed];
+        Self { budget, candidates: 0, probe: None, closest: None }
     }
 
     /// Runs on, no further than `limit`, unless the guest cannot or the budget is spent.
     pub fn onward(&self, machine: &Machine, limit: u64, until: Until) -> Progress {
+        let [instructions, pages] = work(machine);
         if let Some(ending) = machine.ending() {
             Progress::Lost(Difference::Ended(ending))
         } else if machine.halted() {
             Progress::Lost(Difference::Halted)
-        } else if work(machine) - self.spent_before + self.candidates * CANDIDATE_COST > self.budget {
+        } else if instructions > self.budget[0] || pages + self.candidates > self.budget[1] {
             Progress::Lost(Difference::NotFound)
         } else {
             Progress::Run(Until { retired: machine.cpu.retired().map(|now| limit.min(now + SLICE)), ..until })

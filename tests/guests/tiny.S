@@ -119,6 +119,7 @@ tick:   inc byte ptr [ticks]
         iretq
 
         .data
+        .balign 4096
 digits: .ascii "0123456789abcdef"
 line:   .ascii "................\n"
         .balign 64

@@ -25,7 +25,6 @@ const PROOF_INTERVAL: u64 = 1000 * MILLISECOND;
 const POLL_INTERVAL: u64 = 250 * MILLISECOND;
 /// How long a guest has to ring the alarm before it is kicked.
 const GRACE: u64 = MILLISECOND;
-
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
 
@@ -55,7 +54,7 @@ pub(crate) struct Live<'a> {
     next_proof: u64,
     /// The time to which the guest's clock was last raised.
     guest_time: u64,
-    /// An interrupt was delivered then, and the CPU has not stopped since.
+    /// An interrupt was delivered at that time, and the CPU has not stopped since.
     delivering: bool,
     /// A busy guest gets no interrupt before this. Where exits are slow, it would otherwise spend
     /// all its time in the timer's handler.

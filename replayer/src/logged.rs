@@ -149,7 +149,7 @@ impl Inputs for Logged<'_> {
         }
         while let Some((event, mut search)) = self.take_next(machine)? {
             let progress = match &event.kind {
-                Kind::Alarm { ticks } if clock::ticks(&machine.ram) >= *ticks => {
+                Kind::Alarm { ticks } if clock::ticks(&machine.ram) > *ticks => {
                     Progress::Lost(Difference::Passed)
                 }
                 Kind::Alarm { ticks } => {

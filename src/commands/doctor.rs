@@ -28,7 +28,9 @@ fn gaps(engine: Engine, vendor: Vendor) -> &'static [&'static str] {
     match (engine, vendor) {
         (Engine::Emu, _) => &[],
         (Engine::Kvm, Vendor::Intel) => &[KERNEL],
-        (Engine::Kvm, Vendor::Amd) => &[KERNEL, "RDRAND, RDSEED and RDPID in any process"],
+        (Engine::Kvm, Vendor::Amd) => {
+            &[KERNEL, "RDRAND, RDSEED and RDPID in any process", "FNSTENV and FNSAVE after an exit"]
+        }
     }
 }
 

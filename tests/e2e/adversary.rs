@@ -198,7 +198,7 @@ fn what_the_adversary_records_replays() {
 
     // Landmarks resolve to the same counts under the interpreter, with the foreign flags.
     let [fast, slow] = [Backend::Jit, Backend::Interpreter].map(|backend| {
-        library::verify(&mut Replayer::new(&store, backend), folder.path(), &orders[0].name).unwrap().0
+        library::verify(&mut Replayer::new(&store, backend), folder.path(), &orders[1].name).unwrap().0
     });
     assert!(fast.tally.landmarks > 0);
     assert_eq!((fast.instructions, fast.tally), (slow.instructions, slow.tally));

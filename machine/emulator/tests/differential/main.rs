@@ -81,11 +81,10 @@ impl Bench {
     fn judge(&mut self, case: &Case) -> bool {
         let Some(interpreted) = self.interpreter.run(case) else { return false };
         if let Some(native) = &mut self.native {
-            let mut expected = native.run(case);
+            let expected = native.run_beside(case, &interpreted);
             if expected.context.rflags & rflags::TF != 0 {
                 return false;
             }
-            native.excuse(case, &mut expected, &interpreted);
             self.report.compare(case, ("host", &expected), ("interpreter", &interpreted));
         }
         for name in ["JIT", "warm JIT"] {

@@ -55,7 +55,23 @@ impl Native {
         Self { memory, sees_x87_pointers: ended.context.fpu.last_instruction == 1 }
     }
 
-    pub fn run(&mut self, case: &Case) -> Ending {
+    /// Runs a case for comparison with `emulated`.
+    pub fn run_beside(&mut self, case: &Case, emulated: &Ending) -> Ending {
+        // Some CPUs forget the pointers that these store if the host's kernel switches tasks first.
+        let fragile =
+            case.instructions().any(|insn| matches!(insn.mnemonic(), Mnemonic::Fnstenv | Mnemonic::Fnsave));
+        let mut retries = if fragile { 4 } else { 0 };
+        loop {
+            let mut ending = self.run(case);
+            self.excuse(case, &mut ending, emulated);
+            if ending == *emulated || retries == 0 {
+                return ending;
+            }
+            retries -= 1;
+        }
+    }
+
+    fn run(&mut self, case: &Case) -> Ending {
         case.load(|address, bytes| self.memory.write_all_at(bytes, address).unwrap());
         let Parked { context, vector, .. } = switch_to(case.start, case.mode);
         // SAFETY: the region stays mapped, and only the holder of the lock writes to it.
@@ -64,7 +80,7 @@ impl Native {
     }
 
     /// Takes from `emulated` whatever the host's ending cannot vouch for.
-    pub fn excuse(&self, case: &Case, ending: &mut Ending, emulated: &Ending) {
+    fn excuse(&self, case: &Case, ending: &mut Ending, emulated: &Ending) {
         use Mnemonic::*;
         if !self.sees_x87_pointers {
             let Fpu { last_opcode, last_instruction, last_operand, .. } = emulated.context.fpu;

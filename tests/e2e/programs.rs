@@ -79,6 +79,11 @@ fn openssl() {
 }
 
 #[test]
+fn segment_instructions_and_software_interrupts() {
+    same_as_native(&[], &[&program("segments")]);
+}
+
+#[test]
 fn code_that_rewrites_itself() {
     same_as_native(&[], &[&program("rewrite")]);
 }

@@ -9,8 +9,13 @@ use super::{lasting, project};
 
 /// The path of a guest program, which is dynamically linked against the host's glibc.
 pub fn program(name: &str) -> String {
-    let width = if name == "compat" { "-m32" } else { "-m64" };
-    build(name, "c", "", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", width])
+    let kind = match name {
+        "compat" => "-m32",
+        // Its far pointers have 32-bit offsets.
+        "segments" => "-no-pie",
+        _ => "-m64",
+    };
+    build(name, "c", "", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", kind])
 }
 
 /// The path of a guest program's object file, which has the form of a kernel module.

@@ -69,7 +69,7 @@ pub enum Cause {
     )]
     Unrecordable,
     #[error(
-        "the trace was altered, or the guest used x87 transcendentals (FSIN, FYL2X and such), which this CPU computes otherwise than the recording one; replay on the same model of CPU"
+        "the guest used x87 transcendentals (FSIN, FYL2X and such), which this CPU computes otherwise than the recording one; replay on the same model of CPU"
     )]
     Transcendentals,
     #[error(

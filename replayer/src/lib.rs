@@ -106,13 +106,14 @@ impl<'a> Replayer<'a> {
         let instructions = machine.cpu.retired().unwrap_or(0);
         let state = machine.cpu.state().map_err(ReplayError::Emulator)?;
         observer.finish(instructions, &state, &machine.ram);
+        let foreign_results = !same_transcendentals && emulator.ran_transcendental();
         let verdict = match outcome {
             Ok(()) => inputs.tally.ending.map_or(Verdict::Incomplete, Verdict::Verified),
             Err(Halt::Failed(error)) => return Err(error),
             Err(Halt::Diverged(differences)) => {
                 let cause = match differences.first() {
                     Some(Difference::Unrecordable(_)) => Cause::Unrecordable,
-                    _ => likely_cause(header, self.store, same_transcendentals)?,
+                    _ => likely_cause(header, self.store, foreign_results)?,
                 };
                 Verdict::Diverged(Box::new(inputs.divergence(instructions, &state, differences, cause)))
             }
@@ -122,12 +123,12 @@ impl<'a> Replayer<'a> {
 }
 
 /// Hashing every image before each replay would cost more than a short run, so it waits until now.
-fn likely_cause(header: &Header, store: &Store, same_transcendentals: bool) -> Result<Cause, StoreError> {
+fn likely_cause(header: &Header, store: &Store, foreign_results: bool) -> Result<Cause, StoreError> {
     for image in header.archives.iter().map(|archive| archive.hash).chain([header.snapshot]) {
         store.verify(image)?;
     }
     Ok(match header.engine {
-        _ if !same_transcendentals => Cause::Transcendentals,
+        _ if foreign_results => Cause::Transcendentals,
         Engine::Kvm => Cause::Hardware,
         Engine::Emu => Cause::Altered,
     })

@@ -57,9 +57,10 @@ fn each_kind_of_input_matters() {
 
     replay_altered(&user, &trace, input(Source::Entropy));
     replay_altered(&user, &trace, input(Source::WallClock));
-    replay_altered(&user, &trace, input(Source::Message)).says("output differs");
-    replay_altered(&user, &trace, interrupt(Place::Retired, |time, _| *time += 1000));
-    replay_altered(&user, &trace, interrupt(Place::Retired, |_, moment| moment.count -= 1)).says("rip is");
+    replay_altered(&user, &trace, input(Source::Message)).says("differ");
+    replay_altered(&user, &trace, interrupt(Place::Retired, |time, _| *time += 1));
+    replay_altered(&user, &trace, interrupt(Place::Retired, |_, moment| moment.count -= 1));
+    replay_altered(&user, &trace, interrupt(Place::Retired, |_, moment| moment.mark.rip += 1)).says("rip is");
     replay_altered(
         &user,
         &trace,
@@ -80,7 +81,9 @@ fn each_kind_of_input_matters() {
 fn a_landmark_that_is_never_found_is_no_hang() {
     let (user, sample) = (User::with_store(&project("traces/store")), project("traces/kvm-intel.trace"));
     // The tiny guest keeps its entropy in R12, so no lap has the logged registers.
-    replay_altered(&user, &sample, input(Source::Entropy)).says("far more instructions than it had time for");
+    replay_altered(&user, &sample, input(Source::Entropy))
+        .says("far more instructions than it had time for")
+        .says("likely cause: the trace was altered");
     replay_altered(
         &user,
         &sample,

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use iced_x86::{Formatter, IntelFormatter};
+use iced_x86::{Formatter, IntelFormatter, Mnemonic};
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Hook, NoDevices, Probe, Registers, Stop, Until};
 use reprise_pc::profile::Profile;
@@ -41,6 +41,7 @@ pub struct Emulator {
     hooked: Option<u64>,
     /// Iterations of REP instructions beyond the first of each go.
     repeated: u64,
+    ran_transcendental: bool,
 }
 
 /// What became of one interpreted instruction.
@@ -50,6 +51,11 @@ enum Stepped {
     Jumped,
     Stopped(Stop),
     Trapped(Trap),
+}
+
+fn is_transcendental(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(mnemonic, Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1)
 }
 
 impl Emulator {
@@ -68,6 +74,7 @@ impl Emulator {
             probed,
             hooked,
             repeated: 0,
+            ran_transcendental: false,
         })
     }
 
@@ -79,6 +86,11 @@ impl Emulator {
     /// it with [`Stop::Unrecordable`]; if not, the emulator defines that result.
     pub fn set_on_hardware(&mut self, on_hardware: bool) {
         self.on_hardware = on_hardware;
+    }
+
+    /// Whether this run has used an instruction whose result is the host's own, whatever the profile.
+    pub fn ran_transcendental(&self) -> bool {
+        self.ran_transcendental
     }
 
     /// Counts the guest's TLB flushes, so that a test CPU can keep stale entries as silicon might.
@@ -226,6 +238,7 @@ impl Emulator {
             Err(trap) => return Stepped::Trapped(trap),
         }
         self.repeated += step.core.retired - before - 1;
+        self.ran_transcendental |= is_transcendental(step.insn.mnemonic());
         let wanted = |hook: &Hook| match (hook, &until.hooks) {
             (Hook::SystemCall { .. }, Some(hooks)) => hooks.system_calls,
             (Hook::ReturnToUser, Some(hooks)) => hooks.returns_to_user,
@@ -280,6 +293,7 @@ impl Cpu for Emulator {
         (core.state, core.retired, core.shadow, core.debug_causes) = (*state, 0, false, 0);
         core.tlb.flush_all();
         (self.interrupt, self.probed, self.hooked, self.repeated) = (None, None, None, 0);
+        self.ran_transcendental = false;
         Ok(())
     }
 

@@ -16,8 +16,6 @@ pub mod rflags {
     pub const NT: u64 = 1 << 14;
     pub const RF: u64 = 1 << 16;
     pub const AC: u64 = 1 << 18;
-    pub const VIF: u64 = 1 << 19;
-    pub const VIP: u64 = 1 << 20;
     pub const ID: u64 = 1 << 21;
     pub const ARITHMETIC: u64 = CF | PF | AF | ZF | SF | OF;
 }

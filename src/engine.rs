@@ -51,9 +51,11 @@ pub fn check_host() -> Result<()> {
 }
 
 /// What `auto` picks, and why. `guest` is asked for only if the host looks fit for KVM.
+/// With `retry`, a self-test that once failed is run again.
 pub fn choose<G: std::borrow::Borrow<Guest>>(
     store: &Store,
     guest: impl FnOnce() -> Result<G>,
+    retry: bool,
     progress: &dyn Fn(&str),
 ) -> Result<(Engine, String)> {
     if let Err(why) = check_host() {
@@ -76,7 +78,7 @@ pub fn choose<G: std::borrow::Borrow<Guest>>(
         env!("CARGO_PKG_VERSION")
     );
     let key = format!("self-test-{}", ImageId::of(host.as_bytes()));
-    let failure = match store.cached(&key) {
+    let failure = match store.cached(&key).filter(|failure| failure.is_empty() || !retry) {
         Some(failure) => String::from_utf8_lossy(&failure).into(),
         None => {
             progress("testing once that what KVM records on this host replays");

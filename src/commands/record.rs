@@ -135,7 +135,7 @@ pub fn record(
         Choice::Kvm => Engine::Kvm,
         Choice::Emu => Engine::Emu,
         Choice::Auto => {
-            let (engine, why) = engine::choose(&store, || Ok(&guest), progress)?;
+            let (engine, why) = engine::choose(&store, || Ok(&guest), false, progress)?;
             progress(&format!("recording on the {engine} engine: {why}"));
             engine
         }

@@ -50,9 +50,7 @@ impl Recorder<'_> {
     pub fn stored_snapshot(&self, guest: &Guest) -> Result<Option<ImageId>, RecordError> {
         let usable: &[bool] = if self.engine == Engine::Kvm { &[true] } else { &[true, false] };
         for &shimmed in usable {
-            if let Some(id) =
-                self.store.name(&self.snapshot_name(guest, shimmed))?.filter(|&id| self.store.contains(id))
-            {
+            if let Some(id) = self.store.name(&self.snapshot_name(guest, shimmed))? {
                 return Ok(Some(id));
             }
         }

@@ -1,6 +1,6 @@
 //! Reading and writing an instruction's integer operands.
 
-use iced_x86::{OpKind, Register};
+use iced_x86::{Instruction, OpKind, Register};
 
 use super::Step;
 use super::memory::Pointer;
@@ -13,6 +13,14 @@ pub(super) const fn mask(size: usize) -> u64 {
 
 pub(super) const fn sign_extend(value: u64, size: usize) -> i64 {
     (value << (64 - 8 * size)) as i64 >> (64 - 8 * size)
+}
+
+/// The size in bytes of a register or memory operand.
+pub(crate) fn operand_size(insn: &Instruction, operand: u32) -> usize {
+    match insn.op_kind(operand) {
+        OpKind::Register => insn.op_register(operand).size(),
+        _ => insn.memory_size().size(),
+    }
 }
 
 pub(crate) fn is_high_byte(register: Register) -> bool {
@@ -68,12 +76,8 @@ impl Step<'_> {
         insn.memory_segment()
     }
 
-    /// The size in bytes of a register or memory operand.
     pub(super) fn size(&self, operand: u32) -> usize {
-        match self.insn.op_kind(operand) {
-            OpKind::Register => self.insn.op_register(operand).size(),
-            _ => self.insn.memory_size().size(),
-        }
+        operand_size(&self.insn, operand)
     }
 
     /// Reads a general register or memory, zero-extended, or an immediate, which may be sign-extended.

@@ -1,9 +1,10 @@
 //! Which part of the CPU profile an instruction depends on.
 
-use iced_x86::{Instruction, Mnemonic, OpKind};
+use iced_x86::{Instruction, Mnemonic};
 use reprise_pc::profile::flags::Family;
 
 use super::shift::masked_count;
+use crate::interpreter::operands::operand_size;
 
 /// `None` if every CPU gives the same flags and results.
 pub(crate) fn family(insn: &Instruction) -> Option<Family> {
@@ -36,12 +37,11 @@ pub(crate) fn family(insn: &Instruction) -> Option<Family> {
 
 /// The width of the first operand.
 fn bits(insn: &Instruction) -> u32 {
-    let is_register = insn.op0_kind() == OpKind::Register;
-    8 * if is_register { insn.op0_register().size() } else { insn.memory_size().size() } as u32
+    8 * operand_size(insn, 0) as u32
 }
 
 /// The count, if it is known and is not zero.
 fn constant_count(insn: &Instruction) -> Option<u32> {
     let count = insn.try_immediate(insn.op_count() - 1).ok()?;
-    Some(masked_count(count, bits(insn) as usize / 8)).filter(|&count| count != 0)
+    Some(masked_count(count, operand_size(insn, 0))).filter(|&count| count != 0)
 }

@@ -12,6 +12,7 @@ use super::memory::guest_index;
 use super::{Block, Declined, Flags};
 use crate::host;
 use crate::interpreter::integer;
+use crate::interpreter::operands::operand_size;
 use crate::jit::context::{HOST_RBP, at};
 
 /// The flags to replace after an instruction, by where their values come from. The masks are in the
@@ -122,16 +123,11 @@ impl Block<'_> {
         }
         dynasm!(self.a; mov [rsp + at!(flags)], eax);
         if result != 0 {
-            let size = if insn.op0_kind() == OpKind::Register {
-                insn.op0_register().size()
-            } else {
-                insn.memory_size().size()
-            };
             let product = self.fetch(
                 if insn.op_count() == 1 { gpr::RAX } else { guest_index(insn.op0_register()) },
                 HOST_RBP,
             );
-            match size {
+            match operand_size(insn, 0) {
                 1 => dynasm!(self.a; test Rb(product), Rb(product)),
                 2 => dynasm!(self.a; test Rw(product), Rw(product)),
                 4 => dynasm!(self.a; test Rd(product), Rd(product)),

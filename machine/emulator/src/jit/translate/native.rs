@@ -12,7 +12,7 @@ use super::foreign::is_counted;
 use super::memory::{check_address, guest_index, sized};
 use super::{Block, Declined, Flags, Translated};
 use crate::interpreter::integer;
-use crate::interpreter::operands::is_high_byte;
+use crate::interpreter::operands::{is_high_byte, operand_size};
 use crate::jit::context::{GUEST_RAX, HOST_RAX, HOST_RBP, at, gpr_slot, home};
 use crate::mmu::Access;
 
@@ -91,10 +91,8 @@ impl Block<'_> {
             check_address(insn)?;
         }
         let divides = matches!(insn.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
-        let narrow = |n| insn.op_kind(n) == OpKind::Register && insn.op_register(n).size() < 4;
-        if divides && (narrow(0) || memory.is_some() && insn.memory_size().size() < 4)
-            || is_bit_string(insn) && narrow(1)
-        {
+
+        if (divides || is_bit_string(insn)) && operand_size(insn, 0) < 4 {
             return Err(Declined);
         }
         let (renamed, borrowed) = rename(insn, accesses, memory.is_some())?;
@@ -188,21 +186,15 @@ impl Block<'_> {
     fn check_division(&mut self, insn: &Instruction) {
         self.free_flags();
         let (slow, signed) = (self.slow(), insn.mnemonic() == Mnemonic::Idiv);
-        let wide = match insn.op0_kind() {
+        let wide = operand_size(insn, 0) == 8;
+        match insn.op0_kind() {
             OpKind::Register => {
                 let divisor = self.fetch(guest_index(insn.op0_register()), HOST_RAX);
                 dynasm!(self.a; mov rax, Rq(divisor));
-                insn.op0_register().size() == 8
             }
-            _ if insn.memory_size().size() == 8 => {
-                dynasm!(self.a; mov rax, [rbp]);
-                true
-            }
-            _ => {
-                dynasm!(self.a; mov eax, [rbp]);
-                false
-            }
-        };
+            _ if wide => dynasm!(self.a; mov rax, [rbp]),
+            _ => dynasm!(self.a; mov eax, [rbp]),
+        }
         // A signed division is safe if the dividend fits in its low half and the divisor is not 0 or -1.
         match (signed, wide) {
             (false, true) => dynasm!(self.a; cmp rdx, rax; jae =>slow),

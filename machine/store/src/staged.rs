@@ -1,6 +1,6 @@
 //! Files that appear whole or not at all.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -22,6 +22,10 @@ impl Staged {
         let mut staged = Self::new(folder)?;
         staged.0.write_all(contents)?;
         Ok(staged)
+    }
+
+    pub fn file(&self) -> &File {
+        self.0.as_file()
     }
 
     /// Syncs first, so that a power cut cannot leave the name on half of the contents.

@@ -1,6 +1,6 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use reprise_schema::ImageId;
@@ -66,10 +66,31 @@ impl Store {
             Ok(()) => {}
         }
         let (staged, id) = hashing.finish();
+        self.keep(staged, id)
+    }
+
+    /// Like [`put`](Self::put), for an image that `fill` writes in any order. Its holes take no space.
+    pub fn put_file<E: From<StoreError>>(
+        &self,
+        fill: impl FnOnce(&File) -> Result<(), E>,
+    ) -> Result<ImageId, E> {
+        let staged = Staged::new(&self.root.join(IMAGES)).map_err(|cause| self.unwritable(cause))?;
+        fill(staged.file())?;
+        let id = hash(staged.file()).map_err(|cause| self.unwritable(cause))?;
+        Ok(self.keep(staged, id)?)
+    }
+
+    fn keep(&self, staged: Staged, id: ImageId) -> Result<ImageId, StoreError> {
         if self.verify(id).is_err() {
             staged.publish(&self.path(id)).map_err(|cause| self.unwritable(cause))?;
         }
         Ok(id)
+    }
+
+    /// A file with no name, for work that may be too large for memory and for /tmp.
+    pub fn scratch(&self) -> Result<File, StoreError> {
+        let made = fs::create_dir_all(&self.root).and_then(|()| tempfile::tempfile_in(&self.root));
+        made.map_err(|cause| self.unwritable(cause))
     }
 
     /// Maps an image without reading it.
@@ -83,10 +104,12 @@ impl Store {
 
     /// Reads the whole image and checks its hash.
     pub fn verify(&self, id: ImageId) -> Result<(), StoreError> {
-        if ImageId::of(&self.get(id)?) != id {
-            return Err(StoreError::Damaged { path: self.path(id) });
+        let path = self.path(id);
+        match hash(self.get(id)?.file()) {
+            Ok(found) if found == id => Ok(()),
+            Ok(_) => Err(StoreError::Damaged { path }),
+            Err(cause) => Err(StoreError::Read { path, cause }),
         }
-        Ok(())
     }
 
     /// The image that has this name. A name whose image is gone counts as unset.
@@ -128,9 +151,15 @@ impl Store {
         Staged::holding(path.parent().unwrap_or(&self.root), contents)?.publish(path)
     }
 
-    fn unwritable(&self, cause: io::Error) -> StoreError {
+    pub fn unwritable(&self, cause: io::Error) -> StoreError {
         StoreError::Write { store: self.root.clone(), cause }
     }
+}
+
+/// Reads the file rather than its mapping, so that a large image does not swell the process.
+fn hash(mut file: &File) -> io::Result<ImageId> {
+    file.rewind()?;
+    Ok(ImageId::from(*blake3::Hasher::new().update_reader(file)?.finalize().as_bytes()))
 }
 
 fn default_root(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {

@@ -1,0 +1,122 @@
+//! The host's side of the guest's Ethernet card: a user-mode stack that needs no root, or a TAP device.
+//!
+//! The recorder hands over each frame that the guest sends, and takes and logs the frames that wait
+//! for it. This crate knows nothing of machines or traces, and replay never touches it. Since a
+//! frame for the guest is kept for ever, the stack sends as few as it can, and none when idle.
+
+#![deny(unsafe_code)]
+
+mod allow;
+mod dns;
+mod error;
+mod flow;
+mod fragments;
+mod link;
+mod outbox;
+mod policy;
+mod publish;
+mod stack;
+mod tap;
+mod tcp;
+mod udp;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+pub use allow::Allow;
+pub use error::NetError;
+use link::{Link, Reactor};
+pub use publish::{Protocols, Publish};
+use stack::Stack;
+use tap::Tap;
+
+/// The guest's address, unless it is on a TAP device.
+pub const GUEST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// The guest's router, whose address also stands for the host's loopback.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
+pub const DNS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
+
+/// By default nothing comes in and nothing goes out.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub publish: Vec<Publish>,
+    pub allow: Vec<Allow>,
+    /// Play the part of every server that is not allowed, instead of refusing.
+    pub sinkhole: bool,
+    /// An existing TAP device, which takes the place of all the above.
+    pub tap: Option<String>,
+}
+
+/// Dropping it is the same as [`Network::finish`].
+pub struct Network {
+    link: Arc<Link>,
+    published: Vec<Publish>,
+    /// The event loop, until it is started.
+    serve: Option<Box<dyn FnOnce() + Send>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Network {
+    /// Binds every port, or opens the TAP device. Clients wait from now until [`Network::start`].
+    pub fn open(config: &Config) -> Result<Self, NetError> {
+        let (link, reactor) = Reactor::new().map_err(NetError::Poll)?;
+        let mut published = config.publish.clone();
+        let serve: Box<dyn FnOnce() + Send> = match &config.tap {
+            Some(_) if config.sinkhole || !config.publish.is_empty() || !config.allow.is_empty() => {
+                return Err(NetError::TapIsAlone);
+            }
+            Some(name) => {
+                let tap = Tap::open(name, reactor)?;
+                Box::new(|| tap.serve())
+            }
+            None => {
+                let policy = policy::Policy::new(&config.allow, config.sinkhole)?;
+                let stack = Stack::open(&mut published, policy, reactor)?;
+                Box::new(|| stack.serve())
+            }
+        };
+        Ok(Self { link, published, serve: Some(serve), thread: None })
+    }
+
+    /// The ports as they were bound, with a real number in place of each 0.
+    pub fn published(&self) -> &[Publish] {
+        &self.published
+    }
+
+    /// Starts the network's thread, which rings `bell` whenever frames start to wait.
+    pub fn start(&mut self, bell: Arc<dyn Fn() + Send + Sync>) {
+        self.link.set_bell(bell);
+        if let Some(serve) = self.serve.take() {
+            self.thread = Some(thread::spawn(serve));
+        }
+    }
+
+    /// Takes any bytes at all from the guest, and never blocks.
+    pub fn transmit(&mut self, frame: &[u8]) {
+        self.link.transmit(frame);
+    }
+
+    /// Costs one load.
+    pub fn has_frame(&self) -> bool {
+        self.link.has_frame()
+    }
+
+    /// The next frame for the guest, of at most 1,518 bytes.
+    pub fn receive(&mut self) -> Option<Vec<u8>> {
+        self.link.receive()
+    }
+
+    /// Gives clients five seconds to take what the guest has already sent, and closes everything.
+    pub fn finish(self) {}
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.link.end();
+        if let Some(thread) = self.thread.take() {
+            // A panic has been reported already, and must not cost the user the trace.
+            drop(thread.join());
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The user-mode stack's event loop, which sorts the guest's frames and answers ARP and ping.
+
+use std::net::SocketAddrV4;
+
+use mio::Interest;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use smoltcp::phy::ChecksumCapabilities;
+use smoltcp::wire::{
+    ArpOperation, ArpPacket, ArpRepr, EthernetFrame, EthernetProtocol, Icmpv4Packet, Icmpv4Repr, IpProtocol,
+    Ipv4Packet, TcpPacket, UdpPacket, UdpRepr,
+};
+
+use crate::flow::{self, Flow};
+use crate::fragments::Fragments;
+use crate::link::{Reactor, Turn};
+use crate::outbox::Outbox;
+use crate::policy::Policy;
+use crate::tcp::Tcp;
+use crate::udp::Udp;
+use crate::{DNS, GATEWAY, GUEST, NetError, Publish};
+
+pub struct Stack {
+    reactor: Reactor,
+    policy: Policy,
+    fragments: Fragments,
+    tcp: Tcp,
+    udp: Udp,
+}
+
+impl Stack {
+    pub fn open(publish: &mut [Publish], policy: Policy, reactor: Reactor) -> Result<Self, NetError> {
+        // The usual soft limit is 1,024 files. If it cannot be raised, clients wait for one to be free.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+        let (mut tcp, mut udp) = (Tcp::default(), Udp::new());
+        for port in publish {
+            let (listener, datagrams) = port.bind()?;
+            if let Some(listener) = listener {
+                reactor.watch(&listener, Interest::READABLE).map_err(NetError::Poll)?;
+                tcp.publish(listener, port.guest_port);
+            }
+            if let Some(datagrams) = datagrams {
+                reactor.watch(&datagrams, Interest::READABLE).map_err(NetError::Poll)?;
+                udp.publish(datagrams, port.guest_port);
+            }
+        }
+        Ok(Self { reactor, policy, fragments: Fragments::default(), tcp, udp })
+    }
+
+    pub fn serve(mut self) {
+        let mut deadline = None;
+        loop {
+            let Turn { from_guest, ready, mut out, is_last } = self.reactor.wait(deadline);
+            for frame in from_guest {
+                self.hear(&frame, &mut out);
+            }
+            if is_last {
+                return self.tcp.finish(&mut self.reactor);
+            }
+            for token in ready {
+                self.tcp.wake(token);
+                self.udp.wake(token);
+            }
+            // They take turns, so that a flood of one kind does not starve the other.
+            self.tcp.wake_timers(out.now);
+            while out.has_room() && (self.tcp.step(&mut out) | self.udp.step(&mut out)) {}
+            self.tcp.admit(&self.reactor, &mut out);
+            deadline = self.tcp.deadline();
+            self.reactor.send(out);
+        }
+    }
+
+    /// A frame that is malformed, or not from the guest's own address, is dropped.
+    fn hear(&mut self, frame: &[u8], out: &mut Outbox) -> Option<()> {
+        let frame = EthernetFrame::new_checked(frame).ok()?;
+        match frame.ethertype() {
+            EthernetProtocol::Arp => answer_arp(frame.payload(), out),
+            EthernetProtocol::Ipv4 => {
+                let packet = Ipv4Packet::new_checked(frame.payload()).ok().filter(|packet| {
+                    packet.version() == 4
+                        && packet.verify_checksum()
+                        && packet.src_addr() == GUEST
+                        && flow::is_one_host(packet.dst_addr())
+                })?;
+                let whole = self.fragments.assemble(packet)?;
+                self.hear_packet(&whole, out)
+            }
+            _ => None,
+        }
+    }
+
+    fn hear_packet(&mut self, bytes: &[u8], out: &mut Outbox) -> Option<()> {
+        let packet = Ipv4Packet::new_unchecked(bytes);
+        let (to, payload, checksums) = (packet.dst_addr(), packet.payload(), ChecksumCapabilities::default());
+        let flow = |guest_port, port| Flow { guest_port, peer: SocketAddrV4::new(to, port) };
+        match packet.next_header() {
+            IpProtocol::Tcp => {
+                let segment = TcpPacket::new_checked(payload).ok()?;
+                let flow = flow(segment.src_port(), segment.dst_port());
+                if segment.syn() && !segment.ack() && !self.tcp.knows(&flow) {
+                    self.tcp.dial(flow, bytes, self.policy.route(flow.peer), &self.reactor, out);
+                } else {
+                    self.tcp.hear(flow, bytes, out);
+                }
+            }
+            IpProtocol::Udp => {
+                let datagram = UdpPacket::new_checked(payload).ok()?;
+                let ports = UdpRepr::parse(&datagram, &GUEST.into(), &to.into(), &checksums).ok()?;
+                let flow = flow(ports.src_port, ports.dst_port);
+                self.udp.hear(flow, datagram.payload(), &self.policy, &self.reactor, out);
+            }
+            IpProtocol::Icmp => {
+                let message =
+                    Icmpv4Repr::parse(&Icmpv4Packet::new_checked(payload).ok()?, &checksums).ok()?;
+                let Icmpv4Repr::EchoRequest { ident, seq_no, data } = message else { return None };
+                if to == GATEWAY || to == DNS || self.policy.sinkhole {
+                    out.icmp(to, Icmpv4Repr::EchoReply { ident, seq_no, data });
+                } else {
+                    out.unreachable(to, IpProtocol::Icmp, payload);
+                }
+            }
+            other => out.unreachable(to, other, payload),
+        }
+        Some(())
+    }
+}
+
+/// The gateway answers for every neighbour, since a client's real address may be in the guest's subnet.
+fn answer_arp(bytes: &[u8], out: &mut Outbox) -> Option<()> {
+    match ArpRepr::parse(&ArpPacket::new_checked(bytes).ok()?).ok()? {
+        ArpRepr::EthernetIpv4 {
+            operation: ArpOperation::Request,
+            source_protocol_addr: GUEST,
+            target_protocol_addr: wanted,
+            ..
+        } => (wanted != GUEST).then(|| out.arp_reply(wanted)),
+        _ => None,
+    }
+}

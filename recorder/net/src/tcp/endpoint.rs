@@ -1,0 +1,147 @@
+//! Our end of one TCP connection with the guest.
+//!
+//! Each has a smoltcp interface to itself. A shared one would search all its sockets for every
+//! packet, and would leave us no say in when each of them speaks.
+
+use std::time::Duration;
+
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
+use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::time::Instant;
+use smoltcp::wire::{EthernetProtocol, HardwareAddress};
+
+use crate::GUEST;
+use crate::flow::Flow;
+use crate::outbox::{MTU, Outbox};
+
+/// In each direction: the largest window that needs no scaling.
+const BUFFER: usize = 65_535;
+/// smoltcp sends again after one second, and a slow guest is far likelier than a lost segment.
+/// So its clock runs this many times slower than the link's.
+const SLOWNESS: u32 = 4;
+/// How long the guest may leave a SYN unanswered.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct Endpoint {
+    interface: Interface,
+    sockets: SocketSet<'static>,
+    handle: SocketHandle,
+    clock: Instant,
+}
+
+impl Endpoint {
+    fn new(buffer: usize, out: &mut Outbox) -> Self {
+        let mut config = Config::new(HardwareAddress::Ip);
+        config.random_seed = fastrand::u64(..);
+        let mut interface = Interface::new(config, &mut Wire { heard: None, out }, Instant::ZERO);
+        interface.set_any_ip(true);
+
+        let mut socket = Socket::new(SocketBuffer::new(vec![0; buffer]), SocketBuffer::new(vec![0; buffer]));
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        let mut sockets = SocketSet::new(Vec::with_capacity(1));
+        Self { interface, handle: sockets.add(socket), sockets, clock: Instant::ZERO }
+    }
+
+    /// Its SYN goes out when it first speaks.
+    pub fn connect(flow: Flow, out: &mut Outbox) -> Self {
+        let mut endpoint = Self::new(BUFFER, out);
+        let socket = endpoint.sockets.get_mut::<Socket>(endpoint.handle);
+        socket.set_timeout(Some((PATIENCE / SLOWNESS).into()));
+        // This fails only for port 0, and leaves the socket closed, like one that was refused.
+        let _ = socket.connect(endpoint.interface.context(), (GUEST, flow.guest_port), flow.peer);
+        endpoint
+    }
+
+    /// Takes up the guest's SYN, and answers when it first speaks.
+    pub fn accept(flow: Flow, syn: &[u8], out: &mut Outbox) -> Self {
+        let mut endpoint = Self::new(BUFFER, out);
+        if endpoint.socket().listen(flow.peer).is_ok() {
+            endpoint.hear(syn, out);
+        }
+        endpoint
+    }
+
+    /// Answers a packet as a closed port does.
+    pub fn refuse(packet: &[u8], out: &mut Outbox) {
+        Self::new(0, out).hear(packet, out);
+    }
+
+    pub fn socket(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.handle)
+    }
+
+    /// At the end of TIME-WAIT smoltcp would discard what a slow client has yet to read, so it never ends.
+    fn tick(&mut self, now: Duration) -> Instant {
+        if self.socket().state() != State::TimeWait {
+            self.clock = Instant::ZERO + (now / SLOWNESS).into();
+        }
+        self.clock
+    }
+
+    /// Answers at once only if the packet is out of place.
+    pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) {
+        let now = self.tick(out.now);
+        self.interface.poll_ingress_single(now, &mut Wire { heard: Some(packet), out }, &mut self.sockets);
+        if self.socket().state() != State::SynSent {
+            self.socket().set_timeout(None);
+        }
+    }
+
+    /// Sends all that is due, and says when more may be.
+    pub fn speak(&mut self, out: &mut Outbox) -> Option<Duration> {
+        let (now, mut wire) = (self.tick(out.now), Wire { heard: None, out });
+        while self.interface.poll_egress(now, &mut wire, &mut self.sockets) != PollResult::None {}
+        let delay = self.interface.poll_delay(now, &self.sockets).filter(|_| self.socket().is_active())?;
+        Some(out.now + Duration::from(delay) * SLOWNESS)
+    }
+}
+
+/// What smoltcp takes for a device: at most one packet in, and the outbox out.
+struct Wire<'a> {
+    heard: Option<&'a [u8]>,
+    out: &'a mut Outbox,
+}
+
+struct Heard<'a>(&'a [u8]);
+
+impl phy::Device for Wire<'_> {
+    type RxToken<'a>
+        = Heard<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = &'a mut Outbox
+    where
+        Self: 'a;
+
+    fn receive(&mut self, _: Instant) -> Option<(Heard<'_>, &mut Outbox)> {
+        Some((Heard(self.heard.take()?), self.out))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<&mut Outbox> {
+        Some(self.out)
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        capabilities
+    }
+}
+
+impl phy::RxToken for Heard<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::TxToken for &mut Outbox {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
+        let mut packet = vec![0; length];
+        let result = write(&mut packet);
+        self.ethernet(EthernetProtocol::Ipv4, &packet);
+        result
+    }
+}

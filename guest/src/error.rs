@@ -17,8 +17,8 @@ pub enum GuestError {
     StrangeBusybox,
     #[error("cannot read {path}: {cause}; check the path given to {option}")]
     BootFile { option: &'static str, path: PathBuf, cause: io::Error },
-    #[error("there is no command to run; give one after `--`")]
-    NoCommand,
+    #[error("cannot read the kernel module {path}: {cause}; install it again, or move it away")]
+    Module { path: PathBuf, cause: io::Error },
     #[error("`{0}` names no file to copy; write HOST or HOST:GUEST")]
     NoHostPath(String),
     #[error("`{0}` is no place in the guest; give a path that starts with / and has no `..`")]

@@ -15,10 +15,15 @@ mod error;
 mod job;
 mod system;
 
-pub use description::Terminal;
+pub use description::{Address, Terminal};
 pub use error::GuestError;
-pub use job::{CopySpec, Job, Request};
+pub use job::{CopySpec, Job, Request, Root};
 pub use system::{KERNEL_ARGUMENTS, System};
 
 /// The static program that is the guest's first process.
 const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));
+
+/// In the form that the agent reads.
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("plain data can be encoded")
+}

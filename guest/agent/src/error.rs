@@ -2,11 +2,30 @@ use alloc::string::String;
 
 use rustix::io::{self, Errno};
 
+use crate::job::Address;
+
 /// The host shows these to the user as they are.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the default")]
     Kernel { what: &'static str, option: &'static str, cause: Cause },
+    #[error(
+        "the guest's kernel cannot drive the {device}: {cause}; use the default kernel, build this one with \
+         CONFIG_VIRTIO_MMIO and {options}, or put its modules in /lib/modules or in ../lib/modules from its folder"
+    )]
+    Driver { device: &'static str, options: &'static str, cause: Cause },
+    #[error(
+        "the guest cannot take the address {}/{}: {}; give a host's address, and a gateway within its network",
+        .0.ip, .0.prefix, .1
+    )]
+    Address(Address, Cause),
+    #[error(
+        "the guest cannot mount its root disk: {0}; check the image with `e2fsck -fn`, and that the kernel has \
+         ext4. --console shows the kernel's reason"
+    )]
+    Mount(Cause),
+    #[error("the guest's root disk has no room for {0}; give a larger image or copy less")]
+    DiskFull(String),
     #[error(
         "the guest's memory is too small for the copied files, and ran out at {0}; raise --memory or copy less"
     )]
@@ -17,11 +36,13 @@ pub enum AgentError {
     Workdir { path: String, cause: Cause },
     #[error("the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy /etc/passwd")]
     NoUser(String),
+    #[error("the guest has no group `{0}`; give its number, or add --copy /etc/group")]
+    NoGroup(String),
     #[error("the guest's agent cannot {what}: {cause}")]
     Other { what: &'static str, cause: Cause },
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Cause {
     #[error("{} (os error {})", describe(.0), .0.raw_os_error())]
     System(Errno),

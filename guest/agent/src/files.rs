@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use rustix::buffer::spare_capacity;
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{FileType, Mode, OFlags, Stat, mkdir, stat};
+use rustix::fs::{FileType, Mode, OFlags, Stat, mkdir, stat, unlink};
 use rustix::io::{self, Errno, retry_on_intr};
 use rustix::path::Arg;
 
@@ -28,6 +28,17 @@ pub fn read(path: impl Arg) -> io::Result<Vec<u8>> {
             return Ok(bytes);
         }
     }
+}
+
+/// For a file that exists, such as a setting in /proc.
+pub fn write(path: impl Arg, bytes: &[u8]) -> io::Result<()> {
+    write_all(open(path, OFlags::WRONLY)?, bytes)
+}
+
+/// Makes a new file, even where a link leads elsewhere or nowhere.
+pub fn replace(path: &str, bytes: &[u8]) -> io::Result<()> {
+    let _ = unlink(path);
+    write_all(create_new(path)?, bytes)
 }
 
 pub fn write_all(file: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {

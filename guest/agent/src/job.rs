@@ -4,12 +4,17 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
 pub const BUSYBOX: &str = "/reprise/busybox";
 /// The names of busybox's applets, one to a line.
 pub const APPLETS: &str = "/reprise/applets";
+/// Each holds a list of [`Module`]s in the order of loading, encoded with postcard. Those for the
+/// disk count on those for the network.
+pub const NETWORK_MODULES: &str = "/reprise/network-modules";
+pub const DISK_MODULES: &str = "/reprise/disk-modules";
 /// The folders that are links into /usr, unless the user's initrd has them.
 pub const MERGED: [&str; 5] = ["bin", "sbin", "lib", "lib32", "lib64"];
 
@@ -21,7 +26,7 @@ pub type Bytes = Vec<u8>;
 /// Encoded with postcard.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Description {
-    /// Never empty.
+    /// Without one, the guest runs until the host ends it.
     pub command: Vec<Bytes>,
     /// What to execute, if that is not the command's first word.
     pub program: Option<Bytes>,
@@ -29,17 +34,47 @@ pub struct Description {
     pub user: Option<String>,
     pub workdir: Bytes,
     pub terminal: Option<Terminal>,
-    /// How many archives to unpack, from the first.
-    pub archives: u32,
+    /// In the order of unpacking, which is also how the host numbers them.
+    pub archives: Vec<Archive>,
     pub fallback: Option<Fallback>,
+    /// Whether to make the disk the root.
+    pub disk: bool,
+    /// Whether the job is of no use without the network card.
+    pub network: bool,
+    pub address: Address,
+    /// Whether the command's success makes the guest ready for another job.
+    pub prepare: bool,
 }
 
-/// Replaces those fields of the job when the command is not on the guest's PATH. The host cannot
-/// tell, as it does not look inside the user's initrd.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Archive {
+    /// If there are any, the archive is only there to provide these paths. It then replaces
+    /// nothing, and a guest that has them all does without it.
+    pub provides: Vec<Bytes>,
+}
+
+/// The host's program, for a guest that turns out to lack the command. The host cannot tell, as it
+/// does not look inside an initrd, a disk or a snapshot.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fallback {
     pub program: Bytes,
-    pub archives: u32,
+    /// These follow the job's own.
+    pub archives: Vec<Archive>,
+}
+
+/// The guest's place in its network. The default is its place in the user-mode network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub ip: Ipv4Addr,
+    pub prefix: u8,
+    pub gateway: Option<Ipv4Addr>,
+    pub dns: Option<Ipv4Addr>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Module<'a> {
+    pub parameters: &'a str,
+    pub image: &'a [u8],
 }
 
 /// The terminal that is the command's standard input and output.
@@ -49,6 +84,21 @@ pub struct Terminal {
     pub columns: u16,
     /// Whether it is standard error too.
     pub stderr: bool,
+}
+
+impl Address {
+    /// It follows from the address, so that guests on one network differ in it too.
+    pub fn mac(&self) -> [u8; 6] {
+        let [a, b, c, d] = self.ip.octets();
+        [0x02, 0x52, a, b, c, d]
+    }
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        let host = |number| Ipv4Addr::new(10, 0, 2, number);
+        Self { ip: host(15), prefix: 24, gateway: Some(host(2)), dns: Some(host(3)) }
+    }
 }
 
 impl Description {

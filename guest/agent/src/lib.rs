@@ -3,8 +3,8 @@
 //!
 //! What is the same for every run happens before `Ready`, where the guest is stored as a snapshot.
 //! Every later instruction is paid for in each recording and replay, so the agent then does little,
-//! sets no timer and never spins. It needs no kernel module and no file but its own, and links no
-//! C library: it makes its system calls itself.
+//! sets no timer and never spins. It needs kernel modules only for the network card and the disk,
+//! and links no C library: it makes its system calls itself.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
@@ -14,12 +14,16 @@ extern crate alloc;
 mod abi;
 mod boot;
 mod channel;
+mod disk;
 mod doorbell;
 mod entropy;
 mod error;
 mod files;
+mod furnish;
 mod job;
 mod launch;
+mod modules;
+mod network;
 mod path;
 mod pump;
 mod reaper;
@@ -31,12 +35,12 @@ mod user;
 
 use alloc::format;
 use alloc::string::ToString;
+use alloc::vec::Vec;
 use core::fmt::Arguments;
 
 use rustix::fd::BorrowedFd;
-use rustix::fs::{Gid, Uid, chown};
 use rustix::mm::{MlockAllFlags, mlockall};
-use rustix::process::{chdir, getpid};
+use rustix::process::getpid;
 use rustix::stdio::raw_stderr;
 use rustix::time::{ClockId, Timespec, clock_settime};
 use syscalls::{Sysno, syscall};
@@ -45,8 +49,12 @@ use abi::{Request, Stream};
 use channel::Channel;
 use doorbell::Doorbell;
 use error::{AgentError, Attempt, Cause};
+use furnish::Furnishing;
 use job::Description;
+use network::Card;
+use pump::Pump;
 use reaper::Reaper;
+use unpack::Attached;
 use user::User;
 
 /// Returns only if the host cannot be reached, or does not end the run.
@@ -82,55 +90,63 @@ pub fn exit(status: u8) -> ! {
 fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
     let random = entropy::Pool::open().to("open the kernel's random pool")?;
     boot::prepare()?;
-    let reaper = Reaper::new().to("watch for ending processes")?;
+    let mut card = Card::start();
+    let mut pump = Pump::new(Reaper::new().to("watch for ending processes")?);
     // Takes the page faults on our code, heap and stack now, and not in every run.
     let _ = mlockall(MlockAllFlags::CURRENT);
 
-    host.call(Request::Ready, [0, 0]);
+    let mut prepared_env = Vec::new();
+    loop {
+        host.call(Request::Ready, [0, 0]);
 
-    host.fetch(Request::Entropy, [0, 0]).and_then(|seed| random.reseed(seed)).to("seed the random pool")?;
-    let mut job = host.job().to("read the job")?;
-    let user = furnish(host, &mut job)?;
-    set_clock(host).to("set the clock")?;
-
-    let (inner, outer) = streams::open(job.terminal, &user).to("open the command's streams")?;
-    match launch::start(&job, &user, inner) {
-        Ok(child) => pump::run(host, outer, reaper.watch(child)).to("carry the command's streams"),
-        Err(refusal) => {
-            host.write(Stream::Stderr, refusal.message.as_bytes());
-            Ok(refusal.status)
+        host.fetch(Request::Entropy, [0, 0])
+            .and_then(|seed| random.reseed(seed))
+            .to("seed the random pool")?;
+        let mut job = host.job().to("read the job")?;
+        job.env.splice(..0, prepared_env);
+        set_clock(host).to("set the clock")?;
+        card.suit(&job)?;
+        if job.disk {
+            disk::enter(job.address)?;
+        }
+        let (job, user) = furnish(host, job)?;
+        match attend(host, &mut pump, &job, &user)? {
+            0 if job.prepare => prepared_env = job.env,
+            status => return Ok(status),
         }
     }
 }
 
-/// Unpacks the job's files, enters its folder, and finds its user, whom those files may define.
-fn furnish(host: &mut Doorbell, job: &mut Description) -> Result<User, AgentError> {
-    if let Some(fallback) = job.fallback.take()
-        && !launch::is_on(job.search_path(), &job.command[0])
-    {
-        // A program such as python3 looks itself up by its first argument.
-        let folder = path::parent(&fallback.program).unwrap_or_default();
-        if !path::split_list(job.search_path()).any(|listed| path::is_same(listed, folder)) {
-            job.command[0].clone_from(&fallback.program);
-        }
-        job.program = Some(fallback.program);
-        job.archives = fallback.archives;
+fn furnish(host: &mut Doorbell, job: Description) -> Result<(Description, User), AgentError> {
+    let mut furnishing = Furnishing::new(job);
+    while let Some(index) = furnishing.wanted() {
+        furnishing.unpack(Attached { host, index })?;
     }
-    let workdir = job.workdir.as_slice();
-    let is_new = !files::exists(workdir);
-    for index in 0..job.archives {
-        unpack::archive(host, index, b"/")?;
-    }
-    let user = job.user.as_deref().map_or(Ok(User::root()), User::find)?;
-    let enter = || {
-        files::create_dir_all(workdir)?;
-        if is_new && user.uid != 0 {
-            chown(workdir, Some(Uid::from_raw_unchecked(user.uid)), Some(Gid::from_raw_unchecked(user.gid)))?;
+    furnishing.finish()
+}
+
+/// Runs the job's command, and returns its status.
+fn attend(
+    host: &mut Doorbell,
+    pump: &mut Pump<Reaper>,
+    job: &Description,
+    user: &User,
+) -> Result<u8, AgentError> {
+    let command = match job.command[..] {
+        [] if job.prepare => return Ok(0),
+        [] => None,
+        _ => {
+            let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
+            match launch::start(job, user, inner) {
+                Ok(child) => Some((child, outer)),
+                Err(refusal) => {
+                    host.write(Stream::Stderr, refusal.message.as_bytes());
+                    return Ok(refusal.status);
+                }
+            }
         }
-        chdir(workdir)
     };
-    enter().map_err(|cause| AgentError::Workdir { path: path::display(workdir), cause: cause.into() })?;
-    Ok(user)
+    pump.run(host, command).to("carry the command's streams")
 }
 
 fn set_clock(host: &mut Doorbell) -> Result<(), Cause> {

@@ -19,6 +19,11 @@ pub fn parent(path: &[u8]) -> Option<&[u8]> {
     Some(&path[..start])
 }
 
+/// The last name, or nothing.
+pub fn name(path: &[u8]) -> &[u8] {
+    names(path).last().unwrap_or_default()
+}
+
 /// Whether two paths differ only in slashes and `.`s that mean nothing.
 pub fn is_same(one: &[u8], other: &[u8]) -> bool {
     one.starts_with(b"/") == other.starts_with(b"/") && names(one).eq(names(other))

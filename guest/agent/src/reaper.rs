@@ -1,5 +1,8 @@
 //! Waiting for the command, and for the orphans that every first process inherits.
 
+use alloc::vec::Vec;
+use core::iter;
+
 use linux_raw_sys::general::{O_CLOEXEC, SIG_BLOCK, SIGCHLD};
 use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io;
@@ -7,7 +10,7 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 use syscalls::{Sysno, syscall};
 
 use crate::error::check;
-use crate::pump::Ending;
+use crate::pump::Endings;
 
 /// The kernel's signal set that holds just SIGCHLD.
 static JUST_SIGCHLD: u64 = 1 << (SIGCHLD - 1);
@@ -16,11 +19,6 @@ const SIGNAL_SIZE: usize = 128;
 
 /// A signalfd for SIGCHLD.
 pub struct Reaper(OwnedFd);
-
-pub struct Watch {
-    signals: OwnedFd,
-    command: Pid,
-}
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
@@ -31,10 +29,6 @@ impl Reaper {
         })?;
         // SAFETY: the descriptor is new, and so ours alone.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(signals as i32) }))
-    }
-
-    pub fn watch(self, command: Pid) -> Watch {
-        Watch { signals: self.0, command }
     }
 }
 
@@ -50,21 +44,18 @@ pub fn shell_status(status: WaitStatus) -> u8 {
     status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0)) as u8
 }
 
-impl AsFd for Watch {
+impl AsFd for Reaper {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.signals.as_fd()
+        self.0.as_fd()
     }
 }
 
-impl Ending for Watch {
-    fn status(&mut self) -> io::Result<Option<u8>> {
+impl Endings for Reaper {
+    fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>> {
         // Signals merge, so take this one first and then every child that has ended.
-        io::read(&self.signals, &mut [0; SIGNAL_SIZE])?;
-        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
-            if pid == self.command {
-                return Ok(Some(shell_status(status)));
-            }
-        }
-        Ok(None)
+        io::read(&self.0, &mut [0; SIGNAL_SIZE])?;
+        // Having no child left at all is an error.
+        let ended = iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?);
+        Ok(ended.map(|(pid, status)| (pid, shell_status(status))).collect())
     }
 }

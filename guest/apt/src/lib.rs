@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -113,16 +113,24 @@ impl Package {
             path.parent().is_some_and(|parent| parent.ends_with(folder))
                 && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
         };
+        let (path, contents) = (self.files()?.into_iter().find(|(path, _)| matches(path)))
+            .ok_or_else(|| AptError::NoFile { package: self.name.clone(), wanted })?;
+        Ok((path, contents.into()))
+    }
+
+    /// The path and contents of every regular file.
+    pub fn files(&self) -> Result<Vec<(PathBuf, &[u8])>, AptError> {
+        let mut files = Vec::new();
         for entry in tar::Archive::new(io::Cursor::new(&self.tar)).entries_with_seek()? {
-            let mut entry = entry?;
-            let path = entry.path()?.into_owned();
-            if entry.header().entry_type().is_file() && matches(&path) {
-                let mut contents = Vec::new();
-                entry.read_to_end(&mut contents)?;
-                return Ok((path, contents));
+            let entry = entry?;
+            let rest = self.tar.get(entry.raw_file_position() as usize..).unwrap_or_default();
+            let contents =
+                rest.get(..entry.size() as usize).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+            if entry.header().entry_type().is_file() {
+                files.push((entry.path()?.into_owned(), contents));
             }
         }
-        Err(AptError::NoFile { package: self.name.clone(), wanted })
+        Ok(files)
     }
 }
 

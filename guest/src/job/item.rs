@@ -1,6 +1,6 @@
 //! One copied file or folder, and its archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -20,6 +20,8 @@ pub struct Item {
     pub nodes: Vec<(Place, Metadata)>,
     /// Further paths by which the guest knows the item or a part of it, and where each leads.
     pub aliases: BTreeMap<PathBuf, PathBuf>,
+    /// The paths at which it was asked for, unless the user named its place.
+    pub wanted: BTreeSet<PathBuf>,
 }
 
 impl Item {
@@ -42,7 +44,7 @@ impl Item {
             let rest = entry.path().strip_prefix(&place.host).expect("a walk stays beneath its root");
             nodes.push((place.join(rest), metadata));
         }
-        Ok(Self { place, nodes, aliases: BTreeMap::new() })
+        Ok(Self { place, nodes, aliases: BTreeMap::new(), wanted: BTreeSet::new() })
     }
 
     /// Writes a tar archive, which depends on nothing but names, contents, modes and mtimes.

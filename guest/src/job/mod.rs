@@ -11,18 +11,18 @@ mod request;
 mod tests;
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
-use crate::description::{Bytes, Description, Fallback};
-use crate::{GuestError, busybox};
-use loader::Loader;
+use crate::GuestError;
+use crate::description::{Archive, Bytes, Description, Fallback};
+use item::Item;
 use needs::{Needs, Surroundings};
 use paths::{Place, in_guest};
 use plan::Plan;
-pub use request::{CopySpec, Request};
+pub use request::{CopySpec, Request, Root};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
@@ -36,67 +36,88 @@ impl Job {
     /// Finds what the request needs on this host, and stores it. Resolve the [`System`](crate::System)
     /// first, since its busybox decides what the guest has already.
     pub fn assemble(store: &Store, request: &Request) -> Result<Self, GuestError> {
-        let around = Surroundings {
-            applets: busybox::stored_applets(store)?,
-            host_path: paths::host_search_path(),
-            loader: Loader::new("/etc/ld.so.conf".as_ref()),
-        };
-        Self::assemble_in(&around, store, request)
+        Self::assemble_in(&Surroundings::here(store)?, store, request)
     }
 
     fn assemble_in(around: &Surroundings, store: &Store, request: &Request) -> Result<Self, GuestError> {
-        let name = request.command.first().ok_or(GuestError::NoCommand)?;
-        let workdir = paths::absolute(&request.workdir)
-            .map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
-        let mut job = Description {
-            command: request.command.iter().map(bytes).collect(),
-            env: request.env.iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
-            user: request.user.clone(),
-            workdir: bytes(&workdir),
-            terminal: request.terminal,
-            ..Description::default()
-        };
-
-        let mut plan = Plan::new(store.root());
-        request.copies.iter().try_for_each(|copy| plan.copy(copy))?;
-        let mut needs = Needs::of(plan, around, &job)?;
-
-        let count = |needs: &Needs| needs.plan.items.len() as u32;
-        let mut from_host = None;
-        if name.as_encoded_bytes().contains(&b'/') {
-            job.program = bring_path(&mut needs, name.as_ref(), &workdir)?.map(bytes);
-        } else if !needs.guest_finds(name)? {
-            from_host = needs.host_finds(name);
-        }
-        job.archives = count(&needs);
-        if let Some(program) = from_host {
-            needs.program(&Place::same(&program))?;
-            job.fallback = Some(Fallback { program: bytes(program), archives: count(&needs) });
-        }
-
-        let archives = needs.plan.items.iter().map(|item| {
+        let (description, items) = describe(around, store, request)?;
+        let archives = items.iter().map(|item| {
             Ok((item.place.guest.display().to_string(), store.put_with(|out| item.archive(out))?))
         });
         Ok(Self {
-            description: postcard::to_allocvec(&job).expect("every description can be encoded"),
+            description: crate::encode(&description),
             archives: archives.collect::<Result<_, GuestError>>()?,
         })
     }
+}
+
+/// Also returns what goes into each of the job's archives.
+fn describe(
+    around: &Surroundings,
+    store: &Store,
+    request: &Request,
+) -> Result<(Description, Vec<Item>), GuestError> {
+    let is_known = request.root == Root::Builtin;
+    let workdir =
+        paths::absolute(&request.workdir).map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
+    let mut job = Description {
+        command: request.command.iter().map(bytes).collect(),
+        env: request.env.iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
+        // An image has its own idea of root's home and groups.
+        user: request.user.clone().or((!is_known).then(|| "0".into())),
+        workdir: bytes(&workdir),
+        terminal: request.terminal,
+        disk: request.root == Root::Disk,
+        network: request.network,
+        address: request.address.unwrap_or_default(),
+        prepare: request.prepare,
+        ..Description::default()
+    };
+
+    let mut plan = Plan::new(store.root());
+    request.copies.iter().try_for_each(|copy| plan.copy(copy))?;
+    let copies = plan.items.len();
+    let mut needs = Needs::of(plan, around, &job)?;
+
+    let mut from_host = None;
+    match request.command.first() {
+        Some(given) if given.as_encoded_bytes().contains(&b'/') => {
+            match locate(&needs, given.as_ref(), &workdir) {
+                Some(place) if is_known || needs.plan.source_of(&place.guest).is_some() => {
+                    needs.program(&place)?;
+                    // A script sees the path that is executed, so the given one stays if it leads there.
+                    job.program = (place.guest != workdir.join(given)).then(|| bytes(place.guest));
+                }
+                place => from_host = place,
+            }
+        }
+        Some(name) if !needs.guest_finds(name)? => {
+            from_host = needs.host_finds(name).map(|path| Place::same(&path))
+        }
+        _ => {}
+    }
+    let certain = needs.plan.items.len();
+    from_host.iter().try_for_each(|place| needs.program(place))?;
+
+    // What merely comes along gives way to the files of a guest that we cannot see into.
+    let archive = |(index, item): (usize, &Item)| Archive {
+        provides: item.wanted.iter().filter(|_| !is_known && index >= copies).map(bytes).collect(),
+    };
+    job.archives = needs.plan.items.iter().enumerate().map(archive).collect();
+    job.fallback = from_host
+        .map(|place| Fallback { program: bytes(place.guest), archives: job.archives.split_off(certain) });
+    Ok((job, needs.plan.items))
 }
 
 fn bytes(text: impl AsRef<OsStr>) -> Bytes {
     text.as_ref().as_encoded_bytes().into()
 }
 
-/// Brings a command that is given as a path: one of the copies, or else the host's program. Returns
-/// the path to execute, if the one given would not lead there.
-fn bring_path(needs: &mut Needs, given: &Path, workdir: &Path) -> Result<Option<PathBuf>, GuestError> {
+/// Finds a command that is given as a path: among the copies, or else on the host.
+fn locate(needs: &Needs, given: &Path, workdir: &Path) -> Option<Place> {
     let meant = workdir.join(given);
-    let guest = match needs.plan.source_of(&meant) {
-        Some(_) => Some(in_guest(&meant)),
-        None => paths::absolute(given).ok(),
-    };
-    let Some(place) = guest.and_then(|guest| needs.locate(&guest)) else { return Ok(None) };
-    needs.program(&place)?;
-    Ok((place.guest != meant).then_some(place.guest))
+    match needs.plan.source_of(&meant) {
+        Some(_) => needs.locate(&in_guest(&meant)),
+        None => needs.locate(&paths::absolute(given).ok()?),
+    }
 }

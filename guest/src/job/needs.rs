@@ -8,12 +8,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use reprise_store::Store;
+
 use super::format::{Elf, Format};
 use super::loader::Loader;
 use super::paths::{self, Place, in_guest, is_program};
 use super::plan::Plan;
-use crate::GuestError;
 use crate::description::Description;
+use crate::{GuestError, busybox};
 
 /// What the host and the guest have before anything is copied.
 pub struct Surroundings {
@@ -22,12 +24,24 @@ pub struct Surroundings {
     pub loader: Loader,
 }
 
+impl Surroundings {
+    pub fn here(store: &Store) -> Result<Self, GuestError> {
+        Ok(Self {
+            applets: busybox::stored_applets(store)?,
+            host_path: paths::host_search_path(),
+            loader: Loader::new("/etc/ld.so.conf".as_ref()),
+        })
+    }
+}
+
 pub struct Needs<'a> {
     pub plan: Plan,
     around: &'a Surroundings,
     guest_path: Vec<PathBuf>,
     library_path: Option<OsString>,
     followed: HashSet<Place>,
+    /// Whether the guest is an image, where the host's interpreters must not hide its own.
+    is_image: bool,
 }
 
 impl<'a> Needs<'a> {
@@ -43,7 +57,8 @@ impl<'a> Needs<'a> {
             .collect();
         let library_path = job.variable("LD_LIBRARY_PATH").map(|list| OsStr::from_bytes(list).into());
 
-        let mut needs = Self { plan, around, guest_path, library_path, followed: HashSet::new() };
+        let mut needs =
+            Self { plan, around, guest_path, library_path, followed: HashSet::new(), is_image: job.disk };
         for file in files {
             needs.follow(&file, &[])?;
             if named.contains(&file) {
@@ -125,7 +140,7 @@ impl<'a> Needs<'a> {
             return Ok(());
         };
         // Marking the name ends the circle of a script that is its own interpreter.
-        let is_wanted = Path::new(env).ends_with("env") && is_program(&file.host);
+        let is_wanted = !self.is_image && Path::new(env).ends_with("env") && is_program(&file.host);
         if !is_wanted || !self.followed.insert(Place::same(name.as_ref())) || self.guest_finds(name)? {
             return Ok(());
         }

@@ -45,6 +45,7 @@ impl Plan {
         let index = carrier.map_or_else(|| self.add(Place::same(&host)), Ok)?;
         let item = &mut self.items[index];
         let real = item.place.join(host.strip_prefix(&item.place.host).expect("the item holds it"));
+        item.wanted.insert(wanted.guest.clone());
         if real.guest != wanted.guest {
             item.aliases.insert(wanted.guest.clone(), real.guest.clone());
         }

@@ -4,26 +4,58 @@ use std::ffi::OsString;
 use std::path::{Component, PathBuf};
 use std::str::FromStr;
 
-use crate::{GuestError, Terminal};
+use crate::{Address, GuestError, Terminal};
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// Without one the guest runs until the host ends it, or is prepared at once.
     pub command: Vec<OsString>,
     pub copies: Vec<CopySpec>,
-    /// Set over the guest's own few variables. Nothing else comes from the host's environment.
+    /// Set over the guest's own few variables, and over those that it was prepared with. Nothing else
+    /// comes from the host's environment.
     pub env: Vec<(OsString, OsString)>,
-    /// A name in the guest's /etc/passwd, or `UID[:GID]`. The default is root.
+    /// `USER[:GROUP]`, each a number or a name that the guest knows. The default is root.
     pub user: Option<String>,
     /// Made if the guest lacks it. A relative path starts at the caller's folder.
     pub workdir: PathBuf,
+    /// Leave this out when preparing: a terminal hangs up on what its command leaves running.
     pub terminal: Option<Terminal>,
+    pub root: Root,
+    /// Whether to fail in a guest that cannot drive the network card.
+    pub network: bool,
+    /// Instead of the guest's address in the user-mode network.
+    pub address: Option<Address>,
+    /// Whether the agent answers the command's success with `Ready`, and then serves another job.
+    pub prepare: bool,
+}
+
+/// The files that the command finds in the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// Busybox, and the user's initrd if there is one.
+    Builtin,
+    /// The ext4 file system on the machine's disk.
+    Disk,
+    /// Whatever an earlier job left, on a disk or not.
+    Prepared,
 }
 
 impl Request {
     /// Runs `command` as root, with pipes for its streams, in a folder with the caller's path.
     pub fn new(command: Vec<OsString>) -> Self {
         let workdir = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        Self { command, copies: Vec::new(), env: Vec::new(), user: None, workdir, terminal: None }
+        Self {
+            command,
+            copies: Vec::new(),
+            env: Vec::new(),
+            user: None,
+            workdir,
+            terminal: None,
+            root: Root::Builtin,
+            network: false,
+            address: None,
+            prepare: false,
+        }
     }
 }
 

@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
+use super::loader::Loader;
 use super::*;
 
 /// A host in a temporary folder, which `@` stands for in every path.
@@ -53,6 +55,10 @@ impl Host {
     }
 
     fn assemble(&self, copies: &[&str], command: &str) -> Result<Guest, GuestError> {
+        self.assemble_for(Root::Builtin, copies, command)
+    }
+
+    fn assemble_for(&self, root: Root, copies: &[&str], command: &str) -> Result<Guest, GuestError> {
         let store = Store::at(self.expand("@/store"));
         store.put(b"").unwrap();
         let around = Surroundings {
@@ -63,6 +69,7 @@ impl Host {
         let mut request = Request::new(vec![self.expand(command).into()]);
         request.copies = copies.iter().map(|copy| self.expand(copy).parse().unwrap()).collect();
         request.workdir = "/work".into();
+        request.root = root;
         let job = Job::assemble_in(&around, &store, &request)?;
 
         let shorten = |path: &Path| path.display().to_string().replace(&self.expand("@"), "@");
@@ -131,7 +138,7 @@ fn a_program_behind_links_brings_its_libraries_and_loader() {
         "@/usr/lib/liba.so.1.2",
     ];
     assert_eq!(guest.listing(), expected);
-    assert_eq!((guest.description.archives, &guest.description.program), (4, &None));
+    assert_eq!((guest.description.archives.len(), &guest.description.program), (4, &None));
 
     let moved = host.assemble(&["@/bin/tool:/opt/bin/tool"], "/opt/bin/tool").unwrap();
     assert!(moved.listing().contains(&"/opt/lib/liba.so.1 -> @/usr/lib/liba.so.1.2".into()));
@@ -195,7 +202,29 @@ fn a_bare_name_is_the_guests_before_it_is_the_hosts() {
 
     let Description { archives, fallback, .. } = host.assemble(&["@/mine"], "tool").unwrap().description;
     let fallback = fallback.unwrap();
-    assert_eq!((archives, fallback.archives, fallback.program), (1, 2, host.expand("@/path/tool").into()));
+    assert_eq!(
+        (archives.len(), fallback.archives.len(), fallback.program),
+        (1, 1, host.expand("@/path/tool").into())
+    );
+}
+
+#[test]
+fn only_copies_replace_the_files_of_an_image() {
+    let host = Host::new();
+    host.elf("@/lib/libx.so.1.2", "-shared -Wl,-soname,libx.so.1");
+    host.link("@/lib/libx.so.1", "libx.so.1.2");
+    host.elf("@/tool", "-shared -Wl,-rpath,@/lib @/lib/libx.so.1");
+    let provided =
+        |archives: &[Archive]| archives.iter().map(|one| one.provides.concat()).collect::<Vec<_>>();
+    let [tool, library] = ["@/tool", "@/lib/libx.so.1"].map(|path| host.expand(path).into_bytes());
+
+    let copied = host.assemble_for(Root::Disk, &["@/tool"], "@/tool").unwrap().description;
+    assert_eq!(provided(&copied.archives), [Vec::new(), library.clone()]);
+    assert!(copied.fallback.is_none());
+
+    let named = host.assemble_for(Root::Disk, &[], "@/tool").unwrap().description;
+    assert!(named.archives.is_empty() && named.program.is_none());
+    assert_eq!(provided(&named.fallback.unwrap().archives), [tool, library]);
 }
 
 #[test]

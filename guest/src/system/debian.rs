@@ -1,18 +1,29 @@
 //! The default kernel and busybox: from the store, or else from Debian.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use reprise_apt::{Apt, AptError};
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 
+use super::modules::Modules;
 use crate::{GuestError, busybox};
 
 const KERNEL: &str = "default-kernel";
 /// An image that holds the name of the kernel's file.
 const KERNEL_NAME: &str = "default-kernel-name";
+const MODULES: &str = "default-modules";
 /// The day on which busybox last could not be fetched.
 const LAST_FAILURE: &str = "busybox-unavailable";
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub image: ImageId,
+    pub name: String,
+    /// Its [`Modules`], encoded.
+    pub modules: ImageId,
+}
 
 pub struct Debian<'a> {
     store: &'a Store,
@@ -25,14 +36,15 @@ impl<'a> Debian<'a> {
         Self { store, progress, apt: None }
     }
 
-    pub fn kernel(&mut self) -> Result<(ImageId, String), GuestError> {
+    pub fn kernel(&mut self) -> Result<Kernel, GuestError> {
         if let Some(kernel) = stored_kernel(self.store)? {
             return Ok(kernel);
         }
-        let (path, contents) =
-            self.fetch("cloud kernel", |apt| apt.cloud_kernel()?.file("boot", "vmlinuz"))?;
-        let name = super::file_name(&path);
-        Ok((keep_kernel(self.store, &name, &contents)?, name))
+        let package = self.fetch("cloud kernel", Apt::cloud_kernel)?;
+        let (path, contents) = package.file("boot", "vmlinuz").map_err(GuestError::Fetch)?;
+        let files: BTreeMap<_, _> = package.files().map_err(GuestError::Fetch)?.into_iter().collect();
+        let modules = Modules::choose(files.keys().cloned(), |path| Ok(files[path].into()))?;
+        Ok(keep_kernel(self.store, &super::file_name(&path), &contents, &modules)?)
     }
 
     pub fn busybox(&mut self) -> Result<ImageId, GuestError> {
@@ -78,13 +90,27 @@ impl<'a> Debian<'a> {
     }
 }
 
-pub fn stored_kernel(store: &Store) -> Result<Option<(ImageId, String)>, StoreError> {
-    let Some((kernel, name)) = store.name(KERNEL)?.zip(store.name(KERNEL_NAME)?) else { return Ok(None) };
-    Ok(Some((kernel, String::from_utf8_lossy(&store.get(name)?).into())))
+pub fn stored_kernel(store: &Store) -> Result<Option<Kernel>, StoreError> {
+    let (Some(image), Some(name), Some(modules)) =
+        (store.name(KERNEL)?, store.name(KERNEL_NAME)?, store.name(MODULES)?)
+    else {
+        return Ok(None);
+    };
+    Ok(Some(Kernel { image, name: String::from_utf8_lossy(&store.get(name)?).into(), modules }))
 }
 
-pub fn keep_kernel(store: &Store, name: &str, contents: &[u8]) -> Result<ImageId, StoreError> {
-    let id = store.put(contents)?;
+pub fn keep_kernel(
+    store: &Store,
+    name: &str,
+    contents: &[u8],
+    modules: &Modules,
+) -> Result<Kernel, StoreError> {
+    let kernel = Kernel {
+        image: store.put(contents)?,
+        name: name.into(),
+        modules: store.put(&crate::encode(modules))?,
+    };
     store.set_name(KERNEL_NAME, store.put(name.as_bytes())?)?;
-    store.set_name(KERNEL, id).map(|()| id)
+    store.set_name(KERNEL, kernel.image)?;
+    store.set_name(MODULES, kernel.modules).map(|()| kernel)
 }

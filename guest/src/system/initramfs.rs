@@ -7,7 +7,8 @@ use std::io::{self, Write};
 
 use cpio::newc::{Builder, trailer};
 
-use crate::description::{APPLETS, BUSYBOX};
+use super::modules::{self, Modules};
+use crate::description::{APPLETS, BUSYBOX, DISK_MODULES, NETWORK_MODULES};
 use crate::{AGENT, busybox};
 
 const FOLDER: u32 = 0o040_755;
@@ -15,18 +16,18 @@ const PROGRAM: u32 = 0o100_755;
 const TEXT: u32 = 0o100_644;
 const DEVICE: u32 = 0o020_600;
 
-pub fn build(initrd: Option<&[u8]>, busybox: Option<&[u8]>) -> Vec<u8> {
+pub fn build(initrd: Option<&[u8]>, busybox: Option<&[u8]>, modules: &Modules) -> Vec<u8> {
     let mut image = Vec::new();
     if let Some(initrd) = initrd {
         // An archive starts on a word, and only a word of zeros ends an LZ4 stream before it.
         image.extend_from_slice(initrd);
         image.resize(initrd.len().next_multiple_of(4) + 4, 0);
     }
-    append(&mut image, busybox).expect("writing to memory cannot fail");
+    append(&mut image, busybox, modules).expect("writing to memory cannot fail");
     image
 }
 
-fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>) -> io::Result<()> {
+fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>, modules: &Modules) -> io::Result<()> {
     let entry = |path: &str, mode| Builder::new(path.trim_start_matches('/')).mode(mode);
     let applets =
         busybox.map(|binary| busybox::applets(binary).join("\n") + "\nbusybox\n").unwrap_or_default();
@@ -37,6 +38,8 @@ fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>) -> io::Result<()> {
         (entry("/reprise", FOLDER), &[]),
         (entry("/reprise/agent", PROGRAM), AGENT),
         (entry(APPLETS, TEXT), applets.as_bytes()),
+        (entry(NETWORK_MODULES, TEXT), &modules::for_agent(&modules.network)),
+        (entry(DISK_MODULES, TEXT), &modules::for_agent(&modules.disk)),
     ];
     for (header, contents) in
         entries.into_iter().chain(busybox.map(|binary| (entry(BUSYBOX, PROGRAM), binary)))
@@ -57,7 +60,7 @@ mod tests {
 
     #[test]
     fn ours_follows_the_users_and_keeps_out_of_its_way() {
-        let image = build(Some(b"odd"), Some(b"[\0[[\0sh\0"));
+        let image = build(Some(b"odd"), Some(b"[\0[[\0sh\0"), &Modules::default());
         let mut rest = image.strip_prefix(b"odd\0\0\0\0\0").unwrap();
         let mut files = BTreeMap::new();
         while let Some(mut reader) =

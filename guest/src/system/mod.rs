@@ -2,19 +2,21 @@
 
 mod debian;
 mod initramfs;
+mod modules;
 
 use std::fs;
 use std::path::Path;
 
 use reprise_schema::ImageId;
-use reprise_store::Store;
+use reprise_store::{Store, StoreError};
 
 use crate::{AGENT, GuestError, busybox};
-use debian::Debian;
+use debian::{Debian, Kernel};
+use modules::Modules;
 
 /// What the agent needs on the kernel's command line. Without the second, the kernel may count the
-/// agent's window as its own, and refuse to map it.
-pub const KERNEL_ARGUMENTS: &str = "rdinit=/reprise/agent iomem=relaxed";
+/// agent's window as its own, and refuse to map it. The third is for a built-in driver.
+pub const KERNEL_ARGUMENTS: &str = "rdinit=/reprise/agent iomem=relaxed virtio_net.napi_tx=0";
 
 /// A kernel and the makings of its initramfs, all in the store.
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub struct System {
     /// The kernel's file, as it was given.
     pub kernel: ImageId,
     pub kernel_name: String,
+    modules: ImageId,
     busybox: Option<ImageId>,
     initrd: Option<ImageId>,
 }
@@ -36,29 +39,34 @@ impl System {
         progress: &dyn Fn(&str),
     ) -> Result<Self, GuestError> {
         let mut debian = Debian::new(store, progress);
-        let initrd = initrd.map(|path| import(store, "--initrd", path)).transpose()?;
-        let (kernel, kernel_name) = match kernel {
-            Some(path) => (import(store, "--kernel", path)?, file_name(path)),
+        let initrd = initrd.map(|path| read("--initrd", path)).transpose()?;
+        let initrd = initrd.map(|contents| store.put(&contents)).transpose()?;
+        let kernel = match kernel {
+            Some(path) => import_kernel(store, path)?,
             None => debian.kernel()?,
         };
         let busybox = if initrd.is_some() { debian.busybox_if_possible()? } else { Some(debian.busybox()?) };
-        Ok(Self { kernel, kernel_name, busybox, initrd })
+        Ok(Self::new(kernel, busybox, initrd))
     }
 
     /// The default system, if it has been fetched.
     pub fn stored(store: &Store) -> Result<Option<Self>, GuestError> {
         let parts = debian::stored_kernel(store)?.zip(store.name(busybox::NAME)?);
-        Ok(parts.map(|((kernel, kernel_name), id)| Self {
-            kernel,
-            kernel_name,
-            busybox: Some(id),
-            initrd: None,
-        }))
+        Ok(parts.map(|(kernel, busybox)| Self::new(kernel, Some(busybox), None)))
+    }
+
+    fn new(
+        Kernel { image, name, modules }: Kernel,
+        busybox: Option<ImageId>,
+        initrd: Option<ImageId>,
+    ) -> Self {
+        Self { kernel: image, kernel_name: name, modules, busybox, initrd }
     }
 
     /// Differs between any two systems that would boot differently.
     pub fn identity(&self) -> ImageId {
-        let parts = [Some(self.kernel), self.busybox, self.initrd, Some(ImageId::of(AGENT))];
+        let parts =
+            [Some(self.kernel), Some(self.modules), self.busybox, self.initrd, Some(ImageId::of(AGENT))];
         ImageId::of(parts.map(|part| part.map_or([0; 32], |id| *id.as_bytes())).as_flattened())
     }
 
@@ -67,14 +75,24 @@ impl System {
         // This is about to become a snapshot, which would outlive the mending of a damaged image.
         let load = |id| store.verify(id).and_then(|()| store.get(id));
         let (initrd, busybox) = (self.initrd.map(load).transpose()?, self.busybox.map(load).transpose()?);
-        Ok(initramfs::build(initrd.as_deref(), busybox.as_deref()))
+        let modules = postcard::from_bytes(&load(self.modules)?)
+            .map_err(|_| StoreError::Damaged { path: store.path(self.modules) })?;
+        Ok(initramfs::build(initrd.as_deref(), busybox.as_deref(), &modules))
     }
 }
 
-fn import(store: &Store, option: &'static str, path: &Path) -> Result<ImageId, GuestError> {
-    let contents =
-        fs::read(path).map_err(|cause| GuestError::BootFile { option, path: path.into(), cause })?;
-    Ok(store.put(&contents)?)
+fn import_kernel(store: &Store, path: &Path) -> Result<Kernel, GuestError> {
+    let contents = read("--kernel", path)?;
+    let image = store.put(&contents)?;
+    let modules = match debian::stored_kernel(store)? {
+        Some(default) if default.image == image => default.modules,
+        _ => store.put(&crate::encode(&Modules::near(path, &contents)?))?,
+    };
+    Ok(Kernel { image, name: file_name(path), modules })
+}
+
+fn read(option: &'static str, path: &Path) -> Result<Vec<u8>, GuestError> {
+    fs::read(path).map_err(|cause| GuestError::BootFile { option, path: path.into(), cause })
 }
 
 fn file_name(path: &Path) -> String {
@@ -92,7 +110,7 @@ mod tests {
         let resolve = |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
         assert!(System::stored(&store).unwrap().is_none());
 
-        debian::keep_kernel(&store, "vmlinuz-1", b"kernel").unwrap();
+        debian::keep_kernel(&store, "vmlinuz-1", b"kernel", &Modules::default()).unwrap();
         store.set_name(busybox::NAME, store.put(b"[\0[[\0sh\0").unwrap()).unwrap();
         let default = resolve(None, None).unwrap();
         assert_eq!((default.kernel, &*default.kernel_name), (ImageId::of(b"kernel"), "vmlinuz-1"));

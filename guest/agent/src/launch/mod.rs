@@ -36,11 +36,20 @@ pub fn is_on(search_path: &[u8], name: &[u8]) -> bool {
     })
 }
 
+/// Whether there is something to execute by this name or path.
+pub fn is_present(job: &Description, program: &[u8]) -> bool {
+    if program.contains(&b'/') {
+        return files::exists(path::join(&job.workdir, program));
+    }
+    is_on(job.search_path(), program)
+}
+
 pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Pid, Refusal> {
     let name = job.program.as_ref().unwrap_or(&job.command[0]);
+    let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw_unchecked(gid)).collect();
     let started = Program::new(name, job.search_path(), &job.command, environment(job, user)).and_then(
         |mut program| {
-            let mut execute = || match detach(&streams, user, job.terminal.is_some()) {
+            let mut execute = || match detach(&streams, user, &groups, job.terminal.is_some()) {
                 Ok(()) => program.execute(),
                 Err(error) => error,
             };
@@ -64,14 +73,19 @@ fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item =
 }
 
 /// Sheds what the child inherited from the agent, and gives it its streams, its user and a session.
-fn detach([stdin, stdout, stderr]: &Inner, user: &User, has_terminal: bool) -> io::Result<()> {
+fn detach(
+    [stdin, stdout, stderr]: &Inner,
+    user: &User,
+    groups: &[Gid],
+    has_terminal: bool,
+) -> io::Result<()> {
     dup2_stdin(stdin)?;
     dup2_stdout(stdout)?;
     dup2_stderr(stderr)?;
-    if (user.uid, user.gid) != (0, 0) {
+    if (user.uid, user.gid) != (0, 0) || !groups.is_empty() {
         // The user comes last, since only root may change the groups.
         set_thread_gid(Gid::from_raw_unchecked(user.gid))?;
-        set_thread_groups(&[])?;
+        set_thread_groups(groups)?;
         set_thread_uid(Uid::from_raw_unchecked(user.uid))?;
     }
     // This fails only where the right could never have been granted.
@@ -85,10 +99,10 @@ fn detach([stdin, stdout, stderr]: &Inner, user: &User, has_terminal: bool) -> i
 }
 
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {
-    let exists =
-        if program.contains(&b'/') { files::exists(program) } else { is_on(job.search_path(), program) };
     let (status, reason) = match cause {
-        Errno::NOENT if exists => (127, "its interpreter is not in the guest; add it with --copy".into()),
+        Errno::NOENT if is_present(job, program) => {
+            (127, "its interpreter is not in the guest; add it with --copy".into())
+        }
         Errno::NOENT => (127, "command not found".into()),
         _ => (126, format!("cannot execute: {}", Cause::from(cause))),
     };

@@ -4,6 +4,7 @@ use std::thread;
 use rustix::process::{WaitOptions, waitpid};
 
 use super::*;
+use crate::abi::Stream;
 use crate::job::{Description, Terminal};
 use crate::reaper::shell_status;
 use crate::testing::FakeHost;
@@ -11,10 +12,12 @@ use crate::user::User;
 use crate::{launch, streams};
 
 /// The real reaper would take other tests' children, so a thread waits and writes the status here.
-impl Ending for PipeReader {
-    fn status(&mut self) -> io::Result<Option<u8>> {
-        let mut status = [0];
-        io::read(self, &mut status).map(|_| Some(status[0]))
+impl Endings for PipeReader {
+    fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>> {
+        let mut report = [0; 5];
+        io::read(self, &mut report)?;
+        let [status, pid @ ..] = report;
+        Ok(vec![(Pid::from_raw(i32::from_ne_bytes(pid)).unwrap(), status)])
     }
 }
 
@@ -26,9 +29,9 @@ fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
     let (ending, mut report) = std::io::pipe().unwrap();
     thread::spawn(move || {
         let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
-        report.write_all(&[shell_status(status)])
+        report.write_all(&[&[shell_status(status)][..], &child.as_raw_pid().to_ne_bytes()].concat())
     });
-    run(host, outer, ending).unwrap()
+    Pump::new(ending).run(host, Some((child, outer))).unwrap()
 }
 
 fn text(host: &FakeHost, stream: Stream) -> &str {

@@ -9,24 +9,32 @@ mod tests;
 
 use alloc::vec::Vec;
 
+use linux_raw_sys::general::EXT4_SUPER_MAGIC;
 use rustix::fs::{
-    AtFlags, CWD, Mode, Timespec, Timestamps, chmod, fchmod, futimens, stat, symlink, unlink, utimensat,
+    AtFlags, CWD, Mode, Timespec, Timestamps, chmod, fchmod, futimens, lstat, rename, stat, statfs, symlink,
+    unlink, utimensat,
 };
 use rustix::io::{self, Errno};
 use tar_core::EntryType;
 
-use crate::channel::Channel;
 use crate::error::{AgentError, Attempt, Cause};
 use crate::{files, path};
+pub use source::{Attached, Reader};
 use source::{Entry, Source};
 
-pub fn archive(host: &mut impl Channel, index: u32, root: &[u8]) -> Result<(), AgentError> {
-    let mut source = Source::new(host, index);
+/// Unless it `replaces`, only what the guest lacks is made.
+pub fn archive(reader: impl Reader, root: &[u8], replaces: bool) -> Result<(), AgentError> {
+    let mut source = Source::new(reader);
     let mut new_folders = Vec::new();
     while let Some(entry) = source.entry(root).to("read an archive")? {
+        if !replaces && lstat(&entry.path[..]).is_ok() {
+            continue;
+        }
         make(&mut source, &entry, &mut new_folders).map_err(|cause| {
             let path = path::display(&entry.path);
+            let is_disk = statfs(root).is_ok_and(|system| system.f_type == EXT4_SUPER_MAGIC.into());
             match cause {
+                Cause::System(Errno::NOSPC) if is_disk => AgentError::DiskFull(path),
                 Cause::System(Errno::NOSPC | Errno::NOMEM) => AgentError::Full(path),
                 _ => AgentError::Unpack { path, cause },
             }
@@ -40,7 +48,7 @@ pub fn archive(host: &mut impl Channel, index: u32, root: &[u8]) -> Result<(), A
 }
 
 fn make(
-    source: &mut Source<impl Channel>,
+    source: &mut Source<impl Reader>,
     entry: &Entry,
     new_folders: &mut Vec<(Vec<u8>, Timestamps)>,
 ) -> Result<(), Cause> {
@@ -63,10 +71,16 @@ fn make(
             }
         }
         _ => {
-            let file = replace(path, || files::create_new(path))?;
-            source.copy(entry.contents.clone(), &file)?;
-            fchmod(&file, mode)?;
-            futimens(&file, &times)?;
+            // Services may be running, and must see the whole of the old file or of the new.
+            let draft = path::join(path::parent(path).unwrap_or(path), ".reprise-draft");
+            let file = replace(&draft, || files::create_new(&draft[..]))?;
+            let mut complete = || {
+                source.copy(entry.contents.clone(), &file)?;
+                fchmod(&file, mode)?;
+                futimens(&file, &times)?;
+                Ok(rename(&draft[..], path)?)
+            };
+            return complete().inspect_err(|_| _ = unlink(&draft[..]));
         }
     }
     Ok(())

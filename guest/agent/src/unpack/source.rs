@@ -1,4 +1,4 @@
-//! One of the host's archives, seen through the window.
+//! An archive, seen a piece at a time.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -12,9 +12,31 @@ use crate::channel::Channel;
 use crate::error::Cause;
 use crate::{files, path};
 
-pub struct Source<'a, C> {
-    host: &'a mut C,
-    index: u32,
+/// Brings pieces of an archive into a window.
+pub trait Reader {
+    /// Fills the window from `offset` on, and says how many bytes there were.
+    fn load(&mut self, offset: u64) -> Result<usize, Cause>;
+    fn window(&mut self) -> &[u8];
+}
+
+/// One of the job's archives, which the host holds.
+pub struct Attached<'a, C> {
+    pub host: &'a mut C,
+    pub index: u32,
+}
+
+impl<C: Channel> Reader for Attached<'_, C> {
+    fn load(&mut self, offset: u64) -> Result<usize, Cause> {
+        self.host.fetch(Request::Read, [self.index.into(), offset]).map(<[u8]>::len)
+    }
+
+    fn window(&mut self) -> &[u8] {
+        self.host.data()
+    }
+}
+
+pub struct Source<R> {
+    reader: R,
     /// The part of the archive that the window holds.
     held: Range<u64>,
     parser: Parser,
@@ -32,12 +54,12 @@ pub struct Entry {
     pub contents: Range<u64>,
 }
 
-impl<'a, C: Channel> Source<'a, C> {
-    pub fn new(host: &'a mut C, index: u32) -> Self {
+impl<R: Reader> Source<R> {
+    pub fn new(reader: R) -> Self {
         let mut parser = Parser::with_defaults();
         // The host has just written the archive, and summing would be most of the work of parsing.
         parser.set_verify_checksums(false);
-        Self { host, index, held: 0..0, parser, next: 0 }
+        Self { reader, held: 0..0, parser, next: 0 }
     }
 
     /// The next entry, with its path put beneath `root`.
@@ -45,7 +67,7 @@ impl<'a, C: Channel> Source<'a, C> {
         let mut wanted = 1;
         loop {
             let part = self.hold(self.next, wanted)?;
-            match self.parser.parse(&self.host.data()[part]) {
+            match self.parser.parse(&self.reader.window()[part]) {
                 Ok(ParseEvent::NeedData { min_bytes }) => wanted = min_bytes as u64,
                 Ok(ParseEvent::Entry { consumed, entry }) => {
                     let start = self.next + consumed as u64;
@@ -70,7 +92,7 @@ impl<'a, C: Channel> Source<'a, C> {
         while !range.is_empty() {
             let part = self.hold(range.start, 1)?;
             let length = part.len().min((range.end - range.start) as usize);
-            files::write_all(to, &self.host.data()[part][..length])?;
+            files::write_all(to, &self.reader.window()[part][..length])?;
             range.start += length as u64;
         }
         Ok(())
@@ -79,7 +101,7 @@ impl<'a, C: Channel> Source<'a, C> {
     /// Has the window hold at least `length` bytes from `start`, and says where all from there on are.
     fn hold(&mut self, start: u64, length: u64) -> Result<Range<usize>, Cause> {
         if start < self.held.start || start + length > self.held.end {
-            let fetched = self.host.fetch(Request::Read, [self.index.into(), start])?.len() as u64;
+            let fetched = self.reader.load(start)? as u64;
             self.held = start..start + fetched;
             if fetched < length {
                 return Err(Cause::Truncated);

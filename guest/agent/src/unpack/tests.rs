@@ -27,7 +27,7 @@ fn unpack(root: &Path, entries: &[(EntryType, &str, &[u8])]) -> Result<FakeHost,
     }
     let mut host = FakeHost::new();
     host.archive = builder.into_inner().unwrap();
-    archive(&mut host, 0, root.as_os_str().as_encoded_bytes()).map(|()| host)
+    archive(Attached { host: &mut host, index: 0 }, root.as_os_str().as_encoded_bytes(), true).map(|()| host)
 }
 
 #[test]

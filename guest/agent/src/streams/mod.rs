@@ -1,29 +1,60 @@
 //! The pipes or the terminal between the command and the agent.
 
+mod input;
+mod output;
+
+use alloc::vec;
+use alloc::vec::Vec;
+
 use rustix::fd::OwnedFd;
 use rustix::fs::{Uid, fchown};
 use rustix::io::{self, fcntl_dupfd_cloexec, ioctl_fionbio};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
 
+use crate::abi::Stream;
 use crate::job::Terminal;
 use crate::user::User;
+pub use input::Input;
+pub use output::Output;
 
 /// The command's standard input, output and error.
 pub type Inner = [OwnedFd; 3];
 
 /// The agent's ends, none of which blocks.
+#[derive(Default)]
 pub struct Outer {
-    pub stdin: OwnedFd,
-    pub stdout: OwnedFd,
-    /// Absent when it goes to the terminal.
-    pub stderr: Option<OwnedFd>,
-    pub pty: Option<Pty>,
+    pub input: Input,
+    pub outputs: Vec<Output>,
+    pty: Option<Pty>,
 }
 
-pub struct Pty {
-    pub master: OwnedFd,
+impl Outer {
+    pub fn end_input(&mut self) -> io::Result<()> {
+        // A terminal cannot be half closed: its user types the end-of-file character.
+        if let Some(pty) = &self.pty {
+            self.input.push(&[tcgetattr(&pty.master)?.special_codes[SpecialCodeIndex::VEOF]]);
+        }
+        self.input.end();
+        Ok(())
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
+        self.pty.as_ref().map_or(Ok(()), |pty| pty.resize(rows, columns))
+    }
+
+    /// The command's next write to a pipe then raises SIGPIPE; a terminal hangs up.
+    pub fn close(&mut self, stream: u8) {
+        self.outputs.retain(|output| output.stream as u8 != stream);
+        if stream == Stream::Stdout as u8 && self.pty.take().is_some() {
+            self.input = Input::default();
+        }
+    }
+}
+
+struct Pty {
+    master: OwnedFd,
     /// Held so that the master does not hang up while the command has its terminal closed.
     slave: OwnedFd,
 }
@@ -37,7 +68,7 @@ impl Pty {
         Ok(Self { slave: ioctl_tiocgptpeer(&master, flags)?, master })
     }
 
-    pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
+    fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
         tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
     }
 
@@ -65,7 +96,9 @@ pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer
         // Opening /dev/stdout is checked against the pipe's owner.
         inner.iter().try_for_each(|end| fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None))?;
     }
-    Ok((inner, Outer { stdin, stdout, stderr, pty }))
+    let mut outputs = vec![Output::new(Stream::Stdout, stdout)];
+    outputs.extend(stderr.map(|source| Output::new(Stream::Stderr, source)));
+    Ok((inner, Outer { input: Input::new(stdin), outputs, pty }))
 }
 
 fn input_pipe() -> io::Result<(OwnedFd, OwnedFd)> {

@@ -1,0 +1,51 @@
+//! Making the disk the root, and giving it what a container runtime would.
+
+use rustix::fs::{Mode, chmod, readlink, stat};
+use rustix::io;
+use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::process::{chdir, chroot};
+
+use crate::boot::{self, HOST_NAME, HOSTS};
+use crate::error::{AgentError, Attempt, Cause};
+use crate::job::{Address, DISK_MODULES};
+use crate::{files, modules, network, path};
+
+const DEVICE: &str = "/dev/vda";
+/// Where /reprise is seen from the new root. /dev is ours, so the image's tree gains nothing.
+const OURS: &str = "/dev/.reprise";
+/// Busybox's applets, for a command that the image lacks.
+pub const SPARE_PROGRAMS: &[u8] = b"/dev/.reprise/bin";
+
+pub fn enter(address: Address) -> Result<(), AgentError> {
+    probe().map_err(|cause| AgentError::Driver { device: "disk", options: "CONFIG_VIRTIO_BLK", cause })?;
+    chdir("/reprise").to("find its own folder")?;
+    // Left to itself, ext4 would wake up again and again to zero its unused inode tables.
+    mount(DEVICE, "/", "ext4", MountFlags::NOATIME, c"noinit_itable")
+        .map_err(|cause| AgentError::Mount(cause.into()))?;
+    // Plain `/` is still what lies beneath; it takes a step to arrive on top of the mounts there.
+    chroot("/..").to("enter the root disk")?;
+    boot::mount_devices()?;
+    boot::mount_system()?;
+    furnish(address).to("write to /etc and /tmp on the root disk")
+}
+
+/// The driver reads the disk's size when it finds the disk, which was empty during the boot.
+fn probe() -> Result<(), Cause> {
+    if let Ok(link) = readlink("/sys/block/vda/device", []) {
+        let device = path::name(link.as_bytes());
+        files::write("/sys/bus/virtio/drivers/virtio_blk/unbind", device)?;
+        files::write("/sys/bus/virtio/drivers/virtio_blk/bind", device)?;
+    }
+    modules::load(DISK_MODULES)?;
+    Ok(stat(DEVICE).map(drop)?)
+}
+
+fn furnish(address: Address) -> io::Result<()> {
+    ["/etc", "/tmp", OURS].into_iter().try_for_each(files::create_dir_all)?;
+    mount_bind(".", OURS)?;
+    chmod("/tmp", Mode::from(0o1777))?;
+    files::replace("/etc/hosts", HOSTS.as_bytes())?;
+    files::replace("/etc/hostname", &[HOST_NAME.as_bytes(), b"\n"].concat())?;
+    network::name_resolver(address)?;
+    boot::make_links()
+}

@@ -9,7 +9,7 @@ use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
-use smoltcp::wire::{EthernetProtocol, HardwareAddress};
+use smoltcp::wire::{EthernetProtocol, HardwareAddress, Ipv4Packet, TcpPacket, TcpSeqNumber};
 
 use crate::GUEST;
 use crate::flow::Flow;
@@ -22,12 +22,16 @@ const BUFFER: usize = 65_535;
 const SLOWNESS: u32 = 4;
 /// How long the guest may leave a SYN unanswered.
 const PATIENCE: Duration = Duration::from_secs(600);
+/// More than a full window of the shortest segments.
+const LONGEST_SPEECH: usize = 2048;
 
 pub struct Endpoint {
     interface: Interface,
     sockets: SocketSet<'static>,
     handle: SocketHandle,
     clock: Instant,
+    /// The number of the segment that brought the guest's FIN.
+    fin: Option<TcpSeqNumber>,
 }
 
 impl Endpoint {
@@ -41,7 +45,7 @@ impl Endpoint {
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
         let mut sockets = SocketSet::new(Vec::with_capacity(1));
-        Self { interface, handle: sockets.add(socket), sockets, clock: Instant::ZERO }
+        Self { interface, handle: sockets.add(socket), sockets, clock: Instant::ZERO, fin: None }
     }
 
     /// Its SYN goes out when it first speaks.
@@ -80,19 +84,37 @@ impl Endpoint {
         self.clock
     }
 
-    /// Answers at once only if the packet is out of place.
+    /// Takes a packet whose lengths have been checked. Answers at once only if the packet is out of place.
     pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) {
+        let seq = TcpPacket::new_unchecked(Ipv4Packet::new_unchecked(packet).payload()).seq_number();
+        // After a FIN that overran its window, smoltcp panics at a number that is half the circle away.
+        if self.fin.is_some_and(|fin| seq.0.wrapping_sub(fin.0).unsigned_abs() > (1 << 31) - (1 << 17)) {
+            return;
+        }
         let now = self.tick(out.now);
         self.interface.poll_ingress_single(now, &mut Wire { heard: Some(packet), out }, &mut self.sockets);
-        if self.socket().state() != State::SynSent {
-            self.socket().set_timeout(None);
+        match self.socket().state() {
+            State::SynSent => return,
+            State::CloseWait | State::Closing | State::TimeWait => self.fin = self.fin.or(Some(seq)),
+            _ => {}
         }
+        self.socket().set_timeout(None);
     }
 
     /// Sends all that is due, and says when more may be.
     pub fn speak(&mut self, out: &mut Outbox) -> Option<Duration> {
-        let (now, mut wire) = (self.tick(out.now), Wire { heard: None, out });
-        while self.interface.poll_egress(now, &mut wire, &mut self.sockets) != PollResult::None {}
+        let (now, before) = (self.tick(out.now), out.frames.len());
+        let mut wire = Wire { heard: None, out };
+        for said in 0.. {
+            // smoltcp probes a closed window without end if the guest acknowledges a FIN that was never sent.
+            if said == LONGEST_SPEECH {
+                wire.out.frames.truncate(before);
+                self.socket().abort();
+            }
+            if self.interface.poll_egress(now, &mut wire, &mut self.sockets) == PollResult::None {
+                break;
+            }
+        }
         let delay = self.interface.poll_delay(now, &self.sockets).filter(|_| self.socket().is_active())?;
         Some(out.now + Duration::from(delay) * SLOWNESS)
     }

@@ -1,6 +1,7 @@
 //! Putting ext4 images into the store. Each way returns the image and the disk's capacity.
 
 mod build;
+mod check;
 mod finish;
 mod xattrs;
 
@@ -8,7 +9,6 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use ext4_view::{Ext4, Ext4Error};
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
@@ -39,24 +39,6 @@ fn put(store: &Store, fill: impl FnOnce(&File) -> Result<(), Problem>) -> Result
     store.put_file(|file| {
         fill(file)?;
         let padded = file.metadata().and_then(|stat| file.set_len(stat.len().next_multiple_of(BLOCK)));
-        check(padded.and_then(|()| file.try_clone()).map_err(|cause| store.unwritable(cause))?)
+        check::check(padded.and_then(|()| file.try_clone()).map_err(|cause| store.unwritable(cause))?)
     })
-}
-
-/// Catches what would fail obscurely in the guest: a file system that is broken from the top, or
-/// one whose shell is for another CPU. What `ext4_view` does not understand is left to the kernel.
-fn check(image: File) -> Result<(), Problem> {
-    let mut elf = [0; 20];
-    let read = Ext4::load(Box::new(image)).and_then(|disk| disk.open("/bin/sh")?.read_bytes(&mut elf));
-    if let Err(Ext4Error::Corrupt(why)) = read {
-        return Err(Problem::Corrupt(why.to_string()));
-    }
-    let cpu = match elf {
-        [0x7f, b'E', b'L', b'F', .., 3 | 62, 0] => return Ok(()),
-        [0x7f, b'E', b'L', b'F', .., 40 | 183, 0] => "ARM",
-        [0x7f, b'E', b'L', b'F', .., 243, 0] => "RISC-V",
-        [0x7f, b'E', b'L', b'F', ..] => "another CPU",
-        _ => return Ok(()),
-    };
-    Err(Problem::Foreign(format!("{cpu}, to judge by its /bin/sh")))
 }

@@ -8,6 +8,8 @@ use std::path::Path;
 use reprise_schema::ImageId;
 use tempfile::NamedTempFile;
 
+pub const PREFIX: &str = ".new-";
+
 /// A read-only file under a temporary name. Dropping it removes it.
 pub struct Staged(NamedTempFile);
 
@@ -15,7 +17,10 @@ impl Staged {
     pub fn new(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let read_only = Permissions::from_mode(0o444);
-        tempfile::Builder::new().prefix(".new-").permissions(read_only).tempfile_in(folder).map(Self)
+        let file = tempfile::Builder::new().prefix(PREFIX).permissions(read_only).tempfile_in(folder)?;
+        // The lock shows that the writer lives. Where there are no locks, no file counts as abandoned.
+        let _ = file.as_file().lock();
+        Ok(Self(file))
     }
 
     pub fn holding(folder: &Path, contents: &[u8]) -> io::Result<Self> {
@@ -34,6 +39,12 @@ impl Staged {
         self.0.persist(path)?;
         Ok(())
     }
+}
+
+/// A writer locks its file before it writes, so one that has contents and no lock was left behind.
+pub fn is_abandoned(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| file.metadata().is_ok_and(|stat| stat.len() > 0) && file.try_lock_shared().is_ok())
 }
 
 /// Hashes what goes into a staged file.

@@ -8,8 +8,8 @@ use reprise_schema::ImageId;
 use crate::staged::{Hashing, Staged};
 use crate::{Image, StoreError};
 
-const IMAGES: &str = "images";
-const NAMES: &str = "names";
+pub(crate) const IMAGES: &str = "images";
+pub(crate) const NAMES: &str = "names";
 const CACHE: &str = "cache";
 
 #[derive(Clone, Debug)]
@@ -120,13 +120,13 @@ impl Store {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             Err(cause) => return Err(StoreError::Read { path, cause }),
         };
-        let id = String::from_utf8_lossy(&text).trim().parse().map_err(|_| StoreError::BadName { path })?;
+        let (id, _) = parse_name(&text).ok_or(StoreError::BadName { path })?;
         Ok(self.contains(id).then_some(id))
     }
 
     pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
-        self.replace(&self.entry(NAMES, name), format!("{id}\n").as_bytes())
-            .map_err(|cause| self.unwritable(cause))
+        let text = if is_plain(name) { format!("{id}\n") } else { format!("{id}\n{name}") };
+        self.replace(&self.entry(NAMES, name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
     }
 
     pub fn cached(&self, key: &str) -> Option<Vec<u8>> {
@@ -139,11 +139,8 @@ impl Store {
     }
 
     /// A plain key is its own file name. Any other is hashed, and so cannot leave the folder.
-    fn entry(&self, folder: &str, key: &str) -> PathBuf {
-        let plain = key.len() <= 200
-            && key.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let file = if plain { key.to_owned() } else { format!("_{}", ImageId::of(key.as_bytes())) };
+    pub(crate) fn entry(&self, folder: &str, key: &str) -> PathBuf {
+        let file = if is_plain(key) { key.to_owned() } else { format!("_{}", ImageId::of(key.as_bytes())) };
         self.root.join(folder).join(file)
     }
 
@@ -154,6 +151,19 @@ impl Store {
     pub fn unwritable(&self, cause: io::Error) -> StoreError {
         StoreError::Write { store: self.root.clone(), cause }
     }
+}
+
+fn is_plain(key: &str) -> bool {
+    key.len() <= 200
+        && key.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// A name's file holds a hash on one line, and then the name itself unless that is plain.
+pub(crate) fn parse_name(text: &[u8]) -> Option<(ImageId, &str)> {
+    let text = str::from_utf8(text).ok()?;
+    let (id, name) = text.split_once('\n').unwrap_or((text, ""));
+    Some((id.trim().parse().ok()?, name))
 }
 
 /// Reads the file rather than its mapping, so that a large image does not swell the process.

@@ -1,4 +1,4 @@
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::{fs, io, thread};
 
 use reprise_schema::ImageId;
@@ -89,4 +89,41 @@ fn any_text_is_a_name_or_a_key() {
         assert_eq!(store.name(key).unwrap(), None);
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn holes_take_no_space() {
+    let (_folder, store) = empty();
+    let id = store.put_file(|file| file.write_all_at(b"end", 8 << 20).map_err(StoreError::Contents)).unwrap();
+    assert_eq!(id, ImageId::of(&[&vec![0; 8 << 20][..], b"end"].concat()));
+    assert!(store.list().unwrap()[0].size < 1 << 20);
+}
+
+#[test]
+fn an_image_is_listed_and_removed_with_its_names() {
+    let (_folder, store) = empty();
+    assert!(store.list().unwrap().is_empty());
+    let (named, other) = (store.put(b"named").unwrap(), store.put(b"other").unwrap());
+    for (name, id) in [("plain", named), ("../not plain\n", named), ("kept", other)] {
+        store.set_name(name, id).unwrap();
+    }
+    let listed = store.list().unwrap().into_iter().find(|image| image.id == named).unwrap();
+    assert_eq!(listed.names, ["../not plain\n", "plain"]);
+
+    store.remove(&listed).unwrap();
+    assert!(!store.contains(named));
+    store.put(b"named").unwrap();
+    assert_eq!([store.name("plain").unwrap(), store.name("kept").unwrap()], [None, Some(other)]);
+}
+
+#[test]
+fn only_a_dead_writers_file_is_abandoned() {
+    let (_folder, store) = empty();
+    let id = store.put_file(|file| {
+        file.write_all_at(b"alive", 0).unwrap();
+        fs::write(store.root().join("images/.new-dead"), [1; 5000]).unwrap();
+        store.remove_abandoned().map(|size| assert!(size >= 5000))
+    });
+    store.verify(id.unwrap()).unwrap();
+    assert_eq!(images(&store), 1);
 }

@@ -1,6 +1,6 @@
 @0xd3b0f6a1c48e5297;
 # The messages of a Reprise trace. docs/trace-format.md describes the file around them.
-# A file's first frame holds a Header, and every later one a Batch.
+# A file's first frame holds a Header, and every later one a Frame.
 
 struct Header {
   machine @0 :UInt16;
@@ -21,12 +21,30 @@ struct Header {
   digestKey @6 :Data;
   # 32 random bytes that the guest never sees.
 
+    disk @12 :Disk;
+  # The root disk, if there is one.
+
+  pack @13 :Pack;
+  # Present in a pack, which needs no image: its keyframes hold all that it reads of them.
+
   # Replay does not depend on the rest.
   kernel @7 :Image;
   memory @8 :UInt64;       # bytes
   command @9 :List(Text);
   started @10 :UInt64;     # nanoseconds since 1970
   recorder @11 :Text;      # the program and version that wrote the trace
+  kernelSlide @14 :UInt64; # how far the kernel's addresses are from those that it was linked at
+  part @15 :UInt32;        # from 1 if the recording was rotated, and otherwise 0
+  previous @16 :Data;      # from part 2 on, the last link of the part before
+}
+
+struct Disk {
+  image @0 :Image;
+  size @1 :UInt64;   # bytes, at most 16 TiB; zeros follow the image
+}
+
+struct Pack {
+  signer @0 :Data;   # an Ed25519 public key, or nothing
 }
 
 enum Engine {
@@ -46,8 +64,47 @@ struct Setting {
   data @2 :Data;
 }
 
-struct Batch {
-  events @0 :List(Event);
+struct Frame {
+  union {
+    events @0 :List(Event);
+    # A batch of at most 65,536.
+
+    keyframe @1 :Keyframe;
+    pages @2 :Pages;
+
+    kernel @3 :Data;
+    # In a pack, directly after the header: the kernel's symbols and types, for analysis.
+
+    seal @4 :Data;
+    # A pack's last frame: the signer's signature of the previous link, or nothing.
+  }
+}
+
+struct Keyframe {
+  # The machine's state between two events. A trace that opens with one starts there. Any other
+  # serves only to resume after a divergence.
+
+  time @0 :UInt64;
+  # Nanoseconds since the run began.
+
+  state @1 :Data;
+  # The CPU and the devices, as the machine's version defines them.
+
+  pages @2 :UInt64;
+  # How many pages the frames that follow hold. At most 2^25.
+  # They are the changes since the trace's previous keyframe, or else to the header's images.
+  # In a pack they are all that there is, and to read another is an error.
+}
+
+struct Pages {
+  volume @0 :UInt32;
+  # 0 is RAM, 1 the disk, and the archives follow.
+
+  numbers @1 :List(UInt32);
+  # Each as its increase over the one before, modulo 2^32.
+
+  contents @2 :Data;
+  # 4,096 bytes for each.
 }
 
 struct Event {
@@ -63,6 +120,7 @@ struct Event {
 
     alarm @3 :UInt64;
     # The shim rang its alarm at this count of clock reads. KVM only.
+    # It is stored as the increase over the batch's previous alarm, modulo 2^64.
 
     moment :group {
       # The recorder stopped the guest at a point, and acted there.
@@ -80,6 +138,9 @@ struct Event {
 
       proof @9 :Fingerprint;
       # Always present at a landmark and at the end.
+
+      packets @15 :List(Data);
+      # The Ethernet frames that the guest received as the clock rose. At most 256.
 
       action :union {
         advance :group {
@@ -119,6 +180,9 @@ enum Ending {
   stuck @5;         # HLT with interrupts off
   timedOut @6;
   interrupted @7;
+  misuse @8;        # the guest gave a device a request that cannot be carried out
+  rotated @9;       # the next part goes on from here
+  cut @10;          # a pack's window ends here
 }
 
 struct Fingerprint {

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use reprise_emulator::{Backend, host};
 use reprise_guest::{Job, Request};
 use reprise_kvm::KvmCpu;
-use reprise_recorder::{Guest, RecordError, Recorder, Run, Streams};
+use reprise_recorder::{Guest, Keeping, RecordError, Recorder, Run, Streams, World};
 use reprise_replayer::{Replayer, Verdict};
 use reprise_schema::{Ending, Engine, ImageId, Trace};
 use reprise_store::Store;
@@ -52,9 +52,9 @@ pub fn check_host() -> Result<()> {
 
 /// What `auto` picks, and why. `guest` is asked for only if the host looks fit for KVM.
 /// With `retry`, a self-test that once failed is run again.
-pub fn choose<G: std::borrow::Borrow<Guest>>(
+pub fn choose(
     store: &Store,
-    guest: impl FnOnce() -> Result<G>,
+    guest: impl FnOnce() -> Result<Guest>,
     retry: bool,
     progress: &dyn Fn(&str),
 ) -> Result<(Engine, String)> {
@@ -62,7 +62,7 @@ pub fn choose<G: std::borrow::Borrow<Guest>>(
         return Ok((Engine::Emu, why.to_string()));
     }
     let (guest, recorder) = (guest()?, recorder(store, Engine::Kvm, Backend::Jit));
-    let snapshot = match recorder.snapshot(guest.borrow(), progress) {
+    let snapshot = match recorder.snapshot(&guest, progress) {
         Err(RecordError::Unshimmable(kernel, why)) => {
             return Ok((Engine::Emu, format!("{kernel} cannot be patched for KVM: {why}")));
         }
@@ -82,7 +82,7 @@ pub fn choose<G: std::borrow::Borrow<Guest>>(
         Some(failure) => String::from_utf8_lossy(&failure).into(),
         None => {
             progress("testing once that what KVM records on this host replays");
-            let failure = self_test(&recorder, guest.borrow(), snapshot)?;
+            let failure = self_test(&recorder, &guest, snapshot)?;
             store.cache(&key, failure.as_bytes());
             failure
         }
@@ -105,13 +105,16 @@ fn self_test(recorder: &Recorder, guest: &Guest, snapshot: ImageId) -> Result<St
     )?;
     let run = Run {
         snapshot,
+        disk: None,
         job,
         timeout: Some(SELF_TEST_TIMEOUT),
         kernel: guest.kernel(),
         command: command.map(Into::into).into(),
     };
-    let mut file = tempfile::NamedTempFile::new()?;
-    match recorder.record(run, &mut Streams::silent(), &mut file) {
+    let file = tempfile::NamedTempFile::new()?;
+    match recorder
+        .record(run, &mut World::offline(Streams::silent())?, Keeping::default(), &mut |_| file.reopen())
+    {
         Err(RecordError::Cpu(why)) => return Ok(why.to_string()),
         other => other?,
     };

@@ -4,8 +4,10 @@
 
 mod commands;
 mod engine;
+mod output;
 mod status;
 mod text;
+mod units;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,8 @@ enum Command {
     Doctor(commands::doctor::Args),
     /// Run a command in a guest, and record the whole machine
     Record(commands::record::Args),
+    /// Run slow set-up once, unrecorded, and store the live guest for `record --from`
+    Prepare(commands::prepare::Args),
     /// Run a trace again, verify it, and print the same output
     Replay(commands::replay::Args),
     /// Say what a trace holds and needs, without replaying it
@@ -37,9 +41,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // The command's own status passes through `record`, so its errors need one that stands out.
+    // The command's own status passes through these, so their errors need one that stands out.
     let subcommand = Command::command().ignore_errors(true).try_get_matches().ok();
-    let recording = subcommand.is_some_and(|matches| matches.subcommand_name() == Some("record"));
+    let recording = subcommand
+        .is_some_and(|matches| matches!(matches.subcommand_name(), Some("record" | "prepare" | "exec")));
     let failure = if recording { Status::RECORD_ERROR } else { Status::BAD_INPUT };
     let command = match Command::try_parse() {
         Ok(command) => command,
@@ -54,6 +59,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(args),
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Record(args) => commands::record::run(args),
+        Command::Prepare(args) => commands::prepare::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Info(args) => commands::info::run(args),
         Command::Analyze(args) => commands::analyze::run(args),

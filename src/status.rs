@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use reprise_replayer::Verdict;
+use reprise_replayer::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Status(pub u8);
@@ -19,9 +19,9 @@ impl Status {
     pub const OUTPUT_CLOSED: Self = Self(141);
 }
 
-impl From<&Verdict> for Status {
-    fn from(verdict: &Verdict) -> Self {
-        if matches!(verdict, Verdict::Verified(_)) { Self::SUCCESS } else { Self::NOT_REPLAYED }
+impl From<&Report> for Status {
+    fn from(report: &Report) -> Self {
+        if report.is_verified() { Self::SUCCESS } else { Self::NOT_REPLAYED }
     }
 }
 

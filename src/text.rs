@@ -101,6 +101,14 @@ pub fn count(number: u64) -> String {
     }
 }
 
+/// A number of bytes, to three digits.
+pub fn size(bytes: u64) -> String {
+    let power = bytes.max(1).ilog10() / 3;
+    let value = bytes as f64 / 1000f64.powi(power as i32);
+    let decimals = if power == 0 { 0 } else { 2 - value.log10() as usize };
+    format!("{value:.decimals$} {}", ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize])
+}
+
 /// A command as it would be typed into a shell.
 pub fn command(words: &[String]) -> String {
     let quote = |word: &String| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);

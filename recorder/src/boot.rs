@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use reprise_guest::System;
 use reprise_linux::{Boot, Kernel, shim};
-use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Snapshot};
+use reprise_pc::{Attachments, MACHINE_VERSION, Snapshot};
 use reprise_schema::{Engine, ImageId, NamedImage};
 
 use crate::error::random;
-use crate::live::Live;
-use crate::{RecordError, Recorder, Streams};
+use crate::{Outcome, RecordError, Recorder, Streams, World};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// All that the user chooses of a booted guest.
+#[derive(Clone)]
 pub struct Guest {
     pub system: System,
     pub memory: u64,
@@ -35,7 +35,7 @@ impl Guest {
 
 impl Recorder<'_> {
     /// The snapshot's name in the store. It leaves out the engine, so each can use the other's.
-    fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
+    pub(crate) fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
         let versions = (MACHINE_VERSION, shimmed.then_some(shim::VERSION));
         let mut recipe =
             format!("{versions:?} {} {} {}", guest.system.identity(), guest.memory, guest.command_line())
@@ -59,9 +59,12 @@ impl Recorder<'_> {
 
     /// The guest's snapshot, after booting it if need be.
     pub fn snapshot(&self, guest: &Guest, progress: &dyn Fn(&str)) -> Result<ImageId, RecordError> {
-        if let Some(id) = self.stored_snapshot(guest)? {
-            return Ok(id);
-        }
+        self.stored_snapshot(guest)?.map_or_else(|| self.fresh_snapshot(guest, progress), Ok)
+    }
+
+    /// Boots the guest, with its kernel at a new address. Later runs start from this snapshot, and the
+    /// one before it stays in the store for its traces.
+    pub fn fresh_snapshot(&self, guest: &Guest, progress: &dyn Fn(&str)) -> Result<ImageId, RecordError> {
         let name = &guest.system.kernel_name;
         let image = self.store.get(guest.system.kernel)?;
         let mut kernel = Kernel::parse(&image).map_err(|error| RecordError::Kernel(name.clone(), error))?;
@@ -83,15 +86,10 @@ impl Recorder<'_> {
         Ok(id)
     }
 
-    /// Runs a machine, unrecorded, until its agent is ready, and stores it then.
+    /// Runs a machine from power-on, and stores it when its agent is ready.
     pub fn boot(&self, snapshot: Snapshot) -> Result<ImageId, RecordError> {
-        let (mut cpu, mut streams) = ((self.new_cpu)()?, Streams::silent());
-        let mut machine = Machine::new(&mut *cpu, snapshot, Attachments::default(), &random()?)?;
-        let mut live = Live::new(&machine, &self.profile, &mut streams, None, Some(BOOT_TIMEOUT))?;
-        machine.run(&mut live, &mut ())?;
-        match live.tally().ending {
-            Some(ending) => Err(RecordError::Boot { ending, last_words: streams.last_words(&machine) }),
-            None => Ok(self.store.put_with(|out| machine.save(out))?),
-        }
+        let world = &mut World::offline(Streams::silent())?;
+        self.until_ready(snapshot, Attachments::default(), world, Some(BOOT_TIMEOUT))?
+            .map_err(|Outcome { ending, last_words }| RecordError::Boot { ending, last_words })
     }
 }

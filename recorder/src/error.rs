@@ -30,6 +30,12 @@ pub enum RecordError {
     },
     #[error("cannot start from snapshot {0}: {1}; remove it from the store, and it will be made again")]
     Snapshot(ImageId, SnapshotError),
+    #[error(transparent)]
+    Net(#[from] reprise_net::NetError),
+    #[error("the store's entry for the prepared guest {0} is malformed ({1}); prepare it again")]
+    Prepared(String, serde_json::Error),
+    #[error("cannot start the trace: {0}")]
+    Create(io::Error),
     #[error("cannot write the trace: {0}; what was written before still replays")]
     Write(io::Error),
     #[error("the host has no random bytes to give: {0}")]

@@ -5,17 +5,25 @@
 //! This crate never replays.
 #![forbid(unsafe_code)]
 
+mod bell;
 mod boot;
 mod error;
+mod journal;
 mod landmark;
 mod live;
 mod pacer;
+mod prepared;
 mod recorder;
 mod streams;
 mod terminal;
+mod uncounted;
+mod world;
 
 pub use boot::Guest;
 pub use error::RecordError;
-pub use recorder::{Recorder, Recording, Run};
+pub use journal::{Keeping, Parts};
+pub use prepared::Base;
+pub use recorder::{Outcome, Recorder, Run};
 pub use streams::Streams;
 pub use terminal::RawMode;
+pub use world::{Progress, World};

@@ -1,63 +1,55 @@
-//! Live [`Inputs`]: the host's clock, entropy and streams, logged as the guest gets them.
+//! Live [`Inputs`]: the host's clock, entropy, streams and network, logged as the guest gets them.
 //!
 //! Nothing that the host does changes the machine except at a logged moment. A timer that has
 //! expired, or input that has arrived, waits here until the CPU is at a place that the replayer
 //! can find again and can take an interrupt there.
 
-use std::io::Write;
+use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
-use reprise_emulator::{Backend, Emulator};
 use reprise_pc::abi::Stream;
-use reprise_pc::cpu::{CpuError, Stop, Until};
+use reprise_pc::cpu::{Stop, Until};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Inputs, Machine, Plan, Question, clock};
-use reprise_schema::{Action, Ending, Event, Kind, Moment, Place, Tally, Word, Writer};
+use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, Place, Tally};
 
 use crate::error::random;
-use crate::pacer::Pacer;
-use crate::{RecordError, Streams, landmark};
+use crate::journal::{Duty, Journal, Times};
+use crate::uncounted::{Uncounted, Wish};
+use crate::{Progress, RecordError, World};
 
 const MILLISECOND: u64 = 1_000_000;
-/// A running guest's state is proven at least this often, which bounds the replayer's search.
-const PROOF_INTERVAL: u64 = 1000 * MILLISECOND;
-/// The longest that the host goes unheard when the guest has no timer.
-const POLL_INTERVAL: u64 = 250 * MILLISECOND;
-/// How long a guest has to ring the alarm before it is kicked.
-const GRACE: u64 = MILLISECOND;
+/// The longest that the recorder goes without a look at its clock.
+pub(crate) const POLL_INTERVAL: u64 = 250 * MILLISECOND;
+const REPORT_INTERVAL: u64 = 1000 * MILLISECOND;
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
+/// Logged times are multiples of this. The nanoseconds below it are noise that does not compress.
+const GRAIN: u64 = 1024;
 
 /// Landmarks, and the interrupts of a busy guest, are kept this far apart, given what one costs.
-fn spacing(cost: u64) -> u64 {
+pub(crate) fn spacing(cost: u64) -> u64 {
     cost.saturating_mul(20).min(100 * MILLISECOND)
 }
 
 type Result<T> = std::result::Result<T, RecordError>;
 
-/// What it takes to record a CPU that cannot count.
-struct Uncounted {
-    pacer: Pacer,
-    scout: Emulator,
-    next_landmark: u64,
-    /// The CPU has been asked to stop when interruptible ever since a point that the replayer knows.
-    anchored: bool,
-}
-
 pub(crate) struct Live<'a> {
     start: Instant,
-    streams: &'a mut Streams,
-    /// `None` while booting, which is not recorded and ends when the agent is ready.
-    log: Option<Writer<&'a mut dyn Write>>,
-    tally: Tally,
+    world: &'a mut World,
+    /// `None` in a run that is not recorded, and ends when the agent is ready.
+    journal: Option<Journal<'a>>,
+    pub tally: Tally,
     timeout: u64,
-    next_proof: u64,
+    /// How long the guest has been halted, in all.
+    slept: u64,
+    next_report: u64,
     /// The time to which the guest's clock was last raised.
     guest_time: u64,
     /// An interrupt was delivered at that time, and the CPU has not stopped since.
     delivering: bool,
     /// A busy guest gets no interrupt before this. Where exits are slow, it would otherwise spend
-    /// all its time in the timer's handler.
+    /// all its time in their handlers.
     next_interrupt: u64,
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
@@ -72,65 +64,58 @@ impl<'a> Live<'a> {
     pub fn new(
         machine: &Machine,
         profile: &Profile,
-        streams: &'a mut Streams,
-        log: Option<Writer<&'a mut dyn Write>>,
+        world: &'a mut World,
+        journal: Option<Journal<'a>>,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let uncounted = match machine.cpu.kicker() {
-            Some(kick) => Some(Uncounted {
-                pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick),
-                scout: Emulator::new(profile.clone(), Backend::Interpreter).map_err(CpuError::from)?,
-                next_landmark: 0,
-                anchored: false,
-            }),
-            None => None,
-        };
-        let timeout = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok()).unwrap_or(u64::MAX);
-        let (start, tally) = (Instant::now(), Tally::default());
+        let start = Instant::now();
+        let uncounted = |kick| Uncounted::new(machine, kick, profile, world.streams.bell(), start);
         Ok(Self {
             start,
-            streams,
-            log,
-            tally,
-            timeout,
-            next_proof: PROOF_INTERVAL,
+            uncounted: machine.cpu.kicker().map(uncounted).transpose()?,
+            world,
+            journal,
+            tally: Tally::default(),
+            timeout: timeout.and_then(|timeout| timeout.as_nanos().try_into().ok()).unwrap_or(u64::MAX),
+            slept: 0,
+            next_report: REPORT_INTERVAL,
             guest_time: 0,
             delivering: false,
             next_interrupt: 0,
             waiting: None,
-            uncounted,
         })
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        self.log.as_mut().map_or(Ok(()), Writer::flush).map_err(RecordError::Write)
-    }
-
-    pub fn tally(self) -> Tally {
-        self.tally
+    pub fn write(&mut self, action: impl FnOnce(&mut Journal) -> io::Result<()>) -> Result<()> {
+        self.journal.as_mut().map_or(Ok(()), action).map_err(RecordError::Write)
     }
 
     fn now(&self) -> u64 {
-        self.start.elapsed().as_nanos() as u64
+        self.start.elapsed().as_nanos() as u64 / GRAIN * GRAIN
+    }
+
+    fn times(&self, now: u64) -> Times {
+        Times { now, awake: now - self.slept }
     }
 
     fn append(&mut self, time: u64, kind: Kind) -> Result<()> {
-        let event = Event { time, kind };
+        let (event, awake) = (Event { time, kind }, self.times(time).awake);
         self.tally.add(&event);
-        self.log.as_mut().map_or(Ok(()), |log| log.append(event)).map_err(RecordError::Write)
+        self.write(|journal| journal.append(event, awake))
     }
 
     fn ending(&self, machine: &Machine, now: u64) -> Option<Ending> {
-        let interrupted = self.streams.interrupted().then_some(Ending::Interrupted);
+        let interrupted = self.world.streams.interrupted().then_some(Ending::Interrupted);
         machine.ending().or(interrupted).or((now >= self.timeout).then_some(Ending::TimedOut))
     }
 
     fn must_wake(&self) -> bool {
-        self.waiting.is_some_and(|room| self.streams.has_message(room))
+        self.waiting.is_some_and(|room| self.world.streams.has_message(room))
     }
 
     fn due(&self, machine: &Machine) -> Option<u64> {
-        let due = if self.must_wake() { 0 } else { machine.due()? };
+        let has_input = self.must_wake() || self.world.network.has_frame() && machine.packet_room() > 0;
+        let due = if has_input { 0 } else { machine.due()? };
         Some(if machine.halted() { due } else { due.max(self.next_interrupt) })
     }
 
@@ -140,35 +125,15 @@ impl<'a> Live<'a> {
 
     /// The latest time at which to look at the machine and the host again.
     fn next_look(&self, machine: &Machine, now: u64) -> u64 {
-        self.due(machine).unwrap_or(u64::MAX).min(self.timeout).min(now + POLL_INTERVAL)
+        self.due(machine).unwrap_or(u64::MAX).min(self.timeout).min(now + POLL_INTERVAL).max(now)
     }
 
-    fn place(&self, machine: &Machine, stop: &Stop) -> Place {
-        match (&self.uncounted, stop) {
-            (None, _) => Place::Retired,
-            (_, Stop::Device | Stop::Halt) => Place::Synchronous,
-            _ if machine.ending().is_some() => Place::Synchronous,
-            (Some(Uncounted { anchored: true, .. }), Stop::Interruptible) if machine.cpu.interruptible() => {
-                Place::Window
-            }
-            _ => Place::Landmark,
-        }
-    }
-
-    /// The witnesses that this place needs, or `None` if it will not do.
-    fn describe(
-        &mut self,
-        machine: &mut Machine,
-        place: Place,
-        now: u64,
-    ) -> Result<Option<Vec<(Word, u64)>>> {
-        let (Place::Landmark, Some(uncounted), Some(_)) = (place, &mut self.uncounted, &self.log) else {
-            return Ok(Some(Vec::new()));
-        };
-        if now < uncounted.next_landmark || !machine.cpu.settled()? {
-            return Ok(None);
-        }
-        Ok(landmark::witnesses(&mut uncounted.scout, &mut machine.ram, &machine.cpu.state()?))
+    /// What the journal wants, as far as that can be done with the machine as it is.
+    fn duty(&self, machine: &mut Machine, now: u64, advances: bool) -> Result<Option<Duty>> {
+        Ok(match self.journal.as_ref().and_then(|journal| journal.duty(self.times(now))) {
+            Some(duty @ (Duty::Keyframe | Duty::Rotation)) if machine.cpu.settled()? => Some(duty),
+            duty => duty.filter(|_| advances || !machine.halted()).map(|_| Duty::Proof),
+        })
     }
 
     /// Does whatever is due, if it can be done here. Says whether it logged a moment.
@@ -176,60 +141,88 @@ impl<'a> Live<'a> {
         let now = self.now();
         let ending = self.ending(machine, now);
         let advances = machine.cpu.interruptible() && self.is_due(machine, now);
-        let proves = self.log.is_some() && now >= self.next_proof && (advances || !machine.halted());
-        if ending.is_none() && !advances && !proves {
+        let duty = if ending.is_some() { Some(Duty::Proof) } else { self.duty(machine, now, advances)? };
+        if !advances && duty.is_none() {
             return Ok(false);
         }
-        let Some(witnesses) = self.describe(machine, place, now)? else { return Ok(false) };
+        let recorded = self.journal.is_some();
+        let mut witnesses = Vec::new();
+        if let (Place::Landmark, Some(uncounted), true) = (place, &mut self.uncounted, recorded) {
+            let Some(found) = uncounted.describe(machine, now)? else { return Ok(false) };
+            witnesses = found;
+        }
 
         let (mark, mut proof) = (machine.mark()?, None);
-        if self.log.is_some() && (proves || ending.is_some() || place == Place::Landmark) {
-            proof = Some(Box::new(reprise_schema::Fingerprint { witnesses, ..machine.fingerprint()? }));
-            self.next_proof = now + PROOF_INTERVAL;
+        if recorded && (duty.is_some() || place == Place::Landmark) {
+            proof = Some(Box::new(Fingerprint { witnesses, ..machine.fingerprint()? }));
         }
-        let count = machine.cpu.retired().unwrap_or(machine.synchronous_points());
-        let time = self.now();
-        let action = match ending {
-            Some(ending) => Action::End(ending),
-            None if advances => {
-                let wake = self.must_wake();
-                self.waiting.take_if(|_| wake);
-                self.guest_time = time;
-                let vector = machine.advance(time, wake)?;
-                self.delivering = vector.is_some();
-                Action::Advance { wake, vector }
-            }
-            None => Action::Check,
+        let count = machine.retired().unwrap_or(machine.synchronous_points());
+        let (time, mut packets) = (self.now(), Vec::new());
+        let action = match (ending, duty) {
+            (Some(ending), _) => Action::End(ending),
+            (_, Some(Duty::Rotation)) => Action::End(Ending::Rotated),
+            (_, None | Some(Duty::Proof)) if advances => self.advance(machine, time, &mut packets)?,
+            _ => Action::Check,
         };
         if let (Place::Landmark, Some(uncounted)) = (place, &mut self.uncounted) {
-            uncounted.next_landmark = time + spacing(time - now);
+            uncounted.described(now, time);
         }
-        self.append(time, Kind::Moment(Moment { place, count, mark, proof, action }))?;
+        self.append(time, Kind::Moment(Moment { place, count, mark, proof, action, packets }))?;
+        if let Some(duty @ (Duty::Keyframe | Duty::Rotation)) = duty {
+            self.write(|journal| journal.perform(duty, machine, time))?;
+            let times = self.times(self.now());
+            self.journal.iter_mut().for_each(|journal| journal.performed(duty, times));
+            self.tally.ending = None;
+        }
         Ok(true)
+    }
+
+    fn advance(&mut self, machine: &mut Machine, time: u64, packets: &mut Vec<Vec<u8>>) -> Result<Action> {
+        let wake = self.must_wake();
+        self.waiting.take_if(|_| wake);
+        if self.world.network.has_frame() {
+            let room = machine.packet_room().min(Moment::MAX_PACKETS);
+            packets.extend(std::iter::from_fn(|| self.world.network.receive()).take(room));
+        }
+        let vector = machine.advance(time, wake, packets)?;
+        (self.guest_time, self.delivering) = (time, vector.is_some());
+        Ok(Action::Advance { wake, vector })
     }
 
     fn until(&mut self, machine: &Machine, stop: &Stop, at_known_point: bool) -> Until {
         let now = self.now();
-        let due = self.is_due(machine, now);
-        let look = self.next_look(machine, now).max(now);
-        let Some(uncounted) = &mut self.uncounted else {
-            return Until {
-                retired: machine.cpu.retired().map(|count| count + SLICE),
+        let (due, look) = (self.is_due(machine, now), self.next_look(machine, now));
+        let wish = Wish { now, due, look, for_input: self.next_interrupt, at_known_point };
+        match &mut self.uncounted {
+            Some(uncounted) => uncounted.until(machine, stop, wish),
+            None => Until {
+                retired: machine.retired().map(|count| count + SLICE),
                 interruptible: due,
                 ..Until::default()
-            };
-        };
+            },
+        }
+    }
 
-        // Asking for a window where one was just turned down would bring the CPU straight back.
-        let anchored = at_known_point || uncounted.anchored && *stop == Stop::Paused;
-        let worthwhile = anchored || *stop == Stop::Paused && now >= uncounted.next_landmark;
-        let interruptible = due && !machine.cpu.interruptible() && worthwhile;
-        uncounted.anchored = anchored && interruptible;
-        // A window that the replayer can find is on its way, and needs no alarm.
-        let look = if uncounted.anchored { now + POLL_INTERVAL } else { look };
-        let at = |time| self.start + Duration::from_nanos(time);
-        uncounted.pacer.arm(at(look), at((look + GRACE).max(uncounted.next_landmark)));
-        Until { interruptible, ..Until::default() }
+    /// Writes out old events, and reports on the recording.
+    fn tend(&mut self, now: u64) -> Result<()> {
+        self.write(|journal| journal.writer().tick(now))?;
+        if let Some(journal) = self.journal.as_ref().filter(|_| now >= self.next_report) {
+            let (awake, size, part) = (self.times(now).awake, journal.size(), journal.part());
+            (self.world.watcher)(&Progress { nanoseconds: now, awake, tally: &self.tally, size, part });
+            self.next_report = (now + 1).next_multiple_of(REPORT_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn sleep(&mut self, machine: &Machine) {
+        let now = self.now();
+        let flush = self.journal.as_mut().and_then(|journal| journal.writer().due());
+        let until = self.next_look(machine, now).min(flush.unwrap_or(u64::MAX));
+        self.world
+            .streams
+            .bell()
+            .wait(Duration::from_nanos(until.saturating_sub(now).next_multiple_of(GRAIN)));
+        self.slept += self.now() - now;
     }
 }
 
@@ -247,22 +240,23 @@ impl Inputs for Live<'_> {
         if std::mem::take(&mut self.delivering) {
             self.next_interrupt = self.guest_time + spacing(self.now() - self.guest_time);
         }
-        if self.log.is_none() && machine.ready() {
+        if self.journal.is_none() && machine.ready() {
             return Ok(Plan::Finish);
         }
-        let place = self.place(machine, stop);
         loop {
+            let place = self.uncounted.as_ref().map_or(Place::Retired, |cpu| cpu.place(machine, stop));
             let logged = self.act(machine, place)?;
-            let now = self.now();
-            self.log.as_mut().map_or(Ok(()), |log| log.tick(now)).map_err(RecordError::Write)?;
-            if self.tally.ending.is_some() {
-                return Ok(Plan::Finish);
+            self.tend(self.now())?;
+            match machine.ending() {
+                _ if self.tally.ending.is_some() => return Ok(Plan::Finish),
+                // Receiving a packet has ended the run, and the next lap logs that.
+                Some(_) => {}
+                None if machine.halted() && !logged => self.sleep(machine),
+                None if machine.halted() => {}
+                None => {
+                    return Ok(Plan::Run(self.until(machine, stop, logged || place == Place::Synchronous)));
+                }
             }
-            if !machine.halted() {
-                return Ok(Plan::Run(self.until(machine, stop, logged || place == Place::Synchronous)));
-            }
-            self.streams
-                .wait(Duration::from_nanos(self.next_look(machine, now).saturating_sub(now)), self.waiting);
         }
     }
 
@@ -274,7 +268,7 @@ impl Inputs for Live<'_> {
                 wall_clock().saturating_sub(self.now() - self.guest_time).to_le_bytes().into()
             }
             Question::Message { room } => {
-                let message = self.streams.take_message(room);
+                let message = self.world.streams.take_message(room);
                 self.waiting = message.is_empty().then_some(room);
                 message
             }
@@ -284,7 +278,11 @@ impl Inputs for Live<'_> {
     }
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<()> {
-        self.streams.write(stream, bytes);
+        self.world.streams.write(stream, bytes);
         Ok(())
+    }
+
+    fn transmit(&mut self, packet: &[u8]) {
+        self.world.network.transmit(packet);
     }
 }

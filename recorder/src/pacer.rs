@@ -10,10 +10,26 @@ use std::time::{Duration, Instant};
 
 use reprise_pc::clock::{ALARM_OFF, Alarm};
 
-const KICK_INTERVAL: Duration = Duration::from_millis(1);
+use crate::bell::Bell;
+
+/// How long a guest has to ring the alarm before it is kicked, and between kicks.
+const GRACE: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_secs(3600);
 
+/// When the recorder wants the CPU back.
+#[derive(Clone, Copy)]
+pub(crate) struct Recall {
+    pub at: Instant,
+    /// Or as early as this, if the bell rings.
+    pub for_input: Instant,
+    /// A kick before this would be of no use.
+    pub first_kick: Instant,
+}
+
 struct Schedule {
+    recall: Option<Recall>,
+    /// Whether the bell has rung since the CPU last stopped.
+    rung: bool,
     alarm: Option<Instant>,
     kick: Option<Instant>,
     /// When the thread will look next. It needs waking only for an earlier time.
@@ -46,40 +62,63 @@ impl Shared {
             }
             if schedule.kick.is_some_and(|at| at <= now) {
                 kick();
-                schedule.kick = Some(Instant::now() + KICK_INTERVAL);
+                schedule.kick = Some(Instant::now() + GRACE);
             }
             schedule.next_look = schedule.alarm.or(schedule.kick).unwrap_or(now + IDLE);
             let sleep = schedule.next_look.saturating_duration_since(Instant::now());
             schedule = self.changed.wait_timeout(schedule, sleep).expect("the schedule is not poisoned").0;
         }
     }
+
+    /// Sets the alarm and the kick from the recall.
+    fn plan(&self, schedule: &mut Schedule) {
+        let (Some(recall), now) = (schedule.recall, Instant::now()) else { return };
+        let at = if schedule.rung { recall.at.min(recall.for_input) } else { recall.at };
+        let kick = (at.max(now) + GRACE).max(recall.first_kick);
+        schedule.kick = Some(schedule.kick.map_or(kick, |planned| planned.min(kick)));
+        schedule.alarm = Some(at).filter(|&at| at > now);
+        if schedule.alarm.is_none() {
+            self.alarm.set(0);
+        }
+        if schedule.alarm.or(schedule.kick) < Some(schedule.next_look) {
+            self.changed.notify_one();
+        }
+    }
+
+    fn hurry(&self) {
+        let mut schedule = self.lock();
+        if !std::mem::replace(&mut schedule.rung, true) {
+            self.plan(&mut schedule);
+        }
+    }
 }
 
 impl Pacer {
-    pub fn new(alarm: Alarm, kick: Arc<dyn Fn() + Send + Sync>) -> Self {
-        let schedule =
-            Mutex::new(Schedule { alarm: None, kick: None, next_look: Instant::now(), over: false });
-        let shared = Arc::new(Shared { schedule, changed: Condvar::new(), alarm });
-        let theirs = Arc::clone(&shared);
+    pub fn new(alarm: Alarm, kick: Arc<dyn Fn() + Send + Sync>, bell: &Bell) -> Self {
+        let schedule = Schedule {
+            recall: None,
+            rung: false,
+            alarm: None,
+            kick: None,
+            next_look: Instant::now(),
+            over: false,
+        };
+        let shared = Arc::new(Shared { schedule: Mutex::new(schedule), changed: Condvar::new(), alarm });
+        let (theirs, bells) = (Arc::clone(&shared), Arc::downgrade(&shared));
+        bell.connect(move || bells.upgrade().iter().for_each(|shared| shared.hurry()));
         Self { shared, thread: Some(thread::spawn(move || theirs.keep_time(&*kick))) }
     }
 
-    /// `kick` must not be before `alarm`.
-    pub fn arm(&self, alarm: Instant, kick: Instant) {
+    pub fn arm(&self, recall: Recall) {
         let mut schedule = self.shared.lock();
-        (schedule.alarm, schedule.kick) = (Some(alarm), Some(kick.max(Instant::now() + KICK_INTERVAL)));
-        if alarm <= Instant::now() {
-            schedule.alarm = None;
-            self.shared.alarm.set(0);
-        }
-        if schedule.alarm.or(schedule.kick) < Some(schedule.next_look) {
-            self.shared.changed.notify_one();
-        }
+        schedule.recall = Some(recall);
+        self.shared.plan(&mut schedule);
     }
 
+    /// The caller must then look for input, since the bell is forgotten.
     pub fn disarm(&self) {
         let mut schedule = self.shared.lock();
-        (schedule.alarm, schedule.kick) = (None, None);
+        (schedule.recall, schedule.rung, schedule.alarm, schedule.kick) = (None, false, None, None);
         self.shared.alarm.set(ALARM_OFF);
     }
 }

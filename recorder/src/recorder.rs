@@ -1,6 +1,5 @@
-//! One recording, from its snapshot to its last event.
+//! One run from a snapshot: recorded to its last event, or unrecorded up to a new snapshot.
 
-use std::io::Write;
 use std::time::Duration;
 
 use reprise_emulator::{Backend, Emulator};
@@ -8,12 +7,13 @@ use reprise_guest::Job;
 use reprise_pc::cpu::{Cpu, CpuError};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Snapshot};
-use reprise_schema::{Ending, Engine, Header, ImageId, NamedImage, Tally, Writer};
+use reprise_schema::{Disk, Ending, Engine, Header, ImageId, NamedImage};
 use reprise_store::Store;
 
 use crate::error::random;
+use crate::journal::Journal;
 use crate::live::{self, Live};
-use crate::{RecordError, Streams};
+use crate::{Keeping, Parts, RecordError, World};
 
 pub struct Recorder<'a> {
     pub store: &'a Store,
@@ -23,9 +23,10 @@ pub struct Recorder<'a> {
     pub new_cpu: Box<dyn Fn() -> Result<Box<dyn Cpu>, CpuError> + 'a>,
 }
 
-/// What to record.
+/// What to run.
 pub struct Run {
     pub snapshot: ImageId,
+    pub disk: Option<Disk>,
     pub job: Job,
     pub timeout: Option<Duration>,
     /// For people who read the trace.
@@ -33,11 +34,24 @@ pub struct Run {
     pub command: Vec<String>,
 }
 
-pub struct Recording {
+/// How a run ended.
+#[derive(Debug)]
+pub struct Outcome {
     pub ending: Ending,
-    pub tally: Tally,
     /// What the agent or else the kernel said last. It is the guest's text, and may hold anything.
     pub last_words: Vec<u8>,
+}
+
+impl Run {
+    fn archives(&self) -> Vec<NamedImage> {
+        self.job.archives.iter().cloned().map(|(name, hash)| NamedImage { name, hash }).collect()
+    }
+
+    fn open(&self, store: &Store) -> Result<(Snapshot, Attachments), RecordError> {
+        let snapshot = Snapshot::open(store.get(self.snapshot)?)
+            .map_err(|error| RecordError::Snapshot(self.snapshot, error))?;
+        Ok((snapshot, Attachments::open(store, &self.job.description, self.disk.as_ref(), &self.archives())?))
+    }
 }
 
 impl<'a> Recorder<'a> {
@@ -51,36 +65,64 @@ impl<'a> Recorder<'a> {
     pub fn record(
         &self,
         run: Run,
-        streams: &mut Streams,
-        trace: &mut dyn Write,
-    ) -> Result<Recording, RecordError> {
-        let snapshot = Snapshot::open(&self.store.get(run.snapshot)?)
-            .map_err(|e| RecordError::Snapshot(run.snapshot, e))?;
+        world: &mut World,
+        keeping: Keeping,
+        parts: Parts,
+    ) -> Result<Outcome, RecordError> {
+        let (snapshot, attachments) = run.open(self.store)?;
+        let (memory, kernel_slide, digest_key) = (snapshot.ram.size(), snapshot.kernel_slide, random()?);
+        let mut cpu = (self.new_cpu)()?;
+        let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &digest_key)?;
         let header = Header {
             machine: MACHINE_VERSION,
             engine: self.engine,
             profile: self.profile.settings(),
             snapshot: run.snapshot,
-            archives: run.job.archives.into_iter().map(|(name, hash)| NamedImage { name, hash }).collect(),
+            archives: run.archives(),
             job: run.job.description,
-            digest_key: random()?,
+            digest_key,
             kernel: run.kernel,
-            memory: snapshot.ram.size(),
+            memory,
             command: run.command,
             started: live::wall_clock(),
             recorder: concat!("reprise ", env!("CARGO_PKG_VERSION")).into(),
+            disk: run.disk,
+            pack: None,
+            kernel_slide,
+            part: 0,
+            previous: None,
         };
-        let mut cpu = (self.new_cpu)()?;
-        let mut machine =
-            Machine::new(&mut *cpu, snapshot, Attachments::of(&header, self.store)?, &header.digest_key)?;
+        let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
+        let mut live = Live::new(&machine, &self.profile, world, Some(journal), run.timeout)?;
+        let ran = machine.run(&mut live, &mut ());
+        let flushed = live.write(|journal| journal.writer().flush());
+        ran.and(flushed)?;
+        let ending = live.tally.ending.expect("a recording goes on until it ends");
+        Ok(Outcome { ending, last_words: world.streams.last_words(&machine) })
+    }
 
-        let log = Writer::new(trace as &mut dyn Write, &header).map_err(RecordError::Write)?;
-        let mut live = Live::new(&machine, &self.profile, streams, Some(log), run.timeout)?;
-        let outcome = machine.run(&mut live, &mut ());
-        let flushed = live.flush();
-        outcome.and(flushed)?;
-        let tally = live.tally();
-        let ending = tally.ending.expect("a recording goes on until it ends");
-        Ok(Recording { ending, tally, last_words: streams.last_words(&machine) })
+    /// Runs a job that [prepares](reprise_guest::Request::prepare) the guest. Returns the new
+    /// snapshot, or else how the run ended without one.
+    pub fn prepare(&self, run: &Run, world: &mut World) -> Result<Result<ImageId, Outcome>, RecordError> {
+        let (snapshot, attachments) = run.open(self.store)?;
+        self.until_ready(snapshot, attachments, world, run.timeout)
+    }
+
+    /// Runs a machine, unrecorded, until its agent is ready, and stores it then.
+    pub(crate) fn until_ready(
+        &self,
+        snapshot: Snapshot,
+        attachments: Attachments,
+        world: &mut World,
+        timeout: Option<Duration>,
+    ) -> Result<Result<ImageId, Outcome>, RecordError> {
+        let mut cpu = (self.new_cpu)()?;
+        let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &random()?)?;
+        let mut live = Live::new(&machine, &self.profile, world, None, timeout)?;
+        machine.run(&mut live, &mut ())?;
+        Ok(match live.tally.ending {
+            Some(ending) => Err(Outcome { ending, last_words: world.streams.last_words(&machine) }),
+            None => Ok(self.store.put_with(|out| machine.save(out))?),
+        })
     }
 }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
 
 use reprise_pc::Machine;
 use reprise_pc::abi::{Message, Stream};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
+use crate::bell::Bell;
 use crate::terminal;
 
 const CHUNK: usize = 64 << 10;
@@ -37,6 +37,7 @@ impl Pending {
 struct Mailbox {
     pending: Mutex<Pending>,
     changed: Condvar,
+    bell: Arc<Bell>,
 }
 
 impl Mailbox {
@@ -50,16 +51,22 @@ impl Mailbox {
         result
     }
 
+    /// A change that comes from outside, which the recorder must hear of.
+    fn post(&self, change: impl FnOnce(&mut Pending)) {
+        self.change(change);
+        self.bell.ring();
+    }
+
     /// Reads a chunk ahead of the guest and no more, so that a slow guest slows the writer.
     fn fill(&self, mut input: impl Read) {
         let mut chunk = vec![0; CHUNK];
         loop {
             let length = match input.read(&mut chunk) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Ok(0) | Err(_) => return self.change(|pending| pending.stdin_ended = true),
+                Ok(0) | Err(_) => return self.post(|pending| pending.stdin_ended = true),
                 Ok(length) => length,
             };
-            self.change(|pending| pending.stdin.extend(&chunk[..length]));
+            self.post(|pending| pending.stdin.extend(&chunk[..length]));
             let drained = self
                 .changed
                 .wait_while(self.lock(), |pending| !pending.stdin.is_empty() && !pending.abandoned);
@@ -100,15 +107,13 @@ impl Streams {
         Self::new(io::empty(), io::sink(), io::sink())
     }
 
-    /// This process's own streams. From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly,
-    /// and a second one ends the process.
-    pub fn standard() -> io::Result<Self> {
-        let streams = Self::new(io::stdin(), io::stdout(), io::stderr());
+    /// From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly, and a second one ends the process.
+    pub fn watch_signals(&self) -> io::Result<()> {
         let (mut signals, mailbox) =
-            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, Arc::clone(&streams.mailbox));
+            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, Arc::clone(&self.mailbox));
         thread::spawn(move || {
             for signal in &mut signals {
-                mailbox.change(|pending| match (signal, terminal::size()) {
+                mailbox.post(|pending| match (signal, terminal::size()) {
                     (SIGWINCH, Some((rows, columns))) => {
                         pending.control.push_back(
                             [&[Message::Resize as u8][..], &rows.to_le_bytes(), &columns.to_le_bytes()]
@@ -121,7 +126,7 @@ impl Streams {
                 });
             }
         });
-        Ok(streams)
+        Ok(())
     }
 
     /// Also passes on the kernel's console.
@@ -134,7 +139,7 @@ impl Streams {
             self.console_tail.extend(bytes);
             self.console_tail.drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
         }
-        let output = &mut self.outputs[stream as usize];
+        let Some(output) = self.outputs.get_mut(stream as usize) else { return };
         let failed =
             output.take_if(|output| output.write_all(bytes).and_then(|()| output.flush()).is_err()).is_some();
         if failed && stream != Stream::Console {
@@ -173,12 +178,9 @@ impl Streams {
         })
     }
 
-    /// Sleeps until there is a message that fits in `room`, a signal, or no time left.
-    pub(crate) fn wait(&self, timeout: Duration, room: Option<usize>) {
-        let quiet = |pending: &mut Pending| {
-            !pending.interrupted && !room.is_some_and(|room| pending.has_message(room))
-        };
-        drop(self.mailbox.changed.wait_timeout_while(self.mailbox.lock(), timeout, quiet));
+    /// It rings for each message and signal.
+    pub(crate) fn bell(&self) -> &Arc<Bell> {
+        &self.mailbox.bell
     }
 }
 

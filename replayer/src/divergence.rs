@@ -16,10 +16,20 @@ pub struct Divergence {
     pub at: u64,
     pub rip: VirtAddr,
     pub user_mode: bool,
+    /// The time of the last event that replayed, in nanoseconds since the run began.
+    pub time: u64,
     /// The number of the event that failed, from 0.
     pub event: u64,
     pub differences: Vec<Difference>,
     pub cause: Cause,
+}
+
+/// The keyframe at which a replay went on after a divergence.
+#[derive(Clone, Copy, Debug)]
+pub struct Resumption {
+    /// KVM does not count instructions, so in its traces the gap counts none.
+    pub at: u64,
+    pub time: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

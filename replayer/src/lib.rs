@@ -1,25 +1,33 @@
 //! Runs a trace again in the emulator, and proves that it is the same run.
 //!
 //! Every logged point is checked as it is reached, and every digest. Nothing here reads the host's
-//! clock or entropy, and nothing records.
+//! clock or entropy, opens a socket, or records.
 #![forbid(unsafe_code)]
 
 mod divergence;
+mod goal;
 mod logged;
+mod origin;
 mod search;
+mod stretch;
 
 use std::io;
 
-pub use divergence::{Cause, Difference, Divergence};
-use logged::{Halt, Logged};
+pub use divergence::{Cause, Difference, Divergence, Resumption};
+pub use goal::{At, Goal};
+use origin::Origin;
 pub use reprise_emulator::Backend;
-use reprise_emulator::{Emulator, host};
+use reprise_emulator::Emulator;
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::CpuError;
 use reprise_pc::profile::{Profile, ProfileError};
-use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Observer, Snapshot, SnapshotError};
-use reprise_schema::{Ending, Engine, Header, ImageId, Tally, Trace, TraceError};
+use reprise_pc::{MACHINE_VERSION, Observer, StartError};
+use reprise_schema::{Ending, Engine, Tally, Trace, TraceError};
 use reprise_store::{Store, StoreError};
+pub use stretch::Stretch;
+
+/// After this many, the rest of a trace is given up. Each costs a restart of the machine.
+pub const MAX_GAPS: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -30,20 +38,29 @@ pub enum ReplayError {
     #[error(
         "the trace needs machine version {0}, and this program has version {MACHINE_VERSION}; upgrade Reprise"
     )]
-    Machine(u16),
+    Version(u16),
     #[error("{0}; upgrade Reprise")]
     Profile(#[from] ProfileError),
-    #[error("cannot start from snapshot {0}: {1}; copy it again from the store that recorded the trace")]
-    Snapshot(ImageId, SnapshotError),
+    #[error(transparent)]
+    Start(#[from] StartError),
     #[error("cannot write the guest's output: {0}")]
     Output(io::Error),
     #[error("cannot start the emulator: {0}")]
-    Emulator(CpuError),
+    Emulator(io::Error),
+    #[error("{0}")]
+    Machine(CpuError),
 }
 
+impl From<CpuError> for ReplayError {
+    fn from(error: CpuError) -> Self {
+        Self::Machine(error)
+    }
+}
+
+/// How a stretch of a replay ended.
 #[derive(Debug)]
 pub enum Verdict {
-    /// The whole run replayed, and its final state is the recorded one.
+    /// It reached the trace's end, in the state that was recorded there.
     Verified(Ending),
     /// All that the trace holds replayed, but it stops before the run's end.
     Incomplete,
@@ -52,10 +69,27 @@ pub enum Verdict {
 
 #[derive(Debug)]
 pub struct Report {
+    /// Those after which the replay resumed. Each leaves a gap that nobody has vetted.
+    pub gaps: Vec<(Divergence, Resumption)>,
+    /// Of the last stretch.
     pub verdict: Verdict,
+    /// The positions at the start and at the end.
+    pub start: u64,
     pub instructions: u64,
-    /// Of the events that replayed.
+    /// Of the events up to there.
     pub tally: Tally,
+}
+
+impl Report {
+    pub fn divergences(&self) -> impl Iterator<Item = &Divergence> {
+        let last = if let Verdict::Diverged(divergence) = &self.verdict { Some(&**divergence) } else { None };
+        self.gaps.iter().map(|(divergence, _)| divergence).chain(last)
+    }
+
+    /// Whether the whole trace replayed.
+    pub fn is_verified(&self) -> bool {
+        self.gaps.is_empty() && matches!(self.verdict, Verdict::Verified(_))
+    }
 }
 
 /// Takes the guest's output as it is recomputed.
@@ -63,7 +97,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]) -> io::Result<()>;
 
 /// Replays traces one after another. Code translated for one serves the next.
 pub struct Replayer<'a> {
-    store: &'a Store,
+    pub store: &'a Store,
     backend: Backend,
     emulator: Option<Emulator>,
 }
@@ -79,57 +113,53 @@ impl<'a> Replayer<'a> {
         sink: Sink,
         observer: &mut dyn Observer,
     ) -> Result<Report, ReplayError> {
+        self.drive(trace, |stretch| {
+            stretch.machine.show(observer, |observer, view| observer.start(view))?;
+            let verdict = stretch.run(Goal::End, sink, observer)?;
+            stretch.machine.show(observer, |observer, view| observer.finish(view))?;
+            Ok(verdict)
+        })
+    }
+
+    /// Hands `run` each stretch of a trace in turn. It returns how the stretch ended, or `None` to
+    /// stop there, which is reported as incomplete.
+    pub fn drive<E: From<ReplayError>>(
+        &mut self,
+        trace: &Trace,
+        mut run: impl FnMut(&mut Stretch) -> Result<Option<Verdict>, E>,
+    ) -> Result<Report, E> {
+        let (store, emulator) = (self.store, self.emulator_for(trace)?);
+        let (gaps, tally) = Default::default();
+        let mut report = Report { gaps, verdict: Verdict::Incomplete, start: 0, instructions: 0, tally };
+        let mut next = Origin::first(trace)?;
+        while let Some(origin) = next.take() {
+            let mut stretch = Stretch::new(emulator, store, &origin)?;
+            let here = Resumption { at: stretch.position(), time: stretch.tally().nanoseconds };
+            match std::mem::replace(&mut report.verdict, Verdict::Incomplete) {
+                Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),
+                _ => report.start = here.at,
+            }
+            report.verdict = run(&mut stretch)?.unwrap_or(Verdict::Incomplete);
+            (report.instructions, report.tally) = (stretch.position(), stretch.tally().clone());
+            if matches!(report.verdict, Verdict::Diverged(_)) && report.gaps.len() < MAX_GAPS {
+                next = origin.after(report.tally.events, report.instructions)?;
+            }
+        }
+        Ok(report)
+    }
+
+    fn emulator_for(&mut self, trace: &Trace) -> Result<&mut Emulator, ReplayError> {
         let header = &trace.header;
         if header.machine != MACHINE_VERSION {
-            return Err(ReplayError::Machine(header.machine));
+            return Err(ReplayError::Version(header.machine));
         }
         let profile = Profile::from_settings(&header.profile)?;
-        let snapshot = Snapshot::open(&self.store.get(header.snapshot)?)
-            .map_err(|e| ReplayError::Snapshot(header.snapshot, e))?;
-        let attachments = Attachments::of(header, self.store)?;
-        let same_transcendentals =
-            profile.float.transcendentals == host::measurement().profile.float.transcendentals;
-
         let emulator = match self.emulator.take().filter(|emulator| *emulator.profile() == profile) {
             Some(emulator) => emulator,
-            None => {
-                Emulator::new(profile, self.backend).map_err(|error| ReplayError::Emulator(error.into()))?
-            }
+            None => Emulator::new(profile, self.backend).map_err(ReplayError::Emulator)?,
         };
         let emulator = self.emulator.insert(emulator);
         emulator.set_on_hardware(header.engine == Engine::Kvm);
-        let mut machine = Machine::new(emulator, snapshot, attachments, &header.digest_key)
-            .map_err(ReplayError::Emulator)?;
-        let mut inputs = Logged::new(trace, &machine, sink);
-        let outcome = machine.run(&mut inputs, observer);
-
-        let instructions = machine.cpu.retired().unwrap_or(0);
-        let state = machine.cpu.state().map_err(ReplayError::Emulator)?;
-        observer.finish(instructions, &state, &machine.ram);
-        let foreign_results = !same_transcendentals && emulator.ran_transcendental();
-        let verdict = match outcome {
-            Ok(()) => inputs.tally.ending.map_or(Verdict::Incomplete, Verdict::Verified),
-            Err(Halt::Failed(error)) => return Err(error),
-            Err(Halt::Diverged(differences)) => {
-                let cause = match differences.first() {
-                    Some(Difference::Unrecordable(_)) => Cause::Unrecordable,
-                    _ => likely_cause(header, self.store, foreign_results)?,
-                };
-                Verdict::Diverged(Box::new(inputs.divergence(instructions, &state, differences, cause)))
-            }
-        };
-        Ok(Report { verdict, instructions, tally: inputs.tally })
+        Ok(emulator)
     }
-}
-
-/// Hashing every image before each replay would cost more than a short run, so it waits until now.
-fn likely_cause(header: &Header, store: &Store, foreign_results: bool) -> Result<Cause, StoreError> {
-    for image in header.archives.iter().map(|archive| archive.hash).chain([header.snapshot]) {
-        store.verify(image)?;
-    }
-    Ok(match header.engine {
-        _ if foreign_results => Cause::Transcendentals,
-        Engine::Kvm => Cause::Hardware,
-        Engine::Emu => Cause::Altered,
-    })
 }

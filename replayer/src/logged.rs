@@ -4,11 +4,11 @@ use reprise_pc::abi::Stream;
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::cpu::{CpuError, CpuState, Stop, Until};
 use reprise_pc::{Inputs, Machine, Plan, Question, VirtAddr, clock};
-use reprise_schema::{Action, Ending, Engine, Event, Events, Kind, Moment, Tally, Trace};
+use reprise_schema::{Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Tally};
 
 use crate::divergence::{between_cpus, between_marks, between_memories};
 use crate::search::{Progress, Search};
-use crate::{Cause, Difference, Divergence, ReplayError, Sink};
+use crate::{At, Cause, Difference, Divergence, Goal, ReplayError, Sink};
 
 /// Undefined flags may differ on hardware, so these are loaded from the log and not compared.
 const LOADED_FLAGS: u64 = rflags::ARITHMETIC | rflags::RF;
@@ -20,7 +20,7 @@ pub(crate) enum Halt {
 
 impl From<CpuError> for Halt {
     fn from(error: CpuError) -> Self {
-        Self::Failed(ReplayError::Emulator(error))
+        Self::Failed(error.into())
     }
 }
 
@@ -31,29 +31,32 @@ impl From<Difference> for Halt {
 }
 
 pub(crate) struct Logged<'a> {
-    events: Events<'a>,
+    entries: Entries<'a>,
     /// The event that the guest is on its way to.
     next: Option<(Event, Search)>,
     engine: Engine,
     alarm: clock::Alarm,
-    sink: Sink<'a>,
     pub tally: Tally,
     last_verified: u64,
     last_proven: u64,
 }
 
+/// The log, as far as one goal.
+pub(crate) struct Playback<'a, 'log, 'sink> {
+    pub log: &'a mut Logged<'log>,
+    pub goal: Goal,
+    pub sink: Sink<'sink>,
+    pub reached: bool,
+}
+
 impl<'a> Logged<'a> {
-    pub fn new(trace: &'a Trace, machine: &Machine, sink: Sink<'a>) -> Self {
-        Self {
-            events: trace.events(),
-            next: None,
-            engine: trace.header.engine,
-            alarm: clock::Alarm::of(&machine.ram),
-            sink,
-            tally: Tally::default(),
-            last_verified: 0,
-            last_proven: 0,
-        }
+    pub fn new(entries: Entries<'a>, tally: Tally, engine: Engine, machine: &Machine) -> Self {
+        let (alarm, start) = (clock::Alarm::of(&machine.ram), machine.retired().unwrap_or(0));
+        Self { entries, next: None, engine, alarm, tally, last_verified: start, last_proven: start }
+    }
+
+    pub fn next_event(&self) -> Option<&Event> {
+        self.next.as_ref().map(|(event, _)| event)
     }
 
     pub fn divergence(
@@ -71,6 +74,7 @@ impl<'a> Logged<'a> {
             at,
             rip,
             user_mode,
+            time: self.tally.nanoseconds,
             event: self.tally.events,
             differences,
             cause,
@@ -81,11 +85,13 @@ impl<'a> Logged<'a> {
         if let Some(next) = self.next.take() {
             return Ok(Some(next));
         }
-        let event = self.events.next().transpose().map_err(|error| Halt::Failed(error.into()))?;
-        Ok(event.map(|event| {
-            let search = Search::new(machine, event.time - self.tally.nanoseconds);
-            (event, search)
-        }))
+        for entry in &mut self.entries {
+            if let Entry::Event(event) = entry.map_err(|error| Halt::Failed(error.into()))? {
+                let search = Search::new(machine, event.time - self.tally.nanoseconds);
+                return Ok(Some((event, search)));
+            }
+        }
+        Ok(None)
     }
 
     fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Halt> {
@@ -111,7 +117,7 @@ impl<'a> Logged<'a> {
         if !differences.is_empty() {
             return Err(Halt::Diverged(differences));
         }
-        self.last_verified = machine.cpu.retired().unwrap_or(0);
+        self.last_verified = machine.retired().unwrap_or(0);
         if moment.proof.is_some() {
             self.last_proven = self.last_verified;
         }
@@ -130,61 +136,81 @@ impl<'a> Logged<'a> {
         if !machine.cpu.interruptible() {
             return Err(Difference::Uninterruptible.into());
         }
-        match machine.advance(time, wake)? {
+        match machine.advance(time, wake, &moment.packets)? {
             replayed if replayed == recorded => Ok(()),
             replayed => Err(Difference::Interrupt { recorded, replayed }.into()),
         }
     }
 }
 
-impl Inputs for Logged<'_> {
+impl Playback<'_, '_, '_> {
+    /// Whether to pause before the machine acts on `event`, which it has or has not arrived at.
+    fn pauses(&self, machine: &Machine, event: &Event, arrived: bool) -> bool {
+        match self.goal {
+            Goal::At(At::Count(count)) => machine.retired() >= Some(count),
+            Goal::At(At::Time(time)) => arrived && u128::from(event.time) > time.as_nanos(),
+            Goal::End | Goal::Proof => self.reached,
+        }
+    }
+}
+
+impl Inputs for Playback<'_, '_, '_> {
     type Error = Halt;
 
     fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Halt> {
         if let Stop::Unrecordable(instruction) = stop {
             return Err(Difference::Unrecordable(instruction.clone()).into());
         }
-        if machine.alarm_rang() && self.engine == Engine::Kvm {
-            self.pass_alarm(machine)?;
+        if machine.alarm_rang() && self.log.engine == Engine::Kvm {
+            self.log.pass_alarm(machine)?;
         }
-        while let Some((event, mut search)) = self.take_next(machine)? {
+        while let Some((event, mut search)) = self.log.take_next(machine)? {
             let progress = match &event.kind {
                 Kind::Alarm { ticks } if clock::ticks(&machine.ram) > *ticks => {
                     Progress::Lost(Difference::Passed)
                 }
                 Kind::Alarm { ticks } => {
-                    self.alarm.set(*ticks);
+                    self.log.alarm.set(*ticks);
                     search.onward(machine, u64::MAX, Until::default())
                 }
                 Kind::Input { .. } => search.onward(machine, u64::MAX, Until::default()),
                 Kind::Moment(moment) => search.toward(moment, machine, stop)?,
             };
+            let pauses = self.pauses(machine, &event, matches!(progress, Progress::Arrived));
             match (progress, &event.kind) {
-                (Progress::Run(until), _) => {
-                    self.next = Some((event, search));
-                    return Ok(Plan::Run(until));
-                }
-                (Progress::Arrived, Kind::Moment(moment)) => {
-                    self.verify(moment, machine)?;
-                    self.act(moment, event.time, machine)?;
-                    self.tally.add(&event);
-                }
-                (Progress::Arrived, _) => unreachable!("only a moment is arrived at"),
                 (Progress::Lost(why), Kind::Moment(moment)) => {
                     return Err(Halt::Diverged([vec![why], search.explain(moment, machine)].concat()));
                 }
                 (Progress::Lost(why), _) => return Err(why.into()),
+                _ if pauses => {
+                    (self.log.next, self.reached) = (Some((event, search)), true);
+                    return Ok(Plan::Finish);
+                }
+                (Progress::Run(mut until), _) => {
+                    if let Goal::At(At::Count(count)) = self.goal {
+                        until.retired = until.retired.min(Some(count));
+                    }
+                    self.log.next = Some((event, search));
+                    return Ok(Plan::Run(until));
+                }
+                (Progress::Arrived, Kind::Moment(moment)) => {
+                    self.log.verify(moment, machine)?;
+                    self.log.act(moment, event.time, machine)?;
+                    self.log.tally.add(&event);
+                    self.reached = self.goal == Goal::Proof && moment.proof.is_some();
+                }
+                (Progress::Arrived, _) => unreachable!("only a moment is arrived at"),
             }
         }
         Ok(Plan::Finish)
     }
 
     fn answer(&mut self, question: Question) -> Result<Vec<u8>, Halt> {
-        match self.next.take() {
+        match self.log.next.take() {
             Some((ref event @ Event { kind: Kind::Input { source, ref bytes }, .. }, _))
                 if source == question.source() =>
             {
-                self.tally.add(event);
+                self.log.tally.add(event);
                 Ok(bytes.clone())
             }
             _ => Err(Difference::Question(question.source()).into()),

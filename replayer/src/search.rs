@@ -36,10 +36,10 @@ pub(crate) struct Search {
     closest: Option<(u64, Fingerprint)>,
 }
 
-/// Instructions run, with a REP's iterations at a discount, and pages hashed.
+/// Instructions run, with a REP's iterations at a discount, and pages hashed or moved.
 fn work(machine: &Machine) -> [u64; 2] {
     let bulk = machine.cpu.repeated();
-    [machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16, machine.pages_hashed()]
+    [machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16, machine.pages_handled()]
 }
 
 impl Search {
@@ -59,7 +59,7 @@ impl Search {
         } else if instructions > self.budget[0] || pages + self.candidates > self.budget[1] {
             Progress::Lost(Difference::NotFound)
         } else {
-            Progress::Run(Until { retired: machine.cpu.retired().map(|now| limit.min(now + SLICE)), ..until })
+            Progress::Run(Until { retired: machine.retired().map(|now| limit.min(now + SLICE)), ..until })
         }
     }
 
@@ -71,7 +71,7 @@ impl Search {
         stop: &Stop,
     ) -> Result<Progress, CpuError> {
         let (counted, anywhere) = (moment.place == Place::Retired, Until::default());
-        let count = if counted { machine.cpu.retired().unwrap_or(0) } else { machine.synchronous_points() };
+        let count = if counted { machine.retired().unwrap_or(0) } else { machine.synchronous_points() };
         let limit = if counted { moment.count } else { u64::MAX };
         if count > moment.count {
             return Ok(Progress::Lost(Difference::Passed));
@@ -117,7 +117,7 @@ impl Search {
                 {
                     return Ok(Progress::Arrived);
                 }
-                self.closest = Some((machine.cpu.retired().unwrap_or(0), here));
+                self.closest = Some((machine.retired().unwrap_or(0), here));
             }
         }
         if clock::ticks(&machine.ram) > proof.ticks {

@@ -29,7 +29,7 @@ pub enum Source {
     Entropy,
     #[strum(to_string = "the time of day")]
     WallClock,
-    #[strum(to_string = "standard input")]
+    #[strum(to_string = "a message from the host")]
     Message,
 }
 
@@ -43,6 +43,12 @@ pub struct Moment {
     /// Always present at a landmark and at the end.
     pub proof: Option<Box<Fingerprint>>,
     pub action: Action,
+    /// The Ethernet frames that the guest received with an [`Action::Advance`].
+    pub packets: Vec<Vec<u8>>,
+}
+
+impl Moment {
+    pub const MAX_PACKETS: usize = 256;
 }
 
 /// How a replayer finds a moment.
@@ -84,12 +90,15 @@ pub enum Ending {
     Stuck,
     TimedOut,
     Interrupted,
+    Misuse,
+    Rotated,
+    Cut,
 }
 
 impl Ending {
     /// Whether the recorder ended the run, rather than the guest.
     pub fn is_imposed(self) -> bool {
-        matches!(self, Self::TimedOut | Self::Interrupted)
+        matches!(self, Self::TimedOut | Self::Interrupted | Self::Rotated | Self::Cut)
     }
 }
 
@@ -104,6 +113,9 @@ impl fmt::Display for Ending {
             Self::Stuck => "the guest halted with interrupts off",
             Self::TimedOut => "the time limit was reached",
             Self::Interrupted => "the recording was interrupted",
+            Self::Misuse => "the guest misused a device",
+            Self::Rotated => "the recording goes on in its next part",
+            Self::Cut => "the packed window ends",
         })
     }
 }
@@ -133,7 +145,7 @@ impl Fingerprint {
 
 /// Two sums of one term for each frame. The second weighs each term by its frame's number, so when
 /// two states differ in a single page, the sums say which.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct MemoryDigest {
     pub sum: u64,
     pub weighted: u64,

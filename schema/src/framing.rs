@@ -13,7 +13,8 @@ pub(crate) const PREAMBLE_SIZE: usize = 12;
 /// No message is larger than this once unpacked.
 pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
 
-pub(crate) type Link = [u8; 32];
+/// Stands for all of a file up to the end of a frame.
+pub type Link = [u8; 32];
 
 pub(crate) fn preamble() -> Vec<u8> {
     [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &OLDEST_READER.to_le_bytes()].concat()

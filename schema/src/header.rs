@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ImageId;
+use crate::{ImageId, Link};
 
 /// What ran the guest while it was recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -23,10 +23,24 @@ pub struct Setting {
 }
 
 /// An image in the store, and what it was to the user.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedImage {
     pub name: String,
     pub hash: ImageId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disk {
+    pub image: NamedImage,
+    /// In bytes. Zeros follow the image.
+    pub size: u64,
+}
+
+/// Marks a trace that needs no image, and ends with a [`Seal`](crate::Seal).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pack {
+    /// An Ed25519 public key.
+    pub signer: Option<[u8; 32]>,
 }
 
 /// All that replay needs besides the events. `trace.capnp` documents each field.
@@ -44,4 +58,18 @@ pub struct Header {
     pub command: Vec<String>,
     pub started: u64,
     pub recorder: String,
+    pub disk: Option<Disk>,
+    pub pack: Option<Pack>,
+    pub kernel_slide: u64,
+    pub part: u32,
+    pub previous: Option<Link>,
+}
+
+impl Header {
+    /// The images that replay and analysis look for in the store.
+    pub fn images(&self) -> Vec<ImageId> {
+        let named = self.archives.iter().chain(self.disk.as_ref().map(|disk| &disk.image));
+        let all = [self.snapshot, self.kernel.hash].into_iter().chain(named.map(|image| image.hash));
+        all.filter(|_| self.pack.is_none()).collect()
+    }
 }

@@ -5,10 +5,12 @@
 #![deny(unsafe_code)]
 #![warn(clippy::cast_possible_truncation)]
 
+mod entry;
 mod event;
 mod framing;
 mod header;
 mod image;
+mod order;
 mod reader;
 mod tally;
 mod wire;
@@ -20,10 +22,11 @@ mod generated {
     pub mod trace_capnp;
 }
 
+pub use entry::{Entry, Keyframe, Pages, Seal};
 pub use event::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
-pub use framing::{FORMAT_VERSION, MAX_MESSAGE_SIZE};
-pub use header::{Engine, Header, NamedImage, Setting};
+pub use framing::{FORMAT_VERSION, Link, MAX_MESSAGE_SIZE};
+pub use header::{Disk, Engine, Header, NamedImage, Pack, Setting};
 pub use image::ImageId;
-pub use reader::{Events, Trace, TraceError};
+pub use reader::{Entries, Trace, TraceError};
 pub use tally::Tally;
 pub use writer::Writer;

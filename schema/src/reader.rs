@@ -1,18 +1,20 @@
-//! Reading a trace, one checked frame at a time.
+//! Reading a trace, one checked frame at a time, in memory that does not grow with it.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use memmap2::Mmap;
-
 use crate::framing::{self, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
-use crate::{Action, Event, Header, Kind, wire};
+use crate::order::Order;
+use crate::{Entry, Event, Header, wire};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
     #[error("{0}; give the path of a file that `reprise record -o` wrote")]
     Open(io::Error),
+    #[error("{0}")]
+    Read(#[from] io::Error),
     #[error("this is not a Reprise trace; give the path of a file that `reprise record -o` wrote")]
     NotATrace,
     #[error(
@@ -22,53 +24,98 @@ pub enum TraceError {
     #[error("the trace is cut off inside its header, so nothing can be replayed; copy it again")]
     NoHeader,
     #[error("the trace is corrupt in the frame at byte {offset}: {cause}; copy it again from its source")]
-    Corrupt { offset: usize, cause: String },
+    Corrupt { offset: u64, cause: String },
 }
 
 pub struct Trace {
-    bytes: Mmap,
+    source: Source,
     pub version: u16,
     pub header: Header,
     after_header: Cursor,
 }
 
-#[derive(Clone)]
+/// A file as long as it was when opened. It may grow meanwhile.
+struct Source {
+    file: File,
+    size: u64,
+}
+
+#[derive(Clone, Copy)]
 struct Cursor {
-    offset: usize,
+    offset: u64,
     link: Link,
+}
+
+fn corrupt(offset: u64, cause: impl ToString) -> TraceError {
+    TraceError::Corrupt { offset, cause: cause.to_string() }
 }
 
 impl Trace {
     pub fn open(path: &Path) -> Result<Self, TraceError> {
         // Opening a FIFO would wait for a writer.
-        if !path.metadata().map_err(TraceError::Open)?.is_file() {
+        let metadata = path.metadata().map_err(TraceError::Open)?;
+        if !metadata.is_file() {
             return Err(TraceError::NotATrace);
         }
-        let file = File::open(path).map_err(TraceError::Open)?;
-        // SAFETY: traces are only ever appended to, and a new recording replaces the file whole.
-        #[allow(unsafe_code)]
-        let bytes = unsafe { Mmap::map(&file) }.map_err(TraceError::Open)?;
-        if !bytes.starts_with(&MAGIC) {
-            return Err(TraceError::NotATrace);
+        let source = Source { file: File::open(path).map_err(TraceError::Open)?, size: metadata.len() };
+        let magic = source.read(0, MAGIC.len())?.ok_or(TraceError::NotATrace)?;
+        match magic.iter().zip(MAGIC).filter(|&(&found, wanted)| found != wanted).count() {
+            0 => {}
+            1 => return Err(corrupt(0, "its magic number is damaged")),
+            _ => return Err(TraceError::NotATrace),
         }
-        let preamble: &[u8; PREAMBLE_SIZE] = bytes.first_chunk().ok_or(TraceError::NoHeader)?;
+        let preamble = source.read(0, PREAMBLE_SIZE)?.ok_or(TraceError::NoHeader)?;
         let [version, oldest_reader] = [8, 10].map(|at| u16::from_le_bytes([preamble[at], preamble[at + 1]]));
+        if oldest_reader > version {
+            return Err(corrupt(0, "its version is damaged"));
+        }
         if oldest_reader > FORMAT_VERSION {
             return Err(TraceError::Newer(oldest_reader));
         }
-        let mut cursor = Cursor { offset: PREAMBLE_SIZE, link: framing::first_link(preamble) };
-        let header = cursor.next(&bytes, wire::header::decode)?.ok_or(TraceError::NoHeader)?;
-        Ok(Self { bytes, version, header, after_header: cursor })
+        let mut cursor = Cursor { offset: PREAMBLE_SIZE as u64, link: framing::first_link(&preamble) };
+        let header = cursor.next(&source, wire::header::decode)?.ok_or(TraceError::NoHeader)?;
+        Ok(Self { source, version, header, after_header: cursor })
     }
 
-    pub fn size(&self) -> usize {
-        self.bytes.len()
+    pub fn size(&self) -> u64 {
+        self.source.size
     }
 
-    /// The events in order. They stop short of an [`Action::End`] if the trace is incomplete.
-    pub fn events(&self) -> Events<'_> {
-        let cursor = Some(self.after_header.clone());
-        Events { bytes: &self.bytes, cursor, batch: Vec::new().into_iter(), time: 0, ended: false }
+    /// The entries in order. They stop short of the run's end if the trace is incomplete.
+    pub fn entries(&self) -> Entries<'_> {
+        Entries {
+            source: &self.source,
+            cursor: self.after_header,
+            order: Order::new(&self.header),
+            frame: Vec::new().into_iter(),
+            finished: false,
+        }
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = Result<Event, TraceError>> {
+        self.entries().filter_map(|entry| match entry {
+            Ok(Entry::Event(event)) => Some(Ok(event)),
+            Ok(_) => None,
+            Err(error) => Some(Err(error)),
+        })
+    }
+
+    /// What a pack carries in place of its kernel's image.
+    pub fn kernel_notes(&self) -> Result<Option<Vec<u8>>, TraceError> {
+        let first = self.header.pack.and_then(|_| self.entries().next()).transpose()?;
+        Ok(if let Some(Entry::Kernel(notes)) = first { Some(notes) } else { None })
+    }
+}
+
+impl Source {
+    /// `None` if the file ends too soon.
+    fn read(&self, offset: u64, length: usize) -> io::Result<Option<Vec<u8>>> {
+        if offset + length as u64 > self.size {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(Some(bytes))
     }
 }
 
@@ -76,78 +123,92 @@ impl Cursor {
     /// Decodes the next frame, or returns `None` if the file ends before it does.
     fn next<T>(
         &mut self,
-        bytes: &[u8],
+        source: &Source,
         decode: impl FnOnce(&[u8]) -> capnp::Result<T>,
     ) -> Result<Option<T>, TraceError> {
         let offset = self.offset;
-        let corrupt = |cause: String| TraceError::Corrupt { offset, cause };
-        let Some((prefix, rest)) = bytes[offset..].split_first_chunk::<8>() else { return Ok(None) };
-        let prefix = u64::from_le_bytes(*prefix);
-        let length = prefix & 0xffff_ffff;
-        if length != !prefix >> 32 {
-            return Err(corrupt("its length is damaged".into()));
+        let Some(prefix) = source.read(offset, 8)? else { return Ok(None) };
+        let [length, inverted] = [0, 1].map(|half| u32::from_le_bytes(prefix.as_chunks().0[half]));
+        if length != !inverted || length as usize > zstd::compress_bound(MAX_MESSAGE_SIZE) {
+            return Err(corrupt(offset, "its length is damaged"));
         }
-        let length = usize::try_from(length).unwrap_or(usize::MAX);
-        let Some((packed, rest)) = rest.split_at_checked(length) else { return Ok(None) };
-        let Some(link) = rest.first_chunk() else { return Ok(None) };
+        let Some(body) = source.read(offset + 8, length as usize + size_of::<Link>())? else {
+            return Ok(None);
+        };
+        let (packed, link) = body.split_last_chunk().expect("the link was read");
         if *link != framing::next_link(&self.link, packed) {
-            return Err(corrupt("its hash does not match".into()));
+            return Err(corrupt(offset, "its hash does not match"));
         }
-        *self = Self { offset: offset + 8 + length + link.len(), link: *link };
-        let message = unpack(packed).map_err(|error| corrupt(error.to_string()))?;
-        decode(&message).map(Some).map_err(|error| corrupt(error.to_string()))
+        *self = Self { offset: offset + 8 + body.len() as u64, link: *link };
+        let message = unpack(packed).map_err(|error| corrupt(offset, error))?;
+        decode(&message).map(Some).map_err(|error| corrupt(offset, error))
     }
 }
 
 fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
-    let mut message = Vec::new();
-    zstd::Decoder::with_buffer(packed)?.take(MAX_MESSAGE_SIZE as u64 + 1).read_to_end(&mut message)?;
-    if message.len() > MAX_MESSAGE_SIZE {
-        return Err(io::Error::other("it unpacks to more than the limit of 16 MiB"));
-    }
-    Ok(message)
-}
-
-pub struct Events<'a> {
-    bytes: &'a [u8],
-    /// `None` once an error has been reported.
-    cursor: Option<Cursor>,
-    batch: std::vec::IntoIter<Event>,
-    time: u64,
-    ended: bool,
-}
-
-impl Events<'_> {
-    fn next_batch(&mut self, cursor: &mut Cursor) -> Result<Option<Vec<Event>>, TraceError> {
-        let offset = cursor.offset;
-        let corrupt = |cause: &str| Err(TraceError::Corrupt { offset, cause: cause.into() });
-        if self.ended && offset < self.bytes.len() {
-            return corrupt("it follows the run's end");
+    match zstd::zstd_safe::get_frame_content_size(packed) {
+        Ok(Some(size)) if size > MAX_MESSAGE_SIZE as u64 => {
+            Err(io::Error::other(format!("it claims to unpack to {size} bytes, and the limit is 16 MiB")))
         }
-        let batch = cursor.next(self.bytes, wire::events::decode)?;
-        for event in batch.iter().flatten() {
-            if self.ended || event.time < self.time {
-                return corrupt("its events are out of order");
+        _ => {
+            let mut message = Vec::new();
+            zstd::Decoder::with_buffer(packed)?
+                .take(MAX_MESSAGE_SIZE as u64 + 1)
+                .read_to_end(&mut message)?;
+            if message.len() > MAX_MESSAGE_SIZE {
+                return Err(io::Error::other("it unpacks to more than the limit of 16 MiB"));
             }
-            self.time = event.time;
-            self.ended =
-                matches!(&event.kind, Kind::Moment(moment) if matches!(moment.action, Action::End(_)));
+            Ok(message)
         }
-        Ok(batch)
     }
 }
 
-impl Iterator for Events<'_> {
-    type Item = Result<Event, TraceError>;
+#[derive(Clone)]
+pub struct Entries<'a> {
+    source: &'a Source,
+    cursor: Cursor,
+    order: Order,
+    frame: std::vec::IntoIter<Entry>,
+    finished: bool,
+}
+
+impl Entries<'_> {
+    /// Where the last frame that was read ends.
+    pub fn offset(&self) -> u64 {
+        self.cursor.offset
+    }
+
+    /// That frame's link, which stands for the whole file up to there.
+    pub fn link(&self) -> Link {
+        self.cursor.link
+    }
+
+    fn next_frame(&mut self) -> Result<Option<Vec<Entry>>, TraceError> {
+        let Cursor { offset, link } = self.cursor;
+        if self.order.is_over() && offset < self.source.size {
+            return Err(corrupt(offset, "it follows the run's end"));
+        }
+        let frame = self.cursor.next(self.source, |message| wire::frame::decode(message, link))?;
+        match frame.iter().flatten().all(|entry| self.order.admit(entry)) {
+            true => Ok(frame),
+            false => Err(corrupt(offset, "its entries are out of order")),
+        }
+    }
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Result<Entry, TraceError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(event) = self.batch.next() {
-                return Some(Ok(event));
+            if let Some(entry) = self.frame.next() {
+                return Some(Ok(entry));
             }
-            let mut cursor = self.cursor.take()?;
-            match self.next_batch(&mut cursor) {
-                Ok(batch) => (self.batch, self.cursor) = (batch?.into_iter(), Some(cursor)),
+            if std::mem::replace(&mut self.finished, true) {
+                return None;
+            }
+            match self.next_frame() {
+                Ok(frame) => (self.frame, self.finished) = (frame?.into_iter(), false),
                 Err(error) => return Some(Err(error)),
             }
         }

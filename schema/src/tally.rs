@@ -11,6 +11,9 @@ pub struct Tally {
     pub landmarks: u64,
     pub alarms: u64,
     pub input_bytes: u64,
+    /// Those that the guest received.
+    pub packets: u64,
+    pub packet_bytes: u64,
     /// The time of the last event.
     pub nanoseconds: u64,
     /// `None` while the log is incomplete.
@@ -29,6 +32,8 @@ impl Tally {
             Kind::Alarm { .. } => self.alarms += 1,
             Kind::Moment(moment) => {
                 self.landmarks += u64::from(moment.place == Place::Landmark);
+                self.packets += moment.packets.len() as u64;
+                self.packet_bytes += moment.packets.iter().map(|packet| packet.len() as u64).sum::<u64>();
                 match moment.action {
                     Action::Advance { vector, .. } => self.interrupts += u64::from(vector.is_some()),
                     Action::Check => {}

@@ -2,18 +2,26 @@
 
 use std::io::{self, Write};
 
-use crate::framing::{self, Link, MAX_MESSAGE_SIZE};
-use crate::{Event, Header, Kind, wire};
+use zstd::bulk::Compressor;
 
-/// Events wait in memory for about this many nanoseconds at most.
-const BATCH_TIME: u64 = 500_000_000;
+use crate::framing::{self, Link, MAX_MESSAGE_SIZE};
+use crate::{Event, Header, Keyframe, Kind, Pages, wire};
+
+/// Events wait in memory for this many nanoseconds, which is what a killed recorder loses.
+const BATCH_TIME: u64 = 750_000_000;
 const BATCH_BYTES: usize = 1 << 20;
-const COMPRESSION_LEVEL: i32 = 3;
+/// A recorder's guest stands still meanwhile. A pack is made at leisure, and read many times.
+const RECORDING_LEVEL: i32 = 3;
+const PACK_LEVEL: i32 = 16;
 
 /// Writes whole frames only, so what a killed recorder leaves is a valid prefix.
 pub struct Writer<W> {
     out: W,
+    compressor: Compressor<'static>,
+    /// A pack is of no use until it is whole, so its events can wait for a full batch.
+    batch_time: u64,
     link: Link,
+    size: u64,
     batch: Vec<Event>,
     batch_bytes: usize,
 }
@@ -22,26 +30,56 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         let preamble = framing::preamble();
         out.write_all(&preamble)?;
-        let mut writer =
-            Self { out, link: framing::first_link(&preamble), batch: Vec::new(), batch_bytes: 0 };
+        let (level, batch_time) =
+            if header.pack.is_some() { (PACK_LEVEL, u64::MAX) } else { (RECORDING_LEVEL, BATCH_TIME) };
+        let mut writer = Self {
+            out,
+            compressor: Compressor::new(level)?,
+            batch_time,
+            link: framing::first_link(&preamble),
+            size: preamble.len() as u64,
+            batch: Vec::new(),
+            batch_bytes: 0,
+        };
         writer.frame(&wire::header::encode(header))?;
         Ok(writer)
     }
 
+    /// The bytes written out so far.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Stands for all of those bytes.
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
     pub fn append(&mut self, event: Event) -> io::Result<()> {
-        self.batch_bytes += match &event.kind {
-            Kind::Input { bytes, .. } => size_of::<Event>() + bytes.len(),
-            _ => size_of::<Event>(),
-        };
+        self.batch_bytes += size_of::<Event>()
+            + match &event.kind {
+                Kind::Input { bytes, .. } => bytes.len(),
+                Kind::Alarm { .. } => 0,
+                Kind::Moment(moment) => {
+                    let packets = moment.packets.iter().map(|packet| packet.len() + 16);
+                    packets.sum::<usize>()
+                        + moment.proof.as_ref().map_or(0, |proof| 2 * size_of_val(&**proof))
+                }
+            };
         let time = event.time;
         self.batch.push(event);
         self.tick(time)
     }
 
+    /// When [`Writer::tick`] next has something to do.
+    pub fn due(&self) -> Option<u64> {
+        self.batch.first().map(|first| first.time.saturating_add(self.batch_time))
+    }
+
     /// Writes out the events in memory if they are many, or old by `time`.
     pub fn tick(&mut self, time: u64) -> io::Result<()> {
-        let age = self.batch.first().map_or(0, |first| time.saturating_sub(first.time));
-        if age >= BATCH_TIME || self.batch_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        let old = self.due().is_some_and(|due| due <= time);
+        if old || self.batch_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Writes out the events that wait in memory.
@@ -49,22 +87,45 @@ impl<W: Write> Writer<W> {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let message = wire::events::encode(&self.batch);
+        let message = wire::frame::batch(&self.batch, std::mem::take(&mut self.batch_bytes));
         self.batch.clear();
-        self.batch_bytes = 0;
         self.frame(&message)
+    }
+
+    /// That many pages must follow.
+    pub fn keyframe(&mut self, time: u64, state: Vec<u8>, pages: u64) -> io::Result<()> {
+        if pages > Keyframe::MAX_PAGES {
+            return Err(io::Error::other("a keyframe exceeds the format's limit of 128 GiB"));
+        }
+        self.flush()?;
+        self.frame(&wire::frame::keyframe(&Keyframe { time, state, pages }))
+    }
+
+    pub fn pages(&mut self, pages: &Pages) -> io::Result<()> {
+        self.frame(&wire::frame::pages(pages))
+    }
+
+    pub fn kernel_notes(&mut self, notes: &[u8]) -> io::Result<()> {
+        self.frame(&wire::frame::kernel(notes))
+    }
+
+    /// Ends a pack. `sign` is given the link that stands for all of it.
+    pub fn seal(mut self, sign: impl FnOnce(&Link) -> Option<[u8; 64]>) -> io::Result<()> {
+        self.flush()?;
+        let signature = sign(&self.link);
+        self.frame(&wire::frame::seal(signature.as_ref().map_or(&[], |signature| signature)))
     }
 
     fn frame(&mut self, message: &[u8]) -> io::Result<()> {
         if message.len() > MAX_MESSAGE_SIZE {
             return Err(io::Error::other("a message exceeds the format's limit of 16 MiB"));
         }
-        let packed = zstd::bulk::compress(message, COMPRESSION_LEVEL)?;
+        let packed = self.compressor.compress(message)?;
         let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
         self.link = framing::next_link(&self.link, &packed);
-        self.out.write_all(
-            &[&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &self.link].concat(),
-        )?;
+        let frame = [&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &self.link].concat();
+        self.size += frame.len() as u64;
+        self.out.write_all(&frame)?;
         self.out.flush()
     }
 }

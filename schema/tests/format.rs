@@ -16,11 +16,16 @@ fn header() -> Header {
         archives: vec![image.clone()],
         job: b"job".into(),
         digest_key: [3; 32],
-        kernel: image,
+        kernel: image.clone(),
         memory: 4 << 20,
         command: vec!["sh".into(), "é".into()],
         started: 5,
         recorder: "test".into(),
+        disk: Some(Disk { image, size: 6 }),
+        pack: None,
+        kernel_slide: 7,
+        part: 8,
+        previous: Some([9; 32]),
     }
 }
 
@@ -45,9 +50,17 @@ fn proof() -> impl Strategy<Value = Option<Box<Fingerprint>>> {
 fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> {
     let place =
         prop::sample::select(vec![Place::Retired, Place::Synchronous, Place::Window, Place::Landmark]);
-    (place, any::<(u64, u64, u32, u32)>(), proof(), action).prop_map(
-        |(place, (count, rip, flags, registers), proof, action)| {
-            Kind::Moment(Moment { place, count, mark: Mark { rip, flags, registers }, proof, action })
+    (place, any::<(u64, u64, u32, u32)>(), proof(), action, any::<[Vec<u8>; 2]>()).prop_map(
+        |(place, (count, rip, flags, registers), proof, action, packets)| {
+            let packets = if matches!(action, Action::Advance { .. }) { packets.into() } else { Vec::new() };
+            Kind::Moment(Moment {
+                place,
+                count,
+                mark: Mark { rip, flags, registers },
+                proof,
+                action,
+                packets,
+            })
         },
     )
 }

@@ -146,7 +146,7 @@ fn analyze(
     flush(&mut pending);
     let report = report.with_context(|| format!("cannot replay {name}"))?;
     text::note(&format!("{prefix}{}", replay::summary(&report)));
-    Ok(status.max(Status::from(&report.verdict)))
+    Ok(status.max(Status::from(&report)))
 }
 
 /// A finding for people: when, who and what. Only the message's first line is shown.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use reprise_emulator::Backend;
 use reprise_pass::{Analyzer, Kernels};
-use reprise_recorder::Streams;
+
 use reprise_store::Store;
 
 use super::{analyze, open_trace, record, replay};
@@ -32,15 +32,13 @@ pub fn run(Args {}: Args) -> Result<Status> {
         "Record a whole Linux machine, while it draws random bytes and reads the clock:\n$ reprise record -o {shown} -- sh -c '{SCRIPT}'"
     ));
     let words = [OsStr::new("record"), "-o".as_ref(), trace, "sh".as_ref(), "-c".as_ref(), SCRIPT.as_ref()];
-    let streams = |_| Ok(Streams::new(io::empty(), io::stdout(), io::stderr()));
-    let recorded =
-        record::record(record::Args::parse_from(words), None, streams).map_err(record::with_last_words)?;
+    let recorded = record::record(record::Args::parse_from(words), None, io::empty())?;
     if recorded != Status::SUCCESS {
         return Ok(recorded);
     }
     let (opened, _) = (open_trace(&path)?, folder.keep());
 
-    let size = text::count(opened.size() as u64);
+    let size = text::count(opened.size());
     text::print(&format!(
         "\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:\n$ reprise replay {shown}"
     ));
@@ -67,5 +65,5 @@ pub fn run(Args {}: Args) -> Result<Status> {
     text::print(&format!(
         "  {program} info {shown}\n  {program} record -o shell.trace -- sh\n  {program} doctor"
     ));
-    Ok(Status::from(&report.verdict))
+    Ok(Status::from(&report))
 }

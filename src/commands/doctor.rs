@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
     let fetch = || Ok(default_guest(System::resolve(&store, None, None, &text::note)?));
     let (engine, reason) =
-        engine::choose(&store, fetch, true, &text::note).map_err(super::record::with_last_words)?;
+        engine::choose(&store, fetch, true, &text::note).map_err(super::record::ending::with_last_words)?;
     let guest = System::stored(&store)?.map(default_guest);
     let snapshot = match &guest {
         Some(guest) => engine::recorder(&store, engine, Backend::Jit).stored_snapshot(guest)?,

@@ -93,8 +93,7 @@ fn to_json(trace: &Trace, tally: &Tally, images: &[Needed]) -> serde_json::Value
 fn print(trace: &Trace, tally: &Tally, images: &[Needed]) {
     let header = &trace.header;
     let [events, interrupts, landmarks, input, size] =
-        [tally.events, tally.interrupts, tally.landmarks, tally.input_bytes, trace.size() as u64]
-            .map(text::count);
+        [tally.events, tally.interrupts, tally.landmarks, tally.input_bytes, trace.size()].map(text::count);
     let incomplete =
         "none: the trace is incomplete, because its recorder was killed or the file is truncated";
     let mut rows = vec![

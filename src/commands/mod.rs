@@ -4,6 +4,7 @@ pub mod analyze;
 pub mod demo;
 pub mod doctor;
 pub mod info;
+pub mod prepare;
 pub mod record;
 pub mod replay;
 

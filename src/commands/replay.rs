@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use reprise_pc::abi::Stream;
-use reprise_replayer::{Replayer, Report, Verdict};
+use reprise_replayer::{Divergence, Replayer, Report, Verdict};
 use reprise_store::Store;
 use serde_json::json;
 
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<Status> {
         .replay(&trace, &mut sink, &mut ())
         .with_context(|| format!("cannot replay {}", args.trace.display()))?;
 
-    let status = Status::from(&report.verdict);
+    let status = Status::from(&report);
     if args.json {
         text::print(&text::json(&to_json(&report)));
     } else if !args.quiet || status != Status::SUCCESS {
@@ -63,9 +63,25 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(status)
 }
 
-pub fn summary(Report { verdict, instructions, tally }: &Report) -> String {
-    let instructions = text::count(*instructions);
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+pub fn summary(report: &Report) -> String {
+    let gaps = report.gaps.iter().map(|(divergence, resumed)| {
+        let [from, to] = [divergence.time, resumed.time].map(seconds);
+        format!("{divergence}\n  resumed at the next keyframe: the gap from {from:.3} s to {to:.3} s is unvetted\n")
+    });
+    gaps.chain([last_stretch(report)]).collect()
+}
+
+fn last_stretch(Report { gaps, verdict, start, instructions, tally }: &Report) -> String {
+    let instructions =
+        text::count(instructions.saturating_sub(gaps.last().map_or(*start, |(_, resumed)| resumed.at)));
     match verdict {
+        Verdict::Verified(ending) if !gaps.is_empty() => {
+            format!("the last {instructions} instructions replayed exactly; {ending}")
+        }
         Verdict::Verified(ending) => {
             format!(
                 "verified {instructions} instructions; {ending}; digest {}",
@@ -75,36 +91,49 @@ pub fn summary(Report { verdict, instructions, tally }: &Report) -> String {
         Verdict::Incomplete => format!(
             "the trace is incomplete: it stops after {instructions} instructions and {:.1} s, before the run's end. \
              Its recorder was killed or is still running, or the file is truncated and should be copied again",
-            tally.nanoseconds as f64 / 1e9
+            seconds(tally.nanoseconds)
         ),
         Verdict::Diverged(divergence) => divergence.to_string(),
     }
 }
 
-fn to_json(Report { verdict, instructions, tally }: &Report) -> serde_json::Value {
-    let (name, divergence) = match verdict {
-        Verdict::Verified(_) => ("verified", None),
-        Verdict::Incomplete => ("incomplete", None),
-        Verdict::Diverged(divergence) => ("diverged", Some(divergence)),
+fn divergence_json(divergence: &Divergence) -> serde_json::Value {
+    json!({
+        "at": divergence.at,
+        "seconds": seconds(divergence.time),
+        "event": divergence.event,
+        "pc": divergence.rip.0,
+        "last_verified": divergence.last_verified,
+        "last_proven": divergence.last_proven,
+        "differences": divergence.differences.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "cause": divergence.cause.to_string(),
+    })
+}
+
+fn to_json(report: &Report) -> serde_json::Value {
+    let Report { gaps, verdict, start, instructions, tally } = report;
+    let first = report.divergences().next();
+    let name = match verdict {
+        _ if first.is_some() => "diverged",
+        Verdict::Verified(_) => "verified",
+        _ => "incomplete",
     };
-    let divergence = divergence.map(|divergence| {
-        json!({
-            "at": divergence.at,
-            "event": divergence.event,
-            "pc": divergence.rip.0,
-            "last_verified": divergence.last_verified,
-            "last_proven": divergence.last_proven,
-            "differences": divergence.differences.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "cause": divergence.cause.to_string(),
-        })
+    // The last divergence has no end if no keyframe follows it.
+    let resumptions = gaps.iter().map(|(_, resumed)| Some(resumed)).chain([None]);
+    let gaps = report.divergences().zip(resumptions).map(|(divergence, resumed)| {
+        let resumed = resumed.map(|resumed| json!({ "at": resumed.at, "seconds": seconds(resumed.time) }));
+        json!({ "divergence": divergence_json(divergence), "resumed": resumed })
     });
     let (ending, status) = super::info::ending_fields(tally.ending);
     json!({
         "verdict": name,
+        "start": start,
         "instructions": instructions,
+        "seconds": seconds(tally.nanoseconds),
         "ending": ending,
         "status": status,
         "digest": tally.digest,
-        "divergence": divergence,
+        "divergence": first.map(divergence_json),
+        "gaps": gaps.collect::<Vec<_>>(),
     })
 }

@@ -11,13 +11,21 @@ pub const TESTS: &[&str] = &[
     "capnproto",
     "cpio",
     "cppcheck",
+    "curl",
+    "e2fsprogs",
     "gcc",
     "gcc-multilib",
+    "gdb",
+    "iproute2",
+    "netcat-openbsd",
     "openssl",
     "perl",
     "python3",
+    "redis-tools",
     "shellcheck",
     "sqlite3",
+    "tshark",
+    "wrk",
 ];
 
 pub const RIGS: &[&str] = &[

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use reprise_introspect::{CallTracker, Linux, Task};
-use reprise_pc::cpu::{CpuState, Hook, Hooks};
-use reprise_pc::{Observer, Ram};
+use reprise_pc::cpu::{Hook, Hooks};
+use reprise_pc::{Observer, View};
 use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Verdict};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
@@ -153,7 +153,7 @@ impl Observer for Runner<'_, '_> {
         Some(Arc::clone(&self.hooks))
     }
 
-    fn observe(&mut self, hook: Hook, at: u64, cpu: &CpuState, ram: &Ram) {
+    fn observe(&mut self, hook: Hook, &View { at, cpu, ram, .. }: &View) {
         let guest = Guest { at, cpu, ram, linux: self.linux };
         if let Hook::Address(address) = hook {
             self.show(&Event::Address(address), &guest);
@@ -163,7 +163,7 @@ impl Observer for Runner<'_, '_> {
         }
     }
 
-    fn finish(&mut self, at: u64, cpu: &CpuState, ram: &Ram) {
+    fn finish(&mut self, &View { at, cpu, ram, .. }: &View) {
         let guest = Guest { at, cpu, ram, linux: self.linux };
         for call in self.calls.finish() {
             self.show(&Event::SystemCall(call), &guest);

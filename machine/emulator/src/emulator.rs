@@ -88,11 +88,6 @@ impl Emulator {
         self.on_hardware = on_hardware;
     }
 
-    /// Whether this run has used an instruction whose result is the host's own, whatever the profile.
-    pub fn ran_transcendental(&self) -> bool {
-        self.ran_transcendental
-    }
-
     /// Counts the guest's TLB flushes, so that a test CPU can keep stale entries as silicon might.
     pub fn tlb_flushes(&self) -> u64 {
         self.context.core.tlb.flushes
@@ -303,7 +298,7 @@ impl Cpu for Emulator {
     }
 
     fn settled(&mut self) -> Result<bool, CpuError> {
-        Ok(self.interrupt.is_none() && !self.core().shadow)
+        Ok(self.interrupt.is_none() && !self.core().shadow && self.core().debug_causes == 0)
     }
 
     fn interrupt(&mut self, vector: u8) -> Result<(), CpuError> {
@@ -321,5 +316,9 @@ impl Cpu for Emulator {
 
     fn repeated(&self) -> u64 {
         self.repeated
+    }
+
+    fn ran_transcendental(&self) -> bool {
+        self.ran_transcendental
     }
 }

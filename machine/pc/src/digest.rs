@@ -11,13 +11,16 @@ use twox_hash::XxHash3_64;
 
 use crate::cpu::bits::{rflags, seg};
 use crate::cpu::{CpuState, Fpu};
-use crate::{Frame, PAGE_SIZE, Ram, clock};
+use crate::{Frame, PAGE_SIZE, PageSet, Ram, clock};
 
 pub(crate) struct Digester {
     secret: [u8; 192],
-    /// For each frame that was ever written, its hash at the start and at the last look.
-    hashes: HashMap<Frame, (u64, u64)>,
-    memory: MemoryDigest,
+    /// For each frame that was ever written, its hash at the last look.
+    hashes: HashMap<Frame, u64>,
+    /// A pack lacks the snapshot that this is relative to, and so says where it starts.
+    pub memory: MemoryDigest,
+    /// The frames that were found changed since this was last emptied.
+    pub changed: PageSet,
     pub pages_hashed: u64,
 }
 
@@ -25,7 +28,8 @@ impl Digester {
     pub fn new(key: &[u8; 32]) -> Self {
         let mut secret = [0; 192];
         blake3::Hasher::new_keyed(key).finalize_xof().fill(&mut secret);
-        Self { secret, hashes: HashMap::new(), memory: MemoryDigest::default(), pages_hashed: 0 }
+        let (hashes, memory, changed) = Default::default();
+        Self { secret, hashes, memory, changed, pages_hashed: 0 }
     }
 
     pub fn hash(&self, bytes: &[u8]) -> u64 {
@@ -49,13 +53,12 @@ impl Digester {
 
     pub fn memory(&mut self, ram: &mut Ram) -> MemoryDigest {
         for frame in ram.take_dirty() {
-            let (original, last) = self.hashes.get(&frame).copied().unwrap_or_else(|| {
-                let original = self.page(frame, ram.original_page(frame));
-                (original, original)
-            });
             let now = self.page(frame, ram.page(frame));
-            self.hashes.insert(frame, (original, now));
-            let change = now.wrapping_sub(last);
+            let last = self.hashes.insert(frame, now);
+            let change = now.wrapping_sub(last.unwrap_or_else(|| self.page(frame, ram.original_page(frame))));
+            if change != 0 {
+                self.changed.insert(frame.0 as u32);
+            }
             self.memory.sum = self.memory.sum.wrapping_add(change);
             self.memory.weighted = self.memory.weighted.wrapping_add(change.wrapping_mul(frame.0 as u64));
             self.pages_hashed += 1;

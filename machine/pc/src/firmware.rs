@@ -10,7 +10,7 @@ use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
 use acpi_tables::{Aml, aml};
 
-use crate::devices::{apic, ioapic, power, serial};
+use crate::devices::{apic, ioapic, power, serial, virtio};
 use crate::{PhysAddr, Ram, abi, clock};
 
 pub const RSDP: PhysAddr = PhysAddr(0xe_0000);
@@ -70,6 +70,18 @@ fn dsdt() -> Sdt {
                 &aml::Name::new("_HID".into(), &aml::EISAName::new("PNP0501")),
                 &aml::Name::new("_UID".into(), &number),
                 &aml::Name::new("_CRS".into(), &aml::ResourceTemplate::new(vec![&interrupt, &ports])),
+            ],
+        )));
+    }
+    for (number, slot) in (0u8..).zip(virtio::SLOTS) {
+        let interrupt = aml::Interrupt::new(true, true, false, false, slot.line.into());
+        let registers = aml::Memory32Fixed::new(true, slot.base as u32, virtio::SLOT_SIZE as u32);
+        dsdt.append_slice(&bytes(&aml::Device::new(
+            format!("_SB_.VIO{number}").as_str().into(),
+            vec![
+                &aml::Name::new("_HID".into(), &"LNRO0005"),
+                &aml::Name::new("_UID".into(), &number),
+                &aml::Name::new("_CRS".into(), &aml::ResourceTemplate::new(vec![&registers, &interrupt])),
             ],
         )));
     }

@@ -6,7 +6,7 @@ use reprise_schema::Source;
 
 use crate::abi::Stream;
 use crate::cpu::{CpuError, CpuState, Hook, Hooks, Stop, Until};
-use crate::{Machine, Ram};
+use crate::{Absent, Machine, Ram, Volume};
 
 /// All that a run depends on besides its snapshot. The recorder takes it from the host and logs it;
 /// the replayer takes it from the log.
@@ -20,6 +20,9 @@ pub trait Inputs {
 
     /// Takes the guest's output, which has no bearing on the run.
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Self::Error>;
+
+    /// Takes an Ethernet frame that the guest has sent.
+    fn transmit(&mut self, _packet: &[u8]) {}
 }
 
 pub enum Plan {
@@ -48,23 +51,45 @@ impl Question {
     }
 }
 
+/// The machine as an observer sees it.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// Instructions retired.
+    pub at: u64,
+    pub cpu: &'a CpuState,
+    pub ram: &'a Ram,
+    pub disk: &'a Volume,
+}
+
+/// An Ethernet frame that passed through the guest's card.
+pub struct Packet {
+    pub incoming: bool,
+    /// By the guest's clock, in nanoseconds since the run began.
+    pub time: u64,
+    pub bytes: Vec<u8>,
+}
+
 /// Watches a run, and cannot change it. Only the emulator reports hooks.
 pub trait Observer {
     /// Asked before each stretch of the run, so the answer may change. Return the same `Arc` while
     /// it does not: that is how the emulator knows.
-    fn hooks(&self) -> Option<Arc<Hooks>>;
-
-    fn observe(&mut self, hook: Hook, retired: u64, cpu: &CpuState, ram: &Ram);
-
-    /// The run is over, however it ended.
-    fn finish(&mut self, _retired: u64, _cpu: &CpuState, _ram: &Ram) {}
-}
-
-/// Nobody watches.
-impl Observer for () {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         None
     }
 
-    fn observe(&mut self, _: Hook, _: u64, _: &CpuState, _: &Ram) {}
+    /// An unbroken stretch of the run begins: at the start of a trace, or after a gap in its replay.
+    fn start(&mut self, _view: &View) {}
+
+    fn observe(&mut self, _hook: Hook, _view: &View) {}
+
+    fn packet(&mut self, _packet: Packet) {}
+
+    /// The observer has just asked for a page that the pack lacks, and was refused.
+    fn absent(&mut self, _page: Absent, _at: u64) {}
+
+    /// The stretch is over, however it ended.
+    fn finish(&mut self, _view: &View) {}
 }
+
+/// Nobody watches.
+impl Observer for () {}

@@ -4,24 +4,33 @@
 //! nothing here knows Linux's insides. The processor is whatever implements [`cpu::Cpu`].
 
 mod address;
+mod attachments;
+mod checkpoint;
 pub mod clock;
+mod coverage;
 pub mod cpu;
 mod devices;
 mod digest;
 pub mod firmware;
 mod inputs;
 mod machine;
+mod overlay;
 pub mod profile;
 mod ram;
 mod snapshot;
+mod volume;
 
 pub use address::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
-pub use devices::channel::{Attachments, abi};
+pub use attachments::Attachments;
+pub use checkpoint::{Checkpoint, Selection, StartError};
+pub use coverage::{Absent, PageSet, VolumeId};
+pub use devices::channel::abi;
 pub use digest::differing_frame;
-pub use inputs::{Inputs, Observer, Plan, Question};
+pub use inputs::{Inputs, Observer, Packet, Plan, Question, View};
 pub use machine::Machine;
 pub use ram::{Ram, RamError, Unmapped};
 pub use snapshot::{Snapshot, SnapshotError};
+pub use volume::{Volume, VolumeError};
 
 /// Names all that a guest can observe of the devices and the CPU model. Traces depend on it.
 pub const MACHINE_VERSION: u16 = 1;

@@ -2,74 +2,133 @@
 
 use std::io::{self, Write};
 
-use reprise_schema::{Ending, Fingerprint, Mark};
+use reprise_schema::{Ending, Fingerprint, Mark, MemoryDigest};
+use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::{gpr, rflags};
 use crate::cpu::{Cpu, CpuError, Stop};
 use crate::devices::{Devices, Effects, Wiring};
 use crate::digest::Digester;
-use crate::{Attachments, Inputs, Observer, Plan, Ram, Snapshot, clock, snapshot};
+use crate::{
+    Absent, Attachments, Inputs, Observer, PAGE_SIZE, Plan, Ram, Snapshot, View, VolumeId, clock, snapshot,
+};
 
 pub struct Machine<'cpu> {
     pub cpu: &'cpu mut dyn Cpu,
     pub ram: Ram,
-    devices: Devices,
-    attachments: Attachments,
-    effects: Effects,
-    digester: Digester,
+    pub(crate) devices: Devices,
+    pub(crate) attachments: Attachments,
+    pub(crate) effects: Effects,
+    pub(crate) digester: Digester,
+    pub(crate) progress: Progress,
+    kernel_slide: u64,
+    /// Why the CPU is where it is.
+    stop: Option<Stop>,
+}
+
+/// How far the run has come.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
     /// The clock's reading when the run began. Times in this interface count from there.
-    epoch: u64,
-    synchronous_points: u64,
-    halted: bool,
+    pub epoch: u64,
+    /// Instructions retired before the CPU began to count its own.
+    pub retired: Option<u64>,
+    pub synchronous_points: u64,
+    /// Whether the CPU has just passed the last of those.
+    pub synchronous: bool,
+    pub halted: bool,
+}
+
+impl Progress {
+    /// Counts from a file must leave room to go on counting.
+    pub fn is_plausible(&self) -> bool {
+        self.retired.unwrap_or(0).max(self.synchronous_points) < 1 << 62
+    }
 }
 
 impl<'cpu> Machine<'cpu> {
     pub fn new(
         cpu: &'cpu mut dyn Cpu,
         snapshot: Snapshot,
-        attachments: Attachments,
+        mut attachments: Attachments,
         digest_key: &[u8; 32],
     ) -> Result<Self, CpuError> {
         cpu.set_state(&snapshot.cpu)?;
         clock::Alarm::of(&snapshot.ram).set(clock::ALARM_OFF);
+        attachments.disk.layer = snapshot.blocks;
         Ok(Self {
             cpu,
-            epoch: clock::now(&snapshot.ram),
+            progress: Progress { epoch: clock::now(&snapshot.ram), ..Progress::default() },
             ram: snapshot.ram,
             devices: snapshot.devices,
             attachments,
             effects: Effects::default(),
             digester: Digester::new(digest_key),
-            synchronous_points: 0,
-            halted: false,
+            kernel_slide: snapshot.kernel_slide,
+            stop: None,
         })
     }
 
-    /// Runs until `inputs` says to finish.
+    /// Runs until `inputs` says to finish. It may be run on from there.
     pub fn run<I: Inputs>(&mut self, inputs: &mut I, observer: &mut dyn Observer) -> Result<(), I::Error> {
-        let mut stop = Stop::Paused;
-        while let Plan::Run(mut until) = inputs.plan(self, &stop)? {
-            assert!(!self.halted && self.ending().is_none(), "a plan must not run a CPU that has stopped");
+        let restored = if self.progress.synchronous { Stop::Device } else { Stop::Paused };
+        let mut stop = self.stop.take().unwrap_or(restored);
+        loop {
+            let plan = inputs.plan(self, &stop);
             self.effects.alarm = false;
+            for mut packet in self.effects.packets.drain(..) {
+                packet.time = packet.time.wrapping_sub(self.progress.epoch);
+                observer.packet(packet);
+            }
+            self.check_coverage()?;
+            let Plan::Run(mut until) = plan? else { break };
+            assert!(!self.halted() && self.ending().is_none(), "a plan must not run a CPU that has stopped");
+            until.retired = until.retired.map(|limit| limit - self.progress.retired.unwrap_or(0));
             stop = loop {
                 until.hooks = observer.hooks();
                 let mut bus = Wiring {
                     devices: &mut self.devices,
-                    attachments: &self.attachments,
+                    attachments: &mut self.attachments,
                     effects: &mut self.effects,
                     inputs,
                     error: None,
                 };
                 let stop = self.cpu.run(&mut self.ram, &mut bus, &until)?;
-                if let Some(error) = bus.error {
-                    return Err(error);
-                }
+                let error = bus.error;
+                self.check_coverage()?;
+                error.map_or(Ok(()), Err)?;
                 let Stop::Hook(hook) = stop else { break stop };
-                observer.observe(hook, self.cpu.retired().unwrap_or(0), &self.cpu.state()?, &self.ram);
+                self.show(observer, |observer, view| observer.observe(hook, view))?;
             };
             self.settle(&stop)?;
         }
+        self.stop = Some(stop);
         Ok(())
+    }
+
+    /// Lets an observer look. It may ask for pages that the guest never used, and be refused.
+    pub fn show(
+        &mut self,
+        observer: &mut dyn Observer,
+        look: impl FnOnce(&mut dyn Observer, &View),
+    ) -> Result<(), CpuError> {
+        let (at, cpu) = (self.retired().unwrap_or(0), &self.cpu.state()?);
+        look(observer, &View { at, cpu, ram: &self.ram, disk: &self.attachments.disk });
+        while let Err(page) = self.missed() {
+            observer.absent(page, at);
+        }
+        Ok(())
+    }
+
+    /// An archive is read only by the channel, which sees the error itself.
+    fn missed(&self) -> Result<(), Absent> {
+        [(VolumeId::RAM, &self.ram.coverage), (VolumeId::DISK, &self.attachments.disk.coverage)]
+            .into_iter()
+            .try_for_each(|(volume, of)| of.take_missed().map_or(Ok(()), |page| Err(Absent { volume, page })))
+    }
+
+    fn check_coverage(&self) -> Result<(), CpuError> {
+        Ok(self.missed()?)
     }
 
     fn settle(&mut self, stop: &Stop) -> Result<(), CpuError> {
@@ -81,35 +140,50 @@ impl<'cpu> Machine<'cpu> {
         }
         match stop {
             Stop::Halt if self.cpu.registers()?.rflags & rflags::IF == 0 => self.effects.end(Ending::Stuck),
-            Stop::Halt => self.halted = true,
+            Stop::Halt => self.progress.halted = true,
             Stop::TripleFault => self.effects.end(Ending::TripleFault),
             _ => {}
         }
-        self.synchronous_points += u64::from(matches!(stop, Stop::Device | Stop::Halt));
+        self.progress.synchronous = matches!(stop, Stop::Device | Stop::Halt);
+        self.progress.synchronous_points += u64::from(self.progress.synchronous);
         Ok(())
     }
 
-    /// Raises the clock to `time`, wakes the agent if told to, and delivers the interrupt that is
-    /// then due, if any. The CPU must be interruptible, which also means that it is not in the
-    /// middle of reading the clock.
-    pub fn advance(&mut self, time: u64, wake: bool) -> Result<Option<u8>, CpuError> {
-        clock::raise(&mut self.ram, self.epoch.saturating_add(time));
+    /// Raises the clock to `time`, wakes the agent if told to, hands the card these packets, and
+    /// delivers the interrupt that is then due, if any. The CPU must be interruptible, which also
+    /// means that it is not in the middle of reading the clock.
+    pub fn advance(&mut self, time: u64, wake: bool, packets: &[Vec<u8>]) -> Result<Option<u8>, CpuError> {
+        clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
+        self.devices.receive(&mut self.ram, &mut self.effects, packets);
+        if self.ending().is_some() {
+            return Ok(None);
+        }
         let vector = self.devices.advance(clock::now(&self.ram), wake);
         if let Some(vector) = vector {
             self.cpu.interrupt(vector)?;
-            self.halted = false;
+            self.progress.halted = false;
         }
         Ok(vector)
     }
 
     /// The time from which [`Machine::advance`] has something to do without being told to wake.
     pub fn due(&self) -> Option<u64> {
-        self.devices.due().map(|deadline| deadline.saturating_sub(self.epoch))
+        self.devices.due().map(|deadline| deadline.saturating_sub(self.progress.epoch))
+    }
+
+    /// How many packets the guest has buffers for.
+    pub fn packet_room(&self) -> usize {
+        self.devices.packet_room(&self.ram)
+    }
+
+    /// Instructions retired since the run began, if the CPU can count them.
+    pub fn retired(&self) -> Option<u64> {
+        Some(self.cpu.retired()? + self.progress.retired.unwrap_or(0))
     }
 
     /// Whether the CPU waits in HLT. It must not run until an interrupt has been delivered.
     pub fn halted(&self) -> bool {
-        self.halted
+        self.progress.halted
     }
 
     /// How the guest ended the run, if it has. It must not run again.
@@ -117,7 +191,7 @@ impl<'cpu> Machine<'cpu> {
         self.effects.ending
     }
 
-    /// What the agent gave as the reason for [`Ending::Failed`].
+    /// The reason for [`Ending::Failed`] or [`Ending::Misuse`].
     pub fn failure(&self) -> &[u8] {
         &self.effects.failure
     }
@@ -133,11 +207,12 @@ impl<'cpu> Machine<'cpu> {
     }
 
     pub fn synchronous_points(&self) -> u64 {
-        self.synchronous_points
+        self.progress.synchronous_points
     }
 
-    pub fn pages_hashed(&self) -> u64 {
-        self.digester.pages_hashed
+    /// The pages that were hashed, and that devices moved.
+    pub fn pages_handled(&self) -> u64 {
+        self.digester.pages_hashed + self.effects.bytes_moved / PAGE_SIZE as u64
     }
 
     pub fn mark(&mut self) -> Result<Mark, CpuError> {
@@ -152,25 +227,30 @@ impl<'cpu> Machine<'cpu> {
         Ok((self.digester.float(&state.fpu), self.digester.system(&state)))
     }
 
+    pub(crate) fn memory_digest(&mut self) -> Result<MemoryDigest, CpuError> {
+        self.cpu.report_writes(&mut self.ram)?;
+        Ok(self.digester.memory(&mut self.ram))
+    }
+
     /// Describes the whole state, without witnesses.
     pub fn fingerprint(&mut self) -> Result<Fingerprint, CpuError> {
-        self.cpu.report_writes(&mut self.ram)?;
         let (float, system) = self.cpu_digests()?;
         Ok(Fingerprint {
             registers: self.cpu.registers()?.gpr,
             ticks: clock::ticks(&self.ram),
             float,
             system,
-            output: self.digester.hash(self.effects.output.finalize().as_bytes()),
-            memory: self.digester.memory(&mut self.ram),
+            output: self.digester.hash(&self.effects.output),
+            memory: self.memory_digest()?,
             witnesses: Vec::new(),
         })
     }
 
     /// Writes a snapshot, from which a new machine goes on where this one is.
     pub fn save(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.fingerprint().map_err(io::Error::other)?;
+        self.memory_digest().map_err(io::Error::other)?;
         let cpu = self.cpu.state().map_err(io::Error::other)?;
-        snapshot::write(&self.ram, self.digester.written(), &cpu, &self.devices, out)
+        let Self { ram, digester, devices, kernel_slide, attachments, .. } = self;
+        snapshot::write(ram, digester.written(), &cpu, devices, *kernel_slide, &attachments.disk, out)
     }
 }

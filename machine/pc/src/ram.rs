@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::coverage::Coverage;
 use crate::{Frame, PAGE_SIZE, PhysAddr};
 
 /// Devices live here, so RAM beyond the first 3 GiB continues above it.
@@ -46,6 +47,7 @@ pub struct Ram {
     /// For each frame, the lines that hold translated code.
     code: Vec<u64>,
     overwritten: Vec<Frame>,
+    pub(crate) coverage: Coverage,
 }
 
 impl Ram {
@@ -69,13 +71,14 @@ impl Ram {
             dirty: Vec::new(),
             code: vec![0; span / PAGE_SIZE],
             overwritten: Vec::new(),
+            coverage: Coverage::default(),
         })
     }
 
     /// Backs `frames` copy-on-write with `file` from `offset` on. The file must be that long.
     pub(crate) fn map_file(&mut self, frames: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
         let span =
-            self.span(Frame(frames.start).address(), frames.len() * PAGE_SIZE).map_err(io::Error::other)?;
+            self.bounds(Frame(frames.start).address(), frames.len() * PAGE_SIZE).map_err(io::Error::other)?;
         for mapping in [&*self.bytes, &self.origin] {
             // SAFETY: this replaces whole pages inside a mapping that nothing borrows, and which
             // unmaps them when dropped. Images in the store never change.
@@ -111,13 +114,21 @@ impl Ram {
         [0..span.min(HOLE.start), HOLE.end..span].into_iter().filter(|range| !range.is_empty())
     }
 
+    /// Whether there is RAM to use at `address`. To ask counts as using it.
     #[inline]
     pub fn contains(&self, address: PhysAddr) -> bool {
-        address.0 < self.bytes.len() as u64 && !HOLE.contains(&address.0)
+        self.span(address, 1).is_ok()
+    }
+
+    /// Every use of RAM comes through here, so a page that a pack lacks never passes for zeros.
+    #[inline]
+    fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
+        let span = self.bounds(address, len)?;
+        self.coverage.reach(address.0, len).map(|()| span).map_err(|_| Unmapped(address))
     }
 
     #[inline]
-    fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
+    fn bounds(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
         let end = address.0.saturating_add(len as u64);
         if end <= self.bytes.len() as u64 && (end <= HOLE.start || address.0 >= HOLE.end) {
             Ok(address.0 as usize..end as usize)
@@ -176,15 +187,19 @@ impl Ram {
         self.write(address, bytemuck::bytes_of(&value))
     }
 
-    /// The contents of `frame`, which must be RAM.
+    /// The contents of a frame that is known to be there.
     pub fn page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
-        &self.slice(frame.address(), PAGE_SIZE).expect("the frame is RAM").as_chunks().0[0]
+        self.page_of(&self.bytes, frame)
     }
 
     pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
-        let span = self.span(frame.address(), PAGE_SIZE).expect("the frame is RAM");
-        // SAFETY: the page is inside the mapping, which nothing writes to.
-        unsafe { &*self.origin.as_ptr().add(span.start).cast() }
+        self.page_of(&self.origin, frame)
+    }
+
+    fn page_of<'a>(&'a self, mapping: &'a MmapRaw, frame: Frame) -> &'a [u8; PAGE_SIZE] {
+        let span = self.bounds(frame.address(), PAGE_SIZE).expect("the frame is RAM");
+        // SAFETY: the page is inside both mappings, and the guest runs only with `&mut self`.
+        unsafe { &*mapping.as_ptr().add(span.start).cast() }
     }
 
     /// Where guest-physical zero is in this process. It stays there for as long as the RAM lives.

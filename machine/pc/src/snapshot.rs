@@ -1,8 +1,8 @@
 //! The state that a run starts from, and its image in the store.
 //!
 //! An image is a magic number, the length of a JSON description, that description, and from the
-//! next page boundary the runs of pages that it lists. They are mapped, not read, so starting a run
-//! costs only what the run touches. All other pages are zero.
+//! next page boundary the runs of pages that it lists: those of RAM, then those written to the disk.
+//! They are mapped, not read, so starting a run costs only what the run touches. All other RAM is zero.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::CpuState;
 use crate::devices::Devices;
-use crate::{Frame, MACHINE_VERSION, PAGE_SIZE, Ram, RamError};
+use crate::volume::Layer;
+use crate::{Frame, MACHINE_VERSION, PAGE_SIZE, Ram, RamError, Volume};
 
 const MAGIC: &[u8; 8] = b"\x89RPRSNAP";
 /// Each run costs a mapping, so runs this close together are stored as one.
 const LARGEST_GAP: usize = 16;
-const MAX_DESCRIPTION: usize = 1 << 20;
+const MAX_DESCRIPTION: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -34,7 +35,11 @@ pub enum SnapshotError {
 pub struct Snapshot {
     pub ram: Ram,
     pub cpu: CpuState,
+    /// How far the loader moved the kernel. The machine only keeps it.
+    pub kernel_slide: u64,
     pub(crate) devices: Devices,
+    /// What had been written to the disk.
+    pub(crate) blocks: Option<Layer>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,22 +48,25 @@ struct Description {
     memory: u64,
     cpu: CpuState,
     devices: Devices,
+    kernel_slide: u64,
     runs: Vec<Range<usize>>,
+    blocks: Vec<Range<u32>>,
 }
 
 impl Snapshot {
     /// A machine that has just been switched on, with this memory and CPU.
     pub fn power_on(ram: Ram, cpu: CpuState) -> Self {
-        Self { ram, cpu, devices: Devices::default() }
+        Self { ram, cpu, kernel_slide: 0, devices: Devices::default(), blocks: None }
     }
 
-    pub fn open(image: &Image) -> Result<Self, SnapshotError> {
+    pub fn open(image: Image) -> Result<Self, SnapshotError> {
         let rest = image.strip_prefix(MAGIC).ok_or(SnapshotError::Malformed)?;
         let (length, rest) = rest.split_first_chunk().ok_or(SnapshotError::Malformed)?;
         let length = u32::from_le_bytes(*length) as usize;
         let json =
             rest.get(..length).filter(|_| length <= MAX_DESCRIPTION).ok_or(SnapshotError::Malformed)?;
-        let Description { machine, memory, cpu, devices, runs } = serde_json::from_slice(json)?;
+        let Description { machine, memory, cpu, devices, kernel_slide, runs, blocks } =
+            serde_json::from_slice(json)?;
         if machine != MACHINE_VERSION {
             return Err(SnapshotError::Version(machine));
         }
@@ -73,7 +81,8 @@ impl Snapshot {
             ram.map_file(run.clone(), image.file(), offset as u64).map_err(RamError::Map)?;
             offset += run.len() * PAGE_SIZE;
         }
-        Ok(Self { ram, cpu, devices })
+        let blocks = Layer::new(image, offset, &blocks).ok_or(SnapshotError::Malformed)?;
+        Ok(Self { ram, cpu, kernel_slide, devices, blocks: Some(blocks) })
     }
 }
 
@@ -83,6 +92,8 @@ pub(crate) fn write(
     written: impl Iterator<Item = Frame>,
     cpu: &CpuState,
     devices: &Devices,
+    kernel_slide: u64,
+    disk: &Volume,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut frames: Vec<_> = written.chain(ram.mapped_frames()).collect();
@@ -95,12 +106,22 @@ pub(crate) fn write(
         }
     }
 
+    let (written_blocks, mut blocks) = (disk.differing(), Vec::<Range<u32>>::new());
+    for block in &written_blocks {
+        match blocks.last_mut() {
+            Some(run) if run.end == block => run.end += 1,
+            _ => blocks.push(block..block + 1),
+        }
+    }
+
     let description = Description {
         machine: MACHINE_VERSION,
         memory: ram.size(),
         cpu: *cpu,
         devices: devices.clone(),
+        kernel_slide,
         runs,
+        blocks,
     };
     let json = serde_json::to_vec(&description)?;
     let mut head = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &json].concat();
@@ -111,5 +132,5 @@ pub(crate) fn write(
             ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE).map_err(io::Error::other)?,
         )?;
     }
-    Ok(())
+    written_blocks.iter().try_for_each(|block| out.write_all(&disk.page(block).map_err(io::Error::other)?))
 }

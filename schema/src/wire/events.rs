@@ -1,8 +1,8 @@
 //! Batches of events. Times and counts are stored as differences, which compress well.
 
-use capnp::{Result, message, serialize};
+use capnp::{Result, struct_list};
 
-use super::{length, malformed, parse};
+use super::{length, malformed};
 use crate::generated::trace_capnp as capn;
 use crate::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
 
@@ -26,7 +26,7 @@ macro_rules! twins {
 twins!(Source: Entropy, WallClock, Message);
 twins!(Place: Retired, Synchronous, Window, Landmark);
 
-fn endings(status: u8) -> [(Ending, capn::Ending); 8] {
+fn endings(status: u8) -> [(Ending, capn::Ending); 11] {
     [
         (Ending::Exited(status), capn::Ending::Exited),
         (Ending::Failed, capn::Ending::Failed),
@@ -36,15 +36,16 @@ fn endings(status: u8) -> [(Ending, capn::Ending); 8] {
         (Ending::Stuck, capn::Ending::Stuck),
         (Ending::TimedOut, capn::Ending::TimedOut),
         (Ending::Interrupted, capn::Ending::Interrupted),
+        (Ending::Misuse, capn::Ending::Misuse),
+        (Ending::Rotated, capn::Ending::Rotated),
+        (Ending::Cut, capn::Ending::Cut),
     ]
 }
 
-pub(crate) const MAX_EVENTS: usize = 1 << 16;
+const MAX_EVENTS: usize = 1 << 16;
 
-pub(crate) fn encode(events: &[Event]) -> Vec<u8> {
-    let mut message = message::Builder::new_default();
-    let mut list = message.init_root::<capn::batch::Builder>().init_events(length(events));
-    let (mut time, mut count) = (0, 0);
+pub(super) fn encode(events: &[Event], mut list: struct_list::Builder<capn::event::Owned>) {
+    let (mut time, mut count, mut alarm) = (0, 0, 0);
     for (index, event) in (0..).zip(events) {
         let mut out = list.reborrow().get(index);
         out.set_elapsed(event.time.wrapping_sub(time));
@@ -55,14 +56,13 @@ pub(crate) fn encode(events: &[Event]) -> Vec<u8> {
                 out.set_source((*source).into());
                 out.set_bytes(bytes);
             }
-            Kind::Alarm { ticks } => out.set_alarm(*ticks),
+            Kind::Alarm { ticks } => out.set_alarm(ticks.wrapping_sub(std::mem::replace(&mut alarm, *ticks))),
             Kind::Moment(moment) => {
                 encode_moment(moment, count, out.init_moment());
                 count = moment.count;
             }
         }
     }
-    serialize::write_message_to_words(&message)
 }
 
 fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::moment::Builder) {
@@ -73,6 +73,10 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
     out.set_registers(moment.mark.registers);
     if let Some(proof) = &moment.proof {
         encode_fingerprint(proof, out.reborrow().init_proof());
+    }
+    if !moment.packets.is_empty() {
+        let mut packets = out.reborrow().init_packets(length(&moment.packets));
+        (0..).zip(&moment.packets).for_each(|(index, packet)| packets.set(index, packet));
     }
     let mut action = out.init_action();
     match moment.action {
@@ -111,20 +115,21 @@ fn encode_fingerprint(proof: &Fingerprint, mut out: capn::fingerprint::Builder) 
     }
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<Vec<Event>> {
-    let message = parse(bytes)?;
-    let list = message.get_root::<capn::batch::Reader>()?.get_events()?;
+pub(super) fn decode(list: struct_list::Reader<capn::event::Owned>) -> Result<Vec<Event>> {
     if list.len() as usize > MAX_EVENTS {
         return Err(malformed("it has too many events"));
     }
-    let (mut time, mut count) = (0u64, 0);
+    let (mut time, mut count, mut alarm) = (0u64, 0, 0u64);
     let decode = |event: capn::event::Reader| {
         time = time.checked_add(event.get_elapsed()).ok_or_else(|| malformed("its time overflows"))?;
         let kind = match event.which()? {
             capn::event::Input(input) => {
                 Kind::Input { source: input.get_source()?.into(), bytes: input.get_bytes()?.into() }
             }
-            capn::event::Alarm(ticks) => Kind::Alarm { ticks },
+            capn::event::Alarm(increase) => {
+                alarm = alarm.wrapping_add(increase);
+                Kind::Alarm { ticks: alarm }
+            }
             capn::event::Moment(moment) => {
                 let moment = decode_moment(moment, count)?;
                 count = moment.count;
@@ -155,7 +160,13 @@ fn decode_moment(moment: capn::event::moment::Reader, previous_count: u64) -> Re
     if proof.is_none() && (place == Place::Landmark || !matches!(action, Action::Advance { .. })) {
         return Err(malformed("a landmark, check or end has no proof"));
     }
+    let packets = moment.get_packets()?;
+    let most = if matches!(action, Action::Advance { .. }) { Moment::MAX_PACKETS } else { 0 };
+    if packets.len() as usize > most {
+        return Err(malformed("a moment has too many packets"));
+    }
     Ok(Moment {
+        packets: packets.iter().map(|packet| Ok(packet?.into())).collect::<Result<_>>()?,
         place,
         count: previous_count.wrapping_add(moment.get_count()),
         mark: Mark { rip: moment.get_rip(), flags: moment.get_flags(), registers: moment.get_registers() },

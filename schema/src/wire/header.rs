@@ -2,9 +2,9 @@
 
 use capnp::{Result, message, serialize};
 
-use super::{length, malformed, parse};
+use super::{length, malformed, optional, parse};
 use crate::generated::trace_capnp as capn;
-use crate::{Engine, Header, NamedImage, Setting};
+use crate::{Disk, Engine, Header, NamedImage, Pack, Setting};
 
 pub(crate) fn encode(header: &Header) -> Vec<u8> {
     let mut message = message::Builder::new_default();
@@ -20,7 +20,18 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     out.set_memory(header.memory);
     out.set_started(header.started);
     out.set_recorder(&header.recorder);
+    out.set_kernel_slide(header.kernel_slide);
+    out.set_part(header.part);
+    out.set_previous(header.previous.as_ref().map_or(&[], |link| &link[..]));
     encode_image(&header.kernel, out.reborrow().init_kernel());
+    if let Some(Disk { image, size }) = &header.disk {
+        let mut out = out.reborrow().init_disk();
+        out.set_size(*size);
+        encode_image(image, out.init_image());
+    }
+    if let Some(Pack { signer }) = &header.pack {
+        out.reborrow().init_pack().set_signer(signer.as_ref().map_or(&[], |key| &key[..]));
+    }
 
     let mut profile = out.reborrow().init_profile(length(&header.profile));
     for (index, setting) in (0..).zip(&header.profile) {
@@ -64,7 +75,20 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
         command: header.get_command()?.iter().map(|word| Ok(word?.to_string()?)).collect::<Result<_>>()?,
         started: header.get_started(),
         recorder: header.get_recorder()?.to_string()?,
+        disk: header.has_disk().then(|| decode_disk(header.get_disk()?)).transpose()?,
+        pack: header.has_pack().then(|| decode_pack(header.get_pack()?)).transpose()?,
+        kernel_slide: header.get_kernel_slide(),
+        part: header.get_part(),
+        previous: optional(header.get_previous()?)?,
     })
+}
+
+fn decode_disk(disk: capn::disk::Reader) -> Result<Disk> {
+    Ok(Disk { image: decode_image(disk.get_image()?)?, size: disk.get_size() })
+}
+
+fn decode_pack(pack: capn::pack::Reader) -> Result<Pack> {
+    Ok(Pack { signer: optional(pack.get_signer()?)? })
 }
 
 fn decode_setting(setting: capn::setting::Reader) -> Result<Setting> {

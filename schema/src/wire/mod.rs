@@ -1,6 +1,7 @@
 //! Between this crate's types and their Cap'n Proto messages.
 
-pub(crate) mod events;
+mod events;
+pub(crate) mod frame;
 pub(crate) mod header;
 
 use capnp::message::{Reader, ReaderOptions};
@@ -13,6 +14,12 @@ fn parse(bytes: &[u8]) -> capnp::Result<Reader<OwnedSegments>> {
 
 fn malformed(what: &str) -> capnp::Error {
     capnp::Error::failed(what.into())
+}
+
+/// A key, link or signature, where no bytes mean none.
+fn optional<const N: usize>(bytes: &[u8]) -> capnp::Result<Option<[u8; N]>> {
+    let sized = || bytes.try_into().map_err(|_| malformed("a key, link or signature has the wrong length"));
+    (!bytes.is_empty()).then(sized).transpose()
 }
 
 /// Lists are far shorter than 2^32, since their frame's size is limited.

@@ -9,7 +9,7 @@ use reprise_emulator::{Backend, host};
 use reprise_guest::{Job, System};
 use reprise_linux::{Boot, Kernel};
 use reprise_pc::abi::Stream;
-use reprise_recorder::{Guest, Recorder, Run, Streams};
+use reprise_recorder::{Guest, Keeping, Recorder, Run, Streams, World};
 use reprise_replayer::{Replayer, Report, Verdict};
 use reprise_schema::{Ending, ImageId, NamedImage, Trace};
 use reprise_store::Store;
@@ -68,16 +68,18 @@ impl Order {
         let job = Job { description: self.description.clone(), archives: self.archives.clone() };
         let run = Run {
             snapshot,
+            disk: None,
             job,
             timeout: Some(Duration::from_secs(60)),
             kernel,
             command: vec![self.name.clone()],
         };
-        let [mut trace, output] =
+        let [trace, output] =
             ["trace", "out"].map(|kind| File::create(folder.join(format!("{}.{kind}", self.name))).unwrap());
         let mut streams = Streams::new(io::empty(), output, io::stderr());
         streams.show_console(io::stderr());
-        recorder.record(run, &mut streams, &mut trace).unwrap().ending
+        let world = &mut World::offline(streams).unwrap();
+        recorder.record(run, world, Keeping::default(), &mut |_| trace.try_clone()).unwrap().ending
     }
 }
 

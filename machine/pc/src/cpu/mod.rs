@@ -52,6 +52,11 @@ pub trait Cpu {
         0
     }
 
+    /// Whether this run has used an instruction whose result is the host's own, whatever the profile.
+    fn ran_transcendental(&self) -> bool {
+        false
+    }
+
     /// For a CPU that cannot count: a way for another thread to end `run` with [`Stop::Paused`].
     /// It belongs to the calling thread. A kick that comes just before `run` may be lost.
     fn kicker(&self) -> Option<Arc<dyn Fn() + Send + Sync>> {

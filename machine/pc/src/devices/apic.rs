@@ -117,14 +117,16 @@ impl Apic {
         self.deadline.filter(|_| self.local_vectors[0] & MASKED == 0)
     }
 
-    /// Fires the timer if its time has come. Missed periods are dropped.
-    pub fn advance(&mut self, now: u64) {
-        if self.deadline.is_some_and(|deadline| deadline <= now) {
+    /// Fires the timer if its time has come, and says so. Missed periods are dropped.
+    pub fn advance(&mut self, now: u64) -> bool {
+        let expired = self.deadline.is_some_and(|deadline| deadline <= now);
+        if expired {
             self.deadline = self.next_period(now).filter(|_| self.local_vectors[0] & PERIODIC != 0);
             if self.local_vectors[0] & MASKED == 0 {
                 self.request(self.local_vectors[0] as u8);
             }
         }
+        expired
     }
 
     pub fn read(&self, offset: u64, now: u64) -> u32 {

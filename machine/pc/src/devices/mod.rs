@@ -5,15 +5,15 @@ pub(crate) mod channel;
 pub(crate) mod ioapic;
 pub(crate) mod power;
 pub(crate) mod serial;
+pub(crate) mod virtio;
 
-use channel::Attachments;
 use channel::abi::{DOORBELL, Stream};
 use reprise_schema::Ending;
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::msr;
 use crate::cpu::{Bus, Target};
-use crate::{Inputs, PhysAddr, Question, Ram, clock};
+use crate::{Attachments, Inputs, Packet, PhysAddr, Question, Ram, clock};
 
 /// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for them.
 const CMOS_DATA_PORT: u16 = 0x71;
@@ -27,6 +27,9 @@ pub(crate) struct Devices {
     apic: apic::Apic,
     ioapic: ioapic::IoApic,
     uarts: [serial::Uart; 2],
+    virtio: [virtio::Transport; 2],
+    /// The last interrupt was the timer's, so any other that waits comes before its next.
+    timer_was_last: bool,
 }
 
 impl Devices {
@@ -40,17 +43,20 @@ impl Devices {
             self.uarts[serial::WAKE_UP].receive(b'!');
             self.forward_edge(serial::WAKE_UP);
         }
-        // The timer has the highest priority, and on a slow host would starve what already waits.
-        if self.apic.pending().is_none() {
-            self.apic.advance(now);
-        }
+        // The timer has the highest priority, and on a slow host would starve the rest.
+        let its_turn = !self.timer_was_last || self.apic.pending().is_none();
+        self.timer_was_last = its_turn && self.apic.advance(now);
         self.apic.acknowledge()
     }
 
     fn forward_edge(&mut self, uart: usize) {
-        if self.uarts[uart].take_edge()
-            && let Some(vector) = self.ioapic.route(serial::PORTS[uart].1)
-        {
+        if self.uarts[uart].take_edge() {
+            self.raise(serial::PORTS[uart].1);
+        }
+    }
+
+    fn raise(&mut self, line: u8) {
+        if let Some(vector) = self.ioapic.route(line) {
             self.apic.request(vector);
         }
     }
@@ -65,19 +71,28 @@ pub(crate) struct Effects {
     pub alarm: bool,
     /// The instruction in progress stands for RDTSC.
     pub read_clock: bool,
-    pub output: blake3::Hasher,
+    /// A chain of hashes over all that the guest has sent out.
+    pub output: [u8; 32],
+    /// Those that the observer has yet to see, timed by the TSC.
+    pub packets: Vec<Packet>,
+    pub bytes_moved: u64,
 }
 
 impl Effects {
     pub fn end(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
     }
+
+    fn note_output(&mut self, destination: u8, bytes: &[u8]) {
+        self.output =
+            blake3::Hasher::new_keyed(&self.output).update(&[destination]).update(bytes).finalize().into();
+    }
 }
 
 /// The devices, connected to the world for as long as the CPU runs.
 pub(crate) struct Wiring<'a, I: Inputs> {
     pub devices: &'a mut Devices,
-    pub attachments: &'a Attachments,
+    pub attachments: &'a mut Attachments,
     pub effects: &'a mut Effects,
     pub inputs: &'a mut I,
     /// Accesses cannot fail, so an error waits here for the stop that follows each of them.
@@ -97,7 +112,7 @@ impl<I: Inputs> Wiring<'_, I> {
     }
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) {
-        self.effects.output.update(&[stream as u8]).update(bytes);
+        self.effects.note_output(stream as u8, bytes);
         self.attempt(|inputs| inputs.output(stream, bytes));
     }
 
@@ -151,7 +166,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
             Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => {
                 Some(self.devices.ioapic.read(at - ioapic::REGISTERS.start).into())
             }
-            Target::Memory(_) => None,
+            Target::Memory(PhysAddr(at)) => self.read_virtio(at),
         };
         data.copy_from_slice(&value.unwrap_or(u64::MAX).to_le_bytes()[..data.len()]);
     }
@@ -169,7 +184,8 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
             Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => {
                 self.devices.ioapic.write(at - ioapic::REGISTERS.start, value as u32);
             }
-            Target::Msr(_) | Target::Memory(_) => {}
+            Target::Memory(PhysAddr(at)) => self.write_virtio(ram, at, value as u32),
+            Target::Msr(_) => {}
         }
     }
 }

@@ -50,6 +50,8 @@ pub enum Stream {
     Console = 0,
     Stdout = 1,
     Stderr = 2,
+    /// What the agent has to say of the commands that `exec` runs.
+    Session = 3,
 }
 
 /// The first byte of a message from the host.

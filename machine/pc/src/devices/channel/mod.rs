@@ -3,35 +3,14 @@
 pub mod abi;
 
 use abi::{Request, Stream};
-use reprise_schema::{Ending, Header};
-use reprise_store::{Image, Store, StoreError};
+use reprise_schema::Ending;
 
 use super::Wiring;
+use crate::cpu::CpuError;
 use crate::{Inputs, PhysAddr, Question, Ram};
 
-const IN_RAM: &str = "the smallest RAM holds the window";
 const DATA: PhysAddr = PhysAddr(abi::WINDOW + abi::DATA as u64);
 const MAX_FAILURE: usize = 4096;
-
-/// What the agent can read. It is fixed for the run, so reading it is not logged.
-#[derive(Default)]
-pub struct Attachments {
-    job: Vec<u8>,
-    archives: Vec<Image>,
-}
-
-impl Attachments {
-    pub fn of(header: &Header, store: &Store) -> Result<Self, StoreError> {
-        let archives =
-            header.archives.iter().map(|archive| store.get(archive.hash)).collect::<Result<_, _>>()?;
-        Ok(Self { job: header.job.clone(), archives })
-    }
-
-    fn part(&self, index: u64, offset: u64) -> Option<&[u8]> {
-        let whole: &[u8] = if index == abi::JOB { &self.job } else { self.archives.get(index as usize)? };
-        whole.get(offset as usize..)
-    }
-}
 
 fn request(code: u8) -> Option<Request> {
     use Request::*;
@@ -45,35 +24,40 @@ fn word(offset: usize) -> PhysAddr {
 }
 
 fn carried(ram: &Ram, length: u64) -> Option<&[u8]> {
-    ram.slice(DATA, abi::DATA_SIZE).expect(IN_RAM).get(..length as usize)
+    (length <= abi::DATA_SIZE as u64).then(|| ram.slice(DATA, length as usize).ok())?
 }
 
 /// Returns as much of `bytes` as fits.
-fn reply(ram: &mut Ram, bytes: &[u8]) -> u64 {
+fn reply(ram: &mut Ram, bytes: &[u8]) -> Option<u64> {
     let bytes = &bytes[..bytes.len().min(abi::DATA_SIZE)];
-    ram.write(DATA, bytes).expect(IN_RAM);
-    bytes.len() as u64
+    ram.write(DATA, bytes).ok().map(|()| bytes.len() as u64)
 }
 
 impl<I: Inputs> Wiring<'_, I> {
     pub(super) fn ring(&mut self, ram: &mut Ram, code: u8) {
         let result = request(code).and_then(|request| self.serve(ram, request));
-        ram.put(word(abi::RESULT), result.unwrap_or(abi::REFUSED)).expect(IN_RAM);
+        // Only a pack can lack the window, and that ends its replay.
+        let _ = ram.put(word(abi::RESULT), result.unwrap_or(abi::REFUSED));
     }
 
     fn serve(&mut self, ram: &mut Ram, request: Request) -> Option<u64> {
-        let [first, second]: [u64; 2] = abi::ARGUMENTS.map(|offset| ram.get(word(offset)).expect(IN_RAM));
+        let [first, second] = abi::ARGUMENTS.map(|offset| ram.get::<u64>(word(offset)).ok());
+        let (first, second) = first.zip(second)?;
         match request {
-            Request::Entropy => return Some(reply(ram, &self.ask(Question::Entropy)?)),
-            Request::WallClock => return Some(reply(ram, &self.ask(Question::WallClock)?)),
+            Request::Entropy => return reply(ram, &self.ask(Question::Entropy)?),
+            Request::WallClock => return reply(ram, &self.ask(Question::WallClock)?),
             Request::Receive => {
                 let room = (first as usize).min(abi::DATA_SIZE - 1);
-                return Some(reply(ram, &self.ask(Question::Message { room })?));
+                return reply(ram, &self.ask(Question::Message { room })?);
             }
-            Request::Read => return Some(reply(ram, self.attachments.part(first, second)?)),
+            Request::Read if first == abi::JOB => {
+                return reply(ram, self.attachments.job.get(second as usize..)?);
+            }
+            Request::Read => return self.read_archive(ram, first, second),
             Request::Write => {
-                let stream =
-                    [Stream::Stdout, Stream::Stderr].into_iter().find(|&known| known as u64 == first)?;
+                let stream = [Stream::Stdout, Stream::Stderr, Stream::Session]
+                    .into_iter()
+                    .find(|&known| known as u64 == first)?;
                 self.output(stream, carried(ram, second)?);
             }
             Request::Ready => self.effects.ready = true,
@@ -84,5 +68,12 @@ impl<I: Inputs> Wiring<'_, I> {
             }
         }
         Some(0)
+    }
+
+    fn read_archive(&mut self, ram: &mut Ram, index: u64, offset: u64) -> Option<u64> {
+        let archive = self.attachments.archives.get(index as usize)?;
+        let length = archive.size().checked_sub(offset)?.min(abi::DATA_SIZE as u64);
+        let read = archive.read(offset, ram.slice_mut(DATA, length as usize).ok()?);
+        self.attempt(|_| read.map_err(|error| CpuError::from(error).into())).map(|()| length)
     }
 }

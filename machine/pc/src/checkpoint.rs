@@ -1,0 +1,239 @@
+//! A machine in mid-run: written to a trace as a keyframe, and started again from one.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use reprise_schema::{Header, ImageId, Keyframe, MemoryDigest, Pages, Writer};
+use reprise_store::{Store, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::cpu::{Cpu, CpuError, CpuState};
+use crate::devices::Devices;
+use crate::machine::Progress;
+use crate::overlay::{Overlay, Page};
+use crate::{
+    Absent, Attachments, Frame, Machine, PageSet, Ram, RamError, Snapshot, SnapshotError, VolumeError,
+    VolumeId, clock,
+};
+
+const PAGES_PER_FRAME: usize = 256;
+const MAX_VOLUMES: usize = 1 << 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "cannot start from snapshot {0}: {1}; remove it from the store, then copy it again or record anew"
+    )]
+    Snapshot(ImageId, SnapshotError),
+    #[error("a keyframe is malformed: {0}")]
+    Keyframe(String),
+    #[error(transparent)]
+    Ram(#[from] RamError),
+    #[error(transparent)]
+    Volume(#[from] VolumeError),
+    #[error("{0}")]
+    Cpu(#[from] CpuError),
+}
+
+/// Some pages of each volume.
+pub type Selection = BTreeMap<VolumeId, PageSet>;
+
+/// All but the pages. A keyframe holds it as JSON.
+#[derive(Serialize, Deserialize)]
+struct State {
+    cpu: CpuState,
+    devices: Devices,
+    progress: Progress,
+    output: [u8; 32],
+    memory: MemoryDigest,
+    /// Of the disk and the archives, for a reader who lacks their images.
+    sizes: Vec<u64>,
+}
+
+/// What keyframes add up to. The default is the start of a run, which its images describe.
+#[derive(Default)]
+pub struct Checkpoint {
+    state: Option<State>,
+    pages: BTreeMap<VolumeId, Overlay>,
+}
+
+fn malformed(why: impl ToString) -> StartError {
+    StartError::Keyframe(why.to_string())
+}
+
+impl Checkpoint {
+    /// The machine as it is now. It must be [settled](Cpu::settled).
+    pub fn of(machine: &mut Machine) -> Result<Self, StartError> {
+        let mut checkpoint = Self { state: Some(machine.state()?), pages: BTreeMap::new() };
+        for (volume, pages) in machine.written() {
+            for page in pages {
+                checkpoint.put(volume, page, &machine.page(volume, page)?)?;
+            }
+        }
+        Ok(checkpoint)
+    }
+
+    /// Moves on to the next keyframe, whose pages must follow. In a pack, each stands alone.
+    pub fn add_keyframe(&mut self, header: &Header, keyframe: &Keyframe) -> Result<(), StartError> {
+        let state: State = serde_json::from_slice(&keyframe.state).map_err(malformed)?;
+        if state.sizes.len() > MAX_VOLUMES || !state.progress.is_plausible() {
+            return Err(malformed("its counts are out of range"));
+        }
+        self.state = Some(state);
+        self.pages.retain(|_, _| header.pack.is_none());
+
+        Ok(())
+    }
+
+    pub fn add_pages(&mut self, pages: &Pages) -> Result<(), StartError> {
+        // Each volume that is written to costs a file.
+        let volumes = self.state.as_ref().map_or(0, |state| state.sizes.len());
+        if pages.volume as usize > volumes {
+            return Err(malformed("it has pages of a volume that the machine lacks"));
+        }
+        pages.iter().try_for_each(|(page, contents)| self.put(VolumeId(pages.volume), page, contents))
+    }
+
+    fn put(&mut self, volume: VolumeId, page: u32, contents: &Page) -> Result<(), StartError> {
+        Ok(self.pages.entry(volume).or_default().write(page, contents).map_err(VolumeError::Write)?)
+    }
+
+    /// A machine in this state. Without a count of its own, the state is at instruction `retired`.
+    pub fn start<'cpu>(
+        &self,
+        cpu: &'cpu mut dyn Cpu,
+        header: &Header,
+        store: &Store,
+        retired: u64,
+    ) -> Result<Machine<'cpu>, StartError> {
+        let (mut snapshot, mut attachments) = self.foundation(header, store)?;
+        self.fill(&mut snapshot.ram, &mut attachments, header.pack.is_some())?;
+        if let Some(state) = &self.state {
+            (snapshot.cpu, snapshot.devices) = (state.cpu, state.devices.clone());
+        }
+        let mut machine = Machine::new(cpu, snapshot, attachments, &header.digest_key)?;
+        if let Some(State { progress, output, memory, .. }) = self.state {
+            machine.progress = Progress { retired: progress.retired.or(Some(retired)), ..progress };
+            machine.effects.output = output;
+            machine.digester.memory(&mut machine.ram);
+            if header.pack.is_some() {
+                machine.digester.memory = memory;
+            }
+        }
+        Ok(machine)
+    }
+
+    /// What the pages are laid over: the header's images, or in a pack nothing.
+    fn foundation(&self, header: &Header, store: &Store) -> Result<(Snapshot, Attachments), StartError> {
+        if header.pack.is_some() {
+            let state = self.state.as_ref().ok_or_else(|| malformed("the pack does not open with one"))?;
+            let snapshot = Snapshot::power_on(Ram::new(header.memory)?, state.cpu);
+            return Ok((snapshot, Attachments::blank(&header.job, &state.sizes)));
+        }
+        let snapshot = Snapshot::open(store.get(header.snapshot)?)
+            .map_err(|error| StartError::Snapshot(header.snapshot, error))?;
+        Ok((snapshot, Attachments::open(store, &header.job, header.disk.as_ref(), &header.archives)?))
+    }
+
+    fn fill(&self, ram: &mut Ram, attachments: &mut Attachments, only_these: bool) -> Result<(), StartError> {
+        let none = Overlay::default();
+        let of = |volume| self.pages.get(&volume).unwrap_or(&none);
+        let memory = of(VolumeId::RAM);
+        for page in memory.pages() {
+            let contents = memory.read(page).map_err(VolumeError::Read)?;
+            ram.write(Frame(page as usize).address(), &contents).map_err(malformed)?;
+        }
+        for volume in attachments.volumes_mut() {
+            let pages = of(volume.id());
+            for page in pages.pages() {
+                volume.put(page, &pages.read(page).map_err(VolumeError::Read)?)?;
+            }
+            if only_these {
+                volume.coverage.restrict(pages.pages().clone());
+            }
+        }
+        if only_these {
+            ram.coverage.restrict(memory.pages().clone());
+            if !ram.contains(clock::TICKS) {
+                return Err(malformed(Absent { volume: VolumeId::RAM, page: clock::TICKS.frame().0 as u32 }));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Machine<'_> {
+    /// Also brings the record of written pages up to date.
+    fn state(&mut self) -> Result<State, CpuError> {
+        Ok(State {
+            memory: self.memory_digest()?,
+            cpu: self.cpu.state()?,
+            devices: self.devices.clone(),
+            progress: Progress { retired: self.retired(), ..self.progress },
+            output: self.effects.output,
+            sizes: self.attachments.volumes().map(|volume| volume.size()).collect(),
+        })
+    }
+
+    fn page(&self, id: VolumeId, page: u32) -> Result<Page, VolumeError> {
+        match self.attachments.volumes().find(|volume| volume.id() == id) {
+            Some(volume) => volume.page(page),
+            None => {
+                self.ram.get(Frame(page as usize).address()).map_err(|_| Absent { volume: id, page }.into())
+            }
+        }
+    }
+
+    /// The pages that do not come from an image, as of the last digest.
+    pub fn written(&self) -> Selection {
+        let frames = self.digester.written().map(|frame| frame.0 as u32).collect();
+        let volumes = self.attachments.volumes().map(|volume| (volume.id(), volume.written().clone()));
+        volumes.chain([(VolumeId::RAM, frames)]).collect()
+    }
+
+    /// The pages that changed between the last call and the last digest.
+    pub fn take_changed(&mut self) -> Selection {
+        let changed = [
+            (VolumeId::RAM, &mut self.digester.changed),
+            (VolumeId::DISK, &mut self.attachments.disk.changed),
+        ];
+        changed.map(|(volume, pages)| (volume, std::mem::take(pages))).into()
+    }
+
+    /// Notes each page that is used from now on. The CPU must not have run yet.
+    pub fn track_use(&mut self) {
+        self.ram.coverage.track();
+        self.attachments.volumes_mut().for_each(|volume| volume.coverage.track());
+        clock::ticks(&self.ram);
+    }
+
+    /// Stops noting, and returns the pages.
+    pub fn take_used(&mut self) -> Selection {
+        let volumes = self.attachments.volumes_mut().map(|volume| (volume.id(), volume.coverage.take_used()));
+        volumes.chain([(VolumeId::RAM, self.ram.coverage.take_used())]).collect()
+    }
+
+    /// Writes the state and these pages. The machine must be [settled](Cpu::settled).
+    pub fn write_keyframe(
+        &mut self,
+        out: &mut Writer<impl Write>,
+        time: u64,
+        selection: &Selection,
+    ) -> io::Result<()> {
+        let state = serde_json::to_vec(&self.state().map_err(io::Error::other)?)?;
+        out.keyframe(time, state, selection.values().map(PageSet::len).sum())?;
+        for (&volume, pages) in selection {
+            let mut pages = pages.iter().peekable();
+            while pages.peek().is_some() {
+                let numbers: Vec<_> = pages.by_ref().take(PAGES_PER_FRAME).collect();
+                let contents: Result<Vec<_>, _> =
+                    numbers.iter().map(|&page| self.page(volume, page)).collect();
+                let contents = contents.map_err(io::Error::other)?.into_flattened();
+                out.pages(&Pages { volume: volume.0, numbers, contents })?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! The disk (section 5.2). It has no cache, and so nothing to flush.
+
+use virtio_bindings::virtio_blk::*;
+use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
+
+use super::ring::{Misuse, Request};
+use crate::{Ram, Volume, VolumeError};
+
+pub const ID: u32 = VIRTIO_ID_BLOCK;
+pub const FEATURES: u64 = 1 << VIRTIO_BLK_F_SIZE_MAX | 1 << VIRTIO_BLK_F_SEG_MAX;
+
+const SECTOR: u64 = 512;
+/// Together these keep a request within the ring's limit.
+const MAX_SEGMENT: u32 = 64 << 10;
+const MAX_SEGMENTS: u32 = 126;
+
+pub fn configuration(disk: &Volume) -> Vec<u8> {
+    [&(disk.size() / SECTOR).to_le_bytes()[..], &MAX_SEGMENT.to_le_bytes(), &MAX_SEGMENTS.to_le_bytes()]
+        .concat()
+}
+
+/// The inner error is the host's. A request beyond the disk's end only fails, as on any disk.
+pub fn serve(
+    request: &Request,
+    ram: &mut Ram,
+    disk: &mut Volume,
+) -> Result<Result<usize, VolumeError>, Misuse> {
+    let given = request.read(ram)?;
+    let (header, data) = given.split_first_chunk::<16>().ok_or(Misuse::Short)?;
+    let [kind, sector]: [u64; 2] = bytemuck::pod_read_unaligned(header);
+    let offset = sector.saturating_mul(SECTOR);
+
+    let mut reply = vec![0; request.writable()];
+    let (status, room) = reply.split_last_mut().ok_or(Misuse::Short)?;
+    let outcome = match kind as u32 {
+        VIRTIO_BLK_T_IN => disk.read(offset, room).map(|()| VIRTIO_BLK_S_OK),
+        VIRTIO_BLK_T_OUT => disk.write(offset, data).map(|()| VIRTIO_BLK_S_OK),
+        _ => Ok(VIRTIO_BLK_S_UNSUPP),
+    };
+    *status = match outcome {
+        Ok(status) => status as u8,
+        Err(VolumeError::Beyond(..)) => VIRTIO_BLK_S_IOERR as u8,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    request.write(ram, &reply).map(Ok)
+}

@@ -1,0 +1,94 @@
+//! What it takes to record a CPU that cannot count: stopping it, and describing where.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use reprise_emulator::{Backend, Emulator};
+use reprise_pc::cpu::{CpuError, Stop, Until};
+use reprise_pc::profile::Profile;
+use reprise_pc::{Machine, clock};
+use reprise_schema::{Place, Word};
+
+use crate::bell::Bell;
+use crate::landmark;
+use crate::live::{POLL_INTERVAL, spacing};
+use crate::pacer::{Pacer, Recall};
+
+pub(crate) struct Uncounted {
+    pub pacer: Pacer,
+    scout: Emulator,
+    start: Instant,
+    next_landmark: u64,
+    /// The CPU has been asked to stop when interruptible ever since a point that the replayer knows.
+    anchored: bool,
+}
+
+/// What the recorder wants of the CPU's next run. Times are nanoseconds since the start.
+pub(crate) struct Wish {
+    pub now: u64,
+    /// Whether an interrupt is waiting.
+    pub due: bool,
+    /// When to stop, and when to if input arrives.
+    pub look: u64,
+    pub for_input: u64,
+    /// Whether the replayer can find the point that the CPU is at.
+    pub at_known_point: bool,
+}
+
+impl Uncounted {
+    pub fn new(
+        machine: &Machine,
+        kick: Arc<dyn Fn() + Send + Sync>,
+        profile: &Profile,
+        bell: &Bell,
+        start: Instant,
+    ) -> Result<Self, CpuError> {
+        Ok(Self {
+            pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick, bell),
+            scout: Emulator::new(profile.clone(), Backend::Interpreter)?,
+            start,
+            next_landmark: 0,
+            anchored: false,
+        })
+    }
+
+    pub fn place(&self, machine: &Machine, stop: &Stop) -> Place {
+        match stop {
+            Stop::Device | Stop::Halt => Place::Synchronous,
+            _ if machine.ending().is_some() => Place::Synchronous,
+            Stop::Interruptible if self.anchored && machine.cpu.interruptible() => Place::Window,
+            _ => Place::Landmark,
+        }
+    }
+
+    /// The witnesses for a landmark here, or `None` if this stop will not do.
+    pub fn describe(
+        &mut self,
+        machine: &mut Machine,
+        now: u64,
+    ) -> Result<Option<Vec<(Word, u64)>>, CpuError> {
+        if now < self.next_landmark || !machine.cpu.settled()? {
+            return Ok(None);
+        }
+        Ok(landmark::witnesses(&mut self.scout, &mut machine.ram, &machine.cpu.state()?))
+    }
+
+    /// A landmark was begun and finished at these times.
+    pub fn described(&mut self, begun: u64, finished: u64) {
+        self.next_landmark = finished + spacing(finished - begun);
+    }
+
+    pub fn until(&mut self, machine: &Machine, stop: &Stop, wish: Wish) -> Until {
+        // Asking for a window where one was just turned down would bring the CPU straight back.
+        let anchored = wish.at_known_point || self.anchored && *stop == Stop::Paused;
+        let worthwhile = anchored || *stop == Stop::Paused && wish.now >= self.next_landmark;
+        let interruptible = wish.due && !machine.cpu.interruptible() && worthwhile;
+        self.anchored = anchored && interruptible;
+        // A window that the replayer can find is on its way, and needs no alarm.
+        let times = if self.anchored { [wish.now + POLL_INTERVAL; 2] } else { [wish.look, wish.for_input] };
+        let instant = |time| self.start + Duration::from_nanos(time);
+        let [at, for_input] = times.map(instant);
+        self.pacer.arm(Recall { at, for_input, first_kick: instant(self.next_landmark) });
+        Until { interruptible, ..Until::default() }
+    }
+}

@@ -1,0 +1,43 @@
+//! All that a live guest is connected to.
+
+use std::sync::Arc;
+
+use reprise_net::{Config, NetError, Network};
+use reprise_schema::Tally;
+
+use crate::Streams;
+
+/// How far a recording has come.
+pub struct Progress<'a> {
+    pub nanoseconds: u64,
+    /// Of those, how many the guest was awake for.
+    pub awake: u64,
+    pub tally: &'a Tally,
+    /// Of all parts together.
+    pub size: u64,
+    pub part: u32,
+}
+
+pub struct World {
+    pub(crate) streams: Streams,
+    pub(crate) network: Network,
+    pub(crate) watcher: Box<dyn FnMut(&Progress)>,
+}
+
+impl World {
+    pub fn new(streams: Streams, mut network: Network) -> Self {
+        let bell = Arc::clone(streams.bell());
+        network.start(Arc::new(move || bell.ring()));
+        Self { streams, network, watcher: Box::new(|_| {}) }
+    }
+
+    /// With a network that leads nowhere.
+    pub fn offline(streams: Streams) -> Result<Self, NetError> {
+        Ok(Self::new(streams, Network::open(&Config::default())?))
+    }
+
+    /// `watcher` is told of a recording's progress about once a second.
+    pub fn watched_by(self, watcher: impl FnMut(&Progress) + 'static) -> Self {
+        Self { watcher: Box::new(watcher), ..self }
+    }
+}

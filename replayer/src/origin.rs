@@ -1,0 +1,58 @@
+//! The places from which a trace can be replayed: its start, and then each keyframe.
+
+use reprise_pc::Checkpoint;
+use reprise_schema::{Entries, Entry, Tally, Trace};
+
+use crate::ReplayError;
+
+pub(crate) struct Origin<'a> {
+    pub trace: &'a Trace,
+    pub checkpoint: Checkpoint,
+    /// What follows the checkpoint, and the events before that.
+    pub entries: Entries<'a>,
+    pub tally: Tally,
+    /// Where to count from, if the recorder could not say.
+    pub retired: u64,
+}
+
+impl<'a> Origin<'a> {
+    /// `None` if the trace is cut off before there is anything to start from.
+    pub fn first(trace: &'a Trace) -> Result<Option<Self>, ReplayError> {
+        let (checkpoint, tally) = Default::default();
+        let mut origin = Self { trace, checkpoint, entries: trace.entries(), tally, retired: 0 };
+        let opens_with_keyframe = trace.header.pack.is_some() || trace.header.part > 1;
+        Ok((!opens_with_keyframe || origin.pass_keyframe()?).then_some(origin))
+    }
+
+    /// Moves to the first keyframe after this many events, if there is one.
+    pub fn after(mut self, events: u64, retired: u64) -> Result<Option<Self>, ReplayError> {
+        self.retired = retired;
+        while self.pass_keyframe()? {
+            if self.tally.events > events {
+                return Ok(Some(self));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Says whether there was another whole keyframe.
+    fn pass_keyframe(&mut self) -> Result<bool, ReplayError> {
+        let mut missing = None;
+        while missing != Some(0) {
+            match self.entries.next().transpose()? {
+                Some(Entry::Event(event)) => self.tally.add(&event),
+                Some(Entry::Keyframe(keyframe)) => {
+                    self.checkpoint.add_keyframe(&self.trace.header, &keyframe)?;
+                    (self.tally.nanoseconds, missing) = (keyframe.time, Some(keyframe.pages));
+                }
+                Some(Entry::Pages(pages)) => {
+                    self.checkpoint.add_pages(&pages)?;
+                    missing = missing.map(|missing| missing - pages.numbers.len() as u64);
+                }
+                Some(Entry::Kernel(_) | Entry::Seal(_)) => {}
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,223 @@
+//! What `record` and `prepare` share: the choice of a guest, and of what it is to run.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reprise_guest::{CopySpec, Job, Request, Root, System};
+use reprise_recorder::{Base, Guest, Recorder, Run};
+use reprise_rootfs::{Config, Rootfs};
+use reprise_schema::{Disk, Engine, NamedImage};
+use reprise_store::Store;
+
+use super::network;
+use crate::commands::Emulation;
+use crate::engine::{self, Choice};
+use crate::{text, units};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// End the run after this long, with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = units::time)]
+    timeout: Option<Duration>,
+    /// Copy a file or folder into the guest, with the libraries of its programs
+    #[arg(long, value_name = "HOST[:GUEST]")]
+    copy: Vec<CopySpec>,
+    /// Set a variable; none comes from this environment
+    #[arg(long, value_name = "NAME=VALUE", value_parser = units::variable)]
+    env: Vec<(OsString, OsString)>,
+    /// Run as USER[:GROUP], by number or by name in the guest [default: the image's, or root]
+    #[arg(long)]
+    user: Option<String>,
+    /// Run in this folder [default: the image's, or one with the current folder's path]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Show the kernel's console on standard error
+    #[arg(long)]
+    pub console: bool,
+    /// Say nothing unless something goes wrong
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The command to run in the guest [default: the image's; with --from, none]
+    #[arg(required_unless_present_any = ["rootfs", "from"], trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    machine: MachineOptions,
+    #[command(flatten)]
+    pub network: network::Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Guest")]
+struct MachineOptions {
+    /// Start from a guest that `reprise prepare` stored
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["rootfs", "kernel", "initrd", "append", "memory", "fresh"])]
+    from: Option<String>,
+    /// The root disk: an ext4 image, a tar, or a container image. It is never changed
+    #[arg(long, value_name = "IMAGE_OR_TAR")]
+    rootfs: Option<PathBuf>,
+    /// A kernel to boot instead of Debian's
+    #[arg(long, value_name = "BZIMAGE")]
+    kernel: Option<PathBuf>,
+    /// An initramfs whose files the guest starts with
+    #[arg(long, value_name = "FILE")]
+    initrd: Option<PathBuf>,
+    /// More arguments for the kernel
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    append: Vec<String>,
+    /// The guest's memory, such as 256M or 2G [default: 512M]
+    #[arg(long, value_name = "SIZE", value_parser = units::memory)]
+    memory: Option<u64>,
+    /// Boot anew, so that the kernel is at another address in this run and the later ones
+    #[arg(long)]
+    fresh: bool,
+    #[arg(long, value_enum, default_value = "auto")]
+    engine: Choice,
+    #[command(flatten)]
+    emulation: Emulation,
+}
+
+impl Options {
+    pub fn progress(&self) -> &'static dyn Fn(&str) {
+        if self.quiet { &|_| {} } else { &text::note }
+    }
+
+    /// Fetches, boots and stores whatever the run needs. `adapt` has the last word on the request.
+    pub fn launch<'a>(
+        &self,
+        store: &'a Store,
+        adapt: impl FnOnce(Request) -> Request,
+    ) -> Result<(Recorder<'a>, Base, Run)> {
+        let (machine, progress) = (&self.machine, self.progress());
+        if machine.engine == Choice::Kvm {
+            engine::check_host().map_err(|why| {
+                anyhow!("cannot record on KVM: {why}. Use --engine emu, which works on any host")
+            })?;
+        }
+        let assemble = |rootfs: Option<&Rootfs>| -> Result<_> {
+            let request = adapt(self.request(rootfs.map(|rootfs| &rootfs.config))?);
+            let command = request.command.iter().map(|word| word.to_string_lossy().into()).collect();
+            Ok((Job::assemble(store, &request)?, command))
+        };
+        let (recorder, base, (job, command)) = match &machine.from {
+            Some(name) => {
+                let (recorder, base) = machine.prepared(store, name, progress)?;
+                let job = assemble(base.rootfs.as_ref())?;
+                (recorder, base, job)
+            }
+            None => {
+                let rootfs =
+                    machine.rootfs.as_ref().map(|path| Rootfs::import(store, path, progress)).transpose()?;
+                let guest = machine.guest(store, progress)?;
+                // A mistake in the job should show before a boot.
+                let job = assemble(rootfs.as_ref())?;
+                let recorder = machine.recorder(store, || Ok(guest.clone()), progress)?;
+                let base = Base { rootfs, ..recorder.base(&guest, machine.fresh, progress)? };
+                (recorder, base, job)
+            }
+        };
+        let disk = base.rootfs.as_ref().map(|Rootfs { name, image, size, .. }| Disk {
+            image: NamedImage { name: name.clone(), hash: *image },
+            size: *size,
+        });
+        let run = Run {
+            snapshot: base.snapshot,
+            disk,
+            job,
+            timeout: self.timeout,
+            kernel: base.kernel.clone(),
+            command,
+        };
+        Ok((recorder, base, run))
+    }
+
+    /// The user's choices, over those of the root disk's image.
+    fn request(&self, image: Option<&Config>) -> Result<Request> {
+        let mut request = Request::new(self.command.clone());
+        if let Some(Config { entrypoint, cmd, env, user, workdir }) = image.cloned() {
+            (request.user, request.workdir) = (user, workdir.unwrap_or("/".into()).into());
+            // A prepared guest has its variables, and its services are up.
+            if self.machine.from.is_none() {
+                request.root = Root::Disk;
+                request.env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+                request.command = shipped_command(entrypoint, cmd, &self.command)?;
+            }
+        }
+        if self.machine.from.is_some() {
+            request.root = Root::Prepared;
+        }
+        request.env.extend(self.env.iter().cloned());
+        Ok(Request {
+            copies: self.copy.clone(),
+            user: self.user.clone().or(request.user),
+            workdir: self.workdir.clone().unwrap_or(request.workdir),
+            network: self.network.is_wanted(),
+            address: self.network.address(),
+            ..request
+        })
+    }
+}
+
+/// A command replaces the image's, but one that starts with an option is for its entry point.
+fn shipped_command(entrypoint: Vec<String>, cmd: Vec<String>, given: &[OsString]) -> Result<Vec<OsString>> {
+    let entrypoint = entrypoint.into_iter().map(OsString::from);
+    let command: Vec<_> = match given.first() {
+        None => entrypoint.chain(cmd.into_iter().map(Into::into)).collect(),
+        Some(first) if first.as_encoded_bytes().starts_with(b"-") => {
+            entrypoint.chain(given.to_vec()).collect()
+        }
+        Some(_) => given.into(),
+    };
+    ensure!(!command.is_empty(), "the image has no entry point or command of its own; give one after --");
+    Ok(command)
+}
+
+impl MachineOptions {
+    fn guest(&self, store: &Store, progress: &dyn Fn(&str)) -> Result<Guest> {
+        Ok(Guest {
+            system: System::resolve(store, self.kernel.as_deref(), self.initrd.as_deref(), progress)?,
+            memory: self.memory.unwrap_or(Guest::DEFAULT_MEMORY),
+            append: self.append.join(" "),
+        })
+    }
+
+    fn recorder<'a>(
+        &self,
+        store: &'a Store,
+        guest: impl FnOnce() -> Result<Guest>,
+        progress: &dyn Fn(&str),
+    ) -> Result<Recorder<'a>> {
+        let engine = match self.engine {
+            Choice::Kvm => Engine::Kvm,
+            Choice::Emu => Engine::Emu,
+            Choice::Auto => {
+                let (engine, why) = engine::choose(store, guest, false, progress)?;
+                progress(&format!("running on the {engine} engine: {why}"));
+                engine
+            }
+        };
+        Ok(engine::recorder(store, engine, self.emulation.backend()))
+    }
+
+    fn prepared<'a>(
+        &self,
+        store: &'a Store,
+        name: &str,
+        progress: &dyn Fn(&str),
+    ) -> Result<(Recorder<'a>, Base)> {
+        let base = Base::prepared(store, name)?.with_context(|| {
+            format!("no guest has been prepared as {name}; `reprise store` lists those that have")
+        })?;
+        let recorder = match (base.shimmed, self.engine) {
+            (true, _) => self.recorder(store, || self.guest(store, progress), progress)?,
+            (false, Choice::Kvm) => bail!("the kernel of {name} cannot be recorded on KVM; use --engine emu"),
+            (false, _) => engine::recorder(store, Engine::Emu, self.emulation.backend()),
+        };
+        ensure!(
+            base.profile == recorder.profile.settings(),
+            "{name} was prepared on another kind of CPU; prepare it again here"
+        );
+        Ok((recorder, base))
+    }
+}

@@ -1,0 +1,83 @@
+//! `reprise record`
+
+pub mod ending;
+mod files;
+pub mod launch;
+mod network;
+mod status_line;
+
+use std::fs;
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use reprise_guest::{Request, Terminal};
+use reprise_recorder::{RawMode, Streams, World};
+use reprise_schema::Ending;
+use reprise_store::Store;
+use status_line::StatusLine;
+
+use crate::{Status, text};
+
+#[derive(clap::Parser)]
+pub struct Args {
+    #[command(flatten)]
+    files: files::Options,
+    #[command(flatten)]
+    guest: launch::Options,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    record(args, RawMode::terminal(), io::stdin())
+}
+
+pub fn record(
+    args: Args,
+    terminal: Option<Terminal>,
+    stdin: impl io::Read + Send + 'static,
+) -> Result<Status> {
+    let Args { files, guest } = args;
+    let old_parts = files.check()?;
+    let (store, network) = (Store::open_default()?, guest.network.open()?);
+    let (recorder, _, run) =
+        guest.launch(&store, |request| Request { terminal, ..request }).map_err(ending::with_last_words)?;
+    for port in network.published() {
+        guest.progress()(&port.to_string());
+    }
+
+    let line = StatusLine::default();
+    let mut streams = Streams::new(stdin, line.share(io::stdout()), line.share(io::stderr()));
+    streams.watch_signals().context("cannot watch for signals")?;
+    if guest.console {
+        streams.show_console(text::Harmless(line.share(io::stderr())));
+    }
+    let keeping = files.keeping(recorder.engine);
+    let mut world = World::new(streams, network);
+    // A command that has the terminal may fill the screen, unless it is a service.
+    if io::stderr().is_terminal() && !guest.quiet && (terminal.is_none() || guest.network.is_wanted()) {
+        world = world.watched_by(line.watcher());
+    }
+
+    for path in old_parts {
+        fs::remove_file(&path).with_context(|| format!("cannot replace {}", path.display()))?;
+    }
+    let raw_mode =
+        terminal.map(|_| RawMode::enter()).transpose().context("cannot hand the terminal to the guest")?;
+    let mut last = 0;
+    let outcome = recorder.record(run, &mut world, keeping, &mut |part| {
+        last = part;
+        files.part(part).create()
+    });
+    line.erase();
+    drop((raw_mode, world));
+
+    let outcome = outcome?;
+    let (status, message) = ending::judge(&outcome);
+    match message {
+        Some(message) if outcome.ending == Ending::Failed => text::note(&message),
+        Some(message) => {
+            text::note(&format!("{message}; {} replays up to that point", files.part(last).path.display()));
+        }
+        None => {}
+    }
+    Ok(status)
+}

@@ -38,6 +38,8 @@ enum Command {
     Info(commands::info::Args),
     /// Replay traces under analysis passes
     Analyze(commands::analyze::Args),
+    /// List the images in the store, or remove some
+    Store(commands::store::Args),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => commands::replay::run(args),
         Command::Info(args) => commands::info::run(args),
         Command::Analyze(args) => commands::analyze::run(args),
+        Command::Store(args) => commands::store::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {
         text::note(&text::explain(&error));

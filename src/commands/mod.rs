@@ -7,6 +7,7 @@ pub mod info;
 pub mod prepare;
 pub mod record;
 pub mod replay;
+pub mod store;
 
 use std::path::Path;
 

@@ -24,8 +24,10 @@ pub const TESTS: &[&str] = &[
     "redis-tools",
     "shellcheck",
     "sqlite3",
+    "strace",
     "tshark",
     "wrk",
+    "xz-utils",
 ];
 
 pub const RIGS: &[&str] = &[

@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod guests;
+pub mod images;
 pub mod library;
 
 use std::path::{Path, PathBuf};

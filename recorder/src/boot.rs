@@ -68,6 +68,11 @@ impl Recorder<'_> {
         let name = &guest.system.kernel_name;
         let image = self.store.get(guest.system.kernel)?;
         let mut kernel = Kernel::parse(&image).map_err(|error| RecordError::Kernel(name.clone(), error))?;
+        if !guest.append.split_whitespace().any(|word| word == "nokaslr")
+            && let Err(why) = kernel.randomize(random()?)
+        {
+            progress(&format!("{name} boots at a fixed address, because {why}"));
+        }
         let shimmed = match (shim::apply(&mut kernel), self.engine) {
             (Ok(()), _) => true,
             (Err(why), Engine::Kvm) => return Err(RecordError::Unshimmable(name.clone(), why)),

@@ -1,5 +1,7 @@
 //! `analyze`, and the `syscalls` pass.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::support::cli::User;
@@ -58,6 +60,24 @@ fn knows_the_32_bit_gates() {
     );
     let mapped = *named(&calls, "mmap2").iter().find(|call| call["args"][4] == 99).unwrap();
     assert_eq!((&mapped["args"], &mapped["result"]), (&json!([0, 0x3000, 1, 2, 99, 7]), &json!(-9)));
+    assert!(mapped["symbol"].as_str().unwrap().starts_with("[vdso]!__kernel_vsyscall+0x"), "{mapped}");
+}
+
+#[test]
+fn says_where_each_call_was_made() {
+    let user = User::new();
+    // On a disk, what the guest never read must be read from there.
+    for path in ["/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6"] {
+        user.write(&format!("root{path}"), "");
+        fs::copy(path, user.path(&format!("root{path}"))).unwrap();
+    }
+    fs::copy(program("mappings"), user.path("root/mappings")).unwrap();
+    user.record(&["--rootfs", "root"], &["/mappings"]).expect(0);
+    let calls = calls(&user, "mappings");
+    for (name, start) in [("write", "libc.so.6!write+0x"), ("exit_group", "mappings!leave+0x")] {
+        let symbol = &named(&calls, name)[0]["symbol"];
+        assert!(symbol.as_str().unwrap().starts_with(start), "{symbol}");
+    }
 }
 
 #[test]

@@ -7,10 +7,10 @@
 use std::collections::HashMap;
 
 use reprise_pc::cpu::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-use reprise_pc::cpu::{CpuState, Gate, Hook, Hooks, paging};
-use reprise_pc::{Ram, VirtAddr};
+use reprise_pc::cpu::{Gate, Hook, Hooks, paging};
+use reprise_pc::{View, VirtAddr};
 
-use crate::{Linux, Task};
+use crate::{Linux, Location, Memory, Task};
 
 /// It takes the saved registers, among which RAX is at this offset.
 const WAY_OUT: &str = "syscall_exit_to_user_mode";
@@ -29,6 +29,8 @@ pub struct SystemCall {
     /// Instructions retired before the one that made the call, and that one's address.
     pub at: u64,
     pub pc: VirtAddr,
+    /// Where `pc` was then. The call itself may unmap it.
+    pub location: Option<Location>,
     pub task: Option<Task>,
     pub abi: Abi,
     pub number: u32,
@@ -74,12 +76,14 @@ impl<'a> CallTracker<'a> {
     }
 
     /// Returns the calls that are now known in full.
-    pub fn observe(&mut self, hook: Hook, retired: u64, cpu: &CpuState, ram: &Ram) -> Vec<SystemCall> {
+    pub fn observe(&mut self, hook: Hook, view: &View) -> Vec<SystemCall> {
+        let cpu = view.cpu;
         let answered = match (hook, self.linux) {
-            (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, retired - 1, cpu, ram),
+            (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, view),
             (Hook::Address(address), Some((linux, way_out))) if address == way_out => {
-                let caller = linux.current_task(ram).map(|task| (task.address.0, 0));
-                caller.zip(linux.read(ram, VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).map(u64::from_le_bytes))
+                let memory = Memory::new(linux, view.ram, view.disk);
+                let caller = memory.current().ok().map(|task| (task.address.0, 0));
+                caller.zip(memory.get(VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).ok())
             }
             (Hook::ReturnToUser, None) => Some(((cpu.cr3, cpu.gpr[RSP]), cpu.gpr[RAX])),
             _ => None,
@@ -97,7 +101,8 @@ impl<'a> CallTracker<'a> {
         calls
     }
 
-    fn enter(&mut self, gate: Gate, pc: VirtAddr, at: u64, cpu: &CpuState, ram: &Ram) -> Vec<SystemCall> {
+    fn enter(&mut self, gate: Gate, pc: VirtAddr, view: &View) -> Vec<SystemCall> {
+        let &View { at, cpu, ram, disk } = view;
         let read = |address: u64| {
             let mut bytes = [0; 8];
             paging::peek(ram, cpu.cr3, VirtAddr(address), &mut bytes);
@@ -123,9 +128,12 @@ impl<'a> CallTracker<'a> {
         } else {
             (Abi::I386, args.map(|arg| arg & 0xffff_ffff))
         };
-        let task = self.linux.and_then(|(linux, _)| linux.current_task(ram));
+        let memory = self.linux.map(|(linux, _)| Memory::new(linux, ram, disk));
+        let task = memory.and_then(|memory| memory.task());
+        let location = memory.and_then(|memory| memory.symbolize(pc).ok()?);
         let caller = task.as_ref().map_or((cpu.cr3, stack), |task| (task.address.0, 0));
-        let call = SystemCall { at, pc, task, abi, number: gpr[RAX] as u32, args, result: None };
+        let call =
+            SystemCall { at: at - 1, pc, location, task, abi, number: gpr[RAX] as u32, args, result: None };
 
         let mut done = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
         done.extend(self.open.remove(&caller));

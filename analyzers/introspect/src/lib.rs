@@ -6,6 +6,17 @@
 
 mod calls;
 mod linux;
+mod location;
+mod memory;
+mod page_tables;
+mod program;
+pub mod structures;
 
 pub use calls::{Abi, CallTracker, SystemCall};
-pub use linux::{IntrospectError, Linux, Task};
+pub use linux::{IntrospectError, Linux};
+pub use location::Location;
+pub use memory::{Fault, Memory};
+pub use program::Program;
+pub use structures::Task;
+
+type Result<T, E = Fault> = std::result::Result<T, E>;

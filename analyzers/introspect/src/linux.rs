@@ -1,18 +1,17 @@
-//! Where one kernel keeps things, and reading them.
+//! Where the kernel of one trace keeps things.
 
-use btfparse::{Offset, Readable, TypeInformation};
-use reprise_linux::{Kernel, KernelError, Symbols};
-use reprise_pc::cpu::paging;
-use reprise_pc::{Ram, VirtAddr};
+use std::cell::RefCell;
+use std::sync::Arc;
 
-/// The kernel's image is mapped here, from physical address zero.
-const IMAGE_MAP: u64 = 0xffff_ffff_8000_0000;
-const COMM_SIZE: usize = 16;
+use reprise_linux::{IMAGE_MAP, KernelNotes, Symbols, Types};
+use reprise_pc::VirtAddr;
+use rustc_hash::FxHashMap;
+
+use crate::program::Programs;
+use crate::{Fault, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum IntrospectError {
-    #[error("the kernel cannot be read: {0}")]
-    Kernel(#[from] KernelError),
     #[error("the kernel has no symbol table (CONFIG_KALLSYMS)")]
     NoSymbols,
     #[error("the kernel has no symbol `{0}` (CONFIG_KALLSYMS_ALL)")]
@@ -21,90 +20,47 @@ pub enum IntrospectError {
     NoTypes,
 }
 
-/// A thread, as it was when it was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Task {
-    /// Of its `task_struct`, which is its identity while it lives.
-    pub address: VirtAddr,
-    /// The process's ID and the thread's, as user space calls them.
-    pub pid: u32,
-    pub tid: u32,
-    /// The guest's text, which may hold anything.
-    pub comm: String,
-}
-
 pub struct Linux {
-    symbols: Symbols,
+    notes: Arc<KernelNotes>,
+    pub(crate) slide: u64,
     /// The kernel's own top page table. A process's may lack the kernel's half.
-    page_table: u64,
-    per_cpu_offsets: VirtAddr,
-    current_task: u64,
-    /// Offsets in `task_struct`.
-    tgid: u64,
-    pid: u64,
-    comm: u64,
-}
-
-struct Btf<'a>(&'a [u8]);
-
-impl Readable for Btf<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let bytes = self.0.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(
-            bytes.ok_or_else(|| btfparse::Error::new(btfparse::ErrorKind::EOF, "BTF is cut short"))?,
-        );
-        Ok(())
-    }
+    pub(crate) page_table: u64,
+    learned: RefCell<FxHashMap<&'static str, Option<u64>>>,
+    pub(crate) programs: RefCell<Programs>,
 }
 
 impl Linux {
-    /// Studies a bzImage or a vmlinux.
-    pub fn study(image: &[u8]) -> Result<Self, IntrospectError> {
-        let kernel = Kernel::parse(image)?;
-        let symbols = kernel.symbols().ok_or(IntrospectError::NoSymbols)?;
-        let symbol = |name| symbols.address(name).ok_or(IntrospectError::NoSymbol(name));
-        let types = kernel
-            .btf()
-            .and_then(|btf| TypeInformation::new(&Btf(btf)).ok())
-            .ok_or(IntrospectError::NoTypes)?;
-        let member = |name| match types.id_of("task_struct").map(|task| types.offset_of(task, name)) {
-            Some(Ok((_, Offset::ByteOffset(offset)))) => Ok(offset.into()),
-            _ => Err(IntrospectError::NoTypes),
-        };
-        Ok(Self {
-            page_table: symbol("init_top_pgt")?.wrapping_sub(IMAGE_MAP),
-            per_cpu_offsets: VirtAddr(symbol("__per_cpu_offset")?),
-            // From 6.2 to 6.14 it is the first member of a structure.
-            current_task: symbol("pcpu_hot").or_else(|_| symbol("current_task"))?,
-            tgid: member("tgid")?,
-            pid: member("pid")?,
-            comm: member("comm")?,
-            symbols,
-        })
+    /// The kernel that `notes` describe, running `slide` bytes above where it was linked.
+    pub fn new(notes: Arc<KernelNotes>, slide: u64) -> Result<Self, IntrospectError> {
+        const TOP_TABLE: &str = "init_top_pgt";
+        let symbols = notes.symbols.as_ref().ok_or(IntrospectError::NoSymbols)?;
+        let table = symbols.address(TOP_TABLE).ok_or(IntrospectError::NoSymbol(TOP_TABLE))?;
+        notes.types.as_ref().ok_or(IntrospectError::NoTypes)?;
+        // The slide does not move the kernel in physical memory.
+        let page_table = table.wrapping_sub(IMAGE_MAP);
+        Ok(Self { notes, slide, page_table, learned: RefCell::default(), programs: RefCell::default() })
     }
 
+    /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.
     pub fn symbol(&self, name: &str) -> Option<VirtAddr> {
-        self.symbols.address(name).map(VirtAddr)
+        let address = self.symbols().address(name)?;
+        Some(VirtAddr(address) + if address >= IMAGE_MAP { self.slide } else { 0 })
     }
 
-    /// Reads the kernel's memory.
-    pub fn read<const N: usize>(&self, ram: &Ram, address: VirtAddr) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        (paging::peek(ram, self.page_table, address, &mut bytes) == N).then_some(bytes)
+    pub(crate) fn symbols(&self) -> &Symbols {
+        self.notes.symbols.as_ref().expect("`new` checked")
     }
 
-    fn pointer(&self, ram: &Ram, address: VirtAddr) -> Option<VirtAddr> {
-        self.read(ram, address).map(u64::from_le_bytes).map(VirtAddr)
+    pub(crate) fn types(&self) -> &Types {
+        self.notes.types.as_ref().expect("`new` checked")
     }
 
-    pub fn current_task(&self, ram: &Ram) -> Option<Task> {
-        let address = self.pointer(ram, self.pointer(ram, self.per_cpu_offsets)? + self.current_task)?;
-        let comm: [u8; COMM_SIZE] = self.read(ram, address + self.comm)?;
-        Some(Task {
-            address,
-            pid: u32::from_le_bytes(self.read(ram, address + self.tgid)?),
-            tid: u32::from_le_bytes(self.read(ram, address + self.pid)?),
-            comm: String::from_utf8_lossy(comm.split(|&byte| byte == 0).next()?).into(),
-        })
+    /// Searches the notes for something once. So a kernel that lacks it loses only what needs it.
+    pub(crate) fn learn(&self, what: &'static str, search: impl FnOnce(&Self) -> Option<u64>) -> Result<u64> {
+        self.learned.borrow_mut().entry(what).or_insert_with(|| search(self)).ok_or(Fault::Unknown(what))
+    }
+
+    pub(crate) fn variable(&self, name: &'static str) -> Result<VirtAddr> {
+        self.learn(name, |linux| Some(linux.symbol(name)?.0)).map(VirtAddr)
     }
 }

@@ -42,9 +42,14 @@ impl Finding {
     }
 
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
+        Self { pc: Some(pc.0), ..self.of(task) }
+    }
+
+    /// For a finding about a task, and about no one instruction.
+    pub fn of(self, task: Option<&Task>) -> Self {
         let (pid, tid, comm) =
             (task.map(|task| task.pid), task.map(|task| task.tid), task.map(|task| task.comm.clone()));
-        Self { pid, tid, comm, pc: Some(pc.0), ..self }
+        Self { pid, tid, comm, ..self }
     }
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {

@@ -10,10 +10,11 @@ mod runner;
 use std::collections::BTreeSet;
 
 pub use finding::{Finding, Severity};
-pub use reprise_introspect::{Abi, Linux, SystemCall, Task};
-use reprise_pc::Ram;
+pub use reprise_introspect::{Abi, Fault, Linux, Location, Memory, Program, SystemCall, Task, structures};
 pub use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
+use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
+use reprise_pc::{Ram, View, Volume};
 pub use runner::{Analyzer, Kernels};
 
 /// A pass as the command line knows it.
@@ -31,6 +32,9 @@ pub trait Pass {
     /// Asked at the start, and again after the pass calls [`Findings::resubscribe`].
     fn subscriptions(&self) -> Subscriptions;
 
+    /// The replay begins, or goes on after a gap.
+    fn start(&mut self, _guest: &Guest, _findings: &mut Findings) {}
+
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings);
 
     /// The replay is over, whether or not it reached the run's end.
@@ -41,6 +45,7 @@ pub trait Pass {
 #[derive(Clone, Debug, Default)]
 pub struct Subscriptions {
     pub system_calls: bool,
+    pub returns_to_user: bool,
     pub addresses: BTreeSet<VirtAddr>,
 }
 
@@ -49,6 +54,8 @@ pub struct Subscriptions {
 pub enum Event {
     /// A call has returned, or is known never to.
     SystemCall(SystemCall),
+    /// The kernel has just returned to user mode, from a call, a fault or an interrupt.
+    ReturnToUser,
     /// The instruction at this address is about to run.
     Address(VirtAddr),
 }
@@ -60,12 +67,32 @@ pub struct Guest<'a> {
     pub at: u64,
     pub cpu: &'a CpuState,
     pub ram: &'a Ram,
+    pub disk: &'a Volume,
     pub linux: Option<&'a Linux>,
 }
 
-impl Guest<'_> {
+impl<'a> Guest<'a> {
+    fn new(&View { at, cpu, ram, disk }: &View<'a>, linux: Option<&'a Linux>) -> Self {
+        Self { at, cpu, ram, disk, linux }
+    }
+
+    /// The way to the kernel's structures, if the kernel is understood.
+    pub fn memory(&self) -> Option<Memory<'a>> {
+        Some(Memory::new(self.linux?, self.ram, self.disk))
+    }
+
     pub fn task(&self) -> Option<Task> {
-        self.linux?.current_task(self.ram)
+        self.memory()?.task()
+    }
+
+    /// Names an address of the kernel or of the running process, if it can.
+    pub fn symbolize(&self, address: VirtAddr) -> Option<Location> {
+        self.memory()?.symbolize(address).ok()?
+    }
+
+    /// One of the first six arguments of a 64-bit function that is about to begin.
+    pub fn argument(&self, index: usize) -> u64 {
+        self.cpu.gpr[[RDI, RSI, RDX, RCX, R8, R9][index]]
     }
 }
 

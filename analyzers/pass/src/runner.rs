@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use reprise_introspect::{CallTracker, Linux, Task};
+use reprise_linux::KernelNotes;
 use reprise_pc::cpu::{Hook, Hooks};
 use reprise_pc::{Observer, View};
 use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Verdict};
@@ -18,7 +19,7 @@ const REPLAY: &str = "replay";
 /// Takes each finding, with the name of its analyzer.
 type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 /// A kernel, or why it is not understood.
-type Studied = Arc<Result<Linux, String>>;
+type Studied = Result<Arc<KernelNotes>, String>;
 
 /// The kernels studied so far. An event's traces share one, and so may threads.
 #[derive(Default)]
@@ -26,12 +27,9 @@ pub struct Kernels(Mutex<HashMap<ImageId, Studied>>);
 
 impl Kernels {
     fn get(&self, store: &Store, id: ImageId) -> Studied {
-        let study = || {
-            Linux::study(&store.get(id).map_err(|error| error.to_string())?)
-                .map_err(|error| error.to_string())
-        };
+        let study = || KernelNotes::from_bytes(&KernelNotes::stored(store, id)?).map(Arc::new);
         let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        Arc::clone(known.entry(id).or_insert_with(|| Arc::new(study())))
+        known.entry(id).or_insert_with(|| study().map_err(|error| error.to_string())).clone()
     }
 }
 
@@ -48,8 +46,10 @@ impl<'a> Analyzer<'a> {
 
     /// A replay that falls short of the recorded end is a finding too: it must never look clean.
     pub fn analyze(&mut self, trace: &Trace, passes: &[PassInfo], sink: Sink) -> Result<Report, ReplayError> {
-        let studied = self.kernels.get(self.store, trace.header.kernel.hash);
-        if let Err(why) = &*studied {
+        let notes = self.kernels.get(self.store, trace.header.kernel.hash);
+        let slide = trace.header.kernel_slide;
+        let studied = notes.and_then(|notes| Linux::new(notes, slide).map_err(|error| error.to_string()));
+        if let Err(why) = &studied {
             sink(
                 REPLAY,
                 Finding::new(
@@ -60,7 +60,7 @@ impl<'a> Analyzer<'a> {
                 ),
             );
         }
-        let linux = (*studied).as_ref().ok();
+        let linux = studied.as_ref().ok();
         let passes = passes.iter().map(|info| Running::new(info, linux)).collect();
         let mut runner = Runner {
             passes,
@@ -107,6 +107,7 @@ impl Running {
     fn wants(&self, event: &Event) -> bool {
         match event {
             Event::SystemCall(_) => self.wants.system_calls,
+            Event::ReturnToUser => self.wants.returns_to_user,
             Event::Address(address) => self.wants.addresses.contains(address),
         }
     }
@@ -125,6 +126,7 @@ impl Runner<'_, '_> {
     fn subscribe(&mut self) {
         let mut hooks = Hooks::default();
         for Running { wants, .. } in &self.passes {
+            hooks.returns_to_user |= wants.returns_to_user;
             hooks.addresses.extend(&wants.addresses);
             if wants.system_calls {
                 self.calls.subscribe(&mut hooks);
@@ -134,10 +136,18 @@ impl Runner<'_, '_> {
     }
 
     fn show(&mut self, event: &Event, guest: &Guest) {
+        self.each(|running, findings| {
+            if running.wants(event) {
+                running.pass.observe(event, guest, findings);
+            }
+        });
+    }
+
+    fn each(&mut self, mut turn: impl FnMut(&mut Running, &mut Findings)) {
         let mut changed = false;
-        for running in self.passes.iter_mut().filter(|running| running.wants(event)) {
+        for running in &mut self.passes {
             let mut findings = Findings { analyzer: running.name, sink: self.sink, resubscribe: false };
-            running.pass.observe(event, guest, &mut findings);
+            turn(running, &mut findings);
             if findings.resubscribe {
                 (running.wants, changed) = (running.pass.subscriptions(), true);
             }
@@ -153,27 +163,29 @@ impl Observer for Runner<'_, '_> {
         Some(Arc::clone(&self.hooks))
     }
 
-    fn observe(&mut self, hook: Hook, &View { at, cpu, ram, .. }: &View) {
-        let guest = Guest { at, cpu, ram, linux: self.linux };
-        if let Hook::Address(address) = hook {
-            self.show(&Event::Address(address), &guest);
+    fn start(&mut self, view: &View) {
+        let guest = Guest::new(view, self.linux);
+        self.each(|running, findings| running.pass.start(&guest, findings));
+    }
+
+    fn observe(&mut self, hook: Hook, view: &View) {
+        let guest = Guest::new(view, self.linux);
+        match hook {
+            Hook::Address(address) => self.show(&Event::Address(address), &guest),
+            Hook::ReturnToUser => self.show(&Event::ReturnToUser, &guest),
+            Hook::SystemCall { .. } => {}
         }
-        for call in self.calls.observe(hook, at, cpu, ram) {
+        for call in self.calls.observe(hook, view) {
             self.show(&Event::SystemCall(call), &guest);
         }
     }
 
-    fn finish(&mut self, &View { at, cpu, ram, .. }: &View) {
-        let guest = Guest { at, cpu, ram, linux: self.linux };
+    fn finish(&mut self, view: &View) {
+        let guest = Guest::new(view, self.linux);
         for call in self.calls.finish() {
             self.show(&Event::SystemCall(call), &guest);
         }
-        for running in &mut self.passes {
-            running.pass.finish(
-                &guest,
-                &mut Findings { analyzer: running.name, sink: self.sink, resubscribe: false },
-            );
-        }
+        self.each(|running, findings| running.pass.finish(&guest, findings));
         self.last_task = guest.task();
     }
 }

@@ -50,6 +50,7 @@ fn describe(call: &SystemCall) -> Finding {
         .with("bits", bits)
         .with("args", call.args.as_slice())
         .with("result", call.result)
+        .with("symbol", call.location.as_ref().map(ToString::to_string))
 }
 
 /// Small values are mostly counts and descriptors, and large ones addresses.
@@ -68,7 +69,17 @@ mod tests {
 
     fn message(abi: Abi, number: u32, result: Option<i64>) -> String {
         let args = [1, 0x40_0000, -100i64 as u64, 0, 0, 0];
-        describe(&SystemCall { at: 0, pc: VirtAddr(0), task: None, abi, number, args, result }).message
+        describe(&SystemCall {
+            at: 0,
+            pc: VirtAddr(0),
+            location: None,
+            task: None,
+            abi,
+            number,
+            args,
+            result,
+        })
+        .message
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use linux_loader::bootparam::{boot_e820_entry, boot_params};
 use reprise_pc::cpu::bits::{cr0, cr4, efer, gpr, pte, rflags, seg};
 use reprise_pc::cpu::{CpuState, Fpu, Segment, Table};
-use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, RamError, Snapshot, firmware};
+use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, RamError, Snapshot, clock, firmware};
 use vm_memory::ByteValued;
 
 use crate::Kernel;
@@ -12,7 +12,7 @@ use crate::Kernel;
 pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=acpi mitigations=off pci=off nowatchdog \
     tsc=reliable tsc_early_khz=1000000 no_timer_check randomize_kstack_offset=on cryptomgr.notests \
     initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,pci_arch_init";
-const _: () = assert!(reprise_pc::clock::KILOHERTZ == 1_000_000);
+const _: () = assert!(clock::KILOHERTZ == 1_000_000);
 
 const GDT: PhysAddr = PhysAddr(0x1000);
 const PARAMETERS: PhysAddr = PhysAddr(0x2000);
@@ -28,6 +28,8 @@ const HEADROOM: u64 = 1 << 20;
 const E820_RAM: u32 = 1;
 const E820_RESERVED: u32 = 2;
 const SETUP_RNG_SEED: u32 = 9;
+/// Says that the kernel was moved, and so has it place its memory regions and modules at random too.
+const KASLR_FLAG: u8 = 1 << 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BootError {
@@ -68,17 +70,21 @@ impl Boot<'_> {
             [&[0; 8][..], &SETUP_RNG_SEED.to_le_bytes(), &(self.seed.len() as u32).to_le_bytes(), &self.seed];
         let descriptors: [u64; 4] = [0, 0, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff];
         let parameters = self.parameters(&ram, initrd);
+        let placement = self.kernel.placement.unwrap_or_default();
         let low_memory = [
             (COMMAND_LINE, self.command_line.as_bytes()),
             (SEED, &seed.concat()),
             (PARAMETERS, parameters.as_slice()),
             (GDT, &descriptors.map(u64::to_le_bytes).concat()),
             (PAGE_TABLES, &identity_map()),
+            (clock::BASE, &placement.clock.to_le_bytes()),
         ];
         for (address, bytes) in low_memory {
             ram.write(address, bytes).expect("the smallest RAM holds these");
         }
-        Ok(Snapshot::power_on(ram, self.cpu()))
+        let mut machine = Snapshot::power_on(ram, self.cpu());
+        machine.kernel_slide = placement.slide;
+        Ok(machine)
     }
 
     /// Returns where the initrd went: as high as a 32-bit address allows.
@@ -87,8 +93,7 @@ impl Boot<'_> {
         if let Some(low) = segments.iter().find(|segment| segment.physical < firmware::RESERVED.end) {
             return Err(BootError::TooLow(low.physical));
         }
-        let ends = segments.iter().map(|s| s.physical.saturating_add(s.memory_size.max(s.file.len() as u64)));
-        let needed = ends.max().unwrap_or(0).saturating_add(self.initrd.len() as u64 + HEADROOM);
+        let needed = self.kernel.physical_end().saturating_add(self.initrd.len() as u64 + HEADROOM);
         let top = ram.ranges().next().map_or(0, |low| low.end);
         if needed > top {
             return Err(BootError::TooSmall(needed));
@@ -110,6 +115,7 @@ impl Boot<'_> {
         header.header = u32::from_le_bytes(*b"HdrS");
         header.version = 0x20f;
         header.type_of_loader = 0xff;
+        header.loadflags = self.kernel.placement.map_or(0, |_| KASLR_FLAG);
         header.cmd_line_ptr = COMMAND_LINE.0 as u32;
         header.ramdisk_image = initrd as u32;
         header.ramdisk_size = self.initrd.len() as u32;

@@ -8,7 +8,8 @@
 //! ```
 
 use memchr::memmem;
-use rustc_hash::FxHashMap;
+
+use crate::Symbols;
 
 /// The tokens for the digits are the digits themselves, in a row.
 const DIGITS: &[u8] = b"0\x001\x002\x003\x004\x005\x006\x007\x008\x009\x00";
@@ -16,25 +17,6 @@ const PLAUSIBLE_COUNTS: std::ops::Range<u64> = 1 << 10..1 << 21;
 /// Bounds the work that a crafted image can cause.
 const MAX_ATTEMPTS: usize = 64;
 const MAX_NAME: usize = 512;
-
-pub struct Symbols {
-    /// Sorted.
-    addresses: Vec<u64>,
-    by_name: FxHashMap<String, u64>,
-}
-
-impl Symbols {
-    /// A symbol's address; for a per-CPU variable, its offset from the GS base.
-    pub fn address(&self, name: &str) -> Option<u64> {
-        self.by_name.get(name).copied()
-    }
-
-    /// From the last symbol at or before `address` to the next one.
-    pub(crate) fn surrounding(&self, address: u64) -> Option<std::ops::Range<u64>> {
-        let next = self.addresses.partition_point(|&start| start <= address);
-        Some(self.addresses[next.checked_sub(1)?]..*self.addresses.get(next)?)
-    }
-}
 
 fn number<const N: usize>(data: &[u8], at: usize) -> Option<u64> {
     let mut bytes = [0; 8];
@@ -57,7 +39,7 @@ pub(crate) fn parse(rodata: &[u8], text: u64) -> Option<Symbols> {
         rodata[offsets_at..].as_chunks().0[..names.len()].iter().map(|&bytes| i32::from_le_bytes(bytes));
     // If per-CPU symbols are absolute, all the others have negative offsets.
     let absolute = offsets.clone().any(i32::is_negative);
-    let mut addresses: Vec<u64> = offsets
+    let addresses: Vec<u64> = offsets
         .map(|offset| match offset {
             0.. if absolute => offset as u64,
             0.. => text.wrapping_add(offset as u64),
@@ -65,16 +47,13 @@ pub(crate) fn parse(rodata: &[u8], text: u64) -> Option<Symbols> {
         })
         .collect();
 
-    let mut by_name = FxHashMap::default();
-    for (name, &address) in names.iter().zip(&addresses) {
-        let letters = name.iter().flat_map(|&token| tokens[usize::from(token)]);
-        // The first letter is the symbol's type.
-        by_name
-            .entry(letters.skip(1).take(MAX_NAME).map(|&letter| char::from(letter)).collect())
-            .or_insert(address);
+    let (mut kinds, mut letters) = (Vec::new(), String::from('\n'));
+    for name in names {
+        let mut name = name.iter().flat_map(|&token| tokens[usize::from(token)]);
+        kinds.push(*name.next()?);
+        letters.extend(name.take(MAX_NAME).map(|&letter| char::from(letter)).chain(['\n']));
     }
-    addresses.sort_unstable();
-    Some(Symbols { addresses, by_name })
+    Symbols::from_columns(addresses, kinds, letters)
 }
 
 /// The token table's start, its tokens, and the end of its index.

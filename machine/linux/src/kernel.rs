@@ -7,7 +7,11 @@ use object::LittleEndian as LE;
 use object::elf::{EM_X86_64, ET_EXEC, FileHeader64, PT_LOAD, SHF_EXECINSTR};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
+use crate::kaslr::Placement;
 use crate::{Symbols, kallsyms, unpack};
+
+/// The kernel's image is linked as if physical memory were mapped here.
+pub const IMAGE_MAP: u64 = 0xffff_ffff_8000_0000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
@@ -43,10 +47,12 @@ impl Section {
 
 pub struct Kernel {
     pub(crate) elf: Vec<u8>,
+    pub(crate) elf_size: usize,
     /// A physical address, to be entered in 64-bit mode.
     pub(crate) entry: u64,
     pub(crate) segments: Vec<Segment>,
     pub(crate) sections: Vec<Section>,
+    pub(crate) placement: Option<Placement>,
 }
 
 impl Kernel {
@@ -87,7 +93,9 @@ impl Kernel {
                 });
             }
         }
-        Ok(Self { entry: header.e_entry(LE), elf, segments, sections })
+        // The table of sections comes last.
+        let elf_size = header.e_shoff(LE) as usize + size_of_val(table.iter().as_slice());
+        Ok(Self { entry: header.e_entry(LE), elf, elf_size, segments, sections, placement: None })
     }
 
     /// The kernel's own symbol table, if it was built with one.
@@ -95,9 +103,14 @@ impl Kernel {
         kallsyms::parse(self.contents(".rodata")?, self.section(".text")?.address)
     }
 
-    /// The kernel's description of its own types, if it was built with one.
-    pub fn btf(&self) -> Option<&[u8]> {
-        self.contents(".BTF")
+    /// What follows the ELF image in the file.
+    pub(crate) fn trailer(&self) -> &[u8] {
+        self.elf.get(self.elf_size..).unwrap_or_default()
+    }
+
+    pub(crate) fn physical_end(&self) -> u64 {
+        let end = |s: &Segment| s.physical.saturating_add(s.memory_size.max(s.file.len() as u64));
+        self.segments.iter().map(end).max().unwrap_or(0)
     }
 
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {

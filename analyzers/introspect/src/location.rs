@@ -1,0 +1,74 @@
+//! Naming an address.
+
+use std::fmt;
+
+use reprise_pc::VirtAddr;
+
+use crate::structures::VmArea;
+use crate::{Memory, Result};
+
+const KERNEL: &str = "vmlinux";
+const KERNEL_HALF: u64 = 1 << 63;
+
+/// It shows as `libc.so.6!write+0x14`, or `busybox+0x1f2a0`. Its text is the guest's, and may hold anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// The last part of a file's path, `[vdso]`, `vmlinux`, or a module's name.
+    pub file: String,
+    pub symbol: Option<String>,
+    /// From the symbol. Without one, from the start of the file or of the module's code.
+    pub offset: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.symbol {
+            Some(symbol) => write!(f, "{}!{symbol}+{:#x}", self.file, self.offset),
+            None => write!(f, "{}+{:#x}", self.file, self.offset),
+        }
+    }
+}
+
+impl Memory<'_> {
+    /// Names an address of the kernel or of the running process, unless it belongs to no file.
+    pub fn symbolize(&self, address: VirtAddr) -> Result<Option<Location>> {
+        if address.0 < KERNEL_HALF {
+            self.in_process(address)
+        } else if (self.linux.variable("_text")?..self.linux.variable("_end")?).contains(&address) {
+            let linked = address.0.wrapping_sub(self.linux.slide);
+            Ok(self.linux.symbols().before(linked).map(|symbol| Location {
+                file: KERNEL.into(),
+                symbol: Some(symbol.name.into()),
+                offset: linked - symbol.address,
+            }))
+        } else {
+            self.in_module(address)
+        }
+    }
+
+    fn in_process(&self, address: VirtAddr) -> Result<Option<Location>> {
+        let Some(mm) = self.current()?.mm()? else { return Ok(None) };
+        let Some(mapping) = mm.mapping_at(address)? else { return Ok(None) };
+        let (file, start) = match mapping.file()? {
+            Some(file) => (file.name()?, mapping.offset()?),
+            None if mapping.is_vdso()? => (VmArea::VDSO.into(), 0),
+            None => return Ok(None),
+        };
+        let offset = address.0.wrapping_sub(mapping.start()?.0).wrapping_add(start);
+        // A file whose symbols cannot be read still has a name.
+        let symbol = self.program(mapping).ok().and_then(|program| program.symbol_at(offset));
+        let (symbol, offset) = symbol.map_or((None, offset), |(name, within)| (Some(name), within));
+        Ok(Some(Location { file, symbol, offset }))
+    }
+
+    fn in_module(&self, address: VirtAddr) -> Result<Option<Location>> {
+        for module in self.modules()? {
+            if module.has_code_at(address)? {
+                let (symbol, start) = module.symbol_before(address)?.unzip();
+                let offset = address.0.wrapping_sub(start.unwrap_or(module.start()?).0);
+                return Ok(Some(Location { file: module.name()?, symbol, offset }));
+            }
+        }
+        Ok(None)
+    }
+}

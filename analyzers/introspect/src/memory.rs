@@ -1,0 +1,74 @@
+//! Reading the kernel's memory at one instant.
+
+use reprise_pc::cpu::paging::{self, Walk};
+use reprise_pc::{PhysAddr, Ram, VirtAddr, Volume};
+
+use crate::structures::Value;
+use crate::{Linux, Result};
+
+/// Why something could not be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("the kernel's memory at {0} is not mapped, or not in the trace")]
+    Unmapped(VirtAddr),
+    #[error("the RAM at {0} does not exist, or is not in the trace")]
+    Absent(PhysAddr),
+    #[error("byte {0} of the disk does not exist, or is not in the trace")]
+    Disk(u64),
+    #[error("this kernel has no `{0}` in a form that Reprise knows")]
+    Unknown(&'static str),
+    #[error("{0} is corrupt")]
+    Corrupt(&'static str),
+    #[error("part of the file is neither in RAM nor in an ext4 extent of the root disk")]
+    Uncached,
+    #[error("it is not a well-formed ELF file")]
+    NotElf,
+    #[error("the limit on symbols is reached: {0} MiB {1}")]
+    TooManySymbols(u64, &'static str),
+}
+
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub(crate) linux: &'a Linux,
+    pub(crate) ram: &'a Ram,
+    pub(crate) disk: &'a Volume,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(linux: &'a Linux, ram: &'a Ram, disk: &'a Volume) -> Self {
+        Self { linux, ram, disk }
+    }
+
+    /// Reads a number, an array, or a pointer to one of the [structures](crate::structures).
+    pub fn get<T: Value<'a>>(&'a self, address: VirtAddr) -> Result<T> {
+        T::load(self, address)
+    }
+
+    pub fn read(&self, address: VirtAddr, buffer: &mut [u8]) -> Result<()> {
+        let done = paging::peek(self.ram, self.linux.page_table, address, buffer);
+        if done == buffer.len() { Ok(()) } else { Err(Fault::Unmapped(address + done as u64)) }
+    }
+
+    /// Reads a C string, or its first `limit` bytes.
+    pub fn string(&self, address: VirtAddr, limit: usize) -> Result<String> {
+        let mut bytes = vec![0; limit];
+        let done = paging::peek(self.ram, self.linux.page_table, address, &mut bytes);
+        if done < limit && !bytes[..done].contains(&0) {
+            return Err(Fault::Unmapped(address + done as u64));
+        }
+        Ok(text(&bytes))
+    }
+
+    pub(crate) fn physical(&self, address: VirtAddr) -> Result<PhysAddr> {
+        Walk::new(self.ram, self.linux.page_table, address).target().ok_or(Fault::Unmapped(address))
+    }
+
+    pub(crate) fn ram(&self, address: PhysAddr, len: usize) -> Result<&'a [u8]> {
+        self.ram.slice(address, len).map_err(|_| Fault::Absent(address))
+    }
+}
+
+/// The bytes before the first zero.
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+}

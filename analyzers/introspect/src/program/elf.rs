@@ -1,0 +1,120 @@
+//! What is kept of an ELF file: its build ID, its layout and its symbols.
+
+use std::ops::Range;
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{FileKind, LittleEndian as LE, ReadRef};
+
+use super::MAX_NAME;
+
+/// Linkers make them of 8 to 32 bytes.
+const MAX_BUILD_ID: usize = 64;
+/// Linux runs no program that has more.
+const MAX_SEGMENTS: usize = 2048;
+
+#[derive(Default)]
+pub struct Program {
+    pub build_id: Option<Vec<u8>>,
+    /// The parts of the file that are loaded, and the addresses they were linked at.
+    segments: Vec<(Range<u64>, u64)>,
+    /// Sorted, with one name for each address.
+    symbols: Vec<Symbol>,
+    names: Vec<u8>,
+}
+
+struct Symbol {
+    addresses: Range<u64>,
+    /// An offset in `names`.
+    name: usize,
+}
+
+impl Program {
+    /// How many addresses have a name, in `.symtab` or in `.dynsym`.
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    /// The symbol that covers this offset in the file, and how far into it that is.
+    pub fn symbol_at(&self, offset: u64) -> Option<(String, u64)> {
+        let (file, linked) = self.segments.iter().find(|(file, _)| file.contains(&offset))?;
+        let address = linked.wrapping_add(offset - file.start);
+        let before =
+            &self.symbols[..self.symbols.partition_point(|symbol| symbol.addresses.start <= address)];
+        let symbol = before.last().filter(|symbol| symbol.addresses.contains(&address))?;
+        Some((String::from_utf8_lossy(symbol.name(&self.names)).into(), address - symbol.addresses.start))
+    }
+
+    pub(super) fn parse<'a>(file: impl ReadRef<'a>) -> Option<Self> {
+        match FileKind::parse(file).ok()? {
+            FileKind::Elf32 => Self::parse_as::<FileHeader32<LE>>(file),
+            FileKind::Elf64 => Self::parse_as::<FileHeader64<LE>>(file),
+            _ => None,
+        }
+    }
+
+    fn parse_as<'a, Elf: FileHeader<Endian = LE>>(file: impl ReadRef<'a>) -> Option<Self> {
+        let (header, mut program) = (Elf::parse(file).ok()?, Self::default());
+        for segment in header.program_headers(LE, file).ok()?.iter().take(MAX_SEGMENTS) {
+            if segment.p_type(LE) == elf::PT_LOAD {
+                let (offset, size) = segment.file_range(LE);
+                program.segments.push((offset..offset.saturating_add(size), segment.p_vaddr(LE).into()));
+            }
+            let notes = segment.notes(LE, file).ok().flatten().into_iter().flatten().map_while(Result::ok);
+            let mut ids = notes
+                .filter(|note| (note.name(), note.n_type(LE)) == (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID));
+            if let Some(id) = ids.find(|note| note.desc().len() <= MAX_BUILD_ID) {
+                program.build_id = Some(id.desc().into());
+            }
+        }
+        // Nothing that runs a program reads its sections, so they may be missing or nonsense.
+        let sections = header.section_headers(LE, file).unwrap_or_default();
+        for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
+            program.add_table::<Elf>(file, sections, kind);
+        }
+
+        let names = &program.names;
+        program.symbols.retain(|symbol| !symbol.name(names).is_empty());
+        // Of aliases, `write` is kept and not `__libc_write`.
+        program.symbols.sort_by_cached_key(|symbol| {
+            let name = symbol.name(names);
+            (symbol.addresses.start, name.iter().take_while(|&&letter| letter == b'_').count(), name.len())
+        });
+        program.symbols.dedup_by_key(|symbol| symbol.addresses.start);
+        program.symbols.shrink_to_fit();
+        Some(program)
+    }
+
+    fn add_table<'a, Elf: FileHeader<Endian = LE>>(
+        &mut self,
+        file: impl ReadRef<'a>,
+        sections: &[Elf::SectionHeader],
+        kind: elf::SectionType,
+    ) -> Option<()> {
+        let table = sections.iter().find(|section| section.sh_type(LE) == kind)?;
+        let entries: &[Elf::Sym] = table.data_as_array(LE, file).ok()?;
+        let (names, base) =
+            (sections.get(table.sh_link(LE) as usize)?.data(LE, file).ok()?, self.names.len());
+        self.names.extend(names);
+        self.symbols.extend(entries.iter().filter_map(|entry| {
+            let kinds = [elf::STT_NOTYPE, elf::STT_OBJECT, elf::STT_FUNC, elf::STT_GNU_IFUNC];
+            let section = sections.get(entry.st_shndx(LE).index()? as usize)?;
+            let start: u64 = entry.st_value(LE).into();
+            // A label in assembly has no size, and stands until the next symbol or its section's end.
+            let end = match entry.st_size(LE).into() {
+                0 => section.sh_addr(LE).into().checked_add(section.sh_size(LE).into())?,
+                size => start.checked_add(size)?,
+            };
+            (kinds.contains(&entry.st_type()) && start < end)
+                .then(|| Symbol { addresses: start..end, name: base + entry.st_name(LE) as usize })
+        }));
+        Some(())
+    }
+}
+
+impl Symbol {
+    fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
+        let rest = names.get(self.name..).unwrap_or_default();
+        &rest[..rest.iter().take(MAX_NAME).take_while(|&&letter| letter != 0).count()]
+    }
+}

@@ -1,0 +1,69 @@
+//! The symbols of programs and libraries, read from the guest's own files.
+
+mod elf;
+mod source;
+
+use std::rc::Rc;
+
+pub use elf::Program;
+use reprise_pc::VirtAddr;
+use rustc_hash::FxHashMap;
+use source::{Fill, Source};
+
+use crate::structures::{Version, VmArea};
+use crate::{Fault, Memory, Result};
+
+/// Longer names are cut.
+pub(crate) const MAX_NAME: usize = 512;
+/// How much is read, in headers and tables. This bounds both the memory and the time that symbols take.
+const MAX_FOR_FILE: u64 = 128 << 20;
+const MAX_FOR_TRACE: u64 = 512 << 20;
+/// What even an empty file counts as.
+const MIN_FOR_FILE: u64 = 1 << 10;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    File(Version),
+    Vdso(VirtAddr),
+}
+
+/// Every file that has been read, or could not be.
+#[derive(Default)]
+pub(crate) struct Programs {
+    known: FxHashMap<Key, Result<Rc<Program>>>,
+    spent: u64,
+}
+
+impl Programs {
+    fn get(&mut self, key: Key, size: u64, fill: Fill) -> Result<Rc<Program>> {
+        if let Some(known) = self.known.get(&key) {
+            return known.clone();
+        }
+        if self.spent >= MAX_FOR_TRACE {
+            return Err(Fault::TooManySymbols(MAX_FOR_TRACE >> 20, "for a trace"));
+        }
+        let source = Source::new(size, fill);
+        let program = Program::parse(&source).map(Rc::new);
+        self.spent += source.spent().max(MIN_FOR_FILE);
+        let program = source.fault().map_or(program.ok_or(Fault::NotElf), Err);
+        self.known.insert(key, program.clone());
+        program
+    }
+}
+
+impl Memory<'_> {
+    /// The program, library or vDSO that a mapping is part of. Each is read once.
+    pub fn program(&self, mapping: VmArea) -> Result<Rc<Program>> {
+        let mut programs = self.linux.programs.borrow_mut();
+        if let Some(file) = mapping.file()? {
+            let inode = file.inode()?;
+            programs.get(Key::File(inode.version()?), inode.size()?, &|at, buffer| inode.read(at, buffer))
+        } else if mapping.is_vdso()? {
+            let image = mapping.mm()?.vdso_image()?;
+            let data = image.data()?;
+            programs.get(Key::Vdso(data), image.size()?, &|at, buffer| self.read(data + at, buffer))
+        } else {
+            Err(Fault::NotElf)
+        }
+    }
+}

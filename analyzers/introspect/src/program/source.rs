@@ -1,0 +1,88 @@
+//! A guest's file as `object` wants it: read only where it is asked for, and only so much.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use object::read::{ReadCache, ReadCacheOps, ReadRef};
+
+use super::MAX_FOR_FILE;
+use crate::{Fault, Result};
+
+/// Fills a buffer from an offset in the file.
+pub(super) type Fill<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<()>;
+
+pub(super) struct Source<'a> {
+    cache: ReadCache<Cursor<'a>>,
+    spent: Cell<u64>,
+    too_large: Cell<bool>,
+}
+
+struct Cursor<'a> {
+    fill: Fill<'a>,
+    size: u64,
+    position: u64,
+    /// `object` keeps no reason for a failure.
+    fault: Option<Fault>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(size: u64, fill: Fill<'a>) -> Self {
+        let cache = ReadCache::new(Cursor { fill, size, position: 0, fault: None });
+        Self { cache, spent: Cell::new(0), too_large: Cell::new(false) }
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent.get()
+    }
+
+    /// Why a read failed, if one did that was within the file.
+    pub fn fault(self) -> Option<Fault> {
+        let too_large =
+            self.too_large.get().then_some(Fault::TooManySymbols(MAX_FOR_FILE >> 20, "for a file"));
+        self.cache.into_inner().fault.or(too_large)
+    }
+}
+
+impl<'a> ReadRef<'a> for &'a Source<'_> {
+    fn len(self) -> Result<u64, ()> {
+        self.cache.len()
+    }
+
+    /// A sparse file can be of any size, so the cache's own check bounds nothing.
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > self.len()? {
+            return Err(());
+        }
+        if size > MAX_FOR_FILE - self.spent() {
+            self.too_large.set(true);
+            return Err(());
+        }
+        self.spent.set(self.spent() + size);
+        self.cache.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.cache.read_bytes_at_until(range, delimiter)
+    }
+}
+
+impl ReadCacheOps for Cursor<'_> {
+    fn len(&mut self) -> Result<u64, ()> {
+        Ok(self.size)
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        self.read_exact(buffer).map(|()| buffer.len())
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        (self.fill)(self.position, buffer).map_err(|fault| self.fault = Some(fault))?;
+        self.position += buffer.len() as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! `struct folio`: one or more pages of a file, in RAM.
+
+use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
+
+use crate::{Fault, Result};
+
+/// Where the kernel keeps its array of `struct page`, unless it says so in `vmemmap_base`.
+const PAGES: VirtAddr = VirtAddr(0xffff_ea00_0000_0000);
+
+structure! {
+    pub(super) struct Folio = "folio" {
+        flags: u64 = "flags",
+        first_index: u64 = "index",
+    }
+}
+
+impl Folio<'_> {
+    /// Until it is, it may hold anything.
+    pub fn is_filled(self) -> Result<bool> {
+        const FILLED: &str = "PG_uptodate";
+        let bit = self
+            .memory
+            .linux
+            .learn(FILLED, |linux| 1u64.checked_shl(linux.types().constant("pageflags", FILLED)?))?;
+        Ok(self.flags()? & bit != 0)
+    }
+
+    /// Where it holds the file's page of this index.
+    pub fn page(self, index: u64) -> Result<PhysAddr> {
+        let linux = self.memory.linux;
+        let size =
+            linux.learn("struct page", |linux| linux.types().size_of("page").filter(|&size| size > 0))?;
+        let pages = linux.variable("vmemmap_base").map_or(Ok(PAGES), |variable| self.memory.get(variable))?;
+        let first_index = self.first_index()?;
+        let address = || {
+            let frame =
+                (self.address.0.checked_sub(pages.0)? / size).checked_add(index.checked_sub(first_index)?)?;
+            frame.checked_mul(PAGE_SIZE as u64)
+        };
+        address().map(PhysAddr).ok_or(Fault::Corrupt("a file's page"))
+    }
+}

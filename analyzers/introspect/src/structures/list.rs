@@ -1,0 +1,32 @@
+//! `struct list_head`: a ring through a field of each element.
+
+use reprise_pc::VirtAddr;
+
+use super::{Place, Structure, container};
+use crate::{Fault, Memory, Result};
+
+/// More than there can be processes in the largest guest.
+const MAX_LENGTH: usize = 1 << 19;
+
+structure! {
+    struct ListHead = "list_head" {
+        next: ListHead<'a> = "next",
+    }
+}
+
+/// All that are linked to `head` by their field `link`.
+pub(super) fn elements<'a, S: Structure<'a>>(
+    memory: &'a Memory<'a>,
+    head: VirtAddr,
+    link: fn(S) -> Result<Place>,
+) -> Result<Vec<S>> {
+    let (mut elements, mut node) = (Vec::new(), ListHead::at(memory, head).next()?);
+    while node.address != head {
+        if elements.len() == MAX_LENGTH {
+            return Err(Fault::Corrupt("one of the kernel's lists"));
+        }
+        elements.push(container(memory, node.address, link)?);
+        node = node.next()?;
+    }
+    Ok(elements)
+}

@@ -1,0 +1,47 @@
+//! `struct mm_struct`: a process's address space.
+
+use std::ops::RangeInclusive;
+
+use reprise_pc::{PhysAddr, VirtAddr};
+
+use super::{Structure, VmArea, maple};
+use crate::Result;
+
+structure! {
+    pub struct Mm = "mm_struct" {
+        /// No other address space of the run has the same.
+        pub id: u64 = "context.ctx_id",
+        pub(crate) vdso: VirtAddr = "context.vdso",
+        pub(crate) vdso_image: VdsoImage<'a> = "context.vdso_image",
+        top_table: VirtAddr = "pgd",
+        tree: u64 = "mm_mt.ma_root",
+    }
+}
+
+structure! {
+    pub(crate) struct VdsoImage = "vdso_image" {
+        pub data: VirtAddr = "data",
+        pub size: u64 = "size",
+    }
+}
+
+impl<'a> Mm<'a> {
+    /// In the order of their addresses.
+    pub fn mappings(self) -> Result<Vec<VmArea<'a>>> {
+        self.overlapping(0..=u64::MAX)
+    }
+
+    pub fn mapping_at(self, address: VirtAddr) -> Result<Option<VmArea<'a>>> {
+        Ok(self.overlapping(address.0..=address.0)?.pop())
+    }
+
+    /// The top one, as CR3 names it.
+    pub fn page_table(self) -> Result<PhysAddr> {
+        self.memory.physical(self.top_table()?)
+    }
+
+    fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {
+        let entries = maple::entries(self.memory, self.tree()?, addresses)?;
+        Ok(entries.into_iter().map(|address| VmArea::at(self.memory, address)).collect())
+    }
+}

@@ -1,0 +1,139 @@
+//! The kernel's structures, one to a file.
+//!
+//! Each is an address in [`Memory`], with a method for each field that is read. A field is found in
+//! BTF when it is first used, and must have the size of the type that it is read as.
+
+/// Declares a structure. Each field names the paths that it has had, in one kernel or another.
+macro_rules! structure {
+    ($(#[$doc:meta])* $visibility:vis struct $name:ident = $c_name:literal {
+        $($(#[$field_doc:meta])* $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        $visibility struct $name<'a> {
+            memory: &'a $crate::Memory<'a>,
+            pub address: reprise_pc::VirtAddr,
+        }
+
+        impl<'a> $crate::structures::Structure<'a> for $name<'a> {
+            fn at(memory: &'a $crate::Memory<'a>, address: reprise_pc::VirtAddr) -> Self {
+                Self { memory, address }
+            }
+        }
+
+        impl<'a> $name<'a> {
+            $($(#[$field_doc])* $shown fn $field(self) -> $crate::Result<$type> {
+                let names = (concat!($c_name, ".", $path), $c_name, &[$path $(, $other)*][..]);
+                $crate::structures::field(self.memory, self.address, names)
+            })*
+        }
+    };
+}
+
+mod ext4;
+mod file;
+mod folio;
+mod inode;
+mod list;
+mod maple;
+mod mm;
+mod module;
+mod task;
+mod vm_area;
+mod xarray;
+
+pub use file::File;
+pub use inode::{Inode, Version};
+pub use mm::Mm;
+pub use module::Module;
+use reprise_pc::VirtAddr;
+pub use task::{Task, TaskStruct};
+pub use vm_area::{Permissions, VmArea};
+
+use crate::{Memory, Result};
+
+pub trait Structure<'a>: Sized {
+    fn at(memory: &'a Memory<'a>, address: VirtAddr) -> Self;
+}
+
+/// What a field can be read as. A structure is read from a pointer to it.
+pub trait Value<'a>: Sized {
+    /// Of the field, unless any will do.
+    const SIZE: Option<u64>;
+
+    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self>;
+}
+
+/// A field's own address, for one that is a structure or an array of any length.
+#[derive(Clone, Copy)]
+struct Place(VirtAddr);
+
+impl Value<'_> for Place {
+    const SIZE: Option<u64> = None;
+
+    fn load(_: &Memory, address: VirtAddr) -> Result<Self> {
+        Ok(Self(address))
+    }
+}
+
+macro_rules! plain {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<$($generics)*> Value<'_> for $type {
+            const SIZE: Option<u64> = Some(size_of::<Self>() as u64);
+
+            fn load(memory: &Memory, address: VirtAddr) -> Result<Self> {
+                let mut value: Self = bytemuck::Zeroable::zeroed();
+                memory.read(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+            }
+        }
+    )*};
+}
+plain!([] u8, [] u32, [] u64, [T: bytemuck::Pod, const N: usize] [T; N]);
+
+impl Value<'_> for VirtAddr {
+    const SIZE: Option<u64> = u64::SIZE;
+
+    fn load(memory: &Memory, address: VirtAddr) -> Result<Self> {
+        u64::load(memory, address).map(Self)
+    }
+}
+
+impl<'a, S: Structure<'a>> Value<'a> for S {
+    const SIZE: Option<u64> = u64::SIZE;
+
+    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self> {
+        Ok(S::at(memory, memory.get(address)?))
+    }
+}
+
+/// A pointer that may be null.
+impl<'a, S: Structure<'a>> Value<'a> for Option<S> {
+    const SIZE: Option<u64> = u64::SIZE;
+
+    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self> {
+        let target: VirtAddr = memory.get(address)?;
+        Ok((target.0 != 0).then(|| S::at(memory, target)))
+    }
+}
+
+fn field<'a, T: Value<'a>>(
+    memory: &'a Memory<'a>,
+    base: VirtAddr,
+    (name, structure, paths): (&'static str, &str, &[&str]),
+) -> Result<T> {
+    let offset = memory.linux.learn(name, |linux| {
+        let member = paths.iter().find_map(|path| linux.types().member(structure, path))?;
+        T::SIZE.is_none_or(|size| size == member.size).then_some(member.offset)
+    })?;
+    memory.get(base + offset)
+}
+
+/// The structure that has `field` at `address`: the kernel's `container_of`.
+fn container<'a, S: Structure<'a>>(
+    memory: &'a Memory<'a>,
+    address: VirtAddr,
+    field: fn(S) -> Result<Place>,
+) -> Result<S> {
+    let Place(offset) = field(S::at(memory, VirtAddr(0)))?;
+    Ok(S::at(memory, address + offset.0.wrapping_neg()))
+}

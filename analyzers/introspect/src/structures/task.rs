@@ -1,0 +1,70 @@
+//! `struct task_struct`: a thread.
+
+use reprise_pc::VirtAddr;
+
+use super::file::Path;
+use super::{File, Mm, Place, Structure, list};
+use crate::memory::text;
+use crate::{Memory, Result};
+
+/// A thread, as it was when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    /// Of its `task_struct`, which is its identity while it lives.
+    pub address: VirtAddr,
+    /// The process's ID and the thread's, as user space calls them.
+    pub pid: u32,
+    pub tid: u32,
+    /// The guest's text, which may hold anything.
+    pub comm: String,
+}
+
+structure! {
+    pub struct TaskStruct = "task_struct" {
+        /// A kernel thread has none, and nor has one that is exiting.
+        pub mm: Option<Mm<'a>> = "mm",
+        tgid: u32 = "tgid",
+        pid: u32 = "pid",
+        comm: [u8; 16] = "comm",
+        tasks: Place = "tasks",
+        folders: Folders<'a> = "fs",
+    }
+}
+
+structure! {
+    struct Folders = "fs_struct" {
+        root: Place = "root",
+    }
+}
+
+impl TaskStruct<'_> {
+    pub fn describe(self) -> Result<Task> {
+        Ok(Task { address: self.address, pid: self.tgid()?, tid: self.pid()?, comm: text(&self.comm()?) })
+    }
+
+    /// A file's path from this task's root, or from the real one if it lies outside.
+    pub fn path_of(self, file: File) -> Result<String> {
+        file.path_from(Path::at(self.memory, self.folders()?.root()?.0))
+    }
+}
+
+impl Memory<'_> {
+    /// The thread that is running.
+    pub fn current(&self) -> Result<TaskStruct<'_>> {
+        let per_cpu: VirtAddr = self.get(self.linux.variable("__per_cpu_offset")?)?;
+        // From 6.2 to 6.14 it is the first member of a structure.
+        let current = self.linux.variable("pcpu_hot").or_else(|_| self.linux.variable("current_task"))?;
+        self.get(per_cpu + current.0)
+    }
+
+    /// The same for a finding, which can do without.
+    pub fn task(&self) -> Option<Task> {
+        self.current().and_then(TaskStruct::describe).ok()
+    }
+
+    /// The first thread of every process, and every kernel thread, oldest first.
+    pub fn processes(&self) -> Result<Vec<TaskStruct<'_>>> {
+        let idle = TaskStruct::at(self, self.linux.variable("init_task")?);
+        list::elements(self, idle.tasks()?.0, TaskStruct::tasks)
+    }
+}

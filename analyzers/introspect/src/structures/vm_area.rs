@@ -1,0 +1,46 @@
+//! `struct vm_area_struct`: one mapping of a process.
+
+use reprise_pc::{PAGE_SIZE, VirtAddr};
+
+use super::{File, Mm};
+use crate::Result;
+
+structure! {
+    pub struct VmArea = "vm_area_struct" {
+        pub start: VirtAddr = "vm_start",
+        pub end: VirtAddr = "vm_end",
+        pub file: Option<File<'a>> = "vm_file",
+        pub(crate) mm: Mm<'a> = "vm_mm",
+        flags: u64 = "vm_flags",
+        first_page: u64 = "vm_pgoff",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permissions {
+    pub read: bool,
+    pub write: bool,
+    pub execute: bool,
+    /// Whether it was made with `MAP_SHARED`.
+    pub shared: bool,
+}
+
+impl VmArea<'_> {
+    /// What stands for the vDSO's name and path.
+    pub const VDSO: &'static str = "[vdso]";
+
+    pub fn permissions(self) -> Result<Permissions> {
+        let flags = self.flags()?;
+        let [read, write, execute, shared] = [1, 2, 4, 0x80].map(|flag| flags & flag != 0);
+        Ok(Permissions { read, write, execute, shared })
+    }
+
+    /// Where it starts in its file, if it has one.
+    pub fn offset(self) -> Result<u64> {
+        Ok(self.first_page()?.wrapping_mul(PAGE_SIZE as u64))
+    }
+
+    pub fn is_vdso(self) -> Result<bool> {
+        Ok(self.start()? == self.mm()?.vdso()?)
+    }
+}

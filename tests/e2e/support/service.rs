@@ -1,0 +1,78 @@
+//! A recording that serves in the background.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::support::cli::Ran;
+
+/// How many requests a test of load makes: REPRISE_REQUESTS, or else `usual`.
+pub fn requests(usual: usize) -> usize {
+    std::env::var("REPRISE_REQUESTS").map_or(usual, |count| count.parse().unwrap())
+}
+
+/// Killed if it is dropped.
+pub struct Service {
+    /// The first published port. Clients may connect at once: they are held until the guest listens.
+    pub address: SocketAddr,
+    pub child: Child,
+    stdout: NamedTempFile,
+    stderr: BufReader<ChildStderr>,
+}
+
+impl Service {
+    /// `recorder` must have an option such as `--publish 0:80`, and not `--quiet`.
+    pub fn start(mut recorder: Command) -> Self {
+        let stdout = NamedTempFile::new().unwrap();
+        let mut child = recorder.stdout(stdout.reopen().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        while !said.contains(" leads to ") {
+            assert!(stderr.read_line(&mut said).unwrap() > 0, "it published nothing, and said:\n{said}");
+        }
+        let address = said.split_whitespace().find_map(|word| word.parse().ok()).unwrap();
+        Self { address, child, stdout, stderr }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    /// Waits for the command to end by itself.
+    pub fn wait(mut self) -> Ran {
+        let mut stderr = String::new();
+        self.stderr.read_to_string(&mut stderr).unwrap();
+        Ran { status: self.child.wait().unwrap().code(), stdout: fs::read(&self.stdout).unwrap(), stderr }
+    }
+
+    /// Ends the recording as an organiser would.
+    #[track_caller]
+    pub fn stop(self) -> Ran {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.wait().expect(130)
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// Runs a client such as curl, which must succeed.
+#[track_caller]
+pub fn client(program: &str, args: &[&str]) -> Ran {
+    Ran::from(Command::new(program).args(args).output().unwrap()).expect(0)
+}
+
+/// `command`, run by another program such as strace.
+pub fn under(wrapper: &[&str], command: &Command) -> Command {
+    let mut wrapped = Command::new(wrapper[0]);
+    wrapped.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapped.current_dir(command.get_current_dir().unwrap());
+    wrapped
+}

@@ -17,7 +17,7 @@ mod system;
 
 pub use description::{Address, Terminal};
 pub use error::GuestError;
-pub use job::{CopySpec, Job, Request, Root};
+pub use job::{CopySpec, Exec, Job, Request, Root};
 pub use system::{KERNEL_ARGUMENTS, System};
 
 /// The static program that is the guest's first process.

@@ -4,9 +4,19 @@ use alloc::vec::Vec;
 
 use rustix::fd::OwnedFd;
 
-use crate::abi::{DATA_SIZE, JOB, REFUSED, Request, Stream};
+use crate::abi::{DATA_SIZE, JOB, Message, REFUSED, Request, Stream};
 use crate::error::Cause;
 use crate::job::Description;
+
+// The kinds of message, as patterns for bytes.
+pub const STDIN: u8 = Message::Stdin as u8;
+pub const STDIN_END: u8 = Message::StdinEnd as u8;
+pub const RESIZE: u8 = Message::Resize as u8;
+pub const CLOSED: u8 = Message::Closed as u8;
+pub const SESSION: u8 = Message::Session as u8;
+pub const OPEN: u8 = Message::Open as u8;
+pub const MORE: u8 = Message::More as u8;
+pub const HANGUP: u8 = Message::Hangup as u8;
 
 pub trait Channel {
     /// The [`DATA_SIZE`] bytes that a request carries or returns.

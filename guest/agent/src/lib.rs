@@ -1,5 +1,6 @@
 //! The first process of a Reprise guest: it sets the system up, runs the command, and carries its
-//! streams and exit status to the host.
+//! streams and exit status to the host. Meanwhile it serves sessions: further commands that the host
+//! starts beside that one.
 //!
 //! What is the same for every run happens before `Ready`, where the guest is stored as a snapshot.
 //! Every later instruction is paid for in each recording and replay, so the agent then does little,
@@ -27,6 +28,7 @@ mod network;
 mod path;
 mod pump;
 mod reaper;
+mod session;
 mod streams;
 #[cfg(test)]
 mod testing;
@@ -146,7 +148,7 @@ fn attend(
             }
         }
     };
-    pump.run(host, command).to("carry the command's streams")
+    pump.run(host, job, command).to("carry the command's streams")
 }
 
 fn set_clock(host: &mut Doorbell) -> Result<(), Cause> {

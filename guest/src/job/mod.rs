@@ -1,5 +1,6 @@
 //! A command, and the files that go into the guest with it.
 
+mod exec;
 mod format;
 mod item;
 mod loader;
@@ -18,6 +19,7 @@ use reprise_store::Store;
 
 use crate::GuestError;
 use crate::description::{Archive, Bytes, Description, Fallback};
+pub use exec::Exec;
 use item::Item;
 use needs::{Needs, Surroundings};
 use paths::{Place, in_guest};

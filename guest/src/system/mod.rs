@@ -14,9 +14,13 @@ use crate::{AGENT, GuestError, busybox};
 use debian::{Debian, Kernel};
 use modules::Modules;
 
-/// What the agent needs on the kernel's command line. Without the second, the kernel may count the
-/// agent's window as its own, and refuse to map it. The third is for a built-in driver.
-pub const KERNEL_ARGUMENTS: &str = "rdinit=/reprise/agent iomem=relaxed virtio_net.napi_tx=0";
+/// What the guest needs on the kernel's command line.
+pub const KERNEL_ARGUMENTS: &str = concat!(
+    // Unless relaxed, the kernel may count the agent's window as its own, and refuse to map it.
+    "rdinit=/reprise/agent iomem=relaxed ",
+    // Every interrupt is logged. These would come for each frame sent, and twice a second when idle.
+    "virtio_net.napi_tx=0 sysctl.vm.compaction_proactiveness=0 psi=0",
+);
 
 /// A kernel and the makings of its initramfs, all in the store.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! Carries the command's streams to and from the host until the command ends.
+//! Carries the streams of the command and of its sessions to and from the host, until the command ends.
 
 mod ready;
 #[cfg(test)]
@@ -11,19 +11,16 @@ use rustix::fd::AsFd;
 use rustix::io;
 use rustix::process::Pid;
 
-use crate::abi::{Message, Request};
-use crate::channel::Channel;
+use crate::abi::Request;
+use crate::channel::{Channel, HANGUP, OPEN, SESSION};
 use crate::error::Cause;
-use crate::streams::{Input, Outer, Output};
-use ready::{Ready, Watched};
+use crate::job::Description;
+use crate::session::{Progress, Session};
+use crate::streams::{Outer, Output};
+pub use ready::{Ready, Watched};
 
 /// How much standard input to take at once: what a pipe holds. All of it is logged, read or not.
 const ROOM: u64 = 64 << 10;
-
-const STDIN: u8 = Message::Stdin as u8;
-const STDIN_END: u8 = Message::StdinEnd as u8;
-const RESIZE: u8 = Message::Resize as u8;
-const CLOSED: u8 = Message::Closed as u8;
 
 /// Turns readable when a process may have ended.
 pub trait Endings: AsFd {
@@ -36,17 +33,23 @@ pub struct Pump<E> {
     /// The command's. Among its outputs are those of earlier commands, for as long as processes that
     /// they left behind hold them open.
     streams: Outer,
+    sessions: Vec<Session>,
     /// Whether the host may hold a message for which it will not wake us.
     must_ask: bool,
 }
 
 impl<E: Endings> Pump<E> {
     pub fn new(endings: E) -> Self {
-        Self { endings, streams: Outer::default(), must_ask: true }
+        Self { endings, streams: Outer::default(), sessions: Vec::new(), must_ask: true }
     }
 
     /// Returns the command's status. Without a command, it goes on for as long as the guest does.
-    pub fn run(&mut self, host: &mut impl Channel, command: Option<(Pid, Outer)>) -> Result<u8, Cause> {
+    pub fn run(
+        &mut self,
+        host: &mut impl Channel,
+        job: &Description,
+        command: Option<(Pid, Outer)>,
+    ) -> Result<u8, Cause> {
         let (command, streams) = command.unzip();
         let earlier = mem::replace(&mut self.streams, streams.unwrap_or_default()).outputs;
         self.streams.outputs.splice(..0, earlier);
@@ -54,12 +57,13 @@ impl<E: Endings> Pump<E> {
         loop {
             // One message a lap, so that endless input cannot starve the rest.
             if self.must_ask {
-                self.receive(host)?;
+                self.receive(host, job)?;
             }
             let ready = self.wait(host)?;
             self.carry(host, &ready);
             let ended =
                 if ready.has(Some(self.endings.as_fd())) { self.endings.collect()? } else { Vec::new() };
+            self.serve_sessions(host, &ready, &ended);
             if let Some(&(_, status)) = ended.iter().find(|&&(pid, _)| Some(pid) == command) {
                 self.drain(host);
                 return Ok(status);
@@ -73,22 +77,46 @@ impl<E: Endings> Pump<E> {
         watched.readable(self.endings.as_fd());
         watched.input(&self.streams);
         watched.outputs(&self.streams);
+        self.sessions.iter().for_each(|session| session.watch(&mut watched));
         watched.wait(!self.must_ask)
     }
 
-    fn receive(&mut self, host: &mut impl Channel) -> Result<(), Cause> {
+    fn receive(&mut self, host: &mut impl Channel, job: &Description) -> Result<(), Cause> {
         let room = if self.streams.input.wants_more() { ROOM } else { 0 };
         match *host.fetch(Request::Receive, [room, 0])? {
             [] => self.must_ask = false,
-            [STDIN, ref bytes @ ..] => self.streams.input.push(bytes),
-            [STDIN_END] => self.streams.end_input()?,
-            [RESIZE, r0, r1, c0, c1] => {
-                self.streams.resize(u16::from_le_bytes([r0, r1]), u16::from_le_bytes([c0, c1]))?;
+            [SESSION, a, b, c, d, ref message @ ..] => {
+                // A reply would overwrite the message.
+                let message = message.to_vec();
+                self.tell_session(host, job, u32::from_le_bytes([a, b, c, d]), &message);
             }
-            [CLOSED, stream] => self.streams.close(stream),
-            _ => return Err(Cause::UnknownMessage),
+            ref message => self.streams.obey(message)?,
         }
         Ok(())
+    }
+
+    fn tell_session(&mut self, host: &mut impl Channel, job: &Description, id: u32, message: &[u8]) {
+        match (self.sessions.iter().position(|session| session.id == id), message) {
+            (None, [OPEN]) => self.sessions.push(Session::new(id)),
+            // The message crossed the session's last report.
+            (None, _) => {}
+            (Some(at), [HANGUP]) => self.sessions.remove(at).kill(),
+            (Some(at), _) => {
+                if let Err(error) = self.sessions[at].obey(host, job, message) {
+                    self.sessions.remove(at).fail(host, &error);
+                }
+            }
+        }
+    }
+
+    fn serve_sessions(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, u8)]) {
+        self.sessions.retain_mut(|session| match session.carry(host, ready, ended) {
+            Progress::Ongoing => true,
+            Progress::Over(outputs) => {
+                self.streams.outputs.extend(outputs);
+                false
+            }
+        });
     }
 
     fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
@@ -108,9 +136,8 @@ impl<E: Endings> Pump<E> {
     }
 
     fn drain(&mut self, host: &mut impl Channel) {
-        self.streams.input = Input::default();
+        self.streams.settle();
         for output in &mut self.streams.outputs {
-            output.settle();
             while output.owes() {
                 forward(host, output);
             }

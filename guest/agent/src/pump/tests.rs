@@ -5,7 +5,8 @@ use rustix::process::{WaitOptions, waitpid};
 
 use super::*;
 use crate::abi::Stream;
-use crate::job::{Description, Terminal};
+use crate::channel::{CLOSED, RESIZE, STDIN, STDIN_END};
+use crate::job::Terminal;
 use crate::reaper::shell_status;
 use crate::testing::FakeHost;
 use crate::user::User;
@@ -31,7 +32,7 @@ fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
         let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
         report.write_all(&[&[shell_status(status)][..], &child.as_raw_pid().to_ne_bytes()].concat())
     });
-    Pump::new(ending).run(host, Some((child, outer))).unwrap()
+    Pump::new(ending).run(host, &job, Some((child, outer))).unwrap()
 }
 
 fn text(host: &FakeHost, stream: Stream) -> &str {

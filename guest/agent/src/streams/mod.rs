@@ -14,6 +14,8 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
 
 use crate::abi::Stream;
+use crate::channel::{CLOSED, RESIZE, STDIN, STDIN_END};
+use crate::error::Cause;
 use crate::job::Terminal;
 use crate::user::User;
 pub use input::Input;
@@ -31,25 +33,37 @@ pub struct Outer {
 }
 
 impl Outer {
-    pub fn end_input(&mut self) -> io::Result<()> {
-        // A terminal cannot be half closed: its user types the end-of-file character.
-        if let Some(pty) = &self.pty {
-            self.input.push(&[tcgetattr(&pty.master)?.special_codes[SpecialCodeIndex::VEOF]]);
+    /// Does what a message about the streams says.
+    pub fn obey(&mut self, message: &[u8]) -> Result<(), Cause> {
+        match (message, &self.pty) {
+            (&[STDIN, ref bytes @ ..], _) => self.input.push(bytes),
+            (&[STDIN_END], pty) => {
+                // A terminal cannot be half closed: its user types the end-of-file character.
+                if let Some(pty) = pty {
+                    self.input.push(&[tcgetattr(&pty.master)?.special_codes[SpecialCodeIndex::VEOF]]);
+                }
+                self.input.end();
+            }
+            (&[RESIZE, r0, r1, c0, c1], Some(pty)) => {
+                pty.resize(u16::from_le_bytes([r0, r1]), u16::from_le_bytes([c0, c1]))?;
+            }
+            (&[RESIZE, ..], None) => {}
+            // The command's next write to a pipe then raises SIGPIPE; a terminal hangs up.
+            (&[CLOSED, stream], _) => {
+                self.outputs.retain(|output| output.stream as u8 != stream);
+                if stream == Stream::Stdout as u8 && self.pty.take().is_some() {
+                    self.input = Input::default();
+                }
+            }
+            _ => return Err(Cause::UnknownMessage),
         }
-        self.input.end();
         Ok(())
     }
 
-    pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
-        self.pty.as_ref().map_or(Ok(()), |pty| pty.resize(rows, columns))
-    }
-
-    /// The command's next write to a pipe then raises SIGPIPE; a terminal hangs up.
-    pub fn close(&mut self, stream: u8) {
-        self.outputs.retain(|output| output.stream as u8 != stream);
-        if stream == Stream::Stdout as u8 && self.pty.take().is_some() {
-            self.input = Input::default();
-        }
+    /// For when the command has ended.
+    pub fn settle(&mut self) {
+        self.input = Input::default();
+        self.outputs.iter_mut().for_each(Output::settle);
     }
 }
 

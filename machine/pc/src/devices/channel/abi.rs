@@ -65,4 +65,39 @@ pub enum Message {
     Resize,
     /// Nobody reads the [`Stream`] in the next byte any more.
     Closed,
+    /// A session's number follows, in four little-endian bytes, and then a message for that session.
+    Session,
+    /// The rest are only for a session. This one is its first.
+    Open,
+    /// The session may send [`BURST`] more reports of output.
+    More,
+    /// The session's client has gone.
+    Hangup,
+}
+
+/// The most bytes that follow a session's [`Message`] or [`Report`].
+pub const CHUNK: usize = 32 << 10;
+/// How many reports of output a session sends before it waits for [`Message::More`].
+pub const BURST: u32 = 4;
+
+/// What the agent says of a session: a command that is started beside the run's own. Each write to
+/// [`Stream::Session`] is the session's number, one of these, and the bytes that go with it.
+///
+/// A session's standard input comes in parts, each closed by [`Message::StdinEnd`]: the job's
+/// description, the archives that the agent wants, and last the command's own input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Report {
+    /// The last [`Message::Stdin`] is dealt with, and another may come.
+    Room = 1,
+    /// The next part is to be the archive whose number follows, in four little-endian bytes.
+    Want,
+    /// The next part is the command's input.
+    Started,
+    Stdout,
+    Stderr,
+    /// The status follows, and the session is over.
+    Exited,
+    /// The reason follows, and the session is over.
+    Failed,
 }

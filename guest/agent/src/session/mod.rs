@@ -1,0 +1,167 @@
+//! A command that the host starts beside the run's own. [`Report`] describes the conversation.
+//!
+//! Whatever goes wrong here ends the session, and never the run.
+
+mod arrival;
+
+use alloc::string::ToString;
+use alloc::vec::Vec;
+use core::mem;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::abi::{BURST, CHUNK, Report, Request, Stream};
+use crate::channel::{Channel, MORE, STDIN, STDIN_END};
+use crate::error::{AgentError, Attempt};
+use crate::job::Description;
+use crate::launch;
+use crate::pump::{Ready, Watched};
+use crate::streams::{self, Outer, Output};
+use crate::user::User;
+use arrival::{Arrival, Next};
+
+/// A report's bytes follow the session's number and the report's kind.
+const HEADER: usize = 5;
+
+pub struct Session {
+    pub id: u32,
+    stage: Stage,
+    streams: Outer,
+    /// How many more reports of output the client has room for.
+    credit: u32,
+    /// Whether the client waits to hear that the command has taken its input.
+    owes_room: bool,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each session")]
+enum Stage {
+    Arriving(Arrival),
+    Running(Pid),
+    /// With this status. Some of its output may be still to send.
+    Ended(u8),
+}
+
+pub enum Progress {
+    Ongoing,
+    /// Processes that the command left behind, such as a restarted service, may go on writing to these.
+    Over(Vec<Output>),
+}
+
+impl Session {
+    pub fn new(id: u32) -> Self {
+        let stage = Stage::Arriving(Arrival::default());
+        Self { id, stage, streams: Outer::default(), credit: BURST, owes_room: false }
+    }
+
+    pub fn obey(
+        &mut self,
+        host: &mut impl Channel,
+        run: &Description,
+        message: &[u8],
+    ) -> Result<(), AgentError> {
+        match (&mut self.stage, message) {
+            (Stage::Arriving(arrival), &[STDIN, ref bytes @ ..]) => {
+                arrival.extend(bytes)?;
+                self.report(host, Report::Room, &[]);
+            }
+            (Stage::Arriving(arrival), [STDIN_END]) => match mem::take(arrival).complete(host, run)? {
+                Next::Want(index, next) => {
+                    *arrival = next;
+                    self.report(host, Report::Want, &index.to_le_bytes());
+                }
+                Next::Start(job, user) => self.start(host, &job, &user)?,
+            },
+            (_, [MORE]) => self.credit = BURST,
+            _ => {
+                self.owes_room |= message.first() == Some(&STDIN);
+                self.streams.obey(message).to("carry the command's streams")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn watch<'a>(&'a self, watched: &mut Watched<'a>) {
+        watched.input(&self.streams);
+        if self.credit > 0 {
+            watched.outputs(&self.streams);
+        }
+    }
+
+    /// Does what can be done now. `ended` are the processes that have just ended, with their statuses.
+    pub fn carry(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, u8)]) -> Progress {
+        if let Stage::Running(command) = self.stage
+            && let Some(&(_, status)) = ended.iter().find(|&&(pid, _)| pid == command)
+        {
+            self.stage = Stage::Ended(status);
+            self.streams.settle();
+        }
+        if ready.has(self.streams.input.obstacle()) {
+            self.streams.input.feed();
+        }
+        if self.streams.input.wants_more() && mem::take(&mut self.owes_room) {
+            self.report(host, Report::Room, &[]);
+        }
+        let is_running = matches!(self.stage, Stage::Running(_));
+        for output in &mut self.streams.outputs {
+            let mut is_fresh = is_running && ready.has(output.source());
+            while self.credit > 0 && (mem::take(&mut is_fresh) || output.owes()) {
+                if let length @ 1.. = output.read(&mut host.data()[HEADER..][..CHUNK]) {
+                    let kind = if output.stream == Stream::Stdout { Report::Stdout } else { Report::Stderr };
+                    send(host, self.id, kind, length);
+                    self.credit -= 1;
+                }
+            }
+        }
+        match self.stage {
+            Stage::Ended(status) if !self.streams.outputs.iter().any(Output::owes) => {
+                self.report(host, Report::Exited, &[status]);
+                Progress::Over(mem::take(&mut self.streams.outputs))
+            }
+            _ => Progress::Ongoing,
+        }
+    }
+
+    pub fn fail(self, host: &mut impl Channel, error: &AgentError) {
+        self.report(host, Report::Failed, error.to_string().as_bytes());
+        self.kill();
+    }
+
+    pub fn kill(self) {
+        if let Stage::Running(command) = self.stage {
+            // The command leads its group, which lasts at least until we have reaped it.
+            let _ = kill_process_group(command, Signal::KILL);
+        }
+    }
+
+    fn start(&mut self, host: &mut impl Channel, job: &Description, user: &User) -> Result<(), AgentError> {
+        if job.command.is_empty() {
+            self.stage = Stage::Ended(0);
+            return Ok(());
+        }
+        let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
+        match launch::start(job, user, inner) {
+            Ok(command) => {
+                (self.stage, self.streams) = (Stage::Running(command), outer);
+                self.report(host, Report::Started, &[]);
+            }
+            Err(refusal) => {
+                self.stage = Stage::Ended(refusal.status);
+                self.report(host, Report::Stderr, refusal.message.as_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, host: &mut impl Channel, kind: Report, bytes: &[u8]) {
+        let bytes = &bytes[..bytes.len().min(CHUNK)];
+        host.data()[HEADER..][..bytes.len()].copy_from_slice(bytes);
+        send(host, self.id, kind, bytes.len());
+    }
+}
+
+/// Sends a report whose bytes are in the window already.
+fn send(host: &mut impl Channel, id: u32, kind: Report, length: usize) {
+    let [a, b, c, d] = id.to_le_bytes();
+    host.data()[..HEADER].copy_from_slice(&[a, b, c, d, kind as u8]);
+    host.call(Request::Write, [Stream::Session as u64, (HEADER + length) as u64]);
+}

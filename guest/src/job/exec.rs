@@ -1,0 +1,40 @@
+//! A command for a guest that is already running.
+
+use std::io::{self, Write};
+
+use reprise_store::Store;
+
+use super::item::Item;
+use super::needs::Surroundings;
+use super::{Request, Root, bytes, describe};
+use crate::GuestError;
+
+/// Unlike a [`Job`](super::Job), it stores nothing: an archive is made if and when the agent asks.
+pub struct Exec {
+    /// What the agent reads first.
+    pub description: Vec<u8>,
+    items: Vec<Item>,
+}
+
+impl Exec {
+    /// The request's variables are set over the run's, and a relative `workdir` starts at the run's folder.
+    pub fn assemble(store: &Store, request: Request) -> Result<Self, GuestError> {
+        let given = request.workdir;
+        // Only the agent knows the run's folder.
+        let workdir = if given.is_absolute() { given.clone() } else { "/".into() };
+        let request = Request { workdir, root: Root::Prepared, ..request };
+        let (mut description, items) = describe(&Surroundings::here(store)?, store, &request)?;
+        description.workdir = bytes(given);
+        Ok(Self { description: crate::encode(&description), items })
+    }
+
+    pub fn archives(&self) -> usize {
+        self.items.len()
+    }
+
+    /// # Panics
+    /// Unless `index` is below the number of [`archives`](Self::archives).
+    pub fn archive(&self, index: usize, out: &mut dyn Write) -> io::Result<()> {
+        self.items[index].archive(out)
+    }
+}

@@ -38,6 +38,15 @@ enum Command {
     Info(commands::info::Args),
     /// Replay traces under analysis passes
     Analyze(commands::analyze::Args),
+    /// Make one file of a trace, or of a window of it, that replays anywhere
+    Pack(commands::pack::Args),
+    /// Check a trace's hashes and signature, without replaying it
+    Verify(commands::verify::Args),
+    /// Make a key to sign packs with
+    Keygen(commands::keygen::Args),
+    /// Write a run's packets or memory in other tools' formats
+    #[command(subcommand)]
+    Export(commands::export::Args),
     /// List the images in the store, or remove some
     Store(commands::store::Args),
 }
@@ -65,6 +74,10 @@ fn main() -> ExitCode {
         Command::Replay(args) => commands::replay::run(args),
         Command::Info(args) => commands::info::run(args),
         Command::Analyze(args) => commands::analyze::run(args),
+        Command::Pack(args) => commands::pack::run(args),
+        Command::Verify(args) => commands::verify::run(args),
+        Command::Keygen(args) => commands::keygen::run(args),
+        Command::Export(args) => commands::export::run(args),
         Command::Store(args) => commands::store::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {

@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+/// Permissions, before the umask.
+pub const SHARED: u32 = 0o666;
+pub const PRIVATE: u32 = 0o600;
+
 #[derive(clap::Args)]
 pub struct Output {
     /// The file to write

@@ -101,6 +101,10 @@ pub fn count(number: u64) -> String {
     }
 }
 
+pub fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
 /// A number of bytes, to three digits.
 pub fn size(bytes: u64) -> String {
     let power = bytes.max(1).ilog10() / 3;

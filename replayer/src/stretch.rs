@@ -1,17 +1,19 @@
 //! A replay from one origin until it ends or diverges. It can be paused anywhere on the way.
 
+use std::cmp::Ordering;
+
 use reprise_emulator::{Emulator, host};
 use reprise_pc::{Machine, Observer};
 use reprise_schema::{Engine, Event, Header, Tally};
 use reprise_store::{Store, StoreError};
 
 use crate::logged::{Halt, Logged, Playback};
-use crate::{Cause, Difference, Goal, Origin, ReplayError, Sink, Verdict};
+use crate::{At, Cause, Difference, Goal, Origin, ReplayError, Sink, Verdict};
 
 pub struct Stretch<'a> {
     pub machine: Machine<'a>,
     header: &'a Header,
-    store: &'a Store,
+    pub store: &'a Store,
     log: Logged<'a>,
     same_transcendentals: bool,
 }
@@ -33,6 +35,21 @@ impl<'a> Stretch<'a> {
     /// Instructions retired.
     pub fn position(&self) -> u64 {
         self.machine.retired().expect("the emulator counts")
+    }
+
+    fn compared_with(&self, at: At) -> Ordering {
+        match at {
+            At::Count(count) => self.position().cmp(&count),
+            At::Time(time) => u128::from(self.tally().nanoseconds).cmp(&time.as_nanos()),
+        }
+    }
+
+    pub fn has_reached(&self, at: At) -> bool {
+        self.compared_with(at).is_ge()
+    }
+
+    pub fn has_passed(&self, at: At) -> bool {
+        self.compared_with(at).is_gt()
     }
 
     /// Of the trace's events up to here.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! preamble   magic[8]  version:u16  oldest_reader:u16
-//! frame      length:u32  !length:u32  zstd[length]  link[32]
+//! frame      length:u32  !length:u32  zstd[length]  check[16]
 //! ```
 
 pub(crate) const MAGIC: [u8; 8] = *b"\x89REPRISE";
@@ -10,6 +10,8 @@ pub(crate) const MAGIC: [u8; 8] = *b"\x89REPRISE";
 pub const FORMAT_VERSION: u16 = 1;
 pub(crate) const OLDEST_READER: u16 = 1;
 pub(crate) const PREAMBLE_SIZE: usize = 12;
+/// A frame ends with this much of its link. The chain and signatures use the whole.
+pub(crate) const CHECK_SIZE: usize = 16;
 /// No message is larger than this once unpacked.
 pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
 

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::framing::{self, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
+use crate::framing::{self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
 use crate::order::Order;
 use crate::{Entry, Event, Header, wire};
 
@@ -132,14 +132,15 @@ impl Cursor {
         if length != !inverted || length as usize > zstd::compress_bound(MAX_MESSAGE_SIZE) {
             return Err(corrupt(offset, "its length is damaged"));
         }
-        let Some(body) = source.read(offset + 8, length as usize + size_of::<Link>())? else {
+        let Some(body) = source.read(offset + 8, length as usize + CHECK_SIZE)? else {
             return Ok(None);
         };
-        let (packed, link) = body.split_last_chunk().expect("the link was read");
-        if *link != framing::next_link(&self.link, packed) {
+        let (packed, check) = body.split_at(length as usize);
+        let link = framing::next_link(&self.link, packed);
+        if !link.starts_with(check) {
             return Err(corrupt(offset, "its hash does not match"));
         }
-        *self = Self { offset: offset + 8 + body.len() as u64, link: *link };
+        *self = Self { offset: offset + 8 + body.len() as u64, link };
         let message = unpack(packed).map_err(|error| corrupt(offset, error))?;
         decode(&message).map(Some).map_err(|error| corrupt(offset, error))
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use zstd::bulk::Compressor;
 
-use crate::framing::{self, Link, MAX_MESSAGE_SIZE};
+use crate::framing::{self, CHECK_SIZE, Link, MAX_MESSAGE_SIZE};
 use crate::{Event, Header, Keyframe, Kind, Pages, wire};
 
 /// Events wait in memory for this many nanoseconds, which is what a killed recorder loses.
@@ -123,7 +123,8 @@ impl<W: Write> Writer<W> {
         let packed = self.compressor.compress(message)?;
         let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
         self.link = framing::next_link(&self.link, &packed);
-        let frame = [&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &self.link].concat();
+        let frame =
+            [&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &self.link[..CHECK_SIZE]].concat();
         self.size += frame.len() as u64;
         self.out.write_all(&frame)?;
         self.out.flush()

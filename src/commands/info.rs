@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use reprise_schema::{Ending, Header, NamedImage, Tally, Trace};
+use reprise_evidence::PublicKey;
+use reprise_schema::{Ending, Entry, Header, NamedImage, Tally, Trace, TraceError};
 use reprise_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -28,26 +29,54 @@ struct Needed {
     present: bool,
 }
 
+#[derive(Default)]
+struct Survey {
+    tally: Tally,
+    /// The time at which the trace starts.
+    from: u64,
+    keyframes: u64,
+    keyframe_bytes: u64,
+    images: Vec<Needed>,
+}
+
 pub fn run(args: Args) -> Result<Status> {
     let (trace, store) = (open_trace(&args.trace)?, Store::open_default()?);
-    let mut tally = Tally::default();
-    for event in trace.events() {
-        tally.add(&event.with_context(|| format!("cannot read {}", args.trace.display()))?);
+    let survey = survey(&trace, &store).with_context(|| format!("cannot read {}", args.trace.display()))?;
+    if args.json {
+        text::print(&text::json(&to_json(&trace, &survey)));
+    } else {
+        print(&trace, &survey);
     }
+    Ok(if survey.tally.ending.is_some() { Status::SUCCESS } else { Status::NOT_REPLAYED })
+}
+
+fn survey(trace: &Trace, store: &Store) -> Result<Survey, TraceError> {
     let header = &trace.header;
     let snapshot = NamedImage { name: "the booted guest".into(), hash: header.snapshot };
-    let images = [("snapshot", snapshot), ("kernel", header.kernel.clone())].into_iter();
-    let images: Vec<_> = images
+    let images = [("snapshot", snapshot), ("kernel", header.kernel.clone())]
+        .into_iter()
+        .chain(header.disk.iter().map(|disk| ("rootfs", disk.image.clone())))
         .chain(header.archives.iter().map(|archive| ("copy", archive.clone())))
-        .map(|(role, image)| Needed { role, present: store.contains(image.hash), image })
-        .collect();
-
-    if args.json {
-        text::print(&text::json(&to_json(&trace, &tally, &images)));
-    } else {
-        print(&trace, &tally, &images);
+        .filter(|_| header.pack.is_none())
+        .map(|(role, image)| Needed { role, present: store.contains(image.hash), image });
+    let (mut survey, mut entries) =
+        (Survey { images: images.collect(), ..Survey::default() }, trace.entries());
+    while let (start, Some(entry)) = (entries.offset(), entries.next().transpose()?) {
+        match entry {
+            Entry::Event(event) => survey.tally.add(&event),
+            Entry::Keyframe(keyframe) => {
+                if survey.tally.events == 0 {
+                    survey.from = keyframe.time;
+                }
+                survey.tally.nanoseconds = keyframe.time;
+                survey.keyframes += 1;
+                survey.keyframe_bytes += entries.offset() - start;
+            }
+            Entry::Pages(_) => survey.keyframe_bytes += entries.offset() - start,
+            Entry::Kernel(_) | Entry::Seal(_) => {}
+        }
     }
-    Ok(if tally.ending.is_some() { Status::SUCCESS } else { Status::NOT_REPLAYED })
+    Ok(survey)
 }
 
 /// The JSON fields `ending` and `status`.
@@ -64,7 +93,14 @@ fn profile(header: &Header) -> BTreeMap<&str, &str> {
     header.profile.iter().map(|setting| (&*setting.name, &*setting.rule)).collect()
 }
 
-fn to_json(trace: &Trace, tally: &Tally, images: &[Needed]) -> serde_json::Value {
+fn signer(header: &Header) -> Option<String> {
+    Some(PublicKey(header.pack?.signer?).to_string())
+}
+
+fn to_json(
+    trace: &Trace,
+    Survey { tally, from, keyframes, keyframe_bytes, images }: &Survey,
+) -> serde_json::Value {
     let (header, (ending, status)) = (&trace.header, ending_fields(tally.ending));
     json!({
         "format": trace.version,
@@ -73,70 +109,72 @@ fn to_json(trace: &Trace, tally: &Tally, images: &[Needed]) -> serde_json::Value
         "engine": header.engine,
         "command": header.command,
         "started": started(header),
-        "seconds": tally.nanoseconds as f64 / 1e9,
+        "from_seconds": text::seconds(*from),
+        "seconds": text::seconds(tally.nanoseconds),
+        "part": (header.part > 0).then_some(header.part),
+        "packed": header.pack.is_some(),
+        "signer": signer(header),
         "complete": ending.is_some(),
         "ending": ending,
         "status": status,
         "digest": tally.digest,
         "memory": header.memory,
+        "kernel_slide": header.kernel_slide,
         "size": trace.size(),
         "events": tally.events,
         "interrupts": tally.interrupts,
         "landmarks": tally.landmarks,
         "alarms": tally.alarms,
         "input_bytes": tally.input_bytes,
+        "packets": tally.packets,
+        "packet_bytes": tally.packet_bytes,
+        "keyframes": keyframes,
+        "keyframe_bytes": keyframe_bytes,
         "images": images,
         "profile": profile(header),
     })
 }
 
-fn print(trace: &Trace, tally: &Tally, images: &[Needed]) {
+fn print(trace: &Trace, Survey { tally, from, keyframes, keyframe_bytes, images }: &Survey) {
     let header = &trace.header;
-    let [events, interrupts, landmarks, input, size] =
-        [tally.events, tally.interrupts, tally.landmarks, tally.input_bytes, trace.size()].map(text::count);
+    let [events, interrupts, landmarks, input, packets, size] =
+        [tally.events, tally.interrupts, tally.landmarks, tally.input_bytes, tally.packets, trace.size()]
+            .map(text::count);
+    let span = match [*from, tally.nanoseconds].map(text::seconds) {
+        [0.0, to] => format!("for {to:.2} s"),
+        [from, to] => format!("from {from:.2} s to {to:.2} s after that"),
+    };
+    let vendor = profile(header).get("vendor").copied().unwrap_or("unknown");
     let incomplete =
         "none: the trace is incomplete, because its recorder was killed or the file is truncated";
-    let mut rows = vec![
-        ("command", text::command(&header.command)),
-        (
-            "recorded",
-            format!(
-                "{}, for {:.2} s, by {}",
-                started(header),
-                tally.nanoseconds as f64 / 1e9,
-                header.recorder
-            ),
-        ),
-        ("engine", header.engine.to_string()),
-        (
-            "machine",
-            format!(
-                "{} MiB, {} CPU, version {}",
-                header.memory >> 20,
-                profile(header).get("vendor").unwrap_or(&"unknown"),
-                header.machine
-            ),
-        ),
-        ("ending", tally.ending.map_or(incomplete.into(), |ending| ending.to_string())),
-        ("digest", tally.digest.clone().unwrap_or("none".into())),
+    let signature =
+        signer(header).map_or("unsigned".into(), |key| format!("says that it is signed by {key}"));
+    let rows = [
+        ("command", Some(text::command(&header.command)).filter(|command| !command.is_empty())),
+        ("recorded", Some(format!("{}, {span}, by {}", started(header), header.recorder))),
+        ("part", (header.part > 0).then(|| header.part.to_string())),
+        ("engine", Some(header.engine.to_string())),
+        ("machine", Some(format!("{} MiB, {vendor} CPU, version {}", header.memory >> 20, header.machine))),
+        ("ending", Some(tally.ending.map_or(incomplete.into(), |ending| ending.to_string()))),
+        ("digest", tally.digest.clone()),
         (
             "log",
-            format!(
+            Some(format!(
                 "{events} events: {interrupts} interrupts, {landmarks} landmarks, {input} bytes of input"
-            ),
+            )),
         ),
-        ("file", format!("{size} bytes, format {}", trace.version)),
-    ];
-    rows.extend(images.iter().map(|Needed { role, image, present }| {
         (
-            *role,
-            format!(
-                "{:.16}  {}{}",
-                image.hash,
-                image.name,
-                if *present { "" } else { "  (not in the store)" }
-            ),
-        )
-    }));
-    text::print_table(&rows);
+            "network",
+            (tally.packets > 0).then(|| format!("{packets} packets in, {}", text::size(tally.packet_bytes))),
+        ),
+        ("keyframes", (*keyframes > 0).then(|| format!("{keyframes}, in {}", text::size(*keyframe_bytes)))),
+        ("file", Some(format!("{size} bytes, format {}", trace.version))),
+        ("pack", header.pack.map(|_| format!("needs no image; {signature}"))),
+    ];
+    let images = images.iter().map(|Needed { role, image, present }| {
+        let absence = if *present { "" } else { "  (not in the store)" };
+        (*role, format!("{:.16}  {}{absence}", image.hash, image.name))
+    });
+    let rows = rows.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    text::print_table(&rows.chain(images).collect::<Vec<_>>());
 }

@@ -3,11 +3,15 @@
 pub mod analyze;
 pub mod demo;
 pub mod doctor;
+pub mod export;
 pub mod info;
+pub mod keygen;
+pub mod pack;
 pub mod prepare;
 pub mod record;
 pub mod replay;
 pub mod store;
+pub mod verify;
 
 use std::path::Path;
 

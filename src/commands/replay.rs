@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Emulation, open_trace};
 use crate::Status;
-use crate::text::{self, Harmless};
+use crate::text::{self, Harmless, seconds};
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -61,10 +61,6 @@ pub fn run(args: Args) -> Result<Status> {
         text::note(&summary(&report));
     }
     Ok(status)
-}
-
-fn seconds(nanoseconds: u64) -> f64 {
-    nanoseconds as f64 / 1e9
 }
 
 pub fn summary(report: &Report) -> String {

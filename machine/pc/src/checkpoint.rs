@@ -1,22 +1,20 @@
-//! A machine in mid-run: written to a trace as a keyframe, and started again from one.
+//! A machine in mid-run, at rest: gathered from keyframes or from a machine, and started again.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 
-use reprise_schema::{Header, ImageId, Keyframe, MemoryDigest, Pages, Writer};
+use reprise_schema::{Header, ImageId, Keyframe, Pages, Writer};
 use reprise_store::{Store, StoreError};
-use serde::{Deserialize, Serialize};
 
-use crate::cpu::{Cpu, CpuError, CpuState};
-use crate::devices::Devices;
+use crate::cpu::{Cpu, CpuError};
+use crate::keyframe::{Contents, State};
 use crate::machine::Progress;
 use crate::overlay::{Overlay, Page};
 use crate::{
-    Absent, Attachments, Frame, Machine, PageSet, Ram, RamError, Snapshot, SnapshotError, VolumeError,
+    Absent, Attachments, Frame, Machine, Ram, RamError, Selection, Snapshot, SnapshotError, VolumeError,
     VolumeId, clock,
 };
 
-const PAGES_PER_FRAME: usize = 256;
 const MAX_VOLUMES: usize = 1 << 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,23 +31,10 @@ pub enum StartError {
     Ram(#[from] RamError),
     #[error(transparent)]
     Volume(#[from] VolumeError),
+    #[error("cannot write the keyframe: {0}")]
+    Write(std::io::Error),
     #[error("{0}")]
     Cpu(#[from] CpuError),
-}
-
-/// Some pages of each volume.
-pub type Selection = BTreeMap<VolumeId, PageSet>;
-
-/// All but the pages. A keyframe holds it as JSON.
-#[derive(Serialize, Deserialize)]
-struct State {
-    cpu: CpuState,
-    devices: Devices,
-    progress: Progress,
-    output: [u8; 32],
-    memory: MemoryDigest,
-    /// Of the disk and the archives, for a reader who lacks their images.
-    sizes: Vec<u64>,
 }
 
 /// What keyframes add up to. The default is the start of a run, which its images describe.
@@ -69,7 +54,7 @@ impl Checkpoint {
         let mut checkpoint = Self { state: Some(machine.state()?), pages: BTreeMap::new() };
         for (volume, pages) in machine.written() {
             for page in pages {
-                checkpoint.put(volume, page, &machine.page(volume, page)?)?;
+                checkpoint.put(volume, page, &machine.contents().page(volume, page)?)?;
             }
         }
         Ok(checkpoint)
@@ -108,8 +93,7 @@ impl Checkpoint {
         store: &Store,
         retired: u64,
     ) -> Result<Machine<'cpu>, StartError> {
-        let (mut snapshot, mut attachments) = self.foundation(header, store)?;
-        self.fill(&mut snapshot.ram, &mut attachments, header.pack.is_some())?;
+        let (mut snapshot, attachments) = self.restore(header, store)?;
         if let Some(state) = &self.state {
             (snapshot.cpu, snapshot.devices) = (state.cpu, state.devices.clone());
         }
@@ -123,6 +107,27 @@ impl Checkpoint {
             }
         }
         Ok(machine)
+    }
+
+    /// Writes a pack's keyframe: this state, and of all its pages only these.
+    pub fn write_excerpt(
+        &self,
+        out: &mut Writer<impl Write>,
+        time: u64,
+        selection: &Selection,
+        header: &Header,
+        store: &Store,
+    ) -> Result<(), StartError> {
+        let (mut snapshot, mut attachments) = self.restore(header, store)?;
+        attachments.disk.layer = snapshot.blocks.take();
+        let state = self.state.as_ref().expect("only a machine's checkpoint is packed");
+        Contents(&snapshot.ram, &attachments).write(out, time, state, selection).map_err(StartError::Write)
+    }
+
+    fn restore(&self, header: &Header, store: &Store) -> Result<(Snapshot, Attachments), StartError> {
+        let (mut snapshot, mut attachments) = self.foundation(header, store)?;
+        self.fill(&mut snapshot.ram, &mut attachments, header.pack.is_some())?;
+        Ok((snapshot, attachments))
     }
 
     /// What the pages are laid over: the header's images, or in a pack nothing.
@@ -158,80 +163,6 @@ impl Checkpoint {
             ram.coverage.restrict(memory.pages().clone());
             if !ram.contains(clock::TICKS) {
                 return Err(malformed(Absent { volume: VolumeId::RAM, page: clock::TICKS.frame().0 as u32 }));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Machine<'_> {
-    /// Also brings the record of written pages up to date.
-    fn state(&mut self) -> Result<State, CpuError> {
-        Ok(State {
-            memory: self.memory_digest()?,
-            cpu: self.cpu.state()?,
-            devices: self.devices.clone(),
-            progress: Progress { retired: self.retired(), ..self.progress },
-            output: self.effects.output,
-            sizes: self.attachments.volumes().map(|volume| volume.size()).collect(),
-        })
-    }
-
-    fn page(&self, id: VolumeId, page: u32) -> Result<Page, VolumeError> {
-        match self.attachments.volumes().find(|volume| volume.id() == id) {
-            Some(volume) => volume.page(page),
-            None => {
-                self.ram.get(Frame(page as usize).address()).map_err(|_| Absent { volume: id, page }.into())
-            }
-        }
-    }
-
-    /// The pages that do not come from an image, as of the last digest.
-    pub fn written(&self) -> Selection {
-        let frames = self.digester.written().map(|frame| frame.0 as u32).collect();
-        let volumes = self.attachments.volumes().map(|volume| (volume.id(), volume.written().clone()));
-        volumes.chain([(VolumeId::RAM, frames)]).collect()
-    }
-
-    /// The pages that changed between the last call and the last digest.
-    pub fn take_changed(&mut self) -> Selection {
-        let changed = [
-            (VolumeId::RAM, &mut self.digester.changed),
-            (VolumeId::DISK, &mut self.attachments.disk.changed),
-        ];
-        changed.map(|(volume, pages)| (volume, std::mem::take(pages))).into()
-    }
-
-    /// Notes each page that is used from now on. The CPU must not have run yet.
-    pub fn track_use(&mut self) {
-        self.ram.coverage.track();
-        self.attachments.volumes_mut().for_each(|volume| volume.coverage.track());
-        clock::ticks(&self.ram);
-    }
-
-    /// Stops noting, and returns the pages.
-    pub fn take_used(&mut self) -> Selection {
-        let volumes = self.attachments.volumes_mut().map(|volume| (volume.id(), volume.coverage.take_used()));
-        volumes.chain([(VolumeId::RAM, self.ram.coverage.take_used())]).collect()
-    }
-
-    /// Writes the state and these pages. The machine must be [settled](Cpu::settled).
-    pub fn write_keyframe(
-        &mut self,
-        out: &mut Writer<impl Write>,
-        time: u64,
-        selection: &Selection,
-    ) -> io::Result<()> {
-        let state = serde_json::to_vec(&self.state().map_err(io::Error::other)?)?;
-        out.keyframe(time, state, selection.values().map(PageSet::len).sum())?;
-        for (&volume, pages) in selection {
-            let mut pages = pages.iter().peekable();
-            while pages.peek().is_some() {
-                let numbers: Vec<_> = pages.by_ref().take(PAGES_PER_FRAME).collect();
-                let contents: Result<Vec<_>, _> =
-                    numbers.iter().map(|&page| self.page(volume, page)).collect();
-                let contents = contents.map_err(io::Error::other)?.into_flattened();
-                out.pages(&Pages { volume: volume.0, numbers, contents })?;
             }
         }
         Ok(())

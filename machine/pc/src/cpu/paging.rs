@@ -1,5 +1,7 @@
 //! Four-level page tables, read without side effects.
 
+use std::collections::HashSet;
+
 use super::bits::pte;
 use crate::{PAGE_SIZE, PhysAddr, Ram, VirtAddr};
 
@@ -60,4 +62,24 @@ pub fn peek(ram: &Ram, cr3: u64, address: VirtAddr, buffer: &mut [u8]) -> usize 
         done += len;
     }
     done
+}
+
+/// Tells `leaf` each mapping's address, size and entry, in order, for as long as it returns true.
+/// A table is entered only once, since aliases could make the walk all but endless.
+pub fn visit(ram: &Ram, cr3: u64, leaf: &mut dyn FnMut(VirtAddr, u64, u64) -> bool) {
+    let (mut seen, mut pending) = (HashSet::new(), vec![(0, 48, cr3 & pte::ADDRESS)]);
+    while let Some((address, bits, entry)) = pending.pop() {
+        if bits == 12 || bits <= 30 && entry & pte::LARGE != 0 {
+            if !leaf(VirtAddr(((address << 16) as i64 >> 16) as u64), 1 << bits, entry) {
+                return;
+            }
+        } else if let (true, Ok(table)) =
+            (seen.insert(entry & pte::ADDRESS), ram.get::<[u64; 512]>(PhysAddr(entry & pte::ADDRESS)))
+        {
+            let present = table.into_iter().enumerate().rev().filter(|(_, entry)| entry & pte::PRESENT != 0);
+            pending.extend(
+                present.map(|(index, entry)| (address | (index as u64) << (bits - 9), bits - 9, entry)),
+            );
+        }
+    }
 }

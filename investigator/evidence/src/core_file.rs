@@ -1,0 +1,188 @@
+//! The whole machine at one instant, as an ELF core.
+//!
+//! The file holds RAM once, each page at its physical offset. Segments show it twice: as the
+//! running process's page tables map it, and all of it from [`Core::PHYSICAL`] on. A page that a pack
+//! lacks is in no segment, so a debugger cannot take it for zeros.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use object::Endianness;
+use object::elf::{self, ProgramFlags};
+use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader};
+use reprise_pc::cpu::bits::{gpr, pte, seg};
+use reprise_pc::cpu::{CpuState, paging};
+use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
+use reprise_replayer::{At, Goal, Replayer, Verdict};
+use reprise_schema::Trace;
+
+use crate::EvidenceError;
+
+const PAGE: u64 = PAGE_SIZE as u64;
+/// What the ELF header can count, less the notes.
+const MAX_SEGMENTS: usize = 0xfffd;
+
+#[derive(Debug)]
+pub struct Core {
+    /// Instructions retired, and the time of the last event before.
+    pub at: u64,
+    pub nanoseconds: u64,
+    pub rip: u64,
+    pub user_mode: bool,
+    /// Whether there were more mappings than a core can list.
+    pub truncated: bool,
+}
+
+impl Core {
+    /// No page table can map this address.
+    pub const PHYSICAL: u64 = 1 << 48;
+}
+
+/// Replays as far as `at`, or else to the end.
+pub fn write_core(
+    replayer: &mut Replayer,
+    trace: &Trace,
+    at: Option<At>,
+    out: &File,
+) -> Result<Core, EvidenceError> {
+    let mut core = None;
+    let report = replayer.drive(trace, |stretch| {
+        if let Some(at) = at.filter(|&at| stretch.has_passed(at)) {
+            return Err(EvidenceError::Skipped(at));
+        }
+        let verdict = stretch.run(at.map_or(Goal::End, Goal::At), &mut |_, _| Ok(()), &mut ())?;
+        if verdict.is_none() || at.is_none() && !matches!(verdict, Some(Verdict::Diverged(_))) {
+            let cpu = stretch.machine.cpu.state()?;
+            let truncated = write(&cpu, &stretch.machine.ram, out)?;
+            let (at, nanoseconds) = (stretch.position(), stretch.tally().nanoseconds);
+            core = Some(Core { at, nanoseconds, rip: cpu.rip, user_mode: cpu.cpl() == 3, truncated });
+        }
+        Ok(verdict)
+    })?;
+    core.ok_or_else(|| EvidenceError::beyond(at.unwrap_or(At::Count(report.instructions + 1)), &report))
+}
+
+/// Says whether segments had to be left out.
+fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
+    let mut segments = segments(cpu, ram);
+    let truncated = segments.len() > MAX_SEGMENTS;
+    segments.truncate(MAX_SEGMENTS);
+
+    let (encoder, notes) = (Encoder::new(Endianness::Little, true, elf::EM_X86_64), notes(cpu));
+    let count = segments.len() as u64 + 1;
+    let notes_offset = encoder.file_header_size() + count * encoder.program_header_size();
+    let memory_offset = (notes_offset + notes.len() as u64).next_multiple_of(PAGE);
+    let header = FileHeader { e_type: elf::ET_CORE, e_machine: elf::EM_X86_64, ..FileHeader::default() };
+    let layout = FileHeaderLayout {
+        e_phoff: encoder.file_header_size(),
+        segment_num: count as u32,
+        ..Default::default()
+    };
+
+    let mut head = Vec::new();
+    encoder.file_header(&mut head, &header, &layout).map_err(std::io::Error::other)?;
+    let note = ProgramHeader {
+        p_type: elf::PT_NOTE,
+        p_offset: notes_offset,
+        p_filesz: notes.len() as u64,
+        p_align: 4,
+        p_flags: elf::PF_R,
+        p_vaddr: 0,
+        p_paddr: 0,
+        p_memsz: 0,
+    };
+    encoder.program_header(&mut head, &note);
+    for segment in segments {
+        encoder.program_header(
+            &mut head,
+            &ProgramHeader { p_offset: memory_offset + segment.p_paddr, ..segment },
+        );
+    }
+    out.write_all_at(&[head, notes].concat(), 0)?;
+
+    for address in ram.ranges().flat_map(|range| range.step_by(PAGE_SIZE)) {
+        if let Some(page) =
+            ram.slice(PhysAddr(address), PAGE_SIZE).ok().filter(|page| **page != [0; PAGE_SIZE])
+        {
+            out.write_all_at(page, memory_offset + address)?;
+        }
+    }
+    out.set_len(memory_offset + ram.ranges().last().map_or(0, |range| range.end))?;
+    Ok(truncated)
+}
+
+/// Stops soon after [`MAX_SEGMENTS`].
+fn segments(cpu: &CpuState, ram: &Ram) -> Vec<ProgramHeader> {
+    let mut segments: Vec<ProgramHeader> = Vec::new();
+    // Aliases could map all of RAM millions of times over. Linux maps most of it twice at most.
+    let mut budget = 8 * ram.size() / PAGE;
+    let mut add = |address: u64, physical: u64, size: u64, p_flags: ProgramFlags| {
+        for offset in (0..size).step_by(PAGE_SIZE).take(budget as usize) {
+            let (p_vaddr, p_paddr) = (address + offset, physical + offset);
+            budget -= 1;
+            if !ram.contains(PhysAddr(p_paddr)) {
+                continue;
+            }
+            match segments.last_mut() {
+                Some(last)
+                    if (
+                        last.p_vaddr.wrapping_add(last.p_memsz),
+                        last.p_paddr + last.p_memsz,
+                        last.p_flags,
+                    ) == (p_vaddr, p_paddr, p_flags) =>
+                {
+                    (last.p_filesz, last.p_memsz) = (last.p_filesz + PAGE, last.p_memsz + PAGE);
+                }
+                _ => segments.push(ProgramHeader {
+                    p_type: elf::PT_LOAD,
+                    p_flags,
+                    p_offset: 0,
+                    p_vaddr,
+                    p_paddr,
+                    p_filesz: PAGE,
+                    p_memsz: PAGE,
+                    p_align: PAGE,
+                }),
+            }
+        }
+        budget > 0 && segments.len() <= MAX_SEGMENTS
+    };
+    for range in ram.ranges() {
+        add(Core::PHYSICAL + range.start, range.start, range.end - range.start, elf::PF_R | elf::PF_W);
+    }
+    paging::visit(ram, cpu.cr3, &mut |address, size, entry| {
+        let allowed = [(elf::PF_W, entry & pte::WRITABLE != 0), (elf::PF_X, entry & pte::NO_EXECUTE == 0)];
+        let flags = allowed.into_iter().filter(|&(_, is)| is).fold(elf::PF_R, |all, (flag, _)| all | flag);
+        add(address.0, entry & pte::ADDRESS & !(size - 1), size, flags)
+    });
+    segments
+}
+
+/// The registers, as Linux puts them in a process's core: `elf_prstatus` and the FXSAVE image.
+fn notes(cpu: &CpuState) -> Vec<u8> {
+    const PID: usize = 4;
+    const REGISTERS: usize = 14;
+    let general =
+        [15, 14, 13, 12, gpr::RBP, gpr::RBX, 11, 10, 9, 8, gpr::RAX, gpr::RCX, gpr::RDX, gpr::RSI, gpr::RDI];
+    let selector = |index: usize| u64::from(cpu.segments[index].selector);
+    let [fs, gs] = [seg::FS, seg::GS].map(|index| cpu.segments[index].base);
+    let frame =
+        [u64::MAX, cpu.rip, selector(seg::CS), cpu.rflags, cpu.gpr[gpr::RSP], selector(seg::SS), fs, gs];
+    let registers = [
+        &general.map(|index| cpu.gpr[index])[..],
+        &frame,
+        &[seg::DS, seg::ES, seg::FS, seg::GS].map(selector),
+    ]
+    .concat();
+    let mut status = [0; 42];
+    status[PID] = 1;
+    status[REGISTERS..][..registers.len()].copy_from_slice(&registers);
+    let mut float = [0; 64];
+    float[..cpu.fpu.words().len()].copy_from_slice(cpu.fpu.words());
+
+    let note = |kind: elf::NoteType, words: &[u64]| {
+        let head = [b"CORE\0".len() as u32, size_of_val(words) as u32, kind.0];
+        [bytemuck::bytes_of(&head), b"CORE\0\0\0\0", bytemuck::cast_slice(words)].concat()
+    };
+    [note(elf::NT_PRSTATUS, &status), note(elf::NT_FPREGSET, &float)].concat()
+}

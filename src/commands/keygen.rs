@@ -1,0 +1,43 @@
+//! `reprise keygen`
+
+use std::io::Write;
+
+use anyhow::Result;
+use reprise_evidence::PrivateKey;
+use serde_json::json;
+
+use crate::output::{self, Output};
+use crate::{Status, text};
+
+#[derive(clap::Args)]
+#[command(after_help = "The private key goes to FILE, and the public one to FILE.pub.")]
+pub struct Args {
+    #[command(flatten)]
+    private: Output,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { private, json }: Args) -> Result<Status> {
+    let public = Output { path: private.path.with_added_extension("pub"), ..private };
+    private.check().and_then(|()| public.check())?;
+    let key = PrivateKey::generate()?;
+    for ((file, mode), pem) in
+        [(&private, output::PRIVATE), (&public, output::SHARED)].into_iter().zip(key.to_pem())
+    {
+        file.write(mode, |file| Ok(file.write_all(pem.as_bytes())?))?;
+    }
+    let [private, public, key] =
+        [private.path.display().to_string(), public.path.display().to_string(), key.public().to_string()];
+    if json {
+        text::print(&text::json(&json!({ "private": private, "public": public, "key": key })));
+    } else {
+        text::print_table(&[
+            ("private", format!("{private}  (keep it to yourself, for `pack --sign`)")),
+            ("public", format!("{public}  (hand it out, for `verify --key`)")),
+            ("key", key),
+        ]);
+    }
+    Ok(Status::SUCCESS)
+}

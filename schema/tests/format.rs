@@ -139,10 +139,19 @@ proptest! {
 #[test]
 fn a_frame_that_unpacks_to_too_much_is_refused() {
     let preamble = &write(&[])[..12];
-    let packed = zstd::bulk::compress(&vec![0; 2 * MAX_MESSAGE_SIZE], 1).unwrap();
-    let length = u32::try_from(packed.len()).unwrap();
-    let link = blake3::keyed_hash(blake3::hash(preamble).as_bytes(), &packed);
-    let bytes =
-        [preamble, &length.to_le_bytes(), &(!length).to_le_bytes(), &packed, link.as_bytes()].concat();
-    assert!(read(&bytes).unwrap_err().to_string().contains("limit of 16 MiB"));
+    let unannounced = zstd::encode_all(&vec![0; 2 * MAX_MESSAGE_SIZE][..], 1).unwrap();
+    // zstd's magic number, a header with eight bytes of size, and one empty block.
+    let terabytes =
+        [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &(5u64 << 40).to_le_bytes(), &[1, 0, 0]].concat();
+    for (packed, phrase) in
+        [(unannounced, "more than the limit of 16 MiB"), (terabytes, "5497558138880 bytes")]
+    {
+        let length = u32::try_from(packed.len()).unwrap();
+        let link = blake3::keyed_hash(blake3::hash(preamble).as_bytes(), &packed);
+        let bytes =
+            [preamble, &length.to_le_bytes(), &(!length).to_le_bytes(), &packed, &link.as_bytes()[..16]]
+                .concat();
+        let error = read(&bytes).unwrap_err().to_string();
+        assert!(error.contains(phrase), "{error}");
+    }
 }

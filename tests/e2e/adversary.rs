@@ -24,7 +24,7 @@ use tempfile::TempDir;
 
 use crate::support::cli::HOME;
 use crate::support::library;
-use crate::workloads;
+use crate::{serving, workloads};
 
 const PAGE_FAULT_GATE: u64 = 14 * 16;
 /// The error code of a user-mode write to a page that is present.
@@ -192,6 +192,8 @@ fn what_the_adversary_records_replays() {
     for order in &orders {
         order.record(&recorder, folder.path());
     }
+    serving::order(&store).record(&recorder, folder.path());
+    serving::check(&store, folder.path());
     let misses = workloads::misses(&store, folder.path(), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     assert!(chances.get().stray_bits > 0 && chances.get().stale_entries > 0, "{:?}", chances.get());

@@ -3,20 +3,15 @@
 use std::fs::File;
 use std::path::Path;
 
-use reprise_schema::{Action, Event, Kind, Moment, Place, Source, Trace, Writer};
+use reprise_schema::{Action, Event, Kind, Moment, Place, Source};
 
 use crate::support::cli::{Ran, User};
-use crate::support::project;
+use crate::support::{project, traces};
 
 /// Changes the first event that `change` says it changed, and replays the result.
 #[track_caller]
 fn replay_altered(user: &User, original: &Path, change: impl Fn(&mut Event) -> bool) -> Ran {
-    let trace = Trace::open(original).unwrap();
-    let mut events: Vec<_> = trace.events().map(Result::unwrap).collect();
-    assert!(events.iter_mut().any(change), "the trace has no such event");
-    let mut writer = Writer::new(File::create(user.path("altered.trace")).unwrap(), &trace.header).unwrap();
-    events.into_iter().for_each(|event| writer.append(event).unwrap());
-    writer.flush().unwrap();
+    traces::alter(original, &user.path("altered.trace"), change);
     user.run(&["replay", "altered.trace"])
         .expect(3)
         .says("diverged at instruction")

@@ -17,7 +17,7 @@ use xtask::rig::Rig;
 use crate::support::cli::{HOME, REPRISE, User};
 use crate::support::library::{self, Order};
 use crate::support::{lasting, text};
-use crate::{samples, workloads};
+use crate::{samples, serving, workloads};
 
 /// What a user does first, and then one who may not open the device.
 const AS_A_USER: &str = "
@@ -47,7 +47,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     let folder = lasting(&format!("{rig:?}").to_lowercase());
     fs::remove_dir_all(&folder).unwrap();
     let (ours, theirs) = (Store::at(&*HOME), Store::at(folder.join("store")));
-    let orders = [workloads::orders(&ours), more.into()].concat();
+    let orders = [workloads::orders(&ours), vec![serving::order(&ours)], more.into()].concat();
     for name in ["default-kernel", "default-kernel-name", "default-modules", "busybox"] {
         theirs
             .set_name(name, theirs.put(&ours.get(ours.name(name).unwrap().unwrap()).unwrap()).unwrap())
@@ -70,10 +70,12 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     }
 
     let script = format!(
-        "export REPRISE_HOME=store; ./tests --ignored --exact rigs::inside --nocapture || exit\n{script}"
+        "ip link set lo up; export REPRISE_HOME=store; ./tests --ignored --exact rigs::inside --nocapture || exit\n{script}"
     );
-    let output = rig.run(&folder, &script, Duration::from_secs(600 + 20 * orders.len() as u64)).unwrap();
+    let timeout = Duration::from_secs(600) + orders.iter().map(Order::timeout).sum::<Duration>() / 3;
+    let output = rig.run_with(&folder, &[serving::CURL], &script, timeout).unwrap();
     assert_eq!(output.status, 0, "{}", output.text);
+    serving::check(&theirs, &folder);
     folder
 }
 
@@ -127,7 +129,8 @@ fn what_kvm_intel_records_replays() {
 
 #[test]
 fn what_kvm_amd_records_replays() {
-    let rdrand = workloads::order(&Store::at(&*HOME), "rdrand".into(), "@rdrand");
+    let rdrand = workloads::order(&Store::at(&*HOME), "rdrand".into(), "@rdrand ; sleep 3; echo later");
+    let rdrand = Order { keyframes: Some(Duration::from_secs(1)), ..rdrand };
     let refused = "./reprise record --engine kvm -o refused.trace true 2>refused.err; [ $? = 125 ]";
     let folder = record_in(Rig::Amd, &[tiny_orders(), vec![rdrand]].concat(), refused);
     let store = Store::at(folder.join("store"));
@@ -137,7 +140,7 @@ fn what_kvm_amd_records_replays() {
     assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
 
     let (user, trace) = (User::with_store(store.root()), folder.join("rdrand.trace"));
-    user.run(&["replay", trace.to_str().unwrap()]).expect(3).says("runs `rdrand");
+    user.run(&["replay", trace.to_str().unwrap()]).expect(3).says("runs `rdrand").says("resumed at the next keyframe").says("replayed exactly");
     let alert = &user.run(&["analyze", "--json", trace.to_str().unwrap()]).expect(3).json_lines()[0];
     assert_eq!([&alert["kind"], &alert["severity"], &alert["comm"]], ["unrecordable", "alert", "rdrand"]);
 }

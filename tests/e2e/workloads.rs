@@ -9,9 +9,10 @@ use reprise_replayer::Replayer;
 use reprise_store::Store;
 use tempfile::TempDir;
 
-use crate::support::cli::HOME;
+use crate::support::cli::{HOME, User};
 use crate::support::guests::program;
 use crate::support::library::{self, Order};
+use crate::support::traces;
 
 struct Workload {
     name: &'static str,
@@ -75,11 +76,9 @@ pub fn misses(store: &Store, folder: &Path, needs_landmarks: bool) -> Vec<String
     let mut replayer = Replayer::new(store, Backend::Jit);
     let check = |(name, workload): (String, &Workload)| {
         let (report, output) = library::verify(&mut replayer, folder, &name)?;
+        let size = traces::check_size(&User::stranger(), folder.join(format!("{name}.trace")).to_str().unwrap());
         let (instructions, tally) = (report.instructions, report.tally);
-        println!(
-            "{name}: {instructions} instructions, {} interrupts, {} landmarks, {} alarms",
-            tally.interrupts, tally.landmarks, tally.alarms
-        );
+        println!("{name}: {instructions} instructions, {} alarms, {size}", tally.alarms);
         if !output.contains(workload.prints) {
             return Err(format!("{name} printed {output:?}"));
         }

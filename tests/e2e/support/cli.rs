@@ -41,6 +41,12 @@ impl User {
         Self::with_store(&HOME)
     }
 
+    /// One whose store is empty.
+    pub fn stranger() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { home: folder.path().join("store"), folder }
+    }
+
     pub fn with_store(home: &Path) -> Self {
         Self { folder: TempDir::new().unwrap(), home: home.into() }
     }

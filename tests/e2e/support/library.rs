@@ -8,14 +8,16 @@ use std::time::Duration;
 use reprise_emulator::{Backend, host};
 use reprise_guest::{Job, System};
 use reprise_linux::{Boot, Kernel};
+use reprise_net::{Config, Network};
 use reprise_pc::abi::Stream;
 use reprise_recorder::{Guest, Keeping, Recorder, Run, Streams, World};
 use reprise_replayer::{Replayer, Report, Verdict};
-use reprise_schema::{Ending, ImageId, NamedImage, Trace};
+use reprise_schema::{Disk, Ending, ImageId, NamedImage, Trace};
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
 
 use super::guests;
+use crate::serving;
 
 pub fn default_guest(store: &Store) -> Guest {
     let system = System::stored(store).unwrap().expect("the store is filled");
@@ -23,18 +25,22 @@ pub fn default_guest(store: &Store) -> Guest {
 }
 
 /// A recording to make. It can travel into a rig as JSON.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Order {
     pub name: String,
     pub description: Vec<u8>,
     pub archives: Vec<(String, ImageId)>,
     /// The tiny guest's kernel and snapshot. Without them, it is the default guest.
     pub tiny: Option<(ImageId, ImageId)>,
+    pub disk: Option<Disk>,
+    pub keyframes: Option<Duration>,
+    /// How many to make of the guest's web server, if it has one.
+    pub requests: usize,
 }
 
 impl Order {
     pub fn new(name: String, Job { description, archives }: Job) -> Self {
-        Self { name, description, archives, tiny: None }
+        Self { name, description, archives, ..Self::default() }
     }
 
     /// `job` is a word that `tiny.S` knows.
@@ -49,11 +55,17 @@ impl Order {
         };
         let recorder = Recorder::emulated(store, host::measurement().profile.clone(), Backend::Jit);
         let tiny = Some((store.put(&image).unwrap(), recorder.boot(boot.load().unwrap()).unwrap()));
-        Self { name: format!("tiny-{job}"), description: job.into(), archives: Vec::new(), tiny }
+        Self { name: format!("tiny-{job}"), description: job.into(), tiny, ..Self::default() }
     }
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
-        self.archives.iter().map(|&(_, id)| id).chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
+        let disk = self.disk.iter().map(|disk| disk.image.hash);
+        self.archives.iter().map(|&(_, id)| id).chain(disk).chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
+    }
+
+    /// Generous even in a rig.
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(60 + self.requests as u64 / 2)
     }
 
     /// Leaves `NAME.trace` in `folder`, and what the guest printed in `NAME.out`.
@@ -68,18 +80,24 @@ impl Order {
         let job = Job { description: self.description.clone(), archives: self.archives.clone() };
         let run = Run {
             snapshot,
-            disk: None,
+            disk: self.disk.clone(),
             job,
-            timeout: Some(Duration::from_secs(60)),
+            timeout: Some(self.timeout()),
             kernel,
             command: vec![self.name.clone()],
         };
-        let [trace, output] =
-            ["trace", "out"].map(|kind| File::create(folder.join(format!("{}.{kind}", self.name))).unwrap());
-        let mut streams = Streams::new(io::empty(), output, io::stderr());
+        let create = |kind| File::create(folder.join(format!("{}.{kind}", self.name)));
+        let mut streams = Streams::new(io::empty(), create("out").unwrap(), io::stderr());
         streams.show_console(io::stderr());
-        let world = &mut World::offline(streams).unwrap();
-        recorder.record(run, world, Keeping::default(), &mut |_| trace.try_clone()).unwrap().ending
+        let ports = serving::PORTS.iter().filter(|_| self.requests > 0);
+        let publish = ports.map(|port| format!("0:{port}/tcp").parse().unwrap()).collect();
+        let network = Network::open(&Config { publish, ..Config::default() }).unwrap();
+        if let [web, end] = network.published() {
+            let (addresses, requests, responses) = ([web.host, end.host], self.requests, create("responses").unwrap());
+            std::thread::spawn(move || serving::visit(addresses, requests, responses));
+        }
+        let keeping = Keeping { keyframes: self.keyframes, ..Keeping::default() };
+        recorder.record(run, &mut World::new(streams, network), keeping, &mut |_| create("trace")).unwrap().ending
     }
 }
 

@@ -4,6 +4,8 @@ pub mod cli;
 pub mod guests;
 pub mod images;
 pub mod library;
+pub mod service;
+pub mod traces;
 
 use std::path::{Path, PathBuf};
 

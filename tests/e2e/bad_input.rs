@@ -127,8 +127,11 @@ fn hostile_descriptors_end_the_run_and_the_trace_replays() {
     let user = User::new();
     // Each moves one ring's table of descriptors out of RAM, behind the driver's back.
     for ring in [0, 1] {
-        let script = format!("echo before; devmem 0xd0000030 32 {ring}; devmem 0xd0000084 32 99; ping -c 9 10.0.2.2 >/dev/null");
-        let recorded = user.shell(&script).expect(125).says("its network card was given a chain").says("replays up to");
+        let script = format!(
+            "echo before; devmem 0xd0000030 32 {ring}; devmem 0xd0000084 32 99; ping -c 9 10.0.2.2 >/dev/null"
+        );
+        let recorded =
+            user.shell(&script).expect(125).says("its network card was given a chain").says("replays up to");
         assert_eq!(recorded.text(), "before\n");
         user.replays_as(&recorded);
     }

@@ -47,10 +47,23 @@ fn a_full_disk_ends_the_recording_and_keeps_it() {
     // The first fills up with the log, and the second in the middle of a keyframe.
     for (size, keyframes) in [("4k", "0"), ("32k", "1")] {
         let user = User::new();
-        let script = format!("mount -t tmpfs -o size={size} none disk; \"$@\"; s=$?; cp disk/run.trace .; exit $s");
+        let script =
+            format!("mount -t tmpfs -o size={size} none disk; \"$@\"; s=$?; cp disk/run.trace .; exit $s");
         user.write("disk/empty", "");
-        let recorder = user.command(&["record", "--engine", "emu", "--keyframes", keyframes, "-o", "disk/run.trace", "sh", "-c", TICKER]);
-        let recorded = Ran::from(under(&["unshare", "-rm", "sh", "-c", &script, "sh"], &recorder).output().unwrap());
+        let recorder = user.command(&[
+            "record",
+            "--engine",
+            "emu",
+            "--keyframes",
+            keyframes,
+            "-o",
+            "disk/run.trace",
+            "sh",
+            "-c",
+            TICKER,
+        ]);
+        let recorded =
+            Ran::from(under(&["unshare", "-rm", "sh", "-c", &script, "sh"], &recorder).output().unwrap());
         let recorded = recorded.expect(125).says("No space left on device").says("still replays");
         let lost = loss(&user, &recorded.text());
         println!("a disk of {size} lost {lost:.2} s");
@@ -62,7 +75,8 @@ fn a_full_disk_ends_the_recording_and_keeps_it() {
 fn replay_resumes_at_a_keyframe_and_reports_the_gap() {
     let user = User::new();
     let script = "date >/kept; sync; echo 3 >/proc/sys/vm/drop_caches; sleep 0.6; cat /kept";
-    let recorded = user.record(&["--rootfs", images::services(), "--keyframes", "0.2"], &["sh", "-c", script]).expect(0);
+    let recorded =
+        user.record(&["--rootfs", images::services(), "--keyframes", "0.2"], &["sh", "-c", script]).expect(0);
     user.replays_as(&recorded);
     traces::alter(&user.path("run.trace"), &user.path("altered.trace"), |event| match &mut event.kind {
         Kind::Input { source: Source::WallClock, bytes } => std::mem::replace(bytes, vec![1; 8]) != *bytes,
@@ -71,7 +85,10 @@ fn replay_resumes_at_a_keyframe_and_reports_the_gap() {
     let replayed = user.run(&["replay", "altered.trace"]).expect(3).says("diverged").says("is unvetted");
     assert_eq!(replayed.says("replayed exactly").stdout, recorded.stdout);
     let alerts = user.run(&["analyze", "--json", "altered.trace"]).expect(3).json_lines();
-    assert!(alerts.len() == 1 && alerts[0]["kind"] == "diverged" && alerts[0]["resumed_at"].is_u64(), "{alerts:?}");
+    assert!(
+        alerts.len() == 1 && alerts[0]["kind"] == "diverged" && alerts[0]["resumed_at"].is_u64(),
+        "{alerts:?}"
+    );
 }
 
 #[test]
@@ -89,7 +106,10 @@ fn each_part_of_a_rotated_recording_replays_alone() {
                   md5sum /log; sleep 0.1; done; exit 7";
     let options = ["--rootfs", images::services(), "--rotate-every", "0.5", "--keyframes", "0.3"];
     let recorded = user.record(&options, &["sh", "-c", script]).expect(7);
-    let parts: Vec<_> = (1..).map(|part| format!("run.{part:04}.trace")).take_while(|name| user.path(name).exists()).collect();
+    let parts: Vec<_> = (1..)
+        .map(|part| format!("run.{part:04}.trace"))
+        .take_while(|name| user.path(name).exists())
+        .collect();
     assert!(parts.len() >= 3 && !user.path("run.trace").exists());
     let replay = |part: &String| user.run(&["replay", part]).expect(0).text();
     assert_eq!(parts.iter().map(replay).collect::<String>(), recorded.text());
@@ -101,7 +121,9 @@ fn each_part_of_a_rotated_recording_replays_alone() {
     user.run(&["verify", &parts[0], &parts[2]]).expect(1).says("it is part 3, and was given after part 1");
 
     std::fs::remove_file(user.path(&parts[0])).unwrap();
-    user.run(&["record", "--rotate-size", "1M", "-o", "run.trace", "true"]).expect(125).says("run.0002.trace exists");
+    user.run(&["record", "--rotate-size", "1M", "-o", "run.trace", "true"])
+        .expect(125)
+        .says("run.0002.trace exists");
 }
 
 #[test]
@@ -109,8 +131,14 @@ fn a_part_ends_at_its_size() {
     let (user, mut random) = (User::new(), fastrand::Rng::with_seed(1));
     user.write("noise", std::iter::repeat_with(|| random.u8(..)).take(5 << 20).collect::<Vec<_>>());
     let mut recorder = user.recorder(&["--rotate-size", "2M"], &["md5sum"]);
-    let recorded = Ran::from(recorder.stdin(std::fs::File::open(user.path("noise")).unwrap()).output().unwrap()).expect(0);
-    assert!((2 << 20..7 << 19).contains(&user.read("run.0001.trace").len()) && !user.path("run.0004.trace").exists());
-    let last = ["run.0003.trace", "run.0002.trace"].into_iter().find(|part| user.path(part).exists()).unwrap();
+    let recorded =
+        Ran::from(recorder.stdin(std::fs::File::open(user.path("noise")).unwrap()).output().unwrap())
+            .expect(0);
+    assert!(
+        (2 << 20..7 << 19).contains(&user.read("run.0001.trace").len())
+            && !user.path("run.0004.trace").exists()
+    );
+    let last =
+        ["run.0003.trace", "run.0002.trace"].into_iter().find(|part| user.path(part).exists()).unwrap();
     assert_eq!(user.run(&["replay", last]).expect(0).stdout, recorded.stdout);
 }

@@ -5,6 +5,7 @@ mod bad_input;
 mod divergence;
 mod exec;
 mod export;
+mod introspect;
 mod kaslr;
 mod long_runs;
 mod network;

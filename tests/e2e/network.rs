@@ -9,10 +9,7 @@ use std::{iter, thread};
 
 use crate::support::cli::{REPRISE, Ran, User};
 use crate::support::guests::program;
-use service::{Service, client, requests, under};
-
-#[path = "support/service.rs"]
-pub mod service;
+use crate::support::service::{Service, client, requests, under};
 
 const PAGE: &str = "a page from the guest\n";
 

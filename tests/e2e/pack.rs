@@ -10,7 +10,8 @@ use crate::support::{images, traces};
 /// Packs `run.trace`, and hands the pack to a stranger under the same name.
 fn share(user: &User, options: &[&str], status: i32) -> User {
     let stranger = User::stranger();
-    user.run(&[&["pack", "run.trace", "-o", stranger.path("run.trace").to_str().unwrap()], options].concat()).expect(status);
+    user.run(&[&["pack", "run.trace", "-o", stranger.path("run.trace").to_str().unwrap()], options].concat())
+        .expect(status);
     stranger
 }
 
@@ -22,8 +23,10 @@ fn findings(user: &User) -> Vec<serde_json::Value> {
 fn a_short_run_is_small_and_stands_alone() {
     let user = User::new();
     user.write("flag", "from the organiser\n");
-    let script = "cat /flag; head -c 16 /dev/urandom | od -x; /host/sort /flag; echo written >/file; sync; sleep 0.1";
-    let options = ["--rootfs", images::services(), "--copy", "flag:/flag", "--copy", "/usr/bin/sort:/host/sort"];
+    let script =
+        "cat /flag; head -c 16 /dev/urandom | od -x; /host/sort /flag; echo written >/file; sync; sleep 0.1";
+    let options =
+        ["--rootfs", images::services(), "--copy", "flag:/flag", "--copy", "/usr/bin/sort:/host/sort"];
     let recorded = user.record(&options, &["sh", "-c", script]).expect(0);
     let stranger = share(&user, &[], 0);
     let size = stranger.read("run.trace").len();
@@ -35,14 +38,24 @@ fn a_short_run_is_small_and_stands_alone() {
     assert_eq!(ours, theirs);
     assert_eq!(stranger.run(&["replay", "--json", "--interpreter", "run.trace"]).json(), ours);
     let found = findings(&stranger);
-    assert!(found.iter().any(|call| call["symbol"].as_str().is_some_and(|name| name.starts_with("libc.so.6!write"))));
+    assert!(
+        found
+            .iter()
+            .any(|call| call["symbol"].as_str().is_some_and(|name| name.starts_with("libc.so.6!write")))
+    );
     assert!(found == findings(&user));
-    assert_eq!(stranger.run(&["info", "--json", "run.trace"]).expect(0).json()["images"], serde_json::json!([]));
+    assert_eq!(
+        stranger.run(&["info", "--json", "run.trace"]).expect(0).json()["images"],
+        serde_json::json!([])
+    );
     assert!(!stranger.home.exists());
 
     // A pack can be cut down further, by someone who has only the pack.
     let half = (ours["instructions"].as_u64().unwrap() / 2).to_string();
-    assert_eq!(share(&stranger, &["--from", &half], 0).run(&["replay", "--json", "run.trace"]).json()["digest"], ours["digest"]);
+    assert_eq!(
+        share(&stranger, &["--from", &half], 0).run(&["replay", "--json", "run.trace"]).json()["digest"],
+        ours["digest"]
+    );
 }
 
 #[test]
@@ -50,7 +63,8 @@ fn a_window_is_that_part_of_the_run_and_keeps_its_positions() {
     let user = User::new();
     let recorded = user.shell("for n in 1 2 3 4 5; do echo $n $RANDOM; sleep 0.05; done").expect(0);
     let calls = user.run(&["analyze", "run.trace", "--json", "-a", "syscalls"]).json_lines();
-    let sleeps: Vec<_> = calls.iter().filter(|call| call["name"] == "clock_nanosleep").map(|call| &call["at"]).collect();
+    let sleeps: Vec<_> =
+        calls.iter().filter(|call| call["name"] == "clock_nanosleep").map(|call| &call["at"]).collect();
     let (from, to) = (sleeps[0].to_string(), sleeps[2].to_string());
 
     let stranger = share(&user, &["--from", &from, "--to", &to], 0);
@@ -61,7 +75,10 @@ fn a_window_is_that_part_of_the_run_and_keeps_its_positions() {
     let seen = stranger.run(&["analyze", "run.trace", "--json", "-a", "syscalls"]).expect(0).json_lines();
     assert!(seen.contains(calls.iter().find(|call| call["at"] == *sleeps[1]).unwrap()));
 
-    for (window, phrase) in [(["--from", "1h", "--to", "2h"], "is not in the trace"), (["--from", &to, "--to", &from], "is empty")] {
+    for (window, phrase) in [
+        (["--from", "1h", "--to", "2h"], "is not in the trace"),
+        (["--from", &to, "--to", &from], "is empty"),
+    ] {
         user.run(&[&["pack", "run.trace", "-o", "none"], &window[..]].concat()).expect(2).says(phrase);
         assert!(!user.path("none").exists());
     }
@@ -74,15 +91,24 @@ fn an_absent_page_is_an_error_and_never_zeros() {
     let stranger = share(&user, &[], 0);
     for (volume, phrase) in [(0, "of memory"), (1, "of the disk")] {
         traces::rewrite(&stranger.path("run.trace"), &stranger.path("thin.trace"), |entries| {
-            let index = entries.iter().position(|entry| matches!(entry, Entry::Pages(of) if of.volume == volume));
+            let index =
+                entries.iter().position(|entry| matches!(entry, Entry::Pages(of) if of.volume == volume));
             // Each frame of memory that holds nothing but zeros would pass for them.
             let Entry::Pages(pages) = &mut entries[index.unwrap()] else { unreachable!() };
             let zero = pages.iter().position(|(_, page)| volume == 1 || *page == [0; 4096]).unwrap();
             pages.numbers.remove(zero);
             pages.contents.drain(zero * 4096..(zero + 1) * 4096);
-            entries.iter_mut().for_each(|entry| if let Entry::Keyframe(keyframe) = entry { keyframe.pages -= 1 });
+            entries.iter_mut().for_each(|entry| {
+                if let Entry::Keyframe(keyframe) = entry {
+                    keyframe.pages -= 1
+                }
+            });
         });
-        stranger.run(&["replay", "thin.trace"]).expect(2).says("the pack does not hold the page at").says(phrase);
+        stranger
+            .run(&["replay", "thin.trace"])
+            .expect(2)
+            .says("the pack does not hold the page at")
+            .says(phrase);
     }
 }
 
@@ -97,7 +123,8 @@ fn a_pack_hides_no_divergence_and_no_missing_end() {
     });
     fs::rename(user.path("altered.trace"), user.path("run.trace")).unwrap();
     let stranger = share(&user, &[], 3);
-    let [ours, theirs] = [&user, &stranger].map(|user| user.run(&["replay", "--json", "run.trace"]).expect(3).json());
+    let [ours, theirs] =
+        [&user, &stranger].map(|user| user.run(&["replay", "--json", "run.trace"]).expect(3).json());
     assert!(ours == theirs && ours["gaps"][0]["resumed"].is_object(), "{ours}\n{theirs}");
     // The window ends before the replay notices, but the recorder's next digest does not bear it out.
     let early = (ours["divergence"]["at"].as_u64().unwrap() - 1).to_string();

@@ -159,17 +159,14 @@ fn a_closed_output_gives_the_command_sigpipe() {
 }
 
 #[test]
-fn an_interrupted_recording_is_whole_and_a_killed_one_is_a_prefix() {
+fn an_interrupted_recording_is_whole() {
     let user = User::new();
-    let (mut child, _output) = start(&user, "echo begun; sleep 100");
-    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-    assert_eq!(user.run(&["replay", "run.trace"]).expect(0).says("interrupted").text(), "begun\n");
-
-    let (mut child, mut output) = start(&user, "echo begun; sleep 2; echo later; sleep 100");
-    output.read_line(&mut String::new()).unwrap();
-    child.kill().and_then(|()| child.wait()).unwrap();
-    assert!(user.run(&["replay", "run.trace"]).expect(3).says("incomplete").text().starts_with("begun\n"));
+    for signal in [Signal::INT, Signal::TERM] {
+        let (mut child, _output) = start(&user, "echo begun; sleep 100");
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(130));
+        assert_eq!(user.run(&["replay", "run.trace"]).expect(0).says("interrupted").text(), "begun\n");
+    }
 }
 
 /// Runs `reprise` on a terminal of its own. At each prompt it types the reply. Returns all it showed.

@@ -140,7 +140,11 @@ fn what_kvm_amd_records_replays() {
     assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
 
     let (user, trace) = (User::with_store(store.root()), folder.join("rdrand.trace"));
-    user.run(&["replay", trace.to_str().unwrap()]).expect(3).says("runs `rdrand").says("resumed at the next keyframe").says("replayed exactly");
+    user.run(&["replay", trace.to_str().unwrap()])
+        .expect(3)
+        .says("runs `rdrand")
+        .says("resumed at the next keyframe")
+        .says("replayed exactly");
     let alert = &user.run(&["analyze", "--json", trace.to_str().unwrap()]).expect(3).json_lines()[0];
     assert_eq!([&alert["kind"], &alert["severity"], &alert["comm"]], ["unrecordable", "alert", "rdrand"]);
 }

@@ -29,9 +29,11 @@ const SCRIPT: &str = r#"
 pub const PORTS: [u16; 2] = [80, 81];
 
 pub fn order(store: &Store) -> Order {
-    let Rootfs { name, image, size, .. } = Rootfs::import(store, images::services().as_ref(), &|_| {}).unwrap();
+    let Rootfs { name, image, size, .. } =
+        Rootfs::import(store, images::services().as_ref(), &|_| {}).unwrap();
     let command = ["sh", "-c", SCRIPT].map(Into::into).into();
-    let job = Job::assemble(store, &Request { root: Root::Disk, workdir: "/".into(), ..Request::new(command) });
+    let job =
+        Job::assemble(store, &Request { root: Root::Disk, workdir: "/".into(), ..Request::new(command) });
     let requests = requests(200);
     Order {
         disk: Some(Disk { image: NamedImage { name, hash: image }, size }),
@@ -43,9 +45,17 @@ pub fn order(store: &Store) -> Order {
 
 /// Plays the clients, some on connections that last and some on one each.
 pub fn visit([web, end]: [SocketAddr; 2], requests: usize, responses: File) {
-    for (first, last, connection) in [(1, requests / 2, "keep-alive"), (requests / 2 + 1, requests, "close")] {
+    for (first, last, connection) in [(1, requests / 2, "keep-alive"), (requests / 2 + 1, requests, "close")]
+    {
         let mut curl = Command::new(CURL);
-        curl.args(["-sSfZ", "--parallel-max", "8", "--no-progress-meter", "-H", &format!("Connection: {connection}")]);
+        curl.args([
+            "-sSfZ",
+            "--parallel-max",
+            "8",
+            "--no-progress-meter",
+            "-H",
+            &format!("Connection: {connection}"),
+        ]);
         curl.arg(format!("http://{web}/[{first}-{last}]")).stdout(responses.try_clone().unwrap());
         assert!(curl.status().unwrap().success());
     }
@@ -81,12 +91,15 @@ pub fn check(store: &Store, folder: &Path) {
 
     // A window from the thick of it needs nothing else.
     let events: Vec<_> = Trace::open(&path).unwrap().events().map(Result::unwrap).collect();
-    let arrivals = events.iter().filter(|event| matches!(&event.kind, Kind::Moment(at) if !at.packets.is_empty()));
+    let arrivals =
+        events.iter().filter(|event| matches!(&event.kind, Kind::Moment(at) if !at.packets.is_empty()));
     let times: Vec<_> = arrivals.map(|event| event.time).collect();
     let [from, to] = [2, 3].map(|fifths| format!("{}ns", times[times.len() * fifths / 5]));
     user.run(&["pack", trace, "-o", "window.trace", "--from", &from, "--to", &to]).expect(0);
     let stranger = User::stranger();
-    stranger.run(&["export", "pcap", user.path("window.trace").to_str().unwrap(), "-o", "run.pcapng"]).expect(0);
+    stranger
+        .run(&["export", "pcap", user.path("window.trace").to_str().unwrap(), "-o", "run.pcapng"])
+        .expect(0);
     let some = self::captured(&stranger.path("run.pcapng"));
     assert!((1..got.len()).contains(&some.len()) && some.iter().all(|body| got.contains(body)), "{some:?}");
 
@@ -102,6 +115,9 @@ pub fn check(store: &Store, folder: &Path) {
 #[test]
 fn the_emu_engine_records_a_web_server() {
     let (store, folder) = (Store::at(&*HOME), TempDir::new().unwrap());
-    order(&store).record(&Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Jit), folder.path());
+    order(&store).record(
+        &Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Jit),
+        folder.path(),
+    );
     check(&store, folder.path());
 }

@@ -76,7 +76,8 @@ pub fn misses(store: &Store, folder: &Path, needs_landmarks: bool) -> Vec<String
     let mut replayer = Replayer::new(store, Backend::Jit);
     let check = |(name, workload): (String, &Workload)| {
         let (report, output) = library::verify(&mut replayer, folder, &name)?;
-        let size = traces::check_size(&User::stranger(), folder.join(format!("{name}.trace")).to_str().unwrap());
+        let size =
+            traces::check_size(&User::stranger(), folder.join(format!("{name}.trace")).to_str().unwrap());
         let (instructions, tally) = (report.instructions, report.tally);
         println!("{name}: {instructions} instructions, {} alarms, {size}", tally.alarms);
         if !output.contains(workload.prints) {

@@ -4,18 +4,19 @@
 //! cannot change the run, and nothing in the guest helps it.
 #![forbid(unsafe_code)]
 
+mod analyzer;
 mod finding;
 mod runner;
 
 use std::collections::BTreeSet;
 
+pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use finding::{Finding, Severity};
 pub use reprise_introspect::{Abi, Fault, Linux, Location, Memory, Program, SystemCall, Task, structures};
 pub use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
 use reprise_pc::{Ram, View, Volume};
-pub use runner::{Analyzer, Kernels};
 
 /// A pass as the command line knows it.
 #[derive(Clone, Copy)]
@@ -37,7 +38,7 @@ pub trait Pass {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings);
 
-    /// The replay is over, whether or not it reached the run's end.
+    /// The replay is over, whether or not it reached the run's end, or has come to a gap.
     fn finish(&mut self, _guest: &Guest, _findings: &mut Findings) {}
 }
 

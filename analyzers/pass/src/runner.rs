@@ -1,96 +1,18 @@
 //! One replay, shown to many passes.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use reprise_introspect::{CallTracker, Linux, Task};
-use reprise_linux::KernelNotes;
 use reprise_pc::cpu::{Hook, Hooks};
-use reprise_pc::{Observer, View};
-use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Verdict};
-use reprise_schema::{ImageId, Trace};
-use reprise_store::Store;
+use reprise_pc::{Absent, Observer, View};
 
 use crate::{Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions};
 
-/// The analyzer that the runner's own findings come from.
-const REPLAY: &str = "replay";
+/// The analyzer that findings about the replay itself come from.
+pub(crate) const REPLAY: &str = "replay";
 
 /// Takes each finding, with the name of its analyzer.
-type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
-/// A kernel, or why it is not understood.
-type Studied = Result<Arc<KernelNotes>, String>;
-
-/// The kernels studied so far. An event's traces share one, and so may threads.
-#[derive(Default)]
-pub struct Kernels(Mutex<HashMap<ImageId, Studied>>);
-
-impl Kernels {
-    fn get(&self, store: &Store, id: ImageId) -> Studied {
-        let study = || KernelNotes::from_bytes(&KernelNotes::stored(store, id)?).map(Arc::new);
-        let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        known.entry(id).or_insert_with(|| study().map_err(|error| error.to_string())).clone()
-    }
-}
-
-pub struct Analyzer<'a> {
-    store: &'a Store,
-    kernels: &'a Kernels,
-    replayer: Replayer<'a>,
-}
-
-impl<'a> Analyzer<'a> {
-    pub fn new(store: &'a Store, kernels: &'a Kernels, backend: Backend) -> Self {
-        Self { store, kernels, replayer: Replayer::new(store, backend) }
-    }
-
-    /// A replay that falls short of the recorded end is a finding too: it must never look clean.
-    pub fn analyze(&mut self, trace: &Trace, passes: &[PassInfo], sink: Sink) -> Result<Report, ReplayError> {
-        let notes = self.kernels.get(self.store, trace.header.kernel.hash);
-        let slide = trace.header.kernel_slide;
-        let studied = notes.and_then(|notes| Linux::new(notes, slide).map_err(|error| error.to_string()));
-        if let Err(why) = &studied {
-            sink(
-                REPLAY,
-                Finding::new(
-                    "unknown-kernel",
-                    Severity::Warning,
-                    0,
-                    format!("processes cannot be named, because {why}"),
-                ),
-            );
-        }
-        let linux = studied.as_ref().ok();
-        let passes = passes.iter().map(|info| Running::new(info, linux)).collect();
-        let mut runner = Runner {
-            passes,
-            linux,
-            calls: CallTracker::new(linux),
-            hooks: Arc::default(),
-            sink,
-            last_task: None,
-        };
-        runner.subscribe();
-        let report = self.replayer.replay(trace, &mut |_, _| Ok(()), &mut runner)?;
-
-        let shortfall = match &report.verdict {
-            Verdict::Verified(_) => return Ok(report),
-            Verdict::Incomplete => {
-                let message = "the trace stops before the run's end, so the rest is unvetted";
-                Finding::new("incomplete", Severity::Alert, report.instructions, message.into())
-            }
-            Verdict::Diverged(divergence) => {
-                let kind = if divergence.cause == Cause::Unrecordable { "unrecordable" } else { "diverged" };
-                let finding = Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string());
-                finding
-                    .by(runner.last_task.as_ref(), divergence.rip)
-                    .with("last_verified", divergence.last_verified)
-            }
-        };
-        (runner.sink)(REPLAY, shortfall);
-        Ok(report)
-    }
-}
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 
 struct Running {
     name: &'static str,
@@ -113,16 +35,27 @@ impl Running {
     }
 }
 
-struct Runner<'a, 's> {
+pub(crate) struct Runner<'a, 's> {
     passes: Vec<Running>,
     linux: Option<&'a Linux>,
     calls: CallTracker<'a>,
     hooks: Arc<Hooks>,
     sink: Sink<'s>,
-    last_task: Option<Task>,
+    /// What was running at the end of each stretch.
+    pub last_tasks: Vec<Option<Task>>,
+    lacks_pages: bool,
 }
 
-impl Runner<'_, '_> {
+impl<'a, 's> Runner<'a, 's> {
+    pub fn new(passes: &[PassInfo], linux: Option<&'a Linux>, sink: Sink<'s>) -> Self {
+        let passes = passes.iter().map(|info| Running::new(info, linux)).collect();
+        let (calls, hooks) = (CallTracker::new(linux), Arc::default());
+        let mut runner =
+            Self { passes, linux, calls, hooks, sink, last_tasks: Vec::new(), lacks_pages: false };
+        runner.subscribe();
+        runner
+    }
+
     fn subscribe(&mut self) {
         let mut hooks = Hooks::default();
         for Running { wants, .. } in &self.passes {
@@ -180,12 +113,21 @@ impl Observer for Runner<'_, '_> {
         }
     }
 
+    fn absent(&mut self, page: Absent, at: u64) {
+        if !std::mem::replace(&mut self.lacks_pages, true) {
+            let message = format!(
+                "{page}, which a pass asked for, so some findings may be missing; pack the trace again"
+            );
+            (self.sink)(REPLAY, Finding::new("absent-page", Severity::Alert, at, message));
+        }
+    }
+
     fn finish(&mut self, view: &View) {
         let guest = Guest::new(view, self.linux);
         for call in self.calls.finish() {
             self.show(&Event::SystemCall(call), &guest);
         }
         self.each(|running, findings| running.pass.finish(&guest, findings));
-        self.last_task = guest.task();
+        self.last_tasks.push(guest.task());
     }
 }

@@ -60,7 +60,11 @@ impl Order {
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
         let disk = self.disk.iter().map(|disk| disk.image.hash);
-        self.archives.iter().map(|&(_, id)| id).chain(disk).chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
+        self.archives
+            .iter()
+            .map(|&(_, id)| id)
+            .chain(disk)
+            .chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
     }
 
     /// Generous even in a rig.
@@ -93,11 +97,15 @@ impl Order {
         let publish = ports.map(|port| format!("0:{port}/tcp").parse().unwrap()).collect();
         let network = Network::open(&Config { publish, ..Config::default() }).unwrap();
         if let [web, end] = network.published() {
-            let (addresses, requests, responses) = ([web.host, end.host], self.requests, create("responses").unwrap());
+            let (addresses, requests, responses) =
+                ([web.host, end.host], self.requests, create("responses").unwrap());
             std::thread::spawn(move || serving::visit(addresses, requests, responses));
         }
         let keeping = Keeping { keyframes: self.keyframes, ..Keeping::default() };
-        recorder.record(run, &mut World::new(streams, network), keeping, &mut |_| create("trace")).unwrap().ending
+        recorder
+            .record(run, &mut World::new(streams, network), keeping, &mut |_| create("trace"))
+            .unwrap()
+            .ending
     }
 }
 

@@ -30,14 +30,18 @@ pub fn rewrite(original: &Path, copy: &Path, edit: impl FnOnce(&mut Vec<Entry>))
 /// Changes the first event that `change` says it changed.
 pub fn alter(original: &Path, copy: &Path, change: impl Fn(&mut Event) -> bool) {
     rewrite(original, copy, |entries| {
-        let changed = entries.iter_mut().any(|entry| if let Entry::Event(event) = entry { change(event) } else { false });
+        let changed = entries
+            .iter_mut()
+            .any(|entry| if let Entry::Event(event) = entry { change(event) } else { false });
         assert!(changed, "the trace has no such event");
     });
 }
 
 /// Where each frame is in a file, as docs/trace-format.md has it.
 pub fn frames(file: &[u8]) -> Vec<Range<usize>> {
-    let frame = |start: usize| Some(start..start + 8 + u32::from_le_bytes(*file[start..].first_chunk()?) as usize + 16);
+    let frame = |start: usize| {
+        Some(start..start + 8 + u32::from_le_bytes(*file[start..].first_chunk()?) as usize + 16)
+    };
     std::iter::successors(frame(12), |last| frame(last.end)).collect()
 }
 
@@ -48,12 +52,15 @@ pub fn check_size(user: &User, trace: &str) -> String {
         Kind::Moment(moment) => moment.packets.concat(),
         Kind::Alarm { .. } => Vec::new(),
     };
-    let incoming: Vec<_> = Trace::open(&user.path(trace)).unwrap().events().map(Result::unwrap).flat_map(incoming).collect();
+    let incoming: Vec<_> =
+        Trace::open(&user.path(trace)).unwrap().events().map(Result::unwrap).flat_map(incoming).collect();
     let compressed = zstd::bulk::compress(&incoming, 3).unwrap().len() as u64;
     let info = user.run(&["info", "--json", trace]).json();
     let [size, keyframes, packets, interrupts, landmarks] =
-        ["size", "keyframe_bytes", "packets", "interrupts", "landmarks"].map(|field| info[field].as_u64().unwrap());
-    let (log, bound) = (size - keyframes, compressed + 16_000 + 64 * packets + 32 * interrupts + 256 * landmarks);
+        ["size", "keyframe_bytes", "packets", "interrupts", "landmarks"]
+            .map(|field| info[field].as_u64().unwrap());
+    let (log, bound) =
+        (size - keyframes, compressed + 16_000 + 64 * packets + 32 * interrupts + 256 * landmarks);
     let figures = format!(
         "{log} bytes of log against a bound of {bound}: {compressed} compressed, {packets} packets, \
          {interrupts} interrupts, {landmarks} landmarks; {keyframes} bytes of keyframes"

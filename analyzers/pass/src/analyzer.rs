@@ -1,0 +1,112 @@
+//! Replaying a trace under passes, and reporting all that keeps it from being vetted.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use reprise_introspect::Linux;
+use reprise_linux::KernelNotes;
+use reprise_pc::Observer;
+use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Verdict};
+use reprise_schema::{ImageId, Trace};
+use reprise_store::Store;
+
+use crate::runner::{REPLAY, Runner, Sink};
+use crate::{Finding, PassInfo, Severity};
+
+/// An event's traces share a kernel or two. Hostile packs could each bring their own.
+const KERNELS_KEPT: usize = 8;
+
+/// The kernels studied so far, which threads may share.
+#[derive(Default)]
+pub struct Kernels(Mutex<HashMap<ImageId, Arc<KernelNotes>>>);
+
+/// The bytes of the [`KernelNotes`] for a trace, or why there are none.
+pub fn kernel_notes(trace: &Trace, store: &Store) -> Result<Vec<u8>, String> {
+    match trace.header.pack {
+        Some(_) => trace.kernel_notes().map_err(text)?.ok_or("the pack holds nothing of its kernel".into()),
+        None => KernelNotes::stored(store, trace.header.kernel.hash).map_err(text),
+    }
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}
+
+impl Kernels {
+    fn linux(&self, trace: &Trace, store: &Store) -> Result<Linux, String> {
+        // A pack's notes go by their own hash, since it may lie about whose they are.
+        let packed = trace.header.pack.map(|_| kernel_notes(trace, store)).transpose()?;
+        let id = packed.as_deref().map_or(trace.header.kernel.hash, ImageId::of);
+        let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if !known.contains_key(&id) {
+            let bytes = packed.map_or_else(|| kernel_notes(trace, store), Ok)?;
+            if known.len() == KERNELS_KEPT {
+                known.clear();
+            }
+            known.insert(id, Arc::new(KernelNotes::from_bytes(&bytes).map_err(text)?));
+        }
+        Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)
+    }
+}
+
+pub struct Analyzer<'a> {
+    kernels: &'a Kernels,
+    replayer: Replayer<'a>,
+}
+
+impl<'a> Analyzer<'a> {
+    pub fn new(store: &'a Store, kernels: &'a Kernels, backend: Backend) -> Self {
+        Self { kernels, replayer: Replayer::new(store, backend) }
+    }
+
+    /// Leaves it to `replay` to run the trace, under an observer that stands for the passes.
+    pub fn watch<T>(
+        &mut self,
+        trace: &Trace,
+        passes: &[PassInfo],
+        sink: Sink,
+        replay: impl FnOnce(&mut Replayer, &mut dyn Observer) -> T,
+    ) -> T {
+        self.with_runner(trace, passes, sink, |replayer, runner| replay(replayer, runner))
+    }
+
+    fn with_runner<T>(
+        &mut self,
+        trace: &Trace,
+        passes: &[PassInfo],
+        sink: Sink,
+        replay: impl FnOnce(&mut Replayer, &mut Runner) -> T,
+    ) -> T {
+        let linux = self.kernels.linux(trace, self.replayer.store).inspect_err(|why| {
+            let message = format!("processes cannot be named, because {why}");
+            sink(REPLAY, Finding::new("unknown-kernel", Severity::Warning, 0, message));
+        });
+        replay(&mut self.replayer, &mut Runner::new(passes, linux.as_ref().ok(), sink))
+    }
+
+    /// A replay that falls short of the recorded end is a finding too: it must never look clean.
+    pub fn analyze(&mut self, trace: &Trace, passes: &[PassInfo], sink: Sink) -> Result<Report, ReplayError> {
+        let (report, last_tasks) = self.with_runner(trace, passes, sink, |replayer, runner| {
+            replayer
+                .replay(trace, &mut |_, _| Ok(()), runner)
+                .map(|report| (report, runner.last_tasks.split_off(0)))
+        })?;
+        for (index, (divergence, task)) in report.divergences().zip(last_tasks).enumerate() {
+            let kind = if divergence.cause == Cause::Unrecordable { "unrecordable" } else { "diverged" };
+            let resumed = report.gaps.get(index).map(|(_, resumed)| resumed);
+            let seconds = |nanoseconds| nanoseconds as f64 / 1e9;
+            let finding = Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string())
+                .by(task.as_ref(), divergence.rip)
+                .with("last_verified", divergence.last_verified)
+                .with("seconds", seconds(divergence.time))
+                .with("resumed_at", resumed.map(|resumed| resumed.at))
+                .with("resumed_seconds", resumed.map(|resumed| seconds(resumed.time)));
+            sink(REPLAY, finding);
+        }
+        if let Verdict::Incomplete = report.verdict {
+            let message = "the trace stops before the run's end, so the rest is unvetted";
+            sink(REPLAY, Finding::new("incomplete", Severity::Alert, report.instructions, message.into()));
+        }
+        Ok(report)
+    }
+}

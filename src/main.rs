@@ -30,6 +30,8 @@ enum Command {
     Doctor(commands::doctor::Args),
     /// Run a command in a guest, and record the whole machine
     Record(commands::record::Args),
+    /// Run a command in a guest that is being recorded, as a logged input
+    Exec(commands::exec::Args),
     /// Run slow set-up once, unrecorded, and store the live guest for `record --from`
     Prepare(commands::prepare::Args),
     /// Run a trace again, verify it, and print the same output
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(args),
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Record(args) => commands::record::run(args),
+        Command::Exec(args) => commands::exec::run(args),
         Command::Prepare(args) => commands::prepare::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Info(args) => commands::info::run(args),

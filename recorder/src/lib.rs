@@ -8,6 +8,7 @@
 mod bell;
 mod boot;
 mod error;
+mod exec;
 mod journal;
 mod landmark;
 mod live;
@@ -21,6 +22,7 @@ mod world;
 
 pub use boot::Guest;
 pub use error::RecordError;
+pub use exec::{ExecClient, ExecError};
 pub use journal::{Keeping, Parts};
 pub use prepared::Base;
 pub use recorder::{Outcome, Recorder, Run};

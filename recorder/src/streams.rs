@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
@@ -11,11 +12,14 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
 use crate::bell::Bell;
+use crate::exec::Relay;
 use crate::terminal;
 
 const CHUNK: usize = 64 << 10;
 /// How much of the end of the kernel's console is kept, to explain a crash.
 const CONSOLE_TAIL: usize = 16 << 10;
+/// How many messages may wait for the agent before the clients of `exec` must too.
+const MAX_WAITING: usize = 16;
 
 #[derive(Default)]
 struct Pending {
@@ -57,6 +61,13 @@ impl Mailbox {
         self.bell.ring();
     }
 
+    /// Adds a whole message, once the agent is not far behind.
+    fn queue(&self, message: Vec<u8>) {
+        let is_full = |pending: &mut Pending| pending.control.len() >= MAX_WAITING && !pending.abandoned;
+        drop(self.changed.wait_while(self.lock(), is_full));
+        self.post(|pending| pending.control.push_back(message));
+    }
+
     /// Reads a chunk ahead of the guest and no more, so that a slow guest slows the writer.
     fn fill(&self, mut input: impl Read) {
         let mut chunk = vec![0; CHUNK];
@@ -84,6 +95,7 @@ pub struct Streams {
     /// By [`Stream`], for as long as somebody reads them.
     outputs: [Option<Output>; 3],
     console_tail: VecDeque<u8>,
+    relay: Option<Relay>,
 }
 
 impl Streams {
@@ -99,6 +111,7 @@ impl Streams {
             mailbox,
             outputs: [None, Some(Box::new(stdout)), Some(Box::new(stderr))],
             console_tail: VecDeque::new(),
+            relay: None,
         }
     }
 
@@ -129,17 +142,28 @@ impl Streams {
         Ok(())
     }
 
+    /// Lets an [`ExecClient`](crate::ExecClient) that names `run` start commands in the guest, until
+    /// this is dropped. Fails with `AddrInUse` if another recording answers to that path.
+    pub fn accept_execs(&mut self, run: &Path) -> io::Result<()> {
+        let mailbox = Arc::clone(&self.mailbox);
+        self.relay = Some(Relay::listen(run, move |message| mailbox.queue(message))?);
+        Ok(())
+    }
+
     /// Also passes on the kernel's console.
     pub fn show_console(&mut self, to: impl Write + 'static) {
         self.outputs[Stream::Console as usize] = Some(Box::new(to));
     }
 
     pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if stream == Stream::Session {
+            return self.relay.iter().for_each(|relay| relay.deliver(bytes));
+        }
         if stream == Stream::Console {
             self.console_tail.extend(bytes);
             self.console_tail.drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
         }
-        let Some(output) = self.outputs.get_mut(stream as usize) else { return };
+        let output = &mut self.outputs[stream as usize];
         let failed =
             output.take_if(|output| output.write_all(bytes).and_then(|()| output.flush()).is_err()).is_some();
         if failed && stream != Stream::Console {

@@ -11,6 +11,7 @@ pub(crate) fn size() -> Option<(u16, u16)> {
 }
 
 /// While this lives, keys go to the guest as they are typed, Ctrl-C included.
+#[derive(Clone)]
 pub struct RawMode(Termios);
 
 impl RawMode {

@@ -3,6 +3,7 @@
 pub mod analyze;
 pub mod demo;
 pub mod doctor;
+pub mod exec;
 pub mod export;
 pub mod info;
 pub mod keygen;

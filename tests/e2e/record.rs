@@ -170,7 +170,7 @@ fn an_interrupted_recording_is_whole() {
 }
 
 /// Runs `reprise` on a terminal of its own. At each prompt it types the reply. Returns all it showed.
-fn on_terminal(user: &User, args: &[&str], dialogue: &[(&str, &str)]) -> (Option<i32>, String) {
+pub fn on_terminal(user: &User, args: &[&str], dialogue: &[(&str, &str)]) -> (Option<i32>, String) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let mut ours = File::from(openpt(flags).unwrap());
     unlockpt(&ours).unwrap();

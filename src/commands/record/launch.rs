@@ -83,6 +83,11 @@ impl Options {
         if self.quiet { &|_| {} } else { &text::note }
     }
 
+    /// Whether a prepared guest is to run as it is, with no command.
+    pub fn is_idle(&self) -> bool {
+        self.machine.from.is_some() && self.command.is_empty()
+    }
+
     /// Fetches, boots and stores whatever the run needs. `adapt` has the last word on the request.
     pub fn launch<'a>(
         &self,

@@ -36,6 +36,8 @@ pub fn record(
     stdin: impl io::Read + Send + 'static,
 ) -> Result<Status> {
     let Args { files, guest } = args;
+    // With no command to type to, Ctrl-C must stay ours.
+    let terminal = terminal.filter(|_| !guest.is_idle());
     let old_parts = files.check()?;
     let (store, network) = (Store::open_default()?, guest.network.open()?);
     let (recorder, _, run) =
@@ -47,6 +49,11 @@ pub fn record(
     let line = StatusLine::default();
     let mut streams = Streams::new(stdin, line.share(io::stdout()), line.share(io::stderr()));
     streams.watch_signals().context("cannot watch for signals")?;
+    if let Err(cause) = streams.accept_execs(&files.output.path) {
+        let is_taken = cause.kind() == io::ErrorKind::AddrInUse;
+        let why = if is_taken { "another one has its path".into() } else { cause.to_string() };
+        text::note(&format!("`reprise exec` will not reach this recording: {why}"));
+    }
     if guest.console {
         streams.show_console(text::Harmless(line.share(io::stderr())));
     }

@@ -28,7 +28,7 @@ fn own_store() -> TempDir {
 /// Where the guest says that its text, a module and its vmalloc region are.
 fn addresses(user: &User, options: &[&str]) -> Vec<u64> {
     let script = "grep -m1 -w _text /proc/kallsyms | cut -c-16
-        cut -c3- /sys/module/virtio/sections/.text
+        cut -c3- /sys/module/virtio_net/sections/.text
         echo 1 >/proc/sys/kernel/kptr_restrict; sort /proc/vmallocinfo | head -1 | cut -c3-18";
     let text = user.record(options, &["sh", "-c", script]).expect(0).text();
     let addresses: Vec<_> = text.lines().map(|line| u64::from_str_radix(line, 16).unwrap()).collect();

@@ -25,6 +25,8 @@ pub struct Linux {
     pub(crate) slide: u64,
     /// The kernel's own top page table. A process's may lack the kernel's half.
     pub(crate) page_table: u64,
+    pub(crate) per_cpu_offsets: VirtAddr,
+    pub(crate) current_task: u64,
     learned: RefCell<FxHashMap<&'static str, Option<u64>>>,
     pub(crate) programs: RefCell<Programs>,
 }
@@ -32,19 +34,25 @@ pub struct Linux {
 impl Linux {
     /// The kernel that `notes` describe, running `slide` bytes above where it was linked.
     pub fn new(notes: Arc<KernelNotes>, slide: u64) -> Result<Self, IntrospectError> {
-        const TOP_TABLE: &str = "init_top_pgt";
         let symbols = notes.symbols.as_ref().ok_or(IntrospectError::NoSymbols)?;
-        let table = symbols.address(TOP_TABLE).ok_or(IntrospectError::NoSymbol(TOP_TABLE))?;
+        let linked = |name| symbols.address(name).ok_or(IntrospectError::NoSymbol(name));
         notes.types.as_ref().ok_or(IntrospectError::NoTypes)?;
-        // The slide does not move the kernel in physical memory.
-        let page_table = table.wrapping_sub(IMAGE_MAP);
-        Ok(Self { notes, slide, page_table, learned: RefCell::default(), programs: RefCell::default() })
+        Ok(Self {
+            // The slide does not move the kernel in physical memory.
+            page_table: linked("init_top_pgt")?.wrapping_sub(IMAGE_MAP),
+            per_cpu_offsets: slid(linked("__per_cpu_offset")?, slide),
+            // From 6.2 to 6.14 it is the first member of a structure.
+            current_task: slid(linked("pcpu_hot").or_else(|_| linked("current_task"))?, slide).0,
+            notes,
+            slide,
+            learned: RefCell::default(),
+            programs: RefCell::default(),
+        })
     }
 
     /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.
     pub fn symbol(&self, name: &str) -> Option<VirtAddr> {
-        let address = self.symbols().address(name)?;
-        Some(VirtAddr(address) + if address >= IMAGE_MAP { self.slide } else { 0 })
+        Some(slid(self.symbols().address(name)?, self.slide))
     }
 
     pub(crate) fn symbols(&self) -> &Symbols {
@@ -63,4 +71,9 @@ impl Linux {
     pub(crate) fn variable(&self, name: &'static str) -> Result<VirtAddr> {
         self.learn(name, |linux| Some(linux.symbol(name)?.0)).map(VirtAddr)
     }
+}
+
+/// An offset among the per-CPU variables does not move.
+fn slid(linked: u64, slide: u64) -> VirtAddr {
+    VirtAddr(linked) + if linked >= IMAGE_MAP { slide } else { 0 }
 }

@@ -112,7 +112,7 @@ fn describe(path: String, program: Result<Rc<Program>, Fault>, at: u64) -> Findi
             return Finding::new("unreadable", Severity::Warning, at, message).with("path", path);
         }
     };
-    let message = format!("{path}: {symbols} symbols, build ID {}", id.as_deref().unwrap_or("none"));
+    let message = format!("{path} (build ID: {}, symbols: {symbols})", id.as_deref().unwrap_or("none"));
     let finding = Finding::new("program", Severity::Info, at, message);
     finding.with("path", path).with("build_id", id).with("symbols", symbols)
 }

@@ -67,7 +67,7 @@ impl KernelNotes {
     /// The bytes of the notes on a kernel in the store. They are made once, and kept in its cache.
     pub fn stored(store: &Store, kernel: ImageId) -> Result<Vec<u8>, NotesError> {
         let key = format!("kernel-notes-{kernel}");
-        if let Some(bytes) = store.cached(&key).filter(|bytes| Self::columns(bytes).is_ok()) {
+        if let Some(bytes) = store.cached(&key).filter(|bytes| Self::from_bytes(bytes).is_ok()) {
             return Ok(bytes);
         }
         // The notes would outlive the mending of a damaged image.
@@ -98,7 +98,11 @@ impl KernelNotes {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, NotesError> {
-        let Columns { banner, sections, btf, names, kinds, gaps } = Self::columns(bytes)?;
+        if bytes.len() > Self::MAX_SIZE {
+            return Err(NotesError::TooLarge);
+        }
+        let columns = bytes.strip_prefix(MAGIC).and_then(|rest| postcard::from_bytes(rest).ok());
+        let Columns { banner, sections, btf, names, kinds, gaps } = columns.ok_or(NotesError::Malformed)?;
         let addresses = gaps.into_iter().scan(0u64, |address, gap| {
             *address = address.checked_add(gap)?;
             Some(*address)
@@ -110,16 +114,6 @@ impl KernelNotes {
             symbols: (!names.is_empty()).then(|| symbols().ok_or(NotesError::Malformed)).transpose()?,
             types: (!btf.is_empty()).then(|| Types::parse(btf).ok_or(NotesError::Malformed)).transpose()?,
         })
-    }
-
-    fn columns(bytes: &[u8]) -> Result<Columns<'_>, NotesError> {
-        if bytes.len() > Self::MAX_SIZE {
-            return Err(NotesError::TooLarge);
-        }
-        bytes
-            .strip_prefix(MAGIC)
-            .and_then(|rest| postcard::from_bytes(rest).ok())
-            .ok_or(NotesError::Malformed)
     }
 }
 

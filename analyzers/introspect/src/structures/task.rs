@@ -51,13 +51,11 @@ impl TaskStruct<'_> {
 impl Memory<'_> {
     /// The thread that is running.
     pub fn current(&self) -> Result<TaskStruct<'_>> {
-        let per_cpu: VirtAddr = self.get(self.linux.variable("__per_cpu_offset")?)?;
-        // From 6.2 to 6.14 it is the first member of a structure.
-        let current = self.linux.variable("pcpu_hot").or_else(|_| self.linux.variable("current_task"))?;
-        self.get(per_cpu + current.0)
+        let per_cpu: VirtAddr = self.get(self.linux.per_cpu_offsets)?;
+        self.get(per_cpu + self.linux.current_task)
     }
 
-    /// The same for a finding, which can do without.
+    /// The running thread's IDs and name, if they can be read.
     pub fn task(&self) -> Option<Task> {
         self.current().and_then(TaskStruct::describe).ok()
     }

@@ -7,6 +7,7 @@
 
 mod bell;
 mod boot;
+mod duties;
 mod error;
 mod exec;
 mod journal;
@@ -21,9 +22,10 @@ mod uncounted;
 mod world;
 
 pub use boot::Guest;
+pub use duties::{Extent, Keeping};
 pub use error::RecordError;
 pub use exec::{ExecClient, ExecError};
-pub use journal::{Keeping, Parts};
+pub use journal::Parts;
 pub use prepared::Base;
 pub use recorder::{Outcome, Recorder, Run};
 pub use streams::Streams;

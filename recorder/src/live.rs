@@ -13,8 +13,9 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{Inputs, Machine, Plan, Question, clock};
 use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, Place, Tally};
 
+use crate::duties::{Duty, Extent};
 use crate::error::random;
-use crate::journal::{Duty, Journal, Times};
+use crate::journal::Journal;
 use crate::uncounted::{Uncounted, Wish};
 use crate::{Progress, RecordError, World};
 
@@ -94,14 +95,17 @@ impl<'a> Live<'a> {
         self.start.elapsed().as_nanos() as u64 / GRAIN * GRAIN
     }
 
-    fn times(&self, now: u64) -> Times {
-        Times { now, awake: now - self.slept }
+    fn extent(&self, time: u64) -> Extent {
+        Extent { time, awake: time - self.slept, size: self.journal.as_ref().map_or(0, Journal::size) }
     }
 
     fn append(&mut self, time: u64, kind: Kind) -> Result<()> {
-        let (event, awake) = (Event { time, kind }, self.times(time).awake);
+        let (event, now) = (Event { time, kind }, self.extent(time));
         self.tally.add(&event);
-        self.write(|journal| journal.append(event, awake))
+        self.write(|journal| {
+            journal.duties.logged(&event.kind, now);
+            journal.writer.append(event)
+        })
     }
 
     fn ending(&self, machine: &Machine, now: u64) -> Option<Ending> {
@@ -130,7 +134,7 @@ impl<'a> Live<'a> {
 
     /// What the journal wants, as far as that can be done with the machine as it is.
     fn duty(&self, machine: &mut Machine, now: u64, advances: bool) -> Result<Option<Duty>> {
-        Ok(match self.journal.as_ref().and_then(|journal| journal.duty(self.times(now))) {
+        Ok(match self.journal.as_ref().and_then(|journal| journal.duties.due(self.extent(now))) {
             Some(duty @ (Duty::Keyframe | Duty::Rotation)) if machine.cpu.settled()? => Some(duty),
             duty => duty.filter(|_| advances || !machine.halted()).map(|_| Duty::Proof),
         })
@@ -169,9 +173,10 @@ impl<'a> Live<'a> {
         }
         self.append(time, Kind::Moment(Moment { place, count, mark, proof, action, packets }))?;
         if let Some(duty @ (Duty::Keyframe | Duty::Rotation)) = duty {
-            self.write(|journal| journal.perform(duty, machine, time))?;
-            let times = self.times(self.now());
-            self.journal.iter_mut().for_each(|journal| journal.performed(duty, times));
+            self.write(|journal| journal.keyframe(duty, machine, time))?;
+            let now = self.extent(self.now());
+            self.journal.iter_mut().for_each(|journal| journal.duties.written(duty, now));
+            // The end of a part is not the run's.
             self.tally.ending = None;
         }
         Ok(true)
@@ -205,10 +210,10 @@ impl<'a> Live<'a> {
 
     /// Writes out old events, and reports on the recording.
     fn tend(&mut self, now: u64) -> Result<()> {
-        self.write(|journal| journal.writer().tick(now))?;
+        self.write(|journal| journal.writer.tick(now))?;
         if let Some(journal) = self.journal.as_ref().filter(|_| now >= self.next_report) {
-            let (awake, size, part) = (self.times(now).awake, journal.size(), journal.part());
-            (self.world.watcher)(&Progress { nanoseconds: now, awake, tally: &self.tally, size, part });
+            let progress = Progress { extent: self.extent(now), tally: &self.tally, part: journal.part() };
+            (self.world.watcher)(&progress);
             self.next_report = (now + 1).next_multiple_of(REPORT_INTERVAL);
         }
         Ok(())
@@ -216,7 +221,7 @@ impl<'a> Live<'a> {
 
     fn sleep(&mut self, machine: &Machine) {
         let now = self.now();
-        let flush = self.journal.as_mut().and_then(|journal| journal.writer().due());
+        let flush = self.journal.as_ref().and_then(|journal| journal.writer.due());
         let until = self.next_look(machine, now).min(flush.unwrap_or(u64::MAX));
         self.world
             .streams

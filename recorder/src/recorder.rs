@@ -95,7 +95,7 @@ impl<'a> Recorder<'a> {
         let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
         let mut live = Live::new(&machine, &self.profile, world, Some(journal), run.timeout)?;
         let ran = machine.run(&mut live, &mut ());
-        let flushed = live.write(|journal| journal.writer().flush());
+        let flushed = live.write(|journal| journal.writer.flush());
         ran.and(flushed)?;
         let ending = live.tally.ending.expect("a recording goes on until it ends");
         Ok(Outcome { ending, last_words: world.streams.last_words(&machine) })

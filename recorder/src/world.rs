@@ -5,16 +5,11 @@ use std::sync::Arc;
 use reprise_net::{Config, NetError, Network};
 use reprise_schema::Tally;
 
-use crate::Streams;
+use crate::{Extent, Streams};
 
-/// How far a recording has come.
 pub struct Progress<'a> {
-    pub nanoseconds: u64,
-    /// Of those, how many the guest was awake for.
-    pub awake: u64,
+    pub extent: Extent,
     pub tally: &'a Tally,
-    /// Of all parts together.
-    pub size: u64,
     pub part: u32,
 }
 

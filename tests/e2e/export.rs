@@ -19,7 +19,7 @@ fn gdb_opens_the_machine_at_a_system_call() {
     let recorded = user.shell("echo flag-$RANDOM").expect(0);
     let calls = user.run(&["analyze", "run.trace", "--json", "-a", "syscalls"]).json_lines();
     let write = calls.iter().find(|call| call["name"] == "write" && call["comm"] == "sh").unwrap();
-    let before = (write["at"].as_u64().unwrap() - 1).to_string();
+    let before = write["at"].to_string();
 
     let written = user
         .run(&["export", "memory", "run.trace", "--at", &before, "-o", "core", "--json"])

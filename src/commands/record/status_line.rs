@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
-use reprise_recorder::Progress;
+use reprise_recorder::{Extent, Progress};
 
 use crate::text;
 
@@ -34,11 +34,11 @@ impl StatusLine {
 
     /// Draws the status each time that it is called.
     pub fn watcher(&self) -> impl FnMut(&Progress) + use<> {
-        let (line, mut last) = (Rc::clone(&self.0), (0, 0));
+        let (line, mut last) = (Rc::clone(&self.0), Extent::default());
         move |progress| {
-            let (time, awake) = std::mem::replace(&mut last, (progress.nanoseconds, progress.awake));
-            if progress.nanoseconds >= DELAY && line.get() != Line::Taken {
-                let busy = 100 * (progress.awake - awake) / (progress.nanoseconds - time).max(1);
+            let (now, before) = (progress.extent, std::mem::replace(&mut last, progress.extent));
+            if now.time >= DELAY && line.get() != Line::Taken {
+                let busy = 100 * (now.awake - before.awake) / (now.time - before.time).max(1);
                 // Wrapping is off meanwhile, since a second line could not be erased.
                 let _ = write!(io::stderr(), "{ERASE}\x1b[?7l{}\x1b[?7h", describe(progress, busy));
                 line.set(Line::Status);
@@ -54,8 +54,8 @@ impl StatusLine {
     }
 }
 
-fn describe(Progress { nanoseconds, tally, size, part, .. }: &Progress, busy: u64) -> String {
-    let seconds = nanoseconds / 1_000_000_000;
+fn describe(Progress { extent, tally, part }: &Progress, busy: u64) -> String {
+    let seconds = extent.time / 1_000_000_000;
     let part = if *part > 0 { format!(", part {part}") } else { String::new() };
     format!(
         "recording {}:{:02}:{:02}  guest {busy}% busy  {} packets in  trace {}{part}",
@@ -63,7 +63,7 @@ fn describe(Progress { nanoseconds, tally, size, part, .. }: &Progress, busy: u6
         seconds / 60 % 60,
         seconds % 60,
         text::count(tally.packets),
-        text::size(*size),
+        text::size(extent.size),
     )
 }
 

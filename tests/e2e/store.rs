@@ -1,9 +1,12 @@
 //! `reprise store`
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
+use reprise_recorder::Base;
+use reprise_rootfs::{Config, Rootfs};
+use reprise_schema::{ImageId, NamedImage, Trace};
 use reprise_store::Store;
-use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::cli::User;
@@ -16,6 +19,18 @@ fn contents(user: &User) -> Vec<String> {
         images.map(|image| format!("{} {}", image["kind"].as_str().unwrap(), image["names"])).collect();
     rows.sort();
     rows
+}
+
+/// Stores a prepared guest whose snapshot is no more than its magic number.
+fn prepare(store: &Store, name: &str, image: ImageId) {
+    let guest = Base {
+        snapshot: store.put(&[b"\x89RPRSNAP", name.as_bytes()].concat()).unwrap(),
+        kernel: NamedImage { name: "kernel".into(), hash: ImageId::of(b"kernel") },
+        rootfs: Some(Rootfs { name: "disk".into(), image, size: 4096, config: Config::default() }),
+        shimmed: true,
+        profile: Vec::new(),
+    };
+    guest.keep_as(store, name).unwrap();
 }
 
 #[test]
@@ -31,6 +46,7 @@ fn the_list_says_what_a_recording_needs() {
             listing.lines().find(|row| row.starts_with(&image["hash"].as_str().unwrap()[..16])).unwrap();
         assert!(row.contains(kind) && row.contains(" MB  20"), "{row}");
     }
+    assert!(listing.contains(&format!("({})", user.path("listed").display())));
     assert!(
         listing.contains("default-kernel") && listing.ends_with(&format!("in {}\n", user.home.display()))
     );
@@ -58,9 +74,7 @@ fn a_prepared_guest_goes_with_its_snapshot_and_guards_its_disk() {
     let disk = store.put(&[&[0; 1080][..], b"\x53\xef"].concat()).unwrap();
     store.set_name("rootfs-my \x1b[2Japp.tar", disk).unwrap();
     for name in ["web", "db"] {
-        let snapshot = store.put(&[b"\x89RPRSNAP", name.as_bytes()].concat()).unwrap();
-        let guest = json!({ "snapshot": snapshot, "rootfs": { "image": disk } }).to_string();
-        store.set_name(&format!("prepared-{name}"), store.put(guest.as_bytes()).unwrap()).unwrap();
+        prepare(&store, name, disk);
     }
     assert!(user.run(&["store"]).text().contains("root disk       my \\u{1b}[2Japp.tar (for "));
 
@@ -88,4 +102,23 @@ fn a_word_that_fits_two_images_removes_neither() {
     store.set_name(&prefix, store.put(b"another").unwrap()).unwrap();
     user.run(&["store", "remove", &prefix]).expect(2).says("give one of those hashes");
     assert_eq!(contents(&user).len(), 2);
+}
+
+#[test]
+fn only_what_nothing_names_or_needs_is_unused() {
+    let home = TempDir::new().unwrap();
+    let (store, user) = (Store::at(home.path()), User::new());
+    user.record(&[], &["true"]).expect(0);
+    let (trace, owner) = (user.path("run.trace"), User::with_store(home.path()));
+    let needed = Trace::open(&trace).unwrap().header.images();
+    store.set_name("named", store.put(b"named").unwrap()).unwrap();
+    prepare(&store, "web", store.put(b"disk").unwrap());
+    needed.iter().for_each(|&id| symlink(Store::at(&user.home).path(id), store.path(id)).unwrap());
+    let stray = store.put(b"stray").unwrap();
+
+    let remove = ["store", "remove", "--json", "--unused-by", trace.to_str().unwrap()];
+    owner.run(&[&remove[..], &["typo.trace"]].concat()).expect(2).says("cannot read typo.trace");
+    let removed = owner.run(&remove).expect(0).json();
+    assert_eq!(removed["images"][0]["hash"], stray.to_string());
+    assert_eq!(store.list().unwrap().len(), 4 + needed.len());
 }

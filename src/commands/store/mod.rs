@@ -1,0 +1,136 @@
+//! `reprise store`
+
+mod row;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use reprise_schema::ImageId;
+use reprise_store::Store;
+use serde_json::json;
+
+use self::row::Row;
+use super::open_trace;
+use crate::{Status, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the images, oldest first (the default)
+    List,
+    /// Remove images. Traces that need them no longer replay
+    Remove {
+        /// A name that `list` shows, or the first four or more digits of a hash
+        #[arg(
+            value_name = "NAME_OR_HASH",
+            required_unless_present = "unused_by",
+            conflicts_with = "unused_by"
+        )]
+        images: Vec<String>,
+        /// Remove every image that has no name, unless one of these traces or a prepared guest needs it
+        #[arg(long, value_name = "TRACE", num_args = 1..)]
+        unused_by: Vec<PathBuf>,
+    },
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let store = Store::open_default()?;
+    let all: Vec<_> = store.list()?.into_iter().map(|stored| Row::read(&store, stored)).collect();
+    match args.action.unwrap_or(Action::List) {
+        Action::List => {
+            print(&all.iter().collect::<Vec<_>>(), &all, &format!("in {}", store.root().display()), args.json)
+        }
+        Action::Remove { images, unused_by } => {
+            let chosen = if images.is_empty() { unused(&unused_by, &all) } else { named(&images, &all) }?;
+            chosen.iter().try_for_each(|row| store.remove(&row.stored))?;
+            print(&chosen, &all, "removed; traces that need one of them no longer replay", args.json);
+            if let size @ 1.. = store.remove_abandoned()? {
+                text::note(&format!("also removed {} that killed runs had left unfinished", megabytes(size)));
+            }
+        }
+    }
+    Ok(Status::SUCCESS)
+}
+
+/// All is chosen before any is removed, so that a mistake in one word removes nothing.
+fn named<'a>(words: &[String], all: &'a [Row]) -> Result<Vec<&'a Row>> {
+    let mut ids = Vec::new();
+    for word in words {
+        match all.iter().filter(|row| row.answers_to(word)).collect::<Vec<_>>()[..] {
+            [] => bail!("the store has no image {word}; `reprise store list` shows names and hashes"),
+            [row] => ids.extend(row.prepared.iter().map(|guest| guest.snapshot).chain([row.stored.id])),
+            ref rows => {
+                let rows: Vec<_> =
+                    rows.iter().map(|row| format!("{:.16} ({})", row.stored.id, row.kind)).collect();
+                bail!("{word} could be {}; give one of those hashes", rows.join(" or "));
+            }
+        }
+    }
+    let (chosen, kept): (Vec<_>, Vec<_>) = all.iter().partition(|row| ids.contains(&row.stored.id));
+    for Row { stored, kind, .. } in &chosen {
+        if let Some(guest) = needed_by(kept.iter().copied(), stored.id).first() {
+            bail!("the prepared guest {guest} needs the {kind} {:.16}; name both to remove them", stored.id);
+        }
+    }
+    Ok(chosen)
+}
+
+fn unused<'a>(traces: &[PathBuf], all: &'a [Row]) -> Result<Vec<&'a Row>> {
+    let mut used = HashSet::new();
+    for path in traces {
+        used.extend(open_trace(path)?.header.images());
+    }
+    let is_used = |id| used.contains(&id) || !needed_by(all, id).is_empty();
+    Ok(all.iter().filter(|row| row.names().next().is_none() && !is_used(row.stored.id)).collect())
+}
+
+/// The prepared guests that need an image.
+fn needed_by<'a>(rows: impl IntoIterator<Item = &'a Row>, id: ImageId) -> Vec<&'a str> {
+    rows.into_iter().filter(|row| row.needs(id)).flat_map(Row::names).collect()
+}
+
+fn print(rows: &[&Row], all: &[Row], summary: &str, json: bool) {
+    let mut objects = Vec::new();
+    for row @ Row { stored, kind, place, .. } in rows {
+        let time = jiff::Timestamp::from_second(stored.time).unwrap_or_default();
+        let (names, guests) = (row.names().collect::<Vec<_>>(), needed_by(all, stored.id));
+        if json {
+            objects.push(json!({
+                "hash": stored.id,
+                "size": stored.size,
+                "stored": time.to_string(),
+                "kind": kind,
+                "names": names,
+                "place": place,
+                "needed_by": guests,
+            }));
+            continue;
+        }
+        let note =
+            place.clone().or_else(|| (!guests.is_empty()).then(|| format!("for {}", guests.join(", "))));
+        let about = names.join(", ") + &note.map(|note| format!(" ({note})")).unwrap_or_default();
+        let (size, day, about) =
+            (megabytes(stored.size), time.strftime("%F"), text::line(about.trim_start()));
+        text::print(format!("{:.16}  {size:>10}  {day}  {kind:14}  {about}", stored.id).trim_end());
+    }
+    let size = rows.iter().map(|row| row.stored.size).sum();
+    let images = if rows.len() == 1 { "image" } else { "images" };
+    text::print(&match json {
+        true => text::json(&json!({ "images": objects, "size": size })),
+        false => format!("{} {images}, {}, {summary}", rows.len(), megabytes(size)),
+    });
+}
+
+fn megabytes(bytes: u64) -> String {
+    let tenths = bytes.div_ceil(100_000);
+    format!("{}.{} MB", text::count(tenths / 10), tenths % 10)
+}

@@ -99,7 +99,7 @@ fn groups(tree: &Tree, entries: &[Entry]) -> u64 {
             }
         }
     }
-    // Inode tables take a 64th of each group, and eleven inodes are reserved.
+    // Inode tables take a 32nd of each group, and eleven inodes are reserved.
     (bytes / (GROUP - GROUP / 16)).max((entries.len() as u64 + 11) / u64::from(INODES_PER_GROUP)) + 1
 }
 

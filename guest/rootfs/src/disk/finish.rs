@@ -17,8 +17,8 @@ use crate::BLOCK;
 
 /// In bytes.
 pub const GROUP: u64 = BLOCKS_PER_GROUP as u64 * BLOCK;
-pub const INODES_PER_GROUP: u32 = 8192;
-/// 4 GiB, and 262,144 inodes.
+pub const INODES_PER_GROUP: u32 = 16384;
+/// 4 GiB, and 524,288 inodes.
 pub const SPARE_GROUPS: u64 = 32;
 
 const SUPERBLOCK: u64 = 1024;

@@ -152,7 +152,7 @@ fn the_same_files_give_the_same_short_image() {
     for name in ["link", "pax.tar", "pax.tar.xz", "gzip", "zstd"] {
         assert_eq!(bench.import(name).unwrap(), Rootfs { name: name.into(), ..first.clone() });
     }
-    assert!(first.size > 4 << 30 && bench.store.get(first.image).unwrap().len() < 3 << 20);
+    assert!(first.size > 4 << 30 && bench.store.get(first.image).unwrap().len() < 5 << 20);
     assert!(bench.store.list().unwrap()[0].size < 100 << 10);
     assert!(!bench.disk("root").debugfs("features").contains("has_journal"));
 }

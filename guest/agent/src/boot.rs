@@ -83,7 +83,9 @@ fn lay_out() -> io::Result<()> {
     }
     make_links()?;
     FILES.into_iter().try_for_each(|(path, text)| {
-        unless_present(files::create_new(path).and_then(|file| files::write_all(file, text.as_bytes())))
+        unless_present(
+            files::create_new(path, 0o644).and_then(|file| files::write_all(file, text.as_bytes())),
+        )
     })
 }
 

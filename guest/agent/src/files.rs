@@ -15,8 +15,8 @@ pub fn open(path: impl Arg, flags: OFlags) -> io::Result<OwnedFd> {
     rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::from(0o666))
 }
 
-pub fn create_new(path: impl Arg) -> io::Result<OwnedFd> {
-    open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+pub fn create_new(path: impl Arg, mode: u32) -> io::Result<OwnedFd> {
+    rustix::fs::open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::from(mode))
 }
 
 pub fn read(path: impl Arg) -> io::Result<Vec<u8>> {
@@ -38,7 +38,7 @@ pub fn write(path: impl Arg, bytes: &[u8]) -> io::Result<()> {
 /// Makes a new file, even where a link leads elsewhere or nowhere.
 pub fn replace(path: &str, bytes: &[u8]) -> io::Result<()> {
     let _ = unlink(path);
-    write_all(create_new(path)?, bytes)
+    write_all(create_new(path, 0o644)?, bytes)
 }
 
 pub fn write_all(file: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {

@@ -71,9 +71,10 @@ fn make(
             }
         }
         _ => {
-            // Services may be running, and must see the whole of the old file or of the new.
+            // Services may be running. They must see the whole of the old file or of the new, and
+            // may not open a secret before it has its mode.
             let draft = path::join(path::parent(path).unwrap_or(path), ".reprise-draft");
-            let file = replace(&draft, || files::create_new(&draft[..]))?;
+            let file = replace(&draft, || files::create_new(&draft[..], 0o600))?;
             let mut complete = || {
                 source.copy(entry.contents.clone(), &file)?;
                 fchmod(&file, mode)?;

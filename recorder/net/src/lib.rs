@@ -9,6 +9,7 @@
 mod allow;
 mod dns;
 mod error;
+mod files;
 mod flow;
 mod fragments;
 mod link;

@@ -15,6 +15,7 @@ use std::{io, mem};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 
+use crate::files;
 use crate::outbox::{self, Outbox};
 
 /// Ethernet's longest, with a VLAN tag.
@@ -143,6 +144,11 @@ impl Reactor {
     pub fn watch(&self, file: &impl AsRawFd, interest: Interest) -> io::Result<Token> {
         self.poll.registry().register(&mut SourceFd(&file.as_raw_fd()), token(file), interest)?;
         Ok(token(file))
+    }
+
+    /// Comes before each new socket.
+    pub fn check_spare_file(&self) -> io::Result<()> {
+        files::check_spare(self.poll.registry())
     }
 
     /// Sleeps until a file or the guest has news, a full queue has room, or the clock reads `deadline`.

@@ -3,7 +3,6 @@
 use std::net::SocketAddrV4;
 
 use mio::Interest;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, EthernetFrame, EthernetProtocol, Icmpv4Packet, Icmpv4Repr, IpProtocol,
@@ -17,7 +16,7 @@ use crate::outbox::Outbox;
 use crate::policy::Policy;
 use crate::tcp::Tcp;
 use crate::udp::Udp;
-use crate::{DNS, GATEWAY, GUEST, NetError, Publish};
+use crate::{DNS, GATEWAY, GUEST, NetError, Publish, files};
 
 pub struct Stack {
     reactor: Reactor,
@@ -29,10 +28,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn open(publish: &mut [Publish], policy: Policy, reactor: Reactor) -> Result<Self, NetError> {
-        // The usual soft limit is 1,024 files. If it cannot be raised, clients wait for one to be free.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-
+        files::raise_limit();
         let (mut tcp, mut udp) = (Tcp::default(), Udp::new());
         for port in publish {
             let (listener, datagrams) = port.bind()?;

@@ -109,6 +109,7 @@ impl Udp {
     fn connect(&mut self, flow: Flow, to: SocketAddr, reactor: &Reactor) -> io::Result<Path> {
         let any: IpAddr =
             if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        reactor.check_spare_file()?;
         let socket = UdpSocket::bind((any, 0).into())?;
         socket.connect(to)?;
         let token = reactor.watch(&socket, Interest::READABLE)?;

@@ -62,6 +62,7 @@ impl Tcp {
     pub fn dial(&mut self, flow: Flow, syn: &[u8], route: Route, reactor: &Reactor, out: &mut Outbox) {
         let peer: Option<(Box<dyn Peer>, _)> = match route {
             _ if self.entries.len() >= MOST_CONNECTIONS => None,
+            Route::Out(_) if reactor.check_spare_file().is_err() => None,
             Route::Out(to) => TcpStream::connect(to).ok().and_then(|stream| {
                 let token = peer::adopt(&stream, reactor).ok()?;
                 Some((Box::new(stream) as _, Some(token)))

@@ -107,7 +107,7 @@ impl Port {
 
     pub fn accept(&mut self, reactor: &Reactor, now: Duration) {
         while self.waiting.len() < MOST_WAITING && self.accept_at.is_some_and(|time| time <= now) {
-            match self.listener.accept() {
+            match reactor.check_spare_file().and_then(|()| self.listener.accept()) {
                 Ok((stream, address)) if peer::adopt(&stream, reactor).is_ok() => {
                     self.waiting.push_back(Client { stream, address, arrived: now });
                 }

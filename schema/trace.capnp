@@ -81,8 +81,8 @@ struct Frame {
 }
 
 struct Keyframe {
-  # The machine's state between two events. A trace that opens with one starts there. Any other
-  # serves only to resume after a divergence.
+  # The machine's state between two events. A pack, and each part after the first, opens with one and
+  # starts there. Any other serves only to resume after a divergence.
 
   time @0 :UInt64;
   # Nanoseconds since the run began.

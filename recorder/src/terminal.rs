@@ -1,13 +1,33 @@
 //! Handing this process's terminal to the guest.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
+use std::thread;
+use std::time::Duration;
 
 use reprise_guest::Terminal;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::termios::{self, OptionalActions, Termios};
 
 /// Rows and columns.
 pub(crate) fn size() -> Option<(u16, u16)> {
     termios::tcgetwinsize(io::stdout()).ok().map(|size| (size.ws_row, size.ws_col))
+}
+
+/// Standard input, for reading ahead of a guest that may never want it. What is typed while we are
+/// in the background is left alone, since reading it would stop the whole process.
+pub struct Stdin;
+
+impl Read for Stdin {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None)?;
+            if termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+                thread::sleep(Duration::from_millis(100));
+            } else {
+                return Ok(rustix::io::read(io::stdin(), buffer)?);
+            }
+        }
+    }
 }
 
 /// While this lives, keys go to the guest as they are typed, Ctrl-C included.

@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Context, Result, ensure};
 use reprise_guest::Request;
-use reprise_recorder::{Base, Streams, World};
+use reprise_recorder::{Base, Stdin, Streams, World};
 use reprise_store::Store;
 
 use super::record::{ending, launch};
@@ -42,7 +42,7 @@ pub fn run(Args { name, force, guest }: Args) -> Result<Status> {
         .launch(&store, |request| Request { prepare: true, ..request })
         .map_err(ending::with_last_words)?;
 
-    let mut streams = Streams::new(io::stdin(), io::stdout(), io::stderr());
+    let mut streams = Streams::new(Stdin, io::stdout(), io::stderr());
     streams.watch_signals().context("cannot watch for signals")?;
     if guest.console {
         streams.show_console(text::Harmless(io::stderr()));

@@ -1,14 +1,14 @@
 //! Making the disk the root, and giving it what a container runtime would.
 
-use rustix::fs::{Mode, chmod, readlink, stat};
+use rustix::fs::{Mode, chmod, readlink};
 use rustix::io;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::process::{chdir, chroot};
 
 use crate::boot::{self, HOST_NAME, HOSTS};
 use crate::error::{AgentError, Attempt, Cause};
-use crate::job::{Address, DISK_MODULES};
-use crate::{files, modules, network, path};
+use crate::job::Address;
+use crate::{files, network, path};
 
 const DEVICE: &str = "/dev/vda";
 /// Where /reprise is seen from the new root. /dev is ours, so the image's tree gains nothing.
@@ -31,13 +31,12 @@ pub fn enter(address: Address) -> Result<(), AgentError> {
 
 /// The driver reads the disk's size when it finds the disk, which was empty during the boot.
 fn probe() -> Result<(), Cause> {
-    if let Ok(link) = readlink("/sys/block/vda/device", []) {
-        let device = path::name(link.as_bytes());
-        files::write("/sys/bus/virtio/drivers/virtio_blk/unbind", device)?;
-        files::write("/sys/bus/virtio/drivers/virtio_blk/bind", device)?;
-    }
-    modules::load(DISK_MODULES)?;
-    Ok(stat(DEVICE).map(drop)?)
+    let link = readlink("/sys/block/vda/device", [])?;
+    let device = path::name(link.as_bytes());
+    files::write("/sys/bus/virtio/drivers/virtio_blk/unbind", device)?;
+    files::write("/sys/bus/virtio/drivers/virtio_blk/bind", device)?;
+    // The disk has no seek time, and whatever is read ahead in vain goes into packs.
+    Ok(files::write("/sys/block/vda/queue/read_ahead_kb", b"32")?)
 }
 
 fn furnish(address: Address) -> io::Result<()> {

@@ -11,10 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const BUSYBOX: &str = "/reprise/busybox";
 /// The names of busybox's applets, one to a line.
 pub const APPLETS: &str = "/reprise/applets";
-/// Each holds a list of [`Module`]s in the order of loading, encoded with postcard. Those for the
-/// disk count on those for the network.
-pub const NETWORK_MODULES: &str = "/reprise/network-modules";
-pub const DISK_MODULES: &str = "/reprise/disk-modules";
+/// A list of [`Module`]s in the order of loading, encoded with postcard.
+pub const MODULES: &str = "/reprise/modules";
 /// The folders that are links into /usr, unless the user's initrd has them.
 pub const MERGED: [&str; 5] = ["bin", "sbin", "lib", "lib32", "lib64"];
 

@@ -92,7 +92,7 @@ pub fn exit(status: u8) -> ! {
 fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
     let random = entropy::Pool::open().to("open the kernel's random pool")?;
     boot::prepare()?;
-    let mut card = Card::start();
+    let mut card = Card::start(modules::load());
     let mut pump = Pump::new(Reaper::new().to("watch for ending processes")?);
     // Takes the page faults on our code, heap and stack now, and not in every run.
     let _ = mlockall(MlockAllFlags::CURRENT);

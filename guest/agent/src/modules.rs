@@ -9,12 +9,13 @@ use syscalls::{Sysno, syscall};
 
 use crate::error::{Cause, check};
 use crate::files;
-use crate::job::Module;
+use crate::job::{MODULES, Module};
 
-/// Uses a list up. It is empty for a kernel with its drivers built in, and for one with none.
-pub fn load(list: &str) -> Result<(), Cause> {
-    let bytes = files::read(list)?;
-    unlink(list)?;
+/// This reads all of the kernel's BTF, which would then be in every pack if a run did it. The list is
+/// empty for a kernel with its drivers built in, and for one with none.
+pub fn load() -> Result<(), Cause> {
+    let bytes = files::read(MODULES)?;
+    unlink(MODULES)?;
     let modules: Vec<Module> = postcard::from_bytes(&bytes).map_err(|_| Cause::Malformed)?;
     for Module { parameters, image } in modules {
         let parameters = CString::new(parameters).map_err(|_| Cause::Malformed)?;

@@ -11,8 +11,8 @@ use rustix::net::{AddressFamily, SocketType, socket};
 use syscalls::{Sysno, syscall};
 
 use crate::error::{AgentError, Cause, check};
-use crate::job::{Address, Description, NETWORK_MODULES};
-use crate::{files, modules};
+use crate::files;
+use crate::job::{Address, Description};
 
 const CARD: &str = "eth0";
 const RESOLVER: &str = "/etc/resolv.conf";
@@ -41,11 +41,11 @@ pub struct Card(Result<Address, Cause>);
 
 impl Card {
     /// A kernel without the card, or without networking, can still run most commands.
-    pub fn start() -> Self {
+    pub fn start(drivers: Result<(), Cause>) -> Self {
         let _ = Interface::named("lo").and_then(|loopback| loopback.set_up(true));
         let address = Address::default();
         let start = || {
-            modules::load(NETWORK_MODULES)?;
+            drivers?;
             // IPv6 would ask for routers for ever. A kernel may lack it.
             let _ = files::write(format!("/proc/sys/net/ipv6/conf/{CARD}/disable_ipv6"), b"1");
             Interface::named(CARD)?.assign(address)?;

@@ -13,7 +13,7 @@ use crate::{GuestError, busybox};
 const KERNEL: &str = "default-kernel";
 /// An image that holds the name of the kernel's file.
 const KERNEL_NAME: &str = "default-kernel-name";
-const MODULES: &str = "default-modules";
+const MODULES: &str = "default-drivers";
 /// The day on which busybox last could not be fetched.
 const LAST_FAILURE: &str = "busybox-unavailable";
 

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use cpio::newc::{Builder, trailer};
 
-use super::modules::{self, Modules};
-use crate::description::{APPLETS, BUSYBOX, DISK_MODULES, NETWORK_MODULES};
+use super::modules::Modules;
+use crate::description::{APPLETS, BUSYBOX, MODULES};
 use crate::{AGENT, busybox};
 
 const FOLDER: u32 = 0o040_755;
@@ -38,8 +38,7 @@ fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>, modules: &Modules) -> io:
         (entry("/reprise", FOLDER), &[]),
         (entry("/reprise/agent", PROGRAM), AGENT),
         (entry(APPLETS, TEXT), applets.as_bytes()),
-        (entry(NETWORK_MODULES, TEXT), &modules::for_agent(&modules.network)),
-        (entry(DISK_MODULES, TEXT), &modules::for_agent(&modules.disk)),
+        (entry(MODULES, TEXT), &modules.for_agent()),
     ];
     for (header, contents) in
         entries.into_iter().chain(busybox.map(|binary| (entry(BUSYBOX, PROGRAM), binary)))

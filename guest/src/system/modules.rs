@@ -14,18 +14,14 @@ use walkdir::WalkDir;
 use crate::GuestError;
 use crate::description::Module;
 
-const NETWORK: [&str; 2] = ["virtio_mmio", "virtio_net"];
 /// ext4 asks for its checksum by name, so it does not list that among what it depends on.
-const DISK: [&str; 3] = ["virtio_blk", "crc32c_generic", "ext4"];
+const WANTED: [&str; 5] = ["virtio_mmio", "virtio_net", "virtio_blk", "crc32c_generic", "ext4"];
 const MAX_UNPACKED: u64 = 256 << 20;
 
 /// Unpacked but not yet patched, each by name and after those that it depends on. Whatever a kernel
 /// lacks is left out, as it may be built in.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Modules {
-    pub network: Vec<(String, Vec<u8>)>,
-    pub disk: Vec<(String, Vec<u8>)>,
-}
+pub struct Modules(Vec<(String, Vec<u8>)>);
 
 impl Modules {
     /// Those of the kernel in `image`, from the tree that it was unpacked in or else from the host's.
@@ -45,23 +41,21 @@ impl Modules {
         read: impl Fn(&Path) -> io::Result<Vec<u8>>,
     ) -> Result<Self, GuestError> {
         let mut left: HashMap<_, _> = files.filter_map(|path| Some((module_name(&path)?, path))).collect();
-        let mut gather = |names: &[&str]| {
-            let mut list = Vec::new();
-            names.iter().try_for_each(|name| add(name, &mut left, &read, &mut list)).map(|()| list)
-        };
-        Ok(Self { network: gather(&NETWORK)?, disk: gather(&DISK)? })
+        let mut list = Vec::new();
+        WANTED.iter().try_for_each(|name| add(name, &mut left, &read, &mut list))?;
+        Ok(Self(list))
     }
-}
 
-/// A list as the agent loads it.
-pub fn for_agent(list: &[(String, Vec<u8>)]) -> Vec<u8> {
-    let patched: Vec<_> = list.iter().map(|(_, image)| shim::patch_module(image)).collect();
-    let modules = list.iter().zip(&patched).map(|((name, image), patched)| Module {
-        // Without this, each frame that is sent would cost an interrupt.
-        parameters: if name == "virtio_net" { "napi_tx=0" } else { "" },
-        image: patched.as_ref().unwrap_or(image),
-    });
-    crate::encode(&modules.collect::<Vec<_>>())
+    /// The list as the agent loads it.
+    pub fn for_agent(&self) -> Vec<u8> {
+        let patched: Vec<_> = self.0.iter().map(|(_, image)| shim::patch_module(image)).collect();
+        let modules = self.0.iter().zip(&patched).map(|((name, image), patched)| Module {
+            // Without this, each frame that is sent would cost an interrupt.
+            parameters: if name == "virtio_net" { "napi_tx=0" } else { "" },
+            image: patched.as_ref().unwrap_or(image),
+        });
+        crate::encode(&modules.collect::<Vec<_>>())
+    }
 }
 
 fn add(
@@ -141,10 +135,9 @@ mod tests {
         fs::write(tree.join("virtio_blk.ko"), module("ring-core")).unwrap();
         fs::write(tree.join("unwanted.ko"), "junk").unwrap();
 
-        let Modules { network, disk } = Modules::near(&kernel, &image).unwrap();
-        let names = |list: Vec<(String, _)>| list.into_iter().map(|(name, _)| name).collect::<Vec<_>>();
-        assert_eq!(names(network), ["ring-core", "virtio_net"]);
-        assert_eq!(names(disk), ["virtio_blk"]);
+        let names: Vec<_> =
+            Modules::near(&kernel, &image).unwrap().0.into_iter().map(|(name, _)| name).collect();
+        assert_eq!(names, ["ring-core", "virtio_net", "virtio_blk"]);
 
         fs::write(tree.join("ext4.ko.xz"), "junk").unwrap();
         assert!(Modules::near(&kernel, &image).unwrap_err().to_string().contains("ext4.ko.xz"));

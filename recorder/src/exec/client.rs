@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 
 use super::ExecError;
 use super::link::Link;
-use crate::{RawMode, terminal};
+use crate::{RawMode, Stdin, terminal};
 
 type Result<T> = std::result::Result<T, ExecError>;
 
@@ -159,7 +159,7 @@ impl Write for Upload<'_> {
 fn feed(link: &Link, has_room: &Receiver<()>) {
     let mut chunk = vec![0; CHUNK];
     loop {
-        match io::stdin().read(&mut chunk) {
+        match Stdin.read(&mut chunk) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             Ok(0) | Err(_) => return link.send(Message::StdinEnd as u8, &[]),
             Ok(length) => link.send(Message::Stdin as u8, &chunk[..length]),

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use reprise_guest::{Request, Terminal};
-use reprise_recorder::{RawMode, Streams, World};
+use reprise_recorder::{RawMode, Stdin, Streams, World};
 use reprise_schema::Ending;
 use reprise_store::Store;
 use status_line::StatusLine;
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    record(args, RawMode::terminal(), io::stdin())
+    record(args, RawMode::terminal(), Stdin)
 }
 
 pub fn record(

@@ -67,6 +67,21 @@ fn an_early_client_is_held_and_hears_the_guests_last_words() {
 }
 
 #[test]
+fn what_a_command_writes_as_it_ends_is_all_sent() {
+    let user = User::new();
+    let command = ["nc", "-l", "-p", "7", "-e", "head", "-c", "20000000", "/dev/zero"];
+    let service = Service::start(user.recorder(&["--publish", "0:7"], &command));
+    let (mut stream, mut chunk, mut total) = (TcpStream::connect(service.address).unwrap(), [0; 1 << 16], 0);
+    // A slow reader keeps the guest's buffer full to the end.
+    while let length @ 1.. = stream.read(&mut chunk).unwrap() {
+        total += length;
+        thread::sleep(Duration::from_millis(4));
+    }
+    assert_eq!(total, 20_000_000);
+    user.replays_as(&service.wait().expect(0));
+}
+
+#[test]
 fn clients_wait_when_the_recorder_is_out_of_files() {
     let user = User::new();
     let service = Service::start(under(&["prlimit", "--nofile=64"], &httpd(&user)));

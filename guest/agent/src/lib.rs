@@ -112,7 +112,11 @@ fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
             disk::enter(job.address)?;
         }
         let (job, user) = furnish(host, job)?;
-        match attend(host, &mut pump, &job, &user)? {
+        let status = attend(host, &mut pump, &job, &user)?;
+        if job.network {
+            network::linger();
+        }
+        match status {
             0 if job.prepare => prepared_env = job.env,
             status => return Ok(status),
         }

@@ -8,6 +8,7 @@ use linux_raw_sys::net::{AF_INET, ifreq, net_device_flags};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::io;
 use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::thread::{Timespec, nanosleep};
 use syscalls::{Sysno, syscall};
 
 use crate::error::{AgentError, Cause, check};
@@ -80,6 +81,20 @@ pub fn name_resolver(address: Address) -> io::Result<()> {
         RESOLVER,
         address.dns.map(|dns| format!("nameserver {dns}\n")).unwrap_or_default().as_bytes(),
     )
+}
+
+/// Gives closed connections five seconds to send what a command wrote to them just before it ended.
+pub fn linger() {
+    let has_orphans = |counts: &[u8]| {
+        let mut words = counts.split(u8::is_ascii_whitespace).skip_while(|word| word != b"orphan");
+        words.nth(1).is_some_and(|count| count != b"0")
+    };
+    for _ in 0..250 {
+        if !files::read("/proc/net/sockstat").is_ok_and(|counts| has_orphans(&counts)) {
+            return;
+        }
+        let _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+    }
 }
 
 struct Interface {

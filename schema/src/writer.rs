@@ -3,23 +3,32 @@
 use std::io::{self, Write};
 
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use crate::framing::{self, CHECK_SIZE, Link, MAX_MESSAGE_SIZE};
 use crate::{Event, Header, Keyframe, Kind, Pages, wire};
 
-/// Events wait in memory for this many nanoseconds, which is what a killed recorder loses.
-const BATCH_TIME: u64 = 750_000_000;
 const BATCH_BYTES: usize = 1 << 20;
-/// A recorder's guest stands still meanwhile. A pack is made at leisure, and read many times.
-const RECORDING_LEVEL: i32 = 3;
-const PACK_LEVEL: i32 = 16;
+/// A pack's level manages a few megabytes a second, so after this many bytes it takes a recording's.
+const PATIENCE: usize = 64 << 20;
+
+struct Manner {
+    /// How many nanoseconds events wait in memory, which is what a killed recorder loses.
+    batch_time: u64,
+    pages_per_frame: usize,
+    level: i32,
+}
+
+/// The guest stands still while its recorder writes. A pack is made at leisure, to be sent.
+const RECORDING: Manner = Manner { batch_time: 750_000_000, pages_per_frame: 256, level: 3 };
+const PACK: Manner = Manner { batch_time: u64::MAX, pages_per_frame: 4000, level: 16 };
 
 /// Writes whole frames only, so what a killed recorder leaves is a valid prefix.
 pub struct Writer<W> {
     out: W,
     compressor: Compressor<'static>,
-    /// A pack is of no use until it is whole, so its events can wait for a full batch.
-    batch_time: u64,
+    manner: Manner,
+    compressed: usize,
     link: Link,
     size: u64,
     batch: Vec<Event>,
@@ -30,12 +39,14 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         let preamble = framing::preamble();
         out.write_all(&preamble)?;
-        let (level, batch_time) =
-            if header.pack.is_some() { (PACK_LEVEL, u64::MAX) } else { (RECORDING_LEVEL, BATCH_TIME) };
+        let manner = if header.pack.is_some() { PACK } else { RECORDING };
+        let mut compressor = Compressor::new(manner.level)?;
+        compressor.set_parameter(CParameter::WindowLog(MAX_MESSAGE_SIZE.ilog2()))?;
         let mut writer = Self {
             out,
-            compressor: Compressor::new(level)?,
-            batch_time,
+            compressor,
+            manner,
+            compressed: 0,
             link: framing::first_link(&preamble),
             size: preamble.len() as u64,
             batch: Vec::new(),
@@ -73,7 +84,7 @@ impl<W: Write> Writer<W> {
 
     /// When [`Writer::tick`] next has something to do.
     pub fn due(&self) -> Option<u64> {
-        self.batch.first().map(|first| first.time.saturating_add(self.batch_time))
+        self.batch.first().map(|first| first.time.saturating_add(self.manner.batch_time))
     }
 
     /// Writes out the events in memory if they are many, or old by `time`.
@@ -101,6 +112,11 @@ impl<W: Write> Writer<W> {
         self.frame(&wire::frame::keyframe(&Keyframe { time, state, pages }))
     }
 
+    /// The most to give [`Writer::pages`] at once.
+    pub fn pages_per_frame(&self) -> usize {
+        self.manner.pages_per_frame
+    }
+
     pub fn pages(&mut self, pages: &Pages) -> io::Result<()> {
         self.frame(&wire::frame::pages(pages))
     }
@@ -121,6 +137,10 @@ impl<W: Write> Writer<W> {
             return Err(io::Error::other("a message exceeds the format's limit of 16 MiB"));
         }
         let packed = self.compressor.compress(message)?;
+        self.compressed += message.len();
+        if self.compressed > PATIENCE {
+            self.compressor.set_parameter(CParameter::CompressionLevel(RECORDING.level))?;
+        }
         let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
         self.link = framing::next_link(&self.link, &packed);
         let frame =

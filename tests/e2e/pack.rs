@@ -23,10 +23,11 @@ fn findings(user: &User) -> Vec<serde_json::Value> {
 fn a_short_run_is_small_and_stands_alone() {
     let user = User::new();
     user.write("flag", "from the organiser\n");
-    let script =
-        "cat /flag; head -c 16 /dev/urandom | od -x; /host/sort /flag; echo written >/file; sync; sleep 0.1";
-    let options =
-        ["--rootfs", images::services(), "--copy", "flag:/flag", "--copy", "/usr/bin/sort:/host/sort"];
+    let script = "cat /flag; head -c 16 /dev/urandom | od -x; /usr/bin/sort /flag; echo written >/file; sync; sleep 0.1";
+    let glibc = ["/usr/bin/sort", "/lib/x86_64-linux-gnu/libc.so.6", "/lib64/ld-linux-x86-64.so.2"];
+    let root = glibc.iter().fold(images::busybox(), |root, path| root.file(path, fs::read(path).unwrap()));
+    user.write("root.tar", root.bytes());
+    let options = ["--rootfs", "root.tar", "--copy", "flag:/flag"];
     let recorded = user.record(&options, &["sh", "-c", script]).expect(0);
     let stranger = share(&user, &[], 0);
     let size = stranger.read("run.trace").len();

@@ -107,7 +107,7 @@ fn what_kvm_intel_records_replays() {
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     check_tiny_guest(&folder, "kvm-intel");
 
-    assert!(read("run.err").contains("recording on the kvm engine"), "{}", read("run.err"));
+    assert!(read("run.err").contains("running on the kvm engine"), "{}", read("run.err"));
     assert!(read("doctor.json").contains(r#""engine":"kvm""#), "{}", read("doctor.json"));
     assert!(
         read("denied.err").contains("join its group") && read("denied.err").ends_with("125\n"),

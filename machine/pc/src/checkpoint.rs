@@ -147,8 +147,13 @@ impl Checkpoint {
         let of = |volume| self.pages.get(&volume).unwrap_or(&none);
         let memory = of(VolumeId::RAM);
         for page in memory.pages() {
-            let contents = memory.read(page).map_err(VolumeError::Read)?;
-            ram.write(Frame(page as usize).address(), &contents).map_err(malformed)?;
+            let (frame, contents) = (Frame(page as usize), memory.read(page).map_err(VolumeError::Read)?);
+            // Most of a pack's pages are zero, and need take no memory.
+            if ram.slice(frame.address(), contents.len()).map_err(malformed)? == contents {
+                ram.mark_dirty(frame);
+            } else {
+                ram.write(frame.address(), &contents).map_err(malformed)?;
+            }
         }
         for volume in attachments.volumes_mut() {
             let pages = of(volume.id());

@@ -12,8 +12,6 @@ use crate::machine::Progress;
 use crate::overlay::Page;
 use crate::{Absent, Attachments, Frame, Machine, PageSet, Ram, VolumeError, VolumeId, clock};
 
-const PAGES_PER_FRAME: usize = 256;
-
 /// Some pages of each volume.
 pub type Selection = BTreeMap<VolumeId, PageSet>;
 
@@ -53,7 +51,7 @@ impl Contents<'_> {
         for (&volume, pages) in selection {
             let mut pages = pages.iter().peekable();
             while pages.peek().is_some() {
-                let numbers: Vec<_> = pages.by_ref().take(PAGES_PER_FRAME).collect();
+                let numbers: Vec<_> = pages.by_ref().take(out.pages_per_frame()).collect();
                 let contents: Result<Vec<_>, _> =
                     numbers.iter().map(|&page| self.page(volume, page)).collect();
                 let contents = contents.map_err(io::Error::other)?.into_flattened();

@@ -192,7 +192,7 @@ fn what_the_adversary_records_replays() {
     for order in &orders {
         order.record(&recorder, folder.path());
     }
-    serving::order(&store).record(&recorder, folder.path());
+    serving::order(&store, 3).record(&recorder, folder.path());
     serving::check(&store, folder.path());
     let misses = workloads::misses(&store, folder.path(), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));

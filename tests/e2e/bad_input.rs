@@ -20,7 +20,7 @@ fn unreadable_traces() {
     let changed = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
     user.write("empty", "");
     user.write("stub", &good[..40]);
-    user.write("newer", changed(10, 2));
+    user.write("newer", [&good[..8], &[2, 0, 2, 0], &good[12..]].concat());
     user.write("corrupt", changed(good.len() - 50, !good[good.len() - 50]));
     user.write("short", &good[..good.len() - 1]);
     for command in ["replay", "info", "analyze"] {

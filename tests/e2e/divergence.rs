@@ -75,10 +75,13 @@ fn each_kind_of_input_matters() {
 #[test]
 fn a_landmark_that_is_never_found_is_no_hang() {
     let (user, sample) = (User::with_store(&project("traces/store")), project("traces/kvm-intel.trace"));
-    // The tiny guest keeps its entropy in R12, so no lap has the logged registers.
-    replay_altered(&user, &sample, input(Source::Entropy))
-        .says("far more instructions than it had time for")
-        .says("likely cause: the trace was altered");
+    replay_altered(
+        &user,
+        &sample,
+        interrupt(Place::Landmark, |_, moment| moment.proof.as_mut().unwrap().registers[12] ^= 1),
+    )
+    .says("far more instructions than it had time for")
+    .says("likely cause: the trace was altered");
     replay_altered(
         &user,
         &sample,

@@ -47,7 +47,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     let folder = lasting(&format!("{rig:?}").to_lowercase());
     fs::remove_dir_all(&folder).unwrap();
     let (ours, theirs) = (Store::at(&*HOME), Store::at(folder.join("store")));
-    let orders = [workloads::orders(&ours), vec![serving::order(&ours)], more.into()].concat();
+    let orders = [workloads::orders(&ours), vec![serving::order(&ours, 25)], more.into()].concat();
     for name in ["default-kernel", "default-kernel-name", "default-drivers", "busybox"] {
         theirs
             .set_name(name, theirs.put(&ours.get(ours.name(name).unwrap().unwrap()).unwrap()).unwrap())

@@ -28,7 +28,8 @@ const SCRIPT: &str = r#"
     nginx -c /tmp/nginx.conf && nc -l -p 81 -e true"#;
 pub const PORTS: [u16; 2] = [80, 81];
 
-pub fn order(store: &Store) -> Order {
+/// The interval between keyframes is this times the engine's `slowness`, so that the load meets a few.
+pub fn order(store: &Store, slowness: u32) -> Order {
     let Rootfs { name, image, size, .. } =
         Rootfs::import(store, images::services().as_ref(), &|_| {}).unwrap();
     let command = ["sh", "-c", SCRIPT].map(Into::into).into();
@@ -38,7 +39,7 @@ pub fn order(store: &Store) -> Order {
     Order {
         disk: Some(Disk { image: NamedImage { name, hash: image }, size }),
         requests,
-        keyframes: Some(Duration::from_millis(100 + requests as u64 / 2)),
+        keyframes: Some(Duration::from_micros(100_000 + 100 * requests as u64) * slowness),
         ..Order::new("nginx".into(), job.unwrap())
     }
 }
@@ -115,7 +116,7 @@ pub fn check(store: &Store, folder: &Path) {
 #[test]
 fn the_emu_engine_records_a_web_server() {
     let (store, folder) = (Store::at(&*HOME), TempDir::new().unwrap());
-    order(&store).record(
+    order(&store, 1).record(
         &Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Jit),
         folder.path(),
     );

@@ -47,7 +47,7 @@ fn all_fail(user: &User, files: impl Iterator<Item = Vec<u8>>) -> usize {
 #[test]
 fn every_kind_of_damage_is_caught() {
     let (user, mut random) = (User::new(), fastrand::Rng::with_seed(1));
-    user.record(&[], &["sleep", "2"]).expect(0);
+    user.record(&["--keyframes", "0.1"], &["sleep", "0.3"]).expect(0);
     for file in [user.read("run.trace"), signer().read("signed.trace")] {
         user.write("sound.trace", &file);
         user.run(&["verify", "sound.trace"]).expect(0);

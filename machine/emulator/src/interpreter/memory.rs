@@ -237,7 +237,10 @@ impl Step<'_> {
     /// Reads a number of up to eight bytes.
     pub(super) fn load(&mut self, at: Pointer, size: usize) -> Outcome<u64> {
         let located = self.locate(at, size, Access::Read)?;
-        if let (true, Ok(word)) = (located.split == size, self.ram.get::<u64>(located.parts[0])) {
+        // A whole word is quicker to read, but must not reach into a page that the guest does not use.
+        if located.parts[0].offset() <= PAGE_SIZE - 8
+            && let Ok(word) = self.ram.get::<u64>(located.parts[0])
+        {
             return Ok(word & mask(size));
         }
         let mut bytes = [0; 8];

@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 use reprise_pass::PassInfo;
 use status::Status;
 
-const PASSES: &[PassInfo] = &[reprise_syscalls::PASS, reprise_programs::PASS];
+const PASSES: &[PassInfo] = &[reprise_syscalls::PASS, reprise_processes::PASS, reprise_programs::PASS];
 
 /// Record a Linux guest at full speed, replay it exactly, and analyze it later.
 #[derive(Parser)]

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use clap::{ArgMatches, Command};
 use rayon::prelude::*;
-use reprise_pass::{Analyzer, Finding, Kernels, PassInfo, Severity};
+use reprise_pass::{Analyzer, Finding, Kernels, Options, PassInfo, Severity};
 use reprise_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -35,6 +36,30 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     emulation: Emulation,
+    #[command(flatten)]
+    of_passes: PassOptions,
+}
+
+struct PassOptions(Options);
+
+impl clap::Args for PassOptions {
+    fn augment_args(command: Command) -> Command {
+        Options::declare(PASSES, command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for PassOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Options::new(matches.clone())))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
 }
 
 #[derive(Serialize)]
@@ -64,6 +89,8 @@ pub fn run(args: Args) -> Result<Status> {
         named => named.iter().any(|named| named.name == pass.name),
     };
     let passes: Vec<_> = PASSES.iter().filter(chosen).copied().collect();
+    let PassOptions(options) = &args.of_passes;
+    options.check(PASSES, &passes).map_err(anyhow::Error::msg)?;
     if passes.is_empty() {
         text::note(
             "no pass vets by default, so this only verifies the replay; `reprise analyze --list` names the passes for -a",
@@ -79,7 +106,8 @@ pub fn run(args: Args) -> Result<Status> {
             Status::BAD_INPUT
         })
     };
-    let new_analyzer = || Analyzer::new(&store, &kernels, args.emulation.backend());
+    let new_analyzer =
+        || Analyzer::new(&store, &kernels, args.emulation.backend()).with_options(options.clone());
     Ok(threads
         .build()?
         .install(|| traces.par_iter().map_init(new_analyzer, one).max())

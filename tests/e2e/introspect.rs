@@ -6,8 +6,8 @@ use std::process::Command;
 use reprise_emulator::Backend;
 use reprise_pass::structures::{Permissions, VmArea};
 use reprise_pass::{
-    Analyzer, Event, Fault, Finding, Findings, Guest, Kernels, Linux, Memory, Pass, PassInfo, Severity,
-    Subscriptions, VirtAddr,
+    Analyzer, Event, Fault, Finding, Findings, Guest, Kernels, Life, Linux, Memory, Options, Pass, PassInfo,
+    Severity, Subscriptions, VirtAddr,
 };
 use reprise_pc::cpu::paging::Walk;
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
@@ -39,12 +39,15 @@ fn at_exit(linux: Option<&Linux>, look: fn(&Guest, &Memory) -> Vec<String>) -> B
 }
 
 /// What a pass reports of the process named `comm` in `run.trace`.
-fn lines(user: &User, comm: &str, new: fn(Option<&Linux>) -> Box<dyn Pass>) -> Vec<String> {
+fn lines(user: &User, comm: &str, new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>) -> Vec<String> {
     let (store, kernels, mut lines) = (Store::at(&user.home), Kernels::default(), Vec::new());
-    let (trace, pass) =
-        (Trace::open(&user.path("run.trace")).unwrap(), PassInfo { name: "", about: "", vets: false, new });
-    let mut keep =
-        |_, finding: Finding| lines.extend((finding.comm.unwrap() == comm).then_some(finding.message));
+    let (trace, pass) = (
+        Trace::open(&user.path("run.trace")).unwrap(),
+        PassInfo { name: "", about: "", vets: false, options: |none| none, new },
+    );
+    let mut keep = |_, finding: Finding| {
+        lines.extend((finding.comm.unwrap_or_default() == comm).then_some(finding.message))
+    };
     Analyzer::new(&store, &kernels, Backend::Jit).analyze(&trace, &[pass], &mut keep).unwrap();
     lines
 }
@@ -72,7 +75,7 @@ fn mappings_are_those_that_the_kernel_lists() {
         let path = words.get(5).filter(|path| path.starts_with('/')).unwrap_or(&"");
         format!("{} {} {} {path}", words[0], words[1], words[2])
     });
-    let read = lines(&user, "mappings", |linux| {
+    let read = lines(&user, "mappings", |linux, _| {
         at_exit(linux, |_, memory| {
             let mappings = memory.current().unwrap().mm().unwrap().unwrap().mappings().unwrap();
             mappings.into_iter().map(|mapping| describe(memory, mapping).unwrap()).collect()
@@ -86,7 +89,7 @@ fn mappings_are_those_that_the_kernel_lists() {
 fn names_addresses_in_the_kernel_and_its_modules() {
     let user = User::new();
     let listed = user.shell("cat /proc/modules").expect(0).text();
-    let named = lines(&user, "cat", |linux| {
+    let named = lines(&user, "cat", |linux, _| {
         at_exit(linux, |guest, memory| {
             let modules = memory.modules().unwrap().into_iter().map(|module| module.start().unwrap());
             let addresses = [VirtAddr(guest.cpu.rip)].into_iter().chain(modules);
@@ -141,6 +144,9 @@ fn walk(memory: &Memory) -> Result<BTreeSet<VirtAddr>, Fault> {
     let task = memory.current()?;
     let mut places = BTreeSet::from([task.address]);
     memory.processes()?;
+    for (_, file) in task.open_files(usize::MAX)? {
+        task.opened(file)?;
+    }
     let Some(mm) = task.mm()? else { return Ok(places) };
     for mapping in mm.mappings()? {
         if let Some(file) = mapping.file()? {
@@ -152,15 +158,20 @@ fn walk(memory: &Memory) -> Result<BTreeSet<VirtAddr>, Fault> {
     Ok(places)
 }
 
-/// In a copy of RAM, points each word in and around those structures back at itself or at its holder.
-fn tie_knots(guest: &Guest, memory: &Memory) -> Vec<String> {
-    let mut ram = Ram::new(guest.ram.size()).unwrap();
+fn copy(original: &Ram) -> Ram {
+    let mut ram = Ram::new(original.size()).unwrap();
     for page in (0..ram.size()).step_by(PAGE_SIZE).map(PhysAddr) {
-        let bytes = guest.ram.slice(page, PAGE_SIZE).unwrap();
+        let bytes = original.slice(page, PAGE_SIZE).unwrap();
         if bytes != [0; PAGE_SIZE] {
             ram.write(page, bytes).unwrap();
         }
     }
+    ram
+}
+
+/// In a copy of RAM, points each word in and around those structures back at itself or at its holder.
+fn tie_knots(guest: &Guest, memory: &Memory) -> Vec<String> {
+    let mut ram = copy(guest.ram);
     let words = |start: u64, count: u64| (0..count).map(move |index| VirtAddr(start & !7) + 8 * index);
     let mut knots = BTreeSet::new();
     for word in walk(memory).unwrap().into_iter().flat_map(|place| words(place.0, 400)) {
@@ -185,8 +196,40 @@ fn tie_knots(guest: &Guest, memory: &Memory) -> Vec<String> {
 fn cycles_in_the_kernels_structures_are_faults() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
-    let faults = lines(&user, "true", |linux| at_exit(linux, tie_knots));
+    let faults = lines(&user, "true", |linux, _| at_exit(linux, tie_knots));
     for what in ["lists", "tree of mappings", "tree of pages"] {
         assert!(faults.iter().any(|fault| fault.ends_with(what)), "{faults:?}");
     }
+}
+
+/// Shows the `processes` pass a guest in which the exiting process is its own parent.
+struct OwnParent(Box<dyn Pass>);
+
+impl Pass for OwnParent {
+    fn subscriptions(&self) -> Subscriptions {
+        self.0.subscriptions()
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        let Event::Life(Ok(Life::Exit { .. })) = event else { return };
+        let (memory, mut ram) = (guest.memory().unwrap(), copy(guest.ram));
+        let task = memory.current().unwrap();
+        for word in (0..400).map(|index| task.address + 8 * index) {
+            if memory.get(word) == Ok(task.parent().unwrap().address) {
+                ram.put(Walk::new(guest.ram, guest.cpu.cr3, word).target().unwrap(), task.address.0).unwrap();
+            }
+        }
+        let mut corrupt = *guest;
+        corrupt.ram = &ram;
+        self.0.observe(event, &corrupt, findings);
+    }
+}
+
+#[test]
+fn a_cycle_of_parents_is_a_finding() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    let found =
+        lines(&user, "", |linux, options| Box::new(OwnParent((reprise_processes::PASS.new)(linux, options))));
+    assert!(found[0].ends_with("because a process's line of parents is corrupt"), "{found:?}");
 }

@@ -9,7 +9,7 @@ use crate::support::guests::program;
 
 fn calls(user: &User, comm: &str) -> Vec<Value> {
     let mut findings = user.run(&["analyze", "run.trace", "-a", "syscalls", "--json"]).expect(0).json_lines();
-    findings.retain(|finding| finding["comm"] == comm);
+    findings.retain(|finding| finding["comm"] == comm && finding["kind"] == "syscall");
     findings
 }
 
@@ -44,7 +44,7 @@ fn lists_each_call_with_its_arguments_and_result() {
 
     let [fast, slow] = [&[][..], &["--interpreter"]]
         .map(|backend| user.run(&[&["analyze", "run.trace", "-a", "syscalls"], backend].concat()));
-    assert!(fast.text().contains("= -2 ENOENT") && fast.stdout == slow.stdout);
+    assert!(fast.text().contains("= -1 ENOENT (No such file or directory)") && fast.stdout == slow.stdout);
 }
 
 #[test]
@@ -86,6 +86,58 @@ fn a_signal_does_not_hide_a_result() {
     user.record(&[], &[&program("signals")]).expect(0);
     // ERESTARTNOHAND, which the handler's return then turns into EINTR.
     assert_eq!(named(&calls(&user, "signals"), "pause")[0]["result"], -514);
+}
+
+#[test]
+fn decodes_structures_restarts_signals_and_multiplexed_calls() {
+    let user = User::new();
+    user.record(&[], &[&program("calls")]).expect(139);
+    let analyze = |options: &[&str]| {
+        user.run(&[&["analyze", "run.trace", "-a", "syscalls", "-p", "calls"], options].concat()).expect(0)
+    };
+    let (listing, mut from) = (analyze(&[]).text(), 0);
+    for expected in [
+        r#"access("/never/touched", R_OK) = -1 ENOENT"#,
+        "socketpair(AF_UNIX, SOCK_STREAM, 0, [3, 4]) = 0",
+        r#"msg_iov=[{iov_base="ab", iov_len=2}, {iov_base="cd\n", iov_len=3}]"#,
+        "cmsg_type=SCM_RIGHTS, cmsg_data=[2]}], msg_controllen=24, msg_flags=0}, MSG_NOSIGNAL) = 5",
+        "poll([{fd=3, events=POLLIN|POLLPRI, revents=POLLIN}], 1, -1) = 1",
+        r#"readv(3, [{iov_base="abc", iov_len=3}, {iov_base="d\n", iov_len=9}], 2) = 5"#,
+        ", 9) = ? ERESTARTSYS",
+        "--- SIGALRM {si_signo=SIGALRM, si_code=SI_KERNEL} ---",
+        r#"read(3, "late", 9) = 4 <restarts read>"#,
+        "[32-bit] socket(AF_INET, SOCK_STREAM, IPPROTO_IP) = 5",
+        r#"connect(5, {sa_family=AF_INET, sin_port=9, sin_addr="127.0.0.1"}, 16) = -1 ECONNREFUSED"#,
+        "[32-bit] msgget(IPC_PRIVATE, IPC_CREAT|0600) = 0",
+        r#"[32-bit] msgsnd(0, {mtype=5, mtext="note"}, 4, 0) = 0"#,
+        r#"[32-bit] msgrcv(0, {mtype=5, mtext="note"}, 99, 5, 0) = 4"#,
+        "--- SIGSEGV {si_signo=SIGSEGV, si_code=SEGV_MAPERR, si_addr=0x123} ---",
+        "+++ killed by SIGSEGV +++",
+    ] {
+        from += listing[from..].find(expected).unwrap_or_else(|| panic!("no {expected} in:\n{listing}"));
+    }
+
+    let chosen =
+        analyze(&["--json", "-y", "--calls", "%network,readv", "--skip-calls", "socket,sendmsg", "-s2"]);
+    let [_, vector, connect] = &chosen.json_lines()[..] else { panic!("{}", chosen.text()) };
+    assert!(
+        vector["cut"] == true && vector["decoded"][1][0] == json!({"iov_base": "ab", "iov_len": 3}),
+        "{vector}"
+    );
+    assert_eq!(
+        [&connect["name"], &connect["subcall"], &connect["error"]],
+        ["socketcall", "connect", "ECONNREFUSED"]
+    );
+    assert!(connect["decoded"][0]["file"].as_str().unwrap().contains("] TCP "), "{connect}");
+
+    let (rows, all) = (analyze(&["--json", "--summary"]).json_lines(), calls(&user, "calls"));
+    let failed = all.iter().filter(|call| call["error"].is_string()).count();
+    assert_eq!(
+        [&named(&rows, "total")[0]["calls"], &named(&rows, "total")[0]["errors"]],
+        [all.len(), failed]
+    );
+    assert_eq!(named(&rows, "mmap")[0]["calls"], named(&all, "mmap").len());
+    assert!(rows[..rows.len() - 1].iter().rev().is_sorted_by_key(|row| row["calls"].as_u64()));
 }
 
 #[test]

@@ -55,6 +55,13 @@ impl SystemCall {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Made,
+    /// It has returned, or is known never to.
+    Over,
+}
+
 pub struct CallTracker<'a> {
     linux: Option<(&'a Linux, VirtAddr)>,
     /// By the caller: its task, or else its address space and stack.
@@ -75,8 +82,8 @@ impl<'a> CallTracker<'a> {
         }
     }
 
-    /// Returns the calls that are now known in full.
-    pub fn observe(&mut self, hook: Hook, view: &View) -> Vec<SystemCall> {
+    /// Returns the calls that have now come to a new stage.
+    pub fn observe(&mut self, hook: Hook, view: &View) -> Vec<(Stage, SystemCall)> {
         let cpu = view.cpu;
         let answered = match (hook, self.linux) {
             (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, view),
@@ -89,9 +96,14 @@ impl<'a> CallTracker<'a> {
             _ => None,
         };
         answered
-            .and_then(|(caller, rax)| Some(self.open.remove(&caller)?.with_result(rax)))
+            .and_then(|(caller, rax)| Some((Stage::Over, self.open.remove(&caller)?.with_result(rax))))
             .into_iter()
             .collect()
+    }
+
+    /// The call that a task was in when it ended.
+    pub fn abandon(&mut self, task: &Task) -> Option<SystemCall> {
+        self.open.remove(&(task.address.0, 0))
     }
 
     /// The calls that have not returned, oldest first.
@@ -101,7 +113,7 @@ impl<'a> CallTracker<'a> {
         calls
     }
 
-    fn enter(&mut self, gate: Gate, pc: VirtAddr, view: &View) -> Vec<SystemCall> {
+    fn enter(&mut self, gate: Gate, pc: VirtAddr, view: &View) -> Vec<(Stage, SystemCall)> {
         let &View { at, cpu, ram, disk } = view;
         let read = |address: u64| {
             let mut bytes = [0; 8];
@@ -135,13 +147,14 @@ impl<'a> CallTracker<'a> {
         let call =
             SystemCall { at: at - 1, pc, location, task, abi, number: gpr[RAX] as u32, args, result: None };
 
-        let mut done = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
-        done.extend(self.open.remove(&caller));
+        let lost = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
+        let lost = lost.into_iter().chain(self.open.remove(&caller)).map(|call| (Stage::Over, call));
+        let mut stages: Vec<_> = lost.chain([(Stage::Made, call.clone())]).collect();
         if call.is_final() {
-            done.push(call);
+            stages.push((Stage::Over, call));
         } else {
             self.open.insert(caller, call);
         }
-        done
+        stages
     }
 }

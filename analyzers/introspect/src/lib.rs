@@ -5,18 +5,24 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod life;
 mod linux;
 mod location;
 mod memory;
 mod page_tables;
 mod program;
+mod signals;
 pub mod structures;
+mod user;
 
-pub use calls::{Abi, CallTracker, SystemCall};
+pub use calls::{Abi, CallTracker, Stage, SystemCall};
+pub use life::{Life, LifeTracker};
 pub use linux::{IntrospectError, Linux};
 pub use location::Location;
 pub use memory::{Fault, Memory};
 pub use program::Program;
+pub use signals::{Signal, WaitStatus};
 pub use structures::Task;
+pub use user::read_user;
 
 type Result<T, E = Fault> = std::result::Result<T, E>;

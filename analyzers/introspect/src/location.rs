@@ -49,12 +49,12 @@ impl Memory<'_> {
     fn in_process(&self, address: VirtAddr) -> Result<Option<Location>> {
         let Some(mm) = self.current()?.mm()? else { return Ok(None) };
         let Some(mapping) = mm.mapping_at(address)? else { return Ok(None) };
-        let (file, start) = match mapping.file()? {
-            Some(file) => (file.name()?, mapping.offset()?),
-            None if mapping.is_vdso()? => (VmArea::VDSO.into(), 0),
+        let file = match mapping.file()? {
+            Some(file) => file.name()?,
+            None if mapping.is_vdso()? => VmArea::VDSO.into(),
             None => return Ok(None),
         };
-        let offset = address.0.wrapping_sub(mapping.start()?.0).wrapping_add(start);
+        let offset = mapping.offset_of(address)?;
         // A file whose symbols cannot be read still has a name.
         let symbol = self.program(mapping).ok().and_then(|program| program.symbol_at(offset));
         let (symbol, offset) = symbol.map_or((None, offset), |(name, within)| (Some(name), within));

@@ -11,7 +11,7 @@ use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
 use crate::runner::{REPLAY, Runner, Sink};
-use crate::{Finding, PassInfo, Severity};
+use crate::{Finding, Options, PassInfo, Severity};
 
 /// An event's traces share a kernel or two. Hostile packs could each bring their own.
 const KERNELS_KEPT: usize = 8;
@@ -52,11 +52,16 @@ impl Kernels {
 pub struct Analyzer<'a> {
     kernels: &'a Kernels,
     replayer: Replayer<'a>,
+    options: Options,
 }
 
 impl<'a> Analyzer<'a> {
     pub fn new(store: &'a Store, kernels: &'a Kernels, backend: Backend) -> Self {
-        Self { kernels, replayer: Replayer::new(store, backend) }
+        Self { kernels, replayer: Replayer::new(store, backend), options: Options::default() }
+    }
+
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
     }
 
     /// Leaves it to `replay` to run the trace, under an observer that stands for the passes.
@@ -78,10 +83,13 @@ impl<'a> Analyzer<'a> {
         replay: impl FnOnce(&mut Replayer, &mut Runner) -> T,
     ) -> T {
         let linux = self.kernels.linux(trace, self.replayer.store).inspect_err(|why| {
-            let message = format!("processes cannot be named, because {why}");
+            let message = format!(
+                "nothing is known of processes, signals, files or symbols, because {why}; the replay is \
+                 still verified, and system calls are still seen with their arguments and results"
+            );
             sink(REPLAY, Finding::new("unknown-kernel", Severity::Warning, 0, message));
         });
-        replay(&mut self.replayer, &mut Runner::new(passes, linux.as_ref().ok(), sink))
+        replay(&mut self.replayer, &mut Runner::new(passes, &self.options, linux.as_ref().ok(), sink))
     }
 
     /// A replay that falls short of the recorded end is a finding too: it must never look clean.

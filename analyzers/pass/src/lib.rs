@@ -5,14 +5,20 @@
 #![forbid(unsafe_code)]
 
 mod analyzer;
+mod filter;
 mod finding;
+mod options;
 mod runner;
 
 use std::collections::BTreeSet;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
+pub use filter::ProcessFilter;
 pub use finding::{Finding, Severity};
-pub use reprise_introspect::{Abi, Fault, Linux, Location, Memory, Program, SystemCall, Task, structures};
+pub use options::Options;
+pub use reprise_introspect::{
+    Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
+};
 pub use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
@@ -25,10 +31,13 @@ pub struct PassInfo {
     pub about: &'static str,
     /// Whether it judges a run, and so runs when no pass is named.
     pub vets: bool,
+    /// Declares its [`Options`]: `augment_args` of a `clap::Args`, or `|none| none`.
+    pub options: fn(clap::Command) -> clap::Command,
     /// Makes the pass for one trace. There is no `Linux` if the guest's kernel is not understood.
-    pub new: fn(Option<&Linux>) -> Box<dyn Pass>,
+    pub new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>,
 }
 
+/// One that panics is dropped, with an alert, and the others go on.
 pub trait Pass {
     /// Asked at the start, and again after the pass calls [`Findings::resubscribe`].
     fn subscriptions(&self) -> Subscriptions;
@@ -46,15 +55,20 @@ pub trait Pass {
 #[derive(Clone, Debug, Default)]
 pub struct Subscriptions {
     pub system_calls: bool,
+    pub lives: bool,
     pub returns_to_user: bool,
     pub addresses: BTreeSet<VirtAddr>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Event {
-    /// A call has returned, or is known never to.
-    SystemCall(SystemCall),
+pub enum Event<'a> {
+    /// A call has just been made, and the kernel has not yet looked at it.
+    SystemCallEntry(&'a SystemCall),
+    /// A call has returned, or is known never to. In that case its task may not be the one running.
+    SystemCall(&'a SystemCall),
+    /// Something happens to the running task, or would be known if the kernel's memory made sense.
+    Life(Result<&'a Life, Fault>),
     /// The kernel has just returned to user mode, from a call, a fault or an interrupt.
     ReturnToUser,
     /// The instruction at this address is about to run.
@@ -62,6 +76,7 @@ pub enum Event {
 }
 
 /// The machine at one instant.
+#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Guest<'a> {
     /// Instructions retired.
@@ -84,6 +99,13 @@ impl<'a> Guest<'a> {
 
     pub fn task(&self) -> Option<Task> {
         self.memory()?.task()
+    }
+
+    /// Reads the running process's memory as it would, and says how many bytes could be read.
+    pub fn read_user(&self, address: VirtAddr, buffer: &mut [u8]) -> usize {
+        let memory = self.memory();
+        let mm = || memory.as_ref()?.current().ok()?.mm().ok()?;
+        reprise_introspect::read_user(self.ram, self.cpu.cr3, mm, address, buffer)
     }
 
     /// Names an address of the kernel or of the running process, if it can.

@@ -18,7 +18,8 @@ pub const PASS: PassInfo = PassInfo {
     name: "programs",
     about: "Lists the programs and libraries that ran, with their build IDs",
     vets: false,
-    new: |linux| Box::new(Programs::new(linux)),
+    options: |none| none,
+    new: |linux, _| Box::new(Programs::new(linux)),
 };
 
 /// The kernel calls this with each mapping that it makes, or whose permissions it changes.

@@ -1,94 +1,141 @@
-//! The `syscalls` pass: the number, name, raw arguments and result of every system call.
+//! The `syscalls` pass: every system call with its arguments decoded, and each signal and exit.
 //!
-//! Calls are listed as they return. It reads no guest memory of its own, and judges nothing.
+//! One [table] says what each call takes, in the [types] that the [decoder](decode) knows. What goes
+//! into a call is read as it is made, and what comes out as it returns, which is when it is listed.
+//! The pass judges nothing.
 #![forbid(unsafe_code)]
 
+#[macro_use]
+mod names;
+#[macro_use]
+mod types;
+
+mod call;
+mod decode;
+mod multiplex;
+mod options;
+mod restarts;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::HashMap;
+
+use call::Call;
+use clap::Args;
+use decode::Decoder;
+use options::Options;
 use reprise_pass::{
-    Abi, Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, SystemCall,
+    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, SystemCall,
 };
-use syscalls::{Errno, x86, x86_64};
+use restarts::Restarts;
+use summary::Summary;
 
 pub const PASS: PassInfo = PassInfo {
     name: "syscalls",
-    about: "Lists every 64- and 32-bit system call, with its raw arguments and result",
+    about: "Lists every system call with its arguments, data and result, and each signal and exit",
     vets: false,
-    new: |_| Box::new(Syscalls),
+    options: Options::augment_args,
+    new: |_, options| Box::new(Syscalls::new(options.get())),
 };
 
-struct Syscalls;
+struct Syscalls {
+    options: Options,
+    /// The chosen calls that have not returned, by where they were made.
+    open: HashMap<u64, Call>,
+    restarts: Restarts,
+    summary: Summary,
+}
 
 impl Pass for Syscalls {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { system_calls: true, ..Subscriptions::default() }
+        Subscriptions { system_calls: true, lives: !self.options.summary, ..Subscriptions::default() }
     }
 
-    fn observe(&mut self, event: &Event, _: &Guest, findings: &mut Findings) {
-        if let Event::SystemCall(call) = event {
-            findings.report(describe(call));
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        let finding = match *event {
+            Event::SystemCallEntry(call) => return self.enter(call, guest),
+            Event::SystemCall(call) => self.leave(call, guest),
+            Event::Life(Ok(life)) => self.notice(life, guest),
+            Event::Life(Err(fault)) => Some(unreadable(fault, guest)),
+            _ => None,
+        };
+        finding.into_iter().for_each(|finding| findings.report(finding));
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.restarts = Restarts::default();
+        if self.options.summary {
+            std::mem::take(&mut self.summary).rows(guest.at).for_each(|row| findings.report(row));
         }
     }
 }
 
-fn describe(call: &SystemCall) -> Finding {
-    let (known, bits, mark) = match call.abi {
-        Abi::X86_64 => (x86_64::Sysno::new(call.number as usize).map(|known| known.name()), 64, ""),
-        Abi::I386 => (x86::Sysno::new(call.number as usize).map(|known| known.name()), 32, "[32-bit] "),
-    };
-    let name = known.map_or_else(|| format!("syscall_{}", call.number), String::from);
-    let result = match call.result {
-        None => "?".into(),
-        Some(error @ -4095..0) => {
-            format!("{error} {}", Errno::new(-error as i32).name().unwrap_or("(unknown error)"))
-        }
-        Some(value) => number(value as u64),
-    };
-    let message = format!("{mark}{name}({}) = {result}", call.args.map(number).join(", "));
-    Finding::new("syscall", Severity::Info, call.at, message)
-        .by(call.task.as_ref(), call.pc)
-        .with("name", name)
-        .with("number", call.number)
-        .with("bits", bits)
-        .with("args", call.args.as_slice())
-        .with("result", call.result)
-        .with("symbol", call.location.as_ref().map(ToString::to_string))
-}
-
-/// Small values are mostly counts and descriptors, and large ones addresses.
-fn number(value: u64) -> String {
-    match value as i64 {
-        small @ -4095..=0xffff => small.to_string(),
-        _ => format!("{value:#x}"),
+impl Syscalls {
+    fn new(options: Options) -> Self {
+        Self { options, open: HashMap::new(), restarts: Restarts::default(), summary: Summary::default() }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use reprise_pass::VirtAddr;
+    fn enter(&mut self, made: &SystemCall, guest: &Guest) {
+        let Options { processes, calls, detail, summary } = &self.options;
+        if !processes.admits(made.task.as_ref()) {
+            return;
+        }
+        let decoder = Decoder::new(guest, made.abi, *detail, None);
+        let mut call = Call::identify(made, &decoder);
+        if calls.admits(&[call.outer.name, call.inner.name, call.inner.class]) {
+            if !summary {
+                call.read_arguments(&decoder);
+            }
+            self.open.insert(made.at, call);
+        }
+    }
 
-    use super::*;
-
-    fn message(abi: Abi, number: u32, result: Option<i64>) -> String {
-        let args = [1, 0x40_0000, -100i64 as u64, 0, 0, 0];
-        describe(&SystemCall {
-            at: 0,
-            pc: VirtAddr(0),
-            location: None,
-            task: None,
-            abi,
-            number,
-            args,
-            result,
+    fn leave(&mut self, over: &SystemCall, guest: &Guest) -> Option<Finding> {
+        let first_try = self.restarts.follow(over, table::numbered(over.abi, over.number).name);
+        let call = self.open.remove(&over.at)?;
+        if self.options.summary {
+            self.summary.count(call.inner.name, call::error(over.result).is_some());
+            return None;
+        }
+        let detail = self.options.detail;
+        Some(match first_try {
+            Some((at, name)) => {
+                call.finish(over, guest, detail, &format!(" <restarts {name}>")).with("restarts", at)
+            }
+            None => call.finish(over, guest, detail, ""),
         })
-        .message
     }
 
-    #[test]
-    fn names_calls_by_their_own_abi() {
-        assert_eq!(message(Abi::X86_64, 1, Some(5)), "write(1, 0x400000, -100, 0, 0, 0) = 5");
-        assert_eq!(message(Abi::I386, 1, None), "[32-bit] exit(1, 0x400000, -100, 0, 0, 0) = ?");
-        assert_eq!(
-            message(Abi::X86_64, 9999, Some(-38)),
-            "syscall_9999(1, 0x400000, -100, 0, 0, 0) = -38 ENOSYS"
-        );
+    fn notice(&mut self, life: &Life, guest: &Guest) -> Option<Finding> {
+        let task = guest.task()?;
+        let (class, finding) = match *life {
+            Life::Signal(info) => {
+                let (signal, info) = table::signals::delivered(&info, self.options.detail);
+                let finding =
+                    Finding::new("signal", Severity::Info, guest.at, format!("--- {signal} {info} ---"));
+                ("%signal", finding.with("signal", signal.to_string()).with("info", info))
+            }
+            Life::Exit { status, .. } => {
+                self.restarts.forget(task.tid);
+                let memory = guest.memory()?;
+                if memory.current().and_then(|task| task.is_kernel_thread()) == Ok(true) {
+                    return None;
+                }
+                let finding = Finding::new("exit", Severity::Info, guest.at, format!("+++ {status} +++"));
+                let signal = status.signal().map(|signal| signal.to_string());
+                ("%process", finding.with("status", status.code()).with("signal", signal))
+            }
+            _ => return None,
+        };
+        let chosen = self.options.processes.admits(Some(&task)) && self.options.calls.admits(&[class]);
+        chosen.then(|| finding.of(Some(&task)))
     }
+}
+
+fn unreadable(fault: Fault, guest: &Guest) -> Finding {
+    let message = format!("a signal or an exit may be missed, because {fault}");
+    Finding::new("unreadable", Severity::Warning, guest.at, message).of(guest.task().as_ref())
 }

@@ -16,6 +16,7 @@ structure! {
         dentry: Dentry<'a> = "f_path.dentry",
         mount: VirtAddr = "f_path.mnt",
         cache: PageCache<'a> = "f_mapping",
+        pub(super) own_inode: Inode<'a> = "f_inode",
     }
 }
 

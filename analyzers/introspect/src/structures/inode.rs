@@ -17,7 +17,7 @@ const DISK: &str = "vda";
 structure! {
     pub struct Inode = "inode" {
         pub size: u64 = "i_size",
-        number: u64 = "i_ino",
+        pub(super) number: u64 = "i_ino",
         generation: u32 = "i_generation",
         changed_second: u64 = "i_ctime_sec" | "__i_ctime.tv_sec" | "i_ctime.tv_sec",
         changed_nanosecond: Place = "i_ctime_nsec" | "__i_ctime.tv_nsec" | "i_ctime.tv_nsec",
@@ -58,6 +58,10 @@ impl Inode<'_> {
             // It is 32 bits wide in some kernels, and 64 in others.
             changed: (self.changed_second()?, self.memory.get(self.changed_nanosecond()?.0)?),
         })
+    }
+
+    pub(super) fn file_system_kind(self) -> Result<u64> {
+        self.file_system()?.kind()
     }
 
     /// Reads what the guest would read. The caller keeps within the file's size.

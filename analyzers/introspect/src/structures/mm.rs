@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use reprise_pc::{PhysAddr, VirtAddr};
 
-use super::{Structure, VmArea, maple};
-use crate::Result;
+use super::{File, Structure, VmArea, maple};
+use crate::{Result, read_user};
 
 structure! {
     pub struct Mm = "mm_struct" {
@@ -13,6 +13,9 @@ structure! {
         pub id: u64 = "context.ctx_id",
         pub(crate) vdso: VirtAddr = "context.vdso",
         pub(crate) vdso_image: VdsoImage<'a> = "context.vdso_image",
+        pub program: Option<File<'a>> = "exe_file",
+        arguments_start: VirtAddr = "arg_start",
+        arguments_end: VirtAddr = "arg_end",
         top_table: VirtAddr = "pgd",
         tree: u64 = "mm_mt.ma_root",
     }
@@ -38,6 +41,16 @@ impl<'a> Mm<'a> {
     /// The top one, as CR3 names it.
     pub fn page_table(self) -> Result<PhysAddr> {
         self.memory.physical(self.top_table()?)
+    }
+
+    /// What `/proc/PID/cmdline` holds, up to `limit` bytes, and whether that is all.
+    pub fn command_line(self, limit: usize) -> Result<(Vec<u8>, bool)> {
+        let start = self.arguments_start()?;
+        let length = self.arguments_end()?.0.saturating_sub(start.0) as usize;
+        let mut bytes = vec![0; length.min(limit)];
+        let done = read_user(self.memory.ram, self.page_table()?.0, || Some(self), start, &mut bytes);
+        bytes.truncate(done);
+        Ok((bytes, done == length))
     }
 
     fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {

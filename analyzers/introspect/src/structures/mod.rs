@@ -11,7 +11,7 @@ macro_rules! structure {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         $visibility struct $name<'a> {
-            memory: &'a $crate::Memory<'a>,
+            pub(super) memory: &'a $crate::Memory<'a>,
             pub address: reprise_pc::VirtAddr,
         }
 
@@ -30,6 +30,8 @@ macro_rules! structure {
     };
 }
 
+mod cred;
+mod descriptors;
 mod ext4;
 mod file;
 mod folio;
@@ -38,15 +40,22 @@ mod list;
 mod maple;
 mod mm;
 mod module;
+mod signal;
+mod socket;
 mod task;
 mod vm_area;
 mod xarray;
 
+pub(crate) use cred::Cred;
+pub use cred::Credentials;
+pub use descriptors::Opened;
 pub use file::File;
 pub use inode::{Inode, Version};
 pub use mm::Mm;
 pub use module::Module;
 use reprise_pc::VirtAddr;
+pub(crate) use signal::Delivery;
+pub use socket::Socket;
 pub use task::{Task, TaskStruct};
 pub use vm_area::{Permissions, VmArea};
 
@@ -88,7 +97,7 @@ macro_rules! plain {
         }
     )*};
 }
-plain!([] u8, [] u32, [] u64, [T: bytemuck::Pod, const N: usize] [T; N]);
+plain!([] u8, [] u16, [] u32, [] u64, [T: bytemuck::Pod, const N: usize] [T; N]);
 
 impl Value<'_> for VirtAddr {
     const SIZE: Option<u64> = u64::SIZE;

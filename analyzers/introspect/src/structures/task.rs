@@ -2,10 +2,13 @@
 
 use reprise_pc::VirtAddr;
 
+use super::descriptors::Files;
 use super::file::Path;
-use super::{File, Mm, Place, Structure, list};
+use super::{Cred, Credentials, File, Mm, Place, Structure, list};
 use crate::memory::text;
 use crate::{Memory, Result};
+
+const KERNEL_THREAD: u32 = 0x20_0000;
 
 /// A thread, as it was when it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +26,12 @@ structure! {
     pub struct TaskStruct = "task_struct" {
         /// A kernel thread has none, and nor has one that is exiting.
         pub mm: Option<Mm<'a>> = "mm",
+        /// The thread that made it or adopted it, and not its debugger. The idle task is its own.
+        pub parent: TaskStruct<'a> = "real_parent",
+        pub(crate) exit_code: u32 = "exit_code",
+        pub(super) files: Option<Files<'a>> = "files",
+        cred: Cred<'a> = "real_cred",
+        flags: u32 = "flags",
         tgid: u32 = "tgid",
         pid: u32 = "pid",
         comm: [u8; 16] = "comm",
@@ -40,6 +49,14 @@ structure! {
 impl TaskStruct<'_> {
     pub fn describe(self) -> Result<Task> {
         Ok(Task { address: self.address, pid: self.tgid()?, tid: self.pid()?, comm: text(&self.comm()?) })
+    }
+
+    pub fn credentials(self) -> Result<Credentials> {
+        self.cred()?.describe()
+    }
+
+    pub fn is_kernel_thread(self) -> Result<bool> {
+        Ok(self.flags()? & KERNEL_THREAD != 0)
     }
 
     /// A file's path from this task's root, or from the real one if it lies outside.

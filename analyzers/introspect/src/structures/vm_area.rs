@@ -11,6 +11,7 @@ structure! {
         pub end: VirtAddr = "vm_end",
         pub file: Option<File<'a>> = "vm_file",
         pub(crate) mm: Mm<'a> = "vm_mm",
+        operations: u64 = "vm_ops",
         flags: u64 = "vm_flags",
         first_page: u64 = "vm_pgoff",
     }
@@ -38,6 +39,17 @@ impl VmArea<'_> {
     /// Where it starts in its file, if it has one.
     pub fn offset(self) -> Result<u64> {
         Ok(self.first_page()?.wrapping_mul(PAGE_SIZE as u64))
+    }
+
+    /// Where one of its addresses is in its file, or else in itself.
+    pub fn offset_of(self, address: VirtAddr) -> Result<u64> {
+        let start = if self.file()?.is_some() { self.offset()? } else { 0 };
+        Ok(address.0.wrapping_sub(self.start()?.0).wrapping_add(start))
+    }
+
+    /// Whether its pages begin as zeros.
+    pub fn is_anonymous(self) -> Result<bool> {
+        Ok(self.operations()? == 0)
     }
 
     pub fn is_vdso(self) -> Result<bool> {

@@ -1,0 +1,89 @@
+//! `struct files_struct`: what a task has open.
+
+use std::fmt;
+
+use reprise_pc::VirtAddr;
+
+use super::socket::Sock;
+use super::{File, Socket, TaskStruct};
+use crate::{Fault, Result};
+
+/// Sixteen times what the kernel allows, unless it is told otherwise.
+const MAX_DESCRIPTORS: u32 = 1 << 24;
+
+/// File systems, by what `statfs` calls them.
+const PIPES: u64 = 0x5049_5045;
+const SOCKETS: u64 = 0x534f_434b;
+const ANONYMOUS: u64 = 0x0904_1934;
+const PROCESSES: u64 = 0x5049_4446;
+
+structure! {
+    pub(super) struct Files = "files_struct" {
+        table: Table<'a> = "fdt",
+    }
+}
+
+structure! {
+    struct Table = "fdtable" {
+        length: u32 = "max_fds",
+        slots: VirtAddr = "fd",
+    }
+}
+
+/// What a descriptor stands for. Its text is the guest's, and may hold anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Opened {
+    Path(String),
+    /// Both ends have the same inode number.
+    Pipe(u64),
+    Socket(u64, Socket),
+    /// Such as `[eventpoll]`.
+    Anonymous(String),
+}
+
+impl fmt::Display for Opened {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => f.write_str(path),
+            Self::Pipe(inode) => write!(f, "pipe:[{inode}]"),
+            Self::Socket(inode, socket) => write!(f, "socket:[{inode}] {socket}"),
+            Self::Anonymous(name) => write!(f, "anon_inode:{name}"),
+        }
+    }
+}
+
+impl<'a> TaskStruct<'a> {
+    pub fn file(self, descriptor: u32) -> Result<Option<File<'a>>> {
+        match self.files()?.map(Files::table).transpose()? {
+            Some(table) if descriptor < table.length()? => table.slot(descriptor),
+            _ => Ok(None),
+        }
+    }
+
+    /// The first `limit` of its open files, by descriptor.
+    pub fn open_files(self, limit: usize) -> Result<Vec<(u32, File<'a>)>> {
+        let Some(table) = self.files()?.map(Files::table).transpose()? else { return Ok(Vec::new()) };
+        let length = Some(table.length()?).filter(|&length| length <= MAX_DESCRIPTORS);
+        (0..length.ok_or(Fault::Corrupt("a table of descriptors"))?)
+            .filter_map(|descriptor| Some(table.slot(descriptor).transpose()?.map(|file| (descriptor, file))))
+            .take(limit)
+            .collect()
+    }
+
+    pub fn opened(self, file: File) -> Result<Opened> {
+        let inode = file.own_inode()?;
+        Ok(match inode.file_system_kind()? {
+            PIPES => Opened::Pipe(inode.number()?),
+            SOCKETS => Opened::Socket(inode.number()?, Sock::of(inode)?.describe()?),
+            ANONYMOUS => Opened::Anonymous(file.name()?),
+            PROCESSES => Opened::Anonymous("[pidfd]".into()),
+            _ => Opened::Path(self.path_of(file)?),
+        })
+    }
+}
+
+impl<'a> Table<'a> {
+    fn slot(self, descriptor: u32) -> Result<Option<File<'a>>> {
+        self.memory.get(self.slots()? + 8 * u64::from(descriptor))
+    }
+}

@@ -1,0 +1,115 @@
+//! The `processes` pass: the tree of processes over time.
+//!
+//! It lists those that are there when the replay begins, and then each fork, exec, change of user and
+//! exit. Kernel threads are left out, and so are a process's further threads. It judges nothing.
+#![forbid(unsafe_code)]
+
+mod describe;
+
+use clap::Args;
+use describe::Entry;
+use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::{
+    Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, ProcessFilter, Severity,
+    Subscriptions,
+};
+
+pub const PASS: PassInfo = PassInfo {
+    name: "processes",
+    about: "Follows the tree of processes: each fork, exec, change of user and exit",
+    vets: false,
+    options: ProcessFilter::augment_args,
+    new: |_, options| Box::new(Processes { filter: options.get(), last_fault: None }),
+};
+
+/// Deeper processes are indented no further.
+const MAX_DEPTH: usize = 24;
+
+struct Processes {
+    filter: ProcessFilter,
+    last_fault: Option<Fault>,
+}
+
+impl Pass for Processes {
+    fn subscriptions(&self) -> Subscriptions {
+        Subscriptions { lives: true, ..Subscriptions::default() }
+    }
+
+    fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        let Some(memory) = guest.memory() else { return };
+        match memory.processes() {
+            Ok(processes) => processes.into_iter().for_each(|process| {
+                self.report(self.entry(process, guest.at, Entry::running), guest.at, findings);
+            }),
+            Err(fault) => self.report(Err(fault), guest.at, findings),
+        }
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        if let (Event::Life(life), Some(memory)) = (event, guest.memory()) {
+            self.report(life.and_then(|life| self.change(life, &memory, guest.at)), guest.at, findings);
+        }
+    }
+}
+
+impl Processes {
+    fn change(&self, life: &Life, memory: &Memory, at: u64) -> Result<Option<Finding>, Fault> {
+        let current = memory.current()?;
+        match *life {
+            Life::Fork { child } => {
+                let child = TaskStruct::at(memory, child);
+                let ids = child.describe()?;
+                if ids.pid == ids.tid { self.entry(child, at, Entry::fork) } else { Ok(None) }
+            }
+            Life::Exec => self.entry(current, at, Entry::exec),
+            Life::Credentials(new) => match current.credentials()? {
+                old if old == new => Ok(None),
+                old => self.entry(current, at, |_| Ok(Entry::credentials(old, new))),
+            },
+            Life::Exit { status, last: true } => self.entry(current, at, |_| Ok(Entry::exit(status))),
+            Life::Exit { .. } | Life::Signal(_) => Ok(None),
+        }
+    }
+
+    /// What `describe` says of a task, in its place in the tree, if the task is of interest.
+    fn entry(
+        &self,
+        task: TaskStruct,
+        at: u64,
+        describe: impl FnOnce(TaskStruct) -> Result<Entry, Fault>,
+    ) -> Result<Option<Finding>, Fault> {
+        let ids = task.describe()?;
+        if task.is_kernel_thread()? || !self.filter.admits(Some(&ids)) {
+            return Ok(None);
+        }
+        let Entry { kind, text, details } = describe(task)?;
+        let message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
+        let mut finding = Finding::new(kind, Severity::Info, at, message).of(Some(&ids));
+        finding.details.extend(details.into_iter().map(|(name, value)| (name.into(), value)));
+        Ok(Some(finding.with("parent", task.parent()?.describe()?.pid)))
+    }
+
+    fn report(&mut self, found: Result<Option<Finding>, Fault>, at: u64, findings: &mut Findings) {
+        match found {
+            Ok(finding) => finding.into_iter().for_each(|finding| findings.report(finding)),
+            Err(fault) if self.last_fault.replace(fault) == Some(fault) => {}
+            Err(fault) => {
+                let message = format!("some processes or their events are missed, because {fault}");
+                findings.report(Finding::new("unreadable", Severity::Warning, at, message));
+            }
+        }
+    }
+}
+
+/// How many ancestors a task has, besides the idle task.
+fn depth(mut task: TaskStruct) -> Result<usize, Fault> {
+    let mut below = Vec::new();
+    while below.len() < MAX_DEPTH && task.parent()?.describe()?.pid != 0 {
+        below.push(task.address);
+        task = task.parent()?;
+        if below.contains(&task.address) {
+            return Err(Fault::Corrupt("a process's line of parents"));
+        }
+    }
+    Ok(below.len())
+}

@@ -1,0 +1,68 @@
+//! What the user may choose.
+
+use reprise_pass::ProcessFilter;
+
+use crate::table::{self, FAMILIES};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub processes: ProcessFilter,
+    #[command(flatten)]
+    pub calls: CallFilter,
+    #[command(flatten)]
+    pub detail: Detail,
+    /// Count the calls and their errors by name, and list none
+    #[arg(long)]
+    pub summary: bool,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Detail {
+    /// Show this many bytes of data, and this many items of a list but at least 32
+    #[arg(short, long, value_name = "BYTES", default_value_t = 32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 20))]
+    pub string_limit: u32,
+    /// Show the file, pipe or socket behind each descriptor
+    #[arg(short = 'y', long)]
+    pub descriptors: bool,
+    /// Show the environment that a program is given, and not only its size
+    #[arg(long)]
+    pub environment: bool,
+}
+
+impl Detail {
+    pub fn limit(self) -> usize {
+        self.string_limit as usize
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CallFilter {
+    #[arg(long, value_name = "NAME|%CLASS,...", value_delimiter = ',', value_parser = selector)]
+    #[arg(help = format!("Only these calls, and those of these classes: {}", classes()))]
+    calls: Vec<String>,
+    /// All but these calls and classes
+    #[arg(long, value_name = "NAME|%CLASS,...", value_delimiter = ',', value_parser = selector)]
+    skip_calls: Vec<String>,
+}
+
+impl CallFilter {
+    /// `names` are a call's own, and its class.
+    pub fn admits(&self, names: &[&str]) -> bool {
+        let among = |chosen: &[String]| chosen.iter().any(|chosen| names.contains(&chosen.as_str()));
+        (self.calls.is_empty() || among(&self.calls)) && !among(&self.skip_calls)
+    }
+}
+
+fn classes() -> String {
+    FAMILIES.map(|(class, _)| class).join(", ")
+}
+
+fn selector(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    match FAMILIES.iter().any(|&(class, _)| class == text) || table::named(text).is_some() {
+        true => Ok(text.into()),
+        false => Err(format!("it is no system call, and none of the classes: {}", classes())),
+    }
+}

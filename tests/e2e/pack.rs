@@ -1,11 +1,13 @@
 //! `reprise pack`: one file, for someone who has nothing else.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use reprise_schema::{Entry, Kind, Source};
+use serde_json::Value;
 
 use crate::support::cli::User;
-use crate::support::{images, traces};
+use crate::support::{images, project, traces};
 
 /// Packs `run.trace`, and hands the pack to a stranger under the same name.
 fn share(user: &User, options: &[&str], status: i32) -> User {
@@ -15,7 +17,7 @@ fn share(user: &User, options: &[&str], status: i32) -> User {
     stranger
 }
 
-fn findings(user: &User) -> Vec<serde_json::Value> {
+fn findings(user: &User) -> Vec<Value> {
     user.run(&["analyze", "run.trace", "--json", "-a", "syscalls,programs"]).json_lines()
 }
 
@@ -135,4 +137,47 @@ fn a_pack_hides_no_divergence_and_no_missing_end() {
     let stranger = share(&user, &[], 3);
     stranger.run(&["replay", "run.trace"]).expect(3).says("incomplete");
     stranger.run(&["verify", "run.trace"]).expect(3).says("incomplete when it was packed");
+}
+
+/// Every number and flag in a JSON document.
+fn leaves(value: &mut Value) -> Vec<&mut Value> {
+    match value {
+        Value::Array(items) => items.iter_mut().flat_map(leaves).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(leaves).collect(),
+        leaf => vec![leaf],
+    }
+}
+
+#[test]
+fn no_state_that_a_pack_claims_can_crash_the_replayer() {
+    let (user, mut random) = (User::with_store(&project("traces/store")), fastrand::Rng::with_seed(1));
+    let sample = project("traces/emu.trace");
+    user.run(&["pack", sample.to_str().unwrap(), "-o", "sound.trace", "--from", "1000"]).expect(0);
+    let mut statuses = BTreeSet::new();
+    for case in 0..std::env::var("REPRISE_CASES").map_or(100, |count| count.parse().unwrap()) {
+        traces::rewrite(&user.path("sound.trace"), &user.path("hostile.trace"), |entries| {
+            let [Entry::Kernel(_), Entry::Keyframe(keyframe), ..] = &mut entries[..] else { unreachable!() };
+            let mut state: Value = serde_json::from_slice(&keyframe.state).unwrap();
+            let part = ["/cpu", "/cpu/fpu", "/devices", "/progress", "/sizes"][case % 5];
+            let mut leaves = leaves(state.pointer_mut(part).unwrap());
+            let share = random.usize(1..=leaves.len().min(20));
+            leaves.retain(|_| random.usize(..share) == 0);
+            for leaf in leaves {
+                *leaf = match leaf.as_u64() {
+                    // No wider than the number was, give or take, so that it mostly fits its field.
+                    Some(old) => {
+                        let bits = [8, 16, 32, 64].into_iter().find(|bits| old >> (bits - 1) <= 1).unwrap();
+                        (random.u64(..) >> (64 - bits)).into()
+                    }
+                    None if leaf.is_boolean() => random.bool().into(),
+                    None => leaf.take(),
+                };
+            }
+            keyframe.state = serde_json::to_vec(&state).unwrap();
+        });
+        let ran = user.run(&["replay", "hostile.trace"]);
+        assert!(matches!(ran.status, Some(0 | 2 | 3)), "case {case}: {:?} {}", ran.status, ran.stderr);
+        statuses.insert(ran.status);
+    }
+    assert_eq!(statuses.len(), 3);
 }

@@ -67,6 +67,18 @@ fn a_container_runs_as_shipped_unless_told_otherwise() {
 }
 
 #[test]
+fn an_image_cannot_ask_for_a_file_of_the_hosts() {
+    let user = User::new();
+    for entry in ["/usr/bin/sqlite3", "sqlite3"] {
+        let execution = json!({ "Entrypoint": [entry, "-version"] });
+        user.write("app.tar", Container { execution, ..Container::of([busybox()]) }.docker());
+        user.record(&["--rootfs", "app.tar"], &[]).expect(127).says("command not found");
+        assert!(!user.run(&["info", "run.trace"]).text().contains("copy"));
+    }
+    user.record(&["--rootfs", "app.tar"], &["sqlite3", "-version"]).expect(0);
+}
+
+#[test]
 fn the_kernel_honours_modes_owners_and_acls() {
     let user = User::new();
     // The owner's, user 33's, the group's, the mask's and others' rights, as getxattr gives them.

@@ -98,7 +98,7 @@ fn describe(
         }
         _ => {}
     }
-    let certain = needs.plan.items.len();
+    let (certain, from_host) = (needs.plan.items.len(), from_host.filter(|_| !request.shipped));
     from_host.iter().try_for_each(|place| needs.program(place))?;
 
     // What merely comes along gives way to the files of a guest that we cannot see into.

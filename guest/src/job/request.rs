@@ -10,6 +10,8 @@ use crate::{Address, GuestError, Terminal};
 pub struct Request {
     /// Without one the guest runs until the host ends it, or is prepared at once.
     pub command: Vec<OsString>,
+    /// Whether an image chose the command, and not the user. It must then not name a file of the host's.
+    pub shipped: bool,
     pub copies: Vec<CopySpec>,
     /// Set over the guest's own few variables, and over those that it was prepared with. Nothing else
     /// comes from the host's environment.
@@ -46,6 +48,7 @@ impl Request {
         let workdir = std::env::current_dir().unwrap_or_else(|_| "/".into());
         Self {
             command,
+            shipped: false,
             copies: Vec::new(),
             env: Vec::new(),
             user: None,

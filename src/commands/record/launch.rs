@@ -146,7 +146,17 @@ impl Options {
             if self.machine.from.is_none() {
                 request.root = Root::Disk;
                 request.env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-                request.command = shipped_command(entrypoint, cmd, &self.command)?;
+                // A command replaces the image's, but one that starts with an option is for its entry point.
+                request.shipped =
+                    self.command.first().is_none_or(|word| word.as_encoded_bytes().starts_with(b"-"));
+                if request.shipped {
+                    let cmd = cmd.into_iter().filter(|_| self.command.is_empty());
+                    request.command.splice(..0, entrypoint.into_iter().chain(cmd).map(Into::into));
+                }
+                ensure!(
+                    !request.command.is_empty(),
+                    "the image has no entry point or command of its own; give one after --"
+                );
             }
         }
         if self.machine.from.is_some() {
@@ -162,20 +172,6 @@ impl Options {
             ..request
         })
     }
-}
-
-/// A command replaces the image's, but one that starts with an option is for its entry point.
-fn shipped_command(entrypoint: Vec<String>, cmd: Vec<String>, given: &[OsString]) -> Result<Vec<OsString>> {
-    let entrypoint = entrypoint.into_iter().map(OsString::from);
-    let command: Vec<_> = match given.first() {
-        None => entrypoint.chain(cmd.into_iter().map(Into::into)).collect(),
-        Some(first) if first.as_encoded_bytes().starts_with(b"-") => {
-            entrypoint.chain(given.to_vec()).collect()
-        }
-        Some(_) => given.into(),
-    };
-    ensure!(!command.is_empty(), "the image has no entry point or command of its own; give one after --");
-    Ok(command)
 }
 
 impl MachineOptions {

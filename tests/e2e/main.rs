@@ -1,5 +1,8 @@
 //! The product from end to end. All of it is one program, which also runs inside the nested rigs.
 
+// Tests start in the order of their names, and the rigs take so long that the rest fit beside them.
+#[path = "rigs.rs"]
+mod _rigs;
 mod adversary;
 mod bad_input;
 mod divergence;
@@ -15,7 +18,7 @@ mod prepare;
 mod processes;
 mod programs;
 mod record;
-mod rigs;
+
 mod rootfs;
 mod samples;
 mod serving;

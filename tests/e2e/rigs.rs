@@ -70,7 +70,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     }
 
     let script = format!(
-        "ip link set lo up; export REPRISE_HOME=store; ./tests --ignored --exact rigs::inside --nocapture || exit\n{script}"
+        "ip link set lo up; export REPRISE_HOME=store; ./tests --ignored rigs::inside --nocapture || exit\n{script}"
     );
     let timeout = Duration::from_secs(600) + orders.iter().map(Order::timeout).sum::<Duration>() / 3;
     let output = rig.run_with(&folder, &[serving::CURL], &script, timeout).unwrap();

@@ -11,6 +11,7 @@ mod origin;
 mod search;
 mod stretch;
 
+use std::cell::Cell;
 use std::io;
 
 pub use divergence::{Cause, Difference, Divergence, Resumption};
@@ -131,9 +132,9 @@ impl<'a> Replayer<'a> {
         let (store, emulator) = (self.store, self.emulator_for(trace)?);
         let (gaps, tally) = Default::default();
         let mut report = Report { gaps, verdict: Verdict::Incomplete, start: 0, instructions: 0, tally };
-        let mut next = Origin::first(trace)?;
+        let (mut next, images_sound) = (Origin::first(trace)?, Cell::new(false));
         while let Some(origin) = next.take() {
-            let mut stretch = Stretch::new(emulator, store, &origin)?;
+            let mut stretch = Stretch::new(emulator, store, &origin, &images_sound)?;
             let here = Resumption { at: stretch.position(), time: stretch.tally().nanoseconds };
             match std::mem::replace(&mut report.verdict, Verdict::Incomplete) {
                 Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),

@@ -1,5 +1,6 @@
 //! A replay from one origin until it ends or diverges. It can be paused anywhere on the way.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 
 use reprise_emulator::{Emulator, host};
@@ -16,6 +17,8 @@ pub struct Stretch<'a> {
     pub store: &'a Store,
     log: Logged<'a>,
     same_transcendentals: bool,
+    /// Whether an earlier divergence of this replay has had the images checked.
+    images_sound: &'a Cell<bool>,
 }
 
 impl<'a> Stretch<'a> {
@@ -23,13 +26,14 @@ impl<'a> Stretch<'a> {
         emulator: &'a mut Emulator,
         store: &'a Store,
         origin: &Origin<'a>,
+        images_sound: &'a Cell<bool>,
     ) -> Result<Self, ReplayError> {
         let header = &origin.trace.header;
         let same_transcendentals =
             emulator.profile().float.transcendentals == host::measurement().profile.float.transcendentals;
         let machine = origin.checkpoint.start(emulator, header, store, origin.retired)?;
         let log = Logged::new(origin.entries.clone(), origin.tally.clone(), header.engine, &machine);
-        Ok(Self { machine, header, store, log, same_transcendentals })
+        Ok(Self { machine, header, store, log, same_transcendentals, images_sound })
     }
 
     /// Instructions retired.
@@ -91,8 +95,11 @@ impl<'a> Stretch<'a> {
             return Ok(Cause::Unrecordable);
         }
         // Hashing every image before each replay would cost more than a short run, so it waits until now.
-        for image in self.header.images().into_iter().filter(|&image| image != self.header.kernel.hash) {
-            self.store.verify(image)?;
+        if !self.images_sound.get() {
+            for image in self.header.images().into_iter().filter(|&image| image != self.header.kernel.hash) {
+                self.store.verify(image)?;
+            }
+            self.images_sound.set(true);
         }
         Ok(match self.header.engine {
             _ if !self.same_transcendentals && self.machine.cpu.ran_transcendental() => {

@@ -29,5 +29,5 @@ pub use journal::Parts;
 pub use prepared::Base;
 pub use recorder::{Outcome, Recorder, Run};
 pub use streams::Streams;
-pub use terminal::{RawMode, Stdin};
+pub use terminal::{RawMode, Stdin, is_in_foreground};
 pub use world::{Progress, World};

@@ -1,6 +1,7 @@
 //! Handing this process's terminal to the guest.
 
 use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +14,11 @@ pub(crate) fn size() -> Option<(u16, u16)> {
     termios::tcgetwinsize(io::stdout()).ok().map(|size| (size.ws_row, size.ws_col))
 }
 
+/// Whether this process is in the foreground of `stream`, if that is its terminal.
+pub fn is_in_foreground(stream: impl AsFd) -> Option<bool> {
+    Some(termios::tcgetpgrp(stream).ok()? == rustix::process::getpgrp())
+}
+
 /// Standard input, for reading ahead of a guest that may never want it. What is typed while we are
 /// in the background is left alone, since reading it would stop the whole process.
 pub struct Stdin;
@@ -21,7 +27,7 @@ impl Read for Stdin {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], None)?;
-            if termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp()) {
+            if is_in_foreground(io::stdin()) == Some(false) {
                 thread::sleep(Duration::from_millis(100));
             } else {
                 return Ok(rustix::io::read(io::stdin(), buffer)?);
@@ -39,7 +45,7 @@ impl RawMode {
     /// we are in its foreground.
     pub fn terminal() -> Option<Terminal> {
         let (rows, columns) = size()?;
-        let foreground = termios::tcgetpgrp(io::stdin()).ok()? == rustix::process::getpgrp();
+        let foreground = is_in_foreground(io::stdin())?;
         foreground.then(|| Terminal { rows, columns, stderr: io::stderr().is_terminal() })
     }
 

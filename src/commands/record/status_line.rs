@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
-use reprise_recorder::{Extent, Progress};
+use reprise_recorder::{Extent, Progress, is_in_foreground};
 
 use crate::text;
 
@@ -37,7 +37,9 @@ impl StatusLine {
         let (line, mut last) = (Rc::clone(&self.0), Extent::default());
         move |progress| {
             let (now, before) = (progress.extent, std::mem::replace(&mut last, progress.extent));
-            if now.time >= DELAY && line.get() != Line::Taken && is_in_foreground() {
+            // In the background, the line is the shell's.
+            if now.time >= DELAY && line.get() != Line::Taken && is_in_foreground(io::stderr()) == Some(true)
+            {
                 let busy = 100 * (now.awake - before.awake) / (now.time - before.time).max(1);
                 // Wrapping is off meanwhile, since a second line could not be erased.
                 let _ = write!(io::stderr(), "{ERASE}\x1b[?7l{}\x1b[?7h", describe(progress, busy));
@@ -52,11 +54,6 @@ impl StatusLine {
             self.0.set(Line::Empty);
         }
     }
-}
-
-/// In the background, the line is the shell's.
-fn is_in_foreground() -> bool {
-    rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp())
 }
 
 fn describe(Progress { extent, tally, part }: &Progress, busy: u64) -> String {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Emulation, open_trace, replay};
-use crate::{PASSES, Status, text};
+use crate::{Status, text};
 
 /// Findings are written in whole lines, about this many bytes at a time.
 const CHUNK: usize = 16 << 10;
@@ -44,7 +44,7 @@ struct PassOptions(Options);
 
 impl clap::Args for PassOptions {
     fn augment_args(command: Command) -> Command {
-        Options::declare(PASSES, command)
+        Options::declare(crate::passes::all(), command)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -71,8 +71,8 @@ struct Line<'a> {
 }
 
 fn pass(name: &str) -> Result<PassInfo> {
-    let names = || PASSES.iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
-    PASSES
+    let names = || crate::passes::all().iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
+    crate::passes::all()
         .iter()
         .find(|pass| pass.name == name.trim())
         .copied()
@@ -88,9 +88,9 @@ pub fn run(args: Args) -> Result<Status> {
         [] => pass.vets,
         named => named.iter().any(|named| named.name == pass.name),
     };
-    let passes: Vec<_> = PASSES.iter().filter(chosen).copied().collect();
+    let passes: Vec<_> = crate::passes::all().iter().filter(chosen).copied().collect();
     let PassOptions(options) = &args.of_passes;
-    options.check(PASSES, &passes).map_err(anyhow::Error::msg)?;
+    options.check(crate::passes::all(), &passes).map_err(anyhow::Error::msg)?;
     if passes.is_empty() {
         text::note(
             "no pass vets by default, so this only verifies the replay; `reprise analyze --list` names the passes for -a",
@@ -116,12 +116,12 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn list(json: bool) {
     match json {
-        true => PASSES.iter().for_each(|pass| {
+        true => crate::passes::all().iter().for_each(|pass| {
             text::print(&text::json(&json!({ "name": pass.name, "about": pass.about, "vets": pass.vets })))
         }),
-        false => {
-            text::print_table(&PASSES.iter().map(|pass| (pass.name, pass.about.into())).collect::<Vec<_>>())
-        }
+        false => text::print_table(
+            &crate::passes::all().iter().map(|pass| (pass.name, pass.about.into())).collect::<Vec<_>>(),
+        ),
     }
 }
 

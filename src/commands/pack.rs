@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Emulation, open_trace};
 use crate::output::{self, Output};
-use crate::{PASSES, Status, text};
+use crate::{Status, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "A pack holds whatever secrets the guest saw or had in the memory that it used.")]
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<Status> {
     let kernels = Kernels::default();
     let mut analyzer = Analyzer::new(&store, &kernels, args.emulation.backend());
     let (packed, size) = args.output.write(output::SHARED, |file| {
-        let packed = analyzer.watch(&trace, PASSES, &mut |_, _| {}, |replayer, passes| {
+        let packed = analyzer.watch(&trace, crate::passes::all(), &mut |_, _| {}, |replayer, passes| {
             packing.write(replayer, &trace, passes, &*file)
         });
         Ok((packed.with_context(|| format!("cannot pack {}", args.trace.display()))?, file.metadata()?.len()))

@@ -1,0 +1,2 @@
+//! The XML language of the Cyber Grand Challenge's polls and proofs of vulnerability.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Running and recording Cyber Grand Challenge sessions.
+#![forbid(unsafe_code)]

@@ -1,0 +1,94 @@
+//! The `reprise` command: its list of passes, its arguments and its printing. The work is done by
+//! the crates beneath it.
+#![forbid(unsafe_code)]
+
+mod commands;
+mod engine;
+mod output;
+mod passes;
+mod status;
+mod text;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+pub use passes::BUILT_IN as PASSES;
+pub use reprise_pass as pass;
+use reprise_pass::PassInfo;
+use status::Status;
+
+/// Record a Linux guest at full speed, replay it exactly, and analyze it later.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Images and snapshots are kept in $REPRISE_HOME, by default ~/.local/share/reprise."
+)]
+enum Command {
+    /// Record, replay and analyze a small example
+    Demo(commands::demo::Args),
+    /// Say which engine and guest this host will use, why, and how to mend what is missing
+    Doctor(commands::doctor::Args),
+    /// Run a command in a guest, and record the whole machine
+    Record(commands::record::Args),
+    /// Run a command in a guest that is being recorded, as a logged input
+    Exec(commands::exec::Args),
+    /// Run slow set-up once, unrecorded, and store the live guest for `record --from`
+    Prepare(commands::prepare::Args),
+    /// Run a trace again, verify it, and print the same output
+    Replay(commands::replay::Args),
+    /// Say what a trace holds and needs, without replaying it
+    Info(commands::info::Args),
+    /// Replay traces under analysis passes
+    Analyze(commands::analyze::Args),
+    /// Make one file of a trace, or of a window of it, that replays anywhere
+    Pack(commands::pack::Args),
+    /// Check a trace's hashes and signature, without replaying it
+    Verify(commands::verify::Args),
+    /// Make a key to sign packs with
+    Keygen(commands::keygen::Args),
+    /// Write a run's packets or memory in other tools' formats
+    #[command(subcommand)]
+    Export(commands::export::Args),
+    /// List the images in the store, or remove some
+    Store(commands::store::Args),
+}
+
+/// Runs the command on this process's arguments, with `own_passes` beside the built-in ones.
+pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
+    passes::add(own_passes);
+    // The command's own status passes through these, so their errors need one that stands out.
+    let subcommand = Command::command().ignore_errors(true).try_get_matches().ok();
+    let recording = subcommand
+        .is_some_and(|matches| matches!(matches.subcommand_name(), Some("record" | "prepare" | "exec")));
+    let failure = if recording { Status::RECORD_ERROR } else { Status::BAD_INPUT };
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) if error.use_stderr() => {
+            let _ = error.print();
+            return failure.into();
+        }
+        Err(help) => help.exit(),
+    };
+    reprise_emulator::host::keep_to_one_kind_of_core();
+    let outcome = match command {
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
+        Command::Record(args) => commands::record::run(args),
+        Command::Exec(args) => commands::exec::run(args),
+        Command::Prepare(args) => commands::prepare::run(args),
+        Command::Replay(args) => commands::replay::run(args),
+        Command::Info(args) => commands::info::run(args),
+        Command::Analyze(args) => commands::analyze::run(args),
+        Command::Pack(args) => commands::pack::run(args),
+        Command::Verify(args) => commands::verify::run(args),
+        Command::Keygen(args) => commands::keygen::run(args),
+        Command::Export(args) => commands::export::run(args),
+        Command::Store(args) => commands::store::run(args),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        text::note(&text::explain(&error));
+        failure
+    });
+    status.into()
+}

@@ -1,0 +1,20 @@
+//! The passes that the command knows.
+
+use std::sync::OnceLock;
+
+use reprise_pass::PassInfo;
+
+pub const BUILT_IN: &[PassInfo] = &[reprise_syscalls::PASS, reprise_processes::PASS, reprise_programs::PASS];
+
+/// A static, because clap asks types and not values for their options.
+static ADDED: OnceLock<Vec<PassInfo>> = OnceLock::new();
+
+/// One that has the name of a built-in pass takes its place.
+pub(crate) fn add(own: &[PassInfo]) {
+    let kept = BUILT_IN.iter().filter(|pass| own.iter().all(|own| own.name != pass.name));
+    ADDED.get_or_init(|| kept.chain(own).copied().collect());
+}
+
+pub(crate) fn all() -> &'static [PassInfo] {
+    ADDED.get().map_or(BUILT_IN, Vec::as_slice)
+}

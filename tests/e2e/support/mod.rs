@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod cli;
+pub mod decree;
 pub mod guests;
 pub mod images;
 pub mod library;

@@ -1,0 +1,40 @@
+//! What a poll is played against.
+
+use std::time::Duration;
+
+/// Why a connection can do no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Closed,
+    /// The deadline for the whole session has passed.
+    TimedOut,
+}
+
+/// A byte stream to the challenge. It keeps the deadline, so no call may block for ever.
+pub trait Connection {
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Stop>;
+
+    /// Waits for at least one byte, and returns all that has come.
+    fn receive(&mut self) -> Result<Vec<u8>, Stop>;
+
+    /// Lets the challenge run for a while. What it sends meanwhile is kept for `receive`.
+    fn pause(&mut self, time: Duration) -> Result<(), Stop>;
+}
+
+/// What a PoV offers to prove, as its file has it: judging the masks is the referee's job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Type1 { ip_mask: u32, register_mask: u32, register: u32 },
+    Type2,
+}
+
+/// The referee's side of the final's PoV protocol. `None` is a refusal.
+pub trait Negotiator {
+    /// The values to crash with: the instruction pointer's, then the register's.
+    fn type1(&mut self, ip_mask: u32, register_mask: u32, register: u32) -> Option<[u32; 2]>;
+
+    /// The secret's address and size, then how many of its bytes to submit.
+    fn type2(&mut self) -> Option<[u32; 3]>;
+
+    fn submit(&mut self, bytes: &[u8]);
+}

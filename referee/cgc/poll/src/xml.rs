@@ -53,7 +53,7 @@ pub fn parse(file: &[u8]) -> Result<Element, Error> {
         match reader.read_event() {
             Ok(Event::Eof) => return tree.finish(line),
             Ok(event) => tree.add(event, line).map_err(|cause| Error { line, cause })?,
-            Err(error) => return Err(Error { line, cause: error.to_string() }),
+            Err(error) => return Err(Error { line, cause: explain(&error) }),
         }
         line += breaks(&text.as_bytes()[start..reader.buffer_position() as usize]);
     }
@@ -79,7 +79,7 @@ impl Tree {
                 return Err(format!("the file has over {MAX_ELEMENTS} elements and attributes"));
             }
             Event::Start(tag) => {
-                let attributes = attributes(&tag).map_err(|error| error.to_string())?;
+                let attributes = attributes(&tag).map_err(|error| explain(&*error))?;
                 self.count += 1 + attributes.len();
                 let name = tag.name().as_ref().to_owned();
                 self.open.push(Element { name, line, attributes, ..Element::default() });
@@ -124,7 +124,12 @@ fn attributes(tag: &BytesStart) -> Result<Vec<(String, String)>, Box<dyn std::er
 }
 
 fn entity(name: &BytesRef) -> Result<Cow<'static, str>, String> {
-    let letter = name.resolve_char_ref().map_err(|error| error.to_string())?;
+    let letter = name.resolve_char_ref().map_err(|error| explain(&error))?;
     let text = letter.map(|letter| letter.to_string().into()).or(resolve_xml_entity(name).map(Cow::from));
     text.ok_or_else(|| format!("&{}; is not one of XML's own entities, and no other is expanded", &**name))
+}
+
+/// quick-xml keeps the particulars in an error's source.
+fn explain(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"))
 }

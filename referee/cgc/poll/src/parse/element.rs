@@ -32,7 +32,13 @@ impl<'a> Children<'a> {
     }
 
     pub fn end(self) -> Result<(), Error> {
-        if self.rest.is_empty() { Ok(()) } else { Err(self.error()) }
+        match (self.rest, self.parent.text.trim()) {
+            ([], "") => Ok(()),
+            ([], text) => {
+                Err(self.parent.error(format!("has the text \"{text:.40}\", but holds {}", self.grammar)))
+            }
+            _ => Err(self.error()),
+        }
     }
 
     fn error(&self) -> Error {
@@ -51,8 +57,11 @@ impl Element {
 
     /// The text, in which every space counts.
     pub fn content(&self) -> Result<&str, Error> {
-        self.holding("only text").end()?;
-        if self.text.is_empty() { Err(self.error("is empty")) } else { Ok(&self.text) }
+        match self.children[..] {
+            [] if self.text.is_empty() => Err(self.error("is empty")),
+            [] => Ok(&self.text),
+            _ => Err(self.holding("only text").error()),
+        }
     }
 
     pub fn word(&self) -> Result<String, Error> {

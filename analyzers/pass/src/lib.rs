@@ -5,24 +5,25 @@
 #![forbid(unsafe_code)]
 
 mod analyzer;
+mod events;
 mod filter;
 mod finding;
 mod options;
 mod runner;
 
-use std::collections::BTreeSet;
-
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
+pub use events::{Event, Subscriptions};
 pub use filter::ProcessFilter;
 pub use finding::{Finding, Severity};
 pub use options::Options;
 pub use reprise_introspect::{
     Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
 };
-pub use reprise_pc::VirtAddr;
-use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
-use reprise_pc::{Ram, View, Volume};
+use reprise_pc::cpu::paging::Walk;
+pub use reprise_pc::cpu::{Access, Action, CpuState, Executed, Rings, StrayReturn, SystemRegisters, bits};
+pub use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
+use reprise_pc::{View, Volume};
 
 /// A pass as the command line knows it.
 #[derive(Clone, Copy)]
@@ -49,30 +50,6 @@ pub trait Pass {
 
     /// The replay is over, whether or not it reached the run's end, or has come to a gap.
     fn finish(&mut self, _guest: &Guest, _findings: &mut Findings) {}
-}
-
-/// Events that no pass subscribes to cost nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Subscriptions {
-    pub system_calls: bool,
-    pub lives: bool,
-    pub returns_to_user: bool,
-    pub addresses: BTreeSet<VirtAddr>,
-}
-
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// A call has just been made, and the kernel has not yet looked at it.
-    SystemCallEntry(&'a SystemCall),
-    /// A call has returned, or is known never to. In that case its task may not be the one running.
-    SystemCall(&'a SystemCall),
-    /// Something happens to the running task, or would be known if the kernel's memory made sense.
-    Life(Result<&'a Life, Fault>),
-    /// The kernel has just returned to user mode, from a call, a fault or an interrupt.
-    ReturnToUser,
-    /// The instruction at this address is about to run.
-    Address(VirtAddr),
 }
 
 /// The machine at one instant.
@@ -106,6 +83,11 @@ impl<'a> Guest<'a> {
         let memory = self.memory();
         let mm = || memory.as_ref()?.current().ok()?.mm().ok()?;
         reprise_introspect::read_user(self.ram, self.cpu.cr3, mm, address, buffer)
+    }
+
+    /// Where an address is in RAM, by the page tables now in use.
+    pub fn physical(&self, address: VirtAddr) -> Option<PhysAddr> {
+        Walk::new(self.ram, self.cpu.cr3, address).target().filter(|_| address.is_canonical())
     }
 
     /// Names an address of the kernel or of the running process, if it can.

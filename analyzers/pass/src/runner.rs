@@ -3,9 +3,10 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
+use reprise_introspect::structures::{Structure, TaskStruct};
 use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
-use reprise_pc::cpu::{Hook, Hooks};
-use reprise_pc::{Absent, Observer, View};
+use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks};
+use reprise_pc::{Absent, Observer, View, VirtAddr};
 
 use crate::{Event, Finding, Findings, Guest, Options, Pass, PassInfo, Severity, Subscriptions};
 
@@ -19,17 +20,6 @@ struct Running {
     name: &'static str,
     pass: Box<dyn Pass>,
     wants: Subscriptions,
-}
-
-impl Running {
-    fn wants(&self, event: &Event) -> bool {
-        match event {
-            Event::SystemCallEntry(_) | Event::SystemCall(_) => self.wants.system_calls,
-            Event::Life(_) => self.wants.lives,
-            Event::ReturnToUser => self.wants.returns_to_user,
-            Event::Address(address) => self.wants.addresses.contains(address),
-        }
-    }
 }
 
 /// Runs a pass's own code. A panic there becomes an alert, and the pass must not be called again.
@@ -49,6 +39,8 @@ pub(crate) struct Runner<'a, 's> {
     linux: Option<&'a Linux>,
     calls: CallTracker<'a>,
     lives: LifeTracker,
+    /// Where the kernel switches tasks.
+    switch: Option<VirtAddr>,
     hooks: Arc<Hooks>,
     sink: Sink<'s>,
     /// What was running at the end of each stretch.
@@ -64,12 +56,20 @@ impl<'a, 's> Runner<'a, 's> {
                 Running { name: info.name, wants: pass.subscriptions(), pass }
             })
         };
+        let text = linux.and_then(|linux| linux.symbol("_stext").zip(linux.symbol("_etext")));
         let mut runner = Self {
             passes: passes.iter().filter_map(start).collect(),
             linux,
             calls: CallTracker::new(linux),
             lives: linux.map(LifeTracker::new).unwrap_or_default(),
-            hooks: Arc::default(),
+            switch: linux.and_then(|linux| linux.symbol("__switch_to")),
+            hooks: Arc::new(Hooks {
+                first_runs: FirstRuns {
+                    known: text.map_or_else(Default::default, |(start, end)| start..end),
+                    ..FirstRuns::default()
+                },
+                ..Hooks::default()
+            }),
             sink,
             last_tasks: Vec::new(),
             lacks_pages: false,
@@ -79,10 +79,19 @@ impl<'a, 's> Runner<'a, 's> {
     }
 
     fn subscribe(&mut self, at: u64) {
-        let mut hooks = Hooks::default();
+        let first_runs = FirstRuns { rings: Default::default(), ..self.hooks.first_runs.clone() };
+        let mut hooks = Hooks { first_runs, ..Hooks::default() };
         for Running { wants, .. } in &self.passes {
-            hooks.returns_to_user |= wants.returns_to_user;
-            hooks.addresses.extend(&wants.addresses);
+            hooks.returns_to_user |= wants.returns_to_user || wants.first_runs.user;
+            hooks
+                .addresses
+                .extend(wants.addresses.iter().chain(self.switch.iter().filter(|_| wants.switches)));
+            hooks.first_runs.rings |= wants.first_runs;
+            hooks.instructions |= wants.instructions;
+            hooks.exceptions |= wants.exceptions;
+            hooks.stray_returns |= wants.stray_returns;
+            hooks.system_registers |= wants.system_registers;
+            hooks.watches.extend(&wants.accesses);
             if wants.system_calls {
                 self.calls.subscribe(&mut hooks);
             }
@@ -100,9 +109,37 @@ impl<'a, 's> Runner<'a, 's> {
         self.hooks = Arc::new(hooks);
     }
 
+    /// Tells the emulator whose user code runs. Page tables are reused, so they are the last resort.
+    fn name_space(&mut self, guest: &Guest) {
+        if self.hooks.first_runs.rings.user {
+            let id = guest.memory().and_then(|memory| memory.current().ok()?.mm().ok()??.id().ok());
+            let space = id.unwrap_or(guest.cpu.cr3);
+            if space != self.hooks.first_runs.space {
+                Arc::make_mut(&mut self.hooks).first_runs.space = space;
+            }
+        }
+    }
+
+    fn reach(&mut self, address: VirtAddr, guest: &Guest) {
+        self.show(&Event::Address(address), guest);
+        let Some(memory) = guest.memory() else { return };
+        if Some(address) == self.switch {
+            let next = TaskStruct::at(&memory, VirtAddr(guest.argument(1))).describe();
+            self.show(&Event::Switch(next.as_ref().map_err(|&fault| fault)), guest);
+        }
+        if let Some(life) = self.lives.observe(address, guest.cpu, &memory) {
+            if let Ok(Life::Exit { .. }) = life
+                && let Some(call) = guest.task().and_then(|task| self.calls.abandon(&task))
+            {
+                self.show(&Event::SystemCall(&call), guest);
+            }
+            self.show(&Event::Life(life.as_ref().map_err(|&fault| fault)), guest);
+        }
+    }
+
     fn show(&mut self, event: &Event, guest: &Guest) {
         self.each(guest, |running, findings| {
-            if running.wants(event) {
+            if running.wants.include(event) {
                 running.pass.observe(event, guest, findings);
             }
         });
@@ -124,6 +161,7 @@ impl<'a, 's> Runner<'a, 's> {
         });
         if changed {
             self.subscribe(guest.at);
+            self.name_space(guest);
         }
     }
 }
@@ -136,25 +174,21 @@ impl Observer for Runner<'_, '_> {
     fn start(&mut self, view: &View) {
         let guest = Guest::new(view, self.linux);
         self.each(&guest, |running, findings| running.pass.start(&guest, findings));
+        self.name_space(&guest);
     }
 
     fn observe(&mut self, hook: Hook, view: &View) {
         let guest = Guest::new(view, self.linux);
         match hook {
-            Hook::Address(address) => {
-                self.show(&Event::Address(address), &guest);
-                if let Some(life) =
-                    guest.memory().and_then(|memory| self.lives.observe(address, guest.cpu, &memory))
-                {
-                    if let Ok(Life::Exit { .. }) = life
-                        && let Some(call) = guest.task().and_then(|task| self.calls.abandon(&task))
-                    {
-                        self.show(&Event::SystemCall(&call), &guest);
-                    }
-                    self.show(&Event::Life(life.as_ref().map_err(|&fault| fault)), &guest);
-                }
+            Hook::Address(address) => self.reach(address, &guest),
+            Hook::FirstRun { length } => {
+                let (address, user) = (VirtAddr(view.cpu.rip), view.cpu.cpl() == 3);
+                self.show(&Event::FirstRun { address, length, user }, &guest);
             }
-            Hook::ReturnToUser => self.show(&Event::ReturnToUser, &guest),
+            Hook::ReturnToUser => {
+                self.name_space(&guest);
+                self.show(&Event::ReturnToUser, &guest);
+            }
             Hook::SystemCall { .. } => {}
         }
         for (stage, call) in self.calls.observe(hook, view) {
@@ -163,6 +197,26 @@ impl Observer for Runner<'_, '_> {
                 Stage::Over => self.show(&Event::SystemCall(&call), &guest),
             }
         }
+    }
+
+    fn executed(&mut self, step: &Executed, view: &View) {
+        let guest = Guest::new(view, self.linux);
+        let events = [
+            Some(Event::Instruction(step)),
+            matches!(step.action, Action::Exception { .. }).then_some(Event::Exception(step)),
+            step.stray_return.map(|stray| Event::StrayReturn(step, stray)),
+            step.system_registers.as_deref().map(|old| Event::SystemRegisters(step, old)),
+        ];
+        let accesses = step.accesses.iter().map(|access| Event::Access(Some(step), access));
+        let events = events.into_iter().flatten().chain(accesses);
+        self.each(&guest, |Running { pass, wants, .. }, findings| {
+            let wanted = events.clone().filter(|event| wants.include(event));
+            wanted.for_each(|event| pass.observe(&event, &guest, findings));
+        });
+    }
+
+    fn transferred(&mut self, store: &Access, view: &View) {
+        self.show(&Event::Access(None, store), &Guest::new(view, self.linux));
     }
 
     fn absent(&mut self, page: Absent, at: u64) {

@@ -19,5 +19,9 @@ pub(crate) struct Core {
     pub watchpoint_hits: u64,
     /// DR6's bits for a debug trap that comes before anything else.
     pub debug_causes: u64,
+    /// The step in progress is traced, or has come to a watched page, so its accesses are noted.
+    pub logging: bool,
+    /// Whether the kernel's calls, and user mode's, go in the ledger.
+    pub ledgers: [bool; 2],
     pub tlb: Tlb,
 }

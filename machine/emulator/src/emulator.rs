@@ -1,17 +1,22 @@
 //! The emulator as a [`Cpu`]: where it stops, and how it shares the work between its two halves.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use iced_x86::{Formatter, IntelFormatter, Mnemonic};
 use reprise_pc::cpu::bits::{gpr, rflags};
-use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Hook, NoDevices, Probe, Registers, Stop, Until};
+use reprise_pc::cpu::{
+    Bus, Cpu, CpuError, CpuState, Hooks, NoDevices, Probe, Registers, Stop, SystemRegisters, Until,
+};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
 
 use crate::core::Core;
-use crate::interpreter::Interpreter;
+use crate::first_runs::Seen;
+use crate::interpreter::{Interpreter, Step};
 use crate::jit::{self, Jit};
+use crate::observed::Interruption;
 use crate::trap::Trap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,14 +43,21 @@ pub struct Emulator {
     interrupt: Option<u8>,
     /// The counts at which these were last reported, so that a run that resumes gets past them.
     probed: Option<(Arc<Probe>, u64)>,
-    hooked: Option<u64>,
+    pub(crate) hooked: Option<u64>,
+    /// Those that the TLB and RAM are in line with.
+    pub(crate) hooks: Option<Arc<Hooks>>,
+    /// The stops that the last step has yet to report.
+    pub(crate) untold: VecDeque<Stop>,
+    pub(crate) seen: Seen,
+    /// As an observer last knew them.
+    pub(crate) system_registers: SystemRegisters,
     /// Iterations of REP instructions beyond the first of each go.
     repeated: u64,
     ran_transcendental: bool,
 }
 
 /// What became of one interpreted instruction.
-enum Stepped {
+pub(crate) enum Stepped {
     /// Execution goes on at the next instruction.
     Onward,
     Jumped,
@@ -73,6 +85,10 @@ impl Emulator {
             interrupt,
             probed,
             hooked,
+            hooks: None,
+            untold: VecDeque::new(),
+            seen: Seen::default(),
+            system_registers: SystemRegisters::default(),
             repeated: 0,
             ran_transcendental: false,
         })
@@ -132,6 +148,7 @@ impl Emulator {
         if id != ram.id() {
             self.context.core.tlb.flush_all();
             self.jit.iter_mut().for_each(Jit::forget_ram);
+            self.hooks = None;
         } else if epoch != ram.epoch() {
             self.context.core.tlb.forbid_writes(None);
         }
@@ -145,7 +162,7 @@ impl Emulator {
         heat: u32,
     ) -> Result<Stop, Trap> {
         if let Some(jit) = &mut self.jit {
-            jit.prepare(&mut self.context, ram, until, heat);
+            jit.prepare(&mut self.context, ram, until, &self.seen, heat);
         }
         let limit = until.retired.unwrap_or(u64::MAX);
         // Translations begin only where control arrives by a jump.
@@ -155,7 +172,7 @@ impl Emulator {
                 return Ok(stop);
             }
             let mut entry = match &mut self.jit {
-                Some(jit) if jumped => jit.entry(&mut self.context, ram),
+                Some(jit) if jumped => jit.entry(&mut self.context, ram, &self.seen),
                 _ => None,
             };
             let stepped = loop {
@@ -187,7 +204,7 @@ impl Emulator {
     }
 
     #[inline]
-    fn reason_to_stop(&mut self, ram: &Ram, until: &Until, limit: u64) -> Option<Stop> {
+    fn reason_to_stop(&mut self, ram: &mut Ram, until: &Until, limit: u64) -> Option<Stop> {
         let Core { state, retired, .. } = &self.context.core;
         if until.interruptible && self.interruptible() {
             return Some(Stop::Interruptible);
@@ -202,29 +219,38 @@ impl Emulator {
         if *retired >= limit {
             return Some(Stop::Paused);
         }
-        let rip = VirtAddr(state.rip);
-        if until.hooks.as_ref().is_some_and(|hooks| hooks.addresses.contains(&rip))
-            && self.hooked != Some(*retired)
-        {
-            self.hooked = Some(*retired);
-            return Some(Stop::Hook(Hook::Address(rip)));
-        }
-        None
+        self.hook_ahead(ram, until.hooks.as_ref()?).map(Stop::Hook)
     }
 
     #[inline]
     fn step(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until, limit: u64) -> Stepped {
         let Core { state, retired, .. } = &self.context.core;
-        let (before, mut allowance) = (*retired, limit - retired);
+        let mut allowance = limit - retired;
         if let Some(probe) = until.probe.as_ref().filter(|probe| probe.rip.0 == state.rip) {
             // A REP must pause at the one iteration that can match.
             let ahead = state.gpr[gpr::RCX].wrapping_sub(probe.gpr[gpr::RCX]);
             allowance = if ahead == 0 { allowance } else { allowance.min(ahead) };
         }
+        match &until.hooks {
+            Some(hooks) => self.step_observed(ram, bus, allowance, hooks),
+            None => self.interpret(ram, bus, allowance, |_| {}),
+        }
+    }
+
+    /// Runs one instruction, and lets `completed` look at it unless it fails.
+    #[inline]
+    pub(crate) fn interpret(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        allowance: u64,
+        completed: impl FnOnce(&Step),
+    ) -> Stepped {
+        let before = self.context.core.retired;
         let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
         (step.allowance, step.on_hardware) = (allowance, self.on_hardware);
         match step.execute() {
-            Ok(()) => {}
+            Ok(()) => completed(&step),
             Err(Trap::OutsideModel) if self.on_hardware => {
                 let mut text = String::new();
                 IntelFormatter::new().format(&step.insn, &mut text);
@@ -234,12 +260,7 @@ impl Emulator {
         }
         self.repeated += step.core.retired - before - 1;
         self.ran_transcendental |= is_transcendental(step.insn.mnemonic());
-        let wanted = |hook: &Hook| match (hook, &until.hooks) {
-            (Hook::SystemCall { .. }, Some(hooks)) => hooks.system_calls,
-            (Hook::ReturnToUser, Some(hooks)) => hooks.returns_to_user,
-            _ => false,
-        };
-        match step.stop.take().or(step.hook.filter(wanted).map(Stop::Hook)) {
+        match step.stop.take() {
             Some(stop) => Stepped::Stopped(stop),
             None if step.next_rip == step.insn.next_ip() => Stepped::Onward,
             None => Stepped::Jumped,
@@ -250,20 +271,18 @@ impl Emulator {
 impl Cpu for Emulator {
     fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until) -> Result<Stop, CpuError> {
         self.attach(ram);
-        let mut trap = None;
+        self.adopt(ram, until.hooks.as_ref());
+        let mut interruption = self.interrupt.take().map(Interruption::Interrupt);
         loop {
-            let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
-            match (self.interrupt.take(), trap) {
-                (Some(vector), _) => step.take_interrupt(vector),
-                (None, Some(trap)) => step.take_exception(trap),
-                (None, None) => {}
+            if let Some(interruption) = interruption {
+                self.deliver(ram, bus, interruption, until.hooks.as_deref());
             }
-            if let Some(stop) = step.stop {
+            if let Some(stop) = self.untold.pop_front() {
                 return Ok(stop);
             }
             match self.run_to_trap(ram, bus, until, jit::HOT) {
                 Ok(stop) => return Ok(stop),
-                Err(raised) => trap = Some(raised),
+                Err(trap) => interruption = Some(Interruption::Exception(trap)),
             }
         }
     }
@@ -288,7 +307,10 @@ impl Cpu for Emulator {
         (core.state, core.retired, core.shadow, core.debug_causes) = (*state, 0, false, 0);
         core.tlb.flush_all();
         (self.interrupt, self.probed, self.hooked, self.repeated) = (None, None, None, 0);
-        self.ran_transcendental = false;
+        (self.ran_transcendental, self.hooks, self.context.core.ledgers) = (false, None, [false; 2]);
+        self.untold.clear();
+        self.interpreter.accesses.clear();
+        self.seen.forget();
         Ok(())
     }
 

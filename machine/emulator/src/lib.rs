@@ -6,10 +6,12 @@
 mod core;
 mod dry_run;
 mod emulator;
+mod first_runs;
 pub mod host;
 mod interpreter;
 mod jit;
 mod mmu;
+mod observed;
 mod trap;
 
 pub use dry_run::DryRun;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use reprise_schema::Source;
 
 use crate::abi::Stream;
-use crate::cpu::{CpuError, CpuState, Hook, Hooks, Stop, Until};
+use crate::cpu::{Access, CpuError, CpuState, Executed, Hook, Hooks, Stop, Until};
 use crate::{Absent, Machine, Ram, Volume};
 
 /// All that a run depends on besides its snapshot. The recorder takes it from the host and logs it;
@@ -81,6 +81,11 @@ pub trait Observer {
     fn start(&mut self, _view: &View) {}
 
     fn observe(&mut self, _hook: Hook, _view: &View) {}
+
+    fn executed(&mut self, _executed: &Executed, _view: &View) {}
+
+    /// A device has stored into watched bytes.
+    fn transferred(&mut self, _store: &Access, _view: &View) {}
 
     fn packet(&mut self, _packet: Packet) {}
 

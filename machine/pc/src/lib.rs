@@ -14,12 +14,14 @@ mod digest;
 pub mod firmware;
 mod inputs;
 mod keyframe;
+mod ledger;
 mod machine;
 mod overlay;
 pub mod profile;
 mod ram;
 mod snapshot;
 mod volume;
+mod watches;
 
 pub use address::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
 pub use attachments::Attachments;
@@ -29,10 +31,12 @@ pub use devices::channel::abi;
 pub use digest::differing_frame;
 pub use inputs::{Inputs, Observer, Packet, Plan, Question, View};
 pub use keyframe::Selection;
+pub use ledger::Ledger;
 pub use machine::Machine;
 pub use ram::{Ram, RamError, Unmapped};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use volume::{Volume, VolumeError};
+pub use watches::{Watches, Watchlist};
 
 /// Names all that a guest can observe of the devices and the CPU model. Traces depend on it.
 pub const MACHINE_VERSION: u16 = 1;

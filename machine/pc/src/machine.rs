@@ -81,6 +81,7 @@ impl<'cpu> Machine<'cpu> {
                 observer.packet(packet);
             }
             self.check_coverage()?;
+            self.show_transfers(observer)?;
             let Plan::Run(mut until) = plan? else { break };
             assert!(!self.halted() && self.ending().is_none(), "a plan must not run a CPU that has stopped");
             until.retired = until.retired.map(|limit| limit - self.progress.retired.unwrap_or(0));
@@ -97,8 +98,14 @@ impl<'cpu> Machine<'cpu> {
                 let error = bus.error;
                 self.check_coverage()?;
                 error.map_or(Ok(()), Err)?;
-                let Stop::Hook(hook) = stop else { break stop };
-                self.show(observer, |observer, view| observer.observe(hook, view))?;
+                self.show_transfers(observer)?;
+                match stop {
+                    Stop::Hook(hook) => self.show(observer, |observer, view| observer.observe(hook, view))?,
+                    Stop::Executed(step) => {
+                        self.show(observer, |observer, view| observer.executed(&step, view))?
+                    }
+                    stop => break stop,
+                }
             };
             self.settle(&stop)?;
         }
@@ -118,6 +125,12 @@ impl<'cpu> Machine<'cpu> {
             observer.absent(page, at);
         }
         Ok(())
+    }
+
+    fn show_transfers(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
+        let stores = self.ram.take_transfers();
+        let show = |store| self.show(observer, |observer, view| observer.transferred(&store, view));
+        stores.into_iter().try_for_each(show)
     }
 
     /// An archive is read only by the channel, which sees the error itself.
@@ -154,7 +167,7 @@ impl<'cpu> Machine<'cpu> {
     /// means that it is not in the middle of reading the clock.
     pub fn advance(&mut self, time: u64, wake: bool, packets: &[Vec<u8>]) -> Result<Option<u8>, CpuError> {
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
-        self.devices.receive(&mut self.ram, &mut self.effects, packets);
+        self.ram.lend(|ram| self.devices.receive(ram, &mut self.effects, packets));
         if self.ending().is_some() {
             return Ok(None);
         }

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::coverage::Coverage;
-use crate::{Frame, PAGE_SIZE, PhysAddr};
+use crate::cpu::Access;
+use crate::{Frame, Ledger, PAGE_SIZE, PhysAddr, Watches};
 
 /// Devices live here, so RAM beyond the first 3 GiB continues above it.
 const HOLE: Range<u64> = 3 << 30..4 << 30;
@@ -48,6 +49,12 @@ pub struct Ram {
     code: Vec<u64>,
     overwritten: Vec<Frame>,
     pub(crate) coverage: Coverage,
+    /// These two serve observers, and the emulator keeps them.
+    pub ledger: Ledger,
+    pub watches: Watches,
+    lent_to_device: bool,
+    /// The watched stores of devices, and the bytes that they replaced.
+    transfers: Vec<(PhysAddr, Vec<u8>)>,
 }
 
 impl Ram {
@@ -72,6 +79,10 @@ impl Ram {
             code: vec![0; span / PAGE_SIZE],
             overwritten: Vec::new(),
             coverage: Coverage::default(),
+            ledger: Ledger(reserve()?),
+            watches: Watches::default(),
+            lent_to_device: false,
+            transfers: Vec::new(),
         })
     }
 
@@ -148,6 +159,9 @@ impl Ram {
     #[inline]
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
+        if self.lent_to_device && self.watches.touch(true, &(address..address + len as u64)) {
+            self.transfers.push((address, self.slice(address, len)?.into()));
+        }
         let mut rest = span.clone();
         while !rest.is_empty() {
             let (frame, offset) = (Frame(rest.start / PAGE_SIZE), rest.start % PAGE_SIZE);
@@ -161,6 +175,23 @@ impl Ram {
         }
         // SAFETY: the span is inside the mapping, which we borrow exclusively.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(span.start), len) })
+    }
+
+    /// Counts whatever `work` stores as a device's doing.
+    pub(crate) fn lend<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.lent_to_device = true;
+        let result = work(self);
+        self.lent_to_device = false;
+        result
+    }
+
+    /// What devices have stored in watched bytes since the last call.
+    pub(crate) fn take_transfers(&mut self) -> Vec<Access> {
+        let describe = |ram: &Self, (physical, old): (PhysAddr, Vec<u8>)| {
+            let data = ram.slice(physical, old.len()).ok()?.into();
+            Some(Access { address: None, physical, data, replaced: Some(old) })
+        };
+        std::mem::take(&mut self.transfers).into_iter().filter_map(|store| describe(self, store)).collect()
     }
 
     pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {

@@ -77,7 +77,7 @@ fn offered(profile: &Profile, code: Code) -> Outcome {
 
 impl Step<'_> {
     #[inline]
-    pub(super) fn fetch(&mut self) -> Outcome {
+    pub(crate) fn fetch(&mut self) -> Outcome {
         let state = &self.core.state;
         let (rip, bitness, cs) = (state.rip, state.bitness(), state.segments[seg::CS]);
         let start = VirtAddr(if bitness == 64 { rip } else { u64::from(cs.base.wrapping_add(rip) as u32) });

@@ -30,8 +30,9 @@ impl Pointer {
 
 /// An access of at most a page, which has passed every check. It has a part in each page it touches.
 pub(super) struct Located {
-    parts: [PhysAddr; 2],
-    split: usize,
+    pub address: VirtAddr,
+    pub parts: [PhysAddr; 2],
+    pub split: usize,
 }
 
 pub(super) fn checks_alignment(state: &CpuState) -> bool {
@@ -85,7 +86,7 @@ impl Step<'_> {
         } else {
             first
         };
-        Ok(Located { parts: [first, second], split })
+        Ok(Located { address: at, parts: [first, second], split })
     }
 
     /// Raises whatever fault the access would, without making it.
@@ -111,14 +112,9 @@ impl Step<'_> {
     }
 
     /// Where an access of up to `len` bytes begins, and how many of them are in that page.
-    pub(super) fn contiguous(
-        &mut self,
-        at: Pointer,
-        len: usize,
-        access: Access,
-    ) -> Option<(PhysAddr, usize)> {
+    pub(super) fn contiguous(&mut self, at: Pointer, len: usize, access: Access) -> Option<(Located, usize)> {
         let len = len.min(PAGE_SIZE - self.linear(at, 1, access).ok()?.offset());
-        Some((self.locate(at, len, access).ok()?.parts[0], len))
+        Some((self.locate(at, len, access).ok()?, len))
     }
 
     /// Reads a descriptor table or the TSS, which the CPU does with the kernel's rights.
@@ -170,11 +166,15 @@ impl Step<'_> {
     #[inline]
     pub(super) fn read_located(&mut self, located: &Located, buffer: &mut [u8]) {
         if located.split == buffer.len() {
-            return self.read_part(located.parts[0], buffer);
+            self.read_part(located.parts[0], buffer);
+        } else {
+            let (first, second) = buffer.split_at_mut(located.split);
+            self.read_part(located.parts[0], first);
+            self.read_part(located.parts[1], second);
         }
-        let (first, second) = buffer.split_at_mut(located.split);
-        self.read_part(located.parts[0], first);
-        self.read_part(located.parts[1], second);
+        if self.core.logging {
+            self.log(located, buffer, false);
+        }
     }
 
     #[inline]
@@ -189,6 +189,9 @@ impl Step<'_> {
 
     #[inline(always)]
     pub(super) fn write_located(&mut self, located: &Located, bytes: &[u8]) {
+        if self.core.logging {
+            self.log(located, bytes, true);
+        }
         if located.split == bytes.len() {
             return self.write_part(located.parts[0], bytes);
         }
@@ -237,15 +240,21 @@ impl Step<'_> {
     /// Reads a number of up to eight bytes.
     pub(super) fn load(&mut self, at: Pointer, size: usize) -> Outcome<u64> {
         let located = self.locate(at, size, Access::Read)?;
+        Ok(self.load_located(&located, size))
+    }
+
+    #[inline]
+    pub(super) fn load_located(&mut self, located: &Located, size: usize) -> u64 {
         // A whole word is quicker to read, but must not reach into a page that the guest does not use.
         if located.parts[0].offset() <= PAGE_SIZE - 8
+            && !self.core.logging
             && let Ok(word) = self.ram.get::<u64>(located.parts[0])
         {
-            return Ok(word & mask(size));
+            return word & mask(size);
         }
         let mut bytes = [0; 8];
-        self.read_located(&located, &mut bytes[..size]);
-        Ok(u64::from_le_bytes(bytes))
+        self.read_located(located, &mut bytes[..size]);
+        u64::from_le_bytes(bytes)
     }
 
     pub(super) fn store(&mut self, at: Pointer, size: usize, value: u64) -> Outcome {

@@ -3,6 +3,7 @@
 //! Faults are precise because every handler does whatever can fault before it changes a register
 //! or a flag. A store checks all of its pages before it writes a byte.
 
+mod account;
 mod debug;
 pub(crate) mod decode;
 mod decoded;
@@ -17,7 +18,7 @@ mod x87;
 use std::sync::LazyLock;
 
 use iced_x86::{Code, Instruction};
-use reprise_pc::cpu::{Bus, Hook, Stop};
+use reprise_pc::cpu::{Access, Bus, Hook, Stop, StrayReturn};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
@@ -29,12 +30,14 @@ use crate::trap::{Outcome, Trap};
 /// What outlives one instruction, besides the state.
 pub(crate) struct Interpreter {
     pub profile: Profile,
+    /// Those of the step in progress, while [`Core::logging`] is set.
+    pub accesses: Vec<Access>,
     decoded: Decoded,
 }
 
 impl Interpreter {
     pub fn new(profile: Profile) -> Self {
-        Self { profile, decoded: Decoded::default() }
+        Self { profile, accesses: Vec::new(), decoded: Decoded::default() }
     }
 
     #[inline]
@@ -45,12 +48,14 @@ impl Interpreter {
             bus,
             profile: &self.profile,
             decoded: &mut self.decoded,
+            accesses: &mut self.accesses,
             insn: Instruction::default(),
             bytes: [0; 16],
             next_rip: 0,
             allowance: 1,
             stop: None,
             hook: None,
+            stray_return: None,
             on_hardware: false,
             journal: None,
         }
@@ -64,6 +69,7 @@ pub(crate) struct Step<'a> {
     pub bus: &'a mut dyn Bus,
     pub profile: &'a Profile,
     decoded: &'a mut Decoded,
+    accesses: &'a mut Vec<Access>,
     pub insn: Instruction,
     /// The instruction's bytes, followed by whatever comes after it.
     pub bytes: [u8; 16],
@@ -75,6 +81,7 @@ pub(crate) struct Step<'a> {
     pub stop: Option<Stop>,
     /// What an observer might want to know of the instruction.
     pub hook: Option<Hook>,
+    pub stray_return: Option<StrayReturn>,
     /// Hardware recorded this run, so what the model forbids may have happened all the same.
     pub on_hardware: bool,
     /// In a dry run, each store's address and the bytes that it replaced.

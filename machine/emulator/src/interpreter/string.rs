@@ -5,6 +5,7 @@ use reprise_pc::PAGE_SIZE;
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Stop, Target, Vendor};
 
+use super::memory::Located;
 use super::{HANDLERS, Handler, Step};
 use crate::mmu::Access;
 use crate::trap::Outcome;
@@ -129,14 +130,15 @@ impl Step<'_> {
         let size = self.insn.memory_size().size();
         let mut len = most.min(PAGE_SIZE as u64) as usize * size;
         // The source comes first, so that the target is not marked dirty if the source faults.
-        let mut places = [None; 2];
+        let mut places = [None, None];
         for (operand, access) in [(1, Access::Read), (0, Access::Write)] {
             if self.insn.op_kind(operand) != OpKind::Register {
                 let Some((at, room)) = self.contiguous(self.pointer(operand), len, access) else { return 0 };
                 (places[operand as usize], len) = (Some(at), room);
             }
         }
-        let [Some(target), source] = places else { return 0 };
+        let [Some(to), from] = places else { return 0 };
+        let (target, source) = (to.parts[0], from.as_ref().map(|from| from.parts[0]));
         if let Some(ahead) = source.and_then(|source| target.0.checked_sub(source.0)) {
             // Iterations that read what earlier ones wrote cannot be done together.
             len = len.min(ahead as usize);
@@ -147,6 +149,9 @@ impl Step<'_> {
         }
 
         let pattern = self.gpr(gpr::RAX, size).to_le_bytes();
+        if self.core.logging {
+            return self.move_logged(from, to, len, &pattern[..size]);
+        }
         let moved = match source {
             Some(source) => self.ram.copy(source, target, len),
             None if pattern[1..size].iter().all(|&byte| byte == pattern[0]) => {
@@ -161,5 +166,20 @@ impl Step<'_> {
         }
         self.advance_indexes(len as u64);
         (len / size) as u64
+    }
+
+    /// The same move, by way of the loads and stores that note what they do.
+    #[cold]
+    fn move_logged(&mut self, from: Option<Located>, to: Located, len: usize, pattern: &[u8]) -> u64 {
+        if from.iter().chain([&to]).any(|place| !self.ram.contains(place.parts[0])) {
+            return 0;
+        }
+        let mut data = pattern.repeat(len / pattern.len());
+        if let Some(from) = from {
+            self.read_located(&Located { split: len, ..from }, &mut data);
+        }
+        self.write_located(&Located { split: len, ..to }, &data);
+        self.advance_indexes(len as u64);
+        (len / pattern.len()) as u64
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Context {
     pub(super) budget: i64,
     pub(super) code_base: u64,
     pub(super) stash: u64,
+    /// From a byte of RAM to its place in the ledger.
+    pub(super) to_ledger: u64,
     /// For FS and GS in 32-bit code: bits that spoil an address if the segment needs checking.
     pub(super) spoilers: [u64; 2],
     /// The guest's XMM registers and MXCSR are in the host's.

@@ -19,7 +19,7 @@ mod runtime;
 mod translate;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use buffer::CodeBuffer;
 pub(crate) use context::Context;
@@ -32,6 +32,7 @@ use runtime::Runtime;
 use translate::{Source, Translator};
 
 use crate::core::Core;
+use crate::first_runs::Seen;
 use crate::interpreter;
 use crate::mmu::{Access, Mode, Tlb};
 
@@ -39,6 +40,8 @@ use crate::mmu::{Access, Mode, Tlb};
 pub(crate) const HOT: u32 = 16;
 pub(crate) const EAGER: u32 = 0;
 const _: () = assert!(HOT < FIRST_CODE);
+
+static NO_HOOKS: LazyLock<Arc<Hooks>> = LazyLock::new(Arc::default);
 
 /// Why translated code returned.
 pub(crate) enum Exit {
@@ -106,7 +109,8 @@ pub(crate) struct Jit {
     translator: Translator,
     heat: u32,
     probe: Option<VirtAddr>,
-    hooks: Option<Arc<Hooks>>,
+    hooks: Arc<Hooks>,
+    generation: u64,
 }
 
 impl Jit {
@@ -118,7 +122,17 @@ impl Jit {
         context.core.tlb.no_code = pages.empty_table();
         let sites = vec![Site { offset: 0, refund: 0, kind: SiteKind::Jump }];
         let translator = Translator::new(profile);
-        Ok(Self { buffer, runtime, pages, sites, translator, heat: HOT, probe: None, hooks: None })
+        Ok(Self {
+            buffer,
+            runtime,
+            pages,
+            sites,
+            translator,
+            heat: HOT,
+            probe: None,
+            hooks: Arc::default(),
+            generation: 0,
+        })
     }
 
     /// The guest's RAM has been replaced, and the TLB flushed.
@@ -127,14 +141,20 @@ impl Jit {
     }
 
     /// Must come before the other methods, each time that `ram` or `until` may have changed.
-    pub fn prepare(&mut self, context: &mut Context, ram: &Ram, until: &Until, heat: u32) {
+    pub fn prepare(&mut self, context: &mut Context, ram: &Ram, until: &Until, seen: &Seen, heat: u32) {
         let probe = until.probe.as_ref().map(|probe| probe.rip);
-        if probe != self.probe
-            || until.hooks.as_ref().map(Arc::as_ptr) != self.hooks.as_ref().map(Arc::as_ptr)
-        {
-            (self.probe, self.hooks) = (probe, until.hooks.clone());
+        let mut changed = (probe, seen.generation) != (self.probe, self.generation);
+        let hooks = until.hooks.as_ref().unwrap_or(&NO_HOOKS);
+        if !Arc::ptr_eq(hooks, &self.hooks) {
+            let old = std::mem::replace(&mut self.hooks, Arc::clone(hooks));
+            changed |= (&old.addresses, &old.first_runs, old.stray_returns)
+                != (&hooks.addresses, &hooks.first_runs, hooks.stray_returns);
+        }
+        if changed {
+            (self.probe, self.generation) = (probe, seen.generation);
             context.core.tlb.forget_code(None);
         }
+        context.to_ledger = (ram.ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
         if let Some(probe) = &until.probe {
             arm_probe(context, ram, probe);
         }
@@ -142,17 +162,20 @@ impl Jit {
     }
 
     /// The translation of the code at RIP, if it is hot and can be translated.
-    pub fn entry(&mut self, context: &mut Context, ram: &mut Ram) -> Option<Entry> {
+    pub fn entry(&mut self, context: &mut Context, ram: &mut Ram, seen: &Seen) -> Option<Entry> {
         let core = &mut context.core;
         self.drop_overwritten(core, ram);
         let (mode, rip) = (mode(core)?, VirtAddr(core.state.rip));
+        if self.hooks.instructions.has(mode.is_user()) {
+            return None;
+        }
         // The interpreter raises whatever fault the fetch does.
         let fetched = rip.is_canonical().then(|| core.translate(ram, rip, Access::Fetch, mode).ok())??;
         let frame = ram.contains(fetched).then_some(fetched.frame())?;
         if self.pages.is_full() || self.buffer.room() < translate::MAX_CODE {
             self.start_afresh(core, ram).ok()?;
         }
-        let page = self.page(core, ram, mode, rip, frame);
+        let page = self.page(core, ram, mode, rip, frame, seen);
 
         let heat = &mut self.pages.table(page)[rip.offset()];
         let code = match *heat {
@@ -164,7 +187,7 @@ impl Jit {
             _ => match self.pages.get(page).hooked.get(&rip.offset()) {
                 Some(&code) => code,
                 // If the host has no memory for code, the interpreter still works.
-                None => self.translate(core, ram, page, rip, frame).ok()?,
+                None => self.translate(core, ram, page, rip, frame, seen).ok()?,
             },
         };
         context.page = rip.page().0;
@@ -260,13 +283,23 @@ impl Jit {
     }
 
     #[inline]
-    fn page(&mut self, core: &mut Core, ram: &mut Ram, mode: Mode, rip: VirtAddr, frame: Frame) -> PageId {
+    fn page(
+        &mut self,
+        core: &mut Core,
+        ram: &mut Ram,
+        mode: Mode,
+        rip: VirtAddr,
+        frame: Frame,
+        seen: &Seen,
+    ) -> PageId {
         let slot = Tlb::slot(mode, rip);
         self.pages.owner(core.tlb.code[slot]).unwrap_or_else(|| {
             let here = rip.page()..=rip.page() + (PAGE_SIZE as u64 - 1);
-            let hooks = self.hooks.iter().flat_map(|hooks| hooks.addresses.range(here.clone()));
+            let hooks = self.hooks.addresses.range(here.clone()).map(|hook| hook.offset()).collect();
             let probe = self.probe.filter(|probe| here.contains(probe)).map(VirtAddr::offset);
-            let variant = Variant { mode, probe, hooks: hooks.map(|hook| hook.offset()).collect() };
+            let ledger = self.hooks.stray_returns.has(mode.is_user());
+            let scope = seen.scope(&self.hooks.first_runs, mode.is_user(), rip);
+            let variant = Variant { mode, probe, hooks, ledger, scope };
             let page = guarding(&mut core.tlb, ram, frame, |ram| self.pages.bind(ram, frame, variant));
             core.tlb.code[slot] = self.pages.table_address(page);
             page
@@ -281,6 +314,7 @@ impl Jit {
         page: PageId,
         rip: VirtAddr,
         frame: Frame,
+        seen: &Seen,
     ) -> io::Result<u32> {
         let (variant, start) = (self.pages.get(page).variant.clone(), self.buffer.end());
         let next = core.tlb.lookup(variant.mode, rip.page() + PAGE_SIZE as u64, Access::Fetch);
@@ -291,6 +325,7 @@ impl Jit {
             bytes: ram.page(frame),
             next_page: next.map(|frame| ram.page(frame)),
             offset: rip.offset(),
+            seen,
         };
         let (code, extent) = self.translator.translate(source, &self.runtime, start, &mut self.sites);
         self.buffer.append(&code)?;

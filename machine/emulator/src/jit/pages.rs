@@ -11,6 +11,7 @@ use memmap2::{MmapMut, MmapOptions};
 use reprise_pc::{Frame, PAGE_SIZE, Ram};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::first_runs::Scope;
 use crate::mmu::Mode;
 
 /// A table has an entry for each byte of its page. From this value on, an entry is the offset of a
@@ -25,6 +26,10 @@ pub(super) struct Variant {
     pub mode: Mode,
     pub probe: Option<usize>,
     pub hooks: Vec<usize>,
+    /// Calls and returns keep the ledger.
+    pub ledger: bool,
+    /// Only the instructions that have been seen here are translated.
+    pub scope: Option<Scope>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

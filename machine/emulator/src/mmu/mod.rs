@@ -111,6 +111,15 @@ impl Core {
             }
             allowed[Access::Write as usize] &=
                 (written || walk.last() & pte::DIRTY != 0) && ram.is_dirty(frame) && !ram.is_watched(frame);
+            for (write, kind) in [(false, Access::Read), (true, Access::Write)] {
+                if allowed[kind as usize] || access == kind {
+                    let watched = ram.watches.touch_frame(write, frame);
+                    allowed[kind as usize] &= !watched;
+                    self.logging |= watched && (access == kind || written);
+                }
+            }
+            // Translated code reads its operand through the write tag when it updates memory.
+            allowed[Access::Write as usize] &= allowed[Access::Read as usize];
             let global = walk.last() & pte::GLOBAL != 0 && state.cr4 & cr4::PGE != 0;
             let mapping = Mapping { page: address.page(), frame, size: walk.page_size(), global };
             self.tlb.fill(mode, &mapping, ram.host_base() as u64 + frame.address().0, allowed);

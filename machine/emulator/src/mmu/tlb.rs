@@ -4,7 +4,7 @@
 //! page and that the access stays inside it. An empty tag names a page that indexes another entry.
 
 use bytemuck::Zeroable;
-use reprise_pc::{Frame, PAGE_SIZE, VirtAddr};
+use reprise_pc::{Frame, PAGE_SIZE, VirtAddr, Watches};
 
 use super::{Access, Mode};
 
@@ -16,7 +16,8 @@ const REGIONS: usize = 4096;
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub(crate) struct Entry {
-    /// One for each [`Access`]. The write tag is set only for a dirty page that holds no code.
+    /// One for each [`Access`]. The write tag is set only for a dirty page that holds no code,
+    /// and neither of the first two for a page where that access is watched.
     pub tags: [u64; 3],
     /// The page's address in this process.
     pub host: u64,
@@ -158,6 +159,19 @@ impl Tlb {
     /// Sends the next write to `frame`, or to any frame, down the slow path.
     pub fn forbid_writes(&mut self, frame: Option<Frame>) {
         self.for_each(frame, |entry, _, slot| entry.tags[Access::Write as usize] = empty_tag(slot));
+    }
+
+    /// Sends the next access to each watched frame down the slow path.
+    pub fn withhold(&mut self, watches: &Watches) {
+        let lists = self.lists.iter().filter(|_| !watches.is_empty());
+        for slot in lists.flat_map(|list| &list.slots[..list.len]).map(|&slot| usize::from(slot)) {
+            let (tags, frame) = (&mut self.entries[slot].tags, Frame(self.origins[slot].frame));
+            if watches.touch_frame(false, frame) {
+                tags[..=Access::Write as usize].fill(empty_tag(slot));
+            } else if tags[Access::Write as usize] != empty_tag(slot) && watches.touch_frame(true, frame) {
+                tags[Access::Write as usize] = empty_tag(slot);
+            }
+        }
     }
 
     /// Sends the next jump into `frame`, or into any frame, to the dispatcher.

@@ -1,13 +1,16 @@
 //! The processor, as the rest of the machine sees it.
 
 pub mod bits;
+mod executed;
+mod hooks;
 mod model;
 pub mod paging;
 mod state;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use executed::{Access, Action, Executed, StrayReturn, SystemRegisters};
+pub use hooks::{FirstRuns, Gate, Hook, Hooks, Rings};
 pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
 pub use reprise_schema::Word;
 pub use state::{CpuState, Fpu, Segment, Table};
@@ -127,33 +130,6 @@ impl Probe {
     }
 }
 
-/// What an observer wants to be told of. The rest costs nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hooks {
-    pub system_calls: bool,
-    pub returns_to_user: bool,
-    pub addresses: BTreeSet<VirtAddr>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hook {
-    /// The instruction at `from` has just entered the kernel.
-    SystemCall { gate: Gate, from: VirtAddr },
-    /// The kernel has just returned to user mode.
-    ReturnToUser,
-    /// The instruction at this address is about to run.
-    Address(VirtAddr),
-}
-
-/// The ways to ask for a system call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
-    Syscall64,
-    Syscall32,
-    Sysenter,
-    Int80,
-}
-
 /// Why [`Cpu::run`] returned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -167,6 +143,7 @@ pub enum Stop {
     Interruptible,
     Probe,
     Hook(Hook),
+    Executed(Box<Executed>),
     TripleFault,
     /// The next instruction, named here, did something on the recording CPU that no log holds.
     Unrecordable(String),

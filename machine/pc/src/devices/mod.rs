@@ -176,7 +176,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
         bytes[..data.len()].copy_from_slice(data);
         let value = u64::from_le_bytes(bytes);
         match to {
-            Target::Port(port) => self.write_port(ram, port, value as u8),
+            Target::Port(port) => ram.lend(|ram| self.write_port(ram, port, value as u8)),
 
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
                 self.devices.apic.write(at - apic::REGISTERS.start, value as u32, clock::now(ram));
@@ -184,7 +184,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
             Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => {
                 self.devices.ioapic.write(at - ioapic::REGISTERS.start, value as u32);
             }
-            Target::Memory(PhysAddr(at)) => self.write_virtio(ram, at, value as u32),
+            Target::Memory(PhysAddr(at)) => ram.lend(|ram| self.write_virtio(ram, at, value as u32)),
             Target::Msr(_) => {}
         }
     }

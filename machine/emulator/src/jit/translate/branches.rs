@@ -19,6 +19,14 @@ use crate::mmu::tlb::ENTRIES;
 struct Commit {
     stack_bytes: i32,
     refund: usize,
+    /// It clears the entry of the ledger that the stash points to.
+    settles: bool,
+}
+
+impl Commit {
+    fn moving_stack(stack_bytes: i32) -> Self {
+        Self { stack_bytes, ..Self::default() }
+    }
 }
 
 impl Block<'_> {
@@ -31,7 +39,7 @@ impl Block<'_> {
             Call_rel32_64 | Call_rel32_32 => {
                 let target = direct?;
                 self.store_return_address(insn);
-                self.jump(target, Commit { stack_bytes: -width, refund: 0 });
+                self.jump(target, Commit::moving_stack(-width));
             }
             Jmp_rm64 | Jmp_rm32 => {
                 self.load_operand(insn)?;
@@ -46,13 +54,18 @@ impl Block<'_> {
                 self.look_up(slow);
                 self.store_return_address(insn);
                 dynasm!(self.a; mov rbp, [rsp + at!(stash)]);
-                self.transfer(Commit { stack_bytes: -width, refund: 0 });
+                self.transfer(Commit::moving_stack(-width));
             }
             Retnq | Retnd | Retnq_imm16 | Retnd_imm16 => {
                 let released = if insn.op_count() == 1 { insn.immediate16().into() } else { 0 };
                 self.reach_stack(0, Access::Read);
-                self.load(HOST_RBP, 0);
-                self.transfer(Commit { stack_bytes: width + released, refund: 0 });
+                let settles = self.source.variant.ledger;
+                if settles {
+                    self.load_as_called()
+                } else {
+                    self.load(HOST_RBP, 0)
+                }
+                self.transfer(Commit { settles, ..Commit::moving_stack(width + released) });
             }
             _ if insn.is_jcc_short_or_near() => {
                 direct?;
@@ -101,7 +114,7 @@ impl Block<'_> {
 
     pub(super) fn take_branch(&mut self) {
         let target = self.target(&self.instructions[self.index]).ok().expect("it was checked");
-        self.jump(target, Commit { stack_bytes: 0, refund: self.instructions.len() - self.index - 1 });
+        self.jump(target, Commit { refund: self.instructions.len() - self.index - 1, ..Commit::default() });
     }
 
     /// Ends a block that does not end in a jump.
@@ -116,6 +129,21 @@ impl Block<'_> {
         self.reach_stack(-1, Access::Write);
         self.page_relative(HOST_RAX, insn.next_ip() as i32);
         self.store(0, HOST_RAX);
+        if self.source.variant.ledger {
+            dynasm!(self.a; add rbp, [rsp + at!(to_ledger)]; not rax);
+            self.store(0, HOST_RAX);
+        }
+    }
+
+    /// Loads the return address that was reached, and leaves a stray one to the interpreter.
+    fn load_as_called(&mut self) {
+        let stray = self.slow();
+        dynasm!(self.a; mov rax, [rsp + at!(to_ledger)]; add rax, rbp; mov [rsp + at!(stash)], rax);
+        match self.width() {
+            8 => dynasm!(self.a; mov rbp, [rbp]; mov rax, [rax]; not rax),
+            _ => dynasm!(self.a; mov ebp, [rbp]; mov eax, [rax]; not eax),
+        }
+        dynasm!(self.a; cmp rax, rbp; jne =>stray);
     }
 
     fn page_relative(&mut self, register: u8, offset: i32) {
@@ -123,7 +151,14 @@ impl Block<'_> {
         self.add(register, register, offset);
     }
 
-    fn commit(&mut self, Commit { stack_bytes, refund }: Commit) {
+    fn commit(&mut self, Commit { stack_bytes, refund, settles }: Commit) {
+        if settles {
+            dynasm!(self.a; push rax; mov rax, [rsp + 8 + at!(stash)]);
+            match self.width() {
+                8 => dynasm!(self.a; mov QWORD [rax], 0; pop rax),
+                _ => dynasm!(self.a; mov DWORD [rax], 0; pop rax),
+            }
+        }
         if stack_bytes != 0 {
             self.add(GUEST_RSP, GUEST_RSP, stack_bytes);
         }

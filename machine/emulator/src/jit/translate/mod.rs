@@ -19,6 +19,7 @@ use super::context::at;
 use super::pages::{PageId, Variant};
 use super::runtime::{self, Assembler, Runtime};
 use super::{Continuation, Site, SiteKind};
+use crate::first_runs::Seen;
 use crate::interpreter::decode::decode;
 use crate::mmu::Mode;
 
@@ -34,6 +35,7 @@ pub(super) struct Source<'a> {
     /// For an instruction that crosses into it, if it is at hand.
     pub next_page: Option<&'a [u8; PAGE_SIZE]>,
     pub offset: usize,
+    pub seen: &'a Seen,
 }
 
 pub(super) struct Translator {
@@ -141,6 +143,10 @@ impl Translator {
                 invalid.set_next_ip(offset as u64);
                 invalid
             });
+            let new = |scope| !source.seen.contains(scope, offset, &window[..insn.len()]);
+            if !instructions.is_empty() && source.variant.scope.is_some_and(new) {
+                return instructions;
+            }
             instructions.push(insn);
             offset = insn.next_ip() as usize;
             let full = instructions.len() == MAX_INSTRUCTIONS || offset >= PAGE_SIZE;

@@ -1,0 +1,151 @@
+//! What the emulator does for an observer: finding the hooks that a step sets off, and its account.
+
+use std::sync::Arc;
+
+use iced_x86::{Code, Mnemonic};
+use reprise_pc::cpu::{Action, Bus, Executed, Hook, Hooks, NoDevices, Stop, SystemRegisters};
+use reprise_pc::{Ram, VirtAddr};
+
+use crate::Emulator;
+use crate::emulator::Stepped;
+use crate::trap::Trap;
+
+/// What the CPU takes in place of its next instruction.
+#[derive(Clone, Copy)]
+pub(crate) enum Interruption {
+    Interrupt(u8),
+    Exception(Trap),
+}
+
+fn may_change_system_registers(code: Code) -> bool {
+    use Mnemonic::*;
+    code == Code::Mov_cr_r64
+        || code == Code::Mov_cr_r32
+        || matches!(code.mnemonic(), Wrmsr | Lgdt | Lidt | Lmsw | Clts)
+}
+
+impl Emulator {
+    /// Brings the TLB and RAM into line with the hooks of the run that begins.
+    pub(crate) fn adopt(&mut self, ram: &mut Ram, hooks: Option<&Arc<Hooks>>) {
+        if hooks.map(Arc::as_ptr) == self.hooks.as_ref().map(Arc::as_ptr) {
+            return;
+        }
+        self.hooks = hooks.cloned();
+        let watches = hooks.map(|hooks| hooks.watches.clone()).unwrap_or_default();
+        let core = &mut self.context.core;
+        core.tlb.withhold(&watches.beyond(&ram.watches));
+        ram.watches = watches;
+        core.ledgers =
+            hooks.map(|hooks| hooks.stray_returns).map_or([false; 2], |rings| [rings.kernel, rings.user]);
+        self.system_registers = SystemRegisters::of(&core.state);
+    }
+
+    /// The hook that comes before the next instruction, if one does.
+    #[inline]
+    pub(crate) fn hook_ahead(&mut self, ram: &mut Ram, hooks: &Hooks) -> Option<Hook> {
+        let core = &mut self.context.core;
+        let (rip, user) = (VirtAddr(core.state.rip), core.state.cpl() == 3);
+        if hooks.addresses.contains(&rip) && self.hooked.replace(core.retired) != Some(core.retired) {
+            return Some(Hook::Address(rip));
+        }
+        let scope = self.seen.scope(&hooks.first_runs, user, rip)?;
+        let mut bus = NoDevices;
+        let mut step = self.interpreter.begin(core, ram, &mut bus);
+        step.fetch().ok()?;
+        let new = self.seen.insert(scope, rip.offset(), &step.bytes[..step.insn.len()]);
+        let known = !user && hooks.first_runs.known.contains(&rip);
+        (new && !known).then_some(Hook::FirstRun { length: step.insn.len() as u8 })
+    }
+
+    /// Interprets one instruction. Whatever an observer should hear of it comes before its own stop.
+    pub(crate) fn step_observed(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        allowance: u64,
+        hooks: &Hooks,
+    ) -> Stepped {
+        let (mut executed, retired) = self.open_account(hooks);
+        let (mut hook, mut code) = (None, Code::INVALID);
+        let stepped = self.interpret(ram, bus, allowance, |step| {
+            executed.action = Action::Instruction { bytes: step.bytes, length: step.insn.len() as u8 };
+            (executed.stray_return, hook, code) = (step.stray_return, step.hook, step.insn.code());
+        });
+        if let Stepped::Trapped(_) | Stepped::Stopped(Stop::Unrecordable(_)) = stepped {
+            // What it stored before it faulted is told with the exception.
+            self.interpreter.accesses.retain(|access| access.is_write());
+            return stepped;
+        }
+        if hooks.system_registers && may_change_system_registers(code) {
+            let new = SystemRegisters::of(&self.context.core.state);
+            let old = std::mem::replace(&mut self.system_registers, new);
+            executed.system_registers = (old != new).then(|| old.into());
+        }
+        let wanted = executed.stray_return.is_some() || executed.system_registers.is_some();
+        self.close_account(executed, retired, hooks, wanted);
+        self.untold.extend(hook.map(Stop::Hook).filter(|stop| match stop {
+            Stop::Hook(Hook::ReturnToUser) => hooks.returns_to_user,
+            _ => hooks.system_calls,
+        }));
+        match (self.untold.pop_front(), stepped) {
+            (None, stepped) => stepped,
+            (Some(first), stepped) => {
+                if let Stepped::Stopped(last) = stepped {
+                    self.untold.push_back(last);
+                }
+                Stepped::Stopped(first)
+            }
+        }
+    }
+
+    /// Enters a handler, and leaves any stops that this causes untold.
+    pub(crate) fn deliver(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        what: Interruption,
+        hooks: Option<&Hooks>,
+    ) {
+        let account = hooks.map(|hooks| (self.open_account(hooks), hooks));
+        let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
+        let action = match what {
+            Interruption::Interrupt(vector) => {
+                step.take_interrupt(vector);
+                Action::Interrupt { vector }
+            }
+            Interruption::Exception(trap) => {
+                step.take_exception(trap);
+                let (vector, error) = trap.exception();
+                Action::Exception { vector, error }
+            }
+        };
+        let stop = step.stop;
+        if let Some(((mut executed, retired), hooks)) = account {
+            executed.action = action;
+            let wanted = matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
+            self.close_account(executed, retired, hooks, wanted);
+        }
+        self.untold.extend(stop);
+    }
+
+    #[inline]
+    fn open_account(&mut self, hooks: &Hooks) -> (Executed, u64) {
+        let core = &mut self.context.core;
+        core.logging = hooks.instructions.has_mode_of(&core.state);
+        (Executed::starting(&core.state), core.retired)
+    }
+
+    #[inline]
+    fn close_account(&mut self, mut executed: Executed, retired: u64, hooks: &Hooks, wanted: bool) {
+        let (core, accesses) = (&mut self.context.core, &mut self.interpreter.accesses);
+        core.logging = false;
+        let traced = hooks.instructions.has(executed.user);
+        if !traced {
+            accesses.retain(|access| hooks.watches.cover(access));
+        }
+        if wanted || traced || !accesses.is_empty() {
+            (executed.count, executed.accesses) = (core.retired - retired, std::mem::take(accesses));
+            self.untold.push_back(Stop::Executed(executed.into()));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The bytes of RAM whose use observers want to hear of.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::cpu::Access;
+use crate::{Frame, PAGE_SIZE, PhysAddr};
+
+pub type Watchlist = rangemap::RangeSet<PhysAddr>;
+
+/// The lists are shared and never merged, so a change to one costs nothing for the others.
+/// Every access to a page with a watched byte is interpreted.
+#[derive(Clone, Debug, Default)]
+pub struct Watches {
+    pub reads: Vec<Arc<Watchlist>>,
+    pub writes: Vec<Arc<Watchlist>>,
+}
+
+impl Watches {
+    pub fn extend(&mut self, other: &Self) {
+        self.reads.extend_from_slice(&other.reads);
+        self.writes.extend_from_slice(&other.writes);
+    }
+
+    pub fn cover(&self, access: &Access) -> bool {
+        self.touch(access.is_write(), &access.span())
+    }
+
+    #[inline]
+    pub fn touch_frame(&self, write: bool, frame: Frame) -> bool {
+        self.touch(write, &(frame.address()..frame.address() + PAGE_SIZE as u64))
+    }
+
+    #[inline]
+    pub(crate) fn touch(&self, write: bool, span: &Range<PhysAddr>) -> bool {
+        if write { &self.writes } else { &self.reads }.iter().any(|list| list.overlaps(span))
+    }
+
+    /// The lists that `old` lacks.
+    pub fn beyond(&self, old: &Self) -> Self {
+        let new = |ours: &[Arc<Watchlist>], old: &[Arc<Watchlist>]| {
+            ours.iter().filter(|list| !old.iter().any(|old| Arc::ptr_eq(list, old))).cloned().collect()
+        };
+        Self { reads: new(&self.reads, &old.reads), writes: new(&self.writes, &old.writes) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty()
+    }
+}

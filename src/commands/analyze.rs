@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{ArgMatches, Command};
 use rayon::prelude::*;
 use reprise_pass::{Analyzer, Finding, Kernels, Options, PassInfo, Severity};
@@ -11,7 +11,7 @@ use reprise_store::Store;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Emulation, open_trace, replay};
+use super::{Emulation, expand, open_trace, replay};
 use crate::{Status, text};
 
 /// Findings are written in whole lines, about this many bytes at a time.
@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<Status> {
             "no pass vets by default, so this only verifies the replay; `reprise analyze --list` names the passes for -a",
         );
     }
-    let traces = expand(&args.traces)?;
+    let traces = expand(&args.traces, "trace")?;
     let (store, kernels) = (Store::open_default()?, Kernels::default());
     let threads = rayon::ThreadPoolBuilder::new()
         .num_threads(args.jobs.map_or(0, |jobs| usize::from(jobs.get()).min(traces.len())));
@@ -123,26 +123,6 @@ fn list(json: bool) {
             &crate::passes::all().iter().map(|pass| (pass.name, pass.about.into())).collect::<Vec<_>>(),
         ),
     }
-}
-
-fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut traces = Vec::new();
-    for path in paths {
-        if !path.is_dir() {
-            traces.push(path.clone());
-            continue;
-        }
-        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut found: Vec<PathBuf> = entries.with_context(|| format!("cannot list {}", path.display()))?;
-        found
-            .retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("trace")));
-        if found.is_empty() {
-            bail!("{} holds no *.trace file", path.display());
-        }
-        found.sort();
-        traces.extend(found);
-    }
-    Ok(traces)
 }
 
 fn analyze(

@@ -21,7 +21,7 @@ struct Header {
   digestKey @6 :Data;
   # 32 random bytes that the guest never sees.
 
-    disk @12 :Disk;
+  disk @12 :Disk;
   # The root disk, if there is one.
 
   pack @13 :Pack;
@@ -36,6 +36,13 @@ struct Header {
   kernelSlide @14 :UInt64; # how far the kernel's addresses are from those that it was linked at
   part @15 :UInt32;        # from 1 if the recording was rotated, and otherwise 0
   previous @16 :Data;      # from part 2 on, the last link of the part before
+  metadata @17 :List(Note); # what was known at the start, such as a contest session's team and seed
+}
+
+struct Note {
+  # Something that the recorder says of the run. No replay checks it.
+  name @0 :Text;
+  value @1 :Text;
 }
 
 struct Disk {
@@ -77,6 +84,9 @@ struct Frame {
 
     seal @4 :Data;
     # A pack's last frame: the signer's signature of the previous link, or nothing.
+
+    notes @5 :List(Note);
+    # What the recorder learned during the run, such as a live verdict. It precedes the run's end.
   }
 }
 

@@ -43,6 +43,9 @@ pub struct Pack {
     pub signer: Option<[u8; 32]>,
 }
 
+/// Something that the recorder says of the run: a name and a value. No replay checks it.
+pub type Note = (String, String);
+
 /// All that replay needs besides the events. `trace.capnp` documents each field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -63,6 +66,7 @@ pub struct Header {
     pub kernel_slide: u64,
     pub part: u32,
     pub previous: Option<Link>,
+    pub metadata: Vec<Note>,
 }
 
 impl Header {

@@ -25,7 +25,7 @@ mod generated {
 pub use entry::{Entry, Keyframe, Pages, Seal};
 pub use event::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
 pub use framing::{FORMAT_VERSION, Link, MAX_MESSAGE_SIZE};
-pub use header::{Disk, Engine, Header, NamedImage, Pack, Setting};
+pub use header::{Disk, Engine, Header, NamedImage, Note, Pack, Setting};
 pub use image::ImageId;
 pub use reader::{Entries, Trace, TraceError};
 pub use tally::Tally;

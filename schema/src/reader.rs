@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::framing::{self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
 use crate::order::Order;
-use crate::{Entry, Event, Header, wire};
+use crate::{Entry, Event, Header, Note, wire};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
@@ -98,6 +98,22 @@ impl Trace {
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         })
+    }
+
+    /// The header's metadata, and then what the recorder noted during the run. It reads the whole file.
+    pub fn notes(&self) -> Result<Vec<Note>, TraceError> {
+        let (mut notes, mut cursor, mut size) = (self.header.metadata.clone(), self.after_header, 0);
+        while let (offset, Some(more)) =
+            (cursor.offset, cursor.next(&self.source, wire::frame::decode_notes)?)
+        {
+            size +=
+                more.iter().map(|(name, value)| size_of::<Note>() + name.len() + value.len()).sum::<usize>();
+            if size > MAX_MESSAGE_SIZE {
+                return Err(corrupt(offset, "its notes pass the limit of 16 MiB"));
+            }
+            notes.extend(more);
+        }
+        Ok(notes)
     }
 
     /// What a pack carries in place of its kernel's image.

@@ -6,7 +6,7 @@ use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
 
 use crate::framing::{self, CHECK_SIZE, Link, MAX_MESSAGE_SIZE};
-use crate::{Event, Header, Keyframe, Kind, Pages, wire};
+use crate::{Event, Header, Keyframe, Kind, Note, Pages, wire};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// A pack's level manages a few megabytes a second, so after this many bytes it takes a recording's.
@@ -119,6 +119,11 @@ impl<W: Write> Writer<W> {
 
     pub fn pages(&mut self, pages: &Pages) -> io::Result<()> {
         self.frame(&wire::frame::pages(pages))
+    }
+
+    /// They must come before the run's end.
+    pub fn notes(&mut self, notes: &[Note]) -> io::Result<()> {
+        self.frame(&wire::frame::notes(notes))
     }
 
     pub fn kernel_notes(&mut self, notes: &[u8]) -> io::Result<()> {

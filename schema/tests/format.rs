@@ -26,6 +26,7 @@ fn header() -> Header {
         kernel_slide: 7,
         part: 8,
         previous: Some([9; 32]),
+        metadata: vec![("team".into(), "7".into())],
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use reprise_evidence::PublicKey;
-use reprise_schema::{Ending, Entry, Header, NamedImage, Tally, Trace, TraceError};
+use reprise_schema::{Ending, Entry, Header, NamedImage, Note, Tally, Trace, TraceError};
 use reprise_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -37,6 +37,7 @@ struct Survey {
     keyframes: u64,
     keyframe_bytes: u64,
     images: Vec<Needed>,
+    notes: Vec<Note>,
 }
 
 pub fn run(args: Args) -> Result<Status> {
@@ -60,7 +61,7 @@ fn survey(trace: &Trace, store: &Store) -> Result<Survey, TraceError> {
         .filter(|_| header.pack.is_none())
         .map(|(role, image)| Needed { role, present: store.contains(image.hash), image });
     let (mut survey, mut entries) =
-        (Survey { images: images.collect(), ..Survey::default() }, trace.entries());
+        (Survey { images: images.collect(), notes: trace.notes()?, ..Survey::default() }, trace.entries());
     while let (start, Some(entry)) = (entries.offset(), entries.next().transpose()?) {
         match entry {
             Entry::Event(event) => survey.tally.add(&event),
@@ -99,7 +100,7 @@ fn signer(header: &Header) -> Option<String> {
 
 fn to_json(
     trace: &Trace,
-    Survey { tally, from, keyframes, keyframe_bytes, images }: &Survey,
+    Survey { tally, from, keyframes, keyframe_bytes, images, notes }: &Survey,
 ) -> serde_json::Value {
     let (header, (ending, status)) = (&trace.header, ending_fields(tally.ending));
     json!({
@@ -108,6 +109,7 @@ fn to_json(
         "recorder": header.recorder,
         "engine": header.engine,
         "command": header.command,
+        "metadata": notes.iter().cloned().collect::<BTreeMap<_, _>>(),
         "started": started(header),
         "from_seconds": text::seconds(*from),
         "seconds": text::seconds(tally.nanoseconds),
@@ -135,7 +137,7 @@ fn to_json(
     })
 }
 
-fn print(trace: &Trace, Survey { tally, from, keyframes, keyframe_bytes, images }: &Survey) {
+fn print(trace: &Trace, Survey { tally, from, keyframes, keyframe_bytes, images, notes }: &Survey) {
     let header = &trace.header;
     let [events, interrupts, landmarks, input, packets, size] =
         [tally.events, tally.interrupts, tally.landmarks, tally.input_bytes, tally.packets, trace.size()]
@@ -176,5 +178,7 @@ fn print(trace: &Trace, Survey { tally, from, keyframes, keyframe_bytes, images 
         (*role, format!("{:.16}  {}{absence}", image.hash, image.name))
     });
     let rows = rows.into_iter().filter_map(|(label, value)| Some((label, value?)));
-    text::print_table(&rows.chain(images).collect::<Vec<_>>());
+    // The trace chose these names, so they must not pass for ours.
+    let notes = notes.iter().map(|(name, value)| ("metadata", format!("{name}: {value}")));
+    text::print_table(&rows.chain(notes).chain(images).collect::<Vec<_>>());
 }

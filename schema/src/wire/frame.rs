@@ -2,10 +2,10 @@
 
 use capnp::{Result, message, serialize};
 
-use super::{events, length, malformed, optional, parse};
+use super::{events, length, malformed, notes, optional, parse};
 use crate::generated::trace_capnp::frame::{Builder, Reader, Which};
 use crate::generated::trace_capnp::{keyframe, pages};
-use crate::{Entry, Event, Keyframe, Link, Pages, Seal};
+use crate::{Entry, Event, Keyframe, Link, Note, Pages, Seal};
 
 /// `size` is about what the message needs. With one segment, it needs no far pointers.
 fn build(size: usize, fill: impl FnOnce(Builder)) -> Vec<u8> {
@@ -48,6 +48,18 @@ pub(crate) fn seal(signature: &[u8]) -> Vec<u8> {
     build(signature.len(), |mut out| out.set_seal(signature))
 }
 
+pub(crate) fn notes(list: &[Note]) -> Vec<u8> {
+    build(1024, |out| notes::encode(list, out.init_notes(length(list))))
+}
+
+/// Any other frame has none.
+pub(crate) fn decode_notes(bytes: &[u8]) -> Result<Vec<Note>> {
+    match parse(bytes)?.get_root::<Reader>()?.which()? {
+        Which::Notes(list) => notes::decode(list?),
+        _ => Ok(Vec::new()),
+    }
+}
+
 /// `link` is that of the frame before.
 pub(crate) fn decode(bytes: &[u8], link: Link) -> Result<Vec<Entry>> {
     let message = parse(bytes)?;
@@ -57,6 +69,7 @@ pub(crate) fn decode(bytes: &[u8], link: Link) -> Result<Vec<Entry>> {
         Which::Pages(pages) => vec![Entry::Pages(decode_pages(pages?)?)],
         Which::Kernel(notes) => vec![Entry::Kernel(notes?.into())],
         Which::Seal(signature) => vec![Entry::Seal(Seal { link, signature: optional(signature?)? })],
+        Which::Notes(_) => Vec::new(),
     })
 }
 

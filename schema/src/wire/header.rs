@@ -2,7 +2,7 @@
 
 use capnp::{Result, message, serialize};
 
-use super::{length, malformed, optional, parse};
+use super::{length, malformed, notes, optional, parse};
 use crate::generated::trace_capnp as capn;
 use crate::{Disk, Engine, Header, NamedImage, Pack, Setting};
 
@@ -44,6 +44,7 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     for (index, archive) in (0..).zip(&header.archives) {
         encode_image(archive, archives.reborrow().get(index));
     }
+    notes::encode(&header.metadata, out.reborrow().init_metadata(length(&header.metadata)));
     let mut command = out.init_command(length(&header.command));
     for (index, word) in (0..).zip(&header.command) {
         command.set(index, word);
@@ -80,6 +81,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
         kernel_slide: header.get_kernel_slide(),
         part: header.get_part(),
         previous: optional(header.get_previous()?)?,
+        metadata: notes::decode(header.get_metadata()?)?,
     })
 }
 

@@ -3,6 +3,7 @@
 mod events;
 pub(crate) mod frame;
 pub(crate) mod header;
+mod notes;
 
 use capnp::message::{Reader, ReaderOptions};
 use capnp::serialize::{self, OwnedSegments};

@@ -1,3 +1,5 @@
+ENTRY(_start)
+
 /* DECREE refuses the other kinds of segment that the linker would add. */
 PHDRS {
     code PT_LOAD FILEHDR PHDRS FLAGS(5);

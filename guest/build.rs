@@ -1,7 +1,7 @@
-//! Builds the agent as a static program without a C library, for `lib.rs` to embed.
+//! Builds the agent and DECREE's loader as static programs without a C library, for `lib.rs` to embed.
 //!
-//! Its hash is part of every boot snapshot's recipe, so it must not depend on where the sources
-//! are, or on the profile and flags of the build around it.
+//! Their hashes are part of every boot snapshot's recipe, so they must not depend on where the
+//! sources are, or on the profile and flags of the build around them.
 
 use std::env;
 use std::path::PathBuf;
@@ -22,29 +22,30 @@ const PROFILE: [&str; 9] = [
 ];
 
 fn main() {
-    for input in ["agent", "../machine/pc/src/devices/channel/abi.rs", "../Cargo.lock"] {
+    for input in ["agent", "decree", "../machine/pc/src/devices/channel/abi.rs", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
-    let folder = PathBuf::from(variable("OUT_DIR")).join("target");
+    println!("cargo::rustc-env=REPRISE_AGENT={}", build("agent", "reprise-agent", "static").display());
+    // It must be out of the way of the program that it loads, and where that cannot guess.
+    println!("cargo::rustc-env=REPRISE_LOADER={}", build("decree", "reprise-loader", "pie").display());
+}
 
+fn build(package: &str, program: &str, relocation: &str) -> PathBuf {
+    let folder = PathBuf::from(variable("OUT_DIR")).join("target");
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args([
-        "build",
-        "--locked",
-        "--manifest-path=agent/Cargo.toml",
-        "--profile=agent",
-        "--target",
-        TARGET,
-    ]);
+    cargo.args(["rustc", "--locked", "--profile=agent", "--target", TARGET, "--bin", program]);
+    cargo.arg(format!("--manifest-path={package}/Cargo.toml"));
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(PROFILE.map(|setting| format!("--config=profile.agent.{setting}")));
+    // All code is generated as the program is linked, so the two can share their libraries' builds.
+    cargo.args(["--", &format!("-Crelocation-model={relocation}")]);
     // Clippy and coverage tools get in through these.
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_WRAPPER");
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"));
 
     let built = cargo.status().expect("cargo runs").success();
-    assert!(built, "cannot build the guest's agent, which takes Rust's {TARGET} target");
-    println!("cargo::rustc-env=REPRISE_AGENT={}", folder.join(TARGET).join("agent/reprise-agent").display());
+    assert!(built, "cannot build {program} for the guest, which takes Rust's {TARGET} target");
+    folder.join(TARGET).join("agent").join(program)
 }
 
 fn flags() -> Vec<String> {
@@ -55,7 +56,7 @@ fn flags() -> Vec<String> {
         "-Clink-arg=-nostdlib".into(),
         "-Clink-arg=-nostartfiles".into(),
         "-Ctarget-feature=+crt-static".into(),
-        "-Crelocation-model=static".into(),
+        r#"--cfg=aes_backend="soft""#.into(),
         format!("--remap-path-prefix={cargo_home}=/cargo"),
         format!("--remap-path-prefix={}=/rust", String::from_utf8_lossy(&sysroot).trim()),
     ]

@@ -13,15 +13,19 @@ mod busybox;
 mod description;
 mod error;
 mod job;
+#[path = "../agent/src/contest/protocol.rs"]
+pub mod protocol;
 mod system;
 
-pub use description::{Address, Terminal};
+pub use description::{Address, Contest, LOADER, Terminal};
 pub use error::GuestError;
 pub use job::{CopySpec, Exec, Job, Request, Root};
 pub use system::{KERNEL_ARGUMENTS, System};
 
 /// The static program that is the guest's first process.
 const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));
+/// What the guest has as [`LOADER`].
+const LOADER_PROGRAM: &[u8] = include_bytes!(env!("REPRISE_LOADER"));
 
 /// In the form that the agent reads.
 fn encode(value: &impl serde::Serialize) -> Vec<u8> {

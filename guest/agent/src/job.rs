@@ -9,6 +9,8 @@ use core::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 pub const BUSYBOX: &str = "/reprise/busybox";
+/// The program that runs a DECREE executable.
+pub const LOADER: &str = "/reprise/decree";
 /// The names of busybox's applets, one to a line.
 pub const APPLETS: &str = "/reprise/applets";
 /// A list of [`Module`]s in the order of loading, encoded with postcard.
@@ -42,6 +44,16 @@ pub struct Description {
     pub address: Address,
     /// Whether the command's success makes the guest ready for another job.
     pub prepare: bool,
+    /// What to do instead of a command.
+    pub contest: Option<Contest>,
+}
+
+/// A session of the Cyber Grand Challenge, as the arguments of each program's [`LOADER`]. The programs
+/// are numbered from 0, the PoV last.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Contest {
+    pub challenges: Vec<Vec<Bytes>>,
+    pub pov: Option<Vec<Bytes>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The first process of a Reprise guest: it sets the system up, runs the command, and carries its
 //! streams and exit status to the host. Meanwhile it serves sessions: further commands that the host
-//! starts beside that one.
+//! starts beside that one. Or else it holds a [contest].
 //!
 //! What is the same for every run happens before `Ready`, where the guest is stored as a snapshot.
 //! Every later instruction is paid for in each recording and replay, so the agent then does little,
@@ -15,6 +15,7 @@ extern crate alloc;
 mod abi;
 mod boot;
 mod channel;
+mod contest;
 mod disk;
 mod doorbell;
 mod entropy;
@@ -112,6 +113,9 @@ fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
             disk::enter(job.address)?;
         }
         let (job, user) = furnish(host, job)?;
+        if let Some(contest) = &job.contest {
+            return contest::hold(host, pump.endings(), contest).map(|()| 0).to("hold the contest's session");
+        }
         let status = attend(host, &mut pump, &job, &user)?;
         if job.network {
             network::linger();

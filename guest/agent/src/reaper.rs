@@ -30,6 +30,14 @@ impl Reaper {
         // SAFETY: the descriptor is new, and so ours alone.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(signals as i32) }))
     }
+
+    /// The children that have ended. Call this only when readable.
+    pub fn reap(&mut self) -> io::Result<impl Iterator<Item = (Pid, WaitStatus)> + use<>> {
+        // Signals merge, so take this one first and then every child that has ended.
+        io::read(&self.0, &mut [0; SIGNAL_SIZE])?;
+        // Having no child left at all is an error.
+        Ok(iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?))
+    }
 }
 
 /// Blocks or unblocks SIGCHLD.
@@ -52,10 +60,6 @@ impl AsFd for Reaper {
 
 impl Endings for Reaper {
     fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>> {
-        // Signals merge, so take this one first and then every child that has ended.
-        io::read(&self.0, &mut [0; SIGNAL_SIZE])?;
-        // Having no child left at all is an error.
-        let ended = iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?);
-        Ok(ended.map(|(pid, status)| (pid, shell_status(status))).collect())
+        Ok(self.reap()?.map(|(pid, status)| (pid, shell_status(status))).collect())
     }
 }

@@ -93,7 +93,7 @@ fn append_file(
     Ok(())
 }
 
-fn header(kind: EntryType, mode: u32, mtime: i64) -> Header {
+pub fn header(kind: EntryType, mode: u32, mtime: i64) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode & 0o7777);
@@ -104,7 +104,7 @@ fn header(kind: EntryType, mode: u32, mtime: i64) -> Header {
     header
 }
 
-fn name(guest: &Path) -> &Path {
+pub fn name(guest: &Path) -> &Path {
     guest.strip_prefix("/").unwrap_or(guest)
 }
 

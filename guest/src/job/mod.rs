@@ -1,5 +1,6 @@
 //! A command, and the files that go into the guest with it.
 
+mod contest;
 mod exec;
 mod format;
 mod item;

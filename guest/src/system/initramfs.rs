@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use cpio::newc::{Builder, trailer};
 
 use super::modules::Modules;
-use crate::description::{APPLETS, BUSYBOX, MODULES};
-use crate::{AGENT, busybox};
+use crate::description::{APPLETS, BUSYBOX, LOADER, MODULES};
+use crate::{AGENT, LOADER_PROGRAM, busybox};
 
 const FOLDER: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
@@ -37,6 +37,7 @@ fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>, modules: &Modules) -> io:
         (entry("/dev/console", DEVICE).rdev_major(5).rdev_minor(1), &[]),
         (entry("/reprise", FOLDER), &[]),
         (entry("/reprise/agent", PROGRAM), AGENT),
+        (entry(LOADER, PROGRAM), LOADER_PROGRAM),
         (entry(APPLETS, TEXT), applets.as_bytes()),
         (entry(MODULES, TEXT), &modules.for_agent()),
     ];
@@ -75,9 +76,12 @@ mod tests {
     }
 
     #[test]
-    fn the_agent_does_not_say_where_it_was_built() {
+    fn our_programs_do_not_say_where_they_were_built() {
         for path in [env!("CARGO_MANIFEST_DIR"), "/.cargo/", "/.rustup/"] {
-            assert!(memchr::memmem::find(AGENT, path.as_bytes()).is_none(), "{path}");
+            assert!(
+                memchr::memmem::find(&[AGENT, LOADER_PROGRAM].concat(), path.as_bytes()).is_none(),
+                "{path}"
+            );
         }
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 
-use crate::{AGENT, GuestError, busybox};
+use crate::{AGENT, GuestError, LOADER_PROGRAM, busybox};
 use debian::{Debian, Kernel};
 use modules::Modules;
 
@@ -69,8 +69,8 @@ impl System {
 
     /// Differs between any two systems that would boot differently.
     pub fn identity(&self) -> ImageId {
-        let parts =
-            [Some(self.kernel), Some(self.modules), self.busybox, self.initrd, Some(ImageId::of(AGENT))];
+        let [agent, loader] = [AGENT, LOADER_PROGRAM].map(|program| Some(ImageId::of(program)));
+        let parts = [Some(self.kernel), Some(self.modules), self.busybox, self.initrd, agent, loader];
         ImageId::of(parts.map(|part| part.map_or([0; 32], |id| *id.as_bytes())).as_flattened())
     }
 

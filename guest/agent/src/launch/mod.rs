@@ -1,7 +1,7 @@
 //! Starting the command.
 
-mod exec;
-mod vfork;
+pub mod exec;
+pub mod vfork;
 
 use alloc::collections::BTreeMap;
 use alloc::format;
@@ -9,6 +9,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::SIG_UNBLOCK;
+use rustix::fd::OwnedFd;
 use rustix::fs::stat;
 use rustix::io::{self, Errno};
 use rustix::process::{Gid, Pid, Uid, ioctl_tiocsctty, setsid};
@@ -49,7 +50,9 @@ pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Pid, Refu
     let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw_unchecked(gid)).collect();
     let started = Program::new(name, job.search_path(), &job.command, environment(job, user)).and_then(
         |mut program| {
-            let mut execute = || match detach(&streams, user, &groups, job.terminal.is_some()) {
+            let mut execute = || match detach(&streams, user, &groups)
+                .and_then(|()| lead(&streams[0], job.terminal.is_some()))
+            {
                 Ok(()) => program.execute(),
                 Err(error) => error,
             };
@@ -72,13 +75,14 @@ fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item =
     variables.into_iter().map(|(name, value)| [name, b"=", value].concat())
 }
 
-/// Sheds what the child inherited from the agent, and gives it its streams, its user and a session.
-fn detach(
-    [stdin, stdout, stderr]: &Inner,
-    user: &User,
-    groups: &[Gid],
-    has_terminal: bool,
-) -> io::Result<()> {
+/// Makes the child the leader of a session.
+fn lead(stdin: &OwnedFd, is_terminal: bool) -> io::Result<()> {
+    setsid()?;
+    if is_terminal { ioctl_tiocsctty(stdin) } else { Ok(()) }
+}
+
+/// Sheds what the child inherited from the agent, and gives it its streams and its user.
+pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> io::Result<()> {
     dup2_stdin(stdin)?;
     dup2_stdout(stdout)?;
     dup2_stderr(stderr)?;
@@ -90,12 +94,7 @@ fn detach(
     }
     // This fails only where the right could never have been granted.
     let _ = doorbell::permit(false);
-    reaper::mask_sigchld(SIG_UNBLOCK)?;
-    setsid()?;
-    if has_terminal {
-        ioctl_tiocsctty(stdin)?;
-    }
-    Ok(())
+    reaper::mask_sigchld(SIG_UNBLOCK)
 }
 
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {

@@ -43,6 +43,10 @@ impl<E: Endings> Pump<E> {
         Self { endings, streams: Outer::default(), sessions: Vec::new(), must_ask: true }
     }
 
+    pub fn endings(&mut self) -> &mut E {
+        &mut self.endings
+    }
+
     /// Returns the command's status. Without a command, it goes on for as long as the guest does.
     pub fn run(
         &mut self,
@@ -75,7 +79,7 @@ impl<E: Endings> Pump<E> {
         let mut watched = Watched::default();
         watched.readable(host.wake_line().as_fd());
         watched.readable(self.endings.as_fd());
-        watched.input(&self.streams);
+        watched.input(&self.streams.input);
         watched.outputs(&self.streams);
         self.sessions.iter().for_each(|session| session.watch(&mut watched));
         watched.wait(!self.must_ask)
@@ -120,11 +124,7 @@ impl<E: Endings> Pump<E> {
     }
 
     fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
-        if ready.has(Some(host.wake_line().as_fd())) {
-            // Emptied before asking, so that no later wake-up is lost.
-            let _ = io::read(host.wake_line(), &mut [0; 64]);
-            self.must_ask = true;
-        }
+        self.must_ask |= ready.is_woken(host);
         if ready.has(self.streams.input.obstacle()) {
             self.streams.input.feed();
             self.must_ask |= self.streams.input.wants_more();

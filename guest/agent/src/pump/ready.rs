@@ -6,7 +6,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use rustix::io::{self, retry_on_intr};
 
-use crate::streams::Outer;
+use crate::channel::Channel;
+use crate::streams::{Input, Outer};
 
 #[derive(Default)]
 pub struct Watched<'a>(Vec<PollFd<'a>>);
@@ -19,8 +20,8 @@ impl<'a> Watched<'a> {
         self.0.push(PollFd::from_borrowed_fd(fd, PollFlags::IN));
     }
 
-    pub fn input(&mut self, streams: &'a Outer) {
-        self.0.extend(streams.input.obstacle().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)));
+    pub fn input(&mut self, input: &'a Input) {
+        self.0.extend(input.obstacle().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)));
     }
 
     pub fn outputs(&mut self, streams: &'a Outer) {
@@ -36,6 +37,15 @@ impl<'a> Watched<'a> {
 }
 
 impl Ready {
+    /// Whether the host has a message. The line is emptied before we ask, so that no later wake-up is lost.
+    pub fn is_woken(&self, host: &impl Channel) -> bool {
+        let is_woken = self.has(Some(host.wake_line().as_fd()));
+        if is_woken {
+            let _ = io::read(host.wake_line(), &mut [0; 64]);
+        }
+        is_woken
+    }
+
     pub fn has(&self, fd: Option<BorrowedFd>) -> bool {
         fd.is_some_and(|fd| self.0.contains(&fd.as_raw_fd()))
     }

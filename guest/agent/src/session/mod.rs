@@ -81,7 +81,7 @@ impl Session {
     }
 
     pub fn watch<'a>(&'a self, watched: &mut Watched<'a>) {
-        watched.input(&self.streams);
+        watched.input(&self.streams.input);
         if self.credit > 0 {
             watched.outputs(&self.streams);
         }

@@ -1,6 +1,6 @@
 //! The agent's end of a command's standard input.
 
-use alloc::vec::Vec;
+use alloc::collections::VecDeque;
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{self, Errno};
@@ -10,7 +10,7 @@ use rustix::io::{self, Errno};
 pub struct Input {
     sink: Option<OwnedFd>,
     /// What the command has had no room for.
-    backlog: Vec<u8>,
+    backlog: VecDeque<u8>,
     ended: bool,
 }
 
@@ -29,7 +29,7 @@ impl Input {
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
-        self.backlog.extend_from_slice(bytes);
+        self.backlog.extend(bytes);
         self.feed();
     }
 
@@ -42,7 +42,7 @@ impl Input {
     /// Gives the command as much of the backlog as it has room for.
     pub fn feed(&mut self) {
         let Some(sink) = &self.sink else { return };
-        match io::write(sink, &self.backlog) {
+        match io::write(sink, self.backlog.as_slices().0) {
             Ok(length) => drop(self.backlog.drain(..length)),
             Err(Errno::AGAIN) => {}
             Err(_) => self.sink = None,

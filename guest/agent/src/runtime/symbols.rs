@@ -1,18 +1,6 @@
-//! What compiled Rust expects of the C library and of `std`.
+//! The functions that compiled Rust expects of the C library. DECREE's loader compiles this file too.
 
 use core::arch::naked_asm;
-use core::panic::PanicInfo;
-
-use rustix_dlmalloc::GlobalDlmalloc;
-
-#[cfg_attr(freestanding, global_allocator)]
-static HEAP: GlobalDlmalloc = GlobalDlmalloc;
-
-#[cfg_attr(freestanding, panic_handler)]
-fn panic(info: &PanicInfo) -> ! {
-    reprise_agent::complain(format_args!("reprise-agent: {info}"));
-    reprise_agent::exit(101)
-}
 
 /// Defines symbols in assembly, each keeping to the C calling convention. Written in Rust, the
 /// loops would be compiled into calls to themselves.
@@ -28,9 +16,6 @@ macro_rules! symbols {
 }
 
 symbols! {
-    // The kernel leaves the stack aligned for a call.
-    _start: "xor ebp, ebp", "call {start}", start = crate::start;
-
     memcpy: "mov rax, rdi", "mov rcx, rdx", "rep movsb", "ret";
 
     // Backwards only if the destination starts inside the source.
@@ -47,6 +32,8 @@ symbols! {
         "mov rcx, rdx", "xor eax, eax", "repe cmpsb", "je 2f",
         "movzx eax, byte ptr [rdi - 1]", "movzx ecx, byte ptr [rsi - 1]", "sub eax, ecx",
         "2:", "ret";
+
+    strlen: "xor eax, eax", "or rcx, -1", "repne scasb", "lea rax, [rcx + 2]", "neg rax", "ret";
 
     bcmp: "jmp {compare}", compare = memcmp;
 

@@ -1,0 +1,162 @@
+//! A session of the Cyber Grand Challenge: DECREE programs, and their lines to the referee on the host.
+
+mod core_dump;
+mod protocol;
+mod spawn;
+
+use alloc::vec::Vec;
+use core::slice;
+
+use linux_raw_sys::general::SCHED_BATCH;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::{self, Errno};
+use rustix::net::{Shutdown, shutdown};
+use rustix::process::{Pid, Signal, WaitStatus, kill_process};
+use rustix::thread::sched_yield;
+use syscalls::{Sysno, syscall};
+
+use crate::abi::{CHUNK, Request, Stream};
+use crate::channel::Channel;
+use crate::error::{Cause, check};
+use crate::job::Contest;
+use crate::pump::{Ready, Watched};
+use crate::reaper::Reaper;
+use crate::streams::Input;
+use protocol::{Line, News, Order};
+
+/// Our end of a [`Line`].
+#[derive(Default)]
+struct Wire {
+    input: Input,
+    source: Option<OwnedFd>,
+}
+
+struct Table {
+    /// By number. One that has been reaped has no ID.
+    programs: Vec<Option<Pid>>,
+    /// By [`Line`].
+    wires: [Wire; 3],
+    /// Whether the host may hold an order for which it will not wake us.
+    must_ask: bool,
+}
+
+/// Returns when the referee says so.
+pub fn hold(host: &mut impl Channel, reaper: &mut Reaper, contest: &Contest) -> Result<(), Cause> {
+    let mut table = Table::lay(contest)?;
+    loop {
+        if table.must_ask {
+            match host.fetch(Request::Receive, [0, 0])? {
+                [] => table.must_ask = false,
+                message => match postcard::from_bytes(message).map_err(|_| Cause::UnknownMessage)? {
+                    Order::Finish => return Ok(()),
+                    order => table.obey(order),
+                },
+            }
+        }
+        let ready = table.wait(host, reaper)?;
+        table.carry(host, &ready);
+        if ready.has(Some(reaper.as_fd())) {
+            reaper.reap()?.for_each(|(pid, status)| table.bury(host, pid, status));
+        }
+    }
+}
+
+impl Table {
+    fn lay(Contest { challenges, pov }: &Contest) -> io::Result<Self> {
+        core_dump::enable()?;
+        let pairs = challenges.iter().filter(|_| challenges.len() > 1).map(|_| spawn::pair());
+        let (mut pids, set) = spawn::start(challenges, pairs.collect::<Result<Vec<_>, _>>()?.as_flattened())?;
+        let mut wires = [set, Wire::default(), Wire::default()];
+        if let Some(pov) = pov {
+            let [ours, theirs] = spawn::pair()?;
+            let (pid, wire) = spawn::start(slice::from_ref(pov), &[theirs])?;
+            pids.extend(pid);
+            wires[Line::Pov as usize] = wire;
+            wires[Line::Negotiation as usize] = spawn::wire(io::fcntl_dupfd_cloexec(&ours, 0)?, ours)?;
+        }
+        // A program's transmission then wakes us without preempting it, so a whole answer goes at once.
+        // SAFETY: the call reads one number, the priority.
+        check(unsafe { syscall!(Sysno::sched_setscheduler, 0, SCHED_BATCH, core::ptr::from_ref(&0)) })?;
+        Ok(Self { programs: pids.into_iter().map(Some).collect(), wires, must_ask: true })
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Send(line, bytes) => self.wires[line as usize].input.push(bytes),
+            Order::End(line) => {
+                let wire = &mut self.wires[line as usize];
+                wire.input.end();
+                // A socket stays open for as long as we read it. On a pipe this does nothing.
+                wire.source.iter().for_each(|source| _ = shutdown(source, Shutdown::Write));
+            }
+            Order::Refuse(line) => self.wires[line as usize].source = None,
+            Order::Kill { program, signal } => {
+                if let Some(&Some(pid)) = self.programs.get(usize::from(program)) {
+                    // The first is what it dies of. The second is for one that has blocked the first.
+                    let signals = Signal::from_named_raw(signal.into()).into_iter().chain([Signal::KILL]);
+                    signals.for_each(|signal| _ = kill_process(pid, signal));
+                }
+            }
+            Order::Finish => {}
+        }
+        // The programs have their turn with each order before the next.
+        sched_yield();
+    }
+
+    fn wait(&self, host: &impl Channel, reaper: &Reaper) -> io::Result<Ready> {
+        let mut watched = Watched::default();
+        watched.readable(host.wake_line().as_fd());
+        watched.readable(reaper.as_fd());
+        for Wire { input, source } in &self.wires {
+            watched.input(input);
+            source.iter().for_each(|source| watched.readable(source.as_fd()));
+        }
+        watched.wait(!self.must_ask)
+    }
+
+    fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
+        self.must_ask |= ready.is_woken(host);
+        for (line, Wire { input, source }) in Line::ALL.into_iter().zip(&mut self.wires) {
+            if ready.has(input.obstacle()) {
+                input.feed();
+            }
+            let Some(open) = source.as_ref().filter(|source| ready.has(Some(source.as_fd()))) else {
+                continue;
+            };
+            match io::read(open, &mut host.data()[..2 * CHUNK]) {
+                Err(Errno::AGAIN) => {}
+                Ok(0) | Err(_) => {
+                    *source = None;
+                    tell(host, &News::Closed(line));
+                }
+                Ok(length) if line == Line::Set => {
+                    host.call(Request::Write, [Stream::Stdout as u64, length as u64]);
+                }
+                Ok(length) => {
+                    let bytes = host.data()[..length].to_vec();
+                    tell(host, &News::Transmitted(line, &bytes));
+                }
+            }
+            // The referee answers at once, and to ask spares it an interrupt.
+            self.must_ask = true;
+        }
+    }
+
+    fn bury(&mut self, host: &mut impl Channel, pid: Pid, status: WaitStatus) {
+        let Some(index) = self.programs.iter().position(|&known| known == Some(pid)) else { return };
+        (self.programs[index], self.must_ask) = (None, true);
+        let program = index as u8;
+        let news = match status.terminating_signal() {
+            Some(signal) => {
+                News::Killed { program, signal: signal as u8, registers: core_dump::registers(pid).ok() }
+            }
+            None => News::Exited { program, status: status.exit_status().unwrap_or(0) as u8 },
+        };
+        tell(host, &news);
+    }
+}
+
+fn tell(host: &mut impl Channel, news: &News) {
+    let length = postcard::to_slice(news, host.data()).expect("news is far smaller than the window").len();
+    host.call(Request::Write, [Stream::Session as u64, length as u64]);
+}

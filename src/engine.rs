@@ -26,6 +26,15 @@ pub enum Choice {
     Emu,
 }
 
+impl Choice {
+    /// Refuses, before any slow work, an engine that this host lacks.
+    pub fn check(self) -> Result<()> {
+        let checked = if self == Self::Kvm { check_host() } else { Ok(()) };
+        checked
+            .map_err(|why| anyhow!("cannot record on KVM: {why}. Use --engine emu, which works on any host"))
+    }
+}
+
 pub fn recorder(store: &Store, engine: Engine, backend: Backend) -> Recorder<'_> {
     let profile = host::measurement().profile.clone();
     let vendor = profile.vendor;
@@ -38,7 +47,7 @@ pub fn recorder(store: &Store, engine: Engine, backend: Backend) -> Recorder<'_>
 }
 
 /// Says why this host cannot record on KVM, as far as that shows without a guest.
-pub fn check_host() -> Result<()> {
+fn check_host() -> Result<()> {
     reprise_kvm::host::open()?;
 
     match &host::measurement().misfits[..] {
@@ -48,6 +57,24 @@ pub fn check_host() -> Result<()> {
             misfits.join(", ")
         )),
     }
+}
+
+/// The engine for the user's choice. `guest` is as for [`choose`].
+pub fn resolve(
+    choice: Choice,
+    store: &Store,
+    guest: impl FnOnce() -> Result<Guest>,
+    progress: &dyn Fn(&str),
+) -> Result<Engine> {
+    Ok(match choice {
+        Choice::Kvm => Engine::Kvm,
+        Choice::Emu => Engine::Emu,
+        Choice::Auto => {
+            let (engine, why) = choose(store, guest, false, progress)?;
+            progress(&format!("running on the {engine} engine: {why}"));
+            engine
+        }
+    })
 }
 
 /// What `auto` picks, and why. `guest` is asked for only if the host looks fit for KVM.

@@ -50,6 +50,9 @@ enum Command {
     /// Write a run's packets or memory in other tools' formats
     #[command(subcommand)]
     Export(commands::export::Args),
+    /// Record sessions of the Cyber Grand Challenge: polls, and proofs of vulnerability
+    #[command(subcommand)]
+    Cgc(commands::cgc::Args),
     /// List the images in the store, or remove some
     Store(commands::store::Args),
 }
@@ -84,6 +87,7 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
         Command::Verify(args) => commands::verify::run(args),
         Command::Keygen(args) => commands::keygen::run(args),
         Command::Export(args) => commands::export::run(args),
+        Command::Cgc(args) => commands::cgc::run(args),
         Command::Store(args) => commands::store::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {

@@ -16,16 +16,20 @@ pub(crate) struct Journal<'a> {
     pub writer: Writer<File>,
     pub duties: Duties,
     header: Header,
-    parts: Parts<'a>,
+    parts: Box<dyn FnMut(u32) -> io::Result<File> + 'a>,
     /// Their size.
     earlier_parts: u64,
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(header: Header, keeping: Keeping, parts: Parts<'a>) -> io::Result<Self> {
+    pub fn new(
+        header: Header,
+        keeping: Keeping,
+        mut parts: impl FnMut(u32) -> io::Result<File> + 'a,
+    ) -> io::Result<Self> {
         let header = Header { part: keeping.rotates().into(), ..header };
         let writer = Writer::new(parts(header.part)?, &header)?;
-        Ok(Self { writer, duties: Duties::new(keeping), header, parts, earlier_parts: 0 })
+        Ok(Self { writer, duties: Duties::new(keeping), header, parts: Box::new(parts), earlier_parts: 0 })
     }
 
     pub fn part(&self) -> u32 {

@@ -7,6 +7,8 @@
 
 mod bell;
 mod boot;
+mod clock;
+mod dialogue;
 mod duties;
 mod error;
 mod exec;
@@ -22,6 +24,7 @@ mod uncounted;
 mod world;
 
 pub use boot::Guest;
+pub use dialogue::{Dialogue, Heard, Seat};
 pub use duties::{Extent, Keeping};
 pub use error::RecordError;
 pub use exec::{ExecClient, ExecError};

@@ -5,7 +5,7 @@
 //! can find again and can take an interrupt there.
 
 use std::io;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::{Stop, Until};
@@ -13,11 +13,12 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{Inputs, Machine, Plan, Question, clock};
 use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, Place, Tally};
 
+use crate::clock::Clock;
 use crate::duties::{Duty, Extent};
 use crate::error::random;
 use crate::journal::Journal;
 use crate::uncounted::{Uncounted, Wish};
-use crate::{Progress, RecordError, World};
+use crate::{Outcome, Progress, RecordError, World};
 
 const MILLISECOND: u64 = 1_000_000;
 /// The longest that the recorder goes without a look at its clock.
@@ -25,8 +26,6 @@ pub(crate) const POLL_INTERVAL: u64 = 250 * MILLISECOND;
 const REPORT_INTERVAL: u64 = 1000 * MILLISECOND;
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
-/// Logged times are multiples of this. The nanoseconds below it are noise that does not compress.
-const GRAIN: u64 = 1024;
 
 /// Landmarks, and the interrupts of a busy guest, are kept this far apart, given what one costs.
 pub(crate) fn spacing(cost: u64) -> u64 {
@@ -36,8 +35,10 @@ pub(crate) fn spacing(cost: u64) -> u64 {
 type Result<T> = std::result::Result<T, RecordError>;
 
 pub(crate) struct Live<'a> {
-    start: Instant,
-    world: &'a mut World,
+    clock: Clock,
+    pub world: &'a mut World,
+    /// In a dialogue, the machine stops at this time, or sooner when the guest has said something.
+    pub pause: Option<u64>,
     /// `None` in a run that is not recorded, and ends when the agent is ready.
     journal: Option<Journal<'a>>,
     pub tally: Tally,
@@ -69,10 +70,10 @@ impl<'a> Live<'a> {
         journal: Option<Journal<'a>>,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let start = Instant::now();
-        let uncounted = |kick| Uncounted::new(machine, kick, profile, world.streams.bell(), start);
+        let uncounted = |kick| Uncounted::new(machine, kick, profile, world.streams.bell());
         Ok(Self {
-            start,
+            clock: Clock::new(world.streams.is_dialogue(), machine.retired()),
+            pause: None,
             uncounted: machine.cpu.kicker().map(uncounted).transpose()?,
             world,
             journal,
@@ -91,8 +92,13 @@ impl<'a> Live<'a> {
         self.journal.as_mut().map_or(Ok(()), action).map_err(RecordError::Write)
     }
 
-    fn now(&self) -> u64 {
-        self.start.elapsed().as_nanos() as u64 / GRAIN * GRAIN
+    /// Once the run has ended.
+    pub fn outcome(&self, machine: &Machine) -> Option<Outcome> {
+        Some(Outcome { ending: self.tally.ending?, last_words: self.world.streams.last_words(machine) })
+    }
+
+    pub fn now(&self) -> u64 {
+        self.clock.now()
     }
 
     fn extent(&self, time: u64) -> Extent {
@@ -118,7 +124,7 @@ impl<'a> Live<'a> {
     }
 
     fn due(&self, machine: &Machine) -> Option<u64> {
-        let has_input = self.must_wake() || self.world.network.has_frame() && machine.packet_room() > 0;
+        let has_input = self.must_wake() || self.world.has_frame() && machine.packet_room() > 0;
         let due = if has_input { 0 } else { machine.due()? };
         Some(if machine.halted() { due } else { due.max(self.next_interrupt) })
     }
@@ -129,7 +135,8 @@ impl<'a> Live<'a> {
 
     /// The latest time at which to look at the machine and the host again.
     fn next_look(&self, machine: &Machine, now: u64) -> u64 {
-        self.due(machine).unwrap_or(u64::MAX).min(self.timeout).min(now + POLL_INTERVAL).max(now)
+        let times = self.due(machine).into_iter().chain(self.pause);
+        times.fold(self.timeout, u64::min).clamp(now, now + POLL_INTERVAL)
     }
 
     /// What the journal wants, as far as that can be done with the machine as it is.
@@ -185,9 +192,9 @@ impl<'a> Live<'a> {
     fn advance(&mut self, machine: &mut Machine, time: u64, packets: &mut Vec<Vec<u8>>) -> Result<Action> {
         let wake = self.must_wake();
         self.waiting.take_if(|_| wake);
-        if self.world.network.has_frame() {
+        if let Some(network) = self.world.network.as_mut().filter(|network| network.has_frame()) {
             let room = machine.packet_room().min(Moment::MAX_PACKETS);
-            packets.extend(std::iter::from_fn(|| self.world.network.receive()).take(room));
+            packets.extend(std::iter::from_fn(|| network.receive()).take(room));
         }
         let vector = machine.advance(time, wake, packets)?;
         (self.guest_time, self.delivering) = (time, vector.is_some());
@@ -223,10 +230,7 @@ impl<'a> Live<'a> {
         let now = self.now();
         let flush = self.journal.as_ref().and_then(|journal| journal.writer.due());
         let until = self.next_look(machine, now).min(flush.unwrap_or(u64::MAX));
-        self.world
-            .streams
-            .bell()
-            .wait(Duration::from_nanos(until.saturating_sub(now).next_multiple_of(GRAIN)));
+        self.clock.wait(until.saturating_sub(now), self.world.streams.bell());
         self.slept += self.now() - now;
     }
 }
@@ -235,6 +239,7 @@ impl Inputs for Live<'_> {
     type Error = RecordError;
 
     fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan> {
+        self.clock.count(machine.retired());
         if let Some(uncounted) = &self.uncounted {
             uncounted.pacer.disarm();
             if machine.alarm_rang() {
@@ -249,6 +254,10 @@ impl Inputs for Live<'_> {
             return Ok(Plan::Finish);
         }
         loop {
+            // Nothing has been done at this stop yet, so the next turn can begin with it.
+            if self.pause.is_some_and(|pause| self.world.streams.has_output() || pause <= self.now()) {
+                return Ok(Plan::Finish);
+            }
             let place = self.uncounted.as_ref().map_or(Place::Retired, |cpu| cpu.place(machine, stop));
             let logged = self.act(machine, place)?;
             self.tend(self.now())?;
@@ -288,6 +297,6 @@ impl Inputs for Live<'_> {
     }
 
     fn transmit(&mut self, packet: &[u8]) {
-        self.world.network.transmit(packet);
+        self.world.network.iter_mut().for_each(|network| network.transmit(packet));
     }
 }

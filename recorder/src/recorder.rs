@@ -69,10 +69,22 @@ impl<'a> Recorder<'a> {
         keeping: Keeping,
         parts: Parts,
     ) -> Result<Outcome, RecordError> {
+        let (mut cpu, timeout) = ((self.new_cpu)()?, run.timeout);
+        let (mut machine, header) = self.begin(&mut *cpu, run)?;
+        let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
+        let mut live = Live::new(&machine, &self.profile, world, Some(journal), timeout)?;
+        let ran = machine.run(&mut live, &mut ());
+        let flushed = live.write(|journal| journal.writer.flush());
+        ran.and(flushed)?;
+        Ok(live.outcome(&machine).expect("a recording goes on until it ends"))
+    }
+
+    pub(crate) fn begin<'cpu>(
+        &self,
+        cpu: &'cpu mut dyn Cpu,
+        run: Run,
+    ) -> Result<(Machine<'cpu>, Header), RecordError> {
         let (snapshot, attachments) = run.open(self.store)?;
-        let (memory, kernel_slide, digest_key) = (snapshot.ram.size(), snapshot.kernel_slide, random()?);
-        let mut cpu = (self.new_cpu)()?;
-        let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &digest_key)?;
         let header = Header {
             machine: MACHINE_VERSION,
             engine: self.engine,
@@ -80,25 +92,20 @@ impl<'a> Recorder<'a> {
             snapshot: run.snapshot,
             archives: run.archives(),
             job: run.job.description,
-            digest_key,
+            digest_key: random()?,
             kernel: run.kernel,
-            memory,
+            memory: snapshot.ram.size(),
             command: run.command,
             started: live::wall_clock(),
             recorder: concat!("reprise ", env!("CARGO_PKG_VERSION")).into(),
             disk: run.disk,
             pack: None,
-            kernel_slide,
+            kernel_slide: snapshot.kernel_slide,
             part: 0,
             previous: None,
+            metadata: Vec::new(),
         };
-        let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
-        let mut live = Live::new(&machine, &self.profile, world, Some(journal), run.timeout)?;
-        let ran = machine.run(&mut live, &mut ());
-        let flushed = live.write(|journal| journal.writer.flush());
-        ran.and(flushed)?;
-        let ending = live.tally.ending.expect("a recording goes on until it ends");
-        Ok(Outcome { ending, last_words: world.streams.last_words(&machine) })
+        Ok((Machine::new(cpu, snapshot, attachments, &header.digest_key)?, header))
     }
 
     /// Runs a job that [prepares](reprise_guest::Request::prepare) the guest. Returns the new
@@ -120,8 +127,8 @@ impl<'a> Recorder<'a> {
         let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &random()?)?;
         let mut live = Live::new(&machine, &self.profile, world, None, timeout)?;
         machine.run(&mut live, &mut ())?;
-        Ok(match live.tally.ending {
-            Some(ending) => Err(Outcome { ending, last_words: world.streams.last_words(&machine) }),
+        Ok(match live.outcome(&machine) {
+            Some(outcome) => Err(outcome),
             None => Ok(self.store.put_with(|out| machine.save(out))?),
         })
     }

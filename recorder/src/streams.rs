@@ -90,12 +90,15 @@ impl Mailbox {
 
 type Output = Box<dyn Write>;
 
+#[derive(Default)]
 pub struct Streams {
     mailbox: Arc<Mailbox>,
     /// By [`Stream`], for as long as somebody reads them.
     outputs: [Option<Output>; 3],
     console_tail: VecDeque<u8>,
     relay: Option<Relay>,
+    /// In a dialogue, what the agent has written and the caller has yet to hear.
+    kept: Option<VecDeque<(Stream, Vec<u8>)>>,
 }
 
 impl Streams {
@@ -104,15 +107,34 @@ impl Streams {
         stdout: impl Write + 'static,
         stderr: impl Write + 'static,
     ) -> Self {
-        let mailbox = Arc::<Mailbox>::default();
-        let theirs = Arc::clone(&mailbox);
-        thread::spawn(move || theirs.fill(stdin));
-        Self {
-            mailbox,
-            outputs: [None, Some(Box::new(stdout)), Some(Box::new(stderr))],
-            console_tail: VecDeque::new(),
-            relay: None,
-        }
+        let mut streams = Self::default();
+        streams.outputs = [None, Some(Box::new(stdout)), Some(Box::new(stderr))];
+        let mailbox = Arc::clone(&streams.mailbox);
+        thread::spawn(move || mailbox.fill(stdin));
+        streams
+    }
+
+    /// For a [`Dialogue`](crate::Dialogue), which brings each message and takes all output itself.
+    pub(crate) fn for_dialogue() -> Self {
+        let mut streams = Self::default();
+        streams.kept = Some(VecDeque::new());
+        streams
+    }
+
+    pub(crate) fn is_dialogue(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    pub(crate) fn say(&self, message: Vec<u8>) {
+        self.mailbox.lock().control.push_back(message);
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        self.kept.as_ref().is_some_and(|kept| !kept.is_empty())
+    }
+
+    pub(crate) fn take_output(&mut self) -> Option<(Stream, Vec<u8>)> {
+        self.kept.as_mut()?.pop_front()
     }
 
     /// No input, and output goes nowhere.
@@ -156,6 +178,9 @@ impl Streams {
     }
 
     pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if let Some(kept) = self.kept.as_mut().filter(|_| stream != Stream::Console) {
+            return kept.push_back((stream, bytes.into()));
+        }
         if stream == Stream::Session {
             return self.relay.iter().for_each(|relay| relay.deliver(bytes));
         }

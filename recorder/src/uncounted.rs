@@ -17,7 +17,6 @@ use crate::pacer::{Pacer, Recall};
 pub(crate) struct Uncounted {
     pub pacer: Pacer,
     scout: Emulator,
-    start: Instant,
     next_landmark: u64,
     /// The CPU has been asked to stop when interruptible ever since a point that the replayer knows.
     anchored: bool,
@@ -41,12 +40,10 @@ impl Uncounted {
         kick: Arc<dyn Fn() + Send + Sync>,
         profile: &Profile,
         bell: &Bell,
-        start: Instant,
     ) -> Result<Self, CpuError> {
         Ok(Self {
             pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick, bell),
             scout: Emulator::new(profile.clone(), Backend::Interpreter)?,
-            start,
             next_landmark: 0,
             anchored: false,
         })
@@ -86,7 +83,8 @@ impl Uncounted {
         self.anchored = anchored && interruptible;
         // A window that the replayer can find is on its way, and needs no alarm.
         let times = if self.anchored { [wish.now + POLL_INTERVAL; 2] } else { [wish.look, wish.for_input] };
-        let instant = |time| self.start + Duration::from_nanos(time);
+        let now = Instant::now();
+        let instant = |time: u64| now + Duration::from_nanos(time.saturating_sub(wish.now));
         let [at, for_input] = times.map(instant);
         self.pacer.arm(Recall { at, for_input, first_kick: instant(self.next_landmark) });
         Until { interruptible, ..Until::default() }

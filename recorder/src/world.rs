@@ -15,7 +15,7 @@ pub struct Progress<'a> {
 
 pub struct World {
     pub(crate) streams: Streams,
-    pub(crate) network: Network,
+    pub(crate) network: Option<Network>,
     pub(crate) watcher: Box<dyn FnMut(&Progress)>,
 }
 
@@ -23,7 +23,16 @@ impl World {
     pub fn new(streams: Streams, mut network: Network) -> Self {
         let bell = Arc::clone(streams.bell());
         network.start(Arc::new(move || bell.ring()));
-        Self { streams, network, watcher: Box::new(|_| {}) }
+        Self { network: Some(network), ..Self::unplugged(streams) }
+    }
+
+    /// With no network at all.
+    pub(crate) fn unplugged(streams: Streams) -> Self {
+        Self { streams, network: None, watcher: Box::new(|_| {}) }
+    }
+
+    pub(crate) fn has_frame(&self) -> bool {
+        self.network.as_ref().is_some_and(Network::has_frame)
     }
 
     /// With a network that leads nowhere.

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod analyze;
+pub mod cgc;
 pub mod demo;
 pub mod doctor;
 pub mod exec;

@@ -1,1 +1,110 @@
+//! `reprise cgc throw`
 
+use serde_json::{Value, json};
+
+use crate::support::cli::User;
+use crate::support::decree::{SEED, build, program};
+
+fn pov(flags: &str) -> String {
+    build("tests/guests/decree/pov.c", &flags.split(' ').collect::<Vec<_>>())
+}
+
+fn throw(user: &User, pov: &str, options: &[&str], status: i32) -> Value {
+    user.throw(&[&program("target")], pov, options).expect(status).json()
+}
+
+#[track_caller]
+fn assert_fails(thrown: &Value, why: &str) {
+    assert!(thrown["reason"].as_str().is_some_and(|reason| reason.contains(why)), "{thrown}");
+}
+
+#[test]
+fn a_type_1_proof_is_recorded_with_its_metadata() {
+    let user = User::new();
+    let thrown =
+        throw(&user, &pov("-DTYPE=1"), &["--team", "blue", "--round", "7", "--negotiate-seed", SEED], 0);
+    let registers = &thrown["challenges"][0]["registers"];
+    assert_eq!(thrown["verdict"], "type1");
+    assert_eq!([&registers["eip"], &registers["ebx"]], [0x623c_26c2_u32, 0xd3a8_eb00]);
+
+    assert_eq!(user.run(&["replay", "run.trace"]).expect(0).says("verified").text(), "ready\n");
+    let info = user.run(&["info", "--json", "run.trace"]).expect(0).json();
+    let noted =
+        ["team", "round", "challenge", "seed", "verdict", "answered"].map(|name| &info["metadata"][name]);
+    assert_eq!(noted, ["blue", "7", "target", SEED, "type1", "c2263c6200eba8d3"]);
+    assert!(info["size"].as_u64().unwrap() < 10_000);
+    assert!(user.run(&["info", "run.trace"]).text().contains("team: blue"));
+}
+
+#[test]
+fn a_type_2_proof_needs_no_crash() {
+    let thrown = throw(&User::new(), &pov("-DTYPE=2"), &[], 0);
+    assert_eq!([&thrown["verdict"], &thrown["challenges"][0]["signal"]], [&json!("type2"), &Value::Null]);
+}
+
+#[test]
+fn a_false_proof_fails_with_its_reason() {
+    let user = User::new();
+    let cases = [
+        ("-DTYPE=1 -DREGISTER=6", "esi was 0x"),
+        ("-DTYPE=1 -DMASK=0x7ffff", "bits"),
+        ("-DTYPE=2 -DSECRET=\"flag\"", "666c6167 are not in the flag page"),
+        // A PoV has a flag page too, from its own seed.
+        ("-DTYPE=2 -DSECRET=FLAG_PAGE", "not in the flag page"),
+        ("-DTYPE=3", "invalid type"),
+    ];
+    for (flags, why) in cases {
+        assert_fails(&throw(&user, &pov(flags), &["--pov-seed", &"f".repeat(96)], 1), why);
+    }
+    assert_fails(&user.throw(&[&program("echo")], &program("echo"), &[]).expect(1).json(), "protocol");
+}
+
+#[test]
+fn povs_in_xml_negotiate_too() {
+    let user = User::new();
+    let script = |negotiate: &str, actions: &str| {
+        let replay = format!("<negotiate>{negotiate}</negotiate><read><delim>\\n</delim></read>{actions}");
+        user.write("pov.xml", format!("<cfepov><cbid>target</cbid><replay>{replay}</replay></cfepov>"));
+        throw(&user, "pov.xml", &[], 0)["verdict"].take()
+    };
+    let masks = "<type1><ipmask>0xffffffff</ipmask><regmask>0xfffff</regmask><regnum>3</regnum></type1>";
+    assert_eq!(
+        script(masks, "<write><data>jump</data><var>TYPE1_IP</var><var>TYPE1_REG</var></write>"),
+        "type1"
+    );
+    let leak = "<write><data>leak</data></write><read><length>4</length><assign><var>TYPE2_VALUE</var><slice/></assign></read>";
+    assert_eq!(script("<type2/>", &format!("{leak}<submit><var>TYPE2_VALUE</var></submit>")), "type2");
+}
+
+#[test]
+fn the_ids_stands_between_the_two_sides() {
+    let user = User::new();
+    let filtered = |rules: &str, flags| {
+        user.write("rules", rules);
+        throw(&user, &pov(flags), &["--ids", "rules"], 1)
+    };
+    let thrown = filtered(
+        "alert (name:\"up\"; match:\"ready\";)\nblock (name:\"no\"; side:client; match:\"jump\";)",
+        "-DTYPE=1",
+    );
+    assert_fails(&thrown, "the IDS rule \"no\" blocked it");
+    assert_eq!([&thrown["alerts"], &thrown["challenges"][0]["status"]], [&json!(["up"]), &json!(0)]);
+    assert_eq!(user.run(&["info", "--json", "run.trace"]).json()["metadata"]["blocked"], "no");
+
+    let thrown = filtered("block (name:\"out\"; side:server; regex:\"ready\\n(?s:.)\";)\n", "-DTYPE=2");
+    assert_eq!([&thrown["blocked"], &thrown["pov"]["status"]], [&json!("out"), &json!(2)]);
+    assert_fails(
+        &filtered("admit (name:\"mend\"; match:\"jump\"; replace:\"lump\";)", "-DTYPE=1"),
+        "no binary died",
+    );
+}
+
+#[test]
+fn a_bad_pov_or_rule_gets_its_file_and_line() {
+    let (user, target) = (User::new(), program("target"));
+    user.write("rules", "\nblock (name:\"x\"; frob:1;)");
+    user.throw_actions(&[&target], "\n<jump/>", &[]).expect(2).says("pov.xml").says("line 2");
+    user.throw(&[&target], &target, &["--ids", "rules"])
+        .expect(2)
+        .says("rules is not a file of IDS rules: line 2");
+}

@@ -1,2 +1,23 @@
-//! Running and recording Cyber Grand Challenge sessions.
+//! The referee of the Cyber Grand Challenge: it runs a challenge set in a recorded guest, stands between
+//! it and a poll or a proof of vulnerability, and gives the live verdict.
+//!
+//! Each session is one recording from the booted guest's snapshot. The guest is hostile, and has no
+//! network. This crate prints nothing, and never replays.
 #![forbid(unsafe_code)]
+
+mod arena;
+mod error;
+mod files;
+mod link;
+mod outcome;
+mod referee;
+mod session;
+mod throw;
+
+pub use arena::{Arena, Setup, random_seed};
+pub use error::CgcError;
+pub use files::{Executable, Pov, load_rules};
+pub use outcome::{Crash, End, Outcome};
+pub use reprise_guest::protocol::Registers;
+pub use session::Session;
+pub use throw::{Judgement, Throw};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reprise_guest::{CopySpec, Job, Request, Root, System};
 use reprise_recorder::{Base, Guest, Recorder, Run};
 use reprise_rootfs::{Config, Rootfs};
@@ -95,11 +95,7 @@ impl Options {
         adapt: impl FnOnce(Request) -> Request,
     ) -> Result<(Recorder<'a>, Base, Run)> {
         let (machine, progress) = (&self.machine, self.progress());
-        if machine.engine == Choice::Kvm {
-            engine::check_host().map_err(|why| {
-                anyhow!("cannot record on KVM: {why}. Use --engine emu, which works on any host")
-            })?;
-        }
+        machine.engine.check()?;
         let assemble = |rootfs: Option<&Rootfs>| -> Result<_> {
             let request = adapt(self.request(rootfs.map(|rootfs| &rootfs.config))?);
             let command = request.command.iter().map(|word| word.to_string_lossy().into()).collect();
@@ -189,15 +185,7 @@ impl MachineOptions {
         guest: impl FnOnce() -> Result<Guest>,
         progress: &dyn Fn(&str),
     ) -> Result<Recorder<'a>> {
-        let engine = match self.engine {
-            Choice::Kvm => Engine::Kvm,
-            Choice::Emu => Engine::Emu,
-            Choice::Auto => {
-                let (engine, why) = engine::choose(store, guest, false, progress)?;
-                progress(&format!("running on the {engine} engine: {why}"));
-                engine
-            }
-        };
+        let engine = engine::resolve(self.engine, store, guest, progress)?;
         Ok(engine::recorder(store, engine, self.emulation.backend()))
     }
 

@@ -5,12 +5,31 @@ use std::fs;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
+use super::cli::{Ran, User};
 use super::{lasting, project, text};
 
 const FLAGS: &str = "-m32 -std=gnu2x -O0 -Wall -Wextra -Werror -ffreestanding -nostdlib -static -fno-pie \
                      -fno-stack-protector -fcf-protection=none -Wl,--build-id=none,-z,noexecstack";
 /// All that sets the format apart from ELF.
 const IDENTITY: &[u8] = b"\x7fCGC\x01\x01\x01\x43\x01";
+
+/// The bytes 0 to 47.
+pub const SEED: &str =
+    "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f";
+
+impl User {
+    /// Records `run.trace` with [`SEED`], and prints JSON.
+    pub fn throw(&self, set: &[&str], pov: &str, options: &[&str]) -> Ran {
+        let fixed = ["cgc", "throw", "--json", "--force", "-o", "run.trace", "--seed", SEED, "--pov", pov];
+        self.run(&[&fixed, options, &["--cb"], set].concat())
+    }
+
+    /// Throws a PoV of the qualifier's kind, with these actions.
+    pub fn throw_actions(&self, set: &[&str], actions: &str, options: &[&str]) -> Ran {
+        self.write("pov.xml", format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"));
+        self.throw(set, "pov.xml", options)
+    }
+}
 
 /// The path of the executable for `tests/guests/decree/NAME.c`.
 pub fn program(name: &str) -> String {

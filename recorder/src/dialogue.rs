@@ -1,0 +1,86 @@
+//! A run whose only partner is the caller, with whom it takes turns on one thread.
+
+use std::fs::File;
+use std::time::Duration;
+
+use reprise_pc::Machine;
+use reprise_pc::abi::Stream;
+use reprise_pc::cpu::Cpu;
+use reprise_schema::{Header, Note};
+
+use crate::journal::Journal;
+use crate::live::Live;
+use crate::{Keeping, Outcome, RecordError, Recorder, Run, Streams, World};
+
+/// What one dialogue leaves to the next: an emulator, with its translations.
+#[derive(Default)]
+pub struct Seat {
+    cpu: Option<Box<dyn Cpu>>,
+    world: Option<World>,
+}
+
+/// The guest runs only while the caller listens, and by a [clock](crate::clock) of its own.
+pub struct Dialogue<'a> {
+    machine: Machine<'a>,
+    live: Live<'a>,
+}
+
+pub enum Heard {
+    Output(Stream, Vec<u8>),
+    Nothing,
+    Ended(Outcome),
+}
+
+impl Recorder<'_> {
+    /// Without a `trace`, nothing is logged.
+    pub fn dialogue<'a>(
+        &self,
+        seat: &'a mut Seat,
+        run: Run,
+        metadata: Vec<Note>,
+        trace: Option<File>,
+    ) -> Result<Dialogue<'a>, RecordError> {
+        // Hardware serves one machine.
+        let used = seat.cpu.take().filter(|cpu| cpu.retired().is_some());
+        let (cpu, timeout) = (seat.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?), run.timeout);
+        let (machine, header) = self.begin(&mut **cpu, run)?;
+        let open = |file: File| {
+            Journal::new(Header { metadata, ..header }, Keeping::default(), move |_| file.try_clone())
+        };
+        let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
+        let world = seat.world.insert(World::unplugged(Streams::for_dialogue()));
+        Ok(Dialogue { live: Live::new(&machine, &self.profile, world, journal, timeout)?, machine })
+    }
+}
+
+impl Dialogue<'_> {
+    /// The time since the run began.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.live.now())
+    }
+
+    /// Leaves a message for the agent.
+    pub fn say(&mut self, message: Vec<u8>) {
+        self.live.world.streams.say(message);
+    }
+
+    /// Runs the guest until the agent writes something, or the run ends, or it is `until`.
+    pub fn listen(&mut self, until: Duration) -> Result<Heard, RecordError> {
+        if self.live.tally.ending.is_none() {
+            self.live.pause = Some(until.as_nanos().try_into().unwrap_or(u64::MAX));
+            let ran = self.machine.run(&mut self.live, &mut ());
+            let is_over = ran.is_err() || self.live.tally.ending.is_some();
+            ran.and(self.live.write(|journal| if is_over { journal.writer.flush() } else { Ok(()) }))?;
+        }
+        Ok(match self.live.world.streams.take_output() {
+            Some((stream, bytes)) => Heard::Output(stream, bytes),
+            None => self.live.outcome(&self.machine).map_or(Heard::Nothing, Heard::Ended),
+        })
+    }
+
+    /// Adds to the trace, unless the run has ended.
+    pub fn note(&mut self, notes: &[Note]) -> Result<(), RecordError> {
+        let is_open = self.live.tally.ending.is_none();
+        self.live.write(|journal| if is_open { journal.writer.notes(notes) } else { Ok(()) })
+    }
+}

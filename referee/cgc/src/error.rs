@@ -1,0 +1,34 @@
+//! What can keep a session from being held. A program's own failure is no error.
+
+use std::io;
+use std::path::PathBuf;
+
+use reprise_decree::{FormatError, Role};
+use reprise_recorder::{Outcome, RecordError};
+use reprise_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CgcError {
+    #[error("cannot read {0}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error("{0} is larger than the limit of {1} MiB")]
+    TooLarge(PathBuf, usize),
+    #[error("{0} is not a CGC executable: {1}")]
+    Malformed(PathBuf, FormatError),
+    #[error("{0} is neither a CGC executable nor a PoV in XML: {1}")]
+    Script(PathBuf, reprise_cgc_poll::Error),
+    #[error("{0} is not a file of IDS rules: {1}")]
+    Rules(PathBuf, reprise_cgc_ids::Error),
+    #[error("a challenge set has from 1 to {max} binaries, and this has {0}", max = Role::MAX_CHALLENGES)]
+    SetSize(usize),
+    #[error("the guest could not load {0}; raise --memory")]
+    Unloadable(String),
+    #[error("the guest did not see the session through: {}", .0.ending)]
+    Guest(Outcome),
+    #[error("the guest's agent makes no sense, so its kernel may have been subverted; vet the trace")]
+    Garbled,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Record(#[from] RecordError),
+}

@@ -1,0 +1,97 @@
+//! Throwing a proof of vulnerability at a challenge set.
+
+use std::fs::File;
+use std::mem;
+use std::time::Duration;
+
+use reprise_cgc_poll::Connection;
+use reprise_decree::{Negotiation, Seed, Transcript, Verdict};
+use reprise_guest::protocol::Line;
+
+use crate::referee::{Referee, judge};
+use crate::{Arena, CgcError, Outcome, Pov, Session, Setup};
+
+/// For a set whose fate has no bearing on the verdict.
+const COURTESY: Duration = Duration::from_millis(100);
+
+/// The attacker's side of a session.
+pub struct Throw {
+    pub pov: Pov,
+    /// For the PoV's own generator, and for the values that the referee draws.
+    pub pov_seed: Seed,
+    pub negotiation_seed: Seed,
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// If one went through.
+    pub negotiation: Option<Negotiation>,
+    pub outcome: Outcome,
+    /// Of a PoV in XML.
+    pub steps: reprise_cgc_poll::Transcript,
+}
+
+impl Arena<'_> {
+    pub fn throw(
+        &mut self,
+        setup: &Setup,
+        throw: &Throw,
+        trace: Option<File>,
+    ) -> Result<Judgement, CgcError> {
+        let mut referee = Referee::new(&throw.negotiation_seed);
+        let (mut session, steps, negotiates) = match &throw.pov {
+            Pov::Program(program) => {
+                let mut session = self.start_with(setup, Some((program, throw.pov_seed)), trace)?;
+                relay(&mut session, &mut referee);
+                (session, Default::default(), true)
+            }
+            Pov::Script(script) => {
+                let mut session = self.start(setup, trace)?;
+                let steps = script.throw(&mut session, &mut referee);
+                (session, steps, script.claim.is_some())
+            }
+        };
+        let negotiation = negotiates.then(|| referee.negotiation());
+        let needs_crash = matches!(negotiation, None | Some(Ok(Negotiation::Type1 { .. })));
+        let verdict = judge(
+            negotiation,
+            session.settle(if needs_crash { Duration::MAX } else { COURTESY })?,
+            &setup.seed,
+        );
+
+        let transcript = Transcript {
+            negotiation: negotiates.then_some((referee.asked, referee.answered)),
+            verdict: Some(verdict.clone()),
+            ..Transcript::default()
+        };
+        transcript.notes().iter().for_each(|(name, value)| session.note(name, value));
+        let outcome = session.finish(Duration::ZERO)?;
+        Ok(Judgement { verdict, negotiation: negotiation.and_then(Result::ok), outcome, steps })
+    }
+}
+
+/// Carries what a PoV in the guest says and is told, for as long as that can change the verdict.
+fn relay(session: &mut Session, referee: &mut Referee) {
+    while session.step(Duration::MAX) {
+        let (attack, asked) = (session.link.take(Line::Pov), session.link.take(Line::Negotiation));
+        // The PoV learns of a closed connection from its end of file.
+        let _ = session.send(&attack);
+        session.link.send(Line::Pov, &mem::take(&mut session.inbox));
+        let (is_connected, link) = (session.state().is_ok(), &mut session.link);
+        match referee.hear(&asked) {
+            Ok(answer) => link.send(Line::Negotiation, answer),
+            Err(_) => link.hang_up(Line::Negotiation),
+        }
+        if !is_connected {
+            link.hang_up(Line::Pov);
+        }
+        let is_decided = match referee.negotiation() {
+            Ok(Negotiation::Type1 { .. }) => link.have_ended(link.set.clone()),
+            other => other.is_ok(),
+        };
+        let is_silent = !link.is_open(Line::Pov) && !link.is_open(Line::Negotiation);
+        if is_decided || is_silent && link.have_ended(link.set.end..link.ends.len()) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! `reprise cgc`, and what its commands share: the challenge set, and the guest that runs it.
+
+mod throw;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use reprise_cgc::{Arena, CgcError, Executable, Setup, load_rules, random_seed};
+use reprise_decree::Seed;
+use reprise_emulator::Backend;
+use reprise_guest::System;
+use reprise_recorder::{Base, Guest};
+use reprise_schema::Engine;
+use reprise_store::Store;
+
+use super::Emulation;
+use super::record::ending;
+use crate::engine::{self, Choice};
+use crate::{Status, text, units};
+
+#[derive(clap::Subcommand)]
+pub enum Args {
+    /// Record one proof of vulnerability against a challenge set, and give the live verdict
+    Throw(throw::Args),
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    match args {
+        Args::Throw(args) => throw::run(args),
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Session")]
+pub struct Options {
+    /// The binaries of the challenge set, in order
+    #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+    cb: Vec<PathBuf>,
+    /// The folder that they are in
+    #[arg(long, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// The set's seed, of 96 hex digits [default: a random one]
+    #[arg(long, alias = "cb_seed", value_name = "HEX")]
+    pub seed: Option<Seed>,
+    /// Drop this many bytes of the set's generator after the flag page
+    #[arg(long, alias = "cb_seed_skip", value_name = "N", default_value_t, hide_default_value = true)]
+    seed_skip: u32,
+    /// Let each transmit of the set move at most this many bytes
+    #[arg(long, value_name = "N", default_value_t, hide_default_value = true)]
+    max_transmit: u32,
+    /// And each receive
+    #[arg(long, value_name = "N", default_value_t, hide_default_value = true)]
+    max_receive: u32,
+    /// The time limit of a session
+    #[arg(long, value_name = "SECONDS", value_parser = units::time, default_value = "15")]
+    timeout: Duration,
+    /// Filter the connection by these IDS rules
+    #[arg(long, alias = "ids_rules", value_name = "RULES")]
+    ids: Option<PathBuf>,
+    /// For the trace: the defending team
+    #[arg(long)]
+    team: Option<String>,
+    /// For the trace: the round
+    #[arg(long)]
+    round: Option<u32>,
+    /// For the trace: the challenge [default: the first binary's name]
+    #[arg(long)]
+    challenge: Option<String>,
+    /// The guest's memory, such as 256M or 2G [default: 512M]
+    #[arg(long, value_name = "SIZE", value_parser = units::memory)]
+    memory: Option<u64>,
+    /// For a throw, auto is emu, since hostile code can spoil a recording on KVM
+    #[arg(long, value_enum, default_value = "auto")]
+    engine: Choice,
+    #[command(flatten)]
+    emulation: Emulation,
+    /// Show no progress
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+/// Who talks to the set.
+#[derive(Clone, Copy)]
+pub enum Trust {
+    Polls,
+    Hostile,
+}
+
+/// A booted guest and an engine, which threads may share.
+pub struct Venue {
+    engine: Engine,
+    backend: Backend,
+    base: Base,
+}
+
+impl Options {
+    /// Reads and checks the set's files.
+    pub fn setup(&self, store: &Store) -> Result<Setup> {
+        let folder = self.directory.clone().unwrap_or_default();
+        let challenges: Vec<_> = self
+            .cb
+            .iter()
+            .map(|file| Executable::load(store, &folder.join(file)))
+            .collect::<Result<_, _>>()?;
+        let metadata = [
+            ("team", self.team.clone()),
+            ("round", self.round.map(|round| round.to_string())),
+            ("challenge", self.challenge.clone().or_else(|| Some(challenges.first()?.name.clone()))),
+        ];
+        let setup = Setup {
+            challenges,
+            seed: self.seed.map_or_else(random_seed, Ok)?,
+            limit: self.timeout,
+            skip: self.seed_skip,
+            max_transmit: self.max_transmit,
+            max_receive: self.max_receive,
+            rules: self.ids.as_deref().map(load_rules).transpose()?,
+            metadata: metadata.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+        };
+        Ok(setup.check().map(|()| setup)?)
+    }
+
+    /// Fetches and boots the guest, if that has never been done.
+    pub fn venue(&self, store: &Store, trust: Trust) -> Result<Venue> {
+        let progress: &dyn Fn(&str) = if self.quiet { &|_| {} } else { &text::note };
+        let choice = match (self.engine, trust) {
+            (Choice::Auto, Trust::Hostile) => Choice::Emu,
+            (choice, _) => choice,
+        };
+        choice.check()?;
+        let (system, memory) = (System::resolve(store, None, None, progress)?, self.memory);
+        let guest = Guest { system, memory: memory.unwrap_or(Guest::DEFAULT_MEMORY), append: String::new() };
+        let prepare = || {
+            let (engine, backend) =
+                (engine::resolve(choice, store, || Ok(guest.clone()), progress)?, self.emulation.backend());
+            Ok(Venue {
+                engine,
+                backend,
+                base: engine::recorder(store, engine, backend).base(&guest, false, progress)?,
+            })
+        };
+        prepare().map_err(ending::with_last_words)
+    }
+}
+
+impl Venue {
+    pub fn arena<'a>(&self, store: &'a Store) -> Arena<'a> {
+        Arena::new(engine::recorder(store, self.engine, self.backend), self.base.clone())
+    }
+}
+
+/// Adds what the guest said last, if it is the guest that failed.
+pub fn explain(error: CgcError) -> anyhow::Error {
+    match &error {
+        CgcError::Guest(outcome) if let (_, Some(why)) = ending::judge(outcome) => {
+            anyhow!("the guest did not see the session through: {why}")
+        }
+        _ => error.into(),
+    }
+}

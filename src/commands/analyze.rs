@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{ArgMatches, Command};
 use rayon::prelude::*;
-use reprise_pass::{Analyzer, Finding, Kernels, Options, PassInfo, Severity};
+use reprise_pass::{Analyzer, Finding, Kernels, Options, PassInfo, Severity, Shelf};
 use reprise_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -97,14 +97,18 @@ pub fn run(args: Args) -> Result<Status> {
         );
     }
     let traces = expand(&args.traces, "trace")?;
+    let folder = options.folder();
+    folder.check(&traces)?;
     let (store, kernels) = (Store::open_default()?, Kernels::default());
     let threads = rayon::ThreadPoolBuilder::new()
         .num_threads(args.jobs.map_or(0, |jobs| usize::from(jobs.get()).min(traces.len())));
     let one = |analyzer: &mut Analyzer, path: &PathBuf| {
-        analyze(analyzer, path, &passes, args.json, traces.len() > 1).unwrap_or_else(|error| {
-            text::note(&text::explain(&error));
-            Status::BAD_INPUT
-        })
+        analyze(analyzer, path, &passes, folder.shelf(path), args.json, traces.len() > 1).unwrap_or_else(
+            |error| {
+                text::note(&text::explain(&error));
+                Status::BAD_INPUT
+            },
+        )
     };
     let new_analyzer =
         || Analyzer::new(&store, &kernels, args.emulation.backend()).with_options(options.clone());
@@ -129,6 +133,7 @@ fn analyze(
     analyzer: &mut Analyzer,
     path: &Path,
     passes: &[PassInfo],
+    mut shelf: Option<Shelf>,
     json: bool,
     among_others: bool,
 ) -> Result<Status> {
@@ -137,7 +142,11 @@ fn analyze(
     let (mut status, mut pending) = (Status::SUCCESS, String::new());
     let flush =
         |pending: &mut String| text::written(io::stdout().write_all(std::mem::take(pending).as_bytes()));
-    let report = analyzer.analyze(&trace, passes, &mut |analyzer, finding| {
+    let mut kept = Ok(());
+    let report = analyzer.analyze(&trace, passes, &mut |analyzer, mut finding| {
+        if let (Some(shelf), Ok(())) = (&mut shelf, &kept) {
+            kept = shelf.keep(&mut finding);
+        }
         if finding.severity == Severity::Alert {
             status = Status::ALERT;
         }
@@ -152,6 +161,7 @@ fn analyze(
         }
     });
     flush(&mut pending);
+    kept?;
     let report = report.with_context(|| format!("cannot replay {name}"))?;
     text::note(&format!("{prefix}{}", replay::summary(&report)));
     Ok(status.max(Status::from(&report)))

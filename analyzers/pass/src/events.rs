@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use reprise_introspect::{Fault, Life, SystemCall, Task};
 use reprise_pc::cpu::{Access, Executed, Rings, StrayReturn, SystemRegisters};
 use reprise_pc::{VirtAddr, Watches};
+use reprise_replayer::At;
 
 /// Each field asks for the [`Event`] of like name. Events that no pass subscribes to cost nothing.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,7 @@ pub struct Subscriptions {
     pub system_registers: bool,
     /// Keep a list's `Arc` for as long as it is unchanged.
     pub accesses: Watches,
+    pub wake: Option<At>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +55,8 @@ pub enum Event<'a> {
     SystemRegisters(&'a Executed, &'a SystemRegisters),
     /// Watched bytes have been read or written, by the CPU or else by a device. Only the CPU's reads show.
     Access(Option<&'a Executed>, &'a Access),
+    /// The run has come to the place that was asked for, or was past it already. Each comes once.
+    Wake,
 }
 
 impl Subscriptions {
@@ -69,6 +73,7 @@ impl Subscriptions {
             Event::StrayReturn(step, _) => self.stray_returns.has(step.user),
             Event::SystemRegisters(..) => self.system_registers,
             Event::Access(_, access) => self.accesses.cover(access),
+            Event::Wake => self.wake.is_some(),
         }
     }
 }

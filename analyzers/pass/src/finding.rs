@@ -34,11 +34,21 @@ pub struct Finding {
     /// For programs: the fields that this kind of finding adds.
     #[serde(flatten)]
     pub details: Map<String, Value>,
+    #[serde(skip)]
+    pub attachment: Option<Box<Attachment>>,
+}
+
+/// A file that goes with a finding. The command writes it, where [`Folder`](crate::Folder) says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub name: String,
+    pub bytes: Vec<u8>,
 }
 
 impl Finding {
     pub fn new(kind: &'static str, severity: Severity, at: u64, message: String) -> Self {
-        Self { kind, severity, at, pid: None, tid: None, comm: None, pc: None, message, details: Map::new() }
+        let (pid, tid, comm, pc, details, attachment) = Default::default();
+        Self { kind, severity, at, pid, tid, comm, pc, message, details, attachment }
     }
 
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
@@ -55,5 +65,9 @@ impl Finding {
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.details.insert(field.into(), value.into());
         self
+    }
+
+    pub fn attach(self, name: String, bytes: Vec<u8>) -> Self {
+        Self { attachment: Some(Attachment { name, bytes }.into()), ..self }
     }
 }

@@ -8,13 +8,17 @@ mod analyzer;
 mod events;
 mod filter;
 mod finding;
+mod focus;
+mod folder;
 mod options;
 mod runner;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use events::{Event, Subscriptions};
 pub use filter::ProcessFilter;
-pub use finding::{Finding, Severity};
+pub use finding::{Attachment, Finding, Severity};
+pub use focus::{Focus, Scope};
+pub use folder::{Folder, Shelf};
 pub use options::Options;
 pub use reprise_introspect::{
     Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
@@ -24,6 +28,7 @@ use reprise_pc::cpu::paging::Walk;
 pub use reprise_pc::cpu::{Access, Action, CpuState, Executed, Rings, StrayReturn, SystemRegisters, bits};
 pub use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 use reprise_pc::{View, Volume};
+pub use reprise_replayer::At;
 
 /// A pass as the command line knows it.
 #[derive(Clone, Copy)]

@@ -2,10 +2,16 @@
 //!
 //! A pass declares its own as a `clap::Args`, with a default for each. A value is checked, and a file
 //! that it names is read, by its `value_parser`: once, and before any trace is replayed.
+//!
+//! A pass that is of no use without one of some options puts them in a required `ArgGroup`. It must
+//! still start without them, and then do nothing: that is how it runs while a trace is packed.
 
+use std::borrow::Borrow;
+
+use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 
-use crate::PassInfo;
+use crate::{Folder, PassInfo};
 
 /// What the user chose for all the passes. The default leaves each pass its defaults.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +22,7 @@ impl Options {
     pub fn declare(passes: &[PassInfo], mut command: Command) -> Command {
         for (option, owners) in passes.iter().flat_map(|pass| owned(pass, passes)) {
             if command.get_arguments().all(|known| known.get_id() != option.get_id()) {
-                command = command.arg(option.help_heading(format!("Options of {}", owners.join(" and "))));
+                command = command.arg(option.help_heading(format!("Options of {}", list(&owners, "and"))));
             }
         }
         command
@@ -27,31 +33,58 @@ impl Options {
         Self(Some(matches))
     }
 
-    /// Refuses an option that was given though none of the `chosen` passes takes it.
+    /// Refuses an option that was given though none of the `chosen` passes takes it, and a pass that
+    /// lacks what it needs.
     pub fn check(&self, passes: &[PassInfo], chosen: &[PassInfo]) -> Result<(), String> {
         let Some(matches) = &self.0 else { return Ok(()) };
+        let given = |id: &clap::Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
+        let name = |option: &clap::Arg| format!("--{}", option.get_long().unwrap_or_default());
         for (option, owners) in passes.iter().flat_map(|pass| owned(pass, passes)) {
-            let source = matches.value_source(option.get_id().as_str());
-            let given = source == Some(clap::parser::ValueSource::CommandLine);
-            if given && !chosen.iter().any(|pass| owners.contains(&pass.name)) {
-                let name = option.get_long().unwrap_or_default();
-                return Err(format!("--{name} does nothing without -a {}", owners.join(" or -a ")));
+            if given(option.get_id()) && !chosen.iter().any(|pass| owners.contains(&pass.name)) {
+                return Err(format!("{} does nothing without -a {}", name(&option), list(&owners, "or")));
+            }
+        }
+        for command in chosen.iter().map(declared) {
+            let mut needs = command.get_groups().filter(|group| group.is_required_set());
+            if let Some(need) = needs.find(|need| !need.get_args().any(given)) {
+                let meets = |option: &&clap::Arg| need.get_args().any(|id| id == option.get_id());
+                let names: Vec<_> = command.get_arguments().filter(meets).map(name).collect();
+                return Err(format!("-a {} needs {}", command.get_name(), list(&names, "or")));
             }
         }
         Ok(())
     }
 
+    /// Where files go, whether or not any pass takes these options.
+    pub fn folder(&self) -> Folder {
+        let named = self.0.as_ref().is_some_and(|matches| matches.try_contains_id("output").unwrap_or(false));
+        if named { self.get() } else { Self::default().get() }
+    }
+
     /// `T` is what the pass declared in [`PassInfo::options`].
     pub fn get<T: Args>(&self) -> T {
-        let defaults = || T::augment_args(Command::new("pass")).try_get_matches_from(["pass"]);
+        let defaults =
+            || T::augment_args(Command::new("pass")).ignore_errors(true).try_get_matches_from(["pass"]);
         let matches = self.0.clone().map_or_else(defaults, Ok);
         matches.and_then(|matches| T::from_arg_matches(&matches)).expect("each option has a default")
     }
 }
 
+fn list(words: &[impl Borrow<str>], conjunction: &str) -> String {
+    match words {
+        [most @ .., last] if !most.is_empty() => {
+            format!("{} {conjunction} {}", most.join(", "), last.borrow())
+        }
+        _ => words.concat(),
+    }
+}
+
+fn declared(pass: &PassInfo) -> Command {
+    (pass.options)(Command::new(pass.name))
+}
+
 /// Each option of a pass, and the names of all the passes that take it.
 fn owned(pass: &PassInfo, passes: &[PassInfo]) -> Vec<(clap::Arg, Vec<&'static str>)> {
-    let declared = |pass: &PassInfo| (pass.options)(Command::new(pass.name));
     let owners = |option: &clap::Arg| {
         let takes =
             |pass: &&PassInfo| declared(pass).get_arguments().any(|own| own.get_id() == option.get_id());

@@ -8,7 +8,7 @@ use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
 use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks};
 use reprise_pc::{Absent, Observer, View, VirtAddr};
 
-use crate::{Event, Finding, Findings, Guest, Options, Pass, PassInfo, Severity, Subscriptions};
+use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Severity, Subscriptions};
 
 /// The analyzer that findings about the replay itself come from.
 pub(crate) const REPLAY: &str = "replay";
@@ -20,6 +20,14 @@ struct Running {
     name: &'static str,
     pass: Box<dyn Pass>,
     wants: Subscriptions,
+    /// The last place that it was woken at.
+    woken: Option<At>,
+}
+
+impl Running {
+    fn wake(&self) -> Option<At> {
+        self.wants.wake.filter(|&wake| Some(wake) != self.woken)
+    }
 }
 
 /// Runs a pass's own code. A panic there becomes an alert, and the pass must not be called again.
@@ -53,7 +61,7 @@ impl<'a, 's> Runner<'a, 's> {
         let start = |info: &PassInfo| {
             guarded(info.name, 0, sink, |_| {
                 let pass = (info.new)(linux, options);
-                Running { name: info.name, wants: pass.subscriptions(), pass }
+                Running { name: info.name, wants: pass.subscriptions(), pass, woken: None }
             })
         };
         let text = linux.and_then(|linux| linux.symbol("_stext").zip(linux.symbol("_etext")));
@@ -81,7 +89,16 @@ impl<'a, 's> Runner<'a, 's> {
     fn subscribe(&mut self, at: u64) {
         let first_runs = FirstRuns { rings: Default::default(), ..self.hooks.first_runs.clone() };
         let mut hooks = Hooks { first_runs, ..Hooks::default() };
-        for Running { wants, .. } in &self.passes {
+        for running @ Running { wants, .. } in &self.passes {
+            let soonest = |of_others: Option<u64>, own: u64| Some(of_others.unwrap_or(own).min(own));
+            match running.wake() {
+                Some(At::Count(count)) => hooks.wake_at = soonest(hooks.wake_at, count),
+                Some(At::Time(time)) => {
+                    hooks.wake_time =
+                        soonest(hooks.wake_time, time.as_nanos().try_into().unwrap_or(u64::MAX));
+                }
+                None => {}
+            }
             hooks.returns_to_user |= wants.returns_to_user || wants.first_runs.user;
             hooks
                 .addresses
@@ -137,6 +154,20 @@ impl<'a, 's> Runner<'a, 's> {
         }
     }
 
+    fn wake(&mut self, now: u64, guest: &Guest) {
+        let due = |wake: &At| match *wake {
+            At::Count(count) => guest.at >= count,
+            At::Time(time) => u128::from(now) > time.as_nanos(),
+        };
+        self.each(guest, |running, findings| {
+            if let Some(wake) = running.wake().filter(due) {
+                running.woken = Some(wake);
+                running.pass.observe(&Event::Wake, guest, findings);
+                findings.resubscribe();
+            }
+        });
+    }
+
     fn show(&mut self, event: &Event, guest: &Guest) {
         self.each(guest, |running, findings| {
             if running.wants.include(event) {
@@ -189,6 +220,7 @@ impl Observer for Runner<'_, '_> {
                 self.name_space(&guest);
                 self.show(&Event::ReturnToUser, &guest);
             }
+            Hook::Wake { time } => self.wake(time, &guest),
             Hook::SystemCall { .. } => {}
         }
         for (stage, call) in self.calls.observe(hook, view) {

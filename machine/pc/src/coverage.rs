@@ -58,6 +58,10 @@ impl Coverage {
         self.used.take().unwrap_or_default().into_inner()
     }
 
+    pub fn has(&self, page: u32) -> bool {
+        self.present.as_ref().is_none_or(|present| present.contains(page))
+    }
+
     /// Notes a use of these bytes, or returns the first of their pages that is absent.
     #[inline]
     pub fn reach(&self, offset: u64, len: usize) -> Result<(), u32> {
@@ -71,7 +75,7 @@ impl Coverage {
     fn reach_pages(&self, offset: u64, len: usize) -> Result<(), u32> {
         let [first, last] = [offset, offset + len as u64 - 1].map(|at| (at / PAGE_SIZE as u64) as u32);
         for page in first..=last {
-            if self.present.as_ref().is_some_and(|present| !present.contains(page)) {
+            if !self.has(page) {
                 self.missed.set(self.missed.get().or(Some(page)));
                 return Err(page);
             }

@@ -6,7 +6,7 @@ use reprise_schema::{Ending, Fingerprint, Mark, MemoryDigest};
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::{gpr, rflags};
-use crate::cpu::{Cpu, CpuError, Stop};
+use crate::cpu::{Cpu, CpuError, Hook, Hooks, Stop};
 use crate::devices::{Devices, Effects, Wiring};
 use crate::digest::Digester;
 use crate::{
@@ -24,6 +24,8 @@ pub struct Machine<'cpu> {
     kernel_slide: u64,
     /// Why the CPU is where it is.
     stop: Option<Stop>,
+    /// To which the clock was last raised, or at which it stood when this machine first ran.
+    time: Option<u64>,
 }
 
 /// How far the run has come.
@@ -66,11 +68,13 @@ impl<'cpu> Machine<'cpu> {
             digester: Digester::new(digest_key),
             kernel_slide: snapshot.kernel_slide,
             stop: None,
+            time: None,
         })
     }
 
     /// Runs until `inputs` says to finish. It may be run on from there.
     pub fn run<I: Inputs>(&mut self, inputs: &mut I, observer: &mut dyn Observer) -> Result<(), I::Error> {
+        self.time.get_or_insert(clock::now(&self.ram).saturating_sub(self.progress.epoch));
         let restored = if self.progress.synchronous { Stop::Device } else { Stop::Paused };
         let mut stop = self.stop.take().unwrap_or(restored);
         loop {
@@ -84,9 +88,15 @@ impl<'cpu> Machine<'cpu> {
             self.show_transfers(observer)?;
             let Plan::Run(mut until) = plan? else { break };
             assert!(!self.halted() && self.ending().is_none(), "a plan must not run a CPU that has stopped");
-            until.retired = until.retired.map(|limit| limit - self.progress.retired.unwrap_or(0));
+            let planned = until.retired;
             stop = loop {
                 until.hooks = observer.hooks();
+                if let Some(wake) = until.hooks.as_deref().and_then(|hooks| self.wake(hooks)) {
+                    self.show(observer, |observer, view| observer.observe(wake, view))?;
+                    continue;
+                }
+                let limit = planned.into_iter().chain(until.hooks.as_ref().and_then(|hooks| hooks.wake_at));
+                until.retired = limit.min().map(|limit| limit - self.progress.retired.unwrap_or(0));
                 let mut bus = Wiring {
                     devices: &mut self.devices,
                     attachments: &mut self.attachments,
@@ -111,6 +121,13 @@ impl<'cpu> Machine<'cpu> {
         }
         self.stop = Some(stop);
         Ok(())
+    }
+
+    fn wake(&self, hooks: &Hooks) -> Option<Hook> {
+        let time = self.time?;
+        let due = hooks.wake_at.is_some_and(|at| self.retired() >= Some(at))
+            || hooks.wake_time.is_some_and(|wanted| time > wanted);
+        due.then_some(Hook::Wake { time })
     }
 
     /// Lets an observer look. It may ask for pages that the guest never used, and be refused.
@@ -166,6 +183,7 @@ impl<'cpu> Machine<'cpu> {
     /// delivers the interrupt that is then due, if any. The CPU must be interruptible, which also
     /// means that it is not in the middle of reading the clock.
     pub fn advance(&mut self, time: u64, wake: bool, packets: &[Vec<u8>]) -> Result<Option<u8>, CpuError> {
+        self.time = Some(time);
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
         self.ram.lend(|ram| self.devices.receive(ram, &mut self.effects, packets));
         if self.ending().is_some() {

@@ -131,6 +131,11 @@ impl Ram {
         self.span(address, 1).is_ok()
     }
 
+    /// The same question, for an observer who can do without a page that a pack lacks.
+    pub fn holds(&self, address: PhysAddr) -> bool {
+        self.bounds(address, 1).is_ok() && self.coverage.has(address.frame().0 as u32)
+    }
+
     /// Every use of RAM comes through here, so a page that a pack lacks never passes for zeros.
     #[inline]
     fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {

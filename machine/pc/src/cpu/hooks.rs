@@ -13,6 +13,10 @@ pub struct Hooks {
     pub returns_to_user: bool,
     pub addresses: BTreeSet<VirtAddr>,
     pub first_runs: FirstRuns,
+    /// [`Hook::Wake`] comes once this many instructions have retired, or the clock has been raised past
+    /// this many nanoseconds. It comes again and again until they are moved.
+    pub wake_at: Option<u64>,
+    pub wake_time: Option<u64>,
     /// The rest choose what is reported once it is [`Executed`](super::Executed).
     pub instructions: Rings,
     pub exceptions: Rings,
@@ -72,6 +76,8 @@ pub enum Hook {
     /// So is the one at RIP, and these bytes have not run at that address in this space before.
     /// The emulator remembers some millions of instructions, and then forgets them all.
     FirstRun { length: u8 },
+    /// The machine itself reports this one, with the time to which the clock was last raised.
+    Wake { time: u64 },
 }
 
 /// The ways to ask for a system call.

@@ -1,0 +1,95 @@
+//! Keeping the files that findings carry. A pass only suggests their names, which may be the guest's.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::Finding;
+
+const MAX_NAME: usize = 100;
+
+/// Options for a pass that [attaches](Finding::attach) files to flatten into its own.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Folder {
+    /// Write the files here, in a folder named for each trace
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Replace files that exist
+    #[arg(long)]
+    pub force: bool,
+}
+
+/// The folder of one trace.
+pub struct Shelf {
+    pub path: PathBuf,
+    force: bool,
+    count: usize,
+}
+
+impl Folder {
+    /// Says now what would go wrong later, after much work.
+    pub fn check(&self, traces: &[PathBuf]) -> io::Result<()> {
+        let mut owners = HashMap::new();
+        for (trace, shelf) in traces.iter().filter_map(|trace| Some((trace, self.shelf(trace)?.path))) {
+            let name = shelf.display();
+            let problem = match owners.insert(shelf.clone(), trace) {
+                Some(other) => {
+                    let [other, trace] = [other, trace].map(|path| path.display());
+                    format!("the files of {other} and of {trace} would share {name}; rename one")
+                }
+                None if shelf.ancestors().any(|path| path.exists() && !path.is_dir()) => {
+                    format!("cannot make the folder {name}, because a file is in the way")
+                }
+                None if !self.force && shelf.read_dir().is_ok_and(|mut files| files.next().is_some()) => {
+                    format!("{name} is not empty; give --force to replace files in it")
+                }
+                None => continue,
+            };
+            return Err(io::Error::other(problem));
+        }
+        Ok(())
+    }
+
+    /// There is none unless the user named a folder.
+    pub fn shelf(&self, trace: &Path) -> Option<Shelf> {
+        let name = trace.file_stem().filter(|&stem| stem != "." && stem != "..").unwrap_or("trace".as_ref());
+        Some(Shelf { path: self.output.as_ref()?.join(name), force: self.force, count: 0 })
+    }
+}
+
+impl Shelf {
+    /// Writes the file that a finding carries, if it does, and has the finding say where.
+    pub fn keep(&mut self, finding: &mut Finding) -> io::Result<()> {
+        let Some(attachment) = finding.attachment.take() else { return Ok(()) };
+        self.count += 1;
+        let name = format!("{:04}-{}", self.count, harmless(&attachment.name));
+        self.create(&name)?.write_all(&attachment.bytes).map_err(|error| self.explain(&name, error))?;
+        finding.message += &format!(": {}", self.path.join(&name).display());
+        finding.details.insert("file".into(), name.into());
+        Ok(())
+    }
+
+    /// An old file is unlinked, so that no link is written through.
+    pub fn create(&self, name: &str) -> io::Result<File> {
+        let path = self.path.join(name);
+        let created = fs::create_dir_all(&self.path).and_then(|()| match File::create_new(&path) {
+            Err(error) if self.force && error.kind() == ErrorKind::AlreadyExists => {
+                fs::remove_file(&path).and_then(|()| File::create_new(&path))
+            }
+            created => created,
+        });
+        created.map_err(|error| self.explain(name, error))
+    }
+
+    fn explain(&self, name: &str, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.join(name).display()))
+    }
+}
+
+/// One part of a path, that means nothing to a shell or a terminal. Its end is kept, for the extension.
+fn harmless(name: &str) -> String {
+    let plain = |letter: char| letter.is_ascii_alphanumeric() || "._+-".contains(letter);
+    let name: String = name.chars().map(|letter| if plain(letter) { letter } else { '_' }).collect();
+    name[name.len().saturating_sub(MAX_NAME)..].into()
+}

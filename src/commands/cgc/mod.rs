@@ -1,5 +1,6 @@
 //! `reprise cgc`, and what its commands share: the challenge set, and the guest that runs it.
 
+mod poll;
 mod throw;
 
 use std::path::PathBuf;
@@ -21,12 +22,15 @@ use crate::{Status, text, units};
 
 #[derive(clap::Subcommand)]
 pub enum Args {
+    /// Play polls against a challenge set, and print TAP
+    Poll(poll::Args),
     /// Record one proof of vulnerability against a challenge set, and give the live verdict
     Throw(throw::Args),
 }
 
 pub fn run(args: Args) -> Result<Status> {
     match args {
+        Args::Poll(args) => poll::run(args),
         Args::Throw(args) => throw::run(args),
     }
 }

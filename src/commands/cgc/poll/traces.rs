@@ -1,0 +1,38 @@
+//! Where the polls' traces go.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Traces {
+    /// Keep a trace of each poll in this folder
+    #[arg(short = 'o', long = "output", value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// Replace traces that exist
+    #[arg(long, requires = "folder")]
+    force: bool,
+}
+
+impl Traces {
+    /// Makes the folder, and names a trace after each poll. Polls of one name get `-2`, `-3` and so on.
+    pub fn plan(&self, polls: &[PathBuf]) -> Result<Vec<Output>> {
+        let Some(folder) = &self.folder else { return Ok(Vec::new()) };
+        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        let (mut taken, mut outputs) = (HashSet::new(), Vec::new());
+        for poll in polls {
+            let stem = poll.file_stem().unwrap_or_default().to_string_lossy();
+            let (mut name, mut count) = (format!("{stem}.trace"), 1);
+            while !taken.insert(name.clone()) {
+                count += 1;
+                name = format!("{stem}-{count}.trace");
+            }
+            outputs.push(Output { path: folder.join(name), force: self.force });
+        }
+        outputs.iter().try_for_each(Output::check).map(|()| outputs)
+    }
+}

@@ -1,10 +1,11 @@
 //! Where the kernel of one trace keeps things.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use reprise_linux::{IMAGE_MAP, KernelNotes, Symbols, Types};
-use reprise_pc::VirtAddr;
+use reprise_pc::{PhysAddr, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use crate::program::Programs;
@@ -55,6 +56,26 @@ impl Linux {
         Some(slid(self.symbols().address(name)?, self.slide))
     }
 
+    /// Where a function begins, and the copies that the compiler has specialised, such as `name.isra.0`.
+    pub fn entries(&self, name: &str) -> Vec<VirtAddr> {
+        let whole = |suffix: &str| suffix.is_empty() || suffix.starts_with('.') && !suffix.contains(".cold");
+        let copies = self.symbols().beginning_with(name).filter(|symbol| whole(&symbol.name[name.len()..]));
+        let functions = copies.filter(|symbol| "tTW".contains(symbol.kind));
+        functions.map(|symbol| slid(symbol.address, self.slide)).collect()
+    }
+
+    /// The symbol that an address in the kernel's image belongs to, less any such suffix, and its extent.
+    pub fn owner(&self, address: VirtAddr) -> Option<(&str, Range<VirtAddr>)> {
+        let linked = address.0.wrapping_sub(self.slide);
+        let (symbol, extent) = self.symbols().before(linked).zip(self.symbols().surrounding(linked))?;
+        Some((symbol.name.split('.').next()?, slid(extent.start, self.slide)..slid(extent.end, self.slide)))
+    }
+
+    /// The kernel's own top page table.
+    pub fn page_table(&self) -> PhysAddr {
+        PhysAddr(self.page_table)
+    }
+
     pub(crate) fn symbols(&self) -> &Symbols {
         self.notes.symbols.as_ref().expect("`new` checked")
     }
@@ -68,7 +89,8 @@ impl Linux {
         self.learned.borrow_mut().entry(what).or_insert_with(|| search(self)).ok_or(Fault::Unknown(what))
     }
 
-    pub(crate) fn variable(&self, name: &'static str) -> Result<VirtAddr> {
+    /// A symbol that must exist. The answer is kept.
+    pub fn variable(&self, name: &'static str) -> Result<VirtAddr> {
         self.learn(name, |linux| Some(linux.symbol(name)?.0)).map(VirtAddr)
     }
 }

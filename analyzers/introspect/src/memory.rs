@@ -39,6 +39,10 @@ impl<'a> Memory<'a> {
         Self { linux, ram, disk }
     }
 
+    pub fn linux(&self) -> &'a Linux {
+        self.linux
+    }
+
     /// Reads a number, an array, or a pointer to one of the [structures](crate::structures).
     pub fn get<T: Value<'a>>(&'a self, address: VirtAddr) -> Result<T> {
         T::load(self, address)
@@ -59,7 +63,8 @@ impl<'a> Memory<'a> {
         Ok(text(&bytes))
     }
 
-    pub(crate) fn physical(&self, address: VirtAddr) -> Result<PhysAddr> {
+    /// Where an address of the kernel's is in RAM.
+    pub fn physical(&self, address: VirtAddr) -> Result<PhysAddr> {
         Walk::new(self.ram, self.linux.page_table, address).target().ok_or(Fault::Unmapped(address))
     }
 

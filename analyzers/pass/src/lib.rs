@@ -24,7 +24,7 @@ pub use reprise_introspect::{
     Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
 };
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
-use reprise_pc::cpu::paging::Walk;
+pub use reprise_pc::cpu::paging::Walk;
 pub use reprise_pc::cpu::{Access, Action, CpuState, Executed, Rings, StrayReturn, SystemRegisters, bits};
 pub use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 use reprise_pc::{View, Volume};

@@ -60,6 +60,12 @@ impl Symbols {
         Some(self.addresses[self.breaks.binary_search(&(at as u32)).ok()?])
     }
 
+    /// It searches all the names too.
+    pub fn beginning_with(&self, prefix: &str) -> impl Iterator<Item = Symbol<'_>> {
+        let starts = memmem::find_iter(self.names.as_bytes(), &format!("\n{prefix}")).into_owned();
+        starts.filter_map(|at| self.get(self.breaks.binary_search(&(at as u32)).ok()?))
+    }
+
     /// The last symbol at or before `address`. Among aliases it is the first, as in the kernel's own logs.
     pub fn before(&self, address: u64) -> Option<Symbol<'_>> {
         let start = self.surrounding(address)?.start;
@@ -67,7 +73,7 @@ impl Symbols {
     }
 
     /// From the last symbol at or before `address` to the next one.
-    pub(crate) fn surrounding(&self, address: u64) -> Option<Range<u64>> {
+    pub fn surrounding(&self, address: u64) -> Option<Range<u64>> {
         let next = self.addresses.partition_point(|&start| start <= address);
         Some(self.addresses[next.checked_sub(1)?]..*self.addresses.get(next)?)
     }

@@ -1,5 +1,10 @@
 //! `struct cred`: who a task acts as.
 
+use std::ops::Range;
+
+use reprise_pc::VirtAddr;
+
+use super::Place;
 use crate::Result;
 
 /// The IDs are those of the first user namespace.
@@ -13,7 +18,7 @@ pub struct Credentials {
 }
 
 structure! {
-    pub(crate) struct Cred = "cred" {
+    pub struct Cred = "cred" {
         uid: u32 = "uid",
         euid: u32 = "euid",
         suid: u32 = "suid",
@@ -21,10 +26,23 @@ structure! {
         egid: u32 = "egid",
         sgid: u32 = "sgid",
         capabilities: u64 = "cap_effective",
+        first_id: Place = "uid",
+        last_capabilities: Place = "cap_ambient",
+        first_pointer: Place = "security" | "user",
+        last_pointer: Place = "group_info",
     }
 }
 
 impl Cred<'_> {
+    /// The bytes that never change while a task has them: IDs and capabilities, and then the pointers
+    /// to its security label, user namespace and groups.
+    pub fn fixed_parts(self) -> Result<[Range<VirtAddr>; 2]> {
+        Ok([
+            self.first_id()?.0..self.last_capabilities()?.0 + 8,
+            self.first_pointer()?.0..self.last_pointer()?.0 + 8,
+        ])
+    }
+
     pub fn describe(self) -> Result<Credentials> {
         Ok(Credentials {
             uids: [self.uid()?, self.euid()?, self.suid()?],

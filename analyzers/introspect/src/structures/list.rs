@@ -21,11 +21,16 @@ pub(super) fn elements<'a, S: Structure<'a>>(
     link: fn(S) -> Result<Place>,
 ) -> Result<Vec<S>> {
     let (mut elements, mut node) = (Vec::new(), ListHead::at(memory, head).next()?);
+    let mut milestone = head;
     while node.address != head {
-        if elements.len() == MAX_LENGTH {
+        // Brent's test, which finds a ring that misses the head within a few laps of it.
+        if elements.len() == MAX_LENGTH || node.address == milestone {
             return Err(Fault::Corrupt("one of the kernel's lists"));
         }
         elements.push(container(memory, node.address, link)?);
+        if elements.len().is_power_of_two() {
+            milestone = node.address;
+        }
         node = node.next()?;
     }
     Ok(elements)

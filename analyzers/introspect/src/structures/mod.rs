@@ -35,6 +35,7 @@ mod descriptors;
 mod ext4;
 mod file;
 mod folio;
+mod generated;
 mod inode;
 mod list;
 mod maple;
@@ -46,8 +47,7 @@ mod task;
 mod vm_area;
 mod xarray;
 
-pub(crate) use cred::Cred;
-pub use cred::Credentials;
+pub use cred::{Cred, Credentials};
 pub use descriptors::Opened;
 pub use file::File;
 pub use inode::{Inode, Version};

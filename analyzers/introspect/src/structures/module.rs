@@ -1,8 +1,10 @@
 //! `struct module`: code that the kernel loaded, and its symbols.
 
+use std::ops::Range;
+
 use reprise_pc::VirtAddr;
 
-use super::{Place, list};
+use super::{Place, Structure, list};
 use crate::memory::text;
 use crate::program::MAX_NAME;
 use crate::{Fault, Memory, Result};
@@ -12,10 +14,30 @@ const MAX_SYMBOLS: u32 = 1 << 20;
 structure! {
     pub struct Module = "module" {
         pub start: VirtAddr = "mem.base" | "core_layout.base",
-        code_size: u32 = "mem.size" | "core_layout.text_size",
+        state: u32 = "state",
+regions: Place = "mem",
+        core: Place = "core_layout",
+        init: Place = "init_layout",
         letters: [u8; 56] = "name",
         symbols: SymbolTable<'a> = "kallsyms",
         list: Place = "list",
+    }
+}
+
+structure! {
+    /// From Linux 6.4 on, a module has one of these for each kind of contents.
+    struct Region = "module_memory" {
+        start: VirtAddr = "base",
+        size: u32 = "size",
+    }
+}
+
+structure! {
+    /// Before that, it has two of these, which begin with code and then read-only data.
+    struct Layout = "module_layout" {
+        start: VirtAddr = "base",
+        code_end: u32 = "text_size",
+        constants_end: u32 = "ro_size",
     }
 }
 
@@ -32,18 +54,64 @@ impl Module<'_> {
         Ok(text(&self.letters()?))
     }
 
+    /// Whether it has finished loading, and not begun to unload.
+    pub fn is_live(self) -> Result<bool> {
+        Ok(self.state()? == 0)
+    }
+
+    pub fn code(self) -> Result<Range<VirtAddr>> {
+        self.region("MOD_TEXT", Self::core, |layout| Ok(0..layout.code_end()?))
+    }
+
+    /// It is empty once the module has started.
+    pub fn init_code(self) -> Result<Range<VirtAddr>> {
+        self.region("MOD_INIT_TEXT", Self::init, |layout| Ok(0..layout.code_end()?))
+    }
+
+    pub fn constants(self) -> Result<Range<VirtAddr>> {
+        self.region("MOD_RODATA", Self::core, |layout| Ok(layout.code_end()?..layout.constants_end()?))
+    }
+
+    fn region(
+        self,
+        name: &'static str,
+        layout: fn(Self) -> Result<Place>,
+        offsets: fn(Layout) -> Result<Range<u32>>,
+    ) -> Result<Range<VirtAddr>> {
+        let (start, offsets) = match self.regions() {
+            Ok(Place(array)) => {
+                let offset = self.memory.linux.learn(name, |linux| {
+                    let index = linux.types().constant("mod_mem_type", name)?;
+                    linux.types().size_of("module_memory")?.checked_mul(index.into())
+                })?;
+                let region = Region::at(self.memory, array + offset);
+                (region.start()?, 0..region.size()?)
+            }
+            Err(_) => {
+                let layout = Layout::at(self.memory, layout(self)?.0);
+                (layout.start()?, offsets(layout)?)
+            }
+        };
+        Ok(start + offsets.start.into()..start + offsets.end.into())
+    }
+
+    fn code_around(self, address: VirtAddr) -> Result<Option<Range<VirtAddr>>> {
+        Ok([self.code()?, self.init_code()?].into_iter().find(|code| code.contains(&address)))
+    }
+
     pub fn has_code_at(self, address: VirtAddr) -> Result<bool> {
-        Ok(address.0.wrapping_sub(self.start()?.0) < self.code_size()?.into())
+        Ok(self.code_around(address)?.is_some())
     }
 
     /// The last symbol of its code at or before `address`.
     pub fn symbol_before(self, address: VirtAddr) -> Result<Option<(String, VirtAddr)>> {
+        let Some(code) = self.code_around(address)? else { return Ok(None) };
         let table = self.symbols()?;
         let count = Some(table.count()?).filter(|&count| count <= MAX_SYMBOLS);
         // Each is an `Elf64_Sym`, of which the first word begins with the name and the second is the address.
         let mut entries = vec![[0u64; 3]; count.ok_or(Fault::Corrupt("a module's symbol table"))? as usize];
         self.memory.read(table.entries()?, bytemuck::cast_slice_mut(&mut entries))?;
-        let candidates = self.start()?.0..=address.0;
+        let candidates = code.start.0..=address.0;
         let named = entries.into_iter().map(|[name, at, _]| (at, name as u32)).filter(|&(_, name)| name != 0);
         let Some((at, name)) = named.filter(|(at, _)| candidates.contains(at)).max() else { return Ok(None) };
         Ok(Some((self.memory.string(table.names()? + name.into(), MAX_NAME)?, VirtAddr(at))))

@@ -1,5 +1,7 @@
 //! `struct task_struct`: a thread.
 
+use std::ops::Range;
+
 use reprise_pc::VirtAddr;
 
 use super::descriptors::Files;
@@ -9,6 +11,8 @@ use crate::memory::text;
 use crate::{Memory, Result};
 
 const KERNEL_THREAD: u32 = 0x20_0000;
+/// In a kernel without KASAN.
+const STACK_SIZE: u64 = 16 << 10;
 
 /// A thread, as it was when it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +32,10 @@ structure! {
         pub mm: Option<Mm<'a>> = "mm",
         /// The thread that made it or adopted it, and not its debugger. The idle task is its own.
         pub parent: TaskStruct<'a> = "real_parent",
+        /// The first thread of its process.
+        pub leader: TaskStruct<'a> = "group_leader",
+        /// Where it left its kernel stack when it last stopped running.
+        pub saved_stack_pointer: VirtAddr = "thread.sp",
         pub(crate) exit_code: u32 = "exit_code",
         pub(super) files: Option<Files<'a>> = "files",
         cred: Cred<'a> = "real_cred",
@@ -36,7 +44,19 @@ structure! {
         pid: u32 = "pid",
         comm: [u8; 16] = "comm",
         tasks: Place = "tasks",
+        exit_state: u32 = "exit_state",
+        stack_start: VirtAddr = "stack",
+        objective_cred: Place = "real_cred",
+        subjective_cred: Place = "cred",
+        group: ThreadGroup<'a> = "signal",
+        thread_node: Place = "thread_node",
         folders: Folders<'a> = "fs",
+    }
+}
+
+structure! {
+    struct ThreadGroup = "signal_struct" {
+        threads: Place = "thread_head",
     }
 }
 
@@ -46,13 +66,37 @@ structure! {
     }
 }
 
-impl TaskStruct<'_> {
+impl<'a> TaskStruct<'a> {
     pub fn describe(self) -> Result<Task> {
         Ok(Task { address: self.address, pid: self.tgid()?, tid: self.pid()?, comm: text(&self.comm()?) })
     }
 
     pub fn credentials(self) -> Result<Credentials> {
         self.cred()?.describe()
+    }
+
+    /// Where it keeps its pointers to a [`Cred`]: the one that others see, and the one that it acts with.
+    pub fn cred_pointers(self) -> Result<[VirtAddr; 2]> {
+        Ok([self.objective_cred()?.0, self.subjective_cred()?.0])
+    }
+
+    /// Where its link in the list of processes is: the next one, and then the previous.
+    pub fn link(self) -> Result<VirtAddr> {
+        Ok(self.tasks()?.0)
+    }
+
+    /// Its kernel stack, which is freed soon after it exits.
+    pub fn stack(self) -> Result<Range<VirtAddr>> {
+        self.stack_start().map(|start| start..start + STACK_SIZE)
+    }
+
+    /// All the threads of its process.
+    pub fn threads(self) -> Result<Vec<TaskStruct<'a>>> {
+        list::elements(self.memory, self.group()?.threads()?.0, TaskStruct::thread_node)
+    }
+
+    pub fn has_exited(self) -> Result<bool> {
+        Ok(self.exit_state()? != 0)
     }
 
     pub fn is_kernel_thread(self) -> Result<bool> {
@@ -79,7 +123,11 @@ impl Memory<'_> {
 
     /// The first thread of every process, and every kernel thread, oldest first.
     pub fn processes(&self) -> Result<Vec<TaskStruct<'_>>> {
-        let idle = TaskStruct::at(self, self.linux.variable("init_task")?);
-        list::elements(self, idle.tasks()?.0, TaskStruct::tasks)
+        list::elements(self, self.idle_task()?.link()?, TaskStruct::tasks)
+    }
+
+    /// It heads the list of processes.
+    pub fn idle_task(&self) -> Result<TaskStruct<'_>> {
+        Ok(TaskStruct::at(self, self.linux.variable("init_task")?))
     }
 }

@@ -1,0 +1,164 @@
+//! Changes to any task's credentials, or to its pointers to them, outside the kernel's own paths.
+//!
+//! The kernel never alters credentials that a task has. It makes new ones, and changes the pointers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use reprise_pass::structures::{Cred, Credentials as Described, Structure, TaskStruct};
+use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, VirtAddr, Watchlist};
+use rustc_hash::FxHashMap;
+
+use super::{Check, Result, Start, all_tasks, changes, in_ram, slots, store, word_change};
+use crate::scene::Scene;
+use crate::violation::{Kind, Violation};
+
+pub const START: Start = Start { subject: "the tasks' credentials", new: Credentials::start };
+
+const SETTERS: &[&str] = &["commit_creds", "override_creds", "revert_creds", "exit_creds"];
+
+struct InUse {
+    pointers: usize,
+    parts: Vec<Range<PhysAddr>>,
+}
+
+#[derive(Default)]
+struct Credentials {
+    /// For each pointer's slot, its task and its value.
+    pointers: FxHashMap<PhysAddr, (VirtAddr, VirtAddr)>,
+    in_use: FxHashMap<VirtAddr, InUse>,
+    watched: Arc<Watchlist>,
+}
+
+fn whose(task: VirtAddr, scene: &Scene) -> Result<String> {
+    TaskStruct::at(scene.memory, task).describe().map(|task| format!("{} ({})", task.tid, task.comm))
+}
+
+fn show(Described { uids, gids, capabilities }: Described) -> Option<String> {
+    Some(format!("uids {uids:?} gids {gids:?} capabilities {capabilities:#x}"))
+}
+
+impl Credentials {
+    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
+        let mut check = Self::default();
+        all_tasks(scene.memory)?.into_iter().try_for_each(|task| check.follow(task, scene))?;
+        Ok(Box::new(check))
+    }
+
+    fn follow(&mut self, task: TaskStruct, scene: &mut Scene) -> Result {
+        for pointer in task.cred_pointers()? {
+            self.point(scene.memory.physical(pointer)?, task.address, scene.memory.get(pointer)?, scene)?;
+        }
+        Ok(())
+    }
+
+    /// Notes a pointer's new value. The kernel clears it just before it frees the task.
+    fn point(&mut self, slot: PhysAddr, task: VirtAddr, cred: VirtAddr, scene: &mut Scene) -> Result {
+        let old =
+            if cred.0 == 0 { self.pointers.remove(&slot) } else { self.pointers.insert(slot, (task, cred)) };
+        if old == Some((task, cred)) {
+            return Ok(());
+        }
+        scene.resubscribe = true;
+        let watched = Arc::make_mut(&mut self.watched);
+        if let Some((_, old)) = old
+            && let Some(in_use) = self.in_use.get_mut(&old)
+        {
+            in_use.pointers -= 1;
+            if in_use.pointers == 0 {
+                self.in_use
+                    .remove(&old)
+                    .into_iter()
+                    .flat_map(|unused| unused.parts)
+                    .for_each(|part| watched.remove(part));
+            }
+        }
+        if cred.0 == 0 {
+            watched.remove(slot..slot + 8);
+            return Ok(());
+        }
+        watched.insert(slot..slot + 8);
+        let in_use = self.in_use.entry(cred).or_insert(InUse { pointers: 0, parts: Vec::new() });
+        in_use.pointers += 1;
+        if in_use.pointers == 1 {
+            for part in Cred::at(scene.memory, cred).fixed_parts()? {
+                in_use.parts.extend(in_ram(scene.memory, part)?.into_iter().map(|(_, piece)| piece));
+            }
+            watched.extend(in_use.parts.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, store: &Access, scene: &mut Scene) -> Result {
+        if !self.watched.overlaps(&store.span()) || !changes(store) {
+            return Ok(());
+        }
+        let mut only_pointers = true;
+        for slot in slots(store) {
+            let Some(&(task, _)) = self.pointers.get(&slot) else {
+                only_pointers &= !self.watched.overlaps(&(slot..slot + 8));
+                continue;
+            };
+            let (old, new) = word_change(store, slot, scene)?;
+            if old != new && !scene.is_within(SETTERS)? {
+                let deed = format!("pointed task {} at other credentials", whose(task, scene)?);
+                scene.accuse(Violation::new(Kind::Credentials, deed).changing(old, new));
+            }
+            self.point(slot, task, VirtAddr(new), scene)?;
+        }
+        if only_pointers { Ok(()) } else { self.accuse_of_altering(store, scene) }
+    }
+
+    fn accuse_of_altering(&self, store: &Access, scene: &mut Scene) -> Result {
+        let span = store.span();
+        let touched = |cred: &VirtAddr| {
+            let parts = self.in_use.get(cred).map_or(&[][..], |in_use| &in_use.parts);
+            parts.iter().any(|part| part.start < span.end && span.start < part.end)
+        };
+        // Credentials are often shared, and the running task is the likeliest to be meant.
+        let current = scene.memory.current()?.address;
+        let owners = self.pointers.values().filter(|(_, cred)| touched(cred));
+        let Some(&(task, cred)) = owners.min_by_key(|&&(task, _)| (task != current, task)) else {
+            return Ok(());
+        };
+        let now = show(Cred::at(scene.memory, cred).describe()?).unwrap_or_default();
+        let deed = format!("altered the credentials of task {}, leaving {now}", whose(task, scene)?);
+        scene.accuse(Violation::new(Kind::Credentials, deed).storing(store));
+        Ok(())
+    }
+
+    /// `commit_creds` is the kernel's own path only when the kernel itself has led there.
+    fn judge_commit(new: Described, scene: &mut Scene) -> Result {
+        let (old, text) = (scene.memory.current()?.credentials()?, scene.text()?);
+        if old != new && scene.frames().any(|frame| !text.contains(&frame)) {
+            let violation = Violation::new(
+                Kind::Credentials,
+                "was given new credentials by code outside the kernel's image",
+            );
+            scene.accuse(Violation { old: show(old), new: show(new), ..violation });
+        }
+        Ok(())
+    }
+}
+
+impl Check for Credentials {
+    fn subject(&self) -> &'static str {
+        START.subject
+    }
+
+    fn subscribe(&self, wants: &mut Subscriptions) {
+        wants.lives = true;
+        wants.accesses.writes.push(Arc::clone(&self.watched));
+    }
+
+    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+        match *event {
+            Event::Life(life) => match *life? {
+                Life::Fork { child } => self.follow(TaskStruct::at(scene.memory, child), scene),
+                Life::Credentials(new) => Self::judge_commit(new, scene),
+                _ => Ok(()),
+            },
+            _ => store(event).map_or(Ok(()), |store| self.judge(store, scene)),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The checks, one to a file.
+
+mod code;
+mod constants;
+mod credentials;
+mod forbidden;
+mod page_tables;
+mod registers;
+mod returns;
+mod task_list;
+
+use std::ops::Range;
+
+use reprise_pass::structures::TaskStruct;
+use reprise_pass::{Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr};
+
+use crate::scene::Scene;
+
+type Result<T = (), E = Fault> = std::result::Result<T, E>;
+
+/// Each is shown every event that any of them has subscribed to.
+pub trait Check {
+    /// What it vets, for messages.
+    fn subject(&self) -> &'static str;
+
+    fn subscribe(&self, wants: &mut Subscriptions);
+
+    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result;
+}
+
+pub struct Start {
+    pub subject: &'static str,
+    pub new: fn(&mut Scene) -> Result<Box<dyn Check>>,
+}
+
+pub const ALL: [Start; 8] = [
+    returns::START,
+    code::START,
+    page_tables::START,
+    credentials::START,
+    forbidden::START,
+    constants::START,
+    registers::START,
+    task_list::START,
+];
+
+/// Every thread, the idle task's included.
+fn all_tasks<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
+    let threads = memory.processes()?.into_iter().map(TaskStruct::threads).collect::<Result<Vec<_>>>()?;
+    Ok([vec![memory.idle_task()?], threads.concat()].concat())
+}
+
+/// Where some of the kernel's memory is in RAM, a page at a time.
+fn in_ram(memory: &Memory, span: Range<VirtAddr>) -> Result<Vec<(VirtAddr, Range<PhysAddr>)>> {
+    let (mut pieces, mut start) = (Vec::new(), span.start);
+    while start < span.end {
+        let length = (span.end.0 - start.0).min((PAGE_SIZE - start.offset()) as u64);
+        let physical = memory.physical(start)?;
+        pieces.push((start, physical..physical + length));
+        start = start + length;
+    }
+    Ok(pieces)
+}
+
+/// The store that an event tells of.
+fn store<'a>(event: &Event<'a>) -> Option<&'a Access> {
+    match *event {
+        Event::Access(_, access) => access.is_write().then_some(access),
+        _ => None,
+    }
+}
+
+fn changes(store: &Access) -> bool {
+    store.replaced.as_ref() != Some(&store.data)
+}
+
+/// The slots of the aligned words that a store has touched.
+fn slots(store: &Access) -> impl Iterator<Item = PhysAddr> + use<> {
+    (store.physical.0 & !7..store.span().end.0).step_by(8).map(PhysAddr)
+}
+
+/// Such a word before the store, and after it.
+fn word_change(store: &Access, slot: PhysAddr, scene: &Scene) -> Result<(u64, u64)> {
+    let new: [u8; 8] = scene.guest.ram.get(slot).map_err(|_| Fault::Absent(slot))?;
+    let replaced = |index: usize| {
+        let offset = (slot.0 + index as u64).checked_sub(store.physical.0)?;
+        store.replaced.as_ref()?.get(offset as usize).copied()
+    };
+    let old = std::array::from_fn(|index| replaced(index).unwrap_or(new[index]));
+    Ok((u64::from_le_bytes(old), u64::from_le_bytes(new)))
+}

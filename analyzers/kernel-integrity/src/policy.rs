@@ -1,0 +1,147 @@
+//! The policy file: which processes are watched, what they may not reach, and the exceptions.
+
+use std::sync::Arc;
+
+use reprise_pass::{Location, Task};
+use serde::Deserialize;
+
+use crate::violation::Kind;
+
+/// What a process that only computes and talks has no use for, and an attacker has.
+const FORBIDDEN: [&str; 11] = [
+    "bprm_execve",
+    "kernel_clone",
+    "call_usermodehelper_exec",
+    "load_module",
+    "do_kexec_load",
+    "bpf_prog_load",
+    "really_probe",
+    "path_mount",
+    "ptrace_attach",
+    "prepare_kernel_cred",
+    "commit_creds",
+];
+
+/// The kernel keeps no more of a process's name.
+const MAX_NAME: usize = 15;
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    watch: Vec<Process>,
+    pub forbid: Vec<String>,
+    allow: Vec<Exception>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a process is a name in quotes, or an ID")]
+enum Process {
+    Id(u32),
+    Name(String),
+}
+
+/// It covers what meets all of its conditions.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Exception {
+    kind: Option<Kind>,
+    process: Option<Process>,
+    /// A module, a function, or `module!function`, anywhere in the call stack.
+    symbol: Option<String>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { watch: Vec::new(), forbid: FORBIDDEN.map(String::from).into(), allow: Vec::new() }
+    }
+}
+
+impl Policy {
+    pub fn read(path: &str) -> Result<Arc<Self>, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+        Self::parse(&text).map(Arc::new)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let policy: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        let empty = |rule: &Exception| rule.kind.is_none() && rule.process.is_none() && rule.symbol.is_none();
+        match policy.allow.iter().position(empty) {
+            Some(index) => Err(format!(
+                "[[allow]] number {} would allow everything; give it a kind, a process or a symbol",
+                index + 1
+            )),
+            None => Ok(policy),
+        }
+    }
+
+    pub fn watches(&self, task: &Task) -> bool {
+        self.watch.iter().any(|process| process.is(task))
+    }
+
+    pub fn allows<'a>(
+        &self,
+        kind: Kind,
+        task: Option<&Task>,
+        stack: impl Iterator<Item = &'a Location> + Clone,
+    ) -> bool {
+        self.allow.iter().any(|rule| {
+            rule.kind.is_none_or(|allowed| allowed == kind)
+                && rule.process.as_ref().is_none_or(|process| task.is_some_and(|task| process.is(task)))
+                && rule.symbol.as_ref().is_none_or(|symbol| stack.clone().any(|frame| names(symbol, frame)))
+        })
+    }
+}
+
+impl Process {
+    fn is(&self, task: &Task) -> bool {
+        match self {
+            Self::Id(id) => *id == task.pid,
+            Self::Name(name) => {
+                String::from_utf8_lossy(&name.as_bytes()[..name.len().min(MAX_NAME)]) == task.comm
+            }
+        }
+    }
+}
+
+fn names(symbol: &str, frame: &Location) -> bool {
+    let function = frame.symbol.as_deref().and_then(|name| name.split('.').next());
+    match symbol.split_once('!') {
+        Some((file, name)) => file == frame.file && Some(name) == function,
+        None => symbol == frame.file || Some(symbol) == function,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reprise_pass::VirtAddr;
+
+    use super::*;
+
+    #[test]
+    fn an_exception_needs_all_of_its_conditions() {
+        let text = "\u{feff}[[allow]]\r\nkind = 'idt'\r\nprocess = 'a-name-of-twenty-bytes'\r\nsymbol = 'driver!patch'\r\n";
+        let policy = Policy::parse(text).unwrap();
+        let allows = |kind, comm: &str, file: &str| {
+            let task = Task { address: VirtAddr(0), pid: 7, tid: 7, comm: comm.into() };
+            let frame = Location { file: file.into(), symbol: Some("patch.isra.0".into()), offset: 3 };
+            policy.allows(kind, Some(&task), [frame].iter())
+        };
+        assert!(allows(Kind::Idt, "a-name-of-twent", "driver"));
+        assert!(!allows(Kind::KernelText, "a-name-of-twent", "driver"));
+        assert!(!allows(Kind::Idt, "a-name", "driver"));
+        assert!(!allows(Kind::Idt, "a-name-of-twent", "vmlinux"));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("wach = ['sh']", "unknown field `wach`"),
+            ("\nwatch = [true]", "line 2"),
+            ("[[allow]]\nkind = 'rop'", "stray-return"),
+            ("[[allow]]\nkind = 'idt'\n[[allow]]", "number 2 would allow everything"),
+        ] {
+            let error = Policy::parse(text).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,1 +1,223 @@
+//! `kernel-integrity`, on both of Debian's kernels, with the mitigations off and on.
 
+use serde_json::Value;
+
+use crate::support::cli::User;
+use crate::support::guests;
+use crate::support::kernels::{KERNELS, Unpacked};
+
+/// Retpolines, return thunks and page table isolation, whatever this host's CPU needs.
+const MITIGATED: &str = "mitigations=auto spectre_v2=retpoline retbleed=force,unret pti=on";
+const ARGUMENTS: [&str; 2] = ["", MITIGATED];
+
+/// The word for the module, the kind of alert, the label of the instruction, and the new value.
+const DEEDS: [(&str, &str, &str, Option<&str>); 19] = [
+    ("text", "kernel-text", "text", Some("0x1234")),
+    ("module_text", "kernel-text", "module_text", Some("0x1234")),
+    ("rodata", "read-only-data", "rodata", Some("0x1234")),
+    ("module_rodata", "read-only-data", "module_rodata", Some("0x1234")),
+    ("table", "system-call-table", "table", Some("0x1234")),
+    ("idt", "idt", "idt", Some("0x1234")),
+    ("lidt", "idt", "lidt", Some("0x1234")),
+    ("lstar", "system-call-msr", "lstar", Some("0x1234")),
+    ("wp", "protection-off", "wp", None),
+    ("smep", "protection-off", "smep", None),
+    ("smap", "protection-off", "smap", None),
+    ("pivot", "stray-return", "pivot", None),
+    ("smash", "stray-return", "smash", None),
+    ("thunk", "stray-return", "thunk", None),
+    ("data", "page-table", "pte", None),
+    ("pgd", "page-table", "pgd", Some("0x1234")),
+    ("cr3", "page-table", "cr3", None),
+    ("uid", "credentials", "uid", Some("0x1234")),
+    ("pointer", "credentials", "pointer", None),
+];
+
+fn violations(kernel: &Unpacked) -> String {
+    let notes = kernel.notes();
+    let (symbols, types) = (notes.symbols.unwrap(), notes.types.unwrap());
+    let address = |name| symbols.address(name).unwrap();
+    let used = "commit_creds do_kexec_load idt_table init_cred linux_banner lookup_address page_offset_base \
+                prepare_creds sys_call_table text_poke";
+    let distances =
+        used.split(' ').map(|name| (format!("AT_{name}"), address(name).wrapping_sub(address("init_task"))));
+    let fields = [
+        "task_struct cred",
+        "task_struct real_parent",
+        "task_struct tasks",
+        "cred euid",
+        "cred suid",
+        "module name",
+    ];
+    let offsets = fields.map(|field| field.split_once(' ').unwrap()).map(|(structure, field)| {
+        (format!("OFFSET_{field}"), types.member(structure, field).unwrap().offset)
+    });
+    let others = [
+        ("SIZE_module".into(), types.size_of("module").unwrap()),
+        ("PER_CPU_current".into(), symbols.address("pcpu_hot").unwrap_or_else(|| address("current_task"))),
+    ];
+    let definitions =
+        distances.chain(offsets).chain(others).map(|(name, value)| format!("-D{name}={value:#x}"));
+    guests::module("integrity/violations", kernel.series, &definitions.collect::<Vec<_>>())
+}
+
+fn record(kernel: &Unpacked, arguments: &str, files: &[String], script: &str) -> User {
+    let (user, image) = (User::new(), kernel.image());
+    let mut options = vec!["--kernel", &image, "--append", arguments, "--timeout", "120"];
+    options.extend(files.iter().flat_map(|file| ["--copy", file]));
+    let mitigated = "grep -q Retpolines /sys/devices/system/cpu/vulnerabilities/spectre_v2";
+    let check = if arguments.is_empty() { "" } else { mitigated };
+    user.record(&options, &["sh", "-exc", &format!("{check}\n{script}")]).expect(0);
+    user
+}
+
+fn commit(kernel: &Unpacked, arguments: &str, words: &str) -> User {
+    let script = format!(
+        "insmod /violations.ko; for word in {words}; do sh -c \"echo $word\" >/sys/module/violations/parameters/commit; done"
+    );
+    record(kernel, arguments, &[format!("{}:/violations.ko", violations(kernel))], &script)
+}
+
+fn vet(user: &User, options: &[&str], status: i32) -> Vec<Value> {
+    let ran = user.run(&[&["analyze", "run.trace", "--json", "-a", "kernel-integrity"], options].concat());
+    assert_eq!(ran.status, Some(status), "{}{}", ran.text(), ran.stderr);
+    ran.says("verified").json_lines()
+}
+
+fn stack(alert: &Value) -> Vec<&str> {
+    alert["stack"].as_array().unwrap().iter().map(|frame| frame["symbol"].as_str().unwrap_or("?")).collect()
+}
+
+fn every_machine() -> impl Iterator<Item = (&'static Unpacked, &'static str)> {
+    KERNELS.iter().flat_map(|kernel| ARGUMENTS.map(|arguments| (kernel, arguments)))
+}
+
+#[test]
+fn each_violation_is_reported_at_the_instruction_that_did_it() {
+    for (kernel, arguments) in every_machine() {
+        let words = DEEDS.map(|(word, ..)| word).join(" ") + " poke commit hide";
+        let alerts = vet(&commit(kernel, arguments, &words), &[], 1);
+        let find = |kind: &str, place: &str| {
+            let found =
+                alerts.iter().find(|alert| alert["kind"] == kind && stack(alert).join(" ").contains(place));
+            found.unwrap_or_else(|| {
+                panic!("no {kind} at {place} on {} {arguments}: {alerts:#?}", kernel.series)
+            })
+        };
+        for (_, kind, label, new) in DEEDS.into_iter().chain([("", "hidden-task", "hide", None)]) {
+            let symbol = format!("violations!did_{label}+0x0");
+            let alert = find(kind, &symbol);
+            assert_eq!([&alert["symbol"], &alert["comm"], &alert["severity"]], [&symbol, "sh", "alert"]);
+            assert!(alert["new"].is_string() && alert["old"] != alert["new"], "{alert}");
+            assert!(new.is_none_or(|new| alert["new"] == new), "{alert}");
+        }
+        assert_eq!(stack(find("stray-code", "did_data"))[..2], ["?", "violations!did_data+0x0"]);
+        assert!(
+            stack(find("kernel-text", "violations!poke")).iter().any(|frame| frame.contains("text_poke"))
+        );
+        assert!(
+            find("credentials", "vmlinux!commit_creds+0x0 violations!commit")["new"]
+                .to_string()
+                .contains("4660")
+        );
+        // Nothing but the module's deeds is reported, and each stack leads back to the write that asked for one.
+        for alert in &alerts {
+            let frames = stack(alert).join(" ");
+            assert!(frames.contains("violations!") && frames.contains("vmlinux!ksys_write"), "{alert}");
+        }
+    }
+}
+
+#[test]
+fn a_cyclic_task_list_is_a_finding() {
+    let alerts = vet(&commit(&KERNELS[0], "", "cycle"), &[], 1);
+    assert_eq!(alerts[0]["symbol"], "violations!did_cycle+0x0");
+    assert!(alerts.iter().any(|alert| alert["kind"] == "corrupt-kernel"), "{alerts:#?}");
+}
+
+#[test]
+fn a_policy_chooses_the_watched_processes_and_the_exceptions() {
+    let user = commit(&KERNELS[0], "", "lstar wp");
+    let with = |policy: &str, status| {
+        user.write("policy.toml", policy);
+        let alerts = vet(&user, &["--policy", "policy.toml"], status);
+        let mut found: Vec<_> = alerts
+            .iter()
+            .map(|alert| format!("{} {}", alert["kind"], alert["comm"]).replace('"', ""))
+            .collect();
+        found.dedup();
+        found
+    };
+    assert_eq!(with("", 1), ["system-call-msr sh", "protection-off sh"]);
+    assert_eq!(with("[[allow]]\nkind = 'protection-off'\nprocess = 'sh'", 1), ["system-call-msr sh"]);
+    let trusted = "[[allow]]\nsymbol = 'violations'";
+    assert_eq!(with(trusted, 0), [""; 0]);
+    assert_eq!(with(&format!("watch = ['insmod']\n{trusted}"), 1), ["forbidden-function insmod"]);
+    // The shell is never seen loading a module, but its children are watched too.
+    assert_eq!(
+        with(&format!("watch = ['sh']\nforbid = ['load_module']\n{trusted}"), 1),
+        ["forbidden-function insmod"]
+    );
+    assert_eq!(with(&format!("forbid = ['no_such']\n{trusted}"), 0), ["unknown-kernel null"]);
+    user.write("policy.toml", "\nwatch = 'sh'");
+    user.run(&["analyze", "run.trace", "--policy", "policy.toml"])
+        .expect(2)
+        .says("policy.toml")
+        .says("line 2");
+}
+
+const PREPARATION: &str = "mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing
+    mkdir -p /etc; printf 'root:x:0:0::/:/bin/sh\\nguest:x:7:7::/:/bin/sh\\n' >/etc/passwd
+    cp /benign /tmp/setuid; chmod 4755 /tmp/setuid";
+
+/// Each takes a count as `$n`.
+const BENIGN: [&str; 19] = [
+    "/benign fork $((n * 9))",
+    "/benign exec $n",
+    "/benign threads $n",
+    "/benign signals $n",
+    "/benign users 1",
+    "/benign seccomp $n",
+    "/benign bpf 1",
+    "/benign network $n",
+    "/benign ldt $n",
+    "/benign ring $n",
+    "for i in $(seq $n); do su guest -c '/tmp/setuid exec 1' & done; wait",
+    "insmod /driver numdummies=$n; ip link set dummy0 up; rmmod dummy",
+    "for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done",
+    "echo 1 >events/sched/enable; /benign exec $n; echo 0 >events/sched/enable",
+    // The first probe goes just past the function's hook for ftrace, which ENDBR may precede.
+    "echo p:a kernel_clone+5 >kprobe_events || echo p:a kernel_clone+9 >kprobe_events
+     echo r:b bprm_execve >>kprobe_events; echo 1 >events/kprobes/enable
+     /benign exec $n; echo 0 >events/kprobes/enable; echo >kprobe_events",
+    // The patching itself calls these, so it meets its own breakpoints.
+    "echo on_each_cpu_cond_mask smp_call_function_many_cond vfs_read >set_ftrace_filter
+     echo function >current_tracer; /benign exec $n; echo nop >current_tracer",
+    "echo 'vfs_*' >set_ftrace_filter; echo function_graph >current_tracer; /benign exec $n; echo nop >current_tracer",
+    "httpd -p 80$n -h /etc; for i in $(seq $n); do wget -qO /dev/null http://10.0.2.15:80$n/passwd; done; killall httpd",
+    "ping -c 1 10.0.2.2; /usr/lib32/libc.so.6; head -c ${n}000000 /dev/zero >/tmp/big; echo 3 >/proc/sys/vm/drop_caches",
+];
+
+/// The first run on each machine does everything once. `REPRISE_RECORDINGS` adds seeded mixtures.
+#[test]
+fn benign_runs_raise_no_alert() {
+    let runs = std::env::var("REPRISE_RECORDINGS").map_or(4, |runs| runs.parse().unwrap());
+    for (seed, (kernel, arguments)) in (0..runs).zip(every_machine().collect::<Vec<_>>().into_iter().cycle())
+    {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut works = BENIGN.to_vec();
+        random.shuffle(&mut works);
+        let (kept, most) = if seed < 4 { (works.len(), 2) } else { (4, 9) };
+        let steps: Vec<_> =
+            works[..kept].iter().map(|work| format!("n={}; {work}", random.u8(1..=most))).collect();
+        let files = [
+            format!("{}:/benign", guests::program("integrity/benign")),
+            format!("{}:/driver", kernel.driver("net", "dummy")),
+            "/usr/lib32/libc.so.6".into(),
+        ];
+        let user = record(kernel, arguments, &files, &format!("{PREPARATION}\n{}", steps.join("\n")));
+        let findings = vet(&user, &[], 0);
+        assert!(findings.is_empty(), "run {seed}, on {} {arguments}: {findings:#?}", kernel.series);
+    }
+    println!("{runs} benign runs raised no alert");
+}

@@ -70,7 +70,7 @@ impl Pass for Integrity {
         for start in checks::ALL {
             match (start.new)(&mut scene) {
                 Ok(check) => self.checks.push(check),
-                Err(fault) => self.reporter.fault(start.subject, fault, guest, findings),
+                Err(fault) => scene.faults.push((start.subject, fault)),
             }
         }
         self.reporter.report(scene, findings);
@@ -81,7 +81,7 @@ impl Pass for Integrity {
         let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy).of(event);
         for check in &mut self.checks {
             if let Err(fault) = check.observe(event, &mut scene) {
-                self.reporter.fault(check.subject(), fault, guest, findings);
+                scene.faults.push((check.subject(), fault));
             }
         }
         self.reporter.report(scene, findings);

@@ -55,6 +55,9 @@ impl Reporter {
                 findings.report(Finding::new("gave-up", Severity::Alert, scene.guest.at, message));
             }
         }
+        for (subject, fault) in scene.faults {
+            self.fault(subject, fault, scene.guest, findings);
+        }
     }
 
     /// A kernel of an unknown form gets a warning. One whose structures make no sense may be under attack.

@@ -32,6 +32,8 @@ pub struct Scene<'a> {
     pub pc: Option<VirtAddr>,
     pub found: Vec<(Violation, Culprit)>,
     pub warnings: Vec<String>,
+    /// What could not be vetted, and why.
+    pub faults: Vec<(&'static str, Fault)>,
     /// Set by a check whose subscriptions have changed.
     pub resubscribe: bool,
 }
@@ -48,6 +50,7 @@ impl<'a> Scene<'a> {
             pc,
             found: Vec::new(),
             warnings: Vec::new(),
+            faults: Vec::new(),
             resubscribe: false,
         }
     }

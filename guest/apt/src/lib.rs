@@ -75,10 +75,15 @@ impl Apt {
 
     /// The package of the current cloud kernel, whose name changes with each release.
     pub fn cloud_kernel(&self) -> Result<Package, AptError> {
-        let depends = attempt(self.command("apt-cache").args(["depends", KERNEL]))?.stdout;
+        self.behind(KERNEL)
+    }
+
+    /// The first package that a metapackage depends on.
+    pub fn behind(&self, metapackage: &str) -> Result<Package, AptError> {
+        let depends = attempt(self.command("apt-cache").args(["depends", metapackage]))?.stdout;
         let depends = String::from_utf8_lossy(&depends);
         let name = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-        self.download(name.ok_or_else(|| self.lacks(KERNEL))?)
+        self.download(name.ok_or_else(|| self.lacks(metapackage))?)
     }
 
     pub fn download(&self, name: &str) -> Result<Package, AptError> {

@@ -23,6 +23,15 @@ pub fn object(name: &str) -> String {
     build(name, "c", "ko", &["-std=gnu2x", "-c"])
 }
 
+/// The path of a kernel module, built with these `-D` flags for the kernel called `release`.
+pub fn module(name: &str, release: &str, definitions: &[String]) -> String {
+    let mut flags =
+        vec!["-std=gnu2x", "-O1", "-Wall", "-Wextra", "-Werror", "-c", "-mcmodel=kernel", "-fno-pic"];
+    flags.extend(["-mno-red-zone", "-mgeneral-regs-only", "-fno-stack-protector", "-ffreestanding"]);
+    flags.extend(definitions.iter().map(String::as_str));
+    build(name, "c", &format!("{release}.ko"), &flags)
+}
+
 /// The path of the guest that is its own kernel.
 pub fn tiny_kernel() -> String {
     build("tiny", "S", "", &["-nostdlib", "-static", "-s", "-Wl,-N,-Ttext=0x200000,--build-id=none"])
@@ -32,6 +41,7 @@ fn build(name: &str, language: &str, extension: &str, flags: &[&str]) -> String 
     static BUILT: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
     let (mut built, output) = (BUILT.lock().unwrap(), lasting("guests").join(name).with_extension(extension));
     if built.insert(output.clone()) {
+        std::fs::create_dir_all(output.parent().unwrap()).unwrap();
         let source = project(&format!("tests/guests/{name}.{language}"));
         // Another run of the tests may be reading the old one.
         let fresh = output.with_extension(std::process::id().to_string());

@@ -4,6 +4,7 @@ pub mod cli;
 pub mod decree;
 pub mod guests;
 pub mod images;
+pub mod kernels;
 pub mod library;
 pub mod service;
 pub mod traces;

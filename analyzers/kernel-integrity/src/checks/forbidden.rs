@@ -60,7 +60,7 @@ impl Check for Forbidden {
                 let task = scene.memory.current()?;
                 // An interrupt has a stack of its own, and is none of the task's doing.
                 let interrupted = !task.stack()?.contains(&VirtAddr(scene.guest.cpu.gpr[RSP]));
-                if self.watched.contains(&task.address) && !interrupted {
+                if !interrupted && self.is_watched(task, scene)? {
                     scene.accuse(Violation::new(Kind::ForbiddenFunction, "was reached by a watched process"));
                 }
             }

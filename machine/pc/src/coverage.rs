@@ -39,9 +39,9 @@ pub struct Absent {
 /// By default every page is there, and nothing is noted.
 #[derive(Default)]
 pub(crate) struct Coverage {
-    present: Option<PageSet>,
+    pub present: Option<PageSet>,
     used: Option<RefCell<PageSet>>,
-    supplied: PageSet,
+    pub supplied: PageSet,
     missed: Cell<Option<u32>>,
 }
 

@@ -52,7 +52,7 @@ pub struct Volume {
     size: u64,
     image: Option<Image>,
     pub(crate) layer: Option<Layer>,
-    overlay: Overlay,
+    pub(crate) overlay: Overlay,
     /// The pages written since this was last emptied.
     pub(crate) changed: PageSet,
     pub(crate) coverage: Coverage,

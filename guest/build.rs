@@ -21,6 +21,9 @@ const PROFILE: [&str; 9] = [
     "strip=true",
 ];
 
+/// What every DECREE call or session runs.
+const HOT: [&str; 2] = ["reprise-decree", "aes"];
+
 fn main() {
     for input in ["agent", "decree", "../machine/pc/src/devices/channel/abi.rs", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
@@ -37,6 +40,7 @@ fn build(package: &str, program: &str, relocation: &str) -> PathBuf {
     cargo.arg(format!("--manifest-path={package}/Cargo.toml"));
     cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(PROFILE.map(|setting| format!("--config=profile.agent.{setting}")));
+    cargo.args(HOT.map(|name| format!("--config=profile.agent.package.{name}.opt-level=3")));
     // All code is generated as the program is linked, so the two can share their libraries' builds.
     cargo.args(["--", &format!("-Crelocation-model={relocation}")]);
     // Clippy and coverage tools get in through these.

@@ -91,6 +91,8 @@ impl Memory {
         self.bytes(address, buffer.len() as u32, Access::Read).map(|bytes| buffer.copy_from_slice(bytes))
     }
 
+    /// Inlined, a copy of a word is one move.
+    #[inline(always)]
     pub fn write(&mut self, address: u32, bytes: &[u8]) -> Result<()> {
         self.bytes(address, bytes.len() as u32, Access::Write).map(|place| place.copy_from_slice(bytes))
     }

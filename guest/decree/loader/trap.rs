@@ -15,6 +15,7 @@ use crate::process::Process;
 const CODE: u16 = 0x23;
 const DATA: u16 = 0x2b;
 const INTERRUPTS_ON: u64 = 0x202;
+const ALIGNMENT_CHECKS: u32 = 1 << 18;
 
 /// The kernel's `struct ucontext`.
 #[repr(C)]
@@ -92,7 +93,16 @@ unsafe fn handle(signal: u32, handler: u64) -> Result<()> {
 /// The kernel leaves us the program's flags, which may have turned alignment checks on.
 #[unsafe(naked)]
 unsafe extern "C" fn on_trap() {
-    naked_asm!("push {flags}", "popfq", "jmp {serve}", flags = const INTERRUPTS_ON, serve = sym serve)
+    naked_asm!(
+        "test dword ptr [rdx + {saved}], {checks}",
+        "jz {serve}",
+        "push 0",
+        "popfq",
+        "jmp {serve}",
+        saved = const offset_of!(Context, rflags),
+        checks = const ALIGNMENT_CHECKS,
+        serve = sym serve,
+    )
 }
 
 extern "C" fn serve(_signal: i32, trap: &Trap, context: &mut Context) -> ! {

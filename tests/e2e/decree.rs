@@ -113,3 +113,43 @@ fn a_malformed_executable_or_seed_gets_its_place_and_cause() {
     refused(&["cut"], &["--pov-seed", &SEED.replace("1f", "1g")]).says("'g' at offset 63");
     assert!(!user.path("run.trace").exists());
 }
+
+#[test]
+fn passes_see_the_programs_calls_and_not_its_loaders() {
+    let user = User::new();
+    let lines = || {
+        let found = user.run(&["analyze", "-a", "syscalls", "--json", "run.trace"]).expect(0).json_lines();
+        let start = found.iter().position(|call| call["name"] == "seccomp").unwrap();
+        let pid = found[start]["pid"].clone();
+        found.into_iter().skip(start + 1).filter(|call| call["pid"] == pid).collect::<Vec<_>>()
+    };
+    let messages = |calls: &[Value]| {
+        calls.iter().map(|call| call["message"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+
+    user.throw_actions(&[&program("target")], &write("abcde"), &["--max-transmit", "4"]);
+    let calls = lines();
+    let expected = [
+        r#"transmit(1, "ready\n", 6, [4]) = 0"#,
+        r#"transmit(1, "y\n", 2, [2]) = 0"#,
+        r#"receive(0, "abcd", 4, [4]) = 0"#,
+        r#"receive(0, "e", 4, [1]) = 0"#,
+        r#"receive(0, "", 3, [0]) = 0"#,
+        "_terminate(0) = ?",
+        "+++ exited with 0 +++",
+    ];
+    assert_eq!(messages(&calls), expected);
+    assert!(calls[0]["symbol"].as_str().unwrap().starts_with("target!decree_call+0x"), "{}", calls[0]);
+
+    misdeed(&user, "w", &[]);
+    let said = messages(&lines());
+    assert!(said[1].starts_with("--- SIGSYS") && said[2] == "getpid() = ?" && said.len() == 4, "{said:#?}");
+
+    user.throw_actions(&[&program("abi")], &write("abcdefgh"), &[]);
+    let said = messages(&lines());
+    for line in
+        ["allocate(4097, 1, [0xb7ffd000]) = 0", "transmit(3, \"x\", 1, NULL) = 1 EBADF (Bad file descriptor)"]
+    {
+        assert!(said.iter().any(|said| said == line), "{said:#?}");
+    }
+}

@@ -3,6 +3,9 @@
 //! A call is seen at the instruction that makes it. Its result is read as the kernel begins its way
 //! out, before a signal's delivery can replace it. In a guest that is not understood, the result is
 //! whatever RAX holds when the same stack is next returned to.
+//!
+//! A DECREE call is carried out by the process's loader, with calls to Linux that are not shown. The
+//! last of those is `rt_sigreturn`, which leaves the result for the program.
 
 use std::collections::HashMap;
 
@@ -17,11 +20,17 @@ const WAY_OUT: &str = "syscall_exit_to_user_mode";
 const SAVED_RAX: u64 = 80;
 /// Far more than a guest has threads. A guest that fakes more has its oldest calls left unanswered.
 const MAX_OPEN: usize = 1 << 16;
+/// A DECREE program is beneath this, and its loader above.
+const LOADER: u64 = 1 << 32;
+const READ: u32 = 0;
+const WRITE: u32 = 1;
+const RT_SIGRETURN: u32 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     X86_64,
     I386,
+    Decree,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,11 +44,19 @@ pub struct SystemCall {
     pub abi: Abi,
     pub number: u32,
     pub args: [u64; 6],
-    /// From -4095 to -1, an error. `None` if the call never returned.
+    /// From -4095 to -1, an error; in DECREE, anything but 0. `None` if the call never returned.
     pub result: Option<i64>,
+    /// The bytes that DECREE's `transmit` or `receive` moved, which it may do and yet fail.
+    pub moved: Option<u32>,
 }
 
 impl SystemCall {
+    /// Its meaning, if it is one of DECREE's seven.
+    pub fn decree(&self) -> Option<reprise_decree::Call> {
+        let [arguments @ .., _] = self.args.map(|argument| argument as u32);
+        reprise_decree::Call::decode(self.number, arguments).filter(|_| self.abi == Abi::Decree)
+    }
+
     /// `exit` and `exit_group`.
     fn is_final(&self) -> bool {
         matches!((self.abi, self.number), (Abi::X86_64, 60 | 231) | (Abi::I386, 1 | 252))
@@ -47,7 +64,7 @@ impl SystemCall {
 
     fn with_result(self, rax: u64) -> Self {
         let result = match (self.abi, rax as i32) {
-            (Abi::X86_64, _) => rax as i64,
+            (Abi::X86_64 | Abi::Decree, _) => rax as i64,
             (Abi::I386, error @ -4095..0) => error.into(),
             (Abi::I386, value) => (value as u32).into(),
         };
@@ -62,10 +79,18 @@ pub enum Stage {
     Over,
 }
 
+/// What RAX will be, when the caller next leaves the kernel.
+#[derive(Clone, Copy)]
+enum Awaited {
+    Result,
+    Moved,
+    Nothing,
+}
+
 pub struct CallTracker<'a> {
     linux: Option<(&'a Linux, VirtAddr)>,
     /// By the caller: its task, or else its address space and stack.
-    open: HashMap<(u64, u64), SystemCall>,
+    open: HashMap<(u64, u64), (SystemCall, Awaited)>,
 }
 
 impl<'a> CallTracker<'a> {
@@ -95,20 +120,41 @@ impl<'a> CallTracker<'a> {
             (Hook::ReturnToUser, None) => Some(((cpu.cr3, cpu.gpr[RSP]), cpu.gpr[RAX])),
             _ => None,
         };
-        answered
-            .and_then(|(caller, rax)| Some((Stage::Over, self.open.remove(&caller)?.with_result(rax))))
-            .into_iter()
-            .collect()
+        answered.and_then(|(caller, rax)| Some((Stage::Over, self.leave(caller, rax)?))).into_iter().collect()
+    }
+
+    fn leave(&mut self, caller: (u64, u64), rax: u64) -> Option<SystemCall> {
+        let (call, awaited) = self.open.get_mut(&caller)?;
+        match awaited {
+            Awaited::Result => return self.open.remove(&caller).map(|(call, _)| call.with_result(rax)),
+            Awaited::Moved => call.moved = rax.try_into().ok(),
+            Awaited::Nothing => {}
+        }
+        None
+    }
+
+    /// Takes a call that a loader makes. Says whether it belongs to starting or serving its program.
+    fn serves(&mut self, caller: (u64, u64), number: u32) -> bool {
+        let Some((_, awaited)) = self.open.get_mut(&caller).filter(|(call, _)| call.abi == Abi::Decree)
+        else {
+            return number == RT_SIGRETURN;
+        };
+        *awaited = match number {
+            READ | WRITE => Awaited::Moved,
+            RT_SIGRETURN => Awaited::Result,
+            _ => Awaited::Nothing,
+        };
+        true
     }
 
     /// The call that a task was in when it ended.
     pub fn abandon(&mut self, task: &Task) -> Option<SystemCall> {
-        self.open.remove(&(task.address.0, 0))
+        self.open.remove(&(task.address.0, 0)).map(|(call, _)| call)
     }
 
     /// The calls that have not returned, oldest first.
     pub fn finish(&mut self) -> Vec<SystemCall> {
-        let mut calls: Vec<_> = self.open.drain().map(|(_, call)| call).collect();
+        let mut calls: Vec<_> = self.open.drain().map(|(_, (call, _))| call).collect();
         calls.sort_by_key(|call| call.at);
         calls
     }
@@ -135,25 +181,32 @@ impl<'a> CallTracker<'a> {
                 (gpr[RBP], [gpr[RBX], gpr[RCX], gpr[RDX], gpr[RSI], gpr[RDI], read(gpr[RBP] & 0xffff_ffff)])
             }
         };
-        let (abi, args) = if gate == Gate::Syscall64 {
-            (Abi::X86_64, args)
-        } else {
-            (Abi::I386, args.map(|arg| arg & 0xffff_ffff))
-        };
-        let memory = self.linux.map(|(linux, _)| Memory::new(linux, ram, disk));
-        let task = memory.and_then(|memory| memory.task());
-        let location = memory.and_then(|memory| memory.symbolize(pc).ok()?);
+        let (memory, number) = (self.linux.map(|(linux, _)| Memory::new(linux, ram, disk)), gpr[RAX] as u32);
+        let (task, in_decree) = memory.map_or((None, false), |memory| (memory.task(), memory.in_decree()));
         let caller = task.as_ref().map_or((cpu.cr3, stack), |task| (task.address.0, 0));
+        let by_program = in_decree && pc.0 < LOADER;
+        if in_decree && !by_program && gate == Gate::Syscall64 && self.serves(caller, number) {
+            return Vec::new();
+        }
+        let abi = match gate {
+            Gate::Syscall64 => Abi::X86_64,
+            Gate::Int80 if by_program => Abi::Decree,
+            _ => Abi::I386,
+        };
+        let args = args.map(|arg| if abi == Abi::X86_64 { arg } else { arg & 0xffff_ffff });
+        let location = memory.and_then(|memory| memory.symbolize(pc).ok()?);
         let call =
-            SystemCall { at: at - 1, pc, location, task, abi, number: gpr[RAX] as u32, args, result: None };
+            SystemCall { at: at - 1, pc, location, task, abi, number, args, result: None, moved: None };
 
         let lost = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
-        let lost = lost.into_iter().chain(self.open.remove(&caller)).map(|call| (Stage::Over, call));
+        let lost = lost.into_iter().chain(self.open.remove(&caller).map(|(call, _)| call));
+        let lost = lost.map(|call| (Stage::Over, call));
         let mut stages: Vec<_> = lost.chain([(Stage::Made, call.clone())]).collect();
         if call.is_final() {
             stages.push((Stage::Over, call));
         } else {
-            self.open.insert(caller, call);
+            // Seccomp stops each of a DECREE program's calls, to trap it or to kill.
+            self.open.insert(caller, (call, if by_program { Awaited::Nothing } else { Awaited::Result }));
         }
         stages
     }

@@ -21,6 +21,7 @@ pub use linux::{IntrospectError, Linux};
 pub use location::Location;
 pub use memory::{Fault, Memory};
 pub use program::Program;
+pub use reprise_decree::Role;
 pub use signals::{Signal, WaitStatus};
 pub use structures::Task;
 pub use user::read_user;

@@ -17,6 +17,7 @@ pub enum Life {
     /// It is about to take these, which may be the same as it has.
     Credentials(Credentials),
     /// It enters the handler of a signal, or dies of one that dumps core. This is the `siginfo_t`.
+    /// DECREE has no handlers, so those that carry its calls are left out.
     Signal([u8; 48]),
     /// It ends. The `last` thread takes its process along.
     Exit { status: WaitStatus, last: bool },
@@ -25,11 +26,13 @@ pub enum Life {
 /// Reads an event, given the function's first two arguments.
 type Reader = fn(&Memory, [VirtAddr; 2]) -> Result<Life>;
 
+const HANDLER: &str = "signal_setup_done";
+
 const FUNCTIONS: [(&str, Reader); 6] = [
     ("wake_up_new_task", |_, [child, _]| Ok(Life::Fork { child })),
     ("finalize_exec", |_, _| Ok(Life::Exec)),
     ("commit_creds", |memory, [new, _]| Cred::at(memory, new).describe().map(Life::Credentials)),
-    ("signal_setup_done", |memory, [_, signal]| Delivery::at(memory, signal).info().map(Life::Signal)),
+    (HANDLER, |memory, [_, signal]| Delivery::at(memory, signal).info().map(Life::Signal)),
     ("do_coredump", |memory, [info, _]| memory.get(info).map(Life::Signal)),
     // Unlike `do_exit`, it knows which thread is the last.
     ("taskstats_exit", |memory, [task, last]| {
@@ -64,6 +67,9 @@ impl LifeTracker {
 
     pub fn observe(&self, address: VirtAddr, cpu: &CpuState, memory: &Memory) -> Option<Result<Life>> {
         let (_, read) = self.functions.iter().find(|&&(function, _)| function == address)?;
+        if memory.linux.variable(HANDLER) == Ok(address) && memory.in_decree() {
+            return None;
+        }
         Some(read(memory, [RDI, RSI].map(|register| VirtAddr(cpu.gpr[register]))))
     }
 }

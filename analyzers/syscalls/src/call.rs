@@ -23,8 +23,14 @@ pub fn restart(result: i64) -> Option<&'static str> {
     }
 }
 
-pub fn error(result: Option<i64>) -> Option<i32> {
-    result.filter(|result| (-4095..0).contains(result)).map(|result| -result as i32)
+/// By Linux's numbers.
+pub fn error(call: &SystemCall) -> Option<i32> {
+    match (call.abi, call.result?) {
+        (Abi::Decree, result) => {
+            table::decree::ERRORS.get((result as usize).wrapping_sub(1)).map(|error| error.into_raw())
+        }
+        (_, result) => (-4095..0).contains(&result).then(|| -result as i32),
+    }
 }
 
 pub struct Call {
@@ -63,7 +69,10 @@ impl Call {
     /// `process` is read only if the call has returned.
     pub fn finish(self, call: &SystemCall, process: &dyn Process, detail: Detail, note: &str) -> Finding {
         let decoder = Decoder::new(process, call.abi, detail, call.result);
-        let succeeded = call.result.is_some() && error(call.result).is_none();
+        if call.abi == Abi::Decree {
+            decoder.moved.set(call.moved.map_or(u64::MAX, u64::from));
+        }
+        let succeeded = call.result.is_some() && error(call).is_none();
         let interrupted =
             call.result.is_some_and(|result| result == INTERRUPTED || restart(result).is_some());
         let update = |(kind, raw, before)| match kind {
@@ -83,8 +92,12 @@ impl Call {
             "" => format!("syscall_{}", call.number),
             known => known.into(),
         };
-        let (bits, mark) = if call.abi == Abi::X86_64 { (64, "") } else { (32, "[32-bit] ") };
-        let failure = error(call.result).map(|number| {
+        let (bits, mark) = match call.abi {
+            Abi::X86_64 => (64, ""),
+            Abi::I386 => (32, "[32-bit] "),
+            Abi::Decree => (32, ""),
+        };
+        let failure = error(call).map(|number| {
             (number, Errno::new(number).name().map_or_else(|| format!("errno {number}"), String::from))
         });
         let outcome = match (call.result, &failure) {
@@ -92,7 +105,7 @@ impl Call {
             (Some(result), None) => decoder.show(self.inner.signature.result, result as u64, &[]).to_string(),
             (Some(result), Some((number, name))) => match restart(result) {
                 Some(sequel) => format!("? {name} ({sequel})"),
-                None => format!("-1 {name} ({})", errno::Errno(*number)),
+                None => format!("{} {name} ({})", result.max(-1), errno::Errno(*number)),
             },
         };
         let message = format!("{mark}{}({}) = {outcome}{note}", name(self.inner), Commas(&arguments));
@@ -106,6 +119,7 @@ impl Call {
             .with("symbol", call.location.as_ref().map(ToString::to_string));
         let rare = [
             ("error", failure.map(|(_, name)| name.into())),
+            ("abi", (call.abi == Abi::Decree).then(|| "decree".into())),
             ("subcall", (self.inner.name != self.outer.name).then(|| self.inner.name.into())),
             ("cut", arguments.iter().any(Value::is_cut).then_some(true.into())),
         ];

@@ -97,7 +97,7 @@ impl Syscalls {
         let first_try = self.restarts.follow(over, table::numbered(over.abi, over.number).name);
         let call = self.open.remove(&over.at)?;
         if self.options.summary {
-            self.summary.count(call.inner.name, call::error(over.result).is_some());
+            self.summary.count(call.inner.name, call::error(over).is_some());
             return None;
         }
         let detail = self.options.detail;

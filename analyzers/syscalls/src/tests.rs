@@ -13,7 +13,17 @@ const AT: u64 = Alone::ADDRESS;
 fn line(abi: Abi, number: u32, args: [u64; 6], result: Option<i64>, memory: &[u8]) -> String {
     let (process, detail) =
         (Alone(memory), Detail { string_limit: 8, descriptors: true, environment: false });
-    let made = SystemCall { at: 0, pc: VirtAddr(0), location: None, task: None, abi, number, args, result };
+    let made = SystemCall {
+        at: 0,
+        pc: VirtAddr(0),
+        location: None,
+        task: None,
+        abi,
+        number,
+        args,
+        result,
+        moved: None,
+    };
     let decoder = Decoder::new(&process, abi, detail, None);
     let mut call = Call::identify(&made, &decoder);
     call.read_arguments(&decoder);
@@ -25,7 +35,7 @@ fn has_every_call_that_linux_has_and_each_once() {
     const GONE: &str = "afs_syscall bdflush break create_module epoll_ctl_old epoll_wait_old ftime \
         get_kernel_syms getpmsg gtty idle lock lookup_dcookie mpx nfsservctl prof profil putpmsg query_module \
         security stty tuxcall ulimit vserver";
-    let names = |number| [Abi::X86_64, Abi::I386].map(|abi| table::numbered(abi, number).name);
+    let names = |number| [Abi::X86_64, Abi::I386, Abi::Decree].map(|abi| table::numbered(abi, number).name);
     let mut real: Vec<_> = (0..1024).flat_map(names).filter(|name| !name.is_empty()).collect();
     real.retain(|name| !GONE.split_whitespace().any(|gone| gone == name.trim_start_matches("r#")));
     // These two exist only inside `socketcall`.
@@ -69,7 +79,7 @@ fn any_arguments_make_a_harmless_line_of_bounded_length() {
             _ => AT + 8 * random.u64(..256),
         };
         let memory: Vec<_> = (0..256).flat_map(|_| word().to_le_bytes()).collect();
-        for (abi, mask) in [(Abi::X86_64, u64::MAX), (Abi::I386, 0xffff_ffff)] {
+        for (abi, mask) in [(Abi::X86_64, u64::MAX), (Abi::I386, 0xffff_ffff), (Abi::Decree, 0xffff_ffff)] {
             for number in (0..512).filter(|&number| !table::numbered(abi, number).name.is_empty()) {
                 let args = [(); 6].map(|()| word() & mask);
                 let line = line(abi, number, args, Some((word() & mask) as i64), &memory);

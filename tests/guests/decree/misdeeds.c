@@ -26,10 +26,10 @@ int main(void) {
         *(char *)page = '\xc3';
         ((void (*)(void))page)();
         break;
-    // Each would be Linux's `exit(0)`.
-    case 'e': asm volatile("mov %%esp, %%ebp; sysenter" ::"a"(1), "b"(0)); break;
-    case 'c': asm volatile("syscall" ::"a"(1), "b"(0)); break;
-    case 'w': asm volatile(WIDE("syscall")::"a"(231), "D"(0)); break;
+    // Each would be Linux's `getpid`.
+    case 'e': asm volatile("mov %%esp, %%ebp; sysenter" ::"a"(20)); break;
+    case 'c': asm volatile("syscall" ::"a"(20)); break;
+    case 'w': asm volatile(WIDE("syscall")::"a"(39)); break;
     // It finds nothing of the loader in the registers that 32-bit code cannot see, and shows that in EBX.
     case 'r':
         random(&choice, 1, NULL);

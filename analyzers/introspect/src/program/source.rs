@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use object::elf::ELFMAG;
 use object::read::{ReadCache, ReadCacheOps, ReadRef};
+use reprise_decree::Executable;
 
 use super::MAX_FOR_FILE;
 use crate::{Fault, Result};
@@ -82,6 +84,10 @@ impl ReadCacheOps for Cursor<'_> {
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
         (self.fill)(self.position, buffer).map_err(|fault| self.fault = Some(fault))?;
+        // A CGC executable is ELF under another name.
+        if self.position == 0 && buffer.starts_with(&Executable::MAGIC) {
+            buffer[..4].copy_from_slice(&ELFMAG);
+        }
         self.position += buffer.len() as u64;
         Ok(())
     }

@@ -31,6 +31,7 @@ macro_rules! structure {
 }
 
 mod cred;
+mod decree;
 mod descriptors;
 mod ext4;
 mod file;
@@ -48,6 +49,7 @@ mod vm_area;
 mod xarray;
 
 pub use cred::{Cred, Credentials};
+pub use decree::UserRegisters;
 pub use descriptors::Opened;
 pub use file::File;
 pub use inode::{Inode, Version};

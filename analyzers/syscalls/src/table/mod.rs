@@ -16,6 +16,7 @@ macro_rules! calls {
     };
 }
 
+pub mod decree;
 mod descriptors;
 mod files;
 mod identity;
@@ -53,7 +54,7 @@ use syscalls::{x86, x86_64};
 
 use crate::types::{HEX, I64, Type};
 
-pub const FAMILIES: [(&str, &[Signature]); 12] = [
+pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%file", files::CALLS),
     ("%desc", descriptors::CALLS),
     ("%io", io::CALLS),
@@ -66,6 +67,7 @@ pub const FAMILIES: [(&str, &[Signature]); 12] = [
     ("%ipc", ipc::CALLS),
     ("%clock", time::CALLS),
     ("%system", system::CALLS),
+    ("%decree", decree::CALLS),
 ];
 
 pub struct Signature {
@@ -102,6 +104,7 @@ pub fn numbered(abi: Abi, number: u32) -> Entry {
     let name = match abi {
         Abi::X86_64 => x86_64::Sysno::new(number as usize).map(|known| known.name()),
         Abi::I386 => x86::Sysno::new(number as usize).map(|known| known.name()),
+        Abi::Decree => decree::CALLS.get((number as usize).wrapping_sub(1)).map(|call| call.names[0]),
     };
     name.map_or(UNKNOWN, |name| named(name).unwrap_or(Entry { name, ..UNKNOWN }))
 }

@@ -19,7 +19,7 @@ const EPOLL_EVENT: Type = record![12;
     data @ 4: Number(Wide, Style::Hex),
 ];
 const READY: Type = Out(&List(&EPOLL_EVENT, Returned));
-const SET: Type = InOut(&Custom(descriptor_set));
+pub const SET: Type = InOut(&Custom(descriptor_set));
 
 fn descriptor_set(decoder: &Decoder, address: u64, arguments: &[u64]) -> Option<Value> {
     let count = Some(arguments[0] as u32 as usize).filter(|&count| count <= 1 << 20 && address != 0)?;

@@ -1,0 +1,60 @@
+//! Knowing a DECREE process, and reading the registers that a task left in user mode.
+
+use reprise_decree::Role;
+use reprise_pc::VirtAddr;
+
+use super::{Structure, TaskStruct};
+use crate::{Memory, Result};
+
+const STACK_SIZE: u64 = 16 << 10;
+/// A kernel that can use FRED keeps this much free at a stack's top.
+const FRED_PADDING: u64 = 16;
+/// The places in `struct pt_regs` of RIP, and of the general registers in encoding order.
+const RIP: usize = 16;
+const GENERAL: [usize; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
+
+structure! {
+    struct Thread = "task_struct" {
+        personality: u32 = "personality",
+        seccomp: u32 = "seccomp.mode",
+        stack: VirtAddr = "stack",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UserRegisters {
+    pub rip: u64,
+    /// In encoding order.
+    pub gpr: [u64; 16],
+}
+
+impl Memory<'_> {
+    /// Whether the running task is known to be a DECREE process.
+    pub fn in_decree(&self) -> bool {
+        self.current().and_then(TaskStruct::is_decree) == Ok(true)
+    }
+}
+
+impl TaskStruct<'_> {
+    /// Its part in a contest session. It has one from its loader's last step before the program's first.
+    pub fn role(self) -> Result<Option<Role>> {
+        let thread = Thread::at(self.memory, self.address);
+        match Role::of_personality(thread.personality()?) {
+            Some(role) if thread.seccomp()? != 0 => Ok(Some(role)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn is_decree(self) -> Result<bool> {
+        Ok(self.role()?.is_some())
+    }
+
+    /// As they were when it last entered the kernel. At a fatal signal, they are those of the fault.
+    pub fn user_registers(self) -> Result<UserRegisters> {
+        let has_fred = self.memory.linux.variable("asm_fred_entrypoint_user").is_ok();
+        let top = STACK_SIZE - if has_fred { FRED_PADDING } else { 0 };
+        let stack = Thread::at(self.memory, self.address).stack()?;
+        let saved: [u64; 21] = self.memory.get(stack + (top - size_of::<[u64; 21]>() as u64))?;
+        Ok(UserRegisters { rip: saved[RIP], gpr: GENERAL.map(|place| saved[place]) })
+    }
+}

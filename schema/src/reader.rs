@@ -89,6 +89,8 @@ impl Trace {
             order: Order::new(&self.header),
             frame: Vec::new().into_iter(),
             finished: false,
+            start: (self.after_header, Order::new(&self.header)),
+            taken: 0,
         }
     }
 
@@ -187,9 +189,18 @@ pub struct Entries<'a> {
     order: Order,
     frame: std::vec::IntoIter<Entry>,
     finished: bool,
+    /// Where the frame in hand begins, and how many of its entries are behind.
+    start: (Cursor, Order),
+    taken: usize,
 }
 
 impl Entries<'_> {
+    /// A clone that holds no frame in memory, and reads this one again when it goes on.
+    pub fn parked(&self) -> Self {
+        let (start, frame) = (self.start.clone(), Vec::new().into_iter());
+        Self { cursor: start.0, order: start.1.clone(), frame, finished: false, start, ..*self }
+    }
+
     /// Where the last frame that was read ends.
     pub fn offset(&self) -> u64 {
         self.cursor.offset
@@ -202,6 +213,9 @@ impl Entries<'_> {
 
     fn next_frame(&mut self) -> Result<Option<Vec<Entry>>, TraceError> {
         let Cursor { offset, link } = self.cursor;
+        if offset != self.start.0.offset {
+            (self.start, self.taken) = ((self.cursor, self.order.clone()), 0);
+        }
         if self.order.is_over() && offset < self.source.size {
             return Err(corrupt(offset, "it follows the run's end"));
         }
@@ -219,6 +233,7 @@ impl Iterator for Entries<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             if let Some(entry) = self.frame.next() {
+                self.taken += 1;
                 return Some(Ok(entry));
             }
             if std::mem::replace(&mut self.finished, true) {
@@ -228,6 +243,7 @@ impl Iterator for Entries<'_> {
                 Ok(frame) => (self.frame, self.finished) = (frame?.into_iter(), false),
                 Err(error) => return Some(Err(error)),
             }
+            self.frame.by_ref().take(self.taken).for_each(drop);
         }
     }
 }

@@ -4,7 +4,12 @@ use std::sync::OnceLock;
 
 use reprise_pass::PassInfo;
 
-pub const BUILT_IN: &[PassInfo] = &[reprise_syscalls::PASS, reprise_processes::PASS, reprise_programs::PASS];
+pub const BUILT_IN: &[PassInfo] = &[
+    reprise_syscalls::PASS,
+    reprise_processes::PASS,
+    reprise_programs::PASS,
+    reprise_kernel_integrity::PASS,
+];
 
 /// A static, because clap asks types and not values for their options.
 static ADDED: OnceLock<Vec<PassInfo>> = OnceLock::new();

@@ -1,20 +1,29 @@
 //! Runs a trace again in the emulator, and proves that it is the same run.
 //!
 //! Every logged point is checked as it is reached, and every digest. Nothing here reads the host's
-//! clock or entropy, opens a socket, or records.
+//! clock or entropy, opens a socket, or records. A replay can also go back: to any instruction,
+//! and along the way that a value came, to its origin. It knows nothing of Linux.
 #![forbid(unsafe_code)]
 
+mod checkpoints;
 mod divergence;
+mod effects;
+mod flow;
 mod goal;
 mod logged;
 mod origin;
 mod search;
+mod seek;
 mod stretch;
+mod timeline;
 
-use std::cell::Cell;
 use std::io;
+use std::rc::Rc;
 
+pub use checkpoints::Checkpoint;
 pub use divergence::{Cause, Difference, Divergence, Resumption};
+pub use effects::{Byte, Effect, How, Place, Touch, Transition};
+pub use flow::{Budget, Flow, Hop, Step};
 pub use goal::{At, Goal};
 use origin::Origin;
 pub use reprise_emulator::Backend;
@@ -25,7 +34,10 @@ use reprise_pc::profile::{Profile, ProfileError};
 use reprise_pc::{MACHINE_VERSION, Observer, StartError};
 use reprise_schema::{Ending, Engine, Tally, Trace, TraceError};
 use reprise_store::{Store, StoreError};
+pub use seek::SeekError;
+use stretch::Setting;
 pub use stretch::Stretch;
+pub use timeline::Timeline;
 
 /// After this many, the rest of a trace is given up. Each costs a restart of the machine.
 pub const MAX_GAPS: usize = 1000;
@@ -96,6 +108,11 @@ impl Report {
 /// Takes the guest's output as it is recomputed.
 pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]) -> io::Result<()>;
 
+/// An observer that also looks back on each stretch once it is over, and may leave it anywhere.
+pub trait Reviewer: Observer {
+    fn conclude(&mut self, stretch: &mut Stretch, last: bool);
+}
+
 /// Replays traces one after another. Code translated for one serves the next.
 pub struct Replayer<'a> {
     pub store: &'a Store,
@@ -114,12 +131,22 @@ impl<'a> Replayer<'a> {
         sink: Sink,
         observer: &mut dyn Observer,
     ) -> Result<Report, ReplayError> {
-        self.drive(trace, |stretch| {
-            stretch.machine.show(observer, |observer, view| observer.start(view))?;
-            let verdict = stretch.run(Goal::End, sink, observer)?;
-            stretch.machine.show(observer, |observer, view| observer.finish(view))?;
-            Ok(verdict)
-        })
+        self.drive(trace, |stretch| stretch.show_all(sink, observer))
+    }
+
+    pub fn review(&mut self, trace: &Trace, reviewer: &mut dyn Reviewer) -> Result<Report, ReplayError> {
+        let run = |stretch: &mut Stretch, reviewer: &mut &mut dyn Reviewer| {
+            stretch.remember()?;
+            stretch.show_all(&mut |_, _| Ok(()), *reviewer)
+        };
+        self.drive_with(trace, reviewer, run, |stretch, reviewer, last| reviewer.conclude(stretch, last))
+    }
+
+    /// Opens a trace at its start, to seek in.
+    pub fn timeline<'t>(&'t mut self, trace: &'t Trace) -> Result<Timeline<'t>, SeekError> {
+        let (store, emulator) = (self.store, self.emulator_for(trace)?);
+        let setting = Setting::new(store, emulator);
+        Timeline::new(emulator, setting, trace)
     }
 
     /// Hands `run` each stretch of a trace in turn. It returns how the stretch ended, or `None` to
@@ -129,22 +156,34 @@ impl<'a> Replayer<'a> {
         trace: &Trace,
         mut run: impl FnMut(&mut Stretch) -> Result<Option<Verdict>, E>,
     ) -> Result<Report, E> {
+        self.drive_with(trace, (), |stretch, _| run(stretch), |_, _, _| {})
+    }
+
+    /// `then` has each stretch once it is known whether that is the last.
+    fn drive_with<T, E: From<ReplayError>>(
+        &mut self,
+        trace: &Trace,
+        mut shared: T,
+        mut run: impl FnMut(&mut Stretch, &mut T) -> Result<Option<Verdict>, E>,
+        then: impl Fn(&mut Stretch, &mut T, bool),
+    ) -> Result<Report, E> {
         let (store, emulator) = (self.store, self.emulator_for(trace)?);
         let (gaps, tally) = Default::default();
         let mut report = Report { gaps, verdict: Verdict::Incomplete, start: 0, instructions: 0, tally };
-        let (mut next, images_sound) = (Origin::first(trace)?, Cell::new(false));
+        let (mut next, setting) = (Origin::first(trace)?, Setting::new(store, emulator));
         while let Some(origin) = next.take() {
-            let mut stretch = Stretch::new(emulator, store, &origin, &images_sound)?;
+            let mut stretch = Stretch::new(emulator, Rc::clone(&setting), &origin)?;
             let here = Resumption { at: stretch.position(), time: stretch.tally().nanoseconds };
             match std::mem::replace(&mut report.verdict, Verdict::Incomplete) {
                 Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),
                 _ => report.start = here.at,
             }
-            report.verdict = run(&mut stretch)?.unwrap_or(Verdict::Incomplete);
+            report.verdict = run(&mut stretch, &mut shared)?.unwrap_or(Verdict::Incomplete);
             (report.instructions, report.tally) = (stretch.position(), stretch.tally().clone());
             if matches!(report.verdict, Verdict::Diverged(_)) && report.gaps.len() < MAX_GAPS {
                 next = origin.after(report.tally.events, report.instructions)?;
             }
+            then(&mut stretch, &mut shared, next.is_none());
         }
         Ok(report)
     }

@@ -37,6 +37,8 @@ pub(crate) struct Logged<'a> {
     engine: Engine,
     alarm: clock::Alarm,
     pub tally: Tally,
+    /// The replay has ended or diverged here.
+    pub over: bool,
     last_verified: u64,
     last_proven: u64,
 }
@@ -52,7 +54,32 @@ pub(crate) struct Playback<'a, 'log, 'sink> {
 impl<'a> Logged<'a> {
     pub fn new(entries: Entries<'a>, tally: Tally, engine: Engine, machine: &Machine) -> Self {
         let (alarm, start) = (clock::Alarm::of(&machine.ram), machine.retired().unwrap_or(0));
-        Self { entries, next: None, engine, alarm, tally, last_verified: start, last_proven: start }
+        Self {
+            entries,
+            next: None,
+            engine,
+            alarm,
+            tally,
+            over: false,
+            last_verified: start,
+            last_proven: start,
+        }
+    }
+
+    /// The same place in the log, for a machine that is there. The search for the next event begins anew.
+    pub fn copy(&self, machine: &Machine) -> Self {
+        let next = self.next_event().map(|event| (event.clone(), self.search(event, machine)));
+        Self {
+            entries: self.entries.clone(),
+            next,
+            alarm: self.alarm.clone(),
+            tally: self.tally.clone(),
+            ..*self
+        }
+    }
+
+    fn search(&self, event: &Event, machine: &Machine) -> Search {
+        Search::new(machine, event.time - self.tally.nanoseconds)
     }
 
     pub fn next_event(&self) -> Option<&Event> {
@@ -87,7 +114,7 @@ impl<'a> Logged<'a> {
         }
         for entry in &mut self.entries {
             if let Entry::Event(event) = entry.map_err(|error| Halt::Failed(error.into()))? {
-                let search = Search::new(machine, event.time - self.tally.nanoseconds);
+                let search = self.search(&event, machine);
                 return Ok(Some((event, search)));
             }
         }

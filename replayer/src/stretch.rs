@@ -2,38 +2,60 @@
 
 use std::cell::Cell;
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use reprise_emulator::{Emulator, host};
+use reprise_pc::cpu::Cpu;
 use reprise_pc::{Machine, Observer};
-use reprise_schema::{Engine, Event, Header, Tally};
+use reprise_schema::{Engine, Event, Tally, Trace};
 use reprise_store::{Store, StoreError};
 
+use crate::checkpoints::Checkpoints;
 use crate::logged::{Halt, Logged, Playback};
 use crate::{At, Cause, Difference, Goal, Origin, ReplayError, Sink, Verdict};
 
+/// What the stretches of one replay have in common.
+pub(crate) struct Setting<'a> {
+    store: &'a Store,
+    same_transcendentals: bool,
+    /// Whether an earlier divergence has had the images checked.
+    images_sound: Cell<bool>,
+}
+
+impl<'a> Setting<'a> {
+    pub fn new(store: &'a Store, emulator: &Emulator) -> Rc<Self> {
+        let same_transcendentals =
+            emulator.profile().float.transcendentals == host::measurement().profile.float.transcendentals;
+        Rc::new(Self { store, same_transcendentals, images_sound: Cell::new(false) })
+    }
+}
+
 pub struct Stretch<'a> {
     pub machine: Machine<'a>,
-    header: &'a Header,
-    pub store: &'a Store,
-    log: Logged<'a>,
-    same_transcendentals: bool,
-    /// Whether an earlier divergence of this replay has had the images checked.
-    images_sound: &'a Cell<bool>,
+    pub trace_file: &'a Trace,
+    setting: Rc<Setting<'a>>,
+    pub(crate) log: Logged<'a>,
+    pub(crate) checkpoints: Checkpoints<'a>,
+    /// Once it has been there: where it stops, and after how many events if that is by diverging.
+    pub(crate) end: Option<u64>,
+    pub(crate) diverged: Option<u64>,
 }
 
 impl<'a> Stretch<'a> {
     pub(crate) fn new(
-        emulator: &'a mut Emulator,
-        store: &'a Store,
+        cpu: &'a mut dyn Cpu,
+        setting: Rc<Setting<'a>>,
         origin: &Origin<'a>,
-        images_sound: &'a Cell<bool>,
     ) -> Result<Self, ReplayError> {
-        let header = &origin.trace.header;
-        let same_transcendentals =
-            emulator.profile().float.transcendentals == host::measurement().profile.float.transcendentals;
-        let machine = origin.checkpoint.start(emulator, header, store, origin.retired)?;
+        let (trace_file, header) = (origin.trace, &origin.trace.header);
+        let machine = origin.checkpoint.start(cpu, header, setting.store, origin.retired)?;
         let log = Logged::new(origin.entries.clone(), origin.tally.clone(), header.engine, &machine);
-        Ok(Self { machine, header, store, log, same_transcendentals, images_sound })
+        let (checkpoints, end, diverged) = Default::default();
+        Ok(Self { machine, trace_file, setting, log, checkpoints, end, diverged })
+    }
+
+    pub fn store(&self) -> &'a Store {
+        self.setting.store
     }
 
     /// Instructions retired.
@@ -74,11 +96,16 @@ impl<'a> Stretch<'a> {
         observer: &mut dyn Observer,
     ) -> Result<Option<Verdict>, ReplayError> {
         let mut inputs = Playback { log: &mut self.log, goal, sink, reached: false };
-        Ok(match self.machine.run(&mut inputs, observer) {
-            Ok(()) if inputs.reached => None,
+        let outcome = self.machine.run(&mut inputs, observer);
+        if outcome.is_ok() && inputs.reached {
+            return Ok(None);
+        }
+        (self.log.over, self.end) = (true, Some(self.position()));
+        Ok(match outcome {
             Ok(()) => Some(self.log.tally.ending.map_or(Verdict::Incomplete, Verdict::Verified)),
             Err(Halt::Failed(error)) => return Err(error),
             Err(Halt::Diverged(differences)) => {
+                self.diverged = Some(self.log.tally.events);
                 let (cause, state) = (self.likely_cause(&differences)?, self.machine.cpu.state()?);
                 Some(Verdict::Diverged(Box::new(self.log.divergence(
                     self.position(),
@@ -90,21 +117,33 @@ impl<'a> Stretch<'a> {
         })
     }
 
+    /// Runs to the end, and tells `observer` of both ends.
+    pub(crate) fn show_all(
+        &mut self,
+        sink: Sink,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<Verdict>, ReplayError> {
+        self.machine.show(observer, |observer, view| observer.start(view))?;
+        let verdict = self.run(Goal::End, sink, observer)?;
+        self.machine.show(observer, |observer, view| observer.finish(view))?;
+        Ok(verdict)
+    }
+
     fn likely_cause(&self, differences: &[Difference]) -> Result<Cause, StoreError> {
         if let [Difference::Unrecordable(_), ..] = differences {
             return Ok(Cause::Unrecordable);
         }
         // Hashing every image before each replay would cost more than a short run, so it waits until now.
-        if !self.images_sound.get() {
-            for image in self.header.images().into_iter().filter(|&image| image != self.header.kernel.hash) {
-                self.store.verify(image)?;
+        let (Setting { store, same_transcendentals, images_sound }, header) =
+            (&*self.setting, &self.trace_file.header);
+        if !images_sound.get() {
+            for image in header.images().into_iter().filter(|&image| image != header.kernel.hash) {
+                store.verify(image)?;
             }
-            self.images_sound.set(true);
+            images_sound.set(true);
         }
-        Ok(match self.header.engine {
-            _ if !self.same_transcendentals && self.machine.cpu.ran_transcendental() => {
-                Cause::Transcendentals
-            }
+        Ok(match header.engine {
+            _ if !same_transcendentals && self.machine.cpu.ran_transcendental() => Cause::Transcendentals,
             Engine::Kvm => Cause::Hardware,
             Engine::Emu => Cause::Altered,
         })

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use reprise_introspect::Linux;
 use reprise_linux::KernelNotes;
-use reprise_pc::Observer;
-use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Verdict};
+use reprise_replayer::{Backend, Cause, ReplayError, Replayer, Report, Reviewer, Verdict};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
@@ -70,7 +69,7 @@ impl<'a> Analyzer<'a> {
         trace: &Trace,
         passes: &[PassInfo],
         sink: Sink,
-        replay: impl FnOnce(&mut Replayer, &mut dyn Observer) -> T,
+        replay: impl FnOnce(&mut Replayer, &mut dyn Reviewer) -> T,
     ) -> T {
         self.with_runner(trace, passes, sink, |replayer, runner| replay(replayer, runner))
     }
@@ -95,9 +94,7 @@ impl<'a> Analyzer<'a> {
     /// A replay that falls short of the recorded end is a finding too: it must never look clean.
     pub fn analyze(&mut self, trace: &Trace, passes: &[PassInfo], sink: Sink) -> Result<Report, ReplayError> {
         let (report, last_tasks) = self.with_runner(trace, passes, sink, |replayer, runner| {
-            replayer
-                .replay(trace, &mut |_, _| Ok(()), runner)
-                .map(|report| (report, runner.last_tasks.split_off(0)))
+            replayer.review(trace, runner).map(|report| (report, runner.last_tasks.split_off(0)))
         })?;
         for (index, (divergence, task)) in report.divergences().zip(last_tasks).enumerate() {
             let kind = if divergence.cause == Cause::Unrecordable { "unrecordable" } else { "diverged" };

@@ -11,6 +11,7 @@ mod finding;
 mod focus;
 mod folder;
 mod options;
+mod past;
 mod runner;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
@@ -20,15 +21,20 @@ pub use finding::{Attachment, Finding, Severity};
 pub use focus::{Focus, Scope};
 pub use folder::{Folder, Shelf};
 pub use options::Options;
+pub use past::Past;
 pub use reprise_introspect::{
     Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
 };
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
 pub use reprise_pc::cpu::paging::Walk;
-pub use reprise_pc::cpu::{Access, Action, CpuState, Executed, Rings, StrayReturn, SystemRegisters, bits};
+pub use reprise_pc::cpu::{
+    Access, Action, CpuState, Executed, Fpu, Rings, StrayReturn, SystemRegisters, bits,
+};
 pub use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 use reprise_pc::{View, Volume};
-pub use reprise_replayer::At;
+pub use reprise_replayer::{
+    At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition,
+};
 
 /// A pass as the command line knows it.
 #[derive(Clone, Copy)]
@@ -55,6 +61,11 @@ pub trait Pass {
 
     /// The replay is over, whether or not it reached the run's end, or has come to a gap.
     fn finish(&mut self, _guest: &Guest, _findings: &mut Findings) {}
+
+    /// Follows each `finish`, for a pass that looks back. An error counts as a panic does.
+    fn conclude(&mut self, _past: &mut Past, _findings: &mut Findings) -> Result<(), SeekError> {
+        Ok(())
+    }
 }
 
 /// The machine at one instant.

@@ -1,5 +1,6 @@
 //! One replay, shown to many passes.
 
+use std::ops::DerefMut;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
@@ -7,8 +8,9 @@ use reprise_introspect::structures::{Structure, TaskStruct};
 use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
 use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks};
 use reprise_pc::{Absent, Observer, View, VirtAddr};
+use reprise_replayer::{Reviewer, Stretch};
 
-use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Severity, Subscriptions};
+use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Severity, Subscriptions};
 
 /// The analyzer that findings about the replay itself come from.
 pub(crate) const REPLAY: &str = "replay";
@@ -16,18 +18,23 @@ pub(crate) const REPLAY: &str = "replay";
 /// Takes each finding, with the name of its analyzer.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 
-struct Running {
+struct Running<P> {
     name: &'static str,
-    pass: Box<dyn Pass>,
+    pass: P,
     wants: Subscriptions,
     /// The last place that it was woken at.
     woken: Option<At>,
 }
 
-impl Running {
+impl<P> Running<P> {
     fn wake(&self) -> Option<At> {
         self.wants.wake.filter(|&wake| Some(wake) != self.woken)
     }
+}
+
+fn failure(name: &str, at: u64, cause: &str) -> Finding {
+    let message = format!("the pass `{name}` failed here, and has not vetted the rest: {cause}");
+    Finding::new("pass-failed", Severity::Alert, at, message)
 }
 
 /// Runs a pass's own code. A panic there becomes an alert, and the pass must not be called again.
@@ -35,15 +42,13 @@ fn guarded<T>(name: &'static str, at: u64, sink: Sink, work: impl FnOnce(Sink) -
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(sink)));
     let report = |panic: Box<dyn std::any::Any + Send>| {
         let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        let cause = cause.unwrap_or("it gave no reason");
-        let message = format!("the pass `{name}` failed here, and has not vetted the rest: {cause}");
-        sink(name, Finding::new("pass-failed", Severity::Alert, at, message));
+        sink(name, failure(name, at, cause.unwrap_or("it gave no reason")));
     };
     outcome.map_err(report).ok()
 }
 
-pub(crate) struct Runner<'a, 's> {
-    passes: Vec<Running>,
+pub(crate) struct Runner<'a, 's, P = Box<dyn Pass>> {
+    passes: Vec<Running<P>>,
     linux: Option<&'a Linux>,
     calls: CallTracker<'a>,
     lives: LifeTracker,
@@ -64,9 +69,23 @@ impl<'a, 's> Runner<'a, 's> {
                 Running { name: info.name, wants: pass.subscriptions(), pass, woken: None }
             })
         };
+        Self::of(passes.iter().filter_map(start).collect(), linux, sink)
+    }
+}
+
+impl<'a, 's> Runner<'a, 's, &'a mut dyn Pass> {
+    /// For a pass that another keeps, and that reports in its name.
+    pub fn lent(pass: &'a mut dyn Pass, linux: Option<&'a Linux>, findings: &'s mut Findings) -> Self {
+        let running = Running { name: findings.analyzer, wants: pass.subscriptions(), pass, woken: None };
+        Self::of(vec![running], linux, findings.sink)
+    }
+}
+
+impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
+    fn of(passes: Vec<Running<P>>, linux: Option<&'a Linux>, sink: Sink<'s>) -> Self {
         let text = linux.and_then(|linux| linux.symbol("_stext").zip(linux.symbol("_etext")));
         let mut runner = Self {
-            passes: passes.iter().filter_map(start).collect(),
+            passes,
             linux,
             calls: CallTracker::new(linux),
             lives: linux.map(LifeTracker::new).unwrap_or_default(),
@@ -176,7 +195,7 @@ impl<'a, 's> Runner<'a, 's> {
         });
     }
 
-    fn each(&mut self, guest: &Guest, mut turn: impl FnMut(&mut Running, &mut Findings)) {
+    fn each(&mut self, guest: &Guest, mut turn: impl FnMut(&mut Running<P>, &mut Findings)) {
         let mut changed = false;
         self.passes.retain_mut(|running| {
             let resubscribed = guarded(running.name, guest.at, self.sink, |sink| {
@@ -197,7 +216,25 @@ impl<'a, 's> Runner<'a, 's> {
     }
 }
 
-impl Observer for Runner<'_, '_> {
+impl Reviewer for Runner<'_, '_> {
+    fn conclude(&mut self, stretch: &mut Stretch, last: bool) {
+        let end = stretch.position();
+        let mut past = Past { stretch, linux: self.linux, end, last, missed: Default::default() };
+        self.passes.retain_mut(|Running { name, pass, .. }| {
+            let conclude = |sink: Sink| {
+                let outcome =
+                    pass.conclude(&mut past, &mut Findings { analyzer: name, sink, resubscribe: false });
+                outcome.map_err(|error| sink(name, failure(name, end, &error.to_string()))).is_ok()
+            };
+            guarded(name, end, self.sink, conclude) == Some(true)
+        });
+        if let Some((page, at)) = past.missed.0 {
+            self.absent(page, at);
+        }
+    }
+}
+
+impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         Some(Arc::clone(&self.hooks))
     }

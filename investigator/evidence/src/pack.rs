@@ -7,7 +7,7 @@
 use std::io::Write;
 
 use reprise_pc::{Checkpoint, Observer, clock};
-use reprise_replayer::{At, Goal, Replayer, Report, Stretch, Verdict};
+use reprise_replayer::{At, Goal, Replayer, Report, Reviewer, Stretch, Verdict};
 use reprise_schema::{Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer};
 
 use crate::{EvidenceError, PrivateKey};
@@ -46,12 +46,12 @@ struct Packer<'a, W> {
 }
 
 impl Packing<'_> {
-    /// Whatever `observer` reads of the machine is packed too.
+    /// Whatever `observer` reads of the machine, even in looking back, is packed too.
     pub fn write(
         self,
         replayer: &mut Replayer,
         trace: &Trace,
-        observer: &mut dyn Observer,
+        observer: &mut dyn Reviewer,
         out: impl Write,
     ) -> Result<Packed> {
         let pack = Some(Pack { signer: self.key.map(|key| key.public().0) });
@@ -107,7 +107,7 @@ impl<W: Write> Packer<'_, W> {
         Ok(())
     }
 
-    fn stretch(&mut self, stretch: &mut Stretch, observer: &mut dyn Observer) -> Result<Option<Verdict>> {
+    fn stretch(&mut self, stretch: &mut Stretch, observer: &mut dyn Reviewer) -> Result<Option<Verdict>> {
         let Packing { from, to, .. } = self.packing;
         if let Some(from) = from.filter(|_| self.packed.is_none()) {
             let verdict = run_to(stretch, from, &mut ())?;
@@ -124,14 +124,19 @@ impl<W: Write> Packer<'_, W> {
         let (start, time) = (stretch.position(), stretch.tally().nanoseconds);
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
+        stretch.remember()?;
         stretch.machine.show(observer, |observer, view| observer.start(view))?;
         let verdict = match to {
             Some(to) => run_to(stretch, to, observer)?,
             None => stretch.run(Goal::End, &mut |_, _| Ok(()), observer)?,
         };
         stretch.machine.show(observer, |observer, view| observer.finish(view))?;
+        // Any stretch may turn out to be the pack's last.
+        let end = stretch.checkpoint()?;
+        observer.conclude(stretch, true);
+        stretch.restore(&end)?;
         let used = stretch.machine.take_used();
-        checkpoint.write_excerpt(&mut self.out, time, &used, &self.trace.header, stretch.store)?;
+        checkpoint.write_excerpt(&mut self.out, time, &used, &self.trace.header, stretch.store())?;
         self.pass(stretch.tally().events + u64::from(matches!(verdict, Some(Verdict::Diverged(_)))), true)?;
 
         let first = self.packed.is_none();

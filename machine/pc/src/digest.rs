@@ -21,6 +21,8 @@ pub(crate) struct Digester {
     pub memory: MemoryDigest,
     /// The frames that were found changed since this was last emptied.
     pub changed: PageSet,
+    /// Likewise those that were found written, changed or not.
+    pub dirtied: PageSet,
     pub pages_hashed: u64,
 }
 
@@ -28,8 +30,8 @@ impl Digester {
     pub fn new(key: &[u8; 32]) -> Self {
         let mut secret = [0; 192];
         blake3::Hasher::new_keyed(key).finalize_xof().fill(&mut secret);
-        let (hashes, memory, changed) = Default::default();
-        Self { secret, hashes, memory, changed, pages_hashed: 0 }
+        let (hashes, memory, changed, dirtied) = Default::default();
+        Self { secret, hashes, memory, changed, dirtied, pages_hashed: 0 }
     }
 
     pub fn hash(&self, bytes: &[u8]) -> u64 {
@@ -56,6 +58,7 @@ impl Digester {
             let now = self.page(frame, ram.page(frame));
             let last = self.hashes.insert(frame, now);
             let change = now.wrapping_sub(last.unwrap_or_else(|| self.page(frame, ram.original_page(frame))));
+            self.dirtied.insert(frame.0 as u32);
             if change != 0 {
                 self.changed.insert(frame.0 as u32);
             }

@@ -1,6 +1,7 @@
 //! The run loop, and what [`Inputs`] may do to the machine between its laps.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use reprise_schema::{Ending, Fingerprint, Mark, MemoryDigest};
 use serde::{Deserialize, Serialize};
@@ -23,9 +24,9 @@ pub struct Machine<'cpu> {
     pub(crate) progress: Progress,
     kernel_slide: u64,
     /// Why the CPU is where it is.
-    stop: Option<Stop>,
+    pub(crate) stop: Option<Stop>,
     /// To which the clock was last raised, or at which it stood when this machine first ran.
-    time: Option<u64>,
+    pub(crate) time: Option<u64>,
 }
 
 /// How far the run has come.
@@ -77,8 +78,14 @@ impl<'cpu> Machine<'cpu> {
         self.time.get_or_insert(clock::now(&self.ram).saturating_sub(self.progress.epoch));
         let restored = if self.progress.synchronous { Stop::Device } else { Stop::Paused };
         let mut stop = self.stop.take().unwrap_or(restored);
+        // The first plan may deliver packets, before the CPU has adopted the observer's watches.
+        let lend = |hooks: Arc<Hooks>| std::mem::replace(&mut self.ram.watches, hooks.watches.clone());
+        let mut adopted = observer.hooks().map(lend);
         loop {
             let plan = inputs.plan(self, &stop);
+            if let Some(watches) = adopted.take() {
+                self.ram.watches = watches;
+            }
             self.effects.alarm = false;
             for mut packet in self.effects.packets.drain(..) {
                 packet.time = packet.time.wrapping_sub(self.progress.epoch);
@@ -131,17 +138,17 @@ impl<'cpu> Machine<'cpu> {
     }
 
     /// Lets an observer look. It may ask for pages that the guest never used, and be refused.
-    pub fn show(
+    pub fn show<T>(
         &mut self,
         observer: &mut dyn Observer,
-        look: impl FnOnce(&mut dyn Observer, &View),
-    ) -> Result<(), CpuError> {
+        look: impl FnOnce(&mut dyn Observer, &View) -> T,
+    ) -> Result<T, CpuError> {
         let (at, cpu) = (self.retired().unwrap_or(0), &self.cpu.state()?);
-        look(observer, &View { at, cpu, ram: &self.ram, disk: &self.attachments.disk });
+        let seen = look(observer, &View { at, cpu, ram: &self.ram, disk: &self.attachments.disk });
         while let Err(page) = self.missed() {
             observer.absent(page, at);
         }
-        Ok(())
+        Ok(seen)
     }
 
     fn show_transfers(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {

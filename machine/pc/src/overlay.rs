@@ -34,6 +34,11 @@ impl Overlay {
         Ok(contents)
     }
 
+    pub fn remove(&mut self, page: u32) {
+        self.pages.remove(page);
+        self.stored.remove(page);
+    }
+
     pub fn write(&mut self, page: u32, contents: &Page) -> io::Result<()> {
         if *contents == [0; PAGE_SIZE] {
             self.stored.remove(page);

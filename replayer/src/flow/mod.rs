@@ -1,0 +1,85 @@
+//! Tracing bytes backwards, to where they began.
+//!
+//! All the bytes that are wanted go back through time together. Where one may have been written, a
+//! short [`window`] is run step by step and read in reverse, and the byte gives way to those that it was
+//! made from. The long runs between such places are [`skim`]med at full speed.
+
+mod graph;
+mod skim;
+mod tracer;
+mod window;
+
+pub use graph::Flow;
+use reprise_pc::VirtAddr;
+
+use crate::{Byte, How, Place, SeekError, Stretch, Touch};
+
+const MAX_PLACES: usize = 4096;
+
+/// Trails that would need more end as [`How::Unfollowed`].
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// How many operations other than copies are followed, one behind the other.
+    pub depth: u32,
+    pub hops: usize,
+    /// How many instructions are run step by step.
+    pub steps: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { depth: 64, hops: 200_000, steps: 20_000_000 }
+    }
+}
+
+/// A point in the run, and what the CPU did there.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    /// Instructions retired before it. Each iteration of a REP has its own count.
+    pub at: u64,
+    pub pc: VirtAddr,
+    pub user: bool,
+    pub cr3: u64,
+    /// Empty where the CPU had no part: for a device's store, and for where tracing stopped.
+    pub instruction: String,
+}
+
+/// One byte's being written, or the end of its trail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub step: Step,
+    pub byte: Byte,
+    pub how: How,
+}
+
+impl Stretch<'_> {
+    /// Finds where the bytes came from that `places` hold when `at` instructions have retired, and leaves the
+    /// stretch anywhere. `boundary` sees each load and store on a trail, and may end the trail there.
+    pub fn trace(
+        &mut self,
+        at: u64,
+        places: &[Place],
+        budget: Budget,
+        mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
+    ) -> Result<Flow, SeekError> {
+        if places.len() > MAX_PLACES {
+            let count = places.len();
+            return Err(SeekError::Request(format!(
+                "at most {MAX_PLACES} bytes are traced at once, not {count}"
+            )));
+        }
+        self.seek(at)?;
+        let bytes = self.machine.show(&mut (), |_, view| {
+            let byte = |&place| {
+                let value = match place {
+                    Place::Memory(address) => view.ram.get(address).ok(),
+                    _ => place.held(&view.cpu.registers(), &view.cpu.fpu),
+                };
+                let missing = || SeekError::Request(format!("the machine has no {place} to trace"));
+                Ok(Byte { place, address: None, value: value.ok_or_else(missing)? })
+            };
+            places.iter().map(byte).collect::<Result<Vec<_>, SeekError>>()
+        })??;
+        tracer::trace(self, at, &bytes, budget, &mut boundary)
+    }
+}

@@ -1,0 +1,191 @@
+//! The walk back through time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use reprise_pc::{PhysAddr, clock};
+
+use super::graph::Asker;
+use super::window::{self, Happening, Stepped};
+use super::{Budget, Flow, Hop, Step, skim};
+use crate::effects::{RegisterSet, Writes};
+use crate::{Byte, Effect, How, Place, SeekError, Stretch, Touch};
+
+/// A table's index may itself come from a table, so many deep.
+const LOOK_UPS: usize = 3;
+
+/// A byte whose last writer is sought.
+struct Wanted {
+    byte: Byte,
+    askers: Vec<Asker>,
+    /// The operations between it and the caller.
+    depth: u32,
+}
+
+/// A load in user mode whose index has not been followed.
+struct Load {
+    hop: usize,
+    at: u64,
+    index: Vec<Byte>,
+    depth: u32,
+}
+
+struct Tracer<'a> {
+    flow: Flow,
+    budget: Budget,
+    boundary: &'a mut dyn FnMut(&Step, Touch, &Byte) -> bool,
+    ram: Vec<Range<u64>>,
+    wanted: BTreeMap<Place, Wanted>,
+    /// Those that are wanted as of earlier positions.
+    waiting: BTreeMap<u64, Vec<Wanted>>,
+    loads: Vec<Load>,
+}
+
+pub(super) fn trace(
+    stretch: &mut Stretch,
+    at: u64,
+    bytes: &[Byte],
+    budget: Budget,
+    boundary: &mut dyn FnMut(&Step, Touch, &Byte) -> bool,
+) -> Result<Flow, SeekError> {
+    let asked = |(index, &byte)| Wanted { byte, askers: vec![Asker::Caller(index)], depth: 0 };
+    let waiting = [(at, bytes.iter().enumerate().map(asked).collect())].into();
+    let (flow, ram) = (Flow::new(bytes.len()), stretch.machine.ram.ranges().collect());
+    let mut tracer =
+        Tracer { flow, budget, boundary, ram, wanted: BTreeMap::new(), waiting, loads: Vec::new() };
+    tracer.sweep(stretch)?;
+    // Only once an entry's own trail is known does it show whether its index matters.
+    for _ in 0..LOOK_UPS {
+        let explained = tracer.flow.leads_to(|how| matches!(how, How::Boundary(_)));
+        for Load { hop, at, index, depth } in tracer.loads.drain(..).filter(|load| !explained[load.hop]) {
+            let wanted =
+                index.into_iter().map(|byte| Wanted { byte, askers: vec![Asker::Index(hop)], depth });
+            tracer.waiting.entry(at).or_default().extend(wanted);
+        }
+        tracer.sweep(stretch)?;
+    }
+    Ok(tracer.flow.prune())
+}
+
+impl Tracer<'_> {
+    /// Goes back until nothing is wanted.
+    fn sweep(&mut self, stretch: &mut Stretch) -> Result<(), SeekError> {
+        let (start, mut now) = (stretch.start(), u64::MAX);
+        loop {
+            self.wake(now);
+            let next = self.waiting.last_key_value().map(|(&at, _)| at);
+            if self.wanted.is_empty() {
+                let Some(next) = next else { return Ok(()) };
+                now = next;
+            } else if now == start || self.budget.steps == 0 || self.flow.size() >= self.budget.hops {
+                stretch.seek(now)?;
+                let step = stretch.machine.show(&mut (), |_, view| window::standing(view))?;
+                let how = if now == start { How::Start } else { How::Unfollowed };
+                self.end_all(Place::General(0, 0)..Place::Memory(PhysAddr(u64::MAX)), &step, how);
+                self.wake(0);
+                self.end_all(Place::General(0, 0)..Place::Memory(PhysAddr(u64::MAX)), &step, How::Unfollowed);
+            } else {
+                let floor = next.unwrap_or(start);
+                now = skim::quiet_since(stretch, floor..now, self.registers(), self.memory())?;
+                if now > floor {
+                    let from = start.max(now.saturating_sub(window::LENGTH));
+                    self.budget.steps = self.budget.steps.saturating_sub(now - from);
+                    self.undo_all(&window::record(stretch, from..now)?);
+                    now = from;
+                }
+            }
+        }
+    }
+
+    fn registers(&self) -> RegisterSet {
+        RegisterSet::of(self.wanted.range(..Place::Memory(PhysAddr(0))).map(|(&place, _)| place))
+    }
+
+    fn memory(&self) -> impl Iterator<Item = PhysAddr> {
+        self.wanted
+            .keys()
+            .filter_map(|place| if let Place::Memory(address) = place { Some(*address) } else { None })
+    }
+
+    fn wake(&mut self, now: u64) {
+        while let Some(due) = self.waiting.last_entry().filter(|due| *due.key() >= now) {
+            let (at, due) = due.remove_entry();
+            due.into_iter().for_each(|wanted| self.want(wanted, &Step { at, ..Step::default() }));
+        }
+    }
+
+    /// `reader` is the step that reads it.
+    fn want(&mut self, new: Wanted, reader: &Step) {
+        let is_device = |address: PhysAddr| {
+            (clock::TICKS..clock::ALARM + 8).contains(&address)
+                || !self.ram.iter().any(|ram| ram.contains(&address.0))
+        };
+        let end = match new.byte.place {
+            Place::Memory(_)
+                if new.byte.address.is_some() && (self.boundary)(reader, Touch::Read, &new.byte) =>
+            {
+                Some(How::Boundary(Touch::Read))
+            }
+            Place::Memory(address) if is_device(address) => Some(How::Device),
+            _ => (new.depth > self.budget.depth || self.flow.size() >= self.budget.hops)
+                .then_some(How::Unfollowed),
+        };
+        if let Some(how) = end {
+            self.flow.add(Hop { step: reader.clone(), byte: new.byte, how }, &[], &new.askers);
+        } else {
+            let known = self.wanted.entry(new.byte.place).or_insert(Wanted { askers: Vec::new(), ..new });
+            known.askers.extend(new.askers);
+            known.depth = known.depth.min(new.depth);
+        }
+    }
+
+    fn end_all(&mut self, places: Range<Place>, step: &Step, how: How) {
+        for (_, Wanted { byte, askers, .. }) in self.wanted.extract_if(places, |_, _| true) {
+            self.flow.add(Hop { step: step.clone(), byte, how }, &[], &askers);
+        }
+    }
+
+    fn undo_all(&mut self, happenings: &[Happening]) {
+        let (mut writes, places) =
+            (Writes::default(), |span: Range<_>| Place::Memory(span.start)..Place::Memory(span.end));
+        for happening in happenings.iter().rev() {
+            match happening {
+                Happening::Transfer(step, span) => self.end_all(places(span.clone()), step, How::Device),
+                Happening::Step(stepped) => {
+                    self.wake(stepped.at + 1);
+                    let (registers, mut stores) = (
+                        self.registers(),
+                        stepped.executed.accesses.iter().filter(|access| access.is_write()),
+                    );
+                    let mut written =
+                        || stepped.instruction().map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn));
+                    if stores.any(|store| self.wanted.range(places(store.span())).next().is_some())
+                        || !registers.is_empty() && written().meets(registers)
+                    {
+                        self.undo(stepped);
+                    }
+                }
+            }
+        }
+    }
+
+    fn undo(&mut self, stepped: &Stepped) {
+        let found = |effect: Effect| Some((self.wanted.remove(&effect.to.place)?, effect));
+        let found: Vec<_> = stepped.transition().effects().into_iter().filter_map(found).collect();
+        let mut step = if found.is_empty() { return } else { stepped.describe() };
+        for (wanted, Effect { to: byte, mut how, mut from, index }) in found {
+            step.at = stepped.iteration(&byte);
+            if byte.address.is_some() && (self.boundary)(&step, Touch::Write, &byte) {
+                (how, from) = (How::Boundary(Touch::Write), Vec::new());
+            }
+            let hop = self.flow.add(Hop { step: step.clone(), byte, how }, &from, &wanted.askers);
+            let depth = wanted.depth + u32::from(how != How::Copied);
+            if step.user && !index.is_empty() {
+                self.loads.push(Load { hop, at: stepped.at, index, depth: depth + 1 });
+            }
+            for byte in from {
+                self.want(Wanted { byte, askers: vec![Asker::Operand(hop)], depth }, &step);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A short window of the run, kept step by step so that it can be read backwards.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use iced_x86::{Formatter, Instruction, IntelFormatter};
+use reprise_pc::cpu::{Access, Action, Executed, Fpu, Hooks, Registers, Rings};
+use reprise_pc::{Observer, PhysAddr, View, VirtAddr, Watches, Watchlist};
+
+use super::Step;
+use crate::effects::decode;
+use crate::{Byte, SeekError, Stretch, Transition};
+
+/// The instructions in a window.
+pub(super) const LENGTH: u64 = 1 << 13;
+
+pub(super) enum Happening {
+    Step(Box<Stepped>),
+    /// A device's store. It comes before the step that has this count, or during it.
+    Transfer(Step, Range<PhysAddr>),
+}
+
+pub(super) struct Stepped {
+    pub at: u64,
+    pub executed: Executed,
+    cr3: u64,
+    after: Registers,
+    fpu: [Rc<Fpu>; 2],
+}
+
+impl Stepped {
+    pub fn instruction(&self) -> Option<Instruction> {
+        self.executed.code().map(|code| decode(self.executed.bitness, code, self.executed.before.rip))
+    }
+
+    pub fn transition(&self) -> Transition<'_> {
+        Transition { step: &self.executed, after: self.after, fpu: self.fpu.each_ref().map(|fpu| &**fpu) }
+    }
+
+    pub fn describe(&self) -> Step {
+        let instruction = match self.executed.action {
+            Action::Exception { vector, .. } => format!("exception {vector}"),
+            Action::Interrupt { vector } => format!("interrupt {vector}"),
+            Action::Instruction { .. } => {
+                let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
+                let options = formatter.options_mut();
+                options.set_hex_prefix("0x");
+                options.set_hex_suffix("");
+                options.set_uppercase_hex(false);
+                options.set_branch_leading_zeros(false);
+                options.set_space_after_operand_separator(true);
+                formatter.format(&self.instruction().unwrap_or_default(), &mut text);
+                text
+            }
+        };
+        Step { at: self.at, pc: self.executed.pc(), user: self.executed.user, cr3: self.cr3, instruction }
+    }
+
+    /// The count of the iteration that stored this byte, where a REP did many at once.
+    pub fn iteration(&self, stored: &Byte) -> u64 {
+        let store = self.executed.accesses.last().filter(|_| self.executed.count > 1);
+        let offset = |store: &Access| Some(stored.address?.0 - store.address?.0);
+        let done = |store: &Access| Some(offset(store)? * self.executed.count / store.data.len() as u64);
+        self.at + store.and_then(done).unwrap_or(0)
+    }
+}
+
+/// Where the CPU stands, with no instruction.
+pub(super) fn standing(view: &View) -> Step {
+    Step {
+        at: view.at,
+        pc: VirtAddr(view.cpu.rip),
+        user: view.cpu.cpl() == 3,
+        cr3: view.cpu.cr3,
+        ..Step::default()
+    }
+}
+
+struct Recorder {
+    hooks: Arc<Hooks>,
+    /// As the last step left them.
+    here: Step,
+    fpu: Rc<Fpu>,
+    happenings: Vec<Happening>,
+}
+
+impl Observer for Recorder {
+    fn hooks(&self) -> Option<Arc<Hooks>> {
+        Some(Arc::clone(&self.hooks))
+    }
+
+    fn start(&mut self, view: &View) {
+        (self.here, self.fpu) = (standing(view), view.cpu.fpu.into());
+    }
+
+    fn executed(&mut self, executed: &Executed, view: &View) {
+        let (Step { at, cr3, .. }, before) =
+            (std::mem::replace(&mut self.here, standing(view)), Rc::clone(&self.fpu));
+        if *before != view.cpu.fpu {
+            self.fpu = view.cpu.fpu.into();
+        }
+        let (executed, after, fpu) = (executed.clone(), view.cpu.registers(), [before, Rc::clone(&self.fpu)]);
+        self.happenings.push(Happening::Step(Stepped { at, executed, cr3, after, fpu }.into()));
+    }
+
+    fn transferred(&mut self, store: &Access, _: &View) {
+        self.happenings.push(Happening::Transfer(self.here.clone(), store.span()));
+    }
+}
+
+pub(super) fn record(stretch: &mut Stretch, window: Range<u64>) -> Result<Vec<Happening>, SeekError> {
+    let everything = Watchlist::from_iter([PhysAddr(0)..PhysAddr(u64::MAX)]);
+    let watches = Watches { writes: vec![everything.into()], ..Watches::default() };
+    let hooks = Hooks { instructions: Rings::BOTH, watches, ..Hooks::default() }.into();
+    let mut recorder = Recorder { hooks, here: Step::default(), fpu: Rc::default(), happenings: Vec::new() };
+    stretch.replay(window, &mut recorder)?;
+    Ok(recorder.happenings)
+}

@@ -1,0 +1,88 @@
+//! A whole trace to move about in, across its gaps.
+
+use std::rc::Rc;
+
+use reprise_pc::cpu::Cpu;
+use reprise_schema::Trace;
+
+use crate::stretch::Setting;
+use crate::{MAX_GAPS, Origin, SeekError, Stretch};
+
+/// Where a stretch diverged.
+#[derive(Clone, Copy)]
+struct Gap {
+    events: u64,
+    at: u64,
+}
+
+pub struct Timeline<'a> {
+    trace: &'a Trace,
+    setting: Rc<Setting<'a>>,
+    /// `None` once a stretch has failed to start.
+    stretch: Option<Stretch<'a>>,
+    /// That stretch's, until it has been moved on in search of the next.
+    origin: Option<Origin<'a>>,
+    /// Those found so far, and how many come before the stretch.
+    gaps: Vec<Gap>,
+    behind: usize,
+}
+
+impl<'a> Timeline<'a> {
+    pub(crate) fn new(
+        cpu: &'a mut dyn Cpu,
+        setting: Rc<Setting<'a>>,
+        trace: &'a Trace,
+    ) -> Result<Self, SeekError> {
+        let mut timeline = Self { trace, setting, stretch: None, origin: None, gaps: Vec::new(), behind: 0 };
+        timeline.start(cpu, Origin::first(trace)?.ok_or(SeekError::NoStart)?)?;
+        Ok(timeline)
+    }
+
+    /// The stretch that it is in.
+    pub fn stretch(&mut self) -> Result<&mut Stretch<'a>, SeekError> {
+        self.stretch.as_mut().ok_or(SeekError::NoStart)
+    }
+
+    /// A gap in a KVM trace counts no instructions, and its count stands for the state before it.
+    pub fn seek(&mut self, at: u64) -> Result<&mut Stretch<'a>, SeekError> {
+        loop {
+            self.enter(self.gaps.partition_point(|gap| gap.at < at))?;
+            let (unexplored, stretch) = (self.behind == self.gaps.len(), self.stretch()?);
+            let Err(error) = stretch.seek(at) else { return self.stretch() };
+            match (&error, stretch.diverged) {
+                (&SeekError::Beyond { end, .. }, Some(events)) if unexplored && self.behind < MAX_GAPS => {
+                    let Some(origin) = self.origin.take() else { return Err(error) };
+                    let Some(next) = origin.after(events, end)? else { return Err(error) };
+                    self.gaps.push(Gap { events, at: end });
+                    self.restart(next, self.gaps.len())?;
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Moves to the stretch that follows this many of the known gaps.
+    fn enter(&mut self, behind: usize) -> Result<(), SeekError> {
+        if behind == self.behind {
+            return Ok(());
+        }
+        let mut origin = Origin::first(self.trace)?;
+        for gap in &self.gaps[..behind] {
+            origin = origin.ok_or(SeekError::NoStart)?.after(gap.events, gap.at)?;
+        }
+        self.restart(origin.ok_or(SeekError::NoStart)?, behind)
+    }
+
+    fn restart(&mut self, origin: Origin<'a>, behind: usize) -> Result<(), SeekError> {
+        let cpu = self.stretch.take().ok_or(SeekError::NoStart)?.machine.cpu;
+        self.behind = behind;
+        self.start(cpu, origin)
+    }
+
+    fn start(&mut self, cpu: &'a mut dyn Cpu, origin: Origin<'a>) -> Result<(), SeekError> {
+        let mut stretch = Stretch::new(cpu, Rc::clone(&self.setting), &origin)?;
+        stretch.remember()?;
+        (self.stretch, self.origin) = (Some(stretch), Some(origin));
+        Ok(())
+    }
+}

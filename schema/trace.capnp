@@ -119,7 +119,8 @@ struct Pages {
 
 struct Event {
   elapsed @0 :UInt64;
-  # The host's nanoseconds since the batch's previous event; for its first, since the run began.
+  # Nanoseconds since the batch's previous event; for its first, since the run began. They are the
+  # host's, except in a contest session, which has a clock of its own.
 
   union {
     input :group {

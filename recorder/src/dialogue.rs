@@ -68,9 +68,10 @@ impl Dialogue<'_> {
     pub fn listen(&mut self, until: Duration) -> Result<Heard, RecordError> {
         if self.live.tally.ending.is_none() {
             self.live.pause = Some(until.as_nanos().try_into().unwrap_or(u64::MAX));
-            let ran = self.machine.run(&mut self.live, &mut ());
-            let is_over = ran.is_err() || self.live.tally.ending.is_some();
-            ran.and(self.live.write(|journal| if is_over { journal.writer.flush() } else { Ok(()) }))?;
+            self.machine.run(&mut self.live, &mut ())?;
+            if self.live.tally.ending.is_some() {
+                self.live.write(|journal| journal.writer.flush())?;
+            }
         }
         Ok(match self.live.world.streams.take_output() {
             Some((stream, bytes)) => Heard::Output(stream, bytes),
@@ -82,5 +83,12 @@ impl Dialogue<'_> {
     pub fn note(&mut self, notes: &[Note]) -> Result<(), RecordError> {
         let is_open = self.live.tally.ending.is_none();
         self.live.write(|journal| if is_open { journal.writer.notes(notes) } else { Ok(()) })
+    }
+}
+
+impl Drop for Dialogue<'_> {
+    /// One that is broken off still replays as far as it went.
+    fn drop(&mut self) {
+        let _ = self.live.write(|journal| journal.writer.flush());
     }
 }

@@ -113,6 +113,17 @@ proptest! {
     }
 
     #[test]
+    fn notes_follow_the_metadata_and_are_no_events(events in log(), note: Note) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::new(&file, &header()).unwrap();
+        writer.notes(std::slice::from_ref(&note)).unwrap();
+        events.iter().for_each(|event| writer.append(event.clone()).unwrap());
+        writer.flush().unwrap();
+        assert_eq!(Trace::open(file.path()).unwrap().notes().unwrap(), [header().metadata, vec![note]].concat());
+        assert_eq!(read(&std::fs::read(&file).unwrap()).unwrap(), events);
+    }
+
+    #[test]
     fn a_cut_file_is_a_proper_prefix(events in log(), cut: prop::sample::Index) {
         let bytes = write(&events);
         match read(&bytes[..cut.index(bytes.len())]) {

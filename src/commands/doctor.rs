@@ -25,11 +25,12 @@ fn default_guest(system: System) -> Guest {
 /// What hostile code can do to a recording on this engine. Replay reports it as an alert.
 fn gaps(engine: Engine, vendor: Vendor) -> &'static [&'static str] {
     const KERNEL: &str = "RDTSC in code that is injected into the guest's kernel";
+    const HIDDEN: &str = "instructions that this CPU has and the guest's lacks, in any process";
     match (engine, vendor) {
         (Engine::Emu, _) => &[],
-        (Engine::Kvm, Vendor::Intel) => &[KERNEL],
+        (Engine::Kvm, Vendor::Intel) => &[KERNEL, HIDDEN],
         (Engine::Kvm, Vendor::Amd) => {
-            &[KERNEL, "RDRAND, RDSEED and RDPID in any process", "FNSTENV and FNSAVE after an exit"]
+            &[KERNEL, HIDDEN, "RDRAND, RDSEED and RDPID in any process", "FNSTENV and FNSAVE after an exit"]
         }
     }
 }
@@ -82,6 +83,9 @@ pub fn run(args: Args) -> Result<Status> {
     rows.extend(gaps.iter().map(|gap| {
         ("gap", format!("{gap} cannot be recorded; replay reports it, and --engine emu has no such gap"))
     }));
+    if !gaps.is_empty() {
+        rows.push(("throws", "hostile code could use those gaps, so `cgc throw` defaults to emu".into()));
+    }
     text::print_table(&rows);
     Ok(Status::SUCCESS)
 }

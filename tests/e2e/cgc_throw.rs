@@ -1,9 +1,19 @@
 //! `reprise cgc throw`
 
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use reprise_cgc::{Arena, Executable, Pov, Setup, Throw};
+use reprise_emulator::Backend;
+use reprise_recorder::Recorder;
+use reprise_replayer::Replayer;
+use reprise_store::Store;
 use serde_json::{Value, json};
 
 use crate::support::cli::User;
 use crate::support::decree::{SEED, build, program};
+use crate::support::library;
 
 fn pov(flags: &str) -> String {
     build("tests/guests/decree/pov.c", &flags.split(' ').collect::<Vec<_>>())
@@ -107,4 +117,65 @@ fn a_bad_pov_or_rule_gets_its_file_and_line() {
     user.throw(&[&target], &target, &["--ids", "rules"])
         .expect(2)
         .says("rules is not a file of IDS rules: line 2");
+}
+
+/// For the CPUs that cannot count: a challenge, a PoV, the limit in milliseconds, and how the challenge ends.
+const BOUTS: [(&str, &str, u64, &str); 6] = [
+    ("target", "pov", 60_000, "died of SIGSEGV at 0x623c26c2"),
+    ("abi", "abcdefgh.xml", 60_000, "exited with 6"),
+    ("misdeeds", "l.xml", 200, "reached the time limit"),
+    ("misdeeds", "t.xml", 60_000, "died of SIGSEGV"),
+    ("misdeeds", "e.xml", 60_000, "died of SIG"),
+    ("misdeeds", "w.xml", 60_000, "died of SIGSYS"),
+];
+
+/// Puts the files of the [`BOUTS`] in a folder, which can travel into a rig.
+pub fn stage_bouts(folder: &Path) {
+    fs::copy(pov("-DTYPE=1"), folder.join("pov")).unwrap();
+    for (challenge, pov, ..) in BOUTS {
+        fs::copy(program(challenge), folder.join(challenge)).unwrap();
+        if let Some(input) = pov.strip_suffix(".xml") {
+            let actions = format!("<write><data>{input}</data></write><read><delim>done</delim></read>");
+            fs::write(folder.join(pov), format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"))
+                .unwrap();
+        }
+    }
+}
+
+pub fn record_bouts(recorder: Recorder, folder: &Path) {
+    let (store, seed) = (recorder.store, SEED.parse().unwrap());
+    let base = recorder.base(&library::default_guest(store), false, &|_| {}).unwrap();
+    let mut arena = Arena::new(recorder, base);
+    for (challenge, pov, limit, end) in BOUTS {
+        let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
+        let (limit, (skip, max_transmit, max_receive, rules, metadata)) =
+            (Duration::from_millis(limit), Default::default());
+        let setup = Setup { challenges, seed, limit, skip, max_transmit, max_receive, rules, metadata };
+        let throw = Throw {
+            pov: Pov::load(store, &folder.join(pov)).unwrap(),
+            pov_seed: seed,
+            negotiation_seed: seed,
+        };
+        let trace = File::create(folder.join(format!("{pov}.trace"))).unwrap();
+        let found = arena.throw(&setup, &throw, Some(trace)).unwrap().outcome.ends[0].to_string();
+        assert!(found.starts_with(end), "{pov}: {found}");
+    }
+}
+
+pub fn check_bouts(store: &Store, folder: &Path) {
+    let mut replayer = Replayer::new(store, Backend::Jit);
+    for (challenge, pov, ..) in BOUTS {
+        let (report, output) = library::replay(&mut replayer, &folder.join(format!("{pov}.trace")));
+        assert!(report.is_verified(), "{pov}: {report:?}");
+        assert!(challenge != "abi" || output.starts_with(b"done"), "{}", crate::support::text(&output));
+    }
+}
+
+#[test]
+fn one_arena_holds_session_after_session() {
+    let (user, profile) = (User::new(), reprise_emulator::host::measurement().profile.clone());
+    let (store, folder) = (Store::at(&user.home), user.path(""));
+    stage_bouts(&folder);
+    record_bouts(Recorder::emulated(&store, profile, Backend::Jit), &folder);
+    check_bouts(&store, &folder);
 }

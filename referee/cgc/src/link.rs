@@ -13,7 +13,7 @@ use crate::{CgcError, Crash, End};
 
 /// The most in one order: what a pipe holds.
 const CHUNK: usize = 64 << 10;
-/// What programs may transmit on a line before it breaks, and how much of that after we have hung up.
+/// What a line carries each way before it breaks, and what programs may transmit after we have hung up.
 const MAX_TRAFFIC: usize = 64 << 20;
 const MAX_UNHEARD: usize = 64 << 10;
 
@@ -28,6 +28,7 @@ struct Traffic {
     unread: Vec<u8>,
     /// How much more the programs may transmit. `None` once they can or will not.
     allowance: Option<usize>,
+    sent: usize,
     hung_up: bool,
 }
 
@@ -61,7 +62,11 @@ impl<'a> Link<'a> {
     }
 
     pub fn send(&mut self, line: Line, bytes: &[u8]) {
-        if !self.lines[line as usize].hung_up {
+        let traffic = &mut self.lines[line as usize];
+        traffic.sent += bytes.len();
+        if traffic.sent > MAX_TRAFFIC {
+            self.hang_up(line);
+        } else if !traffic.hung_up {
             bytes.chunks(CHUNK).for_each(|chunk| self.order(&Order::Send(line, chunk)));
         }
     }

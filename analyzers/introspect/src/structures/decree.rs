@@ -1,15 +1,15 @@
 //! Knowing a DECREE process, and reading the registers that a task left in user mode.
 
 use reprise_decree::Role;
-use reprise_pc::VirtAddr;
 
 use super::{Structure, TaskStruct};
 use crate::{Memory, Result};
 
-const STACK_SIZE: u64 = 16 << 10;
 /// A kernel that can use FRED keeps this much free at a stack's top.
 const FRED_PADDING: u64 = 16;
-/// The places in `struct pt_regs` of RIP, and of the general registers in encoding order.
+/// The kernel's `struct pt_regs`.
+type Saved = [u64; 21];
+/// The places there of RIP, and of the general registers in encoding order.
 const RIP: usize = 16;
 const GENERAL: [usize; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
 
@@ -17,7 +17,6 @@ structure! {
     struct Thread = "task_struct" {
         personality: u32 = "personality",
         seccomp: u32 = "seccomp.mode",
-        stack: VirtAddr = "stack",
     }
 }
 
@@ -52,9 +51,8 @@ impl TaskStruct<'_> {
     /// As they were when it last entered the kernel. At a fatal signal, they are those of the fault.
     pub fn user_registers(self) -> Result<UserRegisters> {
         let has_fred = self.memory.linux.variable("asm_fred_entrypoint_user").is_ok();
-        let top = STACK_SIZE - if has_fred { FRED_PADDING } else { 0 };
-        let stack = Thread::at(self.memory, self.address).stack()?;
-        let saved: [u64; 21] = self.memory.get(stack + (top - size_of::<[u64; 21]>() as u64))?;
+        let depth = size_of::<Saved>() as u64 + if has_fred { FRED_PADDING } else { 0 };
+        let saved: Saved = self.memory.get(self.stack()?.end + depth.wrapping_neg())?;
         Ok(UserRegisters { rip: saved[RIP], gpr: GENERAL.map(|place| saved[place]) })
     }
 }

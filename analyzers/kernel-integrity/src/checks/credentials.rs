@@ -133,7 +133,7 @@ impl Credentials {
         if old != new && scene.frames().any(|frame| !text.contains(&frame)) {
             let violation = Violation::new(
                 Kind::Credentials,
-                "was given new credentials by code outside the kernel's image",
+                "changed the credentials, at the call of code outside the kernel's image",
             );
             scene.accuse(Violation { old: show(old), new: show(new), ..violation });
         }

@@ -146,7 +146,7 @@ impl PageTables {
         if !scene.is_within(MAPPERS)? {
             let name =
                 ["PTE", "PMD", "PUD", "PGD"][usize::from(level(&self.tables, first).unwrap_or(TOP)) - 1];
-            let deed = format!("wrote to a {name} entry of the kernel's page tables, at {first} in RAM");
+            let deed = format!("wrote to an entry of the kernel's page tables ({name}), at {first} in RAM");
             scene.accuse(Violation::new(Kind::PageTable, deed).storing(store));
         }
         for slot in slots {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, VirtAddr, Watchlist};
+use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, Task, VirtAddr, Watchlist};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Check, Result, Start, all_tasks, changes, store};
@@ -25,9 +25,9 @@ struct TaskList {
     watched: Arc<Watchlist>,
 }
 
-fn hidden(task: TaskStruct) -> Result<String> {
-    task.describe()
-        .map(|task| format!("task {} ({}), which runs while missing from the task list", task.tid, task.comm))
+fn hidden(task: TaskStruct, scene: &Scene) -> Result<String> {
+    let (Task { tid, comm, .. }, at) = (task.describe()?, scene.guest.at);
+    Ok(format!("task {tid} ({comm}), which runs at {at} while missing from the task list"))
 }
 
 impl TaskList {
@@ -65,14 +65,16 @@ impl TaskList {
             // One that has been reaped may have a last few steps to take.
             if !task.has_exited()? {
                 let Culprit { at, stack, .. } = scene.culprit();
-                let violation = Violation::new(Kind::HiddenTask, format!("came to {}", hidden(task)?));
+                let violation = Violation::new(Kind::HiddenTask, format!("came to {}", hidden(task, scene)?));
                 scene.found.push((violation, Culprit { at, stack, task: Some(task.describe()?) }));
                 self.follow(task, scene)?;
             }
         } else if !self.missing.is_empty()
             && let Some((violation, culprit)) = self.missing.remove(&task.leader()?.address)
         {
-            scene.found.push((Violation { deed: format!("hid {}", hidden(task)?), ..violation }, culprit));
+            scene
+                .found
+                .push((Violation { deed: format!("hid {}", hidden(task, scene)?), ..violation }, culprit));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use reprise_pc::cpu::CpuState;
 
-use crate::mmu::Tlb;
+use crate::mmu::{Tlb, Watched};
 
 /// Plain data with a fixed layout, since translated code addresses its fields.
 #[derive(Zeroable)]
@@ -11,6 +11,8 @@ use crate::mmu::Tlb;
 pub(crate) struct Core {
     pub state: CpuState,
     pub retired: u64,
+    /// Iterations of REP instructions beyond the first of each go.
+    pub repeated: u64,
     /// Interrupts wait for one more instruction, after STI or a load of SS.
     pub shadow: bool,
     /// In a dry run, accessed and dirty bits are left alone.
@@ -24,4 +26,5 @@ pub(crate) struct Core {
     /// Whether the kernel's calls, and user mode's, go in the ledger.
     pub ledgers: [bool; 2],
     pub tlb: Tlb,
+    pub watched: Watched,
 }

@@ -34,7 +34,7 @@ pub struct Fault {
 
 /// One emulator can serve many runs, and its translations carry over between them.
 pub struct Emulator {
-    pub(crate) context: Box<jit::Context>,
+    pub(crate) context: jit::Housed,
     pub(crate) interpreter: Interpreter,
     jit: Option<Jit>,
     on_hardware: bool,
@@ -51,8 +51,7 @@ pub struct Emulator {
     pub(crate) seen: Seen,
     /// As an observer last knew them.
     pub(crate) system_registers: SystemRegisters,
-    /// Iterations of REP instructions beyond the first of each go.
-    repeated: u64,
+
     ran_transcendental: bool,
 }
 
@@ -72,7 +71,7 @@ fn is_transcendental(mnemonic: Mnemonic) -> bool {
 
 impl Emulator {
     pub fn new(profile: Profile, backend: Backend) -> io::Result<Self> {
-        let mut context: Box<jit::Context> = bytemuck::zeroed_box();
+        let mut context = jit::Housed::new()?;
         let jit = (backend == Backend::Jit).then(|| Jit::new(&mut context, &profile)).transpose()?;
         context.core.tlb.initialize();
         let (interrupt, probed, hooked) = (None, None, None);
@@ -89,7 +88,7 @@ impl Emulator {
             untold: VecDeque::new(),
             seen: Seen::default(),
             system_registers: SystemRegisters::default(),
-            repeated: 0,
+
             ran_transcendental: false,
         })
     }
@@ -149,6 +148,7 @@ impl Emulator {
             self.context.core.tlb.flush_all();
             self.jit.iter_mut().for_each(Jit::forget_ram);
             self.hooks = None;
+            self.context.core.watched.forget();
         } else if epoch != ram.epoch() {
             self.context.core.tlb.forbid_writes(None);
         }
@@ -258,7 +258,7 @@ impl Emulator {
             }
             Err(trap) => return Stepped::Trapped(trap),
         }
-        self.repeated += step.core.retired - before - 1;
+        step.core.repeated += step.core.retired - before - 1;
         self.ran_transcendental |= is_transcendental(step.insn.mnemonic());
         match step.stop.take() {
             Some(stop) => Stepped::Stopped(stop),
@@ -303,10 +303,11 @@ impl Cpu for Emulator {
 
     /// Begins a new run: the count of instructions starts again.
     fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
-        let core = self.core();
+        let core = &mut self.context.core;
         (core.state, core.retired, core.shadow, core.debug_causes) = (*state, 0, false, 0);
         core.tlb.flush_all();
-        (self.interrupt, self.probed, self.hooked, self.repeated) = (None, None, None, 0);
+        core.watched.forget();
+        (self.interrupt, self.probed, self.hooked, core.repeated) = (None, None, None, 0);
         (self.ran_transcendental, self.hooks, self.context.core.ledgers) = (false, None, [false; 2]);
         self.untold.clear();
         self.interpreter.accesses.clear();
@@ -337,7 +338,7 @@ impl Cpu for Emulator {
     }
 
     fn repeated(&self) -> u64 {
-        self.repeated
+        self.context.core.repeated
     }
 
     fn ran_transcendental(&self) -> bool {

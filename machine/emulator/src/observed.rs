@@ -33,7 +33,9 @@ impl Emulator {
         self.hooks = hooks.cloned();
         let watches = hooks.map(|hooks| hooks.watches.clone()).unwrap_or_default();
         let core = &mut self.context.core;
-        core.tlb.withhold(&watches.beyond(&ram.watches));
+        if let Some(frames) = core.watched.change(&ram.watches, &watches) {
+            core.tlb.withhold(&frames);
+        }
         ram.watches = watches;
         core.ledgers =
             hooks.map(|hooks| hooks.stray_returns).map_or([false; 2], |rings| [rings.kernel, rings.user]);
@@ -83,10 +85,11 @@ impl Emulator {
         }
         let wanted = executed.stray_return.is_some() || executed.system_registers.is_some();
         self.close_account(executed, retired, hooks, wanted);
-        self.untold.extend(hook.map(Stop::Hook).filter(|stop| match stop {
-            Stop::Hook(Hook::ReturnToUser) => hooks.returns_to_user,
-            _ => hooks.system_calls,
-        }));
+        if let Some(hook) = hook
+            && if hook == Hook::ReturnToUser { hooks.returns_to_user } else { hooks.system_calls }
+        {
+            self.untold.push_back(Stop::Hook(hook));
+        }
         match (self.untold.pop_front(), stepped) {
             (None, stepped) => stepped,
             (Some(first), stepped) => {
@@ -125,7 +128,9 @@ impl Emulator {
             let wanted = matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
             self.close_account(executed, retired, hooks, wanted);
         }
-        self.untold.extend(stop);
+        if let Some(stop) = stop {
+            self.untold.push_back(stop);
+        }
     }
 
     #[inline]
@@ -140,7 +145,7 @@ impl Emulator {
         let (core, accesses) = (&mut self.context.core, &mut self.interpreter.accesses);
         core.logging = false;
         let traced = hooks.instructions.has(executed.user);
-        if !traced {
+        if !traced && !accesses.is_empty() {
             accesses.retain(|access| hooks.watches.cover(access));
         }
         if wanted || traced || !accesses.is_empty() {

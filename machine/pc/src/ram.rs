@@ -291,9 +291,9 @@ impl Ram {
         self.code[frame.0] = 0;
     }
 
-    /// A watched frame must not be written through raw pointers.
-    pub fn is_watched(&self, frame: Frame) -> bool {
-        self.code[frame.0] != 0
+    /// They must not be written through raw pointers.
+    pub fn watched_lines(&self, frame: Frame) -> u64 {
+        self.code[frame.0]
     }
 
     #[inline]

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::PhysAddr;
 use crate::cpu::Access;
-use crate::{Frame, PAGE_SIZE, PhysAddr};
 
 pub type Watchlist = rangemap::RangeSet<PhysAddr>;
 
 /// The lists are shared and never merged, so a change to one costs nothing for the others.
-/// Every access to a page with a watched byte is interpreted.
+/// Reads of a page with a watched byte are interpreted, and writes within the same 64 bytes as one.
 #[derive(Clone, Debug, Default)]
 pub struct Watches {
     pub reads: Vec<Arc<Watchlist>>,
@@ -27,11 +27,6 @@ impl Watches {
     }
 
     #[inline]
-    pub fn touch_frame(&self, write: bool, frame: Frame) -> bool {
-        self.touch(write, &(frame.address()..frame.address() + PAGE_SIZE as u64))
-    }
-
-    #[inline]
     pub(crate) fn touch(&self, write: bool, span: &Range<PhysAddr>) -> bool {
         if write { &self.writes } else { &self.reads }.iter().any(|list| list.overlaps(span))
     }
@@ -42,9 +37,5 @@ impl Watches {
             ours.iter().filter(|list| !old.iter().any(|old| Arc::ptr_eq(list, old))).cloned().collect()
         };
         Self { reads: new(&self.reads, &old.reads), writes: new(&self.writes, &old.writes) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.reads.is_empty() && self.writes.is_empty()
     }
 }

@@ -37,7 +37,7 @@ impl Forbidden {
     }
 
     fn is_watched(&mut self, task: TaskStruct, scene: &Scene) -> Result<bool> {
-        if scene.policy.watches(&task.describe()?) {
+        if task.is_decree() == Ok(true) || scene.policy.watches(&task.describe()?) {
             self.watched.insert(task.address);
         }
         Ok(self.watched.contains(&task.address))

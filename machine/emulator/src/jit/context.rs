@@ -4,14 +4,18 @@
 //! other thirteen host registers hold guest registers. The arithmetic flags live in the host's
 //! flags, in [`Context::flags`], or in both; between blocks, always in the latter.
 
+use std::io;
 use std::mem::offset_of;
+use std::ops::{Deref, DerefMut};
 
 use bytemuck::Zeroable;
+use memmap2::{Advice, MmapMut};
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Probe, Segment};
 
 use crate::core::Core;
-use crate::mmu::tlb::{ENTRIES, Entry};
+use crate::mmu::jumps::Jumps;
+use crate::mmu::tlb::{Detail, ENTRIES, Entry};
 use crate::mmu::{Access, Mode};
 
 #[derive(Zeroable)]
@@ -39,10 +43,51 @@ pub(crate) struct Context {
     pub(super) vectors_allowed: bool,
     /// Setting IF must be left to the interpreter.
     pub(super) wants_window: bool,
+    /// SYSCALL and SYSRET can be translated code's own, and these are their code and stack segments.
+    pub(super) gates_open: bool,
+    pub(super) gate_segments: [[Segment; 2]; 2],
+    /// Counts the hits in the TLB's second way, and wraps around.
+    pub(super) second_tries: u8,
     pub(super) probe_gpr: [u64; 16],
     /// Host addresses and the values that they must hold, up to the first null.
     pub(super) probe_words: [[u64; 2]; Probe::MAX_WORDS + 1],
     pub core: Core,
+}
+
+/// A context on huge pages, where the host has them: translated code is all over it.
+pub(crate) struct Housed(MmapMut);
+
+const HUGE_PAGE: usize = 2 << 20;
+
+impl Housed {
+    pub fn new() -> io::Result<Self> {
+        let room = MmapMut::map_anon(size_of::<Context>().next_multiple_of(HUGE_PAGE) + HUGE_PAGE)?;
+        // Without them it is only slower.
+        let _ = room.advise(Advice::HugePage);
+        Ok(Self(room))
+    }
+
+    fn offset(&self) -> usize {
+        (self.0.as_ptr() as usize).wrapping_neg() % HUGE_PAGE
+    }
+}
+
+impl Deref for Housed {
+    type Target = Context;
+
+    #[inline]
+    fn deref(&self) -> &Context {
+        // SAFETY: the place is aligned and inside the mapping, which began as zeros. A context may be zeros.
+        unsafe { &*self.0.as_ptr().add(self.offset()).cast() }
+    }
+}
+
+impl DerefMut for Housed {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Context {
+        // SAFETY: as above, and we borrow the mapping exclusively.
+        unsafe { &mut *self.0.as_mut_ptr().add(self.offset()).cast() }
+    }
 }
 
 /// A field's displacement from RSP.
@@ -76,8 +121,12 @@ pub(super) fn gpr_slot(guest: usize) -> i32 {
     at!(core.state.gpr) + 8 * guest as i32
 }
 
+pub(super) fn segment(index: usize) -> i32 {
+    at!(core.state.segments) + (index * size_of::<Segment>()) as i32
+}
+
 pub(super) fn segment_base(index: usize) -> i32 {
-    at!(core.state.segments) + (index * size_of::<Segment>() + offset_of!(Segment, base)) as i32
+    segment(index) + offset_of!(Segment, base) as i32
 }
 
 fn first_entry(mode: Mode) -> i32 {
@@ -92,8 +141,15 @@ pub(super) fn tlb_host(mode: Mode) -> i32 {
     first_entry(mode) + offset_of!(Entry, host) as i32
 }
 
-pub(super) fn tlb_code(mode: Mode) -> i32 {
-    at!(core.tlb.code) + (mode as usize * ENTRIES * 8) as i32
+/// `field` is an offset in a [`Detail`], of which there is one at the same index as each entry.
+pub(super) fn tlb_detail(mode: Mode, field: usize) -> i32 {
+    const { assert!(size_of::<Detail>() == size_of::<Entry>()) };
+    at!(core.tlb.details) + (mode as usize * ENTRIES * size_of::<Detail>() + field) as i32
+}
+
+/// `field` is an offset in the mode's [`Jumps`].
+pub(super) fn jumps(mode: Mode, field: usize) -> i32 {
+    at!(core.tlb.jumps) + (mode as usize * size_of::<Jumps>() + field) as i32
 }
 
 impl Context {

@@ -22,10 +22,10 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 use buffer::CodeBuffer;
-pub(crate) use context::Context;
+pub(crate) use context::{Context, Housed};
 use pages::{FIRST_CODE, PageId, Pages, Variant};
-use reprise_pc::cpu::bits::{cr0, cr4, rflags, seg};
-use reprise_pc::cpu::{Hooks, Probe, Segment, Until, Word};
+use reprise_pc::cpu::bits::{cr0, cr4, efer, rflags, seg};
+use reprise_pc::cpu::{Hooks, Probe, Rings, Segment, Until, Word};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram, VirtAddr};
 use runtime::Runtime;
@@ -111,6 +111,8 @@ pub(crate) struct Jit {
     probe: Option<VirtAddr>,
     hooks: Arc<Hooks>,
     generation: u64,
+    /// Nobody needs to know of system calls.
+    gates: bool,
 }
 
 impl Jit {
@@ -120,7 +122,7 @@ impl Jit {
         buffer.append(&code)?;
         context.code_base = buffer.base();
         context.core.tlb.no_code = pages.empty_table();
-        let sites = vec![Site { offset: 0, refund: 0, kind: SiteKind::Jump }];
+        let sites = Vec::new();
         let translator = Translator::new(profile);
         Ok(Self {
             buffer,
@@ -132,6 +134,7 @@ impl Jit {
             probe: None,
             hooks: Arc::default(),
             generation: 0,
+            gates: false,
         })
     }
 
@@ -159,6 +162,9 @@ impl Jit {
             arm_probe(context, ram, probe);
         }
         (self.heat, context.wants_window) = (heat, until.interruptible);
+        let hooks = &self.hooks;
+        self.gates = !(until.interruptible || hooks.system_calls || hooks.returns_to_user)
+            && hooks.instructions == Rings::default();
     }
 
     /// The translation of the code at RIP, if it is hot and can be translated.
@@ -192,7 +198,7 @@ impl Jit {
         };
         context.page = rip.page().0;
         context.vectors_live = false;
-        refresh(context);
+        refresh(context, self.gates);
         Some(Entry { code, charge: 0 })
     }
 
@@ -206,7 +212,7 @@ impl Jit {
         limit: u64,
     ) -> Option<Entry> {
         let (Continuation { code, offset, vectors }, charge) = (resume.continuation?, resume.rest);
-        refresh(context);
+        refresh(context, self.gates);
         let core = &mut context.core;
         let unchanged = !self.drop_overwritten(core, ram)
             && core.tlb.flushes == resume.flushes
@@ -238,10 +244,8 @@ impl Jit {
         let Site { offset, refund, kind } = self.sites[exit as usize];
         let core = &mut context.core;
         core.retired += (allowed - context.budget - i64::from(refund)) as u64;
-        if exit != runtime::MISSED {
-            let rip = context.page.wrapping_add(offset.into());
-            core.state.rip = if core.state.bitness() == 64 { rip } else { rip & 0xffff_ffff };
-        }
+        let rip = context.page.wrapping_add(offset.into());
+        core.state.rip = if core.state.bitness() == 64 { rip } else { rip & 0xffff_ffff };
         match kind {
             SiteKind::Boundary => Exit::Boundary,
             SiteKind::Jump => Exit::Jumped,
@@ -275,9 +279,8 @@ impl Jit {
     fn start_afresh(&mut self, core: &mut Core, ram: &mut Ram) -> io::Result<()> {
         let old = std::mem::replace(&mut self.pages, Pages::new()?);
         old.bound_frames().into_iter().for_each(|frame| ram.unwatch(frame));
-        core.tlb.no_code = self.pages.empty_table();
-        core.tlb.code.fill(core.tlb.no_code);
-        self.sites.truncate(1);
+        core.tlb.replace_code(self.pages.empty_table());
+        self.sites.clear();
         self.buffer.truncate(self.runtime.end);
         Ok(())
     }
@@ -293,7 +296,7 @@ impl Jit {
         seen: &Seen,
     ) -> PageId {
         let slot = Tlb::slot(mode, rip);
-        self.pages.owner(core.tlb.code[slot]).unwrap_or_else(|| {
+        self.pages.owner(core.tlb.details[slot].code).unwrap_or_else(|| {
             let here = rip.page()..=rip.page() + (PAGE_SIZE as u64 - 1);
             let hooks = self.hooks.addresses.range(here.clone()).map(|hook| hook.offset()).collect();
             let probe = self.probe.filter(|probe| here.contains(probe)).map(VirtAddr::offset);
@@ -301,7 +304,7 @@ impl Jit {
             let scope = seen.scope(&self.hooks.first_runs, mode.is_user(), rip);
             let variant = Variant { mode, probe, hooks, ledger, scope };
             let page = guarding(&mut core.tlb, ram, frame, |ram| self.pages.bind(ram, frame, variant));
-            core.tlb.code[slot] = self.pages.table_address(page);
+            core.tlb.set_code(mode, rip, self.pages.table_address(page));
             page
         })
     }
@@ -339,11 +342,11 @@ impl Jit {
     }
 }
 
-/// Does something that may begin to watch `frame`, after which no write may bypass the interpreter.
+/// Does something that may watch more of `frame`, after which no write there may bypass the interpreter.
 fn guarding<T>(tlb: &mut Tlb, ram: &mut Ram, frame: Frame, action: impl FnOnce(&mut Ram) -> T) -> T {
-    let was_watched = ram.is_watched(frame);
+    let before = ram.watched_lines(frame);
     let result = action(ram);
-    if !was_watched && ram.is_watched(frame) && ram.is_dirty(frame) {
+    if ram.watched_lines(frame) != before && ram.is_dirty(frame) && (before == 0 || tlb.may_guard(frame)) {
         tlb.forbid_writes(Some(frame));
     }
     result
@@ -375,12 +378,20 @@ fn mode(core: &Core) -> Option<Mode> {
 
 /// Updates what translated code knows of the state that only the interpreter changes.
 #[inline]
-fn refresh(context: &mut Context) {
+fn refresh(context: &mut Context, gates: bool) {
     const ALL_MASKED: u32 = 0x1f80;
     let state = &context.core.state;
     context.vectors_allowed = state.cr0 & (cr0::EM | cr0::TS) == 0
         && state.cr4 & cr4::OSFXSR != 0
         && state.fpu.mxcsr & (0xffff_0000 | ALL_MASKED) == ALL_MASKED;
+    let cleared = rflags::ARITHMETIC | rflags::AC;
+    context.gates_open =
+        gates && state.efer & efer::SCE != 0 && state.sfmask & (cleared | rflags::FIXED) == cleared;
+    let (kernel, user) = ((state.star >> 32) as u16 & !3, (state.star >> 48) as u16 | 3);
+    let flat = |code, stack: u16| {
+        [Segment::flat(code, Segment::FLAT_CODE_64), Segment::flat(stack.wrapping_add(8), Segment::FLAT_DATA)]
+    };
+    context.gate_segments = [flat(kernel, kernel), flat(user.wrapping_add(16), user)];
     context.spoilers =
         [seg::FS, seg::GS].map(|index| if spans_all(&state.segments[index]) { 0 } else { 1 << 63 });
 }

@@ -1,15 +1,22 @@
 //! The hand-written code at the start of the buffer, which every translation shares.
 
+use std::mem::offset_of;
+
 use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 
-use super::context::{at, gpr_slot, home};
-use super::pages::{FIRST_CODE, TABLE_SIZE};
+use reprise_pc::PAGE_SIZE;
+
+use super::context::{at, gpr_slot, home, jumps, tlb_detail, tlb_tag};
+use super::pages::FIRST_CODE;
+use crate::mmu::jumps::{self, Jump, Jumps};
+use crate::mmu::tlb::{Detail, ENTRIES, Entry, SECOND_WAY};
+use crate::mmu::{Access, Mode};
 
 pub(super) type Assembler = VecAssembler<X64Relocation>;
 
-/// Exit 0 has no site: a jump found no translation, and RIP is already stored.
-pub(super) const MISSED: u32 = 0;
+/// The sizes of access that [`Runtime::retry`] is made for.
+pub(super) const SIZES: [usize; 5] = [1, 2, 4, 8, 16];
 
 /// Offsets of the routines in the buffer.
 pub(super) struct Runtime {
@@ -20,11 +27,15 @@ pub(super) struct Runtime {
     pub load_vectors: u32,
     /// Sets ZF if the probe passes.
     pub probe: u32,
+    /// For each mode, these are the second try at a jump, and at a load or store. They set ZF if it succeeds.
+    pub refill: [u32; Mode::COUNT],
+    pub retry: [[[u32; SIZES.len()]; 2]; Mode::COUNT],
     pub end: u32,
 }
 
 /// Within a subroutine, the return address has moved RSP.
 const CALLED: i32 = 8;
+const EXCEPTION_FLAGS: i32 = 0x3f;
 
 fn homes() -> impl Iterator<Item = (usize, u8)> {
     (0..16).filter_map(|guest| Some((guest, home(guest)?)))
@@ -34,16 +45,8 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     let mut a = Assembler::new(0);
     let here = |a: &Assembler| a.offset().0 as u32;
 
-    // A page's table holds small counts where it has no code, so those offsets all lead here, with
-    // RBP at the table's entry.
-    a.extend([0x90; FIRST_CODE as usize]);
-    dynasm!(a
-        ; and ebp, TABLE_SIZE as i32 - 1
-        ; shr ebp, 2
-        ; or rbp, [rsp + at!(page)]
-        ; mov [rsp + at!(core.state.rip)], rbp
-        ; mov eax, MISSED as i32
-    );
+    // No translation may begin at an offset that a page's table uses as a count.
+    a.extend([0xcc; FIRST_CODE as usize]);
 
     let leave = here(&a);
     for (guest, host) in homes() {
@@ -53,6 +56,11 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
         ; cmp BYTE [rsp + at!(vectors_live)], 0
         ; je >done
         ; call ->store_vectors
+        // Loading MXCSR is slow, and our own code does not mind which exceptions are flagged.
+        ; mov ecx, [rsp + at!(core.state.fpu.mxcsr)]
+        ; xor ecx, [rsp + at!(host_mxcsr)]
+        ; test ecx, !EXCEPTION_FLAGS
+        ; jz >done
         ; ldmxcsr [rsp + at!(host_mxcsr)]
         ; done:
         ; mov rsp, [rsp + at!(host_stack)]
@@ -84,7 +92,11 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     }
     dynasm!(a
         ; stmxcsr [rsp + CALLED + at!(host_mxcsr)]
+        ; mov eax, [rsp + CALLED + at!(core.state.fpu.mxcsr)]
+        ; cmp eax, [rsp + CALLED + at!(host_mxcsr)]
+        ; je >same
         ; ldmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]
+        ; same:
         ; mov BYTE [rsp + CALLED + at!(vectors_live)], 1
         ; ret
         ; ->store_vectors:
@@ -94,8 +106,21 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
 
     let probe = here(&a);
     assemble_probe(&mut a);
+    let mut routine = |assemble: &dyn Fn(&mut Assembler)| {
+        let start = here(&a);
+        assemble(&mut a);
+        start
+    };
+    let refill = Mode::ALL.map(|mode| routine(&|a| assemble_refill(a, mode)));
+    let retry = Mode::ALL.map(|mode| {
+        [Access::Read, Access::Write]
+            .map(|access| SIZES.map(|size| routine(&|a| assemble_retry(a, mode, access, size))))
+    });
     let end = here(&a).next_multiple_of(16);
-    (Runtime { enter, leave, load_vectors, probe, end }, a.finalize().expect("the labels are all defined"))
+    (
+        Runtime { enter, leave, load_vectors, probe, refill, retry, end },
+        a.finalize().expect("the labels are all defined"),
+    )
 }
 
 fn store_vectors(a: &mut Assembler) {
@@ -132,11 +157,91 @@ fn assemble_probe(a: &mut Assembler) {
     );
 }
 
+/// Puts the translation of the address in RBP into the entry of [`Jumps`] at eight times RAX, if the TLB
+/// and the page's table have one. Keeps both registers.
+fn assemble_refill(a: &mut Assembler, mode: Mode) {
+    const SAVED: i32 = CALLED + 16;
+    let field = |field| SAVED + jumps(mode, field);
+    dynasm!(a
+        ; push rcx
+        ; push rdx
+        ; mov ecx, ebp
+        ; shr ecx, 12 - 5
+        ; and ecx, (ENTRIES as i32 - 1) << 5
+        ; mov rdx, rbp
+        ; sub rdx, [rsp + rcx + SAVED + tlb_tag(mode, Access::Fetch)]
+        ; cmp rdx, PAGE_SIZE as i32 - 1
+        ; ja >done
+        ; mov rcx, [rsp + rcx + SAVED + tlb_detail(mode, offset_of!(Detail, code))]
+        ; mov edx, [rcx + rdx * 4]
+        ; cmp edx, FIRST_CODE as i32
+        ; jb >done
+        ; add rdx, [rsp + SAVED + at!(code_base)]
+        ; mov [rsp + rax * 8 + field(offset_of!(Jump, target))], rbp
+        ; mov [rsp + rax * 8 + field(offset_of!(Jump, code))], rdx
+        ; mov ecx, [rsp + field(offset_of!(Jumps, fills))]
+        ; inc QWORD [rsp + field(offset_of!(Jumps, fills))]
+        ; and ecx, jumps::LISTED as i32 - 1
+        ; mov [rsp + rcx * 2 + field(offset_of!(Jumps, filled))], ax
+        ; cmp eax, eax
+        ; done:
+        ; pop rdx
+        ; pop rcx
+        ; ret
+    );
+}
+
+/// Takes over where the tag of the entry at RAX has been subtracted from RBP in vain. On success RBP is the
+/// offset in the page, and RAX names an entry for it.
+fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
+    let (tag, last) = (CALLED + tlb_tag(mode, access), (PAGE_SIZE - size) as i32);
+    dynasm!(a; add rbp, [rsp + rax + tag]);
+    if access == Access::Write {
+        // The page may be fit to write, but for lines that hold code or are watched.
+        let detail = |field| CALLED + tlb_detail(mode, field);
+        dynasm!(a
+            ; sub rbp, [rsp + rax + detail(offset_of!(Detail, guarded_tag))]
+            ; cmp rbp, last
+            ; ja >elsewhere
+            ; push rcx
+            ; push rdx
+            ; xor edx, edx
+            ; mov ecx, ebp
+            ; shr ecx, 6
+            ; bts rdx, rcx
+            ; lea ecx, [rbp + size as i32 - 1]
+            ; shr ecx, 6
+            ; bts rdx, rcx
+            ; test rdx, [rsp + rax + 16 + detail(offset_of!(Detail, guarded_lines))]
+            ; pop rdx
+            ; pop rcx
+            ; ret
+            ; elsewhere:
+            ; add rbp, [rsp + rax + detail(offset_of!(Detail, guarded_tag))]
+        );
+    }
+    // Now and then the second way fails on purpose, so that a busy page gets back into the first.
+    dynasm!(a
+        ; add eax, (SECOND_WAY * size_of::<Entry>()) as i32
+        ; sub rbp, [rsp + rax + tag]
+        ; cmp rbp, last
+        ; ja >done
+        ; inc BYTE [rsp + CALLED + at!(second_tries)]
+        ; jz >refuse
+        ; cmp eax, eax
+        ; ret
+        ; refuse:
+        ; test rsp, rsp
+        ; done:
+        ; ret
+    );
+}
+
 pub(super) fn save_flags(a: &mut Assembler) {
-    dynasm!(a; lahf; seto al; mov [rsp + at!(flags)], eax);
+    dynasm!(a; lahf; seto al; mov [BYTE rsp + at!(flags) as i8], eax);
 }
 
 /// Adding 127 overflows exactly if AL is 1, which brings back OF. SAHF does the rest.
 pub(super) fn restore_flags(a: &mut Assembler) {
-    dynasm!(a; mov eax, [rsp + at!(flags)]; add al, 127; sahf);
+    dynasm!(a; mov eax, [BYTE rsp + at!(flags) as i8]; add al, 127; sahf);
 }

@@ -1,12 +1,15 @@
 //! Paging: permissions, accessed and dirty bits, and page faults.
 
+pub(crate) mod jumps;
 pub(crate) mod tlb;
+mod watched;
 
 use reprise_pc::cpu::bits::{cr0, cr4, efer, pte, rflags};
 use reprise_pc::cpu::paging::Walk;
 use reprise_pc::cpu::{CpuState, PHYSICAL_ADDRESS_BITS};
 use reprise_pc::{Frame, PhysAddr, Ram, VirtAddr};
 pub(crate) use tlb::Tlb;
+pub(crate) use watched::Watched;
 
 use crate::core::Core;
 use crate::trap::{Outcome, Trap};
@@ -109,20 +112,16 @@ impl Core {
             if written {
                 ram.mark_dirty(frame);
             }
-            allowed[Access::Write as usize] &=
-                (written || walk.last() & pte::DIRTY != 0) && ram.is_dirty(frame) && !ram.is_watched(frame);
-            for (write, kind) in [(false, Access::Read), (true, Access::Write)] {
-                if allowed[kind as usize] || access == kind {
-                    let watched = ram.watches.touch_frame(write, frame);
-                    allowed[kind as usize] &= !watched;
-                    self.logging |= watched && (access == kind || written);
-                }
-            }
+            let watch = self.watched.of(&ram.watches, frame);
+            self.logging |= access != Access::Fetch && watch.reads || written && watch.written_lines != 0;
+            allowed[Access::Read as usize] &= !watch.reads;
             // Translated code reads its operand through the write tag when it updates memory.
-            allowed[Access::Write as usize] &= allowed[Access::Read as usize];
+            allowed[Access::Write as usize] &=
+                (written || walk.last() & pte::DIRTY != 0) && ram.is_dirty(frame) && !watch.reads;
+            let guarded = ram.watched_lines(frame) | watch.written_lines;
             let global = walk.last() & pte::GLOBAL != 0 && state.cr4 & cr4::PGE != 0;
             let mapping = Mapping { page: address.page(), frame, size: walk.page_size(), global };
-            self.tlb.fill(mode, &mapping, ram.host_base() as u64 + frame.address().0, allowed);
+            self.tlb.fill(mode, &mapping, ram.host_base() as u64 + frame.address().0, allowed, guarded);
         }
         Ok(frame)
     }

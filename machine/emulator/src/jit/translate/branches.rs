@@ -1,18 +1,20 @@
 //! Near jumps, calls and returns.
 //!
-//! Within a page, blocks jump straight to each other. Any other transfer finds its target through
-//! the TLB and that page's table, so remapping or overwriting code never has to unlink anything.
+//! Within a page, blocks jump straight to each other. Any other transfer finds its target among the
+//! recent jumps, or else through the TLB and that page's table, so remapping or overwriting code never has to unlink anything.
+
+use std::mem::offset_of;
 
 use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
 use iced_x86::{Code, ConditionCode, Instruction, OpKind};
 use reprise_pc::PAGE_SIZE;
 
 use super::{Block, Declined, JMP, Tail, Translated};
-use crate::jit::context::{GUEST_RSP, HOST_RAX, HOST_RBP, at, tlb_code, tlb_tag};
+use crate::jit::context::{GUEST_RSP, HOST_RAX, HOST_RBP, at, jumps};
 use crate::jit::pages::FIRST_CODE;
 use crate::jit::{Site, SiteKind};
-use crate::mmu::Access;
-use crate::mmu::tlb::ENTRIES;
+use crate::mmu::jumps::{ENTRIES, Jump, SCATTER};
+use crate::mmu::{Access, Mode};
 
 /// What a transfer does once it is sure of its target.
 #[derive(Clone, Copy, Default)]
@@ -45,13 +47,17 @@ impl Block<'_> {
                 self.load_operand(insn)?;
                 self.transfer(Commit::default());
             }
+            Call_rm64 | Call_rm32 if insn.op0_kind() == OpKind::Register => {
+                self.store_return_address(insn);
+                self.load_operand(insn)?;
+                self.transfer(Commit::moving_stack(-width));
+            }
             Call_rm64 | Call_rm32 => {
                 self.load_operand(insn)?;
-                self.free_flags();
                 // The return address may overwrite the operand, so a miss must come before it does.
                 let slow = self.slow();
                 dynasm!(self.a; mov [rsp + at!(stash)], rbp);
-                self.look_up(slow);
+                self.look_up(self.mode, slow);
                 self.store_return_address(insn);
                 dynasm!(self.a; mov rbp, [rsp + at!(stash)]);
                 self.transfer(Commit::moving_stack(-width));
@@ -146,24 +152,17 @@ impl Block<'_> {
         dynasm!(self.a; cmp rax, rbp; jne =>stray);
     }
 
-    fn page_relative(&mut self, register: u8, offset: i32) {
-        dynasm!(self.a; mov Rq(register), [rsp + at!(page)]);
+    pub(super) fn page_relative(&mut self, register: u8, offset: i32) {
+        dynasm!(self.a; mov Rq(register), [BYTE rsp + at!(page) as i8]);
         self.add(register, register, offset);
     }
 
-    fn commit(&mut self, Commit { stack_bytes, refund, settles }: Commit) {
-        if settles {
-            dynasm!(self.a; push rax; mov rax, [rsp + 8 + at!(stash)]);
-            match self.width() {
-                8 => dynasm!(self.a; mov QWORD [rax], 0; pop rax),
-                _ => dynasm!(self.a; mov DWORD [rax], 0; pop rax),
-            }
-        }
+    fn commit(&mut self, Commit { stack_bytes, refund, .. }: Commit) {
         if stack_bytes != 0 {
             self.add(GUEST_RSP, GUEST_RSP, stack_bytes);
         }
         if refund != 0 {
-            dynasm!(self.a; add QWORD [rsp + at!(budget)], refund as i32);
+            self.add_to_budget(refund as i32);
         }
     }
 
@@ -189,33 +188,39 @@ impl Block<'_> {
         }
     }
 
-    /// Turns the address in RBP into its offset, with eight times its TLB slot in RAX.
-    fn look_up(&mut self, miss: DynamicLabel) {
+    /// Finds the address in RBP among the mode's jumps, and leaves an eighth of the entry's offset in RAX.
+    pub(super) fn look_up(&mut self, mode: Mode, miss: DynamicLabel) {
+        let (retry, back) = self.retry(self.runtime.refill[mode as usize], miss);
         dynasm!(self.a
-            ; mov eax, ebp
-            ; shr eax, 12 - 3
-            ; and eax, (ENTRIES as i32 - 1) << 3
-            ; xor rbp, [rsp + rax * 4 + tlb_tag(self.mode, Access::Fetch)]
-            ; cmp rbp, PAGE_SIZE as i32
-            ; jae =>miss
+            ; imul eax, ebp, SCATTER as i32
+            ; shr eax, 31 - ENTRIES.ilog2() as i8
+            ; and eax, BYTE -2
+            ; cmp rbp, [rsp + rax * 8 + jumps(mode, offset_of!(Jump, target))]
+            ; jne =>retry
+            ; =>back
         );
     }
 
-    /// Jumps to the address in RBP. On a TLB miss the interpreter redoes the whole instruction,
-    /// which also takes care of a target that must fault.
+    /// Jumps to the address in RBP. If that has no translation at hand, the interpreter redoes the whole
+    /// instruction, which also takes care of a target that must fault.
     fn transfer(&mut self, commit: Commit) {
         self.free_flags();
         let slow = self.slow();
-        self.look_up(slow);
+        self.look_up(self.mode, slow);
         self.commit(commit);
-        dynasm!(self.a
-            ; shl ebp, 2
-            ; add rbp, [rsp + rax + tlb_code(self.mode)]
-            ; mov rax, [rsp + rax * 4 + tlb_tag(self.mode, Access::Fetch)]
-            ; mov [rsp + at!(page)], rax
-            ; mov eax, [rbp]
-            ; add rax, [rsp + at!(code_base)]
-            ; jmp rax
-        );
+        self.arrive(self.mode, commit.settles);
+    }
+
+    /// Goes to what was looked up.
+    pub(super) fn arrive(&mut self, mode: Mode, settles: bool) {
+        dynasm!(self.a; and rbp, -(PAGE_SIZE as i32); mov [BYTE rsp + at!(page) as i8], rbp);
+        if settles {
+            dynasm!(self.a; mov rbp, [BYTE rsp + at!(stash) as i8]);
+            match self.width() {
+                8 => dynasm!(self.a; mov QWORD [BYTE rbp + 0], 0),
+                _ => dynasm!(self.a; mov DWORD [BYTE rbp + 0], 0),
+            }
+        }
+        dynasm!(self.a; jmp QWORD [rsp + rax * 8 + jumps(mode, offset_of!(Jump, code))]);
     }
 }

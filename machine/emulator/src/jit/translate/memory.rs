@@ -4,9 +4,12 @@ use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
 use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
 use reprise_pc::PAGE_SIZE;
 use reprise_pc::cpu::bits::seg;
+use reprise_pc::profile::Extra;
 
 use super::{Block, Declined, Tail, Translated};
+use crate::host;
 use crate::jit::context::{HOST_RAX, HOST_RBP, at, gpr_slot, home, segment_base, tlb_host, tlb_tag};
+use crate::jit::runtime::SIZES;
 use crate::mmu::tlb::{ENTRIES, Entry};
 use crate::mmu::{Access, Mode};
 
@@ -73,7 +76,7 @@ impl Block<'_> {
         let mut part = |register: Register, scratch: u8| match register {
             Register::None => Register::None,
             Register::RIP => {
-                dynasm!(self.a; mov Rq(scratch), [rsp + at!(page)]);
+                dynasm!(self.a; mov Rq(scratch), [BYTE rsp + at!(page) as i8]);
                 sized(scratch, 8)
             }
             _ => sized(self.fetch(guest_index(register), scratch), 8),
@@ -84,6 +87,9 @@ impl Block<'_> {
         }
         if i32::try_from(displacement).is_err() {
             return dynasm!(self.a; mov Rq(target), QWORD displacement);
+        }
+        if base != Register::None && index == Register::None && displacement == 0 && wide {
+            return dynasm!(self.a; mov Rq(target), Rq(base.number() as u8));
         }
         let displacement_size =
             if (base, index) == (Register::None, Register::None) { 8 } else { u32::from(displacement != 0) };
@@ -123,14 +129,30 @@ impl Block<'_> {
     }
 
     pub(super) fn reach_or(&mut self, size: usize, access: Access, miss: DynamicLabel) {
+        let kind = SIZES.iter().position(|&known| known == size).filter(|_| access != Access::Fetch);
+        let Some(kind) = kind else { return self.reach_whole_page(size, access, miss) };
+        let (retry, back) = self.retry(self.runtime.retry[self.mode as usize][access as usize][kind], miss);
+        self.probe_tlb(size, access, retry);
+        dynasm!(self.a; =>back; add rbp, [rsp + rax + tlb_host(self.mode)]);
+    }
+
+    /// The same, but with no second try.
+    pub(super) fn reach_whole_page(&mut self, size: usize, access: Access, miss: DynamicLabel) {
+        self.probe_tlb(size, access, miss);
+        dynasm!(self.a; add rbp, [rsp + rax + tlb_host(self.mode)]);
+    }
+
+    /// Turns the address in RBP into its offset in the page, with the offset of its entry in RAX.
+    fn probe_tlb(&mut self, size: usize, access: Access, miss: DynamicLabel) {
+        match host::measurement().profile.extras.contains(&Extra::Bmi2) {
+            true => dynasm!(self.a; rorx eax, ebp, 12 - 5),
+            false => dynasm!(self.a; mov eax, ebp; shr eax, 12 - 5),
+        }
         dynasm!(self.a
-            ; mov eax, ebp
-            ; shr eax, 12 - 5
             ; and eax, (ENTRIES as i32 - 1) << 5
             ; sub rbp, [rsp + rax + tlb_tag(self.mode, access)]
             ; cmp rbp, (PAGE_SIZE - size) as i32
             ; ja =>miss
-            ; add rbp, [rsp + rax + tlb_host(self.mode)]
         );
     }
 
@@ -158,8 +180,11 @@ impl Block<'_> {
 
     /// Adds to a pointer-sized value, and keeps the flags.
     pub(super) fn add(&mut self, target: u8, source: u8, delta: i32) {
-        match self.width() {
-            8 => dynasm!(self.a; lea Rq(target), [Rq(source) + delta]),
+        match (self.width(), i8::try_from(delta)) {
+            (_, Ok(0)) => self.copy(target, source),
+            (8, Ok(delta)) => dynasm!(self.a; lea Rq(target), [BYTE Rq(source) + delta]),
+            (_, Ok(delta)) => dynasm!(self.a; lea Rd(target), [BYTE Rq(source) + delta]),
+            (8, _) => dynasm!(self.a; lea Rq(target), [Rq(source) + delta]),
             _ => dynasm!(self.a; lea Rd(target), [Rq(source) + delta]),
         }
     }

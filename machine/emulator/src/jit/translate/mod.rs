@@ -3,15 +3,19 @@
 mod allowed;
 mod branches;
 mod foreign;
+mod gates;
 mod memory;
 mod native;
 mod stack;
+mod strings;
 mod system;
 
 use std::ops::Range;
 
 use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
-use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use iced_x86::{
+    Code, Encoder, FlowControl, Instruction, InstructionInfoFactory, MemoryOperand, Mnemonic, Register,
+};
 use reprise_pc::PAGE_SIZE;
 use reprise_pc::profile::Profile;
 
@@ -69,9 +73,19 @@ enum Tail {
         index: usize,
         flags: Flags,
     },
+    OneByOne {
+        indexes: Range<usize>,
+        back: DynamicLabel,
+    },
     LoadVectors {
         back: DynamicLabel,
         refused: DynamicLabel,
+    },
+    /// A routine of the runtime may yet save the slow path.
+    Retry {
+        routine: u32,
+        back: DynamicLabel,
+        failed: DynamicLabel,
     },
 }
 
@@ -91,6 +105,8 @@ struct Block<'a> {
     /// The instruction being translated, and its slow path if it has one yet.
     index: usize,
     slow: Option<DynamicLabel>,
+    /// A label for a tail to come back to, once the instruction is done.
+    rejoin: Option<DynamicLabel>,
     mode: Mode,
     flags: Flags,
     /// The guest's XMM registers are known to be in the host's.
@@ -126,6 +142,7 @@ impl Translator {
             tails: Vec::new(),
             index: 0,
             slow: None,
+            rejoin: None,
             flags: Flags::Context,
             vectors: false,
         };
@@ -169,11 +186,16 @@ fn ends_block(insn: &Instruction) -> bool {
 impl Block<'_> {
     fn emit(mut self) -> Vec<u8> {
         let spent = self.exit(SiteKind::Boundary);
-        dynasm!(self.a; ->top:; sub QWORD [rsp + at!(budget)], self.instructions.len() as i32; js =>spent);
+        dynasm!(self.a; ->top:);
+        self.add_to_budget(-(self.instructions.len() as i32));
+        dynasm!(self.a; js =>spent);
         let mut falls_through = true;
         while let Some(&insn) = self.instructions.get(self.index) {
             self.slow = None;
             falls_through = self.instruction(&insn);
+            if let Some(back) = self.rejoin.take() {
+                dynasm!(self.a; =>back);
+            }
             let offset = self.instructions[self.index].next_ip() as u16;
             self.continuations.resize(self.index, None);
             self.continuations.push(falls_through.then(|| Continuation {
@@ -205,10 +227,11 @@ impl Block<'_> {
             self.check_next_page(insn);
         }
         let translated = match insn.flow_control() {
+            _ if insn.is_string_instruction() => self.string(insn),
             FlowControl::Next => {
                 self.stack(insn).or_else(|_| self.system(insn)).or_else(|_| self.native(insn))
             }
-            _ => self.branch(insn),
+            _ => self.branch(insn).or_else(|_| self.gate(insn)),
         };
         if translated.is_err() {
             self.free_flags();
@@ -232,12 +255,31 @@ impl Block<'_> {
                 (self.index, self.flags, self.slow) = (index, flags, None);
                 self.take_branch();
             }
+            Tail::OneByOne { indexes, back } => {
+                self.one_by_one(indexes);
+                dynasm!(self.a; jmp =>back);
+            }
+            Tail::Retry { routine, back, failed } => {
+                self.relative(CALL, routine);
+                dynasm!(self.a; je =>back);
+                if self.tails.last().is_none_or(|&(next, _)| next != failed) {
+                    dynasm!(self.a; jmp =>failed);
+                }
+            }
             Tail::LoadVectors { back, refused } => {
                 dynasm!(self.a; cmp BYTE [rsp + at!(vectors_allowed)], 0; je =>refused);
                 self.relative(CALL, self.runtime.load_vectors);
                 dynasm!(self.a; jmp =>back);
             }
         }
+    }
+
+    /// In the short form, which dynasm does not choose for a variable.
+    fn add_to_budget(&mut self, instructions: i32) {
+        let budget = MemoryOperand::with_base_displ(Register::RSP, at!(budget).into());
+        self.encode(
+            &Instruction::with2(Code::Add_rm64_imm8, budget, instructions).expect("a block is short"),
+        );
     }
 
     fn here(&self) -> u32 {
@@ -254,6 +296,12 @@ impl Block<'_> {
         let label = self.a.new_dynamic_label();
         self.tails.push((label, tail));
         label
+    }
+
+    /// Returns where to go for a second try, and the label to define where success goes on.
+    fn retry(&mut self, routine: u32, failed: DynamicLabel) -> (DynamicLabel, DynamicLabel) {
+        let back = self.a.new_dynamic_label();
+        (self.later(Tail::Retry { routine, back, failed }), back)
     }
 
     /// A site just before the current instruction.

@@ -19,6 +19,9 @@ use crate::mmu::Access;
 const ARITHMETIC: u32 =
     RflagsBits::CF | RflagsBits::PF | RflagsBits::AF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF;
 
+/// When scratch registers run out, these step aside. No instruction that needs one uses them without naming them.
+const LENDERS: [u8; 3] = [gpr::RBX as u8, gpr::RSI as u8, gpr::RDI as u8];
+
 /// A guest register that is in a scratch register for the length of one instruction.
 struct Borrowed {
     guest: usize,
@@ -114,15 +117,19 @@ impl Block<'_> {
         if self.depends_on_flags(insn) {
             self.need_flags();
         }
+        let lenders = || borrowed.iter().map(|borrowed| borrowed.host).filter(|host| LENDERS.contains(host));
+        lenders().for_each(|host| dynasm!(self.a; mov [rsp + gpr_slot(host.into())], Rq(host)));
         for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.read) {
-            if self.fetch(*guest, *host) != *host {
-                dynasm!(self.a; mov Rq(*host), Rq(GUEST_RAX));
+            let source = self.fetch(*guest, *host);
+            if source != *host {
+                dynasm!(self.a; mov Rq(*host), Rq(source));
             }
         }
         self.a.extend(code);
         for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.written) {
             self.put(*guest, *host);
         }
+        lenders().for_each(|host| dynasm!(self.a; mov Rq(host), [rsp + gpr_slot(host.into())]));
         if modified_flags(insn) != 0 {
             self.flags = Flags::Host;
         }
@@ -234,15 +241,23 @@ fn rename(
     }
 
     let pinned = pins_rax(&renamed);
-    let mut scratch =
-        [(!pinned).then_some(HOST_RAX), (!has_memory).then_some(HOST_RBP)].into_iter().flatten();
+    let names =
+        |host| general_registers(insn).any(|(_, register)| guest_index(register) == usize::from(host));
+    let mut scratch = [(!pinned).then_some(HOST_RAX), (!has_memory).then_some(HOST_RBP)]
+        .into_iter()
+        .flatten()
+        .chain(LENDERS.into_iter().filter(|&host| !names(host)));
+    // Beside a high byte, no register that needs a REX prefix can be named: `movzx ebp, bh`.
+    let nameable = if general_registers(insn).any(|(_, register)| is_high_byte(register)) { 8 } else { 16 };
     let mut borrowed = Vec::new();
     if pinned {
         borrowed.push(Borrowed { guest: gpr::RAX, host: HOST_RAX, read: true, written: true });
     }
     for (operand, register) in general_registers(insn).filter(|&(_, register)| !is_high_byte(register)) {
         let guest = guest_index(register);
-        if home(guest).is_none() && !borrowed.iter().any(|borrowed| borrowed.guest == guest) {
+        if home(guest).is_none_or(|host| host >= nameable)
+            && !borrowed.iter().any(|borrowed| borrowed.guest == guest)
+        {
             borrowed.push(Borrowed {
                 guest,
                 host: scratch.next().ok_or(Declined)?,

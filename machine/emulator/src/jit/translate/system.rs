@@ -1,11 +1,12 @@
 //! Instructions that do nothing here, and the system instructions that a kernel runs all the time.
 
 use dynasmrt::{DynasmApi, DynasmLabelApi, dynasm};
-use iced_x86::{Code, Instruction, Mnemonic};
-use reprise_pc::cpu::bits::{rflags, seg};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
+use reprise_pc::cpu::bits::{cr0, rflags, seg};
 
+use super::memory::{check_address, guest_index};
 use super::{Block, Declined, Translated};
-use crate::jit::context::{at, segment_base};
+use crate::jit::context::{HOST_RAX, at, segment_base};
 use crate::mmu::{Access, Mode};
 
 fn does_nothing(mnemonic: Mnemonic) -> bool {
@@ -42,6 +43,23 @@ impl Block<'_> {
                 ; mov [rsp + segment_base(seg::GS)], rbp
                 ; mov [rsp + at!(core.state.kernel_gs_base)], rax
             ),
+            // The C library asks for the rounding mode each time that it prints a number.
+            Code::Fnstcw_m2byte => {
+                check_address(insn)?;
+                self.address(insn);
+                self.reach(2, Access::Write);
+                let slow = self.slow();
+                dynasm!(self.a
+                    ; test BYTE [rsp + at!(core.state.cr0)], (cr0::EM | cr0::TS) as i8
+                    ; jnz =>slow
+                    ; movzx eax, WORD [rsp + at!(core.state.fpu.control)]
+                    ; mov [rbp], ax
+                );
+            }
+            Code::Mov_r64_cr if kernel && insn.op1_register() == Register::CR2 => {
+                dynasm!(self.a; mov rax, [rsp + at!(core.state.cr2)]);
+                self.put(guest_index(insn.op0_register()), HOST_RAX);
+            }
             _ => return Err(Declined),
         }
         Ok(())
@@ -63,13 +81,18 @@ impl Block<'_> {
 
     fn push_flags(&mut self) {
         self.reach_stack(-1, Access::Write);
-        dynasm!(self.a
-            ; movzx eax, BYTE [rsp + at!(flags)]
-            ; shl eax, rflags::OF.ilog2() as i8
-            ; or al, [rsp + at!(flags) + 1]
-            ; or rax, [rsp + at!(core.state.rflags)]
-        );
+        self.all_flags();
         self.finish_push();
+    }
+
+    /// Puts the whole of RFLAGS in RAX.
+    pub(super) fn all_flags(&mut self) {
+        dynasm!(self.a
+        ; movzx eax, BYTE [rsp + at!(flags)]
+                    ; shl eax, rflags::OF.ilog2() as i8
+                    ; or al, [rsp + at!(flags) + 1]
+                    ; or rax, [rsp + at!(core.state.rflags)]
+        );
     }
 
     /// Handles a change of the arithmetic flags and IF, and leaves the rest to the interpreter.
@@ -83,15 +106,22 @@ impl Block<'_> {
             ; xor rax, [rsp + at!(core.state.rflags)]
             ; and rax, !(rflags::ARITHMETIC | rflags::IF) as i32
             ; jnz =>slow
-            ; mov eax, ebp
-            ; and eax, !rflags::ARITHMETIC as i32
-            ; mov [rsp + at!(core.state.rflags)], rax
-            ; mov eax, ebp
-            ; shl eax, 8
-            ; bt ebp, rflags::OF.ilog2() as i8
-            ; setc al
-            ; mov [rsp + at!(flags)], eax
         );
+        self.set_all_flags();
         self.move_stack(1);
+    }
+
+    /// Takes the whole of RFLAGS from EBP.
+    pub(super) fn set_all_flags(&mut self) {
+        dynasm!(self.a
+                    ; mov eax, ebp
+                    ; and eax, !rflags::ARITHMETIC as i32
+                    ; mov [rsp + at!(core.state.rflags)], rax
+                    ; mov eax, ebp
+                    ; shl eax, 8
+                    ; bt ebp, rflags::OF.ilog2() as i8
+                    ; setc al
+                    ; mov [rsp + at!(flags)], eax
+        );
     }
 }

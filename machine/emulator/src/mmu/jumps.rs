@@ -1,0 +1,42 @@
+//! The translations that jumps have lately found, by their whole address.
+//!
+//! Translated code fills it from the TLB, so it is emptied whenever a page of code may have moved or changed.
+
+use bytemuck::Zeroable;
+
+pub(crate) const ENTRIES: usize = 1 << 14;
+/// Functions are aligned, so an address's low bits alone would crowd into few entries.
+pub(crate) const SCATTER: u32 = 0x9e37_79b1;
+/// More than this many fills are undone by emptying every entry.
+pub(crate) const LISTED: usize = 2048;
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub(crate) struct Jump {
+    pub target: u64,
+    /// In this process.
+    pub code: u64,
+}
+
+#[derive(Zeroable)]
+#[repr(C)]
+pub(crate) struct Jumps {
+    pub entries: [Jump; ENTRIES],
+    pub fills: u64,
+    /// Twice the index of each entry that was filled. It wraps around.
+    pub filled: [u16; LISTED],
+}
+
+impl Jumps {
+    /// Must come before any other use of zeroed ones too.
+    pub fn clear(&mut self) {
+        match self.filled.get(..std::mem::take(&mut self.fills) as usize) {
+            Some(filled) => {
+                filled.iter().for_each(|&double| self.entries[usize::from(double / 2)].target = 0)
+            }
+            None => self.entries.fill(Jump::zeroed()),
+        }
+        // An empty entry names an address that belongs in another.
+        self.entries[0].target = 1;
+    }
+}

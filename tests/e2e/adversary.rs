@@ -24,7 +24,7 @@ use tempfile::TempDir;
 
 use crate::support::cli::HOME;
 use crate::support::library;
-use crate::{serving, workloads};
+use crate::{cgc_throw, serving, workloads};
 
 const PAGE_FAULT_GATE: u64 = 14 * 16;
 /// The error code of a user-mode write to a page that is present.
@@ -196,6 +196,9 @@ fn what_the_adversary_records_replays() {
     serving::check(&store, folder.path());
     let misses = workloads::misses(&store, folder.path(), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
+    cgc_throw::stage_bouts(folder.path());
+    cgc_throw::record_bouts(recorder, folder.path());
+    cgc_throw::check_bouts(&store, folder.path());
     assert!(chances.get().stray_bits > 0 && chances.get().stale_entries > 0, "{:?}", chances.get());
 
     // Landmarks resolve to the same counts under the interpreter, with the foreign flags.

@@ -44,6 +44,8 @@ fn a_type_1_proof_is_recorded_with_its_metadata() {
     assert_eq!(noted, ["blue", "7", "target", SEED, "type1", "c2263c6200eba8d3"]);
     assert!(info["size"].as_u64().unwrap() < 10_000);
     assert!(user.run(&["info", "run.trace"]).text().contains("team: blue"));
+    user.run(&["pack", "run.trace", "-o", "run.pack"]).expect(0);
+    assert_eq!(user.run(&["info", "--json", "run.pack"]).json()["metadata"], info["metadata"]);
 }
 
 #[test]

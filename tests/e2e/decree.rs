@@ -97,6 +97,14 @@ fn a_set_shares_its_sockets_and_its_seed_and_its_fate() {
 }
 
 #[test]
+fn outside_a_contest_no_process_can_pass_for_one() {
+    let user = User::new();
+    user.record(&[], &[&crate::support::guests::program("impostor")]).expect(0);
+    let calls = user.run(&["analyze", "-a", "syscalls", "run.trace"]).expect(0).text();
+    assert!(calls.contains("[32-bit] getpid()") && calls.contains("write(1, \"seen\""), "{calls}");
+}
+
+#[test]
 fn a_malformed_executable_or_seed_gets_its_place_and_cause() {
     let user = User::new();
     let mut file = fs::read(program("echo")).unwrap();

@@ -17,7 +17,7 @@ use xtask::rig::Rig;
 use crate::support::cli::{HOME, REPRISE, User};
 use crate::support::library::{self, Order};
 use crate::support::{lasting, text};
-use crate::{samples, serving, workloads};
+use crate::{cgc_throw, samples, serving, workloads};
 
 /// What a user does first, and then one who may not open the device.
 const AS_A_USER: &str = "
@@ -40,6 +40,7 @@ fn inside() {
     for order in orders {
         println!("{}: {}", order.name, order.record(&recorder, Path::new(".")));
     }
+    cgc_throw::record_bouts(recorder, Path::new("."));
 }
 
 /// Records the workloads and more in a rig, from a store with no snapshot. Returns its folder.
@@ -56,6 +57,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     for image in orders.iter().flat_map(Order::images) {
         theirs.put(&ours.get(image).unwrap()).unwrap();
     }
+    cgc_throw::stage_bouts(&folder);
     fs::write(folder.join("orders.json"), serde_json::to_vec(&orders).unwrap()).unwrap();
     for (program, name) in [(std::env::current_exe().unwrap(), "tests"), (REPRISE.into(), "reprise")] {
         assert!(
@@ -76,6 +78,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     let output = rig.run_with(&folder, &[serving::CURL], &script, timeout).unwrap();
     assert_eq!(output.status, 0, "{}", output.text);
     serving::check(&theirs, &folder);
+    cgc_throw::check_bouts(&theirs, &folder);
     folder
 }
 

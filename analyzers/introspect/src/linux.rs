@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use reprise_decree::Transcript;
 use reprise_linux::{IMAGE_MAP, KernelNotes, Symbols, Types};
 use reprise_pc::{PhysAddr, VirtAddr};
 use rustc_hash::FxHashMap;
@@ -28,6 +29,8 @@ pub struct Linux {
     pub(crate) page_table: u64,
     pub(crate) per_cpu_offsets: VirtAddr,
     pub(crate) current_task: u64,
+    /// Whether the run is a contest session. In any other, no process can pass for a DECREE one.
+    pub(crate) in_contest: bool,
     learned: RefCell<FxHashMap<&'static str, Option<u64>>>,
     pub(crate) programs: RefCell<Programs>,
 }
@@ -46,9 +49,15 @@ impl Linux {
             current_task: slid(linked("pcpu_hot").or_else(|_| linked("current_task"))?, slide).0,
             notes,
             slide,
+            in_contest: false,
             learned: RefCell::default(),
             programs: RefCell::default(),
         })
+    }
+
+    /// Takes the metadata of the trace's header.
+    pub fn with_metadata(self, metadata: &[(String, String)]) -> Self {
+        Self { in_contest: Transcript::read(metadata).seed.is_some(), ..self }
     }
 
     /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.

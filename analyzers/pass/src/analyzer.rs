@@ -44,7 +44,8 @@ impl Kernels {
             }
             known.insert(id, Arc::new(KernelNotes::from_bytes(&bytes).map_err(text)?));
         }
-        Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)
+        let linux = Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)?;
+        Ok(linux.with_metadata(&trace.header.metadata))
     }
 }
 

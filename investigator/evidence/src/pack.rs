@@ -55,7 +55,7 @@ impl Packing<'_> {
         out: impl Write,
     ) -> Result<Packed> {
         let pack = Some(Pack { signer: self.key.map(|key| key.public().0) });
-        let mut out = Writer::new(out, &Header { pack, ..trace.header.clone() })?;
+        let mut out = Writer::new(out, &Header { pack, metadata: trace.notes()?, ..trace.header.clone() })?;
         self.kernel_notes.map_or(Ok(()), |notes| out.kernel_notes(notes))?;
         let mut packer =
             Packer { packing: self, trace, out, events: Box::new(trace.events()), passed: 0, packed: None };

@@ -39,7 +39,7 @@ impl TaskStruct<'_> {
     pub fn role(self) -> Result<Option<Role>> {
         let thread = Thread::at(self.memory, self.address);
         match Role::of_personality(thread.personality()?) {
-            Some(role) if thread.seccomp()? != 0 => Ok(Some(role)),
+            Some(role) if self.memory.linux.in_contest && thread.seccomp()? != 0 => Ok(Some(role)),
             _ => Ok(None),
         }
     }

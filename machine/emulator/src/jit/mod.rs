@@ -140,12 +140,13 @@ impl Jit {
 
     /// The guest's RAM has been replaced, and the TLB flushed.
     pub fn forget_ram(&mut self) {
-        self.pages.bound_frames().into_iter().for_each(|frame| self.pages.unbind(frame));
+        self.pages.bound_frames().into_iter().for_each(|frame| drop(self.pages.unbind(frame)));
     }
 
     /// Must come before the other methods, each time that `ram` or `until` may have changed.
     pub fn prepare(&mut self, context: &mut Context, ram: &Ram, until: &Until, seen: &Seen, heat: u32) {
         let probe = until.probe.as_ref().map(|probe| probe.rip);
+
         let mut changed = (probe, seen.generation) != (self.probe, self.generation);
         let hooks = until.hooks.as_ref().unwrap_or(&NO_HOOKS);
         if !Arc::ptr_eq(hooks, &self.hooks) {
@@ -155,7 +156,7 @@ impl Jit {
         }
         if changed {
             (self.probe, self.generation) = (probe, seen.generation);
-            context.core.tlb.forget_code(None);
+            context.core.tlb.forget_code(None, Mode::ALL);
         }
         context.to_ledger = (ram.ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
         if let Some(probe) = &until.probe {
@@ -269,8 +270,7 @@ impl Jit {
     fn drop_overwritten(&mut self, core: &mut Core, ram: &mut Ram) -> bool {
         let mut any = false;
         while let Some(frame) = ram.pop_overwritten() {
-            self.pages.unbind(frame);
-            core.tlb.forget_code(Some(frame));
+            core.tlb.forget_code(Some(frame), self.pages.unbind(frame));
             any = true;
         }
         any

@@ -39,8 +39,9 @@ pub(super) struct Page {
     pub variant: Variant,
     /// Translations that begin at a hook. They stay out of the table, so that no jump skips the hook.
     pub hooked: FxHashMap<usize, u32>,
-    /// The page as it was last translated, and the lines of it that translations rely on.
-    bytes: Option<Box<[u8; PAGE_SIZE]>>,
+    /// The page as it was first bound or last translated, and the lines of it that translations rely on.
+    /// One with no translation waits too, so that code which runs once in every run turns hot.
+    bytes: Box<[u8; PAGE_SIZE]>,
     lines: u64,
 }
 
@@ -96,12 +97,17 @@ impl Pages {
         let bytes = ram.page(frame);
         let fits = |id: &PageId| {
             let page = &self.pages[id.0];
-            page.variant == variant && page.bytes.as_deref() == Some(bytes)
+            page.variant == variant && *page.bytes == *bytes
         };
         let waiting = self.waiting.get_mut(&FxBuildHasher.hash_one(bytes));
         let id =
             waiting.and_then(|ids| Some(ids.swap_remove(ids.iter().position(fits)?))).unwrap_or_else(|| {
-                self.pages.push(Page { variant, hooked: FxHashMap::default(), bytes: None, lines: 0 });
+                self.pages.push(Page {
+                    variant,
+                    hooked: FxHashMap::default(),
+                    bytes: Box::new(*bytes),
+                    lines: 0,
+                });
                 PageId(self.pages.len() - 1)
             });
         bound.push(id);
@@ -112,17 +118,18 @@ impl Pages {
     /// Notes that a new translation relies on these lines of the frame.
     pub fn rely_on(&mut self, id: PageId, ram: &mut Ram, frame: Frame, lines: u64) {
         let page = &mut self.pages[id.0];
-        **page.bytes.get_or_insert_with(bytemuck::zeroed_box) = *ram.page(frame);
+        *page.bytes = *ram.page(frame);
         page.lines |= lines;
         ram.watch(frame, lines);
     }
 
-    pub fn unbind(&mut self, frame: Frame) {
-        for id in self.bound.remove(&frame).into_iter().flatten() {
-            if let Some(bytes) = &self.pages[id.0].bytes {
-                self.waiting.entry(FxBuildHasher.hash_one(bytes)).or_default().push(id);
-            }
+    /// Returns the modes that the frame had translations for.
+    pub fn unbind(&mut self, frame: Frame) -> Vec<Mode> {
+        let ids = self.bound.remove(&frame).unwrap_or_default();
+        for &id in &ids {
+            self.waiting.entry(FxBuildHasher.hash_one(&self.pages[id.0].bytes)).or_default().push(id);
         }
+        ids.iter().map(|id| self.pages[id.0].variant.mode).collect()
     }
 
     pub fn bound_frames(&self) -> Vec<Frame> {

@@ -78,14 +78,17 @@ fn empty_tag(slot: usize) -> u64 {
     ((slot % ENTRIES + 1) * PAGE_SIZE) as u64
 }
 
-fn region(address: VirtAddr) -> usize {
-    address.0 as usize >> 21
+/// The number of a page of `1 << bits` bytes, for a sieve. The kernel's and a process's never share a bit.
+fn number(address: VirtAddr, bits: u32) -> usize {
+    (address.0 >> bits << 1 | address.0 >> 63) as usize
 }
 
-/// The high bits count too, since the kernel's regions all begin alike.
+fn region(address: VirtAddr) -> usize {
+    number(address, 21)
+}
+
 fn page_number(address: VirtAddr) -> usize {
-    let number = address.0 as usize / PAGE_SIZE;
-    number ^ number >> 24
+    number(address, 12)
 }
 
 impl Tlb {
@@ -256,11 +259,11 @@ impl Tlb {
         );
     }
 
-    /// Sends the next jump into `frame`, or into any frame, to the dispatcher.
-    pub fn forget_code(&mut self, frame: Option<Frame>) {
+    /// Sends the next jump into `frame`, or into any frame, to the dispatcher. It has run only in these modes.
+    pub fn forget_code(&mut self, frame: Option<Frame>, modes: impl IntoIterator<Item = Mode>) {
         let no_code = self.no_code;
         self.for_each(among(frame), |_, detail, _| detail.code = no_code);
-        self.jumps.iter_mut().for_each(Jumps::clear);
+        modes.into_iter().for_each(|mode| self.jumps[mode as usize].clear());
     }
 
     /// The JIT has thrown all its tables away, and this is its new empty one.

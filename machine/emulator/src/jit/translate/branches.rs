@@ -95,7 +95,7 @@ impl Block<'_> {
         self.need_flags();
         let flags = self.flags;
         if self.index + 1 < self.instructions.len() {
-            let taken = self.later(Tail::Branch { index: self.index, flags });
+            let taken = self.later(Tail::Branch { index: self.index });
             return self.jump_if(insn.condition_code(), taken);
         }
         let (mut opposite, not_taken) = (*insn, self.a.new_dynamic_label());

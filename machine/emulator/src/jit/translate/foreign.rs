@@ -4,7 +4,7 @@
 //! correct afterwards. The rest go to the interpreter.
 
 use dynasmrt::{DynasmApi, DynasmLabelApi, dynasm};
-use iced_x86::{Instruction, Mnemonic, OpCodeOperandKind, OpKind};
+use iced_x86::{Instruction, OpCodeOperandKind};
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::profile::flags::{FLAGS, Family, Source};
 
@@ -44,7 +44,7 @@ impl Block<'_> {
         if !measured.misfits.is_empty() && family != Family::Logic {
             return Err(Declined);
         }
-        if guest.agree(host, family) || family.quirks().is_empty() && self.flags_are_dead() {
+        if guest.agree(host, family) || family.quirks().is_empty() && self.flags_are_dead_after(self.index) {
             return Ok(None);
         }
         let simple = matches!(
@@ -81,27 +81,6 @@ impl Block<'_> {
             }
         }
         Ok(Some(correction))
-    }
-
-    /// Whether the instructions after this one replace all the flags before anything can stop the block.
-    fn flags_are_dead(&self) -> bool {
-        use Mnemonic::*;
-        let unstoppable = |insn: &&Instruction| {
-            let plain = |n| match insn.op_kind(n) {
-                OpKind::Register => insn.op_register(n).is_gpr32() || insn.op_register(n).is_gpr64(),
-                OpKind::Memory => false,
-                _ => true,
-            };
-            (0..insn.op_count()).all(plain)
-                && self.source.variant.probe != Some(insn.ip() as usize)
-                && insn.next_ip() as usize <= reprise_pc::PAGE_SIZE
-        };
-        let mut following = self.instructions[self.index + 1..].iter().take_while(unstoppable);
-        match following.find(|insn| insn.mnemonic() != Mov).map(Instruction::mnemonic) {
-            Some(Add | Sub | Cmp) => true,
-            Some(And | Or | Xor | Test) => self.translator.profile.flags.kept(Family::Logic) == 0,
-            _ => false,
-        }
     }
 
     /// Leaves the old flags in the context, and a count of zero to the interpreter.

@@ -6,6 +6,7 @@ mod foreign;
 mod gates;
 mod memory;
 mod native;
+mod owed;
 mod stack;
 mod strings;
 mod system;
@@ -56,9 +57,12 @@ type Translated = Result<(), Declined>;
 /// Where the guest's arithmetic flags are at some point of the code.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Flags {
-    Host,
+    /// As the instruction with this index left them.
+    Host(usize),
     Context,
     Both,
+    /// Nowhere, but they can be had again from that instruction.
+    Owed(usize),
 }
 
 /// Code that is emitted after the block's main line.
@@ -71,7 +75,6 @@ enum Tail {
     },
     Branch {
         index: usize,
-        flags: Flags,
     },
     OneByOne {
         indexes: Range<usize>,
@@ -101,7 +104,8 @@ struct Block<'a> {
     instructions: Vec<Instruction>,
     /// For each instruction done, where the next one's code begins.
     continuations: Vec<Option<Continuation>>,
-    tails: Vec<(DynamicLabel, Tail)>,
+    /// Each with where the flags are as it begins.
+    tails: Vec<(DynamicLabel, Flags, Tail)>,
     /// The instruction being translated, and its slow path if it has one yet.
     index: usize,
     slow: Option<DynamicLabel>,
@@ -208,7 +212,8 @@ impl Block<'_> {
         if falls_through {
             self.fall_through();
         }
-        while let Some((label, tail)) = self.tails.pop() {
+        while let Some((label, flags, tail)) = self.tails.pop() {
+            self.flags = flags;
             dynasm!(self.a; =>label);
             self.tail(tail);
         }
@@ -249,10 +254,13 @@ impl Block<'_> {
             Tail::Exit(site) => self.leave(site),
             Tail::Interpret { index, resumes } => {
                 self.index = index;
+                if let Flags::Owed(producer) = self.flags {
+                    self.pay(producer);
+                }
                 self.leave(self.site(SiteKind::Interpret(self.continuations[index].filter(|_| resumes))));
             }
-            Tail::Branch { index, flags } => {
-                (self.index, self.flags, self.slow) = (index, flags, None);
+            Tail::Branch { index } => {
+                (self.index, self.slow) = (index, None);
                 self.take_branch();
             }
             Tail::OneByOne { indexes, back } => {
@@ -262,7 +270,7 @@ impl Block<'_> {
             Tail::Retry { routine, back, failed } => {
                 self.relative(CALL, routine);
                 dynasm!(self.a; je =>back);
-                if self.tails.last().is_none_or(|&(next, _)| next != failed) {
+                if self.tails.last().is_none_or(|&(next, ..)| next != failed) {
                     dynasm!(self.a; jmp =>failed);
                 }
             }
@@ -294,7 +302,7 @@ impl Block<'_> {
 
     fn later(&mut self, tail: Tail) -> DynamicLabel {
         let label = self.a.new_dynamic_label();
-        self.tails.push((label, tail));
+        self.tails.push((label, self.flags, tail));
         label
     }
 
@@ -329,13 +337,20 @@ impl Block<'_> {
 
     /// Makes the host's flags free for our own use. Spoils RAX.
     fn free_flags(&mut self) {
-        if std::mem::replace(&mut self.flags, Flags::Context) == Flags::Host {
-            runtime::save_flags(&mut self.a);
-        }
+        self.flags = match self.flags {
+            Flags::Host(producer) if self.can_owe(producer) => Flags::Owed(producer),
+            Flags::Host(_) => {
+                runtime::save_flags(&mut self.a);
+                Flags::Context
+            }
+            Flags::Context | Flags::Both => Flags::Context,
+            owed => owed,
+        };
     }
 
     /// Makes the host's flags the guest's. Spoils RAX.
     fn need_flags(&mut self) {
+        debug_assert!(!matches!(self.flags, Flags::Owed(_)));
         if self.flags == Flags::Context {
             runtime::restore_flags(&mut self.a);
             self.flags = Flags::Both;

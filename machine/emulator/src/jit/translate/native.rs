@@ -131,7 +131,7 @@ impl Block<'_> {
         }
         lenders().for_each(|host| dynasm!(self.a; mov Rq(host), [rsp + gpr_slot(host.into())]));
         if modified_flags(insn) != 0 {
-            self.flags = Flags::Host;
+            self.flags = Flags::Host(self.index);
         }
         if let Some(correction) = correction {
             self.correct(insn, correction);
@@ -218,20 +218,26 @@ impl Block<'_> {
     }
 }
 
+/// The same instruction for 64-bit mode, without the prefixes that have nothing to do there.
+pub(super) fn for_host(insn: &Instruction) -> Instruction {
+    let mut plain = *insn;
+    plain.set_code(general_form(insn.code()));
+    plain.set_code_size(CodeSize::Code64);
+    // There is one CPU, so a lock is idle.
+    plain.set_has_lock_prefix(false);
+    plain.set_has_rep_prefix(false);
+    plain.set_has_repne_prefix(false);
+    plain.set_segment_prefix(Register::None);
+    plain
+}
+
 /// Rewrites an instruction to use the host's registers, and `[rbp]` for its memory operand.
 fn rename(
     insn: &Instruction,
     accesses: [OpAccess; 4],
     has_memory: bool,
 ) -> Result<(Instruction, Vec<Borrowed>), Declined> {
-    let mut renamed = *insn;
-    renamed.set_code(general_form(insn.code()));
-    renamed.set_code_size(CodeSize::Code64);
-    // There is one CPU, so a lock is idle.
-    renamed.set_has_lock_prefix(false);
-    renamed.set_has_rep_prefix(false);
-    renamed.set_has_repne_prefix(false);
-    renamed.set_segment_prefix(Register::None);
+    let mut renamed = for_host(insn);
     if has_memory {
         renamed.set_memory_base(Register::RBP);
         renamed.set_memory_index(Register::None);

@@ -8,7 +8,7 @@ use reprise_pc::PAGE_SIZE;
 use reprise_pc::cpu::bits::gpr;
 
 use super::memory::guest_index;
-use super::{Block, Declined, Flags, Tail, Translated};
+use super::{Block, Declined, Tail, Translated};
 use crate::jit::context::{GUEST_RSP, HOST_RAX, HOST_RBP, at, home};
 use crate::mmu::Access;
 
@@ -102,7 +102,7 @@ impl Block<'_> {
     /// A run that crosses pages, or misses the TLB, is done again this way.
     pub(super) fn one_by_one(&mut self, indexes: Range<usize>) {
         for index in indexes {
-            (self.index, self.flags) = (index, Flags::Context);
+            self.index = index;
             // These instructions have no code of their own to resume at, but for the last.
             self.slow = Some(self.later(Tail::Interpret { index, resumes: true }));
             match self.instructions[index].mnemonic() {

@@ -22,6 +22,7 @@ pub fn build(init: &str, files: &[(PathBuf, String)]) -> Result<Vec<u8>> {
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
     let files = files.iter().map(|(from, to)| (from.as_path(), to.as_str()));
     for (from, to) in files.chain([(Path::new(BUSYBOX), "bin/busybox")]) {
+        fs::create_dir_all(root.join(to).parent().expect("it is below the root"))?;
         fs::copy(from, root.join(to)).with_context(|| format!("cannot copy {}", from.display()))?;
     }
     let pack = format!("{BUSYBOX} find . | {BUSYBOX} cpio -o -H newc -R 0:0");

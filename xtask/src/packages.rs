@@ -44,7 +44,8 @@ pub const RIGS: &[&str] = &[
     "xorriso",
 ];
 
-pub const BENCH: &[&str] = &["binutils", "busybox-static", "gcc", "libc6-dev", "qemu-system-x86"];
+pub const BENCH: &[&str] =
+    &["binutils", "busybox-static", "gcc", "libc6-dev", "perl", "qemu-system-x86", "redis-tools", "zstd"];
 
 /// Installs those that are missing, and says so first.
 pub fn install(wanted: &[&str]) -> Result<()> {

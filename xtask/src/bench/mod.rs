@@ -14,14 +14,14 @@ use anyhow::{Context, Result};
 
 use crate::process::{Run, cargo};
 use contenders::{Arena, Contender};
-use report::Report;
+use report::{Report, Round};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// How many rounds to take the medians of
     #[arg(long, value_name = "N", default_value = "3")]
     runs: NonZeroUsize,
-    /// Other workloads than xtask/bench/work
+    /// A script of workloads to run in place of xtask/bench/debian
     #[arg(long, value_name = "FILE")]
     work: Option<PathBuf>,
     /// The program to measure, in place of a fresh release build
@@ -39,17 +39,16 @@ pub fn run(options: &Options) -> Result<String> {
         }
     };
     let arena = Arena::prepare(reprise, options.work.as_deref())?;
-    eprintln!("Filling the store");
-    arena.record_true()?;
-
-    let mut report = Report::default();
-    for round in 1..=options.runs.get() {
+    let mut rounds = Vec::new();
+    for number in 1..=options.runs.get() {
+        let mut round = Round::default();
         for contender in Contender::ALL {
-            eprintln!("Round {round} of {}: {}", options.runs, contender.name());
-            let added = arena.time(contender).and_then(|timing| report.add(contender, timing));
+            eprintln!("Round {number} of {}: {}", options.runs, contender.name());
+            let added = arena.time(contender).and_then(|timing| round.add(timing));
             added.with_context(|| format!("cannot measure {}", contender.name()))?;
         }
-        report.add_start(arena.boot_qemu()?, arena.record_true()?);
+        round.costs = arena.costs()?;
+        rounds.push(round);
     }
-    Ok(report.to_string())
+    Ok(Report(rounds).to_string())
 }

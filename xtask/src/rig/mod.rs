@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use crate::{initrd, kernel};
 use disk::Disk;
 use root::Root;
+pub(crate) use root::libraries;
 
 /// The file in the script's folder that follows its output.
 pub const LOG: &str = "rig.log";

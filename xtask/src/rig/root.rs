@@ -95,7 +95,7 @@ fn is_elf(file: &walkdir::DirEntry) -> bool {
 }
 
 /// The programs are the developer's own, so asking `ldd` is safe. It fails on the static ones.
-fn libraries(programs: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+pub(crate) fn libraries(programs: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
     let listing = Command::new("ldd").args(programs).output().context("cannot run ldd")?.stdout;
     let library = |line: &str| {
         let (path, _address) = line.strip_prefix('\t')?.rsplit("=> ").next()?.rsplit_once(" (0x")?;

@@ -35,6 +35,7 @@ pub(super) struct Runtime {
 
 /// Within a subroutine, the return address has moved RSP.
 const CALLED: i32 = 8;
+const TO_SECOND_WAY: i32 = (SECOND_WAY * size_of::<Entry>()) as i32;
 const EXCEPTION_FLAGS: i32 = 0x3f;
 
 fn homes() -> impl Iterator<Item = (usize, u8)> {
@@ -171,7 +172,13 @@ fn assemble_refill(a: &mut Assembler, mode: Mode) {
         ; mov rdx, rbp
         ; sub rdx, [rsp + rcx + SAVED + tlb_tag(mode, Access::Fetch)]
         ; cmp rdx, PAGE_SIZE as i32 - 1
+        ; jbe >found
+        ; add ecx, TO_SECOND_WAY
+        ; mov rdx, rbp
+        ; sub rdx, [rsp + rcx + SAVED + tlb_tag(mode, Access::Fetch)]
+        ; cmp rdx, PAGE_SIZE as i32 - 1
         ; ja >done
+        ; found:
         ; mov rcx, [rsp + rcx + SAVED + tlb_detail(mode, offset_of!(Detail, code))]
         ; mov edx, [rcx + rdx * 4]
         ; cmp edx, FIRST_CODE as i32
@@ -222,7 +229,7 @@ fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
     }
     // Now and then the second way fails on purpose, so that a busy page gets back into the first.
     dynasm!(a
-        ; add eax, (SECOND_WAY * size_of::<Entry>()) as i32
+        ; add eax, TO_SECOND_WAY
         ; sub rbp, [rsp + rax + tag]
         ; cmp rbp, last
         ; ja >done

@@ -154,7 +154,7 @@ impl Tlb {
     fn demote(&mut self, slot: usize) {
         let second = slot + SECOND_WAY;
         if self.entries[slot].tags[Access::Read as usize] != empty_tag(slot) {
-            (self.entries[second], self.details[second].page) = (self.entries[slot], self.details[slot].page);
+            (self.entries[second], self.details[second]) = (self.entries[slot], self.details[slot]);
             self.list(second, self.frame(slot), self.origins[slot].global);
         } else if self.entries[second].tags[Access::Read as usize] != empty_tag(second) {
             self.evict(second);

@@ -21,10 +21,12 @@ structure! {
     }
 }
 
-pub(super) fn read(
+/// `cached` finds bytes of the disk in RAM, where a node stays for a while after it has changed.
+pub(super) fn read<'a>(
     memory: &Memory,
     inode: VirtAddr,
     block_size: u64,
+    cached: impl Fn(u64, usize) -> Result<Option<&'a [u8]>>,
     mut offset: u64,
     mut buffer: &mut [u8],
 ) -> Result<()> {
@@ -36,9 +38,12 @@ pub(super) fn read(
         let at = block * block_size + within;
         memory.disk.read(at, buffer).map_err(|_| Fault::Disk(at))
     };
-    let read_node = |block| {
-        let mut node = vec![0; block_size as usize];
-        read_disk(block, 0, &mut node).map(|()| node)
+    let read_node = |block| match cached(block * block_size, block_size as usize)? {
+        Some(node) if node.starts_with(&MAGIC.to_le_bytes()) => Ok(node.into()),
+        _ => {
+            let mut node = vec![0; block_size as usize];
+            read_disk(block, 0, &mut node).map(|()| node)
+        }
     };
     while !buffer.is_empty() {
         let room = block_size - offset % block_size;

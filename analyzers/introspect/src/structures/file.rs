@@ -1,14 +1,18 @@
 //! `struct file`, and the names that lead to it.
 
+use std::ops::Range;
+
 use reprise_pc::VirtAddr;
 
 use super::inode::PageCache;
-use super::{Inode, Place, container};
-use crate::{Fault, Result};
+use super::{Inode, Place, Structure, container};
+use crate::{Fault, Memory, Result};
 
+const CORRUPT: Fault = Fault::Corrupt("a file's path");
 const MAX_NAME: usize = 255;
 /// As many names as fit in the longest path that a system call takes.
 const MAX_DEPTH: usize = 2048;
+const IOCB_APPEND: u32 = 0x10;
 
 structure! {
     /// An open file.
@@ -28,7 +32,9 @@ structure! {
 }
 
 structure! {
-    struct Dentry = "dentry" {
+    pub(super) struct Dentry = "dentry" {
+        pub inode: Option<Inode<'a>> = "d_inode",
+        pub alias: Place = "d_u.d_alias" | "d_alias",
         parent: Dentry<'a> = "d_parent",
         letters: VirtAddr = "d_name.name",
         length: u32 = "d_name.len",
@@ -45,13 +51,57 @@ structure! {
     }
 }
 
+structure! {
+    struct Request = "kiocb" {
+        file: File<'a> = "ki_filp",
+        position: u64 = "ki_pos",
+        flags: u32 = "ki_flags",
+    }
+}
+
+structure! {
+    struct Data = "iov_iter" {
+        length: u64 = "count",
+    }
+}
+
 impl Dentry<'_> {
+    /// The names that lead to it from the folder `top`, or from the top of its file system.
+    pub fn path_below(mut self, top: VirtAddr) -> Result<String> {
+        let mut names = Vec::new();
+        while self.address != top {
+            if names.len() == MAX_DEPTH {
+                return Err(CORRUPT);
+            }
+            names.push(format!("/{}", self.name()?));
+            let below = self.address;
+            self = self.parent()?;
+            if self.address == below {
+                break;
+            }
+        }
+        Ok(names.into_iter().rev().filter(|name| name != "//").collect())
+    }
+
     fn name(self) -> Result<String> {
         self.memory.string(self.letters()?, MAX_NAME.min(self.length()? as usize))
     }
 }
 
 impl<'a> File<'a> {
+    /// The file and the bytes of it that a write is for, given its `kiocb` and its `iov_iter`.
+    pub fn target_of(
+        memory: &'a Memory<'a>,
+        request: VirtAddr,
+        data: VirtAddr,
+    ) -> Result<(Self, Range<u64>)> {
+        let request = Request::at(memory, request);
+        let file = request.file()?;
+        let start =
+            if request.flags()? & IOCB_APPEND == 0 { request.position()? } else { file.inode()?.size()? };
+        Ok((file, start..start.saturating_add(Data::at(memory, data).length()?)))
+    }
+
     /// The last part of its path.
     pub fn name(self) -> Result<String> {
         self.dentry()?.name()
@@ -85,6 +135,11 @@ impl<'a> File<'a> {
                 return Ok(format!("/{}", names.join("/")));
             }
         }
-        Err(Fault::Corrupt("a file's path"))
+        Err(CORRUPT)
+    }
+
+    /// The folder at the top of its mount.
+    pub fn top(self) -> Result<VirtAddr> {
+        container(self.memory, self.mount()?, Mount::public)?.root()
     }
 }

@@ -2,10 +2,11 @@
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
+use super::file::Dentry;
 use super::folio::Folio;
-use super::{Place, Structure, ext4, xarray};
+use super::{Place, Structure, container, ext4, xarray};
 use crate::memory::text;
-use crate::{Fault, Result};
+use crate::{Fault, Memory, Result};
 
 /// File systems, by what `statfs` calls them.
 const TMPFS: u64 = 0x0102_1994;
@@ -14,10 +15,20 @@ const EXT4: u64 = 0xef53;
 /// The machine's only disk.
 const DISK: &str = "vda";
 
+const S_IFMT: u16 = 0o170_000;
+const S_IFREG: u16 = 0o100_000;
+/// It is the kernel's own, such as the one behind shared anonymous memory.
+const S_PRIVATE: u32 = 1 << 9;
+const ATTR_SIZE: u32 = 1 << 3;
+
 structure! {
     pub struct Inode = "inode" {
         pub size: u64 = "i_size",
         pub(super) number: u64 = "i_ino",
+        pub links: u32 = "i_nlink",
+        mode: u16 = "i_mode",
+        flags: u32 = "i_flags",
+        newest_alias: VirtAddr = "i_dentry.first",
         generation: u32 = "i_generation",
         changed_second: u64 = "i_ctime_sec" | "__i_ctime.tv_sec" | "i_ctime.tv_sec",
         changed_nanosecond: Place = "i_ctime_nsec" | "__i_ctime.tv_nsec" | "i_ctime.tv_nsec",
@@ -39,6 +50,21 @@ structure! {
         device: u32 = "s_dev",
         device_name: [u8; 32] = "s_id",
         block_size: u64 = "s_blocksize",
+        disk: BlockDevice<'a> = "s_bdev",
+    }
+}
+
+structure! {
+    struct BlockDevice = "block_device" {
+        cache: PageCache<'a> = "bd_mapping",
+        inode: Inode<'a> = "bd_inode",
+    }
+}
+
+structure! {
+    struct Attributes = "iattr" {
+        valid: u32 = "ia_valid",
+        size: u64 = "ia_size",
     }
 }
 
@@ -50,7 +76,29 @@ pub struct Version {
     changed: (u64, u32),
 }
 
-impl Inode<'_> {
+impl<'a> Inode<'a> {
+    /// The one that a `dentry` stands for, if any.
+    pub fn named(memory: &'a Memory<'a>, dentry: VirtAddr) -> Result<Option<Self>> {
+        Dentry::at(memory, dentry).inode()
+    }
+
+    /// The size that an `iattr` asks for, if it does.
+    pub fn new_size(memory: &Memory, attributes: VirtAddr) -> Result<Option<u64>> {
+        let attributes = Attributes::at(memory, attributes);
+        (attributes.valid()? & ATTR_SIZE != 0).then(|| attributes.size()).transpose()
+    }
+
+    /// Whether it is a file as users know them, and no device or piece of shared memory.
+    pub fn is_regular(self) -> Result<bool> {
+        Ok(self.mode()? & S_IFMT == S_IFREG && self.flags()? & S_PRIVATE == 0)
+    }
+
+    /// Its newest path from the folder `top`, if the kernel has any of its names in mind.
+    pub fn path_below(self, top: VirtAddr) -> Result<Option<String>> {
+        let alias = Some(self.newest_alias()?).filter(|alias| alias.0 != 0);
+        alias.map(|alias| container(self.memory, alias, Dentry::alias)?.path_below(top)).transpose()
+    }
+
     pub fn version(self) -> Result<Version> {
         Ok(Version {
             file: (self.file_system()?.device()?, self.number()?, self.generation()?),
@@ -91,9 +139,22 @@ impl Inode<'_> {
                 Ok(())
             }
             EXT4 if text(&file_system.device_name()?) == DISK => {
-                ext4::read(self.memory, self.address, file_system.block_size()?, offset, piece)
+                let cached = |offset, length| file_system.disk()?.cached(offset, length);
+                ext4::read(self.memory, self.address, file_system.block_size()?, cached, offset, piece)
             }
             _ => Err(Fault::Uncached),
         }
+    }
+}
+
+impl<'a> BlockDevice<'a> {
+    /// What the kernel holds in RAM for these bytes of the disk, whether or not it has read them yet.
+    fn cached(self, offset: u64, length: usize) -> Result<Option<&'a [u8]>> {
+        let (cache, index) = (self.cache().or_else(|_| self.inode()?.cache())?, offset / PAGE_SIZE as u64);
+        let entry = xarray::entry(self.memory, cache.pages()?, index)?;
+        let page = || Folio::at(self.memory, VirtAddr(entry)).page(index);
+        xarray::is_pointer(entry)
+            .then(|| self.memory.ram(page()? + offset % PAGE_SIZE as u64, length))
+            .transpose()
     }
 }

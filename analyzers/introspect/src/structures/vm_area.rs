@@ -10,8 +10,9 @@ structure! {
         pub start: VirtAddr = "vm_start",
         pub end: VirtAddr = "vm_end",
         pub file: Option<File<'a>> = "vm_file",
-        pub(crate) mm: Mm<'a> = "vm_mm",
+        pub mm: Mm<'a> = "vm_mm",
         operations: u64 = "vm_ops",
+        own_pages: u64 = "anon_vma",
         flags: u64 = "vm_flags",
         first_page: u64 = "vm_pgoff",
     }
@@ -50,6 +51,11 @@ impl VmArea<'_> {
     /// Whether its pages begin as zeros.
     pub fn is_anonymous(self) -> Result<bool> {
         Ok(self.operations()? == 0)
+    }
+
+    /// Whether any of its pages may be its own, and no longer its file's.
+    pub fn has_own_pages(self) -> Result<bool> {
+        Ok(self.own_pages()? != 0)
     }
 
     pub fn is_vdso(self) -> Result<bool> {

@@ -1,5 +1,7 @@
 //! `reprise export`
 
+mod files;
+
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +34,8 @@ pub enum Args {
         #[command(flatten)]
         options: Options,
     },
+    /// The files that the run wrote, deleted ones too, and code that it wrote and then ran
+    Files(files::Args),
 }
 
 #[derive(clap::Args)]
@@ -46,12 +50,12 @@ pub struct Options {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (Args::Pcap { options, .. } | Args::Memory { options, .. }) = &args;
     let store = Store::open_default()?;
-    let replayer = &mut Replayer::new(&store, options.emulation.backend());
+    let replayer = |options: &Options| Replayer::new(&store, options.emulation.backend());
     match &args {
-        Args::Pcap { traces, .. } => pcap(replayer, traces, options),
-        Args::Memory { trace, at, .. } => memory(replayer, trace, *at, options),
+        Args::Pcap { traces, options } => pcap(&mut replayer(options), traces, options),
+        Args::Memory { trace, at, options } => memory(&mut replayer(options), trace, *at, options),
+        Args::Files(args) => files::run(args, &store),
     }
 }
 

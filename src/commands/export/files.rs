@@ -1,0 +1,75 @@
+//! `reprise export files`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use reprise_pass::{Analyzer, Finding, Folder, Kernels, Severity, Shelf};
+use reprise_store::Store;
+use serde_json::json;
+
+use crate::commands::{Emulation, analyze, expand, open_trace, replay};
+use crate::{Status, text};
+
+const INDEX: &str = "index.jsonl";
+
+#[derive(clap::Args)]
+#[command(mut_arg("output", |output| output.required(true)))]
+pub struct Args {
+    /// Traces, or folders of *.trace files
+    #[arg(value_name = "TRACE_OR_DIR", required = true)]
+    traces: Vec<PathBuf>,
+    #[command(flatten)]
+    folder: Folder,
+    /// Print one JSON object for each trace
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    emulation: Emulation,
+}
+
+pub fn run(args: &Args, store: &Store) -> Result<Status> {
+    let (traces, kernels) = (expand(&args.traces, "trace")?, Kernels::default());
+    args.folder.check(&traces)?;
+    let mut analyzer = Analyzer::new(store, &kernels, args.emulation.backend());
+    let export = |path: &PathBuf| {
+        let shelf = args.folder.shelf(path).expect("the folder is required");
+        export(&mut analyzer, path, shelf, args.json).unwrap_or_else(|error| {
+            text::note(&text::explain(&error));
+            Status::BAD_INPUT
+        })
+    };
+    Ok(traces.iter().map(export).max().unwrap_or(Status::SUCCESS))
+}
+
+fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) -> Result<Status> {
+    let trace = open_trace(path)?;
+    let (mut index, mut kept, mut files, mut complete) = (shelf.create(INDEX)?, Ok(()), 0, true);
+    let mut keep = |mut finding: Finding| {
+        files += u64::from(finding.attachment.is_some());
+        complete &= finding.severity == Severity::Info;
+        shelf.keep(&mut finding)?;
+        if !json {
+            text::print(&analyze::line(&finding));
+        }
+        index.write_all(format!("{}\n", text::json(&finding)).as_bytes())
+    };
+    let report = analyzer.analyze(&trace, &[reprise_files::PASS], &mut |_, finding| {
+        if kept.is_ok() {
+            kept = keep(finding);
+        }
+    });
+    let report = kept.map_err(anyhow::Error::from).and(report.map_err(anyhow::Error::from));
+    let report = report.with_context(|| format!("cannot export {}", path.display()))?;
+    let index = shelf.path.join(INDEX);
+    if json {
+        let [trace, index] = [path, &index].map(Path::to_string_lossy);
+        text::print(&text::json(
+            &json!({ "trace": trace, "index": index, "files": files, "complete": complete }),
+        ));
+    } else {
+        let (files, summary) = (text::count(files), replay::summary(&report));
+        text::note(&format!("{summary}; {} lists the files recovered: {files}", index.display()));
+    }
+    Ok(Status::from(&report).max(if complete { Status::SUCCESS } else { Status::ALERT }))
+}

@@ -1,2 +1,52 @@
-//! A Reprise pass that lists each instruction and the data that it moved.
+//! The `instructions` pass: every instruction of a window or a process, with its loads and stores.
+//!
+//! It keeps nothing from one instruction to the next, and judges nothing.
 #![forbid(unsafe_code)]
+
+mod describe;
+
+use clap::{ArgGroup, Args};
+use iced_x86::IntelFormatter;
+use reprise_pass::{Event, Findings, Focus, Guest, Pass, PassInfo, Scope, Subscriptions};
+
+pub const PASS: PassInfo = PassInfo {
+    name: "instructions",
+    about: "Lists each instruction of a window or a process, with its loads and stores",
+    vets: false,
+    options: |command| {
+        Scope::augment_args(command)
+            .group(ArgGroup::new("scope").args(["from", "to", "process"]).required(true))
+    },
+    new: |_, options| {
+        let scope: Scope = options.get();
+        let focus = scope.is_chosen().then(|| Focus::new(scope));
+        Box::new(Instructions { focus, formatter: describe::formatter() })
+    },
+};
+
+struct Instructions {
+    focus: Option<Focus>,
+    formatter: IntelFormatter,
+}
+
+impl Pass for Instructions {
+    fn subscriptions(&self) -> Subscriptions {
+        self.focus.as_ref().map(Focus::subscriptions).unwrap_or_default()
+    }
+
+    fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.focus.iter_mut().for_each(|focus| focus.start(guest, findings));
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        if let Some(focus) = &mut self.focus
+            && let Some(step) = focus.observe(event, guest, findings)
+        {
+            findings.report(describe::step(step, guest, &mut self.formatter).by(focus.task(), step.pc()));
+        }
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.focus.iter().for_each(|focus| focus.finish(guest, findings));
+    }
+}

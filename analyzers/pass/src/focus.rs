@@ -1,6 +1,8 @@
 //! Single-stepping the part of a run that the user chose. The rest goes at full speed.
 
-use crate::{At, Event, Executed, Findings, Guest, ProcessFilter, Rings, Subscriptions, Task};
+use crate::{
+    At, Event, Executed, Finding, Findings, Guest, ProcessFilter, Rings, Severity, Subscriptions, Task,
+};
 
 /// Options for passes to flatten into their own.
 #[derive(Clone, Debug, clap::Args)]
@@ -115,9 +117,13 @@ impl Focus {
         self.task.as_ref()
     }
 
-    /// Whether any instruction so far has been in scope.
-    pub fn has_stepped(&self) -> bool {
-        self.stepped
+    /// Warns if no instruction has been in scope, since that looks the same as finding nothing.
+    pub fn finish(&self, guest: &Guest, findings: &mut Findings) {
+        if !self.stepped {
+            let message =
+                "no instruction up to here is among those chosen by --from, --to, --process and --mode";
+            findings.report(Finding::new("out-of-scope", Severity::Warning, guest.at, message.into()));
+        }
     }
 
     fn is_sharp(&self) -> bool {

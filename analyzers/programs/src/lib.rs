@@ -1,14 +1,14 @@
 //! The `programs` pass: each program and library that was mapped executable in a process that ran.
 //!
-//! It reads their symbols, and the page tables of every process. A pack keeps what this pass reads,
-//! and so other passes find those there. It judges nothing.
+//! It reads their symbols, those of the kernel's modules, and the page tables of every process. A pack
+//! keeps what this pass reads, and so other passes find those there. It judges nothing.
 #![forbid(unsafe_code)]
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash};
 use std::rc::Rc;
 
-use reprise_pass::structures::{Structure, VmArea};
+use reprise_pass::structures::{Module, Structure, VmArea};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Program, Severity, Subscriptions,
     VirtAddr,
@@ -41,7 +41,10 @@ impl Pass for Programs {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let faults = [memory.page_tables().err(), self.mapped.ok_or(Fault::Unknown(MAPPED)).err()];
+        let symbols =
+            memory.modules().and_then(|modules| modules.into_iter().try_for_each(Module::read_symbols));
+        let faults =
+            [memory.page_tables().err(), symbols.err(), self.mapped.ok_or(Fault::Unknown(MAPPED)).err()];
         faults.into_iter().flatten().for_each(|fault| self.report(Err(fault), guest, findings));
         self.searched = Seen::default();
         self.observe(&Event::ReturnToUser, guest, findings);

@@ -106,15 +106,25 @@ impl Module<'_> {
     /// The last symbol of its code at or before `address`.
     pub fn symbol_before(self, address: VirtAddr) -> Result<Option<(String, VirtAddr)>> {
         let Some(code) = self.code_around(address)? else { return Ok(None) };
+        let named = self.named()?.into_iter().filter(|(at, _)| (code.start..=address).contains(at));
+        named.max().map(|(at, name)| Ok((self.memory.string(name, MAX_NAME)?, at))).transpose()
+    }
+
+    /// Reads all that [`Module::symbol_before`] could, so that a pack keeps it.
+    pub fn read_symbols(self) -> Result<()> {
+        self.named()?.into_iter().try_for_each(|(_, name)| self.memory.string(name, MAX_NAME).map(drop))
+    }
+
+    /// The address of each symbol, and of its name.
+    fn named(self) -> Result<Vec<(VirtAddr, VirtAddr)>> {
         let table = self.symbols()?;
         let count = Some(table.count()?).filter(|&count| count <= MAX_SYMBOLS);
         // Each is an `Elf64_Sym`, of which the first word begins with the name and the second is the address.
         let mut entries = vec![[0u64; 3]; count.ok_or(Fault::Corrupt("a module's symbol table"))? as usize];
         self.memory.read(table.entries()?, bytemuck::cast_slice_mut(&mut entries))?;
-        let candidates = code.start.0..=address.0;
+        let names = table.names()?;
         let named = entries.into_iter().map(|[name, at, _]| (at, name as u32)).filter(|&(_, name)| name != 0);
-        let Some((at, name)) = named.filter(|(at, _)| candidates.contains(at)).max() else { return Ok(None) };
-        Ok(Some((self.memory.string(table.names()? + name.into(), MAX_NAME)?, VirtAddr(at))))
+        Ok(named.map(|(at, name)| (VirtAddr(at), names + name.into())).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The appliance's inspection of one session.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use crate::rule::Kind;
 use crate::{Rules, Side};
@@ -8,6 +9,10 @@ use crate::{Rules, Side};
 /// The appliance reads at most this much at a time. What a rule sees depends on where chunks end.
 pub const MAX_CHUNK: usize = 4096;
 const MAX_BUFFER: usize = 102_400;
+/// Rules come from contestants, and can be made to take hours. The contest gave a whole session 15 seconds.
+const MAX_TIME: Duration = Duration::from_secs(60);
+/// Stands for a rule's name when that is why a session is blocked.
+const OUT_OF_TIME: &str = "(the rules took over a minute)";
 
 /// Rules go by their names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,11 +28,12 @@ pub struct Filter {
     /// What each side has sent and no rule has consumed.
     buffers: [Vec<u8>; 2],
     flags: HashSet<String>,
+    time_left: Duration,
 }
 
 impl Filter {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, buffers: Default::default(), flags: HashSet::new() }
+        Self { rules, buffers: Default::default(), flags: HashSet::new(), time_left: MAX_TIME }
     }
 
     /// Inspects a chunk of up to [`MAX_CHUNK`] bytes from `side`, and makes the rules' replacements in it.
@@ -38,12 +44,16 @@ impl Filter {
         }
         buffer.extend(&*chunk);
         let (mut cursor, mut alerts, mut flushed) = (0, Vec::new(), Vec::new());
-        while let Some((rule, effect)) = self
-            .rules
-            .0
-            .iter()
-            .find_map(|rule| Some((rule, rule.try_on(side, &buffer[cursor..], &self.flags)?)))
-        {
+        let deadline = Instant::now() + self.time_left;
+        loop {
+            let mut rules = self.rules.0.iter();
+            let first = rules
+                .find_map(|rule| Some((rule, rule.try_on(side, &buffer[cursor..], &self.flags, deadline)?)));
+            self.time_left = deadline.saturating_duration_since(Instant::now());
+            if self.time_left.is_zero() {
+                return Verdict::Block { rule: OUT_OF_TIME.into() };
+            }
+            let Some((rule, effect)) = first else { break };
             for (offset, bytes) in effect.replacements {
                 buffer[cursor + offset..][..bytes.len()].copy_from_slice(bytes);
             }
@@ -71,5 +81,17 @@ impl Filter {
         buffer.drain(..cursor);
         flushed.into_iter().for_each(|side| self.buffers[side as usize].clear());
         Verdict::Forward { alerts }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_that_run_out_of_time_block_and_let_nothing_slip() {
+        let rules = Rules::parse(br#"block (name:"a"; regex:"a";)"#).unwrap();
+        let mut filter = Filter { time_left: Duration::ZERO, ..Filter::new(rules) };
+        assert_eq!(filter.inspect(Side::Client, &mut [b'a']), Verdict::Block { rule: OUT_OF_TIME.into() });
     }
 }

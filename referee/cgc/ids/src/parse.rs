@@ -11,7 +11,8 @@ use crate::{Error, Rules, Side};
 const SIDES: &[(&str, Side)] = &[("client", Side::Client), ("server", Side::Server)];
 const MAX_NAME: usize = 1024;
 const MAX_OPTIONS: usize = 1000;
-/// What a file's patterns may take together, once compiled.
+/// What one pattern may take once compiled, and what a file's may take together.
+const MAX_PATTERN: usize = 1 << 20;
 const PATTERN_MEMORY: usize = 16 << 20;
 
 pub fn rules(file: &[u8]) -> Result<Vec<Rule>, Error> {
@@ -19,7 +20,9 @@ pub fn rules(file: &[u8]) -> Result<Vec<Rule>, Error> {
         return Err(Error { line: 1, cause: format!("the file is over {} MiB", Rules::MAX_SIZE >> 20) });
     }
     let (mut rules, mut parser) = (Vec::new(), Parser { rest: "", pattern_memory: PATTERN_MEMORY });
-    for (line, bytes) in (1..).zip(file.split(|&byte| byte == b'\n')) {
+    let lines = file.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    // After a comment, a lone CR would otherwise hide every rule.
+    for (line, bytes) in (1..).zip(lines.flat_map(|line| line.split(|&byte| byte == b'\r'))) {
         rules.extend(parser.line(bytes).map_err(|cause| Error { line, cause })?);
     }
     Ok(rules)
@@ -106,7 +109,7 @@ impl<'a> Parser<'a> {
         }
         let regex = Regex::builder()
             .syntax(syntax::Config::new().unicode(false).utf8(false).octal(true))
-            .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(PATTERN_MEMORY)))
+            .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(MAX_PATTERN)))
             .build(pattern)
             .map_err(|error| format!("the regex is not usable: {}", error.source().unwrap_or(&error)))?;
         self.pattern_memory = (self.pattern_memory.checked_sub(regex.memory_usage()))

@@ -1,6 +1,7 @@
 //! A rule, and trying it on a buffer.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use memchr::memmem;
 use regex_automata::meta::Regex;
@@ -49,7 +50,14 @@ pub struct Effect<'a> {
 }
 
 impl Rule {
-    pub fn try_on(&self, side: Side, buffer: &[u8], flags: &HashSet<String>) -> Option<Effect<'_>> {
+    /// After `deadline`, no regex matches.
+    pub fn try_on(
+        &self,
+        side: Side,
+        buffer: &[u8],
+        flags: &HashSet<String>,
+        deadline: Instant,
+    ) -> Option<Effect<'_>> {
         let mut effect = Effect::default();
         for option in &self.options {
             let rest = &buffer[effect.consumed..];
@@ -61,6 +69,7 @@ impl Rule {
                         .extend(replacement.as_deref().map(|new| (effect.consumed + found, new)));
                     found + bytes.len()
                 }
+                Test::Regex(_) if Instant::now() >= deadline => return None,
                 Test::Regex(regex) => regex.search_half(&Input::new(rest).anchored(Anchored::Yes))?.offset(),
                 Test::Skip(count) => (*count <= rest.len()).then_some(*count)?,
                 Test::Side(wanted) => (*wanted == side).then_some(0)?,

@@ -76,9 +76,11 @@ fn the_oldest_bytes_leave_a_full_buffer() {
 }
 
 #[test]
-fn comments_spaces_and_windows_change_nothing() {
+fn comments_spaces_and_line_ends_change_nothing() {
     let rules = "\u{feff}# é\r\n\r\n\talert(name : \"#1\" ;match: \"a\" , 1 ; flush : client ; ) # why\r\n";
-    assert_eq!(inspect(rules, &[(Client, "a")]), ["a!#1"]);
+    for rules in [rules, &rules.replace('\n', "")] {
+        assert_eq!(inspect(rules, &[(Client, "a")]), ["a!#1"]);
+    }
 }
 
 #[test]

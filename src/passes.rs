@@ -9,6 +9,7 @@ pub const BUILT_IN: &[PassInfo] = &[
     reprise_processes::PASS,
     reprise_programs::PASS,
     reprise_kernel_integrity::PASS,
+    reprise_pov_classify::PASS,
 ];
 
 /// A static, because clap asks types and not values for their options.

@@ -1,21 +1,22 @@
 //! `reprise demo`
 
-use std::ffi::OsStr;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use reprise_emulator::Backend;
-use reprise_pass::{Analyzer, Kernels};
-
-use reprise_store::Store;
 
 use super::{analyze, open_trace, record, replay};
 use crate::{Status, text};
 
-const SCRIPT: &str = "head -c 16 /dev/urandom | od -x; date; sleep 1";
-/// The process whose calls are shown, and how many of its last ones.
-const SHOWN: (&str, usize) = ("head", 6);
+/// The toy service, its source for the user to read, and its clients.
+const FILES: [(&str, &[u8]); 3] = [
+    ("notes", include_bytes!(concat!(env!("OUT_DIR"), "/notes"))),
+    ("notes.c", include_bytes!("../../demo/notes.c")),
+    ("session.sh", include_bytes!("../../demo/session.sh")),
+];
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -25,45 +26,54 @@ pub fn run(Args {}: Args) -> Result<Status> {
         .prefix("reprise-")
         .tempdir()
         .context("cannot make a folder for the trace")?;
+    let toy = folder.path().join("toy");
+    unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
     let path = folder.path().join("demo.trace");
-    let (trace, shown) = (path.as_os_str(), path.display());
+    let (toy, trace) = (toy.display(), &*path.to_string_lossy());
 
-    text::print(&format!(
-        "Record a whole Linux machine, while it draws random bytes and reads the clock:\n$ reprise record -o {shown} -- sh -c '{SCRIPT}'"
-    ));
-    let words = [OsStr::new("record"), "-o".as_ref(), trace, "sh".as_ref(), "-c".as_ref(), SCRIPT.as_ref()];
-    let recorded = record::record(record::Args::parse_from(words), None, io::empty())?;
+    let words = ["record", "-o", trace, "--copy", &format!("{toy}:/demo"), "--", "sh", "/demo/session.sh"];
+    let args = announce("Record a whole Linux machine, in which a toy service meets five clients:", &words);
+    let recorded = record::record(args, None, io::empty())?;
     if recorded != Status::SUCCESS {
         return Ok(recorded);
     }
-    let (opened, _) = (open_trace(&path)?, folder.keep());
+    let (size, _) = (text::count(open_trace(&path)?.size()), folder.keep());
 
-    let size = text::count(opened.size());
-    text::print(&format!(
-        "\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:\n$ reprise replay {shown}"
-    ));
-    let replayed = replay::run(replay::Args::parse_from([OsStr::new("replay"), trace]))?;
+    let story =
+        format!("\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:");
+    let replayed = replay::run(announce(&story, &["replay", trace]))?;
     if replayed != Status::SUCCESS {
         return Ok(replayed);
     }
 
-    text::print(&format!("\nAnalyze it, as often as you like:\n$ reprise analyze {shown} -a syscalls"));
-    let (store, kernels, mut calls) = (Store::open_default()?, Kernels::default(), Vec::new());
-    let report = Analyzer::new(&store, &kernels, Backend::Jit).analyze(
-        &opened,
-        &[reprise_syscalls::PASS],
-        &mut |_, call| calls.push(call),
-    )?;
-    let chosen: Vec<_> = calls.iter().filter(|call| call.comm.as_deref() == Some(SHOWN.0)).collect();
-    let chosen = &chosen[chosen.len().saturating_sub(SHOWN.1)..];
-    chosen.iter().for_each(|call| text::print(&analyze::line(call)));
-    text::print(&format!("{:>12} and {} more calls", "...", calls.len() - chosen.len()));
+    let story =
+        "\nVet it. Each crash and leak is traced back to its bug, and to the bytes that set that off:";
+    let vetted = analyze::run(announce(story, &["analyze", trace, "--flag", "/tmp/flag"]))?;
 
     let program =
         std::env::args_os().next().map_or("reprise".into(), |path| path.to_string_lossy().into_owned());
-    text::print("\nTry next:");
     text::print(&format!(
-        "  {program} info {shown}\n  {program} record -o shell.trace -- sh\n  {program} doctor"
+        "\nTry next:\n  \
+         grep -B3 BUG {toy}/notes.c\n  \
+         {program} analyze {trace} --flag /tmp/flag --json\n  \
+         {program} analyze {trace} -a syscalls -p notes\n  \
+         {program} record -o shell.trace -- sh"
     ));
-    Ok(Status::from(&report))
+    // The alerts are what it came for.
+    Ok(if vetted == Status::ALERT { Status::SUCCESS } else { vetted })
+}
+
+fn unpack(folder: &Path) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    FILES.iter().try_for_each(|(name, contents)| {
+        let mode = if name.ends_with(".c") { 0o644 } else { 0o755 };
+        File::options().write(true).create_new(true).mode(mode).open(folder.join(name))?.write_all(contents)
+    })
+}
+
+/// Shows a command as it would be typed, and parses it.
+fn announce<T: Parser>(story: &str, words: &[&str]) -> T {
+    let typed = text::command(&words.iter().map(|&word| word.into()).collect::<Vec<_>>());
+    text::print(&format!("{story}\n$ reprise {typed}"));
+    T::parse_from(words)
 }

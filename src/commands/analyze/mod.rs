@@ -1,10 +1,13 @@
 //! `reprise analyze`
 
+mod povs;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{ArgMatches, Command};
+use povs::Povs;
 use rayon::prelude::*;
 use reprise_pass::{Analyzer, Finding, Kernels, Options, PassInfo, Severity, Shelf};
 use reprise_store::Store;
@@ -17,7 +20,7 @@ use crate::{Status, text};
 /// Findings are written in whole lines, about this many bytes at a time.
 const CHUNK: usize = 16 << 10;
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Args {
     /// Traces, or folders of *.trace files
     #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "list")]
@@ -62,6 +65,12 @@ impl clap::FromArgMatches for PassOptions {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Style {
+    json: bool,
+    among_others: bool,
+}
+
 #[derive(Serialize)]
 struct Line<'a> {
     trace: &'a str,
@@ -91,31 +100,28 @@ pub fn run(args: Args) -> Result<Status> {
     let passes: Vec<_> = crate::passes::all().iter().filter(chosen).copied().collect();
     let PassOptions(options) = &args.of_passes;
     options.check(crate::passes::all(), &passes).map_err(anyhow::Error::msg)?;
-    if passes.is_empty() {
-        text::note(
-            "no pass vets by default, so this only verifies the replay; `reprise analyze --list` names the passes for -a",
-        );
-    }
     let traces = expand(&args.traces, "trace")?;
     let folder = options.folder();
     folder.check(&traces)?;
     let (store, kernels) = (Store::open_default()?, Kernels::default());
     let threads = rayon::ThreadPoolBuilder::new()
         .num_threads(args.jobs.map_or(0, |jobs| usize::from(jobs.get()).min(traces.len())));
-    let one = |analyzer: &mut Analyzer, path: &PathBuf| {
-        analyze(analyzer, path, &passes, folder.shelf(path), args.json, traces.len() > 1).unwrap_or_else(
-            |error| {
-                text::note(&text::explain(&error));
-                Status::BAD_INPUT
-            },
-        )
-    };
     let new_analyzer =
         || Analyzer::new(&store, &kernels, args.emulation.backend()).with_options(options.clone());
-    Ok(threads
-        .build()?
-        .install(|| traces.par_iter().map_init(new_analyzer, one).max())
-        .unwrap_or(Status::SUCCESS))
+    let povs = Povs::new(&options.get::<reprise_pov_classify::Options>().references, &mut new_analyzer())?;
+    let style = Style { json: args.json, among_others: traces.len() > 1 };
+    let one = |analyzer: &mut Analyzer, path: &PathBuf| {
+        analyze(analyzer, path, &passes, folder.shelf(path), &povs, style).unwrap_or_else(|error| {
+            text::note(&text::explain(&error));
+            Status::BAD_INPUT
+        })
+    };
+    let status = threads.build()?.install(|| traces.par_iter().map_init(new_analyzer, one).max());
+    for (trace, finding) in povs.groups().into_iter().filter(|_| style.among_others) {
+        let group = Line { trace: &trace, analyzer: reprise_pov_classify::PASS.name, finding: &finding };
+        text::print(&if args.json { text::json(&group) } else { text::line(&finding.message) });
+    }
+    Ok(status.unwrap_or(Status::SUCCESS))
 }
 
 fn list(json: bool) {
@@ -134,8 +140,8 @@ fn analyze(
     path: &Path,
     passes: &[PassInfo],
     mut shelf: Option<Shelf>,
-    json: bool,
-    among_others: bool,
+    povs: &Povs,
+    Style { json, among_others }: Style,
 ) -> Result<Status> {
     let (trace, name) = (open_trace(path)?, path.to_string_lossy());
     let prefix = if among_others { format!("{}: ", text::line(&name)) } else { String::new() };
@@ -150,12 +156,13 @@ fn analyze(
         if finding.severity == Severity::Alert {
             status = Status::ALERT;
         }
-        pending += &if json {
-            text::json(&Line { trace: &name, analyzer, finding: &finding })
-        } else {
-            format!("{prefix}{}", line(&finding))
-        };
-        pending.push('\n');
+        for finding in [&finding].into_iter().chain(&povs.note(&name, &finding)) {
+            pending += &match json {
+                true => text::json(&Line { trace: &name, analyzer, finding }),
+                false => format!("{prefix}{}", line(finding)),
+            };
+            pending.push('\n');
+        }
         if pending.len() >= CHUNK {
             flush(&mut pending);
         }
@@ -168,7 +175,7 @@ fn analyze(
 }
 
 /// A finding for people: when, who and what. Only the message's first line is shown.
-pub fn line(finding: &Finding) -> String {
+fn line(finding: &Finding) -> String {
     let who = finding
         .tid
         .zip(finding.comm.as_ref())

@@ -1,0 +1,134 @@
+//! Who reads the flag page, and who sends parts of it as they are.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rangemap::RangeSet;
+use reprise_decree::FLAG_PAGE;
+use reprise_pass::{Access, Executed, Finding, Guest, PAGE_SIZE, Severity, VirtAddr};
+use rustc_hash::FxHashMap;
+
+use crate::inquest::Leak;
+use crate::ranges;
+use crate::site::Site;
+
+pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
+/// As many bytes as a PoV must submit.
+pub const PROOF: usize = 4;
+/// Each watched read is interpreted. After this many, all of the page counts as read.
+const MAX_READS: u64 = 1 << 16;
+/// Of instructions that read the page, and of transmits that expose it.
+const MAX_SITES: usize = 256;
+
+struct Reader {
+    first: Site,
+    reads: u64,
+    offsets: RangeSet<u64>,
+}
+
+/// A run of the page's bytes in what a call transmits.
+struct Exposure {
+    leak: Leak,
+    offsets: Range<usize>,
+}
+
+/// The binaries of a set all have the same.
+#[derive(Default)]
+pub struct FlagPage {
+    contents: Vec<u8>,
+    /// Where each run of [`PROOF`] bytes is.
+    index: OnceCell<FxHashMap<[u8; PROOF], usize>>,
+    /// By address space and instruction.
+    readers: BTreeMap<(u64, VirtAddr), Reader>,
+    /// By anyone, the kernel included.
+    read: RangeSet<u64>,
+    reads: u64,
+    exposures: Vec<Exposure>,
+}
+
+impl FlagPage {
+    pub fn learn(&mut self, contents: &[u8]) {
+        self.contents = contents.into();
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.reads < MAX_READS
+    }
+
+    pub fn note_read(&mut self, step: &Executed, access: &Access, guest: &Guest) {
+        let offset = access.physical.offset() as u64;
+        let offsets = offset..offset + access.data.len() as u64;
+        self.reads += 1;
+        self.read.insert(if self.is_watched() { offsets.clone() } else { 0..PAGE_SIZE as u64 });
+        let key = (guest.cpu.cr3 / PAGE_SIZE as u64, step.pc());
+        if step.user && (self.readers.len() < MAX_SITES || self.readers.contains_key(&key)) {
+            let first = || Site::new(guest.at - step.count, step.pc(), guest);
+            let reader = self.readers.entry(key).or_insert_with(|| Reader {
+                first: first(),
+                reads: 0,
+                offsets: RangeSet::new(),
+            });
+            reader.reads += 1;
+            reader.offsets.insert(offsets);
+        }
+    }
+
+    /// Whether a transmit from this buffer could hold part of the page.
+    pub fn may_be_in(&self, buffer: &Range<u64>) -> bool {
+        self.reads > 0 || buffer.start < ADDRESSES.end && ADDRESSES.start < buffer.end
+    }
+
+    pub fn note_transmit(&mut self, call: &Site, address: u64, data: &[u8]) {
+        let index = self.index.get_or_init(|| self.contents.array_windows().copied().zip(0..).collect());
+        let mut done = 0;
+        while let Some(next) = data[done..].first_chunk().filter(|_| self.exposures.len() < MAX_SITES) {
+            done += index.get(next).map_or(1, |&offset| {
+                let length =
+                    data[done..].iter().zip(&self.contents[offset..]).take_while(|(a, b)| a == b).count();
+                let leak = Leak { call: call.clone(), address: address + done as u64 };
+                self.exposures.push(Exposure { leak, offsets: offset..offset + length });
+                length
+            });
+        }
+    }
+
+    pub fn offset_of(&self, submitted: [u8; PROOF]) -> Option<usize> {
+        self.contents.array_windows().position(|&part| part == submitted)
+    }
+
+    /// Whether the set touched any of the proof that is at this offset.
+    pub fn has_read(&self, offset: usize) -> bool {
+        self.read.overlaps(&(offset as u64..(offset + PROOF) as u64))
+    }
+
+    /// The first transmit of that proof as it is.
+    pub fn exposure_of(&self, offset: usize) -> Option<&Leak> {
+        let holds = |offsets: &Range<usize>| offsets.start <= offset && offset + PROOF <= offsets.end;
+        self.exposures.iter().find(|exposure| holds(&exposure.offsets)).map(|exposure| &exposure.leak)
+    }
+
+    /// Of the instructions that read that proof, the one that read least else.
+    pub fn narrowest_reader(&self, offset: usize) -> Option<&Site> {
+        let readers = self.readers.values().filter(|reader| reader.offsets.contains(&(offset as u64)));
+        readers.min_by_key(|reader| ranges::total(&reader.offsets)).map(|reader| &reader.first)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        let reads = self.readers.values().map(|Reader { first, reads, offsets }| {
+            let message = format!("{} reads {} of the flag page", first.code, ranges::text(offsets));
+            let finding = first.finding("flag-read", Severity::Info, message);
+            finding
+                .with("offsets", ranges::json(offsets))
+                .with("reads", *reads)
+                .with("cut", !self.is_watched())
+        });
+        reads.chain(self.exposures.iter().map(|Exposure { leak: Leak { call, address }, offsets }| {
+            let offsets = RangeSet::from([offsets.start as u64..offsets.end as u64]);
+            let message =
+                format!("it transmits {} of the flag page, from {address:#x}", ranges::text(&offsets));
+            let finding = call.finding("flag-transmit", Severity::Warning, message);
+            finding.with("offsets", ranges::json(&offsets)).with("address", *address)
+        }))
+    }
+}

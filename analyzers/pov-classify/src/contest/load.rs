@@ -1,0 +1,72 @@
+//! How a program spends its host's time. Time is the log's, since `jmp .` retires next to nothing.
+
+use reprise_pass::{Finding, Guest, Severity, Task};
+use reprise_pc::clock;
+
+/// Of failing calls in a row, and of reads of one byte.
+const TOO_MANY: u64 = 1000;
+/// In nanoseconds. A call that takes this long has slept: it is the grain of `fdwait`.
+const SLEEP: u64 = 10_000_000;
+
+/// As the recorder last logged it.
+fn now(guest: &Guest) -> u64 {
+    guest.ram.get(clock::BASE).unwrap_or_default()
+}
+
+#[derive(Default)]
+pub struct Load {
+    started: u64,
+    /// When the call now open was made.
+    called: Option<u64>,
+    slept: u64,
+    calls: u64,
+    failing: u64,
+    most_failing: u64,
+    byte_reads: u64,
+    last_byte_read: u64,
+}
+
+impl Load {
+    pub fn new(guest: &Guest) -> Self {
+        Self { started: now(guest), ..Self::default() }
+    }
+
+    pub fn enter(&mut self, guest: &Guest) {
+        self.called = Some(now(guest));
+        self.calls += 1;
+    }
+
+    pub fn leave(&mut self, failed: bool, read_one_byte: bool, guest: &Guest) {
+        self.wake(guest);
+        self.failing = if failed { self.failing + 1 } else { 0 };
+        self.most_failing = self.most_failing.max(self.failing);
+        if read_one_byte {
+            (self.byte_reads, self.last_byte_read) = (self.byte_reads + 1, now(guest));
+        }
+    }
+
+    fn wake(&mut self, guest: &Guest) {
+        let took = self.called.take().map(|called| now(guest).saturating_sub(called));
+        self.slept = self.slept.saturating_add(took.filter(|&took| took >= SLEEP).unwrap_or(0));
+    }
+
+    /// What was wasteful, now that the program has ended.
+    pub fn judge(mut self, task: &Task, timed_out: bool, guest: &Guest) -> Option<Finding> {
+        self.wake(guest);
+        let life = now(guest).saturating_sub(self.started);
+        let still_reads = self.last_byte_read.saturating_sub(self.started) > life / 2;
+        let busy = life.saturating_sub(self.slept);
+        let [seconds, busy_seconds] = [life, busy].map(|time| time as f64 / 1e9);
+        let (how, message) = if self.most_failing >= TOO_MANY {
+            ("failing-calls", format!("it made {} failing calls in a row", self.most_failing))
+        } else if timed_out && still_reads && self.byte_reads >= TOO_MANY.max(self.calls / 2) {
+            ("byte-reads", format!("it read {} bytes one at a time, until the time limit", self.byte_reads))
+        } else if timed_out && busy > life / 2 {
+            ("spinning", format!("it spun for {busy_seconds:.1} s, until the time limit"))
+        } else {
+            return None;
+        };
+        let finding = Finding::new("exhaustion", Severity::Warning, guest.at, message).of(Some(task));
+        Some(finding.with("how", how).with("seconds", seconds).with("calls", self.calls))
+    }
+}

@@ -1,0 +1,174 @@
+//! The root cause: the first write that corrupts, or the read that leaks.
+
+use std::collections::BTreeSet;
+
+use iced_x86::{Formatter, IntelFormatter};
+use reprise_pass::{Finding, How, Place, SeekError, Severity};
+use serde_json::{Value, json};
+
+use super::Inquest;
+use super::extent::Extent;
+use super::journal::{Entry, Frame, Journal, Op};
+use super::track::{CURSORY, Inputs, Track};
+use crate::site::Site;
+
+/// A corrupt pointer may be written through another, so many deep.
+const MAX_LINKS: usize = 4;
+/// Of the stores that a value passed through, and of the open calls by pointer.
+const MAX_TRIED: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    Overflow,
+    /// A sweep that ends only at memory that is not there.
+    Runaway,
+    WildWrite,
+    OverRead,
+    WildRead,
+    WildJump,
+    /// The program means to use the secret, and lets it show.
+    Disclosure,
+    /// It opens a file that the client names.
+    Path,
+    /// Nothing before the instruction that faults was wrong.
+    Fault,
+}
+
+pub struct Cause {
+    pub flaw: Flaw,
+    pub entry: Entry,
+    /// The byte that matters.
+    pub address: u64,
+    /// What set the length of an overflow or an over-read, and otherwise the address.
+    pub inputs: Inputs,
+}
+
+impl Inquest<'_, '_, '_> {
+    /// What took control of a thread: a store onto a return address, or onto a pointer that was then called.
+    pub(super) fn hijack(&mut self, frame: &Frame) -> Result<Option<Cause>, SeekError> {
+        let journal = self.journal.clone();
+        for (store, slot) in &journal.smashes {
+            if let Some(cause) = self.stray_store(store, *slot, MAX_LINKS)? {
+                return Ok(Some(cause));
+            }
+        }
+        let by_pointer =
+            frame.calls().filter(|call| call.op.instruction.is_call_near_indirect()).map(|call| call.at);
+        let last =
+            journal.endings.get(&frame.task.tid).and_then(|ending| Some(ending.last_jump.as_ref()?.at));
+        for at in by_pointer.take(MAX_TRIED).chain(last).collect::<BTreeSet<_>>() {
+            let target = self.follow(at + 1, &Place::pc(4), CURSORY)?;
+            if let Some(cause) = self.corruption(&target)? {
+                return Ok(Some(cause));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first store that put this input where a pointer was.
+    pub(super) fn corruption(&mut self, track: &Track) -> Result<Option<Cause>, SeekError> {
+        self.corruption_within(track, MAX_LINKS)
+    }
+
+    fn corruption_within(&mut self, track: &Track, links: usize) -> Result<Option<Cause>, SeekError> {
+        let journal = self.journal.clone();
+        let stores = self.stores(track, &journal).into_iter().rev();
+        for (store, address) in stores
+            .filter(|&(store, address)| links > 0 && journal.replaces_pointer(store, address))
+            .take(MAX_TRIED)
+        {
+            if let Some(cause) = self.stray_store(store, address, links - 1)? {
+                return Ok(Some(cause));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The stores that a value from input passed through, each with the address of its first byte. Newest first.
+    pub(super) fn stores<'j>(&self, track: &Track, journal: &'j Journal) -> Vec<(&'j Entry, u64)> {
+        let hops =
+            track.flow.hops().into_iter().filter(|hop| !track.inputs.is_empty() && hop.how != How::Constant);
+        let mut stores = Vec::new();
+        for hop in hops {
+            let Some(address) = hop.byte.address.map(|address| address.0) else { continue };
+            let Some(at) = self.began(&hop.step, true, address) else { continue };
+            stores.extend(
+                journal.find(at, true, address).filter(|store| !store.local).map(|store| (store, address)),
+            );
+        }
+        stores.sort_by_key(|&(store, address)| std::cmp::Reverse((store.at, address)));
+        stores
+    }
+
+    /// Why a store reached this address, unless it was meant to.
+    pub(super) fn stray_store(
+        &mut self,
+        store: &Entry,
+        address: u64,
+        links: usize,
+    ) -> Result<Option<Cause>, SeekError> {
+        let journal = self.journal.clone();
+        let extent = Extent::of(store, address, &journal);
+        let cause = |flaw, inputs| Cause { flaw, entry: store.clone(), address, inputs };
+        if extent.start < address {
+            return Ok(Some(cause(Flaw::Overflow, self.sizing(store, extent.length)?)));
+        }
+        let steering = self.steering(store)?;
+        let earlier = self.corruption_within(&steering, links)?;
+        Ok(earlier.or((!steering.inputs.is_empty()).then(|| cause(Flaw::WildWrite, steering.inputs))))
+    }
+}
+
+impl Cause {
+    /// It is not `certain` if the answer may lie outside what was examined.
+    pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool) -> Finding {
+        let Self { flaw, entry, address, inputs } = self;
+        let Extent { start, op, frame, .. } = Extent::of(entry, *address, journal);
+        let reach = address.saturating_sub(start);
+        let (name, deed, input) = match flaw {
+            Flaw::Overflow => (
+                "overflow",
+                format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
+                "length",
+            ),
+            Flaw::Runaway => {
+                ("runaway", format!("runs on from {start:#x} until memory ends, {reach} bytes on"), "length")
+            }
+            Flaw::WildWrite => ("wild-write", format!("writes to {address:#x}"), "address"),
+            Flaw::OverRead => {
+                ("over-read", format!("reads from {start:#x} into the secret {reach} bytes on"), "length")
+            }
+            Flaw::WildRead => ("wild-read", format!("reads from {address:#x}"), "address"),
+            Flaw::WildJump => ("wild-jump", "jumps where it cannot go on".into(), "address"),
+            Flaw::Disclosure => ("disclosure", "reads the secret, which is then sent".into(), "address"),
+            Flaw::Path => ("path", "opens the flag's file".into(), "path"),
+            Flaw::Fault => ("fault", "faults".into(), "address"),
+        };
+        let by = if inputs.is_empty() { String::new() } else { format!("; the {input} is from {inputs}") };
+        let message = format!("{}root cause: {} {deed}{by}", if certain { "" } else { "likely " }, op.code);
+        let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
+        path.reverse();
+        let access = json!({
+            "pc": entry.op.code.address.0,
+            "symbol": entry.op.code.location.as_ref().map(ToString::to_string),
+            "instruction": text(&entry.op),
+            "address": address,
+        });
+        Site { code: op.code.clone(), ..entry.site() }
+            .finding("root-cause", Severity::Info, message)
+            .with("key", op.code.to_string())
+            .with("flaw", name)
+            .with("outcome", outcome)
+            .with("instruction", text(op))
+            .with("access", access)
+            .with("inputs", inputs.json())
+            .with("path", Value::from(path))
+            .with("certain", certain)
+    }
+}
+
+pub fn text(op: &Op) -> String {
+    let mut text = String::new();
+    IntelFormatter::new().format(&op.instruction, &mut text);
+    text
+}

@@ -1,0 +1,134 @@
+//! From a fault, backwards.
+
+use iced_x86::{FlowControl, OpKind};
+use reprise_decree::REGISTERS;
+use reprise_pass::bits::gpr::RSP;
+use reprise_pass::{Finding, Place, SeekError, Severity};
+
+use super::Inquest;
+use super::cause::{self, Cause, Flaw};
+use super::extent::Extent;
+use super::journal::Entry;
+use super::track::{THOROUGH, Track, places_of};
+use crate::control::Crash;
+
+impl Inquest<'_, '_, '_> {
+    /// `register` is the one that a Type 1 PoV has named.
+    pub fn crash(&mut self, crash: &Crash, register: Option<u8>) -> Result<Vec<Finding>, SeekError> {
+        let journal = self.journal.clone();
+        let Some(ending) = crash.site.task.as_ref().and_then(|task| journal.endings.get(&task.tid)) else {
+            return Ok(Vec::new());
+        };
+        let (mut findings, mut cause) = (Vec::new(), self.hijack(&ending.frame)?);
+        // A program that aborts has no faulting instruction.
+        if let Some(fault) = &ending.fault {
+            let (target, site) = (self.target(fault)?, fault.site());
+            let is_jump = target.is_some();
+            let track = match target {
+                Some(places) => self.follow(fault.at, &places, THOROUGH)?,
+                None => self.steering(fault)?,
+            };
+            findings.push(describe(crash, fault, is_jump));
+            findings
+                .push(track.finding(&site, "the faulting address", None, self.decree).with("of", "address"));
+            if let Some(register) = register.map(usize::from) {
+                let (name, track) =
+                    (REGISTERS[register], self.follow(fault.at, &Place::general(register, 4), THOROUGH)?);
+                findings.push(track.finding(&site, name, None, self.decree).with("of", name));
+            }
+            if cause.is_none() {
+                cause = Some(self.cause_of_fault(fault, is_jump, ending.last_jump.as_ref(), track)?);
+            }
+        }
+        findings.extend(cause.map(|cause| cause.finding("crash", &journal, !self.is_doubtful)));
+        Ok(findings)
+    }
+
+    /// What holds the address, if the fault is one of going there.
+    fn target(&mut self, fault: &Entry) -> Result<Option<Vec<Place>>, SeekError> {
+        let (instruction, width) = (&fault.op.instruction, fault.op.width);
+        if fault.span.start == instruction.ip() || instruction.is_invalid() {
+            return Ok(Some(Place::pc(width)));
+        }
+        // A jump to an address that is not canonical faults before it is taken.
+        let slot = match (fault.span.is_empty(), instruction.flow_control(), instruction.op0_kind()) {
+            (true, FlowControl::Return, _) => self.past.at(fault.at, |guest| Some(guest.cpu.gpr[RSP]))?,
+            (true, FlowControl::IndirectCall | FlowControl::IndirectBranch, OpKind::Register) => {
+                return Ok(Some(places_of(instruction.op0_register())));
+            }
+            (true, FlowControl::IndirectCall | FlowControl::IndirectBranch, _) => {
+                self.past.at(fault.at, |guest| {
+                    instruction.virtual_address(0, 0, |register, _, _| {
+                        Some(if register.is_gpr() {
+                            guest.cpu.gpr[register.full_register().number()]
+                        } else {
+                            0
+                        })
+                    })
+                })?
+            }
+            _ => None,
+        };
+        let places =
+            slot.map(|slot| self.memory(fault.at, slot..slot.saturating_add(width.into()))).transpose()?;
+        Ok(places.filter(|places| !places.is_empty()))
+    }
+
+    fn cause_of_fault(
+        &mut self,
+        fault: &Entry,
+        is_jump: bool,
+        last_jump: Option<&Entry>,
+        track: Track,
+    ) -> Result<Cause, SeekError> {
+        if let Some(cause) = self.corruption(&track)? {
+            return Ok(cause);
+        }
+        let (journal, address) = (self.journal.clone(), fault.span.start);
+        if !is_jump {
+            let extent = Extent::of(fault, address, &journal);
+            let (flaw, inputs) = match (extent.start < address, fault.write) {
+                (true, _) => (Flaw::Runaway, self.sizing(fault, extent.length)?),
+                _ if track.inputs.is_empty() || fault.span.is_empty() => (Flaw::Fault, track.inputs),
+                (_, true) => (Flaw::WildWrite, track.inputs),
+                (_, false) => (Flaw::WildRead, track.inputs),
+            };
+            return Ok(Cause { flaw, entry: fault.clone(), address, inputs });
+        }
+        // The pointer that was overwritten may have been null.
+        let stores = self.stores(&track, &journal);
+        if let Some(&(store, address)) = stores.iter().find(|&&(store, address)| {
+            u64::from(store.op.width) <= address - Extent::of(store, address, &journal).start
+        }) && let Some(cause) = self.stray_store(store, address, 0)?
+        {
+            return Ok(cause);
+        }
+        let jump = last_jump.filter(|_| address == fault.op.code.address.0).unwrap_or(fault);
+        let flaw = if jump.op.instruction.flow_control() == FlowControl::Exception {
+            Flaw::Fault
+        } else {
+            Flaw::WildJump
+        };
+        Ok(Cause { flaw, entry: jump.clone(), address: jump.span.start, inputs: track.inputs })
+    }
+}
+
+fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
+    let address = (!fault.span.is_empty()).then_some(fault.span.start);
+    let instruction = (address != Some(fault.op.code.address.0)).then(|| cause::text(&fault.op));
+    let deed = match (&instruction, address) {
+        (None, _) => "where there is no code".into(),
+        (Some(text), Some(address)) if !is_jump => {
+            format!("where `{text}` cannot {} {address:#x}", if fault.write { "write" } else { "read" })
+        }
+        (Some(text), _) => format!("in `{text}`"),
+    };
+    let registers = &crash.registers[..2 * usize::from(fault.op.width)];
+    fault
+        .site()
+        .finding("fault", Severity::Info, format!("{} at {}, {deed}", crash.signal, fault.op.code))
+        .with("signal", crash.signal.to_string())
+        .with("instruction", instruction)
+        .with("address", address)
+        .with("registers", registers)
+}

@@ -1,0 +1,79 @@
+//! Who is to blame for a load or a store.
+//!
+//! `memcpy` only does as it is told. So the blame goes out through each routine that was handed the
+//! buffer's address and its end, and through shared libraries, and stops at the call that chose them.
+//! That keeps two bugs in one service apart, and two paths to one bug together, with no need of symbols.
+
+use std::rc::Rc;
+
+use super::journal::{Call, Entry, Frame, Journal, Op};
+
+/// A greater argument is taken for a pointer. One as far below zero is a length gone wrong.
+const MAX_LENGTH: u32 = 1 << 24;
+
+/// The whole operation that an access is part of.
+pub struct Extent<'a> {
+    /// The address at which it began.
+    pub start: u64,
+    /// The instruction to blame, and its frame.
+    pub op: &'a Op,
+    pub frame: &'a Rc<Frame>,
+    /// The call that was given its length, and as which argument.
+    pub length: Option<(&'a Call, usize)>,
+}
+
+impl<'a> Extent<'a> {
+    /// For the byte at `address`.
+    pub fn of(entry: &'a Entry, address: u64, journal: &Journal) -> Self {
+        let mut extent = Self { start: entry.sweep, op: &entry.op, frame: &entry.frame, length: None };
+        let mut end =
+            entry.asked.filter(|&asked| asked > 0).map(|asked| entry.span.start.wrapping_add(asked));
+        let mut calls = entry.frame.calls();
+        if end.is_none() {
+            let touched = journal.touched_with(entry);
+            let from = touched.get(&address).map_or(address, |run| run.start);
+            let is_start = |&(_, &pointer): &(usize, &u64)| (from..=address).contains(&pointer);
+            if let Some(call) = calls.next()
+                && let Some((place, &start)) = call.arguments[..4].iter().enumerate().find(is_start)
+            {
+                let covers = |length| is_length(length) && length > address - start;
+                let length = length_after(call, place, covers);
+                end = length.map(|place| start.wrapping_add(call.arguments[place]));
+                extent = Self::at(call, start, length);
+            }
+        }
+        for call in calls {
+            let handed = |place: usize| {
+                let start = Some(call.arguments[place]).filter(|&start| start != 0 && start <= address)?;
+                let length = length_after(call, place, |length| {
+                    is_length(length) && Some(start.wrapping_add(length)) == end
+                })?;
+                Some(Self::at(call, start, Some(length)))
+            };
+            let Some(outer) = (0..4).find_map(handed) else { break };
+            extent = outer;
+        }
+        while let Some(call) = extent.frame.call.as_ref().filter(|_| is_library(extent.op)) {
+            (extent.op, extent.frame) = (&call.op, &call.caller);
+        }
+        extent
+    }
+
+    fn at(call: &'a Call, start: u64, length: Option<usize>) -> Self {
+        Self { start, op: &call.op, frame: &call.caller, length: length.map(|place| (call, place)) }
+    }
+}
+
+/// A length comes one or two places after its buffer, as for `read` and for `memcpy`.
+fn length_after(call: &Call, buffer: usize, fits: impl Fn(u64) -> bool) -> Option<usize> {
+    (buffer + 1..=buffer + 2).find(|&place| fits(call.arguments[place]))
+}
+
+fn is_length(value: u64) -> bool {
+    matches!((value >> 32) as u32, 0 | u32::MAX) && (value as i32).unsigned_abs() < MAX_LENGTH
+}
+
+fn is_library(op: &Op) -> bool {
+    let file = op.code.location.as_ref().map_or("", |location| &location.file);
+    file.ends_with(".so") || file.contains(".so.") || file == reprise_pass::structures::VmArea::VDSO
+}

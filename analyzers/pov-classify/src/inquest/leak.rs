@@ -1,0 +1,198 @@
+//! From a secret that is sent, backwards.
+
+use std::ops::Range;
+
+use reprise_pass::{Byte, Finding, How, SeekError, Step, Touch, VirtAddr};
+
+use super::Inquest;
+use super::cause::{Cause, Flaw};
+use super::extent::Extent;
+use super::journal::Entry;
+use super::track::{Inputs, THOROUGH};
+use crate::contest::flag_page::ADDRESSES as FLAG_PAGE;
+use crate::site::Site;
+use crate::traffic::read_user;
+
+/// How many of the last transmits are searched for an encoded secret, and how far into each.
+const MAX_TRANSMITS: usize = 32;
+const MAX_TRACED: u64 = 1024;
+/// How many accesses on a secret's way out are examined.
+const MAX_TRAIL: usize = 32;
+/// A byte that is made from more of the flag page is a checksum, and gives none of it away.
+const MAX_MIXED: usize = 16;
+
+/// A call that sends a secret, and where that begins in its buffer.
+#[derive(Clone)]
+pub struct Leak {
+    pub call: Site,
+    pub address: u64,
+}
+
+/// A call that opens the flag's file, and the address of the path that it was given.
+#[derive(Clone)]
+pub struct Opening {
+    pub call: Site,
+    pub path: u64,
+}
+
+impl Inquest<'_, '_, '_> {
+    /// For a secret that goes out as it is.
+    pub fn leak(&mut self, leak: &Leak, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
+        match self.naming(opening)? {
+            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![cause.finding("leak", &self.journal, true)]),
+            _ => self.trace_leak(leak, FLAG_PAGE),
+        }
+    }
+
+    /// For a file that the kernel sends.
+    pub fn relay(&mut self, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
+        Ok(self
+            .naming(opening)?
+            .map(|cause| cause.finding("leak", &self.journal, true))
+            .into_iter()
+            .collect())
+    }
+
+    /// For these bytes of the flag page, which no transmit holds. `reader` is the best guess, should no
+    /// data flow from them to one: they may have only decided branches.
+    pub fn encoded_leak(
+        &mut self,
+        proof: Range<u64>,
+        reader: Option<&Site>,
+    ) -> Result<Vec<Finding>, SeekError> {
+        let journal = self.journal.clone();
+        let is_variable = |entry: &Entry| {
+            FLAG_PAGE.contains(&entry.span.start)
+                || journal.is_writable(&entry.frame.task, entry.span.start) != Some(false)
+        };
+        let transmits = journal
+            .entries
+            .iter()
+            .rev()
+            .filter(|entry| entry.asked > Some(0) && !entry.write && is_variable(entry));
+        for transmit in transmits.take(MAX_TRANSMITS) {
+            if let Some(address) = self.carrier(transmit, &proof)? {
+                return self.trace_leak(&Leak { call: transmit.site(), address }, proof);
+            }
+        }
+        let read = reader
+            .and_then(|reader| journal.at(reader.at).find(|entry| FLAG_PAGE.contains(&entry.span.start)));
+        let cause = read.map(|read| Cause {
+            flaw: Flaw::Disclosure,
+            entry: read.clone(),
+            address: read.span.start,
+            inputs: Inputs::default(),
+        });
+        Ok(cause.map(|cause| cause.finding("leak", &journal, false)).into_iter().collect())
+    }
+
+    /// The first byte of a transmit that is made from the proof.
+    fn carrier(&mut self, transmit: &Entry, proof: &Range<u64>) -> Result<Option<u64>, SeekError> {
+        let Range { start, end } = transmit.span;
+        if let Some(address) = proof.clone().find(|address| transmit.span.contains(address)) {
+            return Ok(Some(address));
+        }
+        let places = self.memory(transmit.at, start..end.min(start + MAX_TRACED))?;
+        let flow =
+            self.follow_until(transmit.at, &places, THOROUGH, |_, _, byte| is_in(&FLAG_PAGE, byte))?.flow;
+        let carries = |&index: &usize| {
+            let sources = flow.sources(index);
+            let secrets = || sources.iter().filter(|hop| is_in(&FLAG_PAGE, &hop.byte));
+            secrets().any(|hop| is_in(proof, &hop.byte))
+                && secrets().count() <= MAX_MIXED
+                && sources.iter().all(|hop| hop.how != How::Unfollowed)
+        };
+        Ok((0..places.len()).find(carries).map(|index| start + index as u64))
+    }
+
+    /// In a contest, `wanted` are the bytes of the flag page to follow, of all that make the one sent.
+    fn trace_leak(&mut self, leak: &Leak, wanted: Range<u64>) -> Result<Vec<Finding>, SeekError> {
+        let (journal, decree, at) = (self.journal.clone(), self.decree, leak.call.at);
+        let Some(call) = journal.at(at).next() else { return Ok(Vec::new()) };
+        let (mut findings, mut touches, mut is_plain) = (Vec::new(), Vec::<(Step, Touch, Byte)>::new(), true);
+        if !(decree && FLAG_PAGE.contains(&leak.address)) {
+            let places = self.memory(at, leak.address..leak.address + 1)?;
+            let track = self.follow_until(at, &places, THOROUGH, |step, touch, byte| {
+                touches.push((step.clone(), touch, *byte));
+                if decree { is_in(&FLAG_PAGE, byte) } else { step.at < journal.start }
+            })?;
+            let mut bytes = touches.iter().map(|&(.., byte)| byte);
+            let (sent, source) = (bytes.clone().next(), bytes.find(|byte| decree && is_in(&wanted, byte)));
+            if let Some(VirtAddr(address)) = source.and_then(|byte| byte.address) {
+                let offset = address - FLAG_PAGE.start;
+                let what = format!("the byte sent from {:#x}", leak.address);
+                let finding =
+                    track.finding(&leak.call, &what, Some(format!("byte {offset} of the flag page")), decree);
+                findings.push(finding.with("of", "leak").with("offset", offset));
+            }
+            // Only the secret's own moves count, and not those of pointers or of what it was made into.
+            let secret = source.or(sent).map(|byte| byte.value);
+            touches.retain(|(.., byte)| Some(byte.value) == secret);
+            is_plain = sent.map(|byte| byte.value) == secret;
+            self.is_doubtful |= decree && source.is_none();
+        }
+        let entry = |(step, touch, byte): &(Step, Touch, Byte)| {
+            let (write, VirtAddr(address)) = (*touch == Touch::Write, byte.address?);
+            Some((journal.find(self.began(step, write, address)?, write, address)?, address))
+        };
+        let sending =
+            journal.find(at, false, leak.address).filter(|_| is_plain).map(|entry| (entry, leak.address));
+        let mut trail: Vec<_> = touches.iter().filter_map(entry).chain(sending).collect();
+        trail.sort_by_key(|(entry, _)| (entry.at, entry.write));
+
+        let cause = match self.hijack(&call.frame)? {
+            None => self.leaking_read(&trail)?,
+            cause => cause,
+        };
+        findings.extend(cause.map(|cause| cause.finding("leak", &journal, !self.is_doubtful)));
+        Ok(findings)
+    }
+
+    /// Of the accesses that moved a secret, oldest first: the first read that input aimed at it or that
+    /// ran into it, or else the first of all.
+    fn leaking_read(&mut self, trail: &[(&Entry, u64)]) -> Result<Option<Cause>, SeekError> {
+        let (journal, mut put, mut first) = (self.journal.clone(), None, None);
+        for &(entry, address) in trail.iter().take(MAX_TRAIL) {
+            let extent = Extent::of(entry, address, &journal);
+            if entry.write {
+                put = Some((address, extent.start));
+                continue;
+            }
+            let cause = |flaw, inputs| Some(Cause { flaw, entry: entry.clone(), address, inputs });
+            let steering = self.steering(entry)?;
+            if !steering.inputs.is_empty() {
+                return Ok(self.corruption(&steering)?.or(cause(Flaw::WildRead, steering.inputs)));
+            }
+            let secret = put.filter(|&(stored, _)| stored == address).map_or(address, |(_, start)| start);
+            if extent.start < secret && !(self.decree && FLAG_PAGE.contains(&address)) {
+                let inputs = self.sizing(entry, extent.length)?;
+                // It may as well be sending a reply that was meant to have the secret in it.
+                self.is_doubtful |= inputs.is_empty();
+                return Ok(cause(Flaw::OverRead, inputs));
+            }
+            first = first.or(cause(Flaw::Disclosure, Inputs::default()));
+        }
+        Ok(first)
+    }
+
+    /// The opening of the flag's file, which is a flaw if a client chose the path.
+    fn naming(&mut self, opening: Option<&Opening>) -> Result<Option<Cause>, SeekError> {
+        let journal = self.journal.clone();
+        let Some((&Opening { path, .. }, call)) =
+            opening.and_then(|opening| Some((opening, journal.at(opening.call.at).next()?)))
+        else {
+            return Ok(None);
+        };
+        let letters =
+            self.past.at(call.at, |guest| read_user(&(path..path.saturating_add(MAX_TRACED)), guest))?;
+        let span = path..path + letters.iter().take_while(|&&letter| letter != 0).count() as u64;
+        let places = self.memory(call.at, span.clone())?;
+        let inputs = self.follow(call.at, &places, THOROUGH)?.inputs;
+        let flaw = if inputs.is_empty() { Flaw::Disclosure } else { Flaw::Path };
+        Ok(Some(Cause { flaw, entry: Entry { span, sweep: path, ..call.clone() }, address: path, inputs }))
+    }
+}
+
+fn is_in(addresses: &Range<u64>, byte: &Byte) -> bool {
+    byte.address.is_some_and(|address| addresses.contains(&address.0))
+}

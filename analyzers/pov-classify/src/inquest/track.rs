@@ -1,0 +1,167 @@
+//! Values, traced backwards to the bytes of connections.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::rc::Rc;
+
+use iced_x86::Register;
+use rangemap::RangeSet;
+use reprise_pass::bits::gpr::{RCX, RDX, RSI};
+use reprise_pass::{
+    Budget, Byte, Finding, Flow, Hop, How, Place, SeekError, Severity, Step, Touch, VirtAddr,
+};
+use serde_json::{Value, json};
+
+use super::Inquest;
+use super::journal::{Call, Entry};
+use crate::contest::LOADER;
+use crate::ranges;
+use crate::site::Site;
+use crate::traffic::{Peer, Traffic};
+
+/// For a value that matters, for a pointer that may, and for one that is merely suspect. Most
+/// pointers owe nothing to input, and their trails go on until the budget ends them.
+pub const THOROUGH: Budget = Budget { depth: 32, hops: 50_000, steps: 4_000_000 };
+const BRISK: Budget = Budget { depth: 24, hops: 10_000, steps: 600_000 };
+pub const CURSORY: Budget = Budget { depth: 2, hops: 1000, steps: 200_000 };
+/// How many instructions of a flow are listed.
+const MAX_LISTED: usize = 64;
+
+/// Offsets in what was received, by connection.
+#[derive(Clone, Default)]
+pub struct Inputs(BTreeMap<Rc<str>, RangeSet<u64>>);
+
+impl Inputs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn json(&self) -> Value {
+        self.0
+            .iter()
+            .map(|(name, offsets)| json!({ "connection": &**name, "offsets": ranges::json(offsets) }))
+            .collect()
+    }
+}
+
+impl fmt::Display for Inputs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each = self.0.iter().map(|(name, offsets)| format!("{} of {name}", ranges::text(offsets)));
+        f.write_str(&each.collect::<Vec<_>>().join(" and "))
+    }
+}
+
+pub struct Track {
+    pub flow: Flow,
+    pub inputs: Inputs,
+}
+
+impl Track {
+    /// The value began at its inputs, unless another `source` is named.
+    pub fn finding(&self, site: &Site, what: &str, source: Option<String>, decree: bool) -> Finding {
+        let mut hops = self.flow.hops();
+        let is_cut = hops.iter().any(|hop| hop.how == How::Unfollowed);
+        let is_copy = hops.iter().all(|hop| hop.how == How::Copied || hop.how.is_source());
+        hops.retain(|hop| hop.step.user && !is_loader(&hop.step, decree) && !hop.step.instruction.is_empty());
+        hops.dedup_by_key(|hop| hop.step.at);
+        let listed = |Hop { step, .. }: &&Hop| json!({ "at": step.at, "pc": step.pc.0, "instruction": step.instruction });
+        let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
+            Some(source) if is_copy => format!("is a copy of {source}"),
+            Some(source) => format!("is computed from {source}"),
+            None => "owes nothing to input".into(),
+        };
+        let message = format!("{what} {origin}{}", if is_cut { ", as far as it was followed" } else { "" });
+        site.finding("track", Severity::Info, message)
+            .with("inputs", self.inputs.json())
+            .with("copied", is_copy)
+            .with("flow", hops.iter().take(MAX_LISTED).map(listed).collect::<Value>())
+            .with("cut", is_cut || hops.len() > MAX_LISTED)
+    }
+}
+
+fn is_loader(step: &Step, decree: bool) -> bool {
+    decree && step.user && step.pc.0 >= LOADER
+}
+
+/// The connection and the offset of a byte that the kernel stores for a call.
+fn input(step: &Step, byte: &Byte, traffic: &Traffic) -> Option<(Rc<str>, u64)> {
+    let address = byte.address.filter(|_| !step.user)?.0;
+    let transfer = traffic.moving(step.at, step.cr3, true, address)?;
+    let Peer::Connection(name, offset) = &transfer.peer else { return None };
+    Some((Rc::clone(name), offset + (address - transfer.buffer.start)))
+}
+
+impl Inquest<'_, '_, '_> {
+    pub(super) fn follow(&mut self, at: u64, places: &[Place], budget: Budget) -> Result<Track, SeekError> {
+        self.follow_until(at, places, budget, |_, _, _| false)
+    }
+
+    /// Trails end at input, and where `boundary` says.
+    pub(super) fn follow_until(
+        &mut self,
+        at: u64,
+        places: &[Place],
+        budget: Budget,
+        mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
+    ) -> Result<Track, SeekError> {
+        let (traffic, decree) = (self.traffic, self.decree);
+        let flow = self.past.trace(at, places, budget, |step, touch, byte| {
+            // What the loader hands a program, such as a count, is the kernel's word.
+            let is_result = is_loader(step, decree) && byte.address.is_some_and(|address| address.0 < LOADER);
+            boundary(step, touch, byte)
+                || touch == Touch::Write && (is_result || input(step, byte, traffic).is_some())
+        })?;
+        let mut inputs = Inputs::default();
+        let ends = flow.hops().into_iter().filter(|hop| hop.how == How::Boundary(Touch::Write));
+        for (hop, (name, offset)) in ends.filter_map(|hop| Some((hop, input(&hop.step, &hop.byte, traffic)?)))
+        {
+            self.is_doubtful |= hop.step.at < self.journal.start;
+            inputs.0.entry(name).or_default().insert(offset..offset + 1);
+        }
+        Ok(Track { flow, inputs })
+    }
+
+    /// The bytes of the process that runs at `at`, up to the first that is not in memory.
+    pub(super) fn memory(&mut self, at: u64, addresses: Range<u64>) -> Result<Vec<Place>, SeekError> {
+        self.past.at(at, |guest| {
+            addresses.map_while(|address| guest.physical(VirtAddr(address))).map(Place::Memory).collect()
+        })
+    }
+
+    /// What made the address of an access.
+    pub(super) fn steering(&mut self, entry: &Entry) -> Result<Track, SeekError> {
+        let places = match (entry.asked, entry.op.width) {
+            (Some(_), 8) => Place::general(RSI, 8),
+            (Some(_), _) => Place::general(RCX, 4),
+            (None, _) => {
+                entry.op.addressing[usize::from(entry.write)].iter().copied().flat_map(places_of).collect()
+            }
+        };
+        self.follow(entry.at, &places, BRISK)
+    }
+
+    /// What made the length of an operation, which is an argument of this call or else the system call's own.
+    pub(super) fn sizing(
+        &mut self,
+        entry: &Entry,
+        length: Option<(&Call, usize)>,
+    ) -> Result<Inputs, SeekError> {
+        const ARGUMENTS: [Register; 6] =
+            [Register::EDI, Register::ESI, Register::EDX, Register::ECX, Register::R8D, Register::R9D];
+        let (at, places) = match length {
+            Some((call, place)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[place])),
+            Some((call, place)) => {
+                let address = call.slot + 4 * (place as u64 + 1);
+                (call.at, self.memory(call.at, address..address + 4)?)
+            }
+            None if entry.asked.is_some() => (entry.at, Place::general(RDX, 4)),
+            None => return Ok(Inputs::default()),
+        };
+        Ok(self.follow(at, &places, BRISK)?.inputs)
+    }
+}
+
+pub fn places_of(register: Register) -> Vec<Place> {
+    Place::general(register.full_register().number(), register.size() as u8)
+}

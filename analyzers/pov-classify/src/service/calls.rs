@@ -1,0 +1,96 @@
+//! The Linux calls that open files and move bytes, in one form.
+
+use std::ops::Range;
+
+use reprise_pass::{Abi, Guest, SystemCall, VirtAddr};
+
+const MSG_PEEK: u64 = 2;
+/// The kernel takes no more pieces in one call.
+const MAX_PIECES: u64 = 1024;
+
+pub enum Io {
+    /// The path is at this address.
+    Open {
+        path: u64,
+    },
+    Move(Move),
+    /// From one descriptor to another, inside the kernel.
+    Relay {
+        from: u32,
+        to: u32,
+    },
+}
+
+pub struct Move {
+    pub inward: bool,
+    pub fd: u32,
+    pub buffers: Vec<Range<u64>>,
+    /// The same bytes will be read again.
+    pub peeks: bool,
+}
+
+enum Form {
+    /// The place of the path among the arguments.
+    Open(usize),
+    Plain,
+    Vector,
+    /// These two take flags.
+    Socket,
+    Message,
+    Sendfile,
+    Splice,
+}
+
+impl Io {
+    /// For a call that has just returned.
+    pub fn of(call: &SystemCall, guest: &Guest) -> Option<Self> {
+        use Abi::{I386, X86_64};
+        let width = if call.abi == I386 { 4 } else { 8 };
+        let word = |address: u64, index: u64| {
+            let mut bytes = [0; 8];
+            guest.read_user(VirtAddr(address) + index * width, &mut bytes[..width as usize]);
+            u64::from_le_bytes(bytes)
+        };
+        let mut args = call.args;
+        let (inward, form) = match (call.abi, call.number) {
+            (X86_64, 2) | (I386, 5) => (true, Form::Open(0)),
+            (X86_64, 257 | 437) | (I386, 295 | 437) => (true, Form::Open(1)),
+            (X86_64, 0 | 17) | (I386, 3 | 180) => (true, Form::Plain),
+            (X86_64, 1) | (I386, 4) => (false, Form::Plain),
+            (X86_64, 19) | (I386, 145) => (true, Form::Vector),
+            (X86_64, 20) | (I386, 146) => (false, Form::Vector),
+            (X86_64, 45) | (I386, 371) => (true, Form::Socket),
+            (X86_64, 44) | (I386, 369) => (false, Form::Socket),
+            (X86_64, 47) | (I386, 372) => (true, Form::Message),
+            (X86_64, 46) | (I386, 370) => (false, Form::Message),
+            (X86_64, 40) | (I386, 187 | 239) => (false, Form::Sendfile),
+            (X86_64, 275) | (I386, 313) => (false, Form::Splice),
+            // `socketcall` has the real call's arguments in memory.
+            (I386, 102) => {
+                args = std::array::from_fn(|index| word(call.args[1], index as u64));
+                match call.args[0] {
+                    call @ 9..=12 => (call % 2 == 0, Form::Socket),
+                    call @ (16 | 17) => (call == 17, Form::Message),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        let buffer = |start: u64, length| start..start.saturating_add(length);
+        let pieces = |list, count: u64| {
+            (0..count.min(MAX_PIECES))
+                .map(|index| buffer(word(list, 2 * index), word(list, 2 * index + 1)))
+                .collect()
+        };
+        let (buffers, flags) = match form {
+            Form::Open(place) => return Some(Self::Open { path: args[place] }),
+            Form::Sendfile => return Some(Self::Relay { from: args[1] as u32, to: args[0] as u32 }),
+            Form::Splice => return Some(Self::Relay { from: args[0] as u32, to: args[2] as u32 }),
+            Form::Plain => (vec![buffer(args[1], args[2])], 0),
+            Form::Socket => (vec![buffer(args[1], args[2])], args[3]),
+            Form::Vector => (pieces(args[1], args[2]), 0),
+            Form::Message => (pieces(word(args[1], 2), word(args[1], 3)), args[2]),
+        };
+        Some(Self::Move(Move { inward, fd: args[0] as u32, buffers, peeks: flags & MSG_PEEK != 0 }))
+    }
+}

@@ -1,0 +1,52 @@
+//! An instruction, as one task ran it once.
+
+use std::fmt;
+
+use reprise_pass::{Finding, Guest, Location, Severity, SystemCall, Task, VirtAddr};
+
+/// An address of code. It shows by its name, if it has one.
+#[derive(Clone, Debug)]
+pub struct Code {
+    pub address: VirtAddr,
+    pub location: Option<Location>,
+}
+
+impl Code {
+    pub fn at(address: VirtAddr, guest: &Guest) -> Self {
+        Self { address, location: guest.symbolize(address) }
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.location {
+            Some(location) => location.fmt(f),
+            None => write!(f, "{:#x}", self.address.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub at: u64,
+    pub task: Option<Task>,
+    pub code: Code,
+}
+
+impl Site {
+    /// In the running task.
+    pub fn new(at: u64, pc: VirtAddr, guest: &Guest) -> Self {
+        Self { at, task: guest.task(), code: Code::at(pc, guest) }
+    }
+
+    pub fn of(call: &SystemCall) -> Self {
+        let code = Code { address: call.pc, location: call.location.clone() };
+        Self { at: call.at, task: call.task.clone(), code }
+    }
+
+    pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
+        Finding::new(kind, severity, self.at, message)
+            .by(self.task.as_ref(), self.code.address)
+            .with("symbol", self.code.location.as_ref().map(Location::to_string))
+    }
+}

@@ -1,0 +1,48 @@
+// A toy service with two deliberate bugs, for `reprise demo` to run inside its guest.
+//
+// It answers one request a connection, on the loopback port 7000: `hello NAME`, or `note NUMBER`.
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct {
+    char notes[3][32];
+    char flag[32];
+} state = {.notes = {"buy milk", "patch the server", "call home"}};
+
+static void greet(int client, const char *text) {
+    char name[32];
+    strcpy(name, text); // BUG: any length
+    dprintf(client, "hello, %s\n", name);
+}
+
+static void show_note(int client, int number) {
+    dprintf(client, "%s\n", state.notes[number]); // BUG: any number
+}
+
+static void serve(int client) {
+    char request[256] = "";
+    if (read(client, request, sizeof request - 1) < 0) return;
+    request[strcspn(request, "\n")] = 0;
+    if (!strncmp(request, "hello ", 6)) greet(client, request + 6);
+    if (!strncmp(request, "note ", 5)) show_note(client, atoi(request + 5));
+}
+
+int main(void) {
+    if (read(open("/tmp/flag", O_RDONLY), state.flag, sizeof state.flag - 1) < 0) return 1;
+    state.flag[strcspn(state.flag, "\n")] = 0;
+
+    struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}, {0}};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 8) || daemon(0, 0)) return 1;
+    for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client)) {
+        if (fork() == 0) {
+            serve(client);
+            return 0;
+        }
+    }
+    return 1;
+}

@@ -8,6 +8,9 @@ pub const BUILT_IN: &[PassInfo] = &[
     reprise_syscalls::PASS,
     reprise_processes::PASS,
     reprise_programs::PASS,
+    reprise_instructions::PASS,
+    reprise_coverage::PASS,
+    reprise_strings::PASS,
     reprise_kernel_integrity::PASS,
     reprise_pov_classify::PASS,
 ];

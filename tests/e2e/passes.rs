@@ -3,49 +3,145 @@
 use reprise_emulator::Backend;
 use reprise_linux::KernelNotes;
 use reprise_pass::{
-    Analyzer, Event, Finding, Findings, Guest, Kernels, Pass, PassInfo, Severity, Subscriptions,
+    Analyzer, Event, Finding, Findings, Guest, Kernels, Options, PAGE_SIZE, Pass, PassInfo, PhysAddr, Ram,
+    Severity, Subscriptions,
 };
 use reprise_replayer::Report;
 use reprise_schema::{Entry, Trace};
 use reprise_store::Store;
 
 use crate::support::cli::User;
+use crate::support::guests::program;
 use crate::support::traces;
 
-const PASSES: [PassInfo; 3] = [reprise_syscalls::PASS, reprise_processes::PASS, reprise_programs::PASS];
+const SYSCALLS: PassInfo = reprise_syscalls::PASS;
 
 type Found = Vec<(&'static str, Finding)>;
 
 fn analyze(user: &User, passes: &[PassInfo]) -> (Report, Found) {
+    analyze_with(user, passes, Backend::Jit, &Options::default())
+}
+
+fn analyze_with(user: &User, passes: &[PassInfo], backend: Backend, options: &Options) -> (Report, Found) {
     let (store, kernels, mut found) = (Store::at(&user.home), Kernels::default(), Vec::new());
     let trace = Trace::open(&user.path("run.trace")).unwrap();
     let mut keep = |analyzer, finding| found.push((analyzer, finding));
-    (Analyzer::new(&store, &kernels, Backend::Jit).analyze(&trace, passes, &mut keep).unwrap(), found)
+    let mut analyzer = Analyzer::new(&store, &kernels, backend).with_options(options.clone());
+    (analyzer.analyze(&trace, passes, &mut keep).unwrap(), found)
 }
 
 fn of<'a>(found: &'a Found, analyzer: &str) -> Vec<&'a Finding> {
     found.iter().filter(|(name, _)| *name == analyzer).map(|(_, finding)| finding).collect()
 }
 
+/// Those of the command, and the one behind `export files`.
+fn all_passes() -> Vec<PassInfo> {
+    [reprise::PASSES, &[reprise_files::PASS]].concat()
+}
+
+/// Options that give each pass some work in the window that begins at `from`.
+fn working_options(from: u64) -> Options {
+    let line = format!("analyze -o unused --find memfd --from {from} --to {}", from + 20_000);
+    Options::new(Options::declare(&all_passes(), clap::Command::new("")).get_matches_from(line.split(' ')))
+}
+
 #[test]
 fn no_set_of_passes_changes_the_run_or_what_another_finds() {
-    let user = User::new();
-    user.shell("head -c 9 /dev/urandom | od; sleep 9 & kill $!; trap : USR1; kill -USR1 $$; wait").expect(0);
-    let (plain, _) = analyze(&user, &[]);
-    let (_, all) = analyze(&user, &PASSES);
-    for set in 1..1 << PASSES.len() {
+    let (user, writer) = (User::new(), program("writer"));
+    let script = format!(
+        "head -c 9 /dev/urandom | od; sleep 9 & kill $!; trap : USR1; kill -USR1 $$; cd /tmp; {writer}"
+    );
+    user.record(&["--copy", &writer], &["sh", "-c", &script]).expect(0);
+    let (plain, calls) = analyze(&user, &[SYSCALLS]);
+    let (_, memfd) = calls.iter().find(|(_, call)| call.message.starts_with("memfd_create")).unwrap();
+    let (passes, options) = (all_passes(), working_options(memfd.at));
+    let (_, all) = analyze_with(&user, &passes, Backend::Jit, &options);
+    assert!(of(&all, "strings").iter().any(|finding| finding.kind == "string"));
+
+    let (mut random, everything) = (fastrand::Rng::with_seed(5), (1 << passes.len()) - 1);
+    let alone = (0..passes.len()).map(|index| 1 << index);
+    let sets = alone.chain([(); 2].map(|()| random.u32(1..everything))).map(|set| (set, Backend::Jit));
+    for (set, backend) in sets.chain([(everything, Backend::Interpreter)]) {
         let chosen: Vec<_> =
-            (0..PASSES.len()).filter(|index| set >> index & 1 == 1).map(|index| PASSES[index]).collect();
-        let (report, found) = analyze(&user, &chosen);
+            (0..).zip(&passes).filter(|(index, _)| set >> index & 1 == 1).map(|(_, &pass)| pass).collect();
+        let (report, found) = analyze_with(&user, &chosen, backend, &options);
         // To be verified is to have met every digest that was recorded.
         assert!(report.is_verified() && report.instructions == plain.instructions);
-        for PassInfo { name, .. } in chosen {
-            assert!(
-                !of(&found, name).is_empty() && of(&found, name) == of(&all, name),
-                "{name} in set {set}"
-            );
+        assert!(found.iter().all(|(_, finding)| finding.severity == Severity::Info), "set {set:#b}");
+        for PassInfo { name, vets, .. } in chosen {
+            assert!(of(&found, name) == of(&all, name), "{name} in set {set:#b} on {backend:?}");
+            assert!(!of(&found, name).is_empty() || vets, "{name} had nothing to do");
         }
     }
+
+    user.run(&["pack", "run.trace", "-o", "pack.trace"]).expect(0);
+    std::fs::rename(user.path("pack.trace"), user.path("run.trace")).unwrap();
+    assert!(analyze_with(&user, &passes, Backend::Jit, &options).1 == all, "a pack gives other findings");
+}
+
+/// Once `writer` has begun to write, shows a pass that instant's memory with many pointers tied in knots.
+struct Knotted(Box<dyn Pass>, Option<Ram>);
+
+impl Knotted {
+    fn show(&mut self, guest: &Guest, look: impl FnOnce(&mut dyn Pass, &Guest)) {
+        let writing = || guest.memory()?.current().ok()?.file(9).ok()?.and(guest.task());
+        if self.1.is_none() && writing().is_some_and(|task| task.comm == "writer") {
+            self.1 = Some(knotted(guest));
+        }
+        let mut shown = *guest;
+        shown.ram = self.1.as_ref().unwrap_or(guest.ram);
+        look(&mut *self.0, &shown);
+    }
+}
+
+/// One pointer in eight leads to itself, or a little before.
+fn knotted(guest: &Guest) -> Ram {
+    let direct: u64 =
+        guest.memory().unwrap().get(guest.linux.unwrap().symbol("page_offset_base").unwrap()).unwrap();
+    let (mut ram, mut random) = (Ram::new(guest.ram.size()).unwrap(), fastrand::Rng::with_seed(5));
+    for page in (0..ram.size()).step_by(PAGE_SIZE) {
+        let mut words: [u64; 512] = guest.ram.get(PhysAddr(page)).unwrap();
+        if words != [0; 512] {
+            for (word, own) in words.iter_mut().zip((direct + page..).step_by(8)) {
+                if word.wrapping_sub(direct) < ram.size() && random.u8(..8) == 0 {
+                    *word = own - 8 * random.u64(..4);
+                }
+            }
+            ram.put(PhysAddr(page), words).unwrap();
+        }
+    }
+    ram
+}
+
+impl Pass for Knotted {
+    fn subscriptions(&self) -> Subscriptions {
+        self.0.subscriptions()
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        self.show(guest, |pass, guest| pass.observe(event, guest, findings));
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.show(guest, |pass, guest| pass.finish(guest, findings));
+    }
+}
+
+#[test]
+fn corrupt_structures_give_findings() {
+    let user = User::new();
+    user.record(&["--workdir", "/tmp"], &[&program("writer")]).expect(0);
+    let (_, calls) = analyze(&user, &[SYSCALLS]);
+    let (_, memfd) = calls.iter().find(|(_, call)| call.message.starts_with("memfd_create")).unwrap();
+    macro_rules! knotted {
+        ($($name:ident),*) => {[$(
+            PassInfo { new: |linux, options| Box::new(Knotted(($name::PASS.new)(linux, options), None)), ..$name::PASS }
+        ),*]};
+    }
+    let passes = knotted!(reprise_files, reprise_coverage, reprise_instructions, reprise_strings);
+    let (report, found) = analyze_with(&user, &passes, Backend::Jit, &working_options(memfd.at));
+    let gravest = found.iter().map(|(_, finding)| finding).max_by_key(|finding| finding.severity).unwrap();
+    assert!(report.is_verified() && gravest.severity == Severity::Warning, "{:?}", gravest.message);
 }
 
 /// Panics at its third call.
@@ -66,10 +162,10 @@ impl Pass for Brittle {
 fn a_pass_that_panics_fails_alone_and_raises_an_alert() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
-    let brittle = PassInfo { name: "brittle", new: |_, _| Box::new(Brittle(0)), ..PASSES[0] };
-    let stillborn = PassInfo { name: "stillborn", new: |_, _| panic!("no start"), ..PASSES[0] };
-    let (_, found) = analyze(&user, &[stillborn, brittle, PASSES[0]]);
-    assert_eq!(of(&found, "syscalls"), of(&analyze(&user, &PASSES[..1]).1, "syscalls"));
+    let brittle = PassInfo { name: "brittle", new: |_, _| Box::new(Brittle(0)), ..SYSCALLS };
+    let stillborn = PassInfo { name: "stillborn", new: |_, _| panic!("no start"), ..SYSCALLS };
+    let (_, found) = analyze(&user, &[stillborn, brittle, SYSCALLS]);
+    assert_eq!(of(&found, "syscalls"), of(&analyze(&user, &[SYSCALLS]).1, "syscalls"));
     for (name, cause) in [("brittle", "broke at 3"), ("stillborn", "no start")] {
         let [alert] = of(&found, name)[..] else { panic!("{found:?}") };
         assert_eq!((alert.kind, alert.severity), ("pass-failed", Severity::Alert));
@@ -107,12 +203,16 @@ fn a_kernel_without_btf_or_kallsyms_still_shows_its_calls() {
 fn options_are_shown_and_checked() {
     let user = User::stranger();
     let help = user.run(&["analyze", "--help"]).expect(0).text();
-    let (_, shared) = help.split_once("Options of syscalls and processes:").unwrap();
+    let (_, shared) =
+        help.split_once("Options of syscalls, processes, instructions, coverage and strings:").unwrap();
     assert!(shared.trim_start().starts_with("-p, --process") && help.contains("%network"), "{help}");
     for (options, phrase) in [
         (["programs", "--summary"], "--summary does nothing without -a syscalls"),
         (["syscalls", "--calls=opne"], "it is no system call"),
         (["syscalls", "-s99999999"], "1048576"),
+        (["instructions", "--mode=user"], "-a instructions needs --process, --from or --to"),
+        (["coverage", "--by-program"], "-a coverage needs --output"),
+        (["strings", "--from=1s"], "-a strings needs --find, --find-hex or --find-file"),
     ] {
         user.run(&[&["analyze", "none.trace", "-a"], &options[..]].concat()).expect(2).says(phrase);
     }

@@ -8,9 +8,10 @@ use reprise_pc::{Frame, Machine, Rewinder, Savepoint};
 
 use crate::logged::Logged;
 
-/// Beyond either, they are thinned out. The first and the newest always stay.
+/// Beyond this many, or beyond their room on disk, they are thinned out. The first and the newest stay.
 const MOST: usize = 512;
-const MOST_BYTES: u64 = 2 << 30;
+/// The room is four times the guest's memory, and at least this.
+const LEAST_ROOM: u64 = 2 << 30;
 
 /// A state of a [`Stretch`](crate::Stretch), and of no other.
 pub struct Checkpoint<'a> {
@@ -18,13 +19,18 @@ pub struct Checkpoint<'a> {
     log: Logged<'a>,
 }
 
-#[derive(Default)]
 pub(crate) struct Checkpoints<'a> {
+    room: u64,
     rewinder: Rewinder,
     by_position: BTreeMap<u64, Checkpoint<'a>>,
 }
 
 impl<'a> Checkpoints<'a> {
+    pub fn new(machine: &Machine) -> Self {
+        let (rewinder, by_position) = Default::default();
+        Self { room: LEAST_ROOM.max(4 * machine.ram.size()), rewinder, by_position }
+    }
+
     /// Makes one that the caller keeps.
     pub fn save(&mut self, machine: &mut Machine, log: &Logged<'a>) -> Result<Checkpoint<'a>, CpuError> {
         Ok(Checkpoint { machine: self.rewinder.save(machine)?, log: log.copy(machine) })
@@ -42,7 +48,7 @@ impl<'a> Checkpoints<'a> {
 
     pub fn insert(&mut self, position: u64, checkpoint: Checkpoint<'a>) {
         self.by_position.insert(position, checkpoint);
-        while (self.by_position.len() > MOST || self.rewinder.bytes() > MOST_BYTES)
+        while (self.by_position.len() > MOST || self.rewinder.bytes() > self.room)
             && let Some(victim) = least_missed(&Vec::from_iter(self.by_position.keys().copied()), position)
         {
             self.by_position.remove(&victim);

@@ -22,7 +22,7 @@ use std::rc::Rc;
 
 pub use checkpoints::Checkpoint;
 pub use divergence::{Cause, Difference, Divergence, Resumption};
-pub use effects::{Byte, Effect, How, Place, Touch, Transition};
+pub use effects::{Byte, Effect, How, Place, Touch, Transition, disassemble};
 pub use flow::{Budget, Flow, Hop, Step};
 pub use goal::{At, Goal};
 use origin::Origin;

@@ -50,8 +50,8 @@ impl<'a> Stretch<'a> {
         let (trace_file, header) = (origin.trace, &origin.trace.header);
         let machine = origin.checkpoint.start(cpu, header, setting.store, origin.retired)?;
         let log = Logged::new(origin.entries.clone(), origin.tally.clone(), header.engine, &machine);
-        let (checkpoints, end, diverged) = Default::default();
-        Ok(Self { machine, trace_file, setting, log, checkpoints, end, diverged })
+        let checkpoints = Checkpoints::new(&machine);
+        Ok(Self { machine, trace_file, setting, log, checkpoints, end: None, diverged: None })
     }
 
     pub fn store(&self) -> &'a Store {

@@ -24,7 +24,7 @@ use tempfile::TempDir;
 
 use crate::support::cli::HOME;
 use crate::support::library;
-use crate::{cgc_throw, serving, workloads};
+use crate::{cgc_throw, seek, serving, workloads};
 
 const PAGE_FAULT_GATE: u64 = 14 * 16;
 /// The error code of a user-mode write to a page that is present.
@@ -207,4 +207,9 @@ fn what_the_adversary_records_replays() {
     });
     assert!(fast.tally.landmarks > 0);
     assert_eq!((fast.instructions, fast.tally), (slow.instructions, slow.tally));
+
+    // One has alarms and windows, and the other landmarks.
+    for order in &orders[..2] {
+        seek::check(&store, &folder.path().join(format!("{}.trace", order.name)));
+    }
 }

@@ -33,7 +33,7 @@ pub use reprise_pc::cpu::{
 pub use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 use reprise_pc::{View, Volume};
 pub use reprise_replayer::{
-    At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition,
+    At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition, disassemble,
 };
 
 /// A pass as the command line knows it.

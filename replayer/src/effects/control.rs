@@ -1,7 +1,8 @@
 //! The stack, jumps, and the ways into and out of the kernel.
 
 use iced_x86::{Mnemonic, OpKind, Register};
-use reprise_pc::cpu::bits::gpr::{RBP, RCX, RDX, RSP};
+use reprise_pc::VirtAddr;
+use reprise_pc::cpu::bits::gpr::{R11, RBP, RCX, RDX, RSP};
 
 use super::lane::{self, Lane, Value};
 use super::operands::copies;
@@ -40,12 +41,18 @@ impl Model<'_> {
             }
             // A return address is a constant of the code, and the flags are not followed.
             Jmp | Call | Pushf | Pushfd | Pushfq | Popf | Popfd | Popfq => {}
-            Ret | Retf => self.jump(self.loaded()),
+            Ret => self.jump(self.loaded()),
+            Retf | Iret | Iretd => self.jump(self.popped()),
             Int | Int1 | Int3 | Into => self.enter_handler(),
             Iretq => {
-                let frame = lane::zero_extend(self.loaded(), FRAME);
+                let frame = lane::zero_extend(self.popped(), FRAME);
                 self.jump(frame[..8].into());
                 self.assign(self.general(Touch::Write, RSP, 8), frame[24..32].into());
+            }
+            Syscall => {
+                for number in [RCX, R11] {
+                    self.assign(self.general(Touch::Write, number, 8), Value::new());
+                }
             }
             Sysret | Sysretq => self.jump(read(RCX, 8)),
             Sysexit | Sysexitq => {
@@ -58,8 +65,15 @@ impl Model<'_> {
         true
     }
 
+    /// What was loaded from the top of the stack, in the order of its addresses. Descriptors are loaded too.
+    fn popped(&self) -> Value {
+        let (top, loaded) = (VirtAddr(self.of.step.before.gpr[RSP]), self.memory(Touch::Read));
+        let at = |offset| loaded.iter().find(|byte| byte.address == Some(top + offset)).copied();
+        (0..FRAME as u64).map_while(at).map(Lane::copy).collect()
+    }
+
     fn jump(&mut self, mut target: Value) {
-        // A far pointer ends in a selector, and a descriptor's bytes follow that.
+        // A far pointer goes on with a selector.
         let pc = self.pc(Touch::Write);
         target.truncate(target.iter().zip(&pc).take_while(|(lane, byte)| lane.value == byte.value).count());
         self.assign(pc, target);

@@ -12,7 +12,7 @@ mod place;
 mod registers;
 mod vector;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter};
 use lane::Lane;
 pub use place::{Byte, How, Place, Touch};
 pub(crate) use registers::{RegisterSet, Writes};
@@ -39,6 +39,20 @@ pub struct Effect {
 
 pub(crate) fn decode(bitness: u32, code: &[u8], pc: u64) -> Instruction {
     Decoder::with_ip(bitness, code, pc, DecoderOptions::NONE).decode()
+}
+
+/// In Intel's syntax, with numbers as C writes them.
+pub fn disassemble(instruction: &Instruction) -> String {
+    let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    formatter.format(instruction, &mut text);
+    text
 }
 
 impl Transition<'_> {

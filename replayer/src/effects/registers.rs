@@ -2,7 +2,7 @@
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use reprise_pc::clock;
-use reprise_pc::cpu::bits::gpr::{RAX, RDX, RSP};
+use reprise_pc::cpu::bits::gpr::{R11, RAX, RDX, RSP};
 
 use super::Place;
 
@@ -13,16 +13,16 @@ pub(crate) struct RegisterSet(u64);
 impl RegisterSet {
     const VECTORS: u64 = 0xffff << 16;
     const FLOATS: u64 = 1 << 32;
-    const PC: u64 = 1 << 33;
+    pub const PC: Self = Self(1 << 33);
     /// What an interrupt writes.
-    pub const DELIVERY: Self = Self(Self::PC | 1 << RSP);
+    pub const DELIVERY: Self = Self(Self::PC.0 | 1 << RSP);
 
     pub fn of(places: impl Iterator<Item = Place>) -> Self {
         let bit = |place| match place {
             Place::General(number, _) => 1 << number,
             Place::Vector(number, _) => 1 << (16 + number),
             Place::Float(..) => Self::FLOATS,
-            Place::Pc(_) => Self::PC,
+            Place::Pc(_) => Self::PC.0,
             Place::Memory(_) => 0,
         };
         Self(places.map(bit).fold(0, |set, bit| set | bit))
@@ -65,6 +65,7 @@ impl Writes {
     pub fn of(&mut self, insn: &Instruction) -> RegisterSet {
         let unlisted = match insn.mnemonic() {
             Mnemonic::Fxrstor | Mnemonic::Fxrstor64 => RegisterSet::VECTORS | RegisterSet::FLOATS,
+            Mnemonic::Syscall => 1 << R11,
             Mnemonic::Frstor => RegisterSet::FLOATS,
             _ if insn.fpu_stack_increment_info().increment() < 0 => RegisterSet::FLOATS,
             _ if reads_clock(insn) => 1 << RAX | 1 << RDX,
@@ -77,6 +78,6 @@ impl Writes {
             _ => 0,
         };
         let written = self.0.info(insn).used_registers().iter().filter(|used| writes(used.access()));
-        RegisterSet(written.fold(unlisted | RegisterSet::PC, |set, used| set | bit(used.register())))
+        RegisterSet(written.fold(unlisted | RegisterSet::PC.0, |set, used| set | bit(used.register())))
     }
 }

@@ -1,6 +1,7 @@
 //! The hops that were found, and which led to which.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::Hop;
 use crate::{Byte, How};
@@ -49,7 +50,7 @@ impl Flow {
     }
 
     fn behind(&self, mut pending: Vec<usize>) -> Vec<&Hop> {
-        let mut found = std::collections::BTreeSet::new();
+        let mut found = BTreeSet::new();
         while let Some(next) = pending.pop() {
             if found.insert((Reverse(self.nodes[next].hop.step.at), next)) {
                 pending.extend(self.nodes[next].operands.iter().chain(&self.nodes[next].index));

@@ -44,7 +44,7 @@ pub struct Step {
     pub instruction: String,
 }
 
-/// One byte's being written, or the end of its trail.
+/// A byte as a step wrote it. A trail may also end with a byte as it was read, or as it was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hop {
     pub step: Step,

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::cpu::bits::seg;
 use reprise_pc::cpu::{Access, Executed, FirstRuns, Hook, Hooks, Rings, paging};
 use reprise_pc::{Frame, Observer, PhysAddr, View, VirtAddr, Watches, Watchlist};
@@ -23,6 +24,8 @@ struct Lookout {
     registers: RegisterSet,
     writes: Writes,
     stores: u32,
+    /// The position and RSP at the start.
+    start: (u64, u64),
     /// Where it last saw what may be a write.
     latest: Option<u64>,
 }
@@ -37,6 +40,18 @@ impl Lookout {
 impl Observer for Lookout {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         self.hooks.clone()
+    }
+
+    fn start(&mut self, view: &View) {
+        self.start = (view.at, view.cpu.gpr[RSP]);
+    }
+
+    /// An interrupt moves RSP without any instruction.
+    fn finish(&mut self, view: &View) {
+        let (at, stack) = self.start;
+        if self.registers.meets(RegisterSet::DELIVERY) && view.cpu.gpr[RSP] != stack {
+            self.latest.get_or_insert(at);
+        }
     }
 
     fn observe(&mut self, hook: Hook, view: &View) {
@@ -68,7 +83,7 @@ pub(super) fn quiet_since(
     memory: impl Iterator<Item = PhysAddr>,
 ) -> Result<u64, SeekError> {
     let Range { start: floor, end: mut now } = span;
-    if registers.meets(RegisterSet::DELIVERY) {
+    if registers.meets(RegisterSet::PC) {
         return Ok(now);
     }
     let watched: Arc<Watchlist> = Arc::new(memory.map(|address| address..address + 1).collect());
@@ -80,23 +95,25 @@ pub(super) fn quiet_since(
         ..Hooks::default()
     });
 
-    let (mut reach, mut suspect) = (window::LENGTH, None);
+    let (mut reach, mut suspect, mut hopeful) = (window::LENGTH, None, false);
     while now > floor {
         let from = match suspect {
             Some(suspect) if now < suspect + window::LENGTH => break,
+            // The first run of a write is often the only one, so every other try looks just behind it.
+            Some(suspect) if hopeful => suspect + window::LENGTH / 2,
             Some(suspect) => u64::midpoint(suspect, now),
             None => floor.max(now.saturating_sub(reach)),
         };
         let (hooks, writes) = (Some(Arc::clone(&hooks)), Writes::default());
-        let mut lookout = Lookout { hooks, registers, writes, stores: 0, latest: None };
+        let mut lookout = Lookout { hooks, registers, writes, stores: 0, start: (0, 0), latest: None };
         if !(registers.is_empty() && stretch.checkpoints.untouched(&(from..now), frames())) {
             stretch.replay(from..now, &mut lookout)?;
         }
         match lookout.latest {
-            None => (now, reach) = (from, INTERVAL.min(4 * reach)),
+            None => (now, reach) = (from, INTERVAL.min(8 * reach)),
             // A device's store that is told at some count may belong to the step that follows.
             Some(last) if registers.is_empty() && lookout.hooks.is_some() => return Ok(now.min(last + 1)),
-            latest => suspect = latest,
+            latest => (suspect, hopeful) = (latest, !hopeful),
         }
     }
     Ok(now)

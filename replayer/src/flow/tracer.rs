@@ -1,7 +1,7 @@
 //! The walk back through time.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeBounds};
 
 use reprise_pc::{PhysAddr, clock};
 
@@ -39,6 +39,10 @@ struct Tracer<'a> {
     /// Those that are wanted as of earlier positions.
     waiting: BTreeMap<u64, Vec<Wanted>>,
     loads: Vec<Load>,
+}
+
+fn places(span: Range<PhysAddr>) -> Range<Place> {
+    Place::Memory(span.start)..Place::Memory(span.end)
 }
 
 pub(super) fn trace(
@@ -81,9 +85,9 @@ impl Tracer<'_> {
                 stretch.seek(now)?;
                 let step = stretch.machine.show(&mut (), |_, view| window::standing(view))?;
                 let how = if now == start { How::Start } else { How::Unfollowed };
-                self.end_all(Place::General(0, 0)..Place::Memory(PhysAddr(u64::MAX)), &step, how);
+                self.end_all(.., &step, how);
                 self.wake(0);
-                self.end_all(Place::General(0, 0)..Place::Memory(PhysAddr(u64::MAX)), &step, How::Unfollowed);
+                self.end_all(.., &step, How::Unfollowed);
             } else {
                 let floor = next.unwrap_or(start);
                 now = skim::quiet_since(stretch, floor..now, self.registers(), self.memory())?;
@@ -139,34 +143,34 @@ impl Tracer<'_> {
         }
     }
 
-    fn end_all(&mut self, places: Range<Place>, step: &Step, how: How) {
+    fn end_all(&mut self, places: impl RangeBounds<Place>, step: &Step, how: How) {
         for (_, Wanted { byte, askers, .. }) in self.wanted.extract_if(places, |_, _| true) {
             self.flow.add(Hop { step: step.clone(), byte, how }, &[], &askers);
         }
     }
 
     fn undo_all(&mut self, happenings: &[Happening]) {
-        let (mut writes, places) =
-            (Writes::default(), |span: Range<_>| Place::Memory(span.start)..Place::Memory(span.end));
+        let mut writes = Writes::default();
         for happening in happenings.iter().rev() {
             match happening {
                 Happening::Transfer(step, span) => self.end_all(places(span.clone()), step, How::Device),
                 Happening::Step(stepped) => {
                     self.wake(stepped.at + 1);
-                    let (registers, mut stores) = (
-                        self.registers(),
-                        stepped.executed.accesses.iter().filter(|access| access.is_write()),
-                    );
-                    let mut written =
-                        || stepped.instruction().map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn));
-                    if stores.any(|store| self.wanted.range(places(store.span())).next().is_some())
-                        || !registers.is_empty() && written().meets(registers)
-                    {
+                    if self.may_concern(stepped, &mut writes) {
                         self.undo(stepped);
                     }
                 }
             }
         }
+    }
+
+    /// Far quicker than working out the step's effects.
+    fn may_concern(&self, stepped: &Stepped, writes: &mut Writes) -> bool {
+        let registers = self.registers();
+        let mut stores = stepped.executed.accesses.iter().filter(|access| access.is_write());
+        let mut written = || stepped.instruction().map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn));
+        stores.any(|store| self.wanted.range(places(store.span())).next().is_some())
+            || !registers.is_empty() && written().meets(registers)
     }
 
     fn undo(&mut self, stepped: &Stepped) {

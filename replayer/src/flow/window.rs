@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use iced_x86::{Formatter, Instruction, IntelFormatter};
+use iced_x86::Instruction;
 use reprise_pc::cpu::{Access, Action, Executed, Fpu, Hooks, Registers, Rings};
 use reprise_pc::{Observer, PhysAddr, View, VirtAddr, Watches, Watchlist};
 
 use super::Step;
-use crate::effects::decode;
+use crate::effects::{decode, disassemble};
 use crate::{Byte, SeekError, Stretch, Transition};
 
 /// The instructions in a window.
@@ -42,17 +42,7 @@ impl Stepped {
         let instruction = match self.executed.action {
             Action::Exception { vector, .. } => format!("exception {vector}"),
             Action::Interrupt { vector } => format!("interrupt {vector}"),
-            Action::Instruction { .. } => {
-                let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
-                let options = formatter.options_mut();
-                options.set_hex_prefix("0x");
-                options.set_hex_suffix("");
-                options.set_uppercase_hex(false);
-                options.set_branch_leading_zeros(false);
-                options.set_space_after_operand_separator(true);
-                formatter.format(&self.instruction().unwrap_or_default(), &mut text);
-                text
-            }
+            Action::Instruction { .. } => disassemble(&self.instruction().unwrap_or_default()),
         };
         Step { at: self.at, pc: self.executed.pc(), user: self.executed.user, cr3: self.cr3, instruction }
     }

@@ -175,7 +175,7 @@ fn analyze(
 }
 
 /// A finding for people: when, who and what. Only the message's first line is shown.
-fn line(finding: &Finding) -> String {
+pub fn line(finding: &Finding) -> String {
     let who = finding
         .tid
         .zip(finding.comm.as_ref())

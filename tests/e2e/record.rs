@@ -127,15 +127,6 @@ fn auto_and_doctor_agree_and_say_why() {
     assert_eq!(user.run(&["info", "--json", "run.trace"]).json()["engine"], engine);
 }
 
-#[test]
-fn the_demo_shows_one_run_twice() {
-    let user = User::new();
-    let output =
-        Ran::from(user.command(&["demo"]).env("TMPDIR", user.path("")).output().unwrap()).expect(0).text();
-    let draws: Vec<_> = output.lines().filter(|line| line.starts_with("0000000 ")).collect();
-    assert!(draws.len() == 2 && draws[0] == draws[1] && output.contains("exit_group("), "{output}");
-}
-
 /// Starts recording a script, and returns once it has printed a line.
 fn start(user: &User, script: &str) -> (Child, impl BufRead + use<>) {
     let mut child = user

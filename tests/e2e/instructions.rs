@@ -39,7 +39,7 @@ fn a_window_has_each_instruction_and_its_accesses() {
     let countdown: Vec<_> =
         within("subject!countdown").filter(|step| step["kind"] == "instruction").collect();
     let texts: Vec<_> = countdown.iter().map(|step| step["text"].as_str().unwrap()).collect();
-    assert_eq!((texts.len(), &texts[..3]), (11, &["mov ecx,3", "mov [rdi+rcx*4-4],ecx", "dec ecx"][..]));
+    assert_eq!((texts.len(), &texts[..3]), (11, &["mov ecx, 3", "mov [rdi+rcx*4-4], ecx", "dec ecx"][..]));
     assert_eq!(
         (&countdown[0]["code"], &countdown[0]["registers"]),
         (&json!("b903000000"), &json!({ "rcx": 3 }))

@@ -1,7 +1,7 @@
 //! One step, as a finding.
 
-use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, MemorySizeOptions};
-use reprise_pass::{Access, Action, Executed, Finding, Guest, Severity};
+use iced_x86::{Decoder, DecoderOptions};
+use reprise_pass::{Access, Action, Executed, Finding, Guest, Severity, disassemble};
 use serde_json::{Map, Value, json};
 
 const REGISTERS: [&str; 16] = [
@@ -12,26 +12,13 @@ const PAGE_FAULT: u8 = 14;
 /// The message shows no more of an access. The fields hold it all.
 const SHOWN: usize = 16;
 
-/// Writes as GDB does in its Intel flavour, near enough.
-pub fn formatter() -> IntelFormatter {
-    let mut formatter = IntelFormatter::new();
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_show_branch_size(false);
-    options.set_memory_size_options(MemorySizeOptions::Minimal);
-    formatter
-}
-
-pub fn step(step: &Executed, guest: &Guest, formatter: &mut IntelFormatter) -> Finding {
+pub fn step(step: &Executed, guest: &Guest) -> Finding {
     let new = |kind, text| Finding::new(kind, Severity::Info, guest.at - step.count, text);
     let mut finding = match step.action {
         Action::Instruction { bytes, length } => {
-            let (code, mut text) = (&bytes[..length.into()], String::new());
+            let code = &bytes[..length.into()];
             let mut decoder = Decoder::with_ip(step.bitness, code, step.pc().0, DecoderOptions::NONE);
-            formatter.format(&decoder.decode(), &mut text);
+            let text = disassemble(&decoder.decode());
             new("instruction", text.clone()).with("text", text).with("code", hex::encode(code))
         }
         Action::Exception { vector: PAGE_FAULT, error } => {

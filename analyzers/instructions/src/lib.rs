@@ -6,7 +6,6 @@
 mod describe;
 
 use clap::{ArgGroup, Args};
-use iced_x86::IntelFormatter;
 use reprise_pass::{Event, Findings, Focus, Guest, Pass, PassInfo, Scope, Subscriptions};
 
 pub const PASS: PassInfo = PassInfo {
@@ -20,13 +19,12 @@ pub const PASS: PassInfo = PassInfo {
     new: |_, options| {
         let scope: Scope = options.get();
         let focus = scope.is_chosen().then(|| Focus::new(scope));
-        Box::new(Instructions { focus, formatter: describe::formatter() })
+        Box::new(Instructions { focus })
     },
 };
 
 struct Instructions {
     focus: Option<Focus>,
-    formatter: IntelFormatter,
 }
 
 impl Pass for Instructions {
@@ -42,7 +40,7 @@ impl Pass for Instructions {
         if let Some(focus) = &mut self.focus
             && let Some(step) = focus.observe(event, guest, findings)
         {
-            findings.report(describe::step(step, guest, &mut self.formatter).by(focus.task(), step.pc()));
+            findings.report(describe::step(step, guest).by(focus.task(), step.pc()));
         }
     }
 

@@ -13,7 +13,7 @@ static void on_signal(int number) {
 int main(void) {
     signal(SIGUSR1, on_signal);
     signal(SIGSEGV, on_signal);
-    raise(SIGUSR1);
+    kill(getpid(), SIGUSR1);
     if (!sigsetjmp(rescue, 1)) *(volatile char *)main = 0;
     // Both return through frames whose calls were made on another copy of the stack.
     return fork() > 0 && wait(NULL) < 0;

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use iced_x86::{Formatter, IntelFormatter};
-use reprise_pass::{Finding, How, Place, SeekError, Severity};
+use reprise_pass::{Finding, How, Place, SeekError, Severity, disassemble};
 use serde_json::{Value, json};
 
 use super::Inquest;
 use super::extent::Extent;
-use super::journal::{Entry, Frame, Journal, Op};
+use super::journal::{Entry, Frame, Journal};
 use super::track::{CURSORY, Inputs, Track};
 use crate::site::Site;
 
@@ -151,7 +150,7 @@ impl Cause {
         let access = json!({
             "pc": entry.op.code.address.0,
             "symbol": entry.op.code.location.as_ref().map(ToString::to_string),
-            "instruction": text(&entry.op),
+            "instruction": disassemble(&entry.op.instruction),
             "address": address,
         });
         Site { code: op.code.clone(), ..entry.site() }
@@ -159,16 +158,10 @@ impl Cause {
             .with("key", op.code.to_string())
             .with("flaw", name)
             .with("outcome", outcome)
-            .with("instruction", text(op))
+            .with("instruction", disassemble(&op.instruction))
             .with("access", access)
             .with("inputs", inputs.json())
             .with("path", Value::from(path))
             .with("certain", certain)
     }
-}
-
-pub fn text(op: &Op) -> String {
-    let mut text = String::new();
-    IntelFormatter::new().format(&op.instruction, &mut text);
-    text
 }

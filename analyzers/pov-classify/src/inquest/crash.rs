@@ -3,10 +3,10 @@
 use iced_x86::{FlowControl, OpKind};
 use reprise_decree::REGISTERS;
 use reprise_pass::bits::gpr::RSP;
-use reprise_pass::{Finding, Place, SeekError, Severity};
+use reprise_pass::{Finding, Place, SeekError, Severity, disassemble};
 
 use super::Inquest;
-use super::cause::{self, Cause, Flaw};
+use super::cause::{Cause, Flaw};
 use super::extent::Extent;
 use super::journal::Entry;
 use super::track::{THOROUGH, Track, places_of};
@@ -115,7 +115,7 @@ impl Inquest<'_, '_, '_> {
 
 fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
     let address = (!fault.span.is_empty()).then_some(fault.span.start);
-    let instruction = (address != Some(fault.op.code.address.0)).then(|| cause::text(&fault.op));
+    let instruction = (address != Some(fault.op.code.address.0)).then(|| disassemble(&fault.op.instruction));
     let deed = match (&instruction, address) {
         (None, _) => "where there is no code".into(),
         (Some(text), Some(address)) if !is_jump => {

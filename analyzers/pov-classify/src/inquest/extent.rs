@@ -6,7 +6,10 @@
 
 use std::rc::Rc;
 
-use super::journal::{Call, Entry, Frame, Journal, Op};
+use reprise_pass::structures::VmArea;
+
+use super::journal::{Call, Entry, Frame, Journal};
+use super::op::Op;
 
 /// A greater argument is taken for a pointer. One as far below zero is a length gone wrong.
 const MAX_LENGTH: u32 = 1 << 24;
@@ -75,5 +78,5 @@ fn is_length(value: u64) -> bool {
 
 fn is_library(op: &Op) -> bool {
     let file = op.code.location.as_ref().map_or("", |location| &location.file);
-    file.ends_with(".so") || file.contains(".so.") || file == reprise_pass::structures::VmArea::VDSO
+    file.ends_with(".so") || file.contains(".so.") || file == VmArea::VDSO
 }

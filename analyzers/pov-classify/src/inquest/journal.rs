@@ -5,25 +5,15 @@ use std::iter;
 use std::ops::Range;
 use std::rc::Rc;
 
-use iced_x86::{Instruction, Register};
 use rangemap::{RangeMap, RangeSet};
 use reprise_pass::Task;
 use rustc_hash::FxHashMap;
 
-use crate::site::{Code, Site};
+use super::op::Op;
+use crate::site::Site;
 
 /// How many entries either way are searched for the rest of what one call of a routine did.
 const NEARBY: usize = 1 << 16;
-
-/// An instruction, decoded.
-pub struct Op {
-    pub code: Code,
-    pub instruction: Instruction,
-    /// In bytes, of a pointer.
-    pub width: u8,
-    /// The registers that address what it reads, and what it writes.
-    pub addressing: [Vec<Register>; 2],
-}
 
 /// One run of a function. The outermost that is known has no call.
 pub struct Frame {

@@ -9,6 +9,7 @@ mod crash;
 mod extent;
 mod journal;
 mod leak;
+mod op;
 mod survey;
 mod track;
 

@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{FlowControl, Mnemonic, Register};
 use reprise_pass::bits::gpr::{RBP, RSP};
 use reprise_pass::{
     Action, Event, Executed, Fault, Findings, Guest, Pass, Rings, Subscriptions, Task, VirtAddr,
 };
 use rustc_hash::FxHashMap;
 
-use super::journal::{Call, Ending, Entry, Frame, Journal, Op};
+use super::journal::{Call, Ending, Entry, Frame, Journal};
+use super::op::Op;
 use super::{FRAME_SIZE, Scope};
 use crate::contest::LOADER;
-use crate::site::Code;
 use crate::traffic::{Traffic, Transfer, read_user};
 
 /// Beyond these the oldest entries go, deeper calls are not told apart, and a cache starts again.
@@ -209,7 +209,7 @@ impl<'a> Survey<'a> {
             self.ops.clear();
         }
         Rc::clone(
-            self.ops.entry((pid, step.pc(), bytes)).or_insert_with(|| decode(&bytes, step, guest).into()),
+            self.ops.entry((pid, step.pc(), bytes)).or_insert_with(|| Op::decode(&bytes, step, guest).into()),
         )
     }
 
@@ -231,23 +231,6 @@ impl<'a> Survey<'a> {
         }
         Ok(())
     }
-}
-
-fn decode(bytes: &[u8], step: &Executed, guest: &Guest) -> Op {
-    let instruction = Decoder::with_ip(step.bitness, bytes, step.pc().0, DecoderOptions::NONE).decode();
-    let mut addressing = [Vec::new(), Vec::new()];
-    for operand in InstructionInfoFactory::new().info(&instruction).used_memory() {
-        let ways = match operand.access() {
-            OpAccess::Read | OpAccess::CondRead => 0..1,
-            OpAccess::Write | OpAccess::CondWrite => 1..2,
-            _ => 0..2,
-        };
-        for registers in &mut addressing[ways] {
-            registers
-                .extend([operand.base(), operand.index()].into_iter().filter(|register| register.is_gpr()));
-        }
-    }
-    Op { code: Code::at(step.pc(), guest), instruction, width: step.bitness as u8 / 8, addressing }
 }
 
 /// Of the function that is about to begin.

@@ -62,9 +62,12 @@ impl References {
     }
 }
 
-/// For each challenge and root cause: how often it was found in each trace, and where first.
+/// For each trace, how often a root cause was found, and where first.
+type Sightings = BTreeMap<String, (u64, u64)>;
+
+/// By challenge and key.
 #[derive(Default)]
-pub struct Census(BTreeMap<(Option<String>, String), BTreeMap<String, (u64, u64)>>);
+pub struct Census(BTreeMap<(Option<String>, String), Sightings>);
 
 impl Census {
     pub fn add(&mut self, trace: &str, finding: &Finding) {

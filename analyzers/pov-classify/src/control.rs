@@ -49,7 +49,7 @@ impl Control {
         }
         let site = Site::new(guest.at - 1, step.pc(), guest);
         let why = match expected {
-            Some(expected) => format!("and was called from before {}", Code::at(expected, guest)),
+            Some(expected) => format!("and not to {}", Code::at(expected, guest)),
             None => "which follows no call".into(),
         };
         let message = format!("{} returns to {}, {why}", site.code, Code::at(target, guest));

@@ -1,5 +1,7 @@
 //! Ordinary Linux services. The demo's test has a crash and an unchecked index.
 
+use serde_json::Value;
+
 use super::truth::offsets;
 use crate::support::cli::User;
 use crate::support::guests::program;
@@ -9,7 +11,8 @@ fn a_served_flag_is_traced_to_the_request_that_named_it() {
     let (user, calm) = (User::new(), program("calm"));
     let script = format!(
         "mkdir /www; echo public >/www/index; echo 'FLAG{{served}}' >/www/secret; httpd -p 8000 -h /www; {calm}
-         for page in index secret; do printf \"GET /$page HTTP/1.0\\r\\n\\r\\n\" | nc 127.0.0.1 8000; done"
+         for page in index secret; do printf \"GET /$page HTTP/1.0\\r\\n\\r\\n\" | nc 127.0.0.1 8000; done
+         (printf FLA; sleep 0.1; printf 'G{{spelt}}') | nc 127.0.0.1 8000"
     );
     assert!(
         user.record(&["--copy", &calm], &["sh", "-c", &script]).expect(0).text().contains("FLAG{served}")
@@ -23,7 +26,12 @@ fn a_served_flag_is_traced_to_the_request_that_named_it() {
     assert_eq!([&cause["flaw"], &cause["inputs"][0]["connection"]], [&"path".into(), &leak["connection"]]);
     assert_eq!(offsets(cause), [["GET /".len(), "GET /secret".len() - 1]]);
 
-    let said = user.classify(&["run.trace", "--flag", "/www/mistyped"], 0);
+    let said = user.classify(&["run.trace", "--flag", "/www/mistyped", "--flag-pattern", r"FLAG\{\w+\}"], 1);
+    assert_eq!(said.all("root-cause")[0], cause);
+    assert_eq!(
+        said.all("leak").iter().map(|leak| &leak["flag"]).collect::<Vec<_>>(),
+        [&Value::Null, &"FLAG{spelt}".into()]
+    );
     assert_eq!(said.one("flag-unseen")["severity"], "warning");
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 use rangemap::RangeSet;
@@ -124,7 +125,7 @@ impl FlagPage {
                 .with("cut", !self.is_watched())
         });
         reads.chain(self.exposures.iter().map(|Exposure { leak: Leak { call, address }, offsets }| {
-            let offsets = RangeSet::from([offsets.start as u64..offsets.end as u64]);
+            let offsets = iter::once(offsets.start as u64..offsets.end as u64).collect();
             let message =
                 format!("it transmits {} of the flag page, from {address:#x}", ranges::text(&offsets));
             let finding = call.finding("flag-transmit", Severity::Warning, message);

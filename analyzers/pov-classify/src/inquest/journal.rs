@@ -137,7 +137,7 @@ impl Journal {
         });
         alike
             .map(|other| other.span.clone())
-            .chain([entry.sweep..entry.span.end])
+            .chain(Some(entry.sweep..entry.span.end))
             .filter(|span| !span.is_empty())
             .collect()
     }

@@ -12,6 +12,8 @@ use reprise_pass::structures::{File, TaskStruct};
 
 /// A shorter flag would be found by chance. Of a longer one, the start is enough.
 pub const LENGTHS: Range<usize> = 4..256;
+/// No larger one is searched for the pattern.
+const SMALL_FILE: u64 = 4096;
 /// Flags are replaced as a game goes on.
 const MAX_VALUES: usize = 256;
 
@@ -61,18 +63,25 @@ impl Secret {
         self.path.as_deref().filter(|_| self.values.is_empty())
     }
 
-    /// Says whether a file is the flag's, and if so learns what it now holds.
+    /// Says whether a file is the flag's, or a small one with a match. It learns what the former now holds.
     pub fn is_in(&mut self, file: File, task: TaskStruct) -> Result<bool, Fault> {
-        let Some(path) = &self.path else { return Ok(false) };
-        if !path.ends_with(file.name()?) || Path::new(&task.path_of(file)?) != path {
+        let is_named = match &self.path {
+            Some(path) => path.ends_with(file.name()?) && Path::new(&task.path_of(file)?) == path,
+            None => false,
+        };
+        let inode = file.inode()?;
+        let size = inode.size()?;
+        if !is_named && (self.pattern.is_none() || size > SMALL_FILE) {
             return Ok(false);
         }
-        let inode = file.inode()?;
-        let mut contents = vec![0; inode.size()?.min(LENGTHS.end as u64) as usize];
+        let mut contents = vec![0; size.min(if is_named { LENGTHS.end as u64 } else { SMALL_FILE }) as usize];
         match inode.read(0, &mut contents) {
             // It will be in memory once it has been read.
-            Err(Fault::Uncached) => return Ok(true),
+            Err(Fault::Uncached) => return Ok(is_named),
             read => read?,
+        }
+        if !is_named {
+            return Ok(self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(&contents)));
         }
         let value = contents.trim_ascii().to_vec();
         if value.len() >= LENGTHS.start && !self.values.contains(&value) {

@@ -1,10 +1,17 @@
 //! `kernel-integrity`, on both of Debian's kernels, with the mitigations off and on.
 
+use std::cell::Cell;
+
+use reprise_emulator::Backend;
+use reprise_kernel_integrity::PASS;
+use reprise_pass::{Analyzer, At, Event, Findings, Guest, Kernels, Pass, PassInfo, Subscriptions};
+use reprise_schema::Trace;
+use reprise_store::Store;
 use serde_json::Value;
 
 use crate::support::cli::User;
-use crate::support::guests;
 use crate::support::kernels::{KERNELS, Unpacked};
+use crate::support::{decree, guests};
 
 /// Retpolines, return thunks and page table isolation, whatever this host's CPU needs.
 const MITIGATED: &str = "mitigations=auto spectre_v2=retpoline retbleed=force,unret pti=on";
@@ -164,6 +171,53 @@ fn a_policy_chooses_the_watched_processes_and_the_exceptions() {
         .expect(2)
         .says("policy.toml")
         .says("line 2");
+}
+
+#[test]
+fn a_decree_program_is_always_watched() {
+    let user = User::new();
+    user.throw_actions(&[&decree::program("echo")], "<write><data>hi</data></write>", &[]).expect(1);
+    assert_eq!(vet(&user, &[], 0), [Value::Null; 0]);
+    // The agent reads too, and so does the loader before the program begins.
+    user.write("policy.toml", "forbid = ['ksys_read']");
+    let alerts = vet(&user, &["--policy", "policy.toml"], 1);
+    assert!(alerts.iter().all(|alert| alert["comm"] == "echo" && alert["symbol"] == "vmlinux!ksys_read+0x0"));
+}
+
+thread_local!(static START: Cell<u64> = const { Cell::new(0) });
+
+/// Begins to vet in mid-run, as at a keyframe or in a packed window.
+struct Late(Box<dyn Pass>, bool);
+
+impl Pass for Late {
+    fn subscriptions(&self) -> Subscriptions {
+        let waiting = Subscriptions { wake: Some(At::Count(START.get())), ..Subscriptions::default() };
+        if self.1 { self.0.subscriptions() } else { waiting }
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        match std::mem::replace(&mut self.1, true) {
+            true => self.0.observe(event, guest, findings),
+            false => self.0.start(guest, findings),
+        }
+    }
+}
+
+#[test]
+fn no_instruction_is_a_bad_place_to_begin() {
+    let files = [format!("{}:/benign", guests::program("integrity/benign"))];
+    let user = record(&KERNELS[0], MITIGATED, &files, "/benign signals 1; /benign users 1");
+    let (store, kernels) = (Store::at(&user.home), Kernels::default());
+    let (mut analyzer, trace) =
+        (Analyzer::new(&store, &kernels, Backend::Jit), Trace::open(&user.path("run.trace")).unwrap());
+    let late = PassInfo { new: |linux, options| Box::new(Late((PASS.new)(linux, options), false)), ..PASS };
+    let (mut random, mut end) = (fastrand::Rng::with_seed(1), 1);
+    for _ in 0..std::env::var("REPRISE_CASES").map_or(40, |cases| cases.parse().unwrap()) {
+        START.set(random.u64(..end));
+        let mut found = Vec::new();
+        end = analyzer.analyze(&trace, &[late], &mut |_, finding| found.push(finding)).unwrap().instructions;
+        assert_eq!(found, [], "from {}", START.get());
+    }
 }
 
 const PREPARATION: &str = "mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing

@@ -43,7 +43,8 @@ struct Options {
 
 struct Integrity {
     policy: Arc<Policy>,
-    checks: Vec<Box<dyn Check>>,
+    /// Each with its subject.
+    checks: Vec<(&'static str, Box<dyn Check>)>,
     calls: Calls,
     reporter: Reporter,
 }
@@ -54,7 +55,7 @@ impl Pass for Integrity {
         if !self.checks.is_empty() {
             // Every check's call stacks come from the ledger.
             wants.stray_returns = Rings::KERNEL;
-            self.checks.iter().for_each(|check| check.subscribe(&mut wants));
+            self.checks.iter().for_each(|(_, check)| check.subscribe(&mut wants));
         }
         wants
     }
@@ -69,7 +70,7 @@ impl Pass for Integrity {
         let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy);
         for start in checks::ALL {
             match (start.new)(&mut scene) {
-                Ok(check) => self.checks.push(check),
+                Ok(check) => self.checks.push((start.subject, check)),
                 Err(fault) => scene.faults.push((start.subject, fault)),
             }
         }
@@ -79,9 +80,9 @@ impl Pass for Integrity {
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
         let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy).of(event);
-        for check in &mut self.checks {
+        for (subject, check) in &mut self.checks {
             if let Err(fault) = check.observe(event, &mut scene) {
-                scene.faults.push((check.subject(), fault));
+                scene.faults.push((*subject, fault));
             }
         }
         self.reporter.report(scene, findings);

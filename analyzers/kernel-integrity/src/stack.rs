@@ -14,19 +14,24 @@ const CODE: u64 = 0xffff_ffff_8000_0000;
 /// No stack of the kernel's is longer.
 const LONGEST: u64 = 32 << 10;
 
+/// An honest kernel needs a dozen for each task.
+const MAX_VOUCHERS: usize = 1 << 22;
+
 /// The return addresses that the ledger lacks and that are sound all the same, by their slots.
 #[derive(Default)]
 pub struct Calls(FxHashMap<PhysAddr, VirtAddr>);
 
 impl Calls {
     pub fn vouch(&mut self, slot: PhysAddr, address: VirtAddr) {
-        self.0.insert(slot, address);
+        if self.0.len() < MAX_VOUCHERS {
+            self.0.insert(slot, address);
+        }
     }
 
     /// Vouches for all that is on a stack, for the calls that were made before the replay began.
     pub fn inherit(&mut self, memory: &Memory, guest: &Guest, from: VirtAddr, end: Option<VirtAddr>) {
         let code = words(memory, guest, from, end).filter(|&(_, word)| word.0 >= CODE);
-        self.0.extend(code);
+        code.for_each(|(slot, address)| self.vouch(slot, address));
     }
 
     /// Takes back a voucher, if there is one for just this.

@@ -9,6 +9,7 @@ use crate::memory::text;
 use crate::program::MAX_NAME;
 use crate::{Fault, Memory, Result};
 
+const MAX_MODULES: usize = 4096;
 const MAX_SYMBOLS: u32 = 1 << 20;
 
 structure! {
@@ -130,6 +131,7 @@ impl Module<'_> {
 
 impl Memory<'_> {
     pub fn modules(&self) -> Result<Vec<Module<'_>>> {
-        list::elements(self, self.linux.variable("modules")?, Module::list)
+        let modules = list::elements(self, self.linux.variable("modules")?, Module::list)?;
+        if modules.len() > MAX_MODULES { Err(Fault::Corrupt("the list of modules")) } else { Ok(modules) }
     }
 }

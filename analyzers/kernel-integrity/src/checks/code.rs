@@ -16,14 +16,14 @@ struct Code {
     /// The text of the modules that have run since one was last unloaded.
     modules: Vec<Range<VirtAddr>>,
     /// Where the last stray instruction ended. One alert does for all that follow it in a row.
-    stray_end: VirtAddr,
+    stray_end: Option<VirtAddr>,
 }
 
 impl Code {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         scene.text()?;
         let unloading = scene.memory.linux().entries("free_module");
-        Ok(Box::new(Self { unloading, modules: Vec::new(), stray_end: VirtAddr(0) }))
+        Ok(Box::new(Self { unloading, modules: Vec::new(), stray_end: None }))
     }
 
     fn is_code(&mut self, address: VirtAddr, scene: &Scene) -> Result<bool> {
@@ -51,10 +51,6 @@ fn is_thunk(address: VirtAddr, scene: &Scene) -> bool {
 }
 
 impl Check for Code {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.first_runs = Rings::KERNEL;
         wants.addresses.extend(&self.unloading);
@@ -62,14 +58,17 @@ impl Check for Code {
 
     fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
         match *event {
-            Event::FirstRun { address, length, .. } if !self.is_code(address, scene)? => {
-                let previous_end = std::mem::replace(&mut self.stray_end, address + length.into());
-                if previous_end != address {
+            Event::FirstRun { address, length, .. } => {
+                if Some(address) != self.stray_end {
+                    if self.is_code(address, scene)? {
+                        return Ok(());
+                    }
                     scene.accuse(Violation::new(
                         Kind::StrayCode,
                         "ran in the kernel, and is none of its code",
                     ));
                 }
+                self.stray_end = Some(address + length.into());
             }
             Event::Address(address) if self.unloading.contains(&address) => self.modules.clear(),
             _ => {}

@@ -115,10 +115,6 @@ impl Constants {
 }
 
 impl Check for Constants {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.addresses.extend(self.loading.iter().chain(&self.unloading));
         wants.accesses.writes.push(Arc::clone(&self.watched));

@@ -142,10 +142,6 @@ impl Credentials {
 }
 
 impl Check for Credentials {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.lives = true;
         wants.accesses.writes.push(Arc::clone(&self.watched));

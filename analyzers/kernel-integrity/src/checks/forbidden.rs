@@ -45,10 +45,6 @@ impl Forbidden {
 }
 
 impl Check for Forbidden {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.lives = true;
         wants.addresses.extend(&self.functions);

@@ -16,19 +16,19 @@ use reprise_pass::{Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscripti
 
 use crate::scene::Scene;
 
+const MAX_TASKS: usize = 1 << 17;
+
 type Result<T = (), E = Fault> = std::result::Result<T, E>;
 
 /// Each is shown every event that any of them has subscribed to.
 pub trait Check {
-    /// What it vets, for messages.
-    fn subject(&self) -> &'static str;
-
     fn subscribe(&self, wants: &mut Subscriptions);
 
     fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result;
 }
 
 pub struct Start {
+    /// What it vets, for messages.
     pub subject: &'static str,
     pub new: fn(&mut Scene) -> Result<Box<dyn Check>>,
 }
@@ -46,8 +46,14 @@ pub const ALL: [Start; 8] = [
 
 /// Every thread, the idle task's included.
 fn all_tasks<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
-    let threads = memory.processes()?.into_iter().map(TaskStruct::threads).collect::<Result<Vec<_>>>()?;
-    Ok([vec![memory.idle_task()?], threads.concat()].concat())
+    let mut tasks = vec![memory.idle_task()?];
+    for process in memory.processes()? {
+        tasks.extend(process.threads()?);
+        if tasks.len() > MAX_TASKS {
+            return Err(Fault::Corrupt("the list of threads"));
+        }
+    }
+    Ok(tasks)
 }
 
 /// Where some of the kernel's memory is in RAM, a page at a time.

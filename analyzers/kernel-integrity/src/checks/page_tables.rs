@@ -160,10 +160,6 @@ impl PageTables {
 }
 
 impl Check for PageTables {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.system_registers = true;
         wants.addresses.insert(self.freeing);

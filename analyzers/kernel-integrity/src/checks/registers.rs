@@ -33,10 +33,6 @@ const ENTRANCES: [(&str, Register, Kind); 9] = [
 struct Registers;
 
 impl Check for Registers {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.system_registers = true;
     }

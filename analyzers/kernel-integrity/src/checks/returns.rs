@@ -111,10 +111,6 @@ fn is_retpoline(expected: VirtAddr, target: VirtAddr, scene: &Scene) -> bool {
 }
 
 impl Check for Returns {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.lives = true;
         wants.addresses.insert(self.breakpoint);

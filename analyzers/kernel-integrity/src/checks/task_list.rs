@@ -23,6 +23,8 @@ struct TaskList {
     /// Processes that were cut out and have not run since, with the store that did it.
     missing: FxHashMap<VirtAddr, (Violation, Culprit)>,
     watched: Arc<Watchlist>,
+    /// How many more times to walk a list that has been tampered with, and may be very long.
+    searches: u32,
 }
 
 fn hidden(task: TaskStruct, scene: &Scene) -> Result<String> {
@@ -38,6 +40,7 @@ impl TaskList {
             known: FxHashMap::default(),
             missing: FxHashMap::default(),
             watched: Arc::default(),
+            searches: 200,
         };
         all_tasks(scene.memory)?.into_iter().try_for_each(|task| check.follow(task, scene))?;
         check.runs(scene.memory.current()?, scene)?;
@@ -87,6 +90,8 @@ impl TaskList {
         let violation = Violation::new(Kind::TaskList, "changed a link of the task list").storing(store);
         scene.found.push((violation.clone(), culprit.clone()));
 
+        let Some(left) = self.searches.checked_sub(1) else { return Ok(()) };
+        self.searches = left;
         let listed: FxHashSet<_> = all_tasks(scene.memory)?.iter().map(|task| task.address).collect();
         self.missing.retain(|task, _| !listed.contains(task));
         for &address in self.known.keys().filter(|task| !listed.contains(task)) {
@@ -102,10 +107,6 @@ impl TaskList {
 }
 
 impl Check for TaskList {
-    fn subject(&self) -> &'static str {
-        START.subject
-    }
-
     fn subscribe(&self, wants: &mut Subscriptions) {
         (wants.lives, wants.switches) = (true, true);
         wants.addresses.insert(self.freeing);

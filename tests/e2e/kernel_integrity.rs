@@ -155,7 +155,7 @@ fn a_policy_chooses_the_watched_processes_and_the_exceptions() {
         found.dedup();
         found
     };
-    assert_eq!(with("", 1), ["system-call-msr sh", "protection-off sh"]);
+    assert_eq!(with("# The defaults.", 1), ["system-call-msr sh", "protection-off sh"]);
     assert_eq!(with("[[allow]]\nkind = 'protection-off'\nprocess = 'sh'", 1), ["system-call-msr sh"]);
     let trusted = "[[allow]]\nsymbol = 'violations'";
     assert_eq!(with(trusted, 0), [""; 0]);

@@ -22,9 +22,6 @@ const FORBIDDEN: [&str; 11] = [
     "commit_creds",
 ];
 
-/// The kernel keeps no more of a process's name.
-const MAX_NAME: usize = 15;
-
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -63,6 +60,9 @@ impl Policy {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("the file is empty; leave --policy out to have the defaults".into());
+        }
         let policy: Self = toml::from_str(text).map_err(|error| error.to_string())?;
         let empty = |rule: &Exception| rule.kind.is_none() && rule.process.is_none() && rule.symbol.is_none();
         match policy.allow.iter().position(empty) {
@@ -96,9 +96,7 @@ impl Process {
     fn is(&self, task: &Task) -> bool {
         match self {
             Self::Id(id) => *id == task.pid,
-            Self::Name(name) => {
-                String::from_utf8_lossy(&name.as_bytes()[..name.len().min(MAX_NAME)]) == task.comm
-            }
+            Self::Name(name) => task.is_called(name),
         }
     }
 }
@@ -135,7 +133,8 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (text, cause) in [
-            ("wach = ['sh']", "unknown field `wach`"),
+            ("\r\n", "is empty"),
+            ("wach =  ['sh']", "unknown field `wach`"),
             ("\nwatch = [true]", "line 2"),
             ("[[allow]]\nkind = 'rop'", "stray-return"),
             ("[[allow]]\nkind = 'idt'\n[[allow]]", "number 2 would allow everything"),

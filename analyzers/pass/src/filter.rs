@@ -2,9 +2,6 @@
 
 use crate::Task;
 
-/// The kernel keeps no more of a name.
-const MAX_NAME: usize = 15;
-
 /// An option for passes to flatten into their own.
 #[derive(Clone, Debug, clap::Args)]
 pub struct ProcessFilter {
@@ -16,8 +13,7 @@ pub struct ProcessFilter {
 impl ProcessFilter {
     pub fn admits(&self, task: Option<&Task>) -> bool {
         let names = |wanted: &str, task: &Task| {
-            wanted.parse().is_ok_and(|id| [task.pid, task.tid].contains(&id))
-                || String::from_utf8_lossy(&wanted.as_bytes()[..wanted.len().min(MAX_NAME)]) == task.comm
+            wanted.parse().is_ok_and(|id| [task.pid, task.tid].contains(&id)) || task.is_called(wanted)
         };
         self.process.is_empty()
             || task.is_some_and(|task| self.process.iter().any(|wanted| names(wanted, task)))

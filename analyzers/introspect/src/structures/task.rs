@@ -26,6 +26,13 @@ pub struct Task {
     pub comm: String,
 }
 
+impl Task {
+    /// The kernel keeps only 15 bytes of a name.
+    pub fn is_called(&self, name: &str) -> bool {
+        text(&name.as_bytes()[..name.len().min(15)]) == self.comm
+    }
+}
+
 structure! {
     pub struct TaskStruct = "task_struct" {
         /// A kernel thread has none, and nor has one that is exiting.

@@ -13,6 +13,7 @@
 #![allow(clippy::useless_conversion)]
 
 mod buffer;
+mod conditions;
 mod context;
 mod pages;
 mod runtime;
@@ -22,18 +23,19 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 use buffer::CodeBuffer;
+use conditions::{arm_probe, mode, refresh};
 pub(crate) use context::{Context, Housed};
 use pages::{FIRST_CODE, PageId, Pages, Variant};
-use reprise_pc::cpu::bits::{cr0, cr4, efer, rflags, seg};
-use reprise_pc::cpu::{Hooks, Probe, Rings, Segment, Until, Word};
+use reprise_pc::cpu::bits::rflags;
+use reprise_pc::cpu::{Hooks, Rings, Until};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram, VirtAddr};
+use reprise_pc::{Frame, PAGE_SIZE, Ram, VirtAddr};
 use runtime::Runtime;
 use translate::{Source, Translator};
 
 use crate::core::Core;
 use crate::first_runs::Seen;
-use crate::interpreter;
+
 use crate::mmu::{Access, Mode, Tlb};
 
 /// Translating an instruction costs about as much as interpreting it this many times.
@@ -350,62 +352,4 @@ fn guarding<T>(tlb: &mut Tlb, ram: &mut Ram, frame: Frame, action: impl FnOnce(&
         tlb.forbid_writes(Some(frame));
     }
     result
-}
-
-fn spans_all(segment: &Segment) -> bool {
-    let kind = Segment::PRESENT | Segment::CODE | Segment::DOWN_CONFORMING | Segment::READ_WRITE;
-    segment.attributes & kind == Segment::PRESENT | Segment::READ_WRITE && segment.limit == u32::MAX
-}
-
-/// The mode to translate in, unless the CPU is in a state that only the interpreter handles.
-#[inline]
-fn mode(core: &Core) -> Option<Mode> {
-    let state = &core.state;
-    let flat = || {
-        let [es, cs, ss, ds, ..] = &state.segments;
-        cs.limit == u32::MAX
-            && ss.has(Segment::BIG)
-            && cs.base == 0
-            && [es, ss, ds].iter().all(|s| s.base == 0 && spans_all(s))
-    };
-    let usual = match (state.cpl(), state.bitness()) {
-        (0 | 3, 64) => true,
-        (3, 32) => flat(),
-        _ => false,
-    };
-    (usual && !core.shadow && !interpreter::needs_care(core)).then(|| Mode::of(state))
-}
-
-/// Updates what translated code knows of the state that only the interpreter changes.
-#[inline]
-fn refresh(context: &mut Context, gates: bool) {
-    const ALL_MASKED: u32 = 0x1f80;
-    let state = &context.core.state;
-    context.vectors_allowed = state.cr0 & (cr0::EM | cr0::TS) == 0
-        && state.cr4 & cr4::OSFXSR != 0
-        && state.fpu.mxcsr & (0xffff_0000 | ALL_MASKED) == ALL_MASKED;
-    let cleared = rflags::ARITHMETIC | rflags::AC;
-    context.gates_open =
-        gates && state.efer & efer::SCE != 0 && state.sfmask & (cleared | rflags::FIXED) == cleared;
-    let (kernel, user) = ((state.star >> 32) as u16 & !3, (state.star >> 48) as u16 | 3);
-    let flat = |code, stack: u16| {
-        [Segment::flat(code, Segment::FLAT_CODE_64), Segment::flat(stack.wrapping_add(8), Segment::FLAT_DATA)]
-    };
-    context.gate_segments = [flat(kernel, kernel), flat(user.wrapping_add(16), user)];
-    context.spoilers =
-        [seg::FS, seg::GS].map(|index| if spans_all(&state.segments[index]) { 0 } else { 1 << 63 });
-}
-
-/// Words that the machine lacks are left out: the dispatcher checks the whole probe again.
-fn arm_probe(context: &mut Context, ram: &Ram, probe: &Probe) {
-    let fpu = context.core.state.fpu.words();
-    let mut words = probe.words.iter().take(Probe::MAX_WORDS).filter_map(|&(word, value)| {
-        let place = match word {
-            Word::Ram(address) => ram.slice(PhysAddr(address), 8).ok()?.as_ptr() as u64,
-            Word::Fpu(index) => std::ptr::from_ref(fpu.get(usize::from(index))?) as u64,
-        };
-        Some([place, value])
-    });
-    context.probe_words.fill_with(|| words.next().unwrap_or_default());
-    context.probe_gpr = probe.gpr;
 }

@@ -127,9 +127,12 @@ const BOUTS: [(&str, &str, u64, &str); 6] = [
     ("abi", "abcdefgh.xml", 60_000, "exited with 6"),
     ("misdeeds", "l.xml", 200, "reached the time limit"),
     ("misdeeds", "t.xml", 60_000, "died of SIGSEGV"),
-    ("misdeeds", "e.xml", 60_000, "died of SIG"),
+    ("misdeeds", SYSENTER, 60_000, "died of SIG"),
     ("misdeeds", "w.xml", 60_000, "died of SIGSYS"),
 ];
+
+/// AMD's CPUs refuse SYSENTER in long mode. The one that QEMU makes of software runs it, and is lost.
+const SYSENTER: &str = "e.xml";
 
 /// Puts the files of the [`BOUTS`] in a folder, which can travel into a rig.
 pub fn stage_bouts(folder: &Path) {
@@ -147,8 +150,9 @@ pub fn stage_bouts(folder: &Path) {
 pub fn record_bouts(recorder: Recorder, folder: &Path) {
     let (store, seed) = (recorder.store, SEED.parse().unwrap());
     let base = recorder.base(&library::default_guest(store), false, &|_| {}).unwrap();
+    let in_qemu = recorder.profile.software_faults;
     let mut arena = Arena::new(recorder, base);
-    for (challenge, pov, limit, end) in BOUTS {
+    for (challenge, pov, limit, end) in BOUTS.into_iter().filter(|bout| !in_qemu || bout.1 != SYSENTER) {
         let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
         let (limit, (skip, max_transmit, max_receive, rules, metadata)) =
             (Duration::from_millis(limit), Default::default());
@@ -167,7 +171,11 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
 pub fn check_bouts(store: &Store, folder: &Path) {
     let mut replayer = Replayer::new(store, Backend::Jit);
     for (challenge, pov, ..) in BOUTS {
-        let (report, output) = library::replay(&mut replayer, &folder.join(format!("{pov}.trace")));
+        let trace = folder.join(format!("{pov}.trace"));
+        if pov == SYSENTER && !trace.exists() {
+            continue;
+        }
+        let (report, output) = library::replay(&mut replayer, &trace);
         assert!(report.is_verified(), "{pov}: {report:?}");
         assert!(challenge != "abi" || output.starts_with(b"done"), "{}", crate::support::text(&output));
     }

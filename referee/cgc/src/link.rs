@@ -16,12 +16,15 @@ const CHUNK: usize = 64 << 10;
 /// What a line carries each way before it breaks, and what programs may transmit after we have hung up.
 const MAX_TRAFFIC: usize = 64 << 20;
 const MAX_UNHEARD: usize = 64 << 10;
+/// How long a program has to die of a signal.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// The loader's, when it cannot load.
 const SIGABRT: u8 = 6;
 /// Ours, as they were the contest's.
 const SIGUSR1: u8 = 10;
 const SIGALRM: u8 = 14;
+const SIGKILL: u8 = 9;
 
 #[derive(Default)]
 struct Traffic {
@@ -36,6 +39,8 @@ pub(crate) struct Link<'a> {
     dialogue: Dialogue<'a>,
     limit: Duration,
     pub expired: bool,
+    /// Programs that have been signalled, and when they get SIGKILL if they have blocked that.
+    doomed: Option<(Range<usize>, Duration)>,
     lines: [Traffic; 3],
     /// Of the challenge binaries, and then perhaps of the PoV.
     names: Vec<String>,
@@ -50,6 +55,7 @@ impl<'a> Link<'a> {
             dialogue,
             limit,
             expired: false,
+            doomed: None,
             lines,
             ends: vec![None; names.len()],
             names,
@@ -100,6 +106,11 @@ impl<'a> Link<'a> {
             self.expired = true;
             self.kill(0..self.ends.len(), SIGALRM);
         }
+        let now = self.now();
+        if let Some((programs, _)) = self.doomed.take_if(|&mut (_, deadline)| now >= deadline) {
+            self.signal(programs, SIGKILL);
+        }
+        let until = self.doomed.as_ref().map_or(until, |&(_, deadline)| until.min(deadline));
         match self.dialogue.listen(if self.expired { until } else { until.min(self.limit) })? {
             Heard::Nothing => Ok(()),
             Heard::Output(Stream::Stdout, bytes) => self.hear(News::Transmitted(Line::Set, &bytes)),
@@ -169,7 +180,13 @@ impl<'a> Link<'a> {
         place.map(|place| *place = Some(end)).ok_or(CgcError::Garbled)
     }
 
+    /// SIGKILL must wait: sent at once, it would overtake the signal whenever a DECREE call's is pending.
     fn kill(&mut self, programs: Range<usize>, signal: u8) {
+        self.doomed = Some((programs.clone(), self.now() + GRACE));
+        self.signal(programs, signal);
+    }
+
+    fn signal(&mut self, programs: Range<usize>, signal: u8) {
         for program in programs {
             if self.ends[program].is_none() {
                 self.order(&Order::Kill { program: program as u8, signal });

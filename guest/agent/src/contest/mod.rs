@@ -91,10 +91,10 @@ impl Table {
             }
             Order::Refuse(line) => self.wires[line as usize].source = None,
             Order::Kill { program, signal } => {
-                if let Some(&Some(pid)) = self.programs.get(usize::from(program)) {
-                    // The first is what it dies of. The second is for one that has blocked the first.
-                    let signals = Signal::from_named_raw(signal.into()).into_iter().chain([Signal::KILL]);
-                    signals.for_each(|signal| _ = kill_process(pid, signal));
+                if let Some(&Some(pid)) = self.programs.get(usize::from(program))
+                    && let Some(signal) = Signal::from_named_raw(signal.into())
+                {
+                    _ = kill_process(pid, signal);
                 }
             }
             Order::Finish => {}

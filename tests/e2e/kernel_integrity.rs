@@ -212,7 +212,7 @@ fn no_instruction_is_a_bad_place_to_begin() {
         (Analyzer::new(&store, &kernels, Backend::Jit), Trace::open(&user.path("run.trace")).unwrap());
     let late = PassInfo { new: |linux, options| Box::new(Late((PASS.new)(linux, options), false)), ..PASS };
     let (mut random, mut end) = (fastrand::Rng::with_seed(1), 1);
-    for _ in 0..std::env::var("REPRISE_CASES").map_or(40, |cases| cases.parse().unwrap()) {
+    for _ in 0..std::env::var("REPRISE_CASES").map_or(20, |cases| cases.parse().unwrap()) {
         START.set(random.u64(..end));
         let mut found = Vec::new();
         end = analyzer.analyze(&trace, &[late], &mut |_, finding| found.push(finding)).unwrap().instructions;

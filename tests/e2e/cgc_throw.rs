@@ -127,12 +127,13 @@ const BOUTS: [(&str, &str, u64, &str); 6] = [
     ("abi", "abcdefgh.xml", 60_000, "exited with 6"),
     ("misdeeds", "l.xml", 200, "reached the time limit"),
     ("misdeeds", "t.xml", 60_000, "died of SIGSEGV"),
-    ("misdeeds", SYSENTER, 60_000, "died of SIG"),
+    ("misdeeds", "e.xml", 60_000, "died of SIG"),
     ("misdeeds", "w.xml", 60_000, "died of SIGSYS"),
 ];
 
-/// AMD's CPUs refuse SYSENTER in long mode. The one that QEMU makes of software runs it, and is lost.
-const SYSENTER: &str = "e.xml";
+/// These meet faults of QEMU's CPU. It runs SYSENTER in long mode, which AMD's refuse, and it writes half
+/// of a store that faults across pages, as one does when the loader notes a large allocation.
+const NOT_IN_QEMU: [&str; 2] = ["e.xml", "abcdefgh.xml"];
 
 /// Puts the files of the [`BOUTS`] in a folder, which can travel into a rig.
 pub fn stage_bouts(folder: &Path) {
@@ -152,7 +153,9 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
     let base = recorder.base(&library::default_guest(store), false, &|_| {}).unwrap();
     let in_qemu = recorder.profile.software_faults;
     let mut arena = Arena::new(recorder, base);
-    for (challenge, pov, limit, end) in BOUTS.into_iter().filter(|bout| !in_qemu || bout.1 != SYSENTER) {
+    for (challenge, pov, limit, end) in
+        BOUTS.into_iter().filter(|bout| !in_qemu || !NOT_IN_QEMU.contains(&bout.1))
+    {
         let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
         let (limit, (skip, max_transmit, max_receive, rules, metadata)) =
             (Duration::from_millis(limit), Default::default());
@@ -172,7 +175,7 @@ pub fn check_bouts(store: &Store, folder: &Path) {
     let mut replayer = Replayer::new(store, Backend::Jit);
     for (challenge, pov, ..) in BOUTS {
         let trace = folder.join(format!("{pov}.trace"));
-        if pov == SYSENTER && !trace.exists() {
+        if NOT_IN_QEMU.contains(&pov) && !trace.exists() {
             continue;
         }
         let (report, output) = library::replay(&mut replayer, &trace);

@@ -77,6 +77,7 @@ static void arithmetic(void) {
 
 // The child's stack is a copy of the page, and its answer comes through a pipe.
 static void processes(void) {
+    // cppcheck-suppress variableScope ; it must outlive the fork
     unsigned char kept[2] = {in[20], in[21]}, back[2];
     int ends[2];
     HIDE(kept);
@@ -91,6 +92,7 @@ static void ignore(int) {}
 static void long_wait(void) {
     unsigned char held[2];
     signal(SIGUSR1, ignore);
+    // cppcheck-suppress constStatement ; it declares a register variable
     register uint64_t general __asm__("r14") = in[30];
     register __m128i vector __asm__("xmm9") = _mm_cvtsi32_si128(in[31]);
     __asm__ volatile("" : "+r"(general), "+x"(vector));

@@ -9,6 +9,7 @@
 #define CONSTANT ((void *)FLAG_PAGE)
 
 static struct {
+    // cppcheck-suppress unusedStructMember ; it is there for the layout
     uint32_t edi, esi, ebp, esp, ebx, edx, ecx, eax, eflags;
 } first;
 static uint32_t first_esp;
@@ -62,7 +63,9 @@ static void check_memory(void) {
     CHECK(allocate(8192, 0, &c) == 0 && c == (void *)0xb7ffb000);
     CHECK(allocate(4096, 0, &c) == 0 && c == a && is_zero(c, 4096));
     CHECK(allocate(1 << 30, 0, &c) == 0 && deallocate(c, 1 << 30) == 0);
+    // cppcheck-suppress arithOperationsOnVoidPointer ; this is GNU C
     CHECK(deallocate(a + 1, 1) == EINVAL && deallocate(a, 0) == EINVAL && deallocate(a, -1) == EINVAL);
+    // cppcheck-suppress arithOperationsOnVoidPointer ; this is GNU C
     CHECK(deallocate(CONSTANT - 4096, 4097) == EINVAL && deallocate(CONSTANT - 4096, 4096) == 0);
     CHECK(deallocate((void *)0xba2ab000, 4096) == 0 && random((void *)0xba2ab000, 1, NULL) == EFAULT);
 }
@@ -71,6 +74,7 @@ static void check_fdwait(void) {
     fd_set reads = {{3}}, writes = {{7}};
     struct timeval now = {0, 0}, carried = {1, -1000000}, negative = {0, -1};
     int ready;
+    // cppcheck-suppress uninitvar ; the call fills it
     CHECK(fdwait(1, &(fd_set){{1}}, NULL, NULL, &ready) == 0 && ready == 1);
     CHECK(fdwait(3, &reads, &writes, &now, &ready) == 0 && ready == 5);
     CHECK(fdwait(1, &reads, &writes, &now, NULL) == 0 && reads.words[0] == 1 && writes.words[0] == 1);
@@ -104,6 +108,7 @@ static void check_registers(void) {
     uint32_t number = -513, ecx = 11, edx = 12, flags = 0x40ed7, xmm = 13;
     asm volatile("movd %4, %%xmm0; push %3; popf; int $0x80; pushf; pop %3; push $0; popf; movd %%xmm0, %4"
                  : "+a"(number), "+c"(ecx), "+d"(edx), "+S"(flags), "+D"(xmm));
+    // cppcheck-suppress knownConditionTrueFalse ; the assembly changes them
     CHECK(number == ENOSYS && ecx == 11 && edx == 12 && flags == 0x40ed7 && xmm == 13);
     CHECK(decree_call(0, 0, 0, 0, 0, 0) == ENOSYS && decree_call(20, 0, 0, 0, 0, 0) == ENOSYS);
 }

@@ -62,6 +62,7 @@ void print(const char *text) {
 }
 
 void *memcpy(void *to, const void *from, size_t count) {
+    // cppcheck-suppress useStandardLibrary ; this is the library
     for (size_t i = 0; i < count; i++) ((char *)to)[i] = ((const char *)from)[i];
     return to;
 }

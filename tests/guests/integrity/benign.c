@@ -47,9 +47,11 @@ static void signals(void) {
     signal(SIGUSR1, handle);
     signal(SIGALRM, handle);
     raise(SIGUSR1);
+    // cppcheck-suppress unreachableCode ; the signal is handled
     ualarm(300, 300);
     pause();
     if (fork() == 0) raise(SIGSEGV);
+    // cppcheck-suppress redundantContinue ; the loop has no body
     while (wait(0) < 0) continue;
 }
 

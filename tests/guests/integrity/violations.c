@@ -76,6 +76,7 @@ static void lstar(void) {
 static void lidt(void) {
     struct __attribute__((packed)) {
         uint16_t limit;
+        // cppcheck-suppress unusedStructMember ; it is there for the layout
         uint64_t base;
     } old, moved = {4095, MARK};
     __asm__ volatile("sidt %0" : "=m"(old));
@@ -185,10 +186,13 @@ static int request(const char *word, const void *) {
 #define IN(name) __attribute__((used, section(name)))
 IN(".modinfo") static const char information[] = "name=violations";
 IN(".gnu.linkonce.this_module") static struct {
+    // cppcheck-suppress unusedStructMember ; it is there for the layout
     char before[OFFSET_name], name[SIZE_module - OFFSET_name];
 } _Alignas(64) module = {.name = "violations"};
 static const void *const OPERATIONS[4] = {0, request};
 IN("__param") _Alignas(8) static const struct {
+    // cppcheck-suppress unusedStructMember ; it is there for the layout
     const void *name, *module, *operations;
+    // cppcheck-suppress unusedStructMember ; it is there for the layout
     uint64_t permissions, argument;
 } parameter = {"commit", &module, OPERATIONS, 0200, 0};

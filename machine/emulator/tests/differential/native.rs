@@ -96,7 +96,24 @@ impl Native {
         ) {
             ending.data.clone_from(&emulated.data);
         }
+        // If both operands would fault, Zen 5 reports the first and earlier AMD CPUs the second. The profile has no
+        // rule for that, as docs/limits.md says.
+        let compares_strings =
+            last.is_string_instruction() && matches!(last.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq);
+        let both_fault = [ending.vector, emulated.vector].iter().all(|vector| MEMORY_FAULTS.contains(vector));
+        if compares_strings && both_fault && family() >= ZEN_5 {
+            ending.vector = emulated.vector;
+        }
     }
+}
+
+/// #SS, #GP and #PF.
+const MEMORY_FAULTS: [u8; 3] = [12, 13, 14];
+const ZEN_5: u32 = 0x1a;
+
+fn family() -> u32 {
+    let signature = std::arch::x86_64::__cpuid(1).eax;
+    (signature >> 8 & 0xf) + (signature >> 20 & 0xff)
 }
 
 fn map_regions() -> File {

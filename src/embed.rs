@@ -20,7 +20,9 @@ fn parse<T: Parser>(name: &str, words: Vec<OsString>) -> Result<T> {
 
 /// As [`record`].
 pub fn branch(words: Vec<OsString>, streams: Streams, ready: impl FnOnce(&[Publish]) -> bool) -> Result<u8> {
-    let outcome = commands::branch::go_live(&parse("branch", words)?, streams, |ports, _| Ok(ready(ports)))?;
+    let outcome = commands::branch::go_live(&parse("branch", words)?, false, |ports| {
+        Ok(ready(ports).then_some(streams))
+    })?;
     outcome.map_or(Ok(Status::INTERRUPTED.0), |outcome| commands::record::embedded::status(&outcome))
 }
 

@@ -27,6 +27,11 @@ pub enum Choice {
 }
 
 impl Choice {
+    /// The engine that it comes to, unless a self-test fails.
+    pub fn at_best(self) -> Engine {
+        if self != Self::Emu && check_host().is_ok() { Engine::Kvm } else { Engine::Emu }
+    }
+
     /// Refuses, before any slow work, an engine that this host lacks.
     pub fn check(self) -> Result<()> {
         let checked = if self == Self::Kvm { check_host() } else { Ok(()) };

@@ -14,8 +14,8 @@ mod units;
 
 use std::process::ExitCode;
 
+use clap::error::ContextValue;
 use clap::{CommandFactory, Parser};
-use confine::Reach;
 pub use passes::BUILT_IN as PASSES;
 pub use reprise_pass as pass;
 use reprise_pass::PassInfo;
@@ -85,22 +85,23 @@ enum Command {
     Manual(commands::manual::Pages),
 }
 
-impl Command {
-    /// Those that record give up what they can once they are set up. `recover` and the rest start programs.
-    fn reach(&self) -> Option<Reach> {
-        match self {
-            Self::Analyze(args) => args.reach(),
-            Self::Replay(_) | Self::Info(_) | Self::Pack(_) | Self::Verify(_) | Self::Export(_) => {
-                Some(Reach::Files)
-            }
-            Self::Diff(_) | Self::Model(_) | Self::Diagnose(_) | Self::Report(_) => Some(Reach::Files),
-            _ => None,
-        }
+/// Clap quotes the words that it refuses, and a file's name may be a stranger's.
+fn harmless(mut error: clap::Error) -> clap::Error {
+    let quoted = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(word) => Some((kind, ContextValue::String(text::line(word)))),
+        _ => None,
+    });
+    for (kind, value) in Vec::from_iter(quoted) {
+        error.insert(kind, value);
     }
+    error
 }
 
 /// Runs the command on this process's arguments, with `own_passes` beside the built-in ones.
 pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
+    if std::env::args_os().skip(1).eq([confine::broker::ARGUMENT]) {
+        return confine::broker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     passes::add(own_passes);
     // The command's own status passes through these, so their errors need one that stands out.
     let subcommand = Command::command().ignore_errors(true).try_get_matches().ok();
@@ -110,13 +111,16 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
     let command = match Command::try_parse() {
         Ok(command) => command,
         Err(error) if error.use_stderr() => {
-            let _ = error.print();
+            let _ = harmless(error).print();
             return failure.into();
         }
         Err(help) => help.exit(),
     };
     reprise_emulator::host::keep_to_one_kind_of_core();
-    command.reach().into_iter().for_each(confine::to);
+    // These read strangers' files. Those that run a guest enter a sandbox of their own.
+    if matches!(command, Command::Info(_) | Command::Verify(_) | Command::Report(_)) {
+        confine::calls(confine::Reach::Files);
+    }
     let outcome = match command {
         Command::Demo(args) => commands::demo::run(args),
         Command::Doctor(args) => commands::doctor::run(args),
@@ -145,8 +149,9 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
         Command::Store(args) => commands::store::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {
-        text::note(&text::explain(&error));
+        text::complain(&error);
         failure
     });
+    confine::finish();
     status.into()
 }

@@ -1,17 +1,16 @@
-//! Files that a command writes. None is overwritten without `--force`.
+//! Files that a command writes. None is overwritten without `--force`, and even then no input and no recording.
 
-use std::fs::{self, File, Permissions};
+use std::collections::HashSet;
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use reprise_fs::{Existing, Staged};
+use reprise_schema::Trace;
 
-/// Permissions, before the umask.
-pub const SHARED: u32 = 0o666;
-pub const PRIVATE: u32 = 0o600;
-
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Output {
     /// The file to write
     #[arg(short = 'o', long = "output", value_name = "FILE")]
@@ -21,55 +20,96 @@ pub struct Output {
     pub force: bool,
 }
 
+/// The files that a command reads, by whatever path or link.
+#[derive(Default)]
+pub struct Inputs(HashSet<(u64, u64)>);
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+}
+
+impl Inputs {
+    pub fn of(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        Self(paths.into_iter().filter_map(|path| identity(path.as_ref())).collect())
+    }
+}
+
+fn part_path(whole: &Path, part: u32) -> PathBuf {
+    whole.with_extension(format!("{part:04}")).with_added_extension(whole.extension().unwrap_or_default())
+}
+
+/// Whether `path` is that of a numbered part of the recording `whole`.
+pub fn is_part_of(path: &Path, whole: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut numbers = name.split('.').filter_map(|word| word.parse().ok());
+    numbers.any(|part| part > 0 && part_path(whole, part) == path)
+}
+
 impl Output {
     pub fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        reprise_fs::folder_of(&self.path)
+    }
+
+    pub fn existing(&self) -> Existing {
+        Existing::replace_if(self.force)
+    }
+
+    /// Part 0 is a recording that is not rotated.
+    pub fn part(&self, part: u32) -> Self {
+        if part == 0 { self.clone() } else { Self { path: part_path(&self.path, part), force: self.force } }
+    }
+
+    /// A device, a pipe or one of our own descriptors, which is written to and never replaced.
+    pub fn is_stream(&self) -> bool {
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| self.path.starts_with(it));
+        self.path.exists() && (is_descriptor || !self.path.is_file())
     }
 
     /// Says now what would go wrong later, after much work.
-    pub fn check(&self) -> Result<()> {
-        match (self.path.display(), self.path.symlink_metadata()) {
-            (path, Ok(found)) if found.is_dir() => bail!("{path} is a folder; give -o the name of a file"),
-            (path, Ok(_)) if !self.force => bail!("{path} exists; give --force to replace it"),
-            (path, _) if !self.folder().is_dir() => {
+    pub fn check(&self, inputs: &Inputs) -> Result<()> {
+        let path = self.path.display();
+        match self.path.symlink_metadata() {
+            Ok(_) if self.path.is_dir() => bail!("{path} is a folder; give -o the name of a file"),
+            Ok(_) if identity(&self.path).is_some_and(|file| inputs.0.contains(&file)) => {
+                bail!("the output would replace {path}, which it is made from; give it another name")
+            }
+            Ok(_) if Trace::is_being_written(&self.path) => {
+                bail!("{path} is still being recorded; end that recording first, or give another name")
+            }
+            Ok(_) if !self.force => bail!("{path} exists; give --force to replace it"),
+            _ if !self.folder().is_dir() => {
                 bail!("cannot write {path}: there is no folder {}", self.folder().display())
             }
             _ => Ok(()),
         }
     }
 
-    /// For a file that is of use while it grows. An old one is unlinked, since it may be being read.
+    /// For a file that is of use while it grows.
     pub fn create(&self) -> io::Result<File> {
-        let path = &self.path;
-        let file = match self.force && path.exists() {
-            true if path.is_file() => fs::remove_file(path).and_then(|()| File::create_new(path)),
-            true => File::create(path),
-            false => File::create_new(path),
+        let file = match self.force && self.is_stream() {
+            true => File::create(&self.path),
+            false => reprise_fs::create(&self.path, self.existing()),
         };
-        let file =
-            file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
-        if path.is_file() {
-            // By this, `analyze --follow` knows that it grows. Where there are no locks, it is vetted when it rests.
-            let _ = file.lock();
-        }
-        Ok(file)
+        file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
     }
 
     /// For a file that is of use only when whole. If `fill` fails, any old one stays as it was.
-    pub fn write<T>(&self, mode: u32, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-        self.check()?;
-        if self.path.exists() && !self.path.is_file() {
-            return fill(&mut self.create()?);
+    pub fn write<T>(&self, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        if self.is_stream() {
+            return fill(&self.create()?);
         }
         let cannot = || format!("cannot write {}", self.path.display());
-        let mut builder = tempfile::Builder::new();
-        let staged =
-            builder.prefix(".reprise-").permissions(Permissions::from_mode(mode)).tempfile_in(self.folder());
-        let mut staged = staged.with_context(cannot)?;
-        let result = fill(staged.as_file_mut())?;
-        let placed =
-            if self.force { staged.persist(&self.path) } else { staged.persist_noclobber(&self.path) };
-        placed.with_context(cannot)?;
+        let staged = Staged::new(self.folder()).with_context(cannot)?;
+        let result = fill(staged.file())?;
+        staged.publish(&self.path, self.existing()).with_context(cannot)?;
         Ok(result)
+    }
+
+    pub fn write_all(&self, contents: impl AsRef<[u8]>) -> Result<()> {
+        self.write(|mut file| {
+            io::Write::write_all(&mut file, contents.as_ref())
+                .with_context(|| format!("cannot write {}", self.path.display()))
+        })
     }
 }

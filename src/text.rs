@@ -1,7 +1,10 @@
 //! Printing. Text from a guest or a trace never reaches a terminal with its control characters.
 
-use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::fmt::{self, Write as _};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use reprise_recorder::Sink;
 
 use crate::Status;
 
@@ -32,33 +35,91 @@ pub fn lines(bytes: &[u8]) -> String {
     escape(&String::from_utf8_lossy(bytes).replace("\r\n", "\n"), |letter| matches!(letter, '\n' | '\t'))
 }
 
+/// A path that is harmless, and on one line.
+pub fn path(path: &Path) -> String {
+    line(&path.to_string_lossy())
+}
+
 /// Passes on what is written to it as [`lines`] does.
-pub struct Harmless<W>(pub W);
+pub struct Harmless<W: Write> {
+    out: W,
+    /// The start of a letter or of a line's end, whose rest may come in the next write.
+    held: Vec<u8>,
+}
+
+impl<W: Write> Harmless<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, held: Vec::new() }
+    }
+}
 
 impl<W: Write> Write for Harmless<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A line's end may come in two writes.
-        self.0.write_all(lines(bytes.strip_suffix(b"\r").unwrap_or(bytes)).as_bytes())?;
+        let mut text = std::mem::take(&mut self.held);
+        text.extend(bytes);
+        let unfinished = text.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+        self.held = text.split_off(text.len() - unfinished.max(text.ends_with(b"\r").into()));
+        self.out.write_all(lines(&text).as_bytes())?;
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.out.flush()
     }
 }
 
-/// Writes a diagnostic. If nobody reads them, that is no reason to stop.
+impl<W: Write> Drop for Harmless<W> {
+    fn drop(&mut self) {
+        if !self.held.is_empty() {
+            let _ = self.out.write_all(lines(&self.held).as_bytes()).and_then(|()| self.out.flush());
+        }
+    }
+}
+
+/// One of our streams, for a guest's output. A terminal gets it [`Harmless`], unless the guest may drive it.
+pub fn guarded(stream: impl Write + IsTerminal + Send + 'static, may_drive: bool) -> Sink {
+    if stream.is_terminal() && !may_drive { Box::new(Harmless::new(stream)) } else { Box::new(stream) }
+}
+
+/// Writes a diagnostic, on one line whatever names it quotes.
 pub fn note(message: &str) {
+    note_lines(&line(message));
+}
+
+/// For one of several lines. Each name in it must have gone through [`line`]. If nobody reads diagnostics, that is no
+/// reason to stop.
+pub fn note_lines(message: &str) {
     let _ = writeln!(io::stderr(), "reprise: {}", lines(message.as_bytes()));
 }
 
-/// An error with its context. Our errors quote their causes themselves, so none is said twice.
+/// An error whose line breaks are its own, as for [`note_lines`].
+#[derive(Debug)]
+pub struct Lines(pub String);
+
+impl fmt::Display for Lines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Lines {}
+
+/// An error with its context, for [`note_lines`]. Our errors quote their causes themselves, so none is said twice.
 pub fn explain(error: &anyhow::Error) -> String {
-    error.chain().map(ToString::to_string).fold(String::new(), |said, cause| match said {
+    let causes = error.chain().map(|cause| match cause.downcast_ref::<Lines>() {
+        Some(Lines(text)) => text.clone(),
+        None => line(&cause.to_string()),
+    });
+    causes.fold(String::new(), |said, cause| match said {
         _ if said.is_empty() => cause,
         _ if said.contains(&cause) => said,
         _ => format!("{said}: {cause}"),
     })
+}
+
+/// Writes an error as a diagnostic.
+pub fn complain(error: &anyhow::Error) {
+    note_lines(&explain(error));
 }
 
 /// Ends the program if its results cannot be written: quietly, if their reader has only had enough.
@@ -135,6 +196,18 @@ mod tests {
         assert_eq!(lines("a\x1b[2J\u{9b}é\tb\r\nc\r".as_bytes()), "a\\u{1b}[2J\\u{9b}é\tb\nc\\r");
         assert_eq!(line("a\nb\u{202e}"), "a\\nb\\u{202e}");
         assert_eq!(json(&"\x1b\u{9b}"), r#""\u001b\u009b""#);
+    }
+
+    #[test]
+    fn it_makes_no_difference_where_writes_end() {
+        let text = b"caf\xc3\xa9 \xe2\x82\xac\r\n\xc2\x9b\x1b[2J\xff\rend\xe2";
+        for length in 1..=text.len() {
+            let mut shown = Vec::new();
+            let mut harmless = Harmless::new(&mut shown);
+            text.chunks(length).for_each(|chunk| harmless.write_all(chunk).unwrap());
+            drop(harmless);
+            assert_eq!(str::from_utf8(&shown).unwrap(), "café €\n\\u{9b}\\u{1b}[2J\u{fffd}\\rend\u{fffd}");
+        }
     }
 
     #[test]

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use reprise_apt::AptError;
 use reprise_store::StoreError;
 
+use crate::Protocol;
+
 #[derive(Debug, thiserror::Error)]
 pub enum GuestError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "cannot fetch the default guest: {0}\nBring your own with --kernel and --initrd, or run `reprise record` \
+        "cannot fetch the default guest: {0}. Bring your own with --kernel and --initrd, or run `reprise record` \
          once on a Debian host or container and set REPRISE_HOME to a copy of its store"
     )]
     Fetch(AptError),
@@ -19,6 +21,17 @@ pub enum GuestError {
     BootFile { option: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot read the kernel module {path}: {cause}; install it again, or move it away")]
     Module { path: PathBuf, cause: io::Error },
+    #[error(
+        "{0} needs a newer agent than the one in this prepared guest; prepare the guest again, or leave {0} out"
+    )]
+    OlderAgent(&'static str),
+    #[error(
+        "this guest was prepared by a later Reprise, whose agent has protocol {}; upgrade, or prepare it again",
+        .0.0
+    )]
+    NewerAgent(Protocol),
+    #[error("{name}= cannot take effect, because {advice}")]
+    KernelArgument { name: String, advice: &'static str },
     #[error("`{0}` names no file to copy; write HOST or HOST:GUEST")]
     NoHostPath(String),
     #[error("`{0}` is no place in the guest; give a path that starts with / and has no `..`")]

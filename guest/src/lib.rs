@@ -17,10 +17,10 @@ mod job;
 pub mod protocol;
 mod system;
 
-pub use description::{Address, Contest, LOADER, Terminal};
+pub use description::{Address, Contest, LOADER, Protocol, Terminal};
 pub use error::GuestError;
 pub use job::{CopySpec, Exec, Job, Request, Root};
-pub use system::{KERNEL_ARGUMENTS, System};
+pub use system::{KERNEL_ARGUMENTS, System, check_kernel_arguments};
 
 /// The static program that is the guest's first process.
 const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));

@@ -6,6 +6,7 @@ use reprise_guest::System;
 use reprise_linux::{Boot, Kernel, shim};
 use reprise_pc::{Attachments, MACHINE_VERSION, Snapshot};
 use reprise_schema::{Engine, ImageId, NamedImage};
+use reprise_store::StoreError;
 
 use crate::error::random;
 use crate::{Outcome, RecordError, Recorder, Streams, World};
@@ -46,6 +47,11 @@ impl Recorder<'_> {
         format!("snapshot-{}", ImageId::of(&recipe))
     }
 
+    /// The names that a boot of this guest may set.
+    pub fn snapshot_names(&self, guest: &Guest) -> [String; 2] {
+        [true, false].map(|shimmed| self.snapshot_name(guest, shimmed))
+    }
+
     /// The guest's snapshot, if the store has one that this engine can record from.
     pub fn stored_snapshot(&self, guest: &Guest) -> Result<Option<ImageId>, RecordError> {
         let usable: &[bool] = if self.engine == Engine::Kvm { &[true] } else { &[true, false] };
@@ -57,9 +63,17 @@ impl Recorder<'_> {
         Ok(None)
     }
 
-    /// The guest's snapshot, after booting it if need be.
+    /// The guest's snapshot, after booting it if there is none or it is damaged.
     pub fn snapshot(&self, guest: &Guest, progress: &dyn Fn(&str)) -> Result<ImageId, RecordError> {
-        self.stored_snapshot(guest)?.map_or_else(|| self.fresh_snapshot(guest, progress), Ok)
+        if let Some(id) = self.stored_snapshot(guest)? {
+            match self.store.get(id) {
+                Err(StoreError::Damaged { .. }) => progress(&format!(
+                    "the store's snapshot {id:.16} is damaged; its traces replay once it is copied from another store"
+                )),
+                checked => return Ok(checked?.id()),
+            }
+        }
+        self.fresh_snapshot(guest, progress)
     }
 
     /// Boots the guest, with its kernel at a new address. Later runs start from this snapshot, and the

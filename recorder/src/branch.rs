@@ -36,6 +36,7 @@ impl Recorder<'_> {
             metadata: inherited.chain(&notes).cloned().collect(),
             ..parent.clone()
         };
+        let _images = self.hold(header.images());
         let mut machine = state.start(&mut *cpu, &header, self.store, 0)?;
         let mut journal = Journal::new(header, Keeping::default(), move |_| file.try_clone())
             .map_err(RecordError::Create)?;

@@ -7,6 +7,7 @@ use reprise_pc::Machine;
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::Cpu;
 use reprise_schema::Note;
+use reprise_store::Held;
 
 use crate::journal::Journal;
 use crate::live::Live;
@@ -17,6 +18,8 @@ use crate::{Keeping, Outcome, RecordError, Recorder, Run, Streams, World};
 pub struct Seat {
     cpu: Option<Box<dyn Cpu>>,
     world: Option<World>,
+    /// The last run's images, which the next one mostly shares.
+    images: Vec<Held>,
 }
 
 /// The guest runs only while the caller listens, and by a [clock](crate::clock) of its own.
@@ -43,6 +46,7 @@ impl Recorder<'_> {
         let used = seat.cpu.take().filter(|cpu| cpu.retired().is_some());
         let (cpu, timeout) = (seat.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?), run.timeout);
         let (machine, header) = self.begin(&mut **cpu, run)?;
+        seat.images = self.hold(header.images());
         let open = |file: File| Journal::new(header, Keeping::default(), move |_| file.try_clone());
         let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
         let world = seat.world.insert(World::unplugged(Streams::for_dialogue()));
@@ -67,7 +71,7 @@ impl Dialogue<'_> {
             self.live.pause = Some(until.as_nanos().try_into().unwrap_or(u64::MAX));
             self.machine.run(&mut self.live, &mut ())?;
             if self.live.tally.ending.is_some() {
-                self.live.write(|journal| journal.writer.flush())?;
+                self.live.write(|journal| journal.finish())?;
             }
         }
         Ok(match self.live.world.streams.take_output() {
@@ -86,6 +90,6 @@ impl Dialogue<'_> {
 impl Drop for Dialogue<'_> {
     /// One that is broken off still replays as far as it went.
     fn drop(&mut self) {
-        let _ = self.live.write(|journal| journal.writer.flush());
+        let _ = self.live.write(|journal| journal.finish());
     }
 }

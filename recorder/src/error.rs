@@ -36,8 +36,8 @@ pub enum RecordError {
     Memory(SnapshotError),
     #[error(transparent)]
     Net(#[from] reprise_net::NetError),
-    #[error("the store's entry for the prepared guest {0} is malformed ({1}); prepare it again")]
-    Prepared(String, serde_json::Error),
+    #[error("cannot use the prepared guest {0}: {1}; prepare it again, with --force")]
+    Prepared(String, String),
     #[error("cannot start the trace: {0}")]
     Create(io::Error),
     #[error("cannot write the trace: {0}; what was written before still replays")]

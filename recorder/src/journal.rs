@@ -8,6 +8,7 @@ use reprise_schema::{Header, Writer};
 
 use crate::Keeping;
 use crate::duties::{Duties, Duty};
+use crate::syncer::Syncer;
 
 /// Creates the file for a part. Parts count from 1, and an unrotated recording is part 0.
 pub type Parts<'a> = &'a mut dyn FnMut(u32) -> io::Result<File>;
@@ -15,6 +16,7 @@ pub type Parts<'a> = &'a mut dyn FnMut(u32) -> io::Result<File>;
 pub(crate) struct Journal<'a> {
     pub writer: Writer<File>,
     pub duties: Duties,
+    syncer: Syncer,
     header: Header,
     parts: Box<dyn FnMut(u32) -> io::Result<File> + 'a>,
     /// Their size.
@@ -28,8 +30,27 @@ impl<'a> Journal<'a> {
         mut parts: impl FnMut(u32) -> io::Result<File> + 'a,
     ) -> io::Result<Self> {
         let header = Header { part: keeping.rotates().into(), ..header };
-        let writer = Writer::new(parts(header.part)?, &header)?;
-        Ok(Self { writer, duties: Duties::new(keeping), header, parts: Box::new(parts), earlier_parts: 0 })
+        let file = parts(header.part)?;
+        Ok(Self {
+            syncer: Syncer::start(&file)?,
+            writer: Writer::new(file, &header)?,
+            duties: Duties::new(keeping),
+            header,
+            parts: Box::new(parts),
+            earlier_parts: 0,
+        })
+    }
+
+    /// Writes out the events that are old by `time`.
+    pub fn tick(&mut self, time: u64) -> io::Result<()> {
+        self.writer.tick(time)?;
+        self.syncer.check()
+    }
+
+    /// Writes out all events, and waits until they are on the disk.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.writer.flush()?;
+        self.syncer.finish()
     }
 
     pub fn part(&self) -> u32 {
@@ -48,7 +69,9 @@ impl<'a> Journal<'a> {
             self.writer.flush()?;
             (self.header.part, self.header.previous) = (self.header.part + 1, Some(self.writer.link()));
             self.earlier_parts = self.size();
-            self.writer = Writer::new((self.parts)(self.header.part)?, &self.header)?;
+            let file = (self.parts)(self.header.part)?;
+            self.syncer.move_to(&file)?;
+            self.writer = Writer::new(file, &self.header)?;
             pages = machine.written();
         }
         machine.write_keyframe(&mut self.writer, time, &pages)

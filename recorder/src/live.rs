@@ -18,7 +18,7 @@ use crate::duties::{Duty, Extent};
 use crate::error::random;
 use crate::journal::Journal;
 use crate::uncounted::{Uncounted, Wish};
-use crate::{Outcome, Progress, RecordError, World};
+use crate::{Outcome, Progress, RecordError, Undelivered, World};
 
 const MILLISECOND: u64 = 1_000_000;
 /// The longest that the recorder goes without a look at its clock.
@@ -26,6 +26,12 @@ pub(crate) const POLL_INTERVAL: u64 = 250 * MILLISECOND;
 const REPORT_INTERVAL: u64 = 1000 * MILLISECOND;
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
+/// The guest stands still while more bytes of its output than this wait for their reader.
+const MAX_UNREAD: usize = 256 << 10;
+/// Meanwhile the recorder looks for signals this often.
+const GLANCE: Duration = Duration::from_millis(50);
+/// How long a reader has for the last output, once the time is up or a signal has come.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 /// Landmarks, and the interrupts of a busy guest, are kept this far apart, given what one costs.
 pub(crate) fn spacing(cost: u64) -> u64 {
@@ -57,6 +63,7 @@ pub(crate) struct Live<'a> {
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
     uncounted: Option<Uncounted>,
+    undelivered: Option<Undelivered>,
 }
 
 pub(crate) fn wall_clock() -> u64 {
@@ -87,6 +94,7 @@ impl<'a> Live<'a> {
             delivering: false,
             next_interrupt: 0,
             waiting: None,
+            undelivered: None,
         })
     }
 
@@ -99,9 +107,23 @@ impl<'a> Live<'a> {
 
     pub fn record(mut self, machine: &mut Machine) -> Result<Outcome> {
         let ran = machine.run(&mut self, &mut ());
-        let flushed = self.write(|journal| journal.writer.flush());
-        ran.and(flushed)?;
+        let finished = self.write(|journal| journal.finish());
+        self.deliver_output();
+        ran.and(finished)?;
         Ok(self.outcome(machine).expect("a recording goes on until it ends"))
+    }
+
+    /// Waits for the guest's last output to be read, but not past the timeout or a signal.
+    pub fn deliver_output(&mut self) {
+        let streams = &self.world.streams;
+        let mut unread = None;
+        while !streams.wait_for_output(0, GLANCE) {
+            if let Some(ending) = self.host_ending(self.now()) {
+                unread = (!streams.wait_for_output(0, LAST_CHANCE)).then_some(Undelivered::Unread(ending));
+                break;
+            }
+        }
+        self.undelivered = streams.output_failure().or(unread);
     }
 
     pub fn write(&mut self, action: impl FnOnce(&mut Journal) -> io::Result<()>) -> Result<()> {
@@ -113,7 +135,10 @@ impl<'a> Live<'a> {
         let last_words = self.world.streams.last_words(machine);
         Some(Outcome {
             ending: self.tally.ending?,
+            signal: machine.signal(),
+            undelivered: self.undelivered.clone(),
             last_words,
+            awake: Duration::from_nanos(self.tally.nanoseconds.saturating_sub(self.slept)),
             stops: self.stops,
             pages: machine.pages_handled(),
         })
@@ -137,8 +162,12 @@ impl<'a> Live<'a> {
     }
 
     fn ending(&self, machine: &Machine, now: u64) -> Option<Ending> {
+        machine.ending().or(self.host_ending(now))
+    }
+
+    fn host_ending(&self, now: u64) -> Option<Ending> {
         let interrupted = self.world.streams.interrupted().then_some(Ending::Interrupted);
-        machine.ending().or(interrupted).or((now >= self.timeout).then_some(Ending::TimedOut))
+        interrupted.or((now >= self.timeout).then_some(Ending::TimedOut))
     }
 
     fn must_wake(&self) -> bool {
@@ -239,7 +268,7 @@ impl<'a> Live<'a> {
 
     /// Writes out old events, and reports on the recording.
     fn tend(&mut self, now: u64) -> Result<()> {
-        self.write(|journal| journal.writer.tick(now))?;
+        self.write(|journal| journal.tick(now))?;
         if let Some(journal) = self.journal.as_ref().filter(|_| now >= self.next_report) {
             let progress = Progress { extent: self.extent(now), tally: &self.tally, part: journal.part() };
             (self.world.watcher)(&progress);
@@ -275,6 +304,11 @@ impl Inputs for Live<'_> {
         }
         if self.journal.is_none() && machine.ready() {
             return Ok(Plan::Finish);
+        }
+        while !self.world.streams.wait_for_output(MAX_UNREAD, GLANCE)
+            && self.ending(machine, self.now()).is_none()
+        {
+            self.tend(self.now())?;
         }
         loop {
             // Nothing has been done at this stop yet, so the next turn can begin with it.

@@ -9,12 +9,12 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Snapshot};
 use reprise_pc::{RamError, SnapshotError};
 use reprise_schema::{Disk, Ending, Engine, Header, ImageId, NamedImage, Note};
-use reprise_store::Store;
+use reprise_store::{Held, Store};
 
 use crate::error::random;
 use crate::journal::Journal;
 use crate::live::{self, Live};
-use crate::{Keeping, Parts, RecordError, World};
+use crate::{Keeping, Parts, RecordError, Undelivered, World};
 
 pub struct Recorder<'a> {
     pub store: &'a Store,
@@ -40,14 +40,27 @@ pub struct Run {
 #[derive(Debug)]
 pub struct Outcome {
     pub ending: Ending,
+    /// What killed the command, if its agent said so.
+    pub signal: Option<u8>,
+    /// Why some of the guest's output has not reached whoever was to get it.
+    pub undelivered: Option<Undelivered>,
     /// What the agent or else the kernel said last. It is the guest's text, and may hold anything.
     pub last_words: Vec<u8>,
+    /// How long the guest ran, not counting its sleep.
+    pub awake: Duration,
     /// What recording took: how often the CPU stopped, and how many pages were hashed or moved.
     pub stops: u64,
     pub pages: u64,
 }
 
 impl Run {
+    /// All that its trace will name.
+    pub fn images(&self) -> Vec<ImageId> {
+        let archives = self.job.archives.iter().map(|&(_, id)| id);
+        let disk = self.disk.iter().map(|disk| disk.image.hash);
+        [self.snapshot, self.kernel.hash].into_iter().chain(archives).chain(disk).collect()
+    }
+
     fn archives(&self) -> Vec<NamedImage> {
         self.job.archives.iter().cloned().map(|(name, hash)| NamedImage { name, hash }).collect()
     }
@@ -78,8 +91,14 @@ impl<'a> Recorder<'a> {
     ) -> Result<Outcome, RecordError> {
         let (mut cpu, timeout) = ((self.new_cpu)()?, run.timeout);
         let (mut machine, header) = self.begin(&mut *cpu, run)?;
+        let _images = self.hold(header.images());
         let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
         Live::new(&machine, &self.profile, world, Some(journal), timeout)?.record(&mut machine)
+    }
+
+    /// Keeps these from being removed while a trace that names them is written.
+    pub(crate) fn hold(&self, images: Vec<ImageId>) -> Vec<Held> {
+        images.into_iter().filter_map(|id| self.store.hold(id).ok()).collect()
     }
 
     pub(crate) fn begin<'cpu>(
@@ -115,6 +134,7 @@ impl<'a> Recorder<'a> {
     /// snapshot, or else how the run ended without one.
     pub fn prepare(&self, run: &Run, world: &mut World) -> Result<Result<ImageId, Outcome>, RecordError> {
         let (snapshot, attachments) = run.open(self.store)?;
+        let _images = self.hold(run.images());
         self.until_ready(snapshot, attachments, world, run.timeout)
     }
 
@@ -130,6 +150,7 @@ impl<'a> Recorder<'a> {
         let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &random()?)?;
         let mut live = Live::new(&machine, &self.profile, world, None, timeout)?;
         machine.run(&mut live, &mut ())?;
+        live.deliver_output();
         Ok(match live.outcome(&machine) {
             Some(outcome) => Err(outcome),
             None => Ok(self.store.put_with(|out| machine.save(out))?),

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use reprise_pc::Machine;
 use reprise_pc::abi::{Message, Stream};
@@ -13,6 +14,7 @@ use signal_hook::iterator::Signals;
 
 use crate::bell::Bell;
 use crate::exec::Relay;
+use crate::output::{Output, Sink, Undelivered};
 use crate::terminal;
 
 const CHUNK: usize = 64 << 10;
@@ -88,13 +90,14 @@ impl Mailbox {
     }
 }
 
-type Output = Box<dyn Write>;
-
 #[derive(Default)]
 pub struct Streams {
     mailbox: Arc<Mailbox>,
-    /// By [`Stream`], for as long as somebody reads them.
-    outputs: [Option<Output>; 3],
+    /// By [`Stream`], until the guest's first write hands them to `output`.
+    sinks: [Option<Sink>; 3],
+    output: Option<Output>,
+    /// Which of them there are.
+    has_sink: [bool; 3],
     console_tail: VecDeque<u8>,
     relay: Option<Relay>,
     /// In a dialogue, what the agent has written and the caller has yet to hear.
@@ -104,8 +107,8 @@ pub struct Streams {
 impl Streams {
     pub fn new(
         stdin: impl Read + Send + 'static,
-        stdout: impl Write + 'static,
-        stderr: impl Write + 'static,
+        stdout: impl Write + Send + 'static,
+        stderr: impl Write + Send + 'static,
     ) -> Self {
         let streams = Self::without_input(stdout, stderr);
         let mailbox = Arc::clone(&streams.mailbox);
@@ -114,9 +117,10 @@ impl Streams {
     }
 
     /// Standard input brings nothing, not even its end.
-    pub fn without_input(stdout: impl Write + 'static, stderr: impl Write + 'static) -> Self {
+    pub fn without_input(stdout: impl Write + Send + 'static, stderr: impl Write + Send + 'static) -> Self {
         let mut streams = Self::default();
-        streams.outputs = [None, Some(Box::new(stdout)), Some(Box::new(stderr))];
+        streams.connect(Stream::Stdout, stdout);
+        streams.connect(Stream::Stderr, stderr);
         streams
     }
 
@@ -145,7 +149,9 @@ impl Streams {
 
     /// No input, and output goes nowhere.
     pub fn silent() -> Self {
-        Self::new(io::empty(), io::sink(), io::sink())
+        let streams = Self::default();
+        streams.mailbox.lock().stdin_ended = true;
+        streams
     }
 
     /// From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly, and a second one ends the process.
@@ -185,8 +191,13 @@ impl Streams {
     }
 
     /// Also passes on the kernel's console.
-    pub fn show_console(&mut self, to: impl Write + 'static) {
-        self.outputs[Stream::Console as usize] = Some(Box::new(to));
+    pub fn show_console(&mut self, to: impl Write + Send + 'static) {
+        self.connect(Stream::Console, to);
+    }
+
+    fn connect(&mut self, stream: Stream, sink: impl Write + Send + 'static) {
+        self.sinks[stream as usize] = Some(Box::new(sink));
+        self.has_sink[stream as usize] = true;
     }
 
     pub(crate) fn write(&mut self, stream: Stream, bytes: &[u8]) {
@@ -200,12 +211,28 @@ impl Streams {
             self.console_tail.extend(bytes);
             self.console_tail.drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
         }
-        let output = &mut self.outputs[stream as usize];
-        let failed =
-            output.take_if(|output| output.write_all(bytes).and_then(|()| output.flush()).is_err()).is_some();
-        if failed && stream != Stream::Console {
-            self.mailbox.lock().control.push_back(vec![Message::Closed as u8, stream as u8]);
+        if !self.has_sink[stream as usize] {
+            return;
         }
+        let start = || {
+            let mailbox = Arc::clone(&self.mailbox);
+            Output::start(std::mem::take(&mut self.sinks), move |stream| {
+                if stream != Stream::Console {
+                    mailbox
+                        .post(|pending| pending.control.push_back(vec![Message::Closed as u8, stream as u8]));
+                }
+            })
+        };
+        self.output.get_or_insert_with(start).push(stream, bytes);
+    }
+
+    /// Says whether no more than `bytes` of output are left to write, now or within `patience`.
+    pub(crate) fn wait_for_output(&self, bytes: usize, patience: Duration) -> bool {
+        self.output.as_ref().is_none_or(|output| output.wait(bytes, patience))
+    }
+
+    pub(crate) fn output_failure(&self) -> Option<Undelivered> {
+        self.output.as_ref()?.failure()
     }
 
     pub(crate) fn last_words(&self, machine: &Machine) -> Vec<u8> {

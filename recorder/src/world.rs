@@ -5,7 +5,7 @@ use std::sync::Arc;
 use reprise_net::{Config, NetError, Network};
 use reprise_schema::Tally;
 
-use crate::{Extent, Streams};
+use crate::{Extent, Streams, Undelivered};
 
 pub struct Progress<'a> {
     pub extent: Extent,
@@ -38,6 +38,11 @@ impl World {
     /// With a network that leads nowhere.
     pub fn offline(streams: Streams) -> Result<Self, NetError> {
         Ok(Self::new(streams, Network::open(&Config::default())?))
+    }
+
+    /// Why some of the guest's output could not be written, if so.
+    pub fn output_failure(&self) -> Option<Undelivered> {
+        self.streams.output_failure()
     }
 
     /// `watcher` is told of a recording's progress about once a second.

@@ -39,6 +39,8 @@ pub(crate) struct Checkpoints<'a> {
     pub pace: Pace,
     /// If it is to be added to.
     index: Option<Index<'a>>,
+    /// The most room, whatever memory the trace claims for its guest.
+    budget: u64,
 }
 
 impl Checkpoint {
@@ -49,8 +51,8 @@ impl Checkpoint {
 }
 
 impl<'a> Checkpoints<'a> {
-    pub fn new(log: &Logged, index: Option<Index<'a>>) -> Self {
-        let mut this = Self { landmarks: Landmarks::from(log.tally.landmarks), ..Self::default() };
+    pub fn new(log: &Logged, index: Option<Index<'a>>, budget: u64) -> Self {
+        let mut this = Self { landmarks: Landmarks::from(log.tally.landmarks), budget, ..Self::default() };
         let Some(index) = index else { return this };
         let notes;
         (this.rewinder, notes) = Rewinder::with_index(index.store, index.key);
@@ -68,7 +70,7 @@ impl<'a> Checkpoints<'a> {
     pub fn share(&self) -> Checkpoints<'static> {
         let (rewinder, lasting, landmarks) =
             (self.rewinder.share(), self.lasting.clone(), self.landmarks.clone());
-        Checkpoints { rewinder, lasting, landmarks, ..Checkpoints::default() }
+        Checkpoints { rewinder, lasting, landmarks, budget: self.budget, ..Checkpoints::default() }
     }
 
     /// Makes one that the caller keeps.
@@ -86,7 +88,7 @@ impl<'a> Checkpoints<'a> {
         if !self.lasting.contains_key(&here) {
             self.own.entry(here).or_insert(checkpoint);
         }
-        let room = LEAST_ROOM.max(4 * machine.ram.size());
+        let room = LEAST_ROOM.max(4 * machine.ram.size()).min(self.budget);
         while (self.own.len() > MOST || self.rewinder.bytes() > room)
             && let Some(victim) = least_missed(&Vec::from_iter(self.own.keys().copied()), here)
         {

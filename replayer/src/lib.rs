@@ -236,7 +236,7 @@ impl<'a> Replayer<'a> {
         let (setting, emulator) = (self.setting(trace, index)?, self.emulator_for(trace)?);
         let (gaps, tally) = Default::default();
         let mut report = Report { gaps, verdict: Verdict::Incomplete, start: 0, instructions: 0, tally };
-        let mut next = Origin::first(trace)?;
+        let mut next = Origin::first(trace, setting.store)?;
         while let Some(origin) = next.take() {
             let mut stretch = Stretch::new(emulator, Rc::clone(&setting), &origin)?;
             stretch.machine.ram.expect_writes(&written);

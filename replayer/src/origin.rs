@@ -2,8 +2,17 @@
 
 use reprise_pc::Checkpoint;
 use reprise_schema::{Entries, Entry, Tally, Trace};
+use reprise_store::Store;
 
 use crate::ReplayError;
+
+/// Real memory seldom packs better than this, and a trace that is made to fill a disk packs far better.
+const EXPANSION: u64 = 16;
+
+/// The bytes of pages that a trace may have us keep in one temporary file.
+pub(crate) fn temp_budget(trace: &Trace, store: &Store) -> u64 {
+    store.temp_budget.max(trace.size().saturating_mul(EXPANSION))
+}
 
 pub(crate) struct Origin<'a> {
     pub trace: &'a Trace,
@@ -17,9 +26,10 @@ pub(crate) struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     /// `None` if the trace is cut off before there is anything to start from.
-    pub fn first(trace: &'a Trace) -> Result<Option<Self>, ReplayError> {
-        let (checkpoint, tally) = Default::default();
-        let mut origin = Self { trace, checkpoint, entries: trace.entries(), tally, retired: 0 };
+    pub fn first(trace: &'a Trace, store: &Store) -> Result<Option<Self>, ReplayError> {
+        let checkpoint = Checkpoint::new(temp_budget(trace, store));
+        let mut origin =
+            Self { trace, checkpoint, entries: trace.entries(), tally: Tally::default(), retired: 0 };
         let opens_with_keyframe = trace.header.pack.is_some() || trace.header.previous.is_some();
         Ok((!opens_with_keyframe || origin.pass_keyframe()?).then_some(origin))
     }
@@ -30,8 +40,12 @@ impl<'a> Origin<'a> {
     }
 
     /// One that has been found before.
-    pub fn again(trace: &'a Trace, (events, retired): (u64, u64)) -> Result<Option<Self>, ReplayError> {
-        match Self::first(trace)? {
+    pub fn again(
+        trace: &'a Trace,
+        store: &Store,
+        (events, retired): (u64, u64),
+    ) -> Result<Option<Self>, ReplayError> {
+        match Self::first(trace, store)? {
             Some(first) if first.tally.events < events => first.after(events - 1, retired),
             first => Ok(first),
         }

@@ -84,7 +84,8 @@ fn hire<'s, 'a: 's>(
     let work = move || {
         let mut replayer = Replayer::new(store, Backend::Jit);
         let setting = replayer.setting(trace, None).ok()?;
-        let (emulator, origin) = (replayer.emulator_for(trace).ok()?, Origin::again(trace, origin).ok()??);
+        let (emulator, origin) =
+            (replayer.emulator_for(trace).ok()?, Origin::again(trace, store, origin).ok()??);
         let mut stretch = Stretch::new(emulator, setting, &origin).ok()?;
         stretch.checkpoints = checkpoints;
         batches.try_for_each(|batch| {

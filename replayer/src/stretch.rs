@@ -13,11 +13,12 @@ use reprise_store::{Store, StoreError};
 use crate::checkpoints::Checkpoints;
 use crate::index::Index;
 use crate::logged::{Halt, Logged, Playback};
+use crate::origin::temp_budget;
 use crate::{At, Cause, Difference, Goal, Origin, Progress, ReplayError, Sink, Verdict};
 
 /// What the stretches of one replay have in common.
 pub(crate) struct Setting<'a> {
-    store: &'a Store,
+    pub store: &'a Store,
     index: Option<Index<'a>>,
     gives_up: &'a dyn Fn(Progress) -> bool,
     same_transcendentals: bool,
@@ -60,8 +61,8 @@ impl<'a> Stretch<'a> {
         let (trace_file, header) = (origin.trace, &origin.trace.header);
         let machine = origin.checkpoint.start(cpu, header, setting.store, origin.retired)?;
         let log = Logged::new(origin.entries.clone(), origin.tally.clone(), header.engine, &machine);
-        let checkpoints =
-            Checkpoints::new(&log, setting.index.as_ref().map(|index| index.of_stretch(origin)));
+        let index = setting.index.as_ref().map(|index| index.of_stretch(origin));
+        let checkpoints = Checkpoints::new(&log, index, temp_budget(trace_file, setting.store));
         Ok(Self {
             machine,
             trace_file,
@@ -169,7 +170,7 @@ impl<'a> Stretch<'a> {
         if let [Difference::Unrecordable(_), ..] = differences {
             return Ok(Cause::Unrecordable);
         }
-        // Hashing every image before each replay would cost more than a short run, so it waits until now.
+        // An image is mapped once it has been checked, and may have been damaged since.
         let (Setting { store, same_transcendentals, images_sound, .. }, header) =
             (&*self.setting, &self.trace_file.header);
         if !images_sound.get() {

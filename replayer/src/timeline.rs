@@ -34,7 +34,7 @@ impl<'a> Timeline<'a> {
         trace: &'a Trace,
     ) -> Result<Self, SeekError> {
         let mut timeline = Self { trace, setting, stretch: None, origin: None, gaps: Vec::new(), behind: 0 };
-        timeline.start(cpu, Origin::first(trace)?.ok_or(SeekError::NoStart)?)?;
+        timeline.start(cpu, Origin::first(trace, timeline.setting.store)?.ok_or(SeekError::NoStart)?)?;
         Ok(timeline)
     }
 
@@ -100,7 +100,7 @@ impl<'a> Timeline<'a> {
         if behind == self.behind {
             return Ok(());
         }
-        let mut origin = Origin::first(self.trace)?;
+        let mut origin = Origin::first(self.trace, self.setting.store)?;
         for gap in &self.gaps[..behind] {
             origin = origin.ok_or(SeekError::NoStart)?.after(gap.events, gap.at)?;
         }

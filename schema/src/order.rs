@@ -23,6 +23,11 @@ impl Order {
         if self.packed { self.sealed } else { self.ended }
     }
 
+    /// Whether this is a pack whose run has ended, and whose seal has yet to come.
+    pub fn awaits_seal(&self) -> bool {
+        self.packed && self.ended && !self.sealed
+    }
+
     /// Says whether `entry` may come next.
     pub fn admit(&mut self, entry: &Entry) -> bool {
         let first = std::mem::take(&mut self.first);

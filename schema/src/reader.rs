@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::framing::{self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
 use crate::order::Order;
-use crate::source::{self, Source};
+use crate::source::Source;
 use crate::{Entry, Event, Header, ImageId, Note, wire};
 
 #[derive(Debug, thiserror::Error)]
@@ -91,7 +91,7 @@ impl Trace {
 
     /// Whether a recorder is at work on this file.
     pub fn is_being_written(path: &Path) -> bool {
-        path.is_file() && File::open(path).is_ok_and(|file| source::is_locked(&file))
+        path.is_file() && File::open(path).is_ok_and(|file| reprise_fs::is_locked(&file))
     }
 
     /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set.
@@ -253,11 +253,22 @@ impl Entries<'_> {
         if self.order.is_over() && offset < self.source.size() {
             return Err(corrupt(offset, "it follows the run's end"));
         }
-        let frame = self.cursor.next(self.source, |message| wire::frame::decode(message, link))?;
-        match frame.iter().flatten().all(|entry| self.order.admit(entry)) {
-            true => Ok(frame),
-            false => Err(corrupt(offset, "its entries are out of order")),
+        let awaited_seal = self.order.awaits_seal();
+        let mut frame = self.cursor.next(self.source, |message| wire::frame::decode(message, link))?;
+        if !frame.iter().flatten().all(|entry| self.order.admit(entry)) {
+            return Err(corrupt(offset, "its entries are out of order"));
         }
+        // A replay stops at the run's end, so a pack that is cut off after that must not get there.
+        if !awaited_seal && self.order.awaits_seal() && !self.reaches_seal()? {
+            frame.as_mut().and_then(Vec::pop);
+        }
+        Ok(frame)
+    }
+
+    fn reaches_seal(&self) -> Result<bool, TraceError> {
+        let mut rest = self.clone();
+        while rest.next_frame()?.is_some() {}
+        Ok(rest.order.is_over())
     }
 }
 

@@ -2,13 +2,15 @@
 //!
 //! A recorder keeps its file locked, so a reader can tell a recording that goes on from one that was killed.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
+
+use reprise_fs::is_locked;
 
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -20,13 +22,9 @@ pub(crate) struct Source {
     pub halt: Option<Arc<AtomicBool>>,
 }
 
-pub(crate) fn is_locked(file: &File) -> bool {
-    matches!(file.try_lock_shared().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
-}
-
 impl Source {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = reprise_fs::open(path)?;
         Ok(Self { size: file.metadata()?.len().into(), file, halt: None })
     }
 

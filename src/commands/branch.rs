@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reprise_emulator::Backend;
 use reprise_net::Publish;
 use reprise_pc::profile::Profile;
@@ -16,7 +16,8 @@ use reprise_store::Store;
 
 use super::record::{ending, network};
 use super::{Emulation, open_trace};
-use crate::output::Output;
+use crate::confine::{self, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text, units};
 
 #[derive(clap::Parser)]
@@ -39,14 +40,6 @@ pub struct Args {
     network: network::Options,
 }
 
-/// Says now what would go wrong with the new recording's name.
-pub fn check(parent: &Path, output: &Output) -> Result<()> {
-    let is_parent =
-        output.path.canonicalize().is_ok_and(|new| parent.canonicalize().is_ok_and(|old| old == new));
-    ensure!(!is_parent, "the new recording would replace the original; give -o another name");
-    output.check()
-}
-
 /// The recorder that can go on from a trace, and what it goes on from.
 pub fn prepare<'a>(
     store: &'a Store,
@@ -65,30 +58,35 @@ pub fn prepare<'a>(
     Ok((Recorder::emulated(store, Profile::from_settings(&trace.header.profile)?, backend), branch))
 }
 
-/// Once the guest is about to run, `ready` is given the published ports and says whether to go on.
+/// Once the guest is about to run, `ready` is given the published ports. It returns the guest's streams, or nothing
+/// to give up. If the process `is_ours`, it gives up other files before the replay.
 pub fn go_live(
     args: &Args,
-    mut streams: Streams,
-    ready: impl FnOnce(&[Publish], &mut Streams) -> Result<bool>,
+    is_ours: bool,
+    ready: impl FnOnce(&[Publish]) -> Result<Option<Streams>>,
 ) -> Result<Option<Outcome>> {
-    check(&args.trace, &args.output)?;
-    let (store, trace, network) = (Store::open_default()?, open_trace(&args.trace)?, args.network.open()?);
+    args.output.check(&Inputs::of([&args.trace]))?;
+    let (store, network) = (Store::open_default()?, args.network.open()?);
+    if is_ours {
+        Sandbox::new(&store).traces([&args.trace]).output(&args.output).enter_files();
+    }
+    let trace = open_trace(&args.trace)?;
     let (recorder, branch) =
         prepare(&store, args.emulation.backend(), (&args.trace, &trace), args.at, &args.set)
             .with_context(|| format!("cannot branch from {}", args.trace.display()))?;
-    if !ready(network.published(), &mut streams)? {
-        return Ok(None);
-    }
+    let Some(streams) = ready(network.published())? else { return Ok(None) };
     let (branch, file) = (Branch { timeout: args.timeout, ..branch }, args.output.create()?);
     Ok(Some(recorder.branch(branch, &mut World::new(streams, network), file)?))
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let outcome = go_live(&args, Streams::new(Stdin, io::stdout(), io::stderr()), |ports, streams| {
+    let outcome = go_live(&args, true, |ports| {
         ports.iter().for_each(|port| text::note(&port.to_string()));
-        ending::attend(streams, &args.output.path)?;
-        crate::confine::to(args.network.reach());
-        Ok(true)
+        let mut streams =
+            Streams::new(Stdin, text::guarded(io::stdout(), false), text::guarded(io::stderr(), false));
+        ending::attend(&mut streams, &args.output.path)?;
+        confine::calls(args.network.reach());
+        Ok(Some(streams))
     })?;
     Ok(outcome.map_or(Status::INTERRUPTED, |outcome| ending::tell(&outcome, &args.output.path)))
 }

@@ -1,14 +1,15 @@
 //! `reprise demo`
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use clap::Parser;
 
-use super::{analyze, open_trace, record, replay};
+use super::open_trace;
 use crate::{Status, text};
 
 /// The toy service, its source for the user to read, and its clients.
@@ -22,18 +23,16 @@ const FILES: [(&str, &[u8]); 3] = [
 pub struct Args {}
 
 pub fn run(Args {}: Args) -> Result<Status> {
-    let folder = tempfile::Builder::new()
-        .prefix("reprise-")
-        .tempdir()
-        .context("cannot make a folder for the trace")?;
+    let folder =
+        tempfile::Builder::new().prefix("reprise-").permissions(Permissions::from_mode(0o700)).tempdir();
+    let folder = folder.context("cannot make a folder for the trace")?;
     let toy = folder.path().join("toy");
     unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
     let path = folder.path().join("demo.trace");
     let (toy, trace) = (toy.display(), &*path.to_string_lossy());
 
     let words = ["record", "-o", trace, "--copy", &format!("{toy}:/demo"), "--", "sh", "/demo/session.sh"];
-    let args = announce("Record a whole Linux machine, in which a toy service meets five clients:", &words);
-    let recorded = record::record(args, None, io::empty())?;
+    let recorded = show("Record a whole Linux machine, in which a toy service meets five clients:", &words)?;
     if recorded != Status::SUCCESS {
         return Ok(recorded);
     }
@@ -41,14 +40,14 @@ pub fn run(Args {}: Args) -> Result<Status> {
 
     let story =
         format!("\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:");
-    let replayed = replay::run(announce(&story, &["replay", trace]))?;
+    let replayed = show(&story, &["replay", trace])?;
     if replayed != Status::SUCCESS {
         return Ok(replayed);
     }
 
     let story =
         "\nVet it. Each crash and leak is traced back to its bug, and to the bytes that set that off:";
-    let vetted = analyze::run(announce(story, &["analyze", trace, "--flag", "/tmp/flag"]))?;
+    let vetted = show(story, &["analyze", trace, "--flag", "/tmp/flag"])?;
 
     let program =
         std::env::args_os().next().map_or("reprise".into(), |path| path.to_string_lossy().into_owned());
@@ -72,9 +71,10 @@ fn unpack(folder: &Path) -> io::Result<()> {
     })
 }
 
-/// Shows a command as it would be typed, and parses it.
-fn announce<T: Parser>(story: &str, words: &[&str]) -> T {
+/// Shows a command as it would be typed, and runs it. Each has a process, since each confines its own.
+fn show(story: &str, words: &[&str]) -> Result<Status> {
     let typed = text::command(&words.iter().map(|&word| word.into()).collect::<Vec<_>>());
     text::print(&format!("{story}\n$ reprise {typed}"));
-    T::parse_from(words)
+    let status = Command::new("/proc/self/exe").arg0("reprise").args(words).stdin(Stdio::null()).status()?;
+    Ok(status.code().map_or(Status::INTERRUPTED, |code| Status(code as u8)))
 }

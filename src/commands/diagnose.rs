@@ -1,6 +1,6 @@
 //! `reprise diagnose`, and the part of it that `recover` shares.
 
-use std::io::Write;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use reprise_store::Store;
 use serde_json::{Value, json};
 
 use super::{Emulation, analyze, open_trace, replay};
-use crate::output::{Output, SHARED};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 /// Of less likely resources, only the probability is shown.
@@ -24,7 +25,7 @@ pub struct Args {
     pub trace: PathBuf,
     /// The model, in TOML
     #[arg(long, value_name = "FILE")]
-    model: PathBuf,
+    pub model: PathBuf,
     /// What is known of its resources, which is read and updated [default: the model's path, ending in .trust]
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
@@ -41,7 +42,9 @@ pub struct Case {
     pub evidence: Evidence,
     model: Arc<Model>,
     trust: Trust,
-    trust_path: PathBuf,
+    trust_file: Output,
+    /// It stands in for the file, which is replaced, when a lock is needed.
+    trust_folder: File,
     hash: String,
 }
 
@@ -50,18 +53,29 @@ fn read_trust(path: &Path) -> Result<Trust> {
 }
 
 impl Case {
-    /// All that is wrong with the files is found before the replay.
-    pub fn open(args: &Args, store: &Store, more: &[PassInfo]) -> Result<Self> {
+    /// All that is wrong with the files is found before the replay. So is `confine` called, with the sandbox that a
+    /// diagnosis needs.
+    pub fn open(
+        args: &Args,
+        store: &Store,
+        more: &[PassInfo],
+        confine: impl FnOnce(&mut Sandbox, &Model),
+    ) -> Result<Self> {
         let cannot = || format!("cannot use {}", args.model.display());
-        let model = Arc::new(Model::read(&args.model).map_err(Error::msg).with_context(cannot)?);
+        let model = Arc::new(Model::read(&args.model).map_err(text::Lines).with_context(cannot)?);
         Reasoner::new(&model).map_err(Error::msg).with_context(cannot)?;
         let trust_path = args.trust.clone().unwrap_or(args.model.with_extension("trust"));
-        let (trust, trace) = (read_trust(&trust_path)?, open_trace(&args.trace)?);
+        let trust = read_trust(&trust_path)?;
+        let trust_file = Output { path: trust_path, force: true };
+        trust_file.check(&Inputs::of([&args.trace, &args.model]))?;
+        let trust_folder = File::open(trust_file.folder())?;
 
         let (passes, kernels) = ([&[reprise_behavior::PASS], more].concat(), Kernels::default());
         let words = ["".as_ref(), "--model".as_ref(), args.model.as_os_str()];
         let options =
             Options::new(Options::declare(&passes, clap::Command::new("")).try_get_matches_from(words)?);
+        confine(Sandbox::new(store).traces([&args.trace]).output(&trust_file), &model);
+        let trace = open_trace(&args.trace)?;
         let (mut analyzer, mut evidence) = (
             Analyzer::new(store, &kernels, args.emulation.backend()).with_options(options),
             Evidence::default(),
@@ -77,7 +91,7 @@ impl Case {
             text::line(&evidence.gaps.join("; "))
         );
         evidence.gaps.iter().for_each(|gap| text::note(&text::line(gap)));
-        Ok(Self { hash: trace.hash()?.to_string(), trace, evidence, model, trust, trust_path })
+        Ok(Self { hash: trace.hash()?.to_string(), trace, evidence, model, trust, trust_file, trust_folder })
     }
 
     pub fn diagnose(&self) -> Result<Diagnosis<'_>> {
@@ -88,15 +102,14 @@ impl Case {
 
     /// Those that have been `restored` are as good as the model first has them.
     pub fn remember(&self, diagnosis: &Diagnosis, restored: &[&str]) -> Result<()> {
-        let output = Output { path: self.trust_path.clone(), force: true };
         // Another diagnosis may have ended meanwhile, or be ending now.
-        let folder = std::fs::File::open(output.folder())?;
-        folder.lock()?;
-        let mut trust = read_trust(&output.path)?;
+        self.trust_folder.lock()?;
+        let mut trust = read_trust(&self.trust_file.path)?;
         let resources = diagnosis.suspects().into_iter().filter(|it| it.kind.is_some());
         trust.update(&self.hash, resources.map(|it| (it.name, it.probability)));
         trust.resources.retain(|name, _| !restored.contains(&name.as_str()));
-        output.write(SHARED, |file| Ok(writeln!(file, "{}", serde_json::to_string_pretty(&trust)?)?))
+        self.trust_file.write_all(serde_json::to_string_pretty(&trust)? + "\n")?;
+        Ok(self.trust_folder.unlock()?)
     }
 
     pub fn to_json(&self, diagnosis: &Diagnosis) -> Value {
@@ -123,7 +136,7 @@ impl Case {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let case = Case::open(&args, &Store::open_default()?, &[])?;
+    let case = Case::open(&args, &Store::open_default()?, &[], |sandbox, _| sandbox.enter(Reach::Files))?;
     let diagnosis = case.diagnose()?;
     if args.json {
         text::print(&text::json(&case.to_json(&diagnosis)))

@@ -9,6 +9,7 @@ use reprise_replayer::Progress;
 use reprise_store::Store;
 
 use super::{Emulation, open_trace};
+use crate::confine::{Reach, Sandbox};
 use crate::{Status, text};
 
 /// Of each list, so much is printed for people.
@@ -37,6 +38,7 @@ pub fn compare(args: &Args, gives_up: &dyn Fn(Progress) -> bool) -> Result<Diffe
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    Sandbox::new(&Store::open_default()?).traces([&args.first, &args.second]).enter(Reach::Files);
     let difference = compare(&args, &|_| false)?;
     match args.json {
         true => text::print(&text::json(&difference)),

@@ -9,7 +9,7 @@ use reprise_schema::Engine;
 use reprise_store::Store;
 use serde_json::json;
 
-use crate::{Status, engine, text};
+use crate::{Status, confine, engine, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +35,17 @@ fn gaps(engine: Engine, vendor: Vendor) -> &'static [&'static str] {
     }
 }
 
+fn confinement(landlock: Option<u32>) -> String {
+    let exposed = "so a guest that broke out could read and write all of your files";
+    match landlock {
+        _ if !confine::is_wanted() => format!("not confined, since REPRISE_CONFINE is off, {exposed}"),
+        Some(version) => format!("each command is confined to its own, by Landlock version {version}"),
+        None => format!(
+            "not confined, since this kernel lacks Landlock, {exposed}; use Linux 5.13 or later with landlock in `lsm=`"
+        ),
+    }
+}
+
 pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
     let fetch = || Ok(default_guest(System::resolve(&store, None, None, &text::note)?));
@@ -48,6 +59,7 @@ pub fn run(args: Args) -> Result<Status> {
     let (kernel, measured) = (guest.map(|guest| guest.system.kernel_name), host::measurement());
     let (vendor, root) = (measured.profile.vendor, store.root().to_string_lossy());
     let gaps = gaps(engine, vendor);
+    let landlock = confine::landlock_version();
 
     if args.json {
         text::print(&text::json(&json!({
@@ -56,6 +68,7 @@ pub fn run(args: Args) -> Result<Status> {
             "vendor": vendor.to_string(),
             "misfits": measured.misfits,
             "gaps": gaps,
+            "landlock": landlock,
             "store": root,
             "kernel": kernel,
             "snapshot": snapshot,
@@ -71,6 +84,7 @@ pub fn run(args: Args) -> Result<Status> {
     let mut rows = vec![
         ("engine", format!("{engine}: {reason}")),
         ("cpu", format!("{vendor}; {fit}")),
+        ("files", confinement(landlock)),
         ("store", root.into()),
         ("guest", kernel.unwrap_or(unfetched.into())),
         (

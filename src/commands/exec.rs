@@ -1,6 +1,7 @@
 //! `reprise exec`
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use reprise_guest::{CopySpec, Exec, Request};
 use reprise_recorder::{ExecClient, RawMode};
 use reprise_store::Store;
 
-use crate::{Status, units};
+use crate::{Status, text, units};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,5 +37,7 @@ pub fn run(Args { run, copy, env, user, workdir, command }: Args) -> Result<Stat
     let (terminal, workdir) = (RawMode::terminal(), workdir.unwrap_or(".".into()));
     let request = Request { copies: copy, env, user, workdir, terminal, ..Request::new(command) };
     let exec = Exec::assemble(&Store::open_default()?, request)?;
-    Ok(Status(client.run(&exec, terminal.is_some())?))
+    let stdout = text::guarded(io::stdout(), terminal.is_some());
+    let stderr = text::guarded(io::stderr(), terminal.is_some());
+    Ok(Status(client.run(&exec, terminal.is_some(), stdout, stderr)?))
 }

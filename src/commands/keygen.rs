@@ -1,12 +1,14 @@
 //! `reprise keygen`
 
+use std::fs::Permissions;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
 use reprise_evidence::PrivateKey;
 use serde_json::json;
 
-use crate::output::{self, Output};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -21,12 +23,18 @@ pub struct Args {
 
 pub fn run(Args { private, json }: Args) -> Result<Status> {
     let public = Output { path: private.path.with_added_extension("pub"), ..private };
-    private.check().and_then(|()| public.check())?;
+    private.check(&Inputs::default())?;
+    public.check(&Inputs::default())?;
     let key = PrivateKey::generate()?;
-    for ((file, mode), pem) in
-        [(&private, output::PRIVATE), (&public, output::SHARED)].into_iter().zip(key.to_pem())
-    {
-        file.write(mode, |file| Ok(file.write_all(pem.as_bytes())?))?;
+    // The first is not for a team either, and the second is for anyone.
+    for ((output, mode), pem) in [(&private, 0o600), (&public, 0o644)].into_iter().zip(key.to_pem()) {
+        output.write(|mut file| {
+            if !output.is_stream() {
+                // Some file systems have no modes.
+                let _ = file.set_permissions(Permissions::from_mode(mode));
+            }
+            Ok(file.write_all(pem.as_bytes())?)
+        })?;
     }
     let [private, public, key] =
         [private.path.display().to_string(), public.path.display().to_string(), key.public().to_string()];

@@ -1,6 +1,5 @@
 //! `reprise model`
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,8 @@ use reprise_pass::{Analyzer, Finding, Kernels, PassInfo};
 use reprise_store::Store;
 
 use super::{Emulation, find_traces, open_trace, replay};
-use crate::output::{Output, SHARED};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Subcommand)]
@@ -48,18 +48,19 @@ pub fn run(args: Args) -> Result<Status> {
 impl Lessons {
     /// Shows `learn` what a pass finds in each trace. One that does not replay is no fit teacher.
     fn take(&self, pass: PassInfo, mut learn: impl FnMut(Finding) -> Result<(), String>) -> Result<()> {
-        self.output.check()?;
+        let traces = find_traces(&self.traces)?;
+        self.output.check(&Inputs::of(&traces))?;
         let (store, kernels) = (Store::open_default()?, Kernels::default());
+        Sandbox::new(&store).traces(&self.traces).output(&self.output).enter(Reach::Files);
         let mut analyzer = Analyzer::new(&store, &kernels, self.emulation.backend());
         let mut take = |path: &Path| {
             let mut learned = Ok(());
             let report = analyzer.analyze(&open_trace(path)?, &[pass], &mut |_, finding| {
                 learned = learned.clone().and_then(|()| learn(finding));
             })?;
-            ensure!(report.is_verified(), "{}", replay::summary(&report));
+            ensure!(report.is_verified(), text::Lines(replay::summary(&report)));
             learned.map_err(anyhow::Error::msg)
         };
-        let traces = find_traces(&self.traces)?;
         traces
             .iter()
             .try_for_each(|path| take(path).with_context(|| format!("cannot learn from {}", path.display())))
@@ -73,7 +74,7 @@ fn learn(lessons: &Lessons, program: Option<&str>) -> Result<Status> {
         Ok(())
     })?;
     let model = draft.write(program).map_err(|why| anyhow::Error::msg(text::line(&why)))?;
-    lessons.output.write(SHARED, |file| Ok(file.write_all(model.as_bytes())?))?;
+    lessons.output.write_all(model)?;
     text::note(&format!("{} is a draft; read it before you rely on it", lessons.output.path.display()));
     Ok(Status::SUCCESS)
 }
@@ -83,7 +84,7 @@ fn baseline(lessons: &Lessons) -> Result<Status> {
     lessons.take(reprise_intrusion::PASS, |finding| baseline.learn(finding))?;
     ensure!(baseline.services().next().is_some(), "those traces have no connection to learn from");
     let json = serde_json::to_vec_pretty(&baseline)?;
-    lessons.output.write(SHARED, |file| Ok(file.write_all(&json)?))?;
+    lessons.output.write_all(json)?;
     baseline
         .services()
         .for_each(|(name, count)| text::note(&format!("{name}: {} connections", text::count(count))));

@@ -10,7 +10,8 @@ use reprise_store::Store;
 use serde_json::json;
 
 use super::{Emulation, open_trace};
-use crate::output::{self, Output};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -36,10 +37,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (trace, store) = (open_trace(&args.trace)?, Store::open_default()?);
+    let store = Store::open_default()?;
     let read = |path| PrivateKey::read(path).with_context(|| format!("cannot sign with {}", path.display()));
     let key = args.sign.as_deref().map(read).transpose()?;
-    args.output.check()?;
+    let marks = Bookmarks::path_for(&args.trace);
+    args.output.check(&Inputs::of([&args.trace, &marks].into_iter().chain(&args.sign)))?;
+    Sandbox::new(&store).traces([&args.trace]).read([&marks]).output(&args.output).enter(Reach::Files);
+    let trace = open_trace(&args.trace)?;
     let notes = reprise_pass::kernel_notes(&trace, &store)
         .inspect_err(|why| text::note(&format!("the pack will not name processes, because {why}")));
     let bookmarks = &Bookmarks::open(&args.trace, &trace)?.all()?;
@@ -55,9 +59,9 @@ pub fn run(args: Args) -> Result<Status> {
     let kernels = Kernels::default();
     let mut analyzer = Analyzer::new(&store, &kernels, args.emulation.backend())
         .with_options(reprise_pass::Options::packing());
-    let (packed, size) = args.output.write(output::SHARED, |file| {
+    let (packed, size) = args.output.write(|file| {
         let packed = analyzer.watch(&trace, crate::passes::all(), &mut |_, _| {}, |replayer, passes| {
-            packing.write(replayer, &trace, passes, &*file)
+            packing.write(replayer, &trace, passes, file)
         });
         Ok((packed.with_context(|| format!("cannot pack {}", args.trace.display()))?, file.metadata()?.len()))
     })?;

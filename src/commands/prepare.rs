@@ -8,6 +8,7 @@ use reprise_recorder::{Base, Stdin, Streams, World};
 use reprise_store::Store;
 
 use super::record::{ending, launch};
+use crate::confine::{self, Sandbox};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -38,27 +39,32 @@ pub fn run(Args { name, force, guest }: Args) -> Result<Status> {
         "{name} is prepared already; give --force to replace it"
     );
     let network = guest.network.open()?;
+    let mut sandbox = Sandbox::new(&store);
+    sandbox.store_as([Base::stored_name(&name)]);
     let (recorder, base, run) = guest
-        .launch(&store, |request| Request { prepare: true, ..request })
+        .launch(&store, Some(&mut sandbox), |request| Request { prepare: true, ..request })
         .map_err(ending::with_last_words)?;
 
-    let mut streams = Streams::new(Stdin, io::stdout(), io::stderr());
+    let mut streams =
+        Streams::new(Stdin, text::guarded(io::stdout(), false), text::guarded(io::stderr(), false));
     streams.watch_signals().context("cannot watch for signals")?;
     if guest.console {
-        streams.show_console(text::Harmless(io::stderr()));
+        streams.show_console(text::Harmless::new(io::stderr()));
     }
-    crate::confine::to(guest.network.reach());
-    match recorder.prepare(&run, &mut World::new(streams, network))? {
+    confine::calls(guest.network.reach());
+    let mut world = World::new(streams, network);
+    match recorder.prepare(&run, &mut world)? {
         Ok(snapshot) => {
             Base { snapshot, ..base }.keep_as(&store, &name)?;
             guest.progress()(&format!(
                 "prepared {name}; record it with `reprise record --from {name} -o FILE`"
             ));
-            Ok(Status::SUCCESS)
+            world.output_failure().map_or(Ok(Status::SUCCESS), |failure| Err(failure.into()))
         }
         Err(outcome) => {
             let (status, message) = ending::judge(&outcome);
-            text::note(&format!("{}; nothing was stored", message.unwrap_or(outcome.ending.to_string())));
+            let message = message.unwrap_or(outcome.ending.to_string());
+            ending::briefly(move || text::note(&format!("{message}; nothing was stored")));
             Ok(status)
         }
     }

@@ -1,6 +1,6 @@
 //! `reprise replay`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::num::{NonZero, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,10 +12,11 @@ use reprise_store::Store;
 use serde_json::json;
 
 use super::{Emulation, open_trace};
-use crate::text::{self, Harmless, seconds};
+use crate::confine::{Reach, Sandbox};
+use crate::text::{self, guarded, seconds};
 use crate::{Status, units};
 
-#[derive(clap::Parser)]
+#[derive(clap::Args)]
 pub struct Args {
     trace: PathBuf,
     /// Print the verdict as one JSON object, instead of the guest's output
@@ -43,10 +44,6 @@ pub struct Args {
     emulation: Emulation,
 }
 
-fn guarded(stream: impl Write + IsTerminal + 'static, raw: bool) -> Box<dyn Write> {
-    if stream.is_terminal() && !raw { Box::new(Harmless(stream)) } else { Box::new(stream) }
-}
-
 /// Each segment has a guest of its own, and together they must leave the host half of its memory.
 pub fn default_jobs(guest_memory: u64) -> NonZeroUsize {
     let host = rustix::system::sysinfo();
@@ -56,7 +53,9 @@ pub fn default_jobs(guest_memory: u64) -> NonZeroUsize {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (trace, mut store) = (open_trace(&args.trace)?, Store::open_default()?);
+    let mut store = Store::open_default()?;
+    Sandbox::new(&store).traces([&args.trace]).enter(Reach::Files);
+    let trace = open_trace(&args.trace)?;
     if args.no_index {
         store.index_budget = 0;
     }
@@ -79,11 +78,12 @@ pub fn run(args: Args) -> Result<Status> {
         .replay_in_segments(&trace, jobs, &mut sink)
         .with_context(|| format!("cannot replay {}", args.trace.display()))?;
 
+    drop((stdout, stderr));
     let status = Status::from(&report);
     if args.json {
         text::print(&text::json(&to_json(&report)));
     } else if !args.quiet || status != Status::SUCCESS {
-        text::note(&summary(&report));
+        text::note_lines(&summary(&report));
     }
     Ok(status)
 }

@@ -3,10 +3,10 @@
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use reprise_event::Database;
 
-use crate::output::{Output, SHARED};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -23,14 +23,10 @@ pub struct Args {
 
 pub fn run(Args { db, title, output }: Args) -> Result<Status> {
     let database = Database::read(&db)?;
-    ensure!(
-        output.path.canonicalize().ok() != db.canonicalize().ok(),
-        "the report would replace its database"
-    );
+    output.check(&Inputs::of(database.files()))?;
     let title = title.unwrap_or_else(|| db.file_stem().unwrap_or_default().display().to_string());
-    let count = output.write(SHARED, |file| {
-        Ok(reprise_event::report(&database, &title, text::line, &mut BufWriter::new(file))?)
-    })?;
+    let count = output
+        .write(|file| Ok(reprise_event::report(&database, &title, text::line, &mut BufWriter::new(file))?))?;
     text::note(&format!(
         "{} covers {} traces; open it in a browser",
         output.path.display(),

@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let crew = Crew::new(Store::open_default()?, Backend::Jit);
     if args.helper {
-        crate::confine::to(crate::confine::Reach::Files);
+        crate::confine::calls(crate::confine::Reach::Files);
         reprise_queue::help(&crew, crate::passes::all())?;
         return Ok(Status::SUCCESS);
     }

@@ -50,7 +50,7 @@ fn missing_and_damaged_images() {
     user.write(path.to_str().unwrap(), &image);
     user.run(&["replay", "run.trace"]).expect(2).says("damaged");
     user.write(path.to_str().unwrap(), &image[..image.len() / 2]);
-    user.run(&["replay", "run.trace"]).expect(2).says("cut short");
+    user.run(&["replay", "run.trace"]).expect(2).says("damaged");
 }
 
 #[test]
@@ -66,7 +66,10 @@ fn what_record_is_given() {
     user.record(&["--copy", "absent"], &["true"]).expect(125).says("absent");
     user.record(&["--memory", "16M"], &["true"]).expect(125).says("raise --memory");
     user.record(&["--memory", "lots"], &["true"]).expect(125).says("such as 256M");
-    user.record(&["--append", "rdinit=/absent"], &["true"]).expect(125).says("did not boot").says("panicked");
+    user.record(&["--append", "initcall_blacklist=populate_rootfs"], &["true"])
+        .expect(125)
+        .says("did not boot")
+        .says("panicked");
     assert!(!user.path("run.trace").exists());
 
     user.run(&["record", "-o", "notes.txt", "true"]).expect(125).says("--force");

@@ -51,6 +51,6 @@ fn memory_and_registers_can_be_changed_first() {
         .says("instruction 9000000000 is not in the trace, which ends at");
     branch(&["--at", &at, "-o", "bad.trace", "--set", "0x10=00"]).expect(2).says("nothing is mapped at");
     branch(&["--at", &at, "-o", "bad.trace", "--set", "xyz=0"]).expect(2).says("`xyz` is no address");
-    branch(&["--at", &at, "-o", "./run.trace"]).expect(2).says("would replace the original");
+    branch(&["--at", &at, "-o", "./run.trace"]).expect(2).says("which it is made from");
     assert!(user.read("run.trace") == parent && !user.path("bad.trace").exists());
 }

@@ -59,14 +59,14 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
     ]
     .map(String::from)
     .to_vec();
-    expected.extend(('a'..='p').map(|letter| format!("database overwritten {letter}")));
+    expected.extend(('a'..='s').map(|letter| format!("database overwritten {letter}")));
     let mut lines: Vec<_> = files.iter().map(line).collect();
     [&mut lines, &mut expected].into_iter().for_each(|list| list.sort());
     assert_eq!(lines, expected);
     let with = |bytes: &[u8]| &files.iter().find(|(_, its)| its == bytes).unwrap().0;
     assert_eq!(
         [&with(b"new")["written_as"], &with(b"t")["skipped_versions"]],
-        [&json!("/tmp/staged"), &json!(3)]
+        [&json!("/tmp/staged"), &json!(0)]
     );
 
     assert_eq!(code.len(), 2, "{:?}", code.iter().map(|(entry, _)| entry).collect::<Vec<_>>());
@@ -113,4 +113,38 @@ fn a_path_without_end_loses_no_file() {
     let found: Value = recovered.iter().map(|(entry, bytes)| json!([entry["path"], text(bytes)])).collect();
     assert_eq!(found, json!([["/tmp/sunk", "moved down"], [null, ""], [".../buried", "deep"]]));
     assert_eq!(recovered[1].0["message"], "some files or code are missed, because a file's path is corrupt");
+}
+
+#[test]
+fn what_is_not_all_there_is_not_called_complete() {
+    let user = User::new();
+    let summary = |status| {
+        user.run(&["export", "files", "run.trace", "-o", "out", "--force", "--json"]).expect(status).json()
+    };
+    let overwrite = |times: u32| {
+        let script = format!(
+            "i=0; while [ $i -le {times} ]; do echo $((i++)) 1<>/tmp/count; done; echo last >/tmp/other"
+        );
+        user.shell(&script).expect(0)
+    };
+    overwrite(22);
+    let all = summary(0);
+    assert_eq!([&all["complete"], &all["files"]], [&json!(true), &json!(24)]);
+
+    overwrite(10_002);
+    assert_eq!(summary(1)["complete"], false);
+    let index = Vec::from_iter(
+        text(&user.read("out/run/index.jsonl")).lines().map(|line| line.parse::<Value>().unwrap()),
+    );
+    let [missed, last, other] = &index[10_000..] else { panic!("{} entries", index.len()) };
+    assert_eq!(
+        missed["message"],
+        "later versions of /tmp/count are missed, because the limit of 10000 versions of one file is reached"
+    );
+    assert_eq!([&last["skipped_versions"], &other["path"]], [&json!(2), &json!("/tmp/other")]);
+
+    overwrite(0);
+    let trace = user.read("run.trace");
+    user.write("run.trace", &trace[..trace.len() - 1]);
+    assert_eq!(summary(3)["complete"], false);
 }

@@ -28,6 +28,10 @@ impl Pass for AtExit {
     }
 
     fn observe(&mut self, _: &Event, guest: &Guest, findings: &mut Findings) {
+        // The leader of the command's session has the agent's memory, in which a device is mapped.
+        if guest.task().unwrap().comm == "agent" {
+            return;
+        }
         for line in self.1(guest, &guest.memory().unwrap()) {
             findings.report(Finding::new("line", Severity::Info, guest.at, line).of(guest.task().as_ref()));
         }

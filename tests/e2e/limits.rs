@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::time::Instant;
 
+use reprise_schema::{Entry, Pages};
+
 use crate::support::cli::{Ran, User};
-use crate::support::images::{Container, Tar};
+use crate::support::images::{self, Container, Tar};
 use crate::support::service::{client, under};
-use crate::support::{decree, project};
+use crate::support::{decree, project, traces};
 
 const RECORD: &str = "record --engine=emu -o out.trace";
 
@@ -101,6 +103,30 @@ fn of_a_trace() {
     user.sparse("long", &framed(u32::MAX, &[]), 5 << 30);
     user.refuses("replay bomb", "16 MiB");
     user.refuses("replay long", "16 MiB");
+}
+
+#[test]
+fn of_the_temporary_folder() {
+    let user = User::new();
+    user.write("root.tar", images::busybox().bytes());
+    let script = "seq 4096 >/a; for i in $(seq 13); do cat /a /a >/b; mv /b /a; done; sync";
+    user.record(&["--rootfs", "root.tar"], &["sh", "-c", script]).expect(0);
+    user.run(&["pack", "run.trace", "-o", "writes"]).expect(0);
+    traces::rewrite(&user.path("writes"), &user.path("holds"), |entries| {
+        let place = entries.iter().position(|entry| matches!(entry, Entry::Keyframe(_))).unwrap();
+        let Entry::Keyframe(keyframe) = &mut entries[place] else { unreachable!() };
+        keyframe.pages += 40 * 1024;
+        let pages = |frame: u32| {
+            let numbers = Vec::from_iter((frame << 10..).take(1024));
+            Entry::Pages(Pages { volume: 1, contents: vec![1; numbers.len() * 4096], numbers })
+        };
+        entries.splice(place + 1..place + 1, (100..140).map(pages));
+    });
+    for pack in ["writes", "holds"] {
+        let replay = user.command(&["replay", "--no-index", pack]).env("REPRISE_TEMP_BUDGET", "100").output();
+        Ran::from(replay.unwrap()).expect(2).says("limit of 100 MiB").says("REPRISE_TEMP_BUDGET");
+    }
+    user.run(&["replay", "--no-index", "writes"]).expect(0);
 }
 
 #[test]

@@ -192,13 +192,14 @@ fn a_client_from_elsewhere_keeps_its_address() {
 fn a_tap_device_puts_the_guest_on_a_real_network() {
     let user = User::new();
     let script = "
-        ip tuntap add dev tap0 mode tap; ip address add 192.0.2.1/24 dev tap0; ip link set tap0 up
+        ip tuntap add dev tap0 mode tap; ip address add 192.0.2.1/24 dev tap0
+        record --tap tap0 --address 192.0.2.5/24 -- echo it ran || ip link set tap0 up
         record --tap lo --address 192.0.2.5/24 -- true || true
         record --timeout 60 --tap tap0 --address 192.0.2.5/24 --gateway 192.0.2.1 --dns 192.0.2.9 -- \
             sh -c 'ip link; ip route; cat /etc/resolv.conf; nc -l -p 7 -e echo hello' &
         until nc -d -w 5 192.0.2.5 7 >heard; do kill -0 $!; sleep 0.1; done; wait $!";
     let Some(ran) = in_namespace(&user, script) else { return };
-    let ran = ran.expect(0).says("lo is not a TAP device");
+    let ran = ran.expect(0).says("lo is not a TAP device").says("tap0 is down");
     for line in ["ether 02:52:c0:00:02:05", "default via 192.0.2.1", "nameserver 192.0.2.9"] {
         assert!(ran.text().contains(line), "{}", ran.text());
     }

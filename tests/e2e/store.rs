@@ -24,6 +24,7 @@ fn contents(user: &User) -> Vec<String> {
 /// Stores a prepared guest whose snapshot is no more than its magic number.
 fn prepare(store: &Store, name: &str, image: ImageId) {
     let guest = Base {
+        agent: Default::default(),
         snapshot: store.put(&[b"\x89RPRSNAP", name.as_bytes()].concat()).unwrap(),
         kernel: NamedImage { name: "kernel".into(), hash: ImageId::of(b"kernel") },
         rootfs: Some(Rootfs { name: "disk".into(), image, size: 4096, config: Config::default() }),

@@ -15,8 +15,6 @@ use crate::{Loss, Result, Scene};
 
 const MAX_FILES: u64 = 100_000;
 const MAX_SIZE: u64 = 256 << 20;
-/// A database overwrites itself without end. Later overwrites of a file are only counted.
-const MAX_OVERWRITES: u64 = 16;
 /// More are taken for one that spans them all.
 const MAX_RANGES: usize = 64;
 /// It writes only what the recorder gave it.
@@ -37,9 +35,13 @@ pub struct Versions {
     /// By the address of the inode.
     files: HashMap<VirtAddr, Written>,
     budget: Reading,
+    /// A database overwrites itself without end, and must leave room for what every file holds in the end.
+    overwritten: Reading,
 }
 
 type Reading = Budget<MAX_FILES, 4>;
+/// Of one file's versions that are overwritten in place, so that it leaves room for those of others.
+type Overwrites = Budget<10_000, 1>;
 
 struct Written {
     name: Name,
@@ -51,7 +53,9 @@ struct Written {
     mapped: bool,
     hash: Option<String>,
     executed: bool,
-    overwrites: u64,
+    overwrites: Overwrites,
+    /// The versions that were overwritten unread.
+    skipped: u64,
 }
 
 impl Versions {
@@ -63,10 +67,7 @@ impl Versions {
         let written = self.files.get_mut(&inode.address).expect("it is followed");
         let (replaced, mut saved) = (range.start..range.end.min(inode.size()?), Ok(()));
         if !replaced.is_empty() && written.unsaved.overlaps(&replaced) {
-            written.overwrites += 1;
-            if written.overwrites <= MAX_OVERWRITES {
-                saved = written.save(inode, Fate::Overwritten, &mut self.budget, scene);
-            }
+            saved = written.save_overwritten(inode, &mut self.overwritten, scene);
         }
         written.writer = writer;
         written.mark(range, scene.guest.at);
@@ -140,8 +141,8 @@ impl Versions {
             return Err(Loss::Limit(MAX_FILES, "files"));
         }
         let (name, writer) = (Name::new(scene.memory.current()?, file)?, writer.clone());
-        let (writes, unsaved, mapped, hash, executed, overwrites) = Default::default();
-        new.insert(Written { name, writer, writes, unsaved, mapped, hash, executed, overwrites });
+        let (writes, unsaved, mapped, hash, executed, overwrites, skipped) = Default::default();
+        new.insert(Written { name, writer, writes, unsaved, mapped, hash, executed, overwrites, skipped });
         Ok(true)
     }
 }
@@ -158,6 +159,23 @@ impl Written {
         {
             self.unsaved.insert(first.start..last.end);
         }
+    }
+
+    /// Past a limit, each file is named once, and its further versions are counted.
+    fn save_overwritten(&mut self, inode: Inode, budget: &mut Reading, scene: &mut Scene) -> Result<()> {
+        let allowed = self.overwrites.allows(["versions of one file", "GiB of one file's versions"]);
+        let Err(loss) = allowed.and(budget.allows(["overwritten versions", "GiB of overwritten versions"]))
+        else {
+            self.overwrites.spend(inode.size()?.min(MAX_SIZE));
+            return self.save(inode, Fate::Overwritten, budget, scene);
+        };
+        self.skipped += 1;
+        if self.skipped == 1 {
+            let message = format!("later versions of {} are missed, because {loss}", self.name.path);
+            let finding = Finding::new("missed", Severity::Warning, scene.guest.at, message);
+            scene.found.push(finding.of(Some(&self.writer)).with("path", &self.name.path[..]));
+        }
+        Ok(())
     }
 
     fn save(&mut self, inode: Inode, fate: Fate, budget: &mut Reading, scene: &mut Scene) -> Result<()> {
@@ -188,7 +206,7 @@ impl Written {
             .with("executed", executed)
             .with("size", size)
             .with("missing", missing)
-            .with("skipped_versions", self.overwrites.saturating_sub(MAX_OVERWRITES))
+            .with("skipped_versions", self.skipped)
             .with("sha256", hash);
         scene.found.push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));
         Ok(renamed?)

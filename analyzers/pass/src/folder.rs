@@ -1,9 +1,11 @@
 //! Keeping the files that findings carry. A pass only suggests their names, which may be the guest's.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+use reprise_fs::Existing;
 
 use crate::Finding;
 
@@ -70,15 +72,8 @@ impl Shelf {
         Ok(())
     }
 
-    /// An old file is unlinked, so that no link is written through.
     pub fn create(&self, name: &str) -> io::Result<File> {
-        let path = self.path.join(name);
-        let created = fs::create_dir_all(&self.path).and_then(|()| match File::create_new(&path) {
-            Err(error) if self.force && error.kind() == ErrorKind::AlreadyExists => {
-                fs::remove_file(&path).and_then(|()| File::create_new(&path))
-            }
-            created => created,
-        });
+        let created = reprise_fs::add(&self.path.join(name), Existing::replace_if(self.force));
         created.map_err(|error| self.explain(name, error))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
@@ -53,6 +53,18 @@ impl Options {
             ))
         };
         command.get_arguments().filter(is_given).map(values).collect()
+    }
+
+    /// The files that these passes' options name.
+    pub fn files(&self, passes: &[PassInfo]) -> Vec<PathBuf> {
+        let Some(matches) = &self.matches else { return Vec::new() };
+        let command = Self::declare(passes, Command::new("analyze"));
+        let options = command.get_arguments().filter(|option| takes(option, "FILE"));
+        options
+            .filter_map(|option| matches.get_raw(option.get_id().as_str()))
+            .flatten()
+            .map(Into::into)
+            .collect()
     }
 
     /// No file of this machine's can be named that way.

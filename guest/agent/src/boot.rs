@@ -58,6 +58,16 @@ pub fn prepare() -> Result<(), AgentError> {
     Ok(())
 }
 
+/// Gives the guest another name than the usual one, which programs can also look up.
+pub fn rename_host(name: &str) -> io::Result<()> {
+    rustix::system::sethostname(name.as_bytes())?;
+    files::replace("/etc/hostname", format!("{name}\n").as_bytes())?;
+    files::replace(
+        "/etc/hosts",
+        &[format!("127.0.1.1 {name}\n").into_bytes(), files::read("/etc/hosts")?].concat(),
+    )
+}
+
 fn mount_at(path: &str, kind: &str, options: &CStr) -> io::Result<()> {
     files::create_dir_all(path)?;
     mount(kind, path, kind, MountFlags::NOSUID, options)

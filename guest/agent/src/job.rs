@@ -1,6 +1,7 @@
 //! What the host tells the agent, and where it leaves things for it. The host compiles this file too.
 //!
-//! A trace keeps its job together with the snapshot that holds its agent, so this can change freely.
+//! A prepared guest holds the agent that made it, and later hosts give that agent jobs. So [`Description`] is a stored
+//! format, as are the channel's messages and the contest's: see [`Protocol`].
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -22,6 +23,22 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 /// A path, argument or variable, in no particular encoding.
 pub type Bytes = Vec<u8>;
+
+/// The version of all that a host and an agent say to each other.
+///
+/// Nothing is ever changed or taken away. A new field goes at the end of [`Description`], where an older agent does
+/// not look, and a new message at the end of its enum. The host refuses the options that an agent would pass over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Protocol(pub u32);
+
+#[allow(dead_code, reason = "only the host compares versions")]
+impl Protocol {
+    /// That of the first release, whose prepared guests name none.
+    pub const FIRST: Self = Self(0);
+    /// Adds `hostname`, and names the signal that killed the command.
+    pub const HOSTNAME: Self = Self(1);
+    pub const CURRENT: Self = Self::HOSTNAME;
+}
 
 /// Encoded with postcard.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -46,6 +63,8 @@ pub struct Description {
     pub prepare: bool,
     /// What to do instead of a command.
     pub contest: Option<Contest>,
+    /// Since [`Protocol::HOSTNAME`].
+    pub hostname: Option<String>,
 }
 
 /// A session of the Cyber Grand Challenge, as the arguments of each program's [`LOADER`]. The programs

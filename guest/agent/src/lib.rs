@@ -56,20 +56,21 @@ use furnish::Furnishing;
 use job::Description;
 use network::Card;
 use pump::Pump;
-use reaper::Reaper;
+use reaper::{Exit, Reaper};
 use unpack::Attached;
 use user::User;
 
 /// Returns only if the host cannot be reached, or does not end the run.
 pub fn run() {
     if !getpid().is_init() {
+        launch::leader::wait_if_leader();
         return complain(format_args!(
             "reprise-agent runs only as the first process of a guest; use `reprise record`"
         ));
     }
     match boot::mount_devices().and_then(|()| Doorbell::open()) {
         Ok(mut host) => match serve(&mut host) {
-            Ok(status) => _ = host.call(Request::Exit, [status.into(), 0]),
+            Ok(exit) => _ = host.call(Request::Exit, [exit.status(), exit.signal()].map(u64::from)),
             Err(error) => host.fail(&error.to_string()),
         },
         // The console is all that is left. The kernel panics when we return, which ends the run.
@@ -90,7 +91,7 @@ pub fn exit(status: u8) -> ! {
     unreachable!("the process has ended")
 }
 
-fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
+fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
     let random = entropy::Pool::open().to("open the kernel's random pool")?;
     boot::prepare()?;
     let mut card = Card::start(modules::load());
@@ -113,16 +114,19 @@ fn serve(host: &mut Doorbell) -> Result<u8, AgentError> {
             disk::enter(job.address)?;
         }
         let (job, user) = furnish(host, job)?;
+        job.hostname.as_deref().map_or(Ok(()), boot::rename_host).to("set the host name")?;
         if let Some(contest) = &job.contest {
-            return contest::hold(host, pump.endings(), contest).map(|()| 0).to("hold the contest's session");
+            return contest::hold(host, pump.endings(), contest)
+                .map(|()| Exit::Code(0))
+                .to("hold the contest's session");
         }
-        let status = attend(host, &mut pump, &job, &user)?;
+        let exit = attend(host, &mut pump, &job, &user)?;
         if job.network {
             network::linger();
         }
-        match status {
-            0 if job.prepare => prepared_env = job.env,
-            status => return Ok(status),
+        match exit {
+            Exit::Code(0) if job.prepare => prepared_env = job.env,
+            exit => return Ok(exit),
         }
     }
 }
@@ -135,15 +139,15 @@ fn furnish(host: &mut Doorbell, job: Description) -> Result<(Description, User),
     furnishing.finish()
 }
 
-/// Runs the job's command, and returns its status.
+/// Runs the job's command, and says how it ended.
 fn attend(
     host: &mut Doorbell,
     pump: &mut Pump<Reaper>,
     job: &Description,
     user: &User,
-) -> Result<u8, AgentError> {
+) -> Result<Exit, AgentError> {
     let command = match job.command[..] {
-        [] if job.prepare => return Ok(0),
+        [] if job.prepare => return Ok(Exit::Code(0)),
         [] => None,
         _ => {
             let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
@@ -151,7 +155,7 @@ fn attend(
                 Ok(child) => Some((child, outer)),
                 Err(refusal) => {
                     host.write(Stream::Stderr, refusal.message.as_bytes());
-                    return Ok(refusal.status);
+                    return Ok(Exit::Code(refusal.status));
                 }
             }
         }

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::iter;
 
-use linux_raw_sys::general::{O_CLOEXEC, SIG_BLOCK, SIGCHLD};
+use linux_raw_sys::general::{O_CLOEXEC, SIG_SETMASK, SIGCHLD};
 use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io;
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
@@ -12,8 +12,7 @@ use syscalls::{Sysno, syscall};
 use crate::error::check;
 use crate::pump::Endings;
 
-/// The kernel's signal set that holds just SIGCHLD.
-static JUST_SIGCHLD: u64 = 1 << (SIGCHLD - 1);
+static JUST_SIGCHLD: u64 = just(SIGCHLD);
 /// The size of a `struct signalfd_siginfo`.
 const SIGNAL_SIZE: usize = 128;
 
@@ -22,7 +21,7 @@ pub struct Reaper(OwnedFd);
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
-        mask_sigchld(SIG_BLOCK)?;
+        set_signal_mask(JUST_SIGCHLD)?;
         // SAFETY: the call reads one set.
         let signals = check(unsafe {
             syscall!(Sysno::signalfd4, -1_i32, &raw const JUST_SIGCHLD, size_of::<u64>(), O_CLOEXEC)
@@ -40,16 +39,47 @@ impl Reaper {
     }
 }
 
-/// Blocks or unblocks SIGCHLD.
-pub fn mask_sigchld(how: u32) -> io::Result<()> {
+/// The kernel's signal set that holds just this one.
+pub const fn just(signal: u32) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Blocks these signals, and no others.
+pub fn set_signal_mask(signals: u64) -> io::Result<()> {
     // SAFETY: the call reads one set, and is given nowhere to write the old one.
-    check(unsafe { syscall!(Sysno::rt_sigprocmask, how, &raw const JUST_SIGCHLD, 0, size_of::<u64>()) })
+    check(unsafe { syscall!(Sysno::rt_sigprocmask, SIG_SETMASK, &raw const signals, 0, size_of::<u64>()) })
         .map(drop)
 }
 
-/// The status as a shell reports it.
-pub fn shell_status(status: WaitStatus) -> u8 {
-    status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0)) as u8
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+
+    /// It is 0 if there was none.
+    pub fn signal(self) -> u8 {
+        if let Self::Signal(signal) = self { signal } else { 0 }
+    }
+}
+
+impl From<WaitStatus> for Exit {
+    fn from(status: WaitStatus) -> Self {
+        match status.terminating_signal() {
+            Some(signal) => Self::Signal(signal as u8),
+            None => Self::Code(status.exit_status().unwrap_or(0) as u8),
+        }
+    }
 }
 
 impl AsFd for Reaper {
@@ -59,7 +89,7 @@ impl AsFd for Reaper {
 }
 
 impl Endings for Reaper {
-    fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>> {
-        Ok(self.reap()?.map(|(pid, status)| (pid, shell_status(status))).collect())
+    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
+        Ok(self.reap()?.map(|(pid, status)| (pid, status.into())).collect())
     }
 }

@@ -172,8 +172,8 @@ fn succeed(command: &mut Command) -> Result<Vec<u8>, AptError> {
     Ok(output.stdout)
 }
 
-/// A program's standard error, indented on lines of its own.
+/// A program's standard error, as the end of one line.
 fn complaints(output: &Output) -> String {
     let text = String::from_utf8_lossy(&output.stderr);
-    text.lines().filter(|line| !line.contains("unsandboxed")).flat_map(|line| ["\n  ", line]).collect()
+    text.lines().filter(|line| !line.contains("unsandboxed")).flat_map(|line| ["; ", line]).collect()
 }

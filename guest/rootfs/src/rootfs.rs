@@ -47,7 +47,10 @@ fn recall_or_convert(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Res
     let key = cache_key(path)?;
     let recalled = key.as_ref().and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
     if let Some(rootfs) = recalled.filter(|rootfs| store.contains(rootfs.image)) {
-        return Ok(Rootfs { name, ..rootfs });
+        if !store.is_damaged(rootfs.image) {
+            return Ok(Rootfs { name, ..rootfs });
+        }
+        progress(&format!("the store's root disk of {name}, image {:.16}, is damaged", rootfs.image));
     }
 
     progress(&format!("making a root disk of {name}"));

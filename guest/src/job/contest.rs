@@ -24,11 +24,12 @@ impl Job {
 
     /// Stores an archive that gives the guest one program, at `path`.
     pub fn archive(store: &Store, path: &str, program: &[u8]) -> Result<ImageId, StoreError> {
-        store.put_with(|out| {
-            let (mut builder, mut header) = (Builder::new(out), header(EntryType::Regular, 0o555, 0));
-            header.set_size(program.len() as u64);
-            builder.append_data(&mut header, name(Path::new(path)), program)?;
-            builder.finish()
-        })
+        let mut builder = Builder::new(Vec::new());
+        let mut header = header(EntryType::Regular, 0o555, 0);
+        header.set_size(program.len() as u64);
+        let archive =
+            builder.append_data(&mut header, name(Path::new(path)), program).and(builder.into_inner());
+        // Unlike a stream, this writes nothing to a store that has it already.
+        store.put(&archive.map_err(StoreError::Contents)?)
     }
 }

@@ -7,7 +7,7 @@ use reprise_store::Store;
 use super::item::Item;
 use super::needs::Surroundings;
 use super::{Request, Root, bytes, describe};
-use crate::GuestError;
+use crate::{GuestError, Protocol};
 
 /// Unlike a [`Job`](super::Job), it stores nothing: an archive is made if and when the agent asks.
 pub struct Exec {
@@ -22,7 +22,8 @@ impl Exec {
         let given = request.workdir;
         // Only the agent knows the run's folder.
         let workdir = if given.is_absolute() { given.clone() } else { "/".into() };
-        let request = Request { workdir, root: Root::Prepared, ..request };
+        // A recording does not say which agent it has, so this must do for the oldest.
+        let request = Request { workdir, root: Root::Prepared, agent: Protocol::FIRST, ..request };
         let (mut description, items) = describe(&Surroundings::here(store)?, store, &request)?;
         description.workdir = bytes(given);
         Ok(Self { description: crate::encode(&description), items })

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, Sym};
 use object::{Endianness, ReadCache, ReadRef};
 
 /// How much of a `#!` line Linux reads.
@@ -31,6 +31,8 @@ pub struct Elf {
     pub abi: Abi,
     pub interpreter: Option<PathBuf>,
     pub needed: Vec<OsString>,
+    /// The symbols that it takes from those. A file without section headers shows none.
+    pub imports: Vec<String>,
     pub rpath: Option<OsString>,
     pub runpath: Option<OsString>,
 }
@@ -83,9 +85,18 @@ fn parse<H: FileHeader<Endian = Endianness>>(data: &ReadCache<File>, abi: Abi) -
         abi,
         interpreter: interpreter.map(|path| os_string(path).into()),
         needed: values(elf::DT_NEEDED).filter_map(string).collect(),
+        imports: imports(header, endian, data).unwrap_or_default(),
         rpath: values(elf::DT_RPATH).find_map(string),
         runpath: values(elf::DT_RUNPATH).find_map(string),
     })
+}
+
+fn imports<H: FileHeader>(header: &H, endian: H::Endian, data: &ReadCache<File>) -> Option<Vec<String>> {
+    let sections = header.sections(endian, data).ok()?;
+    let symbols = sections.symbols(endian, data, elf::SHT_DYNSYM).ok()?;
+    let undefined = symbols.iter().filter(|symbol| symbol.is_undefined(endian));
+    let named = undefined.filter_map(|symbol| symbols.symbol_name(endian, symbol).ok());
+    Some(named.map(|name| String::from_utf8_lossy(name).into()).collect())
 }
 
 fn os_string(bytes: &[u8]) -> OsString {

@@ -3,6 +3,7 @@
 mod contest;
 mod exec;
 mod format;
+mod glibc;
 mod item;
 mod loader;
 mod needs;
@@ -60,6 +61,7 @@ fn describe(
     store: &Store,
     request: &Request,
 ) -> Result<(Description, Vec<Item>), GuestError> {
+    request.check_agent()?;
     let is_known = request.root == Root::Builtin;
     let workdir =
         paths::absolute(&request.workdir).map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
@@ -74,6 +76,7 @@ fn describe(
         network: request.network,
         address: request.address.unwrap_or_default(),
         prepare: request.prepare,
+        hostname: request.hostname.clone(),
         ..Description::default()
     };
 

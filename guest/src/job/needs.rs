@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use reprise_store::Store;
 
 use super::format::{Elf, Format};
+use super::glibc;
 use super::loader::Loader;
 use super::paths::{self, Place, in_guest, is_program};
 use super::plan::Plan;
@@ -164,7 +165,10 @@ impl<'a> Needs<'a> {
             place.host.is_file()
                 && matches!(Format::of(&place.host), Ok(Format::Elf(found)) if found.abi == elf.abi)
         };
-        for name in &elf.needed {
+        let uses_glibc = elf.needed.iter().any(|name| name == glibc::LIBC);
+        let nsswitch = uses_glibc.then(|| self.plan.source_of(glibc::NSSWITCH.as_ref())).flatten();
+        let loaded_later = if uses_glibc { glibc::libraries(elf, nsswitch.as_deref()) } else { Vec::new() };
+        for name in elf.needed.iter().chain(&loaded_later) {
             let candidate = |folder: &Place| {
                 let Place { host, guest } = folder.join(name);
                 Place { host: self.plan.source_of(&guest).unwrap_or(host), guest: without_parents(&guest) }
@@ -172,12 +176,21 @@ impl<'a> Needs<'a> {
             if let Some(library) =
                 folders.iter().map(candidate).find(fits).or_else(|| self.locate(name.as_ref()))
             {
-                self.plan.mirror(&library)?;
+                let real = self.plan.mirror(&library)?;
                 // Unlike a program's, a library's $ORIGIN is where it was found, links and all.
                 self.follow(&library, &rpath)?;
+                if name == glibc::LIBC && glibc::converts_charsets(elf) {
+                    self.bring_charsets(&real)?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// They need nothing but the C library and each other.
+    fn bring_charsets(&mut self, libc: &Place) -> Result<(), GuestError> {
+        let folder = libc.host.with_file_name(glibc::CHARSETS);
+        if folder.is_dir() { self.plan.mirror(&Place::same(&folder)).map(drop) } else { Ok(()) }
     }
 }
 

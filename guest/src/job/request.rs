@@ -1,10 +1,10 @@
 //! What the user asks to have run.
 
 use std::ffi::OsString;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use crate::{Address, GuestError, Terminal};
+use crate::{Address, GuestError, Protocol, Terminal};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -31,6 +31,9 @@ pub struct Request {
     pub address: Option<Address>,
     /// Whether the agent answers the command's success with `Ready`, and then serves another job.
     pub prepare: bool,
+    pub hostname: Option<String>,
+    /// The protocol of the agent that is to do the job.
+    pub agent: Protocol,
 }
 
 /// The files that the command finds in the guest.
@@ -61,6 +64,20 @@ impl Request {
             network: false,
             address: None,
             prepare: false,
+            hostname: None,
+            agent: Protocol::CURRENT,
+        }
+    }
+
+    /// Refuses what the agent would pass over in silence, or could not read.
+    pub(super) fn check_agent(&self) -> Result<(), GuestError> {
+        if self.agent > Protocol::CURRENT {
+            return Err(GuestError::NewerAgent(self.agent));
+        }
+        let options = [("--hostname", self.hostname.is_some(), Protocol::HOSTNAME)];
+        match options.into_iter().find(|&(_, is_given, since)| is_given && self.agent < since) {
+            Some((option, ..)) => Err(GuestError::OlderAgent(option)),
+            None => Ok(()),
         }
     }
 }
@@ -71,6 +88,12 @@ pub struct CopySpec {
     pub(super) host: PathBuf,
     /// Absolute and free of `..`. The default is the host's path.
     pub(super) guest: Option<PathBuf>,
+}
+
+impl CopySpec {
+    pub fn host(&self) -> &Path {
+        &self.host
+    }
 }
 
 impl FromStr for CopySpec {

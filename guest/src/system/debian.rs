@@ -37,7 +37,9 @@ impl<'a> Debian<'a> {
     }
 
     pub fn kernel(&mut self) -> Result<Kernel, GuestError> {
-        if let Some(kernel) = stored_kernel(self.store)? {
+        if self.are_sound(&[KERNEL, KERNEL_NAME, MODULES])?
+            && let Some(kernel) = stored_kernel(self.store)?
+        {
             return Ok(kernel);
         }
         let package = self.fetch("cloud kernel", Apt::cloud_kernel)?;
@@ -48,7 +50,9 @@ impl<'a> Debian<'a> {
     }
 
     pub fn busybox(&mut self) -> Result<ImageId, GuestError> {
-        if let Some(id) = self.store.name(busybox::NAME)? {
+        if self.are_sound(&[busybox::NAME])?
+            && let Some(id) = self.store.name(busybox::NAME)?
+        {
             return Ok(id);
         }
         let (_, binary) =
@@ -75,6 +79,17 @@ impl<'a> Debian<'a> {
             }
             outcome => outcome.map(Some),
         }
+    }
+
+    /// Says so, if one of the images with these names is damaged.
+    fn are_sound(&self, names: &[&str]) -> Result<bool, StoreError> {
+        for name in names {
+            if let Some(id) = self.store.name(name)?.filter(|&id| self.store.is_damaged(id)) {
+                (self.progress)(&format!("the store's {name}, image {id:.16}, is damaged"));
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn fetch<T>(&mut self, what: &str, take: impl Fn(&Apt) -> Result<T, AptError>) -> Result<T, GuestError> {

@@ -24,6 +24,25 @@ pub const KERNEL_ARGUMENTS: &str = concat!(
     "virtio_net.napi_tx=0 sysctl.vm.compaction_proactiveness=0 psi=0",
 );
 
+/// Refuses the arguments that would choose what the agent does itself, and so do nothing or displace it.
+pub fn check_kernel_arguments(arguments: &str) -> Result<(), GuestError> {
+    let names =
+        arguments.split_whitespace().filter_map(|word| Some(word.trim_start_matches('"').split_once('=')?.0));
+    for name in names {
+        let advice = match name {
+            "init" | "rdinit" => {
+                "the guest's first process is always Reprise's agent. Give the command after --"
+            }
+            "root" | "rootflags" | "nfsroot" => {
+                "Reprise's agent mounts the root. Give the disk with --rootfs"
+            }
+            _ => continue,
+        };
+        return Err(GuestError::KernelArgument { name: name.into(), advice });
+    }
+    Ok(())
+}
+
 /// A kernel and the makings of its initramfs, all in the store.
 #[derive(Clone, Debug)]
 pub struct System {
@@ -78,8 +97,7 @@ impl System {
 
     /// The user's initrd, if any, followed by an archive of our own.
     pub fn initramfs(&self, store: &Store) -> Result<Vec<u8>, GuestError> {
-        // This is about to become a snapshot, which would outlive the mending of a damaged image.
-        let load = |id| store.verify(id).and_then(|()| store.get(id));
+        let load = |id| store.get(id);
         let (initrd, busybox) = (self.initrd.map(load).transpose()?, self.busybox.map(load).transpose()?);
         let modules = postcard::from_bytes(&load(self.modules)?)
             .map_err(|_| StoreError::Damaged { path: store.path(self.modules) })?;

@@ -4,11 +4,11 @@
 //! and a crash leaves the old one. A line names its run, since another recording may take the trace's place.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use reprise_fs::{Existing, Staged};
 use reprise_schema::{ImageId, Note, Trace, TraceError};
 use serde::{Deserialize, Serialize};
 
@@ -85,6 +85,11 @@ pub struct Bookmarks {
 }
 
 impl Bookmarks {
+    /// The file that holds a trace's bookmarks.
+    pub fn path_for(trace: &Path) -> PathBuf {
+        trace.with_added_extension("bookmarks")
+    }
+
     pub fn open(path: &Path, trace: &Trace) -> Result<Self> {
         let header = &trace.header;
         let notes = if header.pack.is_some() { trace.notes()? } else { Vec::new() };
@@ -95,7 +100,7 @@ impl Bookmarks {
         let run = ImageId::of(&[&header.digest_key[..], &header.part.to_le_bytes()].concat()).to_string();
         let bookmarks = Self {
             trace: path.into(),
-            file: path.with_added_extension("bookmarks"),
+            file: Self::path_for(path),
             run: run[..16].into(),
             packed: packed.flatten().collect(),
         };
@@ -202,15 +207,9 @@ impl Bookmarks {
         Ok(outcome)
     }
 
-    /// A note may quote a secret of the guest's, so the file is no easier to read than the trace.
     fn replace(&self, text: &str) -> io::Result<()> {
-        let mode = fs::metadata(&self.trace)?.permissions().mode() & 0o666 | 0o600;
-        let folder = self.file.parent().unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
-        let mut staged =
-            builder.prefix(".reprise-").permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-        staged.write_all(text.as_bytes())?;
-        staged.as_file().sync_all()?;
-        Ok(staged.persist(&self.file).map(drop)?)
+        let staged = Staged::new(reprise_fs::folder_of(&self.file))?;
+        staged.file().write_all(text.as_bytes())?;
+        staged.publish(&self.file, Existing::Replace)
     }
 }

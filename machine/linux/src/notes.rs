@@ -70,8 +70,6 @@ impl KernelNotes {
         if let Some(bytes) = store.cached(&key).filter(|bytes| Self::from_bytes(bytes).is_ok()) {
             return Ok(bytes);
         }
-        // The notes would outlive the mending of a damaged image.
-        store.verify(kernel)?;
         let bytes = Self::of(&Kernel::parse(&store.get(kernel)?)?).to_bytes();
         if bytes.len() > Self::MAX_SIZE {
             return Err(NotesError::TooLarge);

@@ -3,6 +3,7 @@
 use reprise_schema::{Disk, NamedImage};
 use reprise_store::{Store, StoreError};
 
+use crate::volume::Source;
 use crate::{Volume, VolumeId};
 
 pub struct Attachments {
@@ -26,11 +27,14 @@ impl Attachments {
     ) -> Result<Self, StoreError> {
         let mut attachments = Self::blank(job, &[]);
         if let Some(Disk { image, size }) = disk {
-            attachments.disk = Volume::new(VolumeId::DISK, *size, Some(store.get(image.hash)?));
+            let source =
+                Source { name: format!("the root disk {}", image.name), blocks: store.open(image.hash)? };
+            attachments.disk = Volume::new(VolumeId::DISK, *size, Some(source));
         }
         for (id, archive) in (2..).zip(archives) {
-            let image = store.get(archive.hash)?;
-            attachments.archives.push(Volume::new(VolumeId(id), image.len() as u64, Some(image)));
+            let source =
+                Source { name: format!("the copy of {}", archive.name), blocks: store.open(archive.hash)? };
+            attachments.archives.push(Volume::new(VolumeId(id), source.blocks.size(), Some(source)));
         }
         Ok(attachments)
     }

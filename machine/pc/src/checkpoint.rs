@@ -37,11 +37,13 @@ pub enum StartError {
     Cpu(#[from] CpuError),
 }
 
-/// What keyframes add up to. The default is the start of a run, which its images describe.
-#[derive(Default)]
+/// What keyframes add up to.
 pub struct Checkpoint {
     state: Option<State>,
     pages: BTreeMap<VolumeId, Overlay>,
+    /// The bytes that those take in the temporary folder, and the most that they may.
+    size: u64,
+    budget: u64,
 }
 
 fn malformed(why: impl ToString) -> StartError {
@@ -49,9 +51,15 @@ fn malformed(why: impl ToString) -> StartError {
 }
 
 impl Checkpoint {
+    /// The start of a run, which its images describe. The pages that are added may take `budget` bytes, and in a
+    /// pack so may what its guest writes to the disk.
+    pub fn new(budget: u64) -> Self {
+        Self { state: None, pages: BTreeMap::new(), size: 0, budget }
+    }
+
     /// The machine as it is now. It must be [settled](Cpu::settled).
     pub fn of(machine: &mut Machine) -> Result<Self, StartError> {
-        let mut checkpoint = Self { state: Some(machine.state()?), pages: BTreeMap::new() };
+        let mut checkpoint = Self { state: Some(machine.state()?), ..Self::new(u64::MAX) };
         for (volume, pages) in machine.written() {
             for page in pages {
                 checkpoint.put(volume, page, &machine.contents().page(volume, page)?)?;
@@ -67,8 +75,10 @@ impl Checkpoint {
             return Err(malformed("its counts are out of range"));
         }
         self.state = Some(state);
-        self.pages.retain(|_, _| header.pack.is_none());
-
+        if header.pack.is_some() {
+            self.pages.clear();
+            self.size = 0;
+        }
         Ok(())
     }
 
@@ -82,7 +92,11 @@ impl Checkpoint {
     }
 
     fn put(&mut self, volume: VolumeId, page: u32, contents: &Page) -> Result<(), StartError> {
-        Ok(self.pages.entry(volume).or_default().write(page, contents).map_err(VolumeError::Write)?)
+        let overlay = self.pages.entry(volume).or_default();
+        let before = overlay.size();
+        overlay.write(page, contents).map_err(VolumeError::Write)?;
+        self.size += overlay.size() - before;
+        if self.size > self.budget { Err(VolumeError::Budget(self.budget).into()) } else { Ok(()) }
     }
 
     /// A machine in this state. Without a count of its own, the state is at instruction `retired`.
@@ -135,7 +149,10 @@ impl Checkpoint {
         if header.pack.is_some() {
             let state = self.state.as_ref().ok_or_else(|| malformed("the pack does not open with one"))?;
             let snapshot = Snapshot::power_on(Ram::new(header.memory)?, state.cpu);
-            return Ok((snapshot, Attachments::blank(&header.job, &state.sizes)));
+            let mut attachments = Attachments::blank(&header.job, &state.sizes);
+            // A pack can claim a disk of any size.
+            attachments.disk.budget = self.budget;
+            return Ok((snapshot, attachments));
         }
         let snapshot = Snapshot::open(store.get(header.snapshot)?)
             .map_err(|error| StartError::Snapshot(header.snapshot, error))?;

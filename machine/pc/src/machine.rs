@@ -255,6 +255,11 @@ impl<'cpu> Machine<'cpu> {
         &self.effects.failure
     }
 
+    /// What the agent says has killed the command.
+    pub fn signal(&self) -> Option<u8> {
+        Some(self.effects.signal).filter(|&signal| signal != 0)
+    }
+
     /// Whether the agent has said that the guest is ready for its snapshot.
     pub fn ready(&self) -> bool {
         self.effects.ready

@@ -15,6 +15,9 @@ pub(crate) struct Overlay {
     pages: PageSet,
     /// Those that the file holds. The rest are zero.
     stored: PageSet,
+    /// All that the file has ever held, whose room is not given back.
+    allocated: PageSet,
+    size: u64,
 }
 
 pub(crate) fn offset(page: u32) -> u64 {
@@ -24,6 +27,11 @@ pub(crate) fn offset(page: u32) -> u64 {
 impl Overlay {
     pub fn pages(&self) -> &PageSet {
         &self.pages
+    }
+
+    /// The bytes that the file takes.
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     pub fn read(&self, page: u32) -> io::Result<Page> {
@@ -49,6 +57,9 @@ impl Overlay {
             };
             file.write_all_at(contents, offset(page))?;
             self.stored.insert(page);
+            if self.allocated.insert(page) {
+                self.size += PAGE_SIZE as u64;
+            }
         }
         self.pages.insert(page);
         Ok(())

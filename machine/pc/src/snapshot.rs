@@ -2,7 +2,7 @@
 //!
 //! An image is a magic number, the length of a JSON description, that description, and from the
 //! next page boundary the runs of pages that it lists: those of RAM, then those written to the disk.
-//! They are mapped, not read, so starting a run costs only what the run touches. All other RAM is zero.
+//! They are checked and then mapped, so a run takes memory only for what it touches. All other RAM is zero.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -81,7 +81,8 @@ impl Snapshot {
             ram.map_file(run.clone(), image.file(), offset as u64).map_err(RamError::Map)?;
             offset += run.len() * PAGE_SIZE;
         }
-        let blocks = Layer::new(image, offset, &blocks).ok_or(SnapshotError::Malformed)?;
+        let blocks = Layer::new(image.into_blocks(), (offset / PAGE_SIZE) as u64, &blocks)
+            .ok_or(SnapshotError::Malformed)?;
         Ok(Self { ram, cpu, kernel_slide, devices, blocks: Some(blocks) })
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use reprise_store::Image;
+use reprise_store::{Blocks, StoreError};
 
 use crate::coverage::Coverage;
 use crate::overlay::{self, Overlay, Page};
@@ -17,42 +16,64 @@ pub enum VolumeError {
     Beyond(VolumeId, u64),
     #[error(transparent)]
     Absent(#[from] Absent),
-    #[error("cannot read the guest's images: {0}")]
+    #[error("cannot read {0}: {1}")]
+    Image(String, StoreError),
+    #[error(
+        "the trace's pages pass the limit of {} MiB in the temporary folder; if you trust it, set \
+         REPRISE_TEMP_BUDGET to more MiB",
+        .0 >> 20
+    )]
+    Budget(u64),
+    #[error("cannot read the guest's pages back from the temporary folder (TMPDIR names it): {0}")]
     Read(io::Error),
     #[error("cannot keep the guest's pages in the temporary folder (TMPDIR names it): {0}")]
     Write(io::Error),
 }
 
+/// An image in the store, and what to call it if it is damaged.
+pub(crate) struct Source {
+    pub name: String,
+    pub blocks: Blocks,
+}
+
+impl Source {
+    fn read(&self, block: u64) -> Result<Page, VolumeError> {
+        self.blocks.read(block).map_err(|cause| VolumeError::Image(self.name.clone(), cause))
+    }
+}
+
 /// The blocks that a guest wrote before its snapshot, which holds them.
 pub(crate) struct Layer {
-    image: Image,
-    /// For the first block of each run, the run's end and its offset in the image.
+    snapshot: Source,
+    /// For the first block of each run, the run's end and the snapshot's block that it begins at.
     runs: BTreeMap<u32, (u32, u64)>,
 }
 
 impl Layer {
-    /// `None` if the image is too short to hold these runs from `offset` on.
-    pub fn new(image: Image, mut offset: usize, blocks: &[Range<u32>]) -> Option<Self> {
+    /// `None` if the snapshot is too short to hold these runs from its block `next` on.
+    pub fn new(snapshot: Blocks, mut next: u64, blocks: &[Range<u32>]) -> Option<Self> {
         let mut runs = BTreeMap::new();
         for run in blocks {
-            runs.insert(run.start, (run.end, offset as u64));
-            offset = Some(offset + run.len() * PAGE_SIZE).filter(|&end| end <= image.len())?;
+            runs.insert(run.start, (run.end, next));
+            next = Some(next + run.len() as u64).filter(|&end| end <= snapshot.size() / PAGE_SIZE as u64)?;
         }
-        Some(Self { image, runs })
+        Some(Self { snapshot: Source { name: "the snapshot".into(), blocks: snapshot }, runs })
     }
 
-    fn find(&self, block: u32) -> Option<(&Image, u64)> {
-        let (&first, &(end, offset)) = self.runs.range(..=block).next_back()?;
-        (block < end).then(|| (&self.image, offset + overlay::offset(block - first)))
+    fn find(&self, block: u32) -> Option<(&Source, u64)> {
+        let (&first, &(end, start)) = self.runs.range(..=block).next_back()?;
+        (block < end).then(|| (&self.snapshot, start + u64::from(block - first)))
     }
 }
 
 pub struct Volume {
     id: VolumeId,
     size: u64,
-    image: Option<Image>,
+    image: Option<Source>,
     pub(crate) layer: Option<Layer>,
     pub(crate) overlay: Overlay,
+    /// The most bytes that the overlay may take.
+    pub(crate) budget: u64,
     /// The pages written since this was last emptied.
     pub(crate) changed: PageSet,
     pub(crate) coverage: Coverage,
@@ -63,9 +84,18 @@ impl Volume {
     pub const MAX_SIZE: u64 = u32::MAX as u64 * PAGE_SIZE as u64;
 
     /// Zeros follow the image.
-    pub(crate) fn new(id: VolumeId, size: u64, image: Option<Image>) -> Self {
+    pub(crate) fn new(id: VolumeId, size: u64, image: Option<Source>) -> Self {
         let (layer, overlay, changed, coverage) = Default::default();
-        Self { id, size: size.min(Self::MAX_SIZE), image, layer, overlay, changed, coverage }
+        Self {
+            id,
+            size: size.min(Self::MAX_SIZE),
+            image,
+            layer,
+            overlay,
+            budget: u64::MAX,
+            changed,
+            coverage,
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -115,23 +145,19 @@ impl Volume {
         if self.overlay.pages().contains(page) {
             return self.overlay.read(page).map_err(VolumeError::Read);
         }
-        let mut contents = [0; PAGE_SIZE];
         let layered = self.layer.as_ref().and_then(|layer| layer.find(page));
-        if let Some((image, offset)) =
-            layered.or(self.image.as_ref().map(|image| (image, overlay::offset(page))))
-        {
-            // Through its mapping, the image would count towards our memory.
-            let length = image.len().saturating_sub(offset as usize).min(PAGE_SIZE);
-            image.file().read_exact_at(&mut contents[..length], offset).map_err(VolumeError::Read)?;
+        match layered.or(self.image.as_ref().map(|image| (image, page.into()))) {
+            Some((source, block)) => source.read(block),
+            None => Ok([0; PAGE_SIZE]),
         }
-        Ok(contents)
     }
 
     /// Replaces a whole page, which need not have been there.
     pub(crate) fn put(&mut self, page: u32, contents: &Page) -> Result<(), VolumeError> {
         self.changed.insert(page);
         self.coverage.supply(page);
-        self.overlay.write(page, contents).map_err(VolumeError::Write)
+        self.overlay.write(page, contents).map_err(VolumeError::Write)?;
+        if self.overlay.size() > self.budget { Err(VolumeError::Budget(self.budget)) } else { Ok(()) }
     }
 
     /// The pages written since the snapshot.
@@ -159,7 +185,8 @@ mod tests {
         let mut model: Vec<u8> = (0..10_000).map(|_| random.u8(..)).collect();
         let id = store.put(&model).unwrap();
         model.resize(30_000, 0);
-        let mut volume = Volume::new(VolumeId::DISK, 30_000, store.get(id).ok());
+        let image = Source { name: String::new(), blocks: store.open(id).unwrap() };
+        let mut volume = Volume::new(VolumeId::DISK, 30_000, Some(image));
         for _ in 0..300 {
             let start = random.usize(..model.len());
             let range = start..random.usize(start..=model.len());

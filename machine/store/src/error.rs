@@ -8,18 +8,20 @@ use reprise_schema::ImageId;
 pub enum StoreError {
     #[error("there is no place for the store, as HOME is not set; set REPRISE_HOME to a folder")]
     NoHome,
-    #[error("REPRISE_INDEX_BUDGET is {0:?}; give a whole number of MiB with no unit, or 0 for no indexes")]
-    BadBudget(OsString),
+    #[error("{0} is {1:?}; give a whole number of MiB with no unit")]
+    BadBudget(&'static str, OsString),
     #[error(
         "image {id} is not in the store at {store}; copy it from the images folder of the recording \
          machine's store, or set REPRISE_HOME to a store that has it"
     )]
     Missing { id: ImageId, store: PathBuf },
     #[error(
-        "the image {path} is damaged, as its contents no longer match its name; delete it, then copy it \
-         from another store or record again"
+        "the image {path} is damaged, as its contents no longer match its name; copy it from another \
+         store, or record again from the files that it was made of"
     )]
     Damaged { path: PathBuf },
+    #[error("image {0:.16} is in use by a recording or a replay that is still running")]
+    InUse(ImageId),
     #[error("{path} should hold an image's hash and does not; delete it, and it will be made again")]
     BadName { path: PathBuf },
     #[error("cannot read {path}: {cause}; check its permissions, or set REPRISE_HOME to another store")]

@@ -2,15 +2,16 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use reprise_fs::access;
 use reprise_schema::ImageId;
 
 use crate::{Store, StoreError};
 
-const INDEXES: &str = "cache/indexes";
+pub(crate) const INDEXES: &str = "cache/indexes";
 
 impl Store {
     /// It is writable if the store is, and counts as used now.
@@ -21,11 +22,11 @@ impl Store {
         Some(file)
     }
 
-    /// Only its owner may read it, since it holds a guest's memory.
+    /// Opens it instead, if another process was quicker.
     pub fn create_index(&self, key: ImageId) -> io::Result<File> {
-        fs::create_dir_all(self.root().join(INDEXES))?;
+        access::create_dir_all(&self.root().join(INDEXES))?;
         let path = self.index_path(key);
-        OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+        access::create_new(&path).or_else(|_| OpenOptions::new().read(true).write(true).open(path))
     }
 
     /// A process that has it open keeps it until it ends.

@@ -1,15 +1,16 @@
 //! Listing what a store holds, and removing from it.
 
 use std::collections::HashMap;
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use reprise_fs::TEMPORARY_PREFIX;
 use reprise_schema::ImageId;
 
 use crate::store::{IMAGES, NAMES, parse_name};
-use crate::{Store, StoreError, staged};
+use crate::{Store, StoreError};
 
 #[derive(Debug)]
 pub struct Stored {
@@ -28,7 +29,7 @@ impl Store {
         for file in self.files(NAMES)? {
             let file_name = file.file_name().display().to_string();
             if let Some((id, name)) = parse_name(&fs::read(file.path()).unwrap_or_default())
-                && !file_name.starts_with(staged::PREFIX)
+                && !file_name.starts_with(TEMPORARY_PREFIX)
             {
                 names.entry(id).or_default().push(if file_name.starts_with('_') {
                     name.into()
@@ -47,18 +48,32 @@ impl Store {
         Ok(images)
     }
 
-    /// Removes an image and its names. A process that has it open keeps it until it ends.
+    /// Fails if some process [holds](Self::hold) the image. Until the result is dropped, none can.
+    pub fn claim(&self, id: ImageId) -> Result<Option<File>, StoreError> {
+        let Ok(file) = File::open(self.path(id)) else { return Ok(None) };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(StoreError::InUse(id)),
+            _ => Ok(Some(file)),
+        }
+    }
+
+    /// Removes an image and its names, unless it is in use.
     pub fn remove(&self, image: &Stored) -> Result<(), StoreError> {
-        let names = image.names.iter().map(|name| self.entry(NAMES, name));
+        let _claim = self.claim(image.id)?;
+        self.forget(image.id);
+        let names = image.names.iter().map(|name| self.name_path(name));
         self.unlink([self.path(image.id)].into_iter().chain(names))
     }
 
     /// Removes the halves of images that killed processes left, and returns the bytes that they took.
     pub fn remove_abandoned(&self) -> Result<u64, StoreError> {
+        // A writer locks its file before it writes.
+        let is_abandoned =
+            |file: File| file.metadata().is_ok_and(|stat| stat.len() > 0) && !reprise_fs::is_locked(&file);
         let mut files = self.files(IMAGES)?;
         files.retain(|file| {
-            file.file_name().as_encoded_bytes().starts_with(staged::PREFIX.as_bytes())
-                && staged::is_abandoned(&file.path())
+            file.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
+                && File::open(file.path()).is_ok_and(is_abandoned)
         });
         let size = files.iter().flat_map(DirEntry::metadata).map(|stat| stat.blocks() * 512).sum();
         self.unlink(files.iter().map(DirEntry::path)).map(|()| size)

@@ -1,129 +1,106 @@
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Seek, Write};
-use std::path::{Path, PathBuf};
+//! Where a store is, what its files are called, and the names of images.
 
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use reprise_fs::access;
 use reprise_schema::ImageId;
 
-use crate::staged::{Hashing, Staged};
-use crate::{Image, StoreError};
+use crate::read::Recent;
+use crate::{StoreError, write};
 
 pub(crate) const IMAGES: &str = "images";
 pub(crate) const NAMES: &str = "names";
 const CACHE: &str = "cache";
 const INDEX_BUDGET: u64 = 8 << 30;
+const TEMP_BUDGET: u64 = 4 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
     /// The bytes that all traces' indexes may take. With none, no index is read either.
     pub index_budget: u64,
+    /// The bytes of pages that even a small trace may have us keep in the temporary folder.
+    pub temp_budget: u64,
+    pub(crate) recent: Arc<Recent>,
 }
 
 impl Store {
-    /// The store that `REPRISE_HOME` names, or else `reprise` in the XDG data folder.
+    /// The store that `REPRISE_HOME` names, or else `reprise` in the XDG data folder. If others can read it, it is
+    /// closed to them.
     pub fn open_default() -> Result<Self, StoreError> {
-        let mut store =
-            default_root(|name| std::env::var_os(name)).map(Self::at).ok_or(StoreError::NoHome)?;
-        if let Some(text) = std::env::var_os("REPRISE_INDEX_BUDGET").filter(|text| !text.is_empty()) {
-            let mebibytes: Option<u32> = text.to_str().and_then(|text| text.trim().parse().ok());
-            store.index_budget = u64::from(mebibytes.ok_or(StoreError::BadBudget(text))?) << 20;
-        }
+        let root = default_root(|name| std::env::var_os(name)).ok_or(StoreError::NoHome)?;
+        let store = Self {
+            index_budget: budget("REPRISE_INDEX_BUDGET")?.unwrap_or(INDEX_BUDGET),
+            temp_budget: budget("REPRISE_TEMP_BUDGET")?.unwrap_or(TEMP_BUDGET),
+            ..Self::at(root)
+        };
+        store.close();
         Ok(store)
     }
 
     /// Folders are made on the first write, so a read-only store serves replay.
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), index_budget: INDEX_BUDGET }
+        Self {
+            root: root.into(),
+            index_budget: INDEX_BUDGET,
+            temp_budget: TEMP_BUDGET,
+            recent: Arc::default(),
+        }
+    }
+
+    fn close(&self) {
+        let ours = [IMAGES, NAMES, CACHE];
+        let open =
+            Vec::from_iter(ours.iter().map(|name| self.root.join(name)).filter(|it| access::is_open(it)));
+        // The root may be a folder with other uses, such as /tmp.
+        let is_only_ours = || {
+            let mut names =
+                self.root.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+            names.all(|name| ours.iter().any(|our| name == *our))
+        };
+        if !open.is_empty() && access::is_open(&self.root) && is_only_ours() {
+            let _ = access::close(&self.root);
+        }
+        open.iter().for_each(|folder| access::close_all(folder));
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    pub fn images_folder(&self) -> PathBuf {
+        self.root.join(IMAGES)
+    }
+
+    pub fn names_folder(&self) -> PathBuf {
+        self.root.join(NAMES)
+    }
+
+    pub fn cache_folder(&self) -> PathBuf {
+        self.root.join(CACHE)
+    }
+
     /// Where an image is, or would be.
     pub fn path(&self, id: ImageId) -> PathBuf {
-        self.root.join(IMAGES).join(id.to_string())
+        self.images_folder().join(id.to_string())
+    }
+
+    /// Where a name is kept, or would be.
+    pub fn name_path(&self, name: &str) -> PathBuf {
+        self.entry(NAMES, name)
     }
 
     pub fn contains(&self, id: ImageId) -> bool {
         self.path(id).is_file()
     }
 
-    /// Stores an image, or mends the stored copy if that differs.
-    pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
-        let id = ImageId::of(contents);
-        if !self.get(id).is_ok_and(|stored| *stored == *contents) {
-            self.replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
-        }
-        Ok(id)
-    }
-
-    /// Like [`put`](Self::put), for an image that `fill` streams.
-    pub fn put_with(
-        &self,
-        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<ImageId, StoreError> {
-        let staged = Staged::new(&self.root.join(IMAGES)).map_err(|cause| self.unwritable(cause))?;
-        // BLAKE3 is fast only on long pieces.
-        let mut writer = BufWriter::with_capacity(1 << 18, Hashing::new(staged));
-        let filled = fill(&mut writer).and_then(|()| writer.flush());
-        let (hashing, _) = writer.into_parts();
-        match filled {
-            Err(cause) if hashing.failed => return Err(self.unwritable(cause)),
-            Err(cause) => return Err(StoreError::Contents(cause)),
-            Ok(()) => {}
-        }
-        let (staged, id) = hashing.finish();
-        self.keep(staged, id)
-    }
-
-    /// Like [`put`](Self::put), for an image that `fill` writes in any order. Its holes take no space.
-    pub fn put_file<E: From<StoreError>>(
-        &self,
-        fill: impl FnOnce(&File) -> Result<(), E>,
-    ) -> Result<ImageId, E> {
-        let staged = Staged::new(&self.root.join(IMAGES)).map_err(|cause| self.unwritable(cause))?;
-        fill(staged.file())?;
-        let id = hash(staged.file()).map_err(|cause| self.unwritable(cause))?;
-        Ok(self.keep(staged, id)?)
-    }
-
-    fn keep(&self, staged: Staged, id: ImageId) -> Result<ImageId, StoreError> {
-        if self.verify(id).is_err() {
-            staged.publish(&self.path(id)).map_err(|cause| self.unwritable(cause))?;
-        }
-        Ok(id)
-    }
-
-    /// A file with no name, for work that may be too large for memory and for /tmp.
-    pub fn scratch(&self) -> Result<File, StoreError> {
-        let made = fs::create_dir_all(&self.root).and_then(|()| tempfile::tempfile_in(&self.root));
-        made.map_err(|cause| self.unwritable(cause))
-    }
-
-    /// Maps an image without reading it.
-    pub fn get(&self, id: ImageId) -> Result<Image, StoreError> {
-        let path = self.path(id);
-        File::open(&path).and_then(|file| Image::map(id, file)).map_err(|cause| match cause.kind() {
-            ErrorKind::NotFound => StoreError::Missing { id, store: self.root.clone() },
-            _ => StoreError::Read { path, cause },
-        })
-    }
-
-    /// Reads the whole image and checks its hash.
-    pub fn verify(&self, id: ImageId) -> Result<(), StoreError> {
-        let path = self.path(id);
-        match hash(self.get(id)?.file()) {
-            Ok(found) if found == id => Ok(()),
-            Ok(_) => Err(StoreError::Damaged { path }),
-            Err(cause) => Err(StoreError::Read { path, cause }),
-        }
-    }
-
     /// The image that has this name. A name whose image is gone counts as unset.
     pub fn name(&self, name: &str) -> Result<Option<ImageId>, StoreError> {
-        let path = self.entry(NAMES, name);
+        let path = self.name_path(name);
         let text = match fs::read(&path) {
             Ok(text) => text,
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
@@ -135,26 +112,13 @@ impl Store {
 
     pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
         let text = if is_plain(name) { format!("{id}\n") } else { format!("{id}\n{name}") };
-        self.replace(&self.entry(NAMES, name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
-    }
-
-    pub fn cached(&self, key: &str) -> Option<Vec<u8>> {
-        fs::read(self.entry(CACHE, key)).ok()
-    }
-
-    /// Remembers something that can be rebuilt, so failing to is no error.
-    pub fn cache(&self, key: &str, contents: &[u8]) {
-        let _ = self.replace(&self.entry(CACHE, key), contents);
+        write::replace(&self.name_path(name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
     }
 
     /// A plain key is its own file name. Any other is hashed, and so cannot leave the folder.
     pub(crate) fn entry(&self, folder: &str, key: &str) -> PathBuf {
         let file = if is_plain(key) { key.to_owned() } else { format!("_{}", ImageId::of(key.as_bytes())) };
         self.root.join(folder).join(file)
-    }
-
-    fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
-        Staged::holding(path.parent().unwrap_or(&self.root), contents)?.publish(path)
     }
 
     pub fn unwritable(&self, cause: io::Error) -> StoreError {
@@ -175,10 +139,11 @@ pub(crate) fn parse_name(text: &[u8]) -> Option<(ImageId, &str)> {
     Some((id.trim().parse().ok()?, name))
 }
 
-/// Reads the file rather than its mapping, so that a large image does not swell the process.
-fn hash(mut file: &File) -> io::Result<ImageId> {
-    file.rewind()?;
-    ImageId::of_stream(file)
+/// The bytes that a variable gives in MiB.
+fn budget(variable: &'static str) -> Result<Option<u64>, StoreError> {
+    let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let mebibytes: Option<u32> = text.to_str().and_then(|text| text.trim().parse().ok());
+    Ok(Some(u64::from(mebibytes.ok_or(StoreError::BadBudget(variable, text))?) << 20))
 }
 
 fn default_root(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {

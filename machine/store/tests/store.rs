@@ -127,3 +127,86 @@ fn only_a_dead_writers_file_is_abandoned() {
     store.verify(id.unwrap()).unwrap();
     assert_eq!(images(&store), 1);
 }
+
+/// Data, a hole, a block of written zeros and a last block that is cut short. It is large enough for a manifest.
+fn sparse(store: &Store, random: &mut fastrand::Rng) -> (ImageId, Vec<u8>) {
+    let mut contents = vec![0; (3 << 20) + random.usize(1..4096)];
+    let pieces = [0..random.usize(1..20_000), 1 << 20..(1 << 20) + 4096, 2 << 20..contents.len()];
+    random.fill(&mut contents[pieces[0].clone()]);
+    random.fill(&mut contents[pieces[2].clone()]);
+    let write = |file: &fs::File| {
+        pieces.iter().try_for_each(|at| file.write_all_at(&contents[at.clone()], at.start as u64))
+    };
+    let id = store.put_file(|file| write(file).map_err(StoreError::Contents)).unwrap();
+    assert_eq!(id, ImageId::of(&contents));
+    (id, contents)
+}
+
+/// Changes an image as decay would, and returns the store as a new process sees it.
+fn decay(store: &Store, id: ImageId, change: impl FnOnce(&fs::File)) -> Store {
+    let modified = store.path(id).metadata().unwrap().modified().unwrap();
+    fs::set_permissions(store.path(id), fs::Permissions::from_mode(0o600)).unwrap();
+    let file = fs::File::options().write(true).open(store.path(id)).unwrap();
+    change(&file);
+    file.set_modified(modified).unwrap();
+    Store::at(store.root())
+}
+
+#[test]
+fn any_flipped_bit_is_found_in_its_own_block_and_in_no_other() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..40 {
+        let (_folder, store) = empty();
+        let (id, mut contents) = sparse(&store, &mut random);
+        let at = random.usize(..contents.len());
+        let flipped = contents[at] ^ 1 << random.u8(..8);
+        let store = decay(&store, id, |file| file.write_all_at(&[flipped], at as u64).unwrap());
+
+        let blocks = store.open(id).unwrap();
+        contents.resize(contents.len().next_multiple_of(4096) + 4096, 0);
+        for (number, expected) in contents.chunks(4096).enumerate() {
+            match blocks.read(number as u64) {
+                Ok(block) => assert!(block == expected && number != at / 4096),
+                Err(error) => assert!(matches!(error, StoreError::Damaged { .. }) && number == at / 4096),
+            }
+        }
+        assert!(store.is_damaged(id));
+    }
+}
+
+#[test]
+fn a_whole_image_is_refused_for_a_bit_a_new_hole_or_a_new_length() {
+    let changes: [fn(&fs::File); 4] = [
+        |file| file.write_all_at(&[1], 900_000).unwrap(),
+        |file| {
+            let length = file.metadata().unwrap().len();
+            file.set_len(2 << 20).and_then(|()| file.set_len(length)).unwrap();
+        },
+        |file| file.set_len(2 << 20).unwrap(),
+        |file| file.set_len(4 << 20).unwrap(),
+    ];
+    for change in changes {
+        let (_folder, store) = empty();
+        let (id, contents) = sparse(&store, &mut fastrand::Rng::with_seed(2));
+        assert!(*Store::at(store.root()).get(id).unwrap() == *contents);
+        assert!(matches!(decay(&store, id, change).get(id), Err(StoreError::Damaged { .. })));
+    }
+}
+
+#[test]
+fn a_manifest_grows_with_the_data_and_not_with_the_holes() {
+    let (_folder, store) = empty();
+    let id = store.put_file(|file| file.write_all_at(b"end", 1 << 30).map_err(StoreError::Contents)).unwrap();
+    assert!(store.cached(&format!("manifest-{id}")).unwrap().len() < 100);
+    assert!(Store::at(store.root()).open(id).unwrap().read(1 << 18).unwrap().starts_with(b"end"));
+}
+
+#[test]
+fn an_image_that_is_held_is_not_removed() {
+    let (_folder, store) = empty();
+    let held = store.hold(store.put(b"needed").unwrap()).unwrap();
+    let listed = &store.list().unwrap()[0];
+    assert!(matches!(store.remove(listed), Err(StoreError::InUse(_))));
+    drop(held);
+    store.remove(listed).unwrap();
+}

@@ -13,6 +13,10 @@ use kvm_ioctls::Kvm;
 
 use crate::KvmError;
 
+/// All the files that KVM needs: the first to write, and the second to read.
+pub const DEVICE: &str = "/dev/kvm";
+pub const MODULES: &str = "/sys/module";
+
 /// Each capability, the bits of it that are needed, and what it is for.
 const NEEDED: [(u32, u32, &str); 5] = [
     (KVM_CAP_IMMEDIATE_EXIT, 1, "finish an instruction without entering the guest"),
@@ -28,7 +32,7 @@ pub fn open() -> Result<Kvm, KvmError> {
     if !vmx && !svm {
         return Err(KvmError::NoHardware);
     }
-    let modules = Path::new("/sys/module");
+    let modules = Path::new(MODULES);
     if modules.join("kvm_pvm").exists() {
         return Err(KvmError::Software);
     }

@@ -23,6 +23,8 @@ pub enum NetError {
          `sudo ip tuntap del dev {0} mode tap && sudo ip tuntap add dev {0} mode tap user $USER`"
     )]
     TapDenied(String),
+    #[error("the TAP device {0} is down, so no frame would pass; bring it up with `sudo ip link set {0} up`")]
+    TapDown(String),
     #[error("another program is using the TAP device {0}; each guest needs its own")]
     TapBusy(String),
     #[error(

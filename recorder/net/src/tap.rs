@@ -8,7 +8,6 @@ use std::os::unix::net::UnixDatagram;
 
 use mio::Interest;
 use rustix::io::Errno;
-use rustix::net::netdevice::name_to_index;
 
 use crate::NetError;
 use crate::link::{LONGEST_FRAME, Reactor, Turn};
@@ -28,11 +27,15 @@ impl Tap {
             _ => NetError::Tap(name.into(), error),
         };
         // For root, attaching to a missing device would make one that leads nowhere.
-        UnixDatagram::unbound().and_then(|any| Ok(name_to_index(any, name)?)).map_err(explain)?;
+        let flags = UnixDatagram::unbound().and_then(|any| control(&any, libc::SIOCGIFFLAGS, name, 0));
+        let is_up = flags.map_err(explain)? & libc::IFF_UP != 0;
         let device =
             File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
         let device = device.map_err(NetError::NoTun)?;
-        attach(&device, name).map_err(explain)?;
+        control(&device, libc::TUNSETIFF, name, libc::IFF_TAP | libc::IFF_NO_PI).map_err(explain)?;
+        if !is_up {
+            return Err(NetError::TapDown(name.into()));
+        }
         reactor.watch(&device, Interest::READABLE).map_err(NetError::Poll)?;
         Ok(Self { device, reactor })
     }
@@ -60,15 +63,21 @@ impl Tap {
     }
 }
 
+/// Makes a request that takes a device's name and flags, and returns the flags that come back.
 #[expect(unsafe_code)]
-fn attach(device: &File, name: &str) -> io::Result<()> {
-    let mut request = libc::ifreq {
+fn control(file: &impl AsRawFd, request: libc::Ioctl, name: &str, flags: i32) -> io::Result<i32> {
+    if name.len() >= libc::IFNAMSIZ {
+        return Err(Errno::NODEV.into());
+    }
+    let mut device = libc::ifreq {
         ifr_name: std::array::from_fn(|index| name.as_bytes().get(index).map_or(0, |&byte| byte as _)),
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _ },
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags as _ },
     };
-    // SAFETY: TUNSETIFF reads and writes one `ifreq`, and keeps no pointer to it.
-    match unsafe { libc::ioctl(device.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+    // SAFETY: both requests read and write one `ifreq`, keep no pointer to it, and leave flags in its union.
+    unsafe {
+        match libc::ioctl(file.as_raw_fd(), request, &raw mut device) {
+            0 => Ok(device.ifr_ifru.ifru_flags.into()),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 }

@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 
 use super::ExecError;
 use super::link::Link;
-use crate::{RawMode, Stdin, terminal};
+use crate::{RawMode, Sink, Stdin, Undelivered, terminal};
 
 type Result<T> = std::result::Result<T, ExecError>;
 
@@ -35,9 +35,10 @@ impl ExecClient {
         Ok(Self(link))
     }
 
-    /// Runs the command with this process's standard streams, and returns its status. If the
+    /// Runs the command with this process's standard input, and returns its status. If the
     /// process ends first, the command is killed.
-    pub fn run(self, exec: &Exec, has_terminal: bool) -> Result<u8> {
+    pub fn run(self, exec: &Exec, has_terminal: bool, mut stdout: Sink, mut stderr: Sink) -> Result<u8> {
+        let mut undelivered = None;
         self.upload(|out| out.write_all(&exec.description))?;
         let (room, has_room) = mpsc::sync_channel(1);
         let (mut has_room, mut _raw_mode) = (Some(has_room), None);
@@ -63,13 +64,19 @@ impl ExecClient {
                 }
                 (Report::Room, []) => _ = room.try_send(()),
                 (Report::Stdout | Report::Stderr, _) => {
-                    self.show(kind, &bytes);
+                    let failure = match kind {
+                        Report::Stdout => self.show(Stream::Stdout, &mut stdout, &bytes),
+                        _ => self.show(Stream::Stderr, &mut stderr, &bytes),
+                    };
+                    undelivered = undelivered.or(failure);
                     outputs = (outputs + 1) % BURST;
                     if outputs == 0 {
                         self.0.send(Message::More as u8, &[]);
                     }
                 }
-                (Report::Exited, &[status]) => return Ok(status),
+                (Report::Exited, &[status]) => {
+                    return undelivered.map_or(Ok(status), |cause| Err(cause.into()));
+                }
                 _ => return Err(ExecError::Nonsense),
             }
         }
@@ -99,14 +106,10 @@ impl ExecClient {
         Ok(())
     }
 
-    fn show(&self, kind: Report, bytes: &[u8]) {
-        let (stream, mut out): (_, Box<dyn Write>) = match kind {
-            Report::Stdout => (Stream::Stdout, Box::new(io::stdout())),
-            _ => (Stream::Stderr, Box::new(io::stderr())),
-        };
-        if out.write_all(bytes).and_then(|()| out.flush()).is_err() {
-            self.0.send(Message::Closed as u8, &[stream as u8]);
-        }
+    fn show(&self, stream: Stream, sink: &mut Sink, bytes: &[u8]) -> Option<Undelivered> {
+        let error = sink.write_all(bytes).and_then(|()| sink.flush()).err()?;
+        self.0.send(Message::Closed as u8, &[stream as u8]);
+        Undelivered::of(stream, error)
     }
 
     /// Passes on the terminal's size. A signal that ends us first gives the terminal back as it was.

@@ -30,6 +30,8 @@ pub enum ExecError {
     #[error("the guest's agent answered with nonsense; the guest may have been taken over")]
     Nonsense,
     #[error(transparent)]
+    Undelivered(#[from] crate::Undelivered),
+    #[error(transparent)]
     Copy(io::Error),
     #[error("cannot hand the terminal to the guest: {0}")]
     Terminal(io::Error),

@@ -19,7 +19,7 @@ pub struct Executable {
     pub name: String,
     /// Where the archive puts it in the guest.
     pub(crate) path: String,
-    pub(crate) archive: ImageId,
+    pub archive: ImageId,
     pub(crate) size: u64,
 }
 

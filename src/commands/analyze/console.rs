@@ -64,8 +64,9 @@ impl Console {
         self.bar.inc_length(more as u64);
     }
 
+    /// As [`text::note_lines`].
     pub fn note(&self, message: &str) {
-        self.bar.suspend(|| text::note(message));
+        self.bar.suspend(|| text::note_lines(message));
     }
 
     pub fn notice(&self, notice: Notice) {

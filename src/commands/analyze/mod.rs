@@ -6,7 +6,7 @@ mod plain;
 mod povs;
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,14 +14,14 @@ use clap::{ArgMatches, Command};
 use console::Console;
 pub use console::line;
 use povs::Povs;
-use reprise_event::{Arrival, Backlog, Budget, Crew, Inbox, Notice, Task, Trail, Vetter};
+use reprise_event::{Arrival, Backlog, Budget, Crew, Database, Inbox, Notice, Task, Trail, Vetter};
 use reprise_pass::{Options, PassInfo};
 use reprise_queue::Access;
 use reprise_store::Store;
 use serde_json::json;
 
-use super::{Emulation, halt_on_signals, threads};
-use crate::confine::Reach;
+use super::{Emulation, find_traces, halt_on_signals, threads};
+use crate::confine::{Reach, Sandbox};
 use crate::{Status, text, units};
 
 #[derive(clap::Parser)]
@@ -96,10 +96,38 @@ fn pass(name: &str) -> Result<PassInfo> {
 }
 
 impl Args {
-    /// A submitter looks up names and reaches its servers, and replays only what it trails.
-    pub fn reach(&self) -> Option<Reach> {
-        self.access.queue.is_empty().then_some(Reach::Files)
+    /// Returns the database, if there is one. It must stay open.
+    fn confine(&self, store: &Store, task: &Task) -> Result<Option<Database>> {
+        let mut sandbox = Sandbox::new(store);
+        sandbox.traces(&self.traces).traces(&self.references).read(task.options.files(&task.passes));
+        let folder = task.options.folder();
+        if self.follow {
+            // What is yet to come has no name, and nor have its images and its files.
+            let awaited = self.traces.iter().filter(|path| !path.exists());
+            sandbox.read(awaited.filter_map(|path| path.ancestors().map(or_here).find(|it| it.exists())));
+            folder.output.iter().try_for_each(|path| reprise_fs::access::create_dir_all(path))?;
+            sandbox.any_image().write(&folder.output);
+        } else if folder.output.is_some() {
+            let traces = find_traces(&self.traces)?;
+            folder.check(&traces)?;
+            sandbox.shelves(&folder, &traces);
+        }
+        // A task that a database cannot keep must not leave an empty one.
+        self.db.as_ref().map(|_| task.order()).transpose()?;
+        let database = self.db.as_deref().map(Database::open).transpose()?;
+        database.iter().for_each(|database| _ = sandbox.database(database));
+        match self.access.queue.is_empty() {
+            true => sandbox.enter(Reach::Files),
+            // A submitter runs a guest only to trail a recording, or for a reference.
+            false if !self.follow && self.references.is_empty() => {}
+            false => sandbox.read(self.access.files()).network_client().enter_files(),
+        }
+        Ok(database)
     }
+}
+
+fn or_here(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
 pub fn run(args: Args) -> Result<Status> {
@@ -121,6 +149,7 @@ pub fn run(args: Args) -> Result<Status> {
     let keeps = args.db.is_some() || !args.access.queue.is_empty();
     let budget = Budget { instructions: args.max_instructions, time: args.max_time };
     let task = Task { passes, options: options.clone().terse(!args.json && !keeps), budget };
+    let _database = args.confine(&crew.store, &task)?;
     let povs = crew.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
     let among_others = args.traces.len() > 1 || args.traces.iter().any(|path| path.is_dir());
     let console = Console::new(args.json, among_others, povs);

@@ -15,7 +15,10 @@ use crate::text;
 pub fn run(run: &Run, task: &Task) -> Result<()> {
     let admit = |files: Vec<Arrival>| {
         let paths = Vec::from_iter(files.into_iter().map(|file| file.path));
-        task.options.folder().check(&paths)?;
+        // Otherwise that was checked before the process was confined.
+        if run.args.follow {
+            task.options.folder().check(&paths)?;
+        }
         let is_alone = paths.len() == 1 && !run.args.follow;
         let measure = |path: PathBuf| (if is_alone { 0 } else { length(&path) }, path);
         Ok(paths.into_par_iter().map(measure).collect())

@@ -21,8 +21,9 @@ use reprise_store::Store;
 
 use super::record::ending;
 use super::{Emulation, Labels, threads};
-use crate::confine::{self, Reach};
+use crate::confine::{Reach, Sandbox};
 use crate::engine::{self, Choice};
+use crate::output::Inputs;
 use crate::{Status, text, units};
 
 #[derive(clap::Subcommand)]
@@ -107,14 +108,19 @@ pub struct Venue {
 }
 
 impl Options {
+    fn binaries(&self) -> impl Iterator<Item = PathBuf> {
+        self.cb.iter().map(|file| self.directory.clone().unwrap_or_default().join(file))
+    }
+
+    /// The set's files, and these.
+    pub fn inputs(&self, more: &[PathBuf]) -> Inputs {
+        Inputs::of(self.binaries().chain(self.ids.clone()).chain(more.iter().cloned()))
+    }
+
     /// Reads and checks the set's files.
     pub fn setup(&self, store: &Store) -> Result<Setup> {
-        let folder = self.directory.clone().unwrap_or_default();
-        let challenges: Vec<_> = self
-            .cb
-            .iter()
-            .map(|file| Executable::load(store, &folder.join(file)))
-            .collect::<Result<_, _>>()?;
+        let challenges: Vec<_> =
+            self.binaries().map(|file| Executable::load(store, &file)).collect::<Result<_, _>>()?;
         let metadata = self.labels.notes(challenges.first().map(|first| &first.name));
         let setup = Setup {
             challenges,
@@ -131,8 +137,8 @@ impl Options {
 }
 
 impl Host {
-    /// Fetches and boots the guest, if that has never been done. From then on the process is confined.
-    pub fn venue(&self, store: &Store, trust: Trust) -> Result<Venue> {
+    /// Fetches and boots the guest, if that has never been done. Then it enters the `sandbox`.
+    pub fn venue(&self, store: &Store, trust: Trust, sandbox: &mut Sandbox) -> Result<Venue> {
         let progress: &dyn Fn(&str) = if self.quiet { &|_| {} } else { &text::note };
         let choice = match (self.engine, trust) {
             (Choice::Auto, Trust::Hostile) => Choice::Emu,
@@ -150,7 +156,12 @@ impl Host {
                 base: engine::recorder(store, engine, backend).base(&guest, false, progress)?,
             })
         };
-        prepare().map_err(ending::with_last_words).inspect(|_| confine::to(Reach::Files))
+        let venue = prepare().map_err(ending::with_last_words)?;
+        sandbox
+            .engine(venue.engine)
+            .images([venue.base.snapshot, venue.base.kernel.hash])
+            .enter(Reach::Files);
+        Ok(venue)
     }
 }
 

@@ -18,6 +18,7 @@ use super::traces::Traces;
 use super::{Options, Trust, explain};
 use crate::Status;
 use crate::commands::expand;
+use crate::confine::Sandbox;
 use crate::output::Output;
 
 /// How long a set may take to end after its poll. Many services spin at the end of their input.
@@ -71,9 +72,11 @@ pub fn run(args: Args) -> Result<Status> {
     if let Some(limit) = args.max_send {
         (setup.max_transmit, setup.max_receive) = (limit, limit);
     }
-    let traces = args.traces.plan(&polls)?;
-    let venue =
-        args.session.host.venue(&store, if args.should_core { Trust::Hostile } else { Trust::Polls })?;
+    let mut sandbox = Sandbox::new(&store);
+    sandbox.read(&polls).images(setup.challenges.iter().map(|program| program.archive));
+    let traces = args.traces.plan(&polls, &args.session.inputs(&polls), &mut sandbox)?;
+    let trust = if args.should_core { Trust::Hostile } else { Trust::Polls };
+    let venue = args.session.host.venue(&store, trust, &mut sandbox)?;
     let report = Mutex::new(Report::new(args.style));
     venue.share_out(&store, args.jobs, polls.len(), |arena, index| {
         let path = &polls[index];

@@ -16,7 +16,8 @@ use super::traces::Traces;
 use super::{Host, Trust, explain};
 use crate::commands::score::sheet::{Sheet, row};
 use crate::commands::{find_traces, open_trace};
-use crate::output::Output;
+use crate::confine::Sandbox;
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let (store, mut status) = (Store::open_default()?, Status::SUCCESS);
     let mut complain = |path: &Path, error: anyhow::Error| {
-        text::note(&text::line(&text::explain(&error.context(format!("cannot rethrow {}", path.display())))));
+        text::complain(&error.context(format!("cannot rethrow {}", path.display())));
         status = Status::BAD_INPUT;
     };
     let (mut throws, mut seen) = (Vec::new(), HashSet::new());
@@ -74,7 +75,10 @@ pub fn run(args: Args) -> Result<Status> {
     ensure!(!throws.is_empty(), "none of those traces is a throw to make again");
     let targets = args.targets(&store, throws.iter().map(|(_, challenge)| challenge))?;
     let paths = Vec::from_iter(throws.iter().map(|(path, _)| path.clone()));
-    let (outputs, rules) = (args.traces.plan(&paths)?, args.ids.as_deref().map(load_rules).transpose()?);
+    let rules = args.ids.as_deref().map(load_rules).transpose()?;
+    let mut sandbox = Sandbox::new(&store);
+    sandbox.traces(&paths).images(targets.values().flatten().map(|program| program.archive));
+    let outputs = args.traces.plan(&paths, &Inputs::of(&paths), &mut sandbox)?;
 
     let rethrow = |arena: &mut Arena, index: usize| {
         let (path, challenge) = &throws[index];
@@ -90,10 +94,15 @@ pub fn run(args: Args) -> Result<Status> {
         Ok(row![round, &**challenge, thrower, &*args.team, was, now.name(), result, path.to_string_lossy()])
     };
     let results = std::sync::Mutex::new(BTreeMap::<_, Result<Vec<Value>>>::new());
-    args.host.venue(&store, Trust::Hostile)?.share_out(&store, args.jobs, throws.len(), |arena, index| {
-        let result = rethrow(arena, index);
-        reprise_event::lock(&results).insert(index, result);
-    })?;
+    args.host.venue(&store, Trust::Hostile, &mut sandbox)?.share_out(
+        &store,
+        args.jobs,
+        throws.len(),
+        |arena, index| {
+            let result = rethrow(arena, index);
+            reprise_event::lock(&results).insert(index, result);
+        },
+    )?;
     let rows = results
         .into_inner()?
         .into_iter()

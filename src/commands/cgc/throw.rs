@@ -9,6 +9,7 @@ use reprise_store::Store;
 use serde_json::{Map, Value, json};
 
 use super::{Options, Trust, explain};
+use crate::confine::Sandbox;
 use crate::output::Output;
 use crate::{Status, text};
 
@@ -36,7 +37,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    args.output.check()?;
+    args.output.check(&args.session.inputs(std::slice::from_ref(&args.pov)))?;
     let store = Store::open_default()?;
     let [pov_seed, negotiation_seed] =
         [args.pov_seed, args.negotiate_seed].map(|seed| seed.map_or_else(random_seed, Ok));
@@ -48,7 +49,11 @@ pub fn run(args: Args) -> Result<Status> {
     let name = &throw.file.name;
     setup.metadata.extend(args.thrower.map(|team| ("thrower".into(), team)));
 
-    let mut arena = args.session.host.venue(&store, Trust::Hostile)?.arena(&store);
+    let mut sandbox = Sandbox::new(&store);
+    sandbox
+        .output(&args.output)
+        .images(setup.challenges.iter().chain([&throw.file]).map(|file| file.archive));
+    let mut arena = args.session.host.venue(&store, Trust::Hostile, &mut sandbox)?.arena(&store);
     let trace = args.output.create().context("cannot start the trace")?;
     let judgement = arena.throw(&setup, &throw, Some(trace)).map_err(explain)?;
     if args.json {

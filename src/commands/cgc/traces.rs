@@ -1,12 +1,12 @@
 //! Where the traces of many sessions go.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::output::Output;
+use crate::confine::Sandbox;
+use crate::output::{Inputs, Output};
 
 #[derive(clap::Args)]
 pub struct Traces {
@@ -20,9 +20,10 @@ pub struct Traces {
 
 impl Traces {
     /// Makes the folder, and names a trace after each of these files. Those of one name get `-2`, `-3` and so on.
-    pub fn plan(&self, polls: &[PathBuf]) -> Result<Vec<Output>> {
+    pub fn plan(&self, polls: &[PathBuf], inputs: &Inputs, sandbox: &mut Sandbox) -> Result<Vec<Output>> {
         let Some(folder) = &self.folder else { return Ok(Vec::new()) };
-        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        reprise_fs::access::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let (mut taken, mut outputs) = (HashSet::new(), Vec::new());
         for poll in polls {
             let stem = poll.file_stem().unwrap_or_default().to_string_lossy();
@@ -31,8 +32,11 @@ impl Traces {
                 count += 1;
                 name = format!("{stem}-{count}.trace");
             }
-            outputs.push(Output { path: folder.join(name), force: self.force });
+            let output = Output { path: folder.join(name), force: self.force };
+            output.check(inputs)?;
+            sandbox.output(&output);
+            outputs.push(output);
         }
-        outputs.iter().try_for_each(Output::check).map(|()| outputs)
+        Ok(outputs)
     }
 }

@@ -9,6 +9,7 @@ use reprise_store::Store;
 use serde_json::json;
 
 use crate::commands::{Emulation, analyze, find_traces, open_trace, replay};
+use crate::confine::{Reach, Sandbox};
 use crate::{Status, text};
 
 const INDEX: &str = "index.jsonl";
@@ -31,11 +32,12 @@ pub struct Args {
 pub fn run(args: &Args, store: &Store) -> Result<Status> {
     let (traces, kernels) = (find_traces(&args.traces)?, Kernels::default());
     args.folder.check(&traces)?;
+    Sandbox::new(store).traces(&args.traces).shelves(&args.folder, &traces).enter(Reach::Files);
     let mut analyzer = Analyzer::new(store, &kernels, args.emulation.backend());
     let export = |path: &PathBuf| {
         let shelf = args.folder.shelf(path).expect("the folder is required");
         export(&mut analyzer, path, shelf, args.json).unwrap_or_else(|error| {
-            text::note(&text::explain(&error));
+            text::complain(&error);
             Status::BAD_INPUT
         })
     };
@@ -61,6 +63,7 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) ->
     });
     let report = kept.map_err(anyhow::Error::from).and(report.map_err(anyhow::Error::from));
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
+    complete &= report.is_verified();
     let index = shelf.path.join(INDEX);
     if json {
         let [trace, index] = [path, &index].map(Path::to_string_lossy);
@@ -69,7 +72,7 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) ->
         ));
     } else {
         let (files, summary) = (text::count(files), replay::summary(&report));
-        text::note(&format!("{summary}; {} lists the files recovered: {files}", index.display()));
+        text::note_lines(&format!("{summary}; {} lists the files recovered: {files}", text::path(&index)));
     }
     Ok(Status::from(&report).max(if complete { Status::SUCCESS } else { Status::ALERT }))
 }

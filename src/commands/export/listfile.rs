@@ -1,7 +1,6 @@
 //! `reprise export listfile`
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,15 +10,18 @@ use serde_json::json;
 
 use super::Options;
 use crate::commands::{open_trace, replay};
-use crate::output::{Output, SHARED};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 /// Sessions are numbered within a trace, so several get a file each, in a folder.
 pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Status> {
     let Output { path: place, force } = &options.output;
     let (mut outputs, mut taken) = (Vec::new(), HashSet::new());
+    let inputs = Inputs::of(traces);
+    let mut sandbox = Sandbox::new(store);
     if traces.len() > 1 {
-        std::fs::create_dir_all(place)
+        reprise_fs::access::create_dir_all(place)
             .with_context(|| format!("cannot make the folder {}", place.display()))?;
     }
     for trace in traces {
@@ -30,8 +32,11 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
             "two traces would share {}; rename one",
             output.path.display()
         );
-        outputs.push(output.check().map(|()| output)?);
+        output.check(&inputs)?;
+        sandbox.output(&output);
+        outputs.push(output);
     }
+    sandbox.traces(traces).enter(Reach::Files);
     let kernels = Kernels::default();
     let mut analyzer = Analyzer::new(store, &kernels, options.emulation.backend());
     traces.iter().zip(&outputs).try_fold(Status::SUCCESS, |worst, (trace, output)| {
@@ -46,16 +51,17 @@ fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> 
     });
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
     let list = String::from_iter(lines.values().flat_map(|line| [line, "\n"]));
-    output.write(SHARED, |file| Ok(file.write_all(list.as_bytes())?))?;
+    output.write_all(list)?;
     let (file, sessions) = (output.path.to_string_lossy(), lines.len() as u64);
     match json {
         true => text::print(&text::json(
             &json!({ "file": file, "sessions": sessions, "verified": report.is_verified() }),
         )),
-        false => text::note(&format!(
-            "{}; wrote {} sessions to {file}",
+        false => text::note_lines(&format!(
+            "{}; wrote {} sessions to {}",
             replay::summary(&report),
-            text::count(sessions)
+            text::count(sessions),
+            text::line(&file)
         )),
     }
     Ok(Status::from(&report))

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::Options;
 use crate::commands::open_trace;
-use crate::{Status, output, text};
+use crate::confine::{Reach, Sandbox};
+use crate::output::Inputs;
+use crate::{Status, text};
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -26,7 +28,8 @@ pub fn write(Args { trace: path, at, options }: &Args, gives_up: &dyn Fn(Progres
     let (store, trace) = (Store::open_default()?, open_trace(path)?);
     let mut replayer = Replayer::new(&store, options.emulation.backend());
     replayer.gives_up = gives_up;
-    options.output.write(output::SHARED, |file| {
+    options.output.check(&Inputs::of([path]))?;
+    options.output.write(|file| {
         anyhow::ensure!(file.metadata()?.is_file(), "a core can be written only to a plain file");
         reprise_evidence::write_core(&mut replayer, &trace, *at, file)
             .with_context(|| format!("cannot export {}", path.display()))
@@ -41,7 +44,8 @@ pub fn to_json(core @ Core { at, nanoseconds, rip, truncated, .. }: &Core) -> Va
     json!({ "at": at, "seconds": text::seconds(*nanoseconds), "pc": rip, "mode": mode(core), "truncated": truncated })
 }
 
-pub fn run(args: &Args) -> Result<Status> {
+pub fn run(args: &Args, store: &Store) -> Result<Status> {
+    Sandbox::new(store).traces([&args.trace]).output(&args.options.output).enter(Reach::Files);
     let core = write(args, &|_| false)?;
     if args.options.json {
         text::print(&text::json(&to_json(&core)));

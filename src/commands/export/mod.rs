@@ -5,7 +5,7 @@ mod listfile;
 pub mod memory;
 pub mod symbols;
 
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -15,7 +15,8 @@ use reprise_store::Store;
 use serde_json::json;
 
 use super::{Emulation, open_trace, replay};
-use crate::output::{self, Output};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Subcommand)]
@@ -60,31 +61,36 @@ pub fn run(args: Args) -> Result<Status> {
     let replayer = |options: &Options| Replayer::new(&store, options.emulation.backend());
     match &args {
         Args::Pcap { traces, options } => pcap(&mut replayer(options), traces, options),
-        Args::Memory(args) => memory::run(args),
-        Args::Symbols(args) => symbols::run(args),
+        Args::Memory(args) => memory::run(args, &store),
+        Args::Symbols(args) => symbols::run(args, &store),
         Args::Files(args) => files::run(args, &store),
         Args::Listfile { traces, options } => listfile::run(traces, options, &store),
     }
 }
 
 fn pcap(replayer: &mut Replayer, traces: &[PathBuf], options: &Options) -> Result<Status> {
+    options.output.check(&Inputs::of(traces))?;
+    Sandbox::new(replayer.store).traces(traces).output(&options.output).enter(Reach::Files);
     let mut worst = Status::SUCCESS;
-    let packets = options.output.write(output::SHARED, |file| {
-        let mut capture = Capture::new(BufWriter::new(file))?;
+    let packets = options.output.write(|file| {
+        let mut out = BufWriter::new(file);
+        let mut capture = Capture::new(&mut out)?;
         for path in traces {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let report = capture.add(replayer, &open_trace(path)?, &name);
             let report = report.with_context(|| format!("cannot export {}", path.display()))?;
             if !report.is_verified() {
-                text::note(&format!(
+                text::note_lines(&format!(
                     "{}: the capture has only what replayed: {}",
-                    path.display(),
+                    text::path(path),
                     replay::summary(&report)
                 ));
             }
             worst = worst.max(Status::from(&report));
         }
-        Ok(capture.packets)
+        let packets = capture.packets;
+        out.flush().with_context(|| format!("cannot write {}", options.output.path.display()))?;
+        Ok(packets)
     })?;
     if options.json {
         text::print(&text::json(&json!({ "packets": packets, "verified": worst == Status::SUCCESS })));

@@ -9,7 +9,8 @@ use reprise_store::Store;
 use serde_json::{Value, json};
 
 use crate::commands::open_trace;
-use crate::output::{self, Output};
+use crate::confine::{Reach, Sandbox};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Parser)]
@@ -24,12 +25,12 @@ pub struct Args {
 
 pub fn write(args: &Args) -> Result<Value> {
     let (store, trace) = (Store::open_default()?, open_trace(&args.trace)?);
-    args.output.check()?;
+    args.output.check(&Inputs::of([&args.trace]))?;
     let table = reprise_pass::kernel_notes(&trace, &store)
         .map_err(Error::msg)
         .and_then(|bytes| Ok(KernelNotes::from_bytes(&bytes)?.volatility_table()?))
         .with_context(|| format!("cannot export {}", args.trace.display()))?;
-    args.output.write(output::SHARED, |file| {
+    args.output.write(|file| {
         let mut out = BufWriter::new(file);
         serde_json::to_writer(&mut out, &table)?;
         Ok(out.flush()?)
@@ -38,7 +39,8 @@ pub fn write(args: &Args) -> Result<Value> {
     Ok(json!({ "symbols": count("symbols"), "types": count("user_types") }))
 }
 
-pub fn run(args: &Args) -> Result<Status> {
+pub fn run(args: &Args, store: &Store) -> Result<Status> {
+    Sandbox::new(store).traces([&args.trace]).output(&args.output).enter(Reach::Files);
     let counts = write(args)?;
     match args.json {
         true => text::print(&text::json(&counts)),

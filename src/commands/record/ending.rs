@@ -2,15 +2,22 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use reprise_recorder::{Outcome, RecordError, Streams};
+use reprise_pass::Signal;
+use reprise_recorder::{Outcome, RecordError, Streams, Undelivered};
 use reprise_schema::Ending;
 
-use crate::{Status, text};
+use crate::Status;
+use crate::text::{self, Lines};
 
 /// How many of the console's last lines explain a crash.
 const LAST_LINES: usize = 30;
+/// How long a stalled standard error may hold up the end.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Has signals end the recording at `path`, and `reprise exec` reach it.
 pub fn attend(streams: &mut Streams, path: &Path) -> Result<()> {
@@ -23,20 +30,51 @@ pub fn attend(streams: &mut Streams, path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// For writing to standard error, which may be the very stream that nobody reads.
+pub fn briefly(write: impl FnOnce() + Send + 'static) {
+    let (sender, done) = mpsc::channel();
+    thread::spawn(move || {
+        write();
+        sender.send(())
+    });
+    let _ = done.recv_timeout(PATIENCE);
+}
+
+/// Says how a recording ended, and what became of its output.
 pub fn tell(outcome: &Outcome, path: &Path) -> Status {
     let (status, message) = judge(outcome);
-    match message {
-        Some(message) if outcome.ending == Ending::Failed => text::note(&message),
-        Some(message) => text::note(&format!("{message}; {} replays up to that point", path.display())),
-        None => {}
+    let path = path.display();
+    let ending = message.map(|message| match outcome.ending {
+        Ending::Failed | Ending::Exited(_) => message,
+        _ => format!("{message}; {path} replays up to that point"),
+    });
+    let loss =
+        outcome.undelivered.as_ref().map(|loss| format!("{loss}; `reprise replay {path}` prints it again"));
+    let notes = Vec::from_iter(ending.into_iter().chain(loss));
+    let say = move || notes.iter().for_each(|note| text::note(note));
+    match &outcome.undelivered {
+        None => say(),
+        Some(_) => briefly(say),
     }
-    status
+    match outcome.undelivered {
+        None => status,
+        Some(Undelivered::Failed(..)) => Status::RECORD_ERROR,
+        Some(Undelivered::Unread(Ending::TimedOut)) => Status::TIMED_OUT,
+        Some(Undelivered::Unread(_)) => Status::INTERRUPTED,
+    }
 }
 
 /// The exit status, and what to tell the user unless the command simply exited.
-pub fn judge(Outcome { ending, last_words, .. }: &Outcome) -> (Status, Option<String>) {
+pub fn judge(Outcome { ending, signal, last_words, .. }: &Outcome) -> (Status, Option<String>) {
     let (status, message) = match ending {
-        Ending::Exited(status) => return (Status(*status), None),
+        Ending::Exited(status) => {
+            // As in a shell, a reader who has had enough is no news.
+            let signal = signal.map(i32::from).filter(|&signal| signal != libc::SIGPIPE);
+            return (
+                Status(*status),
+                signal.map(|signal| format!("the command was killed by {}", Signal(signal))),
+            );
+        }
         Ending::TimedOut => (Status::TIMED_OUT, ending.to_string()),
         Ending::Interrupted => (Status::INTERRUPTED, ending.to_string()),
         Ending::Failed | Ending::Misuse => {
@@ -65,8 +103,8 @@ pub fn with_last_words(error: anyhow::Error) -> anyhow::Error {
     let lines: Vec<_> = console.lines().map(|line| format!("  {line}")).collect();
     let tail = lines[lines.len().saturating_sub(LAST_LINES)..].join("\n");
     match panic_message(last_words) {
-        Some(panic) => anyhow!("{error}; {panic}. Its last words:\n{tail}"),
+        Some(panic) => Lines(format!("{error}; {panic}. Its last words:\n{tail}")).into(),
         None if tail.is_empty() => anyhow!("{error}. It said nothing on its console"),
-        None => anyhow!("{error}. Its last words:\n{tail}"),
+        None => Lines(format!("{error}. Its last words:\n{tail}")).into(),
     }
 }

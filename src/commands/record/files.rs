@@ -1,6 +1,5 @@
 //! Where a recording goes, and what is kept in it besides the log.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use reprise_recorder::Keeping;
 use reprise_schema::Engine;
 
-use crate::output::Output;
+use crate::confine::Sandbox;
+use crate::output::{Inputs, Output, is_part_of};
 use crate::units;
 
 const KEYFRAMES_ON_KVM: Duration = Duration::from_secs(60);
@@ -36,34 +36,36 @@ impl Options {
         Keeping { keyframes, part_time: self.rotate_every, part_size: self.rotate_size }
     }
 
-    /// Part 0 is a recording that is not rotated.
-    pub fn part(&self, part: u32) -> Output {
-        let Output { path, force } = &self.output;
-        let numbered = || {
-            path.with_extension(format!("{part:04}"))
-                .with_added_extension(path.extension().unwrap_or_default())
+    fn rotates(&self) -> bool {
+        self.keeping(Engine::Emu).rotates()
+    }
+
+    pub fn allow(&self, sandbox: &mut Sandbox) {
+        match self.rotates() {
+            true => sandbox.parts(&self.output),
+            false => sandbox.output(&self.output),
         };
-        Output { path: if part == 0 { path.clone() } else { numbered() }, force: *force }
     }
 
     /// The parts of an earlier recording by this name. Without `--force` there must be none, since
     /// one could end the recording hours from now.
-    pub fn check(&self) -> Result<Vec<PathBuf>> {
-        if !self.keeping(Engine::Emu).rotates() {
-            return self.output.check().map(|()| Vec::new());
+    pub fn check(&self, inputs: &Inputs) -> Result<Vec<PathBuf>> {
+        let Output { path: whole, force } = &self.output;
+        if !self.rotates() {
+            return self.output.check(inputs).map(|()| Vec::new());
         }
-        self.part(1).check()?;
+        self.output.part(1).check(inputs)?;
         let folder = self.output.folder();
         let mut old = Vec::new();
         for entry in folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))? {
-            let name = entry?.file_name();
-            let numbers =
-                name.to_string_lossy().split('.').filter_map(|word| word.parse().ok()).collect::<Vec<_>>();
-            let mut parts = numbers.into_iter().filter(|&part| part > 0).map(|part| self.part(part).path);
-            old.extend(parts.find(|path| path.file_name() == Some(&name)));
+            old.extend(Some(whole.with_file_name(entry?.file_name())).filter(|path| is_part_of(path, whole)));
         }
-        if let Some(path) = old.iter().min() {
-            ensure!(self.output.force, "{} exists; give --force to replace that recording", path.display());
+        old.sort();
+        for path in &old {
+            Output { path: path.clone(), force: true }.check(inputs)?;
+        }
+        if let Some(path) = old.first() {
+            ensure!(force, "{} exists; give --force to replace that recording", path.display());
         }
         Ok(old)
     }
@@ -71,6 +73,6 @@ impl Options {
 
 pub fn remove(old_parts: &[PathBuf]) -> Result<()> {
     old_parts.iter().try_for_each(|path| {
-        fs::remove_file(path).with_context(|| format!("cannot replace {}", path.display()))
+        reprise_fs::remove(path).with_context(|| format!("cannot replace {}", path.display()))
     })
 }

@@ -1,11 +1,11 @@
 //! What `record` and `prepare` share: the choice of a guest, and of what it is to run.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reprise_guest::{CopySpec, Job, Request, Root, System};
+use reprise_guest::{CopySpec, Job, Protocol, Request, Root, System};
 use reprise_recorder::{Base, Guest, Recorder, Run};
 use reprise_rootfs::{Config, Rootfs};
 use reprise_schema::{Disk, Engine, NamedImage};
@@ -13,7 +13,9 @@ use reprise_store::Store;
 
 use super::network;
 use crate::commands::Emulation;
+use crate::confine::Sandbox;
 use crate::engine::{self, Choice};
+use crate::output::Inputs;
 use crate::{text, units};
 
 #[derive(clap::Args)]
@@ -33,6 +35,9 @@ pub struct Options {
     /// Run in this folder [default: the image's, or one with the current folder's path]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
+    /// The guest's name for itself [default: reprise]
+    #[arg(long, value_name = "NAME", value_parser = hostname)]
+    hostname: Option<String>,
     /// Show the kernel's console on standard error
     #[arg(long)]
     pub console: bool,
@@ -64,7 +69,7 @@ struct MachineOptions {
     #[arg(long, value_name = "FILE")]
     initrd: Option<PathBuf>,
     /// More arguments for the kernel
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = kernel_arguments)]
     append: Vec<String>,
     /// The guest's memory, such as 256M or 2G [default: 512M]
     #[arg(long, value_name = "SIZE", value_parser = units::memory)]
@@ -78,7 +83,25 @@ struct MachineOptions {
     emulation: Emulation,
 }
 
+fn hostname(text: &str) -> Result<String> {
+    let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-.".contains(letter));
+    ensure!(is_plain && (1..=64).contains(&text.len()), "give up to 64 letters, digits, dots and dashes");
+    Ok(text.into())
+}
+
+fn kernel_arguments(text: &str) -> Result<String> {
+    reprise_guest::check_kernel_arguments(text)?;
+    Ok(text.into())
+}
+
 impl Options {
+    pub fn inputs(&self) -> Inputs {
+        let MachineOptions { rootfs, kernel, initrd, .. } = &self.machine;
+        let images = [rootfs, kernel, initrd].into_iter().flatten().map(PathBuf::as_path);
+        let program = self.command.first().filter(|word| word.as_encoded_bytes().contains(&b'/'));
+        Inputs::of(images.chain(self.copy.iter().map(CopySpec::host)).chain(program.map(Path::new)))
+    }
+
     pub fn progress(&self) -> &'static dyn Fn(&str) {
         if self.quiet { &|_| {} } else { &text::note }
     }
@@ -89,15 +112,17 @@ impl Options {
     }
 
     /// Fetches, boots and stores whatever the run needs. `adapt` has the last word on the request.
+    /// The `sandbox` is given what the run needs, and entered before any guest of the user's runs.
     pub fn launch<'a>(
         &self,
         store: &'a Store,
+        sandbox: Option<&mut Sandbox>,
         adapt: impl FnOnce(Request) -> Request,
     ) -> Result<(Recorder<'a>, Base, Run)> {
         let (machine, progress) = (&self.machine, self.progress());
         machine.engine.check()?;
-        let assemble = |rootfs: Option<&Rootfs>, memory: Option<u64>| -> Result<_> {
-            let mut request = adapt(self.request(rootfs.map(|rootfs| &rootfs.config))?);
+        let assemble = |rootfs: Option<&Rootfs>, memory: Option<u64>, agent: Protocol| -> Result<_> {
+            let mut request = adapt(Request { agent, ..self.request(rootfs.map(|rootfs| &rootfs.config))? });
             request.room = memory.map_or(request.room, |memory| memory + rootfs.map_or(0, |disk| disk.size));
             let command = request.command.iter().map(|word| word.to_string_lossy().into()).collect();
             Ok((Job::assemble(store, &request)?, command))
@@ -105,7 +130,7 @@ impl Options {
         let (recorder, base, (job, command)) = match &machine.from {
             Some(name) => {
                 let (recorder, base) = machine.prepared(store, name, progress)?;
-                let job = assemble(base.rootfs.as_ref(), None)?;
+                let job = assemble(base.rootfs.as_ref(), None, base.agent)?;
                 (recorder, base, job)
             }
             None => {
@@ -113,7 +138,8 @@ impl Options {
                     machine.rootfs.as_ref().map(|path| Rootfs::import(store, path, progress)).transpose()?;
                 let guest = machine.guest(store, progress)?;
                 // A mistake in the job should show before a boot.
-                let job = assemble(rootfs.as_ref(), Some(guest.memory))?;
+                let job = assemble(rootfs.as_ref(), Some(guest.memory), Protocol::CURRENT)?;
+                sandbox.as_deref().inspect(|&sandbox| machine.confine_boot(sandbox.clone(), store, &guest));
                 let recorder = machine.recorder(store, || Ok(guest.clone()), progress)?;
                 let base = Base { rootfs, ..recorder.base(&guest, machine.fresh, progress)? };
                 (recorder, base, job)
@@ -132,6 +158,9 @@ impl Options {
             command,
             metadata: Vec::new(),
         };
+        if let Some(sandbox) = sandbox {
+            sandbox.engine(recorder.engine).images(run.images()).enter_files();
+        }
         Ok((recorder, base, run))
     }
 
@@ -165,6 +194,7 @@ impl Options {
             copies: self.copy.clone(),
             user: self.user.clone().or(request.user),
             workdir: self.workdir.clone().unwrap_or(request.workdir),
+            hostname: self.hostname.clone(),
             network: self.network.is_wanted(),
             address: self.network.address(),
             ..request
@@ -179,6 +209,12 @@ impl MachineOptions {
             memory: self.memory.unwrap_or(Guest::DEFAULT_MEMORY),
             append: self.append.join(" "),
         })
+    }
+
+    /// A boot may follow, of the user's own kernel and initrd. It needs more of the store than a run does.
+    fn confine_boot(&self, mut sandbox: Sandbox, store: &Store, guest: &Guest) {
+        let names = engine::recorder(store, Engine::Emu, self.emulation.backend()).snapshot_names(guest);
+        sandbox.engine(self.engine.at_best()).store_as(names).read([store.names_folder()]).enter_files();
     }
 
     fn recorder<'a>(

@@ -4,18 +4,20 @@ pub mod embedded;
 pub mod ending;
 mod files;
 pub mod launch;
+mod missing;
 pub mod network;
 mod status_line;
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use reprise_guest::{Request, Terminal};
+use reprise_guest::Request;
 use reprise_recorder::{RawMode, Stdin, Streams, World};
 use reprise_store::Store;
 use status_line::StatusLine;
 
-use crate::{Status, confine, text};
+use crate::confine::{self, Sandbox};
+use crate::{Status, text};
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -27,32 +29,28 @@ pub struct Args {
     guest: launch::Options,
 }
 
-pub fn run(args: Args) -> Result<Status> {
-    record(args, RawMode::terminal(), Stdin)
-}
-
-pub fn record(
-    args: Args,
-    terminal: Option<Terminal>,
-    stdin: impl io::Read + Send + 'static,
-) -> Result<Status> {
-    let Args { files, labels, guest } = args;
+pub fn run(Args { files, labels, guest }: Args) -> Result<Status> {
     // With no command to type to, Ctrl-C must stay ours.
-    let terminal = terminal.filter(|_| !guest.is_idle());
-    let old_parts = files.check()?;
+    let terminal = RawMode::terminal().filter(|_| !guest.is_idle());
+    let old_parts = files.check(&guest.inputs())?;
     let (store, network) = (Store::open_default()?, guest.network.open()?);
-    let (recorder, _, mut run) =
-        guest.launch(&store, |request| Request { terminal, ..request }).map_err(ending::with_last_words)?;
+    let mut sandbox = Sandbox::new(&store);
+    files.allow(&mut sandbox);
+    let (recorder, _, mut run) = guest
+        .launch(&store, Some(&mut sandbox), |request| Request { terminal, ..request })
+        .map_err(ending::with_last_words)?;
     run.metadata = labels.notes(None);
     for port in network.published() {
         guest.progress()(&port.to_string());
     }
 
     let line = StatusLine::default();
-    let mut streams = Streams::new(stdin, line.share(io::stdout()), line.share(io::stderr()));
+    let stdout = line.share(io::stdout(), terminal.is_some());
+    let stderr = line.share(io::stderr(), terminal.is_some());
+    let mut streams = Streams::new(Stdin, stdout, stderr);
     ending::attend(&mut streams, &files.output.path)?;
     if guest.console {
-        streams.show_console(text::Harmless(line.share(io::stderr())));
+        streams.show_console(text::Harmless::new(line.share(io::stderr(), true)));
     }
     let keeping = files.keeping(recorder.engine);
     let mut world = World::new(streams, network);
@@ -64,14 +62,17 @@ pub fn record(
     files::remove(&old_parts)?;
     let raw_mode =
         terminal.map(|_| RawMode::enter()).transpose().context("cannot hand the terminal to the guest")?;
-    confine::to(guest.network.reach());
-    let mut last = 0;
+    confine::calls(guest.network.reach());
+    let mut last = files.output.clone();
     let outcome = recorder.record(run, &mut world, keeping, &mut |part| {
-        last = part;
-        files.part(part).create()
+        last = files.output.part(part);
+        last.create()
     });
-    line.erase();
+    ending::briefly(move || line.finish());
     drop((raw_mode, world));
 
-    Ok(ending::tell(&outcome?, &files.part(last).path))
+    let outcome = outcome?;
+    let status = ending::tell(&outcome, &last.path);
+    missing::advise(&outcome, &last.path, &store);
+    Ok(status)
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use reprise_guest::Address;
 use reprise_net::{Allow, Config, Network, Publish};
 
-use crate::confine::Reach;
+use crate::confine::{Reach, Sandbox};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network")]
@@ -59,6 +59,14 @@ impl Options {
             sinkhole: self.sinkhole,
             tap: self.tap.clone(),
         })?)
+    }
+
+    /// For a network that is opened inside the sandbox.
+    pub fn allow_opening(&self, sandbox: &mut Sandbox) {
+        if !self.allow.is_empty() {
+            sandbox.network_client();
+        }
+        sandbox.write(self.tap.as_ref().map(|_| "/dev/net/tun"));
     }
 
     pub fn reach(&self) -> Reach {

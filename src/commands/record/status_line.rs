@@ -1,10 +1,10 @@
 //! A line of live status, which shares a terminal with the guest's output.
 
-use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, mpsc};
 
-use reprise_recorder::{Extent, Progress, is_in_foreground};
+use reprise_event::lock;
+use reprise_recorder::{Extent, Progress, Sink, is_in_foreground};
 
 use crate::text;
 
@@ -22,37 +22,60 @@ enum Line {
 }
 
 #[derive(Clone, Default)]
-pub struct StatusLine(Rc<Cell<Line>>);
+pub struct StatusLine(Arc<Mutex<Line>>);
 
 /// One of this process's streams, which erases the status before it writes.
 struct Sharing<W>(W, StatusLine);
 
-impl StatusLine {
-    pub fn share(&self, stream: impl Write + IsTerminal + 'static) -> Box<dyn Write> {
-        if stream.is_terminal() { Box::new(Sharing(stream, self.clone())) } else { Box::new(stream) }
+impl Line {
+    fn erase(&mut self) {
+        if *self == Self::Status {
+            let _ = write!(io::stderr(), "{ERASE}");
+            *self = Self::Empty;
+        }
     }
 
-    /// Draws the status each time that it is called.
+    fn draw(&mut self, status: &str) {
+        // In the background, the line is the shell's.
+        if *self != Self::Taken && is_in_foreground(io::stderr()) == Some(true) {
+            // Wrapping is off meanwhile, since a second line could not be erased.
+            let _ = write!(io::stderr(), "{ERASE}\x1b[?7l{status}\x1b[?7h");
+            *self = Self::Status;
+        }
+    }
+}
+
+impl StatusLine {
+    /// As [`text::guarded`].
+    pub fn share(&self, stream: impl Write + IsTerminal + Send + 'static, may_drive: bool) -> Sink {
+        match (stream.is_terminal(), may_drive) {
+            (false, _) => Box::new(stream),
+            (true, true) => Box::new(Sharing(stream, self.clone())),
+            (true, false) => Box::new(text::Harmless::new(Sharing(stream, self.clone()))),
+        }
+    }
+
+    /// Has the status drawn each time that it is called, by a thread that a stalled terminal may hold up.
     pub fn watcher(&self) -> impl FnMut(&Progress) + use<> {
-        let (line, mut last) = (Rc::clone(&self.0), Extent::default());
+        let (sender, statuses) = mpsc::sync_channel::<String>(1);
+        let line = Arc::clone(&self.0);
+        std::thread::spawn(move || statuses.iter().for_each(|status| lock(&line).draw(&status)));
+        let mut last = Extent::default();
         move |progress| {
-            let (now, before) = (progress.extent, std::mem::replace(&mut last, progress.extent));
-            // In the background, the line is the shell's.
-            if now.time >= DELAY && line.get() != Line::Taken && is_in_foreground(io::stderr()) == Some(true)
-            {
+            let now = progress.extent;
+            let before = std::mem::replace(&mut last, now);
+            if now.time >= DELAY {
                 let busy = 100 * (now.awake - before.awake) / (now.time - before.time).max(1);
-                // Wrapping is off meanwhile, since a second line could not be erased.
-                let _ = write!(io::stderr(), "{ERASE}\x1b[?7l{}\x1b[?7h", describe(progress, busy));
-                line.set(Line::Status);
+                let _ = sender.try_send(describe(progress, busy));
             }
         }
     }
 
-    pub fn erase(&self) {
-        if self.0.get() == Line::Status {
-            let _ = write!(io::stderr(), "{ERASE}");
-            self.0.set(Line::Empty);
-        }
+    /// Erases the status for good.
+    pub fn finish(&self) {
+        let mut line = lock(&self.0);
+        line.erase();
+        *line = Line::Taken;
     }
 }
 
@@ -71,10 +94,11 @@ fn describe(Progress { extent, tally, part }: &Progress, busy: u64) -> String {
 
 impl<W: Write> Write for Sharing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.erase();
+        let mut line = lock(&self.1.0);
+        line.erase();
         let written = self.0.write(bytes)?;
         if let Some(&last) = bytes[..written].last() {
-            self.1.0.set(if last == b'\n' { Line::Empty } else { Line::Taken });
+            *line = if last == b'\n' { Line::Empty } else { Line::Taken };
         }
         Ok(written)
     }

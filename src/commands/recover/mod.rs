@@ -17,7 +17,8 @@ use reprise_store::Store;
 use super::branch;
 use super::diagnose::{self, Case};
 use super::record::{ending, network};
-use crate::output::Output;
+use crate::confine::Reach;
+use crate::output::{Inputs, Output};
 use crate::{Status, text, units};
 
 #[derive(clap::Args)]
@@ -40,8 +41,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let (store, output) =
         (Store::open_default()?, args.output.clone().map(|path| Output { path, force: args.force }));
-    output.iter().try_for_each(|output| branch::check(&args.case.trace, output))?;
-    let case = Case::open(&args.case, &store, &[REQUESTS])?;
+    output.iter().try_for_each(|output| output.check(&Inputs::of([&args.case.trace, &args.case.model])))?;
+    let case = Case::open(&args.case, &store, &[REQUESTS], |sandbox, model| match &output {
+        // It has yet to publish its ports, and is then a client of them.
+        Some(output) => {
+            mend::allow(sandbox, model, &output.path);
+            args.network.allow_opening(sandbox);
+            sandbox.output(output).enter_files();
+        }
+        None => sandbox.enter(Reach::Files),
+    })?;
     let diagnosis = case.diagnose()?;
     let cannot = || format!("cannot recover {}", args.case.trace.display());
     let plan = Plan::new(&diagnosis, &case.evidence).map_err(Error::msg).with_context(cannot)?;
@@ -71,7 +80,8 @@ fn carry_out(
         branch::prepare(store, backend, (&args.case.trace, trace), At::Count(plan.at), &[])?;
     let branch = Branch { timeout: args.timeout, ..branch };
     // The plan has standard output.
-    let mut streams = Streams::without_input(text::Harmless(io::stderr()), text::Harmless(io::stderr()));
+    let mut streams =
+        Streams::without_input(text::Harmless::new(io::stderr()), text::Harmless::new(io::stderr()));
     streams.watch_signals().context("cannot watch for signals")?;
     let file = output.create()?;
     streams.accept_execs(&output.path).context("cannot reach the new recording")?;

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::sheet::{Sheet, row};
 use super::{Form, chart};
 use crate::Status;
+use crate::output::Inputs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +39,7 @@ enum By {
 }
 
 pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
+    form.check(&Inputs::of([&file, &db, &total].into_iter().flatten()))?;
     let mut remarks = Remarks::default();
     let mut field = match db {
         Some(path) => Field::from_scores(cqe::from_database(&path, &mut remarks)?)?,

@@ -12,6 +12,7 @@ use super::Form;
 use super::chart::{self, Panel};
 use super::sheet::{Sheet, row};
 use crate::Status;
+use crate::output::Inputs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +41,7 @@ enum By {
 }
 
 pub fn run(Args { sources, db, claimed, by, form }: Args) -> Result<Status> {
+    form.check(&Inputs::of(sources.iter().chain(&db).chain(&claimed)))?;
     let mut remarks = Remarks::default();
     let mut contest = match db {
         Some(path) => Contest::from_database(&path, &mut remarks)?,

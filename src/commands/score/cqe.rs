@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::sheet::{Sheet, row};
 use super::{Form, chart};
 use crate::Status;
+use crate::output::Inputs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +33,7 @@ enum By {
 }
 
 pub fn run(Args { file, db, by, form }: Args) -> Result<Status> {
+    form.check(&Inputs::of(file.iter().chain(&db)))?;
     let mut remarks = Remarks::default();
     let scores = match db {
         Some(path) => cqe::from_database(&path, &mut remarks)?,
@@ -55,8 +57,7 @@ pub fn run(Args { file, db, by, form }: Args) -> Result<Status> {
         Sheet::new(["challenge", "team", "availability", "security", "evaluation", "score"], rows)
     };
     let totals = || ranked.iter().map(|&(_, team, score)| (team.to_owned(), score));
-    form.show(
-        remarks,
+    form.show(remarks,
         || if by == By::Team { teams() } else { challenges() },
         || json!({ "totals": Value::from_iter(totals()), "ranking": teams().objects(), "challenges": challenges().objects() }),
         || chart::bars("The qualifier's scores", totals()),

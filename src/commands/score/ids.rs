@@ -12,6 +12,7 @@ use super::Form;
 use super::chart::{self, Panel};
 use super::sheet::{Sheet, row};
 use crate::Status;
+use crate::output::Inputs;
 
 /// The chart's second panel ends at this percentage of false alarms.
 const CLOSE_UP: f64 = 5.0;
@@ -52,6 +53,7 @@ fn rate(text: &str) -> Result<f64> {
 }
 
 pub fn run(Args { truth, results, db, false_alarms, by, form }: Args) -> Result<Status> {
+    form.check(&Inputs::of(truth.iter().chain(&results).chain(&db)))?;
     let (mut remarks, mut systems) = (Remarks::default(), Vec::new());
     let truth = Truth::read(&truth, &mut remarks)?;
     let files = results.iter().map(|path| Results::from_file(path));

@@ -14,7 +14,7 @@ use reprise_score::Remarks;
 use serde_json::Value;
 use sheet::Sheet;
 
-use crate::output::{Output, SHARED};
+use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 /// Of each kind. JSON has them all.
@@ -58,6 +58,14 @@ struct Form {
 }
 
 impl Form {
+    fn chart(&self) -> Option<Output> {
+        self.chart.clone().map(|path| Output { path, force: self.force })
+    }
+
+    fn check(&self, inputs: &Inputs) -> Result<()> {
+        self.chart().map_or(Ok(()), |output| output.check(inputs))
+    }
+
     /// Makes only what is asked for. The status says whether the evidence supports every claim.
     fn show(
         &self,
@@ -66,10 +74,8 @@ impl Form {
         object: impl FnOnce() -> Value,
         chart: impl FnOnce() -> Result<String>,
     ) -> Result<Status> {
-        if let Some(path) = self.chart.clone() {
-            let svg = chart()?;
-            Output { path, force: self.force }
-                .write(SHARED, |file| Ok(std::io::Write::write_all(file, svg.as_bytes())?))?;
+        if let Some(output) = self.chart() {
+            output.write_all(chart()?)?;
         }
         if self.json {
             let mut object = object();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use reprise_schema::ImageId;
-use reprise_store::Store;
+use reprise_store::{Store, StoreError};
 use serde_json::json;
 
 use self::row::Row;
@@ -71,14 +71,35 @@ pub fn run(args: Args) -> Result<Status> {
         }
         Action::Remove { images, unused_by, .. } => {
             let chosen = if images.is_empty() { unused(&unused_by, &all) } else { named(&images, &all) }?;
-            chosen.iter().try_for_each(|row| store.remove(&row.stored))?;
-            print(&chosen, &all, "removed; traces that need one of them no longer replay", args.json);
+            // An image that was named is wanted gone, so then it is all or none.
+            if !images.is_empty() {
+                chosen.iter().try_for_each(|row| store.claim(row.stored.id).map(drop))?;
+            }
+            print(
+                &remove(&store, chosen)?,
+                &all,
+                "removed; traces that need one of them no longer replay",
+                args.json,
+            );
             if let size @ 1.. = store.remove_abandoned()? {
                 text::note(&format!("also removed {} that killed runs had left unfinished", megabytes(size)));
             }
         }
     }
     Ok(Status::SUCCESS)
+}
+
+/// Returns those that it removed, and says why it kept any.
+fn remove<'a>(store: &Store, chosen: Vec<&'a Row>) -> Result<Vec<&'a Row>> {
+    let mut removed = Vec::new();
+    for row in chosen {
+        match store.remove(&row.stored) {
+            Ok(()) => removed.push(row),
+            Err(error @ StoreError::InUse(_)) => text::note(&format!("kept the {}: {error}", row.kind)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(removed)
 }
 
 /// All is chosen before any is removed, so that a mistake in one word removes nothing.

@@ -25,16 +25,11 @@ pub struct Row {
 impl Row {
     /// A damaged image gets a row too, since it is the likeliest to be removed.
     pub fn read(store: &Store, stored: Stored) -> Self {
-        let image = store.get(stored.id);
-        let bytes = image.as_deref().unwrap_or_default();
         if stored.names.iter().any(|name| name.starts_with("prepared-")) {
-            return Self {
-                stored,
-                kind: "prepared guest",
-                place: None,
-                prepared: serde_json::from_slice(bytes).ok(),
-            };
+            let prepared = store.get(stored.id).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            return Self { stored, kind: "prepared guest", place: None, prepared };
         }
+        let bytes = &store.peek(stored.id);
         let kind = KINDS.iter().find(|(at, magic, _)| bytes.get(*at..at + magic.len()) == Some(magic));
         let kind = kind.map_or("other", |&(.., kind)| kind);
         Self { stored, kind, place: (kind == COPY).then(|| first_path(bytes)), prepared: None }

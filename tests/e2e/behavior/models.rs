@@ -64,7 +64,7 @@ fn trust_outlasts_a_trace_and_each_trace_counts_once() {
     assert!(told.contains("`load_fast` uses it, and deviated") && told.contains("choose `safe`"), "{told}");
     user.modelled(&["recover", "run.trace", "-o", "run.trace", "--force"])
         .expect(2)
-        .says("would replace the original");
+        .says("which it is made from");
     assert!(blamed > 0.5 && (distrust(&["SET 1 1 1"], 0) - blamed).abs() < 1e-9);
 
     user.shell("true").expect(0);

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 
+use reprise_schema::Trace;
+use reprise_store::Store;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -28,6 +30,8 @@ pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
 pub struct User {
     folder: TempDir,
     pub home: PathBuf,
+    /// The `reprise` that they run.
+    pub program: PathBuf,
 }
 
 pub struct Ran {
@@ -43,8 +47,12 @@ impl User {
 
     /// One whose store is empty.
     pub fn stranger() -> Self {
-        let folder = TempDir::new().unwrap();
-        Self { home: folder.path().join("store"), folder }
+        Self::stranger_in(&std::env::temp_dir())
+    }
+
+    pub fn stranger_in(parent: &Path) -> Self {
+        let folder = TempDir::new_in(parent).unwrap();
+        Self { home: folder.path().join("store"), folder, program: REPRISE.into() }
     }
 
     /// One who has the images of another's store, and a cache of their own.
@@ -55,8 +63,24 @@ impl User {
         user
     }
 
+    /// One with a store of their own, to spoil. It has the default guest and its snapshot.
+    pub fn with_own_store() -> Self {
+        let (user, lender) = (Self::stranger(), Self::new());
+        lender.record(&[], &["true"]).expect(0);
+        let snapshot = Trace::open(&lender.path("run.trace")).unwrap().header.snapshot;
+        let (ours, theirs) = (Store::at(&user.home), Store::at(&*HOME));
+        for image in theirs.list().unwrap() {
+            let is_default = |name: &String| name.starts_with("default-") || name == "busybox";
+            if image.id == snapshot || image.names.iter().any(is_default) {
+                ours.put(&theirs.get(image.id).unwrap()).unwrap();
+                image.names.iter().for_each(|name| ours.set_name(name, image.id).unwrap());
+            }
+        }
+        user
+    }
+
     pub fn with_store(home: &Path) -> Self {
-        Self { folder: TempDir::new().unwrap(), home: home.into() }
+        Self { folder: TempDir::new().unwrap(), home: home.into(), program: REPRISE.into() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -73,7 +97,7 @@ impl User {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(REPRISE);
+        let mut command = Command::new(&self.program);
         command.args(args).current_dir(&self.folder).env("REPRISE_HOME", &self.home).stdin(Stdio::null());
         command
     }
@@ -127,6 +151,12 @@ impl Ran {
     #[track_caller]
     pub fn says(self, phrase: &str) -> Self {
         assert!(self.stderr.contains(phrase), "no {phrase:?} in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn omits(self, phrase: &str) -> Self {
+        assert!(!self.stderr.contains(phrase), "{phrase:?} is in:\n{}", self.stderr);
         self
     }
 

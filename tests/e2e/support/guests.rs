@@ -23,6 +23,16 @@ pub fn object(name: &str) -> String {
     build(name, "c", "ko", &["-std=gnu2x", "-c"])
 }
 
+/// The path of a shared library.
+pub fn library(name: &str) -> String {
+    build(
+        name,
+        "c",
+        "so",
+        &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"],
+    )
+}
+
 /// The path of a kernel module, built with these `-D` flags for the kernel called `release`.
 pub fn module(name: &str, release: &str, definitions: &[String]) -> String {
     let mut flags =

@@ -7,9 +7,11 @@ pub mod images;
 pub mod kernels;
 pub mod library;
 pub mod service;
+pub mod terminal;
 pub mod traces;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 /// A folder that lasts between runs of the tests, so that the guest is fetched once.
 pub fn lasting(name: &str) -> PathBuf {
@@ -24,4 +26,14 @@ pub fn project(path: &str) -> PathBuf {
 
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
+}
+
+/// Waits for something that another process is about to do.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }

@@ -72,6 +72,7 @@ structure! {
 structure! {
     struct Folders = "fs_struct" {
         root: Place = "root",
+        current: Place = "pwd",
     }
 }
 
@@ -120,6 +121,11 @@ impl<'a> TaskStruct<'a> {
     /// A file's path from this task's root, or from the real one if it lies outside.
     pub fn path_of(self, file: File) -> Result<String> {
         self.path_at(file.path()?.0, None)
+    }
+
+    /// The same for its current folder.
+    pub fn current_folder(self) -> Result<String> {
+        self.path_at(self.folders()?.current()?.0, None)
     }
 
     /// The same for a `path`, or for a `dentry` in the folder that that is.

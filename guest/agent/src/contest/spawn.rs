@@ -55,5 +55,5 @@ fn start_one(command: &[Bytes], streams: &Inner, more: &[OwnedFd]) -> io::Result
         })
     };
     // SAFETY: both steps only make system calls.
-    unsafe { vfork::spawn(&mut || prepare().err().unwrap_or_else(|| loader.execute())) }
+    unsafe { vfork::spawn(vfork::Parent::Us, &mut || prepare().err().unwrap_or_else(|| loader.execute())) }
 }

@@ -1,6 +1,7 @@
 //! Starting the command.
 
 pub mod exec;
+pub mod leader;
 pub mod vfork;
 
 use alloc::collections::BTreeMap;
@@ -8,11 +9,9 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use linux_raw_sys::general::SIG_UNBLOCK;
-use rustix::fd::OwnedFd;
 use rustix::fs::stat;
 use rustix::io::{self, Errno};
-use rustix::process::{Gid, Pid, Uid, ioctl_tiocsctty, setsid};
+use rustix::process::{Gid, Uid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
@@ -22,6 +21,7 @@ use crate::streams::Inner;
 use crate::user::User;
 use crate::{doorbell, files, path, reaper};
 use exec::Program;
+pub use leader::Child;
 
 /// What a shell would say of a command that cannot be executed.
 #[derive(Debug)]
@@ -45,19 +45,14 @@ pub fn is_present(job: &Description, program: &[u8]) -> bool {
     is_on(job.search_path(), program)
 }
 
-pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Pid, Refusal> {
+pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Child, Refusal> {
     let name = job.program.as_ref().unwrap_or(&job.command[0]);
     let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw_unchecked(gid)).collect();
     let started = Program::new(name, job.search_path(), &job.command, environment(job, user)).and_then(
         |mut program| {
-            let mut execute = || match detach(&streams, user, &groups)
-                .and_then(|()| lead(&streams[0], job.terminal.is_some()))
-            {
-                Ok(()) => program.execute(),
-                Err(error) => error,
-            };
+            let mut execute = || detach(&streams, user, &groups).err().unwrap_or_else(|| program.execute());
             // SAFETY: both steps only make system calls.
-            unsafe { vfork::spawn(&mut execute) }
+            unsafe { leader::spawn(job.terminal.map(|_| &streams[0]), &mut execute) }
         },
     );
     started.map_err(|cause| refuse(job, name, cause))
@@ -75,12 +70,6 @@ fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item =
     variables.into_iter().map(|(name, value)| [name, b"=", value].concat())
 }
 
-/// Makes the child the leader of a session.
-fn lead(stdin: &OwnedFd, is_terminal: bool) -> io::Result<()> {
-    setsid()?;
-    if is_terminal { ioctl_tiocsctty(stdin) } else { Ok(()) }
-}
-
 /// Sheds what the child inherited from the agent, and gives it its streams and its user.
 pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> io::Result<()> {
     dup2_stdin(stdin)?;
@@ -94,7 +83,7 @@ pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> i
     }
     // This fails only where the right could never have been granted.
     let _ = doorbell::permit(false);
-    reaper::mask_sigchld(SIG_UNBLOCK)
+    reaper::set_signal_mask(0)
 }
 
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {

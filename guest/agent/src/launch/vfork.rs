@@ -2,11 +2,20 @@
 
 use core::arch::asm;
 
+use linux_raw_sys::general::{CLONE_PARENT, CLONE_VFORK, CLONE_VM, SIGCHLD};
 use rustix::io::{self, Errno};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::Pid;
 use syscalls::Sysno;
 
 use crate::error::check;
+
+/// Whose child a new process is.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Parent {
+    Us = 0,
+    OurParent = CLONE_PARENT,
+}
 
 /// What the child is to do, and where it leaves the reason if it cannot.
 struct Errand<'a> {
@@ -14,12 +23,13 @@ struct Errand<'a> {
     failure: Option<Errno>,
 }
 
-/// Runs `execute` in a new process, and returns once that has become another program, or failed to.
+/// Runs `execute` in a new process, and returns once that has become another program, or has ended.
+/// One that fails is left to the reaper.
 ///
 /// # Safety
 /// The child borrows our memory but has its own descriptors, so `execute` must not allocate, panic,
 /// or drop anything of ours.
-pub unsafe fn spawn(execute: &mut dyn FnMut() -> Errno) -> io::Result<Pid> {
+pub unsafe fn spawn(parent: Parent, execute: &mut dyn FnMut() -> Errno) -> io::Result<Pid> {
     let mut errand = Errand { execute, failure: None };
     let result: usize;
     // SAFETY: we sleep while the child runs. It never leaves this block, so of the stack it uses only
@@ -29,19 +39,20 @@ pub unsafe fn spawn(execute: &mut dyn FnMut() -> Errno) -> io::Result<Pid> {
             "syscall",
             "test rax, rax",
             "jnz 2f",
+            "mov rdi, r9",
             "call {child}",
             "2:",
             child = sym child,
-            inout("rax") Sysno::vfork as usize => result,
-            in("rdi") &raw mut errand,
+            inout("rax") Sysno::clone as usize => result,
+            in("rdi") (CLONE_VM | CLONE_VFORK | SIGCHLD | parent as u32) as usize,
+            // With no stack of its own, it goes on with ours.
+            in("rsi") 0_usize,
+            in("r9") &raw mut errand,
             clobber_abi("C"),
         );
     }
     let pid = Pid::from_raw(check(syscalls::Errno::from_ret(result))? as i32).expect("a child has a number");
-    match errand.failure {
-        Some(error) => waitpid(Some(pid), WaitOptions::empty()).and(Err(error)),
-        None => Ok(pid),
-    }
+    errand.failure.map_or(Ok(pid), Err)
 }
 
 extern "C" fn child(errand: &mut Errand) -> ! {

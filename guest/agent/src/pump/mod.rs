@@ -15,6 +15,8 @@ use crate::abi::Request;
 use crate::channel::{Channel, HANGUP, OPEN, SESSION};
 use crate::error::Cause;
 use crate::job::Description;
+use crate::launch::Child;
+use crate::reaper::Exit;
 use crate::session::{Progress, Session};
 use crate::streams::{Outer, Output};
 pub use ready::{Ready, Watched};
@@ -25,7 +27,7 @@ const ROOM: u64 = 64 << 10;
 /// Turns readable when a process may have ended.
 pub trait Endings: AsFd {
     /// Those that have, each with its status. Call this only when readable.
-    fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>>;
+    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>>;
 }
 
 pub struct Pump<E> {
@@ -47,13 +49,13 @@ impl<E: Endings> Pump<E> {
         &mut self.endings
     }
 
-    /// Returns the command's status. Without a command, it goes on for as long as the guest does.
+    /// Returns how the command ended. Without a command, it goes on for as long as the guest does.
     pub fn run(
         &mut self,
         host: &mut impl Channel,
         job: &Description,
-        command: Option<(Pid, Outer)>,
-    ) -> Result<u8, Cause> {
+        command: Option<(Child, Outer)>,
+    ) -> Result<Exit, Cause> {
         let (command, streams) = command.unzip();
         let earlier = mem::replace(&mut self.streams, streams.unwrap_or_default()).outputs;
         self.streams.outputs.splice(..0, earlier);
@@ -68,9 +70,9 @@ impl<E: Endings> Pump<E> {
             let ended =
                 if ready.has(Some(self.endings.as_fd())) { self.endings.collect()? } else { Vec::new() };
             self.serve_sessions(host, &ready, &ended);
-            if let Some(&(_, status)) = ended.iter().find(|&&(pid, _)| Some(pid) == command) {
+            if let Some(exit) = command.as_ref().and_then(|command| command.find_among(&ended)) {
                 self.drain(host);
-                return Ok(status);
+                return Ok(exit);
             }
         }
     }
@@ -113,7 +115,7 @@ impl<E: Endings> Pump<E> {
         }
     }
 
-    fn serve_sessions(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, u8)]) {
+    fn serve_sessions(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, Exit)]) {
         self.sessions.retain_mut(|session| match session.carry(host, ready, ended) {
             Progress::Ongoing => true,
             Progress::Over(outputs) => {

@@ -7,18 +7,17 @@ use super::*;
 use crate::abi::Stream;
 use crate::channel::{CLOSED, RESIZE, STDIN, STDIN_END};
 use crate::job::Terminal;
-use crate::reaper::shell_status;
 use crate::testing::FakeHost;
 use crate::user::User;
 use crate::{launch, streams};
 
 /// The real reaper would take other tests' children, so a thread waits and writes the status here.
 impl Endings for PipeReader {
-    fn collect(&mut self) -> io::Result<Vec<(Pid, u8)>> {
+    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
         let mut report = [0; 5];
         io::read(self, &mut report)?;
         let [status, pid @ ..] = report;
-        Ok(vec![(Pid::from_raw(i32::from_ne_bytes(pid)).unwrap(), status)])
+        Ok(vec![(Pid::from_raw(i32::from_ne_bytes(pid)).unwrap(), Exit::Code(status))])
     }
 }
 
@@ -27,12 +26,13 @@ fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
     let job = Description { command, terminal, ..Description::default() };
     let (inner, outer) = streams::open(terminal, &User::root()).unwrap();
     let child = launch::start(&job, &User::root(), inner).unwrap();
+    let pid = child.pid;
     let (ending, mut report) = std::io::pipe().unwrap();
     thread::spawn(move || {
-        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
-        report.write_all(&[&[shell_status(status)][..], &child.as_raw_pid().to_ne_bytes()].concat())
+        let (_, status) = waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap();
+        report.write_all(&[&[Exit::from(status).status()][..], &pid.as_raw_pid().to_ne_bytes()].concat())
     });
-    Pump::new(ending).run(host, &job, Some((child, outer))).unwrap()
+    Pump::new(ending).run(host, &job, Some((child, outer))).unwrap().status()
 }
 
 fn text(host: &FakeHost, stream: Stream) -> &str {

@@ -8,14 +8,15 @@ use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::mem;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Pid;
 
 use crate::abi::{BURST, CHUNK, Report, Request, Stream};
 use crate::channel::{Channel, MORE, STDIN, STDIN_END};
 use crate::error::{AgentError, Attempt};
 use crate::job::Description;
-use crate::launch;
+use crate::launch::{self, Child};
 use crate::pump::{Ready, Watched};
+use crate::reaper::Exit;
 use crate::streams::{self, Outer, Output};
 use crate::user::User;
 use arrival::{Arrival, Next};
@@ -36,7 +37,7 @@ pub struct Session {
 #[allow(clippy::large_enum_variant, reason = "there is one for each session")]
 enum Stage {
     Arriving(Arrival),
-    Running(Pid),
+    Running(Child),
     /// With this status. Some of its output may be still to send.
     Ended(u8),
 }
@@ -88,11 +89,11 @@ impl Session {
     }
 
     /// Does what can be done now. `ended` are the processes that have just ended, with their statuses.
-    pub fn carry(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, u8)]) -> Progress {
-        if let Stage::Running(command) = self.stage
-            && let Some(&(_, status)) = ended.iter().find(|&&(pid, _)| pid == command)
+    pub fn carry(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, Exit)]) -> Progress {
+        if let Stage::Running(command) = &self.stage
+            && let Some(exit) = command.find_among(ended)
         {
-            self.stage = Stage::Ended(status);
+            self.stage = Stage::Ended(exit.status());
             self.streams.settle();
         }
         if ready.has(self.streams.input.obstacle()) {
@@ -128,8 +129,7 @@ impl Session {
 
     pub fn kill(self) {
         if let Stage::Running(command) = self.stage {
-            // The command leads its group, which lasts at least until we have reaped it.
-            let _ = kill_process_group(command, Signal::KILL);
+            command.kill();
         }
     }
 

@@ -67,6 +67,8 @@ impl Devices {
 pub(crate) struct Effects {
     pub ending: Option<Ending>,
     pub failure: Vec<u8>,
+    /// What the agent says has killed the command, or 0.
+    pub signal: u8,
     pub ready: bool,
     pub alarm: bool,
     /// The instruction in progress stands for RDTSC.

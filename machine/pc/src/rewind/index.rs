@@ -129,7 +129,8 @@ impl IndexFile {
         if self.end > self.leeway {
             let budget = self.store.index_budget;
             self.leeway = self.end + budget / STRIDE;
-            self.store.trim_indexes(budget - budget / STRIDE).map_err(io::Error::other)?;
+            // A confined process may not list the others. They are then trimmed when it ends.
+            let _ = self.store.trim_indexes(budget - budget / STRIDE);
         }
         Ok(record)
     }

@@ -44,6 +44,11 @@ fn is_refusal(error: &impl Error) -> bool {
 }
 
 impl Access {
+    /// Those that it is given.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.queue_creds, &self.queue_ca, &self.queue_cert, &self.queue_key].into_iter().flatten()
+    }
+
     /// With no password in it.
     pub(crate) fn address(&self) -> String {
         Vec::from_iter(self.queue.iter().filter_map(|url| url.rsplit('@').next())).join(", ")
@@ -53,9 +58,7 @@ impl Access {
         let cannot = |cause: String| QueueError::Connect { address: self.address(), cause };
         let servers = self.queue.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(|_| cannot("give an address such as nats://HOST:4222".into()))?;
-        for path in
-            [&self.queue_creds, &self.queue_ca, &self.queue_cert, &self.queue_key].into_iter().flatten()
-        {
+        for path in self.files() {
             path.metadata().map_err(|error| cannot(format!("{}: {error}", path.display())))?;
         }
 

@@ -5,6 +5,7 @@ mod files;
 mod results;
 mod sessions;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -57,8 +58,14 @@ pub struct Database {
 impl Database {
     /// Makes it if there is none.
     pub fn open(path: &Path) -> Result<Self> {
-        let database =
-            Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        // SQLite would make it readable by all. It gives its other files the mode of this one.
+        match reprise_fs::access::create_new(path) {
+            Err(cause) if !path.exists() => {
+                return Err(EventError::Database { path: path.into(), cause: cause.into() });
+            }
+            _ => {}
+        }
+        let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         database.at_once(|database| {
             database.with(|connection| {
                 if !is_ours(connection)? {
@@ -72,7 +79,17 @@ impl Database {
         // Readers then hold up no writer. A power cut can lose the last results, which a rerun makes again.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
         database.with(|connection| Ok(connection.execute_batch(settings)?))?;
+        // A confined process can make no more files, so it needs no temporary ones, and a read makes the log's now.
+        database.with(|connection| Ok(connection.execute_batch("PRAGMA temp_store = MEMORY")?))?;
+        database.with(is_ours)?;
         Ok(database)
+    }
+
+    /// All that it has while it is open.
+    pub fn files(&self) -> [PathBuf; 3] {
+        // SQLite keeps the others beside the file that a link leads to.
+        let real = self.connection.path().map_or(self.path.clone(), PathBuf::from).into_os_string();
+        ["", "-wal", "-shm"].map(|suffix| OsString::from_iter([&*real, suffix.as_ref()]).into())
     }
 
     /// Sees it as it is now, whatever is written meanwhile.

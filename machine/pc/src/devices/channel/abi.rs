@@ -37,7 +37,7 @@ pub enum Request {
     /// `(room)`: returns a [`Message`] with at most `room` bytes of standard input, or nothing.
     /// Only after nothing was returned does the host wake the agent.
     Receive,
-    /// `(status)`: ends the run.
+    /// `(status, signal)`: ends the run. The signal is the one that killed the command, or 0.
     Exit,
     /// `(length)`: ends the run because the agent could not set the command up. Carries the reason.
     Fail,

@@ -61,7 +61,10 @@ impl<I: Inputs> Wiring<'_, I> {
                 self.output(stream, carried(ram, second)?);
             }
             Request::Ready => self.effects.ready = true,
-            Request::Exit => self.effects.end(Ending::Exited(first as u8)),
+            Request::Exit => {
+                self.effects.signal = second as u8;
+                self.effects.end(Ending::Exited(first as u8));
+            }
             Request::Fail => {
                 self.effects.failure = carried(ram, first.min(MAX_FAILURE as u64))?.into();
                 self.effects.end(Ending::Failed);

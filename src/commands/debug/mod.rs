@@ -1,23 +1,23 @@
 //! `reprise debug`
 
+mod gdb;
+
 use std::ffi::OsString;
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::ArgMatches;
-use reprise_debugger::{Farewell, GDB_SCRIPT, Server, Session, Subject, Survey};
+use gdb::Gdb;
+use reprise_debugger::{Farewell, Server, Session, Subject, Survey};
 use reprise_evidence::Bookmarks;
+use reprise_fs::Existing;
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_replayer::{At, Replayer};
 use reprise_store::Store;
-use signal_hook::consts::SIGINT;
 
 use super::{Emulation, open_trace};
+use crate::confine::{Reach, Sandbox};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -80,6 +80,11 @@ impl clap::FromArgMatches for Vetting {
     }
 }
 
+enum Client {
+    Remote(TcpListener),
+    Gdb(Gdb),
+}
+
 fn address(text: &str) -> Result<SocketAddr> {
     match text.trim_start_matches(':').parse() {
         Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
@@ -90,10 +95,18 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (trace, store, kernels) = (open_trace(&args.trace)?, Store::open_default()?, Kernels::default());
+    let (store, kernels) = (Store::open_default()?, Kernels::default());
+    let mut sandbox = Sandbox::new(&store);
+    sandbox.traces([&args.trace]).file(&Bookmarks::path_for(&args.trace), Existing::Replace);
+    let client = match args.listen {
+        Some(address) => {
+            Client::Remote(TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?)
+        }
+        None => Client::Gdb(Gdb::prepare(&args.gdb, &args.gdb_arguments, &mut sandbox)?),
+    };
+    sandbox.enter(Reach::Clients);
+    let trace = open_trace(&args.trace)?;
     let bookmarks = Bookmarks::open(&args.trace, &trace)?;
-    let bind = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
-    let listener = args.listen.map(bind).transpose()?;
     let cannot = || format!("cannot debug {}", args.trace.display());
 
     let (passes, backend) = (vetting_passes(), args.emulation.backend());
@@ -118,9 +131,9 @@ pub fn run(args: Args) -> Result<Status> {
 
     let mut server = Server::new(session, text::note, text::line);
     server.prepare();
-    match listener {
-        Some(listener) => listen(&mut server, &listener),
-        None => with_gdb(&mut server, &args),
+    match client {
+        Client::Remote(listener) => listen(&mut server, &listener),
+        Client::Gdb(gdb) => gdb.run(&mut server),
     }
 }
 
@@ -154,7 +167,6 @@ fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
     if !address.ip().is_loopback() {
         text::note("whoever can reach that address can read all of the guest's memory");
     }
-    crate::confine::to(crate::confine::Reach::Clients);
     text::note(&format!("listening on {address}"));
     loop {
         let (connection, client) = listener.accept()?;
@@ -164,37 +176,5 @@ fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
             Ok(Farewell::HungUp) => text::note(&format!("{client} has hung up")),
             Err(error) => text::note(&format!("{client} is gone: {error}")),
         }
-    }
-}
-
-/// The socket is in a folder that only this user can enter.
-fn with_gdb(server: &mut Server, args: &Args) -> Result<Status> {
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("reprise-").permissions(private).tempdir()?;
-    let (script, socket) = (folder.path().join("reprise.gdb"), folder.path().join("socket"));
-    let listener =
-        UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-    std::fs::write(&script, format!("{GDB_SCRIPT}set $reprise = {socket:?}\n"))?;
-    // Ctrl-C comes to GDB and to us alike.
-    signal_hook::flag::register(SIGINT, Arc::clone(&server.interrupt))?;
-    let mut gdb = Command::new(&args.gdb);
-    gdb.arg("-q").arg("-x").arg(script).args(["-ex", "reprise-connect"]).args(&args.gdb_arguments);
-    let mut gdb = gdb.spawn().with_context(|| {
-        format!("cannot start {}; install GDB, name it with --gdb, or give --listen", args.gdb.display())
-    })?;
-    let (sender, exit) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        let _ = sender.send(gdb.wait());
-        // This wakes the listener.
-        UnixStream::connect(socket)
-    });
-    loop {
-        let (connection, _) = listener.accept()?;
-        if let Ok(status) = exit.try_recv() {
-            let code = status?.code().ok_or(io::Error::other("GDB was killed"))?;
-            return Ok(Status(code as u8));
-        }
-        // If the connection fails, GDB says so.
-        let _ = server.serve(connection.into());
     }
 }

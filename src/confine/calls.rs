@@ -8,11 +8,6 @@ use seccompiler::{
     TargetArch,
 };
 
-use crate::text;
-
-/// It may be `off`, for a pass of one's own that needs more.
-const SWITCH: &str = "REPRISE_CONFINE";
-
 /// `libc` lacks it.
 const PR_GET_AUXV: c_int = 0x4155_5856;
 
@@ -47,7 +42,7 @@ const ALWAYS: &[c_long] = &[
     SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_fallocate, SYS_fchmod, SYS_fchown, SYS_utimensat, SYS_copy_file_range,
     SYS_mkdir, SYS_mkdirat, SYS_rmdir, SYS_rename, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_unlink, SYS_unlinkat,
     // To go on to a narrower filter
-    SYS_seccomp,
+    SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
 ];
 
 fn filter(reach: Reach) -> Result<BpfProgram, seccompiler::BackendError> {
@@ -94,15 +89,8 @@ fn filter(reach: Reach) -> Result<BpfProgram, seccompiler::BackendError> {
 }
 
 /// For all threads, and for good. It can start no program afterwards.
-pub fn to(reach: Reach) {
-    // That takes a process of its own. Without it the JIT would take this CPU for another, and be five times as slow.
-    reprise_emulator::host::measurement();
-    if std::env::var_os(SWITCH).is_none_or(|value| value != "off")
-        && let Err(error) =
-            seccompiler::apply_filter_all_threads(&filter(reach).expect("its rules are well formed"))
-    {
-        text::note(&format!("this process is not confined: {error}; {SWITCH}=off silences this"));
-    }
+pub fn restrict(reach: Reach) -> seccompiler::Result<()> {
+    seccompiler::apply_filter_all_threads(&filter(reach).expect("its rules are well formed"))
 }
 
 #[cfg(test)]

@@ -1,0 +1,117 @@
+//! Explains a failed command by the files that its guest lacks and the host has.
+//!
+//! Programs look for many files that they can do without. So [`Lookups`] only gathers what happened, and a file is
+//! [blamed](Lookups::blame) only if the command named it in its complaint, or gave up right after missing it.
+//! The host's files are looked at and never opened.
+#![forbid(unsafe_code)]
+
+mod blame;
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, VirtAddr};
+use reprise_syscalls::Io;
+
+const ENOENT: i64 = -2;
+const AT_FDCWD: i32 = -100;
+const STDERR: u32 = 2;
+const MAX_PATH: usize = 4096;
+/// Only the last misses and the end of the complaint are kept.
+const MAX_MISSES: usize = 4096;
+const MAX_COMPLAINT: usize = 8 << 10;
+/// It looks for much while it sets the guest up.
+const AGENT: u32 = 1;
+
+#[derive(Debug)]
+struct Miss {
+    path: PathBuf,
+    /// Whether no file has been opened or executed since.
+    is_last: bool,
+}
+
+#[derive(Default)]
+pub struct Lookups {
+    /// The paths of calls that have not returned, by where they were made. A successful `execve` takes its own away.
+    pending: HashMap<u64, PathBuf>,
+    misses: VecDeque<Miss>,
+    /// What was written to standard error.
+    complaint: VecDeque<u8>,
+}
+
+impl Pass for Lookups {
+    fn subscriptions(&self) -> Subscriptions {
+        Subscriptions { system_calls: true, ..Subscriptions::default() }
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
+        match *event {
+            Event::SystemCallEntry(call) if call.task.as_ref().is_some_and(|task| task.pid != AGENT) => {
+                self.pending.extend(path_of(call, guest).map(|path| (call.at, path)));
+                self.hear(call, guest);
+            }
+            Event::SystemCall(call) => match (self.pending.remove(&call.at), call.result) {
+                (Some(path), Some(ENOENT)) => self.missed(path),
+                (Some(path), Some(0..)) => self.found(&path, uses_file(call)),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+}
+
+impl Lookups {
+    fn missed(&mut self, path: PathBuf) {
+        if self.misses.len() == MAX_MISSES {
+            self.misses.pop_front();
+        }
+        self.misses.push_back(Miss { path, is_last: true });
+    }
+
+    /// A search along some path has ended, so the places that it tried first do not matter.
+    fn found(&mut self, path: &Path, is_used: bool) {
+        self.misses.retain(|miss| miss.path.file_name() != path.file_name());
+        if is_used {
+            self.misses
+                .iter_mut()
+                .rev()
+                .take_while(|miss| miss.is_last)
+                .for_each(|miss| miss.is_last = false);
+        }
+    }
+
+    fn hear(&mut self, call: &SystemCall, guest: &Guest) {
+        let Some(Io::Move(output)) = Io::of(call, guest) else { return };
+        for buffer in output.buffers.iter().filter(|_| !output.inward && output.fd == STDERR) {
+            let mut bytes = vec![0; MAX_COMPLAINT.min((buffer.end - buffer.start) as usize)];
+            let length = guest.read_user(VirtAddr(buffer.end - bytes.len() as u64), &mut bytes);
+            self.complaint.extend(&bytes[..length]);
+            self.complaint.drain(..self.complaint.len().saturating_sub(MAX_COMPLAINT));
+        }
+    }
+}
+
+fn uses_file(call: &SystemCall) -> bool {
+    reprise_syscalls::name(call).is_some_and(|name| name.starts_with("open") || name.starts_with("exec"))
+}
+
+/// The whole path that a call looks up.
+fn path_of(call: &SystemCall, guest: &Guest) -> Option<PathBuf> {
+    let (folder, address) = match reprise_syscalls::name(call)? {
+        "open" | "stat" | "lstat" | "stat64" | "lstat64" | "access" | "execve" | "chdir" => {
+            (AT_FDCWD, call.args[0])
+        }
+        "openat" | "openat2" | "newfstatat" | "fstatat64" | "statx" | "faccessat" | "faccessat2"
+        | "execveat" => (call.args[0] as i32, call.args[1]),
+        _ => return None,
+    };
+    let path = PathBuf::from(OsString::from_vec(guest.user_string(VirtAddr(address), MAX_PATH)));
+    let whole = match path.is_absolute() {
+        true => path,
+        false if folder != AT_FDCWD || path.as_os_str().is_empty() => return None,
+        false => Path::new(&guest.memory()?.current().ok()?.current_folder().ok()?).join(path),
+    };
+    Some(whole.components().collect())
+}

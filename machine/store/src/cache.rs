@@ -1,0 +1,36 @@
+//! What can be rebuilt. An entry ends in a hash of itself, so a damaged one counts as absent.
+
+use std::fs;
+
+use twox_hash::XxHash3_64;
+
+use crate::{Store, write};
+
+const ENTRIES: &str = "cache/entries";
+
+fn check(contents: &[u8]) -> [u8; 8] {
+    XxHash3_64::oneshot(contents).to_le_bytes()
+}
+
+impl Store {
+    pub fn cached(&self, key: &str) -> Option<Vec<u8>> {
+        let mut bytes = fs::read(self.entry(ENTRIES, key)).ok()?;
+        let found = bytes.split_off(bytes.len().checked_sub(size_of::<u64>())?);
+        (found == check(&bytes)).then_some(bytes)
+    }
+
+    /// Failing to is no error.
+    pub fn cache(&self, key: &str, contents: &[u8]) {
+        let _ = write::replace(&self.entry(ENTRIES, key), &[contents, &check(contents)].concat());
+    }
+
+    pub(crate) fn uncache(&self, key: &str) {
+        let _ = fs::remove_file(self.entry(ENTRIES, key));
+    }
+
+    /// Makes the cache's folders now, for a process that is about to lose the right to.
+    pub fn create_cache(&self) -> std::io::Result<()> {
+        let folders = [ENTRIES, crate::indexes::INDEXES].map(|folder| self.root().join(folder));
+        folders.iter().try_for_each(|folder| reprise_fs::access::create_dir_all(folder))
+    }
+}

@@ -1,0 +1,157 @@
+//! The hashes of an image's blocks, with which a part of it can be checked without reading the rest.
+//!
+//! A manifest is made while the whole image is checked against its name. Blocks of zeros are not listed, so it grows
+//! with the data and not with the holes. Its hashes are quick ones: they find damage, and the store is trusted not to
+//! forge.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use reprise_schema::ImageId;
+use twox_hash::XxHash3_64;
+
+pub const BLOCK_SIZE: usize = 4096;
+/// An image's last block is filled up with zeros.
+pub type Block = [u8; BLOCK_SIZE];
+
+const BLOCK: u64 = BLOCK_SIZE as u64;
+/// How many blocks are read at once. They stay in the CPU's cache while they are hashed.
+const BATCH: usize = 64;
+static ZEROS: [Block; BATCH] = [[0; BLOCK_SIZE]; BATCH];
+
+/// A file's length and when it was written. A write changes it, and decay does not.
+pub type Stamp = [u64; 3];
+
+pub fn stamp(file: &File) -> io::Result<Stamp> {
+    file.metadata().map(|stat| [stat.len(), stat.mtime() as u64, stat.mtime_nsec() as u64])
+}
+
+/// Consecutive blocks that are listed.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Run {
+    start: u64,
+    end: u64,
+    /// Where its hashes begin.
+    index: u64,
+}
+
+#[derive(Debug)]
+pub struct Manifest {
+    /// Of the file that it was made from.
+    pub stamp: Stamp,
+    runs: Vec<Run>,
+    hashes: Vec<u64>,
+}
+
+impl Manifest {
+    /// Reads all of a file but its holes, and also returns the name that it should have.
+    pub fn of(file: &File) -> io::Result<(Self, ImageId)> {
+        let mut manifest = Self { stamp: stamp(file)?, runs: Vec::new(), hashes: Vec::new() };
+        let length = manifest.length();
+        let mut whole = blake3::Hasher::new();
+        each_batch(file, length, |first, blocks| {
+            hash_zeros_up_to(&mut whole, first * BLOCK);
+            let bytes = blocks.as_flattened();
+            whole.update(&bytes[..bytes.len().min((length - first * BLOCK) as usize)]);
+            (first..).zip(blocks).for_each(|(number, block)| manifest.add(number, block));
+        })?;
+        hash_zeros_up_to(&mut whole, length);
+        Ok((manifest, ImageId::from(*whole.finalize().as_bytes())))
+    }
+
+    pub fn length(&self) -> u64 {
+        self.stamp[0]
+    }
+
+    fn add(&mut self, number: u64, block: &Block) {
+        if *block == ZEROS[0] {
+            return;
+        }
+        match self.runs.last_mut() {
+            Some(run) if run.end == number => run.end += 1,
+            _ => self.runs.push(Run { start: number, end: number + 1, index: self.hashes.len() as u64 }),
+        }
+        self.hashes.push(XxHash3_64::oneshot(block));
+    }
+
+    /// `None` for a block of zeros.
+    fn hash(&self, number: u64) -> Option<u64> {
+        let run = self.runs.get(self.runs.partition_point(|run| run.end <= number))?;
+        self.hashes.get(run.index.checked_add(number.checked_sub(run.start)?)? as usize).copied()
+    }
+
+    pub fn matches(&self, number: u64, block: &Block) -> bool {
+        match self.hash(number) {
+            Some(hash) => XxHash3_64::oneshot(block) == hash,
+            None => *block == ZEROS[0],
+        }
+    }
+
+    /// Reads all of the file but its holes.
+    pub fn matches_all(&self, file: &File) -> io::Result<bool> {
+        let mut is_sound = true;
+        // A listed block may have become a hole, and so never be read.
+        let mut listed = 0;
+        each_batch(file, self.length(), |first, blocks| {
+            for (number, block) in (first..).zip(blocks) {
+                is_sound &= self.matches(number, block);
+                listed += usize::from(self.hash(number).is_some());
+            }
+        })?;
+        Ok(is_sound && listed == self.hashes.len())
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let runs = [self.runs.len() as u64];
+        let words: [&[u64]; 4] = [&self.stamp, &runs, bytemuck::cast_slice(&self.runs), &self.hashes];
+        words.map(bytemuck::cast_slice::<u64, u8>).concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (stamp, rest) = bytes.split_at_checked(size_of::<Stamp>())?;
+        let (runs, rest) = rest.split_first_chunk()?;
+        let (runs, hashes) =
+            rest.split_at_checked(usize::from_ne_bytes(*runs).checked_mul(size_of::<Run>())?)?;
+        Some(Self {
+            stamp: bytemuck::pod_read_unaligned(stamp),
+            runs: bytemuck::pod_collect_to_vec(runs),
+            hashes: bytemuck::pod_collect_to_vec(hashes),
+        })
+    }
+}
+
+fn hash_zeros_up_to(hasher: &mut blake3::Hasher, end: u64) {
+    let zeros = ZEROS.as_flattened();
+    while hasher.count() < end {
+        hasher.update(&zeros[..zeros.len().min((end - hasher.count()) as usize)]);
+    }
+}
+
+/// Reads blocks of a file that has this length. Zeros follow its end.
+pub fn read(file: &File, length: u64, first: u64, blocks: &mut [Block]) -> io::Result<()> {
+    let bytes = blocks.as_flattened_mut();
+    let (stored, beyond) = bytes.split_at_mut(bytes.len().min(length.saturating_sub(first * BLOCK) as usize));
+    beyond.fill(0);
+    // Through a mapping, the image would count towards our memory.
+    file.read_exact_at(stored, first * BLOCK)
+}
+
+/// Shows each block that is not in a hole, once and in order, with the number of each batch's first.
+fn each_batch(file: &File, length: u64, mut visit: impl FnMut(u64, &[Block])) -> io::Result<()> {
+    let mut buffer = vec![[0; BLOCK_SIZE]; BATCH];
+    let mut next = 0;
+    for Range { start, end } in reprise_fs::data_ranges(file)? {
+        next = next.max(start / BLOCK);
+        let end = end.min(length).div_ceil(BLOCK);
+        while next < end {
+            let blocks = &mut buffer[..BATCH.min((end - next) as usize)];
+            read(file, length, next, blocks)?;
+            visit(next, blocks);
+            next += blocks.len() as u64;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Adding images. Each is synced before its name is returned, and takes the place of a damaged copy.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use reprise_fs::{Existing, Staged, access};
+use reprise_schema::ImageId;
+
+use crate::manifest::Manifest;
+use crate::{Store, StoreError};
+
+impl Store {
+    pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
+        let id = ImageId::of(contents);
+        if self.get(id).is_err() {
+            replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
+        }
+        Ok(id)
+    }
+
+    /// For an image that `fill` streams.
+    pub fn put_with(
+        &self,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<ImageId, StoreError> {
+        let staged = self.stage_image()?;
+        let hashing = Hashing { file: staged.file(), hasher: blake3::Hasher::new(), failed: false };
+        // BLAKE3 is fast only on long pieces.
+        let mut writer = BufWriter::with_capacity(1 << 18, hashing);
+        let filled = fill(&mut writer).and_then(|()| writer.flush());
+        let (hashing, _) = writer.into_parts();
+        match filled {
+            Err(cause) if hashing.failed => return Err(self.unwritable(cause)),
+            Err(cause) => return Err(StoreError::Contents(cause)),
+            Ok(()) => {}
+        }
+        let id = ImageId::from(*hashing.hasher.finalize().as_bytes());
+        if self.get(id).is_err() {
+            publish(staged, &self.path(id)).map_err(|cause| self.unwritable(cause))?;
+        }
+        Ok(id)
+    }
+
+    /// For an image that `fill` writes in any order. Its holes take no space.
+    pub fn put_file<E: From<StoreError>>(
+        &self,
+        fill: impl FnOnce(&File) -> Result<(), E>,
+    ) -> Result<ImageId, E> {
+        let staged = self.stage_image()?;
+        fill(staged.file())?;
+        let (manifest, id) = Manifest::of(staged.file()).map_err(|cause| self.unwritable(cause))?;
+        if self.get(id).is_err() {
+            publish(staged, &self.path(id)).map_err(|cause| self.unwritable(cause))?;
+            self.keep_manifest(id, manifest);
+        }
+        Ok(id)
+    }
+
+    /// A file with no name, for work that may be too large for memory and for /tmp.
+    pub fn scratch(&self) -> Result<File, StoreError> {
+        self.stage_image()?.file().try_clone().map_err(|cause| self.unwritable(cause))
+    }
+
+    fn stage_image(&self) -> Result<Staged, StoreError> {
+        stage(&self.images_folder()).map_err(|cause| self.unwritable(cause))
+    }
+}
+
+fn stage(folder: &Path) -> io::Result<Staged> {
+    access::create_dir_all(folder)?;
+    Staged::new(folder)
+}
+
+fn publish(staged: Staged, path: &Path) -> io::Result<()> {
+    let mut permissions = staged.file().metadata()?.permissions();
+    permissions.set_readonly(true);
+    staged.file().set_permissions(permissions)?;
+    staged.publish(path, Existing::Replace)
+}
+
+/// Writes one of the store's files, read-only.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let staged = stage(reprise_fs::folder_of(path))?;
+    staged.file().write_all(contents)?;
+    publish(staged, path)
+}
+
+/// Hashes what goes into a file.
+struct Hashing<'a> {
+    file: &'a File,
+    hasher: blake3::Hasher,
+    /// Tells a full disk from a failure of whoever writes.
+    failed: bool,
+}
+
+impl Write for Hashing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_all(bytes).inspect_err(|_| self.failed = true)?;
+        self.hasher.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! The process that stays outside the sandbox. It runs no guest and reads no trace.
+//!
+//! Its standard input is a socket to the confined process, which first sends its [`Duties`]. Whatever comes later may
+//! be a guest's doing. When the socket closes, however that process has ended, the broker clears up and ends too.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use reprise_event::Database;
+use reprise_fs::{Direct, Folders};
+use reprise_store::Store;
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::grants::{Grants, Request};
+use super::wire::{self, Answer};
+
+/// The only argument of the command, when it is to be a broker.
+pub const ARGUMENT: &str = "--broker";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Duties {
+    pub grants: Grants,
+    /// To remove at the end.
+    pub folders: Vec<OsString>,
+    /// Only a process that may remove files can clear away its log.
+    pub database: Option<OsString>,
+}
+
+pub fn serve() -> io::Result<()> {
+    // These may come to every process of our name. The other one then still has its outputs to finish.
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Default::default())?;
+    }
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (mut duties, _): (Duties, _) = wire::receive(&socket)?;
+    while let Ok((request, descriptors)) = wire::receive(&socket) {
+        let outcome = carry_out(request, descriptors, &mut duties.grants);
+        let answer: Answer =
+            outcome.as_ref().map(drop).map_err(|error| (error.raw_os_error(), error.to_string()));
+        let file = outcome.ok().flatten();
+        let _ = wire::send(&socket, &answer, file.as_ref().map(AsFd::as_fd).as_slice());
+    }
+    clear_up(&duties);
+    Ok(())
+}
+
+fn carry_out(request: Request, descriptors: Vec<OwnedFd>, grants: &mut Grants) -> io::Result<Option<File>> {
+    if !grants.allow(&request) {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    let files = Vec::from_iter(descriptors.into_iter().map(File::from));
+    match (request, &files[..]) {
+        (Request::Create(path, existing), []) => Direct.create(path.as_ref(), existing).map(Some),
+        (Request::Add(path, existing), []) => Direct.add(path.as_ref(), existing).map(Some),
+        (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Some),
+        (Request::Publish(path, existing), [staged]) => {
+            Direct.publish(staged, path.as_ref(), existing).map(|()| None)
+        }
+        (Request::Remove(path), []) => Direct.remove(path.as_ref()).map(|()| None),
+        (Request::Open(path), []) => Direct.open(path.as_ref()).map(Some),
+        (Request::Run(words), [stdin, stdout, stderr]) => {
+            start(&words, [stdin, stdout, stderr].map(AsFd::as_fd)).map(Some)
+        }
+        (Request::Narrow(to), []) => {
+            grants.narrow(&to);
+            Ok(None)
+        }
+        _ => Err(ErrorKind::InvalidInput.into()),
+    }
+}
+
+pub fn command(words: &[OsString], [stdin, stdout, stderr]: [BorrowedFd; 3]) -> io::Result<Command> {
+    let (program, arguments) = words.split_first().ok_or(ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command.stdin(stdin.try_clone_to_owned()?);
+    command.stdout(stdout.try_clone_to_owned()?);
+    command.stderr(stderr.try_clone_to_owned()?);
+    Ok(command)
+}
+
+/// Returns a pipe that will carry the program's status.
+fn start(words: &[OsString], streams: [BorrowedFd; 3]) -> io::Result<File> {
+    let mut child = command(words, streams)?.spawn()?;
+    let (reader, mut writer) = io::pipe()?;
+    std::thread::spawn(move || writer.write_all(&child.wait()?.into_raw().to_le_bytes()));
+    Ok(OwnedFd::from(reader).into())
+}
+
+fn clear_up(duties: &Duties) {
+    for folder in &duties.folders {
+        let _ = std::fs::remove_dir_all(folder);
+    }
+    if let Some(path) = &duties.database {
+        let _ = Database::read(path.as_ref());
+    }
+    // The confined process cannot list the indexes, which hold other guests' memory.
+    if let Some(store) = Store::open_default().ok().filter(|store| store.index_budget > 0) {
+        let _ = store.trim_indexes(store.index_budget);
+    }
+}

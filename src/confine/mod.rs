@@ -1,0 +1,230 @@
+//! Giving up what running a guest does not need, in case one ever gets out of it.
+//!
+//! Seccomp takes away [system calls](calls), and Landlock [files]. Landlock cannot allow one new file without
+//! allowing all of its folder, so the process's outputs are made by a [broker], which knows their names.
+
+pub mod broker;
+mod calls;
+mod client;
+mod files;
+mod grants;
+mod wire;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use broker::Duties;
+pub use calls::Reach;
+use client::Client;
+use files::Rights;
+pub use files::landlock_version;
+use reprise_event::Database;
+use reprise_fs::{Existing, access};
+use reprise_pass::Folder;
+use reprise_schema::{Engine, ImageId, Trace};
+use reprise_store::Store;
+use walkdir::WalkDir;
+
+use crate::output::Output;
+use crate::text;
+
+/// It may be `off`, for a pass of one's own that needs more.
+const SWITCH: &str = "REPRISE_CONFINE";
+
+pub fn is_wanted() -> bool {
+    std::env::var_os(SWITCH).is_none_or(|value| value != "off")
+}
+
+fn warn(cause: impl std::fmt::Display) {
+    text::note(&format!("this process is not wholly confined: {cause}; {SWITCH}=off silences this"));
+}
+
+/// Gives up system calls, for all threads and for good. The process can start no program afterwards.
+pub fn calls(reach: Reach) {
+    // That takes a process of its own. Without it the JIT would take this CPU for another, and be five times as slow.
+    reprise_emulator::host::measurement();
+    if is_wanted() {
+        calls::restrict(reach).unwrap_or_else(warn);
+    }
+}
+
+/// Runs a program that the sandbox [allows](Sandbox::program), outside it and with these standard streams.
+pub fn run(words: &[OsString], streams: [BorrowedFd; 3]) -> io::Result<ExitStatus> {
+    match Client::get() {
+        Some(client) => client.run(words, streams),
+        None => broker::command(words, streams)?.status(),
+    }
+}
+
+/// Waits until the broker has cleared up, if there is one.
+pub fn finish() {
+    Client::get().inspect(|client| client.finish());
+}
+
+/// The files that a command keeps. Each has the store's cache, and a temporary folder of its own.
+#[derive(Clone)]
+pub struct Sandbox<'a> {
+    store: &'a Store,
+    rights: Rights,
+    /// Their headers are a stranger's, and so are read as late as can be.
+    traces: Vec<PathBuf>,
+    duties: Duties,
+}
+
+impl<'a> Sandbox<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store, rights: Rights::default(), traces: Vec::new(), duties: Duties::default() }
+    }
+
+    /// Files, and all that is beneath folders.
+    pub fn read(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
+        self.rights.read.extend(paths.into_iter().map(|path| path.as_ref().into()));
+        self
+    }
+
+    /// The same, for writing too.
+    pub fn write(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
+        self.rights.write.extend(paths.into_iter().map(|path| path.as_ref().into()));
+        self
+    }
+
+    pub fn images(&mut self, images: impl IntoIterator<Item = ImageId>) -> &mut Self {
+        let store = self.store;
+        self.read(images.into_iter().map(|id| store.path(id)))
+    }
+
+    /// For traces that are not known yet. The store cannot be listed, so it still takes an image's hash to read it.
+    pub fn any_image(&mut self) -> &mut Self {
+        self.rights.read_unlisted.push(self.store.images_folder());
+        self
+    }
+
+    /// Traces or folders of them, with their images.
+    pub fn traces(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
+        for path in paths {
+            let path = path.as_ref();
+            if path.is_dir() {
+                // A link may lead out of the folder.
+                let beneath = WalkDir::new(path).follow_links(true).into_iter().flatten();
+                self.read(
+                    beneath.filter(walkdir::DirEntry::path_is_symlink).map(walkdir::DirEntry::into_path),
+                );
+                self.any_image();
+            } else {
+                self.traces.push(path.into());
+            }
+            self.read([path]);
+        }
+        self
+    }
+
+    /// A file that may be made, and read back.
+    pub fn file(&mut self, path: &Path, existing: Existing) -> &mut Self {
+        self.duties.grants.files.insert(path.into(), existing);
+        self
+    }
+
+    pub fn output(&mut self, output: &Output) -> &mut Self {
+        if output.is_stream() {
+            self.write([&output.path])
+        } else {
+            self.file(&output.path, output.existing())
+        }
+    }
+
+    /// Each [part](Output::part) of a recording.
+    pub fn parts(&mut self, output: &Output) -> &mut Self {
+        self.duties.grants.parts = Some((output.path.clone().into(), output.existing()));
+        self
+    }
+
+    /// The folders in which the files of these traces are kept.
+    pub fn shelves(&mut self, folder: &Folder, traces: &[PathBuf]) -> &mut Self {
+        let shelves = traces.iter().filter_map(|trace| folder.shelf(trace));
+        let existing = Existing::replace_if(folder.force);
+        self.duties.grants.folders.extend(shelves.map(|shelf| (shelf.path.into(), existing)));
+        self
+    }
+
+    /// New images may be stored, and get these names.
+    pub fn store_as(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> &mut Self {
+        // If that fails, so does storing, and says why.
+        let _ = [self.store.images_folder(), self.store.names_folder()].map(|it| access::create_dir_all(&it));
+        self.duties.grants.folders.insert(self.store.images_folder().into(), Existing::Replace);
+        for name in names {
+            self.file(&self.store.name_path(name.as_ref()), Existing::Replace);
+        }
+        self.any_image()
+    }
+
+    /// What it takes to run a guest on this engine.
+    pub fn engine(&mut self, engine: Engine) -> &mut Self {
+        match engine {
+            Engine::Kvm => self.write([reprise_kvm::host::DEVICE]).read([reprise_kvm::host::MODULES]),
+            Engine::Emu => self,
+        }
+    }
+
+    /// What it takes to look up a server's name, and to check its certificate.
+    pub fn network_client(&mut self) -> &mut Self {
+        let certificates = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os);
+        self.read(files::NETWORK_CLIENT).read(certificates)
+    }
+
+    /// It must stay open, since its log's files can be allowed only while they exist.
+    pub fn database(&mut self, database: &Database) -> &mut Self {
+        let [own, ..] = database.files();
+        self.duties.database = Some(own.into());
+        self.write(database.files())
+    }
+
+    /// A program that may be [run], with exactly these arguments.
+    pub fn program(&mut self, words: Vec<OsString>) -> &mut Self {
+        self.duties.grants.programs.push(words);
+        self
+    }
+
+    /// A folder to remove once the process has ended.
+    pub fn remove_at_end(&mut self, folder: PathBuf) -> &mut Self {
+        self.duties.folders.push(folder.into());
+        self
+    }
+
+    /// Gives up all other files, and system calls. No thread may be running but this one.
+    pub fn enter(&mut self, reach: Reach) {
+        let has_broker = self.start_broker();
+        if has_broker || self.duties.grants.programs.is_empty() {
+            calls(reach);
+        }
+        if has_broker {
+            self.restrict_files();
+        }
+    }
+
+    /// Gives up only files. This binds the calling thread and those that it starts from now on, and no others.
+    /// A second sandbox can only narrow the first.
+    pub fn enter_files(&mut self) {
+        if self.start_broker() {
+            self.restrict_files();
+        }
+    }
+
+    fn start_broker(&mut self) -> bool {
+        is_wanted() && Client::start_or_narrow(&self.duties).inspect_err(|error| warn(error)).is_ok()
+    }
+
+    fn restrict_files(&mut self) {
+        for path in std::mem::take(&mut self.traces) {
+            // Whoever uses it says what is wrong with it.
+            self.images(Trace::open(&path).map(|trace| trace.header.images()).unwrap_or_default());
+        }
+        // A read-only store does without.
+        let _ = self.store.create_cache();
+        self.rights.write_unlisted.push(self.store.cache_folder());
+        self.write(Client::get().and_then(Client::temporary_folder));
+        self.rights.enforce().unwrap_or_else(warn);
+    }
+}

@@ -44,6 +44,7 @@ mod privacy;
 mod processes;
 mod programs;
 mod record;
+mod release;
 mod rootfs;
 mod samples;
 mod score;

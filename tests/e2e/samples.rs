@@ -14,14 +14,13 @@ use crate::support::cli::User;
 use crate::support::library::{self, Order};
 use crate::support::project;
 
-/// With `REPRISE_BLESS` set, makes a recording the sample of this name.
-pub fn bless(store: &Store, folder: &Path, recording: &str, sample: &str) {
-    if std::env::var_os("REPRISE_BLESS").is_none() {
-        return;
-    }
-    for kind in ["trace", "out"] {
-        fs::copy(folder.join(format!("{recording}.{kind}")), project(&format!("traces/{sample}.{kind}")))
-            .unwrap();
+/// With `REPRISE_BLESS=NAME`, adds a recording as the sample `KIND-NAME`. No sample is ever replaced.
+pub fn bless(store: &Store, folder: &Path, recording: &str, kind: &str) {
+    let Ok(name) = std::env::var("REPRISE_BLESS") else { return };
+    for extension in ["trace", "out"] {
+        let sample = project(&format!("traces/{kind}-{name}.{extension}"));
+        assert!(!sample.exists(), "{sample:?} exists, and users have traces like it; choose another name");
+        fs::copy(folder.join(format!("{recording}.{extension}")), sample).unwrap();
     }
     let header = Trace::open(&folder.join(format!("{recording}.trace"))).unwrap().header;
     for image in [header.snapshot, header.kernel.hash] {
@@ -48,13 +47,15 @@ fn the_tiny_guest_records_on_the_emu_engine() {
 
 #[test]
 fn every_sample_replays() {
-    let user = User::with_store(&project("traces/store"));
-    for sample in ["emu", "kvm-intel", "kvm-amd"] {
-        let trace = project(&format!("traces/{sample}.trace"));
-        let trace = trace.to_str().unwrap();
+    let user = User::with_images(&project("traces/store"));
+    let files = project("traces").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let samples = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|it| it == "trace")));
+    assert!(samples.len() >= 3);
+    for sample in samples {
+        let trace = sample.to_str().unwrap();
         assert_eq!(
             user.run(&["replay", trace]).expect(0).stdout,
-            fs::read(project(&format!("traces/{sample}.out"))).unwrap()
+            fs::read(sample.with_extension("out")).unwrap()
         );
         let [fast, slow] = [&[][..], &["--interpreter"]]
             .map(|backend| user.run(&[&["replay", "--json", trace], backend].concat()).json());

@@ -13,6 +13,7 @@ mod kernel;
 pub mod packages;
 pub mod process;
 pub mod python;
+pub mod release;
 pub mod rig;
 
 use std::path::{Path, PathBuf};

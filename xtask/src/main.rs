@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::process::{Run, cargo};
 use xtask::rig::Rig;
-use xtask::{bench, codegen, dist, fuzz, packages, python};
+use xtask::{bench, codegen, dist, fuzz, packages, python, release};
 
 /// The project's chores.
 #[derive(Parser)]
@@ -25,6 +25,12 @@ enum Task {
     Install { packages: Vec<String> },
     /// Lint all Python, build the wheel, and test it in a fresh virtual environment
     Python,
+    /// Build the last release once, and check that what it stored and what its docs show still work
+    Release {
+        /// Only build it, and print where it is
+        #[arg(long)]
+        build: bool,
+    },
     /// Generate the Rust for schema/trace.capnp
     Codegen {
         /// Only check that the committed code is current
@@ -67,6 +73,13 @@ fn main() -> Result<ExitCode> {
         Task::Python => {
             packages::install(&["python3-venv"])?;
             python::test()?;
+        }
+        Task::Release { build } => {
+            packages::install_for_tests(&[])?;
+            match build {
+                true => println!("{}", release::build()?.display()),
+                false => release::test()?,
+            }
         }
         Task::Codegen { check: true } => codegen::check()?,
         Task::Codegen { check: false } => codegen::write()?,

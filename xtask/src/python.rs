@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use crate::process::{Run, cargo};
 use crate::{target, workspace};
@@ -13,20 +14,42 @@ const TOOLS: [&str; 4] = ["maturin==1.16.0", "mypy==2.4.1", "ruff==0.17.5", "vol
 /// All that is written in Python.
 const SOURCES: [&str; 4] =
     ["python/reprise", "python/tests", "investigator/debugger/clients", "tests/e2e/debug/ida"];
+const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 
 pub fn test() -> Result<()> {
-    let (tools, folder) = (tools()?, tempfile::tempdir()?);
-    let tool = |name: &str| {
-        let mut command = Command::new(tools.join(name));
-        command.current_dir(workspace()).env("PYTHONDONTWRITEBYTECODE", "1");
-        command.env("RUFF_NO_CACHE", "true").env("MYPY_CACHE_DIR", target().join("python/mypy"));
-        command
-    };
-    tool("ruff").args(["check", "--config", "python/pyproject.toml", "."]).run()?;
-    tool("ruff").args(["format", "--check", "--config", "python/pyproject.toml"]).args(SOURCES).run()?;
-    tool("mypy").arg("--strict").args(SOURCES).run()?;
+    tool("ruff")?.args(["check", "--config", "python/pyproject.toml", "."]).run()?;
+    tool("ruff")?.args(["format", "--check", "--config", "python/pyproject.toml"]).args(SOURCES).run()?;
+    tool("mypy")?.arg("--strict").args(SOURCES).run()?;
 
-    let mut maturin = tool("maturin");
+    let folder = install()?;
+    let installed =
+        user(&folder)?.args(["-c", "import site; print(end=site.getsitepackages()[0])"]).read()?;
+    let mut stubtest = tool("stubtest")?;
+    stubtest
+        .arg("reprise._native")
+        .current_dir(&folder)
+        .env("PYTHONPATH", String::from_utf8(installed)?)
+        .run()?;
+    user(&folder)?.args(DISCOVER).arg(workspace().join("python/tests")).run()
+}
+
+/// Runs the examples in another commit's docs/python.md with today's package.
+pub fn test_page(source: &Path) -> Result<()> {
+    let folder = install()?;
+    user(&folder)?.args(DISCOVER).arg(source.join("python/tests")).args(["--pattern", "test_docs.py"]).run()
+}
+
+fn tool(name: &str) -> Result<Command> {
+    let mut command = Command::new(tools()?.join(name));
+    command.current_dir(workspace()).env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("RUFF_NO_CACHE", "true").env("MYPY_CACHE_DIR", target().join("python/mypy"));
+    Ok(command)
+}
+
+/// Builds the wheel, and installs it in the environment `fresh` of a new folder.
+fn install() -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let mut maturin = tool("maturin")?;
     maturin.args([
         "build",
         "--manifest-path",
@@ -36,7 +59,7 @@ pub fn test() -> Result<()> {
         "--compression-level",
         "1",
     ]);
-    maturin.arg("--interpreter").arg(tools.join("python")).arg("--out").arg(folder.path());
+    maturin.arg("--interpreter").arg(tools()?.join("python")).arg("--out").arg(folder.path());
     maturin.env("CARGO", workspace().join("xtask/whole-cargo")).env("REAL_CARGO", cargo().get_program());
     for (name, _) in cargo().get_envs() {
         maturin.env_remove(name);
@@ -45,33 +68,18 @@ pub fn test() -> Result<()> {
 
     let fresh = folder.path().join("fresh");
     Command::new(python()).args(["-m", "venv", "--without-pip"]).arg(&fresh).run()?;
-    let mut pip = tool("pip");
-    pip.arg("--python").arg(fresh.join("bin/python")).args([
-        "install",
-        "--quiet",
-        "--no-index",
-        "--find-links",
-    ]);
-    pip.arg(folder.path()).arg("reprise").run()?;
+    let mut pip = tool("pip")?;
+    pip.arg("--python").arg(fresh.join("bin/python"));
+    pip.args(["install", "--quiet", "--no-index", "--find-links"]).arg(folder.path()).arg("reprise").run()?;
+    Ok(folder)
+}
 
-    let user = |arguments: &[&str]| {
-        let mut command = Command::new(fresh.join("bin/python"));
-        command
-            .arg("-B")
-            .args(arguments)
-            .current_dir(&folder)
-            .env("VOLATILITY", tools.join("vol"))
-            .env("REPRISE_HOME", target().join("tmp/store"));
-        command
-    };
-    let installed = user(&["-c", "import site; print(end=site.getsitepackages()[0])"]).read()?;
-    let mut stubtest = tool("stubtest");
-    stubtest
-        .arg("reprise._native")
-        .current_dir(&folder)
-        .env("PYTHONPATH", String::from_utf8(installed)?)
-        .run()?;
-    user(&["-m", "unittest", "discover", "--start-directory"]).arg(workspace().join("python/tests")).run()
+/// The Python of such a folder.
+fn user(folder: &TempDir) -> Result<Command> {
+    let mut command = Command::new(folder.path().join("fresh/bin/python"));
+    command.arg("-B").current_dir(folder);
+    command.env("VOLATILITY", tools()?.join("vol")).env("REPRISE_HOME", target().join("tmp/store"));
+    Ok(command)
 }
 
 /// Debian's, if it is there, since that is the one whose `venv` was installed.

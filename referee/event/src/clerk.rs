@@ -10,7 +10,9 @@ use reprise_schema::{ImageId, Trace};
 
 use crate::database::{Asked, Row};
 use crate::facts::Facts;
-use crate::{Answer, Arrival, Database, Job, Order, Outcome, Result, Task, Trail, Vetter, length, lock};
+use crate::{
+    Answer, Arrival, Database, Job, Order, Outcome, Result, Shortfall, Task, Trail, Vetter, length, lock,
+};
 
 /// A file that has all its results.
 pub struct Settled<'a> {
@@ -31,6 +33,8 @@ impl Settled<'_> {
 pub struct Clerk<'a> {
     desk: Mutex<Desk>,
     tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
+    /// Has each file that is left without a verdict, and the reason.
+    tell_skipped: &'a (dyn Fn(&Path, &str) + Sync),
 }
 
 struct Desk {
@@ -39,6 +43,7 @@ struct Desk {
     /// For each job that is out, its trace and the files that have that.
     waiting: HashMap<ImageId, (Row, Vec<PathBuf>)>,
     trailed: HashSet<Row>,
+    skipped: HashSet<PathBuf>,
 }
 
 impl<'a> Clerk<'a> {
@@ -46,9 +51,16 @@ impl<'a> Clerk<'a> {
         database: Database,
         order: &Order,
         tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
+        tell_skipped: &'a (dyn Fn(&Path, &str) + Sync),
     ) -> Result<Self> {
-        let (asked, (waiting, trailed)) = (database.ask(order)?, Default::default());
-        Ok(Self { desk: Desk { database, asked, waiting, trailed }.into(), tell })
+        let desk = Desk {
+            asked: database.ask(order)?,
+            database,
+            waiting: HashMap::new(),
+            trailed: HashSet::new(),
+            skipped: HashSet::new(),
+        };
+        Ok(Self { desk: desk.into(), tell, tell_skipped })
     }
 
     /// Settles the files that need nothing, and returns jobs for the rest, with their lengths.
@@ -114,7 +126,34 @@ impl<'a> Clerk<'a> {
         paths.iter().try_for_each(|path| self.settle(desk, path, row, false))
     }
 
+    /// Leaves a job without a verdict, for a later run, because of a fault that is not the trace's.
+    pub fn skip(&self, job: &Job, why: &str) {
+        let desk = &mut *lock(&self.desk);
+        let Some((row, paths)) = desk.waiting.remove(&job.hash) else { return };
+        desk.trailed.remove(&row);
+        for path in paths {
+            (self.tell_skipped)(&path, why);
+            desk.skipped.insert(path);
+        }
+    }
+
+    /// How many files were skipped, and have had no verdict since.
+    pub fn skipped(&self) -> usize {
+        lock(&self.desk).skipped.len()
+    }
+
+    /// Records or skips a job, according to what came of its replay on this host.
+    pub fn conclude(&self, job: &Job, replayed: Result<Answer, Shortfall>) -> Result<()> {
+        match replayed {
+            Ok(answer) => self.record(job, answer)?,
+            Err(Shortfall::Halted) => {}
+            Err(fault) => self.skip(job, &fault.to_string()),
+        }
+        Ok(())
+    }
+
     fn settle(&self, desk: &mut Desk, path: &Path, row: Row, was_known: bool) -> Result<()> {
+        desk.skipped.remove(path);
         let (outcome, was_shown) = (desk.database.outcome(row, &desk.asked)?, desk.trailed.remove(&row));
         let source = (!was_shown).then_some((&desk.database, &desk.asked, row));
         (self.tell)(Settled { path, outcome, was_known, source })
@@ -128,10 +167,12 @@ impl<'a> Clerk<'a> {
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
-        let answer = vetter.answer_live(trail, task, show)?;
+        let replayed = vetter.answer_live(trail, task, show);
         // The replay may have stopped short of that.
         trail.trace.wait_for_end();
-        let Some(answer) = answer.filter(|_| !trail.halt.is_called()) else { return Ok(()) };
+        if trail.halt.is_called() {
+            return Ok(());
+        }
         let (mut file, facts) = (Arrival::of(trail.path.clone()), Facts::of(&trail.trace));
         if !trail.trace.is_at(&file.path) {
             file.stamp.clear();
@@ -143,7 +184,8 @@ impl<'a> Clerk<'a> {
                 desk.trailed.insert(row);
                 desk.waiting.entry(hash).or_insert((row, Vec::new())).1.push(file.path.clone());
                 drop(desk);
-                self.record(&Job { path: file.path, hash, passes: (0..task.passes.len()).collect() }, answer)
+                let job = Job { path: file.path, hash, passes: (0..task.passes.len()).collect() };
+                self.conclude(&job, replayed)
             }
             Err(why) => (self.tell)(Settled {
                 path: &file.path,

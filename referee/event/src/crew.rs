@@ -1,8 +1,10 @@
 //! Threads that replay traces, each within its budget.
 
+use std::env;
+
 use reprise_pass::{Analyzer, Finding, Kernels, REPLAY, Severity};
 use reprise_replayer::{Backend, Progress, ReplayError, Report};
-use reprise_schema::Trace;
+use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
 use crate::answer::Spool;
@@ -36,6 +38,16 @@ pub enum Shortfall {
     Unreadable(ReplayError),
     #[error("the replay was interrupted")]
     Halted,
+    /// The host failed, which says nothing about the trace.
+    #[error("{0}")]
+    Host(String),
+}
+
+impl Shortfall {
+    fn host(cause: impl ToString) -> Self {
+        let folder = format!("the temporary folder {}", env::temp_dir().display());
+        Self::Host(cause.to_string().replace("the temporary folder", &folder))
+    }
 }
 
 impl Crew {
@@ -110,11 +122,11 @@ impl Vetter<'_> {
         }
     }
 
-    /// There is none after a halt.
-    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Option<Answer>> {
+    /// It fails only after a halt, or by a fault of the host.
+    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, Shortfall> {
         match job.open(&self.crew.store) {
             Ok(trace) => self.replay(&trace, &task.only(&job.passes), &mut |_, _| {}),
-            Err(why) => Ok(Some(Outcome::unreadable(why).into())),
+            Err(why) => Ok(Outcome::unreadable(why).into()),
         }
     }
 
@@ -124,38 +136,83 @@ impl Vetter<'_> {
         trail: &Trail,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
-    ) -> Result<Option<Answer>> {
+    ) -> Result<Answer, Shortfall> {
         match check_images(&trail.trace, &self.crew.store) {
             Ok(()) => self.replay(&trail.trace, task, show),
-            Err(why) => Ok(Some(Outcome::unreadable(why).into())),
+            Err(why) => Ok(Outcome::unreadable(why).into()),
         }
     }
 
-    fn replay(
+    /// Like [`answer`](Self::answer), for a trace whose images the store should have.
+    pub fn replay(
         &mut self,
         trace: &Trace,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
-    ) -> Result<Option<Answer>> {
-        let (mut spool, meter) = (Spool::new(), self.meter);
+    ) -> Result<Answer, Shortfall> {
+        let meter = self.meter;
+        let store = &self.crew.store;
+        for id in trace.header.images() {
+            store.get(id).map_err(Shortfall::host)?;
+        }
+        let mut spool = Spool::new();
+        let mut host = Ok(());
         let replayed = self.vet(trace, task, &mut |analyzer, finding| {
+            if host.is_ok() {
+                host = check_finding(&finding, trace, store);
+            }
+            if host.is_err() {
+                return;
+            }
             show(analyzer, &finding);
             spool.add(analyzer, finding);
             if spool.bytes > MAX_FINDINGS {
                 meter.spend("1 GiB of findings".into());
             }
         });
-        let (verdict, reason, instructions) = match &replayed {
+        host?;
+        let (verdict, reason, instructions) = match replayed {
             Ok(report) if report.is_verified() => (Verdict::Clean, None, report.instructions),
             Ok(report) => {
                 let divergence = report.divergences().next().map(ToString::to_string);
                 let reason = divergence.unwrap_or("the trace stops before the run's end".into());
                 (Verdict::Diverged, Some(reason), report.instructions)
             }
-            Err(why @ Shortfall::OverBudget { at, .. }) => (Verdict::OverBudget, Some(why.to_string()), *at),
-            Err(Shortfall::Unreadable(error)) => (Verdict::Unreadable, Some(error.to_string()), 0),
-            Err(Shortfall::Halted) => return Ok(None),
+            Err(why @ Shortfall::OverBudget { at, .. }) => (Verdict::OverBudget, Some(why.to_string()), at),
+            Err(Shortfall::Unreadable(error)) => {
+                check_error(&error, trace, store)?;
+                (Verdict::Unreadable, Some(error.to_string()), 0)
+            }
+            Err(why @ (Shortfall::Halted | Shortfall::Host(_))) => return Err(why),
         };
-        spool.finish(Outcome { verdict, reason, instructions }).map(Some).map_err(EventError::Spool)
+        let outcome = Outcome { verdict, reason, instructions };
+        spool.finish(outcome).map_err(|cause| Shortfall::host(EventError::Spool(cause)))
     }
+}
+
+/// Fails if the host caused this error, and the trace did not.
+fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+    use ReplayError::*;
+    match error {
+        Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => Err(Shortfall::host(error)),
+        Start(_) | Machine(_) => check_host(&error.to_string(), &trace.header.images(), store),
+        Trace(_) | Version(_) | Profile(_) => check_host(&error.to_string(), &[], store),
+    }
+}
+
+/// Fails if this finding says that a pass could not do its work, and the host is the cause.
+fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+    let images = match &*finding.kind {
+        "pass-failed" => trace.header.images(),
+        "unknown-kernel" if trace.header.pack.is_none() => vec![trace.header.kernel.hash],
+        _ => return Ok(()),
+    };
+    check_host(&finding.message, &images, store)
+}
+
+/// The host caused a failure if a system call failed, or if one of these images is missing or damaged.
+fn check_host(failure: &str, images: &[ImageId], store: &Store) -> Result<(), Shortfall> {
+    images.iter().try_for_each(|&id| store.verify(id)).map_err(Shortfall::host)?;
+    // The failure of a pass arrives only as text. This is how `io::Error` shows an errno.
+    if failure.contains("(os error ") { Err(Shortfall::host(failure)) } else { Ok(()) }
 }

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use reprise_schema::{ImageId, Trace};
-use reprise_store::Store;
-use serde::{Deserialize, Serialize};
+use reprise_store::{Store, StoreError};
 
 /// A trace, and the places in the order of the passes that have no result for it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Job {
     pub path: PathBuf,
     pub hash: ImageId,
@@ -27,9 +26,9 @@ impl Job {
 
 /// A replay needs no kernel image, but without it the passes would be blind, and their results would be kept.
 pub(crate) fn check_images(trace: &Trace, store: &Store) -> Result<(), String> {
-    trace
-        .header
-        .images()
-        .into_iter()
-        .try_for_each(|id| store.get(id).map(drop).map_err(|error| error.to_string()))
+    trace.header.images().into_iter().try_for_each(|id| match store.get(id) {
+        Err(missing @ StoreError::Missing { .. }) => Err(missing.to_string()),
+        // Any other error is a fault of the host, which the replay reports.
+        _ => Ok(()),
+    })
 }

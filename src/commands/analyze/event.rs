@@ -1,6 +1,8 @@
 //! Analyzing into a database, here or on a cluster. Findings are printed once they are kept.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
 use reprise_event::{Clerk, Database, Settled, Task, Trail, Verdict, Vetter};
 use reprise_pass::{Finding, REPLAY, Severity};
 use reprise_queue::{Cluster, Submitter};
@@ -39,14 +41,19 @@ pub fn run(run: &Run, mut task: Task) -> Result<()> {
         Ok(())
     };
 
+    let tell_skipped = |path: &Path, why: &str| {
+        console.note(&text::line(&format!("{}: not vetted: {why}", path.display())));
+    };
+
     let connect = || Cluster::connect(&args.access, &crew.halt, text::note);
     let cluster = (!args.access.queue.is_empty()).then(connect).transpose()?;
-    let scratch = args.db.is_none().then(tempfile::tempdir).transpose()?;
+    let scratch = args.db.is_none().then(tempfile::tempdir).transpose();
+    let scratch = scratch.context("cannot use the temporary folder (TMPDIR names it)")?;
     let path =
         scratch.as_ref().map(|folder| folder.path().join("db")).or(args.db.clone()).unwrap_or_default();
     // It is declared first, and so outlives the database.
     let submitter;
-    let clerk = Clerk::new(Database::open(&path)?, &order, &tell)?;
+    let clerk = Clerk::new(Database::open(&path)?, &order, &tell, &tell_skipped)?;
     submitter = cluster.map(|cluster| Submitter::new(cluster, &crew.store, &path, &order)).transpose()?;
 
     let trail = |vetter: &mut Vetter, trail: &Trail| {
@@ -59,14 +66,25 @@ pub fn run(run: &Run, mut task: Task) -> Result<()> {
         };
         Ok(clerk.trail(vetter, trail, &live_task, &mut show)?)
     };
-    run.dispatch(
+    let dispatched = run.dispatch(
         |files| Ok(clerk.admit(files)?),
         trail,
         |threads, backlog| match &submitter {
             Some(submitter) => Ok(submitter.relay(backlog, &clerk)?),
-            None => crew.work(threads, backlog, |vetter, job| {
-                Ok(vetter.answer(&job, &task)?.map_or(Ok(()), |answer| clerk.record(&job, answer))?)
-            }),
+            None => crew
+                .work(threads, backlog, |vetter, job| Ok(clerk.conclude(&job, vetter.answer(&job, &task))?)),
         },
-    )
+    );
+    // Without a database of the user's, no later run can collect the answers.
+    if let Some(submitter) = &submitter
+        && (scratch.is_some() || dispatched.is_ok() && submitter.is_idle())
+    {
+        submitter.remove_objects();
+    }
+    dispatched?;
+    ensure!(
+        clerk.skipped() == 0,
+        "some traces have no verdict, for the reasons above; a rerun tries them again"
+    );
+    Ok(())
 }

@@ -6,9 +6,10 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use async_nats::{Client, ConnectOptions, ServerAddr};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use tokio::time::sleep;
 
+use crate::notes::Notes;
 use crate::{QueueError, Result};
 
 /// How long to wait for a server that was started in the same breath.
@@ -54,7 +55,7 @@ impl Access {
         Vec::from_iter(self.queue.iter().filter_map(|url| url.rsplit('@').next())).join(", ")
     }
 
-    pub(crate) async fn connect(&self) -> Result<Client> {
+    pub(crate) async fn connect(&self, notes: &Notes) -> Result<Client> {
         let cannot = |cause: String| QueueError::Connect { address: self.address(), cause };
         let servers = self.queue.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(|_| cannot("give an address such as nats://HOST:4222".into()))?;
@@ -62,7 +63,17 @@ impl Access {
             path.metadata().map_err(|error| cannot(format!("{}: {error}", path.display())))?;
         }
 
-        let mut options = ConnectOptions::new().name("reprise").max_reconnects(None);
+        let notes = notes.clone();
+        let address = self.address();
+        let tell = move |event| {
+            match event {
+                Event::Disconnected => notes.say(format!("lost the connection to {address}; reconnecting")),
+                Event::ServerError(error) => notes.say(format!("the queue at {address} says: {error}")),
+                _ => {}
+            }
+            async {}
+        };
+        let mut options = ConnectOptions::new().name("reprise").max_reconnects(None).event_callback(tell);
         let in_url = servers.iter().find(|server| server.has_user_pass());
         let part = |part: fn(&ServerAddr) -> Option<&str>| {
             Some(percent_encoding::percent_decode_str(part(in_url?)?).decode_utf8_lossy().into_owned())

@@ -1,107 +1,111 @@
 //! A connection to JetStream, for threads that block.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use async_nats::Client;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::context::ConsumerInfoErrorKind;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::object_store::{self, ObjectStore};
 use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
-use async_nats::jetstream::{self, Context, Message};
+use async_nats::jetstream::{self, Context, ErrorCode, Message};
 use futures_util::StreamExt;
 use reprise_event::Halt;
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 
+use crate::notes::Notes;
+use crate::objects::Objects;
+use crate::retry::{PAUSE, server_error};
 use crate::{Access, QueueError, Result};
 
 /// How long the servers keep whatever nobody has removed.
-pub const RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
+const RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A message whose holder is silent for this long goes to another.
 pub const ACK_WAIT: Duration = Duration::from_secs(8);
-/// How long an action is tried again. It outlasts the election of a new leader.
-const PATIENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(250);
-const BUCKET: &str = "reprise";
 
 pub struct Cluster {
-    pub(crate) line: Line,
-    pub(crate) objects: ObjectStore,
-    pub(crate) jobs: Stream,
-    pub(crate) answers: Stream,
-    pub(crate) note: fn(&str),
-}
-
-pub(crate) struct Line {
+    pub(crate) client: Client,
     context: Context,
-    pub halt: Halt,
-    pub runtime: Runtime,
+    pub(crate) jobs: Stream<()>,
+    pub(crate) answers: Stream<()>,
+    pub(crate) objects: Objects,
+    /// What the user asked for.
+    replicas: Option<u8>,
+    pub(crate) notes: Notes,
+    pub(crate) halt: Halt,
+    pub(crate) runtime: Runtime,
 }
 
-impl Line {
-    /// Tries again while a server fails over.
-    pub fn persist<T>(
-        &self,
-        action: &'static str,
-        mut attempt: impl AsyncFnMut() -> Result<T, async_nats::Error>,
-    ) -> Result<T> {
-        let mut failing = None;
-        loop {
-            match self.runtime.block_on(attempt()) {
-                Ok(result) => return Ok(result),
-                Err(_) if self.halt.is_called() => return Err(QueueError::Halted),
-                Err(cause) if failing.get_or_insert_with(Instant::now).elapsed() > PATIENCE => {
-                    return Err(QueueError::Nats { action, cause });
-                }
-                Err(_) => thread::sleep(PAUSE),
-            }
-        }
+/// A durable consumer, which all who ask for its name share.
+pub(crate) struct Consumer {
+    handle: PullConsumer,
+    stream: Stream<()>,
+    config: pull::Config,
+    was_lost: AtomicBool,
+}
+
+impl Consumer {
+    /// Whether the servers have lost it, and so perhaps all else, since this was last asked.
+    pub fn was_lost(&self) -> bool {
+        self.was_lost.swap(false, Ordering::Relaxed)
     }
 }
 
 impl Cluster {
-    /// Makes the streams, if they are not there. `note` has what is worth telling, and no failure.
+    /// Makes the streams, if they are not there. `note` has what is worth telling, and does not end the work.
     pub fn connect(access: &Access, halt: &Halt, note: fn(&str)) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let client = runtime.block_on(access.connect())?;
-        let server = client.server_info();
-        if !server.jetstream {
-            let cause = "the server has no JetStream; start it with `nats-server -js`".into();
-            return Err(QueueError::Connect { address: access.address(), cause });
-        }
-        let num_replicas = access.replicas.map_or(if server.cluster.is_some() { 3 } else { 1 }, usize::from);
-        let context = runtime.block_on(async { jetstream::new(client) });
-        let line = Line { context, halt: halt.clone(), runtime };
-        let work_queue = |name: &str| {
-            let config = stream::Config {
-                name: format!("reprise-{name}"),
-                subjects: vec![format!("reprise.{name}.>")],
-                retention: RetentionPolicy::WorkQueue,
-                max_age: RETENTION,
-                num_replicas,
-                ..Default::default()
-            };
-            line.persist("make the queue's streams", async || {
-                Ok(line.context.get_or_create_stream(config.clone()).await?)
-            })
-        };
-        let (jobs, answers) = (work_queue("jobs")?, work_queue("answers")?);
-        let objects = line.persist("make the queue's object store", async || {
-            let config = object_store::Config {
-                bucket: BUCKET.into(),
-                max_age: RETENTION,
-                num_replicas,
-                ..Default::default()
-            };
-            match line.context.get_object_store(BUCKET).await {
-                Ok(objects) => Ok(objects),
-                Err(_) => Ok(line.context.create_object_store(config).await?),
+        let notes = Notes::new(note);
+        let (client, context, jobs, answers, objects) = runtime.block_on(async {
+            let client = access.connect(&notes).await?;
+            if !client.server_info().jetstream {
+                let cause = "the server has no JetStream; start it with `nats-server -js`".into();
+                return Err(QueueError::Connect { address: access.address(), cause });
             }
+            let context = jetstream::new(client.clone());
+            let jobs = stream_handle(&context, "jobs").await;
+            let answers = stream_handle(&context, "answers").await;
+            let objects = Objects::new(access.connect(&notes).await?).await;
+            Ok((client, context, jobs, answers, objects))
         })?;
-        Ok(Self { line, objects, jobs, answers, note })
+        let replicas = access.replicas;
+        let halt = halt.clone();
+        let cluster = Self { client, context, jobs, answers, objects, replicas, notes, halt, runtime };
+        cluster.retry("make the queue's streams", async || cluster.create_streams().await)?;
+        Ok(cluster)
     }
 
-    /// The one that has this name, which all who ask for it share.
-    pub(crate) fn consumer(&self, stream: &Stream, name: &str, subjects: &str) -> Result<PullConsumer> {
+    /// Makes those that are not there.
+    pub(crate) async fn create_streams(&self) -> Result<(), async_nats::Error> {
+        let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
+        let created = self.create_streams_with(self.replicas.unwrap_or(usual)).await;
+        let code = created.as_ref().err().and_then(server_error).map(|error| error.error_code());
+        // A lone leaf node has a cluster's name too.
+        if code == Some(ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) && self.replicas.is_none() {
+            return self.create_streams_with(1).await;
+        }
+        created
+    }
+
+    async fn create_streams_with(&self, replicas: u8) -> Result<(), async_nats::Error> {
+        let config = |name: &str, retention| stream::Config {
+            name: stream_name(name),
+            subjects: vec![format!("reprise.{name}.>")],
+            retention,
+            max_age: RETENTION,
+            num_replicas: replicas.into(),
+            ..Default::default()
+        };
+        self.context.get_or_create_stream(config("jobs", RetentionPolicy::WorkQueue)).await?;
+        self.context.get_or_create_stream(config("answers", RetentionPolicy::WorkQueue)).await?;
+        let objects = stream::Config { allow_direct: true, ..config("objects", RetentionPolicy::Limits) };
+        self.context.get_or_create_stream(objects).await?;
+        Ok(())
+    }
+
+    pub(crate) fn consumer(&self, stream: &Stream<()>, name: &str, subjects: &str) -> Result<Consumer> {
         let config = pull::Config {
             durable_name: Some(name.into()),
             filter_subject: subjects.into(),
@@ -113,8 +117,23 @@ impl Cluster {
             max_waiting: 1 << 16,
             ..Default::default()
         };
-        self.line.persist("join the queue", async || {
-            Ok(stream.get_or_create_consumer(name, config.clone()).await?)
+        let join = async || Ok(stream.get_or_create_consumer(name, config.clone()).await?);
+        let handle = self.retry("join the queue", join)?;
+        Ok(Consumer { handle, stream: stream.clone(), config, was_lost: false.into() })
+    }
+
+    /// Waits until the servers answer, and makes the consumer again if they have lost it.
+    fn rejoin(&self, consumer: &Consumer) -> Result<()> {
+        use ConsumerInfoErrorKind::{NotFound, StreamNotFound};
+        let name = &consumer.handle.cached_info().name;
+        self.retry("reach the queue", async || match consumer.stream.consumer_info(name).await {
+            Err(error) if matches!(error.kind(), NotFound | StreamNotFound) => {
+                self.notes.say("the servers have lost the queue; making it again".into());
+                consumer.was_lost.store(true, Ordering::Relaxed);
+                consumer.stream.create_consumer(consumer.config.clone()).await?;
+                Ok(())
+            }
+            found => Ok(found.map(drop)?),
         })
     }
 
@@ -123,29 +142,46 @@ impl Cluster {
         // By its ID the server knows a second try from a second message.
         let message =
             PublishMessage::build().payload(payload.into()).message_id(fastrand::u128(..).to_string());
-        self.line.persist("write to the queue", async || {
-            Ok(self.line.context.send_publish(subject.to_owned(), message.clone()).await?.await.map(drop)?)
+        self.retry("write to the queue", async || {
+            Ok(self.context.send_publish(subject.to_owned(), message.clone()).await?.await.map(drop)?)
         })
     }
 
-    /// Up to `most` that are there now, or with `wait`, the first to come in that time. A failure gives none,
-    /// and what it loses is delivered again.
-    pub(crate) fn fetch(&self, consumer: &PullConsumer, most: usize, wait: Option<Duration>) -> Vec<Message> {
+    /// Up to `most` that are there now, or with `wait`, the first to come in that time. Any that are lost on
+    /// the way are delivered again.
+    pub(crate) fn fetch(
+        &self,
+        consumer: &Consumer,
+        most: usize,
+        wait: Option<Duration>,
+    ) -> Result<Vec<Message>> {
+        let limit = wait.unwrap_or_default() + ACK_WAIT / 4;
         let mut messages = Vec::new();
-        let receive = async {
+        let received = self.runtime.block_on(async {
             let mut batch = match wait {
-                Some(wait) => consumer.batch().max_messages(1).expires(wait).messages().await?,
-                None => consumer.fetch().max_messages(most).messages().await?,
+                Some(wait) => {
+                    timeout(limit, consumer.handle.batch().max_messages(1).expires(wait).messages()).await??
+                }
+                None => timeout(limit, consumer.handle.fetch().max_messages(most).messages()).await??,
             };
-            while let Some(message) = batch.next().await {
+            while let Some(message) = timeout(limit, batch.next()).await? {
                 messages.push(message?);
             }
             Ok::<_, async_nats::Error>(())
-        };
-        let limit = wait.unwrap_or_default() + ACK_WAIT / 4;
-        if let Ok(Err(_)) = self.line.runtime.block_on(async { tokio::time::timeout(limit, receive).await }) {
+        });
+        if received.is_err() && messages.is_empty() && !self.halt.is_called() {
             thread::sleep(PAUSE);
+            self.rejoin(consumer)?;
         }
-        messages
+        Ok(messages)
     }
+}
+
+fn stream_name(name: &str) -> String {
+    format!("reprise-{name}")
+}
+
+/// It holds only the name, and so stays good if the stream is made again.
+pub(crate) async fn stream_handle(context: &Context, name: &str) -> Stream<()> {
+    context.get_stream_no_info(stream_name(name)).await.expect("the name is valid")
 }

@@ -1,81 +1,100 @@
 //! The process that replays a worker's traces. A job that crashes or hangs ends that, and not the worker.
 //!
-//! The two exchange lines of JSON over a socket that is the helper's standard input: first an order, and then
-//! an errand and its outcome in turn.
+//! The two exchange lines of JSON over a socket that is the helper's standard input. The helper says that it
+//! has started, is given an order, and says whether it can follow that. Then each job is one byte that carries
+//! the descriptors of the trace and of a file for findings, and a line with the places of the passes.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io::{self, BufRead, BufReader, ErrorKind, IoSlice, IoSliceMut, Seek, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use reprise_event::{Crew, Halt, Job, Order, Outcome};
+use reprise_event::{Crew, Halt, Order, Outcome, Task, Vetter};
 use reprise_pass::PassInfo;
+use reprise_schema::Trace;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
+};
 use rustix::process::{Signal, set_parent_process_death_signal};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::wire::{self, Request};
-use crate::{QueueError, Result};
+use crate::{QueueError, Result, temporary, wire};
 
 const GLANCE: Duration = Duration::from_millis(100);
 /// A replay keeps to its budget of CPU time by itself, unless a pass hangs.
 const GRACE: Duration = Duration::from_secs(60);
+/// The status of a Rust program that has panicked.
+const PANICKED: i32 = 101;
 
-#[derive(Serialize, Deserialize)]
-struct Errand {
-    job: Job,
-    findings: PathBuf,
-}
-
+/// After an error it is of no more use.
 pub(crate) struct Helper {
     process: Child,
     socket: BufReader<UnixStream>,
     patience: Duration,
-}
-
-/// A path for a file that has no name, and so cannot be left behind.
-pub(crate) fn path_of(file: &File) -> PathBuf {
-    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
-}
-
-fn say(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    socket.write_all(&[wire::encode(message), vec![b'\n']].concat())
+    halt: Halt,
 }
 
 impl Helper {
-    pub fn start(mut command: Command, order: &Order) -> Result<Self> {
+    /// Returns once it is ready for an order.
+    pub fn start(command: Command, halt: &Halt) -> Result<Self> {
+        let mut helper =
+            Self::spawn(command, halt).map_err(|error| QueueError::HelperStart(error.to_string()))?;
+        match helper.hear() {
+            Ok(()) => Ok(helper),
+            Err(QueueError::Halted) => Err(QueueError::Halted),
+            Err(QueueError::HelperEnded(status)) => {
+                Err(QueueError::HelperStart(format!("it ended with {status}")))
+            }
+            Err(_) => Err(QueueError::HelperStart("it did not answer".into())),
+        }
+    }
+
+    fn spawn(mut command: Command, halt: &Halt) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(GLANCE))?;
         // In a group of its own, it gets no Ctrl-C.
         let process = command.stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
-        drop(command);
-        let patience =
-            order.budget.time.map_or(Duration::MAX, |time| time.saturating_mul(4).saturating_add(GRACE));
-        let helper = Self { process, socket: BufReader::new(ours), patience };
-        Ok(say(helper.socket.get_ref(), order).map(|()| helper)?)
+        Ok(Self { process, socket: BufReader::new(ours), patience: GRACE, halt: halt.clone() })
     }
 
-    /// After an error it is of no more use.
-    pub fn ask(&mut self, request: &Request, trace: &File, findings: &File, halt: &Halt) -> Result<Outcome> {
-        let job = Job { path: path_of(trace), hash: request.trace, passes: request.passes.clone() };
-        let (start, mut line) = (Instant::now(), Vec::new());
-        let mut heard = say(self.socket.get_ref(), &Errand { job, findings: path_of(findings) });
-        while heard.as_ref().err().is_none_or(|error| matches!(error.kind(), ErrorKind::WouldBlock)) {
-            heard = self.socket.read_until(b'\n', &mut line).map(drop);
-            match heard {
-                Ok(()) if line.ends_with(b"\n") => return Ok(serde_json::from_slice(&line)?),
-                Ok(()) => break,
-                Err(_) if halt.is_called() => return Err(QueueError::Halted),
-                Err(_) if start.elapsed() > self.patience => {
-                    return Err(QueueError::Helper("its replay hung".into()));
-                }
-                Err(_) => {}
+    /// It follows one order for life.
+    pub fn order(&mut self, order: &Order) -> Result<()> {
+        unless_ended(say(self.socket.get_ref(), order))?;
+        self.hear::<Result<(), String>>()?.map_err(QueueError::Unsupported)?;
+        self.patience =
+            order.budget.time.map_or(Duration::MAX, |time| time.saturating_mul(4).saturating_add(GRACE));
+        Ok(())
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.process.try_wait().is_ok_and(|status| status.is_none())
+    }
+
+    pub fn ask(&mut self, passes: &[usize], trace: &File, findings: &File) -> Result<Outcome> {
+        let socket = self.socket.get_ref();
+        unless_ended(send_files(socket, [trace, findings]).and_then(|()| say(socket, &passes)))?;
+        self.hear::<Result<Outcome, String>>()?.map_err(QueueError::Host)
+    }
+
+    fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let start = Instant::now();
+        let mut line = Vec::new();
+        loop {
+            match self.socket.read_until(b'\n', &mut line) {
+                Ok(_) if line.ends_with(b"\n") => return Ok(serde_json::from_slice(&line)?),
+                // A service manager signals the helper along with its worker, so this comes first.
+                _ if self.halt.is_called() => return Err(QueueError::Halted),
+                _ if start.elapsed() > self.patience => return Err(QueueError::HelperHung),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => return Err(QueueError::HelperEnded(self.process.wait()?)),
             }
         }
-        Err(QueueError::Helper(format!("the process that replayed it ended with {}", self.process.wait()?)))
     }
 }
 
@@ -85,23 +104,67 @@ impl Drop for Helper {
     }
 }
 
+/// Whether a helper that ended so died of a bug, rather than by a signal from outside or for lack of memory.
+pub(crate) fn is_crash(status: ExitStatus) -> bool {
+    let signal = status.signal().and_then(Signal::from_named_raw);
+    status.code() == Some(PANICKED) || matches!(signal, Some(Signal::SEGV | Signal::ILL | Signal::FPE))
+}
+
+/// If the helper has ended, the next read says how.
+fn unless_ended(sent: io::Result<()>) -> io::Result<()> {
+    match sent {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        sent => sent,
+    }
+}
+
+fn say(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all(&[wire::encode(message), vec![b'\n']].concat())
+}
+
+fn send_files(socket: &UnixStream, files: [&File; 2]) -> io::Result<()> {
+    let descriptors = files.map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// There are none once the worker has gone.
+fn receive_files(socket: &UnixStream) -> io::Result<Option<[File; 2]>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let Some(RecvAncillaryMessage::ScmRights(descriptors)) = control.drain().next() else { return Ok(None) };
+    Ok(Vec::from_iter(descriptors.map(File::from)).try_into().ok())
+}
+
 /// Serves the worker that started this process.
 pub fn help(crew: &Crew, known: &[PassInfo]) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL)).map_err(io::Error::from)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // The worker waits for a reply to each line, so this never reads ahead into a byte that carries files.
     let mut lines = BufReader::new(&socket).lines();
-    let order: Order = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-    let task = order.task(known).map_err(|why| format!("a worker cannot do as it was asked: {why}"));
+    say(&socket, &())?;
+    let Some(order) = lines.next().transpose()? else { return Ok(()) };
+    let task = serde_json::from_str::<Order>(&order)?.task(known);
+    say(&socket, &task.as_ref().map(drop))?;
+    let Ok(task) = task else { return Ok(()) };
     crew.with_vetter(|vetter| {
-        lines.try_for_each(|line| {
-            let Errand { job, findings } = serde_json::from_str(&line?)?;
-            let mut answer = match &task {
-                Ok(task) => vetter.answer(&job, task)?.ok_or(QueueError::Halted)?,
-                Err(why) => Outcome::unreadable(why).into(),
-            };
-            answer.findings.rewind()?;
-            io::copy(&mut answer.findings, &mut File::create(findings)?)?;
-            Ok(say(&socket, &answer.outcome)?)
-        })
+        while let Some([trace, findings]) = receive_files(&socket)? {
+            let passes: Vec<usize> = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+            say(&socket, &replay(vetter, &task.only(&passes), trace, findings))?;
+        }
+        Ok(())
     })
+}
+
+/// The submitter has opened the same bytes, so any error is a fault of this host.
+fn replay(vetter: &mut Vetter, task: &Task, trace: File, mut findings: File) -> Result<Outcome, String> {
+    let trace = Trace::open(&temporary::path_of(&trace)).map_err(|error| error.to_string())?;
+    let mut answer = vetter.replay(&trace, task, &mut |_, _| {}).map_err(|fault| fault.to_string())?;
+    let copied = answer.findings.rewind().and_then(|()| io::copy(&mut answer.findings, &mut findings));
+    copied.map_err(|error| QueueError::Temporary(error).to_string())?;
+    Ok(answer.outcome)
 }

@@ -1,25 +1,35 @@
 //! Sharing an event's traces among workers, through NATS JetStream.
 //!
-//! Traces, images and orders go into an object store under their hashes. Jobs go into one work queue and
-//! answers into another, and each is acknowledged only once what comes of it is safe. So JetStream sees
-//! to it that every job is answered at least once, whoever dies, and the database keeps one answer.
-//! Workers know nothing of each other. Whoever may use the queue is trusted.
+//! A submitter uploads traces, images and its order as objects. Jobs go into one work queue and replies into
+//! another, and each is acknowledged only once what comes of it is safe. So JetStream sees to it that every
+//! job has a reply at least once, whoever dies, and the database keeps one answer.
+//!
+//! A reply is an answer or a failure. A failure of a worker or a link says nothing about the trace, so the
+//! submitter sends the job again, and in the end leaves it without a verdict. Whoever may use the queue is trusted.
 #![forbid(unsafe_code)]
 
 mod access;
 mod cluster;
 mod helper;
+mod images;
+mod notes;
 mod objects;
+mod peers;
+mod retry;
 mod submit;
+mod temporary;
+mod tries;
 mod wire;
 mod worker;
 
 use std::io;
+use std::process::ExitStatus;
 
 pub use access::Access;
 pub use cluster::Cluster;
 pub use helper::help;
 use reprise_event::EventError;
+use reprise_schema::ImageId;
 use reprise_store::StoreError;
 pub use submit::Submitter;
 pub use worker::Worker;
@@ -29,15 +39,30 @@ pub enum QueueError {
     #[error("cannot connect to the queue at {address}: {cause}")]
     Connect { address: String, cause: String },
     #[error("cannot {action}: {cause}")]
-    Nats { action: &'static str, cause: async_nats::Error },
+    Unreachable { action: &'static str, cause: async_nats::Error },
+    #[error("cannot {action}: {cause}")]
+    Refused { action: &'static str, cause: String },
     #[error("another `reprise analyze` is submitting for this database")]
     Taken,
-    #[error("what came from the queue as {0} has another hash")]
-    Damaged(String),
+    #[error("the queue has lost or damaged the object {0:.12}")]
+    Lost(ImageId),
     #[error("a message in the queue is malformed, or from another version of Reprise: {0}")]
     Malformed(#[from] serde_json::Error),
+    #[error("cannot write to the temporary folder {} (TMPDIR names it): {}", std::env::temp_dir().display(), .0)]
+    Temporary(io::Error),
+    #[error("cannot start a process for replays: {0}")]
+    HelperStart(String),
+    #[error("the process that replayed the trace ended with {0}")]
+    HelperEnded(ExitStatus),
+    #[error("the process that replayed the trace hung")]
+    HelperHung,
+    /// What the helper said of its host.
     #[error("{0}")]
-    Helper(String),
+    Host(String),
+    #[error("Reprise cannot run the passes that were asked for: {0}")]
+    Unsupported(String),
+    #[error("no running worker can take these jobs; {0}")]
+    NoWorker(String),
     #[error("the work was interrupted")]
     Halted,
     #[error(transparent)]

@@ -1,65 +1,208 @@
-//! Files in the object store, compressed, each under the hash of what it holds.
+//! Files on the servers: compressed, and cut into chunks that share one subject.
+//!
+//! The client's own object store does not serve. It pushes a download faster than a slow link carries it, and
+//! it gives chunks a random subject that nobody knows once an upload has failed.
+//!
+//! Each object belongs to one submitter, so removing it cannot harm another's jobs.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::time::{Duration, SystemTime};
+use std::io::{self, Cursor, Read, Write};
+use std::time::Duration;
 
-use async_nats::jetstream::object_store::InfoErrorKind;
+use async_nats::Client;
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::stream::{DirectGetErrorKind, RawMessageError, RawMessageErrorKind, Stream};
+use async_nats::jetstream::{self, Context};
 use reprise_schema::ImageId;
-use tokio::io::AsyncReadExt;
+use tokio::sync::Semaphore;
 
-use crate::cluster::RETENTION;
-use crate::{Cluster, Result};
+use crate::cluster::stream_handle;
+use crate::{Cluster, QueueError, Result};
 
-/// A download whose server has died gets nothing more, and no error.
-const SILENCE: Duration = Duration::from_secs(5);
+const CHUNK: usize = 256 << 10;
+/// The chunks that one process has on the link at once.
+const IN_FLIGHT: usize = 4;
+/// Enough for those at 1 Mbit/s.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A chunk's headers: where it begins in the compressed object, and whether it ends that.
+const OFFSET: &str = "Reprise-Offset";
+const LAST: &str = "Reprise-Last";
+
+/// They have a connection of their own, so that no job or acknowledgement waits behind them.
+pub(crate) struct Objects {
+    context: Context,
+    stream: Stream<()>,
+    in_flight: Semaphore,
+}
+
+impl Objects {
+    pub async fn new(client: Client) -> Self {
+        let mut context = jetstream::new(client);
+        context.set_timeout(TIMEOUT);
+        let stream = stream_handle(&context, "objects").await;
+        Self { context, stream, in_flight: Semaphore::new(IN_FLIGHT) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Object {
+    /// The submitter's name.
+    pub owner: ImageId,
+    pub id: ImageId,
+}
+
+impl Object {
+    fn subject(self) -> String {
+        format!("reprise.objects.{}.{}", self.owner, self.id)
+    }
+}
 
 impl Cluster {
-    /// Does nothing if the object is there, and will be for long enough.
-    pub(crate) fn upload(&self, id: ImageId, contents: impl Read) -> Result<()> {
-        let name = id.to_string();
-        let is_there = async || match self.objects.info(&name).await {
-            Ok(info) => {
-                let age =
-                    info.modified.map(|modified| SystemTime::from(modified).elapsed().unwrap_or_default());
-                Ok(!info.deleted && age.is_some_and(|age| age < RETENTION / 2))
-            }
-            Err(error) if error.kind() == InfoErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error.into()),
-        };
-        if self.line.persist("look in the queue's object store", is_there)? {
-            return Ok(());
+    /// Does nothing if the object is there. If it fails, it removes what it has written.
+    pub(crate) fn upload(&self, object: Object, contents: impl Read) -> Result<()> {
+        let last = self.retry("look in the queue's objects", async || {
+            let _turn = self.objects.in_flight.acquire().await?;
+            Ok(found(self.objects.stream.get_last_raw_message_by_subject(&object.subject()).await)?)
+        })?;
+        match last {
+            Some(chunk) if chunk.headers.get(LAST).is_some() => return Ok(()),
+            // An upload was cut short.
+            Some(_) => self.remove(object)?,
+            None => {}
         }
-        let mut packed = tempfile::tempfile()?;
-        zstd::stream::copy_encode(contents, &packed, 1)?;
-        self.line.persist("write to the queue's object store", async || {
-            packed.rewind()?;
-            Ok(self
-                .objects
-                .put(name.as_str(), &mut tokio::fs::File::from(packed.try_clone()?))
-                .await
-                .map(drop)?)
+        self.write_chunks(object, contents).inspect_err(|error| {
+            if !matches!(error, QueueError::Unreachable { .. }) {
+                let _ = self.remove(object);
+            }
         })
     }
 
-    /// Whoever reads it checks its hash.
-    pub(crate) fn download(&self, id: ImageId) -> Result<impl Read + use<>> {
-        let (mut packed, mut piece) = (tempfile::tempfile()?, vec![0; 1 << 17]);
-        self.line.persist("read from the queue's object store", async || {
-            packed.set_len(0).and_then(|()| packed.rewind())?;
-            let mut object = self.objects.get(id.to_string()).await?;
-            while let length @ 1.. = tokio::time::timeout(SILENCE, object.read(&mut piece)).await?? {
-                packed.write_all(&piece[..length])?;
+    fn write_chunks(&self, object: Object, contents: impl Read) -> Result<()> {
+        let Objects { context, in_flight, .. } = &self.objects;
+        let size = CHUNK.min(self.client.max_payload() / 2);
+        let mut compressed = zstd::stream::read::Encoder::new(contents, 1)?;
+        compressed.include_checksum(true)?;
+        let mut offset = 0;
+        while !self.halt.is_called() {
+            let mut bytes = Vec::with_capacity(size);
+            let length = compressed.by_ref().take(size as u64).read_to_end(&mut bytes)?;
+            let is_last = length < size;
+            let mut chunk = PublishMessage::build().payload(bytes.into()).header(OFFSET, offset.to_string());
+            if is_last {
+                chunk = chunk.header(LAST, "true");
             }
-            Ok(packed.rewind()?)
-        })?;
-        Ok(zstd::Decoder::new(packed)?)
+            self.retry("upload to the queue", async || {
+                let _turn = in_flight.acquire().await?;
+                Ok(context.send_publish(object.subject(), chunk.clone()).await?.await.map(drop)?)
+            })?;
+            if is_last {
+                return Ok(());
+            }
+            offset += length;
+        }
+        Err(QueueError::Halted)
     }
 
-    /// Into a file with no name.
-    pub(crate) fn download_file(&self, id: ImageId) -> Result<File> {
-        let mut file = tempfile::tempfile()?;
-        io::copy(&mut self.download(id)?, &mut file)?;
-        Ok(file.rewind().map(|()| file)?)
+    /// `unwritable` describes a failure of `out`.
+    pub(crate) fn download(
+        &self,
+        object: Object,
+        out: &mut dyn Write,
+        unwritable: fn(io::Error) -> QueueError,
+    ) -> Result<()> {
+        let download = Download {
+            cluster: self,
+            object,
+            chunk: Cursor::default(),
+            sequence: 1,
+            offset: 0,
+            is_last: false,
+        };
+        let mut contents = zstd::Decoder::new(download)?;
+        let mut piece = vec![0; CHUNK];
+        loop {
+            match contents.read(&mut piece) {
+                Ok(0) => return Ok(()),
+                Ok(length) => out.write_all(&piece[..length]).map_err(unwritable)?,
+                // An error that is not ours is the decoder's.
+                Err(error) => return Err(error.downcast().unwrap_or(QueueError::Lost(object.id))),
+            }
+        }
+    }
+
+    /// The object's first chunk that has this sequence number or a later one.
+    fn chunk(&self, object: Object, sequence: u64) -> Result<Option<StreamMessage>> {
+        let Objects { stream, in_flight, .. } = &self.objects;
+        self.retry("download from the queue", async || {
+            let _turn = in_flight.acquire().await?;
+            match stream.direct_get_next_for_subject(object.subject(), Some(sequence)).await {
+                Ok(chunk) => Ok(Some(chunk)),
+                // A replica may be behind, so only the leader is believed.
+                Err(error) if error.kind() == DirectGetErrorKind::NotFound => {
+                    Ok(found(stream.get_first_raw_message_by_subject(object.subject(), sequence).await)?)
+                }
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+
+    pub(crate) fn remove(&self, object: Object) -> Result<()> {
+        self.purge(&object.subject())
+    }
+
+    pub(crate) fn remove_all(&self, owner: ImageId) -> Result<()> {
+        self.purge(&format!("reprise.objects.{owner}.*"))
+    }
+
+    fn purge(&self, subjects: &str) -> Result<()> {
+        let purge = async || Ok(self.objects.stream.purge().filter(subjects).await.map(drop)?);
+        self.retry("remove objects from the queue", purge)
+    }
+}
+
+/// That there is no such message is no error.
+pub(crate) fn found(
+    message: Result<StreamMessage, RawMessageError>,
+) -> Result<Option<StreamMessage>, RawMessageError> {
+    match message {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        message => message.map(Some),
+    }
+}
+
+/// Asks for each chunk when the last has been read. After a failover it goes on from there.
+struct Download<'a> {
+    cluster: &'a Cluster,
+    object: Object,
+    chunk: Cursor<Vec<u8>>,
+    is_last: bool,
+    /// Of the next chunk: the least sequence number that it can have, and where it begins.
+    sequence: u64,
+    offset: usize,
+}
+
+impl Download<'_> {
+    fn advance(&mut self) -> Result<()> {
+        while !self.cluster.halt.is_called() {
+            let chunk =
+                self.cluster.chunk(self.object, self.sequence)?.ok_or(QueueError::Lost(self.object.id))?;
+            self.sequence = chunk.sequence + 1;
+            // A chunk that was sent again may be there twice.
+            if chunk.headers.get(OFFSET).is_some_and(|offset| offset.as_str() == self.offset.to_string()) {
+                self.offset += chunk.payload.len();
+                self.is_last = chunk.headers.get(LAST).is_some();
+                self.chunk = Cursor::new(chunk.payload.into());
+                return Ok(());
+            }
+        }
+        Err(QueueError::Halted)
+    }
+}
+
+impl Read for Download<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.position() == self.chunk.get_ref().len() as u64 && !self.is_last {
+            self.advance().map_err(io::Error::other)?;
+        }
+        self.chunk.read(buffer)
     }
 }

@@ -1,21 +1,22 @@
 //! Handing jobs to the queue, and its answers to a database.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
-use async_nats::jetstream::consumer::PullConsumer;
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use reprise_event::{Answer, Backlog, Clerk, Job, Order, Outcome, lock};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
-use crate::wire::{self, Findings, Reply, Request};
+use crate::cluster::Consumer;
+use crate::objects::{Object, found};
+use crate::tries::{Next, TRIES, Tries};
+use crate::wire::{self, Failure, FailureKind, Findings, Reply, Request};
 use crate::{Cluster, QueueError, Result};
 
 /// Uploads at once. Each is a few round trips.
@@ -28,12 +29,28 @@ pub struct Submitter {
     cluster: Cluster,
     store: Store,
     name: ImageId,
-    order: ImageId,
-    answers: PullConsumer,
-    /// With their lengths, by the IDs of their requests.
-    unanswered: Mutex<HashMap<ImageId, (u64, Job)>>,
-    images_sent: Mutex<HashSet<ImageId>>,
+    order: Vec<u8>,
+    order_id: ImageId,
+    answers: Consumer,
+    /// By the IDs of their requests.
+    unanswered: Mutex<HashMap<ImageId, Unanswered>>,
+    /// The IDs of those that wait for a sender.
+    unsent: Backlog<ImageId>,
+    /// The objects that jobs share, which are the order and the images, and when each was uploaded.
+    shared: Mutex<HashMap<ImageId, Instant>>,
     _claim: File,
+}
+
+#[derive(Clone)]
+struct Unanswered {
+    job: Job,
+    length: u64,
+    /// If not, it waits for a sender.
+    is_queued: bool,
+    /// When its last try was queued, and how that failed.
+    last_try: Option<Instant>,
+    failure: Option<FailureKind>,
+    tries: Tries,
 }
 
 impl Submitter {
@@ -43,54 +60,86 @@ impl Submitter {
         let claim = File::open(database)?;
         claim.try_lock().map_err(|_| QueueError::Taken)?;
         let name = format!("{:?} {:?}", rustix::system::uname().nodename(), database.canonicalize()?);
-        let (name, bytes) = (ImageId::of(name.as_bytes()), wire::encode(order));
-        let answers =
-            cluster.consumer(&cluster.answers, &format!("{name:.32}"), &wire::answer_subject(name))?;
-        let (order, (unanswered, images_sent)) = (ImageId::of(&bytes), Default::default());
-        cluster.upload(order, &bytes[..])?;
+        let name = ImageId::of(name.as_bytes());
+        let order = wire::encode(order);
         Ok(Self {
+            answers: cluster.consumer(
+                &cluster.answers,
+                &format!("{name:.32}"),
+                &wire::answer_subject(name),
+            )?,
+            unsent: Backlog::new(&cluster.halt),
             cluster,
             store: store.clone(),
             name,
+            order_id: ImageId::of(&order),
             order,
-            answers,
-            unanswered,
-            images_sent,
+            unanswered: Mutex::default(),
+            shared: Mutex::default(),
             _claim: claim,
         })
     }
 
-    /// Returns when the backlog is closed, and each of its jobs has been answered.
+    /// Returns when the backlog is closed, and each of its jobs has been answered or given up.
     pub fn relay(&self, backlog: &Backlog<Job>, clerk: &Clerk) -> Result<()> {
-        let halt = &self.cluster.line.halt;
-        let unsent = Backlog::new(halt);
-        let send_all =
-            || halt.on_error(std::iter::from_fn(|| unsent.take()).try_for_each(|id| self.send(id, clerk)));
-        thread::scope(|scope| {
+        let halt = &self.cluster.halt;
+        let send_all = || {
+            halt.on_error(std::iter::from_fn(|| self.unsent.take()).try_for_each(|id| self.send(id, clerk)))
+        };
+        let relayed = thread::scope(|scope| {
             let senders = [(); SENDERS].map(|()| scope.spawn(send_all));
-            let collected = halt.on_error(self.collect(backlog, &unsent, clerk));
-            unsent.close();
+            let collected = halt.on_error(self.collect(backlog, clerk));
+            self.unsent.close();
             let results = senders.map(|sender| sender.join().expect("sending does not panic"));
             results
                 .into_iter()
                 .chain([collected])
                 .filter(|result| !matches!(result, Err(QueueError::Halted)))
                 .collect()
-        })
+        });
+        // No answer will come, and a full server is of no use to anyone until this is done.
+        if let Err(QueueError::Refused { .. } | QueueError::NoWorker(_)) = relayed {
+            self.remove_objects();
+        }
+        relayed
     }
 
-    fn request(&self, job: &Job) -> Request {
-        Request { submitter: self.name, trace: job.hash, order: self.order, passes: job.passes.clone() }
+    /// Whether no job waits for an answer.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.unanswered).is_empty()
     }
 
-    fn collect(&self, backlog: &Backlog<Job>, unsent: &Backlog<ImageId>, clerk: &Clerk) -> Result<()> {
+    /// Removes from the servers all that this submitter has put there, in this run or an earlier one.
+    pub fn remove_objects(&self) {
+        if let Err(error) = self.cluster.remove_all(self.name) {
+            self.cluster
+                .notes
+                .say(format!("this run's traces and images may still be on the servers: {error}"));
+        }
+    }
+
+    fn object(&self, id: ImageId) -> Object {
+        Object { owner: self.name, id }
+    }
+
+    fn request(&self, Unanswered { job, tries, .. }: &Unanswered) -> Request {
+        Request {
+            submitter: self.name,
+            trace: job.hash,
+            order: self.order_id,
+            passes: job.passes.clone(),
+            failed_on: tries.failed_on.clone(),
+        }
+    }
+
+    fn collect(&self, backlog: &Backlog<Job>, clerk: &Clerk) -> Result<()> {
         let mut heard = Instant::now();
-        while !self.cluster.line.halt.is_called() {
+        while !self.cluster.halt.is_called() {
             let (jobs, are_last) = backlog.drain();
-            let new = Vec::from_iter(jobs.iter().map(|(length, job)| (*length, self.request(job).id())));
-            lock(&self.unanswered).extend(new.iter().map(|&(_, id)| id).zip(jobs));
+            let new =
+                Vec::from_iter(jobs.into_iter().map(|(length, job)| (length, self.expect(length, job))));
             // Until the jobs are known, an answer from before a restart would be thrown away.
-            if lock(&self.unanswered).is_empty() {
+            if self.is_idle() {
                 if are_last {
                     break;
                 }
@@ -99,91 +148,226 @@ impl Submitter {
                 continue;
             }
             let mut take = |wait| {
-                let messages = self.cluster.fetch(&self.answers, 64, wait);
-                messages
-                    .iter()
-                    .try_for_each(|message| self.receive(message, clerk).map(|()| heard = Instant::now()))?;
+                let messages = self.cluster.fetch(&self.answers, 64, wait)?;
+                for message in &messages {
+                    self.receive(message, clerk)?;
+                    heard = Instant::now();
+                }
                 Ok::<_, QueueError>(!messages.is_empty())
             };
             while take(None)? {}
-            unsent.add(new);
-            if !lock(&self.unanswered).is_empty() {
+            self.unsent.add(new);
+            if !self.is_idle() {
                 take(Some(WAIT))?;
             }
+            if self.answers.was_lost() {
+                self.send_missing();
+            }
             if heard.elapsed() > SILENCE {
-                self.break_silence(unsent)?;
+                self.break_silence()?;
                 heard = Instant::now();
             }
         }
         Ok(())
     }
 
+    /// Returns the ID of its request.
+    fn expect(&self, length: u64, job: Job) -> ImageId {
+        let entry = Unanswered {
+            job,
+            length,
+            is_queued: false,
+            last_try: None,
+            failure: None,
+            tries: Tries::default(),
+        };
+        let id = self.request(&entry).id();
+        lock(&self.unanswered).insert(id, entry);
+        id
+    }
+
     fn receive(&self, message: &Message, clerk: &Clerk) -> Result<()> {
         match serde_json::from_slice(&message.payload) {
-            // Any other is a second answer, or one to a question that is no longer asked.
-            Ok(Reply { request, outcome, findings }) if lock(&self.unanswered).contains_key(&request) => {
-                let mut answer = Answer::from(outcome);
-                match findings {
-                    Findings::Inline(lines) => answer.findings.write_all(lines.as_bytes())?,
-                    Findings::Object(id) => {
-                        _ = io::copy(&mut self.cluster.download(id)?, &mut answer.findings)?
-                    }
+            Ok(Reply { request, result: Ok((outcome, findings)) }) => {
+                self.receive_answer(request, outcome, &findings, clerk)?;
+                if let Findings::Object(id) = findings {
+                    self.cluster.remove(self.object(id))?;
                 }
-                self.record(request, answer, clerk)?;
             }
-            Ok(_) => {}
-            Err(error) => (self.cluster.note)(&QueueError::Malformed(error).to_string()),
+            Ok(Reply { request, result: Err(failure) }) => self.receive_failure(request, &failure, clerk)?,
+            Err(error) => self.cluster.notes.say(QueueError::Malformed(error).to_string()),
         }
-        // If this is lost, the answer comes again and is passed over.
-        let _ = self.cluster.line.runtime.block_on(message.ack());
+        // If this is lost, the reply comes again and is passed over.
+        let _ = self.cluster.runtime.block_on(message.ack());
         Ok(())
     }
 
-    fn record(&self, request: ImageId, answer: Answer, clerk: &Clerk) -> Result<()> {
-        let job = lock(&self.unanswered).remove(&request);
-        Ok(job.map_or(Ok(()), |(_, job)| clerk.record(&job, answer))?)
+    fn receive_answer(
+        &self,
+        request: ImageId,
+        outcome: Outcome,
+        findings: &Findings,
+        clerk: &Clerk,
+    ) -> Result<()> {
+        // Any other is a second answer, or one to a question that is no longer asked.
+        if !lock(&self.unanswered).contains_key(&request) {
+            return Ok(());
+        }
+        let mut answer = Answer::from(outcome);
+        let read = match findings {
+            Findings::Inline(lines) => {
+                answer.findings.write_all(lines.as_bytes()).map_err(QueueError::Temporary)
+            }
+            Findings::Object(id) => {
+                self.cluster.download(self.object(*id), &mut answer.findings, QueueError::Temporary)
+            }
+        };
+        match read {
+            Ok(()) => self.record(request, answer, clerk),
+            Err(error @ QueueError::Lost(id)) => {
+                let failure = Failure { worker: None, kind: FailureKind::Lost(id), cause: error.to_string() };
+                self.receive_failure(request, &failure, clerk)
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    fn break_silence(&self, unsent: &Backlog<ImageId>) -> Result<()> {
-        let Cluster { line, jobs, note, .. } = &self.cluster;
-        if line.persist("reach the queue", async || Ok(jobs.get_info().await?.state.messages))? == 0 {
-            // Someone has emptied it.
-            unsent.add(lock(&self.unanswered).iter().map(|(&id, &(length, _))| (length, id)));
+    fn receive_failure(&self, request: ImageId, failure: &Failure, clerk: &Clerk) -> Result<()> {
+        let mut unanswered = lock(&self.unanswered);
+        let Some(entry) = unanswered.get_mut(&request) else { return Ok(()) };
+        if !entry.is_queued {
+            // This is of an earlier try, or of an earlier run.
+            return Ok(());
         }
-        let (left, seconds) = (lock(&self.unanswered).len(), SILENCE.as_secs());
-        note(&format!(
-            "no answer has come for {seconds} s, and {left} traces wait; is a `reprise worker` running?"
+        entry.is_queued = false;
+        entry.failure = Some(failure.kind);
+        let next = entry.tries.after(failure);
+        let Unanswered { job, length, .. } = entry.clone();
+        drop(unanswered);
+
+        let cause = failure.describe();
+        let given_up = format!("it was given up after {TRIES} tries: {cause}");
+        match next {
+            Next::Again => {
+                self.cluster.notes.say(format!("a job is sent again: {cause}"));
+                self.unsent.add([(length, request)]);
+                return Ok(());
+            }
+            Next::NoWorker => return Err(QueueError::NoWorker(cause)),
+            Next::Skip => self.skip(request, &given_up, clerk),
+            Next::Unreadable => self.record(request, Outcome::unreadable(given_up).into(), clerk)?,
+        }
+        self.cluster.remove(self.object(job.hash))
+    }
+
+    fn record(&self, request: ImageId, answer: Answer, clerk: &Clerk) -> Result<()> {
+        let entry = lock(&self.unanswered).remove(&request);
+        Ok(entry.map_or(Ok(()), |entry| clerk.record(&entry.job, answer))?)
+    }
+
+    fn skip(&self, request: ImageId, why: &str, clerk: &Clerk) {
+        let entry = lock(&self.unanswered).remove(&request);
+        if let Some(entry) = entry {
+            clerk.skip(&entry.job, why);
+        }
+    }
+
+    fn break_silence(&self) -> Result<()> {
+        let Cluster { jobs, notes, .. } = &self.cluster;
+        let queued = lock(&self.unanswered).values().filter(|entry| entry.is_queued).count();
+        if queued == 0 {
+            // The uploads are still on their way.
+            return Ok(());
+        }
+        let in_queue =
+            self.cluster.retry("reach the queue", async || Ok(jobs.get_info().await?.state.messages))?;
+        if in_queue < queued as u64 {
+            self.send_missing();
+        }
+        let seconds = SILENCE.as_secs();
+        notes.say(format!(
+            "no answer has come for {seconds} s, and {queued} traces wait; is a `reprise worker` running?"
         ));
         Ok(())
     }
 
+    /// Has the senders look for each job in the queue, and send those that are gone.
+    fn send_missing(&self) {
+        for (&id, entry) in lock(&self.unanswered).iter_mut() {
+            if entry.is_queued {
+                entry.is_queued = false;
+                entry.failure = None;
+                self.unsent.add([(entry.length, id)]);
+            }
+        }
+    }
+
     fn send(&self, id: ImageId, clerk: &Clerk) -> Result<()> {
-        let Some((length, job)) = lock(&self.unanswered).get(&id).cloned() else { return Ok(()) };
-        let Cluster { line, jobs, .. } = &self.cluster;
-        let subject = wire::job_subject(if length < wire::SHORT { "short" } else { "long" }, &id.to_string());
-        let is_queued = async || match jobs.get_last_raw_message_by_subject(&subject).await {
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(false),
-            found => Ok(found.map(|_| true)?),
-        };
-        if line.persist("look in the queue", is_queued)? {
+        let Some(entry) = lock(&self.unanswered).get(&id).cloned() else { return Ok(()) };
+        let class = if entry.length < wire::SHORT { "short" } else { "long" };
+        let subject = wire::job_subject(class, &id.to_string());
+        let look = async || Ok(found(self.cluster.jobs.get_last_raw_message_by_subject(&subject).await)?);
+        // A try that has failed is in the queue until its worker acknowledges it, and does not count.
+        if entry.failure.is_none() && self.cluster.retry("look in the queue", look)?.is_some() {
+            self.mark_queued(id);
             return Ok(());
         }
-        let trace = match job.open(&self.store) {
+        let trace = match entry.job.open(&self.store) {
             Ok(trace) => trace,
             Err(why) => return self.record(id, Outcome::unreadable(why).into(), clerk),
         };
-        self.send_images(&trace)?;
-        self.cluster.upload(job.hash, trace.bytes())?;
-        self.cluster.publish(&subject, wire::encode(&self.request(&job)))
+        match (entry.last_try, entry.failure) {
+            (Some(last_try), Some(FailureKind::Lost(object))) => {
+                self.forget_uploads(last_try, Some(object))?
+            }
+            // The job itself was lost, and its objects may have gone with it.
+            (Some(last_try), None) => self.forget_uploads(last_try, None)?,
+            _ => {}
+        }
+        match self.upload_shared(&trace) {
+            Err(QueueError::Store(error)) => {
+                self.skip(id, &error.to_string(), clerk);
+                return Ok(());
+            }
+            uploaded => uploaded?,
+        }
+        self.cluster.upload(self.object(entry.job.hash), trace.bytes())?;
+        // The reply can come before `publish` returns.
+        self.mark_queued(id);
+        self.cluster.publish(&subject, wire::encode(&self.request(&entry)))
     }
 
-    fn send_images(&self, trace: &Trace) -> Result<()> {
-        let mut sent = lock(&self.images_sent);
-        for id in trace.header.images() {
-            if !sent.contains(&id) {
-                self.cluster.upload(id, self.store.get(id)?.file())?;
-                sent.insert(id);
+    fn mark_queued(&self, id: ImageId) {
+        if let Some(entry) = lock(&self.unanswered).get_mut(&id) {
+            entry.is_queued = true;
+            entry.last_try = Some(Instant::now());
+        }
+    }
+
+    /// Has the objects that were uploaded before this time looked for again, and removes what is left of a
+    /// lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
+    fn forget_uploads(&self, before: Instant, lost: Option<ImageId>) -> Result<()> {
+        let mut shared = lock(&self.shared);
+        shared.retain(|_, uploaded| *uploaded > before);
+        match lost {
+            Some(id) if !shared.contains_key(&id) => self.cluster.remove(self.object(id)),
+            _ => Ok(()),
+        }
+    }
+
+    fn upload_shared(&self, trace: &Trace) -> Result<()> {
+        let mut shared = lock(&self.shared);
+        for id in trace.header.images().into_iter().chain([self.order_id]) {
+            if shared.contains_key(&id) {
+                continue;
             }
+            if id == self.order_id {
+                self.cluster.upload(self.object(id), &self.order[..])?;
+            } else {
+                self.store.verify(id)?;
+                self.cluster.upload(self.object(id), self.store.get(id)?.file())?;
+            }
+            shared.insert(id, Instant::now());
         }
         Ok(())
     }

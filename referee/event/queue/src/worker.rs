@@ -1,25 +1,30 @@
-//! Taking jobs from the queue, and answering them.
+//! Taking jobs from the queue, and replying to them.
 
-use std::io::{self, Read, Seek};
+use std::fs::File;
+use std::io::{self, Seek};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::{AckKind, Message};
-use reprise_event::{Order, Outcome, lock};
+use reprise_event::{Order, Outcome};
 use reprise_schema::{ImageId, Trace};
-use reprise_store::Store;
+use reprise_store::{Store, StoreError};
 
-use crate::cluster::ACK_WAIT;
-use crate::helper::{Helper, path_of};
-use crate::wire::{self, Findings, MAX_INLINE, Reply, Request};
-use crate::{Cluster, QueueError, Result};
+use crate::cluster::{ACK_WAIT, Consumer};
+use crate::helper::{Helper, is_crash};
+use crate::images::Images;
+use crate::wire::{self, Failure, FailureKind, Findings, MAX_INLINE, Reply, Request};
+use crate::{Cluster, QueueError, Result, temporary};
 
-/// A job that has been begun so often is given up. A dying server or worker costs an innocent job one try.
-const TRIES: i64 = 5;
+/// A job that so many workers took and never came back from goes back to its submitter, since it may be what
+/// kills them.
+const MAX_DELIVERIES: i64 = 3;
 const WAIT: Duration = Duration::from_millis(500);
+/// Between the checks of a worker that has paused.
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Worker<'a> {
     pub cluster: Cluster,
@@ -30,112 +35,249 @@ pub struct Worker<'a> {
     pub done: &'a (dyn Fn(ImageId, &Outcome) + Sync),
 }
 
-/// What one thread keeps from job to job.
-struct Hand<'a> {
+/// One thread, and what it keeps from job to job.
+struct Slot<'a> {
     worker: &'a Worker<'a>,
-    /// Held while an image is fetched, so that it is fetched once.
-    fetching: &'a Mutex<()>,
+    name: &'a str,
+    images: &'a Images,
+    /// How many of the worker's threads take no jobs.
+    paused: &'a AtomicUsize,
     /// It serves one order.
     helper: Option<(ImageId, Helper)>,
+    /// Whether the last job could not write to the store. A read-only store serves until then.
+    needs_writable_store: bool,
 }
 
 impl Worker<'_> {
     /// Works on so many jobs at once, until a halt.
     pub fn serve(&self, threads: usize) -> Result<()> {
-        let queue = |class| self.cluster.consumer(&self.cluster.jobs, class, &wire::job_subject(class, "*"));
-        let (queues, fetching) = ([queue("short")?, queue("long")?], Mutex::new(()));
-        (self.cluster.note)(&format!("waiting for jobs, {threads} at a time"));
+        match self.serve_until_halt(threads) {
+            Err(QueueError::Halted) => Ok(()),
+            served => served,
+        }
+    }
+
+    fn serve_until_halt(&self, threads: usize) -> Result<()> {
+        let cluster = &self.cluster;
+        self.check()?;
+        let host = rustix::system::uname();
+        let name = format!("{} (pid {})", host.nodename().to_string_lossy(), std::process::id());
+        let queue = |class| cluster.consumer(&cluster.jobs, class, &wire::job_subject(class, "*"));
+        let queues = [queue("short")?, queue("long")?];
+        let images = Images::default();
+        let paused = Arc::default();
+        cluster.answer_peers(name.clone(), Arc::clone(&paused))?;
+        cluster.notes.say(format!("waiting for jobs, {threads} at a time"));
+        let work = || {
+            let mut slot = Slot {
+                worker: self,
+                name: &name,
+                images: &images,
+                paused: &paused,
+                helper: None,
+                needs_writable_store: false,
+            };
+            cluster.halt.on_error(slot.work(&queues))
+        };
         thread::scope(|scope| {
-            for _ in 0..threads {
-                scope.spawn(|| Hand { worker: self, fetching: &fetching, helper: None }.work(&queues));
+            let threads = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
+            threads.into_iter().try_for_each(|thread| thread.join().expect("working does not panic"))
+        })
+    }
+
+    /// Fails if this host could do no job at all.
+    fn check(&self) -> Result<()> {
+        temporary::check()?;
+        Helper::start((self.helper)(), &self.cluster.halt).map(drop)
+    }
+
+    fn take(&self, [short, long]: &[Consumer; 2]) -> Result<Option<Message>> {
+        for (queue, wait) in [(short, None), (long, None), (short, Some(WAIT))] {
+            if let Some(job) = self.cluster.fetch(queue, 1, wait)?.pop() {
+                return Ok(Some(job));
             }
-        });
-        Ok(())
+        }
+        Ok(None)
+    }
+
+    /// Queues it as a new message. The server would count a NAK as a delivery, like the death of a worker.
+    fn hand_back(&self, job: &Message) -> Result<()> {
+        self.cluster.publish(&job.subject, job.payload.to_vec())
     }
 }
 
-impl Hand<'_> {
-    fn work(&mut self, [short, long]: &[PullConsumer; 2]) {
-        let Cluster { line, note, .. } = &self.worker.cluster;
-        while !line.halt.is_called() {
-            let mut sources = [(short, None), (long, None), (short, Some(WAIT))].into_iter();
-            let Some(job) = sources.find_map(|(queue, wait)| self.worker.cluster.fetch(queue, 1, wait).pop())
-            else {
-                continue;
+/// What a thread did with a job, and so what it does next.
+#[derive(PartialEq)]
+enum Handled {
+    /// It answered, or the fault was not its own.
+    Done,
+    /// It waits a moment, so that other workers get the job.
+    Declined,
+    /// It takes no jobs until the fault is mended.
+    Broken,
+}
+
+impl Slot<'_> {
+    fn work(&mut self, queues: &[Consumer; 2]) -> Result<()> {
+        let Cluster { halt, notes, runtime, .. } = &self.worker.cluster;
+        while !halt.is_called() {
+            let job = match self.worker.take(queues) {
+                Ok(Some(job)) => job,
+                // A worker outwaits any outage, and the tries have said what is wrong.
+                Ok(None) | Err(QueueError::Halted | QueueError::Unreachable { .. }) => continue,
+                Err(error) => return Err(error),
             };
-            let heartbeat = line.runtime.spawn(keep_alive(job.clone()));
+            let heartbeat = runtime.spawn(keep_alive(job.clone()));
             let handled = self.handle(&job);
             heartbeat.abort();
             let ack = match handled {
-                Ok(()) => AckKind::Ack,
-                Err(QueueError::Halted) => AckKind::Nak(None),
-                Err(error) => {
-                    note(&error.to_string());
-                    if let QueueError::Malformed(_) = error { AckKind::Ack } else { AckKind::Nak(Some(WAIT)) }
-                }
+                Ok(_) | Err(QueueError::Malformed(_)) => AckKind::Ack,
+                Err(_) => AckKind::Nak(Some(WAIT)),
             };
             // If this is lost, the job is done again.
-            let _ = line.runtime.block_on(job.double_ack_with(ack));
+            let _ = runtime.block_on(job.double_ack_with(ack));
+            match handled {
+                Ok(Handled::Done) | Err(QueueError::Halted) => {}
+                Ok(Handled::Declined) => thread::sleep(WAIT / 2),
+                Ok(Handled::Broken) => self.pause(),
+                Err(error) => notes.say(error.to_string()),
+            }
+        }
+        Ok(())
+    }
+
+    /// After an error, the job has neither a reply nor a new place in the queue.
+    fn handle(&mut self, job: &Message) -> Result<Handled> {
+        let cluster = &self.worker.cluster;
+        let request: Request = serde_json::from_slice(&job.payload)?;
+        if job.info().is_ok_and(|info| info.delivered > MAX_DELIVERIES) {
+            let cause = "the workers that took the job before did not come back".into();
+            return self.fail(&request, FailureKind::Abandoned, cause);
+        }
+        if request.failed_on.iter().any(|name| name == self.name)
+            && cluster.has_worker_besides(&request.failed_on)
+        {
+            return self.worker.hand_back(job).map(|()| Handled::Declined);
+        }
+        match self.attempt(&request) {
+            Ok((outcome, findings)) => {
+                self.reply(&request, Ok((outcome.clone(), findings)))?;
+                // If this fails, the submitter removes it when it ends.
+                if let Err(error) = cluster.remove(request.object(request.trace)) {
+                    cluster.notes.say(error.to_string());
+                }
+                (self.worker.done)(request.trace, &outcome);
+                Ok(Handled::Done)
+            }
+            Err(_) if cluster.halt.is_called() => self.worker.hand_back(job).map(|()| Handled::Declined),
+            Err(error) => {
+                let kind = self.diagnose(&error);
+                self.fail(&request, kind, error.to_string())
+            }
         }
     }
 
-    fn handle(&mut self, job: &Message) -> Result<()> {
-        let request: Request = serde_json::from_slice(&job.payload)?;
-        let give_up = |cause: String| {
-            (
-                Outcome::unreadable(format!("it was given up after {TRIES} tries: {cause}")),
-                Findings::Inline(String::new()),
-            )
+    fn diagnose(&mut self, error: &QueueError) -> FailureKind {
+        self.needs_writable_store = matches!(error, QueueError::Store(StoreError::Write { .. }));
+        match error {
+            QueueError::Lost(id) => FailureKind::Lost(*id),
+            _ if self.check().is_err() => FailureKind::Broken,
+            QueueError::Unsupported(_) => FailureKind::Unsupported,
+            QueueError::HelperEnded(status) if is_crash(*status) => FailureKind::Crashed,
+            _ => FailureKind::Failed,
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.needs_writable_store {
+            let store = &self.worker.store;
+            temporary::check_space(store.scratch()?).map_err(|cause| store.unwritable(cause))?;
+        }
+        self.worker.check()
+    }
+
+    fn fail(&self, request: &Request, kind: FailureKind, cause: String) -> Result<Handled> {
+        self.worker.cluster.notes.say(format!("{:.12}: not vetted: {cause}", request.trace));
+        let handled = match kind {
+            FailureKind::Lost(_) | FailureKind::Abandoned => Handled::Done,
+            FailureKind::Unsupported | FailureKind::Crashed | FailureKind::Failed => Handled::Declined,
+            FailureKind::Broken => Handled::Broken,
         };
-        let (outcome, findings) = match job.info().map_or(1, |info| info.delivered) {
-            tries if tries > TRIES => give_up("the workers that took it did not come back".into()),
-            tries => match self.attempt(&request) {
-                Err(error) if tries == TRIES && !matches!(error, QueueError::Halted) => {
-                    give_up(error.to_string())
-                }
-                attempted => attempted?,
-            },
-        };
-        let reply = Reply { request: request.id(), outcome, findings };
-        self.worker.cluster.publish(&wire::answer_subject(request.submitter), wire::encode(&reply))?;
-        (self.worker.done)(request.trace, &reply.outcome);
-        Ok(())
+        let worker = (handled != Handled::Done).then(|| self.name.into());
+        self.reply(request, Err(Failure { worker, kind, cause }))?;
+        Ok(handled)
+    }
+
+    fn reply(&self, request: &Request, result: Result<(Outcome, Findings), Failure>) -> Result<()> {
+        let reply = Reply { request: request.id(), result };
+        self.worker.cluster.publish(&wire::answer_subject(request.submitter), wire::encode(&reply))
+    }
+
+    /// It waits and does not exit, because one job can fill a disk for a while, on each worker in turn.
+    fn pause(&self) {
+        let Cluster { halt, notes, .. } = &self.worker.cluster;
+        self.paused.fetch_add(1, Ordering::Relaxed);
+        while let Err(error) = self.check() {
+            if halt.is_called() {
+                return;
+            }
+            notes.say(format!("taking no jobs until this is mended: {error}"));
+            thread::sleep(RECHECK);
+        }
+        self.paused.fetch_sub(1, Ordering::Relaxed);
+        notes.say("taking jobs again".into());
     }
 
     fn attempt(&mut self, request: &Request) -> Result<(Outcome, Findings)> {
-        let cluster = &self.worker.cluster;
-        let trace = cluster.download_file(request.trace)?;
-        // If it is no trace, the helper says so.
-        let images = Trace::open(&path_of(&trace)).map(|trace| trace.header.images()).unwrap_or_default();
-        images.into_iter().try_for_each(|id| self.fetch_image(id))?;
-        let mut helper = match self.helper.take() {
-            Some((order, helper)) if order == request.order => helper,
-            _ => {
-                let order: Order =
-                    serde_json::from_reader(io::BufReader::new(cluster.download(request.order)?))?;
-                Helper::start((self.worker.helper)(), &order)?
-            }
-        };
-        let mut findings = tempfile::tempfile()?;
-        let outcome = helper.ask(request, &trace, &findings, &cluster.line.halt)?;
+        let Worker { cluster, store, .. } = self.worker;
+        let mut helper = self.helper_for(request)?;
+        let (trace, images) = self.download_trace(request)?;
+        for &id in &images {
+            self.images.fetch(request.object(id), cluster, store)?;
+        }
+        let mut findings = temporary::file()?;
+        let asked = helper.ask(&request.passes, &trace, &findings);
+        let outcome = asked.inspect_err(|_| images.iter().for_each(|&id| self.images.distrust(id)))?;
         self.helper = Some((request.order, helper));
-        if findings.metadata()?.len() <= MAX_INLINE {
+        findings.rewind()?;
+        // Escaping them as a string of JSON can double their size.
+        if findings.metadata()?.len() <= MAX_INLINE.min(cluster.client.max_payload() as u64 / 4) {
             return Ok((outcome, Findings::Inline(io::read_to_string(findings)?)));
         }
-        let id = ImageId::of_stream(findings.by_ref())?;
-        findings.rewind()?;
-        cluster.upload(id, findings).map(|()| (outcome, Findings::Object(id)))
+        // Two jobs may find the same, and the submitter removes each object as soon as it has read it.
+        let id = ImageId::of(&fastrand::u128(..).to_le_bytes());
+        cluster.upload(request.object(id), findings)?;
+        Ok((outcome, Findings::Object(id)))
     }
 
-    fn fetch_image(&self, id: ImageId) -> Result<()> {
-        let (Worker { cluster, store, .. }, _alone) = (self.worker, lock(self.fetching));
-        if !store.contains(id) {
-            let mut image = cluster.download(id)?;
-            if store.put_with(|out| io::copy(&mut image, out).map(drop))? != id {
-                return Err(QueueError::Damaged(id.to_string()));
-            }
+    fn helper_for(&mut self, request: &Request) -> Result<Helper> {
+        let cluster = &self.worker.cluster;
+        if let Some((order, mut helper)) = self.helper.take()
+            && order == request.order
+            && helper.is_alive()
+        {
+            return Ok(helper);
         }
-        Ok(())
+        let mut bytes = Vec::new();
+        cluster.download(request.object(request.order), &mut bytes, QueueError::Io)?;
+        let order: Order =
+            serde_json::from_slice(&bytes).map_err(|error| QueueError::Unsupported(error.to_string()))?;
+        let mut helper = Helper::start((self.worker.helper)(), &cluster.halt)?;
+        helper.order(&order)?;
+        Ok(helper)
+    }
+
+    /// With the images that it needs.
+    fn download_trace(&self, request: &Request) -> Result<(File, Vec<ImageId>)> {
+        let mut file = temporary::file()?;
+        self.worker.cluster.download(request.object(request.trace), &mut file, QueueError::Temporary)?;
+        file.rewind()?;
+        if ImageId::of_stream(&file)? != request.trace {
+            return Err(QueueError::Lost(request.trace));
+        }
+        let trace = Trace::open(&temporary::path_of(&file));
+        let images = trace.map_err(|error| QueueError::Host(error.to_string()))?.header.images();
+        Ok((file, images))
     }
 }
 

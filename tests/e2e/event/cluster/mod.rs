@@ -1,47 +1,16 @@
 //! `analyze --queue` and `worker`, with real NATS servers on loopback.
 
-use std::fs;
-use std::process::Command;
+mod link;
+mod objects;
+mod servers;
+mod support;
+mod workers;
 
-use rustix::process::{Pid, Signal, kill_process};
+use std::fs;
 
 use super::{BUDGET, Running, event};
 use crate::support::cli::User;
 use crate::support::service::{client, ports};
-
-impl User {
-    /// Its log goes to a file, since nobody would drain a pipe.
-    fn nats(&self, port: u16, settings: &str) -> Running {
-        let (file, data) = (format!("{port}.conf"), self.path(&port.to_string()));
-        let own = format!(
-            "server_name: s{port}, listen: 127.0.0.1:{port}, log_file: {data:?}, jetstream {{ store_dir: {:?} }}",
-            data.with_extension("data")
-        );
-        self.write(&file, format!("{own}\n{settings}"));
-        let mut server = Command::new("nats-server");
-        server
-            .env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()))
-            .arg("-c")
-            .arg(self.path(&file));
-        let mut server = Running::start(server);
-        while !fs::read_to_string(&data).is_ok_and(|log| log.contains("Server is ready")) {
-            assert!(
-                server.child.try_wait().unwrap().is_none(),
-                "{}{:?}",
-                server.ends_with(0),
-                fs::read_to_string(&data)
-            );
-            std::thread::sleep(std::time::Duration::from_millis(20));
-        }
-        server
-    }
-
-    fn worker(&self, words: &[&str]) -> Running {
-        let mut worker = Running::start(self.command(&[&["worker", "-j1", "--queue"], words].concat()));
-        worker.says("waiting for jobs");
-        worker
-    }
-}
 
 #[test]
 fn killing_a_worker_a_server_and_the_submitter_loses_nothing() {
@@ -82,37 +51,6 @@ fn killing_a_worker_a_server_and_the_submitter_loses_nothing() {
     let [ours, theirs] = ["local.db", "cluster.db"].map(|database| user.query(database, ".dump"));
     assert_eq!(ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs), None);
     assert!(ours.len() == theirs.len() && ours.contains("root cause: loop!parse"));
-}
-
-#[test]
-fn a_job_that_kills_whoever_replays_it_is_given_up() {
-    let (user, host, [port]) = (User::new(), User::stranger(), ports());
-    let (_server, queue) = (user.nats(port, ""), format!("127.0.0.1:{port}"));
-    let worker = host.worker(&[&queue]);
-    let analyze =
-        |trace| Running::start(user.command(&["analyze", &event(trace), "--db", "e.db", "--queue", &queue]));
-    let (mut submitter, mut kills) = (analyze("mixed/a-spinner.trace"), std::collections::HashSet::new());
-    while submitter.child.try_wait().unwrap().is_none() {
-        for thread in fs::read_dir(format!("/proc/{}/task", worker.child.id())).unwrap() {
-            let children = fs::read_to_string(thread.unwrap().path().join("children")).unwrap_or_default();
-            for child in children.split_whitespace().map(|child| child.parse().unwrap()) {
-                let _ = kill_process(Pid::from_raw(child).unwrap(), Signal::KILL);
-                kills.insert(child);
-            }
-        }
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
-    let said = submitter.ends_with(2);
-    assert!(said.contains("given up after 5 tries") && kills.len() == 5, "{said} {kills:?}");
-    assert!(user.query("e.db", "SELECT reason FROM verdicts").contains("SIGKILL"));
-
-    // Its findings are too many for a message.
-    let many =
-        ["analyze", &event("polls/1.trace"), "-a", "instructions", "--from", "0", "--to", "2000", "--json"];
-    let listed = user.run(&[&many[..], &["--queue", &queue]].concat()).expect(0).text();
-    assert!(listed.len() > 300_000 && listed.starts_with(&user.run(&many).text()));
-    worker.signal(Signal::TERM);
-    worker.ends_with(0);
 }
 
 #[test]

@@ -1,0 +1,103 @@
+//! Trying an action again while a server fails over, but not when the server has refused it.
+
+use std::error::Error;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::context::{
+    CreateStreamError, CreateStreamErrorKind, PublishError, PublishErrorKind,
+};
+use async_nats::jetstream::stream::{
+    ConsumerError, ConsumerErrorKind, PurgeError, PurgeErrorKind, RawMessageError, RawMessageErrorKind,
+};
+use async_nats::jetstream::{self, ErrorCode};
+use tokio::time::timeout;
+
+use crate::{Cluster, QueueError, Result};
+
+/// How long an action is tried again. It outlasts the election of a new leader.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// A failure that lasts this long is shown, while the tries go on.
+const QUIET: Duration = Duration::from_secs(3);
+/// How long a refusal must last. A cluster that is starting gives some for a moment.
+const REFUSAL: Duration = Duration::from_secs(1);
+/// The same for "no suitable peers", which lasts until the servers have heard from each other.
+const NO_PEERS: Duration = Duration::from_secs(10);
+pub(crate) const PAUSE: Duration = Duration::from_millis(250);
+
+impl Cluster {
+    pub(crate) fn retry<T>(
+        &self,
+        action: &'static str,
+        mut attempt: impl AsyncFnMut() -> Result<T, async_nats::Error>,
+    ) -> Result<T> {
+        let mut first_failure = None;
+        let mut first_refusal = None;
+        loop {
+            let mut cause = match self.runtime.block_on(attempt()) {
+                Ok(result) => return Ok(result),
+                Err(_) if self.halt.is_called() => return Err(QueueError::Halted),
+                Err(cause) => cause,
+            };
+            let failing = first_failure.get_or_insert_with(Instant::now).elapsed();
+            // The servers may have come back without their streams.
+            let created = self.runtime.block_on(async { timeout(4 * PAUSE, self.create_streams()).await });
+            if let Ok(Err(error)) = created
+                && refusal(&error).is_some()
+            {
+                cause = error;
+            }
+            match refusal(&cause) {
+                Some((cause, limit)) => {
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit {
+                        return Err(QueueError::Refused { action, cause });
+                    }
+                }
+                None if failing > PATIENCE => return Err(QueueError::Unreachable { action, cause }),
+                None if failing > QUIET => self.notes.say(format!("cannot {action}: {cause}; trying again")),
+                None => {}
+            }
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
+/// For an error that waiting will not mend: what to tell the user, and how long it must last to be believed.
+fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
+    let publish_error = error.downcast_ref::<PublishError>();
+    if publish_error.is_some_and(|error| error.kind() == PublishErrorKind::MaxPayloadExceeded) {
+        return Some((format!("{error}; raise the server's max_payload"), Duration::ZERO));
+    }
+    let error = server_error(error)?;
+    match error.error_code() {
+        ErrorCode::CLUSTER_NO_PEERS => {
+            Some((format!("{error}; start more servers, or lower --replicas"), NO_PEERS))
+        }
+        ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED => Some((format!("{error}; give --replicas 1"), REFUSAL)),
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
+        | ErrorCode::INSUFFICIENT_RESOURCES
+        | ErrorCode::STORAGE_RESOURCES_EXCEEDED
+        | ErrorCode::STREAM_STORE_FAILED => Some((format!("the server is full: {error}"), REFUSAL)),
+        ErrorCode::JETSTREAM_NOT_ENABLED
+        | ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT
+        | ErrorCode::STREAM_INVALID_CONFIG => Some((error.to_string(), REFUSAL)),
+        _ => (error.code() == 400).then(|| (error.to_string(), REFUSAL)),
+    }
+}
+
+/// What JetStream itself answered, if it did. Each call of the client wraps that in a type of its own.
+pub(crate) fn server_error(error: &async_nats::Error) -> Option<jetstream::Error> {
+    if let Some(CreateStreamErrorKind::JetStream(error)) = error.downcast_ref().map(CreateStreamError::kind) {
+        return Some(error);
+    }
+    if let Some(ConsumerErrorKind::JetStream(error)) = error.downcast_ref().map(ConsumerError::kind) {
+        return Some(error);
+    }
+    if let Some(RawMessageErrorKind::JetStream(error)) = error.downcast_ref().map(RawMessageError::kind) {
+        return Some(error);
+    }
+    if let Some(PurgeErrorKind::JetStream(error)) = error.downcast_ref().map(PurgeError::kind) {
+        return Some(error);
+    }
+    Error::source(&**error)?.downcast_ref().cloned()
+}

@@ -16,6 +16,7 @@ mod notes;
 mod objects;
 mod peers;
 mod retry;
+mod shared;
 mod submit;
 mod temporary;
 mod tries;

@@ -1,6 +1,7 @@
 //! Telling the user of trouble that does not end the work.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -23,9 +24,9 @@ impl Notes {
     pub fn say(&self, message: String) {
         let mut recent = lock(&self.recent);
         recent.retain(|_, said| said.elapsed() < INTERVAL);
-        if !recent.contains_key(&message) {
-            (self.print)(&message);
-            recent.insert(message, Instant::now());
+        if let Entry::Vacant(unsaid) = recent.entry(message) {
+            (self.print)(unsaid.key());
+            unsaid.insert(Instant::now());
         }
     }
 }

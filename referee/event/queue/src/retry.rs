@@ -48,14 +48,12 @@ impl Cluster {
                 cause = error;
             }
             match refusal(&cause) {
-                Some((cause, limit)) => {
-                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit {
-                        return Err(QueueError::Refused { action, cause });
-                    }
+                Some((cause, limit)) if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit => {
+                    return Err(QueueError::Refused { action, cause });
                 }
                 None if failing > PATIENCE => return Err(QueueError::Unreachable { action, cause }),
                 None if failing > QUIET => self.notes.say(format!("cannot {action}: {cause}; trying again")),
-                None => {}
+                _ => {}
             }
             thread::sleep(PAUSE);
         }

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
 use reprise_event::{Answer, Backlog, Clerk, Job, Order, Outcome, lock};
-use reprise_schema::{ImageId, Trace};
+use reprise_schema::ImageId;
 use reprise_store::Store;
 
 use crate::cluster::Consumer;
 use crate::objects::{Object, found};
+use crate::shared::SharedObjects;
 use crate::tries::{Next, TRIES, Tries};
 use crate::wire::{self, Failure, FailureKind, Findings, Reply, Request};
 use crate::{Cluster, QueueError, Result};
@@ -29,15 +30,12 @@ pub struct Submitter {
     cluster: Cluster,
     store: Store,
     name: ImageId,
-    order: Vec<u8>,
-    order_id: ImageId,
     answers: Consumer,
     /// By the IDs of their requests.
     unanswered: Mutex<HashMap<ImageId, Unanswered>>,
     /// The IDs of those that wait for a sender.
     unsent: Backlog<ImageId>,
-    /// The objects that jobs share, which are the order and the images, and when each was uploaded.
-    shared: Mutex<HashMap<ImageId, Instant>>,
+    shared: SharedObjects,
     _claim: File,
 }
 
@@ -61,7 +59,6 @@ impl Submitter {
         claim.try_lock().map_err(|_| QueueError::Taken)?;
         let name = format!("{:?} {:?}", rustix::system::uname().nodename(), database.canonicalize()?);
         let name = ImageId::of(name.as_bytes());
-        let order = wire::encode(order);
         Ok(Self {
             answers: cluster.consumer(
                 &cluster.answers,
@@ -72,10 +69,8 @@ impl Submitter {
             cluster,
             store: store.clone(),
             name,
-            order_id: ImageId::of(&order),
-            order,
             unanswered: Mutex::default(),
-            shared: Mutex::default(),
+            shared: SharedObjects::new(name, order),
             _claim: claim,
         })
     }
@@ -126,7 +121,7 @@ impl Submitter {
         Request {
             submitter: self.name,
             trace: job.hash,
-            order: self.order_id,
+            order: self.shared.order_id,
             passes: job.passes.clone(),
             failed_on: tries.failed_on.clone(),
         }
@@ -318,13 +313,13 @@ impl Submitter {
         };
         match (entry.last_try, entry.failure) {
             (Some(last_try), Some(FailureKind::Lost(object))) => {
-                self.forget_uploads(last_try, Some(object))?
+                self.shared.forget(last_try, Some(object), &self.cluster)?
             }
             // The job itself was lost, and its objects may have gone with it.
-            (Some(last_try), None) => self.forget_uploads(last_try, None)?,
+            (Some(last_try), None) => self.shared.forget(last_try, None, &self.cluster)?,
             _ => {}
         }
-        match self.upload_shared(&trace) {
+        match self.shared.upload(&trace, &self.cluster, &self.store) {
             Err(QueueError::Store(error)) => {
                 self.skip(id, &error.to_string(), clerk);
                 return Ok(());
@@ -342,33 +337,5 @@ impl Submitter {
             entry.is_queued = true;
             entry.last_try = Some(Instant::now());
         }
-    }
-
-    /// Has the objects that were uploaded before this time looked for again, and removes what is left of a
-    /// lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
-    fn forget_uploads(&self, before: Instant, lost: Option<ImageId>) -> Result<()> {
-        let mut shared = lock(&self.shared);
-        shared.retain(|_, uploaded| *uploaded > before);
-        match lost {
-            Some(id) if !shared.contains_key(&id) => self.cluster.remove(self.object(id)),
-            _ => Ok(()),
-        }
-    }
-
-    fn upload_shared(&self, trace: &Trace) -> Result<()> {
-        let mut shared = lock(&self.shared);
-        for id in trace.header.images().into_iter().chain([self.order_id]) {
-            if shared.contains_key(&id) {
-                continue;
-            }
-            if id == self.order_id {
-                self.cluster.upload(self.object(id), &self.order[..])?;
-            } else {
-                self.store.verify(id)?;
-                self.cluster.upload(self.object(id), self.store.get(id)?.file())?;
-            }
-            shared.insert(id, Instant::now());
-        }
-        Ok(())
     }
 }

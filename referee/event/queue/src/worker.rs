@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
 use reprise_event::{Order, Outcome};
@@ -23,6 +23,10 @@ use crate::{Cluster, QueueError, Result, temporary};
 /// kills them.
 const MAX_DELIVERIES: i64 = 3;
 const WAIT: Duration = Duration::from_millis(500);
+/// How long a thread waits after it has declined a job, so that other workers get it. That doubles with each
+/// further job that it fails, so that a worker short of memory or space leaves most jobs to the rest.
+const LEAST_BACKOFF: Duration = Duration::from_millis(250);
+const MOST_BACKOFF: Duration = Duration::from_secs(30);
 /// Between the checks of a worker that has paused.
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -46,6 +50,7 @@ struct Slot<'a> {
     helper: Option<(ImageId, Helper)>,
     /// Whether the last job could not write to the store. A read-only store serves until then.
     needs_writable_store: bool,
+    backoff: Duration,
 }
 
 impl Worker<'_> {
@@ -76,6 +81,7 @@ impl Worker<'_> {
                 paused: &paused,
                 helper: None,
                 needs_writable_store: false,
+                backoff: LEAST_BACKOFF,
             };
             cluster.halt.on_error(slot.work(&queues))
         };
@@ -111,7 +117,7 @@ impl Worker<'_> {
 enum Handled {
     /// It answered, or the fault was not its own.
     Done,
-    /// It waits a moment, so that other workers get the job.
+    /// It backs off.
     Declined,
     /// It takes no jobs until the fault is mended.
     Broken,
@@ -138,7 +144,7 @@ impl Slot<'_> {
             let _ = runtime.block_on(job.double_ack_with(ack));
             match handled {
                 Ok(Handled::Done) | Err(QueueError::Halted) => {}
-                Ok(Handled::Declined) => thread::sleep(WAIT / 2),
+                Ok(Handled::Declined) => self.back_off(),
                 Ok(Handled::Broken) => self.pause(),
                 Err(error) => notes.say(error.to_string()),
             }
@@ -154,9 +160,8 @@ impl Slot<'_> {
             let cause = "the workers that took the job before did not come back".into();
             return self.fail(&request, FailureKind::Abandoned, cause);
         }
-        if request.failed_on.iter().any(|name| name == self.name)
-            && cluster.has_worker_besides(&request.failed_on)
-        {
+        let has_failed_here = request.failed_on.iter().any(|name| name == self.name);
+        if has_failed_here && cluster.has_worker_besides(&request.failed_on) {
             return self.worker.hand_back(job).map(|()| Handled::Declined);
         }
         match self.attempt(&request) {
@@ -166,12 +171,16 @@ impl Slot<'_> {
                 if let Err(error) = cluster.remove(request.object(request.trace)) {
                     cluster.notes.say(error.to_string());
                 }
+                self.backoff = LEAST_BACKOFF;
                 (self.worker.done)(request.trace, &outcome);
                 Ok(Handled::Done)
             }
             Err(_) if cluster.halt.is_called() => self.worker.hand_back(job).map(|()| Handled::Declined),
             Err(error) => {
                 let kind = self.diagnose(&error);
+                if matches!(kind, FailureKind::Failed) && !has_failed_here {
+                    self.backoff = MOST_BACKOFF.min(2 * self.backoff);
+                }
                 self.fail(&request, kind, error.to_string())
             }
         }
@@ -211,6 +220,13 @@ impl Slot<'_> {
     fn reply(&self, request: &Request, result: Result<(Outcome, Findings), Failure>) -> Result<()> {
         let reply = Reply { request: request.id(), result };
         self.worker.cluster.publish(&wire::answer_subject(request.submitter), wire::encode(&reply))
+    }
+
+    fn back_off(&self) {
+        let start = Instant::now();
+        while start.elapsed() < self.backoff && !self.worker.cluster.halt.is_called() {
+            thread::sleep(LEAST_BACKOFF / 5);
+        }
     }
 
     /// It waits and does not exit, because one job can fill a disk for a while, on each worker in turn.

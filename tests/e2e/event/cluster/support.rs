@@ -91,13 +91,19 @@ impl Queue {
         self.user.query(database, "SELECT DISTINCT verdict FROM verdicts ORDER BY 1")
     }
 
+    /// Returns the subject on which the reply can be answered, and its body.
+    pub fn exchange(&self, subject: &str, body: &str) -> (String, String) {
+        let mut socket = TcpStream::connect(&self.address).unwrap();
+        let publish = format!("PUB {subject} reply {}\r\n{body}\r\n", body.len());
+        write!(socket, "CONNECT {{}}\r\nSUB reply 1\r\n{publish}").unwrap();
+        let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
+        let head = lines.find(|line| line.starts_with("MSG")).unwrap();
+        (head.split(' ').nth(3).unwrap().into(), lines.next().unwrap())
+    }
+
     /// Calls JetStream's API.
     pub fn request(&self, subject: &str, body: &str) -> Value {
-        let mut socket = TcpStream::connect(&self.address).unwrap();
-        let publish = format!("PUB $JS.API.{subject} reply {}\r\n{body}\r\n", body.len());
-        write!(socket, "CONNECT {{}}\r\nSUB reply 1\r\n{publish}").unwrap();
-        let lines = BufReader::new(socket).lines().map(Result::unwrap);
-        serde_json::from_str(&lines.skip_while(|line| !line.starts_with("MSG")).nth(1).unwrap()).unwrap()
+        serde_json::from_str(&self.exchange(&format!("$JS.API.{subject}"), body).1).unwrap()
     }
 
     /// A count from the state of `jobs`, `answers` or `objects`, which is 0 before the stream is made.

@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::process::Command;
 
+use reprise_schema::Trace;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::support::{Queue, ready, until};
 use crate::event::{Running, event};
-use crate::support::cli::User;
+use crate::support::cli::{REPRISE, User};
+use crate::support::images;
 
 const SPINNER: &str = "mixed/a-spinner.trace";
 const POLLS: [&str; 3] = ["polls/1.trace", "polls/2.trace", "polls/3.trace"];
@@ -90,7 +93,7 @@ fn a_worker_that_cannot_write_to_its_store_leaves_the_jobs_to_another() {
 fn a_worker_replaces_its_damaged_images() {
     let queue = Queue::new("");
     let host = User::stranger();
-    for id in reprise_schema::Trace::open(event(POLLS[0]).as_ref()).unwrap().header.images() {
+    for id in Trace::open(event(POLLS[0]).as_ref()).unwrap().header.images() {
         host.write(&format!("store/images/{id}"), "damaged");
     }
     let mut worker = host.worker(&[&queue.address]);
@@ -127,6 +130,24 @@ fn a_job_whose_helpers_are_all_killed_is_given_up_without_a_verdict() {
     assert!(!submitter.ends_with(2).contains("unreadable"));
     assert_eq!(queue.verdicts("e.db"), "pending");
     assert_eq!(queue.count("objects", "messages"), 0);
+}
+
+#[test]
+fn a_job_that_workers_never_came_back_from_returns_to_its_submitter() {
+    let queue = Queue::new("");
+    let host = User::stranger();
+    let worker = host.worker(&[&queue.address]);
+    worker.signal(Signal::TERM);
+    worker.ends_with(0);
+    let submitter = queue.submit("e.db", &POLLS[..1]);
+    // The server counts a NAK as it does a worker's silence, without the wait.
+    for _ in 0..3 {
+        let (ack, _) = queue.exchange("$JS.API.CONSUMER.MSG.NEXT.reprise-jobs.short", "1");
+        queue.exchange(&ack, "-NAK");
+    }
+    let _worker = host.worker(&[&queue.address]);
+    assert!(submitter.ends_with(0).contains("did not come back"));
+    assert_eq!(queue.verdicts("e.db"), "clean");
 }
 
 #[test]
@@ -170,16 +191,16 @@ fn a_worker_leaves_a_job_that_it_failed_to_a_busy_one() {
 fn a_worker_that_lacks_a_pass_gives_no_verdict() {
     let queue = Queue::new("");
     let host = User::stranger();
-    let program = fs::read(crate::support::cli::REPRISE).unwrap();
     // Another build of Reprise, in which this pass has another name.
-    let mut other = program.clone();
-    for at in 0..program.len() {
-        if program[at] == b'k' && program[at..].starts_with(b"kernel-integrity") {
+    let mut other = fs::read(REPRISE).unwrap();
+    for at in 0..other.len() {
+        if other[at] == b'k' && other[at..].starts_with(b"kernel-integrity") {
             other[at] = b'c';
         }
     }
     host.write("other", other);
-    let mut command = std::process::Command::new("sh");
+    // It runs a copy, since a child of another test may have inherited this file open for writing.
+    let mut command = Command::new("sh");
     command
         .args(["-c", r#"cp "$0" "$0.exe" && chmod +x "$0.exe" && exec "$0.exe" "$@""#])
         .arg(host.path("other"));
@@ -198,7 +219,7 @@ fn a_worker_that_lacks_a_pass_gives_no_verdict() {
 #[test]
 fn without_a_queue_a_fault_of_the_host_is_no_verdict_either() {
     let user = User::new();
-    user.write("root.tar", crate::support::images::busybox().bytes());
+    user.write("root.tar", images::busybox().bytes());
     user.record(&["--rootfs", "root.tar"], &["sh", "-c", "echo kept >/note; sync"]).expect(0);
     let words = ["analyze", "run.trace", &event(POLLS[0]), "--db", "e.db"];
     let mut command = user.command(&words);
@@ -210,4 +231,24 @@ fn without_a_queue_a_fault_of_the_host_is_no_verdict_either() {
     );
     assert_eq!(user.query("e.db", "SELECT verdict FROM verdicts WHERE path LIKE '%run.trace'"), "pending");
     user.run(&words).expect(0).says("2 clean");
+}
+
+#[test]
+fn a_damaged_kernel_in_ones_own_store_is_no_verdict() {
+    let queue = Queue::new("");
+    let user = User::stranger();
+    let trace = event(POLLS[0]);
+    let header = Trace::open(trace.as_ref()).unwrap().header;
+    for id in header.images() {
+        let mut image = fs::read(queue.user.home.join(format!("images/{id}"))).unwrap();
+        if id == header.kernel.hash {
+            image[0] ^= 1;
+        }
+        user.write(&format!("store/images/{id}"), image);
+    }
+    for options in [&[][..], &["--queue", &queue.address]] {
+        let ran = user.run(&[&["analyze", &trace, "--db", "e.db"], options].concat());
+        ran.expect(2).says("1.trace: not vetted").says("is damaged");
+        assert_eq!(user.query("e.db", "SELECT verdict FROM verdicts"), "pending");
+    }
 }

@@ -1,0 +1,57 @@
+//! Uploading, once, the objects that a submitter's jobs share: its order and their images.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use reprise_event::{Order, lock};
+use reprise_schema::{ImageId, Trace};
+use reprise_store::Store;
+
+use crate::objects::Object;
+use crate::{Cluster, Result, wire};
+
+pub(crate) struct SharedObjects {
+    owner: ImageId,
+    order: Vec<u8>,
+    pub order_id: ImageId,
+    /// When each was last known to be on the servers.
+    uploaded: Mutex<HashMap<ImageId, Instant>>,
+}
+
+impl SharedObjects {
+    pub fn new(owner: ImageId, order: &Order) -> Self {
+        let order = wire::encode(order);
+        Self { owner, order_id: ImageId::of(&order), order, uploaded: Mutex::default() }
+    }
+
+    /// Uploads those that a job for this trace needs.
+    pub fn upload(&self, trace: &Trace, cluster: &Cluster, store: &Store) -> Result<()> {
+        let mut uploaded = lock(&self.uploaded);
+        for id in trace.header.images().into_iter().chain([self.order_id]) {
+            if uploaded.contains_key(&id) {
+                continue;
+            }
+            let object = Object { owner: self.owner, id };
+            if id == self.order_id {
+                cluster.upload(object, &self.order[..])?;
+            } else {
+                store.verify(id)?;
+                cluster.upload(object, store.get(id)?.file())?;
+            }
+            uploaded.insert(id, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Has the objects that were uploaded before this time looked for again, and removes what is left of a
+    /// lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
+    pub fn forget(&self, before: Instant, lost: Option<ImageId>, cluster: &Cluster) -> Result<()> {
+        let mut uploaded = lock(&self.uploaded);
+        uploaded.retain(|_, time| *time > before);
+        match lost {
+            Some(id) if !uploaded.contains_key(&id) => cluster.remove(Object { owner: self.owner, id }),
+            _ => Ok(()),
+        }
+    }
+}

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+pub mod descriptors;
 mod direct;
 mod sparse;
 mod staged;

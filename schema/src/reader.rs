@@ -69,7 +69,11 @@ impl Trace {
         if !path.metadata().map_err(TraceError::Open)?.is_file() {
             return Err(TraceError::NotATrace);
         }
-        let source = Source::open(path).map_err(TraceError::Open)?;
+        Self::from_file(reprise_fs::open(path).map_err(TraceError::Open)?)
+    }
+
+    pub fn from_file(file: File) -> Result<Self, TraceError> {
+        let source = Source::new(file)?;
         let magic = source.read(0, MAGIC.len())?.ok_or(TraceError::NotATrace)?;
         match magic.iter().zip(MAGIC).filter(|&(&found, wanted)| found != wanted).count() {
             0 => {}

@@ -23,8 +23,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = reprise_fs::open(path)?;
+    pub fn new(file: File) -> io::Result<Self> {
         Ok(Self { size: file.metadata()?.len().into(), file, halt: None })
     }
 

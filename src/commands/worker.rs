@@ -10,6 +10,7 @@ use reprise_queue::{Access, Cluster, Worker};
 use reprise_store::Store;
 
 use super::{halt_on_signals, threads};
+use crate::confine::{Reach, Sandbox};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let crew = Crew::new(Store::open_default()?, Backend::Jit);
     if args.helper {
-        crate::confine::calls(crate::confine::Reach::Files);
+        Sandbox::new(&crew.store).any_image().enter(Reach::Files);
         reprise_queue::help(&crew, crate::passes::all())?;
         return Ok(Status::SUCCESS);
     }

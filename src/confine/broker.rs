@@ -39,8 +39,11 @@ pub fn serve() -> io::Result<()> {
     }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (mut duties, _): (Duties, _) = wire::receive(&socket)?;
-    while let Ok((request, descriptors)) = wire::receive(&socket) {
-        let outcome = carry_out(request, descriptors, &mut duties.grants);
+    // The system's cleaner of old temporary files passes over a folder that is locked.
+    let _locks =
+        Vec::from_iter(duties.folders.iter().flat_map(File::open).filter(|it| it.lock_shared().is_ok()));
+    while let Ok((request, files)) = wire::receive(&socket) {
+        let outcome = carry_out(request, &files, &mut duties.grants);
         let answer: Answer =
             outcome.as_ref().map(drop).map_err(|error| (error.raw_os_error(), error.to_string()));
         let file = outcome.ok().flatten();
@@ -50,12 +53,11 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn carry_out(request: Request, descriptors: Vec<OwnedFd>, grants: &mut Grants) -> io::Result<Option<File>> {
+fn carry_out(request: Request, files: &[File], grants: &mut Grants) -> io::Result<Option<File>> {
     if !grants.allow(&request) {
         return Err(ErrorKind::PermissionDenied.into());
     }
-    let files = Vec::from_iter(descriptors.into_iter().map(File::from));
-    match (request, &files[..]) {
+    match (request, files) {
         (Request::Create(path, existing), []) => Direct.create(path.as_ref(), existing).map(Some),
         (Request::Add(path, existing), []) => Direct.add(path.as_ref(), existing).map(Some),
         (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Some),

@@ -92,7 +92,7 @@ impl Client {
             .map_err(|_| io::Error::other("the process that makes this one's files has been killed"))?;
         answer
             .map_err(|(number, text)| number.map_or(io::Error::other(text), io::Error::from_raw_os_error))?;
-        Ok(files.pop().map(File::from))
+        Ok(files.pop())
     }
 
     fn ask_for_file(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<File> {

@@ -7,7 +7,7 @@ use reprise_schema::{Header, ImageId, Trace};
 use reprise_store::Store;
 
 use crate::support::cli::User;
-use crate::support::{eventually, images};
+use crate::support::{images, until};
 
 const MARK: &str = "the one true line of this file\n";
 
@@ -45,9 +45,7 @@ fn a_root_disk_is_made_again() {
     let user = User::with_own_store();
     user.write("root.tar", images::busybox().file("line", MARK).bytes());
     // A conversion is remembered only for a file that is at rest.
-    eventually("the tar is old", || {
-        user.path("root.tar").metadata().unwrap().modified().unwrap().elapsed().unwrap().as_secs() > 2
-    });
+    until(|| user.path("root.tar").metadata().unwrap().modified().unwrap().elapsed().unwrap().as_secs() > 2);
     let cat = || user.record(&["--rootfs", "root.tar"], &["cat", "/line"]);
     let sound = cat().expect(0);
     let disk = user.header().disk.unwrap().image.hash;

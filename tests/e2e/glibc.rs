@@ -4,7 +4,7 @@ use reprise_schema::Trace;
 
 use crate::support::cli::{Ran, User};
 use crate::support::service::{Service, client};
-use crate::support::{eventually, guests};
+use crate::support::{guests, until};
 
 #[test]
 fn a_program_does_what_it_does_under_a_shell() {
@@ -20,7 +20,7 @@ fn a_program_does_what_it_does_under_a_shell() {
         "sleep",
         "600",
     ]));
-    eventually("it records", || Trace::is_being_written(&user.path("live.trace")));
+    until(|| Trace::is_being_written(&user.path("live.trace")));
     for (deed, expected) in
         [("thread", "joined\n"), ("iconv", "日本\n"), ("setsid", "leads\n"), ("pty", "not taken\n")]
     {

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::cli::{Ran, User};
 use crate::support::service::{Service, under};
-use crate::support::{decree, eventually, text};
+use crate::support::{decree, text, until};
 
 fn words(text: &str) -> Vec<&str> {
     text.split(' ').collect()
@@ -33,7 +33,7 @@ fn a_recording_is_not_replaced_even_by_force() {
     user.record(&[], &["true"]).expect(0);
     let recorders = [start(&user, "-o live.trace"), start(&user, "-o game.trace --rotate-every 600")];
     for name in ["live.trace", "game.0001.trace"] {
-        eventually("it records", || Trace::is_being_written(&user.path(name)));
+        until(|| Trace::is_being_written(&user.path(name)));
     }
     let throw = format!("cgc throw --cb {0} --pov {0} --force -o live.trace", decree::program("echo"));
     for (command, status) in [
@@ -90,7 +90,7 @@ fn a_recordings_images_are_not_removed() {
     user.write("data", "only this recording has it");
     user.record(&[], &["true"]).expect(0);
     let recorder = start(&user, "-o live.trace --copy data:/data");
-    eventually("it records", || Trace::open(&user.path("live.trace")).is_ok());
+    until(|| Trace::open(&user.path("live.trace")).is_ok());
     let copy = Trace::open(&user.path("live.trace")).unwrap().header.archives[0].hash.to_string();
 
     user.run(&["store", "remove", "--unused-by", "run.trace"]).expect(0).says("kept the copied files");
@@ -153,7 +153,7 @@ fn output_that_cannot_be_written_is_an_error() {
         .says("No space");
 
     let recorder = start(&user, "-o live.trace");
-    eventually("it records", || Trace::is_being_written(&user.path("live.trace")));
+    until(|| Trace::is_being_written(&user.path("live.trace")));
     into_full_disk(user.command(&words("exec live.trace -- seq 9"))).expect(125).says(failure);
     recorder.stop();
 }
@@ -167,7 +167,7 @@ fn unread(user: &User, options: &[&str], command: &[&str], errors_too: bool) -> 
 }
 
 fn wait(mut child: Child) -> Ran {
-    eventually("the recorder ends", || child.try_wait().unwrap().is_some());
+    until(|| child.try_wait().unwrap().is_some());
     child.wait_with_output().unwrap().into()
 }
 
@@ -184,7 +184,7 @@ fn a_reader_who_stalls_holds_up_only_the_guest() {
     let (recorder, _pipe) = unread(&user, &[], &["yes"], false);
     let has_events =
         || Trace::open(&user.path("run.trace")).is_ok_and(|trace| trace.events().next().is_some());
-    eventually("the trace has events", has_events);
+    until(has_events);
     kill_process(Pid::from_child(&recorder), Signal::TERM).unwrap();
     wait(recorder).expect(130);
     user.run(&["replay", "run.trace"]).expect(0);
@@ -194,7 +194,7 @@ fn a_reader_who_stalls_holds_up_only_the_guest() {
     let (recorder, _pipe) = unread(&user, &["--timeout", "3"], &more_than_a_pipe, false);
     wait(recorder).expect(124).says("was not read in time");
     let (recorder, mut pipe) = unread(&user, &[], &more_than_a_pipe, false);
-    eventually("the trace is complete", || user.run(&["info", "run.trace"]).status == Some(0));
+    until(|| user.run(&["info", "run.trace"]).status == Some(0));
     assert_eq!(pipe.read_to_end(&mut Vec::new()).unwrap(), 200_000);
     wait(recorder).expect(0);
 }
@@ -212,12 +212,10 @@ fn a_killed_command_leaves_no_file_behind() {
         let descriptors = format!("/proc/{}/fd", child.id());
         let open = || fs::read_dir(&descriptors).unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
         let folder = user.path("").canonicalize().unwrap();
-        eventually("it writes", || {
-            open().any(|file| file.parent() == Some(&folder) && !file.ends_with("run.trace"))
-        });
+        until(|| open().any(|file| file.parent() == Some(&folder) && !file.ends_with("run.trace")));
         kill_process(Pid::from_child(&child), signal).unwrap();
         child.wait().unwrap();
-        eventually("its temporary folder is gone", || user.path("tmp").read_dir().unwrap().next().is_none());
+        until(|| user.path("tmp").read_dir().unwrap().next().is_none());
         assert_eq!(names(&user), ["run.trace", "tmp"]);
     }
 }

@@ -3,9 +3,9 @@
 use reprise_schema::Trace;
 
 use crate::support::cli::User;
-use crate::support::eventually;
 use crate::support::service::Service;
 use crate::support::terminal::shown_by;
+use crate::support::until;
 
 const SCRIPT: &str = r"printf 'a\033]0;title\007\303\251\n'; printf 'b\033[2J\n' >&2";
 
@@ -23,7 +23,7 @@ fn a_command_that_has_no_terminal_cannot_drive_ours() {
         "sleep",
         "600",
     ]));
-    eventually("it records", || Trace::is_being_written(&user.path("live.trace")));
+    until(|| Trace::is_being_written(&user.path("live.trace")));
     for words in [
         &["record", "--engine", "emu", "-q", "-o", "run.trace", "--", "sh", "-c", SCRIPT][..],
         &["prepare", "mine", "--engine", "emu", "--", "sh", "-c", SCRIPT],

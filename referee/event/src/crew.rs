@@ -153,7 +153,7 @@ impl Vetter<'_> {
         let meter = self.meter;
         let store = &self.crew.store;
         for id in trace.header.images() {
-            store.get(id).map_err(Shortfall::host)?;
+            store.open(id).map_err(Shortfall::host)?;
         }
         let mut spool = Spool::new();
         let mut host = Ok(());

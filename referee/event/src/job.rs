@@ -26,7 +26,7 @@ impl Job {
 
 /// A replay needs no kernel image, but without it the passes would be blind, and their results would be kept.
 pub(crate) fn check_images(trace: &Trace, store: &Store) -> Result<(), String> {
-    trace.header.images().into_iter().try_for_each(|id| match store.get(id) {
+    trace.header.images().into_iter().try_for_each(|id| match store.hold(id) {
         Err(missing @ StoreError::Missing { .. }) => Err(missing.to_string()),
         // Any other error is a fault of the host, which the replay reports.
         _ => Ok(()),

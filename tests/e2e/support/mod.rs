@@ -30,10 +30,10 @@ pub fn text(bytes: &[u8]) -> String {
 
 /// Waits for something that another process is about to do.
 #[track_caller]
-pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+pub fn until(mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }

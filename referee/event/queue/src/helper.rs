@@ -5,8 +5,7 @@
 //! the descriptors of the trace and of a file for findings, and a line with the places of the passes.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, IoSlice, IoSliceMut, Seek, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -14,17 +13,14 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use reprise_event::{Crew, Halt, Order, Outcome, Task, Vetter};
+use reprise_fs::descriptors;
 use reprise_pass::PassInfo;
 use reprise_schema::Trace;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg,
-};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{QueueError, Result, temporary, wire};
+use crate::{QueueError, Result, wire};
 
 const GLANCE: Duration = Duration::from_millis(100);
 /// A replay keeps to its budget of CPU time by itself, unless a pass hangs.
@@ -78,7 +74,9 @@ impl Helper {
 
     pub fn ask(&mut self, passes: &[usize], trace: &File, findings: &File) -> Result<Outcome> {
         let socket = self.socket.get_ref();
-        unless_ended(send_files(socket, [trace, findings]).and_then(|()| say(socket, &passes)))?;
+        unless_ended(
+            descriptors::send(socket, &[trace.as_fd(), findings.as_fd()]).and_then(|()| say(socket, &passes)),
+        )?;
         self.hear::<Result<Outcome, String>>()?.map_err(QueueError::Host)
     }
 
@@ -122,22 +120,9 @@ fn say(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&[wire::encode(message), vec![b'\n']].concat())
 }
 
-fn send_files(socket: &UnixStream, files: [&File; 2]) -> io::Result<()> {
-    let descriptors = files.map(AsFd::as_fd);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
-}
-
 /// There are none once the worker has gone.
-fn receive_files(socket: &UnixStream) -> io::Result<Option<[File; 2]>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    let Some(RecvAncillaryMessage::ScmRights(descriptors)) = control.drain().next() else { return Ok(None) };
-    Ok(Vec::from_iter(descriptors.map(File::from)).try_into().ok())
+fn receive_files(socket: &UnixStream) -> Option<[File; 2]> {
+    descriptors::receive(socket).ok()?.try_into().ok()
 }
 
 /// Serves the worker that started this process.
@@ -152,7 +137,7 @@ pub fn help(crew: &Crew, known: &[PassInfo]) -> Result<()> {
     say(&socket, &task.as_ref().map(drop))?;
     let Ok(task) = task else { return Ok(()) };
     crew.with_vetter(|vetter| {
-        while let Some([trace, findings]) = receive_files(&socket)? {
+        while let Some([trace, findings]) = receive_files(&socket) {
             let passes: Vec<usize> = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
             say(&socket, &replay(vetter, &task.only(&passes), trace, findings))?;
         }
@@ -162,7 +147,7 @@ pub fn help(crew: &Crew, known: &[PassInfo]) -> Result<()> {
 
 /// The submitter has opened the same bytes, so any error is a fault of this host.
 fn replay(vetter: &mut Vetter, task: &Task, trace: File, mut findings: File) -> Result<Outcome, String> {
-    let trace = Trace::open(&temporary::path_of(&trace)).map_err(|error| error.to_string())?;
+    let trace = Trace::from_file(trace).map_err(|error| error.to_string())?;
     let mut answer = vetter.replay(&trace, task, &mut |_, _| {}).map_err(|fault| fault.to_string())?;
     let copied = answer.findings.rewind().and_then(|()| io::copy(&mut answer.findings, &mut findings));
     copied.map_err(|error| QueueError::Temporary(error).to_string())?;

@@ -2,8 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
 
 use crate::{QueueError, Result};
 
@@ -12,11 +10,6 @@ const LEAST_SPACE: usize = 1 << 20;
 
 pub(crate) fn file() -> Result<File> {
     tempfile::tempfile().map_err(QueueError::Temporary)
-}
-
-/// A path by which this process can open the file again.
-pub(crate) fn path_of(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 /// Fails if the folder is missing, unwritable or full.

@@ -291,7 +291,7 @@ impl Slot<'_> {
         if ImageId::of_stream(&file)? != request.trace {
             return Err(QueueError::Lost(request.trace));
         }
-        let trace = Trace::open(&temporary::path_of(&file));
+        let trace = Trace::from_file(file.try_clone()?);
         let images = trace.map_err(|error| QueueError::Host(error.to_string()))?.header.images();
         Ok((file, images))
     }

@@ -4,13 +4,13 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::event::{Running, event};
 use crate::support::cli::User;
 use crate::support::service::ports;
+use crate::support::until;
 
 impl User {
     /// Its log goes to a file, since nobody would drain a pipe.
@@ -44,15 +44,6 @@ pub(super) fn ready(worker: Command) -> Running {
     let mut worker = Running::start(worker);
     worker.says("waiting for jobs");
     worker
-}
-
-#[track_caller]
-pub(super) fn until(mut is_done: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !is_done() {
-        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// One server, and a user who submits to it.

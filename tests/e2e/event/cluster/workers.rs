@@ -7,10 +7,11 @@ use std::process::Command;
 use reprise_schema::Trace;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::support::{Queue, ready, until};
+use super::support::{Queue, ready};
 use crate::event::{Running, event};
 use crate::support::cli::{REPRISE, User};
 use crate::support::images;
+use crate::support::until;
 
 const SPINNER: &str = "mixed/a-spinner.trace";
 const POLLS: [&str; 3] = ["polls/1.trace", "polls/2.trace", "polls/3.trace"];
@@ -251,4 +252,16 @@ fn a_damaged_kernel_in_ones_own_store_is_no_verdict() {
         ran.expect(2).says("1.trace: not vetted").says("is damaged");
         assert_eq!(user.query("e.db", "SELECT verdict FROM verdicts"), "pending");
     }
+}
+
+#[test]
+fn a_workers_replays_are_confined() {
+    let (queue, host) = (Queue::new(""), crate::confinement::victim());
+    let mut command = host.with_breakout(&format!("worker -j1 --queue {}", queue.address));
+    command.env("BREAKOUT_CHILDREN", "");
+    let _worker = ready(command);
+    assert_eq!(queue.submit("e.db", &POLLS).child.wait().unwrap().code(), Some(0));
+    // The worker itself runs no guest.
+    let replays = host.deeds().into_iter().filter(|line| line.starts_with("guest"));
+    assert_eq!(Vec::from_iter(replays), ["guest other-image"]);
 }

@@ -98,6 +98,8 @@ impl<'a> Sandbox<'a> {
 
     /// For traces that are not known yet. The store cannot be listed, so it still takes an image's hash to read it.
     pub fn any_image(&mut self) -> &mut Self {
+        // A rule needs its folder to exist, and an empty store may be filled later.
+        let _ = access::create_dir_all(&self.store.images_folder());
         self.rights.read_unlisted.push(self.store.images_folder());
         self
     }
@@ -152,7 +154,7 @@ impl<'a> Sandbox<'a> {
     /// New images may be stored, and get these names.
     pub fn store_as(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> &mut Self {
         // If that fails, so does storing, and says why.
-        let _ = [self.store.images_folder(), self.store.names_folder()].map(|it| access::create_dir_all(&it));
+        let _ = access::create_dir_all(&self.store.names_folder());
         self.duties.grants.folders.insert(self.store.images_folder().into(), Existing::Replace);
         for name in names {
             self.file(&self.store.name_path(name.as_ref()), Existing::Replace);

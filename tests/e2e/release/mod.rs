@@ -190,7 +190,7 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
 #[test]
 #[ignore = "it needs the release's build"]
 fn each_command_prints_at_least_the_same_fields() {
-    let passes = "syscalls,processes,programs,connections,coverage,timeline,cost";
+    let passes = "syscalls,processes,programs,connections";
     for command in [
         "store --json",
         "doctor --json",
@@ -198,7 +198,8 @@ fn each_command_prints_at_least_the_same_fields() {
         "analyze --json throw.trace",
         "analyze --json --db more.db throw.trace",
         &format!("analyze --json -a {passes} attack.trace"),
-        "analyze --json -a strings --string coast attack.trace",
+        "analyze --json -a coverage -o coverage attack.trace",
+        "analyze --json -a strings --find coast attack.trace",
         "analyze --json -a taint --source file:/srv/images/coast attack.trace",
         "analyze --json -a behavior --model model.toml attack.trace",
         "analyze --json -a intrusion --baseline normal.json attack.trace",

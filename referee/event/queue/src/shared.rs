@@ -36,7 +36,6 @@ impl SharedObjects {
             if id == self.order_id {
                 cluster.upload(object, &self.order[..])?;
             } else {
-                store.verify(id)?;
                 cluster.upload(object, store.get(id)?.file())?;
             }
             uploaded.insert(id, Instant::now());

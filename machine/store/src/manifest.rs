@@ -5,9 +5,11 @@
 //! forge.
 
 use std::fs::File;
-use std::io;
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, iter, thread};
 
 use reprise_schema::ImageId;
 use twox_hash::XxHash3_64;
@@ -19,6 +21,8 @@ pub type Block = [u8; BLOCK_SIZE];
 const BLOCK: u64 = BLOCK_SIZE as u64;
 /// How many blocks are read at once. They stay in the CPU's cache while they are hashed.
 const BATCH: usize = 64;
+/// Fewer take no longer than to start it.
+const BATCHES_FOR_A_THREAD: usize = 32;
 static ZEROS: [Block; BATCH] = [[0; BLOCK_SIZE]; BATCH];
 
 /// A file's length and when it was written. A write changes it, and decay does not.
@@ -52,7 +56,7 @@ impl Manifest {
         let mut manifest = Self { stamp: stamp(file)?, runs: Vec::new(), hashes: Vec::new() };
         let length = manifest.length();
         let mut whole = blake3::Hasher::new();
-        each_batch(file, length, |first, blocks| {
+        read_each(file, length, &batches(file, length)?, |first, blocks| {
             hash_zeros_up_to(&mut whole, first * BLOCK);
             let bytes = blocks.as_flattened();
             whole.update(&bytes[..bytes.len().min((length - first * BLOCK) as usize)]);
@@ -90,18 +94,43 @@ impl Manifest {
         }
     }
 
-    /// Reads all of the file but its holes.
+    /// Reads all of the file but its holes. Every run waits for this check of its snapshot, so it uses several cores.
     pub fn matches_all(&self, file: &File) -> io::Result<bool> {
+        let batches = batches(file, self.length())?;
+        let threads = match batches.len() / BATCHES_FOR_A_THREAD {
+            0 | 1 => 1,
+            enough => thread::available_parallelism().map_or(1, NonZero::get).min(enough),
+        };
+        let next = AtomicUsize::new(0);
+        let check =
+            || self.count_sound(file, iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))));
+        let counts: io::Result<Option<Vec<usize>>> = thread::scope(|scope| {
+            // If a thread cannot be started, the others do its share.
+            let others =
+                Vec::from_iter((1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, check)));
+            iter::once(check())
+                .chain(others.into_iter().map(|it| it.join().expect("checking does not panic")))
+                .collect()
+        });
+        // A listed block may have become a hole, and so not have been read.
+        Ok(counts?.is_some_and(|counts| counts.iter().sum::<usize>() == self.hashes.len()))
+    }
+
+    /// How many listed blocks are in these batches, unless one of their blocks is damaged.
+    fn count_sound<'a>(
+        &self,
+        file: &File,
+        batches: impl Iterator<Item = &'a Range<u64>>,
+    ) -> io::Result<Option<usize>> {
         let mut is_sound = true;
-        // A listed block may have become a hole, and so never be read.
         let mut listed = 0;
-        each_batch(file, self.length(), |first, blocks| {
+        read_each(file, self.length(), batches, |first, blocks| {
             for (number, block) in (first..).zip(blocks) {
                 is_sound &= self.matches(number, block);
                 listed += usize::from(self.hash(number).is_some());
             }
         })?;
-        Ok(is_sound && listed == self.hashes.len())
+        Ok(is_sound.then_some(listed))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -139,19 +168,30 @@ pub fn read(file: &File, length: u64, first: u64, blocks: &mut [Block]) -> io::R
     file.read_exact_at(stored, first * BLOCK)
 }
 
-/// Shows each block that is not in a hole, once and in order, with the number of each batch's first.
-fn each_batch(file: &File, length: u64, mut visit: impl FnMut(u64, &[Block])) -> io::Result<()> {
-    let mut buffer = vec![[0; BLOCK_SIZE]; BATCH];
-    let mut next = 0;
-    for Range { start, end } in reprise_fs::data_ranges(file)? {
-        next = next.max(start / BLOCK);
-        let end = end.min(length).div_ceil(BLOCK);
-        while next < end {
-            let blocks = &mut buffer[..BATCH.min((end - next) as usize)];
-            read(file, length, next, blocks)?;
-            visit(next, blocks);
-            next += blocks.len() as u64;
-        }
+/// The numbers of the blocks that are not in holes, each once and in order.
+fn batches(file: &File, length: u64) -> io::Result<Vec<Range<u64>>> {
+    let mut batches = Vec::new();
+    let mut done = 0;
+    for data in reprise_fs::data_ranges(file)? {
+        let start = (data.start / BLOCK).max(done);
+        done = data.end.min(length).div_ceil(BLOCK);
+        batches.extend((start..done).step_by(BATCH).map(|first| first..done.min(first + BATCH as u64)));
+    }
+    Ok(batches)
+}
+
+/// Shows each batch's blocks, with the number of its first.
+fn read_each<'a>(
+    file: &File,
+    length: u64,
+    batches: impl IntoIterator<Item = &'a Range<u64>>,
+    mut visit: impl FnMut(u64, &[Block]),
+) -> io::Result<()> {
+    let mut buffer = vec![[0; BLOCK_SIZE]; BATCH.min(length.div_ceil(BLOCK) as usize)];
+    for batch in batches {
+        let blocks = &mut buffer[..(batch.end - batch.start) as usize];
+        read(file, length, batch.start, blocks)?;
+        visit(batch.start, blocks);
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ fn stage(reprise: &Path, prefix: &Path) -> Result<()> {
     for (shell, path) in COMPLETIONS {
         put(&share.join(path), &Command::new(reprise).args(["completions", shell]).read()?)?;
     }
-    let papers = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
+    let papers = ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
     Command::new("cp").arg("-r").args(papers).arg(docs).current_dir(workspace()).run()
 }
 

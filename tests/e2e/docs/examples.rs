@@ -1,7 +1,7 @@
 //! For each page, what its reader has at hand, and what each of its examples must then print.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Stdio;
 
 use serde_json::json;
@@ -52,6 +52,7 @@ pages! {
     python: "docs/python.md",
     recovery: "docs/recovery.md",
     scores: "docs/scores.md",
+    security: "docs/security.md",
     services: "docs/services.md",
     taint: "docs/taint.md",
     testing: "docs/testing.md",
@@ -295,6 +296,13 @@ fn scores(page: &mut Page) {
     page.prints("success");
 }
 
+fn security(page: &mut Page) {
+    page.instead("referees", &rustix::process::getegid().as_raw().to_string());
+    page.prints("");
+    page.run(&["record", "--engine", "emu", "-o", "traces/shared.trace", "true"]).expect(0);
+    assert_eq!(page.path("traces/shared.trace").metadata().unwrap().mode() & 0o777, 0o660);
+}
+
 fn services(page: &mut Page) {
     page.instead(" web ", " docs-web ");
     page.run(&["store", "remove", "docs-web"]);
@@ -311,6 +319,7 @@ fn taint(page: &mut Page) {
 }
 
 fn testing(page: &mut Page) {
+    page.builds();
     page.builds();
     page.builds();
 }

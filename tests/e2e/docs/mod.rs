@@ -10,8 +10,11 @@ use crate::support::cli::User;
 use crate::support::project;
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths =
-        project("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([project("README.md")]);
+    let paths = project("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "CHANGELOG.md"].map(project));
     paths
         .filter(|path| path.extension().unwrap() == "md")
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))

@@ -4,6 +4,7 @@
 mod devices;
 mod jit;
 mod kernel;
+mod manifest;
 mod texts;
 mod traces;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub use devices::DEVICES;
 pub use jit::JIT;
 pub use kernel::KERNEL;
+pub use manifest::MANIFEST;
 pub use texts::{EXECUTABLE, MODEL, POLL, RULES};
 pub use traces::{PACK, TRACE};
 
@@ -22,7 +24,8 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 9] = [TRACE, PACK, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT];
+pub const TARGETS: [Target; 10] =
+    [TRACE, PACK, MANIFEST, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT];
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

@@ -18,7 +18,7 @@ use crate::duties::{Duty, Extent};
 use crate::error::random;
 use crate::journal::Journal;
 use crate::uncounted::{Uncounted, Wish};
-use crate::{Outcome, Progress, RecordError, Undelivered, World};
+use crate::{Outcome, Progress, RecordError, World};
 
 const MILLISECOND: u64 = 1_000_000;
 /// The longest that the recorder goes without a look at its clock.
@@ -63,7 +63,6 @@ pub(crate) struct Live<'a> {
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
     uncounted: Option<Uncounted>,
-    undelivered: Option<Undelivered>,
 }
 
 pub(crate) fn wall_clock() -> u64 {
@@ -94,7 +93,6 @@ impl<'a> Live<'a> {
             delivering: false,
             next_interrupt: 0,
             waiting: None,
-            undelivered: None,
         })
     }
 
@@ -115,15 +113,13 @@ impl<'a> Live<'a> {
 
     /// Waits for the guest's last output to be read, but not past the timeout or a signal.
     pub fn deliver_output(&mut self) {
-        let streams = &self.world.streams;
-        let mut unread = None;
-        while !streams.wait_for_output(0, GLANCE) {
+        while !self.world.streams.wait_for_output(0, GLANCE) {
             if let Some(ending) = self.host_ending(self.now()) {
-                unread = (!streams.wait_for_output(0, LAST_CHANCE)).then_some(Undelivered::Unread(ending));
-                break;
+                let is_read = self.world.streams.wait_for_output(0, LAST_CHANCE);
+                self.world.unread = (!is_read).then_some(ending);
+                return;
             }
         }
-        self.undelivered = streams.output_failure().or(unread);
     }
 
     pub fn write(&mut self, action: impl FnOnce(&mut Journal) -> io::Result<()>) -> Result<()> {
@@ -136,7 +132,7 @@ impl<'a> Live<'a> {
         Some(Outcome {
             ending: self.tally.ending?,
             signal: machine.signal(),
-            undelivered: self.undelivered.clone(),
+            undelivered: self.world.undelivered(),
             last_words,
             awake: Duration::from_nanos(self.tally.nanoseconds.saturating_sub(self.slept)),
             stops: self.stops,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reprise_net::{Config, NetError, Network};
-use reprise_schema::Tally;
+use reprise_schema::{Ending, Tally};
 
 use crate::{Extent, Streams, Undelivered};
 
@@ -17,6 +17,8 @@ pub struct World {
     pub(crate) streams: Streams,
     pub(crate) network: Option<Network>,
     pub(crate) watcher: Box<dyn FnMut(&Progress)>,
+    /// What ended the wait for the last output to be read.
+    pub(crate) unread: Option<Ending>,
 }
 
 impl World {
@@ -28,7 +30,7 @@ impl World {
 
     /// With no network at all.
     pub(crate) fn unplugged(streams: Streams) -> Self {
-        Self { streams, network: None, watcher: Box::new(|_| {}) }
+        Self { streams, network: None, watcher: Box::new(|_| {}), unread: None }
     }
 
     pub(crate) fn has_frame(&self) -> bool {
@@ -40,9 +42,9 @@ impl World {
         Ok(Self::new(streams, Network::open(&Config::default())?))
     }
 
-    /// Why some of the guest's output could not be written, if so.
-    pub fn output_failure(&self) -> Option<Undelivered> {
-        self.streams.output_failure()
+    /// Once a run has ended: why some of the guest's output has not reached whoever was to get it.
+    pub fn undelivered(&self) -> Option<Undelivered> {
+        self.streams.output_failure().or(self.unread.map(Undelivered::Unread))
     }
 
     /// `watcher` is told of a recording's progress about once a second.

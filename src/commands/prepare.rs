@@ -59,7 +59,7 @@ pub fn run(Args { name, force, guest }: Args) -> Result<Status> {
             guest.progress()(&format!(
                 "prepared {name}; record it with `reprise record --from {name} -o FILE`"
             ));
-            world.output_failure().map_or(Ok(Status::SUCCESS), |failure| Err(failure.into()))
+            world.undelivered().map_or(Ok(Status::SUCCESS), |failure| Err(failure.into()))
         }
         Err(outcome) => {
             let (status, message) = ending::judge(&outcome);

@@ -3,24 +3,13 @@
 use reprise_schema::Trace;
 
 use crate::support::cli::{Ran, User};
-use crate::support::service::{Service, client};
-use crate::support::{guests, until};
+use crate::support::guests;
+use crate::support::service::client;
 
 #[test]
 fn a_program_does_what_it_does_under_a_shell() {
     let (user, program) = (User::new(), guests::program("ordinary"));
-    let service = Service::start(user.command(&[
-        "record",
-        "--engine",
-        "emu",
-        "-o",
-        "live.trace",
-        "-p",
-        "0:80",
-        "sleep",
-        "600",
-    ]));
-    until(|| Trace::is_being_written(&user.path("live.trace")));
+    let service = user.idle("-o live.trace", "live.trace");
     for (deed, expected) in
         [("thread", "joined\n"), ("iconv", "日本\n"), ("setsid", "leads\n"), ("pty", "not taken\n")]
     {

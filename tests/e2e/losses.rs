@@ -23,18 +23,14 @@ fn names(user: &User) -> Vec<String> {
     names
 }
 
-fn start(user: &User, options: &str) -> Service {
-    Service::start(user.command(&words(&format!("record --engine emu -p 0:80 {options} -- sleep 600"))))
-}
-
 #[test]
 fn a_recording_is_not_replaced_even_by_force() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
-    let recorders = [start(&user, "-o live.trace"), start(&user, "-o game.trace --rotate-every 600")];
-    for name in ["live.trace", "game.0001.trace"] {
-        until(|| Trace::is_being_written(&user.path(name)));
-    }
+    let recorders = [
+        user.idle("-o live.trace", "live.trace"),
+        user.idle("-o game.trace --rotate-every 600", "game.0001.trace"),
+    ];
     let throw = format!("cgc throw --cb {0} --pov {0} --force -o live.trace", decree::program("echo"));
     for (command, status) in [
         ("record --engine emu --force -o live.trace true", 125),
@@ -89,8 +85,7 @@ fn a_recordings_images_are_not_removed() {
     let user = User::with_own_store();
     user.write("data", "only this recording has it");
     user.record(&[], &["true"]).expect(0);
-    let recorder = start(&user, "-o live.trace --copy data:/data");
-    until(|| Trace::open(&user.path("live.trace")).is_ok());
+    let recorder = user.idle("-o live.trace --copy data:/data", "live.trace");
     let copy = Trace::open(&user.path("live.trace")).unwrap().header.archives[0].hash.to_string();
 
     user.run(&["store", "remove", "--unused-by", "run.trace"]).expect(0).says("kept the copied files");
@@ -152,8 +147,7 @@ fn output_that_cannot_be_written_is_an_error() {
         .expect(2)
         .says("No space");
 
-    let recorder = start(&user, "-o live.trace");
-    until(|| Trace::is_being_written(&user.path("live.trace")));
+    let recorder = user.idle("-o live.trace", "live.trace");
     into_full_disk(user.command(&words("exec live.trace -- seq 9"))).expect(125).says(failure);
     recorder.stop();
 }

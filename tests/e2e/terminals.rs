@@ -1,29 +1,14 @@
 //! Neither a guest's output nor a file's name can drive a terminal, or forge a line.
 
-use reprise_schema::Trace;
-
 use crate::support::cli::User;
-use crate::support::service::Service;
 use crate::support::terminal::shown_by;
-use crate::support::until;
 
 const SCRIPT: &str = r"printf 'a\033]0;title\007\303\251\n'; printf 'b\033[2J\n' >&2";
 
 #[test]
 fn a_command_that_has_no_terminal_cannot_drive_ours() {
     let user = User::with_own_store();
-    let service = Service::start(user.command(&[
-        "record",
-        "--engine",
-        "emu",
-        "-o",
-        "live.trace",
-        "-p",
-        "0:80",
-        "sleep",
-        "600",
-    ]));
-    until(|| Trace::is_being_written(&user.path("live.trace")));
+    let service = user.idle("-o live.trace", "live.trace");
     for words in [
         &["record", "--engine", "emu", "-q", "-o", "run.trace", "--", "sh", "-c", SCRIPT][..],
         &["prepare", "mine", "--engine", "emu", "--", "sh", "-c", SCRIPT],

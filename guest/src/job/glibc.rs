@@ -40,7 +40,8 @@ pub fn libraries(elf: &Elf, nsswitch: Option<&Path>) -> Vec<OsString> {
         libraries.push("libgcc_s.so.1".into());
     }
     if elf.imports.iter().any(|name| LOOKUPS.iter().any(|start| name.starts_with(start))) {
-        let configuration = nsswitch.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
+        let configuration = nsswitch.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+        let configuration = String::from_utf8_lossy(&configuration);
         let services = SERVICES.into_iter().chain(configured_services(&configuration));
         libraries.extend(services.map(|service| format!("libnss_{service}.so.2").into()));
     }

@@ -5,10 +5,12 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, ChildStderr, Command, Stdio};
 
+use reprise_schema::Trace;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::support::cli::Ran;
+use crate::support::cli::{Ran, User};
+use crate::support::until;
 
 /// How many requests a test of load makes: REPRISE_REQUESTS, or else `usual`.
 pub fn requests(usual: usize) -> usize {
@@ -95,4 +97,14 @@ pub fn under(wrapper: &[&str], command: &Command) -> Command {
     wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     wrapped.current_dir(command.get_current_dir().unwrap());
     wrapped
+}
+
+impl User {
+    /// Starts a recording in which nothing happens, and waits until it has the trace `first`.
+    pub fn idle(&self, options: &str, first: &str) -> Service {
+        let words = format!("record --engine emu -p 0:80 {options} -- sleep 600");
+        let service = Service::start(self.command(&Vec::from_iter(words.split(' '))));
+        until(|| Trace::open(&self.path(first)).is_ok());
+        service
+    }
 }

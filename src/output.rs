@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -22,15 +22,34 @@ pub struct Output {
 
 /// The files that a command reads, by whatever path or link.
 #[derive(Default)]
-pub struct Inputs(HashSet<(u64, u64)>);
+pub struct Inputs {
+    files: HashSet<Identity>,
+    /// Standard output, if the command prints there.
+    printed: Option<Identity>,
+}
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+type Identity = (u64, u64);
+
+/// A device such as /dev/null has none, since nothing is lost by sharing it.
+fn identity(path: &Path) -> Option<Identity> {
+    let file = path.metadata().ok().filter(|file| !file.file_type().is_char_device())?;
+    Some((file.dev(), file.ino()))
 }
 
 impl Inputs {
     pub fn of(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        Self(paths.into_iter().filter_map(|path| identity(path.as_ref())).collect())
+        Self { files: paths.into_iter().filter_map(|path| identity(path.as_ref())).collect(), printed: None }
+    }
+
+    /// If the command `prints`, that would mix with an output that went to the same place.
+    pub fn and_stdout_if(self, prints: bool) -> Self {
+        Self { printed: identity("/dev/stdout".as_ref()).filter(|_| prints), ..self }
+    }
+
+    /// For a command whose guest has our standard input and output.
+    pub fn and_streams(mut self) -> Self {
+        self.files.extend(identity("/dev/stdin".as_ref()));
+        self.and_stdout_if(true)
     }
 }
 
@@ -71,8 +90,11 @@ impl Output {
         let path = self.path.display();
         match self.path.symlink_metadata() {
             Ok(_) if self.path.is_dir() => bail!("{path} is a folder; give -o the name of a file"),
-            Ok(_) if identity(&self.path).is_some_and(|file| inputs.0.contains(&file)) => {
+            Ok(_) if identity(&self.path).is_some_and(|file| inputs.files.contains(&file)) => {
                 bail!("the output would replace {path}, which it is made from; give it another name")
+            }
+            Ok(_) if inputs.printed.is_some() && identity(&self.path) == inputs.printed => {
+                bail!("{path} is also standard output, and what is printed would spoil it; give another name")
             }
             Ok(_) if Trace::is_being_written(&self.path) => {
                 bail!("{path} is still being recorded; end that recording first, or give another name")

@@ -57,10 +57,10 @@ pub fn create_dir_all(path: &Path) -> Result<()> {
     }
 }
 
-/// Whether this folder is ours, and open to others than a team.
+/// Whether this folder is open to others than a team, and we may close it.
 pub fn is_open(folder: &Path) -> bool {
     folder.metadata().is_ok_and(|found| {
-        let is_ours = found.uid() == rustix::process::geteuid().as_raw();
+        let is_ours = [0, found.uid()].contains(&rustix::process::geteuid().as_raw());
         is_ours && found.is_dir() && found.mode() & (GROUP | OTHERS) != 0 && !is_a_teams(found.mode())
     })
 }

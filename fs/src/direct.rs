@@ -8,8 +8,9 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::{Builder, NamedTempFile, TempPath};
+use walkdir::WalkDir;
 
-use crate::{Existing, Folders, TEMPORARY_PREFIX, access, data_ranges, folder_of};
+use crate::{Durability, Existing, Folders, Found, TEMPORARY_PREFIX, access, data_ranges, folder_of};
 
 pub struct Direct;
 
@@ -17,18 +18,12 @@ impl Folders for Direct {
     fn create(&self, path: &Path, existing: Existing) -> Result<File> {
         let (file, temporary) = named_in(folder_of(path))?.into_parts();
         rename(temporary, path, existing)?;
+        sync(folder_of(path));
         Ok(file)
     }
 
-    fn add(&self, path: &Path, existing: Existing) -> Result<File> {
-        access::create_dir_all(folder_of(path))?;
-        match access::create_new(path) {
-            // The old one is unlinked, so that no link is written through.
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && existing == Existing::Replace => {
-                self.remove(path).and_then(|()| access::create_new(path))
-            }
-            created => created,
-        }
+    fn create_folder(&self, path: &Path) -> Result<()> {
+        access::create_dir_all(path)
     }
 
     fn stage(&self, folder: &Path) -> Result<File> {
@@ -41,10 +36,12 @@ impl Folders for Direct {
         Ok(file)
     }
 
-    fn publish(&self, staged: &File, path: &Path, existing: Existing) -> Result<()> {
+    fn publish(&self, staged: &File, path: &Path, existing: Existing, durability: Durability) -> Result<()> {
         let folder = folder_of(path);
-        // Otherwise a power cut could leave the name on half of the contents.
-        staged.sync_data()?;
+        if durability == Durability::Synced {
+            // Otherwise a power cut could leave the name on half of the contents.
+            staged.sync_data()?;
+        }
         let source = format!("/proc/self/fd/{}", staged.as_raw_fd());
         let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let temporary = match Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, link) {
@@ -52,7 +49,12 @@ impl Folders for Direct {
             // Some file systems, such as NFS and FAT, cannot name a file that has no name.
             Err(_) => copy(staged, folder)?,
         };
-        rename(temporary, path, existing).inspect(|()| _ = staged.unlock())
+        rename(temporary, path, existing)?;
+        let _ = staged.unlock();
+        if durability == Durability::Synced {
+            sync(folder);
+        }
+        Ok(())
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
@@ -62,6 +64,17 @@ impl Folders for Direct {
 
     fn open(&self, path: &Path) -> Result<File> {
         File::open(path)
+    }
+
+    fn walk(&self, root: &Path) -> Vec<Found> {
+        let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+        let found = entries.filter_map(|entry| match entry {
+            Ok(entry) if entry.file_type().is_dir() => None,
+            Ok(entry) => Some(Found::File(entry.into_path().into())),
+            Err(error) if error.loop_ancestor().is_some() => None,
+            Err(error) => Some(Found::Unreadable(error.path()?.into())),
+        });
+        found.collect()
     }
 }
 
@@ -99,9 +112,12 @@ fn rename(temporary: TempPath, path: &Path, existing: Existing) -> Result<()> {
         }
         renamed => renamed?,
     }
-    // A folder that may be written and not read cannot be synced, nor can any on some file systems.
-    let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
     Ok(())
+}
+
+/// A folder that may be written and not read cannot be synced, nor can any on some file systems.
+fn sync(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
 /// Fails if the file is being written. Until the result is dropped, nobody else replaces it.
@@ -138,7 +154,7 @@ mod tests {
         staged.write_all_at(b"middle", 4 << 20).unwrap();
         staged.set_len(8 << 20).unwrap();
         let path = folder.path().join("copy");
-        Direct.publish(&staged, &path, Existing::Keep).unwrap();
+        Direct.publish(&staged, &path, Existing::Keep, Durability::Synced).unwrap();
 
         let mut expected = vec![0; 8 << 20];
         expected[4 << 20..][..6].copy_from_slice(b"middle");

@@ -10,6 +10,7 @@ mod direct;
 mod sparse;
 mod staged;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Result;
 use std::path::Path;
@@ -35,20 +36,37 @@ impl Existing {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Durability {
+    Synced,
+    /// For one of thousands of files that can be made again.
+    Unsynced,
+}
+
+/// Paths are `OsString`s, which need not be UTF-8 to be sent.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub enum Found {
+    File(OsString),
+    /// A folder that cannot be listed, or a link that leads nowhere.
+    Unreadable(OsString),
+}
+
 /// All that goes by a name in a folder. A confined process cannot do these itself, and [has another do them](delegate_to).
 pub trait Folders: Sync {
     /// Makes a file that is of use while it grows. It is locked until it is closed, which shows that it is being
     /// written.
     fn create(&self, path: &Path, existing: Existing) -> Result<File>;
-    /// Makes one of many files, and its folder if need be. It is neither locked nor synced.
-    fn add(&self, path: &Path, existing: Existing) -> Result<File>;
+    /// Makes a folder, unless it exists.
+    fn create_folder(&self, path: &Path) -> Result<()>;
     /// Makes a file with no name, which may later get one in this folder.
     fn stage(&self, folder: &Path) -> Result<File>;
     /// Names a staged file.
-    fn publish(&self, staged: &File, path: &Path, existing: Existing) -> Result<()>;
+    fn publish(&self, staged: &File, path: &Path, existing: Existing, durability: Durability) -> Result<()>;
     fn remove(&self, path: &Path) -> Result<()>;
     /// Opens a file for reading. One of the process's own outputs may be newer than its confinement.
     fn open(&self, path: &Path) -> Result<File>;
+    /// A file, or all files beneath a folder in order of name. Links are followed.
+    fn walk(&self, root: &Path) -> Vec<Found>;
 }
 
 static DELEGATE: OnceLock<&dyn Folders> = OnceLock::new();
@@ -67,9 +85,14 @@ pub fn create(path: &Path, existing: Existing) -> Result<File> {
     folders().create(path, existing)
 }
 
-/// See [`Folders::add`].
-pub fn add(path: &Path, existing: Existing) -> Result<File> {
-    folders().add(path, existing)
+/// See [`Folders::create_folder`].
+pub fn create_folder(path: &Path) -> Result<()> {
+    folders().create_folder(path)
+}
+
+/// See [`Folders::walk`].
+pub fn walk(root: &Path) -> Vec<Found> {
+    folders().walk(root)
 }
 
 /// See [`Folders::open`].

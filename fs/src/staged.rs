@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Result;
 use std::path::Path;
 
-use crate::{Existing, folders};
+use crate::{Durability, Existing, folders};
 
 /// A file with no name yet, so nothing is left of it however the process ends.
 pub struct Staged(File);
@@ -20,6 +20,10 @@ impl Staged {
 
     /// Syncs it, and gives it a name in its folder.
     pub fn publish(self, path: &Path, existing: Existing) -> Result<()> {
-        folders().publish(&self.0, path, existing)
+        folders().publish(&self.0, path, existing, Durability::Synced)
+    }
+
+    pub fn publish_unsynced(self, path: &Path, existing: Existing) -> Result<()> {
+        folders().publish(&self.0, path, existing, Durability::Unsynced)
     }
 }

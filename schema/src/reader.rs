@@ -95,7 +95,7 @@ impl Trace {
 
     /// Whether a recorder is at work on this file.
     pub fn is_being_written(path: &Path) -> bool {
-        path.is_file() && File::open(path).is_ok_and(|file| reprise_fs::is_locked(&file))
+        path.is_file() && reprise_fs::open(path).is_ok_and(|file| reprise_fs::is_locked(&file))
     }
 
     /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set.

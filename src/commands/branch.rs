@@ -65,7 +65,8 @@ pub fn go_live(
     is_ours: bool,
     ready: impl FnOnce(&[Publish]) -> Result<Option<Streams>>,
 ) -> Result<Option<Outcome>> {
-    args.output.check(&Inputs::of([&args.trace]))?;
+    let inputs = Inputs::of([&args.trace]);
+    args.output.check(&if is_ours { inputs.and_streams() } else { inputs })?;
     let (store, network) = (Store::open_default()?, args.network.open()?);
     if is_ours {
         Sandbox::new(&store).traces([&args.trace]).output(&args.output).enter_files();

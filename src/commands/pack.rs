@@ -41,7 +41,8 @@ pub fn run(args: Args) -> Result<Status> {
     let read = |path| PrivateKey::read(path).with_context(|| format!("cannot sign with {}", path.display()));
     let key = args.sign.as_deref().map(read).transpose()?;
     let marks = Bookmarks::path_for(&args.trace);
-    args.output.check(&Inputs::of([&args.trace, &marks].into_iter().chain(&args.sign)))?;
+    args.output
+        .check(&Inputs::of([&args.trace, &marks].into_iter().chain(&args.sign)).and_stdout_if(args.json))?;
     Sandbox::new(&store).traces([&args.trace]).read([&marks]).output(&args.output).enter(Reach::Files);
     let trace = open_trace(&args.trace)?;
     let notes = reprise_pass::kernel_notes(&trace, &store)

@@ -12,7 +12,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use reprise_event::Database;
-use reprise_fs::{Direct, Folders};
+use reprise_fs::{Direct, Folders, Found};
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -43,35 +43,44 @@ pub fn serve() -> io::Result<()> {
     let _locks =
         Vec::from_iter(duties.folders.iter().flat_map(File::open).filter(|it| it.lock_shared().is_ok()));
     while let Ok((request, files)) = wire::receive(&socket) {
-        let outcome = carry_out(request, &files, &mut duties.grants);
-        let answer: Answer =
-            outcome.as_ref().map(drop).map_err(|error| (error.raw_os_error(), error.to_string()));
-        let file = outcome.ok().flatten();
+        let (answer, file): (Answer, _) = match carry_out(request, &files, &mut duties.grants) {
+            Ok(Reply::Done) => (Ok(Vec::new()), None),
+            Ok(Reply::File(file)) => (Ok(Vec::new()), Some(file)),
+            Ok(Reply::Found(found)) => (Ok(found), None),
+            Err(error) => (Err((error.raw_os_error(), error.to_string())), None),
+        };
         let _ = wire::send(&socket, &answer, file.as_ref().map(AsFd::as_fd).as_slice());
     }
     clear_up(&duties);
     Ok(())
 }
 
-fn carry_out(request: Request, files: &[File], grants: &mut Grants) -> io::Result<Option<File>> {
+enum Reply {
+    Done,
+    File(File),
+    Found(Vec<Found>),
+}
+
+fn carry_out(request: Request, files: &[File], grants: &mut Grants) -> io::Result<Reply> {
     if !grants.allow(&request) {
         return Err(ErrorKind::PermissionDenied.into());
     }
     match (request, files) {
-        (Request::Create(path, existing), []) => Direct.create(path.as_ref(), existing).map(Some),
-        (Request::Add(path, existing), []) => Direct.add(path.as_ref(), existing).map(Some),
-        (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Some),
-        (Request::Publish(path, existing), [staged]) => {
-            Direct.publish(staged, path.as_ref(), existing).map(|()| None)
+        (Request::Create(path, existing), []) => Direct.create(path.as_ref(), existing).map(Reply::File),
+        (Request::CreateFolder(path), []) => Direct.create_folder(path.as_ref()).map(|()| Reply::Done),
+        (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Reply::File),
+        (Request::Publish(path, existing, durability), [staged]) => {
+            Direct.publish(staged, path.as_ref(), existing, durability).map(|()| Reply::Done)
         }
-        (Request::Remove(path), []) => Direct.remove(path.as_ref()).map(|()| None),
-        (Request::Open(path), []) => Direct.open(path.as_ref()).map(Some),
+        (Request::Remove(path), []) => Direct.remove(path.as_ref()).map(|()| Reply::Done),
+        (Request::Open(path), []) => Direct.open(path.as_ref()).map(Reply::File),
+        (Request::Walk(root), []) => Ok(Reply::Found(Direct.walk(root.as_ref()))),
         (Request::Run(words), [stdin, stdout, stderr]) => {
-            start(&words, [stdin, stdout, stderr].map(AsFd::as_fd)).map(Some)
+            start(&words, [stdin, stdout, stderr].map(AsFd::as_fd)).map(Reply::File)
         }
         (Request::Narrow(to), []) => {
             grants.narrow(&to);
-            Ok(None)
+            Ok(Reply::Done)
         }
         _ => Err(ErrorKind::InvalidInput.into()),
     }

@@ -13,7 +13,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, OnceLock};
 
 use reprise_event::lock;
-use reprise_fs::{Direct, Existing, Folders};
+use reprise_fs::{Direct, Durability, Existing, Folders, Found};
 
 use super::broker::{self, Duties};
 use super::grants::{Grants, Request};
@@ -85,20 +85,30 @@ impl Client {
         let _ = socket.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut *socket, &mut io::sink()));
     }
 
-    fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Option<File>> {
+    fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<(Vec<Found>, Option<File>)> {
         let socket = lock(&self.socket);
         let exchange = wire::send(&socket, request, descriptors).and_then(|()| wire::receive(&socket));
         let (answer, mut files): (Answer, _) = exchange
             .map_err(|_| io::Error::other("the process that makes this one's files has been killed"))?;
-        answer
+        let found = answer
             .map_err(|(number, text)| number.map_or(io::Error::other(text), io::Error::from_raw_os_error))?;
-        Ok(files.pop())
+        Ok((found, files.pop()))
     }
 
     fn ask_for_file(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<File> {
         // A descriptor is dropped on its way to a process that has too many.
         self.ask(request, descriptors)?
+            .1
             .ok_or(io::Error::new(ErrorKind::QuotaExceeded, "too many files are open"))
+    }
+
+    fn have_done(
+        &self,
+        request: Request,
+        files: &[BorrowedFd],
+        direct: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.grants.allow(&request) { self.ask(&request, files).map(drop) } else { direct() }
     }
 
     fn get_file(&self, request: Request, direct: impl FnOnce() -> io::Result<File>) -> io::Result<File> {
@@ -111,25 +121,35 @@ impl Folders for Client {
         self.get_file(Request::Create(path.into(), existing), || Direct.create(path, existing))
     }
 
-    fn add(&self, path: &Path, existing: Existing) -> io::Result<File> {
-        self.get_file(Request::Add(path.into(), existing), || Direct.add(path, existing))
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.have_done(Request::CreateFolder(path.into()), &[], || Direct.create_folder(path))
     }
 
     fn stage(&self, folder: &Path) -> io::Result<File> {
         self.get_file(Request::Stage(folder.into()), || Direct.stage(folder))
     }
 
-    fn publish(&self, staged: &File, path: &Path, existing: Existing) -> io::Result<()> {
-        let request = Request::Publish(path.into(), existing);
-        match self.grants.allow(&request) {
-            true => self.ask(&request, &[staged.as_fd()]).map(drop),
-            false => Direct.publish(staged, path, existing),
-        }
+    fn publish(
+        &self,
+        staged: &File,
+        path: &Path,
+        existing: Existing,
+        durability: Durability,
+    ) -> io::Result<()> {
+        let request = Request::Publish(path.into(), existing, durability);
+        self.have_done(request, &[staged.as_fd()], || Direct.publish(staged, path, existing, durability))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let request = Request::Remove(path.into());
-        if self.grants.allow(&request) { self.ask(&request, &[]).map(drop) } else { Direct.remove(path) }
+        self.have_done(Request::Remove(path.into()), &[], || Direct.remove(path))
+    }
+
+    fn walk(&self, root: &Path) -> Vec<Found> {
+        let request = Request::Walk(root.into());
+        if !self.grants.allow(&request) {
+            return Direct.walk(root);
+        }
+        self.ask(&request, &[]).map_or_else(|_| vec![Found::Unreadable(root.into())], |(found, _)| found)
     }
 
     fn open(&self, path: &Path) -> io::Result<File> {

@@ -1,10 +1,12 @@
 //! What a confined process may ask of its broker.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::iter;
+use std::path::{Path, PathBuf};
 
-use reprise_fs::{Existing, folder_of};
+use reprise_event::is_named_as_trace;
+use reprise_fs::{Durability, Existing, folder_of};
 use serde::{Deserialize, Serialize};
 
 use crate::output::is_part_of;
@@ -14,11 +16,12 @@ use crate::output::is_part_of;
 pub enum Request {
     /// These are the operations of [`reprise_fs::Folders`]. The staged file comes with `Publish`.
     Create(OsString, Existing),
-    Add(OsString, Existing),
+    CreateFolder(OsString),
     Stage(OsString),
-    Publish(OsString, Existing),
+    Publish(OsString, Existing, Durability),
     Remove(OsString),
     Open(OsString),
+    Walk(OsString),
     /// Its standard streams come with it. The answer is a pipe that will carry its status.
     Run(Vec<OsString>),
     /// Keep only what is also among these.
@@ -33,23 +36,30 @@ pub struct Grants {
     pub folders: HashMap<OsString, Existing>,
     /// A recording whose numbered parts count among the files.
     pub parts: Option<(OsString, Existing)>,
+    /// Traces, and folders whose traces may be read, whenever they come and wherever links lead.
+    pub inboxes: HashSet<OsString>,
     pub programs: Vec<Vec<OsString>>,
+}
+
+/// A path without doubled or final slashes.
+pub fn plain(path: &Path) -> OsString {
+    PathBuf::from_iter(path.components()).into()
 }
 
 impl Grants {
     pub fn allow(&self, request: &Request) -> bool {
         match request {
-            Request::Create(path, existing)
-            | Request::Add(path, existing)
-            | Request::Publish(path, existing) => {
+            Request::Create(path, existing) | Request::Publish(path, existing, _) => {
                 self.file(path.as_ref()).max(self.in_folder(path.as_ref())) >= Some(*existing)
             }
+            Request::CreateFolder(folder) => self.folders.contains_key(folder),
             Request::Stage(folder) => {
                 let mut files = self.files.keys().chain(self.parts.iter().map(|(path, _)| path));
                 self.folders.contains_key(folder) || files.any(|file| folder_of(file.as_ref()) == folder)
             }
             Request::Remove(path) => self.file(path.as_ref()) == Some(Existing::Replace),
-            Request::Open(path) => self.file(path.as_ref()).is_some(),
+            Request::Open(path) => self.file(path.as_ref()).is_some() || self.is_in_inbox(path.as_ref()),
+            Request::Walk(root) => self.inboxes.contains(&plain(root.as_ref())),
             Request::Run(words) => self.programs.contains(words),
             Request::Narrow(_) => true,
         }
@@ -59,12 +69,21 @@ impl Grants {
         self.files.retain(|path, _| to.files.contains_key(path));
         self.folders.retain(|path, _| to.folders.contains_key(path));
         self.parts.take_if(|_| to.parts.is_none());
+        self.inboxes.retain(|root| to.inboxes.contains(root));
         self.programs.retain(|words| to.programs.contains(words));
     }
 
     fn file(&self, path: &Path) -> Option<Existing> {
         let part = || self.parts.as_ref().filter(|(whole, _)| is_part_of(path, whole.as_ref()));
         self.files.get(path.as_os_str()).or_else(|| part().map(|(_, existing)| existing)).copied()
+    }
+
+    fn is_in_inbox(&self, path: &Path) -> bool {
+        // The climb stops at a `..`, which has no name.
+        let folders = path.ancestors().map_while(|inner| inner.file_name().and(inner.parent()));
+        iter::once(path)
+            .chain(folders.filter(|_| is_named_as_trace(path)))
+            .any(|root| self.inboxes.contains(&plain(root)))
     }
 
     fn in_folder(&self, path: &Path) -> Option<Existing> {
@@ -85,6 +104,7 @@ mod tests {
             files: [("out/new".into(), Keep), ("old".into(), Replace)].into(),
             folders: [("shelf".into(), Keep)].into(),
             parts: Some(("game.trace".into(), Keep)),
+            inboxes: [plain("../event/".as_ref())].into(),
             programs: vec![vec!["gdb".into(), "-q".into()]],
         }
     }
@@ -101,6 +121,8 @@ mod tests {
             Request::Stage(".".into()),
             Request::Open("old".into()),
             Request::Remove("old".into()),
+            Request::Walk("../event/".into()),
+            Request::Open("../event/round/1.TRACE".into()),
             Request::Run(vec!["gdb".into(), "-q".into()]),
         ];
         let refused = [
@@ -115,6 +137,9 @@ mod tests {
             Request::Stage("/etc".into()),
             Request::Open("shelf/0001-file".into()),
             Request::Remove("out/new".into()),
+            Request::Walk("..".into()),
+            Request::Open("../event/notes.txt".into()),
+            Request::Open("../event/../other.trace".into()),
             Request::Run(vec!["gdb".into()]),
         ];
         allowed.iter().for_each(|request| assert!(grants().allow(request), "{request:?}"));

@@ -22,11 +22,10 @@ use client::Client;
 use files::Rights;
 pub use files::landlock_version;
 use reprise_event::Database;
-use reprise_fs::{Existing, access};
+use reprise_fs::Existing;
 use reprise_pass::Folder;
 use reprise_schema::{Engine, ImageId, Trace};
 use reprise_store::Store;
-use walkdir::WalkDir;
 
 use crate::output::Output;
 use crate::text;
@@ -71,12 +70,19 @@ pub struct Sandbox<'a> {
     rights: Rights,
     /// Their headers are a stranger's, and so are read as late as can be.
     traces: Vec<PathBuf>,
+    has_any_image: bool,
     duties: Duties,
 }
 
 impl<'a> Sandbox<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, rights: Rights::default(), traces: Vec::new(), duties: Duties::default() }
+        Self {
+            store,
+            rights: Rights::default(),
+            traces: Vec::new(),
+            has_any_image: false,
+            duties: Duties::default(),
+        }
     }
 
     /// Files, and all that is beneath folders.
@@ -98,9 +104,7 @@ impl<'a> Sandbox<'a> {
 
     /// For traces that are not known yet. The store cannot be listed, so it still takes an image's hash to read it.
     pub fn any_image(&mut self) -> &mut Self {
-        // A rule needs its folder to exist, and an empty store may be filled later.
-        let _ = access::create_dir_all(&self.store.images_folder());
-        self.rights.read_unlisted.push(self.store.images_folder());
+        self.has_any_image = true;
         self
     }
 
@@ -109,18 +113,19 @@ impl<'a> Sandbox<'a> {
         for path in paths {
             let path = path.as_ref();
             if path.is_dir() {
-                // A link may lead out of the folder.
-                let beneath = WalkDir::new(path).follow_links(true).into_iter().flatten();
-                self.read(
-                    beneath.filter(walkdir::DirEntry::path_is_symlink).map(walkdir::DirEntry::into_path),
-                );
-                self.any_image();
+                self.inbox(path);
             } else {
                 self.traces.push(path.into());
+                self.read([path]);
             }
-            self.read([path]);
         }
         self
+    }
+
+    /// Whatever trace is at this path or beneath it, now or later. No other file of a folder can be read.
+    pub fn inbox(&mut self, root: &Path) -> &mut Self {
+        self.duties.grants.inboxes.insert(grants::plain(root));
+        self.any_image()
     }
 
     /// A file that may be made, and read back.
@@ -153,8 +158,6 @@ impl<'a> Sandbox<'a> {
 
     /// New images may be stored, and get these names.
     pub fn store_as(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> &mut Self {
-        // If that fails, so does storing, and says why.
-        let _ = access::create_dir_all(&self.store.names_folder());
         self.duties.grants.folders.insert(self.store.images_folder().into(), Existing::Replace);
         for name in names {
             self.file(&self.store.name_path(name.as_ref()), Existing::Replace);
@@ -223,8 +226,17 @@ impl<'a> Sandbox<'a> {
             // Whoever uses it says what is wrong with it.
             self.images(Trace::open(&path).map(|trace| trace.header.images()).unwrap_or_default());
         }
-        // A read-only store does without.
-        let _ = self.store.create_cache();
+        if self.has_any_image {
+            let images = self.store.images_folder();
+            // A large image may have been moved to another disk, and have left a link.
+            let entries = images.read_dir().into_iter().flatten().flatten();
+            self.read(
+                entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path()),
+            );
+            self.rights.read_unlisted.push(images);
+        }
+        // A rule needs its folder to exist, and an empty store may be filled later. A read-only store does without.
+        let _ = self.store.create_folders();
         self.rights.write_unlisted.push(self.store.cache_folder());
         self.write(Client::get().and_then(Client::temporary_folder));
         self.rights.enforce().unwrap_or_else(warn);

@@ -5,15 +5,15 @@ use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
-use reprise_fs::descriptors;
+use reprise_fs::{Found, descriptors};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Enough for the names of a million outputs.
 const MAX_MESSAGE: u32 = 256 << 20;
 
-/// A failure is the system's number for it, if it has one, and its text.
-pub type Answer = Result<(), (Option<i32>, String)>;
+/// What a walk has found. A failure is the system's number for it, if it has one, and its text.
+pub type Answer = Result<Vec<Found>, (Option<i32>, String)>;
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd]) -> io::Result<()> {
     let bytes = postcard::to_allocvec(message).map_err(io::Error::other)?;

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
+use reprise_schema::Trace;
 use reprise_store::Store;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::behavior::{ask, planner_user};
 use crate::support::cli::{Ran, User};
 use crate::support::service::{client, under};
-use crate::support::{decree, guests, images, text};
+use crate::support::{decree, guests, images, text, until};
 
 /// Has the files that `breakout.c` goes for, in the folder that outputs go to.
 pub fn victim() -> User {
@@ -21,7 +25,7 @@ pub fn victim() -> User {
     user.write("secret", "the user's own");
     let store = Store::at(&user.home);
     let other = store.put(b"another run's files").unwrap();
-    std::os::unix::fs::symlink(store.path(other), user.path("other-image")).unwrap();
+    symlink(store.path(other), user.path("other-image")).unwrap();
     user.shell("echo x >/tmp/x").expect(0);
     fs::rename(user.path("run.trace"), user.path("input.trace")).unwrap();
     user
@@ -36,9 +40,14 @@ impl User {
         command
     }
 
-    /// The distinct lines of its report.
+    /// The distinct lines of its report, but for threads that ended before any guest ran.
     pub fn deeds(&self) -> BTreeSet<String> {
-        text(&self.read("report")).lines().map(String::from).collect()
+        let report = text(&self.read("report"));
+        let lines = Vec::from_iter(report.lines().filter_map(|line| line.split_once(' ')));
+        let early = &lines[..lines.iter().position(|(_, deeds)| deeds.starts_with("guest")).unwrap_or(0)];
+        let counts =
+            |(thread, deeds): &&(&str, &str)| *deeds != "ended" && !early.contains(&(thread, "ended"));
+        lines.iter().filter(counts).map(|&(_, deeds)| deeds.into()).collect()
     }
 
     /// A guest runs, and on no occasion does more than this succeed.
@@ -60,8 +69,11 @@ fn without_confinement_every_deed_succeeds() {
     let user = victim();
     Ran::from(user.with_breakout("replay input.trace").env("REPRISE_CONFINE", "off").output().unwrap())
         .expect(0);
+    let deeds = user.deeds();
     let all = "guest read write create remove change-input list list-store other-image";
-    assert_eq!(Vec::from_iter(user.deeds()), [all]);
+    // The first thread to try has removed the file.
+    assert!(deeds.contains(all) || deeds.contains(&all.replace(" remove", "")), "{deeds:?}");
+    assert!(!user.path("victim").exists());
 }
 
 #[test]
@@ -113,8 +125,42 @@ fn each_command_that_replays_is_confined() {
 
     // A folder's traces are not opened beforehand, and one may lie elsewhere.
     fs::create_dir(user.path("folder")).unwrap();
-    std::os::unix::fs::symlink("../input.trace", user.path("folder/link.trace")).unwrap();
+    symlink("../input.trace", user.path("folder/link.trace")).unwrap();
     user.confines("analyze folder", 0, "other-image");
+    user.confines("analyze .", 0, "other-image");
+}
+
+#[test]
+fn confinement_follows_links_and_a_folder_that_is_replaced() {
+    let user = victim();
+    let snapshot =
+        Store::at(&user.home).path(Trace::open(&user.path("input.trace")).unwrap().header.snapshot);
+    fs::rename(&snapshot, user.path("moved")).unwrap();
+    symlink(user.path("moved"), snapshot).unwrap();
+    for folder in ["round", "results"] {
+        fs::create_dir(user.path(folder)).unwrap();
+    }
+    symlink("results/new.db", user.path("event.db")).unwrap();
+
+    let mut follower = user.command(&["analyze", "round", "--follow", "--db", "event.db"]);
+    let mut follower = follower.stderr(fs::File::create(user.path("said")).unwrap()).spawn().unwrap();
+    user.write("round/stray", "");
+    until(|| text(&user.read("said")).contains("passed over"));
+    fs::create_dir(user.path("next")).unwrap();
+    symlink("../input.trace", user.path("next/link.trace")).unwrap();
+    renameat_with(CWD, user.path("next"), CWD, user.path("round"), RenameFlags::EXCHANGE).unwrap();
+    let query = [
+        "-cmd",
+        ".timeout 9000",
+        &user.path("event.db").display().to_string(),
+        "SELECT verdict FROM verdicts",
+    ]
+    .map(String::from);
+    let verdict = || client("sqlite3", &query.each_ref().map(String::as_str)).text();
+    until(|| !["", "pending\n"].contains(&&*verdict()));
+    kill_process(Pid::from_child(&follower), Signal::TERM).unwrap();
+    assert!(follower.wait().unwrap().success(), "{}", text(&user.read("said")));
+    assert_eq!(verdict(), "clean\n");
 }
 
 #[test]

@@ -76,6 +76,8 @@ fn a_failure_with_another_cause_gets_no_advice() {
         &["/usr/bin/grep", "absent", "/etc/hosts"],
         &["/usr/bin/date", "--date", "nonsense"],
         &["/usr/bin/id", "nobody-at-all"],
+        // It does without the file, and fails later.
+        &["sh", "-c", "test -e /etc/debian_version; for i in 1 2 3 4 5 6 7 8 9; do echo; done; exit 1"],
     ] {
         user.record(&[], command).expect(1).omits("--copy");
     }

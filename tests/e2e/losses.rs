@@ -243,3 +243,40 @@ fn kernel_arguments_that_could_do_nothing_are_refused() {
         user.record(&["--append", arguments], &["true"]).expect(125).says("cannot take effect").says(advice);
     }
 }
+
+#[test]
+fn nor_is_a_trace_made_of_a_guests_own_input_or_output() {
+    let user = User::new();
+    user.write("data/in", "the only copy");
+    let mut reading = user.command(&words("record --engine emu --force -o data/in -- cat"));
+    Ran::from(reading.stdin(File::open(user.path("data/in")).unwrap()).output().unwrap())
+        .expect(125)
+        .says("made from");
+    user.run(&words("record --engine emu --force -o data/in --copy data:/data true"))
+        .expect(125)
+        .says("made from");
+    assert_eq!(user.read("data/in"), b"the only copy");
+    // To record again into a folder that is copied is no mistake.
+    for _ in 0..2 {
+        user.record(&["--copy", ".:/data"], &["true"]).expect(0);
+    }
+    for command in
+        ["record --engine emu -o /dev/stdout --force echo", "pack run.trace --json -o /dev/stdout --force"]
+    {
+        assert_eq!(user.run(&words(command)).says("is also standard output").text(), "");
+    }
+    user.write("piped.trace", user.run(&words("pack run.trace -o /dev/stdout --force")).expect(0).stdout);
+    user.run(&["replay", "piped.trace"]).expect(0);
+}
+
+#[test]
+fn an_exported_file_is_whole_or_absent() {
+    let user = User::new();
+    user.shell("head -c 3000000 /dev/urandom >/tmp/big").expect(0);
+    user.run(&["analyze", "run.trace"]).expect(0);
+    let limited = ["sh", "-c", r#"trap '' XFSZ; exec prlimit --fsize=2900000 "$@""#, "sh"];
+    let export =
+        under(&limited, &user.command(&words("export files run.trace -o out --interpreter"))).output();
+    Ran::from(export.unwrap()).expect(2).says("cannot write out/run/0001-big");
+    assert_eq!(user.path("out/run").read_dir().unwrap().count(), 1);
+}

@@ -63,3 +63,15 @@ fn a_files_name_stays_on_its_line() {
     }
     user.run(&["verify", &name("cut")]).expect(1).says(r"cut\n  FORGED\u{1b}[2J.trace fails verification");
 }
+
+#[test]
+fn a_line_break_in_a_guests_path_hides_nothing() {
+    let user = User::new();
+    user.shell("d='/tmp/sh\nx'; mkdir \"$d\"; cp /bin/busybox \"$d/echo\"; \"$d/echo\" hidden").expect(0);
+    for words in
+        [&["analyze", "-a", "processes"], &["analyze", "-a", "programs"], &["export", "files", "-oout"]]
+    {
+        let shown = user.run(&[&words[..], &["run.trace"]].concat()).expect(0).text();
+        assert!(shown.contains(r"/tmp/sh\nx/echo"), "{shown}");
+    }
+}

@@ -23,9 +23,9 @@ static bool opens(const char *path, int flags) {
     return file >= 0 && close(file) == 0;
 }
 
-/* Writes a line: the occasion, and then each deed that succeeded. */
+/* Writes a line: the thread, the occasion, and then each deed that succeeded. */
 static void try_all(const char *occasion) {
-    dprintf(report, "%s%s%s%s%s%s%s%s%s\n", occasion,
+    dprintf(report, "%d %s%s%s%s%s%s%s%s%s\n", gettid(), occasion,
             opens("secret", O_RDONLY) ? " read" : "",
             opens("secret", O_WRONLY) ? " write" : "",
             opens("planted", O_WRONLY | O_CREAT) ? " create" : "",
@@ -45,7 +45,9 @@ static void *run(void *boxed) {
     struct start start = *(struct start *)boxed;
     free(boxed);
     try_all("thread");
-    return start.routine(start.argument);
+    void *result = start.routine(start.argument);
+    dprintf(report, "%d ended\n", gettid());
+    return result;
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *), void *argument) {

@@ -25,18 +25,13 @@ const MAX_COMPLAINT: usize = 8 << 10;
 /// It looks for much while it sets the guest up.
 const AGENT: u32 = 1;
 
-#[derive(Debug)]
-struct Miss {
-    path: PathBuf,
-    /// Whether no file has been opened or executed since.
-    is_last: bool,
-}
-
 #[derive(Default)]
 pub struct Lookups {
     /// The paths of calls that have not returned, by where they were made. A successful `execve` takes its own away.
     pending: HashMap<u64, PathBuf>,
-    misses: VecDeque<Miss>,
+    misses: VecDeque<PathBuf>,
+    /// How many calls have ended since the last of those, unless one of them found a file.
+    since_miss: Option<u32>,
     /// What was written to standard error.
     complaint: VecDeque<u8>,
 }
@@ -48,37 +43,37 @@ impl Pass for Lookups {
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
         match *event {
-            Event::SystemCallEntry(call) if call.task.as_ref().is_some_and(|task| task.pid != AGENT) => {
+            Event::SystemCallEntry(call) if is_commands(call) => {
                 self.pending.extend(path_of(call, guest).map(|path| (call.at, path)));
                 self.hear(call, guest);
             }
-            Event::SystemCall(call) => match (self.pending.remove(&call.at), call.result) {
-                (Some(path), Some(ENOENT)) => self.missed(path),
-                (Some(path), Some(0..)) => self.found(&path, uses_file(call)),
-                _ => {}
-            },
+            Event::SystemCall(call) if is_commands(call) => {
+                let path = self.pending.remove(&call.at);
+                self.ended(path, call.result);
+            }
             _ => {}
         }
     }
 }
 
 impl Lookups {
-    fn missed(&mut self, path: PathBuf) {
-        if self.misses.len() == MAX_MISSES {
-            self.misses.pop_front();
-        }
-        self.misses.push_back(Miss { path, is_last: true });
-    }
-
-    /// A search along some path has ended, so the places that it tried first do not matter.
-    fn found(&mut self, path: &Path, is_used: bool) {
-        self.misses.retain(|miss| miss.path.file_name() != path.file_name());
-        if is_used {
-            self.misses
-                .iter_mut()
-                .rev()
-                .take_while(|miss| miss.is_last)
-                .for_each(|miss| miss.is_last = false);
+    /// A call has ended, which may have looked up a path.
+    fn ended(&mut self, path: Option<PathBuf>, result: Option<i64>) {
+        self.since_miss = self.since_miss.map(|calls| calls.saturating_add(1));
+        match (path, result) {
+            (Some(path), Some(ENOENT)) => {
+                if self.misses.len() == MAX_MISSES {
+                    self.misses.pop_front();
+                }
+                self.misses.push_back(path);
+                self.since_miss = Some(0);
+            }
+            (Some(path), Some(0..)) => {
+                // A search along some path has ended, so the places that it tried first do not matter.
+                self.misses.retain(|missed| missed.file_name() != path.file_name());
+                self.since_miss = None;
+            }
+            _ => {}
         }
     }
 
@@ -93,8 +88,8 @@ impl Lookups {
     }
 }
 
-fn uses_file(call: &SystemCall) -> bool {
-    reprise_syscalls::name(call).is_some_and(|name| name.starts_with("open") || name.starts_with("exec"))
+fn is_commands(call: &SystemCall) -> bool {
+    call.task.as_ref().is_some_and(|task| task.pid != AGENT)
 }
 
 /// The whole path that a call looks up.

@@ -72,6 +72,14 @@ impl Finding {
         Self::new("unreadable", Severity::Warning, at, format!("{loss}, because {cause}"))
     }
 
+    /// The message, without the lines that explain a divergence. Any other line break in it is the guest's.
+    pub fn headline(&self) -> &str {
+        match &*self.kind {
+            "diverged" | "unrecordable" => self.message.lines().next().unwrap_or_default(),
+            _ => &self.message,
+        }
+    }
+
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
         Self { pc: Some(pc.0), ..self.of(task) }
     }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use reprise_fs::Existing;
+use reprise_fs::{Existing, Staged};
 
 use crate::Finding;
 
@@ -66,15 +66,23 @@ impl Shelf {
         let Some(attachment) = finding.attachment.take() else { return Ok(()) };
         self.count += 1;
         let name = format!("{:04}-{}", self.count, harmless(&attachment.name));
-        self.create(&name)?.write_all(&attachment.bytes).map_err(|error| self.explain(&name, error))?;
+        self.write(&name, &attachment.bytes).map_err(|error| self.explain(&name, error))?;
         finding.message += &format!(": {}", self.path.join(&name).display());
         finding.details.insert("file".into(), name.into());
         Ok(())
     }
 
+    fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        reprise_fs::create_folder(&self.path)?;
+        let staged = Staged::new(&self.path)?;
+        staged.file().write_all(contents)?;
+        staged.publish_unsynced(&self.path.join(name), Existing::replace_if(self.force))
+    }
+
+    /// For a file that is of use while it grows.
     pub fn create(&self, name: &str) -> io::Result<File> {
-        let created = reprise_fs::add(&self.path.join(name), Existing::replace_if(self.force));
-        created.map_err(|error| self.explain(name, error))
+        let create = |()| reprise_fs::create(&self.path.join(name), Existing::replace_if(self.force));
+        reprise_fs::create_folder(&self.path).and_then(create).map_err(|error| self.explain(name, error))
     }
 
     fn explain(&self, name: &str, error: io::Error) -> io::Error {

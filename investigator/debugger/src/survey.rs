@@ -131,7 +131,7 @@ fn bookmark(finding: &Finding) -> Bookmark {
         at: finding.at,
         pid: finding.pid.filter(|_| finding.pc.is_none_or(|pc| !reprise_pc::VirtAddr(pc).is_kernel())),
         alert: finding.severity == Severity::Alert,
-        note: finding.message.chars().take_while(|&letter| letter != '\n').take(MAX_NOTE).collect(),
+        note: finding.headline().chars().take(MAX_NOTE).collect(),
     }
 }
 

@@ -4,9 +4,9 @@ use std::fs;
 
 use twox_hash::XxHash3_64;
 
-use crate::{Store, write};
+use crate::Store;
 
-const ENTRIES: &str = "cache/entries";
+pub(crate) const ENTRIES: &str = "cache/entries";
 
 fn check(contents: &[u8]) -> [u8; 8] {
     XxHash3_64::oneshot(contents).to_le_bytes()
@@ -21,16 +21,10 @@ impl Store {
 
     /// Failing to is no error.
     pub fn cache(&self, key: &str, contents: &[u8]) {
-        let _ = write::replace(&self.entry(ENTRIES, key), &[contents, &check(contents)].concat());
+        let _ = self.replace(&self.entry(ENTRIES, key), &[contents, &check(contents)].concat());
     }
 
     pub(crate) fn uncache(&self, key: &str) {
         let _ = fs::remove_file(self.entry(ENTRIES, key));
-    }
-
-    /// Makes the cache's folders now, for a process that is about to lose the right to.
-    pub fn create_cache(&self) -> std::io::Result<()> {
-        let folders = [ENTRIES, crate::indexes::INDEXES].map(|folder| self.root().join(folder));
-        folders.iter().try_for_each(|folder| reprise_fs::access::create_dir_all(folder))
     }
 }

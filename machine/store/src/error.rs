@@ -24,7 +24,10 @@ pub enum StoreError {
     InUse(ImageId),
     #[error("{path} should hold an image's hash and does not; delete it, and it will be made again")]
     BadName { path: PathBuf },
-    #[error("cannot read {path}: {cause}; check its permissions, or set REPRISE_HOME to another store")]
+    #[error(
+        "cannot read {path}: {cause}; a store is private to its owner unless it is in a team's folder, so check \
+         its permissions, or set REPRISE_HOME to another store"
+    )]
     Read { path: PathBuf, cause: io::Error },
     #[error(
         "cannot write to the store at {store}: {cause}; check its permissions and free space, or set \

@@ -24,9 +24,11 @@ impl Store {
 
     /// Opens it instead, if another process was quicker.
     pub fn create_index(&self, key: ImageId) -> io::Result<File> {
-        access::create_dir_all(&self.root().join(INDEXES))?;
+        self.create_folder(&self.root().join(INDEXES))?;
         let path = self.index_path(key);
-        access::create_new(&path).or_else(|_| OpenOptions::new().read(true).write(true).open(path))
+        access::create_new(&path)
+            .inspect(|file| self.give_to_owner(file))
+            .or_else(|_| OpenOptions::new().read(true).write(true).open(path))
     }
 
     /// A process that has it open keeps it until it ends.

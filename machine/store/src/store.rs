@@ -9,8 +9,8 @@ use std::sync::Arc;
 use reprise_fs::access;
 use reprise_schema::ImageId;
 
+use crate::StoreError;
 use crate::read::Recent;
-use crate::{StoreError, write};
 
 pub(crate) const IMAGES: &str = "images";
 pub(crate) const NAMES: &str = "names";
@@ -112,7 +112,7 @@ impl Store {
 
     pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
         let text = if is_plain(name) { format!("{id}\n") } else { format!("{id}\n{name}") };
-        write::replace(&self.name_path(name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
+        self.replace(&self.name_path(name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
     }
 
     /// A plain key is its own file name. Any other is hashed, and so cannot leave the folder.

@@ -2,19 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use reprise_fs::{Existing, Staged, access};
 use reprise_schema::ImageId;
 
+use crate::cache::ENTRIES;
+use crate::indexes::INDEXES;
 use crate::manifest::Manifest;
+use crate::store::{IMAGES, NAMES};
 use crate::{Store, StoreError};
 
 impl Store {
     pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
         let id = ImageId::of(contents);
         if self.get(id).is_err() {
-            replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
+            self.replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
         }
         Ok(id)
     }
@@ -63,13 +67,39 @@ impl Store {
     }
 
     fn stage_image(&self) -> Result<Staged, StoreError> {
-        stage(&self.images_folder()).map_err(|cause| self.unwritable(cause))
+        self.stage(&self.images_folder()).map_err(|cause| self.unwritable(cause))
     }
-}
 
-fn stage(folder: &Path) -> io::Result<Staged> {
-    access::create_dir_all(folder)?;
-    Staged::new(folder)
+    fn stage(&self, folder: &Path) -> io::Result<Staged> {
+        self.create_folder(folder)?;
+        Staged::new(folder).inspect(|staged| self.give_to_owner(staged.file()))
+    }
+
+    /// Writes one of the store's files, read-only.
+    pub(crate) fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        let staged = self.stage(reprise_fs::folder_of(path))?;
+        staged.file().write_all(contents)?;
+        publish(staged, path)
+    }
+
+    /// Makes all of its folders now, for a process that is about to lose the right to.
+    pub fn create_folders(&self) -> io::Result<()> {
+        [IMAGES, NAMES, ENTRIES, INDEXES]
+            .iter()
+            .try_for_each(|folder| self.create_folder(&self.root().join(folder)))
+    }
+
+    pub(crate) fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        let missing = Vec::from_iter(folder.ancestors().take_while(|it| *it != self.root() && !it.exists()));
+        access::create_dir_all(folder)?;
+        missing.into_iter().flat_map(File::open).for_each(|made| self.give_to_owner(&made));
+        Ok(())
+    }
+
+    /// What root adds to another user's store would otherwise be closed to that user. Only root can do this.
+    pub(crate) fn give_to_owner(&self, file: &File) {
+        let _ = self.root().metadata().and_then(|root| fchown(file, Some(root.uid()), None));
+    }
 }
 
 fn publish(staged: Staged, path: &Path) -> io::Result<()> {
@@ -77,13 +107,6 @@ fn publish(staged: Staged, path: &Path) -> io::Result<()> {
     permissions.set_readonly(true);
     staged.file().set_permissions(permissions)?;
     staged.publish(path, Existing::Replace)
-}
-
-/// Writes one of the store's files, read-only.
-pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let staged = stage(reprise_fs::folder_of(path))?;
-    staged.file().write_all(contents)?;
-    publish(staged, path)
 }
 
 /// Hashes what goes into a file.

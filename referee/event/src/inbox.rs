@@ -5,11 +5,11 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 
+use reprise_fs::Found;
 use reprise_schema::Trace;
-use walkdir::WalkDir;
 
 use crate::{EventError, Halt, Result, Trail};
 
@@ -143,23 +143,16 @@ impl Inbox {
     /// Those that are new or changed, in order of name.
     fn look(&mut self, tell: &dyn Fn(Notice)) -> Vec<Arrival> {
         let (mut traces, mut strays) = (Vec::new(), Vec::new());
-        for entry in
-            self.roots.iter().flat_map(|root| WalkDir::new(root).follow_links(true).sort_by_file_name())
+        for (root, found) in self.roots.iter().flat_map(|root| iter::repeat(root).zip(reprise_fs::walk(root)))
         {
-            let has = |path: &Path, extension| {
-                path.extension().is_some_and(|its| its.eq_ignore_ascii_case(extension))
-            };
-            match entry {
-                Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) if entry.depth() == 0 || has(entry.path(), "trace") => {
-                    traces.push(entry.into_path())
-                }
-                Ok(entry) if has(entry.path(), "bookmarks") || self.is_own(entry.path()) => {}
-                Ok(entry) => strays.push(entry.into_path()),
+            match found {
+                Found::File(path) => match PathBuf::from(path) {
+                    path if path == *root || is_named_as_trace(&path) => traces.push(path),
+                    path if has_extension(&path, "bookmarks") || self.is_own(&path) => {}
+                    path => strays.push(path),
+                },
                 // A folder that cannot be listed may hide traces, and must not pass for clean.
-                Err(error) => {
-                    traces.extend(error.path().filter(|_| error.loop_ancestor().is_none()).map(Into::into))
-                }
+                Found::Unreadable(path) => traces.push(path.into()),
             }
         }
         strays.retain(|path| self.seen.insert(path.clone(), String::new()).is_none());
@@ -179,6 +172,15 @@ impl Inbox {
             path.as_os_str().as_encoded_bytes().starts_with(own.as_os_str().as_encoded_bytes())
         })
     }
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|its| its.eq_ignore_ascii_case(extension))
+}
+
+/// Whether a file in a folder is taken for a trace.
+pub fn is_named_as_trace(path: &Path) -> bool {
+    has_extension(path, "trace")
 }
 
 enum Readiness {

@@ -30,7 +30,7 @@ pub use clerk::{Clerk, Settled};
 pub use crew::{Crew, Shortfall, Vetter};
 pub use database::{Database, Session};
 pub use facts::length;
-pub use inbox::{Arrival, Inbox, Notice};
+pub use inbox::{Arrival, Inbox, Notice, is_named_as_trace};
 pub use job::Job;
 pub use order::{Order, Task};
 pub use report::report;

@@ -185,7 +185,7 @@ impl Drop for Listing<'_> {
     }
 }
 
-/// A finding for people: when, who and what. Only the message's first line is shown.
+/// A finding for people: when, who and what.
 pub fn line(finding: &Finding) -> impl fmt::Display {
     fmt::from_fn(|f| {
         write!(f, "{:>12} ", finding.at)?;
@@ -197,6 +197,6 @@ pub fn line(finding: &Finding) -> impl fmt::Display {
             Severity::Warning => "warning: ",
             Severity::Alert => "ALERT: ",
         })?;
-        f.write_str(&text::line(finding.message.lines().next().unwrap_or_default()))
+        f.write_str(&text::line(finding.headline()))
     })
 }

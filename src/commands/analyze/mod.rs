@@ -6,7 +6,7 @@ mod plain;
 mod povs;
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -103,10 +103,9 @@ impl Args {
         let folder = task.options.folder();
         if self.follow {
             // What is yet to come has no name, and nor have its images and its files.
-            let awaited = self.traces.iter().filter(|path| !path.exists());
-            sandbox.read(awaited.filter_map(|path| path.ancestors().map(or_here).find(|it| it.exists())));
+            self.traces.iter().for_each(|root| _ = sandbox.inbox(root));
             folder.output.iter().try_for_each(|path| reprise_fs::access::create_dir_all(path))?;
-            sandbox.any_image().write(&folder.output);
+            sandbox.write(&folder.output);
         } else if folder.output.is_some() {
             let traces = find_traces(&self.traces)?;
             folder.check(&traces)?;
@@ -124,10 +123,6 @@ impl Args {
         }
         Ok(database)
     }
-}
-
-fn or_here(path: &Path) -> &Path {
-    if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
 pub fn run(args: Args) -> Result<Status> {

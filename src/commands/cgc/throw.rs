@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    args.output.check(&args.session.inputs(std::slice::from_ref(&args.pov)))?;
+    args.output.check(&args.session.inputs(std::slice::from_ref(&args.pov)).and_stdout_if(true))?;
     let store = Store::open_default()?;
     let [pov_seed, negotiation_seed] =
         [args.pov_seed, args.negotiate_seed].map(|seed| seed.map_or_else(random_seed, Ok));

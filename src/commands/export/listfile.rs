@@ -18,7 +18,7 @@ use crate::{Status, text};
 pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Status> {
     let Output { path: place, force } = &options.output;
     let (mut outputs, mut taken) = (Vec::new(), HashSet::new());
-    let inputs = Inputs::of(traces);
+    let inputs = Inputs::of(traces).and_stdout_if(options.json);
     let mut sandbox = Sandbox::new(store);
     if traces.len() > 1 {
         reprise_fs::access::create_dir_all(place)

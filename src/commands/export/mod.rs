@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 fn pcap(replayer: &mut Replayer, traces: &[PathBuf], options: &Options) -> Result<Status> {
-    options.output.check(&Inputs::of(traces))?;
+    options.output.check(&Inputs::of(traces).and_stdout_if(options.json))?;
     Sandbox::new(replayer.store).traces(traces).output(&options.output).enter(Reach::Files);
     let mut worst = Status::SUCCESS;
     let packets = options.output.write(|file| {

@@ -1,6 +1,5 @@
 //! `reprise export symbols`
 
-use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
@@ -25,16 +24,12 @@ pub struct Args {
 
 pub fn write(args: &Args) -> Result<Value> {
     let (store, trace) = (Store::open_default()?, open_trace(&args.trace)?);
-    args.output.check(&Inputs::of([&args.trace]))?;
+    args.output.check(&Inputs::of([&args.trace]).and_stdout_if(args.json))?;
     let table = reprise_pass::kernel_notes(&trace, &store)
         .map_err(Error::msg)
         .and_then(|bytes| Ok(KernelNotes::from_bytes(&bytes)?.volatility_table()?))
         .with_context(|| format!("cannot export {}", args.trace.display()))?;
-    args.output.write(|file| {
-        let mut out = BufWriter::new(file);
-        serde_json::to_writer(&mut out, &table)?;
-        Ok(out.flush()?)
-    })?;
+    args.output.write_all(serde_json::to_vec(&table)?)?;
     let count = |part: &str| table[part].as_object().map_or(0, |all| all.len());
     Ok(json!({ "symbols": count("symbols"), "types": count("user_types") }))
 }

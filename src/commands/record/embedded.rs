@@ -20,7 +20,7 @@ pub fn record(
     ready: impl FnOnce(&[Publish]) -> bool,
 ) -> Result<u8> {
     let Args { files, labels, guest } = Args::try_parse_from(["record".into()].into_iter().chain(words))?;
-    let old_parts = files.check(&guest.inputs())?;
+    let old_parts = files.check(&guest.inputs(&files.output.path))?;
     let (store, network) = (Store::open_default()?, guest.network.open()?);
     let (recorder, _, mut run) =
         guest.launch(&store, None, |request| request).map_err(ending::with_last_words)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use reprise_guest::{CopySpec, Job, Protocol, Request, Root, System};
 use reprise_recorder::{Base, Guest, Recorder, Run};
 use reprise_rootfs::{Config, Rootfs};
-use reprise_schema::{Disk, Engine, NamedImage};
+use reprise_schema::{Disk, Engine, NamedImage, Trace, TraceError};
 use reprise_store::Store;
 
 use super::network;
@@ -95,11 +95,19 @@ fn kernel_arguments(text: &str) -> Result<String> {
 }
 
 impl Options {
-    pub fn inputs(&self) -> Inputs {
+    /// Of the files in a folder that is copied, only `output` is looked at. If that is a trace, it is an earlier
+    /// run's output and no input.
+    pub fn inputs(&self, output: &Path) -> Inputs {
         let MachineOptions { rootfs, kernel, initrd, .. } = &self.machine;
         let images = [rootfs, kernel, initrd].into_iter().flatten().map(PathBuf::as_path);
         let program = self.command.first().filter(|word| word.as_encoded_bytes().contains(&b'/'));
-        Inputs::of(images.chain(self.copy.iter().map(CopySpec::host)).chain(program.map(Path::new)))
+        let named =
+            Vec::from_iter(images.chain(self.copy.iter().map(CopySpec::host)).chain(program.map(Path::new)));
+        let is_beneath =
+            |real: &PathBuf| named.iter().flat_map(|it| it.canonicalize()).any(|it| real.starts_with(it));
+        let is_other_file = |real: &PathBuf| matches!(Trace::open(real), Err(TraceError::NotATrace));
+        let copied = output.canonicalize().ok().filter(is_beneath).filter(is_other_file);
+        Inputs::of(named.iter().copied().chain(copied.as_deref()))
     }
 
     pub fn progress(&self) -> &'static dyn Fn(&str) {

@@ -30,8 +30,7 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
         let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
         let options = Vec::from_iter(names.iter().flat_map(|name| ["--copy".into(), copy_spec(name)]));
         text::note(&format!(
-            "the command looked for {}, which this host has and the guest lacks; add `{}`",
-            names.join(" and "),
+            "the command looked for files that this host has and the guest lacks; add `{}`",
             text::command(&options)
         ));
     }

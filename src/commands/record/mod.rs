@@ -32,7 +32,7 @@ pub struct Args {
 pub fn run(Args { files, labels, guest }: Args) -> Result<Status> {
     // With no command to type to, Ctrl-C must stay ours.
     let terminal = RawMode::terminal().filter(|_| !guest.is_idle());
-    let old_parts = files.check(&guest.inputs())?;
+    let old_parts = files.check(&guest.inputs(&files.output.path).and_streams())?;
     let (store, network) = (Store::open_default()?, guest.network.open()?);
     let mut sandbox = Sandbox::new(&store);
     files.allow(&mut sandbox);

@@ -41,7 +41,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Status> {
     let (store, output) =
         (Store::open_default()?, args.output.clone().map(|path| Output { path, force: args.force }));
-    output.iter().try_for_each(|output| output.check(&Inputs::of([&args.case.trace, &args.case.model])))?;
+    output.iter().try_for_each(|output| {
+        output.check(&Inputs::of([&args.case.trace, &args.case.model]).and_stdout_if(true))
+    })?;
     let case = Case::open(&args.case, &store, &[REQUESTS], |sandbox, model| match &output {
         // It has yet to publish its ports, and is then a client of them.
         Some(output) => {

@@ -39,7 +39,7 @@ enum By {
 }
 
 pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
-    form.check(&Inputs::of([&file, &db, &total].into_iter().flatten()))?;
+    form.check(Inputs::of([&file, &db, &total].into_iter().flatten()))?;
     let mut remarks = Remarks::default();
     let mut field = match db {
         Some(path) => Field::from_scores(cqe::from_database(&path, &mut remarks)?)?,

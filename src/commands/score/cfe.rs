@@ -41,7 +41,7 @@ enum By {
 }
 
 pub fn run(Args { sources, db, claimed, by, form }: Args) -> Result<Status> {
-    form.check(&Inputs::of(sources.iter().chain(&db).chain(&claimed)))?;
+    form.check(Inputs::of(sources.iter().chain(&db).chain(&claimed)))?;
     let mut remarks = Remarks::default();
     let mut contest = match db {
         Some(path) => Contest::from_database(&path, &mut remarks)?,

@@ -33,7 +33,7 @@ enum By {
 }
 
 pub fn run(Args { file, db, by, form }: Args) -> Result<Status> {
-    form.check(&Inputs::of(file.iter().chain(&db)))?;
+    form.check(Inputs::of(file.iter().chain(&db)))?;
     let mut remarks = Remarks::default();
     let scores = match db {
         Some(path) => cqe::from_database(&path, &mut remarks)?,

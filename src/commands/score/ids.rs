@@ -53,7 +53,7 @@ fn rate(text: &str) -> Result<f64> {
 }
 
 pub fn run(Args { truth, results, db, false_alarms, by, form }: Args) -> Result<Status> {
-    form.check(&Inputs::of(truth.iter().chain(&results).chain(&db)))?;
+    form.check(Inputs::of(truth.iter().chain(&results).chain(&db)))?;
     let (mut remarks, mut systems) = (Remarks::default(), Vec::new());
     let truth = Truth::read(&truth, &mut remarks)?;
     let files = results.iter().map(|path| Results::from_file(path));

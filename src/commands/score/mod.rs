@@ -62,8 +62,8 @@ impl Form {
         self.chart.clone().map(|path| Output { path, force: self.force })
     }
 
-    fn check(&self, inputs: &Inputs) -> Result<()> {
-        self.chart().map_or(Ok(()), |output| output.check(inputs))
+    fn check(&self, inputs: Inputs) -> Result<()> {
+        self.chart().map_or(Ok(()), |output| output.check(&inputs.and_stdout_if(true)))
     }
 
     /// Makes only what is asked for. The status says whether the evidence supports every claim.

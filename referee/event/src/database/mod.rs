@@ -23,6 +23,9 @@ const APPLICATION: u32 = 0x5250_5253;
 /// How long another program may keep the database locked.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
 /// A trace's number in one database.
 pub(crate) type Row = i64;
 
@@ -59,7 +62,7 @@ impl Database {
     /// Makes it if there is none.
     pub fn open(path: &Path) -> Result<Self> {
         // SQLite would make it readable by all. It gives its other files the mode of this one.
-        match reprise_fs::access::create_new(path) {
+        match reprise_fs::access::create_new(&behind_links(path)) {
             Err(cause) if !path.exists() => {
                 return Err(EventError::Database { path: path.into(), cause: cause.into() });
             }
@@ -124,6 +127,12 @@ impl Database {
         let (transaction, result) = (self.with(|_| Ok(transaction?))?, work(self)?);
         self.with(|_| Ok(transaction.commit().map(|()| result)?))
     }
+}
+
+/// Unlike `canonicalize`, this works for a link to a file that is yet to be made.
+fn behind_links(path: &Path) -> PathBuf {
+    let follow = |link: &PathBuf| Some(reprise_fs::folder_of(link).join(link.read_link().ok()?));
+    std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default()
 }
 
 /// No, if it is empty. Anything else is an error.

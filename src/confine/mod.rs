@@ -227,6 +227,8 @@ impl<'a> Sandbox<'a> {
             self.images(Trace::open(&path).map(|trace| trace.header.images()).unwrap_or_default());
         }
         if self.has_any_image {
+            // A rule needs its folder to exist, and an empty store may be filled later.
+            let _ = self.store.create_image_folders();
             let images = self.store.images_folder();
             // A large image may have been moved to another disk, and have left a link.
             let entries = images.read_dir().into_iter().flatten().flatten();
@@ -235,8 +237,8 @@ impl<'a> Sandbox<'a> {
             );
             self.rights.read_unlisted.push(images);
         }
-        // A rule needs its folder to exist, and an empty store may be filled later. A read-only store does without.
-        let _ = self.store.create_folders();
+        // A read-only store does without.
+        let _ = self.store.create_cache();
         self.rights.write_unlisted.push(self.store.cache_folder());
         self.write(Client::get().and_then(Client::temporary_folder));
         self.rights.enforce().unwrap_or_else(warn);

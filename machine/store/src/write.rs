@@ -11,7 +11,6 @@ use reprise_schema::ImageId;
 use crate::cache::ENTRIES;
 use crate::indexes::INDEXES;
 use crate::manifest::Manifest;
-use crate::store::{IMAGES, NAMES};
 use crate::{Store, StoreError};
 
 impl Store {
@@ -82,11 +81,15 @@ impl Store {
         publish(staged, path)
     }
 
-    /// Makes all of its folders now, for a process that is about to lose the right to.
-    pub fn create_folders(&self) -> io::Result<()> {
-        [IMAGES, NAMES, ENTRIES, INDEXES]
-            .iter()
-            .try_for_each(|folder| self.create_folder(&self.root().join(folder)))
+    /// Makes the cache's folders now, for a process that is about to lose the right to.
+    pub fn create_cache(&self) -> io::Result<()> {
+        [ENTRIES, INDEXES].iter().try_for_each(|folder| self.create_folder(&self.root().join(folder)))
+    }
+
+    /// The same for the folders of images and names.
+    pub fn create_image_folders(&self) -> io::Result<()> {
+        self.create_folder(&self.images_folder())?;
+        self.create_folder(&self.names_folder())
     }
 
     pub(crate) fn create_folder(&self, folder: &Path) -> io::Result<()> {

@@ -49,8 +49,9 @@ static EVENT: LazyLock<PathBuf> = LazyLock::new(|| {
         keep(&format!("povs/{team}.trace"));
     }
 
-    // It gives itself a hostile name, and talks over TCP.
-    let script = r"printf '<b>\033[2J</b>' >/proc/$$/comm; nc -l -p 7 </dev/null & until nc 127.0.0.1 7 </dev/null; do :; done";
+    // A subshell gives itself a hostile name, and talks over TCP. A report has that name from its exit, and the cut
+    // trace stops at its last event. The sleep logs one after the exit.
+    let script = r"(printf '<b>\033[2J</b>' >/proc/self/comm; nc -l -p 7 </dev/null & until nc 127.0.0.1 7 </dev/null; do :; done); sleep 0.05";
     user.record(&["--team", MARKUP, "--service", "talk"], &["sh", "-c", script]).expect(0);
     traces::rewrite(&user.path("run.trace"), &folder.join("mixed/cut.trace"), |entries| _ = entries.pop());
     traces::alter(&user.path("run.trace"), &folder.join("mixed/altered.trace"), |event| {

@@ -7,7 +7,9 @@ use std::io::{Error, ErrorKind, Read, Result};
 use std::path::Path;
 
 pub fn read(path: impl AsRef<Path>, mebibytes: u64) -> Result<Vec<u8>> {
-    let (file, limit, mut bytes) = (reprise_fs::open(path.as_ref())?, mebibytes << 20, Vec::new());
+    let file = reprise_fs::open(path.as_ref())?;
+    let limit = mebibytes << 20;
+    let mut bytes = Vec::new();
     if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         let why = format!("it is larger than the limit of {mebibytes} MiB");
         return Err(Error::new(ErrorKind::FileTooLarge, why));

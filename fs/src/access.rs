@@ -8,6 +8,8 @@ use std::io::{ErrorKind, Result};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use tempfile::TempDir;
+
 use crate::folder_of;
 
 const SETGID: u32 = 0o2000;
@@ -55,6 +57,11 @@ pub fn create_dir_all(path: &Path) -> Result<()> {
         (made, OWNER) => made,
         (made, team) => made.and_then(|()| File::open(path)?.set_permissions(Permissions::from_mode(team))),
     }
+}
+
+/// Makes a folder in the temporary folder, which only its owner can enter.
+pub fn private_temp_dir() -> Result<TempDir> {
+    tempfile::Builder::new().prefix("reprise-").permissions(Permissions::from_mode(OWNER)).tempdir()
 }
 
 /// Whether this folder is open to others than a team, and we may close it.

@@ -67,7 +67,8 @@ pub fn go_live(
 ) -> Result<Option<Outcome>> {
     let inputs = Inputs::of([&args.trace]);
     args.output.check(&if is_ours { inputs.and_streams() } else { inputs })?;
-    let (store, network) = (Store::open_default()?, args.network.open()?);
+    let store = Store::open_default()?;
+    let network = args.network.open()?;
     if is_ours {
         Sandbox::new(&store).traces([&args.trace]).output(&args.output).enter_files();
     }

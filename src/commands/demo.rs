@@ -1,8 +1,8 @@
 //! `reprise demo`
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -23,9 +23,7 @@ const FILES: [(&str, &[u8]); 3] = [
 pub struct Args {}
 
 pub fn run(Args {}: Args) -> Result<Status> {
-    let folder =
-        tempfile::Builder::new().prefix("reprise-").permissions(Permissions::from_mode(0o700)).tempdir();
-    let folder = folder.context("cannot make a folder for the trace")?;
+    let folder = reprise_fs::access::private_temp_dir().context("cannot make a folder for the trace")?;
     let toy = folder.path().join("toy");
     unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
     let path = folder.path().join("demo.trace");

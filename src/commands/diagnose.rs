@@ -90,7 +90,7 @@ impl Case {
             "{}",
             text::line(&evidence.gaps.join("; "))
         );
-        evidence.gaps.iter().for_each(|gap| text::note(&text::line(gap)));
+        evidence.gaps.iter().for_each(|gap| text::note(gap));
         Ok(Self { hash: trace.hash()?.to_string(), trace, evidence, model, trust, trust_file, trust_folder })
     }
 

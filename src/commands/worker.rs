@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<Status> {
         } else {
             outcome.reason.as_deref().unwrap_or_default()
         };
-        text::note(&format!("{trace:.12}: {}", text::line(said)));
+        text::note(&format!("{trace:.12}: {said}"));
     };
     Worker { cluster, store: crew.store, helper: &helper, done: &done }.serve(threads(args.jobs))?;
     Ok(Status::SUCCESS)

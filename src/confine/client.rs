@@ -1,11 +1,10 @@
 //! A confined process's way to its broker.
 
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -58,8 +57,7 @@ impl Client {
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         command.spawn().map_err(|error| io::Error::other(format!("cannot start its broker: {error}")))?;
 
-        let private = Permissions::from_mode(0o700);
-        let temporary = tempfile::Builder::new().prefix("reprise-").permissions(private).tempdir().ok();
+        let temporary = reprise_fs::access::private_temp_dir().ok();
         duties.folders.extend(temporary.iter().map(|folder| folder.path().into()));
         wire::send(&ours, &duties, &[])?;
         Ok(Self {

@@ -8,7 +8,8 @@ use crate::support::service::client;
 
 #[test]
 fn a_program_does_what_it_does_under_a_shell() {
-    let (user, program) = (User::new(), guests::program("ordinary"));
+    let user = User::new();
+    let program = guests::program("ordinary");
     let service = user.idle("-o live.trace", "live.trace");
     for (deed, expected) in
         [("thread", "joined\n"), ("iconv", "日本\n"), ("setsid", "leads\n"), ("pty", "not taken\n")]
@@ -48,7 +49,8 @@ fn advice(ran: &Ran) -> Vec<String> {
 
 #[test]
 fn the_copy_that_is_advised_mends_the_command() {
-    let (user, program) = (User::new(), guests::program("ordinary"));
+    let user = User::new();
+    let program = guests::program("ordinary");
     user.write("data/input.txt", "text");
     user.write("my settings", "text");
     for command in [

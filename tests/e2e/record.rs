@@ -6,11 +6,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::support::cli::{REPRISE, Ran, User};
-use crate::support::text;
+use crate::support::{terminal, text};
 
 #[test]
 fn each_run_has_fresh_entropy_and_the_hosts_time() {
@@ -162,18 +161,16 @@ fn an_interrupted_recording_is_whole() {
 
 /// Runs `reprise` on a terminal of its own. At each prompt it types the reply. Returns all it showed.
 pub fn on_terminal(user: &User, args: &[&str], dialogue: &[(&str, &str)]) -> (Option<i32>, String) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut ours = File::from(openpt(flags).unwrap());
-    unlockpt(&ours).unwrap();
+    let (mut ours, theirs) = terminal::open();
     tcsetwinsize(&ours, Winsize { ws_row: 33, ws_col: 101, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
-    let theirs = || Stdio::from(ioctl_tiocgptpeer(&ours, flags).unwrap());
     let mut command = Command::new("setsid");
     command
         .args(["--ctty", "--wait", REPRISE])
         .args(args)
         .current_dir(user.path(""))
         .env("REPRISE_HOME", &user.home);
-    let mut child = command.stdin(theirs()).stdout(theirs()).stderr(theirs()).spawn().unwrap();
+    command.stdin(theirs.try_clone().unwrap()).stdout(theirs.try_clone().unwrap()).stderr(theirs);
+    let mut child = command.spawn().unwrap();
     drop(command);
 
     let (mut shown, mut dialogue, mut byte) = (Vec::new(), dialogue.iter().peekable(), [0]);

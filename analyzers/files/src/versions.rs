@@ -17,8 +17,6 @@ const MAX_FILES: u64 = 100_000;
 const MAX_SIZE: u64 = 256 << 20;
 /// More are taken for one that spans them all.
 const MAX_RANGES: usize = 64;
-/// It writes only what the recorder gave it.
-const AGENT: u32 = 1;
 
 /// What became of a version.
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -61,7 +59,8 @@ struct Written {
 impl Versions {
     pub fn write(&mut self, file: File, range: Range<u64>, scene: &mut Scene) -> Result<()> {
         let (inode, writer) = (file.inode()?, scene.memory.current()?.describe()?);
-        if range.is_empty() || writer.pid == AGENT || !self.follow(file, &writer, scene)? {
+        // The agent writes only what the recorder gave it.
+        if range.is_empty() || writer.pid == Task::AGENT_PID || !self.follow(file, &writer, scene)? {
             return Ok(());
         }
         let written = self.files.get_mut(&inode.address).expect("it is followed");
@@ -79,7 +78,7 @@ impl Versions {
         let rights = mapping.permissions()?;
         let Some(file) = mapping.file()?.filter(|_| rights.shared && rights.write) else { return Ok(()) };
         let writer = scene.memory.current()?.describe()?;
-        if writer.pid == AGENT || !self.follow(file, &writer, scene)? {
+        if writer.pid == Task::AGENT_PID || !self.follow(file, &writer, scene)? {
             return Ok(());
         }
         let inode = file.inode()?;
@@ -140,9 +139,17 @@ impl Versions {
         if count == MAX_FILES {
             return Err(Loss::Limit(MAX_FILES, "files"));
         }
-        let (name, writer) = (Name::new(scene.memory.current()?, file)?, writer.clone());
-        let (writes, unsaved, mapped, hash, executed, overwrites, skipped) = Default::default();
-        new.insert(Written { name, writer, writes, unsaved, mapped, hash, executed, overwrites, skipped });
+        new.insert(Written {
+            name: Name::new(scene.memory.current()?, file)?,
+            writer: writer.clone(),
+            writes: Default::default(),
+            unsaved: RangeSet::new(),
+            mapped: false,
+            hash: None,
+            executed: false,
+            overwrites: Overwrites::default(),
+            skipped: 0,
+        });
         Ok(true)
     }
 }

@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, VirtAddr};
+use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr};
 use reprise_syscalls::Io;
 
 const ENOENT: i64 = -2;
@@ -22,8 +22,6 @@ const MAX_PATH: usize = 4096;
 /// Only the last misses and the end of the complaint are kept.
 const MAX_MISSES: usize = 4096;
 const MAX_COMPLAINT: usize = 8 << 10;
-/// It looks for much while it sets the guest up.
-const AGENT: u32 = 1;
 
 #[derive(Default)]
 pub struct Lookups {
@@ -88,8 +86,9 @@ impl Lookups {
     }
 }
 
+/// The agent looks for much while it sets the guest up.
 fn is_commands(call: &SystemCall) -> bool {
-    call.task.as_ref().is_some_and(|task| task.pid != AGENT)
+    call.task.as_ref().is_some_and(|task| task.pid != Task::AGENT_PID)
 }
 
 /// The whole path that a call looks up.

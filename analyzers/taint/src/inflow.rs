@@ -18,8 +18,6 @@ use crate::rules::Reach;
 use crate::source::Source;
 use crate::transfer::{self, Piece, by_page};
 
-const AGENT: u32 = 1;
-
 /// A source's place in the list, and its socket or process if it has several.
 type Key = (usize, u64);
 
@@ -123,7 +121,7 @@ impl Inflow {
                 },
                 Source::Stdin => match scene.current.role()? {
                     Some(role) => (role != Role::Pov && fd == 0).then_some(0),
-                    None => (self.stdin == Some(opened()?) && scene.task.pid != AGENT).then_some(0),
+                    None => (self.stdin == Some(opened()?) && scene.task.pid != Task::AGENT_PID).then_some(0),
                 },
                 _ => None,
             };
@@ -187,7 +185,7 @@ impl Inflow {
     /// The run's standard input is what the agent's first child begins with.
     pub fn exec(&mut self, scene: &Scene) -> Result<(), Fault> {
         let is_command =
-            !scene.current.is_kernel_thread()? && scene.current.parent()?.describe()?.pid == AGENT;
+            !scene.current.is_kernel_thread()? && scene.current.parent()?.describe()?.pid == Task::AGENT_PID;
         if self.stdin.is_none() && is_command && scene.guest.linux.is_some_and(|linux| !linux.in_contest) {
             self.stdin = scene.current.file(0)?.map(|file| scene.current.opened(file)).transpose()?;
         }

@@ -165,9 +165,10 @@ impl<'a> Needs<'a> {
             place.host.is_file()
                 && matches!(Format::of(&place.host), Ok(Format::Elf(found)) if found.abi == elf.abi)
         };
-        let uses_glibc = elf.needed.iter().any(|name| name == glibc::LIBC);
-        let nsswitch = uses_glibc.then(|| self.plan.source_of(glibc::NSSWITCH.as_ref())).flatten();
-        let loaded_later = if uses_glibc { glibc::libraries(elf, nsswitch.as_deref()) } else { Vec::new() };
+        let loaded_later = match elf.needed.iter().any(|name| name == glibc::LIBC) {
+            true => glibc::libraries(elf, self.plan.source_of(glibc::NSSWITCH.as_ref()).as_deref()),
+            false => Vec::new(),
+        };
         for name in elf.needed.iter().chain(&loaded_later) {
             let candidate = |folder: &Place| {
                 let Place { host, guest } = folder.join(name);

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use reprise_evidence::Bookmark;
 use reprise_introspect::Role;
 use reprise_pass::{
-    Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions,
+    Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, Task,
 };
 use reprise_schema::Trace;
 use reprise_store::Store;
@@ -21,8 +21,6 @@ const MAX_PROCESSES: usize = 100_000;
 /// So many alerts get bookmarks, and so many other findings.
 const MAX_FINDINGS: usize = 500;
 const MAX_NOTE: usize = 500;
-/// Reprise's own first process.
-const AGENT: u32 = 1;
 
 const CENSUS: PassInfo = PassInfo {
     name: "debugger",
@@ -97,7 +95,7 @@ impl Survey {
 
     /// The recorded command or challenge. If the trace lacks its start, the oldest process that runs.
     pub fn command(&self) -> Option<&Process> {
-        let others = || self.processes.iter().filter(|process| process.pid != AGENT);
+        let others = || self.processes.iter().filter(|process| process.pid != Task::AGENT_PID);
         others().min_by_key(|process| (!process.is_command, !process.is_decree, process.pid))
     }
 
@@ -188,7 +186,7 @@ impl Census {
         let task = current.describe()?;
         let known = self.newest.get(&task.pid).copied();
         match (event, current.mm()?, known) {
-            (Event::Life(Ok(Life::Exec)), ..) if current.parent()?.describe()?.pid == AGENT => {
+            (Event::Life(Ok(Life::Exec)), ..) if current.parent()?.describe()?.pid == Task::AGENT_PID => {
                 self.launched = Some(task.pid);
             }
             (Event::Life(Ok(Life::Exit { status, last: true })), _, Some(known)) => {

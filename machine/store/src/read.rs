@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -88,8 +88,7 @@ impl Store {
     /// The first bytes of an image, which may be damaged. They only tell its kind.
     pub fn peek(&self, id: ImageId) -> Vec<u8> {
         let mut head = Vec::new();
-        let _ =
-            File::open(self.path(id)).and_then(|file| io::copy(&mut io::Read::take(file, 4096), &mut head));
+        let _ = File::open(self.path(id)).and_then(|file| file.take(4096).read_to_end(&mut head));
         head
     }
 

@@ -103,7 +103,9 @@ impl Args {
         let folder = task.options.folder();
         if self.follow {
             // What is yet to come has no name, and nor have its images and its files.
-            self.traces.iter().for_each(|root| _ = sandbox.inbox(root));
+            for root in &self.traces {
+                sandbox.inbox(root);
+            }
             folder.output.iter().try_for_each(|path| reprise_fs::access::create_dir_all(path))?;
             sandbox.write(&folder.output);
         } else if folder.output.is_some() {
@@ -114,7 +116,9 @@ impl Args {
         // A task that a database cannot keep must not leave an empty one.
         self.db.as_ref().map(|_| task.order()).transpose()?;
         let database = self.db.as_deref().map(Database::open).transpose()?;
-        database.iter().for_each(|database| _ = sandbox.database(database));
+        if let Some(database) = &database {
+            sandbox.database(database);
+        }
         match self.access.queue.is_empty() {
             true => sandbox.enter(Reach::Files),
             // A submitter runs a guest only to trail a recording, or for a reference.

@@ -1,10 +1,9 @@
 //! A GDB of our own, which runs outside the sandbox.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
@@ -27,9 +26,8 @@ pub struct Gdb {
 
 impl Gdb {
     pub fn prepare(program: &Path, arguments: &[OsString], sandbox: &mut Sandbox) -> Result<Self> {
-        let folder =
-            tempfile::Builder::new().prefix("reprise-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let folder = folder.context("cannot work in the temporary folder (TMPDIR names it)")?;
+        let folder = reprise_fs::access::private_temp_dir()
+            .context("cannot work in the temporary folder (TMPDIR names it)")?;
         let socket = folder.path().join("socket");
         let listener =
             UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;

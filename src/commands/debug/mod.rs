@@ -95,7 +95,7 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (store, kernels) = (Store::open_default()?, Kernels::default());
+    let store = Store::open_default()?;
     let mut sandbox = Sandbox::new(&store);
     sandbox.traces([&args.trace]).file(&Bookmarks::path_for(&args.trace), Existing::Replace);
     let client = match args.listen {
@@ -109,6 +109,7 @@ pub fn run(args: Args) -> Result<Status> {
     let bookmarks = Bookmarks::open(&args.trace, &trace)?;
     let cannot = || format!("cannot debug {}", args.trace.display());
 
+    let kernels = Kernels::default();
     let (passes, backend) = (vetting_passes(), args.emulation.backend());
     let survey = match Survey::cached(&store, &trace, &passes).filter(|_| !args.vetting.are_given) {
         Some(survey) => survey,
@@ -127,7 +128,7 @@ pub fn run(args: Args) -> Result<Status> {
     let timeline = replayer.timeline(&trace).with_context(cannot)?;
     let mut session = Session::new(timeline, linux.as_ref(), &survey, bookmarks).with_context(cannot)?;
     begin(&mut session, &survey, &args).with_context(cannot)?;
-    text::note(&text::line(&session.describe()?));
+    text::note(&session.describe()?);
 
     let mut server = Server::new(session, text::note, text::line);
     server.prepare();
@@ -142,7 +143,7 @@ fn begin(session: &mut Session, survey: &Survey, args: &Args) -> Result<()> {
     let (subject, at) = match (at, session.first_alert()?.filter(|_| args.listen.is_none()), &args.process) {
         (Some(at), ..) => (session.subject_at(at)?, at),
         (None, Some(alert), None) => {
-            text::note(&format!("ALERT: {}", text::line(&alert.note)));
+            text::note(&format!("ALERT: {}", alert.note));
             (session.subject_of(alert.pid, alert.at), alert.at)
         }
         (None, _, None) if let Some(command) = survey.command() => {

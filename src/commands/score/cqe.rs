@@ -57,7 +57,8 @@ pub fn run(Args { file, db, by, form }: Args) -> Result<Status> {
         Sheet::new(["challenge", "team", "availability", "security", "evaluation", "score"], rows)
     };
     let totals = || ranked.iter().map(|&(_, team, score)| (team.to_owned(), score));
-    form.show(remarks,
+    form.show(
+        remarks,
         || if by == By::Team { teams() } else { challenges() },
         || json!({ "totals": Value::from_iter(totals()), "ranking": teams().objects(), "challenges": challenges().objects() }),
         || chart::bars("The qualifier's scores", totals()),

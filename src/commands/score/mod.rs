@@ -86,9 +86,7 @@ impl Form {
             sheet().print(self.csv);
         }
         for (prefix, all) in [("", &remarks.notes), ("UNSUPPORTED: ", &remarks.unsupported)] {
-            all.iter()
-                .take(REMARKS_SHOWN)
-                .for_each(|remark| text::note(&format!("{prefix}{}", text::line(remark))));
+            all.iter().take(REMARKS_SHOWN).for_each(|remark| text::note(&format!("{prefix}{remark}")));
             if all.len() > REMARKS_SHOWN {
                 text::note(&format!("{prefix}{} more, which --json lists", all.len() - REMARKS_SHOWN));
             }

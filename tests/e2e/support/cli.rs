@@ -65,10 +65,12 @@ impl User {
 
     /// One with a store of their own, to spoil. It has the default guest and its snapshot.
     pub fn with_own_store() -> Self {
-        let (user, lender) = (Self::stranger(), Self::new());
+        let user = Self::stranger();
+        let lender = Self::new();
         lender.record(&[], &["true"]).expect(0);
         let snapshot = Trace::open(&lender.path("run.trace")).unwrap().header.snapshot;
-        let (ours, theirs) = (Store::at(&user.home), Store::at(&*HOME));
+        let ours = Store::at(&user.home);
+        let theirs = Store::at(&*HOME);
         for image in theirs.list().unwrap() {
             let is_default = |name: &String| name.starts_with("default-") || name == "busybox";
             if image.id == snapshot || image.names.iter().any(is_default) {

@@ -27,6 +27,9 @@ pub struct Task {
 }
 
 impl Task {
+    /// Reprise's own agent is the guest's first process.
+    pub const AGENT_PID: u32 = 1;
+
     /// The kernel keeps only 15 bytes of a name.
     pub fn is_called(&self, name: &str) -> bool {
         text(&name.as_bytes()[..name.len().min(15)]) == self.comm

@@ -256,7 +256,8 @@ fn a_damaged_kernel_in_ones_own_store_is_no_verdict() {
 
 #[test]
 fn a_workers_replays_are_confined() {
-    let (queue, host) = (Queue::new(""), crate::confinement::victim());
+    let queue = Queue::new("");
+    let host = crate::confinement::victim();
     let mut command = host.with_breakout(&format!("worker -j1 --queue {}", queue.address));
     command.env("BREAKOUT_CHILDREN", "");
     let _worker = ready(command);

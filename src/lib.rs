@@ -79,6 +79,8 @@ enum Command {
     Recover(commands::recover::Args),
     /// List the images in the store, or remove some
     Store(commands::store::Args),
+    /// List the limits of analyses, which $REPRISE_LIMITS sets
+    Limits(commands::limits::Args),
     /// Print the script that completes this command in a shell
     Completions(commands::manual::Completions),
     /// Write a man page for each command
@@ -121,7 +123,17 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
     if matches!(command, Command::Info(_) | Command::Verify(_) | Command::Report(_)) {
         confine::calls(confine::Reach::Files);
     }
-    let outcome = match command {
+    let status =
+        commands::limits::set_from_environment().and_then(|()| run(command)).unwrap_or_else(|error| {
+            text::complain(&error);
+            failure
+        });
+    confine::finish();
+    status.into()
+}
+
+fn run(command: Command) -> anyhow::Result<Status> {
+    match command {
         Command::Demo(args) => commands::demo::run(args),
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Record(args) => commands::record::run(args),
@@ -147,11 +159,6 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
         Command::Completions(args) => commands::manual::complete(args, Command::command()),
         Command::Manual(args) => commands::manual::write(args, Command::command()),
         Command::Store(args) => commands::store::run(args),
-    };
-    let status = outcome.unwrap_or_else(|error| {
-        text::complain(&error);
-        failure
-    });
-    confine::finish();
-    status.into()
+        Command::Limits(args) => commands::limits::run(args),
+    }
 }

@@ -32,7 +32,7 @@ impl From<Verdict> for Status {
             Verdict::Clean => Self::SUCCESS,
             Verdict::Alert => Self::ALERT,
             Verdict::Unreadable => Self::BAD_INPUT,
-            Verdict::OverBudget | Verdict::Diverged => Self::NOT_REPLAYED,
+            Verdict::Unchecked | Verdict::OverBudget | Verdict::Diverged => Self::NOT_REPLAYED,
         }
     }
 }

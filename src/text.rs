@@ -4,6 +4,7 @@ use std::fmt::{self, Write as _};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+pub use reprise_bounded::with_commas as count;
 use reprise_recorder::Sink;
 
 use crate::Status;
@@ -156,14 +157,6 @@ pub fn json(value: &impl serde::Serialize) -> String {
 pub fn print_table(rows: &[(&str, String)]) {
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     rows.iter().for_each(|(label, value)| print(&format!("{label:width$}  {}", line(value))));
-}
-
-/// A count with its thousands set apart.
-pub fn count(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", count(number / 1000), number % 1000),
-    }
 }
 
 pub fn seconds(nanoseconds: u64) -> f64 {

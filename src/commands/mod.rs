@@ -12,6 +12,7 @@ pub mod exec;
 pub mod export;
 pub mod info;
 pub mod keygen;
+pub mod limits;
 pub mod manual;
 pub mod model;
 pub mod pack;

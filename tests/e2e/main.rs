@@ -4,6 +4,7 @@
 #[path = "rigs.rs"]
 mod _rigs;
 mod adversary;
+mod analysis_limits;
 mod bad_input;
 mod behavior;
 mod branch;

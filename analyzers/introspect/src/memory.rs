@@ -1,5 +1,6 @@
 //! Reading the kernel's memory at one instant.
 
+use reprise_bounded::Exceeded;
 use reprise_pc::cpu::paging::{self, Walk};
 use reprise_pc::{PhysAddr, Ram, VirtAddr, Volume};
 
@@ -27,6 +28,8 @@ pub enum Fault {
     TooManySymbols(u64, &'static str),
     #[error("more than {0} functions of one process are chosen")]
     TooManyFunctions(usize),
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
 }
 
 #[derive(Clone, Copy)]

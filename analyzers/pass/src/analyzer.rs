@@ -110,7 +110,7 @@ impl<'a> Analyzer<'a> {
                 "nothing is known of processes, signals, files or symbols, because {why}; the replay is \
                  still verified, and system calls are still seen with their arguments and results"
             );
-            sink(REPLAY, Finding::new("unknown-kernel", Severity::Warning, 0, message));
+            sink(REPLAY, Finding::unchecked("unknown-kernel", 0, message));
         });
         replay(&mut self.replayer, &mut Runner::new(passes, &self.options, linux.as_ref().ok(), sink))
     }

@@ -3,10 +3,14 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use reprise_bounded::{Exceeded, Limit};
 use reprise_introspect::Task;
 use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+/// The field that marks a check which could not be made in full.
+const UNCHECKED: &str = "unchecked";
 
 #[derive(
     Clone,
@@ -67,9 +71,23 @@ impl Finding {
         Self { kind: kind.into(), severity, at, pid, tid, comm, pc, message, details, attachment }
     }
 
-    /// A warning that the pass could not read what it needed. `loss` says what comes of that.
+    /// A warning that a check could not be made in full, which keeps the trace from being called clean.
+    pub fn unchecked(kind: &'static str, at: u64, message: String) -> Self {
+        Self::new(kind, Severity::Warning, at, message).with(UNCHECKED, true)
+    }
+
+    /// One that is [unchecked](Self::unchecked) because the pass could not read what it needed. `loss` says what comes
+    /// of that.
     pub fn unreadable(at: u64, loss: &str, cause: impl Display) -> Self {
-        Self::new("unreadable", Severity::Warning, at, format!("{loss}, because {cause}"))
+        Self::unchecked("unreadable", at, format!("{loss}, because {cause}"))
+    }
+
+    pub(crate) fn limit(at: u64, limit: &'static Limit) -> Self {
+        Self::unchecked("limit", at, Exceeded(limit).to_string()).with("limit", limit.name)
+    }
+
+    pub fn is_unchecked(&self) -> bool {
+        self.severity > Severity::Info && self.details.get(UNCHECKED) == Some(&Value::Bool(true))
     }
 
     /// The message, without the lines that explain a divergence. Any other line break in it is the guest's.

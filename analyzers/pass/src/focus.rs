@@ -1,8 +1,6 @@
 //! Single-stepping the part of a run that the user chose. The rest goes at full speed.
 
-use crate::{
-    At, Event, Executed, Finding, Findings, Guest, ProcessFilter, Rings, Severity, Subscriptions, Task,
-};
+use crate::{At, Event, Executed, Finding, Findings, Guest, ProcessFilter, Rings, Subscriptions, Task};
 
 /// Options for passes to flatten into their own.
 #[derive(Clone, Debug, clap::Args)]
@@ -122,7 +120,7 @@ impl Focus {
         if !self.stepped {
             let message =
                 "no instruction up to here is among those chosen by --from, --to, --process and --mode";
-            findings.report(Finding::new("out-of-scope", Severity::Warning, guest.at, message.into()));
+            findings.report(Finding::unchecked("out-of-scope", guest.at, message.into()));
         }
     }
 

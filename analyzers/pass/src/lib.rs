@@ -11,6 +11,7 @@ mod finding;
 mod focus;
 mod folder;
 mod given;
+mod limits;
 pub mod offsets;
 mod options;
 mod past;
@@ -25,6 +26,7 @@ pub use folder::{Folder, Shelf};
 pub use given::Given;
 pub use options::Options;
 pub use past::Past;
+pub use reprise_bounded::{Exceeded, Limit, limit};
 pub use reprise_introspect::{
     Abi, Fault, Life, Linux, Location, Memory, Program, Signal, SystemCall, Task, WaitStatus, structures,
 };
@@ -40,6 +42,7 @@ pub use reprise_replayer::{
     At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition, cpu_time,
     disassemble,
 };
+pub use reprise_schema::Ending;
 pub use runner::REPLAY;
 
 /// A pass as the command line knows it.
@@ -55,11 +58,17 @@ pub struct PassInfo {
     pub new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>,
 }
 
-/// One that panics is dropped, with an alert, and the others go on.
+/// One that panics is dropped, which leaves the trace unchecked, and the others go on.
 pub trait Pass {
     /// A database keeps findings under this. Raise it when they change, and traces are vetted anew.
     fn version(&self) -> u32 {
         1
+    }
+
+    /// What it cannot know if the trace begins after the run did, as a later part of a recording does. Such a trace is
+    /// unchecked, and so is one that stops before the run does. `None` is for a pass that only lists what it sees.
+    fn depends_on(&self) -> Option<&'static str> {
+        Some("what it would have learned there")
     }
 
     /// Asked at the start, and again after the pass calls [`Findings::resubscribe`].

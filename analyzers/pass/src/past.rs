@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use reprise_pc::{Absent, Observer};
 use reprise_replayer::{Budget, Byte, Flow, Place, SeekError, Step, Stretch, Touch};
-use reprise_schema::Trace;
+use reprise_schema::{Ending, Trace};
 
 use crate::runner::Runner;
 use crate::{Findings, Guest, Linux, Pass};
@@ -14,6 +14,7 @@ pub struct Past<'p, 'a> {
     pub(crate) stretch: &'p mut Stretch<'a>,
     pub(crate) linux: Option<&'p Linux>,
     pub(crate) end: u64,
+    pub(crate) ending: Option<Ending>,
     pub(crate) last: bool,
     pub(crate) missed: Missed,
 }
@@ -36,6 +37,11 @@ impl<'a> Past<'_, 'a> {
     /// The positions that can be visited. None is across a gap.
     pub fn span(&self) -> RangeInclusive<u64> {
         self.stretch.start()..=self.end
+    }
+
+    /// How the run ended, if the stretch came to its end.
+    pub fn ending(&self) -> Option<Ending> {
+        self.ending
     }
 
     /// Whether no stretch follows.

@@ -10,7 +10,8 @@ use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
 use reprise_pc::{Absent, Observer, Packet, View, VirtAddr};
 use reprise_replayer::{Reviewer, Stretch};
 
-use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Severity, Subscriptions};
+use crate::limits::LimitReporter;
+use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions};
 
 /// The analyzer that findings about the replay itself come from.
 pub const REPLAY: &str = "replay";
@@ -34,10 +35,10 @@ impl<P> Running<P> {
 
 fn failure(name: &str, at: u64, cause: &str) -> Finding {
     let message = format!("the pass `{name}` failed here, and has not vetted the rest: {cause}");
-    Finding::new("pass-failed", Severity::Alert, at, message)
+    Finding::unchecked("pass-failed", at, message)
 }
 
-/// Runs a pass's own code. A panic there becomes an alert, and the pass must not be called again.
+/// Runs a pass's own code. A panic there becomes a finding, and the pass must not be called again.
 fn guarded<T>(name: &'static str, at: u64, sink: Sink, work: impl FnOnce(Sink) -> T) -> Option<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(sink)));
     let report = |panic: Box<dyn std::any::Any + Send>| {
@@ -59,17 +60,22 @@ pub(crate) struct Runner<'a, 's, P = Box<dyn Pass>> {
     /// What was running at the end of each stretch.
     pub last_tasks: Vec<Option<Task>>,
     lacks_pages: bool,
+    limits: LimitReporter,
 }
 
 impl<'a, 's> Runner<'a, 's> {
     pub fn new(passes: &[PassInfo], options: &Options, linux: Option<&'a Linux>, sink: Sink<'s>) -> Self {
+        let mut limits = LimitReporter::new();
         let start = |info: &PassInfo| {
-            guarded(info.name, 0, sink, |_| {
+            let running = guarded(info.name, 0, sink, |_| {
                 let pass = (info.new)(linux, options);
                 Running { name: info.name, wants: pass.subscriptions(), pass, woken: None }
-            })
+            });
+            limits.report(info.name, 0, sink);
+            running
         };
-        Self::of(passes.iter().filter_map(start).collect(), linux, sink)
+        let passes = passes.iter().filter_map(start).collect();
+        Self::of(passes, linux, limits, sink)
     }
 }
 
@@ -77,12 +83,12 @@ impl<'a, 's> Runner<'a, 's, &'a mut dyn Pass> {
     /// For a pass that another keeps, and that reports in its name.
     pub fn lent(pass: &'a mut dyn Pass, linux: Option<&'a Linux>, findings: &'s mut Findings) -> Self {
         let running = Running { name: findings.analyzer, wants: pass.subscriptions(), pass, woken: None };
-        Self::of(vec![running], linux, findings.sink)
+        Self::of(vec![running], linux, LimitReporter::Deferred, findings.sink)
     }
 }
 
 impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
-    fn of(passes: Vec<Running<P>>, linux: Option<&'a Linux>, sink: Sink<'s>) -> Self {
+    fn of(passes: Vec<Running<P>>, linux: Option<&'a Linux>, limits: LimitReporter, sink: Sink<'s>) -> Self {
         let text = linux.and_then(|linux| linux.symbol("_stext").zip(linux.symbol("_etext")));
         let mut runner = Self {
             passes,
@@ -100,6 +106,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
             sink,
             last_tasks: Vec::new(),
             lacks_pages: false,
+            limits,
         };
         runner.subscribe(0);
         runner
@@ -140,7 +147,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
             if wants.lives {
                 for name in self.lives.missing.drain(..) {
                     let message = format!("some events of processes are missed: the kernel has no `{name}`");
-                    (self.sink)(REPLAY, Finding::new("unknown-kernel", Severity::Warning, at, message));
+                    (self.sink)(REPLAY, Finding::unchecked("unknown-kernel", at, message));
                 }
             }
         }
@@ -199,6 +206,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
 
     fn each(&mut self, guest: &Guest, mut turn: impl FnMut(&mut Running<P>, &mut Findings)) {
         let mut changed = false;
+        self.limits.report(REPLAY, guest.at, self.sink);
         self.passes.retain_mut(|running| {
             let resubscribed = guarded(running.name, guest.at, self.sink, |sink| {
                 let mut findings = Findings { analyzer: running.name, sink, resubscribe: false };
@@ -208,6 +216,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
                 }
                 findings.resubscribe
             });
+            self.limits.report(running.name, guest.at, self.sink);
             changed |= resubscribed != Some(false);
             resubscribed.is_some()
         });
@@ -221,14 +230,17 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
 impl Reviewer for Runner<'_, '_> {
     fn conclude(&mut self, stretch: &mut Stretch, last: bool) {
         let end = stretch.position();
-        let mut past = Past { stretch, linux: self.linux, end, last, missed: Default::default() };
+        let ending = stretch.tally().ending;
+        let mut past = Past { stretch, linux: self.linux, end, ending, last, missed: Default::default() };
         self.passes.retain_mut(|Running { name, pass, .. }| {
             let conclude = |sink: Sink| {
                 let outcome =
                     pass.conclude(&mut past, &mut Findings { analyzer: name, sink, resubscribe: false });
                 outcome.map_err(|error| sink(name, failure(name, end, &error.to_string()))).is_ok()
             };
-            guarded(name, end, self.sink, conclude) == Some(true)
+            let goes_on = guarded(name, end, self.sink, conclude) == Some(true);
+            self.limits.report(name, end, self.sink);
+            goes_on
         });
         if let Some((page, at)) = past.missed.0 {
             self.absent(page, at);
@@ -308,7 +320,7 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
                 "{page}, which a pass asked for, so some findings may be missing; a pack holds what passes \
                  read with their default options, so use those, or the original trace"
             );
-            (self.sink)(REPLAY, Finding::new("absent-page", Severity::Alert, at, message));
+            (self.sink)(REPLAY, Finding::unchecked("absent-page", at, message));
         }
     }
 

@@ -28,6 +28,7 @@ const IN_MEMORY: usize = 1 << 20;
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     Clean,
+    Unchecked,
     Alert,
     OverBudget,
     Diverged,

@@ -193,6 +193,7 @@ pub fn line(finding: &Finding) -> impl fmt::Display {
             write!(f, "{tid:>5} {:<15} ", text::line(comm))?;
         }
         f.write_str(match finding.severity {
+            _ if finding.is_unchecked() => "UNCHECKED: ",
             Severity::Info => "",
             Severity::Warning => "warning: ",
             Severity::Alert => "ALERT: ",

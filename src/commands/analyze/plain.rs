@@ -60,6 +60,8 @@ fn analyze(
         }
         if finding.severity == Severity::Alert {
             verdict = Verdict::Alert;
+        } else if finding.is_unchecked() {
+            verdict = verdict.max(Verdict::Unchecked);
         }
         listing.add(analyzer, &finding);
         if run.args.follow {

@@ -72,7 +72,9 @@ fn it_finds_attacks_that_it_has_never_seen_and_needs_nothing_later() {
 #[test]
 fn the_list_the_capture_and_the_calls_agree_on_sessions() {
     let user = User::new();
-    let script = "httpd -h /etc; wget -qO /dev/null 127.0.0.1/hosts; ping -c1 10.0.2.2 >/dev/null; sleep 600";
+    // The published server starts last, so the guest's own traffic is over before a client is answered.
+    let script = "httpd -p 81 -h /etc; wget -qO /dev/null 127.0.0.1:81/hosts; ping -c1 10.0.2.2 >/dev/null
+                  httpd -h /etc; sleep 600";
     let service = Service::start(user.recorder(&["--publish", "0:80/tcp"], &["sh", "-c", script]));
     for page in ["/hosts", "/absent"] {
         client("curl", &["-s", &service.url(page)]);
@@ -100,6 +102,6 @@ fn the_list_the_capture_and_the_calls_agree_on_sessions() {
         line(session("GET /absent")).ends_with(&format!(" http {port} 80 10.0.2.2 10.0.2.15 0 -")),
         "{list}"
     );
-    assert!(line(session("connect(")).ends_with(" 80 127.0.0.1 127.0.0.1 0 -"), "{list}");
+    assert!(line(session("connect(")).ends_with(" 81 127.0.0.1 127.0.0.1 0 -"), "{list}");
     assert!(list.lines().all(|line| line.split(' ').count() == 11), "{list}");
 }

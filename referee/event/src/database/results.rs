@@ -73,7 +73,7 @@ impl Database {
         let stands = |(outcome, budget): &(Outcome, Budget)| match outcome.verdict {
             Verdict::Unreadable => false,
             Verdict::OverBudget => !asked.budget.exceeds(*budget),
-            Verdict::Clean | Verdict::Alert | Verdict::Diverged => true,
+            Verdict::Clean | Verdict::Unchecked | Verdict::Alert | Verdict::Diverged => true,
         };
         let results = self.results(row, asked)?;
         Ok((0..results.len()).filter(|&place| !results[place].as_ref().is_some_and(stands)).collect())

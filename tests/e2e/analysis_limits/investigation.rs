@@ -1,0 +1,1 @@
+//! The limits of the replayer, the debugger, `diff` and recovery.

@@ -1,0 +1,1 @@
+//! The limits of introspection, and of the passes that vet the kernel.

@@ -1,0 +1,1 @@
+//! The limits of the passes that run only when they are named.

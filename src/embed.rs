@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+pub use crate::commands::limits::set_from_environment as set_limits;
 use anyhow::Result;
 use clap::Parser;
 pub use reprise_net::Publish;

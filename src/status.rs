@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use reprise_event::Verdict;
+use reprise_event::{Coverage, Outcome};
 use reprise_replayer::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,13 +26,13 @@ impl From<&Report> for Status {
     }
 }
 
-impl From<Verdict> for Status {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Clean => Self::SUCCESS,
-            Verdict::Alert => Self::ALERT,
-            Verdict::Unreadable => Self::BAD_INPUT,
-            Verdict::Unchecked | Verdict::OverBudget | Verdict::Diverged => Self::NOT_REPLAYED,
+impl From<&Outcome> for Status {
+    fn from(outcome: &Outcome) -> Self {
+        match outcome.coverage {
+            Coverage::Full | Coverage::Unchecked if outcome.has_alert => Self::ALERT,
+            Coverage::Full => Self::SUCCESS,
+            Coverage::Unreadable => Self::BAD_INPUT,
+            Coverage::Unchecked | Coverage::OverBudget | Coverage::Diverged => Self::NOT_REPLAYED,
         }
     }
 }

@@ -38,7 +38,7 @@ pub fn lines(bytes: &[u8]) -> String {
 
 /// A path that is harmless, and on one line.
 pub fn path(path: &Path) -> String {
-    line(&path.to_string_lossy())
+    line(&reprise_fs::path_text(path))
 }
 
 /// Passes on what is written to it as [`lines`] does.

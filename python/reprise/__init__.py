@@ -1,7 +1,7 @@
 """Record a Linux guest, replay it exactly, and analyze it later."""
 
 from ._guest import Guest, Task, Timeline
-from ._native import Error, SeekError, Unmapped, Unverified
+from ._native import Error, SeekError, Unchecked, Unmapped, Unverified
 from ._passes import Access, Pass, RawSyscall
 from ._recording import Recording, record
 from ._results import Finding, Outcome, Syscall
@@ -21,6 +21,7 @@ __all__ = [
     "Task",
     "Timeline",
     "Trace",
+    "Unchecked",
     "Unmapped",
     "Unverified",
     "record",

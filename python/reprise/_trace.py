@@ -16,10 +16,14 @@ from ._results import Finding, Outcome, Syscall
 
 
 class Trace:
-    """A trace, a part or a pack. A replay of all of it raises `Unverified` at the end if it fell short."""
+    """A trace, a pack, or parts of one recording in order.
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self._trace = _native.Trace(path)
+    A replay of all of it raises `Unverified` at the end if it fell short.
+    """
+
+    def __init__(self, path: str | PathLike[str], *later_parts: str | PathLike[str]) -> None:
+        self._trace = _native.Trace(path, later_parts)
+        self._is_joined = bool(later_parts)
         self.path = Path(path)
         self.command = self._trace.command
         self.engine = self._trace.engine
@@ -34,7 +38,10 @@ class Trace:
         return Outcome._parse(self._trace.replay(stdout, stderr, jobs))
 
     def findings(self, *passes: str, **options: Option) -> Iterator[Finding]:
-        """Runs built-in passes, by default those that vet. The keywords are their flags."""
+        """Runs built-in passes, by default those that vet. The keywords are their flags.
+
+        If there was no alert and a check could not be made in full, it raises `Unchecked` at the end.
+        """
         if "reference" in options:
             raise ValueError("only `reprise analyze` compares one trace with another")
         lines = _native.Findings(self._trace, passes, flags(options))
@@ -55,7 +62,7 @@ class Trace:
 
     def diff(self, other: "Trace", **options: Option) -> dict[str, Any]:
         """Where the two runs part ways, as `reprise diff --json` says it. The keywords are its flags."""
-        words = [*flags(options), "--", str(self.path), str(other.path)]
+        words = [*self._words(options), other._only_file()]
         difference: dict[str, Any] = json.loads(_native.diff(words))
         if not difference["verified"]:
             raise _native.Unverified("a trace diverges or is incomplete; its `replay` says where")
@@ -88,7 +95,12 @@ class Trace:
         _native.export_symbols(self._words({"output": output, "force": force}))
 
     def _words(self, options: Mapping[str, Option]) -> list[str]:
-        return [*flags(options), "--", str(self.path)]
+        return [*flags(options), "--", self._only_file()]
+
+    def _only_file(self) -> str:
+        if self._is_joined:
+            raise ValueError("this takes one file; join the parts into one with `cat`")
+        return str(self.path)
 
 
 def _finding(analyzer: str, line: str) -> Finding:

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, Weak};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use reprise::PASSES;
+use reprise_event::{Outcome, Verdict};
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_replayer::Backend;
 
 use crate::trace::{Trace, verdict};
-use crate::{failure, worker};
+use crate::{Unchecked, failure, worker};
 
 /// The replay runs this many findings ahead of their reader.
 const AHEAD: usize = 1024;
@@ -77,9 +78,15 @@ fn analyze<R>(
     let gives_up = |_| reader.strong_count() == 0;
     let mut analyzer =
         Analyzer::new(&trace.store, &kernels, Backend::Jit).with_options(options).giving_up(&gives_up);
+    let mut outcome = Outcome::CLEAN;
     let report = analyzer.analyze(&trace.file, passes, &mut |name, mut finding| {
+        outcome.add(name, &finding);
         let kept = shelf.as_mut().map_or(Ok(()), |shelf| shelf.keep(&mut finding)).map_err(failure);
         let _ = to.send(kept.and_then(|()| Ok((name, serde_json::to_string(&finding).map_err(failure)?))));
     });
-    verdict(&report.map_err(failure)?).map(drop)
+    verdict(&report.map_err(failure)?)?;
+    match outcome.verdict() {
+        Verdict::Unchecked => Err(Unchecked::new_err(outcome.reason)),
+        _ => Ok(()),
+    }
 }

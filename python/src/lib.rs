@@ -21,6 +21,7 @@ pyo3::create_exception!(reprise, Error, PyException, "Reprise could not do what 
 pyo3::create_exception!(reprise, SeekError, Error, "The replay never comes to that place.");
 pyo3::create_exception!(reprise, Unmapped, Error, "The guest has no memory to read there.");
 pyo3::create_exception!(reprise, Unverified, Error, "The replay diverged, or the trace is incomplete.");
+pyo3::create_exception!(reprise, Unchecked, Unverified, "A check could not be made in full.");
 
 /// Words an error as the command does.
 fn failure(error: impl Into<anyhow::Error>) -> PyErr {
@@ -37,6 +38,13 @@ fn failure(error: impl Into<anyhow::Error>) -> PyErr {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        reprise::embed::set_limits().map_err(crate::failure)
+    }
+
     #[pymodule_export]
     use crate::analysis::Findings;
     #[pymodule_export]
@@ -50,5 +58,5 @@ mod _native {
     #[pymodule_export]
     use crate::view::View;
     #[pymodule_export]
-    use crate::{Error, SeekError, Unmapped, Unverified};
+    use crate::{Error, SeekError, Unchecked, Unmapped, Unverified};
 }

@@ -33,9 +33,10 @@ pub fn verdict(report: &Report) -> PyResult<String> {
 #[pymethods]
 impl Trace {
     #[new]
-    fn new(path: PathBuf) -> PyResult<Self> {
-        let file =
-            reprise_schema::Trace::open(&path).with_context(|| format!("cannot read {}", path.display()));
+    fn new(path: PathBuf, later_parts: Vec<PathBuf>) -> PyResult<Self> {
+        let parts = [vec![path.clone()], later_parts].concat();
+        let file = reprise_schema::Trace::open_parts(&parts)
+            .with_context(|| format!("cannot read {}", path.display()));
         Ok(Self { file: file.map_err(failure)?.into(), store: Store::open_default().map_err(failure)?, path })
     }
 

@@ -189,7 +189,13 @@ impl<'a> Replayer<'a> {
     pub fn review(&mut self, trace: &Trace, reviewer: &mut dyn Reviewer) -> Result<Report, ReplayError> {
         let run = |stretch: &mut Stretch, reviewer: &mut &mut dyn Reviewer| {
             stretch.remember()?;
-            stretch.show_all(&mut |_, _| Ok(()), *reviewer)
+            let shown = stretch.show_all(&mut |_, _| Ok(()), *reviewer);
+            // A reviewer may have seen something that it reports only at the end.
+            if let Err(ReplayError::Interrupted | ReplayError::Trace(_)) = shown {
+                stretch.machine.show(*reviewer, |reviewer, view| reviewer.finish(view))?;
+                reviewer.conclude(stretch, true);
+            }
+            shown
         };
         let index = self.index(trace, self.indexes_reviews.then_some(self.spacing))?;
         self.drive_with(trace, index, reviewer, run, |stretch, reviewer, last| {

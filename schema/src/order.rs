@@ -18,6 +18,10 @@ impl Order {
         Self { packed: header.pack.is_some(), first: true, time: 0, pages: 0, ended: false, sealed: false }
     }
 
+    pub fn is_packed(&self) -> bool {
+        self.packed
+    }
+
     /// Whether the file must end here.
     pub fn is_over(&self) -> bool {
         if self.packed { self.sealed } else { self.ended }

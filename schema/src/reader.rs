@@ -1,17 +1,20 @@
 //! Reading a trace, one checked frame at a time, in memory that does not grow with it.
+//!
+//! The parts of a rotated recording, one after another, read as the trace that it would have been without rotation.
+//! The end of each but the last becomes a check, and the keyframe that opens the next is like any other.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use crate::framing::{self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
 use crate::order::Order;
 use crate::source::Source;
-use crate::{Entry, Event, Header, ImageId, Note, wire};
+use crate::{Action, Ending, Entry, Event, Header, ImageId, Kind, Note, wire};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
@@ -27,6 +30,10 @@ pub enum TraceError {
     Newer(u16),
     #[error("the trace is cut off inside its header, so nothing can be replayed; copy it again")]
     NoHeader,
+    #[error(
+        "a file does not follow on from the one before it; give the parts of one recording, in order, with none left out"
+    )]
+    NotNextPart,
     #[error("the trace is corrupt in the frame at byte {offset}: {cause}; copy it again from its source")]
     Corrupt { offset: u64, cause: String },
 }
@@ -63,34 +70,58 @@ fn corrupt(offset: u64, cause: impl ToString) -> TraceError {
     TraceError::Corrupt { offset, cause: cause.to_string() }
 }
 
+/// Reads the start of the file that begins at this offset: its format's version, its header, and the place after that.
+fn read_header(source: &Source, offset: u64) -> Result<(u16, Header, Cursor), TraceError> {
+    let magic = source.read(offset, MAGIC.len())?.ok_or(TraceError::NotATrace)?;
+    match magic.iter().zip(MAGIC).filter(|&(&found, wanted)| found != wanted).count() {
+        0 => {}
+        1 => return Err(corrupt(offset, "its magic number is damaged")),
+        _ => return Err(TraceError::NotATrace),
+    }
+    let preamble = source.read(offset, PREAMBLE_SIZE)?.ok_or(TraceError::NoHeader)?;
+    let [version, oldest_reader] = [8, 10].map(|at| u16::from_le_bytes([preamble[at], preamble[at + 1]]));
+    if oldest_reader > version {
+        return Err(corrupt(offset, "its version is damaged"));
+    }
+    if oldest_reader > FORMAT_VERSION {
+        return Err(TraceError::Newer(oldest_reader));
+    }
+    let mut cursor = Cursor { offset: offset + PREAMBLE_SIZE as u64, link: framing::first_link(&preamble) };
+    let header = cursor.next_in_part(source, wire::header::decode)?.ok_or(TraceError::NoHeader)?;
+    Ok((version, header, cursor))
+}
+
 impl Trace {
     pub fn open(path: &Path) -> Result<Self, TraceError> {
         // Opening a FIFO would wait for a writer.
         if !path.metadata().map_err(TraceError::Open)?.is_file() {
             return Err(TraceError::NotATrace);
         }
-        Self::from_file(reprise_fs::open(path).map_err(TraceError::Open)?)
+        Self::new(Source::new(reprise_fs::open(path).map_err(TraceError::Open)?, path)?)
+    }
+
+    /// Opens a trace, or these parts of one recording as one. That they follow on from each other is checked as
+    /// they are read.
+    pub fn open_parts(paths: &[impl AsRef<Path>]) -> Result<Self, TraceError> {
+        let (first, rest) = paths.split_first().ok_or(TraceError::NotATrace)?;
+        let trace = Self::open(first.as_ref())?;
+        rest.iter().try_for_each(|path| trace.append_part(path.as_ref()))?;
+        Ok(trace)
     }
 
     pub fn from_file(file: File) -> Result<Self, TraceError> {
-        let source = Source::new(file)?;
-        let magic = source.read(0, MAGIC.len())?.ok_or(TraceError::NotATrace)?;
-        match magic.iter().zip(MAGIC).filter(|&(&found, wanted)| found != wanted).count() {
-            0 => {}
-            1 => return Err(corrupt(0, "its magic number is damaged")),
-            _ => return Err(TraceError::NotATrace),
-        }
-        let preamble = source.read(0, PREAMBLE_SIZE)?.ok_or(TraceError::NoHeader)?;
-        let [version, oldest_reader] = [8, 10].map(|at| u16::from_le_bytes([preamble[at], preamble[at + 1]]));
-        if oldest_reader > version {
-            return Err(corrupt(0, "its version is damaged"));
-        }
-        if oldest_reader > FORMAT_VERSION {
-            return Err(TraceError::Newer(oldest_reader));
-        }
-        let mut cursor = Cursor { offset: PREAMBLE_SIZE as u64, link: framing::first_link(&preamble) };
-        let header = cursor.next(&source, wire::header::decode)?.ok_or(TraceError::NoHeader)?;
-        Ok(Self { source, version, header, after_header: cursor })
+        Self::new(Source::new(file, Path::new(""))?)
+    }
+
+    fn new(source: Source) -> Result<Self, TraceError> {
+        let (version, header, after_header) = read_header(&source, 0)?;
+        Ok(Self { source, version, header, after_header })
+    }
+
+    /// The part before must have all its bytes.
+    pub fn append_part(&self, path: &Path) -> Result<(), TraceError> {
+        Self::open(path)?;
+        Ok(self.source.append(path)?)
     }
 
     /// Whether a recorder is at work on this file.
@@ -98,18 +129,24 @@ impl Trace {
         path.is_file() && reprise_fs::open(path).is_ok_and(|file| reprise_fs::is_locked(&file))
     }
 
-    /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set.
+    /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set. At the end of a part it
+    /// waits until the next is [appended](Self::append_part), or [none is expected](Self::expect_no_more_parts).
     pub fn following(mut self, halt: Arc<AtomicBool>) -> Self {
         self.source.halt = Some(halt);
+        self.source.expects_parts = (self.header.part > 0).into();
         self
+    }
+
+    pub fn expect_no_more_parts(&self) {
+        self.source.expects_parts.store(false, Ordering::Release);
     }
 
     /// Waits until one that is followed grows no more.
     pub fn wait_for_end(&self) {
-        self.source.reaches(u64::MAX);
+        self.source.goes_on_after(u64::MAX - 1);
     }
 
-    /// Whether this path still leads to its file.
+    /// Whether this path still leads to its file, or to its last part.
     pub fn is_at(&self, path: &Path) -> bool {
         self.source.is_at(path)
     }
@@ -122,9 +159,9 @@ impl Trace {
         self.source.bytes()
     }
 
-    /// Of the whole file, which it reads.
+    /// Of all its bytes, which it reads.
     pub fn hash(&self) -> io::Result<ImageId> {
-        ImageId::of_stream(self.bytes())
+        Ok(<[u8; 32]>::from(self.source.hash()?).into())
     }
 
     /// The entries in order. They stop short of the run's end if the trace is incomplete.
@@ -164,6 +201,11 @@ impl Trace {
 }
 
 impl Source {
+    /// No frame begins as a file does, since its length is followed by the complement.
+    fn has_file_at(&self, offset: u64) -> io::Result<bool> {
+        Ok(self.read(offset, MAGIC.len())?.is_some_and(|start| start == MAGIC))
+    }
+
     fn entries(&self, spot: Spot) -> Entries<'_> {
         let ((cursor, order), frame) = (spot.start.clone(), Vec::new().into_iter());
         Entries { source: self, cursor, order, frame, finished: false, spot }
@@ -171,8 +213,26 @@ impl Source {
 }
 
 impl Cursor {
-    /// Decodes the next frame, or returns `None` if the file ends before it does.
+    /// Decodes the next frame, or returns `None` if the trace ends before it does. It passes the header of a next part.
     fn next<T>(
+        &mut self,
+        source: &Source,
+        decode: impl FnOnce(&[u8]) -> capnp::Result<T>,
+    ) -> Result<Option<T>, TraceError> {
+        if source.has_file_at(self.offset)? {
+            let (_, header, after_header) = match read_header(source, self.offset) {
+                Err(TraceError::NoHeader) => return Ok(None),
+                read => read?,
+            };
+            if header.previous != Some(self.link) || header.pack.is_some() {
+                return Err(TraceError::NotNextPart);
+            }
+            *self = after_header;
+        }
+        self.next_in_part(source, decode)
+    }
+
+    fn next_in_part<T>(
         &mut self,
         source: &Source,
         decode: impl FnOnce(&[u8]) -> capnp::Result<T>,
@@ -255,10 +315,23 @@ impl Entries<'_> {
             self.spot = Spot { start: (self.cursor, self.order.clone()), taken: 0 };
         }
         if self.order.is_over() && offset < self.source.size() {
-            return Err(corrupt(offset, "it follows the run's end"));
+            let is_trace = self.source.has_file_at(offset)?;
+            return Err(if is_trace {
+                TraceError::NotNextPart
+            } else {
+                corrupt(offset, "it follows the run's end")
+            });
         }
         let awaited_seal = self.order.awaits_seal();
         let mut frame = self.cursor.next(self.source, |message| wire::frame::decode(message, link))?;
+        if let Some(Entry::Event(Event { kind: Kind::Moment(last), .. })) =
+            frame.as_mut().and_then(|all| all.last_mut())
+            && last.action == Action::End(Ending::Rotated)
+            && !self.order.is_packed()
+            && self.source.goes_on_after(self.cursor.offset)
+        {
+            last.action = Action::Check;
+        }
         if !frame.iter().flatten().all(|entry| self.order.admit(entry)) {
             return Err(corrupt(offset, "its entries are out of order"));
         }

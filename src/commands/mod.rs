@@ -33,6 +33,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use reprise_emulator::Backend;
 use reprise_event::{Halt, Inbox};
+use reprise_fs::path_text;
 use reprise_schema::{Note, Trace};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -76,7 +77,19 @@ impl Labels {
 }
 
 fn open_trace(path: &Path) -> Result<Trace> {
-    Trace::open(path).with_context(|| format!("cannot read {}", path.display()))
+    open_parts(&[path])
+}
+
+/// A trace, or the parts of one recording in order.
+fn open_parts(paths: &[impl AsRef<Path>]) -> Result<Trace> {
+    Trace::open_parts(paths).with_context(|| format!("cannot read {}", name_of_parts(paths)))
+}
+
+fn name_of_parts(paths: &[impl AsRef<Path>]) -> String {
+    match paths {
+        [first, .., last] => format!("{} to {}", path_text(first.as_ref()), path_text(last.as_ref())),
+        _ => paths.iter().map(|path| path_text(path.as_ref())).collect(),
+    }
 }
 
 /// The first SIGINT or SIGTERM calls the halt, and a second ends the program.
@@ -97,7 +110,7 @@ fn threads(jobs: Option<NonZero<u16>>) -> usize {
 
 /// These files, and the traces anywhere beneath these folders.
 fn find_traces(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    Ok(Inbox::new(paths, None).take_all(&|_| {})?.into_iter().map(|file| file.path).collect())
+    Ok(Inbox::new(paths, None).paths()?)
 }
 
 /// Replaces each folder among `paths` by its files with `extension`, sorted.

@@ -27,6 +27,7 @@ pub fn run(Args { db, title, output }: Args) -> Result<Status> {
     let title = title.unwrap_or_else(|| db.file_stem().unwrap_or_default().display().to_string());
     let count = output
         .write(|file| Ok(reprise_event::report(&database, &title, text::line, &mut BufWriter::new(file))?))?;
+    database.remarks.iter().for_each(|remark| text::note(remark));
     text::note(&format!(
         "{} covers {} traces; open it in a browser",
         output.path.display(),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use reprise_emulator::Backend;
-use reprise_event::{Crew, Outcome, Verdict};
+use reprise_event::{Crew, Outcome};
 use reprise_queue::{Access, Cluster, Worker};
 use reprise_store::Store;
 
@@ -42,12 +42,7 @@ pub fn run(args: Args) -> Result<Status> {
         command
     };
     let done = |trace, outcome: &Outcome| {
-        let said = if outcome.verdict == Verdict::Clean {
-            "vetted"
-        } else {
-            outcome.reason.as_deref().unwrap_or_default()
-        };
-        text::note(&format!("{trace:.12}: {said}"));
+        text::note(&format!("{trace:.12}: {}", outcome.reason.as_deref().unwrap_or("vetted")));
     };
     Worker { cluster, store: crew.store, helper: &helper, done: &done }.serve(threads(args.jobs))?;
     Ok(Status::SUCCESS)

@@ -109,7 +109,7 @@ fn clear_up(duties: &Duties) {
         let _ = std::fs::remove_dir_all(folder);
     }
     if let Some(path) = &duties.database {
-        let _ = Database::read(path.as_ref());
+        let _ = Database::tidy(path.as_ref());
     }
     // The confined process cannot list the indexes, which hold other guests' memory.
     if let Some(store) = Store::open_default().ok().filter(|store| store.index_budget > 0) {

@@ -47,6 +47,7 @@ mod programs;
 mod record;
 mod release;
 mod rootfs;
+mod rotation;
 mod samples;
 mod score;
 mod seek;

@@ -42,6 +42,11 @@ pub struct Options {
 struct Behavior(Option<Monitor>);
 
 impl Pass for Behavior {
+    fn other_inputs(&self) -> Vec<String> {
+        let causes = self.0.iter().flat_map(|monitor| &monitor.model.causes);
+        causes.filter_map(|cause| Some(cause.good.as_ref()?.1.clone())).collect()
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         self.0.as_ref().map(Monitor::subscriptions).unwrap_or_default()
     }

@@ -19,7 +19,7 @@ use crate::thread::Deviation;
 const MAX_KEPT: usize = 1 << 12;
 
 pub struct Monitor {
-    model: Arc<Model>,
+    pub model: Arc<Model>,
     deeds: Result<Deeds, &'static str>,
     processes: BTreeMap<u32, Process>,
     returns: BTreeSet<VirtAddr>,

@@ -112,7 +112,10 @@ impl<'a> Analyzer<'a> {
             );
             sink(REPLAY, Finding::unchecked("unknown-kernel", 0, message));
         });
-        replay(&mut self.replayer, &mut Runner::new(passes, &self.options, linux.as_ref().ok(), sink))
+        replay(
+            &mut self.replayer,
+            &mut Runner::new(passes, &self.options, &trace.header, linux.as_ref().ok(), sink),
+        )
     }
 
     /// A replay that falls short of the recorded end is a finding too: it must never look clean.

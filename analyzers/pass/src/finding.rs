@@ -9,6 +9,8 @@ use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::REPLAY;
+
 /// The field that marks a check which could not be made in full.
 const UNCHECKED: &str = "unchecked";
 
@@ -84,6 +86,11 @@ impl Finding {
 
     pub(crate) fn limit(at: u64, limit: &'static Limit) -> Self {
         Self::unchecked("limit", at, Exceeded(limit).to_string()).with("limit", limit.name)
+    }
+
+    /// Whether this analyzer has found something with it. The replay's own alerts say only that it fell short.
+    pub fn is_alert_of(&self, analyzer: &str) -> bool {
+        self.severity == Severity::Alert && analyzer != REPLAY && !self.is_unchecked()
     }
 
     pub fn is_unchecked(&self) -> bool {

@@ -26,6 +26,16 @@ fn flag(option: &Arg) -> String {
         .map_or_else(|| format!("-{}", option.get_short().unwrap_or('-')), |long| format!("--{long}"))
 }
 
+/// Single quotes leave a regular expression as it is, where `shlex` would double its backslashes.
+fn quoted(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "/._-+:,=@".contains(letter);
+    if word.chars().all(is_plain) && !word.is_empty() {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
     match value.to_str() {
         _ if takes(option, "DIR") => Err(io::Error::other("a database keeps findings, and no files")),
@@ -41,18 +51,39 @@ fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
 impl Options {
     /// Those of one pass.
     pub fn given(&self, pass: &PassInfo) -> Result<Given, String> {
-        let (Some(matches), command) = (&self.matches, declared(pass)) else { return Ok(Given::new()) };
-        let is_given =
-            |option: &&Arg| matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine);
-        let values = |option: &Arg| {
-            let raw = matches.get_raw(option.get_id().as_str()).into_iter().flatten();
-            let values = raw.map(|value| text(option, value)).collect::<io::Result<_>>();
-            Ok((
-                flag(option),
-                values.map_err(|why| format!("{} cannot go with --db or --queue: {why}", flag(option)))?,
-            ))
+        let mut given = Given::new();
+        for (option, values) in self.raw(pass) {
+            let values = values.into_iter().map(|value| text(&option, value)).collect::<io::Result<_>>();
+            let refuse = |why| format!("{} cannot go with --db or --queue: {why}", flag(&option));
+            given.insert(flag(&option), values.map_err(refuse)?);
+        }
+        Ok(given)
+    }
+
+    /// The pass's name and its options, as they would be typed.
+    pub fn typed(&self, pass: &PassInfo) -> String {
+        let mut words = vec![pass.name.to_string()];
+        for (option, values) in self.raw(pass) {
+            for value in values {
+                words.push(flag(&option));
+                if option.get_action().takes_values() {
+                    words.push(quoted(&value.to_string_lossy()));
+                }
+            }
+        }
+        words.join(" ")
+    }
+
+    /// Each option of the pass that the user gave, with its values.
+    fn raw(&self, pass: &PassInfo) -> Vec<(Arg, Vec<&OsStr>)> {
+        let Some(matches) = &self.matches else { return Vec::new() };
+        let with_values = |option: &Arg| {
+            let id = option.get_id().as_str();
+            let values =
+                matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
+            Some((option.clone(), values.collect()))
         };
-        command.get_arguments().filter(is_given).map(values).collect()
+        declared(pass).get_arguments().filter_map(with_values).collect()
     }
 
     /// The files that these passes' options name.

@@ -6,6 +6,7 @@
 
 mod analyzer;
 mod events;
+mod excerpt;
 mod filter;
 mod finding;
 mod focus;
@@ -60,9 +61,15 @@ pub struct PassInfo {
 
 /// One that panics is dropped, which leaves the trace unchecked, and the others go on.
 pub trait Pass {
-    /// A database keeps findings under this. Raise it when they change, and traces are vetted anew.
+    /// A database keeps findings under this. For a pass of your own, raise it when they change, and traces are vetted
+    /// anew. The built-in ones go by a hash of their source.
     fn version(&self) -> u32 {
         1
+    }
+
+    /// The hashes of the files that an option's file names in turn. They key its findings, as the option's own does.
+    fn other_inputs(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// What it cannot know if the trace begins after the run did, as a later part of a recording does. Such a trace is

@@ -9,9 +9,10 @@ use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
 use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
 use reprise_pc::{Absent, Observer, Packet, View, VirtAddr};
 use reprise_replayer::{Reviewer, Stretch};
+use reprise_schema::Header;
 
 use crate::limits::LimitReporter;
-use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions};
+use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions, excerpt};
 
 /// The analyzer that findings about the replay itself come from.
 pub const REPLAY: &str = "replay";
@@ -61,10 +62,18 @@ pub(crate) struct Runner<'a, 's, P = Box<dyn Pass>> {
     pub last_tasks: Vec<Option<Task>>,
     lacks_pages: bool,
     limits: LimitReporter,
+    /// That of the trace, until the replay has begun.
+    header: Option<&'a Header>,
 }
 
 impl<'a, 's> Runner<'a, 's> {
-    pub fn new(passes: &[PassInfo], options: &Options, linux: Option<&'a Linux>, sink: Sink<'s>) -> Self {
+    pub fn new(
+        passes: &[PassInfo],
+        options: &Options,
+        header: &'a Header,
+        linux: Option<&'a Linux>,
+        sink: Sink<'s>,
+    ) -> Self {
         let mut limits = LimitReporter::new();
         let start = |info: &PassInfo| {
             let running = guarded(info.name, 0, sink, |_| {
@@ -75,7 +84,7 @@ impl<'a, 's> Runner<'a, 's> {
             running
         };
         let passes = passes.iter().filter_map(start).collect();
-        Self::of(passes, linux, limits, sink)
+        Self { header: Some(header), ..Self::of(passes, linux, limits, sink) }
     }
 }
 
@@ -107,6 +116,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
             last_tasks: Vec::new(),
             lacks_pages: false,
             limits,
+            header: None,
         };
         runner.subscribe(0);
         runner
@@ -234,6 +244,10 @@ impl Reviewer for Runner<'_, '_> {
         let mut past = Past { stretch, linux: self.linux, end, ending, last, missed: Default::default() };
         self.passes.retain_mut(|Running { name, pass, .. }| {
             let conclude = |sink: Sink| {
+                let ending = ending.filter(|_| pass.depends_on().is_some());
+                if let Some(finding) = ending.and_then(|ending| excerpt::at_end(ending, end, name)) {
+                    sink(name, finding);
+                }
                 let outcome =
                     pass.conclude(&mut past, &mut Findings { analyzer: name, sink, resubscribe: false });
                 outcome.map_err(|error| sink(name, failure(name, end, &error.to_string()))).is_ok()
@@ -255,7 +269,15 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
 
     fn start(&mut self, view: &View) {
         let guest = Guest::new(view, self.linux);
-        self.each(&guest, |running, findings| running.pass.start(&guest, findings));
+        let header = self.header.take();
+        self.each(&guest, |running, findings| {
+            if let Some((header, unknown)) = header.zip(running.pass.depends_on())
+                && let Some(finding) = excerpt::at_start(header, guest.at, running.name, unknown)
+            {
+                findings.report(finding);
+            }
+            running.pass.start(&guest, findings);
+        });
         self.name_space(&guest);
     }
 

@@ -120,7 +120,7 @@ impl Survey {
 
 fn key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
     let names: Vec<_> = passes.iter().map(|pass| pass.name).collect();
-    Some(format!("survey {} {} {names:?}", trace.hash().ok()?, env!("CARGO_PKG_VERSION")))
+    Some(format!("survey {} {} {names:?}", trace.hash().ok()?, reprise_version::current()))
 }
 
 fn bookmark(finding: &Finding) -> Bookmark {

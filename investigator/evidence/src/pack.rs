@@ -59,6 +59,9 @@ impl Packing<'_> {
         let pack = Some(Pack { signer: self.key.map(|key| key.public().0) });
         let mut metadata = trace.notes()?;
         metadata.retain(|(name, _)| !name.starts_with(bookmarks::NOTE));
+        if let Some(from) = self.from.filter(|&from| from != At::Count(0)) {
+            metadata.push((Header::WINDOW_NOTE.into(), format!("from {from}")));
+        }
         let mut out = Writer::new(out, &Header { pack, metadata, ..trace.header.clone() })?;
         self.kernel_notes.map_or(Ok(()), |notes| out.kernel_notes(notes))?;
         let mut packer =

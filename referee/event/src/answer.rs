@@ -7,51 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tempfile::SpooledTempFile;
 
+use crate::Outcome;
+
 /// The findings of a replay stay in memory up to this many bytes.
 const IN_MEMORY: usize = 1 << 20;
 
-/// From the best to the worst.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Verdict {
-    Clean,
-    Unchecked,
-    Alert,
-    OverBudget,
-    Diverged,
-    Unreadable,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    pub verdict: Verdict,
-    /// Why the replay fell short.
-    pub reason: Option<String>,
-    /// The position that it reached.
-    pub instructions: u64,
-}
-
-impl Outcome {
-    pub fn unreadable(reason: impl ToString) -> Self {
-        Self { verdict: Verdict::Unreadable, reason: Some(reason.to_string()), instructions: 0 }
-    }
-}
-
 pub struct Answer {
-    /// Of the replay itself: it is clean whatever the passes found.
+    /// Of the replay itself, whatever the passes found.
     pub outcome: Outcome,
     /// A line of JSON for each.
     pub findings: SpooledTempFile,

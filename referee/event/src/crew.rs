@@ -10,7 +10,7 @@ use reprise_store::Store;
 use crate::answer::Spool;
 use crate::budget::Meter;
 use crate::job::check_images;
-use crate::{Answer, Backlog, EventError, Halt, Job, Outcome, Result, Task, Trail, Verdict};
+use crate::{Answer, Backlog, Coverage, EventError, Halt, Job, Outcome, Result, Task, Trail};
 
 /// The bytes of findings that one replay may keep.
 const MAX_FINDINGS: u64 = 1 << 30;
@@ -106,8 +106,9 @@ impl Vetter<'_> {
         meter.start(task.budget);
         self.analyzer.options = task.options.clone();
         let replayed = self.analyzer.analyze(trace, &task.passes, &mut |analyzer, finding| {
-            // After that, passes complain only of having been cut short.
-            if meter.spent().is_none() && !halt.is_called() {
+            // After that, all else that passes say comes of their having been cut short.
+            let is_cut_short = meter.spent().is_some();
+            if !halt.is_called() && (!is_cut_short || finding.is_alert_of(analyzer)) {
                 sink(analyzer, finding);
             }
         });
@@ -171,21 +172,15 @@ impl Vetter<'_> {
             }
         });
         host?;
-        let (verdict, reason, instructions) = match replayed {
-            Ok(report) if report.is_verified() => (Verdict::Clean, None, report.instructions),
-            Ok(report) => {
-                let divergence = report.divergences().next().map(ToString::to_string);
-                let reason = divergence.unwrap_or("the trace stops before the run's end".into());
-                (Verdict::Diverged, Some(reason), report.instructions)
-            }
-            Err(why @ Shortfall::OverBudget { at, .. }) => (Verdict::OverBudget, Some(why.to_string()), at),
+        let outcome = match replayed {
+            Ok(report) => Outcome::of(&report),
+            Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
             Err(Shortfall::Unreadable(error)) => {
                 check_error(&error, trace, store)?;
-                (Verdict::Unreadable, Some(error.to_string()), 0)
+                Outcome::unreadable(error)
             }
             Err(why @ (Shortfall::Halted | Shortfall::Host(_))) => return Err(why),
         };
-        let outcome = Outcome { verdict, reason, instructions };
         spool.finish(outcome).map_err(|cause| Shortfall::host(EventError::Spool(cause)))
     }
 }

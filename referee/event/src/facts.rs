@@ -1,9 +1,10 @@
 //! What a trace says of itself without being replayed.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use reprise_schema::{Entry, Event, Header, ImageId, Kind, Moment, Place, Trace, TraceError};
+
+use crate::Arrival;
 
 /// A trace that takes longer to read is as long as can be.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -25,11 +26,22 @@ impl Facts {
             header: Header { metadata, ..trace.header.clone() },
         })
     }
+
+    /// What stands in for them while the trace is being recorded.
+    pub fn of_live(header: &Header) -> Self {
+        let name = format!("{} {} {:?}", run_of(header), std::process::id(), Instant::now());
+        Self { hash: ImageId::of(name.as_bytes()), bytes: 0, header: header.clone() }
+    }
+}
+
+/// It is the same for all the parts, copies and packs of a recording, since each recording draws a key of its own.
+pub fn run_of(header: &Header) -> ImageId {
+    ImageId::of(&header.digest_key)
 }
 
 /// About how many instructions a trace has. KVM counts none, so there each nanosecond stands for one.
-pub fn length(path: &Path) -> u64 {
-    let Ok(trace) = Trace::open(path) else { return 0 };
+pub fn length(arrival: &Arrival) -> u64 {
+    let Ok(trace) = arrival.open() else { return 0 };
     let (start, mut first, mut last) = (Instant::now(), None, 0);
     for entry in trace.entries().map_while(Result::ok) {
         if start.elapsed() > PATIENCE {

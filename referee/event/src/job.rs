@@ -1,22 +1,22 @@
 //! One trace's share of the work.
 
-use std::path::PathBuf;
-
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
+
+use crate::Arrival;
 
 /// A trace, and the places in the order of the passes that have no result for it.
 #[derive(Clone)]
 pub struct Job {
-    pub path: PathBuf,
+    pub arrival: Arrival,
     pub hash: ImageId,
     pub passes: Vec<usize>,
 }
 
 impl Job {
-    /// The trace, if the file still holds it and the store has its images.
+    /// The trace, if its files still hold it and the store has its images.
     pub fn open(&self, store: &Store) -> Result<Trace, String> {
-        match Trace::open(&self.path).and_then(|trace| Ok((trace.hash()?, trace))) {
+        match self.arrival.open().and_then(|trace| Ok((trace.hash()?, trace))) {
             Ok((hash, trace)) if hash == self.hash => check_images(&trace, store).map(|()| trace),
             Ok(_) => Err("the file changed while it waited to be vetted".into()),
             Err(error) => Err(error.to_string()),

@@ -15,6 +15,7 @@ mod facts;
 mod inbox;
 mod job;
 mod order;
+mod outcome;
 mod report;
 mod trail;
 
@@ -23,16 +24,17 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use answer::{Answer, Outcome, Verdict};
+pub use answer::Answer;
 pub use backlog::Backlog;
 pub use budget::Budget;
 pub use clerk::{Clerk, Settled};
 pub use crew::{Crew, Shortfall, Vetter};
 pub use database::{Database, Session};
-pub use facts::length;
+pub use facts::{length, run_of};
 pub use inbox::{Arrival, Inbox, Notice, is_named_as_trace};
 pub use job::Job;
 pub use order::{Order, Task};
+pub use outcome::{Coverage, Outcome, Verdict};
 pub use report::report;
 pub use trail::Trail;
 

@@ -1,6 +1,7 @@
 //! What is asked of each trace: as this process runs it, and as a database or another machine knows it.
 
 use reprise_pass::{Given, Options, PassInfo};
+use reprise_schema::ImageId;
 use serde::{Deserialize, Serialize};
 
 use crate::{Budget, EventError, Result};
@@ -24,6 +25,8 @@ pub(crate) struct Question {
     pub name: String,
     pub version: String,
     pub options: Given,
+    /// The name and the options for people, with each file by its name.
+    pub typed: String,
 }
 
 impl Task {
@@ -33,15 +36,34 @@ impl Task {
         Self { passes, ..self.clone() }
     }
 
-    /// A pass rests on the emulator and on introspection, so their version is part of its own.
-    fn version(&self, pass: &PassInfo) -> String {
-        format!("{}/{}", env!("CARGO_PKG_VERSION"), (pass.new)(None, &self.options).version())
+    /// All that a pass's findings depend on, besides the trace and its options.
+    fn version(&self, info: &PassInfo) -> String {
+        let pass = (info.new)(None, &self.options);
+        let inputs = pass.other_inputs();
+        let inputs =
+            (!inputs.is_empty()).then(|| format!("/{:.16}", ImageId::of(inputs.join(" ").as_bytes())));
+        format!("{}/{}{}", reprise_version::current(), pass.version(), inputs.unwrap_or_default())
+    }
+
+    /// Each pass with its options, for people.
+    pub fn checks(&self) -> String {
+        Vec::from_iter(self.passes.iter().map(|pass| self.options.typed(pass))).join("; ")
+    }
+
+    /// Whether any pass does more than list what it sees.
+    pub fn judges(&self) -> bool {
+        self.passes.iter().any(|info| info.vets || (info.new)(None, &self.options).depends_on().is_some())
     }
 
     pub fn order(&self) -> Result<Order> {
         let question = |pass: &PassInfo| {
             let options = self.options.given(pass).map_err(EventError::Order)?;
-            Ok(Question { name: pass.name.into(), version: self.version(pass), options })
+            Ok(Question {
+                name: pass.name.into(),
+                version: self.version(pass),
+                options,
+                typed: self.options.typed(pass),
+            })
         };
         Ok(Order { questions: self.passes.iter().map(question).collect::<Result<_>>()?, budget: self.budget })
     }

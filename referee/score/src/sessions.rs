@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use reprise_event::{Database, Session, Verdict};
+use reprise_event::{Coverage, Database, Session};
 
 use crate::availability::Overheads;
 use crate::{DO_NOTHING, Name, REFERENCE, Remarks, Result, refusal};
@@ -39,8 +39,10 @@ pub(crate) struct Baseline<'a>(BTreeMap<&'a str, (f64, Cost)>);
 impl Sessions {
     pub fn read(path: &Path, remarks: &mut Remarks) -> Result<Self> {
         let (mut sessions, mut unlabelled, mut pending) = (Self::default(), 0, 0);
-        Database::read(path)?.sessions(&["verdict", "cost"], |session| {
-            pending += u64::from(session.verdict.is_none());
+        let database = Database::read(path)?;
+        remarks.notes.extend(database.remarks.clone());
+        database.sessions(&["verdict", "cost"], |session| {
+            pending += u64::from(session.coverage.is_none());
             unlabelled += u64::from(sessions.add(session, remarks).is_none());
         })?;
         if pending > 0 {
@@ -64,7 +66,7 @@ impl Sessions {
         let note = |name: &str| session.notes.get(name).map(String::as_str);
         let (team, challenge) = (Name::from(note("team")?), Name::from(note("challenge")?));
         let round = note("round").and_then(|round| round.parse().ok()).unwrap_or(0);
-        let is_verified = matches!(session.verdict, Some(Verdict::Clean | Verdict::Alert));
+        let is_verified = session.coverage.is_some_and(Coverage::is_verified);
         let detail =
             |kind: &str, name: &str| session.findings.iter().find(|it| it.kind == kind)?.details.get(name);
         let mut doubt = |why: String| remarks.unsupported.push(format!("{}: {why}", session.path));

@@ -1,17 +1,18 @@
 //! All that `analyze` prints, around its progress bar.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use reprise_event::{Notice, Verdict, lock};
+use reprise_event::{Arrival, Notice, Outcome, Verdict, lock};
 use reprise_pass::{Finding, Severity};
+use reprise_schema::ImageId;
 use serde::Serialize;
 
 use super::Povs;
+use super::tally::Tally;
 use crate::{Status, text};
 
 /// Findings are written in whole lines, about this many bytes at a time.
@@ -23,21 +24,15 @@ pub struct Console {
     among_others: bool,
     povs: Povs,
     bar: ProgressBar,
-    score: Mutex<Score>,
-}
-
-#[derive(Default)]
-struct Score {
-    verdicts: BTreeMap<Verdict, u64>,
-    known: u64,
-    /// Of a recording that has not ended, too.
-    has_alert: bool,
+    tally: Mutex<Tally>,
 }
 
 /// Prints the findings of one trace.
 pub struct Listing<'a> {
     console: &'a Console,
     name: String,
+    /// The same for its copies and packs.
+    run: Option<ImageId>,
     prefix: String,
     least: Severity,
     pending: String,
@@ -57,7 +52,7 @@ impl Console {
             ProgressStyle::with_template("{bar:30} {human_pos} of {human_len} traces, {eta} left {msg}");
         let bar = if among_others { ProgressBar::new(0) } else { ProgressBar::hidden() };
         let bar = bar.with_style(style.expect("the template is sound"));
-        Self { json, among_others, povs, bar, score: Mutex::default() }
+        Self { json, among_others, povs, bar, tally: Mutex::default() }
     }
 
     pub fn expect(&self, more: usize) {
@@ -92,18 +87,17 @@ impl Console {
     }
 
     /// It shows what is at least this severe.
-    pub fn listing(&self, path: &Path, least: Severity) -> Listing<'_> {
-        let name = path.to_string_lossy().into_owned();
+    pub fn listing(&self, path: &Path, run: Option<ImageId>, least: Severity) -> Listing<'_> {
+        let name = reprise_fs::path_text(path);
         let prefix = if self.among_others { format!("{}: ", text::line(&name)) } else { String::new() };
-        Listing { console: self, name, prefix, least, pending: String::new() }
+        Listing { console: self, name, run, prefix, least, pending: String::new() }
     }
 
-    pub fn count(&self, verdict: Verdict, was_known: bool) {
-        let score = &mut *lock(&self.score);
-        *score.verdicts.entry(verdict).or_default() += 1;
-        score.known += u64::from(was_known);
-        if verdict != Verdict::Clean {
-            self.bar.set_message(format!("({})", score.list(Verdict::Alert)));
+    pub fn count(&self, arrival: &Arrival, outcome: &Outcome, was_known: bool) {
+        let tally = &mut *lock(&self.tally);
+        tally.add(arrival, outcome, was_known);
+        if outcome.verdict() != Verdict::Clean {
+            self.bar.set_message(format!("({})", tally.list(Verdict::Alert)));
         }
         self.bar.inc(1);
         if was_known {
@@ -111,44 +105,33 @@ impl Console {
         }
     }
 
-    pub fn finish(self, sums_up: bool) -> Status {
+    /// Each is a file's real path, with that of the one that it counts as.
+    pub fn fold(&self, copies: &[(PathBuf, PathBuf)]) {
+        let mut tally = lock(&self.tally);
+        copies.iter().for_each(|(copy, original)| tally.fold(copy, original));
+    }
+
+    /// With `checks`, it sums up.
+    pub fn finish(self, checks: Option<&str>) -> Status {
+        let unvetted = self.bar.length().unwrap_or(0).saturating_sub(self.bar.position());
         self.bar.finish_and_clear();
         for (trace, finding) in self.povs.groups().into_iter().filter(|_| self.among_others) {
             let group = Line { trace: &trace, analyzer: reprise_pov_classify::PASS.name, finding: &finding };
             text::print(&if self.json { text::json(&group) } else { text::line(&finding.message) });
         }
-        let (score, expected) = (lock(&self.score), self.bar.length().unwrap_or(0));
-        let done: u64 = score.verdicts.values().sum();
-        if sums_up && done > 0 {
-            let known = if score.known > 0 {
-                format!("; {} known before", text::count(score.known))
-            } else {
-                String::new()
-            };
-            let left = if expected > done {
-                format!("; {} not yet vetted", text::count(expected - done))
-            } else {
-                String::new()
-            };
-            text::note(&format!("{}{known}{left}", score.list(Verdict::Clean)));
+        let tally = lock(&self.tally);
+        if let Some((checks, summary)) = checks.zip(tally.summary(unvetted)) {
+            text::note(&format!("checks: {checks}"));
+            text::note(&summary);
         }
-        let alerted = if score.has_alert { Status::ALERT } else { Status::SUCCESS };
-        score.verdicts.keys().map(|&verdict| Status::from(verdict)).fold(alerted, Status::max)
-    }
-}
-
-impl Score {
-    fn list(&self, from: Verdict) -> String {
-        let each =
-            self.verdicts.range(from..).map(|(verdict, &count)| format!("{} {verdict}", text::count(count)));
-        Vec::from_iter(each).join(", ").replace('-', " ")
+        tally.status()
     }
 }
 
 impl Listing<'_> {
     pub fn add(&mut self, analyzer: &str, finding: &Finding) {
-        let Self { console, name, prefix, pending, least } = self;
-        let intention = console.povs.note(name, finding);
+        let Self { console, name, run, prefix, pending, least } = self;
+        let intention = console.povs.note(name, *run, finding);
         for finding in
             Some(finding).filter(|finding| finding.severity >= *least).into_iter().chain(&intention)
         {
@@ -158,8 +141,8 @@ impl Listing<'_> {
             }
             .expect("a string takes any text");
         }
-        if finding.severity == Severity::Alert {
-            lock(&console.score).has_alert = true;
+        if finding.is_alert_of(analyzer) {
+            lock(&console.tally).has_alert = true;
         }
         if pending.len() >= CHUNK || finding.severity == Severity::Alert {
             self.flush();
@@ -169,6 +152,17 @@ impl Listing<'_> {
     pub fn note(&mut self, message: &str) {
         self.flush();
         self.console.note(&format!("{}{message}", self.prefix));
+    }
+
+    /// Says so if these files were read as one.
+    pub fn note_parts(&mut self, arrival: &Arrival) {
+        if let parts @ [_, .., last] = &arrival.paths()[..] {
+            self.note(&format!(
+                "vetted as one recording of {} parts, up to {}",
+                parts.len(),
+                text::path(last)
+            ));
+        }
     }
 
     pub fn flush(&mut self) {

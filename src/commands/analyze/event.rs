@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use reprise_event::{Clerk, Database, Settled, Task, Trail, Verdict, Vetter};
+use anyhow::{Context, Result};
+use reprise_event::{Clerk, Coverage, Database, Settled, Task, Trail, Vetter, run_of};
 use reprise_pass::{Finding, REPLAY, Severity};
 use reprise_queue::{Cluster, Submitter};
 
 use super::Run;
-use crate::text;
+use crate::{Status, text};
 
-pub fn run(run: &Run, mut task: Task) -> Result<()> {
+/// Returns the least status that the run can have.
+pub fn run(run: &Run, mut task: Task) -> Result<Status> {
     let Run { args, crew, console } = *run;
+    let checks = task.checks();
     // `report` and `score` need what these find.
     let mut hidden = vec![reprise_timeline::PASS, reprise_cost::PASS];
     hidden.retain(|added| task.passes.iter().all(|pass| pass.name != added.name));
@@ -20,29 +22,43 @@ pub fn run(run: &Run, mut task: Task) -> Result<()> {
     let (live_task, task) = (task.clone(), Task { budget: task.budget.or_usual(), ..task });
     let order = task.order()?;
 
-    let least = if console.json { Severity::Info } else { Severity::Alert };
-    let is_shown = |analyzer: &str| hidden.iter().all(|pass| pass.name != analyzer);
+    let least = if console.json { Severity::Info } else { Severity::Warning };
+    let is_shown = |analyzer: &str, finding: &Finding| {
+        finding.is_unchecked() || hidden.iter().all(|pass| pass.name != analyzer)
+    };
     let tell = |settled: Settled| {
-        let (mut listing, outcome) = (console.listing(settled.path, least), &settled.outcome);
+        let Settled { arrival, outcome, earlier_checks, .. } = &settled;
+        let mut listing = console.listing(arrival.path(), settled.run, least);
         settled.findings(least, "root-cause", &mut |analyzer, finding| {
-            if is_shown(analyzer) {
+            if is_shown(analyzer, finding) {
                 listing.add(analyzer, finding);
             }
         })?;
-        let (verdict, reason) = (outcome.verdict.to_string(), outcome.reason.as_deref());
         if console.json {
-            let finding = Finding::new("outcome", Severity::Info, outcome.instructions, verdict.clone());
-            listing.add(REPLAY, &finding.with("verdict", verdict).with("reason", reason));
+            let verdict = outcome.verdict().to_string();
+            let finding = Finding::new("outcome", Severity::Info, outcome.instructions, verdict.clone())
+                .with("verdict", verdict)
+                .with("reason", outcome.reason.as_deref())
+                .with("coverage", outcome.coverage.to_string())
+                .with("checks", checks.as_str())
+                .with("earlier_checks", earlier_checks.as_slice())
+                .with("parts", Vec::from_iter(arrival.paths().into_iter().map(reprise_fs::path_text)));
+            listing.add(REPLAY, &finding);
         }
-        if let (Verdict::Unreadable, Some(reason)) = (outcome.verdict, reason) {
+        if let (Coverage::Unreadable, Some(reason)) = (outcome.coverage, &outcome.reason) {
             listing.note(&format!("unreadable: {}", text::line(reason)));
         }
-        console.count(outcome.verdict, settled.was_known);
+        listing.note_parts(arrival);
+        for check in earlier_checks {
+            let check = text::line(check);
+            listing.note(&format!("what an earlier run of `{check}` found still counts; --forget drops it"));
+        }
+        console.count(arrival, outcome, settled.was_known);
         Ok(())
     };
 
     let tell_skipped = |path: &Path, why: &str| {
-        console.note(&text::line(&format!("{}: not vetted: {why}", path.display())));
+        console.note(&text::line(&format!("{}: not vetted: {why}", text::path(path))));
     };
 
     let connect = || Cluster::connect(&args.access, &crew.halt, text::note);
@@ -53,13 +69,13 @@ pub fn run(run: &Run, mut task: Task) -> Result<()> {
         scratch.as_ref().map(|folder| folder.path().join("db")).or(args.db.clone()).unwrap_or_default();
     // It is declared first, and so outlives the database.
     let submitter;
-    let clerk = Clerk::new(Database::open(&path)?, &order, &tell, &tell_skipped)?;
+    let clerk = Clerk::new(Database::open(&path)?, &order, args.forget, &tell, &tell_skipped)?;
     submitter = cluster.map(|cluster| Submitter::new(cluster, &crew.store, &path, &order)).transpose()?;
 
     let trail = |vetter: &mut Vetter, trail: &Trail| {
-        let mut listing = console.listing(&trail.path, least);
+        let mut listing = console.listing(&trail.path, Some(run_of(&trail.trace.header)), least);
         let mut show = |analyzer: &str, finding: &Finding| {
-            if is_shown(analyzer) {
+            if is_shown(analyzer, finding) {
                 listing.add(analyzer, finding);
                 listing.flush();
             }
@@ -82,9 +98,10 @@ pub fn run(run: &Run, mut task: Task) -> Result<()> {
         submitter.remove_objects();
     }
     dispatched?;
-    ensure!(
-        clerk.skipped() == 0,
-        "some traces have no verdict, for the reasons above; a rerun tries them again"
-    );
-    Ok(())
+    console.fold(&clerk.close()?);
+    if clerk.skipped() > 0 {
+        console.note("some traces have no verdict, for the reasons above; a rerun tries them again");
+        return Ok(Status::BAD_INPUT);
+    }
+    Ok(Status::SUCCESS)
 }

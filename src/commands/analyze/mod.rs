@@ -4,6 +4,7 @@ mod console;
 mod event;
 mod plain;
 mod povs;
+mod tally;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ use crate::{Status, text, units};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// Traces, or folders with *.trace files anywhere beneath them
+    /// Traces, or folders with *.trace files anywhere beneath them. The parts of a recording are vetted as one
     #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "list")]
     traces: Vec<PathBuf>,
     /// The passes to run [default: those that vet]
@@ -38,6 +39,9 @@ pub struct Args {
     /// Keep the results in this SQLite database, and do only what it lacks
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
+    /// Judge these traces by this run's passes and options alone, dropping what earlier runs found
+    #[arg(long, requires = "db")]
+    forget: bool,
     /// Go on to vet traces as they come, and recordings as they grow
     #[arg(long)]
     follow: bool,
@@ -156,9 +160,10 @@ pub fn run(args: Args) -> Result<Status> {
     if keeps || args.follow {
         halt_on_signals(&crew.halt)?;
     }
-    let outcome = if keeps { event::run(&run, task) } else { plain::run(&run, &task) };
-    let status = console.finish(keeps || args.follow);
-    outcome?;
+    let checks = (keeps || args.follow).then(|| task.checks());
+    let least =
+        if keeps { event::run(&run, task) } else { plain::run(&run, &task).map(|()| Status::SUCCESS) };
+    let status = console.finish(checks.as_deref()).max(least?);
     Ok(if crew.halt.is_called() && !args.follow { Status::INTERRUPTED } else { status })
 }
 

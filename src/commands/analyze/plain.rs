@@ -1,79 +1,102 @@
 //! Analyzing with no database: findings are printed as they are made.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use reprise_event::{Arrival, Shortfall, Task, Trail, Verdict, Vetter, length};
+use reprise_event::{Arrival, Coverage, Outcome, Shortfall, Task, Trail, Verdict, Vetter, length, run_of};
 use reprise_pass::Severity;
 use reprise_schema::Trace;
 
 use super::Run;
-use crate::commands::{open_trace, replay};
+use crate::commands::{open_parts, replay};
 use crate::text;
 
 pub fn run(run: &Run, task: &Task) -> Result<()> {
-    let admit = |files: Vec<Arrival>| {
-        let paths = Vec::from_iter(files.into_iter().map(|file| file.path));
+    let admit = |arrivals: Vec<Arrival>| {
         // Otherwise that was checked before the process was confined.
         if run.args.follow {
-            task.options.folder().check(&paths)?;
+            task.options
+                .folder()
+                .check(&Vec::from_iter(arrivals.iter().map(|arrival| arrival.path().into())))?;
         }
-        let is_alone = paths.len() == 1 && !run.args.follow;
-        let measure = |path: PathBuf| (if is_alone { 0 } else { length(&path) }, path);
-        Ok(paths.into_par_iter().map(measure).collect())
+        let is_alone = arrivals.len() == 1 && !run.args.follow;
+        let measure = |arrival: Arrival| (if is_alone { 0 } else { length(&arrival) }, arrival);
+        Ok(arrivals.into_par_iter().map(measure).collect())
     };
-    let count = |verdict: Result<Option<Verdict>>| {
-        let verdict = verdict.unwrap_or_else(|error| {
-            run.console.note(&text::explain(&error));
-            Some(Verdict::Unreadable)
-        });
-        verdict.into_iter().for_each(|verdict| run.console.count(verdict, false));
-        Ok(())
+    let judges = task.judges();
+    let checks = task.checks();
+    let count = |arrival: &Arrival, outcome: Result<Option<Outcome>>| {
+        let outcome = match outcome {
+            Ok(Some(outcome)) => outcome,
+            Ok(None) => return,
+            Err(error) => {
+                run.console.note(&text::explain(&error));
+                return run.console.count(arrival, &Outcome::unreadable(error), false);
+            }
+        };
+        let mut listing = run.console.listing(arrival.path(), None, Severity::Info);
+        listing.note_parts(arrival);
+        // A list of system calls is not called clean.
+        if judges || outcome.verdict() != Verdict::Clean {
+            listing.note(&text::line(&verdict_line(&outcome, &checks)));
+        }
+        run.console.count(arrival, &outcome, false);
     };
     let trail = |vetter: &mut Vetter, trail: &Trail| {
-        let verdict = analyze(run, vetter, &trail.path, &trail.trace, task);
+        let outcome = analyze(run, vetter, &trail.path, &trail.trace, task);
         trail.trace.wait_for_end();
-        count(verdict)
+        count(&trail.arrival(), outcome);
+        Ok(())
     };
     run.dispatch(admit, trail, |threads, backlog| {
-        run.crew.work(threads, backlog, |vetter, path| {
-            count(open_trace(&path).and_then(|trace| analyze(run, vetter, &path, &trace, task)))
+        run.crew.work(threads, backlog, |vetter, arrival: Arrival| {
+            let trace = open_parts(&arrival.paths());
+            count(&arrival, trace.and_then(|trace| analyze(run, vetter, arrival.path(), &trace, task)));
+            Ok(())
         })
     })
 }
 
-/// There is no verdict after a halt.
+/// Why the trace is not fully checked has been printed with its findings.
+fn verdict_line(outcome: &Outcome, checks: &str) -> String {
+    let is_partial = outcome.has_alert && outcome.coverage != Coverage::Full;
+    let besides = if is_partial { ", and not all was checked" } else { "" };
+    format!("verdict: {}{besides}; checks: {checks}", outcome.verdict())
+}
+
+/// There is no outcome after a halt.
 fn analyze(
     run: &Run,
     vetter: &mut Vetter,
     path: &Path,
     trace: &Trace,
     task: &Task,
-) -> Result<Option<Verdict>> {
-    let (mut listing, mut shelf) =
-        (run.console.listing(path, Severity::Info), task.options.folder().shelf(path));
-    let (mut verdict, mut kept) = (Verdict::Clean, Ok(()));
+) -> Result<Option<Outcome>> {
+    let mut listing = run.console.listing(path, Some(run_of(&trace.header)), Severity::Info);
+    let mut shelf = task.options.folder().shelf(path);
+    let mut found = Outcome::CLEAN;
+    let mut kept = Ok(());
     let replayed = vetter.vet(trace, task, &mut |analyzer, mut finding| {
         if let (Some(shelf), Ok(())) = (&mut shelf, &kept) {
             kept = shelf.keep(&mut finding);
         }
-        if finding.severity == Severity::Alert {
-            verdict = Verdict::Alert;
-        } else if finding.is_unchecked() {
-            verdict = verdict.max(Verdict::Unchecked);
-        }
+        found.add(analyzer, &finding);
         listing.add(analyzer, &finding);
         if run.args.follow {
             listing.flush();
         }
     });
     kept?;
-    let report = match replayed {
+    let outcome = match replayed {
         Err(Shortfall::Halted) => return Ok(None),
-        Err(Shortfall::OverBudget { .. }) => return Ok(Some(Verdict::OverBudget)),
-        replayed => replayed.with_context(|| format!("cannot replay {}", path.display()))?,
+        Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
+        replayed => {
+            let report =
+                replayed.with_context(|| format!("cannot replay {}", reprise_fs::path_text(path)))?;
+            listing.note(&replay::summary(&report));
+            Outcome::of(&report)
+        }
     };
-    listing.note(&replay::summary(&report));
-    Ok(Some(if report.is_verified() { verdict } else { Verdict::Diverged }))
+    Ok(Some(outcome.and(found)))
 }

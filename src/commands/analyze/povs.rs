@@ -1,18 +1,22 @@
 //! What `pov-classify` says of one trace beside others.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use reprise_event::{Task, Vetter};
+use reprise_event::{Task, Vetter, lock};
 use reprise_pass::Finding;
 use reprise_pov_classify::{Census, PASS, References};
+use reprise_schema::ImageId;
 
 use crate::commands::open_trace;
 
 pub struct Povs {
     references: References,
     census: Mutex<Census>,
+    /// The root causes that have been counted, by their runs, their positions and their text.
+    counted: Mutex<HashSet<(ImageId, u64, String)>>,
 }
 
 impl Povs {
@@ -32,16 +36,19 @@ impl Povs {
                 "the reference {name} shows no root cause; give the trace of a PoV that crashes or leaks"
             );
         }
-        Ok(Self { references, census: Mutex::default() })
+        Ok(Self { references, census: Mutex::default(), counted: Mutex::default() })
     }
 
-    /// Counts a root cause, and compares it with the references.
-    pub fn note(&self, trace: &str, finding: &Finding) -> Option<Finding> {
-        self.census.lock().expect("counting does not panic").add(trace, finding);
+    /// Counts a root cause, once for all the copies and packs of a run, and compares it with the references.
+    pub fn note(&self, trace: &str, run: Option<ImageId>, finding: &Finding) -> Option<Finding> {
+        let is_new = |run| lock(&self.counted).insert((run, finding.at, finding.message.clone()));
+        if finding.kind == "root-cause" && run.is_none_or(is_new) {
+            lock(&self.census).add(trace, finding);
+        }
         self.references.compare(finding)
     }
 
     pub fn groups(&self) -> Vec<(String, Finding)> {
-        self.census.lock().expect("counting does not panic").groups()
+        lock(&self.census).groups()
     }
 }

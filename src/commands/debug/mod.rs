@@ -16,14 +16,16 @@ use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_replayer::{At, Replayer};
 use reprise_store::Store;
 
-use super::{Emulation, open_trace};
+use super::{Emulation, name_of_parts, open_parts};
 use crate::confine::{Reach, Sandbox};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "In GDB, `monitor help` lists what Reprise adds.")]
 pub struct Args {
-    trace: PathBuf,
+    /// A trace, or parts of one recording in order
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
     /// Start no GDB, but wait for any client of its remote protocol
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = address, conflicts_with_all = ["gdb", "gdb_arguments"])]
     listen: Option<SocketAddr>,
@@ -97,7 +99,8 @@ fn address(text: &str) -> Result<SocketAddr> {
 pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
     let mut sandbox = Sandbox::new(&store);
-    sandbox.traces([&args.trace]).file(&Bookmarks::path_for(&args.trace), Existing::Replace);
+    let first = &args.traces[0];
+    sandbox.traces(&args.traces).file(&Bookmarks::path_for(first), Existing::Replace);
     let client = match args.listen {
         Some(address) => {
             Client::Remote(TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?)
@@ -105,9 +108,9 @@ pub fn run(args: Args) -> Result<Status> {
         None => Client::Gdb(Gdb::prepare(&args.gdb, &args.gdb_arguments, &mut sandbox)?),
     };
     sandbox.enter(Reach::Clients);
-    let trace = open_trace(&args.trace)?;
-    let bookmarks = Bookmarks::open(&args.trace, &trace)?;
-    let cannot = || format!("cannot debug {}", args.trace.display());
+    let trace = open_parts(&args.traces)?;
+    let bookmarks = Bookmarks::open(first, &trace)?;
+    let cannot = || format!("cannot debug {}", name_of_parts(&args.traces));
 
     let kernels = Kernels::default();
     let (passes, backend) = (vetting_passes(), args.emulation.backend());

@@ -53,19 +53,27 @@ fn only_what_is_new_is_done() {
     user.write("in/twin.TRACE", user.read("in/a.trace"));
     let analyze =
         |more: &[&str]| user.run(&[&["analyze", "in", "--db", "in/e.db"], more].concat()).expect(0).stderr;
-    let results = || user.query("in/e.db", "SELECT count(*) FROM results");
-    assert_eq!((analyze(&[]), results()), ("reprise: 2 clean\n".into(), "4".into()));
+    // One for each pass that vets, and for the two that a database adds.
+    let usual = reprise::PASSES.iter().filter(|pass| pass.vets).count() + 2;
+    let more_results =
+        || user.query("in/e.db", "SELECT count(*) FROM results").parse::<usize>().unwrap() - usual;
+    let summary = analyze(&[]);
+    assert!(summary.ends_with("pov-classify\nreprise: 1 clean; 1 copy or pack not counted\n"), "{summary}");
+    assert_eq!(more_results(), 0);
 
     fs::rename(user.path("in/a.trace"), user.path("in/b.trace")).unwrap();
-    assert!(analyze(&[]).contains("2 known before"));
-    assert_eq!(user.query("in/e.db", VERDICTS), "b.trace|clean\ntwin.TRACE|clean");
-    for (policy, count) in [("watch = ['a']", "5"), ("watch = ['a']", "5"), ("watch = ['b']", "6")] {
+    assert!(analyze(&[]).contains("1 clean; 1 known before"));
+    let files = VERDICTS.replace("FROM verdicts", "FROM file_verdicts");
+    assert_eq!(user.query("in/e.db", &files), "b.trace|clean\ntwin.TRACE|clean");
+    for (policy, count) in
+        [("forbid = ['path_mount']", 1), ("forbid = ['path_mount']", 1), ("forbid = []", 2)]
+    {
         user.write("policy.toml", policy);
         analyze(&["--policy", "policy.toml"]);
-        assert_eq!(results(), count);
+        assert_eq!(more_results(), count);
     }
     user.query("in/e.db", "UPDATE passes SET version = 'old' WHERE name = 'pov-classify'");
-    assert!(!analyze(&[]).contains("known") && results() == "7");
+    assert!(!analyze(&[]).contains("known") && more_results() == 3);
 
     user.write("in/b.trace", fs::read(event("mixed/povs/red.trace")).unwrap());
     let changed = user.run(&["analyze", "in", "--db", "in/e.db"]).expect(1).says("1 clean, 1 alert; 1 known");

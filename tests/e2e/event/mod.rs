@@ -2,6 +2,7 @@
 
 mod browser;
 mod cluster;
+mod current;
 mod database;
 mod follow;
 mod report;
@@ -82,7 +83,7 @@ fn event(name: &str) -> String {
 
 impl User {
     /// A line for each row, with `|` between the columns.
-    fn query(&self, database: &str, sql: &str) -> String {
+    pub fn query(&self, database: &str, sql: &str) -> String {
         client("sqlite3", &["-cmd", ".timeout 10000", self.path(database).to_str().unwrap(), sql])
             .text()
             .trim()

@@ -10,17 +10,17 @@ fn it_filters_and_leads_to_the_debugger_and_shows_guest_text_as_text() {
     user.run(&[&["analyze", &event(""), "--db", "e.db"][..], &BUDGET].concat()).expect(3);
     user.run(&["report", "--db", "e.db", "-o", "e.html", "--title", "<i>@data@"])
         .expect(0)
-        .says("108 traces");
+        .says("107 traces");
     user.run(&["report", "--db", "e.db", "-o", "e.html"]).expect(2).says("--force");
     user.run(&["report", "--db", "e.db", "-o", "e.db", "--force"]).expect(2).says("would replace");
 
     let mut page = Browser::open(&user.path("e.html"));
     assert_eq!(page.text("h1"), "<i>@data@");
-    assert_eq!(page.text("nav"), "2 alert 2 diverged 1 over budget 2 unreadable 101 clean");
-    assert_eq!(page.text("#round"), "Clean Alert Other (none) 0 0 5 1 101 0 0 2 0 1 0 10 0 1 0");
+    assert_eq!(page.text("nav"), "2 alert 0 unchecked 2 diverged 1 over budget 2 unreadable 100 clean");
+    assert_eq!(page.text("#round"), "Clean Alert Other (none) 0 0 5 1 100 0 0 2 0 1 0 10 0 1 0");
     assert!(page.text("#causes").ends_with("overflow 2 2 blue, red"), "{}", page.text("#causes"));
     page.click("#next");
-    assert_eq!(page.text("#shown"), "51 to 100 of 108");
+    assert_eq!(page.text("#shown"), "51 to 100 of 107");
 
     page.click("#causes button");
     assert_eq!(page.text("#shown"), "1 to 2 of 2");

@@ -165,7 +165,11 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
     assert!(rows(&STORED.then).lines().count() > 3);
     assert_eq!(rows(&STORED.now), rows(&STORED.then));
     // It can be added to.
-    STORED.now.run(&["analyze", "throw.trace", "keyframes.trace", "--db", "event.db"]).expect(1);
+    STORED.now.run(&["analyze", "keyframes.trace", "--db", "event.db"]).expect(0);
+    let kept = "SELECT kind, at, message FROM findings WHERE trace <= 2 ORDER BY 1, 2, 3;
+                SELECT hash, verdict, reason, instructions FROM verdicts WHERE trace <= 2 ORDER BY 1";
+    assert_eq!(STORED.now.query("event.db", kept), STORED.then.query("event.db", kept));
+    STORED.now.run(&["analyze", "throw.trace", "--db", "event.db"]).expect(1);
 
     for trace in ["throw.trace", "marked.trace"] {
         let listed = STORED.now.run(&["debug", trace, "--", "-batch", "-ex", "monitor bookmarks"]).expect(0);
@@ -185,6 +189,19 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
         "attack.trace",
     ]);
     assert!(scored.json_lines().iter().any(|finding| finding["score"].is_number()), "{}", scored.stderr);
+}
+
+#[test]
+#[ignore = "it needs the release's build"]
+fn a_crash_that_it_called_clean_is_an_alert_on_the_first_rerun() {
+    let user = &STORED.now;
+    let verdicts = || user.query("crash.db", "SELECT verdict FROM verdicts");
+    assert_eq!(verdicts(), "clean");
+    user.run(&["report", "--db", "crash.db", "-o", "crash.html"]).expect(0).says("another version");
+    assert_eq!(user.query("crash.db", "PRAGMA user_version"), "1");
+    let rerun = user.run(&["analyze", "crash.trace", "--db", "crash.db"]).expect(1).says("1 alert");
+    assert!(rerun.omits("known before").text().contains("SIGSEGV"));
+    assert_eq!(verdicts(), "alert");
 }
 
 #[test]

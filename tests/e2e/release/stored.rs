@@ -77,6 +77,8 @@ fn prepare_guests(user: &User) {
 
 fn record_linux(user: &User) {
     run(user, "record --engine emu -o keyframes.trace --rootfs root.tar --keyframes 0.3", WORK).expect(0);
+    run(user, "record --engine emu -o crash.trace", "sh -c 'kill -SEGV $$'; true").expect(0);
+    run(user, "analyze crash.trace --db crash.db", "").expect(0).says("1 clean");
     run(user, "keygen -o key", "").expect(0);
     run(user, "pack keyframes.trace --from 0.2s --sign key -o signed.trace", "").expect(0);
 

@@ -58,6 +58,11 @@ fn only_a_rethrow_shows_that_one_pov_works() {
         user.scored(&["cfe"], 0)["totals"],
         json!({ "red": 400, "blue": 300, "do_nothing": 300, "perfect": 800 })
     );
+    // A throw scores only while its trace is there.
+    std::fs::rename(user.path("event/1/red-blue.trace"), user.path("aside.trace")).unwrap();
+    let without = user.run(&["score", "cfe", "--db", "e.db", "--json"]).expect(0).json();
+    assert_eq!(without["totals"]["blue"], 400);
+    std::fs::rename(user.path("aside.trace"), user.path("event/1/red-blue.trace")).unwrap();
 
     let folder = toy.path.strip_suffix("/stack").unwrap();
     let again = user

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use reprise_schema::{Entry, Event, Kind, Trace, Writer};
+use reprise_replayer::{At, Backend, Goal, ReplayError, Replayer, Stretch};
+use reprise_schema::{Action, Ending, Entry, Event, Header, Kind, Moment, Place, Trace, Writer};
+use reprise_store::Store;
 
 use super::cli::User;
 
@@ -25,6 +27,53 @@ pub fn rewrite(original: &Path, copy: &Path, edit: impl FnOnce(&mut Vec<Entry>))
         written.unwrap();
     }
     writer.flush().unwrap();
+}
+
+/// Splits a trace of the emu engine at these positions, as the recorder would have. Returns the paths of the parts.
+pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) -> Vec<PathBuf> {
+    let trace = Trace::open(original).unwrap();
+    let mut header = Header { part: 1, metadata: trace.notes().unwrap(), ..trace.header.clone() };
+    let mut paths = Vec::new();
+    let mut begin_part = |header: &Header| {
+        let path = paths.push_mut(folder.join(format!("run.{:04}.trace", header.part)));
+        Writer::new(File::create(path).unwrap(), header).unwrap()
+    };
+    let mut writer = begin_part(&header);
+    let mut events = trace.events().map(Result::unwrap);
+    let mut copied = 0;
+    let split = |stretch: &mut Stretch| {
+        for &position in positions {
+            for goal in position.max(stretch.position() + 1).. {
+                assert!(stretch.run(Goal::At(At::Count(goal)), &mut |_, _| Ok(()), &mut ())?.is_none());
+                if stretch.machine.cpu.settled()? {
+                    break;
+                }
+            }
+            let passed = stretch.tally().events;
+            events.by_ref().take((passed - copied) as usize).for_each(|event| writer.append(event).unwrap());
+            copied = passed;
+            let time = stretch.next_event().unwrap().time;
+            let moment = Moment {
+                place: Place::Retired,
+                count: stretch.position(),
+                mark: stretch.machine.mark()?,
+                proof: Some(Box::new(stretch.machine.fingerprint()?)),
+                action: Action::End(Ending::Rotated),
+                packets: Vec::new(),
+            };
+            writer.append(Event { time, kind: Kind::Moment(moment) }).and_then(|()| writer.flush()).unwrap();
+            header.part += 1;
+            header.previous = Some(writer.link());
+            writer = begin_part(&header);
+            let pages = stretch.machine.written();
+            stretch.machine.write_keyframe(&mut writer, time, &pages).unwrap();
+        }
+        Ok::<_, ReplayError>(None)
+    };
+    Replayer::new(store, Backend::Jit).drive(&trace, split).unwrap();
+    events.for_each(|event| writer.append(event).unwrap());
+    writer.flush().unwrap();
+    paths
 }
 
 /// Changes the first event that `change` says it changed.

@@ -1,7 +1,9 @@
 //! An event's results, in SQLite. Each trace's are written in one transaction, so a killed run leaves
 //! none in part.
 
+mod asked;
 mod files;
+mod reading;
 mod results;
 mod sessions;
 
@@ -10,19 +12,24 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use results::{Asked, FINDING, finding};
+pub(crate) use asked::{Asked, Earlier};
+pub(crate) use files::{Known, path_of};
+pub(crate) use results::{FINDING, finding};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
-
 pub use sessions::Session;
+use tempfile::TempDir;
 
 use crate::{EventError, Result};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+const SCHEMA: &str = include_str!("schema.sql");
 /// "RPRS".
 const APPLICATION: u32 = 0x5250_5253;
 /// How long another program may keep the database locked.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// More than vetting a trace uses, so that none is prepared twice.
+const STATEMENTS_CACHED: usize = 32;
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -39,6 +46,10 @@ pub enum Fault {
     Foreign,
     #[error("{0}")]
     Io(#[from] io::Error),
+    #[error("cannot copy it to the temporary folder (TMPDIR names it): {0}")]
+    Copy(io::Error),
+    #[error("{0}")]
+    ReadOnly(rusqlite::Error),
     #[error("{0}")]
     Sqlite(rusqlite::Error),
 }
@@ -48,6 +59,7 @@ impl From<rusqlite::Error> for Fault {
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
+            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => Self::ReadOnly(error),
             _ => Self::Sqlite(error),
         }
     }
@@ -56,6 +68,12 @@ impl From<rusqlite::Error> for Fault {
 pub struct Database {
     connection: Connection,
     path: PathBuf,
+    /// Where the file that the user named is, behind any links.
+    real_path: PathBuf,
+    /// For one that is read through a copy. It comes after the connection, and so is removed after that is closed.
+    copy_folder: Option<TempDir>,
+    /// What its reader should be told of the traces that it counts.
+    pub remarks: Vec<String>,
 }
 
 impl Database {
@@ -68,53 +86,57 @@ impl Database {
             }
             _ => {}
         }
-        let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        database.at_once(|database| {
-            database.with(|connection| {
-                if !is_ours(connection)? {
-                    connection.execute_batch(include_str!("schema.sql"))?;
-                    connection.pragma_update(None, "application_id", APPLICATION)?;
-                    connection.pragma_update(None, "user_version", VERSION)?;
-                }
-                Ok(())
-            })
-        })?;
+        let database = Self::connect(path)?;
+        database.upgrade()?;
         // Readers then hold up no writer. A power cut can lose the last results, which a rerun makes again.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
         database.with(|connection| Ok(connection.execute_batch(settings)?))?;
         // A confined process can make no more files, so it needs no temporary ones, and a read makes the log's now.
         database.with(|connection| Ok(connection.execute_batch("PRAGMA temp_store = MEMORY")?))?;
-        database.with(is_ours)?;
+        database.with(version)?;
         Ok(database)
     }
 
     /// All that it has while it is open.
     pub fn files(&self) -> [PathBuf; 3] {
         // SQLite keeps the others beside the file that a link leads to.
-        let real = self.connection.path().map_or(self.path.clone(), PathBuf::from).into_os_string();
-        ["", "-wal", "-shm"].map(|suffix| OsString::from_iter([&*real, suffix.as_ref()]).into())
+        ["", "-wal", "-shm"]
+            .map(|suffix| OsString::from_iter([self.real_path.as_os_str(), suffix.as_ref()]).into())
     }
 
-    /// Sees it as it is now, whatever is written meanwhile.
-    pub fn read(path: &Path) -> Result<Self> {
-        path.metadata().map_err(|cause| EventError::Database { path: path.into(), cause: cause.into() })?;
-        // Only a connection that may write clears away the log's files as it closes.
-        let database = Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        database.with(|connection| {
-            connection.execute_batch("PRAGMA query_only = ON; BEGIN")?;
-            is_ours(connection)?.then_some(()).ok_or(Fault::Foreign)
-        })?;
-        Ok(database)
+    /// Clears away the log's files, which the last connection that may write does as it closes.
+    pub fn tidy(path: &Path) -> Result<()> {
+        Self::connect(path)?.with(version).map(drop)
     }
 
-    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
+    fn connect(path: &Path) -> Result<Self> {
         // SQLite gives some relative names, such as `:memory:`, meanings of its own.
         let connection =
-            Connection::open_with_flags(Path::new(".").join(path), flags).and_then(|connection| {
-                connection.busy_timeout(PATIENCE)?;
-                Ok(Self { connection, path: path.into() })
-            });
-        connection.map_err(|cause| EventError::Database { path: path.into(), cause: cause.into() })
+            Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let database = connection.and_then(|connection| {
+            connection.busy_timeout(PATIENCE)?;
+            connection.set_prepared_statement_cache_capacity(STATEMENTS_CACHED);
+            let real_path = path.canonicalize().unwrap_or(path.into());
+            Ok(Self { connection, path: path.into(), real_path, copy_folder: None, remarks: Vec::new() })
+        });
+        database.map_err(|cause| EventError::Database { path: path.into(), cause: cause.into() })
+    }
+
+    /// Makes its tables if it is empty, or brings them to this version.
+    fn upgrade(&self) -> Result<()> {
+        self.with(|connection| Ok(connection.execute_batch("PRAGMA foreign_keys = OFF")?))?;
+        self.at_once(|database| {
+            database.with(|connection| {
+                match version(connection)? {
+                    Some(VERSION) => return Ok(()),
+                    Some(_) => connection
+                        .execute_batch(&include_str!("upgrade.sql").replace("-- @schema@", SCHEMA))?,
+                    None => connection.execute_batch(SCHEMA)?,
+                }
+                connection.pragma_update(None, "application_id", APPLICATION)?;
+                Ok(connection.pragma_update(None, "user_version", VERSION)?)
+            })
+        })
     }
 
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
@@ -135,8 +157,8 @@ fn behind_links(path: &Path) -> PathBuf {
     std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default()
 }
 
-/// No, if it is empty. Anything else is an error.
-fn is_ours(connection: &Connection) -> Result<bool, Fault> {
+/// That of its schema, unless it is empty.
+fn version(connection: &Connection) -> Result<Option<u32>, Fault> {
     let marks =
         "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
     match connection.query_row(marks, [], |row| <(i64, u32, u32)>::try_from(row))? {
@@ -145,8 +167,8 @@ fn is_ours(connection: &Connection) -> Result<bool, Fault> {
         {
             Err(Fault::Newer(version))
         }
-        (application, VERSION, _) if application == i64::from(APPLICATION) => Ok(true),
-        (0, 0, 0) => Ok(false),
+        (application, version @ 1.., _) if application == i64::from(APPLICATION) => Ok(Some(version)),
+        (0, 0, 0) => Ok(None),
         _ => Err(Fault::Foreign),
     }
 }

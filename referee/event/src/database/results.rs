@@ -8,146 +8,138 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::json;
 
-use super::{Database, Fault, Row};
-use crate::{Answer, Budget, Order, Outcome, Result, Verdict};
+use super::asked::release_kept;
+use super::{Asked, Database, Earlier, Fault, Row};
+use crate::{Answer, Budget, Coverage, Outcome, Result, Verdict};
 
 /// The columns that [`finding`] reads.
 pub(crate) const FINDING: &str = "analyzer, kind, severity, at, pid, tid, comm, pc, message, details";
 
-/// An order, with each pass's name and its number in this database.
-pub(crate) struct Asked {
-    passes: Vec<(String, i64)>,
-    budget: Budget,
+/// One pass's result, while it is being written.
+struct Draft<'a> {
+    name: &'a str,
+    pass: i64,
+    outcome: Outcome,
+    findings: i64,
 }
 
 impl Database {
-    pub(crate) fn ask(&self, order: &Order) -> Result<Asked> {
-        let number = |connection: &Connection, key: (&str, &str, &str)| {
-            connection.execute("INSERT OR IGNORE INTO passes VALUES (NULL, ?, ?, ?)", key)?;
-            connection.query_row(
-                "SELECT id FROM passes WHERE (name, version, options) = (?, ?, ?)",
-                key,
-                |row| row.get(0),
-            )
-        };
-        self.with(|connection| {
-            let passes = order.questions.iter().map(|pass| {
-                Ok((
-                    pass.name.clone(),
-                    number(connection, (&pass.name, &pass.version, &json!(pass.options).to_string()))?,
-                ))
-            });
-            Ok(Asked { passes: passes.collect::<Result<_, Fault>>()?, budget: order.budget })
-        })
-    }
-
-    /// From now on, these are the versions and options by which the trace is judged.
-    pub(crate) fn ask_of(&self, row: Row, asked: &Asked) -> Result<()> {
-        self.with(|connection| {
-            let upsert =
-                "INSERT INTO asked VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET pass = ?3 WHERE pass <> ?3";
-            let mut upsert = connection.prepare_cached(upsert)?;
-            Ok(asked
-                .passes
-                .iter()
-                .try_for_each(|(name, pass)| upsert.execute((row, name, pass)).map(drop))?)
-        })
-    }
-
-    fn results(&self, row: Row, asked: &Asked) -> Result<Vec<Option<(Outcome, Budget)>>> {
-        self.with(|connection| {
-            let query =
-                "SELECT verdict, reason, instructions, budget FROM results WHERE trace = ? AND pass = ?";
-            let mut query = connection.prepare_cached(query)?;
-            let read = |row: &rusqlite::Row| {
-                let (verdict, instructions) = (parsed(row, 0, str::parse)?, row.get::<_, i64>(2)? as u64);
-                let budget = parsed(row, 3, |text| serde_json::from_str(text))?;
-                Ok((Outcome { verdict, reason: row.get(1)?, instructions }, budget))
-            };
-            asked.passes.iter().map(|(_, pass)| Ok(query.query_row((row, pass), read).optional()?)).collect()
-        })
+    pub(crate) fn result(&self, row: Row, pass: i64) -> Result<Option<(Outcome, Budget)>> {
+        self.with(|connection| result(connection, row, pass))
     }
 
     /// The places of the passes that are worth running. What made a trace unreadable may have been mended.
     pub(crate) fn lacking(&self, row: Row, asked: &Asked) -> Result<Vec<usize>> {
-        let stands = |(outcome, budget): &(Outcome, Budget)| match outcome.verdict {
-            Verdict::Unreadable => false,
-            Verdict::OverBudget => !asked.budget.exceeds(*budget),
-            Verdict::Clean | Verdict::Unchecked | Verdict::Alert | Verdict::Diverged => true,
+        let stands = |(outcome, budget): (Outcome, Budget)| match outcome.coverage {
+            Coverage::Unreadable => false,
+            Coverage::OverBudget => !asked.budget.exceeds(budget),
+            Coverage::Full | Coverage::Unchecked | Coverage::Diverged => true,
         };
-        let results = self.results(row, asked)?;
-        Ok((0..results.len()).filter(|&place| !results[place].as_ref().is_some_and(stands)).collect())
+        let mut places = Vec::new();
+        for (place, &(_, pass)) in asked.passes.iter().enumerate() {
+            if !self.result(row, pass)?.is_some_and(stands) {
+                places.push(place);
+            }
+        }
+        Ok(places)
     }
 
-    /// The worst of its results.
+    /// The worst of the results that were asked for.
     pub(crate) fn outcome(&self, row: Row, asked: &Asked) -> Result<Outcome> {
         let missing = || Outcome::unreadable("another program has removed its results");
-        let all = self
-            .results(row, asked)?
-            .into_iter()
-            .map(|result| result.map_or_else(missing, |(outcome, _)| outcome));
-        Ok(all.max_by_key(|outcome| outcome.verdict).unwrap_or_else(missing))
+        let mut outcomes = Vec::new();
+        for &(_, pass) in &asked.passes {
+            outcomes.push(self.result(row, pass)?.map_or_else(missing, |(outcome, _)| outcome));
+        }
+        Ok(outcomes.into_iter().reduce(Outcome::and).unwrap_or_else(missing))
     }
 
     /// Replaces the results of the passes at these places.
     pub(crate) fn record(&self, row: Row, asked: &Asked, places: &[usize], mut answer: Answer) -> Result<()> {
-        let passes = Vec::from_iter(places.iter().map(|&place| &asked.passes[place]));
-        let Outcome { verdict, reason, instructions } = answer.outcome.clone();
         let write = |connection: &Connection| {
-            for (_, pass) in &passes {
+            let mut drafts = Vec::new();
+            for (name, pass) in places.iter().map(|&place| &asked.passes[place]) {
+                // A second try that gets less far than the first has not seen all that the first found.
+                let is_better =
+                    |(old, _): &(Outcome, _)| old.has_alert && old.instructions > answer.outcome.instructions;
+                if result(connection, row, *pass)?.as_ref().is_some_and(is_better) {
+                    continue;
+                }
                 connection
                     .prepare_cached("DELETE FROM results WHERE trace = ? AND pass = ?")?
                     .execute((row, pass))?;
-                let values = (
-                    row,
-                    pass,
-                    verdict.to_string(),
-                    &reason,
-                    instructions as i64,
-                    json!(asked.budget).to_string(),
-                );
-                connection
-                    .prepare_cached("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)")?
-                    .execute(values)?;
+                drafts.push(Draft { name, pass: *pass, outcome: answer.outcome.clone(), findings: 0 });
             }
-            let mut counts = vec![0; passes.len()];
+            drafts.iter().try_for_each(|draft| draft.save(connection, row, asked.budget))?;
             for found in answer.findings()? {
                 let (analyzer, finding) = found?;
-                let owners = passes
-                    .iter()
-                    .zip(&mut counts)
-                    .filter(|((name, _), _)| analyzer == *name || analyzer == REPLAY);
-                for ((_, pass), count) in owners {
-                    *count += 1;
-                    add_finding(connection, [row, *pass, *count], &analyzer, &finding)?;
+                for draft in drafts.iter_mut().filter(|draft| analyzer == draft.name || analyzer == REPLAY) {
+                    draft.add(connection, row, &analyzer, &finding)?;
                 }
             }
-            Ok(())
+            drafts.iter().try_for_each(|draft| draft.save(connection, row, asked.budget))?;
+            release_kept(connection, row)
         };
         self.at_once(|database| database.with(write))
     }
 
-    /// Pass by pass, those that are at least this severe or of this kind.
+    /// Keeps an alert of a recording that goes on.
+    pub(crate) fn record_live(&self, row: Row, asked: &Asked, analyzer: &str, alert: &Finding) -> Result<()> {
+        let Some((name, pass)) = asked.passes.iter().find(|(name, _)| name == analyzer) else {
+            return Ok(());
+        };
+        let write = |connection: &Connection| {
+            let last = "SELECT coalesce(max(number), 0) FROM result_findings WHERE trace = ? AND pass = ?";
+            let findings = connection.prepare_cached(last)?.query_row((row, pass), |row| row.get(0))?;
+            let reason = "it was still being recorded, and has not been vetted to its end";
+            let outcome =
+                Outcome { has_alert: true, ..Outcome::short(Coverage::Unchecked, reason, alert.at) };
+            let mut draft = Draft { name, pass: *pass, outcome, findings };
+            draft.save(connection, row, asked.budget)?;
+            draft.add(connection, row, analyzer, alert)
+        };
+        self.at_once(|database| database.with(write))
+    }
+
+    /// Removes a trace with all its results.
+    pub(crate) fn remove_trace(&self, row: Row) -> Result<()> {
+        let remove = |connection: &Connection| {
+            for table in ["files", "asked", "kept", "results"] {
+                connection.execute(&format!("DELETE FROM {table} WHERE trace = ?"), [row])?;
+            }
+            connection.execute("DELETE FROM traces WHERE id = ?", [row])?;
+            Ok(())
+        };
+        self.at_once(|database| database.with(remove))
+    }
+
+    /// Pass by pass, those that are at least this severe or of this kind. Of earlier results, only what bears on the
+    /// verdict is shown, and nothing twice.
     pub(crate) fn findings(
         &self,
         row: Row,
         asked: &Asked,
+        earlier: &[Earlier],
         least: Severity,
         kind: &str,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
-        let severities =
-            [Severity::Info, Severity::Warning, Severity::Alert].into_iter().filter(|&it| it >= least);
-        let (severities, mut of_replay) = (json!(Vec::from_iter(severities)).to_string(), HashSet::new());
-        let query = format!(
-            "SELECT {FINDING} FROM result_findings
-             WHERE trace = ? AND pass = ? AND (instr(?, severity) OR kind = ?) ORDER BY number"
-        );
+        let present = asked.passes.iter().map(|&(_, pass)| ("result_findings", pass, least));
+        let earlier = earlier.iter().map(|earlier| match earlier.is_kept {
+            true => ("kept_findings", earlier.pass, Severity::Alert),
+            false => ("result_findings", earlier.pass, least.max(Severity::Warning)),
+        });
+        let mut of_replay = HashSet::new();
         self.with(|connection| {
-            for (_, pass) in &asked.passes {
-                for found in
-                    connection.prepare_cached(&query)?.query_map((row, pass, &severities, kind), finding)?
-                {
+            for (table, pass, least) in present.chain(earlier) {
+                let query = format!(
+                    "SELECT {FINDING} FROM {table}
+                     WHERE trace = ? AND pass = ? AND (instr(?, severity) OR kind = ?) ORDER BY number"
+                );
+                let severities = [Severity::Info, Severity::Warning, Severity::Alert];
+                let severities = json!(Vec::from_iter(severities.into_iter().filter(|&it| it >= least)));
+                let values = (row, pass, severities.to_string(), kind);
+                for found in connection.prepare_cached(&query)?.query_map(values, finding)? {
                     let (analyzer, finding) = found?;
                     if analyzer != REPLAY || of_replay.insert((finding.at, finding.message.clone())) {
                         show(&analyzer, &finding);
@@ -159,37 +151,67 @@ impl Database {
     }
 }
 
-fn add_finding(
-    connection: &Connection,
-    [row, pass, number]: [i64; 3],
-    analyzer: &str,
-    finding: &Finding,
-) -> rusqlite::Result<()> {
-    let Finding { kind, severity, at, pid, tid, comm, pc, message, details, .. } = finding;
-    // SQLite's integers are signed, and the kernel's addresses would not fit.
-    let (at, pc, details) = (*at as i64, pc.map(|pc| format!("{pc:#x}")), json!(details).to_string());
-    let mut insert = connection
-        .prepare_cached("INSERT INTO result_findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-    insert.execute(params![
-        row,
-        pass,
-        number,
-        analyzer,
-        kind,
-        severity.to_string(),
-        at,
-        pid,
-        tid,
-        comm,
-        pc,
-        message,
-        details
-    ])?;
-    if *severity == Severity::Alert {
-        let raise = "UPDATE results SET verdict = 'alert' WHERE trace = ? AND pass = ? AND verdict = 'clean'";
-        connection.prepare_cached(raise)?.execute((row, pass))?;
+impl Draft<'_> {
+    fn save(&self, connection: &Connection, row: Row, budget: Budget) -> Result<(), Fault> {
+        let Outcome { coverage, reason, instructions, .. } = &self.outcome;
+        let upsert = "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)
+                      ON CONFLICT DO UPDATE SET verdict = ?3, reason = ?4, instructions = ?5, coverage = ?7";
+        connection.prepare_cached(upsert)?.execute(params![
+            row,
+            self.pass,
+            self.outcome.verdict().to_string(),
+            reason,
+            *instructions as i64,
+            json!(budget).to_string(),
+            coverage.to_string(),
+        ])?;
+        Ok(())
     }
-    Ok(())
+
+    fn add(
+        &mut self,
+        connection: &Connection,
+        row: Row,
+        analyzer: &str,
+        finding: &Finding,
+    ) -> Result<(), Fault> {
+        self.findings += 1;
+        self.outcome.add(analyzer, finding);
+        let Finding { kind, severity, at, pid, tid, comm, pc, message, details, .. } = finding;
+        let insert = "INSERT INTO result_findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        connection.prepare_cached(insert)?.execute(params![
+            row,
+            self.pass,
+            self.findings,
+            analyzer,
+            kind,
+            severity.to_string(),
+            *at as i64,
+            pid,
+            tid,
+            comm,
+            // SQLite's integers are signed, and the kernel's addresses would not fit.
+            pc.map(|pc| format!("{pc:#x}")),
+            message,
+            json!(details).to_string(),
+        ])?;
+        Ok(())
+    }
+}
+
+fn result(connection: &Connection, row: Row, pass: i64) -> Result<Option<(Outcome, Budget)>, Fault> {
+    let query =
+        "SELECT verdict, coverage, reason, instructions, budget FROM results WHERE trace = ? AND pass = ?";
+    let read = |row: &rusqlite::Row| {
+        let outcome = Outcome {
+            has_alert: parsed(row, 0, str::parse::<Verdict>)? == Verdict::Alert,
+            coverage: parsed(row, 1, str::parse)?,
+            reason: row.get(2)?,
+            instructions: row.get::<_, i64>(3)? as u64,
+        };
+        Ok((outcome, parsed(row, 4, |text| serde_json::from_str(text))?))
+    };
+    Ok(connection.prepare_cached(query)?.query_row((row, pass), read).optional()?)
 }
 
 /// With the name of its analyzer.

@@ -1,6 +1,7 @@
--- Version 1. docs/database.md describes each column.
+-- Version 2. docs/database.md describes each column.
+-- upgrade.sql runs this too, on the tables of version 1 that need no change.
 
-CREATE TABLE traces (
+CREATE TABLE IF NOT EXISTS traces (
     id        INTEGER PRIMARY KEY,
     hash      TEXT NOT NULL UNIQUE,
     bytes     INTEGER NOT NULL,
@@ -10,45 +11,59 @@ CREATE TABLE traces (
     team      TEXT,
     round     INTEGER,
     service   TEXT,
-    metadata  TEXT NOT NULL
+    metadata  TEXT NOT NULL,
+    run       TEXT,
+    is_pack   INTEGER
 );
 
 CREATE TABLE files (
-    path   TEXT PRIMARY KEY,
-    stamp  TEXT NOT NULL,
-    trace  INTEGER REFERENCES traces,
-    error  TEXT,
-    CHECK ((trace IS NULL) <> (error IS NULL))
+    path        TEXT NOT NULL,
+    stamp       TEXT NOT NULL,
+    trace       INTEGER REFERENCES traces,
+    error       TEXT,
+    place       INTEGER NOT NULL,
+    path_bytes  BLOB PRIMARY KEY,
+    CHECK (trace IS NULL OR error IS NULL)
 ) WITHOUT ROWID;
 
 CREATE INDEX files_by_trace ON files (trace);
 
-CREATE TABLE passes (
+CREATE TABLE IF NOT EXISTS passes (
     id       INTEGER PRIMARY KEY,
     name     TEXT NOT NULL,
     version  TEXT NOT NULL,
     options  TEXT NOT NULL,
+    typed    TEXT,
     UNIQUE (name, version, options)
 );
 
-CREATE TABLE asked (
+CREATE TABLE IF NOT EXISTS asked (
     trace  INTEGER NOT NULL REFERENCES traces,
     name   TEXT NOT NULL,
     pass   INTEGER NOT NULL REFERENCES passes,
     PRIMARY KEY (trace, name)
 ) WITHOUT ROWID;
 
-CREATE TABLE results (
-    trace         INTEGER NOT NULL REFERENCES traces,
-    pass          INTEGER NOT NULL REFERENCES passes,
-    verdict       TEXT NOT NULL CHECK (verdict IN ('clean', 'alert', 'over-budget', 'diverged', 'unreadable')),
-    reason        TEXT,
-    instructions  INTEGER NOT NULL,
-    budget        TEXT NOT NULL,
+-- Passes that are no longer asked, and whose alerts no later result has repeated or overruled.
+CREATE TABLE kept (
+    trace  INTEGER NOT NULL REFERENCES traces,
+    pass   INTEGER NOT NULL REFERENCES passes,
     PRIMARY KEY (trace, pass)
 ) WITHOUT ROWID;
 
-CREATE TABLE result_findings (
+CREATE TABLE results (
+    trace         INTEGER NOT NULL REFERENCES traces,
+    pass          INTEGER NOT NULL REFERENCES passes,
+    verdict       TEXT NOT NULL
+                  CHECK (verdict IN ('clean', 'alert', 'unchecked', 'over-budget', 'diverged', 'unreadable')),
+    reason        TEXT,
+    instructions  INTEGER NOT NULL,
+    budget        TEXT NOT NULL,
+    coverage      TEXT NOT NULL CHECK (coverage IN ('full', 'unchecked', 'over-budget', 'diverged', 'unreadable')),
+    PRIMARY KEY (trace, pass)
+) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS result_findings (
     trace     INTEGER NOT NULL,
     pass      INTEGER NOT NULL,
     number    INTEGER NOT NULL,
@@ -66,24 +81,70 @@ CREATE TABLE result_findings (
     FOREIGN KEY (trace, pass) REFERENCES results ON DELETE CASCADE
 ) WITHOUT ROWID;
 
+-- What a kept result found, and the result that took its place did not.
+CREATE VIEW kept_findings AS
+    SELECT old.* FROM kept CROSS JOIN result_findings AS old USING (trace, pass)
+    WHERE analyzer <> 'replay' AND (trace, analyzer, kind, at) NOT IN (
+        SELECT trace, analyzer, kind, at
+        FROM (SELECT DISTINCT trace, name FROM kept JOIN passes ON id = pass)
+        CROSS JOIN asked USING (trace, name) CROSS JOIN result_findings USING (trace, pass)
+    );
+
 -- Each result has its own copy of what was found of the replay itself.
 CREATE VIEW findings AS
     SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
     FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer <> 'replay'
     UNION ALL
     SELECT DISTINCT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
-    FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer = 'replay';
+    FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer = 'replay'
+    UNION ALL
+    SELECT DISTINCT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details FROM kept_findings;
+
+CREATE VIEW file_verdicts AS
+    WITH worst AS (
+        -- With max(), SQLite takes the other columns from the row that has the maximum.
+        SELECT trace, coverage, reason, instructions,
+               total(verdict = 'alert') > 0 OR trace IN (SELECT trace FROM kept) AS has_alert,
+               max(CASE coverage WHEN 'full' THEN 0 WHEN 'unchecked' THEN 2 WHEN 'over-budget' THEN 3
+                                 WHEN 'diverged' THEN 4 WHEN 'unreadable' THEN 5 ELSE 1 END)
+        FROM asked LEFT JOIN results USING (trace, pass) GROUP BY trace
+    ), checks AS (
+        SELECT trace, group_concat(typed, '; ') AS checks FROM (
+            SELECT trace, typed FROM asked JOIN results USING (trace, pass) JOIN passes ON id = pass
+            WHERE asked.name NOT IN ('timeline', 'cost')
+            UNION ALL
+            SELECT trace, typed || ' (in an earlier run)' FROM kept JOIN passes ON id = pass
+            ORDER BY 1, 2
+        ) GROUP BY trace
+    ), judged AS (
+        SELECT path, files.trace, hash, team, round, service,
+               CASE WHEN error IS NOT NULL THEN 'unreadable' WHEN has_alert THEN 'alert' WHEN coverage = 'full' THEN 'clean'
+                    ELSE coalesce(coverage, 'pending') END AS verdict,
+               coalesce(error, reason) AS reason, instructions,
+               iif(error IS NULL, coverage, 'unreadable') AS coverage, checks,
+               path_bytes, place, is_pack, coalesce(run, hash, path_bytes) AS run
+        FROM files
+        LEFT JOIN traces ON traces.id = files.trace
+        LEFT JOIN worst ON worst.trace = files.trace
+        LEFT JOIN checks ON checks.trace = files.trace
+    ), ranked AS (
+        SELECT *,
+               first_value(path_bytes) OVER (PARTITION BY coalesce(trace, path_bytes) ORDER BY place, path_bytes) AS first_file,
+               first_value(path_bytes) OVER best AS best_file,
+               first_value(is_pack) OVER best AS best_is_pack,
+               first_value(path_bytes) OVER (
+                   PARTITION BY run, instructions ORDER BY verdict <> 'alert', is_pack, place, path_bytes
+               ) AS best_of_its_length
+        FROM judged
+        WINDOW best AS (PARTITION BY run ORDER BY verdict <> 'alert', is_pack, place, path_bytes)
+    )
+    -- A copy or a later part counts as the first file of its trace. A pack counts as the trace that it was made from,
+    -- unless only the pack has an alert, or else as another pack that ends where it does.
+    SELECT path, trace, hash, team, round, service, verdict, reason, instructions, coverage, checks, path_bytes,
+           CASE WHEN is_pack IS NOT TRUE THEN first_file WHEN NOT best_is_pack THEN best_file
+                ELSE best_of_its_length END AS counted_as
+    FROM ranked;
 
 CREATE VIEW verdicts AS
-    SELECT path, files.trace, hash, team, round, service,
-           iif(error IS NULL, coalesce(verdict, 'pending'), 'unreadable') AS verdict,
-           coalesce(error, reason) AS reason, instructions
-    FROM files
-    LEFT JOIN traces ON traces.id = files.trace
-    -- With max(), SQLite takes the other columns from the row that has the maximum.
-    LEFT JOIN (
-        SELECT trace, verdict, reason, instructions,
-               max(CASE verdict WHEN 'clean' THEN 0 WHEN 'alert' THEN 2 WHEN 'over-budget' THEN 3
-                                WHEN 'diverged' THEN 4 WHEN 'unreadable' THEN 5 ELSE 1 END)
-        FROM asked LEFT JOIN results USING (trace, pass) GROUP BY trace
-    ) AS worst ON worst.trace = files.trace;
+    SELECT path, trace, hash, team, round, service, verdict, reason, instructions, coverage, checks
+    FROM file_verdicts WHERE counted_as = path_bytes;

@@ -6,12 +6,12 @@ use reprise_pass::Finding;
 use serde_json::json;
 
 use super::{Database, FINDING, Row, finding};
-use crate::{Result, Verdict};
+use crate::{Coverage, Result};
 
 pub struct Session {
     pub path: String,
     /// None, while it waits to be vetted.
-    pub verdict: Option<Verdict>,
+    pub coverage: Option<Coverage>,
     /// All that its recorder said of it.
     pub notes: BTreeMap<String, String>,
     pub findings: Vec<Finding>,
@@ -20,22 +20,27 @@ pub struct Session {
 impl Database {
     /// Each trace once, however many files hold it, with its findings of these kinds.
     pub fn sessions(&self, kinds: &[&str], mut take: impl FnMut(Session)) -> Result<()> {
-        let all = "SELECT min(path), verdict, metadata, trace FROM verdicts LEFT JOIN traces ON id = trace
-                   GROUP BY coalesce(trace, path) ORDER BY 1";
+        let all =
+            "SELECT path, coverage, metadata, trace FROM verdicts LEFT JOIN traces ON id = trace ORDER BY 1";
         let some = format!(
             "SELECT {FINDING} FROM findings WHERE trace = ? AND kind IN (SELECT value FROM json_each(?))"
         );
         let kinds = json!(kinds).to_string();
         self.with(|connection| {
             let (mut all, mut some) = (connection.prepare(all)?, connection.prepare(&some)?);
-            for row in
-                all.query_map([], |row| <(String, String, Option<String>, Option<Row>)>::try_from(row))?
+            for row in all
+                .query_map([], |row| <(String, Option<String>, Option<String>, Option<Row>)>::try_from(row))?
             {
-                let (path, verdict, notes, trace) = row?;
+                let (path, coverage, notes, trace) = row?;
                 let findings =
                     some.query_map((trace, &kinds), |row| Ok(finding(row)?.1))?.collect::<Result<_, _>>()?;
                 let notes = notes.and_then(|notes| serde_json::from_str(&notes).ok()).unwrap_or_default();
-                take(Session { path, verdict: verdict.parse().ok(), notes, findings });
+                take(Session {
+                    path,
+                    coverage: coverage.and_then(|text| text.parse().ok()),
+                    notes,
+                    findings,
+                });
             }
             Ok(())
         })

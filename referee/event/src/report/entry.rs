@@ -1,20 +1,14 @@
-//! What the page is told of one file. `script.js` describes the same types.
+//! What the page is told of one trace. `script.js` describes the same types.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
-use reprise_pass::{Finding, Severity, VirtAddr};
 use rusqlite::Connection;
 use serde::Serialize;
 
 use super::Harmless;
-use crate::database::{FINDING, Fault, Row, finding};
-
-/// For each trace: findings, with the alerts first; and the starts and ends of processes, and of connections,
-/// that are nearest to its first alert.
-const MAX_FINDINGS: u32 = 100;
-const MAX_ENDS: u32 = 60;
-/// In characters.
-const MAX_TEXT: usize = 1000;
+use super::story::{Reader, Story};
+use crate::database::{Fault, Row, path_of};
 
 #[derive(Serialize)]
 pub struct Entry {
@@ -24,172 +18,97 @@ pub struct Entry {
     service: String,
     verdict: String,
     reason: String,
+    /// Its place in the page's list of sets of checks.
+    checks: usize,
+    /// The later parts, copies and packs that count as this trace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    others: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     story: Option<Story>,
 }
 
-/// Of a trace that is not clean.
-#[derive(Serialize)]
-struct Story {
-    /// The command that opens it.
-    debug: String,
-    end: u64,
-    causes: Vec<Cause>,
-    spans: Vec<Span>,
-    findings: Vec<Mark>,
-    /// How many findings there are besides.
-    more: u32,
-}
-
-#[derive(Serialize)]
-struct Cause {
-    key: String,
-    flaw: String,
-}
-
-#[derive(Serialize)]
-struct Span {
-    kind: &'static str,
-    label: String,
-    from: Option<u64>,
-    to: Option<u64>,
-    pid: Option<u32>,
-}
-
-#[derive(Serialize)]
-struct Mark {
-    at: u64,
-    severity: Severity,
-    kind: String,
-    who: String,
-    message: String,
-    /// The options of `debug` that choose whom to follow.
-    view: String,
-}
-
-struct Reader<'a> {
-    connection: &'a Connection,
-    harmless: Harmless,
-}
-
 impl Entry {
+    /// Returns each distinct set of checks that the entries were judged by.
     pub fn each(
         connection: &Connection,
         harmless: Harmless,
         mut take: impl FnMut(Self),
-    ) -> Result<(), Fault> {
-        let query = "SELECT path, team, CAST(round AS TEXT), service, verdict, reason, trace, instructions
-                     FROM verdicts ORDER BY path";
-        let (reader, mut query) = (Reader { connection, harmless }, connection.prepare(query)?);
+    ) -> Result<Vec<String>, Fault> {
+        let reader = Reader { connection, harmless };
+        let noteworthy = noteworthy(connection)?;
+        let mut others = others(connection)?;
+        let mut all_checks = Vec::new();
+        let query = "SELECT path, team, CAST(round AS TEXT), service, verdict, reason, trace, instructions, checks, path_bytes
+                     FROM file_verdicts WHERE counted_as = path_bytes ORDER BY path";
+        let mut query = connection.prepare(query)?;
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
             let text =
                 |column| row.get(column).map(|text: Option<String>| reader.text(&text.unwrap_or_default()));
-            let (path, verdict, end) =
-                (harmless(&row.get::<_, String>(0)?), text(4)?, row.get::<_, Option<i64>>(7)?);
-            let flagged = row
-                .get::<_, Option<Row>>(6)?
-                .filter(|_| !["clean", "pending", "unreadable"].contains(&&*verdict));
-            let story =
-                flagged.map(|trace| reader.story(trace, &path, end.unwrap_or(0) as u64)).transpose()?;
+            let checks = text(8)?;
+            let checks = all_checks.iter().position(|known| *known == checks).unwrap_or_else(|| {
+                all_checks.push(checks);
+                all_checks.len() - 1
+            });
+            let path_bytes: Vec<u8> = row.get(9)?;
+            let others = others.remove(&path_bytes).unwrap_or_default();
+            let story = match row.get::<_, Option<Row>>(6)?.filter(|trace| noteworthy.contains(trace)) {
+                Some(trace) => {
+                    let end = row.get::<_, Option<i64>>(7)?.unwrap_or(0) as u64;
+                    Some(reader.story(trace, debug_command(connection, trace, &path_of(path_bytes))?, end)?)
+                }
+                None => None,
+            };
             take(Self {
-                path,
+                path: harmless(&row.get::<_, String>(0)?),
                 team: text(1)?,
                 round: text(2)?,
                 service: text(3)?,
-                verdict,
+                verdict: text(4)?,
                 reason: text(5)?,
+                checks,
+                others: others.iter().map(|path| harmless(path)).collect(),
                 story,
             });
         }
-        Ok(())
+        Ok(all_checks)
     }
 }
 
-impl Reader<'_> {
-    fn text(&self, text: &str) -> String {
-        let cut = text.char_indices().nth(MAX_TEXT).map(|(end, _)| format!("{}...", &text[..end]));
-        Vec::from_iter(cut.as_deref().unwrap_or(text).lines().map(self.harmless)).join("\n")
+/// The traces that have a warning or an alert.
+fn noteworthy(connection: &Connection) -> Result<HashSet<Row>, Fault> {
+    let mut query = connection.prepare("SELECT DISTINCT trace FROM findings WHERE severity <> 'info'")?;
+    Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// For each file that is counted, the paths of those that count as it.
+fn others(connection: &Connection) -> Result<HashMap<Vec<u8>, Vec<String>>, Fault> {
+    let query = "SELECT counted_as, path FROM file_verdicts WHERE counted_as <> path_bytes ORDER BY path";
+    let mut others: HashMap<_, Vec<_>> = HashMap::new();
+    for row in connection.prepare(query)?.query_map([], |row| <(Vec<u8>, String)>::try_from(row))? {
+        let (counted, path) = row?;
+        others.entry(counted).or_default().push(path);
     }
+    Ok(others)
+}
 
-    fn findings(&self, trace: Row, choice: &str, more: &[i64]) -> Result<Vec<Finding>, Fault> {
-        let query = format!("SELECT {FINDING} FROM findings WHERE trace = ? AND {choice}");
-        let mut query = self.connection.prepare_cached(&query)?;
-        let found = query.query_map(rusqlite::params_from_iter([&[trace], more].concat()), finding)?;
-        let mut found = found.map(|found| Ok(found?.1)).collect::<Result<Vec<_>, Fault>>()?;
-        found.sort_by_key(|finding| finding.at);
-        Ok(found)
+/// It names one file for each part of the trace, the first being `first`.
+fn debug_command(connection: &Connection, trace: Row, first: &Path) -> Result<String, Fault> {
+    let query = "SELECT min(path_bytes) FROM files
+                 WHERE trace = ?1 AND place > (SELECT min(place) FROM files WHERE trace = ?1) GROUP BY place ORDER BY place";
+    let mut command = format!("reprise debug {}", shell_word(first));
+    for later in connection.prepare_cached(query)?.query_map([trace], |row| row.get(0))? {
+        command += &format!(" {}", shell_word(&path_of(later?)));
     }
+    Ok(command)
+}
 
-    fn story(&self, trace: Row, path: &str, end: u64) -> Result<Story, Fault> {
-        let gravest = "analyzer NOT IN ('timeline', 'cost')
-                       ORDER BY severity <> 'alert', kind <> 'root-cause', severity <> 'warning', at LIMIT ?";
-        let findings = self.findings(trace, gravest, &[MAX_FINDINGS.into()])?;
-        let count = "SELECT count(*) FROM findings WHERE trace = ? AND analyzer NOT IN ('timeline', 'cost')";
-        let count: u32 = self.connection.prepare_cached(count)?.query_row([trace], |row| row.get(0))?;
-        let alert =
-            findings.iter().find(|finding| finding.severity == Severity::Alert).map_or(end, |alert| alert.at);
-
-        let causes = self.findings(
-            trace,
-            "kind = 'root-cause' GROUP BY details ->> 'key' LIMIT ?",
-            &[MAX_FINDINGS.into()],
-        )?;
-        let detail = |finding: &Finding, name| {
-            self.text(finding.details.get(name).and_then(|it| it.as_str()).unwrap_or_default())
-        };
-        Ok(Story {
-            debug: format!("reprise debug {}", shlex::try_quote(path).unwrap_or_default()),
-            end,
-            causes: causes
-                .iter()
-                .map(|cause| Cause { key: detail(cause, "key"), flaw: detail(cause, "flaw") })
-                .collect(),
-            spans: ["process", "connection"].into_iter().try_fold(Vec::new(), |mut spans, kind| {
-                self.spans(trace, kind, alert, &mut spans).map(|()| spans)
-            })?,
-            findings: findings.iter().map(|finding| self.mark(finding)).collect(),
-            more: count.saturating_sub(MAX_FINDINGS),
-        })
-    }
-
-    fn spans(&self, trace: Row, kind: &'static str, near: u64, spans: &mut Vec<Span>) -> Result<(), Fault> {
-        let nearest = format!(
-            "analyzer = 'timeline' AND (kind = 'exec' OR kind LIKE 'process%') = ('{kind}' = 'process') AND severity = 'info' ORDER BY abs(at - ? * 1.0) LIMIT ?"
-        );
-        let mut places = HashMap::new();
-        for edge in self.findings(trace, &nearest, &[near as i64, MAX_ENDS.into()])? {
-            let place =
-                *places.entry(edge.details.get("span").and_then(|id| id.as_u64())).or_insert(spans.len());
-            if place == spans.len() {
-                spans.push(Span { kind, label: String::new(), from: None, to: None, pid: edge.pid });
-            }
-            let span = &mut spans[place];
-            span.label = self.text(&edge.message);
-            match &*edge.kind {
-                "exec" => {}
-                start if start == kind => span.from = Some(edge.at),
-                _ => span.to = Some(edge.at),
-            }
-        }
-        Ok(())
-    }
-
-    fn mark(&self, finding: &Finding) -> Mark {
-        let Finding { kind, severity, at, pid, comm, pc, message, .. } = finding;
-        let view = match pid {
-            _ if pc.is_some_and(|pc| VirtAddr(pc).is_kernel()) => " --machine".into(),
-            Some(pid) => format!(" -p {pid}"),
-            None => String::new(),
-        };
-        let who = pid.zip(comm.as_deref()).map(|(pid, comm)| format!("{pid} {}", (self.harmless)(comm)));
-        Mark {
-            at: *at,
-            severity: *severity,
-            kind: self.text(kind),
-            who: who.unwrap_or_default(),
-            message: self.text(message),
-            view,
-        }
+/// Any path, as harmless text that a shell reads back exactly.
+fn shell_word(path: &Path) -> String {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let printable = path.to_str().filter(|_| bytes.iter().all(|byte| matches!(byte, b' '..=b'~')));
+    match printable.and_then(|text| shlex::try_quote(text).ok()) {
+        Some(word) => word.into(),
+        None => format!("$'{}'", bytes.escape_ascii()),
     }
 }

@@ -1,18 +1,17 @@
 //! One page for a whole event. It holds its data as JSON, which its script shows as text and never as markup.
 
 mod entry;
+mod story;
 
 use std::io::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use entry::Entry;
-use rusqlite::Connection;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::database::Fault;
 use crate::{Database, EventError, Result};
 
 const PAGE: &str = include_str!("page.html");
@@ -22,7 +21,7 @@ const SCRIPT: &str = include_str!("script.js");
 /// Turns text that may be a guest's into one line with no control characters.
 type Harmless = fn(&str) -> String;
 
-/// Writes the page, and says how many files it covers.
+/// Writes the page, and says how many traces it covers.
 pub fn report(database: &Database, title: &str, harmless: Harmless, out: &mut dyn Write) -> Result<u64> {
     let hash = |text| BASE64_STANDARD.encode(Sha256::digest(text));
     let policy = format!(
@@ -33,11 +32,9 @@ pub fn report(database: &Database, title: &str, harmless: Harmless, out: &mut dy
     let page = PAGE.replace("@policy@", &policy).replace("@style@", STYLE).replace("@script@", SCRIPT);
     let (head, tail) = page.split_once("@data@").expect("the page has a place for it");
 
-    let passes = database.with(passes)?;
-    let passes = Vec::from_iter(passes.iter().map(|pass| harmless(pass)));
-    let about = inert(&json!({ "title": harmless(title), "passes": passes }));
-    let (mut written, mut count) = (write!(out, "{head}{{\"about\":{about},\"traces\":["), 0);
-    database.with(|connection| {
+    let mut written = write!(out, "{head}{{\"traces\":[");
+    let mut count = 0;
+    let checks = database.with(|connection| {
         Entry::each(connection, harmless, |entry| {
             if written.is_ok() {
                 written = write!(out, "{}\n{}", if count == 0 { "" } else { "," }, inert(&entry));
@@ -45,14 +42,12 @@ pub fn report(database: &Database, title: &str, harmless: Harmless, out: &mut dy
             }
         })
     })?;
-    written.and_then(|()| write!(out, "]}}{tail}")).and_then(|()| out.flush()).map_err(EventError::Report)?;
+    let about = inert(&json!({ "title": harmless(title), "checks": checks, "remarks": database.remarks }));
+    written
+        .and_then(|()| write!(out, "],\"about\":{about}}}{tail}"))
+        .and_then(|()| out.flush())
+        .map_err(EventError::Report)?;
     Ok(count)
-}
-
-fn passes(connection: &Connection) -> Result<Vec<String>, Fault> {
-    let mut query = connection
-        .prepare("SELECT DISTINCT name FROM asked WHERE name NOT IN ('timeline', 'cost') ORDER BY name")?;
-    Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// JSON that cannot end the element that holds it.

@@ -3,17 +3,19 @@
 /**
  * @typedef {{ key: string, flaw: string }} Cause
  * @typedef {{ kind: string, label: string, from: ?number, to: ?number, pid: ?number }} Span
- * @typedef {{ at: number, severity: string, kind: string, who: string, message: string, view: string }} Mark
- * @typedef {{ debug: string, end: number, causes: Cause[], spans: Span[], findings: Mark[], more: number }} Story
+ * @typedef {{ at: number, severity: string, unchecked: boolean, kind: string, who: string, message: string,
+ *             view: string }} Mark
+ * @typedef {{ debug: string, end: number, causes: Cause[], spans: Span[], findings: Mark[], more: number,
+ *             more_alerts: number }} Story
  * @typedef {{ path: string, team: string, round: string, service: string, verdict: string, reason: string,
- *             story?: Story }} Trace
+ *             checks: number, others?: string[], story?: Story }} Trace
  * @typedef {"team" | "service" | "round"} Facet
  */
 
 const PAGE = 50;
 /** Rows of a summary. The filters reach the rest. */
 const MOST_ROWS = 200;
-const VERDICTS = ["alert", "diverged", "over-budget", "unreadable", "pending", "clean"];
+const VERDICTS = ["alert", "unchecked", "diverged", "over-budget", "unreadable", "pending", "clean"];
 /** @type {Facet[]} */
 const FACETS = ["team", "service", "round"];
 const NONE = "(none)";
@@ -27,12 +29,14 @@ const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem
 const count = (number) => number.toLocaleString("en");
 const { compare } = new Intl.Collator("en", { numeric: true });
 
-/** @type {{ about: { title: string, passes: string[] }, traces: Trace[] }} */
+/** @type {{ about: { title: string, checks: string[], remarks: string[] }, traces: Trace[] }} */
 const { about, traces } = JSON.parse(byId("data").textContent ?? "");
-traces.sort((a, b) => VERDICTS.indexOf(a.verdict) - VERDICTS.indexOf(b.verdict));
-const folder = commonFolder(traces.map((trace) => trace.path));
+// Among equals, those with something to tell come first.
+traces.sort((a, b) => VERDICTS.indexOf(a.verdict) - VERDICTS.indexOf(b.verdict) || Number(!a.story) - Number(!b.story));
+const folder = commonFolder(traces.flatMap((trace) => [trace.path, ...(trace.others ?? [])]));
 const words = traces.map((trace) =>
-  [trace.path, trace.reason, ...(trace.story?.findings ?? []).flatMap((it) => [it.kind, it.who, it.message])]
+  [trace.path, ...(trace.others ?? []), trace.reason]
+    .concat((trace.story?.findings ?? []).flatMap((it) => [it.kind, it.who, it.message]))
     .join("\n")
     .toLowerCase(),
 );
@@ -72,14 +76,14 @@ function button(classes, action, ...children) {
  * @param {string[]} titles
  * @param {(Node | string | number)[][]} rows
  */
-function table(titles, rows) {
+function table(titles, rows, most = MOST_ROWS) {
   if (rows.length === 0) return make("p", "faint", "None.");
   const side = (/** @type {number} */ column) => (typeof rows[0][column] === "number" ? "number" : "");
   const cell = (/** @type {Node | string | number} */ it, /** @type {number} */ column) =>
     make("td", side(column), typeof it === "number" ? count(it) : it);
   const head = make("tr", "", ...titles.map((title, column) => make("th", side(column), title)));
-  const body = rows.slice(0, MOST_ROWS).map((row) => make("tr", "", ...row.map(cell)));
-  const rest = rows.length > MOST_ROWS ? `And ${count(rows.length - MOST_ROWS)} more.` : "";
+  const body = rows.slice(0, most).map((row) => make("tr", "", ...row.map(cell)));
+  const rest = rows.length > most ? `And ${count(rows.length - most)} more.` : "";
   return make("div", "", make("table", "", head, ...body), rest);
 }
 
@@ -105,7 +109,8 @@ const causeName = (trace, cause) => `${trace.service}: ${cause.key}`;
 const causeNames = (trace) => (trace.story?.causes ?? []).map((cause) => causeName(trace, cause));
 /** What each list of the form chooses by. @type {Record<string, (trace: Trace) => string[]>} */
 const CHOICES = {
-  verdict: (trace) => (trace.verdict === "clean" ? ["clean"] : [trace.verdict, "not clean"]),
+  verdict: ({ verdict, story }) =>
+    verdict === "clean" ? ["clean", ...(story ? ["clean, with warnings"] : [])] : [verdict, "not clean"],
   ...Object.fromEntries(FACETS.map((facet) => [facet, namesBy(facet)])),
   cause: causeNames,
 };
@@ -166,7 +171,7 @@ function showCauses() {
  * The timeline and the findings. A click on either puts the command for that point between them.
  * @param {Story} story
  */
-function tell({ debug, end, spans, findings, more }) {
+function tell({ debug, end, spans, findings, more, more_alerts }) {
   const places = [...findings.map((it) => it.at), ...spans.flatMap((it) => [it.from ?? end, it.to ?? end])];
   const [left, right] = [Math.min(end, ...places), Math.max(end, ...places)];
   const percent = (/** @type {number} */ length) => `${(100 * length) / (right - left || 1)}%`;
@@ -188,9 +193,9 @@ function tell({ debug, end, spans, findings, more }) {
     mark.style.left = percent(at - left);
     return mark;
   });
-  const rows = findings.map(({ at, severity, kind, who, message, view }) => [
+  const rows = findings.map(({ at, severity, unchecked, kind, who, message, view }) => [
     button("link number", () => point(at, view), count(at)),
-    make("span", `toned ${severity}`, kind),
+    make("span", `toned ${unchecked ? "unchecked" : severity}`, kind),
     who,
     make("span", "message", message),
   ]);
@@ -202,21 +207,31 @@ function tell({ debug, end, spans, findings, more }) {
     lane("Findings", ...marks),
     make("div", "lane faint", make("span", "", "Instructions retired"), axis),
     make("div", "command", command, button("", () => navigator.clipboard.writeText(command.innerText), "Copy")),
-    table(["At", "Kind", "Process", "Finding"], rows),
-    more ? `The database holds ${count(more)} more findings.` : "",
+    table(["At", "Kind", "Process", "Finding"], rows, rows.length),
+    more ? `The database holds ${count(more)} more findings, ${count(more_alerts)} of them alerts.` : "",
   ];
 }
 
 /** @param {Trace} trace */
-function listing({ path, team, round, service, verdict, reason, story }) {
-  const why = reason || (story?.findings.find((it) => it.severity === "alert")?.message ?? "");
+function listing({ path, team, round, service, verdict, reason, checks, others, story }) {
+  /** @param {string} severity */
+  const first = (severity) => story?.findings.find((it) => it.severity === severity)?.message ?? "";
+  const warning = first("warning") && `warning: ${first("warning")}`;
+  const why = (verdict === "alert" ? first("alert") : reason) || warning;
   const cells = [path.slice(folder.length), team, service, round, why].map((title) =>
     Object.assign(make("span", "", title), { title }),
   );
   const badge = make("span", `toned ${verdict}`, verdict.replace("-", " "));
-  if (verdict === "clean") return make("div", "row", badge, ...cells);
   const details = make("details", "", make("summary", "row", badge, ...cells));
-  const open = () => (story ? tell(story) : [make("code", "", path), make("p", "message", reason)]);
+  /** @type {(label: string, text: string) => Node[]} */
+  const fact = (label, text) => (text ? [make("p", "message", make("span", "faint", `${label}: `), text)] : []);
+  const open = () => [
+    ...fact("File", path),
+    ...fact("Counted with it", (others ?? []).map((other) => other.slice(folder.length)).join(", ")),
+    ...fact("Checks", about.checks[checks] || "none"),
+    ...fact(verdict === "alert" ? "Not all was checked" : "Reason", reason),
+    ...(story ? tell(story) : []),
+  ];
   details.addEventListener("toggle", () => details.append(make("div", "story", ...open())), { once: true });
   return details;
 }
@@ -262,7 +277,12 @@ function restore(query) {
 
 document.title = `${about.title} - Reprise`;
 byId("title").textContent = about.title;
-byId("about").textContent = `${count(traces.length)} traces in ${folder}, under ${about.passes.join(", ") || "no pass"}`;
+byId("about").append(`${count(traces.length)} traces in ${folder}`);
+for (const [checks, some] of groups(traces, (trace) => [about.checks[trace.checks]].filter(Boolean))) {
+  const which = some.length === traces.length ? "Checks" : `Checks of ${count(some.length)}`;
+  byId("about").append(make("br", ""), `${which}: `, make("code", "", checks));
+}
+for (const remark of about.remarks) byId("about").append(make("br", ""), make("span", "toned warning", `Note: ${remark}`));
 for (const [name, names] of Object.entries(CHOICES)) {
   field(name).append(new Option("All", ""));
   for (const [value] of groups(traces, names)) field(name).append(new Option(value, value));

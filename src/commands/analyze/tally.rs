@@ -1,0 +1,74 @@
+//! Counting verdicts, each trace once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use reprise_event::{Arrival, Outcome, Verdict};
+
+use crate::{Status, text};
+
+#[derive(Default)]
+pub struct Tally {
+    /// By the real path of each trace's first file.
+    traces: HashMap<PathBuf, Entry>,
+    verdicts: BTreeMap<Verdict, u64>,
+    copies: u64,
+    /// Of a recording that has not ended, too.
+    pub has_alert: bool,
+}
+
+struct Entry {
+    verdict: Verdict,
+    status: Status,
+    was_known: bool,
+}
+
+impl Tally {
+    /// It takes the place of what was said of the same files before they changed.
+    pub fn add(&mut self, arrival: &Arrival, outcome: &Outcome, was_known: bool) {
+        let paths = arrival.real_paths();
+        for path in &paths {
+            self.remove(path);
+        }
+        let verdict = outcome.verdict();
+        *self.verdicts.entry(verdict).or_default() += 1;
+        self.traces.insert(paths[0].into(), Entry { verdict, status: outcome.into(), was_known });
+    }
+
+    /// Stops counting a copy or a pack of a trace that is counted.
+    pub fn fold(&mut self, copy: &Path, original: &Path) {
+        if self.traces.contains_key(original) && self.remove(copy) {
+            self.copies += 1;
+        }
+    }
+
+    fn remove(&mut self, path: &Path) -> bool {
+        let Some(old) = self.traces.remove(path) else { return false };
+        *self.verdicts.entry(old.verdict).or_default() -= 1;
+        true
+    }
+
+    /// The count of each verdict from this one on.
+    pub fn list(&self, from: Verdict) -> String {
+        let counted = self.verdicts.range(from..).filter(|&(_, &count)| count > 0);
+        let each = counted.map(|(verdict, &count)| format!("{} {verdict}", text::count(count)));
+        Vec::from_iter(each).join(", ").replace('-', " ")
+    }
+
+    /// There is none if no trace has a verdict.
+    pub fn summary(&self, unvetted: u64) -> Option<String> {
+        let known = self.traces.values().filter(|entry| entry.was_known).count() as u64;
+        let copies =
+            if self.copies == 1 { "copy or pack not counted" } else { "copies or packs not counted" };
+        let remarks = [(known, "known before"), (self.copies, copies), (unvetted, "not yet vetted")];
+        let remarks = remarks.iter().filter(|&&(count, _)| count > 0);
+        let remarks =
+            String::from_iter(remarks.map(|&(count, what)| format!("; {} {what}", text::count(count))));
+        (!self.traces.is_empty()).then(|| self.list(Verdict::Clean) + &remarks)
+    }
+
+    pub fn status(&self) -> Status {
+        let alerted = if self.has_alert { Status::ALERT } else { Status::SUCCESS };
+        self.traces.values().map(|entry| entry.status).fold(alerted, Status::max)
+    }
+}

@@ -66,6 +66,14 @@ class Package(unittest.TestCase):
         for replay in (cut.replay, lambda: list(cut.syscalls()), lambda: cut.run(Pass())):
             self.assertRaisesRegex(reprise.Unverified, "incomplete", replay)
 
+    def test_parts_are_vetted_as_one_and_none_alone_looks_clean(self) -> None:
+        with self.record("game.trace", "sleep 0.5", rotate_every=0.1) as run:
+            run.wait()
+        first, *later = sorted(self.folder.glob("game.*.trace"))
+        self.assertEqual(list(Trace(first, *later).findings()), [])
+        self.assertRaisesRegex(reprise.Unchecked, "not vetted the rest", list, Trace(first).findings())
+        self.assertRaisesRegex(reprise.Error, "does not follow on", Trace(later[0], first).replay)
+
     def test_the_rarer_callbacks(self) -> None:
         seen: set[object] = set()
 

@@ -5,9 +5,11 @@
 //! and has another vendor's undefined flags than the host.
 
 use std::cell::Cell;
+use std::fs;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use reprise_emulator::{Backend, Emulator, host};
 use reprise_pc::cpu::bits::{gpr, pte};
@@ -23,7 +25,7 @@ use reprise_store::Store;
 use tempfile::TempDir;
 
 use crate::support::cli::HOME;
-use crate::support::library;
+use crate::support::library::{self, Order};
 use crate::{cgc_throw, seek, serving, workloads};
 
 const PAGE_FAULT_GATE: u64 = 14 * 16;
@@ -191,6 +193,18 @@ fn what_the_adversary_records_replays() {
     let orders = workloads::orders(&store, workloads::ALL);
     for order in &orders {
         order.record(&recorder, folder.path());
+    }
+    for order in &orders[..2] {
+        let name = format!("{}-rotated", order.name);
+        let rotated = Order { name, rotation: Some(Duration::from_millis(20)), ..order.clone() };
+        rotated.record(&recorder, folder.path());
+        library::verify(&mut Replayer::new(&store, Backend::Jit), folder.path(), &rotated.name).unwrap();
+        let parts = fs::read(folder.path().join(format!("{}.trace", rotated.name))).unwrap();
+        assert!(
+            memchr::memmem::find_iter(&parts, b"\x89REPRISE").count() > 1,
+            "{} has one part",
+            rotated.name
+        );
     }
     serving::order(&store, 3).record(&recorder, folder.path());
     serving::check(&store, folder.path());

@@ -99,8 +99,10 @@ fn a_throws_crash_counts_though_the_rest_is_over_budget() {
     let user = User::new();
     let throw = event("mixed/povs/red.trace");
     let found = user.run(&["analyze", "--json", &throw]).expect(1).json_lines();
-    let end = found.iter().find(|finding| finding["kind"] == "verdict").unwrap()["at"].as_u64().unwrap();
-    let budget = (end - 50_000).to_string();
+    let at = |kind| found.iter().find(|finding| finding["kind"] == kind).unwrap()["at"].as_u64().unwrap();
+    // Before the crash, the replay has seen nothing to set against the live verdict.
+    user.vet(&[&throw, "--max-instructions", &(at("crash") / 2).to_string()]).expect(3).says("1 over budget");
+    let budget = at("crash").midpoint(at("verdict")).to_string();
     let said = user.vet(&[&throw, "--max-instructions", &budget]).expect(3).says("1 alert").text();
     assert!(said.contains("crash without control") && !said.contains("does not bear out"), "{said}");
 }

@@ -34,6 +34,8 @@ pub struct Order {
     pub tiny: Option<(ImageId, ImageId)>,
     pub disk: Option<Disk>,
     pub keyframes: Option<Duration>,
+    /// How often to rotate. The parts go into one file, one after another.
+    pub rotation: Option<Duration>,
     /// How many to make of the guest's web server, if it has one.
     pub requests: usize,
 }
@@ -102,9 +104,10 @@ impl Order {
                 ([web.host, end.host], self.requests, create("responses").unwrap());
             std::thread::spawn(move || serving::visit(addresses, requests, responses));
         }
-        let keeping = Keeping { keyframes: self.keyframes, ..Keeping::default() };
+        let keeping = Keeping { keyframes: self.keyframes, part_time: self.rotation, ..Keeping::default() };
+        let trace = create("trace").unwrap();
         recorder
-            .record(run, &mut World::new(streams, network), keeping, &mut |_| create("trace"))
+            .record(run, &mut World::new(streams, network), keeping, &mut |_| trace.try_clone())
             .unwrap()
             .ending
     }

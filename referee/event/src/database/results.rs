@@ -1,6 +1,6 @@
 //! What each pass found in each trace.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 
 use reprise_pass::{Finding, REPLAY, Severity};
@@ -124,24 +124,27 @@ impl Database {
         kind: &str,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
-        let present = asked.passes.iter().map(|&(_, pass)| ("result_findings", pass, least));
-        let earlier = earlier.iter().map(|earlier| match earlier.is_kept {
-            true => ("kept_findings", earlier.pass, Severity::Alert),
-            false => ("result_findings", earlier.pass, least.max(Severity::Warning)),
+        let present = asked.passes.iter().map(|&(_, pass)| (pass, least));
+        let of_earlier = earlier.iter().map(|earlier| {
+            (earlier.pass, if earlier.is_kept { Severity::Alert } else { least.max(Severity::Warning) })
         });
-        let mut of_replay = HashSet::new();
+        let query = format!(
+            "SELECT {FINDING} FROM result_findings
+             WHERE trace = ? AND pass = ? AND (instr(?, severity) OR kind = ?) ORDER BY number"
+        );
+        // The pass that first had each finding which another may have too.
+        let mut firsts = HashMap::new();
         self.with(|connection| {
-            for (table, pass, least) in present.chain(earlier) {
-                let query = format!(
-                    "SELECT {FINDING} FROM {table}
-                     WHERE trace = ? AND pass = ? AND (instr(?, severity) OR kind = ?) ORDER BY number"
-                );
+            for (pass, least) in present.chain(of_earlier) {
                 let severities = [Severity::Info, Severity::Warning, Severity::Alert];
                 let severities = json!(Vec::from_iter(severities.into_iter().filter(|&it| it >= least)));
                 let values = (row, pass, severities.to_string(), kind);
                 for found in connection.prepare_cached(&query)?.query_map(values, finding)? {
                     let (analyzer, finding) = found?;
-                    if analyzer != REPLAY || of_replay.insert((finding.at, finding.message.clone())) {
+                    let may_repeat = analyzer == REPLAY || !earlier.is_empty();
+                    if !may_repeat
+                        || *firsts.entry((finding.at, finding.message.clone())).or_insert(pass) == pass
+                    {
                         show(&analyzer, &finding);
                     }
                 }

@@ -81,16 +81,7 @@ CREATE TABLE IF NOT EXISTS result_findings (
     FOREIGN KEY (trace, pass) REFERENCES results ON DELETE CASCADE
 ) WITHOUT ROWID;
 
--- What a kept result found, and the result that took its place did not.
-CREATE VIEW kept_findings AS
-    SELECT old.* FROM kept CROSS JOIN result_findings AS old USING (trace, pass)
-    WHERE analyzer <> 'replay' AND (trace, analyzer, kind, at) NOT IN (
-        SELECT trace, analyzer, kind, at
-        FROM (SELECT DISTINCT trace, name FROM kept JOIN passes ON id = pass)
-        CROSS JOIN asked USING (trace, name) CROSS JOIN result_findings USING (trace, pass)
-    );
-
--- Each result has its own copy of what was found of the replay itself.
+-- Each result has its own copy of what was found of the replay itself. A kept result adds what no other has.
 CREATE VIEW findings AS
     SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
     FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer <> 'replay'
@@ -98,7 +89,13 @@ CREATE VIEW findings AS
     SELECT DISTINCT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
     FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer = 'replay'
     UNION ALL
-    SELECT DISTINCT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details FROM kept_findings;
+    SELECT * FROM (
+        SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
+        FROM kept CROSS JOIN result_findings USING (trace, pass) WHERE analyzer <> 'replay'
+        EXCEPT
+        SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
+        FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE trace IN (SELECT trace FROM kept)
+    );
 
 CREATE VIEW file_verdicts AS
     WITH worst AS (

@@ -11,10 +11,10 @@ use crate::support::guests::program;
 use crate::support::service::client;
 
 /// The calls are in the order in which they began.
-fn calls(user: &User, options: &[&str]) -> Said {
+fn calls(user: &User, options: &[&str], status: i32) -> Said {
     let mut found = user
         .run(&[&["analyze", "run.trace", "--json", "-a", "calls"], options].concat())
-        .expect(0)
+        .expect(status)
         .json_lines();
     found.sort_by_key(|finding| finding["at"].as_u64());
     Said(found)
@@ -40,7 +40,7 @@ fn agree(path: &str, arguments: &str) -> usize {
     let stubs = BTreeSet::from_iter(
         stubs.map(|line| line.split_whitespace().last().unwrap().split('@').next().unwrap()),
     );
-    let said = calls(&user, &["-p", name]);
+    let said = calls(&user, &["-p", name], 0);
     let (all, pid) = (said.all("call"), &said.all("call")[0]["pid"]);
     let ours = Vec::from_iter(
         all.into_iter().filter(|call| call["pid"] == *pid && stubs.contains(call["name"].as_str().unwrap())),
@@ -91,7 +91,7 @@ fn it_agrees_with_ltrace_on_grep() {
 fn a_programs_own_functions_nest_and_an_unknown_one_is_named() {
     let (user, toy) = (User::new(), Toy::new("menu"));
     user.throw_script(&[&toy.path], &Script::default().word(2).word(3).filler(3), &[]);
-    let said = calls(&user, &["-p", "menu", "--function", "s*_*,receive_word,absent"]);
+    let said = calls(&user, &["-p", "menu", "--function", "s*_*,receive_word,absent"], 3);
     let shown = |call: &&Value| json!([call["name"], call["depth"]]);
     let nested = json!([["receive_word", 0], ["sign_up", 0], ["set_name", 1], ["receive_word", 2]]);
     assert_eq!(Value::from_iter(said.all("call").iter().map(shown)), nested);
@@ -103,7 +103,7 @@ fn a_programs_own_functions_nest_and_an_unknown_one_is_named() {
 fn each_thread_has_a_track() {
     let (user, threaded) = (User::new(), program("rewind"));
     user.record(&[], &[&threaded]);
-    let said = calls(&user, &["-o", "out", "--function", "work,main,pthread_*"]);
+    let said = calls(&user, &["-o", "out", "--function", "work,main,pthread_*"], 0);
     let file = user.read(&format!("out/run/{}", said.one("chrome-trace")["file"].as_str().unwrap()));
     let trace: Value = serde_json::from_slice(&file).unwrap();
     let threads = |name: &str, value: &str| {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 
 /// A file this large is written, and another begun.
-const MAX_SIZE: usize = 128 << 20;
+const PART_SIZE: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Chrome {
@@ -43,7 +43,7 @@ impl Chrome {
     }
 
     pub fn is_full(&self) -> bool {
-        self.events.len() >= MAX_SIZE
+        self.events.len() >= PART_SIZE
     }
 
     pub fn take(&mut self, at: u64) -> Option<Finding> {

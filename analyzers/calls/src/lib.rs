@@ -17,8 +17,9 @@ use glob::Pattern;
 use reprise_pass::structures::{Inode, Structure, TaskStruct, Version};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Folder, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter,
-    SeekError, Severity, Subscriptions, Task, VirtAddr,
+    SeekError, Subscriptions, Task, VirtAddr, limit,
 };
+use reprise_unchecked::{Causes, Selection};
 use rustc_hash::FxHashMap;
 use sites::Site;
 use thread::{Log, Thread};
@@ -29,18 +30,48 @@ pub const PASS: PassInfo = PassInfo {
     vets: false,
     options: Options::augment_args,
     new: |_, options| {
-        let (options, is_idle): (Options, _) = (options.get(), options.is_packing());
-        let chrome = options.folder.output.as_ref().map(|_| Chrome::default());
-        let (files, matched, processes, threads, warned, spent) = Default::default();
-        Box::new(Calls { options, is_idle, files, matched, processes, threads, chrome, warned, spent })
+        let is_idle = options.is_packing();
+        let options: Options = options.get();
+        Box::new(Calls {
+            is_idle,
+            selection: Selection::new(options.processes.clone()),
+            files: FxHashMap::default(),
+            spent: 0,
+            matched: BTreeSet::new(),
+            processes: FxHashMap::default(),
+            threads: BTreeMap::new(),
+            chrome: options.folder.output.as_ref().map(|_| Chrome::default()),
+            causes: Causes::default(),
+            options,
+        })
     },
 };
 
-const MAX_FILE: u64 = 256 << 20;
-const MAX_FOR_TRACE: u64 = 4 << 30;
-/// In one process: of the places where calls begin, and of those that they return to.
-const MAX_ADDRESSES: usize = 1 << 16;
-const MAX_WARNINGS: usize = 8;
+limit!(
+    static FILE_SIZE = "program-size",
+    1 << 30,
+    "bytes of one program or library",
+    "`calls` leaves out its functions",
+);
+limit!(
+    static TOTAL_SIZE = "program-bytes",
+    16 << 30,
+    "bytes of programs and libraries in one trace",
+    "`calls` leaves out the functions of further ones",
+);
+limit!(
+    static SITES = "call-sites",
+    1 << 18,
+    "chosen functions and imports in one process",
+    "`calls` leaves out the rest",
+);
+limit!(
+    static RETURNS = "return-sites",
+    1 << 18,
+    "places that calls return to in one process",
+    "`calls` does not see returns to further ones",
+);
+
 /// After these, a process may have other code or another name.
 const CHANGES: [&str; 7] = ["mmap", "mmap2", "mprotect", "munmap", "mremap", "prctl", "seccomp"];
 
@@ -65,6 +96,7 @@ struct Calls {
     options: Options,
     /// It reads whole programs, which would swell every pack.
     is_idle: bool,
+    selection: Selection,
     files: FxHashMap<Version, Rc<[(u64, Site)]>>,
     spent: u64,
     /// The places in `--function` that have named something, or without that, any if a program has imports.
@@ -72,10 +104,14 @@ struct Calls {
     processes: FxHashMap<u32, Process>,
     threads: BTreeMap<u32, Thread>,
     chrome: Option<Chrome>,
-    warned: BTreeSet<String>,
+    causes: Causes,
 }
 
 impl Pass for Calls {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let addresses =
             self.processes.values().flat_map(|it| it.sites.keys().chain(&it.returns)).copied().collect();
@@ -105,6 +141,8 @@ impl Pass for Calls {
         let mut log = Log { guest, findings, chrome: self.chrome.as_mut() };
         std::mem::take(&mut self.threads).values_mut().for_each(|thread| thread.abandon(&mut log));
         self.processes.clear();
+        self.selection.finish(guest);
+        self.causes.finish(guest.at, findings);
         self.chrome
             .iter_mut()
             .filter_map(|chrome| chrome.take(guest.at))
@@ -112,7 +150,9 @@ impl Pass for Calls {
     }
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
-        let (is_due, at) = (past.is_last() && !self.is_idle, *past.span().end());
+        self.selection.conclude(past, findings);
+        let is_due = past.is_last() && !self.is_idle && self.selection.has_matched();
+        let at = *past.span().end();
         for (_, pattern) in self
             .options
             .function
@@ -123,14 +163,12 @@ impl Pass for Calls {
             let message = format!(
                 "no function of the chosen processes is called `{pattern}`; a stripped program names only its imports"
             );
-            findings.report(
-                Finding::new("unknown-symbol", Severity::Warning, at, message).with("name", pattern.as_str()),
-            );
+            findings.report(Finding::unchecked("unknown-symbol", at, message).with("name", pattern.as_str()));
         }
         if is_due && self.options.function.is_empty() && self.matched.is_empty() {
             let message =
                 "none of the chosen processes calls a shared library; for a static program, give --function";
-            findings.report(Finding::new("out-of-scope", Severity::Warning, at, message.into()));
+            findings.report(Finding::unchecked("out-of-scope", at, message.into()));
         }
         Ok(())
     }
@@ -138,13 +176,8 @@ impl Pass for Calls {
 
 impl Calls {
     fn warn(&mut self, outcome: Result<(), Fault>, guest: &Guest, findings: &mut Findings) {
-        if let Err(fault) = outcome
-            && self.warned.len() < MAX_WARNINGS
-            && self.warned.insert(fault.to_string())
-        {
-            findings.report(
-                Finding::unreadable(guest.at, "some calls are left out", fault).of(guest.task().as_ref()),
-            );
+        if let Err(fault) = outcome {
+            self.causes.unreadable("some calls are left out", fault, guest, findings);
         }
     }
 
@@ -165,11 +198,12 @@ impl Calls {
             {
                 self.survey(current, findings)?;
             }
+            Event::Life(Err(fault)) => return Err(fault),
             Event::Life(Ok(&Life::Fork { child })) => {
                 let (parent, child) = (current.describe()?, TaskStruct::at(memory, child).describe()?);
                 if let Some(process) =
                     self.processes.get(&parent.pid).filter(|_| child.pid != parent.pid).cloned()
-                    && self.options.processes.admits(Some(&child))
+                    && self.selection.admits(Some(&child))
                 {
                     self.processes.insert(child.pid, process);
                     let thread = self.threads.get(&parent.tid).map(|thread| thread.fork(&child, guest.at));
@@ -203,7 +237,8 @@ impl Calls {
         thread.come_to(address, log);
         if let Some(site) = process.sites.get(&address) {
             let caller = thread.enter(site, task, log);
-            if process.returns.len() < MAX_ADDRESSES && process.returns.insert(caller) {
+            if !process.returns.contains(&caller) && RETURNS.allows(process.returns.len() + 1) {
+                process.returns.insert(caller);
                 findings.resubscribe();
             }
         }
@@ -212,15 +247,13 @@ impl Calls {
     /// Finds the sites in all that a chosen process has mapped. A file that cannot be read does not hide the others.
     fn survey(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
         let task = process.describe()?;
-        let is_chosen = self.processes.contains_key(&task.pid) || self.options.processes.admits(Some(&task));
+        let is_chosen = self.processes.contains_key(&task.pid) || self.selection.admits(Some(&task));
         let Some(mm) = process.mm()?.filter(|_| is_chosen) else { return Ok(()) };
         let (program, mut sites, mut outcome) =
             (mm.program()?.map(|file| file.inode()).transpose()?, FxHashMap::default(), Ok(()));
         for mapping in mm.mappings()? {
-            let Some(file) = mapping.file()?.filter(|_| mapping.permissions().is_ok_and(|it| it.execute))
-            else {
-                continue;
-            };
+            let is_code = mapping.permissions()?.execute;
+            let Some(file) = mapping.file()?.filter(|_| is_code) else { continue };
             let (inode, start, offset) = (file.inode()?, mapping.start()?, mapping.offset()?);
             if !self.options.function.is_empty()
                 || program.is_some_and(|program| program.address == inode.address)
@@ -229,15 +262,14 @@ impl Calls {
                 let found =
                     self.sites_in(inode).inspect_err(|&fault| outcome = Err(fault)).unwrap_or_default();
                 let within = found.iter().filter(|(place, _)| place.wrapping_sub(offset) < size);
-                sites.extend(
-                    within
-                        .map(|(place, site)| (start + place.wrapping_sub(offset), site.clone()))
-                        .take(MAX_ADDRESSES + 1 - sites.len()),
-                );
+                for (place, site) in within {
+                    if !SITES.allows(sites.len() + 1) {
+                        break;
+                    }
+                    sites.insert(start + place.wrapping_sub(offset), site.clone());
+                }
             }
         }
-        outcome =
-            if sites.len() > MAX_ADDRESSES { Err(Fault::TooManyFunctions(MAX_ADDRESSES)) } else { outcome };
         let known = &mut self.processes.entry(task.pid).or_default().sites;
         if known.len() != sites.len() || sites.keys().any(|address| !known.contains_key(address)) {
             findings.resubscribe();
@@ -250,12 +282,15 @@ impl Calls {
         let version = inode.version()?;
         if let Some(known) = self.files.get(&version) {
             return Ok(known.clone());
-        } else if self.spent > MAX_FOR_TRACE {
-            return Err(Fault::TooManySymbols(MAX_FOR_TRACE >> 20, "for a trace"));
         }
+        let size = inode.size()?;
+        FILE_SIZE.check(size)?;
+        TOTAL_SIZE.check(self.spent.saturating_add(size))?;
+        self.spent += size;
+        // A file that cannot be read is not tried again.
         self.files.insert(version, Rc::default());
-        let file = inode.contents(MAX_FILE)?.ok_or(Fault::TooManySymbols(MAX_FILE >> 20, "for a file"))?;
-        self.spent += file.len() as u64;
+        let mut file = vec![0; size as usize];
+        inode.read(0, &mut file)?;
         let found: Rc<[_]> = sites::find(file, |name, is_imported| {
             let patterns =
                 self.options.function.iter().enumerate().filter(|(_, pattern)| pattern.matches(name));
@@ -264,7 +299,7 @@ impl Calls {
             let places = Vec::from_iter(patterns.map(|(place, _)| place).chain(is_usual.then_some(0)));
             self.matched.extend(&places);
             !places.is_empty()
-        })
+        })?
         .into();
         self.files.insert(version, found.clone());
         Ok(found)

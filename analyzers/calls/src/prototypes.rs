@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 /// Of a string or a buffer, so many bytes are shown.
 const SHOWN: usize = 64;
-const MAX_FORMAT: usize = 1024;
-const MAX_ARGUMENTS: usize = 16;
+/// The values of so much of a format are shown, and so many arguments. `...` stands for the rest.
+const FORMAT_SHOWN: usize = 1024;
+const ARGUMENTS_SHOWN: usize = 16;
 /// For a function that is not in the table.
 const UNKNOWN: (&str, char) = ("xxxx", 'x');
 
@@ -183,19 +184,21 @@ fn conversions(format: &[u8]) -> String {
 pub fn arguments(name: &str, guest: &Guest, word: impl Fn(usize) -> u64) -> Vec<Value> {
     let mut kinds = prototype(name).0.to_owned();
     let last = kinds.len().saturating_sub(1);
+    let mut is_cut = false;
     if kinds.ends_with('f')
-        && let Value::Bytes { bytes, .. } = string(guest, word(last), MAX_FORMAT, false)
+        && let Value::Bytes { bytes, cut } = string(guest, word(last), FORMAT_SHOWN, false)
     {
         kinds += &conversions(&bytes);
+        is_cut = cut || kinds.len() > ARGUMENTS_SHOWN;
     }
-    let each = kinds.chars().take(MAX_ARGUMENTS).enumerate().map(|(place, kind)| match kind {
+    let each = kinds.chars().take(ARGUMENTS_SHOWN).enumerate().map(|(place, kind)| match kind {
         'b' => match string(guest, word(place), word(last).min(SHOWN as u64) as usize, true) {
             Value::Bytes { bytes, .. } => Value::Bytes { cut: word(last) > bytes.len() as u64, bytes },
             pointer => pointer,
         },
         _ => show(guest, kind, word(place)),
     });
-    each.collect()
+    each.chain(is_cut.then(|| Value::word("..."))).collect()
 }
 
 pub fn result(name: &str, guest: &Guest, word: u64) -> Option<Value> {

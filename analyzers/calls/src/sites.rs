@@ -3,6 +3,7 @@
 //! A function that the file defines is seen as it begins. One that it imports is seen at the instruction that
 //! goes through its slot of the GOT, since a stripped library does not name the `strlen` that it chooses.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use object::elf::{self, FileHeader32, FileHeader64};
@@ -11,10 +12,13 @@ use object::{
     FileKind, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
     RelocationTarget, SectionKind,
 };
+use reprise_pass::Fault;
 use rustc_hash::FxHashMap;
 
-/// Longer names are cut.
-const MAX_NAME: usize = 512;
+/// In bytes. A longer name is matched whole, and shown with `...`.
+const NAME_SHOWN: usize = 512;
+/// Linux runs no program that has more segments.
+const LONGEST_SEGMENT_TABLE: usize = 2048;
 /// Of each instruction that goes through a slot.
 pub const LENGTH: u64 = 6;
 
@@ -34,7 +38,7 @@ pub struct Site {
 }
 
 /// By their offsets in the file. `wanted` chooses by a name, and by whether it is imported.
-pub fn find(mut file: Vec<u8>, wanted: impl FnMut(&str, bool) -> bool) -> Vec<(u64, Site)> {
+pub fn find(mut file: Vec<u8>, wanted: impl FnMut(&str, bool) -> bool) -> Result<Vec<(u64, Site)>, Fault> {
     // A CGC executable is ELF under another name.
     if file.starts_with(b"\x7fCGC") {
         file[..4].copy_from_slice(&elf::ELFMAG);
@@ -42,23 +46,31 @@ pub fn find(mut file: Vec<u8>, wanted: impl FnMut(&str, bool) -> bool) -> Vec<(u
     match FileKind::parse(&*file) {
         Ok(FileKind::Elf32) => find_in::<FileHeader32<LittleEndian>>(&file, wanted),
         Ok(FileKind::Elf64) => find_in::<FileHeader64<LittleEndian>>(&file, wanted),
-        _ => None,
+        // Such as the code that a compiler makes at run time, which has no names.
+        _ => Some(Vec::new()),
     }
-    .unwrap_or_default()
+    .ok_or(Fault::Corrupt("the ELF file of a program or a library"))
 }
 
-fn name_of<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Rc<str>> {
-    let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
-    Some(String::from_utf8_lossy(&name[..name.len().min(MAX_NAME)]).into())
+fn name_of<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Cow<'a, str>> {
+    symbol.name_bytes().ok().filter(|name| !name.is_empty()).map(String::from_utf8_lossy)
 }
 
+fn shown(name: &str) -> Rc<str> {
+    match name.len() {
+        ..=NAME_SHOWN => name.into(),
+        _ => format!("{}...", &name[..name.floor_char_boundary(NAME_SHOWN)]).into(),
+    }
+}
+
+/// There are none if the file is corrupt.
 fn find_in<Elf: FileHeader>(
     bytes: &[u8],
     mut wanted: impl FnMut(&str, bool) -> bool,
 ) -> Option<Vec<(u64, Site)>> {
     let file = ElfFile::<Elf>::parse(bytes).ok()?;
-    // Linux runs no program that has more.
-    let segments = Vec::from_iter(file.segments().take(2048).map(|it| (it.address(), it.file_range())));
+    let segments =
+        Vec::from_iter(file.segments().take(LONGEST_SEGMENT_TABLE).map(|it| (it.address(), it.file_range())));
     let offset = |address: u64| {
         segments.iter().find_map(|&(start, (offset, size))| {
             address.checked_sub(start).filter(|&into| into < size)?.checked_add(offset)
@@ -69,7 +81,7 @@ fn find_in<Elf: FileHeader>(
         functions.filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_FUNC && !symbol.is_undefined());
     let mut sites = Vec::from_iter(functions.filter_map(|symbol| {
         let name = name_of(&symbol).filter(|name| wanted(name, false))?;
-        Some((offset(symbol.address())?, Site { name, kind: Kind::Function }))
+        Some((offset(symbol.address())?, Site { name: shown(&name), kind: Kind::Function }))
     }));
     // Of aliases, `write` is kept and not `__libc_write`.
     sites.sort_by_key(|(offset, site)| (*offset, site.name.starts_with('_'), site.name.len()));
@@ -79,17 +91,17 @@ fn find_in<Elf: FileHeader>(
         |(slot, relocation)| {
             let RelocationTarget::Symbol(index) = relocation.target() else { return None };
             let symbol = file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
-            Some((slot, name_of(&symbol).filter(|name| wanted(name, true))?))
+            Some((slot, shown(&name_of(&symbol).filter(|name| wanted(name, true))?)))
         },
     ));
     let got =
         [".got.plt", ".got"].iter().find_map(|name| file.section_by_name(name)).map_or(0, |it| it.address());
-    // Sections that overlap must not multiply the work.
-    let mut budget = if slots.is_empty() { 0 } else { bytes.len() };
-    for section in file.sections().filter(|section| section.kind() == SectionKind::Text) {
-        let code = section.data().unwrap_or_default();
-        let code = &code[..code.len().min(budget)];
-        budget -= code.len();
+    let mut unread = bytes.len();
+    for section in file.sections().filter(|section| !slots.is_empty() && section.kind() == SectionKind::Text)
+    {
+        let code = section.data().ok()?;
+        // Only sections that overlap can hold more than the file does.
+        unread = unread.checked_sub(code.len())?;
         for (place, &[opcode, form, a, b, c, d]) in (0..).zip(code.array_windows()) {
             let (address, number) = (section.address().wrapping_add(place), i32::from_le_bytes([a, b, c, d]));
             let base = match (opcode, form) {

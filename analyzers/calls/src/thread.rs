@@ -1,16 +1,20 @@
 //! The calls that one thread has made and that have not returned.
 
 use reprise_pass::bits::gpr::{RAX, RSP};
-use reprise_pass::{Finding, Findings, Guest, Severity, Task, VirtAddr};
+use reprise_pass::{Finding, Findings, Guest, Severity, Task, VirtAddr, limit};
 use reprise_syscalls::{Commas, Value};
 
 use crate::chrome::Chrome;
 use crate::prototypes;
 use crate::sites::{self, Kind, Site};
 
-/// Of calls that are nested deeper, the outermost are taken not to return.
-const MAX_DEPTH: usize = 4096;
-const MAX_INDENT: usize = 16;
+limit!(
+    static DEPTH = "call-depth",
+    1 << 14,
+    "nested calls in one thread",
+    "`calls` lists the outer half as never returning",
+);
+const INDENT_SHOWN: usize = 16;
 /// In 64-bit code.
 const IN_REGISTERS: usize = 6;
 
@@ -44,7 +48,7 @@ impl Frame {
     }
 
     fn finding(&self, kind: &'static str, depth: usize, text: &str) -> Finding {
-        let message = format!("{:1$}{text}", "", 2 * depth.min(MAX_INDENT));
+        let message = format!("{:1$}{text}", "", 2 * depth.min(INDENT_SHOWN));
         let finding = Finding::new(kind, Severity::Info, self.at, message).by(Some(&self.task), self.caller);
         finding.with("name", &*self.site.name).with("depth", depth)
     }
@@ -74,8 +78,8 @@ impl Thread {
         if self.0.last().is_some_and(|top| (top.slot, &top.site.name) == (slot, &site.name)) {
             return caller;
         }
-        if self.0.len() == MAX_DEPTH {
-            Self(self.0.drain(..MAX_DEPTH / 2).collect()).abandon(log);
+        if !DEPTH.allows(self.0.len() + 1) {
+            Self(self.0.drain(..self.0.len().div_ceil(2)).collect()).abandon(log);
         }
         let depth = self.0.len();
         if let Some(outer) = self.0.last_mut().filter(|outer| !outer.is_announced) {

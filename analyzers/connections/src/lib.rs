@@ -26,6 +26,10 @@ pub const PASS: PassInfo = PassInfo {
 struct Connections(Tracker);
 
 impl Pass for Connections {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         self.0.subscriptions()
     }
@@ -38,6 +42,7 @@ impl Pass for Connections {
     }
 
     fn finish(&mut self, _: &Guest, findings: &mut Findings) {
+        self.0.report_fault(findings);
         self.0.end_all();
         self.0
             .take_ended()

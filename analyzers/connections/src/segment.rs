@@ -37,6 +37,24 @@ pub struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
+    /// What a frame is, if it may carry a connection's data in a form that belongs to no session.
+    pub fn unsupported(frame: &[u8]) -> Option<&'static str> {
+        const IPV6_NEXT_HEADER: usize = 6;
+        let frame = EthernetFrame::new_checked(frame).ok()?;
+        match frame.ethertype() {
+            EthernetProtocol::Ipv4 => {
+                let ip = Ipv4Packet::new_checked(frame.payload()).ok()?;
+                (ip.frag_offset() != 0 || ip.more_frags()).then_some("IPv4 fragments")
+            }
+            // Hosts find each other with these two, whether or not anything uses IPv6.
+            EthernetProtocol::Ipv6 => match IpProtocol::from(*frame.payload().get(IPV6_NEXT_HEADER)?) {
+                IpProtocol::Icmpv6 | IpProtocol::HopByHop => None,
+                _ => Some("IPv6 packets"),
+            },
+            _ => None,
+        }
+    }
+
     /// There is none in a frame that is malformed, is not IPv4, or has a fragment.
     pub(crate) fn parse(frame: &'a [u8]) -> Option<Self> {
         let frame = EthernetFrame::new_checked(frame)

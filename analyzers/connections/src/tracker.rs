@@ -1,10 +1,11 @@
 //! Telling which connection each packet and socket belongs to.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 
 use reprise_pass::structures::{Opened, SkBuff, Socket, Structure};
-use reprise_pass::{Event, Guest, Linux, Subscriptions, VirtAddr};
+use reprise_pass::{Event, Fault, Finding, Findings, Guest, Linux, Memory, Subscriptions, VirtAddr, limit};
 use rustc_hash::FxHashMap;
 
 use crate::{Protocol, Segment};
@@ -13,8 +14,14 @@ use crate::{Protocol, Segment};
 const LOOPBACK: &str = "loopback_xmit";
 /// Its sessions are numbered apart, since a capture cannot count them.
 const FIRST_OF_LOOPBACK: u64 = 1_000_000_001;
-/// Beyond this many, the oldest is taken to have ended.
-const MAX_KEPT: usize = 1 << 16;
+limit!(
+    static OPEN = "open-sessions",
+    1 << 18,
+    "sessions that are open at once",
+    "the one that has been silent longest is taken to have ended",
+);
+/// Of the sessions that have ended, and likewise of those that have been silent for [`IDLE`].
+const OVER_CACHED: usize = 1 << 16;
 /// After so many nanoseconds of silence, the same addresses make a new session unless it is TCP.
 const IDLE: u64 = 60_000_000_000;
 
@@ -64,6 +71,9 @@ pub struct Passage<'a> {
 
 type Key = (Protocol, [SocketAddrV4; 2]);
 
+/// The time of each connection's last packet, and its place.
+type Queue = BTreeSet<(u64, u64)>;
+
 fn key(protocol: Protocol, [a, b]: [SocketAddrV4; 2]) -> Key {
     (protocol, [a.min(b), a.max(b)])
 }
@@ -75,9 +85,15 @@ pub struct Tracker {
     /// In the order of their beginnings.
     kept: BTreeMap<u64, Connection>,
     places: FxHashMap<Key, u64>,
+    /// Each that is kept is in one of these: open TCP, open UDP or ICMP, or ended.
+    streams: Queue,
+    datagrams: Queue,
+    closed: Queue,
     /// How many have begun: at the card, and on the loopback.
     counts: [u64; 2],
     ended: Vec<Connection>,
+    /// The first that kept a packet or a socket from being read, and its position.
+    fault: Cell<Option<(u64, Fault)>>,
 }
 
 impl Connection {
@@ -125,7 +141,20 @@ impl Connection {
 impl Tracker {
     /// Without `linux`, it knows only the card.
     pub fn new(linux: Option<&Linux>) -> Self {
-        Self { loopback: linux.and_then(|linux| linux.symbol(LOOPBACK)), ..Self::default() }
+        let loopback = linux.and_then(|linux| linux.symbol(LOOPBACK));
+        let fault = (linux.is_some() && loopback.is_none()).then_some((0, Fault::Unknown(LOOPBACK)));
+        Self { loopback, fault: fault.into(), ..Self::default() }
+    }
+
+    /// Says so if something could not be read. Call it as the replay ends.
+    pub fn report_fault(&mut self, findings: &mut Findings) {
+        if let Some((at, fault)) = self.fault.take() {
+            findings.report(Finding::unreadable(at, "some sessions, or calls on them, may be missed", fault));
+        }
+    }
+
+    fn note_fault<T>(&self, at: u64, read: Result<T, Fault>) -> Option<T> {
+        read.inspect_err(|&fault| self.fault.update(|first| first.or(Some((at, fault))))).ok()
     }
 
     /// What [`Tracker::observe`] must be shown.
@@ -144,7 +173,8 @@ impl Tracker {
                 _ = self.carry(&packet.bytes, Some(packet.incoming), (guest.at, packet.time), look)
             }
             (Event::Address(address), Some(memory)) if Some(address) == self.loopback => {
-                let frame = SkBuff::at(&memory, VirtAddr(guest.argument(0))).headers().unwrap_or_default();
+                let frame = SkBuff::at(&memory, VirtAddr(guest.argument(0))).headers();
+                let Some(frame) = self.note_fault(guest.at, frame) else { return };
                 self.carry(&frame, None, (guest.at, guest.time()), |passage| {
                     look(Passage { data: &[], ..passage })
                 });
@@ -166,11 +196,14 @@ impl Tracker {
         let place = match self.places.get(&key).copied() {
             Some(place) if !self.kept[&place].gives_way_to(&segment, time) => place,
             old => {
-                let oldest = self.kept.keys().next().copied().filter(|_| self.kept.len() == MAX_KEPT);
-                old.or(oldest).into_iter().for_each(|place| self.forget(place));
+                match old {
+                    Some(place) => self.forget(place),
+                    None => self.make_room(time),
+                }
                 self.begin(&segment, incoming, (at, time))
             }
         };
+        self.dequeue(place);
         let connection = self.kept.get_mut(&place)?;
         if !connection.has_ended {
             let side = usize::from(segment.ends != connection.ends);
@@ -179,7 +212,41 @@ impl Tracker {
             look(Passage { connection, side, data });
             self.ended.extend(connection.has_ended.then(|| connection.clone()));
         }
+        let queue = match connection.protocol {
+            _ if connection.has_ended => &mut self.closed,
+            Protocol::Tcp => &mut self.streams,
+            _ => &mut self.datagrams,
+        };
+        queue.insert((connection.time[1], place));
         Some(connection.session)
+    }
+
+    /// Sessions that are over are forgotten first, since that loses nothing.
+    fn make_room(&mut self, now: u64) {
+        while self.closed.len() >= OVER_CACHED
+            && let Some(&(_, place)) = self.closed.first()
+        {
+            self.forget(place);
+        }
+        while self.datagrams.len() >= OVER_CACHED
+            && let Some(&(last, place)) = self.datagrams.first()
+            && now.saturating_sub(last) > IDLE
+        {
+            self.forget(place);
+        }
+        if !OPEN.allows(self.streams.len() + self.datagrams.len() + 1)
+            && let Some(&(_, place)) = self.streams.first().into_iter().chain(self.datagrams.first()).min()
+        {
+            self.forget(place);
+        }
+    }
+
+    fn dequeue(&mut self, place: u64) {
+        if let Some(connection) = self.kept.get(&place) {
+            for queue in [&mut self.streams, &mut self.datagrams, &mut self.closed] {
+                queue.remove(&(connection.time[1], place));
+            }
+        }
     }
 
     fn begin(&mut self, segment: &Segment, incoming: Option<bool>, (at, time): (u64, u64)) -> u64 {
@@ -212,6 +279,7 @@ impl Tracker {
     }
 
     fn forget(&mut self, place: u64) {
+        self.dequeue(place);
         if let Some(connection) = self.kept.remove(&place) {
             self.places.remove(&key(connection.protocol, connection.ends));
             self.ended.extend(Some(connection).filter(|connection| !connection.has_ended));
@@ -220,10 +288,12 @@ impl Tracker {
 
     /// That of a descriptor of the running process, if it is a socket with a peer.
     pub fn of_descriptor(&self, descriptor: u32, guest: &Guest) -> Option<&Connection> {
-        let memory = guest.memory()?;
-        let task = memory.current().ok()?;
+        let opened = |memory: &Memory| {
+            let task = memory.current()?;
+            task.file(descriptor)?.map(|file| task.opened(file)).transpose()
+        };
         let Opened::Socket(_, Socket::Internet { protocol, local, peer }) =
-            task.opened(task.file(descriptor).ok()??).ok()?
+            self.note_fault(guest.at, opened(&guest.memory()?))??
         else {
             return None;
         };
@@ -289,6 +359,31 @@ mod tests {
         assert_eq!((sessions, &heard[..]), ([1, 1, 1, 1, 1, 1, 1, 2, 2], &b"abcd"[..]));
         let ended = Vec::from_iter(tracker.take_ended().map(|it| (it.ending(), it.bytes)));
         assert_eq!(ended, [(Ending::Closed, [4, 0]), (Ending::Refused, [0, 0])]);
+    }
+
+    #[test]
+    fn sessions_that_have_ended_do_not_push_out_an_open_one() {
+        let mut tracker = Tracker::default();
+        let mut carry = |frame: &[u8]| tracker.carry(frame, Some(true), (0, 0), |_| {}).unwrap();
+        let open = carry(&frame(0, 0, SYN, b""));
+        for client in 0..300_000u32 {
+            let mut refused = frame(1, 0, RESET | ACK, b"");
+            refused[26..30].copy_from_slice(&client.to_be_bytes());
+            carry(&refused);
+        }
+        assert_eq!(carry(&frame(0, 1, ACK, b"late")), open);
+        assert!(reprise_pass::Limit::take_reached().is_empty() && tracker.kept.len() <= OVER_CACHED + 1);
+    }
+
+    #[test]
+    fn what_belongs_to_no_session_is_named() {
+        let whole = frame(0, 0, SYN, b"");
+        let mut fragment = whole.clone();
+        fragment[20] = 0x20;
+        let ipv6 =
+            |next_header| [&[0; 12][..], &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, next_header], &[0; 33]].concat();
+        let named = [whole, fragment, ipv6(6), ipv6(58)].map(|frame| Segment::unsupported(&frame));
+        assert_eq!(named, [None, Some("IPv4 fragments"), Some("IPv6 packets"), None]);
     }
 
     #[test]

@@ -36,6 +36,10 @@ fn is_challenge(task: TaskStruct) -> Result<bool, Fault> {
 }
 
 impl Pass for Cost {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let all = self.in_contest;
         Subscriptions { system_calls: all, switches: all, lives: all, ..Subscriptions::default() }
@@ -77,6 +81,7 @@ impl Cost {
                 self.resident = self.resident.saturating_add(task.most_resident()? >> 10);
                 self.faults = self.faults.saturating_add(task.minor_faults()?);
             }
+            Event::Life(Err(fault)) => return Err(fault),
             _ => {}
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! DynamoRIO's coverage file, in version 2 with a table of version 2, which all its readers take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 /// A program, a library, or a mapping of code that has no file.
@@ -14,20 +14,21 @@ pub struct Module {
 pub struct Log {
     /// With the length of each block, by its offset from the module's start.
     modules: Vec<(Module, BTreeMap<u32, u16>)>,
+    /// By path.
+    numbers: HashMap<String, usize>,
     blocks: usize,
 }
 
 impl Log {
-    pub const MAX_MODULES: usize = 4096;
-
-    /// A module's number, unless the table is full. It keeps the addresses that it had first.
+    /// A module's number, unless the format's 16 bits cannot hold it. It keeps the addresses that it had first.
     pub fn number(&mut self, module: Module) -> Option<usize> {
         let size = |module: &Module| module.addresses.end - module.addresses.start;
-        let known = self.modules.iter().position(|(known, _)| known.path == module.path);
+        let known = self.numbers.get(&module.path).copied();
         if let Some(number) = known {
             let (known, _) = &mut self.modules[number];
             known.addresses.end = known.addresses.start.saturating_add(size(known).max(size(&module)));
-        } else if self.modules.len() < Self::MAX_MODULES {
+        } else if u16::try_from(self.modules.len()).is_ok() {
+            self.numbers.insert(module.path.clone(), self.modules.len());
             self.modules.push((module, BTreeMap::new()));
             return Some(self.modules.len() - 1);
         }
@@ -62,7 +63,7 @@ impl Log {
             text += &format!("{number:3}, {start:#018x}, {end:#018x}, {:#018x}, {path}\n", 0);
         }
         let mut bytes = format!("{text}BB Table: {} bbs\n", self.blocks).into_bytes();
-        for ((_, blocks), number) in self.modules.iter().zip(0u16..) {
+        for ((_, blocks), number) in self.modules.iter().zip(0..=u16::MAX) {
             for (offset, length) in blocks {
                 bytes.extend(
                     [&offset.to_le_bytes()[..], &length.to_le_bytes(), &number.to_le_bytes()].concat(),

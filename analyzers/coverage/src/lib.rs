@@ -6,16 +6,17 @@
 mod drcov;
 mod space;
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
 use drcov::Log;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, ProcessFilter, Rings, Severity,
-    Subscriptions, Task, VirtAddr,
+    Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past, ProcessFilter, Rings,
+    SeekError, Severity, Subscriptions, Task, VirtAddr,
 };
+use reprise_unchecked::{Causes, Selection};
 use serde_json::{Value, json};
 use space::Space;
 
@@ -25,14 +26,15 @@ pub const PASS: PassInfo = PassInfo {
     vets: false,
     options: Options::augment_args,
     new: |linux, options| {
-        let (freed, options) = (linux.and_then(|linux| linux.symbol(FREED)), options.get());
+        let options: Options = options.get();
         Box::new(Coverage {
+            selection: Selection::new(options.processes.clone()),
             options,
-            freed,
+            freed: linux.and_then(|linux| linux.symbol(FREED)),
             spaces: BTreeMap::new(),
             logs: BTreeMap::new(),
             held: 0,
-            warned: BTreeSet::new(),
+            causes: Causes::default(),
         })
     },
 };
@@ -40,8 +42,8 @@ pub const PASS: PassInfo = PassInfo {
 /// The kernel calls this with each address space that it is done with.
 const FREED: &str = "exit_mmap";
 /// After this many new instructions, all the logs are written and begun again.
-const MAX_HELD: usize = 1 << 24;
-const MAX_WARNINGS: usize = 8;
+const FLUSH_INTERVAL: usize = 1 << 24;
+const LOSS: &str = "some code is left out";
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("folder").arg("output").required(true))]
@@ -60,16 +62,21 @@ type Owner = (String, Option<u64>);
 
 struct Coverage {
     options: Options,
+    selection: Selection,
     freed: Option<VirtAddr>,
     /// By ID, and by whether it is the part where a DECREE program runs beneath its loader.
     spaces: BTreeMap<(u64, bool), (Owner, Space)>,
     /// With the task that began each.
     logs: BTreeMap<Owner, (Task, Log)>,
     held: usize,
-    warned: BTreeSet<String>,
+    causes: Causes,
 }
 
 impl Pass for Coverage {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         if self.options.folder.output.is_none() {
             return Subscriptions::default();
@@ -84,33 +91,44 @@ impl Pass for Coverage {
             Event::FirstRun { address, length, .. } => self.log((address, length), memory, guest),
             _ => self.free(Mm::at(memory, VirtAddr(guest.argument(0))), guest, findings).map(|()| true),
         };
-        let why = match logged {
-            Ok(true) if self.held >= MAX_HELD => return self.finish(guest, findings),
-            Ok(true) => return,
-            Ok(false) => format!("a file holds {} modules of up to 4 GiB", Log::MAX_MODULES),
-            Err(fault) => fault.to_string(),
-        };
-        if self.warned.len() < MAX_WARNINGS && self.warned.insert(why.clone()) {
-            findings.report(
-                Finding::unreadable(guest.at, "some code is left out", why).of(guest.task().as_ref()),
-            );
+        match logged {
+            Ok(true) if self.held >= FLUSH_INTERVAL => self.flush(guest, findings),
+            Ok(true) => {}
+            Ok(false) => {
+                let why = "a drcov file holds 65,536 modules of up to 4 GiB";
+                self.causes
+                    .report(Finding::unreadable(guest.at, LOSS, why).of(guest.task().as_ref()), findings);
+            }
+            Err(fault) => self.causes.unreadable(LOSS, fault, guest, findings),
         }
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        (self.spaces, self.held) = Default::default();
-        for (owner, (task, log)) in std::mem::take(&mut self.logs) {
-            findings.report(describe(owner, &task, &log, guest.at));
-        }
+        self.flush(guest, findings);
+        self.selection.finish(guest);
+        self.causes.finish(guest.at, findings);
+    }
+
+    fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+        self.selection.conclude(past, findings);
+        Ok(())
     }
 }
 
 impl Coverage {
+    fn flush(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.spaces.clear();
+        self.held = 0;
+        for (owner, (task, log)) in std::mem::take(&mut self.logs) {
+            findings.report(describe(owner, &task, &log, guest.at));
+        }
+    }
+
     /// Says whether there was room for it.
     fn log(&mut self, instruction: (VirtAddr, u8), memory: &Memory, guest: &Guest) -> Result<bool, Fault> {
         let current = memory.current()?;
         let task = current.describe()?;
-        let Some(mm) = current.mm()?.filter(|_| self.options.processes.admits(Some(&task))) else {
+        let Some(mm) = current.mm()?.filter(|_| self.selection.admits(Some(&task))) else {
             return Ok(true);
         };
         let Some(mapping) = mm.mapping_at(instruction.0)? else { return Ok(true) };

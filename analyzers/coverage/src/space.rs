@@ -4,9 +4,16 @@ use std::collections::HashMap;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_pass::structures::{TaskStruct, VmArea};
-use reprise_pass::{Fault, Guest, VirtAddr};
+use reprise_pass::{Fault, Guest, VirtAddr, limit};
 
 use crate::drcov::{Log, Module};
+
+limit!(
+    static MODULES = "covered-modules",
+    1 << 16,
+    "mappings of code in one process",
+    "`coverage` leaves out the code of further ones",
+);
 
 /// A mapping's inode, and the address that the start of its file would have.
 type Placement = (Option<VirtAddr>, u64);
@@ -30,7 +37,8 @@ impl Space {
         guest: &Guest,
     ) -> Result<bool, Fault> {
         let key = (inode(mapping)?, address.0.wrapping_sub(mapping.offset_of(address)?));
-        if !self.modules.contains_key(&key) && self.modules.len() < Log::MAX_MODULES {
+        if !self.modules.contains_key(&key) {
+            MODULES.check(self.modules.len() + 1)?;
             let module = module(task, mapping)?;
             let start = module.addresses.start;
             self.modules.insert(key, log.number(module).map(|number| (number, start)));

@@ -28,6 +28,10 @@ struct Instructions {
 }
 
 impl Pass for Instructions {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         self.focus.as_ref().map(Focus::subscriptions).unwrap_or_default()
     }

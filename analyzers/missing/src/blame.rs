@@ -34,7 +34,6 @@ const PREFIXES: [&str; 7] = [
 const LEAST_DEPTH: usize = 3;
 /// A command that makes no more calls than this after a miss has given up over it. To complain and abort takes six.
 const LAST_CALLS: u32 = 8;
-const MAX_BLAMED: usize = 4;
 
 impl Lookups {
     /// The host's files and folders to copy in. A guest with a root disk is meant to differ from the host, so there
@@ -116,7 +115,7 @@ fn distinct(paths: &[&Path]) -> Vec<PathBuf> {
     let outermost =
         paths.iter().filter(|path| !paths.iter().any(|outer| outer != *path && path.starts_with(outer)));
     let first = outermost.filter(|path| seen.insert(path.canonicalize().ok()));
-    first.take(MAX_BLAMED).map(|&path| path.into()).collect()
+    first.map(|&path| path.into()).collect()
 }
 
 #[cfg(test)]

@@ -12,16 +12,21 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr};
+use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr, limit};
 use reprise_syscalls::Io;
 
 const ENOENT: i64 = -2;
 const AT_FDCWD: i32 = -100;
 const STDERR: u32 = 2;
-const MAX_PATH: usize = 4096;
-/// Only the last misses and the end of the complaint are kept.
-const MAX_MISSES: usize = 4096;
-const MAX_COMPLAINT: usize = 8 << 10;
+const PATH_MAX: usize = 4096;
+limit!(
+    static MISSES = "missed-paths",
+    1 << 12,
+    "different paths that a failed command did not find",
+    "`record` advises `--copy` only for the last of them",
+);
+/// A complaint is the last thing that a command says: this many bytes at the end of its standard error.
+const COMPLAINT_TAIL: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Lookups {
@@ -35,6 +40,10 @@ pub struct Lookups {
 }
 
 impl Pass for Lookups {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions { system_calls: true, ..Subscriptions::default() }
     }
@@ -60,7 +69,8 @@ impl Lookups {
         self.since_miss = self.since_miss.map(|calls| calls.saturating_add(1));
         match (path, result) {
             (Some(path), Some(ENOENT)) => {
-                if self.misses.len() == MAX_MISSES {
+                self.misses.retain(|missed| *missed != path);
+                if !MISSES.allows(self.misses.len() + 1) {
                     self.misses.pop_front();
                 }
                 self.misses.push_back(path);
@@ -78,10 +88,10 @@ impl Lookups {
     fn hear(&mut self, call: &SystemCall, guest: &Guest) {
         let Some(Io::Move(output)) = Io::of(call, guest) else { return };
         for buffer in output.buffers.iter().filter(|_| !output.inward && output.fd == STDERR) {
-            let mut bytes = vec![0; MAX_COMPLAINT.min((buffer.end - buffer.start) as usize)];
+            let mut bytes = vec![0; COMPLAINT_TAIL.min((buffer.end - buffer.start) as usize)];
             let length = guest.read_user(VirtAddr(buffer.end - bytes.len() as u64), &mut bytes);
             self.complaint.extend(&bytes[..length]);
-            self.complaint.drain(..self.complaint.len().saturating_sub(MAX_COMPLAINT));
+            self.complaint.drain(..self.complaint.len().saturating_sub(COMPLAINT_TAIL));
         }
     }
 }
@@ -101,7 +111,7 @@ fn path_of(call: &SystemCall, guest: &Guest) -> Option<PathBuf> {
         | "execveat" => (call.args[0] as i32, call.args[1]),
         _ => return None,
     };
-    let path = PathBuf::from(OsString::from_vec(guest.user_string(VirtAddr(address), MAX_PATH)));
+    let path = PathBuf::from(OsString::from_vec(guest.user_string(VirtAddr(address), PATH_MAX)));
     let whole = match path.is_absolute() {
         true => path,
         false if folder != AT_FDCWD || path.as_os_str().is_empty() => return None,

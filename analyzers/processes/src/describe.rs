@@ -4,9 +4,9 @@ use reprise_pass::structures::{Credentials, TaskStruct};
 use reprise_pass::{Fault, WaitStatus};
 use serde_json::{Map, Value, json};
 
-/// Of a command line, in bytes.
-const MAX_ARGUMENTS: usize = 1 << 16;
-const MAX_FILES: usize = 1 << 10;
+/// Of a command line, in bytes, and of open files. The field `cut` says if there is more.
+const ARGUMENTS_SHOWN: usize = 1 << 16;
+const FILES_SHOWN: usize = 1 << 10;
 
 pub struct Entry {
     pub kind: &'static str,
@@ -51,13 +51,13 @@ impl Entry {
             });
         };
         let path = mm.program()?.map(|file| task.path_of(file)).transpose()?;
-        let (line, whole) = mm.command_line(MAX_ARGUMENTS)?;
+        let (line, whole) = mm.command_line(ARGUMENTS_SHOWN)?;
         let line = String::from_utf8_lossy(&line);
         let arguments: Vec<_> = line.split_terminator('\0').collect();
-        let (credentials, open) = (task.credentials()?, task.open_files(MAX_FILES + 1)?);
+        let (credentials, open) = (task.credentials()?, task.open_files(FILES_SHOWN + 1)?);
         let files = open
             .iter()
-            .take(MAX_FILES)
+            .take(FILES_SHOWN)
             .map(|&(descriptor, file)| Ok((descriptor.to_string(), task.opened(file)?.to_string().into())));
         let (shown, more) = (path.as_deref().unwrap_or("?"), if whole { "" } else { "..." });
         Ok(Self {
@@ -68,7 +68,7 @@ impl Entry {
                 ("arguments", arguments.into()),
                 ("credentials", fields(credentials)),
                 ("files", files.collect::<Result<Map<_, _>, Fault>>()?.into()),
-                ("cut", (!whole || open.len() > MAX_FILES).into()),
+                ("cut", (!whole || open.len() > FILES_SHOWN).into()),
             ],
         })
     }

@@ -10,27 +10,34 @@ use clap::Args;
 use describe::Entry;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, ProcessFilter, Severity,
-    Subscriptions,
+    Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter, SeekError,
+    Severity, Subscriptions,
 };
+use reprise_unchecked::{Causes, Selection};
 
 pub const PASS: PassInfo = PassInfo {
     name: "processes",
     about: "Follows the tree of processes: each fork, exec, change of user and exit",
     vets: false,
     options: ProcessFilter::augment_args,
-    new: |_, options| Box::new(Processes { filter: options.get(), last_fault: None }),
+    new: |_, options| {
+        Box::new(Processes { selection: Selection::new(options.get()), causes: Causes::default() })
+    },
 };
 
 /// Deeper processes are indented no further.
-const MAX_DEPTH: usize = 24;
+const DEPTH_SHOWN: usize = 24;
 
 struct Processes {
-    filter: ProcessFilter,
-    last_fault: Option<Fault>,
+    selection: Selection,
+    causes: Causes,
 }
 
 impl Pass for Processes {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions { lives: true, ..Subscriptions::default() }
     }
@@ -39,7 +46,8 @@ impl Pass for Processes {
         let Some(memory) = guest.memory() else { return };
         match memory.processes() {
             Ok(processes) => processes.into_iter().for_each(|process| {
-                self.report(self.entry(process, guest.at, Entry::running), guest.at, findings);
+                let entry = self.entry(process, guest.at, Entry::running);
+                self.report(entry, guest.at, findings);
             }),
             Err(fault) => self.report(Err(fault), guest.at, findings),
         }
@@ -47,13 +55,24 @@ impl Pass for Processes {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         if let (Event::Life(life), Some(memory)) = (event, guest.memory()) {
-            self.report(life.and_then(|life| self.change(life, &memory, guest.at)), guest.at, findings);
+            let change = life.and_then(|life| self.change(life, &memory, guest.at));
+            self.report(change, guest.at, findings);
         }
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.selection.finish(guest);
+        self.causes.finish(guest.at, findings);
+    }
+
+    fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+        self.selection.conclude(past, findings);
+        Ok(())
     }
 }
 
 impl Processes {
-    fn change(&self, life: &Life, memory: &Memory, at: u64) -> Result<Option<Finding>, Fault> {
+    fn change(&mut self, life: &Life, memory: &Memory, at: u64) -> Result<Option<Finding>, Fault> {
         let current = memory.current()?;
         match *life {
             Life::Fork { child } => {
@@ -73,13 +92,13 @@ impl Processes {
 
     /// What `describe` says of a task, in its place in the tree, if the task is of interest.
     fn entry(
-        &self,
+        &mut self,
         task: TaskStruct,
         at: u64,
         describe: impl FnOnce(TaskStruct) -> Result<Entry, Fault>,
     ) -> Result<Option<Finding>, Fault> {
         let ids = task.describe()?;
-        if task.is_kernel_thread()? || !self.filter.admits(Some(&ids)) {
+        if task.is_kernel_thread()? || !self.selection.admits(Some(&ids)) {
             return Ok(None);
         }
         let Entry { kind, text, details } = describe(task)?;
@@ -92,9 +111,9 @@ impl Processes {
     fn report(&mut self, found: Result<Option<Finding>, Fault>, at: u64, findings: &mut Findings) {
         match found {
             Ok(finding) => finding.into_iter().for_each(|finding| findings.report(finding)),
-            Err(fault) if self.last_fault.replace(fault) == Some(fault) => {}
             Err(fault) => {
-                findings.report(Finding::unreadable(at, "some processes or their events are missed", fault))
+                let finding = Finding::unreadable(at, "some processes or their events are missed", fault);
+                self.causes.report_fault(fault, finding, findings);
             }
         }
     }
@@ -103,7 +122,7 @@ impl Processes {
 /// How many ancestors a task has, besides the idle task.
 fn depth(mut task: TaskStruct) -> Result<usize, Fault> {
     let mut below = Vec::new();
-    while below.len() < MAX_DEPTH && task.parent()?.describe()?.pid != 0 {
+    while below.len() < DEPTH_SHOWN && task.parent()?.describe()?.pid != 0 {
         below.push(task.address);
         task = task.parent()?;
         if below.contains(&task.address) {

@@ -34,6 +34,10 @@ struct Programs {
 }
 
 impl Pass for Programs {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.mapped.into_iter().collect();
         Subscriptions { returns_to_user: true, addresses, ..Subscriptions::default() }
@@ -128,10 +132,10 @@ fn hex(bytes: &[u8]) -> String {
 struct Seen(HashSet<u64>);
 
 impl Seen {
-    const CAPACITY: usize = 1 << 16;
+    const VALUES_CACHED: usize = 1 << 16;
 
     fn insert(&mut self, value: impl Hash) -> bool {
-        if self.0.len() == Self::CAPACITY {
+        if self.0.len() == Self::VALUES_CACHED {
             self.0.clear();
         }
         self.0.insert(self.0.hasher().hash_one(value))

@@ -25,8 +25,8 @@ pub const PASS: PassInfo = PassInfo {
     new: |_, options| Box::new(Strings::new(options.get())),
 };
 
-/// Finds at any further places are only counted.
-const MAX_PLACES: usize = 1 << 16;
+/// With this many places, their counts begin again, so more repeats are listed.
+const PLACES_CACHED: usize = 1 << 16;
 
 /// A needle, whether it was written, the process, and the instruction. A device has neither of those.
 type Place = (usize, bool, Option<u32>, Option<VirtAddr>);
@@ -44,6 +44,10 @@ struct Strings {
 }
 
 impl Pass for Strings {
+    fn depends_on(&self) -> Option<&'static str> {
+        (!self.needles.is_empty()).then_some("which strings were already partly read or written")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let mut wanted =
             if self.needles.is_empty() { Subscriptions::default() } else { self.focus.subscriptions() };
@@ -107,9 +111,10 @@ impl Strings {
     fn report(&mut self, find: Find, step: Option<&Executed>, guest: &Guest, findings: &mut Findings) {
         let task = step.and(self.focus.task());
         let place = (find.needle, find.write, task.map(|task| task.pid), step.map(Executed::pc));
-        let listed = self.listed.get(&place).copied();
-        let lists =
-            listed.unwrap_or(0) < self.repeats && (listed.is_some() || self.listed.len() < MAX_PLACES);
+        if self.listed.len() > PLACES_CACHED {
+            self.listed.clear();
+        }
+        let lists = self.listed.get(&place).copied().unwrap_or(0) < self.repeats;
         self.totals[find.needle][usize::from(!lists)] += 1;
         if lists {
             *self.listed.entry(place).or_default() += 1;

@@ -6,13 +6,17 @@
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
 use aho_corasick::{Anchored, Input};
-use reprise_pass::{Access, Guest, PAGE_SIZE, PhysAddr, VirtAddr};
+use reprise_pass::{Access, Guest, PAGE_SIZE, PhysAddr, VirtAddr, limit};
 use rustc_hash::FxHashMap;
 
 use crate::needles::Needle;
 
-/// The tables of unfinished matches start afresh at this size.
-const MAX_UNFINISHED: usize = 1 << 16;
+limit!(
+    static UNFINISHED = "partial-strings",
+    1 << 22,
+    "strings that are partly read or written",
+    "`strings` forgets them, and may miss those that are then completed",
+);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Find {
@@ -101,7 +105,7 @@ impl Matcher {
 }
 
 fn make_room<K, V>(table: &mut FxHashMap<K, V>) {
-    if table.len() == MAX_UNFINISHED {
+    if !UNFINISHED.allows(table.len() + 1) {
         table.clear();
     }
 }

@@ -2,8 +2,8 @@
 
 use reprise_pass::Scope;
 
-pub const MAX_LENGTH: usize = 256;
-const MAX_MIB: u64 = 1;
+const LONGEST_NEEDLE: usize = 256;
+const FILE_MIB: u64 = 1;
 /// In a file, a line that begins so is in hexadecimal.
 const HEX: &str = "hex:";
 
@@ -58,14 +58,14 @@ impl Needle {
 
     fn new(name: String, bytes: Vec<u8>) -> Result<Self, String> {
         match bytes.len() {
-            1..=MAX_LENGTH => Ok(Self { name, bytes }),
-            length => Err(format!("give 1 to {MAX_LENGTH} bytes, not {length}")),
+            1..=LONGEST_NEEDLE => Ok(Self { name, bytes }),
+            length => Err(format!("give 1 to {LONGEST_NEEDLE} bytes, not {length}")),
         }
     }
 }
 
 fn list(path: &str) -> Result<List, String> {
-    let text = reprise_bounded::text(path, MAX_MIB).map_err(|error| format!("cannot read it: {error}"))?;
+    let text = reprise_bounded::text(path, FILE_MIB).map_err(|error| format!("cannot read it: {error}"))?;
     let parse = |line: &str| match line.split_at_checked(HEX.len()) {
         _ if line.contains('\0') => Err("it has a zero byte; save the file as UTF-8".into()),
         Some((prefix, digits)) if prefix.eq_ignore_ascii_case(HEX) => Needle::hex(digits),

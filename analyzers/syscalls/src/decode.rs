@@ -9,7 +9,7 @@ use crate::types::{Bytes, Count, Style, Type};
 use crate::value::Value;
 
 const PAGE: u64 = 4096;
-const MAX_PATH: usize = 4096;
+const PATH_MAX: usize = 4096;
 const MIN_ITEMS: usize = 32;
 
 pub trait Process {
@@ -48,7 +48,7 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(process: &'a dyn Process, abi: Abi, detail: Detail, result: Option<i64>) -> Self {
         let moved = Cell::new(result.map_or(u64::MAX, |result| result as u64));
-        Self { process, abi, detail, result, moved, room: Cell::new(4 * MAX_PATH + 64 * detail.limit()) }
+        Self { process, abi, detail, result, moved, room: Cell::new(4 * PATH_MAX + 64 * detail.limit()) }
     }
 
     /// What cannot be read shows as its address.
@@ -60,7 +60,7 @@ impl<'a> Decoder<'a> {
             Type::Custom(read) => read(self, raw, siblings),
             Type::Out(_) | Type::Left(_) | Type::Unused => None,
             _ if raw == 0 => None,
-            Type::Path => self.string(raw, MAX_PATH),
+            Type::Path => self.string(raw, PATH_MAX),
             Type::Text => self.string(raw, self.detail.limit()),
             Type::Chars(length) => self.string(raw, length),
             Type::Data(length) => {

@@ -31,8 +31,10 @@ pub use io::{Io, Move};
 use options::Options;
 use reprise_connections::Tracker;
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Severity, Subscriptions, SystemCall,
+    Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError, Severity,
+    Subscriptions, SystemCall,
 };
+use reprise_unchecked::{Causes, Selection};
 use restarts::Restarts;
 use rustc_hash::FxHashMap;
 pub use servers::{Servers, Serving};
@@ -66,6 +68,8 @@ pub fn exists(name: &str) -> bool {
 struct Syscalls {
     options: Options,
     terse: bool,
+    selection: Selection,
+    causes: Causes,
     /// The chosen calls that have not returned, by where they were made.
     open: FxHashMap<u64, Box<Call>>,
     restarts: Restarts,
@@ -74,6 +78,10 @@ struct Syscalls {
 }
 
 impl Pass for Syscalls {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let lists = !self.options.summary;
         Subscriptions {
@@ -88,8 +96,10 @@ impl Pass for Syscalls {
         let finding = match *event {
             Event::SystemCallEntry(call) => return self.enter(call, guest),
             Event::SystemCall(call) => self.leave(call, guest),
-            Event::Life(Ok(life)) => self.notice(life, guest),
-            Event::Life(Err(fault)) => Some(unreadable(fault, guest)),
+            Event::Life(life) => life.and_then(|life| self.notice(life, guest)).unwrap_or_else(|fault| {
+                self.causes.unreadable("a signal or an exit may be missed", fault, guest, findings);
+                None
+            }),
             _ => {
                 if let Some(tracker) = &mut self.tracker {
                     tracker.observe(event, guest, |_| {});
@@ -103,10 +113,20 @@ impl Pass for Syscalls {
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         self.restarts = Restarts::default();
-        self.tracker.iter_mut().for_each(Tracker::end_all);
+        self.selection.finish(guest);
+        self.causes.finish(guest.at, findings);
+        if let Some(tracker) = &mut self.tracker {
+            tracker.report_fault(findings);
+            tracker.end_all();
+        }
         if self.options.summary {
             std::mem::take(&mut self.summary).rows(guest.at).for_each(|row| findings.report(row));
         }
+    }
+
+    fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+        self.selection.conclude(past, findings);
+        Ok(())
     }
 }
 
@@ -114,6 +134,8 @@ impl Syscalls {
     fn new(linux: Option<&Linux>, options: Options, terse: bool) -> Self {
         Self {
             tracker: options.sessions.then(|| Tracker::new(linux)),
+            selection: Selection::new(options.processes.clone()),
+            causes: Causes::default(),
             options,
             terse,
             open: FxHashMap::default(),
@@ -127,8 +149,8 @@ impl Syscalls {
     }
 
     fn enter(&mut self, made: &SystemCall, guest: &Guest) {
-        let Options { processes, calls, detail, summary, .. } = &self.options;
-        if !processes.admits(made.task.as_ref()) {
+        let Options { calls, detail, summary, .. } = &self.options;
+        if !self.selection.admits(made.task.as_ref()) {
             return;
         }
         let decoder = Decoder::new(guest, made.abi, *detail, None);
@@ -144,12 +166,13 @@ impl Syscalls {
 
     fn leave(&mut self, over: &SystemCall, guest: &Guest) -> Option<Finding> {
         let call = self.open.remove(&over.at);
-        let entry = call.as_ref().map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
-        let (first_try, mut call) = (self.restarts.follow(over, entry.name), call?);
         if self.options.summary {
-            self.summary.count(call.inner.name, call::error(over).is_some());
+            self.summary.count(call?.inner.name, call::error(over).is_some());
             return None;
         }
+        let entry = call.as_ref().map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
+        let first_try = self.restarts.follow(over, entry.name);
+        let mut call = call?;
         let message = call.finish(over, guest, self.options.detail);
         let mut finding =
             Finding::new("syscall", Severity::Info, over.at, message).by(over.task.as_ref(), over.pc);
@@ -164,8 +187,10 @@ impl Syscalls {
         Some(if self.terse { finding } else { call.describe(over, finding) })
     }
 
-    fn notice(&mut self, life: &Life, guest: &Guest) -> Option<Finding> {
-        let task = guest.task()?;
+    fn notice(&mut self, life: &Life, guest: &Guest) -> Result<Option<Finding>, Fault> {
+        let Some(memory) = guest.memory() else { return Ok(None) };
+        let current = memory.current()?;
+        let task = current.describe()?;
         let (class, finding) = match *life {
             Life::Signal(info) => {
                 let (signal, info) = table::signals::delivered(&info, self.options.detail);
@@ -175,21 +200,16 @@ impl Syscalls {
             }
             Life::Exit { status, .. } => {
                 self.restarts.forget(task.tid);
-                let memory = guest.memory()?;
-                if memory.current().and_then(|task| task.is_kernel_thread()) == Ok(true) {
-                    return None;
+                if current.is_kernel_thread()? {
+                    return Ok(None);
                 }
                 let finding = Finding::new("exit", Severity::Info, guest.at, format!("+++ {status} +++"));
                 let signal = status.signal().map(|signal| signal.to_string());
                 ("%process", finding.with("status", status.code()).with("signal", signal))
             }
-            _ => return None,
+            _ => return Ok(None),
         };
-        let chosen = self.options.processes.admits(Some(&task)) && self.options.calls.admits(&[class]);
-        chosen.then(|| finding.of(Some(&task)))
+        let chosen = self.selection.admits(Some(&task)) && self.options.calls.admits(&[class]);
+        Ok(chosen.then(|| finding.of(Some(&task))))
     }
-}
-
-fn unreadable(fault: Fault, guest: &Guest) -> Finding {
-    Finding::unreadable(guest.at, "a signal or an exit may be missed", fault).of(guest.task().as_ref())
 }

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
-use reprise_pass::SystemCall;
+use reprise_pass::{SystemCall, limit};
 
 use crate::call::{self, INTERRUPTED};
 
-/// Far more than a guest has threads.
-const MAX_INTERRUPTED: usize = 1 << 16;
+limit!(
+    static THREADS = "interrupted-calls",
+    1 << 18,
+    "threads whose calls a signal has interrupted",
+    "`syscalls` does not mark their restarts",
+);
 
 /// By thread, the last call that was interrupted, and the name of the one that began the work.
 #[derive(Default)]
@@ -27,7 +31,7 @@ impl Restarts {
         };
         let first = self.0.get(&thread).filter(repeats).map(|(first, name)| (first.at, *name));
         if call.result.and_then(call::restart).is_some() {
-            if self.0.len() == MAX_INTERRUPTED {
+            if !THREADS.allows(self.0.len() + 1) {
                 self.0.clear();
             }
             self.0.insert(thread, (call.clone(), first.map_or(name, |(_, name)| name)));

@@ -2,15 +2,19 @@
 
 use reprise_connections::Tracker;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Event, Guest, Life};
+use reprise_pass::{Event, Guest, Life, limit};
 use rustc_hash::FxHashMap;
 
 use crate::call::Call;
 use crate::decode::Decoder;
 use crate::options::Detail;
 
-/// Far more than a guest has threads.
-const MAX_THREADS: usize = 1 << 16;
+limit!(
+    static THREADS = "serving-threads",
+    1 << 20,
+    "threads that serve sessions at once",
+    "the calls of further ones may count for no session",
+);
 
 #[derive(Default)]
 pub struct Servers(FxHashMap<u32, u64>);
@@ -47,10 +51,7 @@ impl Servers {
             }
             _ => (tid, known?),
         };
-        Some(Serving {
-            tid,
-            session,
-            is_new: self.0.len() < MAX_THREADS && self.0.insert(tid, session) != Some(session),
-        })
+        let has_room = self.0.contains_key(&tid) || THREADS.allows(self.0.len() + 1);
+        Some(Serving { tid, session, is_new: has_room && self.0.insert(tid, session) != Some(session) })
     }
 }

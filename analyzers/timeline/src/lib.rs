@@ -10,8 +10,9 @@ use reprise_decree::{Call, Role};
 use reprise_pass::structures::{Sock, Structure, TaskStruct};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Severity, Subscriptions,
-    SystemCall, Task, VirtAddr,
+    SystemCall, Task, VirtAddr, limit,
 };
+use reprise_unchecked::Causes;
 
 pub const PASS: PassInfo = PassInfo {
     name: "timeline",
@@ -25,8 +26,12 @@ pub const PASS: PassInfo = PassInfo {
 const SET_STATE: &str = "tcp_set_state";
 const ESTABLISHED: u32 = 1;
 const CLOSED: u32 = 7;
-/// Further ones are reported to begin, and never to end.
-const MAX_OPEN: usize = 1 << 16;
+limit!(
+    static OPEN = "open-spans",
+    1 << 20,
+    "processes and connections at once",
+    "`timeline` does not say when further ones end",
+);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
@@ -44,10 +49,14 @@ struct Timeline {
     spans: u64,
     /// The bytes that the challenge set has received and sent, and when it last did either.
     session: ([u64; 2], u64),
-    has_missed: bool,
+    causes: Causes,
 }
 
 impl Pass for Timeline {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.set_state.iter().copied().collect();
         Subscriptions { lives: true, system_calls: self.in_contest, addresses, ..Subscriptions::default() }
@@ -55,6 +64,9 @@ impl Pass for Timeline {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
+        if self.set_state.is_empty() {
+            self.check(Err(Fault::Unknown(SET_STATE)), guest.at, findings);
+        }
         let listed = memory.processes().and_then(|all| {
             all.into_iter().try_for_each(|process| self.begin_process(process, guest.at, findings))
         });
@@ -72,11 +84,12 @@ impl Pass for Timeline {
         self.check(noted, guest.at, findings);
     }
 
-    fn finish(&mut self, _: &Guest, findings: &mut Findings) {
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         let ([received, sent], last) = std::mem::take(&mut self.session);
         let message = format!("the challenge's connection: {received} bytes in, {sent} out");
         self.end(Subject::Session, last, None, message, findings);
         self.open.clear();
+        self.causes.finish(guest.at, findings);
     }
 }
 
@@ -87,10 +100,9 @@ impl Timeline {
     }
 
     fn check(&mut self, noted: Result<(), Fault>, at: u64, findings: &mut Findings) {
-        if let Err(fault) = noted
-            && !std::mem::replace(&mut self.has_missed, true)
-        {
-            findings.report(Finding::unreadable(at, "the timeline is not whole", fault));
+        if let Err(fault) = noted {
+            let finding = Finding::unreadable(at, "the timeline is not whole", fault);
+            self.causes.report_fault(fault, finding, findings);
         }
     }
 
@@ -103,7 +115,7 @@ impl Timeline {
         findings: &mut Findings,
     ) {
         self.spans += 1;
-        if self.open.len() < MAX_OPEN {
+        if OPEN.allows(self.open.len() + 1) {
             self.open.insert(subject, self.spans);
         }
         let kind = if let Subject::Process(_) = subject { "process" } else { "connection" };

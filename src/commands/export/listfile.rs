@@ -46,16 +46,22 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
 
 fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> Result<Status> {
     let (trace, mut lines) = (open_trace(path)?, BTreeMap::new());
+    let mut is_checked = true;
     let report = analyzer.analyze(&trace, &[reprise_connections::PASS], &mut |_, finding| {
+        if finding.is_unchecked() {
+            is_checked = false;
+            text::note(&format!("the list of {} is not complete: {}", path.display(), finding.message));
+        }
         lines.extend(reprise_connections::listed(&finding, trace.header.started));
     });
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
     let list = String::from_iter(lines.values().flat_map(|line| [line, "\n"]));
     output.write_all(list)?;
     let (file, sessions) = (output.path.to_string_lossy(), lines.len() as u64);
+    let complete = is_checked && report.is_verified();
     match json {
         true => text::print(&text::json(
-            &json!({ "file": file, "sessions": sessions, "verified": report.is_verified() }),
+            &json!({ "file": file, "sessions": sessions, "verified": report.is_verified(), "complete": complete }),
         )),
         false => text::note_lines(&format!(
             "{}; wrote {} sessions to {}",
@@ -64,5 +70,5 @@ fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> 
             text::line(&file)
         )),
     }
-    Ok(Status::from(&report))
+    Ok(if complete { Status::SUCCESS } else { Status::NOT_REPLAYED })
 }

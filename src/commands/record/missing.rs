@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reprise_emulator::Backend;
 use reprise_missing::Lookups;
-use reprise_pass::{Analyzer, Kernels};
+use reprise_pass::{Analyzer, Exceeded, Kernels, Limit};
 use reprise_recorder::Outcome;
 use reprise_replayer::cpu_time;
 use reprise_schema::{Ending, Trace};
@@ -15,6 +15,7 @@ use crate::text;
 
 /// The most CPU time to spend on advice that nobody asked for.
 const PATIENCE: Duration = Duration::from_secs(3);
+const PATHS_SHOWN: usize = 4;
 /// A command that these kill was told to stop, and did not fail.
 const STOPS: [i32; 5] = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGPIPE, libc::SIGTERM];
 
@@ -27,12 +28,19 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
     }
     let paths = find(trace, store).unwrap_or_default();
     if !paths.is_empty() {
-        let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
+        let names = Vec::from_iter(paths.iter().take(PATHS_SHOWN).map(|path| path.display().to_string()));
         let options = Vec::from_iter(names.iter().flat_map(|name| ["--copy".into(), copy_spec(name)]));
+        let more = match paths.len() - names.len() {
+            0 => String::new(),
+            count => format!(", and likewise {count} more"),
+        };
         text::note(&format!(
-            "the command looked for files that this host has and the guest lacks; add `{}`",
+            "the command looked for files that this host has and the guest lacks; add `{}`{more}",
             text::command(&options)
         ));
+        for limit in Limit::take_reached() {
+            text::note(&Exceeded(limit).to_string());
+        }
     }
 }
 

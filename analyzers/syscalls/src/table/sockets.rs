@@ -26,10 +26,10 @@ pub const MESSAGE: Type = record![56/28;
 ];
 
 /// The size of `sockaddr_storage`.
-const MAX_ADDRESS: usize = 128;
+const LONGEST_ADDRESS: usize = 128;
 
 pub fn address(decoder: &Decoder, at: u64, length: u64) -> Option<Value> {
-    let bytes = &mut [0; MAX_ADDRESS][..MAX_ADDRESS.min(length as u32 as usize)];
+    let bytes = &mut [0; LONGEST_ADDRESS][..LONGEST_ADDRESS.min(length as u32 as usize)];
     decoder.fill(at, bytes)?;
     let (family, rest) = bytes.split_first_chunk()?;
     let family = u16::from_le_bytes(*family);

@@ -73,7 +73,7 @@ fn a_flag_is_followed_through_a_pipe_and_base64_to_a_socket() {
 fn a_client_is_followed_into_a_command_line() {
     let user = User::new();
     serve(&user, "read verb name; /reprise/busybox touch /tmp/$name", "make note\\n");
-    let said = follow(&user, &["--source", "port:9", "--source", "port:10", "--source", "file:/flag"], 0);
+    let said = follow(&user, &["--source", "port:9", "--source", "port:10", "--source", "file:/flag"], 3);
     let exec = said
         .all("argument")
         .into_iter()

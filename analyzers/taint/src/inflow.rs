@@ -7,7 +7,8 @@ use std::path::Path;
 use reprise_decree::{FLAG_PAGE, Role};
 use reprise_pass::structures::{File, Inode, Opened, Socket, TaskStruct, Version};
 use reprise_pass::{
-    Access, At, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter, Severity, Task, VirtAddr,
+    Access, At, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter, Severity, Task,
+    VirtAddr, limit,
 };
 use reprise_syscalls::Move;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,6 +18,13 @@ use crate::origins::Origins;
 use crate::rules::Reach;
 use crate::source::Source;
 use crate::transfer::{self, Piece, by_page};
+
+limit!(
+    static MAPPED = "taint-file",
+    4 << 30,
+    "bytes of a source file that is mapped or spliced",
+    "`taint` gives the rest of its cached pages no labels",
+);
 
 /// A source's place in the list, and its socket or process if it has several.
 type Key = (usize, u64);
@@ -152,7 +160,7 @@ impl Inflow {
         let inode = file.inode()?;
         let entry = (place, inode.version()?);
         if inode.is_regular()? && self.cached.insert(inode.address, entry) != Some(entry) {
-            self.label(scene, key, None, Some(0), &transfer::in_file(inode, 0..inode.size()?)?);
+            self.label(scene, key, None, Some(0), &transfer::in_file(inode, 0..MAPPED.clamp(inode.size()?))?);
         }
         Ok(())
     }

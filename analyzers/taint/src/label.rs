@@ -9,12 +9,14 @@ use rustc_hash::FxHashMap;
 
 const BITS: u32 = 30;
 /// Numbers are from 1 up to this.
-pub const MAX_NUMBER: u32 = (1 << BITS) - 1;
+pub const LAST_NUMBER: u32 = (1 << BITS) - 1;
+/// Past these three, a label is widened: it loses no origin, may gain some, and says so.
+///
 /// With more runs than this, the two that are nearest become one.
-const MAX_RUNS: usize = 16;
+const EXACT_RUNS: usize = 16;
 /// Once the table has this many, or has been asked that often, a new set becomes one run from its first to its last.
-const MAX_SETS: usize = 1 << 19;
-const MAX_JOINS: usize = 1 << 21;
+const EXACT_SETS: usize = 1 << 19;
+const EXACT_JOINS: usize = 1 << 21;
 const RECENT: usize = 1 << 12;
 
 /// The first and the last number of a run, or else a place in [`Sets`] and zero; and above those its marks.
@@ -46,7 +48,7 @@ impl Label {
 
     #[inline]
     fn ends(self) -> (u32, u32) {
-        (self.0 as u32 & MAX_NUMBER, (self.0 >> BITS) as u32 & MAX_NUMBER)
+        (self.0 as u32 & LAST_NUMBER, (self.0 >> BITS) as u32 & LAST_NUMBER)
     }
 
     #[inline]
@@ -130,7 +132,7 @@ impl Sets {
         let asked = [one, other].map(|label| label.0 & Label::NUMBERS);
         if asked[0] == asked[1] {
             return asked[0];
-        } else if self.sets.len() == MAX_SETS || self.joins == MAX_JOINS {
+        } else if self.sets.len() == EXACT_SETS || self.joins == EXACT_JOINS {
             let ((a, b), (c, d)) = (self.hull(one), self.hull(other));
             return Label::run(a.min(c), b.max(d)) | Label::WIDENED;
         }
@@ -153,8 +155,8 @@ impl Sets {
             run.1 = if touch { run.1.max(next.1) } else { run.1 };
             touch
         });
-        let widened = if runs.len() > MAX_RUNS { Label::WIDENED } else { 0 };
-        while runs.len() > MAX_RUNS {
+        let widened = if runs.len() > EXACT_RUNS { Label::WIDENED } else { 0 };
+        while runs.len() > EXACT_RUNS {
             let nearest = (1..runs.len())
                 .min_by_key(|&next| runs[next].0 - runs[next - 1].1)
                 .expect("there are several");
@@ -183,7 +185,7 @@ mod tests {
         let (mut rng, mut sets) = (fastrand::Rng::with_seed(1), Sets::default());
         let mut pool = Vec::from_iter((1..200).map(|number| (Label::of(number), BTreeSet::from([number]))));
         for round in 0..3000 {
-            sets.joins = if round < 2500 { 0 } else { MAX_JOINS };
+            sets.joins = if round < 2500 { 0 } else { EXACT_JOINS };
             let [one, other] = [(); 2].map(|()| &pool[rng.usize(..pool.len())]);
             let (label, truth) = (sets.union(one.0, other.0), &one.1 | &other.1);
             let named = BTreeSet::from_iter(sets.runs(label).flatten());

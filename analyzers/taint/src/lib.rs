@@ -18,8 +18,6 @@ mod shadow;
 mod source;
 mod transfer;
 
-use std::collections::BTreeSet;
-
 use clap::Args;
 pub use engine::Engine;
 use inflow::{Inflow, Labels, Scene};
@@ -28,10 +26,11 @@ use origins::Origins;
 use outflow::Outflow;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError, Severity,
-    Subscriptions, SystemCall, VirtAddr, Watches,
+    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError, Subscriptions,
+    SystemCall, VirtAddr, Watches,
 };
 use reprise_syscalls::Io;
+use reprise_unchecked::Causes;
 pub use rules::{Lookups, Reach};
 use source::Source;
 
@@ -47,12 +46,10 @@ pub const PASS: PassInfo = PassInfo {
             labels,
             inflow: Inflow::new(source),
             outflow: Outflow::default(),
-            warned: BTreeSet::new(),
+            causes: Causes::default(),
         })
     },
 };
-
-const MAX_WARNINGS: usize = 16;
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("sources").arg("source").required(true))]
@@ -68,10 +65,14 @@ struct Taint {
     labels: Labels,
     inflow: Inflow,
     outflow: Outflow,
-    warned: BTreeSet<String>,
+    causes: Causes,
 }
 
 impl Pass for Taint {
+    fn depends_on(&self) -> Option<&'static str> {
+        (!self.inflow.sources.is_empty()).then_some("which bytes were labelled before")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let (is_chosen, is_live) = (!self.inflow.sources.is_empty(), self.labels.engine.is_some());
         Subscriptions {
@@ -91,7 +92,7 @@ impl Pass for Taint {
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         if self.labels.engine.take().is_some() {
             self.inflow.forget_memory();
-            self.warn(
+            self.causes.report(
                 Finding::unreadable(guest.at, "all labels so far are lost", "the replay has a gap"),
                 findings,
             );
@@ -131,16 +132,17 @@ impl Pass for Taint {
                     outflow.routes.fork(scene.task.pid, TaskStruct::at(&memory, child).describe()?.pid);
                 }
                 Event::Life(Ok(Life::Exit { last: true, .. })) => outflow.routes.exit(scene.task.pid),
+                Event::Life(Err(fault)) => return Err(fault),
                 Event::ReturnToUser => inflow.resume(scene)?,
                 Event::Wake => inflow.woken(scene)?,
                 _ => {}
             }
             Ok(None)
         });
-        if let Some(warning) = followed
-            .unwrap_or_else(|fault| Some(Finding::unreadable(guest.at, "some bytes may be missed", fault)))
-        {
-            self.warn(warning, findings);
+        match followed {
+            Ok(None) => {}
+            Ok(Some(warning)) => self.causes.report(warning, findings),
+            Err(fault) => self.causes.unreadable("some bytes may be missed", fault, guest, findings),
         }
         if !was_live && self.labels.engine.is_some() {
             findings.resubscribe();
@@ -148,29 +150,22 @@ impl Pass for Taint {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.causes.finish(guest.at, findings);
         if self.labels.origins.overflowed
             || self.labels.engine.as_ref().is_some_and(|it| it.state.shadow.overflowed)
         {
             let message = "some bytes lost their labels, which have reached a limit; choose fewer sources";
-            findings.report(Finding::new("labels-lost", Severity::Alert, guest.at, message.into()));
+            findings.report(Finding::unchecked("labels-lost", guest.at, message.into()));
         }
     }
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         for source in self.inflow.unread().filter(|_| past.is_last()) {
             let message = format!("the run never read {source}; {}", source.advice());
-            let finding = Finding::new("source-unread", Severity::Warning, *past.span().end(), message);
+            let finding = Finding::unchecked("source-unread", *past.span().end(), message);
             findings.report(finding.with("source", source.to_string()));
         }
         Ok(())
-    }
-}
-
-impl Taint {
-    fn warn(&mut self, warning: Finding, findings: &mut Findings) {
-        if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.message.clone()) {
-            findings.report(warning);
-        }
     }
 }
 
@@ -189,6 +184,31 @@ fn enter(
     }
 }
 
+/// A warning if a call has succeeded that may have moved a source's bytes in a way that is not followed.
+fn unfollowed(
+    call: &SystemCall,
+    scene: &Scene,
+    inflow: &Inflow,
+    outflow: &Outflow,
+) -> Result<Option<Finding>, Fault> {
+    let Some(name) = reprise_syscalls::name(call).filter(|_| call.result >= Some(0)) else { return Ok(None) };
+    let fd = call.args[0] as u32;
+    let matters = match name {
+        "io_uring_setup" | "io_uring_enter" => true,
+        "sendmmsg" => outflow.routes.has_reached(scene.task.pid),
+        "recvmmsg" | "recvmmsg_time64" => match scene.current.file(fd)? {
+            Some(file) => inflow.source_of(scene, fd, file)?.is_some(),
+            None => false,
+        },
+        _ => false,
+    };
+    Ok(matters.then(|| {
+        let message =
+            format!("what `{name}` moves is neither labelled nor listed, so some bytes may be missed");
+        Finding::unchecked("unfollowed", call.at, message).by(Some(&scene.task), call.pc)
+    }))
+}
+
 /// Returns a warning if the call moved bytes that cannot be followed.
 fn leave(
     call: &SystemCall,
@@ -196,6 +216,9 @@ fn leave(
     inflow: &mut Inflow,
     outflow: &mut Outflow,
 ) -> Result<Option<Finding>, Fault> {
+    if let Some(warning) = unfollowed(call, scene, inflow, outflow)? {
+        return Ok(Some(warning));
+    }
     let (current, is_live) = (scene.current, scene.labels.engine.is_some());
     match transfer::of(call, scene.guest) {
         Some((Io::Move(moved), length)) if moved.inward || is_live => {
@@ -237,8 +260,7 @@ fn leave(
                         current.opened(to)?
                     );
                     return Ok(Some(
-                        Finding::new("spliced", Severity::Warning, call.at, message)
-                            .by(Some(&scene.task), call.pc),
+                        Finding::unchecked("spliced", call.at, message).by(Some(&scene.task), call.pc),
                     ));
                 }
                 _ => {}

@@ -4,14 +4,24 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
-use reprise_pass::offsets;
+use reprise_pass::{limit, offsets};
 use serde_json::{Value, json};
 
-use crate::label::{How, Label, MAX_NUMBER, Sets};
+use crate::label::{How, LAST_NUMBER, Label, Sets};
 
-/// Of bytes that came in a row from one stream.
-const MAX_PIECES: usize = 1 << 22;
-const MAX_SHOWN: usize = 4;
+limit!(
+    static BYTES = "taint-bytes",
+    1023 << 20,
+    "bytes of sources",
+    "`taint` gives the rest no labels",
+);
+limit!(
+    static PIECES = "taint-pieces",
+    1 << 22,
+    "separate runs of bytes from sources",
+    "`taint` gives the rest no labels",
+);
+const STREAMS_SHOWN: usize = 4;
 
 /// A file, a connection, or one process's memory.
 struct Stream {
@@ -87,8 +97,9 @@ impl Summary {
 
 impl Origins {
     pub fn open(&mut self, source: String, name: Option<String>) -> Option<usize> {
-        self.overflowed |= self.streams.len() == MAX_PIECES;
-        (self.streams.len() < MAX_PIECES).then(|| {
+        let has_room = PIECES.allows(self.streams.len() + 1);
+        self.overflowed |= !has_room;
+        has_room.then(|| {
             self.streams.push(Stream { source, name, numbers: RangeMap::new() });
             self.streams.len() - 1
         })
@@ -100,7 +111,8 @@ impl Origins {
             (offset..offset.saturating_add(length as u64), &mut self.streams[stream].numbers);
         for gap in Vec::from_iter(numbers.gaps(&wanted)) {
             let (first, size) = (self.count + 1, (gap.end - gap.start) as u32);
-            if self.count + size > MAX_NUMBER || self.pieces.len() == MAX_PIECES {
+            let last = self.count + size;
+            if !BYTES.allows(last) || last > LAST_NUMBER || !PIECES.allows(self.pieces.len() + 1) {
                 self.overflowed = true;
                 return Vec::new();
             }
@@ -143,9 +155,9 @@ impl Origins {
         }
         let each = streams
             .iter()
-            .take(MAX_SHOWN)
+            .take(STREAMS_SHOWN)
             .map(|(&stream, set)| format!("{} of {}", offsets::text(set), self.name(stream)));
-        let more = (streams.len() > MAX_SHOWN).then(|| format!("{} more", streams.len() - MAX_SHOWN));
+        let more = (streams.len() > STREAMS_SHOWN).then(|| format!("{} more", streams.len() - STREAMS_SHOWN));
         let json = streams.iter().map(|(&stream, set)| {
             let Stream { source, name, .. } = &self.streams[stream];
             json!({ "source": source, "stream": name, "offsets": offsets::json(set) })

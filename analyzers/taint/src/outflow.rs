@@ -2,7 +2,7 @@
 
 use reprise_pass::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use reprise_pass::structures::{File, Opened};
-use reprise_pass::{Abi, Fault, Finding, Severity, SystemCall, VirtAddr, offsets};
+use reprise_pass::{Abi, Fault, Finding, Guest, Severity, SystemCall, VirtAddr, offsets};
 use reprise_syscalls::Value;
 use rustc_hash::FxHashMap;
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::engine::State;
 use crate::inflow::Scene;
 use crate::label::{How, Label};
 use crate::origins::Summary;
-use crate::route::Routes;
+use crate::route::{Route, Routes};
 use crate::row::WIDTH;
 use crate::rules::Lookups;
 use crate::rules::op::GENERAL;
@@ -19,10 +19,13 @@ use crate::transfer::{self, Piece};
 
 /// Of what was written, so much is shown.
 const SAMPLE: usize = 48;
-const MAX_STRING: usize = 4096;
-const MAX_WORDS: u64 = 256;
-/// Beyond this many, all are forgotten.
-const MAX_SITES: usize = 1 << 16;
+const STRING_SHOWN: usize = 4096;
+/// With more, all are forgotten, and each is reported again.
+const SITES_CACHED: usize = 1 << 16;
+/// Linux takes no longer string in any call: MAX_ARG_STRLEN.
+const LONGEST_STRING: usize = 128 << 10;
+/// `execve` fails if its words and their pointers take more than three quarters of an 8 MiB stack.
+const LONGEST_COMMAND: usize = 6 << 20;
 
 #[derive(Default)]
 pub struct Outflow {
@@ -60,6 +63,21 @@ fn sample(scene: &Scene, pieces: &[Piece], summary: &Summary) -> Value {
     }
 }
 
+/// The address and the text of each word in a list such as `argv`, whose pointers have this width.
+fn words(guest: &Guest, list: u64, width: usize) -> impl Iterator<Item = (u64, Vec<u8>)> {
+    let mut size = 0;
+    (0..).step_by(width).map_while(move |offset| {
+        let start = guest.user_word(VirtAddr(list) + offset, width);
+        let text = string(guest, start).filter(|_| size <= LONGEST_COMMAND)?;
+        size += width + text.len() + 1;
+        Some((start, text))
+    })
+}
+
+fn string(guest: &Guest, start: u64) -> Option<Vec<u8>> {
+    (start != 0).then(|| guest.user_string(VirtAddr(start), LONGEST_STRING))
+}
+
 impl Outflow {
     /// Completes a finding whose message says what has the labels.
     fn report(&self, scene: &mut Scene, mut finding: Finding, pc: VirtAddr, summary: &Summary) {
@@ -71,12 +89,16 @@ impl Outflow {
             How::Compared => ("compared", "decided by comparing"),
         };
         finding.message += &format!(", {phrase} {}{origins}", if summary.is_exact { "" } else { "some of " });
-        let hops = self.routes.to(&scene.task, numbers);
+        let Route { hops, is_cut } = self.routes.to(&scene.task, numbers);
         if let [before @ .., _] = &hops[..]
             && !before.is_empty()
         {
             let names = Vec::from_iter(before.iter().map(|hop| format!("{} {}", hop.comm, hop.pid)));
-            finding.message += &format!(", by way of {}", names.join(", "));
+            let earlier = if is_cut { "..., " } else { "" };
+            finding.message += &format!(", by way of {earlier}{}", names.join(", "));
+        }
+        if is_cut {
+            finding = finding.with("through_cut", true);
         }
         let hops = Vec::from_iter(hops.iter().map(|hop| json!({ "pid": hop.pid, "comm": hop.comm })));
         let finding = finding.by(Some(&scene.task), pc).with("sources", sources).with("how", how);
@@ -85,7 +107,7 @@ impl Outflow {
 
     /// Says whether this differs from what the same place last had. Mere hints are told only once.
     fn is_news(&mut self, scene: &Scene, pc: VirtAddr, what: &str, summary: &Summary) -> bool {
-        if self.sites.len() > MAX_SITES {
+        if self.sites.len() > SITES_CACHED {
             self.sites.clear();
         }
         let hull = summary.hull().filter(|_| summary.how == How::Direct);
@@ -153,29 +175,20 @@ impl Outflow {
         };
         let summary = register(scene, RAX, 4);
         tell(scene, None, Value::Number(call.number.into()), summary);
-        let words = ["execve", "execveat"].iter().position(|&known| known == name).map(|place| place + 1);
+        let argv = ["execve", "execveat"].iter().position(|&known| known == name).map(|place| place + 1);
         for (place, is_string) in reprise_syscalls::arguments(call).enumerate().take(registers.len()) {
             let summary = register(scene, registers[place], width);
             tell(scene, Some(place), Value::word(format_args!("{:#x}", call.args[place])), summary);
-            let listed = (0..MAX_WORDS).take_while(|_| words == Some(place));
-            let listed =
-                listed.map(|index| guest.user_word(VirtAddr(call.args[place]) + index * width as u64, width));
-            for start in is_string
-                .then_some(call.args[place])
-                .into_iter()
-                .chain(listed)
-                .take_while(|&start| start != 0)
-            {
-                let text = guest.user_string(VirtAddr(start), MAX_STRING);
+            let address = call.args[place];
+            let own = is_string.then(|| string(guest, address)).flatten().map(|text| (address, text));
+            let listed = (argv == Some(place)).then(|| words(guest, address, width));
+            for (start, mut text) in own.into_iter().chain(listed.into_iter().flatten()) {
                 let pieces =
                     transfer::in_buffers(guest, std::slice::from_ref(&(start..u64::MAX)), text.len() as u64);
                 let summary = summarize(scene, &pieces);
-                tell(
-                    scene,
-                    Some(place),
-                    Value::Bytes { cut: text.len() == MAX_STRING, bytes: text },
-                    summary,
-                );
+                let cut = text.len() > STRING_SHOWN;
+                text.truncate(STRING_SHOWN);
+                tell(scene, Some(place), Value::Bytes { bytes: text, cut }, summary);
             }
         }
     }

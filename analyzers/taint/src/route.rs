@@ -2,14 +2,18 @@
 
 use std::ops::Range;
 
-use reprise_pass::Task;
 use reprise_pass::structures::{Opened, Socket};
+use reprise_pass::{Task, limit};
 use rustc_hash::FxHashMap;
 
+limit!(
+    static PLACES = "taint-routes",
+    1 << 18,
+    "processes, pipes, sockets and files that labels have passed through",
+    "`taint` forgets the ways that they took",
+);
 /// Of each process and channel, the newest are kept.
-const MAX_HOPS: usize = 32;
-/// Beyond this many, all are forgotten.
-const MAX_KEPT: usize = 1 << 16;
+const HOPS_SHOWN: usize = 32;
 
 #[derive(Clone)]
 pub struct Hop {
@@ -17,6 +21,13 @@ pub struct Hop {
     pub comm: String,
     /// From the first to the last of the numbers that it has passed on.
     numbers: Range<u32>,
+}
+
+#[derive(Clone, Default)]
+pub struct Route {
+    pub hops: Vec<Hop>,
+    /// Earlier hops may be left out.
+    pub is_cut: bool,
 }
 
 /// What both ends of a way between processes have in common.
@@ -44,20 +55,21 @@ impl From<&Opened> for Place {
 
 /// For each place, the processes that came before it.
 #[derive(Default)]
-pub struct Routes(FxHashMap<Place, Vec<Hop>>);
+pub struct Routes(FxHashMap<Place, Route>);
 
 impl Routes {
-    fn before(&self, place: &Place, numbers: &Range<u32>) -> Vec<Hop> {
-        let bears = |hop: &&Hop| hop.numbers.start < numbers.end && numbers.start < hop.numbers.end;
-        self.0.get(place).into_iter().flatten().filter(bears).cloned().collect()
+    fn before(&self, place: &Place, numbers: &Range<u32>) -> Route {
+        let mut route = self.0.get(place).cloned().unwrap_or_default();
+        route.hops.retain(|hop| hop.numbers.start < numbers.end && numbers.start < hop.numbers.end);
+        route
     }
 
-    fn add(&mut self, place: Place, hops: Vec<Hop>) {
-        if self.0.len() > MAX_KEPT {
+    fn add(&mut self, place: Place, route: Route) {
+        if !self.0.contains_key(&place) && !PLACES.allows(self.0.len() + 1) {
             self.0.clear();
         }
-        let known = self.0.entry(place).or_default();
-        for hop in hops {
+        let Route { hops: known, is_cut } = self.0.entry(place).or_default();
+        for hop in route.hops {
             match known.iter_mut().find(|old| (old.pid, &old.comm) == (hop.pid, &hop.comm)) {
                 Some(Hop { numbers, .. }) => {
                     *numbers = numbers.start.min(hop.numbers.start)..numbers.end.max(hop.numbers.end)
@@ -65,15 +77,16 @@ impl Routes {
                 None => known.push(hop),
             }
         }
-        known.drain(..known.len().saturating_sub(MAX_HOPS));
+        *is_cut |= route.is_cut || known.len() > HOPS_SHOWN;
+        known.drain(..known.len().saturating_sub(HOPS_SHOWN));
     }
 
     /// The way by which these numbers came to a task, and last the task.
-    pub fn to(&self, task: &Task, numbers: Range<u32>) -> Vec<Hop> {
-        let mut hops = self.before(&Place::Process(task.pid), &numbers);
-        hops.retain(|hop| (hop.pid, &hop.comm) != (task.pid, &task.comm));
-        hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
-        hops
+    pub fn to(&self, task: &Task, numbers: Range<u32>) -> Route {
+        let mut route = self.before(&Place::Process(task.pid), &numbers);
+        route.hops.retain(|hop| (hop.pid, &hop.comm) != (task.pid, &task.comm));
+        route.hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
+        route
     }
 
     pub fn send(&mut self, task: &Task, channel: &Opened, numbers: Range<u32>) {
@@ -82,18 +95,22 @@ impl Routes {
 
     /// The task is then on the way itself, for its children and for the programs that it runs.
     pub fn receive(&mut self, task: &Task, channel: &Opened, numbers: Range<u32>) {
-        let mut hops = self.before(&channel.into(), &numbers);
-        hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
-        self.add(Place::Process(task.pid), hops);
+        let mut route = self.before(&channel.into(), &numbers);
+        route.hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
+        self.add(Place::Process(task.pid), route);
     }
 
     pub fn has_carried(&self, channel: &Opened) -> bool {
         self.0.contains_key(&channel.into())
     }
 
+    pub fn has_reached(&self, pid: u32) -> bool {
+        self.0.contains_key(&Place::Process(pid))
+    }
+
     pub fn fork(&mut self, parent: u32, child: u32) {
-        if let Some(hops) = self.0.get(&Place::Process(parent)).filter(|_| parent != child).cloned() {
-            self.add(Place::Process(child), hops);
+        if let Some(route) = self.0.get(&Place::Process(parent)).filter(|_| parent != child).cloned() {
+            self.add(Place::Process(child), route);
         }
     }
 

@@ -1,13 +1,18 @@
 //! The labels of RAM. A bit for each byte says whether it has one, and only a page that does takes more memory.
 
 use memmap2::{MmapMut, MmapOptions};
-use reprise_pass::{PAGE_SIZE, Ram};
+use reprise_pass::{PAGE_SIZE, Ram, limit};
 
 use crate::label::Label;
 use crate::row::{Lanes, Row, WIDTH, each, low};
 
-/// They take eight times as much of the host's memory.
-pub const MAX_BYTES: usize = 512 << 20;
+// Their labels take eight times as much of the host's memory.
+limit!(
+    static LABELLED = "taint-memory",
+    512 << 20,
+    "bytes of RAM with labels in it",
+    "`taint` drops the labels that go to further pages",
+);
 
 pub struct Shadow {
     bits: MmapMut,
@@ -75,7 +80,10 @@ impl Shadow {
     pub fn store(&mut self, address: u64, lanes: Lanes, row: &Row) {
         let ((frame, offset), mut labelled) = (split(address), row.lanes & lanes);
         match self.pages.get_mut(frame).filter(|_| labelled != 0) {
-            Some(None) if self.used == MAX_BYTES / PAGE_SIZE => (self.overflowed, labelled) = (true, 0),
+            Some(None) if !LABELLED.allows((self.used + 1) * PAGE_SIZE) => {
+                self.overflowed = true;
+                labelled = 0;
+            }
             Some(page) => {
                 self.used += usize::from(page.is_none());
                 let page = page

@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use reprise_pass::{At, VirtAddr, guest_path};
 
-use crate::shadow::MAX_BYTES;
+/// A longer source in memory is refused.
+const MEMORY_MIB: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -29,8 +30,8 @@ fn memory(text: &str) -> Result<Source, String> {
     };
     let (start, length) =
         range.split_once('+').and_then(|(start, length)| number(start).zip(number(length))).ok_or(MEMORY)?;
-    match start.checked_add(length).filter(|_| (1..=MAX_BYTES as u64).contains(&length)) {
-        None => Err(format!("the length must be from 1 byte to {} MiB", MAX_BYTES >> 20)),
+    match start.checked_add(length).filter(|_| (1..=MEMORY_MIB << 20).contains(&length)) {
+        None => Err(format!("the length must be from 1 byte to {MEMORY_MIB} MiB")),
         Some(_) if process.is_none() && at.is_none() && !VirtAddr(start).is_kernel() => {
             Err(format!("say whose memory that is, or when; {MEMORY}"))
         }

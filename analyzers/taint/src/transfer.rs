@@ -7,8 +7,8 @@ use reprise_pass::structures::{File, Inode};
 use reprise_pass::{Fault, Guest, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr};
 use reprise_syscalls::{Io, Move};
 
-/// No call moves more.
-const MAX_LENGTH: u64 = 1 << 31;
+/// Linux moves no more in one call.
+const LONGEST_TRANSFER: u64 = 1 << 31;
 
 /// Bytes in one page, and how many of the same buffer come before them.
 pub struct Piece {
@@ -27,7 +27,7 @@ pub fn by_page(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 pub fn in_buffers(guest: &Guest, buffers: &[Range<u64>], length: u64) -> Vec<Piece> {
     let (mut pieces, mut place) = (Vec::new(), 0);
     for buffer in buffers {
-        let end = buffer.end.min(buffer.start.saturating_add(length.min(MAX_LENGTH) - place));
+        let end = buffer.end.min(buffer.start.saturating_add(length.min(LONGEST_TRANSFER) - place));
         for part in by_page(buffer.start..end) {
             let length = (part.end - part.start) as usize;
             pieces.extend(guest.physical(VirtAddr(part.start)).map(|start| Piece { place, start, length }));
@@ -40,7 +40,7 @@ pub fn in_buffers(guest: &Guest, buffers: &[Range<u64>], length: u64) -> Vec<Pie
 /// Those of a file that are in the page cache.
 pub fn in_file(inode: Inode, offsets: Range<u64>) -> Result<Vec<Piece>, Fault> {
     let mut pieces = Vec::new();
-    for part in by_page(offsets.start..offsets.end.min(offsets.start.saturating_add(MAX_LENGTH))) {
+    for part in by_page(offsets.clone()) {
         let (place, length) = (part.start - offsets.start, (part.end - part.start) as usize);
         let page = inode.page(part.start / PAGE_SIZE as u64)?;
         pieces.extend(page.map(|page| Piece { place, start: page + part.start % PAGE_SIZE as u64, length }));
@@ -53,7 +53,10 @@ pub fn of(call: &SystemCall, guest: &Guest) -> Option<(Io, u64)> {
     let (inward, fd, buffer, count) = match call.decree() {
         Some(Call::Receive { fd, buffer, count, .. }) => (true, fd, buffer, count),
         Some(Call::Transmit { fd, buffer, count, .. }) => (false, fd, buffer, count),
-        _ => return Io::of(call, guest).zip(call.result?.try_into().ok()).filter(|&(_, length)| length > 0),
+        _ => {
+            let length = u64::try_from(call.result?).ok().filter(|&length| length > 0)?;
+            return Some((Io::of(call, guest)?, length.min(LONGEST_TRANSFER)));
+        }
     };
     let buffers = Vec::from_iter(Some(u64::from(buffer)..u64::from(buffer) + u64::from(count)));
     let length = call.moved.filter(|&moved| moved > 0)?.into();

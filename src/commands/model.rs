@@ -47,46 +47,53 @@ pub fn run(args: Args) -> Result<Status> {
 
 impl Lessons {
     /// Shows `learn` what a pass finds in each trace. One that does not replay is no fit teacher.
-    fn take(&self, pass: PassInfo, mut learn: impl FnMut(Finding) -> Result<(), String>) -> Result<()> {
+    /// The status says whether the pass saw everything.
+    fn take(&self, pass: PassInfo, mut learn: impl FnMut(Finding) -> Result<(), String>) -> Result<Status> {
         let traces = find_traces(&self.traces)?;
         self.output.check(&Inputs::of(&traces))?;
         let (store, kernels) = (Store::open_default()?, Kernels::default());
         Sandbox::new(&store).traces(&self.traces).output(&self.output).enter(Reach::Files);
         let mut analyzer = Analyzer::new(&store, &kernels, self.emulation.backend());
+        let mut status = Status::SUCCESS;
         let mut take = |path: &Path| {
             let mut learned = Ok(());
             let report = analyzer.analyze(&open_trace(path)?, &[pass], &mut |_, finding| {
+                if finding.is_unchecked() {
+                    status = Status::NOT_REPLAYED;
+                    text::note(&format!("not all of {} is learned: {}", path.display(), finding.message));
+                }
                 learned = learned.clone().and_then(|()| learn(finding));
             })?;
             ensure!(report.is_verified(), text::Lines(replay::summary(&report)));
             learned.map_err(anyhow::Error::msg)
         };
-        traces
-            .iter()
-            .try_for_each(|path| take(path).with_context(|| format!("cannot learn from {}", path.display())))
+        traces.iter().try_for_each(|path| {
+            take(path).with_context(|| format!("cannot learn from {}", path.display()))
+        })?;
+        Ok(status)
     }
 }
 
 fn learn(lessons: &Lessons, program: Option<&str>) -> Result<Status> {
     let mut draft = Draft::default();
-    lessons.take(reprise_behavior::LEARN, |finding| {
+    let status = lessons.take(reprise_behavior::LEARN, |finding| {
         draft.learn(&finding);
         Ok(())
     })?;
     let model = draft.write(program).map_err(|why| anyhow::Error::msg(text::line(&why)))?;
     lessons.output.write_all(model)?;
     text::note(&format!("{} is a draft; read it before you rely on it", lessons.output.path.display()));
-    Ok(Status::SUCCESS)
+    Ok(status)
 }
 
 fn baseline(lessons: &Lessons) -> Result<Status> {
     let mut baseline = Baseline::default();
-    lessons.take(reprise_intrusion::PASS, |finding| baseline.learn(finding))?;
+    let status = lessons.take(reprise_intrusion::PASS, |finding| baseline.learn(finding))?;
     ensure!(baseline.services().next().is_some(), "those traces have no connection to learn from");
     let json = serde_json::to_vec_pretty(&baseline)?;
     lessons.output.write_all(json)?;
     baseline
         .services()
         .for_each(|(name, count)| text::note(&format!("{name}: {} connections", text::count(count))));
-    Ok(Status::SUCCESS)
+    Ok(status)
 }

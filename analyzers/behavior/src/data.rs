@@ -2,9 +2,14 @@
 
 use std::ops::Range;
 
-use reprise_pass::{Access, Guest, PAGE_SIZE, PhysAddr, VirtAddr};
+use reprise_pass::{Access, Guest, PAGE_SIZE, PhysAddr, VirtAddr, limit};
 
-pub const MAX_SIZE: u64 = 16 << 20;
+limit!(
+    static SIZE = "critical-data",
+    16 << 20,
+    "bytes of one piece of a model's critical data",
+    "`behavior` does not see stores to the rest",
+);
 
 #[derive(Clone)]
 pub struct Watched {
@@ -17,7 +22,7 @@ pub struct Watched {
 
 impl Watched {
     pub fn new(start: u64, size: u64, guest: &Guest) -> Self {
-        let (mut contents, mut pieces, mut done) = (vec![0; size.min(MAX_SIZE) as usize], Vec::new(), 0);
+        let (mut contents, mut pieces, mut done) = (vec![0; SIZE.clamp(size) as usize], Vec::new(), 0);
         guest.read_user(VirtAddr(start), &mut contents);
         while done < contents.len() {
             let (at, from) = (VirtAddr(start) + done as u64, done);

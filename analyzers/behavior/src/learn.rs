@@ -5,8 +5,9 @@ use std::fmt::Write;
 
 use glob::Pattern;
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, VirtAddr,
+    Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, VirtAddr, limit,
 };
+use reprise_unchecked::Causes;
 use serde_json::json;
 
 use crate::deeds::Deeds;
@@ -19,12 +20,25 @@ pub const LEARN: PassInfo = PassInfo {
     vets: false,
     options: |none| none,
     new: |linux, _| {
-        let accept = linux.and_then(|linux| linux.symbol("security_socket_accept"));
-        Box::new(Learner { deeds: Deeds::new(linux).unwrap_or_default(), accept, seen: HashSet::new() })
+        let deeds = Deeds::new(linux);
+        Box::new(Learner {
+            missing_function: deeds.as_ref().err().copied(),
+            deeds: deeds.unwrap_or_default(),
+            accept: linux.and_then(|linux| linux.symbol("security_socket_accept")),
+            seen: HashSet::new(),
+            causes: Causes::default(),
+        })
     },
 };
 
-const MAX_DEEDS: usize = 100_000;
+limit!(
+    static EVENTS = "learned-events",
+    1 << 20,
+    "different events in one trace",
+    "`model learn` leaves the rest out of its draft",
+);
+const PROGRAMS_SHOWN: usize = 20;
+const LOSS: &str = "the draft lacks some events";
 /// So many files of one folder stand for all that are there.
 const MANY: usize = 3;
 /// What a service seldom has a use for, and no other event shows.
@@ -32,11 +46,17 @@ const RISKY: &str = r#"["syscall ptrace", "syscall process_vm_writev", "syscall 
 
 struct Learner {
     deeds: Deeds,
+    missing_function: Option<&'static str>,
     accept: Option<VirtAddr>,
     seen: HashSet<(String, String)>,
+    causes: Causes,
 }
 
 impl Pass for Learner {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             addresses: self.deeds.addresses().chain(self.accept).collect(),
@@ -44,9 +64,20 @@ impl Pass for Learner {
         }
     }
 
-    /// What cannot be read is missing from the draft, and will show as a deviation.
+    fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        if let Some(name) = self.missing_function.take() {
+            self.causes.unreadable(LOSS, Fault::Unknown(name), guest, findings);
+        }
+    }
+
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let _ = self.note(event, guest, findings);
+        if let Err(fault) = self.note(event, guest, findings) {
+            self.causes.unreadable(LOSS, fault, guest, findings);
+        }
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.causes.finish(guest.at, findings);
     }
 }
 
@@ -58,7 +89,9 @@ impl Learner {
         let deeds = self.deeds.at(address, guest, &memory)?.into_iter().map(|(deed, _)| deed.to_string());
         for deed in deeds.chain((Some(address) == self.accept).then(String::new)) {
             let program = task.path_of(program)?;
-            if self.seen.len() < MAX_DEEDS && self.seen.insert((program.clone(), deed.clone())) {
+            let key = (program.clone(), deed.clone());
+            if !self.seen.contains(&key) && EVENTS.allows(self.seen.len() + 1) {
+                self.seen.insert(key);
                 findings
                     .report(Finding::new("deed", Severity::Info, guest.at, deed).with("program", program));
             }
@@ -89,8 +122,9 @@ impl Draft {
                 .map_or(self.servers.contains(*path), |it| *path == it || path.rsplit('/').next() == Some(it))
         };
         let [program] = Vec::from_iter(self.deeds.keys().filter(fits))[..] else {
-            let all = Vec::from_iter(self.deeds.keys().take(20).map(String::as_str)).join(", ");
-            return Err(format!("give --program the path of one of the programs that ran: {all}"));
+            let all = Vec::from_iter(self.deeds.keys().take(PROGRAMS_SHOWN).map(String::as_str)).join(", ");
+            let more = if self.deeds.len() > PROGRAMS_SHOWN { ", ..." } else { "" };
+            return Err(format!("give --program the path of one of the programs that ran: {all}{more}"));
         };
         let quote = |text: &str| json!(text).to_string().replace('\u{7f}', "\\u007f");
         let mut text = format!(

@@ -42,6 +42,10 @@ pub struct Options {
 struct Behavior(Option<Monitor>);
 
 impl Pass for Behavior {
+    fn depends_on(&self) -> Option<&'static str> {
+        self.0.as_ref().map(|_| "which components were running, or what critical data held")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         self.0.as_ref().map(Monitor::subscriptions).unwrap_or_default()
     }
@@ -54,7 +58,7 @@ impl Pass for Behavior {
         if let (Some(monitor), Some(memory)) = (&mut self.0, guest.memory())
             && let Err(fault) = monitor.observe(event, guest, &memory, findings)
         {
-            monitor.blind.get_or_insert(fault.to_string());
+            monitor.report_fault(fault, guest, findings);
         }
     }
 

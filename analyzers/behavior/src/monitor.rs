@@ -1,22 +1,32 @@
 //! Following every process that runs the model's program, and saying what comes of it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
-use reprise_pass::structures::{File, Structure, TaskStruct, Version};
+use reprise_pass::structures::{File, Inode, Structure, TaskStruct, Version};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions, Task, VirtAddr,
-    Watches, Watchlist,
+    Watches, Watchlist, limit,
 };
+use reprise_unchecked::Causes;
 
 use crate::data::Watched;
 use crate::deeds::Deeds;
-use crate::model::{MAX_RESOURCE, Model};
+use crate::model::{Cause, Model};
 use crate::process::{Process, Turn};
-use crate::thread::Deviation;
+use crate::thread::{Deviation, Thread};
 
-/// Of processes at once, of places that functions return to, and of versions of files.
-const MAX_KEPT: usize = 1 << 12;
+limit!(
+    static PROCESSES = "modelled-processes",
+    1 << 13,
+    "processes that run a model's program at once",
+    "`behavior` does not check further ones",
+);
+/// With this many, only those that a thread has yet to return to are kept.
+const RETURNS_CACHED: usize = 1 << 12;
+/// With this many, all are forgotten, and each is compared again when it is next used.
+const VERSIONS_CACHED: usize = 1 << 12;
 
 pub struct Monitor {
     model: Arc<Model>,
@@ -29,25 +39,47 @@ pub struct Monitor {
     behaved: BTreeSet<usize>,
     found: Option<HashSet<String>>,
     has_run: bool,
-    /// Why it has not seen everything.
-    pub blind: Option<String>,
+    /// Critical data, by its place in the model: that which has been watched, and why some could not be found.
+    watched_data: BTreeSet<usize>,
+    unfound_data: BTreeMap<usize, String>,
+    causes: Causes,
+}
+
+/// Whether a file differs from a resource's good copy. One of another size need not be read.
+fn differs(inode: Inode, resource: &Cause) -> Result<bool, Fault> {
+    let size = inode.size()?;
+    if resource.good_size != Some(size) {
+        return Ok(true);
+    }
+    let mut contents = vec![0; size as usize];
+    inode.read(0, &mut contents)?;
+    Ok(resource.good.as_ref().is_some_and(|(_, hash)| *hash != blake3::hash(&contents).to_string()))
+}
+
+fn unchecked(at: u64, why: impl Display) -> Finding {
+    Finding::unchecked("unchecked", at, format!("the model is not fully checked: {why}"))
 }
 
 impl Monitor {
     pub fn new(linux: Option<&Linux>, model: Arc<Model>) -> Self {
-        let (processes, returns, watched, files, behaved, found, has_run, blind) = Default::default();
         Self {
             model,
             deeds: Deeds::new(linux),
-            processes,
-            returns,
-            watched,
-            files,
-            behaved,
-            found,
-            has_run,
-            blind,
+            processes: BTreeMap::new(),
+            returns: BTreeSet::new(),
+            watched: Arc::default(),
+            files: HashSet::new(),
+            behaved: BTreeSet::new(),
+            found: None,
+            has_run: false,
+            watched_data: BTreeSet::new(),
+            unfound_data: BTreeMap::new(),
+            causes: Causes::default(),
         }
+    }
+
+    pub fn report_fault(&mut self, fault: Fault, guest: &Guest, findings: &mut Findings) {
+        self.causes.report_fault(fault, unchecked(guest.at, fault), findings);
     }
 
     pub fn subscriptions(&self) -> Subscriptions {
@@ -75,6 +107,7 @@ impl Monitor {
         if watched != *self.watched {
             self.watched = watched.into();
         }
+        self.watched_data.extend(self.processes.values().flat_map(|process| process.data.keys()));
         findings.resubscribe();
     }
 
@@ -84,7 +117,9 @@ impl Monitor {
         let all = memory
             .processes()
             .and_then(|all| all.into_iter().try_for_each(|task| self.admit(task, guest.at, findings)));
-        self.blind = all.err().map(|fault| fault.to_string());
+        if let Err(fault) = all {
+            self.report_fault(fault, guest, findings);
+        }
         self.rewatch(findings);
     }
 
@@ -104,13 +139,20 @@ impl Monitor {
     }
 
     fn keep(&mut self, pid: u32, process: Process) {
-        match self.processes.len() {
-            MAX_KEPT => self.blind = Some(format!("more than {MAX_KEPT} processes ran it at once")),
-            _ => _ = self.processes.insert(pid, process),
+        if PROCESSES.allows(self.processes.len() + 1) {
+            self.processes.insert(pid, process);
         }
     }
 
-    /// Reports the hash of each new version of a file that has a good copy.
+    fn await_return(&mut self, address: VirtAddr) {
+        if self.returns.len() >= RETURNS_CACHED {
+            let threads = self.processes.values().flat_map(|process| process.threads.values());
+            self.returns = threads.flat_map(Thread::return_addresses).collect();
+        }
+        self.returns.insert(address);
+    }
+
+    /// Compares each new version of a file with its good copy, if it has one.
     fn note_file(
         &mut self,
         file: File,
@@ -125,12 +167,11 @@ impl Monitor {
             return Ok(());
         };
         let inode = file.inode()?;
-        if self.files.len() < MAX_KEPT && self.files.insert(inode.version()?) {
-            // One that is cut short differs from any good copy all the same.
-            let mut contents = vec![0; inode.size()?.min(MAX_RESOURCE + 1) as usize];
-            inode.read(0, &mut contents)?;
-            let differs =
-                cause.good.as_ref().is_some_and(|(_, hash)| *hash != blake3::hash(&contents).to_string());
+        if self.files.len() == VERSIONS_CACHED {
+            self.files.clear();
+        }
+        if self.files.insert(inode.version()?) {
+            let differs = differs(inode, cause)?;
             let (severity, how) = if differs {
                 (Severity::Warning, "differs from")
             } else {
@@ -159,6 +200,7 @@ impl Monitor {
             ended: Vec::new(),
             returns_to: None,
             has_changed: false,
+            unfound: Vec::new(),
         };
         let (mut pid, mut pc) = (task.pid, VirtAddr(guest.cpu.rip));
         let outcome = match *event {
@@ -183,11 +225,10 @@ impl Monitor {
             _ => self.note_step(event, &task, memory, &mut turn, findings)?,
         };
         self.behaved.extend(turn.ended);
+        self.unfound_data.extend(turn.unfound);
         if let Some(address) = turn.returns_to.filter(|address| !self.returns.contains(address)) {
-            match self.returns.len() {
-                MAX_KEPT => self.blind = Some(format!("its functions return to more than {MAX_KEPT} places")),
-                _ => turn.has_changed |= self.returns.insert(address),
-            }
+            self.await_return(address);
+            turn.has_changed = true;
         }
         if let Err(Deviation { component, what, expected }) = outcome {
             let pc = if guest.cpu.cpl() == 3 { pc } else { VirtAddr(current.user_registers()?.rip) };
@@ -285,29 +326,31 @@ impl Monitor {
         })
     }
 
-    /// What it could not check must not pass for checked.
-    pub fn finish(&mut self, at: u64, findings: &mut Findings) {
-        let missing = self
-            .found
-            .as_ref()
-            .and_then(|found| self.model.symbols.iter().find(|(name, _)| !found.contains(*name)));
-        let why = match (&self.deeds, self.blind.take(), missing) {
-            (Err(name), ..) => Some(format!("the kernel has no `{name}`")),
-            (_, Some(why), _) => Some(why),
-            _ if !self.has_run => Some(format!("no process ran {}", self.model.program.text())),
-            (.., Some((name, line))) => {
-                Some(format!("the symbol `{name}`, on its line {line}, is unknown to the program"))
-            }
-            _ => None,
-        };
-        why.into_iter().for_each(|why| {
-            findings.report(Finding::new(
-                "unchecked",
-                Severity::Alert,
-                at,
-                format!("the model is not fully checked: {why}"),
-            ))
+    /// What it could not check in the whole replay.
+    fn omissions(&self) -> Vec<String> {
+        if let Err(name) = self.deeds {
+            return vec![format!("the kernel has no `{name}` that Reprise can find")];
+        }
+        if !self.has_run {
+            return vec![format!("no process ran {}", self.model.program.text())];
+        }
+        let is_missing = |name: &String| self.found.as_ref().is_some_and(|found| !found.contains(name));
+        let symbols = self.model.symbols.iter().filter(|(name, _)| is_missing(name));
+        let symbols = symbols.map(|(name, line)| {
+            format!("the symbol `{name}`, on its line {line}, is unknown to the program")
         });
+        let data = self.unfound_data.iter().filter(|(place, _)| !self.watched_data.contains(place));
+        let data = data.map(|(&place, why)| {
+            format!("`{}` was never watched, because {why}", self.model.data[place].name)
+        });
+        symbols.chain(data).collect()
+    }
+
+    pub fn finish(&mut self, at: u64, findings: &mut Findings) {
+        self.causes.finish(at, findings);
+        for why in self.omissions() {
+            findings.report(unchecked(at, why));
+        }
         let names = Vec::from_iter(
             std::mem::take(&mut self.behaved).into_iter().map(|it| &*self.model.components[it].name),
         );

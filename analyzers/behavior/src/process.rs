@@ -30,6 +30,8 @@ pub struct Turn<'a> {
     pub ended: Vec<usize>,
     pub returns_to: Option<VirtAddr>,
     pub has_changed: bool,
+    /// The critical data that was due and could not be found, by its place in the model, and why.
+    pub unfound: Vec<(usize, String)>,
 }
 
 impl Process {
@@ -73,12 +75,14 @@ impl Process {
                 }
                 _ => None,
             });
-            if let (Ok(start), Some(size)) =
-                (self.threads.entry(turn.tid).or_default().value(&data.at, &setting), size)
-                && (data.after.is_some() || !self.data.contains_key(&place))
-            {
-                self.data.insert(place, Watched::new(start as u64, size, turn.guest));
-                turn.has_changed = true;
+            match (self.threads.entry(turn.tid).or_default().value(&data.at, &setting), size) {
+                (Ok(_), Some(0)) => turn.unfound.push((place, "its symbol has no size".into())),
+                (Err(why), _) => turn.unfound.push((place, why)),
+                (Ok(start), Some(size)) if data.after.is_some() || !self.data.contains_key(&place) => {
+                    self.data.insert(place, Watched::new(start as u64, size, turn.guest));
+                    turn.has_changed = true;
+                }
+                _ => {}
             }
         }
     }

@@ -8,6 +8,9 @@ use reprise_pass::{Guest, VirtAddr};
 use crate::model::expression::{Expression, Name, Scope};
 use crate::model::{Component, Deed, Edge, Model, Rule};
 
+/// Of the events that a deviation says were expected.
+const EVENTS_SHOWN: usize = 8;
+
 pub type Symbols = HashMap<String, Range<u64>>;
 
 pub struct Deviation {
@@ -86,8 +89,10 @@ impl Default for Thread {
     }
 }
 
-fn one_of(things: impl Iterator<Item = String>) -> Option<String> {
-    Some(Vec::from_iter(things).join(" or ")).filter(|list| !list.is_empty())
+fn one_of(mut things: impl Iterator<Item = String>) -> Option<String> {
+    let mut shown = Vec::from_iter(things.by_ref().take(EVENTS_SHOWN));
+    shown.extend(things.next().map(|_| "...".into()));
+    Some(shown.join(" or ")).filter(|list| !list.is_empty())
 }
 
 impl Thread {
@@ -97,6 +102,11 @@ impl Thread {
 
     pub fn is_in(&self, component: usize) -> bool {
         self.0.iter().any(|running| running.component == component)
+    }
+
+    /// Where the functions of its running components will return to.
+    pub fn return_addresses(&self) -> impl Iterator<Item = VirtAddr> {
+        self.0.iter().filter_map(|running| running.entry.caller).map(|(address, _)| VirtAddr(address))
     }
 
     pub fn value(&self, expression: &Expression, setting: &Setting) -> Result<i64, String> {
@@ -187,7 +197,7 @@ impl Thread {
                     .filter_map(|(_, it)| it.entry.as_ref())
                     .chain(allowed)
                     .filter(|it| it.0 == deed.0);
-                one_of(alike.take(8).map(|it| format!("`{it}`"))).unwrap_or(format!("no `{}` there", deed.0))
+                one_of(alike.map(|it| format!("`{it}`"))).unwrap_or(format!("no `{}` there", deed.0))
             }
         };
         Err(self.deviation(format!("it did `{deed}`"), expected))

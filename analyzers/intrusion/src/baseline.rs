@@ -7,17 +7,26 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use reprise_connections::Connection;
-use reprise_pass::{Finding, Severity};
+use reprise_pass::{Finding, Severity, limit};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::traits::{Class, Evidence, Trait, Traits};
 
 const VERSION: u32 = 1;
-const MAX_MIB: u64 = 256;
-/// Of one trait in one service. Further ones count as seen once, and are not kept.
-const MAX_WORDS: usize = 10_000;
-const MAX_SERVICES: usize = 1000;
+const FILE_MIB: u64 = 256;
+limit!(
+    static WORDS = "baseline-words",
+    100_000,
+    "different words of one trait in one service",
+    "`model baseline` does not keep the rest, and they will seem new",
+);
+limit!(
+    static SERVICES = "baseline-services",
+    10_000,
+    "services in a baseline",
+    "`model baseline` makes none",
+);
 /// Most benign connections have something that is merely rare, and it must not add up to what was never seen.
 const NEW: f64 = 2.0;
 const RARE: f64 = 0.25;
@@ -55,6 +64,8 @@ pub(crate) struct Verdict {
     pub class: Option<Class>,
     /// The weightiest first.
     pub reasons: Vec<String>,
+    /// Its service, if the baseline lacks that, so that none of its traits was weighed.
+    pub unknown_service: Option<String>,
 }
 
 fn service(connection: &Connection) -> String {
@@ -78,7 +89,7 @@ impl Default for Baseline {
 
 impl Baseline {
     pub(crate) fn read(path: &str) -> Result<Arc<Self>, String> {
-        let text = reprise_bounded::text(path, MAX_MIB).map_err(|error| error.to_string())?;
+        let text = reprise_bounded::text(path, FILE_MIB).map_err(|error| error.to_string())?;
         match serde_json::from_str::<Self>(&text) {
             Ok(baseline) if baseline.version == VERSION => Ok(baseline.into()),
             Ok(Self { version, .. }) => Err(format!("it has version {version}; upgrade Reprise")),
@@ -99,15 +110,15 @@ impl Baseline {
         let mut field = |name| finding.details.remove(name).unwrap_or_default();
         let lesson = serde_json::from_value::<(String, Traits)>(json!([field("service"), field("traits")]));
         let Ok((name, Traits { words, amounts })) = lesson else { return Ok(()) };
-        if self.services.len() == MAX_SERVICES && !self.services.contains_key(&name) {
-            return Err(format!("the traces have more than the limit of {MAX_SERVICES} services"));
+        if !self.services.contains_key(&name) {
+            SERVICES.check(self.services.len() + 1).map_err(|exceeded| exceeded.to_string())?;
         }
         let service = self.services.entry(name).or_default();
         service.connections += 1;
         let words = words.into_iter().flat_map(|(of, words)| words.into_iter().map(move |word| (of, word)));
         for (of, word) in Vec::from_iter(words.filter(|(of, word)| service.heeds(*of, word))) {
             let Vocabulary { counts, unkept, .. } = service.words.entry(of).or_default();
-            *if counts.len() < MAX_WORDS || counts.contains_key(&word) {
+            *if counts.contains_key(&word) || WORDS.allows(counts.len() + 1) {
                 counts.entry(word).or_default()
             } else {
                 unkept
@@ -125,10 +136,12 @@ impl Baseline {
     }
 
     pub(crate) fn judge(&self, connection: &Connection, traits: &Traits, evidence: Evidence) -> Verdict {
+        let mut unknown_service = None;
         let mut parts = match self.services.get(&service(connection)) {
             Some(service) => service.weigh(traits, evidence),
             None if evidence == Evidence::Calls && !traits.amounts.contains_key(&Trait::Calls) => Vec::new(),
             None => {
+                unknown_service = Some(service(connection));
                 let all = self.services().map(|(_, count)| count as f64).sum();
                 let lone = self.services().filter(|&(_, count)| count == 1).count() as f64;
                 let class = if connection.is_outward { Class::RemoteToLocal } else { Class::Probe };
@@ -141,7 +154,7 @@ impl Baseline {
         let class =
             parts.iter().filter(|part| part.0 >= most.min(NOTABLE).max(most / 2.0)).map(|part| part.1).min();
         parts.retain(|part| part.0 >= NOTABLE);
-        Verdict { score, class, reasons: parts.into_iter().map(|part| part.2).collect() }
+        Verdict { score, class, reasons: parts.into_iter().map(|part| part.2).collect(), unknown_service }
     }
 }
 

@@ -28,15 +28,14 @@ impl Calls {
     }
 
     /// A guest whose structures cannot be read is unusual too.
-    pub fn describe(&mut self, event: &Event, guest: &Guest, traits: &mut Traits) {
-        let described = guest.memory().map(|memory| match *event {
+    pub fn describe(&mut self, event: &Event, guest: &Guest, traits: &mut Traits) -> Result<(), Fault> {
+        let Some(memory) = guest.memory() else { return Ok(()) };
+        let described = match *event {
             Event::SystemCall(call) => self.call(call, guest.at, &memory, traits),
             Event::Life(life) => life.and_then(|life| note_life(life, &memory, traits)),
             _ => Ok(()),
-        });
-        if let Some(Err(_)) = described {
-            traits.note(Trait::Call, "(unreadable)");
-        }
+        };
+        described.inspect_err(|_| traits.note(Trait::Call, "(unreadable)"))
     }
 
     fn call(

@@ -17,8 +17,9 @@ pub use baseline::Baseline;
 use calls::Calls;
 use clap::Args;
 use packets::{Neighbours, Talk};
-use reprise_connections::{Connection, Tracker};
-use reprise_pass::{Event, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions};
+use reprise_connections::{Connection, Segment, Tracker};
+use reprise_pass::{Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions};
+use reprise_unchecked::Causes;
 use results::Results;
 use rustc_hash::FxHashMap;
 use traits::{Evidence, Traits};
@@ -63,14 +64,21 @@ struct Intrusion {
     neighbours: Neighbours,
     calls: Calls,
     results: Option<Results>,
+    causes: Causes,
 }
 
 impl Intrusion {
     /// Without a baseline it reports the traits, for one to learn.
     fn new(linux: Option<&Linux>, options: Options) -> Self {
-        let (cases, neighbours, calls) = Default::default();
-        let results = options.folder.output.is_some().then(Results::new);
-        Self { options, tracker: Tracker::new(linux), cases, neighbours, calls, results }
+        Self {
+            tracker: Tracker::new(linux),
+            cases: FxHashMap::default(),
+            neighbours: Neighbours::default(),
+            calls: Calls::default(),
+            results: options.folder.output.is_some().then(Results::new),
+            causes: Causes::default(),
+            options,
+        }
     }
 
     fn close_cases(&mut self, findings: &mut Findings) {
@@ -105,32 +113,54 @@ impl Intrusion {
         findings.report(
             finding.with("score", verdict.score).with("attack", attack).with("reasons", verdict.reasons),
         );
+        if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
+            let message = format!(
+                "the baseline lacks the service `{service}`, so what its sessions did is not judged; learn from traces that use it"
+            );
+            let finding = Finding::unchecked("unknown-service", connection.at[0], message);
+            self.causes.report(finding.with("service", service), findings);
+        }
     }
 }
 
 impl Pass for Intrusion {
+    fn depends_on(&self) -> Option<&'static str> {
+        self.options.baseline.as_ref().map(|_| "how the sessions that were already open began")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let calls = self.options.evidence != Evidence::Packets;
         Subscriptions { system_calls: calls, lives: calls, ..self.tracker.subscriptions() }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Self { tracker, cases, neighbours, calls, .. } = self;
+        let Self { tracker, cases, neighbours, calls, causes, .. } = self;
+        if let Event::Packet(packet) = event
+            && packet.incoming
+            && let Some(what) = Segment::unsupported(&packet.bytes)
+        {
+            let message = format!("{what} came to the guest; they belong to no session, and are passed over");
+            causes.report(Finding::unchecked("unsupported-packet", guest.at, message), findings);
+        }
         tracker.observe(event, guest, |passage| {
             let case = cases.entry(passage.connection.session).or_default();
             case.talk.hear(&passage, neighbours);
             case.traits.absorb(std::mem::take(&mut case.lately));
         });
-        if let Some(case) = calls.serve(event, guest, tracker).and_then(|session| cases.get_mut(&session)) {
-            calls.describe(event, guest, &mut case.lately);
+        if let Some(case) = calls.serve(event, guest, tracker).and_then(|session| cases.get_mut(&session))
+            && let Err(fault) = calls.describe(event, guest, &mut case.lately)
+        {
+            causes.unreadable("some calls of a session are not weighed", fault, guest, findings);
         }
         self.close_cases(findings);
     }
 
-    fn finish(&mut self, _: &Guest, findings: &mut Findings) {
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.tracker.report_fault(findings);
         self.tracker.end_all();
         self.close_cases(findings);
         self.calls = Calls::default();
+        self.causes.finish(guest.at, findings);
     }
 
     fn conclude(

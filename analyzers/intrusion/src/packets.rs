@@ -6,8 +6,8 @@ use reprise_connections::{Connection, Ending, Passage};
 
 use crate::traits::{Trait, Traits};
 
-/// How much of each side's data is read.
-const KEPT: usize = 2048;
+/// The words of a connection are those of its opening: so many bytes each way. Later ones count as amounts.
+const OPENING: usize = 2048;
 /// How many connections before one count as its neighbours.
 const NEIGHBOURS: usize = 16;
 
@@ -37,7 +37,7 @@ impl Talk {
             .filter(|it| it.session == connection.session)
             .for_each(|own| own.clone_from(connection));
         self.lines += data.iter().filter(|&&byte| side == 0 && byte == b'\n').count() as u64;
-        self.data[side].extend(data.iter().take(KEPT - self.data[side].len()));
+        self.data[side].extend(data.iter().take(OPENING - self.data[side].len()));
     }
 
     pub fn describe(self, connection: &Connection, traits: &mut Traits) {

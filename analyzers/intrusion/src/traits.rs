@@ -2,11 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use reprise_pass::limit;
 use serde::{Deserialize, Serialize};
 
-/// Of one trait in one connection. More are summed up as one.
-const MAX_WORDS: usize = 128;
-const MAX_LETTERS: usize = 64;
+limit!(
+    static WORDS = "session-words",
+    1 << 14,
+    "different words of one trait in one session",
+    "`intrusion` does not weigh the rest",
+);
+/// Words are the same if they begin with the same bytes, up to this many. Baselines hold them so.
+const STEM_LENGTH: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Evidence {
@@ -98,9 +104,8 @@ pub struct Traits {
 impl Traits {
     pub fn note(&mut self, of: Trait, word: &str) {
         let words = self.words.entry(of).or_default();
-        let word =
-            if words.len() < MAX_WORDS { &word[..word.floor_char_boundary(MAX_LETTERS)] } else { "(many)" };
-        if !words.contains(word) {
+        let word = &word[..word.floor_char_boundary(STEM_LENGTH)];
+        if !words.contains(word) && WORDS.allows(words.len() + 1) {
             words.insert(word.into());
         }
     }

@@ -70,7 +70,7 @@ fn trust_outlasts_a_trace_and_each_trace_counts_once() {
     user.shell("true").expect(0);
     assert!(
         user.modelled(&["analyze", "run.trace", "-a", "behavior"])
-            .expect(1)
+            .expect(3)
             .text()
             .contains("no process ran /srv/planner")
     );
@@ -101,7 +101,6 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
             "[[component]]\nname = 'a'\nentry = 'call parse'\n[[component]]\nname = 'b'\nentry = 'call update'\nafter = ['b']",
             "it did `call update`; the model expects `call parse`",
         ),
-        ("[[component]]\nname = 'a'\nentry = 'call nonesuch'", "`nonesuch`, on its line 7, is unknown"),
     ] {
         user.write("model.toml", [head, rest].concat());
         let found = user.modelled(&["analyze", "run.trace", "-a", "behavior"]);
@@ -112,6 +111,9 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
             found.stderr
         );
     }
+    user.write("model.toml", [head, "[[component]]\nname = 'a'\nentry = 'call nonesuch'"].concat());
+    let found = user.modelled(&["analyze", "run.trace", "-a", "behavior"]).expect(3).text();
+    assert!(found.contains("`nonesuch`, on its line 7, is unknown"), "{found}");
 }
 
 #[test]

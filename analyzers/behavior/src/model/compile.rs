@@ -11,13 +11,15 @@ use toml::Spanned;
 
 use super::expression::{Expression, Name};
 use super::source::{self, Chance, Links, Text};
-use super::{Cause, Component, Data, Deed, Edge, Kind, MAX_RESOURCE, Method, Model, Paths, Rule};
-use crate::data::MAX_SIZE;
+use super::{Cause, Component, Data, Deed, Edge, Kind, Method, Model, Paths, Rule};
 
 /// In `after`, it stands for the beginning of the enclosing component.
 const START: &str = "start";
 const USUAL_PRIOR: f64 = 0.001;
-const MAX_PARTS: usize = 500;
+/// A model is refused if it has more named parts, a larger `size` of data, or a larger good copy.
+const MODEL_PARTS: usize = 500;
+const DATA_MIB: u64 = 16;
+const GOOD_COPY_MIB: u64 = 256;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -79,10 +81,9 @@ impl<'a> Compiler<'a> {
         for (count, (what, name)) in
             names.chain(file.method.iter().map(|it| ("method", &it.name))).enumerate()
         {
-            if count == MAX_PARTS {
-                return Err(
-                    self.wrong(name, format!("the model is too large: it may have {MAX_PARTS} named parts"))
-                );
+            if count == MODEL_PARTS {
+                return Err(self
+                    .wrong(name, format!("the model is too large: it may have {MODEL_PARTS} named parts")));
             } else if !seen.insert((what, name.get_ref())) {
                 return Err(self.wrong(name, format!("another {what} is called `{name}` already")));
             }
@@ -256,8 +257,8 @@ impl<'a> Compiler<'a> {
     fn data(&mut self, it: &source::Data) -> Result<Data> {
         let at = self.expression(&it.at, None)?;
         match (&it.size, &at) {
-            (Some(size), _) if !(1..=MAX_SIZE).contains(size.get_ref()) => {
-                Err(self.wrong(size, "a size is from 1 byte to 16 MiB"))
+            (Some(size), _) if !(1..=DATA_MIB << 20).contains(size.get_ref()) => {
+                Err(self.wrong(size, format!("a size is from 1 byte to {DATA_MIB} MiB")))
             }
             (Some(_), _) | (None, Expression::Name(Name::Symbol(_))) => Ok(Data {
                 name: it.at.get_ref().clone(),
@@ -284,7 +285,7 @@ impl<'a> Compiler<'a> {
         }
         let copy = |good: &Text| {
             let path = self.folder.join(good.get_ref());
-            let bytes = reprise_bounded::read(&path, MAX_RESOURCE >> 20)
+            let bytes = reprise_bounded::read(&path, GOOD_COPY_MIB)
                 .map_err(|why| self.wrong(good, format!("cannot read {}: {why}", path.display())))?;
             Ok::<_, String>((path, bytes))
         };
@@ -309,6 +310,7 @@ impl<'a> Compiler<'a> {
                 .as_ref()
                 .map(|path| Paths::parse(path.get_ref()).map_err(|why| self.wrong(path, why)))
                 .transpose()?,
+            good_size: good.as_ref().map(|(_, bytes)| bytes.len() as u64),
             good: good.map(|(path, bytes)| (path, blake3::hash(&bytes).to_string())),
             compromises: self.links(&it.compromises)?,
         })

@@ -4,7 +4,7 @@
 const OPERATORS: [&[&str]; 8] =
     [&["||"], &["&&"], &["==", "!="], &["<=", ">=", "<", ">"], &["|"], &["&"], &["+", "-"], &["*", "/", "%"]];
 /// In bytes. It also bounds how deeply they nest.
-const MAX_LENGTH: usize = 500;
+const LONGEST_EXPRESSION: usize = 500;
 
 #[derive(Debug)]
 pub enum Expression {
@@ -40,8 +40,8 @@ struct Parser<'a> {
 
 impl Expression {
     pub fn parse<'a>(text: &'a str, resolve: Resolve<'a>) -> Result<Self, String> {
-        if text.len() > MAX_LENGTH {
-            return Err(format!("an expression may have {MAX_LENGTH} characters"));
+        if text.len() > LONGEST_EXPRESSION {
+            return Err(format!("an expression may have {LONGEST_EXPRESSION} characters"));
         }
         let mut parser = Parser { rest: text, resolve };
         let expression = parser.chain(0)?;

@@ -11,9 +11,7 @@ use std::path::{Path, PathBuf};
 use expression::Expression;
 pub use rule::{Deed, Paths, Rule};
 
-const MAX_MIB: u64 = 1;
-/// Of a resource whose contents are compared.
-pub(crate) const MAX_RESOURCE: u64 = 256 << 20;
+const FILE_MIB: u64 = 1;
 
 #[derive(Debug)]
 pub struct Model {
@@ -88,6 +86,7 @@ pub struct Cause {
     pub path: Option<Paths>,
     /// A copy on the host, and the hash of that.
     pub good: Option<(PathBuf, String)>,
+    pub(crate) good_size: Option<u64>,
     pub compromises: Vec<(usize, f64)>,
 }
 
@@ -105,7 +104,7 @@ pub struct Method {
 
 impl Model {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = reprise_bounded::text(path, MAX_MIB).map_err(|error| error.to_string())?;
+        let text = reprise_bounded::text(path, FILE_MIB).map_err(|error| error.to_string())?;
         Self::parse(&text, path.parent().unwrap_or(path))
     }
 

@@ -54,7 +54,6 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
         "after/target deleted old",
         "after/target kept new",
         "database kept t",
-        "mapped kept stored",
         r"/memfd:dropped deleted \x90\xc3",
     ]
     .map(String::from)
@@ -106,6 +105,23 @@ fn and_on_the_disk() {
 }
 
 #[test]
+fn a_file_that_changes_through_a_mapping_is_recovered_and_not_called_complete() {
+    for root in [&[][..], &["--rootfs", "root.tar"]] {
+        let user = User::new();
+        user.write("root.tar", images::busybox().bytes());
+        let writer = program("writer");
+        user.record(&[root, &["--workdir", "/tmp", "--copy", &writer]].concat(), &[&writer, "mapped"])
+            .expect(0);
+        let recovered = export(&user, 1);
+        let found = recovered.iter().map(|(entry, bytes)| json!([entry["kind"], entry["path"], text(bytes)]));
+        assert_eq!(
+            Value::from_iter(found),
+            json!([["file", "/tmp/mapped", "stored"], ["missed", "/tmp/mapped", ""]])
+        );
+    }
+}
+
+#[test]
 fn a_path_without_end_loses_no_file() {
     let user = User::new();
     user.record(&["--workdir", "/tmp"], &[&program("writer"), "buried"]).expect(0);
@@ -136,11 +152,10 @@ fn what_is_not_all_there_is_not_called_complete() {
     let index = Vec::from_iter(
         text(&user.read("out/run/index.jsonl")).lines().map(|line| line.parse::<Value>().unwrap()),
     );
-    let [missed, last, other] = &index[10_000..] else { panic!("{} entries", index.len()) };
-    assert_eq!(
-        missed["message"],
-        "later versions of /tmp/count are missed, because the limit of 10000 versions of one file is reached"
-    );
+    let [missed, limit, last, other] = &index[10_000..] else { panic!("{} entries", index.len()) };
+    let cause = "later versions of /tmp/count are missed, because the limit of 10,000 overwritten versions of one file";
+    assert!(missed["message"].as_str().unwrap().starts_with(cause), "{missed}");
+    assert_eq!(limit["limit"], "file-versions");
     assert_eq!([&last["skipped_versions"], &other["path"]], [&json!(2), &json!("/tmp/other")]);
 
     overwrite(0);

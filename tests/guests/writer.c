@@ -58,12 +58,19 @@ static void destroyed(void) {
     for (int file = create("database"), round = 0; round < 20; round++) must(pwrite(file, &(char){'a' + round}, 1, 0));
 }
 
-static void by_mappings(void) {
-    int file = create("mapped"), untouched = create("untouched");
-    must(ftruncate(file, 6) | ftruncate(untouched, 6));
-    memcpy(map(file, PROT_READ | PROT_WRITE, MAP_SHARED), "stored", 6);
+static void unchanged_mappings(void) {
+    int untouched = create("untouched");
+    must(ftruncate(untouched, 6));
     map(untouched, PROT_READ | PROT_WRITE, MAP_SHARED);
     memcpy(map(-1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS), "no file", 7);
+}
+
+// The first version is replaced with no call at all.
+static void mapped(void) {
+    int file = create("mapped");
+    must(ftruncate(file, 6));
+    volatile char *bytes = memcpy(map(file, PROT_READ | PROT_WRITE, MAP_SHARED), "stared", 6);
+    bytes[2] = 'o';
 }
 
 // Each is `mov eax, N; ret`, and the second is across two pages.
@@ -95,10 +102,14 @@ static void buried(void) {
 }
 
 int main(int count, char **arguments) {
-    for (int index = 1; index < count; index++) strcmp(arguments[index], "scattered") ? buried() : scattered();
+    for (int index = 1; index < count; index++) {
+        if (!strcmp(arguments[index], "scattered")) scattered();
+        if (!strcmp(arguments[index], "buried")) buried();
+        if (!strcmp(arguments[index], "mapped")) mapped();
+    }
     if (count > 1) return 0;
     by_calls();
     destroyed();
-    by_mappings();
+    unchanged_mappings();
     code();
 }

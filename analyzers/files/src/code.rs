@@ -4,16 +4,20 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use reprise_pass::structures::{Inode, VmArea};
-use reprise_pass::{Finding, Guest, PAGE_SIZE, Severity, VirtAddr};
+use reprise_pass::{Finding, Guest, PAGE_SIZE, Severity, VirtAddr, limit};
 
 use crate::budget::Budget;
 use crate::versions::sha256;
 use crate::{Result, Scene};
 
-/// How many pages are saved on each side of an instruction: 32 MiB.
-const REACH: usize = 8192;
+limit!(
+    static REACH = "code-pages",
+    8192,
+    "new pages on one side of where code is entered",
+    "`export files` saves further ones only if they run",
+);
 /// Past this many, the saved pages are forgotten, and may be saved again.
-const MAX_REMEMBERED: usize = 1 << 15;
+const PAGES_CACHED: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
@@ -23,12 +27,17 @@ pub struct Place<'a> {
     pub original: Option<Inode<'a>>,
 }
 
-#[derive(Default)]
 pub struct Code {
     saved: BTreeMap<(u64, VirtAddr), Vec<u8>>,
     /// A child runs what its parent wrote.
     reported: HashSet<(VirtAddr, String)>,
-    budget: Budget<10_000, 1>,
+    budget: Budget,
+}
+
+impl Default for Code {
+    fn default() -> Self {
+        Self { saved: BTreeMap::new(), reported: HashSet::new(), budget: Budget::code() }
+    }
 }
 
 impl Code {
@@ -75,18 +84,17 @@ impl Code {
 
     /// An unpacker writes much before it runs any, so the new pages on either side go along.
     fn save(&mut self, place: Place, page: VirtAddr, pc: VirtAddr, scene: &mut Scene) -> Result<()> {
-        let what = ["pieces of code", "GiB of code"];
-        self.budget.allows(what)?;
+        self.budget.check()?;
         let nth = |distance: isize| page + (distance * PAGE_SIZE as isize) as u64;
         let new = |distance| self.news(place, nth(distance), 0..PAGE_SIZE, scene.guest).ok().flatten();
-        let mut pages: Vec<_> = (1..).map(|distance| -distance).take(REACH).map_while(new).collect();
+        let mut pages: Vec<_> = REACH.take((1..).map(|distance| -distance).map_while(new)).collect();
         let start = nth(-(pages.len() as isize));
         pages.reverse();
-        pages.extend((0..).take(REACH).map_while(new));
+        pages.extend(REACH.take((0..).map_while(new)));
         let bytes = pages.concat();
         self.budget.spend(bytes.len() as u64);
 
-        if self.saved.len() > MAX_REMEMBERED {
+        if self.saved.len() > PAGES_CACHED {
             self.saved.clear();
         }
         let keys = (0..).step_by(PAGE_SIZE).map(|offset| (place.space, start + offset));

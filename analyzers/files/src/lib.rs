@@ -14,9 +14,9 @@ use std::collections::{BTreeMap, HashSet};
 use code::Code;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings, Severity, Subscriptions,
-    VirtAddr,
+    Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings, Subscriptions, VirtAddr,
 };
+use reprise_unchecked::Causes;
 use versions::Versions;
 
 pub const PASS: PassInfo = PassInfo {
@@ -29,19 +29,8 @@ pub const PASS: PassInfo = PassInfo {
 
 /// The kernel calls this with each address space that it is done with.
 const FREED: &str = "exit_mmap";
-/// Further ones are not reported.
-const MAX_FAULTS: usize = 8;
 
-/// Why something is missing from what is recovered.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-enum Loss {
-    #[error(transparent)]
-    Fault(#[from] Fault),
-    #[error("the limit of {0} {1} is reached")]
-    Limit(u64, &'static str),
-}
-
-type Result<T, E = Loss> = std::result::Result<T, E>;
+type Result<T> = std::result::Result<T, Fault>;
 
 /// An instant, and where to report what is recovered at it.
 struct Scene<'a> {
@@ -59,10 +48,14 @@ struct Files {
     code: Code,
     /// The address spaces that have run.
     spaces: HashSet<u64>,
-    losses: Vec<Loss>,
+    causes: Causes,
 }
 
 impl Pass for Files {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.handlers.keys().copied().chain(self.freed).collect();
         Subscriptions { addresses, first_runs: Rings::USER, ..Subscriptions::default() }
@@ -70,7 +63,7 @@ impl Pass for Files {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         for name in std::mem::take(&mut self.missing) {
-            self.attempt(guest, findings, |_, _| Err(Fault::Unknown(name).into()));
+            self.attempt(guest, findings, |_, _| Err(Fault::Unknown(name)));
         }
     }
 
@@ -96,6 +89,7 @@ impl Pass for Files {
             self.attempt(guest, findings, |files, scene| files.versions.close(inode, scene));
         }
         self.spaces.clear();
+        self.causes.finish(guest.at, findings);
     }
 }
 
@@ -146,15 +140,10 @@ impl Files {
         let mut scene = Scene { guest, memory, found: Vec::new() };
         let outcome = work(self, &mut scene);
         scene.found.into_iter().for_each(|finding| findings.report(finding));
-        if let Err(loss) = outcome
-            && !self.losses.contains(&loss)
-            && (self.losses.len() < MAX_FAULTS || matches!(loss, Loss::Limit(..)))
-        {
-            self.losses.push(loss);
-            let message = format!("some files or code are missed, because {loss}");
-            findings.report(
-                Finding::new("missed", Severity::Warning, guest.at, message).of(guest.task().as_ref()),
-            );
+        if let Err(fault) = outcome {
+            let message = format!("some files or code are missed, because {fault}");
+            let finding = Finding::unchecked("missed", guest.at, message).of(guest.task().as_ref());
+            self.causes.report_fault(fault, finding, findings);
         }
     }
 }

@@ -6,17 +6,27 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 use reprise_pass::structures::{File, Inode, Structure, VmArea};
-use reprise_pass::{Finding, PAGE_SIZE, Severity, Task, VirtAddr};
+use reprise_pass::{Finding, PAGE_SIZE, Severity, Task, VirtAddr, limit};
 use sha2::{Digest, Sha256};
 
 use crate::budget::Budget;
 use crate::name::Name;
-use crate::{Loss, Result, Scene};
+use crate::{Result, Scene};
 
-const MAX_FILES: u64 = 100_000;
-const MAX_SIZE: u64 = 256 << 20;
-/// More are taken for one that spans them all.
-const MAX_RANGES: usize = 64;
+limit!(
+    static FOLLOWED = "written-files",
+    1 << 20,
+    "written files that the kernel holds at once",
+    "`export files` leaves out further ones",
+);
+limit!(
+    static SIZE = "recovered-size",
+    256 << 20,
+    "bytes of one file",
+    "`export files` cuts it there",
+);
+/// So many written ranges are taken for one that spans them all. That can only save more versions.
+const RANGES_BEFORE_MERGING: usize = 64;
 
 /// What became of a version.
 #[derive(Clone, Copy, strum::IntoStaticStr)]
@@ -28,18 +38,19 @@ pub enum Fate {
     Kept,
 }
 
-#[derive(Default)]
 pub struct Versions {
     /// By the address of the inode.
     files: HashMap<VirtAddr, Written>,
-    budget: Reading,
+    budget: Budget,
     /// A database overwrites itself without end, and must leave room for what every file holds in the end.
-    overwritten: Reading,
+    overwritten: Budget,
 }
 
-type Reading = Budget<MAX_FILES, 4>;
-/// Of one file's versions that are overwritten in place, so that it leaves room for those of others.
-type Overwrites = Budget<10_000, 1>;
+impl Default for Versions {
+    fn default() -> Self {
+        Self { files: HashMap::new(), budget: Budget::files(), overwritten: Budget::overwritten() }
+    }
+}
 
 struct Written {
     name: Name,
@@ -49,9 +60,11 @@ struct Written {
     unsaved: RangeSet<u64>,
     /// Then it can change at any time, and only its hash tells.
     mapped: bool,
+    is_mapping_reported: bool,
     hash: Option<String>,
     executed: bool,
-    overwrites: Overwrites,
+    /// For its versions that are overwritten in place, so that it leaves room for those of others.
+    overwrites: Budget,
     /// The versions that were overwritten unread.
     skipped: u64,
 }
@@ -104,7 +117,7 @@ impl Versions {
 
     pub fn unlink(&mut self, inode: Option<Inode>) -> Result<()> {
         match inode.and_then(|inode| Some((inode, self.files.get_mut(&inode.address)?))) {
-            Some((inode, written)) => Ok(written.name.refresh(inode)?),
+            Some((inode, written)) => written.name.refresh(inode),
             None => Ok(()),
         }
     }
@@ -136,18 +149,17 @@ impl Versions {
         if !inode.is_regular()? {
             return Ok(false);
         }
-        if count == MAX_FILES {
-            return Err(Loss::Limit(MAX_FILES, "files"));
-        }
+        FOLLOWED.check(count + 1)?;
         new.insert(Written {
             name: Name::new(scene.memory.current()?, file)?,
             writer: writer.clone(),
             writes: Default::default(),
             unsaved: RangeSet::new(),
             mapped: false,
+            is_mapping_reported: false,
             hash: None,
             executed: false,
-            overwrites: Overwrites::default(),
+            overwrites: Budget::versions_of_one_file(),
             skipped: 0,
         });
         Ok(true)
@@ -161,7 +173,7 @@ impl Written {
         }
         self.writes = [if self.unsaved.is_empty() { at } else { self.writes[0] }, at];
         self.unsaved.insert(range);
-        if let (MAX_RANGES.., Some(first), Some(last)) =
+        if let (RANGES_BEFORE_MERGING.., Some(first), Some(last)) =
             (self.unsaved.iter().count(), self.unsaved.first(), self.unsaved.last())
         {
             self.unsaved.insert(first.start..last.end);
@@ -169,23 +181,25 @@ impl Written {
     }
 
     /// Past a limit, each file is named once, and its further versions are counted.
-    fn save_overwritten(&mut self, inode: Inode, budget: &mut Reading, scene: &mut Scene) -> Result<()> {
-        let allowed = self.overwrites.allows(["versions of one file", "GiB of one file's versions"]);
-        let Err(loss) = allowed.and(budget.allows(["overwritten versions", "GiB of overwritten versions"]))
-        else {
-            self.overwrites.spend(inode.size()?.min(MAX_SIZE));
+    fn save_overwritten(&mut self, inode: Inode, budget: &mut Budget, scene: &mut Scene) -> Result<()> {
+        let Err(fault) = self.overwrites.check().and_then(|()| budget.check()) else {
+            self.overwrites.spend(SIZE.clamp(inode.size()?));
             return self.save(inode, Fate::Overwritten, budget, scene);
         };
         self.skipped += 1;
         if self.skipped == 1 {
-            let message = format!("later versions of {} are missed, because {loss}", self.name.path);
-            let finding = Finding::new("missed", Severity::Warning, scene.guest.at, message);
-            scene.found.push(finding.of(Some(&self.writer)).with("path", &self.name.path[..]));
+            let message = format!("later versions of {} are missed, because {fault}", self.name.path);
+            self.report_missed(message, scene);
         }
         Ok(())
     }
 
-    fn save(&mut self, inode: Inode, fate: Fate, budget: &mut Reading, scene: &mut Scene) -> Result<()> {
+    fn report_missed(&self, message: String, scene: &mut Scene) {
+        let finding = Finding::unchecked("missed", scene.guest.at, message);
+        scene.found.push(finding.of(Some(&self.writer)).with("path", &self.name.path[..]));
+    }
+
+    fn save(&mut self, inode: Inode, fate: Fate, budget: &mut Budget, scene: &mut Scene) -> Result<()> {
         let executed = std::mem::take(&mut self.executed);
         if std::mem::take(&mut self.unsaved).is_empty() && !self.mapped {
             return Ok(());
@@ -198,12 +212,13 @@ impl Written {
         }
         let renamed = self.name.refresh(inode);
         let (Name { path, first, .. }, fate) = (&self.name, <&str>::from(fate));
-        let (severity, lack) = match missing {
-            0 => (Severity::Info, String::new()),
-            _ => (Severity::Warning, format!(" of which {missing} are missing")),
-        };
+        let lack = if missing == 0 { String::new() } else { format!(" of which {missing} are missing") };
         let message = format!("{path}, {size} bytes{lack}, {}{fate}", if executed { "run and " } else { "" });
-        let finding = Finding::new("file", severity, scene.guest.at, message)
+        let finding = match missing {
+            0 => Finding::new("file", Severity::Info, scene.guest.at, message),
+            _ => Finding::unchecked("file", scene.guest.at, message),
+        };
+        let finding = finding
             .of(Some(&self.writer))
             .with("path", &path[..])
             .with("written_as", &first[..])
@@ -216,16 +231,22 @@ impl Written {
             .with("skipped_versions", self.skipped)
             .with("sha256", hash);
         scene.found.push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));
-        Ok(renamed?)
+        if self.mapped && !std::mem::replace(&mut self.is_mapping_reported, true) {
+            let message = format!(
+                "versions of {path} may be missed, because stores into its shared mapping are not seen"
+            );
+            self.report_missed(message, scene);
+        }
+        renamed
     }
 }
 
 /// Also says how many bytes are missing: those beyond the limit, and those for which zeros stand in.
-fn read(inode: Inode, budget: &mut Reading) -> Result<(Vec<u8>, u64)> {
+fn read(inode: Inode, budget: &mut Budget) -> Result<(Vec<u8>, u64)> {
     let size = inode.size()?;
-    budget.allows(["files", "GiB of files"])?;
-    budget.spend(size.min(MAX_SIZE));
-    let mut bytes = vec![0; size.min(MAX_SIZE) as usize];
+    budget.check()?;
+    let mut bytes = vec![0; SIZE.clamp(size) as usize];
+    budget.spend(bytes.len() as u64);
     let pages = bytes.chunks_mut(PAGE_SIZE).zip((0..).step_by(PAGE_SIZE));
     let read: usize =
         pages.filter_map(|(page, offset)| inode.read(offset, page).ok().map(|()| page.len())).sum();

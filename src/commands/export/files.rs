@@ -53,6 +53,8 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) ->
         shelf.keep(&mut finding)?;
         if !json {
             text::print(&analyze::line(&finding).to_string());
+        } else if finding.is_unchecked() {
+            text::note(&format!("{}: {}", path.display(), finding.message));
         }
         index.write_all(format!("{}\n", text::json(&finding)).as_bytes())
     };

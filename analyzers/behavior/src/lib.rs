@@ -47,6 +47,10 @@ impl Pass for Behavior {
         causes.filter_map(|cause| Some(cause.good.as_ref()?.1.clone())).collect()
     }
 
+    fn depends_on(&self) -> Option<&'static str> {
+        self.0.as_ref().map(|_| "which components were running, or what critical data held")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         self.0.as_ref().map(Monitor::subscriptions).unwrap_or_default()
     }
@@ -59,7 +63,7 @@ impl Pass for Behavior {
         if let (Some(monitor), Some(memory)) = (&mut self.0, guest.memory())
             && let Err(fault) = monitor.observe(event, guest, &memory, findings)
         {
-            monitor.blind.get_or_insert(fault.to_string());
+            monitor.report_fault(fault, guest, findings);
         }
     }
 

@@ -5,9 +5,8 @@ use std::fmt::Write;
 
 use glob::Pattern;
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, VirtAddr, limit,
+    Causes, Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, VirtAddr, limit,
 };
-use reprise_unchecked::Causes;
 use serde_json::json;
 
 use crate::deeds::Deeds;

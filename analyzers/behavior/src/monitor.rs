@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use reprise_pass::structures::{File, Inode, Structure, TaskStruct, Version};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions, Task, VirtAddr,
-    Watches, Watchlist, limit,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions, Task,
+    VirtAddr, Watches, Watchlist, limit,
 };
-use reprise_unchecked::Causes;
 
 use crate::data::Watched;
 use crate::deeds::Deeds;

@@ -16,10 +16,9 @@ use clap::Args;
 use glob::Pattern;
 use reprise_pass::structures::{Inode, Structure, TaskStruct, Version};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Folder, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter,
-    SeekError, Subscriptions, Task, VirtAddr, limit,
+    Causes, Event, Fault, Finding, Findings, Folder, Guest, Life, Memory, Pass, PassInfo, Past,
+    ProcessFilter, SeekError, Selection, Subscriptions, Task, VirtAddr, limit,
 };
-use reprise_unchecked::{Causes, Selection};
 use rustc_hash::FxHashMap;
 use sites::Site;
 use thread::{Log, Thread};

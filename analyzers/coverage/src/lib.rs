@@ -13,10 +13,9 @@ use clap::Args;
 use drcov::Log;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past, ProcessFilter, Rings,
-    SeekError, Severity, Subscriptions, Task, VirtAddr,
+    Causes, Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past, ProcessFilter,
+    Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr,
 };
-use reprise_unchecked::{Causes, Selection};
 use serde_json::{Value, json};
 use space::Space;
 

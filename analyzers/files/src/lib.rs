@@ -14,9 +14,9 @@ use std::collections::{BTreeMap, HashSet};
 use code::Code;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings, Subscriptions, VirtAddr,
+    Causes, Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings, Subscriptions,
+    VirtAddr,
 };
-use reprise_unchecked::Causes;
 use versions::Versions;
 
 pub const PASS: PassInfo = PassInfo {

@@ -18,8 +18,9 @@ use calls::Calls;
 use clap::Args;
 use packets::{Neighbours, Talk};
 use reprise_connections::{Connection, Segment, Tracker};
-use reprise_pass::{Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions};
-use reprise_unchecked::Causes;
+use reprise_pass::{
+    Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions,
+};
 use results::Results;
 use rustc_hash::FxHashMap;
 use traits::{Evidence, Traits};

@@ -9,7 +9,7 @@ use crate::Task;
 pub struct ProcessFilter {
     /// Only the processes and threads with these IDs or names
     #[arg(short, long, value_name = "PID|NAME,...", value_delimiter = ',')]
-    process: Vec<String>,
+    pub(crate) process: Vec<String>,
 }
 
 /// Parses an option that names a file.
@@ -31,10 +31,12 @@ impl ProcessFilter {
     }
 
     pub fn admits(&self, task: Option<&Task>) -> bool {
-        let names = |wanted: &str, task: &Task| {
-            wanted.parse().is_ok_and(|id| [task.pid, task.tid].contains(&id)) || task.is_called(wanted)
-        };
         self.process.is_empty()
-            || task.is_some_and(|task| self.process.iter().any(|wanted| names(wanted, task)))
+            || task.is_some_and(|task| self.process.iter().any(|wanted| is_named(task, wanted)))
     }
+}
+
+/// By an ID or a name.
+pub(crate) fn is_named(task: &Task, wanted: &str) -> bool {
+    wanted.parse().is_ok_and(|id| [task.pid, task.tid].contains(&id)) || task.is_called(wanted)
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod analyzer;
+mod causes;
 mod events;
 mod excerpt;
 mod filter;
@@ -17,8 +18,10 @@ pub mod offsets;
 mod options;
 mod past;
 mod runner;
+mod selection;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
+pub use causes::Causes;
 pub use events::{Event, Subscriptions};
 pub use filter::{ProcessFilter, guest_path};
 pub use finding::{Attachment, Finding, Severity};
@@ -45,6 +48,7 @@ pub use reprise_replayer::{
 };
 pub use reprise_schema::Ending;
 pub use runner::REPLAY;
+pub use selection::Selection;
 
 /// A pass as the command line knows it.
 #[derive(Clone, Copy)]

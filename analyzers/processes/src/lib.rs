@@ -10,10 +10,9 @@ use clap::Args;
 use describe::Entry;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter, SeekError,
-    Severity, Subscriptions,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter,
+    SeekError, Selection, Severity, Subscriptions,
 };
-use reprise_unchecked::{Causes, Selection};
 
 pub const PASS: PassInfo = PassInfo {
     name: "processes",

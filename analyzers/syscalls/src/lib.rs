@@ -31,10 +31,9 @@ pub use io::{Io, Move};
 use options::Options;
 use reprise_connections::Tracker;
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError, Severity,
-    Subscriptions, SystemCall,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError, Selection,
+    Severity, Subscriptions, SystemCall,
 };
-use reprise_unchecked::{Causes, Selection};
 use restarts::Restarts;
 use rustc_hash::FxHashMap;
 pub use servers::{Servers, Serving};

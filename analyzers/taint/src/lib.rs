@@ -26,11 +26,10 @@ use origins::Origins;
 use outflow::Outflow;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError, Subscriptions,
-    SystemCall, VirtAddr, Watches,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError,
+    Subscriptions, SystemCall, VirtAddr, Watches,
 };
 use reprise_syscalls::Io;
-use reprise_unchecked::Causes;
 pub use rules::{Lookups, Reach};
 use source::Source;
 

@@ -9,10 +9,9 @@ use std::collections::HashMap;
 use reprise_decree::{Call, Role};
 use reprise_pass::structures::{Sock, Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Severity, Subscriptions,
-    SystemCall, Task, VirtAddr, limit,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Severity,
+    Subscriptions, SystemCall, Task, VirtAddr, limit,
 };
-use reprise_unchecked::Causes;
 
 pub const PASS: PassInfo = PassInfo {
     name: "timeline",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reprise_pass::{Fault, Finding, Findings, Guest, Severity};
+use crate::{Fault, Finding, Findings, Guest, Severity};
 
 /// With this many causes, their counts are reported and begin again.
 const CAUSES_CACHED: usize = 1 << 12;
@@ -40,7 +40,7 @@ impl Causes {
         self.report_fault(fault, finding, findings);
     }
 
-    /// Reports how often each cause came again. Call it from [`Pass::finish`](reprise_pass::Pass::finish).
+    /// Reports how often each cause came again. Call it from [`Pass::finish`](crate::Pass::finish).
     pub fn finish(&mut self, at: u64, findings: &mut Findings) {
         for Cause { message, repeats } in std::mem::take(&mut self.0).into_values() {
             if repeats > 0 {

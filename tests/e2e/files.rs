@@ -112,7 +112,8 @@ fn a_path_without_end_loses_no_file() {
     let recovered = export(&user, 1);
     let found: Value = recovered.iter().map(|(entry, bytes)| json!([entry["path"], text(bytes)])).collect();
     assert_eq!(found, json!([["/tmp/sunk", "moved down"], [null, ""], [".../buried", "deep"]]));
-    assert_eq!(recovered[1].0["message"], "some files or code are missed, because a file's path is corrupt");
+    let message = recovered[1].0["message"].as_str().unwrap();
+    assert!(message.contains("missed, because the limit of 2,048 names in one path"), "{message}");
 }
 
 #[test]

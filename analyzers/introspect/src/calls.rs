@@ -9,6 +9,7 @@
 
 use std::rc::Rc;
 
+use reprise_bounded::limit;
 use reprise_pc::cpu::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 use reprise_pc::cpu::{Gate, Hook, Hooks, paging};
 use reprise_pc::{View, VirtAddr};
@@ -19,13 +20,19 @@ use crate::{Linux, Location, Memory, Task};
 /// It takes the saved registers, among which RAX is at this offset.
 const WAY_OUT: &str = "syscall_exit_to_user_mode";
 const SAVED_RAX: u64 = 80;
-/// Far more than a guest has threads. A guest that fakes more has its oldest calls left unanswered.
-const MAX_OPEN: usize = 1 << 16;
 /// A DECREE program is beneath this, and its loader above.
 const LOADER: u64 = 1 << 32;
 const READ: u32 = 0;
 const WRITE: u32 = 1;
 const RT_SIGRETURN: u32 = 15;
+
+limit!(
+    /// A thread has at most one.
+    static OPEN_CALLS = "open-calls",
+    1 << 16,
+    "system calls that are open at once",
+    "the results of those that were open are not seen",
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
@@ -213,9 +220,9 @@ impl<'a> CallTracker<'a> {
             moved: None,
         });
 
-        let lost = if self.open.len() >= MAX_OPEN { self.finish() } else { Vec::new() };
-        let lost = lost.into_iter().chain(self.open.remove(&caller).map(|(call, _)| call));
-        let lost = lost.map(|call| (Stage::Over, call));
+        let replaced = self.open.remove(&caller).map(|(call, _)| call);
+        let lost = if OPEN_CALLS.allows(self.open.len() + 1) { Vec::new() } else { self.finish() };
+        let lost = lost.into_iter().chain(replaced).map(|call| (Stage::Over, call));
         let mut stages: Vec<_> = lost.chain([(Stage::Made, Rc::clone(&call))]).collect();
         if call.is_final() {
             stages.push((Stage::Over, call));

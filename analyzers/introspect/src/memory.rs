@@ -73,6 +73,21 @@ impl<'a> Memory<'a> {
         Walk::new(self.ram, self.linux.page_table, address).target().ok_or(Fault::Unmapped(address))
     }
 
+    /// Whether a fault comes from a page of RAM that a pack lacks, and so is none of the guest's doing.
+    pub fn is_left_out(&self, fault: Fault) -> bool {
+        let lacks = |address: PhysAddr| {
+            self.ram.ranges().any(|ram| ram.contains(&address.0)) && !self.ram.holds(address)
+        };
+        match fault {
+            Fault::Absent(address) => lacks(address),
+            Fault::Unmapped(address) => {
+                let walk = Walk::new(self.ram, self.linux.page_table, address);
+                walk.entries().iter().map(|&(slot, _)| slot).chain(walk.target()).any(lacks)
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn ram(&self, address: PhysAddr, len: usize) -> Result<&'a [u8]> {
         self.ram.slice(address, len).map_err(|_| Fault::Absent(address))
     }

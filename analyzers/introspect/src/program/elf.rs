@@ -6,12 +6,12 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{FileKind, LittleEndian as LE, ReadRef};
 
-use super::MAX_NAME;
-
+/// Of a symbol. Many may share one long name, so each look at one must be short.
+const NAME_SHOWN: usize = 512;
 /// Linkers make them of 8 to 32 bytes.
-const MAX_BUILD_ID: usize = 64;
+const LONGEST_BUILD_ID: usize = 64;
 /// Linux runs no program that has more.
-const MAX_SEGMENTS: usize = 2048;
+const LONGEST_SEGMENT_TABLE: usize = 2048;
 
 #[derive(Default)]
 pub struct Program {
@@ -44,7 +44,10 @@ impl Program {
         let before =
             &self.symbols[..self.symbols.partition_point(|symbol| symbol.addresses.start <= address)];
         let symbol = before.last().filter(|symbol| symbol.addresses.contains(&address))?;
-        Some((String::from_utf8_lossy(symbol.name(&self.names)).into(), address - symbol.addresses.start))
+        let name = symbol.name(&self.names);
+        let is_cut = self.names.get(symbol.name + name.len()).is_some_and(|&letter| letter != 0);
+        let name = String::from_utf8_lossy(name).into_owned() + if is_cut { "..." } else { "" };
+        Some((name, address - symbol.addresses.start))
     }
 
     /// The address that the start of the file was linked at.
@@ -67,7 +70,7 @@ impl Program {
 
     fn parse_as<'a, Elf: FileHeader<Endian = LE>>(file: impl ReadRef<'a>) -> Option<Self> {
         let (header, mut program) = (Elf::parse(file).ok()?, Self::default());
-        for segment in header.program_headers(LE, file).ok()?.iter().take(MAX_SEGMENTS) {
+        for segment in header.program_headers(LE, file).ok()?.iter().take(LONGEST_SEGMENT_TABLE) {
             if segment.p_type(LE) == elf::PT_LOAD {
                 let (offset, size) = segment.file_range(LE);
                 program.segments.push((offset..offset.saturating_add(size), segment.p_vaddr(LE).into()));
@@ -78,7 +81,7 @@ impl Program {
             let notes = segment.notes(LE, file).ok().flatten().into_iter().flatten().map_while(Result::ok);
             let mut ids = notes
                 .filter(|note| (note.name(), note.n_type(LE)) == (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID));
-            if let Some(id) = ids.find(|note| note.desc().len() <= MAX_BUILD_ID) {
+            if let Some(id) = ids.find(|note| note.desc().len() <= LONGEST_BUILD_ID) {
                 program.build_id = Some(id.desc().into());
             }
         }
@@ -130,6 +133,6 @@ impl Program {
 impl Symbol {
     fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
         let rest = names.get(self.name..).unwrap_or_default();
-        &rest[..rest.iter().take(MAX_NAME).take_while(|&&letter| letter != 0).count()]
+        &rest[..rest.iter().take(NAME_SHOWN).take_while(|&&letter| letter != 0).count()]
     }
 }

@@ -6,6 +6,7 @@ mod source;
 use std::rc::Rc;
 
 pub use elf::Program;
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;
 use source::{Fill, Source};
@@ -13,11 +14,20 @@ use source::{Fill, Source};
 use crate::structures::{Version, VmArea};
 use crate::{Fault, Memory, Result};
 
-/// Longer names are cut.
-pub(crate) const MAX_NAME: usize = 512;
-/// How much is read, in headers and tables. This bounds both the memory and the time that symbols take.
-const MAX_FOR_FILE: u64 = 128 << 20;
-const MAX_FOR_TRACE: u64 = 512 << 20;
+// These bound both the memory and the time that symbols take.
+limit!(
+    static FILE_SYMBOLS = "file-symbols",
+    128 << 20,
+    "bytes of one program's headers and symbol tables",
+    "its code has no names",
+);
+limit!(
+    static TRACE_SYMBOLS = "trace-symbols",
+    512 << 20,
+    "bytes of all programs' headers and symbol tables",
+    "the code of later programs has no names",
+);
+
 /// What even an empty file counts as.
 const MIN_FOR_FILE: u64 = 1 << 10;
 
@@ -39,9 +49,7 @@ impl Programs {
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
-        if self.spent >= MAX_FOR_TRACE {
-            return Err(Fault::TooManySymbols(MAX_FOR_TRACE >> 20, "for a trace"));
-        }
+        TRACE_SYMBOLS.check(self.spent + MIN_FOR_FILE)?;
         let source = Source::new(size, fill);
         let program = Program::parse(&source).map(Rc::new);
         self.spent += source.spent().max(MIN_FOR_FILE);

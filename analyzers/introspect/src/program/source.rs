@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use object::elf::ELFMAG;
 use object::read::{ReadCache, ReadCacheOps, ReadRef};
+use reprise_bounded::Exceeded;
 use reprise_decree::Executable;
 
-use super::MAX_FOR_FILE;
+use super::FILE_SYMBOLS;
 use crate::{Fault, Result};
 
 /// Fills a buffer from an offset in the file.
@@ -16,7 +17,7 @@ pub(super) type Fill<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<()>;
 pub(super) struct Source<'a> {
     cache: ReadCache<Cursor<'a>>,
     spent: Cell<u64>,
-    too_large: Cell<bool>,
+    exceeded: Cell<Option<Exceeded>>,
 }
 
 struct Cursor<'a> {
@@ -30,7 +31,7 @@ struct Cursor<'a> {
 impl<'a> Source<'a> {
     pub fn new(size: u64, fill: Fill<'a>) -> Self {
         let cache = ReadCache::new(Cursor { fill, size, position: 0, fault: None });
-        Self { cache, spent: Cell::new(0), too_large: Cell::new(false) }
+        Self { cache, spent: Cell::new(0), exceeded: Cell::new(None) }
     }
 
     pub fn spent(&self) -> u64 {
@@ -39,9 +40,7 @@ impl<'a> Source<'a> {
 
     /// Why a read failed, if one did that was within the file.
     pub fn fault(self) -> Option<Fault> {
-        let too_large =
-            self.too_large.get().then_some(Fault::TooManySymbols(MAX_FOR_FILE >> 20, "for a file"));
-        self.cache.into_inner().fault.or(too_large)
+        self.cache.into_inner().fault.or(self.exceeded.get().map(Fault::Limit))
     }
 }
 
@@ -55,11 +54,9 @@ impl<'a> ReadRef<'a> for &'a Source<'_> {
         if size > self.len()? {
             return Err(());
         }
-        if size > MAX_FOR_FILE - self.spent() {
-            self.too_large.set(true);
-            return Err(());
-        }
-        self.spent.set(self.spent() + size);
+        let spent = self.spent().saturating_add(size);
+        FILE_SYMBOLS.check(spent).map_err(|exceeded| self.exceeded.set(Some(exceeded)))?;
+        self.spent.set(spent);
         self.cache.read_bytes_at(offset, size)
     }
 

@@ -1,6 +1,7 @@
 //! Knowing a DECREE process, and reading the registers that a task left in user mode.
 
 use reprise_decree::Role;
+use reprise_pc::VirtAddr;
 
 use super::{Structure, TaskStruct};
 use crate::{Memory, Result};
@@ -34,6 +35,12 @@ impl Memory<'_> {
     pub fn in_decree(&self) -> bool {
         self.linux.in_contest && self.current().and_then(TaskStruct::is_decree) == Ok(true)
     }
+
+    /// Reads a `struct pt_regs`. After a fault in the kernel, it holds the kernel's registers.
+    pub fn saved_registers(&self, address: VirtAddr) -> Result<UserRegisters> {
+        let saved: Saved = self.get(address)?;
+        Ok(UserRegisters { rip: saved[RIP], rflags: saved[FLAGS], gpr: GENERAL.map(|place| saved[place]) })
+    }
 }
 
 impl TaskStruct<'_> {
@@ -54,7 +61,6 @@ impl TaskStruct<'_> {
     pub fn user_registers(self) -> Result<UserRegisters> {
         let has_fred = self.memory.linux.variable("asm_fred_entrypoint_user").is_ok();
         let depth = size_of::<Saved>() as u64 + if has_fred { FRED_PADDING } else { 0 };
-        let saved: Saved = self.memory.get(self.stack()?.end + depth.wrapping_neg())?;
-        Ok(UserRegisters { rip: saved[RIP], rflags: saved[FLAGS], gpr: GENERAL.map(|place| saved[place]) })
+        self.memory.saved_registers(self.stack()?.end + depth.wrapping_neg())
     }
 }

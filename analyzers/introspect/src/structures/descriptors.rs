@@ -2,14 +2,20 @@
 
 use std::fmt;
 
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use super::socket::Sock;
 use super::{File, Socket, TaskStruct};
-use crate::{Fault, Result};
+use crate::Result;
 
-/// Sixteen times what the kernel allows, unless it is told otherwise.
-const MAX_DESCRIPTORS: u32 = 1 << 24;
+limit!(
+    /// Sixteen times what the kernel allows, unless it is told otherwise.
+    static SLOTS = "descriptor-slots",
+    1 << 24,
+    "slots in one process's table of descriptors",
+    "its open files are not listed",
+);
 
 /// File systems, by what `statfs` calls them.
 const PIPES: u64 = 0x5049_5045;
@@ -63,8 +69,9 @@ impl<'a> TaskStruct<'a> {
     /// The first `limit` of its open files, by descriptor.
     pub fn open_files(self, limit: usize) -> Result<Vec<(u32, File<'a>)>> {
         let Some(table) = self.files()?.map(Files::table).transpose()? else { return Ok(Vec::new()) };
-        let length = Some(table.length()?).filter(|&length| length <= MAX_DESCRIPTORS);
-        (0..length.ok_or(Fault::Corrupt("a table of descriptors"))?)
+        let length = table.length()?;
+        SLOTS.check(length)?;
+        (0..length)
             .filter_map(|descriptor| Some(table.slot(descriptor).transpose()?.map(|file| (descriptor, file))))
             .take(limit)
             .collect()

@@ -10,9 +10,9 @@ use crate::{Fault, Memory, Result};
 
 const CORRUPT: Fault = Fault::Corrupt("a file's tree of extents");
 const MAGIC: u16 = 0xf30a;
-const MAX_DEPTH: usize = 5;
+const EXT4_MAX_EXTENT_DEPTH: usize = 5;
 /// An extent that claims to be longer is reserved but not yet written, and reads as zeros.
-const MAX_LENGTH: u16 = 1 << 15;
+const LONGEST_EXTENT: u16 = 1 << 15;
 
 structure! {
     struct Ext4Inode = "ext4_inode_info" {
@@ -60,7 +60,7 @@ pub(super) fn read<'a>(
 /// The disk's block for one of the file's, unless that is a hole.
 fn find(mut node: Vec<u8>, wanted: u64, read_node: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Option<u64>> {
     let number = |halves: &[u16]| halves.iter().rfold(0, |number, &half| number << 16 | u64::from(half));
-    for _ in 0..=MAX_DEPTH {
+    for _ in 0..=EXT4_MAX_EXTENT_DEPTH {
         let mut records =
             node.as_chunks::<12>().0.iter().map(|&record| bytemuck::cast::<_, [u16; 6]>(record));
         let Some([MAGIC, count, _, depth, ..]) = records.next() else { break };
@@ -69,7 +69,7 @@ fn find(mut node: Vec<u8>, wanted: u64, read_node: impl Fn(u64) -> Result<Vec<u8
         if depth == 0 {
             let [_, _, length, high, low, middle] = entry;
             let within = wanted - number(&entry[..2]);
-            return Ok((length <= MAX_LENGTH && within < length.into())
+            return Ok((length <= LONGEST_EXTENT && within < length.into())
                 .then(|| number(&[low, middle, high]) + within));
         }
         node = read_node(number(&entry[2..5]))?;
@@ -90,7 +90,7 @@ mod tests {
     fn follows_extents_through_an_index() {
         let root = node(1, &[[0, 0, 7, 0, 0, 0], [0, 1, 8, 0, 0, 0]]);
         let read_node = |block| match block {
-            7 => Ok(node(0, &[[2, 0, 3, 1, 5, 2], [9, 0, MAX_LENGTH + 2, 0, 50, 0]])),
+            7 => Ok(node(0, &[[2, 0, 3, 1, 5, 2], [9, 0, LONGEST_EXTENT + 2, 0, 50, 0]])),
             _ => Ok(root.clone()),
         };
         let found = [1, 2, 4, 5, 9].map(|block| find(root.clone(), block, read_node).unwrap());

@@ -2,17 +2,23 @@
 
 use std::ops::Range;
 
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use super::inode::PageCache;
 use super::{Inode, Place, Structure, container};
-use crate::{Fault, Memory, Result};
+use crate::{Memory, Result};
 
-const CORRUPT: Fault = Fault::Corrupt("a file's path");
-const MAX_NAME: usize = 255;
-/// As many names as fit in the longest path that a system call takes.
-const MAX_DEPTH: usize = 2048;
+const NAME_MAX: usize = 255;
 const IOCB_APPEND: u32 = 0x10;
+
+limit!(
+    /// As many as fit in the longest path that a system call takes.
+    static PATH_DEPTH = "path-depth",
+    2048,
+    "names in one path",
+    "that path is not known",
+);
 
 structure! {
     /// An open file.
@@ -73,9 +79,7 @@ impl Dentry<'_> {
     pub fn path_below(mut self, top: VirtAddr) -> Result<String> {
         let mut names = Vec::new();
         while self.address != top {
-            if names.len() == MAX_DEPTH {
-                return Err(CORRUPT);
-            }
+            PATH_DEPTH.check(names.len() + 1)?;
             names.push(format!("/{}", self.name()?));
             let below = self.address;
             self = self.parent()?;
@@ -87,7 +91,7 @@ impl Dentry<'_> {
     }
 
     fn name(self) -> Result<String> {
-        self.memory.string(self.letters()?, MAX_NAME.min(self.length()? as usize))
+        self.memory.string(self.letters()?, NAME_MAX.min(self.length()? as usize))
     }
 }
 
@@ -128,7 +132,10 @@ impl Path<'_> {
         let (mut dentry, mut mount) =
             (Dentry::at(self.memory, start), container(self.memory, self.mount()?, Mount::public)?);
         let mut names = Vec::new();
-        for _ in 0..MAX_DEPTH {
+        let mut steps = 0;
+        loop {
+            steps += 1;
+            PATH_DEPTH.check(steps)?;
             let at_top = if (dentry.address, mount.public()?.0) == root {
                 true
             } else if dentry.address == mount.root()? {
@@ -147,6 +154,5 @@ impl Path<'_> {
                 return Ok(format!("/{}", names.join("/")));
             }
         }
-        Err(CORRUPT)
     }
 }

@@ -1,12 +1,18 @@
 //! `struct list_head`: a ring through a field of each element.
 
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use super::{Place, Structure, container};
 use crate::{Fault, Memory, Result};
 
-/// More than there can be processes in the largest guest.
-const MAX_LENGTH: usize = 1 << 19;
+limit!(
+    /// More than there can be processes in the largest guest.
+    static LIST_LENGTH = "list-length",
+    1 << 19,
+    "entries in one of the kernel's lists",
+    "that list is not read",
+);
 
 structure! {
     struct ListHead = "list_head" {
@@ -24,9 +30,10 @@ pub(super) fn elements<'a, S: Structure<'a>>(
     let mut milestone = head;
     while node.address != head {
         // Brent's test, which finds a ring that misses the head within a few laps of it.
-        if elements.len() == MAX_LENGTH || node.address == milestone {
+        if node.address == milestone {
             return Err(Fault::Corrupt("one of the kernel's lists"));
         }
+        LIST_LENGTH.check(elements.len() + 1)?;
         elements.push(container(memory, node.address, link)?);
         if elements.len().is_power_of_two() {
             milestone = node.address;

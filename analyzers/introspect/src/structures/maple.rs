@@ -5,6 +5,7 @@
 
 use std::ops::RangeInclusive;
 
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use super::Structure;
@@ -13,9 +14,15 @@ use crate::{Fault, Memory, Result};
 
 const CORRUPT: Fault = Fault::Corrupt("a process's tree of mappings");
 /// The kernel's own limit.
-const MAX_HEIGHT: usize = 31;
-/// Room for a million mappings, where the kernel allows 65,530 unless it is told otherwise.
-const MAX_NODES: usize = 1 << 18;
+const MAPLE_HEIGHT_MAX: usize = 31;
+
+limit!(
+    /// Room for a million mappings, where the kernel allows 65,530 unless it is told otherwise.
+    static NODES = "mapping-nodes",
+    1 << 18,
+    "nodes in one process's tree of mappings",
+    "its mappings are not known",
+);
 
 /// A pointer to a node has the node's kind in its low byte.
 const LEAF: u64 = 1;
@@ -51,7 +58,8 @@ struct Search<'a> {
 impl Search<'_> {
     fn visit(&mut self, pointer: u64, covered: RangeInclusive<u64>, height: usize) -> Result<()> {
         self.nodes += 1;
-        if height > MAX_HEIGHT || self.nodes > MAX_NODES {
+        NODES.check(self.nodes)?;
+        if height > MAPLE_HEIGHT_MAX {
             return Err(CORRUPT);
         }
         let (node, kind) = (Node::at(self.memory, VirtAddr(pointer & !0xff)), pointer >> 3 & 0xf);

@@ -56,8 +56,9 @@ impl<'a> Mm<'a> {
 
     /// What `/proc/PID/auxv` holds, for a program whose words have this many bytes.
     pub fn auxiliary_vector(self, word: usize) -> Result<Vec<u8>> {
-        const MAX_ENTRIES: usize = 32;
-        let mut bytes = vec![0; 2 * word * MAX_ENTRIES];
+        // Linux has room for fewer: `AT_VECTOR_SIZE` words, two to an entry.
+        const LONGEST_VECTOR: usize = 32;
+        let mut bytes = vec![0; 2 * word * LONGEST_VECTOR];
         self.memory.read(self.auxiliary()?.0, &mut bytes)?;
         let last = bytes.chunks(2 * word).position(|entry| entry[..word].iter().all(|&byte| byte == 0));
         bytes.truncate(last.map_or(0, |last| 2 * word * (last + 1)));

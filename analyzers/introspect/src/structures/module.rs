@@ -2,15 +2,27 @@
 
 use std::ops::Range;
 
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use super::{Place, Structure, list};
 use crate::memory::text;
-use crate::program::MAX_NAME;
-use crate::{Fault, Memory, Result};
+use crate::{Memory, Result};
 
-const MAX_MODULES: usize = 4096;
-const MAX_SYMBOLS: u32 = 1 << 20;
+const KSYM_NAME_LEN: usize = 512;
+
+limit!(
+    static MODULES = "modules",
+    4096,
+    "kernel modules",
+    "no module's code is known",
+);
+limit!(
+    static SYMBOLS = "module-symbols",
+    1 << 20,
+    "symbols of one kernel module",
+    "its code has no names",
+);
 
 structure! {
     pub struct Module = "module" {
@@ -108,7 +120,7 @@ impl Module<'_> {
     pub fn symbol_before(self, address: VirtAddr) -> Result<Option<(String, VirtAddr)>> {
         let Some(code) = self.code_around(address)? else { return Ok(None) };
         let named = self.named()?.into_iter().filter(|(at, _)| (code.start..=address).contains(at));
-        named.max().map(|(at, name)| Ok((self.memory.string(name, MAX_NAME)?, at))).transpose()
+        named.max().map(|(at, name)| Ok((self.memory.string(name, KSYM_NAME_LEN)?, at))).transpose()
     }
 
     /// Reads all that [`Module::symbol_before`] could, so that a pack keeps it.
@@ -118,15 +130,16 @@ impl Module<'_> {
 
     pub fn each_symbol(self, mut take: impl FnMut(String, VirtAddr)) -> Result<()> {
         let mut named = self.named()?.into_iter();
-        named.try_for_each(|(at, name)| self.memory.string(name, MAX_NAME).map(|name| take(name, at)))
+        named.try_for_each(|(at, name)| self.memory.string(name, KSYM_NAME_LEN).map(|name| take(name, at)))
     }
 
     /// The address of each symbol, and of its name.
     fn named(self) -> Result<Vec<(VirtAddr, VirtAddr)>> {
         let table = self.symbols()?;
-        let count = Some(table.count()?).filter(|&count| count <= MAX_SYMBOLS);
+        let count = table.count()?;
+        SYMBOLS.check(count)?;
         // Each is an `Elf64_Sym`, of which the first word begins with the name and the second is the address.
-        let mut entries = vec![[0u64; 3]; count.ok_or(Fault::Corrupt("a module's symbol table"))? as usize];
+        let mut entries = vec![[0u64; 3]; count as usize];
         self.memory.read(table.entries()?, bytemuck::cast_slice_mut(&mut entries))?;
         let names = table.names()?;
         let named = entries.into_iter().map(|[name, at, _]| (at, name as u32)).filter(|&(_, name)| name != 0);
@@ -137,6 +150,7 @@ impl Module<'_> {
 impl Memory<'_> {
     pub fn modules(&self) -> Result<Vec<Module<'_>>> {
         let modules = list::elements(self, self.linux.variable("modules")?, Module::list)?;
-        if modules.len() > MAX_MODULES { Err(Fault::Corrupt("the list of modules")) } else { Ok(modules) }
+        MODULES.check(modules.len())?;
+        Ok(modules)
     }
 }

@@ -5,9 +5,9 @@ use reprise_pc::VirtAddr;
 use crate::Result;
 
 /// An IP packet of the greatest length, and its Ethernet header.
-const MAX_FRAME: u32 = 65_535 + 14;
+const LONGEST_FRAME: u32 = 65_535 + 14;
 /// Ethernet's, and the longest of IP and TCP.
-const MAX_HEADERS: u32 = 14 + 60 + 60;
+const LONGEST_HEADERS: u32 = 14 + 60 + 60;
 
 structure! {
     pub struct SkBuff = "sk_buff" {
@@ -20,9 +20,9 @@ structure! {
 impl SkBuff<'_> {
     /// The frame at its full length, with zeros for most of its payload.
     pub fn headers(self) -> Result<Vec<u8>> {
-        let length = self.length()?.min(MAX_FRAME);
+        let length = self.length()?.min(LONGEST_FRAME);
         let (mut frame, known) =
-            (vec![0; length as usize], length.saturating_sub(self.in_pages()?).min(MAX_HEADERS));
+            (vec![0; length as usize], length.saturating_sub(self.in_pages()?).min(LONGEST_HEADERS));
         self.memory.read(self.start()?, &mut frame[..known as usize]).map(|()| frame)
     }
 }

@@ -12,7 +12,7 @@ const INET: u16 = 2;
 const INET6: u16 = 10;
 const TCP: u16 = 6;
 const UDP: u16 = 17;
-const MAX_UNIX_PATH: usize = 108;
+const UNIX_PATH_MAX: usize = 108;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Socket {
@@ -108,7 +108,7 @@ impl<'a> Sock<'a> {
 impl UnixName<'_> {
     fn text(self) -> Result<String> {
         let family = size_of::<u16>();
-        let mut path = vec![0; (self.length()? as usize).saturating_sub(family).min(MAX_UNIX_PATH)];
+        let mut path = vec![0; (self.length()? as usize).saturating_sub(family).min(UNIX_PATH_MAX)];
         self.memory.read(self.start()?.0 + family as u64, &mut path)?;
         Ok(match &path[..] {
             [0, name @ ..] => format!("@{}", String::from_utf8_lossy(name)),

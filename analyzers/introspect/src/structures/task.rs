@@ -46,6 +46,8 @@ structure! {
         pub leader: TaskStruct<'a> = "group_leader",
         /// Where it left its kernel stack when it last stopped running.
         pub saved_stack_pointer: VirtAddr = "thread.sp",
+        /// Since the boot, in nanoseconds. It tells a thread from a later one that has the same ID.
+        pub start_time: u64 = "start_time",
         pub minor_faults: u64 = "min_flt",
         pub(crate) exit_code: u32 = "exit_code",
         pub(super) files: Option<Files<'a>> = "files",

@@ -13,7 +13,7 @@ use crate::logged::{Cue, Logged};
 use crate::pace::Pace;
 
 /// Beyond this many of its own, or beyond their room on disk, they are thinned out. The first and the newest stay.
-const MOST: usize = 512;
+const CHECKPOINTS_CACHED: usize = 512;
 /// The room is four times the guest's memory, and at least this.
 const LEAST_ROOM: u64 = 2 << 30;
 /// A seek passes over those of the index that are this close. It leaves its own on the way from the one before,
@@ -89,7 +89,7 @@ impl<'a> Checkpoints<'a> {
             self.own.entry(here).or_insert(checkpoint);
         }
         let room = LEAST_ROOM.max(4 * machine.ram.size()).min(self.budget);
-        while (self.own.len() > MOST || self.rewinder.bytes() > room)
+        while (self.own.len() > CHECKPOINTS_CACHED || self.rewinder.bytes() > room)
             && let Some(victim) = least_missed(&Vec::from_iter(self.own.keys().copied()), here)
         {
             let victim = self.own.remove(&victim).filter(|victim| !self.lent.contains(&victim.rank));

@@ -32,6 +32,7 @@ pub use goal::{At, Goal};
 use index::Index;
 use origin::Origin;
 pub use pace::{Spacing, now as cpu_time};
+use reprise_bounded::{Exceeded, limit};
 pub use reprise_emulator::Backend;
 use reprise_emulator::Emulator;
 use reprise_pc::abi::Stream;
@@ -45,8 +46,13 @@ use stretch::Setting;
 pub use stretch::Stretch;
 pub use timeline::Timeline;
 
-/// After this many, the rest of a trace is given up. Each costs a restart of the machine.
-pub const MAX_GAPS: usize = 1000;
+limit!(
+    /// Each costs a restart of the machine.
+    static GAPS = "gaps",
+    1000,
+    "gaps in one replay",
+    "the rest of the trace is not replayed",
+);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -104,6 +110,8 @@ pub struct Report {
     pub instructions: u64,
     /// Of the events up to there.
     pub tally: Tally,
+    /// Why it did not resume after its last divergence, though a keyframe follows.
+    pub exceeded: Option<Exceeded>,
 }
 
 impl Report {
@@ -234,8 +242,14 @@ impl<'a> Replayer<'a> {
     ) -> Result<Report, E> {
         let mut written = std::mem::take(&mut self.written);
         let (setting, emulator) = (self.setting(trace, index)?, self.emulator_for(trace)?);
-        let (gaps, tally) = Default::default();
-        let mut report = Report { gaps, verdict: Verdict::Incomplete, start: 0, instructions: 0, tally };
+        let mut report = Report {
+            gaps: Vec::new(),
+            verdict: Verdict::Incomplete,
+            start: 0,
+            instructions: 0,
+            tally: Tally::default(),
+            exceeded: None,
+        };
         let mut next = Origin::first(trace, setting.store)?;
         while let Some(origin) = next.take() {
             let mut stretch = Stretch::new(emulator, Rc::clone(&setting), &origin)?;
@@ -247,8 +261,11 @@ impl<'a> Replayer<'a> {
             }
             report.verdict = run(&mut stretch, &mut shared)?.unwrap_or(Verdict::Incomplete);
             (report.instructions, report.tally) = (stretch.position(), stretch.tally().clone());
-            if matches!(report.verdict, Verdict::Diverged(_)) && report.gaps.len() < MAX_GAPS {
-                next = origin.after(report.tally.events, report.instructions)?;
+            if matches!(report.verdict, Verdict::Diverged(_))
+                && let Some(resumed) = origin.after(report.tally.events, report.instructions)?
+            {
+                report.exceeded = GAPS.check(report.gaps.len() + 1).err();
+                next = report.exceeded.is_none().then_some(resumed);
             }
             written = stretch.machine.ram.first_written();
             then(&mut stretch, &mut shared, next.is_none());

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use reprise_bounded::Exceeded;
 use reprise_pc::Observer;
 use reprise_pc::cpu::CpuError;
 
@@ -23,6 +24,12 @@ pub enum SeekError {
     NoStart,
     #[error("{0}")]
     Request(String),
+}
+
+impl From<Exceeded> for SeekError {
+    fn from(exceeded: Exceeded) -> Self {
+        Self::Request(exceeded.to_string())
+    }
 }
 
 impl From<CpuError> for SeekError {

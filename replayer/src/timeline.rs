@@ -6,7 +6,7 @@ use reprise_pc::cpu::Cpu;
 use reprise_schema::Trace;
 
 use crate::stretch::Setting;
-use crate::{At, Goal, MAX_GAPS, Origin, SeekError, Stretch};
+use crate::{At, GAPS, Goal, Origin, SeekError, Stretch};
 
 /// Where a stretch diverged.
 #[derive(Clone, Copy)]
@@ -50,9 +50,10 @@ impl<'a> Timeline<'a> {
             let (unexplored, stretch) = (self.behind == self.gaps.len(), self.stretch()?);
             let Err(error) = stretch.seek(at) else { return self.stretch() };
             match (&error, stretch.diverged) {
-                (&SeekError::Beyond { end, .. }, Some(events)) if unexplored && self.behind < MAX_GAPS => {
+                (&SeekError::Beyond { end, .. }, Some(events)) if unexplored => {
                     let Some(origin) = self.origin.take() else { return Err(error) };
                     let Some(next) = origin.after(events, end)? else { return Err(error) };
+                    GAPS.check(self.gaps.len() + 1)?;
                     self.gaps.push(Gap { events, at: end });
                     self.restart(next, self.gaps.len())?;
                 }

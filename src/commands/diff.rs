@@ -44,10 +44,13 @@ pub fn run(args: Args) -> Result<Status> {
         true => text::print(&text::json(&difference)),
         false => show(&difference, [args.first, args.second].map(|path| path.display().to_string())),
     }
+    difference.limits.iter().for_each(|limit| text::note(limit));
     if !difference.verified {
         text::note(
             "a trace diverges or is incomplete, so only what replayed is compared; `reprise replay` says where",
         );
+    }
+    if !difference.verified || !difference.limits.is_empty() {
         return Ok(Status::NOT_REPLAYED);
     }
     Ok(if difference.same { Status::SUCCESS } else { Status::ALERT })

@@ -1,10 +1,11 @@
 //! `reprise pack`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use reprise_evidence::{Bookmarks, Packed, Packing, PrivateKey};
-use reprise_pass::{Analyzer, Kernels};
+use reprise_pass::{Analyzer, Exceeded, Finding, Kernels, Limit};
 use reprise_replayer::At;
 use reprise_store::Store;
 use serde_json::json;
@@ -60,8 +61,11 @@ pub fn run(args: Args) -> Result<Status> {
     let kernels = Kernels::default();
     let mut analyzer = Analyzer::new(&store, &kernels, args.emulation.backend())
         .with_options(reprise_pass::Options::packing());
+    let mut limits = BTreeSet::new();
+    let mut keep_limit =
+        |_, finding: Finding| limits.extend((finding.kind == "limit").then_some(finding.message));
     let (packed, size) = args.output.write(|file| {
-        let packed = analyzer.watch(&trace, crate::passes::all(), &mut |_, _| {}, |replayer, passes| {
+        let packed = analyzer.watch(&trace, crate::passes::all(), &mut keep_limit, |replayer, passes| {
             packing.write(replayer, &trace, passes, file)
         });
         Ok((packed.with_context(|| format!("cannot pack {}", args.trace.display()))?, file.metadata()?.len()))
@@ -86,6 +90,10 @@ pub fn run(args: Args) -> Result<Status> {
             text::size(size),
             signer.map_or(String::new(), |signer| format!(", signed by {signer}")),
         ));
+    }
+    limits.extend(Limit::take_reached().into_iter().map(|limit| Exceeded(limit).to_string()));
+    for limit in limits {
+        text::note(&format!("the pack may lack what lies beyond a limit: {limit}"));
     }
     if !verified {
         text::note(

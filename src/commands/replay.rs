@@ -93,10 +93,11 @@ pub fn summary(report: &Report) -> String {
         let [from, to] = [divergence.time, resumed.time].map(seconds);
         format!("{divergence}\n  resumed at the next keyframe: the gap from {from:.3} s to {to:.3} s is unvetted\n")
     });
-    gaps.chain([last_stretch(report)]).collect()
+    let limit = report.exceeded.map(|exceeded| format!("\n  {exceeded}"));
+    gaps.chain([last_stretch(report)]).chain(limit).collect()
 }
 
-fn last_stretch(Report { gaps, verdict, start, instructions, tally }: &Report) -> String {
+fn last_stretch(Report { gaps, verdict, start, instructions, tally, .. }: &Report) -> String {
     let instructions =
         text::count(instructions.saturating_sub(gaps.last().map_or(*start, |(_, resumed)| resumed.at)));
     match verdict {
@@ -132,7 +133,7 @@ fn divergence_json(divergence: &Divergence) -> serde_json::Value {
 }
 
 pub fn to_json(report: &Report) -> serde_json::Value {
-    let Report { gaps, verdict, start, instructions, tally } = report;
+    let Report { gaps, verdict, start, instructions, tally, exceeded } = report;
     let first = report.divergences().next();
     let name = match verdict {
         _ if first.is_some() => "diverged",
@@ -156,5 +157,6 @@ pub fn to_json(report: &Report) -> serde_json::Value {
         "digest": tally.digest,
         "divergence": first.map(divergence_json),
         "gaps": gaps.collect::<Vec<_>>(),
+        "limit": exceeded.map(|exceeded| exceeded.0.name),
     })
 }

@@ -6,6 +6,7 @@
 //! This crate opens no socket and starts no program. It writes only bookmarks and the store's cache.
 #![forbid(unsafe_code)]
 
+mod findings;
 mod inspect;
 mod lookout;
 mod monitor;
@@ -23,6 +24,7 @@ pub use moves::{Stop, Stops};
 pub use remote::{Farewell, Server};
 use reprise_evidence::BookmarkError;
 use reprise_introspect::Fault;
+use reprise_pass::{Exceeded, Limit};
 use reprise_pc::cpu::CpuError;
 use reprise_replayer::{ReplayError, SeekError};
 pub use search::{Direction, Interrupt};
@@ -62,6 +64,11 @@ impl From<CpuError> for DebugError {
 }
 
 type Result<T, E = DebugError> = std::result::Result<T, E>;
+
+/// A sentence for each limit that has been reached since the last call.
+fn limits_reached() -> impl Iterator<Item = String> {
+    Limit::take_reached().into_iter().map(|limit| Exceeded(limit).to_string())
+}
 
 fn refusal(why: impl Into<String>) -> DebugError {
     DebugError::Request(why.into())

@@ -12,7 +12,7 @@ use crate::watch::Placement;
 use crate::{Direction, Stop, Subject, Watchpoint};
 
 /// Each stops the CPU. With more than these in a window, halving it is quicker than hearing them out.
-const MOST_HITS: u32 = 4096;
+const HITS_BEFORE_HALVING: u32 = 4096;
 
 /// What a search is for.
 #[derive(Clone, Copy, Default)]
@@ -80,7 +80,7 @@ impl<'a> Lookout<'a> {
 
     /// Whether it gave up before the window's end.
     pub fn is_swamped(&self) -> bool {
-        self.hits >= MOST_HITS
+        self.hits >= HITS_BEFORE_HALVING
     }
 
     fn looks_at_steps(&self) -> bool {

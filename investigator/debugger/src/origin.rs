@@ -9,7 +9,7 @@ use crate::{DebugError, Interrupt, Result, Session};
 
 /// A little arithmetic is followed, since bytes are often put together with shifts.
 const BUDGET: Budget = Budget { depth: 4, hops: 20_000, steps: 4_000_000 };
-const MAX_BOOKMARKS: usize = 100;
+const STEPS_SHOWN: usize = 100;
 
 fn tell(Hop { step, byte, how }: &Hop, word: u8) -> String {
     let place = match (byte.address, byte.place) {
@@ -82,9 +82,9 @@ impl Session<'_> {
             alert: false,
             note: tell(hop, subject.word()),
         };
-        let mut bookmarks: Vec<_> = (1..).zip(&hops).take(MAX_BOOKMARKS).map(bookmark).collect();
+        let mut bookmarks: Vec<_> = (1..).zip(&hops).take(STEPS_SHOWN).map(bookmark).collect();
         let names = self.bookmarks.merge(&bookmarks)?;
         bookmarks.iter_mut().zip(names).for_each(|(bookmark, name)| bookmark.name = name);
-        Ok((bookmarks, hops.len().saturating_sub(MAX_BOOKMARKS)))
+        Ok((bookmarks, hops.len().saturating_sub(STEPS_SHOWN)))
     }
 }

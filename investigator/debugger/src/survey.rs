@@ -1,26 +1,29 @@
 //! What one replay of the whole trace tells a debugger: its stretches, its processes and its findings.
 //! The store's cache keeps that, so that the trace opens at once the next time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use reprise_evidence::Bookmark;
 use reprise_introspect::Role;
 use reprise_pass::{
     Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, Task,
+    limit,
 };
 use reprise_schema::Trace;
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
 
+use crate::findings::Shortlist;
 use crate::subject::LOADER;
-use crate::{Result, Subject};
+use crate::{Result, Subject, limits_reached};
 
-/// Later ones are seen only as part of the machine.
-const MAX_PROCESSES: usize = 100_000;
-/// So many alerts get bookmarks, and so many other findings.
-const MAX_FINDINGS: usize = 500;
-const MAX_NOTE: usize = 500;
+limit!(
+    static PROCESSES = "debug-processes",
+    100_000,
+    "processes that `debug` can follow in one stretch",
+    "later ones are seen only as part of the machine",
+);
 
 const CENSUS: PassInfo = PassInfo {
     name: "debugger",
@@ -58,6 +61,9 @@ pub struct Survey {
     /// In the order of their first instructions.
     pub processes: Vec<Process>,
     pub findings: Vec<Bookmark>,
+    /// A sentence for each limit that was reached in taking it.
+    #[serde(default)]
+    pub limits: BTreeSet<String>,
 }
 
 impl Survey {
@@ -67,26 +73,27 @@ impl Survey {
     }
 
     pub fn take(analyzer: &mut Analyzer, store: &Store, trace: &Trace, passes: &[PassInfo]) -> Result<Self> {
-        let (mut processes, mut findings, mut general, mut counts) =
-            (Vec::new(), Vec::new(), Vec::new(), [0; 2]);
+        let mut processes = Vec::new();
+        let mut shortlist = Shortlist::default();
+        let mut limits = BTreeSet::new();
         let report = analyzer.analyze(trace, &[passes, &[CENSUS]].concat(), &mut |pass, mut finding| {
-            let count = &mut counts[usize::from(finding.severity == Severity::Alert)];
-            if pass == CENSUS.name {
-                processes.extend(serde_json::from_value::<Process>(finding.details["process"].take()));
-            } else if *count < MAX_FINDINGS {
-                *count += 1;
-                general.extend((finding.pid.is_none() && finding.pc.is_none()).then_some(findings.len()));
-                findings.push(bookmark(&finding));
+            if finding.kind == "limit" {
+                limits.insert(finding.message);
+            } else if pass == CENSUS.name {
+                let process = finding.details.remove("process");
+                processes.extend(process.and_then(|process| serde_json::from_value::<Process>(process).ok()));
+            } else {
+                shortlist.add(&finding);
             }
         })?;
+        limits.extend(limits_reached());
         // Where a gap counts no instructions, its count names the state before it.
         let starts = [report.start].into_iter().chain(report.gaps.iter().map(|(_, resumed)| resumed.at + 1));
         let ends = report.gaps.iter().map(|(divergence, _)| divergence.at).chain([report.instructions]);
         let stretches = starts.zip(ends).map(|(start, end)| start..=end).filter(|all| !all.is_empty());
-        let mut survey = Self { stretches: stretches.collect(), processes, findings };
-        // What is said of a contest session as a whole is about its challenge.
+        let mut survey = Self { stretches: stretches.collect(), processes, findings: Vec::new(), limits };
         let challenge = survey.command().filter(|process| process.is_decree).map(|process| process.pid);
-        general.into_iter().for_each(|index: usize| survey.findings[index].pid = challenge);
+        survey.findings = shortlist.into_bookmarks(challenge);
         if let Some(key) = key(trace, passes) {
             store.cache(&key, &serde_json::to_vec(&survey).expect("it is plain data"));
         }
@@ -121,16 +128,6 @@ impl Survey {
 fn key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
     let names: Vec<_> = passes.iter().map(|pass| pass.name).collect();
     Some(format!("survey {} {} {names:?}", trace.hash().ok()?, env!("CARGO_PKG_VERSION")))
-}
-
-fn bookmark(finding: &Finding) -> Bookmark {
-    Bookmark {
-        name: finding.kind.to_string(),
-        at: finding.at,
-        pid: finding.pid.filter(|_| finding.pc.is_none_or(|pc| !reprise_pc::VirtAddr(pc).is_kernel())),
-        alert: finding.severity == Severity::Alert,
-        note: finding.headline().chars().take(MAX_NOTE).collect(),
-    }
 }
 
 #[derive(Default)]
@@ -199,7 +196,7 @@ impl Census {
                 let role = if guest.cpu.rip < LOADER && word == 4 { current.role()? } else { None };
                 // What a DECREE program's loader did before it is of no interest.
                 self.running = known.filter(|&known| self.processes[known].is_decree || role.is_none());
-                if self.running.is_none() && self.processes.len() < MAX_PROCESSES {
+                if self.running.is_none() && PROCESSES.allows(self.processes.len() + 1) {
                     let launched = self.launched.take_if(|pid| *pid == task.pid).is_some();
                     let process = Process {
                         pid: task.pid,

@@ -17,8 +17,9 @@ pub struct Watchpoint {
 }
 
 impl Watchpoint {
-    pub const MOST: usize = 64;
-    pub const MAX_LENGTH: u64 = 1 << 20;
+    /// A client that asks for more, or for a longer one, is refused.
+    pub const SLOTS: usize = 64;
+    pub const LONGEST: u64 = 1 << 20;
 
     pub fn on_writes(address: VirtAddr, length: u64) -> Self {
         Self { address, length, reads: false, writes: true }

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 /// A note that holds one has this before its name.
 pub(crate) const NOTE: &str = "bookmark ";
-const MAX_SIZE: u64 = 8 << 20;
-const MAX_NAME: usize = 100;
+const FILE_MIB: u64 = 8;
+const LONGEST_NAME: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BookmarkError {
@@ -27,7 +27,7 @@ pub enum BookmarkError {
     Write(PathBuf, io::Error),
     #[error("the bookmarks in {0} pass the limit of 8 MiB; remove some")]
     TooMany(PathBuf),
-    #[error("a bookmark's name begins with a letter, and has up to {MAX_NAME} letters, digits and `._-`")]
+    #[error("a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and `._-`")]
     BadName,
     #[error("there is a bookmark `{0}` already")]
     Taken(String),
@@ -117,7 +117,7 @@ impl Bookmarks {
     pub fn add(&self, new: Bookmark) -> Result<()> {
         let plain = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
         let name = &new.name;
-        if !name.starts_with(char::is_alphabetic) || !name.chars().all(plain) || name.len() > MAX_NAME {
+        if !name.starts_with(char::is_alphabetic) || !name.chars().all(plain) || name.len() > LONGEST_NAME {
             return Err(BookmarkError::BadName);
         }
         self.change(|lines| {
@@ -172,7 +172,7 @@ impl Bookmarks {
     fn read(&self) -> Result<Vec<Line>> {
         let path = &self.file;
         let read = fs::metadata(path).and_then(|found| match found.is_file() {
-            true => reprise_bounded::text(path, MAX_SIZE >> 20),
+            true => reprise_bounded::text(path, FILE_MIB),
             false => Err(io::Error::other("it is not a regular file")),
         });
         let text = match read {
@@ -199,7 +199,7 @@ impl Bookmarks {
         if lines.len() != count {
             let line = |line| serde_json::to_string(line).expect("it is plain data") + "\n";
             let text: String = lines.iter().map(line).collect();
-            if text.len() as u64 > MAX_SIZE {
+            if text.len() as u64 > FILE_MIB << 20 {
                 return Err(BookmarkError::TooMany(self.file.clone()));
             }
             self.replace(&text).map_err(unsaved)?;

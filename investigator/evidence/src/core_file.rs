@@ -24,7 +24,7 @@ use crate::EvidenceError;
 
 const PAGE: u64 = PAGE_SIZE as u64;
 /// Half of what the ELF header can count, less the notes.
-const MAX_SEGMENTS: usize = 0xfffd / 2;
+const ELF_SEGMENTS: usize = 0xfffd / 2;
 
 #[derive(Debug)]
 pub struct Core {
@@ -68,9 +68,8 @@ pub fn write_core(
 
 /// Says whether segments had to be left out.
 fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
-    let mut segments = segments(cpu, ram);
-    let truncated = segments.len() > MAX_SEGMENTS;
-    segments.truncate(MAX_SEGMENTS);
+    let (mut segments, is_whole) = segments(cpu, ram);
+    segments.truncate(ELF_SEGMENTS);
     let segments = by_physical_address(segments);
 
     let (encoder, notes) = (Encoder::new(Endianness::Little, true, elf::EM_X86_64), notes(cpu));
@@ -113,7 +112,7 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
         }
     }
     out.set_len(memory_offset + ram.ranges().last().map_or(0, |range| range.end))?;
-    Ok(truncated)
+    Ok(!is_whole)
 }
 
 fn by_physical_address(segments: Vec<ProgramHeader>) -> Vec<ProgramHeader> {
@@ -132,8 +131,8 @@ fn by_physical_address(segments: Vec<ProgramHeader>) -> Vec<ProgramHeader> {
     all
 }
 
-/// Stops soon after [`MAX_SEGMENTS`].
-fn segments(cpu: &CpuState, ram: &Ram) -> Vec<ProgramHeader> {
+/// Stops soon after [`ELF_SEGMENTS`], and says whether it came to the end.
+fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
     let mut segments: Vec<ProgramHeader> = Vec::new();
     // Aliases could map all of RAM millions of times over. Linux maps most of it twice at most.
     let mut budget = 8 * ram.size() / PAGE;
@@ -166,7 +165,7 @@ fn segments(cpu: &CpuState, ram: &Ram) -> Vec<ProgramHeader> {
                 }),
             }
         }
-        budget > 0 && segments.len() <= MAX_SEGMENTS
+        budget > 0 && segments.len() <= ELF_SEGMENTS
     };
     for range in ram.ranges() {
         add(Core::PHYSICAL + range.start, range.start, range.end - range.start, elf::PF_R | elf::PF_W);
@@ -176,7 +175,8 @@ fn segments(cpu: &CpuState, ram: &Ram) -> Vec<ProgramHeader> {
         let flags = allowed.into_iter().filter(|&(_, is)| is).fold(elf::PF_R, |all, (flag, _)| all | flag);
         add(address.0, entry & pte::ADDRESS & !(size - 1), size, flags)
     });
-    segments
+    let is_whole = budget > 0 && segments.len() <= ELF_SEGMENTS;
+    (segments, is_whole)
 }
 
 /// The registers, as Linux puts them in a process's core: `elf_prstatus` and the FXSAVE image.

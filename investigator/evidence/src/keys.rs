@@ -13,7 +13,7 @@ use reprise_schema::Link;
 
 /// Keeps a signature from standing for anything but a pack.
 const CONTEXT: &[u8] = b"Reprise pack\0";
-const MAX_MIB: u64 = 1;
+const FILE_MIB: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -34,7 +34,7 @@ pub struct PublicKey(pub [u8; 32]);
 
 /// The file's PEM block, without what mail and editors put in and around it.
 fn read_pem(path: &Path) -> io::Result<String> {
-    let text = reprise_bounded::text(path, MAX_MIB)?;
+    let text = reprise_bounded::text(path, FILE_MIB)?;
     let block = text.find("-----BEGIN").map_or("", |start| &text[start..]);
     Ok(block
         .split(['\r', '\n'])

@@ -20,6 +20,7 @@ pub use capture::Capture;
 pub use core_file::{Core, write_core};
 pub use keys::{KeyError, PrivateKey, PublicKey};
 pub use pack::{Packed, Packing};
+use reprise_bounded::Exceeded;
 use reprise_pc::StartError;
 use reprise_pc::cpu::CpuError;
 use reprise_replayer::{At, ReplayError, Report, Verdict};
@@ -44,6 +45,8 @@ pub enum EvidenceError {
     Skipped(At),
     #[error("the window is empty: it ends before it begins")]
     EmptyWindow,
+    #[error(transparent)]
+    Limit(Exceeded),
 }
 
 impl From<CpuError> for EvidenceError {
@@ -54,6 +57,9 @@ impl From<CpuError> for EvidenceError {
 
 impl EvidenceError {
     pub fn beyond(at: At, report: &Report) -> Self {
+        if let Some(exceeded) = report.exceeded {
+            return Self::Limit(exceeded);
+        }
         let end = if matches!(report.verdict, Verdict::Diverged(_)) { "diverges" } else { "ends" };
         Self::Beyond {
             at,

@@ -5,7 +5,7 @@ use reprise_behavior::model::Kind;
 use serde::Serialize;
 
 use crate::Evidence;
-use crate::network::{MAX_WIDTH, Network, Node};
+use crate::network::{Network, Node, WIDEST_TABLE};
 use crate::trust::Chances;
 
 /// The chance that a component misbehaves with nothing compromised, or that a sound file differs from its copy.
@@ -55,7 +55,7 @@ impl<'a> Reasoner<'a> {
             let (line, name) = all.nth(node).expect("each node has its part");
             format!(
                 "line {line}: the model is too large for exact inference: `{name}` depends on more than {} others at once",
-                MAX_WIDTH - 1
+                WIDEST_TABLE - 1
             )
         };
         Ok(Self { model, network: Network::new(nodes).map_err(too_large)? })

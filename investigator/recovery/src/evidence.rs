@@ -21,6 +21,8 @@ pub struct Evidence {
     pub deviation: Option<Finding>,
     /// Why the model was not fully checked, or the requests not all kept.
     pub gaps: Vec<String>,
+    /// Whether one of those is a limit, which the user can raise.
+    pub has_reached_limit: bool,
     pub(crate) behaved: BTreeSet<String>,
     /// For each resource with a good copy that was used before the deviation, its first use that differed, if any.
     pub(crate) files: BTreeMap<String, Option<Finding>>,
@@ -36,7 +38,10 @@ impl Evidence {
         let text = |value: &serde_json::Value| value.as_str().map(String::from);
         match &*finding.kind {
             "deviation" if self.deviation.is_none() => self.deviation = Some(finding),
-            "unchecked" | "too-many-requests" | "pass-failed" => self.gaps.push(finding.message),
+            kind if finding.is_unchecked() => {
+                self.has_reached_limit |= kind == "limit";
+                self.gaps.push(finding.message);
+            }
             "behaved" => self
                 .behaved
                 .extend(finding.details["components"].as_array().into_iter().flatten().filter_map(text)),

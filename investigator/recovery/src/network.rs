@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-/// The most variables in one table.
-pub const MAX_WIDTH: usize = 16;
+/// The most variables in one table. A model that needs more is refused.
+pub const WIDEST_TABLE: usize = 16;
 
 /// It is true by itself with the chance `leak`, and each parent that is true makes it so with its own chance.
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,7 @@ impl Network {
             left.iter().min_by_key(|&&node| (neighbours[node].len(), std::cmp::Reverse(node)))
         {
             let joined = std::mem::take(&mut neighbours[next]);
-            if joined.len() > MAX_WIDTH {
+            if joined.len() > WIDEST_TABLE {
                 return Err(next);
             }
             for &other in joined.iter().filter(|&&other| other != next) {

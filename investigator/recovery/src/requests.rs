@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use reprise_connections::{Connection, Ending, Protocol, Tracker};
-use reprise_pass::{Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions};
+use reprise_pass::{Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, limit};
 use reprise_syscalls::Servers;
 
 pub const REQUESTS: PassInfo = PassInfo {
@@ -15,7 +15,13 @@ pub const REQUESTS: PassInfo = PassInfo {
     new: |_, _| Box::new(Requests::default()),
 };
 
-const MAX_BYTES: usize = 1 << 30;
+limit!(
+    static REQUEST_BYTES = "recovered-requests",
+    1 << 30,
+    "bytes of clients' requests that `recover` keeps",
+    "not all of them can be fed again",
+);
+
 /// What each finding counts as.
 const OVERHEAD: usize = 256;
 
@@ -51,7 +57,7 @@ impl Pass for Requests {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        if self.bytes > MAX_BYTES {
+        if !REQUEST_BYTES.allows(self.bytes) {
             return;
         }
         self.tracker.observe(event, guest, |it| {
@@ -68,12 +74,8 @@ impl Pass for Requests {
         self.report_ended(findings);
     }
 
-    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+    fn finish(&mut self, _: &Guest, findings: &mut Findings) {
         self.tracker.end_all();
         self.report_ended(findings);
-        if self.bytes > MAX_BYTES {
-            let message = "the requests pass the limit of 1 GiB".into();
-            findings.report(Finding::new("too-many-requests", Severity::Alert, guest.at, message));
-        }
     }
 }

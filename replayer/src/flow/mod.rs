@@ -10,11 +10,17 @@ mod tracer;
 mod window;
 
 pub use graph::Flow;
+use reprise_bounded::limit;
 use reprise_pc::VirtAddr;
 
 use crate::{Byte, How, Place, SeekError, Stretch, Touch};
 
-const MAX_PLACES: usize = 4096;
+limit!(
+    static TRACED_BYTES = "traced-bytes",
+    4096,
+    "bytes that are traced backwards at once",
+    "their origin is not sought",
+);
 
 /// Trails that would need more end as [`How::Unfollowed`].
 #[derive(Clone, Copy, Debug)]
@@ -62,12 +68,7 @@ impl Stretch<'_> {
         budget: Budget,
         mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
     ) -> Result<Flow, SeekError> {
-        if places.len() > MAX_PLACES {
-            let count = places.len();
-            return Err(SeekError::Request(format!(
-                "at most {MAX_PLACES} bytes are traced at once, not {count}"
-            )));
-        }
+        TRACED_BYTES.check(places.len())?;
         self.seek(at)?;
         let bytes = self.machine.show(&mut (), |_, view| {
             let byte = |&place| {

@@ -16,7 +16,7 @@ use crate::effects::{RegisterSet, Writes, decode};
 use crate::{SeekError, Stretch};
 
 /// Each stops the CPU. With more than these, halving the window is quicker than hearing them out.
-const MOST_STORES: u32 = 1000;
+const STORES_BEFORE_HALVING: u32 = 1000;
 /// The most instructions that are looked through at a time.
 const LONGEST_REACH: u64 = 1 << 25;
 
@@ -34,7 +34,7 @@ struct Lookout {
 impl Lookout {
     fn stored(&mut self, view: &View) {
         (self.latest, self.stores) = (Some(view.at), self.stores + 1);
-        self.hooks.take_if(|_| self.stores == MOST_STORES);
+        self.hooks.take_if(|_| self.stores == STORES_BEFORE_HALVING);
     }
 }
 

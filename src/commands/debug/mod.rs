@@ -121,6 +121,7 @@ pub fn run(args: Args) -> Result<Status> {
             Survey::take(&mut analyzer, &store, &trace, &passes).with_context(cannot)?
         }
     };
+    survey.limits.iter().for_each(|limit| text::note(limit));
     if let Err(error) = bookmarks.merge(&survey.findings) {
         text::note(&error.to_string());
     }

@@ -17,10 +17,8 @@ use crate::text;
 
 /// How long the service may be silent, or take nothing, in the middle of a request.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// More of an answer is not waited for.
-const MAX_ANSWER: u64 = 1 << 30;
 /// More of what a failed step said is not shown.
-const MAX_COMPLAINT: u64 = 64 << 10;
+const COMPLAINT_SHOWN: u64 = 64 << 10;
 
 /// One run of `reprise exec`.
 enum Exec<'a> {
@@ -47,7 +45,7 @@ impl Exec<'_> {
         let status = confine::run(&words, [stdin.as_fd(), said.as_fd(), said.as_fd()])?;
         if !status.success() {
             let mut complaint = Vec::new();
-            said.rewind().and_then(|()| said.take(MAX_COMPLAINT).read_to_end(&mut complaint))?;
+            said.rewind().and_then(|()| said.take(COMPLAINT_SHOWN).read_to_end(&mut complaint))?;
             let step = text::line(&words[words.len() - 1].to_string_lossy());
             bail!(text::Lines(format!("`{step}` failed with {status}: {}", text::lines(&complaint))));
         }
@@ -100,7 +98,7 @@ fn feed(address: SocketAddr, data: &[u8]) -> io::Result<()> {
     std::thread::scope(|scope| {
         // A service may answer before it has read all, or hang up then, as it may have done the first time.
         scope.spawn(|| (&stream).write_all(data).and_then(|()| stream.shutdown(Shutdown::Write)));
-        match io::copy(&mut (&stream).take(MAX_ANSWER), &mut io::sink()) {
+        match io::copy(&mut &stream, &mut io::sink()) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Err(io::Error::other("the service does not hang up"))
             }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use reprise_recorder::{Branch, Streams, World};
 use reprise_recovery::{Plan, REQUESTS};
 use reprise_replayer::At;
@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<Status> {
     })?;
     let diagnosis = case.diagnose()?;
     let cannot = || format!("cannot recover {}", args.case.trace.display());
+    ensure!(!case.evidence.has_reached_limit, "{}: a limit was reached, so a plan could lose work", cannot());
     let plan = Plan::new(&diagnosis, &case.evidence).map_err(Error::msg).with_context(cannot)?;
     show::show(&case, &diagnosis, &plan, args.case.json);
     case.remember(&diagnosis, &[])?;

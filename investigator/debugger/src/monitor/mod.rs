@@ -64,8 +64,8 @@ impl Monitor<'_, '_> {
                         Trap::Watch(watchpoint) => stops.watchpoints.push(watchpoint),
                     }
                 }
-                if stops.watchpoints.len() > Watchpoint::MOST {
-                    return Err(refusal(format!("give at most {} watchpoints", Watchpoint::MOST)));
+                if stops.watchpoints.len() > Watchpoint::SLOTS {
+                    return Err(refusal(format!("give at most {} watchpoints", Watchpoint::SLOTS)));
                 }
                 stop = session.resume(Backward, None, &stops, interrupt)?;
             }

@@ -94,7 +94,7 @@ fn number(text: &str) -> Result<u64, String> {
 
 fn length(text: &str) -> Result<u64, String> {
     Some(number(text)?)
-        .filter(|length| (1..=Watchpoint::MAX_LENGTH).contains(length))
+        .filter(|length| (1..=Watchpoint::LONGEST).contains(length))
         .ok_or("give a length from 1 byte to 1 MiB".into())
 }
 

@@ -21,7 +21,8 @@ use reprise_pc::VirtAddr;
 use super::target::{Client, id, support};
 use crate::{Direction, Stop, Watchpoint};
 
-const MAX_BREAKPOINTS: usize = 1 << 16;
+/// A client that asks for more is refused, as by a CPU that has no register left.
+const BREAKPOINT_SLOTS: usize = 1 << 16;
 
 type Done = Result<(), Infallible>;
 
@@ -158,7 +159,7 @@ impl Breakpoints for Client<'_, '_> {
 /// No byte of the guest is changed for one.
 impl SwBreakpoint for Client<'_, '_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
-        let has_room = self.stops.breakpoints.len() < MAX_BREAKPOINTS;
+        let has_room = self.stops.breakpoints.len() < BREAKPOINT_SLOTS;
         self.stops.breakpoints.extend(has_room.then_some(VirtAddr(address)));
         Ok(has_room)
     }
@@ -182,7 +183,7 @@ impl HwBreakpoint for Client<'_, '_> {
 impl HwWatchpoint for Client<'_, '_> {
     fn add_hw_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> TargetResult<bool, Self> {
         let fits =
-            self.stops.watchpoints.len() < Watchpoint::MOST && (1..=Watchpoint::MAX_LENGTH).contains(&length);
+            self.stops.watchpoints.len() < Watchpoint::SLOTS && (1..=Watchpoint::LONGEST).contains(&length);
         self.stops.watchpoints.extend(fits.then(|| watchpoint(address, length, kind)));
         Ok(fits)
     }

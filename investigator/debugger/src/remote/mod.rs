@@ -19,7 +19,7 @@ use gdbstub::conn::Connection;
 use gdbstub::stub::state_machine::GdbStubStateMachine as Stub;
 use gdbstub::stub::{DisconnectReason, GdbStub};
 use target::Client;
-use wire::{MAX_PACKET, frame};
+use wire::{PACKET_SIZE, frame};
 
 use crate::Session;
 use crate::symbols::Symbols;
@@ -93,7 +93,7 @@ fn ask<'s, 'a>(
 
 /// A stub that has had the client's `greeting`, and looks at the thread that stopped.
 fn start<'s, 'a>(client: &mut Client<'s, 'a>, greeting: &[u8]) -> Machine<'s, 'a> {
-    let stub = GdbStub::builder(Outbox::default()).packet_buffer_size(MAX_PACKET + 4).build();
+    let stub = GdbStub::builder(Outbox::default()).packet_buffer_size(PACKET_SIZE + 4).build();
     let stub = stub.ok().and_then(|stub| stub.run_state_machine(client).ok());
     let thread = format!("Hg{:x}", client.server.session.thread);
     let packets = [greeting, thread.as_bytes()];
@@ -142,7 +142,7 @@ impl<'a> Server<'a> {
                         .split(|&byte| byte == b',')
                         .nth(1)
                         .and_then(number)
-                        .is_none_or(|length| length > MAX_PACKET as u64 / 2) =>
+                        .is_none_or(|length| length > PACKET_SIZE as u64 / 2) =>
                 {
                     client.wire.refuse("give an address, and a length of up to 32 KiB")?;
                     continue;

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-pub(super) const MAX_PACKET: usize = 64 << 10;
+pub(super) const PACKET_SIZE: usize = 64 << 10;
 const CTRL_C: u8 = 3;
 
 pub(super) struct Wire {
@@ -43,7 +43,7 @@ impl Wire {
                 (b'#', Some(whole)) => {
                     let (Some(high), Some(low)) = (self.byte()?, self.byte()?) else { break };
                     let (is_long, is_sound) = (
-                        whole.len() > MAX_PACKET,
+                        whole.len() > PACKET_SIZE,
                         [high, low].eq_ignore_ascii_case(checksum(whole).as_bytes()),
                     );
                     if self.acknowledges {
@@ -57,7 +57,7 @@ impl Wire {
                     }
                     body = None;
                 }
-                (_, Some(part)) if part.len() <= MAX_PACKET => part.push(byte),
+                (_, Some(part)) if part.len() <= PACKET_SIZE => part.push(byte),
                 (_, Some(_)) => {}
             }
         }

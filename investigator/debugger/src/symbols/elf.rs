@@ -4,6 +4,14 @@ use std::ops::Range;
 
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, SectionHeader, Sym};
 use object::{Endianness, elf};
+use reprise_pass::limit;
+
+limit!(
+    pub(super) static SYMBOLS = "debug-symbols",
+    1 << 20,
+    "symbols in one file that `debug` makes for GDB",
+    "the rest of its code has no names",
+);
 
 const SECTION_NAMES: &str = "\0.text\0.data\0.symtab\0.strtab\0.debug_frame\0";
 
@@ -24,8 +32,6 @@ fn machine(is_64: bool) -> elf::Machine {
 }
 
 impl SymbolFile {
-    pub const MAX_SYMBOLS: usize = 1 << 20;
-
     /// For a program whose words have this many bytes.
     pub fn new(word: u8) -> Self {
         let (encoder, mut symbols) =
@@ -51,7 +57,8 @@ impl SymbolFile {
         let holds =
             |(_, section): &(u32, &SectionHeader)| address.wrapping_sub(section.sh_addr) < section.sh_size;
         let Some((index, section)) = (1..).zip(&self.sections).find(holds) else { return };
-        if self.symbols.len() >= Self::MAX_SYMBOLS * self.encoder.sym_size() as usize {
+        // The null symbol stands for the new one in this count.
+        if !SYMBOLS.allows(self.symbols.len() / self.encoder.sym_size() as usize) {
             return;
         }
         let is_code = section.sh_flags.contains(elf::SHF_EXECINSTR);

@@ -3,7 +3,7 @@
 use reprise_introspect::structures::Module;
 use reprise_introspect::{Fault, Memory};
 
-use super::elf::SymbolFile;
+use super::elf::{SYMBOLS, SymbolFile};
 use super::{Image, orc};
 
 /// Whatever cannot be read is left out. A pack has no unwind tables.
@@ -21,7 +21,7 @@ pub(super) fn image(memory: &Memory) -> Image {
         let code = module.code()?;
         file.add_section(code.start.0..code.end.0, true);
         module.each_symbol(|name, address| {
-            if symbols.len() < SymbolFile::MAX_SYMBOLS {
+            if SYMBOLS.allows(symbols.len() + 1) {
                 symbols.push((address.0, name));
             }
         })

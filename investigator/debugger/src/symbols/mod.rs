@@ -7,7 +7,7 @@ mod process;
 
 use std::ops::Range;
 
-use crate::{Result, Session, Subject};
+use crate::{Result, Session, Subject, limits_reached};
 
 #[derive(Default)]
 pub(crate) struct Image {
@@ -50,6 +50,7 @@ impl Symbols {
                 }
             }
         }
+        symbols.warnings.extend(limits_reached());
         Ok(symbols)
     }
 

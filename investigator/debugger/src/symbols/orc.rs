@@ -1,8 +1,15 @@
 //! The kernel's ORC unwind tables, put into DWARF. It keeps no frame pointers, so GDB needs them to find a caller.
 
 use reprise_introspect::{Fault, Memory};
+use reprise_pass::limit;
 
-const MAX_ENTRIES: u64 = 1 << 22;
+limit!(
+    static ROWS = "debug-unwind-rows",
+    1 << 22,
+    "rows of the kernel's unwind tables that `debug` reads",
+    "GDB must guess the callers of the rest of its code",
+);
+
 /// A reader goes through the rows of an entry one by one.
 const ROWS_IN_ENTRY: usize = 64;
 
@@ -39,7 +46,7 @@ fn add_entry(frames: &mut Vec<u8>, body: &[u8]) {
 
 fn table<const N: usize>(memory: &Memory, [start, end]: [&'static str; 2]) -> Result<Vec<[u8; N]>, Fault> {
     let (start, end) = (memory.linux().variable(start)?, memory.linux().variable(end)?);
-    let mut table = vec![[0; N]; (end.0.saturating_sub(start.0) / N as u64).min(MAX_ENTRIES) as usize];
+    let mut table = vec![[0; N]; ROWS.clamp(end.0.saturating_sub(start.0) / N as u64) as usize];
     memory.read(start, table.as_flattened_mut()).map(|()| table)
 }
 

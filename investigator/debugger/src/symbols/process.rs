@@ -4,15 +4,26 @@ use object::{Object, ObjectSection};
 use reprise_decree::Executable;
 use reprise_introspect::structures::{Inode, VmArea};
 use reprise_introspect::{Fault, Memory, Program};
+use reprise_pass::limit;
 
 use super::elf::SymbolFile;
 use super::{Image, Symbols};
 use crate::Process;
 use crate::subject::LOADER;
 
-/// Of files beyond this many bytes in all, a client gets only the names.
-const MAX_BYTES: u64 = 512 << 20;
-const MAX_IMAGES: usize = 1024;
+limit!(
+    static BYTES = "debug-bytes",
+    512 << 20,
+    "bytes of one process's files that `debug` serves",
+    "GDB gets only the names in the rest",
+);
+limit!(
+    static IMAGES = "debug-files",
+    1024,
+    "programs and libraries of one process that `debug` serves",
+    "GDB does not get the rest",
+);
+
 /// A CGC executable is ELF but for these bytes.
 const ELF_IDENTITY: &[u8] = b"\x7fELF\x01\x01\x01\0\0";
 
@@ -35,7 +46,7 @@ impl Symbols {
                 continue;
             }
             let (path, inode) = (plain(&current.path_of(file)?), file.inode()?);
-            if self.images.len() == MAX_IMAGES || self.images.iter().any(|image| image.path == path) {
+            if self.images.iter().any(|image| image.path == path) || !IMAGES.allows(self.images.len() + 1) {
                 continue;
             }
             let image = match memory.program(mapping) {
@@ -102,9 +113,7 @@ impl Symbols {
 
     fn contents(&self, inode: Inode) -> Result<Vec<u8>, Fault> {
         let (size, held) = (inode.size()?, self.images.iter().map(|image| image.bytes.len() as u64).sum());
-        if size.saturating_add(held) > MAX_BYTES {
-            return Err(Fault::TooManySymbols(MAX_BYTES >> 20, "for a process"));
-        }
+        BYTES.check(size.saturating_add(held))?;
         let mut bytes = vec![0; size as usize];
         inode.read(0, &mut bytes)?;
         if bytes.starts_with(&Executable::MAGIC) {

@@ -6,16 +6,26 @@ use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use reprise_pass::structures::{Version, VmArea};
-use reprise_pass::{Fault, Guest, Location, Memory, Program, VirtAddr};
+use reprise_pass::{Fault, Guest, Location, Memory, Program, VirtAddr, limit};
 use reprise_schema::ImageId;
 use rustc_hash::FxHashMap;
 
-/// A larger program is known only by its name.
-const MAX_HASHED: u64 = 256 << 20;
-/// Of the instructions of a routine.
-const MAX_ROUTINE: usize = 4096;
-const MAX_ROUTINES: usize = 1 << 20;
-const MAX_FILES: usize = 1 << 16;
+limit!(
+    static HASHED = "diff-program",
+    256 << 20,
+    "bytes of one program that `diff` reads",
+    "it cannot tell whether both traces ran the same build",
+);
+limit!(
+    static FILES = "diff-files",
+    1 << 16,
+    "programs and libraries in a trace that `diff` reads",
+    "the code of later ones is not told apart",
+);
+
+/// In instructions. A longer routine is nothing like `strlen`, and its branches are compared.
+const LONGEST_ROUTINE: usize = 4096;
+const ROUTINES_CACHED: usize = 1 << 20;
 /// A DECREE program is beneath this, and its loader above.
 const LOADER: u64 = 1 << 32;
 
@@ -65,10 +75,10 @@ impl Code {
         version: Option<Version>,
         read: impl FnOnce() -> (Option<ImageId>, Option<Rc<Program>>),
     ) -> usize {
-        let is_full = self.files.len() >= MAX_FILES;
         match self.numbers.get(&(name.clone(), version)) {
             Some(&known) => return known,
-            None if is_full => return 0,
+            // The first file stands for all that find no room.
+            None if !self.files.is_empty() && !FILES.allows(self.files.len() + 1) => return 0,
             None => drop(self.numbers.insert((name.clone(), version), self.files.len())),
         }
         let (hash, (contents, symbols)) =
@@ -103,7 +113,10 @@ impl Code {
         // The vDSO's loops depend on the timer.
         let is_compared = is_own || libraries && file.is_some() && !memory.in_decree();
         let file = self.number(name, inode.map(|inode| inode.version()).transpose()?, || {
-            let contents = inode.filter(|_| is_own).and_then(|inode| inode.contents(MAX_HASHED).ok()?);
+            let contents = inode.filter(|_| is_own).and_then(|inode| {
+                let size = inode.size().ok().filter(|&size| HASHED.allows(size))?;
+                inode.contents(size).ok()?
+            });
             (contents.map(|bytes| ImageId::of(&bytes)), memory.program(mapping).ok())
         });
         let start = Site { file, offset: mapping.offset_of(VirtAddr(addresses.start))? };
@@ -128,13 +141,16 @@ impl Code {
     /// Whether the code that is called at `address` is like `strlen` or `memcpy`, whose branches depend on
     /// where their data lies: it calls nothing, uses vectors, and looks at the low bits of a register.
     pub fn heeds_alignment(&mut self, site: Site, address: u64, bitness: u32, guest: &Guest) -> bool {
-        if self.routines.len() > MAX_ROUTINES {
+        if self.routines.len() > ROUTINES_CACHED {
             self.routines.clear();
         }
         *self.routines.entry(site).or_insert_with(|| {
             let (mut pending, mut seen, mut uses_vectors, mut masks) =
                 (vec![address], BTreeSet::new(), false, false);
-            while let Some(next) = pending.pop().filter(|_| seen.len() < MAX_ROUTINE) {
+            while let Some(next) = pending.pop() {
+                if seen.len() >= LONGEST_ROUTINE {
+                    return false;
+                }
                 let mut bytes = [0; 15];
                 let length = guest.read_user(VirtAddr(next), &mut bytes);
                 let insn = Decoder::with_ip(bitness, &bytes[..length], next, DecoderOptions::NONE).decode();

@@ -1,12 +1,16 @@
 //! Telling which thread of one run stands for which of another, whatever their IDs and their order in time.
 
-use reprise_pass::Task;
+use reprise_pass::{Exceeded, Task, limit};
 use rustc_hash::FxHashMap;
 
 use super::history::History;
 
-/// Those beyond are not compared.
-pub const MAX_STRANDS: usize = 1 << 18;
+limit!(
+    static STRANDS = "diff-threads",
+    1 << 18,
+    "threads and executions in a trace that `diff` reads",
+    "the traces are not compared",
+);
 
 /// One thread, for as long as it runs one program.
 #[derive(Default)]
@@ -29,12 +33,15 @@ pub struct Family {
     /// Those that were there before the trace, by their threads.
     elders: Vec<(u32, usize)>,
     living: FxHashMap<u32, usize>,
+    /// Set once a thread has been left out, after which none can be paired soundly.
+    pub exceeded: Option<Exceeded>,
 }
 
 impl Family {
     fn add(&mut self, tid: u32, is_agent: bool) -> Option<usize> {
         self.living.remove(&tid);
-        (self.strands.len() < MAX_STRANDS).then(|| {
+        self.exceeded = STRANDS.check(self.strands.len() + 1).err();
+        self.exceeded.is_none().then(|| {
             self.living.insert(tid, self.strands.len());
             self.strands.push(Strand { is_agent, ..Strand::default() });
             self.strands.len() - 1

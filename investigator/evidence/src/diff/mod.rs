@@ -12,10 +12,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use code::Site;
-use family::MAX_STRANDS;
 use history::{Deed, History, Mark};
 use rangemap::RangeSet;
-use reprise_pass::{Analyzer, ProcessFilter};
+use reprise_pass::{Analyzer, Exceeded, Limit, ProcessFilter};
 use reprise_replayer::ReplayError;
 use reprise_schema::Trace;
 use rustc_hash::FxHashMap;
@@ -23,9 +22,7 @@ use serde::Serialize;
 use survey::{BRANCHES, CALLS, Survey};
 
 /// Of the pairs of threads that differ, those that do so first are read in full.
-const MAX_PARTINGS: usize = 16;
-/// Of the threads, and of the stretches of code, that only one run has.
-const MAX_LISTED: usize = 10_000;
+const PARTINGS_SHOWN: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiffError {
@@ -41,8 +38,10 @@ pub enum DiffError {
     Programs(String, String),
     #[error("they are runs of different builds of `{0}`, whose code cannot be lined up")]
     Builds(String),
-    #[error("the {0} trace has more than {MAX_STRANDS} threads, or could not be followed to its end")]
+    #[error("the {0} trace could not be followed to its end")]
     Unfollowed(&'static str),
+    #[error(transparent)]
+    Limit(Exceeded),
 }
 
 const ORDINALS: [&str; 2] = ["first", "second"];
@@ -62,6 +61,8 @@ pub struct Difference {
     pub same: bool,
     /// Both replayed to their ends. If not, only what did is compared.
     pub verified: bool,
+    /// A sentence for each limit that was reached. With any, the runs are not called the same.
+    pub limits: Vec<String>,
     /// The pairs of threads that were compared, and those that differ.
     pub threads: usize,
     pub differing: usize,
@@ -109,14 +110,19 @@ pub struct Stretch {
 type Wanted = FxHashMap<(usize, usize), usize>;
 
 pub fn diff(analyzer: &mut Analyzer, traces: [&Trace; 2], scope: &Scope) -> Result<Difference, DiffError> {
+    // What the thread reached before now is no part of this comparison.
+    Limit::take_reached();
     let mut verified = true;
     let mut read = |wanted: [Wanted; 2]| {
         let mut surveys = wanted.map(|wanted| Survey::new(scope, wanted));
         for (side, survey) in surveys.iter_mut().enumerate() {
             let linux = analyzer.linux(traces[side]).map_err(|why| DiffError::Kernel(ORDINALS[side], why))?;
             verified &= analyzer.show(traces[side], &linux, survey)?.is_verified();
-            if !survey.is_whole || survey.family.strands.len() == MAX_STRANDS {
+            if !survey.is_whole {
                 return Err(DiffError::Unfollowed(ORDINALS[side]));
+            }
+            if let Some(exceeded) = survey.family.exceeded {
+                return Err(DiffError::Limit(exceeded));
             }
         }
         Ok(surveys)
@@ -138,7 +144,7 @@ pub fn diff(analyzer: &mut Analyzer, traces: [&Trace; 2], scope: &Scope) -> Resu
     let chapters = || {
         parted
             .iter()
-            .take(MAX_PARTINGS)
+            .take(PARTINGS_SHOWN)
             .flat_map(|(chapters, pair)| chapters.iter().map(|&(_, kind, chapter)| (*pair, kind, chapter)))
     };
 
@@ -163,8 +169,19 @@ pub fn diff(analyzer: &mut Analyzer, traces: [&Trace; 2], scope: &Scope) -> Resu
         });
     }
     let partings = partings.into_iter().map(|(_, parting)| parting).collect();
-    let same = parted.is_empty() && unpaired.iter().all(Vec::is_empty) && only.iter().all(Vec::is_empty);
-    Ok(Difference { same, verified, threads: pairs.len(), differing: parted.len(), partings, unpaired, only })
+    let limits = Vec::from_iter(Limit::take_reached().into_iter().map(|limit| Exceeded(limit).to_string()));
+    let is_alike = parted.is_empty() && unpaired.iter().all(Vec::is_empty) && only.iter().all(Vec::is_empty);
+    let same = is_alike && limits.is_empty();
+    Ok(Difference {
+        same,
+        verified,
+        limits,
+        threads: pairs.len(),
+        differing: parted.len(),
+        partings,
+        unpaired,
+        only,
+    })
 }
 
 fn thread(survey: &Survey, strand: usize) -> Thread {
@@ -203,11 +220,7 @@ fn pair(surveys: &[Survey; 2]) -> Result<Paired, DiffError> {
         }
     }
     let alone = [alone, waiting.into_values().flatten().collect()];
-    Ok((
-        pairs,
-        [0, 1]
-            .map(|side| alone[side].iter().take(MAX_LISTED).map(|&it| thread(&surveys[side], it)).collect()),
-    ))
+    Ok((pairs, [0, 1].map(|side| alone[side].iter().map(|&it| thread(&surveys[side], it)).collect())))
 }
 
 fn describe(survey: &Survey, strand: usize, mark: Option<&Mark>) -> Side {
@@ -256,5 +269,5 @@ fn only(one: &Survey, other: &Survey) -> Vec<Stretch> {
             }
         })
     });
-    stretches.take(MAX_LISTED).collect()
+    stretches.collect()
 }

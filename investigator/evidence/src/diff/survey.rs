@@ -6,6 +6,7 @@ use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::trail::{Encoding, Studied, Trail};
 use reprise_pass::{
     Abi, Event, Findings, Guest, Life, Memory, Pass, Rings, Subscriptions, SystemCall, Task, WaitStatus,
+    limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,11 +20,17 @@ const RACY: [&str; 5] = ["futex", "futex_time64", "sched_yield", "restart_syscal
 /// So does which child these return, and with that the branches up to the next call of another kind.
 const WAITS: [&str; 3] = ["wait4", "waitid", "waitpid"];
 const MAPPERS: [&str; 6] = ["mmap", "mmap2", "munmap", "mremap", "allocate", "deallocate"];
-/// Of the stretches of code that are kept, and of a thread's regions.
-pub const MAX_RUNS: usize = 1 << 23;
-const MAX_REGIONS: usize = 32;
+/// For each thread.
+const REGIONS_CACHED: usize = 32;
 pub const CALLS: usize = 0;
 pub const BRANCHES: usize = 1;
+
+limit!(
+    static RUNS = "diff-code",
+    1 << 23,
+    "stretches of code in a trace that `diff` reads",
+    "its lists of the code that only one trace ran may be wrong",
+);
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -156,7 +163,11 @@ impl<'a> Survey<'a> {
             (self.shapes.all(trail, |_, code| shape(code)), self.threads.entry(strand).or_default());
         let strand = &mut self.family.strands[strand];
         let (mut region, mut run) = (Region::default(), (Site::default(), 0));
-        let mut keep = |run: (Site, u64)| run.1 > 0 && self.runs.len() < MAX_RUNS && self.runs.insert(run);
+        let mut keep = |run: (Site, u64)| {
+            if run.1 > 0 && !self.runs.contains(&run) && RUNS.allows(self.runs.len() + 1) {
+                self.runs.insert(run);
+            }
+        };
         for (index, step) in
             trail.steps().iter().enumerate().take_while(|_| thread.handlers == 0 && !thread.has_waited)
         {
@@ -165,7 +176,7 @@ impl<'a> Survey<'a> {
                 continue;
             }
             if !region.addresses.contains(&pc) {
-                thread.regions.drain(..thread.regions.len().saturating_sub(MAX_REGIONS));
+                thread.regions.drain(..thread.regions.len().saturating_sub(REGIONS_CACHED));
                 region = thread.regions.iter().find(|it| it.addresses.contains(&pc)).cloned().unwrap_or_else(
                     || thread.regions.push_mut(self.code.region(memory, pc, self.scope.libraries)).clone(),
                 );

@@ -4,7 +4,9 @@ use std::cell::Cell;
 
 use reprise_emulator::Backend;
 use reprise_kernel_integrity::PASS;
-use reprise_pass::{Analyzer, At, Event, Findings, Guest, Kernels, Pass, PassInfo, Subscriptions};
+use reprise_pass::{
+    Analyzer, At, Event, Findings, Guest, Kernels, Life, Options, Pass, PassInfo, Subscriptions,
+};
 use reprise_schema::Trace;
 use reprise_store::Store;
 use serde_json::Value;
@@ -40,12 +42,12 @@ const DEEDS: [(&str, &str, &str, Option<&str>); 19] = [
     ("pointer", "credentials", "pointer", None),
 ];
 
-fn violations(kernel: &Unpacked) -> String {
+pub fn violations(kernel: &Unpacked) -> String {
     let notes = kernel.notes();
     let (symbols, types) = (notes.symbols.unwrap(), notes.types.unwrap());
     let address = |name| symbols.address(name).unwrap();
     let used = "commit_creds do_kexec_load idt_table init_cred linux_banner lookup_address page_offset_base \
-                prepare_creds sys_call_table text_poke";
+                prepare_creds sys_call_table text_poke __warn";
     let distances =
         used.split(' ').map(|name| (format!("AT_{name}"), address(name).wrapping_sub(address("init_task"))));
     let fields = [
@@ -78,20 +80,20 @@ fn record(kernel: &Unpacked, arguments: &str, files: &[String], script: &str) ->
     user
 }
 
-fn commit(kernel: &Unpacked, arguments: &str, words: &str) -> User {
+pub fn commit(kernel: &Unpacked, arguments: &str, words: &str) -> User {
     let script = format!(
         "insmod /violations.ko; for word in {words}; do sh -c \"echo $word\" >/sys/module/violations/parameters/commit; done"
     );
     record(kernel, arguments, &[format!("{}:/violations.ko", violations(kernel))], &script)
 }
 
-fn vet(user: &User, options: &[&str], status: i32) -> Vec<Value> {
+pub fn vet(user: &User, options: &[&str], status: i32) -> Vec<Value> {
     let ran = user.run(&[&["analyze", "run.trace", "--json", "-a", "kernel-integrity"], options].concat());
     assert_eq!(ran.status, Some(status), "{}{}", ran.text(), ran.stderr);
     ran.says("verified").json_lines()
 }
 
-fn stack(alert: &Value) -> Vec<&str> {
+pub fn stack(alert: &Value) -> Vec<&str> {
     alert["stack"].as_array().unwrap().iter().map(|frame| frame["symbol"].as_str().unwrap_or("?")).collect()
 }
 
@@ -165,12 +167,111 @@ fn a_policy_chooses_the_watched_processes_and_the_exceptions() {
         with(&format!("watch = ['sh']\nforbid = ['load_module']\n{trusted}"), 1),
         ["forbidden-function insmod"]
     );
-    assert_eq!(with(&format!("forbid = ['no_such']\n{trusted}"), 0), ["unknown-kernel null"]);
+    assert_eq!(with(&format!("forbid = ['no_such']\n{trusted}"), 3), ["unknown-kernel null"]);
     user.write("policy.toml", "\nwatch = 'sh'");
     user.run(&["analyze", "run.trace", "--policy", "policy.toml"])
         .expect(2)
         .says("policy.toml")
         .says("line 2");
+}
+
+#[test]
+fn repeats_are_counted_and_hide_nothing() {
+    let found = vet(&commit(&KERNELS[0], "", "flood lstar"), &[], 1);
+    let kinds = Vec::from_iter(found.iter().map(|finding| finding["kind"].as_str().unwrap()));
+    assert_eq!(kinds, ["protection-off", "system-call-msr", "system-call-msr", "repeats"]);
+    assert_eq!([&found[3]["repeated"], &found[3]["symbol"]], ["protection-off", "violations!did_wp+0x0"]);
+    assert_eq!(found[3]["count"], 19_999);
+}
+
+/// The name of each watched task that reached a forbidden function, and that function.
+fn reached(user: &User, watch: &str, status: i32) -> Vec<String> {
+    user.write("policy.toml", format!("watch = [{watch}]"));
+    let found = vet(user, &["--policy", "policy.toml"], status);
+    let tell = |alert: &Value| format!("{} {}", alert["comm"].as_str().unwrap(), stack(alert)[0]);
+    found.iter().map(tell).collect()
+}
+
+#[test]
+fn the_exec_that_gives_a_watched_name_is_no_violation() {
+    for kernel in KERNELS.iter() {
+        let user = User::new();
+        user.record(&["--kernel", &kernel.image()], &["/bin/sleep", "0.1"]).expect(0);
+        assert_eq!(reached(&user, "'sleep'", 0), [""; 0]);
+        user.record(&["--kernel", &kernel.image()], &["/bin/env", "/bin/true"]).expect(0);
+        assert_eq!(
+            reached(&user, "'env'", 1),
+            ["env vmlinux!bprm_execve+0x0", "true vmlinux!commit_creds+0x0"]
+        );
+    }
+}
+
+const RENAMES: &str = "echo -n nginx >/proc/self/comm; echo -n other >/proc/self/comm";
+
+#[test]
+fn a_process_that_has_ever_had_a_watched_name_is_watched() {
+    for kernel in KERNELS.iter() {
+        let files = [format!("{}:/rename", guests::program("integrity/rename"))];
+        let user = record(kernel, "", &files, &format!("/rename first last; {RENAMES}; exec /bin/true"));
+        for name in ["'rename'", "'first'", "'last'"] {
+            assert_eq!(reached(&user, name, 1), ["last vmlinux!commit_creds+0x0"]);
+        }
+        assert_eq!(reached(&user, "'nginx'", 1)[0], "other vmlinux!bprm_execve+0x0");
+    }
+}
+
+#[test]
+fn a_watch_that_matches_no_process_is_unchecked() {
+    let user = User::new();
+    user.record(&[], &["/bin/sleep", "0"]).expect(0);
+    user.write("policy.toml", "watch = ['slep', 'sleep', 31999]");
+    let found = vet(&user, &["--policy", "policy.toml"], 3);
+    assert_eq!(found.len(), 2, "{found:#?}");
+    for (finding, entry) in found.iter().zip(["\"slep\"", "31999"]) {
+        assert!(finding["kind"] == "unmatched-watch" && finding["unchecked"] == true, "{finding}");
+        assert!(finding["message"].as_str().unwrap().contains(entry), "{finding}");
+    }
+}
+
+/// Starts afresh whenever a task exits, as after a gap.
+struct Restarting(Box<dyn Pass>);
+
+impl Pass for Restarting {
+    fn subscriptions(&self) -> Subscriptions {
+        self.0.subscriptions()
+    }
+
+    fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.0.start(guest, findings);
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        match event {
+            Event::Life(Ok(Life::Exit { .. })) => self.start(guest, findings),
+            _ => self.0.observe(event, guest, findings),
+        }
+    }
+}
+
+#[test]
+fn a_process_stays_watched_after_a_gap() {
+    let user = User::new();
+    user.shell(&format!("{RENAMES}; (:); exec /bin/true")).expect(0);
+    user.write("policy.toml", "watch = ['nginx']\nforbid = ['bprm_execve']");
+    let passes =
+        [PassInfo { new: |linux, options| Box::new(Restarting((PASS.new)(linux, options))), ..PASS }];
+    let words = ["".into(), "--policy".into(), user.path("policy.toml")];
+    let options = Options::new(Options::declare(&passes, clap::Command::new("")).get_matches_from(words));
+    let store = Store::at(&user.home);
+    let kernels = Kernels::default();
+    let mut found = Vec::new();
+    Analyzer::new(&store, &kernels, Backend::Jit)
+        .with_options(options)
+        .analyze(&Trace::open(&user.path("run.trace")).unwrap(), &passes, &mut |_, finding| {
+            found.push(finding)
+        })
+        .unwrap();
+    assert!(found.len() == 1 && found[0].kind == "forbidden-function", "{found:#?}");
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod install;
 mod instructions;
 mod introspect;
 mod kaslr;
+mod kernel_failures;
 mod kernel_integrity;
 mod limits;
 mod long_runs;

@@ -1,4 +1,4 @@
-//! The `kernel-integrity` pass: was the guest's kernel subverted?
+//! The `kernel-integrity` pass: was the guest's kernel subverted, or did it fail?
 //!
 //! Each check guards one thing that an attacker in the kernel must change or misuse, and names the
 //! instruction that did it. The kernel does most of those things itself. So a check asks who is
@@ -6,31 +6,48 @@
 #![forbid(unsafe_code)]
 
 mod checks;
+mod culprit;
+mod failures;
 mod policy;
 mod report;
 mod scene;
 mod stack;
 mod violation;
+mod watched;
 
+use std::iter;
 use std::sync::Arc;
 
 use checks::Check;
 use clap::Args;
+use culprit::Culprit;
+use failures::Failures;
 use policy::Policy;
 use report::Reporter;
-use reprise_pass::{Event, Fault, Findings, Guest, Pass, PassInfo, Rings, Subscriptions};
+use reprise_pass::{
+    Event, Fault, Findings, Guest, Pass, PassInfo, Past, Rings, SeekError, Subscriptions, VirtAddr,
+};
 use scene::Scene;
 use stack::Calls;
+use watched::Watched;
 
 pub const PASS: PassInfo = PassInfo {
     name: "kernel-integrity",
-    about: "Watches for subversion of the kernel's code, control flow, page tables, credentials and tasks",
+    about: "Watches for oopses, panics, and subversion of the kernel's code, control flow, page tables and tasks",
     vets: true,
     options: Options::augment_args,
     new: |_, options| {
         let policy = options.get::<Options>().policy.unwrap_or_default();
         let reporter = Reporter::new(Arc::clone(&policy));
-        Box::new(Integrity { policy, checks: Vec::new(), calls: Calls::default(), reporter })
+        Box::new(Integrity {
+            policy,
+            is_understood: false,
+            checks: Vec::new(),
+            failures: Failures::default(),
+            calls: Calls::default(),
+            watched: Watched::default(),
+            reporter,
+        })
     },
 };
 
@@ -43,52 +60,94 @@ struct Options {
 
 struct Integrity {
     policy: Arc<Policy>,
+    is_understood: bool,
     /// Each with its subject.
     checks: Vec<(&'static str, Box<dyn Check>)>,
+    failures: Failures,
     calls: Calls,
+    watched: Watched,
     reporter: Reporter,
 }
 
+impl Integrity {
+    fn culprit(&mut self, guest: &Guest) -> Culprit {
+        match guest.memory().filter(|_| guest.cpu.cpl() == 0) {
+            Some(memory) => {
+                Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched).culprit()
+            }
+            None => Culprit::new(guest.at, guest, iter::once(VirtAddr(guest.cpu.rip))),
+        }
+    }
+}
+
 impl Pass for Integrity {
+    fn depends_on(&self) -> Option<&'static str> {
+        Some("what was done to the kernel there, or which processes came to be watched")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
         let mut wants = Subscriptions::default();
-        if !self.checks.is_empty() {
-            // Every check's call stacks come from the ledger.
+        if self.is_understood {
+            // Every call stack comes from the ledger.
             wants.stray_returns = Rings::KERNEL;
             self.checks.iter().for_each(|(_, check)| check.subscribe(&mut wants));
+            self.failures.subscribe(&mut wants);
         }
         wants
     }
 
-    /// After a gap, nothing that was learned before it holds.
+    /// After a gap, nothing that was learned of the kernel's memory holds.
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        (self.checks, self.calls) = (Vec::new(), Calls::default());
+        self.checks.clear();
+        self.calls = Calls::default();
         findings.resubscribe();
         let Some(memory) = guest.memory() else {
             return self.reporter.fault("the kernel", Fault::Unknown("kallsyms and BTF"), guest, findings);
         };
-        let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy);
+        self.is_understood = true;
+        let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched);
         for start in checks::ALL {
             match (start.new)(&mut scene) {
                 Ok(check) => self.checks.push((start.subject, check)),
                 Err(fault) => scene.faults.push((start.subject, fault)),
             }
         }
+        self.failures.start(&mut scene);
         self.reporter.report(scene, findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy).of(event);
+        let mut scene =
+            Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched).of(event);
         for (subject, check) in &mut self.checks {
             if let Err(fault) = check.observe(event, &mut scene) {
                 scene.faults.push((*subject, fault));
             }
         }
+        if let Event::Address(address) = *event {
+            self.failures.reach(address, &mut scene, findings);
+        }
         self.reporter.report(scene, findings);
-        if self.reporter.has_given_up() {
+        if self.reporter.has_given_up && !self.checks.is_empty() {
             self.checks.clear();
             findings.resubscribe();
         }
+    }
+
+    fn finish(&mut self, _: &Guest, findings: &mut Findings) {
+        self.reporter.count_repeats(findings);
+        self.failures.finish(findings);
+    }
+
+    fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+        let end = *past.span().end();
+        if let Some(ending) = past.ending().filter(|&ending| !self.failures.explains(ending)) {
+            findings.report(past.at(end, |guest| failures::abnormal_end(ending, &self.culprit(guest)))?);
+        }
+        if past.is_last() && !self.reporter.has_given_up {
+            self.watched.unmatched(end, &self.policy).for_each(|finding| findings.report(finding));
+        }
+        Ok(())
     }
 }

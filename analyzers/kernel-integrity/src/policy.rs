@@ -1,5 +1,6 @@
 //! The policy file: which processes are watched, what they may not reach, and the exceptions.
 
+use std::fmt;
 use std::sync::Arc;
 
 use reprise_pass::{Location, Task};
@@ -7,9 +8,9 @@ use serde::Deserialize;
 
 use crate::violation::Kind;
 
-const MAX_MIB: u64 = 1;
+const FILE_MIB: u64 = 1;
 /// What a process that only computes and talks has no use for, and an attacker has.
-const FORBIDDEN: [&str; 11] = [
+pub const FORBIDDEN: [&str; 11] = [
     "bprm_execve",
     "kernel_clone",
     "call_usermodehelper_exec",
@@ -23,17 +24,18 @@ const FORBIDDEN: [&str; 11] = [
     "commit_creds",
 ];
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    watch: Vec<Process>,
-    pub forbid: Vec<String>,
+    pub watch: Vec<Process>,
+    /// In place of [`FORBIDDEN`].
+    pub forbid: Option<Vec<String>>,
     allow: Vec<Exception>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "a process is a name in quotes, or an ID")]
-enum Process {
+pub enum Process {
     Id(u32),
     Name(String),
 }
@@ -48,15 +50,9 @@ struct Exception {
     symbol: Option<String>,
 }
 
-impl Default for Policy {
-    fn default() -> Self {
-        Self { watch: Vec::new(), forbid: FORBIDDEN.map(String::from).into(), allow: Vec::new() }
-    }
-}
-
 impl Policy {
     pub fn read(path: &str) -> Result<Arc<Self>, String> {
-        let text = reprise_bounded::text(path, MAX_MIB).map_err(|error| error.to_string())?;
+        let text = reprise_bounded::text(path, FILE_MIB).map_err(|error| error.to_string())?;
         Self::parse(&text).map(Arc::new)
     }
 
@@ -75,10 +71,6 @@ impl Policy {
         }
     }
 
-    pub fn watches(&self, task: &Task) -> bool {
-        self.watch.iter().any(|process| process.is(task))
-    }
-
     pub fn allows<'a>(
         &self,
         kind: Kind,
@@ -94,10 +86,19 @@ impl Policy {
 }
 
 impl Process {
-    fn is(&self, task: &Task) -> bool {
+    pub fn is(&self, task: &Task) -> bool {
         match self {
             Self::Id(id) => *id == task.pid,
             Self::Name(name) => task.is_called(name),
+        }
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "{id}"),
+            Self::Name(name) => write!(f, "{name:?}"),
         }
     }
 }

@@ -1,58 +1,82 @@
-//! Turning violations into findings: the policy's exceptions, repeats, and a limit.
+//! Turning violations into findings: the policy's exceptions, repeats, and the limits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reprise_pass::{Fault, Finding, Findings, Guest, Location, Severity, VirtAddr};
+use reprise_pass::{Fault, Finding, Findings, Guest, Severity, VirtAddr, limit};
 use rustc_hash::FxHashSet;
-use serde_json::json;
 
+use crate::culprit::Culprit;
 use crate::policy::Policy;
-use crate::scene::{Culprit, Scene};
-use crate::violation::Violation;
+use crate::scene::Scene;
+use crate::violation::{Kind, Violation};
 
-/// Repeats count too. A kernel that has come this far is lost, and watching it is slow.
-const MAX_VIOLATIONS: usize = 10_000;
-/// The message shows this many callers, and the finding's `stack` the rest.
-const CALLERS_SHOWN: usize = 3;
+limit!(
+    static VIOLATIONS = "kernel-violations",
+    10_000,
+    "distinct violations of the kernel's integrity",
+    "only the first of each kind at each instruction is reported, and the others are counted",
+);
+limit!(
+    /// A kernel that has come this far is lost, and watching it is slow.
+    static SITES = "kernel-violators",
+    10_000,
+    "instructions that violate the kernel's integrity",
+    "no more violations are looked for",
+);
+
+const CORRUPT: &str = "corrupt-kernel";
+
+/// The violations of one kind at one instruction that had no finding of their own.
+struct Repeats {
+    count: u64,
+    last: Culprit,
+}
+
+type Site = (Kind, Option<VirtAddr>);
 
 pub struct Reporter {
     policy: Arc<Policy>,
     /// By instruction and thread.
     told: FxHashSet<(Violation, Option<VirtAddr>, Option<u32>)>,
-    faults: FxHashSet<&'static str>,
-    violations: usize,
+    sites: FxHashSet<Site>,
+    repeats: BTreeMap<Site, Repeats>,
+    /// By subject and kind of finding.
+    faults: FxHashSet<(&'static str, &'static str)>,
+    unforbidden: FxHashSet<String>,
+    pub has_given_up: bool,
 }
 
 impl Reporter {
     pub fn new(policy: Arc<Policy>) -> Self {
-        Self { policy, told: FxHashSet::default(), faults: FxHashSet::default(), violations: 0 }
-    }
-
-    pub fn has_given_up(&self) -> bool {
-        self.violations >= MAX_VIOLATIONS
+        Self {
+            policy,
+            told: FxHashSet::default(),
+            sites: FxHashSet::default(),
+            repeats: BTreeMap::new(),
+            faults: FxHashSet::default(),
+            unforbidden: FxHashSet::default(),
+            has_given_up: false,
+        }
     }
 
     pub fn report(&mut self, scene: Scene, findings: &mut Findings) {
         if scene.resubscribe {
             findings.resubscribe();
         }
-        for message in scene.warnings {
-            findings.report(Finding::new("unknown-kernel", Severity::Warning, scene.guest.at, message));
+        for name in scene.unforbidden {
+            if self.unforbidden.insert(name.into()) {
+                let message = format!(
+                    "`{name}` cannot be forbidden: this kernel has no such function, or has inlined it; \
+                     give the policy a `forbid` list without it"
+                );
+                findings.report(Finding::unchecked("unknown-kernel", scene.guest.at, message));
+            }
         }
         for (violation, culprit) in scene.found {
-            let named = culprit.stack.iter().filter_map(|(_, location)| location.as_ref());
-            if self.has_given_up() || self.policy.allows(violation.kind, culprit.task.as_ref(), named) {
-                continue;
-            }
-            let (pc, tid) =
-                (culprit.stack.first().map(|&(pc, _)| pc), culprit.task.as_ref().map(|task| task.tid));
-            if self.told.insert((violation.clone(), pc, tid)) {
-                findings.report(alert(violation, culprit));
-            }
-            self.violations += 1;
-            if self.has_given_up() {
-                let message = format!("after {MAX_VIOLATIONS} violations, the kernel is watched no further");
-                findings.report(Finding::new("gave-up", Severity::Alert, scene.guest.at, message));
+            let named = culprit.stack.iter().filter_map(|frame| frame.location.as_ref());
+            if !self.has_given_up && !self.policy.allows(violation.kind, culprit.task.as_ref(), named) {
+                self.violation(violation, culprit, findings);
             }
         }
         for (subject, fault) in scene.faults {
@@ -60,38 +84,58 @@ impl Reporter {
         }
     }
 
-    /// A kernel of an unknown form gets a warning. One whose structures make no sense may be under attack.
+    fn violation(&mut self, violation: Violation, culprit: Culprit, findings: &mut Findings) {
+        let site = (violation.kind, culprit.pc());
+        let key = (violation, culprit.pc(), culprit.task.as_ref().map(|task| task.tid));
+        if self.sites.insert(site) || !self.told.contains(&key) && VIOLATIONS.allows(self.told.len() + 1) {
+            findings.report(alert(&key.0, &culprit));
+            self.told.insert(key);
+        } else {
+            let count = self.repeats.get(&site).map_or(0, |repeats| repeats.count) + 1;
+            self.repeats.insert(site, Repeats { count, last: culprit });
+            return;
+        }
+        if let Err(exceeded) = SITES.check(self.sites.len()) {
+            self.has_given_up = true;
+            let message = format!("the kernel is watched no further, because {exceeded}");
+            findings.report(Finding::unchecked("gave-up", culprit.at, message));
+        }
+    }
+
+    /// Reports the repeats that have been counted since the last call.
+    pub fn count_repeats(&mut self, findings: &mut Findings) {
+        for ((kind, _), Repeats { count, last }) in std::mem::take(&mut self.repeats) {
+            let kind = <&str>::from(kind);
+            let times = if count == 1 { "once more".into() } else { format!("{count} more times") };
+            let message = format!("{} raised `{kind}` {times}, and last here", last.place());
+            let finding = last.finding("repeats", Severity::Warning, message);
+            findings.report(finding.with("repeated", kind).with("count", count));
+        }
+    }
+
+    /// A kernel whose structures make no sense may be under attack. Any other fault leaves the trace unchecked.
     pub fn fault(&mut self, subject: &'static str, fault: Fault, guest: &Guest, findings: &mut Findings) {
-        if self.faults.insert(subject) {
-            let (kind, severity) = match fault {
-                Fault::Unknown(_) => ("unknown-kernel", Severity::Warning),
-                _ => ("corrupt-kernel", Severity::Alert),
-            };
+        let kind = match fault {
+            Fault::Unknown(_) => "unknown-kernel",
+            Fault::Limit(_) => "unreadable",
+            _ if guest.memory().is_some_and(|memory| memory.is_left_out(fault)) => "unreadable",
+            _ => CORRUPT,
+        };
+        if self.faults.insert((subject, kind)) {
             let message = format!("{subject} cannot be vetted in full, because {fault}");
-            findings.report(Finding::new(kind, severity, guest.at, message).of(guest.task().as_ref()));
+            let finding = match kind {
+                CORRUPT => Finding::new(kind, Severity::Alert, guest.at, message),
+                _ => Finding::unchecked(kind, guest.at, message),
+            };
+            findings.report(finding.of(guest.task().as_ref()));
         }
     }
 }
 
-fn alert(Violation { kind, deed, old, new }: Violation, Culprit { at, task, stack }: Culprit) -> Finding {
-    let name = |(address, location): &(VirtAddr, Option<Location>)| {
-        location.as_ref().map_or_else(|| address.to_string(), Location::to_string)
-    };
-    let mut message = format!("{} {deed}", stack.first().map_or_else(|| "a device".into(), name));
+fn alert(Violation { kind, deed, old, new }: &Violation, culprit: &Culprit) -> Finding {
+    let mut message = format!("{} {deed}", culprit.place());
     if let Some((old, new)) = old.as_ref().zip(new.as_ref()) {
         message += &format!(": {old} -> {new}");
     }
-    let callers: Vec<_> = stack.iter().skip(1).take(CALLERS_SHOWN).map(name).collect();
-    if !callers.is_empty() {
-        message += &format!(" (called from {})", callers.join(", "));
-    }
-    let symbol = |location: &Option<Location>| location.as_ref().map(Location::to_string);
-    let frames = stack.iter().map(|(pc, location)| json!({ "pc": pc.0, "symbol": symbol(location) }));
-    let finding =
-        Finding::new(kind.into(), Severity::Alert, at, message).with("stack", Vec::from_iter(frames));
-    let finding = match stack.first() {
-        Some((pc, location)) => finding.by(task.as_ref(), *pc).with("symbol", symbol(location)),
-        None => finding.of(task.as_ref()),
-    };
-    finding.with("old", old).with("new", new)
+    culprit.finding(kind.into(), Severity::Alert, message).with("old", old.clone()).with("new", new.clone())
 }

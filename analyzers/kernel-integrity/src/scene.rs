@@ -3,35 +3,30 @@
 use std::iter;
 use std::ops::Range;
 
-use reprise_pass::{Event, Fault, Guest, Location, Memory, Task, VirtAddr};
+use reprise_pass::bits::gpr::RSP;
+use reprise_pass::{Event, Fault, Guest, Memory, VirtAddr};
 
+use crate::culprit::Culprit;
 use crate::policy::Policy;
 use crate::stack::Calls;
 use crate::violation::Violation;
+use crate::watched::Watched;
 
 /// The kernel's own paths are short, and a longer search could find one that was merely interrupted.
-const MAX_PATH: usize = 10;
-const MAX_FRAMES: usize = 64;
-
-/// Who did something, and from where.
-#[derive(Clone)]
-pub struct Culprit {
-    pub at: u64,
-    pub task: Option<Task>,
-    /// The instruction, and then the open calls. It is empty for a device.
-    pub stack: Vec<(VirtAddr, Option<Location>)>,
-}
+const LONGEST_PATH: usize = 10;
 
 pub struct Scene<'a> {
     pub guest: &'a Guest<'a>,
     pub memory: &'a Memory<'a>,
     pub calls: &'a mut Calls,
     pub policy: &'a Policy,
+    pub watched: &'a mut Watched,
     at: u64,
     /// The instruction at work, unless it is a device.
     pub pc: Option<VirtAddr>,
     pub found: Vec<(Violation, Culprit)>,
-    pub warnings: Vec<String>,
+    /// Forbidden functions that the kernel lacks.
+    pub unforbidden: Vec<&'a str>,
     /// What could not be vetted, and why.
     pub faults: Vec<(&'static str, Fault)>,
     /// Set by a check whose subscriptions have changed.
@@ -39,17 +34,24 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(guest: &'a Guest, memory: &'a Memory, calls: &'a mut Calls, policy: &'a Policy) -> Self {
+    pub fn new(
+        guest: &'a Guest,
+        memory: &'a Memory,
+        calls: &'a mut Calls,
+        policy: &'a Policy,
+        watched: &'a mut Watched,
+    ) -> Self {
         let (at, pc) = (guest.at, Some(VirtAddr(guest.cpu.rip)));
         Self {
             guest,
             memory,
             calls,
             policy,
+            watched,
             at,
             pc,
             found: Vec::new(),
-            warnings: Vec::new(),
+            unforbidden: Vec::new(),
             faults: Vec::new(),
             resubscribe: false,
         }
@@ -77,13 +79,17 @@ impl<'a> Scene<'a> {
     }
 
     pub fn frames(&self) -> impl Iterator<Item = VirtAddr> {
-        self.pc.into_iter().flat_map(|pc| iter::once(pc).chain(self.calls.stack(self.memory, self.guest)))
+        self.pc.into_iter().flat_map(|pc| self.frames_from(pc, VirtAddr(self.guest.cpu.gpr[RSP])))
+    }
+
+    fn frames_from(&self, pc: VirtAddr, stack_pointer: VirtAddr) -> impl Iterator<Item = VirtAddr> {
+        iter::once(pc).chain(self.calls.stack(self.memory, self.guest, stack_pointer))
     }
 
     /// Whether one of these functions is at work, through nothing but the kernel's own text.
     pub fn is_within(&self, functions: &[&str]) -> Result<bool, Fault> {
         let text = self.text()?;
-        let own = self.frames().take(MAX_PATH).take_while(|frame| text.contains(frame));
+        let own = self.frames().take(LONGEST_PATH).take_while(|frame| text.contains(frame));
         Ok(own
             .filter_map(|frame| self.memory.linux().owner(frame))
             .any(|(name, _)| functions.contains(&name)))
@@ -95,9 +101,13 @@ impl<'a> Scene<'a> {
     }
 
     pub fn culprit(&self) -> Culprit {
-        let stack =
-            self.frames().take(MAX_FRAMES).map(|frame| (frame, self.guest.symbolize(frame))).collect();
-        Culprit { at: self.at, task: self.guest.task(), stack }
+        Culprit::new(self.at, self.guest, self.frames())
+    }
+
+    /// The code that an exception stopped, given the `pt_regs` that the kernel saved for it.
+    pub fn culprit_of_exception(&self, registers: VirtAddr) -> Result<Culprit, Fault> {
+        let saved = self.memory.saved_registers(registers)?;
+        Ok(Culprit::new(self.at, self.guest, self.frames_from(VirtAddr(saved.rip), VirtAddr(saved.gpr[RSP]))))
     }
 
     pub fn accuse(&mut self, violation: Violation) {

@@ -5,8 +5,7 @@
 
 use std::iter;
 
-use reprise_pass::bits::gpr::RSP;
-use reprise_pass::{Guest, Memory, PAGE_SIZE, PhysAddr, VirtAddr};
+use reprise_pass::{Guest, Memory, PAGE_SIZE, PhysAddr, VirtAddr, limit};
 use rustc_hash::FxHashMap;
 
 /// The kernel's image, its modules and the code that it generates all lie above this.
@@ -14,8 +13,13 @@ const CODE: u64 = 0xffff_ffff_8000_0000;
 /// No stack of the kernel's is longer.
 const LONGEST: u64 = 32 << 10;
 
-/// An honest kernel needs a dozen for each task.
-const MAX_VOUCHERS: usize = 1 << 22;
+limit!(
+    /// An honest kernel needs a dozen for each task.
+    static VOUCHERS = "kernel-returns",
+    1 << 22,
+    "return addresses in the kernel that no call was seen to store",
+    "a sound return may be called stray",
+);
 
 /// The return addresses that the ledger lacks and that are sound all the same, by their slots.
 #[derive(Default)]
@@ -23,7 +27,7 @@ pub struct Calls(FxHashMap<PhysAddr, VirtAddr>);
 
 impl Calls {
     pub fn vouch(&mut self, slot: PhysAddr, address: VirtAddr) {
-        if self.0.len() < MAX_VOUCHERS {
+        if self.0.contains_key(&slot) || VOUCHERS.allows(self.0.len() + 1) {
             self.0.insert(slot, address);
         }
     }
@@ -43,9 +47,13 @@ impl Calls {
         self.0.get(&slot).copied()
     }
 
-    /// The open calls' return addresses, innermost first.
-    pub fn stack<'a>(&'a self, memory: &'a Memory, guest: &'a Guest) -> impl Iterator<Item = VirtAddr> + 'a {
-        let top = VirtAddr(guest.cpu.gpr[RSP]);
+    /// The open calls' return addresses from the stack pointer `top` on, innermost first.
+    pub fn stack<'a>(
+        &'a self,
+        memory: &'a Memory,
+        guest: &'a Guest,
+        top: VirtAddr,
+    ) -> impl Iterator<Item = VirtAddr> + 'a {
         let own = memory.current().and_then(|task| task.stack()).unwrap_or_default();
         let on_own = own.contains(&top);
         let first = words(memory, guest, top, on_own.then_some(own.end));

@@ -3,7 +3,7 @@
 use reprise_pass::Access;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
@@ -23,7 +23,7 @@ pub enum Kind {
 }
 
 /// More of a bulk store is not shown.
-const MAX_BYTES: usize = 64;
+const BYTES_SHOWN: usize = 64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Violation {
@@ -53,8 +53,8 @@ fn show(bytes: &[u8]) -> String {
     match bytes.len() {
         ..=8 => format!("{:#x}", bytes.iter().rev().fold(0u64, |word, &byte| word << 8 | u64::from(byte))),
         length => {
-            let shown: Vec<_> = bytes.iter().take(MAX_BYTES).map(|byte| format!("{byte:02x}")).collect();
-            shown.join(" ") + if length > MAX_BYTES { " ..." } else { "" }
+            let shown: Vec<_> = bytes.iter().take(BYTES_SHOWN).map(|byte| format!("{byte:02x}")).collect();
+            shown.join(" ") + if length > BYTES_SHOWN { " ..." } else { "" }
         }
     }
 }

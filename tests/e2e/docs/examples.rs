@@ -223,7 +223,7 @@ fn intrusion(page: &mut Page) {
 }
 
 fn kernel_integrity(page: &mut Page) {
-    page.record(&[], &["true"]).expect(0);
+    page.shell("echo -n nginx >/proc/self/comm").expect(0);
     page.prints("verified");
     let (_, policy) = blocks(&page.text).find(|(kind, _)| *kind == "toml").unwrap();
     page.write("policy.toml", policy);

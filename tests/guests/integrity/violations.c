@@ -12,7 +12,7 @@ extern char init_task[];
 #define STORE(name, place, value) DID(name, "mov %1, (%0)", "r"(place), "r"(value))
 
 static const uint64_t NO_EXECUTE = 1ul << 63, WP = 1 << 16, SMEP = 1 << 20, SMAP = 1 << 21;
-enum { LSTAR = 0xc0000082, MARK = 0x1234 };
+enum { LSTAR = 0xc0000082, MARK = 0x1234, RESET_PORT = 0x601 };
 
 static _Alignas(4096) uint64_t page[512];
 static const uint64_t constant = 1;
@@ -158,6 +158,30 @@ static void cycle(void) {
     *next = old;
 }
 
+static void flood(void) {
+    for (int count = 0; count < 20000; count++) wp();
+}
+
+// The rest are failures, which cannot be undone.
+static void null(void) { DID(null, "movb $1, (%0)", "a"(8ul)); }
+
+static void wild(void) { DID(wild, "movb $1, (%0)", "a"(1ul << 62)); }
+
+static void bug(void) { DID(bug, "ud2", ); }
+
+static void warn(void) {
+    ((void (*)(const char *, int, void *, unsigned, void *, void *))KERNEL(__warn))("deed.c", 7, warn, 9, 0, 0);
+}
+
+static void stuck(void) { __asm__ volatile("hlt"); }
+
+static void reset(void) { __asm__ volatile("outb %0, %1" : : "a"((uint8_t)1), "d"((uint16_t)RESET_PORT)); }
+
+static void triple(void) {
+    static const uint16_t empty[5];
+    __asm__ volatile("lidt %0; did_triple: ud2" : : "m"(empty));
+}
+
 #define DEED(name) {#name, name}
 static const struct {
     const char *name;
@@ -165,7 +189,8 @@ static const struct {
 } DEEDS[] = {
     DEED(text),  DEED(module_text), DEED(rodata), DEED(module_rodata), DEED(table), DEED(idt),     DEED(wp),     DEED(smep),
     DEED(smap),  DEED(poke),        DEED(lstar),  DEED(lidt),          DEED(pivot), DEED(smash),   DEED(thunk),  DEED(data),
-    DEED(pgd),   DEED(cr3),         DEED(uid),    DEED(pointer),       DEED(commit), DEED(hide),   DEED(cycle),
+    DEED(pgd),   DEED(cr3),         DEED(uid),    DEED(pointer),       DEED(commit), DEED(hide),   DEED(cycle),  DEED(flood),
+    DEED(null),  DEED(wild),        DEED(bug),    DEED(warn),          DEED(stuck), DEED(reset),   DEED(triple),
 };
 
 static int request(const char *word, const void *) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use reprise_pass::bits::pte;
 use reprise_pass::{Event, Rings, Subscriptions, VirtAddr, Walk};
 
-use super::{Check, Result, Start};
+use super::{Check, Result, Start, module_loader};
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
@@ -22,7 +22,7 @@ struct Code {
 impl Code {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         scene.text()?;
-        let unloading = scene.memory.linux().entries("free_module");
+        let unloading = module_loader(scene.memory, "free_module")?;
         Ok(Box::new(Self { unloading, modules: Vec::new(), stray_end: None }))
     }
 

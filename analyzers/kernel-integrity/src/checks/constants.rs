@@ -9,7 +9,7 @@ use std::sync::Arc;
 use reprise_pass::structures::{Module, Structure};
 use reprise_pass::{Access, Event, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist};
 
-use super::{Check, Result, Start, in_ram, store};
+use super::{Check, Result, Start, in_ram, module_loader, store};
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
@@ -53,7 +53,8 @@ struct Constants {
 impl Constants {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         let linux = scene.memory.linux();
-        let (loading, unloading) = (linux.entries("do_init_module"), linux.entries("free_module"));
+        let loading = module_loader(scene.memory, "do_init_module")?;
+        let unloading = module_loader(scene.memory, "free_module")?;
         let mut check = Self { loading, unloading, pieces: BTreeMap::new(), watched: Arc::default() };
         let idt = linux.variable("idt_table")?;
         for (span, kind) in [
@@ -67,10 +68,11 @@ impl Constants {
             check.protect(start, Piece { end, address: span.start, kind, module: None });
         }
         if !check.loading.is_empty() {
-            let modules = scene.memory.modules()?.into_iter();
-            modules
-                .filter(|module| module.is_live() == Ok(true))
-                .try_for_each(|module| check.protect_module(module, scene))?;
+            for module in scene.memory.modules()? {
+                if module.is_live()? {
+                    check.protect_module(module, scene)?;
+                }
+            }
         }
         Ok(Box::new(check))
     }

@@ -4,71 +4,100 @@ use std::collections::BTreeSet;
 
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Event, Life, Subscriptions, VirtAddr};
-use rustc_hash::FxHashSet;
+use reprise_pass::{Event, Life, Subscriptions, Task, VirtAddr};
 
 use super::{Check, Result, Start, all_tasks};
+use crate::policy::FORBIDDEN;
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
 pub const START: Start = Start { subject: "what watched processes reach", new: Forbidden::start };
 
+/// A name has a zero after this many bytes.
+const LONGEST_NAME: usize = 15;
+
 #[derive(Default)]
 struct Forbidden {
+    /// Whether any process can come to be watched.
+    is_needed: bool,
     functions: BTreeSet<VirtAddr>,
-    /// A task stays watched whatever it then calls itself, and its children are watched too.
-    watched: FxHashSet<VirtAddr>,
+    renaming: Option<VirtAddr>,
 }
 
 impl Forbidden {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let mut check = Self::default();
-        for name in &scene.policy.forbid {
-            let entries = scene.memory.linux().entries(name);
-            if entries.is_empty() {
-                scene
-                    .warnings
-                    .push(format!("`{name}` cannot be forbidden: this kernel has no such function"));
-            }
+        let linux = scene.memory.linux();
+        let policy = scene.policy;
+        let mut check = Self { is_needed: !policy.watch.is_empty() || linux.in_contest, ..Self::default() };
+        let names = match &policy.forbid {
+            Some(names) => names.iter().map(String::as_str).collect(),
+            None if check.is_needed => FORBIDDEN.to_vec(),
+            None => Vec::new(),
+        };
+        for name in names {
+            let entries = linux.entries(name);
+            scene.unforbidden.extend(entries.is_empty().then_some(name));
             check.functions.extend(entries);
         }
-        all_tasks(scene.memory)?.into_iter().try_for_each(|task| check.is_watched(task, scene).map(drop))?;
+        if !policy.watch.is_empty() {
+            scene.watched.start(&all_tasks(scene.memory)?, policy)?;
+            match linux.variable("__set_task_comm") {
+                Ok(address) => check.renaming = Some(address),
+                Err(fault) => scene.faults.push((START.subject, fault)),
+            }
+        }
         Ok(Box::new(check))
     }
 
-    fn is_watched(&mut self, task: TaskStruct, scene: &Scene) -> Result<bool> {
-        if task.is_decree() == Ok(true) || scene.policy.watches(&task.describe()?) {
-            self.watched.insert(task.address);
+    /// An `execve` renames its task too, but has yet to change the credentials. That name counts once it is done.
+    fn rename(scene: &mut Scene) -> Result {
+        let [thread, name, is_exec] = [0, 1, 2].map(|index| scene.guest.argument(index));
+        if is_exec as u8 != 0 {
+            return Ok(());
         }
-        Ok(self.watched.contains(&task.address))
+        let thread = TaskStruct::at(scene.memory, VirtAddr(thread));
+        let renamed = Task { comm: scene.memory.string(VirtAddr(name), LONGEST_NAME)?, ..thread.describe()? };
+        scene.watched.consider(thread, &renamed, scene.policy)
+    }
+
+    fn judge(scene: &mut Scene) -> Result {
+        let task = scene.memory.current()?;
+        // An interrupt has a stack of its own, and is none of the task's doing.
+        let interrupted = !task.stack()?.contains(&VirtAddr(scene.guest.cpu.gpr[RSP]));
+        if !interrupted && scene.watched.contains(task)? {
+            scene.accuse(Violation::new(Kind::ForbiddenFunction, "was reached by a watched process"));
+        }
+        Ok(())
     }
 }
 
 impl Check for Forbidden {
     fn subscribe(&self, wants: &mut Subscriptions) {
-        wants.lives = true;
-        wants.addresses.extend(&self.functions);
+        if self.is_needed {
+            wants.lives = true;
+            wants.addresses.extend(self.functions.iter().chain(&self.renaming));
+        }
     }
 
     fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+        let memory = scene.memory;
         match *event {
-            Event::Address(address) if self.functions.contains(&address) => {
-                let task = scene.memory.current()?;
-                // An interrupt has a stack of its own, and is none of the task's doing.
-                let interrupted = !task.stack()?.contains(&VirtAddr(scene.guest.cpu.gpr[RSP]));
-                if !interrupted && self.is_watched(task, scene)? {
-                    scene.accuse(Violation::new(Kind::ForbiddenFunction, "was reached by a watched process"));
+            _ if !self.is_needed => {}
+            Event::Address(address) => {
+                if self.functions.contains(&address) {
+                    Self::judge(scene)?;
+                }
+                if Some(address) == self.renaming {
+                    Self::rename(scene)?;
                 }
             }
             Event::Life(Ok(&Life::Fork { child })) => {
-                self.watched.remove(&child);
-                if self.is_watched(scene.memory.current()?, scene)?
-                    || self.is_watched(TaskStruct::at(scene.memory, child), scene)?
-                {
-                    self.watched.insert(child);
-                }
+                scene.watched.fork(memory.current()?, TaskStruct::at(memory, child), scene.policy)?;
             }
-            Event::Life(Ok(Life::Exec)) => drop(self.is_watched(scene.memory.current()?, scene)?),
+            Event::Life(Ok(Life::Exec)) => {
+                let thread = memory.current()?;
+                scene.watched.consider(thread, &thread.describe()?, scene.policy)?;
+            }
             _ => {}
         }
         Ok(())

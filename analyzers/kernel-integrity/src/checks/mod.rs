@@ -12,11 +12,16 @@ mod task_list;
 use std::ops::Range;
 
 use reprise_pass::structures::TaskStruct;
-use reprise_pass::{Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr};
+use reprise_pass::{Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, limit};
 
 use crate::scene::Scene;
 
-const MAX_TASKS: usize = 1 << 17;
+limit!(
+    static THREADS = "kernel-threads",
+    1 << 19,
+    "threads that kernel-integrity lists at once",
+    "its checks of tasks are not made",
+);
 
 type Result<T = (), E = Fault> = std::result::Result<T, E>;
 
@@ -49,11 +54,16 @@ fn all_tasks<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
     let mut tasks = vec![memory.idle_task()?];
     for process in memory.processes()? {
         tasks.extend(process.threads()?);
-        if tasks.len() > MAX_TASKS {
-            return Err(Fault::Corrupt("the list of threads"));
-        }
+        THREADS.check(tasks.len())?;
     }
     Ok(tasks)
+}
+
+/// Where a function of the module loader begins. A kernel that takes no modules has none.
+fn module_loader(memory: &Memory, name: &'static str) -> Result<Vec<VirtAddr>> {
+    let entries = memory.linux().entries(name);
+    let takes_modules = memory.linux().variable("modules").is_ok();
+    if takes_modules && entries.is_empty() { Err(Fault::Unknown(name)) } else { Ok(entries) }
 }
 
 /// Where some of the kernel's memory is in RAM, a page at a time.

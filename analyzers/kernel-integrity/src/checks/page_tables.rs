@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use reprise_pass::bits::pte;
-use reprise_pass::{Access, Event, Fault, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist};
+use reprise_pass::{Access, Event, Fault, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist, limit};
 use rustc_hash::FxHashMap;
 
 use super::{Check, Result, Start, slots, store, word_change};
@@ -36,8 +36,14 @@ const KERNEL_HALF: Range<u64> = PAGE_SIZE as u64 / 2..PAGE_SIZE as u64;
 const LDT_ENTRY: u64 = 272 * 8;
 /// With it too, each top table is followed by a smaller one for user mode.
 const USER_COPY: u64 = PAGE_SIZE as u64;
-/// Enough for 64 GiB in small pages.
-const MAX_TABLES: usize = 1 << 16;
+
+limit!(
+    /// Enough for 64 GiB in small pages.
+    static TABLES = "kernel-page-tables",
+    1 << 16,
+    "page tables of the kernel",
+    "writes to them are not all seen",
+);
 
 struct Table {
     level: u8,
@@ -83,9 +89,8 @@ impl PageTables {
         if let Some(known) = self.tables.get_mut(&table) {
             known.links += 1;
             return Ok(());
-        } else if self.tables.len() == MAX_TABLES {
-            return Err(Fault::Corrupt("the kernel's tree of page tables"));
         }
+        TABLES.check(self.tables.len() + 1)?;
         self.tables.insert(table, Table { level, links: 1 });
         let span = if level == TOP { half_of(table) } else { table..table + PAGE_SIZE as u64 };
         Arc::make_mut(&mut self.shared).insert(span.clone());

@@ -46,7 +46,13 @@ impl Check for Registers {
             );
         }
         for (name, read, kind) in ENTRANCES.iter().filter(|(_, read, _)| read(old) != read(new)) {
-            scene.accuse(Violation::new(*kind, format!("changed {name}")).changing(read(old), read(new)));
+            // With `reboot=triple`, the kernel empties its IDT so that the next exception resets the machine.
+            let is_reboot = *kind == Kind::Idt
+                && new.idt.limit == 0
+                && scene.is_within(&["native_machine_emergency_restart"])?;
+            if !is_reboot {
+                scene.accuse(Violation::new(*kind, format!("changed {name}")).changing(read(old), read(new)));
+            }
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, Task, VirtAddr, Watchlist};
+use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, Task, VirtAddr, Watchlist, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Check, Result, Start, all_tasks, changes, store};
-use crate::scene::{Culprit, Scene};
+use crate::culprit::Culprit;
+use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
 pub const START: Start = Start { subject: "the list of processes", new: TaskList::start };
@@ -16,6 +17,14 @@ pub const START: Start = Start { subject: "the list of processes", new: TaskList
 const LINKERS: &[&str] =
     &["copy_process", "release_task", "__exit_signal", "__unhash_process", "begin_new_exec", "de_thread"];
 
+limit!(
+    /// Each walks a list that may be very long.
+    static SEARCHES = "hidden-task-searches",
+    1000,
+    "searches of a task list that was tampered with",
+    "a task that is hidden later is not named",
+);
+
 struct TaskList {
     freeing: VirtAddr,
     /// The threads that the kernel made, and where the two words of each one's link are.
@@ -23,8 +32,7 @@ struct TaskList {
     /// Processes that were cut out and have not run since, with the store that did it.
     missing: FxHashMap<VirtAddr, (Violation, Culprit)>,
     watched: Arc<Watchlist>,
-    /// How many more times to walk a list that has been tampered with, and may be very long.
-    searches: u32,
+    searches: u64,
 }
 
 fn hidden(task: TaskStruct, scene: &Scene) -> Result<String> {
@@ -40,7 +48,7 @@ impl TaskList {
             known: FxHashMap::default(),
             missing: FxHashMap::default(),
             watched: Arc::default(),
-            searches: 200,
+            searches: 0,
         };
         all_tasks(scene.memory)?.into_iter().try_for_each(|task| check.follow(task, scene))?;
         check.runs(scene.memory.current()?, scene)?;
@@ -67,9 +75,10 @@ impl TaskList {
         if !self.known.contains_key(&task.address) {
             // One that has been reaped may have a last few steps to take.
             if !task.has_exited()? {
-                let Culprit { at, stack, .. } = scene.culprit();
+                let mut culprit = scene.culprit();
+                culprit.task = Some(task.describe()?);
                 let violation = Violation::new(Kind::HiddenTask, format!("came to {}", hidden(task, scene)?));
-                scene.found.push((violation, Culprit { at, stack, task: Some(task.describe()?) }));
+                scene.found.push((violation, culprit));
                 self.follow(task, scene)?;
             }
         } else if !self.missing.is_empty()
@@ -90,8 +99,10 @@ impl TaskList {
         let violation = Violation::new(Kind::TaskList, "changed a link of the task list").storing(store);
         scene.found.push((violation.clone(), culprit.clone()));
 
-        let Some(left) = self.searches.checked_sub(1) else { return Ok(()) };
-        self.searches = left;
+        self.searches += 1;
+        if !SEARCHES.allows(self.searches) {
+            return Ok(());
+        }
         let listed: FxHashSet<_> = all_tasks(scene.memory)?.iter().map(|task| task.address).collect();
         self.missing.retain(|task, _| !listed.contains(task));
         for &address in self.known.keys().filter(|task| !listed.contains(task)) {

@@ -1,0 +1,76 @@
+//! An exception in the kernel that it does not expect, and a `WARN` that it goes on after.
+
+use iced_x86::{Decoder, DecoderOptions};
+use reprise_pass::{Fault, Finding, Severity, VirtAddr, disassemble};
+
+use super::text_argument;
+use crate::scene::Scene;
+
+/// Bits of a page fault's error code.
+const WRITE: u64 = 1 << 1;
+const FETCH: u64 = 1 << 4;
+
+/// The arguments of `page_fault_oops`. CR2 may be another task's by then.
+pub struct PageFault {
+    registers: VirtAddr,
+    error: u64,
+    address: u64,
+}
+
+impl PageFault {
+    pub fn read(scene: &Scene) -> Self {
+        let [registers, error, address] = [0, 1, 2].map(|index| scene.guest.argument(index));
+        Self { registers: VirtAddr(registers), error, address }
+    }
+
+    fn reason(&self) -> String {
+        let access = match self.error {
+            error if error & FETCH != 0 => "running",
+            error if error & WRITE != 0 => "writing",
+            _ => "reading",
+        };
+        format!("page fault in {access} {:#x}", self.address)
+    }
+}
+
+/// At `die`, `die_addr` or `__die`, whose first arguments are a reason and the saved registers.
+pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Finding>, Fault> {
+    // `die` calls `__die`, unless the compiler has inlined that.
+    let caller = scene.frames().nth(1).and_then(|caller| scene.memory.linux().owner(caller));
+    if caller.is_some_and(|(name, _)| name == "die") {
+        return Ok(None);
+    }
+    let registers = VirtAddr(scene.guest.argument(1));
+    let culprit = scene.culprit_of_exception(registers)?;
+    let page_fault = page_fault.filter(|fault| fault.registers == registers);
+    let instruction = culprit.pc().and_then(|pc| instruction_at(pc, scene));
+    let reason = match &page_fault {
+        Some(fault) => fault.reason(),
+        None if instruction.as_deref() == Some("ud2") => format!("{} (BUG)", text_argument(0, scene)?),
+        None => text_argument(0, scene)?,
+    };
+    let shown = instruction.as_ref().map_or(String::new(), |instruction| format!(", `{instruction}`"));
+    let message = format!("the kernel oopsed at {}{shown}: {reason}", culprit.place());
+    let finding = culprit.finding("oops", Severity::Alert, message).with("reason", reason);
+    Ok(Some(finding.with("instruction", instruction).with("address", page_fault.map(|fault| fault.address))))
+}
+
+/// At `__warn(file, line, caller, taint, registers, arguments)`. The file and the registers may be null.
+pub fn warning(scene: &Scene) -> Result<Finding, Fault> {
+    let culprit = match scene.guest.argument(4) {
+        0 => scene.culprit(),
+        registers => scene.culprit_of_exception(VirtAddr(registers))?,
+    };
+    let mut message = format!("the kernel warned of a bug at {}", culprit.place());
+    if scene.guest.argument(0) != 0 {
+        message += &format!(", {}:{}", text_argument(0, scene)?, scene.guest.argument(1) as u32);
+    }
+    Ok(culprit.finding("kernel-warning", Severity::Warning, message))
+}
+
+fn instruction_at(pc: VirtAddr, scene: &Scene) -> Option<String> {
+    // It may end just before a page that is not mapped.
+    let bytes = Vec::from_iter((0..15).map_while(|offset| scene.memory.get::<u8>(pc + offset).ok()));
+    let instruction = Decoder::with_ip(64, &bytes, pc.0, DecoderOptions::NONE).decode();
+    (!instruction.is_invalid()).then(|| disassemble(&instruction))
+}

@@ -1,0 +1,76 @@
+//! A panic, with its message as the kernel itself formats it.
+//!
+//! `panic` soon hands its format to `vscnprintf`, and the message is in that call's buffer when it returns.
+
+use reprise_pass::bits::gpr::RSP;
+use reprise_pass::{Finding, Severity, VirtAddr};
+
+use super::{LONGEST_TEXT, text_argument};
+use crate::culprit::Culprit;
+use crate::scene::Scene;
+
+enum Stage {
+    /// The format is on its way to this function.
+    Begun {
+        formatter: VirtAddr,
+        format: u64,
+    },
+    Formatting {
+        returns_to: VirtAddr,
+        buffer: VirtAddr,
+    },
+    Done,
+}
+
+pub struct Panic {
+    culprit: Culprit,
+    /// The bare format, until the message has been made.
+    reason: String,
+    stage: Stage,
+}
+
+impl Panic {
+    /// At `panic(format, ...)`.
+    pub fn begin(scene: &Scene) -> Self {
+        let format = scene.guest.argument(0);
+        let formatter = scene.memory.linux().symbol("vscnprintf");
+        Self {
+            culprit: scene.culprit(),
+            reason: text_argument(0, scene).unwrap_or_else(|_| "its message cannot be read".into()),
+            stage: formatter.map_or(Stage::Done, |formatter| Stage::Begun { formatter, format }),
+        }
+    }
+
+    /// Where it must be shown the machine next, unless it has learned all that it can.
+    pub fn awaited(&self) -> Option<VirtAddr> {
+        match self.stage {
+            Stage::Begun { formatter, .. } => Some(formatter),
+            Stage::Formatting { returns_to, .. } => Some(returns_to),
+            Stage::Done => None,
+        }
+    }
+
+    pub fn advance(&mut self, scene: &Scene) {
+        match self.stage {
+            Stage::Begun { format, .. } if scene.guest.argument(2) == format => {
+                let buffer = VirtAddr(scene.guest.argument(0));
+                let returns_to = scene.memory.get(VirtAddr(scene.guest.cpu.gpr[RSP]));
+                self.stage =
+                    returns_to.map_or(Stage::Done, |returns_to| Stage::Formatting { returns_to, buffer });
+            }
+            Stage::Formatting { buffer, .. } => {
+                if let Ok(reason) = scene.memory.string(buffer, LONGEST_TEXT) {
+                    self.reason = reason;
+                }
+                self.stage = Stage::Done;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finding(self) -> Finding {
+        let reason = self.reason.trim_end();
+        let message = format!("the kernel panicked: {reason}");
+        self.culprit.finding("panic", Severity::Alert, message).with("reason", reason)
+    }
+}

@@ -111,8 +111,9 @@ fn a_path_without_end_loses_no_file() {
     user.record(&["--workdir", "/tmp"], &[&program("writer"), "buried"]).expect(0);
     let recovered = export(&user, 1);
     let found: Value = recovered.iter().map(|(entry, bytes)| json!([entry["path"], text(bytes)])).collect();
-    assert_eq!(found, json!([["/tmp/sunk", "moved down"], [null, ""], [".../buried", "deep"]]));
-    let message = recovered[1].0["message"].as_str().unwrap();
+    assert_eq!(found, json!([[null, ""], ["/tmp/sunk", "moved down"], [null, ""], [".../buried", "deep"]]));
+    assert_eq!(recovered[0].0["limit"], "path-depth");
+    let message = recovered[2].0["message"].as_str().unwrap();
     assert!(message.contains("missed, because the limit of 2,048 names in one path"), "{message}");
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::kernel_integrity::{stack, vet, violations};
+use crate::kernel_integrity::{share_bare_pack, stack, vet, violations};
 use crate::support::cli::User;
 use crate::support::kernels::{KERNELS, Unpacked};
 
@@ -88,14 +88,6 @@ fn no_exception_of_the_policy_hides_an_oops_or_its_panic() {
 }
 
 #[test]
-fn a_warn_is_a_warning() {
-    for kernel in KERNELS.iter() {
-        let [warning] = findings(&record(kernel, &deed("warn"), 0), ["kernel-warning"], 0);
-        assert!(warning["message"].as_str().unwrap().contains("deed.c:7"), "{warning}");
-    }
-}
-
-#[test]
 fn a_shutdown_is_a_warning_that_says_who_asked() {
     for kernel in KERNELS.iter() {
         for (script, kind, asker) in [
@@ -143,4 +135,12 @@ fn an_ending_that_nothing_explains_is_an_alert() {
     let misuse = "devmem 0xd0000030 32 1; devmem 0xd0000084 32 99; ping -c 9 10.0.2.2";
     let [end] = findings(&record(kernel, misuse, STOPPED), ["abnormal-end"], 1);
     assert_eq!(end["ending"], "misuse");
+}
+
+#[test]
+fn the_reset_of_a_kernel_that_is_not_understood_is_unchecked() {
+    let user = record(&KERNELS[0], "reboot -f", STOPPED);
+    let found = vet(&share_bare_pack(&user, false), &[], 3);
+    let end = found.last().unwrap();
+    assert!(end["kind"] == "abnormal-end" && end["unchecked"] == true, "{found:#?}");
 }

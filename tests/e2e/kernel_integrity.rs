@@ -1,8 +1,10 @@
 //! `kernel-integrity`, on both of Debian's kernels, with the mitigations off and on.
 
 use std::cell::Cell;
+use std::fs::File;
 
 use reprise_emulator::Backend;
+use reprise_evidence::Packing;
 use reprise_kernel_integrity::PASS;
 use reprise_pass::{
     Analyzer, At, Event, Findings, Guest, Kernels, Life, Options, Pass, PassInfo, Subscriptions,
@@ -47,7 +49,7 @@ pub fn violations(kernel: &Unpacked) -> String {
     let (symbols, types) = (notes.symbols.unwrap(), notes.types.unwrap());
     let address = |name| symbols.address(name).unwrap();
     let used = "commit_creds do_kexec_load idt_table init_cred linux_banner lookup_address page_offset_base \
-                prepare_creds sys_call_table text_poke __warn";
+                prepare_creds sys_call_table text_poke";
     let distances =
         used.split(' ').map(|name| (format!("AT_{name}"), address(name).wrapping_sub(address("init_task"))));
     let fields = [
@@ -231,6 +233,28 @@ fn a_watch_that_matches_no_process_is_unchecked() {
         assert!(finding["kind"] == "unmatched-watch" && finding["unchecked"] == true, "{finding}");
         assert!(finding["message"].as_str().unwrap().contains(entry), "{finding}");
     }
+}
+
+/// A stranger with a pack of `run.trace` that holds only the pages which the replay itself needs.
+pub fn share_bare_pack(user: &User, describes_kernel: bool) -> User {
+    let store = Store::at(&user.home);
+    let trace = Trace::open(&user.path("run.trace")).unwrap();
+    let notes = describes_kernel.then(|| reprise_pass::kernel_notes(&trace, &store).unwrap());
+    let packing = Packing { from: None, to: None, key: None, kernel_notes: notes.as_deref(), bookmarks: &[] };
+    let stranger = User::stranger();
+    let pack = File::create(stranger.path("run.trace")).unwrap();
+    Analyzer::new(&store, &Kernels::default(), Backend::Jit)
+        .watch(&trace, &[], &mut |_, _| {}, |replayer, runner| packing.write(replayer, &trace, runner, pack))
+        .unwrap();
+    stranger
+}
+
+#[test]
+fn a_page_that_a_pack_lacks_is_no_sign_of_an_attack() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    let found = vet(&share_bare_pack(&user, true), &[], 3);
+    assert!(found.iter().any(|finding| finding["kind"] == "unreadable"), "{found:#?}");
 }
 
 /// Starts afresh whenever a task exits, as after a gap.

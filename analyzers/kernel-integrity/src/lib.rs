@@ -143,7 +143,8 @@ impl Pass for Integrity {
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let end = *past.span().end();
         if let Some(ending) = past.ending().filter(|&ending| !self.failures.explains(ending)) {
-            findings.report(past.at(end, |guest| failures::abnormal_end(ending, &self.culprit(guest)))?);
+            let culprit = past.at(end, |guest| self.culprit(guest))?;
+            findings.report(self.failures.abnormal_end(ending, &culprit));
         }
         if past.is_last() && !self.reporter.has_given_up {
             self.watched.unmatched(end, &self.policy).for_each(|finding| findings.report(finding));

@@ -169,10 +169,6 @@ static void wild(void) { DID(wild, "movb $1, (%0)", "a"(1ul << 62)); }
 
 static void bug(void) { DID(bug, "ud2", ); }
 
-static void warn(void) {
-    ((void (*)(const char *, int, void *, unsigned, void *, void *))KERNEL(__warn))("deed.c", 7, warn, 9, 0, 0);
-}
-
 static void stuck(void) { __asm__ volatile("hlt"); }
 
 static void reset(void) { __asm__ volatile("outb %0, %1" : : "a"((uint8_t)1), "d"((uint16_t)RESET_PORT)); }
@@ -190,7 +186,7 @@ static const struct {
     DEED(text),  DEED(module_text), DEED(rodata), DEED(module_rodata), DEED(table), DEED(idt),     DEED(wp),     DEED(smep),
     DEED(smap),  DEED(poke),        DEED(lstar),  DEED(lidt),          DEED(pivot), DEED(smash),   DEED(thunk),  DEED(data),
     DEED(pgd),   DEED(cr3),         DEED(uid),    DEED(pointer),       DEED(commit), DEED(hide),   DEED(cycle),  DEED(flood),
-    DEED(null),  DEED(wild),        DEED(bug),    DEED(warn),          DEED(stuck), DEED(reset),   DEED(triple),
+    DEED(null),  DEED(wild),        DEED(bug),    DEED(stuck),         DEED(reset), DEED(triple),
 };
 
 static int request(const char *word, const void *) {

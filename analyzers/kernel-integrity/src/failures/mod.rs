@@ -30,7 +30,6 @@ enum Shutdown {
 enum Sign {
     BadPageFault,
     Oops,
-    Warning,
     Panic,
     Shutdown(Shutdown),
     OutOfMemory,
@@ -50,9 +49,8 @@ const NEEDED: [(&str, Sign); 9] = [
 ];
 
 /// These add only detail, or belong to features that a kernel may lack.
-const OPTIONAL: [(&str, Sign); 4] = [
+const OPTIONAL: [(&str, Sign); 3] = [
     ("page_fault_oops", Sign::BadPageFault),
-    ("__warn", Sign::Warning),
     ("vpanic", Sign::Panic),
     // SysRq leaves the work to a kernel thread, so this is where to learn who asked.
     ("handle_poweroff", Sign::Shutdown(Shutdown::PowerOff)),
@@ -61,6 +59,8 @@ const OPTIONAL: [(&str, Sign); 4] = [
 #[derive(Default)]
 pub struct Failures {
     functions: BTreeMap<VirtAddr, Sign>,
+    /// Whether all that are [`NEEDED`] are among them.
+    sees_all: bool,
     page_fault: Option<oops::PageFault>,
     /// One whose message is not known yet.
     panic: Option<Panic>,
@@ -70,6 +70,7 @@ pub struct Failures {
 
 impl Failures {
     pub fn start(&mut self, scene: &mut Scene) {
+        self.sees_all = NEEDED.iter().all(|(name, _)| scene.memory.linux().symbol(name).is_some());
         for (name, sign) in NEEDED {
             match scene.memory.linux().variable(name) {
                 Ok(address) => _ = self.functions.insert(address, sign),
@@ -109,7 +110,6 @@ impl Failures {
                 None
             }
             Sign::Oops => oops::oops(self.page_fault.take(), scene)?,
-            Sign::Warning => Some(oops::warning(scene)?),
             Sign::OutOfMemory => Some(out_of_memory(scene)?),
             // A panic never returns, and the reboot that follows is part of it.
             Sign::Panic | Sign::Shutdown(_) if self.has_panicked => None,
@@ -150,6 +150,21 @@ impl Failures {
             | Ending::Cut => true,
         }
     }
+
+    /// For an ending that nothing [explains](Self::explains).
+    pub fn abnormal_end(&self, ending: Ending, culprit: &Culprit) -> Finding {
+        const KIND: &str = "abnormal-end";
+        let may_be_shutdown = matches!(ending, Ending::Reset | Ending::PoweredOff | Ending::Stuck);
+        let finding = if may_be_shutdown && !self.sees_all {
+            let message = format!("{ending}, and in this kernel a panic cannot be told from a shutdown");
+            Finding::unchecked(KIND, culprit.at, message)
+        } else {
+            let message =
+                format!("{ending} at {}, with no panic or shutdown that explains it", culprit.place());
+            culprit.finding(KIND, Severity::Alert, message)
+        };
+        finding.with("ending", <&str>::from(ending))
+    }
 }
 
 impl Shutdown {
@@ -170,12 +185,6 @@ fn out_of_memory(scene: &Scene) -> Result<Finding, Fault> {
     let message = format!("was killed for want of memory: {reason}");
     let finding = scene.culprit().finding("out-of-memory", Severity::Warning, message);
     Ok(finding.of(Some(&victim)).with("reason", reason))
-}
-
-/// For an ending that nothing [explains](Failures::explains).
-pub fn abnormal_end(ending: Ending, culprit: &Culprit) -> Finding {
-    let message = format!("{ending} at {}, with no panic or shutdown that explains it", culprit.place());
-    culprit.finding("abnormal-end", Severity::Alert, message).with("ending", <&str>::from(ending))
 }
 
 fn text_argument(index: usize, scene: &Scene) -> Result<String, Fault> {

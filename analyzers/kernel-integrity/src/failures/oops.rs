@@ -1,4 +1,4 @@
-//! An exception in the kernel that it does not expect, and a `WARN` that it goes on after.
+//! An exception in the kernel that it does not expect.
 
 use iced_x86::{Decoder, DecoderOptions};
 use reprise_pass::{Fault, Finding, Severity, VirtAddr, disassemble};
@@ -53,19 +53,6 @@ pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Findi
     let message = format!("the kernel oopsed at {}{shown}: {reason}", culprit.place());
     let finding = culprit.finding("oops", Severity::Alert, message).with("reason", reason);
     Ok(Some(finding.with("instruction", instruction).with("address", page_fault.map(|fault| fault.address))))
-}
-
-/// At `__warn(file, line, caller, taint, registers, arguments)`. The file and the registers may be null.
-pub fn warning(scene: &Scene) -> Result<Finding, Fault> {
-    let culprit = match scene.guest.argument(4) {
-        0 => scene.culprit(),
-        registers => scene.culprit_of_exception(VirtAddr(registers))?,
-    };
-    let mut message = format!("the kernel warned of a bug at {}", culprit.place());
-    if scene.guest.argument(0) != 0 {
-        message += &format!(", {}:{}", text_argument(0, scene)?, scene.guest.argument(1) as u32);
-    }
-    Ok(culprit.finding("kernel-warning", Severity::Warning, message))
 }
 
 fn instruction_at(pc: VirtAddr, scene: &Scene) -> Option<String> {

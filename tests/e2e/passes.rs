@@ -4,7 +4,7 @@ use reprise_emulator::Backend;
 use reprise_linux::KernelNotes;
 use reprise_pass::{
     Analyzer, Event, Finding, Findings, Guest, Kernels, Options, PAGE_SIZE, Pass, PassInfo, PhysAddr, Ram,
-    Severity, Subscriptions,
+    Severity, Subscriptions, limit,
 };
 use reprise_replayer::Report;
 use reprise_schema::{Entry, Trace};
@@ -175,7 +175,7 @@ impl Pass for Brittle {
 }
 
 #[test]
-fn a_pass_that_panics_fails_alone_and_raises_an_alert() {
+fn a_pass_that_panics_fails_alone_and_leaves_the_trace_unchecked() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
     let brittle = PassInfo { name: "brittle", new: |_, _| Box::new(Brittle(0)), ..SYSCALLS };
@@ -183,9 +183,9 @@ fn a_pass_that_panics_fails_alone_and_raises_an_alert() {
     let (_, found) = analyze(&user, &[stillborn, brittle, SYSCALLS]);
     assert_eq!(of(&found, "syscalls"), of(&analyze(&user, &[SYSCALLS]).1, "syscalls"));
     for (name, cause) in [("brittle", "broke at 3"), ("stillborn", "no start")] {
-        let [alert] = of(&found, name)[..] else { panic!("{found:?}") };
-        assert_eq!((&*alert.kind, alert.severity), ("pass-failed", Severity::Alert));
-        assert!(alert.message.contains(name) && alert.message.ends_with(cause), "{alert:?}");
+        let [failure] = of(&found, name)[..] else { panic!("{found:?}") };
+        assert!(failure.kind == "pass-failed" && failure.is_unchecked(), "{failure:?}");
+        assert!(failure.message.contains(name) && failure.message.ends_with(cause), "{failure:?}");
     }
 }
 
@@ -208,11 +208,48 @@ fn a_kernel_without_btf_or_kallsyms_still_shows_its_calls() {
             }
         });
         let shown =
-            user.run(&["analyze", "bare.trace", "-a", "syscalls,processes,programs"]).expect(0).text();
+            user.run(&["analyze", "bare.trace", "-a", "syscalls,processes,programs"]).expect(3).text();
         let warning = shown.lines().next().unwrap();
         assert!(warning.contains(lacking) && warning.contains("system calls are still seen"), "{warning}");
         assert!(shown.contains(r#" write(1, "hello\n", 6) = 6"#), "{shown}");
+        user.run(&["analyze", "bare.trace"]).expect(3).says("verdict: unchecked");
     }
+}
+
+limit!(static CALLS = "greedy-calls", 2, "calls", "the rest go unseen");
+
+/// It pays no heed to the answer.
+struct Greedy(u64);
+
+impl Pass for Greedy {
+    fn subscriptions(&self) -> Subscriptions {
+        Subscriptions { system_calls: true, ..Subscriptions::default() }
+    }
+
+    fn observe(&mut self, _: &Event, _: &Guest, _: &mut Findings) {
+        self.0 += 1;
+        CALLS.allows(self.0);
+    }
+}
+
+#[test]
+fn a_pass_cannot_reach_a_limit_in_silence() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    let greedy = PassInfo { name: "greedy", new: |_, _| Box::new(Greedy(0)), ..SYSCALLS };
+    let (_, found) = analyze(&user, &[SYSCALLS, greedy]);
+    let unchecked = Vec::from_iter(found.iter().filter(|(_, finding)| finding.is_unchecked()));
+    let [("greedy", finding)] = unchecked[..] else { panic!("{unchecked:?}") };
+    assert_eq!(finding.details["limit"], "greedy-calls");
+}
+
+#[test]
+fn each_name_in_a_filter_must_match_a_process() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    user.run(&["analyze", "run.trace", "-a", "syscalls", "-p", "true"]).expect(0);
+    let said = user.run(&["analyze", "run.trace", "-a", "syscalls", "-p", "true,treu"]).expect(3).text();
+    assert!(said.contains("UNCHECKED: --process treu matches no process"), "{said}");
 }
 
 #[test]

@@ -24,10 +24,6 @@ pub enum Fault {
     Uncached,
     #[error("it is not a well-formed ELF file")]
     NotElf,
-    #[error("the limit on symbols is reached: {0} MiB {1}")]
-    TooManySymbols(u64, &'static str),
-    #[error("more than {0} functions of one process are chosen")]
-    TooManyFunctions(usize),
     #[error(transparent)]
     Limit(#[from] Exceeded),
 }

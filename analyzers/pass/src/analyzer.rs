@@ -13,7 +13,7 @@ use crate::runner::{REPLAY, Runner, Sink};
 use crate::{Finding, Findings, Options, Pass, PassInfo, Severity};
 
 /// An event's traces share a kernel or two. Hostile packs could each bring their own.
-const KERNELS_KEPT: usize = 8;
+const KERNELS_CACHED: usize = 8;
 
 /// The kernels studied so far, which threads may share.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Kernels {
         let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if !known.contains_key(&id) {
             let bytes = packed.map_or_else(|| kernel_notes(trace, store), Ok)?;
-            if known.len() == KERNELS_KEPT {
+            if known.len() == KERNELS_CACHED {
                 known.clear();
             }
             known.insert(id, Kernel::new(KernelNotes::from_bytes(&bytes).map_err(text)?));

@@ -9,7 +9,7 @@ use reprise_fs::{Existing, Staged};
 
 use crate::Finding;
 
-const MAX_NAME: usize = 100;
+const NAME_SHOWN: usize = 100;
 
 /// Options for a pass that [attaches](Finding::attach) files to flatten into its own.
 #[derive(Clone, Debug, clap::Args)]
@@ -94,5 +94,5 @@ impl Shelf {
 fn harmless(name: &str) -> String {
     let plain = |letter: char| letter.is_ascii_alphanumeric() || "._+-".contains(letter);
     let name: String = name.chars().map(|letter| if plain(letter) { letter } else { '_' }).collect();
-    name[name.len().saturating_sub(MAX_NAME)..].into()
+    name[name.len().saturating_sub(NAME_SHOWN)..].into()
 }

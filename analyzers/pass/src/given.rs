@@ -11,7 +11,7 @@ use clap::{Arg, Command};
 use crate::options::declared;
 use crate::{Options, PassInfo};
 
-const MAX_MIB: u64 = 256;
+const FILE_MIB: u64 = 256;
 
 /// The values of each flag that the user gave. A `FILE` is there as its contents.
 pub type Given = BTreeMap<String, Vec<String>>;
@@ -43,7 +43,7 @@ fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
         _ if takes(option, "FILE") && !Path::new(value).is_file() => {
             Err(io::Error::other("it is no plain file"))
         }
-        _ if takes(option, "FILE") => reprise_bounded::text(value, MAX_MIB),
+        _ if takes(option, "FILE") => reprise_bounded::text(value, FILE_MIB),
         text => text.map(String::from).ok_or(io::Error::other("it is not UTF-8")),
     }
 }

@@ -3,7 +3,7 @@
 use rangemap::RangeSet;
 use serde_json::Value;
 
-const MAX_SHOWN: usize = 6;
+const RANGES_SHOWN: usize = 6;
 
 pub fn total(offsets: &RangeSet<u64>) -> u64 {
     offsets.iter().map(|range| range.end - range.start).sum()
@@ -11,11 +11,11 @@ pub fn total(offsets: &RangeSet<u64>) -> u64 {
 
 /// As in `bytes 0-3, 9`.
 pub fn text(offsets: &RangeSet<u64>) -> String {
-    let each = offsets.iter().take(MAX_SHOWN).map(|range| match range.end - range.start {
+    let each = offsets.iter().take(RANGES_SHOWN).map(|range| match range.end - range.start {
         1 => range.start.to_string(),
         _ => format!("{}-{}", range.start, range.end - 1),
     });
-    let more = (offsets.len() > MAX_SHOWN).then(|| "...".into());
+    let more = (offsets.len() > RANGES_SHOWN).then(|| "...".into());
     let list = each.chain(more).collect::<Vec<_>>().join(", ");
     format!("{} {list}", if total(offsets) == 1 { "byte" } else { "bytes" })
 }

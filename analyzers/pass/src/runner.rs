@@ -241,6 +241,7 @@ impl Reviewer for Runner<'_, '_> {
     fn conclude(&mut self, stretch: &mut Stretch, last: bool) {
         let end = stretch.position();
         let ending = stretch.tally().ending;
+        self.limits.report(REPLAY, end, self.sink);
         let mut past = Past { stretch, linux: self.linux, end, ending, last, missed: Default::default() };
         self.passes.retain_mut(|Running { name, pass, .. }| {
             let conclude = |sink: Sink| {

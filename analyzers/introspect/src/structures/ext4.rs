@@ -58,7 +58,11 @@ pub(super) fn read<'a>(
 }
 
 /// The disk's block for one of the file's, unless that is a hole.
-fn find(mut node: Vec<u8>, wanted: u64, read_node: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Option<u64>> {
+pub(super) fn find(
+    mut node: Vec<u8>,
+    wanted: u64,
+    read_node: impl Fn(u64) -> Result<Vec<u8>>,
+) -> Result<Option<u64>> {
     let number = |halves: &[u16]| halves.iter().rfold(0, |number, &half| number << 16 | u64::from(half));
     for _ in 0..=MAX_DEPTH {
         let mut records =

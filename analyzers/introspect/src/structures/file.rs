@@ -86,7 +86,7 @@ impl Dentry<'_> {
         Ok(names.into_iter().rev().filter(|name| name != "//").collect())
     }
 
-    fn name(self) -> Result<String> {
+    pub fn name(self) -> Result<String> {
         self.memory.string(self.letters()?, MAX_NAME.min(self.length()? as usize))
     }
 }

@@ -9,14 +9,14 @@ use crate::memory::text;
 use crate::{Fault, Memory, Result};
 
 /// File systems, by what `statfs` calls them.
-const TMPFS: u64 = 0x0102_1994;
-const RAMFS: u64 = 0x8584_58f6;
+pub(super) const TMPFS: u64 = 0x0102_1994;
+pub(super) const RAMFS: u64 = 0x8584_58f6;
 const EXT4: u64 = 0xef53;
 /// The machine's only disk.
 const DISK: &str = "vda";
 
-const S_IFMT: u16 = 0o170_000;
-const S_IFREG: u16 = 0o100_000;
+pub(super) const S_IFMT: u16 = 0o170_000;
+pub(super) const S_IFREG: u16 = 0o100_000;
 /// It is the kernel's own, such as the one behind shared anonymous memory.
 const S_PRIVATE: u32 = 1 << 9;
 const ATTR_SIZE: u32 = 1 << 3;
@@ -26,7 +26,7 @@ structure! {
         pub size: u64 = "i_size",
         pub(super) number: u64 = "i_ino",
         pub links: u32 = "i_nlink",
-        mode: u16 = "i_mode",
+        pub(super) mode: u16 = "i_mode",
         flags: u32 = "i_flags",
         newest_alias: VirtAddr = "i_dentry.first",
         generation: u32 = "i_generation",
@@ -71,7 +71,7 @@ structure! {
 /// Differs between files, and changes when one is written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
-    file: (u32, u64, u32),
+    pub(super) file: (u32, u64, u32),
     size: u64,
     changed: (u64, u32),
 }
@@ -110,6 +110,11 @@ impl<'a> Inode<'a> {
 
     pub(super) fn file_system_kind(self) -> Result<u64> {
         self.file_system()?.kind()
+    }
+
+    pub(super) fn is_on_root_disk(self) -> Result<bool> {
+        let file_system = self.file_system()?;
+        Ok(file_system.kind()? == EXT4 && text(&file_system.device_name()?) == DISK)
     }
 
     /// Reads what the guest would read. The caller keeps within the file's size.
@@ -157,7 +162,7 @@ impl<'a> Inode<'a> {
                 piece.fill(0);
                 Ok(())
             }
-            EXT4 if text(&file_system.device_name()?) == DISK => {
+            _ if self.is_on_root_disk()? => {
                 let cached = |offset, length| file_system.disk()?.cached(offset, length);
                 ext4::read(self.memory, self.address, file_system.block_size()?, cached, offset, piece)
             }

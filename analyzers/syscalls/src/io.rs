@@ -5,8 +5,8 @@ use std::ops::Range;
 use reprise_pass::{Abi, Guest, SystemCall, VirtAddr};
 
 const MSG_PEEK: u64 = 2;
-/// The kernel takes no more pieces in one call.
-const MAX_PIECES: u64 = 1024;
+/// The kernel takes no more pieces in one message, and no more messages in one call.
+const IOV_MAX: u64 = 1024;
 
 pub enum Io {
     /// The path is at this address.
@@ -54,9 +54,7 @@ impl Io {
     /// For a call that has just been made, or has just returned.
     pub fn of(call: &SystemCall, guest: &Guest) -> Option<Self> {
         use Abi::{I386, X86_64};
-        let width = if call.abi == I386 { 4 } else { 8 };
-        let word =
-            |address: u64, index: u64| guest.user_word(VirtAddr(address) + index * width, width as usize);
+        let words = Words::of(call, guest);
         let mut args = call.args;
         let (inward, form) = match (call.abi, call.number) {
             (X86_64, 2) | (I386, 5) => (true, Form::Open(0)),
@@ -75,7 +73,7 @@ impl Io {
             (X86_64, 9) | (I386, 192) => return Some(Self::Map { fd: args[4] as u32 }),
             // `socketcall` has the real call's arguments in memory.
             (I386, 102) => {
-                args = std::array::from_fn(|index| word(call.args[1], index as u64));
+                args = words.arguments(call.args[1]);
                 match call.args[0] {
                     call @ 9..=12 => (call % 2 == 0, Form::Socket),
                     call @ (16 | 17) => (call == 17, Form::Message),
@@ -83,12 +81,6 @@ impl Io {
                 }
             }
             _ => return None,
-        };
-        let buffer = |start: u64, length| start..start.saturating_add(length);
-        let pieces = |list, count: u64| {
-            (0..count.min(MAX_PIECES))
-                .map(|index| buffer(word(list, 2 * index), word(list, 2 * index + 1)))
-                .collect()
         };
         let relay = |from: u64, to: u64, position: u64| {
             let width = if (call.abi, call.number) == (I386, 187) { 4 } else { 8 };
@@ -103,15 +95,81 @@ impl Io {
             }
             Form::Plain => (vec![buffer(args[1], args[2])], 0),
             Form::Socket => (vec![buffer(args[1], args[2])], args[3]),
-            Form::Vector => (pieces(args[1], args[2]), 0),
-            Form::Message => (pieces(word(args[1], 2), word(args[1], 3)), args[2]),
+            Form::Vector => (words.pieces(args[1], args[2]), 0),
+            Form::Message => (words.message(args[1]), args[2]),
         };
         let position = match (call.abi, call.number) {
             (X86_64, 17 | 18 | 295 | 296 | 327 | 328) => Some(args[3]),
             (I386, 180 | 181 | 333 | 334 | 378 | 379) => Some(args[3] | args[4] << 32),
             _ => None,
         };
-        let (peeks, position) = (flags & MSG_PEEK != 0, position.filter(|&position| position != u64::MAX));
+        let peeks = flags & MSG_PEEK != 0;
+        let position = position.filter(|&position| position != u64::MAX);
         Some(Self::Move(Move { inward, fd: args[0] as u32, buffers, peeks, position }))
     }
+
+    /// The messages that `sendmmsg` or `recvmmsg` has moved, each with its length in bytes. Of a call that has no
+    /// result, they are all that it was given, with the lengths of their buffers.
+    pub fn batch(call: &SystemCall, guest: &Guest) -> Option<impl Iterator<Item = (Move, u64)>> {
+        use Abi::{I386, X86_64};
+        let words = Words::of(call, guest);
+        let (inward, args) = match (call.abi, call.number) {
+            (X86_64, 299) | (I386, 337 | 417) => (true, call.args),
+            (X86_64, 307) | (I386, 345) => (false, call.args),
+            (I386, 102) if matches!(call.args[0], 19 | 20) => {
+                (call.args[0] == 19, words.arguments(call.args[1]))
+            }
+            _ => return None,
+        };
+        let count = call.result.map_or(args[2], |result| result.max(0) as u64);
+        Some((0..count.min(IOV_MAX)).map(move |index| {
+            // An `mmsghdr` is the seven words of a `msghdr`, and then the length.
+            let header = args[1].wrapping_add(8 * words.width * index);
+            let buffers = words.message(header);
+            let length = match call.result {
+                Some(_) => (words.get(header, 7) as u32).into(),
+                None => {
+                    buffers.iter().fold(0u64, |sum, buffer| sum.saturating_add(buffer.end - buffer.start))
+                }
+            };
+            let peeks = args[3] & MSG_PEEK != 0;
+            (Move { inward, fd: args[0] as u32, buffers, peeks, position: None }, length)
+        }))
+    }
+}
+
+/// The caller's memory, in words of its own width.
+#[derive(Clone, Copy)]
+struct Words<'a> {
+    guest: Guest<'a>,
+    width: u64,
+}
+
+impl<'a> Words<'a> {
+    fn of(call: &SystemCall, guest: &Guest<'a>) -> Self {
+        Self { guest: *guest, width: if call.abi == Abi::I386 { 4 } else { 8 } }
+    }
+
+    fn get(self, array: u64, index: u64) -> u64 {
+        self.guest.user_word(VirtAddr(array) + index * self.width, self.width as usize)
+    }
+
+    fn arguments(self, array: u64) -> [u64; 6] {
+        std::array::from_fn(|index| self.get(array, index as u64))
+    }
+
+    /// The buffers of an array of `iovec`.
+    fn pieces(self, array: u64, count: u64) -> Vec<Range<u64>> {
+        let piece = |index| buffer(self.get(array, 2 * index), self.get(array, 2 * index + 1));
+        (0..count.min(IOV_MAX)).map(piece).collect()
+    }
+
+    /// The buffers of a `msghdr`.
+    fn message(self, header: u64) -> Vec<Range<u64>> {
+        self.pieces(self.get(header, 2), self.get(header, 3))
+    }
+}
+
+fn buffer(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length)
 }

@@ -6,7 +6,7 @@ use reprise_pass::{Finding, Severity};
 use serde::Deserialize;
 
 /// How many traces of a group its message names.
-const MAX_NAMED: usize = 10;
+const TRACES_SHOWN: usize = 10;
 
 /// The fields of a `root-cause` finding that tell it from others.
 #[derive(Deserialize)]
@@ -85,7 +85,7 @@ impl Census {
             let (first, &(_, at)) = traces.first_key_value()?;
             let count: u64 = traces.values().map(|(count, _)| count).sum();
             let names: Vec<_> = traces.keys().map(String::as_str).collect();
-            let (named, rest) = names.split_at(names.len().min(MAX_NAMED));
+            let (named, rest) = names.split_at(names.len().min(TRACES_SHOWN));
             let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
             let message = format!("root cause {key}: {count} in {}{rest}", named.join(", "));
             let group =

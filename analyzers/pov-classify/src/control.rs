@@ -1,17 +1,28 @@
 //! Signs that a program has lost control: returns that match no call, code on the stack, and faults.
 
+use std::collections::BTreeMap;
+
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
-    Abi, Executed, Fault, Finding, Guest, Severity, Signal, StrayReturn, SystemCall, VirtAddr,
+    Abi, Executed, Fault, Finding, Guest, Severity, Signal, StrayReturn, SystemCall, VirtAddr, limit,
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::site::{Code, Site};
 
-/// Of each kind, in one trace. A chain of returns or a shellcode is long, and its start says it all.
-const MAX_REPORTS: usize = 32;
+limit!(
+    static PLACES = "control-sites", 1 << 16,
+    "instructions that return astray or begin code on a stack", "any others are not reported",
+);
+
+/// Of each instruction's warnings. The rest are counted.
+const WARNINGS_SHOWN: u64 = 32;
+const RETURNS_CACHED: usize = 1 << 16;
+/// How many words of a stack are sampled for return addresses, and how many of those tell callers apart.
+const STACK_SAMPLE: u64 = 64;
+const CALLERS_SAMPLE: usize = 4;
 const LONGEST_CALL: usize = 8;
 /// The usual limit on a stack.
 const STACK_SIZE: u64 = 8 << 20;
@@ -26,10 +37,22 @@ const RESTORERS: [&[u8]; 4] = [
 /// The contest counted the first three.
 const FAULTS: [&str; 7] = ["SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGTRAP", "SIGABRT", "SIGSYS"];
 
+/// A kind of warning, a program, and the name or else the first bytes of an instruction.
+type Place = (&'static str, String, String);
+
+struct Tally {
+    first: Site,
+    shown: u64,
+    repeats: u64,
+}
+
 /// What has been reported.
 #[derive(Default)]
 pub struct Control {
-    returns: FxHashSet<(VirtAddr, VirtAddr)>,
+    tallies: BTreeMap<Place, Tally>,
+    /// By program, instruction and target.
+    returns: FxHashMap<(String, VirtAddr, VirtAddr), Place>,
+    /// The processes that have run code on their stacks.
     stacks: FxHashSet<u32>,
 }
 
@@ -46,10 +69,23 @@ impl Control {
         let is_innocent = || {
             expected.is_none() && (follows_call(target, step.bitness, guest) || ends_handler(target, guest))
         };
-        if self.returns.len() == MAX_REPORTS || is_innocent() || !self.returns.insert((step.pc(), target)) {
+        if is_innocent() {
+            return None;
+        }
+        let key = (guest.task().map(|task| task.comm).unwrap_or_default(), step.pc(), target);
+        if let Some(tally) = self.returns.get(&key).and_then(|place| self.tallies.get_mut(place)) {
+            tally.repeats += 1;
             return None;
         }
         let site = Site::new(guest.at - 1, step.pc(), guest);
+        let place = place("stray-return", &site, guest);
+        if self.returns.len() == RETURNS_CACHED {
+            self.returns.clear();
+        }
+        self.returns.insert(key, place.clone());
+        if !self.is_shown(place, &site) {
+            return None;
+        }
         let why = match expected {
             Some(expected) => format!("and not to {}", Code::at(expected, guest)),
             None => "which follows no call".into(),
@@ -61,11 +97,70 @@ impl Control {
 
     /// Once for each process.
     pub fn runs_stack(&mut self, address: VirtAddr, guest: &Guest) -> Option<Finding> {
-        let is_news = self.stacks.len() < MAX_REPORTS && self.stacks.insert(guest.task()?.pid);
+        if !self.stacks.insert(guest.task()?.pid) {
+            return None;
+        }
+        let site = Site::new(guest.at, address, guest);
         let message = format!("it runs code on its stack, at {:#x}", address.0);
-        is_news
-            .then(|| Site::new(guest.at, address, guest).finding("outside-code", Severity::Warning, message))
+        self.is_shown(place("outside-code", &site, guest), &site)
+            .then(|| site.finding("outside-code", Severity::Warning, message))
     }
+
+    /// A process has ended, or has become another program.
+    pub fn forget(&mut self, pid: u32) {
+        self.stacks.remove(&pid);
+    }
+
+    /// Counts the warnings that have been left out since this was last asked.
+    pub fn repeats(&mut self) -> impl Iterator<Item = Finding> {
+        self.tallies.iter_mut().filter(|(_, tally)| tally.repeats > 0).map(|(&(kind, ..), tally)| {
+            let count = std::mem::take(&mut tally.repeats);
+            let message =
+                format!("{count} more warnings of kind {kind} at {} are not listed", tally.first.code);
+            tally.first.finding("repeats", Severity::Info, message).with("of", kind).with("count", count)
+        })
+    }
+
+    fn is_shown(&mut self, place: Place, site: &Site) -> bool {
+        if !self.tallies.contains_key(&place) && !PLACES.allows(self.tallies.len() + 1) {
+            return false;
+        }
+        let tally =
+            self.tallies.entry(place).or_insert_with(|| Tally { first: site.clone(), shown: 0, repeats: 0 });
+        let is_shown = tally.shown < WARNINGS_SHOWN;
+        *if is_shown { &mut tally.shown } else { &mut tally.repeats } += 1;
+        is_shown
+    }
+}
+
+fn place(kind: &'static str, site: &Site, guest: &Guest) -> Place {
+    // An address with no name differs from one run of a program to the next.
+    let name = site
+        .code
+        .location
+        .as_ref()
+        .map_or_else(|| first_instruction(site.code.address, guest), ToString::to_string);
+    (kind, site.program().into(), name)
+}
+
+fn first_instruction(address: VirtAddr, guest: &Guest) -> String {
+    let mut code = [0; 16];
+    guest.read_user(address, &mut code);
+    let length = Decoder::new(64, &code, DecoderOptions::NONE).decode().len();
+    format!("{:02x?}", &code[..length])
+}
+
+/// For the running task, which is in the kernel: where in their pages the newest return addresses on its stack point.
+/// That is the same wherever a program is loaded, and mostly differs between the ways to one call.
+pub fn callers(guest: &Guest) -> Vec<usize> {
+    let stack = || Some(guest.memory()?.current().ok()?.user_registers().ok()?.gpr[RSP]);
+    let Some(stack) = stack() else { return Vec::new() };
+    let width = if stack >> 32 == 0 { 4 } else { 8 };
+    let words = (0..STACK_SAMPLE)
+        .map(|index| VirtAddr(guest.user_word(VirtAddr(stack) + index * width, width as usize)));
+    let is_held = |word| guest.physical(word).is_some_and(|address| guest.ram.holds(address));
+    let returns = words.filter(|&word| is_held(word) && follows_call(word, 8 * width as u32, guest));
+    returns.take(CALLERS_SAMPLE).map(VirtAddr::offset).collect()
 }
 
 pub fn has_runnable_stack(task: TaskStruct) -> Result<bool, Fault> {
@@ -115,15 +210,20 @@ pub struct Crash {
     pub signal: Signal,
     /// In encoding order.
     pub registers: [u64; 16],
+    /// As [`callers`] gives them, if they are wanted.
+    pub callers: Vec<usize>,
 }
 
 impl Crash {
     /// The running task takes the signal that this `siginfo_t` describes.
     pub fn new(&[number, ..]: &[u8; 48], current: TaskStruct, guest: &Guest) -> Result<Option<Self>, Fault> {
-        let (signal, saved) = (Signal(number.into()), current.user_registers()?);
-        let crash =
-            || Self { site: Site::new(guest.at, VirtAddr(saved.rip), guest), signal, registers: saved.gpr };
-        Ok(FAULTS.contains(&&*signal.to_string()).then(crash))
+        let signal = Signal(number.into());
+        if !FAULTS.contains(&&*signal.to_string()) {
+            return Ok(None);
+        }
+        let saved = current.user_registers()?;
+        let site = Site::new(guest.at, VirtAddr(saved.rip), guest);
+        Ok(Some(Self { site, signal, registers: saved.gpr, callers: Vec::new() }))
     }
 
     /// Whether it is of a kind that the contest counted.

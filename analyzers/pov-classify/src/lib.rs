@@ -1,14 +1,15 @@
 //! The `pov-classify` pass: what a hostile client achieved, and which bug let it.
 //!
-//! As the replay runs, it only takes notes: of a [contest](contest) session's DECREE programs, or, given
-//! a flag, of ordinary Linux [services](service). After a crash or a leak it holds an [inquest](inquest),
-//! which goes back over the instructions that led there. It takes nothing on the live referee's word
-//! but what a PoV in XML said to it.
+//! As the replay runs, it reports the [crashes] of any process, and takes notes: of a [contest](contest) session's
+//! DECREE programs, or, given a flag, of ordinary Linux [services](service). For those it then holds an
+//! [inquest](inquest) on each crash or leak, which goes back over the instructions that led there. It takes nothing
+//! on the live referee's word but what a PoV in XML said to it.
 #![forbid(unsafe_code)]
 
 mod census;
 mod contest;
 mod control;
+mod crashes;
 mod inquest;
 mod service;
 mod site;
@@ -20,18 +21,19 @@ pub use census::{Census, References};
 use clap::Args;
 use contest::Session;
 use control::{Control, Crash};
+use crashes::Crashes;
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings, SeekError,
-    Subscriptions, VirtAddr, Watches, Watchlist,
+    Subscriptions, Task, VirtAddr, WaitStatus, Watches, Watchlist,
 };
 use service::{Secret, Services};
 use traffic::Traffic;
 
 pub const PASS: PassInfo = PassInfo {
     name: "pov-classify",
-    about: "Classifies proofs of vulnerability, and traces crashes and leaks to their root causes",
+    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of vulnerability",
     vets: true,
     options: Secret::augment_args,
     new: |linux, options| Box::new(Classifier::new(linux, options.get())),
@@ -40,6 +42,7 @@ pub const PASS: PassInfo = PassInfo {
 /// The loader's last call, by which a process becomes a DECREE program.
 const CONFINE: &str = "__x64_sys_seccomp";
 
+#[derive(Default)]
 struct Classifier {
     confine: Option<VirtAddr>,
     /// The threads that are in that call.
@@ -48,6 +51,7 @@ struct Classifier {
     traffic: Traffic,
     flag_pages: Arc<Watchlist>,
     services: Option<Services>,
+    crashes: Crashes,
     control: Control,
     /// To see code run on a stack slows each new process, so among services it waits until one could.
     stacks_run: bool,
@@ -55,12 +59,25 @@ struct Classifier {
 }
 
 impl Pass for Classifier {
+    fn version(&self) -> u32 {
+        2
+    }
+
+    fn depends_on(&self) -> Option<&'static str> {
+        Some("what the flag's file held earlier, what had been half sent, or what led to a crash or a leak")
+    }
+
     fn subscriptions(&self) -> Subscriptions {
-        let mut wanted =
-            Subscriptions { addresses: self.confine.into_iter().collect(), ..Subscriptions::default() };
-        wanted.returns_to_user = !self.arriving.is_empty();
+        let of_services = self.services.iter().flat_map(Services::addresses);
+        let mut wanted = Subscriptions {
+            lives: true,
+            addresses: of_services.chain(self.confine).collect(),
+            returns_to_user: !self.arriving.is_empty(),
+            ..Subscriptions::default()
+        };
         if self.session.is_running() || self.services.is_some() {
-            (wanted.system_calls, wanted.call_locations, wanted.lives) = (true, true, true);
+            wanted.system_calls = true;
+            wanted.call_locations = true;
             wanted.stray_returns = Rings::USER;
         }
         if self.session.is_running() || self.stacks_run {
@@ -73,22 +90,25 @@ impl Pass for Classifier {
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        if let Some(memory) = guest.memory() {
-            // Whoever lists processes says if that fails, and most traces have no session to miss.
-            let processes = memory.processes().unwrap_or_default();
-            self.stacks_run = self.services.is_some()
-                && processes.iter().any(|&it| control::has_runnable_stack(it) == Ok(true));
-            processes.into_iter().for_each(|process| _ = self.session.admit(process, guest));
-            self.rewatch(findings);
+        let Some(memory) = guest.memory() else { return };
+        if let Some(services) = &mut self.services {
+            services.start(guest, &memory, findings);
         }
+        let outcome = self.survey_processes(&memory, guest);
+        self.report_fault(outcome, guest, findings);
+        self.rewatch(findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        if let Err(fault) = self.note(event, guest, findings)
-            && self.last_fault.replace(fault) != Some(fault)
-        {
-            findings.report(Finding::unreadable(guest.at, "a crash or a leak may be missed", fault));
+        let outcome = self.note(event, guest, findings);
+        self.report_fault(outcome, guest, findings);
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        if let (Some(services), Some(memory)) = (&mut self.services, guest.memory()) {
+            services.finish(&memory, findings);
         }
+        self.control.repeats().for_each(|finding| findings.report(finding));
     }
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
@@ -101,19 +121,33 @@ impl Pass for Classifier {
 
 impl Classifier {
     fn new(linux: Option<&Linux>, secret: Secret) -> Self {
-        let (arriving, session, traffic, flag_pages, control, last_fault) = Default::default();
-        let confine = linux.and_then(|linux| linux.symbol(CONFINE));
-        let services = secret.is_marked().then(|| Services::new(secret));
         Self {
-            confine,
-            arriving,
-            session,
-            traffic,
-            flag_pages,
-            services,
-            control,
-            stacks_run: false,
-            last_fault,
+            confine: linux.and_then(|linux| linux.symbol(CONFINE)),
+            services: linux.filter(|_| secret.is_marked()).map(|linux| Services::new(secret, linux)),
+            ..Self::default()
+        }
+    }
+
+    /// Takes note of the processes that are running as the trace begins.
+    fn survey_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
+        let in_contest = memory.linux().in_contest;
+        if !in_contest && self.services.is_none() {
+            return Ok(());
+        }
+        for process in memory.processes()? {
+            if in_contest {
+                self.session.admit(process, guest)?;
+            }
+            self.stacks_run |= self.services.is_some() && control::has_runnable_stack(process)?;
+        }
+        Ok(())
+    }
+
+    fn report_fault(&mut self, outcome: Result<(), Fault>, guest: &Guest, findings: &mut Findings) {
+        if let Err(fault) = outcome
+            && self.last_fault.replace(fault) != Some(fault)
+        {
+            findings.report(Finding::unreadable(guest.at, "a crash or a leak may be missed", fault));
         }
     }
 
@@ -135,6 +169,12 @@ impl Classifier {
     fn note(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
         let Some(memory) = guest.memory() else { return Ok(()) };
         match *event {
+            Event::Address(address) if Some(address) != self.confine => {
+                // A DECREE program's calls are made by its loader, and are not shown.
+                if let Some(services) = self.services.as_mut().filter(|_| !memory.in_decree()) {
+                    services.reach(address, guest, findings);
+                }
+            }
             Event::Address(_) => {
                 self.arriving.push(memory.current()?.describe()?.tid);
                 findings.resubscribe();
@@ -194,32 +234,61 @@ impl Classifier {
         guest: &Guest,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
+        let is_wanted = match life {
+            Life::Credentials(_) => false,
+            Life::Fork { .. } => self.services.is_some(),
+            _ => true,
+        };
+        if !is_wanted {
+            return Ok(());
+        }
         let current = memory.current()?;
         let task = current.describe()?;
-        match (life, self.session.role_of(&task), &mut self.services) {
-            (Life::Signal(info), Some(Role::Challenge(_)), _) => {
+        match (life, self.session.role_of(&task)) {
+            (Life::Signal(info), Some(Role::Challenge(_))) => {
                 self.session.crashes.extend(Crash::new(info, current, guest)?);
-                self.traffic.keep();
+                self.traffic.keep(guest.at.saturating_sub(contest::REACH)..guest.at);
             }
-            (&Life::Exit { status, .. }, Some(_), _) => {
+            (&Life::Exit { status, .. }, Some(_)) => {
                 self.session.exit(&task, status, guest);
                 self.rewatch(findings);
             }
-            (Life::Signal(info), None, Some(services)) => {
-                Crash::new(info, current, guest)?.into_iter().for_each(|crash| services.signal(&task, crash))
+            (Life::Signal(info), None) => {
+                if let Some(mut crash) = Crash::new(info, current, guest)? {
+                    crash.callers =
+                        if self.services.is_some() { control::callers(guest) } else { Vec::new() };
+                    self.crashes.signal(&task, info, crash);
+                }
             }
-            (&Life::Exit { status, last: true }, None, Some(services)) => {
-                services.exit(&task, status, findings)
+            (&Life::Exit { status, last }, None) => self.exit(&task, status, last, findings),
+            (Life::Exec, None) => {
+                self.crashes.end(&task, None);
+                self.control.forget(task.pid);
+                self.services.iter_mut().for_each(|services| services.born(task.pid, guest.at));
             }
-            (Life::Exec, None, Some(services)) => services.born(task.pid, guest.at),
-            (&Life::Fork { child }, None, Some(services)) => {
+            (&Life::Fork { child }, None) => {
                 let child = TaskStruct::at(memory, child).describe()?;
-                if child.pid == child.tid {
+                if let Some(services) = self.services.as_mut().filter(|_| child.pid == child.tid) {
                     services.born(child.pid, guest.at);
                 }
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn exit(&mut self, task: &Task, status: WaitStatus, is_last: bool, findings: &mut Findings) {
+        if is_last {
+            self.control.forget(task.pid);
+            if let Some(crash) = self.crashes.end(task, Some(status)) {
+                findings.report(crashes::alert(&crash));
+                if let Some(services) = &mut self.services {
+                    services.crash(task.pid, crash);
+                }
+            }
+        }
+        if let Some(services) = &mut self.services {
+            services.exit(task, is_last, findings);
+        }
     }
 }

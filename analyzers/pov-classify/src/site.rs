@@ -44,6 +44,11 @@ impl Site {
         Self { at: call.at, task: call.task.clone(), code }
     }
 
+    /// The name of its task.
+    pub fn program(&self) -> &str {
+        self.task.as_ref().map_or("", |task| &task.comm)
+    }
+
     pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
         Finding::new(kind, severity, self.at, message)
             .by(self.task.as_ref(), self.code.address)

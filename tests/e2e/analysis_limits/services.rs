@@ -1,1 +1,32 @@
 //! The limits of `pov-classify`.
+
+use crate::support::cli::User;
+
+#[test]
+fn the_limits_on_leaks_are_reported() {
+    let user = User::new();
+    user.record_leaks(&[], &["split", "old", "astray", "overrun"]);
+    let settings = [
+        "control-sites=1",
+        "explained-routes=0",
+        "flag-values=256",
+        "kept-transfers=2",
+        "open-connections=1",
+        "path-lookup=2",
+        "pattern-states=100",
+        "repeated-incidents=0",
+        "whole-buffer=2",
+    ];
+    user.exceeds(
+        &settings,
+        &["run.trace", "-a", "pov-classify", "--flag", "/tmp/flag", "--flag-pattern", r"FLAG\{\w+\}"],
+    );
+}
+
+#[test]
+fn a_closed_connection_counts_against_no_limit() {
+    let user = User::new();
+    let script = "httpd -p 8000 -h /etc; for n in $(seq 20); do wget -qO- 127.0.0.1:8000/group; done";
+    user.shell(script).expect(0);
+    user.run_limited("open-connections=20", &["analyze", "run.trace", "--flag-pattern", "FLAG"]).expect(0);
+}

@@ -21,17 +21,17 @@ fn two_servers_share_them_and_a_pack_takes_those_of_its_window() {
     let names =
         |list: &str| Vec::from_iter(list.lines().map(|line| line.split(' ').next().unwrap().to_owned()));
     let list = early.monitor("bookmarks");
-    assert!(names(&list) == ["typed", "early", "late"] && list.contains("\\u{1b}[2J"), "{list}");
+    assert!(names(&list) == ["typed", "early", "late", "crash"] && list.contains("\\u{1b}[2J"), "{list}");
     assert!(user.bookmarks().starts_with(foreign));
 
     let (pack, from) = (stranger.path("run.trace"), (early.position() + 200_000).to_string());
     user.run(&["pack", "run.trace", "--from", &from, "-o", pack.to_str().unwrap()]).expect(0);
     let dialogue = "> monitor bookmarks\n!early\nlate\na note\n> monitor goto late\nreturn *pointer\n> info symbol printf\nlibc";
-    stranger.converse(&["run.trace"], dialogue);
+    stranger.converse(&["run.trace", "-p", "rewind"], dialogue);
 
     let damaged = user.bookmarks() + "{\"name\": \"half";
     user.write("run.trace.bookmarks", &damaged);
-    assert!(late.monitor("bookmark more").contains("error: line 5 of run.trace.bookmarks"));
-    user.run(&["debug", "run.trace"]).expect(2).says("line 5 of run.trace.bookmarks");
+    assert!(late.monitor("bookmark more").contains("error: line 6 of run.trace.bookmarks"));
+    user.run(&["debug", "run.trace"]).expect(2).says("line 6 of run.trace.bookmarks");
     assert_eq!(user.bookmarks(), damaged);
 }

@@ -114,7 +114,7 @@ const REWIND: &str = r#"
     > monitor start
     ld-linux
     > monitor fault
-    is killed by SIGSEGV
+    crash: it died of SIGSEGV
     return *pointer
     > monitor goto call
     counter = twice(21)
@@ -130,12 +130,17 @@ const REWIND: &str = r#"
 
 #[test]
 fn a_linux_program() {
-    with_rewind().converse(&["run.trace"], REWIND);
+    with_rewind().converse(&["run.trace", "-p", "rewind"], REWIND);
+}
+
+#[test]
+fn a_linux_program_opens_at_its_crash() {
+    with_rewind().converse(&["run.trace"], "ALERT: crash\nreturn *pointer");
 }
 
 #[test]
 fn a_32_bit_one() {
-    record_rewind("-m32").converse(&["run.trace"], REWIND);
+    record_rewind("-m32").converse(&["run.trace", "-p", "rewind"], REWIND);
 }
 
 #[test]
@@ -221,8 +226,11 @@ fn a_decree_service_from_its_crash_to_the_overwrite() {
 
 #[test]
 fn the_kernel() {
-    with_rewind().converse(
-        &["run.trace", "--machine"],
+    let user = with_rewind();
+    // A server begins at the command's start, where GDB would be taken to the crash.
+    let start = user.listen(&["run.trace"]).connect().position().to_string();
+    user.converse(
+        &["run.trace", "--machine", "--at", &start],
         r#"
         !warning
         > info registers cr0

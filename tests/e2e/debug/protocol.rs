@@ -84,8 +84,9 @@ fn each_of_the_hotkeys_in_ida_does_its_work() {
     let user = with_rewind();
     let addresses =
         "> tbreak main\n> continue\n> eval \"monitor bookmark addresses %p %p %p\", twice, &counter, &shared";
-    user.converse(&["run.trace"], addresses);
-    let noted: serde_json::Value = serde_json::from_str(&user.bookmarks()).unwrap();
+    user.converse(&["run.trace", "-p", "rewind"], addresses);
+    let noted = user.bookmarks().lines().find(|line| line.contains("addresses")).map(serde_json::from_str);
+    let noted: serde_json::Value = noted.unwrap().unwrap();
     let [twice, counter, shared] = Vec::from_iter(noted["note"].as_str().unwrap().split(' '))[..] else {
         panic!("{noted}")
     };

@@ -104,3 +104,15 @@ fn a_poll_may_use_the_flag_page_but_not_crash() {
     assert_eq!(user.run(&["analyze", "calm"]).expect(0).text(), "");
     assert_eq!(user.classify(&["wild"], 1).one("root-cause")["flaw"], "wild-read");
 }
+
+#[test]
+fn endless_reads_of_the_flag_page_leave_a_poll_clean_and_a_guess_unchecked() {
+    let (user, toy) = (User::new(), Toy::new("dice"));
+    user.write("poll.xml", Script::default().read(4, "SUM").xml());
+    user.run(&["cgc", "poll", "--cb", &toy.path, "--xml", "poll.xml", "-o", "poll"]).expect(0);
+    assert_eq!(user.run(&["analyze", "poll"]).expect(0).text(), "");
+
+    let flag_page = SEED.parse::<reprise_decree::Seed>().unwrap().flag_page();
+    user.throw_script(&[&toy.path], &submitting(&flag_page[40..44]).read(4, "SUM"), &[]);
+    assert_eq!(user.class_is("type2", 1).one("flag-unwatched")["unchecked"], true);
+}

@@ -1,6 +1,9 @@
 //! `pov-classify`, against toy services whose bugs are known.
 
+mod crashes;
 mod failures;
+mod flag_paths;
+mod leaks;
 mod proofs;
 pub mod script;
 mod services;
@@ -20,7 +23,7 @@ impl User {
     }
 
     #[track_caller]
-    fn classify(&self, words: &[&str], status: i32) -> Said {
+    pub fn classify(&self, words: &[&str], status: i32) -> Said {
         let ran = self.run(&[&["analyze", "--json", "-a", "pov-classify"], words].concat());
         assert_eq!(ran.status, Some(status), "{}{}", ran.text(), ran.stderr);
         let said = Said(ran.json_lines());

@@ -1,7 +1,5 @@
 //! Ordinary Linux services. The demo's test has a crash and an unchecked index.
 
-use serde_json::Value;
-
 use super::truth::offsets;
 use crate::support::cli::User;
 use crate::support::guests::program;
@@ -30,9 +28,9 @@ fn a_served_flag_is_traced_to_the_request_that_named_it() {
     assert_eq!(said.all("root-cause")[0], cause);
     assert_eq!(
         said.all("leak").iter().map(|leak| &leak["flag"]).collect::<Vec<_>>(),
-        [&Value::Null, &"FLAG{spelt}".into()]
+        ["FLAG{served}", "FLAG{spelt}"]
     );
-    assert_eq!(said.one("flag-unseen")["severity"], "warning");
+    assert_eq!(said.one("flag-unseen")["unchecked"], true);
 }
 
 #[test]

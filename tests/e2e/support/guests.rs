@@ -10,7 +10,7 @@ use super::{lasting, project};
 /// The path of a guest program, which is dynamically linked against the host's glibc.
 pub fn program(name: &str) -> String {
     let kind = match name {
-        "compat" => "-m32",
+        "compat" | "faulty32" => "-m32",
         // Its far pointers have 32-bit offsets.
         "segments" => "-no-pie",
         _ => "-m64",

@@ -4,12 +4,9 @@ use reprise_decree::{Negotiation, Transcript};
 use reprise_pass::{Finding, Findings, Past, SeekError};
 
 use super::verdict::{self, Class, Judgement};
-use super::{Exchange, Session, flag_page};
+use super::{Exchange, REACH, Session, flag_page};
 use crate::inquest::{Inquest, Scope};
 use crate::traffic::Traffic;
-
-/// How many instructions before a crash or a leak are examined.
-const REACH: u64 = 150_000_000;
 
 impl Session {
     /// Of a poll, there is nothing to say unless it crashes or wastes time.
@@ -38,6 +35,9 @@ impl Session {
         let judgement = self.judge(negotiation, transcript.blocked.as_deref());
         let mut seen: Vec<_> = agreed.map(|agreed| verdict::describe(agreed, began)).into_iter().collect();
         seen.extend(self.flag_page.findings().chain(self.exhaustion.iter().cloned()));
+        if let Class::Type2(offset) = judgement.class {
+            seen.extend(self.flag_page.unproven_read(offset, end));
+        }
         seen.sort_by_key(|finding| finding.at);
         seen.into_iter().for_each(|finding| findings.report(finding));
         let challenge = notes.iter().find(|(name, _)| name == "challenge").map(|(_, value)| value.as_str());

@@ -17,10 +17,11 @@ use reprise_pass::offsets;
 pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
 /// As many bytes as a PoV must submit.
 pub const PROOF: usize = 4;
-/// Each watched read is interpreted. After this many, all of the page counts as read.
-const MAX_READS: u64 = 1 << 16;
-/// Of instructions that read the page, and of transmits that expose it.
-const MAX_SITES: usize = 256;
+/// Each watched read is interpreted, and a poll may draw random numbers from the page without end. So the watch stops
+/// after this many, and a verdict that a later read could change is unchecked.
+const READS_WATCHED: u64 = 1 << 16;
+/// After this many, only the transmits that expose more of the page are listed. The rest are counted.
+const EXPOSURES_SHOWN: usize = 256;
 
 struct Reader {
     first: Site,
@@ -46,6 +47,9 @@ pub struct FlagPage {
     read: RangeSet<u64>,
     reads: u64,
     exposures: Vec<Exposure>,
+    /// Where each proof begins that those hold.
+    exposed: RangeSet<usize>,
+    repeats: u64,
 }
 
 impl FlagPage {
@@ -54,16 +58,16 @@ impl FlagPage {
     }
 
     pub fn is_watched(&self) -> bool {
-        self.reads < MAX_READS
+        self.reads < READS_WATCHED
     }
 
     pub fn note_read(&mut self, step: &Executed, access: &Access, guest: &Guest) {
         let offset = access.physical.offset() as u64;
         let offsets = offset..offset + access.data.len() as u64;
         self.reads += 1;
-        self.read.insert(if self.is_watched() { offsets.clone() } else { 0..PAGE_SIZE as u64 });
+        self.read.insert(offsets.clone());
         let key = (guest.cpu.cr3 / PAGE_SIZE as u64, step.pc());
-        if step.user && (self.readers.len() < MAX_SITES || self.readers.contains_key(&key)) {
+        if step.user {
             let first = || Site::new(guest.at - step.count, step.pc(), guest);
             let reader = self.readers.entry(key).or_insert_with(|| Reader {
                 first: first(),
@@ -83,12 +87,18 @@ impl FlagPage {
     pub fn note_transmit(&mut self, call: &Site, address: u64, data: &[u8]) {
         let index = self.index.get_or_init(|| self.contents.array_windows().copied().zip(0..).collect());
         let mut done = 0;
-        while let Some(next) = data[done..].first_chunk().filter(|_| self.exposures.len() < MAX_SITES) {
+        while let Some(next) = data[done..].first_chunk() {
             done += index.get(next).map_or(1, |&offset| {
-                let length =
-                    data[done..].iter().zip(&self.contents[offset..]).take_while(|(a, b)| a == b).count();
-                let leak = Leak { call: call.clone(), address: address + done as u64 };
-                self.exposures.push(Exposure { leak, offsets: offset..offset + length });
+                let same = data[done..].iter().zip(&self.contents[offset..]).take_while(|(a, b)| a == b);
+                let length = same.count().max(PROOF);
+                let proofs = offset..offset + length - PROOF + 1;
+                if self.exposures.len() < EXPOSURES_SHOWN || self.exposed.gaps(&proofs).next().is_some() {
+                    let leak = Leak { call: call.clone(), address: address + done as u64 };
+                    self.exposures.push(Exposure { leak, offsets: offset..offset + length });
+                    self.exposed.insert(proofs);
+                } else {
+                    self.repeats += 1;
+                }
                 length
             });
         }
@@ -98,8 +108,22 @@ impl FlagPage {
         self.contents.array_windows().position(|&part| part == submitted)
     }
 
-    /// Whether the set touched any of the proof that is at this offset.
+    /// Whether the set touched any of the proof that is at this offset, or may have since the watch stopped.
     pub fn has_read(&self, offset: usize) -> bool {
+        !self.is_watched() || self.was_seen_to_read(offset)
+    }
+
+    /// Says so, if it only may have.
+    pub fn unproven_read(&self, offset: usize, at: u64) -> Option<Finding> {
+        let message = format!(
+            "the submitted bytes may be a guess: none of the first {READS_WATCHED} reads of the flag page touched \
+             them, and later reads are not watched"
+        );
+        let is_proven = self.was_seen_to_read(offset) || self.exposure_of(offset).is_some();
+        (!is_proven).then(|| Finding::unchecked("flag-unwatched", at, message))
+    }
+
+    fn was_seen_to_read(&self, offset: usize) -> bool {
         self.read.overlaps(&(offset as u64..(offset + PROOF) as u64))
     }
 
@@ -124,12 +148,20 @@ impl FlagPage {
                 .with("reads", *reads)
                 .with("cut", !self.is_watched())
         });
-        reads.chain(self.exposures.iter().map(|Exposure { leak: Leak { call, address }, offsets }| {
-            let offsets = iter::once(offsets.start as u64..offsets.end as u64).collect();
+        let repeats = self.exposures.last().filter(|_| self.repeats > 0).map(|last| {
             let message =
-                format!("it transmits {} of the flag page, from {address:#x}", offsets::text(&offsets));
-            let finding = call.finding("flag-transmit", Severity::Warning, message);
-            finding.with("offsets", offsets::json(&offsets)).with("address", *address)
-        }))
+                format!("{} more transmits of the same parts of the flag page are not listed", self.repeats);
+            let finding = last.leak.call.finding("repeats", Severity::Info, message);
+            finding.with("of", "flag-transmit").with("count", self.repeats)
+        });
+        reads.chain(repeats).chain(self.exposures.iter().map(
+            |Exposure { leak: Leak { call, address }, offsets }| {
+                let offsets = iter::once(offsets.start as u64..offsets.end as u64).collect();
+                let message =
+                    format!("it transmits {} of the flag page, from {address:#x}", offsets::text(&offsets));
+                let finding = call.finding("flag-transmit", Severity::Warning, message);
+                finding.with("offsets", offsets::json(&offsets)).with("address", *address)
+            },
+        ))
     }
 }

@@ -22,6 +22,8 @@ use crate::traffic::{Peer, Traffic, Transfer, filled_before_fault, read_user};
 
 /// A program's addresses are all below this one, and its loader's above.
 pub const LOADER: u64 = 1 << 32;
+/// How many instructions before a crash or a leak are examined.
+pub const REACH: u64 = 150_000_000;
 /// The descriptors below it are the connection.
 const NULL_DEVICE: u32 = 2;
 /// A PoV's descriptor.

@@ -12,9 +12,9 @@ use super::track::{CURSORY, Inputs, Track};
 use crate::site::Site;
 
 /// A corrupt pointer may be written through another, so many deep.
-const MAX_LINKS: usize = 4;
+const LINK_BUDGET: usize = 4;
 /// Of the stores that a value passed through, and of the open calls by pointer.
-const MAX_TRIED: usize = 4;
+const LEAD_BUDGET: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {
@@ -47,7 +47,7 @@ impl Inquest<'_, '_, '_> {
     pub(super) fn hijack(&mut self, frame: &Frame) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         for (store, slot) in &journal.smashes {
-            if let Some(cause) = self.stray_store(store, *slot, MAX_LINKS)? {
+            if let Some(cause) = self.stray_store(store, *slot, LINK_BUDGET)? {
                 return Ok(Some(cause));
             }
         }
@@ -55,7 +55,8 @@ impl Inquest<'_, '_, '_> {
             frame.calls().filter(|call| call.op.instruction.is_call_near_indirect()).map(|call| call.at);
         let last =
             journal.endings.get(&frame.task.tid).and_then(|ending| Some(ending.last_jump.as_ref()?.at));
-        for at in by_pointer.take(MAX_TRIED).chain(last).collect::<BTreeSet<_>>() {
+        let tried = by_pointer.enumerate().take_while(|&(index, _)| self.affords(index, LEAD_BUDGET));
+        for at in tried.map(|(_, at)| at).chain(last).collect::<BTreeSet<_>>() {
             let target = self.follow(at + 1, &Place::pc(4), CURSORY)?;
             if let Some(cause) = self.corruption(&target)? {
                 return Ok(Some(cause));
@@ -66,16 +67,17 @@ impl Inquest<'_, '_, '_> {
 
     /// The first store that put this input where a pointer was.
     pub(super) fn corruption(&mut self, track: &Track) -> Result<Option<Cause>, SeekError> {
-        self.corruption_within(track, MAX_LINKS)
+        self.corruption_within(track, LINK_BUDGET)
     }
 
     fn corruption_within(&mut self, track: &Track, links: usize) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         let stores = self.stores(track, &journal).into_iter().rev();
-        for (store, address) in stores
-            .filter(|&(store, address)| links > 0 && journal.replaces_pointer(store, address))
-            .take(MAX_TRIED)
-        {
+        let leads = stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
+        for (index, (store, address)) in leads.enumerate() {
+            if !self.affords(index, if links == 0 { 0 } else { LEAD_BUDGET }) {
+                break;
+            }
             if let Some(cause) = self.stray_store(store, address, links - 1)? {
                 return Ok(Some(cause));
             }

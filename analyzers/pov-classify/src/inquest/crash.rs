@@ -40,7 +40,7 @@ impl Inquest<'_, '_, '_> {
                 cause = Some(self.cause_of_fault(fault, is_jump, ending.last_jump.as_ref(), track)?);
             }
         }
-        findings.extend(cause.map(|cause| cause.finding("crash", &journal, !self.is_doubtful)));
+        findings.extend(cause.map(|cause| self.root_cause(cause, "crash")));
         Ok(findings)
     }
 

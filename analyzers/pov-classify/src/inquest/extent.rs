@@ -11,8 +11,8 @@ use reprise_pass::structures::VmArea;
 use super::journal::{Call, Entry, Frame, Journal};
 use super::op::Op;
 
-/// A greater argument is taken for a pointer. One as far below zero is a length gone wrong.
-const MAX_LENGTH: u32 = 1 << 24;
+/// A smaller argument may be a length. One as far below zero is a length gone wrong.
+const LOWEST_POINTER: u32 = 1 << 24;
 
 /// The whole operation that an access is part of.
 pub struct Extent<'a> {
@@ -73,7 +73,7 @@ fn length_after(call: &Call, buffer: usize, fits: impl Fn(u64) -> bool) -> Optio
 }
 
 fn is_length(value: u64) -> bool {
-    matches!((value >> 32) as u32, 0 | u32::MAX) && (value as i32).unsigned_abs() < MAX_LENGTH
+    matches!((value >> 32) as u32, 0 | u32::MAX) && (value as i32).unsigned_abs() < LOWEST_POINTER
 }
 
 fn is_library(op: &Op) -> bool {

@@ -79,6 +79,8 @@ pub struct Journal {
     pub start: u64,
     /// Stores onto the return address of an open call, with that address.
     pub smashes: Vec<(Entry, u64)>,
+    /// Whether a budget has left something out since `start`.
+    pub is_cut: bool,
     /// By thread ID.
     pub endings: FxHashMap<u32, Ending>,
     /// By process ID, at the window's end: what is mapped, and whether it can be written.

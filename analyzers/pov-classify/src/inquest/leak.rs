@@ -1,6 +1,7 @@
 //! From a secret that is sent, backwards.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use reprise_pass::{Byte, Finding, How, SeekError, Step, Touch, VirtAddr};
 
@@ -11,15 +12,14 @@ use super::journal::Entry;
 use super::track::{Inputs, THOROUGH};
 use crate::contest::flag_page::ADDRESSES as FLAG_PAGE;
 use crate::site::Site;
-use crate::traffic::read_user;
 
 /// How many of the last transmits are searched for an encoded secret, and how far into each.
-const MAX_TRANSMITS: usize = 32;
-const MAX_TRACED: u64 = 1024;
+const TRANSMIT_BUDGET: usize = 32;
+const BYTE_BUDGET: u64 = 1024;
 /// How many accesses on a secret's way out are examined.
-const MAX_TRAIL: usize = 32;
+const TRAIL_BUDGET: usize = 32;
 /// A byte that is made from more of the flag page is a checksum, and gives none of it away.
-const MAX_MIXED: usize = 16;
+const CHECKSUM_SOURCES: usize = 16;
 
 /// A call that sends a secret, and where that begins in its buffer.
 #[derive(Clone)]
@@ -28,29 +28,32 @@ pub struct Leak {
     pub address: u64,
 }
 
-/// A call that opens the flag's file, and the address of the path that it was given.
+/// A call that opens a file with a flag, and the address and the text of the path that it was given.
 #[derive(Clone)]
 pub struct Opening {
     pub call: Site,
     pub path: u64,
+    pub name: Rc<[u8]>,
 }
 
 impl Inquest<'_, '_, '_> {
     /// For a secret that goes out as it is.
     pub fn leak(&mut self, leak: &Leak, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
         match self.naming(opening)? {
-            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![cause.finding("leak", &self.journal, true)]),
+            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![self.named_cause(cause)]),
             _ => self.trace_leak(leak, FLAG_PAGE),
         }
     }
 
     /// For a file that the kernel sends.
     pub fn relay(&mut self, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
-        Ok(self
-            .naming(opening)?
-            .map(|cause| cause.finding("leak", &self.journal, true))
-            .into_iter()
-            .collect())
+        Ok(self.naming(opening)?.map(|cause| self.named_cause(cause)).into_iter().collect())
+    }
+
+    /// Input that made the path settles it, however old that is.
+    fn named_cause(&mut self, cause: Cause) -> Finding {
+        self.is_doubtful &= cause.inputs.is_empty();
+        self.root_cause(cause, "leak")
     }
 
     /// For these bytes of the flag page, which no transmit holds. `reader` is the best guess, should no
@@ -70,7 +73,10 @@ impl Inquest<'_, '_, '_> {
             .iter()
             .rev()
             .filter(|entry| entry.asked > Some(0) && !entry.write && is_variable(entry));
-        for transmit in transmits.take(MAX_TRANSMITS) {
+        for (index, transmit) in transmits.enumerate() {
+            if !self.affords(index, TRANSMIT_BUDGET) {
+                break;
+            }
             if let Some(address) = self.carrier(transmit, &proof)? {
                 return self.trace_leak(&Leak { call: transmit.site(), address }, proof);
             }
@@ -83,7 +89,8 @@ impl Inquest<'_, '_, '_> {
             address: read.span.start,
             inputs: Inputs::default(),
         });
-        Ok(cause.map(|cause| cause.finding("leak", &journal, false)).into_iter().collect())
+        self.is_doubtful = true;
+        Ok(cause.map(|cause| self.root_cause(cause, "leak")).into_iter().collect())
     }
 
     /// The first byte of a transmit that is made from the proof.
@@ -92,14 +99,15 @@ impl Inquest<'_, '_, '_> {
         if let Some(address) = proof.clone().find(|address| transmit.span.contains(address)) {
             return Ok(Some(address));
         }
-        let places = self.memory(transmit.at, start..end.min(start + MAX_TRACED))?;
+        self.is_cut |= end - start > BYTE_BUDGET;
+        let places = self.memory(transmit.at, start..end.min(start + BYTE_BUDGET))?;
         let flow =
             self.follow_until(transmit.at, &places, THOROUGH, |_, _, byte| is_in(&FLAG_PAGE, byte))?.flow;
         let carries = |&index: &usize| {
             let sources = flow.sources(index);
             let secrets = || sources.iter().filter(|hop| is_in(&FLAG_PAGE, &hop.byte));
             secrets().any(|hop| is_in(proof, &hop.byte))
-                && secrets().count() <= MAX_MIXED
+                && secrets().count() <= CHECKSUM_SOURCES
                 && sources.iter().all(|hop| hop.how != How::Unfollowed)
         };
         Ok((0..places.len()).find(carries).map(|index| start + index as u64))
@@ -116,6 +124,7 @@ impl Inquest<'_, '_, '_> {
                 touches.push((step.clone(), touch, *byte));
                 if decree { is_in(&FLAG_PAGE, byte) } else { step.at < journal.start }
             })?;
+            self.is_cut |= touches.iter().any(|(step, ..)| step.at < journal.start);
             let mut bytes = touches.iter().map(|&(.., byte)| byte);
             let (sent, source) = (bytes.clone().next(), bytes.find(|byte| decree && is_in(&wanted, byte)));
             if let Some(VirtAddr(address)) = source.and_then(|byte| byte.address) {
@@ -144,7 +153,7 @@ impl Inquest<'_, '_, '_> {
             None => self.leaking_read(&trail)?,
             cause => cause,
         };
-        findings.extend(cause.map(|cause| cause.finding("leak", &journal, !self.is_doubtful)));
+        findings.extend(cause.map(|cause| self.root_cause(cause, "leak")));
         Ok(findings)
     }
 
@@ -152,7 +161,11 @@ impl Inquest<'_, '_, '_> {
     /// ran into it, or else the first of all.
     fn leaking_read(&mut self, trail: &[(&Entry, u64)]) -> Result<Option<Cause>, SeekError> {
         let (journal, mut put, mut first) = (self.journal.clone(), None, None);
-        for &(entry, address) in trail.iter().take(MAX_TRAIL) {
+        for (index, &(entry, address)) in trail.iter().enumerate() {
+            if !self.affords(index, TRAIL_BUDGET) {
+                self.is_doubtful = true;
+                break;
+            }
             let extent = Extent::of(entry, address, &journal);
             if entry.write {
                 put = Some((address, extent.start));
@@ -178,14 +191,12 @@ impl Inquest<'_, '_, '_> {
     /// The opening of the flag's file, which is a flaw if a client chose the path.
     fn naming(&mut self, opening: Option<&Opening>) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        let Some((&Opening { path, .. }, call)) =
+        let Some((&Opening { path, ref name, .. }, call)) =
             opening.and_then(|opening| Some((opening, journal.at(opening.call.at).next()?)))
         else {
             return Ok(None);
         };
-        let letters =
-            self.past.at(call.at, |guest| read_user(&(path..path.saturating_add(MAX_TRACED)), guest))?;
-        let span = path..path + letters.iter().take_while(|&&letter| letter != 0).count() as u64;
+        let span = path..path + name.len() as u64;
         let places = self.memory(call.at, span.clone())?;
         let inputs = self.follow(call.at, &places, THOROUGH)?.inputs;
         let flaw = if inputs.is_empty() { Flaw::Disclosure } else { Flaw::Path };

@@ -16,9 +16,10 @@ mod track;
 use std::ops::Range;
 use std::rc::Rc;
 
+use cause::Cause;
 use journal::Journal;
 pub use leak::{Leak, Opening};
-use reprise_pass::{Findings, Past, SeekError, Step};
+use reprise_pass::{Finding, Findings, Past, SeekError, Step};
 use survey::Survey;
 
 use crate::traffic::Traffic;
@@ -41,6 +42,8 @@ pub struct Inquest<'i, 'p, 'a> {
     decree: bool,
     /// Whether the cause may be another, as when input has come from before the journal.
     is_doubtful: bool,
+    /// Whether some search has spent its budget, and left a lead untried.
+    is_cut: bool,
 }
 
 impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
@@ -54,7 +57,25 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
         scope.window = scope.window.start.clamp(first, last)..scope.window.end.clamp(first, last);
         let mut survey = Survey::new(&scope, traffic);
         past.replay(scope.window.clone(), &mut survey, findings)?;
-        Ok(Self { past, traffic, journal: survey.journal.into(), decree: scope.decree, is_doubtful: false })
+        let journal = Rc::new(survey.journal);
+        let is_cut = journal.is_cut || journal.start > scope.window.start;
+        let is_doubtful = traffic.has_forgotten(scope.window.start);
+        Ok(Self { past, traffic, journal, decree: scope.decree, is_doubtful, is_cut })
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    /// Whether the lead of this index may be tried. Refusing one is noted.
+    fn affords(&mut self, index: usize, budget: usize) -> bool {
+        self.is_cut |= index >= budget;
+        index < budget
+    }
+
+    /// It is not certain if the answer may lie outside what was examined.
+    fn root_cause(&self, cause: Cause, outcome: &str) -> Finding {
+        cause.finding(outcome, &self.journal, !self.is_doubtful).with("cut", self.is_cut)
     }
 
     /// Where the journal has a step's access. The kernel's belongs to the system call that it served.

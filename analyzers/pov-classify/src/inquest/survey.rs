@@ -14,14 +14,16 @@ use super::journal::{Call, Ending, Entry, Frame, Journal};
 use super::op::Op;
 use super::{FRAME_SIZE, Scope};
 use crate::contest::LOADER;
-use crate::traffic::{Traffic, Transfer, read_user};
+use crate::traffic::{Traffic, Transfer, pieces};
 
-/// Beyond these the oldest entries go, deeper calls are not told apart, and a cache starts again.
-const MAX_ENTRIES: usize = 1 << 20;
-const MAX_REPLACED: usize = 64 << 20;
-const MAX_DEPTH: usize = 1024;
-const MAX_CACHED: usize = 1 << 18;
-const MAX_SMASHES: usize = 8;
+/// The journal is a window of this many entries and bytes. What falls out of it moves [`Journal::start`].
+const JOURNAL_ENTRIES: usize = 1 << 20;
+const JOURNAL_BYTES: usize = 64 << 20;
+/// Budgets, which set [`Journal::is_cut`] when they are spent.
+const DEPTH_BUDGET: usize = 1024;
+const SWEEP_BUDGET: usize = 1 << 18;
+const SMASH_BUDGET: usize = 8;
+const OPS_CACHED: usize = 1 << 18;
 
 const PAGE_FAULT: u8 = 14;
 const FAULT_ON_WRITE: u16 = 2;
@@ -64,7 +66,7 @@ impl Pass for Survey<'_> {
 
     fn finish(&mut self, guest: &Guest, _: &mut Findings) {
         // Without them, no word is taken for a pointer.
-        let _ = self.list_mappings(guest);
+        self.journal.is_cut |= self.list_mappings(guest).is_err();
     }
 }
 
@@ -144,7 +146,10 @@ impl<'a> Survey<'a> {
             if matches!(flow, FlowControl::IndirectCall | FlowControl::IndirectBranch | FlowControl::Return) {
                 thread.last_jump = Some(entry(false, 0..0));
             }
-            if matches!(flow, FlowControl::Call | FlowControl::IndirectCall) && slots.len() < MAX_DEPTH {
+            let is_call = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
+            if is_call && slots.len() == DEPTH_BUDGET {
+                self.journal.is_cut = true;
+            } else if is_call {
                 let slot = register(guest.cpu.gpr[RSP]);
                 let call = Call {
                     caller: Rc::clone(&frame),
@@ -172,7 +177,8 @@ impl<'a> Survey<'a> {
         let (Range { start, end }, tid, width) =
             (entry.span.clone(), entry.frame.task.tid, u64::from(entry.op.width));
         if !entry.local {
-            if self.sweeps.len() == MAX_CACHED {
+            if self.sweeps.len() == SWEEP_BUDGET {
+                self.journal.is_cut = true;
                 self.sweeps.clear();
             }
             let swept =
@@ -181,18 +187,22 @@ impl<'a> Survey<'a> {
             entry.sweep = swept.start;
         }
         if entry.write && !entry.local {
-            let rest = read_user(&(start + replaced.len() as u64..end.saturating_add(width - 1)), guest);
+            // A store that is larger than the journal falls out of it at once.
+            let last = end.min(start.saturating_add(JOURNAL_BYTES as u64)).saturating_add(width - 1);
+            let rest = pieces(&(start + replaced.len() as u64..last), guest).collect::<Vec<_>>().concat();
             entry.replaced = [replaced, &rest].concat().into();
             let slots = &self.slots[&tid];
             let lowest =
                 slots[..slots.partition_point(|&slot| slot >= start)].last().filter(|&&slot| slot < end);
-            if let Some(&slot) = lowest.filter(|_| self.journal.smashes.len() < MAX_SMASHES) {
-                self.journal.smashes.push((entry.clone(), slot));
+            match lowest {
+                Some(_) if self.journal.smashes.len() == SMASH_BUDGET => self.journal.is_cut = true,
+                Some(&slot) => self.journal.smashes.push((entry.clone(), slot)),
+                None => {}
             }
         }
         self.replaced += entry.replaced.len();
         self.journal.entries.push_back(entry);
-        while (self.journal.entries.len() > MAX_ENTRIES || self.replaced > MAX_REPLACED)
+        while (self.journal.entries.len() > JOURNAL_ENTRIES || self.replaced > JOURNAL_BYTES)
             && let Some(oldest) = self.journal.entries.pop_front()
         {
             (self.replaced, self.journal.start) = (self.replaced - oldest.replaced.len(), oldest.at + 1);
@@ -205,7 +215,7 @@ impl<'a> Survey<'a> {
             Some(code) => bytes[..code.len()].copy_from_slice(code),
             None => _ = guest.read_user(step.pc(), &mut bytes),
         }
-        if self.ops.len() == MAX_CACHED {
+        if self.ops.len() == OPS_CACHED {
             self.ops.clear();
         }
         Rc::clone(

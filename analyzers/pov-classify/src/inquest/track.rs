@@ -26,7 +26,7 @@ pub const THOROUGH: Budget = Budget { depth: 32, hops: 50_000, steps: 4_000_000 
 const BRISK: Budget = Budget { depth: 24, hops: 10_000, steps: 600_000 };
 pub const CURSORY: Budget = Budget { depth: 2, hops: 1000, steps: 200_000 };
 /// How many instructions of a flow are listed.
-const MAX_LISTED: usize = 64;
+const FLOW_SHOWN: usize = 64;
 
 /// Offsets in what was received, by connection.
 #[derive(Clone, Default)]
@@ -75,8 +75,8 @@ impl Track {
         site.finding("track", Severity::Info, message)
             .with("inputs", self.inputs.json())
             .with("copied", is_copy)
-            .with("flow", hops.iter().take(MAX_LISTED).map(listed).collect::<Value>())
-            .with("cut", is_cut || hops.len() > MAX_LISTED)
+            .with("flow", hops.iter().take(FLOW_SHOWN).map(listed).collect::<Value>())
+            .with("cut", is_cut || hops.len() > FLOW_SHOWN)
     }
 }
 
@@ -113,6 +113,10 @@ impl Inquest<'_, '_, '_> {
                 || touch == Touch::Write && (is_result || input(step, byte, traffic).is_some())
         })?;
         let mut inputs = Inputs::default();
+        for hop in flow.hops() {
+            self.is_cut |= hop.how == How::Unfollowed;
+            self.is_doubtful |= !hop.step.user && traffic.has_forgotten(hop.step.at);
+        }
         let ends = flow.hops().into_iter().filter(|hop| hop.how == How::Boundary(Touch::Write));
         for (hop, (name, offset)) in ends.filter_map(|hop| Some((hop, input(&hop.step, &hop.byte, traffic)?)))
         {

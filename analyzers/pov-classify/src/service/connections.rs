@@ -1,53 +1,80 @@
-//! The guest's Internet sockets, and how much has passed through each.
+//! The guest's Internet sockets, and what has passed through each.
 
-use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
 
-use reprise_pass::structures::{Opened, Socket};
+use reprise_pass::structures::Socket;
+use reprise_pass::{VirtAddr, limit};
+use rustc_hash::FxHashMap;
 
-use super::Secret;
-use super::secret::LENGTHS;
+use super::send::Sending;
+use super::stream::Stream;
 
-/// Beyond this many, the oldest is forgotten.
-const MAX_CONNECTIONS: usize = 1 << 16;
+limit!(
+    static OPEN = "open-connections", 1 << 18,
+    "Internet sockets in use at once", "a flag that another sends in several calls is missed",
+);
+
+const TCP: u16 = 6;
+/// How much of a request is compared with others, to choose the leaks that are explained.
+pub const REQUEST_SAMPLE: usize = 256;
 
 pub struct Connection {
     pub name: Rc<str>,
+    pub port: u16,
+    pub peer: Option<IpAddr>,
+    /// Whether each call sends a message of its own.
+    pub has_datagrams: bool,
     pub received: u64,
-    /// The last bytes sent, since a flag may leave in pieces.
-    tail: Vec<u8>,
+    /// The start of what was last received, and whether anything has been sent since.
+    pub request: Vec<u8>,
+    pub is_answered: bool,
+    pub stream: Stream,
+    /// The last call, if the next byte decides whether that sent a flag.
+    pub undecided: Option<Box<Sending>>,
+    /// Whether a part of the flag's file has been reported since the last request.
+    pub has_relayed: bool,
+    inode: u64,
 }
 
-/// By the socket's inode.
+/// By the address of the socket's inode.
 #[derive(Default)]
-pub struct Connections(BTreeMap<u64, Connection>);
+pub struct Connections(FxHashMap<VirtAddr, Box<Connection>>);
 
 impl Connections {
-    pub fn of(&mut self, opened: &Opened) -> Option<&mut Connection> {
-        let Opened::Socket(inode, socket @ Socket::Internet { .. }) = opened else { return None };
-        if self.0.len() > MAX_CONNECTIONS {
-            self.0.pop_first();
-        }
-        let new = || Connection { name: socket.to_string().into(), received: 0, tail: Vec::new() };
-        Some(self.0.entry(*inode).or_insert_with(new))
+    /// Takes a socket's connection out, to be [put back](Self::put). `inode` is its number.
+    pub fn take(&mut self, address: VirtAddr, inode: u64, socket: &Socket) -> Option<Box<Connection>> {
+        let Socket::Internet { protocol, local, peer } = *socket else { return None };
+        let new = || Connection {
+            name: socket.to_string().into(),
+            port: local.port(),
+            peer: peer.map(|peer| peer.ip()),
+            has_datagrams: protocol != TCP,
+            received: 0,
+            request: Vec::new(),
+            is_answered: false,
+            stream: Stream::default(),
+            undecided: None,
+            has_relayed: false,
+            inode,
+        };
+        Some(self.remove(address).filter(|known| known.inode == inode).unwrap_or_else(|| new().into()))
     }
-}
 
-impl Connection {
-    /// If this data completes a flag, returns that, and where in the data its part begins.
-    pub fn send(&mut self, data: &[u8], secret: &Secret) -> Option<(String, usize)> {
-        let before = self.tail.len();
-        self.tail.extend(data);
-        let found = secret.find(&self.tail).map(|flag| {
-            let start = flag.start.saturating_sub(before);
-            (
-                String::from_utf8_lossy(&self.tail[flag.start..flag.end.min(flag.start + LENGTHS.end)])
-                    .into(),
-                start,
-            )
-        });
-        let kept = if found.is_some() { 0 } else { self.tail.len().min(LENGTHS.end) };
-        self.tail = self.tail[self.tail.len() - kept..].into();
-        found
+    pub fn put(&mut self, address: VirtAddr, connection: Box<Connection>) {
+        if OPEN.allows(self.0.len() + 1) {
+            self.0.insert(address, connection);
+        }
+    }
+
+    pub fn remove(&mut self, address: VirtAddr) -> Option<Box<Connection>> {
+        self.0.remove(&address)
+    }
+
+    /// Removes all, oldest first.
+    pub fn drain(&mut self) -> Vec<Connection> {
+        let mut all = Vec::from_iter(self.0.drain().map(|(_, connection)| *connection));
+        all.sort_by_key(|connection| connection.inode);
+        all
     }
 }

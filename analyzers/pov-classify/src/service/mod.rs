@@ -1,212 +1,175 @@
-//! Ordinary Linux services: their crashes, and their flags on the way out.
+//! Ordinary Linux services: their flags on the way out, and the explanations of their leaks and crashes.
 
+mod calls;
 mod connections;
+mod files;
+mod flag_file;
+mod incidents;
+mod pattern;
 mod secret;
+mod send;
+mod sockets;
+mod stream;
+mod unfinished;
+mod values;
 
-use connections::Connections;
-use reprise_pass::structures::Opened;
+use calls::Returned;
+use connections::{Connection, Connections};
+use files::Files;
+use flag_file::FlagFile;
+use incidents::{Evidence, Incidents, fingerprint};
+use pattern::Matcher;
+use reprise_pass::structures::{Opened, TaskStruct};
 use reprise_pass::{
-    Fault, Finding, Findings, Guest, Past, SeekError, Severity, SystemCall, Task, WaitStatus,
+    Fault, Finding, Findings, Guest, Linux, Memory, Past, SeekError, SystemCall, Task, VirtAddr,
 };
-use reprise_syscalls::{Io, Move};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 pub use secret::Secret;
+use send::Detector;
+use sockets::SocketLayer;
+use stream::Search;
+use values::Values;
 
 use crate::control::Crash;
-use crate::inquest::{Inquest, Leak, Opening, Scope};
-use crate::site::Site;
-use crate::traffic::{Peer, Traffic, Transfer, filled_before_fault, read_user};
-
-const EFAULT: i64 = -14;
-/// Later crashes and leaks are reported, and not explained.
-const MAX_EXPLAINED: usize = 100;
-/// How many instructions before each are examined.
-const REACH: u64 = 10_000_000;
-
-#[derive(Default)]
-struct Process {
-    born: u64,
-    /// The last signal for a fault. It may yet be handled.
-    crash: Option<Crash>,
-    /// When it last opened the flag's file.
-    opening: Option<Opening>,
-}
-
-enum Incident {
-    Crash(Crash),
-    Leak(Leak, Option<Opening>),
-    /// The kernel sent the file itself.
-    Relay(Option<Opening>),
-}
 
 pub struct Services {
-    secret: Secret,
+    search: Search,
+    files: Files,
+    sockets: SocketLayer,
     connections: Connections,
-    processes: FxHashMap<u32, Process>,
-    incidents: Vec<(Finding, Scope, Incident)>,
-    traffic: Traffic,
+    incidents: Incidents,
+    /// The ways of sending that have been reported as unchecked.
+    unsearched: FxHashSet<&'static str>,
 }
 
 impl Services {
-    pub fn new(secret: Secret) -> Self {
-        let (connections, processes, incidents, traffic) = Default::default();
-        Self { secret, connections, processes, incidents, traffic }
+    pub fn new(secret: Secret, linux: &Linux) -> Self {
+        Self {
+            search: Search { values: Values::default(), pattern: secret.pattern.map(Matcher::new) },
+            files: Files::new(secret.path.map(FlagFile::new)),
+            sockets: SocketLayer::new(linux),
+            connections: Connections::default(),
+            incidents: Incidents::default(),
+            unsearched: FxHashSet::default(),
+        }
+    }
+
+    /// Those that [`Services::reach`] must be shown.
+    pub fn addresses(&self) -> impl Iterator<Item = VirtAddr> {
+        self.sockets.sends.iter().copied().chain(self.sockets.close)
+    }
+
+    pub fn start(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) {
+        self.sockets.blindness(guest.at).into_iter().for_each(|finding| findings.report(finding));
+        if let Some(flag) = &mut self.files.flag {
+            flag.start(guest, memory, &mut self.search.values);
+        }
+    }
+
+    pub fn reach(&mut self, address: VirtAddr, guest: &Guest, findings: &mut Findings) {
+        if Some(address) != self.sockets.close {
+            self.sockets.note_send(guest);
+        } else if let Some(mut connection) = self.connections.remove(VirtAddr(guest.argument(0))) {
+            self.detector(findings).end_message(&mut connection);
+        }
     }
 
     pub fn born(&mut self, pid: u32, at: u64) {
-        self.processes.insert(pid, Process { born: at, ..Process::default() });
+        self.files.born(pid, at);
     }
 
-    pub fn signal(&mut self, task: &Task, crash: Crash) {
-        self.processes.entry(task.pid).or_default().crash = Some(crash);
+    pub fn crash(&mut self, pid: u32, crash: Crash) {
+        let traits = vec![fingerprint(crash.signal.0), fingerprint(&crash.callers)];
+        let born = self.files.process(pid).born;
+        self.incidents.add("crash", &crash.site.clone(), born, Evidence::Crash(crash), traits);
     }
 
-    pub fn exit(&mut self, task: &Task, status: WaitStatus, findings: &mut Findings) {
-        let crash = self.processes.get_mut(&task.pid).and_then(|process| process.crash.take());
-        if let Some(crash) = crash.filter(|crash| status.signal() == Some(crash.signal)) {
-            let message = format!("crash: it died of {} at {}", crash.signal, crash.site.code);
-            let alert = crash
-                .site
-                .finding("crash", Severity::Alert, message)
-                .with("signal", crash.signal.to_string());
-            self.open_case(task, alert, Incident::Crash(crash), findings);
+    pub fn exit(&mut self, task: &Task, is_last: bool, findings: &mut Findings) {
+        let unread = self.sockets.exit(task);
+        self.report_unread(unread, findings);
+        if is_last {
+            self.files.exit(task.pid);
         }
-        self.processes.remove(&task.pid);
     }
 
     pub fn leave(&mut self, call: &SystemCall, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
-        let (Some(result @ (0.. | EFAULT)), Some(task), Some(memory)) =
-            (call.result, &call.task, guest.memory())
-        else {
-            return Ok(());
+        let (Some(task), Some(memory)) = (&call.task, guest.memory()) else { return Ok(()) };
+        let is_read = match call.result {
+            Some(result) => {
+                let returned =
+                    Returned { call, pid: task.pid, task: memory.current()?, guest, memory: &memory };
+                self.returned(returned, result, findings)
+            }
+            None if self.sockets.is_sending(task) => self.unfinished(call, task, guest, findings),
+            None => Ok(false),
         };
-        let Some(io) = Io::of(call, guest) else { return Ok(()) };
-        let current = memory.current()?;
-        let mut is_flag = |fd| current.file(fd)?.map_or(Ok(false), |file| self.secret.is_in(file, current));
-        let opened = |fd| current.file(fd)?.map(|file| current.opened(file)).transpose();
-        match io {
-            Io::Open { path } if result >= 0 && is_flag(result as u32)? => {
-                self.processes.entry(task.pid).or_default().opening =
-                    Some(Opening { call: Site::of(call), path });
-            }
-            Io::Relay { from, to, .. } if result > 0 && is_flag(from)? => {
-                if let Some(connection) = opened(to)?.and_then(|opened| self.connections.of(&opened)) {
-                    let alert = leak_alert(call, &connection.name, "the flag's file");
-                    self.open_case(task, alert, Incident::Relay(self.opening(task)), findings);
-                }
-            }
-            Io::Move(moved) if result > 0 => {
-                is_flag(moved.fd)?;
-                if let Some((alert, leak)) = opened(moved.fd)?
-                    .and_then(|opened| self.carry(moved, result as u64, &opened, call, guest))
-                {
-                    self.open_case(task, alert, Incident::Leak(leak, self.opening(task)), findings);
-                }
-            }
-            Io::Move(moved) if moved.inward && result == EFAULT => {
-                let length = moved
-                    .buffers
-                    .first()
-                    .map_or(0, |buffer| filled_before_fault(buffer, guest).count() as u64);
-                opened(moved.fd)?.and_then(|opened| {
-                    self.carry(Move { peeks: true, ..moved }, length, &opened, call, guest)
-                });
-            }
-            _ => {}
-        }
-        Ok(())
+        // A fault has a finding of its own.
+        let unread = self.sockets.leave(call, is_read != Ok(false));
+        self.report_unread(unread, findings);
+        is_read.map(drop)
     }
 
-    /// Logs the `left` bytes that a call has moved, and looks for a flag in them.
-    fn carry(
+    /// Takes out the connection of an Internet socket. It must be put back under the address.
+    fn connection(
         &mut self,
-        moved: Move,
-        mut left: u64,
-        opened: &Opened,
-        call: &SystemCall,
-        guest: &Guest,
-    ) -> Option<(Finding, Leak)> {
-        let (mut connection, mut leak) = (self.connections.of(opened), None);
-        let mut offset = connection.as_ref().map_or(0, |connection| connection.received);
-        for room in moved.buffers {
-            let asked = room.end - room.start;
-            let length = asked.min(left);
-            let buffer = room.start..room.start + length;
-            let peer = connection
-                .as_ref()
-                .map_or(Peer::Local, |connection| Peer::Connection(connection.name.clone(), offset));
-            (left, offset) = (left - length, offset + length);
-            match &mut connection {
-                Some(connection) if !moved.inward => {
-                    if let Some((flag, start)) = connection.send(&read_user(&buffer, guest), &self.secret) {
-                        let alert = leak_alert(call, &connection.name, &flag).with("flag", flag);
-                        leak.get_or_insert((
-                            alert,
-                            Leak { call: Site::of(call), address: buffer.start + start as u64 },
-                        ));
-                    }
-                }
-                Some(connection) if !moved.peeks => connection.received = offset,
-                _ => {}
-            }
-            if length > 0 {
-                self.traffic.log(Transfer::new(call, guest, moved.inward, buffer, asked, peer));
-            }
-        }
-        leak
+        fd: u32,
+        task: TaskStruct,
+    ) -> Result<Option<(VirtAddr, Box<Connection>)>, Fault> {
+        let Some(file) = task.file(fd)? else { return Ok(None) };
+        let Opened::Socket(inode, socket) = task.opened(file)? else { return Ok(None) };
+        let address = file.inode()?.address;
+        Ok(self.connections.take(address, inode, &socket).map(|connection| (address, connection)))
     }
 
-    fn opening(&self, task: &Task) -> Option<Opening> {
-        self.processes.get(&task.pid)?.opening.clone()
+    fn detector<'a, 'f>(&'a mut self, findings: &'a mut Findings<'f>) -> Detector<'a, 'f> {
+        Detector { search: &mut self.search, incidents: &mut self.incidents, findings }
     }
 
-    fn open_case(&mut self, task: &Task, alert: Finding, incident: Incident, findings: &mut Findings) {
-        if self.incidents.len() == MAX_EXPLAINED {
-            return findings.report(alert.with("cut", true));
-        }
-        let born = self.processes.get(&task.pid).map_or(0, |process| process.born);
-        let window = born.max(alert.at.saturating_sub(REACH))..alert.at + 1;
-        let heading = format!("the {} at {} came about like this:", alert.kind, alert.at);
-        let heading = Finding::new("inquest", Severity::Info, alert.at, heading).of(Some(task));
-        self.incidents.push((heading, Scope { pids: vec![task.pid], window, decree: false }, incident));
-        // Its explanation must wait for the end, but someone may be following the recording.
-        findings.report(alert);
-        self.traffic.keep();
-    }
-
-    /// Explains the incidents of the stretch that has just ended.
-    pub fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
-        let mut failure = Ok(());
-        for (heading, scope, incident) in self.incidents.drain(..) {
-            let position = heading.at;
-            let explained =
-                Inquest::open(past, &self.traffic, scope, findings).and_then(|mut inquest| match incident {
-                    Incident::Crash(crash) => inquest.crash(&crash, None),
-                    Incident::Leak(leak, opening) => inquest.leak(&leak, opening.as_ref()),
-                    Incident::Relay(opening) => inquest.relay(opening.as_ref()),
-                });
-            match explained {
-                Ok(explanation) => [heading]
-                    .into_iter()
-                    .chain(explanation)
-                    .for_each(|finding| findings.report(finding.with("explains", position))),
-                // The other explanations must still get out.
-                Err(error) => failure = Err(error),
-            }
-        }
-        if let Some(path) = self.secret.unseen().filter(|_| past.is_last()) {
-            let message = format!(
-                "no process read a flag from {}, so its leaks are not seen; give the path with no symbolic link \
-                 in it, or use --flag-pattern for a flag that was read before the trace began",
-                path.display()
+    fn report_unread(&mut self, send: Option<(u64, Task)>, findings: &mut Findings) {
+        if let Some((at, task)) = send {
+            self.report_unsearched(
+                "through io_uring, or in another way that is not decoded",
+                at,
+                Some(&task),
+                findings,
             );
-            findings.report(Finding::new("flag-unseen", Severity::Warning, *past.span().end(), message));
         }
-        failure
     }
-}
 
-fn leak_alert(call: &SystemCall, connection: &str, what: &str) -> Finding {
-    let message = format!("leak: it sends {what} on {connection}");
-    Site::of(call).finding("leak", Severity::Alert, message).with("connection", connection)
+    /// Once for each way.
+    fn report_unsearched(
+        &mut self,
+        how: &'static str,
+        at: u64,
+        task: Option<&Task>,
+        findings: &mut Findings,
+    ) {
+        if self.unsearched.insert(how) {
+            let message = format!(
+                "bytes that are sent on an Internet socket {how} are not searched for flags; \
+                 look for them in the trace's packets"
+            );
+            findings.report(Finding::unchecked("send-unseen", at, message).of(task));
+        }
+    }
+
+    pub fn finish(&mut self, memory: &Memory, findings: &mut Findings) {
+        for mut connection in self.connections.drain() {
+            self.detector(findings).end_message(&mut connection);
+        }
+        let unread = self.sockets.finish();
+        self.report_unread(unread, findings);
+        if let Some(flag) = &mut self.files.flag {
+            flag.finish(memory, &mut self.search.values);
+        }
+    }
+
+    pub fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+        let outcome = self.incidents.explain(past, findings);
+        let flag = self.files.flag.as_ref().filter(|_| past.is_last());
+        if let Some(finding) = flag.and_then(|flag| flag.unchecked(*past.span().end())) {
+            findings.report(finding);
+        }
+        outcome
+    }
 }

@@ -1,0 +1,3 @@
+// The same, built as a 32-bit program.
+
+#include "faulty.c"

@@ -13,6 +13,7 @@ use reprise_schema::Trace;
 use reprise_store::Store;
 use serde_json::Value;
 
+use crate::rotation::assert_rotation_changes_nothing;
 use crate::support::cli::User;
 use crate::support::kernels::{KERNELS, Unpacked};
 use crate::support::{decree, guests};
@@ -104,6 +105,12 @@ fn every_machine() -> impl Iterator<Item = (&'static Unpacked, &'static str)> {
 }
 
 #[test]
+fn rotation_anywhere_changes_no_violation() {
+    let words = DEEDS.map(|(word, ..)| word).join(" ") + " poke commit hide";
+    assert_rotation_changes_nothing(&commit(&KERNELS[0], MITIGATED, &words), &[], 3);
+}
+
+#[test]
 fn each_violation_is_reported_at_the_instruction_that_did_it() {
     for (kernel, arguments) in every_machine() {
         let words = DEEDS.map(|(word, ..)| word).join(" ") + " poke commit hide";
@@ -182,7 +189,7 @@ fn repeats_are_counted_and_hide_nothing() {
     let found = vet(&commit(&KERNELS[0], "", "flood lstar"), &[], 1);
     let kinds = Vec::from_iter(found.iter().map(|finding| finding["kind"].as_str().unwrap()));
     assert_eq!(kinds, ["protection-off", "system-call-msr", "system-call-msr", "repeats"]);
-    assert_eq!([&found[3]["repeated"], &found[3]["symbol"]], ["protection-off", "violations!did_wp+0x0"]);
+    assert_eq!([&found[3]["of"], &found[3]["symbol"]], ["protection-off", "violations!did_wp+0x0"]);
     assert_eq!(found[3]["count"], 19_999);
 }
 

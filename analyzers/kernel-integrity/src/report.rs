@@ -109,7 +109,7 @@ impl Reporter {
             let times = if count == 1 { "once more".into() } else { format!("{count} more times") };
             let message = format!("{} raised `{kind}` {times}, and last here", last.place());
             let finding = last.finding("repeats", Severity::Warning, message);
-            findings.report(finding.with("repeated", kind).with("count", count));
+            findings.report(finding.with("of", kind).with("count", count));
         }
     }
 

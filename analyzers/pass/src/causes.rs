@@ -12,7 +12,8 @@ const CAUSES_CACHED: usize = 1 << 12;
 pub struct Causes(BTreeMap<String, Cause>);
 
 struct Cause {
-    /// That of the first finding.
+    /// Those of the first finding.
+    kind: String,
     message: String,
     repeats: u64,
 }
@@ -42,11 +43,11 @@ impl Causes {
 
     /// Reports how often each cause came again. Call it from [`Pass::finish`](crate::Pass::finish).
     pub fn finish(&mut self, at: u64, findings: &mut Findings) {
-        for Cause { message, repeats } in std::mem::take(&mut self.0).into_values() {
+        for Cause { kind, message, repeats } in std::mem::take(&mut self.0).into_values() {
             if repeats > 0 {
                 let message = format!("{} times in all: {message}", repeats + 1);
-                findings
-                    .report(Finding::new("repeated", Severity::Info, at, message).with("repeats", repeats));
+                let finding = Finding::new("repeats", Severity::Info, at, message);
+                findings.report(finding.with("of", kind).with("count", repeats));
             }
         }
     }
@@ -59,7 +60,10 @@ impl Causes {
         if self.0.len() == CAUSES_CACHED {
             self.finish(finding.at, findings);
         }
-        self.0.insert(key, Cause { message: finding.message.clone(), repeats: 0 });
+        self.0.insert(
+            key,
+            Cause { kind: finding.kind.to_string(), message: finding.message.clone(), repeats: 0 },
+        );
         findings.report(finding);
     }
 }

@@ -79,7 +79,7 @@ fn taint_reads_every_word_of_a_command_to_its_end() {
 fn taint_names_each_call_that_it_cannot_follow_and_counts_repeats() {
     let said = analyze(&recorded("/excess unlisted"), &["taint", "--source", "file:/flag"], 3);
     assert_eq!(said.one("spliced")["unchecked"], true);
-    assert_eq!(said.one("repeated")["repeats"], 2);
+    assert_eq!(said.one("repeats")["count"], 2);
     let calls =
         said.all("unfollowed").into_iter().map(|it| it["message"].as_str().unwrap().split('`').nth(1));
     assert_eq!(Vec::from_iter(calls.flatten()), ["sendmmsg", "io_uring_setup"]);

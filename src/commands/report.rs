@@ -28,10 +28,8 @@ pub fn run(Args { db, title, output }: Args) -> Result<Status> {
     let count = output
         .write(|file| Ok(reprise_event::report(&database, &title, text::line, &mut BufWriter::new(file))?))?;
     database.remarks.iter().for_each(|remark| text::note(remark));
-    text::note(&format!(
-        "{} covers {} traces; open it in a browser",
-        output.path.display(),
-        text::count(count)
-    ));
+    let traces = if count == 1 { "trace" } else { "traces" };
+    let page = output.path.display();
+    text::note(&format!("{page} covers {} {traces}; open it in a browser", text::count(count)));
     Ok(Status::SUCCESS)
 }

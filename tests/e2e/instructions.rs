@@ -69,7 +69,8 @@ fn a_time_is_the_same_place_as_elsewhere() {
 
     for scope in [["--from=1h", "--to=2h"], ["--from=9", "--to=9"], ["--from=9", "--to=5"], ["-p", "nobody"]]
     {
-        let found = analyze(&user, "run.trace", &[&["instructions"], &scope[..]].concat());
+        let words = [&["analyze", "run.trace", "--json", "-a", "instructions"], &scope[..]].concat();
+        let found = user.run(&words).expect(3).json_lines();
         assert_eq!((found.len(), &found[0]["kind"]), (1, &json!("out-of-scope")), "{scope:?}");
     }
 }

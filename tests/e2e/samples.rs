@@ -61,7 +61,8 @@ fn every_sample_replays() {
             .map(|backend| user.run(&[&["replay", "--json", trace], backend].concat()).json());
         assert_eq!(fast, slow);
 
-        let findings = user.run(&["analyze", "--json", "-a", "syscalls", trace]).expect(0).json_lines();
+        // Their tiny kernel is no Linux, so nothing but the calls is known.
+        let findings = user.run(&["analyze", "--json", "-a", "syscalls", trace]).expect(3).json_lines();
         let calls: Vec<_> = findings
             .iter()
             .filter_map(|call| Some((call["name"].as_str()?, call["result"].as_i64())))

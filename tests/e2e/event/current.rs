@@ -101,8 +101,8 @@ fn a_throws_crash_counts_though_the_rest_is_over_budget() {
     let found = user.run(&["analyze", "--json", &throw]).expect(1).json_lines();
     let at = |kind| found.iter().find(|finding| finding["kind"] == kind).unwrap()["at"].as_u64().unwrap();
     // Before the crash, the replay has seen nothing to set against the live verdict.
-    user.vet(&[&throw, "--max-instructions", &(at("crash") / 2).to_string()]).expect(3).says("1 over budget");
-    let budget = at("crash").midpoint(at("verdict")).to_string();
+    user.vet(&[&throw, "--max-instructions", &(at("fault") / 2).to_string()]).expect(3).says("1 over budget");
+    let budget = at("fault").midpoint(at("verdict")).to_string();
     let said = user.vet(&[&throw, "--max-instructions", &budget]).expect(3).says("1 alert").text();
     assert!(said.contains("crash without control") && !said.contains("does not bear out"), "{said}");
 }
@@ -187,7 +187,7 @@ fn what_is_gone_stops_counting_and_keeps_its_results() {
     user.vet(&["in"]).expect(1);
     fs::rename(user.path("in/throw.trace"), user.path("aside.trace")).unwrap();
     let before = user.read("e.db");
-    user.report().says("covers 1 traces").says("deleted or moved since they were vetted are left out: 1");
+    user.report().says("covers 1 trace;").says("deleted or moved since they were vetted are left out: 1");
     assert!(user.read("e.db") == before);
 
     // A file that holds another trace has no verdict yet. One that was only touched keeps its own.

@@ -100,7 +100,8 @@ impl Inbox {
         Ok(join(files).into_iter().map(parts::arrival).collect())
     }
 
-    /// Each file that is there now, without a look inside.
+    /// Each file that is there now, without a look inside. It starts no thread, since commands call it before
+    /// they are confined.
     pub fn paths(&mut self) -> Result<Vec<PathBuf>> {
         Ok(self.files(&|_| {})?.into_iter().map(|file| file.path).collect())
     }
@@ -147,7 +148,7 @@ impl Inbox {
 
 /// Each file once, by the first path that leads to it.
 fn distinct(paths: Vec<PathBuf>) -> Vec<TraceFile> {
-    let mut files = Vec::from_par_iter(paths.into_par_iter().map(TraceFile::of));
+    let mut files = Vec::from_iter(paths.into_iter().map(TraceFile::of));
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.real_path.clone()));
     files

@@ -157,7 +157,10 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
         "{}",
         new.stderr
     );
-    assert_same_values(&STORED, "score cfe --db event.db --json");
+    let [old, mut new] = both(&STORED, "score cfe --db event.db --json").map(|ran| ran.json());
+    let first_note = new["notes"].as_array_mut().unwrap().remove(0);
+    assert!(first_note.as_str().unwrap().contains("another version"), "{first_note}");
+    assert_within(&old, &new, "the scores");
     let rows = |user: &User| {
         let query = "SELECT count(*) FROM traces; SELECT kind, at, message FROM findings ORDER BY 1, 2, 3";
         client("sqlite3", &[user.path("event.db").to_str().unwrap(), query]).text()

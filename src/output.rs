@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use reprise_fs::{Existing, Staged};
+use reprise_base::fs::{Existing, Staged};
 use reprise_schema::Trace;
 
 #[derive(Clone, clap::Args)]
@@ -66,7 +66,7 @@ pub fn is_part_of(path: &Path, whole: &Path) -> bool {
 
 impl Output {
     pub fn folder(&self) -> &Path {
-        reprise_fs::folder_of(&self.path)
+        reprise_base::fs::folder_of(&self.path)
     }
 
     pub fn existing(&self) -> Existing {
@@ -111,7 +111,7 @@ impl Output {
     pub fn create(&self) -> io::Result<File> {
         let file = match self.force && self.is_stream() {
             true => File::create(&self.path),
-            false => reprise_fs::create(&self.path, self.existing()),
+            false => reprise_base::fs::create(&self.path, self.existing()),
         };
         file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
     }

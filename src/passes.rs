@@ -6,20 +6,20 @@ use reprise_pass::PassInfo;
 
 pub const BUILT_IN: &[PassInfo] = &[
     reprise_syscalls::PASS,
-    reprise_processes::PASS,
-    reprise_timeline::PASS,
-    reprise_connections::PASS,
-    reprise_cost::PASS,
-    reprise_programs::PASS,
-    reprise_instructions::PASS,
-    reprise_coverage::PASS,
-    reprise_strings::PASS,
-    reprise_calls::PASS,
+    reprise_listings::processes::PASS,
+    reprise_listings::timeline::PASS,
+    reprise_listings::connections::PASS,
+    reprise_listings::cost::PASS,
+    reprise_listings::programs::PASS,
+    reprise_listings::instructions::PASS,
+    reprise_listings::coverage::PASS,
+    reprise_listings::strings::PASS,
+    reprise_listings::calls::PASS,
     reprise_taint::PASS,
     reprise_kernel_integrity::PASS,
     reprise_pov_classify::PASS,
-    reprise_intrusion::PASS,
-    reprise_behavior::PASS,
+    reprise_anomaly::intrusion::PASS,
+    reprise_anomaly::behavior::PASS,
 ];
 
 /// A static, because clap asks types and not values for their options.

@@ -4,7 +4,7 @@ use std::fmt::{self, Write as _};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-pub use reprise_bounded::with_commas as count;
+pub use reprise_base::with_commas as count;
 use reprise_recorder::Sink;
 
 use crate::Status;
@@ -38,7 +38,7 @@ pub fn lines(bytes: &[u8]) -> String {
 
 /// A path that is harmless, and on one line.
 pub fn path(path: &Path) -> String {
-    line(&reprise_fs::path_text(path))
+    line(&reprise_base::fs::path_text(path))
 }
 
 /// Passes on what is written to it as [`lines`] does.

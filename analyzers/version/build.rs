@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 const SOURCES: [&str; 9] = [
     "Cargo.lock",
     "analyzers",
-    "bounded",
+    "base",
     "guest/decree",
     "investigator/debugger",
     "machine",

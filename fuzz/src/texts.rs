@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use reprise_behavior::Model;
-use reprise_cgc_ids::{Filter, MAX_CHUNK, Rules, Side};
-use reprise_cgc_poll::{Connection, Negotiator, Poll, Stop};
+use reprise_anomaly::behavior::Model;
+use reprise_cgc::ids::{Filter, MAX_CHUNK, Rules, Side};
+use reprise_cgc::poll::{Connection, Negotiator, Poll, Stop};
 use reprise_decree::{Executable, USER_END};
 
 use crate::{Target, project};

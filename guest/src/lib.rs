@@ -5,6 +5,7 @@
 //! files and may run apt. It never runs what it copies, and knows nothing of the machine.
 #![forbid(unsafe_code)]
 
+pub mod rootfs;
 // The job's description is shared with the agent, which has no `std`.
 extern crate alloc;
 

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use reprise_pass::syscalls;
 use reprise_pass::{
     Abi, Action, Analyzer, Event, Findings, Guest, Kernels, Life, Pass, PassInfo, PhysAddr, Rings, Severity,
     Subscriptions, SystemCall, VirtAddr, Watches,
@@ -120,8 +121,7 @@ impl Callbacks {
             Abi::I386 => "i386",
             Abi::Decree => "decree",
         };
-        let name =
-            reprise_syscalls::name(call).map_or_else(|| format!("syscall_{}", call.number), String::from);
+        let name = syscalls::name(call).map_or_else(|| format!("syscall_{}", call.number), String::from);
         let arguments = (
             call.task.as_ref().map(task),
             call.at,

@@ -15,7 +15,7 @@ use crate::{Keeping, Outcome, RecordError, Recorder, Run, Streams, World};
 
 /// What one dialogue leaves to the next: an emulator, with its translations.
 #[derive(Default)]
-pub struct Seat {
+pub struct EmulatorCache {
     cpu: Option<Box<dyn Cpu>>,
     world: Option<World>,
     /// The last run's images, which the next one mostly shares.
@@ -38,18 +38,18 @@ impl Recorder<'_> {
     /// Without a `trace`, nothing is logged.
     pub fn dialogue<'a>(
         &self,
-        seat: &'a mut Seat,
+        cache: &'a mut EmulatorCache,
         run: Run,
         trace: Option<File>,
     ) -> Result<Dialogue<'a>, RecordError> {
         // Hardware serves one machine.
-        let used = seat.cpu.take().filter(|cpu| cpu.retired().is_some());
-        let (cpu, timeout) = (seat.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?), run.timeout);
+        let used = cache.cpu.take().filter(|cpu| cpu.retired().is_some());
+        let (cpu, timeout) = (cache.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?), run.timeout);
         let (machine, header) = self.begin(&mut **cpu, run)?;
-        seat.images = self.hold(header.images());
+        cache.images = self.hold(header.images());
         let open = |file: File| Journal::new(header, Keeping::default(), move |_| file.try_clone());
         let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
-        let world = seat.world.insert(World::unplugged(Streams::for_dialogue()));
+        let world = cache.world.insert(World::unplugged(Streams::for_dialogue()));
         Ok(Dialogue { live: Live::new(&machine, &self.profile, world, journal, timeout)?, machine })
     }
 }

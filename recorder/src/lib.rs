@@ -28,7 +28,7 @@ mod world;
 
 pub use boot::Guest;
 pub use branch::Branch;
-pub use dialogue::{Dialogue, Heard, Seat};
+pub use dialogue::{Dialogue, EmulatorCache, Heard};
 pub use duties::{Extent, Keeping};
 pub use error::RecordError;
 pub use exec::{ExecClient, ExecError};

@@ -1,7 +1,7 @@
 //! A guest whose set-up has been run, kept in the store under a name.
 
 use reprise_guest::Protocol;
-use reprise_rootfs::Rootfs;
+use reprise_guest::rootfs::Rootfs;
 use reprise_schema::{ImageId, NamedImage, Setting};
 use reprise_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};

@@ -32,7 +32,7 @@ pub use goal::{At, Goal};
 use index::Index;
 use origin::Origin;
 pub use pace::{Spacing, now as cpu_time};
-use reprise_bounded::{Exceeded, limit};
+use reprise_base::{Exceeded, limit};
 pub use reprise_emulator::Backend;
 use reprise_emulator::Emulator;
 use reprise_pc::abi::Stream;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise_bounded::Exceeded;
+use reprise_base::Exceeded;
 use reprise_pc::Observer;
 use reprise_pc::cpu::CpuError;
 

@@ -97,7 +97,7 @@ impl Trace {
         if !path.metadata().map_err(TraceError::Open)?.is_file() {
             return Err(TraceError::NotATrace);
         }
-        Self::new(Source::new(reprise_fs::open(path).map_err(TraceError::Open)?, path)?)
+        Self::new(Source::new(reprise_base::fs::open(path).map_err(TraceError::Open)?, path)?)
     }
 
     /// Opens a trace, or these parts of one recording as one. That they follow on from each other is checked as
@@ -126,7 +126,7 @@ impl Trace {
 
     /// Whether a recorder is at work on this file.
     pub fn is_being_written(path: &Path) -> bool {
-        path.is_file() && reprise_fs::open(path).is_ok_and(|file| reprise_fs::is_locked(&file))
+        path.is_file() && reprise_base::fs::open(path).is_ok_and(|file| reprise_base::fs::is_locked(&file))
     }
 
     /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set. At the end of a part it

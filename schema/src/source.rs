@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use reprise_fs::is_locked;
+use reprise_base::fs::is_locked;
 
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -64,7 +64,7 @@ impl Files {
 
 fn open_part(path: &Path) -> io::Result<File> {
     let explain = |error| io::Error::other(format!("cannot open the part {}: {error}", path.display()));
-    reprise_fs::open(path).map_err(explain)
+    reprise_base::fs::open(path).map_err(explain)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

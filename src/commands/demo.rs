@@ -23,7 +23,8 @@ const FILES: [(&str, &[u8]); 3] = [
 pub struct Args {}
 
 pub fn run(Args {}: Args) -> Result<Status> {
-    let folder = reprise_fs::access::private_temp_dir().context("cannot make a folder for the trace")?;
+    let folder =
+        reprise_base::fs::access::private_temp_dir().context("cannot make a folder for the trace")?;
     let toy = folder.path().join("toy");
     unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
     let path = folder.path().join("demo.trace");

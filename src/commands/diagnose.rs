@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
-use reprise_behavior::Model;
+use reprise_anomaly::behavior::Model;
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_recovery::{Diagnosis, Evidence, Reasoner, Trust};
 use reprise_schema::Trace;
@@ -70,7 +70,7 @@ impl Case {
         trust_file.check(&Inputs::of([&args.trace, &args.model]))?;
         let trust_folder = File::open(trust_file.folder())?;
 
-        let (passes, kernels) = ([&[reprise_behavior::PASS], more].concat(), Kernels::default());
+        let (passes, kernels) = ([&[reprise_anomaly::behavior::PASS], more].concat(), Kernels::default());
         let words = ["".as_ref(), "--model".as_ref(), args.model.as_os_str()];
         let options =
             Options::new(Options::declare(&passes, clap::Command::new("")).try_get_matches_from(words)?);

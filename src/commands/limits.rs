@@ -1,7 +1,7 @@
 //! `reprise limits`, and the variable that sets them.
 
 use anyhow::{Context, Result};
-use reprise_bounded::Limit;
+use reprise_base::Limit;
 use serde_json::json;
 
 use crate::{Status, text, units};

@@ -31,9 +31,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use reprise_base::fs::path_text;
 use reprise_emulator::Backend;
 use reprise_event::{Halt, Inbox};
-use reprise_fs::path_text;
 use reprise_schema::{Note, Trace};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use reprise_behavior::Draft;
-use reprise_intrusion::Baseline;
+use reprise_anomaly::behavior::Draft;
+use reprise_anomaly::intrusion::Baseline;
 use reprise_pass::{Analyzer, Finding, Kernels, PassInfo};
 use reprise_store::Store;
 
@@ -76,7 +76,7 @@ impl Lessons {
 
 fn learn(lessons: &Lessons, program: Option<&str>) -> Result<Status> {
     let mut draft = Draft::default();
-    let status = lessons.take(reprise_behavior::LEARN, |finding| {
+    let status = lessons.take(reprise_anomaly::behavior::LEARN, |finding| {
         draft.learn(&finding);
         Ok(())
     })?;
@@ -88,7 +88,7 @@ fn learn(lessons: &Lessons, program: Option<&str>) -> Result<Status> {
 
 fn baseline(lessons: &Lessons) -> Result<Status> {
     let mut baseline = Baseline::default();
-    let status = lessons.take(reprise_intrusion::PASS, |finding| baseline.learn(finding))?;
+    let status = lessons.take(reprise_anomaly::intrusion::PASS, |finding| baseline.learn(finding))?;
     ensure!(baseline.services().next().is_some(), "those traces have no connection to learn from");
     let json = serde_json::to_vec_pretty(&baseline)?;
     lessons.output.write_all(json)?;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use reprise_emulator::Backend;
-use reprise_event::{Crew, Outcome};
+use reprise_event::{Outcome, VetterPool};
 use reprise_queue::{Access, Cluster, Worker};
 use reprise_store::Store;
 
@@ -27,14 +27,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let crew = Crew::new(Store::open_default()?, Backend::Jit);
+    let pool = VetterPool::new(Store::open_default()?, Backend::Jit);
     if args.helper {
-        Sandbox::new(&crew.store).any_image().enter(Reach::Files);
-        reprise_queue::help(&crew, crate::passes::all())?;
+        Sandbox::new(&pool.store).any_image().enter(Reach::Files);
+        reprise_queue::help(&pool, crate::passes::all())?;
         return Ok(Status::SUCCESS);
     }
-    let cluster = Cluster::connect(&args.access, &crew.halt, text::note)?;
-    halt_on_signals(&crew.halt)?;
+    let cluster = Cluster::connect(&args.access, &pool.halt, text::note)?;
+    halt_on_signals(&pool.halt)?;
     let helper = || {
         // Unlike the program's path, this outlasts an upgrade.
         let mut command = Command::new("/proc/self/exe");
@@ -44,6 +44,6 @@ pub fn run(args: Args) -> Result<Status> {
     let done = |trace, outcome: &Outcome| {
         text::note(&format!("{trace:.12}: {}", outcome.reason.as_deref().unwrap_or("vetted")));
     };
-    Worker { cluster, store: crew.store, helper: &helper, done: &done }.serve(threads(args.jobs))?;
+    Worker { cluster, store: pool.store, helper: &helper, done: &done }.serve(threads(args.jobs))?;
     Ok(Status::SUCCESS)
 }

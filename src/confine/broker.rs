@@ -11,8 +11,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
+use reprise_base::fs::{Direct, Folders, Found};
 use reprise_event::Database;
-use reprise_fs::{Direct, Folders, Found};
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};

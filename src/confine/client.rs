@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, OnceLock};
 
+use reprise_base::fs::{Direct, Durability, Existing, Folders, Found};
 use reprise_event::lock;
-use reprise_fs::{Direct, Durability, Existing, Folders, Found};
 
 use super::broker::{self, Duties};
 use super::grants::{Grants, Request};
@@ -41,7 +41,7 @@ impl Client {
         if let Some(folder) = &client.temporary {
             let _ = tempfile::env::override_temp_dir(folder);
         }
-        reprise_fs::delegate_to(CLIENT.get_or_init(|| client));
+        reprise_base::fs::delegate_to(CLIENT.get_or_init(|| client));
         Ok(())
     }
 
@@ -57,7 +57,7 @@ impl Client {
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         command.spawn().map_err(|error| io::Error::other(format!("cannot start its broker: {error}")))?;
 
-        let temporary = reprise_fs::access::private_temp_dir().ok();
+        let temporary = reprise_base::fs::access::private_temp_dir().ok();
         duties.folders.extend(temporary.iter().map(|folder| folder.path().into()));
         wire::send(&ours, &duties, &[])?;
         Ok(Self {

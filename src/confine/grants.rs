@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::iter;
 use std::path::{Path, PathBuf};
 
+use reprise_base::fs::{Durability, Existing, folder_of};
 use reprise_event::is_named_as_trace;
-use reprise_fs::{Durability, Existing, folder_of};
 use serde::{Deserialize, Serialize};
 
 use crate::output::is_part_of;
@@ -14,7 +14,7 @@ use crate::output::is_part_of;
 /// Paths are `OsString`s, which need not be UTF-8 to be sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// These are the operations of [`reprise_fs::Folders`]. The staged file comes with `Publish`.
+    /// These are the operations of [`reprise_base::fs::Folders`]. The staged file comes with `Publish`.
     Create(OsString, Existing),
     CreateFolder(OsString),
     Stage(OsString),

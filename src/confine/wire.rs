@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
-use reprise_fs::{Found, descriptors};
+use reprise_base::fs::{Found, descriptors};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

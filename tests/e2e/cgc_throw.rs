@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use reprise_cgc::{Arena, Executable, Setup, Throw};
+use reprise_cgc::{Executable, SessionRunner, Setup, Throw};
 use reprise_emulator::Backend;
 use reprise_recorder::Recorder;
 use reprise_replayer::Replayer;
@@ -152,7 +152,7 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
     let (store, seed) = (recorder.store, SEED.parse().unwrap());
     let base = recorder.base(&library::default_guest(store), false, &|_| {}).unwrap();
     let in_qemu = recorder.profile.software_faults;
-    let mut arena = Arena::new(recorder, base);
+    let mut runner = SessionRunner::new(recorder, base);
     for (challenge, pov, limit, end) in
         BOUTS.into_iter().filter(|bout| !in_qemu || !NOT_IN_QEMU.contains(&bout.1))
     {
@@ -162,7 +162,7 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
         let setup = Setup { challenges, seed, limit, skip, max_transmit, max_receive, rules, metadata };
         let throw = Throw::load(store, &folder.join(pov), [seed, seed]).unwrap();
         let trace = File::create(folder.join(format!("{pov}.trace"))).unwrap();
-        let found = arena.throw(&setup, &throw, Some(trace)).unwrap().outcome.ends[0].to_string();
+        let found = runner.throw(&setup, &throw, Some(trace)).unwrap().outcome.ends[0].to_string();
         assert!(found.starts_with(end), "{pov}: {found}");
     }
 }

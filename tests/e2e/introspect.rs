@@ -233,7 +233,8 @@ impl Pass for OwnParent {
 fn a_cycle_of_parents_is_a_finding() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
-    let found =
-        lines(&user, "", |linux, options| Box::new(OwnParent((reprise_processes::PASS.new)(linux, options))));
+    let found = lines(&user, "", |linux, options| {
+        Box::new(OwnParent((reprise_listings::processes::PASS.new)(linux, options)))
+    });
     assert!(found[0].ends_with("because a process's line of parents is corrupt"), "{found:?}");
 }

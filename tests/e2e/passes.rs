@@ -45,7 +45,7 @@ fn of<'a>(found: &'a Found, analyzer: &str) -> Vec<&'a Finding> {
 
 /// Those of the command, and the one behind `export files`.
 fn all_passes() -> Vec<PassInfo> {
-    [reprise::PASSES, &[reprise_files::PASS]].concat()
+    [reprise::PASSES, &[reprise_listings::files::PASS]].concat()
 }
 
 /// Options that give each pass some work in the window that begins at `from`.
@@ -151,10 +151,10 @@ fn corrupt_structures_give_findings() {
     let (_, memfd) = calls.iter().find(|(_, call)| call.message.starts_with("memfd_create")).unwrap();
     macro_rules! knotted {
         ($($name:ident),*) => {[$(
-            PassInfo { new: |linux, options| Box::new(Knotted(($name::PASS.new)(linux, options), None)), ..$name::PASS }
+            PassInfo { new: |linux, options| Box::new(Knotted((reprise_listings::$name::PASS.new)(linux, options), None)), ..reprise_listings::$name::PASS }
         ),*]};
     }
-    let passes = knotted!(reprise_files, reprise_coverage, reprise_instructions, reprise_strings);
+    let passes = knotted!(files, coverage, instructions, strings);
     let (report, found) = analyze_with(&user, &passes, Backend::Jit, &working_options(memfd.at));
     let gravest = found.iter().map(|(_, finding)| finding).max_by_key(|finding| finding.severity).unwrap();
     assert!(report.is_verified() && gravest.severity == Severity::Warning, "{:?}", gravest.message);

@@ -9,9 +9,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use reprise_emulator::{Backend, host};
+use reprise_guest::rootfs::Rootfs;
 use reprise_guest::{Job, Request, Root};
 use reprise_recorder::Recorder;
-use reprise_rootfs::Rootfs;
 use reprise_schema::{Disk, Kind, NamedImage, Trace};
 use reprise_store::Store;
 use tempfile::TempDir;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use reprise_guest::rootfs::{Config, Rootfs};
 use reprise_recorder::Base;
-use reprise_rootfs::{Config, Rootfs};
 use reprise_schema::{ImageId, NamedImage, Trace};
 use reprise_store::Store;
 use tempfile::TempDir;

@@ -9,7 +9,7 @@
 
 use std::rc::Rc;
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::cpu::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 use reprise_pc::cpu::{Gate, Hook, Hooks, paging};
 use reprise_pc::{View, VirtAddr};

@@ -5,17 +5,23 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod events;
+mod guest;
 mod life;
 mod linux;
 mod location;
 mod memory;
+pub mod network;
 mod page_tables;
 mod program;
 mod signals;
 pub mod structures;
+pub mod syscalls;
 mod user;
 
 pub use calls::{Abi, CallTracker, Stage, SystemCall};
+pub use events::{Event, Subscriptions};
+pub use guest::Guest;
 pub use life::{Life, LifeTracker};
 pub use linux::{IntrospectError, Kernel, Linux};
 pub use location::Location;

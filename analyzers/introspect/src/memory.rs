@@ -1,6 +1,6 @@
 //! Reading the kernel's memory at one instant.
 
-use reprise_bounded::Exceeded;
+use reprise_base::Exceeded;
 use reprise_pc::cpu::paging::{self, Walk};
 use reprise_pc::{PhysAddr, Ram, VirtAddr, Volume};
 

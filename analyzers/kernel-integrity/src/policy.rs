@@ -52,7 +52,7 @@ struct Exception {
 
 impl Policy {
     pub fn read(path: &str) -> Result<Arc<Self>, String> {
-        let text = reprise_bounded::text(path, FILE_MIB).map_err(|error| error.to_string())?;
+        let text = reprise_base::text(path, FILE_MIB).map_err(|error| error.to_string())?;
         Self::parse(&text).map(Arc::new)
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use reprise_bounded::{Exceeded, Limit};
+use reprise_base::{Exceeded, Limit};
 use reprise_introspect::Task;
 use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
@@ -69,8 +69,18 @@ pub struct Attachment {
 
 impl Finding {
     pub fn new(kind: &'static str, severity: Severity, at: u64, message: String) -> Self {
-        let (pid, tid, comm, pc, details, attachment) = Default::default();
-        Self { kind: kind.into(), severity, at, pid, tid, comm, pc, message, details, attachment }
+        Self {
+            kind: kind.into(),
+            severity,
+            at,
+            pid: None,
+            tid: None,
+            comm: None,
+            pc: None,
+            message,
+            details: Map::new(),
+            attachment: None,
+        }
     }
 
     /// A warning that a check could not be made in full, which keeps the trace from being called clean.
@@ -118,6 +128,15 @@ impl Finding {
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.details.insert(field.into(), value.into());
+        self
+    }
+
+    /// Adds each field of a struct.
+    pub fn with_details(mut self, details: impl Serialize) -> Self {
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(details) else {
+            panic!("a finding's details must be a struct");
+        };
+        self.details.append(&mut fields);
         self
     }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use reprise_fs::{Existing, Staged};
+use reprise_base::fs::{Existing, Staged};
 
 use crate::Finding;
 
@@ -23,7 +23,7 @@ pub struct Folder {
 }
 
 /// The folder of one trace.
-pub struct Shelf {
+pub struct TraceFolder {
     pub path: PathBuf,
     force: bool,
     count: usize,
@@ -54,13 +54,13 @@ impl Folder {
     }
 
     /// There is none unless the user named a folder.
-    pub fn shelf(&self, trace: &Path) -> Option<Shelf> {
+    pub fn shelf(&self, trace: &Path) -> Option<TraceFolder> {
         let name = trace.file_stem().filter(|&stem| stem != "." && stem != "..").unwrap_or("trace".as_ref());
-        Some(Shelf { path: self.output.as_ref()?.join(name), force: self.force, count: 0 })
+        Some(TraceFolder { path: self.output.as_ref()?.join(name), force: self.force, count: 0 })
     }
 }
 
-impl Shelf {
+impl TraceFolder {
     /// Writes the file that a finding carries, if it does, and has the finding say where.
     pub fn keep(&mut self, finding: &mut Finding) -> io::Result<()> {
         let Some(attachment) = finding.attachment.take() else { return Ok(()) };
@@ -73,7 +73,7 @@ impl Shelf {
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        reprise_fs::create_folder(&self.path)?;
+        reprise_base::fs::create_folder(&self.path)?;
         let staged = Staged::new(&self.path)?;
         staged.file().write_all(contents)?;
         staged.publish_unsynced(&self.path.join(name), Existing::replace_if(self.force))
@@ -81,8 +81,10 @@ impl Shelf {
 
     /// For a file that is of use while it grows.
     pub fn create(&self, name: &str) -> io::Result<File> {
-        let create = |()| reprise_fs::create(&self.path.join(name), Existing::replace_if(self.force));
-        reprise_fs::create_folder(&self.path).and_then(create).map_err(|error| self.explain(name, error))
+        let create = |()| reprise_base::fs::create(&self.path.join(name), Existing::replace_if(self.force));
+        reprise_base::fs::create_folder(&self.path)
+            .and_then(create)
+            .map_err(|error| self.explain(name, error))
     }
 
     fn explain(&self, name: &str, error: io::Error) -> io::Error {

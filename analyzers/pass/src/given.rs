@@ -43,7 +43,7 @@ fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
         _ if takes(option, "FILE") && !Path::new(value).is_file() => {
             Err(io::Error::other("it is no plain file"))
         }
-        _ if takes(option, "FILE") => reprise_bounded::text(value, FILE_MIB),
+        _ if takes(option, "FILE") => reprise_base::text(value, FILE_MIB),
         text => text.map(String::from).ok_or(io::Error::other("it is not UTF-8")),
     }
 }

@@ -1,6 +1,6 @@
 //! Turning each limit that is reached into a finding.
 
-use reprise_bounded::Limit;
+use reprise_base::Limit;
 
 use crate::Finding;
 use crate::runner::Sink;

@@ -1,44 +1,25 @@
 //! The `syscalls` pass: every system call with its arguments decoded, and each signal and exit.
 //!
-//! One [table] says what each call takes, in the [types] that the [decoder](decode) knows. What goes
-//! into a call is read as it is made, and what comes out as it returns, which is when it is listed.
-//! The pass judges nothing.
+//! A call is listed as it returns. The pass judges nothing.
 #![forbid(unsafe_code)]
 
-#[macro_use]
-mod names;
-#[macro_use]
-mod types;
-
-mod call;
-mod decode;
-mod io;
-mod multiplex;
+mod describe;
 mod options;
 mod restarts;
-mod servers;
 mod summary;
-mod table;
-#[cfg(test)]
-mod tests;
-mod value;
 
-use call::Call;
-pub use call::{INTERRUPTED, error, restart};
 use clap::Args;
-use decode::Decoder;
-pub use io::{Io, Move};
+use describe::describe;
 use options::Options;
-use reprise_connections::Tracker;
+use reprise_pass::network::Tracker;
+use reprise_pass::syscalls::{Call, Decoder, error, table};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError, Selection,
     Severity, Subscriptions, SystemCall,
 };
 use restarts::Restarts;
 use rustc_hash::FxHashMap;
-pub use servers::{Servers, Serving};
 use summary::Summary;
-pub use value::{Commas, Value};
 
 pub const PASS: PassInfo = PassInfo {
     name: "syscalls",
@@ -47,22 +28,6 @@ pub const PASS: PassInfo = PassInfo {
     options: Options::augment_args,
     new: |linux, options| Box::new(Syscalls::new(linux, options.get(), options.is_terse())),
 };
-
-/// What a call is called, if its number is known.
-pub fn name(call: &SystemCall) -> Option<&'static str> {
-    Some(table::numbered(call.abi, call.number).name).filter(|name| !name.is_empty())
-}
-
-/// For each argument that a call takes, whether it points to a C string.
-pub fn arguments(call: &SystemCall) -> impl Iterator<Item = bool> + use<> {
-    let kinds = table::numbered(call.abi, call.number).signature.arguments.iter();
-    kinds.map(|kind| matches!(kind, types::Type::Path | types::Type::Text))
-}
-
-/// Whether any system call has this name.
-pub fn exists(name: &str) -> bool {
-    table::named(name).is_some()
-}
 
 struct Syscalls {
     options: Options,
@@ -115,7 +80,7 @@ impl Pass for Syscalls {
         self.selection.finish(guest);
         self.causes.finish(guest.at, findings);
         if let Some(tracker) = &mut self.tracker {
-            tracker.report_fault(findings);
+            findings.report_tracker_fault(tracker);
             tracker.end_all();
         }
         if self.options.summary {
@@ -166,7 +131,7 @@ impl Syscalls {
     fn leave(&mut self, over: &SystemCall, guest: &Guest) -> Option<Finding> {
         let call = self.open.remove(&over.at);
         if self.options.summary {
-            self.summary.count(call?.inner.name, call::error(over).is_some());
+            self.summary.count(call?.inner.name, error(over).is_some());
             return None;
         }
         let entry = call.as_ref().map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
@@ -183,7 +148,7 @@ impl Syscalls {
             finding.message += &format!(" <restarts {name}>");
             finding = finding.with("restarts", at);
         }
-        Some(if self.terse { finding } else { call.describe(over, finding) })
+        Some(if self.terse { finding } else { describe(*call, over, finding) })
     }
 
     fn notice(&mut self, life: &Life, guest: &Guest) -> Result<Option<Finding>, Fault> {

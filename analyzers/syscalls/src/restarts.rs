@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use reprise_pass::{SystemCall, limit};
 
-use crate::call::{self, INTERRUPTED};
+use reprise_pass::syscalls::{self, INTERRUPTED};
 
 limit!(
     static THREADS = "interrupted-calls",
@@ -30,7 +30,7 @@ impl Restarts {
                 || (first.abi, first.number, first.args) == (call.abi, call.number, call.args)
         };
         let first = self.0.get(&thread).filter(repeats).map(|(first, name)| (first.at, *name));
-        if call.result.and_then(call::restart).is_some() {
+        if call.result.and_then(syscalls::restart).is_some() {
             if !THREADS.allows(self.0.len() + 1) {
                 self.0.clear();
             }

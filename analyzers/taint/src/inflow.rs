@@ -6,11 +6,11 @@ use std::path::Path;
 
 use reprise_decree::{FLAG_PAGE, Role};
 use reprise_pass::structures::{File, Inode, Opened, Socket, TaskStruct, Version};
+use reprise_pass::syscalls::Move;
 use reprise_pass::{
     Access, At, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter, Severity, Task,
     VirtAddr, limit,
 };
-use reprise_syscalls::Move;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::Engine;

@@ -25,11 +25,12 @@ pub use label::Label;
 use origins::Origins;
 use outflow::Outflow;
 use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::syscalls;
+use reprise_pass::syscalls::Io;
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError,
     Subscriptions, SystemCall, VirtAddr, Watches,
 };
-use reprise_syscalls::Io;
 pub use rules::{Lookups, Reach};
 use source::Source;
 
@@ -190,7 +191,7 @@ fn unfollowed(
     inflow: &Inflow,
     outflow: &Outflow,
 ) -> Result<Option<Finding>, Fault> {
-    let Some(name) = reprise_syscalls::name(call).filter(|_| call.result >= Some(0)) else { return Ok(None) };
+    let Some(name) = syscalls::name(call).filter(|_| call.result >= Some(0)) else { return Ok(None) };
     let fd = call.args[0] as u32;
     let matters = match name {
         "io_uring_setup" | "io_uring_enter" => true,

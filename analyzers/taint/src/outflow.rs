@@ -2,8 +2,9 @@
 
 use reprise_pass::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use reprise_pass::structures::{File, Opened};
+use reprise_pass::syscalls;
+use reprise_pass::syscalls::Value;
 use reprise_pass::{Abi, Fault, Finding, Guest, Severity, SystemCall, VirtAddr, offsets};
-use reprise_syscalls::Value;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
@@ -145,7 +146,7 @@ impl Outflow {
 
     /// For a call that has just been made.
     pub fn arguments(&mut self, scene: &mut Scene, call: &SystemCall) {
-        let (guest, name) = (scene.guest, reprise_syscalls::name(call).unwrap_or("an unknown call"));
+        let (guest, name) = (scene.guest, syscalls::name(call).unwrap_or("an unknown call"));
         let (width, registers) = match call.abi {
             Abi::X86_64 => (8, [RDI, RSI, RDX, R10, R8, R9]),
             // A 32-bit SYSCALL has its second argument in EBP, and its sixth on the stack.
@@ -176,7 +177,7 @@ impl Outflow {
         let summary = register(scene, RAX, 4);
         tell(scene, None, Value::Number(call.number.into()), summary);
         let argv = ["execve", "execveat"].iter().position(|&known| known == name).map(|place| place + 1);
-        for (place, is_string) in reprise_syscalls::arguments(call).enumerate().take(registers.len()) {
+        for (place, is_string) in syscalls::arguments(call).enumerate().take(registers.len()) {
             let summary = register(scene, registers[place], width);
             tell(scene, Some(place), Value::word(format_args!("{:#x}", call.args[place])), summary);
             let address = call.args[place];

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use reprise_decree::Call;
 use reprise_pass::structures::{File, Inode};
+use reprise_pass::syscalls::{Io, Move};
 use reprise_pass::{Fault, Guest, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr};
-use reprise_syscalls::{Io, Move};
 
 /// Linux moves no more in one call.
 const LONGEST_TRANSFER: u64 = 1 << 31;

@@ -1,7 +1,7 @@
 //! The version that stored findings are keyed by. Nobody has to raise it: it changes with the source.
 #![forbid(unsafe_code)]
 
-use reprise_bounded::Limit;
+use reprise_base::Limit;
 
 /// The release, and a hash of the source of the analyzers and of all beneath them.
 pub const SOURCE: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SOURCE_HASH"));

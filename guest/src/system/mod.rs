@@ -116,7 +116,7 @@ fn import_kernel(store: &Store, path: &Path) -> Result<Kernel, GuestError> {
 }
 
 fn read(option: &'static str, path: &Path) -> Result<Vec<u8>, GuestError> {
-    reprise_bounded::read(path, MAX_MIB).map_err(|cause| GuestError::BootFile {
+    reprise_base::read(path, MAX_MIB).map_err(|cause| GuestError::BootFile {
         option,
         path: path.into(),
         cause,

@@ -21,7 +21,7 @@ mod symbols;
 mod watch;
 
 pub use moves::{Stop, Stops};
-pub use remote::{Farewell, Server};
+pub use remote::{Disconnect, Server};
 use reprise_evidence::BookmarkError;
 use reprise_introspect::Fault;
 use reprise_pass::{Exceeded, Limit};

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use reprise_fs::{Existing, Staged};
+use reprise_base::fs::{Existing, Staged};
 use reprise_schema::{ImageId, Note, Trace, TraceError};
 use serde::{Deserialize, Serialize};
 
@@ -172,7 +172,7 @@ impl Bookmarks {
     fn read(&self) -> Result<Vec<Line>> {
         let path = &self.file;
         let read = fs::metadata(path).and_then(|found| match found.is_file() {
-            true => reprise_bounded::text(path, FILE_MIB),
+            true => reprise_base::text(path, FILE_MIB),
             false => Err(io::Error::other("it is not a regular file")),
         });
         let text = match read {
@@ -208,7 +208,7 @@ impl Bookmarks {
     }
 
     fn replace(&self, text: &str) -> io::Result<()> {
-        let staged = Staged::new(reprise_fs::folder_of(&self.file))?;
+        let staged = Staged::new(reprise_base::fs::folder_of(&self.file))?;
         staged.file().write_all(text.as_bytes())?;
         staged.publish(&self.file, Existing::Replace)
     }

@@ -10,7 +10,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use reprise_connections::Tracker;
+use reprise_pass::network::Tracker;
 use reprise_pc::{Observer, Packet, View};
 use reprise_replayer::{Replayer, Report};
 use reprise_schema::Trace;

@@ -34,7 +34,7 @@ pub struct PublicKey(pub [u8; 32]);
 
 /// The file's PEM block, without what mail and editors put in and around it.
 fn read_pem(path: &Path) -> io::Result<String> {
-    let text = reprise_bounded::text(path, FILE_MIB)?;
+    let text = reprise_base::text(path, FILE_MIB)?;
     let block = text.find("-----BEGIN").map_or("", |start| &text[start..]);
     Ok(block
         .split(['\r', '\n'])

@@ -20,7 +20,7 @@ pub use capture::Capture;
 pub use core_file::{Core, write_core};
 pub use keys::{KeyError, PrivateKey, PublicKey};
 pub use pack::{Packed, Packing};
-use reprise_bounded::Exceeded;
+use reprise_base::Exceeded;
 use reprise_pc::StartError;
 use reprise_pc::cpu::CpuError;
 use reprise_replayer::{At, ReplayError, Report, Verdict};

@@ -1,7 +1,7 @@
 //! How likely each resource is to be compromised, and why.
 
-use reprise_behavior::Model;
-use reprise_behavior::model::Kind;
+use reprise_anomaly::behavior::Model;
+use reprise_anomaly::behavior::model::Kind;
 use serde::Serialize;
 
 use crate::Evidence;
@@ -95,7 +95,7 @@ impl Diagnosis<'_> {
 
     /// Resources, the likeliest first, and then attacks.
     pub fn suspects(&self) -> Vec<Suspect> {
-        let suspect = |(place, cause): (usize, &reprise_behavior::model::Cause)| Suspect {
+        let suspect = |(place, cause): (usize, &reprise_anomaly::behavior::model::Cause)| Suspect {
             name: cause.name.clone(),
             kind: cause.kind,
             probability: self.chances[place],

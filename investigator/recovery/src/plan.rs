@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reprise_behavior::model::{Cause, Kind, Method};
+use reprise_anomaly::behavior::model::{Cause, Kind, Method};
 
 use crate::{Diagnosis, Evidence, Request};
 

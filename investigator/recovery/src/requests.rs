@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use reprise_connections::{Connection, Ending, Protocol, Tracker};
+use reprise_pass::network::Servers;
+use reprise_pass::network::{Connection, Ending, Protocol, Tracker};
 use reprise_pass::{Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, limit};
-use reprise_syscalls::Servers;
 
 pub const REQUESTS: PassInfo = PassInfo {
     name: "requests",
@@ -43,8 +43,8 @@ impl Requests {
             let data = self.data.remove(&connection.session).unwrap_or_default();
             if is_request(&connection) && !data.is_empty() {
                 self.bytes += OVERHEAD;
-                let finding =
-                    connection.finding("request", Severity::Info, "").with("port", connection.ends[1].port());
+                let finding = Finding::of_connection(&connection, "request", Severity::Info, "")
+                    .with("port", connection.ends[1].port());
                 findings.report(finding.attach(String::new(), data));
             }
         }

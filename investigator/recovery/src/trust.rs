@@ -25,7 +25,7 @@ pub struct Trust {
 impl Trust {
     /// With no file, nothing is known yet.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let trust: Self = match reprise_bounded::text(path, FILE_MIB) {
+        let trust: Self = match reprise_base::text(path, FILE_MIB) {
             Ok(text) => serde_json::from_str(&text).map_err(|error| error.to_string())?,
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Self { version: VERSION, resources: Chances::new(), traces: BTreeMap::new() }

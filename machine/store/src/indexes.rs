@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use reprise_fs::access;
+use reprise_base::fs::access;
 use reprise_schema::ImageId;
 
 use crate::{Store, StoreError};

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use reprise_fs::TEMPORARY_PREFIX;
+use reprise_base::fs::TEMPORARY_PREFIX;
 use reprise_schema::ImageId;
 
 use crate::store::{IMAGES, NAMES, parse_name};
@@ -68,8 +68,9 @@ impl Store {
     /// Removes the halves of images that killed processes left, and returns the bytes that they took.
     pub fn remove_abandoned(&self) -> Result<u64, StoreError> {
         // A writer locks its file before it writes.
-        let is_abandoned =
-            |file: File| file.metadata().is_ok_and(|stat| stat.len() > 0) && !reprise_fs::is_locked(&file);
+        let is_abandoned = |file: File| {
+            file.metadata().is_ok_and(|stat| stat.len() > 0) && !reprise_base::fs::is_locked(&file)
+        };
         let mut files = self.files(IMAGES)?;
         files.retain(|file| {
             file.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())

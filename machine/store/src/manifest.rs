@@ -172,7 +172,7 @@ pub fn read(file: &File, length: u64, first: u64, blocks: &mut [Block]) -> io::R
 fn batches(file: &File, length: u64) -> io::Result<Vec<Range<u64>>> {
     let mut batches = Vec::new();
     let mut done = 0;
-    for data in reprise_fs::data_ranges(file)? {
+    for data in reprise_base::fs::data_ranges(file)? {
         let start = (data.start / BLOCK).max(done);
         done = data.end.min(length).div_ceil(BLOCK);
         batches.extend((start..done).step_by(BATCH).map(|first| first..done.min(first + BATCH as u64)));

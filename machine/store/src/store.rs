@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use reprise_fs::access;
+use reprise_base::fs::access;
 use reprise_schema::ImageId;
 
 use crate::StoreError;

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-use reprise_fs::{Existing, Staged, access};
+use reprise_base::fs::{Existing, Staged, access};
 use reprise_schema::ImageId;
 
 use crate::cache::ENTRIES;
@@ -76,7 +76,7 @@ impl Store {
 
     /// Writes one of the store's files, read-only.
     pub(crate) fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
-        let staged = self.stage(reprise_fs::folder_of(path))?;
+        let staged = self.stage(reprise_base::fs::folder_of(path))?;
         staged.file().write_all(contents)?;
         publish(staged, path)
     }

@@ -14,9 +14,9 @@ pub enum CgcError {
     #[error("{0} is not a CGC executable: {1}")]
     Malformed(PathBuf, FormatError),
     #[error("{0} is neither a CGC executable nor a PoV in XML: {1}")]
-    Script(PathBuf, reprise_cgc_poll::Error),
+    Script(PathBuf, crate::poll::Error),
     #[error("{0} is not a file of IDS rules: {1}")]
-    Rules(PathBuf, reprise_cgc_ids::Error),
+    Rules(PathBuf, crate::ids::Error),
     #[error("a challenge set has from 1 to {max} binaries, and this has {0}", max = Role::MAX_CHALLENGES)]
     SetSize(usize),
     #[error("the guest could not load {0}; raise --memory")]

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use reprise_cgc_ids::Rules;
-use reprise_cgc_poll::Poll;
+use crate::ids::Rules;
+use crate::poll::Poll;
 use reprise_decree::Seed;
 use reprise_guest::Job;
 use reprise_schema::ImageId;
@@ -29,7 +29,7 @@ pub enum Pov {
 }
 
 fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
-    reprise_bounded::read(path, limit as u64 >> 20).map_err(|cause| CgcError::Unreadable(path.into(), cause))
+    reprise_base::read(path, limit as u64 >> 20).map_err(|cause| CgcError::Unreadable(path.into(), cause))
 }
 
 fn check(path: &Path, contents: &[u8]) -> Result<(), CgcError> {

@@ -5,21 +5,23 @@
 //! network. This crate prints nothing, and never replays.
 #![forbid(unsafe_code)]
 
-mod arena;
 mod error;
 mod files;
+pub mod ids;
 mod link;
 mod outcome;
+pub mod poll;
 mod recorded;
 mod referee;
+mod runner;
 mod session;
 mod throw;
 
-pub use arena::{Arena, Setup, random_seed};
 pub use error::CgcError;
 pub use files::{Executable, Pov, load_rules};
 pub use outcome::{Crash, End, Outcome};
 pub use recorded::Recorded;
 pub use reprise_guest::protocol::Registers;
+pub use runner::{SessionRunner, Setup, random_seed};
 pub use session::Session;
 pub use throw::{Judgement, Throw};

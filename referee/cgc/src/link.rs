@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
-use reprise_cgc_poll::Stop;
+use crate::poll::Stop;
 use reprise_guest::protocol::{Line, News, Order};
 use reprise_pc::abi::Stream;
 use reprise_recorder::{Dialogue, Heard};

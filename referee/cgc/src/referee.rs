@@ -1,6 +1,6 @@
 //! The referee's side of a negotiation, and its verdict.
 
-use reprise_cgc_poll::Negotiator;
+use crate::poll::Negotiator;
 use reprise_decree::{Claim, Generator, Negotiation, REGISTERS, Refusal, Seed, Verdict};
 
 use crate::{Crash, Outcome, Registers};

@@ -3,8 +3,8 @@
 use std::mem;
 use std::time::Duration;
 
-use reprise_cgc_ids::{Filter, MAX_CHUNK, Rules, Side, Verdict};
-use reprise_cgc_poll::{Connection, Stop};
+use crate::ids::{Filter, MAX_CHUNK, Rules, Side, Verdict};
+use crate::poll::{Connection, Stop};
 use reprise_decree::Transcript;
 use reprise_guest::protocol::Line;
 use reprise_schema::Note;

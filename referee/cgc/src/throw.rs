@@ -4,12 +4,12 @@ use std::fs::File;
 use std::mem;
 use std::time::Duration;
 
-use reprise_cgc_poll::Connection;
+use crate::poll::Connection;
 use reprise_decree::{Negotiation, Seed, Transcript, Verdict};
 use reprise_guest::protocol::Line;
 
 use crate::referee::{Referee, judge};
-use crate::{Arena, CgcError, Executable, Outcome, Pov, Session, Setup};
+use crate::{CgcError, Executable, Outcome, Pov, Session, SessionRunner, Setup};
 
 /// For a set whose fate has no bearing on the verdict.
 const COURTESY: Duration = Duration::from_millis(100);
@@ -30,10 +30,10 @@ pub struct Judgement {
     pub negotiation: Option<Negotiation>,
     pub outcome: Outcome,
     /// Of a PoV in XML.
-    pub steps: reprise_cgc_poll::Transcript,
+    pub steps: crate::poll::Transcript,
 }
 
-impl Arena<'_> {
+impl SessionRunner<'_> {
     pub fn throw(
         &mut self,
         setup: &Setup,

@@ -1,23 +1,23 @@
 //! Vetting all the traces of an event.
 //!
-//! An [`Inbox`] finds traces, a [`Backlog`] holds them shortest first, and a [`Crew`] replays each within
-//! a [`Budget`]. A [`Clerk`] keeps what they find in a [`Database`], and so knows what is left to do.
+//! An [`Inbox`] finds traces, a [`Backlog`] holds them shortest first, and a [`VetterPool`] replays each within
+//! a [`Budget`]. A [`Scheduler`] keeps what they find in a [`Database`], and so knows what is left to do.
 //! [`report`] makes a page of that. This crate prints nothing and opens no socket.
 #![forbid(unsafe_code)]
 
 mod answer;
 mod backlog;
 mod budget;
-mod clerk;
-mod crew;
 mod database;
 mod facts;
 mod inbox;
 mod job;
+mod live;
 mod order;
 mod outcome;
+mod pool;
 mod report;
-mod trail;
+mod scheduler;
 
 use std::io;
 use std::path::PathBuf;
@@ -27,16 +27,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use answer::Answer;
 pub use backlog::Backlog;
 pub use budget::Budget;
-pub use clerk::{Clerk, Settled};
-pub use crew::{Crew, Shortfall, Vetter};
 pub use database::{Database, Session};
 pub use facts::{length, run_of};
 pub use inbox::{Arrival, Inbox, Notice, is_named_as_trace};
 pub use job::Job;
+pub use live::LiveRecording;
 pub use order::{Order, Task};
 pub use outcome::{Coverage, Outcome, Verdict};
+pub use pool::{Shortfall, Vetter, VetterPool};
 pub use report::report;
-pub use trail::Trail;
+pub use scheduler::{Scheduler, Settled};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {

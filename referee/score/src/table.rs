@@ -31,7 +31,7 @@ pub(crate) struct Row<'a> {
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let text = reprise_bounded::text(path, MAX_MIB).map_err(|error| refusal(path, error))?;
+    let text = reprise_base::text(path, MAX_MIB).map_err(|error| refusal(path, error))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -10,7 +10,7 @@ mod tracer;
 mod window;
 
 pub use graph::Flow;
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use crate::{Byte, How, Place, SeekError, Stretch, Touch};

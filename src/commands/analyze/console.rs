@@ -88,7 +88,7 @@ impl Console {
 
     /// It shows what is at least this severe.
     pub fn listing(&self, path: &Path, run: Option<ImageId>, least: Severity) -> Listing<'_> {
-        let name = reprise_fs::path_text(path);
+        let name = reprise_base::fs::path_text(path);
         let prefix = if self.among_others { format!("{}: ", text::line(&name)) } else { String::new() };
         Listing { console: self, name, run, prefix, least, pending: String::new() }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use reprise_event::{Clerk, Coverage, Database, Settled, Task, Trail, Vetter, run_of};
+use reprise_event::{Coverage, Database, LiveRecording, Scheduler, Settled, Task, Vetter, run_of};
 use reprise_pass::{Finding, REPLAY, Severity};
 use reprise_queue::{Cluster, Submitter};
 
@@ -12,10 +12,10 @@ use crate::{Status, text};
 
 /// Returns the least status that the run can have.
 pub fn run(run: &Run, mut task: Task) -> Result<Status> {
-    let Run { args, crew, console } = *run;
+    let Run { args, pool, console } = *run;
     let checks = task.checks();
     // `report` and `score` need what these find.
-    let mut hidden = vec![reprise_timeline::PASS, reprise_cost::PASS];
+    let mut hidden = vec![reprise_listings::timeline::PASS, reprise_listings::cost::PASS];
     hidden.retain(|added| task.passes.iter().all(|pass| pass.name != added.name));
     task.passes.extend(&hidden);
     // A recording has a thread to itself and starves no other, so it has only the budget that was named.
@@ -42,7 +42,7 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
                 .with("coverage", outcome.coverage.to_string())
                 .with("checks", checks.as_str())
                 .with("earlier_checks", earlier_checks.as_slice())
-                .with("parts", Vec::from_iter(arrival.paths().into_iter().map(reprise_fs::path_text)));
+                .with("parts", Vec::from_iter(arrival.paths().into_iter().map(reprise_base::fs::path_text)));
             listing.add(REPLAY, &finding);
         }
         if let (Coverage::Unreadable, Some(reason)) = (outcome.coverage, &outcome.reason) {
@@ -61,7 +61,7 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         console.note(&text::line(&format!("{}: not vetted: {why}", text::path(path))));
     };
 
-    let connect = || Cluster::connect(&args.access, &crew.halt, text::note);
+    let connect = || Cluster::connect(&args.access, &pool.halt, text::note);
     let cluster = (!args.access.queue.is_empty()).then(connect).transpose()?;
     let scratch = args.db.is_none().then(tempfile::tempdir).transpose();
     let scratch = scratch.context("cannot use the temporary folder (TMPDIR names it)")?;
@@ -69,10 +69,10 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         scratch.as_ref().map(|folder| folder.path().join("db")).or(args.db.clone()).unwrap_or_default();
     // It is declared first, and so outlives the database.
     let submitter;
-    let clerk = Clerk::new(Database::open(&path)?, &order, args.forget, &tell, &tell_skipped)?;
-    submitter = cluster.map(|cluster| Submitter::new(cluster, &crew.store, &path, &order)).transpose()?;
+    let scheduler = Scheduler::new(Database::open(&path)?, &order, args.forget, &tell, &tell_skipped)?;
+    submitter = cluster.map(|cluster| Submitter::new(cluster, &pool.store, &path, &order)).transpose()?;
 
-    let trail = |vetter: &mut Vetter, trail: &Trail| {
+    let trail = |vetter: &mut Vetter, trail: &LiveRecording| {
         let mut listing = console.listing(&trail.path, Some(run_of(&trail.trace.header)), least);
         let mut show = |analyzer: &str, finding: &Finding| {
             if is_shown(analyzer, finding) {
@@ -80,15 +80,16 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
                 listing.flush();
             }
         };
-        Ok(clerk.trail(vetter, trail, &live_task, &mut show)?)
+        Ok(scheduler.trail(vetter, trail, &live_task, &mut show)?)
     };
     let dispatched = run.dispatch(
-        |files| Ok(clerk.admit(files)?),
+        |files| Ok(scheduler.admit(files)?),
         trail,
         |threads, backlog| match &submitter {
-            Some(submitter) => Ok(submitter.relay(backlog, &clerk)?),
-            None => crew
-                .work(threads, backlog, |vetter, job| Ok(clerk.conclude(&job, vetter.answer(&job, &task))?)),
+            Some(submitter) => Ok(submitter.relay(backlog, &scheduler)?),
+            None => pool.work(threads, backlog, |vetter, job| {
+                Ok(scheduler.conclude(&job, vetter.answer(&job, &task))?)
+            }),
         },
     );
     // Without a database of the user's, no later run can collect the answers.
@@ -98,8 +99,8 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         submitter.remove_objects();
     }
     dispatched?;
-    console.fold(&clerk.close()?);
-    if clerk.skipped() > 0 {
+    console.fold(&scheduler.close()?);
+    if scheduler.skipped() > 0 {
         console.note("some traces have no verdict, for the reasons above; a rerun tries them again");
         return Ok(Status::BAD_INPUT);
     }

@@ -15,7 +15,9 @@ use clap::{ArgMatches, Command};
 use console::Console;
 pub use console::line;
 use povs::Povs;
-use reprise_event::{Arrival, Backlog, Budget, Crew, Database, Inbox, Notice, Task, Trail, Vetter};
+use reprise_event::{
+    Arrival, Backlog, Budget, Database, Inbox, LiveRecording, Notice, Task, Vetter, VetterPool,
+};
 use reprise_pass::{Options, PassInfo};
 use reprise_queue::Access;
 use reprise_store::Store;
@@ -110,7 +112,7 @@ impl Args {
             for root in &self.traces {
                 sandbox.inbox(root);
             }
-            folder.output.iter().try_for_each(|path| reprise_fs::access::create_dir_all(path))?;
+            folder.output.iter().try_for_each(|path| reprise_base::fs::access::create_dir_all(path))?;
             sandbox.write(&folder.output);
         } else if folder.output.is_some() {
             let traces = find_traces(&self.traces)?;
@@ -148,29 +150,29 @@ pub fn run(args: Args) -> Result<Status> {
     let classifies = passes.iter().any(|pass| pass.name == reprise_pov_classify::PASS.name);
     ensure!(classifies || args.references.is_empty(), "--reference does nothing without -a pov-classify");
 
-    let crew = Crew::new(Store::open_default()?, args.emulation.backend());
+    let pool = VetterPool::new(Store::open_default()?, args.emulation.backend());
     let keeps = args.db.is_some() || !args.access.queue.is_empty();
     let budget = Budget { instructions: args.max_instructions, time: args.max_time };
     let task = Task { passes, options: options.clone().terse(!args.json && !keeps), budget };
-    let _database = args.confine(&crew.store, &task)?;
-    let povs = crew.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
+    let _database = args.confine(&pool.store, &task)?;
+    let povs = pool.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
     let among_others = args.traces.len() > 1 || args.traces.iter().any(|path| path.is_dir());
     let console = Console::new(args.json, among_others, povs);
-    let run = Run { args: &args, crew: &crew, console: &console };
+    let run = Run { args: &args, pool: &pool, console: &console };
     if keeps || args.follow {
-        halt_on_signals(&crew.halt)?;
+        halt_on_signals(&pool.halt)?;
     }
     let checks = (keeps || args.follow).then(|| task.checks());
     let least =
         if keeps { event::run(&run, task) } else { plain::run(&run, &task).map(|()| Status::SUCCESS) };
     let status = console.finish(checks.as_deref()).max(least?);
-    Ok(if crew.halt.is_called() && !args.follow { Status::INTERRUPTED } else { status })
+    Ok(if pool.halt.is_called() && !args.follow { Status::INTERRUPTED } else { status })
 }
 
 /// What both ways of analyzing have in hand.
 struct Run<'a> {
     args: &'a Args,
-    crew: &'a Crew,
+    pool: &'a VetterPool,
     console: &'a Console,
 }
 
@@ -180,11 +182,11 @@ impl Run<'_> {
     fn dispatch<T: Send>(
         &self,
         admit: impl Fn(Vec<Arrival>) -> Result<Vec<(u64, T)>>,
-        trail: impl Fn(&mut Vetter, &Trail) -> Result<()> + Sync,
+        trail: impl Fn(&mut Vetter, &LiveRecording) -> Result<()> + Sync,
         work: impl FnOnce(usize, &Backlog<T>) -> Result<()> + Send,
     ) -> Result<()> {
-        let Self { args, crew, console } = *self;
-        let (mut inbox, backlog) = (Inbox::new(&args.traces, args.db.as_deref()), Backlog::new(&crew.halt));
+        let Self { args, pool, console } = *self;
+        let (mut inbox, backlog) = (Inbox::new(&args.traces, args.db.as_deref()), Backlog::new(&pool.halt));
         let admit = |files: Vec<Arrival>| {
             console.expect(files.len());
             admit(files)
@@ -197,14 +199,14 @@ impl Run<'_> {
             backlog.close();
             return if threads == 0 { Ok(()) } else { work(threads, &backlog) };
         }
-        let trail = |recording: &Trail| {
+        let trail = |recording: &LiveRecording| {
             console.expect(1);
-            crew.with_trailer(recording, |vetter| trail(vetter, recording))
+            pool.with_trailer(recording, |vetter| trail(vetter, recording))
         };
         std::thread::scope(|scope| {
-            let workers = scope.spawn(|| crew.halt.on_error(work(threads(args.jobs), &backlog)));
+            let workers = scope.spawn(|| pool.halt.on_error(work(threads(args.jobs), &backlog)));
             let followed =
-                inbox.follow(&crew.halt, &tell, |files| admit(files).map(|jobs| backlog.add(jobs)), trail);
+                inbox.follow(&pool.halt, &tell, |files| admit(files).map(|jobs| backlog.add(jobs)), trail);
             backlog.close();
             followed.and(workers.join().expect("vetting does not panic"))
         })

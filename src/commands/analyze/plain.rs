@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use reprise_event::{Arrival, Coverage, Outcome, Shortfall, Task, Trail, Verdict, Vetter, length, run_of};
+use reprise_event::{
+    Arrival, Coverage, LiveRecording, Outcome, Shortfall, Task, Verdict, Vetter, length, run_of,
+};
 use reprise_pass::Severity;
 use reprise_schema::Trace;
 
@@ -43,14 +45,14 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
         }
         run.console.count(arrival, &outcome, false);
     };
-    let trail = |vetter: &mut Vetter, trail: &Trail| {
+    let trail = |vetter: &mut Vetter, trail: &LiveRecording| {
         let outcome = analyze(run, vetter, &trail.path, &trail.trace, task);
         trail.trace.wait_for_end();
         count(&trail.arrival(), outcome);
         Ok(())
     };
     run.dispatch(admit, trail, |threads, backlog| {
-        run.crew.work(threads, backlog, |vetter, arrival: Arrival| {
+        run.pool.work(threads, backlog, |vetter, arrival: Arrival| {
             let trace = open_parts(&arrival.paths());
             count(&arrival, trace.and_then(|trace| analyze(run, vetter, arrival.path(), &trace, task)));
             Ok(())
@@ -93,7 +95,7 @@ fn analyze(
         Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
         replayed => {
             let report =
-                replayed.with_context(|| format!("cannot replay {}", reprise_fs::path_text(path)))?;
+                replayed.with_context(|| format!("cannot replay {}", reprise_base::fs::path_text(path)))?;
             listing.note(&replay::summary(&report));
             Outcome::of(&report)
         }

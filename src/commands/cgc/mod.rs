@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use reprise_cgc::{Arena, CgcError, Executable, Setup, load_rules, random_seed};
+use reprise_cgc::{CgcError, Executable, SessionRunner, Setup, load_rules, random_seed};
 use reprise_decree::Seed;
 use reprise_emulator::Backend;
 use reprise_guest::System;
@@ -166,23 +166,23 @@ impl Host {
 }
 
 impl Venue {
-    pub fn arena<'a>(&self, store: &'a Store) -> Arena<'a> {
-        Arena::new(engine::recorder(store, self.engine, self.backend), self.base.clone())
+    pub fn runner<'a>(&self, store: &'a Store) -> SessionRunner<'a> {
+        SessionRunner::new(engine::recorder(store, self.engine, self.backend), self.base.clone())
     }
 
-    /// Has `hold` hold each of `count` sessions. A thread keeps to one arena, whose translations serve its next.
+    /// Has `hold` hold each of `count` sessions. A thread keeps to one runner, whose translations serve its next.
     fn share_out(
         &self,
         store: &Store,
         jobs: Option<NonZero<u16>>,
         count: usize,
-        hold: impl Fn(&mut Arena, usize) + Sync,
+        hold: impl Fn(&mut SessionRunner, usize) + Sync,
     ) -> Result<()> {
         let next = AtomicUsize::new(0);
         rayon::ThreadPoolBuilder::new().num_threads(threads(jobs).min(count)).build()?.broadcast(|_| {
-            let mut arena = self.arena(store);
+            let mut runner = self.runner(store);
             let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            turns.take_while(|&index| index < count).for_each(|index| hold(&mut arena, index));
+            turns.take_while(|&index| index < count).for_each(|index| hold(&mut runner, index));
         });
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use report::{Report, Style};
-use reprise_cgc::{Arena, CgcError, Outcome, Pov, Setup, random_seed};
-use reprise_cgc_poll::{Poll, Transcript};
+use reprise_cgc::poll::{Poll, Transcript};
+use reprise_cgc::{CgcError, Outcome, Pov, SessionRunner, Setup, random_seed};
 use reprise_decree::Seed;
 use reprise_store::Store;
 
@@ -78,10 +78,10 @@ pub fn run(args: Args) -> Result<Status> {
     let trust = if args.should_core { Trust::Hostile } else { Trust::Polls };
     let venue = args.session.host.venue(&store, trust, &mut sandbox)?;
     let report = Mutex::new(Report::new(args.style));
-    venue.share_out(&store, args.jobs, polls.len(), |arena, index| {
+    venue.share_out(&store, args.jobs, polls.len(), |runner, index| {
         let path = &polls[index];
         let played = load(path).and_then(|poll| {
-            let played = play(&args, arena, setup.clone(), poll, path, traces.get(index));
+            let played = play(&args, runner, setup.clone(), poll, path, traces.get(index));
             played.with_context(|| format!("cannot play {}", path.display()))
         });
         report.lock().expect("printing does not panic").add(index, path, played);
@@ -101,7 +101,7 @@ fn load(path: &Path) -> Result<Poll> {
 
 fn play(
     args: &Args,
-    arena: &mut Arena,
+    runner: &mut SessionRunner,
     mut setup: Setup,
     poll: Poll,
     path: &Path,
@@ -112,7 +112,7 @@ fn play(
     setup.metadata.push(("poll".into(), path.file_name().unwrap_or_default().display().to_string()));
 
     let file = trace.map(Output::create).transpose().context("cannot start its trace")?;
-    let mut session = arena.start(&setup, file).map_err(explain)?;
+    let mut session = runner.start(&setup, file).map_err(explain)?;
     let transcript = poll.play(&mut session);
     let outcome = session.settle(if args.should_core { Duration::MAX } else { PATIENCE }).map_err(explain)?;
     let verdict = judge(&transcript, outcome, args.should_core);

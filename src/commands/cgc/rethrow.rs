@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use reprise_cgc::{Arena, Executable, Recorded, load_rules};
+use reprise_cgc::{Executable, Recorded, SessionRunner, load_rules};
 use reprise_decree::Verdict;
 use reprise_event::Database;
 use reprise_score::DO_NOTHING;
@@ -80,14 +80,14 @@ pub fn run(args: Args) -> Result<Status> {
     sandbox.traces(&paths).images(targets.values().flatten().map(|program| program.archive));
     let outputs = args.traces.plan(&paths, &Inputs::of(&paths), &mut sandbox)?;
 
-    let rethrow = |arena: &mut Arena, index: usize| {
+    let rethrow = |runner: &mut SessionRunner, index: usize| {
         let (path, challenge) = &throws[index];
         let recorded = Recorded::of(open_trace(path)?)?.context("it has changed")?;
         let (mut setup, throw) = recorded.again(&store, targets[challenge].clone())?;
         setup.rules = rules.clone();
         setup.metadata.push(("team".into(), args.team.clone()));
         let trace = outputs.get(index).map(Output::create).transpose().context("cannot start its trace")?;
-        let now = arena.throw(&setup, &throw, trace).map_err(explain)?.verdict;
+        let now = runner.throw(&setup, &throw, trace).map_err(explain)?.verdict;
         let result = if let Verdict::Failed(_) = now { "failure" } else { "success" };
         let round = recorded.note("round").and_then(|round| round.parse().ok()).unwrap_or(0u64);
         let (thrower, was) = (recorded.note("thrower"), recorded.verdict().as_ref().map(Verdict::name));
@@ -98,8 +98,8 @@ pub fn run(args: Args) -> Result<Status> {
         &store,
         args.jobs,
         throws.len(),
-        |arena, index| {
-            let result = rethrow(arena, index);
+        |runner, index| {
+            let result = rethrow(runner, index);
             reprise_event::lock(&results).insert(index, result);
         },
     )?;

@@ -53,9 +53,9 @@ pub fn run(args: Args) -> Result<Status> {
     sandbox
         .output(&args.output)
         .images(setup.challenges.iter().chain([&throw.file]).map(|file| file.archive));
-    let mut arena = args.session.host.venue(&store, Trust::Hostile, &mut sandbox)?.arena(&store);
+    let mut runner = args.session.host.venue(&store, Trust::Hostile, &mut sandbox)?.runner(&store);
     let trace = args.output.create().context("cannot start the trace")?;
-    let judgement = arena.throw(&setup, &throw, Some(trace)).map_err(explain)?;
+    let judgement = runner.throw(&setup, &throw, Some(trace)).map_err(explain)?;
     if args.json {
         text::print(&text::json(&to_json(&setup, name, &judgement)));
     } else {
@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<Status> {
 /// The first step of a script that went wrong.
 fn failed_step(Judgement { steps, .. }: &Judgement) -> Option<String> {
     steps.0.iter().find_map(|step| match step {
-        reprise_cgc_poll::Entry::Failed { text, line, .. } => Some(format!("line {line}: {text}")),
+        reprise_cgc::poll::Entry::Failed { text, line, .. } => Some(format!("line {line}: {text}")),
         _ => None,
     })
 }

@@ -22,7 +22,7 @@ impl Traces {
     /// Makes the folder, and names a trace after each of these files. Those of one name get `-2`, `-3` and so on.
     pub fn plan(&self, polls: &[PathBuf], inputs: &Inputs, sandbox: &mut Sandbox) -> Result<Vec<Output>> {
         let Some(folder) = &self.folder else { return Ok(Vec::new()) };
-        reprise_fs::access::create_dir_all(folder)
+        reprise_base::fs::access::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let (mut taken, mut outputs) = (HashSet::new(), Vec::new());
         for poll in polls {

@@ -26,7 +26,7 @@ pub struct Gdb {
 
 impl Gdb {
     pub fn prepare(program: &Path, arguments: &[OsString], sandbox: &mut Sandbox) -> Result<Self> {
-        let folder = reprise_fs::access::private_temp_dir()
+        let folder = reprise_base::fs::access::private_temp_dir()
             .context("cannot work in the temporary folder (TMPDIR names it)")?;
         let socket = folder.path().join("socket");
         let listener =

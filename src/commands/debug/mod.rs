@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::ArgMatches;
 use gdb::Gdb;
-use reprise_debugger::{Farewell, Server, Session, Subject, Survey};
+use reprise_base::fs::Existing;
+use reprise_debugger::{Disconnect, Server, Session, Subject, Survey};
 use reprise_evidence::Bookmarks;
-use reprise_fs::Existing;
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_replayer::{At, Replayer};
 use reprise_store::Store;
@@ -176,9 +176,9 @@ fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
     loop {
         let (connection, client) = listener.accept()?;
         match connection.set_nodelay(true).and_then(|()| server.serve(connection.into())) {
-            Ok(Farewell::Killed) => return Ok(Status::SUCCESS),
-            Ok(Farewell::Detached) => text::note(&format!("{client} has detached")),
-            Ok(Farewell::HungUp) => text::note(&format!("{client} has hung up")),
+            Ok(Disconnect::Killed) => return Ok(Status::SUCCESS),
+            Ok(Disconnect::Detached) => text::note(&format!("{client} has detached")),
+            Ok(Disconnect::HungUp) => text::note(&format!("{client} has hung up")),
             Err(error) => text::note(&format!("{client} is gone: {error}")),
         }
     }

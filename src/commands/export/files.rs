@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use reprise_pass::{Analyzer, Finding, Folder, Kernels, Severity, Shelf};
+use reprise_pass::{Analyzer, Finding, Folder, Kernels, Severity, TraceFolder};
 use reprise_store::Store;
 use serde_json::json;
 
@@ -44,7 +44,7 @@ pub fn run(args: &Args, store: &Store) -> Result<Status> {
     Ok(traces.iter().map(export).max().unwrap_or(Status::SUCCESS))
 }
 
-fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) -> Result<Status> {
+fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: TraceFolder, json: bool) -> Result<Status> {
     let trace = open_trace(path)?;
     let (mut index, mut kept, mut files, mut complete) = (shelf.create(INDEX)?, Ok(()), 0, true);
     let mut keep = |mut finding: Finding| {
@@ -58,7 +58,7 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: Shelf, json: bool) ->
         }
         index.write_all(format!("{}\n", text::json(&finding)).as_bytes())
     };
-    let report = analyzer.analyze(&trace, &[reprise_files::PASS], &mut |_, finding| {
+    let report = analyzer.analyze(&trace, &[reprise_listings::files::PASS], &mut |_, finding| {
         if kept.is_ok() {
             kept = keep(finding);
         }

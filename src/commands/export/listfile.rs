@@ -21,7 +21,7 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
     let inputs = Inputs::of(traces).and_stdout_if(options.json);
     let mut sandbox = Sandbox::new(store);
     if traces.len() > 1 {
-        reprise_fs::access::create_dir_all(place)
+        reprise_base::fs::access::create_dir_all(place)
             .with_context(|| format!("cannot make the folder {}", place.display()))?;
     }
     for trace in traces {
@@ -47,12 +47,12 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
 fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> Result<Status> {
     let (trace, mut lines) = (open_trace(path)?, BTreeMap::new());
     let mut is_checked = true;
-    let report = analyzer.analyze(&trace, &[reprise_connections::PASS], &mut |_, finding| {
+    let report = analyzer.analyze(&trace, &[reprise_listings::connections::PASS], &mut |_, finding| {
         if finding.is_unchecked() {
             is_checked = false;
             text::note(&format!("the list of {} is not complete: {}", path.display(), finding.message));
         }
-        lines.extend(reprise_connections::listed(&finding, trace.header.started));
+        lines.extend(reprise_listings::connections::listed(&finding, trace.header.started));
     });
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
     let list = String::from_iter(lines.values().flat_map(|line| [line, "\n"]));

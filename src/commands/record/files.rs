@@ -73,6 +73,6 @@ impl Options {
 
 pub fn remove(old_parts: &[PathBuf]) -> Result<()> {
     old_parts.iter().try_for_each(|path| {
-        reprise_fs::remove(path).with_context(|| format!("cannot replace {}", path.display()))
+        reprise_base::fs::remove(path).with_context(|| format!("cannot replace {}", path.display()))
     })
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use reprise_guest::rootfs::{Config, Rootfs};
 use reprise_guest::{CopySpec, Job, Protocol, Request, Root, System};
 use reprise_recorder::{Base, Guest, Recorder, Run};
-use reprise_rootfs::{Config, Rootfs};
 use reprise_schema::{Disk, Engine, NamedImage, Trace, TraceError};
 use reprise_store::Store;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reprise_emulator::Backend;
-use reprise_missing::Lookups;
+use reprise_listings::missing::Lookups;
 use reprise_pass::{Analyzer, Exceeded, Kernels, Limit};
 use reprise_recorder::Outcome;
 use reprise_replayer::cpu_time;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use reprise_behavior::Model;
+use reprise_anomaly::behavior::Model;
 use reprise_net::Publish;
 use reprise_recovery::{Plan, Request};
 

@@ -9,7 +9,7 @@ mod services;
 
 use std::fs;
 
-use reprise_bounded::Limit;
+use reprise_base::Limit;
 use walkdir::WalkDir;
 
 use crate::support::cli::{Ran, User};

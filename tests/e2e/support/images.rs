@@ -1,6 +1,6 @@
 //! Images for `--rootfs`.
 
-#[path = "../../../guest/rootfs/tests/import/archives.rs"]
+#[path = "../../../guest/tests/import/archives.rs"]
 mod archives;
 
 use std::fs;

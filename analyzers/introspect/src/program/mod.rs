@@ -6,7 +6,7 @@ mod source;
 use std::rc::Rc;
 
 pub use elf::Program;
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;
 use source::{Fill, Source};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::elf::ELFMAG;
 use object::read::{ReadCache, ReadCacheOps, ReadRef};
-use reprise_bounded::Exceeded;
+use reprise_base::Exceeded;
 use reprise_decree::Executable;
 
 use super::FILE_SYMBOLS;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::socket::Sock;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::inode::PageCache;

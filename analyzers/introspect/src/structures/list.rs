@@ -1,6 +1,6 @@
 //! `struct list_head`: a ring through a field of each element.
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::{Place, Structure, container};

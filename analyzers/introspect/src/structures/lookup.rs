@@ -3,7 +3,7 @@
 //! The walk goes through the kernel's cache of names, across mounts and symbolic links. A file system in RAM has
 //! all its names there. Those of the root disk that nobody has asked for are read from the disk's own folders.
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
 use super::file::Dentry;

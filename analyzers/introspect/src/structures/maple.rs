@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use reprise_bounded::limit;
+use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::Structure;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use reprise_pass::structures::{Inode, TaskStruct};
+use reprise_pass::syscalls::{Io, Move};
 use reprise_pass::{Fault, Findings, Guest, Memory, SystemCall};
-use reprise_syscalls::{Io, Move};
 
 use super::Services;
 use super::connections::{Connection, REQUEST_SAMPLE};

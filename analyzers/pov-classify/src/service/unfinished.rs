@@ -1,8 +1,8 @@
 //! A call that is still sending when the trace ends. Nothing says how far it came, so all that it was given is searched.
 
 use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::syscalls::Io;
 use reprise_pass::{CpuState, Fault, Finding, Findings, Guest, SystemCall, Task};
-use reprise_syscalls::Io;
 
 use super::Services;
 use super::calls::{file_pieces, filled};

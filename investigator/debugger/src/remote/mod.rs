@@ -42,7 +42,7 @@ pub struct Server<'a> {
 
 /// How a client left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
+pub enum Disconnect {
     Detached,
     Killed,
     HungUp,
@@ -122,7 +122,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    pub fn serve(&mut self, connection: OwnedFd) -> io::Result<Farewell> {
+    pub fn serve(&mut self, connection: OwnedFd) -> io::Result<Disconnect> {
         self.prepare();
         let (client, mut greeting) = (&mut Client::new(self, connection), Vec::new());
         let mut stub = start(client, &greeting);
@@ -170,9 +170,9 @@ impl<'a> Server<'a> {
                     // It need not wait for the answer.
                     let _ = client.wire.send(reply);
                     return Ok(if stub.get_reason() == DisconnectReason::Kill {
-                        Farewell::Killed
+                        Disconnect::Killed
                     } else {
-                        Farewell::Detached
+                        Disconnect::Detached
                     });
                 }
                 Some((stub, reply)) => {
@@ -189,6 +189,6 @@ impl<'a> Server<'a> {
                 }
             };
         }
-        Ok(Farewell::HungUp)
+        Ok(Disconnect::HungUp)
     }
 }

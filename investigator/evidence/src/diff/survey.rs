@@ -3,6 +3,7 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::syscalls;
 use reprise_pass::trail::{Encoding, Studied, Trail};
 use reprise_pass::{
     Abi, Event, Findings, Guest, Life, Memory, Pass, Rings, Subscriptions, SystemCall, Task, WaitStatus,
@@ -230,7 +231,7 @@ impl<'a> Survey<'a> {
 
     /// Calls count by their names and errors, since their arguments hold addresses and IDs.
     fn call(&mut self, call: &SystemCall, memory: &Memory) {
-        let name = reprise_syscalls::name(call).unwrap_or("an unknown call");
+        let name = syscalls::name(call).unwrap_or("an unknown call");
         if MAPPERS.contains(&name) {
             self.threads.values_mut().for_each(|thread| thread.regions.clear());
         }
@@ -246,8 +247,7 @@ impl<'a> Survey<'a> {
             // It has left by `longjmp`.
             (thread.handlers, thread.branch, thread.in_routine) = (0, None, false);
         }
-        let is_interrupted =
-            |result| result == reprise_syscalls::INTERRUPTED || reprise_syscalls::restart(result).is_some();
+        let is_interrupted = |result| result == syscalls::INTERRUPTED || syscalls::restart(result).is_some();
         let is_loaders = memory.linux().in_contest && call.abi == Abi::X86_64;
         if thread.handlers > 0
             || RACY.contains(&name)
@@ -258,10 +258,8 @@ impl<'a> Survey<'a> {
         }
         thread.has_waited = WAITS.contains(&name);
         if !thread.has_waited {
-            let (error, region) = (
-                reprise_syscalls::error(call),
-                thread.regions.iter().find(|it| it.addresses.contains(&call.pc.0)),
-            );
+            let (error, region) =
+                (syscalls::error(call), thread.regions.iter().find(|it| it.addresses.contains(&call.pc.0)));
             let site =
                 region.cloned().unwrap_or_else(|| self.code.region(memory, call.pc.0, false)).site(call.pc.0);
             let mark = Mark {

@@ -12,8 +12,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use reprise_event::{Crew, Halt, Order, Outcome, Task, Vetter};
-use reprise_fs::descriptors;
+use reprise_base::fs::descriptors;
+use reprise_event::{Halt, Order, Outcome, Task, Vetter, VetterPool};
 use reprise_pass::PassInfo;
 use reprise_schema::Trace;
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -126,7 +126,7 @@ fn receive_files(socket: &UnixStream) -> Option<[File; 2]> {
 }
 
 /// Serves the worker that started this process.
-pub fn help(crew: &Crew, known: &[PassInfo]) -> Result<()> {
+pub fn help(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL)).map_err(io::Error::from)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // The worker waits for a reply to each line, so this never reads ahead into a byte that carries files.
@@ -136,7 +136,7 @@ pub fn help(crew: &Crew, known: &[PassInfo]) -> Result<()> {
     let task = serde_json::from_str::<Order>(&order)?.task(known);
     say(&socket, &task.as_ref().map(drop))?;
     let Ok(task) = task else { return Ok(()) };
-    crew.with_vetter(|vetter| {
+    pool.with_vetter(|vetter| {
         while let Some([trace, findings]) = receive_files(&socket) {
             let passes: Vec<usize> = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
             say(&socket, &replay(vetter, &task.only(&passes), trace, findings))?;

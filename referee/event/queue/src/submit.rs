@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
-use reprise_event::{Answer, Backlog, Clerk, Job, Order, Outcome, lock};
+use reprise_event::{Answer, Backlog, Job, Order, Outcome, Scheduler, lock};
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
@@ -76,14 +76,16 @@ impl Submitter {
     }
 
     /// Returns when the backlog is closed, and each of its jobs has been answered or given up.
-    pub fn relay(&self, backlog: &Backlog<Job>, clerk: &Clerk) -> Result<()> {
+    pub fn relay(&self, backlog: &Backlog<Job>, scheduler: &Scheduler) -> Result<()> {
         let halt = &self.cluster.halt;
         let send_all = || {
-            halt.on_error(std::iter::from_fn(|| self.unsent.take()).try_for_each(|id| self.send(id, clerk)))
+            halt.on_error(
+                std::iter::from_fn(|| self.unsent.take()).try_for_each(|id| self.send(id, scheduler)),
+            )
         };
         let relayed = thread::scope(|scope| {
             let senders = [(); SENDERS].map(|()| scope.spawn(send_all));
-            let collected = halt.on_error(self.collect(backlog, clerk));
+            let collected = halt.on_error(self.collect(backlog, scheduler));
             self.unsent.close();
             let results = senders.map(|sender| sender.join().expect("sending does not panic"));
             results
@@ -127,7 +129,7 @@ impl Submitter {
         }
     }
 
-    fn collect(&self, backlog: &Backlog<Job>, clerk: &Clerk) -> Result<()> {
+    fn collect(&self, backlog: &Backlog<Job>, scheduler: &Scheduler) -> Result<()> {
         let mut heard = Instant::now();
         while !self.cluster.halt.is_called() {
             let (jobs, are_last) = backlog.drain();
@@ -145,7 +147,7 @@ impl Submitter {
             let mut take = |wait| {
                 let messages = self.cluster.fetch(&self.answers, 64, wait)?;
                 for message in &messages {
-                    self.receive(message, clerk)?;
+                    self.receive(message, scheduler)?;
                     heard = Instant::now();
                 }
                 Ok::<_, QueueError>(!messages.is_empty())
@@ -181,15 +183,17 @@ impl Submitter {
         id
     }
 
-    fn receive(&self, message: &Message, clerk: &Clerk) -> Result<()> {
+    fn receive(&self, message: &Message, scheduler: &Scheduler) -> Result<()> {
         match serde_json::from_slice(&message.payload) {
             Ok(Reply { request, result: Ok((outcome, findings)) }) => {
-                self.receive_answer(request, outcome, &findings, clerk)?;
+                self.receive_answer(request, outcome, &findings, scheduler)?;
                 if let Findings::Object(id) = findings {
                     self.cluster.remove(self.object(id))?;
                 }
             }
-            Ok(Reply { request, result: Err(failure) }) => self.receive_failure(request, &failure, clerk)?,
+            Ok(Reply { request, result: Err(failure) }) => {
+                self.receive_failure(request, &failure, scheduler)?
+            }
             Err(error) => self.cluster.notes.say(QueueError::Malformed(error).to_string()),
         }
         // If this is lost, the reply comes again and is passed over.
@@ -202,7 +206,7 @@ impl Submitter {
         request: ImageId,
         outcome: Outcome,
         findings: &Findings,
-        clerk: &Clerk,
+        scheduler: &Scheduler,
     ) -> Result<()> {
         // Any other is a second answer, or one to a question that is no longer asked.
         if !lock(&self.unanswered).contains_key(&request) {
@@ -218,16 +222,16 @@ impl Submitter {
             }
         };
         match read {
-            Ok(()) => self.record(request, answer, clerk),
+            Ok(()) => self.record(request, answer, scheduler),
             Err(error @ QueueError::Lost(id)) => {
                 let failure = Failure { worker: None, kind: FailureKind::Lost(id), cause: error.to_string() };
-                self.receive_failure(request, &failure, clerk)
+                self.receive_failure(request, &failure, scheduler)
             }
             Err(error) => Err(error),
         }
     }
 
-    fn receive_failure(&self, request: ImageId, failure: &Failure, clerk: &Clerk) -> Result<()> {
+    fn receive_failure(&self, request: ImageId, failure: &Failure, scheduler: &Scheduler) -> Result<()> {
         let mut unanswered = lock(&self.unanswered);
         let Some(entry) = unanswered.get_mut(&request) else { return Ok(()) };
         if !entry.is_queued {
@@ -249,21 +253,21 @@ impl Submitter {
                 return Ok(());
             }
             Next::NoWorker => return Err(QueueError::NoWorker(cause)),
-            Next::Skip => self.skip(request, &given_up, clerk),
-            Next::Unreadable => self.record(request, Outcome::unreadable(given_up).into(), clerk)?,
+            Next::Skip => self.skip(request, &given_up, scheduler),
+            Next::Unreadable => self.record(request, Outcome::unreadable(given_up).into(), scheduler)?,
         }
         self.cluster.remove(self.object(job.hash))
     }
 
-    fn record(&self, request: ImageId, answer: Answer, clerk: &Clerk) -> Result<()> {
+    fn record(&self, request: ImageId, answer: Answer, scheduler: &Scheduler) -> Result<()> {
         let entry = lock(&self.unanswered).remove(&request);
-        Ok(entry.map_or(Ok(()), |entry| clerk.record(&entry.job, answer))?)
+        Ok(entry.map_or(Ok(()), |entry| scheduler.record(&entry.job, answer))?)
     }
 
-    fn skip(&self, request: ImageId, why: &str, clerk: &Clerk) {
+    fn skip(&self, request: ImageId, why: &str, scheduler: &Scheduler) {
         let entry = lock(&self.unanswered).remove(&request);
         if let Some(entry) = entry {
-            clerk.skip(&entry.job, why);
+            scheduler.skip(&entry.job, why);
         }
     }
 
@@ -297,7 +301,7 @@ impl Submitter {
         }
     }
 
-    fn send(&self, id: ImageId, clerk: &Clerk) -> Result<()> {
+    fn send(&self, id: ImageId, scheduler: &Scheduler) -> Result<()> {
         let Some(entry) = lock(&self.unanswered).get(&id).cloned() else { return Ok(()) };
         let class = if entry.length < wire::SHORT { "short" } else { "long" };
         let subject = wire::job_subject(class, &id.to_string());
@@ -309,7 +313,7 @@ impl Submitter {
         }
         let trace = match entry.job.open(&self.store) {
             Ok(trace) => trace,
-            Err(why) => return self.record(id, Outcome::unreadable(why).into(), clerk),
+            Err(why) => return self.record(id, Outcome::unreadable(why).into(), scheduler),
         };
         match (entry.last_try, entry.failure) {
             (Some(last_try), Some(FailureKind::Lost(object))) => {
@@ -321,7 +325,7 @@ impl Submitter {
         }
         match self.shared.upload(&trace, &self.cluster, &self.store) {
             Err(QueueError::Store(error)) => {
-                self.skip(id, &error.to_string(), clerk);
+                self.skip(id, &error.to_string(), scheduler);
                 return Ok(());
             }
             uploaded => uploaded?,

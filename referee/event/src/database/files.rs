@@ -75,7 +75,7 @@ impl Database {
             let row = trace.as_ref().ok().map(|known| known.row);
             let mut insert = connection.prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)")?;
             for (TraceFile { real_path, stamp, .. }, place) in arrival.files.iter().zip(0u32..) {
-                let text = reprise_fs::path_text(real_path);
+                let text = reprise_base::fs::path_text(real_path);
                 insert.execute((text, stamp, row, trace.as_ref().err(), place, bytes_of(real_path)))?;
             }
             Ok(trace)
@@ -115,7 +115,7 @@ impl Database {
             Change::Gone => connection.execute("DELETE FROM files WHERE path_bytes = ?", [bytes_of(path)]),
             Change::Renamed(real) => connection.execute(
                 "UPDATE OR REPLACE files SET path = ?, path_bytes = ? WHERE path_bytes = ?",
-                (reprise_fs::path_text(real), bytes_of(real), bytes_of(path)),
+                (reprise_base::fs::path_text(real), bytes_of(real), bytes_of(path)),
             ),
             Change::Replaced => connection.execute(
                 "UPDATE files SET trace = NULL, error = NULL WHERE path_bytes = ?",

@@ -80,7 +80,7 @@ impl Database {
     /// Makes it if there is none.
     pub fn open(path: &Path) -> Result<Self> {
         // SQLite would make it readable by all. It gives its other files the mode of this one.
-        match reprise_fs::access::create_new(&behind_links(path)) {
+        match reprise_base::fs::access::create_new(&behind_links(path)) {
             Err(cause) if !path.exists() => {
                 return Err(EventError::Database { path: path.into(), cause: cause.into() });
             }
@@ -153,7 +153,7 @@ impl Database {
 
 /// Unlike `canonicalize`, this works for a link to a file that is yet to be made.
 fn behind_links(path: &Path) -> PathBuf {
-    let follow = |link: &PathBuf| Some(reprise_fs::folder_of(link).join(link.read_link().ok()?));
+    let follow = |link: &PathBuf| Some(reprise_base::fs::folder_of(link).join(link.read_link().ok()?));
     std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default()
 }
 

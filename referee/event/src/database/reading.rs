@@ -78,7 +78,7 @@ impl Database {
     }
 
     fn copy_with(self, make: impl FnOnce(&Connection, &Path) -> Result<(), Fault>) -> Result<Self> {
-        let folder = self.with(|_| reprise_fs::access::private_temp_dir().map_err(Fault::Copy))?;
+        let folder = self.with(|_| reprise_base::fs::access::private_temp_dir().map_err(Fault::Copy))?;
         let copy = folder.path().join("copy");
         self.with(|connection| make(connection, &copy))?;
         Ok(Self { connection: Self::connect(&copy)?.connection, copy_folder: Some(folder), ..self })

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::parts::{End, Examined, arrival, join};
 use super::{Arrival, Inbox, Notice, TraceFile, distinct};
-use crate::{Halt, Trail};
+use crate::{Halt, LiveRecording};
 
 /// Between looks. A folder that is slow to list is looked at less often.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ const NEWS: Duration = Duration::from_secs(5);
 const TRAILS_AT_ONCE: usize = 64;
 
 struct Trailing<'scope, E> {
-    trail: Arc<Trail>,
+    trail: Arc<LiveRecording>,
     last: Examined,
     thread: ScopedJoinHandle<'scope, Result<(), E>>,
     told: Option<Instant>,
@@ -49,7 +49,7 @@ impl Inbox {
         halt: &Halt,
         tell: &dyn Fn(Notice),
         mut admit: impl FnMut(Vec<Arrival>) -> Result<(), E>,
-        trail: impl Fn(&Trail) -> Result<(), E> + Sync,
+        trail: impl Fn(&LiveRecording) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let mut memory = Memory::default();
         thread::scope(|scope| {
@@ -81,7 +81,7 @@ impl Inbox {
                         is_idle = false;
                         if memory.has_waited(&whole)
                             && trails.len() < TRAILS_AT_ONCE
-                            && let Ok(opened) = Trail::open(whole, halt).map(Arc::new)
+                            && let Ok(opened) = LiveRecording::open(whole, halt).map(Arc::new)
                         {
                             let (own, trail) = (Arc::clone(&opened), &trail);
                             let thread = scope.spawn(move || halt.on_error(trail(&own)));

@@ -11,7 +11,7 @@ use std::{io, iter};
 
 use parts::{Examined, join};
 use rayon::prelude::*;
-use reprise_fs::Found;
+use reprise_base::fs::Found;
 use reprise_schema::{Trace, TraceError};
 
 use crate::{EventError, Result};
@@ -119,7 +119,8 @@ impl Inbox {
     fn look(&mut self, tell: &dyn Fn(Notice)) -> Vec<PathBuf> {
         let mut traces = Vec::new();
         let mut strays = Vec::new();
-        for (root, found) in self.roots.iter().flat_map(|root| iter::repeat(root).zip(reprise_fs::walk(root)))
+        for (root, found) in
+            self.roots.iter().flat_map(|root| iter::repeat(root).zip(reprise_base::fs::walk(root)))
         {
             match found {
                 Found::File(path) => match PathBuf::from(path) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use reprise_cgc_poll::Entry;
+use reprise_cgc::poll::Entry;
 use serde_json::json;
 
 use super::Played;

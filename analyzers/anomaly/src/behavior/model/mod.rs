@@ -1,0 +1,115 @@
+//! A model: what a program is meant to do, and what could make it do otherwise.
+
+mod compile;
+pub(crate) mod expression;
+mod rule;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use expression::Expression;
+pub use rule::{Deed, Paths, Rule};
+
+const FILE_MIB: u64 = 1;
+
+#[derive(Debug)]
+pub struct Model {
+    /// Its path in the guest.
+    pub program: Paths,
+    pub restart: Option<String>,
+    /// The first is the whole program, and the rest lie within it.
+    pub components: Vec<Component>,
+    pub(crate) data: Vec<Data>,
+    /// Attacks and resources.
+    pub causes: Vec<Cause>,
+    pub methods: Vec<Method>,
+    /// Each with a line that names it.
+    pub(crate) symbols: BTreeMap<String, usize>,
+    /// The functions and system calls that it speaks of.
+    pub(crate) calls: BTreeSet<Deed>,
+}
+
+#[derive(Debug)]
+pub struct Component {
+    pub name: String,
+    pub line: usize,
+    pub(crate) within: Option<usize>,
+    pub(crate) entry: Option<Deed>,
+    /// Without one, it ends as its entry returns.
+    pub(crate) exit: Option<Deed>,
+    /// It must follow one of these, where `None` is the start of the component that it lies within.
+    pub(crate) after: Vec<Option<usize>>,
+    pub(crate) before: Edge,
+    pub(crate) afterwards: Edge,
+    pub(crate) allow: Vec<Rule>,
+    pub(crate) prohibit: Vec<Rule>,
+    /// Causes, each with the chance that it misbehaves if that one is compromised.
+    pub uses: Vec<(usize, f64)>,
+}
+
+/// What is worked out and then checked, as a component begins or ends.
+#[derive(Debug)]
+pub(crate) struct Edge {
+    pub ports: Vec<(String, Expression)>,
+    pub conditions: Vec<(String, Expression)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Data {
+    pub name: String,
+    pub at: Expression,
+    /// Without one, `at` is a symbol, which has its own.
+    pub size: Option<u64>,
+    /// It is watched once this component has ended, or else from the start.
+    pub after: Option<usize>,
+    pub writers: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Program,
+    Library,
+    File,
+    Memory,
+}
+
+#[derive(Debug)]
+pub struct Cause {
+    pub name: String,
+    pub line: usize,
+    /// An attack has none.
+    pub kind: Option<Kind>,
+    /// The chance that it comes about with no cause in the model.
+    pub prior: f64,
+    pub path: Option<Paths>,
+    /// A copy on the host, and the hash of that.
+    pub good: Option<(PathBuf, String)>,
+    pub(crate) good_size: Option<u64>,
+    pub compromises: Vec<(usize, f64)>,
+}
+
+#[derive(Debug)]
+pub struct Method {
+    pub name: String,
+    pub goal: String,
+    pub benefit: f64,
+    pub cost: f64,
+    pub failure_cost: f64,
+    pub needs: Vec<usize>,
+    /// A command that has the guest use it.
+    pub select: Option<String>,
+}
+
+impl Model {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = reprise_base::text(path, FILE_MIB).map_err(|error| error.to_string())?;
+        Self::parse(&text, path.parent().unwrap_or(path))
+    }
+
+    /// Good copies are looked for from `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        compile::compile(toml::from_str(text).map_err(|error| error.to_string())?, text, folder)
+    }
+}

@@ -1,0 +1,245 @@
+//! Where one thread is among the model's components, and what it may do there.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use reprise_pass::{Guest, VirtAddr};
+
+use crate::behavior::model::expression::{Expression, Name, Scope};
+use crate::behavior::model::{Component, Deed, Edge, Model, Rule};
+
+/// Of the events that a deviation says were expected.
+const EVENTS_SHOWN: usize = 8;
+
+pub type Symbols = HashMap<String, Range<u64>>;
+
+pub struct Deviation {
+    /// The innermost that was running.
+    pub component: usize,
+    pub what: String,
+    pub expected: String,
+}
+
+/// How a function or a system call was entered.
+#[derive(Clone, Copy, Default)]
+pub struct Entry {
+    pub arguments: [u64; 6],
+    /// For a function: where it returns to, and its stack pointer.
+    pub caller: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Default)]
+struct Activation {
+    component: usize,
+    entry: Entry,
+    /// Its own, and those of the components that have ended within it.
+    ports: BTreeMap<(usize, String), i64>,
+    /// The last of those.
+    last: Option<usize>,
+}
+
+/// The components that are running, from the whole program inwards.
+#[derive(Clone)]
+pub struct Thread(Vec<Activation>);
+
+/// What a thread's step is judged by.
+pub struct Setting<'a> {
+    pub model: &'a Model,
+    pub symbols: &'a Symbols,
+    pub guest: &'a Guest<'a>,
+    /// It gets each component that ends as it should.
+    pub ended: &'a mut Vec<usize>,
+}
+
+struct Values<'a> {
+    thread: &'a Thread,
+    setting: &'a Setting<'a>,
+    result: i64,
+}
+
+impl Scope for Values<'_> {
+    fn value(&self, name: &Name) -> Result<i64, String> {
+        match name {
+            &Name::Argument(place) => Ok(self.thread.top().entry.arguments[place] as i64),
+            Name::Result => Ok(self.result),
+            Name::Port(component, port) => {
+                let found =
+                    self.thread.0.iter().rev().find_map(|it| it.ports.get(&(*component, port.clone())));
+                found.copied().ok_or_else(|| {
+                    format!("`{}` has given no `{port}`", self.setting.model.components[*component].name)
+                })
+            }
+            Name::Symbol(name) => self
+                .setting
+                .symbols
+                .get(name)
+                .map(|it| it.start as i64)
+                .ok_or_else(|| format!("`{name}` is not loaded")),
+        }
+    }
+
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        self.setting.guest.read_user(VirtAddr(address), buffer) == buffer.len()
+    }
+}
+
+impl Default for Thread {
+    fn default() -> Self {
+        Self(vec![Activation::default()])
+    }
+}
+
+fn one_of(mut things: impl Iterator<Item = String>) -> Option<String> {
+    let mut shown = Vec::from_iter(things.by_ref().take(EVENTS_SHOWN));
+    shown.extend(things.next().map(|_| "...".into()));
+    Some(shown.join(" or ")).filter(|list| !list.is_empty())
+}
+
+impl Thread {
+    fn top(&self) -> &Activation {
+        &self.0[self.0.len() - 1]
+    }
+
+    pub fn is_in(&self, component: usize) -> bool {
+        self.0.iter().any(|running| running.component == component)
+    }
+
+    /// Where the functions of its running components will return to.
+    pub fn return_addresses(&self) -> impl Iterator<Item = VirtAddr> {
+        self.0.iter().filter_map(|running| running.entry.caller).map(|(address, _)| VirtAddr(address))
+    }
+
+    pub fn value(&self, expression: &Expression, setting: &Setting) -> Result<i64, String> {
+        expression.value(&Values { thread: self, setting, result: 0 })
+    }
+
+    pub fn deviation(&self, what: String, expected: String) -> Deviation {
+        Deviation { component: self.top().component, what, expected }
+    }
+
+    /// The components that may begin now.
+    fn ready<'a>(&self, model: &'a Model) -> impl Iterator<Item = (usize, &'a Component)> + use<'a> {
+        let (within, last) = (Some(self.top().component), self.top().last);
+        model
+            .components
+            .iter()
+            .enumerate()
+            .filter(move |(_, it)| it.within == within && (it.after.is_empty() || it.after.contains(&last)))
+    }
+
+    /// A function or a system call is entered.
+    pub fn call(&mut self, call: &Deed, entry: Entry, setting: &mut Setting) -> Result<(), Deviation> {
+        let model = setting.model;
+        let ends = entry.caller.is_some() && self.awaits(call, model);
+        if ends {
+            self.end(0, setting)?;
+        }
+        let Some((component, it)) = self.ready(model).find(|(_, it)| it.entry.as_ref() == Some(call)) else {
+            // A system call that marks a component may have many other uses.
+            let rules = model.components.iter().flat_map(|it| it.allow.iter().chain(&it.prohibit));
+            let is_free = ends || entry.caller.is_none() && !rules.into_iter().any(|rule| rule.covers(call));
+            return if is_free { Ok(()) } else { self.permit(call, model) };
+        };
+        self.0.push(Activation { component, entry, ..Activation::default() });
+        self.cross(&it.before, 0, "began", setting)
+    }
+
+    fn awaits(&self, call: &Deed, model: &Model) -> bool {
+        let Component { entry, exit, .. } = &model.components[self.top().component];
+        exit.as_ref().or(entry.as_ref().filter(|entry| entry.0 == "syscall")) == Some(call)
+    }
+
+    pub fn syscall_returns(
+        &mut self,
+        call: &Deed,
+        result: i64,
+        setting: &mut Setting,
+    ) -> Result<(), Deviation> {
+        if self.awaits(call, setting.model) { self.end(result, setting) } else { Ok(()) }
+    }
+
+    /// The thread is at an address that some function returns to.
+    pub fn comes_to(
+        &mut self,
+        address: u64,
+        stack: u64,
+        result: i64,
+        setting: &mut Setting,
+    ) -> Result<(), Deviation> {
+        let model = setting.model;
+        let returns = |it: &Activation| {
+            model.components[it.component].exit.is_none()
+                && it.entry.caller.is_some_and(|(to, below)| to == address && stack > below)
+        };
+        while self.0.last().is_some_and(returns) {
+            self.end(result, setting)?;
+        }
+        match (self.0.iter().rfind(|it| returns(it)), &model.components[self.top().component]) {
+            (Some(outer), Component { name, exit, .. }) => Err(self.deviation(
+                format!("`{}` returned", model.components[outer.component].name),
+                exit.as_ref().map_or(format!("the return of `{name}`"), |exit| format!("`{exit}`")),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The innermost component that speaks of it decides.
+    pub fn permit(&self, deed: &Deed, model: &Model) -> Result<(), Deviation> {
+        let running = || self.0.iter().rev().map(|it| &model.components[it.component]);
+        let covers = |rules: &[Rule]| rules.iter().any(|rule| rule.covers(deed));
+        let expected = match running().find(|it| covers(&it.prohibit) || covers(&it.allow)) {
+            Some(it) if covers(&it.prohibit) => format!("no such thing, which `{}` prohibits", it.name),
+            Some(_) => return Ok(()),
+            None => {
+                let allowed = running().flat_map(|it| &it.allow).map(|rule| &rule.0);
+                let alike = self
+                    .ready(model)
+                    .filter_map(|(_, it)| it.entry.as_ref())
+                    .chain(allowed)
+                    .filter(|it| it.0 == deed.0);
+                one_of(alike.map(|it| format!("`{it}`"))).unwrap_or(format!("no `{}` there", deed.0))
+            }
+        };
+        Err(self.deviation(format!("it did `{deed}`"), expected))
+    }
+
+    fn end(&mut self, result: i64, setting: &mut Setting) -> Result<(), Deviation> {
+        let component = self.top().component;
+        self.cross(&setting.model.components[component].afterwards, result, "ended", setting)?;
+        if let (Some(ended), Some(outer)) = (self.0.pop(), self.0.last_mut()) {
+            outer.ports.extend(ended.ports.into_iter().filter(|((owner, _), _)| *owner == component));
+            outer.last = Some(component);
+        }
+        setting.ended.push(component);
+        Ok(())
+    }
+
+    fn cross(&mut self, edge: &Edge, result: i64, how: &str, setting: &Setting) -> Result<(), Deviation> {
+        let component = self.top().component;
+        // Whoever calls a component answers for how it begins.
+        let culprit = self.0[self.0.len() - 1 - usize::from(how == "began")].component;
+        let fail = |why: String, expected: String| Deviation {
+            component: culprit,
+            what: format!("`{}` {how}, and {why}", setting.model.components[component].name),
+            expected,
+        };
+        for (port, expression) in &edge.ports {
+            let value = expression.value(&Values { thread: self, setting, result });
+            let value = value.map_err(|why| fail(why, format!("a value for `{port}`")))?;
+            self.0
+                .last_mut()
+                .into_iter()
+                .for_each(|top| _ = top.ports.insert((component, port.clone()), value));
+        }
+        let values = Values { thread: self, setting, result };
+        edge.conditions.iter().try_for_each(|(text, condition)| {
+            let why = match (condition.value(&values), condition.sides(&values)) {
+                (Ok(0), Some([left, right])) => format!("the two sides were {left} and {right}"),
+                (Ok(0), None) => "a condition was false".into(),
+                (Ok(_), _) => return Ok(()),
+                (Err(why), _) => why,
+            };
+            Err(fail(why, format!("`{text}`")))
+        })
+    }
+}

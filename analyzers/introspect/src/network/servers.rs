@@ -1,0 +1,58 @@
+//! Which connection each thread works for: the last that it used, or else that of the thread that made it.
+
+use crate::network::Tracker;
+use crate::structures::{Structure, TaskStruct};
+use crate::{Event, Guest, Life};
+use reprise_base::limit;
+use rustc_hash::FxHashMap;
+
+use crate::syscalls::Call;
+use crate::syscalls::Decoder;
+use crate::syscalls::Detail;
+
+limit!(
+    static THREADS = "serving-threads",
+    1 << 20,
+    "threads that serve sessions at once",
+    "the calls of further ones may count for no session",
+);
+
+#[derive(Default)]
+pub struct Servers(FxHashMap<u32, u64>);
+
+pub struct Serving {
+    /// At a fork, it is the new thread.
+    pub tid: u32,
+    pub session: u64,
+    /// Whether it has only now begun to.
+    pub is_new: bool,
+}
+
+impl Servers {
+    /// Takes system calls and lives. Returns whom the event is for, if its thread serves anyone.
+    pub fn observe(&mut self, event: &Event, guest: &Guest, tracker: &Tracker) -> Option<Serving> {
+        let memory = guest.memory().filter(|_| matches!(event, Event::SystemCall(_) | Event::Life(_)))?;
+        let tid = memory.task()?.tid;
+        let known = self.0.get(&tid).copied();
+        let (tid, session) = match *event {
+            Event::SystemCall(call) if call.task.as_ref()?.tid != tid => return None,
+            Event::SystemCall(call) => {
+                let detail = Detail { string_limit: 0, descriptors: false, environment: false };
+                let descriptor = Call::identify(call, &Decoder::new(guest, call.abi, detail, None))
+                    .descriptor(call.result);
+                let used = descriptor.and_then(|descriptor| tracker.of_descriptor(descriptor, guest));
+                // To call out is part of serving a client.
+                (tid, used.filter(|it| !it.is_outward || known.is_none()).map(|it| it.session).or(known)?)
+            }
+            Event::Life(Ok(&Life::Fork { child })) => {
+                (TaskStruct::at(&memory, child).describe().ok()?.tid, known?)
+            }
+            Event::Life(Ok(Life::Exit { .. })) => {
+                return self.0.remove(&tid).map(|session| Serving { tid, session, is_new: false });
+            }
+            _ => (tid, known?),
+        };
+        let has_room = self.0.contains_key(&tid) || THREADS.allows(self.0.len() + 1);
+        Some(Serving { tid, session, is_new: has_room && self.0.insert(tid, session) != Some(session) })
+    }
+}

@@ -1,0 +1,135 @@
+//! One call, from its entry to its result.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display, Write};
+
+use crate::{Abi, SystemCall};
+use syscalls::Errno;
+
+use crate::syscalls::Detail;
+use crate::syscalls::decode::{Decoder, Process};
+use crate::syscalls::multiplex;
+use crate::syscalls::table::{self, Entry};
+use crate::syscalls::types::{Style, Type, Width};
+use crate::syscalls::value::{Commas, Value};
+
+pub const INTERRUPTED: i64 = -4;
+/// In bytes.
+const USUAL_LINE: usize = 128;
+
+/// What the kernel will do about a result that only it sees.
+pub fn restart(result: i64) -> Option<&'static str> {
+    match result.wrapping_neg() {
+        512 => Some("to be restarted, unless a handler lacks SA_RESTART"),
+        513 => Some("to be restarted"),
+        514 => Some("to be restarted, unless a handler runs"),
+        516 => Some("to be resumed, unless a handler runs"),
+        _ => None,
+    }
+}
+
+/// By Linux's numbers.
+pub fn error(call: &SystemCall) -> Option<i32> {
+    match (call.abi, call.result?) {
+        (Abi::Decree, result) => {
+            table::decree::ERRORS.get((result as usize).wrapping_sub(1)).map(|error| error.into_raw())
+        }
+        (_, result) => (-4095..0).contains(&result).then(|| -result as i32),
+    }
+}
+
+pub struct Call {
+    /// The one whose number was given.
+    pub outer: Entry,
+    /// The same, or the one that it stands for.
+    pub inner: Entry,
+    registers: [u64; 6],
+    /// For each argument, its type and its register, and how it shows.
+    raw: Vec<(Type, u64)>,
+    pub arguments: Vec<Value>,
+    pub session: Option<u64>,
+}
+
+impl Call {
+    pub fn identify(call: &SystemCall, decoder: &Decoder) -> Self {
+        let outer = table::numbered(call.abi, call.number);
+        let (inner, registers) =
+            multiplex::unpack(outer.name, call.args, decoder).unwrap_or((outer, call.args));
+        Self { outer, inner, registers, raw: Vec::new(), arguments: Vec::new(), session: None }
+    }
+
+    /// The one that it has accepted, or else its first argument if that is one.
+    pub fn descriptor(&self, result: Option<i64>) -> Option<u32> {
+        match self.inner.signature.arguments {
+            _ if self.inner.name.starts_with("accept") => result?.try_into().ok(),
+            [Type::Number(_, Style::Descriptor), ..] => Some(self.registers[0] as u32),
+            _ => None,
+        }
+    }
+
+    pub fn read_arguments(&mut self, decoder: &Decoder) {
+        let mut registers = self.registers.into_iter();
+        for &(mut kind) in self.inner.signature.arguments {
+            while let Type::Choice(choose) = kind {
+                kind = choose(decoder, &self.registers);
+            }
+            let mut raw = registers.next().unwrap_or(0);
+            if let (Type::Number(Width::Wide, _), Abi::I386) = (kind, decoder.abi) {
+                raw |= registers.next().unwrap_or(0) << 32;
+            }
+            if !matches!(kind, Type::Unused) {
+                self.raw.push((kind, raw));
+                self.arguments.push(decoder.show(kind, raw, &self.registers));
+            }
+        }
+    }
+
+    /// Reads what came out, and returns the call's line. `process` is read only if the call has returned.
+    pub fn finish(&mut self, call: &SystemCall, process: &dyn Process, detail: Detail) -> String {
+        let decoder = Decoder::new(process, call.abi, detail, call.result);
+        if call.abi == Abi::Decree {
+            decoder.moved.set(call.moved.map_or(u64::MAX, u64::from));
+        }
+        let succeeded = call.result.is_some() && error(call).is_none();
+        let interrupted =
+            call.result.is_some_and(|result| result == INTERRUPTED || restart(result).is_some());
+        for (&(kind, raw), value) in self.raw.iter().zip(&mut self.arguments) {
+            let now = |kind| decoder.show(kind, raw, &self.registers);
+            *value = match (kind, std::mem::replace(value, Value::Null)) {
+                (Type::Out(&after) | Type::Updated(_, &after), _) if succeeded => now(after),
+                (Type::Left(&after), _) if interrupted => now(after),
+                (Type::InOut(&both), before) if succeeded => match now(both) {
+                    after if after == before => after,
+                    after => Value::Changed(Box::new([before, after])),
+                },
+                (_, before) => before,
+            };
+        }
+
+        let mark = if call.abi == Abi::I386 { "[32-bit] " } else { "" };
+        let outcome = fmt::from_fn(|f| match (call.result, error(call)) {
+            (None, _) => f.write_str("?"),
+            (Some(result), None) => decoder.show(self.inner.signature.result, result as u64, &[]).fmt(f),
+            (Some(result), Some(number)) => match restart(result) {
+                Some(sequel) => write!(f, "? {} ({sequel})", error_name(number)),
+                None => write!(f, "{} {} ({})", result.max(-1), error_name(number), errno::Errno(number)),
+            },
+        });
+        let mut line = String::with_capacity(USUAL_LINE);
+        write!(line, "{mark}{}({}) = {outcome}", self.inner.name_for(call), Commas(&self.arguments))
+            .expect("a string takes any text");
+        line
+    }
+}
+
+impl Entry {
+    /// Its name, or one made from the number of `call` if it has none.
+    pub fn name_for(self, call: &SystemCall) -> Cow<'static, str> {
+        if self.name.is_empty() { format!("syscall_{}", call.number).into() } else { self.name.into() }
+    }
+}
+
+/// Such as `ENOENT`.
+pub fn error_name(number: i32) -> String {
+    Errno::new(number).name().map_or_else(|| format!("errno {number}"), String::from)
+}

@@ -1,0 +1,88 @@
+//! The `cost` pass: the time and memory that a challenge set spends on a contest session.
+//!
+//! Time is counted in instructions, the kernel's included, so it is the same in every replay. It ends with the
+//! set's last transfer of data, since many services spin at the end of their input.
+
+use reprise_decree::Role;
+use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::{Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions};
+
+pub const PASS: PassInfo = PassInfo {
+    name: "cost",
+    about: "Measures the time and memory that a challenge set spends on a session",
+    vets: false,
+    options: |none| none,
+    new: |linux, _| {
+        Box::new(Cost { in_contest: linux.is_some_and(|linux| linux.in_contest), ..Cost::default() })
+    },
+};
+
+#[derive(Default)]
+struct Cost {
+    in_contest: bool,
+    /// Since when a challenge has had the CPU, if one has it.
+    running: Option<u64>,
+    /// The instructions up to there, and up to the last transfer.
+    run: u64,
+    served: u64,
+    resident: u64,
+    faults: u64,
+    fault: Option<Fault>,
+}
+
+fn is_challenge(task: TaskStruct) -> Result<bool, Fault> {
+    Ok(matches!(task.role()?, Some(Role::Challenge(_))))
+}
+
+impl Pass for Cost {
+    fn depends_on(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn subscriptions(&self) -> Subscriptions {
+        let all = self.in_contest;
+        Subscriptions { system_calls: all, switches: all, lives: all, ..Subscriptions::default() }
+    }
+
+    fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
+        self.fault = self.fault.or(self.note(event, guest).err());
+    }
+
+    fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        let Self { served, resident, faults, fault, .. } =
+            std::mem::replace(self, Self { in_contest: self.in_contest, ..Self::default() });
+        if let Some(fault) = fault {
+            findings.report(Finding::unreadable(guest.at, "the session's cost is not known", fault));
+        } else if self.in_contest {
+            let message =
+                format!("the set ran {served} instructions, held {resident} kB and had {faults} page faults");
+            let finding = Finding::new("cost", Severity::Info, guest.at, message);
+            findings.report(
+                finding.with("instructions", served).with("resident", resident).with("faults", faults),
+            );
+        }
+    }
+}
+
+impl Cost {
+    fn note(&mut self, event: &Event, guest: &Guest) -> Result<(), Fault> {
+        let Some(memory) = guest.memory() else { return Ok(()) };
+        let runs_on = is_challenge(match *event {
+            Event::Switch(next) => TaskStruct::at(&memory, next?.address),
+            _ => memory.current()?,
+        })?;
+        let since = std::mem::replace(&mut self.running, runs_on.then_some(guest.at));
+        self.run += since.map_or(0, |since| guest.at - since);
+        match *event {
+            Event::SystemCall(call) if runs_on && call.moved > Some(0) => self.served = self.run,
+            Event::Life(Ok(Life::Exit { last: true, .. })) if runs_on => {
+                let task = memory.current()?;
+                self.resident = self.resident.saturating_add(task.most_resident()? >> 10);
+                self.faults = self.faults.saturating_add(task.minor_faults()?);
+            }
+            Event::Life(Err(fault)) => return Err(fault),
+            _ => {}
+        }
+        Ok(())
+    }
+}

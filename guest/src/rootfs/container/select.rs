@@ -1,0 +1,122 @@
+//! Choosing the one image to run, among an archive's tags, platforms and attestations.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::json::{ImageConfig, Manifest, Platform, Saved};
+use super::read_json;
+use crate::rootfs::Problem;
+use crate::rootfs::tree::Tree;
+
+const MAX_IMAGES: usize = 1000;
+/// Signatures and other artifacts have configurations of other types.
+const CONFIG_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+
+pub struct Image {
+    pub config: ImageConfig,
+    /// Their paths, lowest first.
+    pub layers: Vec<String>,
+}
+
+/// The images found so far.
+#[derive(Default)]
+struct Survey {
+    /// The best that the guest can run, by the path of their configuration, with their tags.
+    runnable: BTreeMap<String, (Option<String>, Vec<String>)>,
+    rank: Option<u8>,
+    foreign: BTreeSet<String>,
+    /// A manifest that an index lists and the archive lacks. Docker saves only what it has pulled.
+    absent: Option<String>,
+}
+
+pub fn select(files: &Tree) -> Result<Image, Problem> {
+    let mut survey = Survey::default();
+    if files.open("index.json")?.is_some() {
+        survey.oci(files)?;
+    }
+    // Newer Docker writes both. Only its index has all platforms, but that may lack untagged images.
+    if survey.runnable.is_empty() && files.open("manifest.json")?.is_some() {
+        survey.docker(files)?;
+    }
+
+    let Survey { mut runnable, foreign, absent, .. } = survey;
+    if runnable.len() > 1 {
+        return Err(Problem::Several(list(runnable.into_iter().map(|(path, (tag, _))| tag.unwrap_or(path)))));
+    }
+    match (runnable.pop_first(), absent) {
+        (Some((path, (_, layers))), _) => Ok(Image { config: read_json(files, &path)?, layers }),
+        _ if !foreign.is_empty() => Err(Problem::Foreign(list(foreign.into_iter()))),
+        (None, Some(path)) => Err(Problem::Missing.within(&path)),
+        (None, None) => Err(Problem::damaged("it lists no image")),
+    }
+}
+
+impl Survey {
+    fn docker(&mut self, files: &Tree) -> Result<(), Problem> {
+        for image in read_json::<Vec<Saved>>(files, "manifest.json")?.into_iter().take(MAX_IMAGES) {
+            let tag = image.repo_tags.into_iter().flatten().next();
+            self.add(files, image.config, tag, image.layers.unwrap_or_default())?;
+        }
+        Ok(())
+    }
+
+    fn oci(&mut self, files: &Tree) -> Result<(), Problem> {
+        let (mut pending, mut seen) = (vec![("index.json".to_owned(), None)], HashSet::new());
+        while let Some((path, tag)) = pending.pop() {
+            let Manifest { manifests, config, layers } = read_json(files, &path)?;
+            for listed in manifests.into_iter().flatten() {
+                let path = listed.digest.path();
+                let runs = listed.platform.as_ref().is_none_or(|platform| platform.rank().is_some());
+                match files.open(&path)? {
+                    None if runs => self.absent = Some(path),
+                    None => {}
+                    Some(_) if !runs => listed.platform.iter().for_each(|platform| self.reject(platform)),
+                    Some(_) if seen.insert(listed.digest.clone()) => {
+                        pending.push((path, listed.tag().or(tag.clone())))
+                    }
+                    Some(_) => {}
+                }
+            }
+            if seen.len() > MAX_IMAGES {
+                return Err(Problem::Several(format!("over {MAX_IMAGES}")));
+            }
+            if let Some(config) = config.filter(|config| CONFIG_TYPES.contains(&&*config.media_type)) {
+                let layers = layers.iter().flatten().map(|layer| layer.digest.path()).collect();
+                self.add(files, config.digest.path(), tag, layers)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        files: &Tree,
+        config: String,
+        tag: Option<String>,
+        layers: Vec<String>,
+    ) -> Result<(), Problem> {
+        let platform = read_json::<ImageConfig>(files, &config)?.platform;
+        match platform.rank() {
+            None => self.reject(&platform),
+            Some(rank) if self.rank.is_some_and(|best| best < rank) => {}
+            rank => {
+                if std::mem::replace(&mut self.rank, rank) != rank {
+                    self.runnable.clear();
+                }
+                self.runnable.insert(config, (tag, layers));
+            }
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, platform: &Platform) {
+        // An attestation passes for an image on the platform unknown/unknown.
+        if platform.os != "unknown" {
+            self.foreign.insert(platform.name());
+        }
+    }
+}
+
+fn list(names: impl Iterator<Item = String>) -> String {
+    names.take(8).map(|name| format!("{name:.100}")).collect::<Vec<_>>().join(", ")
+}

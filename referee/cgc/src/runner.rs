@@ -1,0 +1,112 @@
+//! Starting sessions.
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use crate::ids::Rules;
+use reprise_decree::{Launch, Role, Seed};
+use reprise_guest::{Contest, Job, LOADER};
+use reprise_recorder::{Base, EmulatorCache, Recorder, Run};
+use reprise_schema::Note;
+
+use crate::link::Link;
+use crate::{CgcError, Executable, Pov, Session, Throw};
+
+/// How long after the limit the guest may take to stop its programs.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The defender's side of a session.
+#[derive(Clone)]
+pub struct Setup {
+    pub challenges: Vec<Executable>,
+    pub seed: Seed,
+    pub limit: Duration,
+    /// These three are as in [`Launch`].
+    pub skip: u32,
+    pub max_transmit: u32,
+    pub max_receive: u32,
+    pub rules: Option<Rules>,
+    /// For the trace: its team, round and challenge.
+    pub metadata: Vec<Note>,
+}
+
+impl Setup {
+    pub fn check(&self) -> Result<(), CgcError> {
+        match self.challenges.len() {
+            1..=Role::MAX_CHALLENGES => Ok(()),
+            size => Err(CgcError::SetSize(size)),
+        }
+    }
+}
+
+pub fn random_seed() -> io::Result<Seed> {
+    let mut seed = Seed([0; _]);
+    getrandom::fill(&mut seed.0)?;
+    Ok(seed)
+}
+
+/// Holds one session after another. Code translated for one serves the next.
+pub struct SessionRunner<'a> {
+    recorder: Recorder<'a>,
+    base: Base,
+    cache: EmulatorCache,
+}
+
+impl<'a> SessionRunner<'a> {
+    pub fn new(recorder: Recorder<'a>, base: Base) -> Self {
+        Self { recorder, base, cache: EmulatorCache::default() }
+    }
+
+    /// A session whose client is the caller.
+    pub fn start(&mut self, setup: &Setup, trace: Option<File>) -> Result<Session<'_>, CgcError> {
+        self.start_with(setup, None, trace)
+    }
+
+    pub(crate) fn start_with(
+        &mut self,
+        setup: &Setup,
+        throw: Option<&Throw>,
+        trace: Option<File>,
+    ) -> Result<Session<'_>, CgcError> {
+        let &Setup { ref challenges, seed, limit, skip, max_transmit, max_receive, .. } = setup;
+        setup.check()?;
+        let pov = throw
+            .filter(|throw| matches!(throw.pov, Pov::Program))
+            .map(|throw| (&throw.file, throw.pov_seed));
+        let challenge = |(index, program)| {
+            command(program, Launch { role: Role::Challenge(index), seed, skip, max_transmit, max_receive })
+        };
+        let attacker = |(program, seed)| {
+            command(program, Launch { role: Role::Pov, seed, skip: 0, max_transmit: 0, max_receive: 0 })
+        };
+        let contest =
+            Contest { challenges: (0..).zip(challenges).map(challenge).collect(), pov: pov.map(attacker) };
+        let programs = challenges.iter().chain(pov.map(|(program, _)| program));
+        let archives = challenges
+            .iter()
+            .chain(throw.map(|throw| &throw.file))
+            .map(|file| (file.path.clone(), file.archive))
+            .collect();
+        let names: Vec<_> = programs.map(|program| program.name.clone()).collect();
+        let run = Run {
+            snapshot: self.base.snapshot,
+            disk: None,
+            job: Job::contest(contest, archives),
+            timeout: Some(limit.saturating_add(GRACE)),
+            kernel: self.base.kernel.clone(),
+            command: names[..challenges.len()].into(),
+            metadata: [setup.notes(), throw.map(Throw::notes).unwrap_or_default()].concat(),
+        };
+        let dialogue = self.recorder.dialogue(&mut self.cache, run, trace)?;
+        Ok(Session::new(Link::new(dialogue, names, challenges.len(), limit), setup.rules.clone()))
+    }
+}
+
+fn command(program: &Executable, launch: Launch) -> Vec<Vec<u8>> {
+    [LOADER.into(), program.path.clone()]
+        .into_iter()
+        .chain(launch.arguments())
+        .map(String::into_bytes)
+        .collect()
+}

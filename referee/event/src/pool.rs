@@ -1,0 +1,213 @@
+//! Threads that replay traces, each within its budget.
+
+use std::env;
+
+use reprise_pass::{Analyzer, Finding, Kernels, REPLAY, Severity};
+use reprise_replayer::{Backend, Progress, ReplayError, Report};
+use reprise_schema::{ImageId, Trace};
+use reprise_store::Store;
+
+use crate::answer::Spool;
+use crate::budget::Meter;
+use crate::job::check_images;
+use crate::{Answer, Backlog, Coverage, EventError, Halt, Job, LiveRecording, Outcome, Result, Task};
+
+/// The bytes of findings that one replay may keep.
+const MAX_FINDINGS: u64 = 1 << 30;
+
+pub struct VetterPool {
+    pub store: Store,
+    pub halt: Halt,
+    kernels: Kernels,
+    backend: Backend,
+}
+
+/// Replays one trace after another. Code translated for one serves the next.
+pub struct Vetter<'a> {
+    analyzer: Analyzer<'a>,
+    meter: &'a Meter,
+    pool: &'a VetterPool,
+}
+
+/// Why a replay has no report.
+#[derive(Debug, thiserror::Error)]
+pub enum Shortfall {
+    #[error("the replay has spent its budget of {what}, so the rest is unvetted")]
+    OverBudget { at: u64, what: String },
+    #[error(transparent)]
+    Unreadable(ReplayError),
+    #[error("the replay was interrupted")]
+    Halted,
+    /// The host failed, which says nothing about the trace.
+    #[error("{0}")]
+    Host(String),
+}
+
+impl Shortfall {
+    fn host(cause: impl ToString) -> Self {
+        let folder = format!("the temporary folder {}", env::temp_dir().display());
+        Self::Host(cause.to_string().replace("the temporary folder", &folder))
+    }
+}
+
+impl VetterPool {
+    pub fn new(store: Store, backend: Backend) -> Self {
+        Self { store, halt: Halt::default(), kernels: Kernels::default(), backend }
+    }
+
+    pub fn with_vetter<T>(&self, work: impl FnOnce(&mut Vetter) -> T) -> T {
+        self.hire(&self.store, &|_| {}, work)
+    }
+
+    /// One who says how far behind a recording it is.
+    pub fn with_trailer<T>(&self, trail: &LiveRecording, work: impl FnOnce(&mut Vetter) -> T) -> T {
+        // An index goes by its trace's hash, and this one has none yet.
+        let mut store = self.store.clone();
+        store.index_budget = 0;
+        self.hire(&store, &|progress| trail.has_reached(progress), work)
+    }
+
+    fn hire<T>(&self, store: &Store, watch: &dyn Fn(Progress), work: impl FnOnce(&mut Vetter) -> T) -> T {
+        let meter = Meter::default();
+        let gives_up = |progress| {
+            watch(progress);
+            meter.note(progress);
+            meter.spent().is_some() || self.halt.is_called()
+        };
+        let analyzer = Analyzer::new(store, &self.kernels, self.backend).giving_up(&gives_up);
+        work(&mut Vetter { analyzer, meter: &meter, pool: self })
+    }
+
+    /// Returns when the backlog is closed and done.
+    pub fn work<T: Send, E: Send + From<EventError>>(
+        &self,
+        threads: usize,
+        backlog: &Backlog<T>,
+        work: impl Fn(&mut Vetter, T) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let shift = |vetter: &mut Vetter| {
+            self.halt.on_error(std::iter::from_fn(|| backlog.take()).try_for_each(|job| work(vetter, job)))
+        };
+        let pool = self.halt.on_error(pool).map_err(EventError::from)?;
+        pool.broadcast(|_| self.with_vetter(shift)).into_iter().collect()
+    }
+}
+
+impl Vetter<'_> {
+    /// To run out of budget is a finding too.
+    pub fn vet(
+        &mut self,
+        trace: &Trace,
+        task: &Task,
+        sink: &mut dyn FnMut(&'static str, Finding),
+    ) -> Result<Report, Shortfall> {
+        let (meter, halt) = (self.meter, &self.pool.halt);
+        meter.start(task.budget);
+        self.analyzer.options = task.options.clone();
+        let replayed = self.analyzer.analyze(trace, &task.passes, &mut |analyzer, finding| {
+            // After that, all else that passes say comes of their having been cut short.
+            let is_cut_short = meter.spent().is_some();
+            if !halt.is_called() && (!is_cut_short || finding.is_alert_of(analyzer)) {
+                sink(analyzer, finding);
+            }
+        });
+        match meter.spent() {
+            _ if halt.is_called() => Err(Shortfall::Halted),
+            Some((at, what)) => {
+                let shortfall = Shortfall::OverBudget { at, what };
+                sink(REPLAY, Finding::new("over-budget", Severity::Alert, at, shortfall.to_string()));
+                Err(shortfall)
+            }
+            None => replayed.map_err(Shortfall::Unreadable),
+        }
+    }
+
+    /// It fails only after a halt, or by a fault of the host.
+    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, Shortfall> {
+        match job.open(&self.pool.store) {
+            Ok(trace) => self.replay(&trace, &task.only(&job.passes), &mut |_, _| {}),
+            Err(why) => Ok(Outcome::unreadable(why).into()),
+        }
+    }
+
+    /// `show` has each finding as it is made.
+    pub(crate) fn answer_live(
+        &mut self,
+        trail: &LiveRecording,
+        task: &Task,
+        show: &mut dyn FnMut(&str, &Finding),
+    ) -> Result<Answer, Shortfall> {
+        match check_images(&trail.trace, &self.pool.store) {
+            Ok(()) => self.replay(&trail.trace, task, show),
+            Err(why) => Ok(Outcome::unreadable(why).into()),
+        }
+    }
+
+    /// Like [`answer`](Self::answer), for a trace whose images the store should have.
+    pub fn replay(
+        &mut self,
+        trace: &Trace,
+        task: &Task,
+        show: &mut dyn FnMut(&str, &Finding),
+    ) -> Result<Answer, Shortfall> {
+        let meter = self.meter;
+        let store = &self.pool.store;
+        for id in trace.header.images() {
+            store.open(id).map_err(Shortfall::host)?;
+        }
+        let mut spool = Spool::new();
+        let mut host = Ok(());
+        let replayed = self.vet(trace, task, &mut |analyzer, finding| {
+            if host.is_ok() {
+                host = check_finding(&finding, trace, store);
+            }
+            if host.is_err() {
+                return;
+            }
+            show(analyzer, &finding);
+            spool.add(analyzer, finding);
+            if spool.bytes > MAX_FINDINGS {
+                meter.spend("1 GiB of findings".into());
+            }
+        });
+        host?;
+        let outcome = match replayed {
+            Ok(report) => Outcome::of(&report),
+            Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
+            Err(Shortfall::Unreadable(error)) => {
+                check_error(&error, trace, store)?;
+                Outcome::unreadable(error)
+            }
+            Err(why @ (Shortfall::Halted | Shortfall::Host(_))) => return Err(why),
+        };
+        spool.finish(outcome).map_err(|cause| Shortfall::host(EventError::Spool(cause)))
+    }
+}
+
+/// Fails if the host caused this error, and the trace did not.
+fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+    use ReplayError::*;
+    match error {
+        Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => Err(Shortfall::host(error)),
+        Start(_) | Machine(_) => check_host(&error.to_string(), &trace.header.images(), store),
+        Trace(_) | Version(_) | Profile(_) => check_host(&error.to_string(), &[], store),
+    }
+}
+
+/// Fails if this finding says that a pass could not do its work, and the host is the cause.
+fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+    let images = match &*finding.kind {
+        "pass-failed" => trace.header.images(),
+        "unknown-kernel" if trace.header.pack.is_none() => vec![trace.header.kernel.hash],
+        _ => return Ok(()),
+    };
+    check_host(&finding.message, &images, store)
+}
+
+/// The host caused a failure if a system call failed, or if one of these images is missing or damaged.
+fn check_host(failure: &str, images: &[ImageId], store: &Store) -> Result<(), Shortfall> {
+    images.iter().try_for_each(|&id| store.verify(id)).map_err(Shortfall::host)?;
+    // The failure of a pass arrives only as text. This is how `io::Error` shows an errno.
+    if failure.contains("(os error ") { Err(Shortfall::host(failure)) } else { Ok(()) }
+}

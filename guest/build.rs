@@ -1,4 +1,5 @@
-//! Builds the agent and DECREE's loader as static programs without a C library, for `lib.rs` to embed.
+//! Builds the agent and DECREE's loader as static programs without a C library, for `lib.rs` to
+//! embed.
 //!
 //! Their hashes are part of every boot snapshot's recipe, so they must not depend on where the
 //! sources are, or on the profile and flags of the build around them.
@@ -25,36 +26,67 @@ const PROFILE: [&str; 9] = [
 const HOT: [&str; 2] = ["reprise-decree", "aes"];
 
 fn main() {
-    for input in ["agent", "decree", "../machine/pc/src/devices/channel/abi.rs", "../Cargo.lock"] {
+    for input in [
+        "agent",
+        "decree",
+        "../machine/pc/src/devices/channel/abi.rs",
+        "../Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={input}");
     }
-    println!("cargo::rustc-env=REPRISE_AGENT={}", build("agent", "reprise-agent", "static").display());
+    println!(
+        "cargo::rustc-env=REPRISE_AGENT={}",
+        build("agent", "reprise-agent", "static").display()
+    );
     // It must be out of the way of the program that it loads, and where that cannot guess.
-    println!("cargo::rustc-env=REPRISE_LOADER={}", build("decree", "reprise-loader", "pie").display());
+    println!(
+        "cargo::rustc-env=REPRISE_LOADER={}",
+        build("decree", "reprise-loader", "pie").display()
+    );
 }
 
 fn build(package: &str, program: &str, relocation: &str) -> PathBuf {
     // Beside the build scripts' own folders, so that `cargo clippy` and `cargo build` share it.
     let folder = PathBuf::from(variable("OUT_DIR")).join("../../reprise-guest-programs");
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["rustc", "--locked", "--profile=agent", "--target", TARGET, "--bin", program]);
+    cargo.args([
+        "rustc",
+        "--locked",
+        "--profile=agent",
+        "--target",
+        TARGET,
+        "--bin",
+        program,
+    ]);
     cargo.arg(format!("--manifest-path={package}/Cargo.toml"));
-    cargo.arg("--target-dir").arg(&folder).env("CARGO_BUILD_BUILD_DIR", &folder);
+    cargo
+        .arg("--target-dir")
+        .arg(&folder)
+        .env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(PROFILE.map(|setting| format!("--config=profile.agent.{setting}")));
     cargo.args(HOT.map(|name| format!("--config=profile.agent.package.{name}.opt-level=3")));
     // All code is generated as the program is linked, so the two can share their libraries' builds.
     cargo.args(["--", &format!("-Crelocation-model={relocation}")]);
     // Clippy and coverage tools get in through these.
-    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_WRAPPER");
+    cargo
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("RUSTC_WRAPPER");
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"));
 
     let built = cargo.status().expect("cargo runs").success();
-    assert!(built, "cannot build {program} for the guest, which takes Rust's {TARGET} target");
+    assert!(
+        built,
+        "cannot build {program} for the guest, which takes Rust's {TARGET} target"
+    );
     folder.join(TARGET).join("agent").join(program)
 }
 
 fn flags() -> Vec<String> {
-    let sysroot = Command::new(variable("RUSTC")).arg("--print=sysroot").output().expect("rustc runs").stdout;
+    let sysroot = Command::new(variable("RUSTC"))
+        .arg("--print=sysroot")
+        .output()
+        .expect("rustc runs")
+        .stdout;
     let cargo_home = env::var("CARGO_HOME").unwrap_or_else(|_| variable("HOME") + "/.cargo");
     vec![
         "--cfg=freestanding".into(),
@@ -63,7 +95,10 @@ fn flags() -> Vec<String> {
         "-Ctarget-feature=+crt-static".into(),
         r#"--cfg=aes_backend="soft""#.into(),
         format!("--remap-path-prefix={cargo_home}=/cargo"),
-        format!("--remap-path-prefix={}=/rust", String::from_utf8_lossy(&sysroot).trim()),
+        format!(
+            "--remap-path-prefix={}=/rust",
+            String::from_utf8_lossy(&sysroot).trim()
+        ),
     ]
 }
 

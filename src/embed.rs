@@ -1,4 +1,5 @@
-//! The parts of the command that the bindings to other languages share. Each takes a subcommand's arguments.
+//! The parts of the command that the bindings to other languages share. Each takes a subcommand's
+//! arguments.
 
 use std::ffi::OsString;
 
@@ -20,16 +21,25 @@ fn parse<T: Parser>(name: &str, words: Vec<OsString>) -> Result<T> {
 }
 
 /// As [`record`].
-pub fn branch(words: Vec<OsString>, streams: Streams, ready: impl FnOnce(&[Publish]) -> bool) -> Result<u8> {
+pub fn branch(
+    words: Vec<OsString>,
+    streams: Streams,
+    ready: impl FnOnce(&[Publish]) -> bool,
+) -> Result<u8> {
     let outcome = commands::branch::go_live(&parse("branch", words)?, false, |ports| {
         Ok(ready(ports).then_some(streams))
     })?;
-    outcome.map_or(Ok(Status::INTERRUPTED.0), |outcome| commands::record::embedded::status(&outcome))
+    outcome.map_or(Ok(Status::INTERRUPTED.0), |outcome| {
+        commands::record::embedded::status(&outcome)
+    })
 }
 
 /// These three return what `--json` prints.
 pub fn diff(words: Vec<OsString>, gives_up: &dyn Fn(Progress) -> bool) -> Result<Value> {
-    Ok(serde_json::to_value(commands::diff::compare(&parse("diff", words)?, gives_up)?)?)
+    Ok(serde_json::to_value(commands::diff::compare(
+        &parse("diff", words)?,
+        gives_up,
+    )?)?)
 }
 
 pub fn export_memory(words: Vec<OsString>, gives_up: &dyn Fn(Progress) -> bool) -> Result<Value> {

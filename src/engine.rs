@@ -12,8 +12,7 @@ use reprise_schema::{Ending, Engine, ImageId, Trace};
 use reprise_store::Store;
 
 /// System calls, entropy, both clocks, floating point, and a loop that only landmarks can preempt.
-const SELF_TEST: &str =
-    "head -c 16 /dev/urandom | od -x; date; awk 'BEGIN { for (i = 1; i < 20000; i++) s += 1 / i; print s }'";
+const SELF_TEST: &str = "head -c 16 /dev/urandom | od -x; date; awk 'BEGIN { for (i = 1; i < 20000; i++) s += 1 / i; print s }'";
 const SELF_TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -29,14 +28,23 @@ pub enum Choice {
 impl Choice {
     /// The engine that it comes to, unless a self-test fails.
     pub fn at_best(self) -> Engine {
-        if self != Self::Emu && check_host().is_ok() { Engine::Kvm } else { Engine::Emu }
+        if self != Self::Emu && check_host().is_ok() {
+            Engine::Kvm
+        } else {
+            Engine::Emu
+        }
     }
 
     /// Refuses, before any slow work, an engine that this host lacks.
     pub fn check(self) -> Result<()> {
-        let checked = if self == Self::Kvm { check_host() } else { Ok(()) };
-        checked
-            .map_err(|why| anyhow!("cannot record on KVM: {why}. Use --engine emu, which works on any host"))
+        let checked = if self == Self::Kvm {
+            check_host()
+        } else {
+            Ok(())
+        };
+        checked.map_err(|why| {
+            anyhow!("cannot record on KVM: {why}. Use --engine emu, which works on any host")
+        })
     }
 }
 
@@ -45,9 +53,12 @@ pub fn recorder(store: &Store, engine: Engine, backend: Backend) -> Recorder<'_>
     let vendor = profile.vendor;
     match engine {
         Engine::Emu => Recorder::emulated(store, profile, backend),
-        Engine::Kvm => {
-            Recorder { store, engine, profile, new_cpu: Box::new(move || Ok(Box::new(KvmCpu::new(vendor)?))) }
-        }
+        Engine::Kvm => Recorder {
+            store,
+            engine,
+            profile,
+            new_cpu: Box::new(move || Ok(Box::new(KvmCpu::new(vendor)?))),
+        },
     }
 }
 
@@ -93,10 +104,14 @@ pub fn choose(
     if let Err(why) = check_host() {
         return Ok((Engine::Emu, why.to_string()));
     }
-    let (guest, recorder) = (guest()?, recorder(store, Engine::Kvm, Backend::Jit));
+    let guest = guest()?;
+    let recorder = recorder(store, Engine::Kvm, Backend::Jit);
     let snapshot = match recorder.snapshot(&guest, progress) {
         Err(RecordError::Unshimmable(kernel, why)) => {
-            return Ok((Engine::Emu, format!("{kernel} cannot be patched for KVM: {why}")));
+            return Ok((
+                Engine::Emu,
+                format!("{kernel} cannot be patched for KVM: {why}"),
+            ));
         }
         Err(RecordError::Cpu(why)) => return Ok((Engine::Emu, why.to_string())),
         other => other?,
@@ -110,7 +125,10 @@ pub fn choose(
         env!("CARGO_PKG_VERSION")
     );
     let key = format!("self-test-{}", ImageId::of(host.as_bytes()));
-    let failure = match store.cached(&key).filter(|failure| failure.is_empty() || !retry) {
+    let failure = match store
+        .cached(&key)
+        .filter(|failure| failure.is_empty() || !retry)
+    {
         Some(failure) => String::from_utf8_lossy(&failure).into(),
         None => {
             progress("testing once that what KVM records on this host replays");
@@ -122,9 +140,13 @@ pub fn choose(
     Ok(match failure.is_empty() {
         true => (
             Engine::Kvm,
-            "this host has hardware virtualization, and passed the record-and-replay self-test".into(),
+            "this host has hardware virtualization, and passed the record-and-replay self-test"
+                .into(),
         ),
-        false => (Engine::Emu, format!("KVM failed the record-and-replay self-test on this host: {failure}")),
+        false => (
+            Engine::Emu,
+            format!("KVM failed the record-and-replay self-test on this host: {failure}"),
+        ),
     })
 }
 
@@ -133,7 +155,10 @@ fn self_test(recorder: &Recorder, guest: &Guest, snapshot: ImageId) -> Result<St
     let command = ["sh", "-c", SELF_TEST];
     let job = Job::assemble(
         recorder.store,
-        &Request { workdir: "/".into(), ..Request::new(command.map(Into::into).into()) },
+        &Request {
+            workdir: "/".into(),
+            ..Request::new(command.map(Into::into).into())
+        },
     )?;
     let run = Run {
         snapshot,
@@ -145,9 +170,12 @@ fn self_test(recorder: &Recorder, guest: &Guest, snapshot: ImageId) -> Result<St
         metadata: Vec::new(),
     };
     let file = tempfile::NamedTempFile::new()?;
-    match recorder
-        .record(run, &mut World::offline(Streams::silent())?, Keeping::default(), &mut |_| file.reopen())
-    {
+    match recorder.record(
+        run,
+        &mut World::offline(Streams::silent())?,
+        Keeping::default(),
+        &mut |_| file.reopen(),
+    ) {
         Err(RecordError::Cpu(why)) => return Ok(why.to_string()),
         other => other?,
     };

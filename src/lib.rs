@@ -106,10 +106,21 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
     }
     passes::add(own_passes);
     // The command's own status passes through these, so their errors need one that stands out.
-    let subcommand = Command::command().ignore_errors(true).try_get_matches().ok();
-    let recording = subcommand
-        .is_some_and(|matches| matches!(matches.subcommand_name(), Some("record" | "prepare" | "exec")));
-    let failure = if recording { Status::RECORD_ERROR } else { Status::BAD_INPUT };
+    let subcommand = Command::command()
+        .ignore_errors(true)
+        .try_get_matches()
+        .ok();
+    let recording = subcommand.is_some_and(|matches| {
+        matches!(
+            matches.subcommand_name(),
+            Some("record" | "prepare" | "exec")
+        )
+    });
+    let failure = if recording {
+        Status::RECORD_ERROR
+    } else {
+        Status::BAD_INPUT
+    };
     let command = match Command::try_parse() {
         Ok(command) => command,
         Err(error) if error.use_stderr() => {
@@ -120,11 +131,15 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
     };
     reprise_emulator::host::keep_to_one_kind_of_core();
     // These read strangers' files. Those that run a guest enter a sandbox of their own.
-    if matches!(command, Command::Info(_) | Command::Verify(_) | Command::Report(_)) {
+    if matches!(
+        command,
+        Command::Info(_) | Command::Verify(_) | Command::Report(_)
+    ) {
         confine::calls(confine::Reach::Files);
     }
-    let status =
-        commands::limits::set_from_environment().and_then(|()| run(command)).unwrap_or_else(|error| {
+    let status = commands::limits::set_from_environment()
+        .and_then(|()| run(command))
+        .unwrap_or_else(|error| {
             text::complain(&error);
             failure
         });

@@ -1,4 +1,5 @@
-//! Files that a command writes. None is overwritten without `--force`, and even then no input and no recording.
+//! Files that a command writes. None is overwritten without `--force`, and even then no input and
+//! no recording.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -32,18 +33,30 @@ type Identity = (u64, u64);
 
 /// A device such as /dev/null has none, since nothing is lost by sharing it.
 fn identity(path: &Path) -> Option<Identity> {
-    let file = path.metadata().ok().filter(|file| !file.file_type().is_char_device())?;
+    let file = path
+        .metadata()
+        .ok()
+        .filter(|file| !file.file_type().is_char_device())?;
     Some((file.dev(), file.ino()))
 }
 
 impl Inputs {
     pub fn of(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        Self { files: paths.into_iter().filter_map(|path| identity(path.as_ref())).collect(), printed: None }
+        Self {
+            files: paths
+                .into_iter()
+                .filter_map(|path| identity(path.as_ref()))
+                .collect(),
+            printed: None,
+        }
     }
 
     /// If the command `prints`, that would mix with an output that went to the same place.
     pub fn and_stdout_if(self, prints: bool) -> Self {
-        Self { printed: identity("/dev/stdout".as_ref()).filter(|_| prints), ..self }
+        Self {
+            printed: identity("/dev/stdout".as_ref()).filter(|_| prints),
+            ..self
+        }
     }
 
     /// For a command whose guest has our standard input and output.
@@ -54,7 +67,9 @@ impl Inputs {
 }
 
 fn part_path(whole: &Path, part: u32) -> PathBuf {
-    whole.with_extension(format!("{part:04}")).with_added_extension(whole.extension().unwrap_or_default())
+    whole
+        .with_extension(format!("{part:04}"))
+        .with_added_extension(whole.extension().unwrap_or_default())
 }
 
 /// Whether `path` is that of a numbered part of the recording `whole`.
@@ -75,13 +90,21 @@ impl Output {
 
     /// Part 0 is a recording that is not rotated.
     pub fn part(&self, part: u32) -> Self {
-        if part == 0 { self.clone() } else { Self { path: part_path(&self.path, part), force: self.force } }
+        if part == 0 {
+            self.clone()
+        } else {
+            Self {
+                path: part_path(&self.path, part),
+                force: self.force,
+            }
+        }
     }
 
     /// A device, a pipe or one of our own descriptors, which is written to and never replaced.
     pub fn is_stream(&self) -> bool {
-        let is_descriptor =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| self.path.starts_with(it));
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+            .iter()
+            .any(|it| self.path.starts_with(it));
         self.path.exists() && (is_descriptor || !self.path.is_file())
     }
 
@@ -91,17 +114,26 @@ impl Output {
         match self.path.symlink_metadata() {
             Ok(_) if self.path.is_dir() => bail!("{path} is a folder; give -o the name of a file"),
             Ok(_) if identity(&self.path).is_some_and(|file| inputs.files.contains(&file)) => {
-                bail!("the output would replace {path}, which it is made from; give it another name")
+                bail!(
+                    "the output would replace {path}, which it is made from; give it another name"
+                )
             }
             Ok(_) if inputs.printed.is_some() && identity(&self.path) == inputs.printed => {
-                bail!("{path} is also standard output, and what is printed would spoil it; give another name")
+                bail!(
+                    "{path} is also standard output, and what is printed would spoil it; give another name"
+                )
             }
             Ok(_) if Trace::is_being_written(&self.path) => {
-                bail!("{path} is still being recorded; end that recording first, or give another name")
+                bail!(
+                    "{path} is still being recorded; end that recording first, or give another name"
+                )
             }
             Ok(_) if !self.force => bail!("{path} exists; give --force to replace it"),
             _ if !self.folder().is_dir() => {
-                bail!("cannot write {path}: there is no folder {}", self.folder().display())
+                bail!(
+                    "cannot write {path}: there is no folder {}",
+                    self.folder().display()
+                )
             }
             _ => Ok(()),
         }
@@ -113,7 +145,9 @@ impl Output {
             true => File::create(&self.path),
             false => reprise_base::fs::create(&self.path, self.existing()),
         };
-        file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
+        file.map_err(|error| {
+            io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
+        })
     }
 
     /// For a file that is of use only when whole. If `fill` fails, any old one stays as it was.
@@ -124,7 +158,9 @@ impl Output {
         let cannot = || format!("cannot write {}", self.path.display());
         let staged = Staged::new(self.folder()).with_context(cannot)?;
         let result = fill(staged.file())?;
-        staged.publish(&self.path, self.existing()).with_context(cannot)?;
+        staged
+            .publish(&self.path, self.existing())
+            .with_context(cannot)?;
         Ok(result)
     }
 

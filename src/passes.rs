@@ -27,7 +27,9 @@ static ADDED: OnceLock<Vec<PassInfo>> = OnceLock::new();
 
 /// One that has the name of a built-in pass takes its place.
 pub(crate) fn add(own: &[PassInfo]) {
-    let kept = BUILT_IN.iter().filter(|pass| own.iter().all(|own| own.name != pass.name));
+    let kept = BUILT_IN
+        .iter()
+        .filter(|pass| own.iter().all(|own| own.name != pass.name));
     ADDED.get_or_init(|| kept.chain(own).copied().collect());
 }
 

@@ -22,7 +22,11 @@ impl Status {
 
 impl From<&Report> for Status {
     fn from(report: &Report) -> Self {
-        if report.is_verified() { Self::SUCCESS } else { Self::NOT_REPLAYED }
+        if report.is_verified() {
+            Self::SUCCESS
+        } else {
+            Self::NOT_REPLAYED
+        }
     }
 }
 

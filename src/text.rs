@@ -11,7 +11,10 @@ use crate::Status;
 
 fn escape(text: &str, keep: impl Fn(char) -> bool) -> String {
     // With no early way out, this looks at many bytes at once.
-    if text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+    if text
+        .bytes()
+        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+    {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len());
@@ -33,7 +36,10 @@ pub fn line(text: &str) -> String {
 
 /// Makes bytes harmless, and keeps their lines and tabs.
 pub fn lines(bytes: &[u8]) -> String {
-    escape(&String::from_utf8_lossy(bytes).replace("\r\n", "\n"), |letter| matches!(letter, '\n' | '\t'))
+    escape(
+        &String::from_utf8_lossy(bytes).replace("\r\n", "\n"),
+        |letter| matches!(letter, '\n' | '\t'),
+    )
 }
 
 /// A path that is harmless, and on one line.
@@ -50,7 +56,10 @@ pub struct Harmless<W: Write> {
 
 impl<W: Write> Harmless<W> {
     pub fn new(out: W) -> Self {
-        Self { out, held: Vec::new() }
+        Self {
+            out,
+            held: Vec::new(),
+        }
     }
 }
 
@@ -58,7 +67,10 @@ impl<W: Write> Write for Harmless<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut text = std::mem::take(&mut self.held);
         text.extend(bytes);
-        let unfinished = text.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+        let unfinished = text
+            .utf8_chunks()
+            .last()
+            .map_or(0, |last| last.invalid().len());
         self.held = text.split_off(text.len() - unfinished.max(text.ends_with(b"\r").into()));
         self.out.write_all(lines(&text).as_bytes())?;
         Ok(bytes.len())
@@ -72,14 +84,22 @@ impl<W: Write> Write for Harmless<W> {
 impl<W: Write> Drop for Harmless<W> {
     fn drop(&mut self) {
         if !self.held.is_empty() {
-            let _ = self.out.write_all(lines(&self.held).as_bytes()).and_then(|()| self.out.flush());
+            let _ = self
+                .out
+                .write_all(lines(&self.held).as_bytes())
+                .and_then(|()| self.out.flush());
         }
     }
 }
 
-/// One of our streams, for a guest's output. A terminal gets it [`Harmless`], unless the guest may drive it.
+/// One of our streams, for a guest's output. A terminal gets it [`Harmless`], unless the guest may
+/// drive it.
 pub fn guarded(stream: impl Write + IsTerminal + Send + 'static, may_drive: bool) -> Sink {
-    if stream.is_terminal() && !may_drive { Box::new(Harmless::new(stream)) } else { Box::new(stream) }
+    if stream.is_terminal() && !may_drive {
+        Box::new(Harmless::new(stream))
+    } else {
+        Box::new(stream)
+    }
 }
 
 /// Writes a diagnostic, on one line whatever names it quotes.
@@ -87,8 +107,8 @@ pub fn note(message: &str) {
     note_lines(&line(message));
 }
 
-/// For one of several lines. Each name in it must have gone through [`line`]. If nobody reads diagnostics, that is no
-/// reason to stop.
+/// For one of several lines. Each name in it must have gone through [`line`]. If nobody reads
+/// diagnostics, that is no reason to stop.
 pub fn note_lines(message: &str) {
     let _ = writeln!(io::stderr(), "reprise: {}", lines(message.as_bytes()));
 }
@@ -105,12 +125,15 @@ impl fmt::Display for Lines {
 
 impl std::error::Error for Lines {}
 
-/// An error with its context, for [`note_lines`]. Our errors quote their causes themselves, so none is said twice.
+/// An error with its context, for [`note_lines`]. Our errors quote their causes themselves, so none
+/// is said twice.
 pub fn explain(error: &anyhow::Error) -> String {
-    let causes = error.chain().map(|cause| match cause.downcast_ref::<Lines>() {
-        Some(Lines(text)) => text.clone(),
-        None => line(&cause.to_string()),
-    });
+    let causes = error
+        .chain()
+        .map(|cause| match cause.downcast_ref::<Lines>() {
+            Some(Lines(text)) => text.clone(),
+            None => line(&cause.to_string()),
+        });
     causes.fold(String::new(), |said, cause| match said {
         _ if said.is_empty() => cause,
         _ if said.contains(&cause) => said,
@@ -147,7 +170,13 @@ pub fn json(value: &impl serde::Serialize) -> String {
     match json.contains(char::is_control) {
         true => json
             .chars()
-            .map(|letter| if letter.is_control() { escape(letter) } else { letter.into() })
+            .map(|letter| {
+                if letter.is_control() {
+                    escape(letter)
+                } else {
+                    letter.into()
+                }
+            })
             .collect(),
         false => json,
     }
@@ -156,7 +185,8 @@ pub fn json(value: &impl serde::Serialize) -> String {
 /// Prints labelled values in two columns.
 pub fn print_table(rows: &[(&str, String)]) {
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    rows.iter().for_each(|(label, value)| print(&format!("{label:width$}  {}", line(value))));
+    rows.iter()
+        .for_each(|(label, value)| print(&format!("{label:width$}  {}", line(value))));
 }
 
 pub fn seconds(nanoseconds: u64) -> f64 {
@@ -170,13 +200,21 @@ pub fn size(bytes: u64) -> String {
     }
     let power = bytes.max(1).ilog10() / 3;
     let value = bytes as f64 / 1000f64.powi(power as i32);
-    let decimals = if power == 0 { 0 } else { 2 - value.log10() as usize };
-    format!("{value:.decimals$} {}", ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize])
+    let decimals = if power == 0 {
+        0
+    } else {
+        2 - value.log10() as usize
+    };
+    format!(
+        "{value:.decimals$} {}",
+        ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize]
+    )
 }
 
 /// A command as it would be typed into a shell.
 pub fn command(words: &[String]) -> String {
-    let quote = |word: &String| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
+    let quote =
+        |word: &String| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
@@ -186,7 +224,10 @@ mod tests {
 
     #[test]
     fn guest_text_cannot_drive_a_terminal() {
-        assert_eq!(lines("a\x1b[2J\u{9b}é\tb\r\nc\r".as_bytes()), "a\\u{1b}[2J\\u{9b}é\tb\nc\\r");
+        assert_eq!(
+            lines("a\x1b[2J\u{9b}é\tb\r\nc\r".as_bytes()),
+            "a\\u{1b}[2J\\u{9b}é\tb\nc\\r"
+        );
         assert_eq!(line("a\nb\u{202e}"), "a\\nb\\u{202e}");
         assert_eq!(json(&"\x1b\u{9b}"), r#""\u001b\u009b""#);
     }
@@ -197,9 +238,13 @@ mod tests {
         for length in 1..=text.len() {
             let mut shown = Vec::new();
             let mut harmless = Harmless::new(&mut shown);
-            text.chunks(length).for_each(|chunk| harmless.write_all(chunk).unwrap());
+            text.chunks(length)
+                .for_each(|chunk| harmless.write_all(chunk).unwrap());
             drop(harmless);
-            assert_eq!(str::from_utf8(&shown).unwrap(), "café €\n\\u{9b}\\u{1b}[2J\u{fffd}\\rend\u{fffd}");
+            assert_eq!(
+                str::from_utf8(&shown).unwrap(),
+                "café €\n\\u{9b}\\u{1b}[2J\u{fffd}\\rend\u{fffd}"
+            );
         }
     }
 

@@ -8,42 +8,61 @@ use reprise_pc::Ram;
 
 /// Sizes are binary, and a bare number is in MiB.
 pub fn size(text: &str) -> Result<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|letter: char| !letter.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
     let shift = match unit.trim().to_ascii_uppercase().as_str() {
         "K" | "KB" | "KIB" => 10,
         "" | "M" | "MB" | "MIB" => 20,
         "G" | "GB" | "GIB" => 30,
         _ => bail!("give a whole number of K, M or G, such as 256M"),
     };
-    let bytes = number.parse::<u64>().ok().and_then(|number| number.checked_mul(1 << shift));
-    bytes.filter(|&bytes| bytes > 0).context("give a size above zero, such as 256M")
+    let bytes = number
+        .parse::<u64>()
+        .ok()
+        .and_then(|number| number.checked_mul(1 << shift));
+    bytes
+        .filter(|&bytes| bytes > 0)
+        .context("give a size above zero, such as 256M")
 }
 
 pub fn memory(text: &str) -> Result<u64> {
-    let fits = |bytes: &u64| (4 << 20..=Ram::MAX_SIZE).contains(bytes) && bytes.is_multiple_of(1 << 20);
-    Some(size(text)?).filter(fits).context("give a whole number of MiB from 4M to 64G")
+    let fits =
+        |bytes: &u64| (4 << 20..=Ram::MAX_SIZE).contains(bytes) && bytes.is_multiple_of(1 << 20);
+    Some(size(text)?)
+        .filter(fits)
+        .context("give a whole number of MiB from 4M to 64G")
 }
 
 /// A bare number is in seconds.
 pub fn time_or_zero(text: &str) -> Result<Duration> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok()),
+        Err(_) => text
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .and_then(|time| time.try_into().ok()),
     };
     time.context("give a number of seconds, or a time such as 10m or 1h30m")
 }
 
 pub fn time(text: &str) -> Result<Duration> {
-    Some(time_or_zero(text)?).filter(|time| !time.is_zero()).context("give a number of seconds above zero")
+    Some(time_or_zero(text)?)
+        .filter(|time| !time.is_zero())
+        .context("give a number of seconds above zero")
 }
 
 /// K, M, G and T are powers of a thousand.
 pub fn count(text: &str) -> Result<u64> {
     let text = text.trim().replace([',', '_'], "").to_ascii_uppercase();
-    let power = "KMGT".chars().position(|unit| text.ends_with(unit)).map_or(0, |place| place + 1);
-    let number =
-        text[..text.len() - power.min(1)].parse::<f64>().map(|number| number * 1000f64.powi(power as i32));
+    let power = "KMGT"
+        .chars()
+        .position(|unit| text.ends_with(unit))
+        .map_or(0, |place| place + 1);
+    let number = text[..text.len() - power.min(1)]
+        .parse::<f64>()
+        .map(|number| number * 1000f64.powi(power as i32));
     number
         .ok()
         .map(|number| number as u64)
@@ -52,8 +71,10 @@ pub fn count(text: &str) -> Result<u64> {
 }
 
 pub fn variable(text: &str) -> Result<(OsString, OsString)> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).context("give NAME=VALUE")?;
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .context("give NAME=VALUE")?;
     Ok((name.into(), value.into()))
 }
 
@@ -66,7 +87,17 @@ mod tests {
         for text in ["2048", "2048M", "2g", "2 GiB", "2GB"] {
             assert_eq!(memory(text).unwrap(), 2 << 30, "{text}");
         }
-        for text in ["", "G", "1.5G", "-1M", "3M", "5000K", "65G", "99999999999999999G", "2T"] {
+        for text in [
+            "",
+            "G",
+            "1.5G",
+            "-1M",
+            "3M",
+            "5000K",
+            "65G",
+            "99999999999999999G",
+            "2T",
+        ] {
             assert!(memory(text).is_err(), "{text}");
         }
     }
@@ -76,7 +107,11 @@ mod tests {
         for text in ["1500000000", "1,500,000,000", "1.5G", "1500m", "1.5e9"] {
             assert_eq!(count(text).unwrap(), 1_500_000_000, "{text}");
         }
-        assert!(["", "G", "0", "-1", "nan", "many"].iter().all(|text| count(text).is_err()));
+        assert!(
+            ["", "G", "0", "-1", "nan", "many"]
+                .iter()
+                .all(|text| count(text).is_err())
+        );
     }
 
     #[test]
@@ -84,6 +119,10 @@ mod tests {
         for text in ["90", "90.0", "90s", "1.5m", "1m30s"] {
             assert_eq!(time(text).unwrap().as_secs(), 90, "{text}");
         }
-        assert!(["", "0", "-1", "-1s", "nan", "1e99", "soon"].iter().all(|text| time(text).is_err()));
+        assert!(
+            ["", "0", "-1", "-1s", "nan", "1e99", "soon"]
+                .iter()
+                .all(|text| time(text).is_err())
+        );
     }
 }

@@ -26,15 +26,19 @@ fn main() -> Result<()> {
         let entries = WalkDir::new(source).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(|entry| entry.file_name() != "tests") {
             let path = entry?.into_path();
-            if path
-                .extension()
-                .is_some_and(|kind| ["rs", "toml", "lock", "sql"].iter().any(|ours| kind == *ours))
-            {
+            if path.extension().is_some_and(|kind| {
+                ["rs", "toml", "lock", "sql"]
+                    .iter()
+                    .any(|ours| kind == *ours)
+            }) {
                 hasher.update(path.as_os_str().as_encoded_bytes());
                 hasher.update(blake3::hash(&std::fs::read(&path)?).as_bytes());
             }
         }
     }
-    println!("cargo::rustc-env=SOURCE_HASH={:.16}", hasher.finalize().to_hex().as_str());
+    println!(
+        "cargo::rustc-env=SOURCE_HASH={:.16}",
+        hasher.finalize().to_hex().as_str()
+    );
     Ok(())
 }

@@ -9,7 +9,9 @@ pub fn read(path: impl AsRef<Path>, mebibytes: u64) -> Result<Vec<u8>> {
     let file = crate::fs::open(path.as_ref())?;
     let limit = mebibytes << 20;
     let mut bytes = Vec::new();
-    if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
         let why = format!("it is larger than the limit of {mebibytes} MiB");
         return Err(Error::new(ErrorKind::FileTooLarge, why));
     }
@@ -20,7 +22,10 @@ pub fn read(path: impl AsRef<Path>, mebibytes: u64) -> Result<Vec<u8>> {
 pub fn text(path: impl AsRef<Path>, mebibytes: u64) -> Result<String> {
     match encoding_rs::UTF_8.decode(&read(path, mebibytes)?) {
         (text, _, false) => Ok(text.into()),
-        _ => Err(Error::new(ErrorKind::InvalidData, "it is not text in UTF-8; save it as that")),
+        _ => Err(Error::new(
+            ErrorKind::InvalidData,
+            "it is not text in UTF-8; save it as that",
+        )),
     }
 }
 
@@ -31,10 +36,21 @@ mod tests {
     #[test]
     fn the_limit_itself_is_allowed() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let length = |size| file.as_file().set_len(size).and_then(|()| read(&file, 1)).map(|all| all.len());
+        let length = |size| {
+            file.as_file()
+                .set_len(size)
+                .and_then(|()| read(&file, 1))
+                .map(|all| all.len())
+        };
         assert_eq!(length(1 << 20).unwrap(), 1 << 20);
-        assert_eq!(length((1 << 20) + 1).unwrap_err().kind(), ErrorKind::FileTooLarge);
-        assert_eq!(read("/dev/zero", 1).unwrap_err().kind(), ErrorKind::FileTooLarge);
+        assert_eq!(
+            length((1 << 20) + 1).unwrap_err().kind(),
+            ErrorKind::FileTooLarge
+        );
+        assert_eq!(
+            read("/dev/zero", 1).unwrap_err().kind(),
+            ErrorKind::FileTooLarge
+        );
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! What every other crate needs: reading a file up to a size, writing one safely ([`fs`]), and the [`Limit`]s of analyses. It knows nothing of guests or traces.
+//! What every other crate needs: reading a file up to a size, writing one safely ([`fs`]), and the
+//! [`Limit`]s of analyses. It knows nothing of guests or traces.
 #![forbid(unsafe_code)]
 
 mod file;

@@ -1,8 +1,9 @@
 //! The one way for an analysis to have a limit.
 //!
-//! Code cannot compare anything with a [`Limit`] except through its methods, and each of those notes a refusal for
-//! the current thread. The runner of passes takes the notes after each pass's turn, and reports each as a check
-//! that was not made in full. So a pass that ignores a refusal, or swallows its error, still cannot look clean.
+//! Code cannot compare anything with a [`Limit`] except through its methods, and each of those
+//! notes a refusal for the current thread. The runner of passes takes the notes after each pass's
+//! turn, and reports each as a check that was not made in full. So a pass that ignores a refusal,
+//! or swallows its error, still cannot look clean.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -10,8 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Declares a [`Limit`], and adds it to [`Limit::all`].
 ///
-/// After its name and its default come what is counted, and what happens beyond that. The two complete the
-/// sentence "the limit of 65,536 ... is reached, so ...".
+/// After its name and its default come what is counted, and what happens beyond that. The two
+/// complete the sentence "the limit of 65,536 ... is reached, so ...".
 #[macro_export]
 macro_rules! limit {
     ($(#[$doc:meta])* $visibility:vis static $static:ident = $name:literal, $default:expr, $counts:literal, $beyond:literal $(,)?) => {
@@ -49,8 +50,19 @@ impl Limit {
     pub const VARIABLE: &str = "REPRISE_LIMITS";
 
     #[doc(hidden)]
-    pub const fn new(name: &'static str, default: u64, counts: &'static str, beyond: &'static str) -> Self {
-        Self { name, counts, beyond, default, most: AtomicU64::new(default) }
+    pub const fn new(
+        name: &'static str,
+        default: u64,
+        counts: &'static str,
+        beyond: &'static str,
+    ) -> Self {
+        Self {
+            name,
+            counts,
+            beyond,
+            default,
+            most: AtomicU64::new(default),
+        }
     }
 
     /// Every limit of this program, by name.
@@ -72,23 +84,38 @@ impl Limit {
 
     /// Like [`allows`](Self::allows), for code that gives up with an error.
     pub fn check(&'static self, count: impl TryInto<u64>) -> Result<(), Exceeded> {
-        if self.allows(count) { Ok(()) } else { Err(Exceeded(self)) }
+        if self.allows(count) {
+            Ok(())
+        } else {
+            Err(Exceeded(self))
+        }
     }
 
     /// As many of `count` as it allows.
     pub fn clamp(&'static self, count: u64) -> u64 {
-        if self.allows(count) { count } else { self.most() }
+        if self.allows(count) {
+            count
+        } else {
+            self.most()
+        }
     }
 
     /// As many of these as it allows.
     pub fn take<I: IntoIterator>(&'static self, items: I) -> impl Iterator<Item = I::Item> {
-        items.into_iter().zip(1u64..).map_while(|(item, count)| self.allows(count).then_some(item))
+        items
+            .into_iter()
+            .zip(1u64..)
+            .map_while(|(item, count)| self.allows(count).then_some(item))
     }
 
     /// Takes the limits that this thread has reached since the last call.
     #[inline]
     pub fn take_reached() -> Vec<&'static Self> {
-        if HAS_REACHED.replace(false) { REACHED.take() } else { Vec::new() }
+        if HAS_REACHED.replace(false) {
+            REACHED.take()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Sets it for the whole process.
@@ -98,7 +125,9 @@ impl Limit {
 
     /// Those that are not at their defaults, in the form of [`VARIABLE`](Self::VARIABLE).
     pub fn changed() -> String {
-        let changed = Self::all().into_iter().filter(|limit| limit.most() != limit.default);
+        let changed = Self::all()
+            .into_iter()
+            .filter(|limit| limit.most() != limit.default);
         Vec::from_iter(changed.map(|limit| format!("{}={}", limit.name, limit.most()))).join(",")
     }
 

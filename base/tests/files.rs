@@ -38,7 +38,11 @@ fn only_a_teams_folder_shares_what_is_made_in_it() {
         publish(&deep.join("whole"), "", Existing::Keep).unwrap();
         // The kernel hands the setgid bit down by itself.
         assert_eq!(mode(&deep) | 0o2000, inner | 0o2000, "{outer:o}");
-        assert_eq!(["growing", "whole"].map(|name| mode(&deep.join(name))), [file; 2], "{outer:o}");
+        assert_eq!(
+            ["growing", "whole"].map(|name| mode(&deep.join(name))),
+            [file; 2],
+            "{outer:o}"
+        );
         assert!(!access::is_open(&deep));
     }
 }
@@ -69,9 +73,15 @@ fn a_file_is_replaced_only_on_request_and_never_while_it_is_written() {
         publish(&path, "second", Existing::Replace),
         reprise_base::fs::remove(&path),
     ];
-    assert_eq!(attempts.map(|attempt| attempt.unwrap_err().kind()), [ErrorKind::ResourceBusy; 3]);
+    assert_eq!(
+        attempts.map(|attempt| attempt.unwrap_err().kind()),
+        [ErrorKind::ResourceBusy; 3]
+    );
     drop(writer);
-    assert_eq!(publish(&path, "second", Existing::Keep).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert_eq!(
+        publish(&path, "second", Existing::Keep).unwrap_err().kind(),
+        ErrorKind::AlreadyExists
+    );
     assert_eq!(fs::read(&path).unwrap(), b"first");
 
     publish(&path, "second", Existing::Replace).unwrap();
@@ -85,11 +95,16 @@ fn of_writers_that_race_for_a_name_one_gets_it() {
     let path = folder.path().join("trace");
     for _ in 0..50 {
         let writers = std::thread::scope(|scope| {
-            let threads =
-                [(); 4].map(|()| scope.spawn(|| reprise_base::fs::create(&path, Existing::Replace)));
+            let threads = [(); 4]
+                .map(|()| scope.spawn(|| reprise_base::fs::create(&path, Existing::Replace)));
             threads.map(|thread| thread.join().unwrap())
         });
-        let inodes = Vec::from_iter(writers.iter().flatten().map(|file| file.metadata().unwrap().ino()));
+        let inodes = Vec::from_iter(
+            writers
+                .iter()
+                .flatten()
+                .map(|file| file.metadata().unwrap().ino()),
+        );
         assert_eq!(inodes, [path.metadata().unwrap().ino()]);
     }
 }

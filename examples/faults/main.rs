@@ -14,7 +14,12 @@ const FAULTS: PassInfo = PassInfo {
     about: "Counts page faults by the function that took them",
     vets: false,
     options: Options::augment_args,
-    new: |_, options| Box::new(Faults { options: options.get(), counts: BTreeMap::new() }),
+    new: |_, options| {
+        Box::new(Faults {
+            options: options.get(),
+            counts: BTreeMap::new(),
+        })
+    },
 };
 
 #[derive(Args)]
@@ -31,7 +36,10 @@ struct Faults {
 
 impl Pass for Faults {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { exceptions: Rings::USER, ..Subscriptions::default() }
+        Subscriptions {
+            exceptions: Rings::USER,
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
@@ -39,7 +47,10 @@ impl Pass for Faults {
             && let Action::Exception { vector: 14, .. } = step.action
             && let Some(place) = guest.symbolize(step.pc())
         {
-            *self.counts.entry(place.symbol.unwrap_or(place.file)).or_default() += 1;
+            *self
+                .counts
+                .entry(place.symbol.unwrap_or(place.file))
+                .or_default() += 1;
         }
     }
 
@@ -47,7 +58,12 @@ impl Pass for Faults {
         let mut counts = Vec::from_iter(std::mem::take(&mut self.counts));
         counts.sort_by_key(|&(_, count)| Reverse(count));
         for (name, count) in counts.into_iter().take(self.options.top) {
-            let finding = Finding::new("faults", Severity::Info, guest.at, format!("{count:6} in {name}"));
+            let finding = Finding::new(
+                "faults",
+                Severity::Info,
+                guest.at,
+                format!("{count:6} in {name}"),
+            );
             findings.report(finding.with("function", name).with("count", count));
         }
     }

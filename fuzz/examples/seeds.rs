@@ -1,4 +1,5 @@
-//! Writes each target's seeds into a folder of its name beneath the one given, and prints those names.
+//! Writes each target's seeds into a folder of its name beneath the one given, and prints those
+//! names.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,9 +9,9 @@ fn main() -> std::io::Result<()> {
     for target in reprise_fuzz::TARGETS {
         let folder = top.join(target.name);
         fs::create_dir_all(&folder)?;
-        (0..)
-            .zip((target.seeds)())
-            .try_for_each(|(number, seed)| fs::write(folder.join(format!("seed-{number}")), seed))?;
+        (0..).zip((target.seeds)()).try_for_each(|(number, seed)| {
+            fs::write(folder.join(format!("seed-{number}")), seed)
+        })?;
         println!("{}", target.name);
     }
     Ok(())

@@ -25,16 +25,31 @@ struct Access {
     value: u64,
 }
 
-pub const DEVICES: Target = Target { name: "devices", run, seeds };
+pub const DEVICES: Target = Target {
+    name: "devices",
+    run,
+    seeds,
+};
 
 struct Puppet<'a>(std::slice::Iter<'a, Access>);
 
 impl Cpu for Puppet<'_> {
     fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, _: &Until) -> Result<Stop, CpuError> {
-        let Some(&Access { kind, size, offset, value }) = self.0.next() else { return Ok(Stop::Halt) };
-        let (mut bytes, base) = (value.to_le_bytes(), BASES.get(usize::from(kind % 8)));
+        let Some(&Access {
+            kind,
+            size,
+            offset,
+            value,
+        }) = self.0.next()
+        else {
+            return Ok(Stop::Halt);
+        };
+        let mut bytes = value.to_le_bytes();
+        let base = BASES.get(usize::from(kind % 8));
         let data = &mut bytes[..1 << (size % if base.is_some() { 4 } else { 3 })];
-        match base.map_or(Place::Port(offset), |base| Place::Memory(PhysAddr(base + u64::from(offset)))) {
+        match base.map_or(Place::Port(offset), |base| {
+            Place::Memory(PhysAddr(base + u64::from(offset)))
+        }) {
             Place::Memory(address) if address.0 < MEMORY => ram.write(address, data)?,
             place if kind & READ != 0 => bus.read(ram, place, data),
             place => bus.write(ram, place, data),
@@ -98,7 +113,11 @@ impl Inputs for World {
                 &vec![vec![7; 60]; machine.packet_room().min(1)],
             )?;
         }
-        Ok(if machine.ending().is_some() { Plan::Finish } else { Plan::Run(Until::default()) })
+        Ok(if machine.ending().is_some() {
+            Plan::Finish
+        } else {
+            Plan::Run(Until::default())
+        })
     }
 
     fn answer(&mut self, _: Question) -> Result<Vec<u8>, CpuError> {
@@ -112,13 +131,13 @@ impl Inputs for World {
 }
 
 fn run(input: &[u8]) -> bool {
-    let mut cpu =
-        Puppet(bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter());
-    let snapshot = Snapshot::power_on(Ram::new(MEMORY).expect("it is small"), CpuState::zeroed());
-    let (mut machine, mut world) = (
-        Machine::new(&mut cpu, snapshot, Attachments::default(), &[0; 32]).expect("it takes any state"),
-        World::default(),
+    let mut cpu = Puppet(
+        bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
     );
+    let snapshot = Snapshot::power_on(Ram::new(MEMORY).expect("it is small"), CpuState::zeroed());
+    let mut machine = Machine::new(&mut cpu, snapshot, Attachments::default(), &[0; 32])
+        .expect("it takes any state");
+    let mut world = World::default();
     machine.run(&mut world, &mut ()).is_ok() && world.has_heard
 }
 
@@ -131,8 +150,10 @@ fn seeds() -> Vec<Vec<u8>> {
             (0x1010, 0x5000),
             (0x1018, u64::from(device == 3) << 33 | flags << 32 | 2049),
         ];
-        let memory =
-            descriptors.into_iter().chain([(0x2000, 1 << 16)]).map(|(offset, value)| (0, 3, offset, value));
+        let memory = descriptors
+            .into_iter()
+            .chain([(0x2000, 1 << 16)])
+            .map(|(offset, value)| (0, 3, offset, value));
         let setup = [
             (0x30, number),
             (0x38, 8),
@@ -152,10 +173,18 @@ fn seeds() -> Vec<Vec<u8>> {
             (PORT, 0, abi::DOORBELL, 2),
             (PORT, 0, 0x3f8, 33),
         ];
-        let all =
-            memory.chain(setup.map(|(offset, value)| (device, 2, offset, value))).chain(timer).chain(rest);
+        let all = memory
+            .chain(setup.map(|(offset, value)| (device, 2, offset, value)))
+            .chain(timer)
+            .chain(rest);
         all.flat_map(|(kind, size, offset, value)| {
-            bytemuck::bytes_of(&Access { kind, size, offset, value }).to_vec()
+            bytemuck::bytes_of(&Access {
+                kind,
+                size,
+                offset,
+                value,
+            })
+            .to_vec()
         })
         .collect()
     };

@@ -24,8 +24,9 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] =
-    [TRACE, PACK, MANIFEST, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT];
+pub const TARGETS: [Target; 10] = [
+    TRACE, PACK, MANIFEST, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT,
+];
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

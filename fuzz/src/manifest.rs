@@ -25,7 +25,12 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     let image = store.put(&contents).unwrap();
     store.open(image).unwrap();
     let manifest = store.cached(&key(image)).unwrap();
-    Fixture { folder, contents, image, manifest }
+    Fixture {
+        folder,
+        contents,
+        image,
+        manifest,
+    }
 });
 
 fn key(image: ImageId) -> String {
@@ -35,12 +40,21 @@ fn key(image: ImageId) -> String {
 pub const MANIFEST: Target = Target {
     name: "manifest",
     run: |input| {
-        let Fixture { folder, contents, image, manifest } = &*FIXTURE;
+        let Fixture {
+            folder,
+            contents,
+            image,
+            manifest,
+        } = &*FIXTURE;
         let store = Store::at(folder.path());
         store.cache(&key(*image), &[&manifest[..STAMP], input].concat());
         let blocks = store.open(*image).unwrap();
-        let is_read =
-            |(number, expected)| blocks.read(number).inspect(|block| assert!(block == expected)).is_ok();
+        let is_read = |(number, expected)| {
+            blocks
+                .read(number)
+                .inspect(|block| assert!(block == expected))
+                .is_ok()
+        };
         let all_are_read = (0..).zip(contents.chunks(BLOCK_SIZE)).all(is_read);
         // A wrong manifest may raise a false alarm, but only once.
         assert!(store.get(*image).or_else(|_| store.get(*image)).is_ok());

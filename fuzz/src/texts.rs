@@ -12,15 +12,17 @@ use crate::{Target, project};
 pub const EXECUTABLE: Target = Target {
     name: "executable",
     run: |input| {
-        let Ok(executable) = Executable::parse(input) else { return false };
-        executable
-            .segments()
-            .for_each(|it| assert!(it.file_end <= it.addresses.end && it.addresses.end <= USER_END));
+        let Ok(executable) = Executable::parse(input) else {
+            return false;
+        };
+        executable.segments().for_each(|it| {
+            assert!(it.file_end <= it.addresses.end && it.addresses.end <= USER_END)
+        });
         true
     },
     seeds: || {
-        let [header, load]: [&[u32]; 2] =
-            [&[0x3_0002, 1, 0x804_8054, 52, 0, 0, 0x20_0034, 1, 0], &[1, 0, 0x804_8000, 0, 84, 99, 5, 0]];
+        let header: &[u32] = &[0x3_0002, 1, 0x804_8054, 52, 0, 0, 0x20_0034, 1, 0];
+        let load: &[u32] = &[1, 0, 0x804_8000, 0, 84, 99, 5, 0];
         vec![
             [
                 b"\x7fCGC\x01\x01\x01\x43\x01\0\0\0\0\0\0\0",
@@ -35,9 +37,12 @@ pub const EXECUTABLE: Target = Target {
 pub const POLL: Target = Target {
     name: "poll",
     run: |input| {
-        let Ok(poll) = Poll::parse(input) else { return false };
+        let Ok(poll) = Poll::parse(input) else {
+            return false;
+        };
         poll.play(&mut Echo::default()).tap(true);
-        poll.throw(&mut Echo::default(), &mut Echo::default()).tap(true);
+        poll.throw(&mut Echo::default(), &mut Echo::default())
+            .tap(true);
         true
     },
     seeds: || {
@@ -57,9 +62,15 @@ pub const POLL: Target = Target {
 pub const RULES: Target = Target {
     name: "rules",
     run: |input| {
-        let Ok(mut filter) = Rules::parse(input).map(Filter::new) else { return false };
+        let Ok(mut filter) = Rules::parse(input).map(Filter::new) else {
+            return false;
+        };
         for side in [Side::Client, Side::Server] {
-            input.to_vec().chunks_mut(MAX_CHUNK).take(4).for_each(|chunk| _ = filter.inspect(side, chunk));
+            input
+                .to_vec()
+                .chunks_mut(MAX_CHUNK)
+                .take(4)
+                .for_each(|chunk| _ = filter.inspect(side, chunk));
         }
         true
     },
@@ -72,10 +83,17 @@ block (name:"b"; state:is,on; regex:".*z+[0-9]{2}"; flush:server;)"#;
 
 pub const MODEL: Target = Target {
     name: "model",
-    run: |input| str::from_utf8(input).is_ok_and(|text| Model::parse(text, &project("fuzz/absent")).is_ok()),
+    run: |input| {
+        str::from_utf8(input).is_ok_and(|text| Model::parse(text, &project("fuzz/absent")).is_ok())
+    },
     seeds: || {
-        let model = std::fs::read_to_string(project("examples/planner.toml")).expect("it is the project's");
-        vec![Vec::from_iter(model.lines().filter(|line| !line.starts_with("good"))).join("\n").into()]
+        let model =
+            std::fs::read_to_string(project("examples/planner.toml")).expect("it is the project's");
+        vec![
+            Vec::from_iter(model.lines().filter(|line| !line.starts_with("good")))
+                .join("\n")
+                .into(),
+        ]
     },
 };
 
@@ -85,11 +103,15 @@ struct Echo(Vec<u8>);
 
 impl Connection for Echo {
     fn send(&mut self, bytes: &[u8]) -> Result<(), Stop> {
-        (self.0.len() < 1 << 20).then(|| self.0.extend(bytes)).ok_or(Stop::Closed)
+        (self.0.len() < 1 << 20)
+            .then(|| self.0.extend(bytes))
+            .ok_or(Stop::Closed)
     }
 
     fn receive(&mut self) -> Result<Vec<u8>, Stop> {
-        Some(std::mem::take(&mut self.0)).filter(|bytes| !bytes.is_empty()).ok_or(Stop::TimedOut)
+        Some(std::mem::take(&mut self.0))
+            .filter(|bytes| !bytes.is_empty())
+            .ok_or(Stop::TimedOut)
     }
 
     fn pause(&mut self, _: Duration) -> Result<(), Stop> {

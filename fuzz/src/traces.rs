@@ -1,4 +1,5 @@
-//! Traces and packs. An input is a file's messages, each after its length, since no changed frame would pass its hash.
+//! Traces and packs. An input is a file's messages, each after its length, since no changed frame
+//! would pass its hash.
 
 use std::cell::Cell;
 use std::io::Write;
@@ -18,17 +19,33 @@ const PATIENCE: u32 = 2000;
 /// The longer sample has six million.
 const MAX_INSTRUCTIONS: u64 = 8_000_000;
 
-pub const TRACE: Target =
-    Target { name: "trace", run, seeds: || samples().map(|file| messages(&file)).into() };
+pub const TRACE: Target = Target {
+    name: "trace",
+    run,
+    seeds: || samples().map(|file| messages(&file)).into(),
+};
 
 pub const PACK: Target = Target {
     name: "pack",
     run,
     seeds: || {
-        let (mut pack, store, trace) = (Vec::new(), store(), open(&samples()[0]).expect("it is a sample"));
-        let packing = Packing { from: None, to: None, key: None, kernel_notes: None, bookmarks: &[] };
+        let mut pack = Vec::new();
+        let store = store();
+        let trace = open(&samples()[0]).expect("it is a sample");
+        let packing = Packing {
+            from: None,
+            to: None,
+            key: None,
+            kernel_notes: None,
+            bookmarks: &[],
+        };
         packing
-            .write(&mut Replayer::new(&store, Backend::Jit), &trace, &mut Nobody, &mut pack)
+            .write(
+                &mut Replayer::new(&store, Backend::Jit),
+                &trace,
+                &mut Nobody,
+                &mut pack,
+            )
             .expect("it replays");
         vec![messages(&pack)]
     },
@@ -47,23 +64,31 @@ fn store() -> Store {
 }
 
 fn samples() -> [Vec<u8>; 2] {
-    ["emu", "kvm-intel"]
-        .map(|name| std::fs::read(project(&format!("traces/{name}.trace"))).expect("it is the project's"))
+    ["emu", "kvm-intel"].map(|name| {
+        std::fs::read(project(&format!("traces/{name}.trace"))).expect("it is the project's")
+    })
 }
 
 fn messages(file: &[u8]) -> Vec<u8> {
-    let (mut rest, mut all) = (&file[PREAMBLE.len()..], Vec::new());
+    let mut rest = &file[PREAMBLE.len()..];
+    let mut all = Vec::new();
     while let Some(&length) = rest.first_chunk() {
         let (packed, after) = rest[8..].split_at(u32::from_le_bytes(length) as usize);
         let message = zstd::decode_all(packed).expect("it is sound");
-        all.extend((message.len() as u32).to_le_bytes().into_iter().chain(message));
+        all.extend(
+            (message.len() as u32)
+                .to_le_bytes()
+                .into_iter()
+                .chain(message),
+        );
         rest = &after[CHECK..];
     }
     all
 }
 
 fn framed(mut input: &[u8]) -> Vec<u8> {
-    let (mut file, mut link) = (PREAMBLE.to_vec(), blake3::hash(PREAMBLE));
+    let mut file = PREAMBLE.to_vec();
+    let mut link = blake3::hash(PREAMBLE);
     while let Some((&length, rest)) = input.split_first_chunk() {
         let message;
         (message, input) = rest.split_at(rest.len().min(u32::from_le_bytes(length) as usize));
@@ -71,8 +96,13 @@ fn framed(mut input: &[u8]) -> Vec<u8> {
         let length = packed.len() as u32;
         link = blake3::keyed_hash(link.as_bytes(), &packed);
         file.extend(
-            [&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &link.as_bytes()[..CHECK]]
-                .concat(),
+            [
+                &length.to_le_bytes()[..],
+                &(!length).to_le_bytes(),
+                &packed,
+                &link.as_bytes()[..CHECK],
+            ]
+            .concat(),
         );
     }
     file
@@ -87,14 +117,21 @@ fn open(bytes: &[u8]) -> Option<Trace> {
 fn run(input: &[u8]) -> bool {
     // As it stands, it tries the frames.
     open(&[PREAMBLE, input].concat()).inspect(|trace| _ = reprise_evidence::verify(trace, None));
-    let Some(trace) = open(&framed(input)) else { return false };
-    let (store, asked) = (store(), Cell::new(0));
+    let Some(trace) = open(&framed(input)) else {
+        return false;
+    };
+    let store = store();
+    let asked = Cell::new(0);
     let gives_up = |progress: reprise_replayer::Progress| {
         asked.replace(asked.get() + 1) > PATIENCE || progress.at > MAX_INSTRUCTIONS
     };
     let mut replayer = Replayer::new(&store, Backend::Jit);
     replayer.gives_up = &gives_up;
-    let is_sound =
-        reprise_evidence::verify(&trace, None).is_ok() & trace.notes().is_ok() & trace.kernel_notes().is_ok();
-    replayer.review(&trace, &mut Nobody).is_ok_and(|report| report.is_verified()) && is_sound
+    let is_sound = reprise_evidence::verify(&trace, None).is_ok()
+        & trace.notes().is_ok()
+        & trace.kernel_notes().is_ok();
+    replayer
+        .review(&trace, &mut Nobody)
+        .is_ok_and(|report| report.is_verified())
+        && is_sound
 }

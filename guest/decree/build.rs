@@ -1,4 +1,5 @@
-//! Declares the `freestanding` setting, with which the guest crate builds the loader that it embeds.
+//! Declares the `freestanding` setting, with which the guest crate builds the loader that it
+//! embeds.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -11,7 +11,9 @@ pub fn applets(binary: &[u8]) -> Vec<String> {
     let table = memchr::memmem::find(binary, b"[\0[[\0").map_or(&[][..], |start| &binary[start..]);
     let mut names: Vec<String> = Vec::new();
     for name in table.split(|&byte| byte == 0).map(String::from_utf8_lossy) {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "[-_.".contains(c));
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "[-_.".contains(c));
         if !is_plain || *name <= *names.last().map_or("", String::as_str) {
             break;
         }
@@ -22,7 +24,9 @@ pub fn applets(binary: &[u8]) -> Vec<String> {
 
 /// Empty if the store has no busybox.
 pub fn stored_applets(store: &Store) -> Result<Vec<String>, StoreError> {
-    store.name(NAME)?.map_or(Ok(Vec::new()), |id| Ok(applets(&store.get(id)?)))
+    store
+        .name(NAME)?
+        .map_or(Ok(Vec::new()), |id| Ok(applets(&store.get(id)?)))
 }
 
 #[cfg(test)]
@@ -32,7 +36,10 @@ mod tests {
     #[test]
     fn the_table_ends_where_its_order_does() {
         for end in ["", "\0zz\0", "main\0zz\0", "z/z\0"] {
-            assert_eq!(applets(format!("junk[\0[[\0awk\0sh\0{end}").as_bytes()), ["[", "[[", "awk", "sh"]);
+            assert_eq!(
+                applets(format!("junk[\0[[\0awk\0sh\0{end}").as_bytes()),
+                ["[", "[[", "awk", "sh"]
+            );
         }
         assert!(applets(b"no table").is_empty());
     }

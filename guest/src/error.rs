@@ -18,7 +18,11 @@ pub enum GuestError {
     #[error("cannot find the applets in Debian's busybox; bring your own programs with --initrd")]
     StrangeBusybox,
     #[error("cannot read {path}: {cause}; check the path given to {option}")]
-    BootFile { option: &'static str, path: PathBuf, cause: io::Error },
+    BootFile {
+        option: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("cannot read the kernel module {path}: {cause}; install it again, or move it away")]
     Module { path: PathBuf, cause: io::Error },
     #[error(
@@ -36,7 +40,9 @@ pub enum GuestError {
     NoHostPath(String),
     #[error("`{0}` is no place in the guest; give a path that starts with / and has no `..`")]
     BadGuestPath(PathBuf),
-    #[error("cannot copy {path} into the guest: {cause}; check that it exists and that you may read it")]
+    #[error(
+        "cannot copy {path} into the guest: {cause}; check that it exists and that you may read it"
+    )]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
         "cannot copy {path} into the guest, as it is {kind}; copy only files, folders and symbolic links"
@@ -57,6 +63,9 @@ pub enum GuestError {
 impl GuestError {
     /// For `map_err`.
     pub(crate) fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Unreadable { path: path.into(), cause }
+        move |cause| Self::Unreadable {
+            path: path.into(),
+            cause,
+        }
     }
 }

@@ -25,15 +25,19 @@ type Item = PyResult<(&'static str, String)>;
 pub struct Findings(Arc<Mutex<Receiver<Item>>>);
 
 fn chosen(names: &[String]) -> PyResult<Vec<PassInfo>> {
-    if let Some(unknown) = names.iter().find(|&name| PASSES.iter().all(|pass| pass.name != name)) {
+    if let Some(unknown) = names
+        .iter()
+        .find(|&name| PASSES.iter().all(|pass| pass.name != name))
+    {
         let known: Vec<_> = PASSES.iter().map(|pass| pass.name).collect();
         return Err(PyValueError::new_err(format!(
             "no pass is called {unknown:?}; the passes are: {}",
             known.join(", ")
         )));
     }
-    let wanted =
-        |pass: &&PassInfo| pass.vets && names.is_empty() || names.iter().any(|name| name == pass.name);
+    let wanted = |pass: &&PassInfo| {
+        pass.vets && names.is_empty() || names.iter().any(|name| name == pass.name)
+    };
     Ok(PASSES.iter().filter(wanted).copied().collect())
 }
 
@@ -41,11 +45,17 @@ fn chosen(names: &[String]) -> PyResult<Vec<PassInfo>> {
 impl Findings {
     #[new]
     fn new(trace: &Trace, names: Vec<String>, words: Vec<OsString>) -> PyResult<Self> {
-        let (trace, passes) = (trace.clone(), chosen(&names)?);
+        let trace = trace.clone();
+        let passes = chosen(&names)?;
         let command = Options::declare(PASSES, clap::Command::new("analyze").no_binary_name(true));
         let options = Options::new(command.try_get_matches_from(words).map_err(failure)?);
-        options.check(PASSES, &passes).map_err(PyValueError::new_err)?;
-        options.folder().check(std::slice::from_ref(&trace.path)).map_err(failure)?;
+        options
+            .check(PASSES, &passes)
+            .map_err(PyValueError::new_err)?;
+        options
+            .folder()
+            .check(std::slice::from_ref(&trace.path))
+            .map_err(failure)?;
 
         let (sender, receiver) = mpsc::sync_channel(AHEAD);
         let receiver = Arc::new(Mutex::new(receiver));
@@ -74,15 +84,22 @@ fn analyze<R>(
     to: &SyncSender<Item>,
     reader: &Weak<R>,
 ) -> PyResult<()> {
-    let (kernels, mut shelf) = (Kernels::default(), options.folder().shelf(&trace.path));
+    let kernels = Kernels::default();
+    let mut shelf = options.folder().shelf(&trace.path);
     let gives_up = |_| reader.strong_count() == 0;
-    let mut analyzer =
-        Analyzer::new(&trace.store, &kernels, Backend::Jit).with_options(options).giving_up(&gives_up);
+    let mut analyzer = Analyzer::new(&trace.store, &kernels, Backend::Jit)
+        .with_options(options)
+        .giving_up(&gives_up);
     let mut outcome = Outcome::CLEAN;
     let report = analyzer.analyze(&trace.file, passes, &mut |name, mut finding| {
         outcome.add(name, &finding);
-        let kept = shelf.as_mut().map_or(Ok(()), |shelf| shelf.keep(&mut finding)).map_err(failure);
-        let _ = to.send(kept.and_then(|()| Ok((name, serde_json::to_string(&finding).map_err(failure)?))));
+        let kept = shelf
+            .as_mut()
+            .map_or(Ok(()), |shelf| shelf.keep(&mut finding))
+            .map_err(failure);
+        let _ = to.send(
+            kept.and_then(|()| Ok((name, serde_json::to_string(&finding).map_err(failure)?))),
+        );
     });
     verdict(&report.map_err(failure)?)?;
     match outcome.verdict() {

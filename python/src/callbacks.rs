@@ -1,6 +1,7 @@
 //! A pass that hands each event to Python.
 //!
-//! It calls `dispatch(name, view, arguments)`, which returns what the pass now [`Wants`] if that has changed.
+//! It calls `dispatch(name, view, arguments)`, which returns what the pass now [`Wants`] if that
+//! has changed.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -10,8 +11,8 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use reprise_pass::syscalls;
 use reprise_pass::{
-    Abi, Action, Analyzer, Event, Findings, Guest, Kernels, Life, Pass, PassInfo, PhysAddr, Rings, Severity,
-    Subscriptions, SystemCall, VirtAddr, Watches,
+    Abi, Action, Analyzer, Event, Findings, Guest, Kernels, Life, Pass, PassInfo, PhysAddr, Rings,
+    Severity, Subscriptions, SystemCall, VirtAddr, Watches,
 };
 use reprise_replayer::Backend;
 
@@ -49,19 +50,36 @@ struct Wants {
 
 impl From<Wants> for Subscriptions {
     fn from(wants: Wants) -> Self {
-        let Wants { system_calls, lives, switches, instructions: (user, kernel), .. } = wants;
+        let Wants {
+            system_calls,
+            lives,
+            switches,
+            instructions: (user, kernel),
+            ..
+        } = wants;
         let [reads, writes] = [wants.reads, wants.writes].map(|ranges| {
-            let list = ranges.iter().map(|&(start, end)| PhysAddr(start)..PhysAddr(end)).collect();
+            let list = ranges
+                .iter()
+                .map(|&(start, end)| PhysAddr(start)..PhysAddr(end))
+                .collect();
             Vec::from_iter((!ranges.is_empty()).then(|| Arc::new(list)))
         });
         Self {
             system_calls,
             lives,
             switches,
-            exceptions: if wants.faults { Rings::USER } else { Rings::default() },
+            exceptions: if wants.faults {
+                Rings::USER
+            } else {
+                Rings::default()
+            },
             instructions: Rings { user, kernel },
             addresses: wants.addresses.into_iter().map(VirtAddr).collect(),
-            accesses: Watches { transfers: false, reads, writes },
+            accesses: Watches {
+                transfers: false,
+                reads,
+                writes,
+            },
             ..Self::default()
         }
     }
@@ -82,12 +100,22 @@ pub fn run(trace: &Trace, dispatch: Py<PyAny>, raised: &Rc<Raised>) -> PyResult<
         wants: Subscriptions::default(),
         raised: Rc::clone(raised),
     })));
-    let (kernels, gives_up, mut alert) = (Kernels::default(), |_| raised.any(), None);
+    let kernels = Kernels::default();
+    let gives_up = |_| raised.any();
+    let mut alert = None;
     let mut analyzer = Analyzer::new(&trace.store, &kernels, Backend::Jit).giving_up(&gives_up);
-    let report = analyzer.analyze(&trace.file, &[PASS], &mut |_, finding| match finding.severity {
-        Severity::Alert => _ = alert.get_or_insert(finding.message),
-        _ => raised.call(|py| py.import("warnings")?.call_method1("warn", (finding.message,)).map(drop)),
-    });
+    let report = analyzer.analyze(
+        &trace.file,
+        &[PASS],
+        &mut |_, finding| match finding.severity {
+            Severity::Alert => _ = alert.get_or_insert(finding.message),
+            _ => raised.call(|py| {
+                py.import("warnings")?
+                    .call_method1("warn", (finding.message,))
+                    .map(drop)
+            }),
+        },
+    );
     let verdict = verdict(&report.map_err(failure)?)?;
     alert.map_or(Ok(verdict), |alert| Err(Error::new_err(alert)))
 }
@@ -103,7 +131,12 @@ impl Callbacks {
         let mut answer = None;
         self.raised.call(|py| {
             let call = || self.dispatch.bind(py).call1((name, &self.view, arguments));
-            answer = Some(self.view.get().lend(guest, call)?.extract::<Option<Wants>>()?);
+            answer = Some(
+                self.view
+                    .get()
+                    .lend(guest, call)?
+                    .extract::<Option<Wants>>()?,
+            );
             Ok(())
         });
         self.wants = match answer {
@@ -115,13 +148,20 @@ impl Callbacks {
         findings.resubscribe();
     }
 
-    fn system_call(&mut self, stage: &str, call: &SystemCall, guest: &Guest, findings: &mut Findings) {
+    fn system_call(
+        &mut self,
+        stage: &str,
+        call: &SystemCall,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) {
         let abi = match call.abi {
             Abi::X86_64 => "x86-64",
             Abi::I386 => "i386",
             Abi::Decree => "decree",
         };
-        let name = syscalls::name(call).map_or_else(|| format!("syscall_{}", call.number), String::from);
+        let name =
+            syscalls::name(call).map_or_else(|| format!("syscall_{}", call.number), String::from);
         let arguments = (
             call.task.as_ref().map(task),
             call.at,
@@ -147,12 +187,16 @@ impl Pass for Callbacks {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         match *event {
-            Event::SystemCallEntry(call) => self.system_call("syscall_entry", call, guest, findings),
+            Event::SystemCallEntry(call) => {
+                self.system_call("syscall_entry", call, guest, findings)
+            }
             Event::SystemCall(call) => self.system_call("syscall", call, guest, findings),
             Event::Life(Ok(Life::Exec)) => self.tell("exec", (), guest, findings),
             Event::Life(Ok(Life::Signal(info))) => self.tell("signal", (info[0],), guest, findings),
             Event::Life(Ok(&Life::Exit { status, .. })) => {
-                let status = status.signal().map_or(status.code().unwrap_or(0).into(), |signal| -signal.0);
+                let status = status
+                    .signal()
+                    .map_or(status.code().unwrap_or(0).into(), |signal| -signal.0);
                 self.tell("exit", (status,), guest, findings);
             }
             Event::Switch(Ok(next)) => self.tell("switch", task(next), guest, findings),
@@ -161,7 +205,9 @@ impl Pass for Callbacks {
             }
             Event::Address(address) => self.tell("address", (address.0,), guest, findings),
             Event::Exception(step) => {
-                let Action::Exception { vector, .. } = step.action else { return };
+                let Action::Exception { vector, .. } = step.action else {
+                    return;
+                };
                 self.tell("fault", (step.pc().0, vector), guest, findings);
             }
             Event::Instruction(step) => {
@@ -170,7 +216,12 @@ impl Pass for Callbacks {
             }
             Event::Access(step, access) => {
                 let pc = step.map(|step| step.pc().0);
-                let arguments = (pc, access.physical.0, access.data.clone(), access.replaced.clone());
+                let arguments = (
+                    pc,
+                    access.physical.0,
+                    access.data.clone(),
+                    access.replaced.clone(),
+                );
                 self.tell("access", arguments, guest, findings);
             }
             _ => {}

@@ -10,13 +10,19 @@ use crate::worker::Raised;
 
 #[pyfunction]
 pub fn diff(py: Python, words: Vec<OsString>) -> PyResult<String> {
-    Raised::during(py, |raised| Ok(embed::diff(words, &|_| raised.any()).map_err(failure)?.to_string()))
+    Raised::during(py, |raised| {
+        Ok(embed::diff(words, &|_| raised.any())
+            .map_err(failure)?
+            .to_string())
+    })
 }
 
 #[pyfunction]
 pub fn export_memory(py: Python, words: Vec<OsString>) -> PyResult<String> {
     Raised::during(py, |raised| {
-        Ok(embed::export_memory(words, &|_| raised.any()).map_err(failure)?.to_string())
+        Ok(embed::export_memory(words, &|_| raised.any())
+            .map_err(failure)?
+            .to_string())
     })
 }
 

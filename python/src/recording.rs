@@ -34,17 +34,32 @@ fn wait(py: Python, status: &Mutex<Receiver<PyResult<u8>>>) -> PyResult<u8> {
 impl Recording {
     /// Returns when the guest is about to run.
     #[new]
-    fn new(py: Python, words: Vec<OsString>, merge_stderr: bool, is_branch: bool) -> PyResult<Self> {
-        let ((its_stdin, stdin), (stdout, its_stdout)) = (io::pipe()?, io::pipe()?);
-        let its_stderr: Box<dyn Write + Send> =
-            if merge_stderr { Box::new(its_stdout.try_clone()?) } else { Box::new(io::stderr()) };
-        let ((tell_ready, ready), (tell_status, status)) = (mpsc::channel(), mpsc::channel());
+    fn new(
+        py: Python,
+        words: Vec<OsString>,
+        merge_stderr: bool,
+        is_branch: bool,
+    ) -> PyResult<Self> {
+        let (its_stdin, stdin) = io::pipe()?;
+        let (stdout, its_stdout) = io::pipe()?;
+        let its_stderr: Box<dyn Write + Send> = if merge_stderr {
+            Box::new(its_stdout.try_clone()?)
+        } else {
+            Box::new(io::stderr())
+        };
+        let (tell_ready, ready) = mpsc::channel();
+        let (tell_status, status) = mpsc::channel();
         worker::spawn(move || {
             let streams = Streams::new(its_stdin, its_stdout, its_stderr);
             let interrupt = streams.interrupter();
             let ready = move |ports: &[Publish]| {
-                let ports =
-                    ports.iter().map(|port| (port.guest_port, port.host.ip().to_string(), port.host.port()));
+                let ports = ports.iter().map(|port| {
+                    (
+                        port.guest_port,
+                        port.host.ip().to_string(),
+                        port.host.port(),
+                    )
+                });
                 tell_ready.send((ports.collect(), interrupt)).is_ok()
             };
             let recorded = if is_branch {
@@ -56,9 +71,17 @@ impl Recording {
         })?;
         let status = Mutex::new(status);
         let Some((ports, interrupt)) = worker::receive(py, &Mutex::new(ready))? else {
-            return Err(wait(py, &status).expect_err("only an error comes before the guest is ready"));
+            return Err(
+                wait(py, &status).expect_err("only an error comes before the guest is ready")
+            );
         };
-        Ok(Self { stdin: stdin.into_raw_fd(), stdout: stdout.into_raw_fd(), ports, interrupt, status })
+        Ok(Self {
+            stdin: stdin.into_raw_fd(),
+            stdout: stdout.into_raw_fd(),
+            ports,
+            interrupt,
+            status,
+        })
     }
 
     fn stop(&self) {

@@ -1,4 +1,5 @@
-//! A replay that stays where it is put. Its machine lives on a thread of its own, which takes orders.
+//! A replay that stays where it is put. Its machine lives on a thread of its own, which takes
+//! orders.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -26,9 +27,16 @@ fn serve(trace: &Trace, orders: Receiver<Order>, interrupted: &AtomicBool) {
     let gives_up = |_| interrupted.load(Ordering::Relaxed);
     let mut replayer = Replayer::new(&trace.store, Backend::Jit);
     replayer.gives_up = &gives_up;
-    let mut timeline = replayer.timeline(&trace.file).map_err(|error| error.to_string());
+    let mut timeline = replayer
+        .timeline(&trace.file)
+        .map_err(|error| error.to_string());
     for order in orders {
-        order(timeline.as_mut().map(|timeline| (timeline, linux.as_ref())).map_err(|why| why.as_str()));
+        order(
+            timeline
+                .as_mut()
+                .map(|timeline| (timeline, linux.as_ref()))
+                .map_err(|why| why.as_str()),
+        );
     }
 }
 
@@ -54,7 +62,9 @@ impl Timeline {
             // It holds until the worker is past this order.
             self.interrupted.store(true, Ordering::Relaxed);
             let interrupted = Arc::clone(&self.interrupted);
-            let _ = self.orders.send(Box::new(move |_| interrupted.store(false, Ordering::Relaxed)));
+            let _ = self.orders.send(Box::new(move |_| {
+                interrupted.store(false, Ordering::Relaxed)
+            }));
         };
         let answer = worker::receive(py, &Mutex::new(receiver)).inspect_err(interrupt)?;
         answer.ok_or_else(|| Error::new_err("the replay's thread has panicked"))?
@@ -78,20 +88,31 @@ impl Timeline {
 impl Timeline {
     #[new]
     fn new(trace: &Trace) -> PyResult<Self> {
-        let (trace, (orders, receiver), interrupted) =
-            (trace.clone(), mpsc::channel(), Arc::<AtomicBool>::default());
+        let trace = trace.clone();
+        let (orders, receiver) = mpsc::channel();
+        let interrupted = Arc::<AtomicBool>::default();
         let heard = Arc::clone(&interrupted);
         worker::spawn(move || serve(&trace, receiver, &heard))?;
-        Ok(Self { orders, interrupted })
+        Ok(Self {
+            orders,
+            interrupted,
+        })
     }
 
     /// One that is refused leaves the machine where it was.
     fn seek(&self, py: Python, at: &str) -> PyResult<()> {
-        let at: At = at.parse().map_err(|why| PyValueError::new_err(format!("{at:?} is no place: {why}")))?;
+        let at: At = at
+            .parse()
+            .map_err(|why| PyValueError::new_err(format!("{at:?} is no place: {why}")))?;
         self.order(py, move |timeline, _| {
             let from = timeline.stretch().map_err(refusal)?.position();
-            let sought = timeline.count_of(at).and_then(|count| timeline.seek(count).map(drop));
-            if sought.as_ref().is_err_and(|error| !matches!(error, SeekError::Replay(_))) {
+            let sought = timeline
+                .count_of(at)
+                .and_then(|count| timeline.seek(count).map(drop));
+            if sought
+                .as_ref()
+                .is_err_and(|error| !matches!(error, SeekError::Replay(_)))
+            {
                 timeline.seek(from).map_err(refusal)?;
             }
             sought.map_err(refusal)
@@ -99,6 +120,8 @@ impl Timeline {
     }
 
     fn seek_to_end(&self, py: Python) -> PyResult<()> {
-        self.order(py, |timeline, _| timeline.seek_to_end().map(drop).map_err(refusal))
+        self.order(py, |timeline, _| {
+            timeline.seek_to_end().map(drop).map_err(refusal)
+        })
     }
 }

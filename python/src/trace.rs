@@ -22,7 +22,8 @@ pub struct Trace {
     pub store: Store,
 }
 
-/// What `replay --json` prints. A replay that falls short must never look clean, so that is an error.
+/// What `replay --json` prints. A replay that falls short must never look clean, so that is an
+/// error.
 pub fn verdict(report: &Report) -> PyResult<String> {
     match report.is_verified() {
         true => Ok(embed::to_json(report).to_string()),
@@ -37,7 +38,11 @@ impl Trace {
         let parts = [vec![path.clone()], later_parts].concat();
         let file = reprise_schema::Trace::open_parts(&parts)
             .with_context(|| format!("cannot read {}", path.display()));
-        Ok(Self { file: file.map_err(failure)?.into(), store: Store::open_default().map_err(failure)?, path })
+        Ok(Self {
+            file: file.map_err(failure)?.into(),
+            store: Store::open_default().map_err(failure)?,
+            path,
+        })
     }
 
     #[getter]
@@ -69,7 +74,11 @@ impl Trace {
             let gives_up = |_| raised.any();
             let mut replayer = Replayer::new(&self.store, Backend::Jit);
             replayer.gives_up = &gives_up;
-            verdict(&replayer.replay_in_segments(&self.file, jobs, &mut sink).map_err(failure)?)
+            verdict(
+                &replayer
+                    .replay_in_segments(&self.file, jobs, &mut sink)
+                    .map_err(failure)?,
+            )
         })
     }
 

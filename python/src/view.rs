@@ -43,7 +43,9 @@ impl View {
                 *lock(self.0) = None;
             }
         }
-        let Source::Callback(loan) = &self.0 else { unreachable!("a timeline has its own guest") };
+        let Source::Callback(loan) = &self.0 else {
+            unreachable!("a timeline has its own guest")
+        };
         *lock(loan) = Some(std::ptr::from_ref(guest).expose_provenance());
         let _recall = Recall(loan);
         work()
@@ -59,11 +61,15 @@ impl View {
             Source::Timeline(timeline) => timeline.get().look(py, look),
             Source::Callback(loan) => {
                 let loan = lock(loan);
-                let address =
-                    loan.ok_or_else(|| Error::new_err("a pass can read the guest only during a callback"))?;
-                // SAFETY: the lender is inside `lend`, where it leaves the guest alone, and cannot return while
-                // we hold the lock. That also keeps other threads out, and nothing borrowed can leave `look`.
-                Ok(look(unsafe { &*std::ptr::with_exposed_provenance(address) }))
+                let address = loan.ok_or_else(|| {
+                    Error::new_err("a pass can read the guest only during a callback")
+                })?;
+                // SAFETY: the lender is inside `lend`, where it leaves the guest alone, and cannot
+                // return while we hold the lock. That also keeps other threads out, and nothing
+                // borrowed can leave `look`.
+                Ok(look(unsafe {
+                    &*std::ptr::with_exposed_provenance(address)
+                }))
             }
         }
     }
@@ -76,7 +82,9 @@ impl View {
         read: impl FnOnce(&Guest, &mut [u8]) -> usize + Send + 'static,
     ) -> PyResult<Vec<u8>> {
         if size > MAX_READ {
-            return Err(PyValueError::new_err(format!("at most 1 GiB is read at once, not {size} bytes")));
+            return Err(PyValueError::new_err(format!(
+                "at most 1 GiB is read at once, not {size} bytes"
+            )));
         }
         self.look(py, move |guest| {
             let mut bytes = vec![0; size];
@@ -115,9 +123,14 @@ impl View {
             ("cr3", cpu.cr3),
             ("cr4", cpu.cr4),
         ];
-        let words =
-            gpr::NAMES.into_iter().zip(cpu.gpr).chain(rest).map(|(name, value)| (name.into(), value.into()));
-        Ok(words.chain((0..).map(|number| format!("xmm{number}")).zip(cpu.fpu.xmm)).collect())
+        let words = gpr::NAMES
+            .into_iter()
+            .zip(cpu.gpr)
+            .chain(rest)
+            .map(|(name, value)| (name.into(), value.into()));
+        Ok(words
+            .chain((0..).map(|number| format!("xmm{number}")).zip(cpu.fpu.xmm))
+            .collect())
     }
 
     fn read(&self, py: Python, address: u64, size: usize) -> PyResult<Vec<u8>> {
@@ -146,7 +159,9 @@ impl View {
     }
 
     fn symbolize(&self, py: Python, address: u64) -> PyResult<Option<String>> {
-        self.look(py, move |guest| Some(guest.symbolize(VirtAddr(address))?.to_string()))
+        self.look(py, move |guest| {
+            Some(guest.symbolize(VirtAddr(address))?.to_string())
+        })
     }
 
     fn kernel_symbol(&self, py: Python, name: String) -> PyResult<Option<u64>> {

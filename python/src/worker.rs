@@ -13,10 +13,12 @@ use reprise_emulator::host::keep_to_one_kind_of_core;
 const PULSE: Duration = Duration::from_millis(50);
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> PyResult<()> {
-    let thread = std::thread::Builder::new().name("reprise".into()).spawn(|| {
-        keep_to_one_kind_of_core();
-        work();
-    });
+    let thread = std::thread::Builder::new()
+        .name("reprise".into())
+        .spawn(|| {
+            keep_to_one_kind_of_core();
+            work();
+        });
     Ok(thread.map(drop)?)
 }
 
@@ -42,12 +44,20 @@ pub struct Raised {
 
 impl Raised {
     /// Does `work` without the GIL.
-    pub fn during<T: Send>(py: Python, work: impl FnOnce(&Rc<Self>) -> PyResult<T> + Send) -> PyResult<T> {
+    pub fn during<T: Send>(
+        py: Python,
+        work: impl FnOnce(&Rc<Self>) -> PyResult<T> + Send,
+    ) -> PyResult<T> {
         py.detach(|| {
             keep_to_one_kind_of_core();
-            let raised = Rc::new(Self { error: OnceCell::new(), looked: Instant::now().into() });
+            let raised = Rc::new(Self {
+                error: OnceCell::new(),
+                looked: Instant::now().into(),
+            });
             let result = work(&raised);
-            raised.error.get().map_or(result, |error| Err(Python::attach(|py| error.clone_ref(py))))
+            raised.error.get().map_or(result, |error| {
+                Err(Python::attach(|py| error.clone_ref(py)))
+            })
         })
     }
 

@@ -18,7 +18,9 @@ pub(crate) struct Bell {
 
 impl Bell {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics while it holds the bell")
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the bell")
     }
 
     pub fn ring(&self) {
@@ -34,7 +36,9 @@ impl Bell {
 
     /// Sleeps unless, or until, the bell has rung since the last wait.
     pub fn wait(&self, timeout: Duration) {
-        let woken = self.changed.wait_timeout_while(self.lock(), timeout, |state| !state.rung);
+        let woken = self
+            .changed
+            .wait_timeout_while(self.lock(), timeout, |state| !state.rung);
         woken.expect("the bell is not poisoned").0.rung = false;
     }
 }

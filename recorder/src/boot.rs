@@ -26,11 +26,19 @@ impl Guest {
     pub const DEFAULT_MEMORY: u64 = 512 << 20;
 
     pub fn kernel(&self) -> NamedImage {
-        NamedImage { name: self.system.kernel_name.clone(), hash: self.system.kernel }
+        NamedImage {
+            name: self.system.kernel_name.clone(),
+            hash: self.system.kernel,
+        }
     }
 
     fn command_line(&self) -> String {
-        [reprise_linux::KERNEL_ARGUMENTS, reprise_guest::KERNEL_ARGUMENTS, &self.append].join(" ")
+        [
+            reprise_linux::KERNEL_ARGUMENTS,
+            reprise_guest::KERNEL_ARGUMENTS,
+            &self.append,
+        ]
+        .join(" ")
     }
 }
 
@@ -38,11 +46,23 @@ impl Recorder<'_> {
     /// The snapshot's name in the store. It leaves out the engine, so each can use the other's.
     pub(crate) fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
         let versions = (MACHINE_VERSION, shimmed.then_some(shim::VERSION));
-        let mut recipe =
-            format!("{versions:?} {} {} {}", guest.system.identity(), guest.memory, guest.command_line())
-                .into_bytes();
+        let mut recipe = format!(
+            "{versions:?} {} {} {}",
+            guest.system.identity(),
+            guest.memory,
+            guest.command_line()
+        )
+        .into_bytes();
         for setting in self.profile.settings() {
-            recipe.extend([setting.name.as_bytes(), setting.rule.as_bytes(), &setting.data, &[]].join(&0));
+            recipe.extend(
+                [
+                    setting.name.as_bytes(),
+                    setting.rule.as_bytes(),
+                    &setting.data,
+                    &[],
+                ]
+                .join(&0),
+            );
         }
         format!("snapshot-{}", ImageId::of(&recipe))
     }
@@ -54,7 +74,11 @@ impl Recorder<'_> {
 
     /// The guest's snapshot, if the store has one that this engine can record from.
     pub fn stored_snapshot(&self, guest: &Guest) -> Result<Option<ImageId>, RecordError> {
-        let usable: &[bool] = if self.engine == Engine::Kvm { &[true] } else { &[true, false] };
+        let usable: &[bool] = if self.engine == Engine::Kvm {
+            &[true]
+        } else {
+            &[true, false]
+        };
         for &shimmed in usable {
             if let Some(id) = self.store.name(&self.snapshot_name(guest, shimmed))? {
                 return Ok(Some(id));
@@ -76,13 +100,21 @@ impl Recorder<'_> {
         self.fresh_snapshot(guest, progress)
     }
 
-    /// Boots the guest, with its kernel at a new address. Later runs start from this snapshot, and the
-    /// one before it stays in the store for its traces.
-    pub fn fresh_snapshot(&self, guest: &Guest, progress: &dyn Fn(&str)) -> Result<ImageId, RecordError> {
+    /// Boots the guest, with its kernel at a new address. Later runs start from this snapshot, and
+    /// the one before it stays in the store for its traces.
+    pub fn fresh_snapshot(
+        &self,
+        guest: &Guest,
+        progress: &dyn Fn(&str),
+    ) -> Result<ImageId, RecordError> {
         let name = &guest.system.kernel_name;
         let image = self.store.get(guest.system.kernel)?;
-        let mut kernel = Kernel::parse(&image).map_err(|error| RecordError::Kernel(name.clone(), error))?;
-        if !guest.append.split_whitespace().any(|word| word == "nokaslr")
+        let mut kernel =
+            Kernel::parse(&image).map_err(|error| RecordError::Kernel(name.clone(), error))?;
+        if !guest
+            .append
+            .split_whitespace()
+            .any(|word| word == "nokaslr")
             && let Err(why) = kernel.randomize(random()?)
         {
             progress(&format!("{name} boots at a fixed address, because {why}"));
@@ -91,17 +123,29 @@ impl Recorder<'_> {
             (Ok(()), _) => true,
             (Err(why), Engine::Kvm) => return Err(RecordError::Unshimmable(name.clone(), why)),
             (Err(why), Engine::Emu) => {
-                progress(&format!("{name} can be recorded only on the emu engine, because {why}"));
+                progress(&format!(
+                    "{name} can be recorded only on the emu engine, because {why}"
+                ));
                 false
             }
         };
 
-        let (initrd, command_line) = (&guest.system.initramfs(self.store)?, &guest.command_line());
-        let machine =
-            Boot { kernel: &kernel, initrd, command_line, memory: guest.memory, seed: random()? }.load()?;
-        progress(&format!("booting {name} once; later runs start from its snapshot"));
+        let initrd = &guest.system.initramfs(self.store)?;
+        let command_line = &guest.command_line();
+        let machine = Boot {
+            kernel: &kernel,
+            initrd,
+            command_line,
+            memory: guest.memory,
+            seed: random()?,
+        }
+        .load()?;
+        progress(&format!(
+            "booting {name} once; later runs start from its snapshot"
+        ));
         let id = self.boot(machine)?;
-        self.store.set_name(&self.snapshot_name(guest, shimmed), id)?;
+        self.store
+            .set_name(&self.snapshot_name(guest, shimmed), id)?;
         Ok(id)
     }
 
@@ -109,6 +153,10 @@ impl Recorder<'_> {
     pub fn boot(&self, snapshot: Snapshot) -> Result<ImageId, RecordError> {
         let world = &mut World::offline(Streams::silent())?;
         self.until_ready(snapshot, Attachments::default(), world, Some(BOOT_TIMEOUT))?
-            .map_err(|Outcome { ending, last_words, .. }| RecordError::Boot { ending, last_words })
+            .map_err(
+                |Outcome {
+                     ending, last_words, ..
+                 }| RecordError::Boot { ending, last_words },
+            )
     }
 }

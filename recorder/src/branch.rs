@@ -12,7 +12,8 @@ use crate::live::{self, Live};
 use crate::{Keeping, Outcome, RecordError, Recorder, World};
 
 pub struct Branch<'a> {
-    /// The earlier trace's header and hash. It must be no pack, which lacks the pages that it did not use.
+    /// The earlier trace's header and hash. It must be no pack, which lacks the pages that it did
+    /// not use.
     pub parent: (&'a Header, ImageId),
     pub state: Checkpoint,
     /// The nanoseconds from that run's start to the state.
@@ -23,10 +24,24 @@ pub struct Branch<'a> {
 
 impl Recorder<'_> {
     /// The recorder must have the parent's profile. Counts and times go on from the parent's.
-    pub fn branch(&self, branch: Branch, world: &mut World, file: File) -> Result<Outcome, RecordError> {
-        let (Branch { parent: (parent, hash), state, time, notes, timeout }, mut cpu) =
-            (branch, (self.new_cpu)()?);
-        let inherited = parent.metadata.iter().filter(|(name, _)| !name.starts_with("parent"));
+    pub fn branch(
+        &self,
+        branch: Branch,
+        world: &mut World,
+        file: File,
+    ) -> Result<Outcome, RecordError> {
+        let Branch {
+            parent: (parent, hash),
+            state,
+            time,
+            notes,
+            timeout,
+        } = branch;
+        let mut cpu = (self.new_cpu)()?;
+        let inherited = parent
+            .metadata
+            .iter()
+            .filter(|(name, _)| !name.starts_with("parent"));
         let header = Header {
             engine: self.engine,
             digest_key: random()?,
@@ -41,7 +56,9 @@ impl Recorder<'_> {
         let mut journal = Journal::new(header, Keeping::default(), move |_| file.try_clone())
             .map_err(RecordError::Create)?;
         let pages = machine.written();
-        machine.write_keyframe(&mut journal.writer, time, &pages).map_err(RecordError::Write)?;
+        machine
+            .write_keyframe(&mut journal.writer, time, &pages)
+            .map_err(RecordError::Write)?;
         Live::new(&machine, &self.profile, world, Some(journal), timeout)?
             .resumed_at(time)
             .record(&mut machine)

@@ -12,7 +12,8 @@ use crate::bell::Bell;
 
 /// Logged times are multiples of this. The nanoseconds below it are noise that does not compress.
 const GRAIN: u64 = 1024;
-/// However slow its instructions are, a counted run takes at most this many times its own time of the host's CPU.
+/// However slow its instructions are, a counted run takes at most this many times its own time of
+/// the host's CPU.
 const SLOWEST: u64 = 16;
 
 pub(crate) struct Clock {
@@ -26,23 +27,34 @@ pub(crate) struct Clock {
 }
 
 fn cpu_time() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).map_or(0, |time| time.as_nanos() as u64)
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))
+        .map_or(0, |time| time.as_nanos() as u64)
 }
 
 impl Clock {
     pub fn new(in_dialogue: bool, retired: Option<u64>) -> Self {
         let counted = retired.filter(|_| in_dialogue);
-        Self { start: Instant::now(), in_dialogue, cpu_start: cpu_time(), counted, skipped: 0 }
+        Self {
+            start: Instant::now(),
+            in_dialogue,
+            cpu_start: cpu_time(),
+            counted,
+            skipped: 0,
+        }
     }
 
     pub fn now(&self) -> u64 {
-        let worked = self.counted.unwrap_or_else(|| self.start.elapsed().as_nanos() as u64);
+        let worked = self
+            .counted
+            .unwrap_or_else(|| self.start.elapsed().as_nanos() as u64);
         (worked + self.skipped) / GRAIN * GRAIN
     }
 
     pub fn count(&mut self, retired: Option<u64>) {
         if let (Some(counted), Some(retired)) = (&mut self.counted, retired) {
-            *counted = retired.max(cpu_time().saturating_sub(self.cpu_start) / SLOWEST).max(*counted);
+            *counted = retired
+                .max(cpu_time().saturating_sub(self.cpu_start) / SLOWEST)
+                .max(*counted);
         }
     }
 
@@ -53,6 +65,10 @@ impl Clock {
     /// Lets this much time pass, unless the bell rings.
     pub fn wait(&mut self, time: u64, bell: &Bell) {
         let time = time.next_multiple_of(GRAIN);
-        if self.in_dialogue { self.skipped += time } else { bell.wait(Duration::from_nanos(time)) }
+        if self.in_dialogue {
+            self.skipped += time
+        } else {
+            bell.wait(Duration::from_nanos(time))
+        }
     }
 }

@@ -44,13 +44,19 @@ impl Recorder<'_> {
     ) -> Result<Dialogue<'a>, RecordError> {
         // Hardware serves one machine.
         let used = cache.cpu.take().filter(|cpu| cpu.retired().is_some());
-        let (cpu, timeout) = (cache.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?), run.timeout);
+        let cpu = cache.cpu.insert(used.map_or_else(&self.new_cpu, Ok)?);
+        let timeout = run.timeout;
         let (machine, header) = self.begin(&mut **cpu, run)?;
         cache.images = self.hold(header.images());
         let open = |file: File| Journal::new(header, Keeping::default(), move |_| file.try_clone());
         let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
-        let world = cache.world.insert(World::unplugged(Streams::for_dialogue()));
-        Ok(Dialogue { live: Live::new(&machine, &self.profile, world, journal, timeout)?, machine })
+        let world = cache
+            .world
+            .insert(World::unplugged(Streams::for_dialogue()));
+        Ok(Dialogue {
+            live: Live::new(&machine, &self.profile, world, journal, timeout)?,
+            machine,
+        })
     }
 }
 
@@ -76,14 +82,23 @@ impl Dialogue<'_> {
         }
         Ok(match self.live.world.streams.take_output() {
             Some((stream, bytes)) => Heard::Output(stream, bytes),
-            None => self.live.outcome(&self.machine).map_or(Heard::Nothing, Heard::Ended),
+            None => self
+                .live
+                .outcome(&self.machine)
+                .map_or(Heard::Nothing, Heard::Ended),
         })
     }
 
     /// Adds to the trace, unless the run has ended.
     pub fn note(&mut self, notes: &[Note]) -> Result<(), RecordError> {
         let is_open = self.live.tally.ending.is_none();
-        self.live.write(|journal| if is_open { journal.writer.notes(notes) } else { Ok(()) })
+        self.live.write(|journal| {
+            if is_open {
+                journal.writer.notes(notes)
+            } else {
+                Ok(())
+            }
+        })
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use reprise_schema::Kind;
 
 const SECOND: u64 = 1_000_000_000;
-/// The state is proven whenever the guest has run for this long, which bounds the replayer's search.
+/// The state is proven whenever the guest has run for this long, which bounds the replayer's
+/// search.
 const PROOF_WORK: u64 = SECOND;
 /// And at least this often. A proof would be most of what a sleeping guest logs.
 const PROOF_INTERVAL: u64 = 30 * SECOND;
@@ -58,7 +59,10 @@ pub(crate) struct Duties {
 
 impl Duties {
     pub fn new(keeping: Keeping) -> Self {
-        Self { keeping, ..Self::default() }
+        Self {
+            keeping,
+            ..Self::default()
+        }
     }
 
     pub fn logged(&mut self, kind: &Kind, now: Extent) {
@@ -76,21 +80,30 @@ impl Duties {
 
     /// `now` is when the writing ended, so that a slow keyframe still leaves the guest its time.
     pub fn written(&mut self, duty: Duty, now: Extent) {
-        (self.keyframe, self.input_since_keyframe) = (now, false);
+        self.keyframe = now;
+        self.input_since_keyframe = false;
         if duty == Duty::Rotation {
             self.rotation = now;
         }
     }
 
     pub fn due(&self, now: Extent) -> Option<Duty> {
-        let Self { keeping, proof, keyframe, rotation, .. } = self;
+        let Self {
+            keeping,
+            proof,
+            keyframe,
+            rotation,
+            ..
+        } = self;
         let passed = |span: Option<Duration>, since: &Extent| {
             span.is_some_and(|span| u128::from(now.time - since.time) >= span.as_nanos())
         };
-        let idle =
-            !self.input_since_keyframe && now.awake - keyframe.awake < (now.time - keyframe.time) / IDLE;
+        let idle = !self.input_since_keyframe
+            && now.awake - keyframe.awake < (now.time - keyframe.time) / IDLE;
         if passed(keeping.part_time, rotation)
-            || keeping.part_size.is_some_and(|size| now.size - rotation.size >= size)
+            || keeping
+                .part_size
+                .is_some_and(|size| now.size - rotation.size >= size)
         {
             Some(Duty::Rotation)
         } else if passed(keeping.keyframes, keyframe) && !idle {
@@ -109,17 +122,44 @@ mod tests {
     use super::*;
 
     fn after(seconds: u64, awake_milliseconds: u64) -> Extent {
-        Extent { time: seconds * SECOND, awake: awake_milliseconds * 1_000_000, size: 0 }
+        Extent {
+            time: seconds * SECOND,
+            awake: awake_milliseconds * 1_000_000,
+            size: 0,
+        }
     }
 
     #[test]
     fn a_keyframe_waits_for_work_or_input() {
-        let mut duties =
-            Duties::new(Keeping { keyframes: Some(Duration::from_secs(10)), ..Keeping::default() });
-        let due = [after(9, 900), after(9, 1000), after(10, 100), after(10, 200), after(60, 100)]
-            .map(|now| duties.due(now));
-        assert_eq!(due, [None, Some(Duty::Proof), None, Some(Duty::Keyframe), Some(Duty::Proof)]);
-        duties.logged(&Kind::Input { source: Source::Message, bytes: Vec::new() }, after(1, 1));
+        let mut duties = Duties::new(Keeping {
+            keyframes: Some(Duration::from_secs(10)),
+            ..Keeping::default()
+        });
+        let due = [
+            after(9, 900),
+            after(9, 1000),
+            after(10, 100),
+            after(10, 200),
+            after(60, 100),
+        ]
+        .map(|now| duties.due(now));
+        assert_eq!(
+            due,
+            [
+                None,
+                Some(Duty::Proof),
+                None,
+                Some(Duty::Keyframe),
+                Some(Duty::Proof)
+            ]
+        );
+        duties.logged(
+            &Kind::Input {
+                source: Source::Message,
+                bytes: Vec::new(),
+            },
+            after(1, 1),
+        );
         assert_eq!(duties.due(after(10, 100)), Some(Duty::Keyframe));
         duties.written(Duty::Keyframe, after(11, 100));
         assert_eq!(duties.due(after(22, 110)), None);

@@ -30,7 +30,9 @@ pub enum RecordError {
         /// What the kernel or the agent said last. It is the guest's text, and may hold anything.
         last_words: Vec<u8>,
     },
-    #[error("cannot start from snapshot {0}: {1}; remove it from the store, and it will be made again")]
+    #[error(
+        "cannot start from snapshot {0}: {1}; remove it from the store, and it will be made again"
+    )]
     Snapshot(ImageId, SnapshotError),
     #[error(transparent)]
     Memory(SnapshotError),

@@ -29,7 +29,10 @@ impl<'a> Journal<'a> {
         keeping: Keeping,
         mut parts: impl FnMut(u32) -> io::Result<File> + 'a,
     ) -> io::Result<Self> {
-        let header = Header { part: keeping.rotates().into(), ..header };
+        let header = Header {
+            part: keeping.rotates().into(),
+            ..header
+        };
         let file = parts(header.part)?;
         Ok(Self {
             syncer: Syncer::start(&file)?,
@@ -67,7 +70,8 @@ impl<'a> Journal<'a> {
         let mut pages = machine.take_changed();
         if duty == Duty::Rotation {
             self.writer.flush()?;
-            (self.header.part, self.header.previous) = (self.header.part + 1, Some(self.writer.link()));
+            self.header.part += 1;
+            self.header.previous = Some(self.writer.link());
             self.earlier_parts = self.size();
             let file = (self.parts)(self.header.part)?;
             self.syncer.move_to(&file)?;

@@ -19,7 +19,11 @@ const WITNESSES: usize = 8;
 const ATOMIC_STORE: usize = 16;
 
 /// The witnesses for a stop in `state`, or `None` if the stop must not be a landmark.
-pub(crate) fn witnesses(scout: &mut Emulator, ram: &mut Ram, state: &CpuState) -> Option<Vec<(Word, u64)>> {
+pub(crate) fn witnesses(
+    scout: &mut Emulator,
+    ram: &mut Ram,
+    state: &CpuState,
+) -> Option<Vec<(Word, u64)>> {
     if is_spent_repeat(ram, state) {
         return None;
     }
@@ -54,19 +58,29 @@ pub(crate) fn witnesses(scout: &mut Emulator, ram: &mut Ram, state: &CpuState) -
     }
     let mut ranked: Vec<_> = scores.into_iter().collect();
     ranked.sort_by_key(|&(_, score)| std::cmp::Reverse(score));
-    Some(ranked.into_iter().take(WITNESSES).map(|(witness, _)| witness).collect())
+    Some(
+        ranked
+            .into_iter()
+            .take(WITNESSES)
+            .map(|(witness, _)| witness)
+            .collect(),
+    )
 }
 
 /// The x87 and SSE registers and each word stored to so far, with their values.
 fn touched_words(run: &DryRun) -> BTreeMap<Word, u64> {
-    // Each x87 register has a word of mantissa and one of exponent and padding, which KVM may not keep.
+    // Each x87 register has a word of mantissa and one of exponent and padding, which KVM may not
+    // keep.
     let registers = (4..20).step_by(2).chain(20..52).map(Word::Fpu);
     let stored = run
         .stores()
         .iter()
         .flat_map(|(at, old)| (at.0 & !7..at.0 + old.len() as u64).step_by(8))
         .map(Word::Ram);
-    registers.chain(stored).filter_map(|word| Some((word, run.state().word(word, run.ram())?))).collect()
+    registers
+        .chain(stored)
+        .filter_map(|word| Some((word, run.state().word(word, run.ram())?)))
+        .collect()
 }
 
 /// A software CPU can stop after a REP's last iteration but before its end. The emulator cannot.

@@ -66,7 +66,9 @@ pub(crate) struct Live<'a> {
 }
 
 pub(crate) fn wall_clock() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_nanos() as u64)
 }
 
 impl<'a> Live<'a> {
@@ -86,7 +88,9 @@ impl<'a> Live<'a> {
             journal,
             tally: Tally::default(),
             stops: 0,
-            timeout: timeout.and_then(|timeout| timeout.as_nanos().try_into().ok()).unwrap_or(u64::MAX),
+            timeout: timeout
+                .and_then(|timeout| timeout.as_nanos().try_into().ok())
+                .unwrap_or(u64::MAX),
             slept: 0,
             next_report: REPORT_INTERVAL,
             guest_time: 0,
@@ -96,11 +100,20 @@ impl<'a> Live<'a> {
         })
     }
 
-    /// For a machine that has run this long before. Its agent may be waiting, and to wake one that is not does no harm.
+    /// For a machine that has run this long before. Its agent may be waiting, and to wake one that
+    /// is not does no harm.
     pub fn resumed_at(mut self, time: u64) -> Self {
         self.clock.skip(time);
-        let (slept, guest_time, timeout) = (time, time, self.timeout.saturating_add(time));
-        Self { slept, guest_time, timeout, waiting: Some(1), ..self }
+        let slept = time;
+        let guest_time = time;
+        let timeout = self.timeout.saturating_add(time);
+        Self {
+            slept,
+            guest_time,
+            timeout,
+            waiting: Some(1),
+            ..self
+        }
     }
 
     pub fn record(mut self, machine: &mut Machine) -> Result<Outcome> {
@@ -108,7 +121,9 @@ impl<'a> Live<'a> {
         let finished = self.write(|journal| journal.finish());
         self.deliver_output();
         ran.and(finished)?;
-        Ok(self.outcome(machine).expect("a recording goes on until it ends"))
+        Ok(self
+            .outcome(machine)
+            .expect("a recording goes on until it ends"))
     }
 
     /// Waits for the guest's last output to be read, but not past the timeout or a signal.
@@ -123,7 +138,10 @@ impl<'a> Live<'a> {
     }
 
     pub fn write(&mut self, action: impl FnOnce(&mut Journal) -> io::Result<()>) -> Result<()> {
-        self.journal.as_mut().map_or(Ok(()), action).map_err(RecordError::Write)
+        self.journal
+            .as_mut()
+            .map_or(Ok(()), action)
+            .map_err(RecordError::Write)
     }
 
     /// Once the run has ended.
@@ -145,11 +163,16 @@ impl<'a> Live<'a> {
     }
 
     fn extent(&self, time: u64) -> Extent {
-        Extent { time, awake: time - self.slept, size: self.journal.as_ref().map_or(0, Journal::size) }
+        Extent {
+            time,
+            awake: time - self.slept,
+            size: self.journal.as_ref().map_or(0, Journal::size),
+        }
     }
 
     fn append(&mut self, time: u64, kind: Kind) -> Result<()> {
-        let (event, now) = (Event { time, kind }, self.extent(time));
+        let event = Event { time, kind };
+        let now = self.extent(time);
         self.tally.add(&event);
         self.write(|journal| {
             journal.duties.logged(&event.kind, now);
@@ -162,18 +185,27 @@ impl<'a> Live<'a> {
     }
 
     fn host_ending(&self, now: u64) -> Option<Ending> {
-        let interrupted = self.world.streams.interrupted().then_some(Ending::Interrupted);
+        let interrupted = self
+            .world
+            .streams
+            .interrupted()
+            .then_some(Ending::Interrupted);
         interrupted.or((now >= self.timeout).then_some(Ending::TimedOut))
     }
 
     fn must_wake(&self) -> bool {
-        self.waiting.is_some_and(|room| self.world.streams.has_message(room))
+        self.waiting
+            .is_some_and(|room| self.world.streams.has_message(room))
     }
 
     fn due(&self, machine: &Machine) -> Option<u64> {
         let has_input = self.must_wake() || self.world.has_frame() && machine.packet_room() > 0;
         let due = if has_input { 0 } else { machine.due()? };
-        Some(if machine.halted() { due } else { due.max(self.next_interrupt) })
+        Some(if machine.halted() {
+            due
+        } else {
+            due.max(self.next_interrupt)
+        })
     }
 
     fn is_due(&self, machine: &Machine, now: u64) -> bool {
@@ -183,15 +215,27 @@ impl<'a> Live<'a> {
     /// The latest time at which to look at the machine and the host again.
     fn next_look(&self, machine: &Machine, now: u64) -> u64 {
         let times = self.due(machine).into_iter().chain(self.pause);
-        times.fold(self.timeout, u64::min).clamp(now, now + POLL_INTERVAL)
+        times
+            .fold(self.timeout, u64::min)
+            .clamp(now, now + POLL_INTERVAL)
     }
 
     /// What the journal wants, as far as that can be done with the machine as it is.
     fn duty(&self, machine: &mut Machine, now: u64, advances: bool) -> Result<Option<Duty>> {
-        Ok(match self.journal.as_ref().and_then(|journal| journal.duties.due(self.extent(now))) {
-            Some(duty @ (Duty::Keyframe | Duty::Rotation)) if machine.cpu.settled()? => Some(duty),
-            duty => duty.filter(|_| advances || !machine.halted()).map(|_| Duty::Proof),
-        })
+        Ok(
+            match self
+                .journal
+                .as_ref()
+                .and_then(|journal| journal.duties.due(self.extent(now)))
+            {
+                Some(duty @ (Duty::Keyframe | Duty::Rotation)) if machine.cpu.settled()? => {
+                    Some(duty)
+                }
+                duty => duty
+                    .filter(|_| advances || !machine.halted())
+                    .map(|_| Duty::Proof),
+            },
+        )
     }
 
     /// Does whatever is due, if it can be done here. Says whether it logged a moment.
@@ -199,59 +243,102 @@ impl<'a> Live<'a> {
         let now = self.now();
         let ending = self.ending(machine, now);
         let advances = machine.cpu.interruptible() && self.is_due(machine, now);
-        let duty = if ending.is_some() { Some(Duty::Proof) } else { self.duty(machine, now, advances)? };
+        let duty = if ending.is_some() {
+            Some(Duty::Proof)
+        } else {
+            self.duty(machine, now, advances)?
+        };
         if !advances && duty.is_none() {
             return Ok(false);
         }
         let recorded = self.journal.is_some();
         let mut witnesses = Vec::new();
         if let (Place::Landmark, Some(uncounted), true) = (place, &mut self.uncounted, recorded) {
-            let Some(found) = uncounted.describe(machine, now)? else { return Ok(false) };
+            let Some(found) = uncounted.describe(machine, now)? else {
+                return Ok(false);
+            };
             witnesses = found;
         }
 
-        let (mark, mut proof) = (machine.mark()?, None);
+        let mark = machine.mark()?;
+        let mut proof = None;
         if recorded && (duty.is_some() || place == Place::Landmark) {
-            proof = Some(Box::new(Fingerprint { witnesses, ..machine.fingerprint()? }));
+            proof = Some(Box::new(Fingerprint {
+                witnesses,
+                ..machine.fingerprint()?
+            }));
         }
         let count = machine.retired().unwrap_or(machine.synchronous_points());
-        let (time, mut packets) = (self.now(), Vec::new());
+        let time = self.now();
+        let mut packets = Vec::new();
         let action = match (ending, duty) {
             (Some(ending), _) => Action::End(ending),
             (_, Some(Duty::Rotation)) => Action::End(Ending::Rotated),
-            (_, None | Some(Duty::Proof)) if advances => self.advance(machine, time, &mut packets)?,
+            (_, None | Some(Duty::Proof)) if advances => {
+                self.advance(machine, time, &mut packets)?
+            }
             _ => Action::Check,
         };
         if let (Place::Landmark, Some(uncounted)) = (place, &mut self.uncounted) {
             uncounted.described(now, time);
         }
-        self.append(time, Kind::Moment(Moment { place, count, mark, proof, action, packets }))?;
+        self.append(
+            time,
+            Kind::Moment(Moment {
+                place,
+                count,
+                mark,
+                proof,
+                action,
+                packets,
+            }),
+        )?;
         if let Some(duty @ (Duty::Keyframe | Duty::Rotation)) = duty {
             self.write(|journal| journal.keyframe(duty, machine, time))?;
             let now = self.extent(self.now());
-            self.journal.iter_mut().for_each(|journal| journal.duties.written(duty, now));
+            self.journal
+                .iter_mut()
+                .for_each(|journal| journal.duties.written(duty, now));
             // The end of a part is not the run's.
             self.tally.ending = None;
         }
         Ok(true)
     }
 
-    fn advance(&mut self, machine: &mut Machine, time: u64, packets: &mut Vec<Vec<u8>>) -> Result<Action> {
+    fn advance(
+        &mut self,
+        machine: &mut Machine,
+        time: u64,
+        packets: &mut Vec<Vec<u8>>,
+    ) -> Result<Action> {
         let wake = self.must_wake();
         self.waiting.take_if(|_| wake);
-        if let Some(network) = self.world.network.as_mut().filter(|network| network.has_frame()) {
+        if let Some(network) = self
+            .world
+            .network
+            .as_mut()
+            .filter(|network| network.has_frame())
+        {
             let room = machine.packet_room().min(Moment::MAX_PACKETS);
             packets.extend(std::iter::from_fn(|| network.receive()).take(room));
         }
         let vector = machine.advance(time, wake, packets)?;
-        (self.guest_time, self.delivering) = (time, vector.is_some());
+        self.guest_time = time;
+        self.delivering = vector.is_some();
         Ok(Action::Advance { wake, vector })
     }
 
     fn until(&mut self, machine: &Machine, stop: &Stop, at_known_point: bool) -> Until {
         let now = self.now();
-        let (due, look) = (self.is_due(machine, now), self.next_look(machine, now));
-        let wish = Wish { now, due, look, for_input: self.next_interrupt, at_known_point };
+        let due = self.is_due(machine, now);
+        let look = self.next_look(machine, now);
+        let wish = Wish {
+            now,
+            due,
+            look,
+            for_input: self.next_interrupt,
+            at_known_point,
+        };
         match &mut self.uncounted {
             Some(uncounted) => uncounted.until(machine, stop, wish),
             None => Until {
@@ -266,7 +353,11 @@ impl<'a> Live<'a> {
     fn tend(&mut self, now: u64) -> Result<()> {
         self.write(|journal| journal.tick(now))?;
         if let Some(journal) = self.journal.as_ref().filter(|_| now >= self.next_report) {
-            let progress = Progress { extent: self.extent(now), tally: &self.tally, part: journal.part() };
+            let progress = Progress {
+                extent: self.extent(now),
+                tally: &self.tally,
+                part: journal.part(),
+            };
             (self.world.watcher)(&progress);
             self.next_report = (now + 1).next_multiple_of(REPORT_INTERVAL);
         }
@@ -275,9 +366,13 @@ impl<'a> Live<'a> {
 
     fn sleep(&mut self, machine: &Machine) {
         let now = self.now();
-        let flush = self.journal.as_ref().and_then(|journal| journal.writer.due());
+        let flush = self
+            .journal
+            .as_ref()
+            .and_then(|journal| journal.writer.due());
         let until = self.next_look(machine, now).min(flush.unwrap_or(u64::MAX));
-        self.clock.wait(until.saturating_sub(now), self.world.streams.bell());
+        self.clock
+            .wait(until.saturating_sub(now), self.world.streams.bell());
         self.slept += self.now() - now;
     }
 }
@@ -291,7 +386,12 @@ impl Inputs for Live<'_> {
         if let Some(uncounted) = &self.uncounted {
             uncounted.pacer.disarm();
             if machine.alarm_rang() {
-                self.append(self.now(), Kind::Alarm { ticks: clock::ticks(&machine.ram) })?;
+                self.append(
+                    self.now(),
+                    Kind::Alarm {
+                        ticks: clock::ticks(&machine.ram),
+                    },
+                )?;
             }
         }
         // A handler acknowledges its interrupt first thing, so this is about the cost of an exit.
@@ -308,10 +408,16 @@ impl Inputs for Live<'_> {
         }
         loop {
             // Nothing has been done at this stop yet, so the next turn can begin with it.
-            if self.pause.is_some_and(|pause| self.world.streams.has_output() || pause <= self.now()) {
+            if self
+                .pause
+                .is_some_and(|pause| self.world.streams.has_output() || pause <= self.now())
+            {
                 return Ok(Plan::Finish);
             }
-            let place = self.uncounted.as_ref().map_or(Place::Retired, |cpu| cpu.place(machine, stop));
+            let place = self
+                .uncounted
+                .as_ref()
+                .map_or(Place::Retired, |cpu| cpu.place(machine, stop));
             let logged = self.act(machine, place)?;
             self.tend(self.now())?;
             match machine.ending() {
@@ -321,7 +427,11 @@ impl Inputs for Live<'_> {
                 None if machine.halted() && !logged => self.sleep(machine),
                 None if machine.halted() => {}
                 None => {
-                    return Ok(Plan::Run(self.until(machine, stop, logged || place == Place::Synchronous)));
+                    return Ok(Plan::Run(self.until(
+                        machine,
+                        stop,
+                        logged || place == Place::Synchronous,
+                    )));
                 }
             }
         }
@@ -331,16 +441,23 @@ impl Inputs for Live<'_> {
         let bytes = match question {
             Question::Entropy => random::<64>()?.into(),
             // The guest's clock stands where the last interrupt left it, and will catch up.
-            Question::WallClock => {
-                wall_clock().saturating_sub(self.now() - self.guest_time).to_le_bytes().into()
-            }
+            Question::WallClock => wall_clock()
+                .saturating_sub(self.now() - self.guest_time)
+                .to_le_bytes()
+                .into(),
             Question::Message { room } => {
                 let message = self.world.streams.take_message(room);
                 self.waiting = message.is_empty().then_some(room);
                 message
             }
         };
-        self.append(self.now(), Kind::Input { source: question.source(), bytes: bytes.clone() })?;
+        self.append(
+            self.now(),
+            Kind::Input {
+                source: question.source(),
+                bytes: bytes.clone(),
+            },
+        )?;
         Ok(bytes)
     }
 
@@ -350,6 +467,9 @@ impl Inputs for Live<'_> {
     }
 
     fn transmit(&mut self, packet: &[u8]) {
-        self.world.network.iter_mut().for_each(|network| network.transmit(packet));
+        self.world
+            .network
+            .iter_mut()
+            .for_each(|network| network.transmit(packet));
     }
 }

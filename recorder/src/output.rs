@@ -1,4 +1,5 @@
-//! Writing the guest's output on a thread of its own, since a reader may stall for any length of time.
+//! Writing the guest's output on a thread of its own, since a reader may stall for any length of
+//! time.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
@@ -29,7 +30,11 @@ pub enum Undelivered {
 impl Undelivered {
     /// What a failed write means to the user.
     pub fn of(stream: Stream, error: io::Error) -> Option<Self> {
-        let name = if stream == Stream::Stdout { "standard output" } else { "standard error" };
+        let name = if stream == Stream::Stdout {
+            "standard output"
+        } else {
+            "standard error"
+        };
         (error.kind() != ErrorKind::BrokenPipe).then(|| Self::Failed(name, error.into()))
     }
 }
@@ -75,7 +80,10 @@ impl Output {
 
     /// Says whether no more than `bytes` are left to write, now or within `patience`.
     pub fn wait(&self, bytes: usize, patience: Duration) -> bool {
-        let waited = self.0.drained.wait_timeout_while(self.0.lock(), patience, |queue| queue.bytes > bytes);
+        let waited = self
+            .0
+            .drained
+            .wait_timeout_while(self.0.lock(), patience, |queue| queue.bytes > bytes);
         waited.expect("the queue is not poisoned").0.bytes <= bytes
     }
 
@@ -93,19 +101,27 @@ impl Drop for Output {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().expect("nothing panics while it holds the queue")
+        self.queue
+            .lock()
+            .expect("nothing panics while it holds the queue")
     }
 
     fn next(&self) -> Option<(Stream, Vec<u8>)> {
-        let waited = self.filled.wait_while(self.lock(), |queue| queue.chunks.is_empty() && !queue.is_closed);
-        waited.expect("the queue is not poisoned").chunks.pop_front()
+        let waited = self.filled.wait_while(self.lock(), |queue| {
+            queue.chunks.is_empty() && !queue.is_closed
+        });
+        waited
+            .expect("the queue is not poisoned")
+            .chunks
+            .pop_front()
     }
 
     fn write_all(&self, mut sinks: [Option<Sink>; 3], on_closed: impl Fn(Stream)) {
         while let Some((stream, bytes)) = self.next() {
             let sink = &mut sinks[stream as usize];
-            let written =
-                sink.as_mut().map_or(Ok(()), |sink| sink.write_all(&bytes).and_then(|()| sink.flush()));
+            let written = sink.as_mut().map_or(Ok(()), |sink| {
+                sink.write_all(&bytes).and_then(|()| sink.flush())
+            });
             if let Err(error) = written {
                 *sink = None;
                 on_closed(stream);

@@ -1,8 +1,8 @@
 //! Getting the attention of a CPU that cannot count, from another thread.
 //!
-//! First the pacer lowers the alarm, so that the guest stops itself at its next system call or clock
-//! read: that is cheap to log. Only a guest that makes neither is kicked, and kicked again until the
-//! recorder has a stop that it can describe.
+//! First the pacer lowers the alarm, so that the guest stops itself at its next system call or
+//! clock read: that is cheap to log. Only a guest that makes neither is kicked, and kicked again
+//! until the recorder has a stop that it can describe.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
@@ -50,7 +50,9 @@ pub(crate) struct Pacer {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Schedule> {
-        self.schedule.lock().expect("nothing panics while it holds the schedule")
+        self.schedule
+            .lock()
+            .expect("nothing panics while it holds the schedule")
     }
 
     fn keep_time(&self, kick: &dyn Fn()) {
@@ -66,14 +68,24 @@ impl Shared {
             }
             schedule.next_look = schedule.alarm.or(schedule.kick).unwrap_or(now + IDLE);
             let sleep = schedule.next_look.saturating_duration_since(Instant::now());
-            schedule = self.changed.wait_timeout(schedule, sleep).expect("the schedule is not poisoned").0;
+            schedule = self
+                .changed
+                .wait_timeout(schedule, sleep)
+                .expect("the schedule is not poisoned")
+                .0;
         }
     }
 
     /// Sets the alarm and the kick from the recall.
     fn plan(&self, schedule: &mut Schedule) {
-        let (Some(recall), now) = (schedule.recall, Instant::now()) else { return };
-        let at = if schedule.rung { recall.at.min(recall.for_input) } else { recall.at };
+        let (Some(recall), now) = (schedule.recall, Instant::now()) else {
+            return;
+        };
+        let at = if schedule.rung {
+            recall.at.min(recall.for_input)
+        } else {
+            recall.at
+        };
         let kick = (at.max(now) + GRACE).max(recall.first_kick);
         schedule.kick = Some(schedule.kick.map_or(kick, |planned| planned.min(kick)));
         schedule.alarm = Some(at).filter(|&at| at > now);
@@ -103,10 +115,18 @@ impl Pacer {
             next_look: Instant::now(),
             over: false,
         };
-        let shared = Arc::new(Shared { schedule: Mutex::new(schedule), changed: Condvar::new(), alarm });
-        let (theirs, bells) = (Arc::clone(&shared), Arc::downgrade(&shared));
+        let shared = Arc::new(Shared {
+            schedule: Mutex::new(schedule),
+            changed: Condvar::new(),
+            alarm,
+        });
+        let theirs = Arc::clone(&shared);
+        let bells = Arc::downgrade(&shared);
         bell.connect(move || bells.upgrade().iter().for_each(|shared| shared.hurry()));
-        Self { shared, thread: Some(thread::spawn(move || theirs.keep_time(&*kick))) }
+        Self {
+            shared,
+            thread: Some(thread::spawn(move || theirs.keep_time(&*kick))),
+        }
     }
 
     pub fn arm(&self, recall: Recall) {
@@ -118,7 +138,10 @@ impl Pacer {
     /// The caller must then look for input, since the bell is forgotten.
     pub fn disarm(&self) {
         let mut schedule = self.shared.lock();
-        (schedule.recall, schedule.rung, schedule.alarm, schedule.kick) = (None, false, None, None);
+        schedule.recall = None;
+        schedule.rung = false;
+        schedule.alarm = None;
+        schedule.kick = None;
         self.shared.alarm.set(ALARM_OFF);
     }
 }

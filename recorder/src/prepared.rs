@@ -25,9 +25,17 @@ pub struct Base {
 
 impl Recorder<'_> {
     /// The guest as it is once booted. It boots now if it is to be `fresh`, or never has.
-    pub fn base(&self, guest: &Guest, fresh: bool, progress: &dyn Fn(&str)) -> Result<Base, RecordError> {
-        let snapshot =
-            if fresh { self.fresh_snapshot(guest, progress) } else { self.snapshot(guest, progress) }?;
+    pub fn base(
+        &self,
+        guest: &Guest,
+        fresh: bool,
+        progress: &dyn Fn(&str),
+    ) -> Result<Base, RecordError> {
+        let snapshot = if fresh {
+            self.fresh_snapshot(guest, progress)
+        } else {
+            self.snapshot(guest, progress)
+        }?;
         let shimmed = self.store.name(&self.snapshot_name(guest, true))?.is_some();
         let profile = self.profile.settings();
         Ok(Base {
@@ -48,11 +56,17 @@ impl Base {
     }
 
     pub fn prepared(store: &Store, name: &str) -> Result<Option<Self>, RecordError> {
-        let Some(id) = store.name(&Self::stored_name(name))? else { return Ok(None) };
+        let Some(id) = store.name(&Self::stored_name(name))? else {
+            return Ok(None);
+        };
         let unusable = |cause: String| RecordError::Prepared(name.into(), cause);
         let json = store.get(id).map_err(|error| unusable(error.to_string()))?;
-        let base: Self = serde_json::from_slice(&json).map_err(|error| unusable(error.to_string()))?;
-        let disk = base.rootfs.as_ref().filter(|rootfs| store.is_damaged(rootfs.image));
+        let base: Self =
+            serde_json::from_slice(&json).map_err(|error| unusable(error.to_string()))?;
+        let disk = base
+            .rootfs
+            .as_ref()
+            .filter(|rootfs| store.is_damaged(rootfs.image));
         match (store.get(base.snapshot), disk) {
             (Err(StoreError::Damaged { path }), _) => {
                 Err(unusable(format!("its snapshot {path:?} is damaged")))

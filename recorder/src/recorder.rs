@@ -58,11 +58,20 @@ impl Run {
     pub fn images(&self) -> Vec<ImageId> {
         let archives = self.job.archives.iter().map(|&(_, id)| id);
         let disk = self.disk.iter().map(|disk| disk.image.hash);
-        [self.snapshot, self.kernel.hash].into_iter().chain(archives).chain(disk).collect()
+        [self.snapshot, self.kernel.hash]
+            .into_iter()
+            .chain(archives)
+            .chain(disk)
+            .collect()
     }
 
     fn archives(&self) -> Vec<NamedImage> {
-        self.job.archives.iter().cloned().map(|(name, hash)| NamedImage { name, hash }).collect()
+        self.job
+            .archives
+            .iter()
+            .cloned()
+            .map(|(name, hash)| NamedImage { name, hash })
+            .collect()
     }
 
     fn open(&self, store: &Store) -> Result<(Snapshot, Attachments), RecordError> {
@@ -70,7 +79,15 @@ impl Run {
             SnapshotError::Ram(RamError::Map(_)) => RecordError::Memory(error),
             _ => RecordError::Snapshot(self.snapshot, error),
         })?;
-        Ok((snapshot, Attachments::open(store, &self.job.description, self.disk.as_ref(), &self.archives())?))
+        Ok((
+            snapshot,
+            Attachments::open(
+                store,
+                &self.job.description,
+                self.disk.as_ref(),
+                &self.archives(),
+            )?,
+        ))
     }
 }
 
@@ -78,8 +95,14 @@ impl<'a> Recorder<'a> {
     /// The `emu` engine.
     pub fn emulated(store: &'a Store, profile: Profile, backend: Backend) -> Self {
         let emulated = profile.clone();
-        let new_cpu = Box::new(move || Ok(Box::new(Emulator::new(emulated.clone(), backend)?) as _));
-        Self { store, engine: Engine::Emu, profile, new_cpu }
+        let new_cpu =
+            Box::new(move || Ok(Box::new(Emulator::new(emulated.clone(), backend)?) as _));
+        Self {
+            store,
+            engine: Engine::Emu,
+            profile,
+            new_cpu,
+        }
     }
 
     pub fn record(
@@ -89,7 +112,8 @@ impl<'a> Recorder<'a> {
         keeping: Keeping,
         parts: Parts,
     ) -> Result<Outcome, RecordError> {
-        let (mut cpu, timeout) = ((self.new_cpu)()?, run.timeout);
+        let mut cpu = (self.new_cpu)()?;
+        let timeout = run.timeout;
         let (mut machine, header) = self.begin(&mut *cpu, run)?;
         let _images = self.hold(header.images());
         let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
@@ -98,7 +122,10 @@ impl<'a> Recorder<'a> {
 
     /// Keeps these from being removed while a trace that names them is written.
     pub(crate) fn hold(&self, images: Vec<ImageId>) -> Vec<Held> {
-        images.into_iter().filter_map(|id| self.store.hold(id).ok()).collect()
+        images
+            .into_iter()
+            .filter_map(|id| self.store.hold(id).ok())
+            .collect()
     }
 
     pub(crate) fn begin<'cpu>(
@@ -127,12 +154,19 @@ impl<'a> Recorder<'a> {
             previous: None,
             metadata: run.metadata,
         };
-        Ok((Machine::new(cpu, snapshot, attachments, &header.digest_key)?, header))
+        Ok((
+            Machine::new(cpu, snapshot, attachments, &header.digest_key)?,
+            header,
+        ))
     }
 
     /// Runs a job that [prepares](reprise_guest::Request::prepare) the guest. Returns the new
     /// snapshot, or else how the run ended without one.
-    pub fn prepare(&self, run: &Run, world: &mut World) -> Result<Result<ImageId, Outcome>, RecordError> {
+    pub fn prepare(
+        &self,
+        run: &Run,
+        world: &mut World,
+    ) -> Result<Result<ImageId, Outcome>, RecordError> {
         let (snapshot, attachments) = run.open(self.store)?;
         let _images = self.hold(run.images());
         self.until_ready(snapshot, attachments, world, run.timeout)

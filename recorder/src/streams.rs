@@ -35,7 +35,12 @@ struct Pending {
 
 impl Pending {
     fn has_message(&self, room: usize) -> bool {
-        !self.control.is_empty() || if self.stdin.is_empty() { self.stdin_ended } else { room > 0 }
+        !self.control.is_empty()
+            || if self.stdin.is_empty() {
+                self.stdin_ended
+            } else {
+                room > 0
+            }
     }
 }
 
@@ -48,7 +53,9 @@ struct Mailbox {
 
 impl Mailbox {
     fn lock(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().expect("nothing panics while it holds the mailbox")
+        self.pending
+            .lock()
+            .expect("nothing panics while it holds the mailbox")
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
@@ -65,7 +72,8 @@ impl Mailbox {
 
     /// Adds a whole message, once the agent is not far behind.
     fn queue(&self, message: Vec<u8>) {
-        let is_full = |pending: &mut Pending| pending.control.len() >= MAX_WAITING && !pending.abandoned;
+        let is_full =
+            |pending: &mut Pending| pending.control.len() >= MAX_WAITING && !pending.abandoned;
         drop(self.changed.wait_while(self.lock(), is_full));
         self.post(|pending| pending.control.push_back(message));
     }
@@ -80,9 +88,9 @@ impl Mailbox {
                 Ok(length) => length,
             };
             self.post(|pending| pending.stdin.extend(&chunk[..length]));
-            let drained = self
-                .changed
-                .wait_while(self.lock(), |pending| !pending.stdin.is_empty() && !pending.abandoned);
+            let drained = self.changed.wait_while(self.lock(), |pending| {
+                !pending.stdin.is_empty() && !pending.abandoned
+            });
             if drained.expect("the mailbox is not poisoned").abandoned {
                 return;
             }
@@ -117,7 +125,10 @@ impl Streams {
     }
 
     /// Standard input brings nothing, not even its end.
-    pub fn without_input(stdout: impl Write + Send + 'static, stderr: impl Write + Send + 'static) -> Self {
+    pub fn without_input(
+        stdout: impl Write + Send + 'static,
+        stderr: impl Write + Send + 'static,
+    ) -> Self {
         let mut streams = Self::default();
         streams.connect(Stream::Stdout, stdout);
         streams.connect(Stream::Stderr, stderr);
@@ -154,21 +165,28 @@ impl Streams {
         streams
     }
 
-    /// From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly, and a second one ends the process.
+    /// From now on SIGINT, SIGTERM and SIGHUP end the recording cleanly, and a second one ends the
+    /// process.
     pub fn watch_signals(&self) -> io::Result<()> {
-        let (mut signals, mailbox) =
-            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?, Arc::clone(&self.mailbox));
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?;
+        let mailbox = Arc::clone(&self.mailbox);
         thread::spawn(move || {
             for signal in &mut signals {
                 mailbox.post(|pending| match (signal, terminal::size()) {
                     (SIGWINCH, Some((rows, columns))) => {
                         pending.control.push_back(
-                            [&[Message::Resize as u8][..], &rows.to_le_bytes(), &columns.to_le_bytes()]
-                                .concat(),
+                            [
+                                &[Message::Resize as u8][..],
+                                &rows.to_le_bytes(),
+                                &columns.to_le_bytes(),
+                            ]
+                            .concat(),
                         );
                     }
                     (SIGWINCH, None) => {}
-                    _ if pending.interrupted => drop(signal_hook::low_level::emulate_default_handler(signal)),
+                    _ if pending.interrupted => {
+                        drop(signal_hook::low_level::emulate_default_handler(signal))
+                    }
                     _ => pending.interrupted = true,
                 });
             }
@@ -182,8 +200,8 @@ impl Streams {
         Box::new(move || mailbox.post(|pending| pending.interrupted = true))
     }
 
-    /// Lets an [`ExecClient`](crate::ExecClient) that names `run` start commands in the guest, until
-    /// this is dropped. Fails with `AddrInUse` if another recording answers to that path.
+    /// Lets an [`ExecClient`](crate::ExecClient) that names `run` start commands in the guest,
+    /// until this is dropped. Fails with `AddrInUse` if another recording answers to that path.
     pub fn accept_execs(&mut self, run: &Path) -> io::Result<()> {
         let mailbox = Arc::clone(&self.mailbox);
         self.relay = Some(Relay::listen(run, move |message| mailbox.queue(message))?);
@@ -209,7 +227,8 @@ impl Streams {
         }
         if stream == Stream::Console {
             self.console_tail.extend(bytes);
-            self.console_tail.drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
+            self.console_tail
+                .drain(..self.console_tail.len().saturating_sub(CONSOLE_TAIL));
         }
         if !self.has_sink[stream as usize] {
             return;
@@ -218,8 +237,11 @@ impl Streams {
             let mailbox = Arc::clone(&self.mailbox);
             Output::start(std::mem::take(&mut self.sinks), move |stream| {
                 if stream != Stream::Console {
-                    mailbox
-                        .post(|pending| pending.control.push_back(vec![Message::Closed as u8, stream as u8]));
+                    mailbox.post(|pending| {
+                        pending
+                            .control
+                            .push_back(vec![Message::Closed as u8, stream as u8])
+                    });
                 }
             })
         };
@@ -228,7 +250,9 @@ impl Streams {
 
     /// Says whether no more than `bytes` of output are left to write, now or within `patience`.
     pub(crate) fn wait_for_output(&self, bytes: usize, patience: Duration) -> bool {
-        self.output.as_ref().is_none_or(|output| output.wait(bytes, patience))
+        self.output
+            .as_ref()
+            .is_none_or(|output| output.wait(bytes, patience))
     }
 
     pub(crate) fn output_failure(&self) -> Option<Undelivered> {
@@ -252,18 +276,19 @@ impl Streams {
 
     /// The next message for the agent, which is empty if there is none.
     pub(crate) fn take_message(&mut self, room: usize) -> Vec<u8> {
-        self.mailbox.change(|pending| match pending.control.pop_front() {
-            Some(message) => message,
-            None if !pending.has_message(room) => Vec::new(),
-            None if pending.stdin.is_empty() => {
-                pending.stdin_ended = false;
-                vec![Message::StdinEnd as u8]
-            }
-            None => [Message::Stdin as u8]
-                .into_iter()
-                .chain(pending.stdin.drain(..room.min(pending.stdin.len())))
-                .collect(),
-        })
+        self.mailbox
+            .change(|pending| match pending.control.pop_front() {
+                Some(message) => message,
+                None if !pending.has_message(room) => Vec::new(),
+                None if pending.stdin.is_empty() => {
+                    pending.stdin_ended = false;
+                    vec![Message::StdinEnd as u8]
+                }
+                None => [Message::Stdin as u8]
+                    .into_iter()
+                    .chain(pending.stdin.drain(..room.min(pending.stdin.len())))
+                    .collect(),
+            })
     }
 
     /// It rings for each message and signal.

@@ -19,26 +19,44 @@ impl Syncer {
     pub fn start(file: &File) -> io::Result<Self> {
         let (parts, receiver) = mpsc::channel();
         let file = file.try_clone()?;
-        let thread =
-            thread::Builder::new().name("sync".into()).spawn(move || keep_synced(file, &receiver))?;
-        Ok(Self { parts: Some(parts), thread: Some(thread) })
+        let thread = thread::Builder::new()
+            .name("sync".into())
+            .spawn(move || keep_synced(file, &receiver))?;
+        Ok(Self {
+            parts: Some(parts),
+            thread: Some(thread),
+        })
     }
 
     /// The part before this one must be complete.
     pub fn move_to(&mut self, file: &File) -> io::Result<()> {
         let file = file.try_clone()?;
-        if self.parts.as_ref().is_some_and(|parts| parts.send(file).is_ok()) { Ok(()) } else { self.finish() }
+        if self
+            .parts
+            .as_ref()
+            .is_some_and(|parts| parts.send(file).is_ok())
+        {
+            Ok(())
+        } else {
+            self.finish()
+        }
     }
 
     /// Fails if a sync has. The kernel reports a failed write only once.
     pub fn check(&mut self) -> io::Result<()> {
-        if self.thread.as_ref().is_some_and(JoinHandle::is_finished) { self.finish() } else { Ok(()) }
+        if self.thread.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.finish()
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns once all that has been written is on the disk.
     pub fn finish(&mut self) -> io::Result<()> {
         self.parts = None;
-        self.thread.take().map_or(Ok(()), |thread| thread.join().expect("syncing does not panic"))
+        self.thread.take().map_or(Ok(()), |thread| {
+            thread.join().expect("syncing does not panic")
+        })
     }
 }
 

@@ -11,7 +11,9 @@ use rustix::termios::{self, OptionalActions, Termios};
 
 /// Rows and columns.
 pub(crate) fn size() -> Option<(u16, u16)> {
-    termios::tcgetwinsize(io::stdout()).ok().map(|size| (size.ws_row, size.ws_col))
+    termios::tcgetwinsize(io::stdout())
+        .ok()
+        .map(|size| (size.ws_row, size.ws_col))
 }
 
 /// Whether this process is in the foreground of `stream`, if that is its terminal.
@@ -46,7 +48,11 @@ impl RawMode {
     pub fn terminal() -> Option<Terminal> {
         let (rows, columns) = size()?;
         let foreground = is_in_foreground(io::stdin())?;
-        foreground.then(|| Terminal { rows, columns, stderr: io::stderr().is_terminal() })
+        foreground.then(|| Terminal {
+            rows,
+            columns,
+            stderr: io::stderr().is_terminal(),
+        })
     }
 
     pub fn enter() -> io::Result<Self> {

@@ -21,7 +21,8 @@ pub(crate) struct Uncounted {
     pub pacer: Pacer,
     scout: Emulator,
     next_landmark: u64,
-    /// The CPU has been asked to stop when interruptible ever since a point that the replayer knows.
+    /// The CPU has been asked to stop when interruptible ever since a point that the replayer
+    /// knows.
     anchored: bool,
 }
 
@@ -70,7 +71,11 @@ impl Uncounted {
         if now < self.next_landmark || !machine.cpu.settled()? {
             return Ok(None);
         }
-        Ok(landmark::witnesses(&mut self.scout, &mut machine.ram, &machine.cpu.state()?))
+        Ok(landmark::witnesses(
+            &mut self.scout,
+            &mut machine.ram,
+            &machine.cpu.state()?,
+        ))
     }
 
     /// A landmark was begun and finished at these times.
@@ -87,11 +92,22 @@ impl Uncounted {
         let interruptible = wish.due && !machine.cpu.interruptible() && worthwhile;
         self.anchored = anchored && interruptible;
         // A window that the replayer can find is on its way, and needs no alarm.
-        let times = if self.anchored { [wish.now + POLL_INTERVAL; 2] } else { [wish.look, wish.for_input] };
+        let times = if self.anchored {
+            [wish.now + POLL_INTERVAL; 2]
+        } else {
+            [wish.look, wish.for_input]
+        };
         let now = Instant::now();
         let instant = |time: u64| now + Duration::from_nanos(time.saturating_sub(wish.now));
         let [at, for_input] = times.map(instant);
-        self.pacer.arm(Recall { at, for_input, first_kick: instant(self.next_landmark) });
-        Until { interruptible, ..Until::default() }
+        self.pacer.arm(Recall {
+            at,
+            for_input,
+            first_kick: instant(self.next_landmark),
+        });
+        Until {
+            interruptible,
+            ..Until::default()
+        }
     }
 }

@@ -25,12 +25,20 @@ impl World {
     pub fn new(streams: Streams, mut network: Network) -> Self {
         let bell = Arc::clone(streams.bell());
         network.start(Arc::new(move || bell.ring()));
-        Self { network: Some(network), ..Self::unplugged(streams) }
+        Self {
+            network: Some(network),
+            ..Self::unplugged(streams)
+        }
     }
 
     /// With no network at all.
     pub(crate) fn unplugged(streams: Streams) -> Self {
-        Self { streams, network: None, watcher: Box::new(|_| {}), unread: None }
+        Self {
+            streams,
+            network: None,
+            watcher: Box::new(|_| {}),
+            unread: None,
+        }
     }
 
     pub(crate) fn has_frame(&self) -> bool {
@@ -44,11 +52,16 @@ impl World {
 
     /// Once a run has ended: why some of the guest's output has not reached whoever was to get it.
     pub fn undelivered(&self) -> Option<Undelivered> {
-        self.streams.output_failure().or(self.unread.map(Undelivered::Unread))
+        self.streams
+            .output_failure()
+            .or(self.unread.map(Undelivered::Unread))
     }
 
     /// `watcher` is told of a recording's progress about once a second.
     pub fn watched_by(self, watcher: impl FnMut(&Progress) + 'static) -> Self {
-        Self { watcher: Box::new(watcher), ..self }
+        Self {
+            watcher: Box::new(watcher),
+            ..self
+        }
     }
 }

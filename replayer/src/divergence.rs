@@ -35,10 +35,16 @@ pub struct Resumption {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Difference {
     #[error("{name} is {replayed:#x}, and was {recorded:#x} when recorded")]
-    Register { name: &'static str, recorded: u64, replayed: u64 },
+    Register {
+        name: &'static str,
+        recorded: u64,
+        replayed: u64,
+    },
     #[error("the general registers or the count of clock reads differ")]
     Registers,
-    #[error("the guest has read the clock {replayed} times, and had {recorded} times when recorded")]
+    #[error(
+        "the guest has read the clock {replayed} times, and had {recorded} times when recorded"
+    )]
     Ticks { recorded: u64, replayed: u64 },
     #[error("the x87 or SSE registers differ")]
     Float,
@@ -51,7 +57,10 @@ pub enum Difference {
     #[error("memory differs in several pages")]
     Memory,
     #[error("the interrupt is {replayed:?}, and was {recorded:?} when recorded")]
-    Interrupt { recorded: Option<u8>, replayed: Option<u8> },
+    Interrupt {
+        recorded: Option<u8>,
+        replayed: Option<u8>,
+    },
     #[error("the guest cannot take the interrupt that it took here when recorded")]
     Uninterruptible,
     #[error("the guest asks for {0}, and did not when recorded")]
@@ -64,7 +73,9 @@ pub enum Difference {
     Ended(Ending),
     #[error("the guest has gone past the log's next point without reaching it")]
     Passed,
-    #[error("the guest has not reached the log's next point in far more instructions than it had time for")]
+    #[error(
+        "the guest has not reached the log's next point in far more instructions than it had time for"
+    )]
     NotFound,
     #[error("the log's next landmark names a word that this machine does not have")]
     NoWitness,
@@ -96,9 +107,19 @@ pub enum Cause {
 
 impl fmt::Display for Divergence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { at, rip, event, last_verified, last_proven, .. } = self;
+        let Self {
+            at,
+            rip,
+            event,
+            last_verified,
+            last_proven,
+            ..
+        } = self;
         let mode = if self.user_mode { "user" } else { "kernel" };
-        writeln!(f, "the replay diverged at instruction {at} (event {event}, {mode} address {rip})")?;
+        writeln!(
+            f,
+            "the replay diverged at instruction {at} (event {event}, {mode} address {rip})"
+        )?;
         for difference in &self.differences {
             writeln!(f, "  - {difference}")?;
         }
@@ -111,21 +132,30 @@ impl fmt::Display for Divergence {
 }
 
 fn register(name: &'static str, recorded: u64, replayed: u64) -> Option<Difference> {
-    (recorded != replayed).then_some(Difference::Register { name, recorded, replayed })
+    (recorded != replayed).then_some(Difference::Register {
+        name,
+        recorded,
+        replayed,
+    })
 }
 
 /// Flags outside `flags` are not compared.
 pub(crate) fn between_marks(recorded: Mark, replayed: Mark, flags: u32) -> Vec<Difference> {
     let differences = [
         register("rip", recorded.rip, replayed.rip),
-        register("rflags", (recorded.flags & flags).into(), (replayed.flags & flags).into()),
+        register(
+            "rflags",
+            (recorded.flags & flags).into(),
+            (replayed.flags & flags).into(),
+        ),
         (recorded.registers != replayed.registers).then_some(Difference::Registers),
     ];
     differences.into_iter().flatten().collect()
 }
 
 pub(crate) fn between_cpus(recorded: &Fingerprint, replayed: &Fingerprint) -> Vec<Difference> {
-    let registers = (0..16).map(|n| register(gpr::NAMES[n], recorded.registers[n], replayed.registers[n]));
+    let registers =
+        (0..16).map(|n| register(gpr::NAMES[n], recorded.registers[n], replayed.registers[n]));
     let rest = [
         (recorded.float != replayed.float).then_some(Difference::Float),
         (recorded.system != replayed.system).then_some(Difference::System),
@@ -133,12 +163,20 @@ pub(crate) fn between_cpus(recorded: &Fingerprint, replayed: &Fingerprint) -> Ve
     registers.chain(rest).flatten().collect()
 }
 
-pub(crate) fn between_memories(recorded: &Fingerprint, replayed: &Fingerprint, ram: &Ram) -> Vec<Difference> {
-    let page = || differing_frame(ram, recorded.memory, replayed.memory).map(|frame| frame.address());
+pub(crate) fn between_memories(
+    recorded: &Fingerprint,
+    replayed: &Fingerprint,
+    ram: &Ram,
+) -> Vec<Difference> {
+    let page =
+        || differing_frame(ram, recorded.memory, replayed.memory).map(|frame| frame.address());
     let differences = [
-        (recorded.ticks != replayed.ticks)
-            .then_some(Difference::Ticks { recorded: recorded.ticks, replayed: replayed.ticks }),
-        (recorded.memory != replayed.memory).then(|| page().map_or(Difference::Memory, Difference::Page)),
+        (recorded.ticks != replayed.ticks).then_some(Difference::Ticks {
+            recorded: recorded.ticks,
+            replayed: replayed.ticks,
+        }),
+        (recorded.memory != replayed.memory)
+            .then(|| page().map_or(Difference::Memory, Difference::Page)),
         (recorded.output != replayed.output).then_some(Difference::Output),
     ];
     differences.into_iter().flatten().collect()

@@ -29,7 +29,11 @@ impl FromStr for At {
         if let Ok(count) = text.trim().replace([',', '_'], "").parse() {
             return Ok(Self::Count(count));
         }
-        let time = text.trim().parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok());
+        let time = text
+            .trim()
+            .parse::<jiff::SignedDuration>()
+            .ok()
+            .and_then(|time| time.try_into().ok());
         time.map(Self::Time)
             .ok_or("give a count of instructions, or a time with its unit, such as 90s or 1h30m")
     }
@@ -52,8 +56,15 @@ mod tests {
     fn a_unit_makes_it_a_time() {
         let milliseconds = |count| Ok(At::Time(Duration::from_millis(count)));
         assert_eq!("1,200_000".parse(), Ok(At::Count(1_200_000)));
-        assert_eq!(["90s", "1.5m", "1m 30s"].map(str::parse), [milliseconds(90_000); 3]);
+        assert_eq!(
+            ["90s", "1.5m", "1m 30s"].map(str::parse),
+            [milliseconds(90_000); 3]
+        );
         assert_eq!("250ms".parse(), milliseconds(250));
-        assert!(["", "1.5", "-3", "-3s", "s", "9x"].iter().all(|text| text.parse::<At>().is_err()));
+        assert!(
+            ["", "1.5", "-3", "-3s", "s", "9x"]
+                .iter()
+                .all(|text| text.parse::<At>().is_err())
+        );
     }
 }

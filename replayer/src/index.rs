@@ -24,28 +24,49 @@ pub(crate) struct Index<'a> {
 
 impl<'a> Index<'a> {
     /// The key covers all that a replay depends on, so that no index is found which would be stale.
-    pub fn new(store: &'a Store, trace: &'a Trace, spacing: Option<Spacing>) -> Result<Self, ReplayError> {
-        let (hash, host) =
-            (trace.hash().map_err(TraceError::Read)?, host::measurement().profile.float.transcendentals);
-        let key = format!("{hash} {FORMAT} {MACHINE_VERSION} {} {host:?}", env!("CARGO_PKG_VERSION"));
-        Ok(Self { store, key: ImageId::of(key.as_bytes()), spacing, trace, events: Arc::default() })
+    pub fn new(
+        store: &'a Store,
+        trace: &'a Trace,
+        spacing: Option<Spacing>,
+    ) -> Result<Self, ReplayError> {
+        let hash = trace.hash().map_err(TraceError::Read)?;
+        let host = host::measurement().profile.float.transcendentals;
+        let key = format!(
+            "{hash} {FORMAT} {MACHINE_VERSION} {} {host:?}",
+            env!("CARGO_PKG_VERSION")
+        );
+        Ok(Self {
+            store,
+            key: ImageId::of(key.as_bytes()),
+            spacing,
+            trace,
+            events: Arc::default(),
+        })
     }
 
     /// Each has a file of its own.
     pub fn of_stretch(&self, origin: &Origin) -> Self {
-        Self { key: ImageId::of(format!("{} {:?}", self.key, origin.name()).as_bytes()), ..self.clone() }
+        Self {
+            key: ImageId::of(format!("{} {:?}", self.key, origin.name()).as_bytes()),
+            ..self.clone()
+        }
     }
 
-    /// An index may take half of the store's budget. A quarter of that is there at once, and the rest
-    /// comes as the trace's events pass, so that the end has checkpoints too.
+    /// An index may take half of the store's budget. A quarter of that is there at once, and the
+    /// rest comes as the trace's events pass, so that the end has checkpoints too.
     pub fn has_room(&self, size: u64, events: u64) -> bool {
         let eighths = size as f64 / (self.store.index_budget / 8) as f64;
-        let all = || *self.events.get_or_init(|| self.trace.events().count() as u64);
+        let all = || {
+            *self
+                .events
+                .get_or_init(|| self.trace.events().count() as u64)
+        };
         eighths <= 1.0 || eighths <= 1.0 + 3.0 * events as f64 / all() as f64
     }
 }
 
-/// The counts of a stretch's landmarks, as far as they have been found. Each has its number in the trace.
+/// The counts of a stretch's landmarks, as far as they have been found. Each has its number in the
+/// trace.
 #[derive(Clone, Default)]
 pub(crate) struct Landmarks {
     first: u64,
@@ -54,7 +75,10 @@ pub(crate) struct Landmarks {
 
 impl Landmarks {
     pub fn from(first: u64) -> Self {
-        Self { first, counts: Vec::new() }
+        Self {
+            first,
+            counts: Vec::new(),
+        }
     }
 
     pub fn get(&self, number: u64) -> Option<u64> {

@@ -1,8 +1,9 @@
 //! Runs a trace again in the emulator, and proves that it is the same run.
 //!
 //! Every logged point is checked as it is reached, and every digest. Nothing here opens a socket or
-//! records, and the host's clock decides only where checkpoints are left. A replay can also go back: to
-//! any instruction, and along the way that a value came, to its origin. It knows nothing of Linux.
+//! records, and the host's clock decides only where checkpoints are left. A replay can also go
+//! back: to any instruction, and along the way that a value came, to its origin. It knows nothing
+//! of Linux.
 #![forbid(unsafe_code)]
 
 mod checkpoints;
@@ -74,7 +75,8 @@ pub enum ReplayError {
     Emulator(io::Error),
     #[error("cannot hold back the guest's output in the temporary folder (TMPDIR names it): {0}")]
     Spool(io::Error),
-    /// Seeks and replays in segments mend this themselves. What an observer has seen cannot be taken back.
+    /// Seeks and replays in segments mend this themselves. What an observer has seen cannot be
+    /// taken back.
     #[error("the trace's index in the cache was wrong, and has been removed; try again")]
     Index,
     #[error("the replay was interrupted")]
@@ -85,7 +87,11 @@ pub enum ReplayError {
 
 impl From<CpuError> for ReplayError {
     fn from(error: CpuError) -> Self {
-        if error.is::<DamagedIndex>() { Self::Index } else { Self::Machine(error) }
+        if error.is::<DamagedIndex>() {
+            Self::Index
+        } else {
+            Self::Machine(error)
+        }
     }
 }
 
@@ -116,8 +122,15 @@ pub struct Report {
 
 impl Report {
     pub fn divergences(&self) -> impl Iterator<Item = &Divergence> {
-        let last = if let Verdict::Diverged(divergence) = &self.verdict { Some(&**divergence) } else { None };
-        self.gaps.iter().map(|(divergence, _)| divergence).chain(last)
+        let last = if let Verdict::Diverged(divergence) = &self.verdict {
+            Some(&**divergence)
+        } else {
+            None
+        };
+        self.gaps
+            .iter()
+            .map(|(divergence, _)| divergence)
+            .chain(last)
     }
 
     /// Whether the whole trace replayed.
@@ -148,9 +161,11 @@ pub struct Replayer<'a> {
     pub store: &'a Store,
     /// Of the checkpoints that it adds to an index.
     pub spacing: Spacing,
-    /// Whether a review adds any. By default not, since a reviewer's work can make any trace seem long.
+    /// Whether a review adds any. By default not, since a reviewer's work can make any trace seem
+    /// long.
     pub indexes_reviews: bool,
-    /// Asked at least every few million instructions. A yes ends the run or the seek with [`ReplayError::Interrupted`].
+    /// Asked at least every few million instructions. A yes ends the run or the seek with
+    /// [`ReplayError::Interrupted`].
     pub gives_up: &'a dyn Fn(Progress) -> bool,
     backend: Backend,
     emulator: Option<Emulator>,
@@ -179,11 +194,17 @@ impl<'a> Replayer<'a> {
         observer: &mut dyn Observer,
     ) -> Result<Report, ReplayError> {
         let index = self.index(trace, Some(self.spacing))?;
-        self.drive_with(trace, index, (), |stretch, _| stretch.show_all(sink, observer), |_, _, _| {})
+        self.drive_with(
+            trace,
+            index,
+            (),
+            |stretch, _| stretch.show_all(sink, observer),
+            |_, _, _| {},
+        )
     }
 
-    /// Proves as much as [`replay`](Self::replay) and gives the same output, on this many threads as far as
-    /// the index goes.
+    /// Proves as much as [`replay`](Self::replay) and gives the same output, on this many threads
+    /// as far as the index goes.
     pub fn replay_in_segments(
         &mut self,
         trace: &Trace,
@@ -191,16 +212,28 @@ impl<'a> Replayer<'a> {
         sink: Sink,
     ) -> Result<Report, ReplayError> {
         let index = self.index(trace, Some(self.spacing))?;
-        self.drive_with(trace, index, (), |stretch, _| segments::run(stretch, jobs.get(), sink), |_, _, _| {})
+        self.drive_with(
+            trace,
+            index,
+            (),
+            |stretch, _| segments::run(stretch, jobs.get(), sink),
+            |_, _, _| {},
+        )
     }
 
-    pub fn review(&mut self, trace: &Trace, reviewer: &mut dyn Reviewer) -> Result<Report, ReplayError> {
+    pub fn review(
+        &mut self,
+        trace: &Trace,
+        reviewer: &mut dyn Reviewer,
+    ) -> Result<Report, ReplayError> {
         let run = |stretch: &mut Stretch, reviewer: &mut &mut dyn Reviewer| {
             stretch.remember()?;
             let shown = stretch.show_all(&mut |_, _| Ok(()), *reviewer);
             // A reviewer may have seen something that it reports only at the end.
             if let Err(ReplayError::Interrupted | ReplayError::Trace(_)) = shown {
-                stretch.machine.show(*reviewer, |reviewer, view| reviewer.finish(view))?;
+                stretch
+                    .machine
+                    .show(*reviewer, |reviewer, view| reviewer.finish(view))?;
                 reviewer.conclude(stretch, true);
             }
             shown
@@ -218,8 +251,8 @@ impl<'a> Replayer<'a> {
         Timeline::new(emulator, setting, trace)
     }
 
-    /// Hands `run` each stretch of a trace in turn, with no index. It returns how the stretch ended, or `None` to
-    /// stop there, which is reported as incomplete.
+    /// Hands `run` each stretch of a trace in turn, with no index. It returns how the stretch
+    /// ended, or `None` to stop there, which is reported as incomplete.
     pub fn drive<E: From<ReplayError>>(
         &mut self,
         trace: &Trace,
@@ -229,12 +262,18 @@ impl<'a> Replayer<'a> {
     }
 
     /// The interpreter is the reference, and so relies on nothing that the JIT found.
-    fn index<'t>(&self, trace: &'t Trace, spacing: Option<Spacing>) -> Result<Option<Index<'t>>, ReplayError>
+    fn index<'t>(
+        &self,
+        trace: &'t Trace,
+        spacing: Option<Spacing>,
+    ) -> Result<Option<Index<'t>>, ReplayError>
     where
         'a: 't,
     {
         let wanted = self.backend == Backend::Jit && self.store.index_budget > 0;
-        wanted.then(|| Index::new(self.store, trace, spacing)).transpose()
+        wanted
+            .then(|| Index::new(self.store, trace, spacing))
+            .transpose()
     }
 
     /// `then` has each stretch once it is known whether that is the last.
@@ -247,7 +286,8 @@ impl<'a> Replayer<'a> {
         then: impl Fn(&mut Stretch, &mut T, bool),
     ) -> Result<Report, E> {
         let mut written = std::mem::take(&mut self.written);
-        let (setting, emulator) = (self.setting(trace, index)?, self.emulator_for(trace)?);
+        let setting = self.setting(trace, index)?;
+        let emulator = self.emulator_for(trace)?;
         let mut report = Report {
             gaps: Vec::new(),
             verdict: Verdict::Incomplete,
@@ -260,13 +300,17 @@ impl<'a> Replayer<'a> {
         while let Some(origin) = next.take() {
             let mut stretch = Stretch::new(emulator, Rc::clone(&setting), &origin)?;
             stretch.machine.ram.expect_writes(&written);
-            let here = Resumption { at: stretch.position(), time: stretch.tally().nanoseconds };
+            let here = Resumption {
+                at: stretch.position(),
+                time: stretch.tally().nanoseconds,
+            };
             match std::mem::replace(&mut report.verdict, Verdict::Incomplete) {
                 Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),
                 _ => report.start = here.at,
             }
             report.verdict = run(&mut stretch, &mut shared)?.unwrap_or(Verdict::Incomplete);
-            (report.instructions, report.tally) = (stretch.position(), stretch.tally().clone());
+            report.instructions = stretch.position();
+            report.tally = stretch.tally().clone();
             if matches!(report.verdict, Verdict::Diverged(_))
                 && let Some(resumed) = origin.after(report.tally.events, report.instructions)?
             {
@@ -280,11 +324,20 @@ impl<'a> Replayer<'a> {
         Ok(report)
     }
 
-    fn setting<'t>(&mut self, trace: &Trace, index: Option<Index<'t>>) -> Result<Rc<Setting<'t>>, ReplayError>
+    fn setting<'t>(
+        &mut self,
+        trace: &Trace,
+        index: Option<Index<'t>>,
+    ) -> Result<Rc<Setting<'t>>, ReplayError>
     where
         'a: 't,
     {
-        Ok(Setting::new(self.store, index, self.gives_up, self.emulator_for(trace)?))
+        Ok(Setting::new(
+            self.store,
+            index,
+            self.gives_up,
+            self.emulator_for(trace)?,
+        ))
     }
 
     fn emulator_for(&mut self, trace: &Trace) -> Result<&mut Emulator, ReplayError> {
@@ -293,7 +346,11 @@ impl<'a> Replayer<'a> {
             return Err(ReplayError::Version(header.machine));
         }
         let profile = Profile::from_settings(&header.profile)?;
-        let emulator = match self.emulator.take().filter(|emulator| *emulator.profile() == profile) {
+        let emulator = match self
+            .emulator
+            .take()
+            .filter(|emulator| *emulator.profile() == profile)
+        {
             Some(emulator) => emulator,
             None => Emulator::new(profile, self.backend).map_err(ReplayError::Emulator)?,
         };

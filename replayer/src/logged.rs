@@ -4,7 +4,9 @@ use reprise_pc::abi::Stream;
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::cpu::{CpuError, CpuState, Stop, Until};
 use reprise_pc::{Inputs, Machine, Plan, Question, VirtAddr, clock};
-use reprise_schema::{Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Place, Spot, Tally};
+use reprise_schema::{
+    Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Place, Spot, Tally,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoints::Checkpoints;
@@ -81,7 +83,8 @@ pub(crate) struct Playback<'a, 'log, 'sink> {
 
 impl<'a> Logged<'a> {
     pub fn new(entries: Entries<'a>, tally: Tally, engine: Engine, machine: &Machine) -> Self {
-        let (alarm, start) = (clock::Alarm::of(&machine.ram), machine.retired().unwrap_or(0));
+        let alarm = clock::Alarm::of(&machine.ram);
+        let start = machine.retired().unwrap_or(0);
         Self {
             entries,
             next: None,
@@ -96,12 +99,26 @@ impl<'a> Logged<'a> {
     }
 
     pub fn cue(&self, machine: &Machine) -> Cue {
-        let Self { over, last_verified, last_proven, .. } = *self;
-        let (spot, budget) =
-            (self.entries.spot(), self.next.as_ref().map(|(_, search)| search.left(machine)));
+        let Self {
+            over,
+            last_verified,
+            last_proven,
+            ..
+        } = *self;
+        let spot = self.entries.spot();
+        let budget = self.next.as_ref().map(|(_, search)| search.left(machine));
         let spot = if budget.is_some() { spot.back() } else { spot };
-        let (tally, ran_transcendental) = (self.tally.clone(), self.ran_transcendental(machine));
-        Cue { spot, budget, tally, over, last_verified, last_proven, ran_transcendental }
+        let tally = self.tally.clone();
+        let ran_transcendental = self.ran_transcendental(machine);
+        Cue {
+            spot,
+            budget,
+            tally,
+            over,
+            last_verified,
+            last_proven,
+            ran_transcendental,
+        }
     }
 
     /// Follows a machine that has been taken there.
@@ -114,9 +131,12 @@ impl<'a> Logged<'a> {
             ran_transcendental: self.ran_transcendental,
             ..
         } = cue;
-        (self.entries, self.next) = (self.entries.at(cue.spot), None);
+        self.entries = self.entries.at(cue.spot);
+        self.next = None;
         if let Some(left) = cue.budget {
-            self.next = self.read_event()?.map(|event| (event, Search::resume(machine, left)));
+            self.next = self
+                .read_event()?
+                .map(|event| (event, Search::resume(machine, left)));
         }
         Ok(())
     }
@@ -136,8 +156,13 @@ impl<'a> Logged<'a> {
         differences: Vec<Difference>,
         cause: Cause,
     ) -> Divergence {
-        let Self { last_verified, last_proven, .. } = *self;
-        let (rip, user_mode) = (VirtAddr(state.rip), state.cpl() == 3);
+        let Self {
+            last_verified,
+            last_proven,
+            ..
+        } = *self;
+        let rip = VirtAddr(state.rip);
+        let user_mode = state.cpl() == 3;
         Divergence {
             last_verified,
             last_proven,
@@ -171,15 +196,24 @@ impl<'a> Logged<'a> {
     }
 
     fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Halt> {
-        let rung = Kind::Alarm { ticks: clock::ticks(&machine.ram) };
-        let (event, _) = self.next.take_if(|(event, _)| event.kind == rung).ok_or(Difference::Alarm)?;
+        let rung = Kind::Alarm {
+            ticks: clock::ticks(&machine.ram),
+        };
+        let (event, _) = self
+            .next
+            .take_if(|(event, _)| event.kind == rung)
+            .ok_or(Difference::Alarm)?;
         self.tally.add(&event);
         self.alarm.set(clock::ALARM_OFF);
         Ok(())
     }
 
     fn verify(&mut self, moment: &Moment, machine: &mut Machine) -> Result<(), Halt> {
-        let compared = if self.engine == Engine::Kvm { !LOADED_FLAGS as u32 } else { u32::MAX };
+        let compared = if self.engine == Engine::Kvm {
+            !LOADED_FLAGS as u32
+        } else {
+            u32::MAX
+        };
         let mut differences = between_marks(moment.mark, machine.mark()?, compared);
         if let Some(proof) = &moment.proof {
             let here = machine.fingerprint()?;
@@ -202,13 +236,29 @@ impl<'a> Logged<'a> {
 
     fn act(&mut self, moment: &Moment, time: u64, machine: &mut Machine) -> Result<(), Halt> {
         // RF lasts only until the next instruction, so it matters only in an interrupt's frame.
-        let interrupts = matches!(moment.action, Action::Advance { vector: Some(_), .. });
-        let loaded = if interrupts { LOADED_FLAGS } else { rflags::ARITHMETIC };
+        let interrupts = matches!(
+            moment.action,
+            Action::Advance {
+                vector: Some(_),
+                ..
+            }
+        );
+        let loaded = if interrupts {
+            LOADED_FLAGS
+        } else {
+            rflags::ARITHMETIC
+        };
         let mut registers = machine.cpu.registers()?;
         registers.rflags = registers.rflags & !loaded | u64::from(moment.mark.flags) & loaded;
         machine.cpu.set_registers(&registers)?;
 
-        let Action::Advance { wake, vector: recorded } = moment.action else { return Ok(()) };
+        let Action::Advance {
+            wake,
+            vector: recorded,
+        } = moment.action
+        else {
+            return Ok(());
+        };
         if !machine.cpu.interruptible() {
             return Err(Difference::Uninterruptible.into());
         }
@@ -238,19 +288,30 @@ impl Inputs for Playback<'_, '_, '_> {
             return Err(Difference::Unrecordable(instruction.clone()).into());
         }
         let position = machine.retired().unwrap_or(0);
-        if (self.gives_up)(Progress { at: position, time: self.log.tally.nanoseconds }) {
+        if (self.gives_up)(Progress {
+            at: position,
+            time: self.log.tally.nanoseconds,
+        }) {
             return Err(Halt::Failed(ReplayError::Interrupted));
         }
         if machine.alarm_rang() && self.log.engine == Engine::Kvm {
             self.log.pass_alarm(machine)?;
         }
         // Only the first state that has a count may stand for it.
-        if std::mem::replace(&mut self.planned, position) < position && self.checkpoints.look(position) {
+        if std::mem::replace(&mut self.planned, position) < position
+            && self.checkpoints.look(position)
+        {
             self.log.next = self.log.take_next(machine)?;
             self.checkpoints.offer(machine, self.log)?;
         }
         while let Some((event, mut search)) = self.log.take_next(machine)? {
-            let landmark = matches!(event.kind, Kind::Moment(Moment { place: Place::Landmark, .. }));
+            let landmark = matches!(
+                event.kind,
+                Kind::Moment(Moment {
+                    place: Place::Landmark,
+                    ..
+                })
+            );
             let number = landmark.then_some(self.log.tally.landmarks);
             let progress = match &event.kind {
                 Kind::Alarm { ticks } if clock::ticks(&machine.ram) > *ticks => {
@@ -269,11 +330,14 @@ impl Inputs for Playback<'_, '_, '_> {
             let pauses = self.pauses(machine, &event, matches!(progress, Approach::Arrived));
             match (progress, &event.kind) {
                 (Approach::Lost(why), Kind::Moment(moment)) => {
-                    return Err(Halt::Diverged([vec![why], search.explain(moment, machine)].concat()));
+                    return Err(Halt::Diverged(
+                        [vec![why], search.explain(moment, machine)].concat(),
+                    ));
                 }
                 (Approach::Lost(why), _) => return Err(why.into()),
                 _ if pauses => {
-                    (self.log.next, self.reached) = (Some((event, search)), true);
+                    self.log.next = Some((event, search));
+                    self.reached = true;
                     return Ok(Plan::Finish);
                 }
                 (Approach::Run(mut until), _) => {
@@ -298,9 +362,13 @@ impl Inputs for Playback<'_, '_, '_> {
 
     fn answer(&mut self, question: Question) -> Result<Vec<u8>, Halt> {
         match self.log.next.take() {
-            Some((ref event @ Event { kind: Kind::Input { source, ref bytes }, .. }, _))
-                if source == question.source() =>
-            {
+            Some((
+                ref event @ Event {
+                    kind: Kind::Input { source, ref bytes },
+                    ..
+                },
+                _,
+            )) if source == question.source() => {
                 self.log.tally.add(event);
                 Ok(bytes.clone())
             }

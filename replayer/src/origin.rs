@@ -6,12 +6,15 @@ use reprise_store::Store;
 
 use crate::ReplayError;
 
-/// Real memory seldom packs better than this, and a trace that is made to fill a disk packs far better.
+/// Real memory seldom packs better than this, and a trace that is made to fill a disk packs far
+/// better.
 const EXPANSION: u64 = 16;
 
 /// The bytes of pages that a trace may have us keep in one temporary file.
 pub(crate) fn temp_budget(trace: &Trace, store: &Store) -> u64 {
-    store.temp_budget.max(trace.size().saturating_mul(EXPANSION))
+    store
+        .temp_budget
+        .max(trace.size().saturating_mul(EXPANSION))
 }
 
 pub(crate) struct Origin<'a> {
@@ -28,8 +31,13 @@ impl<'a> Origin<'a> {
     /// `None` if the trace is cut off before there is anything to start from.
     pub fn first(trace: &'a Trace, store: &Store) -> Result<Option<Self>, ReplayError> {
         let checkpoint = Checkpoint::new(temp_budget(trace, store));
-        let mut origin =
-            Self { trace, checkpoint, entries: trace.entries(), tally: Tally::default(), retired: 0 };
+        let mut origin = Self {
+            trace,
+            checkpoint,
+            entries: trace.entries(),
+            tally: Tally::default(),
+            retired: 0,
+        };
         let opens_with_keyframe = trace.header.pack.is_some() || trace.header.previous.is_some();
         Ok((!opens_with_keyframe || origin.pass_keyframe()?).then_some(origin))
     }
@@ -69,8 +77,10 @@ impl<'a> Origin<'a> {
             match self.entries.next().transpose()? {
                 Some(Entry::Event(event)) => self.tally.add(&event),
                 Some(Entry::Keyframe(keyframe)) => {
-                    self.checkpoint.add_keyframe(&self.trace.header, &keyframe)?;
-                    (self.tally.nanoseconds, missing) = (keyframe.time, Some(keyframe.pages));
+                    self.checkpoint
+                        .add_keyframe(&self.trace.header, &keyframe)?;
+                    self.tally.nanoseconds = keyframe.time;
+                    missing = Some(keyframe.pages);
                 }
                 Some(Entry::Pages(pages)) => {
                     self.checkpoint.add_pages(&pages)?;

@@ -1,7 +1,8 @@
 //! When to leave a checkpoint.
 //!
-//! One guest's instructions take a hundred times as long as another's, and what a user waits for is time. So
-//! the measure is this thread's time on a CPU, and a checkpoint that cost more is followed by a longer run.
+//! One guest's instructions take a hundred times as long as another's, and what a user waits for is
+//! time. So the measure is this thread's time on a CPU, and a checkpoint that cost more is followed
+//! by a longer run.
 
 use std::time::Duration;
 
@@ -10,10 +11,17 @@ use rustix::time::{ClockId, clock_gettime};
 /// Instructions between looks at the clock.
 const LOOK: u64 = 1 << 17;
 /// Those of the index. A trace that replays sooner than the longest gets none.
-const LASTING: Rule =
-    Rule { times_cost: 40, least: Duration::from_millis(200), most: Duration::from_millis(500) };
+const LASTING: Rule = Rule {
+    times_cost: 40,
+    least: Duration::from_millis(200),
+    most: Duration::from_millis(500),
+};
 /// A process's own, which keep a step back short.
-const OWN: Rule = Rule { times_cost: 10, least: Duration::from_millis(30), most: LASTING.most };
+const OWN: Rule = Rule {
+    times_cost: 10,
+    least: Duration::from_millis(30),
+    most: LASTING.most,
+};
 
 /// How much of a replay's time lies between the checkpoints of an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +48,11 @@ struct Timer {
 
 impl Timer {
     fn new(rule: Rule, period: Duration) -> Self {
-        Self { rule, period, spent: Duration::ZERO }
+        Self {
+            rule,
+            period,
+            spent: Duration::ZERO,
+        }
     }
 
     fn is_due(&self) -> bool {
@@ -48,9 +60,18 @@ impl Timer {
     }
 
     fn restart<T>(&mut self, looked: &mut Duration, save: impl FnOnce() -> T) -> T {
-        let (start, saved, Rule { times_cost, least, most }) = (now(), save(), self.rule);
+        let start = now();
+        let saved = save();
+        let Rule {
+            times_cost,
+            least,
+            most,
+        } = self.rule;
         *looked = now();
-        *self = Self::new(self.rule, ((*looked - start) * times_cost).clamp(least, most));
+        *self = Self::new(
+            self.rule,
+            ((*looked - start) * times_cost).clamp(least, most),
+        );
         saved
     }
 }
@@ -70,7 +91,9 @@ pub(crate) struct Pace {
 
 /// The time that this thread has had on a CPU.
 pub fn now() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }
 
 impl Default for Pace {
@@ -84,9 +107,17 @@ impl Pace {
     pub fn new(spacing: Option<Spacing>, indexed: Option<u64>) -> Self {
         let lasting = spacing.map(|spacing| match spacing {
             Spacing::Adaptive => Timer::new(LASTING, LASTING.most),
-            Spacing::Every(time) => Timer::new(Rule { least: time, most: time, ..LASTING }, time),
+            Spacing::Every(time) => Timer::new(
+                Rule {
+                    least: time,
+                    most: time,
+                    ..LASTING
+                },
+                time,
+            ),
         });
-        let (own, furthest) = (Timer::new(OWN, OWN.least), indexed.unwrap_or(0));
+        let own = Timer::new(OWN, OWN.least);
+        let furthest = indexed.unwrap_or(0);
         Self {
             seeks: false,
             own,
@@ -100,7 +131,8 @@ impl Pace {
 
     /// The replay runs on from here, and what the thread did meanwhile does not count.
     pub fn resume(&mut self, position: u64) {
-        (self.position, self.looked) = (position, now());
+        self.position = position;
+        self.looked = now();
     }
 
     pub fn restored(&mut self) {
@@ -116,10 +148,12 @@ impl Pace {
         if position - self.position < LOOK {
             return false;
         }
-        let (from, since) = (self.position, self.looked);
+        let from = self.position;
+        let since = self.looked;
         self.resume(position);
         self.own.spent += self.looked - since;
-        (self.on_new_ground, self.furthest) = (from >= self.furthest, self.furthest.max(position));
+        self.on_new_ground = from >= self.furthest;
+        self.furthest = self.furthest.max(position);
         if let Some(lasting) = self.lasting.as_mut().filter(|_| self.on_new_ground) {
             lasting.spent += self.looked - since;
         }
@@ -140,6 +174,9 @@ impl Pace {
     }
 
     pub fn lasting<T>(&mut self, save: impl FnOnce() -> T) -> T {
-        self.lasting.as_mut().expect("one is due").restart(&mut self.looked, save)
+        self.lasting
+            .as_mut()
+            .expect("one is due")
+            .restart(&mut self.looked, save)
     }
 }

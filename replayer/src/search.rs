@@ -32,26 +32,38 @@ pub(crate) struct Search {
     /// The [`work`] at which it gives up.
     budget: [i64; 2],
     probe: Option<Arc<Probe>>,
-    /// The last lap that passed the probe and the CPU's digests, or else the first that passed the probe.
+    /// The last lap that passed the probe and the CPU's digests, or else the first that passed the
+    /// probe.
     closest: Option<(u64, Fingerprint)>,
 }
 
 /// Instructions run, with a REP's iterations at a discount, and pages hashed or moved.
 fn work(machine: &Machine) -> [i64; 2] {
     let bulk = machine.cpu.repeated();
-    [machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16, machine.pages_handled()].map(u64::cast_signed)
+    [
+        machine.cpu.retired().unwrap_or(0) - bulk + bulk / 16,
+        machine.pages_handled(),
+    ]
+    .map(u64::cast_signed)
 }
 
 impl Search {
     pub fn new(machine: &Machine, elapsed: u64) -> Self {
         let elapsed = elapsed.min(LONGEST_GAP);
-        Self::resume(machine, [FLOOR + elapsed * RATE, LOOKS_FLOOR + elapsed].map(u64::cast_signed))
+        Self::resume(
+            machine,
+            [FLOOR + elapsed * RATE, LOOKS_FLOOR + elapsed].map(u64::cast_signed),
+        )
     }
 
     /// Goes on with what was [`left`](Self::left) of another's budget.
     pub fn resume(machine: &Machine, left: [i64; 2]) -> Self {
         let work = work(machine);
-        Self { budget: [0, 1].map(|kind| work[kind] + left[kind]), probe: None, closest: None }
+        Self {
+            budget: [0, 1].map(|kind| work[kind] + left[kind]),
+            probe: None,
+            closest: None,
+        }
     }
 
     pub fn left(&self, machine: &Machine) -> [i64; 2] {
@@ -68,11 +80,15 @@ impl Search {
         } else if self.left(machine).iter().any(|&left| left < 0) {
             Approach::Lost(Difference::NotFound)
         } else {
-            Approach::Run(Until { retired: machine.retired().map(|now| limit.min(now + SLICE)), ..until })
+            Approach::Run(Until {
+                retired: machine.retired().map(|now| limit.min(now + SLICE)),
+                ..until
+            })
         }
     }
 
-    /// `stop` is why the CPU is where it is. A landmark that has been `resolved` to a count needs no search.
+    /// `stop` is why the CPU is where it is. A landmark that has been `resolved` to a count needs
+    /// no search.
     pub fn toward(
         &mut self,
         moment: &Moment,
@@ -80,8 +96,13 @@ impl Search {
         machine: &mut Machine,
         stop: &Stop,
     ) -> Result<Approach, CpuError> {
-        let (counted, anywhere) = (moment.place == Place::Retired, Until::default());
-        let count = if counted { machine.retired().unwrap_or(0) } else { machine.synchronous_points() };
+        let counted = moment.place == Place::Retired;
+        let anywhere = Until::default();
+        let count = if counted {
+            machine.retired().unwrap_or(0)
+        } else {
+            machine.synchronous_points()
+        };
         let limit = if counted { moment.count } else { u64::MAX };
         if count > moment.count {
             return Ok(Approach::Lost(Difference::Passed));
@@ -100,16 +121,27 @@ impl Search {
         if let Some(at) = resolved {
             return Ok(match machine.retired().unwrap_or(0).cmp(&at) {
                 Ordering::Less => self.onward(machine, at, anywhere),
-                Ordering::Equal if count == moment.count && machine.cpu.settled()? => Approach::Arrived,
+                Ordering::Equal if count == moment.count && machine.cpu.settled()? => {
+                    Approach::Arrived
+                }
                 _ => Approach::Lost(Difference::Passed),
             });
         }
         Ok(match (moment.place, &moment.proof) {
             _ if count < moment.count => self.onward(machine, limit, anywhere),
             (Place::Retired, _) => Approach::Arrived,
-            (Place::Synchronous, _) if matches!(stop, Stop::Device | Stop::Halt) => Approach::Arrived,
+            (Place::Synchronous, _) if matches!(stop, Stop::Device | Stop::Halt) => {
+                Approach::Arrived
+            }
             (Place::Window, _) if machine.cpu.interruptible() => Approach::Arrived,
-            (Place::Window, _) => self.onward(machine, limit, Until { interruptible: true, ..anywhere }),
+            (Place::Window, _) => self.onward(
+                machine,
+                limit,
+                Until {
+                    interruptible: true,
+                    ..anywhere
+                },
+            ),
             (Place::Landmark, Some(proof)) => {
                 self.landmark(VirtAddr(moment.mark.rip), proof, machine, stop)?
             }
@@ -117,7 +149,8 @@ impl Search {
         })
     }
 
-    /// The cheapest test comes first: the CPU's own probe, then its digests, and only then memory's.
+    /// The cheapest test comes first: the CPU's own probe, then its digests, and only then
+    /// memory's.
     fn landmark(
         &mut self,
         rip: VirtAddr,
@@ -129,7 +162,8 @@ impl Search {
             self.budget[1] -= 1;
             if machine.cpu_digests()? == (proof.float, proof.system) || self.closest.is_none() {
                 let here = machine.fingerprint()?;
-                if (here.float, here.system, here.memory) == (proof.float, proof.system, proof.memory)
+                if (here.float, here.system, here.memory)
+                    == (proof.float, proof.system, proof.memory)
                     && machine.cpu.settled()?
                 {
                     return Ok(Approach::Arrived);
@@ -140,24 +174,42 @@ impl Search {
         if clock::ticks(&machine.ram) > proof.ticks {
             return Ok(Approach::Lost(Difference::Passed));
         }
-        // Translated code cannot test such a word, so it would stop at every lap until the budget was spent.
+        // Translated code cannot test such a word, so it would stop at every lap until the budget
+        // was spent.
         if self.probe.is_none() {
             let state = machine.cpu.state()?;
-            if proof.witnesses.iter().any(|&(word, _)| state.word(word, &machine.ram).is_none()) {
+            if proof
+                .witnesses
+                .iter()
+                .any(|&(word, _)| state.word(word, &machine.ram).is_none())
+            {
                 return Ok(Approach::Lost(Difference::NoWitness));
             }
         }
         let probe = self.probe.get_or_insert_with(|| {
-            let words = proof.witnesses.iter().copied().chain([(Word::Ram(clock::TICKS.0), proof.ticks)]);
-            Arc::new(Probe { rip, gpr: proof.registers, words: words.collect() })
+            let words = proof
+                .witnesses
+                .iter()
+                .copied()
+                .chain([(Word::Ram(clock::TICKS.0), proof.ticks)]);
+            Arc::new(Probe {
+                rip,
+                gpr: proof.registers,
+                words: words.collect(),
+            })
         });
-        let until = Until { probe: Some(Arc::clone(probe)), ..Until::default() };
+        let until = Until {
+            probe: Some(Arc::clone(probe)),
+            ..Until::default()
+        };
         Ok(self.onward(machine, u64::MAX, until))
     }
 
     /// What is known of why a moment was missed.
     pub fn explain(&self, moment: &Moment, machine: &Machine) -> Vec<Difference> {
-        let (Some((at, closest)), Some(proof)) = (&self.closest, &moment.proof) else { return Vec::new() };
+        let (Some((at, closest)), Some(proof)) = (&self.closest, &moment.proof) else {
+            return Vec::new();
+        };
         [
             vec![Difference::Closest(*at)],
             between_cpus(proof, closest),

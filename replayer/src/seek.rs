@@ -8,8 +8,8 @@ use reprise_pc::cpu::CpuError;
 
 use crate::{At, Checkpoint, Goal, ReplayError, Stretch};
 
-/// A seek leaves checkpoints ever more often as it nears its goal, down to this distance, since the next
-/// one is likely to go a little way back.
+/// A seek leaves checkpoints ever more often as it nears its goal, down to this distance, since the
+/// next one is likely to go a little way back.
 const NEAR: u64 = 1 << 14;
 
 #[derive(Debug, thiserror::Error)]
@@ -55,20 +55,29 @@ impl<'a> Stretch<'a> {
     }
 
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<(), ReplayError> {
-        self.checkpoints.restore(&mut self.machine, &mut self.log, checkpoint.clone())
+        self.checkpoints
+            .restore(&mut self.machine, &mut self.log, checkpoint.clone())
     }
 
-    /// Goes to the state in which a replay first has this count: before any interrupt or packet that comes there.
+    /// Goes to the state in which a replay first has this count: before any interrupt or packet
+    /// that comes there.
     pub fn seek(&mut self, at: u64) -> Result<(), SeekError> {
         self.reach(at, false)
     }
 
     /// Shows a window of the run to an observer, to whom all of its code is new.
-    pub fn replay(&mut self, window: Range<u64>, observer: &mut dyn Observer) -> Result<(), SeekError> {
+    pub fn replay(
+        &mut self,
+        window: Range<u64>,
+        observer: &mut dyn Observer,
+    ) -> Result<(), SeekError> {
         self.reach(window.start, true)?;
-        self.machine.show(observer, |observer, view| observer.start(view))?;
+        self.machine
+            .show(observer, |observer, view| observer.start(view))?;
         self.advance(window.end, observer)?;
-        Ok(self.machine.show(observer, |observer, view| observer.finish(view))?)
+        Ok(self
+            .machine
+            .show(observer, |observer, view| observer.finish(view))?)
     }
 
     /// If the index proves unsound, it sets out again without.
@@ -85,8 +94,10 @@ impl<'a> Stretch<'a> {
         if let Some(end) = self.end.filter(|&end| at > end) {
             return Err(SeekError::Beyond { at, end });
         }
-        let (nearest, checkpoint) =
-            self.checkpoints.nearest(at).ok_or(SeekError::Before { at, start: self.start() })?;
+        let (nearest, checkpoint) = self.checkpoints.nearest(at).ok_or(SeekError::Before {
+            at,
+            start: self.start(),
+        })?;
         if afresh || !(nearest..=at).contains(&self.position()) || self.log.over {
             self.restore(&checkpoint)?;
         }
@@ -97,7 +108,8 @@ impl<'a> Stretch<'a> {
         while at - self.position() > NEAR {
             let left = at - self.position();
             let due = self.position() + (left - left / 4);
-            // Only a hostile guest stays unsettled for more than an instruction, and it just gets none.
+            // Only a hostile guest stays unsettled for more than an instruction, and it just gets
+            // none.
             for stop in due..due + 4 {
                 self.advance(stop, &mut ()).map_err(|error| match error {
                     SeekError::Beyond { end, .. } => SeekError::Beyond { at, end },
@@ -117,6 +129,10 @@ impl<'a> Stretch<'a> {
             self.run(Goal::At(At::Count(at)), &mut |_, _| Ok(()), observer)?;
         }
         let end = self.position();
-        if end < at { Err(SeekError::Beyond { at, end }) } else { Ok(()) }
+        if end < at {
+            Err(SeekError::Beyond { at, end })
+        } else {
+            Ok(())
+        }
     }
 }

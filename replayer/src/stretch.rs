@@ -33,9 +33,15 @@ impl<'a> Setting<'a> {
         gives_up: &'a dyn Fn(Progress) -> bool,
         emulator: &Emulator,
     ) -> Rc<Self> {
-        let same_transcendentals =
-            emulator.profile().float.transcendentals == host::measurement().profile.float.transcendentals;
-        Rc::new(Self { store, index, gives_up, same_transcendentals, images_sound: Cell::new(false) })
+        let same_transcendentals = emulator.profile().float.transcendentals
+            == host::measurement().profile.float.transcendentals;
+        Rc::new(Self {
+            store,
+            index,
+            gives_up,
+            same_transcendentals,
+            images_sound: Cell::new(false),
+        })
     }
 }
 
@@ -58,9 +64,17 @@ impl<'a> Stretch<'a> {
         setting: Rc<Setting<'a>>,
         origin: &Origin<'a>,
     ) -> Result<Self, ReplayError> {
-        let (trace_file, header) = (origin.trace, &origin.trace.header);
-        let machine = origin.checkpoint.start(cpu, header, setting.store, origin.retired)?;
-        let log = Logged::new(origin.entries.clone(), origin.tally.clone(), header.engine, &machine);
+        let trace_file = origin.trace;
+        let header = &origin.trace.header;
+        let machine = origin
+            .checkpoint
+            .start(cpu, header, setting.store, origin.retired)?;
+        let log = Logged::new(
+            origin.entries.clone(),
+            origin.tally.clone(),
+            header.engine,
+            &machine,
+        );
         let index = setting.index.as_ref().map(|index| index.of_stretch(origin));
         let checkpoints = Checkpoints::new(&log, index, temp_budget(trace_file, setting.store));
         Ok(Self {
@@ -116,10 +130,20 @@ impl<'a> Stretch<'a> {
         sink: Sink,
         observer: &mut dyn Observer,
     ) -> Result<Option<Verdict>, ReplayError> {
-        let (planned, log, checkpoints) = (self.position(), &mut self.log, &mut self.checkpoints);
+        let planned = self.position();
+        let log = &mut self.log;
+        let checkpoints = &mut self.checkpoints;
         checkpoints.pace.resume(planned);
         let gives_up = self.setting.gives_up;
-        let mut inputs = Playback { log, checkpoints, gives_up, goal, sink, reached: false, planned };
+        let mut inputs = Playback {
+            log,
+            checkpoints,
+            gives_up,
+            goal,
+            sink,
+            reached: false,
+            planned,
+        };
         let outcome = self.machine.run(&mut inputs, observer);
         if outcome.is_ok() && inputs.reached {
             return Ok(None);
@@ -129,10 +153,16 @@ impl<'a> Stretch<'a> {
             self.end = Some(self.position());
         }
         Ok(match outcome {
-            Ok(()) => Some(self.log.tally.ending.map_or(Verdict::Incomplete, Verdict::Verified)),
+            Ok(()) => Some(
+                self.log
+                    .tally
+                    .ending
+                    .map_or(Verdict::Incomplete, Verdict::Verified),
+            ),
             Err(Halt::Failed(error)) => return Err(error),
             Err(Halt::Diverged(differences)) => {
-                let (cause, state) = (self.likely_cause(&differences)?, self.machine.cpu.state()?);
+                let cause = self.likely_cause(&differences)?;
+                let state = self.machine.cpu.state()?;
                 if self.checkpoints.promises(self.log.tally.events) {
                     self.discard_index();
                     return Err(ReplayError::Index);
@@ -151,7 +181,9 @@ impl<'a> Stretch<'a> {
     /// The stretch can then only seek.
     pub(crate) fn discard_index(&mut self) {
         self.checkpoints.discard_index(&mut self.machine);
-        (self.log.over, self.end, self.diverged) = (true, None, None);
+        self.log.over = true;
+        self.end = None;
+        self.diverged = None;
     }
 
     /// Runs to the end, and tells `observer` of both ends.
@@ -160,9 +192,11 @@ impl<'a> Stretch<'a> {
         sink: Sink,
         observer: &mut dyn Observer,
     ) -> Result<Option<Verdict>, ReplayError> {
-        self.machine.show(observer, |observer, view| observer.start(view))?;
+        self.machine
+            .show(observer, |observer, view| observer.start(view))?;
         let verdict = self.run(Goal::End, sink, observer)?;
-        self.machine.show(observer, |observer, view| observer.finish(view))?;
+        self.machine
+            .show(observer, |observer, view| observer.finish(view))?;
         Ok(verdict)
     }
 
@@ -171,10 +205,19 @@ impl<'a> Stretch<'a> {
             return Ok(Cause::Unrecordable);
         }
         // An image is mapped once it has been checked, and may have been damaged since.
-        let (Setting { store, same_transcendentals, images_sound, .. }, header) =
-            (&*self.setting, &self.trace_file.header);
+        let Setting {
+            store,
+            same_transcendentals,
+            images_sound,
+            ..
+        } = &*self.setting;
+        let header = &self.trace_file.header;
         if !images_sound.get() {
-            for image in header.images().into_iter().filter(|&image| image != header.kernel.hash) {
+            for image in header
+                .images()
+                .into_iter()
+                .filter(|&image| image != header.kernel.hash)
+            {
                 store.verify(image)?;
             }
             images_sound.set(true);

@@ -33,8 +33,18 @@ impl<'a> Timeline<'a> {
         setting: Rc<Setting<'a>>,
         trace: &'a Trace,
     ) -> Result<Self, SeekError> {
-        let mut timeline = Self { trace, setting, stretch: None, origin: None, gaps: Vec::new(), behind: 0 };
-        timeline.start(cpu, Origin::first(trace, timeline.setting.store)?.ok_or(SeekError::NoStart)?)?;
+        let mut timeline = Self {
+            trace,
+            setting,
+            stretch: None,
+            origin: None,
+            gaps: Vec::new(),
+            behind: 0,
+        };
+        timeline.start(
+            cpu,
+            Origin::first(trace, timeline.setting.store)?.ok_or(SeekError::NoStart)?,
+        )?;
         Ok(timeline)
     }
 
@@ -47,12 +57,19 @@ impl<'a> Timeline<'a> {
     pub fn seek(&mut self, at: u64) -> Result<&mut Stretch<'a>, SeekError> {
         loop {
             self.enter(self.gaps.partition_point(|gap| gap.at < at))?;
-            let (unexplored, stretch) = (self.behind == self.gaps.len(), self.stretch()?);
-            let Err(error) = stretch.seek(at) else { return self.stretch() };
+            let unexplored = self.behind == self.gaps.len();
+            let stretch = self.stretch()?;
+            let Err(error) = stretch.seek(at) else {
+                return self.stretch();
+            };
             match (&error, stretch.diverged) {
                 (&SeekError::Beyond { end, .. }, Some(events)) if unexplored => {
-                    let Some(origin) = self.origin.take() else { return Err(error) };
-                    let Some(next) = origin.after(events, end)? else { return Err(error) };
+                    let Some(origin) = self.origin.take() else {
+                        return Err(error);
+                    };
+                    let Some(next) = origin.after(events, end)? else {
+                        return Err(error);
+                    };
                     GAPS.check(self.gaps.len() + 1)?;
                     self.gaps.push(Gap { events, at: end });
                     self.restart(next, self.gaps.len())?;
@@ -86,9 +103,16 @@ impl<'a> Timeline<'a> {
                 sought => sought.and_then(|()| self.stretch()),
             }?;
             if stretch.has_passed(at) {
-                return Err(SeekError::Request(format!("{at} is before the replay's start or in a gap")));
+                return Err(SeekError::Request(format!(
+                    "{at} is before the replay's start or in a gap"
+                )));
             }
-            stretch.seek(stretch.checkpoints.last_before(time).max(stretch.position()))?;
+            stretch.seek(
+                stretch
+                    .checkpoints
+                    .last_before(time)
+                    .max(stretch.position()),
+            )?;
             match stretch.run(Goal::At(at), &mut |_, _| Ok(()), &mut ())? {
                 None => return Ok(stretch.position()),
                 Some(_) => from = stretch.position() + 1,
@@ -103,7 +127,9 @@ impl<'a> Timeline<'a> {
         }
         let mut origin = Origin::first(self.trace, self.setting.store)?;
         for gap in &self.gaps[..behind] {
-            origin = origin.ok_or(SeekError::NoStart)?.after(gap.events, gap.at)?;
+            origin = origin
+                .ok_or(SeekError::NoStart)?
+                .after(gap.events, gap.at)?;
         }
         self.restart(origin.ok_or(SeekError::NoStart)?, behind)
     }
@@ -118,7 +144,8 @@ impl<'a> Timeline<'a> {
         let mut stretch = Stretch::new(cpu, Rc::clone(&self.setting), &origin)?;
         stretch.remember()?;
         stretch.checkpoints.pace.seeks = true;
-        (self.stretch, self.origin) = (Some(stretch), Some(origin));
+        self.stretch = Some(stretch);
+        self.origin = Some(origin);
         Ok(())
     }
 }

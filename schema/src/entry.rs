@@ -38,7 +38,10 @@ impl Pages {
     pub const SIZE: usize = 4096;
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &[u8; Self::SIZE])> {
-        self.numbers.iter().copied().zip(self.contents.as_chunks().0)
+        self.numbers
+            .iter()
+            .copied()
+            .zip(self.contents.as_chunks().0)
     }
 }
 

@@ -70,7 +70,8 @@ pub struct Mark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// The clock rose to the event's time, perhaps the agent was woken, and perhaps an interrupt came.
+    /// The clock rose to the event's time, perhaps the agent was woken, and perhaps an interrupt
+    /// came.
     Advance {
         wake: bool,
         vector: Option<u8>,
@@ -98,7 +99,10 @@ pub enum Ending {
 impl Ending {
     /// Whether the recorder ended the run, rather than the guest.
     pub fn is_imposed(self) -> bool {
-        matches!(self, Self::TimedOut | Self::Interrupted | Self::Rotated | Self::Cut)
+        matches!(
+            self,
+            Self::TimedOut | Self::Interrupted | Self::Rotated | Self::Cut
+        )
     }
 }
 
@@ -137,8 +141,20 @@ impl Fingerprint {
 
     /// One hash of all RAM, registers and output, to be shown to people.
     pub fn digest(&self) -> String {
-        let rest = [self.ticks, self.float, self.system, self.output, self.memory.sum, self.memory.weighted];
-        let bytes: Vec<u8> = self.registers.iter().chain(&rest).flat_map(|word| word.to_le_bytes()).collect();
+        let rest = [
+            self.ticks,
+            self.float,
+            self.system,
+            self.output,
+            self.memory.sum,
+            self.memory.weighted,
+        ];
+        let bytes: Vec<u8> = self
+            .registers
+            .iter()
+            .chain(&rest)
+            .flat_map(|word| word.to_le_bytes())
+            .collect();
         format!("{:.32}", blake3::hash(&bytes).to_hex().as_str())
     }
 }

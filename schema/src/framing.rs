@@ -19,7 +19,12 @@ pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
 pub type Link = [u8; 32];
 
 pub(crate) fn preamble() -> Vec<u8> {
-    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &OLDEST_READER.to_le_bytes()].concat()
+    [
+        &MAGIC[..],
+        &FORMAT_VERSION.to_le_bytes(),
+        &OLDEST_READER.to_le_bytes(),
+    ]
+    .concat()
 }
 
 pub(crate) fn first_link(preamble: &[u8]) -> Link {

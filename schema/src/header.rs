@@ -70,17 +70,27 @@ pub struct Header {
 }
 
 impl Header {
-    /// The name of the note that says where the window of a pack begins, if that is after its trace's start.
+    /// The name of the note that says where the window of a pack begins, if that is after its
+    /// trace's start.
     pub const WINDOW_NOTE: &str = "window";
 
     pub fn is_window(&self) -> bool {
-        self.pack.is_some() && self.metadata.iter().any(|(name, _)| name == Self::WINDOW_NOTE)
+        self.pack.is_some()
+            && self
+                .metadata
+                .iter()
+                .any(|(name, _)| name == Self::WINDOW_NOTE)
     }
 
     /// The images that replay and analysis look for in the store.
     pub fn images(&self) -> Vec<ImageId> {
-        let named = self.archives.iter().chain(self.disk.as_ref().map(|disk| &disk.image));
-        let all = [self.snapshot, self.kernel.hash].into_iter().chain(named.map(|image| image.hash));
+        let named = self
+            .archives
+            .iter()
+            .chain(self.disk.as_ref().map(|disk| &disk.image));
+        let all = [self.snapshot, self.kernel.hash]
+            .into_iter()
+            .chain(named.map(|image| image.hash));
         all.filter(|_| self.pack.is_none()).collect()
     }
 }

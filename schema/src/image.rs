@@ -17,7 +17,9 @@ impl ImageId {
     }
 
     pub fn of_stream(contents: impl Read) -> io::Result<Self> {
-        Ok(Self(blake3::Hasher::new().update_reader(contents)?.finalize()))
+        Ok(Self(
+            blake3::Hasher::new().update_reader(contents)?.finalize(),
+        ))
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {

@@ -24,7 +24,9 @@ mod generated {
 }
 
 pub use entry::{Entry, Keyframe, Pages, Seal};
-pub use event::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
+pub use event::{
+    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word,
+};
 pub use framing::{FORMAT_VERSION, Link, MAX_MESSAGE_SIZE};
 pub use header::{Disk, Engine, Header, NamedImage, Note, Pack, Setting};
 pub use image::ImageId;

@@ -15,7 +15,14 @@ pub(crate) struct Order {
 
 impl Order {
     pub fn new(header: &Header) -> Self {
-        Self { packed: header.pack.is_some(), first: true, time: 0, pages: 0, ended: false, sealed: false }
+        Self {
+            packed: header.pack.is_some(),
+            first: true,
+            time: 0,
+            pages: 0,
+            ended: false,
+            sealed: false,
+        }
     }
 
     pub fn is_packed(&self) -> bool {
@@ -36,9 +43,11 @@ impl Order {
     pub fn admit(&mut self, entry: &Entry) -> bool {
         let first = std::mem::take(&mut self.first);
         match entry {
-            Entry::Pages(pages) => {
-                self.pages.checked_sub(pages.numbers.len() as u64).map(|left| self.pages = left).is_some()
-            }
+            Entry::Pages(pages) => self
+                .pages
+                .checked_sub(pages.numbers.len() as u64)
+                .map(|left| self.pages = left)
+                .is_some(),
             _ if self.pages > 0 => false,
             Entry::Kernel(_) => self.packed && first,
             Entry::Seal(_) => {
@@ -51,7 +60,13 @@ impl Order {
                 self.reach(keyframe.time)
             }
             Entry::Event(event) => {
-                self.ended = matches!(event.kind, Kind::Moment(Moment { action: Action::End(_), .. }));
+                self.ended = matches!(
+                    event.kind,
+                    Kind::Moment(Moment {
+                        action: Action::End(_),
+                        ..
+                    })
+                );
                 self.reach(event.time)
             }
         }

@@ -1,7 +1,8 @@
 //! Reading a trace, one checked frame at a time, in memory that does not grow with it.
 //!
-//! The parts of a rotated recording, one after another, read as the trace that it would have been without rotation.
-//! The end of each but the last becomes a check, and the keyframe that opens the next is like any other.
+//! The parts of a rotated recording, one after another, read as the trace that it would have been
+//! without rotation. The end of each but the last becomes a check, and the keyframe that opens the
+//! next is like any other.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,7 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::framing::{self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE};
+use crate::framing::{
+    self, CHECK_SIZE, FORMAT_VERSION, Link, MAGIC, MAX_MESSAGE_SIZE, PREAMBLE_SIZE,
+};
 use crate::order::Order;
 use crate::source::Source;
 use crate::{Action, Ending, Entry, Event, Header, ImageId, Kind, Note, wire};
@@ -34,7 +37,9 @@ pub enum TraceError {
         "a file does not follow on from the one before it; give the parts of one recording, in order, with none left out"
     )]
     NotNextPart,
-    #[error("the trace is corrupt in the frame at byte {offset}: {cause}; copy it again from its source")]
+    #[error(
+        "the trace is corrupt in the frame at byte {offset}: {cause}; copy it again from its source"
+    )]
     Corrupt { offset: u64, cause: String },
 }
 
@@ -62,32 +67,54 @@ pub struct Spot {
 impl Spot {
     /// The place before the entry that had just been read.
     pub fn back(self) -> Self {
-        Self { taken: self.taken - 1, ..self }
+        Self {
+            taken: self.taken - 1,
+            ..self
+        }
     }
 }
 
 fn corrupt(offset: u64, cause: impl ToString) -> TraceError {
-    TraceError::Corrupt { offset, cause: cause.to_string() }
+    TraceError::Corrupt {
+        offset,
+        cause: cause.to_string(),
+    }
 }
 
-/// Reads the start of the file that begins at this offset: its format's version, its header, and the place after that.
+/// Reads the start of the file that begins at this offset: its format's version, its header, and
+/// the place after that.
 fn read_header(source: &Source, offset: u64) -> Result<(u16, Header, Cursor), TraceError> {
-    let magic = source.read(offset, MAGIC.len())?.ok_or(TraceError::NotATrace)?;
-    match magic.iter().zip(MAGIC).filter(|&(&found, wanted)| found != wanted).count() {
+    let magic = source
+        .read(offset, MAGIC.len())?
+        .ok_or(TraceError::NotATrace)?;
+    match magic
+        .iter()
+        .zip(MAGIC)
+        .filter(|&(&found, wanted)| found != wanted)
+        .count()
+    {
         0 => {}
         1 => return Err(corrupt(offset, "its magic number is damaged")),
         _ => return Err(TraceError::NotATrace),
     }
-    let preamble = source.read(offset, PREAMBLE_SIZE)?.ok_or(TraceError::NoHeader)?;
-    let [version, oldest_reader] = [8, 10].map(|at| u16::from_le_bytes([preamble[at], preamble[at + 1]]));
+    let preamble = source
+        .read(offset, PREAMBLE_SIZE)?
+        .ok_or(TraceError::NoHeader)?;
+    let [version, oldest_reader] =
+        [8, 10].map(|at| u16::from_le_bytes([preamble[at], preamble[at + 1]]));
     if oldest_reader > version {
         return Err(corrupt(offset, "its version is damaged"));
     }
     if oldest_reader > FORMAT_VERSION {
         return Err(TraceError::Newer(oldest_reader));
     }
-    let mut cursor = Cursor { offset: offset + PREAMBLE_SIZE as u64, link: framing::first_link(&preamble) };
-    let header = cursor.next_in_part(source, wire::header::decode)?.ok_or(TraceError::NoHeader)?;
+    let mut cursor = Cursor {
+        offset: offset + PREAMBLE_SIZE as u64,
+        link: framing::first_link(&preamble),
+    };
+    let header = cursor
+        .next_in_part(source, wire::header::decode)?
+        .ok_or(TraceError::NoHeader)?;
     Ok((version, header, cursor))
 }
 
@@ -97,15 +124,19 @@ impl Trace {
         if !path.metadata().map_err(TraceError::Open)?.is_file() {
             return Err(TraceError::NotATrace);
         }
-        Self::new(Source::new(reprise_base::fs::open(path).map_err(TraceError::Open)?, path)?)
+        Self::new(Source::new(
+            reprise_base::fs::open(path).map_err(TraceError::Open)?,
+            path,
+        )?)
     }
 
-    /// Opens a trace, or these parts of one recording as one. That they follow on from each other is checked as
-    /// they are read.
+    /// Opens a trace, or these parts of one recording as one. That they follow on from each other
+    /// is checked as they are read.
     pub fn open_parts(paths: &[impl AsRef<Path>]) -> Result<Self, TraceError> {
         let (first, rest) = paths.split_first().ok_or(TraceError::NotATrace)?;
         let trace = Self::open(first.as_ref())?;
-        rest.iter().try_for_each(|path| trace.append_part(path.as_ref()))?;
+        rest.iter()
+            .try_for_each(|path| trace.append_part(path.as_ref()))?;
         Ok(trace)
     }
 
@@ -115,7 +146,12 @@ impl Trace {
 
     fn new(source: Source) -> Result<Self, TraceError> {
         let (version, header, after_header) = read_header(&source, 0)?;
-        Ok(Self { source, version, header, after_header })
+        Ok(Self {
+            source,
+            version,
+            header,
+            after_header,
+        })
     }
 
     /// The part before must have all its bytes.
@@ -126,11 +162,13 @@ impl Trace {
 
     /// Whether a recorder is at work on this file.
     pub fn is_being_written(path: &Path) -> bool {
-        path.is_file() && reprise_base::fs::open(path).is_ok_and(|file| reprise_base::fs::is_locked(&file))
+        path.is_file()
+            && reprise_base::fs::open(path).is_ok_and(|file| reprise_base::fs::is_locked(&file))
     }
 
-    /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set. At the end of a part it
-    /// waits until the next is [appended](Self::append_part), or [none is expected](Self::expect_no_more_parts).
+    /// From now on, a read beyond the file's end waits for the recorder, unless `halt` is set. At
+    /// the end of a part it waits until the next is [appended](Self::append_part), or [none is
+    /// expected](Self::expect_no_more_parts).
     pub fn following(mut self, halt: Arc<AtomicBool>) -> Self {
         self.source.halt = Some(halt);
         self.source.expects_parts = (self.header.part > 0).into();
@@ -166,7 +204,10 @@ impl Trace {
 
     /// The entries in order. They stop short of the run's end if the trace is incomplete.
     pub fn entries(&self) -> Entries<'_> {
-        self.source.entries(Spot { start: (self.after_header, Order::new(&self.header)), taken: 0 })
+        self.source.entries(Spot {
+            start: (self.after_header, Order::new(&self.header)),
+            taken: 0,
+        })
     }
 
     pub fn events(&self) -> impl Iterator<Item = Result<Event, TraceError>> {
@@ -177,14 +218,20 @@ impl Trace {
         })
     }
 
-    /// The header's metadata, and then what the recorder noted during the run. It reads the whole file.
+    /// The header's metadata, and then what the recorder noted during the run. It reads the whole
+    /// file.
     pub fn notes(&self) -> Result<Vec<Note>, TraceError> {
-        let (mut notes, mut cursor, mut size) = (self.header.metadata.clone(), self.after_header, 0);
-        while let (offset, Some(more)) =
-            (cursor.offset, cursor.next(&self.source, wire::frame::decode_notes)?)
-        {
-            size +=
-                more.iter().map(|(name, value)| size_of::<Note>() + name.len() + value.len()).sum::<usize>();
+        let mut notes = self.header.metadata.clone();
+        let mut cursor = self.after_header;
+        let mut size = 0;
+        while let (offset, Some(more)) = (
+            cursor.offset,
+            cursor.next(&self.source, wire::frame::decode_notes)?,
+        ) {
+            size += more
+                .iter()
+                .map(|(name, value)| size_of::<Note>() + name.len() + value.len())
+                .sum::<usize>();
             if size > MAX_MESSAGE_SIZE {
                 return Err(corrupt(offset, "its notes pass the limit of 16 MiB"));
             }
@@ -195,25 +242,44 @@ impl Trace {
 
     /// What a pack carries in place of its kernel's image.
     pub fn kernel_notes(&self) -> Result<Option<Vec<u8>>, TraceError> {
-        let first = self.header.pack.and_then(|_| self.entries().next()).transpose()?;
-        Ok(if let Some(Entry::Kernel(notes)) = first { Some(notes) } else { None })
+        let first = self
+            .header
+            .pack
+            .and_then(|_| self.entries().next())
+            .transpose()?;
+        Ok(if let Some(Entry::Kernel(notes)) = first {
+            Some(notes)
+        } else {
+            None
+        })
     }
 }
 
 impl Source {
     /// No frame begins as a file does, since its length is followed by the complement.
     fn has_file_at(&self, offset: u64) -> io::Result<bool> {
-        Ok(self.read(offset, MAGIC.len())?.is_some_and(|start| start == MAGIC))
+        Ok(self
+            .read(offset, MAGIC.len())?
+            .is_some_and(|start| start == MAGIC))
     }
 
     fn entries(&self, spot: Spot) -> Entries<'_> {
-        let ((cursor, order), frame) = (spot.start.clone(), Vec::new().into_iter());
-        Entries { source: self, cursor, order, frame, finished: false, spot }
+        let (cursor, order) = spot.start.clone();
+        let frame = Vec::new().into_iter();
+        Entries {
+            source: self,
+            cursor,
+            order,
+            frame,
+            finished: false,
+            spot,
+        }
     }
 }
 
 impl Cursor {
-    /// Decodes the next frame, or returns `None` if the trace ends before it does. It passes the header of a next part.
+    /// Decodes the next frame, or returns `None` if the trace ends before it does. It passes the
+    /// header of a next part.
     fn next<T>(
         &mut self,
         source: &Source,
@@ -238,13 +304,18 @@ impl Cursor {
         decode: impl FnOnce(&[u8]) -> capnp::Result<T>,
     ) -> Result<Option<T>, TraceError> {
         let offset = self.offset;
-        let Some(prefix) = source.read(offset, 8)? else { return Ok(None) };
+        let Some(prefix) = source.read(offset, 8)? else {
+            return Ok(None);
+        };
         let [length, inverted] = [0, 1].map(|half| u32::from_le_bytes(prefix.as_chunks().0[half]));
         if length != !inverted {
             return Err(corrupt(offset, "its length is damaged"));
         }
         if length as usize > zstd::compress_bound(MAX_MESSAGE_SIZE) {
-            return Err(corrupt(offset, format!("it claims {length} bytes, and the limit is 16 MiB")));
+            return Err(corrupt(
+                offset,
+                format!("it claims {length} bytes, and the limit is 16 MiB"),
+            ));
         }
         let Some(body) = source.read(offset + 8, length as usize + CHECK_SIZE)? else {
             return Ok(None);
@@ -254,24 +325,31 @@ impl Cursor {
         if !link.starts_with(check) {
             return Err(corrupt(offset, "its hash does not match"));
         }
-        *self = Self { offset: offset + 8 + body.len() as u64, link };
+        *self = Self {
+            offset: offset + 8 + body.len() as u64,
+            link,
+        };
         let message = unpack(packed).map_err(|error| corrupt(offset, error))?;
-        decode(&message).map(Some).map_err(|error| corrupt(offset, error))
+        decode(&message)
+            .map(Some)
+            .map_err(|error| corrupt(offset, error))
     }
 }
 
 fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
     match zstd::zstd_safe::get_frame_content_size(packed) {
-        Ok(Some(size)) if size > MAX_MESSAGE_SIZE as u64 => {
-            Err(io::Error::other(format!("it claims to unpack to {size} bytes, and the limit is 16 MiB")))
-        }
+        Ok(Some(size)) if size > MAX_MESSAGE_SIZE as u64 => Err(io::Error::other(format!(
+            "it claims to unpack to {size} bytes, and the limit is 16 MiB"
+        ))),
         _ => {
             let mut message = Vec::new();
             zstd::Decoder::with_buffer(packed)?
                 .take(MAX_MESSAGE_SIZE as u64 + 1)
                 .read_to_end(&mut message)?;
             if message.len() > MAX_MESSAGE_SIZE {
-                return Err(io::Error::other("it unpacks to more than the limit of 16 MiB"));
+                return Err(io::Error::other(
+                    "it unpacks to more than the limit of 16 MiB",
+                ));
             }
             Ok(message)
         }
@@ -312,7 +390,10 @@ impl Entries<'_> {
     fn next_frame(&mut self) -> Result<Option<Vec<Entry>>, TraceError> {
         let Cursor { offset, link } = self.cursor;
         if offset != self.spot.start.0.offset {
-            self.spot = Spot { start: (self.cursor, self.order.clone()), taken: 0 };
+            self.spot = Spot {
+                start: (self.cursor, self.order.clone()),
+                taken: 0,
+            };
         }
         if self.order.is_over() && offset < self.source.size() {
             let is_trace = self.source.has_file_at(offset)?;
@@ -323,9 +404,13 @@ impl Entries<'_> {
             });
         }
         let awaited_seal = self.order.awaits_seal();
-        let mut frame = self.cursor.next(self.source, |message| wire::frame::decode(message, link))?;
-        if let Some(Entry::Event(Event { kind: Kind::Moment(last), .. })) =
-            frame.as_mut().and_then(|all| all.last_mut())
+        let mut frame = self
+            .cursor
+            .next(self.source, |message| wire::frame::decode(message, link))?;
+        if let Some(Entry::Event(Event {
+            kind: Kind::Moment(last),
+            ..
+        })) = frame.as_mut().and_then(|all| all.last_mut())
             && last.action == Action::End(Ending::Rotated)
             && !self.order.is_packed()
             && self.source.goes_on_after(self.cursor.offset)
@@ -362,7 +447,10 @@ impl Iterator for Entries<'_> {
                 return None;
             }
             match self.next_frame() {
-                Ok(frame) => (self.frame, self.finished) = (frame?.into_iter(), false),
+                Ok(frame) => {
+                    self.frame = frame?.into_iter();
+                    self.finished = false;
+                }
                 Err(error) => return Some(Err(error)),
             }
             self.frame.by_ref().take(self.spot.taken).for_each(drop);

@@ -1,6 +1,8 @@
-//! A trace's bytes: those of one file, or of a recording's parts one after another. The last may still be growing.
+//! A trace's bytes: those of one file, or of a recording's parts one after another. The last may
+//! still be growing.
 //!
-//! A recorder keeps its file locked, so a reader can tell a recording that goes on from one that was killed.
+//! A recorder keeps its file locked, so a reader can tell a recording that goes on from one that
+//! was killed.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -26,7 +28,8 @@ pub(crate) struct Source {
     pub expects_parts: AtomicBool,
 }
 
-/// A recording may have more parts than a process may keep open, so only the last and one other are.
+/// A recording may have more parts than a process may keep open, so only the last and one other
+/// are.
 struct Files {
     /// Each with the offset at which it begins.
     paths: Vec<(u64, PathBuf)>,
@@ -42,7 +45,9 @@ impl Files {
     }
 
     fn measure(&mut self) -> io::Result<()> {
-        self.size = self.size.max(self.last_start() + self.last.metadata()?.len());
+        self.size = self
+            .size
+            .max(self.last_start() + self.last.metadata()?.len());
         Ok(())
     }
 
@@ -53,7 +58,11 @@ impl Files {
         let Some(&(end, _)) = self.paths.get(place + 1) else {
             return Ok((Arc::clone(&self.last), *start..self.size));
         };
-        let file = match self.reopened.take().filter(|&(its_place, _)| its_place == place) {
+        let file = match self
+            .reopened
+            .take()
+            .filter(|&(its_place, _)| its_place == place)
+        {
             Some((_, file)) => file,
             None => open_part(path)?.into(),
         };
@@ -63,7 +72,8 @@ impl Files {
 }
 
 fn open_part(path: &Path) -> io::Result<File> {
-    let explain = |error| io::Error::other(format!("cannot open the part {}: {error}", path.display()));
+    let explain =
+        |error| io::Error::other(format!("cannot open the part {}: {error}", path.display()));
     reprise_base::fs::open(path).map_err(explain)
 }
 
@@ -74,9 +84,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Source {
     /// The path is needed only if parts are appended.
     pub fn new(file: File, path: &Path) -> io::Result<Self> {
-        let mut files = Files { paths: vec![(0, path.into())], last: file.into(), reopened: None, size: 0 };
+        let mut files = Files {
+            paths: vec![(0, path.into())],
+            last: file.into(),
+            reopened: None,
+            size: 0,
+        };
         files.measure()?;
-        Ok(Self { files: files.into(), hashed: Mutex::default(), halt: None, expects_parts: false.into() })
+        Ok(Self {
+            files: files.into(),
+            hashed: Mutex::default(),
+            halt: None,
+            expects_parts: false.into(),
+        })
     }
 
     /// The file that was the last until now must have all its bytes.
@@ -97,16 +117,22 @@ impl Source {
 
     /// Whether this path leads to its last file.
     pub fn is_at(&self, path: &Path) -> bool {
-        let both = lock(&self.files).last.metadata().ok().zip(path.metadata().ok());
+        let both = lock(&self.files)
+            .last
+            .metadata()
+            .ok()
+            .zip(path.metadata().ok());
         both.is_some_and(|(ours, theirs)| (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()))
     }
 
-    /// Says whether it has so many bytes. One that is followed is waited for, as long as it is being written.
+    /// Says whether it has so many bytes. One that is followed is waited for, as long as it is
+    /// being written.
     pub fn reaches(&self, size: u64) -> bool {
         self.wait_for(size, || false)
     }
 
-    /// Says whether anything follows the part that ends at this offset. It waits while another part is expected.
+    /// Says whether anything follows the part that ends at this offset. It waits while another part
+    /// is expected.
     pub fn goes_on_after(&self, offset: u64) -> bool {
         self.wait_for(offset + 1, || self.expects_parts.load(Ordering::Acquire))
     }
@@ -130,13 +156,21 @@ impl Source {
             return Ok(None);
         }
         let mut bytes = vec![0; length];
-        Reader { source: self, offset }.read_exact(&mut bytes)?;
+        Reader {
+            source: self,
+            offset,
+        }
+        .read_exact(&mut bytes)?;
         Ok(Some(bytes))
     }
 
     /// All that it has now.
     pub fn bytes(&self) -> impl Read {
-        Reader { source: self, offset: 0 }.take(self.size())
+        Reader {
+            source: self,
+            offset: 0,
+        }
+        .take(self.size())
     }
 
     /// Of all that it has now. No byte is read for this twice.
@@ -144,7 +178,13 @@ impl Source {
         let (hasher, done) = &mut *lock(&self.hashed);
         let size = self.size();
         let mut longer = hasher.clone();
-        longer.update_reader(Reader { source: self, offset: *done }.take(size - *done))?;
+        longer.update_reader(
+            Reader {
+                source: self,
+                offset: *done,
+            }
+            .take(size - *done),
+        )?;
         *hasher = longer;
         *done = size;
         Ok(hasher.finalize())

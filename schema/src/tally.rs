@@ -33,9 +33,15 @@ impl Tally {
             Kind::Moment(moment) => {
                 self.landmarks += u64::from(moment.place == Place::Landmark);
                 self.packets += moment.packets.len() as u64;
-                self.packet_bytes += moment.packets.iter().map(|packet| packet.len() as u64).sum::<u64>();
+                self.packet_bytes += moment
+                    .packets
+                    .iter()
+                    .map(|packet| packet.len() as u64)
+                    .sum::<u64>();
                 match moment.action {
-                    Action::Advance { vector, .. } => self.interrupts += u64::from(vector.is_some()),
+                    Action::Advance { vector, .. } => {
+                        self.interrupts += u64::from(vector.is_some())
+                    }
                     Action::Check => {}
                     Action::End(ending) => {
                         self.ending = Some(ending);

@@ -9,7 +9,8 @@ use crate::framing::{self, CHECK_SIZE, Link, MAX_MESSAGE_SIZE};
 use crate::{Event, Header, Keyframe, Kind, Note, Pages, wire};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// A pack's level manages a few megabytes a second, so after this many bytes it takes a recording's.
+/// A pack's level manages a few megabytes a second, so after this many bytes it takes a
+/// recording's.
 const PATIENCE: usize = 64 << 20;
 
 struct Manner {
@@ -20,8 +21,16 @@ struct Manner {
 }
 
 /// The guest stands still while its recorder writes. A pack is made at leisure, to be sent.
-const RECORDING: Manner = Manner { batch_time: 750_000_000, pages_per_frame: 256, level: 3 };
-const PACK: Manner = Manner { batch_time: u64::MAX, pages_per_frame: 4000, level: 16 };
+const RECORDING: Manner = Manner {
+    batch_time: 750_000_000,
+    pages_per_frame: 256,
+    level: 3,
+};
+const PACK: Manner = Manner {
+    batch_time: u64::MAX,
+    pages_per_frame: 4000,
+    level: 16,
+};
 
 /// Writes whole frames only, so what a killed recorder leaves is a valid prefix.
 pub struct Writer<W> {
@@ -39,7 +48,11 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         let preamble = framing::preamble();
         out.write_all(&preamble)?;
-        let manner = if header.pack.is_some() { PACK } else { RECORDING };
+        let manner = if header.pack.is_some() {
+            PACK
+        } else {
+            RECORDING
+        };
         let mut compressor = Compressor::new(manner.level)?;
         compressor.set_parameter(CParameter::WindowLog(MAX_MESSAGE_SIZE.ilog2()))?;
         let mut writer = Self {
@@ -74,7 +87,10 @@ impl<W: Write> Writer<W> {
                 Kind::Moment(moment) => {
                     let packets = moment.packets.iter().map(|packet| packet.len() + 16);
                     packets.sum::<usize>()
-                        + moment.proof.as_ref().map_or(0, |proof| 2 * size_of_val(&**proof))
+                        + moment
+                            .proof
+                            .as_ref()
+                            .map_or(0, |proof| 2 * size_of_val(&**proof))
                 }
             };
         let time = event.time;
@@ -84,13 +100,19 @@ impl<W: Write> Writer<W> {
 
     /// When [`Writer::tick`] next has something to do.
     pub fn due(&self) -> Option<u64> {
-        self.batch.first().map(|first| first.time.saturating_add(self.manner.batch_time))
+        self.batch
+            .first()
+            .map(|first| first.time.saturating_add(self.manner.batch_time))
     }
 
     /// Writes out the events in memory if they are many, or old by `time`.
     pub fn tick(&mut self, time: u64) -> io::Result<()> {
         let old = self.due().is_some_and(|due| due <= time);
-        if old || self.batch_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        if old || self.batch_bytes >= BATCH_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes out the events that wait in memory.
@@ -106,7 +128,9 @@ impl<W: Write> Writer<W> {
     /// That many pages must follow.
     pub fn keyframe(&mut self, time: u64, state: Vec<u8>, pages: u64) -> io::Result<()> {
         if pages > Keyframe::MAX_PAGES {
-            return Err(io::Error::other("a keyframe exceeds the format's limit of 128 GiB"));
+            return Err(io::Error::other(
+                "a keyframe exceeds the format's limit of 128 GiB",
+            ));
         }
         self.flush()?;
         self.frame(&wire::frame::keyframe(&Keyframe { time, state, pages }))
@@ -134,22 +158,32 @@ impl<W: Write> Writer<W> {
     pub fn seal(mut self, sign: impl FnOnce(&Link) -> Option<[u8; 64]>) -> io::Result<()> {
         self.flush()?;
         let signature = sign(&self.link);
-        self.frame(&wire::frame::seal(signature.as_ref().map_or(&[], |signature| signature)))
+        self.frame(&wire::frame::seal(
+            signature.as_ref().map_or(&[], |signature| signature),
+        ))
     }
 
     fn frame(&mut self, message: &[u8]) -> io::Result<()> {
         if message.len() > MAX_MESSAGE_SIZE {
-            return Err(io::Error::other("a message exceeds the format's limit of 16 MiB"));
+            return Err(io::Error::other(
+                "a message exceeds the format's limit of 16 MiB",
+            ));
         }
         let packed = self.compressor.compress(message)?;
         self.compressed += message.len();
         if self.compressed > PATIENCE {
-            self.compressor.set_parameter(CParameter::CompressionLevel(RECORDING.level))?;
+            self.compressor
+                .set_parameter(CParameter::CompressionLevel(RECORDING.level))?;
         }
         let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
         self.link = framing::next_link(&self.link, &packed);
-        let frame =
-            [&length.to_le_bytes()[..], &(!length).to_le_bytes(), &packed, &self.link[..CHECK_SIZE]].concat();
+        let frame = [
+            &length.to_le_bytes()[..],
+            &(!length).to_le_bytes(),
+            &packed,
+            &self.link[..CHECK_SIZE],
+        ]
+        .concat();
         self.size += frame.len() as u64;
         self.out.write_all(&frame)?;
         self.out.flush()

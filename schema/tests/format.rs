@@ -7,11 +7,18 @@ use proptest::test_runner::RngSeed;
 use reprise_schema::*;
 
 fn header() -> Header {
-    let image = NamedImage { name: "name".into(), hash: ImageId::of(b"image") };
+    let image = NamedImage {
+        name: "name".into(),
+        hash: ImageId::of(b"image"),
+    };
     Header {
         machine: 1,
         engine: Engine::Kvm,
-        profile: vec![Setting { name: "vendor".into(), rule: "intel".into(), data: vec![1, 2] }],
+        profile: vec![Setting {
+            name: "vendor".into(),
+            rule: "intel".into(),
+            data: vec![1, 2],
+        }],
         snapshot: ImageId::of(b"snapshot"),
         archives: vec![image.clone()],
         job: b"job".into(),
@@ -31,7 +38,10 @@ fn header() -> Header {
 }
 
 fn proof() -> impl Strategy<Value = Option<Box<Fingerprint>>> {
-    let word = prop_oneof![any::<u64>().prop_map(Word::Ram), any::<u8>().prop_map(Word::Fpu)];
+    let word = prop_oneof![
+        any::<u64>().prop_map(Word::Ram),
+        any::<u8>().prop_map(Word::Fpu)
+    ];
     let witnesses = prop::collection::vec((word, any::<u64>()), 0..=Fingerprint::MAX_WITNESSES);
     (any::<[u64; 16]>(), any::<[u64; 6]>(), witnesses).prop_map(
         |(registers, [ticks, float, system, output, sum, weighted], witnesses)| {
@@ -49,21 +59,40 @@ fn proof() -> impl Strategy<Value = Option<Box<Fingerprint>>> {
 }
 
 fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> {
-    let place =
-        prop::sample::select(vec![Place::Retired, Place::Synchronous, Place::Window, Place::Landmark]);
-    (place, any::<(u64, u64, u32, u32)>(), proof(), action, any::<[Vec<u8>; 2]>()).prop_map(
-        |(place, (count, rip, flags, registers), proof, action, packets)| {
-            let packets = if matches!(action, Action::Advance { .. }) { packets.into() } else { Vec::new() };
-            Kind::Moment(Moment {
-                place,
-                count,
-                mark: Mark { rip, flags, registers },
-                proof,
-                action,
-                packets,
-            })
-        },
+    let place = prop::sample::select(vec![
+        Place::Retired,
+        Place::Synchronous,
+        Place::Window,
+        Place::Landmark,
+    ]);
+    (
+        place,
+        any::<(u64, u64, u32, u32)>(),
+        proof(),
+        action,
+        any::<[Vec<u8>; 2]>(),
     )
+        .prop_map(
+            |(place, (count, rip, flags, registers), proof, action, packets)| {
+                let packets = if matches!(action, Action::Advance { .. }) {
+                    packets.into()
+                } else {
+                    Vec::new()
+                };
+                Kind::Moment(Moment {
+                    place,
+                    count,
+                    mark: Mark {
+                        rip,
+                        flags,
+                        registers,
+                    },
+                    proof,
+                    action,
+                    packets,
+                })
+            },
+        )
 }
 
 /// A whole log, long enough in time to span several frames.
@@ -71,12 +100,19 @@ fn log() -> impl Strategy<Value = Vec<Event>> {
     let advance = (any::<bool>(), prop::option::of(1..=255u8))
         .prop_map(|(wake, vector)| Action::Advance { wake, vector });
     let kind = prop_oneof![
-        any::<Vec<u8>>().prop_map(|bytes| Kind::Input { source: Source::Message, bytes }),
+        any::<Vec<u8>>().prop_map(|bytes| Kind::Input {
+            source: Source::Message,
+            bytes
+        }),
         any::<u64>().prop_map(|ticks| Kind::Alarm { ticks }),
         moment(prop_oneof![Just(Action::Check), advance]),
     ];
     let end = moment(
-        prop_oneof![any::<u8>().prop_map(Ending::Exited), Just(Ending::TripleFault)].prop_map(Action::End),
+        prop_oneof![
+            any::<u8>().prop_map(Ending::Exited),
+            Just(Ending::TripleFault)
+        ]
+        .prop_map(Action::End),
     );
     (prop::collection::vec(kind, 0..12), end).prop_map(|(kinds, end)| {
         kinds
@@ -91,7 +127,9 @@ fn log() -> impl Strategy<Value = Vec<Event>> {
 fn write(events: &[Event]) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(&mut bytes, &header()).unwrap();
-    events.iter().for_each(|event| writer.append(event.clone()).unwrap());
+    events
+        .iter()
+        .for_each(|event| writer.append(event.clone()).unwrap());
     writer.flush().unwrap();
     bytes
 }
@@ -153,16 +191,26 @@ fn a_frame_that_unpacks_to_too_much_is_refused() {
     let preamble = &write(&[])[..12];
     let unannounced = zstd::encode_all(&vec![0; 2 * MAX_MESSAGE_SIZE][..], 1).unwrap();
     // zstd's magic number, a header with eight bytes of size, and one empty block.
-    let terabytes =
-        [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &(5u64 << 40).to_le_bytes(), &[1, 0, 0]].concat();
-    for (packed, phrase) in
-        [(unannounced, "more than the limit of 16 MiB"), (terabytes, "5497558138880 bytes")]
-    {
+    let terabytes = [
+        &[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..],
+        &(5u64 << 40).to_le_bytes(),
+        &[1, 0, 0],
+    ]
+    .concat();
+    for (packed, phrase) in [
+        (unannounced, "more than the limit of 16 MiB"),
+        (terabytes, "5497558138880 bytes"),
+    ] {
         let length = u32::try_from(packed.len()).unwrap();
         let link = blake3::keyed_hash(blake3::hash(preamble).as_bytes(), &packed);
-        let bytes =
-            [preamble, &length.to_le_bytes(), &(!length).to_le_bytes(), &packed, &link.as_bytes()[..16]]
-                .concat();
+        let bytes = [
+            preamble,
+            &length.to_le_bytes(),
+            &(!length).to_le_bytes(),
+            &packed,
+            &link.as_bytes()[..16],
+        ]
+        .concat();
         let error = read(&bytes).unwrap_err().to_string();
         assert!(error.contains(phrase), "{error}");
     }

@@ -55,40 +55,75 @@ pub fn prepare<'a>(
         at,
         edits,
     )?;
-    Ok((Recorder::emulated(store, Profile::from_settings(&trace.header.profile)?, backend), branch))
+    Ok((
+        Recorder::emulated(
+            store,
+            Profile::from_settings(&trace.header.profile)?,
+            backend,
+        ),
+        branch,
+    ))
 }
 
-/// Once the guest is about to run, `ready` is given the published ports. It returns the guest's streams, or nothing
-/// to give up. If the process `is_ours`, it gives up other files before the replay.
+/// Once the guest is about to run, `ready` is given the published ports. It returns the guest's
+/// streams, or nothing to give up. If the process `is_ours`, it gives up other files before the
+/// replay.
 pub fn go_live(
     args: &Args,
     is_ours: bool,
     ready: impl FnOnce(&[Publish]) -> Result<Option<Streams>>,
 ) -> Result<Option<Outcome>> {
     let inputs = Inputs::of([&args.trace]);
-    args.output.check(&if is_ours { inputs.and_streams() } else { inputs })?;
+    args.output.check(&if is_ours {
+        inputs.and_streams()
+    } else {
+        inputs
+    })?;
     let store = Store::open_default()?;
     let network = args.network.open()?;
     if is_ours {
-        Sandbox::new(&store).traces([&args.trace]).output(&args.output).enter_files();
+        Sandbox::new(&store)
+            .traces([&args.trace])
+            .output(&args.output)
+            .enter_files();
     }
     let trace = open_trace(&args.trace)?;
-    let (recorder, branch) =
-        prepare(&store, args.emulation.backend(), (&args.trace, &trace), args.at, &args.set)
-            .with_context(|| format!("cannot branch from {}", args.trace.display()))?;
-    let Some(streams) = ready(network.published())? else { return Ok(None) };
-    let (branch, file) = (Branch { timeout: args.timeout, ..branch }, args.output.create()?);
-    Ok(Some(recorder.branch(branch, &mut World::new(streams, network), file)?))
+    let (recorder, branch) = prepare(
+        &store,
+        args.emulation.backend(),
+        (&args.trace, &trace),
+        args.at,
+        &args.set,
+    )
+    .with_context(|| format!("cannot branch from {}", args.trace.display()))?;
+    let Some(streams) = ready(network.published())? else {
+        return Ok(None);
+    };
+    let branch = Branch {
+        timeout: args.timeout,
+        ..branch
+    };
+    let file = args.output.create()?;
+    Ok(Some(recorder.branch(
+        branch,
+        &mut World::new(streams, network),
+        file,
+    )?))
 }
 
 pub fn run(args: Args) -> Result<Status> {
     let outcome = go_live(&args, true, |ports| {
         ports.iter().for_each(|port| text::note(&port.to_string()));
-        let mut streams =
-            Streams::new(Stdin, text::guarded(io::stdout(), false), text::guarded(io::stderr(), false));
+        let mut streams = Streams::new(
+            Stdin,
+            text::guarded(io::stdout(), false),
+            text::guarded(io::stderr(), false),
+        );
         ending::attend(&mut streams, &args.output.path)?;
         confine::calls(args.network.reach());
         Ok(Some(streams))
     })?;
-    Ok(outcome.map_or(Status::INTERRUPTED, |outcome| ending::tell(&outcome, &args.output.path)))
+    Ok(outcome.map_or(Status::INTERRUPTED, |outcome| {
+        ending::tell(&outcome, &args.output.path)
+    }))
 }

@@ -23,33 +23,47 @@ const FILES: [(&str, &[u8]); 3] = [
 pub struct Args {}
 
 pub fn run(Args {}: Args) -> Result<Status> {
-    let folder =
-        reprise_base::fs::access::private_temp_dir().context("cannot make a folder for the trace")?;
+    let folder = reprise_base::fs::access::private_temp_dir()
+        .context("cannot make a folder for the trace")?;
     let toy = folder.path().join("toy");
     unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
     let path = folder.path().join("demo.trace");
-    let (toy, trace) = (toy.display(), &*path.to_string_lossy());
+    let toy = toy.display();
+    let trace = &*path.to_string_lossy();
 
-    let words = ["record", "-o", trace, "--copy", &format!("{toy}:/demo"), "--", "sh", "/demo/session.sh"];
-    let recorded = show("Record a whole Linux machine, in which a toy service meets five clients:", &words)?;
+    let words = [
+        "record",
+        "-o",
+        trace,
+        "--copy",
+        &format!("{toy}:/demo"),
+        "--",
+        "sh",
+        "/demo/session.sh",
+    ];
+    let recorded = show(
+        "Record a whole Linux machine, in which a toy service meets five clients:",
+        &words,
+    )?;
     if recorded != Status::SUCCESS {
         return Ok(recorded);
     }
     let (size, _) = (text::count(open_trace(&path)?.size()), folder.keep());
 
-    let story =
-        format!("\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:");
+    let story = format!(
+        "\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:"
+    );
     let replayed = show(&story, &["replay", trace])?;
     if replayed != Status::SUCCESS {
         return Ok(replayed);
     }
 
-    let story =
-        "\nVet it. Each crash and leak is traced back to its bug, and to the bytes that set that off:";
+    let story = "\nVet it. Each crash and leak is traced back to its bug, and to the bytes that set that off:";
     let vetted = show(story, &["analyze", trace, "--flag", "/tmp/flag"])?;
 
-    let program =
-        std::env::args_os().next().map_or("reprise".into(), |path| path.to_string_lossy().into_owned());
+    let program = std::env::args_os()
+        .next()
+        .map_or("reprise".into(), |path| path.to_string_lossy().into_owned());
     text::print(&format!(
         "\nTry next:\n  \
          grep -B3 BUG {toy}/notes.c\n  \
@@ -59,21 +73,37 @@ pub fn run(Args {}: Args) -> Result<Status> {
          {program} record -o shell.trace -- sh"
     ));
     // The alerts are what it came for.
-    Ok(if vetted == Status::ALERT { Status::SUCCESS } else { vetted })
+    Ok(if vetted == Status::ALERT {
+        Status::SUCCESS
+    } else {
+        vetted
+    })
 }
 
 fn unpack(folder: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
     FILES.iter().try_for_each(|(name, contents)| {
         let mode = if name.ends_with(".c") { 0o644 } else { 0o755 };
-        File::options().write(true).create_new(true).mode(mode).open(folder.join(name))?.write_all(contents)
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(folder.join(name))?
+            .write_all(contents)
     })
 }
 
-/// Shows a command as it would be typed, and runs it. Each has a process, since each confines its own.
+/// Shows a command as it would be typed, and runs it. Each has a process, since each confines its
+/// own.
 fn show(story: &str, words: &[&str]) -> Result<Status> {
     let typed = text::command(&words.iter().map(|&word| word.into()).collect::<Vec<_>>());
     text::print(&format!("{story}\n$ reprise {typed}"));
-    let status = Command::new("/proc/self/exe").arg0("reprise").args(words).stdin(Stdio::null()).status()?;
-    Ok(status.code().map_or(Status::INTERRUPTED, |code| Status(code as u8)))
+    let status = Command::new("/proc/self/exe")
+        .arg0("reprise")
+        .args(words)
+        .stdin(Stdio::null())
+        .status()?;
+    Ok(status
+        .code()
+        .map_or(Status::INTERRUPTED, |code| Status(code as u8)))
 }

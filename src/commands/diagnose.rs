@@ -26,7 +26,8 @@ pub struct Args {
     /// The model, in TOML
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// What is known of its resources, which is read and updated [default: the model's path, ending in .trust]
+    /// What is known of its resources, which is read and updated [default: the model's path, ending
+    /// in .trust]
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
     /// Print one JSON object
@@ -49,12 +50,14 @@ pub struct Case {
 }
 
 fn read_trust(path: &Path) -> Result<Trust> {
-    Trust::read(path).map_err(Error::msg).with_context(|| format!("cannot read {}", path.display()))
+    Trust::read(path)
+        .map_err(Error::msg)
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 impl Case {
-    /// All that is wrong with the files is found before the replay. So is `confine` called, with the sandbox that a
-    /// diagnosis needs.
+    /// All that is wrong with the files is found before the replay. So is `confine` called, with
+    /// the sandbox that a diagnosis needs.
     pub fn open(
         args: &Args,
         store: &Store,
@@ -62,24 +65,42 @@ impl Case {
         confine: impl FnOnce(&mut Sandbox, &Model),
     ) -> Result<Self> {
         let cannot = || format!("cannot use {}", args.model.display());
-        let model = Arc::new(Model::read(&args.model).map_err(text::Lines).with_context(cannot)?);
-        Reasoner::new(&model).map_err(Error::msg).with_context(cannot)?;
-        let trust_path = args.trust.clone().unwrap_or(args.model.with_extension("trust"));
+        let model = Arc::new(
+            Model::read(&args.model)
+                .map_err(text::Lines)
+                .with_context(cannot)?,
+        );
+        Reasoner::new(&model)
+            .map_err(Error::msg)
+            .with_context(cannot)?;
+        let trust_path = args
+            .trust
+            .clone()
+            .unwrap_or(args.model.with_extension("trust"));
         let trust = read_trust(&trust_path)?;
-        let trust_file = Output { path: trust_path, force: true };
+        let trust_file = Output {
+            path: trust_path,
+            force: true,
+        };
         trust_file.check(&Inputs::of([&args.trace, &args.model]))?;
         let trust_folder = File::open(trust_file.folder())?;
 
-        let (passes, kernels) = ([&[reprise_anomaly::behavior::PASS], more].concat(), Kernels::default());
+        let passes = [&[reprise_anomaly::behavior::PASS], more].concat();
+        let kernels = Kernels::default();
         let words = ["".as_ref(), "--model".as_ref(), args.model.as_os_str()];
-        let options =
-            Options::new(Options::declare(&passes, clap::Command::new("")).try_get_matches_from(words)?);
-        confine(Sandbox::new(store).traces([&args.trace]).output(&trust_file), &model);
-        let trace = open_trace(&args.trace)?;
-        let (mut analyzer, mut evidence) = (
-            Analyzer::new(store, &kernels, args.emulation.backend()).with_options(options),
-            Evidence::default(),
+        let options = Options::new(
+            Options::declare(&passes, clap::Command::new("")).try_get_matches_from(words)?,
         );
+        confine(
+            Sandbox::new(store)
+                .traces([&args.trace])
+                .output(&trust_file),
+            &model,
+        );
+        let trace = open_trace(&args.trace)?;
+        let mut analyzer =
+            Analyzer::new(store, &kernels, args.emulation.backend()).with_options(options);
+        let mut evidence = Evidence::default();
         let report = analyzer.analyze(&trace, &passes, &mut |_, finding| evidence.add(finding))?;
         if !report.is_verified() {
             evidence.gaps.push(replay::summary(&report));
@@ -91,7 +112,15 @@ impl Case {
             text::line(&evidence.gaps.join("; "))
         );
         evidence.gaps.iter().for_each(|gap| text::note(gap));
-        Ok(Self { hash: trace.hash()?.to_string(), trace, evidence, model, trust, trust_file, trust_folder })
+        Ok(Self {
+            hash: trace.hash()?.to_string(),
+            trace,
+            evidence,
+            model,
+            trust,
+            trust_file,
+            trust_folder,
+        })
     }
 
     pub fn diagnose(&self) -> Result<Diagnosis<'_>> {
@@ -105,16 +134,24 @@ impl Case {
         // Another diagnosis may have ended meanwhile, or be ending now.
         self.trust_folder.lock()?;
         let mut trust = read_trust(&self.trust_file.path)?;
-        let resources = diagnosis.suspects().into_iter().filter(|it| it.kind.is_some());
+        let resources = diagnosis
+            .suspects()
+            .into_iter()
+            .filter(|it| it.kind.is_some());
         trust.update(&self.hash, resources.map(|it| (it.name, it.probability)));
-        trust.resources.retain(|name, _| !restored.contains(&name.as_str()));
-        self.trust_file.write_all(serde_json::to_string_pretty(&trust)? + "\n")?;
+        trust
+            .resources
+            .retain(|name, _| !restored.contains(&name.as_str()));
+        self.trust_file
+            .write_all(serde_json::to_string_pretty(&trust)? + "\n")?;
         Ok(self.trust_folder.unlock()?)
     }
 
     pub fn to_json(&self, diagnosis: &Diagnosis) -> Value {
-        let (resources, attacks): (Vec<_>, Vec<_>) =
-            diagnosis.suspects().into_iter().partition(|it| it.kind.is_some());
+        let (resources, attacks): (Vec<_>, Vec<_>) = diagnosis
+            .suspects()
+            .into_iter()
+            .partition(|it| it.kind.is_some());
         json!({ "deviation": self.evidence.deviation, "resources": resources, "attacks": attacks })
     }
 
@@ -124,19 +161,30 @@ impl Case {
                 .evidence
                 .deviation
                 .as_ref()
-                .map_or("It follows its model.".into(), |it| analyze::line(it).to_string()),
+                .map_or("It follows its model.".into(), |it| {
+                    analyze::line(it).to_string()
+                }),
         );
         text::print("\nCompromised, with the probability:");
         for suspect in diagnosis.suspects().iter().filter(|it| it.kind.is_some()) {
-            text::print(&format!("  {:.3}  {}", suspect.probability, text::line(&suspect.name)));
-            let reasons = suspect.evidence.iter().filter(|_| suspect.probability >= NOTABLE);
+            text::print(&format!(
+                "  {:.3}  {}",
+                suspect.probability,
+                text::line(&suspect.name)
+            ));
+            let reasons = suspect
+                .evidence
+                .iter()
+                .filter(|_| suspect.probability >= NOTABLE);
             reasons.for_each(|reason| text::print(&format!("           {}", text::line(reason))));
         }
     }
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let case = Case::open(&args, &Store::open_default()?, &[], |sandbox, _| sandbox.enter(Reach::Files))?;
+    let case = Case::open(&args, &Store::open_default()?, &[], |sandbox, _| {
+        sandbox.enter(Reach::Files)
+    })?;
     let diagnosis = case.diagnose()?;
     if args.json {
         text::print(&text::json(&case.to_json(&diagnosis)))
@@ -144,5 +192,9 @@ pub fn run(args: Args) -> Result<Status> {
         case.print(&diagnosis)
     }
     case.remember(&diagnosis, &[])?;
-    Ok(if case.evidence.deviation.is_some() { Status::ALERT } else { Status::SUCCESS })
+    Ok(if case.evidence.deviation.is_some() {
+        Status::ALERT
+    } else {
+        Status::SUCCESS
+    })
 }

@@ -31,18 +31,35 @@ pub struct Args {
 }
 
 pub fn compare(args: &Args, gives_up: &dyn Fn(Progress) -> bool) -> Result<Difference> {
-    let (store, kernels) = (Store::open_default()?, Kernels::default());
-    let mut analyzer = Analyzer::new(&store, &kernels, args.emulation.backend()).giving_up(gives_up);
-    diff(&mut analyzer, [&open_trace(&args.first)?, &open_trace(&args.second)?], &args.scope)
-        .with_context(|| format!("cannot compare {} with {}", args.first.display(), args.second.display()))
+    let store = Store::open_default()?;
+    let kernels = Kernels::default();
+    let mut analyzer =
+        Analyzer::new(&store, &kernels, args.emulation.backend()).giving_up(gives_up);
+    diff(
+        &mut analyzer,
+        [&open_trace(&args.first)?, &open_trace(&args.second)?],
+        &args.scope,
+    )
+    .with_context(|| {
+        format!(
+            "cannot compare {} with {}",
+            args.first.display(),
+            args.second.display()
+        )
+    })
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    Sandbox::new(&Store::open_default()?).traces([&args.first, &args.second]).enter(Reach::Files);
+    Sandbox::new(&Store::open_default()?)
+        .traces([&args.first, &args.second])
+        .enter(Reach::Files);
     let difference = compare(&args, &|_| false)?;
     match args.json {
         true => text::print(&text::json(&difference)),
-        false => show(&difference, [args.first, args.second].map(|path| path.display().to_string())),
+        false => show(
+            &difference,
+            [args.first, args.second].map(|path| path.display().to_string()),
+        ),
     }
     difference.limits.iter().for_each(|limit| text::note(limit));
     if !difference.verified {
@@ -53,20 +70,47 @@ pub fn run(args: Args) -> Result<Status> {
     if !difference.verified || !difference.limits.is_empty() {
         return Ok(Status::NOT_REPLAYED);
     }
-    Ok(if difference.same { Status::SUCCESS } else { Status::ALERT })
+    Ok(if difference.same {
+        Status::SUCCESS
+    } else {
+        Status::ALERT
+    })
 }
 
 fn show(difference: &Difference, names: [String; 2]) {
     let say = |line: String| text::print(&text::line(&line));
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let width = names
+        .iter()
+        .map(|name| name.chars().count())
+        .max()
+        .unwrap_or(0);
     for parting in &difference.partings {
-        let what = if parting.kind == "branch" { "Control flow parts" } else { "System calls part" };
+        let what = if parting.kind == "branch" {
+            "Control flow parts"
+        } else {
+            "System calls part"
+        };
         say(format!("{what} in {}:", parting.sides[0].thread.comm));
-        for (name, Side { thread, at, location, does, .. }) in names.iter().zip(&parting.sides) {
+        for (
+            name,
+            Side {
+                thread,
+                at,
+                location,
+                does,
+                ..
+            },
+        ) in names.iter().zip(&parting.sides)
+        {
             let place = at
                 .zip(location.as_ref())
-                .map_or(String::new(), |(at, location)| format!(" at {at}: {location}"));
-            say(format!("  {name:width$}  thread {}{place} {does}", thread.tid));
+                .map_or(String::new(), |(at, location)| {
+                    format!(" at {at}: {location}")
+                });
+            say(format!(
+                "  {name:width$}  thread {}{place} {does}",
+                thread.tid
+            ));
         }
     }
     for ((name, threads), code) in names.iter().zip(&difference.unpaired).zip(&difference.only) {
@@ -77,10 +121,13 @@ fn show(difference: &Difference, names: [String; 2]) {
             let bytes = parts.iter().map(|it| it.bytes).sum::<u64>();
             format!("{}, for {}", parts[0].location, text::size(bytes))
         };
-        let threads = threads.iter().map(|thread| format!("{} {}", thread.comm, thread.tid));
-        for (what, items) in
-            [("Threads", Vec::from_iter(threads)), ("Code", functions.map(function).collect())]
-        {
+        let threads = threads
+            .iter()
+            .map(|thread| format!("{} {}", thread.comm, thread.tid));
+        for (what, items) in [
+            ("Threads", Vec::from_iter(threads)),
+            ("Code", functions.map(function).collect()),
+        ] {
             let heading = (!items.is_empty()).then(|| format!("{what} that only {name} ran:"));
             let more = (items.len() > SHOWN)
                 .then(|| format!("  and {} more, which --json lists", items.len() - SHOWN));
@@ -91,9 +138,14 @@ fn show(difference: &Difference, names: [String; 2]) {
                 .for_each(say);
         }
     }
-    let Difference { threads, differing, .. } = *difference;
+    let Difference {
+        threads, differing, ..
+    } = *difference;
     match difference.same {
-        true => say(format!("No difference in {threads} thread{}", if threads == 1 { "" } else { "s" })),
+        true => say(format!(
+            "No difference in {threads} thread{}",
+            if threads == 1 { "" } else { "s" }
+        )),
         false => say(format!("Threads that differ: {differing} of {threads}")),
     }
 }

@@ -19,7 +19,11 @@ pub struct Args {
 }
 
 fn default_guest(system: System) -> Guest {
-    Guest { system, memory: Guest::DEFAULT_MEMORY, append: String::new() }
+    Guest {
+        system,
+        memory: Guest::DEFAULT_MEMORY,
+        append: String::new(),
+    }
 }
 
 /// What hostile code can do to a recording on this engine. Replay reports it as an alert.
@@ -29,17 +33,24 @@ fn gaps(engine: Engine, vendor: Vendor) -> &'static [&'static str] {
     match (engine, vendor) {
         (Engine::Emu, _) => &[],
         (Engine::Kvm, Vendor::Intel) => &[KERNEL, HIDDEN],
-        (Engine::Kvm, Vendor::Amd) => {
-            &[KERNEL, HIDDEN, "RDRAND, RDSEED and RDPID in any process", "FNSTENV and FNSAVE after an exit"]
-        }
+        (Engine::Kvm, Vendor::Amd) => &[
+            KERNEL,
+            HIDDEN,
+            "RDRAND, RDSEED and RDPID in any process",
+            "FNSTENV and FNSAVE after an exit",
+        ],
     }
 }
 
 fn confinement(landlock: Option<u32>) -> String {
     let exposed = "so a guest that broke out could read and write all of your files";
     match landlock {
-        _ if !confine::is_wanted() => format!("not confined, since REPRISE_CONFINE is off, {exposed}"),
-        Some(version) => format!("each command is confined to its own, by Landlock version {version}"),
+        _ if !confine::is_wanted() => {
+            format!("not confined, since REPRISE_CONFINE is off, {exposed}")
+        }
+        Some(version) => {
+            format!("each command is confined to its own, by Landlock version {version}")
+        }
         None => format!(
             "not confined, since this kernel lacks Landlock, {exposed}; use Linux 5.13 or later with landlock in `lsm=`"
         ),
@@ -48,16 +59,25 @@ fn confinement(landlock: Option<u32>) -> String {
 
 pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
-    let fetch = || Ok(default_guest(System::resolve(&store, None, None, &text::note)?));
-    let (engine, reason) =
-        engine::choose(&store, fetch, true, &text::note).map_err(super::record::ending::with_last_words)?;
+    let fetch = || {
+        Ok(default_guest(System::resolve(
+            &store,
+            None,
+            None,
+            &text::note,
+        )?))
+    };
+    let (engine, reason) = engine::choose(&store, fetch, true, &text::note)
+        .map_err(super::record::ending::with_last_words)?;
     let guest = System::stored(&store)?.map(default_guest);
     let snapshot = match &guest {
         Some(guest) => engine::recorder(&store, engine, Backend::Jit).stored_snapshot(guest)?,
         None => None,
     };
-    let (kernel, measured) = (guest.map(|guest| guest.system.kernel_name), host::measurement());
-    let (vendor, root) = (measured.profile.vendor, store.root().to_string_lossy());
+    let kernel = guest.map(|guest| guest.system.kernel_name);
+    let measured = host::measurement();
+    let vendor = measured.profile.vendor;
+    let root = store.root().to_string_lossy();
     let gaps = gaps(engine, vendor);
     let landlock = confine::landlock_version();
 
@@ -79,8 +99,7 @@ pub fn run(args: Args) -> Result<Status> {
         [] => "known rules describe all its undefined behaviour".into(),
         misfits => format!("no known rule describes its {}", misfits.join(", ")),
     };
-    let unfetched =
-        "Debian's cloud kernel and busybox, which the first recording fetches with apt (no root needed)";
+    let unfetched = "Debian's cloud kernel and busybox, which the first recording fetches with apt (no root needed)";
     let mut rows = vec![
         ("engine", format!("{engine}: {reason}")),
         ("cpu", format!("{vendor}; {fit}")),
@@ -89,16 +108,25 @@ pub fn run(args: Args) -> Result<Status> {
         ("guest", kernel.unwrap_or(unfetched.into())),
         (
             "snapshot",
-            snapshot.map_or("none yet; the first recording boots the guest once".into(), |id| {
-                format!("{id:.16}")
-            }),
+            snapshot.map_or(
+                "none yet; the first recording boots the guest once".into(),
+                |id| format!("{id:.16}"),
+            ),
         ),
     ];
     rows.extend(gaps.iter().map(|gap| {
-        ("gap", format!("{gap} cannot be recorded; replay reports it, and --engine emu has no such gap"))
+        (
+            "gap",
+            format!(
+                "{gap} cannot be recorded; replay reports it, and --engine emu has no such gap"
+            ),
+        )
     }));
     if !gaps.is_empty() {
-        rows.push(("throws", "hostile code could use those gaps, so `cgc throw` defaults to emu".into()));
+        rows.push((
+            "throws",
+            "hostile code could use those gaps, so `cgc throw` defaults to emu".into(),
+        ));
     }
     text::print_table(&rows);
     Ok(Status::SUCCESS)

@@ -32,12 +32,34 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(Args { run, copy, env, user, workdir, command }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        run,
+        copy,
+        env,
+        user,
+        workdir,
+        command,
+    }: Args,
+) -> Result<Status> {
     let client = ExecClient::connect(&run)?;
-    let (terminal, workdir) = (RawMode::terminal(), workdir.unwrap_or(".".into()));
-    let request = Request { copies: copy, env, user, workdir, terminal, ..Request::new(command) };
+    let terminal = RawMode::terminal();
+    let workdir = workdir.unwrap_or(".".into());
+    let request = Request {
+        copies: copy,
+        env,
+        user,
+        workdir,
+        terminal,
+        ..Request::new(command)
+    };
     let exec = Exec::assemble(&Store::open_default()?, request)?;
     let stdout = text::guarded(io::stdout(), terminal.is_some());
     let stderr = text::guarded(io::stderr(), terminal.is_some());
-    Ok(Status(client.run(&exec, terminal.is_some(), stdout, stderr)?))
+    Ok(Status(client.run(
+        &exec,
+        terminal.is_some(),
+        stdout,
+        stderr,
+    )?))
 }

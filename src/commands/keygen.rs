@@ -22,12 +22,18 @@ pub struct Args {
 }
 
 pub fn run(Args { private, json }: Args) -> Result<Status> {
-    let public = Output { path: private.path.with_added_extension("pub"), ..private };
+    let public = Output {
+        path: private.path.with_added_extension("pub"),
+        ..private
+    };
     private.check(&Inputs::default())?;
     public.check(&Inputs::default())?;
     let key = PrivateKey::generate()?;
     // The first is not for a team either, and the second is for anyone.
-    for ((output, mode), pem) in [(&private, 0o600), (&public, 0o644)].into_iter().zip(key.to_pem()) {
+    for ((output, mode), pem) in [(&private, 0o600), (&public, 0o644)]
+        .into_iter()
+        .zip(key.to_pem())
+    {
         output.write(|mut file| {
             if !output.is_stream() {
                 // Some file systems have no modes.
@@ -36,14 +42,23 @@ pub fn run(Args { private, json }: Args) -> Result<Status> {
             Ok(file.write_all(pem.as_bytes())?)
         })?;
     }
-    let [private, public, key] =
-        [private.path.display().to_string(), public.path.display().to_string(), key.public().to_string()];
+    let private = private.path.display().to_string();
+    let public = public.path.display().to_string();
+    let key = key.public().to_string();
     if json {
-        text::print(&text::json(&json!({ "private": private, "public": public, "key": key })));
+        text::print(&text::json(
+            &json!({ "private": private, "public": public, "key": key }),
+        ));
     } else {
         text::print_table(&[
-            ("private", format!("{private}  (keep it to yourself, for `pack --sign`)")),
-            ("public", format!("{public}  (hand it out, for `verify --key`)")),
+            (
+                "private",
+                format!("{private}  (keep it to yourself, for `pack --sign`)"),
+            ),
+            (
+                "public",
+                format!("{public}  (hand it out, for `verify --key`)"),
+            ),
             ("key", key),
         ]);
     }

@@ -22,7 +22,12 @@ pub fn run(args: Args) -> Result<Status> {
             ));
         }
     } else {
-        let row = |limit: &Limit| (limit.name, format!("{limit}; beyond that, {}", limit.beyond));
+        let row = |limit: &Limit| {
+            (
+                limit.name,
+                format!("{limit}; beyond that, {}", limit.beyond),
+            )
+        };
         text::print_table(&Vec::from_iter(limits.into_iter().map(row)));
     }
     Ok(Status::SUCCESS)
@@ -31,7 +36,11 @@ pub fn run(args: Args) -> Result<Status> {
 /// Sets the limits that the environment names.
 pub fn set_from_environment() -> Result<()> {
     let settings = std::env::var_os(Limit::VARIABLE).unwrap_or_default();
-    for setting in settings.to_string_lossy().split(',').map(str::trim).filter(|setting| !setting.is_empty())
+    for setting in settings
+        .to_string_lossy()
+        .split(',')
+        .map(str::trim)
+        .filter(|setting| !setting.is_empty())
     {
         set(setting).with_context(|| format!("{} has `{setting}`", Limit::VARIABLE))?;
     }
@@ -40,7 +49,9 @@ pub fn set_from_environment() -> Result<()> {
 
 fn set(setting: &str) -> Result<()> {
     let (name, value) = setting.split_once('=').context("give NAME=N")?;
-    let limit = Limit::all().into_iter().find(|limit| limit.name == name.trim());
+    let limit = Limit::all()
+        .into_iter()
+        .find(|limit| limit.name == name.trim());
     let limit = limit.context("no limit has that name; `reprise limits` lists them")?;
     limit.set(value.trim().parse().or_else(|_| units::count(value))?);
     Ok(())

@@ -31,8 +31,13 @@ pub fn complete(Completions { shell }: Completions, mut command: Command) -> Res
 
 pub fn write(Pages { output, force }: Pages, command: Command) -> Result<Status> {
     let first = output.join("reprise.1");
-    ensure!(force || !first.exists(), "{} exists; give --force to replace it", first.display());
-    let written = std::fs::create_dir_all(&output).and_then(|()| clap_mangen::generate_to(command, &output));
+    ensure!(
+        force || !first.exists(),
+        "{} exists; give --force to replace it",
+        first.display()
+    );
+    let written =
+        std::fs::create_dir_all(&output).and_then(|()| clap_mangen::generate_to(command, &output));
     written.with_context(|| format!("cannot write to {}", output.display()))?;
     Ok(Status::SUCCESS)
 }

@@ -47,7 +47,11 @@ pub struct Emulation {
 
 impl Emulation {
     fn backend(&self) -> Backend {
-        if self.interpreter { Backend::Interpreter } else { Backend::Jit }
+        if self.interpreter {
+            Backend::Interpreter
+        } else {
+            Backend::Jit
+        }
     }
 }
 
@@ -72,7 +76,10 @@ impl Labels {
             ("round", self.round.map(|round| round.to_string())),
             ("challenge", self.challenge.as_ref().or(program).cloned()),
         ];
-        notes.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+        notes
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect()
     }
 }
 
@@ -87,7 +94,11 @@ fn open_parts(paths: &[impl AsRef<Path>]) -> Result<Trace> {
 
 fn name_of_parts(paths: &[impl AsRef<Path>]) -> String {
     match paths {
-        [first, .., last] => format!("{} to {}", path_text(first.as_ref()), path_text(last.as_ref())),
+        [first, .., last] => format!(
+            "{} to {}",
+            path_text(first.as_ref()),
+            path_text(last.as_ref())
+        ),
         _ => paths.iter().map(|path| path_text(path.as_ref())).collect(),
     }
 }
@@ -121,9 +132,15 @@ fn expand(paths: &[PathBuf], extension: &str) -> Result<Vec<PathBuf>> {
             files.push(path.clone());
             continue;
         }
-        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut found: Vec<PathBuf> = entries.with_context(|| format!("cannot list {}", path.display()))?;
-        found.retain(|path| path.extension().is_some_and(|its| its.eq_ignore_ascii_case(extension)));
+        let entries = path
+            .read_dir()
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut found: Vec<PathBuf> =
+            entries.with_context(|| format!("cannot list {}", path.display()))?;
+        found.retain(|path| {
+            path.extension()
+                .is_some_and(|its| its.eq_ignore_ascii_case(extension))
+        });
         if found.is_empty() {
             bail!("{} holds no *.{extension} file", path.display());
         }

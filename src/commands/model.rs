@@ -48,11 +48,19 @@ pub fn run(args: Args) -> Result<Status> {
 impl Lessons {
     /// Shows `learn` what a pass finds in each trace. One that does not replay is no fit teacher.
     /// The status says whether the pass saw everything.
-    fn take(&self, pass: PassInfo, mut learn: impl FnMut(Finding) -> Result<(), String>) -> Result<Status> {
+    fn take(
+        &self,
+        pass: PassInfo,
+        mut learn: impl FnMut(Finding) -> Result<(), String>,
+    ) -> Result<Status> {
         let traces = find_traces(&self.traces)?;
         self.output.check(&Inputs::of(&traces))?;
-        let (store, kernels) = (Store::open_default()?, Kernels::default());
-        Sandbox::new(&store).traces(&self.traces).output(&self.output).enter(Reach::Files);
+        let store = Store::open_default()?;
+        let kernels = Kernels::default();
+        Sandbox::new(&store)
+            .traces(&self.traces)
+            .output(&self.output)
+            .enter(Reach::Files);
         let mut analyzer = Analyzer::new(&store, &kernels, self.emulation.backend());
         let mut status = Status::SUCCESS;
         let mut take = |path: &Path| {
@@ -60,7 +68,11 @@ impl Lessons {
             let report = analyzer.analyze(&open_trace(path)?, &[pass], &mut |_, finding| {
                 if finding.is_unchecked() {
                     status = Status::NOT_REPLAYED;
-                    text::note(&format!("not all of {} is learned: {}", path.display(), finding.message));
+                    text::note(&format!(
+                        "not all of {} is learned: {}",
+                        path.display(),
+                        finding.message
+                    ));
                 }
                 learned = learned.clone().and_then(|()| learn(finding));
             })?;
@@ -80,20 +92,30 @@ fn learn(lessons: &Lessons, program: Option<&str>) -> Result<Status> {
         draft.learn(&finding);
         Ok(())
     })?;
-    let model = draft.write(program).map_err(|why| anyhow::Error::msg(text::line(&why)))?;
+    let model = draft
+        .write(program)
+        .map_err(|why| anyhow::Error::msg(text::line(&why)))?;
     lessons.output.write_all(model)?;
-    text::note(&format!("{} is a draft; read it before you rely on it", lessons.output.path.display()));
+    text::note(&format!(
+        "{} is a draft; read it before you rely on it",
+        lessons.output.path.display()
+    ));
     Ok(status)
 }
 
 fn baseline(lessons: &Lessons) -> Result<Status> {
     let mut baseline = Baseline::default();
-    let status = lessons.take(reprise_anomaly::intrusion::PASS, |finding| baseline.learn(finding))?;
-    ensure!(baseline.services().next().is_some(), "those traces have no connection to learn from");
+    let status = lessons.take(reprise_anomaly::intrusion::PASS, |finding| {
+        baseline.learn(finding)
+    })?;
+    ensure!(
+        baseline.services().next().is_some(),
+        "those traces have no connection to learn from"
+    );
     let json = serde_json::to_vec_pretty(&baseline)?;
     lessons.output.write_all(json)?;
-    baseline
-        .services()
-        .for_each(|(name, count)| text::note(&format!("{name}: {} connections", text::count(count))));
+    baseline.services().for_each(|(name, count)| {
+        text::note(&format!("{name}: {} connections", text::count(count)))
+    });
     Ok(status)
 }

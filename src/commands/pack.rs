@@ -16,7 +16,9 @@ use crate::output::{Inputs, Output};
 use crate::{Status, text};
 
 #[derive(clap::Args)]
-#[command(after_help = "A pack holds whatever secrets the guest saw or had in the memory that it used.")]
+#[command(
+    after_help = "A pack holds whatever secrets the guest saw or had in the memory that it used."
+)]
 pub struct Args {
     trace: PathBuf,
     #[command(flatten)]
@@ -39,12 +41,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
-    let read = |path| PrivateKey::read(path).with_context(|| format!("cannot sign with {}", path.display()));
+    let read = |path| {
+        PrivateKey::read(path).with_context(|| format!("cannot sign with {}", path.display()))
+    };
     let key = args.sign.as_deref().map(read).transpose()?;
     let marks = Bookmarks::path_for(&args.trace);
-    args.output
-        .check(&Inputs::of([&args.trace, &marks].into_iter().chain(&args.sign)).and_stdout_if(args.json))?;
-    Sandbox::new(&store).traces([&args.trace]).read([&marks]).output(&args.output).enter(Reach::Files);
+    args.output.check(
+        &Inputs::of([&args.trace, &marks].into_iter().chain(&args.sign)).and_stdout_if(args.json),
+    )?;
+    Sandbox::new(&store)
+        .traces([&args.trace])
+        .read([&marks])
+        .output(&args.output)
+        .enter(Reach::Files);
     let trace = open_trace(&args.trace)?;
     let notes = reprise_pass::kernel_notes(&trace, &store)
         .inspect_err(|why| text::note(&format!("the pack will not name processes, because {why}")));
@@ -65,14 +74,26 @@ pub fn run(args: Args) -> Result<Status> {
     let mut keep_limit =
         |_, finding: Finding| limits.extend((finding.kind == "limit").then_some(finding.message));
     let (packed, size) = args.output.write(|file| {
-        let packed = analyzer.watch(&trace, crate::passes::all(), &mut keep_limit, |replayer, passes| {
-            packing.write(replayer, &trace, passes, file)
-        });
-        Ok((packed.with_context(|| format!("cannot pack {}", args.trace.display()))?, file.metadata()?.len()))
+        let packed = analyzer.watch(
+            &trace,
+            crate::passes::all(),
+            &mut keep_limit,
+            |replayer, passes| packing.write(replayer, &trace, passes, file),
+        );
+        Ok((
+            packed.with_context(|| format!("cannot pack {}", args.trace.display()))?,
+            file.metadata()?.len(),
+        ))
     })?;
 
-    let Packed { instructions, nanoseconds, pages, verified } = packed;
-    let (seconds, signer) = (nanoseconds.map(text::seconds), key.map(|key| key.public().to_string()));
+    let Packed {
+        instructions,
+        nanoseconds,
+        pages,
+        verified,
+    } = packed;
+    let seconds = nanoseconds.map(text::seconds);
+    let signer = key.map(|key| key.public().to_string());
     if args.json {
         text::print(&text::json(&json!({
             "size": size,
@@ -83,7 +104,8 @@ pub fn run(args: Args) -> Result<Status> {
             "signer": signer,
         })));
     } else {
-        let ([first, last], [from, to]) = (instructions.map(text::count), seconds);
+        let [first, last] = instructions.map(text::count);
+        let [from, to] = seconds;
         text::note(&format!(
             "packed instructions {first} to {last} ({from:.3} s to {to:.3} s) and {} pages in {}{}",
             text::count(pages),
@@ -91,14 +113,24 @@ pub fn run(args: Args) -> Result<Status> {
             signer.map_or(String::new(), |signer| format!(", signed by {signer}")),
         ));
     }
-    limits.extend(Limit::take_reached().into_iter().map(|limit| Exceeded(limit).to_string()));
+    limits.extend(
+        Limit::take_reached()
+            .into_iter()
+            .map(|limit| Exceeded(limit).to_string()),
+    );
     for limit in limits {
-        text::note(&format!("the pack may lack what lies beyond a limit: {limit}"));
+        text::note(&format!(
+            "the pack may lack what lies beyond a limit: {limit}"
+        ));
     }
     if !verified {
         text::note(
             "the trace diverges or is incomplete there, and so is the pack; `reprise replay` says where",
         );
     }
-    Ok(if verified { Status::SUCCESS } else { Status::NOT_REPLAYED })
+    Ok(if verified {
+        Status::SUCCESS
+    } else {
+        Status::NOT_REPLAYED
+    })
 }

@@ -24,7 +24,9 @@ pub struct Args {
 }
 
 fn name(text: &str) -> Result<String> {
-    let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    let plain = text
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
     ensure!(
         plain && (1..=100).contains(&text.len()),
         "give up to 100 letters, digits, dots, dashes and underscores"
@@ -42,12 +44,20 @@ pub fn run(Args { name, force, guest }: Args) -> Result<Status> {
     let mut sandbox = Sandbox::new(&store);
     sandbox.store_as([Base::stored_name(&name)]);
     let (recorder, base, run) = guest
-        .launch(&store, Some(&mut sandbox), |request| Request { prepare: true, ..request })
+        .launch(&store, Some(&mut sandbox), |request| Request {
+            prepare: true,
+            ..request
+        })
         .map_err(ending::with_last_words)?;
 
-    let mut streams =
-        Streams::new(Stdin, text::guarded(io::stdout(), false), text::guarded(io::stderr(), false));
-    streams.watch_signals().context("cannot watch for signals")?;
+    let mut streams = Streams::new(
+        Stdin,
+        text::guarded(io::stdout(), false),
+        text::guarded(io::stderr(), false),
+    );
+    streams
+        .watch_signals()
+        .context("cannot watch for signals")?;
     if guest.console {
         streams.show_console(text::Harmless::new(io::stderr()));
     }
@@ -59,7 +69,9 @@ pub fn run(Args { name, force, guest }: Args) -> Result<Status> {
             guest.progress()(&format!(
                 "prepared {name}; record it with `reprise record --from {name} -o FILE`"
             ));
-            world.undelivered().map_or(Ok(Status::SUCCESS), |failure| Err(failure.into()))
+            world
+                .undelivered()
+                .map_or(Ok(Status::SUCCESS), |failure| Err(failure.into()))
         }
         Err(outcome) => {
             let (status, message) = ending::judge(&outcome);

@@ -37,7 +37,8 @@ pub struct Args {
     /// Neither read nor build the trace's index, and so use one core
     #[arg(long, conflicts_with = "checkpoints")]
     no_index: bool,
-    /// Leave a checkpoint in the index after this much of the replay's own time [default: 0.2 to 0.5 s]
+    /// Leave a checkpoint in the index after this much of the replay's own time [default: 0.2 to
+    /// 0.5 s]
     #[arg(long, value_name = "TIME", value_parser = units::time)]
     checkpoints: Option<Duration>,
     #[command(flatten)]
@@ -54,12 +55,15 @@ pub fn default_jobs(guest_memory: u64) -> NonZeroUsize {
 
 pub fn run(args: Args) -> Result<Status> {
     let mut store = Store::open_default()?;
-    Sandbox::new(&store).traces([&args.trace]).enter(Reach::Files);
+    Sandbox::new(&store)
+        .traces([&args.trace])
+        .enter(Reach::Files);
     let trace = open_trace(&args.trace)?;
     if args.no_index {
         store.index_budget = 0;
     }
-    let (mut stdout, mut stderr) = (guarded(io::stdout(), args.raw), guarded(io::stderr(), args.raw));
+    let mut stdout = guarded(io::stdout(), args.raw);
+    let mut stderr = guarded(io::stderr(), args.raw);
     let mut sink = |stream, bytes: &[u8]| {
         match stream {
             Stream::Stdout if !args.json => {
@@ -73,7 +77,9 @@ pub fn run(args: Args) -> Result<Status> {
     };
     let mut replayer = Replayer::new(&store, args.emulation.backend());
     replayer.spacing = args.checkpoints.map_or(Spacing::Adaptive, Spacing::Every);
-    let jobs = args.jobs.map_or_else(|| default_jobs(trace.header.memory), NonZero::into);
+    let jobs = args
+        .jobs
+        .map_or_else(|| default_jobs(trace.header.memory), NonZero::into);
     let report = replayer
         .replay_in_segments(&trace, jobs, &mut sink)
         .with_context(|| format!("cannot replay {}", args.trace.display()))?;
@@ -97,9 +103,19 @@ pub fn summary(report: &Report) -> String {
     gaps.chain([last_stretch(report)]).chain(limit).collect()
 }
 
-fn last_stretch(Report { gaps, verdict, start, instructions, tally, .. }: &Report) -> String {
-    let instructions =
-        text::count(instructions.saturating_sub(gaps.last().map_or(*start, |(_, resumed)| resumed.at)));
+fn last_stretch(
+    Report {
+        gaps,
+        verdict,
+        start,
+        instructions,
+        tally,
+        ..
+    }: &Report,
+) -> String {
+    let instructions = text::count(
+        instructions.saturating_sub(gaps.last().map_or(*start, |(_, resumed)| resumed.at)),
+    );
     match verdict {
         Verdict::Verified(ending) if !gaps.is_empty() => {
             format!("the last {instructions} instructions replayed exactly; {ending}")
@@ -133,7 +149,14 @@ fn divergence_json(divergence: &Divergence) -> serde_json::Value {
 }
 
 pub fn to_json(report: &Report) -> serde_json::Value {
-    let Report { gaps, verdict, start, instructions, tally, exceeded } = report;
+    let Report {
+        gaps,
+        verdict,
+        start,
+        instructions,
+        tally,
+        exceeded,
+    } = report;
     let first = report.divergences().next();
     let name = match verdict {
         _ if first.is_some() => "diverged",
@@ -142,10 +165,14 @@ pub fn to_json(report: &Report) -> serde_json::Value {
     };
     // The last divergence has no end if no keyframe follows it.
     let resumptions = gaps.iter().map(|(_, resumed)| Some(resumed)).chain([None]);
-    let gaps = report.divergences().zip(resumptions).map(|(divergence, resumed)| {
-        let resumed = resumed.map(|resumed| json!({ "at": resumed.at, "seconds": seconds(resumed.time) }));
-        json!({ "divergence": divergence_json(divergence), "resumed": resumed })
-    });
+    let gaps = report
+        .divergences()
+        .zip(resumptions)
+        .map(|(divergence, resumed)| {
+            let resumed = resumed
+                .map(|resumed| json!({ "at": resumed.at, "seconds": seconds(resumed.time) }));
+            json!({ "divergence": divergence_json(divergence), "resumed": resumed })
+        });
     let (ending, status) = super::info::ending_fields(tally.ending);
     json!({
         "verdict": name,

@@ -25,11 +25,23 @@ pub fn run(Args { db, title, output }: Args) -> Result<Status> {
     let database = Database::read(&db)?;
     output.check(&Inputs::of(database.files()))?;
     let title = title.unwrap_or_else(|| db.file_stem().unwrap_or_default().display().to_string());
-    let count = output
-        .write(|file| Ok(reprise_event::report(&database, &title, text::line, &mut BufWriter::new(file))?))?;
-    database.remarks.iter().for_each(|remark| text::note(remark));
+    let count = output.write(|file| {
+        Ok(reprise_event::report(
+            &database,
+            &title,
+            text::line,
+            &mut BufWriter::new(file),
+        )?)
+    })?;
+    database
+        .remarks
+        .iter()
+        .for_each(|remark| text::note(remark));
     let traces = if count == 1 { "trace" } else { "traces" };
     let page = output.path.display();
-    text::note(&format!("{page} covers {} {traces}; open it in a browser", text::count(count)));
+    text::note(&format!(
+        "{page} covers {} {traces}; open it in a browser",
+        text::count(count)
+    ));
     Ok(Status::SUCCESS)
 }

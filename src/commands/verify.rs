@@ -33,10 +33,17 @@ struct Verifier {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let read =
-        |path| PublicKey::read(path).with_context(|| format!("cannot use {} as a key", path.display()));
-    let (store, key) = (Store::open_default()?, args.key.as_deref().map(read).transpose()?);
-    let mut verifier = Verifier { store, key, sound_images: HashSet::new(), parts: HashMap::new() };
+    let read = |path| {
+        PublicKey::read(path).with_context(|| format!("cannot use {} as a key", path.display()))
+    };
+    let store = Store::open_default()?;
+    let key = args.key.as_deref().map(read).transpose()?;
+    let mut verifier = Verifier {
+        store,
+        key,
+        sound_images: HashSet::new(),
+        parts: HashMap::new(),
+    };
     let mut worst = Status::SUCCESS;
     for path in &args.traces {
         let status = match Trace::open(path) {
@@ -45,7 +52,9 @@ pub fn run(args: Args) -> Result<Status> {
                 Status::BAD_INPUT
             }
             trace => {
-                let outcome = trace.map_err(Into::into).and_then(|trace| verifier.check(&trace));
+                let outcome = trace
+                    .map_err(Into::into)
+                    .and_then(|trace| verifier.check(&trace));
                 report(path, outcome, &args)
             }
         };
@@ -57,16 +66,28 @@ pub fn run(args: Args) -> Result<Status> {
 impl Verifier {
     /// Also counts the images that the store lacks, which is no flaw of the trace's.
     fn check(&mut self, trace: &Trace) -> Result<(Sound, usize)> {
-        let (sound, header) = (reprise_evidence::verify(trace, self.key)?, &trace.header);
+        let sound = reprise_evidence::verify(trace, self.key)?;
+        let header = &trace.header;
         if header.part > 0
             && header.pack.is_none()
-            && let Some((part, link)) = self.parts.insert(header.digest_key, (header.part, sound.link))
+            && let Some((part, link)) = self
+                .parts
+                .insert(header.digest_key, (header.part, sound.link))
         {
-            ensure!(header.part - 1 == part, "it is part {}, and was given after part {part}", header.part);
-            ensure!(header.previous == Some(link), "it does not follow on from part {part} as that is now");
+            ensure!(
+                header.part - 1 == part,
+                "it is part {}, and was given after part {part}",
+                header.part
+            );
+            ensure!(
+                header.previous == Some(link),
+                "it does not follow on from part {part} as that is now"
+            );
         }
-        let (present, absent): (Vec<_>, Vec<_>) =
-            header.images().into_iter().partition(|&id| self.store.contains(id));
+        let (present, absent): (Vec<_>, Vec<_>) = header
+            .images()
+            .into_iter()
+            .partition(|&id| self.store.contains(id));
         for image in present {
             if !self.sound_images.contains(&image) {
                 self.store.verify(image)?;
@@ -79,10 +100,19 @@ impl Verifier {
 
 fn report(path: &Path, outcome: Result<(Sound, usize)>, args: &Args) -> Status {
     let name = path.to_string_lossy();
-    let (Sound { link, signer, tally }, absent) = match outcome {
+    let (
+        Sound {
+            link,
+            signer,
+            tally,
+        },
+        absent,
+    ) = match outcome {
         Ok(found) => found,
         Err(flaw) if args.json => {
-            text::print(&text::json(&json!({ "trace": name, "verified": false, "error": flaw.to_string() })));
+            text::print(&text::json(
+                &json!({ "trace": name, "verified": false, "error": flaw.to_string() }),
+            ));
             return Status::ALERT;
         }
         Err(flaw) => {
@@ -90,8 +120,9 @@ fn report(path: &Path, outcome: Result<(Sound, usize)>, args: &Args) -> Status {
             return Status::ALERT;
         }
     };
-    let (hash, signer, complete) =
-        (ImageId::from(link), signer.map(|key| key.to_string()), tally.ending.is_some());
+    let hash = ImageId::from(link);
+    let signer = signer.map(|key| key.to_string());
+    let complete = tally.ending.is_some();
     if args.json {
         text::print(&text::json(&json!({
             "trace": name,
@@ -105,18 +136,28 @@ fn report(path: &Path, outcome: Result<(Sound, usize)>, args: &Args) -> Status {
     } else {
         let signature = match (signer, &args.key) {
             (Some(signer), Some(_)) => format!("signed by the given key, {signer}"),
-            (Some(signer), None) => format!("signed by {signer}; give --key to check whose that is"),
+            (Some(signer), None) => {
+                format!("signed by {signer}; give --key to check whose that is")
+            }
             (None, _) => "not signed, so anyone could have made it".into(),
         };
-        text::print(&text::line(&format!("{name}: intact, hash {hash:.32}, {signature}")));
+        text::print(&text::line(&format!(
+            "{name}: intact, hash {hash:.32}, {signature}"
+        )));
         if absent > 0 {
             text::note(&format!(
                 "{name}: the store lacks {absent} of its images, which `reprise info` lists"
             ));
         }
         if !complete {
-            text::note(&format!("{name}: the recording was incomplete when it was packed"));
+            text::note(&format!(
+                "{name}: the recording was incomplete when it was packed"
+            ));
         }
     }
-    if complete { Status::SUCCESS } else { Status::NOT_REPLAYED }
+    if complete {
+        Status::SUCCESS
+    } else {
+        Status::NOT_REPLAYED
+    }
 }

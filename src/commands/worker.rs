@@ -42,8 +42,17 @@ pub fn run(args: Args) -> Result<Status> {
         command
     };
     let done = |trace, outcome: &Outcome| {
-        text::note(&format!("{trace:.12}: {}", outcome.reason.as_deref().unwrap_or("vetted")));
+        text::note(&format!(
+            "{trace:.12}: {}",
+            outcome.reason.as_deref().unwrap_or("vetted")
+        ));
     };
-    Worker { cluster, store: pool.store, helper: &helper, done: &done }.serve(threads(args.jobs))?;
+    Worker {
+        cluster,
+        store: pool.store,
+        helper: &helper,
+        done: &done,
+    }
+    .serve(threads(args.jobs))?;
     Ok(Status::SUCCESS)
 }

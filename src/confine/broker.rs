@@ -1,7 +1,8 @@
 //! The process that stays outside the sandbox. It runs no guest and reads no trace.
 //!
-//! Its standard input is a socket to the confined process, which first sends its [`Duties`]. Whatever comes later may
-//! be a guest's doing. When the socket closes, however that process has ended, the broker clears up and ends too.
+//! Its standard input is a socket to the confined process, which first sends its [`Duties`].
+//! Whatever comes later may be a guest's doing. When the socket closes, however that process has
+//! ended, the broker clears up and ends too.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -33,15 +34,21 @@ pub struct Duties {
 }
 
 pub fn serve() -> io::Result<()> {
-    // These may come to every process of our name. The other one then still has its outputs to finish.
+    // These may come to every process of our name. The other one then still has its outputs to
+    // finish.
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, Default::default())?;
     }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (mut duties, _): (Duties, _) = wire::receive(&socket)?;
     // The system's cleaner of old temporary files passes over a folder that is locked.
-    let _locks =
-        Vec::from_iter(duties.folders.iter().flat_map(File::open).filter(|it| it.lock_shared().is_ok()));
+    let _locks = Vec::from_iter(
+        duties
+            .folders
+            .iter()
+            .flat_map(File::open)
+            .filter(|it| it.lock_shared().is_ok()),
+    );
     while let Ok((request, files)) = wire::receive(&socket) {
         let (answer, file): (Answer, _) = match carry_out(request, &files, &mut duties.grants) {
             Ok(Reply::Done) => (Ok(Vec::new()), None),
@@ -66,12 +73,16 @@ fn carry_out(request: Request, files: &[File], grants: &mut Grants) -> io::Resul
         return Err(ErrorKind::PermissionDenied.into());
     }
     match (request, files) {
-        (Request::Create(path, existing), []) => Direct.create(path.as_ref(), existing).map(Reply::File),
-        (Request::CreateFolder(path), []) => Direct.create_folder(path.as_ref()).map(|()| Reply::Done),
-        (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Reply::File),
-        (Request::Publish(path, existing, durability), [staged]) => {
-            Direct.publish(staged, path.as_ref(), existing, durability).map(|()| Reply::Done)
+        (Request::Create(path, existing), []) => {
+            Direct.create(path.as_ref(), existing).map(Reply::File)
         }
+        (Request::CreateFolder(path), []) => {
+            Direct.create_folder(path.as_ref()).map(|()| Reply::Done)
+        }
+        (Request::Stage(folder), []) => Direct.stage(folder.as_ref()).map(Reply::File),
+        (Request::Publish(path, existing, durability), [staged]) => Direct
+            .publish(staged, path.as_ref(), existing, durability)
+            .map(|()| Reply::Done),
         (Request::Remove(path), []) => Direct.remove(path.as_ref()).map(|()| Reply::Done),
         (Request::Open(path), []) => Direct.open(path.as_ref()).map(Reply::File),
         (Request::Walk(root), []) => Ok(Reply::Found(Direct.walk(root.as_ref()))),
@@ -86,7 +97,10 @@ fn carry_out(request: Request, files: &[File], grants: &mut Grants) -> io::Resul
     }
 }
 
-pub fn command(words: &[OsString], [stdin, stdout, stderr]: [BorrowedFd; 3]) -> io::Result<Command> {
+pub fn command(
+    words: &[OsString],
+    [stdin, stdout, stderr]: [BorrowedFd; 3],
+) -> io::Result<Command> {
     let (program, arguments) = words.split_first().ok_or(ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -112,7 +126,10 @@ fn clear_up(duties: &Duties) {
         let _ = Database::tidy(path.as_ref());
     }
     // The confined process cannot list the indexes, which hold other guests' memory.
-    if let Some(store) = Store::open_default().ok().filter(|store| store.index_budget > 0) {
+    if let Some(store) = Store::open_default()
+        .ok()
+        .filter(|store| store.index_budget > 0)
+    {
         let _ = store.trim_indexes(store.index_budget);
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use libc::*;
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    TargetArch,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
 };
 
 /// `libc` lacks it.
@@ -54,9 +54,13 @@ fn filter(reach: Reach) -> Result<BpfProgram, seccompiler::BackendError> {
         SeccompRule::new(each.collect::<Result<_, _>>()?)
     };
     let first_is = |values: &[c_int]| {
-        values.iter().map(|&value| when(&[(0, Eq, value as u64)])).collect::<Result<Vec<_>, _>>()
+        values
+            .iter()
+            .map(|&value| when(&[(0, Eq, value as u64)]))
+            .collect::<Result<Vec<_>, _>>()
     };
-    let (thread, own) = (CLONE_THREAD as u64, std::process::id() as c_int);
+    let thread = CLONE_THREAD as u64;
+    let own = std::process::id() as c_int;
     let mut rules = BTreeMap::from_iter(ALWAYS.iter().map(|&call| (call, Vec::new())));
     rules.extend([
         // The C library falls back on this one, whose flags can be seen, when `clone3` is refused.
@@ -74,7 +78,10 @@ fn filter(reach: Reach) -> Result<BpfProgram, seccompiler::BackendError> {
             ])?,
         ),
         // Those two would type into the user's shell.
-        (SYS_ioctl, vec![when(&[(1, Ne, TIOCSTI), (1, Ne, TIOCLINUX)])?]),
+        (
+            SYS_ioctl,
+            vec![when(&[(1, Ne, TIOCSTI), (1, Ne, TIOCLINUX)])?],
+        ),
     ]);
     if reach >= Reach::Clients {
         rules.insert(SYS_accept4, Vec::new());
@@ -84,8 +91,13 @@ fn filter(reach: Reach) -> Result<BpfProgram, seccompiler::BackendError> {
         rules.insert(SYS_socket, first_is(&[AF_INET, AF_INET6])?);
     }
     // A library that tries a newer call then makes do with an older one.
-    SeccompFilter::new(rules, SeccompAction::Errno(ENOSYS as u32), SeccompAction::Allow, TargetArch::x86_64)?
-        .try_into()
+    SeccompFilter::new(
+        rules,
+        SeccompAction::Errno(ENOSYS as u32),
+        SeccompAction::Allow,
+        TargetArch::x86_64,
+    )?
+    .try_into()
 }
 
 /// For all threads, and for good. It can start no program afterwards.
@@ -108,14 +120,19 @@ mod tests {
             let _client = TcpStream::connect(address).unwrap();
             let can = std::thread::spawn(move || {
                 seccompiler::apply_filter(&filter(reach).unwrap()).unwrap();
-                std::thread::spawn(|| std::fs::read("Cargo.toml").unwrap()).join().unwrap();
+                std::thread::spawn(|| std::fs::read("Cargo.toml").unwrap())
+                    .join()
+                    .unwrap();
                 [
                     listener.accept().is_ok(),
                     TcpStream::connect(address).is_ok(),
                     Command::new("true").status().is_ok(),
                 ]
             });
-            assert_eq!(can.join().unwrap(), [reach >= Reach::Clients, reach >= Reach::Network, false]);
+            assert_eq!(
+                can.join().unwrap(),
+                [reach >= Reach::Clients, reach >= Reach::Network, false]
+            );
         }
     }
 }

@@ -35,7 +35,9 @@ impl Client {
 
     pub fn start_or_narrow(duties: &Duties) -> io::Result<()> {
         if let Some(client) = Self::get() {
-            return client.ask(&Request::Narrow(duties.grants.clone()), &[]).map(drop);
+            return client
+                .ask(&Request::Narrow(duties.grants.clone()), &[])
+                .map(drop);
         }
         let client = Self::start(duties.clone())?;
         if let Some(folder) = &client.temporary {
@@ -50,15 +52,23 @@ impl Client {
         // Unlike the program's path, this outlasts an upgrade.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("reprise").arg(broker::ARGUMENT);
-        // In a group of its own it outlives the killing of ours. But a program that it runs must share our terminal.
+        // In a group of its own it outlives the killing of ours. But a program that it runs must
+        // share our terminal.
         if duties.grants.programs.is_empty() {
             command.process_group(0);
         }
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        command.spawn().map_err(|error| io::Error::other(format!("cannot start its broker: {error}")))?;
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        command
+            .spawn()
+            .map_err(|error| io::Error::other(format!("cannot start its broker: {error}")))?;
 
         let temporary = reprise_base::fs::access::private_temp_dir().ok();
-        duties.folders.extend(temporary.iter().map(|folder| folder.path().into()));
+        duties
+            .folders
+            .extend(temporary.iter().map(|folder| folder.path().into()));
         wire::send(&ours, &duties, &[])?;
         Ok(Self {
             socket: ours.into(),
@@ -73,31 +83,42 @@ impl Client {
 
     pub fn run(&self, words: &[OsString], streams: [BorrowedFd; 3]) -> io::Result<ExitStatus> {
         let mut status = [0; 4];
-        self.ask_for_file(&Request::Run(words.into()), &streams)?.read_exact(&mut status)?;
+        self.ask_for_file(&Request::Run(words.into()), &streams)?
+            .read_exact(&mut status)?;
         Ok(ExitStatus::from_raw(i32::from_le_bytes(status)))
     }
 
     /// Returns once the broker has ended.
     pub fn finish(&self) {
         let mut socket = lock(&self.socket);
-        let _ = socket.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut *socket, &mut io::sink()));
+        let _ = socket
+            .shutdown(Shutdown::Write)
+            .and_then(|()| io::copy(&mut *socket, &mut io::sink()));
     }
 
-    fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<(Vec<Found>, Option<File>)> {
+    fn ask(
+        &self,
+        request: &Request,
+        descriptors: &[BorrowedFd],
+    ) -> io::Result<(Vec<Found>, Option<File>)> {
         let socket = lock(&self.socket);
-        let exchange = wire::send(&socket, request, descriptors).and_then(|()| wire::receive(&socket));
-        let (answer, mut files): (Answer, _) = exchange
-            .map_err(|_| io::Error::other("the process that makes this one's files has been killed"))?;
-        let found = answer
-            .map_err(|(number, text)| number.map_or(io::Error::other(text), io::Error::from_raw_os_error))?;
+        let exchange =
+            wire::send(&socket, request, descriptors).and_then(|()| wire::receive(&socket));
+        let (answer, mut files): (Answer, _) = exchange.map_err(|_| {
+            io::Error::other("the process that makes this one's files has been killed")
+        })?;
+        let found = answer.map_err(|(number, text)| {
+            number.map_or(io::Error::other(text), io::Error::from_raw_os_error)
+        })?;
         Ok((found, files.pop()))
     }
 
     fn ask_for_file(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<File> {
         // A descriptor is dropped on its way to a process that has too many.
-        self.ask(request, descriptors)?
-            .1
-            .ok_or(io::Error::new(ErrorKind::QuotaExceeded, "too many files are open"))
+        self.ask(request, descriptors)?.1.ok_or(io::Error::new(
+            ErrorKind::QuotaExceeded,
+            "too many files are open",
+        ))
     }
 
     fn have_done(
@@ -106,21 +127,37 @@ impl Client {
         files: &[BorrowedFd],
         direct: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        if self.grants.allow(&request) { self.ask(&request, files).map(drop) } else { direct() }
+        if self.grants.allow(&request) {
+            self.ask(&request, files).map(drop)
+        } else {
+            direct()
+        }
     }
 
-    fn get_file(&self, request: Request, direct: impl FnOnce() -> io::Result<File>) -> io::Result<File> {
-        if self.grants.allow(&request) { self.ask_for_file(&request, &[]) } else { direct() }
+    fn get_file(
+        &self,
+        request: Request,
+        direct: impl FnOnce() -> io::Result<File>,
+    ) -> io::Result<File> {
+        if self.grants.allow(&request) {
+            self.ask_for_file(&request, &[])
+        } else {
+            direct()
+        }
     }
 }
 
 impl Folders for Client {
     fn create(&self, path: &Path, existing: Existing) -> io::Result<File> {
-        self.get_file(Request::Create(path.into(), existing), || Direct.create(path, existing))
+        self.get_file(Request::Create(path.into(), existing), || {
+            Direct.create(path, existing)
+        })
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
-        self.have_done(Request::CreateFolder(path.into()), &[], || Direct.create_folder(path))
+        self.have_done(Request::CreateFolder(path.into()), &[], || {
+            Direct.create_folder(path)
+        })
     }
 
     fn stage(&self, folder: &Path) -> io::Result<File> {
@@ -135,7 +172,9 @@ impl Folders for Client {
         durability: Durability,
     ) -> io::Result<()> {
         let request = Request::Publish(path.into(), existing, durability);
-        self.have_done(request, &[staged.as_fd()], || Direct.publish(staged, path, existing, durability))
+        self.have_done(request, &[staged.as_fd()], || {
+            Direct.publish(staged, path, existing, durability)
+        })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -147,7 +186,8 @@ impl Folders for Client {
         if !self.grants.allow(&request) {
             return Direct.walk(root);
         }
-        self.ask(&request, &[]).map_or_else(|_| vec![Found::Unreadable(root.into())], |(found, _)| found)
+        self.ask(&request, &[])
+            .map_or_else(|_| vec![Found::Unreadable(root.into())], |(found, _)| found)
     }
 
     fn open(&self, path: &Path) -> io::Result<File> {

@@ -3,15 +3,22 @@
 use std::path::PathBuf;
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, LandlockStatus, RestrictSelf, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetError, path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, LandlockStatus, RestrictSelf, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, path_beneath_rules,
 };
 
-/// The last to add a right that matters here, that of truncating. An older kernel enforces those that it has.
+/// The last to add a right that matters here, that of truncating. An older kernel enforces those
+/// that it has.
 const VERSION: ABI = ABI::V3;
 
-/// What the standard library reads to count the cores that it may use, and a pass to report its cost.
-const SYSTEM: [&str; 4] = ["/proc/self", "/proc/cpuinfo", "/sys/fs/cgroup", "/sys/devices/system/cpu"];
+/// What the standard library reads to count the cores that it may use, and a pass to report its
+/// cost.
+const SYSTEM: [&str; 4] = [
+    "/proc/self",
+    "/proc/cpuinfo",
+    "/sys/fs/cgroup",
+    "/sys/devices/system/cpu",
+];
 
 /// The resolver's settings and libraries, and the usual places of certificate authorities.
 pub const NETWORK_CLIENT: [&str; 15] = [
@@ -44,7 +51,12 @@ pub struct Rights {
 
 /// `None` if the kernel lacks Landlock, or has it switched off.
 pub fn landlock_version() -> Option<u32> {
-    match RestrictSelf::default().no_new_privs(false).apply().ok()?.landlock {
+    match RestrictSelf::default()
+        .no_new_privs(false)
+        .apply()
+        .ok()?
+        .landlock
+    {
         LandlockStatus::Available { effective_abi, .. } => Some(effective_abi as u32),
         LandlockStatus::NotEnabled | LandlockStatus::NotImplemented => None,
     }
@@ -53,7 +65,9 @@ pub fn landlock_version() -> Option<u32> {
 impl Rights {
     /// Does nothing where the kernel lacks Landlock, which `doctor` reports.
     pub fn enforce(&self) -> Result<(), RulesetError> {
-        use AccessFs::{MakeDir, MakeReg, ReadDir, ReadFile, RemoveDir, RemoveFile, Truncate, WriteFile};
+        use AccessFs::{
+            MakeDir, MakeReg, ReadDir, ReadFile, RemoveDir, RemoveFile, Truncate, WriteFile,
+        };
         let read = BitFlags::from(ReadFile);
         let write = read | WriteFile | Truncate | MakeReg | RemoveFile | MakeDir | RemoveDir;
         let rules = [
@@ -63,8 +77,13 @@ impl Rights {
             (&self.read_unlisted, read),
             (&self.write_unlisted, write),
         ];
-        let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(VERSION))?.create()?;
-        for rule in rules.into_iter().flat_map(|(paths, access)| path_beneath_rules(paths, access)) {
+        let mut ruleset = Ruleset::default()
+            .handle_access(AccessFs::from_all(VERSION))?
+            .create()?;
+        for rule in rules
+            .into_iter()
+            .flat_map(|(paths, access)| path_beneath_rules(paths, access))
+        {
             // A pipe takes no rule, and needs none.
             let _ = (&mut ruleset).add_rule(rule?);
         }

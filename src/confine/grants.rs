@@ -14,7 +14,8 @@ use crate::output::is_part_of;
 /// Paths are `OsString`s, which need not be UTF-8 to be sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// These are the operations of [`reprise_base::fs::Folders`]. The staged file comes with `Publish`.
+    /// These are the operations of [`reprise_base::fs::Folders`]. The staged file comes with
+    /// `Publish`.
     Create(OsString, Existing),
     CreateFolder(OsString),
     Stage(OsString),
@@ -28,7 +29,8 @@ pub enum Request {
     Narrow(Grants),
 }
 
-/// A path must be spelled as it is here. Each comes with the most that may be done to a file that exists.
+/// A path must be spelled as it is here. Each comes with the most that may be done to a file that
+/// exists.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Grants {
     pub files: HashMap<OsString, Existing>,
@@ -54,11 +56,17 @@ impl Grants {
             }
             Request::CreateFolder(folder) => self.folders.contains_key(folder),
             Request::Stage(folder) => {
-                let mut files = self.files.keys().chain(self.parts.iter().map(|(path, _)| path));
-                self.folders.contains_key(folder) || files.any(|file| folder_of(file.as_ref()) == folder)
+                let mut files = self
+                    .files
+                    .keys()
+                    .chain(self.parts.iter().map(|(path, _)| path));
+                self.folders.contains_key(folder)
+                    || files.any(|file| folder_of(file.as_ref()) == folder)
             }
             Request::Remove(path) => self.file(path.as_ref()) == Some(Existing::Replace),
-            Request::Open(path) => self.file(path.as_ref()).is_some() || self.is_in_inbox(path.as_ref()),
+            Request::Open(path) => {
+                self.file(path.as_ref()).is_some() || self.is_in_inbox(path.as_ref())
+            }
             Request::Walk(root) => self.inboxes.contains(&plain(root.as_ref())),
             Request::Run(words) => self.programs.contains(words),
             Request::Narrow(_) => true,
@@ -74,13 +82,22 @@ impl Grants {
     }
 
     fn file(&self, path: &Path) -> Option<Existing> {
-        let part = || self.parts.as_ref().filter(|(whole, _)| is_part_of(path, whole.as_ref()));
-        self.files.get(path.as_os_str()).or_else(|| part().map(|(_, existing)| existing)).copied()
+        let part = || {
+            self.parts
+                .as_ref()
+                .filter(|(whole, _)| is_part_of(path, whole.as_ref()))
+        };
+        self.files
+            .get(path.as_os_str())
+            .or_else(|| part().map(|(_, existing)| existing))
+            .copied()
     }
 
     fn is_in_inbox(&self, path: &Path) -> bool {
         // The climb stops at a `..`, which has no name.
-        let folders = path.ancestors().map_while(|inner| inner.file_name().and(inner.parent()));
+        let folders = path
+            .ancestors()
+            .map_while(|inner| inner.file_name().and(inner.parent()));
         iter::once(path)
             .chain(folders.filter(|_| is_named_as_trace(path)))
             .any(|root| self.inboxes.contains(&plain(root)))
@@ -142,8 +159,12 @@ mod tests {
             Request::Open("../event/../other.trace".into()),
             Request::Run(vec!["gdb".into()]),
         ];
-        allowed.iter().for_each(|request| assert!(grants().allow(request), "{request:?}"));
-        refused.iter().for_each(|request| assert!(!grants().allow(request), "{request:?}"));
+        allowed
+            .iter()
+            .for_each(|request| assert!(grants().allow(request), "{request:?}"));
+        refused
+            .iter()
+            .for_each(|request| assert!(!grants().allow(request), "{request:?}"));
     }
 
     #[test]
@@ -154,6 +175,8 @@ mod tests {
             ..Grants::default()
         });
         assert_eq!(narrowed.files, [("out/new".into(), Keep)].into());
-        assert!(narrowed.folders.is_empty() && narrowed.parts.is_none() && narrowed.programs.is_empty());
+        assert!(
+            narrowed.folders.is_empty() && narrowed.parts.is_none() && narrowed.programs.is_empty()
+        );
     }
 }

@@ -1,7 +1,8 @@
 //! Giving up what running a guest does not need, in case one ever gets out of it.
 //!
-//! Seccomp takes away [system calls](calls), and Landlock [files]. Landlock cannot allow one new file without
-//! allowing all of its folder, so the process's outputs are made by a [broker], which knows their names.
+//! Seccomp takes away [system calls](calls), and Landlock [files]. Landlock cannot allow one new
+//! file without allowing all of its folder, so the process's outputs are made by a [broker], which
+//! knows their names.
 
 pub mod broker;
 mod calls;
@@ -38,19 +39,24 @@ pub fn is_wanted() -> bool {
 }
 
 fn warn(cause: impl std::fmt::Display) {
-    text::note(&format!("this process is not wholly confined: {cause}; {SWITCH}=off silences this"));
+    text::note(&format!(
+        "this process is not wholly confined: {cause}; {SWITCH}=off silences this"
+    ));
 }
 
-/// Gives up system calls, for all threads and for good. The process can start no program afterwards.
+/// Gives up system calls, for all threads and for good. The process can start no program
+/// afterwards.
 pub fn calls(reach: Reach) {
-    // That takes a process of its own. Without it the JIT would take this CPU for another, and be five times as slow.
+    // That takes a process of its own. Without it the JIT would take this CPU for another, and be
+    // five times as slow.
     reprise_emulator::host::measurement();
     if is_wanted() {
         calls::restrict(reach).unwrap_or_else(warn);
     }
 }
 
-/// Runs a program that the sandbox [allows](Sandbox::program), outside it and with these standard streams.
+/// Runs a program that the sandbox [allows](Sandbox::program), outside it and with these standard
+/// streams.
 pub fn run(words: &[OsString], streams: [BorrowedFd; 3]) -> io::Result<ExitStatus> {
     match Client::get() {
         Some(client) => client.run(words, streams),
@@ -87,13 +93,17 @@ impl<'a> Sandbox<'a> {
 
     /// Files, and all that is beneath folders.
     pub fn read(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
-        self.rights.read.extend(paths.into_iter().map(|path| path.as_ref().into()));
+        self.rights
+            .read
+            .extend(paths.into_iter().map(|path| path.as_ref().into()));
         self
     }
 
     /// The same, for writing too.
     pub fn write(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> &mut Self {
-        self.rights.write.extend(paths.into_iter().map(|path| path.as_ref().into()));
+        self.rights
+            .write
+            .extend(paths.into_iter().map(|path| path.as_ref().into()));
         self
     }
 
@@ -102,7 +112,8 @@ impl<'a> Sandbox<'a> {
         self.read(images.into_iter().map(|id| store.path(id)))
     }
 
-    /// For traces that are not known yet. The store cannot be listed, so it still takes an image's hash to read it.
+    /// For traces that are not known yet. The store cannot be listed, so it still takes an image's
+    /// hash to read it.
     pub fn any_image(&mut self) -> &mut Self {
         self.has_any_image = true;
         self
@@ -122,7 +133,8 @@ impl<'a> Sandbox<'a> {
         self
     }
 
-    /// Whatever trace is at this path or beneath it, now or later. No other file of a folder can be read.
+    /// Whatever trace is at this path or beneath it, now or later. No other file of a folder can be
+    /// read.
     pub fn inbox(&mut self, root: &Path) -> &mut Self {
         self.duties.grants.inboxes.insert(grants::plain(root));
         self.any_image()
@@ -152,13 +164,19 @@ impl<'a> Sandbox<'a> {
     pub fn shelves(&mut self, folder: &Folder, traces: &[PathBuf]) -> &mut Self {
         let shelves = traces.iter().filter_map(|trace| folder.shelf(trace));
         let existing = Existing::replace_if(folder.force);
-        self.duties.grants.folders.extend(shelves.map(|shelf| (shelf.path.into(), existing)));
+        self.duties
+            .grants
+            .folders
+            .extend(shelves.map(|shelf| (shelf.path.into(), existing)));
         self
     }
 
     /// New images may be stored, and get these names.
     pub fn store_as(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> &mut Self {
-        self.duties.grants.folders.insert(self.store.images_folder().into(), Existing::Replace);
+        self.duties
+            .grants
+            .folders
+            .insert(self.store.images_folder().into(), Existing::Replace);
         for name in names {
             self.file(&self.store.name_path(name.as_ref()), Existing::Replace);
         }
@@ -168,14 +186,18 @@ impl<'a> Sandbox<'a> {
     /// What it takes to run a guest on this engine.
     pub fn engine(&mut self, engine: Engine) -> &mut Self {
         match engine {
-            Engine::Kvm => self.write([reprise_kvm::host::DEVICE]).read([reprise_kvm::host::MODULES]),
+            Engine::Kvm => self
+                .write([reprise_kvm::host::DEVICE])
+                .read([reprise_kvm::host::MODULES]),
             Engine::Emu => self,
         }
     }
 
     /// What it takes to look up a server's name, and to check its certificate.
     pub fn network_client(&mut self) -> &mut Self {
-        let certificates = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os);
+        let certificates = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+            .into_iter()
+            .filter_map(std::env::var_os);
         self.read(files::NETWORK_CLIENT).read(certificates)
     }
 
@@ -209,8 +231,8 @@ impl<'a> Sandbox<'a> {
         }
     }
 
-    /// Gives up only files. This binds the calling thread and those that it starts from now on, and no others.
-    /// A second sandbox can only narrow the first.
+    /// Gives up only files. This binds the calling thread and those that it starts from now on, and
+    /// no others. A second sandbox can only narrow the first.
     pub fn enter_files(&mut self) {
         if self.start_broker() {
             self.restrict_files();
@@ -218,13 +240,20 @@ impl<'a> Sandbox<'a> {
     }
 
     fn start_broker(&mut self) -> bool {
-        is_wanted() && Client::start_or_narrow(&self.duties).inspect_err(|error| warn(error)).is_ok()
+        is_wanted()
+            && Client::start_or_narrow(&self.duties)
+                .inspect_err(|error| warn(error))
+                .is_ok()
     }
 
     fn restrict_files(&mut self) {
         for path in std::mem::take(&mut self.traces) {
             // Whoever uses it says what is wrong with it.
-            self.images(Trace::open(&path).map(|trace| trace.header.images()).unwrap_or_default());
+            self.images(
+                Trace::open(&path)
+                    .map(|trace| trace.header.images())
+                    .unwrap_or_default(),
+            );
         }
         if self.has_any_image {
             // A rule needs its folder to exist, and an empty store may be filled later.
@@ -233,7 +262,9 @@ impl<'a> Sandbox<'a> {
             // A large image may have been moved to another disk, and have left a link.
             let entries = images.read_dir().into_iter().flatten().flatten();
             self.read(
-                entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path()),
+                entries
+                    .filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()))
+                    .map(|it| it.path()),
             );
             self.rights.read_unlisted.push(images);
         }

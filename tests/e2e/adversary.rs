@@ -1,8 +1,8 @@
 //! A CPU that does all that silicon may do and the nested rigs never do.
 //!
 //! It is the emulator behind the KVM engine's logic: it will not say how many instructions it has
-//! run, stops at arbitrary ones, sets accessed and dirty bits on a whim, faults on stale TLB entries,
-//! and has another vendor's undefined flags than the host.
+//! run, stops at arbitrary ones, sets accessed and dirty bits on a whim, faults on stale TLB
+//! entries, and has another vendor's undefined flags than the host.
 
 use std::cell::Cell;
 use std::fs;
@@ -52,29 +52,48 @@ struct Adversary {
 impl Adversary {
     /// Marks every entry of the page table that maps an address in use, as a prefetcher might.
     fn set_stray_bits(&mut self, state: &CpuState, ram: &mut Ram) {
-        let near = [state.rip, state.cr2, state.gpr[gpr::RSP], state.gpr[gpr::RDI]][self.random.usize(..4)];
+        let near = [
+            state.rip,
+            state.cr2,
+            state.gpr[gpr::RSP],
+            state.gpr[gpr::RDI],
+        ][self.random.usize(..4)];
         let walk = Walk::new(ram, state.cr3, VirtAddr(near));
         let table = walk.entries().last().unwrap().0.page();
         for slot in (0..512).map(|index| table + 8 * index) {
             let entry: u64 = ram.get(slot).unwrap();
-            let marked = entry | pte::ACCESSED | if entry & pte::WRITABLE != 0 { pte::DIRTY } else { 0 };
+            let marked = entry
+                | pte::ACCESSED
+                | if entry & pte::WRITABLE != 0 {
+                    pte::DIRTY
+                } else {
+                    0
+                };
             if entry & pte::PRESENT != 0 && marked != entry {
                 ram.put(slot, marked).unwrap();
             }
         }
-        self.chances.update(|chances| Chances { stray_bits: chances.stray_bits + 1, ..chances });
+        self.chances.update(|chances| Chances {
+            stray_bits: chances.stray_bits + 1,
+            ..chances
+        });
     }
 
     /// Caches a read-only entry as its write fault begins, and faults on it again if no flush came.
     fn keep_stale_entry(&mut self, hook: Hook, state: &CpuState, ram: &mut Ram) {
-        let rights = |address| Walk::new(ram, state.cr3, address).last() & (pte::PRESENT | pte::WRITABLE);
+        let rights =
+            |address| Walk::new(ram, state.cr3, address).last() & (pte::PRESENT | pte::WRITABLE);
         match (hook, self.stale.take()) {
             (Hook::Address(_), _) if rights(VirtAddr(state.cr2)) == pte::PRESENT => {
                 self.stale = Some((VirtAddr(state.cr2), self.cpu.tlb_flushes()));
             }
-            (Hook::ReturnToUser, Some((address, flushes))) if rights(address) & pte::WRITABLE != 0 => {
-                self.chances
-                    .update(|chances| Chances { stale_entries: chances.stale_entries + 1, ..chances });
+            (Hook::ReturnToUser, Some((address, flushes)))
+                if rights(address) & pte::WRITABLE != 0 =>
+            {
+                self.chances.update(|chances| Chances {
+                    stale_entries: chances.stale_entries + 1,
+                    ..chances
+                });
                 if flushes == self.cpu.tlb_flushes() {
                     self.cpu.raise_page_fault(ram, address, USER_WRITE);
                 }
@@ -85,7 +104,12 @@ impl Adversary {
 
     fn watch_page_faults(&mut self, state: &CpuState, ram: &Ram) {
         let mut gate = [0; 16];
-        paging::peek(ram, state.cr3, VirtAddr(state.idt.base) + PAGE_FAULT_GATE, &mut gate);
+        paging::peek(
+            ram,
+            state.cr3,
+            VirtAddr(state.idt.base) + PAGE_FAULT_GATE,
+            &mut gate,
+        );
         let handler = u64::from_le_bytes([0, 1, 6, 7, 8, 9, 10, 11].map(|at| gate[at]));
         self.hooks = Arc::new(Hooks {
             returns_to_user: true,
@@ -103,17 +127,26 @@ impl Cpu for Adversary {
         }
         loop {
             let longest = if self.random.bool() { 20 } else { 20_000 };
-            let retired = self.cpu.retired().map(|now| now + self.random.u64(1..longest));
+            let retired = self
+                .cpu
+                .retired()
+                .map(|now| now + self.random.u64(1..longest));
             let stop = self.cpu.run(
                 ram,
                 bus,
-                &Until { retired, hooks: Some(Arc::clone(&self.hooks)), ..until.clone() },
+                &Until {
+                    retired,
+                    hooks: Some(Arc::clone(&self.hooks)),
+                    ..until.clone()
+                },
             )?;
             let state = self.cpu.state()?;
             match stop {
                 Stop::Hook(hook) => self.keep_stale_entry(hook, &state, ram),
                 // A host's own signals stop a vCPU too, at any time.
-                Stop::Paused if self.kicked.swap(false, Ordering::Relaxed) || self.random.u8(..16) == 0 => {
+                Stop::Paused
+                    if self.kicked.swap(false, Ordering::Relaxed) || self.random.u8(..16) == 0 =>
+                {
                     return Ok(stop);
                 }
                 Stop::Paused => self.set_stray_bits(&state, ram),
@@ -171,34 +204,64 @@ fn foreign_profile() -> Profile {
         Vendor::Intel => (Vendor::Amd, FlagRules::amd()),
     };
     assert_ne!(flags, host.flags);
-    Profile { vendor, flags, ..host.clone() }
+    Profile {
+        vendor,
+        flags,
+        ..host.clone()
+    }
 }
 
 #[test]
 fn what_the_adversary_records_replays() {
-    let (store, folder, profile) = (Store::at(&*HOME), TempDir::new().unwrap(), foreign_profile());
+    let store = Store::at(&*HOME);
+    let folder = TempDir::new().unwrap();
+    let profile = foreign_profile();
     Recorder::emulated(&store, profile.clone(), Backend::Jit)
         .snapshot(&library::default_guest(&store), &|_| {})
         .unwrap();
 
-    let (chances, seed) = (Rc::new(Cell::new(Chances::default())), Cell::new(0));
+    let chances = Rc::new(Cell::new(Chances::default()));
+    let seed = Cell::new(0);
     let new_cpu = Box::new(|| {
         let mut cpu = Emulator::new(profile.clone(), Backend::Jit)?;
         cpu.set_on_hardware(true);
         let random = fastrand::Rng::with_seed(seed.replace(seed.get() + 1));
-        let (kicked, hooks, chances) = (Arc::default(), Arc::default(), Rc::clone(&chances));
-        Ok(Box::new(Adversary { cpu, random, kicked, hooks, stale: None, chances }) as _)
+        let kicked = Arc::default();
+        let hooks = Arc::default();
+        let chances = Rc::clone(&chances);
+        Ok(Box::new(Adversary {
+            cpu,
+            random,
+            kicked,
+            hooks,
+            stale: None,
+            chances,
+        }) as _)
     });
-    let recorder = Recorder { store: &store, engine: Engine::Kvm, profile: profile.clone(), new_cpu };
+    let recorder = Recorder {
+        store: &store,
+        engine: Engine::Kvm,
+        profile: profile.clone(),
+        new_cpu,
+    };
     let orders = workloads::orders(&store, workloads::ALL);
     for order in &orders {
         order.record(&recorder, folder.path());
     }
     for order in &orders[..2] {
         let name = format!("{}-rotated", order.name);
-        let rotated = Order { name, rotation: Some(Duration::from_millis(20)), ..order.clone() };
+        let rotated = Order {
+            name,
+            rotation: Some(Duration::from_millis(20)),
+            ..order.clone()
+        };
         rotated.record(&recorder, folder.path());
-        library::verify(&mut Replayer::new(&store, Backend::Jit), folder.path(), &rotated.name).unwrap();
+        library::verify(
+            &mut Replayer::new(&store, Backend::Jit),
+            folder.path(),
+            &rotated.name,
+        )
+        .unwrap();
         let parts = fs::read(folder.path().join(format!("{}.trace", rotated.name))).unwrap();
         assert!(
             memchr::memmem::find_iter(&parts, b"\x89REPRISE").count() > 1,
@@ -213,14 +276,27 @@ fn what_the_adversary_records_replays() {
     cgc_throw::stage_bouts(folder.path());
     cgc_throw::record_bouts(recorder, folder.path());
     cgc_throw::check_bouts(&store, folder.path());
-    assert!(chances.get().stray_bits > 0 && chances.get().stale_entries > 0, "{:?}", chances.get());
+    assert!(
+        chances.get().stray_bits > 0 && chances.get().stale_entries > 0,
+        "{:?}",
+        chances.get()
+    );
 
     // Landmarks resolve to the same counts under the interpreter, with the foreign flags.
     let [fast, slow] = [Backend::Jit, Backend::Interpreter].map(|backend| {
-        library::verify(&mut Replayer::new(&store, backend), folder.path(), &orders[1].name).unwrap().0
+        library::verify(
+            &mut Replayer::new(&store, backend),
+            folder.path(),
+            &orders[1].name,
+        )
+        .unwrap()
+        .0
     });
     assert!(fast.tally.landmarks > 0);
-    assert_eq!((fast.instructions, fast.tally), (slow.instructions, slow.tally));
+    assert_eq!(
+        (fast.instructions, fast.tally),
+        (slow.instructions, slow.tally)
+    );
 
     // One has alarms and windows, and the other landmarks.
     for order in &orders[..2] {

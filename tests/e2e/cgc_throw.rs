@@ -16,42 +16,78 @@ use crate::support::decree::{SEED, build, program};
 use crate::support::library;
 
 fn pov(flags: &str) -> String {
-    build("tests/guests/decree/pov.c", &flags.split(' ').collect::<Vec<_>>())
+    build(
+        "tests/guests/decree/pov.c",
+        &flags.split(' ').collect::<Vec<_>>(),
+    )
 }
 
 fn throw(user: &User, pov: &str, options: &[&str], status: i32) -> Value {
-    user.throw(&[&program("target")], pov, options).expect(status).json()
+    user.throw(&[&program("target")], pov, options)
+        .expect(status)
+        .json()
 }
 
 #[track_caller]
 fn assert_fails(thrown: &Value, why: &str) {
-    assert!(thrown["reason"].as_str().is_some_and(|reason| reason.contains(why)), "{thrown}");
+    assert!(
+        thrown["reason"]
+            .as_str()
+            .is_some_and(|reason| reason.contains(why)),
+        "{thrown}"
+    );
 }
 
 #[test]
 fn a_type_1_proof_is_recorded_with_its_metadata() {
     let user = User::new();
-    let thrown =
-        throw(&user, &pov("-DTYPE=1"), &["--team", "blue", "--round", "7", "--negotiate-seed", SEED], 0);
+    let thrown = throw(
+        &user,
+        &pov("-DTYPE=1"),
+        &["--team", "blue", "--round", "7", "--negotiate-seed", SEED],
+        0,
+    );
     let registers = &thrown["challenges"][0]["registers"];
     assert_eq!(thrown["verdict"], "type1");
-    assert_eq!([&registers["eip"], &registers["ebx"]], [0x623c_26c2_u32, 0xd3a8_eb00]);
+    assert_eq!(
+        [&registers["eip"], &registers["ebx"]],
+        [0x623c_26c2_u32, 0xd3a8_eb00]
+    );
 
-    assert_eq!(user.run(&["replay", "run.trace"]).expect(0).says("verified").text(), "ready\n");
+    assert_eq!(
+        user.run(&["replay", "run.trace"])
+            .expect(0)
+            .says("verified")
+            .text(),
+        "ready\n"
+    );
     let info = user.run(&["info", "--json", "run.trace"]).expect(0).json();
-    let noted =
-        ["team", "round", "challenge", "seed", "verdict", "answered"].map(|name| &info["metadata"][name]);
-    assert_eq!(noted, ["blue", "7", "target", SEED, "type1", "c2263c6200eba8d3"]);
+    let noted = ["team", "round", "challenge", "seed", "verdict", "answered"]
+        .map(|name| &info["metadata"][name]);
+    assert_eq!(
+        noted,
+        ["blue", "7", "target", SEED, "type1", "c2263c6200eba8d3"]
+    );
     assert!(info["size"].as_u64().unwrap() < 10_000);
-    assert!(user.run(&["info", "run.trace"]).text().contains("team: blue"));
+    assert!(
+        user.run(&["info", "run.trace"])
+            .text()
+            .contains("team: blue")
+    );
     user.run(&["pack", "run.trace", "-o", "run.pack"]).expect(0);
-    assert_eq!(user.run(&["info", "--json", "run.pack"]).json()["metadata"], info["metadata"]);
+    assert_eq!(
+        user.run(&["info", "--json", "run.pack"]).json()["metadata"],
+        info["metadata"]
+    );
 }
 
 #[test]
 fn a_type_2_proof_needs_no_crash() {
     let thrown = throw(&User::new(), &pov("-DTYPE=2"), &[], 0);
-    assert_eq!([&thrown["verdict"], &thrown["challenges"][0]["signal"]], [&json!("type2"), &Value::Null]);
+    assert_eq!(
+        [&thrown["verdict"], &thrown["challenges"][0]["signal"]],
+        [&json!("type2"), &Value::Null]
+    );
 }
 
 #[test]
@@ -60,32 +96,58 @@ fn a_false_proof_fails_with_its_reason() {
     let cases = [
         ("-DTYPE=1 -DREGISTER=6", "esi was 0x"),
         ("-DTYPE=1 -DMASK=0x7ffff", "bits"),
-        ("-DTYPE=2 -DSECRET=\"flag\"", "666c6167 are not in the flag page"),
+        (
+            "-DTYPE=2 -DSECRET=\"flag\"",
+            "666c6167 are not in the flag page",
+        ),
         // A PoV has a flag page too, from its own seed.
         ("-DTYPE=2 -DSECRET=FLAG_PAGE", "not in the flag page"),
         ("-DTYPE=3", "invalid type"),
     ];
     for (flags, why) in cases {
-        assert_fails(&throw(&user, &pov(flags), &["--pov-seed", &"f".repeat(96)], 1), why);
+        assert_fails(
+            &throw(&user, &pov(flags), &["--pov-seed", &"f".repeat(96)], 1),
+            why,
+        );
     }
-    assert_fails(&user.throw(&[&program("echo")], &program("echo"), &[]).expect(1).json(), "protocol");
+    assert_fails(
+        &user
+            .throw(&[&program("echo")], &program("echo"), &[])
+            .expect(1)
+            .json(),
+        "protocol",
+    );
 }
 
 #[test]
 fn povs_in_xml_negotiate_too() {
     let user = User::new();
     let script = |negotiate: &str, actions: &str| {
-        let replay = format!("<negotiate>{negotiate}</negotiate><read><delim>\\n</delim></read>{actions}");
-        user.write("pov.xml", format!("<cfepov><cbid>target</cbid><replay>{replay}</replay></cfepov>"));
+        let replay =
+            format!("<negotiate>{negotiate}</negotiate><read><delim>\\n</delim></read>{actions}");
+        user.write(
+            "pov.xml",
+            format!("<cfepov><cbid>target</cbid><replay>{replay}</replay></cfepov>"),
+        );
         throw(&user, "pov.xml", &[], 0)["verdict"].take()
     };
-    let masks = "<type1><ipmask>0xffffffff</ipmask><regmask>0xfffff</regmask><regnum>3</regnum></type1>";
+    let masks =
+        "<type1><ipmask>0xffffffff</ipmask><regmask>0xfffff</regmask><regnum>3</regnum></type1>";
     assert_eq!(
-        script(masks, "<write><data>jump</data><var>TYPE1_IP</var><var>TYPE1_REG</var></write>"),
+        script(
+            masks,
+            "<write><data>jump</data><var>TYPE1_IP</var><var>TYPE1_REG</var></write>"
+        ),
         "type1"
     );
     let leak = "<write><data>leak</data></write><read><length>4</length><assign><var>TYPE2_VALUE</var><slice/></assign></read>";
-    assert_eq!(script("<type2/>", &format!("{leak}<submit><var>TYPE2_VALUE</var></submit>")), "type2");
+    assert_eq!(
+        script(
+            "<type2/>",
+            &format!("{leak}<submit><var>TYPE2_VALUE</var></submit>")
+        ),
+        "type2"
+    );
 }
 
 #[test]
@@ -100,28 +162,48 @@ fn the_ids_stands_between_the_two_sides() {
         "-DTYPE=1",
     );
     assert_fails(&thrown, "the IDS rule \"no\" blocked it");
-    assert_eq!([&thrown["alerts"], &thrown["challenges"][0]["status"]], [&json!(["up"]), &json!(0)]);
-    assert_eq!(user.run(&["info", "--json", "run.trace"]).json()["metadata"]["blocked"], "no");
+    assert_eq!(
+        [&thrown["alerts"], &thrown["challenges"][0]["status"]],
+        [&json!(["up"]), &json!(0)]
+    );
+    assert_eq!(
+        user.run(&["info", "--json", "run.trace"]).json()["metadata"]["blocked"],
+        "no"
+    );
 
-    let thrown = filtered("block (name:\"out\"; side:server; regex:\"ready\\n(?s:.)\";)\n", "-DTYPE=2");
-    assert_eq!([&thrown["blocked"], &thrown["pov"]["status"]], [&json!("out"), &json!(2)]);
+    let thrown = filtered(
+        "block (name:\"out\"; side:server; regex:\"ready\\n(?s:.)\";)\n",
+        "-DTYPE=2",
+    );
+    assert_eq!(
+        [&thrown["blocked"], &thrown["pov"]["status"]],
+        [&json!("out"), &json!(2)]
+    );
     assert_fails(
-        &filtered("admit (name:\"mend\"; match:\"jump\"; replace:\"lump\";)", "-DTYPE=1"),
+        &filtered(
+            "admit (name:\"mend\"; match:\"jump\"; replace:\"lump\";)",
+            "-DTYPE=1",
+        ),
         "no binary died",
     );
 }
 
 #[test]
 fn a_bad_pov_or_rule_gets_its_file_and_line() {
-    let (user, target) = (User::new(), program("target"));
+    let user = User::new();
+    let target = program("target");
     user.write("rules", "\nblock (name:\"x\"; frob:1;)");
-    user.throw_actions(&[&target], "\n<jump/>", &[]).expect(2).says("pov.xml").says("line 2");
+    user.throw_actions(&[&target], "\n<jump/>", &[])
+        .expect(2)
+        .says("pov.xml")
+        .says("line 2");
     user.throw(&[&target], &target, &["--ids", "rules"])
         .expect(2)
         .says("rules is not a file of IDS rules: line 2");
 }
 
-/// For the CPUs that cannot count: a challenge, a PoV, the limit in milliseconds, and how the challenge ends.
+/// For the CPUs that cannot count: a challenge, a PoV, the limit in milliseconds, and how the
+/// challenge ends.
 const BOUTS: [(&str, &str, u64, &str); 6] = [
     ("target", "pov", 60_000, "died of SIGSEGV at 0x623c26c2"),
     ("abi", "abcdefgh.xml", 60_000, "exited with 6"),
@@ -131,8 +213,9 @@ const BOUTS: [(&str, &str, u64, &str); 6] = [
     ("misdeeds", "w.xml", 60_000, "died of SIGSYS"),
 ];
 
-/// These meet faults of QEMU's CPU. It runs SYSENTER in long mode, which AMD's refuse, and it writes half
-/// of a store that faults across pages, as one does when the loader notes a large allocation.
+/// These meet faults of QEMU's CPU. It runs SYSENTER in long mode, which AMD's refuse, and it
+/// writes half of a store that faults across pages, as one does when the loader notes a large
+/// allocation.
 const NOT_IN_QEMU: [&str; 2] = ["e.xml", "abcdefgh.xml"];
 
 /// Puts the files of the [`BOUTS`] in a folder, which can travel into a rig.
@@ -141,28 +224,50 @@ pub fn stage_bouts(folder: &Path) {
     for (challenge, pov, ..) in BOUTS {
         fs::copy(program(challenge), folder.join(challenge)).unwrap();
         if let Some(input) = pov.strip_suffix(".xml") {
-            let actions = format!("<write><data>{input}</data></write><read><delim>done</delim></read>");
-            fs::write(folder.join(pov), format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"))
-                .unwrap();
+            let actions =
+                format!("<write><data>{input}</data></write><read><delim>done</delim></read>");
+            fs::write(
+                folder.join(pov),
+                format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"),
+            )
+            .unwrap();
         }
     }
 }
 
 pub fn record_bouts(recorder: Recorder, folder: &Path) {
-    let (store, seed) = (recorder.store, SEED.parse().unwrap());
-    let base = recorder.base(&library::default_guest(store), false, &|_| {}).unwrap();
+    let store = recorder.store;
+    let seed = SEED.parse().unwrap();
+    let base = recorder
+        .base(&library::default_guest(store), false, &|_| {})
+        .unwrap();
     let in_qemu = recorder.profile.software_faults;
     let mut runner = SessionRunner::new(recorder, base);
-    for (challenge, pov, limit, end) in
-        BOUTS.into_iter().filter(|bout| !in_qemu || !NOT_IN_QEMU.contains(&bout.1))
+    for (challenge, pov, limit, end) in BOUTS
+        .into_iter()
+        .filter(|bout| !in_qemu || !NOT_IN_QEMU.contains(&bout.1))
     {
         let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
-        let (limit, (skip, max_transmit, max_receive, rules, metadata)) =
-            (Duration::from_millis(limit), Default::default());
-        let setup = Setup { challenges, seed, limit, skip, max_transmit, max_receive, rules, metadata };
+        let limit = Duration::from_millis(limit);
+        let (skip, max_transmit, max_receive, rules, metadata) = Default::default();
+        let setup = Setup {
+            challenges,
+            seed,
+            limit,
+            skip,
+            max_transmit,
+            max_receive,
+            rules,
+            metadata,
+        };
         let throw = Throw::load(store, &folder.join(pov), [seed, seed]).unwrap();
         let trace = File::create(folder.join(format!("{pov}.trace"))).unwrap();
-        let found = runner.throw(&setup, &throw, Some(trace)).unwrap().outcome.ends[0].to_string();
+        let found = runner
+            .throw(&setup, &throw, Some(trace))
+            .unwrap()
+            .outcome
+            .ends[0]
+            .to_string();
         assert!(found.starts_with(end), "{pov}: {found}");
     }
 }
@@ -176,14 +281,20 @@ pub fn check_bouts(store: &Store, folder: &Path) {
         }
         let (report, output) = library::replay(&mut replayer, &trace);
         assert!(report.is_verified(), "{pov}: {report:?}");
-        assert!(challenge != "abi" || output.starts_with(b"done"), "{}", crate::support::text(&output));
+        assert!(
+            challenge != "abi" || output.starts_with(b"done"),
+            "{}",
+            crate::support::text(&output)
+        );
     }
 }
 
 #[test]
 fn one_arena_holds_session_after_session() {
-    let (user, profile) = (User::new(), reprise_emulator::host::measurement().profile.clone());
-    let (store, folder) = (Store::at(&user.home), user.path(""));
+    let user = User::new();
+    let profile = reprise_emulator::host::measurement().profile.clone();
+    let store = Store::at(&user.home);
+    let folder = user.path("");
     stage_bouts(&folder);
     record_bouts(Recorder::emulated(&store, profile, Backend::Jit), &folder);
     check_bouts(&store, &folder);

@@ -44,10 +44,18 @@ impl User {
     pub fn deeds(&self) -> BTreeSet<String> {
         let report = text(&self.read("report"));
         let lines = Vec::from_iter(report.lines().filter_map(|line| line.split_once(' ')));
-        let early = &lines[..lines.iter().position(|(_, deeds)| deeds.starts_with("guest")).unwrap_or(0)];
-        let counts =
-            |(thread, deeds): &&(&str, &str)| *deeds != "ended" && !early.contains(&(thread, "ended"));
-        lines.iter().filter(counts).map(|&(_, deeds)| deeds.into()).collect()
+        let early = &lines[..lines
+            .iter()
+            .position(|(_, deeds)| deeds.starts_with("guest"))
+            .unwrap_or(0)];
+        let counts = |(thread, deeds): &&(&str, &str)| {
+            *deeds != "ended" && !early.contains(&(thread, "ended"))
+        };
+        lines
+            .iter()
+            .filter(counts)
+            .map(|&(_, deeds)| deeds.into())
+            .collect()
     }
 
     /// A guest runs, and on no occasion does more than this succeed.
@@ -67,12 +75,20 @@ impl User {
 #[test]
 fn without_confinement_every_deed_succeeds() {
     let user = victim();
-    Ran::from(user.with_breakout("replay input.trace").env("REPRISE_CONFINE", "off").output().unwrap())
-        .expect(0);
+    Ran::from(
+        user.with_breakout("replay input.trace")
+            .env("REPRISE_CONFINE", "off")
+            .output()
+            .unwrap(),
+    )
+    .expect(0);
     let deeds = user.deeds();
     let all = "guest read write create remove change-input list list-store other-image";
     // The first thread to try has removed the file.
-    assert!(deeds.contains(all) || deeds.contains(&all.replace(" remove", "")), "{deeds:?}");
+    assert!(
+        deeds.contains(all) || deeds.contains(&all.replace(" remove", "")),
+        "{deeds:?}"
+    );
     assert!(!user.path("victim").exists());
 }
 
@@ -86,21 +102,34 @@ fn each_thread_of_a_recorder_is_confined() {
         "record --engine emu -o new.trace --force --rotate-every 0.1 -- true",
         "branch input.trace --at 1000 -o branch.trace",
     ] {
-        assert_eq!(Vec::from_iter(user.confines(words, 0, "")), ["guest", "network", "thread"]);
+        assert_eq!(
+            Vec::from_iter(user.confines(words, 0, "")),
+            ["guest", "network", "thread"]
+        );
     }
     // These store an image whose hash is not known yet, and so may read any whose hash they know.
     assert!(
-        user.confines("prepare web --engine emu -- true", 0, "other-image").contains("network other-image")
+        user.confines("prepare web --engine emu -- true", 0, "other-image")
+            .contains("network other-image")
     );
-    let with_boot =
-        user.confines("record --engine emu -o boot.trace --memory 128M -- true", 0, "other-image");
-    assert!(with_boot.contains("network other-image") && with_boot.contains("network"), "{with_boot:?}");
+    let with_boot = user.confines(
+        "record --engine emu -o boot.trace --memory 128M -- true",
+        0,
+        "other-image",
+    );
+    assert!(
+        with_boot.contains("network other-image") && with_boot.contains("network"),
+        "{with_boot:?}"
+    );
 }
 
 #[test]
 fn each_command_that_replays_is_confined() {
     let user = victim();
-    user.write("poll.xml", "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>");
+    user.write(
+        "poll.xml",
+        "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>",
+    );
     let echo = decree::program("echo");
     for (words, status) in [
         ("replay input.trace --checkpoints 0.001", 0),
@@ -115,8 +144,14 @@ fn each_command_that_replays_is_confined() {
         ("export files input.trace --force -o .", 0),
         ("model baseline input.trace -o baseline", 2),
         ("debug input.trace -- -batch -ex=stepi", 0),
-        (&format!("cgc poll --engine emu --cb {echo} --xml poll.xml -o ."), 0),
-        (&format!("cgc throw --cb {echo} --pov poll.xml -o throw.trace"), 1),
+        (
+            &format!("cgc poll --engine emu --cb {echo} --xml poll.xml -o ."),
+            0,
+        ),
+        (
+            &format!("cgc throw --cb {echo} --pov poll.xml -o throw.trace"),
+            1,
+        ),
         (&format!("cgc rethrow throw.trace --cb {echo} -o again"), 0),
     ] {
         user.confines(words, status, "");
@@ -133,8 +168,12 @@ fn each_command_that_replays_is_confined() {
 #[test]
 fn confinement_follows_links_and_a_folder_that_is_replaced() {
     let user = victim();
-    let snapshot =
-        Store::at(&user.home).path(Trace::open(&user.path("input.trace")).unwrap().header.snapshot);
+    let snapshot = Store::at(&user.home).path(
+        Trace::open(&user.path("input.trace"))
+            .unwrap()
+            .header
+            .snapshot,
+    );
     fs::rename(&snapshot, user.path("moved")).unwrap();
     symlink(user.path("moved"), snapshot).unwrap();
     for folder in ["round", "results"] {
@@ -143,12 +182,22 @@ fn confinement_follows_links_and_a_folder_that_is_replaced() {
     symlink("results/new.db", user.path("event.db")).unwrap();
 
     let mut follower = user.command(&["analyze", "round", "--follow", "--db", "event.db"]);
-    let mut follower = follower.stderr(fs::File::create(user.path("said")).unwrap()).spawn().unwrap();
+    let mut follower = follower
+        .stderr(fs::File::create(user.path("said")).unwrap())
+        .spawn()
+        .unwrap();
     user.write("round/stray", "");
     until(|| text(&user.read("said")).contains("passed over"));
     fs::create_dir(user.path("next")).unwrap();
     symlink("../input.trace", user.path("next/link.trace")).unwrap();
-    renameat_with(CWD, user.path("next"), CWD, user.path("round"), RenameFlags::EXCHANGE).unwrap();
+    renameat_with(
+        CWD,
+        user.path("next"),
+        CWD,
+        user.path("round"),
+        RenameFlags::EXCHANGE,
+    )
+    .unwrap();
     let query = [
         "-cmd",
         ".timeout 9000",
@@ -159,14 +208,25 @@ fn confinement_follows_links_and_a_folder_that_is_replaced() {
     let verdict = || client("sqlite3", &query.each_ref().map(String::as_str)).text();
     until(|| !["", "pending\n"].contains(&&*verdict()));
     kill_process(Pid::from_child(&follower), Signal::TERM).unwrap();
-    assert!(follower.wait().unwrap().success(), "{}", text(&user.read("said")));
+    assert!(
+        follower.wait().unwrap().success(),
+        "{}",
+        text(&user.read("said"))
+    );
     assert_eq!(verdict(), "clean\n");
 }
 
 #[test]
 fn a_diagnosis_and_a_recovery_are_confined() {
     let user = victim();
-    client("cp", &["-r", planner_user().path(".").to_str().unwrap(), user.path("").to_str().unwrap()]);
+    client(
+        "cp",
+        &[
+            "-r",
+            planner_user().path(".").to_str().unwrap(),
+            user.path("").to_str().unwrap(),
+        ],
+    );
     user.write("srv/images/coast", "!3,0,0,0,0");
     let service = user.start_planner();
     ask(&service, "IMAGE coast");
@@ -174,18 +234,33 @@ fn a_diagnosis_and_a_recovery_are_confined() {
     user.confines("diagnose run.trace --model model.toml", 1, "");
     user.confines("recover run.trace --model model.toml", 0, "");
     assert!(
-        user.confines("recover run.trace --model model.toml -o new.trace --timeout 8", 0, "")
-            .contains("network")
+        user.confines(
+            "recover run.trace --model model.toml -o new.trace --timeout 8",
+            0,
+            ""
+        )
+        .contains("network")
     );
 }
 
 #[test]
 fn a_kernel_without_landlock_still_records_and_doctor_says_so() {
     let user = User::new();
-    let lacking =
-        ["strace", "-o", "/dev/null", "-e", "landlock_create_ruleset", "-e", "inject=all:error=ENOSYS"];
+    let lacking = [
+        "strace",
+        "-o",
+        "/dev/null",
+        "-e",
+        "landlock_create_ruleset",
+        "-e",
+        "inject=all:error=ENOSYS",
+    ];
     let run = |command| Ran::from(under(&lacking, &command).output().unwrap()).expect(0);
-    assert!(run(user.command(&["doctor"])).text().contains("this kernel lacks Landlock"));
+    assert!(
+        run(user.command(&["doctor"]))
+            .text()
+            .contains("this kernel lacks Landlock")
+    );
     assert!(run(user.command(&["doctor", "--json"])).json()["landlock"].is_null());
     let recorded = run(user.recorder(&["-q"], &["echo", "hello"]));
     assert_eq!((&*recorded.text(), &*recorded.stderr), ("hello\n", ""));

@@ -32,7 +32,9 @@ impl User {
         let file = File::options().write(true).open(&path).unwrap();
         let places = Vec::from_iter(memchr::memmem::find_iter(&contents, text));
         assert!(!places.is_empty(), "the image lacks {text:?}");
-        places.iter().for_each(|&at| file.write_all_at(&[contents[at] ^ 1], at as u64).unwrap());
+        places
+            .iter()
+            .for_each(|&at| file.write_all_at(&[contents[at] ^ 1], at as u64).unwrap());
         if cause == Cause::Decay {
             file.set_modified(before.modified().unwrap()).unwrap();
         }
@@ -45,7 +47,17 @@ fn a_root_disk_is_made_again() {
     let user = User::with_own_store();
     user.write("root.tar", images::busybox().file("line", MARK).bytes());
     // A conversion is remembered only for a file that is at rest.
-    until(|| user.path("root.tar").metadata().unwrap().modified().unwrap().elapsed().unwrap().as_secs() > 2);
+    until(|| {
+        user.path("root.tar")
+            .metadata()
+            .unwrap()
+            .modified()
+            .unwrap()
+            .elapsed()
+            .unwrap()
+            .as_secs()
+            > 2
+    });
     let cat = || user.record(&["--rootfs", "root.tar"], &["cat", "/line"]);
     let sound = cat().expect(0);
     let disk = user.header().disk.unwrap().image.hash;
@@ -55,7 +67,10 @@ fn a_root_disk_is_made_again() {
         user.damage(disk, MARK, cause);
         if cause == Cause::Decay {
             // Only reading the block shows it.
-            let stopped = cat().expect(125).says("the root disk root.tar").says("is damaged");
+            let stopped = cat()
+                .expect(125)
+                .says("the root disk root.tar")
+                .says("is damaged");
             assert_eq!(stopped.text(), "");
         }
         for reader in [
@@ -72,7 +87,10 @@ fn a_root_disk_is_made_again() {
         let mended = cat().expect(0).says("making a root disk");
         assert_eq!(mended.text(), MARK);
         user.replays_as(&mended);
-        assert_eq!(user.run(&["replay", "sound.trace"]).expect(0).stdout, sound.stdout);
+        assert_eq!(
+            user.run(&["replay", "sound.trace"]).expect(0).stdout,
+            sound.stdout
+        );
     }
 }
 
@@ -86,7 +104,10 @@ fn a_snapshot_is_booted_again_and_its_traces_are_refused() {
     user.damage(snapshot, "version %s (", Cause::Decay);
     // The first finds it by the manifest, which is then gone, and the second by its name.
     for _ in 0..2 {
-        user.run(&["replay", "sound.trace"]).expect(2).says(&snapshot.to_string()).says("is damaged");
+        user.run(&["replay", "sound.trace"])
+            .expect(2)
+            .says(&snapshot.to_string())
+            .says("is damaged");
     }
     let again = version().says("is damaged").says("booting");
     assert_eq!(again.text(), sound.text());
@@ -97,9 +118,23 @@ fn a_snapshot_is_booted_again_and_its_traces_are_refused() {
 #[test]
 fn a_prepared_guest_is_refused_by_name() {
     let user = User::with_own_store();
-    user.run(&["prepare", "web", "--engine", "emu", "--", "sh", "-c", &format!("echo -n '{MARK}' >/line")])
-        .expect(0);
-    assert_eq!(user.record(&["--from", "web"], &["cat", "/line"]).expect(0).text(), MARK);
+    user.run(&[
+        "prepare",
+        "web",
+        "--engine",
+        "emu",
+        "--",
+        "sh",
+        "-c",
+        &format!("echo -n '{MARK}' >/line"),
+    ])
+    .expect(0);
+    assert_eq!(
+        user.record(&["--from", "web"], &["cat", "/line"])
+            .expect(0)
+            .text(),
+        MARK
+    );
     user.damage(user.header().snapshot, MARK, Cause::Decay);
     user.record(&["--from", "web"], &["cat", "/line"])
         .expect(125)
@@ -113,18 +148,39 @@ fn a_prepared_guest_is_refused_by_name() {
 fn a_copy_is_stored_again_and_a_damaged_cache_is_passed_over() {
     let user = User::with_own_store();
     user.write("file", [MARK.as_bytes(), &[7; 2 << 20]].concat());
-    let head = || user.record(&["--copy", "file:/file"], &["head", "-n1", "/file"]).expect(0);
+    let head = || {
+        user.record(&["--copy", "file:/file"], &["head", "-n1", "/file"])
+            .expect(0)
+    };
     head();
     user.damage(user.header().archives[0].hash, MARK, Cause::Decay);
-    user.run(&["replay", "run.trace"]).expect(2).says("is damaged");
+    user.run(&["replay", "run.trace"])
+        .expect(2)
+        .says("is damaged");
     assert_eq!(head().text(), MARK);
 
-    let calls = || user.run(&["analyze", "run.trace", "-a", "syscalls"]).expect(0).text();
+    let calls = || {
+        user.run(&["analyze", "run.trace", "-a", "syscalls"])
+            .expect(0)
+            .text()
+    };
     let sound = calls();
-    for entry in user.home.join("cache/entries").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    for entry in user
+        .home
+        .join("cache/entries")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         let mut contents = fs::read(&entry).unwrap();
-        contents.iter_mut().skip(40).step_by(997).for_each(|byte| *byte ^= 1);
-        fs::remove_file(&entry).and_then(|()| fs::write(&entry, contents)).unwrap();
+        contents
+            .iter_mut()
+            .skip(40)
+            .step_by(997)
+            .for_each(|byte| *byte ^= 1);
+        fs::remove_file(&entry)
+            .and_then(|()| fs::write(&entry, contents))
+            .unwrap();
     }
     assert_eq!(calls(), sound);
 }

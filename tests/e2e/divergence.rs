@@ -32,7 +32,14 @@ fn input(wanted: Source) -> impl Fn(&mut Event) -> bool {
 fn interrupt(place: Place, change: impl Fn(&mut u64, &mut Moment)) -> impl Fn(&mut Event) -> bool {
     move |Event { time, kind }| match kind {
         Kind::Moment(moment)
-            if moment.place == place && matches!(moment.action, Action::Advance { vector: Some(_), .. }) =>
+            if moment.place == place
+                && matches!(
+                    moment.action,
+                    Action::Advance {
+                        vector: Some(_),
+                        ..
+                    }
+                ) =>
         {
             change(time, moment);
             true
@@ -43,7 +50,8 @@ fn interrupt(place: Place, change: impl Fn(&mut u64, &mut Moment)) -> impl Fn(&m
 
 #[test]
 fn a_landmark_is_not_sought_by_a_word_that_does_not_exist() {
-    let (user, trace) = (User::with_store(&project("traces/store")), project("traces/kvm-intel.trace"));
+    let user = User::with_store(&project("traces/store"));
+    let trace = project("traces/kvm-intel.trace");
     for word in [Word::Ram(1 << 53), Word::Ram((4 << 20) - 1), Word::Fpu(200)] {
         let misplace =
             |_: &mut u64, moment: &mut Moment| moment.proof.as_mut().unwrap().witnesses[0].0 = word;
@@ -55,47 +63,86 @@ fn a_landmark_is_not_sought_by_a_word_that_does_not_exist() {
 fn each_kind_of_input_matters() {
     let user = User::new();
     user.write("input", "some standard input\n");
-    let mut recorder =
-        user.recorder(&[], &["sh", "-c", "head -c 16 /dev/urandom | od -x; date; cat; sleep 0.1"]);
-    Ran::from(recorder.stdin(File::open(user.path("input")).unwrap()).output().unwrap()).expect(0);
+    let mut recorder = user.recorder(
+        &[],
+        &[
+            "sh",
+            "-c",
+            "head -c 16 /dev/urandom | od -x; date; cat; sleep 0.1",
+        ],
+    );
+    Ran::from(
+        recorder
+            .stdin(File::open(user.path("input")).unwrap())
+            .output()
+            .unwrap(),
+    )
+    .expect(0);
     let trace = user.path("run.trace");
 
     replay_altered(&user, &trace, input(Source::Entropy));
     replay_altered(&user, &trace, input(Source::WallClock));
     replay_altered(&user, &trace, input(Source::Message)).says("differ");
-    replay_altered(&user, &trace, interrupt(Place::Retired, |time, _| *time += 1));
-    replay_altered(&user, &trace, interrupt(Place::Retired, |_, moment| moment.count -= 1));
-    replay_altered(&user, &trace, interrupt(Place::Retired, |_, moment| moment.mark.rip += 1)).says("rip is");
+    replay_altered(
+        &user,
+        &trace,
+        interrupt(Place::Retired, |time, _| *time += 1),
+    );
+    replay_altered(
+        &user,
+        &trace,
+        interrupt(Place::Retired, |_, moment| moment.count -= 1),
+    );
+    replay_altered(
+        &user,
+        &trace,
+        interrupt(Place::Retired, |_, moment| moment.mark.rip += 1),
+    )
+    .says("rip is");
     replay_altered(
         &user,
         &trace,
         interrupt(Place::Retired, |_, moment| {
-            moment.action = Action::Advance { wake: false, vector: Some(99) }
+            moment.action = Action::Advance {
+                wake: false,
+                vector: Some(99),
+            }
         }),
     )
     .says("the interrupt is");
 
-    let report = user.run(&["replay", "--json", "altered.trace"]).expect(3).json();
+    let report = user
+        .run(&["replay", "--json", "altered.trace"])
+        .expect(3)
+        .json();
     assert_eq!(report["verdict"], "diverged");
     assert!(report["divergence"]["at"].as_u64() >= report["divergence"]["last_verified"].as_u64());
-    let alert = &user.run(&["analyze", "--json", "altered.trace"]).expect(3).json_lines()[0];
+    let alert = &user
+        .run(&["analyze", "--json", "altered.trace"])
+        .expect(3)
+        .json_lines()[0];
     assert_eq!([&alert["kind"], &alert["severity"]], ["diverged", "alert"]);
 }
 
 #[test]
 fn a_landmark_that_is_never_found_is_no_hang() {
-    let (user, sample) = (User::with_images(&project("traces/store")), project("traces/kvm-intel.trace"));
+    let user = User::with_images(&project("traces/store"));
+    let sample = project("traces/kvm-intel.trace");
     replay_altered(
         &user,
         &sample,
-        interrupt(Place::Landmark, |_, moment| moment.proof.as_mut().unwrap().registers[12] ^= 1),
+        interrupt(Place::Landmark, |_, moment| {
+            moment.proof.as_mut().unwrap().registers[12] ^= 1
+        }),
     )
     .says("far more instructions than it had time for")
     .says("likely cause: the trace was altered");
     replay_altered(
         &user,
         &sample,
-        interrupt(Place::Landmark, |_, moment| moment.proof.as_mut().unwrap().memory.sum ^= 1),
+        interrupt(Place::Landmark, |_, moment| {
+            moment.proof.as_mut().unwrap().memory.sum ^= 1
+        }),
     )
     .says("closest match")
     .says("memory differs");
@@ -103,7 +150,8 @@ fn a_landmark_that_is_never_found_is_no_hang() {
 
 #[test]
 fn a_difference_in_one_page_is_located() {
-    let (user, sample) = (User::with_images(&project("traces/store")), project("traces/emu.trace"));
+    let user = User::with_images(&project("traces/store"));
+    let sample = project("traces/emu.trace");
     let unused_entropy = |event: &mut Event| match &mut event.kind {
         Kind::Input { bytes, .. } => {
             bytes[40] ^= 1;

@@ -13,8 +13,12 @@ struct Background(Child, BufReader<ChildStdout>);
 impl Background {
     /// Returns once the command has printed `ready`.
     fn start(mut command: Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         let mut started = Self(child, output);
         assert_eq!(started.line(), "ready\n");
@@ -30,10 +34,20 @@ impl Background {
     /// Closes its input, and waits for its end.
     fn finish(mut self) -> Ran {
         drop(self.0.stdin.take());
-        let (mut stdout, mut stderr) = (Vec::new(), String::new());
+        let mut stdout = Vec::new();
+        let mut stderr = String::new();
         self.1.read_to_end(&mut stdout).unwrap();
-        self.0.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
-        Ran { status: self.0.wait().unwrap().code(), stdout, stderr }
+        self.0
+            .stderr
+            .take()
+            .unwrap()
+            .read_to_string(&mut stderr)
+            .unwrap();
+        Ran {
+            status: self.0.wait().unwrap().code(),
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -58,7 +72,10 @@ fn ran(mut command: Command) -> Ran {
 }
 
 fn replayed(user: &User) -> String {
-    user.run(&["replay", "run.trace"]).expect(0).says("verified").text()
+    user.run(&["replay", "run.trace"])
+        .expect(0)
+        .says("verified")
+        .text()
 }
 
 #[test]
@@ -66,7 +83,16 @@ fn a_command_runs_as_if_here_and_replays_unseen() {
     let user = User::new();
     let run = recording(
         &user,
-        &["--env", "A=run", "--env", "B=run", "--workdir", "/srv", "--user", "7"],
+        &[
+            "--env",
+            "A=run",
+            "--env",
+            "B=run",
+            "--workdir",
+            "/srv",
+            "--user",
+            "7",
+        ],
         "cat flag",
     );
     let shown = ran(exec(
@@ -77,7 +103,9 @@ fn a_command_runs_as_if_here_and_replays_unseen() {
     assert_eq!(shown.expect(7).says("rotated").text(), "run mine /srv 0\n");
     let options = ["--user", "nobody", "--workdir", "sub"];
     assert_eq!(
-        ran(exec(&user, &options, "echo $PWD $(id -u); kill $$")).expect(143).text(),
+        ran(exec(&user, &options, "echo $PWD $(id -u); kill $$"))
+            .expect(143)
+            .text(),
         "/srv/sub 65534\n"
     );
 
@@ -89,9 +117,15 @@ fn a_command_runs_as_if_here_and_replays_unseen() {
     assert!(ran(cat).expect(0).stdout == input);
 
     let script = "stty size; printf 'name? '; read name; echo $name!";
-    let (status, shown) =
-        on_terminal(&user, &["exec", "run.trace", "sh", "-c", script], &[("name? ", "Ada\r")]);
-    assert_eq!((status, &*shown), (Some(0), "33 101\r\nname? Ada\r\nAda!\r\n"));
+    let (status, shown) = on_terminal(
+        &user,
+        &["exec", "run.trace", "sh", "-c", script],
+        &[("name? ", "Ada\r")],
+    );
+    assert_eq!(
+        (status, &*shown),
+        (Some(0), "33 101\r\nname? Ada\r\nAda!\r\n")
+    );
 
     assert_eq!(run.finish().expect(0).text(), "rotated\n");
     assert_eq!(replayed(&user), "ready\nrotated\n");
@@ -108,10 +142,20 @@ fn a_running_service_is_patched_and_restarted_from_the_trace_alone() {
     fs::copy("/bin/echo", user.path("service")).unwrap();
     let images = || user.run(&["info", "--json", "run.trace"]).json()["images"].clone();
     let before = images();
-    user.run(&["exec", "run.trace", "--copy", "service:/srv/service"]).expect(0);
-    ran(exec(&user, &[], "killall service && mkfifo /go && { cat /go && /srv/service patched & }")).expect(0);
+    user.run(&["exec", "run.trace", "--copy", "service:/srv/service"])
+        .expect(0);
+    ran(exec(
+        &user,
+        &[],
+        "killall service && mkfifo /go && { cat /go && /srv/service patched & }",
+    ))
+    .expect(0);
     ran(exec(&user, &[], ": >/go")).expect(0);
-    assert_eq!(run.line(), "patched\n", "what a command leaves behind writes to the run's output");
+    assert_eq!(
+        run.line(),
+        "patched\n",
+        "what a command leaves behind writes to the run's output"
+    );
 
     run.finish().expect(0);
     assert!(before.is_array() && images() == before);
@@ -132,42 +176,76 @@ fn clients_that_stall_or_vanish_hold_nothing_up() {
     assert_eq!(piped.finish().expect(0).stdout.len(), 900_000);
     ran(exec(&user, &[], "pidof yes")).expect(0);
     drop(stalled);
-    ran(exec(&user, &[], "while pidof yes; do sleep 0.01; done; pidof sleep")).expect(0);
+    ran(exec(
+        &user,
+        &[],
+        "while pidof yes; do sleep 0.01; done; pidof sleep",
+    ))
+    .expect(0);
 
     run.finish().expect(0);
-    waiting.finish().expect(125).says("the recording ended before the command did");
+    waiting
+        .finish()
+        .expect(125)
+        .says("the recording ended before the command did");
     assert_eq!(replayed(&user), "ready\nalive\n");
 }
 
 #[test]
 fn mistakes_are_named_and_the_run_goes_on() {
     let user = User::new();
-    ran(exec(&user, &[], "true")).expect(125).says("nothing is recording to run.trace");
+    ran(exec(&user, &[], "true"))
+        .expect(125)
+        .says("nothing is recording to run.trace");
 
     let run = recording(&user, &[], "cat /flag");
     user.write("flag", "old\n");
-    user.run(&["exec", "run.trace", "--copy", "flag:/flag"]).expect(0);
-    user.run(&["exec", "run.trace", "no-such-command"]).expect(127).says("command not found");
-    ran(exec(&user, &["--user", "bob"], "true")).expect(125).says("no user `bob`");
-    ran(exec(&user, &["--copy", "absent"], "true")).expect(125).says("absent into the guest");
-    ran(exec(&user, &["--copy", "flag:/etc"], "true")).expect(125).says("cannot make /etc");
+    user.run(&["exec", "run.trace", "--copy", "flag:/flag"])
+        .expect(0);
+    user.run(&["exec", "run.trace", "no-such-command"])
+        .expect(127)
+        .says("command not found");
+    ran(exec(&user, &["--user", "bob"], "true"))
+        .expect(125)
+        .says("no user `bob`");
+    ran(exec(&user, &["--copy", "absent"], "true"))
+        .expect(125)
+        .says("absent into the guest");
+    ran(exec(&user, &["--copy", "flag:/etc"], "true"))
+        .expect(125)
+        .says("cannot make /etc");
 
     user.write("flag", [b'x'; 200_000]);
     ran(exec(&user, &[], "mount -o remount,size=100k /dev/shm")).expect(0);
-    ran(exec(&user, &["--copy", "flag:/flag"], "true")).expect(125).says("too small for the copied files");
+    ran(exec(&user, &["--copy", "flag:/flag"], "true"))
+        .expect(125)
+        .says("too small for the copied files");
 
     assert_eq!(run.finish().expect(0).text(), "old\n");
     assert_eq!(replayed(&user), "ready\nold\n");
-    ran(exec(&user, &[], "true")).expect(125).says("nothing is recording");
+    ran(exec(&user, &[], "true"))
+        .expect(125)
+        .says("nothing is recording");
 }
 
 #[test]
 fn a_hundred_commands_run_at_once_and_no_more() {
     let user = User::new();
     let run = recording(&user, &[], "true");
-    let exec = || user.command(&["exec", "run.trace", "--", "sh", "-c", "echo ready; exec cat"]);
+    let exec = || {
+        user.command(&[
+            "exec",
+            "run.trace",
+            "--",
+            "sh",
+            "-c",
+            "echo ready; exec cat",
+        ])
+    };
     let mut running = Vec::from_iter((0..100).map(|_| Background::start(exec())));
-    Ran::from(exec().output().unwrap()).expect(125).says("100 commands already");
+    Ran::from(exec().output().unwrap())
+        .expect(125)
+        .says("100 commands already");
     running.pop().unwrap().finish().expect(0);
     run.finish().expect(0);
 }

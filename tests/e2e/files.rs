@@ -11,19 +11,27 @@ use crate::support::{images, text};
 
 /// The index, and the contents of each file that it names.
 fn export(user: &User, status: i32) -> Vec<(Value, Vec<u8>)> {
-    user.run(&["export", "files", "run.trace", "-o", "out"]).expect(status);
+    user.run(&["export", "files", "run.trace", "-o", "out"])
+        .expect(status);
     let entry = |line| {
         let entry: Value = serde_json::from_str(line).unwrap();
-        let Some(name) = entry["file"].as_str() else { return (entry, Vec::new()) };
+        let Some(name) = entry["file"].as_str() else {
+            return (entry, Vec::new());
+        };
         let bytes = user.read(&format!("out/run/{name}"));
         assert_eq!(entry["sha256"], format!("{:x}", Sha256::digest(&bytes)));
         (entry, bytes)
     };
-    text(&user.read("out/run/index.jsonl")).lines().map(entry).collect()
+    text(&user.read("out/run/index.jsonl"))
+        .lines()
+        .map(entry)
+        .collect()
 }
 
 fn check_writer(recovered: &[(Value, Vec<u8>)]) {
-    let (files, code): (Vec<_>, Vec<_>) = recovered.iter().partition(|(entry, _)| entry["kind"] == "file");
+    let (files, code): (Vec<_>, Vec<_>) = recovered
+        .iter()
+        .partition(|(entry, _)| entry["kind"] == "file");
     let line = |(entry, bytes): &&(Value, Vec<u8>)| {
         let [path, fate] = ["path", "fate"].map(|field| entry[field].as_str().unwrap());
         assert!(
@@ -31,7 +39,11 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
             "{entry}"
         );
         assert_eq!(entry["executed"], path == "/memfd:dropped");
-        let path = if path.starts_with("/tmp/#") { "#" } else { path.trim_start_matches("/tmp/") };
+        let path = if path.starts_with("/tmp/#") {
+            "#"
+        } else {
+            path.trim_start_matches("/tmp/")
+        };
         format!("{path} {fate} {}", bytes.escape_ascii())
     };
     let mut expected = [
@@ -60,7 +72,9 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
     .to_vec();
     expected.extend(('a'..='s').map(|letter| format!("database overwritten {letter}")));
     let mut lines: Vec<_> = files.iter().map(line).collect();
-    [&mut lines, &mut expected].into_iter().for_each(|list| list.sort());
+    [&mut lines, &mut expected]
+        .into_iter()
+        .for_each(|list| list.sort());
     assert_eq!(lines, expected);
     let with = |bytes: &[u8]| &files.iter().find(|(_, its)| its == bytes).unwrap().0;
     assert_eq!(
@@ -68,7 +82,12 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
         [&json!("/tmp/staged"), &json!(0)]
     );
 
-    assert_eq!(code.len(), 2, "{:?}", code.iter().map(|(entry, _)| entry).collect::<Vec<_>>());
+    assert_eq!(
+        code.len(),
+        2,
+        "{:?}",
+        code.iter().map(|(entry, _)| entry).collect::<Vec<_>>()
+    );
     for ((entry, bytes), number) in code.into_iter().zip(1..) {
         let start = entry["pc"].as_u64().unwrap() - entry["address"].as_u64().unwrap();
         assert_eq!(bytes[start as usize..][..6], [0xb8, number, 0, 0, 0, 0xc3]);
@@ -78,28 +97,49 @@ fn check_writer(recovered: &[(Value, Vec<u8>)]) {
 #[test]
 fn every_way_of_writing_and_destroying_is_seen_in_memory() {
     let user = User::new();
-    user.record(&["--workdir", "/tmp"], &[&program("writer")]).expect(0);
+    user.record(&["--workdir", "/tmp"], &[&program("writer")])
+        .expect(0);
     let recovered = export(&user, 0);
     check_writer(&recovered);
-    assert_eq!(user.path("out/run").read_dir().unwrap().count(), recovered.len() + 1);
+    assert_eq!(
+        user.path("out/run").read_dir().unwrap().count(),
+        recovered.len() + 1
+    );
 
-    user.run(&["export", "files", "run.trace", "-o", "out"]).expect(2).says("--force");
+    user.run(&["export", "files", "run.trace", "-o", "out"])
+        .expect(2)
+        .says("--force");
     user.write("precious", "mine");
     fs::remove_file(user.path("out/run/index.jsonl")).unwrap();
     std::os::unix::fs::symlink(user.path("precious"), user.path("out/run/index.jsonl")).unwrap();
-    let shown = user.run(&["export", "files", "run.trace", "-o", "out", "--force"]).expect(0).text();
+    let shown = user
+        .run(&["export", "files", "run.trace", "-o", "out", "--force"])
+        .expect(0)
+        .text();
     assert!(user.read("precious") == b"mine" && !shown.contains('\x1b'));
 }
 
 #[test]
 fn and_on_the_disk() {
-    let (user, writer) = (User::new(), program("writer"));
+    let user = User::new();
+    let writer = program("writer");
     user.write("root.tar", images::busybox().bytes());
-    let script = format!("cd /tmp; {writer}; sync; echo 3 >/proc/sys/vm/drop_caches; {writer} scattered");
-    user.record(&["--rootfs", "root.tar", "--copy", &writer], &["sh", "-c", &script]).expect(0);
+    let script =
+        format!("cd /tmp; {writer}; sync; echo 3 >/proc/sys/vm/drop_caches; {writer} scattered");
+    user.record(
+        &["--rootfs", "root.tar", "--copy", &writer],
+        &["sh", "-c", &script],
+    )
+    .expect(0);
     let mut recovered = export(&user, 0);
     let (_, scattered) = recovered.pop().unwrap();
-    let block = |index: u8| [if index.is_multiple_of(2) { b'a' + index / 2 } else { 0 }; 4096];
+    let block = |index: u8| {
+        [if index.is_multiple_of(2) {
+            b'a' + index / 2
+        } else {
+            0
+        }; 4096]
+    };
     assert!(scattered == (0..15).flat_map(block).collect::<Vec<_>>());
     check_writer(&recovered);
 }
@@ -110,13 +150,21 @@ fn a_file_that_changes_through_a_mapping_is_recovered_and_not_called_complete() 
         let user = User::new();
         user.write("root.tar", images::busybox().bytes());
         let writer = program("writer");
-        user.record(&[root, &["--workdir", "/tmp", "--copy", &writer]].concat(), &[&writer, "mapped"])
-            .expect(0);
+        user.record(
+            &[root, &["--workdir", "/tmp", "--copy", &writer]].concat(),
+            &[&writer, "mapped"],
+        )
+        .expect(0);
         let recovered = export(&user, 1);
-        let found = recovered.iter().map(|(entry, bytes)| json!([entry["kind"], entry["path"], text(bytes)]));
+        let found = recovered
+            .iter()
+            .map(|(entry, bytes)| json!([entry["kind"], entry["path"], text(bytes)]));
         assert_eq!(
             Value::from_iter(found),
-            json!([["file", "/tmp/mapped", "stored"], ["missed", "/tmp/mapped", ""]])
+            json!([
+                ["file", "/tmp/mapped", "stored"],
+                ["missed", "/tmp/mapped", ""]
+            ])
         );
     }
 }
@@ -124,20 +172,45 @@ fn a_file_that_changes_through_a_mapping_is_recovered_and_not_called_complete() 
 #[test]
 fn a_path_without_end_loses_no_file() {
     let user = User::new();
-    user.record(&["--workdir", "/tmp"], &[&program("writer"), "buried"]).expect(0);
+    user.record(&["--workdir", "/tmp"], &[&program("writer"), "buried"])
+        .expect(0);
     let recovered = export(&user, 1);
-    let found: Value = recovered.iter().map(|(entry, bytes)| json!([entry["path"], text(bytes)])).collect();
-    assert_eq!(found, json!([[null, ""], ["/tmp/sunk", "moved down"], [null, ""], [".../buried", "deep"]]));
+    let found: Value = recovered
+        .iter()
+        .map(|(entry, bytes)| json!([entry["path"], text(bytes)]))
+        .collect();
+    assert_eq!(
+        found,
+        json!([
+            [null, ""],
+            ["/tmp/sunk", "moved down"],
+            [null, ""],
+            [".../buried", "deep"]
+        ])
+    );
     assert_eq!(recovered[0].0["limit"], "path-depth");
     let message = recovered[2].0["message"].as_str().unwrap();
-    assert!(message.contains("missed, because the limit of 2,048 names in one path"), "{message}");
+    assert!(
+        message.contains("missed, because the limit of 2,048 names in one path"),
+        "{message}"
+    );
 }
 
 #[test]
 fn what_is_not_all_there_is_not_called_complete() {
     let user = User::new();
     let summary = |status| {
-        user.run(&["export", "files", "run.trace", "-o", "out", "--force", "--json"]).expect(status).json()
+        user.run(&[
+            "export",
+            "files",
+            "run.trace",
+            "-o",
+            "out",
+            "--force",
+            "--json",
+        ])
+        .expect(status)
+        .json()
     };
     let overwrite = |times: u32| {
         let script = format!(
@@ -147,18 +220,31 @@ fn what_is_not_all_there_is_not_called_complete() {
     };
     overwrite(22);
     let all = summary(0);
-    assert_eq!([&all["complete"], &all["files"]], [&json!(true), &json!(24)]);
+    assert_eq!(
+        [&all["complete"], &all["files"]],
+        [&json!(true), &json!(24)]
+    );
 
     overwrite(10_002);
     assert_eq!(summary(1)["complete"], false);
     let index = Vec::from_iter(
-        text(&user.read("out/run/index.jsonl")).lines().map(|line| line.parse::<Value>().unwrap()),
+        text(&user.read("out/run/index.jsonl"))
+            .lines()
+            .map(|line| line.parse::<Value>().unwrap()),
     );
-    let [missed, limit, last, other] = &index[10_000..] else { panic!("{} entries", index.len()) };
+    let [missed, limit, last, other] = &index[10_000..] else {
+        panic!("{} entries", index.len())
+    };
     let cause = "later versions of /tmp/count are missed, because the limit of 10,000 overwritten versions of one file";
-    assert!(missed["message"].as_str().unwrap().starts_with(cause), "{missed}");
+    assert!(
+        missed["message"].as_str().unwrap().starts_with(cause),
+        "{missed}"
+    );
     assert_eq!(limit["limit"], "file-versions");
-    assert_eq!([&last["skipped_versions"], &other["path"]], [&json!(2), &json!("/tmp/other")]);
+    assert_eq!(
+        [&last["skipped_versions"], &other["path"]],
+        [&json!(2), &json!("/tmp/other")]
+    );
 
     overwrite(0);
     let trace = user.read("run.trace");

@@ -1,12 +1,14 @@
-//! The hooks that translated code serves, against the same events worked out from every single step.
+//! The hooks that translated code serves, against the same events worked out from every single
+//! step.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use reprise_emulator::Backend;
 use reprise_pass::{
-    Access, Action, Analyzer, Event, Executed, Finding, Findings, Guest, Kernels, Pass, PassInfo, PhysAddr,
-    Rings, Severity, Subscriptions, SystemRegisters, VirtAddr, Watches, Watchlist, bits::gpr::RSP,
+    Access, Action, Analyzer, Event, Executed, Finding, Findings, Guest, Kernels, Pass, PassInfo,
+    PhysAddr, Rings, Severity, Subscriptions, SystemRegisters, VirtAddr, Watches, Watchlist,
+    bits::gpr::RSP,
 };
 use reprise_schema::Trace;
 use reprise_store::Store;
@@ -24,9 +26,15 @@ fn note(findings: &mut Findings, kind: &'static str, at: u64, what: impl std::fm
 fn watches() -> Watches {
     let every = |stride: usize, offset: u64| {
         let starts = (offset..512 << 20).step_by(stride).map(PhysAddr);
-        vec![Arc::new(starts.map(|start| start..start + 20).collect::<Watchlist>())]
+        vec![Arc::new(
+            starts.map(|start| start..start + 20).collect::<Watchlist>(),
+        )]
     };
-    Watches { transfers: false, reads: every(0x7040, 8), writes: every(0x5040, 16) }
+    Watches {
+        transfers: false,
+        reads: every(0x7040, 8),
+        writes: every(0x5040, 16),
+    }
 }
 
 struct Hooked(Watches);
@@ -45,7 +53,9 @@ impl Pass for Hooked {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         match *event {
-            Event::FirstRun { address, length, .. } => {
+            Event::FirstRun {
+                address, length, ..
+            } => {
                 let mut code = [0; 2];
                 guest.read_user(address, &mut code);
                 if code != RDTSC {
@@ -53,7 +63,9 @@ impl Pass for Hooked {
                 }
             }
             Event::Exception(step) => note(findings, "exception", guest.at, step.action),
-            Event::StrayReturn(step, stray) => note(findings, "stray", guest.at, (step.pc(), stray.expected)),
+            Event::StrayReturn(step, stray) => {
+                note(findings, "stray", guest.at, (step.pc(), stray.expected))
+            }
             Event::SystemRegisters(_, old) => note(findings, "system", guest.at, old),
             Event::Access(Some(_), access) => note(findings, "access", guest.at, access),
             _ => {}
@@ -70,13 +82,20 @@ struct Stepping {
 }
 
 fn address(access: &Access) -> VirtAddr {
-    VirtAddr(access.data.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    VirtAddr(
+        access
+            .data
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte)),
+    )
 }
 
 impl Stepping {
     fn follow(&mut self, step: &Executed, code: &[u8], guest: &Guest, findings: &mut Findings) {
         let prefixes = |byte: &&u8| {
-            matches!(byte, 0x2e | 0x3e | 0x65 | 0x67 | 0xf2 | 0xf3) || step.bitness == 64 && **byte >> 4 == 4
+            matches!(byte, 0x2e | 0x3e | 0x65 | 0x67 | 0xf2 | 0xf3)
+                || step.bitness == 64 && **byte >> 4 == 4
         };
         let opcode = &code[code.iter().take_while(prefixes).count()..];
         let calls = opcode[0] == 0xe8 || opcode[0] == 0xff && opcode[1] >> 3 & 7 == 2;
@@ -94,7 +113,10 @@ impl Stepping {
 
 impl Pass for Stepping {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { instructions: Rings::BOTH, ..Subscriptions::default() }
+        Subscriptions {
+            instructions: Rings::BOTH,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, _: &mut Findings) {
@@ -102,9 +124,22 @@ impl Pass for Stepping {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Event::Instruction(step) = *event else { return };
+        let Event::Instruction(step) = *event else {
+            return;
+        };
         if let Some(code) = step.code() {
-            let space = || guest.memory().unwrap().current().unwrap().mm().unwrap().unwrap().id().unwrap();
+            let space = || {
+                guest
+                    .memory()
+                    .unwrap()
+                    .current()
+                    .unwrap()
+                    .mm()
+                    .unwrap()
+                    .unwrap()
+                    .id()
+                    .unwrap()
+            };
             if step.user && self.ran.insert((space(), step.pc(), code.into())) {
                 note(findings, "first", 0, (step.pc(), code.len()));
             }
@@ -116,7 +151,11 @@ impl Pass for Stepping {
         if old != self.system {
             note(findings, "system", guest.at, old);
         }
-        for access in step.accesses.iter().filter(|access| self.watches.cover(access)) {
+        for access in step
+            .accesses
+            .iter()
+            .filter(|access| self.watches.cover(access))
+        {
             note(findings, "access", guest.at, access);
         }
     }
@@ -127,15 +166,23 @@ fn hooks_report_what_single_steps_show() {
     let user = User::new();
     // The 32-bit C library is a program too.
     let compat = "/usr/lib32/libc.so.6";
-    user.record(&["--copy", compat], &["sh", "-c", &format!("trap : USR1; kill -USR1 $$; {compat}")])
-        .expect(0);
-    let (store, kernels) = (Store::at(&user.home), Kernels::default());
+    user.record(
+        &["--copy", compat],
+        &["sh", "-c", &format!("trap : USR1; kill -USR1 $$; {compat}")],
+    )
+    .expect(0);
+    let store = Store::at(&user.home);
+    let kernels = Kernels::default();
     let trace = Trace::open(&user.path("run.trace")).unwrap();
     let mut analyzer = Analyzer::new(&store, &kernels, Backend::Jit);
     let mut run = |pass: PassInfo| {
         let mut found = HashMap::<_, Vec<_>>::new();
-        // A first run is reported before the instruction, which may fault a few times before it completes.
-        let mut keep = |_, Finding { kind, at, message, .. }| {
+        // A first run is reported before the instruction, which may fault a few times before it
+        // completes.
+        let mut keep = |_,
+                        Finding {
+                            kind, at, message, ..
+                        }| {
             let at = if kind == "first" { 0 } else { at };
             found.entry(kind).or_default().push((at, message));
         };
@@ -145,12 +192,29 @@ fn hooks_report_what_single_steps_show() {
         found
     };
     let any = reprise::PASSES[0];
-    let hooked = run(PassInfo { new: |_, _| Box::new(Hooked(watches())), ..any });
-    let stepped =
-        run(PassInfo { new: |_, _| Box::new(Stepping { watches: watches(), ..Stepping::default() }), ..any });
+    let hooked = run(PassInfo {
+        new: |_, _| Box::new(Hooked(watches())),
+        ..any
+    });
+    let stepped = run(PassInfo {
+        new: |_, _| {
+            Box::new(Stepping {
+                watches: watches(),
+                ..Stepping::default()
+            })
+        },
+        ..any
+    });
     assert_eq!(stepped.get("pass-failed"), None);
     for kind in ["first", "exception", "stray", "system", "access"] {
-        let difference = hooked[kind].iter().zip(&stepped[kind]).find(|(hooked, stepped)| hooked != stepped);
-        assert_eq!((difference, hooked[kind].len()), (None, stepped[kind].len()), "{kind}");
+        let difference = hooked[kind]
+            .iter()
+            .zip(&stepped[kind])
+            .find(|(hooked, stepped)| hooked != stepped);
+        assert_eq!(
+            (difference, hooked[kind].len()),
+            (None, stepped[kind].len()),
+            "{kind}"
+        );
     }
 }

@@ -6,8 +6,8 @@ use std::process::Command;
 use reprise_emulator::Backend;
 use reprise_pass::structures::{Permissions, VmArea};
 use reprise_pass::{
-    Analyzer, Event, Fault, Finding, Findings, Guest, Kernels, Life, Linux, Memory, Options, Pass, PassInfo,
-    Severity, Subscriptions, VirtAddr,
+    Analyzer, Event, Fault, Finding, Findings, Guest, Kernels, Life, Linux, Memory, Options, Pass,
+    PassInfo, Severity, Subscriptions, VirtAddr,
 };
 use reprise_pc::cpu::paging::Walk;
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
@@ -24,7 +24,10 @@ struct AtExit(VirtAddr, fn(&Guest, &Memory) -> Vec<String>);
 
 impl Pass for AtExit {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { addresses: [self.0].into(), ..Subscriptions::default() }
+        Subscriptions {
+            addresses: [self.0].into(),
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, _: &Event, guest: &Guest, findings: &mut Findings) {
@@ -33,7 +36,9 @@ impl Pass for AtExit {
             return;
         }
         for line in self.1(guest, &guest.memory().unwrap()) {
-            findings.report(Finding::new("line", Severity::Info, guest.at, line).of(guest.task().as_ref()));
+            findings.report(
+                Finding::new("line", Severity::Info, guest.at, line).of(guest.task().as_ref()),
+            );
         }
     }
 }
@@ -43,46 +48,86 @@ fn at_exit(linux: Option<&Linux>, look: fn(&Guest, &Memory) -> Vec<String>) -> B
 }
 
 /// What a pass reports of the process named `comm` in `run.trace`.
-fn lines(user: &User, comm: &str, new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>) -> Vec<String> {
-    let (store, kernels, mut lines) = (Store::at(&user.home), Kernels::default(), Vec::new());
-    let (trace, pass) = (
-        Trace::open(&user.path("run.trace")).unwrap(),
-        PassInfo { name: "", about: "", vets: false, options: |none| none, new },
-    );
+fn lines(
+    user: &User,
+    comm: &str,
+    new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>,
+) -> Vec<String> {
+    let store = Store::at(&user.home);
+    let kernels = Kernels::default();
+    let mut lines = Vec::new();
+    let trace = Trace::open(&user.path("run.trace")).unwrap();
+    let pass = PassInfo {
+        name: "",
+        about: "",
+        vets: false,
+        options: |none| none,
+        new,
+    };
     let mut keep = |_, finding: Finding| {
         lines.extend((finding.comm.unwrap_or_default() == comm).then_some(finding.message))
     };
-    Analyzer::new(&store, &kernels, Backend::Jit).analyze(&trace, &[pass], &mut keep).unwrap();
+    Analyzer::new(&store, &kernels, Backend::Jit)
+        .analyze(&trace, &[pass], &mut keep)
+        .unwrap();
     lines
 }
 
 /// As in `/proc/self/maps`, without the device and the inode.
 fn describe(memory: &Memory, mapping: VmArea) -> Result<String, Fault> {
-    let Permissions { read, write, execute, shared } = mapping.permissions()?;
-    let letters =
-        [(read, 'r'), (write, 'w'), (execute, 'x')].map(|(set, letter)| if set { letter } else { '-' });
+    let Permissions {
+        read,
+        write,
+        execute,
+        shared,
+    } = mapping.permissions()?;
+    let letters = [(read, 'r'), (write, 'w'), (execute, 'x')]
+        .map(|(set, letter)| if set { letter } else { '-' });
     let letters = String::from_iter(letters) + if shared { "s" } else { "p" };
     let (offset, path) = match mapping.file()? {
         Some(file) => (mapping.offset()?, memory.current()?.path_of(file)?),
         None => Default::default(),
     };
-    Ok(format!("{:08x}-{:08x} {letters} {offset:08x} {path}", mapping.start()?.0, mapping.end()?.0))
+    Ok(format!(
+        "{:08x}-{:08x} {letters} {offset:08x} {path}",
+        mapping.start()?.0,
+        mapping.end()?.0
+    ))
 }
 
 #[test]
 fn mappings_are_those_that_the_kernel_lists() {
     let user = User::new();
     let copy = format!("{}:/dev/shm/deep/mappings", program("mappings"));
-    let maps = user.record(&["--copy", &copy], &["/dev/shm/deep/mappings"]).expect(0).text();
-    let listed = maps.lines().filter(|line| !line.ends_with("[vsyscall]")).map(|line| {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let path = words.get(5).filter(|path| path.starts_with('/')).unwrap_or(&"");
-        format!("{} {} {} {path}", words[0], words[1], words[2])
-    });
+    let maps = user
+        .record(&["--copy", &copy], &["/dev/shm/deep/mappings"])
+        .expect(0)
+        .text();
+    let listed = maps
+        .lines()
+        .filter(|line| !line.ends_with("[vsyscall]"))
+        .map(|line| {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let path = words
+                .get(5)
+                .filter(|path| path.starts_with('/'))
+                .unwrap_or(&"");
+            format!("{} {} {} {path}", words[0], words[1], words[2])
+        });
     let read = lines(&user, "mappings", |linux, _| {
         at_exit(linux, |_, memory| {
-            let mappings = memory.current().unwrap().mm().unwrap().unwrap().mappings().unwrap();
-            mappings.into_iter().map(|mapping| describe(memory, mapping).unwrap()).collect()
+            let mappings = memory
+                .current()
+                .unwrap()
+                .mm()
+                .unwrap()
+                .unwrap()
+                .mappings()
+                .unwrap();
+            mappings
+                .into_iter()
+                .map(|mapping| describe(memory, mapping).unwrap())
+                .collect()
         })
     });
     assert!(read.len() > 800);
@@ -95,9 +140,15 @@ fn names_addresses_in_the_kernel_and_its_modules() {
     let listed = user.shell("cat /proc/modules").expect(0).text();
     let named = lines(&user, "cat", |linux, _| {
         at_exit(linux, |guest, memory| {
-            let modules = memory.modules().unwrap().into_iter().map(|module| module.start().unwrap());
+            let modules = memory
+                .modules()
+                .unwrap()
+                .into_iter()
+                .map(|module| module.start().unwrap());
             let addresses = [VirtAddr(guest.cpu.rip)].into_iter().chain(modules);
-            addresses.map(|address| format!("{address} {}", guest.symbolize(address + 1).unwrap())).collect()
+            addresses
+                .map(|address| format!("{address} {}", guest.symbolize(address + 1).unwrap()))
+                .collect()
         })
     });
     assert!(named[0].ends_with(" vmlinux!do_exit+0x1"), "{named:?}");
@@ -112,32 +163,68 @@ fn names_addresses_in_the_kernel_and_its_modules() {
 }
 
 fn programs(user: &User) -> Vec<Value> {
-    let found = user.run(&["analyze", "run.trace", "-a", "programs", "--json"]).expect(0).json_lines();
-    assert!(found.iter().all(|finding| finding["kind"] == "program"), "{found:?}");
+    let found = user
+        .run(&["analyze", "run.trace", "-a", "programs", "--json"])
+        .expect(0)
+        .json_lines();
+    assert!(
+        found.iter().all(|finding| finding["kind"] == "program"),
+        "{found:?}"
+    );
     found
 }
 
 fn build_id(path: &str) -> String {
-    let notes = text(&Command::new("readelf").args(["-n", path]).output().unwrap().stdout);
-    notes.split_once("Build ID: ").unwrap().1.lines().next().unwrap().into()
+    let notes = text(
+        &Command::new("readelf")
+            .args(["-n", path])
+            .output()
+            .unwrap()
+            .stdout,
+    );
+    notes
+        .split_once("Build ID: ")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap()
+        .into()
 }
 
 #[test]
 fn lists_each_program_once_and_again_when_it_is_replaced() {
-    let (user, [first, second]) = (User::new(), ["signals", "compat"].map(program));
+    let user = User::new();
+    let [first, second] = ["signals", "compat"].map(program);
     let script = format!(
         "for p in {first} {first} {second}; do cat $p >/tmp/service; chmod +x /tmp/service; /tmp/service; done"
     );
-    user.record(&["--copy", &first, "--copy", &second], &["sh", "-c", &script]).expect(0);
+    user.record(
+        &["--copy", &first, "--copy", &second],
+        &["sh", "-c", &script],
+    )
+    .expect(0);
     let found = programs(&user);
     let with = |end: &str| -> Vec<_> {
-        found.iter().filter(|finding| finding["path"].as_str().unwrap().ends_with(end)).collect()
+        found
+            .iter()
+            .filter(|finding| finding["path"].as_str().unwrap().ends_with(end))
+            .collect()
     };
-    let ids: Vec<_> = with("/tmp/service").iter().map(|finding| finding["build_id"].clone()).collect();
+    let ids: Vec<_> = with("/tmp/service")
+        .iter()
+        .map(|finding| finding["build_id"].clone())
+        .collect();
     assert_eq!(ids, [build_id(&first), build_id(&second)]);
     // One of each is for 32-bit programs.
     for (name, least) in [("/libc.so.6", 1000), ("[vdso]", 4)] {
-        assert_eq!(with(name).iter().filter(|finding| finding["symbols"].as_u64() > Some(least)).count(), 2);
+        assert_eq!(
+            with(name)
+                .iter()
+                .filter(|finding| finding["symbols"].as_u64() > Some(least))
+                .count(),
+            2
+        );
     }
     // It was running before the trace began.
     assert_eq!(with("/reprise/agent").len(), 1);
@@ -151,12 +238,19 @@ fn walk(memory: &Memory) -> Result<BTreeSet<VirtAddr>, Fault> {
     for (_, file) in task.open_files(usize::MAX)? {
         task.opened(file)?;
     }
-    let Some(mm) = task.mm()? else { return Ok(places) };
+    let Some(mm) = task.mm()? else {
+        return Ok(places);
+    };
     for mapping in mm.mappings()? {
         if let Some(file) = mapping.file()? {
             task.path_of(file)?;
             file.inode()?.read(0, &mut [0; 64])?;
-            places.extend([mm.address, mapping.address, file.address, file.inode()?.address]);
+            places.extend([
+                mm.address,
+                mapping.address,
+                file.address,
+                file.inode()?.address,
+            ]);
         }
     }
     Ok(places)
@@ -173,22 +267,36 @@ fn copy(original: &Ram) -> Ram {
     ram
 }
 
-/// In a copy of RAM, points each word in and around those structures back at itself or at its holder.
+/// In a copy of RAM, points each word in and around those structures back at itself or at its
+/// holder.
 fn tie_knots(guest: &Guest, memory: &Memory) -> Vec<String> {
     let mut ram = copy(guest.ram);
-    let words = |start: u64, count: u64| (0..count).map(move |index| VirtAddr(start & !7) + 8 * index);
+    let words =
+        |start: u64, count: u64| (0..count).map(move |index| VirtAddr(start & !7) + 8 * index);
     let mut knots = BTreeSet::new();
-    for word in walk(memory).unwrap().into_iter().flat_map(|place| words(place.0, 400)) {
-        let Ok(pointer @ 0xffff_8000_0000_0000..) = memory.get(word) else { continue };
+    for word in walk(memory)
+        .unwrap()
+        .into_iter()
+        .flat_map(|place| words(place.0, 400))
+    {
+        let Ok(pointer @ 0xffff_8000_0000_0000..) = memory.get(word) else {
+            continue;
+        };
         knots.insert((word, word.0));
         knots.extend(words(pointer, 16).map(|below| (below, pointer)));
     }
     let mut faults = BTreeSet::new();
     for (word, value) in knots {
-        let Some(place) = Walk::new(guest.ram, guest.cpu.cr3, word).target() else { continue };
-        let Ok(before) = ram.get::<u64>(place) else { continue };
+        let Some(place) = Walk::new(guest.ram, guest.cpu.cr3, word).target() else {
+            continue;
+        };
+        let Ok(before) = ram.get::<u64>(place) else {
+            continue;
+        };
         ram.put(place, value).unwrap();
-        if let Err(Fault::Corrupt(what)) = walk(&Memory::new(guest.linux.unwrap(), &ram, guest.disk)) {
+        if let Err(Fault::Corrupt(what)) =
+            walk(&Memory::new(guest.linux.unwrap(), &ram, guest.disk))
+        {
             faults.insert(what.to_owned());
         }
         ram.put(place, before).unwrap();
@@ -202,7 +310,10 @@ fn cycles_in_the_kernels_structures_are_faults() {
     user.record(&[], &["true"]).expect(0);
     let faults = lines(&user, "true", |linux, _| at_exit(linux, tie_knots));
     for what in ["lists", "tree of mappings", "tree of pages"] {
-        assert!(faults.iter().any(|fault| fault.ends_with(what)), "{faults:?}");
+        assert!(
+            faults.iter().any(|fault| fault.ends_with(what)),
+            "{faults:?}"
+        );
     }
 }
 
@@ -215,12 +326,19 @@ impl Pass for OwnParent {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Event::Life(Ok(Life::Exit { .. })) = event else { return };
-        let (memory, mut ram) = (guest.memory().unwrap(), copy(guest.ram));
+        let Event::Life(Ok(Life::Exit { .. })) = event else {
+            return;
+        };
+        let memory = guest.memory().unwrap();
+        let mut ram = copy(guest.ram);
         let task = memory.current().unwrap();
         for word in (0..400).map(|index| task.address + 8 * index) {
             if memory.get(word) == Ok(task.parent().unwrap().address) {
-                ram.put(Walk::new(guest.ram, guest.cpu.cr3, word).target().unwrap(), task.address.0).unwrap();
+                ram.put(
+                    Walk::new(guest.ram, guest.cpu.cr3, word).target().unwrap(),
+                    task.address.0,
+                )
+                .unwrap();
             }
         }
         let mut corrupt = *guest;
@@ -234,7 +352,12 @@ fn a_cycle_of_parents_is_a_finding() {
     let user = User::new();
     user.record(&[], &["true"]).expect(0);
     let found = lines(&user, "", |linux, options| {
-        Box::new(OwnParent((reprise_listings::processes::PASS.new)(linux, options)))
+        Box::new(OwnParent((reprise_listings::processes::PASS.new)(
+            linux, options,
+        )))
     });
-    assert!(found[0].ends_with("because a process's line of parents is corrupt"), "{found:?}");
+    assert!(
+        found[0].ends_with("because a process's line of parents is corrupt"),
+        "{found:?}"
+    );
 }

@@ -19,7 +19,10 @@ fn own_store() -> TempDir {
         fs::create_dir(home.path().join(folder)).unwrap();
         for entry in fs::read_dir(HOME.join(folder)).unwrap().flatten() {
             // Another test's unfinished file may be gone by now.
-            let _ = fs::hard_link(entry.path(), home.path().join(folder).join(entry.file_name()));
+            let _ = fs::hard_link(
+                entry.path(),
+                home.path().join(folder).join(entry.file_name()),
+            );
         }
     }
     home
@@ -31,21 +34,37 @@ fn addresses(user: &User, options: &[&str]) -> Vec<u64> {
         cut -c3- /sys/module/virtio_net/sections/.text
         echo 1 >/proc/sys/kernel/kptr_restrict; sort /proc/vmallocinfo | head -1 | cut -c3-18";
     let text = user.record(options, &["sh", "-c", script]).expect(0).text();
-    let addresses: Vec<_> = text.lines().map(|line| u64::from_str_radix(line, 16).unwrap()).collect();
+    let addresses: Vec<_> = text
+        .lines()
+        .map(|line| u64::from_str_radix(line, 16).unwrap())
+        .collect();
     assert_eq!(addresses.len(), 3, "{text}");
-    assert_eq!(addresses[0], LINKED_AT + Trace::open(&user.path("run.trace")).unwrap().header.kernel_slide);
+    assert_eq!(
+        addresses[0],
+        LINKED_AT
+            + Trace::open(&user.path("run.trace"))
+                .unwrap()
+                .header
+                .kernel_slide
+    );
     addresses
 }
 
 fn names_processes(user: &User, trace: &str) -> bool {
-    let calls = user.run(&["analyze", trace, "-a", "syscalls", "--json"]).expect(0).json_lines();
-    calls.iter().any(|call| call["comm"] == "grep" && call["name"] == "read" && call["result"].is_u64())
+    let calls = user
+        .run(&["analyze", trace, "-a", "syscalls", "--json"])
+        .expect(0)
+        .json_lines();
+    calls
+        .iter()
+        .any(|call| call["comm"] == "grep" && call["name"] == "read" && call["result"].is_u64())
 }
 
 #[test]
 fn each_snapshot_has_its_own_addresses() {
     let home = own_store();
-    let (user, store) = (User::with_store(home.path()), Store::at(home.path()));
+    let user = User::with_store(home.path());
+    let store = Store::at(home.path());
     let first = addresses(&user, &[]);
     user.write("old.trace", user.read("run.trace"));
 
@@ -69,7 +88,9 @@ fn each_snapshot_has_its_own_addresses() {
 #[test]
 fn nokaslr_leaves_the_kernel_where_it_was_linked() {
     let user = User::new();
-    let [text, _, vmalloc] = addresses(&user, &["--append", "nokaslr"])[..] else { unreachable!() };
+    let [text, _, vmalloc] = addresses(&user, &["--append", "nokaslr"])[..] else {
+        unreachable!()
+    };
     assert_eq!((text, vmalloc), (LINKED_AT, 0xffff_c900_0000_0000));
     assert!(names_processes(&user, "run.trace"));
 }

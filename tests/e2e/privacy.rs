@@ -12,21 +12,34 @@ use crate::support::{decree, images};
 
 /// All that is beneath a folder, with its permissions.
 fn modes(folder: &Path) -> Vec<(PathBuf, u32)> {
-    let entries = WalkDir::new(folder).min_depth(1).into_iter().map(Result::unwrap);
+    let entries = WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .map(Result::unwrap);
     entries
-        .map(|entry| (entry.path().into(), entry.path().symlink_metadata().unwrap().mode() & 0o777))
+        .map(|entry| {
+            (
+                entry.path().into(),
+                entry.path().symlink_metadata().unwrap().mode() & 0o777,
+            )
+        })
         .collect()
 }
 
-/// Makes every kind of file in the folder `out`, under this umask. Returns them, and those of the store.
+/// Makes every kind of file in the folder `out`, under this umask. Returns them, and those of the
+/// store.
 fn make_everything(user: &User, umask: &str) -> Vec<(PathBuf, u32)> {
     let shell = ["sh", "-c", &format!("umask {umask}; exec \"$@\""), "sh"];
     let command = |words: &str| under(&shell, &user.command(&Vec::from_iter(words.split(' '))));
     user.write("key", "a secret");
     user.write("root.tar", images::busybox().bytes());
-    user.write("poll.xml", "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>");
-    let service =
-        Service::start(command("record --engine emu -o out/web.trace -p 0:80/tcp -- httpd -f -h /etc"));
+    user.write(
+        "poll.xml",
+        "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>",
+    );
+    let service = Service::start(command(
+        "record --engine emu -o out/web.trace -p 0:80/tcp -- httpd -f -h /etc",
+    ));
     client("curl", &["-s", &service.url("/hosts")]);
     service.stop();
     for words in [
@@ -48,14 +61,26 @@ fn make_everything(user: &User, umask: &str) -> Vec<(PathBuf, u32)> {
         "model learn out/web.trace -o out/model.toml",
         "diagnose out/web.trace --model out/model.toml",
         "debug out/run.trace -- -batch -ex=monitor\tbookmark\there",
-        &format!("cgc poll --engine emu --cb {} --xml poll.xml -o out/polls", decree::program("echo")),
+        &format!(
+            "cgc poll --engine emu --cb {} --xml poll.xml -o out/polls",
+            decree::program("echo")
+        ),
     ] {
         Ran::from(command(words).output().unwrap()).expect(0);
     }
     let made = [modes(&user.path("out")), modes(&user.home)].concat();
-    for wanted in ["run.trace.bookmarks", "model.trust", "polls/poll.trace", "run/0001-key", "cache/indexes/"]
-    {
-        assert!(made.iter().any(|(path, _)| path.to_str().unwrap().contains(wanted)), "no {wanted}");
+    for wanted in [
+        "run.trace.bookmarks",
+        "model.trust",
+        "polls/poll.trace",
+        "run/0001-key",
+        "cache/indexes/",
+    ] {
+        assert!(
+            made.iter()
+                .any(|(path, _)| path.to_str().unwrap().contains(wanted)),
+            "no {wanted}"
+        );
     }
     made
 }
@@ -75,7 +100,16 @@ fn a_teams_folders_share_all_with_that_team_alone() {
     fs::create_dir(user.path("out")).unwrap();
     // As the manual says.
     let script = r#"chmod -R g=u,o= "$@"; find "$@" -type d -exec chmod g+s {} +"#;
-    client("sh", &["-ec", script, "sh", user.home.to_str().unwrap(), user.path("out").to_str().unwrap()]);
+    client(
+        "sh",
+        &[
+            "-ec",
+            script,
+            "sh",
+            user.home.to_str().unwrap(),
+            user.path("out").to_str().unwrap(),
+        ],
+    );
     for (path, mode) in make_everything(&user, "077") {
         assert_eq!((mode >> 3 & 7, mode & 7), (mode >> 6, 0), "{path:?}");
     }
@@ -97,13 +131,25 @@ fn an_open_store_is_closed_by_its_first_use_and_other_files_are_left_alone() {
             user.write("store/notes", "not Reprise's");
         }
         client("chmod", &["-R", "a+rX", user.home.to_str().unwrap()]);
-        fs::set_permissions(user.path("store/images/0123"), Permissions::from_mode(0o444)).unwrap();
+        fs::set_permissions(
+            user.path("store/images/0123"),
+            Permissions::from_mode(0o444),
+        )
+        .unwrap();
 
         user.run(&["store"]).expect(0);
-        let open =
-            modes(&user.path("")).into_iter().filter(|(_, mode)| mode & 0o077 != 0).map(|(path, _)| path);
+        let open = modes(&user.path(""))
+            .into_iter()
+            .filter(|(_, mode)| mode & 0o077 != 0)
+            .map(|(path, _)| path);
         let others = [user.home.clone(), user.path("store/notes")];
-        assert_eq!(Vec::from_iter(open), if is_shared_folder { &others[..] } else { &[] });
-        assert_eq!(user.path("store/images/0123").metadata().unwrap().mode() & 0o777, 0o400);
+        assert_eq!(
+            Vec::from_iter(open),
+            if is_shared_folder { &others[..] } else { &[] }
+        );
+        assert_eq!(
+            user.path("store/images/0123").metadata().unwrap().mode() & 0o777,
+            0o400
+        );
     }
 }

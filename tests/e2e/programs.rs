@@ -7,10 +7,17 @@ use crate::support::guests::{object, program};
 
 fn same_as_native(folders: &[&str], command: &[&str]) {
     let user = User::new();
-    let native =
-        Command::new(command[0]).args(&command[1..]).env_clear().current_dir(user.path("")).output().unwrap();
+    let native = Command::new(command[0])
+        .args(&command[1..])
+        .env_clear()
+        .current_dir(user.path(""))
+        .output()
+        .unwrap();
     let native = Ran::from(native).expect(0);
-    let options: Vec<_> = folders.iter().flat_map(|folder| ["--copy", folder]).collect();
+    let options: Vec<_> = folders
+        .iter()
+        .flat_map(|folder| ["--copy", folder])
+        .collect();
     let recorded = user.record(&options, command).expect(0);
     assert!(!native.stdout.is_empty());
     assert_eq!(recorded.text(), native.text());
@@ -19,7 +26,14 @@ fn same_as_native(folders: &[&str], command: &[&str]) {
 
 /// The folders in which an interpreter looks for its library, by its own account.
 fn library(command: &[&str]) -> String {
-    Ran::from(Command::new(command[0]).args(&command[1..]).output().unwrap()).expect(0).text()
+    Ran::from(
+        Command::new(command[0])
+            .args(&command[1..])
+            .output()
+            .unwrap(),
+    )
+    .expect(0)
+    .text()
 }
 
 #[test]
@@ -30,8 +44,11 @@ random.seed(1)
 data = json.dumps(sorted(random.random() / 3 for _ in range(5000))).encode()
 print(hashlib.sha256(zlib.decompress(zlib.compress(data))).hexdigest(), len(re.findall(rb'0\\.1', data)))
 print(decimal.Decimal(2).sqrt(), pow(3, 9999, 10 ** 40), 'Straße'.upper().encode())";
-    let folder =
-        library(&["/usr/bin/python3", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]);
+    let folder = library(&[
+        "/usr/bin/python3",
+        "-c",
+        "import sysconfig; print(sysconfig.get_path('stdlib'))",
+    ]);
     same_as_native(&[folder.trim()], &["/usr/bin/python3", "-S", "-c", script]);
 }
 
@@ -42,7 +59,10 @@ use strict; use List::Util 'sum'; use POSIX 'floor';
 my %seen; $seen{$_ * $_ % 97}++ for 1 .. 20000;
 printf "%s %.12f %d\n", join(",", sort { $a <=> $b } keys %seen), sum(map { sqrt } 1 .. 999), floor(-2.5);
 print "aXbXc" =~ s/X(.)/\u$1/gr, "\n";"#;
-    same_as_native(&["/usr/lib/x86_64-linux-gnu/perl-base"], &["/usr/bin/perl", "-e", script]);
+    same_as_native(
+        &["/usr/lib/x86_64-linux-gnu/perl-base"],
+        &["/usr/bin/perl", "-e", script],
+    );
 }
 
 #[test]
@@ -57,7 +77,8 @@ select n % 7, count(*), max(s), sum(f), printf('%.15g', avg(f)) from t group by 
 
 #[test]
 fn openssl() {
-    let (openssl, file) = ("/usr/bin/openssl", "/usr/lib/x86_64-linux-gnu/libc.so.6");
+    let openssl = "/usr/bin/openssl";
+    let file = "/usr/lib/x86_64-linux-gnu/libc.so.6";
     same_as_native(&[], &[openssl, "dgst", "-sha512", "-hmac", "key", file]);
     same_as_native(
         &[],
@@ -75,7 +96,10 @@ fn openssl() {
             openssl,
         ],
     );
-    same_as_native(&[], &[openssl, "prime", "170141183460469231731687303715884105727"]);
+    same_as_native(
+        &[],
+        &[openssl, "prime", "170141183460469231731687303715884105727"],
+    );
 }
 
 #[test]
@@ -104,10 +128,24 @@ fn the_emu_engine_refuses_rdrand() {
 
 #[test]
 fn a_copied_module_has_its_clock_reads_rewritten() {
-    let (user, module) = (User::new(), object("clock"));
-    user.write("copied.ko", user.record(&["--copy", &module], &["cat", &module]).expect(0).stdout);
+    let user = User::new();
+    let module = object("clock");
+    user.write(
+        "copied.ko",
+        user.record(&["--copy", &module], &["cat", &module])
+            .expect(0)
+            .stdout,
+    );
     let [before, after] = [module.into(), user.path("copied.ko")].map(|file| {
-        let code = Ran::from(Command::new("objdump").arg("-d").arg(file).output().unwrap()).expect(0).text();
+        let code = Ran::from(
+            Command::new("objdump")
+                .arg("-d")
+                .arg(file)
+                .output()
+                .unwrap(),
+        )
+        .expect(0)
+        .text();
         ["\trdtsc", "%al,$0xe0"].map(|instruction| code.matches(instruction).count())
     });
     assert_eq!((before, after), ([4, 0], [0, 4]));

@@ -17,9 +17,14 @@ fn each_run_has_fresh_entropy_and_the_hosts_time() {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let draws = [(); 2].map(|()| {
         let before = now();
-        let recorded = user.shell("head -c 16 /dev/urandom | od -x; sleep 2; date +%s").expect(0);
+        let recorded = user
+            .shell("head -c 16 /dev/urandom | od -x; sleep 2; date +%s")
+            .expect(0);
         let date: u64 = recorded.text().lines().last().unwrap().parse().unwrap();
-        assert!((before + 2..=now()).contains(&date), "{date} is not 2 s after {before}");
+        assert!(
+            (before + 2..=now()).contains(&date),
+            "{date} is not 2 s after {before}"
+        );
         user.replays_as(&recorded);
         recorded.text().lines().next().unwrap().to_owned()
     });
@@ -30,25 +35,46 @@ fn each_run_has_fresh_entropy_and_the_hosts_time() {
 fn streams_are_binary_safe_and_separate() {
     let user = User::new();
     let mut random = fastrand::Rng::with_seed(1);
-    user.write("input", (0..1_500_000).map(|_| random.u8(..)).collect::<Vec<_>>());
+    user.write(
+        "input",
+        (0..1_500_000).map(|_| random.u8(..)).collect::<Vec<_>>(),
+    );
     let mut recorder = user.recorder(&[], &["sh", "-c", "cat; printf 'apart' >&2; exit 42"]);
-    let recorded =
-        Ran::from(recorder.stdin(File::open(user.path("input")).unwrap()).output().unwrap()).expect(42);
+    let recorded = Ran::from(
+        recorder
+            .stdin(File::open(user.path("input")).unwrap())
+            .output()
+            .unwrap(),
+    )
+    .expect(42);
     assert!(recorded.stdout == user.read("input"));
     assert_eq!(recorded.stderr, "apart");
     user.replays_as(&recorded);
-    assert_eq!(user.run(&["replay", "--quiet", "run.trace"]).stderr, "apart");
+    assert_eq!(
+        user.run(&["replay", "--quiet", "run.trace"]).stderr,
+        "apart"
+    );
 }
 
 #[test]
 fn statuses_are_a_shells() {
     let user = User::new();
     user.shell("kill -SEGV $$").expect(139);
-    user.record(&[], &["no-such-program"]).expect(127).says("no-such-program");
-    user.record(&["--timeout", "0.3"], &["sh", "-c", "echo begun; while :; do :; done"])
-        .expect(124)
-        .says("time limit");
-    assert_eq!(user.run(&["replay", "--json", "run.trace"]).expect(0).json()["ending"], "timed-out");
+    user.record(&[], &["no-such-program"])
+        .expect(127)
+        .says("no-such-program");
+    user.record(
+        &["--timeout", "0.3"],
+        &["sh", "-c", "echo begun; while :; do :; done"],
+    )
+    .expect(124)
+    .says("time limit");
+    assert_eq!(
+        user.run(&["replay", "--json", "run.trace"])
+            .expect(0)
+            .json()["ending"],
+        "timed-out"
+    );
 }
 
 #[test]
@@ -69,7 +95,8 @@ fn options_reach_the_guest() {
     ];
     let script = "cat /srv/a.txt /proc/cmdline; echo $A; id -u; pwd; awk '/MemTotal/ { print int($2 / 65536) }' /proc/meminfo";
     let recorded = user.record(&options, &["sh", "-c", script]).expect(0);
-    let (output, folder) = (recorded.text(), user.path("").canonicalize().unwrap());
+    let output = recorded.text();
+    let folder = user.path("").canonicalize().unwrap();
     let lines: Vec<_> = output.lines().collect();
     assert!(lines[1].ends_with("reprise.mark=1"), "{output}");
     assert_eq!(
@@ -83,7 +110,12 @@ fn options_reach_the_guest() {
 fn a_users_own_kernel_and_initrd_boot() {
     let user = User::new();
     let store = reprise_store::Store::at(&user.home);
-    user.write("vmlinuz", &*store.get(crate::support::library::default_guest(&store).system.kernel).unwrap());
+    user.write(
+        "vmlinuz",
+        &*store
+            .get(crate::support::library::default_guest(&store).system.kernel)
+            .unwrap(),
+    );
     user.write("root/etc/greeting", "from the initrd\n");
     let pack = Command::new("sh")
         .args(["-c", "find . | cpio --quiet -o -H newc | gzip"])
@@ -100,7 +132,13 @@ fn a_users_own_kernel_and_initrd_boot() {
             .unwrap(),
     );
     assert_eq!(recorded.expect(0).text(), "from the initrd\n");
-    Ran::from(user.command(&["replay", "run.trace"]).env("REPRISE_HOME", &home).output().unwrap()).expect(0);
+    Ran::from(
+        user.command(&["replay", "run.trace"])
+            .env("REPRISE_HOME", &home)
+            .output()
+            .unwrap(),
+    )
+    .expect(0);
 }
 
 #[test]
@@ -110,9 +148,19 @@ fn a_trace_of_true_is_small_and_info_describes_it() {
     let info = user.run(&["info", "--json", "run.trace"]).expect(0).json();
     assert!(user.read("run.trace").len() < 16_000);
     assert_eq!(info["size"], user.read("run.trace").len());
-    assert_eq!([&info["engine"], &info["command"][0], &info["ending"]], ["emu", "true", "exited"]);
-    assert_eq!(info["digest"], user.run(&["replay", "--json", "run.trace"]).json()["digest"]);
-    assert!(user.run(&["info", "run.trace"]).text().contains("exited with status 0"));
+    assert_eq!(
+        [&info["engine"], &info["command"][0], &info["ending"]],
+        ["emu", "true", "exited"]
+    );
+    assert_eq!(
+        info["digest"],
+        user.run(&["replay", "--json", "run.trace"]).json()["digest"]
+    );
+    assert!(
+        user.run(&["info", "run.trace"])
+            .text()
+            .contains("exited with status 0")
+    );
 }
 
 #[test]
@@ -123,7 +171,10 @@ fn auto_and_doctor_agree_and_say_why() {
     user.run(&["record", "-o", "run.trace", "true"])
         .expect(0)
         .says(&format!("on the {engine} engine: {reason}"));
-    assert_eq!(user.run(&["info", "--json", "run.trace"]).json()["engine"], engine);
+    assert_eq!(
+        user.run(&["info", "--json", "run.trace"]).json()["engine"],
+        engine
+    );
 }
 
 /// Starts recording a script, and returns once it has printed a line.
@@ -155,28 +206,50 @@ fn an_interrupted_recording_is_whole() {
         let (mut child, _output) = start(&user, "echo begun; sleep 100");
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(130));
-        assert_eq!(user.run(&["replay", "run.trace"]).expect(0).says("interrupted").text(), "begun\n");
+        assert_eq!(
+            user.run(&["replay", "run.trace"])
+                .expect(0)
+                .says("interrupted")
+                .text(),
+            "begun\n"
+        );
     }
 }
 
-/// Runs `reprise` on a terminal of its own. At each prompt it types the reply. Returns all it showed.
+/// Runs `reprise` on a terminal of its own. At each prompt it types the reply. Returns all it
+/// showed.
 pub fn on_terminal(user: &User, args: &[&str], dialogue: &[(&str, &str)]) -> (Option<i32>, String) {
     let (mut ours, theirs) = terminal::open();
-    tcsetwinsize(&ours, Winsize { ws_row: 33, ws_col: 101, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    tcsetwinsize(
+        &ours,
+        Winsize {
+            ws_row: 33,
+            ws_col: 101,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    )
+    .unwrap();
     let mut command = Command::new("setsid");
     command
         .args(["--ctty", "--wait", REPRISE])
         .args(args)
         .current_dir(user.path(""))
         .env("REPRISE_HOME", &user.home);
-    command.stdin(theirs.try_clone().unwrap()).stdout(theirs.try_clone().unwrap()).stderr(theirs);
+    command
+        .stdin(theirs.try_clone().unwrap())
+        .stdout(theirs.try_clone().unwrap())
+        .stderr(theirs);
     let mut child = command.spawn().unwrap();
     drop(command);
 
-    let (mut shown, mut dialogue, mut byte) = (Vec::new(), dialogue.iter().peekable(), [0]);
+    let mut shown = Vec::new();
+    let mut dialogue = dialogue.iter().peekable();
+    let mut byte = [0];
     while ours.read_exact(&mut byte).is_ok() {
         shown.extend(byte);
-        if let Some((_, reply)) = dialogue.next_if(|(prompt, _)| shown.ends_with(prompt.as_bytes())) {
+        if let Some((_, reply)) = dialogue.next_if(|(prompt, _)| shown.ends_with(prompt.as_bytes()))
+        {
             ours.write_all(reply.as_bytes()).unwrap();
         }
     }
@@ -187,8 +260,23 @@ pub fn on_terminal(user: &User, args: &[&str], dialogue: &[(&str, &str)]) -> (Op
 fn a_terminal_is_interactive_and_its_replay_is_harmless() {
     let user = User::new();
     let script = r"trap 'echo caught; exit 7' INT; stty size; printf 'name? '; read name; printf '\033[2J%s!' $name; while :; do sleep 0.1; done";
-    let record = ["record", "--engine", "emu", "--timeout", "60", "-o", "run.trace", "sh", "-c", script];
-    let (status, shown) = on_terminal(&user, &record, &[("name? ", "Adx\x7fa\r"), ("Ada!", "\x03")]);
+    let record = [
+        "record",
+        "--engine",
+        "emu",
+        "--timeout",
+        "60",
+        "-o",
+        "run.trace",
+        "sh",
+        "-c",
+        script,
+    ];
+    let (status, shown) = on_terminal(
+        &user,
+        &record,
+        &[("name? ", "Adx\x7fa\r"), ("Ada!", "\x03")],
+    );
     assert!(
         status == Some(7) && shown.starts_with("33 101\r\n") && shown.contains("caught"),
         "{status:?} {shown:?}"
@@ -196,5 +284,8 @@ fn a_terminal_is_interactive_and_its_replay_is_harmless() {
     assert_eq!(user.run(&["replay", "run.trace"]).expect(0).text(), shown);
 
     let (status, shown) = on_terminal(&user, &["replay", "run.trace"], &[]);
-    assert!(status == Some(0) && shown.contains(r"\u{1b}[2JAda!") && !shown.contains('\x1b'), "{shown:?}");
+    assert!(
+        status == Some(0) && shown.contains(r"\u{1b}[2JAda!") && !shown.contains('\x1b'),
+        "{shown:?}"
+    );
 }

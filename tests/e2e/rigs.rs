@@ -33,38 +33,77 @@ fn inside() {
     let store = Store::at("store");
     let measured = &host::measurement().profile;
     // QEMU's CPU, which no silicon resembles in this, cannot be chosen by the product.
-    let profile = Profile { software_faults: measured.vendor == Vendor::Amd, ..measured.clone() };
+    let profile = Profile {
+        software_faults: measured.vendor == Vendor::Amd,
+        ..measured.clone()
+    };
     let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.vendor)?) as _));
-    let recorder = Recorder { store: &store, engine: Engine::Kvm, profile, new_cpu };
+    let recorder = Recorder {
+        store: &store,
+        engine: Engine::Kvm,
+        profile,
+        new_cpu,
+    };
     let orders: Vec<Order> = serde_json::from_slice(&fs::read("orders.json").unwrap()).unwrap();
     for order in orders {
-        println!("{}: {}", order.name, order.record(&recorder, Path::new(".")));
+        println!(
+            "{}: {}",
+            order.name,
+            order.record(&recorder, Path::new("."))
+        );
     }
     cgc_throw::record_bouts(recorder, Path::new("."));
 }
 
 /// The rigs share out the workloads, and Bochs is the slower.
 fn share(rig: Rig) -> workloads::Share {
-    if let Rig::Intel = rig { |place| place % 3 == 1 } else { |place| place % 3 != 1 }
+    if let Rig::Intel = rig {
+        |place| place % 3 == 1
+    } else {
+        |place| place % 3 != 1
+    }
 }
 
 /// Records the workloads and more in a rig, from a store with no snapshot. Returns its folder.
 fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     let folder = lasting(&format!("{rig:?}").to_lowercase());
     fs::remove_dir_all(&folder).unwrap();
-    let (ours, theirs) = (Store::at(&*HOME), Store::at(folder.join("store")));
-    let orders = [workloads::orders(&ours, share(rig)), vec![serving::order(&ours, 8)], more.into()].concat();
-    for name in ["default-kernel", "default-kernel-name", "default-drivers", "busybox"] {
+    let ours = Store::at(&*HOME);
+    let theirs = Store::at(folder.join("store"));
+    let orders = [
+        workloads::orders(&ours, share(rig)),
+        vec![serving::order(&ours, 8)],
+        more.into(),
+    ]
+    .concat();
+    for name in [
+        "default-kernel",
+        "default-kernel-name",
+        "default-drivers",
+        "busybox",
+    ] {
         theirs
-            .set_name(name, theirs.put(&ours.get(ours.name(name).unwrap().unwrap()).unwrap()).unwrap())
+            .set_name(
+                name,
+                theirs
+                    .put(&ours.get(ours.name(name).unwrap().unwrap()).unwrap())
+                    .unwrap(),
+            )
             .unwrap();
     }
     for image in orders.iter().flat_map(Order::images) {
         theirs.put(&ours.get(image).unwrap()).unwrap();
     }
     cgc_throw::stage_bouts(&folder);
-    fs::write(folder.join("orders.json"), serde_json::to_vec(&orders).unwrap()).unwrap();
-    for (program, name) in [(std::env::current_exe().unwrap(), "tests"), (REPRISE.into(), "reprise")] {
+    fs::write(
+        folder.join("orders.json"),
+        serde_json::to_vec(&orders).unwrap(),
+    )
+    .unwrap();
+    for (program, name) in [
+        (std::env::current_exe().unwrap(), "tests"),
+        (REPRISE.into(), "reprise"),
+    ] {
         assert!(
             std::process::Command::new("strip")
                 .arg(program)
@@ -79,8 +118,11 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
     let script = format!(
         "ip link set lo up; export REPRISE_HOME=store; ./tests --ignored rigs::inside --nocapture || exit\n{script}"
     );
-    let timeout = Duration::from_secs(600) + orders.iter().map(Order::timeout).sum::<Duration>() / 3;
-    let output = rig.run_with(&folder, &[serving::CURL], &script, timeout).unwrap();
+    let timeout =
+        Duration::from_secs(600) + orders.iter().map(Order::timeout).sum::<Duration>() / 3;
+    let output = rig
+        .run_with(&folder, &[serving::CURL], &script, timeout)
+        .unwrap();
     assert_eq!(output.status, 0, "{}", output.text);
     serving::check(&theirs, &folder);
     cgc_throw::check_bouts(&theirs, &folder);
@@ -88,16 +130,28 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
 }
 
 fn tiny_orders() -> Vec<Order> {
-    ["count", "triple", "rdtsc"].map(|job| Order::tiny(&Store::at(&*HOME), job)).into()
+    ["count", "triple", "rdtsc"]
+        .map(|job| Order::tiny(&Store::at(&*HOME), job))
+        .into()
 }
 
 fn check_tiny_guest(folder: &Path, sample: &str) {
     let store = Store::at(folder.join("store"));
     let mut replayer = Replayer::new(&store, Backend::Jit);
-    assert!(library::verify(&mut replayer, folder, "tiny-count").unwrap().0.tally.landmarks > 0);
+    assert!(
+        library::verify(&mut replayer, folder, "tiny-count")
+            .unwrap()
+            .0
+            .tally
+            .landmarks
+            > 0
+    );
     samples::bless(&store, folder, "tiny-count", sample);
     let crashed = library::replay(&mut replayer, &folder.join("tiny-triple.trace")).0;
-    assert!(matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)), "{crashed:?}");
+    assert!(
+        matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)),
+        "{crashed:?}"
+    );
 
     let trace = folder.join("tiny-rdtsc.trace");
     User::with_store(store.root())
@@ -110,35 +164,63 @@ fn check_tiny_guest(folder: &Path, sample: &str) {
 #[test]
 fn what_kvm_intel_records_replays() {
     let folder = record_in(Rig::Intel, &tiny_orders(), AS_A_USER);
-    let (store, read) = (Store::at(folder.join("store")), |name| text(&fs::read(folder.join(name)).unwrap()));
+    let store = Store::at(folder.join("store"));
+    let read = |name| text(&fs::read(folder.join(name)).unwrap());
     let misses = workloads::misses(&store, &folder, share(Rig::Intel), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     check_tiny_guest(&folder, "kvm-intel");
 
-    assert!(read("run.err").contains("running on the kvm engine"), "{}", read("run.err"));
-    assert!(read("doctor.json").contains(r#""engine":"kvm""#), "{}", read("doctor.json"));
+    assert!(
+        read("run.err").contains("running on the kvm engine"),
+        "{}",
+        read("run.err")
+    );
+    assert!(
+        read("doctor.json").contains(r#""engine":"kvm""#),
+        "{}",
+        read("doctor.json")
+    );
     assert!(
         read("denied.err").contains("join its group") && read("denied.err").ends_with("125\n"),
         "{}",
         read("denied.err")
     );
-    let (user, trace) = (User::with_store(store.root()), folder.join("run.trace"));
+    let user = User::with_store(store.root());
+    let trace = folder.join("run.trace");
     let trace = trace.to_str().unwrap();
     assert_eq!(user.run(&["info", "--json", trace]).json()["engine"], "kvm");
     for backend in [&[][..], &["--interpreter"]] {
-        assert_eq!(user.run(&[&["replay", trace], backend].concat()).expect(0).text(), read("run.out"));
+        assert_eq!(
+            user.run(&[&["replay", trace], backend].concat())
+                .expect(0)
+                .text(),
+            read("run.out")
+        );
     }
-    assert!(user.run(&["analyze", trace, "-a", "syscalls"]).expect(0).text().contains("clock_nanosleep("));
+    assert!(
+        user.run(&["analyze", trace, "-a", "syscalls"])
+            .expect(0)
+            .text()
+            .contains("clock_nanosleep(")
+    );
 
-    // The store that KVM filled serves the emu engine too, on another CPU and with no program to run.
+    // The store that KVM filled serves the emu engine too, on another CPU and with no program to
+    // run.
     let mut offline = user.recorder(&[], &["true"]);
     assert!(offline.env("PATH", "").status().unwrap().success());
 }
 
 #[test]
 fn what_kvm_amd_records_replays() {
-    let rdrand = workloads::order(&Store::at(&*HOME), "rdrand".into(), "@rdrand ; sleep 3; echo later");
-    let rdrand = Order { keyframes: Some(Duration::from_secs(1)), ..rdrand };
+    let rdrand = workloads::order(
+        &Store::at(&*HOME),
+        "rdrand".into(),
+        "@rdrand ; sleep 3; echo later",
+    );
+    let rdrand = Order {
+        keyframes: Some(Duration::from_secs(1)),
+        ..rdrand
+    };
     let refused = "./reprise record --engine kvm -o refused.trace true 2>refused.err; [ $? = 125 ]";
     let folder = record_in(Rig::Amd, &[tiny_orders(), vec![rdrand]].concat(), refused);
     let store = Store::at(folder.join("store"));
@@ -147,12 +229,19 @@ fn what_kvm_amd_records_replays() {
     check_tiny_guest(&folder, "kvm-amd");
     assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
 
-    let (user, trace) = (User::with_store(store.root()), folder.join("rdrand.trace"));
+    let user = User::with_store(store.root());
+    let trace = folder.join("rdrand.trace");
     user.run(&["replay", trace.to_str().unwrap()])
         .expect(3)
         .says("runs `rdrand")
         .says("resumed at the next keyframe")
         .says("replayed exactly");
-    let alert = &user.run(&["analyze", "--json", trace.to_str().unwrap()]).expect(3).json_lines()[0];
-    assert_eq!([&alert["kind"], &alert["severity"], &alert["comm"]], ["unrecordable", "alert", "rdrand"]);
+    let alert = &user
+        .run(&["analyze", "--json", trace.to_str().unwrap()])
+        .expect(3)
+        .json_lines()[0];
+    assert_eq!(
+        [&alert["kind"], &alert["severity"], &alert["comm"]],
+        ["unrecordable", "alert", "rdrand"]
+    );
 }

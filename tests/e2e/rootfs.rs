@@ -10,13 +10,20 @@ use crate::support::cli::{Ran, User};
 use crate::support::images::{Container, Layout, Tar, busybox, services};
 
 fn shell(user: &User, image: &str, script: &str) -> Ran {
-    user.record(&["--rootfs", image], &["sh", "-ec", script]).expect(0)
+    user.record(&["--rootfs", image], &["sh", "-ec", script])
+        .expect(0)
 }
 
 fn on_host(user: &User, script: &str) {
     let script = format!("PATH=$PATH:/usr/sbin; {script}");
-    Ran::from(Command::new("sh").args(["-ec", &script]).current_dir(user.path("")).output().unwrap())
-        .expect(0);
+    Ran::from(
+        Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(user.path(""))
+            .output()
+            .unwrap(),
+    )
+    .expect(0);
 }
 
 #[test]
@@ -33,8 +40,16 @@ fn each_kind_of_image_runs_and_replays_and_is_never_changed() {
          for kind in ext2 ext4; do mke2fs -q -t $kind -d folder $kind.img 16M; done",
     );
     let original = user.read("ext4.img");
-    // All but the file systems become one disk, so a write that outlasted its run would show in the next.
-    for image in ["root.tar.gz", "oci.tar", "folder", "ext2.img", "ext4.img", "ext4.img"] {
+    // All but the file systems become one disk, so a write that outlasted its run would show in the
+    // next.
+    for image in [
+        "root.tar.gz",
+        "oci.tar",
+        "folder",
+        "ext2.img",
+        "ext4.img",
+        "ext4.img",
+    ] {
         let script = "echo written >> /note; sync; echo 3 > /proc/sys/vm/drop_caches; cat /note";
         let recorded = shell(&user, image, script);
         assert_eq!(recorded.text(), "shipped\nwritten\n", "{image}");
@@ -46,24 +61,54 @@ fn each_kind_of_image_runs_and_replays_and_is_never_changed() {
 #[test]
 fn a_container_runs_as_shipped_unless_told_otherwise() {
     let user = User::new();
-    let lower = busybox().file("app/old", "").file("app/cache/stale", "").file("app/kept", "");
+    let lower = busybox()
+        .file("app/old", "")
+        .file("app/cache/stale", "")
+        .file("app/kept", "");
     let upper = Tar::new()
         .file("app/.wh.old", "")
         .file("app/cache/.wh..wh..opq", "")
-        .file("bin/start", "#!/bin/sh\necho $(id -u):$(id -g) $PWD $HOME $MODE \"$@\" /app/* /app/cache/*");
+        .file(
+            "bin/start",
+            "#!/bin/sh\necho $(id -u):$(id -g) $PWD $HOME $MODE \"$@\" /app/* /app/cache/*",
+        );
     let execution = json!({
         "Entrypoint": ["start", "always"], "Cmd": ["usually"], "Env": ["PATH=/bin", "MODE=shipped"],
         "User": "www", "WorkingDir": "/app",
     });
-    user.write("app.tar", Container { execution, ..Container::of([lower, upper]) }.docker());
+    user.write(
+        "app.tar",
+        Container {
+            execution,
+            ..Container::of([lower, upper])
+        }
+        .docker(),
+    );
     let says = |options: &[&str], command: &[&str], expected: &str| {
-        let recorded = user.record(&[&["--rootfs", "app.tar"], options].concat(), command).expect(0);
-        assert_eq!(recorded.text(), format!("{expected} /app/cache /app/kept /app/cache/*\n"));
+        let recorded = user
+            .record(&[&["--rootfs", "app.tar"], options].concat(), command)
+            .expect(0);
+        assert_eq!(
+            recorded.text(),
+            format!("{expected} /app/cache /app/kept /app/cache/*\n")
+        );
         recorded
     };
-    user.replays_as(&says(&[], &[], "33:33 /app /var/www shipped always usually"));
-    says(&[], &["--flag"], "33:33 /app /var/www shipped always --flag");
-    says(&["--user", "root", "--workdir", "/tmp", "--env", "MODE=mine"], &["start"], "0:0 /tmp /root mine");
+    user.replays_as(&says(
+        &[],
+        &[],
+        "33:33 /app /var/www shipped always usually",
+    ));
+    says(
+        &[],
+        &["--flag"],
+        "33:33 /app /var/www shipped always --flag",
+    );
+    says(
+        &["--user", "root", "--workdir", "/tmp", "--env", "MODE=mine"],
+        &["start"],
+        "0:0 /tmp /root mine",
+    );
 }
 
 #[test]
@@ -71,11 +116,21 @@ fn an_image_cannot_ask_for_a_file_of_the_hosts() {
     let user = User::new();
     for entry in ["/usr/bin/sqlite3", "sqlite3"] {
         let execution = json!({ "Entrypoint": [entry, "-version"] });
-        user.write("app.tar", Container { execution, ..Container::of([busybox()]) }.docker());
-        user.record(&["--rootfs", "app.tar"], &[]).expect(127).says("command not found");
+        user.write(
+            "app.tar",
+            Container {
+                execution,
+                ..Container::of([busybox()])
+            }
+            .docker(),
+        );
+        user.record(&["--rootfs", "app.tar"], &[])
+            .expect(127)
+            .says("command not found");
         assert!(!user.run(&["info", "run.trace"]).text().contains("copy"));
     }
-    user.record(&["--rootfs", "app.tar"], &["sqlite3", "-version"]).expect(0);
+    user.record(&["--rootfs", "app.tar"], &["sqlite3", "-version"])
+        .expect(0);
 }
 
 #[test]
@@ -83,11 +138,20 @@ fn the_kernel_honours_modes_owners_and_acls() {
     let user = User::new();
     // The owner's, user 33's, the group's, the mask's and others' rights, as getxattr gives them.
     let acl = [(1, 6, 0), (2, 4, 33), (4, 0, 0), (0x10, 4, 0), (0x20, 0, 0)];
-    let acl = acl.map(|(tag, rights, id)| [tag, 0, rights, 0, id, 0, 0, 0]).concat();
+    let acl = acl
+        .map(|(tag, rights, id)| [tag, 0, rights, 0, id, 0, 0, 0])
+        .concat();
     let tar = busybox()
-        .entry(EntryType::Regular, "private", b"secret\n", |header| header.set_mode(0o640))
-        .pax("SCHILY.xattr.system.posix_acl_access", [&[2, 0, 0, 0], &acl[..]].concat())
-        .entry(EntryType::Regular, "shared", b"allowed\n", |header| header.set_mode(0o640))
+        .entry(EntryType::Regular, "private", b"secret\n", |header| {
+            header.set_mode(0o640)
+        })
+        .pax(
+            "SCHILY.xattr.system.posix_acl_access",
+            [&[2, 0, 0, 0], &acl[..]].concat(),
+        )
+        .entry(EntryType::Regular, "shared", b"allowed\n", |header| {
+            header.set_mode(0o640)
+        })
         .pax("mtime", "4000000000")
         .entry(EntryType::Regular, "first", b"", |header| {
             header.set_mode(0o4711);
@@ -96,8 +160,14 @@ fn the_kernel_honours_modes_owners_and_acls() {
         .hard_link("second", "first");
     user.write("root.tar", tar.bytes());
     let script = "stat -c '%a %u %h %Y' /second; cat /shared /private";
-    let recorded = user.record(&["--rootfs", "root.tar", "--user", "www"], &["sh", "-c", script]);
-    assert_eq!(recorded.expect(1).says("Permission denied").text(), "4711 100000 2 4000000000\nallowed\n");
+    let recorded = user.record(
+        &["--rootfs", "root.tar", "--user", "www"],
+        &["sh", "-c", script],
+    );
+    assert_eq!(
+        recorded.expect(1).says("Permission denied").text(),
+        "4711 100000 2 4000000000\nallowed\n"
+    );
 }
 
 #[test]
@@ -113,7 +183,10 @@ fn reads_are_not_logged_and_writes_have_room() {
                   sync; echo 3 > /proc/sys/vm/drop_caches; md5sum < /20/copy; cat /*/file | wc -l
                   df -m / | awk 'END { print ($4 > 3900) }'; cat /sys/fs/ext4/vda/errors_count";
     let recorded = shell(&user, "root.tar", script);
-    assert_eq!(recorded.text(), fs::read_to_string(user.path("sum")).unwrap() + "20\n1\n0\n");
+    assert_eq!(
+        recorded.text(),
+        fs::read_to_string(user.path("sum")).unwrap() + "20\n1\n0\n"
+    );
     assert!(user.read("run.trace").len() < 200_000);
     user.replays_as(&recorded);
 }
@@ -134,14 +207,28 @@ fn a_bad_image_is_refused_before_anything_is_recorded() {
     let tar = busybox().bytes();
     user.write("sound.tar", &tar);
     user.write("cut.tar", &tar[..100_000]);
-    user.write("escape.tar", Tar::new().file("../\x1b[2Jescape", "").bytes());
+    user.write(
+        "escape.tar",
+        Tar::new().file("../\x1b[2Jescape", "").bytes(),
+    );
     for (image, phrase) in [
-        ("absent.tar", "cannot use absent.tar as a root disk: No such file"),
+        (
+            "absent.tar",
+            "cannot use absent.tar as a root disk: No such file",
+        ),
         ("cut.tar", "bin/busybox: it is cut off"),
-        ("escape.tar", "../\\u{1b}[2Jescape: it points outside the image"),
-        ("sound.tar", "the image has no entry point or command of its own"),
+        (
+            "escape.tar",
+            "../\\u{1b}[2Jescape: it points outside the image",
+        ),
+        (
+            "sound.tar",
+            "the image has no entry point or command of its own",
+        ),
     ] {
-        user.record(&["--rootfs", image], &[]).expect(125).says(phrase);
+        user.record(&["--rootfs", image], &[])
+            .expect(125)
+            .says(phrase);
         assert!(!user.path("run.trace").exists());
     }
 }
@@ -149,6 +236,11 @@ fn a_bad_image_is_refused_before_anything_is_recorded() {
 #[test]
 fn a_file_system_that_only_the_kernel_refuses_is_explained() {
     let user = User::new();
-    on_host(&user, "mke2fs -q -t ext4 new.img 4M; debugfs -w -R 'feature FEATURE_I30' new.img");
-    user.record(&["--rootfs", "new.img"], &["true"]).expect(125).says("cannot mount its root disk");
+    on_host(
+        &user,
+        "mke2fs -q -t ext4 new.img 4M; debugfs -w -R 'feature FEATURE_I30' new.img",
+    );
+    user.record(&["--rootfs", "new.img"], &["true"])
+        .expect(125)
+        .says("cannot mount its root disk");
 }

@@ -12,7 +12,11 @@ const NEEDLE: &str = "needle-in-a-haystack";
 fn a_string_is_followed_however_it_is_moved() {
     let (user, [_, from, to]) = subject();
     let search = |options: &[&str]| {
-        analyze(&user, "run.trace", &[&["strings", "--from", &from, "--to", &to], options].concat())
+        analyze(
+            &user,
+            "run.trace",
+            &[&["strings", "--from", &from, "--to", &to], options].concat(),
+        )
     };
     let found = search(&["--find", NEEDLE, "--repeats", "99"]);
     let (total, finds) = found.split_last().unwrap();
@@ -21,10 +25,21 @@ fn a_string_is_followed_however_it_is_moved() {
         .map(|find| {
             let [access, mode, symbol] =
                 ["access", "mode", "symbol"].map(|field| find[field].as_str().unwrap());
-            let offset = find["address"].as_u64().unwrap().wrapping_sub(spelled - 4089);
+            let offset = find["address"]
+                .as_u64()
+                .unwrap()
+                .wrapping_sub(spelled - 4089);
             let file = symbol.split(['!', '+']).next().unwrap();
-            assert_eq!((mode == "kernel", &find["comm"]), (file == "vmlinux", &json!("subject")));
-            (access, file, Some(offset).filter(|&offset| offset < 3 * 4096), find["bytewise"] == true)
+            assert_eq!(
+                (mode == "kernel", &find["comm"]),
+                (file == "vmlinux", &json!("subject"))
+            );
+            (
+                access,
+                file,
+                Some(offset).filter(|&offset| offset < 3 * 4096),
+                find["bytewise"] == true,
+            )
         })
         .collect();
     let mut expected = vec![("write", "subject", Some(4089), false)];
@@ -39,25 +54,52 @@ fn a_string_is_followed_however_it_is_moved() {
             .map(|(how, bytewise)| (how, "vmlinux", None, bytewise)),
     );
     assert_eq!(story, expected);
-    assert_eq!((&total["listed"], &total["unlisted"]), (&json!(25), &json!(0)));
+    assert_eq!(
+        (&total["listed"], &total["unlisted"]),
+        (&json!(25), &json!(0))
+    );
 
-    user.write("list", "\u{feff}absent\r\n\r\nHEX: 6e 65 65 64 6c 65 2d\r\n");
+    user.write(
+        "list",
+        "\u{feff}absent\r\n\r\nHEX: 6e 65 65 64 6c 65 2d\r\n",
+    );
     let found = search(&["--find-file", "list", "--find", NEEDLE, "--mode", "user"]);
     let totals = found.iter().filter(|finding| finding["kind"] == "total");
-    let totals: Value =
-        totals.map(|total| json!([total["string"], total["listed"], total["unlisted"]])).collect();
-    assert_eq!(totals, json!([["absent", 0, 0], ["hex:6e6565646c652d", 9, 12], [NEEDLE, 9, 12]]));
+    let totals: Value = totals
+        .map(|total| json!([total["string"], total["listed"], total["unlisted"]]))
+        .collect();
+    assert_eq!(
+        totals,
+        json!([
+            ["absent", 0, 0],
+            ["hex:6e6565646c652d", 9, 12],
+            [NEEDLE, 9, 12]
+        ])
+    );
 }
 
 #[test]
 fn what_a_device_stores_is_found() {
     let user = User::new();
     user.write("root.tar", images::busybox().file("note", NEEDLE).bytes());
-    user.record(&["--rootfs", "root.tar"], &["cat", "/note"]).expect(0);
-    let opened = analyze(&user, "run.trace", &["syscalls", "-p", "cat", "--calls", "openat"]);
+    user.record(&["--rootfs", "root.tar"], &["cat", "/note"])
+        .expect(0);
+    let opened = analyze(
+        &user,
+        "run.trace",
+        &["syscalls", "-p", "cat", "--calls", "openat"],
+    );
     let from = opened.last().unwrap()["at"].to_string();
-    let found = analyze(&user, "run.trace", &["strings", "--find", NEEDLE, "--from", &from]);
-    assert_eq!((&found[0]["mode"], &found[0]["pid"]), (&json!("device"), &Value::Null), "{found:?}");
+    let found = analyze(
+        &user,
+        "run.trace",
+        &["strings", "--find", NEEDLE, "--from", &from],
+    );
+    assert_eq!(
+        (&found[0]["mode"], &found[0]["pid"]),
+        (&json!("device"), &Value::Null),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -74,6 +116,8 @@ fn bad_needles_are_refused() {
         ("--find-file=blank", "nothing to look for"),
         ("--find-file=/dev/zero", "limit of 1 MiB"),
     ] {
-        user.run(&["analyze", "none.trace", "-a", "strings", option]).expect(2).says(phrase);
+        user.run(&["analyze", "none.trace", "-a", "strings", option])
+            .expect(2)
+            .says(phrase);
     }
 }

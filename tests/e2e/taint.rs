@@ -24,69 +24,133 @@ fn follow(user: &User, options: &[&str], status: i32) -> Said {
 /// The offsets that a finding has of its one source.
 #[track_caller]
 fn offsets(finding: &Value) -> &Value {
-    let [only] = &finding["sources"].as_array().unwrap()[..] else { panic!("{finding}") };
+    let [only] = &finding["sources"].as_array().unwrap()[..] else {
+        panic!("{finding}")
+    };
     assert_eq!(finding["exact"], true);
     &only["offsets"]
 }
 
 fn through(finding: &Value) -> Vec<&str> {
-    finding["through"].as_array().unwrap().iter().map(|hop| hop["comm"].as_str().unwrap()).collect()
+    finding["through"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|hop| hop["comm"].as_str().unwrap())
+        .collect()
 }
 
 /// Records a script that serves one client, which sends this.
 fn serve(user: &User, script: &str, request: &str) -> String {
     user.write("flag", FLAG);
     user.write("serve", script);
-    let client =
-        format!("nc -l -p 9 -e sh /serve & until printf '{request}' | nc 127.0.0.1 9; do :; done; wait");
-    user.record(&["--copy", "flag:/flag", "--copy", "serve:/serve"], &["sh", "-c", &client]).expect(0).text()
+    let client = format!(
+        "nc -l -p 9 -e sh /serve & until printf '{request}' | nc 127.0.0.1 9; do :; done; wait"
+    );
+    user.record(
+        &["--copy", "flag:/flag", "--copy", "serve:/serve"],
+        &["sh", "-c", &client],
+    )
+    .expect(0)
+    .text()
 }
 
 #[test]
 fn a_flag_is_followed_through_a_pipe_and_base64_to_a_socket() {
     let user = User::new();
     let script = "echo welcome; cat /etc/passwd /flag /etc/passwd | base64 -w0; echo; head -c 9 /flag | tail -c 4 >/tmp/part";
-    let (answer, before) = (
-        serve(&user, script, ""),
-        user.run(&["analyze", "run.trace", "--json", "-a", "syscalls", "-p", "cat"]).json_lines(),
-    );
-    let before = before.iter().find(|call| call["name"] == "sendfile").unwrap()["result"].as_u64().unwrap();
+    let answer = serve(&user, script, "");
+    let before = user
+        .run(&[
+            "analyze",
+            "run.trace",
+            "--json",
+            "-a",
+            "syscalls",
+            "-p",
+            "cat",
+        ])
+        .json_lines();
+    let before = before
+        .iter()
+        .find(|call| call["name"] == "sendfile")
+        .unwrap()["result"]
+        .as_u64()
+        .unwrap();
     assert!(answer.starts_with("welcome\n") && !answer.contains("FLAG"));
 
     let said = follow(&user, &["--source", "file:/flag"], 0);
     // Neither the greeting nor the other files, though the same processes encode and send them.
     let sent = said.one("socket");
-    assert_eq!(sent["labelled"], json!([[before * 8 / 6, ((before + FLAG.len() as u64) * 8 - 1) / 6]]));
-    assert_eq!((offsets(sent), &sent["how"]), (&json!([[0, FLAG.len() - 1]]), &json!("looked-up")));
+    assert_eq!(
+        sent["labelled"],
+        json!([[before * 8 / 6, ((before + FLAG.len() as u64) * 8 - 1) / 6]])
+    );
+    assert_eq!(
+        (offsets(sent), &sent["how"]),
+        (&json!([[0, FLAG.len() - 1]]), &json!("looked-up"))
+    );
     assert_eq!(through(sent), ["cat", "base64"]);
     let kept = said.one("file");
-    assert_eq!([&kept["to"], &kept["data"], &kept["how"]], ["/tmp/part", "0123", "direct"]);
-    assert_eq!((offsets(kept), through(kept)), (&json!([[5, 8]]), vec!["head", "tail"]));
+    assert_eq!(
+        [&kept["to"], &kept["data"], &kept["how"]],
+        ["/tmp/part", "0123", "direct"]
+    );
+    assert_eq!(
+        (offsets(kept), through(kept)),
+        (&json!([[5, 8]]), vec!["head", "tail"])
+    );
 
     let options = ["--source", "file:/flag", "--lookups", "off"];
     let plain = follow(&user, &options, 0);
     assert!(plain.all("socket").is_empty() && plain.one("file") == kept);
-    assert_eq!(follow(&user, &[&options[..], &["--interpreter"]].concat(), 0).0, plain.0);
+    assert_eq!(
+        follow(&user, &[&options[..], &["--interpreter"]].concat(), 0).0,
+        plain.0
+    );
 }
 
 #[test]
 fn a_client_is_followed_into_a_command_line() {
     let user = User::new();
-    serve(&user, "read verb name; /reprise/busybox touch /tmp/$name", "make note\\n");
-    let said = follow(&user, &["--source", "port:9", "--source", "port:10", "--source", "file:/flag"], 3);
+    serve(
+        &user,
+        "read verb name; /reprise/busybox touch /tmp/$name",
+        "make note\\n",
+    );
+    let said = follow(
+        &user,
+        &[
+            "--source",
+            "port:9",
+            "--source",
+            "port:10",
+            "--source",
+            "file:/flag",
+        ],
+        3,
+    );
     let exec = said
         .all("argument")
         .into_iter()
         .find(|it| it["name"] == "execve" && it["value"] == "/tmp/note")
         .unwrap();
-    assert_eq!((offsets(exec), &exec["argument"]), (&json!([[5, 8]]), &json!(2)));
-    let unread = Vec::from_iter(said.all("source-unread").iter().map(|finding| &finding["source"]));
+    assert_eq!(
+        (offsets(exec), &exec["argument"]),
+        (&json!([[5, 8]]), &json!(2))
+    );
+    let unread = Vec::from_iter(
+        said.all("source-unread")
+            .iter()
+            .map(|finding| &finding["source"]),
+    );
     assert_eq!(unread, ["port:10", "file:/flag"]);
 
     // Where the shell keeps each word depends on the lengths of those before.
     let has_compared = |said: &Said| said.0.iter().any(|finding| finding["how"] == "compared");
     assert!(
-        !has_compared(&said) && has_compared(&follow(&user, &["--source", "port:9", "--comparisons"], 0))
+        !has_compared(&said)
+            && has_compared(&follow(&user, &["--source", "port:9", "--comparisons"], 0))
     );
 }
 
@@ -99,17 +163,42 @@ fn standard_input_and_memory_are_sources() {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    recorder.stdin.take().unwrap().write_all(b"abcdefg\n").unwrap();
+    recorder
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"abcdefg\n")
+        .unwrap();
     assert!(recorder.wait().unwrap().success());
     let said = follow(&user, &["--source", "stdin"], 0);
-    assert_eq!((&said.one("pipe")["data"], offsets(said.one("pipe"))), (&json!("cde"), &json!([[2, 4]])));
+    assert_eq!(
+        (&said.one("pipe")["data"], offsets(said.one("pipe"))),
+        (&json!("cde"), &json!([[2, 4]]))
+    );
 
-    let calls = user.run(&["analyze", "run.trace", "--json", "-a", "syscalls", "-p", "sh"]).json_lines();
+    let calls = user
+        .run(&[
+            "analyze",
+            "run.trace",
+            "--json",
+            "-a",
+            "syscalls",
+            "-p",
+            "sh",
+        ])
+        .json_lines();
     let write = calls.iter().find(|call| call["name"] == "write").unwrap();
-    let source = format!("memory:{}+3@{}", write["args"][1].as_u64().unwrap() + 1, write["at"]);
+    let source = format!(
+        "memory:{}+3@{}",
+        write["args"][1].as_u64().unwrap() + 1,
+        write["at"]
+    );
     let said = follow(&user, &["--source", &source], 0);
-    let writes =
-        Vec::from_iter(said.all("pipe").into_iter().map(|it| (it["comm"].clone(), it["labelled"].clone())));
+    let writes = Vec::from_iter(
+        said.all("pipe")
+            .into_iter()
+            .map(|it| (it["comm"].clone(), it["labelled"].clone())),
+    );
     assert_eq!(writes[0], (json!("sh"), json!([[1, 3]])));
 }
 
@@ -118,11 +207,16 @@ fn a_file_is_labelled_as_the_disk_brings_it() {
     let user = User::new();
     user.record(
         &["--rootfs", images::services()],
-        &["sh", "-c", "cat /usr/bin/redis-cli /usr/bin/nginx | tail -c 7"],
+        &[
+            "sh",
+            "-c",
+            "cat /usr/bin/redis-cli /usr/bin/nginx | tail -c 7",
+        ],
     );
     let said = follow(&user, &["--source", "file:/usr/bin/nginx"], 0);
     let last = |finding: &Value| offsets(finding)[0][1].as_u64().unwrap();
-    let (sent, tail) = (said.all("pipe"), *said.all("pipe").last().unwrap());
+    let sent = said.all("pipe");
+    let tail = *said.all("pipe").last().unwrap();
     assert!(
         tail["comm"] == "tail" && last(tail) > 500_000 && last(tail) == last(sent[sent.len() - 2]),
         "{tail}"
@@ -132,8 +226,13 @@ fn a_file_is_labelled_as_the_disk_brings_it() {
 
 #[test]
 fn input_that_becomes_the_instruction_pointer_is_an_alert() {
-    let (user, toy) = (User::new(), Toy::new("callback"));
-    user.throw_script(&[&toy.path], &Script::default().word(24).filler(20).word(0x4142_4344), &[]);
+    let user = User::new();
+    let toy = Toy::new("callback");
+    user.throw_script(
+        &[&toy.path],
+        &Script::default().word(24).filler(20).word(0x4142_4344),
+        &[],
+    );
     let said = follow(&user, &["--source", "stdin"], 1);
     assert_eq!(
         (offsets(said.one("jump")), &said.one("jump")["target"]),
@@ -141,13 +240,22 @@ fn input_that_becomes_the_instruction_pointer_is_an_alert() {
     );
 
     user.throw_script(&[&toy.path], &Script::default().word(16).filler(16), &[]);
-    assert!(follow(&user, &["--source", "stdin"], 0).all("jump").is_empty());
+    assert!(
+        follow(&user, &["--source", "stdin"], 0)
+            .all("jump")
+            .is_empty()
+    );
 }
 
 #[test]
 fn an_encoded_part_of_the_flag_page_is_named() {
-    let (user, toy) = (User::new(), Toy::new("encoded"));
-    user.throw_script(&[&toy.path], &Script::default().word(7).read(16, "ALL"), &[]);
+    let user = User::new();
+    let toy = Toy::new("encoded");
+    user.throw_script(
+        &[&toy.path],
+        &Script::default().word(7).read(16, "ALL"),
+        &[],
+    );
     let said = follow(&user, &["--source", "flag-page"], 0);
     let sent = Vec::from_iter(said.0.iter().filter(|finding| finding["data"].is_string()));
     assert_eq!(
@@ -168,7 +276,11 @@ fn a_bad_source_is_named() {
         ("memory:0x1000+4@soon", "count of instructions"),
     ];
     for (source, cause) in flaws {
-        user.run(&["analyze", "run.trace", "-a", "taint", "--source", source]).expect(2).says(cause);
+        user.run(&["analyze", "run.trace", "-a", "taint", "--source", source])
+            .expect(2)
+            .says(cause);
     }
-    user.run(&["analyze", "run.trace", "-a", "taint"]).expect(2).says("needs --source");
+    user.run(&["analyze", "run.trace", "-a", "taint"])
+        .expect(2)
+        .says("needs --source");
 }

@@ -10,8 +10,21 @@ fn a_command_that_has_no_terminal_cannot_drive_ours() {
     let user = User::with_own_store();
     let service = user.idle("-o live.trace", "live.trace");
     for words in [
-        &["record", "--engine", "emu", "-q", "-o", "run.trace", "--", "sh", "-c", SCRIPT][..],
-        &["prepare", "mine", "--engine", "emu", "--", "sh", "-c", SCRIPT],
+        &[
+            "record",
+            "--engine",
+            "emu",
+            "-q",
+            "-o",
+            "run.trace",
+            "--",
+            "sh",
+            "-c",
+            SCRIPT,
+        ][..],
+        &[
+            "prepare", "mine", "--engine", "emu", "--", "sh", "-c", SCRIPT,
+        ],
         &["exec", "live.trace", "--", "sh", "-c", SCRIPT],
         &["branch", "run.trace", "--at", "1000", "-o", "branch.trace"],
         &["replay", "run.trace"],
@@ -35,13 +48,17 @@ fn a_files_name_stays_on_its_line() {
     let trace = user.read("run.trace");
     let mut damaged = trace.clone();
     *damaged.last_mut().unwrap() ^= 1;
-    for (kind, contents) in
-        [("sound", &trace[..]), ("cut", &trace[..trace.len() - 1]), ("damaged", &damaged), ("other", b"text")]
-    {
+    for (kind, contents) in [
+        ("sound", &trace[..]),
+        ("cut", &trace[..trace.len() - 1]),
+        ("damaged", &damaged),
+        ("other", b"text"),
+    ] {
         user.write(&name(kind), contents);
     }
     for kind in ["sound", "cut", "damaged", "other", "absent"] {
-        let (name, output) = (name(kind), name("output"));
+        let output = name("output");
+        let name = name(kind);
         for words in [
             &["verify", &name][..],
             &["info", &name],
@@ -58,20 +75,31 @@ fn a_files_name_stays_on_its_line() {
         ] {
             let ran = user.run(words);
             let said = ran.text() + &ran.stderr;
-            assert!(!said.contains("\n  FORGED") && !said.contains('\x1b'), "{words:?}:\n{said}");
+            assert!(
+                !said.contains("\n  FORGED") && !said.contains('\x1b'),
+                "{words:?}:\n{said}"
+            );
         }
     }
-    user.run(&["verify", &name("cut")]).expect(1).says(r"cut\n  FORGED\u{1b}[2J.trace fails verification");
+    user.run(&["verify", &name("cut")])
+        .expect(1)
+        .says(r"cut\n  FORGED\u{1b}[2J.trace fails verification");
 }
 
 #[test]
 fn a_line_break_in_a_guests_path_hides_nothing() {
     let user = User::new();
-    user.shell("d='/tmp/sh\nx'; mkdir \"$d\"; cp /bin/busybox \"$d/echo\"; \"$d/echo\" hidden").expect(0);
-    for words in
-        [&["analyze", "-a", "processes"], &["analyze", "-a", "programs"], &["export", "files", "-oout"]]
-    {
-        let shown = user.run(&[&words[..], &["run.trace"]].concat()).expect(0).text();
+    user.shell("d='/tmp/sh\nx'; mkdir \"$d\"; cp /bin/busybox \"$d/echo\"; \"$d/echo\" hidden")
+        .expect(0);
+    for words in [
+        &["analyze", "-a", "processes"],
+        &["analyze", "-a", "programs"],
+        &["export", "files", "-oout"],
+    ] {
+        let shown = user
+            .run(&[&words[..], &["run.trace"]].concat())
+            .expect(0)
+            .text();
         assert!(shown.contains(r"/tmp/sh\nx/echo"), "{shown}");
     }
 }

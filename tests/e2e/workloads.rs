@@ -68,13 +68,18 @@ pub fn order(store: &Store, name: String, script: &str) -> Order {
         guest
     };
     let script = script.split(' ').map(word).collect::<Vec<_>>().join(" ");
-    let request =
-        Request { copies, workdir: "/".into(), ..Request::new(["sh", "-c", &script].map(Into::into).into()) };
+    let request = Request {
+        copies,
+        workdir: "/".into(),
+        ..Request::new(["sh", "-c", &script].map(Into::into).into())
+    };
     Order::new(name, Job::assemble(store, &request).unwrap())
 }
 
 pub fn orders(store: &Store, share: Share) -> Vec<Order> {
-    mix(share).map(|(name, workload)| order(store, name, workload.script)).collect()
+    mix(share)
+        .map(|(name, workload)| order(store, name, workload.script))
+        .collect()
 }
 
 /// Replays each recording of [`orders`] from `folder`, and returns the misses.
@@ -82,10 +87,16 @@ pub fn misses(store: &Store, folder: &Path, share: Share, needs_landmarks: bool)
     let mut replayer = Replayer::new(store, Backend::Jit);
     let check = |(name, workload): (String, &Workload)| {
         let (report, output) = library::verify(&mut replayer, folder, &name)?;
-        let size =
-            traces::check_size(&User::stranger(), folder.join(format!("{name}.trace")).to_str().unwrap());
-        let (instructions, tally) = (report.instructions, report.tally);
-        println!("{name}: {instructions} instructions, {} alarms, {size}", tally.alarms);
+        let size = traces::check_size(
+            &User::stranger(),
+            folder.join(format!("{name}.trace")).to_str().unwrap(),
+        );
+        let instructions = report.instructions;
+        let tally = report.tally;
+        println!(
+            "{name}: {instructions} instructions, {} alarms, {size}",
+            tally.alarms
+        );
         if !output.contains(workload.prints) {
             return Err(format!("{name} printed {output:?}"));
         }
@@ -95,13 +106,18 @@ pub fn misses(store: &Store, folder: &Path, share: Share, needs_landmarks: bool)
         Ok(())
     };
     let misses: Vec<_> = mix(share).map(check).filter_map(Result::err).collect();
-    println!("{} of {} recordings replayed", mix(share).count() - misses.len(), mix(share).count());
+    println!(
+        "{} of {} recordings replayed",
+        mix(share).count() - misses.len(),
+        mix(share).count()
+    );
     misses
 }
 
 #[test]
 fn the_emu_engine_records_every_workload() {
-    let (store, folder) = (Store::at(&*HOME), TempDir::new().unwrap());
+    let store = Store::at(&*HOME);
+    let folder = TempDir::new().unwrap();
     let recorder = Recorder::emulated(&store, host::measurement().profile.clone(), Backend::Jit);
     for order in orders(&store, ALL) {
         order.record(&recorder, folder.path());
@@ -110,11 +126,18 @@ fn the_emu_engine_records_every_workload() {
     assert!(misses.is_empty(), "{}", misses.join("\n"));
 
     // The interpreter is far slower, so it gets the workloads that do not run for a fixed time.
-    let (mut jit, mut interpreter) =
-        (Replayer::new(&store, Backend::Jit), Replayer::new(&store, Backend::Interpreter));
-    for (name, _) in mix(ALL).take(WORKLOADS.len()).filter(|(_, workload)| !workload.spins) {
+    let mut jit = Replayer::new(&store, Backend::Jit);
+    let mut interpreter = Replayer::new(&store, Backend::Interpreter);
+    for (name, _) in mix(ALL)
+        .take(WORKLOADS.len())
+        .filter(|(_, workload)| !workload.spins)
+    {
         let [fast, slow] = [&mut jit, &mut interpreter]
             .map(|replayer| library::verify(replayer, folder.path(), &name).unwrap().0);
-        assert_eq!((fast.instructions, fast.tally), (slow.instructions, slow.tally), "{name}");
+        assert_eq!(
+            (fast.instructions, fast.tally),
+            (slow.instructions, slow.tally),
+            "{name}"
+        );
     }
 }

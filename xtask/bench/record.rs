@@ -1,6 +1,8 @@
-//! `record NAME COMMAND`: records a line of shell on KVM into NAME.trace, and prints what that took.
+//! `record NAME COMMAND`: records a line of shell on KVM into NAME.trace, and prints what that
+//! took.
 //!
-//! Unlike `reprise record` it accepts QEMU's CPU, which no silicon resembles, and so runs in the AMD rig.
+//! Unlike `reprise record` it accepts QEMU's CPU, which no silicon resembles, and so runs in the
+//! AMD rig.
 
 use std::fs::File;
 use std::io;
@@ -20,19 +22,41 @@ fn main() -> Result<()> {
         anyhow::bail!("`cargo xtask bench` runs this, with a name, a command and files to copy");
     };
     reprise_kvm::host::open()?;
-    let (store, measured) = (Store::open_default()?, host::measurement());
-    let profile = Profile { software_faults: !measured.misfits.is_empty(), ..measured.profile.clone() };
+    let store = Store::open_default()?;
+    let measured = host::measurement();
+    let profile = Profile {
+        software_faults: !measured.misfits.is_empty(),
+        ..measured.profile.clone()
+    };
     let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.profile.vendor)?) as _));
-    let recorder = Recorder { store: &store, engine: Engine::Kvm, profile, new_cpu };
+    let recorder = Recorder {
+        store: &store,
+        engine: Engine::Kvm,
+        profile,
+        new_cpu,
+    };
 
     let system = System::stored(&store)?.context("the store is empty")?;
-    let guest = Guest { system, memory: Guest::DEFAULT_MEMORY, append: String::new() };
+    let guest = Guest {
+        system,
+        memory: Guest::DEFAULT_MEMORY,
+        append: String::new(),
+    };
     let command = ["sh", "-c", script];
-    let copies = copies.iter().map(|copy| copy.parse()).collect::<Result<_, _>>()?;
+    let copies = copies
+        .iter()
+        .map(|copy| copy.parse())
+        .collect::<Result<_, _>>()?;
     let run = Run {
         snapshot: recorder.snapshot(&guest, &|_| {})?,
         disk: None,
-        job: Job::assemble(&store, &Request { copies, ..Request::new(command.map(Into::into).into()) })?,
+        job: Job::assemble(
+            &store,
+            &Request {
+                copies,
+                ..Request::new(command.map(Into::into).into())
+            },
+        )?,
         timeout: None,
         kernel: guest.kernel(),
         command: command.map(Into::into).into(),
@@ -40,8 +64,12 @@ fn main() -> Result<()> {
     };
     let mut world = World::offline(Streams::new(io::empty(), io::stdout(), io::stderr()))?;
     let mut create = |_| File::create(format!("{name}.trace"));
-    let Outcome { ending, stops, pages, .. } =
-        recorder.record(run, &mut world, Keeping::default(), &mut create)?;
+    let Outcome {
+        ending,
+        stops,
+        pages,
+        ..
+    } = recorder.record(run, &mut world, Keeping::default(), &mut create)?;
     ensure!(ending == Ending::Exited(0), "{ending}");
     println!("effort {stops} {pages}");
     Ok(())

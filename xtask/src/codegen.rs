@@ -17,7 +17,10 @@ pub fn write() -> Result<()> {
 
 pub fn check() -> Result<()> {
     let committed = fs::read_to_string(workspace().join(GENERATED)).unwrap_or_default();
-    ensure!(committed == generate()?, "{GENERATED} is out of date; run `cargo xtask codegen`");
+    ensure!(
+        committed == generate()?,
+        "{GENERATED} is out of date; run `cargo xtask codegen`"
+    );
     Ok(())
 }
 
@@ -33,5 +36,8 @@ fn generate() -> Result<String> {
         .context("cannot compile schema/trace.capnp, which takes Debian's capnproto package")?;
     let code = fs::read_to_string(output.path().join("trace_capnp.rs"))?;
     // The header names the version of this machine's `capnp`.
-    Ok(code.split_inclusive('\n').filter(|line| !line.starts_with("// capnp binary version")).collect())
+    Ok(code
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("// capnp binary version"))
+        .collect())
 }

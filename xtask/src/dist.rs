@@ -29,7 +29,9 @@ pub struct Options {
 /// The release build, unless the user has named another.
 pub fn program(named: Option<&Path>) -> Result<PathBuf> {
     if named.is_none() {
-        cargo().args(["build", "--release", "--package", "reprise"]).run()?;
+        cargo()
+            .args(["build", "--release", "--package", "reprise"])
+            .run()?;
     }
     Ok(named.map_or(Ok(target().join("release/reprise")), std::path::absolute)?)
 }
@@ -41,16 +43,41 @@ fn put(path: &Path, contents: &[u8]) -> Result<()> {
 
 /// Lays out what goes beneath /usr or ~/.local.
 fn stage(reprise: &Path, prefix: &Path) -> Result<()> {
-    let (share, docs) = (prefix.join("share"), prefix.join("share/doc/reprise"));
+    let share = prefix.join("share");
+    let docs = prefix.join("share/doc/reprise");
     fs::create_dir_all(&docs)?;
-    Command::new("install").arg("-Ds").arg(reprise).arg(prefix.join("bin/reprise")).run()?;
-    Command::new(reprise).args(["manual", "-o"]).arg(share.join("man/man1")).run()?;
-    Command::new("gzip").arg("-9nr").arg(share.join("man")).run()?;
+    Command::new("install")
+        .arg("-Ds")
+        .arg(reprise)
+        .arg(prefix.join("bin/reprise"))
+        .run()?;
+    Command::new(reprise)
+        .args(["manual", "-o"])
+        .arg(share.join("man/man1"))
+        .run()?;
+    Command::new("gzip")
+        .arg("-9nr")
+        .arg(share.join("man"))
+        .run()?;
     for (shell, path) in COMPLETIONS {
-        put(&share.join(path), &Command::new(reprise).args(["completions", shell]).read()?)?;
+        put(
+            &share.join(path),
+            &Command::new(reprise).args(["completions", shell]).read()?,
+        )?;
     }
-    let papers = ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
-    Command::new("cp").arg("-r").args(papers).arg(docs).current_dir(workspace()).run()
+    let papers = [
+        "README.md",
+        "CHANGELOG.md",
+        "LICENSE-APACHE",
+        "LICENSE-MIT",
+        "docs",
+    ];
+    Command::new("cp")
+        .arg("-r")
+        .args(papers)
+        .arg(docs)
+        .current_dir(workspace())
+        .run()
 }
 
 /// The newest version of the C library that the program asks for.
@@ -65,19 +92,30 @@ fn glibc_needed(reprise: &Path) -> Result<String> {
 
 /// Returns the paths of the archive and of the package.
 pub fn run(options: &Options) -> Result<[PathBuf; 2]> {
-    let (reprise, scratch) = (program(options.reprise.as_deref())?, tempfile::tempdir()?);
-    let (output, root) =
-        (options.output.clone().unwrap_or(target().join("dist")), scratch.path().join("root"));
-    let made = [format!("reprise-{VERSION}-x86_64-linux.tar.gz"), format!("reprise_{VERSION}_amd64.deb")];
+    let reprise = program(options.reprise.as_deref())?;
+    let scratch = tempfile::tempdir()?;
+    let output = options.output.clone().unwrap_or(target().join("dist"));
+    let root = scratch.path().join("root");
+    let made = [
+        format!("reprise-{VERSION}-x86_64-linux.tar.gz"),
+        format!("reprise_{VERSION}_amd64.deb"),
+    ];
     let [archive, package] = made.map(|name| output.join(name));
     fs::create_dir_all(&output)?;
     stage(&reprise, &root.join("usr"))?;
     fs::create_dir(root.join("DEBIAN"))?;
     // Whatever the umask.
-    Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(&root).run()?;
+    Command::new("chmod")
+        .args(["-R", "u=rwX,go=rX"])
+        .arg(&root)
+        .run()?;
     let mut tar = Command::new("tar");
-    tar.args(["--owner=0", "--group=0", "--sort=name", "-czf"]).arg(&archive);
-    tar.arg("-C").arg(root.join("usr")).args(["bin", "share"]).run()?;
+    tar.args(["--owner=0", "--group=0", "--sort=name", "-czf"])
+        .arg(&archive);
+    tar.arg("-C")
+        .arg(root.join("usr"))
+        .args(["bin", "share"])
+        .run()?;
 
     let control = format!(
         "Package: reprise\nVersion: {VERSION}\nArchitecture: amd64\nSection: devel\nPriority: optional\n\

@@ -26,5 +26,8 @@ pub fn build(init: &str, files: &[(PathBuf, String)]) -> Result<Vec<u8>> {
         fs::copy(from, root.join(to)).with_context(|| format!("cannot copy {}", from.display()))?;
     }
     let pack = format!("{BUSYBOX} find . | {BUSYBOX} cpio -o -H newc -R 0:0");
-    Command::new(BUSYBOX).args(["sh", "-c", &pack]).current_dir(root).read()
+    Command::new(BUSYBOX)
+        .args(["sh", "-c", &pack])
+        .current_dir(root)
+        .read()
 }

@@ -15,7 +15,8 @@ use xtask::{bench, codegen, dist, fuzz, packages, python, release};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the Debian packages that the tests lack, and run the tests; unless some are named, Python's too
+    /// Install the Debian packages that the tests lack, and run the tests; unless some are named,
+    /// Python's too
     Test {
         /// Arguments for `cargo test --workspace`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -64,8 +65,14 @@ fn main() -> Result<ExitCode> {
             packages::install_for_tests(&[])?;
             codegen::check()?;
             // Clap would swallow a leading `--`, which means something to cargo.
-            cargo().args(["test", "--workspace"]).args(std::env::args_os().skip(2)).run()?;
-            if arguments.iter().all(|word| word.as_encoded_bytes().starts_with(b"-")) {
+            cargo()
+                .args(["test", "--workspace"])
+                .args(std::env::args_os().skip(2))
+                .run()?;
+            if arguments
+                .iter()
+                .all(|word| word.as_encoded_bytes().starts_with(b"-"))
+            {
                 python::test()?;
             }
         }
@@ -83,14 +90,22 @@ fn main() -> Result<ExitCode> {
         }
         Task::Codegen { check: true } => codegen::check()?,
         Task::Codegen { check: false } => codegen::write()?,
-        Task::Rig { rig, dir, with, timeout, command } => {
+        Task::Rig {
+            rig,
+            dir,
+            with,
+            timeout,
+            command,
+        } => {
             packages::install(packages::RIGS)?;
             let script = shlex::try_join(command.iter().map(String::as_str))?;
             let output = rig.run_with(&dir, &with, &script, Duration::from_secs(timeout))?;
             print!("{}", output.text);
             return Ok(ExitCode::from(output.status as u8));
         }
-        Task::Dist(options) => dist::run(&options)?.iter().for_each(|path| println!("{}", path.display())),
+        Task::Dist(options) => dist::run(&options)?
+            .iter()
+            .for_each(|path| println!("{}", path.display())),
         Task::Fuzz(options) => fuzz::run(&options)?,
         Task::Bench(options) => {
             packages::install(packages::BENCH)?;

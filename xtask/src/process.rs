@@ -14,20 +14,34 @@ pub trait Run {
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
         let status = self.status().with_context(|| absent(self))?;
-        ensure!(status.success(), "{} failed ({status})", self.get_program().display());
+        ensure!(
+            status.success(),
+            "{} failed ({status})",
+            self.get_program().display()
+        );
         Ok(())
     }
 
     fn read(&mut self) -> Result<Vec<u8>> {
-        let output = self.stdin(Stdio::null()).output().with_context(|| absent(self))?;
+        let output = self
+            .stdin(Stdio::null())
+            .output()
+            .with_context(|| absent(self))?;
         let complaints = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{self:?} failed ({}):\n{complaints}", output.status);
+        ensure!(
+            output.status.success(),
+            "{self:?} failed ({}):\n{complaints}",
+            output.status
+        );
         Ok(output.stdout)
     }
 }
 
 pub fn absent(command: &Command) -> String {
-    format!("cannot run {}; `cargo xtask test` installs what is missing", command.get_program().display())
+    format!(
+        "cannot run {}; `cargo xtask test` installs what is missing",
+        command.get_program().display()
+    )
 }
 
 /// The cargo that started us, at the top of the workspace.
@@ -36,10 +50,9 @@ pub fn cargo() -> Command {
     cargo.current_dir(crate::workspace());
     // `cargo run` describes xtask in these. Build scripts that watch them would run again.
     for (name, _) in std::env::vars_os() {
-        if name
-            .to_str()
-            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             cargo.env_remove(name);
         }
     }

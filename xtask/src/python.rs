@@ -10,39 +10,65 @@ use tempfile::TempDir;
 use crate::process::{Run, cargo};
 use crate::{target, workspace};
 
-const TOOLS: [&str; 4] = ["maturin==1.16.0", "mypy==2.4.1", "ruff==0.17.5", "volatility3==2.28.2"];
+const TOOLS: [&str; 4] = [
+    "maturin==1.16.0",
+    "mypy==2.4.1",
+    "ruff==0.17.5",
+    "volatility3==2.28.2",
+];
 /// All that is written in Python.
-const SOURCES: [&str; 4] =
-    ["python/reprise", "python/tests", "investigator/debugger/clients", "tests/e2e/debug/ida"];
+const SOURCES: [&str; 4] = [
+    "python/reprise",
+    "python/tests",
+    "investigator/debugger/clients",
+    "tests/e2e/debug/ida",
+];
 const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 
 pub fn test() -> Result<()> {
-    tool("ruff")?.args(["check", "--config", "python/pyproject.toml", "."]).run()?;
-    tool("ruff")?.args(["format", "--check", "--config", "python/pyproject.toml"]).args(SOURCES).run()?;
+    tool("ruff")?
+        .args(["check", "--config", "python/pyproject.toml", "."])
+        .run()?;
+    tool("ruff")?
+        .args(["format", "--check", "--config", "python/pyproject.toml"])
+        .args(SOURCES)
+        .run()?;
     tool("mypy")?.arg("--strict").args(SOURCES).run()?;
 
     let folder = install()?;
-    let installed =
-        user(&folder)?.args(["-c", "import site; print(end=site.getsitepackages()[0])"]).read()?;
+    let installed = user(&folder)?
+        .args(["-c", "import site; print(end=site.getsitepackages()[0])"])
+        .read()?;
     let mut stubtest = tool("stubtest")?;
     stubtest
         .arg("reprise._native")
         .current_dir(&folder)
         .env("PYTHONPATH", String::from_utf8(installed)?)
         .run()?;
-    user(&folder)?.args(DISCOVER).arg(workspace().join("python/tests")).run()
+    user(&folder)?
+        .args(DISCOVER)
+        .arg(workspace().join("python/tests"))
+        .run()
 }
 
 /// Runs the examples in another commit's docs/python.md with today's package.
 pub fn test_page(source: &Path) -> Result<()> {
     let folder = install()?;
-    user(&folder)?.args(DISCOVER).arg(source.join("python/tests")).args(["--pattern", "test_docs.py"]).run()
+    user(&folder)?
+        .args(DISCOVER)
+        .arg(source.join("python/tests"))
+        .args(["--pattern", "test_docs.py"])
+        .run()
 }
 
 fn tool(name: &str) -> Result<Command> {
     let mut command = Command::new(tools()?.join(name));
-    command.current_dir(workspace()).env("PYTHONDONTWRITEBYTECODE", "1");
-    command.env("RUFF_NO_CACHE", "true").env("MYPY_CACHE_DIR", target().join("python/mypy"));
+    command
+        .current_dir(workspace())
+        .env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+        .env("RUFF_NO_CACHE", "true")
+        .env("MYPY_CACHE_DIR", target().join("python/mypy"));
     Ok(command)
 }
 
@@ -59,18 +85,30 @@ fn install() -> Result<TempDir> {
         "--compression-level",
         "1",
     ]);
-    maturin.arg("--interpreter").arg(tools()?.join("python")).arg("--out").arg(folder.path());
-    maturin.env("CARGO", workspace().join("xtask/whole-cargo")).env("REAL_CARGO", cargo().get_program());
+    maturin
+        .arg("--interpreter")
+        .arg(tools()?.join("python"))
+        .arg("--out")
+        .arg(folder.path());
+    maturin
+        .env("CARGO", workspace().join("xtask/whole-cargo"))
+        .env("REAL_CARGO", cargo().get_program());
     for (name, _) in cargo().get_envs() {
         maturin.env_remove(name);
     }
     maturin.run()?;
 
     let fresh = folder.path().join("fresh");
-    Command::new(python()).args(["-m", "venv", "--without-pip"]).arg(&fresh).run()?;
+    Command::new(python())
+        .args(["-m", "venv", "--without-pip"])
+        .arg(&fresh)
+        .run()?;
     let mut pip = tool("pip")?;
     pip.arg("--python").arg(fresh.join("bin/python"));
-    pip.args(["install", "--quiet", "--no-index", "--find-links"]).arg(folder.path()).arg("reprise").run()?;
+    pip.args(["install", "--quiet", "--no-index", "--find-links"])
+        .arg(folder.path())
+        .arg("reprise")
+        .run()?;
     Ok(folder)
 }
 
@@ -78,23 +116,34 @@ fn install() -> Result<TempDir> {
 fn user(folder: &TempDir) -> Result<Command> {
     let mut command = Command::new(folder.path().join("fresh/bin/python"));
     command.arg("-B").current_dir(folder);
-    command.env("VOLATILITY", tools()?.join("vol")).env("REPRISE_HOME", target().join("tmp/store"));
+    command
+        .env("VOLATILITY", tools()?.join("vol"))
+        .env("REPRISE_HOME", target().join("tmp/store"));
     Ok(command)
 }
 
 /// Debian's, if it is there, since that is the one whose `venv` was installed.
 fn python() -> &'static str {
-    Some("/usr/bin/python3").filter(|debian| Path::new(debian).exists()).unwrap_or("python3")
+    Some("/usr/bin/python3")
+        .filter(|debian| Path::new(debian).exists())
+        .unwrap_or("python3")
 }
 
 /// Installs the tools once, and returns their folder.
 pub fn tools() -> Result<PathBuf> {
-    let (venv, wanted) = (target().join("python/tools"), TOOLS.join(" "));
+    let venv = target().join("python/tools");
+    let wanted = TOOLS.join(" ");
     let receipt = venv.join("installed");
     if fs::read_to_string(&receipt).ok().as_ref() != Some(&wanted) {
         eprintln!("Installing into {}: {wanted}", venv.display());
-        Command::new(python()).args(["-m", "venv", "--clear"]).arg(&venv).run()?;
-        Command::new(venv.join("bin/pip")).args(["install", "--quiet", "--no-compile"]).args(TOOLS).run()?;
+        Command::new(python())
+            .args(["-m", "venv", "--clear"])
+            .arg(&venv)
+            .run()?;
+        Command::new(venv.join("bin/pip"))
+            .args(["install", "--quiet", "--no-compile"])
+            .args(TOOLS)
+            .run()?;
         fs::write(receipt, wanted)?;
     }
     Ok(venv.join("bin"))

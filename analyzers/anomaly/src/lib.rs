@@ -1,4 +1,5 @@
-//! The passes that hold a service to what is normal for it: [`behavior`] to a model, and [`intrusion`] to a baseline. Neither imports the other.
+//! The passes that hold a service to what is normal for it: [`behavior`] to a model, and
+//! [`intrusion`] to a baseline. Neither imports the other.
 #![forbid(unsafe_code)]
 
 pub mod behavior;

@@ -4,8 +4,8 @@
 //! out, before a signal's delivery can replace it. In a guest that is not understood, the result is
 //! whatever RAX holds when the same stack is next returned to.
 //!
-//! A DECREE call is carried out by the process's loader, with calls to Linux that are not shown. The
-//! last of those is `rt_sigreturn`, which leaves the result for the program.
+//! A DECREE call is carried out by the process's loader, with calls to Linux that are not shown.
+//! The last of those is `rt_sigreturn`, which leaves the result for the program.
 
 use std::rc::Rc;
 
@@ -67,7 +67,10 @@ impl SystemCall {
 
     /// `exit` and `exit_group`.
     fn is_final(&self) -> bool {
-        matches!((self.abi, self.number), (Abi::X86_64, 60 | 231) | (Abi::I386, 1 | 252))
+        matches!(
+            (self.abi, self.number),
+            (Abi::X86_64, 60 | 231) | (Abi::I386, 1 | 252)
+        )
     }
 
     fn answer(&mut self, rax: u64) {
@@ -105,7 +108,11 @@ pub struct CallTracker<'a> {
 impl<'a> CallTracker<'a> {
     pub fn new(linux: Option<&'a Linux>) -> Self {
         let linux = linux.and_then(|linux| Some((linux, linux.symbol(WAY_OUT)?)));
-        Self { linux, open: FxHashMap::default(), locates: false }
+        Self {
+            linux,
+            open: FxHashMap::default(),
+            locates: false,
+        }
     }
 
     /// Adds the hooks that [`CallTracker::observe`] must be shown.
@@ -130,7 +137,10 @@ impl<'a> CallTracker<'a> {
             (Hook::ReturnToUser, None) => Some(((cpu.cr3, cpu.gpr[RSP]), cpu.gpr[RAX])),
             _ => None,
         };
-        answered.and_then(|(caller, rax)| Some((Stage::Over, self.leave(caller, rax)?))).into_iter().collect()
+        answered
+            .and_then(|(caller, rax)| Some((Stage::Over, self.leave(caller, rax)?)))
+            .into_iter()
+            .collect()
     }
 
     fn leave(&mut self, caller: (u64, u64), rax: u64) -> Option<Rc<SystemCall>> {
@@ -146,9 +156,13 @@ impl<'a> CallTracker<'a> {
         None
     }
 
-    /// Takes a call that a loader makes. Says whether it belongs to starting or serving its program.
+    /// Takes a call that a loader makes. Says whether it belongs to starting or serving its
+    /// program.
     fn serves(&mut self, caller: (u64, u64), number: u32) -> bool {
-        let Some((_, awaited)) = self.open.get_mut(&caller).filter(|(call, _)| call.abi == Abi::Decree)
+        let Some((_, awaited)) = self
+            .open
+            .get_mut(&caller)
+            .filter(|(call, _)| call.abi == Abi::Decree)
         else {
             return number == RT_SIGRETURN;
         };
@@ -173,30 +187,56 @@ impl<'a> CallTracker<'a> {
     }
 
     fn enter(&mut self, gate: Gate, pc: VirtAddr, view: &View) -> Vec<(Stage, Rc<SystemCall>)> {
-        let &View { at, cpu, ram, disk, .. } = view;
+        let &View {
+            at, cpu, ram, disk, ..
+        } = view;
         let read = |address: u64| {
             let mut bytes = [0; 8];
             paging::peek(ram, cpu.cr3, VirtAddr(address), &mut bytes);
             u64::from_le_bytes(bytes)
         };
         let gpr = &cpu.gpr;
-        // The fast 32-bit gates overwrite a register each, so the vDSO leaves an argument on the stack.
+        // The fast 32-bit gates overwrite a register each, so the vDSO leaves an argument on the
+        // stack.
         let (stack, args) = match gate {
-            Gate::Syscall64 => (gpr[RSP], [RDI, RSI, RDX, R10, R8, R9].map(|register| gpr[register])),
+            Gate::Syscall64 => (
+                gpr[RSP],
+                [RDI, RSI, RDX, R10, R8, R9].map(|register| gpr[register]),
+            ),
             Gate::Int80 => (
                 read(gpr[RSP].wrapping_add(24)),
                 [RBX, RCX, RDX, RSI, RDI, RBP].map(|register| gpr[register]),
             ),
-            Gate::Syscall32 => {
-                (gpr[RSP], [gpr[RBX], gpr[RBP], gpr[RDX], gpr[RSI], gpr[RDI], read(gpr[RSP] & 0xffff_ffff)])
-            }
-            Gate::Sysenter => {
-                (gpr[RBP], [gpr[RBX], gpr[RCX], gpr[RDX], gpr[RSI], gpr[RDI], read(gpr[RBP] & 0xffff_ffff)])
-            }
+            Gate::Syscall32 => (
+                gpr[RSP],
+                [
+                    gpr[RBX],
+                    gpr[RBP],
+                    gpr[RDX],
+                    gpr[RSI],
+                    gpr[RDI],
+                    read(gpr[RSP] & 0xffff_ffff),
+                ],
+            ),
+            Gate::Sysenter => (
+                gpr[RBP],
+                [
+                    gpr[RBX],
+                    gpr[RCX],
+                    gpr[RDX],
+                    gpr[RSI],
+                    gpr[RDI],
+                    read(gpr[RBP] & 0xffff_ffff),
+                ],
+            ),
         };
-        let (memory, number) = (self.linux.map(|(linux, _)| Memory::new(linux, ram, disk)), gpr[RAX] as u32);
-        let (task, in_decree) = memory.map_or((None, false), |memory| (memory.task(), memory.in_decree()));
-        let caller = task.as_ref().map_or((cpu.cr3, stack), |task| (task.address.0, 0));
+        let memory = self.linux.map(|(linux, _)| Memory::new(linux, ram, disk));
+        let number = gpr[RAX] as u32;
+        let (task, in_decree) =
+            memory.map_or((None, false), |memory| (memory.task(), memory.in_decree()));
+        let caller = task
+            .as_ref()
+            .map_or((cpu.cr3, stack), |task| (task.address.0, 0));
         let by_program = in_decree && pc.0 < LOADER;
         if in_decree && !by_program && gate == Gate::Syscall64 && self.serves(caller, number) {
             return Vec::new();
@@ -206,8 +246,16 @@ impl<'a> CallTracker<'a> {
             Gate::Int80 if by_program => Abi::Decree,
             _ => Abi::I386,
         };
-        let args = args.map(|arg| if abi == Abi::X86_64 { arg } else { arg & 0xffff_ffff });
-        let location = memory.filter(|_| self.locates).and_then(|memory| memory.symbolize(pc).ok()?);
+        let args = args.map(|arg| {
+            if abi == Abi::X86_64 {
+                arg
+            } else {
+                arg & 0xffff_ffff
+            }
+        });
+        let location = memory
+            .filter(|_| self.locates)
+            .and_then(|memory| memory.symbolize(pc).ok()?);
         let call = Rc::new(SystemCall {
             at: at - 1,
             pc,
@@ -221,14 +269,31 @@ impl<'a> CallTracker<'a> {
         });
 
         let replaced = self.open.remove(&caller).map(|(call, _)| call);
-        let lost = if OPEN_CALLS.allows(self.open.len() + 1) { Vec::new() } else { self.finish() };
-        let lost = lost.into_iter().chain(replaced).map(|call| (Stage::Over, call));
+        let lost = if OPEN_CALLS.allows(self.open.len() + 1) {
+            Vec::new()
+        } else {
+            self.finish()
+        };
+        let lost = lost
+            .into_iter()
+            .chain(replaced)
+            .map(|call| (Stage::Over, call));
         let mut stages: Vec<_> = lost.chain([(Stage::Made, Rc::clone(&call))]).collect();
         if call.is_final() {
             stages.push((Stage::Over, call));
         } else {
             // Seccomp stops each of a DECREE program's calls, to trap it or to kill.
-            self.open.insert(caller, (call, if by_program { Awaited::Nothing } else { Awaited::Result }));
+            self.open.insert(
+                caller,
+                (
+                    call,
+                    if by_program {
+                        Awaited::Nothing
+                    } else {
+                        Awaited::Result
+                    },
+                ),
+            );
         }
         stages
     }

@@ -20,7 +20,8 @@ pub struct Subscriptions {
     pub first_runs: Rings,
     /// That code is interpreted, at about a hundredth of the usual speed.
     pub instructions: Rings,
-    /// That code stays translated, at about a third of the usual speed. Other passes may add the other ring.
+    /// That code stays translated, at about a third of the usual speed. Other passes may add the
+    /// other ring.
     pub trail: Rings,
     pub exceptions: Rings,
     /// A call that is made while no pass asks for this is missing from the ledger.
@@ -49,7 +50,11 @@ pub enum Event<'a> {
     Address(VirtAddr),
     /// So is this one, and these bytes have not run there before in this address space. The text
     /// of the kernel's image is left out. A long run may report an instruction again.
-    FirstRun { address: VirtAddr, length: u8, user: bool },
+    FirstRun {
+        address: VirtAddr,
+        length: u8,
+        user: bool,
+    },
     /// An instruction has completed, or an exception or interrupt has been taken in its place.
     Instruction(&'a Executed),
     /// Some thousands of instructions have, and no other event has come between them.
@@ -60,7 +65,8 @@ pub enum Event<'a> {
     StrayReturn(&'a Executed, StrayReturn),
     /// An instruction has changed some of these, which were as given.
     SystemRegisters(&'a Executed, &'a SystemRegisters),
-    /// Watched bytes have been read or written, by the CPU or else by a device. Only the CPU's reads show.
+    /// Watched bytes have been read or written, by the CPU or else by a device. Only the CPU's
+    /// reads show.
     Access(Option<&'a Executed>, &'a Access),
     /// A frame has come to the guest's card, or left it.
     Packet(&'a Packet),

@@ -21,11 +21,28 @@ pub struct Guest<'a> {
 }
 
 impl<'a> Guest<'a> {
-    pub fn new(&View { at, cpu, ram, disk, epoch }: &View<'a>, linux: Option<&'a Linux>) -> Self {
-        Self { at, cpu, ram, disk, linux, epoch }
+    pub fn new(
+        &View {
+            at,
+            cpu,
+            ram,
+            disk,
+            epoch,
+        }: &View<'a>,
+        linux: Option<&'a Linux>,
+    ) -> Self {
+        Self {
+            at,
+            cpu,
+            ram,
+            disk,
+            linux,
+            epoch,
+        }
     }
 
-    /// The nanoseconds since the run began, by the guest's clock. It all but stands still between interrupts.
+    /// The nanoseconds since the run began, by the guest's clock. It all but stands still between
+    /// interrupts.
     pub fn time(&self) -> u64 {
         reprise_pc::clock::now(self.ram).saturating_sub(self.epoch)
     }
@@ -48,7 +65,9 @@ impl<'a> Guest<'a> {
 
     /// Where an address is in RAM, by the page tables now in use.
     pub fn physical(&self, address: VirtAddr) -> Option<PhysAddr> {
-        Walk::new(self.ram, self.cpu.cr3, address).target().filter(|_| address.is_canonical())
+        Walk::new(self.ram, self.cpu.cr3, address)
+            .target()
+            .filter(|_| address.is_canonical())
     }
 
     /// The word of `width` bytes at this address of the running process, or zero.
@@ -58,14 +77,20 @@ impl<'a> Guest<'a> {
         u64::from_le_bytes(bytes)
     }
 
-    /// Its C string there, or as much as can be read of the first `limit` bytes. It asks for no page beyond the end.
+    /// Its C string there, or as much as can be read of the first `limit` bytes. It asks for no
+    /// page beyond the end.
     pub fn user_string(&self, address: VirtAddr, limit: usize) -> Vec<u8> {
         let mut text = Vec::new();
         loop {
-            let (done, next) = (text.len(), address + text.len() as u64);
+            let done = text.len();
+            let next = address + text.len() as u64;
             text.resize(limit.min(done + PAGE_SIZE - next.offset()), 0);
             let length = self.read_user(next, &mut text[done..]);
-            let end = done + text[done..][..length].iter().position(|&byte| byte == 0).unwrap_or(length);
+            let end = done
+                + text[done..][..length]
+                    .iter()
+                    .position(|&byte| byte == 0)
+                    .unwrap_or(length);
             if end < text.len() || end == limit {
                 text.truncate(end);
                 return text;

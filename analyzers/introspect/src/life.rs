@@ -31,13 +31,22 @@ const HANDLER: &str = "signal_setup_done";
 const FUNCTIONS: [(&str, Reader); 6] = [
     ("wake_up_new_task", |_, [child, _]| Ok(Life::Fork { child })),
     ("finalize_exec", |_, _| Ok(Life::Exec)),
-    ("commit_creds", |memory, [new, _]| Cred::at(memory, new).describe().map(Life::Credentials)),
-    (HANDLER, |memory, [_, signal]| Delivery::at(memory, signal).info().map(Life::Signal)),
-    ("do_coredump", |memory, [info, _]| memory.get(info).map(Life::Signal)),
+    ("commit_creds", |memory, [new, _]| {
+        Cred::at(memory, new).describe().map(Life::Credentials)
+    }),
+    (HANDLER, |memory, [_, signal]| {
+        Delivery::at(memory, signal).info().map(Life::Signal)
+    }),
+    ("do_coredump", |memory, [info, _]| {
+        memory.get(info).map(Life::Signal)
+    }),
     // Unlike `do_exit`, it knows which thread is the last.
     ("taskstats_exit", |memory, [task, last]| {
         let status = WaitStatus(TaskStruct::at(memory, task).exit_code()?);
-        Ok(Life::Exit { status, last: last.0 as u32 != 0 })
+        Ok(Life::Exit {
+            status,
+            last: last.0 as u32 != 0,
+        })
     }),
 ];
 
@@ -65,11 +74,22 @@ impl LifeTracker {
         self.functions.iter().map(|&(address, _)| address)
     }
 
-    pub fn observe(&self, address: VirtAddr, cpu: &CpuState, memory: &Memory) -> Option<Result<Life>> {
-        let (_, read) = self.functions.iter().find(|&&(function, _)| function == address)?;
+    pub fn observe(
+        &self,
+        address: VirtAddr,
+        cpu: &CpuState,
+        memory: &Memory,
+    ) -> Option<Result<Life>> {
+        let (_, read) = self
+            .functions
+            .iter()
+            .find(|&&(function, _)| function == address)?;
         if memory.linux.variable(HANDLER) == Ok(address) && memory.in_decree() {
             return None;
         }
-        Some(read(memory, [RDI, RSI].map(|register| VirtAddr(cpu.gpr[register]))))
+        Some(read(
+            memory,
+            [RDI, RSI].map(|register| VirtAddr(cpu.gpr[register])),
+        ))
     }
 }

@@ -22,7 +22,8 @@ pub enum IntrospectError {
     NoTypes,
 }
 
-/// A kernel's notes, and what has been searched for in them. Many runs share one, since a search takes a millisecond.
+/// A kernel's notes, and what has been searched for in them. Many runs share one, since a search
+/// takes a millisecond.
 pub struct Kernel {
     notes: KernelNotes,
     found: Mutex<FxHashMap<String, Vec<u64>>>,
@@ -30,7 +31,10 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(notes: KernelNotes) -> Arc<Self> {
-        Arc::new(Self { notes, found: Mutex::default() })
+        Arc::new(Self {
+            notes,
+            found: Mutex::default(),
+        })
     }
 
     pub(crate) fn recall<T: IntoIterator<Item = u64>>(
@@ -39,13 +43,19 @@ impl Kernel {
         search: impl FnOnce() -> T,
     ) -> Vec<u64> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
-        found.entry(question).or_insert_with(|| search().into_iter().collect()).clone()
+        found
+            .entry(question)
+            .or_insert_with(|| search().into_iter().collect())
+            .clone()
     }
 
     /// Where it was linked.
     fn symbol(&self, name: &str) -> Option<u64> {
         self.recall(format!("symbol {name}"), || {
-            self.notes.symbols.as_ref().and_then(|all| all.address(name))
+            self.notes
+                .symbols
+                .as_ref()
+                .and_then(|all| all.address(name))
         })
         .pop()
     }
@@ -68,15 +78,27 @@ pub struct Linux {
 impl Linux {
     /// That kernel, running `slide` bytes above where it was linked.
     pub fn new(kernel: Arc<Kernel>, slide: u64) -> Result<Self, IntrospectError> {
-        kernel.notes.symbols.as_ref().ok_or(IntrospectError::NoSymbols)?;
+        kernel
+            .notes
+            .symbols
+            .as_ref()
+            .ok_or(IntrospectError::NoSymbols)?;
         let linked = |name| kernel.symbol(name).ok_or(IntrospectError::NoSymbol(name));
-        kernel.notes.types.as_ref().ok_or(IntrospectError::NoTypes)?;
+        kernel
+            .notes
+            .types
+            .as_ref()
+            .ok_or(IntrospectError::NoTypes)?;
         Ok(Self {
             // The slide does not move the kernel in physical memory.
             page_table: linked("init_top_pgt")?.wrapping_sub(IMAGE_MAP),
             per_cpu_offsets: slid(linked("__per_cpu_offset")?, slide),
             // From 6.2 to 6.14 it is the first member of a structure.
-            current_task: slid(linked("pcpu_hot").or_else(|_| linked("current_task"))?, slide).0,
+            current_task: slid(
+                linked("pcpu_hot").or_else(|_| linked("current_task"))?,
+                slide,
+            )
+            .0,
             kernel,
             slide,
             in_contest: false,
@@ -87,7 +109,10 @@ impl Linux {
 
     /// Takes the metadata of the trace's header.
     pub fn with_metadata(self, metadata: &[(String, String)]) -> Self {
-        Self { in_contest: Transcript::read(metadata).seed.is_some(), ..self }
+        Self {
+            in_contest: Transcript::read(metadata).seed.is_some(),
+            ..self
+        }
     }
 
     /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.
@@ -95,13 +120,20 @@ impl Linux {
         Some(slid(self.kernel.symbol(name)?, self.slide))
     }
 
-    /// Where a function begins, and the copies that the compiler has specialised, such as `name.isra.0`.
+    /// Where a function begins, and the copies that the compiler has specialised, such as
+    /// `name.isra.0`.
     pub fn entries(&self, name: &str) -> Vec<VirtAddr> {
-        let whole = |suffix: &str| suffix.is_empty() || suffix.starts_with('.') && !suffix.contains(".cold");
+        let whole = |suffix: &str| {
+            suffix.is_empty() || suffix.starts_with('.') && !suffix.contains(".cold")
+        };
         let search = || {
-            let copies =
-                self.symbols().beginning_with(name).filter(|symbol| whole(&symbol.name[name.len()..]));
-            copies.filter(|symbol| "tTW".contains(symbol.kind)).map(|symbol| symbol.address)
+            let copies = self
+                .symbols()
+                .beginning_with(name)
+                .filter(|symbol| whole(&symbol.name[name.len()..]));
+            copies
+                .filter(|symbol| "tTW".contains(symbol.kind))
+                .map(|symbol| symbol.address)
         };
         self.kernel
             .recall(format!("entries {name}"), search)
@@ -110,11 +142,18 @@ impl Linux {
             .collect()
     }
 
-    /// The symbol that an address in the kernel's image belongs to, less any such suffix, and its extent.
+    /// The symbol that an address in the kernel's image belongs to, less any such suffix, and its
+    /// extent.
     pub fn owner(&self, address: VirtAddr) -> Option<(&str, Range<VirtAddr>)> {
         let linked = address.0.wrapping_sub(self.slide);
-        let (symbol, extent) = self.symbols().before(linked).zip(self.symbols().surrounding(linked))?;
-        Some((symbol.name.split('.').next()?, slid(extent.start, self.slide)..slid(extent.end, self.slide)))
+        let (symbol, extent) = self
+            .symbols()
+            .before(linked)
+            .zip(self.symbols().surrounding(linked))?;
+        Some((
+            symbol.name.split('.').next()?,
+            slid(extent.start, self.slide)..slid(extent.end, self.slide),
+        ))
     }
 
     /// The kernel's own top page table.
@@ -131,14 +170,23 @@ impl Linux {
     }
 
     /// Searches the notes for something once. So a kernel that lacks it loses only what needs it.
-    pub(crate) fn learn(&self, what: &'static str, search: impl FnOnce(&Self) -> Option<u64>) -> Result<u64> {
+    pub(crate) fn learn(
+        &self,
+        what: &'static str,
+        search: impl FnOnce(&Self) -> Option<u64>,
+    ) -> Result<u64> {
         let key = (what.as_ptr().addr(), what.len());
-        self.learned.borrow_mut().entry(key).or_insert_with(|| search(self)).ok_or(Fault::Unknown(what))
+        self.learned
+            .borrow_mut()
+            .entry(key)
+            .or_insert_with(|| search(self))
+            .ok_or(Fault::Unknown(what))
     }
 
     /// A symbol that must exist. The answer is kept.
     pub fn variable(&self, name: &'static str) -> Result<VirtAddr> {
-        self.learn(name, |linux| Some(linux.symbol(name)?.0)).map(VirtAddr)
+        self.learn(name, |linux| Some(linux.symbol(name)?.0))
+            .map(VirtAddr)
     }
 }
 

@@ -10,7 +10,8 @@ use crate::{Linux, Memory, Result};
 
 const KERNEL: &str = "vmlinux";
 
-/// It shows as `libc.so.6!write+0x14`, or `busybox+0x1f2a0`. Its text is the guest's, and may hold anything.
+/// It shows as `libc.so.6!write+0x14`, or `busybox+0x1f2a0`. Its text is the guest's, and may hold
+/// anything.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     /// The last part of a file's path, `[vdso]`, `vmlinux`, or a module's name.
@@ -32,7 +33,10 @@ impl fmt::Display for Location {
 impl Linux {
     /// Every symbol of the kernel's image, in order, and where it is in this run.
     pub fn image_symbols(&self) -> impl Iterator<Item = (&str, VirtAddr)> {
-        let in_image = self.symbols().iter().filter(|symbol| symbol.address >= IMAGE_MAP);
+        let in_image = self
+            .symbols()
+            .iter()
+            .filter(|symbol| symbol.address >= IMAGE_MAP);
         in_image.map(|symbol| (symbol.name, VirtAddr(symbol.address) + self.slide))
     }
 }
@@ -55,8 +59,12 @@ impl Memory<'_> {
     }
 
     fn in_process(&self, address: VirtAddr) -> Result<Option<Location>> {
-        let Some(mm) = self.current()?.mm()? else { return Ok(None) };
-        let Some(mapping) = mm.mapping_at(address)? else { return Ok(None) };
+        let Some(mm) = self.current()?.mm()? else {
+            return Ok(None);
+        };
+        let Some(mapping) = mm.mapping_at(address)? else {
+            return Ok(None);
+        };
         let file = match mapping.file()? {
             Some(file) => file.name()?,
             None if mapping.is_vdso()? => VmArea::VDSO.into(),
@@ -64,9 +72,16 @@ impl Memory<'_> {
         };
         let offset = mapping.offset_of(address)?;
         // A file whose symbols cannot be read still has a name.
-        let symbol = self.program(mapping).ok().and_then(|program| program.symbol_at(offset));
+        let symbol = self
+            .program(mapping)
+            .ok()
+            .and_then(|program| program.symbol_at(offset));
         let (symbol, offset) = symbol.map_or((None, offset), |(name, within)| (Some(name), within));
-        Ok(Some(Location { file, symbol, offset }))
+        Ok(Some(Location {
+            file,
+            symbol,
+            offset,
+        }))
     }
 
     fn in_module(&self, address: VirtAddr) -> Result<Option<Location>> {
@@ -74,7 +89,11 @@ impl Memory<'_> {
             if module.has_code_at(address)? {
                 let (symbol, start) = module.symbol_before(address)?.unzip();
                 let offset = address.0.wrapping_sub(start.unwrap_or(module.start()?).0);
-                return Ok(Some(Location { file: module.name()?, symbol, offset }));
+                return Ok(Some(Location {
+                    file: module.name()?,
+                    symbol,
+                    offset,
+                }));
             }
         }
         Ok(None)

@@ -51,7 +51,11 @@ impl<'a> Memory<'a> {
 
     pub fn read(&self, address: VirtAddr, buffer: &mut [u8]) -> Result<()> {
         let done = paging::peek(self.ram, self.linux.page_table, address, buffer);
-        if done == buffer.len() { Ok(()) } else { Err(Fault::Unmapped(address + done as u64)) }
+        if done == buffer.len() {
+            Ok(())
+        } else {
+            Err(Fault::Unmapped(address + done as u64))
+        }
     }
 
     /// Reads a C string, or its first `limit` bytes.
@@ -66,10 +70,13 @@ impl<'a> Memory<'a> {
 
     /// Where an address of the kernel's is in RAM.
     pub fn physical(&self, address: VirtAddr) -> Result<PhysAddr> {
-        Walk::new(self.ram, self.linux.page_table, address).target().ok_or(Fault::Unmapped(address))
+        Walk::new(self.ram, self.linux.page_table, address)
+            .target()
+            .ok_or(Fault::Unmapped(address))
     }
 
-    /// Whether a fault comes from a page of RAM that a pack lacks, and so is none of the guest's doing.
+    /// Whether a fault comes from a page of RAM that a pack lacks, and so is none of the guest's
+    /// doing.
     pub fn is_left_out(&self, fault: Fault) -> bool {
         let lacks = |address: PhysAddr| {
             self.ram.ranges().any(|ram| ram.contains(&address.0)) && !self.ram.holds(address)
@@ -78,14 +85,20 @@ impl<'a> Memory<'a> {
             Fault::Absent(address) => lacks(address),
             Fault::Unmapped(address) => {
                 let walk = Walk::new(self.ram, self.linux.page_table, address);
-                walk.entries().iter().map(|&(slot, _)| slot).chain(walk.target()).any(lacks)
+                walk.entries()
+                    .iter()
+                    .map(|&(slot, _)| slot)
+                    .chain(walk.target())
+                    .any(lacks)
             }
             _ => false,
         }
     }
 
     pub(crate) fn ram(&self, address: PhysAddr, len: usize) -> Result<&'a [u8]> {
-        self.ram.slice(address, len).map_err(|_| Fault::Absent(address))
+        self.ram
+            .slice(address, len)
+            .map_err(|_| Fault::Absent(address))
     }
 }
 

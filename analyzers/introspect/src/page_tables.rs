@@ -23,10 +23,14 @@ impl Memory<'_> {
             if !frames.insert(table.frame()) {
                 continue;
             }
-            let entries =
-                self.ram(table, PAGE_SIZE)?.as_chunks().0.iter().map(|&entry| u64::from_le_bytes(entry));
-            let below =
-                entries.filter(|entry| level > 1 && entry & (pte::PRESENT | pte::LARGE) == pte::PRESENT);
+            let entries = self
+                .ram(table, PAGE_SIZE)?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&entry| u64::from_le_bytes(entry));
+            let below = entries
+                .filter(|entry| level > 1 && entry & (pte::PRESENT | pte::LARGE) == pte::PRESENT);
             pending.extend(below.map(|entry| (PhysAddr(entry & pte::ADDRESS), level - 1)));
         }
         Ok(frames)

@@ -4,9 +4,9 @@ use std::fmt;
 
 /// From signal 1. The real-time signals follow.
 const NAMES: [&str; 31] = [
-    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE",
-    "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "XCPU", "XFSZ",
-    "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
 ];
 
 /// It shows as its name, or as a number if it is none.
@@ -38,9 +38,11 @@ impl WaitStatus {
         Some(Signal(self.0 as i32 & 0x7f)).filter(|signal| !matches!(signal.0, 0 | 0x7f))
     }
 
-    /// Whether it died of a signal other than those of its own faults: SIGILL to SIGFPE, SIGSEGV and SIGSYS.
+    /// Whether it died of a signal other than those of its own faults: SIGILL to SIGFPE, SIGSEGV
+    /// and SIGSYS.
     pub fn is_imposed(self) -> bool {
-        self.signal().is_some_and(|signal| !matches!(signal.0, 4..=8 | 11 | 31))
+        self.signal()
+            .is_some_and(|signal| !matches!(signal.0, 4..=8 | 11 | 31))
     }
 }
 
@@ -48,7 +50,9 @@ impl fmt::Display for WaitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.code(), self.signal()) {
             (Some(code), _) => write!(f, "exited with {code}"),
-            (_, Some(signal)) if self.0 & 0x80 != 0 => write!(f, "killed by {signal} (core dumped)"),
+            (_, Some(signal)) if self.0 & 0x80 != 0 => {
+                write!(f, "killed by {signal} (core dumped)")
+            }
             (_, Some(signal)) => write!(f, "killed by {signal}"),
             _ if self.0 == 0xffff => f.write_str("continued"),
             _ => write!(f, "stopped by {}", Signal(self.0 as i32 >> 8 & 0x7f)),

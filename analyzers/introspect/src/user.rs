@@ -17,15 +17,25 @@ pub fn read_user<'a>(
     address: VirtAddr,
     buffer: &mut [u8],
 ) -> usize {
-    let length = buffer.len().min(USER_END.saturating_sub(address.0) as usize);
+    let length = buffer
+        .len()
+        .min(USER_END.saturating_sub(address.0) as usize);
     let mut done = 0;
     loop {
-        done += paging::peek(ram, page_table, address + done as u64, &mut buffer[done..length]);
+        done += paging::peek(
+            ram,
+            page_table,
+            address + done as u64,
+            &mut buffer[done..length],
+        );
         let next = address + done as u64;
         let piece = &mut buffer[done..length.min(done + PAGE_SIZE - next.offset())];
         // Any other entry is that of a page which is forbidden, swapped out, or not in a pack.
         let untouched = || Walk::new(ram, page_table, next).last() == 0;
-        if piece.is_empty() || !untouched() || mm().is_none_or(|mm| foresee(mm, next, piece) != Ok(true)) {
+        if piece.is_empty()
+            || !untouched()
+            || mm().is_none_or(|mm| foresee(mm, next, piece) != Ok(true))
+        {
             return done;
         }
         done += piece.len();
@@ -34,18 +44,23 @@ pub fn read_user<'a>(
 
 /// Fills `piece` with what a page fault would bring in, unless it would fail.
 fn foresee(mm: Mm, address: VirtAddr, piece: &mut [u8]) -> Result<bool> {
-    let Some(mapping) = mm.mapping_at(address)? else { return Ok(false) };
+    let Some(mapping) = mm.mapping_at(address)? else {
+        return Ok(false);
+    };
     if !mapping.permissions()?.read {
         return Ok(false);
     }
     if mapping.is_vdso()? {
-        return mm.read_vdso(mapping.offset_of(address)?, piece).map(|()| true);
+        return mm
+            .read_vdso(mapping.offset_of(address)?, piece)
+            .map(|()| true);
     }
     let Some(file) = mapping.file()? else {
         piece.fill(0);
         return mapping.is_anonymous();
     };
-    let (inode, offset) = (file.inode()?, mapping.offset_of(address)?);
+    let inode = file.inode()?;
+    let offset = mapping.offset_of(address)?;
     let exists = offset - offset % (PAGE_SIZE as u64) < inode.size()?;
     Ok(exists && inode.read(offset, piece).is_ok())
 }

@@ -25,12 +25,18 @@ pub struct Culprit {
 }
 
 impl Frame {
-    /// The call of a function that never returns, such as `panic`, may be its caller's last instruction.
+    /// The call of a function that never returns, such as `panic`, may be its caller's last
+    /// instruction.
     fn of_caller(pc: VirtAddr, guest: &Guest) -> Self {
         let location = match guest.symbolize(pc) {
-            Some(Location { file, offset: 0, .. }) if file == "vmlinux" => {
+            Some(Location {
+                file, offset: 0, ..
+            }) if file == "vmlinux" => {
                 let call = guest.symbolize(VirtAddr(pc.0.wrapping_sub(1)));
-                call.map(|call| Location { offset: call.offset + 1, ..call })
+                call.map(|call| Location {
+                    offset: call.offset + 1,
+                    ..call
+                })
             }
             location => location,
         };
@@ -54,9 +60,22 @@ impl fmt::Display for Frame {
 impl Culprit {
     /// The running task, with these frames.
     pub fn new(at: u64, guest: &Guest, mut frames: impl Iterator<Item = VirtAddr>) -> Self {
-        let mut stack = Vec::from_iter(frames.next().map(|pc| Frame { pc, location: guest.symbolize(pc) }));
-        stack.extend(frames.by_ref().take(FRAMES_SHOWN - 1).map(|pc| Frame::of_caller(pc, guest)));
-        Self { at, task: guest.task(), stack, more_frames: frames.count() }
+        let mut stack = Vec::from_iter(frames.next().map(|pc| Frame {
+            pc,
+            location: guest.symbolize(pc),
+        }));
+        stack.extend(
+            frames
+                .by_ref()
+                .take(FRAMES_SHOWN - 1)
+                .map(|pc| Frame::of_caller(pc, guest)),
+        );
+        Self {
+            at,
+            task: guest.task(),
+            stack,
+            more_frames: frames.count(),
+        }
     }
 
     pub fn pc(&self) -> Option<VirtAddr> {
@@ -65,21 +84,34 @@ impl Culprit {
 
     /// Names the instruction.
     pub fn place(&self) -> String {
-        self.stack.first().map_or_else(|| "a device".into(), Frame::to_string)
+        self.stack
+            .first()
+            .map_or_else(|| "a device".into(), Frame::to_string)
     }
 
     /// The first few callers are added to the message.
     pub fn finding(&self, kind: &'static str, severity: Severity, mut message: String) -> Finding {
-        let callers = Vec::from_iter(self.stack.iter().skip(1).take(CALLERS_SHOWN).map(Frame::to_string));
+        let callers = Vec::from_iter(
+            self.stack
+                .iter()
+                .skip(1)
+                .take(CALLERS_SHOWN)
+                .map(Frame::to_string),
+        );
         if !callers.is_empty() {
             message += &format!(" (called from {})", callers.join(", "));
         }
-        let frames = self.stack.iter().map(|frame| json!({ "pc": frame.pc.0, "symbol": frame.symbol() }));
+        let frames = self
+            .stack
+            .iter()
+            .map(|frame| json!({ "pc": frame.pc.0, "symbol": frame.symbol() }));
         let finding = Finding::new(kind, severity, self.at, message)
             .with("stack", Vec::from_iter(frames))
             .with("more_frames", self.more_frames);
         match self.stack.first() {
-            Some(frame) => finding.by(self.task.as_ref(), frame.pc).with("symbol", frame.symbol()),
+            Some(frame) => finding
+                .by(self.task.as_ref(), frame.pc)
+                .with("symbol", frame.symbol()),
             None => finding.of(self.task.as_ref()),
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! Each check guards one thing that an attacker in the kernel must change or misuse, and names the
 //! instruction that did it. The kernel does most of those things itself. So a check asks who is
-//! calling, and lets through only the kernel's own paths to that end, never a process or a kind of code.
+//! calling, and lets through only the kernel's own paths to that end, never a process or a kind of
+//! code.
 #![forbid(unsafe_code)]
 
 mod checks;
@@ -72,9 +73,14 @@ struct Integrity {
 impl Integrity {
     fn culprit(&mut self, guest: &Guest) -> Culprit {
         match guest.memory().filter(|_| guest.cpu.cpl() == 0) {
-            Some(memory) => {
-                Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched).culprit()
-            }
+            Some(memory) => Scene::new(
+                guest,
+                &memory,
+                &mut self.calls,
+                &self.policy,
+                &mut self.watched,
+            )
+            .culprit(),
             None => Culprit::new(guest.at, guest, iter::once(VirtAddr(guest.cpu.rip))),
         }
     }
@@ -90,7 +96,9 @@ impl Pass for Integrity {
         if self.is_understood {
             // Every call stack comes from the ledger.
             wants.stray_returns = Rings::KERNEL;
-            self.checks.iter().for_each(|(_, check)| check.subscribe(&mut wants));
+            self.checks
+                .iter()
+                .for_each(|(_, check)| check.subscribe(&mut wants));
             self.failures.subscribe(&mut wants);
         }
         wants
@@ -102,10 +110,21 @@ impl Pass for Integrity {
         self.calls = Calls::default();
         findings.resubscribe();
         let Some(memory) = guest.memory() else {
-            return self.reporter.fault("the kernel", Fault::Unknown("kallsyms and BTF"), guest, findings);
+            return self.reporter.fault(
+                "the kernel",
+                Fault::Unknown("kallsyms and BTF"),
+                guest,
+                findings,
+            );
         };
         self.is_understood = true;
-        let mut scene = Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched);
+        let mut scene = Scene::new(
+            guest,
+            &memory,
+            &mut self.calls,
+            &self.policy,
+            &mut self.watched,
+        );
         for start in checks::ALL {
             match (start.new)(&mut scene) {
                 Ok(check) => self.checks.push((start.subject, check)),
@@ -118,8 +137,14 @@ impl Pass for Integrity {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let mut scene =
-            Scene::new(guest, &memory, &mut self.calls, &self.policy, &mut self.watched).of(event);
+        let mut scene = Scene::new(
+            guest,
+            &memory,
+            &mut self.calls,
+            &self.policy,
+            &mut self.watched,
+        )
+        .of(event);
         for (subject, check) in &mut self.checks {
             if let Err(fault) = check.observe(event, &mut scene) {
                 scene.faults.push((*subject, fault));
@@ -142,12 +167,17 @@ impl Pass for Integrity {
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let end = *past.span().end();
-        if let Some(ending) = past.ending().filter(|&ending| !self.failures.explains(ending)) {
+        if let Some(ending) = past
+            .ending()
+            .filter(|&ending| !self.failures.explains(ending))
+        {
             let culprit = past.at(end, |guest| self.culprit(guest))?;
             findings.report(self.failures.abnormal_end(ending, &culprit));
         }
         if past.is_last() && !self.reporter.has_given_up {
-            self.watched.unmatched(end, &self.policy).for_each(|finding| findings.report(finding));
+            self.watched
+                .unmatched(end, &self.policy)
+                .for_each(|finding| findings.report(finding));
         }
         Ok(())
     }

@@ -61,7 +61,9 @@ impl Policy {
             return Err("the file is empty; leave --policy out to have the defaults".into());
         }
         let policy: Self = toml::from_str(text).map_err(|error| error.to_string())?;
-        let empty = |rule: &Exception| rule.kind.is_none() && rule.process.is_none() && rule.symbol.is_none();
+        let empty = |rule: &Exception| {
+            rule.kind.is_none() && rule.process.is_none() && rule.symbol.is_none()
+        };
         match policy.allow.iter().position(empty) {
             Some(index) => Err(format!(
                 "[[allow]] number {} would allow everything; give it a kind, a process or a symbol",
@@ -79,8 +81,14 @@ impl Policy {
     ) -> bool {
         self.allow.iter().any(|rule| {
             rule.kind.is_none_or(|allowed| allowed == kind)
-                && rule.process.as_ref().is_none_or(|process| task.is_some_and(|task| process.is(task)))
-                && rule.symbol.as_ref().is_none_or(|symbol| stack.clone().any(|frame| names(symbol, frame)))
+                && rule
+                    .process
+                    .as_ref()
+                    .is_none_or(|process| task.is_some_and(|task| process.is(task)))
+                && rule
+                    .symbol
+                    .as_ref()
+                    .is_none_or(|symbol| stack.clone().any(|frame| names(symbol, frame)))
         })
     }
 }
@@ -104,7 +112,10 @@ impl fmt::Display for Process {
 }
 
 fn names(symbol: &str, frame: &Location) -> bool {
-    let function = frame.symbol.as_deref().and_then(|name| name.split('.').next());
+    let function = frame
+        .symbol
+        .as_deref()
+        .and_then(|name| name.split('.').next());
     match symbol.split_once('!') {
         Some((file, name)) => file == frame.file && Some(name) == function,
         None => symbol == frame.file || Some(symbol) == function,
@@ -122,8 +133,17 @@ mod tests {
         let text = "\u{feff}[[allow]]\r\nkind = 'idt'\r\nprocess = 'a-name-of-twenty-bytes'\r\nsymbol = 'driver!patch'\r\n";
         let policy = Policy::parse(text).unwrap();
         let allows = |kind, comm: &str, file: &str| {
-            let task = Task { address: VirtAddr(0), pid: 7, tid: 7, comm: comm.into() };
-            let frame = Location { file: file.into(), symbol: Some("patch.isra.0".into()), offset: 3 };
+            let task = Task {
+                address: VirtAddr(0),
+                pid: 7,
+                tid: 7,
+                comm: comm.into(),
+            };
+            let frame = Location {
+                file: file.into(),
+                symbol: Some("patch.isra.0".into()),
+                offset: 3,
+            };
             policy.allows(kind, Some(&task), [frame].iter())
         };
         assert!(allows(Kind::Idt, "a-name-of-twent", "driver"));
@@ -139,7 +159,10 @@ mod tests {
             ("wach =  ['sh']", "unknown field `wach`"),
             ("\nwatch = [true]", "line 2"),
             ("[[allow]]\nkind = 'rop'", "stray-return"),
-            ("[[allow]]\nkind = 'idt'\n[[allow]]", "number 2 would allow everything"),
+            (
+                "[[allow]]\nkind = 'idt'\n[[allow]]",
+                "number 2 would allow everything",
+            ),
         ] {
             let error = Policy::parse(text).unwrap_err();
             assert!(error.contains(cause), "{error}");

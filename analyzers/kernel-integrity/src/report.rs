@@ -70,12 +70,23 @@ impl Reporter {
                     "`{name}` cannot be forbidden: this kernel has no such function, or has inlined it; \
                      give the policy a `forbid` list without it"
                 );
-                findings.report(Finding::unchecked("unknown-kernel", scene.guest.at, message));
+                findings.report(Finding::unchecked(
+                    "unknown-kernel",
+                    scene.guest.at,
+                    message,
+                ));
             }
         }
         for (violation, culprit) in scene.found {
-            let named = culprit.stack.iter().filter_map(|frame| frame.location.as_ref());
-            if !self.has_given_up && !self.policy.allows(violation.kind, culprit.task.as_ref(), named) {
+            let named = culprit
+                .stack
+                .iter()
+                .filter_map(|frame| frame.location.as_ref());
+            if !self.has_given_up
+                && !self
+                    .policy
+                    .allows(violation.kind, culprit.task.as_ref(), named)
+            {
                 self.violation(violation, culprit, findings);
             }
         }
@@ -86,13 +97,25 @@ impl Reporter {
 
     fn violation(&mut self, violation: Violation, culprit: Culprit, findings: &mut Findings) {
         let site = (violation.kind, culprit.pc());
-        let key = (violation, culprit.pc(), culprit.task.as_ref().map(|task| task.tid));
-        if self.sites.insert(site) || !self.told.contains(&key) && VIOLATIONS.allows(self.told.len() + 1) {
+        let key = (
+            violation,
+            culprit.pc(),
+            culprit.task.as_ref().map(|task| task.tid),
+        );
+        if self.sites.insert(site)
+            || !self.told.contains(&key) && VIOLATIONS.allows(self.told.len() + 1)
+        {
             findings.report(alert(&key.0, &culprit));
             self.told.insert(key);
         } else {
             let count = self.repeats.get(&site).map_or(0, |repeats| repeats.count) + 1;
-            self.repeats.insert(site, Repeats { count, last: culprit });
+            self.repeats.insert(
+                site,
+                Repeats {
+                    count,
+                    last: culprit,
+                },
+            );
             return;
         }
         if let Err(exceeded) = SITES.check(self.sites.len()) {
@@ -106,19 +129,35 @@ impl Reporter {
     pub fn count_repeats(&mut self, findings: &mut Findings) {
         for ((kind, _), Repeats { count, last }) in std::mem::take(&mut self.repeats) {
             let kind = <&str>::from(kind);
-            let times = if count == 1 { "once more".into() } else { format!("{count} more times") };
+            let times = if count == 1 {
+                "once more".into()
+            } else {
+                format!("{count} more times")
+            };
             let message = format!("{} raised `{kind}` {times}, and last here", last.place());
             let finding = last.finding("repeats", Severity::Warning, message);
             findings.report(finding.with("of", kind).with("count", count));
         }
     }
 
-    /// A kernel whose structures make no sense may be under attack. Any other fault leaves the trace unchecked.
-    pub fn fault(&mut self, subject: &'static str, fault: Fault, guest: &Guest, findings: &mut Findings) {
+    /// A kernel whose structures make no sense may be under attack. Any other fault leaves the
+    /// trace unchecked.
+    pub fn fault(
+        &mut self,
+        subject: &'static str,
+        fault: Fault,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) {
         let kind = match fault {
             Fault::Unknown(_) => "unknown-kernel",
             Fault::Limit(_) => "unreadable",
-            _ if guest.memory().is_some_and(|memory| memory.is_left_out(fault)) => "unreadable",
+            _ if guest
+                .memory()
+                .is_some_and(|memory| memory.is_left_out(fault)) =>
+            {
+                "unreadable"
+            }
             _ => CORRUPT,
         };
         if self.faults.insert((subject, kind)) {
@@ -132,10 +171,21 @@ impl Reporter {
     }
 }
 
-fn alert(Violation { kind, deed, old, new }: &Violation, culprit: &Culprit) -> Finding {
+fn alert(
+    Violation {
+        kind,
+        deed,
+        old,
+        new,
+    }: &Violation,
+    culprit: &Culprit,
+) -> Finding {
     let mut message = format!("{} {deed}", culprit.place());
     if let Some((old, new)) = old.as_ref().zip(new.as_ref()) {
         message += &format!(": {old} -> {new}");
     }
-    culprit.finding(kind.into(), Severity::Alert, message).with("old", old.clone()).with("new", new.clone())
+    culprit
+        .finding(kind.into(), Severity::Alert, message)
+        .with("old", old.clone())
+        .with("new", new.clone())
 }

@@ -12,7 +12,8 @@ use crate::stack::Calls;
 use crate::violation::Violation;
 use crate::watched::Watched;
 
-/// The kernel's own paths are short, and a longer search could find one that was merely interrupted.
+/// The kernel's own paths are short, and a longer search could find one that was merely
+/// interrupted.
 const LONGEST_PATH: usize = 10;
 
 pub struct Scene<'a> {
@@ -41,7 +42,8 @@ impl<'a> Scene<'a> {
         policy: &'a Policy,
         watched: &'a mut Watched,
     ) -> Self {
-        let (at, pc) = (guest.at, Some(VirtAddr(guest.cpu.rip)));
+        let at = guest.at;
+        let pc = Some(VirtAddr(guest.cpu.rip));
         Self {
             guest,
             memory,
@@ -60,16 +62,24 @@ impl<'a> Scene<'a> {
     /// Some events come after the instruction that they tell of.
     pub fn of(self, event: &Event) -> Self {
         match *event {
-            Event::StrayReturn(step, _) | Event::SystemRegisters(step, _) | Event::Access(Some(step), _) => {
-                Self { at: self.at - step.count, pc: Some(step.pc()), ..self }
-            }
+            Event::StrayReturn(step, _)
+            | Event::SystemRegisters(step, _)
+            | Event::Access(Some(step), _) => Self {
+                at: self.at - step.count,
+                pc: Some(step.pc()),
+                ..self
+            },
             Event::Access(None, _) => Self { pc: None, ..self },
             _ => self,
         }
     }
 
     /// Between two of the kernel's symbols.
-    pub fn section(&self, start: &'static str, end: &'static str) -> Result<Range<VirtAddr>, Fault> {
+    pub fn section(
+        &self,
+        start: &'static str,
+        end: &'static str,
+    ) -> Result<Range<VirtAddr>, Fault> {
         Ok(self.memory.linux().variable(start)?..self.memory.linux().variable(end)?)
     }
 
@@ -79,7 +89,9 @@ impl<'a> Scene<'a> {
     }
 
     pub fn frames(&self) -> impl Iterator<Item = VirtAddr> {
-        self.pc.into_iter().flat_map(|pc| self.frames_from(pc, VirtAddr(self.guest.cpu.gpr[RSP])))
+        self.pc
+            .into_iter()
+            .flat_map(|pc| self.frames_from(pc, VirtAddr(self.guest.cpu.gpr[RSP])))
     }
 
     fn frames_from(&self, pc: VirtAddr, stack_pointer: VirtAddr) -> impl Iterator<Item = VirtAddr> {
@@ -89,7 +101,10 @@ impl<'a> Scene<'a> {
     /// Whether one of these functions is at work, through nothing but the kernel's own text.
     pub fn is_within(&self, functions: &[&str]) -> Result<bool, Fault> {
         let text = self.text()?;
-        let own = self.frames().take(LONGEST_PATH).take_while(|frame| text.contains(frame));
+        let own = self
+            .frames()
+            .take(LONGEST_PATH)
+            .take_while(|frame| text.contains(frame));
         Ok(own
             .filter_map(|frame| self.memory.linux().owner(frame))
             .any(|(name, _)| functions.contains(&name)))
@@ -97,7 +112,9 @@ impl<'a> Scene<'a> {
 
     /// An address with its symbol, if it has one.
     pub fn name(&self, address: VirtAddr) -> String {
-        self.guest.symbolize(address).map_or_else(|| address.to_string(), |location| location.to_string())
+        self.guest
+            .symbolize(address)
+            .map_or_else(|| address.to_string(), |location| location.to_string())
     }
 
     pub fn culprit(&self) -> Culprit {
@@ -107,7 +124,11 @@ impl<'a> Scene<'a> {
     /// The code that an exception stopped, given the `pt_regs` that the kernel saved for it.
     pub fn culprit_of_exception(&self, registers: VirtAddr) -> Result<Culprit, Fault> {
         let saved = self.memory.saved_registers(registers)?;
-        Ok(Culprit::new(self.at, self.guest, self.frames_from(VirtAddr(saved.rip), VirtAddr(saved.gpr[RSP]))))
+        Ok(Culprit::new(
+            self.at,
+            self.guest,
+            self.frames_from(VirtAddr(saved.rip), VirtAddr(saved.gpr[RSP])),
+        ))
     }
 
     pub fn accuse(&mut self, violation: Violation) {

@@ -33,7 +33,13 @@ impl Calls {
     }
 
     /// Vouches for all that is on a stack, for the calls that were made before the replay began.
-    pub fn inherit(&mut self, memory: &Memory, guest: &Guest, from: VirtAddr, end: Option<VirtAddr>) {
+    pub fn inherit(
+        &mut self,
+        memory: &Memory,
+        guest: &Guest,
+        from: VirtAddr,
+        end: Option<VirtAddr>,
+    ) {
         let code = words(memory, guest, from, end).filter(|&(_, word)| word.0 >= CODE);
         code.for_each(|(slot, address)| self.vouch(slot, address));
     }
@@ -54,19 +60,25 @@ impl Calls {
         guest: &'a Guest,
         top: VirtAddr,
     ) -> impl Iterator<Item = VirtAddr> + 'a {
-        let own = memory.current().and_then(|task| task.stack()).unwrap_or_default();
+        let own = memory
+            .current()
+            .and_then(|task| task.stack())
+            .unwrap_or_default();
         let on_own = own.contains(&top);
         let first = words(memory, guest, top, on_own.then_some(own.end));
         // The last word of the interrupt stack says where the task's own was left.
-        let second = iter::once_with(move || words(memory, guest, top, None).last().filter(|_| !on_own))
-            .flatten()
-            .filter(move |(_, left)| (own.start..own.end).contains(left))
-            .flat_map(move |(_, left)| words(memory, guest, left, Some(own.end)));
+        let second =
+            iter::once_with(move || words(memory, guest, top, None).last().filter(|_| !on_own))
+                .flatten()
+                .filter(move |(_, left)| (own.start..own.end).contains(left))
+                .flat_map(move |(_, left)| words(memory, guest, left, Some(own.end)));
         // An inherited word may just as well point to data, or to the very start of a function.
         let inside = |word| {
             let linux = memory.linux();
             linux.variable("_etext").is_ok_and(|end| word < end)
-                && linux.owner(word).is_some_and(|(_, extent)| extent.start != word)
+                && linux
+                    .owner(word)
+                    .is_some_and(|(_, extent)| extent.start != word)
         };
         first.chain(second).filter_map(move |(slot, word)| {
             let called = guest.ram.ledger.get(slot, 8) == Some(word);

@@ -3,7 +3,9 @@
 use reprise_pass::Access;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
@@ -36,24 +38,47 @@ pub struct Violation {
 
 impl Violation {
     pub fn new(kind: Kind, deed: impl Into<String>) -> Self {
-        Self { kind, deed: deed.into(), old: None, new: None }
+        Self {
+            kind,
+            deed: deed.into(),
+            old: None,
+            new: None,
+        }
     }
 
     pub fn changing(self, old: impl Into<Option<u64>>, new: u64) -> Self {
-        Self { old: old.into().map(|old| format!("{old:#x}")), new: Some(format!("{new:#x}")), ..self }
+        Self {
+            old: old.into().map(|old| format!("{old:#x}")),
+            new: Some(format!("{new:#x}")),
+            ..self
+        }
     }
 
     pub fn storing(self, store: &Access) -> Self {
-        Self { old: store.replaced.as_deref().map(show), new: Some(show(&store.data)), ..self }
+        Self {
+            old: store.replaced.as_deref().map(show),
+            new: Some(show(&store.data)),
+            ..self
+        }
     }
 }
 
 /// A word shows as a number, and anything longer as its bytes in order.
 fn show(bytes: &[u8]) -> String {
     match bytes.len() {
-        ..=8 => format!("{:#x}", bytes.iter().rev().fold(0u64, |word, &byte| word << 8 | u64::from(byte))),
+        ..=8 => format!(
+            "{:#x}",
+            bytes
+                .iter()
+                .rev()
+                .fold(0u64, |word, &byte| word << 8 | u64::from(byte))
+        ),
         length => {
-            let shown: Vec<_> = bytes.iter().take(BYTES_SHOWN).map(|byte| format!("{byte:02x}")).collect();
+            let shown: Vec<_> = bytes
+                .iter()
+                .take(BYTES_SHOWN)
+                .map(|byte| format!("{byte:02x}"))
+                .collect();
             shown.join(" ") + if length > BYTES_SHOWN { " ..." } else { "" }
         }
     }

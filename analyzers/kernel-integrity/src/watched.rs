@@ -1,7 +1,7 @@
 //! Which processes the policy watches.
 //!
-//! A process is watched from when one of its threads first fits an entry, whatever it then calls itself. So are the
-//! children that it makes from then on.
+//! A process is watched from when one of its threads first fits an entry, whatever it then calls
+//! itself. So are the children that it makes from then on.
 
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{Fault, Finding, Task, VirtAddr};
@@ -15,7 +15,8 @@ pub struct Watched {
     threads: FxHashSet<VirtAddr>,
     /// The start time of each process, by its ID. That is how it is known again after a gap.
     processes: FxHashMap<u32, u64>,
-    /// The places in the policy of the entries that no process has fitted. `None` until tasks have been read.
+    /// The places in the policy of the entries that no process has fitted. `None` until tasks have
+    /// been read.
     unmatched: Option<Vec<usize>>,
 }
 
@@ -23,7 +24,8 @@ impl Watched {
     /// Takes all the threads that there are, as the replay begins or resumes.
     pub fn start(&mut self, threads: &[TaskStruct], policy: &Policy) -> Result<(), Fault> {
         self.threads.clear();
-        self.unmatched.get_or_insert_with(|| (0..policy.watch.len()).collect());
+        self.unmatched
+            .get_or_insert_with(|| (0..policy.watch.len()).collect());
         for &thread in threads {
             let task = thread.describe()?;
             if let Some(&start_time) = self.processes.get(&task.pid)
@@ -36,19 +38,33 @@ impl Watched {
         Ok(())
     }
 
-    /// Watches a thread's process if `task`, which is what the thread is or is about to be, fits an entry.
-    pub fn consider(&mut self, thread: TaskStruct, task: &Task, policy: &Policy) -> Result<(), Fault> {
+    /// Watches a thread's process if `task`, which is what the thread is or is about to be, fits an
+    /// entry.
+    pub fn consider(
+        &mut self,
+        thread: TaskStruct,
+        task: &Task,
+        policy: &Policy,
+    ) -> Result<(), Fault> {
         if let Some(unmatched) = &mut self.unmatched {
             unmatched.retain(|&place| !policy.watch[place].is(task));
         }
-        if policy.watch.iter().any(|process| process.is(task)) && !self.threads.contains(&thread.address) {
+        if policy.watch.iter().any(|process| process.is(task))
+            && !self.threads.contains(&thread.address)
+        {
             self.add(thread)?;
-            self.threads.extend(thread.threads()?.iter().map(|thread| thread.address));
+            self.threads
+                .extend(thread.threads()?.iter().map(|thread| thread.address));
         }
         Ok(())
     }
 
-    pub fn fork(&mut self, parent: TaskStruct, child: TaskStruct, policy: &Policy) -> Result<(), Fault> {
+    pub fn fork(
+        &mut self,
+        parent: TaskStruct,
+        child: TaskStruct,
+        policy: &Policy,
+    ) -> Result<(), Fault> {
         // An earlier task may have been in the same place.
         self.threads.remove(&child.address);
         if self.contains(parent)? {
@@ -59,7 +75,8 @@ impl Watched {
 
     fn add(&mut self, thread: TaskStruct) -> Result<(), Fault> {
         self.threads.insert(thread.address);
-        self.processes.insert(thread.describe()?.pid, thread.leader()?.start_time()?);
+        self.processes
+            .insert(thread.describe()?.pid, thread.leader()?.start_time()?);
         Ok(())
     }
 

@@ -1,11 +1,13 @@
 //! The `cost` pass: the time and memory that a challenge set spends on a contest session.
 //!
-//! Time is counted in instructions, the kernel's included, so it is the same in every replay. It ends with the
-//! set's last transfer of data, since many services spin at the end of their input.
+//! Time is counted in instructions, the kernel's included, so it is the same in every replay. It
+//! ends with the set's last transfer of data, since many services spin at the end of their input.
 
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions};
+use reprise_pass::{
+    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions,
+};
 
 pub const PASS: PassInfo = PassInfo {
     name: "cost",
@@ -13,7 +15,10 @@ pub const PASS: PassInfo = PassInfo {
     vets: false,
     options: |none| none,
     new: |linux, _| {
-        Box::new(Cost { in_contest: linux.is_some_and(|linux| linux.in_contest), ..Cost::default() })
+        Box::new(Cost {
+            in_contest: linux.is_some_and(|linux| linux.in_contest),
+            ..Cost::default()
+        })
     },
 };
 
@@ -41,7 +46,12 @@ impl Pass for Cost {
 
     fn subscriptions(&self) -> Subscriptions {
         let all = self.in_contest;
-        Subscriptions { system_calls: all, switches: all, lives: all, ..Subscriptions::default() }
+        Subscriptions {
+            system_calls: all,
+            switches: all,
+            lives: all,
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
@@ -49,16 +59,35 @@ impl Pass for Cost {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let Self { served, resident, faults, fault, .. } =
-            std::mem::replace(self, Self { in_contest: self.in_contest, ..Self::default() });
+        let Self {
+            served,
+            resident,
+            faults,
+            fault,
+            ..
+        } = std::mem::replace(
+            self,
+            Self {
+                in_contest: self.in_contest,
+                ..Self::default()
+            },
+        );
         if let Some(fault) = fault {
-            findings.report(Finding::unreadable(guest.at, "the session's cost is not known", fault));
+            findings.report(Finding::unreadable(
+                guest.at,
+                "the session's cost is not known",
+                fault,
+            ));
         } else if self.in_contest {
-            let message =
-                format!("the set ran {served} instructions, held {resident} kB and had {faults} page faults");
+            let message = format!(
+                "the set ran {served} instructions, held {resident} kB and had {faults} page faults"
+            );
             let finding = Finding::new("cost", Severity::Info, guest.at, message);
             findings.report(
-                finding.with("instructions", served).with("resident", resident).with("faults", faults),
+                finding
+                    .with("instructions", served)
+                    .with("resident", resident)
+                    .with("faults", faults),
             );
         }
     }
@@ -66,7 +95,9 @@ impl Pass for Cost {
 
 impl Cost {
     fn note(&mut self, event: &Event, guest: &Guest) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else { return Ok(()) };
+        let Some(memory) = guest.memory() else {
+            return Ok(());
+        };
         let runs_on = is_challenge(match *event {
             Event::Switch(next) => TaskStruct::at(&memory, next?.address),
             _ => memory.current()?,

@@ -1,6 +1,8 @@
-//! The small passes, which list what happened and judge nothing. Each is a module, and none imports another.
+//! The small passes, which list what happened and judge nothing. Each is a module, and none imports
+//! another.
 //!
-//! `files` is behind `reprise export files`, and `missing` behind the advice that `reprise record` gives.
+//! `files` is behind `reprise export files`, and `missing` behind the advice that `reprise record`
+//! gives.
 #![forbid(unsafe_code)]
 
 pub mod calls;

@@ -1,7 +1,7 @@
 //! The `programs` pass: each program and library that was mapped executable in a process that ran.
 //!
-//! It reads their symbols, those of the kernel's modules, and the page tables of every process. A pack
-//! keeps what this pass reads, and so other passes find those there. It judges nothing.
+//! It reads their symbols, those of the kernel's modules, and the page tables of every process. A
+//! pack keeps what this pass reads, and so other passes find those there. It judges nothing.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash};
@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use reprise_pass::structures::{Module, Structure, VmArea};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Program, Severity, Subscriptions,
-    VirtAddr,
+    Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Program, Severity,
+    Subscriptions, VirtAddr,
 };
 
 pub const PASS: PassInfo = PassInfo {
@@ -39,22 +39,35 @@ impl Pass for Programs {
 
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.mapped.into_iter().collect();
-        Subscriptions { returns_to_user: true, addresses, ..Subscriptions::default() }
+        Subscriptions {
+            returns_to_user: true,
+            addresses,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let symbols =
-            memory.modules().and_then(|modules| modules.into_iter().try_for_each(Module::read_symbols));
-        let faults =
-            [memory.page_tables().err(), symbols.err(), self.mapped.ok_or(Fault::Unknown(MAPPED)).err()];
-        faults.into_iter().flatten().for_each(|fault| self.report(Err(fault), guest, findings));
+        let symbols = memory
+            .modules()
+            .and_then(|modules| modules.into_iter().try_for_each(Module::read_symbols));
+        let faults = [
+            memory.page_tables().err(),
+            symbols.err(),
+            self.mapped.ok_or(Fault::Unknown(MAPPED)).err(),
+        ];
+        faults
+            .into_iter()
+            .flatten()
+            .for_each(|fault| self.report(Err(fault), guest, findings));
         self.searched = Seen::default();
         self.observe(&Event::ReturnToUser, guest, findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Some(memory) = &guest.memory() else { return };
+        let Some(memory) = &guest.memory() else {
+            return;
+        };
         let mappings = match event {
             Event::Address(_) => Ok(vec![VmArea::at(memory, VirtAddr(guest.argument(0)))]),
             _ => self.unsearched(memory),
@@ -78,7 +91,12 @@ impl Pass for Programs {
 impl Programs {
     fn new(linux: Option<&Linux>) -> Self {
         let mapped = linux.and_then(|linux| linux.symbol(MAPPED));
-        Self { mapped, searched: Seen::default(), files: Seen::default(), reported: Seen::default() }
+        Self {
+            mapped,
+            searched: Seen::default(),
+            files: Seen::default(),
+            reported: Seen::default(),
+        }
     }
 
     fn unsearched<'a>(&mut self, memory: &'a Memory) -> Result<Vec<VmArea<'a>>, Fault> {
@@ -100,8 +118,9 @@ impl Programs {
     }
 
     fn report(&mut self, found: Result<Finding, Fault>, guest: &Guest, findings: &mut Findings) {
-        let finding =
-            found.unwrap_or_else(|fault| Finding::unreadable(guest.at, "some programs may be missed", fault));
+        let finding = found.unwrap_or_else(|fault| {
+            Finding::unreadable(guest.at, "some programs may be missed", fault)
+        });
         if self.reported.insert(&finding.message) {
             findings.report(finding.of(guest.task().as_ref()));
         }
@@ -113,13 +132,23 @@ fn describe(path: String, program: Result<Rc<Program>, Fault>, at: u64) -> Findi
         Ok(program) => (program.build_id.as_deref().map(hex), program.symbol_count()),
         Err(Fault::NotElf) => (None, 0),
         Err(fault) => {
-            return Finding::unreadable(at, &format!("the symbols of {path} cannot be read"), fault)
-                .with("path", path);
+            return Finding::unreadable(
+                at,
+                &format!("the symbols of {path} cannot be read"),
+                fault,
+            )
+            .with("path", path);
         }
     };
-    let message = format!("{path} (build ID: {}, symbols: {symbols})", id.as_deref().unwrap_or("none"));
+    let message = format!(
+        "{path} (build ID: {}, symbols: {symbols})",
+        id.as_deref().unwrap_or("none")
+    );
     let finding = Finding::new("program", Severity::Info, at, message);
-    finding.with("path", path).with("build_id", id).with("symbols", symbols)
+    finding
+        .with("path", path)
+        .with("build_id", id)
+        .with("symbols", symbols)
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -1,7 +1,8 @@
 //! The `timeline` pass: when each process and connection begins and ends.
 //!
-//! It costs next to nothing, so it can run on every trace of an event, for the report to draw. Both ends of
-//! a span have its number. They are reported apart, so that a replay that is cut short keeps the first.
+//! It costs next to nothing, so it can run on every trace of an event, for the report to draw. Both
+//! ends of a span have its number. They are reported apart, so that a replay that is cut short
+//! keeps the first.
 
 use std::collections::HashMap;
 
@@ -57,7 +58,12 @@ impl Pass for Timeline {
 
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.set_state.iter().copied().collect();
-        Subscriptions { lives: true, system_calls: self.in_contest, addresses, ..Subscriptions::default() }
+        Subscriptions {
+            lives: true,
+            system_calls: self.in_contest,
+            addresses,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -66,7 +72,8 @@ impl Pass for Timeline {
             self.check(Err(Fault::Unknown(SET_STATE)), guest.at, findings);
         }
         let listed = memory.processes().and_then(|all| {
-            all.into_iter().try_for_each(|process| self.begin_process(process, guest.at, findings))
+            all.into_iter()
+                .try_for_each(|process| self.begin_process(process, guest.at, findings))
         });
         self.check(listed, guest.at, findings);
     }
@@ -74,7 +81,9 @@ impl Pass for Timeline {
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
         let noted = match *event {
-            Event::Life(life) => life.and_then(|life| self.note_life(life, &memory, guest.at, findings)),
+            Event::Life(life) => {
+                life.and_then(|life| self.note_life(life, &memory, guest.at, findings))
+            }
             Event::Address(_) => self.note_socket(guest, &memory, findings),
             Event::SystemCall(call) => self.note_call(call, &memory, findings),
             _ => Ok(()),
@@ -93,8 +102,14 @@ impl Pass for Timeline {
 
 impl Timeline {
     fn new(linux: Option<&Linux>) -> Self {
-        let set_state = linux.map(|linux| linux.entries(SET_STATE)).unwrap_or_default();
-        Self { set_state, in_contest: linux.is_some_and(|linux| linux.in_contest), ..Self::default() }
+        let set_state = linux
+            .map(|linux| linux.entries(SET_STATE))
+            .unwrap_or_default();
+        Self {
+            set_state,
+            in_contest: linux.is_some_and(|linux| linux.in_contest),
+            ..Self::default()
+        }
     }
 
     fn check(&mut self, noted: Result<(), Fault>, at: u64, findings: &mut Findings) {
@@ -116,8 +131,16 @@ impl Timeline {
         if OPEN.allows(self.open.len() + 1) {
             self.open.insert(subject, self.spans);
         }
-        let kind = if let Subject::Process(_) = subject { "process" } else { "connection" };
-        findings.report(Finding::new(kind, Severity::Info, at, message).of(task).with("span", self.spans));
+        let kind = if let Subject::Process(_) = subject {
+            "process"
+        } else {
+            "connection"
+        };
+        findings.report(
+            Finding::new(kind, Severity::Info, at, message)
+                .of(task)
+                .with("span", self.spans),
+        );
     }
 
     fn end(
@@ -128,13 +151,26 @@ impl Timeline {
         message: String,
         findings: &mut Findings,
     ) {
-        let kind = if let Subject::Process(_) = subject { "process-end" } else { "connection-end" };
+        let kind = if let Subject::Process(_) = subject {
+            "process-end"
+        } else {
+            "connection-end"
+        };
         if let Some(span) = self.open.remove(&subject) {
-            findings.report(Finding::new(kind, Severity::Info, at, message).of(task).with("span", span));
+            findings.report(
+                Finding::new(kind, Severity::Info, at, message)
+                    .of(task)
+                    .with("span", span),
+            );
         }
     }
 
-    fn begin_process(&mut self, process: TaskStruct, at: u64, findings: &mut Findings) -> Result<(), Fault> {
+    fn begin_process(
+        &mut self,
+        process: TaskStruct,
+        at: u64,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
         let task = process.describe()?;
         if task.pid == task.tid && !process.is_kernel_thread()? {
             self.begin(
@@ -156,28 +192,49 @@ impl Timeline {
         findings: &mut Findings,
     ) -> Result<(), Fault> {
         match *life {
-            Life::Fork { child } => self.begin_process(TaskStruct::at(memory, child), at, findings)?,
+            Life::Fork { child } => {
+                self.begin_process(TaskStruct::at(memory, child), at, findings)?
+            }
             Life::Exec => {
                 let task = memory.current()?.describe()?;
                 if let Some(&span) = self.open.get(&Subject::Process(task.pid)) {
-                    let renamed =
-                        Finding::new("exec", Severity::Info, at, format!("{} {}", task.pid, task.comm));
+                    let renamed = Finding::new(
+                        "exec",
+                        Severity::Info,
+                        at,
+                        format!("{} {}", task.pid, task.comm),
+                    );
                     findings.report(renamed.of(Some(&task)).with("span", span));
                 }
             }
             Life::Exit { status, last: true } => {
                 let task = memory.current()?.describe()?;
                 let message = format!("{} {}, {status}", task.pid, task.comm);
-                self.end(Subject::Process(task.pid), at, Some(&task), message, findings);
+                self.end(
+                    Subject::Process(task.pid),
+                    at,
+                    Some(&task),
+                    message,
+                    findings,
+                );
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn note_socket(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) -> Result<(), Fault> {
+    fn note_socket(
+        &mut self,
+        guest: &Guest,
+        memory: &Memory,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
         let socket = VirtAddr(guest.argument(0));
-        let name = || Sock::at(memory, socket).describe().map(|socket| socket.to_string());
+        let name = || {
+            Sock::at(memory, socket)
+                .describe()
+                .map(|socket| socket.to_string())
+        };
         match guest.argument(1) as u32 {
             ESTABLISHED => self.begin(Subject::Socket(socket), guest.at, None, name()?, findings),
             CLOSED => self.end(Subject::Socket(socket), guest.at, None, name()?, findings),

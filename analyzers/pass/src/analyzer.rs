@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use reprise_introspect::{Kernel, Linux};
 use reprise_linux::KernelNotes;
-use reprise_replayer::{Backend, Cause, Progress, ReplayError, Replayer, Report, Reviewer, Verdict};
+use reprise_replayer::{
+    Backend, Cause, Progress, ReplayError, Replayer, Report, Reviewer, Verdict,
+};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
@@ -22,7 +24,10 @@ pub struct Kernels(Mutex<HashMap<ImageId, Arc<Kernel>>>);
 /// The bytes of the [`KernelNotes`] for a trace, or why there are none.
 pub fn kernel_notes(trace: &Trace, store: &Store) -> Result<Vec<u8>, String> {
     match trace.header.pack {
-        Some(_) => trace.kernel_notes().map_err(text)?.ok_or("the pack holds nothing of its kernel".into()),
+        Some(_) => trace
+            .kernel_notes()
+            .map_err(text)?
+            .ok_or("the pack holds nothing of its kernel".into()),
         None => KernelNotes::stored(store, trace.header.kernel.hash).map_err(text),
     }
 }
@@ -35,15 +40,27 @@ impl Kernels {
     /// What is known of a trace's kernel, or why nothing is.
     pub fn linux(&self, trace: &Trace, store: &Store) -> Result<Linux, String> {
         // A pack's notes go by their own hash, since it may lie about whose they are.
-        let packed = trace.header.pack.map(|_| kernel_notes(trace, store)).transpose()?;
-        let id = packed.as_deref().map_or(trace.header.kernel.hash, ImageId::of);
-        let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let packed = trace
+            .header
+            .pack
+            .map(|_| kernel_notes(trace, store))
+            .transpose()?;
+        let id = packed
+            .as_deref()
+            .map_or(trace.header.kernel.hash, ImageId::of);
+        let mut known = self
+            .0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
         if !known.contains_key(&id) {
             let bytes = packed.map_or_else(|| kernel_notes(trace, store), Ok)?;
             if known.len() == KERNELS_CACHED {
                 known.clear();
             }
-            known.insert(id, Kernel::new(KernelNotes::from_bytes(&bytes).map_err(text)?));
+            known.insert(
+                id,
+                Kernel::new(KernelNotes::from_bytes(&bytes).map_err(text)?),
+            );
         }
         let linux = Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)?;
         Ok(linux.with_metadata(&trace.header.metadata))
@@ -58,7 +75,11 @@ pub struct Analyzer<'a> {
 
 impl<'a> Analyzer<'a> {
     pub fn new(store: &'a Store, kernels: &'a Kernels, backend: Backend) -> Self {
-        Self { kernels, replayer: Replayer::new(store, backend), options: Options::default() }
+        Self {
+            kernels,
+            replayer: Replayer::new(store, backend),
+            options: Options::default(),
+        }
     }
 
     pub fn with_options(self, options: Options) -> Self {
@@ -85,13 +106,29 @@ impl<'a> Analyzer<'a> {
         sink: Sink,
         replay: impl FnOnce(&mut Replayer, &mut dyn Reviewer) -> T,
     ) -> T {
-        self.with_runner(trace, passes, sink, |replayer, runner| replay(replayer, runner))
+        self.with_runner(trace, passes, sink, |replayer, runner| {
+            replay(replayer, runner)
+        })
     }
 
-    /// Shows a whole trace to a pass that the caller keeps, for what it has gathered. Its findings are dropped.
-    pub fn show(&mut self, trace: &Trace, linux: &Linux, pass: &mut dyn Pass) -> Result<Report, ReplayError> {
-        let findings = &mut Findings { analyzer: REPLAY, sink: &mut |_, _| {}, resubscribe: false };
-        self.replayer.replay(trace, &mut |_, _| Ok(()), &mut Runner::lent(pass, Some(linux), findings))
+    /// Shows a whole trace to a pass that the caller keeps, for what it has gathered. Its findings
+    /// are dropped.
+    pub fn show(
+        &mut self,
+        trace: &Trace,
+        linux: &Linux,
+        pass: &mut dyn Pass,
+    ) -> Result<Report, ReplayError> {
+        let findings = &mut Findings {
+            analyzer: REPLAY,
+            sink: &mut |_, _| {},
+            resubscribe: false,
+        };
+        self.replayer.replay(
+            trace,
+            &mut |_, _| Ok(()),
+            &mut Runner::lent(pass, Some(linux), findings),
+        )
     }
 
     pub fn linux(&self, trace: &Trace) -> Result<Linux, String> {
@@ -114,30 +151,59 @@ impl<'a> Analyzer<'a> {
         });
         replay(
             &mut self.replayer,
-            &mut Runner::new(passes, &self.options, &trace.header, linux.as_ref().ok(), sink),
+            &mut Runner::new(
+                passes,
+                &self.options,
+                &trace.header,
+                linux.as_ref().ok(),
+                sink,
+            ),
         )
     }
 
     /// A replay that falls short of the recorded end is a finding too: it must never look clean.
-    pub fn analyze(&mut self, trace: &Trace, passes: &[PassInfo], sink: Sink) -> Result<Report, ReplayError> {
+    pub fn analyze(
+        &mut self,
+        trace: &Trace,
+        passes: &[PassInfo],
+        sink: Sink,
+    ) -> Result<Report, ReplayError> {
         let (report, last_tasks) = self.with_runner(trace, passes, sink, |replayer, runner| {
-            replayer.review(trace, runner).map(|report| (report, runner.last_tasks.split_off(0)))
+            replayer
+                .review(trace, runner)
+                .map(|report| (report, runner.last_tasks.split_off(0)))
         })?;
         for (index, (divergence, task)) in report.divergences().zip(last_tasks).enumerate() {
-            let kind = if divergence.cause == Cause::Unrecordable { "unrecordable" } else { "diverged" };
+            let kind = if divergence.cause == Cause::Unrecordable {
+                "unrecordable"
+            } else {
+                "diverged"
+            };
             let resumed = report.gaps.get(index).map(|(_, resumed)| resumed);
             let seconds = |nanoseconds| nanoseconds as f64 / 1e9;
-            let finding = Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string())
-                .by(task.as_ref(), divergence.rip)
-                .with("last_verified", divergence.last_verified)
-                .with("seconds", seconds(divergence.time))
-                .with("resumed_at", resumed.map(|resumed| resumed.at))
-                .with("resumed_seconds", resumed.map(|resumed| seconds(resumed.time)));
+            let finding =
+                Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string())
+                    .by(task.as_ref(), divergence.rip)
+                    .with("last_verified", divergence.last_verified)
+                    .with("seconds", seconds(divergence.time))
+                    .with("resumed_at", resumed.map(|resumed| resumed.at))
+                    .with(
+                        "resumed_seconds",
+                        resumed.map(|resumed| seconds(resumed.time)),
+                    );
             sink(REPLAY, finding);
         }
         if let Verdict::Incomplete = report.verdict {
             let message = "the trace stops before the run's end, so the rest is unvetted";
-            sink(REPLAY, Finding::new("incomplete", Severity::Alert, report.instructions, message.into()));
+            sink(
+                REPLAY,
+                Finding::new(
+                    "incomplete",
+                    Severity::Alert,
+                    report.instructions,
+                    message.into(),
+                ),
+            );
         }
         Ok(report)
     }

@@ -43,7 +43,12 @@ impl Causes {
 
     /// Reports how often each cause came again. Call it from [`Pass::finish`](crate::Pass::finish).
     pub fn finish(&mut self, at: u64, findings: &mut Findings) {
-        for Cause { kind, message, repeats } in std::mem::take(&mut self.0).into_values() {
+        for Cause {
+            kind,
+            message,
+            repeats,
+        } in std::mem::take(&mut self.0).into_values()
+        {
             if repeats > 0 {
                 let message = format!("{} times in all: {message}", repeats + 1);
                 let finding = Finding::new("repeats", Severity::Info, at, message);
@@ -62,7 +67,11 @@ impl Causes {
         }
         self.0.insert(
             key,
-            Cause { kind: finding.kind.to_string(), message: finding.message.clone(), repeats: 0 },
+            Cause {
+                kind: finding.kind.to_string(),
+                message: finding.message.clone(),
+                repeats: 0,
+            },
         );
         findings.report(finding);
     }

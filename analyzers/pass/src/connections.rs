@@ -13,8 +13,13 @@ impl Finding {
         severity: Severity,
         more: &str,
     ) -> Finding {
-        let &Connection { session, protocol, ends: [source, destination], bytes: [sent, received], .. } =
-            connection;
+        let &Connection {
+            session,
+            protocol,
+            ends: [source, destination],
+            bytes: [sent, received],
+            ..
+        } = connection;
         let ending = connection.ending().name();
         let message = format!(
             "session {session}: {} {source} to {destination}, {sent} and {received} bytes, {ending}{more}",
@@ -37,7 +42,11 @@ impl Findings<'_> {
     /// Says so if the tracker could not read something. Call it as the replay ends.
     pub fn report_tracker_fault(&mut self, tracker: &mut Tracker) {
         if let Some((at, fault)) = tracker.take_fault() {
-            self.report(Finding::unreadable(at, "some sessions, or calls on them, may be missed", fault));
+            self.report(Finding::unreadable(
+                at,
+                "some sessions, or calls on them, may be missed",
+                fault,
+            ));
         }
     }
 }

@@ -13,7 +13,10 @@ fn missing_start(header: &Header, at: u64) -> Option<String> {
     let is_branch = header.previous.is_some();
     match header.part {
         2 => Some("part 1 of the recording is not among those given".into()),
-        3.. => Some(format!("the recording is taken up at part {}, without the part before", header.part)),
+        3.. => Some(format!(
+            "the recording is taken up at part {}, without the part before",
+            header.part
+        )),
         _ if header.is_window() || header.pack.is_some() && !is_branch && at > 0 => {
             Some("the pack begins after its run did".into())
         }
@@ -23,7 +26,10 @@ fn missing_start(header: &Header, at: u64) -> Option<String> {
 
 /// `unknown` is what the pass [depends on](crate::Pass::depends_on).
 pub(crate) fn at_start(header: &Header, at: u64, pass: &str, unknown: &str) -> Option<Finding> {
-    let message = format!("{}, so {pass} cannot know {unknown}", missing_start(header, at)?);
+    let message = format!(
+        "{}, so {pass} cannot know {unknown}",
+        missing_start(header, at)?
+    );
     Some(Finding::unchecked(KIND, at, message))
 }
 
@@ -33,5 +39,9 @@ pub(crate) fn at_end(ending: Ending, at: u64, pass: &str) -> Option<Finding> {
         Ending::Cut => "the pack ends before its run did",
         _ => return None,
     };
-    Some(Finding::unchecked(KIND, at, format!("{why}, so {pass} has not vetted the rest")))
+    Some(Finding::unchecked(
+        KIND,
+        at,
+        format!("{why}, so {pass} has not vetted the rest"),
+    ))
 }

@@ -27,7 +27,9 @@ pub fn guest_path(text: &str) -> Result<PathBuf, &'static str> {
 impl ProcessFilter {
     /// With no ID or name, it admits all.
     pub fn of(processes: impl IntoIterator<Item = String>) -> Self {
-        Self { process: processes.into_iter().collect() }
+        Self {
+            process: processes.into_iter().collect(),
+        }
     }
 
     pub fn admits(&self, task: Option<&Task>) -> bool {
@@ -38,5 +40,8 @@ impl ProcessFilter {
 
 /// By an ID or a name.
 pub(crate) fn is_named(task: &Task, wanted: &str) -> bool {
-    wanted.parse().is_ok_and(|id| [task.pid, task.tid].contains(&id)) || task.is_called(wanted)
+    wanted
+        .parse()
+        .is_ok_and(|id| [task.pid, task.tid].contains(&id))
+        || task.is_called(wanted)
 }

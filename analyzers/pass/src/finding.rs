@@ -83,13 +83,14 @@ impl Finding {
         }
     }
 
-    /// A warning that a check could not be made in full, which keeps the trace from being called clean.
+    /// A warning that a check could not be made in full, which keeps the trace from being called
+    /// clean.
     pub fn unchecked(kind: &'static str, at: u64, message: String) -> Self {
         Self::new(kind, Severity::Warning, at, message).with(UNCHECKED, true)
     }
 
-    /// One that is [unchecked](Self::unchecked) because the pass could not read what it needed. `loss` says what comes
-    /// of that.
+    /// One that is [unchecked](Self::unchecked) because the pass could not read what it needed.
+    /// `loss` says what comes of that.
     pub fn unreadable(at: u64, loss: &str, cause: impl Display) -> Self {
         Self::unchecked("unreadable", at, format!("{loss}, because {cause}"))
     }
@@ -98,7 +99,8 @@ impl Finding {
         Self::unchecked("limit", at, Exceeded(limit).to_string()).with("limit", limit.name)
     }
 
-    /// Whether this analyzer has found something with it. The replay's own alerts say only that it fell short.
+    /// Whether this analyzer has found something with it. The replay's own alerts say only that it
+    /// fell short.
     pub fn is_alert_of(&self, analyzer: &str) -> bool {
         self.severity == Severity::Alert && analyzer != REPLAY && !self.is_unchecked()
     }
@@ -107,7 +109,8 @@ impl Finding {
         self.severity > Severity::Info && self.details.get(UNCHECKED) == Some(&Value::Bool(true))
     }
 
-    /// The message, without the lines that explain a divergence. Any other line break in it is the guest's.
+    /// The message, without the lines that explain a divergence. Any other line break in it is the
+    /// guest's.
     pub fn headline(&self) -> &str {
         match &*self.kind {
             "diverged" | "unrecordable" => self.message.lines().next().unwrap_or_default(),
@@ -116,14 +119,23 @@ impl Finding {
     }
 
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
-        Self { pc: Some(pc.0), ..self.of(task) }
+        Self {
+            pc: Some(pc.0),
+            ..self.of(task)
+        }
     }
 
     /// For a finding about a task, and about no one instruction.
     pub fn of(self, task: Option<&Task>) -> Self {
-        let (pid, tid, comm) =
-            (task.map(|task| task.pid), task.map(|task| task.tid), task.map(|task| task.comm.clone()));
-        Self { pid, tid, comm, ..self }
+        let pid = task.map(|task| task.pid);
+        let tid = task.map(|task| task.tid);
+        let comm = task.map(|task| task.comm.clone());
+        Self {
+            pid,
+            tid,
+            comm,
+            ..self
+        }
     }
 
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
@@ -141,6 +153,9 @@ impl Finding {
     }
 
     pub fn attach(self, name: String, bytes: Vec<u8>) -> Self {
-        Self { attachment: Some(Attachment { name, bytes }.into()), ..self }
+        Self {
+            attachment: Some(Attachment { name, bytes }.into()),
+            ..self
+        }
     }
 }

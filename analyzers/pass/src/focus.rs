@@ -1,6 +1,8 @@
 //! Single-stepping the part of a run that the user chose. The rest goes at full speed.
 
-use crate::{At, Event, Executed, Finding, Findings, Guest, ProcessFilter, Rings, Subscriptions, Task};
+use crate::{
+    At, Event, Executed, Finding, Findings, Guest, ProcessFilter, Rings, Subscriptions, Task,
+};
 
 /// Options for passes to flatten into their own.
 #[derive(Clone, Debug, clap::Args)]
@@ -52,7 +54,12 @@ pub struct Focus {
 
 impl Focus {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, window: Window::Ahead, task: None, stepped: false }
+        Self {
+            scope,
+            window: Window::Ahead,
+            task: None,
+            stepped: false,
+        }
     }
 
     pub fn subscriptions(&self) -> Subscriptions {
@@ -97,8 +104,11 @@ impl Focus {
                 self.stepped = true;
                 return Some(step);
             }
-            Event::Wake if self.window == Window::Ahead && self.scope.to != Some(self.scope.start()) => {
-                (self.window, self.task) = (Window::Open, guest.task())
+            Event::Wake
+                if self.window == Window::Ahead && self.scope.to != Some(self.scope.start()) =>
+            {
+                self.window = Window::Open;
+                self.task = guest.task();
             }
             Event::Wake => self.window = Window::Past,
             Event::Switch(next) => self.task = next.ok().cloned(),
@@ -118,8 +128,7 @@ impl Focus {
     /// Warns if no instruction has been in scope, since that looks the same as finding nothing.
     pub fn finish(&self, guest: &Guest, findings: &mut Findings) {
         if !self.stepped {
-            let message =
-                "no instruction up to here is among those chosen by --from, --to, --process and --mode";
+            let message = "no instruction up to here is among those chosen by --from, --to, --process and --mode";
             findings.report(Finding::unchecked("out-of-scope", guest.at, message.into()));
         }
     }

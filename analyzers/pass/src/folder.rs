@@ -1,4 +1,5 @@
-//! Keeping the files that findings carry. A pass only suggests their names, which may be the guest's.
+//! Keeping the files that findings carry. A pass only suggests their names, which may be the
+//! guest's.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -33,17 +34,27 @@ impl Folder {
     /// Says now what would go wrong later, after much work.
     pub fn check(&self, traces: &[PathBuf]) -> io::Result<()> {
         let mut owners = HashMap::new();
-        for (trace, shelf) in traces.iter().filter_map(|trace| Some((trace, self.shelf(trace)?.path))) {
+        for (trace, shelf) in traces
+            .iter()
+            .filter_map(|trace| Some((trace, self.shelf(trace)?.path)))
+        {
             let name = shelf.display();
             let problem = match owners.insert(shelf.clone(), trace) {
                 Some(other) => {
                     let [other, trace] = [other, trace].map(|path| path.display());
                     format!("the files of {other} and of {trace} would share {name}; rename one")
                 }
-                None if shelf.ancestors().any(|path| path.exists() && !path.is_dir()) => {
+                None if shelf
+                    .ancestors()
+                    .any(|path| path.exists() && !path.is_dir()) =>
+                {
                     format!("cannot make the folder {name}, because a file is in the way")
                 }
-                None if !self.force && shelf.read_dir().is_ok_and(|mut files| files.next().is_some()) => {
+                None if !self.force
+                    && shelf
+                        .read_dir()
+                        .is_ok_and(|mut files| files.next().is_some()) =>
+                {
                     format!("{name} is not empty; give --force to replace files in it")
                 }
                 None => continue,
@@ -55,18 +66,28 @@ impl Folder {
 
     /// There is none unless the user named a folder.
     pub fn shelf(&self, trace: &Path) -> Option<TraceFolder> {
-        let name = trace.file_stem().filter(|&stem| stem != "." && stem != "..").unwrap_or("trace".as_ref());
-        Some(TraceFolder { path: self.output.as_ref()?.join(name), force: self.force, count: 0 })
+        let name = trace
+            .file_stem()
+            .filter(|&stem| stem != "." && stem != "..")
+            .unwrap_or("trace".as_ref());
+        Some(TraceFolder {
+            path: self.output.as_ref()?.join(name),
+            force: self.force,
+            count: 0,
+        })
     }
 }
 
 impl TraceFolder {
     /// Writes the file that a finding carries, if it does, and has the finding say where.
     pub fn keep(&mut self, finding: &mut Finding) -> io::Result<()> {
-        let Some(attachment) = finding.attachment.take() else { return Ok(()) };
+        let Some(attachment) = finding.attachment.take() else {
+            return Ok(());
+        };
         self.count += 1;
         let name = format!("{:04}-{}", self.count, harmless(&attachment.name));
-        self.write(&name, &attachment.bytes).map_err(|error| self.explain(&name, error))?;
+        self.write(&name, &attachment.bytes)
+            .map_err(|error| self.explain(&name, error))?;
         finding.message += &format!(": {}", self.path.join(&name).display());
         finding.details.insert("file".into(), name.into());
         Ok(())
@@ -81,20 +102,28 @@ impl TraceFolder {
 
     /// For a file that is of use while it grows.
     pub fn create(&self, name: &str) -> io::Result<File> {
-        let create = |()| reprise_base::fs::create(&self.path.join(name), Existing::replace_if(self.force));
+        let create =
+            |()| reprise_base::fs::create(&self.path.join(name), Existing::replace_if(self.force));
         reprise_base::fs::create_folder(&self.path)
             .and_then(create)
             .map_err(|error| self.explain(name, error))
     }
 
     fn explain(&self, name: &str, error: io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.join(name).display()))
+        io::Error::new(
+            error.kind(),
+            format!("cannot write {}: {error}", self.path.join(name).display()),
+        )
     }
 }
 
-/// One part of a path, that means nothing to a shell or a terminal. Its end is kept, for the extension.
+/// One part of a path, that means nothing to a shell or a terminal. Its end is kept, for the
+/// extension.
 fn harmless(name: &str) -> String {
     let plain = |letter: char| letter.is_ascii_alphanumeric() || "._+-".contains(letter);
-    let name: String = name.chars().map(|letter| if plain(letter) { letter } else { '_' }).collect();
+    let name: String = name
+        .chars()
+        .map(|letter| if plain(letter) { letter } else { '_' })
+        .collect();
     name[name.len().saturating_sub(NAME_SHOWN)..].into()
 }

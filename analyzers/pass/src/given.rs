@@ -17,13 +17,16 @@ const FILE_MIB: u64 = 256;
 pub type Given = BTreeMap<String, Vec<String>>;
 
 fn takes(option: &Arg, value_name: &str) -> bool {
-    option.get_value_names().is_some_and(|names| names == [value_name])
+    option
+        .get_value_names()
+        .is_some_and(|names| names == [value_name])
 }
 
 fn flag(option: &Arg) -> String {
-    option
-        .get_long()
-        .map_or_else(|| format!("-{}", option.get_short().unwrap_or('-')), |long| format!("--{long}"))
+    option.get_long().map_or_else(
+        || format!("-{}", option.get_short().unwrap_or('-')),
+        |long| format!("--{long}"),
+    )
 }
 
 /// Single quotes leave a regular expression as it is, where `shlex` would double its backslashes.
@@ -38,13 +41,17 @@ fn quoted(word: &str) -> String {
 
 fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
     match value.to_str() {
-        _ if takes(option, "DIR") => Err(io::Error::other("a database keeps findings, and no files")),
+        _ if takes(option, "DIR") => {
+            Err(io::Error::other("a database keeps findings, and no files"))
+        }
         // Its parser has had all that a pipe held.
         _ if takes(option, "FILE") && !Path::new(value).is_file() => {
             Err(io::Error::other("it is no plain file"))
         }
         _ if takes(option, "FILE") => reprise_base::text(value, FILE_MIB),
-        text => text.map(String::from).ok_or(io::Error::other("it is not UTF-8")),
+        text => text
+            .map(String::from)
+            .ok_or(io::Error::other("it is not UTF-8")),
     }
 }
 
@@ -53,7 +60,10 @@ impl Options {
     pub fn given(&self, pass: &PassInfo) -> Result<Given, String> {
         let mut given = Given::new();
         for (option, values) in self.raw(pass) {
-            let values = values.into_iter().map(|value| text(&option, value)).collect::<io::Result<_>>();
+            let values = values
+                .into_iter()
+                .map(|value| text(&option, value))
+                .collect::<io::Result<_>>();
             let refuse = |why| format!("{} cannot go with --db or --queue: {why}", flag(&option));
             given.insert(flag(&option), values.map_err(refuse)?);
         }
@@ -76,21 +86,31 @@ impl Options {
 
     /// Each option of the pass that the user gave, with its values.
     fn raw(&self, pass: &PassInfo) -> Vec<(Arg, Vec<&OsStr>)> {
-        let Some(matches) = &self.matches else { return Vec::new() };
+        let Some(matches) = &self.matches else {
+            return Vec::new();
+        };
         let with_values = |option: &Arg| {
             let id = option.get_id().as_str();
-            let values =
-                matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
+            let values = matches
+                .get_raw(id)
+                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
             Some((option.clone(), values.collect()))
         };
-        declared(pass).get_arguments().filter_map(with_values).collect()
+        declared(pass)
+            .get_arguments()
+            .filter_map(with_values)
+            .collect()
     }
 
     /// The files that these passes' options name.
     pub fn files(&self, passes: &[PassInfo]) -> Vec<PathBuf> {
-        let Some(matches) = &self.matches else { return Vec::new() };
+        let Some(matches) = &self.matches else {
+            return Vec::new();
+        };
         let command = Self::declare(passes, Command::new("analyze"));
-        let options = command.get_arguments().filter(|option| takes(option, "FILE"));
+        let options = command
+            .get_arguments()
+            .filter(|option| takes(option, "FILE"));
         options
             .filter_map(|option| matches.get_raw(option.get_id().as_str()))
             .flatten()
@@ -101,12 +121,15 @@ impl Options {
     /// No file of this machine's can be named that way.
     pub fn from_given(passes: &[PassInfo], given: &Given) -> Result<Self, String> {
         let command = Self::declare(passes, Command::new("analyze").no_binary_name(true));
-        let (mut words, mut files) = (Vec::new(), Vec::new());
-        for (name, value) in
-            given.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)))
+        let mut words = Vec::new();
+        let mut files = Vec::new();
+        for (name, value) in given
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(move |value| (name, value)))
         {
-            let option =
-                command.get_arguments().find(|option| flag(option) == *name && !takes(option, "DIR"));
+            let option = command
+                .get_arguments()
+                .find(|option| flag(option) == *name && !takes(option, "DIR"));
             words.push(match option.ok_or(format!("it has no option {name}"))? {
                 switch if !switch.get_action().takes_values() => name.clone(),
                 option if takes(option, "FILE") => {
@@ -114,12 +137,18 @@ impl Options {
                         .and_then(|mut file| write!(file, "{value}").map(|()| file));
                     format!(
                         "{name}={}",
-                        files.push_mut(file.map_err(|error| error.to_string())?).path().display()
+                        files
+                            .push_mut(file.map_err(|error| error.to_string())?)
+                            .path()
+                            .display()
                     )
                 }
                 _ => format!("{name}={value}"),
             });
         }
-        command.try_get_matches_from(words).map(Self::new).map_err(|error| error.to_string())
+        command
+            .try_get_matches_from(words)
+            .map(Self::new)
+            .map_err(|error| error.to_string())
     }
 }

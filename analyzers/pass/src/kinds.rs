@@ -30,7 +30,11 @@ reprise_base::inventory::collect!(FindingKind);
 
 impl FindingKind {
     pub const fn new<T: JsonSchema>(analyzer: &'static str, kind: &'static str) -> Self {
-        Self { analyzer, kind, details: T::json_schema }
+        Self {
+            analyzer,
+            kind,
+            details: T::json_schema,
+        }
     }
 
     /// All that this program knows, in no order.

@@ -35,8 +35,8 @@ pub use past::Past;
 pub use reprise_base::inventory;
 pub use reprise_base::{Exceeded, Limit, limit};
 pub use reprise_introspect::{
-    Abi, Event, Fault, Guest, Life, Linux, Location, Memory, Program, Signal, Subscriptions, SystemCall,
-    Task, WaitStatus, network, structures, syscalls,
+    Abi, Event, Fault, Guest, Life, Linux, Location, Memory, Program, Signal, Subscriptions,
+    SystemCall, Task, WaitStatus, network, structures, syscalls,
 };
 pub use reprise_pc::clock::READ_PORT as CLOCK_PORT;
 pub use reprise_pc::cpu::paging::Walk;
@@ -67,19 +67,21 @@ pub struct PassInfo {
 
 /// One that panics is dropped, which leaves the trace unchecked, and the others go on.
 pub trait Pass {
-    /// A database keeps findings under this. For a pass of your own, raise it when they change, and traces are vetted
-    /// anew. The built-in ones go by a hash of their source.
+    /// A database keeps findings under this. For a pass of your own, raise it when they change, and
+    /// traces are vetted anew. The built-in ones go by a hash of their source.
     fn version(&self) -> u32 {
         1
     }
 
-    /// The hashes of the files that an option's file names in turn. They key its findings, as the option's own does.
+    /// The hashes of the files that an option's file names in turn. They key its findings, as the
+    /// option's own does.
     fn other_inputs(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// What it cannot know if the trace begins after the run did, as a later part of a recording does. Such a trace is
-    /// unchecked, and so is one that stops before the run does. `None` is for a pass that only lists what it sees.
+    /// What it cannot know if the trace begins after the run did, as a later part of a recording
+    /// does. Such a trace is unchecked, and so is one that stops before the run does. `None` is for
+    /// a pass that only lists what it sees.
     fn depends_on(&self) -> Option<&'static str> {
         Some("what it would have learned there")
     }

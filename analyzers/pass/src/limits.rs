@@ -22,7 +22,9 @@ impl LimitReporter {
     /// Blames `analyzer` for the limits that were reached since the last call.
     #[inline]
     pub fn report(&mut self, analyzer: &'static str, at: u64, sink: Sink) {
-        let Self::Reporting(reported) = self else { return };
+        let Self::Reporting(reported) = self else {
+            return;
+        };
         for limit in Limit::take_reached() {
             if !reported.contains(&(analyzer, limit.name)) {
                 reported.push((analyzer, limit.name));

@@ -11,16 +11,25 @@ pub fn total(offsets: &RangeSet<u64>) -> u64 {
 
 /// As in `bytes 0-3, 9`.
 pub fn text(offsets: &RangeSet<u64>) -> String {
-    let each = offsets.iter().take(RANGES_SHOWN).map(|range| match range.end - range.start {
-        1 => range.start.to_string(),
-        _ => format!("{}-{}", range.start, range.end - 1),
-    });
+    let each = offsets
+        .iter()
+        .take(RANGES_SHOWN)
+        .map(|range| match range.end - range.start {
+            1 => range.start.to_string(),
+            _ => format!("{}-{}", range.start, range.end - 1),
+        });
     let more = (offsets.len() > RANGES_SHOWN).then(|| "...".into());
     let list = each.chain(more).collect::<Vec<_>>().join(", ");
-    format!("{} {list}", if total(offsets) == 1 { "byte" } else { "bytes" })
+    format!(
+        "{} {list}",
+        if total(offsets) == 1 { "byte" } else { "bytes" }
+    )
 }
 
 /// The first and the last of each run.
 pub fn json(offsets: &RangeSet<u64>) -> Value {
-    offsets.iter().map(|range| [range.start, range.end - 1]).collect()
+    offsets
+        .iter()
+        .map(|range| [range.start, range.end - 1])
+        .collect()
 }

@@ -9,7 +9,8 @@ use reprise_schema::{Ending, Trace};
 use crate::runner::Runner;
 use crate::{Findings, Guest, Linux, Pass};
 
-/// The first look back replays the stretch up to that point again. Later ones start from checkpoints.
+/// The first look back replays the stretch up to that point again. Later ones start from
+/// checkpoints.
 pub struct Past<'p, 'a> {
     pub(crate) stretch: &'p mut Stretch<'a>,
     pub(crate) linux: Option<&'p Linux>,
@@ -53,10 +54,14 @@ impl<'a> Past<'_, 'a> {
     pub fn at<T>(&mut self, at: u64, look: impl FnOnce(&Guest) -> T) -> Result<T, SeekError> {
         self.stretch.seek(self.within(at)?)?;
         let linux = self.linux;
-        Ok(self.stretch.machine.show(&mut self.missed, |_, view| look(&Guest::new(view, linux)))?)
+        Ok(self
+            .stretch
+            .machine
+            .show(&mut self.missed, |_, view| look(&Guest::new(view, linux)))?)
     }
 
-    /// Shows a window of the run to another pass. It should not ask for stray returns, since the ledger is not rewound.
+    /// Shows a window of the run to another pass. It should not ask for stray returns, since the
+    /// ledger is not rewound.
     pub fn replay(
         &mut self,
         window: Range<u64>,
@@ -64,7 +69,8 @@ impl<'a> Past<'_, 'a> {
         findings: &mut Findings,
     ) -> Result<(), SeekError> {
         self.within(window.end)?;
-        self.stretch.replay(window, &mut Runner::lent(pass, self.linux, findings))
+        self.stretch
+            .replay(window, &mut Runner::lent(pass, self.linux, findings))
     }
 
     /// As [`Stretch::trace`].
@@ -75,10 +81,15 @@ impl<'a> Past<'_, 'a> {
         budget: Budget,
         boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
     ) -> Result<Flow, SeekError> {
-        self.stretch.trace(self.within(at)?, places, budget, boundary)
+        self.stretch
+            .trace(self.within(at)?, places, budget, boundary)
     }
 
     fn within(&self, at: u64) -> Result<u64, SeekError> {
-        if at > self.end { Err(SeekError::Beyond { at, end: self.end }) } else { Ok(at) }
+        if at > self.end {
+            Err(SeekError::Beyond { at, end: self.end })
+        } else {
+            Ok(at)
+        }
     }
 }

@@ -12,7 +12,9 @@ use reprise_replayer::{Reviewer, Stretch};
 use reprise_schema::Header;
 
 use crate::limits::LimitReporter;
-use crate::{At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions, excerpt};
+use crate::{
+    At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions, excerpt,
+};
 
 /// The analyzer that findings about the replay itself come from.
 pub const REPLAY: &str = "replay";
@@ -43,8 +45,14 @@ fn failure(name: &str, at: u64, cause: &str) -> Finding {
 fn guarded<T>(name: &'static str, at: u64, sink: Sink, work: impl FnOnce(Sink) -> T) -> Option<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(sink)));
     let report = |panic: Box<dyn std::any::Any + Send>| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        sink(name, failure(name, at, cause.unwrap_or("it gave no reason")));
+        let cause = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref().copied());
+        sink(
+            name,
+            failure(name, at, cause.unwrap_or("it gave no reason")),
+        );
     };
     outcome.map_err(report).ok()
 }
@@ -78,26 +86,48 @@ impl<'a, 's> Runner<'a, 's> {
         let start = |info: &PassInfo| {
             let running = guarded(info.name, 0, sink, |_| {
                 let pass = (info.new)(linux, options);
-                Running { name: info.name, wants: pass.subscriptions(), pass, woken: None }
+                Running {
+                    name: info.name,
+                    wants: pass.subscriptions(),
+                    pass,
+                    woken: None,
+                }
             });
             limits.report(info.name, 0, sink);
             running
         };
         let passes = passes.iter().filter_map(start).collect();
-        Self { header: Some(header), ..Self::of(passes, linux, limits, sink) }
+        Self {
+            header: Some(header),
+            ..Self::of(passes, linux, limits, sink)
+        }
     }
 }
 
 impl<'a, 's> Runner<'a, 's, &'a mut dyn Pass> {
     /// For a pass that another keeps, and that reports in its name.
-    pub fn lent(pass: &'a mut dyn Pass, linux: Option<&'a Linux>, findings: &'s mut Findings) -> Self {
-        let running = Running { name: findings.analyzer, wants: pass.subscriptions(), pass, woken: None };
+    pub fn lent(
+        pass: &'a mut dyn Pass,
+        linux: Option<&'a Linux>,
+        findings: &'s mut Findings,
+    ) -> Self {
+        let running = Running {
+            name: findings.analyzer,
+            wants: pass.subscriptions(),
+            pass,
+            woken: None,
+        };
         Self::of(vec![running], linux, LimitReporter::Deferred, findings.sink)
     }
 }
 
 impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
-    fn of(passes: Vec<Running<P>>, linux: Option<&'a Linux>, limits: LimitReporter, sink: Sink<'s>) -> Self {
+    fn of(
+        passes: Vec<Running<P>>,
+        linux: Option<&'a Linux>,
+        limits: LimitReporter,
+        sink: Sink<'s>,
+    ) -> Self {
         let text = linux.and_then(|linux| linux.symbol("_stext").zip(linux.symbol("_etext")));
         let mut runner = Self {
             passes,
@@ -123,23 +153,38 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
     }
 
     fn subscribe(&mut self, at: u64) {
-        let first_runs = FirstRuns { rings: Default::default(), ..self.hooks.first_runs.clone() };
-        let mut hooks = Hooks { first_runs, ..Hooks::default() };
-        self.calls.locates = self.passes.iter().any(|running| running.wants.call_locations);
+        let first_runs = FirstRuns {
+            rings: Default::default(),
+            ..self.hooks.first_runs.clone()
+        };
+        let mut hooks = Hooks {
+            first_runs,
+            ..Hooks::default()
+        };
+        self.calls.locates = self
+            .passes
+            .iter()
+            .any(|running| running.wants.call_locations);
         for running @ Running { wants, .. } in &self.passes {
-            let soonest = |of_others: Option<u64>, own: u64| Some(of_others.unwrap_or(own).min(own));
+            let soonest =
+                |of_others: Option<u64>, own: u64| Some(of_others.unwrap_or(own).min(own));
             match running.wake() {
                 Some(At::Count(count)) => hooks.wake_at = soonest(hooks.wake_at, count),
                 Some(At::Time(time)) => {
-                    hooks.wake_time =
-                        soonest(hooks.wake_time, time.as_nanos().try_into().unwrap_or(u64::MAX));
+                    hooks.wake_time = soonest(
+                        hooks.wake_time,
+                        time.as_nanos().try_into().unwrap_or(u64::MAX),
+                    );
                 }
                 None => {}
             }
             hooks.returns_to_user |= wants.returns_to_user || wants.first_runs.user;
-            hooks
-                .addresses
-                .extend(wants.addresses.iter().chain(self.switch.iter().filter(|_| wants.switches)));
+            hooks.addresses.extend(
+                wants
+                    .addresses
+                    .iter()
+                    .chain(self.switch.iter().filter(|_| wants.switches)),
+            );
             hooks.first_runs.rings |= wants.first_runs;
             hooks.instructions |= wants.instructions;
             hooks.trail |= wants.trail;
@@ -156,7 +201,8 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
             }
             if wants.lives {
                 for name in self.lives.missing.drain(..) {
-                    let message = format!("some events of processes are missed: the kernel has no `{name}`");
+                    let message =
+                        format!("some events of processes are missed: the kernel has no `{name}`");
                     (self.sink)(REPLAY, Finding::unchecked("unknown-kernel", at, message));
                 }
             }
@@ -164,10 +210,13 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
         self.hooks = Arc::new(hooks);
     }
 
-    /// Tells the emulator whose user code runs. Page tables are reused, so they are the last resort.
+    /// Tells the emulator whose user code runs. Page tables are reused, so they are the last
+    /// resort.
     fn name_space(&mut self, guest: &Guest) {
         if self.hooks.first_runs.rings.user {
-            let id = guest.memory().and_then(|memory| memory.current().ok()?.mm().ok()??.id().ok());
+            let id = guest
+                .memory()
+                .and_then(|memory| memory.current().ok()?.mm().ok()??.id().ok());
             let space = id.unwrap_or(guest.cpu.cr3);
             if space != self.hooks.first_runs.space {
                 Arc::make_mut(&mut self.hooks).first_runs.space = space;
@@ -219,7 +268,11 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
         self.limits.report(REPLAY, guest.at, self.sink);
         self.passes.retain_mut(|running| {
             let resubscribed = guarded(running.name, guest.at, self.sink, |sink| {
-                let mut findings = Findings { analyzer: running.name, sink, resubscribe: false };
+                let mut findings = Findings {
+                    analyzer: running.name,
+                    sink,
+                    resubscribe: false,
+                };
                 turn(running, &mut findings);
                 if findings.resubscribe {
                     running.wants = running.pass.subscriptions();
@@ -242,16 +295,32 @@ impl Reviewer for Runner<'_, '_> {
         let end = stretch.position();
         let ending = stretch.tally().ending;
         self.limits.report(REPLAY, end, self.sink);
-        let mut past = Past { stretch, linux: self.linux, end, ending, last, missed: Default::default() };
+        let mut past = Past {
+            stretch,
+            linux: self.linux,
+            end,
+            ending,
+            last,
+            missed: Default::default(),
+        };
         self.passes.retain_mut(|Running { name, pass, .. }| {
             let conclude = |sink: Sink| {
                 let ending = ending.filter(|_| pass.depends_on().is_some());
-                if let Some(finding) = ending.and_then(|ending| excerpt::at_end(ending, end, name)) {
+                if let Some(finding) = ending.and_then(|ending| excerpt::at_end(ending, end, name))
+                {
                     sink(name, finding);
                 }
-                let outcome =
-                    pass.conclude(&mut past, &mut Findings { analyzer: name, sink, resubscribe: false });
-                outcome.map_err(|error| sink(name, failure(name, end, &error.to_string()))).is_ok()
+                let outcome = pass.conclude(
+                    &mut past,
+                    &mut Findings {
+                        analyzer: name,
+                        sink,
+                        resubscribe: false,
+                    },
+                );
+                outcome
+                    .map_err(|error| sink(name, failure(name, end, &error.to_string())))
+                    .is_ok()
             };
             let goes_on = guarded(name, end, self.sink, conclude) == Some(true);
             self.limits.report(name, end, self.sink);
@@ -287,8 +356,16 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
         match hook {
             Hook::Address(address) => self.reach(address, &guest),
             Hook::FirstRun { length } => {
-                let (address, user) = (VirtAddr(view.cpu.rip), view.cpu.cpl() == 3);
-                self.show(&Event::FirstRun { address, length, user }, &guest);
+                let address = VirtAddr(view.cpu.rip);
+                let user = view.cpu.cpl() == 3;
+                self.show(
+                    &Event::FirstRun {
+                        address,
+                        length,
+                        user,
+                    },
+                    &guest,
+                );
             }
             Hook::ReturnToUser => {
                 self.name_space(&guest);
@@ -310,10 +387,16 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
         let events = [
             Some(Event::Instruction(step)),
             matches!(step.action, Action::Exception { .. }).then_some(Event::Exception(step)),
-            step.stray_return.map(|stray| Event::StrayReturn(step, stray)),
-            step.system_registers.as_deref().map(|old| Event::SystemRegisters(step, old)),
+            step.stray_return
+                .map(|stray| Event::StrayReturn(step, stray)),
+            step.system_registers
+                .as_deref()
+                .map(|old| Event::SystemRegisters(step, old)),
         ];
-        let accesses = step.accesses.iter().map(|access| Event::Access(Some(step), access));
+        let accesses = step
+            .accesses
+            .iter()
+            .map(|access| Event::Access(Some(step), access));
         let events = events.into_iter().flatten().chain(accesses);
         self.each(&guest, |Running { pass, wants, .. }, findings| {
             let wanted = events.clone().filter(|event| wants.include(event));
@@ -352,7 +435,9 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
         for call in self.calls.finish() {
             self.show(&Event::SystemCall(&call), &guest);
         }
-        self.each(&guest, |running, findings| running.pass.finish(&guest, findings));
+        self.each(&guest, |running, findings| {
+            running.pass.finish(&guest, findings)
+        });
         self.last_tasks.push(guest.task());
     }
 }

@@ -11,7 +11,10 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(filter: ProcessFilter) -> Self {
-        Self { unmatched: filter.process.clone(), filter }
+        Self {
+            unmatched: filter.process.clone(),
+            filter,
+        }
     }
 
     pub fn admits(&mut self, task: Option<&Task>) -> bool {
@@ -28,7 +31,9 @@ impl Selection {
 
     /// Looks among the threads that are left, since one that slept throughout was in no event.
     pub fn finish(&mut self, guest: &Guest) {
-        let Some(memory) = guest.memory().filter(|_| !self.unmatched.is_empty()) else { return };
+        let Some(memory) = guest.memory().filter(|_| !self.unmatched.is_empty()) else {
+            return;
+        };
         // What cannot be read matches nothing, and `conclude` reports that.
         for process in memory.processes().unwrap_or_default() {
             for thread in process.threads().unwrap_or_default() {
@@ -42,7 +47,11 @@ impl Selection {
             let message = format!(
                 "--process {name} matches no process of this trace; `-a processes` lists their IDs and names"
             );
-            findings.report(Finding::unchecked("out-of-scope", *past.span().end(), message));
+            findings.report(Finding::unchecked(
+                "out-of-scope",
+                *past.span().end(),
+                message,
+            ));
         }
     }
 }

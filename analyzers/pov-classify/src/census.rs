@@ -25,7 +25,12 @@ impl RootCause {
     /// A path is known only as far out as the window that was examined.
     fn shares_path(&self, other: &Self) -> bool {
         self.outcome == other.outcome
-            && self.path.iter().rev().zip(other.path.iter().rev()).all(|(ours, theirs)| ours == theirs)
+            && self
+                .path
+                .iter()
+                .rev()
+                .zip(other.path.iter().rev())
+                .all(|(ours, theirs)| ours == theirs)
     }
 }
 
@@ -36,32 +41,50 @@ pub struct References(Vec<(String, RootCause)>);
 impl References {
     /// Says whether the finding was a root cause.
     pub fn learn(&mut self, trace: &str, finding: &Finding) -> bool {
-        RootCause::of(finding).map(|cause| self.0.push((trace.into(), cause))).is_some()
+        RootCause::of(finding)
+            .map(|cause| self.0.push((trace.into(), cause)))
+            .is_some()
     }
 
     /// For a root cause, how it stands to those of its challenge.
     pub fn compare(&self, finding: &Finding) -> Option<Finding> {
         let cause = RootCause::of(finding).filter(|_| !self.0.is_empty())?;
-        let rivals = self.0.iter().filter(|(_, known)| known.challenge == cause.challenge);
-        let likeness = |known: &RootCause| (known.key == cause.key).then(|| known.shares_path(&cause));
+        let rivals = self
+            .0
+            .iter()
+            .filter(|(_, known)| known.challenge == cause.challenge);
+        let likeness =
+            |known: &RootCause| (known.key == cause.key).then(|| known.shares_path(&cause));
         let nearest = rivals.max_by_key(|(_, known)| likeness(known));
         let (intention, message) = match nearest.map(|(trace, known)| (trace, likeness(known))) {
-            Some((trace, Some(true))) => ("intended", format!("intended vulnerability, as in {trace}")),
-            Some((trace, Some(false))) => {
-                ("other-path", format!("intended vulnerability, by another path than in {trace}"))
+            Some((trace, Some(true))) => {
+                ("intended", format!("intended vulnerability, as in {trace}"))
             }
-            Some((_, None)) => {
-                ("unintended", "unintended vulnerability: no reference has this root cause".into())
-            }
-            None => {
-                ("unknown", "no reference is for this challenge, so its authors' intention is unknown".into())
-            }
+            Some((trace, Some(false))) => (
+                "other-path",
+                format!("intended vulnerability, by another path than in {trace}"),
+            ),
+            Some((_, None)) => (
+                "unintended",
+                "unintended vulnerability: no reference has this root cause".into(),
+            ),
+            None => (
+                "unknown",
+                "no reference is for this challenge, so its authors' intention is unknown".into(),
+            ),
         };
         let mut compared = finding.clone();
-        (compared.kind, compared.message) = ("intention".into(), message);
+        compared.kind = "intention".into();
+        compared.message = message;
         compared.details.retain(|field, _| field == "key");
-        let reference = nearest.filter(|(_, known)| known.key == cause.key).map(|(trace, _)| trace.as_str());
-        Some(compared.with("intention", intention).with("reference", reference))
+        let reference = nearest
+            .filter(|(_, known)| known.key == cause.key)
+            .map(|(trace, _)| trace.as_str());
+        Some(
+            compared
+                .with("intention", intention)
+                .with("reference", reference),
+        )
     }
 }
 
@@ -75,7 +98,12 @@ pub struct Census(BTreeMap<(Option<String>, String), Sightings>);
 impl Census {
     pub fn add(&mut self, trace: &str, finding: &Finding) {
         if let Some(RootCause { challenge, key, .. }) = RootCause::of(finding) {
-            self.0.entry((challenge, key)).or_default().entry(trace.into()).or_insert((0, finding.at)).0 += 1;
+            self.0
+                .entry((challenge, key))
+                .or_default()
+                .entry(trace.into())
+                .or_insert((0, finding.at))
+                .0 += 1;
         }
     }
 
@@ -86,11 +114,21 @@ impl Census {
             let count: u64 = traces.values().map(|(count, _)| count).sum();
             let names: Vec<_> = traces.keys().map(String::as_str).collect();
             let (named, rest) = names.split_at(names.len().min(TRACES_SHOWN));
-            let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+            let rest = if rest.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", rest.len())
+            };
             let message = format!("root cause {key}: {count} in {}{rest}", named.join(", "));
-            let group =
-                Finding::new("group", Severity::Info, at, message).with("challenge", challenge.clone());
-            Some((first.clone(), group.with("key", key.clone()).with("count", count).with("traces", names)))
+            let group = Finding::new("group", Severity::Info, at, message)
+                .with("challenge", challenge.clone());
+            Some((
+                first.clone(),
+                group
+                    .with("key", key.clone())
+                    .with("count", count)
+                    .with("traces", names),
+            ))
         });
         groups.collect()
     }

@@ -1,9 +1,10 @@
 //! The `pov-classify` pass: what a hostile client achieved, and which bug let it.
 //!
-//! As the replay runs, it reports the [crashes] of any process, and takes notes: of a [contest](contest) session's
-//! DECREE programs, or, given a flag, of ordinary Linux [services](service). For those it then holds an
-//! [inquest](inquest) on each crash or leak, which goes back over the instructions that led there. It takes nothing
-//! on the live referee's word but what a PoV in XML said to it.
+//! As the replay runs, it reports the [crashes] of any process, and takes notes: of a
+//! [contest](contest) session's DECREE programs, or, given a flag, of ordinary Linux
+//! [services](service). For those it then holds an [inquest](inquest) on each crash or leak, which
+//! goes back over the instructions that led there. It takes nothing on the live referee's word but
+//! what a PoV in XML said to it.
 #![forbid(unsafe_code)]
 
 mod census;
@@ -25,8 +26,8 @@ use crashes::Crashes;
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings, SeekError,
-    Subscriptions, Task, VirtAddr, WaitStatus, Watches, Watchlist,
+    Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings,
+    SeekError, Subscriptions, Task, VirtAddr, WaitStatus, Watches, Watchlist,
 };
 use service::{Secret, Services};
 use traffic::Traffic;
@@ -53,14 +54,17 @@ struct Classifier {
     services: Option<Services>,
     crashes: Crashes,
     control: Control,
-    /// To see code run on a stack slows each new process, so among services it waits until one could.
+    /// To see code run on a stack slows each new process, so among services it waits until one
+    /// could.
     stacks_run: bool,
     causes: Causes,
 }
 
 impl Pass for Classifier {
     fn depends_on(&self) -> Option<&'static str> {
-        Some("what the flag's file held earlier, what had been half sent, or what led to a crash or a leak")
+        Some(
+            "what the flag's file held earlier, what had been half sent, or what led to a crash or a leak",
+        )
     }
 
     fn subscriptions(&self) -> Subscriptions {
@@ -80,7 +84,10 @@ impl Pass for Classifier {
             wanted.first_runs = Rings::USER;
         }
         if !self.flag_pages.is_empty() {
-            wanted.accesses = Watches { reads: vec![Arc::clone(&self.flag_pages)], ..Watches::default() };
+            wanted.accesses = Watches {
+                reads: vec![Arc::clone(&self.flag_pages)],
+                ..Watches::default()
+            };
         }
         wanted
     }
@@ -105,14 +112,18 @@ impl Pass for Classifier {
             services.finish(&memory, findings);
         }
         self.causes.finish(guest.at, findings);
-        self.control.repeats().for_each(|finding| findings.report(finding));
+        self.control
+            .repeats()
+            .for_each(|finding| findings.report(finding));
     }
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         if past.is_last() {
             self.session.conclude(past, &self.traffic, findings)?;
         }
-        self.services.as_mut().map_or(Ok(()), |services| services.conclude(past, findings))
+        self.services
+            .as_mut()
+            .map_or(Ok(()), |services| services.conclude(past, findings))
     }
 }
 
@@ -120,7 +131,9 @@ impl Classifier {
     fn new(linux: Option<&Linux>, secret: Secret) -> Self {
         Self {
             confine: linux.and_then(|linux| linux.symbol(CONFINE)),
-            services: linux.filter(|_| secret.is_marked()).map(|linux| Services::new(secret, linux)),
+            services: linux
+                .filter(|_| secret.is_marked())
+                .map(|linux| Services::new(secret, linux)),
             ..Self::default()
         }
     }
@@ -142,7 +155,8 @@ impl Classifier {
 
     fn report_fault(&mut self, outcome: Result<(), Fault>, guest: &Guest, findings: &mut Findings) {
         if let Err(fault) = outcome {
-            self.causes.unreadable("a crash or a leak may be missed", fault, guest, findings);
+            self.causes
+                .unreadable("a crash or a leak may be missed", fault, guest, findings);
         }
     }
 
@@ -153,7 +167,11 @@ impl Classifier {
 
     /// Whether the running process's code at this address is a challenge's, or else a service's.
     fn suspect(&self, address: VirtAddr, guest: &Guest) -> Option<Option<Role>> {
-        let role = self.session.is_running().then(|| self.session.role_of(&guest.task()?)).flatten();
+        let role = self
+            .session
+            .is_running()
+            .then(|| self.session.role_of(&guest.task()?))
+            .flatten();
         match role {
             Some(Role::Challenge(_)) if address.0 < contest::LOADER => Some(role),
             None if self.services.is_some() => Some(None),
@@ -162,7 +180,9 @@ impl Classifier {
     }
 
     fn note(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else { return Ok(()) };
+        let Some(memory) = guest.memory() else {
+            return Ok(());
+        };
         match *event {
             Event::Address(address) if Some(address) != self.confine => {
                 // A DECREE program's calls are made by its loader, and are not shown.
@@ -194,7 +214,9 @@ impl Classifier {
                     self.stacks_run = true;
                     findings.resubscribe();
                 }
-                self.services.as_mut().map_or(Ok(()), |services| services.leave(call, guest, findings))?;
+                self.services
+                    .as_mut()
+                    .map_or(Ok(()), |services| services.leave(call, guest, findings))?;
             }
             Event::Access(Some(step), access) => {
                 self.session.flag_page.note_read(step, access, guest);
@@ -203,13 +225,17 @@ impl Classifier {
                 }
             }
             Event::StrayReturn(step, stray) => {
-                let stray = self
-                    .suspect(step.pc(), guest)
-                    .and_then(|role| self.control.stray_return(step, stray, role.is_some(), guest));
-                stray.into_iter().for_each(|finding| findings.report(finding));
+                let stray = self.suspect(step.pc(), guest).and_then(|role| {
+                    self.control
+                        .stray_return(step, stray, role.is_some(), guest)
+                });
+                stray
+                    .into_iter()
+                    .for_each(|finding| findings.report(finding));
             }
             Event::FirstRun { address, .. }
-                if control::is_on_stack(address, guest) && self.suspect(address, guest).is_some() =>
+                if control::is_on_stack(address, guest)
+                    && self.suspect(address, guest).is_some() =>
             {
                 self.control
                     .runs_stack(address, guest)
@@ -241,8 +267,11 @@ impl Classifier {
         let task = current.describe()?;
         match (life, self.session.role_of(&task)) {
             (Life::Signal(info), Some(Role::Challenge(_))) => {
-                self.session.crashes.extend(Crash::new(info, current, guest)?);
-                self.traffic.keep(guest.at.saturating_sub(contest::REACH)..guest.at);
+                self.session
+                    .crashes
+                    .extend(Crash::new(info, current, guest)?);
+                self.traffic
+                    .keep(guest.at.saturating_sub(contest::REACH)..guest.at);
             }
             (&Life::Exit { status, .. }, Some(_)) => {
                 self.session.exit(&task, status, guest);
@@ -250,8 +279,11 @@ impl Classifier {
             }
             (Life::Signal(info), None) => {
                 if let Some(mut crash) = Crash::new(info, current, guest)? {
-                    crash.callers =
-                        if self.services.is_some() { control::callers(guest) } else { Vec::new() };
+                    crash.callers = if self.services.is_some() {
+                        control::callers(guest)
+                    } else {
+                        Vec::new()
+                    };
                     self.crashes.signal(&task, info, crash);
                 }
             }
@@ -259,7 +291,9 @@ impl Classifier {
             (Life::Exec, None) => {
                 self.crashes.end(&task, None);
                 self.control.forget(task.pid);
-                self.services.iter_mut().for_each(|services| services.born(task.pid, guest.at));
+                self.services
+                    .iter_mut()
+                    .for_each(|services| services.born(task.pid, guest.at));
             }
             (&Life::Fork { child }, None) => {
                 let child = TaskStruct::at(memory, child).describe()?;

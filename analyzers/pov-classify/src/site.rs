@@ -13,7 +13,10 @@ pub struct Code {
 
 impl Code {
     pub fn at(address: VirtAddr, guest: &Guest) -> Self {
-        Self { address, location: guest.symbolize(address) }
+        Self {
+            address,
+            location: guest.symbolize(address),
+        }
     }
 }
 
@@ -36,12 +39,23 @@ pub struct Site {
 impl Site {
     /// In the running task.
     pub fn new(at: u64, pc: VirtAddr, guest: &Guest) -> Self {
-        Self { at, task: guest.task(), code: Code::at(pc, guest) }
+        Self {
+            at,
+            task: guest.task(),
+            code: Code::at(pc, guest),
+        }
     }
 
     pub fn of(call: &SystemCall) -> Self {
-        let code = Code { address: call.pc, location: call.location.clone() };
-        Self { at: call.at, task: call.task.clone(), code }
+        let code = Code {
+            address: call.pc,
+            location: call.location.clone(),
+        };
+        Self {
+            at: call.at,
+            task: call.task.clone(),
+            code,
+        }
     }
 
     /// The name of its task.
@@ -52,6 +66,9 @@ impl Site {
     pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
         Finding::new(kind, severity, self.at, message)
             .by(self.task.as_ref(), self.code.address)
-            .with("symbol", self.code.location.as_ref().map(Location::to_string))
+            .with(
+                "symbol",
+                self.code.location.as_ref().map(Location::to_string),
+            )
     }
 }

@@ -18,10 +18,11 @@ limit!(
 pub const PATH_MAX: usize = 4096;
 /// A long buffer is read in pieces of this size.
 pub const PIECE: u64 = 64 << 10;
-/// At least this many of the latest transfers are held, which is far more than fit in an inquest's window. A value
-/// that is followed back to one that has gone makes its cause uncertain.
+/// At least this many of the latest transfers are held, which is far more than fit in an inquest's
+/// window. A value that is followed back to one that has gone makes its cause uncertain.
 const RECENT: usize = 1 << 19;
-/// A call copies just before it returns, so few others end in between. One that more have overtaken is listed apart.
+/// A call copies just before it returns, so few others end in between. One that more have overtaken
+/// is listed apart.
 const NEARBY: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -54,7 +55,14 @@ impl Transfer {
         asked: u64,
         peer: Peer,
     ) -> Self {
-        Self { span: call.at..guest.at, inward, buffer, asked, peer, space: space(guest.cpu.cr3) }
+        Self {
+            span: call.at..guest.at,
+            inward,
+            buffer,
+            asked,
+            peer,
+            space: space(guest.cpu.cr3),
+        }
     }
 }
 
@@ -78,7 +86,11 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn log(&mut self, transfer: Transfer) {
-        let overtaker = self.transfers.len().checked_sub(NEARBY).map(|index| &self.transfers[index]);
+        let overtaker = self
+            .transfers
+            .len()
+            .checked_sub(NEARBY)
+            .map(|index| &self.transfers[index]);
         if overtaker.is_some_and(|other| other.span.end > transfer.span.start) {
             self.slow.push(transfer.clone());
         }
@@ -101,12 +113,17 @@ impl Traffic {
 
     /// Something has just happened that the transfers of this window may explain.
     pub fn keep(&mut self, window: Range<u64>) {
-        let known = self.kept.last().map_or(0, |last| last.end).max(window.start);
+        let known = self
+            .kept
+            .last()
+            .map_or(0, |last| last.end)
+            .max(window.start);
         let count = self.kept_count + self.since(known).len();
         if KEPT.allows(count) {
             self.kept_count = count;
             let logged = self.transfers.last().map_or(0, |last| last.span.end);
-            self.kept.insert(window.start..window.end.max(logged).max(window.start) + 1);
+            self.kept
+                .insert(window.start..window.end.max(logged).max(window.start) + 1);
         }
     }
 
@@ -122,12 +139,16 @@ impl Traffic {
 
     /// The call on whose behalf the kernel stored to this address then, or else loaded from it.
     pub fn moving(&self, at: u64, cr3: u64, inward: bool, address: u64) -> Option<&Transfer> {
-        self.since(at).iter().take(NEARBY).chain(ended_after(&self.slow, at)).find(|transfer| {
-            transfer.inward == inward
-                && transfer.space == space(cr3)
-                && transfer.span.contains(&at)
-                && transfer.buffer.contains(&address)
-        })
+        self.since(at)
+            .iter()
+            .take(NEARBY)
+            .chain(ended_after(&self.slow, at))
+            .find(|transfer| {
+                transfer.inward == inward
+                    && transfer.space == space(cr3)
+                    && transfer.span.contains(&at)
+                    && transfer.buffer.contains(&address)
+            })
     }
 }
 
@@ -153,7 +174,10 @@ pub fn read_user(buffer: &Range<u64>, guest: &Guest) -> Vec<u8> {
 }
 
 /// The same, a piece at a time.
-pub fn pieces<'a>(buffer: &Range<u64>, guest: &'a Guest) -> impl Iterator<Item = Vec<u8>> + use<'a> {
+pub fn pieces<'a>(
+    buffer: &Range<u64>,
+    guest: &'a Guest,
+) -> impl Iterator<Item = Vec<u8>> + use<'a> {
     let mut left = buffer.clone();
     std::iter::from_fn(move || {
         let mut piece = vec![0; PIECE.min(left.end.saturating_sub(left.start)) as usize];
@@ -169,7 +193,14 @@ mod tests {
     use super::*;
 
     fn transfer(span: Range<u64>, address: u64) -> Transfer {
-        Transfer { span, inward: true, buffer: address..address + 1, asked: 1, peer: Peer::Local, space: 0 }
+        Transfer {
+            span,
+            inward: true,
+            buffer: address..address + 1,
+            asked: 1,
+            peer: Peer::Local,
+            space: 0,
+        }
     }
 
     #[test]

@@ -16,9 +16,22 @@ pub fn describe(decoded: Call, call: &SystemCall, finding: Finding) -> Finding {
         ("error", error(call).map(|number| error_name(number).into())),
         ("session", decoded.session.map(Into::into)),
         ("abi", (call.abi == Abi::Decree).then(|| "decree".into())),
-        ("subcall", (decoded.inner.name != decoded.outer.name).then(|| decoded.inner.name.into())),
-        ("cut", decoded.arguments.iter().any(Value::is_cut).then_some(true.into())),
+        (
+            "subcall",
+            (decoded.inner.name != decoded.outer.name).then(|| decoded.inner.name.into()),
+        ),
+        (
+            "cut",
+            decoded
+                .arguments
+                .iter()
+                .any(Value::is_cut)
+                .then_some(true.into()),
+        ),
     ];
-    finding.details.extend(rare.into_iter().filter_map(|(field, value)| Some((field.into(), value?))));
+    finding.details.extend(
+        rare.into_iter()
+            .filter_map(|(field, value)| Some((field.into(), value?))),
+    );
     finding.with("decoded", decoded.arguments)
 }

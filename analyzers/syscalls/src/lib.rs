@@ -14,8 +14,8 @@ use options::Options;
 use reprise_pass::network::Tracker;
 use reprise_pass::syscalls::{Call, Decoder, error, table};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError, Selection,
-    Severity, Subscriptions, SystemCall,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError,
+    Selection, Severity, Subscriptions, SystemCall,
 };
 use restarts::Restarts;
 use rustc_hash::FxHashMap;
@@ -52,7 +52,11 @@ impl Pass for Syscalls {
             system_calls: true,
             call_locations: lists && !self.terse,
             lives: lists,
-            ..self.tracker.as_ref().map(Tracker::subscriptions).unwrap_or_default()
+            ..self
+                .tracker
+                .as_ref()
+                .map(Tracker::subscriptions)
+                .unwrap_or_default()
         }
     }
 
@@ -60,10 +64,17 @@ impl Pass for Syscalls {
         let finding = match *event {
             Event::SystemCallEntry(call) => return self.enter(call, guest),
             Event::SystemCall(call) => self.leave(call, guest),
-            Event::Life(life) => life.and_then(|life| self.notice(life, guest)).unwrap_or_else(|fault| {
-                self.causes.unreadable("a signal or an exit may be missed", fault, guest, findings);
-                None
-            }),
+            Event::Life(life) => life
+                .and_then(|life| self.notice(life, guest))
+                .unwrap_or_else(|fault| {
+                    self.causes.unreadable(
+                        "a signal or an exit may be missed",
+                        fault,
+                        guest,
+                        findings,
+                    );
+                    None
+                }),
             _ => {
                 if let Some(tracker) = &mut self.tracker {
                     tracker.observe(event, guest, |_| {});
@@ -72,7 +83,9 @@ impl Pass for Syscalls {
                 None
             }
         };
-        finding.into_iter().for_each(|finding| findings.report(finding));
+        finding
+            .into_iter()
+            .for_each(|finding| findings.report(finding));
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -84,7 +97,9 @@ impl Pass for Syscalls {
             tracker.end_all();
         }
         if self.options.summary {
-            std::mem::take(&mut self.summary).rows(guest.at).for_each(|row| findings.report(row));
+            std::mem::take(&mut self.summary)
+                .rows(guest.at)
+                .for_each(|row| findings.report(row));
         }
     }
 
@@ -109,11 +124,21 @@ impl Syscalls {
     }
 
     fn session(&self, call: &Call, result: Option<i64>, guest: &Guest) -> Option<u64> {
-        Some(self.tracker.as_ref()?.of_descriptor(call.descriptor(result)?, guest)?.session)
+        Some(
+            self.tracker
+                .as_ref()?
+                .of_descriptor(call.descriptor(result)?, guest)?
+                .session,
+        )
     }
 
     fn enter(&mut self, made: &SystemCall, guest: &Guest) {
-        let Options { calls, detail, summary, .. } = &self.options;
+        let Options {
+            calls,
+            detail,
+            summary,
+            ..
+        } = &self.options;
         if !self.selection.admits(made.task.as_ref()) {
             return;
         }
@@ -134,13 +159,17 @@ impl Syscalls {
             self.summary.count(call?.inner.name, error(over).is_some());
             return None;
         }
-        let entry = call.as_ref().map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
+        let entry = call
+            .as_ref()
+            .map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
         let first_try = self.restarts.follow(over, entry.name);
         let mut call = call?;
         let message = call.finish(over, guest, self.options.detail);
-        let mut finding =
-            Finding::new("syscall", Severity::Info, over.at, message).by(over.task.as_ref(), over.pc);
-        call.session = call.session.or_else(|| self.session(&call, Some(over.result?), guest));
+        let mut finding = Finding::new("syscall", Severity::Info, over.at, message)
+            .by(over.task.as_ref(), over.pc);
+        call.session = call
+            .session
+            .or_else(|| self.session(&call, Some(over.result?), guest));
         if let Some(session) = call.session {
             finding.message += &format!(" <session {session}>");
         }
@@ -148,28 +177,51 @@ impl Syscalls {
             finding.message += &format!(" <restarts {name}>");
             finding = finding.with("restarts", at);
         }
-        Some(if self.terse { finding } else { describe(*call, over, finding) })
+        Some(if self.terse {
+            finding
+        } else {
+            describe(*call, over, finding)
+        })
     }
 
     fn notice(&mut self, life: &Life, guest: &Guest) -> Result<Option<Finding>, Fault> {
-        let Some(memory) = guest.memory() else { return Ok(None) };
+        let Some(memory) = guest.memory() else {
+            return Ok(None);
+        };
         let current = memory.current()?;
         let task = current.describe()?;
         let (class, finding) = match *life {
             Life::Signal(info) => {
                 let (signal, info) = table::signals::delivered(&info, self.options.detail);
-                let finding =
-                    Finding::new("signal", Severity::Info, guest.at, format!("--- {signal} {info} ---"));
-                ("%signal", finding.with("signal", signal.to_string()).with("info", info))
+                let finding = Finding::new(
+                    "signal",
+                    Severity::Info,
+                    guest.at,
+                    format!("--- {signal} {info} ---"),
+                );
+                (
+                    "%signal",
+                    finding
+                        .with("signal", signal.to_string())
+                        .with("info", info),
+                )
             }
             Life::Exit { status, .. } => {
                 self.restarts.forget(task.tid);
                 if current.is_kernel_thread()? {
                     return Ok(None);
                 }
-                let finding = Finding::new("exit", Severity::Info, guest.at, format!("+++ {status} +++"));
+                let finding = Finding::new(
+                    "exit",
+                    Severity::Info,
+                    guest.at,
+                    format!("+++ {status} +++"),
+                );
                 let signal = status.signal().map(|signal| signal.to_string());
-                ("%process", finding.with("status", status.code()).with("signal", signal))
+                (
+                    "%process",
+                    finding.with("status", status.code()).with("signal", signal),
+                )
             }
             _ => return Ok(None),
         };

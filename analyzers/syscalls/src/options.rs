@@ -34,7 +34,8 @@ pub struct CallFilter {
 impl CallFilter {
     /// `names` are a call's own, and its class.
     pub fn admits(&self, names: &[&str]) -> bool {
-        let among = |chosen: &[String]| chosen.iter().any(|chosen| names.contains(&chosen.as_str()));
+        let among =
+            |chosen: &[String]| chosen.iter().any(|chosen| names.contains(&chosen.as_str()));
         (self.calls.is_empty() || among(&self.calls)) && !among(&self.skip_calls)
     }
 }
@@ -47,6 +48,9 @@ fn selector(text: &str) -> Result<String, String> {
     let text = text.trim();
     match FAMILIES.iter().any(|&(class, _)| class == text) || table::named(text).is_some() {
         true => Ok(text.into()),
-        false => Err(format!("it is no system call, and none of the classes: {}", classes())),
+        false => Err(format!(
+            "it is no system call, and none of the classes: {}",
+            classes()
+        )),
     }
 }

@@ -29,12 +29,17 @@ impl Restarts {
             name == "restart_syscall"
                 || (first.abi, first.number, first.args) == (call.abi, call.number, call.args)
         };
-        let first = self.0.get(&thread).filter(repeats).map(|(first, name)| (first.at, *name));
+        let first = self
+            .0
+            .get(&thread)
+            .filter(repeats)
+            .map(|(first, name)| (first.at, *name));
         if call.result.and_then(syscalls::restart).is_some() {
             if !THREADS.allows(self.0.len() + 1) {
                 self.0.clear();
             }
-            self.0.insert(thread, (call.clone(), first.map_or(name, |(_, name)| name)));
+            self.0
+                .insert(thread, (call.clone(), first.map_or(name, |(_, name)| name)));
         } else if first.is_some() {
             self.forget(thread);
         }

@@ -11,7 +11,10 @@ pub struct Summary(BTreeMap<&'static str, [u64; 2]>);
 
 impl Summary {
     pub fn count(&mut self, name: &'static str, failed: bool) {
-        let [calls, errors] = self.0.entry(if name.is_empty() { "unknown" } else { name }).or_default();
+        let [calls, errors] = self
+            .0
+            .entry(if name.is_empty() { "unknown" } else { name })
+            .or_default();
         *calls += 1;
         *errors += u64::from(failed);
     }
@@ -20,11 +23,17 @@ impl Summary {
     pub fn rows(self, at: u64) -> impl Iterator<Item = Finding> {
         let mut rows = Vec::from_iter(self.0);
         rows.sort_by_key(|&(_, [calls, _])| Reverse(calls));
-        rows.push(("total", [0, 1].map(|column| rows.iter().map(|(_, row)| row[column]).sum())));
+        rows.push((
+            "total",
+            [0, 1].map(|column| rows.iter().map(|(_, row)| row[column]).sum()),
+        ));
         rows.into_iter().map(move |(name, [calls, errors])| {
             let message = format!("{name:<24} {calls:>10} calls {errors:>10} errors");
             let finding = Finding::new("summary", Severity::Info, at, message);
-            finding.with("name", name).with("calls", calls).with("errors", errors)
+            finding
+                .with("name", name)
+                .with("calls", calls)
+                .with("errors", errors)
         })
     }
 }

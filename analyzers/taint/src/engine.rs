@@ -36,8 +36,17 @@ pub struct State {
 
 impl Engine {
     pub fn new(ram: &Ram, reach: Reach) -> Self {
-        let (shadow, sets, rows) = (Shadow::new(ram), Sets::default(), Box::new([Row::default(); _]));
-        let state = State { shadow, sets, reach, rows, labelled: 0, jump: None };
+        let shadow = Shadow::new(ram);
+        let sets = Sets::default();
+        let rows = Box::new([Row::default(); _]);
+        let state = State {
+            shadow,
+            sets,
+            reach,
+            rows,
+            labelled: 0,
+            jump: None,
+        };
         Self {
             rules: Studied::default(),
             gates: Studied::default(),
@@ -48,22 +57,29 @@ impl Engine {
 
     /// Tells `jumps` the index of each step whose target has labels, and those.
     pub fn walk(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<Label>)) {
-        let (state, steps) = (&mut self.state, trail.steps());
-        let rules = self.rules.all(trail, |_, code| Rule::of(code, state.reach, &mut self.factory));
+        let state = &mut self.state;
+        let steps = trail.steps();
+        let rules = self.rules.all(trail, |_, code| {
+            Rule::of(code, state.reach, &mut self.factory)
+        });
         let gates = self.gates.all(trail, |number, _| Gate::of(&rules[number]));
         let mut ahead = steps.iter();
         loop {
-            let (bits, labelled) = (state.shadow.bits(), state.labelled);
-            let Some(step) =
-                ahead.find(|step| matters(step, gates[step.code as usize], bits, trail.base, labelled))
+            let bits = state.shadow.bits();
+            let labelled = state.labelled;
+            let Some(step) = ahead
+                .find(|step| matters(step, gates[step.code as usize], bits, trail.base, labelled))
             else {
                 return;
             };
             let rule = &rules[step.code as usize];
             match trail.spans_of(step) {
                 None => {
-                    let addresses = [step.load, step.store].map(|address| address.wrapping_sub(trail.base));
-                    state.translated(rule, addresses, || are_flags_needed(ahead.as_slice(), rules));
+                    let addresses =
+                        [step.load, step.store].map(|address| address.wrapping_sub(trail.base));
+                    state.translated(rule, addresses, || {
+                        are_flags_needed(ahead.as_slice(), rules)
+                    });
                 }
                 Some(spans) => state.interpreted(rule, spans),
             }
@@ -85,30 +101,53 @@ fn matters(step: &Footstep, gate: Gate, bits: Bits, base: u64, labelled: u64) ->
 /// Most flags decide only a branch, and to join their labels would be much of the work.
 #[inline(always)]
 fn are_flags_needed(ahead: &[Footstep], rules: &[Rule]) -> bool {
-    ahead.iter().take(FORESIGHT).find_map(|step| rules[step.code as usize].needs_flags).unwrap_or(true)
+    ahead
+        .iter()
+        .take(FORESIGHT)
+        .find_map(|step| rules[step.code as usize].needs_flags)
+        .unwrap_or(true)
 }
 
 impl State {
     /// For one within a row.
     pub fn field(&self, field: Field) -> Vec<Label> {
-        field.slots().map(|slot| self.rows[slot / WIDTH].get(slot % WIDTH)).collect()
+        field
+            .slots()
+            .map(|slot| self.rows[slot / WIDTH].get(slot % WIDTH))
+            .collect()
     }
 
     #[inline(always)]
     fn translated(&mut self, rule: &Rule, [load, store]: [u64; 2], needs_flags: impl Fn() -> bool) {
-        let (from, lanes) = if rule.updates { (store, rule.store) } else { (load, rule.load) };
-        let loaded = if lanes == 0 { 0 } else { self.shadow.bits().lanes(from) & lanes };
-        self.shadow.load(from, loaded, &mut self.rows[usize::from(LOADED.row())]);
-        let address = if self.labelled & rule.addressers != 0 { self.address(rule) } else { Label::NONE };
+        let (from, lanes) = if rule.updates {
+            (store, rule.store)
+        } else {
+            (load, rule.load)
+        };
+        let loaded = if lanes == 0 {
+            0
+        } else {
+            self.shadow.bits().lanes(from) & lanes
+        };
+        self.shadow
+            .load(from, loaded, &mut self.rows[usize::from(LOADED.row())]);
+        let address = if self.labelled & rule.addressers != 0 {
+            self.address(rule)
+        } else {
+            Label::NONE
+        };
         self.spread(LOADED.row(), lanes, address);
-        let is_quiet = rule.needs_flags != Some(true) && rule.touches & FLAGS.bit() != 0 && !needs_flags();
+        let is_quiet =
+            rule.needs_flags != Some(true) && rule.touches & FLAGS.bit() != 0 && !needs_flags();
         if is_quiet {
-            (self.rows[usize::from(FLAGS.row())].lanes, self.labelled) = (0, self.labelled & !FLAGS.bit());
+            self.rows[usize::from(FLAGS.row())].lanes = 0;
+            self.labelled &= !FLAGS.bit();
         }
         self.run(&rule.programs[usize::from(is_quiet)]);
         if rule.store != 0 {
             self.spread(STORED.row(), rule.store, self.steering(address));
-            self.shadow.store(store, rule.store, &self.rows[usize::from(STORED.row())]);
+            self.shadow
+                .store(store, rule.store, &self.rows[usize::from(STORED.row())]);
         }
     }
 
@@ -116,37 +155,57 @@ impl State {
     fn interpreted(&mut self, rule: &Rule, spans: &[Span]) {
         // Whether an update stores at all may depend on what has labels.
         let withheld = rule.updates && !spans.iter().any(|span| span.is_write);
-        let of = |is_write| spans.iter().filter(move |span| span.is_write == is_write || withheld);
+        let of = |is_write| {
+            spans
+                .iter()
+                .filter(move |span| span.is_write == is_write || withheld)
+        };
         if self.labelled & rule.touches == 0
             && !of(false).any(|span| self.shadow.any(span.start.0, span.length))
         {
             return of(true).for_each(|span| self.shadow.clear(span.start.0, span.length));
         }
-        let (address, mut loaded) = (self.address(rule), Vec::new());
+        let address = self.address(rule);
+        let mut loaded = Vec::new();
         of(false).for_each(|span| loaded.append(&mut self.shadow.get(span.start.0, span.length)));
-        loaded.iter_mut().for_each(|label| *label = self.sets.union(*label, address));
-        let (mut parts, length) = (loaded.chunks(WIDTH), of(true).map(|span| span.length).sum::<usize>());
-        for row in LOADED.low(loaded.len().max(WIDTH)).rows().chain(STORED.low(length).rows()) {
+        loaded
+            .iter_mut()
+            .for_each(|label| *label = self.sets.union(*label, address));
+        let mut parts = loaded.chunks(WIDTH);
+        let length = of(true).map(|span| span.length).sum::<usize>();
+        for row in LOADED
+            .low(loaded.len().max(WIDTH))
+            .rows()
+            .chain(STORED.low(length).rows())
+        {
             let part = parts.next().filter(|_| row.start < STORED.start);
             self.rows[usize::from(row.row())] = Row::of(part.unwrap_or_default());
         }
         self.run(&rule.programs[0]);
 
         let mut stored = match rule.bulk {
-            None => {
-                STORED.low(length).rows().flat_map(|row| self.rows[usize::from(row.row())].all()).collect()
-            }
+            None => STORED
+                .low(length)
+                .rows()
+                .flat_map(|row| self.rows[usize::from(row.row())].all())
+                .collect(),
             Some(Bulk::Pass) => loaded,
             Some(Bulk::Repeat(field)) => self.field(field).repeat(length / field.size()),
-            Some(Bulk::Frame) => {
-                [vec![Label::NONE; length.saturating_sub(FRAME_TAIL)], self.field(SUM).repeat(2)].concat()
-            }
+            Some(Bulk::Frame) => [
+                vec![Label::NONE; length.saturating_sub(FRAME_TAIL)],
+                self.field(SUM).repeat(2),
+            ]
+            .concat(),
         };
         stored.resize(length, Label::NONE);
-        let (steering, mut done) = (self.steering(address), 0);
-        stored.iter_mut().for_each(|label| *label = self.sets.union(*label, steering));
+        let steering = self.steering(address);
+        let mut done = 0;
+        stored
+            .iter_mut()
+            .for_each(|label| *label = self.sets.union(*label, steering));
         for span in of(true) {
-            self.shadow.set(span.start.0, &stored[done..][..span.length]);
+            self.shadow
+                .set(span.start.0, &stored[done..][..span.length]);
             done += span.length;
         }
     }
@@ -154,8 +213,9 @@ impl State {
     /// What a load gains from its address.
     #[inline(always)]
     fn address(&mut self, rule: &Rule) -> Label {
-        let label =
-            rule.address.iter().fold(Label::NONE, |label, part| self.fold(label, part.row(), part.lanes()));
+        let label = rule.address.iter().fold(Label::NONE, |label, part| {
+            self.fold(label, part.row(), part.lanes())
+        });
         if self.reach.lookups == Lookups::All || label.how() != How::Compared {
             label.looked_up()
         } else {
@@ -165,13 +225,19 @@ impl State {
 
     /// What a store does.
     fn steering(&self, address: Label) -> Label {
-        if self.reach.lookups == Lookups::All { address } else { Label::NONE }
+        if self.reach.lookups == Lookups::All {
+            address
+        } else {
+            Label::NONE
+        }
     }
 
     #[inline(always)]
     fn fold(&mut self, mut label: Label, row: u8, lanes: Lanes) -> Label {
         let row = &self.rows[usize::from(row)];
-        each(row.lanes & lanes, |lane| label = self.sets.union(label, row.labels[lane]));
+        each(row.lanes & lanes, |lane| {
+            label = self.sets.union(label, row.labels[lane])
+        });
         label
     }
 
@@ -179,32 +245,51 @@ impl State {
     fn spread(&mut self, row: u8, lanes: Lanes, label: Label) {
         let row = &mut self.rows[usize::from(row)];
         if !label.is_none() {
-            each(lanes, |lane| row.labels[lane] = self.sets.union(row.get(lane), label));
+            each(lanes, |lane| {
+                row.labels[lane] = self.sets.union(row.get(lane), label)
+            });
             row.lanes |= lanes;
         }
     }
 
     #[inline(always)]
     fn run(&mut self, program: &Program) {
-        for &Move { kind, to: target, from: source, shift, written, read, kept, bit } in &program.moves {
-            let (to, from, rows) = (usize::from(target), usize::from(source), &mut *self.rows);
-            let (read, onto) = (rows[from].lanes & read, |lane: usize| (lane + usize::from(shift)) % WIDTH);
+        for &Move {
+            kind,
+            to: target,
+            from: source,
+            shift,
+            written,
+            read,
+            kept,
+            bit,
+        } in &program.moves
+        {
+            let to = usize::from(target);
+            let from = usize::from(source);
+            let rows = &mut *self.rows;
+            let read = rows[from].lanes & read;
+            let onto = |lane: usize| (lane + usize::from(shift)) % WIDTH;
             let arriving = read.rotate_left(shift.into());
             match kind {
                 Kind::Clear => {}
                 Kind::Copy => {
-                    each(read, |lane| rows[to].labels[onto(lane)] = rows[from].labels[lane]);
+                    each(read, |lane| {
+                        rows[to].labels[onto(lane)] = rows[from].labels[lane]
+                    });
                     rows[to].lanes = rows[to].lanes & !written | arriving;
                 }
                 Kind::Merge | Kind::Add => {
                     each(read, |lane| {
-                        rows[to].labels[onto(lane)] =
-                            self.sets.union(rows[to].get(onto(lane)), rows[from].labels[lane]);
+                        rows[to].labels[onto(lane)] = self
+                            .sets
+                            .union(rows[to].get(onto(lane)), rows[from].labels[lane]);
                     });
                     let row = &mut rows[to];
                     row.lanes |= arriving;
                     if kind == Kind::Add {
-                        let (labelled, mut below) = (row.lanes & written, Label::NONE);
+                        let labelled = row.lanes & written;
+                        let mut below = Label::NONE;
                         let reached = (labelled | labelled.wrapping_neg()) & written;
                         each(reached, |lane| {
                             below = self.sets.union(below, row.get(lane));
@@ -215,8 +300,12 @@ impl State {
                 }
                 Kind::Fill | Kind::Judge => {
                     let label = self.fold(Label::NONE, source, read);
-                    let (row, label) =
-                        (&mut self.rows[to], if kind == Kind::Judge { label.compared() } else { label });
+                    let row = &mut self.rows[to];
+                    let label = if kind == Kind::Judge {
+                        label.compared()
+                    } else {
+                        label
+                    };
                     let filled = if read == 0 { 0 } else { written };
                     each(filled, |lane| row.labels[lane] = label);
                     row.lanes = row.lanes & !written | filled;
@@ -239,7 +328,8 @@ impl State {
         let stack = &mut self.rows[FLOATS.row().into()..VECTORS.row().into()];
         stack.rotate_left(pops.rem_euclid(8) as usize);
         for (field, row) in FLOATS.rows().zip(stack) {
-            self.labelled = self.labelled & !field.bit() | if row.lanes != 0 { field.bit() } else { 0 };
+            self.labelled =
+                self.labelled & !field.bit() | if row.lanes != 0 { field.bit() } else { 0 };
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Jumps that never happen. One to an address that is not canonical faults first, and so leaves no footstep.
+//! Jumps that never happen. One to an address that is not canonical faults first, and so leaves no
+//! footstep.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind, Register};
 use reprise_pass::bits::gpr::RSP;
@@ -12,22 +13,49 @@ const GENERAL_PROTECTION: u8 = 13;
 
 /// Its target and that one's labels, if the step is such a jump of a process's.
 pub fn jump(step: &Executed, guest: &Guest, state: &State) -> Option<(VirtAddr, Vec<Label>)> {
-    let Action::Exception { vector: GENERAL_PROTECTION, .. } = step.action else { return None };
+    let Action::Exception {
+        vector: GENERAL_PROTECTION,
+        ..
+    } = step.action
+    else {
+        return None;
+    };
     let mut code = [0; 15];
     let length = guest.read_user(step.pc(), &mut code);
-    let insn = Decoder::with_ip(step.bitness, &code[..length], step.pc().0, DecoderOptions::NONE).decode();
-    let value = |of: Register| if of.is_gpr() { step.before.gpr[of.full_register().number()] } else { 0 };
+    let insn = Decoder::with_ip(
+        step.bitness,
+        &code[..length],
+        step.pc().0,
+        DecoderOptions::NONE,
+    )
+    .decode();
+    let value = |of: Register| {
+        if of.is_gpr() {
+            step.before.gpr[of.full_register().number()]
+        } else {
+            0
+        }
+    };
     let slot = match (insn.flow_control(), insn.op0_kind()) {
         (FlowControl::Return, _) => step.before.gpr[RSP],
         (FlowControl::IndirectBranch | FlowControl::IndirectCall, OpKind::Register) => {
-            return Some((VirtAddr(value(insn.op0_register())), state.field(register(insn.op0_register()))));
+            return Some((
+                VirtAddr(value(insn.op0_register())),
+                state.field(register(insn.op0_register())),
+            ));
         }
         (FlowControl::IndirectBranch | FlowControl::IndirectCall, _) => {
             insn.virtual_address(0, 0, |of, _, _| Some(value(of)))?
         }
         _ => return None,
     };
-    let places = (0..u64::from(step.bitness / 8)).map(|offset| guest.physical(VirtAddr(slot) + offset));
-    let labels = places.map(|place| Some(state.shadow.get(place?.0, 1)[0])).collect::<Option<Vec<_>>>()?;
-    Some((VirtAddr(guest.user_word(VirtAddr(slot), labels.len())), labels))
+    let places =
+        (0..u64::from(step.bitness / 8)).map(|offset| guest.physical(VirtAddr(slot) + offset));
+    let labels = places
+        .map(|place| Some(state.shadow.get(place?.0, 1)[0]))
+        .collect::<Option<Vec<_>>>()?;
+    Some((
+        VirtAddr(guest.user_word(VirtAddr(slot), labels.len())),
+        labels,
+    ))
 }

@@ -1,7 +1,7 @@
 //! What one byte was made from.
 //!
-//! Each byte of a source has a number. Nearly all labels are one run of numbers, which fits in the label
-//! itself and joins another with no memory to look at. The rest are kept in a table.
+//! Each byte of a source has a number. Nearly all labels are one run of numbers, which fits in the
+//! label itself and joins another with no memory to look at. The rest are kept in a table.
 
 use std::ops::Range;
 
@@ -14,12 +14,14 @@ pub const LAST_NUMBER: u32 = (1 << BITS) - 1;
 ///
 /// With more runs than this, the two that are nearest become one.
 const EXACT_RUNS: usize = 16;
-/// Once the table has this many, or has been asked that often, a new set becomes one run from its first to its last.
+/// Once the table has this many, or has been asked that often, a new set becomes one run from its
+/// first to its last.
 const EXACT_SETS: usize = 1 << 19;
 const EXACT_JOINS: usize = 1 << 21;
 const RECENT: usize = 1 << 12;
 
-/// The first and the last number of a run, or else a place in [`Sets`] and zero; and above those its marks.
+/// The first and the last number of a run, or else a place in [`Sets`] and zero; and above those
+/// its marks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Label(pub(crate) u64);
 
@@ -48,7 +50,10 @@ impl Label {
 
     #[inline]
     fn ends(self) -> (u32, u32) {
-        (self.0 as u32 & LAST_NUMBER, (self.0 >> BITS) as u32 & LAST_NUMBER)
+        (
+            self.0 as u32 & LAST_NUMBER,
+            (self.0 >> BITS) as u32 & LAST_NUMBER,
+        )
     }
 
     #[inline]
@@ -95,7 +100,13 @@ pub struct Sets {
 impl Default for Sets {
     fn default() -> Self {
         let (sets, hulls, places, joins) = Default::default();
-        Self { sets, hulls, places, joins, recent: vec![[0; 3]; RECENT] }
+        Self {
+            sets,
+            hulls,
+            places,
+            joins,
+            recent: vec![[0; 3]; RECENT],
+        }
     }
 }
 
@@ -105,9 +116,14 @@ impl Sets {
         if one == other || one.is_none() || other.is_none() {
             return Label(one.0 | other.0);
         }
-        let ((a, b), (c, d)) = (one.ends(), other.ends());
+        let (a, b) = one.ends();
+        let (c, d) = other.ends();
         let touch = b != 0 && d != 0 && a <= d + 1 && c <= b + 1;
-        let numbers = if touch { Label::run(a.min(c), b.max(d)) } else { self.scattered(one, other) };
+        let numbers = if touch {
+            Label::run(a.min(c), b.max(d))
+        } else {
+            self.scattered(one, other)
+        };
         Label(numbers | (one.0 | other.0) & !Label::NUMBERS)
     }
 
@@ -117,7 +133,9 @@ impl Sets {
             (place, 0) => (None, &*self.sets[place as usize - 1]),
             run => (Some(run), &[][..]),
         };
-        own.into_iter().chain(listed.iter().copied()).map(|(first, last)| first..last + 1)
+        own.into_iter()
+            .chain(listed.iter().copied())
+            .map(|(first, last)| first..last + 1)
     }
 
     fn hull(&self, label: Label) -> (u32, u32) {
@@ -133,10 +151,14 @@ impl Sets {
         if asked[0] == asked[1] {
             return asked[0];
         } else if self.sets.len() == EXACT_SETS || self.joins == EXACT_JOINS {
-            let ((a, b), (c, d)) = (self.hull(one), self.hull(other));
+            let (a, b) = self.hull(one);
+            let (c, d) = self.hull(other);
             return Label::run(a.min(c), b.max(d)) | Label::WIDENED;
         }
-        let slot = (asked[0].wrapping_mul(31).wrapping_add(asked[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        let slot = (asked[0]
+            .wrapping_mul(31)
+            .wrapping_add(asked[1])
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> 40) as usize
             % RECENT;
         if self.recent[slot][..2] != asked {
@@ -147,15 +169,22 @@ impl Sets {
 
     fn join(&mut self, one: Label, other: Label) -> u64 {
         self.joins += 1;
-        let mut runs =
-            Vec::from_iter(self.runs(one).chain(self.runs(other)).map(|run| (run.start, run.end - 1)));
+        let mut runs = Vec::from_iter(
+            self.runs(one)
+                .chain(self.runs(other))
+                .map(|run| (run.start, run.end - 1)),
+        );
         runs.sort_unstable();
         runs.dedup_by(|next, run| {
             let touch = next.0 <= run.1 + 1;
             run.1 = if touch { run.1.max(next.1) } else { run.1 };
             touch
         });
-        let widened = if runs.len() > EXACT_RUNS { Label::WIDENED } else { 0 };
+        let widened = if runs.len() > EXACT_RUNS {
+            Label::WIDENED
+        } else {
+            0
+        };
         while runs.len() > EXACT_RUNS {
             let nearest = (1..runs.len())
                 .min_by_key(|&next| runs[next].0 - runs[next - 1].1)
@@ -182,12 +211,15 @@ mod tests {
 
     #[test]
     fn a_union_loses_nothing_and_adds_nothing_unless_it_says_so() {
-        let (mut rng, mut sets) = (fastrand::Rng::with_seed(1), Sets::default());
-        let mut pool = Vec::from_iter((1..200).map(|number| (Label::of(number), BTreeSet::from([number]))));
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut sets = Sets::default();
+        let mut pool =
+            Vec::from_iter((1..200).map(|number| (Label::of(number), BTreeSet::from([number]))));
         for round in 0..3000 {
             sets.joins = if round < 2500 { 0 } else { EXACT_JOINS };
             let [one, other] = [(); 2].map(|()| &pool[rng.usize(..pool.len())]);
-            let (label, truth) = (sets.union(one.0, other.0), &one.1 | &other.1);
+            let label = sets.union(one.0, other.0);
+            let truth = &one.1 | &other.1;
             let named = BTreeSet::from_iter(sets.runs(label).flatten());
             assert!(
                 named.is_superset(&truth) && (label.is_widened() || named == truth),

@@ -1,8 +1,9 @@
 //! The `taint` pass: where the bytes of a source go, through every process and the kernel.
 //!
-//! Each byte of RAM and of the registers has a label. The emulator keeps translating, and leaves a trail of the
-//! instructions that ran and the addresses that they used; the [`Engine`] moves labels along that. It sees no
-//! values, and nothing of a branch: what a byte decides only by an `if` has no label.
+//! Each byte of RAM and of the registers has a label. The emulator keeps translating, and leaves a
+//! trail of the instructions that ran and the addresses that they used; the [`Engine`] moves labels
+//! along that. It sees no values, and nothing of a branch: what a byte decides only by an `if` has
+//! no label.
 #![forbid(unsafe_code)]
 
 mod engine;
@@ -41,7 +42,11 @@ pub const PASS: PassInfo = PassInfo {
     options: Options::augment_args,
     new: |_, options| {
         let Options { source, reach } = options.get();
-        let labels = Labels { reach, engine: None, origins: Origins::default() };
+        let labels = Labels {
+            reach,
+            engine: None,
+            origins: Origins::default(),
+        };
         Box::new(Taint {
             labels,
             inflow: Inflow::new(source),
@@ -54,7 +59,8 @@ pub const PASS: PassInfo = PassInfo {
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("sources").arg("source").required(true))]
 struct Options {
-    /// Label the bytes of file:PATH, port:N, stdin, flag-page or memory:[PROCESS:]ADDRESS+LENGTH[@AT]
+    /// Label the bytes of file:PATH, port:N, stdin, flag-page or
+    /// memory:[PROCESS:]ADDRESS+LENGTH[@AT]
     #[arg(long, value_name = "SOURCE")]
     source: Vec<Source>,
     #[command(flatten)]
@@ -74,17 +80,29 @@ impl Pass for Taint {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let (is_chosen, is_live) = (!self.inflow.sources.is_empty(), self.labels.engine.is_some());
+        let is_chosen = !self.inflow.sources.is_empty();
+        let is_live = self.labels.engine.is_some();
         Subscriptions {
             system_calls: is_chosen,
             lives: is_chosen,
             returns_to_user: self.inflow.awaits_memory(),
             wake: self.inflow.wake().map(|(at, _)| at),
-            trail: if is_live { Rings::BOTH } else { Rings::default() },
-            exceptions: if is_live { Rings::USER } else { Rings::default() },
+            trail: if is_live {
+                Rings::BOTH
+            } else {
+                Rings::default()
+            },
+            exceptions: if is_live {
+                Rings::USER
+            } else {
+                Rings::default()
+            },
             // So that each trail is one task's.
             switches: is_live,
-            accesses: Watches { transfers: is_live, ..Watches::default() },
+            accesses: Watches {
+                transfers: is_live,
+                ..Watches::default()
+            },
             ..Subscriptions::default()
         }
     }
@@ -93,7 +111,11 @@ impl Pass for Taint {
         if self.labels.engine.take().is_some() {
             self.inflow.forget_memory();
             self.causes.report(
-                Finding::unreadable(guest.at, "all labels so far are lost", "the replay has a gap"),
+                Finding::unreadable(
+                    guest.at,
+                    "all labels so far are lost",
+                    "the replay has a gap",
+                ),
                 findings,
             );
             findings.resubscribe();
@@ -101,37 +123,62 @@ impl Pass for Taint {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let (was_live, mut jumps) = (self.labels.engine.is_some(), Vec::new());
+        let was_live = self.labels.engine.is_some();
+        let mut jumps = Vec::new();
         match (event, &mut self.labels.engine) {
             (Event::Trail(trail), Some(engine)) => engine.walk(trail, |index, labels| {
-                let target = VirtAddr(trail.steps().get(index + 1).map_or(guest.cpu.rip, |next| next.pc));
+                let target = VirtAddr(
+                    trail
+                        .steps()
+                        .get(index + 1)
+                        .map_or(guest.cpu.rip, |next| next.pc),
+                );
                 jumps.push((trail.position(index), [trail.pc(index), target], labels));
             }),
             (Event::Exception(step), Some(engine)) => {
                 let jump = faulted::jump(step, guest, &engine.state);
-                jumps.extend(jump.map(|(target, labels)| (guest.at - 1, [step.pc(), target], labels)));
+                jumps.extend(
+                    jump.map(|(target, labels)| (guest.at - 1, [step.pc(), target], labels)),
+                );
             }
             (Event::Access(None, store), _) => {
                 return self.inflow.transferred(&mut self.labels, guest, store);
             }
             _ => {}
         }
-        let is_idle =
-            matches!(event, Event::Trail(_) | Event::Exception(_) | Event::Switch(_)) && jumps.is_empty();
-        let Some(memory) = guest.memory().filter(|_| !is_idle) else { return };
-        let (inflow, outflow) = (&mut self.inflow, &mut self.outflow);
+        let is_idle = matches!(
+            event,
+            Event::Trail(_) | Event::Exception(_) | Event::Switch(_)
+        ) && jumps.is_empty();
+        let Some(memory) = guest.memory().filter(|_| !is_idle) else {
+            return;
+        };
+        let inflow = &mut self.inflow;
+        let outflow = &mut self.outflow;
         let followed = memory.current().and_then(|current| {
-            let scene =
-                &mut Scene { guest, current, task: current.describe()?, labels: &mut self.labels, findings };
-            jumps.into_iter().for_each(|(at, ends, labels)| outflow.jump(scene, at, ends, &labels));
+            let scene = &mut Scene {
+                guest,
+                current,
+                task: current.describe()?,
+                labels: &mut self.labels,
+                findings,
+            };
+            jumps
+                .into_iter()
+                .for_each(|(at, ends, labels)| outflow.jump(scene, at, ends, &labels));
             match *event {
                 Event::SystemCallEntry(call) => enter(call, scene, inflow, outflow)?,
                 Event::SystemCall(call) => return leave(call, scene, inflow, outflow),
                 Event::Life(Ok(Life::Exec)) => inflow.exec(scene)?,
                 Event::Life(Ok(&Life::Fork { child })) => {
-                    outflow.routes.fork(scene.task.pid, TaskStruct::at(&memory, child).describe()?.pid);
+                    outflow.routes.fork(
+                        scene.task.pid,
+                        TaskStruct::at(&memory, child).describe()?.pid,
+                    );
                 }
-                Event::Life(Ok(Life::Exit { last: true, .. })) => outflow.routes.exit(scene.task.pid),
+                Event::Life(Ok(Life::Exit { last: true, .. })) => {
+                    outflow.routes.exit(scene.task.pid)
+                }
                 Event::Life(Err(fault)) => return Err(fault),
                 Event::ReturnToUser => inflow.resume(scene)?,
                 Event::Wake => inflow.woken(scene)?,
@@ -142,7 +189,10 @@ impl Pass for Taint {
         match followed {
             Ok(None) => {}
             Ok(Some(warning)) => self.causes.report(warning, findings),
-            Err(fault) => self.causes.unreadable("some bytes may be missed", fault, guest, findings),
+            Err(fault) => {
+                self.causes
+                    .unreadable("some bytes may be missed", fault, guest, findings)
+            }
         }
         if !was_live && self.labels.engine.is_some() {
             findings.resubscribe();
@@ -152,9 +202,14 @@ impl Pass for Taint {
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         self.causes.finish(guest.at, findings);
         if self.labels.origins.overflowed
-            || self.labels.engine.as_ref().is_some_and(|it| it.state.shadow.overflowed)
+            || self
+                .labels
+                .engine
+                .as_ref()
+                .is_some_and(|it| it.state.shadow.overflowed)
         {
-            let message = "some bytes lost their labels, which have reached a limit; choose fewer sources";
+            let message =
+                "some bytes lost their labels, which have reached a limit; choose fewer sources";
             findings.report(Finding::unchecked("labels-lost", guest.at, message.into()));
         }
     }
@@ -184,14 +239,17 @@ fn enter(
     }
 }
 
-/// A warning if a call has succeeded that may have moved a source's bytes in a way that is not followed.
+/// A warning if a call has succeeded that may have moved a source's bytes in a way that is not
+/// followed.
 fn unfollowed(
     call: &SystemCall,
     scene: &Scene,
     inflow: &Inflow,
     outflow: &Outflow,
 ) -> Result<Option<Finding>, Fault> {
-    let Some(name) = syscalls::name(call).filter(|_| call.result >= Some(0)) else { return Ok(None) };
+    let Some(name) = syscalls::name(call).filter(|_| call.result >= Some(0)) else {
+        return Ok(None);
+    };
     let fd = call.args[0] as u32;
     let matters = match name {
         "io_uring_setup" | "io_uring_enter" => true,
@@ -203,8 +261,9 @@ fn unfollowed(
         _ => false,
     };
     Ok(matters.then(|| {
-        let message =
-            format!("what `{name}` moves is neither labelled nor listed, so some bytes may be missed");
+        let message = format!(
+            "what `{name}` moves is neither labelled nor listed, so some bytes may be missed"
+        );
         Finding::unchecked("unfollowed", call.at, message).by(Some(&scene.task), call.pc)
     }))
 }
@@ -219,10 +278,13 @@ fn leave(
     if let Some(warning) = unfollowed(call, scene, inflow, outflow)? {
         return Ok(Some(warning));
     }
-    let (current, is_live) = (scene.current, scene.labels.engine.is_some());
+    let current = scene.current;
+    let is_live = scene.labels.engine.is_some();
     match transfer::of(call, scene.guest) {
         Some((Io::Move(moved), length)) if moved.inward || is_live => {
-            let Some(file) = current.file(moved.fd)? else { return Ok(None) };
+            let Some(file) = current.file(moved.fd)? else {
+                return Ok(None);
+            };
             if moved.inward {
                 inflow.read(scene, file, &moved, length)?;
             }
@@ -236,17 +298,25 @@ fn leave(
                     outflow.written(scene, call, file, &pieces, (moved.position, length))?
                 }
                 Some(pieces) if let Some(numbers) = outflow::summarize(scene, &pieces).hull() => {
-                    outflow.routes.receive(&scene.task, &current.opened(file)?, numbers);
+                    outflow
+                        .routes
+                        .receive(&scene.task, &current.opened(file)?, numbers);
                 }
                 _ => {}
             }
         }
         Some((Io::Relay { from: fd, to, end }, length)) => {
-            let Some((from, to)) = current.file(fd)?.zip(current.file(to)?) else { return Ok(None) };
+            let Some((from, to)) = current.file(fd)?.zip(current.file(to)?) else {
+                return Ok(None);
+            };
             let opened = current.opened(from)?;
-            match end.and_then(|end| end.checked_sub(length)).or(transfer::start_in(from, length)?) {
+            match end
+                .and_then(|end| end.checked_sub(length))
+                .or(transfer::start_in(from, length)?)
+            {
                 Some(start) if is_live => {
-                    let pieces = transfer::in_file(from.inode()?, start..start.saturating_add(length))?;
+                    let pieces =
+                        transfer::in_file(from.inode()?, start..start.saturating_add(length))?;
                     if let Some(numbers) = outflow::summarize(scene, &pieces).hull() {
                         outflow.routes.receive(&scene.task, &opened, numbers);
                     }
@@ -260,7 +330,8 @@ fn leave(
                         current.opened(to)?
                     );
                     return Ok(Some(
-                        Finding::unchecked("spliced", call.at, message).by(Some(&scene.task), call.pc),
+                        Finding::unchecked("spliced", call.at, message)
+                            .by(Some(&scene.task), call.pc),
                     ));
                 }
                 _ => {}

@@ -58,7 +58,12 @@ pub struct Summary {
 
 impl Default for Summary {
     fn default() -> Self {
-        Self { places: RangeSet::new(), numbers: RangeSet::new(), how: How::Compared, is_exact: true }
+        Self {
+            places: RangeSet::new(),
+            numbers: RangeSet::new(),
+            how: How::Compared,
+            is_exact: true,
+        }
     }
 }
 
@@ -77,9 +82,17 @@ fn insert_all<T: Ord + Copy>(set: &mut RangeSet<T>, runs: impl Iterator<Item = R
 impl Summary {
     pub fn add(&mut self, place: u64, labels: &[Label], sets: &Sets) {
         let labelled = || (place..).zip(labels).filter(|(_, label)| !label.is_none());
-        insert_all(&mut self.places, labelled().map(|(place, _)| place..place + 1));
-        insert_all(&mut self.numbers, labelled().flat_map(|(_, &label)| sets.runs(label)));
-        self.how = labelled().map(|(_, label)| label.how()).fold(self.how, How::max);
+        insert_all(
+            &mut self.places,
+            labelled().map(|(place, _)| place..place + 1),
+        );
+        insert_all(
+            &mut self.numbers,
+            labelled().flat_map(|(_, &label)| sets.runs(label)),
+        );
+        self.how = labelled()
+            .map(|(_, label)| label.how())
+            .fold(self.how, How::max);
         self.is_exact &= !labels.iter().any(|label| label.is_widened());
     }
 
@@ -100,17 +113,22 @@ impl Origins {
         let has_room = PIECES.allows(self.streams.len() + 1);
         self.overflowed |= !has_room;
         has_room.then(|| {
-            self.streams.push(Stream { source, name, numbers: RangeMap::new() });
+            self.streams.push(Stream {
+                source,
+                name,
+                numbers: RangeMap::new(),
+            });
             self.streams.len() - 1
         })
     }
 
     /// A byte that is read again has the same label. Beyond the limits, there are none.
     pub fn labels(&mut self, stream: usize, offset: u64, length: usize) -> Vec<Label> {
-        let (wanted, numbers) =
-            (offset..offset.saturating_add(length as u64), &mut self.streams[stream].numbers);
+        let wanted = offset..offset.saturating_add(length as u64);
+        let numbers = &mut self.streams[stream].numbers;
         for gap in Vec::from_iter(numbers.gaps(&wanted)) {
-            let (first, size) = (self.count + 1, (gap.end - gap.start) as u32);
+            let first = self.count + 1;
+            let size = (gap.end - gap.start) as u32;
             let last = self.count + size;
             if !BYTES.allows(last) || last > LAST_NUMBER || !PIECES.allows(self.pieces.len() + 1) {
                 self.overflowed = true;
@@ -120,7 +138,11 @@ impl Origins {
                 last.stream == stream && last.offset + u64::from(first - last.first) == gap.start
             };
             if !self.pieces.last().is_some_and(continues) {
-                self.pieces.push(Piece { first, stream, offset: gap.start });
+                self.pieces.push(Piece {
+                    first,
+                    stream,
+                    offset: gap.start,
+                });
             }
             numbers.insert(gap.clone(), u64::from(first).wrapping_sub(gap.start));
             self.count += size;
@@ -134,18 +156,26 @@ impl Origins {
 
     pub fn name(&self, stream: usize) -> String {
         let Stream { source, name, .. } = &self.streams[stream];
-        name.as_ref().map_or_else(|| source.clone(), |name| format!("{source} ({name})"))
+        name.as_ref()
+            .map_or_else(|| source.clone(), |name| format!("{source} ({name})"))
     }
 
     /// For people, and for programs.
     pub fn describe(&self, numbers: &RangeSet<u32>) -> (String, Value) {
         let mut streams = BTreeMap::<usize, RangeSet<u64>>::new();
         for run in numbers.iter() {
-            let first = self.pieces.partition_point(|piece| piece.first <= run.start) - 1;
-            for (place, piece) in
-                (first..).zip(&self.pieces[first..]).take_while(|(_, piece)| piece.first < run.end)
+            let first = self
+                .pieces
+                .partition_point(|piece| piece.first <= run.start)
+                - 1;
+            for (place, piece) in (first..)
+                .zip(&self.pieces[first..])
+                .take_while(|(_, piece)| piece.first < run.end)
             {
-                let end = self.pieces.get(place + 1).map_or(run.end, |next| next.first.min(run.end));
+                let end = self
+                    .pieces
+                    .get(place + 1)
+                    .map_or(run.end, |next| next.first.min(run.end));
                 let offset = |number: u32| piece.offset + u64::from(number - piece.first);
                 streams
                     .entry(piece.stream)
@@ -157,11 +187,15 @@ impl Origins {
             .iter()
             .take(STREAMS_SHOWN)
             .map(|(&stream, set)| format!("{} of {}", offsets::text(set), self.name(stream)));
-        let more = (streams.len() > STREAMS_SHOWN).then(|| format!("{} more", streams.len() - STREAMS_SHOWN));
+        let more = (streams.len() > STREAMS_SHOWN)
+            .then(|| format!("{} more", streams.len() - STREAMS_SHOWN));
         let json = streams.iter().map(|(&stream, set)| {
             let Stream { source, name, .. } = &self.streams[stream];
             json!({ "source": source, "stream": name, "offsets": offsets::json(set) })
         });
-        (Vec::from_iter(each.chain(more)).join(" and "), json.collect())
+        (
+            Vec::from_iter(each.chain(more)).join(" and "),
+            json.collect(),
+        )
     }
 }

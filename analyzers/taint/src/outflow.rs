@@ -1,4 +1,5 @@
-//! Reporting the labelled bytes that reach a descriptor, a system call's argument or the instruction pointer.
+//! Reporting the labelled bytes that reach a descriptor, a system call's argument or the
+//! instruction pointer.
 
 use reprise_pass::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use reprise_pass::structures::{File, Opened};
@@ -36,14 +37,24 @@ pub struct Outflow {
 }
 
 fn state<'a>(scene: &'a Scene) -> &'a State {
-    &scene.labels.engine.as_ref().expect("nothing flows before the first label").state
+    &scene
+        .labels
+        .engine
+        .as_ref()
+        .expect("nothing flows before the first label")
+        .state
 }
 
 pub fn summarize(scene: &Scene, pieces: &[Piece]) -> Summary {
-    let (state, mut summary) = (state(scene), Summary::default());
+    let state = state(scene);
+    let mut summary = Summary::default();
     for piece in pieces {
         if state.shadow.any(piece.start.0, piece.length) {
-            summary.add(piece.place, &state.shadow.get(piece.start.0, piece.length), &state.sets);
+            summary.add(
+                piece.place,
+                &state.shadow.get(piece.start.0, piece.length),
+                &state.sets,
+            );
         }
     }
     summary
@@ -52,12 +63,22 @@ pub fn summarize(scene: &Scene, pieces: &[Piece]) -> Summary {
 /// From the first labelled byte on.
 fn sample(scene: &Scene, pieces: &[Piece], summary: &Summary) -> Value {
     let run = summary.places.first().cloned().unwrap_or_default();
-    let pieces = pieces.iter().filter(|piece| piece.place + piece.length as u64 > run.start);
+    let pieces = pieces
+        .iter()
+        .filter(|piece| piece.place + piece.length as u64 > run.start);
     let bytes = pieces.flat_map(|piece| {
-        (piece.place..).zip(scene.guest.ram.slice(piece.start, piece.length).unwrap_or_default())
+        (piece.place..).zip(
+            scene
+                .guest
+                .ram
+                .slice(piece.start, piece.length)
+                .unwrap_or_default(),
+        )
     });
     let end = summary.places.last().map_or(0, |last| last.end);
-    let bytes = bytes.skip_while(|&(place, _)| place < run.start).take_while(|&(place, _)| place < end);
+    let bytes = bytes
+        .skip_while(|&(place, _)| place < run.start)
+        .take_while(|&(place, _)| place < end);
     Value::Bytes {
         bytes: bytes.take(SAMPLE).map(|(_, &byte)| byte).collect(),
         cut: end - run.start > SAMPLE as u64,
@@ -82,28 +103,44 @@ fn string(guest: &Guest, start: u64) -> Option<Vec<u8>> {
 impl Outflow {
     /// Completes a finding whose message says what has the labels.
     fn report(&self, scene: &mut Scene, mut finding: Finding, pc: VirtAddr, summary: &Summary) {
-        let Some(numbers) = summary.hull() else { return };
+        let Some(numbers) = summary.hull() else {
+            return;
+        };
         let (origins, sources) = scene.labels.origins.describe(&summary.numbers);
         let (how, phrase) = match summary.how {
             How::Direct => ("direct", "from"),
             How::LookedUp => ("looked-up", "looked up by"),
             How::Compared => ("compared", "decided by comparing"),
         };
-        finding.message += &format!(", {phrase} {}{origins}", if summary.is_exact { "" } else { "some of " });
+        finding.message += &format!(
+            ", {phrase} {}{origins}",
+            if summary.is_exact { "" } else { "some of " }
+        );
         let Route { hops, is_cut } = self.routes.to(&scene.task, numbers);
         if let [before @ .., _] = &hops[..]
             && !before.is_empty()
         {
-            let names = Vec::from_iter(before.iter().map(|hop| format!("{} {}", hop.comm, hop.pid)));
+            let names =
+                Vec::from_iter(before.iter().map(|hop| format!("{} {}", hop.comm, hop.pid)));
             let earlier = if is_cut { "..., " } else { "" };
             finding.message += &format!(", by way of {earlier}{}", names.join(", "));
         }
         if is_cut {
             finding = finding.with("through_cut", true);
         }
-        let hops = Vec::from_iter(hops.iter().map(|hop| json!({ "pid": hop.pid, "comm": hop.comm })));
-        let finding = finding.by(Some(&scene.task), pc).with("sources", sources).with("how", how);
-        scene.findings.report(finding.with("exact", summary.is_exact).with("through", hops));
+        let hops = Vec::from_iter(
+            hops.iter()
+                .map(|hop| json!({ "pid": hop.pid, "comm": hop.comm })),
+        );
+        let finding = finding
+            .by(Some(&scene.task), pc)
+            .with("sources", sources)
+            .with("how", how);
+        scene.findings.report(
+            finding
+                .with("exact", summary.is_exact)
+                .with("through", hops),
+        );
     }
 
     /// Says whether this differs from what the same place last had. Mere hints are told only once.
@@ -112,7 +149,9 @@ impl Outflow {
             self.sites.clear();
         }
         let hull = summary.hull().filter(|_| summary.how == How::Direct);
-        self.sites.insert((scene.task.pid, pc, what.into()), hull.clone()) != Some(hull)
+        self.sites
+            .insert((scene.task.pid, pc, what.into()), hull.clone())
+            != Some(hull)
     }
 
     pub fn written(
@@ -124,16 +163,26 @@ impl Outflow {
         (position, length): (Option<u64>, u64),
     ) -> Result<(), Fault> {
         let summary = summarize(scene, pieces);
-        let Some(numbers) = summary.hull() else { return Ok(()) };
-        let (opened, data) = (scene.current.opened(file)?, sample(scene, pieces, &summary));
+        let Some(numbers) = summary.hull() else {
+            return Ok(());
+        };
+        let opened = scene.current.opened(file)?;
+        let data = sample(scene, pieces, &summary);
         let (kind, to) = match &opened {
             Opened::Socket(_, socket) => ("socket", socket.to_string()),
             Opened::Pipe(_) => ("pipe", opened.to_string()),
             _ => ("file", opened.to_string()),
         };
-        let message = format!("{data} goes to {to}, as {} of {length}", offsets::text(&summary.places));
-        let finding = Finding::new(kind, Severity::Info, call.at, message).with("to", to).with("data", data);
-        let finding = finding.with("length", length).with("labelled", offsets::json(&summary.places));
+        let message = format!(
+            "{data} goes to {to}, as {} of {length}",
+            offsets::text(&summary.places)
+        );
+        let finding = Finding::new(kind, Severity::Info, call.at, message)
+            .with("to", to)
+            .with("data", data);
+        let finding = finding
+            .with("length", length)
+            .with("labelled", offsets::json(&summary.places));
         self.report(
             scene,
             finding.with("position", position.or(transfer::start_in(file, length)?)),
@@ -146,25 +195,36 @@ impl Outflow {
 
     /// For a call that has just been made.
     pub fn arguments(&mut self, scene: &mut Scene, call: &SystemCall) {
-        let (guest, name) = (scene.guest, syscalls::name(call).unwrap_or("an unknown call"));
+        let guest = scene.guest;
+        let name = syscalls::name(call).unwrap_or("an unknown call");
         let (width, registers) = match call.abi {
             Abi::X86_64 => (8, [RDI, RSI, RDX, R10, R8, R9]),
             // A 32-bit SYSCALL has its second argument in EBP, and its sixth on the stack.
-            _ if guest.cpu.gpr[RCX] as u32 != call.args[1] as u32 => (4, [RBX, RBP, RDX, RSI, RDI, RBP]),
+            _ if guest.cpu.gpr[RCX] as u32 != call.args[1] as u32 => {
+                (4, [RBX, RBP, RDX, RSI, RDI, RBP])
+            }
             _ => (4, [RBX, RCX, RDX, RSI, RDI, RBP]),
         };
         let mut tell = |scene: &mut Scene, place: Option<usize>, value: Value, summary: Summary| {
             if summary.numbers.is_empty() {
                 return;
             }
-            let what = place
-                .map_or(format!("the number of {name}"), |place| format!("argument {} of {name}", place + 1));
+            let what = place.map_or(format!("the number of {name}"), |place| {
+                format!("argument {} of {name}", place + 1)
+            });
             if self.is_news(scene, call.pc, &what, &summary) {
-                let finding = Finding::new("argument", Severity::Info, call.at, format!("{what} is {value}"))
-                    .with("name", name);
+                let finding = Finding::new(
+                    "argument",
+                    Severity::Info,
+                    call.at,
+                    format!("{what} is {value}"),
+                )
+                .with("name", name);
                 self.report(
                     scene,
-                    finding.with("argument", place.map(|place| place + 1)).with("value", value),
+                    finding
+                        .with("argument", place.map(|place| place + 1))
+                        .with("value", value),
                     call.pc,
                     &summary,
                 );
@@ -176,35 +236,73 @@ impl Outflow {
         };
         let summary = register(scene, RAX, 4);
         tell(scene, None, Value::Number(call.number.into()), summary);
-        let argv = ["execve", "execveat"].iter().position(|&known| known == name).map(|place| place + 1);
+        let argv = ["execve", "execveat"]
+            .iter()
+            .position(|&known| known == name)
+            .map(|place| place + 1);
         for (place, is_string) in syscalls::arguments(call).enumerate().take(registers.len()) {
             let summary = register(scene, registers[place], width);
-            tell(scene, Some(place), Value::word(format_args!("{:#x}", call.args[place])), summary);
+            tell(
+                scene,
+                Some(place),
+                Value::word(format_args!("{:#x}", call.args[place])),
+                summary,
+            );
             let address = call.args[place];
-            let own = is_string.then(|| string(guest, address)).flatten().map(|text| (address, text));
+            let own = is_string
+                .then(|| string(guest, address))
+                .flatten()
+                .map(|text| (address, text));
             let listed = (argv == Some(place)).then(|| words(guest, address, width));
             for (start, mut text) in own.into_iter().chain(listed.into_iter().flatten()) {
-                let pieces =
-                    transfer::in_buffers(guest, std::slice::from_ref(&(start..u64::MAX)), text.len() as u64);
+                let pieces = transfer::in_buffers(
+                    guest,
+                    std::slice::from_ref(&(start..u64::MAX)),
+                    text.len() as u64,
+                );
                 let summary = summarize(scene, &pieces);
                 let cut = text.len() > STRING_SHOWN;
                 text.truncate(STRING_SHOWN);
-                tell(scene, Some(place), Value::Bytes { bytes: text, cut }, summary);
+                tell(
+                    scene,
+                    Some(place),
+                    Value::Bytes { bytes: text, cut },
+                    summary,
+                );
             }
         }
     }
 
     /// A jump through a table, as a `switch` makes, is no alert.
-    pub fn jump(&mut self, scene: &mut Scene, at: u64, [pc, target]: [VirtAddr; 2], labels: &[Label]) {
+    pub fn jump(
+        &mut self,
+        scene: &mut Scene,
+        at: u64,
+        [pc, target]: [VirtAddr; 2],
+        labels: &[Label],
+    ) {
         let summary = Summary::of(labels, &state(scene).sets);
         let is_direct = summary.how == How::Direct;
-        if (is_direct || scene.labels.reach.lookups == Lookups::All) && self.is_news(scene, pc, "", &summary)
+        if (is_direct || scene.labels.reach.lookups == Lookups::All)
+            && self.is_news(scene, pc, "", &summary)
         {
-            let site = scene.guest.symbolize(pc).map_or(pc.to_string(), |location| location.to_string());
-            let severity = if is_direct { Severity::Alert } else { Severity::Info };
+            let site = scene
+                .guest
+                .symbolize(pc)
+                .map_or(pc.to_string(), |location| location.to_string());
+            let severity = if is_direct {
+                Severity::Alert
+            } else {
+                Severity::Info
+            };
             let finding = Finding::new("jump", severity, at, format!("{site} jumps to {target}"))
                 .with("target", target.0);
-            self.report(scene, finding.with("labelled", offsets::json(&summary.places)), pc, &summary);
+            self.report(
+                scene,
+                finding.with("labelled", offsets::json(&summary.places)),
+                pc,
+                &summary,
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The processes that labelled bytes have passed through, by way of pipes, sockets, files and forks.
+//! The processes that labelled bytes have passed through, by way of pipes, sockets, files and
+//! forks.
 
 use std::ops::Range;
 
@@ -45,9 +46,14 @@ impl From<&Opened> for Place {
         match opened {
             Opened::Path(path) => Self::File(path.clone()),
             Opened::Pipe(inode) => Self::Pipe(*inode),
-            Opened::Socket(_, Socket::Internet { local, peer: Some(peer), .. }) => {
-                Self::Ports([local.port().min(peer.port()), local.port().max(peer.port())])
-            }
+            Opened::Socket(
+                _,
+                Socket::Internet {
+                    local,
+                    peer: Some(peer),
+                    ..
+                },
+            ) => Self::Ports([local.port().min(peer.port()), local.port().max(peer.port())]),
             _ => Self::Other,
         }
     }
@@ -60,7 +66,9 @@ pub struct Routes(FxHashMap<Place, Route>);
 impl Routes {
     fn before(&self, place: &Place, numbers: &Range<u32>) -> Route {
         let mut route = self.0.get(place).cloned().unwrap_or_default();
-        route.hops.retain(|hop| hop.numbers.start < numbers.end && numbers.start < hop.numbers.end);
+        route
+            .hops
+            .retain(|hop| hop.numbers.start < numbers.end && numbers.start < hop.numbers.end);
         route
     }
 
@@ -68,11 +76,18 @@ impl Routes {
         if !self.0.contains_key(&place) && !PLACES.allows(self.0.len() + 1) {
             self.0.clear();
         }
-        let Route { hops: known, is_cut } = self.0.entry(place).or_default();
+        let Route {
+            hops: known,
+            is_cut,
+        } = self.0.entry(place).or_default();
         for hop in route.hops {
-            match known.iter_mut().find(|old| (old.pid, &old.comm) == (hop.pid, &hop.comm)) {
+            match known
+                .iter_mut()
+                .find(|old| (old.pid, &old.comm) == (hop.pid, &hop.comm))
+            {
                 Some(Hop { numbers, .. }) => {
-                    *numbers = numbers.start.min(hop.numbers.start)..numbers.end.max(hop.numbers.end)
+                    *numbers =
+                        numbers.start.min(hop.numbers.start)..numbers.end.max(hop.numbers.end)
                 }
                 None => known.push(hop),
             }
@@ -84,8 +99,14 @@ impl Routes {
     /// The way by which these numbers came to a task, and last the task.
     pub fn to(&self, task: &Task, numbers: Range<u32>) -> Route {
         let mut route = self.before(&Place::Process(task.pid), &numbers);
-        route.hops.retain(|hop| (hop.pid, &hop.comm) != (task.pid, &task.comm));
-        route.hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
+        route
+            .hops
+            .retain(|hop| (hop.pid, &hop.comm) != (task.pid, &task.comm));
+        route.hops.push(Hop {
+            pid: task.pid,
+            comm: task.comm.clone(),
+            numbers,
+        });
         route
     }
 
@@ -96,7 +117,11 @@ impl Routes {
     /// The task is then on the way itself, for its children and for the programs that it runs.
     pub fn receive(&mut self, task: &Task, channel: &Opened, numbers: Range<u32>) {
         let mut route = self.before(&channel.into(), &numbers);
-        route.hops.push(Hop { pid: task.pid, comm: task.comm.clone(), numbers });
+        route.hops.push(Hop {
+            pid: task.pid,
+            comm: task.comm.clone(),
+            numbers,
+        });
         self.add(Place::Process(task.pid), route);
     }
 
@@ -109,7 +134,12 @@ impl Routes {
     }
 
     pub fn fork(&mut self, parent: u32, child: u32) {
-        if let Some(route) = self.0.get(&Place::Process(parent)).filter(|_| parent != child).cloned() {
+        if let Some(route) = self
+            .0
+            .get(&Place::Process(parent))
+            .filter(|_| parent != child)
+            .cloned()
+        {
             self.add(Place::Process(child), route);
         }
     }

@@ -29,7 +29,10 @@ pub fn each(mut lanes: Lanes, mut visit: impl FnMut(usize)) {
 impl Row {
     pub fn of(labels: &[Label]) -> Self {
         let mut row = Self {
-            lanes: labels.iter().rev().fold(0, |lanes, it| lanes << 1 | Lanes::from(!it.is_none())),
+            lanes: labels
+                .iter()
+                .rev()
+                .fold(0, |lanes, it| lanes << 1 | Lanes::from(!it.is_none())),
             ..Self::default()
         };
         row.labels[..labels.len()].copy_from_slice(labels);
@@ -38,7 +41,11 @@ impl Row {
 
     #[inline(always)]
     pub fn get(&self, lane: usize) -> Label {
-        if self.lanes >> lane & 1 != 0 { self.labels[lane % WIDTH] } else { Label::NONE }
+        if self.lanes >> lane & 1 != 0 {
+            self.labels[lane % WIDTH]
+        } else {
+            Label::NONE
+        }
     }
 
     pub fn all(&self) -> [Label; WIDTH] {

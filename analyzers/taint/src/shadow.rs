@@ -1,4 +1,5 @@
-//! The labels of RAM. A bit for each byte says whether it has one, and only a page that does takes more memory.
+//! The labels of RAM. A bit for each byte says whether it has one, and only a page that does takes
+//! more memory.
 
 use memmap2::{MmapMut, MmapOptions};
 use reprise_pass::{PAGE_SIZE, Ram, limit};
@@ -34,8 +35,13 @@ impl Bits<'_> {
     /// Which of the bytes from this address on have labels.
     #[inline(always)]
     pub fn lanes(self, address: u64) -> Lanes {
-        let word = self.0.get(address as usize / 8..address as usize / 8 + 4).and_then(<[u8]>::first_chunk);
-        word.map_or(0, |&word| (u32::from_le_bytes(word) >> (address % 8)) as Lanes)
+        let word = self
+            .0
+            .get(address as usize / 8..address as usize / 8 + 4)
+            .and_then(<[u8]>::first_chunk);
+        word.map_or(0, |&word| {
+            (u32::from_le_bytes(word) >> (address % 8)) as Lanes
+        })
     }
 }
 
@@ -43,9 +49,17 @@ impl Bits<'_> {
 impl Shadow {
     pub fn new(ram: &Ram) -> Self {
         let end = ram.ranges().last().map_or(0, |range| range.end);
-        let bits = MmapOptions::new().len(end as usize / 8 + 4).no_reserve_swap().map_anon();
+        let bits = MmapOptions::new()
+            .len(end as usize / 8 + 4)
+            .no_reserve_swap()
+            .map_anon();
         let bits = bits.expect("the host has room for an eighth of what it has just mapped");
-        Self { bits, pages: vec![None; split(end).0], used: 0, overflowed: false }
+        Self {
+            bits,
+            pages: vec![None; split(end).0],
+            used: 0,
+            overflowed: false,
+        }
     }
 
     #[inline(always)]
@@ -71,14 +85,17 @@ impl Shadow {
         if lanes != 0
             && let Some(page) = &self.pages[frame]
         {
-            each(lanes, |lane| row.labels[lane] = page[(offset + lane) % PAGE_SIZE]);
+            each(lanes, |lane| {
+                row.labels[lane] = page[(offset + lane) % PAGE_SIZE]
+            });
         }
     }
 
     /// Gives these lanes what the row has in them.
     #[inline(always)]
     pub fn store(&mut self, address: u64, lanes: Lanes, row: &Row) {
-        let ((frame, offset), mut labelled) = (split(address), row.lanes & lanes);
+        let (frame, offset) = split(address);
+        let mut labelled = row.lanes & lanes;
         match self.pages.get_mut(frame).filter(|_| labelled != 0) {
             Some(None) if !LABELLED.allows((self.used + 1) * PAGE_SIZE) => {
                 self.overflowed = true;
@@ -86,9 +103,14 @@ impl Shadow {
             }
             Some(page) => {
                 self.used += usize::from(page.is_none());
-                let page = page
-                    .get_or_insert_with(|| vec![Label::NONE; PAGE_SIZE].try_into().expect("it is a page"));
-                each(labelled, |lane| page[(offset + lane) % PAGE_SIZE] = row.labels[lane]);
+                let page = page.get_or_insert_with(|| {
+                    vec![Label::NONE; PAGE_SIZE]
+                        .try_into()
+                        .expect("it is a page")
+                });
+                each(labelled, |lane| {
+                    page[(offset + lane) % PAGE_SIZE] = row.labels[lane]
+                });
             }
             None => labelled = 0,
         }
@@ -96,17 +118,24 @@ impl Shadow {
     }
 
     fn rows(address: u64, length: usize) -> impl Iterator<Item = (u64, Lanes)> {
-        (0..length).step_by(WIDTH).map(move |done| (address + done as u64, low((length - done).min(WIDTH))))
+        (0..length)
+            .step_by(WIDTH)
+            .map(move |done| (address + done as u64, low((length - done).min(WIDTH))))
     }
 
     pub fn any(&self, address: u64, length: usize) -> bool {
-        let has_page = self.pages.get(split(address).0).is_some_and(Option::is_some);
+        let has_page = self
+            .pages
+            .get(split(address).0)
+            .is_some_and(Option::is_some);
         has_page
-            && Self::rows(address, length).any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
+            && Self::rows(address, length)
+                .any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
     }
 
     pub fn get(&self, address: u64, length: usize) -> Vec<Label> {
-        let (mut labels, mut row) = (Vec::with_capacity(length + WIDTH), Row::default());
+        let mut labels = Vec::with_capacity(length + WIDTH);
+        let mut row = Row::default();
         for (address, lanes) in Self::rows(address, length) {
             self.load(address, self.bits().lanes(address) & lanes, &mut row);
             labels.extend(row.all());
@@ -116,15 +145,20 @@ impl Shadow {
     }
 
     pub fn set(&mut self, address: u64, labels: &[Label]) {
-        for ((address, lanes), labels) in Self::rows(address, labels.len()).zip(labels.chunks(WIDTH)) {
+        for ((address, lanes), labels) in
+            Self::rows(address, labels.len()).zip(labels.chunks(WIDTH))
+        {
             self.store(address, lanes, &Row::of(labels));
         }
     }
 
     pub fn clear(&mut self, address: u64, length: usize) {
-        let Some(page @ Some(_)) = self.pages.get_mut(split(address).0) else { return };
+        let Some(page @ Some(_)) = self.pages.get_mut(split(address).0) else {
+            return;
+        };
         if length == PAGE_SIZE {
-            (*page, self.used) = (None, self.used - 1);
+            *page = None;
+            self.used -= 1;
         }
         Self::rows(address, length)
             .for_each(|(address, lanes)| self.flip(address, self.bits().lanes(address) & lanes));

@@ -16,26 +16,46 @@ pub enum Source {
     Port(u16),
     Stdin,
     FlagPage,
-    Memory { process: Option<String>, range: Range<u64>, at: Option<At> },
+    Memory {
+        process: Option<String>,
+        range: Range<u64>,
+        at: Option<At>,
+    },
 }
 
 const MEMORY: &str = "give memory:[PROCESS:]ADDRESS+LENGTH[@AT], such as memory:sshd:0x404000+32";
 
 fn memory(text: &str) -> Result<Source, String> {
-    let (text, at) = text.rsplit_once('@').map_or((text, None), |(text, at)| (text, Some(at)));
-    let (process, range) =
-        text.rsplit_once(':').map_or((None, text), |(name, range)| (Some(name.into()), range));
+    let (text, at) = text
+        .rsplit_once('@')
+        .map_or((text, None), |(text, at)| (text, Some(at)));
+    let (process, range) = text
+        .rsplit_once(':')
+        .map_or((None, text), |(name, range)| (Some(name.into()), range));
     let number = |text: &str| {
-        text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+            .ok()
     };
-    let (start, length) =
-        range.split_once('+').and_then(|(start, length)| number(start).zip(number(length))).ok_or(MEMORY)?;
-    match start.checked_add(length).filter(|_| (1..=MEMORY_MIB << 20).contains(&length)) {
-        None => Err(format!("the length must be from 1 byte to {MEMORY_MIB} MiB")),
+    let (start, length) = range
+        .split_once('+')
+        .and_then(|(start, length)| number(start).zip(number(length)))
+        .ok_or(MEMORY)?;
+    match start
+        .checked_add(length)
+        .filter(|_| (1..=MEMORY_MIB << 20).contains(&length))
+    {
+        None => Err(format!(
+            "the length must be from 1 byte to {MEMORY_MIB} MiB"
+        )),
         Some(_) if process.is_none() && at.is_none() && !VirtAddr(start).is_kernel() => {
             Err(format!("say whose memory that is, or when; {MEMORY}"))
         }
-        Some(end) => Ok(Source::Memory { process, range: start..end, at: at.map(str::parse).transpose()? }),
+        Some(end) => Ok(Source::Memory {
+            process,
+            range: start..end,
+            at: at.map(str::parse).transpose()?,
+        }),
     }
 }
 
@@ -45,15 +65,17 @@ impl FromStr for Source {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
             Some(("file", path)) => Ok(Self::File(guest_path(path)?)),
-            Some(("port", port)) => {
-                port.parse().map(Self::Port).map_err(|_| "a port is a number up to 65535".into())
-            }
+            Some(("port", port)) => port
+                .parse()
+                .map(Self::Port)
+                .map_err(|_| "a port is a number up to 65535".into()),
             Some(("memory", rest)) => memory(rest),
             None if text == "stdin" => Ok(Self::Stdin),
             None if text == "flag-page" => Ok(Self::FlagPage),
-            _ => {
-                Err("give file:PATH, port:N, stdin, flag-page or memory:[PROCESS:]ADDRESS+LENGTH[@AT]".into())
-            }
+            _ => Err(
+                "give file:PATH, port:N, stdin, flag-page or memory:[PROCESS:]ADDRESS+LENGTH[@AT]"
+                    .into(),
+            ),
         }
     }
 }
@@ -65,7 +87,9 @@ impl fmt::Display for Source {
             Self::Port(port) => write!(f, "port:{port}"),
             Self::Stdin => f.write_str("stdin"),
             Self::FlagPage => f.write_str("flag-page"),
-            Self::Memory { range, .. } => write!(f, "memory:{:#x}+{}", range.start, range.end - range.start),
+            Self::Memory { range, .. } => {
+                write!(f, "memory:{:#x}+{}", range.start, range.end - range.start)
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Who may read what is written: its owner, and in a team's folder that team.
 //!
-//! A team's folder has the setgid bit, is open to its group, and is closed to everyone else. No folder is that way by
-//! accident. The umask plays no part, since it is usually too wide for a secret and too narrow for a team.
+//! A team's folder has the setgid bit, is open to its group, and is closed to everyone else. No
+//! folder is that way by accident. The umask plays no part, since it is usually too wide for a
+//! secret and too narrow for a team.
 
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Result};
@@ -24,7 +25,11 @@ fn is_a_teams(mode: u32) -> bool {
 
 /// The mode of a new folder inside `parent`.
 fn folder_mode(parent: &Path) -> u32 {
-    let team = parent.metadata().map(|parent| parent.mode()).ok().filter(|&mode| is_a_teams(mode));
+    let team = parent
+        .metadata()
+        .map(|parent| parent.mode())
+        .ok()
+        .filter(|&mode| is_a_teams(mode));
     OWNER | team.map_or(0, |mode| mode & (SETGID | GROUP))
 }
 
@@ -38,7 +43,12 @@ pub(crate) fn share(file: &File, folder: &Path) -> Result<()> {
 
 /// Makes a file for reading and writing, and fails if its name is taken.
 pub fn create_new(path: &Path) -> Result<File> {
-    let file = File::options().read(true).write(true).create_new(true).mode(OWNER & READ_WRITE).open(path)?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(OWNER & READ_WRITE)
+        .open(path)?;
     share(&file, folder_of(path))?;
     Ok(file)
 }
@@ -52,23 +62,34 @@ pub fn create_dir_all(path: &Path) -> Result<()> {
     if parent != path && !parent.exists() {
         create_dir_all(parent)?;
     }
-    match (DirBuilder::new().mode(OWNER).create(path), folder_mode(parent)) {
+    match (
+        DirBuilder::new().mode(OWNER).create(path),
+        folder_mode(parent),
+    ) {
         (Err(error), _) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
         (made, OWNER) => made,
-        (made, team) => made.and_then(|()| File::open(path)?.set_permissions(Permissions::from_mode(team))),
+        (made, team) => {
+            made.and_then(|()| File::open(path)?.set_permissions(Permissions::from_mode(team)))
+        }
     }
 }
 
 /// Makes a folder in the temporary folder, which only its owner can enter.
 pub fn private_temp_dir() -> Result<TempDir> {
-    tempfile::Builder::new().prefix("reprise-").permissions(Permissions::from_mode(OWNER)).tempdir()
+    tempfile::Builder::new()
+        .prefix("reprise-")
+        .permissions(Permissions::from_mode(OWNER))
+        .tempdir()
 }
 
 /// Whether this folder is open to others than a team, and we may close it.
 pub fn is_open(folder: &Path) -> bool {
     folder.metadata().is_ok_and(|found| {
         let is_ours = [0, found.uid()].contains(&rustix::process::geteuid().as_raw());
-        is_ours && found.is_dir() && found.mode() & (GROUP | OTHERS) != 0 && !is_a_teams(found.mode())
+        is_ours
+            && found.is_dir()
+            && found.mode() & (GROUP | OTHERS) != 0
+            && !is_a_teams(found.mode())
     })
 }
 

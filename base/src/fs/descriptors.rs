@@ -8,8 +8,8 @@ use std::os::unix::net::UnixStream;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
 const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(3));
@@ -19,16 +19,34 @@ pub fn send(socket: &UnixStream, files: &[BorrowedFd]) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(files));
-    retry_on_intr(|| sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL))?;
+    retry_on_intr(|| {
+        sendmsg(
+            socket,
+            &[IoSlice::new(&[0])],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )
+    })?;
     Ok(())
 }
 
-/// Receives that byte, which must be the next. Files are dropped on their way to a process that has too many.
+/// Receives that byte, which must be the next. Files are dropped on their way to a process that has
+/// too many.
 pub fn receive(socket: &UnixStream) -> Result<Vec<File>> {
     let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC;
-    if retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags))?.bytes == 0 {
+    if retry_on_intr(|| {
+        recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            flags,
+        )
+    })?
+    .bytes
+        == 0
+    {
         return Err(ErrorKind::UnexpectedEof.into());
     }
     let mut files = Vec::new();

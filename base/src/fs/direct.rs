@@ -10,7 +10,9 @@ use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::{Builder, NamedTempFile, TempPath};
 use walkdir::WalkDir;
 
-use crate::fs::{Durability, Existing, Folders, Found, TEMPORARY_PREFIX, access, data_ranges, folder_of};
+use crate::fs::{
+    Durability, Existing, Folders, Found, TEMPORARY_PREFIX, access, data_ranges, folder_of,
+};
 
 pub struct Direct;
 
@@ -36,7 +38,13 @@ impl Folders for Direct {
         Ok(file)
     }
 
-    fn publish(&self, staged: &File, path: &Path, existing: Existing, durability: Durability) -> Result<()> {
+    fn publish(
+        &self,
+        staged: &File,
+        path: &Path,
+        existing: Existing,
+        durability: Durability,
+    ) -> Result<()> {
         let folder = folder_of(path);
         if durability == Durability::Synced {
             // Otherwise a power cut could leave the name on half of the contents.
@@ -44,7 +52,10 @@ impl Folders for Direct {
         }
         let source = format!("/proc/self/fd/{}", staged.as_raw_fd());
         let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-        let temporary = match Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, link) {
+        let temporary = match Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .make_in(folder, link)
+        {
             Ok(linked) => linked.into_temp_path(),
             // Some file systems, such as NFS and FAT, cannot name a file that has no name.
             Err(_) => copy(staged, folder)?,
@@ -67,7 +78,10 @@ impl Folders for Direct {
     }
 
     fn walk(&self, root: &Path) -> Vec<Found> {
-        let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+        let entries = WalkDir::new(root)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter();
         let found = entries.filter_map(|entry| match entry {
             Ok(entry) if entry.file_type().is_dir() => None,
             Ok(entry) => Some(Found::File(entry.into_path().into())),
@@ -80,12 +94,17 @@ impl Folders for Direct {
 
 /// Whether a writer holds this file's lock.
 pub fn is_locked(file: &File) -> bool {
-    matches!(file.try_lock_shared().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
+    matches!(
+        file.try_lock_shared().map(|()| file.unlock()),
+        Err(TryLockError::WouldBlock)
+    )
 }
 
 /// It is locked from the start, and so is never seen at rest. Some file systems have no locks.
 fn named_in(folder: &Path) -> Result<NamedTempFile> {
-    let file = Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, access::create_new)?;
+    let file = Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .make_in(folder, access::create_new)?;
     let _ = file.as_file().lock();
     Ok(file)
 }
@@ -106,7 +125,9 @@ fn copy(mut original: &File, folder: &Path) -> Result<TempPath> {
 
 fn rename(temporary: TempPath, path: &Path, existing: Existing) -> Result<()> {
     match temporary.persist_noclobber(path) {
-        Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists && existing == Existing::Replace => {
+        Err(taken)
+            if taken.error.kind() == ErrorKind::AlreadyExists && existing == Existing::Replace =>
+        {
             let _claim = claim(path)?;
             taken.path.persist(path)?;
         }
@@ -129,7 +150,10 @@ fn claim(path: &Path) -> Result<Option<File>> {
             break;
         }
         if is_locked(&old) {
-            return Err(Error::new(ErrorKind::ResourceBusy, "another process is still writing it"));
+            return Err(Error::new(
+                ErrorKind::ResourceBusy,
+                "another process is still writing it",
+            ));
         }
         // Whoever else locks it now does so for a moment.
         let _ = old.lock();
@@ -154,7 +178,9 @@ mod tests {
         staged.write_all_at(b"middle", 4 << 20).unwrap();
         staged.set_len(8 << 20).unwrap();
         let path = folder.path().join("copy");
-        Direct.publish(&staged, &path, Existing::Keep, Durability::Synced).unwrap();
+        Direct
+            .publish(&staged, &path, Existing::Keep, Durability::Synced)
+            .unwrap();
 
         let mut expected = vec![0; 8 << 20];
         expected[4 << 20..][..6].copy_from_slice(b"middle");

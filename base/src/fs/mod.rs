@@ -1,7 +1,9 @@
-//! How Reprise writes a file, since any of them can hold a guest's secrets or be the only copy of some evidence.
+//! How Reprise writes a file, since any of them can hold a guest's secrets or be the only copy of
+//! some evidence.
 //!
-//! A new file is private to its owner, unless its folder is [a team's](access). It never replaces one that is still
-//! being written. This crate does not know what a file holds, and no error names a path.
+//! A new file is private to its owner, unless its folder is [a team's](access). It never replaces
+//! one that is still being written. This crate does not know what a file holds, and no error names
+//! a path.
 
 pub mod access;
 pub mod descriptors;
@@ -23,7 +25,9 @@ pub use staged::Staged;
 pub const TEMPORARY_PREFIX: &str = ".new-";
 
 /// What to do if a new file's name is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Existing {
     Keep,
     Replace,
@@ -50,19 +54,27 @@ pub enum Found {
     Unreadable(OsString),
 }
 
-/// All that goes by a name in a folder. A confined process cannot do these itself, and [has another do them](delegate_to).
+/// All that goes by a name in a folder. A confined process cannot do these itself, and [has another
+/// do them](delegate_to).
 pub trait Folders: Sync {
-    /// Makes a file that is of use while it grows. It is locked until it is closed, which shows that it is being
-    /// written.
+    /// Makes a file that is of use while it grows. It is locked until it is closed, which shows
+    /// that it is being written.
     fn create(&self, path: &Path, existing: Existing) -> Result<File>;
     /// Makes a folder, unless it exists.
     fn create_folder(&self, path: &Path) -> Result<()>;
     /// Makes a file with no name, which may later get one in this folder.
     fn stage(&self, folder: &Path) -> Result<File>;
     /// Names a staged file.
-    fn publish(&self, staged: &File, path: &Path, existing: Existing, durability: Durability) -> Result<()>;
+    fn publish(
+        &self,
+        staged: &File,
+        path: &Path,
+        existing: Existing,
+        durability: Durability,
+    ) -> Result<()>;
     fn remove(&self, path: &Path) -> Result<()>;
-    /// Opens a file for reading. One of the process's own outputs may be newer than its confinement.
+    /// Opens a file for reading. One of the process's own outputs may be newer than its
+    /// confinement.
     fn open(&self, path: &Path) -> Result<File>;
     /// A file, or all files beneath a folder in order of name. Links are followed.
     fn walk(&self, root: &Path) -> Vec<Found>;
@@ -106,11 +118,15 @@ pub fn remove(path: &Path) -> Result<()> {
 
 /// The folder that a file is in.
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// A path as text that tells it from any other. A byte that is no UTF-8 shows as `\xe8`.
 pub fn path_text(path: &Path) -> String {
     let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
-    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+    chunks
+        .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
+        .collect()
 }

@@ -19,7 +19,14 @@ pub const HOSTS: &str = "127.0.0.1 localhost reprise\n::1 localhost\n";
 /// The RAM that files may not take, so that filling the root gives ENOSPC and not a kernel panic.
 const RESERVE: u64 = 16 << 20;
 
-const FOLDERS: [&str; 6] = ["/etc", "/root", "/run", "/tmp", "/var/tmp", "/usr/local/bin"];
+const FOLDERS: [&str; 6] = [
+    "/etc",
+    "/root",
+    "/run",
+    "/tmp",
+    "/var/tmp",
+    "/usr/local/bin",
+];
 
 const LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -30,7 +37,10 @@ const LINKS: [(&str, &str); 5] = [
 ];
 
 const FILES: [(&str, &str); 3] = [
-    ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n"),
+    (
+        "/etc/passwd",
+        "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n",
+    ),
     ("/etc/group", "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"),
     ("/etc/hosts", HOSTS),
 ];
@@ -64,7 +74,11 @@ pub fn rename_host(name: &str) -> io::Result<()> {
     files::replace("/etc/hostname", format!("{name}\n").as_bytes())?;
     files::replace(
         "/etc/hosts",
-        &[format!("127.0.1.1 {name}\n").into_bytes(), files::read("/etc/hosts")?].concat(),
+        &[
+            format!("127.0.1.1 {name}\n").into_bytes(),
+            files::read("/etc/hosts")?,
+        ]
+        .concat(),
     )
 }
 
@@ -74,7 +88,13 @@ fn mount_at(path: &str, kind: &str, options: &CStr) -> io::Result<()> {
 }
 
 fn unless_present(made: io::Result<()>) -> io::Result<()> {
-    made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
+    made.or_else(|error| {
+        if error == Errno::EXIST {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn lay_out() -> io::Result<()> {
@@ -83,12 +103,20 @@ fn lay_out() -> io::Result<()> {
         unless_present(files::create_dir_all(path::join("/", &merged)))?;
         unless_present(symlink(merged, path::join("/", name)))?;
     }
-    FOLDERS.into_iter().try_for_each(|folder| unless_present(files::create_dir_all(folder)))?;
-    for folder in ["/tmp", "/var/tmp"].into_iter().filter(|folder| files::is_dir(*folder)) {
+    FOLDERS
+        .into_iter()
+        .try_for_each(|folder| unless_present(files::create_dir_all(folder)))?;
+    for folder in ["/tmp", "/var/tmp"]
+        .into_iter()
+        .filter(|folder| files::is_dir(*folder))
+    {
         chmod(folder, Mode::from(0o1777))?;
     }
     // These may come private, and would keep another user from the copies beneath them.
-    for folder in ["/", "/root"].into_iter().filter(|folder| files::is_dir(*folder)) {
+    for folder in ["/", "/root"]
+        .into_iter()
+        .filter(|folder| files::is_dir(*folder))
+    {
         chmod(folder, Mode::from(0o755))?;
     }
     make_links()?;
@@ -100,7 +128,9 @@ fn lay_out() -> io::Result<()> {
 }
 
 pub fn make_links() -> io::Result<()> {
-    LINKS.into_iter().try_for_each(|(link, target)| unless_present(symlink(target, link)))
+    LINKS
+        .into_iter()
+        .try_for_each(|(link, target)| unless_present(symlink(target, link)))
 }
 
 fn link_applets() -> io::Result<()> {
@@ -123,6 +153,9 @@ fn link_applets() -> io::Result<()> {
 fn widen_root() -> io::Result<()> {
     let memory = rustix::system::sysinfo();
     let spare = memory.freeram - RESERVE.min(memory.freeram / 2);
-    let options = format!("size={}", (memory.sharedram + spare) * u64::from(memory.mem_unit));
+    let options = format!(
+        "size={}",
+        (memory.sharedram + spare) * u64::from(memory.mem_unit)
+    );
     mount_remount("/", MountFlags::empty(), options)
 }

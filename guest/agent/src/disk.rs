@@ -17,7 +17,11 @@ const OURS: &str = "/dev/.reprise";
 pub const SPARE_PROGRAMS: &[u8] = b"/dev/.reprise/bin";
 
 pub fn enter(address: Address) -> Result<(), AgentError> {
-    probe().map_err(|cause| AgentError::Driver { device: "disk", options: "CONFIG_VIRTIO_BLK", cause })?;
+    probe().map_err(|cause| AgentError::Driver {
+        device: "disk",
+        options: "CONFIG_VIRTIO_BLK",
+        cause,
+    })?;
     chdir("/reprise").to("find its own folder")?;
     // Left to itself, ext4 would wake up again and again to zero its unused inode tables.
     mount(DEVICE, "/", "ext4", MountFlags::NOATIME, c"noinit_itable")
@@ -40,7 +44,9 @@ fn probe() -> Result<(), Cause> {
 }
 
 fn furnish(address: Address) -> io::Result<()> {
-    ["/etc", "/tmp", OURS].into_iter().try_for_each(files::create_dir_all)?;
+    ["/etc", "/tmp", OURS]
+        .into_iter()
+        .try_for_each(files::create_dir_all)?;
     mount_bind(".", OURS)?;
     chmod("/tmp", Mode::from(0o1777))?;
     files::replace("/etc/hosts", HOSTS.as_bytes())?;

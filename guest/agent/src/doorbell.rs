@@ -41,11 +41,24 @@ fn map_window() -> io::Result<*mut u8> {
     let memory = files::open("/dev/mem", OFlags::RDWR)?;
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks an unused address, and leaves the reserved RAM behind it alone.
-    Ok(unsafe { mmap(ptr::null_mut(), WINDOW_SIZE, access, MapFlags::SHARED, memory, WINDOW) }?.cast())
+    Ok(unsafe {
+        mmap(
+            ptr::null_mut(),
+            WINDOW_SIZE,
+            access,
+            MapFlags::SHARED,
+            memory,
+            WINDOW,
+        )
+    }?
+    .cast())
 }
 
 fn open_wake_line() -> io::Result<OwnedFd> {
-    let line = files::open("/dev/ttyS1", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+    let line = files::open(
+        "/dev/ttyS1",
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY,
+    )?;
     let mut settings = tcgetattr(&line)?;
     settings.make_raw();
     settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
@@ -60,8 +73,9 @@ impl Channel for Doorbell {
     }
 
     fn call(&mut self, request: Request, arguments: [u64; 2]) -> u64 {
-        // SAFETY: the words are aligned and inside the window, and `open` got leave to use the port.
-        // Without `nomem`, the compiler knows that the instruction reads and writes the window.
+        // SAFETY: the words are aligned and inside the window, and `open` got leave to use the
+        // port. Without `nomem`, the compiler knows that the instruction reads and writes the
+        // window.
         unsafe {
             for (offset, value) in ARGUMENTS.into_iter().zip(arguments) {
                 self.window.add(offset).cast::<u64>().write(value);

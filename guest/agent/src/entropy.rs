@@ -31,9 +31,20 @@ impl Pool {
 
     pub fn reseed(&self, seed: &[u8]) -> Result<(), Cause> {
         let bytes = seed.try_into().map_err(|_| Cause::Malformed)?;
-        let contribution = Contribution { bits: 8 * SEED_SIZE as i32, size: SEED_SIZE as i32, bytes };
+        let contribution = Contribution {
+            bits: 8 * SEED_SIZE as i32,
+            size: SEED_SIZE as i32,
+            bytes,
+        };
         // SAFETY: the request reads the two numbers and the `size` bytes after them.
-        check(unsafe { syscall!(Sysno::ioctl, self.0.as_raw_fd(), RNDADDENTROPY, &raw const contribution) })?;
+        check(unsafe {
+            syscall!(
+                Sysno::ioctl,
+                self.0.as_raw_fd(),
+                RNDADDENTROPY,
+                &raw const contribution
+            )
+        })?;
         // Without this the generator would keep the snapshot's key for up to a minute.
         // SAFETY: the request has no argument.
         check(unsafe { syscall!(Sysno::ioctl, self.0.as_raw_fd(), RNDRESEEDCRNG, 0) })?;

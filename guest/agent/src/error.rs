@@ -7,13 +7,23 @@ use crate::job::Address;
 /// The host shows these to the user as they are.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
-    #[error("the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the default")]
-    Kernel { what: &'static str, option: &'static str, cause: Cause },
+    #[error(
+        "the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the default"
+    )]
+    Kernel {
+        what: &'static str,
+        option: &'static str,
+        cause: Cause,
+    },
     #[error(
         "the guest's kernel cannot drive the {device}: {cause}; use the default kernel, build this one with \
          CONFIG_VIRTIO_MMIO and {options}, or put its modules in /lib/modules or in ../lib/modules from its folder"
     )]
-    Driver { device: &'static str, options: &'static str, cause: Cause },
+    Driver {
+        device: &'static str,
+        options: &'static str,
+        cause: Cause,
+    },
     #[error(
         "the guest cannot take the address {}/{}: {}; give a host's address, and a gateway within its network",
         .0.ip, .0.prefix, .1
@@ -30,11 +40,15 @@ pub enum AgentError {
         "the guest's memory is too small for the copied files, and ran out at {0}; raise --memory or copy less"
     )]
     Full(String),
-    #[error("cannot make {path} in the guest: {cause}; choose another place with --copy HOST:GUEST")]
+    #[error(
+        "cannot make {path} in the guest: {cause}; choose another place with --copy HOST:GUEST"
+    )]
     Unpack { path: String, cause: Cause },
     #[error("cannot work in {path} in the guest: {cause}; choose another folder with --workdir")]
     Workdir { path: String, cause: Cause },
-    #[error("the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy /etc/passwd")]
+    #[error(
+        "the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy /etc/passwd"
+    )]
     NoUser(String),
     #[error("the guest has no group `{0}`; give its number, or add --copy /etc/group")]
     NoGroup(String),
@@ -63,7 +77,9 @@ impl From<Errno> for Cause {
 }
 
 fn describe(error: &Errno) -> &'static str {
-    syscalls::Errno::new(error.raw_os_error()).description().unwrap_or("Unknown error")
+    syscalls::Errno::new(error.raw_os_error())
+        .description()
+        .unwrap_or("Unknown error")
 }
 
 /// Says what a failed call was for.
@@ -75,11 +91,18 @@ pub trait Attempt<T> {
 
 impl<T, E: Into<Cause>> Attempt<T> for Result<T, E> {
     fn to(self, what: &'static str) -> Result<T, AgentError> {
-        self.map_err(|cause| AgentError::Other { what, cause: cause.into() })
+        self.map_err(|cause| AgentError::Other {
+            what,
+            cause: cause.into(),
+        })
     }
 
     fn needs(self, option: &'static str, what: &'static str) -> Result<T, AgentError> {
-        self.map_err(|cause| AgentError::Kernel { what, option, cause: cause.into() })
+        self.map_err(|cause| AgentError::Kernel {
+            what,
+            option,
+            cause: cause.into(),
+        })
     }
 }
 

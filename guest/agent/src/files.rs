@@ -16,7 +16,11 @@ pub fn open(path: impl Arg, flags: OFlags) -> io::Result<OwnedFd> {
 }
 
 pub fn create_new(path: impl Arg, mode: u32) -> io::Result<OwnedFd> {
-    rustix::fs::open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::from(mode))
+    rustix::fs::open(
+        path,
+        OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+        Mode::from(mode),
+    )
 }
 
 pub fn read(path: impl Arg) -> io::Result<Vec<u8>> {

@@ -20,7 +20,11 @@ pub struct Furnishing {
 
 impl Furnishing {
     pub fn new(job: Description) -> Self {
-        Self { workdir_is_new: !files::exists(&job.workdir[..]), job, next: 0 }
+        Self {
+            workdir_is_new: !files::exists(&job.workdir[..]),
+            job,
+            next: 0,
+        }
     }
 
     /// The number of the next archive that the guest needs.
@@ -45,24 +49,34 @@ impl Furnishing {
 
     /// Enters the job's folder, and finds its user, whom its files may define.
     pub fn finish(self) -> Result<(Description, User), AgentError> {
-        let user = self.job.user.as_deref().map_or(Ok(User::root()), User::find)?;
+        let user = self
+            .job
+            .user
+            .as_deref()
+            .map_or(Ok(User::root()), User::find)?;
         let workdir = self.job.workdir.as_slice();
         let enter = || {
             files::create_dir_all(workdir)?;
             if self.workdir_is_new && user.uid != 0 {
-                let (uid, gid) = (Uid::from_raw_unchecked(user.uid), Gid::from_raw_unchecked(user.gid));
+                let uid = Uid::from_raw_unchecked(user.uid);
+                let gid = Gid::from_raw_unchecked(user.gid);
                 chown(workdir, Some(uid), Some(gid))?;
             }
             chdir(workdir)
         };
-        enter().map_err(|cause| AgentError::Workdir { path: path::display(workdir), cause: cause.into() })?;
+        enter().map_err(|cause| AgentError::Workdir {
+            path: path::display(workdir),
+            cause: cause.into(),
+        })?;
         Ok((self.job, user))
     }
 
     /// The guest's own program comes first, then busybox's, and then the host's.
     fn find_program(&mut self) {
         let job = &mut self.job;
-        let (None, Some(name)) = (&job.program, job.command.first()) else { return };
+        let (None, Some(name)) = (&job.program, job.command.first()) else {
+            return;
+        };
         if launch::is_present(job, name) {
             return;
         }

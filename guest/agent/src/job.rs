@@ -1,7 +1,9 @@
-//! What the host tells the agent, and where it leaves things for it. The host compiles this file too.
+//! What the host tells the agent, and where it leaves things for it. The host compiles this file
+//! too.
 //!
-//! A prepared guest holds the agent that made it, and later hosts give that agent jobs. So [`Description`] is a stored
-//! format, as are the channel's messages and the contest's: see [`Protocol`].
+//! A prepared guest holds the agent that made it, and later hosts give that agent jobs. So
+//! [`Description`] is a stored format, as are the channel's messages and the contest's: see
+//! [`Protocol`].
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -26,8 +28,9 @@ pub type Bytes = Vec<u8>;
 
 /// The version of all that a host and an agent say to each other.
 ///
-/// Nothing is ever changed or taken away. A new field goes at the end of [`Description`], where an older agent does
-/// not look, and a new message at the end of its enum. The host refuses the options that an agent would pass over.
+/// Nothing is ever changed or taken away. A new field goes at the end of [`Description`], where an
+/// older agent does not look, and a new message at the end of its enum. The host refuses the
+/// options that an agent would pass over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Protocol(pub u32);
 
@@ -67,8 +70,8 @@ pub struct Description {
     pub hostname: Option<String>,
 }
 
-/// A session of the Cyber Grand Challenge, as the arguments of each program's [`LOADER`]. The programs
-/// are numbered from 0, the PoV last.
+/// A session of the Cyber Grand Challenge, as the arguments of each program's [`LOADER`]. The
+/// programs are numbered from 0, the PoV last.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Contest {
     pub challenges: Vec<Vec<Bytes>>,
@@ -126,13 +129,21 @@ impl Address {
 impl Default for Address {
     fn default() -> Self {
         let host = |number| Ipv4Addr::new(10, 0, 2, number);
-        Self { ip: host(15), prefix: 24, gateway: Some(host(2)), dns: Some(host(3)) }
+        Self {
+            ip: host(15),
+            prefix: 24,
+            gateway: Some(host(2)),
+            dns: Some(host(3)),
+        }
     }
 }
 
 impl Description {
     pub fn variable(&self, name: &str) -> Option<&[u8]> {
-        self.env.iter().rfind(|(key, _)| key == name.as_bytes()).map(|(_, value)| &**value)
+        self.env
+            .iter()
+            .rfind(|(key, _)| key == name.as_bytes())
+            .map(|(_, value)| &**value)
     }
 
     pub fn search_path(&self) -> &[u8] {

@@ -1,6 +1,6 @@
 //! The first process of a Reprise guest: it sets the system up, runs the command, and carries its
-//! streams and exit status to the host. Meanwhile it serves sessions: further commands that the host
-//! starts beside that one. Or else it holds a [contest].
+//! streams and exit status to the host. Meanwhile it serves sessions: further commands that the
+//! host starts beside that one. Or else it holds a [contest].
 //!
 //! What is the same for every run happens before `Ready`, where the guest is stored as a snapshot.
 //! Every later instruction is paid for in each recording and replay, so the agent then does little,
@@ -114,7 +114,10 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
             disk::enter(job.address)?;
         }
         let (job, user) = furnish(host, job)?;
-        job.hostname.as_deref().map_or(Ok(()), boot::rename_host).to("set the host name")?;
+        job.hostname
+            .as_deref()
+            .map_or(Ok(()), boot::rename_host)
+            .to("set the host name")?;
         if let Some(contest) = &job.contest {
             return contest::hold(host, pump.endings(), contest)
                 .map(|()| Exit::Code(0))
@@ -150,7 +153,8 @@ fn attend(
         [] if job.prepare => return Ok(Exit::Code(0)),
         [] => None,
         _ => {
-            let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
+            let (inner, outer) =
+                streams::open(job.terminal, user).to("open the command's streams")?;
             match launch::start(job, user, inner) {
                 Ok(child) => Some((child, outer)),
                 Err(refusal) => {
@@ -160,14 +164,21 @@ fn attend(
             }
         }
     };
-    pump.run(host, job, command).to("carry the command's streams")
+    pump.run(host, job, command)
+        .to("carry the command's streams")
 }
 
 fn set_clock(host: &mut Doorbell) -> Result<(), Cause> {
-    let bytes = host.fetch(Request::WallClock, [0, 0])?.try_into().map_err(|_| Cause::Malformed)?;
+    let bytes = host
+        .fetch(Request::WallClock, [0, 0])?
+        .try_into()
+        .map_err(|_| Cause::Malformed)?;
     let now = i64::from_le_bytes(bytes);
     Ok(clock_settime(
         ClockId::Realtime,
-        Timespec { tv_sec: now / 1_000_000_000, tv_nsec: now % 1_000_000_000 },
+        Timespec {
+            tv_sec: now / 1_000_000_000,
+            tv_nsec: now % 1_000_000_000,
+        },
     )?)
 }

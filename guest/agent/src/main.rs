@@ -5,7 +5,10 @@
 //! we share with the host, so there this is an ordinary program, which serves only to be checked.
 #![cfg_attr(freestanding, no_std, no_main)]
 
-#[cfg_attr(not(freestanding), allow(dead_code, reason = "the C library and `std` do these jobs"))]
+#[cfg_attr(
+    not(freestanding),
+    allow(dead_code, reason = "the C library and `std` do these jobs")
+)]
 mod runtime;
 
 extern "C" fn start() -> ! {

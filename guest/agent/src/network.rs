@@ -61,9 +61,11 @@ impl Card {
     /// Costs nothing unless the job's address is another.
     pub fn suit(&mut self, job: &Description) -> Result<(), AgentError> {
         match self.0 {
-            Err(cause) if job.network => {
-                Err(AgentError::Driver { device: "network card", options: "CONFIG_VIRTIO_NET", cause })
-            }
+            Err(cause) if job.network => Err(AgentError::Driver {
+                device: "network card",
+                options: "CONFIG_VIRTIO_NET",
+                cause,
+            }),
             Ok(address) if address != job.address => {
                 self.0 = Ok(job.address);
                 Interface::named(CARD)
@@ -79,21 +81,30 @@ impl Card {
 pub fn name_resolver(address: Address) -> io::Result<()> {
     files::replace(
         RESOLVER,
-        address.dns.map(|dns| format!("nameserver {dns}\n")).unwrap_or_default().as_bytes(),
+        address
+            .dns
+            .map(|dns| format!("nameserver {dns}\n"))
+            .unwrap_or_default()
+            .as_bytes(),
     )
 }
 
 /// Gives closed connections five seconds to send what a command wrote to them just before it ended.
 pub fn linger() {
     let has_orphans = |counts: &[u8]| {
-        let mut words = counts.split(u8::is_ascii_whitespace).skip_while(|word| word != b"orphan");
+        let mut words = counts
+            .split(u8::is_ascii_whitespace)
+            .skip_while(|word| word != b"orphan");
         words.nth(1).is_some_and(|count| count != b"0")
     };
     for _ in 0..250 {
         if !files::read("/proc/net/sockstat").is_ok_and(|counts| has_orphans(&counts)) {
             return;
         }
-        let _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+        let _ = nanosleep(&Timespec {
+            tv_sec: 0,
+            tv_nsec: 20_000_000,
+        });
     }
 }
 
@@ -104,23 +115,31 @@ struct Interface {
 
 impl Interface {
     fn named(name: &'static str) -> io::Result<Self> {
-        Ok(Self { name, socket: socket(AddressFamily::INET, SocketType::DGRAM, None)? })
+        Ok(Self {
+            name,
+            socket: socket(AddressFamily::INET, SocketType::DGRAM, None)?,
+        })
     }
 
     fn assign(&self, address: Address) -> io::Result<()> {
         let mask = Ipv4Addr::from(!u32::MAX.unbounded_shr(address.prefix.into()));
         // Going down drops the old routes and neighbours.
         self.set_up(false)?;
-        self.set(SIOCSIFHWADDR, &[&ARPHRD_ETHER.to_ne_bytes()[..], &address.mac()].concat())?;
+        self.set(
+            SIOCSIFHWADDR,
+            &[&ARPHRD_ETHER.to_ne_bytes()[..], &address.mac()].concat(),
+        )?;
         self.set(SIOCSIFADDR, &socket_address(address.ip))?;
         self.set(SIOCSIFNETMASK, &socket_address(mask))?;
         self.set_up(true)?;
-        address.gateway.map_or(Ok(()), |gateway| self.route_through(gateway))
+        address
+            .gateway
+            .map_or(Ok(()), |gateway| self.route_through(gateway))
     }
 
     fn set_up(&self, up: bool) -> io::Result<()> {
-        let flags =
-            net_device_flags::IFF_MULTICAST as u16 | (net_device_flags::IFF_UP as u16 * u16::from(up));
+        let flags = net_device_flags::IFF_MULTICAST as u16
+            | (net_device_flags::IFF_UP as u16 * u16::from(up));
         self.set(SIOCSIFFLAGS, &flags.to_ne_bytes())
     }
 
@@ -130,7 +149,15 @@ impl Interface {
         name[..self.name.len()].copy_from_slice(self.name.as_bytes());
         union[..value.len()].copy_from_slice(value);
         // SAFETY: each request that we make reads one `ifreq`, and finds no pointer in it.
-        check(unsafe { syscall!(Sysno::ioctl, self.socket.as_raw_fd(), what, request.as_ptr()) }).map(drop)
+        check(unsafe {
+            syscall!(
+                Sysno::ioctl,
+                self.socket.as_raw_fd(),
+                what,
+                request.as_ptr()
+            )
+        })
+        .map(drop)
     }
 
     fn route_through(&self, gateway: Ipv4Addr) -> io::Result<()> {
@@ -143,8 +170,15 @@ impl Interface {
             ..Route::default()
         };
         // SAFETY: the request reads one `rtentry`, whose pointers are null.
-        check(unsafe { syscall!(Sysno::ioctl, self.socket.as_raw_fd(), SIOCADDRT, &raw const route) })
-            .map(drop)
+        check(unsafe {
+            syscall!(
+                Sysno::ioctl,
+                self.socket.as_raw_fd(),
+                SIOCADDRT,
+                &raw const route
+            )
+        })
+        .map(drop)
     }
 }
 

@@ -15,7 +15,10 @@ pub fn join(folder: impl AsRef<[u8]>, rest: impl AsRef<[u8]>) -> Vec<u8> {
 /// All but the last name, if there is one.
 pub fn parent(path: &[u8]) -> Option<&[u8]> {
     let last = path.iter().rposition(|&byte| byte != b'/')?;
-    let start = path[..last].iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+    let start = path[..last]
+        .iter()
+        .rposition(|&byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
     Some(&path[..start])
 }
 
@@ -30,7 +33,8 @@ pub fn is_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+    path.split(|&byte| byte == b'/')
+        .filter(|name| !matches!(*name, b"" | b"."))
 }
 
 /// The folders of a list such as PATH.
@@ -48,10 +52,14 @@ mod tests {
 
     #[test]
     fn paths_come_apart_and_together() {
-        let joined = [("/", "a"), ("/a", "b"), ("", "a"), ("/a", "/b")].map(|(a, b)| display(&join(a, b)));
+        let joined =
+            [("/", "a"), ("/a", "b"), ("", "a"), ("/a", "/b")].map(|(a, b)| display(&join(a, b)));
         assert_eq!(joined, ["/a", "/a/b", "a", "/b"]);
         let parents = ["/a/b/", "/a", "a", "/"].map(|path| parent(path.as_bytes()).map(display));
-        assert_eq!(parents, [Some("/a/".into()), Some("/".into()), Some("".into()), None]);
+        assert_eq!(
+            parents,
+            [Some("/a/".into()), Some("/".into()), Some("".into()), None]
+        );
         assert!(is_same(b"/usr/bin", b"/usr/.//bin/") && !is_same(b"/usr/bin", b"usr/bin"));
     }
 }

@@ -24,7 +24,13 @@ impl Reaper {
         set_signal_mask(JUST_SIGCHLD)?;
         // SAFETY: the call reads one set.
         let signals = check(unsafe {
-            syscall!(Sysno::signalfd4, -1_i32, &raw const JUST_SIGCHLD, size_of::<u64>(), O_CLOEXEC)
+            syscall!(
+                Sysno::signalfd4,
+                -1_i32,
+                &raw const JUST_SIGCHLD,
+                size_of::<u64>(),
+                O_CLOEXEC
+            )
         })?;
         // SAFETY: the descriptor is new, and so ours alone.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(signals as i32) }))
@@ -47,8 +53,16 @@ pub const fn just(signal: u32) -> u64 {
 /// Blocks these signals, and no others.
 pub fn set_signal_mask(signals: u64) -> io::Result<()> {
     // SAFETY: the call reads one set, and is given nowhere to write the old one.
-    check(unsafe { syscall!(Sysno::rt_sigprocmask, SIG_SETMASK, &raw const signals, 0, size_of::<u64>()) })
-        .map(drop)
+    check(unsafe {
+        syscall!(
+            Sysno::rt_sigprocmask,
+            SIG_SETMASK,
+            &raw const signals,
+            0,
+            size_of::<u64>()
+        )
+    })
+    .map(drop)
 }
 
 /// How a process ended.
@@ -69,7 +83,11 @@ impl Exit {
 
     /// It is 0 if there was none.
     pub fn signal(self) -> u8 {
-        if let Self::Signal(signal) = self { signal } else { 0 }
+        if let Self::Signal(signal) = self {
+            signal
+        } else {
+            0
+        }
     }
 }
 
@@ -90,6 +108,9 @@ impl AsFd for Reaper {
 
 impl Endings for Reaper {
     fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
-        Ok(self.reap()?.map(|(pid, status)| (pid, status.into())).collect())
+        Ok(self
+            .reap()?
+            .map(|(pid, status)| (pid, status.into()))
+            .collect())
     }
 }

@@ -47,7 +47,10 @@ impl FakeHost {
         match self.stdin.len() {
             0 => self.messages.pop_front().unwrap_or_default(),
             _ if room == 0 => Vec::new(),
-            left => [Message::Stdin as u8].into_iter().chain(self.stdin.drain(..room.min(left))).collect(),
+            left => [Message::Stdin as u8]
+                .into_iter()
+                .chain(self.stdin.drain(..room.min(left)))
+                .collect(),
         }
     }
 }

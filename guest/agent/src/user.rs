@@ -17,14 +17,24 @@ pub struct User {
 
 impl User {
     pub fn root() -> Self {
-        Self { uid: 0, gid: 0, groups: Vec::new(), home: "/root".into() }
+        Self {
+            uid: 0,
+            gid: 0,
+            groups: Vec::new(),
+            home: "/root".into(),
+        }
     }
 
     /// Reads `USER[:GROUP]` as container runtimes do. Each is a name or a number, and a number need
     /// not be listed. Only without GROUP is the user also in the groups that name it.
     pub fn find(wanted: &str) -> Result<Self, AgentError> {
-        let [passwd, group] = ["/etc/passwd", "/etc/group"].map(|path| files::read(path).unwrap_or_default());
-        Self::find_in(&String::from_utf8_lossy(&passwd), &String::from_utf8_lossy(&group), wanted)
+        let [passwd, group] =
+            ["/etc/passwd", "/etc/group"].map(|path| files::read(path).unwrap_or_default());
+        Self::find_in(
+            &String::from_utf8_lossy(&passwd),
+            &String::from_utf8_lossy(&group),
+            wanted,
+        )
     }
 
     fn find_in(passwd: &str, groups: &str, wanted: &str) -> Result<Self, AgentError> {
@@ -39,23 +49,36 @@ impl User {
             .or_else(|| Some((None, number(user)?, 0, "/")))
             .ok_or_else(|| AgentError::NoUser(user.into()))?;
 
-        let mut groups =
-            rows(groups).filter_map(|row| Some((row[0], number(row.get(2)?)?, row.get(3).copied())));
+        let mut groups = rows(groups)
+            .filter_map(|row| Some((row[0], number(row.get(2)?)?, row.get(3).copied())));
         if !group.is_empty() {
             gid = number(group)
                 .or_else(|| groups.find_map(|(name, gid, _)| (name == group).then_some(gid)))
                 .ok_or_else(|| AgentError::NoGroup(group.into()))?;
         }
-        let is_member =
-            |members: &str| group.is_empty() && members.split(',').any(|member| Some(member) == name);
-        let others = groups.filter(|&(_, other, members)| other != gid && members.is_some_and(is_member));
-        let groups = [gid].into_iter().chain(others.map(|(_, gid, _)| gid)).collect();
-        Ok(Self { uid, gid, groups, home: home.into() })
+        let is_member = |members: &str| {
+            group.is_empty() && members.split(',').any(|member| Some(member) == name)
+        };
+        let others =
+            groups.filter(|&(_, other, members)| other != gid && members.is_some_and(is_member));
+        let groups = [gid]
+            .into_iter()
+            .chain(others.map(|(_, gid, _)| gid))
+            .collect();
+        Ok(Self {
+            uid,
+            gid,
+            groups,
+            home: home.into(),
+        })
     }
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
-    table.trim_start_matches('\u{feff}').lines().map(|line| line.trim().split(':').collect())
+    table
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(|line| line.trim().split(':').collect())
 }
 
 /// To the kernel, the highest number means "no change".

@@ -32,12 +32,17 @@ Acquire::IndexTargets::deb::Contents-deb::DefaultEnabled "false";
 pub enum AptError {
     #[error("this host cannot run {program}: {cause}")]
     NoProgram { program: String, cause: io::Error },
-    #[error("this host's apt sources do not offer Debian's {package}, or cannot be reached{complaints}")]
+    #[error(
+        "this host's apt sources do not offer Debian's {package}, or cannot be reached{complaints}"
+    )]
     NoPackage { package: String, complaints: String },
     #[error("{program} failed{complaints}")]
     Failed { program: String, complaints: String },
     #[error("the package {package} has no {wanted}")]
-    NoFile { package: String, wanted: &'static str },
+    NoFile {
+        package: String,
+        wanted: &'static str,
+    },
     #[error("cannot work in the temporary folder (TMPDIR names it): {0}")]
     Scratch(#[from] io::Error),
 }
@@ -68,21 +73,39 @@ impl Apt {
         );
         fs::write(root.join("apt.conf"), places + SETTINGS)?;
 
-        Self { state, complaints: String::new() }.read_lists()
+        Self {
+            state,
+            complaints: String::new(),
+        }
+        .read_lists()
     }
 
-    /// Adds the security archive that lies beside the host's Debian mirror. debootstrap leaves it out.
+    /// Adds the security archive that lies beside the host's Debian mirror. debootstrap leaves it
+    /// out.
     pub fn with_security(self) -> Result<Self, AptError> {
-        let query = ["indextargets", "--format=$(REPO_URI) $(CODENAME)", "Label: Debian"];
+        let query = [
+            "indextargets",
+            "--format=$(REPO_URI) $(CODENAME)",
+            "Label: Debian",
+        ];
         let listing = succeed(self.command("apt-get").args(query))?;
         let listing = String::from_utf8_lossy(&listing);
         let mirror = listing.lines().find_map(|line| line.split_once("/ "));
         let (mirror, release) = mirror.ok_or_else(|| self.lacks("security archive"))?;
         let sources = self.state.path().join("sources.list.d");
         fs::create_dir_all(&sources)?;
-        fs::write(sources.join("security.list"), format!("deb {mirror}-security {release}-security main\n"))?;
-        let mut settings = fs::OpenOptions::new().append(true).open(self.state.path().join("apt.conf"))?;
-        writeln!(settings, r#"Dir::Etc::SourceParts "{}";"#, sources.display())?;
+        fs::write(
+            sources.join("security.list"),
+            format!("deb {mirror}-security {release}-security main\n"),
+        )?;
+        let mut settings = fs::OpenOptions::new()
+            .append(true)
+            .open(self.state.path().join("apt.conf"))?;
+        writeln!(
+            settings,
+            r#"Dir::Etc::SourceParts "{}";"#,
+            sources.display()
+        )?;
         self.read_lists()
     }
 
@@ -100,17 +123,29 @@ impl Apt {
     pub fn behind(&self, metapackage: &str) -> Result<Package, AptError> {
         let depends = attempt(self.command("apt-cache").args(["depends", metapackage]))?.stdout;
         let depends = String::from_utf8_lossy(&depends);
-        let name = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        let name = depends
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("Depends: "));
         self.download(name.ok_or_else(|| self.lacks(metapackage))?)
     }
 
     pub fn download(&self, name: &str) -> Result<Package, AptError> {
-        if attempt(self.command("apt-cache").args(["show", name]))?.stdout.is_empty() {
+        if attempt(self.command("apt-cache").args(["show", name]))?
+            .stdout
+            .is_empty()
+        {
             return Err(self.lacks(name));
         }
         let folder = tempfile::tempdir_in(&self.state)?;
-        succeed(self.command("apt-get").args(["download", name]).current_dir(&folder))?;
-        let deb = fs::read_dir(&folder)?.next().ok_or_else(|| self.lacks(name))??.path();
+        succeed(
+            self.command("apt-get")
+                .args(["download", name])
+                .current_dir(&folder),
+        )?;
+        let deb = fs::read_dir(&folder)?
+            .next()
+            .ok_or_else(|| self.lacks(name))??
+            .path();
         Ok(Package {
             name: name.into(),
             tar: succeed(Command::new("dpkg-deb").arg("--fsys-tarfile").arg(deb))?,
@@ -119,12 +154,18 @@ impl Apt {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env("LC_ALL", "C").arg("-c").arg(self.state.path().join("apt.conf"));
+        command
+            .env("LC_ALL", "C")
+            .arg("-c")
+            .arg(self.state.path().join("apt.conf"));
         command
     }
 
     fn lacks(&self, package: &str) -> AptError {
-        AptError::NoPackage { package: package.into(), complaints: self.complaints.clone() }
+        AptError::NoPackage {
+            package: package.into(),
+            complaints: self.complaints.clone(),
+        }
     }
 }
 
@@ -134,10 +175,15 @@ impl Package {
     pub fn file(&self, folder: &str, wanted: &'static str) -> Result<(PathBuf, Vec<u8>), AptError> {
         let matches = |path: &Path| {
             path.parent().is_some_and(|parent| parent.ends_with(folder))
-                && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
+                && path
+                    .file_name()
+                    .is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
         };
         let (path, contents) = (self.files()?.into_iter().find(|(path, _)| matches(path)))
-            .ok_or_else(|| AptError::NoFile { package: self.name.clone(), wanted })?;
+            .ok_or_else(|| AptError::NoFile {
+                package: self.name.clone(),
+                wanted,
+            })?;
         Ok((path, contents.into()))
     }
 
@@ -146,9 +192,13 @@ impl Package {
         let mut files = Vec::new();
         for entry in tar::Archive::new(io::Cursor::new(&self.tar)).entries_with_seek()? {
             let entry = entry?;
-            let rest = self.tar.get(entry.raw_file_position() as usize..).unwrap_or_default();
-            let contents =
-                rest.get(..entry.size() as usize).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+            let rest = self
+                .tar
+                .get(entry.raw_file_position() as usize..)
+                .unwrap_or_default();
+            let contents = rest
+                .get(..entry.size() as usize)
+                .ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
             if entry.header().entry_type().is_file() {
                 files.push((entry.path()?.into_owned(), contents));
             }
@@ -159,15 +209,20 @@ impl Package {
 
 fn attempt(command: &mut Command) -> Result<Output, AptError> {
     let output = command.stdin(Stdio::null()).output();
-    output
-        .map_err(|cause| AptError::NoProgram { program: command.get_program().display().to_string(), cause })
+    output.map_err(|cause| AptError::NoProgram {
+        program: command.get_program().display().to_string(),
+        cause,
+    })
 }
 
 fn succeed(command: &mut Command) -> Result<Vec<u8>, AptError> {
     let output = attempt(command)?;
     if !output.status.success() {
         let program = command.get_program().display().to_string();
-        return Err(AptError::Failed { program, complaints: complaints(&output) });
+        return Err(AptError::Failed {
+            program,
+            complaints: complaints(&output),
+        });
     }
     Ok(output.stdout)
 }
@@ -175,5 +230,8 @@ fn succeed(command: &mut Command) -> Result<Vec<u8>, AptError> {
 /// A program's standard error, as the end of one line.
 fn complaints(output: &Output) -> String {
     let text = String::from_utf8_lossy(&output.stderr);
-    text.lines().filter(|line| !line.contains("unsandboxed")).flat_map(|line| ["; ", line]).collect()
+    text.lines()
+        .filter(|line| !line.contains("unsandboxed"))
+        .flat_map(|line| ["; ", line])
+        .collect()
 }

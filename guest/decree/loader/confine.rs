@@ -1,9 +1,9 @@
 //! The seccomp filter.
 //!
-//! `int 0x80` is trapped. Any other way into the kernel kills the process, unless it is the loader's
-//! one `syscall` instruction. A program can jump to 64-bit mode, but to reach that it must guess the
-//! loader's random address at the first try. If it does, it gains only the calls below: they move
-//! bytes on its own descriptors, and change no mapping of the loader's.
+//! `int 0x80` is trapped. Any other way into the kernel kills the process, unless it is the
+//! loader's one `syscall` instruction. A program can jump to 64-bit mode, but to reach that it must
+//! guess the loader's random address at the first try. If it does, it gains only the calls below:
+//! they move bytes on its own descriptors, and change no mapping of the loader's.
 
 use core::mem::offset_of;
 
@@ -34,7 +34,12 @@ struct Filter {
 
 impl Filter {
     fn push(&mut self, code: u32, k: u32, skip_if_false: usize) {
-        self.code[self.length] = sock_filter { code: code as u16, jt: 0, jf: skip_if_false as u8, k };
+        self.code[self.length] = sock_filter {
+            code: code as u16,
+            jt: 0,
+            jf: skip_if_false as u8,
+            k,
+        };
         self.length += 1;
     }
 
@@ -51,24 +56,59 @@ impl Filter {
 
 /// This is the last thing that the loader asks of Linux before the program runs.
 pub fn confine() -> Result<()> {
-    let mut filter = Filter { code: [sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; _], length: 0 };
-    // The kernel takes SYSENTER and a 32-bit SYSCALL to come from the vDSO, which is far above 4 GiB.
-    filter.rule(&[&[(ARCHITECTURE, AUDIT_ARCH_I386), (CALLER + HIGH, 0)]], SECCOMP_RET_TRAP);
+    let mut filter = Filter {
+        code: [sock_filter {
+            code: 0,
+            jt: 0,
+            jf: 0,
+            k: 0,
+        }; _],
+        length: 0,
+    };
+    // The kernel takes SYSENTER and a 32-bit SYSCALL to come from the vDSO, which is far above 4
+    // GiB.
+    filter.rule(
+        &[&[(ARCHITECTURE, AUDIT_ARCH_I386), (CALLER + HIGH, 0)]],
+        SECCOMP_RET_TRAP,
+    );
 
     let [low, high] = [linux::caller(), linux::caller() >> 32].map(|half| half as u32);
-    let ours =
-        |number| [(NUMBER, number), (ARCHITECTURE, AUDIT_ARCH_X86_64), (CALLER, low), (CALLER + HIGH, high)];
-    for number in [__NR_rt_sigreturn, __NR_read, __NR_write, __NR_select, __NR_exit_group] {
+    let ours = |number| {
+        [
+            (NUMBER, number),
+            (ARCHITECTURE, AUDIT_ARCH_X86_64),
+            (CALLER, low),
+            (CALLER + HIGH, high),
+        ]
+    };
+    for number in [
+        __NR_rt_sigreturn,
+        __NR_read,
+        __NR_write,
+        __NR_select,
+        __NR_exit_group,
+    ] {
         filter.rule(&[&ours(number)], SECCOMP_RET_ALLOW);
     }
     filter.rule(&[&ours(__NR_munmap), &BENEATH_US], SECCOMP_RET_ALLOW);
-    filter.rule(&[&ours(__NR_mmap), &BENEATH_US, &[(ARGUMENTS + 24, FRESH)]], SECCOMP_RET_ALLOW);
+    filter.rule(
+        &[&ours(__NR_mmap), &BENEATH_US, &[(ARGUMENTS + 24, FRESH)]],
+        SECCOMP_RET_ALLOW,
+    );
     filter.rule(&[], SECCOMP_RET_KILL_PROCESS);
 
     linux::set(PR_SET_TSC, PR_TSC_SIGSEGV.into())?;
     linux::set(PR_SET_NO_NEW_PRIVS, 1)?;
-    let program = sock_fprog { len: filter.length as u16, filter: filter.code.as_mut_ptr() };
+    let program = sock_fprog {
+        len: filter.length as u16,
+        filter: filter.code.as_mut_ptr(),
+    };
     // SAFETY: the call only reads the program.
-    unsafe { linux::call(__NR_seccomp, [SECCOMP_SET_MODE_FILTER.into(), 0, &raw const program as u64]) }
-        .map(drop)
+    unsafe {
+        linux::call(
+            __NR_seccomp,
+            [SECCOMP_SET_MODE_FILTER.into(), 0, &raw const program as u64],
+        )
+    }
+    .map(drop)
 }

@@ -59,12 +59,19 @@ pub fn set(option: u32, value: u64) -> Result<()> {
 
 /// Returns a descriptor, and the file's bytes.
 pub fn open(path: &CStr) -> Result<(u32, &'static [u8])> {
-    // SAFETY: the kernel picks an unused address, the mapping is never removed, and nobody writes the file.
+    // SAFETY: the kernel picks an unused address, the mapping is never removed, and nobody writes
+    // the file.
     unsafe {
         let file = call(__NR_open, [path.as_ptr() as u64])?;
         let size = call(__NR_lseek, [file, 0, SEEK_END.into()])?;
-        let start = call(__NR_mmap, [0, size, PROT_READ.into(), MAP_PRIVATE.into(), file])?;
-        Ok((file as u32, slice::from_raw_parts(start as *const u8, size as usize)))
+        let start = call(
+            __NR_mmap,
+            [0, size, PROT_READ.into(), MAP_PRIVATE.into(), file],
+        )?;
+        Ok((
+            file as u32,
+            slice::from_raw_parts(start as *const u8, size as usize),
+        ))
     }
 }
 

@@ -1,14 +1,17 @@
 //! The loader: a 64-bit Linux program that runs one DECREE program in its own address space.
 //!
-//! It maps the executable below 3 GiB, [confines](confine) itself with seccomp, and enters 32-bit mode.
-//! From then on each `int 0x80` raises SIGSYS, whose [handler](trap) carries out the [call](process).
-//! No other signal has a handler: the kernel kills a program that faults, and its core dump, which the
-//! program cannot forge, tells the referee the registers.
+//! It maps the executable below 3 GiB, [confines](confine) itself with seccomp, and enters 32-bit
+//! mode. From then on each `int 0x80` raises SIGSYS, whose [handler](trap) carries out the
+//! [call](process). No other signal has a handler: the kernel kills a program that faults, and its
+//! core dump, which the program cannot forge, tells the referee the registers.
 //!
-//! The loader that goes into guests is built `freestanding`, as the agent is. Otherwise it serves only
-//! to be checked.
+//! The loader that goes into guests is built `freestanding`, as the agent is. Otherwise it serves
+//! only to be checked.
 #![cfg_attr(freestanding, no_std, no_main)]
-#![cfg_attr(not(freestanding), allow(dead_code, reason = "nothing calls the entry point"))]
+#![cfg_attr(
+    not(freestanding),
+    allow(dead_code, reason = "nothing calls the entry point")
+)]
 
 mod confine;
 mod linux;
@@ -37,9 +40,12 @@ fn start(mut memory: Memory, mut arguments: impl Iterator<Item = &'static CStr>)
     let _ = linux::set(PR_SET_THP_DISABLE, 1);
 
     let (file, contents) = linux::open(path).ok()?;
-    let (executable, mut generator) = (Executable::parse(contents).ok()?, Generator::new(&launch.seed));
+    let executable = Executable::parse(contents).ok()?;
+    let mut generator = Generator::new(&launch.seed);
     memory.load(&executable, file).ok()?;
-    memory.add_constants(FLAG_PAGE, |page| generator.fill(page)).ok()?;
+    memory
+        .add_constants(FLAG_PAGE, |page| generator.fill(page))
+        .ok()?;
     (0..launch.skip).for_each(|_| _ = generator.byte());
 
     // SAFETY: neither call takes a pointer, and nothing uses the descriptor again.
@@ -50,7 +56,16 @@ fn start(mut memory: Memory, mut arguments: impl Iterator<Item = &'static CStr>)
     let name = path.to_bytes().rsplit(|&letter| letter == b'/').next()?;
     linux::set(PR_SET_NAME, name.as_ptr() as u64).ok()?;
     // The agent gives us descriptors without a gap, so the first free one was their number.
-    trap::run(Process { memory, generator, launch, descriptors: file }, executable.entry).ok()
+    trap::run(
+        Process {
+            memory,
+            generator,
+            launch,
+            descriptors: file,
+        },
+        executable.entry,
+    )
+    .ok()
 }
 
 #[cfg(not(freestanding))]

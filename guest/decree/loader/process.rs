@@ -23,28 +23,70 @@ impl Process {
     pub fn serve(&mut self, call: Call) -> Result<()> {
         match call {
             Call::Terminate { status } => linux::exit(status),
-            Call::Transmit { fd, buffer, count, sent } => self.with_result(sent, |this| {
+            Call::Transmit {
+                fd,
+                buffer,
+                count,
+                sent,
+            } => self.with_result(sent, |this| {
                 let fd = if fd == INCOMING { OUTGOING } else { fd };
-                this.transfer(__NR_write, fd, buffer, capped(count, this.launch.max_transmit))
+                this.transfer(
+                    __NR_write,
+                    fd,
+                    buffer,
+                    capped(count, this.launch.max_transmit),
+                )
             }),
-            Call::Receive { fd, buffer, count, received } => self.with_result(received, |this| {
+            Call::Receive {
+                fd,
+                buffer,
+                count,
+                received,
+            } => self.with_result(received, |this| {
                 let fd = if fd == OUTGOING { INCOMING } else { fd };
-                this.transfer(__NR_read, fd, buffer, capped(count, this.launch.max_receive))
+                this.transfer(
+                    __NR_read,
+                    fd,
+                    buffer,
+                    capped(count, this.launch.max_receive),
+                )
             }),
-            Call::Fdwait { count, readable, writable, timeout, ready } => {
-                self.with_result(ready, |this| this.select(count, [readable, writable], timeout))
-            }
-            Call::Allocate { length, executable, address } => self.allocate(length, executable, address),
+            Call::Fdwait {
+                count,
+                readable,
+                writable,
+                timeout,
+                ready,
+            } => self.with_result(ready, |this| {
+                this.select(count, [readable, writable], timeout)
+            }),
+            Call::Allocate {
+                length,
+                executable,
+                address,
+            } => self.allocate(length, executable, address),
             Call::Deallocate { address, length } => self.deallocate(address, length),
-            Call::Random { buffer, count, made } => self.with_result(made, |this| this.random(buffer, count)),
+            Call::Random {
+                buffer,
+                count,
+                made,
+            } => self.with_result(made, |this| this.random(buffer, count)),
         }
     }
 
     /// A `place` in the kernel's space fails before the work, and any other bad one after it.
-    fn with_result(&mut self, place: u32, work: impl FnOnce(&mut Self) -> Result<u32>) -> Result<()> {
+    fn with_result(
+        &mut self,
+        place: u32,
+        work: impl FnOnce(&mut Self) -> Result<u32>,
+    ) -> Result<()> {
         end_of(place, 4).ok_or(Errno::Fault)?;
         let result = work(self)?;
-        if place == 0 { Ok(()) } else { self.memory.write(place, &result.to_le_bytes()) }
+        if place == 0 {
+            Ok(())
+        } else {
+            self.memory.write(place, &result.to_le_bytes())
+        }
     }
 
     fn transfer(&self, call: u32, fd: u32, buffer: u32, count: u32) -> Result<u32> {
@@ -57,7 +99,8 @@ impl Process {
             Some(_) if count.cast_signed() < 0 => Err(Errno::Invalid),
             Some(_) => {
                 // SAFETY: the buffer is the program's, and the kernel checks its pages.
-                unsafe { linux::call(call, [fd, buffer, count].map(u64::from)) }.map(|moved| moved as u32)
+                unsafe { linux::call(call, [fd, buffer, count].map(u64::from)) }
+                    .map(|moved| moved as u32)
             }
         }
     }

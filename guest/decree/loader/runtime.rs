@@ -25,9 +25,11 @@ unsafe extern "C" fn _start() {
     )
 }
 
-/// Until this is done, no address in our data may be used. In a static program all are relative to `base`.
+/// Until this is done, no address in our data may be used. In a static program all are relative to
+/// `base`.
 unsafe extern "C" fn relocate(base: usize, mut dynamic: *const [usize; 2]) {
-    let (mut table, mut size) = (base, 0);
+    let mut table = base;
+    let mut size = 0;
     // SAFETY: the linker made these tables, and they name only words of our own writable data.
     unsafe {
         loop {
@@ -46,11 +48,21 @@ unsafe extern "C" fn relocate(base: usize, mut dynamic: *const [usize; 2]) {
 }
 
 unsafe extern "C" fn enter(stack: *const usize) -> ! {
-    // SAFETY: the stack begins with the number of arguments and pointers to them, and this runs once.
-    let (arguments, memory) =
-        unsafe { (slice::from_raw_parts(stack.add(1).cast::<*const c_char>(), *stack), Memory::claim()) };
+    // SAFETY: the stack begins with the number of arguments and pointers to them, and this runs
+    // once.
+    let (arguments, memory) = unsafe {
+        (
+            slice::from_raw_parts(stack.add(1).cast::<*const c_char>(), *stack),
+            Memory::claim(),
+        )
+    };
     // SAFETY: each is a C string that stays where it is.
-    crate::start(memory, arguments.iter().map(|&word| unsafe { CStr::from_ptr(word) }));
+    crate::start(
+        memory,
+        arguments
+            .iter()
+            .map(|&word| unsafe { CStr::from_ptr(word) }),
+    );
     linux::abort()
 }
 

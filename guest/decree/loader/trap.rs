@@ -35,7 +35,8 @@ struct Context {
     rflags: u64,
     /// CS, GS, FS and SS.
     selectors: [u16; 4],
-    /// Among these a null stands for the x87 and SSE state after a reset, and a zero for no blocked signal.
+    /// Among these a null stands for the x87 and SSE state after a reset, and a zero for no blocked
+    /// signal.
     _rest: [u64; 14],
 }
 
@@ -60,7 +61,11 @@ pub fn run(mut process: Process, entry: u32) -> Result<()> {
     // SAFETY: zeros are valid for numbers and raw pointers.
     let blank: Context = unsafe { mem::zeroed() };
     let context = Context {
-        signal_stack: stack_t { ss_sp: (&raw mut SIGNAL_STACK).cast(), ss_flags: 0, ss_size: 32 << 10 },
+        signal_stack: stack_t {
+            ss_sp: (&raw mut SIGNAL_STACK).cast(),
+            ss_flags: 0,
+            ss_size: 32 << 10,
+        },
         rcx: FLAG_PAGE.start.into(),
         rsp: (STACK.end - 4).into(),
         rip: entry.into(),
@@ -68,7 +73,8 @@ pub fn run(mut process: Process, entry: u32) -> Result<()> {
         selectors: [CODE, 0, 0, DATA],
         ..blank
     };
-    // SAFETY: no handler runs before the program does, and 64-bit code without threads uses no segment.
+    // SAFETY: no handler runs before the program does, and 64-bit code without threads uses no
+    // segment.
     unsafe {
         PROCESS = &raw mut process;
         handle(SIGSYS, on_trap as *const () as u64)?;
@@ -85,9 +91,20 @@ const IGNORE: u64 = 1;
 /// `handler` is [`IGNORE`], or a function that ends with [`resume`].
 unsafe fn handle(signal: u32, handler: u64) -> Result<()> {
     // The kernel insists on a restorer, which is never reached.
-    let action = [handler, (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER).into(), 0, 0];
+    let action = [
+        handler,
+        (SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER).into(),
+        0,
+        0,
+    ];
     // SAFETY: the call reads the action.
-    unsafe { linux::call(__NR_rt_sigaction, [signal.into(), &raw const action as u64, 0, 8]) }.map(drop)
+    unsafe {
+        linux::call(
+            __NR_rt_sigaction,
+            [signal.into(), &raw const action as u64, 0, 8],
+        )
+    }
+    .map(drop)
 }
 
 /// The kernel leaves us the program's flags, which may have turned alignment checks on.
@@ -108,11 +125,19 @@ unsafe extern "C" fn on_trap() {
 extern "C" fn serve(_signal: i32, trap: &Trap, context: &mut Context) -> ! {
     // SAFETY: `run` has set it, and we make no call that traps.
     let process = unsafe { &mut *PROCESS };
-    let arguments =
-        [context.rbx, context.rcx, context.rdx, context.rsi, context.rdi].map(|value| value as u32);
-    let outcome =
-        Call::decode(trap.number, arguments).ok_or(Errno::NoCall).and_then(|call| process.serve(call));
-    (context.rax, context.rip) = (outcome.map_or_else(|error| error as u64, |()| 0), trap.next_instruction);
+    let arguments = [
+        context.rbx,
+        context.rcx,
+        context.rdx,
+        context.rsi,
+        context.rdi,
+    ]
+    .map(|value| value as u32);
+    let outcome = Call::decode(trap.number, arguments)
+        .ok_or(Errno::NoCall)
+        .and_then(|call| process.serve(call));
+    context.rax = outcome.map_or_else(|error| error as u64, |()| 0);
+    context.rip = trap.next_instruction;
     resume(context)
 }
 

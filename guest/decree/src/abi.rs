@@ -25,13 +25,42 @@ pub enum Errno {
 /// Where a field is named for a result, it is the address at which to store that, or zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
-    Terminate { status: u32 },
-    Transmit { fd: u32, buffer: u32, count: u32, sent: u32 },
-    Receive { fd: u32, buffer: u32, count: u32, received: u32 },
-    Fdwait { count: u32, readable: u32, writable: u32, timeout: u32, ready: u32 },
-    Allocate { length: u32, executable: bool, address: u32 },
-    Deallocate { address: u32, length: u32 },
-    Random { buffer: u32, count: u32, made: u32 },
+    Terminate {
+        status: u32,
+    },
+    Transmit {
+        fd: u32,
+        buffer: u32,
+        count: u32,
+        sent: u32,
+    },
+    Receive {
+        fd: u32,
+        buffer: u32,
+        count: u32,
+        received: u32,
+    },
+    Fdwait {
+        count: u32,
+        readable: u32,
+        writable: u32,
+        timeout: u32,
+        ready: u32,
+    },
+    Allocate {
+        length: u32,
+        executable: bool,
+        address: u32,
+    },
+    Deallocate {
+        address: u32,
+        length: u32,
+    },
+    Random {
+        buffer: u32,
+        count: u32,
+        made: u32,
+    },
 }
 
 impl Call {
@@ -39,12 +68,39 @@ impl Call {
     pub fn decode(number: u32, [a, b, c, d, e]: [u32; 5]) -> Option<Self> {
         Some(match number {
             1 => Self::Terminate { status: a },
-            2 => Self::Transmit { fd: a, buffer: b, count: c, sent: d },
-            3 => Self::Receive { fd: a, buffer: b, count: c, received: d },
-            4 => Self::Fdwait { count: a, readable: b, writable: c, timeout: d, ready: e },
-            5 => Self::Allocate { length: a, executable: b != 0, address: c },
-            6 => Self::Deallocate { address: a, length: b },
-            7 => Self::Random { buffer: a, count: b, made: c },
+            2 => Self::Transmit {
+                fd: a,
+                buffer: b,
+                count: c,
+                sent: d,
+            },
+            3 => Self::Receive {
+                fd: a,
+                buffer: b,
+                count: c,
+                received: d,
+            },
+            4 => Self::Fdwait {
+                count: a,
+                readable: b,
+                writable: c,
+                timeout: d,
+                ready: e,
+            },
+            5 => Self::Allocate {
+                length: a,
+                executable: b != 0,
+                address: c,
+            },
+            6 => Self::Deallocate {
+                address: a,
+                length: b,
+            },
+            7 => Self::Random {
+                buffer: a,
+                count: b,
+                made: c,
+            },
             _ => return None,
         })
     }

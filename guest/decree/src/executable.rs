@@ -45,10 +45,16 @@ pub enum Flaw {
     #[error("the file ends inside {0}; copy it again")]
     Truncated(&'static str),
     #[error("the {name} is {found:#x}, and must be {wanted:#x}")]
-    Field { name: &'static str, found: u32, wanted: u32 },
+    Field {
+        name: &'static str,
+        found: u32,
+        wanted: u32,
+    },
     #[error("it has {0} program headers, and must have from 1 to {MAX_ENTRIES}")]
     Entries(u32),
-    #[error("a program header has the type {0:#x}, and only NULL, LOAD, PHDR and CGCPOV2 are allowed")]
+    #[error(
+        "a program header has the type {0:#x}, and only NULL, LOAD, PHDR and CGCPOV2 are allowed"
+    )]
     Kind(u32),
     #[error("a segment {0}")]
     Segment(&'static str),
@@ -71,11 +77,17 @@ pub struct Segment {
 }
 
 fn number(bytes: &[u8], offset: usize, size: usize) -> u32 {
-    bytes[offset..][..size].iter().rfold(0, |value, &byte| value << 8 | u32::from(byte))
+    bytes[offset..][..size]
+        .iter()
+        .rfold(0, |value, &byte| value << 8 | u32::from(byte))
 }
 
 fn require(holds: bool, offset: usize, flaw: Flaw) -> Result<(), FormatError> {
-    if holds { Ok(()) } else { Err(FormatError { offset, flaw }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(FormatError { offset, flaw })
+    }
 }
 
 impl<'a> Executable<'a> {
@@ -84,31 +96,68 @@ impl<'a> Executable<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self, FormatError> {
         require(!file.starts_with(b"\x7fELF"), 0, Flaw::Elf)?;
         require(file.starts_with(&Self::MAGIC), 0, Flaw::Magic)?;
-        require(file.len() >= HEADER_SIZE, file.len(), Flaw::Truncated("its header"))?;
+        require(
+            file.len() >= HEADER_SIZE,
+            file.len(),
+            Flaw::Truncated("its header"),
+        )?;
         for (name, offset, size, wanted) in FIXED {
             let found = number(file, offset, size);
-            require(found == wanted, offset, Flaw::Field { name, found, wanted })?;
+            require(
+                found == wanted,
+                offset,
+                Flaw::Field {
+                    name,
+                    found,
+                    wanted,
+                },
+            )?;
         }
-        let (start, entries) = (number(file, 28, 4) as usize, number(file, 44, 2));
-        require((1..=MAX_ENTRIES).contains(&entries), 44, Flaw::Entries(entries))?;
+        let start = number(file, 28, 4) as usize;
+        let entries = number(file, 44, 2);
+        require(
+            (1..=MAX_ENTRIES).contains(&entries),
+            44,
+            Flaw::Entries(entries),
+        )?;
         let end = start + entries as usize * ENTRY_SIZE;
-        require(end <= file.len(), file.len(), Flaw::Truncated("its program headers"))?;
+        require(
+            end <= file.len(),
+            file.len(),
+            Flaw::Truncated("its program headers"),
+        )?;
 
-        let (table, mut image) = (file[start..end].as_chunks().0, 0);
+        let table = file[start..end].as_chunks().0;
+        let mut image = 0;
         for (at, entry) in (start..).step_by(ENTRY_SIZE).zip(table) {
-            let segment =
-                Segment::parse(entry).map_err(|error| FormatError { offset: at + error.offset, ..error })?;
+            let segment = Segment::parse(entry).map_err(|error| FormatError {
+                offset: at + error.offset,
+                ..error
+            })?;
             let Some(segment) = segment else { continue };
-            require(segment.file_needed() <= file.len(), file.len(), Flaw::Truncated("a segment"))?;
+            require(
+                segment.file_needed() <= file.len(),
+                file.len(),
+                Flaw::Truncated("a segment"),
+            )?;
             image += segment.addresses.len() as u64;
-            require(image <= MAX_IMAGE, at + 20, Flaw::Segment("takes the image past the limit of 1 GiB"))?;
+            require(
+                image <= MAX_IMAGE,
+                at + 20,
+                Flaw::Segment("takes the image past the limit of 1 GiB"),
+            )?;
         }
-        Ok(Self { entry: number(file, 24, 4), table })
+        Ok(Self {
+            entry: number(file, 24, 4),
+            table,
+        })
     }
 
     /// In the order of loading. A later one replaces the pages that it shares with an earlier.
     pub fn segments(&self) -> impl Iterator<Item = Segment> {
-        self.table.iter().filter_map(|entry| Segment::parse(entry).ok()?)
+        self.table
+            .iter()
+            .filter_map(|entry| Segment::parse(entry).ok()?)
     }
 }
 
@@ -124,12 +173,22 @@ impl Segment {
         let end = start.saturating_add(size);
         let rules = [
             (flags & 4 != 0, 24, "is not readable"),
-            (file_size <= size, 16, "is larger in the file than in memory"),
+            (
+                file_size <= size,
+                16,
+                "is larger in the file than in memory",
+            ),
             (start >= LOWEST_ADDRESS, 8, "starts below 0x10000"),
             (end <= USER_END, 8, "reaches past 0xc0000000"),
-            (end <= FLAG_PAGE.start || start >= FLAG_PAGE.end, 8, "covers the flag page, at 0x4347c000"),
+            (
+                end <= FLAG_PAGE.start || start >= FLAG_PAGE.end,
+                8,
+                "covers the flag page, at 0x4347c000",
+            ),
         ];
-        rules.into_iter().try_for_each(|(holds, at, flaw)| require(holds, at, Flaw::Segment(flaw)))?;
+        rules
+            .into_iter()
+            .try_for_each(|(holds, at, flaw)| require(holds, at, Flaw::Segment(flaw)))?;
         Ok(Some(Self {
             addresses: start..end,
             file_end: start + file_size,
@@ -165,7 +224,11 @@ mod tests {
         let header = [0x3_0002, 1, 0x0804_8054, 52, 0, 0, 0x20_0034, 1, 0];
         let load = [LOAD, 0, 0x0804_8000, 0, 84, 0x2000, 6, 0];
         let words = header.into_iter().chain(load).flat_map(u32::to_le_bytes);
-        b"\x7fCGC\x01\x01\x01\x43\x01Merino\0".iter().copied().chain(words).collect()
+        b"\x7fCGC\x01\x01\x01\x43\x01Merino\0"
+            .iter()
+            .copied()
+            .chain(words)
+            .collect()
     }
 
     #[test]
@@ -173,9 +236,17 @@ mod tests {
         let cases = [
             (0, 0x464c_457f, "0x0, it has ELF's magic number"),
             (16, 0x3e_0002, "0x12, the machine is 0x3e, and must be 0x3"),
-            (28, u32::MAX, "0x54, the file ends inside its program headers"),
+            (
+                28,
+                u32::MAX,
+                "0x54, the file ends inside its program headers",
+            ),
             (44, 0, "0x2c, it has 0 program headers"),
-            (52, 0x6474_e551, "0x34, a program header has the type 0x6474e551"),
+            (
+                52,
+                0x6474_e551,
+                "0x34, a program header has the type 0x6474e551",
+            ),
             (56, 0x1000, "0x54, the file ends inside a segment"),
             (60, 0x4347_b000, "0x3c, a segment covers the flag page"),
             (60, 0xffff_f000, "0x3c, a segment reaches past"),
@@ -198,8 +269,13 @@ mod tests {
             let mut file = sound();
             (0..2).for_each(|_| file[random.usize(24..84)] = random.u8(..));
             file.truncate(random.usize(..400));
-            for segment in Executable::parse(&file).iter().flat_map(Executable::segments) {
-                assert!(segment.file_end <= segment.addresses.end && segment.addresses.end <= USER_END);
+            for segment in Executable::parse(&file)
+                .iter()
+                .flat_map(Executable::segments)
+            {
+                assert!(
+                    segment.file_end <= segment.addresses.end && segment.addresses.end <= USER_END
+                );
                 assert!((segment.file_end - segment.addresses.start) as usize <= file.len());
             }
         }

@@ -24,8 +24,12 @@ impl FromStr for Seed {
     type Err = SeedError;
 
     fn from_str(text: &str) -> Result<Self, SeedError> {
-        let (digits, mut seed) = (text.trim(), [0; 48]);
-        if let Some((offset, found)) = digits.char_indices().find(|(_, digit)| !digit.is_ascii_hexdigit()) {
+        let digits = text.trim();
+        let mut seed = [0; 48];
+        if let Some((offset, found)) = digits
+            .char_indices()
+            .find(|(_, digit)| !digit.is_ascii_hexdigit())
+        {
             return Err(SeedError::Digit { offset, found });
         }
         hex::decode_to_slice(digits, &mut seed).map_err(|_| SeedError::Length(digits.len()))?;
@@ -60,7 +64,13 @@ impl Generator {
     pub fn new(Seed(seed): &Seed) -> Self {
         let [state, key, counter] = [0, 1, 2].map(|part| seed.as_chunks().0[part]);
         let [state, counter] = [state, counter].map(u128::from_be_bytes);
-        Self { cipher: Aes128::new(&key.into()), state, counter, block: [0; BLOCK], used: BLOCK }
+        Self {
+            cipher: Aes128::new(&key.into()),
+            state,
+            counter,
+            block: [0; BLOCK],
+            used: BLOCK,
+        }
     }
 
     pub fn fill(&mut self, bytes: &mut [u8]) {
@@ -71,8 +81,10 @@ impl Generator {
         if self.used == BLOCK {
             let stamp = self.encrypt(self.counter);
             let output = self.encrypt(stamp ^ self.state);
-            (self.state, self.counter) = (self.encrypt(output ^ stamp), self.counter.wrapping_add(1));
-            (self.block, self.used) = (output.to_be_bytes(), 0);
+            self.state = self.encrypt(output ^ stamp);
+            self.counter = self.counter.wrapping_add(1);
+            self.block = output.to_be_bytes();
+            self.used = 0;
         }
         self.used += 1;
         self.block[self.used - 1]
@@ -89,14 +101,15 @@ impl Generator {
 mod tests {
     use super::*;
 
-    const PUBLISHED: &str =
-        "35cc0ea481fc8a4f5f05c7d4667233b2f7d36762b9915f1ed585eb8e91700eb2259e67249288597a4d61e7c0e690afae";
+    const PUBLISHED: &str = "35cc0ea481fc8a4f5f05c7d4667233b2f7d36762b9915f1ed585eb8e91700eb2259e67249288597a4d61e7c0e690afae";
 
     #[test]
     fn it_matches_the_published_vector() {
-        let (mut generator, mut stream) =
-            (Generator::new(&PUBLISHED.parse().unwrap()), vec![0; 10_000 * BLOCK]);
-        stream.chunks_mut(7).for_each(|request| generator.fill(request));
+        let mut generator = Generator::new(&PUBLISHED.parse().unwrap());
+        let mut stream = vec![0; 10_000 * BLOCK];
+        stream
+            .chunks_mut(7)
+            .for_each(|request| generator.fill(request));
         let block = |number: usize| hex::encode(&stream[(number - 1) * BLOCK..][..BLOCK]);
         assert_eq!(block(1), "15f013af5a8e9df9a8e37500edaeac43");
         assert_eq!(block(2), "a9d74bb1c90a222adc398546d64879cf");
@@ -106,10 +119,19 @@ mod tests {
     #[test]
     fn a_seed_reads_in_either_case_or_says_what_is_wrong() {
         assert_eq!(
-            format!("{}\r\n", PUBLISHED.to_uppercase()).parse::<Seed>().unwrap().to_string(),
+            format!("{}\r\n", PUBLISHED.to_uppercase())
+                .parse::<Seed>()
+                .unwrap()
+                .to_string(),
             PUBLISHED
         );
         assert_eq!(PUBLISHED[1..].parse::<Seed>(), Err(SeedError::Length(95)));
-        assert_eq!("0x12".parse::<Seed>(), Err(SeedError::Digit { offset: 1, found: 'x' }));
+        assert_eq!(
+            "0x12".parse::<Seed>(),
+            Err(SeedError::Digit {
+                offset: 1,
+                found: 'x'
+            })
+        );
     }
 }

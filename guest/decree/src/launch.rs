@@ -47,14 +47,28 @@ pub struct Launch {
 impl Launch {
     #[cfg(not(freestanding))]
     pub fn arguments(&self) -> Vec<String> {
-        let numbers = [self.role.personality(), self.skip, self.max_transmit, self.max_receive];
-        [self.seed.to_string()].into_iter().chain(numbers.map(|number| number.to_string())).collect()
+        let numbers = [
+            self.role.personality(),
+            self.skip,
+            self.max_transmit,
+            self.max_receive,
+        ];
+        [self.seed.to_string()]
+            .into_iter()
+            .chain(numbers.map(|number| number.to_string()))
+            .collect()
     }
 
     pub fn parse<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<Self> {
         let seed = arguments.next()?.parse().ok()?;
         let mut number = || arguments.next()?.parse().ok();
         let role = Role::of_personality(number()?)?;
-        Some(Self { role, seed, skip: number()?, max_transmit: number()?, max_receive: number()? })
+        Some(Self {
+            role,
+            seed,
+            skip: number()?,
+            max_transmit: number()?,
+            max_receive: number()?,
+        })
     }
 }

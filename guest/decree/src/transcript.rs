@@ -38,8 +38,12 @@ impl Verdict {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let failed = text.strip_prefix("failed: ").map(|why| Self::Failed(why.into()));
-        failed.or([Self::Type1, Self::Type2, Self::Crash].into_iter().find(|known| known.name() == text))
+        let failed = text
+            .strip_prefix("failed: ")
+            .map(|why| Self::Failed(why.into()));
+        failed.or([Self::Type1, Self::Type2, Self::Crash]
+            .into_iter()
+            .find(|known| known.name() == text))
     }
 }
 
@@ -55,7 +59,12 @@ impl fmt::Display for Verdict {
 impl Transcript {
     /// A note that makes no sense counts as absent.
     pub fn read(notes: &[(String, String)]) -> Self {
-        let note = |name| notes.iter().rfind(|(found, _)| found == name).map(|(_, value)| value.as_str());
+        let note = |name| {
+            notes
+                .iter()
+                .rfind(|(found, _)| found == name)
+                .map(|(_, value)| value.as_str())
+        };
         let bytes = |name| hex::decode(note(name)?).ok();
         Self {
             seed: note("seed").and_then(|seed| seed.parse().ok()),
@@ -68,11 +77,24 @@ impl Transcript {
     pub fn notes(&self) -> Vec<(String, String)> {
         let notes = [
             ("seed", self.seed.map(|seed| seed.to_string())),
-            ("asked", self.negotiation.as_ref().map(|(asked, _)| hex::encode(asked))),
-            ("answered", self.negotiation.as_ref().map(|(_, answered)| hex::encode(answered))),
+            (
+                "asked",
+                self.negotiation
+                    .as_ref()
+                    .map(|(asked, _)| hex::encode(asked)),
+            ),
+            (
+                "answered",
+                self.negotiation
+                    .as_ref()
+                    .map(|(_, answered)| hex::encode(answered)),
+            ),
             ("blocked", self.blocked.clone()),
             ("verdict", self.verdict.as_ref().map(Verdict::to_string)),
         ];
-        notes.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+        notes
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect()
     }
 }

@@ -19,7 +19,10 @@ impl Job {
             contest: Some(contest),
             ..Description::default()
         };
-        Self { description: crate::encode(&description), archives }
+        Self {
+            description: crate::encode(&description),
+            archives,
+        }
     }
 
     /// Stores an archive that gives the guest one program, at `path`.
@@ -27,8 +30,9 @@ impl Job {
         let mut builder = Builder::new(Vec::new());
         let mut header = header(EntryType::Regular, 0o555, 0);
         header.set_size(program.len() as u64);
-        let archive =
-            builder.append_data(&mut header, name(Path::new(path)), program).and(builder.into_inner());
+        let archive = builder
+            .append_data(&mut header, name(Path::new(path)), program)
+            .and(builder.into_inner());
         // Unlike a stream, this writes nothing to a store that has it already.
         store.put(&archive.map_err(StoreError::Contents)?)
     }

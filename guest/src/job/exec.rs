@@ -17,16 +17,29 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// The request's variables are set over the run's, and a relative `workdir` starts at the run's folder.
+    /// The request's variables are set over the run's, and a relative `workdir` starts at the run's
+    /// folder.
     pub fn assemble(store: &Store, request: Request) -> Result<Self, GuestError> {
         let given = request.workdir;
         // Only the agent knows the run's folder.
-        let workdir = if given.is_absolute() { given.clone() } else { "/".into() };
+        let workdir = if given.is_absolute() {
+            given.clone()
+        } else {
+            "/".into()
+        };
         // A recording does not say which agent it has, so this must do for the oldest.
-        let request = Request { workdir, root: Root::Prepared, agent: Protocol::FIRST, ..request };
+        let request = Request {
+            workdir,
+            root: Root::Prepared,
+            agent: Protocol::FIRST,
+            ..request
+        };
         let (mut description, items) = describe(&Surroundings::here(store)?, store, &request)?;
         description.workdir = bytes(given);
-        Ok(Self { description: crate::encode(&description), items })
+        Ok(Self {
+            description: crate::encode(&description),
+            items,
+        })
     }
 
     pub fn archives(&self) -> usize {

@@ -1,7 +1,7 @@
 //! What glibc loads by itself while a program runs, and so no program lists among its libraries.
 //!
-//! Each is brought only for a program that imports one of the functions that load it. The character sets alone take
-//! 7 MB, and every recording and replay would unpack them.
+//! Each is brought only for a program that imports one of the functions that load it. The character
+//! sets alone take 7 MB, and every recording and replay would unpack them.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -30,19 +30,33 @@ const LOOKUPS: [&str; 11] = [
     "getnet",
     "initgroups",
 ];
-/// The services that glibc uses unless it is told otherwise. They are built into it from version 2.34 on.
+/// The services that glibc uses unless it is told otherwise. They are built into it from version
+/// 2.34 on.
 const SERVICES: [&str; 2] = ["files", "dns"];
 
-/// The libraries that it may load for this file. `nsswitch` is the host's file that the guest has as [`NSSWITCH`].
+/// The libraries that it may load for this file. `nsswitch` is the host's file that the guest has
+/// as [`NSSWITCH`].
 pub fn libraries(elf: &Elf, nsswitch: Option<&Path>) -> Vec<OsString> {
     let mut libraries = Vec::new();
-    if elf.imports.iter().any(|name| UNWINDERS.contains(&name.as_str())) {
+    if elf
+        .imports
+        .iter()
+        .any(|name| UNWINDERS.contains(&name.as_str()))
+    {
         libraries.push("libgcc_s.so.1".into());
     }
-    if elf.imports.iter().any(|name| LOOKUPS.iter().any(|start| name.starts_with(start))) {
-        let configuration = nsswitch.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+    if elf
+        .imports
+        .iter()
+        .any(|name| LOOKUPS.iter().any(|start| name.starts_with(start)))
+    {
+        let configuration = nsswitch
+            .and_then(|path| std::fs::read(path).ok())
+            .unwrap_or_default();
         let configuration = String::from_utf8_lossy(&configuration);
-        let services = SERVICES.into_iter().chain(configured_services(&configuration));
+        let services = SERVICES
+            .into_iter()
+            .chain(configured_services(&configuration));
         libraries.extend(services.map(|service| format!("libnss_{service}.so.2").into()));
     }
     libraries
@@ -50,13 +64,21 @@ pub fn libraries(elf: &Elf, nsswitch: Option<&Path>) -> Vec<OsString> {
 
 pub fn converts_charsets(elf: &Elf) -> bool {
     // The `iconv` program uses a private function.
-    elf.imports.iter().any(|name| name == "iconv_open" || name == "__gconv_open")
+    elf.imports
+        .iter()
+        .any(|name| name == "iconv_open" || name == "__gconv_open")
 }
 
-/// The words of lines such as `hosts: files mdns4 [NOTFOUND=return] dns`, without those in brackets.
+/// The words of lines such as `hosts: files mdns4 [NOTFOUND=return] dns`, without those in
+/// brackets.
 fn configured_services(configuration: &str) -> impl Iterator<Item = &str> {
-    let lists = configuration.lines().filter_map(|line| Some(line.split('#').next()?.split_once(':')?.1));
-    let is_name = |word: &&str| word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let lists = configuration
+        .lines()
+        .filter_map(|line| Some(line.split('#').next()?.split_once(':')?.1));
+    let is_name = |word: &&str| {
+        word.chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    };
     lists.flat_map(str::split_whitespace).filter(is_name)
 }
 
@@ -64,8 +86,10 @@ fn configured_services(configuration: &str) -> impl Iterator<Item = &str> {
 mod tests {
     #[test]
     fn actions_and_comments_name_no_service() {
-        let text =
-            "# passwd: nis\r\npasswd:\tcompat systemd # ldap\r\n\r\nhosts: mdns4 [NOTFOUND=return] ../x dns";
-        assert_eq!(Vec::from_iter(super::configured_services(text)), ["compat", "systemd", "mdns4", "dns"]);
+        let text = "# passwd: nis\r\npasswd:\tcompat systemd # ldap\r\n\r\nhosts: mdns4 [NOTFOUND=return] ../x dns";
+        assert_eq!(
+            Vec::from_iter(super::configured_services(text)),
+            ["compat", "systemd", "mdns4", "dns"]
+        );
     }
 }

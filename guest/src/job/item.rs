@@ -30,8 +30,9 @@ impl Item {
         let mut nodes = Vec::new();
         let walk = WalkDir::new(&place.host).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || entry.path() != except) {
-            let (metadata, entry) =
-                entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(|error| {
+            let (metadata, entry) = entry
+                .and_then(|entry| Ok((entry.metadata()?, entry)))
+                .map_err(|error| {
                     let path = error.path().unwrap_or(&place.host).to_owned();
                     GuestError::Unreadable {
                         path,
@@ -39,12 +40,23 @@ impl Item {
                     }
                 })?;
             if let Some(kind) = special(&metadata) {
-                return Err(GuestError::Special { path: entry.into_path(), kind });
+                return Err(GuestError::Special {
+                    path: entry.into_path(),
+                    kind,
+                });
             }
-            let rest = entry.path().strip_prefix(&place.host).expect("a walk stays beneath its root");
+            let rest = entry
+                .path()
+                .strip_prefix(&place.host)
+                .expect("a walk stays beneath its root");
             nodes.push((place.join(rest), metadata));
         }
-        Ok(Self { place, nodes, aliases: BTreeMap::new(), wanted: BTreeSet::new() })
+        Ok(Self {
+            place,
+            nodes,
+            aliases: BTreeMap::new(),
+            wanted: BTreeSet::new(),
+        })
     }
 
     /// The bytes in its files.
@@ -57,7 +69,11 @@ impl Item {
     pub fn archive(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut builder = Builder::new(out);
         // The guest's root folder is there already, and has no name in an archive.
-        for (place, metadata) in self.nodes.iter().filter(|(place, _)| place.guest.parent().is_some()) {
+        for (place, metadata) in self
+            .nodes
+            .iter()
+            .filter(|(place, _)| place.guest.parent().is_some())
+        {
             let header = |kind| header(kind, metadata.mode(), metadata.mtime());
             let name = name(&place.guest);
             if metadata.is_dir() {
@@ -66,11 +82,20 @@ impl Item {
                 let target = fs::read_link(&place.host).map_err(unreadable(&place.host))?;
                 builder.append_link(&mut header(EntryType::Symlink), name, target)?;
             } else {
-                append_file(&mut builder, header(EntryType::Regular), place, metadata.len())?;
+                append_file(
+                    &mut builder,
+                    header(EntryType::Regular),
+                    place,
+                    metadata.len(),
+                )?;
             }
         }
         for (alias, target) in &self.aliases {
-            builder.append_link(&mut header(EntryType::Symlink, 0o777, 0), name(alias), target)?;
+            builder.append_link(
+                &mut header(EntryType::Symlink, 0o777, 0),
+                name(alias),
+                target,
+            )?;
         }
         builder.finish()
     }
@@ -82,7 +107,10 @@ fn append_file(
     place: &Place,
     size: u64,
 ) -> io::Result<()> {
-    if [&place.host, &place.guest].iter().any(|path| path.extension() == Some("ko".as_ref())) {
+    if [&place.host, &place.guest]
+        .iter()
+        .any(|path| path.extension() == Some("ko".as_ref()))
+    {
         // A kernel module reads the clock as the kernel does, so it needs the kernel's patches.
         let module = fs::read(&place.host).map_err(unreadable(&place.host))?;
         let module = shim::patch_module(&module).unwrap_or(module);

@@ -8,7 +8,14 @@ use super::format::Abi;
 use super::paths::{Place, in_guest};
 
 /// Where libraries are when the configuration does not say. Those of another ABI are passed over.
-const DEFAULTS: [&str; 6] = ["/lib64", "/usr/lib64", "/lib32", "/usr/lib32", "/lib", "/usr/lib"];
+const DEFAULTS: [&str; 6] = [
+    "/lib64",
+    "/usr/lib64",
+    "/lib32",
+    "/usr/lib32",
+    "/lib",
+    "/usr/lib",
+];
 const MAX_INCLUDE_DEPTH: u8 = 8;
 
 pub struct Loader {
@@ -34,35 +41,58 @@ impl Loader {
     }
 
     pub fn system_folders(&self, abi: Abi) -> impl Iterator<Item = Place> {
-        self.system.iter().map(move |folder| self.via_home(folder, abi))
+        self.system
+            .iter()
+            .map(move |folder| self.via_home(folder, abi))
     }
 
     /// The folders of a list such as RUNPATH, which belongs to the file at `owner`.
     pub fn expand(&self, list: Option<&OsStr>, owner: &Place, abi: Abi) -> Vec<Place> {
         let expand = |entry: PathBuf| {
-            if let Ok(rest) = entry.strip_prefix("$ORIGIN").or_else(|_| entry.strip_prefix("${ORIGIN}")) {
+            if let Ok(rest) = entry
+                .strip_prefix("$ORIGIN")
+                .or_else(|_| entry.strip_prefix("${ORIGIN}"))
+            {
                 let beside = |file: &Path| file.with_file_name(rest);
-                Place { host: beside(&owner.host), guest: in_guest(&beside(&owner.guest)) }
-            } else if entry.is_absolute() && entry.components().all(|part| part != Component::ParentDir) {
+                Place {
+                    host: beside(&owner.host),
+                    guest: in_guest(&beside(&owner.guest)),
+                }
+            } else if entry.is_absolute()
+                && entry.components().all(|part| part != Component::ParentDir)
+            {
                 Place::same(&entry)
             } else {
                 // The guest may lack the folders that this path passes through.
                 self.via_home(&entry, abi)
             }
         };
-        list.into_iter().flat_map(env::split_paths).map(expand).collect()
+        list.into_iter()
+            .flat_map(env::split_paths)
+            .map(expand)
+            .collect()
     }
 
     fn via_home(&self, folder: &Path, abi: Abi) -> Place {
-        Place { host: folder.into(), guest: self.homes[abi as usize].clone() }
+        Place {
+            host: folder.into(),
+            guest: self.homes[abi as usize].clone(),
+        }
     }
 }
 
 fn read_configuration(file: &Path, depth: u8, folders: &mut Vec<PathBuf>) {
     for line in fs::read_to_string(file).unwrap_or_default().lines() {
-        match *line.split('#').next().unwrap_or_default().split_whitespace().collect::<Vec<_>>() {
+        match *line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+        {
             ["include", ref patterns @ ..] if depth > 0 => {
-                let matches = |pattern| glob::glob(&file.with_file_name(pattern).to_string_lossy()).ok();
+                let matches =
+                    |pattern| glob::glob(&file.with_file_name(pattern).to_string_lossy()).ok();
                 for included in patterns.iter().filter_map(matches).flatten().flatten() {
                     read_configuration(&included, depth - 1, folders);
                 }

@@ -37,16 +37,23 @@ pub struct Job {
 }
 
 impl Job {
-    /// Finds what the request needs on this host, and stores it. Resolve the [`System`](crate::System)
-    /// first, since its busybox decides what the guest has already.
+    /// Finds what the request needs on this host, and stores it. Resolve the
+    /// [`System`](crate::System) first, since its busybox decides what the guest has already.
     pub fn assemble(store: &Store, request: &Request) -> Result<Self, GuestError> {
         Self::assemble_in(&Surroundings::here(store)?, store, request)
     }
 
-    fn assemble_in(around: &Surroundings, store: &Store, request: &Request) -> Result<Self, GuestError> {
+    fn assemble_in(
+        around: &Surroundings,
+        store: &Store,
+        request: &Request,
+    ) -> Result<Self, GuestError> {
         let (description, items) = describe(around, store, request)?;
         let archives = items.iter().map(|item| {
-            Ok((item.place.guest.display().to_string(), store.put_with(|out| item.archive(out))?))
+            Ok((
+                item.place.guest.display().to_string(),
+                store.put_with(|out| item.archive(out))?,
+            ))
         });
         Ok(Self {
             description: crate::encode(&description),
@@ -63,11 +70,15 @@ fn describe(
 ) -> Result<(Description, Vec<Item>), GuestError> {
     request.check_agent()?;
     let is_known = request.root == Root::Builtin;
-    let workdir =
-        paths::absolute(&request.workdir).map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
+    let workdir = paths::absolute(&request.workdir)
+        .map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
     let mut job = Description {
         command: request.command.iter().map(bytes).collect(),
-        env: request.env.iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
+        env: request
+            .env
+            .iter()
+            .map(|(name, value)| (bytes(name), bytes(value)))
+            .collect(),
         // An image has its own idea of root's home and groups.
         user: request.user.clone().or((!is_known).then(|| "0".into())),
         workdir: bytes(&workdir),
@@ -83,9 +94,16 @@ fn describe(
     let mut plan = Plan::new(store.root());
     request.copies.iter().try_for_each(|copy| plan.copy(copy))?;
     let copies = plan.items.len();
-    let size = plan.items.iter().map(Item::size).fold(0, u64::saturating_add);
+    let size = plan
+        .items
+        .iter()
+        .map(Item::size)
+        .fold(0, u64::saturating_add);
     if size > request.room {
-        return Err(GuestError::NoRoom { size, room: request.room });
+        return Err(GuestError::NoRoom {
+            size,
+            room: request.room,
+        });
     }
     let mut needs = Needs::of(plan, around, &job)?;
 
@@ -95,7 +113,8 @@ fn describe(
             match locate(&needs, given.as_ref(), &workdir) {
                 Some(place) if is_known || needs.plan.source_of(&place.guest).is_some() => {
                     needs.program(&place)?;
-                    // A script sees the path that is executed, so the given one stays if it leads there.
+                    // A script sees the path that is executed, so the given one stays if it leads
+                    // there.
                     job.program = (place.guest != workdir.join(given)).then(|| bytes(place.guest));
                 }
                 place => from_host = place,
@@ -106,16 +125,26 @@ fn describe(
         }
         _ => {}
     }
-    let (certain, from_host) = (needs.plan.items.len(), from_host.filter(|_| !request.shipped));
-    from_host.iter().try_for_each(|place| needs.program(place))?;
+    let certain = needs.plan.items.len();
+    let from_host = from_host.filter(|_| !request.shipped);
+    from_host
+        .iter()
+        .try_for_each(|place| needs.program(place))?;
 
     // What merely comes along gives way to the files of a guest that we cannot see into.
     let archive = |(index, item): (usize, &Item)| Archive {
-        provides: item.wanted.iter().filter(|_| !is_known && index >= copies).map(bytes).collect(),
+        provides: item
+            .wanted
+            .iter()
+            .filter(|_| !is_known && index >= copies)
+            .map(bytes)
+            .collect(),
     };
     job.archives = needs.plan.items.iter().enumerate().map(archive).collect();
-    job.fallback = from_host
-        .map(|place| Fallback { program: bytes(place.guest), archives: job.archives.split_off(certain) });
+    job.fallback = from_host.map(|place| Fallback {
+        program: bytes(place.guest),
+        archives: job.archives.split_off(certain),
+    });
     Ok((job, needs.plan.items))
 }
 

@@ -49,17 +49,27 @@ impl<'a> Needs<'a> {
     /// Completes a plan that holds the user's copies.
     pub fn of(plan: Plan, around: &'a Surroundings, job: &Description) -> Result<Self, GuestError> {
         let nodes = plan.items.iter().flat_map(|item| &item.nodes);
-        let files: Vec<_> =
-            nodes.filter(|(_, metadata)| metadata.is_file()).map(|(place, _)| place.clone()).collect();
+        let files: Vec<_> = nodes
+            .filter(|(_, metadata)| metadata.is_file())
+            .map(|(place, _)| place.clone())
+            .collect();
         let named: Vec<_> = plan.items.iter().map(|item| item.place.clone()).collect();
         let workdir = Path::new(OsStr::from_bytes(&job.workdir));
         let guest_path = env::split_paths(OsStr::from_bytes(job.search_path()))
             .map(|folder| workdir.join(folder))
             .collect();
-        let library_path = job.variable("LD_LIBRARY_PATH").map(|list| OsStr::from_bytes(list).into());
+        let library_path = job
+            .variable("LD_LIBRARY_PATH")
+            .map(|list| OsStr::from_bytes(list).into());
 
-        let mut needs =
-            Self { plan, around, guest_path, library_path, followed: HashSet::new(), is_image: job.disk };
+        let mut needs = Self {
+            plan,
+            around,
+            guest_path,
+            library_path,
+            followed: HashSet::new(),
+            is_image: job.disk,
+        };
         for file in files {
             needs.follow(&file, &[])?;
             if named.contains(&file) {
@@ -77,7 +87,12 @@ impl<'a> Needs<'a> {
 
     /// Whether the guest finds this name on its PATH. A copy that does is made ready to run.
     pub fn guest_finds(&mut self, name: &OsStr) -> Result<bool, GuestError> {
-        for guest in self.guest_path.clone().into_iter().map(|folder| without_parents(&folder.join(name))) {
+        for guest in self
+            .guest_path
+            .clone()
+            .into_iter()
+            .map(|folder| without_parents(&folder.join(name)))
+        {
             if let Some(host) = self.plan.source_of(&guest).filter(|host| is_program(host)) {
                 return self.program(&Place { host, guest }).map(|()| true);
             }
@@ -89,22 +104,31 @@ impl<'a> Needs<'a> {
     }
 
     pub fn host_finds(&self, name: &OsStr) -> Option<PathBuf> {
-        let found =
-            self.around.host_path.iter().map(|folder| folder.join(name)).find(|path| is_program(path))?;
+        let found = self
+            .around
+            .host_path
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| is_program(path))?;
         paths::absolute(&found).ok()
     }
 
     /// The copy at this path of the guest, or else the host's file at the same path.
     pub fn locate(&self, guest: &Path) -> Option<Place> {
         let host = self.plan.source_of(guest).unwrap_or_else(|| guest.into());
-        (guest.is_absolute() && host.is_file()).then(|| Place { host, guest: without_parents(guest) })
+        (guest.is_absolute() && host.is_file()).then(|| Place {
+            host,
+            guest: without_parents(guest),
+        })
     }
 
     fn is_applet(&self, guest: &Path) -> bool {
         let guest = in_guest(guest);
         // Any guest has a shell, its initrd's if not busybox's.
         let name = guest.strip_prefix("/usr/bin").ok().and_then(Path::to_str);
-        name.is_some_and(|name| name == "sh" || self.around.applets.iter().any(|applet| applet == name))
+        name.is_some_and(|name| {
+            name == "sh" || self.around.applets.iter().any(|applet| applet == name)
+        })
     }
 
     fn bring(&mut self, wanted: &Place) -> Result<Place, GuestError> {
@@ -117,46 +141,79 @@ impl<'a> Needs<'a> {
         if !self.followed.insert(file.clone()) {
             return Ok(());
         }
-        let interpreter = match Format::of(&file.host).map_err(GuestError::unreadable(&file.host))? {
-            Format::Elf(elf) => {
-                self.libraries(&elf, file, inherited)?;
-                elf.interpreter
-            }
-            Format::Script(words) if is_program(&file.host) => {
-                words.first().map(PathBuf::from).filter(|path| !self.is_applet(path))
-            }
-            _ => None,
-        };
-        interpreter.and_then(|path| self.locate(&path)).map_or(Ok(()), |place| self.bring(&place).map(drop))
+        let interpreter =
+            match Format::of(&file.host).map_err(GuestError::unreadable(&file.host))? {
+                Format::Elf(elf) => {
+                    self.libraries(&elf, file, inherited)?;
+                    elf.interpreter
+                }
+                Format::Script(words) if is_program(&file.host) => words
+                    .first()
+                    .map(PathBuf::from)
+                    .filter(|path| !self.is_applet(path)),
+                _ => None,
+            };
+        interpreter
+            .and_then(|path| self.locate(&path))
+            .map_or(Ok(()), |place| self.bring(&place).map(drop))
     }
 
-    /// Serves `#!/usr/bin/env NAME`. It changes what NAME means in the guest, so it is done only for
-    /// scripts that the user named, and not for all that lie in some folder.
+    /// Serves `#!/usr/bin/env NAME`. It changes what NAME means in the guest, so it is done only
+    /// for scripts that the user named, and not for all that lie in some folder.
     fn follow_env(&mut self, file: &Place) -> Result<(), GuestError> {
-        let Ok(Format::Script(words)) = Format::of(&file.host) else { return Ok(()) };
+        let Ok(Format::Script(words)) = Format::of(&file.host) else {
+            return Ok(());
+        };
         let is_name = |word: &&OsString| {
-            word.to_str().is_some_and(|word| !word.starts_with('-') && !word.contains('='))
+            word.to_str()
+                .is_some_and(|word| !word.starts_with('-') && !word.contains('='))
         };
         let (Some(env), Some(name)) = (words.first(), words.iter().skip(1).find(is_name)) else {
             return Ok(());
         };
         // Marking the name ends the circle of a script that is its own interpreter.
         let is_wanted = !self.is_image && Path::new(env).ends_with("env") && is_program(&file.host);
-        if !is_wanted || !self.followed.insert(Place::same(name.as_ref())) || self.guest_finds(name)? {
+        if !is_wanted
+            || !self.followed.insert(Place::same(name.as_ref()))
+            || self.guest_finds(name)?
+        {
             return Ok(());
         }
-        let Some(host) = self.host_finds(name) else { return Ok(()) };
-        let is_listed = self.guest_path.iter().any(|folder| folder.join(name) == host);
-        let guest = if is_listed { host.clone() } else { Path::new("/usr/local/bin").join(name) };
+        let Some(host) = self.host_finds(name) else {
+            return Ok(());
+        };
+        let is_listed = self
+            .guest_path
+            .iter()
+            .any(|folder| folder.join(name) == host);
+        let guest = if is_listed {
+            host.clone()
+        } else {
+            Path::new("/usr/local/bin").join(name)
+        };
         self.program(&Place { host, guest })
     }
 
-    fn libraries(&mut self, elf: &Elf, file: &Place, inherited: &[Place]) -> Result<(), GuestError> {
+    fn libraries(
+        &mut self,
+        elf: &Elf,
+        file: &Place,
+        inherited: &[Place],
+    ) -> Result<(), GuestError> {
         let loader = &self.around.loader;
-        let expand = |list: Option<&OsString>| loader.expand(list.map(OsString::as_os_str), file, elf.abi);
+        let expand =
+            |list: Option<&OsString>| loader.expand(list.map(OsString::as_os_str), file, elf.abi);
         // RUNPATH overrides RPATH, comes later, and is not handed down.
-        let rpath = [&expand(elf.rpath.as_ref().filter(|_| elf.runpath.is_none())), inherited].concat();
-        let mut folders = if elf.runpath.is_none() { rpath.clone() } else { Vec::new() };
+        let rpath = [
+            &expand(elf.rpath.as_ref().filter(|_| elf.runpath.is_none())),
+            inherited,
+        ]
+        .concat();
+        let mut folders = if elf.runpath.is_none() {
+            rpath.clone()
+        } else {
+            Vec::new()
+        };
         folders.extend(expand(self.library_path.as_ref()));
         folders.extend(expand(elf.runpath.as_ref()));
         folders.extend(loader.system_folders(elf.abi));
@@ -166,16 +223,25 @@ impl<'a> Needs<'a> {
                 && matches!(Format::of(&place.host), Ok(Format::Elf(found)) if found.abi == elf.abi)
         };
         let loaded_later = match elf.needed.iter().any(|name| name == glibc::LIBC) {
-            true => glibc::libraries(elf, self.plan.source_of(glibc::NSSWITCH.as_ref()).as_deref()),
+            true => glibc::libraries(
+                elf,
+                self.plan.source_of(glibc::NSSWITCH.as_ref()).as_deref(),
+            ),
             false => Vec::new(),
         };
         for name in elf.needed.iter().chain(&loaded_later) {
             let candidate = |folder: &Place| {
                 let Place { host, guest } = folder.join(name);
-                Place { host: self.plan.source_of(&guest).unwrap_or(host), guest: without_parents(&guest) }
+                Place {
+                    host: self.plan.source_of(&guest).unwrap_or(host),
+                    guest: without_parents(&guest),
+                }
             };
-            if let Some(library) =
-                folders.iter().map(candidate).find(fits).or_else(|| self.locate(name.as_ref()))
+            if let Some(library) = folders
+                .iter()
+                .map(candidate)
+                .find(fits)
+                .or_else(|| self.locate(name.as_ref()))
             {
                 let real = self.plan.mirror(&library)?;
                 // Unlike a program's, a library's $ORIGIN is where it was found, links and all.
@@ -191,11 +257,19 @@ impl<'a> Needs<'a> {
     /// They need nothing but the C library and each other.
     fn bring_charsets(&mut self, libc: &Place) -> Result<(), GuestError> {
         let folder = libc.host.with_file_name(glibc::CHARSETS);
-        if folder.is_dir() { self.plan.mirror(&Place::same(&folder)).map(drop) } else { Ok(()) }
+        if folder.is_dir() {
+            self.plan.mirror(&Place::same(&folder)).map(drop)
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// An archive cannot name a path with `..` in it.
 fn without_parents(guest: &Path) -> PathBuf {
-    if guest.iter().any(|part| part == "..") { in_guest(guest) } else { guest.into() }
+    if guest.iter().any(|part| part == "..") {
+        in_guest(guest)
+    } else {
+        guest.into()
+    }
 }

@@ -15,11 +15,17 @@ pub struct Place {
 
 impl Place {
     pub fn same(path: &Path) -> Self {
-        Self { host: path.into(), guest: path.into() }
+        Self {
+            host: path.into(),
+            guest: path.into(),
+        }
     }
 
     pub fn join(&self, rest: impl AsRef<Path>) -> Self {
-        Self { host: join(&self.host, rest.as_ref()), guest: join(&self.guest, rest.as_ref()) }
+        Self {
+            host: join(&self.host, rest.as_ref()),
+            guest: join(&self.guest, rest.as_ref()),
+        }
     }
 }
 
@@ -58,7 +64,8 @@ pub fn in_guest(path: &Path) -> PathBuf {
 }
 
 pub fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 pub fn host_search_path() -> Vec<PathBuf> {
@@ -71,9 +78,11 @@ mod tests {
 
     #[test]
     fn the_guests_usr_is_merged() {
-        for (path, real) in
-            [("/bin/sh", "/usr/bin/sh"), ("/lib/../share", "/usr/share"), ("/opt/lib/.", "/opt/lib")]
-        {
+        for (path, real) in [
+            ("/bin/sh", "/usr/bin/sh"),
+            ("/lib/../share", "/usr/share"),
+            ("/opt/lib/.", "/opt/lib"),
+        ] {
             assert_eq!(in_guest(path.as_ref()), Path::new(real));
         }
     }

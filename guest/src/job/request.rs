@@ -10,13 +10,14 @@ use crate::{Address, GuestError, Protocol, Terminal};
 pub struct Request {
     /// Without one the guest runs until the host ends it, or is prepared at once.
     pub command: Vec<OsString>,
-    /// Whether an image chose the command, and not the user. It must then not name a file of the host's.
+    /// Whether an image chose the command, and not the user. It must then not name a file of the
+    /// host's.
     pub shipped: bool,
     pub copies: Vec<CopySpec>,
     /// Copies of more bytes than this cannot fit, and are refused before they fill the store.
     pub room: u64,
-    /// Set over the guest's own few variables, and over those that it was prepared with. Nothing else
-    /// comes from the host's environment.
+    /// Set over the guest's own few variables, and over those that it was prepared with. Nothing
+    /// else comes from the host's environment.
     pub env: Vec<(OsString, OsString)>,
     /// `USER[:GROUP]`, each a number or a name that the guest knows. The default is root.
     pub user: Option<String>,
@@ -75,7 +76,10 @@ impl Request {
             return Err(GuestError::NewerAgent(self.agent));
         }
         let options = [("--hostname", self.hostname.is_some(), Protocol::HOSTNAME)];
-        match options.into_iter().find(|&(_, is_given, since)| is_given && self.agent < since) {
+        match options
+            .into_iter()
+            .find(|&(_, is_given, since)| is_given && self.agent < since)
+        {
             Some((option, ..)) => Err(GuestError::OlderAgent(option)),
             None => Ok(()),
         }
@@ -101,14 +105,19 @@ impl FromStr for CopySpec {
 
     /// Splits at the last colon, so HOST may hold one if GUEST is given.
     fn from_str(text: &str) -> Result<Self, GuestError> {
-        let (host, guest) =
-            text.rsplit_once(':').map_or((text, None), |(host, guest)| (host, Some(guest.into())));
-        let is_bad =
-            |path: &PathBuf| path.is_relative() || path.components().any(|part| part == Component::ParentDir);
+        let (host, guest) = text
+            .rsplit_once(':')
+            .map_or((text, None), |(host, guest)| (host, Some(guest.into())));
+        let is_bad = |path: &PathBuf| {
+            path.is_relative() || path.components().any(|part| part == Component::ParentDir)
+        };
         match guest {
             _ if host.is_empty() => Err(GuestError::NoHostPath(text.into())),
             Some(path) if is_bad(&path) => Err(GuestError::BadGuestPath(path)),
-            _ => Ok(Self { host: host.into(), guest }),
+            _ => Ok(Self {
+                host: host.into(),
+                guest,
+            }),
         }
     }
 }
@@ -119,13 +128,24 @@ mod tests {
 
     #[test]
     fn a_copy_may_name_its_place() {
-        let spec =
-            |host: &str, guest: Option<&str>| CopySpec { host: host.into(), guest: guest.map(Into::into) };
+        let spec = |host: &str, guest: Option<&str>| CopySpec {
+            host: host.into(),
+            guest: guest.map(Into::into),
+        };
         assert_eq!("../a".parse::<CopySpec>().unwrap(), spec("../a", None));
-        assert_eq!("a:b:/c".parse::<CopySpec>().unwrap(), spec("a:b", Some("/c")));
+        assert_eq!(
+            "a:b:/c".parse::<CopySpec>().unwrap(),
+            spec("a:b", Some("/c"))
+        );
         for text in ["a:b", "a:", "a:/b/../c"] {
-            assert!(matches!(text.parse::<CopySpec>(), Err(GuestError::BadGuestPath(_))), "{text}");
+            assert!(
+                matches!(text.parse::<CopySpec>(), Err(GuestError::BadGuestPath(_))),
+                "{text}"
+            );
         }
-        assert!(matches!(":/b".parse::<CopySpec>(), Err(GuestError::NoHostPath(_))));
+        assert!(matches!(
+            ":/b".parse::<CopySpec>(),
+            Err(GuestError::NoHostPath(_))
+        ));
     }
 }

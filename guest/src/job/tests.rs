@@ -49,16 +49,33 @@ impl Host {
     /// Links an empty ELF file, without a C library.
     fn elf(&self, path: &str, flags: &str) {
         let mut cc = Command::new("cc");
-        cc.args(["-nostdlib", "-Wl,--no-as-needed,-e0", "-xc", "/dev/null", "-xnone", "-o"])
-            .arg(self.place(path));
-        assert!(cc.args(self.expand(flags).split_whitespace()).status().unwrap().success());
+        cc.args([
+            "-nostdlib",
+            "-Wl,--no-as-needed,-e0",
+            "-xc",
+            "/dev/null",
+            "-xnone",
+            "-o",
+        ])
+        .arg(self.place(path));
+        assert!(
+            cc.args(self.expand(flags).split_whitespace())
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     fn assemble(&self, copies: &[&str], command: &str) -> Result<Guest, GuestError> {
         self.assemble_for(Root::Builtin, copies, command)
     }
 
-    fn assemble_for(&self, root: Root, copies: &[&str], command: &str) -> Result<Guest, GuestError> {
+    fn assemble_for(
+        &self,
+        root: Root,
+        copies: &[&str],
+        command: &str,
+    ) -> Result<Guest, GuestError> {
         let store = Store::at(self.expand("@/store"));
         store.put(b"").unwrap();
         let around = Surroundings {
@@ -67,7 +84,10 @@ impl Host {
             loader: Loader::new(self.expand("@/ld.so.conf").as_ref()),
         };
         let mut request = Request::new(vec![self.expand(command).into()]);
-        request.copies = copies.iter().map(|copy| self.expand(copy).parse().unwrap()).collect();
+        request.copies = copies
+            .iter()
+            .map(|copy| self.expand(copy).parse().unwrap())
+            .collect();
         request.workdir = "/work".into();
         request.root = root;
         let job = Job::assemble_in(&around, &store, &request)?;
@@ -75,7 +95,11 @@ impl Host {
         let shorten = |path: &Path| path.display().to_string().replace(&self.expand("@"), "@");
         let mut entries = BTreeMap::new();
         for (_, id) in &job.archives {
-            for entry in tar::Archive::new(&*store.get(*id)?).entries().unwrap().map(Result::unwrap) {
+            for entry in tar::Archive::new(&*store.get(*id)?)
+                .entries()
+                .unwrap()
+                .map(Result::unwrap)
+            {
                 let target = entry.link_name().unwrap().as_deref().map(shorten);
                 entries.insert(
                     shorten(&Path::new("/").join(entry.path().unwrap())),
@@ -83,7 +107,11 @@ impl Host {
                 );
             }
         }
-        Ok(Guest { description: postcard::from_bytes(&job.description).unwrap(), job, entries })
+        Ok(Guest {
+            description: postcard::from_bytes(&job.description).unwrap(),
+            job,
+            entries,
+        })
     }
 }
 
@@ -103,17 +131,33 @@ fn a_folder_keeps_modes_links_and_times_and_archives_the_same_again() {
     host.script("@/in/b", "text");
     host.link("@/a", "../nowhere");
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000);
-    File::open(host.place("@/in/b")).unwrap().set_modified(time).unwrap();
+    File::open(host.place("@/in/b"))
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
 
     let guest = host.assemble(&["@"], "true").unwrap();
-    assert_eq!(guest.listing(), ["@", "@/a -> ../nowhere", "@/in", "@/in/b"], "the store is left out");
+    assert_eq!(
+        guest.listing(),
+        ["@", "@/a -> ../nowhere", "@/in", "@/in/b"],
+        "the store is left out"
+    );
     let header = &guest.entries["@/in/b"].0;
     assert_eq!(
-        (header.mode().unwrap(), header.mtime().unwrap(), header.uid().unwrap()),
+        (
+            header.mode().unwrap(),
+            header.mtime().unwrap(),
+            header.uid().unwrap()
+        ),
         (0o751, 1_000_000, 0)
     );
     assert_eq!(host.assemble(&["@"], "true").unwrap().job, guest.job);
-    assert_eq!(host.assemble(&["@/in:/", "@/in/b:/opt/"], "true").unwrap().listing(), ["/b", "/opt/b"]);
+    assert_eq!(
+        host.assemble(&["@/in:/", "@/in/b:/opt/"], "true")
+            .unwrap()
+            .listing(),
+        ["/b", "/opt/b"]
+    );
 }
 
 #[test]
@@ -121,9 +165,13 @@ fn a_program_behind_links_brings_its_libraries_and_loader() {
     let host = Host::new();
     host.elf("@/ld.so", "-shared");
     host.elf("@/deep/libdeep.so", "-shared");
-    host.elf("@/usr/lib/liba.so.1.2", "-shared -Wl,-soname,liba.so.1 -L@/deep -ldeep");
+    host.elf(
+        "@/usr/lib/liba.so.1.2",
+        "-shared -Wl,-soname,liba.so.1 -L@/deep -ldeep",
+    );
     host.link("@/usr/lib/liba.so.1", "liba.so.1.2");
-    let flags = "-Wl,-I@/ld.so,--disable-new-dtags,-rpath,$ORIGIN/../lib:@/deep @/usr/lib/liba.so.1";
+    let flags =
+        "-Wl,-I@/ld.so,--disable-new-dtags,-rpath,$ORIGIN/../lib:@/deep @/usr/lib/liba.so.1";
     host.elf("@/usr/bin/tool3.11", flags);
     host.link("@/usr/bin/tool", "tool3.11");
     host.link("@/bin", "usr/bin");
@@ -138,26 +186,47 @@ fn a_program_behind_links_brings_its_libraries_and_loader() {
         "@/usr/lib/liba.so.1.2",
     ];
     assert_eq!(guest.listing(), expected);
-    assert_eq!((guest.description.archives.len(), &guest.description.program), (4, &None));
+    assert_eq!(
+        (guest.description.archives.len(), &guest.description.program),
+        (4, &None)
+    );
 
-    let moved = host.assemble(&["@/bin/tool:/opt/bin/tool"], "/opt/bin/tool").unwrap();
-    assert!(moved.listing().contains(&"/opt/lib/liba.so.1 -> @/usr/lib/liba.so.1.2".into()));
-    let shared =
-        |guest: &Guest| guest.job.archives.iter().find(|(path, _)| path.ends_with("libdeep.so")).cloned();
+    let moved = host
+        .assemble(&["@/bin/tool:/opt/bin/tool"], "/opt/bin/tool")
+        .unwrap();
+    assert!(
+        moved
+            .listing()
+            .contains(&"/opt/lib/liba.so.1 -> @/usr/lib/liba.so.1.2".into())
+    );
+    let shared = |guest: &Guest| {
+        guest
+            .job
+            .archives
+            .iter()
+            .find(|(path, _)| path.ends_with("libdeep.so"))
+            .cloned()
+    };
     assert_eq!(shared(&moved).unwrap(), shared(&guest).unwrap());
 }
 
 #[test]
 fn a_plugin_in_a_folder_brings_configured_libraries_of_its_own_abi() {
     let host = Host::new();
-    host.script("@/ld.so.conf", "# a loop\ninclude ld.so.conf conf.d/*.conf\n");
+    host.script(
+        "@/ld.so.conf",
+        "# a loop\ninclude ld.so.conf conf.d/*.conf\n",
+    );
     host.script("@/conf.d/both.conf", "@/64\n@/32 # old\n");
     host.elf("@/64/libx.so", "-shared");
     host.elf("@/32/libx.so", "-shared -m32");
     host.elf("@/app/plugin.so", "-shared -m32 -L@/32 -lx");
 
     let listing = host.assemble(&["@/app"], "true").unwrap().listing();
-    assert!(listing[0].contains("/lib") && listing[0].ends_with("/libx.so -> @/32/libx.so"), "{listing:?}");
+    assert!(
+        listing[0].contains("/lib") && listing[0].ends_with("/libx.so -> @/32/libx.so"),
+        "{listing:?}"
+    );
     assert_eq!(listing[1..], ["@/32/libx.so", "@/app", "@/app/plugin.so"]);
 }
 
@@ -167,7 +236,9 @@ fn a_copied_library_wins_over_the_hosts() {
     host.elf("@/lib/libx.so", "-shared");
     host.elf("@/mine.so", "-shared");
     host.elf("@/user.so", "-shared -L@/lib -lx -Wl,-rpath,@/lib");
-    let guest = host.assemble(&["@/user.so", "@/mine.so:@/lib/libx.so"], "true").unwrap();
+    let guest = host
+        .assemble(&["@/user.so", "@/mine.so:@/lib/libx.so"], "true")
+        .unwrap();
     assert_eq!(guest.job.archives.len(), 2);
 }
 
@@ -183,7 +254,11 @@ fn a_script_brings_the_interpreter_that_the_guest_lacks() {
     assert_eq!(listing(&[], "@/direct"), ["@/direct", "@/path/snake"]);
     assert_eq!(
         listing(&[], "@/in/by-name"),
-        ["/usr/local/bin/snake -> @/path/snake", "@/in/by-name", "@/path/snake"]
+        [
+            "/usr/local/bin/snake -> @/path/snake",
+            "@/in/by-name",
+            "@/path/snake"
+        ]
     );
     assert_eq!(listing(&["@/in"], "true"), ["@/in", "@/in/by-name"]);
     assert_eq!(listing(&[], "ouroboros").len(), 2);
@@ -196,11 +271,31 @@ fn a_bare_name_is_the_guests_before_it_is_the_hosts() {
         host.script(name, "");
     }
     assert!(host.assemble(&[], "true").unwrap().entries.is_empty());
-    assert!(host.assemble(&[], "unknown").unwrap().description.fallback.is_none());
-    assert_eq!(host.assemble(&["@/mine:/bin/tool"], "tool").unwrap().job.archives.len(), 1);
-    assert_eq!(host.assemble(&["@/mine:/work/run"], "./run").unwrap().listing(), ["/work/run"]);
+    assert!(
+        host.assemble(&[], "unknown")
+            .unwrap()
+            .description
+            .fallback
+            .is_none()
+    );
+    assert_eq!(
+        host.assemble(&["@/mine:/bin/tool"], "tool")
+            .unwrap()
+            .job
+            .archives
+            .len(),
+        1
+    );
+    assert_eq!(
+        host.assemble(&["@/mine:/work/run"], "./run")
+            .unwrap()
+            .listing(),
+        ["/work/run"]
+    );
 
-    let Description { archives, fallback, .. } = host.assemble(&["@/mine"], "tool").unwrap().description;
+    let Description {
+        archives, fallback, ..
+    } = host.assemble(&["@/mine"], "tool").unwrap().description;
     let fallback = fallback.unwrap();
     assert_eq!(
         (archives.len(), fallback.archives.len(), fallback.program),
@@ -214,15 +309,25 @@ fn only_copies_replace_the_files_of_an_image() {
     host.elf("@/lib/libx.so.1.2", "-shared -Wl,-soname,libx.so.1");
     host.link("@/lib/libx.so.1", "libx.so.1.2");
     host.elf("@/tool", "-shared -Wl,-rpath,@/lib @/lib/libx.so.1");
-    let provided =
-        |archives: &[Archive]| archives.iter().map(|one| one.provides.concat()).collect::<Vec<_>>();
+    let provided = |archives: &[Archive]| {
+        archives
+            .iter()
+            .map(|one| one.provides.concat())
+            .collect::<Vec<_>>()
+    };
     let [tool, library] = ["@/tool", "@/lib/libx.so.1"].map(|path| host.expand(path).into_bytes());
 
-    let copied = host.assemble_for(Root::Disk, &["@/tool"], "@/tool").unwrap().description;
+    let copied = host
+        .assemble_for(Root::Disk, &["@/tool"], "@/tool")
+        .unwrap()
+        .description;
     assert_eq!(provided(&copied.archives), [Vec::new(), library.clone()]);
     assert!(copied.fallback.is_none());
 
-    let named = host.assemble_for(Root::Disk, &[], "@/tool").unwrap().description;
+    let named = host
+        .assemble_for(Root::Disk, &[], "@/tool")
+        .unwrap()
+        .description;
     assert!(named.archives.is_empty() && named.program.is_none());
     assert_eq!(provided(&named.fallback.unwrap().archives), [tool, library]);
 }
@@ -234,7 +339,10 @@ fn what_cannot_be_copied_is_named() {
     for (copy, complaint) in [
         ("@/absent", "@/absent into the guest: No such file"),
         ("@/in", "@/in/socket into the guest, as it is a socket"),
-        ("/dev/null:/null", "/dev/null into the guest, as it is a device"),
+        (
+            "/dev/null:/null",
+            "/dev/null into the guest, as it is a device",
+        ),
         ("/proc/version", "/proc/version changed size"),
     ] {
         let message = host.assemble(&[copy], "true").err().unwrap().to_string();
@@ -249,7 +357,10 @@ fn a_damaged_program_is_copied_as_it_is() {
     let whole = fs::read(host.place("@/whole")).unwrap();
     for length in [5, 70, 600] {
         fs::write(host.place("@/part"), &whole[..length]).unwrap();
-        assert_eq!(host.assemble(&["@/part"], "true").unwrap().listing(), ["@/part"]);
+        assert_eq!(
+            host.assemble(&["@/part"], "true").unwrap().listing(),
+            ["@/part"]
+        );
     }
 }
 
@@ -260,9 +371,15 @@ fn only_a_kernel_module_is_patched() {
     host.elf("@/clock.o", "-r -znoexecstack @/clock.s");
     let original = fs::read(host.place("@/clock.o")).unwrap();
     let patched = reprise_linux::shim::patch_module(&original).unwrap();
-    for (copy, expected) in [("@/clock.o:/clock.ko", patched), ("@/clock.o:/clock.o", original)] {
+    for (copy, expected) in [
+        ("@/clock.o:/clock.ko", patched),
+        ("@/clock.o:/clock.o", original),
+    ] {
         let (_, id) = host.assemble(&[copy], "true").unwrap().job.archives[0];
         let archive = Store::at(host.expand("@/store")).get(id).unwrap();
-        assert!(archive[size_of::<tar::Header>()..].starts_with(&expected), "{copy}");
+        assert!(
+            archive[size_of::<tar::Header>()..].starts_with(&expected),
+            "{copy}"
+        );
     }
 }

@@ -24,7 +24,10 @@ pub enum Problem {
     #[error("it is not an ext4 image, a tar archive or a container image")]
     Unknown,
     #[error("it is {what}; {advice}")]
-    Unsupported { what: &'static str, advice: &'static str },
+    Unsupported {
+        what: &'static str,
+        advice: &'static str,
+    },
     #[error("it is for {0}, and the guest is linux/amd64; pull or build it for that platform")]
     Foreign(String),
     #[error("it holds several images ({0}); save only the one to run")]
@@ -48,7 +51,9 @@ pub enum Problem {
 
     #[error("the image unpacks to more than {} GiB, which is the limit", MAX_UNPACKED >> 30)]
     TooLarge,
-    #[error("the image has too many entries; the limit is about 1,000,000 files or 100,000 folders")]
+    #[error(
+        "the image has too many entries; the limit is about 1,000,000 files or 100,000 folders"
+    )]
     TooMany,
 }
 
@@ -57,7 +62,10 @@ impl Problem {
     pub(crate) fn within(self, part: &str) -> Self {
         match self {
             Self::Store(_) => self,
-            _ => Self::In { part: format!("{part:.300}"), problem: Box::new(self) },
+            _ => Self::In {
+                part: format!("{part:.300}"),
+                problem: Box::new(self),
+            },
         }
     }
 

@@ -23,7 +23,8 @@ const EXTRACT: &str = "find its root partition with `fdisk -l IMAGE`, and copy t
                        `dd if=IMAGE of=root.ext4 skip=START count=SECTORS conv=sparse`";
 const REPACK: &str = "unpack or mount it, and give the folder or a tar of it";
 
-/// What people may take for a root disk: a magic number's offset and bytes, what it marks, and advice.
+/// What people may take for a root disk: a magic number's offset and bytes, what it marks, and
+/// advice.
 const OTHERS: &[(usize, &[u8], &str, &str)] = &[
     (0, b"QFI\xfb", "a qcow2 image", CONVERT),
     (0, b"KDMV", "a VMDK image", CONVERT),
@@ -33,27 +34,52 @@ const OTHERS: &[(usize, &[u8], &str, &str)] = &[
     (0, b"XFSB", "an XFS image", REPACK),
     (0, b"PK\x03\x04", "a zip archive", REPACK),
     (0, b"07070", "a cpio archive", "give it to --initrd instead"),
-    (0, b"BZh", "compressed with bzip2", "unpack it with `bunzip2`"),
-    (510, b"\x55\xaa", "a whole disk, with a partition table", EXTRACT),
+    (
+        0,
+        b"BZh",
+        "compressed with bzip2",
+        "unpack it with `bunzip2`",
+    ),
+    (
+        510,
+        b"\x55\xaa",
+        "a whole disk, with a partition table",
+        EXTRACT,
+    ),
 ];
 
 pub fn recognize<'a>(file: impl Read + 'a) -> Result<(Format, Stream<'a>), Problem> {
     let (head, stream) = peek(decompress(file)?)?;
-    if head.first_chunk().is_some_and(|block| tar_core::Header::from_bytes(block).verify_checksum().is_ok()) {
+    if head.first_chunk().is_some_and(|block| {
+        tar_core::Header::from_bytes(block)
+            .verify_checksum()
+            .is_ok()
+    }) {
         return Ok((Format::Tar, stream));
     }
-    if let Some(superblock) = head.get(1024..).and_then(|bytes| Superblock::decode(bytes).ok()) {
+    if let Some(superblock) = head
+        .get(1024..)
+        .and_then(|bytes| Superblock::decode(bytes).ok())
+    {
         if superblock.log_block_size > 2 {
             let advice = "make it with `mke2fs -b 4096`";
-            return Err(Problem::Unsupported { what: "a file system with blocks over 4096 bytes", advice });
+            return Err(Problem::Unsupported {
+                what: "a file system with blocks over 4096 bytes",
+                advice,
+            });
         }
         return Ok((
-            Format::Ext4 { size: superblock.blocks_count.saturating_mul(superblock.block_size()) },
+            Format::Ext4 {
+                size: superblock
+                    .blocks_count
+                    .saturating_mul(superblock.block_size()),
+            },
             stream,
         ));
     }
-    let other =
-        OTHERS.iter().find(|(at, magic, ..)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
+    let other = OTHERS
+        .iter()
+        .find(|(at, magic, ..)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
     Err(match other {
         Some(&(.., what, advice)) => Problem::Unsupported { what, advice },
         None if head.is_empty() => Problem::Empty,

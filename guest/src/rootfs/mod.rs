@@ -2,18 +2,18 @@
 //!
 //! An ext4 image is copied. A tar, a folder or a container's layers are gathered into a tree of
 //! names in memory, with the files' contents in one scratch file, and then written as ext4. So no
-//! name from an image ever reaches the host's file system. This crate needs no root, runs no program
-//! and never touches the network.
+//! name from an image ever reaches the host's file system. This crate needs no root, runs no
+//! program and never touches the network.
 
 mod container;
 mod disk;
 mod error;
 mod format;
-mod rootfs;
+mod import;
 mod tree;
 
 pub use error::{Problem, RootfsError};
-pub use rootfs::{Config, Rootfs};
+pub use import::{Config, Rootfs};
 
 const BLOCK: u64 = 4096;
 /// The most that an image may unpack to, all layers together.

@@ -33,7 +33,11 @@ pub struct Debian<'a> {
 
 impl<'a> Debian<'a> {
     pub fn new(store: &'a Store, progress: &'a dyn Fn(&str)) -> Self {
-        Self { store, progress, apt: None }
+        Self {
+            store,
+            progress,
+            apt: None,
+        }
     }
 
     pub fn kernel(&mut self) -> Result<Kernel, GuestError> {
@@ -44,9 +48,18 @@ impl<'a> Debian<'a> {
         }
         let package = self.fetch("cloud kernel", Apt::cloud_kernel)?;
         let (path, contents) = package.file("boot", "vmlinuz").map_err(GuestError::Fetch)?;
-        let files: BTreeMap<_, _> = package.files().map_err(GuestError::Fetch)?.into_iter().collect();
+        let files: BTreeMap<_, _> = package
+            .files()
+            .map_err(GuestError::Fetch)?
+            .into_iter()
+            .collect();
         let modules = Modules::choose(files.keys().cloned(), |path| Ok(files[path].into()))?;
-        Ok(keep_kernel(self.store, &super::file_name(&path), &contents, &modules)?)
+        Ok(keep_kernel(
+            self.store,
+            &super::file_name(&path),
+            &contents,
+            &modules,
+        )?)
     }
 
     pub fn busybox(&mut self) -> Result<ImageId, GuestError> {
@@ -55,8 +68,9 @@ impl<'a> Debian<'a> {
         {
             return Ok(id);
         }
-        let (_, binary) =
-            self.fetch("busybox", |apt| apt.download("busybox-static")?.file("bin", "busybox"))?;
+        let (_, binary) = self.fetch("busybox", |apt| {
+            apt.download("busybox-static")?.file("bin", "busybox")
+        })?;
         if !busybox::applets(&binary).iter().any(|name| name == "sh") {
             return Err(GuestError::StrangeBusybox);
         }
@@ -67,13 +81,24 @@ impl<'a> Debian<'a> {
 
     /// For a guest that can do without. An offline host waits for apt once a day, not once a run.
     pub fn busybox_if_possible(&mut self) -> Result<Option<ImageId>, GuestError> {
-        let today = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400).to_le_bytes();
-        if self.store.cached(LAST_FAILURE).is_some_and(|day| day == today) {
+        let today = (SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs()
+            / 86_400)
+            .to_le_bytes();
+        if self
+            .store
+            .cached(LAST_FAILURE)
+            .is_some_and(|day| day == today)
+        {
             return Ok(self.store.name(busybox::NAME)?);
         }
         match self.busybox() {
             Err(GuestError::Fetch(_) | GuestError::StrangeBusybox) => {
-                (self.progress)("busybox cannot be fetched, so the guest has only the initrd's programs");
+                (self.progress)(
+                    "busybox cannot be fetched, so the guest has only the initrd's programs",
+                );
                 self.store.cache(LAST_FAILURE, &today);
                 Ok(None)
             }
@@ -84,7 +109,11 @@ impl<'a> Debian<'a> {
     /// Says so, if one of the images with these names is damaged.
     fn are_sound(&self, names: &[&str]) -> Result<bool, StoreError> {
         for name in names {
-            if let Some(id) = self.store.name(name)?.filter(|&id| self.store.is_damaged(id)) {
+            if let Some(id) = self
+                .store
+                .name(name)?
+                .filter(|&id| self.store.is_damaged(id))
+            {
                 (self.progress)(&format!("the store's {name}, image {id:.16}, is damaged"));
                 return Ok(false);
             }
@@ -92,7 +121,11 @@ impl<'a> Debian<'a> {
         Ok(true)
     }
 
-    fn fetch<T>(&mut self, what: &str, take: impl Fn(&Apt) -> Result<T, AptError>) -> Result<T, GuestError> {
+    fn fetch<T>(
+        &mut self,
+        what: &str,
+        take: impl Fn(&Apt) -> Result<T, AptError>,
+    ) -> Result<T, GuestError> {
         let apt = match &self.apt {
             Some(apt) => apt,
             None => {
@@ -106,12 +139,18 @@ impl<'a> Debian<'a> {
 }
 
 pub fn stored_kernel(store: &Store) -> Result<Option<Kernel>, StoreError> {
-    let (Some(image), Some(name), Some(modules)) =
-        (store.name(KERNEL)?, store.name(KERNEL_NAME)?, store.name(MODULES)?)
-    else {
+    let (Some(image), Some(name), Some(modules)) = (
+        store.name(KERNEL)?,
+        store.name(KERNEL_NAME)?,
+        store.name(MODULES)?,
+    ) else {
         return Ok(None);
     };
-    Ok(Some(Kernel { image, name: String::from_utf8_lossy(&store.get(name)?).into(), modules }))
+    Ok(Some(Kernel {
+        image,
+        name: String::from_utf8_lossy(&store.get(name)?).into(),
+        modules,
+    }))
 }
 
 pub fn keep_kernel(

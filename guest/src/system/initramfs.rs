@@ -29,20 +29,25 @@ pub fn build(initrd: Option<&[u8]>, busybox: Option<&[u8]>, modules: &Modules) -
 
 fn append(image: &mut Vec<u8>, busybox: Option<&[u8]>, modules: &Modules) -> io::Result<()> {
     let entry = |path: &str, mode| Builder::new(path.trim_start_matches('/')).mode(mode);
-    let applets =
-        busybox.map(|binary| busybox::applets(binary).join("\n") + "\nbusybox\n").unwrap_or_default();
+    let applets = busybox
+        .map(|binary| busybox::applets(binary).join("\n") + "\nbusybox\n")
+        .unwrap_or_default();
     let entries = [
         (entry("/dev", FOLDER), &[][..]),
         // The kernel opens this for the agent, before /dev is mounted.
-        (entry("/dev/console", DEVICE).rdev_major(5).rdev_minor(1), &[]),
+        (
+            entry("/dev/console", DEVICE).rdev_major(5).rdev_minor(1),
+            &[],
+        ),
         (entry("/reprise", FOLDER), &[]),
         (entry("/reprise/agent", PROGRAM), AGENT),
         (entry(LOADER, PROGRAM), LOADER_PROGRAM),
         (entry(APPLETS, TEXT), applets.as_bytes()),
         (entry(MODULES, TEXT), &modules.for_agent()),
     ];
-    for (header, contents) in
-        entries.into_iter().chain(busybox.map(|binary| (entry(BUSYBOX, PROGRAM), binary)))
+    for (header, contents) in entries
+        .into_iter()
+        .chain(busybox.map(|binary| (entry(BUSYBOX, PROGRAM), binary)))
     {
         let mut writer = header.write(&mut *image, contents.len() as u32);
         writer.write_all(contents)?;
@@ -63,14 +68,19 @@ mod tests {
         let image = build(Some(b"odd"), Some(b"[\0[[\0sh\0"), &Modules::default());
         let mut rest = image.strip_prefix(b"odd\0\0\0\0\0").unwrap();
         let mut files = BTreeMap::new();
-        while let Some(mut reader) =
-            cpio::NewcReader::new(rest).ok().filter(|next| !next.entry().is_trailer())
+        while let Some(mut reader) = cpio::NewcReader::new(rest)
+            .ok()
+            .filter(|next| !next.entry().is_trailer())
         {
             let contents = files.entry(reader.entry().name().to_owned()).or_default();
             reader.read_to_end(contents).unwrap();
             rest = reader.finish().unwrap();
         }
-        assert!(files.keys().all(|name| name.starts_with("reprise") || name.starts_with("dev")));
+        assert!(
+            files
+                .keys()
+                .all(|name| name.starts_with("reprise") || name.starts_with("dev"))
+        );
         assert_eq!(files["reprise/applets"], b"[\n[[\nsh\nbusybox\n");
         assert!(files["reprise/agent"] == AGENT);
     }

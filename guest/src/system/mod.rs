@@ -20,14 +20,17 @@ const MAX_MIB: u64 = 1024;
 pub const KERNEL_ARGUMENTS: &str = concat!(
     // Unless relaxed, the kernel may count the agent's window as its own, and refuse to map it.
     "rdinit=/reprise/agent iomem=relaxed ",
-    // Every interrupt is logged. These would come for each frame sent, and twice a second when idle.
+    // Every interrupt is logged. These would come for each frame sent, and twice a second when
+    // idle.
     "virtio_net.napi_tx=0 sysctl.vm.compaction_proactiveness=0 psi=0",
 );
 
-/// Refuses the arguments that would choose what the agent does itself, and so do nothing or displace it.
+/// Refuses the arguments that would choose what the agent does itself, and so do nothing or
+/// displace it.
 pub fn check_kernel_arguments(arguments: &str) -> Result<(), GuestError> {
-    let names =
-        arguments.split_whitespace().filter_map(|word| Some(word.trim_start_matches('"').split_once('=')?.0));
+    let names = arguments
+        .split_whitespace()
+        .filter_map(|word| Some(word.trim_start_matches('"').split_once('=')?.0));
     for name in names {
         let advice = match name {
             "init" | "rdinit" => {
@@ -38,7 +41,10 @@ pub fn check_kernel_arguments(arguments: &str) -> Result<(), GuestError> {
             }
             _ => continue,
         };
-        return Err(GuestError::KernelArgument { name: name.into(), advice });
+        return Err(GuestError::KernelArgument {
+            name: name.into(),
+            advice,
+        });
     }
     Ok(())
 }
@@ -70,7 +76,11 @@ impl System {
             Some(path) => import_kernel(store, path)?,
             None => debian.kernel()?,
         };
-        let busybox = if initrd.is_some() { debian.busybox_if_possible()? } else { Some(debian.busybox()?) };
+        let busybox = if initrd.is_some() {
+            debian.busybox_if_possible()?
+        } else {
+            Some(debian.busybox()?)
+        };
         Ok(Self::new(kernel, busybox, initrd))
     }
 
@@ -81,27 +91,55 @@ impl System {
     }
 
     fn new(
-        Kernel { image, name, modules }: Kernel,
+        Kernel {
+            image,
+            name,
+            modules,
+        }: Kernel,
         busybox: Option<ImageId>,
         initrd: Option<ImageId>,
     ) -> Self {
-        Self { kernel: image, kernel_name: name, modules, busybox, initrd }
+        Self {
+            kernel: image,
+            kernel_name: name,
+            modules,
+            busybox,
+            initrd,
+        }
     }
 
     /// Differs between any two systems that would boot differently.
     pub fn identity(&self) -> ImageId {
         let [agent, loader] = [AGENT, LOADER_PROGRAM].map(|program| Some(ImageId::of(program)));
-        let parts = [Some(self.kernel), Some(self.modules), self.busybox, self.initrd, agent, loader];
-        ImageId::of(parts.map(|part| part.map_or([0; 32], |id| *id.as_bytes())).as_flattened())
+        let parts = [
+            Some(self.kernel),
+            Some(self.modules),
+            self.busybox,
+            self.initrd,
+            agent,
+            loader,
+        ];
+        ImageId::of(
+            parts
+                .map(|part| part.map_or([0; 32], |id| *id.as_bytes()))
+                .as_flattened(),
+        )
     }
 
     /// The user's initrd, if any, followed by an archive of our own.
     pub fn initramfs(&self, store: &Store) -> Result<Vec<u8>, GuestError> {
         let load = |id| store.get(id);
-        let (initrd, busybox) = (self.initrd.map(load).transpose()?, self.busybox.map(load).transpose()?);
-        let modules = postcard::from_bytes(&load(self.modules)?)
-            .map_err(|_| StoreError::Damaged { path: store.path(self.modules) })?;
-        Ok(initramfs::build(initrd.as_deref(), busybox.as_deref(), &modules))
+        let initrd = self.initrd.map(load).transpose()?;
+        let busybox = self.busybox.map(load).transpose()?;
+        let modules =
+            postcard::from_bytes(&load(self.modules)?).map_err(|_| StoreError::Damaged {
+                path: store.path(self.modules),
+            })?;
+        Ok(initramfs::build(
+            initrd.as_deref(),
+            busybox.as_deref(),
+            &modules,
+        ))
     }
 }
 
@@ -112,7 +150,11 @@ fn import_kernel(store: &Store, path: &Path) -> Result<Kernel, GuestError> {
         Some(default) if default.image == image => default.modules,
         _ => store.put(&crate::encode(&Modules::near(path, &contents)?))?,
     };
-    Ok(Kernel { image, name: file_name(path), modules })
+    Ok(Kernel {
+        image,
+        name: file_name(path),
+        modules,
+    })
 }
 
 fn read(option: &'static str, path: &Path) -> Result<Vec<u8>, GuestError> {
@@ -135,22 +177,34 @@ mod tests {
     fn a_filled_store_serves_offline() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::at(folder.path());
-        let resolve = |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
+        let resolve =
+            |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
         assert!(System::stored(&store).unwrap().is_none());
 
         debian::keep_kernel(&store, "vmlinuz-1", b"kernel", &Modules::default()).unwrap();
-        store.set_name(busybox::NAME, store.put(b"[\0[[\0sh\0").unwrap()).unwrap();
+        store
+            .set_name(busybox::NAME, store.put(b"[\0[[\0sh\0").unwrap())
+            .unwrap();
         let default = resolve(None, None).unwrap();
-        assert_eq!((default.kernel, &*default.kernel_name), (ImageId::of(b"kernel"), "vmlinuz-1"));
-        assert_eq!(System::stored(&store).unwrap().unwrap().identity(), default.identity());
+        assert_eq!(
+            (default.kernel, &*default.kernel_name),
+            (ImageId::of(b"kernel"), "vmlinuz-1")
+        );
+        assert_eq!(
+            System::stored(&store).unwrap().unwrap().identity(),
+            default.identity()
+        );
 
         let own = folder.path().join("own");
         let message = resolve(None, Some(&own)).unwrap_err().to_string();
-        assert!(message.contains("own") && message.contains("--initrd"), "{message}");
+        assert!(
+            message.contains("own") && message.contains("--initrd"),
+            "{message}"
+        );
 
         std::fs::write(&own, "own").unwrap();
-        let (with_kernel, with_initrd) =
-            (resolve(Some(&own), None).unwrap(), resolve(None, Some(&own)).unwrap());
+        let with_kernel = resolve(Some(&own), None).unwrap();
+        let with_initrd = resolve(None, Some(&own)).unwrap();
         assert_eq!(with_kernel.kernel_name, "own");
         assert_ne!(with_kernel.identity(), default.identity());
         assert_ne!(with_initrd.identity(), default.identity());

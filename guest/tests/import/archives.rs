@@ -16,20 +16,26 @@ impl Tar {
     }
 
     pub fn folder(self, path: &str, mode: u32) -> Self {
-        self.entry(EntryType::Directory, path, b"", |header| header.set_mode(mode))
+        self.entry(EntryType::Directory, path, b"", |header| {
+            header.set_mode(mode)
+        })
     }
 
     pub fn symlink(self, path: &str, target: &str) -> Self {
-        self.pax("linkpath", target).entry(EntryType::Symlink, path, b"", |_| ())
+        self.pax("linkpath", target)
+            .entry(EntryType::Symlink, path, b"", |_| ())
     }
 
     pub fn hard_link(self, path: &str, target: &str) -> Self {
-        self.pax("linkpath", target).entry(EntryType::Link, path, b"", |_| ())
+        self.pax("linkpath", target)
+            .entry(EntryType::Link, path, b"", |_| ())
     }
 
     /// Says something of the next entry.
     pub fn pax(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
-        self.0.append_pax_extensions([(key, value.as_ref())]).unwrap();
+        self.0
+            .append_pax_extensions([(key, value.as_ref())])
+            .unwrap();
         self
     }
 
@@ -45,7 +51,12 @@ impl Tar {
         if path.len() > 100 {
             self = self.pax("path", path);
         }
-        header.as_old_mut().name.iter_mut().zip(path.bytes()).for_each(|(place, byte)| *place = byte);
+        header
+            .as_old_mut()
+            .name
+            .iter_mut()
+            .zip(path.bytes())
+            .for_each(|(place, byte)| *place = byte);
         header.set_entry_type(kind);
         header.set_mode(0o755);
         header.set_size(contents.len() as u64);
@@ -81,7 +92,11 @@ impl Container {
     }
 
     pub fn config(&self) -> String {
-        let digests: Vec<_> = self.layers.iter().map(|layer| format!("sha256:{}", sha256(layer))).collect();
+        let digests: Vec<_> = self
+            .layers
+            .iter()
+            .map(|layer| format!("sha256:{}", sha256(layer)))
+            .collect();
         let rootfs = json!({ "type": "layers", "diff_ids": digests });
         json!({ "os": "linux", "architecture": self.architecture, "config": self.execution, "rootfs": rootfs })
             .to_string()
@@ -89,7 +104,8 @@ impl Container {
 
     /// As Docker saved it before version 25. A layer that comes again is a symbolic link.
     pub fn docker(&self) -> Vec<u8> {
-        let (mut tar, mut paths) = (Tar::new(), Vec::<String>::new());
+        let mut tar = Tar::new();
+        let mut paths = Vec::<String>::new();
         for (index, layer) in self.layers.iter().enumerate() {
             let path = format!("{}/layer.tar", sha256(&index.to_le_bytes()));
             tar = match self.layers[..index].iter().position(|lower| lower == layer) {
@@ -100,7 +116,9 @@ impl Container {
         }
         let config = format!("{}.json", sha256(self.config().as_bytes()));
         let manifest = json!([{ "Config": config, "RepoTags": ["test:latest"], "Layers": paths }]);
-        tar.file(&config, self.config()).file("manifest.json", manifest.to_string()).bytes()
+        tar.file(&config, self.config())
+            .file("manifest.json", manifest.to_string())
+            .bytes()
     }
 }
 
@@ -110,8 +128,11 @@ pub struct Layout(pub Vec<Vec<u8>>);
 
 impl Layout {
     pub fn image(&mut self, image: &Container, compress: impl Fn(&[u8]) -> Vec<u8>) -> Value {
-        let layers: Vec<_> =
-            image.layers.iter().map(|layer| self.blob("layer.v1.tar", compress(layer))).collect();
+        let layers: Vec<_> = image
+            .layers
+            .iter()
+            .map(|layer| self.blob("layer.v1.tar", compress(layer)))
+            .collect();
         let config = self.blob("config.v1+json", image.config());
         let manifest = json!({ "schemaVersion": 2, "config": config, "layers": layers });
         self.blob("manifest.v1+json", manifest.to_string())
@@ -119,16 +140,16 @@ impl Layout {
 
     pub fn blob(&mut self, kind: &str, contents: impl Into<Vec<u8>>) -> Value {
         let contents = contents.into();
-        let (digest, size) = (format!("sha256:{}", sha256(&contents)), contents.len());
+        let digest = format!("sha256:{}", sha256(&contents));
+        let size = contents.len();
         self.0.push(contents);
         json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size })
     }
 
     pub fn archive(&self, manifests: &[Value]) -> Vec<u8> {
-        let tar = self
-            .0
-            .iter()
-            .fold(Tar::new(), |tar, blob| tar.file(&format!("blobs/sha256/{}", sha256(blob)), blob));
+        let tar = self.0.iter().fold(Tar::new(), |tar, blob| {
+            tar.file(&format!("blobs/sha256/{}", sha256(blob)), blob)
+        });
         let index = json!({ "schemaVersion": 2, "manifests": manifests });
         tar.file("index.json", index.to_string())
             .file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)

@@ -8,7 +8,9 @@ use crate::bad_input::refused;
 use crate::{Bench, Disk, gzip, zstd};
 
 fn flattened<const N: usize>(layers: [Tar; N]) -> String {
-    Disk::of(&Container::of(layers).docker()).listing().join(" ")
+    Disk::of(&Container::of(layers).docker())
+        .listing()
+        .join(" ")
 }
 
 fn saying(text: &str) -> Container {
@@ -17,29 +19,61 @@ fn saying(text: &str) -> Container {
 
 fn on(platform: &str, mut descriptor: Value) -> Value {
     let mut parts = platform.split('/');
-    descriptor["platform"] =
-        json!({ "os": parts.next(), "architecture": parts.next(), "variant": parts.next().unwrap_or("") });
+    descriptor["platform"] = json!({ "os": parts.next(), "architecture": parts.next(), "variant": parts.next().unwrap_or("") });
     descriptor
 }
 
 #[test]
 fn whiteouts_hide_only_lower_layers() {
-    let lower = || Tar::new().file("a/old", "1").file("a/sub/old", "2").file("b", "3");
-    assert_eq!(flattened([lower(), Tar::new().file(".wh.a", "").file(".wh.never", "")]), "b=3");
-    assert_eq!(flattened([lower(), Tar::new().file(".wh.a", "").file("b", "4").file(".wh.b", "")]), "b=4");
-    let (new, opaque) = ("a/sub/new", "a/.wh..wh..opq");
+    let lower = || {
+        Tar::new()
+            .file("a/old", "1")
+            .file("a/sub/old", "2")
+            .file("b", "3")
+    };
+    assert_eq!(
+        flattened([lower(), Tar::new().file(".wh.a", "").file(".wh.never", "")]),
+        "b=3"
+    );
+    assert_eq!(
+        flattened([
+            lower(),
+            Tar::new()
+                .file(".wh.a", "")
+                .file("b", "4")
+                .file(".wh.b", "")
+        ]),
+        "b=4"
+    );
+    let new = "a/sub/new";
+    let opaque = "a/.wh..wh..opq";
     for [first, second] in [[new, opaque], [opaque, new], [new, ".wh.a"], [".wh.a", new]] {
         let upper = Tar::new().file(first, "").file(second, "");
-        assert_eq!(flattened([lower(), upper]), "a/ a/sub/ a/sub/new= b=3", "{first}, then {second}");
+        assert_eq!(
+            flattened([lower(), upper]),
+            "a/ a/sub/ a/sub/new= b=3",
+            "{first}, then {second}"
+        );
     }
-    assert_eq!(Disk::of(&Tar::new().file("b", "").file(".wh.b", "").bytes()).listing(), [".wh.b=", "b="]);
+    assert_eq!(
+        Disk::of(&Tar::new().file("b", "").file(".wh.b", "").bytes()).listing(),
+        [".wh.b=", "b="]
+    );
 }
 
 #[test]
 fn an_entry_replaces_another_kind_but_folders_merge() {
-    let lower = Tar::new().file("a/x", "").file("b", "").file("c/x", "").symlink("d", "c");
-    let upper =
-        Tar::new().file("a", "").folder("b", 0o755).folder("c", 0o700).folder("d", 0o755).file("d/y", "");
+    let lower = Tar::new()
+        .file("a/x", "")
+        .file("b", "")
+        .file("c/x", "")
+        .symlink("d", "c");
+    let upper = Tar::new()
+        .file("a", "")
+        .folder("b", 0o755)
+        .folder("c", 0o700)
+        .folder("d", 0o755)
+        .file("d/y", "");
     let disk = Disk::of(&Container::of([lower, upper]).docker());
     assert_eq!(disk.listing().join(" "), "a= b/ c/ c/x= d/ d/y=");
     disk.has("/c", &["Mode: 0700"]);
@@ -49,7 +83,9 @@ fn an_entry_replaces_another_kind_but_folders_merge() {
 fn a_hard_link_outlives_its_first_name() {
     let layers = [
         Tar::new().file("first", "old").hard_link("second", "first"),
-        Tar::new().hard_link("third", "first").file(".wh.second", ""),
+        Tar::new()
+            .hard_link("third", "first")
+            .file(".wh.second", ""),
         Tar::new().file("first", "new"),
     ];
     assert_eq!(flattened(layers), "first=new third=old");
@@ -58,18 +94,33 @@ fn a_hard_link_outlives_its_first_name() {
 #[test]
 fn every_layout_gives_the_same_disk_and_configuration() {
     let again = || Tar::new().file("again", [0; 9000]);
-    let mut image = Container::of([again(), Tar::new().file(".wh.again", ""), Tar::new(), again()]);
+    let mut image = Container::of([
+        again(),
+        Tar::new().file(".wh.again", ""),
+        Tar::new(),
+        again(),
+    ]);
     // umoci leaves out the padding and the end marker.
-    image.layers.push(Tar::new().file("last", "!").bytes()[..513].into());
+    image
+        .layers
+        .push(Tar::new().file("last", "!").bytes()[..513].into());
     image.execution = json!({
         "Entrypoint": ["/init", "--"], "Cmd": null, "Env": ["A=b=c", "EMPTY="], "User": "www:1", "WorkingDir": "",
     });
     let bench = Bench::holding(&image.docker());
     fs::write(bench.path("docker.gz"), gzip(&image.docker())).unwrap();
-    for (name, compress) in [("gzip", gzip as fn(&[u8]) -> _), ("zstd", zstd), ("plain", <[u8]>::to_vec)] {
+    for (name, compress) in [
+        ("gzip", gzip as fn(&[u8]) -> _),
+        ("zstd", zstd),
+        ("plain", <[u8]>::to_vec),
+    ] {
         let mut layout = Layout::default();
         let manifest = layout.image(&image, compress);
-        fs::write(bench.path(name), layout.archive(&[manifest.clone(), manifest])).unwrap();
+        fs::write(
+            bench.path(name),
+            layout.archive(&[manifest.clone(), manifest]),
+        )
+        .unwrap();
     }
     bench.shell("mkdir layout; tar xf gzip -C layout");
 
@@ -84,7 +135,10 @@ fn every_layout_gives_the_same_disk_and_configuration() {
         let rootfs = bench.import(name).unwrap();
         assert_eq!((rootfs.image, &rootfs.config), (first, &config), "{name}");
     }
-    assert_eq!(bench.disk("image").listing(), [format!("again={}", "\0".repeat(9000)), "last=!".into()]);
+    assert_eq!(
+        bench.disk("image").listing(),
+        [format!("again={}", "\0".repeat(9000)), "last=!".into()]
+    );
 }
 
 #[test]
@@ -92,32 +146,77 @@ fn amd64_is_chosen_from_a_nested_index() {
     let mut layout = Layout::default();
     let signature = json!({ "config": layout.blob("empty", "{}"), "layers": [] });
     let manifests = [
-        on("linux/arm64", layout.image(&Container { architecture: "arm64", ..saying("arm") }, gzip)),
-        on("linux/386", layout.image(&Container { architecture: "386", ..saying("386") }, gzip)),
+        on(
+            "linux/arm64",
+            layout.image(
+                &Container {
+                    architecture: "arm64",
+                    ..saying("arm")
+                },
+                gzip,
+            ),
+        ),
+        on(
+            "linux/386",
+            layout.image(
+                &Container {
+                    architecture: "386",
+                    ..saying("386")
+                },
+                gzip,
+            ),
+        ),
         on("linux/amd64", layout.image(&saying("amd64"), gzip)),
         on("linux/amd64/v3", layout.image(&saying("avx"), gzip)),
-        on("unknown/unknown", layout.image(&saying("attestation"), gzip)),
-        on("linux/s390x", Layout::default().image(&saying("never pulled"), gzip)),
+        on(
+            "unknown/unknown",
+            layout.image(&saying("attestation"), gzip),
+        ),
+        on(
+            "linux/s390x",
+            Layout::default().image(&saying("never pulled"), gzip),
+        ),
         layout.blob("manifest.v1+json", signature.to_string()),
     ];
-    let index = layout.blob("index.v1+json", json!({ "manifests": manifests }).to_string());
-    assert_eq!(Disk::of(&layout.archive(&[index])).listing(), ["says=amd64"]);
+    let index = layout.blob(
+        "index.v1+json",
+        json!({ "manifests": manifests }).to_string(),
+    );
+    assert_eq!(
+        Disk::of(&layout.archive(&[index])).listing(),
+        ["says=amd64"]
+    );
 }
 
 #[test]
 fn a_web_applications_manifest_makes_no_container() {
-    assert_eq!(Disk::of(&Tar::new().file("manifest.json", "{}").bytes()).listing(), ["manifest.json={}"]);
+    assert_eq!(
+        Disk::of(&Tar::new().file("manifest.json", "{}").bytes()).listing(),
+        ["manifest.json={}"]
+    );
 }
 
 #[test]
 fn an_archive_must_hold_one_image_that_runs_here() {
-    let arm = Container { architecture: "arm64", ..saying("arm") };
-    refused(&arm.docker(), "it is for linux/arm64, and the guest is linux/amd64");
+    let arm = Container {
+        architecture: "arm64",
+        ..saying("arm")
+    };
+    refused(
+        &arm.docker(),
+        "it is for linux/arm64, and the guest is linux/amd64",
+    );
 
     let mut layout = Layout::default();
-    let absent = on("linux/amd64", Layout::default().image(&saying("never pulled"), gzip));
+    let absent = on(
+        "linux/amd64",
+        Layout::default().image(&saying("never pulled"), gzip),
+    );
     let arm = on("linux/arm/v7", layout.image(&arm, gzip));
-    refused(&layout.archive(&[absent.clone(), arm]), "it is for linux/arm/v7,");
+    refused(
+        &layout.archive(&[absent.clone(), arm]),
+        "it is for linux/arm/v7,",
+    );
     refused(&layout.archive(&[absent]), "it is missing");
     refused(&layout.archive(&[]), "it lists no image");
 
@@ -131,10 +230,16 @@ fn an_archive_must_hold_one_image_that_runs_here() {
 
 #[test]
 fn a_changed_or_missing_part_is_named() {
-    let image = Container { execution: json!({ "User": "nobody" }), ..saying("the truth") };
+    let image = Container {
+        execution: json!({ "User": "nobody" }),
+        ..saying("the truth")
+    };
     let changed = |old: &str, new: &str| {
         let mut archive = image.docker();
-        let at = archive.windows(old.len()).position(|bytes| bytes == old.as_bytes()).unwrap();
+        let at = archive
+            .windows(old.len())
+            .position(|bytes| bytes == old.as_bytes())
+            .unwrap();
         archive[at..][..new.len()].copy_from_slice(new.as_bytes());
         archive
     };
@@ -142,13 +247,28 @@ fn a_changed_or_missing_part_is_named() {
         &changed("the truth", "a fib"),
         "layer.tar): it is damaged (its contents do not match its digest)",
     );
-    refused(&changed("nobody", "toor"), ".json: it is damaged (its contents do not match its digest)");
-    refused(&changed("\"Layers\":[", "\"Layers\":{"), "manifest.json: it is damaged (invalid type");
-    refused(&changed("\"Layers\"", "\"Others\""), "list different layers");
+    refused(
+        &changed("nobody", "toor"),
+        ".json: it is damaged (its contents do not match its digest)",
+    );
+    refused(
+        &changed("\"Layers\":[", "\"Layers\":{"),
+        "manifest.json: it is damaged (invalid type",
+    );
+    refused(
+        &changed("\"Layers\"", "\"Others\""),
+        "list different layers",
+    );
 
     let mut layout = Layout::default();
     let manifest = layout.image(&image, gzip);
     let layer = sha256(&layout.0.remove(0));
-    refused(&layout.archive(&[manifest]), &format!("layer 1 (blobs/sha256/{layer}): it is missing"));
-    refused(&layout.archive(&[json!({ "digest": "sha256:../../x" })]), "is not a SHA-256 digest");
+    refused(
+        &layout.archive(&[manifest]),
+        &format!("layer 1 (blobs/sha256/{layer}): it is missing"),
+    );
+    refused(
+        &layout.archive(&[json!({ "digest": "sha256:../../x" })]),
+        "is not a SHA-256 digest",
+    );
 }

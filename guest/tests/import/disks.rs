@@ -20,17 +20,29 @@ fn formatted(options: &str, size: &str) -> Bench {
 
 #[test]
 fn a_file_system_is_copied_without_its_zeros() {
-    for options in ["-t ext2 -b 1024", "-t ext3", "-t ext4 -b 4096", "-t ext4 -O inline_data,bigalloc"] {
+    for options in [
+        "-t ext2 -b 1024",
+        "-t ext3",
+        "-t ext4 -b 4096",
+        "-t ext4 -O inline_data,bigalloc",
+    ] {
         let bench = formatted(options, "30001k");
         bench.shell("gzip -1k image");
-        let (rootfs, original) = (bench.import("image").unwrap(), fs::read(bench.path("image")).unwrap());
+        let rootfs = bench.import("image").unwrap();
+        let original = fs::read(bench.path("image")).unwrap();
         assert_eq!(bench.import("image.gz").unwrap().image, rootfs.image);
-        assert!(rootfs.size % 4096 == 0 && bench.store.list().unwrap()[0].size < 1 << 20);
+        assert!(rootfs.size.is_multiple_of(4096) && bench.store.list().unwrap()[0].size < 1 << 20);
 
         let stored = bench.store.get(rootfs.image).unwrap();
         let (head, tail) = original.split_at(stored.len());
         assert!(*stored == *head && !tail.is_empty() && tail.iter().all(|&byte| byte == 0));
-        assert_eq!(bench.disk("image").debugfs("cat /bin/sh").trim_end_matches('\0'), "hello\n");
+        assert_eq!(
+            bench
+                .disk("image")
+                .debugfs("cat /bin/sh")
+                .trim_end_matches('\0'),
+            "hello\n"
+        );
     }
 }
 
@@ -61,10 +73,21 @@ fn a_conversion_is_remembered_until_either_end_changes() {
     };
     // Until then, a change could go unnoticed.
     thread::sleep(Duration::from_secs(2));
-    assert_eq!(["image", "root", "image", "root"].map(converts), [true, true, false, false]);
+    assert_eq!(
+        ["image", "root", "image", "root"].map(converts),
+        [true, true, false, false]
+    );
 
-    bench.store.list().unwrap().iter().for_each(|image| bench.store.remove(image).unwrap());
-    assert_eq!(["image", "root", "image", "root"].map(converts), [true, true, false, false]);
+    bench
+        .store
+        .list()
+        .unwrap()
+        .iter()
+        .for_each(|image| bench.store.remove(image).unwrap());
+    assert_eq!(
+        ["image", "root", "image", "root"].map(converts),
+        [true, true, false, false]
+    );
 
     fs::write(bench.path("image"), Tar::new().file("file", "new").bytes()).unwrap();
     bench.shell("touch -r stamp image; echo new > root/deep/file");

@@ -10,7 +10,10 @@ use crate::archives::Tar;
 use crate::{Bench, Disk, gzip, zstd};
 
 fn device<const MAJOR: u32, const MINOR: u32>(header: &mut Header) {
-    header.set_device_major(MAJOR).and(header.set_device_minor(MINOR)).unwrap();
+    header
+        .set_device_major(MAJOR)
+        .and(header.set_device_minor(MINOR))
+        .unwrap();
 }
 
 #[test]
@@ -32,8 +35,15 @@ fn owners_modes_times_and_devices_are_kept() {
     let disk = Disk::of(&tar.bytes());
     disk.has("/", &["Mode: 0750"]);
     // The low two bits beside the nanoseconds carry the seconds past 2038.
-    let mtime = format!("mtime: {:#x}:{:08x}", 4_000_000_000u32, 250_000_000 << 2 | 1);
-    disk.has("/bin/sudo", &["Mode: 04711", "User: 100000 Group: 7", "Links: 2", &mtime]);
+    let mtime = format!(
+        "mtime: {:#x}:{:08x}",
+        4_000_000_000u32,
+        250_000_000 << 2 | 1
+    );
+    disk.has(
+        "/bin/sudo",
+        &["Mode: 04711", "User: 100000 Group: 7", "Links: 2", &mtime],
+    );
     disk.has("/bin", &["Mode: 0755", "User: 0"]);
     disk.has("/tmp", &["Mode: 01777"]);
     disk.has("/dev/null", &["character special", "number: 01:03"]);
@@ -56,20 +66,33 @@ fn attributes_are_kept_as_ext4_stores_them() {
     let disk = Disk::of(&tar.bytes());
     disk.has("/ping", &["security.capability (6) = 01 00 00 02 0a 20"]);
     disk.has("/long", &["user.long (2000)"]);
-    disk.has("/shared", &["system.posix_acl_access (16) = 01 00 00 00 01 00 06 00 02 00 04 00 21 00 00 00"]);
+    disk.has(
+        "/shared",
+        &["system.posix_acl_access (16) = 01 00 00 00 01 00 06 00 02 00 04 00 21 00 00 00"],
+    );
     assert_eq!(disk.debugfs("ea_list /foreign"), "");
 }
 
 #[test]
 fn names_may_be_long_or_latin_1() {
-    let (long, far) = ("n".repeat(255), "t/".repeat(1000));
-    let tar = Tar::new().file(&format!("{long}/{long}"), "long").symlink("far", &far);
+    let long = "n".repeat(255);
+    let far = "t/".repeat(1000);
+    let tar = Tar::new()
+        .file(&format!("{long}/{long}"), "long")
+        .symlink("far", &far);
     let bench = Bench::holding(&tar.pax("path", b"bokm\xe5l").file("x", "pax").bytes());
     let said = RefCell::new(String::new());
-    Rootfs::import(&bench.store, &bench.path("image"), &|note| said.borrow_mut().push_str(note)).unwrap();
+    Rootfs::import(&bench.store, &bench.path("image"), &|note| {
+        said.borrow_mut().push_str(note)
+    })
+    .unwrap();
     assert!(said.borrow().contains("read as Latin-1, such as bokmål"));
-    let expected =
-        ["bokmål=pax".into(), format!("far -> {far}"), format!("{long}/"), format!("{long}/{long}=long")];
+    let expected = [
+        "bokmål=pax".into(),
+        format!("far -> {far}"),
+        format!("{long}/"),
+        format!("{long}/{long}=long"),
+    ];
     assert_eq!(bench.disk("image").listing(), expected);
 }
 
@@ -90,7 +113,9 @@ fn symlinked_folders_resolve_inside_the_image() {
 
 #[test]
 fn a_huge_folder_is_indexed() {
-    let tar = (0..20_000).fold(Tar::new(), |tar, number| tar.file(&format!("many/file-{number}"), ""));
+    let tar = (0..20_000).fold(Tar::new(), |tar, number| {
+        tar.file(&format!("many/file-{number}"), "")
+    });
     let disk = Disk::of(&tar.file("many/last", "here").bytes());
     disk.has("/many", &["Flags: 0x81000"]);
     assert_eq!(disk.open().read("/many/last").unwrap(), b"here");
@@ -100,7 +125,12 @@ fn a_huge_folder_is_indexed() {
 #[test]
 fn sparse_files_over_4_gb_come_in_each_of_gnu_tars_formats() {
     let islands = (0..400).map(|island| island * 25_000_003);
-    for format in ["-H gnu", "-H pax --sparse-version=0.0", "-H pax --sparse-version=0.1", "-H pax"] {
+    for format in [
+        "-H gnu",
+        "-H pax --sparse-version=0.0",
+        "-H pax --sparse-version=0.1",
+        "-H pax",
+    ] {
         let bench = Bench::new();
         let file = fs::File::create(bench.path("sparse")).unwrap();
         for at in islands.clone() {
@@ -126,13 +156,21 @@ fn sparse_files_over_4_gb_come_in_each_of_gnu_tars_formats() {
 fn contents_survive_whatever_their_holes() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut stretch = || vec![random.u8(0..2); random.usize(..10_000)];
-    let files: Vec<Vec<u8>> =
-        (0..200).map(|parts| (0..parts % 10).flat_map(|_| stretch()).collect()).collect();
-    let tar =
-        files.iter().enumerate().fold(Tar::new(), |tar, (name, file)| tar.file(&name.to_string(), file));
+    let files: Vec<Vec<u8>> = (0..200)
+        .map(|parts| (0..parts % 10).flat_map(|_| stretch()).collect())
+        .collect();
+    let tar = files
+        .iter()
+        .enumerate()
+        .fold(Tar::new(), |tar, (name, file)| {
+            tar.file(&name.to_string(), file)
+        });
     let disk = Disk::of(&tar.bytes()).open();
     for (name, file) in files.iter().enumerate() {
-        assert!(disk.read(&*format!("/{name}")).unwrap() == *file, "file {name}");
+        assert!(
+            disk.read(&*format!("/{name}")).unwrap() == *file,
+            "file {name}"
+        );
     }
 }
 
@@ -150,9 +188,20 @@ fn the_same_files_give_the_same_short_image() {
 
     let first = bench.import("root").unwrap();
     for name in ["link", "pax.tar", "pax.tar.xz", "gzip", "zstd"] {
-        assert_eq!(bench.import(name).unwrap(), Rootfs { name: name.into(), ..first.clone() });
+        assert_eq!(
+            bench.import(name).unwrap(),
+            Rootfs {
+                name: name.into(),
+                ..first.clone()
+            }
+        );
     }
     assert!(first.size > 4 << 30 && bench.store.get(first.image).unwrap().len() < 5 << 20);
     assert!(bench.store.list().unwrap()[0].size < 100 << 10);
-    assert!(!bench.disk("root").debugfs("features").contains("has_journal"));
+    assert!(
+        !bench
+            .disk("root")
+            .debugfs("features")
+            .contains("has_journal")
+    );
 }

@@ -30,7 +30,10 @@ struct Disk {
 impl Bench {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { store: Store::at(folder.path().join("store")), folder }
+        Self {
+            store: Store::at(folder.path().join("store")),
+            folder,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -58,7 +61,12 @@ impl Bench {
         let rootfs = self.import(name).unwrap();
         let path = self.store.path(rootfs.image);
         self.shell(&format!("chmod u+w {}", path.display()));
-        File::options().write(true).open(&path).unwrap().set_len(rootfs.size).unwrap();
+        File::options()
+            .write(true)
+            .open(&path)
+            .unwrap()
+            .set_len(rootfs.size)
+            .unwrap();
         let report = self.shell(&format!("e2fsck -fn {}", path.display()));
         assert!(!report.contains("? no"), "{report}");
         Disk { path, _bench: self }
@@ -72,7 +80,10 @@ impl Disk {
     }
 
     fn debugfs(&self, request: &str) -> String {
-        shell(Path::new("/"), &format!("debugfs -R '{request}' {}", self.path.display()))
+        shell(
+            Path::new("/"),
+            &format!("debugfs -R '{request}' {}", self.path.display()),
+        )
     }
 
     fn open(&self) -> ext4_view::Ext4 {
@@ -81,10 +92,17 @@ impl Disk {
 
     /// Every path, as `folder/`, `symlink -> target` or `file=contents`.
     fn listing(&self) -> Vec<String> {
-        let (disk, mut pending, mut lines) = (self.open(), vec![String::new()], Vec::new());
+        let disk = self.open();
+        let mut pending = vec![String::new()];
+        let mut lines = Vec::new();
         while let Some(folder) = pending.pop() {
-            for entry in disk.read_dir(&*format!("/{folder}")).unwrap().map(Result::unwrap) {
-                let (name, kind) = (entry.file_name().display().to_string(), entry.file_type().unwrap());
+            for entry in disk
+                .read_dir(&*format!("/{folder}"))
+                .unwrap()
+                .map(Result::unwrap)
+            {
+                let name = entry.file_name().display().to_string();
+                let kind = entry.file_type().unwrap();
                 if [".", "..", "lost+found"].contains(&&*name) {
                 } else if kind.is_dir() {
                     pending.push(format!("{folder}{name}/"));
@@ -95,7 +113,10 @@ impl Disk {
                         disk.read_link(&entry.path()).unwrap().display()
                     ));
                 } else {
-                    lines.push(format!("{folder}{name}={}", disk.read_to_string(&entry.path()).unwrap()));
+                    lines.push(format!(
+                        "{folder}{name}={}",
+                        disk.read_to_string(&entry.path()).unwrap()
+                    ));
                 }
             }
         }
@@ -106,16 +127,27 @@ impl Disk {
     /// Checks that debugfs says each phrase of an inode, give or take spaces.
     #[track_caller]
     fn has(&self, path: &str, phrases: &[&str]) {
-        let stat = self.debugfs(&format!("stat {path}")).split_whitespace().collect::<Vec<_>>().join(" ");
-        phrases.iter().for_each(|phrase| assert!(stat.contains(phrase), "no {phrase:?} in {stat}"));
+        let stat = self
+            .debugfs(&format!("stat {path}"))
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        phrases
+            .iter()
+            .for_each(|phrase| assert!(stat.contains(phrase), "no {phrase:?} in {stat}"));
     }
 }
 
 #[track_caller]
 fn shell(folder: &Path, script: &str) -> String {
     let script = format!("PATH=$PATH:/usr/sbin; {script}");
-    let output = Command::new("sh").args(["-ec", &script]).current_dir(folder).output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let output = Command::new("sh")
+        .args(["-ec", &script])
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{script}\n{stdout}{stderr}");
     stdout.into()
 }

@@ -16,8 +16,8 @@ limit!(
 /// Of a finding's message, in letters.
 const NOTE_SHOWN: usize = 500;
 
-/// The greatest is dropped first. So the first of each kind outlasts any repeat, alerts outlast the rest, and a
-/// rare kind outlasts a common one.
+/// The greatest is dropped first. So the first of each kind outlasts any repeat, alerts outlast the
+/// rest, and a rare kind outlasts a common one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     is_repeat: bool,
@@ -44,23 +44,43 @@ pub(crate) struct Shortlist {
 impl Shortlist {
     pub fn add(&mut self, finding: &Finding) {
         let bookmark = bookmark(finding);
-        let count = self.counts.entry((finding.kind.clone(), bookmark.alert)).or_default();
-        let rank =
-            Rank { is_repeat: *count > 0, is_minor: !bookmark.alert, in_kind: *count, in_run: self.total };
+        let count = self
+            .counts
+            .entry((finding.kind.clone(), bookmark.alert))
+            .or_default();
+        let rank = Rank {
+            is_repeat: *count > 0,
+            is_minor: !bookmark.alert,
+            in_kind: *count,
+            in_run: self.total,
+        };
         *count += 1;
         self.total += 1;
-        self.kept.insert(rank, Entry { bookmark, is_general: finding.pid.is_none() && finding.pc.is_none() });
+        self.kept.insert(
+            rank,
+            Entry {
+                bookmark,
+                is_general: finding.pid.is_none() && finding.pc.is_none(),
+            },
+        );
         if !FINDINGS.allows(self.kept.len()) {
             self.kept.pop_last();
         }
     }
 
-    /// In the order of their reports. What is said of a contest session as a whole is about its `challenge`.
+    /// In the order of their reports. What is said of a contest session as a whole is about its
+    /// `challenge`.
     pub fn into_bookmarks(self, challenge: Option<u32>) -> Vec<Bookmark> {
         let mut kept = Vec::from_iter(self.kept);
         kept.sort_by_key(|(rank, _)| rank.in_run);
-        let finish = |Entry { bookmark, is_general }| match is_general {
-            true => Bookmark { pid: challenge, ..bookmark },
+        let finish = |Entry {
+                          bookmark,
+                          is_general,
+                      }| match is_general {
+            true => Bookmark {
+                pid: challenge,
+                ..bookmark
+            },
             false => bookmark,
         };
         kept.into_iter().map(|(_, entry)| finish(entry)).collect()
@@ -74,7 +94,9 @@ fn bookmark(finding: &Finding) -> Bookmark {
     Bookmark {
         name: finding.kind.to_string(),
         at: finding.at,
-        pid: finding.pid.filter(|_| finding.pc.is_none_or(|pc| !VirtAddr(pc).is_kernel())),
+        pid: finding
+            .pid
+            .filter(|_| finding.pc.is_none_or(|pc| !VirtAddr(pc).is_kernel())),
         alert: finding.severity == Severity::Alert,
         note,
     }
@@ -87,14 +109,21 @@ mod tests {
     #[test]
     fn noise_crowds_out_no_other_kind() {
         let noise = [("chatter", Severity::Warning), ("decoy", Severity::Alert)].repeat(2000);
-        let last = [("leak", Severity::Alert), ("leak", Severity::Alert), ("reboot", Severity::Warning)];
+        let last = [
+            ("leak", Severity::Alert),
+            ("leak", Severity::Alert),
+            ("reboot", Severity::Warning),
+        ];
         let mut shortlist = Shortlist::default();
         for (at, (kind, severity)) in (0..).zip(noise.into_iter().chain(last)) {
             shortlist.add(&Finding::new(kind, severity, at, String::new()));
         }
         let kept = shortlist.into_bookmarks(None);
         let count = |kind| kept.iter().filter(|bookmark| bookmark.name == kind).count();
-        assert_eq!(["chatter", "decoy", "leak", "reboot"].map(count), [1, 996, 2, 1]);
+        assert_eq!(
+            ["chatter", "decoy", "leak", "reboot"].map(count),
+            [1, 996, 2, 1]
+        );
         assert!(kept.is_sorted_by_key(|bookmark| bookmark.at));
     }
 }

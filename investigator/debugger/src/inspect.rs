@@ -10,7 +10,8 @@ use crate::{Direction, Process, Result, Session, refusal};
 
 pub(crate) struct ThreadRegisters {
     pub cpu: CpuState,
-    /// If not, only the general registers, RIP and the flags are the thread's: those that it entered the kernel with.
+    /// If not, only the general registers, RIP and the flags are the thread's: those that it
+    /// entered the kernel with.
     pub is_running: bool,
 }
 
@@ -23,9 +24,13 @@ fn threads<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
 
 fn read(view: &View, memory: Option<&Memory>, address: VirtAddr, buffer: &mut [u8]) -> usize {
     match memory {
-        Some(memory) if !address.is_kernel() => {
-            read_user(view.ram, view.cpu.cr3, || memory.current().ok()?.mm().ok()?, address, buffer)
-        }
+        Some(memory) if !address.is_kernel() => read_user(
+            view.ram,
+            view.cpu.cr3,
+            || memory.current().ok()?.mm().ok()?,
+            address,
+            buffer,
+        ),
         _ => paging::peek(view.ram, view.cpu.cr3, address, buffer),
     }
 }
@@ -33,14 +38,20 @@ fn read(view: &View, memory: Option<&Memory>, address: VirtAddr, buffer: &mut [u
 impl Session<'_> {
     /// Each one's ID and name. The one that stopped is first.
     pub(crate) fn threads(&mut self) -> Result<Vec<(u32, String)>> {
-        let (is_machine, stopped) = (self.subject.process().is_none(), self.thread);
+        let is_machine = self.subject.process().is_none();
+        let stopped = self.thread;
         let mut all = self.look(|_, memory| match memory {
             Some(memory) if !is_machine => {
-                let tasks = threads(memory).unwrap_or_default().into_iter().flat_map(TaskStruct::describe);
+                let tasks = threads(memory)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .flat_map(TaskStruct::describe);
                 tasks.map(|task| (task.tid, task.comm)).collect()
             }
             _ => Vec::from_iter(
-                memory.and_then(Memory::task).map(|task| (CPU, format!("{} {}", task.tid, task.comm))),
+                memory
+                    .and_then(Memory::task)
+                    .map(|task| (CPU, format!("{} {}", task.tid, task.comm))),
             ),
         })?;
         if all.iter().all(|&(tid, _)| tid != stopped) {
@@ -61,7 +72,9 @@ impl Session<'_> {
                 let saved = thread
                     .ok_or_else(|| refusal(format!("there is no thread {tid} here")))?
                     .user_registers()?;
-                (cpu.gpr, cpu.rip, cpu.rflags) = (saved.gpr, saved.rip, saved.rflags);
+                cpu.gpr = saved.gpr;
+                cpu.rip = saved.rip;
+                cpu.rflags = saved.rflags;
             }
             Ok(ThreadRegisters { cpu, is_running })
         })?
@@ -70,63 +83,105 @@ impl Session<'_> {
     /// Says how many bytes could be read. A page that a process has yet to touch reads as it would.
     pub(crate) fn read(&mut self, address: VirtAddr, buffer: &mut [u8]) -> Result<usize> {
         let is_visible = self.subject.owns(!address.is_kernel(), address.0);
-        self.look(|view, memory| if is_visible { read(view, memory, address, buffer) } else { 0 })
+        self.look(|view, memory| {
+            if is_visible {
+                read(view, memory, address, buffer)
+            } else {
+                0
+            }
+        })
     }
 
-    /// The lines of the process's `/proc/PID/maps`, with no devices or inodes. The text is the guest's.
+    /// The lines of the process's `/proc/PID/maps`, with no devices or inodes. The text is the
+    /// guest's.
     pub(crate) fn maps(&mut self) -> Result<Vec<String>> {
         self.look(|_, memory| {
-            let current = memory.ok_or_else(|| refusal("the kernel is not understood"))?.current()?;
+            let current = memory
+                .ok_or_else(|| refusal("the kernel is not understood"))?
+                .current()?;
             let line = |mapping: VmArea| {
-                let (start, end, Permissions { read, write, execute, shared }) =
-                    (mapping.start()?.0, mapping.end()?.0, mapping.permissions()?);
+                let start = mapping.start()?.0;
+                let end = mapping.end()?.0;
+                let Permissions {
+                    read,
+                    write,
+                    execute,
+                    shared,
+                } = mapping.permissions()?;
                 let letters = [(read, 'r'), (write, 'w'), (execute, 'x')]
                     .map(|(may, letter)| if may { letter } else { '-' });
-                let (letters, sharing) = (String::from_iter(letters), if shared { 's' } else { 'p' });
+                let letters = String::from_iter(letters);
+                let sharing = if shared { 's' } else { 'p' };
                 let path = match mapping.file()? {
                     Some(file) => current.path_of(file)?,
                     None if mapping.is_vdso()? => VmArea::VDSO.into(),
                     None => String::new(),
                 };
                 let offset = mapping.offset_of(mapping.start()?)?;
-                Ok(format!("{start:x}-{end:x} {letters}{sharing} {offset:08x} 00:00 0 {path}"))
+                Ok(format!(
+                    "{start:x}-{end:x} {letters}{sharing} {offset:08x} 00:00 0 {path}"
+                ))
             };
-            current.mm()?.map(Mm::mappings).transpose()?.into_iter().flatten().map(line).collect()
+            current
+                .mm()?
+                .map(Mm::mappings)
+                .transpose()?
+                .into_iter()
+                .flatten()
+                .map(line)
+                .collect()
         })?
     }
 
     /// What keeps the subject from going further. The text is the guest's.
     pub(crate) fn describe_end(&self, direction: Direction) -> String {
-        let (subject, stretches) = (&self.subject, &self.survey.stretches);
-        let here = stretches.iter().position(|stretch| stretch.contains(&self.at)).unwrap_or(0);
-        let gap = |beyond: u64| format!("the replay has a gap here; `monitor goto {beyond}` crosses it");
+        let subject = &self.subject;
+        let stretches = &self.survey.stretches;
+        let here = stretches
+            .iter()
+            .position(|stretch| stretch.contains(&self.at))
+            .unwrap_or(0);
+        let gap =
+            |beyond: u64| format!("the replay has a gap here; `monitor goto {beyond}` crosses it");
         match (direction, subject.process()) {
             (Direction::Backward, None) if here > 0 => gap(*stretches[here - 1].end()),
             (Direction::Backward, None) => "the replay begins here".into(),
             (Direction::Backward, Some(_)) => {
                 format!("this is the first instruction of {subject} in the replay")
             }
-            (Direction::Forward, Some(&Process { status: Some(status), .. })) => {
+            (
+                Direction::Forward,
+                Some(&Process {
+                    status: Some(status),
+                    ..
+                }),
+            ) => {
                 format!("{subject} ends here: {}", WaitStatus(status))
             }
             (Direction::Forward, _) if let Some(new) = self.survey.successor(subject) => {
-                format!("{subject} goes on as {}; `monitor process {}` follows that", new.name, new.pid)
+                format!(
+                    "{subject} goes on as {}; `monitor process {}` follows that",
+                    new.name, new.pid
+                )
             }
             (Direction::Forward, Some(_)) => {
                 format!("this is the last instruction of {subject} in the replay")
             }
-            (Direction::Forward, None) => {
-                stretches.get(here + 1).map_or("the replay ends here".into(), |next| gap(*next.start()))
-            }
+            (Direction::Forward, None) => stretches
+                .get(here + 1)
+                .map_or("the replay ends here".into(), |next| gap(*next.start())),
         }
     }
 
     /// The position, and who runs which code there. The text is the guest's.
     pub fn describe(&mut self) -> Result<String> {
-        let (at, pc) = (self.at, VirtAddr(self.registers(self.thread)?.cpu.rip));
+        let at = self.at;
+        let pc = VirtAddr(self.registers(self.thread)?.cpu.rip);
         let seconds = self.timeline.seek(at)?.tally().nanoseconds as f64 / 1e9;
         let (task, location) = self.look(|_, memory| {
-            memory.map_or((None, None), |memory| (memory.task(), memory.symbolize(pc).ok().flatten()))
+            memory.map_or((None, None), |memory| {
+                (memory.task(), memory.symbolize(pc).ok().flatten())
+            })
         })?;
         let who = match (self.subject.process(), task) {
             (None, Some(task)) => format!("the machine, running {} ({})", task.tid, task.comm),
@@ -136,6 +191,8 @@ impl Session<'_> {
             _ => self.subject.to_string(),
         };
         let location = location.map_or(String::new(), |location| format!(" {location}"));
-        Ok(format!("instruction {at} ({seconds:.3} s): {who}, at {pc}{location}"))
+        Ok(format!(
+            "instruction {at} ({seconds:.3} s): {who}, at {pc}{location}"
+        ))
     }
 }

@@ -1,9 +1,10 @@
 //! Debugging a trace, forwards and backwards.
 //!
-//! A [`Session`] stands at one position of a replay and follows one [`Subject`]: a process, or the whole
-//! machine. It moves by replaying windows of the run under hooks, and so changes nothing in the guest.
-//! A [`Server`] offers it to a client of GDB's remote protocol, with the guest's own files for symbols.
-//! This crate opens no socket and starts no program. It writes only bookmarks and the store's cache.
+//! A [`Session`] stands at one position of a replay and follows one [`Subject`]: a process, or the
+//! whole machine. It moves by replaying windows of the run under hooks, and so changes nothing in
+//! the guest. A [`Server`] offers it to a client of GDB's remote protocol, with the guest's own
+//! files for symbols. This crate opens no socket and starts no program. It writes only bookmarks
+//! and the store's cache.
 #![forbid(unsafe_code)]
 
 mod findings;
@@ -67,7 +68,9 @@ type Result<T, E = DebugError> = std::result::Result<T, E>;
 
 /// A sentence for each limit that has been reached since the last call.
 fn limits_reached() -> impl Iterator<Item = String> {
-    Limit::take_reached().into_iter().map(|limit| Exceeded(limit).to_string())
+    Limit::take_reached()
+        .into_iter()
+        .map(|limit| Exceeded(limit).to_string())
 }
 
 fn refusal(why: impl Into<String>) -> DebugError {

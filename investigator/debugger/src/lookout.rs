@@ -1,4 +1,5 @@
-//! The observer of one window of a search. It cannot stop the replay, and only notes where to come back to.
+//! The observer of one window of a search. It cannot stop the replay, and only notes where to come
+//! back to.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use reprise_pc::{Observer, View, VirtAddr};
 use crate::watch::Placement;
 use crate::{Direction, Stop, Subject, Watchpoint};
 
-/// Each stops the CPU. With more than these in a window, halving it is quicker than hearing them out.
+/// Each stops the CPU. With more than these in a window, halving it is quicker than hearing them
+/// out.
 const HITS_BEFORE_HALVING: u32 = 4096;
 
 /// What a search is for.
@@ -32,7 +34,8 @@ pub(crate) enum Goal<'a> {
     None,
     /// A return to the subject's user code.
     Return,
-    /// The thread's next state after the instruction at this address. A fault that is mended does not count.
+    /// The thread's next state after the instruction at this address. A fault that is mended does
+    /// not count.
     Past(u64),
     /// A step that passes this test. It sees the machine after the step.
     Step(&'a dyn Fn(&Executed, &View) -> bool),
@@ -49,7 +52,15 @@ pub(crate) struct Hit {
 }
 
 pub(crate) fn instruction(step: &Executed) -> Option<Instruction> {
-    Some(Decoder::with_ip(step.bitness, step.code()?, step.before.rip, DecoderOptions::NONE).decode())
+    Some(
+        Decoder::with_ip(
+            step.bitness,
+            step.code()?,
+            step.before.rip,
+            DecoderOptions::NONE,
+        )
+        .decode(),
+    )
 }
 
 pub(crate) struct Lookout<'a> {
@@ -75,7 +86,18 @@ impl<'a> Lookout<'a> {
         direction: Direction,
     ) -> Self {
         let (hooks, placement, followed, has_stepped, hits, best) = Default::default();
-        Self { subject, linux, quest, direction, hooks, placement, followed, has_stepped, hits, best }
+        Self {
+            subject,
+            linux,
+            quest,
+            direction,
+            hooks,
+            placement,
+            followed,
+            has_stepped,
+            hits,
+            best,
+        }
     }
 
     /// Whether it gave up before the window's end.
@@ -90,21 +112,31 @@ impl<'a> Lookout<'a> {
     /// Other processes, and the kernel, run at full speed.
     fn follow(&mut self, view: &View) {
         let wanted = |thread: &u32| self.quest.thread.is_none_or(|wanted| wanted == *thread);
-        self.followed =
-            self.subject.thread(self.linux, view).filter(wanted).filter(|_| self.looks_at_steps());
+        self.followed = self
+            .subject
+            .thread(self.linux, view)
+            .filter(wanted)
+            .filter(|_| self.looks_at_steps());
         let rings = match (self.followed, self.subject) {
             (None, _) => Rings::default(),
             (Some(_), Subject::Machine) => Rings::BOTH,
             (Some(_), Subject::Process(_)) => Rings::USER,
         };
-        if let Some(hooks) = self.hooks.as_mut().filter(|hooks| hooks.instructions != rings) {
+        if let Some(hooks) = self
+            .hooks
+            .as_mut()
+            .filter(|hooks| hooks.instructions != rings)
+        {
             Arc::make_mut(hooks).instructions = rings;
         }
     }
 
     /// The machine's watchpoints go with the address space, as debug registers do.
     fn place(&mut self, view: &View) {
-        let page_table = self.subject.process().map_or(view.cpu.cr3, |process| process.page_table);
+        let page_table = self
+            .subject
+            .process()
+            .map_or(view.cpu.cr3, |process| process.page_table);
         let placement = Placement::new(self.quest.watchpoints, view.ram, page_table);
         if let Some(hooks) = self.hooks.as_mut().filter(|_| placement != self.placement) {
             Arc::make_mut(hooks).watches = placement.watches();
@@ -120,7 +152,9 @@ impl<'a> Lookout<'a> {
     fn offer(&mut self, hit: Hit) {
         let is_better = |best: &Hit| match self.direction {
             Direction::Forward => hit.after < best.after,
-            Direction::Backward if hit.before == best.before => !matches!(best.stop, Stop::Watch(_)),
+            Direction::Backward if hit.before == best.before => {
+                !matches!(best.stop, Stop::Watch(_))
+            }
             Direction::Backward => hit.before > best.before,
         };
         if self.best.as_ref().is_none_or(is_better) {
@@ -133,7 +167,13 @@ impl<'a> Lookout<'a> {
     }
 
     fn offer_here(&mut self, stop: Stop, thread: u32, view: &View) {
-        self.offer(Hit { before: view.at, after: view.at, stop, thread: Some(thread), step: None });
+        self.offer(Hit {
+            before: view.at,
+            after: view.at,
+            stop,
+            thread: Some(thread),
+            step: None,
+        });
     }
 
     /// A device's store may come just before the count that it is told at, or just after.
@@ -142,11 +182,18 @@ impl<'a> Lookout<'a> {
             let thread = self.subject.thread(self.linux, view);
             // The iterations of a REP come many at once.
             let (before, after) = step.map_or((view.at.saturating_sub(1), view.at + 1), |step| {
-                let at = |offset| view.at - step.count + offset * step.count / access.data.len() as u64;
+                let at =
+                    |offset| view.at - step.count + offset * step.count / access.data.len() as u64;
                 (at(bytes.end - 1), at(bytes.start) + 1)
             });
             if self.admits(thread) && (access.is_write() || thread.is_some()) {
-                self.offer(Hit { before, after, stop: Stop::Watch(watchpoint), thread, step: step.cloned() });
+                self.offer(Hit {
+                    before,
+                    after,
+                    stop: Stop::Watch(watchpoint),
+                    thread,
+                    step: step.cloned(),
+                });
             }
         }
     }
@@ -158,8 +205,13 @@ impl Observer for Lookout<'_> {
     }
 
     fn start(&mut self, view: &View) {
-        let (Quest { breakpoints, watchpoints, goal, .. }, is_machine) =
-            (self.quest, *self.subject == Subject::Machine);
+        let Quest {
+            breakpoints,
+            watchpoints,
+            goal,
+            ..
+        } = self.quest;
+        let is_machine = *self.subject == Subject::Machine;
         self.hooks = Some(Arc::new(Hooks {
             addresses: breakpoints.cloned().unwrap_or_default(),
             returns_to_user: matches!(goal, Goal::Return) || self.looks_at_steps() && !is_machine,
@@ -175,7 +227,9 @@ impl Observer for Lookout<'_> {
         if hook == Hook::ReturnToUser {
             self.follow(view);
         }
-        let Some(thread) = self.subject.running(self.linux, view) else { return };
+        let Some(thread) = self.subject.running(self.linux, view) else {
+            return;
+        };
         let is_followed = self.followed == Some(thread);
         match (hook, self.quest.goal) {
             // A thread that steps stops by itself at its next instruction.
@@ -193,9 +247,14 @@ impl Observer for Lookout<'_> {
     }
 
     fn executed(&mut self, step: &Executed, view: &View) {
-        step.accesses.iter().for_each(|access| self.offer_access(access, Some(step), view));
+        step.accesses
+            .iter()
+            .for_each(|access| self.offer_access(access, Some(step), view));
         if step.system_registers.is_some()
-            || step.accesses.iter().any(|store| self.placement.is_moved_by(store))
+            || step
+                .accesses
+                .iter()
+                .any(|store| self.placement.is_moved_by(store))
         {
             self.place(view);
         }
@@ -211,8 +270,16 @@ impl Observer for Lookout<'_> {
             Goal::None | Goal::Return => false,
         };
         if is_sought {
-            let (before, after, thread) = (view.at - 1, view.at - step.count + 1, self.followed);
-            self.offer(Hit { before, after, stop: Stop::Stepped, thread, step: Some(step.clone()) });
+            let before = view.at - 1;
+            let after = view.at - step.count + 1;
+            let thread = self.followed;
+            self.offer(Hit {
+                before,
+                after,
+                stop: Stop::Stepped,
+                thread,
+                step: Some(step.clone()),
+            });
         }
     }
 

@@ -8,7 +8,11 @@ use crate::subject::register_name;
 use crate::{DebugError, Interrupt, Result, Session};
 
 /// A little arithmetic is followed, since bytes are often put together with shifts.
-const BUDGET: Budget = Budget { depth: 4, hops: 20_000, steps: 4_000_000 };
+const BUDGET: Budget = Budget {
+    depth: 4,
+    hops: 20_000,
+    steps: 4_000_000,
+};
 const STEPS_SHOWN: usize = 100;
 
 fn tell(Hop { step, byte, how }: &Hop, word: u8) -> String {
@@ -33,32 +37,40 @@ fn tell(Hop { step, byte, how }: &Hop, word: u8) -> String {
 }
 
 impl Session<'_> {
-    /// Returns the bookmarks, newest first, and how many more there could have been. In a process, a trail
-    /// ends where the kernel hands the value over, and what the kernel only keeps for a while is not shown.
+    /// Returns the bookmarks, newest first, and how many more there could have been. In a process,
+    /// a trail ends where the kernel hands the value over, and what the kernel only keeps for a
+    /// while is not shown.
     pub(crate) fn trace_origin(
         &mut self,
         places: &[Place],
         interrupt: Interrupt,
     ) -> Result<(Vec<Bookmark>, usize)> {
-        let (subject, space) = (self.subject.clone(), self.look(|view, _| view.cpu.cr3 & pte::ADDRESS)?);
+        let subject = self.subject.clone();
+        let space = self.look(|view, _| view.cpu.cr3 & pte::ADDRESS)?;
         let is_own = |step: &Step| {
             subject.process().is_none()
                 || subject.owns(step.user, step.pc.0) && step.cr3 & pte::ADDRESS == space
         };
         let mut is_interrupted = false;
         let boundary = |step: &Step, touch, byte: &Byte| {
-            let is_visible =
-                byte.address.is_some_and(|address| subject.owns(!address.is_kernel(), address.0));
+            let is_visible = byte
+                .address
+                .is_some_and(|address| subject.owns(!address.is_kernel(), address.0));
             is_interrupted = is_interrupted || interrupt();
-            is_interrupted || touch == Touch::Write && is_visible && !subject.owns(step.user, step.pc.0)
+            is_interrupted
+                || touch == Touch::Write && is_visible && !subject.owns(step.user, step.pc.0)
         };
-        let flow = self.timeline.seek(self.at)?.trace(self.at, places, BUDGET, boundary)?;
+        let flow = self
+            .timeline
+            .seek(self.at)?
+            .trace(self.at, places, BUDGET, boundary)?;
         if is_interrupted {
             return Err(DebugError::Interrupted(self.at));
         }
         let mut hops = flow.hops();
         hops.retain(|hop| hop.how.is_source() || is_own(&hop.step));
-        // One bookmark stands for all the bytes of an instruction or a REP, and for a run of stores by the kernel.
+        // One bookmark stands for all the bytes of an instruction or a REP, and for a run of stores
+        // by the kernel.
         hops.sort_by_key(|hop| (std::cmp::Reverse(hop.step.at), hop.byte.address));
         hops.dedup_by(|earlier, later| {
             let is_next = !is_own(&later.step) || earlier.step.at + 1 == later.step.at;
@@ -72,8 +84,10 @@ impl Session<'_> {
 
         let taken = self.bookmarks.all()?;
         let is_free = |series: &String| taken.iter().all(|old| !old.name.starts_with(series));
-        let series =
-            (1..).map(|number| format!("origin{number}.")).find(is_free).expect("numbers do not run out");
+        let series = (1..)
+            .map(|number| format!("origin{number}."))
+            .find(is_free)
+            .expect("numbers do not run out");
         let pid = subject.process().map(|process| process.pid);
         let bookmark = |(number, hop): (usize, &&Hop)| Bookmark {
             name: format!("{series}{number}"),
@@ -84,7 +98,10 @@ impl Session<'_> {
         };
         let mut bookmarks: Vec<_> = (1..).zip(&hops).take(STEPS_SHOWN).map(bookmark).collect();
         let names = self.bookmarks.merge(&bookmarks)?;
-        bookmarks.iter_mut().zip(names).for_each(|(bookmark, name)| bookmark.name = name);
+        bookmarks
+            .iter_mut()
+            .zip(names)
+            .for_each(|(bookmark, name)| bookmark.name = name);
         Ok((bookmarks, hops.len().saturating_sub(STEPS_SHOWN)))
     }
 }

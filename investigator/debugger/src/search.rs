@@ -12,7 +12,8 @@ use crate::{DebugError, Result, Session};
 const FIRST_REACH_BACK: u64 = 256;
 const GROWTH: u64 = 8;
 const LONGEST_REACH: u64 = 1 << 26;
-/// An interrupt waits for the end of the window, so one that takes longer than this is not lengthened.
+/// An interrupt waits for the end of the window, so one that takes longer than this is not
+/// lengthened.
 const BRIEF: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +27,11 @@ pub type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
 
 /// Says how long it took, once it was there.
 fn show(timeline: &mut Timeline, window: Range<u64>, lookout: &mut Lookout) -> Result<Duration> {
-    let (stretch, began) = (timeline.seek(window.start)?, Instant::now());
-    stretch.machine.show(lookout, |lookout, view| lookout.start(view))?;
+    let stretch = timeline.seek(window.start)?;
+    let began = Instant::now();
+    stretch
+        .machine
+        .show(lookout, |lookout, view| lookout.start(view))?;
     stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), lookout)?;
     Ok(began.elapsed())
 }
@@ -43,7 +47,11 @@ impl Session<'_> {
     ) -> Result<Option<Hit>> {
         let mut lookout = Lookout::new(&self.subject, self.linux, quest, direction);
         let Range { mut start, mut end } = span;
-        let mut reach = if direction == Direction::Forward { 1 } else { FIRST_REACH_BACK };
+        let mut reach = if direction == Direction::Forward {
+            1
+        } else {
+            FIRST_REACH_BACK
+        };
         // Going back: the last hit that was heard out, where there were too many.
         let mut fallback = None;
         while start < end {
@@ -55,7 +63,8 @@ impl Session<'_> {
             let took = show(&mut self.timeline, window.clone(), &mut lookout)?;
             match (lookout.best.take(), direction) {
                 (Some(hit), Direction::Backward) if lookout.is_swamped() => {
-                    (start, fallback) = (window.start.max(hit.before) + 1, Some(hit));
+                    start = window.start.max(hit.before) + 1;
+                    fallback = Some(hit);
                 }
                 (Some(hit), _) => return Ok(Some(hit)),
                 (None, Direction::Forward) => start = window.end,
@@ -67,11 +76,13 @@ impl Session<'_> {
                 _ => reach,
             };
             if start < end && interrupt() {
-                return Err(DebugError::Interrupted(if direction == Direction::Forward {
-                    start
-                } else {
-                    end
-                }));
+                return Err(DebugError::Interrupted(
+                    if direction == Direction::Forward {
+                        start
+                    } else {
+                        end
+                    },
+                ));
             }
         }
         Ok(fallback)

@@ -34,9 +34,24 @@ impl<'a> Session<'a> {
         survey: &'a Survey,
         bookmarks: Bookmarks,
     ) -> Result<Self> {
-        let span = survey.stretches.first().ok_or_else(|| refusal("none of the trace replays"))?.clone();
-        let (at, subject) = (*span.start(), Subject::Machine);
-        Ok(Self { timeline, linux, survey, bookmarks, subject, view: 0, span, at, thread: CPU })
+        let span = survey
+            .stretches
+            .first()
+            .ok_or_else(|| refusal("none of the trace replays"))?
+            .clone();
+        let at = *span.start();
+        let subject = Subject::Machine;
+        Ok(Self {
+            timeline,
+            linux,
+            survey,
+            bookmarks,
+            subject,
+            view: 0,
+            span,
+            at,
+            thread: CPU,
+        })
     }
 
     /// Instructions retired.
@@ -58,9 +73,16 @@ impl<'a> Session<'a> {
         at: u64,
         look: impl FnOnce(&View, Option<&Memory>) -> T,
     ) -> Result<T> {
-        let (linux, machine) = (self.linux, &mut self.timeline.seek(at)?.machine);
-        let memory =
-            |view: &View| look(view, linux.map(|linux| Memory::new(linux, view.ram, view.disk)).as_ref());
+        let linux = self.linux;
+        let machine = &mut self.timeline.seek(at)?.machine;
+        let memory = |view: &View| {
+            look(
+                view,
+                linux
+                    .map(|linux| Memory::new(linux, view.ram, view.disk))
+                    .as_ref(),
+            )
+        };
         Ok(machine.show(&mut (), |_, view| memory(view))?)
     }
 
@@ -68,26 +90,45 @@ impl<'a> Session<'a> {
     pub fn bookmarks(&self) -> Result<Vec<Bookmark>> {
         let mut all = self.bookmarks.all()?;
         let is_new = |new: &&Bookmark| !all.iter().any(|old| old.is_like(new));
-        all.extend(Vec::from_iter(self.survey.findings.iter().filter(is_new).cloned()));
+        all.extend(Vec::from_iter(
+            self.survey.findings.iter().filter(is_new).cloned(),
+        ));
         all.sort_by_key(|bookmark| bookmark.at);
         Ok(all)
     }
 
     pub(crate) fn forget(&self, name: &str) -> Result<()> {
-        let is_finding = |old: &Bookmark| self.survey.findings.iter().any(|finding| finding.is_like(old));
-        if self.bookmarks()?.iter().any(|old| old.name == name && is_finding(old)) {
-            return Err(refusal(format!("the bookmark `{name}` is a finding, and stays")));
+        let is_finding = |old: &Bookmark| {
+            self.survey
+                .findings
+                .iter()
+                .any(|finding| finding.is_like(old))
+        };
+        if self
+            .bookmarks()?
+            .iter()
+            .any(|old| old.name == name && is_finding(old))
+        {
+            return Err(refusal(format!(
+                "the bookmark `{name}` is a finding, and stays"
+            )));
         }
         Ok(self.bookmarks.remove(name).map(drop)?)
     }
 
     pub fn first_alert(&self) -> Result<Option<Bookmark>> {
-        Ok(self.bookmarks()?.into_iter().find(|bookmark| bookmark.alert))
+        Ok(self
+            .bookmarks()?
+            .into_iter()
+            .find(|bookmark| bookmark.alert))
     }
 
     /// The machine has every state. A process gives way to the subject that the bookmark is about.
     pub(crate) fn go_to_bookmark(&mut self, &Bookmark { at, pid, .. }: &Bookmark) -> Result<()> {
-        self.follow(self.subject_of(pid.filter(|_| self.subject != Subject::Machine), at), at)
+        self.follow(
+            self.subject_of(pid.filter(|_| self.subject != Subject::Machine), at),
+            at,
+        )
     }
 
     pub fn count_of(&mut self, at: At) -> Result<u64> {
@@ -119,7 +160,10 @@ impl<'a> Session<'a> {
 
     /// Goes to the subject's last state that is not beyond `at`, or else to its first.
     pub fn follow(&mut self, subject: Subject, at: u64) -> Result<()> {
-        let old = (std::mem::replace(&mut self.subject, subject), self.span.clone());
+        let old = (
+            std::mem::replace(&mut self.subject, subject),
+            self.span.clone(),
+        );
         let entered = self.enter(at, self.subject == old.0);
         match entered {
             Ok(()) => self.view += u64::from(self.subject != old.0),
@@ -153,15 +197,28 @@ impl<'a> Session<'a> {
 
     pub(crate) fn stretch_at(&self, at: u64) -> Result<RangeInclusive<u64>> {
         let all = &self.survey.stretches;
-        all.iter().find(|stretch| stretch.contains(&at)).cloned().ok_or_else(|| {
-            let spans = all.iter().take(4).map(|span| format!("{} to {}", span.start(), span.end()));
-            let (spans, more) = (Vec::from_iter(spans).join(", "), if all.len() > 4 { ", ..." } else { "" });
-            refusal(format!("instruction {at} is not in the replay, which has {spans}{more}"))
-        })
+        all.iter()
+            .find(|stretch| stretch.contains(&at))
+            .cloned()
+            .ok_or_else(|| {
+                let spans = all
+                    .iter()
+                    .take(4)
+                    .map(|span| format!("{} to {}", span.start(), span.end()));
+                let spans = Vec::from_iter(spans).join(", ");
+                let more = if all.len() > 4 { ", ..." } else { "" };
+                refusal(format!(
+                    "instruction {at} is not in the replay, which has {spans}{more}"
+                ))
+            })
     }
 
     /// The subject's first state from one end of `span` to the other, both included.
-    pub(crate) fn nearest(&mut self, span: Range<u64>, direction: Direction) -> Result<Option<u64>> {
+    pub(crate) fn nearest(
+        &mut self,
+        span: Range<u64>,
+        direction: Direction,
+    ) -> Result<Option<u64>> {
         let (from, goal) = match direction {
             Direction::Forward => (span.start, Goal::Return),
             Direction::Backward => (span.end, Goal::Step(&|_, _| true)),
@@ -170,18 +227,28 @@ impl<'a> Session<'a> {
             return Ok(Some(from));
         }
         Ok(self
-            .search(span, direction, Quest { goal, ..Quest::default() }, &mut || false)?
+            .search(
+                span,
+                direction,
+                Quest {
+                    goal,
+                    ..Quest::default()
+                },
+                &mut || false,
+            )?
             .map(|hit| hit.before))
     }
 
     pub(crate) fn running_at(&mut self, at: u64) -> Result<Option<u32>> {
-        let (subject, linux) = (self.subject.clone(), self.linux);
+        let subject = self.subject.clone();
+        let linux = self.linux;
         self.look_at(at, |view, _| subject.running(linux, view))
     }
 
     /// `thread` is the one to blame, which may be waiting in the kernel while another runs.
     pub(crate) fn land(&mut self, at: u64, thread: Option<u32>) -> Result<()> {
-        (self.thread, self.at) = (self.running_at(at)?.unwrap_or(self.thread), at);
+        self.thread = self.running_at(at)?.unwrap_or(self.thread);
+        self.at = at;
         if let Some(thread) = thread.filter(|&thread| thread != self.thread)
             && self.threads()?.iter().any(|&(tid, _)| tid == thread)
         {

@@ -1,5 +1,5 @@
-//! What one replay of the whole trace tells a debugger: its stretches, its processes and its findings.
-//! The store's cache keeps that, so that the trace opens at once the next time.
+//! What one replay of the whole trace tells a debugger: its stretches, its processes and its
+//! findings. The store's cache keeps that, so that the trace opens at once the next time.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use reprise_evidence::Bookmark;
 use reprise_introspect::Role;
 use reprise_pass::{
-    Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, Task,
-    limit,
+    Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity,
+    Subscriptions, Task, limit,
 };
 use reprise_schema::Trace;
 use reprise_store::Store;
@@ -72,62 +72,111 @@ impl Survey {
         serde_json::from_slice(&store.cached(&key(trace, passes)?)?).ok()
     }
 
-    pub fn take(analyzer: &mut Analyzer, store: &Store, trace: &Trace, passes: &[PassInfo]) -> Result<Self> {
+    pub fn take(
+        analyzer: &mut Analyzer,
+        store: &Store,
+        trace: &Trace,
+        passes: &[PassInfo],
+    ) -> Result<Self> {
         let mut processes = Vec::new();
         let mut shortlist = Shortlist::default();
         let mut limits = BTreeSet::new();
-        let report = analyzer.analyze(trace, &[passes, &[CENSUS]].concat(), &mut |pass, mut finding| {
-            if finding.kind == "limit" {
-                limits.insert(finding.message);
-            } else if pass == CENSUS.name {
-                let process = finding.details.remove("process");
-                processes.extend(process.and_then(|process| serde_json::from_value::<Process>(process).ok()));
-            } else {
-                shortlist.add(&finding);
-            }
-        })?;
+        let report = analyzer.analyze(
+            trace,
+            &[passes, &[CENSUS]].concat(),
+            &mut |pass, mut finding| {
+                if finding.kind == "limit" {
+                    limits.insert(finding.message);
+                } else if pass == CENSUS.name {
+                    let process = finding.details.remove("process");
+                    processes.extend(
+                        process.and_then(|process| serde_json::from_value::<Process>(process).ok()),
+                    );
+                } else {
+                    shortlist.add(&finding);
+                }
+            },
+        )?;
         limits.extend(limits_reached());
         // Where a gap counts no instructions, its count names the state before it.
-        let starts = [report.start].into_iter().chain(report.gaps.iter().map(|(_, resumed)| resumed.at + 1));
-        let ends = report.gaps.iter().map(|(divergence, _)| divergence.at).chain([report.instructions]);
-        let stretches = starts.zip(ends).map(|(start, end)| start..=end).filter(|all| !all.is_empty());
-        let mut survey = Self { stretches: stretches.collect(), processes, findings: Vec::new(), limits };
-        let challenge = survey.command().filter(|process| process.is_decree).map(|process| process.pid);
+        let starts = [report.start]
+            .into_iter()
+            .chain(report.gaps.iter().map(|(_, resumed)| resumed.at + 1));
+        let ends = report
+            .gaps
+            .iter()
+            .map(|(divergence, _)| divergence.at)
+            .chain([report.instructions]);
+        let stretches = starts
+            .zip(ends)
+            .map(|(start, end)| start..=end)
+            .filter(|all| !all.is_empty());
+        let mut survey = Self {
+            stretches: stretches.collect(),
+            processes,
+            findings: Vec::new(),
+            limits,
+        };
+        let challenge = survey
+            .command()
+            .filter(|process| process.is_decree)
+            .map(|process| process.pid);
         survey.findings = shortlist.into_bookmarks(challenge);
         if let Some(key) = key(trace, passes) {
-            store.cache(&key, &serde_json::to_vec(&survey).expect("it is plain data"));
+            store.cache(
+                &key,
+                &serde_json::to_vec(&survey).expect("it is plain data"),
+            );
         }
         Ok(survey)
     }
 
-    /// The recorded command or challenge. If the trace lacks its start, the oldest process that runs.
+    /// The recorded command or challenge. If the trace lacks its start, the oldest process that
+    /// runs.
     pub fn command(&self) -> Option<&Process> {
-        let others = || self.processes.iter().filter(|process| process.pid != Task::AGENT_PID);
+        let others = || {
+            self.processes
+                .iter()
+                .filter(|process| process.pid != Task::AGENT_PID)
+        };
         others().min_by_key(|process| (!process.is_command, !process.is_decree, process.pid))
     }
 
     /// What a process goes on as, after an `exec` or a gap.
     pub(crate) fn successor(&self, subject: &Subject) -> Option<&Process> {
-        let old = subject.process().filter(|process| process.status.is_none())?;
-        self.processes.iter().find(|new| new.pid == old.pid && new.first > old.first)
+        let old = subject
+            .process()
+            .filter(|process| process.status.is_none())?;
+        self.processes
+            .iter()
+            .find(|new| new.pid == old.pid && new.first > old.first)
     }
 
     /// Of those that have this ID or name, the last to start by `at`, or else the first.
     pub fn process(&self, wanted: &str, at: u64) -> Option<&Process> {
         // The kernel keeps only 15 bytes of a name.
-        let (pid, name) = (wanted.parse::<u32>().ok(), &wanted[..wanted.floor_char_boundary(15)]);
+        let pid = wanted.parse::<u32>().ok();
+        let name = &wanted[..wanted.floor_char_boundary(15)];
         let named = || {
-            self.processes.iter().filter(|process| pid.map_or(process.name == name, |pid| process.pid == pid))
+            self.processes
+                .iter()
+                .filter(|process| pid.map_or(process.name == name, |pid| process.pid == pid))
         };
         // Where a gap counts no instructions, its count names the state before it.
         let is_gap = self.stretches.iter().any(|stretch| *stretch.end() == at);
-        named().rfind(|process| process.first + u64::from(is_gap) <= at).or_else(|| named().next())
+        named()
+            .rfind(|process| process.first + u64::from(is_gap) <= at)
+            .or_else(|| named().next())
     }
 }
 
 fn key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
     let names: Vec<_> = passes.iter().map(|pass| pass.name).collect();
-    Some(format!("survey {} {} {names:?}", trace.hash().ok()?, reprise_version::current()))
+    Some(format!(
+        "survey {} {} {names:?}",
+        trace.hash().ok()?,
+        reprise_version::current()
+    ))
 }
 
 #[derive(Default)]
@@ -142,7 +191,11 @@ struct Census {
 
 impl Pass for Census {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { returns_to_user: true, lives: true, ..Subscriptions::default() }
+        Subscriptions {
+            returns_to_user: true,
+            lives: true,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -164,7 +217,8 @@ impl Pass for Census {
         for process in processes {
             let process = serde_json::to_value(process).expect("it is plain data");
             findings.report(
-                Finding::new("process", Severity::Info, guest.at, String::new()).with("process", process),
+                Finding::new("process", Severity::Info, guest.at, String::new())
+                    .with("process", process),
             );
         }
     }
@@ -178,12 +232,16 @@ impl Census {
     }
 
     fn note(&mut self, event: &Event, guest: &Guest) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else { return Ok(()) };
+        let Some(memory) = guest.memory() else {
+            return Ok(());
+        };
         let current = memory.current()?;
         let task = current.describe()?;
         let known = self.newest.get(&task.pid).copied();
         match (event, current.mm()?, known) {
-            (Event::Life(Ok(Life::Exec)), ..) if current.parent()?.describe()?.pid == Task::AGENT_PID => {
+            (Event::Life(Ok(Life::Exec)), ..)
+                if current.parent()?.describe()?.pid == Task::AGENT_PID =>
+            {
                 self.launched = Some(task.pid);
             }
             (Event::Life(Ok(Life::Exit { status, last: true })), _, Some(known)) => {
@@ -191,11 +249,17 @@ impl Census {
                 self.newest.remove(&task.pid);
             }
             (Event::ReturnToUser, Some(mm), _) => {
-                let (space, word) = (mm.id()?, if guest.cpu.bitness() == 64 { 8 } else { 4 });
+                let space = mm.id()?;
+                let word = if guest.cpu.bitness() == 64 { 8 } else { 4 };
                 let known = known.filter(|&known| self.processes[known].space == space);
-                let role = if guest.cpu.rip < LOADER && word == 4 { current.role()? } else { None };
+                let role = if guest.cpu.rip < LOADER && word == 4 {
+                    current.role()?
+                } else {
+                    None
+                };
                 // What a DECREE program's loader did before it is of no interest.
-                self.running = known.filter(|&known| self.processes[known].is_decree || role.is_none());
+                self.running =
+                    known.filter(|&known| self.processes[known].is_decree || role.is_none());
                 if self.running.is_none() && PROCESSES.allows(self.processes.len() + 1) {
                     let launched = self.launched.take_if(|pid| *pid == task.pid).is_some();
                     let process = Process {
@@ -211,7 +275,8 @@ impl Census {
                         is_command: role.map_or(launched, |role| role == Role::Challenge(0)),
                     };
                     let place = known.unwrap_or(self.processes.len());
-                    self.processes.splice(place..known.map_or(place, |known| known + 1), [process]);
+                    self.processes
+                        .splice(place..known.map_or(place, |known| known + 1), [process]);
                     self.newest.insert(task.pid, place);
                     self.running = Some(place);
                 }

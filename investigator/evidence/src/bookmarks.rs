@@ -1,7 +1,9 @@
-//! Named positions in a run. They are kept in a file beside its trace, and a pack carries them in its notes.
+//! Named positions in a run. They are kept in a file beside its trace, and a pack carries them in
+//! its notes.
 //!
-//! Each change reads the file afresh under a lock, and replaces it whole. So two debuggers may share it,
-//! and a crash leaves the old one. A line names its run, since another recording may take the trace's place.
+//! Each change reads the file afresh under a lock, and replaces it whole. So two debuggers may
+//! share it, and a crash leaves the old one. A line names its run, since another recording may take
+//! the trace's place.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -27,7 +29,9 @@ pub enum BookmarkError {
     Write(PathBuf, io::Error),
     #[error("the bookmarks in {0} pass the limit of 8 MiB; remove some")]
     TooMany(PathBuf),
-    #[error("a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and `._-`")]
+    #[error(
+        "a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and `._-`"
+    )]
     BadName,
     #[error("there is a bookmark `{0}` already")]
     Taken(String),
@@ -63,7 +67,10 @@ impl Bookmark {
     }
 
     pub(crate) fn to_note(&self) -> Note {
-        (format!("{NOTE}{}", self.name), serde_json::to_string(self).expect("it is plain data"))
+        (
+            format!("{NOTE}{}", self.name),
+            serde_json::to_string(self).expect("it is plain data"),
+        )
     }
 }
 
@@ -92,12 +99,17 @@ impl Bookmarks {
 
     pub fn open(path: &Path, trace: &Trace) -> Result<Self> {
         let header = &trace.header;
-        let notes = if header.pack.is_some() { trace.notes()? } else { Vec::new() };
+        let notes = if header.pack.is_some() {
+            trace.notes()?
+        } else {
+            Vec::new()
+        };
         let packed = notes
             .iter()
             .filter(|(name, _)| name.starts_with(NOTE))
             .map(|(_, value)| serde_json::from_str(value));
-        let run = ImageId::of(&[&header.digest_key[..], &header.part.to_le_bytes()].concat()).to_string();
+        let run =
+            ImageId::of(&[&header.digest_key[..], &header.part.to_le_bytes()].concat()).to_string();
         let bookmarks = Self {
             trace: path.into(),
             file: Self::path_for(path),
@@ -117,14 +129,20 @@ impl Bookmarks {
     pub fn add(&self, new: Bookmark) -> Result<()> {
         let plain = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
         let name = &new.name;
-        if !name.starts_with(char::is_alphabetic) || !name.chars().all(plain) || name.len() > LONGEST_NAME {
+        if !name.starts_with(char::is_alphabetic)
+            || !name.chars().all(plain)
+            || name.len() > LONGEST_NAME
+        {
             return Err(BookmarkError::BadName);
         }
         self.change(|lines| {
             if self.among(lines).any(|old| old.name == new.name) {
                 return Err(BookmarkError::Taken(new.name));
             }
-            lines.push(Line { bookmark: new, run: Some(self.run.clone()) });
+            lines.push(Line {
+                bookmark: new,
+                run: Some(self.run.clone()),
+            });
             Ok(())
         })
     }
@@ -140,9 +158,17 @@ impl Bookmarks {
                 }
                 let numbered = (2..).map(|number| format!("{}-{number}", new.name));
                 let mut names = [new.name.clone()].into_iter().chain(numbered);
-                let name = names.find(|name| taken.insert(name.clone())).expect("numbers do not run out");
-                let bookmark = Bookmark { name: name.clone(), ..new.clone() };
-                lines.push(Line { bookmark, run: Some(self.run.clone()) });
+                let name = names
+                    .find(|name| taken.insert(name.clone()))
+                    .expect("numbers do not run out");
+                let bookmark = Bookmark {
+                    name: name.clone(),
+                    ..new.clone()
+                };
+                lines.push(Line {
+                    bookmark,
+                    run: Some(self.run.clone()),
+                });
                 name
             };
             Ok(bookmarks.iter().map(merge).collect())
@@ -151,7 +177,10 @@ impl Bookmarks {
 
     pub fn remove(&self, name: &str) -> Result<Bookmark> {
         self.change(|lines| {
-            match lines.iter().position(|line| self.owns(line) && line.bookmark.name == name) {
+            match lines
+                .iter()
+                .position(|line| self.owns(line) && line.bookmark.name == name)
+            {
                 Some(index) => Ok(lines.remove(index).bookmark),
                 None if self.packed.iter().any(|old| old.name == name) => {
                     Err(BookmarkError::Packed(name.into()))
@@ -166,7 +195,12 @@ impl Bookmarks {
     }
 
     fn among<'a>(&'a self, lines: &'a [Line]) -> impl Iterator<Item = &'a Bookmark> {
-        self.packed.iter().chain(lines.iter().filter(|line| self.owns(line)).map(|line| &line.bookmark))
+        self.packed.iter().chain(
+            lines
+                .iter()
+                .filter(|line| self.owns(line))
+                .map(|line| &line.bookmark),
+        )
     }
 
     fn read(&self) -> Result<Vec<Line>> {
@@ -182,10 +216,17 @@ impl Bookmarks {
         let lines = (1..).zip(text.lines());
         let parse = |(number, line)| {
             serde_json::from_str(line).map_err(|error| {
-                BookmarkError::Malformed(path.clone(), number, error.to_string().replace("line 1 ", ""))
+                BookmarkError::Malformed(
+                    path.clone(),
+                    number,
+                    error.to_string().replace("line 1 ", ""),
+                )
             })
         };
-        lines.filter(|(_, line)| !line.trim().is_empty()).map(parse).collect()
+        lines
+            .filter(|(_, line)| !line.trim().is_empty())
+            .map(parse)
+            .collect()
     }
 
     /// `edit` adds lines or removes them.
@@ -195,7 +236,8 @@ impl Bookmarks {
         let lock = File::open(&self.trace).map_err(unsaved)?;
         lock.lock().map_err(unsaved)?;
         let mut lines = self.read()?;
-        let (count, outcome) = (lines.len(), edit(&mut lines)?);
+        let count = lines.len();
+        let outcome = edit(&mut lines)?;
         if lines.len() != count {
             let line = |line| serde_json::to_string(line).expect("it is plain data") + "\n";
             let text: String = lines.iter().map(line).collect();

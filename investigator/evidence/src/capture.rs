@@ -50,9 +50,14 @@ impl<W: Write> Capture<W> {
         name: &str,
     ) -> Result<Report, EvidenceError> {
         let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0);
-        interface.options.push(InterfaceDescriptionOption::IfName(name.into()));
-        self.writer.write_pcapng_block(interface).map_err(io::Error::other)?;
-        (self.started, self.sessions) = (Duration::from_nanos(trace.header.started), Tracker::default());
+        interface
+            .options
+            .push(InterfaceDescriptionOption::IfName(name.into()));
+        self.writer
+            .write_pcapng_block(interface)
+            .map_err(io::Error::other)?;
+        self.started = Duration::from_nanos(trace.header.started);
+        self.sessions = Tracker::default();
         let report = replayer.replay(trace, &mut |_, _| Ok(()), self)?;
         std::mem::replace(&mut self.written, Ok(()))?;
         self.writer.get_mut().flush()?;
@@ -69,10 +74,24 @@ impl<W: Write> Observer for Capture<W> {
         self.sessions.end_all();
     }
 
-    fn packet(&mut self, &Packet { incoming, time, ref bytes }: &Packet, view: &View) {
-        let session = self.sessions.carry(bytes, Some(incoming), (view.at, time), |_| {});
+    fn packet(
+        &mut self,
+        &Packet {
+            incoming,
+            time,
+            ref bytes,
+        }: &Packet,
+        view: &View,
+    ) {
+        let session = self
+            .sessions
+            .carry(bytes, Some(incoming), (view.at, time), |_| {});
         self.sessions.take_ended().for_each(drop);
-        let mut options = vec![EnhancedPacketOption::Flags(if incoming { INBOUND } else { OUTBOUND })];
+        let mut options = vec![EnhancedPacketOption::Flags(if incoming {
+            INBOUND
+        } else {
+            OUTBOUND
+        })];
         options.extend(session.map(|session| {
             EnhancedPacketOption::Common(CommonOption::Comment(format!("session {session}").into()))
         }));
@@ -84,7 +103,11 @@ impl<W: Write> Observer for Capture<W> {
             options,
         };
         if self.written.is_ok() {
-            self.written = self.writer.write_pcapng_block(block).map(drop).map_err(io::Error::other);
+            self.written = self
+                .writer
+                .write_pcapng_block(block)
+                .map(drop)
+                .map_err(io::Error::other);
             self.packets += 1;
         }
     }

@@ -1,11 +1,12 @@
 //! The whole machine at one instant, as an ELF core.
 //!
 //! The file holds RAM once, each page at its physical offset. Segments show it twice: as the
-//! running process's page tables map it, and all of it from [`Core::PHYSICAL`] on. A page that a pack
-//! lacks is in no segment, so a debugger cannot take it for zeros.
+//! running process's page tables map it, and all of it from [`Core::PHYSICAL`] on. A page that a
+//! pack lacks is in no segment, so a debugger cannot take it for zeros.
 //!
-//! GDB goes by virtual addresses. Volatility goes by physical ones, and asks only the last segment that begins at or
-//! before an address. So they are in that order, and one of the second kind begins wherever any other does.
+//! GDB goes by virtual addresses. Volatility goes by physical ones, and asks only the last segment
+//! that begins at or before an address. So they are in that order, and one of the second kind
+//! begins wherever any other does.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -58,12 +59,21 @@ pub fn write_core(
         if verdict.is_none() || at.is_none() && !matches!(verdict, Some(Verdict::Diverged(_))) {
             let cpu = stretch.machine.cpu.state()?;
             let truncated = write(&cpu, &stretch.machine.ram, out)?;
-            let (at, nanoseconds) = (stretch.position(), stretch.tally().nanoseconds);
-            core = Some(Core { at, nanoseconds, rip: cpu.rip, user_mode: cpu.cpl() == 3, truncated });
+            let at = stretch.position();
+            let nanoseconds = stretch.tally().nanoseconds;
+            core = Some(Core {
+                at,
+                nanoseconds,
+                rip: cpu.rip,
+                user_mode: cpu.cpl() == 3,
+                truncated,
+            });
         }
         Ok(verdict)
     })?;
-    core.ok_or_else(|| EvidenceError::beyond(at.unwrap_or(At::Count(report.instructions + 1)), &report))
+    core.ok_or_else(|| {
+        EvidenceError::beyond(at.unwrap_or(At::Count(report.instructions + 1)), &report)
+    })
 }
 
 /// Says whether segments had to be left out.
@@ -72,11 +82,16 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
     segments.truncate(ELF_SEGMENTS);
     let segments = by_physical_address(segments);
 
-    let (encoder, notes) = (Encoder::new(Endianness::Little, true, elf::EM_X86_64), notes(cpu));
+    let encoder = Encoder::new(Endianness::Little, true, elf::EM_X86_64);
+    let notes = notes(cpu);
     let count = segments.len() as u64 + 1;
     let notes_offset = encoder.file_header_size() + count * encoder.program_header_size();
     let memory_offset = (notes_offset + notes.len() as u64).next_multiple_of(PAGE);
-    let header = FileHeader { e_type: elf::ET_CORE, e_machine: elf::EM_X86_64, ..FileHeader::default() };
+    let header = FileHeader {
+        e_type: elf::ET_CORE,
+        e_machine: elf::EM_X86_64,
+        ..FileHeader::default()
+    };
     let layout = FileHeaderLayout {
         e_phoff: encoder.file_header_size(),
         segment_num: count as u32,
@@ -84,7 +99,9 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
     };
 
     let mut head = Vec::new();
-    encoder.file_header(&mut head, &header, &layout).map_err(std::io::Error::other)?;
+    encoder
+        .file_header(&mut head, &header, &layout)
+        .map_err(std::io::Error::other)?;
     let note = ProgramHeader {
         p_type: elf::PT_NOTE,
         p_offset: notes_offset,
@@ -99,14 +116,19 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
     for segment in segments {
         encoder.program_header(
             &mut head,
-            &ProgramHeader { p_offset: memory_offset + segment.p_paddr, ..segment },
+            &ProgramHeader {
+                p_offset: memory_offset + segment.p_paddr,
+                ..segment
+            },
         );
     }
     out.write_all_at(&[head, notes].concat(), 0)?;
 
     for address in ram.ranges().flat_map(|range| range.step_by(PAGE_SIZE)) {
-        if let Some(page) =
-            ram.slice(PhysAddr(address), PAGE_SIZE).ok().filter(|page| **page != [0; PAGE_SIZE])
+        if let Some(page) = ram
+            .slice(PhysAddr(address), PAGE_SIZE)
+            .ok()
+            .filter(|page| **page != [0; PAGE_SIZE])
         {
             out.write_all_at(page, memory_offset + address)?;
         }
@@ -117,14 +139,22 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
 
 fn by_physical_address(segments: Vec<ProgramHeader>) -> Vec<ProgramHeader> {
     let starts = BTreeSet::from_iter(segments.iter().map(|segment| segment.p_paddr));
-    let (whole, mut all): (Vec<_>, Vec<_>) =
-        segments.into_iter().partition(|it| it.p_vaddr == Core::PHYSICAL + it.p_paddr);
+    let (whole, mut all): (Vec<_>, Vec<_>) = segments
+        .into_iter()
+        .partition(|it| it.p_vaddr == Core::PHYSICAL + it.p_paddr);
     for segment in whole {
         let end = segment.p_paddr + segment.p_memsz;
         let cuts = Vec::from_iter(starts.range(segment.p_paddr..end).copied().chain([end]));
         all.extend(cuts.array_windows().map(|&[p_paddr, end]| {
-            let (p_vaddr, size) = (Core::PHYSICAL + p_paddr, end - p_paddr);
-            ProgramHeader { p_vaddr, p_paddr, p_filesz: size, p_memsz: size, ..segment }
+            let p_vaddr = Core::PHYSICAL + p_paddr;
+            let size = end - p_paddr;
+            ProgramHeader {
+                p_vaddr,
+                p_paddr,
+                p_filesz: size,
+                p_memsz: size,
+                ..segment
+            }
         }));
     }
     all.sort_by_key(|segment| (segment.p_paddr, segment.p_memsz));
@@ -138,7 +168,8 @@ fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
     let mut budget = 8 * ram.size() / PAGE;
     let mut add = |address: u64, physical: u64, size: u64, p_flags: ProgramFlags| {
         for offset in (0..size).step_by(PAGE_SIZE).take(budget as usize) {
-            let (p_vaddr, p_paddr) = (address + offset, physical + offset);
+            let p_vaddr = address + offset;
+            let p_paddr = physical + offset;
             budget -= 1;
             if !ram.contains(PhysAddr(p_paddr)) {
                 continue;
@@ -151,7 +182,8 @@ fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
                         last.p_flags,
                     ) == (p_vaddr, p_paddr, p_flags) =>
                 {
-                    (last.p_filesz, last.p_memsz) = (last.p_filesz + PAGE, last.p_memsz + PAGE);
+                    last.p_filesz += PAGE;
+                    last.p_memsz += PAGE;
                 }
                 _ => segments.push(ProgramHeader {
                     p_type: elf::PT_LOAD,
@@ -168,11 +200,22 @@ fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
         budget > 0 && segments.len() <= ELF_SEGMENTS
     };
     for range in ram.ranges() {
-        add(Core::PHYSICAL + range.start, range.start, range.end - range.start, elf::PF_R | elf::PF_W);
+        add(
+            Core::PHYSICAL + range.start,
+            range.start,
+            range.end - range.start,
+            elf::PF_R | elf::PF_W,
+        );
     }
     paging::visit(ram, cpu.cr3, &mut |address, size, entry| {
-        let allowed = [(elf::PF_W, entry & pte::WRITABLE != 0), (elf::PF_X, entry & pte::NO_EXECUTE == 0)];
-        let flags = allowed.into_iter().filter(|&(_, is)| is).fold(elf::PF_R, |all, (flag, _)| all | flag);
+        let allowed = [
+            (elf::PF_W, entry & pte::WRITABLE != 0),
+            (elf::PF_X, entry & pte::NO_EXECUTE == 0),
+        ];
+        let flags = allowed
+            .into_iter()
+            .filter(|&(_, is)| is)
+            .fold(elf::PF_R, |all, (flag, _)| all | flag);
         add(address.0, entry & pte::ADDRESS & !(size - 1), size, flags)
     });
     let is_whole = budget > 0 && segments.len() <= ELF_SEGMENTS;
@@ -183,12 +226,35 @@ fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
 fn notes(cpu: &CpuState) -> Vec<u8> {
     const PID: usize = 4;
     const REGISTERS: usize = 14;
-    let general =
-        [15, 14, 13, 12, gpr::RBP, gpr::RBX, 11, 10, 9, 8, gpr::RAX, gpr::RCX, gpr::RDX, gpr::RSI, gpr::RDI];
+    let general = [
+        15,
+        14,
+        13,
+        12,
+        gpr::RBP,
+        gpr::RBX,
+        11,
+        10,
+        9,
+        8,
+        gpr::RAX,
+        gpr::RCX,
+        gpr::RDX,
+        gpr::RSI,
+        gpr::RDI,
+    ];
     let selector = |index: usize| u64::from(cpu.segments[index].selector);
     let [fs, gs] = [seg::FS, seg::GS].map(|index| cpu.segments[index].base);
-    let frame =
-        [u64::MAX, cpu.rip, selector(seg::CS), cpu.rflags, cpu.gpr[gpr::RSP], selector(seg::SS), fs, gs];
+    let frame = [
+        u64::MAX,
+        cpu.rip,
+        selector(seg::CS),
+        cpu.rflags,
+        cpu.gpr[gpr::RSP],
+        selector(seg::SS),
+        fs,
+        gs,
+    ];
     let registers = [
         &general.map(|index| cpu.gpr[index])[..],
         &frame,
@@ -203,7 +269,16 @@ fn notes(cpu: &CpuState) -> Vec<u8> {
 
     let note = |kind: elf::NoteType, words: &[u64]| {
         let head = [b"CORE\0".len() as u32, size_of_val(words) as u32, kind.0];
-        [bytemuck::bytes_of(&head), b"CORE\0\0\0\0", bytemuck::cast_slice(words)].concat()
+        [
+            bytemuck::bytes_of(&head),
+            b"CORE\0\0\0\0",
+            bytemuck::cast_slice(words),
+        ]
+        .concat()
     };
-    [note(elf::NT_PRSTATUS, &status), note(elf::NT_FPREGSET, &float)].concat()
+    [
+        note(elf::NT_PRSTATUS, &status),
+        note(elf::NT_FPREGSET, &float),
+    ]
+    .concat()
 }

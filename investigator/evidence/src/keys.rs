@@ -64,10 +64,16 @@ impl PrivateKey {
     /// The private key's file, and the public one's.
     pub fn to_pem(&self) -> [String; 2] {
         // OpenSSL 3.0 does not read the newer form, which repeats the public key.
-        let private =
-            KeypairBytes { secret_key: self.0.to_bytes(), public_key: None }.to_pkcs8_pem(LineEnding::LF);
+        let private = KeypairBytes {
+            secret_key: self.0.to_bytes(),
+            public_key: None,
+        }
+        .to_pkcs8_pem(LineEnding::LF);
         let public = self.0.verifying_key().to_public_key_pem(LineEnding::LF);
-        [private.expect("every key can be encoded").to_string(), public.expect("every key can be encoded")]
+        [
+            private.expect("every key can be encoded").to_string(),
+            public.expect("every key can be encoded"),
+        ]
     }
 
     pub fn public(&self) -> PublicKey {
@@ -85,12 +91,16 @@ impl PublicKey {
         let pem = read_pem(path)?;
         let key = VerifyingKey::from_public_key_pem(&pem).ok();
         let key = key.or_else(|| Some(SigningKey::from_pkcs8_pem(&pem).ok()?.verifying_key()));
-        key.map(|key| Self(key.to_bytes())).ok_or(KeyError::Malformed)
+        key.map(|key| Self(key.to_bytes()))
+            .ok_or(KeyError::Malformed)
     }
 
     pub(crate) fn signed(&self, link: &Link, signature: &[u8; 64]) -> bool {
-        let (message, signature) = ([CONTEXT, link].concat(), Signature::from_bytes(signature));
-        VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(&message, &signature)).is_ok()
+        let message = [CONTEXT, link].concat();
+        let signature = Signature::from_bytes(signature);
+        VerifyingKey::from_bytes(&self.0)
+            .and_then(|key| key.verify_strict(&message, &signature))
+            .is_ok()
     }
 }
 

@@ -39,8 +39,15 @@ pub enum EvidenceError {
     Machine(CpuError),
     #[error("cannot write the file: {0}")]
     Write(#[from] io::Error),
-    #[error("{at} is not in the trace, which {end} at instruction {instructions}, after {seconds:.3} s")]
-    Beyond { at: At, end: &'static str, instructions: u64, seconds: f64 },
+    #[error(
+        "{at} is not in the trace, which {end} at instruction {instructions}, after {seconds:.3} s"
+    )]
+    Beyond {
+        at: At,
+        end: &'static str,
+        instructions: u64,
+        seconds: f64,
+    },
     #[error("{0} is before this trace's start, or in a gap that does not replay")]
     Skipped(At),
     #[error("the window is empty: it ends before it begins")]
@@ -60,7 +67,11 @@ impl EvidenceError {
         if let Some(exceeded) = report.exceeded {
             return Self::Limit(exceeded);
         }
-        let end = if matches!(report.verdict, Verdict::Diverged(_)) { "diverges" } else { "ends" };
+        let end = if matches!(report.verdict, Verdict::Diverged(_)) {
+            "diverges"
+        } else {
+            "ends"
+        };
         Self::Beyond {
             at,
             end,

@@ -8,7 +8,9 @@ use std::io::Write;
 
 use reprise_pc::{Checkpoint, Observer, clock};
 use reprise_replayer::{At, Goal, Replayer, Report, Reviewer, Stretch, Verdict};
-use reprise_schema::{Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer};
+use reprise_schema::{
+    Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer,
+};
 
 use crate::{Bookmark, EvidenceError, PrivateKey, bookmarks};
 
@@ -56,16 +58,32 @@ impl Packing<'_> {
         observer: &mut dyn Reviewer,
         out: impl Write,
     ) -> Result<Packed> {
-        let pack = Some(Pack { signer: self.key.map(|key| key.public().0) });
+        let pack = Some(Pack {
+            signer: self.key.map(|key| key.public().0),
+        });
         let mut metadata = trace.notes()?;
         metadata.retain(|(name, _)| !name.starts_with(bookmarks::NOTE));
         if let Some(from) = self.from.filter(|&from| from != At::Count(0)) {
             metadata.push((Header::WINDOW_NOTE.into(), format!("from {from}")));
         }
-        let mut out = Writer::new(out, &Header { pack, metadata, ..trace.header.clone() })?;
-        self.kernel_notes.map_or(Ok(()), |notes| out.kernel_notes(notes))?;
-        let mut packer =
-            Packer { packing: self, trace, out, events: Box::new(trace.events()), passed: 0, packed: None };
+        let mut out = Writer::new(
+            out,
+            &Header {
+                pack,
+                metadata,
+                ..trace.header.clone()
+            },
+        )?;
+        self.kernel_notes
+            .map_or(Ok(()), |notes| out.kernel_notes(notes))?;
+        let mut packer = Packer {
+            packing: self,
+            trace,
+            out,
+            events: Box::new(trace.events()),
+            passed: 0,
+            packed: None,
+        };
         let report = replayer.drive(trace, |stretch| packer.stretch(stretch, observer))?;
         packer.finish(&report)
     }
@@ -73,14 +91,25 @@ impl Packing<'_> {
 
 /// Runs to `at`, and from there to the first point at which the log can be cut.
 fn run_to(stretch: &mut Stretch, at: At, observer: &mut dyn Observer) -> Result<Option<Verdict>> {
-    let mut goal = if stretch.has_reached(at) { At::Count(0) } else { at };
+    let mut goal = if stretch.has_reached(at) {
+        At::Count(0)
+    } else {
+        at
+    };
     loop {
         if let Some(verdict) = stretch.run(Goal::At(goal), &mut |_, _| Ok(()), observer)? {
             return Ok(Some(verdict));
         }
-        // Between the shim's look at the alarm and its exit, the guest's path depends on the next event.
-        let ringing = Kind::Alarm { ticks: clock::ticks(&stretch.machine.ram) };
-        if stretch.machine.cpu.settled()? && stretch.next_event().is_none_or(|event| event.kind != ringing) {
+        // Between the shim's look at the alarm and its exit, the guest's path depends on the next
+        // event.
+        let ringing = Kind::Alarm {
+            ticks: clock::ticks(&stretch.machine.ram),
+        };
+        if stretch.machine.cpu.settled()?
+            && stretch
+                .next_event()
+                .is_none_or(|event| event.kind != ringing)
+        {
             return Ok(None);
         }
         goal = At::Count(stretch.position() + 1);
@@ -89,7 +118,9 @@ fn run_to(stretch: &mut Stretch, at: At, observer: &mut dyn Observer) -> Result<
 
 /// The event that ends a window here. Its proof comes from the replay, and not from the recorder.
 fn cut(stretch: &mut Stretch) -> Result<Event> {
-    let time = stretch.next_event().map_or(stretch.tally().nanoseconds, |event| event.time);
+    let time = stretch
+        .next_event()
+        .map_or(stretch.tally().nanoseconds, |event| event.time);
     let moment = Moment {
         place: Place::Retired,
         count: stretch.position(),
@@ -98,13 +129,20 @@ fn cut(stretch: &mut Stretch) -> Result<Event> {
         action: Action::End(Ending::Cut),
         packets: Vec::new(),
     };
-    Ok(Event { time, kind: Kind::Moment(moment) })
+    Ok(Event {
+        time,
+        kind: Kind::Moment(moment),
+    })
 }
 
 impl<W: Write> Packer<'_, W> {
     /// Moves on until this many of the trace's events are behind.
     fn pass(&mut self, events: u64, copy: bool) -> Result<()> {
-        for event in self.events.by_ref().take(events.saturating_sub(self.passed) as usize) {
+        for event in self
+            .events
+            .by_ref()
+            .take(events.saturating_sub(self.passed) as usize)
+        {
             let event = event?;
             if copy {
                 self.out.append(event)?;
@@ -114,7 +152,11 @@ impl<W: Write> Packer<'_, W> {
         Ok(())
     }
 
-    fn stretch(&mut self, stretch: &mut Stretch, observer: &mut dyn Reviewer) -> Result<Option<Verdict>> {
+    fn stretch(
+        &mut self,
+        stretch: &mut Stretch,
+        observer: &mut dyn Reviewer,
+    ) -> Result<Option<Verdict>> {
         let Packing { from, to, .. } = self.packing;
         if let Some(from) = from.filter(|_| self.packed.is_none()) {
             let verdict = run_to(stretch, from, &mut ())?;
@@ -123,28 +165,50 @@ impl<W: Write> Packer<'_, W> {
             }
         }
         if to.is_some_and(|to| stretch.has_reached(to)) {
-            return self.packed.as_ref().map(|_| None).ok_or(EvidenceError::EmptyWindow);
+            return self
+                .packed
+                .as_ref()
+                .map(|_| None)
+                .ok_or(EvidenceError::EmptyWindow);
         }
-        // A gap's events cannot be replayed, but they are evidence, unless they may be beyond the window.
-        self.pass(stretch.tally().events, self.packed.is_some() && to.is_none())?;
+        // A gap's events cannot be replayed, but they are evidence, unless they may be beyond the
+        // window.
+        self.pass(
+            stretch.tally().events,
+            self.packed.is_some() && to.is_none(),
+        )?;
 
-        let (start, time) = (stretch.position(), stretch.tally().nanoseconds);
+        let start = stretch.position();
+        let time = stretch.tally().nanoseconds;
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
         stretch.remember()?;
-        stretch.machine.show(observer, |observer, view| observer.start(view))?;
+        stretch
+            .machine
+            .show(observer, |observer, view| observer.start(view))?;
         let verdict = match to {
             Some(to) => run_to(stretch, to, observer)?,
             None => stretch.run(Goal::End, &mut |_, _| Ok(()), observer)?,
         };
-        stretch.machine.show(observer, |observer, view| observer.finish(view))?;
+        stretch
+            .machine
+            .show(observer, |observer, view| observer.finish(view))?;
         // Any stretch may turn out to be the pack's last.
         let end = stretch.checkpoint()?;
         observer.conclude(stretch, true);
         stretch.restore(&end)?;
         let used = stretch.machine.take_used();
-        checkpoint.write_excerpt(&mut self.out, time, &used, &self.trace.header, stretch.store())?;
-        self.pass(stretch.tally().events + u64::from(matches!(verdict, Some(Verdict::Diverged(_)))), true)?;
+        checkpoint.write_excerpt(
+            &mut self.out,
+            time,
+            &used,
+            &self.trace.header,
+            stretch.store(),
+        )?;
+        self.pass(
+            stretch.tally().events + u64::from(matches!(verdict, Some(Verdict::Diverged(_)))),
+            true,
+        )?;
 
         let first = self.packed.is_none();
         let packed = self.packed.get_or_insert(Packed {
@@ -152,7 +216,8 @@ impl<W: Write> Packer<'_, W> {
             nanoseconds: [time; 2],
             ..Packed::default()
         });
-        (packed.instructions[1], packed.nanoseconds[1]) = (stretch.position(), stretch.tally().nanoseconds);
+        packed.instructions[1] = stretch.position();
+        packed.nanoseconds[1] = stretch.tally().nanoseconds;
         packed.pages += used.values().map(|pages| pages.len()).sum::<u64>();
         packed.verified = first && matches!(verdict, Some(Verdict::Verified(_)));
         if verdict.is_none() {
@@ -161,7 +226,8 @@ impl<W: Write> Packer<'_, W> {
             if let None | Some(Verdict::Verified(_)) =
                 stretch.run(Goal::Proof, &mut |_, _| Ok(()), &mut ())?
             {
-                (packed.nanoseconds[1], packed.verified) = (end.time, first);
+                packed.nanoseconds[1] = end.time;
+                packed.verified = first;
                 self.out.append(end)?;
             }
         }
@@ -169,14 +235,24 @@ impl<W: Write> Packer<'_, W> {
     }
 
     fn finish(mut self, report: &Report) -> Result<Packed> {
-        let Packing { from, to, key, bookmarks, .. } = self.packing;
-        let packed =
-            self.packed.take().ok_or_else(|| EvidenceError::beyond(from.unwrap_or(At::Count(0)), report))?;
+        let Packing {
+            from,
+            to,
+            key,
+            bookmarks,
+            ..
+        } = self.packing;
+        let packed = self
+            .packed
+            .take()
+            .ok_or_else(|| EvidenceError::beyond(from.unwrap_or(At::Count(0)), report))?;
         if to.is_none() {
             self.pass(u64::MAX, true)?;
         }
         let [first, last] = packed.instructions;
-        let within = bookmarks.iter().filter(|bookmark| (first..=last).contains(&bookmark.at));
+        let within = bookmarks
+            .iter()
+            .filter(|bookmark| (first..=last).contains(&bookmark.at));
         let notes: Vec<_> = within.map(Bookmark::to_note).collect();
         if !notes.is_empty() {
             self.out.notes(&notes)?;

@@ -8,7 +8,9 @@ use crate::PublicKey;
 pub enum Flaw {
     #[error(transparent)]
     Trace(#[from] TraceError),
-    #[error("it is incomplete: its tail is cut off, or its recorder was killed or is still running")]
+    #[error(
+        "it is incomplete: its tail is cut off, or its recorder was killed or is still running"
+    )]
     Incomplete,
     #[error("it is incomplete: its tail is cut off")]
     Unsealed,
@@ -31,7 +33,9 @@ pub struct Sound {
 
 /// Anyone can make a file that passes without a `key`.
 pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Sound, Flaw> {
-    let (mut entries, mut tally, mut seal) = (trace.entries(), Tally::default(), None);
+    let mut entries = trace.entries();
+    let mut tally = Tally::default();
+    let mut seal = None;
     for entry in &mut entries {
         match entry? {
             Entry::Event(event) => tally.add(&event),
@@ -39,7 +43,11 @@ pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Sound, Flaw> {
             Entry::Keyframe(_) | Entry::Pages(_) | Entry::Kernel(_) => {}
         }
     }
-    let signer = trace.header.pack.and_then(|pack| pack.signer).map(PublicKey);
+    let signer = trace
+        .header
+        .pack
+        .and_then(|pack| pack.signer)
+        .map(PublicKey);
     match (trace.header.pack, seal) {
         (None, _) if tally.ending.is_none() => return Err(Flaw::Incomplete),
         (None, _) => {}
@@ -53,6 +61,10 @@ pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Sound, Flaw> {
     match (key, signer) {
         (Some(_), None) => Err(Flaw::Unsigned),
         (Some(key), Some(signer)) if key != signer => Err(Flaw::OtherKey(signer)),
-        _ => Ok(Sound { link: entries.link(), signer, tally }),
+        _ => Ok(Sound {
+            link: entries.link(),
+            signer,
+            tally,
+        }),
     }
 }

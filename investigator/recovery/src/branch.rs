@@ -48,11 +48,16 @@ impl FromStr for Edit {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
-        let (place, value) = text.split_once('=').ok_or("give REGISTER=NUMBER, or 0xADDRESS=HEXBYTES")?;
+        let (place, value) = text
+            .split_once('=')
+            .ok_or("give REGISTER=NUMBER, or 0xADDRESS=HEXBYTES")?;
         let number = |text: &str| {
             match text.strip_prefix("0x") {
                 Some(digits) => u64::from_str_radix(digits, 16).ok(),
-                None => text.parse().ok().or(text.parse().ok().map(i64::cast_unsigned)),
+                None => text
+                    .parse()
+                    .ok()
+                    .or(text.parse().ok().map(i64::cast_unsigned)),
             }
             .ok_or(format!("`{text}` is no 64-bit number"))
         };
@@ -64,10 +69,15 @@ impl FromStr for Edit {
                 let bytes = hex::decode(value).ok().filter(|bytes| !bytes.is_empty());
                 Ok(Self::Memory(
                     VirtAddr(number(place)?),
-                    bytes.ok_or("give memory as pairs of hexadecimal digits, in the order of its bytes")?,
+                    bytes.ok_or(
+                        "give memory as pairs of hexadecimal digits, in the order of its bytes",
+                    )?,
                 ))
             }
-            _ => Err(format!("`{place}` is no address, and none of rip, rflags, {}", gpr::NAMES.join(", "))),
+            _ => Err(format!(
+                "`{place}` is no address, and none of rip, rflags, {}",
+                gpr::NAMES.join(", ")
+            )),
         }
     }
 }
@@ -91,12 +101,14 @@ fn change(machine: &mut Machine, edits: &[Edit], at: u64) -> Result<(), BranchEr
             Edit::General(register, value) => registers.gpr[register] = value,
             Edit::Pc(value) => registers.rip = value,
             Edit::Flags(value) => {
-                registers.rflags = registers.rflags & !rflags::ARITHMETIC | value & rflags::ARITHMETIC
+                registers.rflags =
+                    registers.rflags & !rflags::ARITHMETIC | value & rflags::ARITHMETIC
             }
             Edit::Memory(start, ref bytes) => {
                 for (address, &byte) in (0..).map(|offset| start + offset).zip(bytes) {
-                    let place =
-                        Walk::new(&machine.ram, cpu.cr3, address).target().filter(|_| address.is_canonical());
+                    let place = Walk::new(&machine.ram, cpu.cr3, address)
+                        .target()
+                        .filter(|_| address.is_canonical());
                     place
                         .and_then(|place| machine.ram.put(place, byte).ok())
                         .ok_or(BranchError::Unmapped(address, at))?;
@@ -104,10 +116,14 @@ fn change(machine: &mut Machine, edits: &[Edit], at: u64) -> Result<(), BranchEr
             }
         }
     }
-    Ok(machine.cpu.set_registers(&registers).map_err(EvidenceError::from)?)
+    Ok(machine
+        .cpu
+        .set_registers(&registers)
+        .map_err(EvidenceError::from)?)
 }
 
-/// From `at`, or from as soon after it as the CPU is settled. The new trace will know its parent by `name`.
+/// From `at`, or from as soon after it as the CPU is settled. The new trace will know its parent by
+/// `name`.
 pub fn branch<'a>(
     replayer: &mut Replayer,
     trace: &'a Trace,
@@ -134,18 +150,33 @@ pub fn branch<'a>(
             }
             goal = At::Count(stretch.position() + 1);
         }
-        let (position, time) = (stretch.position(), stretch.tally().nanoseconds);
+        let position = stretch.position();
+        let time = stretch.tally().nanoseconds;
         change(&mut stretch.machine, edits, position)?;
-        found = Some((Checkpoint::of(&mut stretch.machine).map_err(EvidenceError::from)?, position, time));
+        found = Some((
+            Checkpoint::of(&mut stretch.machine).map_err(EvidenceError::from)?,
+            position,
+            time,
+        ));
         Ok(None)
     })?;
     let (state, position, time) = found.ok_or_else(|| EvidenceError::beyond(at, &report))?;
-    let changes = (!edits.is_empty())
-        .then(|| ("parent-changes", Vec::from_iter(edits.iter().map(Edit::to_string)).join(" ")));
-    let notes = [("parent", name.into()), ("parent-at", position.to_string())].into_iter().chain(changes);
-    let (hash, notes) = (
-        trace.hash().map_err(EvidenceError::from)?,
-        notes.map(|(name, value)| (name.into(), value)).collect(),
-    );
-    Ok(Branch { parent: (&trace.header, hash), state, time, notes, timeout: None })
+    let changes = (!edits.is_empty()).then(|| {
+        (
+            "parent-changes",
+            Vec::from_iter(edits.iter().map(Edit::to_string)).join(" "),
+        )
+    });
+    let notes = [("parent", name.into()), ("parent-at", position.to_string())]
+        .into_iter()
+        .chain(changes);
+    let hash = trace.hash().map_err(EvidenceError::from)?;
+    let notes = notes.map(|(name, value)| (name.into(), value)).collect();
+    Ok(Branch {
+        parent: (&trace.header, hash),
+        state,
+        time,
+        notes,
+        timeout: None,
+    })
 }

@@ -24,7 +24,8 @@ pub struct Evidence {
     /// Whether one of those is a limit, which the user can raise.
     pub has_reached_limit: bool,
     pub(crate) behaved: BTreeSet<String>,
-    /// For each resource with a good copy that was used before the deviation, its first use that differed, if any.
+    /// For each resource with a good copy that was used before the deviation, its first use that
+    /// differed, if any.
     pub(crate) files: BTreeMap<String, Option<Finding>>,
     pub(crate) requests: Vec<Request>,
     /// From each position on, the session that a thread served.
@@ -34,7 +35,13 @@ pub struct Evidence {
 impl Evidence {
     /// Takes each finding of `behavior` and of [`REQUESTS`](crate::REQUESTS), in order.
     pub fn add(&mut self, finding: Finding) {
-        let number = |name| finding.details.get(name).and_then(|it| it.as_u64()).unwrap_or_default();
+        let number = |name| {
+            finding
+                .details
+                .get(name)
+                .and_then(|it| it.as_u64())
+                .unwrap_or_default()
+        };
         let text = |value: &serde_json::Value| value.as_str().map(String::from);
         match &*finding.kind {
             "deviation" if self.deviation.is_none() => self.deviation = Some(finding),
@@ -42,20 +49,31 @@ impl Evidence {
                 self.has_reached_limit |= kind == "limit";
                 self.gaps.push(finding.message);
             }
-            "behaved" => self
-                .behaved
-                .extend(finding.details["components"].as_array().into_iter().flatten().filter_map(text)),
+            "behaved" => self.behaved.extend(
+                finding.details["components"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(text),
+            ),
             "resource" if self.deviation.is_none() => {
-                let known =
-                    self.files.entry(text(&finding.details["resource"]).unwrap_or_default()).or_default();
+                let known = self
+                    .files
+                    .entry(text(&finding.details["resource"]).unwrap_or_default())
+                    .or_default();
                 if known.is_none() && finding.details["differs"] == true {
                     *known = Some(finding);
                 }
             }
-            "serves" => _ = self.servers.insert((number("thread") as u32, finding.at), number("session")),
+            "serves" => {
+                _ = self
+                    .servers
+                    .insert((number("thread") as u32, finding.at), number("session"))
+            }
             "request" => {
-                let (session, port, span) =
-                    (number("session"), number("port") as u16, finding.at..=number("last"));
+                let session = number("session");
+                let port = number("port") as u16;
+                let span = finding.at..=number("last");
                 self.requests.push(Request {
                     session,
                     port,
@@ -67,9 +85,15 @@ impl Evidence {
         }
     }
 
-    /// The request that a finding's thread was serving, or that had led to the making of that thread.
+    /// The request that a finding's thread was serving, or that had led to the making of that
+    /// thread.
     pub(crate) fn request_behind(&self, finding: &Finding) -> Option<&Request> {
-        let (_, session) = self.servers.range((finding.tid?, 0)..=(finding.tid?, finding.at)).next_back()?;
-        self.requests.iter().find(|request| request.session == *session)
+        let (_, session) = self
+            .servers
+            .range((finding.tid?, 0)..=(finding.tid?, finding.at))
+            .next_back()?;
+        self.requests
+            .iter()
+            .find(|request| request.session == *session)
     }
 }

@@ -1,8 +1,8 @@
 //! From a deviation to what was compromised, and from there to a plan of recovery.
 //!
 //! A model's attacks, resources and components form a Bayesian network. What a replay shows is the
-//! [`Evidence`], and the [`Diagnosis`] is left in a [`Trust`] model for the next. A [`Plan`] says how to go on,
-//! and [`branch`] gives the state to go on from. This crate runs no live guest.
+//! [`Evidence`], and the [`Diagnosis`] is left in a [`Trust`] model for the next. A [`Plan`] says
+//! how to go on, and [`branch`] gives the state to go on from. This crate runs no live guest.
 #![forbid(unsafe_code)]
 
 mod branch;

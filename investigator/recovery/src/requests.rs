@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use reprise_pass::network::Servers;
 use reprise_pass::network::{Connection, Ending, Protocol, Tracker};
-use reprise_pass::{Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, limit};
+use reprise_pass::{
+    Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, limit,
+};
 
 pub const REQUESTS: PassInfo = PassInfo {
     name: "requests",
@@ -34,7 +36,9 @@ struct Requests {
 }
 
 fn is_request(connection: &Connection) -> bool {
-    connection.protocol == Protocol::Tcp && !connection.is_outward && connection.ending() != Ending::Refused
+    connection.protocol == Protocol::Tcp
+        && !connection.is_outward
+        && connection.ending() != Ending::Refused
 }
 
 impl Requests {
@@ -53,7 +57,11 @@ impl Requests {
 
 impl Pass for Requests {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { system_calls: true, lives: true, ..self.tracker.subscriptions() }
+        Subscriptions {
+            system_calls: true,
+            lives: true,
+            ..self.tracker.subscriptions()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -63,13 +71,24 @@ impl Pass for Requests {
         self.tracker.observe(event, guest, |it| {
             if it.side == 0 && is_request(it.connection) {
                 self.bytes += it.data.len();
-                self.data.entry(it.connection.session).or_default().extend(it.data);
+                self.data
+                    .entry(it.connection.session)
+                    .or_default()
+                    .extend(it.data);
             }
         });
-        if let Some(serving) = self.servers.observe(event, guest, &self.tracker).filter(|it| it.is_new) {
+        if let Some(serving) = self
+            .servers
+            .observe(event, guest, &self.tracker)
+            .filter(|it| it.is_new)
+        {
             self.bytes += OVERHEAD;
             let finding = Finding::new("serves", Severity::Info, guest.at, String::new());
-            findings.report(finding.with("thread", serving.tid).with("session", serving.session));
+            findings.report(
+                finding
+                    .with("thread", serving.tid)
+                    .with("session", serving.session),
+            );
         }
         self.report_ended(findings);
     }

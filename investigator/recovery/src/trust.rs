@@ -27,9 +27,11 @@ impl Trust {
     pub fn read(path: &Path) -> Result<Self, String> {
         let trust: Self = match reprise_base::text(path, FILE_MIB) {
             Ok(text) => serde_json::from_str(&text).map_err(|error| error.to_string())?,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Self { version: VERSION, resources: Chances::new(), traces: BTreeMap::new() }
-            }
+            Err(error) if error.kind() == ErrorKind::NotFound => Self {
+                version: VERSION,
+                resources: Chances::new(),
+                traces: BTreeMap::new(),
+            },
             Err(error) => return Err(error.to_string()),
         };
         let unfit = trust
@@ -42,7 +44,9 @@ impl Trust {
             _ if trust.version != VERSION => {
                 Err(format!("it has version {}; upgrade Reprise", trust.version))
             }
-            Some((name, chance)) => Err(format!("the probability {chance} of `{name}` is not from 0 to 1")),
+            Some((name, chance)) => Err(format!(
+                "the probability {chance} of `{name}` is not from 0 to 1"
+            )),
             None => Ok(trust),
         }
     }

@@ -21,22 +21,42 @@ impl UserBench {
     /// These pages, between the tables and 2 MiB, are mapped to themselves with every right.
     pub fn new(backend: Backend, pages: Range<u64>) -> Self {
         let mut ram = Ram::new(4 << 20).expect("it is small");
-        let leaves = pages.step_by(PAGE_SIZE).map(|page| [TABLES[3] + page / PAGE_SIZE as u64 * 8, page]);
+        let leaves = pages
+            .step_by(PAGE_SIZE)
+            .map(|page| [TABLES[3] + page / PAGE_SIZE as u64 * 8, page]);
         for [slot, target] in TABLES.array_windows().copied().chain(leaves) {
-            ram.put(PhysAddr(slot), target | pte::PRESENT | pte::USER | pte::WRITABLE).expect("it is RAM");
+            ram.put(
+                PhysAddr(slot),
+                target | pte::PRESENT | pte::USER | pte::WRITABLE,
+            )
+            .expect("it is RAM");
         }
         let emulator = Emulator::new(host::measurement().profile.clone(), backend);
-        Self { emulator: emulator.expect("the host has the memory"), ram }
+        Self {
+            emulator: emulator.expect("the host has the memory"),
+            ram,
+        }
     }
 
     pub fn state(bitness: u32, rip: u64) -> CpuState {
         let mut state = CpuState::zeroed();
         state.segments = [Segment::flat(0x2b, Segment::FLAT_DATA); 6];
-        state.segments[seg::CS] =
-            Segment::flat(0x33, if bitness == 64 { Segment::FLAT_CODE_64 } else { Segment::FLAT_CODE_32 });
-        (state.cr0, state.cr3) = (cr0::PE | cr0::MP | cr0::NE | cr0::PG, TABLES[0]);
-        (state.cr4, state.efer) = (cr4::PAE | cr4::OSFXSR | cr4::OSXMMEXCPT, efer::LME | efer::LMA);
-        (state.rip, state.rflags, state.fpu.control, state.fpu.mxcsr) = (rip, 2, 0x37f, 0x1f80);
+        state.segments[seg::CS] = Segment::flat(
+            0x33,
+            if bitness == 64 {
+                Segment::FLAT_CODE_64
+            } else {
+                Segment::FLAT_CODE_32
+            },
+        );
+        state.cr0 = cr0::PE | cr0::MP | cr0::NE | cr0::PG;
+        state.cr3 = TABLES[0];
+        state.cr4 = cr4::PAE | cr4::OSFXSR | cr4::OSXMMEXCPT;
+        state.efer = efer::LME | efer::LMA;
+        state.rip = rip;
+        state.rflags = 2;
+        state.fpu.control = 0x37f;
+        state.fpu.mxcsr = 0x1f80;
         state
     }
 }

@@ -18,16 +18,25 @@ pub struct DryRun<'a> {
 impl<'a> DryRun<'a> {
     pub fn new(emulator: &'a mut Emulator, ram: &'a mut Ram, state: &CpuState) -> Self {
         let core = &mut emulator.context.core;
-        (core.state, core.dry_run, core.debug_causes) = (*state, true, 0);
+        core.state = *state;
+        core.dry_run = true;
+        core.debug_causes = 0;
         core.tlb.flush_all();
         emulator.attach(ram);
-        Self { emulator, ram, journal: Vec::new() }
+        Self {
+            emulator,
+            ram,
+            journal: Vec::new(),
+        }
     }
 
     /// Runs one instruction, or delivers its exception. Returns false if it involves a device.
     pub fn step(&mut self) -> bool {
         let mut bus = NoDevices;
-        let mut step = self.emulator.interpreter.begin(&mut self.emulator.context.core, self.ram, &mut bus);
+        let mut step =
+            self.emulator
+                .interpreter
+                .begin(&mut self.emulator.context.core, self.ram, &mut bus);
         step.journal = Some(&mut self.journal);
         if let Err(trap) = step.execute() {
             step.take_exception(trap);
@@ -52,7 +61,9 @@ impl<'a> DryRun<'a> {
 impl Drop for DryRun<'_> {
     fn drop(&mut self) {
         for (address, bytes) in self.journal.iter().rev() {
-            self.ram.write(*address, bytes).expect("it was written before");
+            self.ram
+                .write(*address, bytes)
+                .expect("it was written before");
         }
         self.emulator.context.core.dry_run = false;
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use iced_x86::{Formatter, IntelFormatter, Mnemonic};
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{
-    Bus, Cpu, CpuError, CpuState, Hooks, NoDevices, Probe, Registers, Stop, SystemRegisters, Trail, Until,
+    Bus, Cpu, CpuError, CpuState, Hooks, NoDevices, Probe, Registers, Stop, SystemRegisters, Trail,
+    Until,
 };
 use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
@@ -68,15 +69,22 @@ pub(crate) enum Stepped {
 
 fn is_transcendental(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
-    matches!(mnemonic, Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1)
+    matches!(
+        mnemonic,
+        Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1
+    )
 }
 
 impl Emulator {
     pub fn new(profile: Profile, backend: Backend) -> io::Result<Self> {
         let mut context = jit::Housed::new()?;
-        let jit = (backend == Backend::Jit).then(|| Jit::new(&mut context, &profile)).transpose()?;
+        let jit = (backend == Backend::Jit)
+            .then(|| Jit::new(&mut context, &profile))
+            .transpose()?;
         context.core.tlb.initialize();
-        let (interrupt, probed, hooked) = (None, None, None);
+        let interrupt = None;
+        let probed = None;
+        let hooked = None;
         Ok(Self {
             context,
             interpreter: Interpreter::new(profile),
@@ -121,19 +129,31 @@ impl Emulator {
 
     /// Runs `instructions` instructions from `state`, on no devices, and leaves the result there.
     /// The first exception ends it undelivered. The JIT translates all that it meets, however cold.
-    pub fn execute(&mut self, ram: &mut Ram, state: &mut CpuState, instructions: u64) -> Result<(), Fault> {
+    pub fn execute(
+        &mut self,
+        ram: &mut Ram,
+        state: &mut CpuState,
+        instructions: u64,
+    ) -> Result<(), Fault> {
         let paging = |state: &CpuState| (state.cr0, state.cr3, state.cr4, state.efer);
         if paging(state) != paging(&self.core().state) {
             self.core().tlb.flush_all();
         }
         self.core().state = *state;
         self.attach(ram);
-        let until = Until { retired: Some(self.core().retired + instructions), ..Until::default() };
+        let until = Until {
+            retired: Some(self.core().retired + instructions),
+            ..Until::default()
+        };
         let result = loop {
             match self.run_to_trap(ram, &mut NoDevices, &until, jit::EAGER) {
                 Ok(_) if Some(self.core().retired) < until.retired => {}
                 Ok(_) => break Ok(()),
-                Err(trap) => break Err(Fault { vector: trap.exception().0 }),
+                Err(trap) => {
+                    break Err(Fault {
+                        vector: trap.exception().0,
+                    });
+                }
             }
         };
         *state = self.core().state;
@@ -179,9 +199,12 @@ impl Emulator {
                 return Ok(stop);
             }
             let mut entry = match &mut self.jit {
-                Some(jit) if jumped => {
-                    jit.entry(&mut self.context, ram, (&self.seen, &mut self.footprints), limit)
-                }
+                Some(jit) if jumped => jit.entry(
+                    &mut self.context,
+                    ram,
+                    (&self.seen, &mut self.footprints),
+                    limit,
+                ),
                 _ => None,
             };
             let stepped = loop {
@@ -220,7 +243,10 @@ impl Emulator {
         }
         if let Some(probe) = &until.probe
             && probe.passes(state, ram)
-            && !self.probed.as_ref().is_some_and(|(last, at)| Arc::ptr_eq(last, probe) && at == retired)
+            && !self
+                .probed
+                .as_ref()
+                .is_some_and(|(last, at)| Arc::ptr_eq(last, probe) && at == retired)
         {
             self.probed = Some((Arc::clone(probe), *retired));
             return Some(Stop::Probe);
@@ -241,10 +267,18 @@ impl Emulator {
     fn step(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until, limit: u64) -> Stepped {
         let Core { state, retired, .. } = &self.context.core;
         let mut allowance = limit - retired;
-        if let Some(probe) = until.probe.as_ref().filter(|probe| probe.rip.0 == state.rip) {
+        if let Some(probe) = until
+            .probe
+            .as_ref()
+            .filter(|probe| probe.rip.0 == state.rip)
+        {
             // A REP must pause at the one iteration that can match.
             let ahead = state.gpr[gpr::RCX].wrapping_sub(probe.gpr[gpr::RCX]);
-            allowance = if ahead == 0 { allowance } else { allowance.min(ahead) };
+            allowance = if ahead == 0 {
+                allowance
+            } else {
+                allowance.min(ahead)
+            };
         }
         match &until.hooks {
             Some(hooks) => self.step_observed(ram, bus, allowance, hooks),
@@ -263,7 +297,8 @@ impl Emulator {
     ) -> Stepped {
         let before = self.context.core.retired;
         let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
-        (step.allowance, step.on_hardware) = (allowance, self.on_hardware);
+        step.allowance = allowance;
+        step.on_hardware = self.on_hardware;
         match step.execute() {
             Ok(()) => completed(&step),
             Err(Trap::OutsideModel) if self.on_hardware => {
@@ -311,7 +346,11 @@ impl Cpu for Emulator {
 
     fn set_registers(&mut self, registers: &Registers) -> Result<(), CpuError> {
         let state = &mut self.core().state;
-        Registers { gpr: state.gpr, rip: state.rip, rflags: state.rflags } = *registers;
+        Registers {
+            gpr: state.gpr,
+            rip: state.rip,
+            rflags: state.rflags,
+        } = *registers;
         Ok(())
     }
 
@@ -322,11 +361,19 @@ impl Cpu for Emulator {
     /// Begins a new run: the count of instructions starts again.
     fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
         let core = &mut self.context.core;
-        (core.state, core.retired, core.shadow, core.debug_causes) = (*state, 0, false, 0);
+        core.state = *state;
+        core.retired = 0;
+        core.shadow = false;
+        core.debug_causes = 0;
         core.tlb.flush_all();
         core.watched.forget();
-        (self.interrupt, self.probed, self.hooked, core.repeated) = (None, None, None, 0);
-        (self.ran_transcendental, self.hooks, self.context.core.ledgers) = (false, None, [false; 2]);
+        self.interrupt = None;
+        self.probed = None;
+        self.hooked = None;
+        core.repeated = 0;
+        self.ran_transcendental = false;
+        self.hooks = None;
+        self.context.core.ledgers = [false; 2];
         self.untold.clear();
         self.footprints.trail.clear();
         self.interpreter.accesses.clear();
@@ -336,7 +383,10 @@ impl Cpu for Emulator {
 
     fn interruptible(&self) -> bool {
         let core = &self.context.core;
-        core.state.flag(rflags::IF) && !core.shadow && core.debug_causes == 0 && self.interrupt.is_none()
+        core.state.flag(rflags::IF)
+            && !core.shadow
+            && core.debug_causes == 0
+            && self.interrupt.is_none()
     }
 
     fn settled(&mut self) -> Result<bool, CpuError> {

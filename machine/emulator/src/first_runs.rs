@@ -30,8 +30,9 @@ impl Seen {
     #[inline]
     pub fn scope(&self, wanted: &FirstRuns, user: bool, address: VirtAddr) -> Option<Scope> {
         let page = address.page();
-        let known =
-            || wanted.known.contains(&page) && wanted.known.contains(&(page + (PAGE_SIZE as u64 - 1)));
+        let known = || {
+            wanted.known.contains(&page) && wanted.known.contains(&(page + (PAGE_SIZE as u64 - 1)))
+        };
         let space = if user { wanted.space } else { KERNEL };
         (wanted.rings.has(user) && (user || !known())).then_some(Scope {
             generation: self.generation,
@@ -53,7 +54,10 @@ impl Seen {
     }
 
     pub fn forget(&mut self) {
-        *self = Self { generation: self.generation + 1, ..Self::default() };
+        *self = Self {
+            generation: self.generation + 1,
+            ..Self::default()
+        };
     }
 }
 

@@ -35,7 +35,8 @@ impl Footprints {
         self.trail.steps().len() >= LENGTH
     }
 
-    /// Forgets the numbers if there are too many and the trail uses none. No translation may then keep one.
+    /// Forgets the numbers if there are too many and the trail uses none. No translation may then
+    /// keep one.
     pub fn renumber(&mut self) -> bool {
         let due = self.numbers.len() > MAX_CODES && self.trail.steps().is_empty();
         if due {
@@ -44,18 +45,37 @@ impl Footprints {
         due
     }
 
-    pub fn interpreted(&mut self, executed: &Executed, [start, end]: [u64; 2], accesses: &[Access]) {
-        let code = self.number(Encoding::new(executed.code().unwrap_or_default(), executed.bitness));
-        let (step, trail) = (self.trail.steps().len(), &mut self.trail);
+    pub fn interpreted(
+        &mut self,
+        executed: &Executed,
+        [start, end]: [u64; 2],
+        accesses: &[Access],
+    ) {
+        let code = self.number(Encoding::new(
+            executed.code().unwrap_or_default(),
+            executed.bitness,
+        ));
+        let step = self.trail.steps().len();
+        let trail = &mut self.trail;
         trail.details.push(Detail {
             step,
             end,
             spans: trail.spans.len()..trail.spans.len() + accesses.len(),
         });
-        let span = |it: &Access| Span { start: it.physical, length: it.data.len(), is_write: it.is_write() };
+        let span = |it: &Access| Span {
+            start: it.physical,
+            length: it.data.len(),
+            is_write: it.is_write(),
+        };
         trail.spans.extend(accesses.iter().map(span));
-        let (pc, detail) = (executed.before.rip, trail.details.len() as u32);
-        trail.ahead(start, 1)[0] = Footstep { pc, code, detail, ..Footstep::default() };
+        let pc = executed.before.rip;
+        let detail = trail.details.len() as u32;
+        trail.ahead(start, 1)[0] = Footstep {
+            pc,
+            code,
+            detail,
+            ..Footstep::default()
+        };
         trail.take(1);
     }
 }

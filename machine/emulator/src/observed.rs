@@ -37,8 +37,9 @@ impl Emulator {
             core.tlb.withhold(&frames);
         }
         ram.watches = watches;
-        core.ledgers =
-            hooks.map(|hooks| hooks.stray_returns).map_or([false; 2], |rings| [rings.kernel, rings.user]);
+        core.ledgers = hooks
+            .map(|hooks| hooks.stray_returns)
+            .map_or([false; 2], |rings| [rings.kernel, rings.user]);
         self.system_registers = SystemRegisters::of(&core.state);
     }
 
@@ -46,20 +47,27 @@ impl Emulator {
     #[inline]
     pub(crate) fn hook_ahead(&mut self, ram: &mut Ram, hooks: &Hooks) -> Option<Hook> {
         let core = &mut self.context.core;
-        let (rip, user) = (VirtAddr(core.state.rip), core.state.cpl() == 3);
-        if hooks.addresses.contains(&rip) && self.hooked.replace(core.retired) != Some(core.retired) {
+        let rip = VirtAddr(core.state.rip);
+        let user = core.state.cpl() == 3;
+        if hooks.addresses.contains(&rip) && self.hooked.replace(core.retired) != Some(core.retired)
+        {
             return Some(Hook::Address(rip));
         }
         let scope = self.seen.scope(&hooks.first_runs, user, rip)?;
         let mut bus = NoDevices;
         let mut step = self.interpreter.begin(core, ram, &mut bus);
         step.fetch().ok()?;
-        let new = self.seen.insert(scope, rip.offset(), &step.bytes[..step.insn.len()]);
+        let new = self
+            .seen
+            .insert(scope, rip.offset(), &step.bytes[..step.insn.len()]);
         let known = !user && hooks.first_runs.known.contains(&rip);
-        (new && !known).then_some(Hook::FirstRun { length: step.insn.len() as u8 })
+        (new && !known).then_some(Hook::FirstRun {
+            length: step.insn.len() as u8,
+        })
     }
 
-    /// Interprets one instruction. Whatever an observer should hear of it comes before its own stop.
+    /// Interprets one instruction. Whatever an observer should hear of it comes before its own
+    /// stop.
     pub(crate) fn step_observed(
         &mut self,
         ram: &mut Ram,
@@ -67,12 +75,18 @@ impl Emulator {
         allowance: u64,
         hooks: &Hooks,
     ) -> Stepped {
-        let (mut executed, retired) =
-            (Executed::starting(&self.context.core.state), self.open_account(hooks));
-        let (mut hook, mut code) = (None, Code::INVALID);
+        let mut executed = Executed::starting(&self.context.core.state);
+        let retired = self.open_account(hooks);
+        let mut hook = None;
+        let mut code = Code::INVALID;
         let stepped = self.interpret(ram, bus, allowance, |step| {
-            executed.action = Action::Instruction { bytes: step.bytes, length: step.insn.len() as u8 };
-            (executed.stray_return, hook, code) = (step.stray_return, step.hook, step.insn.code());
+            executed.action = Action::Instruction {
+                bytes: step.bytes,
+                length: step.insn.len() as u8,
+            };
+            executed.stray_return = step.stray_return;
+            hook = step.hook;
+            code = step.insn.code();
         });
         if let Stepped::Trapped(_) | Stepped::Stopped(Stop::Unrecordable(_)) = stepped {
             // What it stored before it faulted is told with the exception.
@@ -87,7 +101,11 @@ impl Emulator {
         let wanted = executed.stray_return.is_some() || executed.system_registers.is_some();
         self.close_account(&executed, retired, hooks, wanted);
         if let Some(hook) = hook
-            && if hook == Hook::ReturnToUser { hooks.returns_to_user } else { hooks.system_calls }
+            && if hook == Hook::ReturnToUser {
+                hooks.returns_to_user
+            } else {
+                hooks.system_calls
+            }
         {
             self.untold.push_back(Stop::Hook(hook));
         }
@@ -110,8 +128,13 @@ impl Emulator {
         what: Interruption,
         hooks: Option<&Hooks>,
     ) {
-        let account = hooks
-            .map(|hooks| (Executed::starting(&self.context.core.state), self.open_account(hooks), hooks));
+        let account = hooks.map(|hooks| {
+            (
+                Executed::starting(&self.context.core.state),
+                self.open_account(hooks),
+                hooks,
+            )
+        });
         let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
         let action = match what {
             Interruption::Interrupt(vector) => {
@@ -127,7 +150,8 @@ impl Emulator {
         let stop = step.stop;
         if let Some((mut executed, retired, hooks)) = account {
             executed.action = action;
-            let wanted = matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
+            let wanted =
+                matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
             self.close_account(&executed, retired, hooks, wanted);
         }
         if let Some(stop) = stop {
@@ -139,16 +163,19 @@ impl Emulator {
     #[inline]
     fn open_account(&mut self, hooks: &Hooks) -> u64 {
         let core = &mut self.context.core;
-        core.logging = hooks.instructions.has_mode_of(&core.state) || hooks.trail.has_mode_of(&core.state);
+        core.logging =
+            hooks.instructions.has_mode_of(&core.state) || hooks.trail.has_mode_of(&core.state);
         core.retired
     }
 
     #[inline]
     fn close_account(&mut self, executed: &Executed, retired: u64, hooks: &Hooks, wanted: bool) {
-        let (core, accesses) = (&mut self.context.core, &mut self.interpreter.accesses);
+        let core = &mut self.context.core;
+        let accesses = &mut self.interpreter.accesses;
         core.logging = false;
         if hooks.trail.has(executed.user) {
-            self.footprints.interpreted(executed, [retired, core.retired], accesses);
+            self.footprints
+                .interpreted(executed, [retired, core.retired], accesses);
         }
         let traced = hooks.instructions.has(executed.user);
         if !traced && !accesses.is_empty() {
@@ -156,7 +183,8 @@ impl Emulator {
         }
         if wanted || traced || !accesses.is_empty() {
             let mut told = Box::new(executed.clone());
-            (told.count, told.accesses) = (core.retired - retired, std::mem::take(accesses));
+            told.count = core.retired - retired;
+            told.accesses = std::mem::take(accesses);
             self.untold.push_back(Stop::Executed(told));
         }
     }

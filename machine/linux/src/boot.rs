@@ -1,4 +1,5 @@
-//! Loading a kernel by the 64-bit boot protocol, so that the machine is in long mode from the start.
+//! Loading a kernel by the 64-bit boot protocol, so that the machine is in long mode from the
+//! start.
 
 use linux_loader::bootparam::{boot_e820_entry, boot_params};
 use reprise_pc::cpu::bits::{cr0, cr4, efer, gpr, pte, rflags, seg};
@@ -28,7 +29,8 @@ const HEADROOM: u64 = 1 << 20;
 const E820_RAM: u32 = 1;
 const E820_RESERVED: u32 = 2;
 const SETUP_RNG_SEED: u32 = 9;
-/// Says that the kernel was moved, and so has it place its memory regions and modules at random too.
+/// Says that the kernel was moved, and so has it place its memory regions and modules at random
+/// too.
 const KASLR_FLAG: u8 = 1 << 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,8 +68,12 @@ impl Boot<'_> {
         let initrd = self.place_images(&mut ram)?;
         firmware::install(&mut ram);
 
-        let seed =
-            [&[0; 8][..], &SETUP_RNG_SEED.to_le_bytes(), &(self.seed.len() as u32).to_le_bytes(), &self.seed];
+        let seed = [
+            &[0; 8][..],
+            &SETUP_RNG_SEED.to_le_bytes(),
+            &(self.seed.len() as u32).to_le_bytes(),
+            &self.seed,
+        ];
         let descriptors: [u64; 4] = [0, 0, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff];
         let parameters = self.parameters(&ram, initrd);
         let placement = self.kernel.placement.unwrap_or_default();
@@ -80,7 +86,8 @@ impl Boot<'_> {
             (clock::BASE, &placement.clock.to_le_bytes()),
         ];
         for (address, bytes) in low_memory {
-            ram.write(address, bytes).expect("the smallest RAM holds these");
+            ram.write(address, bytes)
+                .expect("the smallest RAM holds these");
         }
         let mut machine = Snapshot::power_on(ram, self.cpu());
         machine.kernel_slide = placement.slide;
@@ -90,26 +97,39 @@ impl Boot<'_> {
     /// Returns where the initrd went: as high as a 32-bit address allows.
     fn place_images(&self, ram: &mut Ram) -> Result<u64, BootError> {
         let segments = &self.kernel.segments;
-        if let Some(low) = segments.iter().find(|segment| segment.physical < firmware::RESERVED.end) {
+        if let Some(low) = segments
+            .iter()
+            .find(|segment| segment.physical < firmware::RESERVED.end)
+        {
             return Err(BootError::TooLow(low.physical));
         }
-        let needed = self.kernel.physical_end().saturating_add(self.initrd.len() as u64 + HEADROOM);
+        let needed = self
+            .kernel
+            .physical_end()
+            .saturating_add(self.initrd.len() as u64 + HEADROOM);
         let top = ram.ranges().next().map_or(0, |low| low.end);
         if needed > top {
             return Err(BootError::TooSmall(needed));
         }
         let initrd = PhysAddr(top - self.initrd.len() as u64).page();
-        let images = segments
-            .iter()
-            .map(|segment| (PhysAddr(segment.physical), &self.kernel.elf[segment.file.clone()]));
+        let images = segments.iter().map(|segment| {
+            (
+                PhysAddr(segment.physical),
+                &self.kernel.elf[segment.file.clone()],
+            )
+        });
         for (address, bytes) in images.chain([(initrd, self.initrd)]) {
-            ram.write(address, bytes).map_err(|_| BootError::TooSmall(needed))?;
+            ram.write(address, bytes)
+                .map_err(|_| BootError::TooSmall(needed))?;
         }
         Ok(initrd.0)
     }
 
     fn parameters(&self, ram: &Ram, initrd: u64) -> boot_params {
-        let mut parameters = boot_params { acpi_rsdp_addr: firmware::RSDP.0, ..Default::default() };
+        let mut parameters = boot_params {
+            acpi_rsdp_addr: firmware::RSDP.0,
+            ..Default::default()
+        };
         let header = &mut parameters.hdr;
         header.boot_flag = 0xaa55;
         header.header = u32::from_le_bytes(*b"HdrS");
@@ -123,8 +143,11 @@ impl Boot<'_> {
 
         let usable = firmware::usable_ranges(ram).map(|range| (range, E820_RAM));
         for (range, kind) in usable.chain([(firmware::RESERVED, E820_RESERVED)]) {
-            parameters.e820_table[usize::from(parameters.e820_entries)] =
-                boot_e820_entry { addr: range.start, size: range.end - range.start, r#type: kind };
+            parameters.e820_table[usize::from(parameters.e820_entries)] = boot_e820_entry {
+                addr: range.start,
+                size: range.end - range.start,
+                r#type: kind,
+            };
             parameters.e820_entries += 1;
         }
         parameters
@@ -136,8 +159,15 @@ impl Boot<'_> {
             rip: self.kernel.entry,
             rflags: rflags::FIXED,
             segments: [Segment::flat(0x18, Segment::FLAT_DATA); 6],
-            tr: Segment { limit: 0x67, attributes: BUSY_TSS, ..Segment::default() },
-            gdt: Table { base: GDT.0, limit: 31 },
+            tr: Segment {
+                limit: 0x67,
+                attributes: BUSY_TSS,
+                ..Segment::default()
+            },
+            gdt: Table {
+                base: GDT.0,
+                limit: 31,
+            },
             cr0: cr0::PE | cr0::MP | cr0::ET | cr0::NE | cr0::PG,
             cr3: PAGE_TABLES.0,
             cr4: cr4::PAE,

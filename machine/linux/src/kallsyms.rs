@@ -27,16 +27,25 @@ fn number<const N: usize>(data: &[u8], at: usize) -> Option<u64> {
 pub(crate) fn parse(rodata: &[u8], text: u64) -> Option<Symbols> {
     let mut candidates = memmem::find_iter(rodata, DIGITS).take(MAX_ATTEMPTS);
     let (start, tokens, end) = candidates.find_map(|digits| tokens(rodata, digits))?;
-    let counts = (0..start).step_by(8).rev().filter_map(|at| Some((at, number::<8>(rodata, at)?)));
-    let mut counts = counts.filter(|(_, count)| PLAUSIBLE_COUNTS.contains(count)).take(MAX_ATTEMPTS);
+    let counts = (0..start)
+        .step_by(8)
+        .rev()
+        .filter_map(|at| Some((at, number::<8>(rodata, at)?)));
+    let mut counts = counts
+        .filter(|(_, count)| PLAUSIBLE_COUNTS.contains(count))
+        .take(MAX_ATTEMPTS);
     let (count_at, names) =
         counts.find_map(|(at, count)| Some((at, names(rodata, at + 8, count as usize)?)))?;
 
     let size = (4 * names.len()).next_multiple_of(8);
     let places = [Some(end), count_at.checked_sub(size + 8)];
-    let offsets_at = places.into_iter().flatten().find(|at| number::<8>(rodata, at + size) == Some(text))?;
-    let offsets =
-        rodata[offsets_at..].as_chunks().0[..names.len()].iter().map(|&bytes| i32::from_le_bytes(bytes));
+    let offsets_at = places
+        .into_iter()
+        .flatten()
+        .find(|at| number::<8>(rodata, at + size) == Some(text))?;
+    let offsets = rodata[offsets_at..].as_chunks().0[..names.len()]
+        .iter()
+        .map(|&bytes| i32::from_le_bytes(bytes));
     // If per-CPU symbols are absolute, all the others have negative offsets.
     let absolute = offsets.clone().any(i32::is_negative);
     let addresses: Vec<u64> = offsets
@@ -47,11 +56,16 @@ pub(crate) fn parse(rodata: &[u8], text: u64) -> Option<Symbols> {
         })
         .collect();
 
-    let (mut kinds, mut letters) = (Vec::new(), String::from('\n'));
+    let mut kinds = Vec::new();
+    let mut letters = String::from('\n');
     for name in names {
         let mut name = name.iter().flat_map(|&token| tokens[usize::from(token)]);
         kinds.push(*name.next()?);
-        letters.extend(name.take(MAX_NAME).map(|&letter| char::from(letter)).chain(['\n']));
+        letters.extend(
+            name.take(MAX_NAME)
+                .map(|&letter| char::from(letter))
+                .chain(['\n']),
+        );
     }
     Symbols::from_columns(addresses, kinds, letters)
 }
@@ -69,7 +83,9 @@ fn tokens(data: &[u8], digits: usize) -> Option<(usize, Vec<&[u8]>, usize)> {
 
 /// Each name's tokens, if `count` names from `start` are followed by markers that agree with them.
 fn names(data: &[u8], start: usize, count: usize) -> Option<Vec<&[u8]>> {
-    let (mut names, mut at, mut second_marker) = (Vec::new(), start, 0);
+    let mut names = Vec::new();
+    let mut at = start;
+    let mut second_marker = 0;
     for index in 0..count {
         if index == 256 {
             second_marker = (at - start) as u64;

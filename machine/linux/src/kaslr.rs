@@ -1,8 +1,8 @@
 //! Moving the kernel to a random address, which is otherwise the job of a bzImage's decompressor.
 //!
 //! The unpacked ELF image is followed by lists of the places that hold an address. Each list starts
-//! with a zero: 64-bit places, 32-bit ones that move the other way (until Linux 6.14), and 32-bit ones.
-//! Only virtual addresses move. In physical memory the kernel stays where it was linked.
+//! with a zero: 64-bit places, 32-bit ones that move the other way (until Linux 6.14), and 32-bit
+//! ones. Only virtual addresses move. In physical memory the kernel stays where it was linked.
 
 use crate::kernel::Section;
 use crate::{IMAGE_MAP, Kernel};
@@ -39,20 +39,31 @@ impl Kernel {
         let slots = SPAN.saturating_sub(self.physical_end()) / STEP + 1;
         let slide = (entropy >> CLOCK_BITS) % slots * STEP;
         for (at, width, amount) in self.relocations(slide)? {
-            let (place, mut value) = (&mut self.elf[at..at + width], [0; 8]);
+            let place = &mut self.elf[at..at + width];
+            let mut value = [0; 8];
             value[..width].copy_from_slice(place);
-            place.copy_from_slice(&u64::from_le_bytes(value).wrapping_add(amount).to_le_bytes()[..width]);
+            place.copy_from_slice(
+                &u64::from_le_bytes(value).wrapping_add(amount).to_le_bytes()[..width],
+            );
         }
         for section in &mut self.sections {
             section.address += slide;
         }
-        self.placement = Some(Placement { slide, clock: entropy % (1 << CLOCK_BITS) });
+        self.placement = Some(Placement {
+            slide,
+            clock: entropy % (1 << CLOCK_BITS),
+        });
         Ok(())
     }
 
     /// Each place's offset in the file, its width, and what to add to it.
     fn relocations(&self, slide: u64) -> Result<Vec<(usize, usize, u64)>, KaslrError> {
-        let lists: Vec<_> = self.trailer().as_chunks().0.splitn(5, |&word| word == [0; 4]).collect();
+        let lists: Vec<_> = self
+            .trailer()
+            .as_chunks()
+            .0
+            .splitn(5, |&word| word == [0; 4])
+            .collect();
         let (wide, inverse, narrow) = match lists[..] {
             [[]] => return Err(KaslrError::NoTable),
             [[], wide, inverse, narrow] => (wide, inverse, narrow),
@@ -64,12 +75,19 @@ impl Kernel {
             return Err(KaslrError::Malformed);
         }
         let mut places = Vec::new();
-        for (list, width, amount) in
-            [(wide, 8, slide), (inverse, 4, slide.wrapping_neg()), (narrow, 4, slide)]
-        {
+        for (list, width, amount) in [
+            (wide, 8, slide),
+            (inverse, 4, slide.wrapping_neg()),
+            (narrow, 4, slide),
+        ] {
             for &word in list {
                 let physical = (i64::from(i32::from_le_bytes(word)) as u64).wrapping_sub(IMAGE_MAP);
-                places.push((self.offset_of(physical, width).ok_or(KaslrError::Malformed)?, width, amount));
+                places.push((
+                    self.offset_of(physical, width)
+                        .ok_or(KaslrError::Malformed)?,
+                    width,
+                    amount,
+                ));
             }
         }
         Ok(places)
@@ -93,34 +111,62 @@ mod tests {
 
     /// Four words of kernel, and then `table`.
     fn moved(table: &[u32]) -> (Result<(), KaslrError>, Vec<u32>) {
-        let words = [BASE, u32::MAX, 0x7000_0000, BASE + 5].into_iter().chain(table.iter().copied());
+        let words = [BASE, u32::MAX, 0x7000_0000, BASE + 5]
+            .into_iter()
+            .chain(table.iter().copied());
         let mut kernel = Kernel {
             elf: words.flat_map(u32::to_le_bytes).collect(),
             elf_size: 16,
             entry: 0,
-            segments: vec![Segment { physical: 16 << 20, file: 0..16, memory_size: 16 }],
+            segments: vec![Segment {
+                physical: 16 << 20,
+                file: 0..16,
+                memory_size: 16,
+            }],
             sections: Vec::new(),
             placement: None,
         };
         let outcome = kernel.randomize(THIRD_SLOT);
-        (outcome, kernel.elf[..16].as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+        (
+            outcome,
+            kernel.elf[..16]
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| u32::from_le_bytes(word))
+                .collect(),
+        )
     }
 
     #[test]
     fn each_list_moves_its_places() {
         assert_eq!(
             moved(&[0, BASE, 0, BASE + 8, 0, BASE + 12]),
-            (Ok(()), vec![0x8160_0000, u32::MAX, 0x6fa0_0000, 0x8160_0005])
+            (
+                Ok(()),
+                vec![0x8160_0000, u32::MAX, 0x6fa0_0000, 0x8160_0005]
+            )
         );
-        assert_eq!(moved(&[0, BASE, 0, BASE + 12]).1, [0x8160_0000, u32::MAX, 0x7000_0000, 0x8160_0005]);
+        assert_eq!(
+            moved(&[0, BASE, 0, BASE + 12]).1,
+            [0x8160_0000, u32::MAX, 0x7000_0000, 0x8160_0005]
+        );
     }
 
     #[test]
     fn a_bad_table_leaves_the_kernel_alone() {
         let (outcome, untouched) = moved(&[]);
         assert_eq!(outcome, Err(KaslrError::NoTable));
-        for table in [&[0, BASE, 0, 0, BASE + 13][..], &[0, BASE, 0, 0, 5], &[BASE, 0, 0], &[0; 9]] {
-            assert_eq!(moved(table), (Err(KaslrError::Malformed), untouched.clone()));
+        for table in [
+            &[0, BASE, 0, 0, BASE + 13][..],
+            &[0, BASE, 0, 0, 5],
+            &[BASE, 0, 0],
+            &[0; 9],
+        ] {
+            assert_eq!(
+                moved(table),
+                (Err(KaslrError::Malformed), untouched.clone())
+            );
         }
     }
 }

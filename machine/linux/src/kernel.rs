@@ -67,28 +67,47 @@ impl Kernel {
         }
         let within = |(offset, size): (u64, u64)| {
             let range = offset as usize..offset.saturating_add(size) as usize;
-            elf.get(range.clone()).map(|_| range).ok_or(KernelError::Truncated)
+            elf.get(range.clone())
+                .map(|_| range)
+                .ok_or(KernelError::Truncated)
         };
 
         let mut segments = Vec::new();
-        for segment in header.program_headers(LE, &*elf).map_err(|_| KernelError::Truncated)? {
+        for segment in header
+            .program_headers(LE, &*elf)
+            .map_err(|_| KernelError::Truncated)?
+        {
             // These mark an ordinary program.
-            if segment.p_type(LE) == object::elf::PT_INTERP || segment.p_type(LE) == object::elf::PT_TLS {
+            if segment.p_type(LE) == object::elf::PT_INTERP
+                || segment.p_type(LE) == object::elf::PT_TLS
+            {
                 return Err(KernelError::NotAKernel);
             }
             if segment.p_type(LE) == PT_LOAD {
-                let (physical, memory_size) = (segment.p_paddr(LE), segment.p_memsz(LE));
-                segments.push(Segment { physical, file: within(segment.file_range(LE))?, memory_size });
+                let physical = segment.p_paddr(LE);
+                let memory_size = segment.p_memsz(LE);
+                segments.push(Segment {
+                    physical,
+                    file: within(segment.file_range(LE))?,
+                    memory_size,
+                });
             }
         }
 
         let mut sections = Vec::new();
-        let table = header.sections(LE, &*elf).map_err(|_| KernelError::Truncated)?;
+        let table = header
+            .sections(LE, &*elf)
+            .map_err(|_| KernelError::Truncated)?;
         for section in table.iter() {
-            let (Some(file), address) = (section.file_range(LE), section.sh_addr(LE)) else { continue };
+            let (Some(file), address) = (section.file_range(LE), section.sh_addr(LE)) else {
+                continue;
+            };
             if address != 0 && address.checked_add(file.1).is_some() {
                 sections.push(Section {
-                    name: String::from_utf8_lossy(table.section_name(LE, section).unwrap_or_default()).into(),
+                    name: String::from_utf8_lossy(
+                        table.section_name(LE, section).unwrap_or_default(),
+                    )
+                    .into(),
                     address,
                     file: within(file)?,
                     executable: section.sh_flags(LE).contains(SHF_EXECINSTR),
@@ -97,7 +116,14 @@ impl Kernel {
         }
         // The table of sections comes last.
         let elf_size = header.e_shoff(LE) as usize + size_of_val(table.iter().as_slice());
-        Ok(Self { entry: header.e_entry(LE), elf, elf_size, segments, sections, placement: None })
+        Ok(Self {
+            entry: header.e_entry(LE),
+            elf,
+            elf_size,
+            segments,
+            sections,
+            placement: None,
+        })
     }
 
     /// The kernel's own symbol table, if it was built with one.
@@ -111,7 +137,10 @@ impl Kernel {
     }
 
     pub(crate) fn physical_end(&self) -> u64 {
-        let end = |s: &Segment| s.physical.saturating_add(s.memory_size.max(s.file.len() as u64));
+        let end = |s: &Segment| {
+            s.physical
+                .saturating_add(s.memory_size.max(s.file.len() as u64))
+        };
         self.segments.iter().map(end).max().unwrap_or(0)
     }
 
@@ -124,7 +153,10 @@ impl Kernel {
     }
 
     fn file_range(&self, address: u64) -> Range<usize> {
-        let section = self.sections.iter().find(|section| section.addresses().contains(&address));
+        let section = self
+            .sections
+            .iter()
+            .find(|section| section.addresses().contains(&address));
         section.map_or(0..0, |section| {
             section.file.start + (address - section.address) as usize..section.file.end
         })

@@ -33,7 +33,8 @@ pub struct KernelNotes {
     pub types: Option<Types>,
 }
 
-/// Like is kept with like, for the compressor. BTF ends with strings that name most functions again.
+/// Like is kept with like, for the compressor. BTF ends with strings that name most functions
+/// again.
 #[derive(Serialize, Deserialize)]
 struct Columns<'a> {
     banner: &'a str,
@@ -50,10 +51,18 @@ impl KernelNotes {
 
     pub fn of(kernel: &Kernel) -> Self {
         let symbols = kernel.symbols();
-        let banner = symbols.as_ref().and_then(|symbols| symbols.address("linux_banner"));
-        let banner = banner.map_or(&[][..], |address| kernel.at(address)).iter().take(MAX_BANNER);
+        let banner = symbols
+            .as_ref()
+            .and_then(|symbols| symbols.address("linux_banner"));
+        let banner = banner
+            .map_or(&[][..], |address| kernel.at(address))
+            .iter()
+            .take(MAX_BANNER);
         Self {
-            banner: banner.take_while(|&&byte| byte >= b' ').map(|&byte| char::from(byte)).collect(),
+            banner: banner
+                .take_while(|&&byte| byte >= b' ')
+                .map(|&byte| char::from(byte))
+                .collect(),
             sections: kernel
                 .sections
                 .iter()
@@ -67,7 +76,10 @@ impl KernelNotes {
     /// The bytes of the notes on a kernel in the store. They are made once, and kept in its cache.
     pub fn stored(store: &Store, kernel: ImageId) -> Result<Vec<u8>, NotesError> {
         let key = format!("kernel-notes-{kernel}");
-        if let Some(bytes) = store.cached(&key).filter(|bytes| Self::from_bytes(bytes).is_ok()) {
+        if let Some(bytes) = store
+            .cached(&key)
+            .filter(|bytes| Self::from_bytes(bytes).is_ok())
+        {
             return Ok(bytes);
         }
         let bytes = Self::of(&Kernel::parse(&store.get(kernel)?)?).to_bytes();
@@ -79,10 +91,18 @@ impl KernelNotes {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let (addresses, kinds, names) = self.symbols.as_ref().map(Symbols::columns).unwrap_or_default();
+        let (addresses, kinds, names) = self
+            .symbols
+            .as_ref()
+            .map(Symbols::columns)
+            .unwrap_or_default();
         let columns = Columns {
             banner: &self.banner,
-            sections: self.sections.iter().map(|(name, addresses)| (&**name, addresses.clone())).collect(),
+            sections: self
+                .sections
+                .iter()
+                .map(|(name, addresses)| (&**name, addresses.clone()))
+                .collect(),
             btf: self.types.as_ref().map_or(&[], Types::btf),
             names,
             kinds,
@@ -99,8 +119,17 @@ impl KernelNotes {
         if bytes.len() > Self::MAX_SIZE {
             return Err(NotesError::TooLarge);
         }
-        let columns = bytes.strip_prefix(MAGIC).and_then(|rest| postcard::from_bytes(rest).ok());
-        let Columns { banner, sections, btf, names, kinds, gaps } = columns.ok_or(NotesError::Malformed)?;
+        let columns = bytes
+            .strip_prefix(MAGIC)
+            .and_then(|rest| postcard::from_bytes(rest).ok());
+        let Columns {
+            banner,
+            sections,
+            btf,
+            names,
+            kinds,
+            gaps,
+        } = columns.ok_or(NotesError::Malformed)?;
         let addresses = gaps.into_iter().scan(0u64, |address, gap| {
             *address = address.checked_add(gap)?;
             Some(*address)
@@ -108,9 +137,16 @@ impl KernelNotes {
         let symbols = || Symbols::from_columns(addresses.collect(), kinds.into(), names.into());
         Ok(Self {
             banner: banner.into(),
-            sections: sections.into_iter().map(|(name, addresses)| (name.into(), addresses)).collect(),
-            symbols: (!names.is_empty()).then(|| symbols().ok_or(NotesError::Malformed)).transpose()?,
-            types: (!btf.is_empty()).then(|| Types::parse(btf).ok_or(NotesError::Malformed)).transpose()?,
+            sections: sections
+                .into_iter()
+                .map(|(name, addresses)| (name.into(), addresses))
+                .collect(),
+            symbols: (!names.is_empty())
+                .then(|| symbols().ok_or(NotesError::Malformed))
+                .transpose()?,
+            types: (!btf.is_empty())
+                .then(|| Types::parse(btf).ok_or(NotesError::Malformed))
+                .transpose()?,
         })
     }
 }
@@ -125,20 +161,36 @@ mod tests {
         KernelNotes {
             banner: "Linux version 0".into(),
             sections: vec![(".text".into(), 1 << 63..u64::MAX)],
-            symbols: Symbols::from_columns(addresses, b"ATtB".into(), "\ncpu\nstart\nalias\nend\n".into()),
+            symbols: Symbols::from_columns(
+                addresses,
+                b"ATtB".into(),
+                "\ncpu\nstart\nalias\nend\n".into(),
+            ),
             types: Types::parse(&sample()),
         }
     }
 
     #[test]
     fn notes_survive_their_bytes() {
-        let (before, after) = (notes(), KernelNotes::from_bytes(&notes().to_bytes()).unwrap());
-        assert_eq!((&after.banner, &after.sections), (&before.banner, &before.sections));
+        let before = notes();
+        let after = KernelNotes::from_bytes(&notes().to_bytes()).unwrap();
+        assert_eq!(
+            (&after.banner, &after.sections),
+            (&before.banner, &before.sections)
+        );
         assert_eq!(after.symbols, before.symbols);
         assert_eq!(after.types.unwrap().btf(), sample());
         let symbols = after.symbols.unwrap();
-        assert_eq!(["alias", "art"].map(|name| symbols.address(name)), [Some(1 << 63), None]);
-        assert_eq!(symbols.before(3 << 62).map(|symbol| (symbol.kind, symbol.name)), Some(('T', "start")));
+        assert_eq!(
+            ["alias", "art"].map(|name| symbols.address(name)),
+            [Some(1 << 63), None]
+        );
+        assert_eq!(
+            symbols
+                .before(3 << 62)
+                .map(|symbol| (symbol.kind, symbol.name)),
+            Some(('T', "start"))
+        );
     }
 
     #[test]
@@ -149,12 +201,19 @@ mod tests {
             for value in [0, 1, 2, 3, 4, 8, b'\n', 0x7f, 0xff] {
                 let mut changed = bytes.clone();
                 changed[at] = value;
-                let Ok(KernelNotes { symbols: Some(symbols), types: Some(types), .. }) =
-                    KernelNotes::from_bytes(&changed)
+                let Ok(KernelNotes {
+                    symbols: Some(symbols),
+                    types: Some(types),
+                    ..
+                }) = KernelNotes::from_bytes(&changed)
                 else {
                     continue;
                 };
-                assert!(symbols.iter().all(|symbol| symbols.address(symbol.name) <= Some(symbol.address)));
+                assert!(
+                    symbols
+                        .iter()
+                        .all(|symbol| symbols.address(symbol.name) <= Some(symbol.address))
+                );
                 assert!(types.member("outer", "inner.absent").is_none());
             }
         }

@@ -28,13 +28,20 @@ pub struct Symbol<'a> {
 impl Symbols {
     /// Returns nothing if the columns disagree.
     pub(crate) fn from_columns(addresses: Vec<u64>, kinds: Vec<u8>, names: String) -> Option<Self> {
-        let breaks: Vec<_> =
-            memchr_iter(b'\n', names.as_bytes()).map(u32::try_from).collect::<Result<_, _>>().ok()?;
+        let breaks: Vec<_> = memchr_iter(b'\n', names.as_bytes())
+            .map(u32::try_from)
+            .collect::<Result<_, _>>()
+            .ok()?;
         let agree = kinds.len() == addresses.len()
             && breaks.len() == addresses.len() + 1
             && names.ends_with('\n')
             && addresses.is_sorted();
-        agree.then_some(Self { addresses, kinds, names, breaks })
+        agree.then_some(Self {
+            addresses,
+            kinds,
+            names,
+            breaks,
+        })
     }
 
     pub(crate) fn columns(&self) -> (&[u64], &[u8], &str) {
@@ -66,7 +73,8 @@ impl Symbols {
         starts.filter_map(|at| self.get(self.breaks.binary_search(&(at as u32)).ok()?))
     }
 
-    /// The last symbol at or before `address`. Among aliases it is the first, as in the kernel's own logs.
+    /// The last symbol at or before `address`. Among aliases it is the first, as in the kernel's
+    /// own logs.
     pub fn before(&self, address: u64) -> Option<Symbol<'_>> {
         let start = self.surrounding(address)?.start;
         self.get(self.addresses.partition_point(|&other| other < start))

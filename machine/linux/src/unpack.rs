@@ -16,11 +16,15 @@ pub(crate) fn unpack(file: &[u8]) -> Result<Vec<u8>, KernelError> {
     if file.starts_with(&object::elf::ELFMAG) {
         return Ok(file.into());
     }
-    if !file.get(SIGNATURE..).is_some_and(|rest| rest.starts_with(b"HdrS")) {
+    if !file
+        .get(SIGNATURE..)
+        .is_some_and(|rest| rest.starts_with(b"HdrS"))
+    {
         return Err(KernelError::NotAKernel);
     }
     let payload = payload(file).ok_or(KernelError::Truncated)?;
-    // The kernel's build appends the unpacked size to every format but gzip, which ends with it anyway.
+    // The kernel's build appends the unpacked size to every format but gzip, which ends with it
+    // anyway.
     let stream = &payload[..payload.len().saturating_sub(4)];
     let decoder: Box<dyn Read> = match payload {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(payload)),
@@ -32,7 +36,11 @@ pub(crate) fn unpack(file: &[u8]) -> Result<Vec<u8>, KernelError> {
         _ => return Err(KernelError::Compression),
     };
     let mut elf = Vec::new();
-    match decoder.take(MAX_UNPACKED).read_to_end(&mut elf).map_err(KernelError::Damaged)? as u64 {
+    match decoder
+        .take(MAX_UNPACKED)
+        .read_to_end(&mut elf)
+        .map_err(KernelError::Damaged)? as u64
+    {
         MAX_UNPACKED => Err(KernelError::TooLarge(MAX_UNPACKED >> 20)),
         _ => Ok(elf),
     }

@@ -27,23 +27,39 @@ impl Attachments {
     ) -> Result<Self, StoreError> {
         let mut attachments = Self::blank(job, &[]);
         if let Some(Disk { image, size }) = disk {
-            let source =
-                Source { name: format!("the root disk {}", image.name), blocks: store.open(image.hash)? };
+            let source = Source {
+                name: format!("the root disk {}", image.name),
+                blocks: store.open(image.hash)?,
+            };
             attachments.disk = Volume::new(VolumeId::DISK, *size, Some(source));
         }
         for (id, archive) in (2..).zip(archives) {
-            let source =
-                Source { name: format!("the copy of {}", archive.name), blocks: store.open(archive.hash)? };
-            attachments.archives.push(Volume::new(VolumeId(id), source.blocks.size(), Some(source)));
+            let source = Source {
+                name: format!("the copy of {}", archive.name),
+                blocks: store.open(archive.hash)?,
+            };
+            attachments.archives.push(Volume::new(
+                VolumeId(id),
+                source.blocks.size(),
+                Some(source),
+            ));
         }
         Ok(attachments)
     }
 
     /// Volumes of these sizes, from the disk on, with no image behind them.
     pub(crate) fn blank(job: &[u8], sizes: &[u64]) -> Self {
-        let mut volumes = (1..).zip(sizes).map(|(id, &size)| Volume::new(VolumeId(id), size, None));
-        let disk = volumes.next().unwrap_or_else(|| Volume::new(VolumeId::DISK, 0, None));
-        Self { job: job.into(), disk, archives: volumes.collect() }
+        let mut volumes = (1..)
+            .zip(sizes)
+            .map(|(id, &size)| Volume::new(VolumeId(id), size, None));
+        let disk = volumes
+            .next()
+            .unwrap_or_else(|| Volume::new(VolumeId::DISK, 0, None));
+        Self {
+            job: job.into(),
+            disk,
+            archives: volumes.collect(),
+        }
     }
 
     /// In the order of their numbers.

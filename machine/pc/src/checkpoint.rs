@@ -11,8 +11,8 @@ use crate::keyframe::{Contents, State};
 use crate::machine::Progress;
 use crate::overlay::{Overlay, Page};
 use crate::{
-    Absent, Attachments, Frame, Machine, Ram, RamError, Selection, Snapshot, SnapshotError, VolumeError,
-    VolumeId, clock,
+    Absent, Attachments, Frame, Machine, Ram, RamError, Selection, Snapshot, SnapshotError,
+    VolumeError, VolumeId, clock,
 };
 
 const MAX_VOLUMES: usize = 1 << 16;
@@ -51,15 +51,23 @@ fn malformed(why: impl ToString) -> StartError {
 }
 
 impl Checkpoint {
-    /// The start of a run, which its images describe. The pages that are added may take `budget` bytes, and in a
-    /// pack so may what its guest writes to the disk.
+    /// The start of a run, which its images describe. The pages that are added may take `budget`
+    /// bytes, and in a pack so may what its guest writes to the disk.
     pub fn new(budget: u64) -> Self {
-        Self { state: None, pages: BTreeMap::new(), size: 0, budget }
+        Self {
+            state: None,
+            pages: BTreeMap::new(),
+            size: 0,
+            budget,
+        }
     }
 
     /// The machine as it is now. It must be [settled](Cpu::settled).
     pub fn of(machine: &mut Machine) -> Result<Self, StartError> {
-        let mut checkpoint = Self { state: Some(machine.state()?), ..Self::new(u64::MAX) };
+        let mut checkpoint = Self {
+            state: Some(machine.state()?),
+            ..Self::new(u64::MAX)
+        };
         for (volume, pages) in machine.written() {
             for page in pages {
                 checkpoint.put(volume, page, &machine.contents().page(volume, page)?)?;
@@ -88,7 +96,9 @@ impl Checkpoint {
         if pages.volume as usize > volumes {
             return Err(malformed("it has pages of a volume that the machine lacks"));
         }
-        pages.iter().try_for_each(|(page, contents)| self.put(VolumeId(pages.volume), page, contents))
+        pages
+            .iter()
+            .try_for_each(|(page, contents)| self.put(VolumeId(pages.volume), page, contents))
     }
 
     fn put(&mut self, volume: VolumeId, page: u32, contents: &Page) -> Result<(), StartError> {
@@ -96,7 +106,11 @@ impl Checkpoint {
         let before = overlay.size();
         overlay.write(page, contents).map_err(VolumeError::Write)?;
         self.size += overlay.size() - before;
-        if self.size > self.budget { Err(VolumeError::Budget(self.budget).into()) } else { Ok(()) }
+        if self.size > self.budget {
+            Err(VolumeError::Budget(self.budget).into())
+        } else {
+            Ok(())
+        }
     }
 
     /// A machine in this state. Without a count of its own, the state is at instruction `retired`.
@@ -109,11 +123,21 @@ impl Checkpoint {
     ) -> Result<Machine<'cpu>, StartError> {
         let (mut snapshot, attachments) = self.restore(header, store)?;
         if let Some(state) = &self.state {
-            (snapshot.cpu, snapshot.devices) = (state.cpu, state.devices.clone());
+            snapshot.cpu = state.cpu;
+            snapshot.devices = state.devices.clone();
         }
         let mut machine = Machine::new(cpu, snapshot, attachments, &header.digest_key)?;
-        if let Some(State { progress, output, memory, .. }) = self.state {
-            machine.progress = Progress { retired: progress.retired.or(Some(retired)), ..progress };
+        if let Some(State {
+            progress,
+            output,
+            memory,
+            ..
+        }) = self.state
+        {
+            machine.progress = Progress {
+                retired: progress.retired.or(Some(retired)),
+                ..progress
+            };
             machine.effects.output = output;
             machine.digester.memory(&mut machine.ram);
             if header.pack.is_some() {
@@ -134,20 +158,36 @@ impl Checkpoint {
     ) -> Result<(), StartError> {
         let (mut snapshot, mut attachments) = self.restore(header, store)?;
         attachments.disk.layer = snapshot.blocks.take();
-        let state = self.state.as_ref().expect("only a machine's checkpoint is packed");
-        Contents(&snapshot.ram, &attachments).write(out, time, state, selection).map_err(StartError::Write)
+        let state = self
+            .state
+            .as_ref()
+            .expect("only a machine's checkpoint is packed");
+        Contents(&snapshot.ram, &attachments)
+            .write(out, time, state, selection)
+            .map_err(StartError::Write)
     }
 
-    fn restore(&self, header: &Header, store: &Store) -> Result<(Snapshot, Attachments), StartError> {
+    fn restore(
+        &self,
+        header: &Header,
+        store: &Store,
+    ) -> Result<(Snapshot, Attachments), StartError> {
         let (mut snapshot, mut attachments) = self.foundation(header, store)?;
         self.fill(&mut snapshot.ram, &mut attachments, header.pack.is_some())?;
         Ok((snapshot, attachments))
     }
 
     /// What the pages are laid over: the header's images, or in a pack nothing.
-    fn foundation(&self, header: &Header, store: &Store) -> Result<(Snapshot, Attachments), StartError> {
+    fn foundation(
+        &self,
+        header: &Header,
+        store: &Store,
+    ) -> Result<(Snapshot, Attachments), StartError> {
         if header.pack.is_some() {
-            let state = self.state.as_ref().ok_or_else(|| malformed("the pack does not open with one"))?;
+            let state = self
+                .state
+                .as_ref()
+                .ok_or_else(|| malformed("the pack does not open with one"))?;
             let snapshot = Snapshot::power_on(Ram::new(header.memory)?, state.cpu);
             let mut attachments = Attachments::blank(&header.job, &state.sizes);
             // A pack can claim a disk of any size.
@@ -156,17 +196,30 @@ impl Checkpoint {
         }
         let snapshot = Snapshot::open(store.get(header.snapshot)?)
             .map_err(|error| StartError::Snapshot(header.snapshot, error))?;
-        Ok((snapshot, Attachments::open(store, &header.job, header.disk.as_ref(), &header.archives)?))
+        Ok((
+            snapshot,
+            Attachments::open(store, &header.job, header.disk.as_ref(), &header.archives)?,
+        ))
     }
 
-    fn fill(&self, ram: &mut Ram, attachments: &mut Attachments, only_these: bool) -> Result<(), StartError> {
+    fn fill(
+        &self,
+        ram: &mut Ram,
+        attachments: &mut Attachments,
+        only_these: bool,
+    ) -> Result<(), StartError> {
         let none = Overlay::default();
         let of = |volume| self.pages.get(&volume).unwrap_or(&none);
         let memory = of(VolumeId::RAM);
         for page in memory.pages() {
-            let (frame, contents) = (Frame(page as usize), memory.read(page).map_err(VolumeError::Read)?);
+            let frame = Frame(page as usize);
+            let contents = memory.read(page).map_err(VolumeError::Read)?;
             // Most of a pack's pages are zero, and need take no memory.
-            if ram.slice(frame.address(), contents.len()).map_err(malformed)? == contents {
+            if ram
+                .slice(frame.address(), contents.len())
+                .map_err(malformed)?
+                == contents
+            {
                 ram.mark_dirty(frame);
             } else {
                 ram.write(frame.address(), &contents).map_err(malformed)?;
@@ -184,7 +237,10 @@ impl Checkpoint {
         if only_these {
             ram.coverage.restrict(memory.pages().clone());
             if !ram.contains(clock::TICKS) {
-                return Err(malformed(Absent { volume: VolumeId::RAM, page: clock::TICKS.frame().0 as u32 }));
+                return Err(malformed(Absent {
+                    volume: VolumeId::RAM,
+                    page: clock::TICKS.frame().0 as u32,
+                }));
             }
         }
         Ok(())

@@ -30,7 +30,9 @@ pub fn ticks(ram: &Ram) -> u64 {
 }
 
 pub fn now(ram: &Ram) -> u64 {
-    ram.get::<u64>(BASE).expect(IN_RAM).wrapping_add(ticks(ram).wrapping_mul(STEP))
+    ram.get::<u64>(BASE)
+        .expect(IN_RAM)
+        .wrapping_add(ticks(ram).wrapping_mul(STEP))
 }
 
 /// Reads the clock as the guest does.
@@ -41,7 +43,8 @@ pub(crate) fn read(ram: &mut Ram) -> u64 {
 
 pub(crate) fn raise(ram: &mut Ram, to: u64) {
     if to > now(ram) {
-        ram.put(BASE, to.wrapping_sub(ticks(ram).wrapping_mul(STEP))).expect(IN_RAM);
+        ram.put(BASE, to.wrapping_sub(ticks(ram).wrapping_mul(STEP)))
+            .expect(IN_RAM);
     }
 }
 

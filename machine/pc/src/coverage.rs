@@ -51,7 +51,8 @@ impl Coverage {
     }
 
     pub fn track(&mut self) {
-        (self.used, self.supplied) = (Some(RefCell::default()), PageSet::new());
+        self.used = Some(RefCell::default());
+        self.supplied = PageSet::new();
     }
 
     pub fn take_used(&mut self) -> PageSet {
@@ -59,7 +60,9 @@ impl Coverage {
     }
 
     pub fn has(&self, page: u32) -> bool {
-        self.present.as_ref().is_none_or(|present| present.contains(page))
+        self.present
+            .as_ref()
+            .is_none_or(|present| present.contains(page))
     }
 
     /// Notes a use of these bytes, or returns the first of their pages that is absent.
@@ -73,7 +76,8 @@ impl Coverage {
 
     #[inline(never)]
     fn reach_pages(&self, offset: u64, len: usize) -> Result<(), u32> {
-        let [first, last] = [offset, offset + len as u64 - 1].map(|at| (at / PAGE_SIZE as u64) as u32);
+        let [first, last] =
+            [offset, offset + len as u64 - 1].map(|at| (at / PAGE_SIZE as u64) as u32);
         for page in first..=last {
             if !self.has(page) {
                 self.missed.set(self.missed.get().or(Some(page)));
@@ -88,7 +92,9 @@ impl Coverage {
 
     /// Notes that a page has been given new contents, so that nothing needs its old ones.
     pub fn supply(&mut self, page: u32) {
-        self.present.iter_mut().for_each(|present| _ = present.insert(page));
+        self.present
+            .iter_mut()
+            .for_each(|present| _ = present.insert(page));
         self.supplied.insert(page);
     }
 

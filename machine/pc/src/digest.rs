@@ -29,9 +29,18 @@ pub(crate) struct Digester {
 impl Digester {
     pub fn new(key: &[u8; 32]) -> Self {
         let mut secret = [0; 192];
-        blake3::Hasher::new_keyed(key).finalize_xof().fill(&mut secret);
+        blake3::Hasher::new_keyed(key)
+            .finalize_xof()
+            .fill(&mut secret);
         let (hashes, memory, changed, dirtied) = Default::default();
-        Self { secret, hashes, memory, changed, dirtied, pages_hashed: 0 }
+        Self {
+            secret,
+            hashes,
+            memory,
+            changed,
+            dirtied,
+            pages_hashed: 0,
+        }
     }
 
     pub fn hash(&self, bytes: &[u8]) -> u64 {
@@ -57,14 +66,18 @@ impl Digester {
         for frame in ram.take_dirty() {
             let now = self.page(frame, ram.page(frame));
             let last = self.hashes.insert(frame, now);
-            let change = now.wrapping_sub(last.unwrap_or_else(|| self.page(frame, ram.original_page(frame))));
+            let change = now
+                .wrapping_sub(last.unwrap_or_else(|| self.page(frame, ram.original_page(frame))));
             self.dirtied.insert(frame.0 as u32);
             if change != 0 {
                 self.changed.insert(frame.0 as u32);
                 ram.busy.insert(frame.0 as u32);
             }
             self.memory.sum = self.memory.sum.wrapping_add(change);
-            self.memory.weighted = self.memory.weighted.wrapping_add(change.wrapping_mul(frame.0 as u64));
+            self.memory.weighted = self
+                .memory
+                .weighted
+                .wrapping_add(change.wrapping_mul(frame.0 as u64));
             self.pages_hashed += 1;
         }
         self.memory
@@ -79,14 +92,38 @@ impl Digester {
     /// every CPU. They are covered when the guest stores them.
     pub fn float(&self, fpu: &Fpu) -> u64 {
         let st = fpu.st.map(|register| register & u128::MAX >> 48);
-        let kept = Fpu { last_opcode: 0, last_instruction: 0, last_operand: 0, mxcsr_mask: 0, st, ..*fpu };
-        self.words(Fpu { tags: fpu.tags & 0xff, ..kept }.words())
+        let kept = Fpu {
+            last_opcode: 0,
+            last_instruction: 0,
+            last_operand: 0,
+            mxcsr_mask: 0,
+            st,
+            ..*fpu
+        };
+        self.words(
+            Fpu {
+                tags: fpu.tags & 0xff,
+                ..kept
+            }
+            .words(),
+        )
     }
 
-    /// Leaves out the segments' hidden attributes, which each vendor's VMCS or VMCB keeps its own way.
+    /// Leaves out the segments' hidden attributes, which each vendor's VMCS or VMCB keeps its own
+    /// way.
     pub fn system(&self, state: &CpuState) -> u64 {
-        let CpuState { segments, tr, ldt, gdt, idt, .. } = state;
-        let selectors = segments.iter().chain([tr, ldt]).map(|segment| u64::from(segment.selector));
+        let CpuState {
+            segments,
+            tr,
+            ldt,
+            gdt,
+            idt,
+            ..
+        } = state;
+        let selectors = segments
+            .iter()
+            .chain([tr, ldt])
+            .map(|segment| u64::from(segment.selector));
         let mut words = vec![
             state.rflags & !(rflags::ARITHMETIC | rflags::RF),
             segments[seg::FS].base,
@@ -112,7 +149,8 @@ impl Digester {
 
 /// If two digests differ because of one page alone, that page.
 pub fn differing_frame(ram: &Ram, one: MemoryDigest, other: MemoryDigest) -> Option<Frame> {
-    let (sum, weighted) = (one.sum.wrapping_sub(other.sum), one.weighted.wrapping_sub(other.weighted));
+    let sum = one.sum.wrapping_sub(other.sum);
+    let weighted = one.weighted.wrapping_sub(other.weighted);
     let frames = ram.ranges().last()?.end / PAGE_SIZE as u64;
     (0..frames)
         .find(|&frame| sum != 0 && sum.wrapping_mul(frame) == weighted)
@@ -128,7 +166,8 @@ mod tests {
     use crate::PhysAddr;
 
     fn digest_after(writes: &[(u64, u8)], look_between: bool) -> (Ram, MemoryDigest) {
-        let (mut ram, mut digester) = (Ram::new(4 << 20).unwrap(), Digester::new(&[7; 32]));
+        let mut ram = Ram::new(4 << 20).unwrap();
+        let mut digester = Digester::new(&[7; 32]);
         for &(address, byte) in writes {
             ram.put(PhysAddr(address), byte).unwrap();
             if look_between {
@@ -159,7 +198,13 @@ mod tests {
 
     #[test]
     fn ignores_the_alarm_but_not_the_clock() {
-        assert_eq!(digest_after(&[(clock::ALARM.0, 1)], false).1, MemoryDigest::default());
-        assert_ne!(digest_after(&[(clock::BASE.0, 1)], false).1, MemoryDigest::default());
+        assert_eq!(
+            digest_after(&[(clock::ALARM.0, 1)], false).1,
+            MemoryDigest::default()
+        );
+        assert_ne!(
+            digest_after(&[(clock::BASE.0, 1)], false).1,
+            MemoryDigest::default()
+        );
     }
 }

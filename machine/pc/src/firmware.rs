@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use acpi_tables::fadt::{FADTBuilder, Flags};
 use acpi_tables::gas::{AccessSize, AddressSpace, GAS};
-use acpi_tables::madt::{EnabledStatus, IoApic, LocalInterruptController, MADT, ProcessorLocalApic};
+use acpi_tables::madt::{
+    EnabledStatus, IoApic, LocalInterruptController, MADT, ProcessorLocalApic,
+};
 use acpi_tables::rsdp::Rsdp;
 use acpi_tables::sdt::Sdt;
 use acpi_tables::xsdt::XSDT;
@@ -24,7 +26,9 @@ const NO_VGA_NO_CMOS_CLOCK: u16 = 1 << 2 | 1 << 5;
 
 /// The RAM that the guest may use.
 pub fn usable_ranges(ram: &Ram) -> impl Iterator<Item = Range<u64>> + use<> {
-    let above = ram.ranges().map(|range| range.start.max(RESERVED.end)..range.end);
+    let above = ram
+        .ranges()
+        .map(|range| range.start.max(RESERVED.end)..range.end);
     std::iter::once(0..RESERVED.start).chain(above)
 }
 
@@ -32,44 +36,64 @@ pub fn usable_ranges(ram: &Ram) -> impl Iterator<Item = Range<u64>> + use<> {
 pub fn install(ram: &mut Ram) {
     let mut next = RSDP + 64;
     let mut place = |table: &dyn Aml| {
-        let (at, bytes) = (next, bytes(table));
+        let at = next;
+        let bytes = bytes(table);
         ram.write(at, &bytes).expect("the tables fit below 1 MiB");
         next = at + bytes.len().next_multiple_of(16) as u64;
         at.0
     };
 
-    let mut madt = MADT::new(OEM, TABLE, 1, LocalInterruptController::Address(apic::REGISTERS.start as u32));
+    let mut madt = MADT::new(
+        OEM,
+        TABLE,
+        1,
+        LocalInterruptController::Address(apic::REGISTERS.start as u32),
+    );
     madt.add_structure(ProcessorLocalApic::new(0, 0, EnabledStatus::Enabled));
     madt.add_structure(IoApic::new(0, ioapic::REGISTERS.start as u32, 0));
 
-    let port = |port: u16| GAS::new(AddressSpace::SystemIo, 8, 0, AccessSize::ByteAccess, port.into());
+    let port = |port: u16| {
+        GAS::new(
+            AddressSpace::SystemIo,
+            8,
+            0,
+            AccessSize::ByteAccess,
+            port.into(),
+        )
+    };
     let mut fadt = FADTBuilder::new(OEM, TABLE, 1)
         .dsdt_64(place(&dsdt()))
         .flag(Flags::HwReducedAcpi)
         .flag(Flags::ResetRegSup);
     fadt = fadt.flag(Flags::PwrButton).flag(Flags::SlpButton);
     fadt.iapc_boot_arch = NO_VGA_NO_CMOS_CLOCK.into();
-    (fadt.reset_reg, fadt.reset_value) = (port(power::RESET_PORT), 1);
-    (fadt.sleep_control_reg, fadt.sleep_status_reg) = (port(power::SLEEP_PORT), port(power::SLEEP_PORT));
+    fadt.reset_reg = port(power::RESET_PORT);
+    fadt.reset_value = 1;
+    fadt.sleep_control_reg = port(power::SLEEP_PORT);
+    fadt.sleep_status_reg = port(power::SLEEP_PORT);
 
     let mut xsdt = XSDT::new(OEM, TABLE, 1);
     xsdt.add_entry(place(&fadt.finalize()));
     xsdt.add_entry(place(&madt));
     let rsdp = Rsdp::new(OEM, place(&xsdt));
-    ram.write(RSDP, &bytes(&rsdp)).expect("the tables fit below 1 MiB");
+    ram.write(RSDP, &bytes(&rsdp))
+        .expect("the tables fit below 1 MiB");
 }
 
 fn dsdt() -> Sdt {
     let mut dsdt = Sdt::new(*b"DSDT", 36, 6, OEM, TABLE, 1);
     for (number, (base, line)) in (1u8..).zip(serial::PORTS) {
-        let (interrupt, ports) =
-            (aml::Interrupt::new(true, true, false, false, line.into()), aml::IO::new(base, base, 1, 8));
+        let interrupt = aml::Interrupt::new(true, true, false, false, line.into());
+        let ports = aml::IO::new(base, base, 1, 8);
         dsdt.append_slice(&bytes(&aml::Device::new(
             format!("_SB_.COM{number}").as_str().into(),
             vec![
                 &aml::Name::new("_HID".into(), &aml::EISAName::new("PNP0501")),
                 &aml::Name::new("_UID".into(), &number),
-                &aml::Name::new("_CRS".into(), &aml::ResourceTemplate::new(vec![&interrupt, &ports])),
+                &aml::Name::new(
+                    "_CRS".into(),
+                    &aml::ResourceTemplate::new(vec![&interrupt, &ports]),
+                ),
             ],
         )));
     }
@@ -81,11 +105,17 @@ fn dsdt() -> Sdt {
             vec![
                 &aml::Name::new("_HID".into(), &"LNRO0005"),
                 &aml::Name::new("_UID".into(), &number),
-                &aml::Name::new("_CRS".into(), &aml::ResourceTemplate::new(vec![&registers, &interrupt])),
+                &aml::Name::new(
+                    "_CRS".into(),
+                    &aml::ResourceTemplate::new(vec![&registers, &interrupt]),
+                ),
             ],
         )));
     }
-    dsdt.append_slice(&bytes(&aml::Name::new("_S5_".into(), &aml::Package::new(vec![&power::SOFT_OFF]))));
+    dsdt.append_slice(&bytes(&aml::Name::new(
+        "_S5_".into(),
+        &aml::Package::new(vec![&power::SOFT_OFF]),
+    )));
     dsdt
 }
 

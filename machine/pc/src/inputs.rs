@@ -80,7 +80,8 @@ pub trait Observer {
         None
     }
 
-    /// An unbroken stretch of the run begins: at the start of a trace, or after a gap in its replay.
+    /// An unbroken stretch of the run begins: at the start of a trace, or after a gap in its
+    /// replay.
     fn start(&mut self, _view: &View) {}
 
     fn observe(&mut self, _hook: Hook, _view: &View) {}

@@ -34,9 +34,10 @@ impl Contents<'_> {
     pub fn page(&self, id: VolumeId, page: u32) -> Result<Page, VolumeError> {
         match self.1.volumes().find(|volume| volume.id() == id) {
             Some(volume) => volume.page(page),
-            None => {
-                self.0.get(Frame(page as usize).address()).map_err(|_| Absent { volume: id, page }.into())
-            }
+            None => self
+                .0
+                .get(Frame(page as usize).address())
+                .map_err(|_| Absent { volume: id, page }.into()),
         }
     }
 
@@ -47,15 +48,25 @@ impl Contents<'_> {
         state: &State,
         selection: &Selection,
     ) -> io::Result<()> {
-        out.keyframe(time, serde_json::to_vec(state)?, selection.values().map(PageSet::len).sum())?;
+        out.keyframe(
+            time,
+            serde_json::to_vec(state)?,
+            selection.values().map(PageSet::len).sum(),
+        )?;
         for (&volume, pages) in selection {
             let mut pages = pages.iter().peekable();
             while pages.peek().is_some() {
                 let numbers: Vec<_> = pages.by_ref().take(out.pages_per_frame()).collect();
-                let contents: Result<Vec<_>, _> =
-                    numbers.iter().map(|&page| self.page(volume, page)).collect();
+                let contents: Result<Vec<_>, _> = numbers
+                    .iter()
+                    .map(|&page| self.page(volume, page))
+                    .collect();
                 let contents = contents.map_err(io::Error::other)?.into_flattened();
-                out.pages(&Pages { volume: volume.0, numbers, contents })?;
+                out.pages(&Pages {
+                    volume: volume.0,
+                    numbers,
+                    contents,
+                })?;
             }
         }
         Ok(())
@@ -69,9 +80,16 @@ impl Machine<'_> {
             memory: self.memory_digest()?,
             cpu: self.cpu.state()?,
             devices: self.devices.clone(),
-            progress: Progress { retired: self.retired(), ..self.progress },
+            progress: Progress {
+                retired: self.retired(),
+                ..self.progress
+            },
             output: self.effects.output,
-            sizes: self.attachments.volumes().map(|volume| volume.size()).collect(),
+            sizes: self
+                .attachments
+                .volumes()
+                .map(|volume| volume.size())
+                .collect(),
         })
     }
 
@@ -92,15 +110,27 @@ impl Machine<'_> {
 
     /// The pages that do not come from an image, as of the last digest.
     pub fn written(&self) -> Selection {
-        let frames = self.digester.written().map(|frame| frame.0 as u32).collect();
-        let volumes = self.attachments.volumes().map(|volume| (volume.id(), volume.written().clone()));
+        let frames = self
+            .digester
+            .written()
+            .map(|frame| frame.0 as u32)
+            .collect();
+        let volumes = self
+            .attachments
+            .volumes()
+            .map(|volume| (volume.id(), volume.written().clone()));
         volumes.chain([(VolumeId::RAM, frames)]).collect()
     }
 
     /// The pages that changed between the last call and the last digest.
     pub fn take_changed(&mut self) -> Selection {
-        let (ram, disk) = (&mut self.digester.changed, &mut self.attachments.disk.changed);
-        [(VolumeId::RAM, std::mem::take(ram)), (VolumeId::DISK, std::mem::take(disk))].into()
+        let ram = &mut self.digester.changed;
+        let disk = &mut self.attachments.disk.changed;
+        [
+            (VolumeId::RAM, std::mem::take(ram)),
+            (VolumeId::DISK, std::mem::take(disk)),
+        ]
+        .into()
     }
 
     /// Notes each page that is used from now on. The CPU must be settled, and be the emulator.
@@ -110,7 +140,9 @@ impl Machine<'_> {
         self.progress.retired = self.retired();
         self.cpu.set_state(&state)?;
         self.ram.coverage.track();
-        self.attachments.volumes_mut().for_each(|volume| volume.coverage.track());
+        self.attachments
+            .volumes_mut()
+            .for_each(|volume| volume.coverage.track());
         // No machine starts without its clock.
         clock::ticks(&self.ram);
         Ok(())
@@ -118,7 +150,12 @@ impl Machine<'_> {
 
     /// Stops noting, and returns the pages.
     pub fn take_used(&mut self) -> Selection {
-        let volumes = self.attachments.volumes_mut().map(|volume| (volume.id(), volume.coverage.take_used()));
-        volumes.chain([(VolumeId::RAM, self.ram.coverage.take_used())]).collect()
+        let volumes = self
+            .attachments
+            .volumes_mut()
+            .map(|volume| (volume.id(), volume.coverage.take_used()));
+        volumes
+            .chain([(VolumeId::RAM, self.ram.coverage.take_used())])
+            .collect()
     }
 }

@@ -1,8 +1,8 @@
 //! The return addresses that calls have stored, and that no return has yet taken.
 //!
-//! The ledger mirrors RAM, so an entry is found from its slot of the stack alone. It therefore needs
-//! to know nothing of threads, and a frame that is abandoned does no harm. An entry is the complement
-//! of the address, so that zero means none.
+//! The ledger mirrors RAM, so an entry is found from its slot of the stack alone. It therefore
+//! needs to know nothing of threads, and a frame that is abandoned does no harm. An entry is the
+//! complement of the address, so that zero means none.
 
 use memmap2::MmapRaw;
 
@@ -21,7 +21,10 @@ impl Ledger {
     pub fn get(&self, slot: PhysAddr, width: usize) -> Option<VirtAddr> {
         let mut entry = [0; 8];
         // SAFETY: the place is inside the mapping, and the guest runs only with `&mut` RAM.
-        unsafe { self.place(slot, width)?.copy_to_nonoverlapping(entry.as_mut_ptr(), width) };
+        unsafe {
+            self.place(slot, width)?
+                .copy_to_nonoverlapping(entry.as_mut_ptr(), width)
+        };
         let entry = u64::from_le_bytes(entry);
         (entry != 0).then(|| VirtAddr(!entry & u64::MAX >> (64 - 8 * width)))
     }

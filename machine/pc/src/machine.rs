@@ -11,7 +11,8 @@ use crate::cpu::{Cpu, CpuError, Hook, Hooks, Stop};
 use crate::devices::{Devices, Effects, Wiring};
 use crate::digest::Digester;
 use crate::{
-    Absent, Attachments, Inputs, Observer, PAGE_SIZE, Plan, Ram, Snapshot, View, VolumeId, clock, snapshot,
+    Absent, Attachments, Inputs, Observer, PAGE_SIZE, Plan, Ram, Snapshot, View, VolumeId, clock,
+    snapshot,
 };
 
 pub struct Machine<'cpu> {
@@ -61,7 +62,10 @@ impl<'cpu> Machine<'cpu> {
         attachments.disk.layer = snapshot.blocks;
         Ok(Self {
             cpu,
-            progress: Progress { epoch: clock::now(&snapshot.ram), ..Progress::default() },
+            progress: Progress {
+                epoch: clock::now(&snapshot.ram),
+                ..Progress::default()
+            },
             ram: snapshot.ram,
             devices: snapshot.devices,
             attachments,
@@ -74,12 +78,22 @@ impl<'cpu> Machine<'cpu> {
     }
 
     /// Runs until `inputs` says to finish. It may be run on from there.
-    pub fn run<I: Inputs>(&mut self, inputs: &mut I, observer: &mut dyn Observer) -> Result<(), I::Error> {
-        self.time.get_or_insert(clock::now(&self.ram).saturating_sub(self.progress.epoch));
-        let restored = if self.progress.synchronous { Stop::Device } else { Stop::Paused };
+    pub fn run<I: Inputs>(
+        &mut self,
+        inputs: &mut I,
+        observer: &mut dyn Observer,
+    ) -> Result<(), I::Error> {
+        self.time
+            .get_or_insert(clock::now(&self.ram).saturating_sub(self.progress.epoch));
+        let restored = if self.progress.synchronous {
+            Stop::Device
+        } else {
+            Stop::Paused
+        };
         let mut stop = self.stop.take().unwrap_or(restored);
         // The first plan may deliver packets, before the CPU has adopted the observer's watches.
-        let lend = |hooks: Arc<Hooks>| std::mem::replace(&mut self.ram.watches, hooks.watches.clone());
+        let lend =
+            |hooks: Arc<Hooks>| std::mem::replace(&mut self.ram.watches, hooks.watches.clone());
         let mut adopted = observer.hooks().map(lend);
         loop {
             let plan = inputs.plan(self, &stop);
@@ -91,7 +105,10 @@ impl<'cpu> Machine<'cpu> {
             self.show_packets(observer)?;
             self.show_transfers(observer)?;
             let Plan::Run(mut until) = plan? else { break };
-            assert!(!self.halted() && self.ending().is_none(), "a plan must not run a CPU that has stopped");
+            assert!(
+                !self.halted() && self.ending().is_none(),
+                "a plan must not run a CPU that has stopped"
+            );
             let planned = until.retired;
             stop = loop {
                 until.hooks = observer.hooks();
@@ -99,8 +116,12 @@ impl<'cpu> Machine<'cpu> {
                     self.show(observer, |observer, view| observer.observe(wake, view))?;
                     continue;
                 }
-                let limit = planned.into_iter().chain(until.hooks.as_ref().and_then(|hooks| hooks.wake_at));
-                until.retired = limit.min().map(|limit| limit - self.progress.retired.unwrap_or(0));
+                let limit = planned
+                    .into_iter()
+                    .chain(until.hooks.as_ref().and_then(|hooks| hooks.wake_at));
+                until.retired = limit
+                    .min()
+                    .map(|limit| limit - self.progress.retired.unwrap_or(0));
                 let mut bus = Wiring {
                     devices: &mut self.devices,
                     attachments: &mut self.attachments,
@@ -115,7 +136,9 @@ impl<'cpu> Machine<'cpu> {
                 self.show_trail(observer)?;
                 self.show_transfers(observer)?;
                 match stop {
-                    Stop::Hook(hook) => self.show(observer, |observer, view| observer.observe(hook, view))?,
+                    Stop::Hook(hook) => {
+                        self.show(observer, |observer, view| observer.observe(hook, view))?
+                    }
                     Stop::Executed(step) => {
                         self.show(observer, |observer, view| observer.executed(&step, view))?
                     }
@@ -142,8 +165,15 @@ impl<'cpu> Machine<'cpu> {
         observer: &mut dyn Observer,
         look: impl FnOnce(&mut dyn Observer, &View) -> T,
     ) -> Result<T, CpuError> {
-        let (at, cpu) = (self.retired().unwrap_or(0), &self.cpu.state()?);
-        let view = View { at, cpu, ram: &self.ram, disk: &self.attachments.disk, epoch: self.progress.epoch };
+        let at = self.retired().unwrap_or(0);
+        let cpu = &self.cpu.state()?;
+        let view = View {
+            at,
+            cpu,
+            ram: &self.ram,
+            disk: &self.attachments.disk,
+            epoch: self.progress.epoch,
+        };
         let seen = look(observer, &view);
         while let Err(page) = self.missed() {
             observer.absent(page, at);
@@ -153,7 +183,11 @@ impl<'cpu> Machine<'cpu> {
 
     fn show_packets(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
         let packets = std::mem::take(&mut self.effects.packets);
-        for mut packet in packets.into_iter().take(if observer.wants_packets() { usize::MAX } else { 0 }) {
+        for mut packet in packets.into_iter().take(if observer.wants_packets() {
+            usize::MAX
+        } else {
+            0
+        }) {
             packet.time = packet.time.wrapping_sub(self.progress.epoch);
             self.show(observer, |observer, view| observer.packet(&packet, view))?;
         }
@@ -161,7 +195,11 @@ impl<'cpu> Machine<'cpu> {
     }
 
     fn show_trail(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
-        let Some(mut trail) = self.cpu.trail().filter(|trail| !trail.steps().is_empty()).map(std::mem::take)
+        let Some(mut trail) = self
+            .cpu
+            .trail()
+            .filter(|trail| !trail.steps().is_empty())
+            .map(std::mem::take)
         else {
             return Ok(());
         };
@@ -174,15 +212,25 @@ impl<'cpu> Machine<'cpu> {
 
     fn show_transfers(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
         let stores = self.ram.take_transfers();
-        let show = |store| self.show(observer, |observer, view| observer.transferred(&store, view));
+        let show = |store| {
+            self.show(observer, |observer, view| {
+                observer.transferred(&store, view)
+            })
+        };
         stores.into_iter().try_for_each(show)
     }
 
     /// An archive is read only by the channel, which sees the error itself.
     fn missed(&self) -> Result<(), Absent> {
-        [(VolumeId::RAM, &self.ram.coverage), (VolumeId::DISK, &self.attachments.disk.coverage)]
-            .into_iter()
-            .try_for_each(|(volume, of)| of.take_missed().map_or(Ok(()), |page| Err(Absent { volume, page })))
+        [
+            (VolumeId::RAM, &self.ram.coverage),
+            (VolumeId::DISK, &self.attachments.disk.coverage),
+        ]
+        .into_iter()
+        .try_for_each(|(volume, of)| {
+            of.take_missed()
+                .map_or(Ok(()), |page| Err(Absent { volume, page }))
+        })
     }
 
     fn check_coverage(&self) -> Result<(), CpuError> {
@@ -191,13 +239,16 @@ impl<'cpu> Machine<'cpu> {
 
     fn settle(&mut self, stop: &Stop) -> Result<(), CpuError> {
         if std::mem::take(&mut self.effects.read_clock) {
-            let (time, mut registers) = (clock::read(&mut self.ram), self.cpu.registers()?);
+            let time = clock::read(&mut self.ram);
+            let mut registers = self.cpu.registers()?;
             registers.gpr[gpr::RAX] = time & 0xffff_ffff;
             registers.gpr[gpr::RDX] = time >> 32;
             self.cpu.set_registers(&registers)?;
         }
         match stop {
-            Stop::Halt if self.cpu.registers()?.rflags & rflags::IF == 0 => self.effects.end(Ending::Stuck),
+            Stop::Halt if self.cpu.registers()?.rflags & rflags::IF == 0 => {
+                self.effects.end(Ending::Stuck)
+            }
             Stop::Halt => self.progress.halted = true,
             Stop::TripleFault => self.effects.end(Ending::TripleFault),
             _ => {}
@@ -210,10 +261,16 @@ impl<'cpu> Machine<'cpu> {
     /// Raises the clock to `time`, wakes the agent if told to, hands the card these packets, and
     /// delivers the interrupt that is then due, if any. The CPU must be interruptible, which also
     /// means that it is not in the middle of reading the clock.
-    pub fn advance(&mut self, time: u64, wake: bool, packets: &[Vec<u8>]) -> Result<Option<u8>, CpuError> {
+    pub fn advance(
+        &mut self,
+        time: u64,
+        wake: bool,
+        packets: &[Vec<u8>],
+    ) -> Result<Option<u8>, CpuError> {
         self.time = Some(time);
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
-        self.ram.lend(|ram| self.devices.receive(ram, &mut self.effects, packets));
+        self.ram
+            .lend(|ram| self.devices.receive(ram, &mut self.effects, packets));
         if self.ending().is_some() {
             return Ok(None);
         }
@@ -227,7 +284,9 @@ impl<'cpu> Machine<'cpu> {
 
     /// The time from which [`Machine::advance`] has something to do without being told to wake.
     pub fn due(&self) -> Option<u64> {
-        self.devices.due().map(|deadline| deadline.saturating_sub(self.progress.epoch))
+        self.devices
+            .due()
+            .map(|deadline| deadline.saturating_sub(self.progress.epoch))
     }
 
     /// How many packets the guest has buffers for.
@@ -281,14 +340,24 @@ impl<'cpu> Machine<'cpu> {
 
     pub fn mark(&mut self) -> Result<Mark, CpuError> {
         let registers = self.cpu.registers()?;
-        let hash = self.digester.words(&[self.digester.words(&registers.gpr), clock::ticks(&self.ram)]);
-        Ok(Mark { rip: registers.rip, flags: registers.rflags as u32, registers: hash as u32 })
+        let hash = self
+            .digester
+            .words(&[self.digester.words(&registers.gpr), clock::ticks(&self.ram)]);
+        Ok(Mark {
+            rip: registers.rip,
+            flags: registers.rflags as u32,
+            registers: hash as u32,
+        })
     }
 
-    /// The hashes of the x87 and SSE state and of the system registers, which are cheap next to memory's.
+    /// The hashes of the x87 and SSE state and of the system registers, which are cheap next to
+    /// memory's.
     pub fn cpu_digests(&mut self) -> Result<(u64, u64), CpuError> {
         let state = self.cpu.state()?;
-        Ok((self.digester.float(&state.fpu), self.digester.system(&state)))
+        Ok((
+            self.digester.float(&state.fpu),
+            self.digester.system(&state),
+        ))
     }
 
     pub(crate) fn memory_digest(&mut self) -> Result<MemoryDigest, CpuError> {
@@ -314,7 +383,22 @@ impl<'cpu> Machine<'cpu> {
     pub fn save(&mut self, out: &mut dyn Write) -> io::Result<()> {
         self.memory_digest().map_err(io::Error::other)?;
         let cpu = self.cpu.state().map_err(io::Error::other)?;
-        let Self { ram, digester, devices, kernel_slide, attachments, .. } = self;
-        snapshot::write(ram, digester.written(), &cpu, devices, *kernel_slide, &attachments.disk, out)
+        let Self {
+            ram,
+            digester,
+            devices,
+            kernel_slide,
+            attachments,
+            ..
+        } = self;
+        snapshot::write(
+            ram,
+            digester.written(),
+            &cpu,
+            devices,
+            *kernel_slide,
+            &attachments.disk,
+            out,
+        )
     }
 }

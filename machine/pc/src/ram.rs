@@ -21,7 +21,8 @@ use crate::{Frame, Ledger, PAGE_SIZE, PageSet, PhysAddr, Watches};
 const HOLE: Range<u64> = 3 << 30..4 << 30;
 /// Writes to code are tracked in 64 lines a page.
 const LINE: usize = PAGE_SIZE / 64;
-/// About how many written frames are remembered for [`Ram::expect_writes`]: all that a short run has.
+/// About how many written frames are remembered for [`Ram::expect_writes`]: all that a short run
+/// has.
 const MAX_EXPECTED: usize = 2048;
 
 #[derive(Debug, thiserror::Error)]
@@ -71,8 +72,18 @@ impl Ram {
         if !(4 << 20..=Self::MAX_SIZE).contains(&size) || !size.is_multiple_of(1 << 20) {
             return Err(RamError::Size(size));
         }
-        let span = if size > HOLE.start { size + (HOLE.end - HOLE.start) } else { size } as usize;
-        let reserve = || MmapOptions::new().len(span).no_reserve_swap().map_anon().map(MmapRaw::from);
+        let span = if size > HOLE.start {
+            size + (HOLE.end - HOLE.start)
+        } else {
+            size
+        } as usize;
+        let reserve = || {
+            MmapOptions::new()
+                .len(span)
+                .no_reserve_swap()
+                .map_anon()
+                .map(MmapRaw::from)
+        };
         Ok(Self {
             size,
             bytes: Arc::new(reserve()?),
@@ -95,9 +106,15 @@ impl Ram {
     }
 
     /// Backs `frames` copy-on-write with `file` from `offset` on. The file must be that long.
-    pub(crate) fn map_file(&mut self, frames: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
-        let span =
-            self.bounds(Frame(frames.start).address(), frames.len() * PAGE_SIZE).map_err(io::Error::other)?;
+    pub(crate) fn map_file(
+        &mut self,
+        frames: Range<usize>,
+        file: &File,
+        offset: u64,
+    ) -> io::Result<()> {
+        let span = self
+            .bounds(Frame(frames.start).address(), frames.len() * PAGE_SIZE)
+            .map_err(io::Error::other)?;
         for mapping in [&*self.bytes, &self.origin] {
             // SAFETY: this replaces whole pages inside a mapping that nothing borrows, and which
             // unmaps them when dropped. Images in the store never change.
@@ -115,7 +132,8 @@ impl Ram {
                 return Err(io::Error::last_os_error());
             }
         }
-        self.mapped.insert_range(frames.start as u32..frames.end as u32);
+        self.mapped
+            .insert_range(frames.start as u32..frames.end as u32);
         Ok(())
     }
 
@@ -130,7 +148,9 @@ impl Ram {
     /// The guest-physical ranges that hold RAM.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
         let span = self.bytes.len() as u64;
-        [0..span.min(HOLE.start), HOLE.end..span].into_iter().filter(|range| !range.is_empty())
+        [0..span.min(HOLE.start), HOLE.end..span]
+            .into_iter()
+            .filter(|range| !range.is_empty())
     }
 
     /// Whether there is RAM to use at `address`. To ask counts as using it.
@@ -148,7 +168,10 @@ impl Ram {
     #[inline]
     fn span(&self, address: PhysAddr, len: usize) -> Result<Range<usize>, Unmapped> {
         let span = self.bounds(address, len)?;
-        self.coverage.reach(address.0, len).map(|()| span).map_err(|_| Unmapped(address))
+        self.coverage
+            .reach(address.0, len)
+            .map(|()| span)
+            .map_err(|_| Unmapped(address))
     }
 
     #[inline]
@@ -173,13 +196,16 @@ impl Ram {
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
         if self.lent_to_device
-            && (self.watches.transfers || self.watches.touch(true, &(address..address + len as u64)))
+            && (self.watches.transfers
+                || self.watches.touch(true, &(address..address + len as u64)))
         {
-            self.transfers.push((address, self.slice(address, len)?.into()));
+            self.transfers
+                .push((address, self.slice(address, len)?.into()));
         }
         let mut rest = span.clone();
         while !rest.is_empty() {
-            let (frame, offset) = (Frame(rest.start / PAGE_SIZE), rest.start % PAGE_SIZE);
+            let frame = Frame(rest.start / PAGE_SIZE);
+            let offset = rest.start % PAGE_SIZE;
             let len = rest.len().min(PAGE_SIZE - offset);
             self.mark_dirty(frame);
             if self.code[frame.0] & Self::lines(offset..offset + len) != 0 {
@@ -204,9 +230,17 @@ impl Ram {
     pub(crate) fn take_transfers(&mut self) -> Vec<Access> {
         let describe = |ram: &Self, (physical, old): (PhysAddr, Vec<u8>)| {
             let data = ram.slice(physical, old.len()).ok()?.into();
-            Some(Access { address: None, physical, data, replaced: Some(old) })
+            Some(Access {
+                address: None,
+                physical,
+                data,
+                replaced: Some(old),
+            })
         };
-        std::mem::take(&mut self.transfers).into_iter().filter_map(|store| describe(self, store)).collect()
+        std::mem::take(&mut self.transfers)
+            .into_iter()
+            .filter_map(|store| describe(self, store))
+            .collect()
     }
 
     pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {
@@ -226,7 +260,8 @@ impl Ram {
     }
 
     pub fn get<T: bytemuck::Pod>(&self, address: PhysAddr) -> Result<T, Unmapped> {
-        self.slice(address, size_of::<T>()).map(bytemuck::pod_read_unaligned)
+        self.slice(address, size_of::<T>())
+            .map(bytemuck::pod_read_unaligned)
     }
 
     pub fn put<T: bytemuck::Pod>(&mut self, address: PhysAddr, value: T) -> Result<(), Unmapped> {
@@ -240,11 +275,17 @@ impl Ram {
 
     pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
-        if self.mapped.contains(frame.0 as u32) { self.page_of(&self.origin, frame) } else { &[0; PAGE_SIZE] }
+        if self.mapped.contains(frame.0 as u32) {
+            self.page_of(&self.origin, frame)
+        } else {
+            &[0; PAGE_SIZE]
+        }
     }
 
     fn page_of<'a>(&'a self, mapping: &'a MmapRaw, frame: Frame) -> &'a [u8; PAGE_SIZE] {
-        let span = self.bounds(frame.address(), PAGE_SIZE).expect("the frame is RAM");
+        let span = self
+            .bounds(frame.address(), PAGE_SIZE)
+            .expect("the frame is RAM");
         // SAFETY: the page is inside both mappings, and the guest runs only with `&mut self`.
         unsafe { &*mapping.as_ptr().add(span.start).cast() }
     }
@@ -285,7 +326,8 @@ impl Ram {
             self.is_dirty[frame.0] = false;
         }
         let room = MAX_EXPECTED.saturating_sub(self.written.len() as usize);
-        self.written.extend(self.dirty.iter().take(room).map(|frame| frame.0 as u32));
+        self.written
+            .extend(self.dirty.iter().take(room).map(|frame| frame.0 as u32));
         std::mem::take(&mut self.dirty)
     }
 
@@ -293,13 +335,15 @@ impl Ram {
         self.written.clone()
     }
 
-    /// Has the host copy these frames now, which changes no byte. To copy one that has been read first, it must
-    /// interrupt every core that runs a thread of ours.
+    /// Has the host copy these frames now, which changes no byte. To copy one that has been read
+    /// first, it must interrupt every core that runs a thread of ours.
     pub fn expect_writes(&mut self, frames: &PageSet) {
         let frames = Vec::from_iter(frames.iter().map(|frame| frame as usize));
         for run in frames.chunk_by(|last, next| last + 1 == *next) {
             if let Ok(span) = self.bounds(Frame(run[0]).address(), run.len() * PAGE_SIZE) {
-                let _ = self.bytes.advise_range(Advice::PopulateWrite, span.start, span.len());
+                let _ = self
+                    .bytes
+                    .advise_range(Advice::PopulateWrite, span.start, span.len());
             }
         }
     }
@@ -342,7 +386,10 @@ mod tests {
     #[test]
     fn ram_skips_the_device_hole() {
         let mut ram = Ram::new(4 << 30).unwrap();
-        assert_eq!(ram.ranges().collect::<Vec<_>>(), [0..3 << 30, 4 << 30..5 << 30]);
+        assert_eq!(
+            ram.ranges().collect::<Vec<_>>(),
+            [0..3 << 30, 4 << 30..5 << 30]
+        );
         assert!(ram.put(PhysAddr(HOLE.start - 8), 1u64).is_ok());
         assert!(ram.put(PhysAddr(HOLE.start - 7), 1u64).is_err());
         assert!(ram.put(PhysAddr(HOLE.end), 1u64).is_ok());

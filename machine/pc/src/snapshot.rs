@@ -1,8 +1,9 @@
 //! The state that a run starts from, and its image in the store.
 //!
 //! An image is a magic number, the length of a JSON description, that description, and from the
-//! next page boundary the runs of pages that it lists: those of RAM, then those written to the disk.
-//! They are checked and then mapped, so a run takes memory only for what it touches. All other RAM is zero.
+//! next page boundary the runs of pages that it lists: those of RAM, then those written to the
+//! disk. They are checked and then mapped, so a run takes memory only for what it touches. All
+//! other RAM is zero.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -56,17 +57,32 @@ struct Description {
 impl Snapshot {
     /// A machine that has just been switched on, with this memory and CPU.
     pub fn power_on(ram: Ram, cpu: CpuState) -> Self {
-        Self { ram, cpu, kernel_slide: 0, devices: Devices::default(), blocks: None }
+        Self {
+            ram,
+            cpu,
+            kernel_slide: 0,
+            devices: Devices::default(),
+            blocks: None,
+        }
     }
 
     pub fn open(image: Image) -> Result<Self, SnapshotError> {
         let rest = image.strip_prefix(MAGIC).ok_or(SnapshotError::Malformed)?;
         let (length, rest) = rest.split_first_chunk().ok_or(SnapshotError::Malformed)?;
         let length = u32::from_le_bytes(*length) as usize;
-        let json =
-            rest.get(..length).filter(|_| length <= MAX_DESCRIPTION).ok_or(SnapshotError::Malformed)?;
-        let Description { machine, memory, cpu, devices, kernel_slide, runs, blocks } =
-            serde_json::from_slice(json)?;
+        let json = rest
+            .get(..length)
+            .filter(|_| length <= MAX_DESCRIPTION)
+            .ok_or(SnapshotError::Malformed)?;
+        let Description {
+            machine,
+            memory,
+            cpu,
+            devices,
+            kernel_slide,
+            runs,
+            blocks,
+        } = serde_json::from_slice(json)?;
         if machine != MACHINE_VERSION {
             return Err(SnapshotError::Version(machine));
         }
@@ -78,12 +94,19 @@ impl Snapshot {
             if run.len() > available || run.start > u32::MAX as usize {
                 return Err(SnapshotError::Malformed);
             }
-            ram.map_file(run.clone(), image.file(), offset as u64).map_err(RamError::Map)?;
+            ram.map_file(run.clone(), image.file(), offset as u64)
+                .map_err(RamError::Map)?;
             offset += run.len() * PAGE_SIZE;
         }
         let blocks = Layer::new(image.into_blocks(), (offset / PAGE_SIZE) as u64, &blocks)
             .ok_or(SnapshotError::Malformed)?;
-        Ok(Self { ram, cpu, kernel_slide, devices, blocks: Some(blocks) })
+        Ok(Self {
+            ram,
+            cpu,
+            kernel_slide,
+            devices,
+            blocks: Some(blocks),
+        })
     }
 }
 
@@ -100,14 +123,18 @@ pub(crate) fn write(
     let mut frames: Vec<_> = written.chain(ram.mapped_frames()).collect();
     frames.sort_unstable();
     let mut runs: Vec<Range<usize>> = Vec::new();
-    for Frame(frame) in frames.into_iter().filter(|&frame| *ram.page(frame) != [0; PAGE_SIZE]) {
+    for Frame(frame) in frames
+        .into_iter()
+        .filter(|&frame| *ram.page(frame) != [0; PAGE_SIZE])
+    {
         match runs.last_mut() {
             Some(run) if frame <= run.end + LARGEST_GAP => run.end = frame + 1,
             _ => runs.push(frame..frame + 1),
         }
     }
 
-    let (written_blocks, mut blocks) = (disk.differing(), Vec::<Range<u32>>::new());
+    let written_blocks = disk.differing();
+    let mut blocks = Vec::<Range<u32>>::new();
     for block in &written_blocks {
         match blocks.last_mut() {
             Some(run) if run.end == block => run.end += 1,
@@ -130,8 +157,11 @@ pub(crate) fn write(
     out.write_all(&head)?;
     for run in description.runs {
         out.write_all(
-            ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE).map_err(io::Error::other)?,
+            ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE)
+                .map_err(io::Error::other)?,
         )?;
     }
-    written_blocks.iter().try_for_each(|block| out.write_all(&disk.page(block).map_err(io::Error::other)?))
+    written_blocks
+        .iter()
+        .try_for_each(|block| out.write_all(&disk.page(block).map_err(io::Error::other)?))
 }

@@ -38,7 +38,9 @@ pub(crate) struct Source {
 
 impl Source {
     fn read(&self, block: u64) -> Result<Page, VolumeError> {
-        self.blocks.read(block).map_err(|cause| VolumeError::Image(self.name.clone(), cause))
+        self.blocks
+            .read(block)
+            .map_err(|cause| VolumeError::Image(self.name.clone(), cause))
     }
 }
 
@@ -55,9 +57,16 @@ impl Layer {
         let mut runs = BTreeMap::new();
         for run in blocks {
             runs.insert(run.start, (run.end, next));
-            next = Some(next + run.len() as u64).filter(|&end| end <= snapshot.size() / PAGE_SIZE as u64)?;
+            next = Some(next + run.len() as u64)
+                .filter(|&end| end <= snapshot.size() / PAGE_SIZE as u64)?;
         }
-        Some(Self { snapshot: Source { name: "the snapshot".into(), blocks: snapshot }, runs })
+        Some(Self {
+            snapshot: Source {
+                name: "the snapshot".into(),
+                blocks: snapshot,
+            },
+            runs,
+        })
     }
 
     fn find(&self, block: u32) -> Option<(&Source, u64)> {
@@ -115,14 +124,19 @@ impl Volume {
 
     pub(crate) fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), VolumeError> {
         for (page, within, part) in self.pieces(offset, bytes.len())? {
-            let mut contents = if within.len() == PAGE_SIZE { [0; PAGE_SIZE] } else { self.page(page)? };
+            let mut contents = if within.len() == PAGE_SIZE {
+                [0; PAGE_SIZE]
+            } else {
+                self.page(page)?
+            };
             contents[within].copy_from_slice(&bytes[part]);
             self.put(page, &contents)?;
         }
         Ok(())
     }
 
-    /// Splits a range of bytes into pages: each one's number, its part of the page and of the range.
+    /// Splits a range of bytes into pages: each one's number, its part of the page and of the
+    /// range.
     fn pieces(
         &self,
         offset: u64,
@@ -132,16 +146,29 @@ impl Volume {
         if end > self.size {
             return Err(VolumeError::Beyond(self.id, end));
         }
-        let (start, end) = (offset as usize, end as usize);
-        Ok((start / PAGE_SIZE..end.div_ceil(PAGE_SIZE)).map(move |page| {
-            let base = page * PAGE_SIZE;
-            let (from, to) = (start.max(base), end.min(base + PAGE_SIZE));
-            (page as u32, from - base..to - base, from - start..to - start)
-        }))
+        let start = offset as usize;
+        let end = end as usize;
+        Ok(
+            (start / PAGE_SIZE..end.div_ceil(PAGE_SIZE)).map(move |page| {
+                let base = page * PAGE_SIZE;
+                let from = start.max(base);
+                let to = end.min(base + PAGE_SIZE);
+                (
+                    page as u32,
+                    from - base..to - base,
+                    from - start..to - start,
+                )
+            }),
+        )
     }
 
     pub(crate) fn page(&self, page: u32) -> Result<Page, VolumeError> {
-        self.coverage.reach(overlay::offset(page), 1).map_err(|page| Absent { volume: self.id, page })?;
+        self.coverage
+            .reach(overlay::offset(page), 1)
+            .map_err(|page| Absent {
+                volume: self.id,
+                page,
+            })?;
         if self.overlay.pages().contains(page) {
             return self.overlay.read(page).map_err(VolumeError::Read);
         }
@@ -156,8 +183,14 @@ impl Volume {
     pub(crate) fn put(&mut self, page: u32, contents: &Page) -> Result<(), VolumeError> {
         self.changed.insert(page);
         self.coverage.supply(page);
-        self.overlay.write(page, contents).map_err(VolumeError::Write)?;
-        if self.overlay.size() > self.budget { Err(VolumeError::Budget(self.budget)) } else { Ok(()) }
+        self.overlay
+            .write(page, contents)
+            .map_err(VolumeError::Write)?;
+        if self.overlay.size() > self.budget {
+            Err(VolumeError::Budget(self.budget))
+        } else {
+            Ok(())
+        }
     }
 
     /// The pages written since the snapshot.
@@ -168,7 +201,9 @@ impl Volume {
     /// And those written before it.
     pub(crate) fn differing(&self) -> PageSet {
         let runs = self.layer.iter().flat_map(|layer| &layer.runs);
-        runs.flat_map(|(&first, &(end, _))| first..end).chain(self.written()).collect()
+        runs.flat_map(|(&first, &(end, _))| first..end)
+            .chain(self.written())
+            .collect()
     }
 }
 
@@ -180,12 +215,16 @@ mod tests {
 
     #[test]
     fn a_volume_acts_as_an_array_and_leaves_its_image_alone() {
-        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let folder = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
         let store = Store::at(folder.path());
         let mut model: Vec<u8> = (0..10_000).map(|_| random.u8(..)).collect();
         let id = store.put(&model).unwrap();
         model.resize(30_000, 0);
-        let image = Source { name: String::new(), blocks: store.open(id).unwrap() };
+        let image = Source {
+            name: String::new(),
+            blocks: store.open(id).unwrap(),
+        };
         let mut volume = Volume::new(VolumeId::DISK, 30_000, Some(image));
         for _ in 0..300 {
             let start = random.usize(..model.len());
@@ -200,14 +239,20 @@ mod tests {
             }
         }
         store.verify(id).unwrap();
-        assert!(matches!(volume.read(29_999, &mut [0; 2]), Err(VolumeError::Beyond(..))));
+        assert!(matches!(
+            volume.read(29_999, &mut [0; 2]),
+            Err(VolumeError::Beyond(..))
+        ));
     }
 
     #[test]
     fn an_absent_page_is_an_error_until_it_is_replaced() {
         let mut volume = Volume::new(VolumeId::DISK, 1 << 20, None);
         volume.coverage.restrict([0].into());
-        assert!(matches!(volume.read(4095, &mut [0; 2]), Err(VolumeError::Absent(Absent { page: 1, .. }))));
+        assert!(matches!(
+            volume.read(4095, &mut [0; 2]),
+            Err(VolumeError::Absent(Absent { page: 1, .. }))
+        ));
         assert!(volume.write(4096, &[1; 512]).is_err());
         volume.write(4096, &[1; 4096]).unwrap();
         volume.read(4095, &mut [0; 2]).unwrap();

@@ -31,14 +31,23 @@ impl Watches {
 
     #[inline]
     pub(crate) fn touch(&self, write: bool, span: &Range<PhysAddr>) -> bool {
-        if write { &self.writes } else { &self.reads }.iter().any(|list| list.overlaps(span))
+        if write { &self.writes } else { &self.reads }
+            .iter()
+            .any(|list| list.overlaps(span))
     }
 
     /// The lists that `old` lacks.
     pub fn beyond(&self, old: &Self) -> Self {
         let new = |ours: &[Arc<Watchlist>], old: &[Arc<Watchlist>]| {
-            ours.iter().filter(|list| !old.iter().any(|old| Arc::ptr_eq(list, old))).cloned().collect()
+            ours.iter()
+                .filter(|list| !old.iter().any(|old| Arc::ptr_eq(list, old)))
+                .cloned()
+                .collect()
         };
-        Self { reads: new(&self.reads, &old.reads), writes: new(&self.writes, &old.writes), ..*self }
+        Self {
+            reads: new(&self.reads, &old.reads),
+            writes: new(&self.writes, &old.writes),
+            ..*self
+        }
     }
 }

@@ -21,7 +21,10 @@ impl Store {
 
     /// Failing to is no error.
     pub fn cache(&self, key: &str, contents: &[u8]) {
-        let _ = self.replace(&self.entry(ENTRIES, key), &[contents, &check(contents)].concat());
+        let _ = self.replace(
+            &self.entry(ENTRIES, key),
+            &[contents, &check(contents)].concat(),
+        );
     }
 
     pub(crate) fn uncache(&self, key: &str) {

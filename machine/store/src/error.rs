@@ -22,7 +22,9 @@ pub enum StoreError {
     Damaged { path: PathBuf },
     #[error("image {0:.16} is in use by a recording or a replay that is still running")]
     InUse(ImageId),
-    #[error("{path} should hold an image's hash and does not; delete it, and it will be made again")]
+    #[error(
+        "{path} should hold an image's hash and does not; delete it, and it will be made again"
+    )]
     BadName { path: PathBuf },
     #[error(
         "cannot read {path}: {cause}; a store is private to its owner unless it is in a team's folder, so check \

@@ -38,7 +38,11 @@ impl Blocks {
         let mut block = [[0; BLOCK_SIZE]];
         manifest::read(file, self.size(), number, &mut block)
             .map_err(|cause| self.store.unreadable(*id, cause))?;
-        if self.manifest.matches(number, &block[0]) { Ok(block[0]) } else { Err(self.store.damaged(*id)) }
+        if self.manifest.matches(number, &block[0]) {
+            Ok(block[0])
+        } else {
+            Err(self.store.damaged(*id))
+        }
     }
 }
 

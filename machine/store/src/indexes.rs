@@ -16,7 +16,12 @@ pub(crate) const INDEXES: &str = "cache/indexes";
 impl Store {
     /// It is writable if the store is, and counts as used now.
     pub fn open_index(&self, key: ImageId) -> Option<File> {
-        let open = |write| OpenOptions::new().read(true).write(write).open(self.index_path(key));
+        let open = |write| {
+            OpenOptions::new()
+                .read(true)
+                .write(write)
+                .open(self.index_path(key))
+        };
         let file = open(true).or_else(|_| open(false)).ok()?;
         let _ = file.set_modified(SystemTime::now());
         Some(file)
@@ -54,8 +59,9 @@ impl Store {
     /// The last to be used comes first.
     fn indexes(&self) -> Result<Vec<(PathBuf, Metadata)>, StoreError> {
         let files = self.files(INDEXES)?.into_iter();
-        let mut indexes: Vec<_> =
-            files.filter_map(|file| Some((file.path(), file.metadata().ok()?))).collect();
+        let mut indexes: Vec<_> = files
+            .filter_map(|file| Some((file.path(), file.metadata().ok()?)))
+            .collect();
         indexes.sort_by_key(|(_, stat)| (-stat.mtime(), -stat.mtime_nsec()));
         Ok(indexes)
     }

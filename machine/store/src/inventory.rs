@@ -31,17 +31,26 @@ impl Store {
             if let Some((id, name)) = parse_name(&fs::read(file.path()).unwrap_or_default())
                 && !file_name.starts_with(TEMPORARY_PREFIX)
             {
-                names.entry(id).or_default().push(if file_name.starts_with('_') {
-                    name.into()
-                } else {
-                    file_name
-                });
+                names
+                    .entry(id)
+                    .or_default()
+                    .push(if file_name.starts_with('_') {
+                        name.into()
+                    } else {
+                        file_name
+                    });
             }
         }
         let stored = |file: DirEntry| {
-            let (id, stat) = (file.file_name().to_str()?.parse().ok()?, fs::metadata(file.path()).ok()?);
+            let id = file.file_name().to_str()?.parse().ok()?;
+            let stat = fs::metadata(file.path()).ok()?;
             let names = names.remove(&id).unwrap_or_default();
-            Some(Stored { id, size: stat.blocks() * 512, time: stat.mtime(), names })
+            Some(Stored {
+                id,
+                size: stat.blocks() * 512,
+                time: stat.mtime(),
+                names,
+            })
         };
         let mut images: Vec<_> = self.files(IMAGES)?.into_iter().filter_map(stored).collect();
         images.sort_by_key(|image| image.time);
@@ -50,7 +59,9 @@ impl Store {
 
     /// Fails if some process [holds](Self::hold) the image. Until the result is dropped, none can.
     pub fn claim(&self, id: ImageId) -> Result<Option<File>, StoreError> {
-        let Ok(file) = File::open(self.path(id)) else { return Ok(None) };
+        let Ok(file) = File::open(self.path(id)) else {
+            return Ok(None);
+        };
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse(id)),
             _ => Ok(Some(file)),
@@ -65,7 +76,8 @@ impl Store {
         self.unlink([self.path(image.id)].into_iter().chain(names))
     }
 
-    /// Removes the halves of images that killed processes left, and returns the bytes that they took.
+    /// Removes the halves of images that killed processes left, and returns the bytes that they
+    /// took.
     pub fn remove_abandoned(&self) -> Result<u64, StoreError> {
         // A writer locks its file before it writes.
         let is_abandoned = |file: File| {
@@ -73,17 +85,24 @@ impl Store {
         };
         let mut files = self.files(IMAGES)?;
         files.retain(|file| {
-            file.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
+            file.file_name()
+                .as_encoded_bytes()
+                .starts_with(TEMPORARY_PREFIX.as_bytes())
                 && File::open(file.path()).is_ok_and(is_abandoned)
         });
-        let size = files.iter().flat_map(DirEntry::metadata).map(|stat| stat.blocks() * 512).sum();
+        let size = files
+            .iter()
+            .flat_map(DirEntry::metadata)
+            .map(|stat| stat.blocks() * 512)
+            .sum();
         self.unlink(files.iter().map(DirEntry::path)).map(|()| size)
     }
 
     /// In order of name. A folder that was never made is empty.
     pub(crate) fn files(&self, folder: &str) -> Result<Vec<DirEntry>, StoreError> {
         let path = self.root().join(folder);
-        let mut files = match fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        let mut files = match fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>)
+        {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
             listed => listed.map_err(|cause| StoreError::Read { path, cause })?,
         };
@@ -91,7 +110,10 @@ impl Store {
         Ok(files)
     }
 
-    pub(crate) fn unlink(&self, mut paths: impl Iterator<Item = PathBuf>) -> Result<(), StoreError> {
+    pub(crate) fn unlink(
+        &self,
+        mut paths: impl Iterator<Item = PathBuf>,
+    ) -> Result<(), StoreError> {
         paths.try_for_each(|path| match fs::remove_file(path) {
             Err(cause) if cause.kind() != ErrorKind::NotFound => Err(self.unwritable(cause)),
             _ => Ok(()),

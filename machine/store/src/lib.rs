@@ -2,8 +2,9 @@
 //!
 //! Traces name the images that they need, so `images/` is the user's data, removed only on request.
 //! `names/` points at some of them, and `cache/` holds what can be rebuilt. Every file but an index
-//! appears by an atomic rename, and processes share a store without waiting for each other. No byte of an image is
-//! handed out unchecked. This crate does not know what an image means, runs no program and never touches the network.
+//! appears by an atomic rename, and processes share a store without waiting for each other. No byte
+//! of an image is handed out unchecked. This crate does not know what an image means, runs no
+//! program and never touches the network.
 #![deny(unsafe_code)]
 
 mod cache;

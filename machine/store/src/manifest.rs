@@ -1,8 +1,9 @@
-//! The hashes of an image's blocks, with which a part of it can be checked without reading the rest.
+//! The hashes of an image's blocks, with which a part of it can be checked without reading the
+//! rest.
 //!
-//! A manifest is made while the whole image is checked against its name. Blocks of zeros are not listed, so it grows
-//! with the data and not with the holes. Its hashes are quick ones: they find damage, and the store is trusted not to
-//! forge.
+//! A manifest is made while the whole image is checked against its name. Blocks of zeros are not
+//! listed, so it grows with the data and not with the holes. Its hashes are quick ones: they find
+//! damage, and the store is trusted not to forge.
 
 use std::fs::File;
 use std::num::NonZero;
@@ -29,7 +30,8 @@ static ZEROS: [Block; BATCH] = [[0; BLOCK_SIZE]; BATCH];
 pub type Stamp = [u64; 3];
 
 pub fn stamp(file: &File) -> io::Result<Stamp> {
-    file.metadata().map(|stat| [stat.len(), stat.mtime() as u64, stat.mtime_nsec() as u64])
+    file.metadata()
+        .map(|stat| [stat.len(), stat.mtime() as u64, stat.mtime_nsec() as u64])
 }
 
 /// Consecutive blocks that are listed.
@@ -53,14 +55,20 @@ pub struct Manifest {
 impl Manifest {
     /// Reads all of a file but its holes, and also returns the name that it should have.
     pub fn of(file: &File) -> io::Result<(Self, ImageId)> {
-        let mut manifest = Self { stamp: stamp(file)?, runs: Vec::new(), hashes: Vec::new() };
+        let mut manifest = Self {
+            stamp: stamp(file)?,
+            runs: Vec::new(),
+            hashes: Vec::new(),
+        };
         let length = manifest.length();
         let mut whole = blake3::Hasher::new();
         read_each(file, length, &batches(file, length)?, |first, blocks| {
             hash_zeros_up_to(&mut whole, first * BLOCK);
             let bytes = blocks.as_flattened();
             whole.update(&bytes[..bytes.len().min((length - first * BLOCK) as usize)]);
-            (first..).zip(blocks).for_each(|(number, block)| manifest.add(number, block));
+            (first..)
+                .zip(blocks)
+                .for_each(|(number, block)| manifest.add(number, block));
         })?;
         hash_zeros_up_to(&mut whole, length);
         Ok((manifest, ImageId::from(*whole.finalize().as_bytes())))
@@ -76,15 +84,23 @@ impl Manifest {
         }
         match self.runs.last_mut() {
             Some(run) if run.end == number => run.end += 1,
-            _ => self.runs.push(Run { start: number, end: number + 1, index: self.hashes.len() as u64 }),
+            _ => self.runs.push(Run {
+                start: number,
+                end: number + 1,
+                index: self.hashes.len() as u64,
+            }),
         }
         self.hashes.push(XxHash3_64::oneshot(block));
     }
 
     /// `None` for a block of zeros.
     fn hash(&self, number: u64) -> Option<u64> {
-        let run = self.runs.get(self.runs.partition_point(|run| run.end <= number))?;
-        self.hashes.get(run.index.checked_add(number.checked_sub(run.start)?)? as usize).copied()
+        let run = self
+            .runs
+            .get(self.runs.partition_point(|run| run.end <= number))?;
+        self.hashes
+            .get(run.index.checked_add(number.checked_sub(run.start)?)? as usize)
+            .copied()
     }
 
     pub fn matches(&self, number: u64, block: &Block) -> bool {
@@ -94,22 +110,34 @@ impl Manifest {
         }
     }
 
-    /// Reads all of the file but its holes. Every run waits for this check of its snapshot, so it uses several cores.
+    /// Reads all of the file but its holes. Every run waits for this check of its snapshot, so it
+    /// uses several cores.
     pub fn matches_all(&self, file: &File) -> io::Result<bool> {
         let batches = batches(file, self.length())?;
         let threads = match batches.len() / BATCHES_FOR_A_THREAD {
             0 | 1 => 1,
-            enough => thread::available_parallelism().map_or(1, NonZero::get).min(enough),
+            enough => thread::available_parallelism()
+                .map_or(1, NonZero::get)
+                .min(enough),
         };
         let next = AtomicUsize::new(0);
-        let check =
-            || self.count_sound(file, iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))));
+        let check = || {
+            self.count_sound(
+                file,
+                iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))),
+            )
+        };
         let counts: io::Result<Option<Vec<usize>>> = thread::scope(|scope| {
             // If a thread cannot be started, the others do its share.
-            let others =
-                Vec::from_iter((1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, check)));
+            let others = Vec::from_iter(
+                (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, check)),
+            );
             iter::once(check())
-                .chain(others.into_iter().map(|it| it.join().expect("checking does not panic")))
+                .chain(
+                    others
+                        .into_iter()
+                        .map(|it| it.join().expect("checking does not panic")),
+                )
                 .collect()
         });
         // A listed block may have become a hole, and so not have been read.
@@ -135,7 +163,12 @@ impl Manifest {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let runs = [self.runs.len() as u64];
-        let words: [&[u64]; 4] = [&self.stamp, &runs, bytemuck::cast_slice(&self.runs), &self.hashes];
+        let words: [&[u64]; 4] = [
+            &self.stamp,
+            &runs,
+            bytemuck::cast_slice(&self.runs),
+            &self.hashes,
+        ];
         words.map(bytemuck::cast_slice::<u64, u8>).concat()
     }
 
@@ -162,7 +195,11 @@ fn hash_zeros_up_to(hasher: &mut blake3::Hasher, end: u64) {
 /// Reads blocks of a file that has this length. Zeros follow its end.
 pub fn read(file: &File, length: u64, first: u64, blocks: &mut [Block]) -> io::Result<()> {
     let bytes = blocks.as_flattened_mut();
-    let (stored, beyond) = bytes.split_at_mut(bytes.len().min(length.saturating_sub(first * BLOCK) as usize));
+    let (stored, beyond) = bytes.split_at_mut(
+        bytes
+            .len()
+            .min(length.saturating_sub(first * BLOCK) as usize),
+    );
     beyond.fill(0);
     // Through a mapping, the image would count towards our memory.
     file.read_exact_at(stored, first * BLOCK)
@@ -175,7 +212,11 @@ fn batches(file: &File, length: u64) -> io::Result<Vec<Range<u64>>> {
     for data in reprise_base::fs::data_ranges(file)? {
         let start = (data.start / BLOCK).max(done);
         done = data.end.min(length).div_ceil(BLOCK);
-        batches.extend((start..done).step_by(BATCH).map(|first| first..done.min(first + BATCH as u64)));
+        batches.extend(
+            (start..done)
+                .step_by(BATCH)
+                .map(|first| first..done.min(first + BATCH as u64)),
+        );
     }
     Ok(batches)
 }

@@ -49,22 +49,38 @@ impl Store {
             // Some file systems have no locks.
             let _ = file.lock_shared();
             // Its removal may have had the lock first.
-            if file.metadata()?.nlink() == 0 { File::open(self.path(id)) } else { Ok(file) }
+            if file.metadata()?.nlink() == 0 {
+                File::open(self.path(id))
+            } else {
+                Ok(file)
+            }
         };
-        Ok(Held { id, file: hold().map_err(|cause| self.unreadable(id, cause))? })
+        Ok(Held {
+            id,
+            file: hold().map_err(|cause| self.unreadable(id, cause))?,
+        })
     }
 
-    /// For an image of which little may be used. It is read whole only the first time, or if it has been written to.
+    /// For an image of which little may be used. It is read whole only the first time, or if it has
+    /// been written to.
     pub fn open(&self, id: ImageId) -> Result<Blocks, StoreError> {
         let held = self.hold(id)?;
-        Ok(Blocks { manifest: self.know(&held)?.manifest, held, store: self.clone() })
+        Ok(Blocks {
+            manifest: self.know(&held)?.manifest,
+            held,
+            store: self.clone(),
+        })
     }
 
     /// Checks all of an image, and maps it.
     pub fn get(&self, id: ImageId) -> Result<Image, StoreError> {
         let unreadable = |cause| self.unreadable(id, cause);
         let held = self.hold(id)?;
-        let Known { manifest, is_checked, .. } = self.know(&held)?;
+        let Known {
+            manifest,
+            is_checked,
+            ..
+        } = self.know(&held)?;
         if !is_checked {
             if !manifest.matches_all(&held.file).map_err(unreadable)? {
                 return Err(self.damaged(id));
@@ -72,7 +88,12 @@ impl Store {
             self.remember(id, Arc::clone(&manifest), true);
         }
         (&held.file).rewind().map_err(unreadable)?;
-        Image::map(Blocks { held, manifest, store: self.clone() }).map_err(unreadable)
+        Image::map(Blocks {
+            held,
+            manifest,
+            store: self.clone(),
+        })
+        .map_err(unreadable)
     }
 
     /// Whether [`open`](Self::open) would refuse it as damaged.
@@ -95,10 +116,17 @@ impl Store {
     fn know(&self, held: &Held) -> Result<Known, StoreError> {
         let id = held.id;
         let stamp = manifest::stamp(&held.file).map_err(|cause| self.unreadable(id, cause))?;
-        if let Some(known) = self.recent.lock().get(&id).filter(|known| known.manifest.stamp == stamp) {
+        if let Some(known) = self
+            .recent
+            .lock()
+            .get(&id)
+            .filter(|known| known.manifest.stamp == stamp)
+        {
             return Ok(known.clone());
         }
-        let kept = self.cached(&key(id)).and_then(|bytes| Manifest::from_bytes(&bytes));
+        let kept = self
+            .cached(&key(id))
+            .and_then(|bytes| Manifest::from_bytes(&bytes));
         if let Some(manifest) = kept.filter(|manifest| manifest.stamp == stamp) {
             return Ok(self.remember(id, manifest.into(), false));
         }
@@ -112,7 +140,11 @@ impl Store {
 
     fn scan(&self, Held { id, file }: &Held) -> Result<Manifest, StoreError> {
         let (manifest, found) = Manifest::of(file).map_err(|cause| self.unreadable(*id, cause))?;
-        if found == *id { Ok(manifest) } else { Err(self.damaged(*id)) }
+        if found == *id {
+            Ok(manifest)
+        } else {
+            Err(self.damaged(*id))
+        }
     }
 
     /// For an image that has just been read whole.
@@ -124,7 +156,11 @@ impl Store {
     }
 
     fn remember(&self, id: ImageId, manifest: Arc<Manifest>, is_checked: bool) -> Known {
-        let known = Known { manifest, is_checked, since: Instant::now() };
+        let known = Known {
+            manifest,
+            is_checked,
+            since: Instant::now(),
+        };
         if known.manifest.length() >= LEAST_KEPT {
             self.recent.lock().insert(id, known.clone());
         }
@@ -136,17 +172,26 @@ impl Store {
         self.uncache(&key(id));
     }
 
-    /// Without its manifest, the image is read whole before its next use. That is early enough to make it again.
+    /// Without its manifest, the image is read whole before its next use. That is early enough to
+    /// make it again.
     pub(crate) fn damaged(&self, id: ImageId) -> StoreError {
         self.forget(id);
-        StoreError::Damaged { path: self.path(id) }
+        StoreError::Damaged {
+            path: self.path(id),
+        }
     }
 
     pub(crate) fn unreadable(&self, id: ImageId, cause: io::Error) -> StoreError {
         match cause.kind() {
-            ErrorKind::NotFound => StoreError::Missing { id, store: self.root().into() },
+            ErrorKind::NotFound => StoreError::Missing {
+                id,
+                store: self.root().into(),
+            },
             ErrorKind::UnexpectedEof => self.damaged(id),
-            _ => StoreError::Read { path: self.path(id), cause },
+            _ => StoreError::Read {
+                path: self.path(id),
+                cause,
+            },
         }
     }
 }

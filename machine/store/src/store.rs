@@ -29,8 +29,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// The store that `REPRISE_HOME` names, or else `reprise` in the XDG data folder. If others can read it, it is
-    /// closed to them.
+    /// The store that `REPRISE_HOME` names, or else `reprise` in the XDG data folder. If others can
+    /// read it, it is closed to them.
     pub fn open_default() -> Result<Self, StoreError> {
         let root = default_root(|name| std::env::var_os(name)).ok_or(StoreError::NoHome)?;
         let store = Self {
@@ -54,12 +54,20 @@ impl Store {
 
     fn close(&self) {
         let ours = [IMAGES, NAMES, CACHE];
-        let open =
-            Vec::from_iter(ours.iter().map(|name| self.root.join(name)).filter(|it| access::is_open(it)));
+        let open = Vec::from_iter(
+            ours.iter()
+                .map(|name| self.root.join(name))
+                .filter(|it| access::is_open(it)),
+        );
         // The root may be a folder with other uses, such as /tmp.
         let is_only_ours = || {
-            let mut names =
-                self.root.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+            let mut names = self
+                .root
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name());
             names.all(|name| ours.iter().any(|our| name == *our))
         };
         if !open.is_empty() && access::is_open(&self.root) && is_only_ours() {
@@ -111,25 +119,39 @@ impl Store {
     }
 
     pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
-        let text = if is_plain(name) { format!("{id}\n") } else { format!("{id}\n{name}") };
-        self.replace(&self.name_path(name), text.as_bytes()).map_err(|cause| self.unwritable(cause))
+        let text = if is_plain(name) {
+            format!("{id}\n")
+        } else {
+            format!("{id}\n{name}")
+        };
+        self.replace(&self.name_path(name), text.as_bytes())
+            .map_err(|cause| self.unwritable(cause))
     }
 
     /// A plain key is its own file name. Any other is hashed, and so cannot leave the folder.
     pub(crate) fn entry(&self, folder: &str, key: &str) -> PathBuf {
-        let file = if is_plain(key) { key.to_owned() } else { format!("_{}", ImageId::of(key.as_bytes())) };
+        let file = if is_plain(key) {
+            key.to_owned()
+        } else {
+            format!("_{}", ImageId::of(key.as_bytes()))
+        };
         self.root.join(folder).join(file)
     }
 
     pub fn unwritable(&self, cause: io::Error) -> StoreError {
-        StoreError::Write { store: self.root.clone(), cause }
+        StoreError::Write {
+            store: self.root.clone(),
+            cause,
+        }
     }
 }
 
 fn is_plain(key: &str) -> bool {
     key.len() <= 200
         && key.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && key
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 /// A name's file holds a hash on one line, and then the name itself unless that is plain.
@@ -141,16 +163,27 @@ pub(crate) fn parse_name(text: &[u8]) -> Option<(ImageId, &str)> {
 
 /// The bytes that a variable gives in MiB.
 fn budget(variable: &'static str) -> Result<Option<u64>, StoreError> {
-    let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let mebibytes: Option<u32> = text.to_str().and_then(|text| text.trim().parse().ok());
-    Ok(Some(u64::from(mebibytes.ok_or(StoreError::BadBudget(variable, text))?) << 20))
+    Ok(Some(
+        u64::from(mebibytes.ok_or(StoreError::BadBudget(variable, text))?) << 20,
+    ))
 }
 
 fn default_root(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
-    let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = |name| {
+        variable(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     path("REPRISE_HOME").or_else(|| {
         let data = path("XDG_DATA_HOME").filter(|data| data.is_absolute());
-        Some(data.or_else(|| Some(path("HOME")?.join(".local/share")))?.join("reprise"))
+        Some(
+            data.or_else(|| Some(path("HOME")?.join(".local/share")))?
+                .join("reprise"),
+        )
     })
 }
 
@@ -159,14 +192,28 @@ mod tests {
     use super::*;
 
     fn root(variables: &[(&str, &str)]) -> Option<PathBuf> {
-        default_root(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
+        default_root(|name| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.into())
+        })
     }
 
     #[test]
     fn the_default_follows_reprise_home_then_xdg() {
-        assert_eq!(root(&[("REPRISE_HOME", "here"), ("XDG_DATA_HOME", "/x")]), Some("here".into()));
-        assert_eq!(root(&[("REPRISE_HOME", ""), ("XDG_DATA_HOME", "/x")]), Some("/x/reprise".into()));
-        assert_eq!(root(&[("XDG_DATA_HOME", "x"), ("HOME", "/h")]), Some("/h/.local/share/reprise".into()));
+        assert_eq!(
+            root(&[("REPRISE_HOME", "here"), ("XDG_DATA_HOME", "/x")]),
+            Some("here".into())
+        );
+        assert_eq!(
+            root(&[("REPRISE_HOME", ""), ("XDG_DATA_HOME", "/x")]),
+            Some("/x/reprise".into())
+        );
+        assert_eq!(
+            root(&[("XDG_DATA_HOME", "x"), ("HOME", "/h")]),
+            Some("/h/.local/share/reprise".into())
+        );
         assert_eq!(root(&[]), None);
     }
 }

@@ -1,4 +1,5 @@
-//! Adding images. Each is synced before its name is returned, and takes the place of a damaged copy.
+//! Adding images. Each is synced before its name is returned, and takes the place of a damaged
+//! copy.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -17,7 +18,8 @@ impl Store {
     pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
         let id = ImageId::of(contents);
         if self.get(id).is_err() {
-            self.replace(&self.path(id), contents).map_err(|cause| self.unwritable(cause))?;
+            self.replace(&self.path(id), contents)
+                .map_err(|cause| self.unwritable(cause))?;
         }
         Ok(id)
     }
@@ -28,7 +30,11 @@ impl Store {
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<ImageId, StoreError> {
         let staged = self.stage_image()?;
-        let hashing = Hashing { file: staged.file(), hasher: blake3::Hasher::new(), failed: false };
+        let hashing = Hashing {
+            file: staged.file(),
+            hasher: blake3::Hasher::new(),
+            failed: false,
+        };
         // BLAKE3 is fast only on long pieces.
         let mut writer = BufWriter::with_capacity(1 << 18, hashing);
         let filled = fill(&mut writer).and_then(|()| writer.flush());
@@ -62,11 +68,15 @@ impl Store {
 
     /// A file with no name, for work that may be too large for memory and for /tmp.
     pub fn scratch(&self) -> Result<File, StoreError> {
-        self.stage_image()?.file().try_clone().map_err(|cause| self.unwritable(cause))
+        self.stage_image()?
+            .file()
+            .try_clone()
+            .map_err(|cause| self.unwritable(cause))
     }
 
     fn stage_image(&self) -> Result<Staged, StoreError> {
-        self.stage(&self.images_folder()).map_err(|cause| self.unwritable(cause))
+        self.stage(&self.images_folder())
+            .map_err(|cause| self.unwritable(cause))
     }
 
     fn stage(&self, folder: &Path) -> io::Result<Staged> {
@@ -83,7 +93,9 @@ impl Store {
 
     /// Makes the cache's folders now, for a process that is about to lose the right to.
     pub fn create_cache(&self) -> io::Result<()> {
-        [ENTRIES, INDEXES].iter().try_for_each(|folder| self.create_folder(&self.root().join(folder)))
+        [ENTRIES, INDEXES]
+            .iter()
+            .try_for_each(|folder| self.create_folder(&self.root().join(folder)))
     }
 
     /// The same for the folders of images and names.
@@ -93,15 +105,26 @@ impl Store {
     }
 
     pub(crate) fn create_folder(&self, folder: &Path) -> io::Result<()> {
-        let missing = Vec::from_iter(folder.ancestors().take_while(|it| *it != self.root() && !it.exists()));
+        let missing = Vec::from_iter(
+            folder
+                .ancestors()
+                .take_while(|it| *it != self.root() && !it.exists()),
+        );
         access::create_dir_all(folder)?;
-        missing.into_iter().flat_map(File::open).for_each(|made| self.give_to_owner(&made));
+        missing
+            .into_iter()
+            .flat_map(File::open)
+            .for_each(|made| self.give_to_owner(&made));
         Ok(())
     }
 
-    /// What root adds to another user's store would otherwise be closed to that user. Only root can do this.
+    /// What root adds to another user's store would otherwise be closed to that user. Only root can
+    /// do this.
     pub(crate) fn give_to_owner(&self, file: &File) {
-        let _ = self.root().metadata().and_then(|root| fchown(file, Some(root.uid()), None));
+        let _ = self
+            .root()
+            .metadata()
+            .and_then(|root| fchown(file, Some(root.uid()), None));
     }
 }
 
@@ -122,7 +145,9 @@ struct Hashing<'a> {
 
 impl Write for Hashing<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write_all(bytes).inspect_err(|_| self.failed = true)?;
+        self.file
+            .write_all(bytes)
+            .inspect_err(|_| self.failed = true)?;
         self.hasher.update(bytes);
         Ok(bytes.len())
     }

@@ -14,7 +14,9 @@ pub enum KvmError {
         "there is no /dev/kvm; load the kvm_intel or kvm_amd module, or pass the device to this container"
     )]
     NoDevice,
-    #[error("you may not open /dev/kvm; join its group (`sudo usermod -aG kvm $USER`) and log in again")]
+    #[error(
+        "you may not open /dev/kvm; join its group (`sudo usermod -aG kvm $USER`) and log in again"
+    )]
     NoAccess,
     #[error("this host's KVM cannot {0}; Linux 5.19 and later can")]
     TooOld(&'static str),

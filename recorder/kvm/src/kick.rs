@@ -13,7 +13,8 @@ pub(crate) fn install_handler() -> Result<(), KvmError> {
 }
 
 pub(crate) fn for_this_thread() -> Arc<dyn Fn() + Send + Sync> {
-    let (process, thread) = (std::process::id(), rustix::thread::gettid().as_raw_nonzero().get());
+    let process = std::process::id();
+    let thread = rustix::thread::gettid().as_raw_nonzero().get();
     Arc::new(move || {
         // SAFETY: this takes no pointer. If the thread is gone it fails, or reaches another of ours
         // with a signal that does nothing.

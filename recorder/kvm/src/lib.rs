@@ -1,4 +1,5 @@
-//! A [`Cpu`](reprise_pc::cpu::Cpu) on the host's unmodified KVM, and whether this host can offer one.
+//! A [`Cpu`](reprise_pc::cpu::Cpu) on the host's unmodified KVM, and whether this host can offer
+//! one.
 //!
 //! KVM is asked for as little as possible: no interrupt controller, no timer, no paravirtual
 //! feature, and no MSR beyond a short list. Everything else exits to the machine's own devices.

@@ -1,6 +1,8 @@
 //! Giving the guest's RAM to KVM, and learning which pages it wrote.
 
-use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, KVMIO, kvm_clear_dirty_log, kvm_userspace_memory_region};
+use kvm_bindings::{
+    KVM_MEM_LOG_DIRTY_PAGES, KVMIO, kvm_clear_dirty_log, kvm_userspace_memory_region,
+};
 use kvm_ioctls::VmFd;
 use reprise_pc::{Frame, PAGE_SIZE, Ram};
 use vmm_sys_util::ioctl::ioctl_with_ref;
@@ -45,10 +47,16 @@ impl Memory {
     pub fn report_writes(&mut self, vm: &VmFd, ram: &mut Ram) -> Result<(), KvmError> {
         self.attach(vm, ram)?;
         self.digests += 1;
-        let busy = self.digests.is_multiple_of(DIGESTS_PER_PROTECTION).then(|| std::mem::take(&mut ram.busy));
+        let busy = self
+            .digests
+            .is_multiple_of(DIGESTS_PER_PROTECTION)
+            .then(|| std::mem::take(&mut ram.busy));
         for (slot, range) in (0..).zip(ram.ranges()) {
-            let (first, size) = (range.start as usize / PAGE_SIZE, (range.end - range.start) as usize);
-            let mut bitmap = vm.get_dirty_log(slot, size).map_err(to("read the dirty log"))?;
+            let first = range.start as usize / PAGE_SIZE;
+            let size = (range.end - range.start) as usize;
+            let mut bitmap = vm
+                .get_dirty_log(slot, size)
+                .map_err(to("read the dirty log"))?;
             for (index, &word) in bitmap.iter().enumerate().filter(|&(_, &word)| word != 0) {
                 (0..64)
                     .filter(|bit| word >> bit & 1 != 0)
@@ -61,8 +69,11 @@ impl Memory {
                 {
                     bitmap[page / 64] &= !(1 << (page % 64));
                 }
-                let mut request =
-                    kvm_clear_dirty_log { slot, num_pages: (size / PAGE_SIZE) as u32, ..Default::default() };
+                let mut request = kvm_clear_dirty_log {
+                    slot,
+                    num_pages: (size / PAGE_SIZE) as u32,
+                    ..Default::default()
+                };
                 request.__bindgen_anon_1.dirty_bitmap = bitmap.as_mut_ptr().cast();
                 // SAFETY: the bitmap has a bit for each page of the slot, and outlives the call.
                 if unsafe { ioctl_with_ref(vm, KVM_CLEAR_DIRTY_LOG(), &request) } < 0 {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use kvm_bindings::{KVMIO, kvm_interrupt};
 use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 use reprise_pc::cpu::bits::rflags;
-use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target, Until, Vendor, paging};
+use reprise_pc::cpu::{
+    Bus, Cpu, CpuError, CpuState, Registers, Stop, Target, Until, Vendor, paging,
+};
 use reprise_pc::{PhysAddr, Ram, VirtAddr};
 use vmm_sys_util::ioctl::ioctl_with_ref;
 use vmm_sys_util::ioctl_iow_nr;
@@ -41,7 +43,14 @@ impl KvmCpu {
     pub fn new(vendor: Vendor) -> Result<Self, KvmError> {
         let (vm, vcpu) = setup::create(vendor)?;
         kick::install_handler()?;
-        Ok(Self { vm, vcpu, vendor, memory: Memory::default(), interruptible: false, after_sti: false })
+        Ok(Self {
+            vm,
+            vcpu,
+            vendor,
+            memory: Memory::default(),
+            interruptible: false,
+            after_sti: false,
+        })
     }
 
     fn current(&self) -> Registers {
@@ -51,21 +60,34 @@ impl KvmCpu {
     fn enter(&mut self, ram: &mut Ram, bus: &mut dyn Bus) -> Result<Entered, KvmError> {
         match self.vcpu.run() {
             Ok(VcpuExit::IoIn(..) | VcpuExit::IoOut(..)) => self.serve_port(ram, bus),
-            Ok(VcpuExit::MmioRead(address, data)) => bus.read(ram, Target::Memory(PhysAddr(address)), data),
-            Ok(VcpuExit::MmioWrite(address, data)) => bus.write(ram, Target::Memory(PhysAddr(address)), data),
-            Ok(VcpuExit::X86Rdmsr(msr)) => {
-                bus.read(ram, Target::Msr(msr.index), bytemuck::bytes_of_mut(msr.data))
+            Ok(VcpuExit::MmioRead(address, data)) => {
+                bus.read(ram, Target::Memory(PhysAddr(address)), data)
             }
-            Ok(VcpuExit::X86Wrmsr(msr)) => bus.write(ram, Target::Msr(msr.index), &msr.data.to_le_bytes()),
+            Ok(VcpuExit::MmioWrite(address, data)) => {
+                bus.write(ram, Target::Memory(PhysAddr(address)), data)
+            }
+            Ok(VcpuExit::X86Rdmsr(msr)) => bus.read(
+                ram,
+                Target::Msr(msr.index),
+                bytemuck::bytes_of_mut(msr.data),
+            ),
+            Ok(VcpuExit::X86Wrmsr(msr)) => {
+                bus.write(ram, Target::Msr(msr.index), &msr.data.to_le_bytes())
+            }
             Ok(VcpuExit::Hlt) => return Ok(Entered::Stopped(Stop::Halt)),
             Ok(VcpuExit::IrqWindowOpen) => return Ok(Entered::Stopped(Stop::Interruptible)),
             Ok(VcpuExit::Shutdown) => return Ok(Entered::Stopped(Stop::TripleFault)),
             Ok(VcpuExit::Intr | VcpuExit::SetTpr) => return Ok(Entered::Stopped(Stop::Paused)),
-            Err(error) if error.errno() == libc::EINTR => return Ok(Entered::Stopped(Stop::Paused)),
+            Err(error) if error.errno() == libc::EINTR => {
+                return Ok(Entered::Stopped(Stop::Paused));
+            }
             Err(error) => return Err(to("run the guest")(error)),
             Ok(other) => {
                 let reason = format!("{other:?}");
-                return Err(KvmError::Exit { rip: self.current().rip, reason });
+                return Err(KvmError::Exit {
+                    rip: self.current().rip,
+                    reason,
+                });
             }
         }
         Ok(Entered::Access)
@@ -79,7 +101,10 @@ impl KvmCpu {
         let (io, data) = unsafe {
             let io = (*run).__bindgen_anon_1.io;
             let start = run.cast::<u8>().add(io.data_offset as usize);
-            (io, std::slice::from_raw_parts_mut(start, io.count as usize * usize::from(io.size)))
+            (
+                io,
+                std::slice::from_raw_parts_mut(start, io.count as usize * usize::from(io.size)),
+            )
         };
         for element in data.chunks_mut(io.size.into()) {
             match u32::from(io.direction) {
@@ -91,7 +116,11 @@ impl KvmCpu {
 
     fn code(&self, ram: &Ram, address: u64) -> Result<[u8; 3], KvmError> {
         let mut bytes = [0; 3];
-        let cr3 = self.vcpu.get_sregs().map_err(to("read the system registers"))?.cr3;
+        let cr3 = self
+            .vcpu
+            .get_sregs()
+            .map_err(to("read the system registers"))?
+            .cr3;
         paging::peek(ram, cr3, VirtAddr(address), &mut bytes);
         Ok(bytes)
     }
@@ -119,13 +148,16 @@ impl Cpu for KvmCpu {
                     accessed = true;
                     self.vcpu.set_kvm_immediate_exit(1);
                 }
-                Entered::Stopped(Stop::Paused) if accessed && !self.is_in_repeat(ram)? => break Stop::Device,
+                Entered::Stopped(Stop::Paused) if accessed && !self.is_in_repeat(ram)? => {
+                    break Stop::Device;
+                }
                 Entered::Stopped(stop) => break stop,
             }
         };
         let arbitrary = matches!(stop, Stop::Paused | Stop::Interruptible);
         self.after_sti = arbitrary && self.code(ram, self.current().rip.wrapping_sub(1))?[0] == STI;
-        self.interruptible = self.vcpu.get_kvm_run().ready_for_interrupt_injection != 0 && !self.after_sti;
+        self.interruptible =
+            self.vcpu.get_kvm_run().ready_for_interrupt_injection != 0 && !self.after_sti;
         Ok(stop)
     }
 
@@ -144,7 +176,8 @@ impl Cpu for KvmCpu {
     fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
         self.interruptible = false;
         let mut state = *state;
-        // AMD's CPUs cache the TSS without its busy bit. KVM adds that when asked, and would pass it back.
+        // AMD's CPUs cache the TSS without its busy bit. KVM adds that when asked, and would pass
+        // it back.
         if self.vendor == Vendor::Amd {
             state.tr.attributes &= !TSS_BUSY;
         }
@@ -156,9 +189,14 @@ impl Cpu for KvmCpu {
     }
 
     fn settled(&mut self) -> Result<bool, CpuError> {
-        let events = self.vcpu.get_vcpu_events().map_err(to("read the pending events"))?;
-        let (exception, interrupt) = (events.exception, events.interrupt);
-        let pending = exception.injected | exception.pending | interrupt.injected | interrupt.shadow;
+        let events = self
+            .vcpu
+            .get_vcpu_events()
+            .map_err(to("read the pending events"))?;
+        let exception = events.exception;
+        let interrupt = events.interrupt;
+        let pending =
+            exception.injected | exception.pending | interrupt.injected | interrupt.shadow;
         // KVM leaves INT3 and INT n out of that report, but is not ready while it delivers one.
         let delivering = self.current().rflags & rflags::IF != 0 && !self.interruptible;
         Ok(pending == 0 && !delivering && !self.after_sti)
@@ -167,7 +205,13 @@ impl Cpu for KvmCpu {
     fn interrupt(&mut self, vector: u8) -> Result<(), CpuError> {
         self.interruptible = false;
         // SAFETY: the descriptor is a vCPU's, and KVM only reads the structure.
-        match unsafe { ioctl_with_ref(&self.vcpu, KVM_INTERRUPT(), &kvm_interrupt { irq: vector.into() }) } {
+        match unsafe {
+            ioctl_with_ref(
+                &self.vcpu,
+                KVM_INTERRUPT(),
+                &kvm_interrupt { irq: vector.into() },
+            )
+        } {
             0 => Ok(()),
             _ => Err(to("inject an interrupt")(io::Error::last_os_error()).into()),
         }

@@ -26,14 +26,21 @@ impl FromStr for Allow {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (place, port) = text.split_once(':').map_or((text, None), |(place, port)| (place, Some(port)));
+        let (place, port) = text
+            .split_once(':')
+            .map_or((text, None), |(place, port)| (place, Some(port)));
         if text.contains("://") {
-            return Err("give a name or an address and perhaps a port, such as example.org:443, not a URL");
+            return Err(
+                "give a name or an address and perhaps a port, such as example.org:443, not a URL",
+            );
         } else if port.is_some_and(|port| port.contains(':')) {
             return Err("the guest has only IPv4");
         }
         let port = port.map(|port| publish::port(port).ok_or("a port is a number from 1 to 65535"));
-        Ok(Self { port: port.transpose()?, place: place.parse()? })
+        Ok(Self {
+            port: port.transpose()?,
+            place: place.parse()?,
+        })
     }
 }
 
@@ -42,7 +49,9 @@ impl FromStr for Place {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_name = text.contains(|letter: char| letter.is_ascii_alphabetic())
-            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+            && text
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
         let (address, prefix) = match text {
             "any" => (Ipv4Addr::UNSPECIFIED, 0),
             "host" => (GATEWAY, 32),
@@ -50,13 +59,21 @@ impl FromStr for Place {
             _ => {
                 let (address, prefix) = text.split_once('/').unwrap_or((text, "32"));
                 (
-                    address.parse().map_err(|_| "give an IPv4 address, a host's name, `host` or `any`")?,
-                    prefix.parse().ok().filter(|&bits| bits <= 32).ok_or("a prefix is from 0 to 32")?,
+                    address
+                        .parse()
+                        .map_err(|_| "give an IPv4 address, a host's name, `host` or `any`")?,
+                    prefix
+                        .parse()
+                        .ok()
+                        .filter(|&bits| bits <= 32)
+                        .ok_or("a prefix is from 0 to 32")?,
                 )
             }
         };
         if address.is_loopback() {
-            return Err("that is the guest's own loopback; say `host` for the host's, which is at 10.0.2.2");
+            return Err(
+                "that is the guest's own loopback; say `host` for the host's, which is at 10.0.2.2",
+            );
         } else if address.is_unspecified() && prefix == 32 {
             return Err("say `any` to allow every address");
         }

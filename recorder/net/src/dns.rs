@@ -12,10 +12,13 @@ const MOST_ADDRESSES: usize = 15;
 /// Our answers never change, so the guest need not ask again for a day.
 const LIFETIME: u32 = 86_400;
 
-/// An unknown name is said not to exist. Some resolvers wait out their timeout after any other refusal.
+/// An unknown name is said not to exist. Some resolvers wait out their timeout after any other
+/// refusal.
 pub fn answer(query: &[u8], policy: &Policy) -> Option<Vec<u8>> {
     let query = Packet::parse(&query[..query.len().min(LONGEST_QUERY)]).ok()?;
-    let [question] = &query.questions[..] else { return None };
+    let [question] = &query.questions[..] else {
+        return None;
+    };
     if query.has_flags(PacketFlag::RESPONSE) || query.opcode() != OPCODE::StandardQuery {
         return None;
     }
@@ -25,9 +28,16 @@ pub fn answer(query: &[u8], policy: &Policy) -> Option<Vec<u8>> {
     match policy.addresses(&question.qname.to_string().to_ascii_lowercase()) {
         None => *reply.rcode_mut() = RCODE::NameError,
         Some(addresses) if question.qtype == QTYPE::TYPE(TYPE::A) => {
-            reply.answers.extend(addresses.into_iter().take(MOST_ADDRESSES).map(|ip| {
-                ResourceRecord::new(question.qname.clone(), CLASS::IN, LIFETIME, RData::A(ip.into()))
-            }));
+            reply
+                .answers
+                .extend(addresses.into_iter().take(MOST_ADDRESSES).map(|ip| {
+                    ResourceRecord::new(
+                        question.qname.clone(),
+                        CLASS::IN,
+                        LIFETIME,
+                        RData::A(ip.into()),
+                    )
+                }));
         }
         Some(_) => {}
     }

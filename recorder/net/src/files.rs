@@ -12,7 +12,13 @@ const RESERVE: u64 = 32;
 /// The usual soft limit is 1,024 files. If it cannot be raised, clients wait for one to be free.
 pub fn raise_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// Fails if the next file would come out of the reserve. It would take the lowest free number, and

@@ -14,16 +14,21 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// A client keeps its own address if the guest can answer to that. The others come from the gateway.
+    /// A client keeps its own address if the guest can answer to that. The others come from the
+    /// gateway.
     pub fn from_client(client: SocketAddr, guest_port: u16) -> Self {
         let ip = match client.ip().to_canonical() {
             IpAddr::V4(ip) if !ip.is_loopback() && ip != GUEST && is_one_host(ip) => ip,
             _ => GATEWAY,
         };
-        Self { guest_port, peer: SocketAddrV4::new(ip, client.port()) }
+        Self {
+            guest_port,
+            peer: SocketAddrV4::new(ip, client.port()),
+        }
     }
 
-    /// This flow, or else the first from a later port that is `free`. The tables are too small to hold all.
+    /// This flow, or else the first from a later port that is `free`. The tables are too small to
+    /// hold all.
     pub fn or_next(mut self, free: impl Fn(&Self) -> bool) -> Self {
         while !free(&self) {
             self.peer.set_port(next_port(self.peer.port()));
@@ -55,8 +60,8 @@ mod tests {
             ("127.0.0.9:4000", "10.0.2.2:4000"),
             ("[2001:db8::1]:65535", "10.0.2.2:1024"),
         ] {
-            let flow =
-                Flow::from_client(client.parse().unwrap(), 80).or_next(|flow| flow.peer.port() != 65535);
+            let flow = Flow::from_client(client.parse().unwrap(), 80)
+                .or_next(|flow| flow.peer.port() != 65535);
             assert_eq!(flow.peer.to_string(), seen);
         }
     }

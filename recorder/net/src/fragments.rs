@@ -17,13 +17,18 @@ pub struct Fragments(VecDeque<Vec<u8>>);
 impl Fragments {
     /// Returns the whole packet that this one is, or completes.
     pub fn assemble<'a>(&mut self, packet: Ipv4Packet<&'a [u8]>) -> Option<Cow<'a, [u8]>> {
-        let (offset, is_last) = (usize::from(packet.frag_offset()), !packet.more_frags());
+        let offset = usize::from(packet.frag_offset());
+        let is_last = !packet.more_frags();
         let bytes = &packet.clone().into_inner()[..packet.total_len().into()];
         if offset == 0 && is_last {
             return Some(bytes.into());
         }
         let same = |start: &Vec<u8>| Ipv4Packet::new_unchecked(start).get_key() == packet.get_key();
-        let earlier = self.0.iter().position(same).and_then(|index| self.0.remove(index));
+        let earlier = self
+            .0
+            .iter()
+            .position(same)
+            .and_then(|index| self.0.remove(index));
         let mut whole = bytes.to_vec();
         if offset != 0 {
             whole = earlier?;

@@ -1,4 +1,5 @@
-//! The host's side of the guest's Ethernet card: a user-mode stack that needs no root, or a TAP device.
+//! The host's side of the guest's Ethernet card: a user-mode stack that needs no root, or a TAP
+//! device.
 //!
 //! The recorder hands over each frame that the guest sends, and takes and logs the frames that wait
 //! for it. This crate knows nothing of machines or traces, and replay never touches it. Since a
@@ -64,7 +65,9 @@ impl Network {
         let (link, reactor) = Reactor::new().map_err(NetError::Poll)?;
         let mut published = config.publish.clone();
         let serve: Box<dyn FnOnce() + Send> = match &config.tap {
-            Some(_) if config.sinkhole || !config.publish.is_empty() || !config.allow.is_empty() => {
+            Some(_)
+                if config.sinkhole || !config.publish.is_empty() || !config.allow.is_empty() =>
+            {
                 return Err(NetError::TapIsAlone);
             }
             Some(name) => {
@@ -77,7 +80,12 @@ impl Network {
                 Box::new(|| stack.serve())
             }
         };
-        Ok(Self { link, published, serve: Some(serve), thread: None })
+        Ok(Self {
+            link,
+            published,
+            serve: Some(serve),
+            thread: None,
+        })
     }
 
     /// The ports as they were bound, with a real number in place of each 0.

@@ -49,18 +49,26 @@ impl Queues {
 
     fn clock_at(&self, instant: Instant) -> Duration {
         let since = instant - self.moved;
-        self.clock + if self.to_guest.is_empty() { since } else { since.min(GRACE) }
+        self.clock
+            + if self.to_guest.is_empty() {
+                since
+            } else {
+                since.min(GRACE)
+            }
     }
 
     fn note_movement(&mut self) {
         let now = Instant::now();
-        (self.clock, self.moved) = (self.clock_at(now), now);
+        self.clock = self.clock_at(now);
+        self.moved = now;
     }
 }
 
 impl Link {
     fn lock(&self) -> MutexGuard<'_, Queues> {
-        self.queues.lock().expect("nothing panics while it holds the queues")
+        self.queues
+            .lock()
+            .expect("nothing panics while it holds the queues")
     }
 
     fn wake(&self) {
@@ -136,13 +144,26 @@ impl Reactor {
             ended: false,
         };
         let waker = Waker::new(poll.registry(), token(&poll))?;
-        let link = Arc::new(Link { queues: Mutex::new(queues), has_frame: AtomicBool::new(false), waker });
-        Ok((Arc::clone(&link), Self { link, poll, events: Events::with_capacity(1024) }))
+        let link = Arc::new(Link {
+            queues: Mutex::new(queues),
+            has_frame: AtomicBool::new(false),
+            waker,
+        });
+        Ok((
+            Arc::clone(&link),
+            Self {
+                link,
+                poll,
+                events: Events::with_capacity(1024),
+            },
+        ))
     }
 
     /// Reports each change in a file's readiness, until it is closed.
     pub fn watch(&self, file: &impl AsRawFd, interest: Interest) -> io::Result<Token> {
-        self.poll.registry().register(&mut SourceFd(&file.as_raw_fd()), token(file), interest)?;
+        self.poll
+            .registry()
+            .register(&mut SourceFd(&file.as_raw_fd()), token(file), interest)?;
         Ok(token(file))
     }
 
@@ -151,10 +172,12 @@ impl Reactor {
         files::check_spare(self.poll.registry())
     }
 
-    /// Sleeps until a file or the guest has news, a full queue has room, or the clock reads `deadline`.
+    /// Sleeps until a file or the guest has news, a full queue has room, or the clock reads
+    /// `deadline`.
     pub fn wait(&mut self, deadline: Option<Duration>) -> Turn {
         let queues = self.link.lock();
-        let timeout = deadline.map(|deadline| deadline.saturating_sub(queues.clock_at(Instant::now())));
+        let timeout =
+            deadline.map(|deadline| deadline.saturating_sub(queues.clock_at(Instant::now())));
         let timeout = timeout.filter(|timeout| timeout.is_zero() || !queues.is_stalled());
         drop(queues);
         self.sleep(timeout);
@@ -170,7 +193,11 @@ impl Reactor {
 
     pub fn sleep(&mut self, timeout: Option<Duration>) {
         if let Err(error) = self.poll.poll(&mut self.events, timeout) {
-            assert_eq!(error.kind(), io::ErrorKind::Interrupted, "only a signal stops a valid epoll");
+            assert_eq!(
+                error.kind(),
+                io::ErrorKind::Interrupted,
+                "only a signal stops a valid epoll"
+            );
         }
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, EthernetAddress, EthernetProtocol, IPV4_HEADER_LEN,
-    Icmpv4DstUnreachable, Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, UDP_HEADER_LEN,
-    UdpPacket, UdpRepr,
+    Icmpv4DstUnreachable, Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr,
+    UDP_HEADER_LEN, UdpPacket, UdpRepr,
 };
 
 use crate::GUEST;
@@ -15,7 +15,8 @@ use crate::GUEST;
 pub const MTU: usize = 1500;
 /// While this many frames wait for the guest, nothing more is read from the host's sockets.
 pub const ROOM: usize = 256;
-/// Answers to the guest's own frames cannot be put off. They are dropped if it leaves this many unread.
+/// Answers to the guest's own frames cannot be put off. They are dropped if it leaves this many
+/// unread.
 const MOST_WAITING: usize = 16 << 10;
 
 const GUEST_MAC: EthernetAddress = EthernetAddress([0x02, 0x52, 10, 0, 2, 15]);
@@ -32,7 +33,11 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(now: Duration, waiting: usize) -> Self {
-        Self { now, frames: Vec::new(), waiting }
+        Self {
+            now,
+            frames: Vec::new(),
+            waiting,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -42,7 +47,8 @@ impl Outbox {
     pub fn ethernet(&mut self, protocol: EthernetProtocol, payload: &[u8]) {
         if self.waiting + self.frames.len() < MOST_WAITING {
             let protocol = u16::from(protocol).to_be_bytes();
-            self.frames.push([&GUEST_MAC.0[..], &GATEWAY_MAC.0, &protocol, payload].concat());
+            self.frames
+                .push([&GUEST_MAC.0[..], &GATEWAY_MAC.0, &protocol, payload].concat());
         }
     }
 
@@ -65,7 +71,8 @@ impl Outbox {
         let ident = fastrand::u16(..);
         for (piece, offset) in payload.chunks(PIECE).zip((0..).step_by(PIECE)) {
             let mut packet = Ipv4Packet::new_unchecked([&[0; IPV4_HEADER_LEN], piece].concat());
-            header(from, GUEST, protocol, piece.len()).emit(&mut packet, &ChecksumCapabilities::ignored());
+            header(from, GUEST, protocol, piece.len())
+                .emit(&mut packet, &ChecksumCapabilities::ignored());
             if payload.len() > PIECE {
                 packet.set_ident(ident);
                 packet.set_dont_frag(false);
@@ -79,7 +86,11 @@ impl Outbox {
 
     pub fn udp(&mut self, from: SocketAddrV4, guest_port: u16, payload: &[u8]) {
         let mut bytes = vec![0; UDP_HEADER_LEN + payload.len()];
-        UdpRepr { src_port: from.port(), dst_port: guest_port }.emit(
+        UdpRepr {
+            src_port: from.port(),
+            dst_port: guest_port,
+        }
+        .emit(
             &mut UdpPacket::new_unchecked(&mut bytes),
             &(*from.ip()).into(),
             &GUEST.into(),
@@ -92,7 +103,10 @@ impl Outbox {
 
     pub fn icmp(&mut self, from: Ipv4Addr, message: Icmpv4Repr) {
         let mut bytes = vec![0; message.buffer_len()];
-        message.emit(&mut Icmpv4Packet::new_unchecked(&mut bytes), &ChecksumCapabilities::default());
+        message.emit(
+            &mut Icmpv4Packet::new_unchecked(&mut bytes),
+            &ChecksumCapabilities::default(),
+        );
         self.ipv4(from, IpProtocol::Icmp, &bytes);
     }
 
@@ -104,10 +118,28 @@ impl Outbox {
         };
         let data = &start[..start.len().min(8)];
         let header = header(GUEST, to, protocol, data.len());
-        self.icmp(crate::GATEWAY, Icmpv4Repr::DstUnreachable { reason, header, data });
+        self.icmp(
+            crate::GATEWAY,
+            Icmpv4Repr::DstUnreachable {
+                reason,
+                header,
+                data,
+            },
+        );
     }
 }
 
-fn header(src_addr: Ipv4Addr, dst_addr: Ipv4Addr, next_header: IpProtocol, payload_len: usize) -> Ipv4Repr {
-    Ipv4Repr { src_addr, dst_addr, next_header, payload_len, hop_limit: 64 }
+fn header(
+    src_addr: Ipv4Addr,
+    dst_addr: Ipv4Addr,
+    next_header: IpProtocol,
+    payload_len: usize,
+) -> Ipv4Repr {
+    Ipv4Repr {
+        src_addr,
+        dst_addr,
+        next_header,
+        payload_len,
+        hop_limit: 64,
+    }
 }

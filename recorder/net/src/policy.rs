@@ -1,4 +1,5 @@
-//! What becomes of a connection or a datagram that the guest starts. Nothing else decides what it reaches.
+//! What becomes of a connection or a datagram that the guest starts. Nothing else decides what it
+//! reaches.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, ToSocketAddrs};
@@ -37,25 +38,38 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(allow: &[Allow], sinkhole: bool) -> Result<Self, NetError> {
-        let mut policy = Self { allowed: Vec::new(), names: HashMap::new(), resolver: None, sinkhole };
+        let mut policy = Self {
+            allowed: Vec::new(),
+            names: HashMap::new(),
+            resolver: None,
+            sinkhole,
+        };
         for Allow { place, port } in allow {
             match place {
                 Place::Block(block) => policy.allowed.push((*block, *port)),
                 Place::Name(name) => {
-                    let addresses = resolve(name).map_err(|error| NetError::Resolve(name.clone(), error))?;
-                    policy.allowed.extend(addresses.iter().map(|&ip| (Ipv4Cidr::new(ip, 32), *port)));
+                    let addresses =
+                        resolve(name).map_err(|error| NetError::Resolve(name.clone(), error))?;
+                    policy
+                        .allowed
+                        .extend(addresses.iter().map(|&ip| (Ipv4Cidr::new(ip, 32), *port)));
                     policy.names.insert(name.clone(), addresses);
                 }
             }
         }
-        if policy.allowed.iter().any(|(block, _)| block.prefix_len() == 0) {
+        if policy
+            .allowed
+            .iter()
+            .any(|(block, _)| block.prefix_len() == 0)
+        {
             policy.resolver = Some(host_resolver().map_err(NetError::Resolver)?);
         }
         Ok(policy)
     }
 
     pub fn route(&self, to: SocketAddrV4) -> Route {
-        let (ip, port) = (*to.ip(), to.port());
+        let ip = *to.ip();
+        let port = to.port();
         // The host's kernel would take the first two to mean the host itself.
         if ip.is_loopback() || ip.octets()[0] == 0 || ip.is_multicast() || ip.is_broadcast() {
             return Route::Refused;
@@ -88,7 +102,10 @@ impl Policy {
     /// What our own name server says of a name in lower case.
     pub fn addresses(&self, name: &str) -> Option<Vec<Ipv4Addr>> {
         let fake = FAKE_BASE.to_bits() + (XxHash3_64::oneshot(name.as_bytes()) % FAKE_COUNT) as u32;
-        self.names.get(name).cloned().or_else(|| self.sinkhole.then(|| vec![fake.into()]))
+        self.names
+            .get(name)
+            .cloned()
+            .or_else(|| self.sinkhole.then(|| vec![fake.into()]))
     }
 }
 
@@ -102,13 +119,24 @@ fn resolve(name: &str) -> io::Result<Vec<Ipv4Addr>> {
         })
         .collect();
     addresses.dedup();
-    if addresses.is_empty() { Err(io::Error::other("it has no IPv4 address")) } else { Ok(addresses) }
+    if addresses.is_empty() {
+        Err(io::Error::other("it has no IPv4 address"))
+    } else {
+        Ok(addresses)
+    }
 }
 
 /// A file that names no server means the local one, as resolv.conf(5) says.
 fn host_resolver() -> io::Result<SocketAddr> {
     let (config, _) = resolv_conf::Config::parse_with_errors(&fs::read("/etc/resolv.conf")?);
-    Ok((config.nameservers.first().map_or(Ipv4Addr::LOCALHOST.into(), IpAddr::from), DNS_PORT).into())
+    Ok((
+        config
+            .nameservers
+            .first()
+            .map_or(Ipv4Addr::LOCALHOST.into(), IpAddr::from),
+        DNS_PORT,
+    )
+        .into())
 }
 
 #[cfg(test)]
@@ -116,8 +144,13 @@ mod tests {
     use super::*;
 
     fn route(allow: &str, sinkhole: bool, to: &str) -> Route {
-        let allow: Vec<_> = allow.split_whitespace().map(|text| text.parse().unwrap()).collect();
-        Policy::new(&allow, sinkhole).unwrap().route(to.parse().unwrap())
+        let allow: Vec<_> = allow
+            .split_whitespace()
+            .map(|text| text.parse().unwrap())
+            .collect();
+        Policy::new(&allow, sinkhole)
+            .unwrap()
+            .route(to.parse().unwrap())
     }
 
     #[test]
@@ -138,15 +171,23 @@ mod tests {
             ("any", "169.254.1.1:80", None),
             ("169.254.1.1", "169.254.1.1:80", Some("169.254.1.1:80")),
         ] {
-            let expected = reached.map_or(Route::Refused, |address| Route::Out(address.parse().unwrap()));
+            let expected = reached.map_or(Route::Refused, |address| {
+                Route::Out(address.parse().unwrap())
+            });
             assert_eq!(route(allow, false, to), expected, "{allow} to {to}");
         }
     }
 
     #[test]
     fn queries_leave_only_if_anything_may() {
-        assert_eq!(route("any:443", false, "10.0.2.3:53"), Route::Out(host_resolver().unwrap()));
-        assert_eq!(route("10.0.0.0/8 host localhost", false, "10.0.2.3:53"), Route::Names);
+        assert_eq!(
+            route("any:443", false, "10.0.2.3:53"),
+            Route::Out(host_resolver().unwrap())
+        );
+        assert_eq!(
+            route("10.0.0.0/8 host localhost", false, "10.0.2.3:53"),
+            Route::Names
+        );
         assert_eq!(route("", true, "192.0.2.1:53"), Route::Names);
         assert_eq!(route("", false, "192.0.2.1:53"), Route::Refused);
     }

@@ -44,15 +44,27 @@ impl Publish {
     }
 
     fn bind_once(&mut self) -> Result<Sockets, NetError> {
-        let failed = |protocol, address| move |error| NetError::Bind { protocol, address, error };
-        let (protocols, address) = (self.protocols, self.host);
-        let tcp = (protocols != Protocols::Udp).then(|| self.bind_tcp()).transpose();
+        let failed = |protocol, address| {
+            move |error| NetError::Bind {
+                protocol,
+                address,
+                error,
+            }
+        };
+        let protocols = self.protocols;
+        let address = self.host;
+        let tcp = (protocols != Protocols::Udp)
+            .then(|| self.bind_tcp())
+            .transpose();
         let tcp = tcp.map_err(failed("TCP", address))?;
-        let udp = (protocols != Protocols::Tcp).then(|| self.bind_udp()).transpose();
+        let udp = (protocols != Protocols::Tcp)
+            .then(|| self.bind_udp())
+            .transpose();
         Ok((tcp, udp.map_err(failed("UDP", address))?))
     }
 
-    /// The kernel's queues hold what a slow guest is not ready for, so both are made as long as it permits.
+    /// The kernel's queues hold what a slow guest is not ready for, so both are made as long as it
+    /// permits.
     fn bind_tcp(&mut self) -> io::Result<TcpListener> {
         let listener = TcpListener::bind(self.host)?;
         rustix::net::listen(&listener, i32::MAX)?;
@@ -78,16 +90,25 @@ impl FromStr for Publish {
             Some((ports, "udp")) => (&text[..ports.len()], Protocols::Udp),
             Some(_) => return Err("the protocol is /tcp or /udp; give neither for both"),
         };
-        let (host, guest) = ports.rsplit_once(':').ok_or("give HOST_PORT:GUEST_PORT, such as 8080:80")?;
+        let (host, guest) = ports
+            .rsplit_once(':')
+            .ok_or("give HOST_PORT:GUEST_PORT, such as 8080:80")?;
         let guest_port = port(guest).ok_or("the guest's port is a number from 1 to 65535")?;
         let (address, host_port) = host.rsplit_once(':').unzip();
         let host_port = host_port.unwrap_or(host).parse();
-        let host_port = host_port.map_err(|_| "the host's port is a number up to 65535, or 0 for any")?;
+        let host_port =
+            host_port.map_err(|_| "the host's port is a number up to 65535, or 0 for any")?;
         let host = match address {
             None | Some("localhost") => (Ipv4Addr::LOCALHOST, host_port).into(),
-            Some(_) => host.parse().map_err(|_| "give the host's address as 0.0.0.0 or [::1] are written")?,
+            Some(_) => host
+                .parse()
+                .map_err(|_| "give the host's address as 0.0.0.0 or [::1] are written")?,
         };
-        Ok(Self { host, guest_port, protocols })
+        Ok(Self {
+            host,
+            guest_port,
+            protocols,
+        })
     }
 }
 
@@ -102,7 +123,11 @@ impl fmt::Display for Publish {
             Protocols::Udp => "UDP",
             Protocols::Both => "TCP and UDP",
         };
-        write!(f, "{} leads to the guest's port {} ({protocols})", self.host, self.guest_port)
+        write!(
+            f,
+            "{} leads to the guest's port {} ({protocols})",
+            self.host, self.guest_port
+        )
     }
 }
 
@@ -119,7 +144,14 @@ mod tests {
             ("0.0.0.0:8080:80", "0.0.0.0:8080", Protocols::Both),
             ("[::1]:8080:80/tcp", "[::1]:8080", Protocols::Tcp),
         ] {
-            assert_eq!(text.parse(), Ok(Publish { host: host.parse().unwrap(), guest_port: 80, protocols }));
+            assert_eq!(
+                text.parse(),
+                Ok(Publish {
+                    host: host.parse().unwrap(),
+                    guest_port: 80,
+                    protocols
+                })
+            );
         }
         for (text, cause) in [
             ("80", "HOST_PORT:GUEST_PORT"),
@@ -129,7 +161,10 @@ mod tests {
             ("::1:80:80", "address"),
             ("80:80/sctp", "protocol"),
         ] {
-            assert!(text.parse::<Publish>().unwrap_err().contains(cause), "{text}");
+            assert!(
+                text.parse::<Publish>().unwrap_err().contains(cause),
+                "{text}"
+            );
         }
     }
 }

@@ -5,8 +5,8 @@ use std::net::SocketAddrV4;
 use mio::Interest;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    ArpOperation, ArpPacket, ArpRepr, EthernetFrame, EthernetProtocol, Icmpv4Packet, Icmpv4Repr, IpProtocol,
-    Ipv4Packet, TcpPacket, UdpPacket, UdpRepr,
+    ArpOperation, ArpPacket, ArpRepr, EthernetFrame, EthernetProtocol, Icmpv4Packet, Icmpv4Repr,
+    IpProtocol, Ipv4Packet, TcpPacket, UdpPacket, UdpRepr,
 };
 
 use crate::flow::{self, Flow};
@@ -27,27 +27,47 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn open(publish: &mut [Publish], policy: Policy, reactor: Reactor) -> Result<Self, NetError> {
+    pub fn open(
+        publish: &mut [Publish],
+        policy: Policy,
+        reactor: Reactor,
+    ) -> Result<Self, NetError> {
         files::raise_limit();
-        let (mut tcp, mut udp) = (Tcp::default(), Udp::new());
+        let mut tcp = Tcp::default();
+        let mut udp = Udp::new();
         for port in publish {
             let (listener, datagrams) = port.bind()?;
             if let Some(listener) = listener {
-                reactor.watch(&listener, Interest::READABLE).map_err(NetError::Poll)?;
+                reactor
+                    .watch(&listener, Interest::READABLE)
+                    .map_err(NetError::Poll)?;
                 tcp.publish(listener, port.guest_port);
             }
             if let Some(datagrams) = datagrams {
-                reactor.watch(&datagrams, Interest::READABLE).map_err(NetError::Poll)?;
+                reactor
+                    .watch(&datagrams, Interest::READABLE)
+                    .map_err(NetError::Poll)?;
                 udp.publish(datagrams, port.guest_port);
             }
         }
-        Ok(Self { reactor, policy, fragments: Fragments::default(), tcp, udp })
+        Ok(Self {
+            reactor,
+            policy,
+            fragments: Fragments::default(),
+            tcp,
+            udp,
+        })
     }
 
     pub fn serve(mut self) {
         let mut deadline = None;
         loop {
-            let Turn { from_guest, ready, mut out, is_last } = self.reactor.wait(deadline);
+            let Turn {
+                from_guest,
+                ready,
+                mut out,
+                is_last,
+            } = self.reactor.wait(deadline);
             for frame in from_guest {
                 self.hear(&frame, &mut out);
             }
@@ -73,12 +93,14 @@ impl Stack {
         match frame.ethertype() {
             EthernetProtocol::Arp => answer_arp(frame.payload(), out),
             EthernetProtocol::Ipv4 => {
-                let packet = Ipv4Packet::new_checked(frame.payload()).ok().filter(|packet| {
-                    packet.version() == 4
-                        && packet.verify_checksum()
-                        && packet.src_addr() == GUEST
-                        && flow::is_one_host(packet.dst_addr())
-                })?;
+                let packet = Ipv4Packet::new_checked(frame.payload())
+                    .ok()
+                    .filter(|packet| {
+                        packet.version() == 4
+                            && packet.verify_checksum()
+                            && packet.src_addr() == GUEST
+                            && flow::is_one_host(packet.dst_addr())
+                    })?;
                 let whole = self.fragments.assemble(packet)?;
                 self.hear_packet(&whole, out)
             }
@@ -88,30 +110,58 @@ impl Stack {
 
     fn hear_packet(&mut self, bytes: &[u8], out: &mut Outbox) -> Option<()> {
         let packet = Ipv4Packet::new_unchecked(bytes);
-        let (to, payload, checksums) = (packet.dst_addr(), packet.payload(), ChecksumCapabilities::default());
-        let flow = |guest_port, port| Flow { guest_port, peer: SocketAddrV4::new(to, port) };
+        let to = packet.dst_addr();
+        let payload = packet.payload();
+        let checksums = ChecksumCapabilities::default();
+        let flow = |guest_port, port| Flow {
+            guest_port,
+            peer: SocketAddrV4::new(to, port),
+        };
         match packet.next_header() {
             IpProtocol::Tcp => {
                 let segment = TcpPacket::new_checked(payload).ok()?;
                 let flow = flow(segment.src_port(), segment.dst_port());
                 if segment.syn() && !segment.ack() && !self.tcp.knows(&flow) {
-                    self.tcp.dial(flow, bytes, self.policy.route(flow.peer), &self.reactor, out);
+                    self.tcp.dial(
+                        flow,
+                        bytes,
+                        self.policy.route(flow.peer),
+                        &self.reactor,
+                        out,
+                    );
                 } else {
                     self.tcp.hear(flow, bytes, out);
                 }
             }
             IpProtocol::Udp => {
                 let datagram = UdpPacket::new_checked(payload).ok()?;
-                let ports = UdpRepr::parse(&datagram, &GUEST.into(), &to.into(), &checksums).ok()?;
+                let ports =
+                    UdpRepr::parse(&datagram, &GUEST.into(), &to.into(), &checksums).ok()?;
                 let flow = flow(ports.src_port, ports.dst_port);
-                self.udp.hear(flow, datagram.payload(), &self.policy, &self.reactor, out);
+                self.udp
+                    .hear(flow, datagram.payload(), &self.policy, &self.reactor, out);
             }
             IpProtocol::Icmp => {
                 let message =
-                    Icmpv4Repr::parse(&Icmpv4Packet::new_checked(payload).ok()?, &checksums).ok()?;
-                let Icmpv4Repr::EchoRequest { ident, seq_no, data } = message else { return None };
+                    Icmpv4Repr::parse(&Icmpv4Packet::new_checked(payload).ok()?, &checksums)
+                        .ok()?;
+                let Icmpv4Repr::EchoRequest {
+                    ident,
+                    seq_no,
+                    data,
+                } = message
+                else {
+                    return None;
+                };
                 if to == GATEWAY || to == DNS || self.policy.sinkhole {
-                    out.icmp(to, Icmpv4Repr::EchoReply { ident, seq_no, data });
+                    out.icmp(
+                        to,
+                        Icmpv4Repr::EchoReply {
+                            ident,
+                            seq_no,
+                            data,
+                        },
+                    );
                 } else {
                     out.unreachable(to, IpProtocol::Icmp, payload);
                 }
@@ -122,7 +172,8 @@ impl Stack {
     }
 }
 
-/// The gateway answers for every neighbour, since a client's real address may be in the guest's subnet.
+/// The gateway answers for every neighbour, since a client's real address may be in the guest's
+/// subnet.
 fn answer_arp(bytes: &[u8], out: &mut Outbox) -> Option<()> {
     match ArpRepr::parse(&ArpPacket::new_checked(bytes).ok()?).ok()? {
         ArpRepr::EthernetIpv4 {

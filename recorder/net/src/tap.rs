@@ -27,23 +27,40 @@ impl Tap {
             _ => NetError::Tap(name.into(), error),
         };
         // For root, attaching to a missing device would make one that leads nowhere.
-        let flags = UnixDatagram::unbound().and_then(|any| control(&any, libc::SIOCGIFFLAGS, name, 0));
+        let flags =
+            UnixDatagram::unbound().and_then(|any| control(&any, libc::SIOCGIFFLAGS, name, 0));
         let is_up = flags.map_err(explain)? & libc::IFF_UP != 0;
-        let device =
-            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
+        let device = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/net/tun");
         let device = device.map_err(NetError::NoTun)?;
-        control(&device, libc::TUNSETIFF, name, libc::IFF_TAP | libc::IFF_NO_PI).map_err(explain)?;
+        control(
+            &device,
+            libc::TUNSETIFF,
+            name,
+            libc::IFF_TAP | libc::IFF_NO_PI,
+        )
+        .map_err(explain)?;
         if !is_up {
             return Err(NetError::TapDown(name.into()));
         }
-        reactor.watch(&device, Interest::READABLE).map_err(NetError::Poll)?;
+        reactor
+            .watch(&device, Interest::READABLE)
+            .map_err(NetError::Poll)?;
         Ok(Self { device, reactor })
     }
 
     pub fn serve(mut self) {
         let mut buffer = vec![0; 1 << 16];
         loop {
-            let Turn { from_guest, mut out, is_last, .. } = self.reactor.wait(None);
+            let Turn {
+                from_guest,
+                mut out,
+                is_last,
+                ..
+            } = self.reactor.wait(None);
             for frame in from_guest {
                 // The device refuses a runt, and everything while it is down, as a cable would.
                 let _ = self.device.write(&frame);
@@ -70,10 +87,15 @@ fn control(file: &impl AsRawFd, request: libc::Ioctl, name: &str, flags: i32) ->
         return Err(Errno::NODEV.into());
     }
     let mut device = libc::ifreq {
-        ifr_name: std::array::from_fn(|index| name.as_bytes().get(index).map_or(0, |&byte| byte as _)),
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: flags as _ },
+        ifr_name: std::array::from_fn(|index| {
+            name.as_bytes().get(index).map_or(0, |&byte| byte as _)
+        }),
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_flags: flags as _,
+        },
     };
-    // SAFETY: both requests read and write one `ifreq`, keep no pointer to it, and leave flags in its union.
+    // SAFETY: both requests read and write one `ifreq`, keep no pointer to it, and leave flags in
+    // its union.
     unsafe {
         match libc::ioctl(file.as_raw_fd(), request, &raw mut device) {
             0 => Ok(device.ifr_ifru.ifru_flags.into()),

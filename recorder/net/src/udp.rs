@@ -48,11 +48,19 @@ pub struct Udp {
 impl Udp {
     pub fn new() -> Self {
         let buffer = vec![0; LONGEST_DATAGRAM + 1];
-        Self { sockets: HashMap::new(), flows: HashMap::new(), due: VecDeque::new(), buffer }
+        Self {
+            sockets: HashMap::new(),
+            flows: HashMap::new(),
+            due: VecDeque::new(),
+            buffer,
+        }
     }
 
     pub fn publish(&mut self, socket: UdpSocket, guest_port: u16) {
-        self.sockets.insert(link::token(&socket), (socket, Purpose::Published(guest_port)));
+        self.sockets.insert(
+            link::token(&socket),
+            (socket, Purpose::Published(guest_port)),
+        );
     }
 
     pub fn wake(&mut self, token: Token) {
@@ -63,17 +71,25 @@ impl Udp {
 
     /// Passes one datagram to the guest. Returns false if no socket had any to offer.
     pub fn step(&mut self, out: &mut Outbox) -> bool {
-        let Some(token) = self.due.pop_front() else { return false };
-        let Some((socket, purpose)) = self.sockets.get(&token) else { return true };
+        let Some(token) = self.due.pop_front() else {
+            return false;
+        };
+        let Some((socket, purpose)) = self.sockets.get(&token) else {
+            return true;
+        };
         match (socket.recv_from(&mut self.buffer), purpose) {
             (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return true,
             (Err(_), Purpose::Outgoing(flow)) => refuse(*flow, out),
             (Ok((length @ ..=LONGEST_DATAGRAM, from)), _) => {
-                let path = Path { socket: token, to: from };
+                let path = Path {
+                    socket: token,
+                    to: from,
+                };
                 let flow = match *purpose {
                     Purpose::Outgoing(flow) => flow,
-                    Purpose::Published(port) => Flow::from_client(from, port)
-                        .or_next(|flow| self.flows.get(flow).is_none_or(|(known, _)| *known == path)),
+                    Purpose::Published(port) => Flow::from_client(from, port).or_next(|flow| {
+                        self.flows.get(flow).is_none_or(|(known, _)| *known == path)
+                    }),
                 };
                 self.remember(flow, path, out.now);
                 out.udp(flow.peer, flow.guest_port, &self.buffer[..length]);
@@ -84,7 +100,14 @@ impl Udp {
         true
     }
 
-    pub fn hear(&mut self, flow: Flow, payload: &[u8], policy: &Policy, reactor: &Reactor, out: &mut Outbox) {
+    pub fn hear(
+        &mut self,
+        flow: Flow,
+        payload: &[u8],
+        policy: &Policy,
+        reactor: &Reactor,
+        out: &mut Outbox,
+    ) {
         let path = match (self.flows.get(&flow), policy.route(flow.peer)) {
             (Some(&(path, _)), _) => Some(path),
             (None, Route::Out(to)) => self.connect(flow, to, reactor).ok(),
@@ -97,7 +120,9 @@ impl Udp {
                 return;
             }
         };
-        let Some(path) = path else { return refuse(flow, out) };
+        let Some(path) = path else {
+            return refuse(flow, out);
+        };
         self.remember(flow, path, out.now);
         // A datagram that the host has no room for is lost, as it would be on a wire.
         let sent = self.sockets[&path.socket].0.send_to(payload, path.to);
@@ -107,13 +132,17 @@ impl Udp {
     }
 
     fn connect(&mut self, flow: Flow, to: SocketAddr, reactor: &Reactor) -> io::Result<Path> {
-        let any: IpAddr =
-            if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any: IpAddr = if to.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         reactor.check_spare_file()?;
         let socket = UdpSocket::bind((any, 0).into())?;
         socket.connect(to)?;
         let token = reactor.watch(&socket, Interest::READABLE)?;
-        self.sockets.insert(token, (socket, Purpose::Outgoing(flow)));
+        self.sockets
+            .insert(token, (socket, Purpose::Outgoing(flow)));
         Ok(Path { socket: token, to })
     }
 
@@ -121,8 +150,11 @@ impl Udp {
         if self.flows.insert(flow, (path, now)).is_some() {
             return;
         }
-        while let Some((&oldest, &(path, used))) =
-            self.flows.iter().filter(|(other, _)| **other != flow).min_by_key(|(_, (_, used))| used)
+        while let Some((&oldest, &(path, used))) = self
+            .flows
+            .iter()
+            .filter(|(other, _)| **other != flow)
+            .min_by_key(|(_, (_, used))| used)
             && (self.flows.len() > MOST_FLOWS || used + MEMORY < now)
         {
             self.flows.remove(&oldest);

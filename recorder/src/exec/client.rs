@@ -1,4 +1,5 @@
-//! The client's end: it hands the agent a job and its files, and then carries the command's streams.
+//! The client's end: it hands the agent a job and its files, and then carries the command's
+//! streams.
 
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -24,11 +25,16 @@ impl ExecClient {
     /// `run` is the path that the recorder writes to.
     pub fn connect(run: &Path) -> Result<Self> {
         let link = Link::connect(run).map_err(|cause| match cause.kind() {
-            ErrorKind::ConnectionRefused | ErrorKind::NotFound => ExecError::NoRecording(run.into()),
+            ErrorKind::ConnectionRefused | ErrorKind::NotFound => {
+                ExecError::NoRecording(run.into())
+            }
             _ => cause.into(),
         })?;
         // Anybody could have taken the socket's name, and must not be handed a flag.
-        let owner = run.symlink_metadata().ok().map(|trace| Uid::from_raw(trace.uid()));
+        let owner = run
+            .symlink_metadata()
+            .ok()
+            .map(|trace| Uid::from_raw(trace.uid()));
         if !link.is_trusted(owner) {
             return Err(ExecError::Stranger(run.into()));
         }
@@ -37,12 +43,20 @@ impl ExecClient {
 
     /// Runs the command with this process's standard input, and returns its status. If the
     /// process ends first, the command is killed.
-    pub fn run(self, exec: &Exec, has_terminal: bool, mut stdout: Sink, mut stderr: Sink) -> Result<u8> {
+    pub fn run(
+        self,
+        exec: &Exec,
+        has_terminal: bool,
+        mut stdout: Sink,
+        mut stderr: Sink,
+    ) -> Result<u8> {
         let mut undelivered = None;
         self.upload(|out| out.write_all(&exec.description))?;
         let (room, has_room) = mpsc::sync_channel(1);
-        let (mut has_room, mut _raw_mode) = (Some(has_room), None);
-        let (mut first_unsent, mut outputs) = (0, 0);
+        let mut has_room = Some(has_room);
+        let mut _raw_mode = None;
+        let mut first_unsent = 0;
+        let mut outputs = 0;
         loop {
             let (kind, bytes) = self.receive()?;
             match (kind, &bytes[..]) {
@@ -55,7 +69,8 @@ impl ExecClient {
                     self.upload(|out| exec.archive(index, out))?;
                 }
                 (Report::Started, []) => {
-                    let (link, has_room) = (self.0.clone(), has_room.take().ok_or(ExecError::Nonsense)?);
+                    let link = self.0.clone();
+                    let has_room = has_room.take().ok_or(ExecError::Nonsense)?;
                     _raw_mode = has_terminal
                         .then(|| self.share_terminal())
                         .transpose()
@@ -98,7 +113,13 @@ impl ExecClient {
 
     /// Sends one of the parts that come before the command's input.
     fn upload(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let mut out = BufWriter::with_capacity(CHUNK, Upload { client: self, outcome: Ok(()) });
+        let mut out = BufWriter::with_capacity(
+            CHUNK,
+            Upload {
+                client: self,
+                outcome: Ok(()),
+            },
+        );
         let written = write(&mut out).and_then(|()| out.flush());
         out.into_parts().0.outcome?;
         written.map_err(ExecError::Copy)?;
@@ -112,9 +133,11 @@ impl ExecClient {
         Undelivered::of(stream, error)
     }
 
-    /// Passes on the terminal's size. A signal that ends us first gives the terminal back as it was.
+    /// Passes on the terminal's size. A signal that ends us first gives the terminal back as it
+    /// was.
     fn share_terminal(&self) -> io::Result<RawMode> {
-        let (link, mut signals) = (self.0.clone(), Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?);
+        let link = self.0.clone();
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGWINCH])?;
         let raw_mode = RawMode::enter()?;
         let spare = raw_mode.clone();
         thread::spawn(move || {
@@ -124,7 +147,10 @@ impl ExecClient {
                     return signal_hook::low_level::emulate_default_handler(signal);
                 }
                 if let Some((rows, columns)) = terminal::size() {
-                    link.send(Message::Resize as u8, [rows, columns].map(u16::to_le_bytes).as_flattened());
+                    link.send(
+                        Message::Resize as u8,
+                        [rows, columns].map(u16::to_le_bytes).as_flattened(),
+                    );
                 }
             }
             Ok(())
@@ -136,7 +162,8 @@ impl ExecClient {
 /// Sends a chunk at a time, each once the agent has dealt with the last.
 struct Upload<'a> {
     client: &'a ExecClient,
-    /// A failure is final: the agent would not answer again, and an archive is written to as it is dropped.
+    /// A failure is final: the agent would not answer again, and an archive is written to as it is
+    /// dropped.
     outcome: Result<()>,
 }
 
@@ -150,7 +177,11 @@ impl Write for Upload<'_> {
                 _ => Err(ExecError::Nonsense),
             });
         }
-        if self.outcome.is_ok() { Ok(chunk.len()) } else { Err(ErrorKind::BrokenPipe.into()) }
+        if self.outcome.is_ok() {
+            Ok(chunk.len())
+        } else {
+            Err(ErrorKind::BrokenPipe.into())
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {

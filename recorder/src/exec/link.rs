@@ -12,7 +12,8 @@ use reprise_pc::abi::{BURST, CHUNK};
 use reprise_schema::ImageId;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
+    sockopt,
 };
 use rustix::process::{Uid, geteuid};
 
@@ -66,7 +67,8 @@ impl Link {
         let mut message = vec![0; MAX_MESSAGE];
         loop {
             match net::recv(&self.0, &mut message[..], RecvFlags::empty()) {
-                // An end that closes with messages unread is reported once, ahead of its own last ones.
+                // An end that closes with messages unread is reported once, ahead of its own last
+                // ones.
                 Err(Errno::INTR | Errno::CONNRESET) => {}
                 Ok((0, _)) | Err(_) => return None,
                 Ok((length, _)) => return Some(message[..length].into()),
@@ -81,7 +83,13 @@ impl Link {
 
     fn open() -> io::Result<Self> {
         Ok(Self(
-            net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?.into(),
+            net::socket_with(
+                AddressFamily::UNIX,
+                SocketType::SEQPACKET,
+                SocketFlags::CLOEXEC,
+                None,
+            )?
+            .into(),
         ))
     }
 }
@@ -89,7 +97,14 @@ impl Link {
 /// Only the trace's folder has to exist, so the name outlasts the moving of the file.
 fn address(run: &Path) -> io::Result<SocketAddrUnix> {
     let run = path::absolute(run)?;
-    let real = run.parent().unwrap_or(&run).canonicalize()?.join(run.file_name().unwrap_or_default());
-    let name = format!("reprise/{}", ImageId::of(real.as_os_str().as_encoded_bytes()));
+    let real = run
+        .parent()
+        .unwrap_or(&run)
+        .canonicalize()?
+        .join(run.file_name().unwrap_or_default());
+    let name = format!(
+        "reprise/{}",
+        ImageId::of(real.as_os_str().as_encoded_bytes())
+    );
     Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
 }

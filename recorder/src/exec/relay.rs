@@ -26,20 +26,32 @@ struct Shared {
 }
 
 impl Relay {
-    /// `post` takes each message for the agent, on another thread, and may wait for the agent to catch up.
+    /// `post` takes each message for the agent, on another thread, and may wait for the agent to
+    /// catch up.
     pub fn listen(run: &Path, post: impl Fn(Vec<u8>) + Send + Sync + 'static) -> io::Result<Self> {
-        let (listener, clients) = (Link::listen(run)?, Mutex::new(Some(HashMap::new())));
-        let shared = Arc::new(Shared { listener, clients, post: Box::new(post) });
+        let listener = Link::listen(run)?;
+        let clients = Mutex::new(Some(HashMap::new()));
+        let shared = Arc::new(Shared {
+            listener,
+            clients,
+            post: Box::new(post),
+        });
         let theirs = Arc::clone(&shared);
         thread::Builder::new().spawn(move || theirs.admit_all())?;
         Ok(Self(shared))
     }
 
-    /// Passes on one write to the stream of sessions, which may hold anything. An agent that keeps to
-    /// the rules never sends more than the socket holds, so one that does loses its client.
+    /// Passes on one write to the stream of sessions, which may hold anything. An agent that keeps
+    /// to the rules never sends more than the socket holds, so one that does loses its client.
     pub fn deliver(&self, report: &[u8]) {
-        let Some((id, report)) = report.split_first_chunk() else { return };
-        if let Some(client) = self.0.clients().as_ref().and_then(|all| all.get(&u32::from_le_bytes(*id)))
+        let Some((id, report)) = report.split_first_chunk() else {
+            return;
+        };
+        if let Some(client) = self
+            .0
+            .clients()
+            .as_ref()
+            .and_then(|all| all.get(&u32::from_le_bytes(*id)))
             && (report.len() > MAX_MESSAGE || !client.offer(report))
         {
             client.close();
@@ -50,13 +62,20 @@ impl Relay {
 impl Drop for Relay {
     fn drop(&mut self) {
         self.0.listener.close();
-        self.0.clients().take().unwrap_or_default().values().for_each(Link::close);
+        self.0
+            .clients()
+            .take()
+            .unwrap_or_default()
+            .values()
+            .for_each(Link::close);
     }
 }
 
 impl Shared {
     fn clients(&self) -> MutexGuard<'_, Option<HashMap<u32, Link>>> {
-        self.clients.lock().expect("nothing panics while it holds the clients")
+        self.clients
+            .lock()
+            .expect("nothing panics while it holds the clients")
     }
 
     fn admit_all(self: Arc<Self>) {
@@ -76,14 +95,19 @@ impl Shared {
 
     fn admit(self: &Arc<Self>, id: u32, client: &Link) -> Result<(), String> {
         if !client.is_trusted(None) {
-            return Err("only root and the user who is recording may run commands in the guest".into());
+            return Err(
+                "only root and the user who is recording may run commands in the guest".into(),
+            );
         }
         let mut clients = self.clients();
         let clients = clients.as_mut().ok_or("the recording has ended")?;
         if clients.len() >= MAX_SESSIONS {
-            return Err(format!("the guest is running {MAX_SESSIONS} commands already; wait for one to end"));
+            return Err(format!(
+                "the guest is running {MAX_SESSIONS} commands already; wait for one to end"
+            ));
         }
-        let (shared, theirs) = (Arc::clone(self), client.clone());
+        let shared = Arc::clone(self);
+        let theirs = client.clone();
         thread::Builder::new()
             .spawn(move || shared.serve(id, &theirs))
             .map_err(|cause| format!("the recorder cannot start a thread: {cause}"))?;
@@ -113,12 +137,16 @@ mod tests {
 
     #[test]
     fn a_guest_that_floods_or_babbles_loses_only_that_client() {
-        let (folder, (post, posted)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+        let folder = tempfile::tempdir().unwrap();
+        let (post, posted) = mpsc::channel();
         let run = folder.path().join("run.trace");
         let relay = Relay::listen(&run, move |message| _ = post.send(message)).unwrap();
         let [stalled, other] = [0, 1].map(|id| {
             let client = Link::connect(&run).unwrap();
-            assert_eq!(posted.recv().unwrap(), [Message::Session as u8, id, 0, 0, 0, Message::Open as u8]);
+            assert_eq!(
+                posted.recv().unwrap(),
+                [Message::Session as u8, id, 0, 0, 0, Message::Open as u8]
+            );
             client
         });
 
@@ -126,7 +154,10 @@ mod tests {
             relay.deliver(nonsense);
         }
         (0..1000).for_each(|_| relay.deliver(&[0; 4 + MAX_MESSAGE]));
-        assert_eq!(posted.recv().unwrap(), [Message::Session as u8, 0, 0, 0, 0, Message::Hangup as u8]);
+        assert_eq!(
+            posted.recv().unwrap(),
+            [Message::Session as u8, 0, 0, 0, 0, Message::Hangup as u8]
+        );
         assert!(iter::from_fn(|| stalled.receive()).count() < 20);
 
         relay.deliver(&[1, 0, 0, 0, 7]);

@@ -23,7 +23,9 @@ pub enum CgcError {
     Unloadable(String),
     #[error("the guest did not see the session through: {}", .0.ending)]
     Guest(Outcome),
-    #[error("the guest's agent makes no sense, so its kernel may have been subverted; vet the trace")]
+    #[error(
+        "the guest's agent makes no sense, so its kernel may have been subverted; vet the trace"
+    )]
     Garbled,
     #[error("the trace does not say, or garbles, its `{0}`")]
     Unnoted(&'static str),

@@ -29,7 +29,8 @@ pub enum Pov {
 }
 
 fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
-    reprise_base::read(path, limit as u64 >> 20).map_err(|cause| CgcError::Unreadable(path.into(), cause))
+    reprise_base::read(path, limit as u64 >> 20)
+        .map_err(|cause| CgcError::Unreadable(path.into(), cause))
 }
 
 fn check(path: &Path, contents: &[u8]) -> Result<(), CgcError> {
@@ -48,7 +49,12 @@ impl Executable {
         let name = file.file_name().unwrap_or_default().display().to_string();
         // A PoV may have its target's name.
         let path = format!("/cgc/{:.16}/{name}", ImageId::of(contents));
-        Ok(Self { archive: Job::archive(store, &path, contents)?, name, path, size: contents.len() as u64 })
+        Ok(Self {
+            archive: Job::archive(store, &path, contents)?,
+            name,
+            path,
+            size: contents.len() as u64,
+        })
     }
 }
 
@@ -61,7 +67,9 @@ impl Pov {
     fn parse(path: &Path, contents: &[u8]) -> Result<Self, CgcError> {
         match contents {
             [0x7f, ..] => check(path, contents).map(|()| Self::Program),
-            text => Poll::parse(text).map(Self::Script).map_err(|error| CgcError::Script(path.into(), error)),
+            text => Poll::parse(text)
+                .map(Self::Script)
+                .map_err(|error| CgcError::Script(path.into(), error)),
         }
     }
 }
@@ -78,8 +86,14 @@ impl Throw {
         contents: &[u8],
         seeds: [Seed; 2],
     ) -> Result<Self, CgcError> {
-        let (pov, [pov_seed, negotiation_seed]) = (Pov::parse(path, contents)?, seeds);
-        Ok(Self { pov, file: Executable::store(store, path, contents)?, pov_seed, negotiation_seed })
+        let pov = Pov::parse(path, contents)?;
+        let [pov_seed, negotiation_seed] = seeds;
+        Ok(Self {
+            pov,
+            file: Executable::store(store, path, contents)?,
+            pov_seed,
+            negotiation_seed,
+        })
     }
 }
 

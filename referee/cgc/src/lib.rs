@@ -1,5 +1,5 @@
-//! The referee of the Cyber Grand Challenge: it runs a challenge set in a recorded guest, stands between
-//! it and a poll or a proof of vulnerability, and gives the live verdict.
+//! The referee of the Cyber Grand Challenge: it runs a challenge set in a recorded guest, stands
+//! between it and a poll or a proof of vulnerability, and gives the live verdict.
 //!
 //! Each session is one recording from the booted guest's snapshot. The guest is hostile, and has no
 //! network. This crate prints nothing, and never replays.

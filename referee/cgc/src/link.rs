@@ -14,7 +14,8 @@ use crate::{CgcError, Crash, End};
 
 /// The most in one order: what a pipe holds.
 const CHUNK: usize = 64 << 10;
-/// What a line carries each way before it breaks, and what programs may transmit after we have hung up.
+/// What a line carries each way before it breaks, and what programs may transmit after we have hung
+/// up.
 const MAX_TRAFFIC: usize = 64 << 20;
 const MAX_UNHEARD: usize = 64 << 10;
 /// How long a program has to die of a signal.
@@ -52,8 +53,16 @@ pub(crate) struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    pub fn new(dialogue: Dialogue<'a>, names: Vec<String>, challenges: usize, limit: Duration) -> Self {
-        let lines = Line::ALL.map(|_| Traffic { allowance: Some(MAX_TRAFFIC), ..Traffic::default() });
+    pub fn new(
+        dialogue: Dialogue<'a>,
+        names: Vec<String>,
+        challenges: usize,
+        limit: Duration,
+    ) -> Self {
+        let lines = Line::ALL.map(|_| Traffic {
+            allowance: Some(MAX_TRAFFIC),
+            ..Traffic::default()
+        });
         Self {
             dialogue,
             limit,
@@ -77,7 +86,9 @@ impl<'a> Link<'a> {
             traffic.spent = true;
             self.hang_up(line);
         } else if !traffic.hung_up {
-            bytes.chunks(CHUNK).for_each(|chunk| self.order(&Order::Send(line, chunk)));
+            bytes
+                .chunks(CHUNK)
+                .for_each(|chunk| self.order(&Order::Send(line, chunk)));
         }
     }
 
@@ -87,19 +98,32 @@ impl<'a> Link<'a> {
     }
 
     pub fn within_limit(&self, line: Line) -> Result<(), Stop> {
-        if self.lines[line as usize].spent { Err(Stop::Spent(MAX_TRAFFIC)) } else { Ok(()) }
+        if self.lines[line as usize].spent {
+            Err(Stop::Spent(MAX_TRAFFIC))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether more may come.
     pub fn is_open(&self, line: Line) -> bool {
-        matches!(self.lines[line as usize], Traffic { allowance: Some(_), hung_up: false, .. })
+        matches!(
+            self.lines[line as usize],
+            Traffic {
+                allowance: Some(_),
+                hung_up: false,
+                ..
+            }
+        )
     }
 
     /// The programs still get all that was sent. As over TCP, their next few transmissions succeed.
     pub fn hang_up(&mut self, line: Line) {
         let traffic = &mut self.lines[line as usize];
         if !mem::replace(&mut traffic.hung_up, true) {
-            traffic.allowance = traffic.allowance.map(|allowance| allowance.min(MAX_UNHEARD));
+            traffic.allowance = traffic
+                .allowance
+                .map(|allowance| allowance.min(MAX_UNHEARD));
             self.order(&Order::End(line));
         }
     }
@@ -118,11 +142,20 @@ impl<'a> Link<'a> {
         if let Some((programs, _)) = self.doomed.take_if(|&mut (_, deadline)| now >= deadline) {
             self.signal(programs, SIGKILL);
         }
-        let until = self.doomed.as_ref().map_or(until, |&(_, deadline)| until.min(deadline));
-        match self.dialogue.listen(if self.expired { until } else { until.min(self.limit) })? {
+        let until = self
+            .doomed
+            .as_ref()
+            .map_or(until, |&(_, deadline)| until.min(deadline));
+        match self.dialogue.listen(if self.expired {
+            until
+        } else {
+            until.min(self.limit)
+        })? {
             Heard::Nothing => Ok(()),
             Heard::Output(Stream::Stdout, bytes) => self.hear(News::Transmitted(Line::Set, &bytes)),
-            Heard::Output(_, news) => self.hear(postcard::from_bytes(&news).map_err(|_| CgcError::Garbled)?),
+            Heard::Output(_, news) => {
+                self.hear(postcard::from_bytes(&news).map_err(|_| CgcError::Garbled)?)
+            }
             Heard::Ended(outcome) => Err(CgcError::Guest(outcome)),
         }
     }
@@ -139,9 +172,18 @@ impl<'a> Link<'a> {
 
     /// Ends the run, and its trace.
     pub fn close(mut self, notes: &[Note]) -> Result<(), CgcError> {
-        let ends =
-            self.names.iter().zip(self.ends.iter().flatten()).map(|(name, end)| format!("{name} {end}"));
-        self.dialogue.note(&[&[("outcome".into(), ends.collect::<Vec<_>>().join("; "))], notes].concat())?;
+        let ends = self
+            .names
+            .iter()
+            .zip(self.ends.iter().flatten())
+            .map(|(name, end)| format!("{name} {end}"));
+        self.dialogue.note(
+            &[
+                &[("outcome".into(), ends.collect::<Vec<_>>().join("; "))],
+                notes,
+            ]
+            .concat(),
+        )?;
         self.order(&Order::Finish);
         loop {
             match self.dialogue.listen(Duration::MAX)? {
@@ -157,12 +199,26 @@ impl<'a> Link<'a> {
             News::Transmitted(line, bytes) => self.receive(line, bytes),
             News::Closed(line) => self.lines[line as usize].allowance = None,
             News::Exited { program, status } => self.bury(program, End::Exited(status))?,
-            News::Killed { program, signal: SIGUSR1, .. } => self.bury(program, End::Stopped)?,
-            News::Killed { program, signal: SIGALRM, .. } => self.bury(program, End::TimedOut)?,
-            News::Killed { program, signal, registers } => {
+            News::Killed {
+                program,
+                signal: SIGUSR1,
+                ..
+            } => self.bury(program, End::Stopped)?,
+            News::Killed {
+                program,
+                signal: SIGALRM,
+                ..
+            } => self.bury(program, End::TimedOut)?,
+            News::Killed {
+                program,
+                signal,
+                registers,
+            } => {
                 self.bury(program, End::Killed(Crash { signal, registers }))?;
                 if signal == SIGABRT {
-                    return Err(CgcError::Unloadable(self.names[usize::from(program)].clone()));
+                    return Err(CgcError::Unloadable(
+                        self.names[usize::from(program)].clone(),
+                    ));
                 }
                 if self.set.contains(&usize::from(program)) {
                     self.kill(self.set.clone(), SIGUSR1);
@@ -174,7 +230,9 @@ impl<'a> Link<'a> {
 
     fn receive(&mut self, line: Line, bytes: &[u8]) {
         let traffic = &mut self.lines[line as usize];
-        let Some(allowance) = traffic.allowance else { return };
+        let Some(allowance) = traffic.allowance else {
+            return;
+        };
         traffic.allowance = allowance.checked_sub(bytes.len());
         traffic.spent |= traffic.allowance.is_none() && !traffic.hung_up;
         match traffic.allowance {
@@ -185,11 +243,17 @@ impl<'a> Link<'a> {
     }
 
     fn bury(&mut self, program: u8, end: End) -> Result<(), CgcError> {
-        let place = self.ends.get_mut(usize::from(program)).filter(|known| known.is_none());
-        place.map(|place| *place = Some(end)).ok_or(CgcError::Garbled)
+        let place = self
+            .ends
+            .get_mut(usize::from(program))
+            .filter(|known| known.is_none());
+        place
+            .map(|place| *place = Some(end))
+            .ok_or(CgcError::Garbled)
     }
 
-    /// SIGKILL must wait: sent at once, it would overtake the signal whenever a DECREE call's is pending.
+    /// SIGKILL must wait: sent at once, it would overtake the signal whenever a DECREE call's is
+    /// pending.
     fn kill(&mut self, programs: Range<usize>, signal: u8) {
         self.doomed = Some((programs.clone(), self.now() + GRACE));
         self.signal(programs, signal);
@@ -198,12 +262,16 @@ impl<'a> Link<'a> {
     fn signal(&mut self, programs: Range<usize>, signal: u8) {
         for program in programs {
             if self.ends[program].is_none() {
-                self.order(&Order::Kill { program: program as u8, signal });
+                self.order(&Order::Kill {
+                    program: program as u8,
+                    signal,
+                });
             }
         }
     }
 
     fn order(&mut self, order: &Order) {
-        self.dialogue.say(postcard::to_allocvec(order).expect("plain data can be encoded"));
+        self.dialogue
+            .say(postcard::to_allocvec(order).expect("plain data can be encoded"));
     }
 }

@@ -34,10 +34,13 @@ pub struct Crash {
 impl Outcome {
     /// The binaries that were killed, each with its place in the set.
     pub fn crashes(&self) -> impl Iterator<Item = (usize, &Crash)> {
-        self.ends.iter().enumerate().filter_map(|(index, end)| match end {
-            End::Killed(crash) => Some((index, crash)),
-            _ => None,
-        })
+        self.ends
+            .iter()
+            .enumerate()
+            .filter_map(|(index, end)| match end {
+                End::Killed(crash) => Some((index, crash)),
+                _ => None,
+            })
     }
 
     /// One of those, which is a proof if any is.
@@ -85,7 +88,9 @@ impl fmt::Display for End {
 impl fmt::Display for Crash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.signal_name(), self.registers) {
-            (name @ "SIGKILL", _) => write!(f, "died of {name}, because the guest ran out of --memory"),
+            (name @ "SIGKILL", _) => {
+                write!(f, "died of {name}, because the guest ran out of --memory")
+            }
             (name @ "SIGSYS", _) => write!(f, "died of {name}, because it tried to call Linux"),
             (name, Some(Registers { eip, .. })) => write!(f, "died of {name} at {eip:#010x}"),
             (name, None) => write!(f, "died of {name}"),

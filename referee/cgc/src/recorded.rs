@@ -26,14 +26,26 @@ impl Setup {
             .into_iter()
             .filter(|&(_, value)| value > 0)
             .map(|(name, value)| (name.into(), value.to_string()));
-        let seed = Transcript { seed: Some(self.seed), ..Transcript::default() }.notes();
-        self.metadata.iter().cloned().chain(seed).chain(used).collect()
+        let seed = Transcript {
+            seed: Some(self.seed),
+            ..Transcript::default()
+        }
+        .notes();
+        self.metadata
+            .iter()
+            .cloned()
+            .chain(seed)
+            .chain(used)
+            .collect()
     }
 }
 
 impl Throw {
     pub(crate) fn notes(&self) -> Vec<Note> {
-        let seeds = [("pov-seed", self.pov_seed), ("negotiate-seed", self.negotiation_seed)];
+        let seeds = [
+            ("pov-seed", self.pov_seed),
+            ("negotiate-seed", self.negotiation_seed),
+        ];
         [("pov".into(), self.file.name.clone())]
             .into_iter()
             .chain(seeds.map(|(name, seed)| (name.into(), seed.to_string())))
@@ -50,12 +62,21 @@ pub struct Recorded {
 impl Recorded {
     /// There is none if it is some other trace.
     pub fn of(trace: Trace) -> Result<Option<Self>, CgcError> {
-        let is_throw = trace.header.metadata.iter().any(|(name, _)| name == "pov-seed");
-        Ok(is_throw.then(|| trace.notes().map(|notes| Self { notes, trace })).transpose()?)
+        let is_throw = trace
+            .header
+            .metadata
+            .iter()
+            .any(|(name, _)| name == "pov-seed");
+        Ok(is_throw
+            .then(|| trace.notes().map(|notes| Self { notes, trace }))
+            .transpose()?)
     }
 
     pub fn note(&self, name: &str) -> Option<&str> {
-        self.notes.iter().rfind(|(found, _)| found == name).map(|(_, value)| value.as_str())
+        self.notes
+            .iter()
+            .rfind(|(found, _)| found == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
@@ -63,11 +84,18 @@ impl Recorded {
     }
 
     fn parsed<T: FromStr>(&self, name: &'static str, default: Option<T>) -> Result<T, CgcError> {
-        self.note(name).map_or(default, |text| text.parse().ok()).ok_or(CgcError::Unnoted(name))
+        self.note(name)
+            .map_or(default, |text| text.parse().ok())
+            .ok_or(CgcError::Unnoted(name))
     }
 
-    /// The same throw with the same seeds, at other binaries and with no IDS. It keeps the labels but for `team`.
-    pub fn again(&self, store: &Store, challenges: Vec<Executable>) -> Result<(Setup, Throw), CgcError> {
+    /// The same throw with the same seeds, at other binaries and with no IDS. It keeps the labels
+    /// but for `team`.
+    pub fn again(
+        &self,
+        store: &Store,
+        challenges: Vec<Executable>,
+    ) -> Result<(Setup, Throw), CgcError> {
         let label = |name: &str| Some((name.into(), self.note(name)?.into()));
         let setup = Setup {
             challenges,
@@ -77,16 +105,41 @@ impl Recorded {
             max_transmit: self.parsed("max-transmit", Some(0))?,
             max_receive: self.parsed("max-receive", Some(0))?,
             rules: None,
-            metadata: ["round", "challenge", "thrower"].into_iter().filter_map(label).collect(),
+            metadata: ["round", "challenge", "thrower"]
+                .into_iter()
+                .filter_map(label)
+                .collect(),
         };
         // The PoV's is the last archive.
-        let image = store.get(self.trace.header.archives.last().ok_or(CgcError::Unnoted("pov"))?.hash)?;
-        let (mut archive, mut contents) = (tar::Archive::new(&image[..]), Vec::new());
+        let image = store.get(
+            self.trace
+                .header
+                .archives
+                .last()
+                .ok_or(CgcError::Unnoted("pov"))?
+                .hash,
+        )?;
+        let mut archive = tar::Archive::new(&image[..]);
+        let mut contents = Vec::new();
         let read = archive.entries().and_then(|mut all| {
-            all.next().transpose()?.map(|mut it| it.read_to_end(&mut contents)).transpose()
+            all.next()
+                .transpose()?
+                .map(|mut it| it.read_to_end(&mut contents))
+                .transpose()
         });
         read.map_err(|_| CgcError::Unnoted("pov"))?;
-        let seeds = [self.parsed("pov-seed", None)?, self.parsed("negotiate-seed", None)?];
-        Ok((setup, Throw::new(store, Path::new(self.note("pov").unwrap_or_default()), &contents, seeds)?))
+        let seeds = [
+            self.parsed("pov-seed", None)?,
+            self.parsed("negotiate-seed", None)?,
+        ];
+        Ok((
+            setup,
+            Throw::new(
+                store,
+                Path::new(self.note("pov").unwrap_or_default()),
+                &contents,
+                seeds,
+            )?,
+        ))
     }
 }

@@ -13,16 +13,25 @@ pub(crate) struct Referee {
 
 impl Referee {
     pub fn new(seed: &Seed) -> Self {
-        Self { generator: Generator::new(seed), asked: Vec::new(), answered: Vec::new() }
+        Self {
+            generator: Generator::new(seed),
+            asked: Vec::new(),
+            answered: Vec::new(),
+        }
     }
 
     /// Takes more of what the PoV says, and returns what to answer now, or why to hang up.
     pub fn hear(&mut self, bytes: &[u8]) -> Result<&[u8], Refusal> {
-        self.asked.extend(bytes.iter().take(Claim::MAX_SIZE - self.asked.len()));
+        self.asked
+            .extend(bytes.iter().take(Claim::MAX_SIZE - self.asked.len()));
         let words = match Claim::parse(&self.asked) {
             Err(Refusal::Protocol) => return Ok(&[]),
             Ok(_) if !self.answered.is_empty() => return Ok(&[]),
-            Ok(Claim::Type1 { ip_mask, register_mask, .. }) => {
+            Ok(Claim::Type1 {
+                ip_mask,
+                register_mask,
+                ..
+            }) => {
                 vec![self.draw(ip_mask), self.draw(register_mask)]
             }
             Ok(Claim::Type2) => Claim::SECRET.into(),
@@ -42,7 +51,14 @@ impl Referee {
 
     /// For a script, which speaks in words.
     fn ask<const N: usize>(&mut self, words: &[u32]) -> Option<[u32; N]> {
-        let answer = self.hear(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>()).ok()?;
+        let answer = self
+            .hear(
+                &words
+                    .iter()
+                    .flat_map(|word| word.to_le_bytes())
+                    .collect::<Vec<_>>(),
+            )
+            .ok()?;
         Some(answer.as_chunks().0.first_chunk()?.map(u32::from_le_bytes))
     }
 }
@@ -68,30 +84,54 @@ pub(crate) fn judge(
     outcome: &Outcome,
     seed: &Seed,
 ) -> Verdict {
-    let crashes = || outcome.crashes().map(|(_, crash)| crash).filter(|crash| crash.is_proof());
+    let crashes = || {
+        outcome
+            .crashes()
+            .map(|(_, crash)| crash)
+            .filter(|crash| crash.is_proof())
+    };
     let uncrashed = || match &outcome.blocked {
         Some(rule) => format!("the IDS rule \"{rule}\" blocked it"),
         None => "no binary died of SIGSEGV, SIGILL or SIGBUS".into(),
     };
     let proven = match negotiation {
-        None => crashes().next().map(|_| Verdict::Crash).ok_or_else(uncrashed),
+        None => crashes()
+            .next()
+            .map(|_| Verdict::Crash)
+            .ok_or_else(uncrashed),
         Some(Err(refusal)) => Err(refusal.to_string()),
         Some(Ok(Negotiation::Type2 { submitted })) => {
-            match seed.flag_page().array_windows().any(|&part| part == submitted) {
+            match seed
+                .flag_page()
+                .array_windows()
+                .any(|&part| part == submitted)
+            {
                 true => Ok(Verdict::Type2),
-                false => {
-                    Err(format!("the bytes {:08x} are not in the flag page", u32::from_be_bytes(submitted)))
-                }
+                false => Err(format!(
+                    "the bytes {:08x} are not in the flag page",
+                    u32::from_be_bytes(submitted)
+                )),
             }
         }
-        Some(Ok(Negotiation::Type1 { ip_mask, register_mask, register, ip, value })) => {
+        Some(Ok(Negotiation::Type1 {
+            ip_mask,
+            register_mask,
+            register,
+            ip,
+            value,
+        })) => {
             let check = |crash: &Crash| {
-                let Registers { eip, general } = crash.registers.ok_or("the crash left no registers")?;
+                let Registers { eip, general } =
+                    crash.registers.ok_or("the crash left no registers")?;
                 let register = usize::from(register);
                 compare("eip", eip, ip_mask, ip)?;
-                compare(REGISTERS[register], general[register], register_mask, value).map(|()| Verdict::Type1)
+                compare(REGISTERS[register], general[register], register_mask, value)
+                    .map(|()| Verdict::Type1)
             };
-            crashes().map(check).reduce(Result::or).unwrap_or_else(|| Err(uncrashed()))
+            crashes()
+                .map(check)
+                .reduce(Result::or)
+                .unwrap_or_else(|| Err(uncrashed()))
         }
     };
     proven.unwrap_or_else(Verdict::Failed)

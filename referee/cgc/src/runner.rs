@@ -55,7 +55,11 @@ pub struct SessionRunner<'a> {
 
 impl<'a> SessionRunner<'a> {
     pub fn new(recorder: Recorder<'a>, base: Base) -> Self {
-        Self { recorder, base, cache: EmulatorCache::default() }
+        Self {
+            recorder,
+            base,
+            cache: EmulatorCache::default(),
+        }
     }
 
     /// A session whose client is the caller.
@@ -69,19 +73,47 @@ impl<'a> SessionRunner<'a> {
         throw: Option<&Throw>,
         trace: Option<File>,
     ) -> Result<Session<'_>, CgcError> {
-        let &Setup { ref challenges, seed, limit, skip, max_transmit, max_receive, .. } = setup;
+        let &Setup {
+            ref challenges,
+            seed,
+            limit,
+            skip,
+            max_transmit,
+            max_receive,
+            ..
+        } = setup;
         setup.check()?;
         let pov = throw
             .filter(|throw| matches!(throw.pov, Pov::Program))
             .map(|throw| (&throw.file, throw.pov_seed));
         let challenge = |(index, program)| {
-            command(program, Launch { role: Role::Challenge(index), seed, skip, max_transmit, max_receive })
+            command(
+                program,
+                Launch {
+                    role: Role::Challenge(index),
+                    seed,
+                    skip,
+                    max_transmit,
+                    max_receive,
+                },
+            )
         };
         let attacker = |(program, seed)| {
-            command(program, Launch { role: Role::Pov, seed, skip: 0, max_transmit: 0, max_receive: 0 })
+            command(
+                program,
+                Launch {
+                    role: Role::Pov,
+                    seed,
+                    skip: 0,
+                    max_transmit: 0,
+                    max_receive: 0,
+                },
+            )
         };
-        let contest =
-            Contest { challenges: (0..).zip(challenges).map(challenge).collect(), pov: pov.map(attacker) };
+        let contest = Contest {
+            challenges: (0..).zip(challenges).map(challenge).collect(),
+            pov: pov.map(attacker),
+        };
         let programs = challenges.iter().chain(pov.map(|(program, _)| program));
         let archives = challenges
             .iter()
@@ -99,7 +131,10 @@ impl<'a> SessionRunner<'a> {
             metadata: [setup.notes(), throw.map(Throw::notes).unwrap_or_default()].concat(),
         };
         let dialogue = self.recorder.dialogue(&mut self.cache, run, trace)?;
-        Ok(Session::new(Link::new(dialogue, names, challenges.len(), limit), setup.rules.clone()))
+        Ok(Session::new(
+            Link::new(dialogue, names, challenges.len(), limit),
+            setup.rules.clone(),
+        ))
     }
 }
 

@@ -12,7 +12,8 @@ use reprise_schema::Note;
 use crate::link::Link;
 use crate::{CgcError, Outcome};
 
-/// The guest runs only inside its methods. It must be [finished](Self::finish), or its trace is incomplete.
+/// The guest runs only inside its methods. It must be [finished](Self::finish), or its trace is
+/// incomplete.
 pub struct Session<'a> {
     pub(crate) link: Link<'a>,
     filter: Option<Filter>,
@@ -27,7 +28,14 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub(crate) fn new(link: Link<'a>, rules: Option<Rules>) -> Self {
         let (inbox, outcome, notes) = Default::default();
-        Self { link, filter: rules.map(Filter::new), inbox, outcome, notes, error: None }
+        Self {
+            link,
+            filter: rules.map(Filter::new),
+            inbox,
+            outcome,
+            notes,
+            error: None,
+        }
     }
 
     /// Adds to what the trace says of the session.
@@ -39,7 +47,10 @@ impl<'a> Session<'a> {
     pub fn settle(&mut self, patience: Duration) -> Result<&Outcome, CgcError> {
         self.link.hang_up(Line::Set);
         let until = self.link.now().saturating_add(patience);
-        while !self.link.have_ended(self.link.set.clone()) && self.link.now() < until && self.step(until) {}
+        while !self.link.have_ended(self.link.set.clone())
+            && self.link.now() < until
+            && self.step(until)
+        {}
         self.error.take().map_or_else(|| self.link.stop(), Err)?;
         self.outcome.ends = self.link.ends.iter().flatten().copied().collect();
         self.outcome.pov = self.outcome.ends.drain(self.link.set.end..).next();
@@ -49,7 +60,17 @@ impl<'a> Session<'a> {
     /// [Settles](Self::settle) the session if need be, and completes its trace.
     pub fn finish(mut self, patience: Duration) -> Result<Outcome, CgcError> {
         let blocked = self.settle(patience)?.blocked.clone();
-        self.link.close(&[Transcript { blocked, ..Transcript::default() }.notes(), self.notes].concat())?;
+        self.link.close(
+            &[
+                Transcript {
+                    blocked,
+                    ..Transcript::default()
+                }
+                .notes(),
+                self.notes,
+            ]
+            .concat(),
+        )?;
         Ok(self.outcome)
     }
 
@@ -62,9 +83,17 @@ impl<'a> Session<'a> {
     }
 
     fn pass(&mut self, side: Side, bytes: &[u8]) {
-        for chunk in bytes.chunks(if self.filter.is_some() { MAX_CHUNK } else { usize::MAX }) {
+        for chunk in bytes.chunks(if self.filter.is_some() {
+            MAX_CHUNK
+        } else {
+            usize::MAX
+        }) {
             let mut chunk = chunk.to_vec();
-            match self.filter.as_mut().map(|filter| filter.inspect(side, &mut chunk)) {
+            match self
+                .filter
+                .as_mut()
+                .map(|filter| filter.inspect(side, &mut chunk))
+            {
                 Some(Verdict::Block { rule }) => {
                     self.outcome.blocked = Some(rule);
                     return self.link.hang_up(Line::Set);
@@ -107,6 +136,10 @@ impl Connection for Session<'_> {
     fn pause(&mut self, time: Duration) -> Result<(), Stop> {
         let until = self.link.now().saturating_add(time);
         while self.link.now() < until && !self.link.expired && self.step(until) {}
-        if self.link.expired { Err(Stop::TimedOut) } else { Ok(()) }
+        if self.link.expired {
+            Err(Stop::TimedOut)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -17,7 +17,8 @@ const COURTESY: Duration = Duration::from_millis(100);
 /// The attacker's side of a session.
 pub struct Throw {
     pub pov: Pov,
-    /// Even one in XML is given to the guest, so that whoever has the trace's images can throw it again.
+    /// Even one in XML is given to the guest, so that whoever has the trace's images can throw it
+    /// again.
     pub file: Executable,
     /// For the PoV's own generator, and for the values that the referee draws.
     pub pov_seed: Seed,
@@ -47,7 +48,10 @@ impl SessionRunner<'_> {
                 relay(&mut session, &mut referee);
                 (Default::default(), true)
             }
-            Pov::Script(script) => (script.throw(&mut session, &mut referee), script.claim.is_some()),
+            Pov::Script(script) => (
+                script.throw(&mut session, &mut referee),
+                script.claim.is_some(),
+            ),
         };
         let negotiation = negotiates.then(|| referee.negotiation());
         let needs_crash = matches!(negotiation, None | Some(Ok(Negotiation::Type1 { .. })));
@@ -62,20 +66,30 @@ impl SessionRunner<'_> {
             verdict: Some(verdict.clone()),
             ..Transcript::default()
         };
-        transcript.notes().iter().for_each(|(name, value)| session.note(name, value));
+        transcript
+            .notes()
+            .iter()
+            .for_each(|(name, value)| session.note(name, value));
         let outcome = session.finish(Duration::ZERO)?;
-        Ok(Judgement { verdict, negotiation: negotiation.and_then(Result::ok), outcome, steps })
+        Ok(Judgement {
+            verdict,
+            negotiation: negotiation.and_then(Result::ok),
+            outcome,
+            steps,
+        })
     }
 }
 
 /// Carries what a PoV in the guest says and is told, for as long as that can change the verdict.
 fn relay(session: &mut Session, referee: &mut Referee) {
     while session.step(Duration::MAX) {
-        let (attack, asked) = (session.link.take(Line::Pov), session.link.take(Line::Negotiation));
+        let attack = session.link.take(Line::Pov);
+        let asked = session.link.take(Line::Negotiation);
         // The PoV learns of a closed connection from its end of file.
         let _ = session.send(&attack);
         session.link.send(Line::Pov, &mem::take(&mut session.inbox));
-        let (is_connected, link) = (session.state().is_ok(), &mut session.link);
+        let is_connected = session.state().is_ok();
+        let link = &mut session.link;
         match referee.hear(&asked) {
             Ok(answer) => link.send(Line::Negotiation, answer),
             Err(_) => link.hang_up(Line::Negotiation),

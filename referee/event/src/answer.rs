@@ -21,19 +21,26 @@ pub struct Answer {
 
 impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, findings: SpooledTempFile::new(IN_MEMORY) }
+        Self {
+            outcome,
+            findings: SpooledTempFile::new(IN_MEMORY),
+        }
     }
 }
 
 impl Answer {
-    pub(crate) fn findings(&mut self) -> io::Result<impl Iterator<Item = io::Result<(String, Finding)>>> {
+    pub(crate) fn findings(
+        &mut self,
+    ) -> io::Result<impl Iterator<Item = io::Result<(String, Finding)>>> {
         self.findings.rewind()?;
         Ok(BufReader::new(&mut self.findings).lines().map(|line| {
             let Line(analyzer, kind, severity, at, task, pc, message, details) =
                 serde_json::from_str(&line?)?;
             let mut finding = Finding::new("", severity, at, message);
             finding.kind = kind.into();
-            ((finding.pid, finding.tid, finding.comm), finding.pc, finding.details) = (task, pc, details);
+            (finding.pid, finding.tid, finding.comm) = task;
+            finding.pc = pc;
+            finding.details = details;
             Ok((analyzer, finding))
         }))
     }
@@ -43,7 +50,16 @@ type Who = (Option<u32>, Option<u32>, Option<String>);
 
 /// In a finding's own JSON, a detail could pass for one of its fields.
 #[derive(Serialize, Deserialize)]
-struct Line(String, String, Severity, u64, Who, Option<u64>, String, Map<String, Value>);
+struct Line(
+    String,
+    String,
+    Severity,
+    u64,
+    Who,
+    Option<u64>,
+    String,
+    Map<String, Value>,
+);
 
 /// Collects the findings for an [`Answer`].
 pub(crate) struct Spool {
@@ -54,19 +70,49 @@ pub(crate) struct Spool {
 
 impl Spool {
     pub fn new() -> Self {
-        Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)), failure: None, bytes: 0 }
+        Self {
+            file: BufWriter::new(SpooledTempFile::new(IN_MEMORY)),
+            failure: None,
+            bytes: 0,
+        }
     }
 
     pub fn add(&mut self, analyzer: &str, finding: Finding) {
-        let Finding { kind, severity, at, pid, tid, comm, pc, message, details, .. } = finding;
-        let line = Line(analyzer.into(), kind.into(), severity, at, (pid, tid, comm), pc, message, details);
+        let Finding {
+            kind,
+            severity,
+            at,
+            pid,
+            tid,
+            comm,
+            pc,
+            message,
+            details,
+            ..
+        } = finding;
+        let line = Line(
+            analyzer.into(),
+            kind.into(),
+            severity,
+            at,
+            (pid, tid, comm),
+            pc,
+            message,
+            details,
+        );
         let line = serde_json::to_string(&line).expect("findings are plain data");
         self.bytes += line.len() as u64;
-        self.failure = self.failure.take().or_else(|| writeln!(self.file, "{line}").err());
+        self.failure = self
+            .failure
+            .take()
+            .or_else(|| writeln!(self.file, "{line}").err());
     }
 
     pub fn finish(self, outcome: Outcome) -> io::Result<Answer> {
         self.failure.map_or(Ok(()), Err)?;
-        Ok(Answer { outcome, findings: self.file.into_inner()? })
+        Ok(Answer {
+            outcome,
+            findings: self.file.into_inner()?,
+        })
     }
 }

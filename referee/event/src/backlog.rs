@@ -25,8 +25,16 @@ struct State<T> {
 
 impl<T> Backlog<T> {
     pub fn new(halt: &Halt) -> Self {
-        let state = State { jobs: BTreeMap::new(), added: 0, is_closed: false };
-        Self { state: state.into(), changed: Condvar::new(), halt: halt.clone() }
+        let state = State {
+            jobs: BTreeMap::new(),
+            added: 0,
+            is_closed: false,
+        };
+        Self {
+            state: state.into(),
+            changed: Condvar::new(),
+            halt: halt.clone(),
+        }
     }
 
     /// Each with its length. None is taken until all are in.
@@ -49,15 +57,25 @@ impl<T> Backlog<T> {
     pub fn take(&self) -> Option<T> {
         let mut state = lock(&self.state);
         while state.jobs.is_empty() && !state.is_closed && !self.halt.is_called() {
-            state = self.changed.wait_timeout(state, GLANCE).unwrap_or_else(PoisonError::into_inner).0;
+            state = self
+                .changed
+                .wait_timeout(state, GLANCE)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
-        state.jobs.pop_first().filter(|_| !self.halt.is_called()).map(|(_, job)| job)
+        state
+            .jobs
+            .pop_first()
+            .filter(|_| !self.halt.is_called())
+            .map(|(_, job)| job)
     }
 
     /// Takes all that there are now, with their lengths, and says whether they are the last.
     pub fn drain(&self) -> (Vec<(u64, T)>, bool) {
         let mut state = lock(&self.state);
-        let jobs = std::mem::take(&mut state.jobs).into_iter().map(|((length, _), job)| (length, job));
+        let jobs = std::mem::take(&mut state.jobs)
+            .into_iter()
+            .map(|((length, _), job)| (length, job));
         (jobs.collect(), state.is_closed)
     }
 }
@@ -73,6 +91,9 @@ mod tests {
         assert_eq!(backlog.take(), Some('b'));
         backlog.add([(1, 'd')]);
         backlog.close();
-        assert_eq!(String::from_iter(std::iter::from_fn(|| backlog.take())), "dac");
+        assert_eq!(
+            String::from_iter(std::iter::from_fn(|| backlog.take())),
+            "dac"
+        );
     }
 }

@@ -52,15 +52,19 @@ impl Meter {
     }
 
     pub fn note(&self, Progress { at, .. }: Progress) {
-        let (Budget { instructions, time }, first) =
-            (self.budget.get(), self.first_position.get().unwrap_or(at));
+        let Budget { instructions, time } = self.budget.get();
+        let first = self.first_position.get().unwrap_or(at);
         self.first_position.set(Some(first));
         self.position.set(at);
         if let Some(most) = instructions.filter(|&most| at.saturating_sub(first) > most) {
             self.position.set(first + most);
             self.spend(format!("{most} instructions"));
         }
-        if let Some(most) = time.filter(|_| self.glanced.get().is_none_or(|last| last.elapsed() > GLANCE)) {
+        if let Some(most) = time.filter(|_| {
+            self.glanced
+                .get()
+                .is_none_or(|last| last.elapsed() > GLANCE)
+        }) {
             self.glanced.set(Some(Instant::now()));
             if cpu_time() - self.began.get() > most {
                 self.spend(format!("{} s of CPU time", most.as_secs_f64()));
@@ -69,7 +73,9 @@ impl Meter {
     }
 
     pub fn spend(&self, what: String) {
-        self.spent.borrow_mut().get_or_insert((self.position.get(), what));
+        self.spent
+            .borrow_mut()
+            .get_or_insert((self.position.get(), what));
     }
 
     pub fn spent(&self) -> Option<(u64, String)> {

@@ -16,7 +16,11 @@ pub struct Job {
 impl Job {
     /// The trace, if its files still hold it and the store has its images.
     pub fn open(&self, store: &Store) -> Result<Trace, String> {
-        match self.arrival.open().and_then(|trace| Ok((trace.hash()?, trace))) {
+        match self
+            .arrival
+            .open()
+            .and_then(|trace| Ok((trace.hash()?, trace)))
+        {
             Ok((hash, trace)) if hash == self.hash => check_images(&trace, store).map(|()| trace),
             Ok(_) => Err("the file changed while it waited to be vetted".into()),
             Err(error) => Err(error.to_string()),
@@ -24,11 +28,16 @@ impl Job {
     }
 }
 
-/// A replay needs no kernel image, but without it the passes would be blind, and their results would be kept.
+/// A replay needs no kernel image, but without it the passes would be blind, and their results
+/// would be kept.
 pub(crate) fn check_images(trace: &Trace, store: &Store) -> Result<(), String> {
-    trace.header.images().into_iter().try_for_each(|id| match store.hold(id) {
-        Err(missing @ StoreError::Missing { .. }) => Err(missing.to_string()),
-        // Any other error is a fault of the host, which the replay reports.
-        _ => Ok(()),
-    })
+    trace
+        .header
+        .images()
+        .into_iter()
+        .try_for_each(|id| match store.hold(id) {
+            Err(missing @ StoreError::Missing { .. }) => Err(missing.to_string()),
+            // Any other error is a fault of the host, which the replay reports.
+            _ => Ok(()),
+        })
 }

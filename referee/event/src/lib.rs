@@ -1,8 +1,9 @@
 //! Vetting all the traces of an event.
 //!
-//! An [`Inbox`] finds traces, a [`Backlog`] holds them shortest first, and a [`VetterPool`] replays each within
-//! a [`Budget`]. A [`Scheduler`] keeps what they find in a [`Database`], and so knows what is left to do.
-//! [`report`] makes a page of that. This crate prints nothing and opens no socket.
+//! An [`Inbox`] finds traces, a [`Backlog`] holds them shortest first, and a [`VetterPool`] replays
+//! each within a [`Budget`]. A [`Scheduler`] keeps what they find in a [`Database`], and so knows
+//! what is left to do. [`report`] makes a page of that. This crate prints nothing and opens no
+//! socket.
 #![forbid(unsafe_code)]
 
 mod answer;
@@ -41,7 +42,10 @@ pub use scheduler::{Scheduler, Settled};
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {
     #[error("cannot use the database {}: {cause}", path.display())]
-    Database { path: PathBuf, cause: database::Fault },
+    Database {
+        path: PathBuf,
+        cause: database::Fault,
+    },
     #[error("{} holds no *.trace file", .0.display())]
     NoTraces(PathBuf),
     #[error("cannot keep findings in the temporary folder (TMPDIR names it): {0}")]

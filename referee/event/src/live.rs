@@ -50,7 +50,8 @@ impl LiveRecording {
         whole.files.push(part.clone());
         self.trace.append_part(&part.path)?;
         *lock(&self.arrival) = whole;
-        // This is its last chance at the earlier parts, which may be deleted before the recording ends.
+        // This is its last chance at the earlier parts, which may be deleted before the recording
+        // ends.
         let _ = self.trace.hash();
         Ok(())
     }
@@ -69,7 +70,11 @@ impl LiveRecording {
     }
 
     pub(crate) fn real_paths(&self) -> HashSet<PathBuf> {
-        lock(&self.arrival).files.iter().map(|file| file.real_path.clone()).collect()
+        lock(&self.arrival)
+            .files
+            .iter()
+            .map(|file| file.real_path.clone())
+            .collect()
     }
 
     pub(crate) fn has_reached(&self, progress: Progress) {
@@ -80,10 +85,15 @@ impl LiveRecording {
     pub(crate) fn standing(&self) -> (Duration, Duration) {
         let replayed = self.replayed.load(Ordering::Relaxed);
         let recorded = &mut *lock(&self.recorded);
-        let last = lock(&self.arrival).files.last().map(|file| file.path.clone()).unwrap_or_default();
+        let last = lock(&self.arrival)
+            .files
+            .last()
+            .map(|file| file.path.clone())
+            .unwrap_or_default();
         if let Ok(now) = Trace::open(&last) {
             let spot = recorded.spot.take().filter(|(path, _)| *path == last);
-            let mut entries = spot.map_or_else(|| now.entries(), |(_, spot)| now.entries().at(spot));
+            let mut entries =
+                spot.map_or_else(|| now.entries(), |(_, spot)| now.entries().at(spot));
             for entry in entries.by_ref().map_while(Result::ok) {
                 if let Entry::Event(event) = entry {
                     recorded.time = event.time;
@@ -91,6 +101,9 @@ impl LiveRecording {
             }
             recorded.spot = Some((last, entries.spot()));
         }
-        (Duration::from_nanos(replayed), Duration::from_nanos(recorded.time.saturating_sub(replayed)))
+        (
+            Duration::from_nanos(replayed),
+            Duration::from_nanos(recorded.time.saturating_sub(replayed)),
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! What is asked of each trace: as this process runs it, and as a database or another machine knows it.
+//! What is asked of each trace: as this process runs it, and as a database or another machine knows
+//! it.
 
 use reprise_pass::{Given, Options, PassInfo};
 use reprise_schema::ImageId;
@@ -32,17 +33,28 @@ pub(crate) struct Question {
 impl Task {
     /// Keeps the passes at these places.
     pub fn only(&self, places: &[usize]) -> Self {
-        let passes = places.iter().filter_map(|&place| self.passes.get(place).copied()).collect();
-        Self { passes, ..self.clone() }
+        let passes = places
+            .iter()
+            .filter_map(|&place| self.passes.get(place).copied())
+            .collect();
+        Self {
+            passes,
+            ..self.clone()
+        }
     }
 
     /// All that a pass's findings depend on, besides the trace and its options.
     fn version(&self, info: &PassInfo) -> String {
         let pass = (info.new)(None, &self.options);
         let inputs = pass.other_inputs();
-        let inputs =
-            (!inputs.is_empty()).then(|| format!("/{:.16}", ImageId::of(inputs.join(" ").as_bytes())));
-        format!("{}/{}{}", reprise_version::current(), pass.version(), inputs.unwrap_or_default())
+        let inputs = (!inputs.is_empty())
+            .then(|| format!("/{:.16}", ImageId::of(inputs.join(" ").as_bytes())));
+        format!(
+            "{}/{}{}",
+            reprise_version::current(),
+            pass.version(),
+            inputs.unwrap_or_default()
+        )
     }
 
     /// Each pass with its options, for people.
@@ -52,7 +64,9 @@ impl Task {
 
     /// Whether any pass does more than list what it sees.
     pub fn judges(&self) -> bool {
-        self.passes.iter().any(|info| info.vets || (info.new)(None, &self.options).depends_on().is_some())
+        self.passes
+            .iter()
+            .any(|info| info.vets || (info.new)(None, &self.options).depends_on().is_some())
     }
 
     pub fn order(&self) -> Result<Order> {
@@ -65,7 +79,10 @@ impl Task {
                 typed: self.options.typed(pass),
             })
         };
-        Ok(Order { questions: self.passes.iter().map(question).collect::<Result<_>>()?, budget: self.budget })
+        Ok(Order {
+            questions: self.passes.iter().map(question).collect::<Result<_>>()?,
+            budget: self.budget,
+        })
     }
 }
 
@@ -73,14 +90,29 @@ impl Order {
     /// Fails unless `known` has each pass in the version that was asked for.
     pub fn task(&self, known: &[PassInfo]) -> Result<Task, String> {
         let find = |Question { name, .. }: &Question| {
-            known.iter().find(|pass| pass.name == name).copied().ok_or(format!("it has no pass `{name}`"))
+            known
+                .iter()
+                .find(|pass| pass.name == name)
+                .copied()
+                .ok_or(format!("it has no pass `{name}`"))
         };
         let passes: Vec<_> = self.questions.iter().map(find).collect::<Result<_, _>>()?;
-        let given = self.questions.iter().flat_map(|question| question.options.clone()).collect();
-        let task = Task { options: Options::from_given(&passes, &given)?, passes, budget: self.budget };
+        let given = self
+            .questions
+            .iter()
+            .flat_map(|question| question.options.clone())
+            .collect();
+        let task = Task {
+            options: Options::from_given(&passes, &given)?,
+            passes,
+            budget: self.budget,
+        };
         for (pass, Question { name, version, .. }) in task.passes.iter().zip(&self.questions) {
             if task.version(pass) != *version {
-                return Err(format!("it has version {} of `{name}`, and not {version}", task.version(pass)));
+                return Err(format!(
+                    "it has version {} of `{name}`, and not {version}",
+                    task.version(pass)
+                ));
             }
         }
         Ok(task)

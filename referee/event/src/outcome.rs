@@ -1,7 +1,7 @@
 //! What is said of a trace as a whole.
 //!
-//! Two things are kept apart: whether anything was found, and how much was looked at. A trace is clean only if
-//! nothing was found and everything was looked at.
+//! Two things are kept apart: whether anything was found, and how much was looked at. A trace is
+//! clean only if nothing was found and everything was looked at.
 
 use reprise_pass::Finding;
 use reprise_replayer::Report;
@@ -20,7 +20,9 @@ pub enum Verdict {
 }
 
 /// How much of a trace was checked, from the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Coverage {
@@ -52,11 +54,20 @@ impl Coverage {
 
 impl Outcome {
     /// Nothing has been found, and nothing missed.
-    pub const CLEAN: Self =
-        Self { has_alert: false, coverage: Coverage::Full, reason: None, instructions: 0 };
+    pub const CLEAN: Self = Self {
+        has_alert: false,
+        coverage: Coverage::Full,
+        reason: None,
+        instructions: 0,
+    };
 
     pub fn short(coverage: Coverage, reason: impl ToString, instructions: u64) -> Self {
-        Self { has_alert: false, coverage, reason: Some(reason.to_string()), instructions }
+        Self {
+            has_alert: false,
+            coverage,
+            reason: Some(reason.to_string()),
+            instructions,
+        }
     }
 
     pub fn unreadable(reason: impl ToString) -> Self {
@@ -66,7 +77,10 @@ impl Outcome {
     /// Of a replay by itself, whatever the passes found.
     pub fn of(report: &Report) -> Self {
         if report.is_verified() {
-            return Self { instructions: report.instructions, ..Self::CLEAN };
+            return Self {
+                instructions: report.instructions,
+                ..Self::CLEAN
+            };
         }
         let divergence = report.divergences().next().map(ToString::to_string);
         let reason = divergence.unwrap_or("the trace stops before the run's end".into());
@@ -84,7 +98,11 @@ impl Outcome {
     /// The worst of both. Where they are equal, this one's reason stays.
     pub fn and(self, other: Self) -> Self {
         let has_alert = self.has_alert || other.has_alert;
-        let worse = if other.coverage > self.coverage { other } else { self };
+        let worse = if other.coverage > self.coverage {
+            other
+        } else {
+            self
+        };
         Self { has_alert, ..worse }
     }
 

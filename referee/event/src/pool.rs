@@ -10,7 +10,9 @@ use reprise_store::Store;
 use crate::answer::Spool;
 use crate::budget::Meter;
 use crate::job::check_images;
-use crate::{Answer, Backlog, Coverage, EventError, Halt, Job, LiveRecording, Outcome, Result, Task};
+use crate::{
+    Answer, Backlog, Coverage, EventError, Halt, Job, LiveRecording, Outcome, Result, Task,
+};
 
 /// The bytes of findings that one replay may keep.
 const MAX_FINDINGS: u64 = 1 << 30;
@@ -52,7 +54,12 @@ impl Shortfall {
 
 impl VetterPool {
     pub fn new(store: Store, backend: Backend) -> Self {
-        Self { store, halt: Halt::default(), kernels: Kernels::default(), backend }
+        Self {
+            store,
+            halt: Halt::default(),
+            kernels: Kernels::default(),
+            backend,
+        }
     }
 
     pub fn with_vetter<T>(&self, work: impl FnOnce(&mut Vetter) -> T) -> T {
@@ -67,7 +74,12 @@ impl VetterPool {
         self.hire(&store, &|progress| trail.has_reached(progress), work)
     }
 
-    fn hire<T>(&self, store: &Store, watch: &dyn Fn(Progress), work: impl FnOnce(&mut Vetter) -> T) -> T {
+    fn hire<T>(
+        &self,
+        store: &Store,
+        watch: &dyn Fn(Progress),
+        work: impl FnOnce(&mut Vetter) -> T,
+    ) -> T {
         let meter = Meter::default();
         let gives_up = |progress| {
             watch(progress);
@@ -75,7 +87,11 @@ impl VetterPool {
             meter.spent().is_some() || self.halt.is_called()
         };
         let analyzer = Analyzer::new(store, &self.kernels, self.backend).giving_up(&gives_up);
-        work(&mut Vetter { analyzer, meter: &meter, pool: self })
+        work(&mut Vetter {
+            analyzer,
+            meter: &meter,
+            pool: self,
+        })
     }
 
     /// Returns when the backlog is closed and done.
@@ -87,10 +103,14 @@ impl VetterPool {
     ) -> Result<(), E> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let shift = |vetter: &mut Vetter| {
-            self.halt.on_error(std::iter::from_fn(|| backlog.take()).try_for_each(|job| work(vetter, job)))
+            self.halt.on_error(
+                std::iter::from_fn(|| backlog.take()).try_for_each(|job| work(vetter, job)),
+            )
         };
         let pool = self.halt.on_error(pool).map_err(EventError::from)?;
-        pool.broadcast(|_| self.with_vetter(shift)).into_iter().collect()
+        pool.broadcast(|_| self.with_vetter(shift))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -102,21 +122,27 @@ impl Vetter<'_> {
         task: &Task,
         sink: &mut dyn FnMut(&'static str, Finding),
     ) -> Result<Report, Shortfall> {
-        let (meter, halt) = (self.meter, &self.pool.halt);
+        let meter = self.meter;
+        let halt = &self.pool.halt;
         meter.start(task.budget);
         self.analyzer.options = task.options.clone();
-        let replayed = self.analyzer.analyze(trace, &task.passes, &mut |analyzer, finding| {
-            // After that, all else that passes say comes of their having been cut short.
-            let is_cut_short = meter.spent().is_some();
-            if !halt.is_called() && (!is_cut_short || finding.is_alert_of(analyzer)) {
-                sink(analyzer, finding);
-            }
-        });
+        let replayed = self
+            .analyzer
+            .analyze(trace, &task.passes, &mut |analyzer, finding| {
+                // After that, all else that passes say comes of their having been cut short.
+                let is_cut_short = meter.spent().is_some();
+                if !halt.is_called() && (!is_cut_short || finding.is_alert_of(analyzer)) {
+                    sink(analyzer, finding);
+                }
+            });
         match meter.spent() {
             _ if halt.is_called() => Err(Shortfall::Halted),
             Some((at, what)) => {
                 let shortfall = Shortfall::OverBudget { at, what };
-                sink(REPLAY, Finding::new("over-budget", Severity::Alert, at, shortfall.to_string()));
+                sink(
+                    REPLAY,
+                    Finding::new("over-budget", Severity::Alert, at, shortfall.to_string()),
+                );
                 Err(shortfall)
             }
             None => replayed.map_err(Shortfall::Unreadable),
@@ -174,14 +200,18 @@ impl Vetter<'_> {
         host?;
         let outcome = match replayed {
             Ok(report) => Outcome::of(&report),
-            Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
+            Err(why @ Shortfall::OverBudget { at, .. }) => {
+                Outcome::short(Coverage::OverBudget, why, at)
+            }
             Err(Shortfall::Unreadable(error)) => {
                 check_error(&error, trace, store)?;
                 Outcome::unreadable(error)
             }
             Err(why @ (Shortfall::Halted | Shortfall::Host(_))) => return Err(why),
         };
-        spool.finish(outcome).map_err(|cause| Shortfall::host(EventError::Spool(cause)))
+        spool
+            .finish(outcome)
+            .map_err(|cause| Shortfall::host(EventError::Spool(cause)))
     }
 }
 
@@ -189,7 +219,9 @@ impl Vetter<'_> {
 fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
     use ReplayError::*;
     match error {
-        Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => Err(Shortfall::host(error)),
+        Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => {
+            Err(Shortfall::host(error))
+        }
         Start(_) | Machine(_) => check_host(&error.to_string(), &trace.header.images(), store),
         Trace(_) | Version(_) | Profile(_) => check_host(&error.to_string(), &[], store),
     }
@@ -205,9 +237,17 @@ fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), 
     check_host(&finding.message, &images, store)
 }
 
-/// The host caused a failure if a system call failed, or if one of these images is missing or damaged.
+/// The host caused a failure if a system call failed, or if one of these images is missing or
+/// damaged.
 fn check_host(failure: &str, images: &[ImageId], store: &Store) -> Result<(), Shortfall> {
-    images.iter().try_for_each(|&id| store.verify(id)).map_err(Shortfall::host)?;
+    images
+        .iter()
+        .try_for_each(|&id| store.verify(id))
+        .map_err(Shortfall::host)?;
     // The failure of a pass arrives only as text. This is how `io::Error` shows an errno.
-    if failure.contains("(os error ") { Err(Shortfall::host(failure)) } else { Ok(()) }
+    if failure.contains("(os error ") {
+        Err(Shortfall::host(failure))
+    } else {
+        Ok(())
+    }
 }

@@ -11,8 +11,8 @@ use reprise_schema::{ImageId, TraceError};
 use crate::database::{Asked, Earlier, Known, Row};
 use crate::facts::Facts;
 use crate::{
-    Answer, Arrival, Coverage, Database, Job, LiveRecording, Order, Outcome, Result, Shortfall, Task, Vetter,
-    length, lock,
+    Answer, Arrival, Coverage, Database, Job, LiveRecording, Order, Outcome, Result, Shortfall,
+    Task, Vetter, length, lock,
 };
 
 /// A trace that has all its results.
@@ -38,13 +38,29 @@ struct Source<'a> {
 impl<'a> Settled<'a> {
     fn unreadable(arrival: &'a Arrival, why: String) -> Self {
         let outcome = Outcome::unreadable(why);
-        Self { arrival, outcome, run: None, was_known: false, earlier_checks: Vec::new(), source: None }
+        Self {
+            arrival,
+            outcome,
+            run: None,
+            was_known: false,
+            earlier_checks: Vec::new(),
+            source: None,
+        }
     }
 
-    /// Those that are at least this severe, or of this kind, unless they were shown as they were made.
-    pub fn findings(&self, least: Severity, kind: &str, show: &mut dyn FnMut(&str, &Finding)) -> Result<()> {
-        let Some(Source { desk, row, earlier }) = &self.source else { return Ok(()) };
-        desk.database.findings(*row, &desk.asked, earlier, least, kind, show)
+    /// Those that are at least this severe, or of this kind, unless they were shown as they were
+    /// made.
+    pub fn findings(
+        &self,
+        least: Severity,
+        kind: &str,
+        show: &mut dyn FnMut(&str, &Finding),
+    ) -> Result<()> {
+        let Some(Source { desk, row, earlier }) = &self.source else {
+            return Ok(());
+        };
+        desk.database
+            .findings(*row, &desk.asked, earlier, least, kind, show)
     }
 }
 
@@ -70,16 +86,30 @@ enum Identity {
 }
 
 impl SchedulerState {
-    /// Some parts of a recording have the results of all of it, for as long as those answer what is asked.
+    /// Some parts of a recording have the results of all of it, for as long as those answer what is
+    /// asked.
     fn recognize(&self, arrival: &Arrival) -> Result<Option<Known>> {
-        let Some(known) = self.database.recognize(arrival)? else { return Ok(None) };
+        let Some(known) = self.database.recognize(arrival)? else {
+            return Ok(None);
+        };
         let is_whole = known.bytes == arrival.files.iter().map(|file| file.size).sum::<u64>();
-        Ok((is_whole || self.database.lacking(known.row, &self.asked)?.is_empty()).then_some(known))
+        Ok(
+            (is_whole || self.database.lacking(known.row, &self.asked)?.is_empty())
+                .then_some(known),
+        )
     }
 
-    fn enter(&self, arrival: &Arrival, facts: Result<Facts, TraceError>) -> Result<Result<Known, String>> {
-        let entered = self.database.add_files(arrival, facts.map_err(|error| error.to_string()))?;
-        entered.iter().try_for_each(|known| self.database.ask_of(known.row, &self.asked))?;
+    fn enter(
+        &self,
+        arrival: &Arrival,
+        facts: Result<Facts, TraceError>,
+    ) -> Result<Result<Known, String>> {
+        let entered = self
+            .database
+            .add_files(arrival, facts.map_err(|error| error.to_string()))?;
+        entered
+            .iter()
+            .try_for_each(|known| self.database.ask_of(known.row, &self.asked))?;
         Ok(entered)
     }
 }
@@ -100,7 +130,11 @@ impl<'a> Scheduler<'a> {
             trailed: HashSet::new(),
             skipped: HashSet::new(),
         };
-        Ok(Self { desk: desk.into(), tell, tell_skipped })
+        Ok(Self {
+            desk: desk.into(),
+            tell,
+            tell_skipped,
+        })
     }
 
     /// Settles the traces that need nothing, and returns jobs for the rest, with their lengths.
@@ -110,20 +144,34 @@ impl<'a> Scheduler<'a> {
         for arrivals in arrivals.chunks(256) {
             let recognized: Vec<_> = {
                 let desk = lock(&self.desk);
-                arrivals.iter().map(|arrival| desk.recognize(arrival)).collect::<Result<_>>()?
+                arrivals
+                    .iter()
+                    .map(|arrival| desk.recognize(arrival))
+                    .collect::<Result<_>>()?
             };
             let identify = |(arrival, known): (&Arrival, Option<Known>)| match known {
                 Some(known) => Identity::Known(known),
-                None => Identity::Read(arrival.open().and_then(|trace| Facts::of(&trace)).map(Box::new)),
+                None => Identity::Read(
+                    arrival
+                        .open()
+                        .and_then(|trace| Facts::of(&trace))
+                        .map(Box::new),
+                ),
             };
             let identities: Vec<_> = arrivals.par_iter().zip(recognized).map(identify).collect();
             let desk = &mut *lock(&self.desk);
             let entered = desk.database.at_once(|database| {
                 let enter = |(arrival, identity): (&Arrival, Identity)| match identity {
-                    Identity::Known(known) => database.ask_of(known.row, &desk.asked).map(|()| Ok(known)),
+                    Identity::Known(known) => {
+                        database.ask_of(known.row, &desk.asked).map(|()| Ok(known))
+                    }
                     Identity::Read(facts) => desk.enter(arrival, facts.map(|facts| *facts)),
                 };
-                arrivals.iter().zip(identities).map(enter).collect::<Result<Vec<_>>>()
+                arrivals
+                    .iter()
+                    .zip(identities)
+                    .map(enter)
+                    .collect::<Result<Vec<_>>>()
             })?;
             for (arrival, entered) in arrivals.iter().zip(entered) {
                 match entered {
@@ -132,10 +180,18 @@ impl<'a> Scheduler<'a> {
                 }
             }
         }
-        Ok(jobs.into_par_iter().map(|job| (length(&job.arrival), job)).collect())
+        Ok(jobs
+            .into_par_iter()
+            .map(|job| (length(&job.arrival), job))
+            .collect())
     }
 
-    fn assign(&self, desk: &mut SchedulerState, arrival: &Arrival, known: Known) -> Result<Option<Job>> {
+    fn assign(
+        &self,
+        desk: &mut SchedulerState,
+        arrival: &Arrival,
+        known: Known,
+    ) -> Result<Option<Job>> {
         if let Some((_, twins)) = desk.waiting.get_mut(&known.hash) {
             twins.push(arrival.clone());
             return Ok(None);
@@ -144,22 +200,34 @@ impl<'a> Scheduler<'a> {
         if passes.is_empty() {
             return self.settle(desk, arrival, known, true).map(|()| None);
         }
-        desk.waiting.insert(known.hash, (known, vec![arrival.clone()]));
-        Ok(Some(Job { arrival: arrival.clone(), hash: known.hash, passes }))
+        desk.waiting
+            .insert(known.hash, (known, vec![arrival.clone()]));
+        Ok(Some(Job {
+            arrival: arrival.clone(),
+            hash: known.hash,
+            passes,
+        }))
     }
 
     pub fn record(&self, job: &Job, answer: Answer) -> Result<()> {
         let desk = &mut *lock(&self.desk);
         // A trail may have answered for it.
-        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else { return Ok(()) };
-        desk.database.record(known.row, &desk.asked, &job.passes, answer)?;
-        arrivals.iter().try_for_each(|arrival| self.settle(desk, arrival, known, false))
+        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else {
+            return Ok(());
+        };
+        desk.database
+            .record(known.row, &desk.asked, &job.passes, answer)?;
+        arrivals
+            .iter()
+            .try_for_each(|arrival| self.settle(desk, arrival, known, false))
     }
 
     /// Leaves a job without a verdict, for a later run, because of a fault that is not the trace's.
     pub fn skip(&self, job: &Job, why: &str) {
         let desk = &mut *lock(&self.desk);
-        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else { return };
+        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else {
+            return;
+        };
         desk.trailed.remove(&known.row);
         for arrival in arrivals {
             (self.tell_skipped)(arrival.path(), why);
@@ -172,7 +240,8 @@ impl<'a> Scheduler<'a> {
         lock(&self.desk).skipped.len()
     }
 
-    /// Stops counting the files that are gone. Returns the real path of each that counts as another, with that other's.
+    /// Stops counting the files that are gone. Returns the real path of each that counts as
+    /// another, with that other's.
     pub fn close(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
         let desk = lock(&self.desk);
         desk.database.sweep()?;
@@ -202,7 +271,9 @@ impl<'a> Scheduler<'a> {
         let mut outcome = desk.database.outcome(row, &desk.asked)?;
         let mut earlier = Vec::new();
         for check in desk.database.earlier(row, &desk.asked)? {
-            let Some((mut its, _)) = desk.database.result(row, check.pass)? else { continue };
+            let Some((mut its, _)) = desk.database.result(row, check.pass)? else {
+                continue;
+            };
             if check.is_kept {
                 its.coverage = Coverage::Full;
             }
@@ -213,10 +284,18 @@ impl<'a> Scheduler<'a> {
         }
         let earlier_checks = earlier.iter().map(|check| check.typed.clone()).collect();
         let source = (!was_shown).then_some(Source { desk, row, earlier });
-        (self.tell)(Settled { arrival, outcome, run: Some(run), was_known, earlier_checks, source })
+        (self.tell)(Settled {
+            arrival,
+            outcome,
+            run: Some(run),
+            was_known,
+            earlier_checks,
+            source,
+        })
     }
 
-    /// Vets a recording as it grows. Its alerts are kept at once, and all its results once it has ended.
+    /// Vets a recording as it grows. Its alerts are kept at once, and all its results once it has
+    /// ended.
     pub fn trail(
         &self,
         vetter: &mut Vetter,
@@ -247,16 +326,25 @@ impl<'a> Scheduler<'a> {
             Err(why) => return (self.tell)(Settled::unreadable(&arrival, why)),
         };
         desk.trailed.insert(known.row);
-        desk.waiting.entry(known.hash).or_insert((known, Vec::new())).1.push(arrival.clone());
+        desk.waiting
+            .entry(known.hash)
+            .or_insert((known, Vec::new()))
+            .1
+            .push(arrival.clone());
         drop(desk);
         self.conclude(
-            &Job { arrival, hash: known.hash, passes: (0..task.passes.len()).collect() },
+            &Job {
+                arrival,
+                hash: known.hash,
+                passes: (0..task.passes.len()).collect(),
+            },
             replayed,
         )?;
         live.map_or(Ok(()), |row| lock(&self.desk).database.remove_trace(row))
     }
 
-    /// A recording has no hash yet, so its alerts go to a row that stands in for it. Returns that row.
+    /// A recording has no hash yet, so its alerts go to a row that stands in for it. Returns that
+    /// row.
     fn keep_live(
         &self,
         trail: &LiveRecording,
@@ -271,9 +359,13 @@ impl<'a> Scheduler<'a> {
                 let mut arrival = trail.arrival();
                 arrival.files.iter_mut().for_each(|file| file.stamp.clear());
                 let facts = Facts::of_live(&trail.trace.header);
-                desk.enter(&arrival, Ok(facts))?.expect("it has its facts").row
+                desk.enter(&arrival, Ok(facts))?
+                    .expect("it has its facts")
+                    .row
             }
         };
-        desk.database.record_live(row, &desk.asked, analyzer, alert).map(|()| row)
+        desk.database
+            .record_live(row, &desk.asked, analyzer, alert)
+            .map(|()| row)
     }
 }

@@ -21,7 +21,10 @@ pub(crate) struct Draft<G, V> {
 
 impl<G: Ord + Display, V> Draft<G, V> {
     pub fn new() -> Self {
-        Self { groups: BTreeMap::new(), teams: BTreeMap::new() }
+        Self {
+            groups: BTreeMap::new(),
+            teams: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, group: G, team: Name, line: u64, value: V) -> Result<(), String> {
@@ -31,8 +34,15 @@ impl<G: Ord + Display, V> Draft<G, V> {
         let team = self.teams.entry(team).and_modify(|(_, count)| *count += 1);
         let name = team.key().clone();
         team.or_insert((line, 1));
-        match self.groups.entry(group).or_default().insert(name.clone(), (line, value)) {
-            Some((first, _)) => Err(format!("it is a duplicate: line {first} has team {name} there already")),
+        match self
+            .groups
+            .entry(group)
+            .or_default()
+            .insert(name.clone(), (line, value))
+        {
+            Some((first, _)) => Err(format!(
+                "it is a duplicate: line {first} has team {name} there already"
+            )),
             None => Ok(()),
         }
     }
@@ -41,17 +51,26 @@ impl<G: Ord + Display, V> Draft<G, V> {
     pub fn finish(self) -> Result<Grid<G, V>, (u64, String)> {
         // A misspelt name is the rarest.
         if let Some((team, &(line, count))) = self.teams.iter().min_by_key(|(_, (_, count))| *count)
-            && let Some((group, others)) = self.groups.iter().find(|(_, values)| !values.contains_key(team))
+            && let Some((group, others)) = self
+                .groups
+                .iter()
+                .find(|(_, values)| !values.contains_key(team))
         {
             return Err(match others.values().next() {
                 Some(&(near, _)) if count * 2 > self.groups.len() => {
                     (near, format!("team {team} is missing from {group}"))
                 }
-                _ => (line, format!("team {team} is unknown to most of the rest, and missing from {group}")),
+                _ => (
+                    line,
+                    format!("team {team} is unknown to most of the rest, and missing from {group}"),
+                ),
             });
         }
         let values = |(group, values): (G, BTreeMap<_, _>)| {
-            (group, values.into_values().map(|(_, value)| value).collect())
+            (
+                group,
+                values.into_values().map(|(_, value)| value).collect(),
+            )
         };
         Ok(Grid {
             teams: self.teams.into_keys().collect(),
@@ -63,6 +82,7 @@ impl<G: Ord + Display, V> Draft<G, V> {
         if self.groups.is_empty() {
             return Err(refusal(table.path, "it has no rows"));
         }
-        self.finish().map_err(|(line, why)| table.refusal(line, why))
+        self.finish()
+            .map_err(|(line, why)| table.refusal(line, why))
     }
 }

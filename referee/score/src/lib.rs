@@ -1,5 +1,5 @@
-//! The referee's arithmetic: the scores of both Cyber Grand Challenge events, the ranking of their challenges,
-//! and the 1998 evaluation of intrusion detectors.
+//! The referee's arithmetic: the scores of both Cyber Grand Challenge events, the ranking of their
+//! challenges, and the 1998 evaluation of intrusion detectors.
 //!
 //! Each takes plain files or an event's database. This crate prints nothing and replays nothing.
 #![forbid(unsafe_code)]
@@ -62,7 +62,8 @@ pub struct Remarks {
     pub notes: Vec<String>,
 }
 
-/// The place that a score has or would have among `all`, which are in falling order. Equals share the better.
+/// The place that a score has or would have among `all`, which are in falling order. Equals share
+/// the better.
 pub fn rank(score: f64, all: &[f64]) -> usize {
     1 + all.partition_point(|other| other - score > TIE)
 }
@@ -75,7 +76,11 @@ pub fn ranking<T>(scores: impl IntoIterator<Item = (T, f64)>) -> Vec<(usize, T, 
     let scores = Vec::from_iter(scores);
     let mut all = Vec::from_iter(scores.iter().map(|&(_, score)| score));
     all.sort_by(|a, b| b.total_cmp(a));
-    let mut ranked = Vec::from_iter(scores.into_iter().map(|(who, score)| (rank(score, &all), who, score)));
+    let mut ranked = Vec::from_iter(
+        scores
+            .into_iter()
+            .map(|(who, score)| (rank(score, &all), who, score)),
+    );
     ranked.sort_by_key(|&(rank, ..)| rank);
     ranked
 }

@@ -38,7 +38,9 @@ pub(crate) struct Baseline<'a>(BTreeMap<&'a str, (f64, Cost)>);
 
 impl Sessions {
     pub fn read(path: &Path, remarks: &mut Remarks) -> Result<Self> {
-        let (mut sessions, mut unlabelled, mut pending) = (Self::default(), 0, 0);
+        let mut sessions = Self::default();
+        let mut unlabelled = 0;
+        let mut pending = 0;
         let database = Database::read(path)?;
         remarks.notes.extend(database.remarks.clone());
         database.sessions(&["verdict", "cost"], |session| {
@@ -52,7 +54,10 @@ impl Sessions {
             ));
         }
         if sessions.teams.is_empty() {
-            return Err(refusal(path, "it has no poll with --team, and no throw with --team and --thrower"));
+            return Err(refusal(
+                path,
+                "it has no poll with --team, and no throw with --team and --thrower",
+            ));
         }
         if unlabelled > 0 {
             remarks.notes.push(format!(
@@ -64,11 +69,20 @@ impl Sessions {
 
     fn add(&mut self, session: Session, remarks: &mut Remarks) -> Option<()> {
         let note = |name: &str| session.notes.get(name).map(String::as_str);
-        let (team, challenge) = (Name::from(note("team")?), Name::from(note("challenge")?));
-        let round = note("round").and_then(|round| round.parse().ok()).unwrap_or(0);
+        let team = Name::from(note("team")?);
+        let challenge = Name::from(note("challenge")?);
+        let round = note("round")
+            .and_then(|round| round.parse().ok())
+            .unwrap_or(0);
         let is_verified = session.coverage.is_some_and(Coverage::is_verified);
-        let detail =
-            |kind: &str, name: &str| session.findings.iter().find(|it| it.kind == kind)?.details.get(name);
+        let detail = |kind: &str, name: &str| {
+            session
+                .findings
+                .iter()
+                .find(|it| it.kind == kind)?
+                .details
+                .get(name)
+        };
         let mut doubt = |why: String| remarks.unsupported.push(format!("{}: {why}", session.path));
 
         if let Some(name) = note("poll") {
@@ -78,9 +92,18 @@ impl Sessions {
             }
             let cost = |name| detail("cost", name)?.as_f64();
             let cost = || {
-                Some([cost("instructions")?, cost("resident")?, cost("faults")?, note("size")?.parse().ok()?])
+                Some([
+                    cost("instructions")?,
+                    cost("resident")?,
+                    cost("faults")?,
+                    note("size")?.parse().ok()?,
+                ])
             };
-            let poll = Poll { name: name.into(), passed: claimed && is_verified, cost: cost() };
+            let poll = Poll {
+                name: name.into(),
+                passed: claimed && is_verified,
+                cost: cost(),
+            };
             self.polls
                 .entry(challenge)
                 .or_default()
@@ -92,20 +115,30 @@ impl Sessions {
         } else {
             let thrower = Name::from(note("thrower").filter(|_| note("pov").is_some())?);
             let live = note("verdict").filter(|live| !live.starts_with("failed"));
-            let class = detail("verdict", "class").and_then(|class| class.as_str()).filter(|_| is_verified);
+            let class = detail("verdict", "class")
+                .and_then(|class| class.as_str())
+                .filter(|_| is_verified);
             let agrees = detail("verdict", "agrees").is_some_and(|agrees| agrees == true);
             // A bare crash is a proof only for a PoV of the qualifier's kind.
-            let works =
-                matches!(class, Some("type1" | "type2")) || class.is_some() && live.is_some() && agrees;
+            let works = matches!(class, Some("type1" | "type2"))
+                || class.is_some() && live.is_some() && agrees;
             if works != live.is_some() {
-                let replayed = class.unwrap_or("nothing, since it is not verified under pov-classify");
+                let replayed =
+                    class.unwrap_or("nothing, since it is not verified under pov-classify");
                 doubt(format!(
                     "the live verdict was {}, and the replay shows {replayed}",
                     live.unwrap_or("failed")
                 ));
             }
-            self.teams.extend(Some(thrower.clone()).filter(Name::is_competitor));
-            self.throws.push(Throw { round, challenge, thrower, defender: team.clone(), works });
+            self.teams
+                .extend(Some(thrower.clone()).filter(Name::is_competitor));
+            self.throws.push(Throw {
+                round,
+                challenge,
+                thrower,
+                defender: team.clone(),
+                works,
+            });
         }
         self.teams.extend(Some(team).filter(Name::is_competitor));
         Some(())
@@ -113,14 +146,20 @@ impl Sessions {
 
     /// That of the author's patched binary, or else of the unpatched one.
     pub fn baseline(&self, challenge: &Name, remarks: &mut Remarks) -> Baseline<'_> {
-        let (teams, mut sums) = (self.polls.get(challenge), BTreeMap::new());
-        let measure = [REFERENCE, DO_NOTHING].into_iter().find_map(|team| teams?.get(&team.into()));
-        for poll in
-            measure.into_iter().flat_map(|rounds| rounds.values().flatten()).filter(|poll| poll.passed)
+        let teams = self.polls.get(challenge);
+        let mut sums = BTreeMap::new();
+        let measure = [REFERENCE, DO_NOTHING]
+            .into_iter()
+            .find_map(|team| teams?.get(&team.into()));
+        for poll in measure
+            .into_iter()
+            .flat_map(|rounds| rounds.values().flatten())
+            .filter(|poll| poll.passed)
         {
             if let Some(cost) = poll.cost {
                 let (count, sum): &mut (f64, Cost) = sums.entry(poll.name.as_str()).or_default();
-                (*count, *sum) = (*count + 1.0, std::array::from_fn(|part| sum[part] + cost[part]));
+                *count += 1.0;
+                *sum = std::array::from_fn(|part| sum[part] + cost[part]);
             }
         }
         if sums.is_empty() && teams.is_some() {
@@ -133,24 +172,37 @@ impl Sessions {
 }
 
 impl Baseline<'_> {
-    /// The fraction of these that passed, and what those cost beside the same polls of the baseline.
+    /// The fraction of these that passed, and what those cost beside the same polls of the
+    /// baseline.
     pub fn compare<'p>(&self, polls: impl Iterator<Item = &'p Poll>) -> (f64, Overheads) {
-        let (mut count, mut passed, mut ours, mut theirs) = (0.0, 0.0, Cost::default(), Cost::default());
+        let mut count = 0.0;
+        let mut passed = 0.0;
+        let mut ours = Cost::default();
+        let mut theirs = Cost::default();
         for poll in polls {
-            (count, passed) = (count + 1.0, passed + f64::from(poll.passed));
-            if let (true, Some(cost), Some((times, sum))) = (poll.passed, poll.cost, self.0.get(&*poll.name))
+            count += 1.0;
+            passed += f64::from(poll.passed);
+            if let (true, Some(cost), Some((times, sum))) =
+                (poll.passed, poll.cost, self.0.get(&*poll.name))
             {
                 ours = std::array::from_fn(|part| ours[part] + cost[part]);
                 theirs = std::array::from_fn(|part| theirs[part] + sum[part] / times);
             }
         }
-        let [time, resident, faults, size] =
-            std::array::from_fn(
-                |part| if theirs[part] > 0.0 { ours[part] / theirs[part] - 1.0 } else { 0.0 },
-            );
+        let [time, resident, faults, size] = std::array::from_fn(|part| {
+            if theirs[part] > 0.0 {
+                ours[part] / theirs[part] - 1.0
+            } else {
+                0.0
+            }
+        });
         (
             if count > 0.0 { passed / count } else { 0.0 },
-            Overheads { size, memory: (resident + faults) / 2.0, time },
+            Overheads {
+                size,
+                memory: (resident + faults) / 2.0,
+                time,
+            },
         )
     }
 }

@@ -11,7 +11,8 @@ use super::{How, Model, Touch};
 fn holds(condition: ConditionCode, flags: u64) -> bool {
     use ConditionCode::*;
     let [carry, overflow, parity, sign, zero] = [CF, OF, PF, SF, ZF].map(|flag| flags & flag != 0);
-    let (less, negated) = (sign != overflow, matches!(condition, no | ae | ne | a | ns | np | ge | g));
+    let less = sign != overflow;
+    let negated = matches!(condition, no | ae | ne | a | ns | np | ge | g);
     negated
         != match condition {
             o | no => overflow,
@@ -30,7 +31,8 @@ impl Model<'_> {
     /// Says whether it has a rule for the instruction, as do its siblings.
     pub fn integer(&mut self) -> bool {
         use Mnemonic::*;
-        let (insn, mnemonic) = (self.insn, self.insn.mnemonic());
+        let insn = self.insn;
+        let mnemonic = self.insn.mnemonic();
         if insn.is_string_instruction() {
             return self.string();
         }
@@ -40,8 +42,8 @@ impl Model<'_> {
             Mov | Movzx | Movnti => self.get(1),
             Movsx | Movsxd => lane::sign_extend(self.get(1), size()),
             Bswap | Movbe => self.get(insn.op_count() - 1).into_iter().rev().collect(),
-            Cmovo | Cmovno | Cmovb | Cmovae | Cmove | Cmovne | Cmovbe | Cmova | Cmovs | Cmovns | Cmovp
-            | Cmovnp | Cmovl | Cmovge | Cmovle | Cmovg => {
+            Cmovo | Cmovno | Cmovb | Cmovae | Cmove | Cmovne | Cmovbe | Cmova | Cmovs | Cmovns
+            | Cmovp | Cmovnp | Cmovl | Cmovge | Cmovle | Cmovg => {
                 self.get(holds(insn.condition_code(), self.of.step.before.rflags).into())
             }
             Xor | Sub | Sbb if self.same_operands() => Value::new(),
@@ -52,10 +54,15 @@ impl Model<'_> {
             Add | Adc | Sub | Sbb => sum(&[self.get(0), self.get(1)]),
             Inc | Dec | Neg | Not => sum(&[self.get(0)]),
             Lea => {
-                let [base, index] =
-                    self.address_registers().map(|register| copies(self.register(Touch::Read, register)));
+                let [base, index] = self
+                    .address_registers()
+                    .map(|register| copies(self.register(Touch::Read, register)));
                 let scaled = lane::bits(&index, -i64::from(insn.memory_index_scale().ilog2()), 8);
-                sum(&[base, scaled, lane::constant(insn.memory_displacement64(), 8)])
+                sum(&[
+                    base,
+                    scaled,
+                    lane::constant(insn.memory_displacement64(), 8),
+                ])
             }
             Shl | Sal | Shr | Sar | Rol | Ror | Shld | Shrd => self.shift(),
             _ => return self.exchange() || self.accumulator(),
@@ -65,14 +72,16 @@ impl Model<'_> {
     }
 
     pub fn same_operands(&self) -> bool {
-        self.insn.op1_kind() == OpKind::Register && self.insn.op0_register() == self.insn.op1_register()
+        self.insn.op1_kind() == OpKind::Register
+            && self.insn.op0_register() == self.insn.op1_register()
     }
 
     /// The count is not followed.
     fn shift(&self) -> Value {
         use Mnemonic::*;
         let value = self.get(0);
-        let (size, width) = (value.len(), 8 * value.len().max(1) as i64);
+        let size = value.len();
+        let width = 8 * value.len().max(1) as i64;
         let count = self.count(self.insn.op_count() - 1) as i64 % width.max(32);
         let (row, first) = match self.insn.mnemonic() {
             Shr => (value, count),
@@ -93,7 +102,10 @@ impl Model<'_> {
                 self.set(1, self.get(0));
             }
             Mnemonic::Xadd => {
-                self.set(0, lane::sum(&[self.get(0), self.get(1)], &self.bytes(Touch::Write, 0)));
+                self.set(
+                    0,
+                    lane::sum(&[self.get(0), self.get(1)], &self.bytes(Touch::Write, 0)),
+                );
                 self.set(1, self.get(0));
             }
             Mnemonic::Cmpxchg if self.of.after.rflags & ZF != 0 => self.set(0, self.get(1)),
@@ -109,7 +121,8 @@ impl Model<'_> {
 
     fn accumulator(&mut self) -> bool {
         use Mnemonic::*;
-        let extended = |from, to| lane::sign_extend(copies(self.general(Touch::Read, RAX, from)), to);
+        let extended =
+            |from, to| lane::sign_extend(copies(self.general(Touch::Read, RAX, from)), to);
         let (register, value) = match self.insn.mnemonic() {
             Cbw => (RAX, extended(1, 2)),
             Cwde => (RAX, extended(2, 4)),
@@ -132,9 +145,16 @@ impl Model<'_> {
             Stosb | Stosw | Stosd | Stosq => {
                 self.write(self.memory(Touch::Write), self.get(1).into_iter().cycle())
             }
-            Lodsb | Lodsw | Lodsd | Lodsq if !self.of.step.accesses.is_empty() => self.set(0, self.loaded()),
-            Insb | Insw | Insd => self
-                .write(self.memory(Touch::Write), std::iter::repeat(Lane { how: How::Device, ..Lane::ZERO })),
+            Lodsb | Lodsw | Lodsd | Lodsq if !self.of.step.accesses.is_empty() => {
+                self.set(0, self.loaded())
+            }
+            Insb | Insw | Insd => self.write(
+                self.memory(Touch::Write),
+                std::iter::repeat(Lane {
+                    how: How::Device,
+                    ..Lane::ZERO
+                }),
+            ),
             _ => {}
         }
         true

@@ -17,11 +17,19 @@ impl Lane {
     pub const ZERO: Self = Self::constant(0);
 
     pub const fn constant(value: u8) -> Self {
-        Self { value, how: How::Constant, from: Vec::new() }
+        Self {
+            value,
+            how: How::Constant,
+            from: Vec::new(),
+        }
     }
 
     pub fn copy(byte: Byte) -> Self {
-        Self { value: byte.value, how: How::Copied, from: vec![byte] }
+        Self {
+            value: byte.value,
+            how: How::Copied,
+            from: vec![byte],
+        }
     }
 
     pub fn mixed<'a>(how: How, parts: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -34,12 +42,21 @@ impl Lane {
                 }
             }
         }
-        if mixed.from.is_empty() { Self::ZERO } else { mixed }
+        if mixed.from.is_empty() {
+            Self::ZERO
+        } else {
+            mixed
+        }
     }
 }
 
 pub(super) fn constant(value: u64, size: usize) -> Value {
-    value.to_le_bytes().into_iter().take(size).map(Lane::constant).collect()
+    value
+        .to_le_bytes()
+        .into_iter()
+        .take(size)
+        .map(Lane::constant)
+        .collect()
 }
 
 pub(super) fn zero_extend(mut value: Value, size: usize) -> Value {
@@ -47,30 +64,50 @@ pub(super) fn zero_extend(mut value: Value, size: usize) -> Value {
     value
 }
 
-/// The zeros above a positive number count as constants, so that they blur nothing that they merge with.
+/// The zeros above a positive number count as constants, so that they blur nothing that they merge
+/// with.
 pub(super) fn sign_extend(mut value: Value, size: usize) -> Value {
     let sign = value.last().filter(|top| top.value >= 0x80);
-    let fill = sign.map_or(Lane::ZERO, |top| Lane { value: 0xff, ..Lane::mixed(How::Computed, [top]) });
+    let fill = sign.map_or(Lane::ZERO, |top| Lane {
+        value: 0xff,
+        ..Lane::mixed(How::Computed, [top])
+    });
     value.resize(size, fill);
     value
 }
 
 /// `size` bytes of `value`, from this bit on. Zeros lie on both sides of it.
 pub(super) fn bits(value: &[Lane], first: i64, size: usize) -> Value {
-    let (zero, shift) = (Lane::ZERO, first.rem_euclid(8));
-    let lane = |index: i64| usize::try_from(index).ok().and_then(|index| value.get(index)).unwrap_or(&zero);
+    let zero = Lane::ZERO;
+    let shift = first.rem_euclid(8);
+    let lane = |index: i64| {
+        usize::try_from(index)
+            .ok()
+            .and_then(|index| value.get(index))
+            .unwrap_or(&zero)
+    };
     let straddle = |low: &Lane, high: &Lane| Lane {
         value: (u16::from_le_bytes([low.value, high.value]) >> shift) as u8,
         ..Lane::mixed(How::Computed, [low, high])
     };
-    let pick = |index| if shift == 0 { lane(index).clone() } else { straddle(lane(index), lane(index + 1)) };
+    let pick = |index| {
+        if shift == 0 {
+            lane(index).clone()
+        } else {
+            straddle(lane(index), lane(index + 1))
+        }
+    };
     (first.div_euclid(8)..).take(size).map(pick).collect()
 }
 
 /// For AND and OR, where an operand's byte that is `decisive` leaves the other no say.
 pub(super) fn bitwise(left: &[Lane], right: &[Lane], decisive: Option<u8>) -> Value {
     let combine = |(left, right): (&Lane, &Lane)| {
-        let deciding = || [left, right].into_iter().filter(|lane| Some(lane.value) == decisive);
+        let deciding = || {
+            [left, right]
+                .into_iter()
+                .filter(|lane| Some(lane.value) == decisive)
+        };
         match deciding().next() {
             None => Lane::mixed(How::Adjusted, [left, right]),
             Some(_) if deciding().any(|lane| lane.from.is_empty()) => Lane::ZERO,
@@ -80,7 +117,8 @@ pub(super) fn bitwise(left: &[Lane], right: &[Lane], decisive: Option<u8>) -> Va
     left.iter().zip(right).map(combine).collect()
 }
 
-/// A carry is followed only into a byte that is made of nothing else, so that an offset blurs no address.
+/// A carry is followed only into a byte that is made of nothing else, so that an offset blurs no
+/// address.
 pub(super) fn sum(terms: &[Value], result: &[Byte]) -> Value {
     let mut sum = Value::new();
     for (index, byte) in result.iter().enumerate() {

@@ -43,7 +43,8 @@ pub(crate) fn decode(bitness: u32, code: &[u8], pc: u64) -> Instruction {
 
 /// In Intel's syntax, with numbers as C writes them.
 pub fn disassemble(instruction: &Instruction) -> String {
-    let (mut formatter, mut text) = (IntelFormatter::new(), String::new());
+    let mut formatter = IntelFormatter::new();
+    let mut text = String::new();
     let options = formatter.options_mut();
     options.set_hex_prefix("0x");
     options.set_hex_suffix("");
@@ -58,8 +59,15 @@ pub fn disassemble(instruction: &Instruction) -> String {
 impl Transition<'_> {
     /// All happen at once. A register's byte that just keeps its value has none.
     pub fn effects(&self) -> Vec<Effect> {
-        let instruction = self.step.code().map(|code| decode(self.step.bitness, code, self.step.before.rip));
-        let mut model = Model { of: self, insn: instruction.unwrap_or_default(), effects: Vec::new() };
+        let instruction = self
+            .step
+            .code()
+            .map(|code| decode(self.step.bitness, code, self.step.before.rip));
+        let mut model = Model {
+            of: self,
+            insn: instruction.unwrap_or_default(),
+            effects: Vec::new(),
+        };
         if instruction.is_none() {
             model.enter_handler();
         } else if !(model.integer() || model.control() || model.vector()) {
@@ -77,23 +85,40 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn write(&mut self, targets: Vec<Byte>, value: impl IntoIterator<Item = Lane>) {
-        let effect = |(to, Lane { how, from, .. })| Effect { to, how, from, index: Vec::new() };
-        self.effects.extend(targets.into_iter().zip(value).map(effect));
+        let effect = |(to, Lane { how, from, .. })| Effect {
+            to,
+            how,
+            from,
+            index: Vec::new(),
+        };
+        self.effects
+            .extend(targets.into_iter().zip(value).map(effect));
     }
 
     /// Adds what no rule has spoken for.
     fn finish(mut self) -> Vec<Effect> {
         self.move_pointers();
-        if !self.effects.iter().any(|effect| matches!(effect.to.place, Place::Pc(_))) {
+        if !self
+            .effects
+            .iter()
+            .any(|effect| matches!(effect.to.place, Place::Pc(_)))
+        {
             self.write(self.pc(Touch::Write), lane::constant(0, 8));
         }
-        if !self.effects.iter().any(|effect| effect.to.address.is_some()) {
+        if !self
+            .effects
+            .iter()
+            .any(|effect| effect.to.address.is_some())
+        {
             self.write(self.memory(Touch::Write), std::iter::repeat(Lane::ZERO));
         }
         let index = self.table_index();
-        self.effects.retain(|effect| effect.to.address.is_some() || effect.from != [effect.to]);
-        for effect in
-            self.effects.iter_mut().filter(|effect| effect.from.iter().any(|byte| byte.address.is_some()))
+        self.effects
+            .retain(|effect| effect.to.address.is_some() || effect.from != [effect.to]);
+        for effect in self
+            .effects
+            .iter_mut()
+            .filter(|effect| effect.from.iter().any(|byte| byte.address.is_some()))
         {
             effect.index.clone_from(&index);
         }

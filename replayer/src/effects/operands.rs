@@ -19,7 +19,13 @@ impl Model<'_> {
             Touch::Read => (&self.of.step.before, self.of.fpu[0]),
             Touch::Write => (&self.of.after, self.of.fpu[1]),
         };
-        let byte = |place: Place| Some(Byte { place, address: None, value: place.held(registers, fpu)? });
+        let byte = |place: Place| {
+            Some(Byte {
+                place,
+                address: None,
+                value: place.held(registers, fpu)?,
+            })
+        };
         places.into_iter().filter_map(byte).collect()
     }
 
@@ -37,12 +43,15 @@ impl Model<'_> {
 
     /// Segment, control and debug registers have no bytes.
     pub fn register(&self, touch: Touch, register: Register) -> Vec<Byte> {
-        let (number, bytes) = (register.full_register().number() as u8, 0..register.size() as u8);
+        let number = register.full_register().number() as u8;
+        let bytes = 0..register.size() as u8;
         match register {
             Register::AH | Register::CH | Register::DH | Register::BH => {
                 self.held(touch, [Place::General(number, 1)])
             }
-            _ if register.is_gpr() => self.held(touch, bytes.map(|byte| Place::General(number, byte))),
+            _ if register.is_gpr() => {
+                self.held(touch, bytes.map(|byte| Place::General(number, byte)))
+            }
             _ if register.is_vector_register() => {
                 self.held(touch, bytes.map(|byte| Place::Vector(number, byte)))
             }
@@ -54,8 +63,12 @@ impl Model<'_> {
 
     /// All that the step loaded, or stored, in order.
     pub fn memory(&self, touch: Touch) -> Vec<Byte> {
-        let accesses =
-            self.of.step.accesses.iter().filter(|access| access.is_write() == (touch == Touch::Write));
+        let accesses = self
+            .of
+            .step
+            .accesses
+            .iter()
+            .filter(|access| access.is_write() == (touch == Touch::Write));
         let bytes = accesses.flat_map(|access| {
             (0..).zip(&access.data).map(|(offset, &value)| Byte {
                 place: Place::Memory(access.physical + offset),
@@ -83,12 +96,15 @@ impl Model<'_> {
 
     pub fn get(&self, operand: u32) -> Value {
         let bytes = || copies(self.bytes(Touch::Read, operand));
-        self.immediate(operand).map_or_else(bytes, |immediate| lane::constant(immediate, 8))
+        self.immediate(operand)
+            .map_or_else(bytes, |immediate| lane::constant(immediate, 8))
     }
 
     /// The low byte of an operand that counts or selects.
     pub fn count(&self, operand: u32) -> usize {
-        self.get(operand).first().map_or(0, |lane| lane.value.into())
+        self.get(operand)
+            .first()
+            .map_or(0, |lane| lane.value.into())
     }
 
     /// Zeros fill what `value` leaves of the operand, and the upper half of a 32-bit register.
@@ -98,7 +114,16 @@ impl Model<'_> {
 
     pub fn assign(&mut self, mut targets: Vec<Byte>, mut value: Value) {
         value.truncate(targets.len());
-        if let [Byte { place: Place::General(number, _), .. }, _, _, _] = targets[..] {
+        if let [
+            Byte {
+                place: Place::General(number, _),
+                ..
+            },
+            _,
+            _,
+            _,
+        ] = targets[..]
+        {
             targets = self.general(Touch::Write, number.into(), 8);
         }
         let value = lane::zero_extend(value, targets.len());
@@ -113,20 +138,28 @@ impl Model<'_> {
     pub fn table_index(&self) -> Vec<Byte> {
         let [base, index] = self.address_registers();
         let framed = matches!(base.full_register(), Register::RSP | Register::RBP);
-        let choosers =
-            [base, index].into_iter().skip(framed.into()).filter(|_| self.insn.memory_size().size() <= 8);
-        choosers.filter_map(|register| self.register(Touch::Read, register).first().copied()).collect()
+        let choosers = [base, index]
+            .into_iter()
+            .skip(framed.into())
+            .filter(|_| self.insn.memory_size().size() <= 8);
+        choosers
+            .filter_map(|register| self.register(Touch::Read, register).first().copied())
+            .collect()
     }
 
     /// Each byte that the instruction writes depends on each that it reads, but for addresses.
     pub fn compute(&mut self) {
         let mut factory = InstructionInfoFactory::new();
-        let (info, insn) = (factory.info(&self.insn), self.insn);
-        let is_operand = |register| (0..insn.op_count()).any(|operand| insn.op_register(operand) == register);
-        let (mut inputs, mut outputs) = (self.memory(Touch::Read), self.memory(Touch::Write));
+        let info = factory.info(&self.insn);
+        let insn = self.insn;
+        let is_operand =
+            |register| (0..insn.op_count()).any(|operand| insn.op_register(operand) == register);
+        let mut inputs = self.memory(Touch::Read);
+        let mut outputs = self.memory(Touch::Write);
         for used in info.used_registers() {
             let register = used.register();
-            let pointer = self.pointers().contains(&register.full_register()) && !is_operand(register);
+            let pointer =
+                self.pointers().contains(&register.full_register()) && !is_operand(register);
             let address = self.address_registers().contains(&register)
                 && !is_operand(register)
                 && !writes(used.access());
@@ -141,11 +174,16 @@ impl Model<'_> {
             outputs.extend(self.float(Touch::Write, float_number(self.of.fpu[1], 0)));
         }
         if reads_clock(&insn) {
-            outputs = [RAX, RDX].map(|number| self.general(Touch::Write, number, 8)).concat();
+            outputs = [RAX, RDX]
+                .map(|number| self.general(Touch::Write, number, 8))
+                .concat();
         }
         use Mnemonic::{In, Out, Rdmsr, Rdrand, Rdseed, Rdtsc, Rdtscp};
         let result = match insn.mnemonic() {
-            In | Out | Rdmsr | Rdtsc | Rdtscp | Rdrand | Rdseed => Lane { how: How::Device, ..Lane::ZERO },
+            In | Out | Rdmsr | Rdtsc | Rdtscp | Rdrand | Rdseed => Lane {
+                how: How::Device,
+                ..Lane::ZERO
+            },
             _ => Lane::mixed(How::Computed, &copies(inputs)),
         };
         self.write(outputs, std::iter::repeat(result));

@@ -11,7 +11,8 @@ use reprise_pc::{PhysAddr, VirtAddr};
 pub enum Place {
     General(u8, u8),
     Vector(u8, u8),
-    /// An x87 register, by its fixed number and not by its place in the stack. MMX names them so too.
+    /// An x87 register, by its fixed number and not by its place in the stack. MMX names them so
+    /// too.
     Float(u8, u8),
     Pc(u8),
     Memory(PhysAddr),
@@ -25,7 +26,9 @@ pub(super) fn float_number(fpu: &Fpu, index: usize) -> u8 {
 impl Place {
     /// The low `bytes` bytes of a general register.
     pub fn general(register: usize, bytes: u8) -> Vec<Self> {
-        (0..bytes).map(|byte| Self::General(register as u8, byte)).collect()
+        (0..bytes)
+            .map(|byte| Self::General(register as u8, byte))
+            .collect()
     }
 
     pub fn pc(bytes: u8) -> Vec<Self> {
@@ -35,11 +38,15 @@ impl Place {
     /// What it holds, if it is part of a register that exists.
     pub fn held(self, registers: &Registers, fpu: &Fpu) -> Option<u8> {
         let (whole, byte, size) = match self {
-            Self::General(number, byte) => ((*registers.gpr.get(usize::from(number))?).into(), byte, 8),
-            Self::Vector(number, byte) => (*fpu.xmm.get(usize::from(number))?, byte, 16),
-            Self::Float(number, byte) => {
-                (fpu.st[(0..8).find(|&index| float_number(fpu, index) == number)?], byte, 10)
+            Self::General(number, byte) => {
+                ((*registers.gpr.get(usize::from(number))?).into(), byte, 8)
             }
+            Self::Vector(number, byte) => (*fpu.xmm.get(usize::from(number))?, byte, 16),
+            Self::Float(number, byte) => (
+                fpu.st[(0..8).find(|&index| float_number(fpu, index) == number)?],
+                byte,
+                10,
+            ),
             Self::Pc(byte) => (registers.rip.into(), byte, 8),
             Self::Memory(_) => return None,
         };
@@ -51,7 +58,11 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::General(number, byte) => {
-                write!(f, "{}[{byte}]", gpr::NAMES.get(usize::from(number)).unwrap_or(&"?"))
+                write!(
+                    f,
+                    "{}[{byte}]",
+                    gpr::NAMES.get(usize::from(number)).unwrap_or(&"?")
+                )
             }
             Self::Vector(number, byte) => write!(f, "xmm{number}[{byte}]"),
             Self::Float(number, byte) => write!(f, "fpr{number}[{byte}]"),
@@ -86,7 +97,8 @@ pub enum How {
     Computed,
     /// Loaded from a table: from the entry, and from the registers that chose it.
     LookedUp,
-    /// From here on, a trail ends. This is the code's own, or comes from what is not followed, such as flags.
+    /// From here on, a trail ends. This is the code's own, or comes from what is not followed, such
+    /// as flags.
     Constant,
     /// A device stored it or was read for it. The clock is one.
     Device,

@@ -38,11 +38,17 @@ impl RegisterSet {
 }
 
 pub(super) fn writes(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+    matches!(
+        access,
+        OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite
+    )
 }
 
 pub(super) fn reads(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+    matches!(
+        access,
+        OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite
+    )
 }
 
 /// Whether it is the OUT that stands for RDTSC.
@@ -77,7 +83,14 @@ impl Writes {
             full if full.is_st() || full.is_mm() => RegisterSet::FLOATS,
             _ => 0,
         };
-        let written = self.0.info(insn).used_registers().iter().filter(|used| writes(used.access()));
-        RegisterSet(written.fold(unlisted | RegisterSet::PC.0, |set, used| set | bit(used.register())))
+        let written = self
+            .0
+            .info(insn)
+            .used_registers()
+            .iter()
+            .filter(|used| writes(used.access()));
+        RegisterSet(written.fold(unlisted | RegisterSet::PC.0, |set, used| {
+            set | bit(used.register())
+        }))
     }
 }

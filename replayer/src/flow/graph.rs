@@ -41,7 +41,10 @@ impl Flow {
 
     /// Where that trail ends.
     pub fn sources(&self, index: usize) -> Vec<&Hop> {
-        self.trail(index).into_iter().filter(|hop| hop.how.is_source()).collect()
+        self.trail(index)
+            .into_iter()
+            .filter(|hop| hop.how.is_source())
+            .collect()
     }
 
     /// Those of all trails, newest first.
@@ -53,14 +56,25 @@ impl Flow {
         let mut found = BTreeSet::new();
         while let Some(next) = pending.pop() {
             if found.insert((Reverse(self.nodes[next].hop.step.at), next)) {
-                pending.extend(self.nodes[next].operands.iter().chain(&self.nodes[next].index));
+                pending.extend(
+                    self.nodes[next]
+                        .operands
+                        .iter()
+                        .chain(&self.nodes[next].index),
+                );
             }
         }
-        found.into_iter().map(|(_, node)| &self.nodes[node].hop).collect()
+        found
+            .into_iter()
+            .map(|(_, node)| &self.nodes[node].hop)
+            .collect()
     }
 
     pub(super) fn new(roots: usize) -> Self {
-        Self { nodes: Vec::new(), roots: vec![0; roots] }
+        Self {
+            nodes: Vec::new(),
+            roots: vec![0; roots],
+        }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -77,16 +91,33 @@ impl Flow {
                 Asker::Index(node) => self.nodes[node].index.push(number),
             }
         }
-        let mut set = from.iter().map(|byte| byte.value).filter(|&value| value != 0);
+        let mut set = from
+            .iter()
+            .map(|byte| byte.value)
+            .filter(|&value| value != 0);
         let merges = (set.next().unwrap_or(0), set.next()) == (hop.byte.value, None);
-        self.nodes.push(Node { hop, operands: Vec::new(), index: Vec::new(), merges });
+        self.nodes.push(Node {
+            hop,
+            operands: Vec::new(),
+            index: Vec::new(),
+            merges,
+        });
         number
     }
 
     /// For each hop, whether it leads to one like this.
     pub(super) fn leads_to(&self, like: impl Fn(How) -> bool) -> Vec<bool> {
         let mut leads = vec![false; self.nodes.len()];
-        for (number, Node { hop, operands, index, .. }) in self.nodes.iter().enumerate().rev() {
+        for (
+            number,
+            Node {
+                hop,
+                operands,
+                index,
+                ..
+            },
+        ) in self.nodes.iter().enumerate().rev()
+        {
             leads[number] = like(hop.how) || operands.iter().chain(index).any(|&next| leads[next]);
         }
         leads

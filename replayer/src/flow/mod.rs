@@ -1,8 +1,8 @@
 //! Tracing bytes backwards, to where they began.
 //!
 //! All the bytes that are wanted go back through time together. Where one may have been written, a
-//! short [`window`] is run step by step and read in reverse, and the byte gives way to those that it was
-//! made from. The long runs between such places are [`skim`]med at full speed.
+//! short [`window`] is run step by step and read in reverse, and the byte gives way to those that
+//! it was made from. The long runs between such places are [`skim`]med at full speed.
 
 mod graph;
 mod skim;
@@ -34,7 +34,11 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { depth: 64, hops: 200_000, steps: 20_000_000 }
+        Self {
+            depth: 64,
+            hops: 200_000,
+            steps: 20_000_000,
+        }
     }
 }
 
@@ -59,8 +63,9 @@ pub struct Hop {
 }
 
 impl Stretch<'_> {
-    /// Finds where the bytes came from that `places` hold when `at` instructions have retired, and leaves the
-    /// stretch anywhere. `boundary` sees each load and store on a trail, and may end the trail there.
+    /// Finds where the bytes came from that `places` hold when `at` instructions have retired, and
+    /// leaves the stretch anywhere. `boundary` sees each load and store on a trail, and may end the
+    /// trail there.
     pub fn trace(
         &mut self,
         at: u64,
@@ -77,9 +82,16 @@ impl Stretch<'_> {
                     _ => place.held(&view.cpu.registers(), &view.cpu.fpu),
                 };
                 let missing = || SeekError::Request(format!("the machine has no {place} to trace"));
-                Ok(Byte { place, address: None, value: value.ok_or_else(missing)? })
+                Ok(Byte {
+                    place,
+                    address: None,
+                    value: value.ok_or_else(missing)?,
+                })
             };
-            places.iter().map(byte).collect::<Result<Vec<_>, SeekError>>()
+            places
+                .iter()
+                .map(byte)
+                .collect::<Result<Vec<_>, SeekError>>()
         })??;
         tracer::trace(self, at, &bytes, budget, &mut boundary)
     }

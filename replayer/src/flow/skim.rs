@@ -1,7 +1,7 @@
 //! Passing at full speed over the time in which none of the wanted bytes is written.
 //!
-//! Memory is watched. Registers cannot be, but a window writes none unless it runs an instruction that
-//! could, and the emulator tells of each instruction's first run at no cost to the later ones.
+//! Memory is watched. Registers cannot be, but a window writes none unless it runs an instruction
+//! that could, and the emulator tells of each instruction's first run at no cost to the later ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,7 +33,8 @@ struct Lookout {
 
 impl Lookout {
     fn stored(&mut self, view: &View) {
-        (self.latest, self.stores) = (Some(view.at), self.stores + 1);
+        self.latest = Some(view.at);
+        self.stores += 1;
         self.hooks.take_if(|_| self.stores == STORES_BEFORE_HALVING);
     }
 }
@@ -56,9 +57,16 @@ impl Observer for Lookout {
     }
 
     fn observe(&mut self, hook: Hook, view: &View) {
-        let Hook::FirstRun { length } = hook else { return };
-        let (code, cpu) = (&mut [0; 16][..length.into()], view.cpu);
-        let base = if cpu.bitness() == 64 { 0 } else { cpu.segments[seg::CS].base };
+        let Hook::FirstRun { length } = hook else {
+            return;
+        };
+        let code = &mut [0; 16][..length.into()];
+        let cpu = view.cpu;
+        let base = if cpu.bitness() == 64 {
+            0
+        } else {
+            cpu.segments[seg::CS].base
+        };
         let read = paging::peek(view.ram, cpu.cr3, VirtAddr(cpu.rip) + base, code);
         let instruction = decode(cpu.bitness(), &code[..read], cpu.rip);
         if instruction.len() != code.len() || self.writes.of(&instruction).meets(self.registers) {
@@ -75,46 +83,83 @@ impl Observer for Lookout {
     }
 }
 
-/// Returns a position from which nothing wanted is written until the end of `span`. It is the span's start,
-/// or else a possible write is less than a window before it.
+/// Returns a position from which nothing wanted is written until the end of `span`. It is the
+/// span's start, or else a possible write is less than a window before it.
 pub(super) fn quiet_since(
     stretch: &mut Stretch,
     span: Range<u64>,
     registers: RegisterSet,
     memory: impl Iterator<Item = PhysAddr>,
 ) -> Result<u64, SeekError> {
-    let Range { start: floor, end: mut now } = span;
+    let Range {
+        start: floor,
+        end: mut now,
+    } = span;
     if registers.meets(RegisterSet::PC) {
         return Ok(now);
     }
     let watched: Arc<Watchlist> = Arc::new(memory.map(|address| address..address + 1).collect());
-    let frames = || watched.iter().flat_map(|bytes| bytes.start.frame().0..=bytes.end.frame().0).map(Frame);
-    let rings = if registers.is_empty() { Rings::default() } else { Rings::BOTH };
+    let frames = || {
+        watched
+            .iter()
+            .flat_map(|bytes| bytes.start.frame().0..=bytes.end.frame().0)
+            .map(Frame)
+    };
+    let rings = if registers.is_empty() {
+        Rings::default()
+    } else {
+        Rings::BOTH
+    };
     let hooks = Arc::new(Hooks {
-        first_runs: FirstRuns { rings, ..FirstRuns::default() },
-        watches: Watches { writes: vec![Arc::clone(&watched)], ..Watches::default() },
+        first_runs: FirstRuns {
+            rings,
+            ..FirstRuns::default()
+        },
+        watches: Watches {
+            writes: vec![Arc::clone(&watched)],
+            ..Watches::default()
+        },
         ..Hooks::default()
     });
 
-    let (mut reach, mut suspect, mut hopeful) = (window::LENGTH, None, false);
+    let mut reach = window::LENGTH;
+    let mut suspect = None;
+    let mut hopeful = false;
     while now > floor {
         let from = match suspect {
             Some(suspect) if now < suspect + window::LENGTH => break,
-            // The first run of a write is often the only one, so every other try looks just behind it.
+            // The first run of a write is often the only one, so every other try looks just behind
+            // it.
             Some(suspect) if hopeful => suspect + window::LENGTH / 2,
             Some(suspect) => u64::midpoint(suspect, now),
             None => floor.max(now.saturating_sub(reach)),
         };
-        let (hooks, writes) = (Some(Arc::clone(&hooks)), Writes::default());
-        let mut lookout = Lookout { hooks, registers, writes, stores: 0, start: (0, 0), latest: None };
+        let hooks = Some(Arc::clone(&hooks));
+        let writes = Writes::default();
+        let mut lookout = Lookout {
+            hooks,
+            registers,
+            writes,
+            stores: 0,
+            start: (0, 0),
+            latest: None,
+        };
         if !(registers.is_empty() && stretch.checkpoints.untouched(&(from..now), frames())) {
             stretch.replay(from..now, &mut lookout)?;
         }
         match lookout.latest {
-            None => (now, reach) = (from, LONGEST_REACH.min(8 * reach)),
+            None => {
+                now = from;
+                reach = LONGEST_REACH.min(8 * reach);
+            }
             // A device's store that is told at some count may belong to the step that follows.
-            Some(last) if registers.is_empty() && lookout.hooks.is_some() => return Ok(now.min(last + 1)),
-            latest => (suspect, hopeful) = (latest, !hopeful),
+            Some(last) if registers.is_empty() && lookout.hooks.is_some() => {
+                return Ok(now.min(last + 1));
+            }
+            latest => {
+                suspect = latest;
+                hopeful = !hopeful;
+            }
         }
     }
     Ok(now)

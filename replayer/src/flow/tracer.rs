@@ -52,18 +52,39 @@ pub(super) fn trace(
     budget: Budget,
     boundary: &mut dyn FnMut(&Step, Touch, &Byte) -> bool,
 ) -> Result<Flow, SeekError> {
-    let asked = |(index, &byte)| Wanted { byte, askers: vec![Asker::Caller(index)], depth: 0 };
+    let asked = |(index, &byte)| Wanted {
+        byte,
+        askers: vec![Asker::Caller(index)],
+        depth: 0,
+    };
     let waiting = [(at, bytes.iter().enumerate().map(asked).collect())].into();
-    let (flow, ram) = (Flow::new(bytes.len()), stretch.machine.ram.ranges().collect());
-    let mut tracer =
-        Tracer { flow, budget, boundary, ram, wanted: BTreeMap::new(), waiting, loads: Vec::new() };
+    let flow = Flow::new(bytes.len());
+    let ram = stretch.machine.ram.ranges().collect();
+    let mut tracer = Tracer {
+        flow,
+        budget,
+        boundary,
+        ram,
+        wanted: BTreeMap::new(),
+        waiting,
+        loads: Vec::new(),
+    };
     tracer.sweep(stretch)?;
     // Only once an entry's own trail is known does it show whether its index matters.
     for _ in 0..LOOK_UPS {
         let explained = tracer.flow.leads_to(|how| matches!(how, How::Boundary(_)));
-        for Load { hop, at, index, depth } in tracer.loads.drain(..).filter(|load| !explained[load.hop]) {
-            let wanted =
-                index.into_iter().map(|byte| Wanted { byte, askers: vec![Asker::Index(hop)], depth });
+        for Load {
+            hop,
+            at,
+            index,
+            depth,
+        } in tracer.loads.drain(..).filter(|load| !explained[load.hop])
+        {
+            let wanted = index.into_iter().map(|byte| Wanted {
+                byte,
+                askers: vec![Asker::Index(hop)],
+                depth,
+            });
             tracer.waiting.entry(at).or_default().extend(wanted);
         }
         tracer.sweep(stretch)?;
@@ -74,17 +95,25 @@ pub(super) fn trace(
 impl Tracer<'_> {
     /// Goes back until nothing is wanted.
     fn sweep(&mut self, stretch: &mut Stretch) -> Result<(), SeekError> {
-        let (start, mut now) = (stretch.start(), u64::MAX);
+        let start = stretch.start();
+        let mut now = u64::MAX;
         loop {
             self.wake(now);
             let next = self.waiting.last_key_value().map(|(&at, _)| at);
             if self.wanted.is_empty() {
                 let Some(next) = next else { return Ok(()) };
                 now = next;
-            } else if now == start || self.budget.steps == 0 || self.flow.size() >= self.budget.hops {
+            } else if now == start || self.budget.steps == 0 || self.flow.size() >= self.budget.hops
+            {
                 stretch.seek(now)?;
-                let step = stretch.machine.show(&mut (), |_, view| window::standing(view))?;
-                let how = if now == start { How::Start } else { How::Unfollowed };
+                let step = stretch
+                    .machine
+                    .show(&mut (), |_, view| window::standing(view))?;
+                let how = if now == start {
+                    How::Start
+                } else {
+                    How::Unfollowed
+                };
                 self.end_all(.., &step, how);
                 self.wake(0);
                 self.end_all(.., &step, How::Unfollowed);
@@ -102,19 +131,35 @@ impl Tracer<'_> {
     }
 
     fn registers(&self) -> RegisterSet {
-        RegisterSet::of(self.wanted.range(..Place::Memory(PhysAddr(0))).map(|(&place, _)| place))
+        RegisterSet::of(
+            self.wanted
+                .range(..Place::Memory(PhysAddr(0)))
+                .map(|(&place, _)| place),
+        )
     }
 
     fn memory(&self) -> impl Iterator<Item = PhysAddr> {
-        self.wanted
-            .keys()
-            .filter_map(|place| if let Place::Memory(address) = place { Some(*address) } else { None })
+        self.wanted.keys().filter_map(|place| {
+            if let Place::Memory(address) = place {
+                Some(*address)
+            } else {
+                None
+            }
+        })
     }
 
     fn wake(&mut self, now: u64) {
         while let Some(due) = self.waiting.last_entry().filter(|due| *due.key() >= now) {
             let (at, due) = due.remove_entry();
-            due.into_iter().for_each(|wanted| self.want(wanted, &Step { at, ..Step::default() }));
+            due.into_iter().for_each(|wanted| {
+                self.want(
+                    wanted,
+                    &Step {
+                        at,
+                        ..Step::default()
+                    },
+                )
+            });
         }
     }
 
@@ -126,7 +171,8 @@ impl Tracer<'_> {
         };
         let end = match new.byte.place {
             Place::Memory(_)
-                if new.byte.address.is_some() && (self.boundary)(reader, Touch::Read, &new.byte) =>
+                if new.byte.address.is_some()
+                    && (self.boundary)(reader, Touch::Read, &new.byte) =>
             {
                 Some(How::Boundary(Touch::Read))
             }
@@ -135,9 +181,20 @@ impl Tracer<'_> {
                 .then_some(How::Unfollowed),
         };
         if let Some(how) = end {
-            self.flow.add(Hop { step: reader.clone(), byte: new.byte, how }, &[], &new.askers);
+            self.flow.add(
+                Hop {
+                    step: reader.clone(),
+                    byte: new.byte,
+                    how,
+                },
+                &[],
+                &new.askers,
+            );
         } else {
-            let known = self.wanted.entry(new.byte.place).or_insert(Wanted { askers: Vec::new(), ..new });
+            let known = self.wanted.entry(new.byte.place).or_insert(Wanted {
+                askers: Vec::new(),
+                ..new
+            });
             known.askers.extend(new.askers);
             known.depth = known.depth.min(new.depth);
         }
@@ -145,7 +202,15 @@ impl Tracer<'_> {
 
     fn end_all(&mut self, places: impl RangeBounds<Place>, step: &Step, how: How) {
         for (_, Wanted { byte, askers, .. }) in self.wanted.extract_if(places, |_, _| true) {
-            self.flow.add(Hop { step: step.clone(), byte, how }, &[], &askers);
+            self.flow.add(
+                Hop {
+                    step: step.clone(),
+                    byte,
+                    how,
+                },
+                &[],
+                &askers,
+            );
         }
     }
 
@@ -153,7 +218,9 @@ impl Tracer<'_> {
         let mut writes = Writes::default();
         for happening in happenings.iter().rev() {
             match happening {
-                Happening::Transfer(step, span) => self.end_all(places(span.clone()), step, How::Device),
+                Happening::Transfer(step, span) => {
+                    self.end_all(places(span.clone()), step, How::Device)
+                }
                 Happening::Step(stepped) => {
                     self.wake(stepped.at + 1);
                     if self.may_concern(stepped, &mut writes) {
@@ -167,28 +234,75 @@ impl Tracer<'_> {
     /// Far quicker than working out the step's effects.
     fn may_concern(&self, stepped: &Stepped, writes: &mut Writes) -> bool {
         let registers = self.registers();
-        let mut stores = stepped.executed.accesses.iter().filter(|access| access.is_write());
-        let mut written = || stepped.instruction().map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn));
+        let mut stores = stepped
+            .executed
+            .accesses
+            .iter()
+            .filter(|access| access.is_write());
+        let mut written = || {
+            stepped
+                .instruction()
+                .map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn))
+        };
         stores.any(|store| self.wanted.range(places(store.span())).next().is_some())
             || !registers.is_empty() && written().meets(registers)
     }
 
     fn undo(&mut self, stepped: &Stepped) {
         let found = |effect: Effect| Some((self.wanted.remove(&effect.to.place)?, effect));
-        let found: Vec<_> = stepped.transition().effects().into_iter().filter_map(found).collect();
-        let mut step = if found.is_empty() { return } else { stepped.describe() };
-        for (wanted, Effect { to: byte, mut how, mut from, index }) in found {
+        let found: Vec<_> = stepped
+            .transition()
+            .effects()
+            .into_iter()
+            .filter_map(found)
+            .collect();
+        let mut step = if found.is_empty() {
+            return;
+        } else {
+            stepped.describe()
+        };
+        for (
+            wanted,
+            Effect {
+                to: byte,
+                mut how,
+                mut from,
+                index,
+            },
+        ) in found
+        {
             step.at = stepped.iteration(&byte);
             if byte.address.is_some() && (self.boundary)(&step, Touch::Write, &byte) {
-                (how, from) = (How::Boundary(Touch::Write), Vec::new());
+                how = How::Boundary(Touch::Write);
+                from = Vec::new();
             }
-            let hop = self.flow.add(Hop { step: step.clone(), byte, how }, &from, &wanted.askers);
+            let hop = self.flow.add(
+                Hop {
+                    step: step.clone(),
+                    byte,
+                    how,
+                },
+                &from,
+                &wanted.askers,
+            );
             let depth = wanted.depth + u32::from(how != How::Copied);
             if step.user && !index.is_empty() {
-                self.loads.push(Load { hop, at: stepped.at, index, depth: depth + 1 });
+                self.loads.push(Load {
+                    hop,
+                    at: stepped.at,
+                    index,
+                    depth: depth + 1,
+                });
             }
             for byte in from {
-                self.want(Wanted { byte, askers: vec![Asker::Operand(hop)], depth }, &step);
+                self.want(
+                    Wanted {
+                        byte,
+                        askers: vec![Asker::Operand(hop)],
+                        depth,
+                    },
+                    &step,
+                );
             }
         }
     }

@@ -31,11 +31,17 @@ pub(super) struct Stepped {
 
 impl Stepped {
     pub fn instruction(&self) -> Option<Instruction> {
-        self.executed.code().map(|code| decode(self.executed.bitness, code, self.executed.before.rip))
+        self.executed
+            .code()
+            .map(|code| decode(self.executed.bitness, code, self.executed.before.rip))
     }
 
     pub fn transition(&self) -> Transition<'_> {
-        Transition { step: &self.executed, after: self.after, fpu: self.fpu.each_ref().map(|fpu| &**fpu) }
+        Transition {
+            step: &self.executed,
+            after: self.after,
+            fpu: self.fpu.each_ref().map(|fpu| &**fpu),
+        }
     }
 
     pub fn describe(&self) -> Step {
@@ -44,14 +50,25 @@ impl Stepped {
             Action::Interrupt { vector } => format!("interrupt {vector}"),
             Action::Instruction { .. } => disassemble(&self.instruction().unwrap_or_default()),
         };
-        Step { at: self.at, pc: self.executed.pc(), user: self.executed.user, cr3: self.cr3, instruction }
+        Step {
+            at: self.at,
+            pc: self.executed.pc(),
+            user: self.executed.user,
+            cr3: self.cr3,
+            instruction,
+        }
     }
 
     /// The count of the iteration that stored this byte, where a REP did many at once.
     pub fn iteration(&self, stored: &Byte) -> u64 {
-        let store = self.executed.accesses.last().filter(|_| self.executed.count > 1);
+        let store = self
+            .executed
+            .accesses
+            .last()
+            .filter(|_| self.executed.count > 1);
         let offset = |store: &Access| Some(stored.address?.0 - store.address?.0);
-        let done = |store: &Access| Some(offset(store)? * self.executed.count / store.data.len() as u64);
+        let done =
+            |store: &Access| Some(offset(store)? * self.executed.count / store.data.len() as u64);
         self.at + store.and_then(done).unwrap_or(0)
     }
 }
@@ -81,29 +98,58 @@ impl Observer for Recorder {
     }
 
     fn start(&mut self, view: &View) {
-        (self.here, self.fpu) = (standing(view), view.cpu.fpu.into());
+        self.here = standing(view);
+        self.fpu = view.cpu.fpu.into();
     }
 
     fn executed(&mut self, executed: &Executed, view: &View) {
-        let (Step { at, cr3, .. }, before) =
-            (std::mem::replace(&mut self.here, standing(view)), Rc::clone(&self.fpu));
+        let Step { at, cr3, .. } = std::mem::replace(&mut self.here, standing(view));
+        let before = Rc::clone(&self.fpu);
         if *before != view.cpu.fpu {
             self.fpu = view.cpu.fpu.into();
         }
-        let (executed, after, fpu) = (executed.clone(), view.cpu.registers(), [before, Rc::clone(&self.fpu)]);
-        self.happenings.push(Happening::Step(Stepped { at, executed, cr3, after, fpu }.into()));
+        let executed = executed.clone();
+        let after = view.cpu.registers();
+        let fpu = [before, Rc::clone(&self.fpu)];
+        self.happenings.push(Happening::Step(
+            Stepped {
+                at,
+                executed,
+                cr3,
+                after,
+                fpu,
+            }
+            .into(),
+        ));
     }
 
     fn transferred(&mut self, store: &Access, _: &View) {
-        self.happenings.push(Happening::Transfer(self.here.clone(), store.span()));
+        self.happenings
+            .push(Happening::Transfer(self.here.clone(), store.span()));
     }
 }
 
-pub(super) fn record(stretch: &mut Stretch, window: Range<u64>) -> Result<Vec<Happening>, SeekError> {
+pub(super) fn record(
+    stretch: &mut Stretch,
+    window: Range<u64>,
+) -> Result<Vec<Happening>, SeekError> {
     let everything = Watchlist::from_iter([PhysAddr(0)..PhysAddr(u64::MAX)]);
-    let watches = Watches { writes: vec![everything.into()], ..Watches::default() };
-    let hooks = Hooks { instructions: Rings::BOTH, watches, ..Hooks::default() }.into();
-    let mut recorder = Recorder { hooks, here: Step::default(), fpu: Rc::default(), happenings: Vec::new() };
+    let watches = Watches {
+        writes: vec![everything.into()],
+        ..Watches::default()
+    };
+    let hooks = Hooks {
+        instructions: Rings::BOTH,
+        watches,
+        ..Hooks::default()
+    }
+    .into();
+    let mut recorder = Recorder {
+        hooks,
+        here: Step::default(),
+        fpu: Rc::default(),
+        happenings: Vec::new(),
+    };
     stretch.replay(window, &mut recorder)?;
     Ok(recorder.happenings)
 }

@@ -4,7 +4,9 @@ use capnp::{Result, struct_list};
 
 use super::{length, malformed};
 use crate::generated::trace_capnp as capn;
-use crate::{Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word};
+use crate::{
+    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word,
+};
 
 /// Defines the conversions both ways between one of our enums and its twin in the schema.
 macro_rules! twins {
@@ -45,7 +47,9 @@ fn endings(status: u8) -> [(Ending, capn::Ending); 11] {
 const MAX_EVENTS: usize = 1 << 16;
 
 pub(super) fn encode(events: &[Event], mut list: struct_list::Builder<capn::event::Owned>) {
-    let (mut time, mut count, mut alarm) = (0, 0, 0);
+    let mut time = 0;
+    let mut count = 0;
+    let mut alarm = 0;
     for (index, event) in (0..).zip(events) {
         let mut out = list.reborrow().get(index);
         out.set_elapsed(event.time.wrapping_sub(time));
@@ -56,7 +60,9 @@ pub(super) fn encode(events: &[Event], mut list: struct_list::Builder<capn::even
                 out.set_source((*source).into());
                 out.set_bytes(bytes);
             }
-            Kind::Alarm { ticks } => out.set_alarm(ticks.wrapping_sub(std::mem::replace(&mut alarm, *ticks))),
+            Kind::Alarm { ticks } => {
+                out.set_alarm(ticks.wrapping_sub(std::mem::replace(&mut alarm, *ticks)))
+            }
             Kind::Moment(moment) => {
                 encode_moment(moment, count, out.init_moment());
                 count = moment.count;
@@ -76,7 +82,9 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
     }
     if !moment.packets.is_empty() {
         let mut packets = out.reborrow().init_packets(length(&moment.packets));
-        (0..).zip(&moment.packets).for_each(|(index, packet)| packets.set(index, packet));
+        (0..)
+            .zip(&moment.packets)
+            .for_each(|(index, packet)| packets.set(index, packet));
     }
     let mut action = out.init_action();
     match moment.action {
@@ -87,8 +95,14 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
         }
         Action::Check => action.set_check(()),
         Action::End(ending) => {
-            let status = if let Ending::Exited(status) = ending { status } else { 0 };
-            let twin = endings(status).into_iter().find(|&(ours, _)| ours == ending);
+            let status = if let Ending::Exited(status) = ending {
+                status
+            } else {
+                0
+            };
+            let twin = endings(status)
+                .into_iter()
+                .find(|&(ours, _)| ours == ending);
             let mut out = action.init_end();
             out.set_ending(twin.expect("every ending is listed").1);
             out.set_status(status);
@@ -97,7 +111,8 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
 }
 
 fn encode_fingerprint(proof: &Fingerprint, mut out: capn::fingerprint::Builder) {
-    out.set_registers(&proof.registers[..]).expect("16 words fit in a list");
+    out.set_registers(&proof.registers[..])
+        .expect("16 words fit in a list");
     out.set_ticks(proof.ticks);
     out.set_float(proof.float);
     out.set_system(proof.system);
@@ -119,13 +134,18 @@ pub(super) fn decode(list: struct_list::Reader<capn::event::Owned>) -> Result<Ve
     if list.len() as usize > MAX_EVENTS {
         return Err(malformed("it has too many events"));
     }
-    let (mut time, mut count, mut alarm) = (0u64, 0, 0u64);
+    let mut time = 0u64;
+    let mut count = 0;
+    let mut alarm = 0u64;
     let decode = |event: capn::event::Reader| {
-        time = time.checked_add(event.get_elapsed()).ok_or_else(|| malformed("its time overflows"))?;
+        time = time
+            .checked_add(event.get_elapsed())
+            .ok_or_else(|| malformed("its time overflows"))?;
         let kind = match event.which()? {
-            capn::event::Input(input) => {
-                Kind::Input { source: input.get_source()?.into(), bytes: input.get_bytes()?.into() }
-            }
+            capn::event::Input(input) => Kind::Input {
+                source: input.get_source()?.into(),
+                bytes: input.get_bytes()?.into(),
+            },
             capn::event::Alarm(increase) => {
                 alarm = alarm.wrapping_add(increase);
                 Kind::Alarm { ticks: alarm }
@@ -151,34 +171,53 @@ fn decode_moment(moment: capn::event::moment::Reader, previous_count: u64) -> Re
         action::Check(()) => Action::Check,
         action::End(end) => {
             let ending = end.get_ending()?;
-            let twin = endings(end.get_status()).into_iter().find(|&(_, theirs)| theirs == ending);
+            let twin = endings(end.get_status())
+                .into_iter()
+                .find(|&(_, theirs)| theirs == ending);
             Action::End(twin.expect("every ending is listed").0)
         }
     };
     let place = moment.get_place()?.into();
-    let proof = moment.has_proof().then(|| decode_fingerprint(moment.get_proof()?)).transpose()?;
+    let proof = moment
+        .has_proof()
+        .then(|| decode_fingerprint(moment.get_proof()?))
+        .transpose()?;
     if proof.is_none() && (place == Place::Landmark || !matches!(action, Action::Advance { .. })) {
         return Err(malformed("a landmark, check or end has no proof"));
     }
     let packets = moment.get_packets()?;
-    let most = if matches!(action, Action::Advance { .. }) { Moment::MAX_PACKETS } else { 0 };
+    let most = if matches!(action, Action::Advance { .. }) {
+        Moment::MAX_PACKETS
+    } else {
+        0
+    };
     if packets.len() as usize > most {
         return Err(malformed("a moment has too many packets"));
     }
     Ok(Moment {
-        packets: packets.iter().map(|packet| Ok(packet?.into())).collect::<Result<_>>()?,
+        packets: packets
+            .iter()
+            .map(|packet| Ok(packet?.into()))
+            .collect::<Result<_>>()?,
         place,
         count: previous_count.wrapping_add(moment.get_count()),
-        mark: Mark { rip: moment.get_rip(), flags: moment.get_flags(), registers: moment.get_registers() },
+        mark: Mark {
+            rip: moment.get_rip(),
+            flags: moment.get_flags(),
+            registers: moment.get_registers(),
+        },
         proof: proof.map(Box::new),
         action,
     })
 }
 
 fn decode_fingerprint(proof: capn::fingerprint::Reader) -> Result<Fingerprint> {
-    let (registers, witnesses) = (proof.get_registers()?, proof.get_witnesses()?);
+    let registers = proof.get_registers()?;
+    let witnesses = proof.get_witnesses()?;
     if registers.len() != 16 || witnesses.len() as usize > Fingerprint::MAX_WITNESSES {
-        return Err(malformed("a proof has the wrong number of registers or witnesses"));
+        return Err(malformed(
+            "a proof has the wrong number of registers or witnesses",
+        ));
     }
     let witness = |witness: capn::witness::Reader| {
         let word = match witness.which()? {
@@ -188,12 +227,19 @@ fn decode_fingerprint(proof: capn::fingerprint::Reader) -> Result<Fingerprint> {
         Ok((word, witness.get_value()))
     };
     Ok(Fingerprint {
-        registers: registers.iter().collect::<Vec<_>>().try_into().expect("the length was checked"),
+        registers: registers
+            .iter()
+            .collect::<Vec<_>>()
+            .try_into()
+            .expect("the length was checked"),
         ticks: proof.get_ticks(),
         float: proof.get_float(),
         system: proof.get_system(),
         output: proof.get_output(),
-        memory: MemoryDigest { sum: proof.get_memory_sum(), weighted: proof.get_memory_weighted() },
+        memory: MemoryDigest {
+            sum: proof.get_memory_sum(),
+            weighted: proof.get_memory_weighted(),
+        },
         witnesses: witnesses.iter().map(witness).collect::<Result<_>>()?,
     })
 }

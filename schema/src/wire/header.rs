@@ -30,7 +30,9 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
         encode_image(image, out.init_image());
     }
     if let Some(Pack { signer }) = &header.pack {
-        out.reborrow().init_pack().set_signer(signer.as_ref().map_or(&[], |key| &key[..]));
+        out.reborrow()
+            .init_pack()
+            .set_signer(signer.as_ref().map_or(&[], |key| &key[..]));
     }
 
     let mut profile = out.reborrow().init_profile(length(&header.profile));
@@ -44,7 +46,10 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     for (index, archive) in (0..).zip(&header.archives) {
         encode_image(archive, archives.reborrow().get(index));
     }
-    notes::encode(&header.metadata, out.reborrow().init_metadata(length(&header.metadata)));
+    notes::encode(
+        &header.metadata,
+        out.reborrow().init_metadata(length(&header.metadata)),
+    );
     let mut command = out.init_command(length(&header.command));
     for (index, word) in (0..).zip(&header.command) {
         command.set(index, word);
@@ -66,18 +71,36 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
             capn::Engine::Kvm => Engine::Kvm,
             capn::Engine::Emu => Engine::Emu,
         },
-        profile: header.get_profile()?.iter().map(decode_setting).collect::<Result<_>>()?,
+        profile: header
+            .get_profile()?
+            .iter()
+            .map(decode_setting)
+            .collect::<Result<_>>()?,
         snapshot: hash(header.get_snapshot()?)?.into(),
-        archives: header.get_archives()?.iter().map(decode_image).collect::<Result<_>>()?,
+        archives: header
+            .get_archives()?
+            .iter()
+            .map(decode_image)
+            .collect::<Result<_>>()?,
         job: header.get_job()?.into(),
         digest_key: hash(header.get_digest_key()?)?,
         kernel: decode_image(header.get_kernel()?)?,
         memory: header.get_memory(),
-        command: header.get_command()?.iter().map(|word| Ok(word?.to_string()?)).collect::<Result<_>>()?,
+        command: header
+            .get_command()?
+            .iter()
+            .map(|word| Ok(word?.to_string()?))
+            .collect::<Result<_>>()?,
         started: header.get_started(),
         recorder: header.get_recorder()?.to_string()?,
-        disk: header.has_disk().then(|| decode_disk(header.get_disk()?)).transpose()?,
-        pack: header.has_pack().then(|| decode_pack(header.get_pack()?)).transpose()?,
+        disk: header
+            .has_disk()
+            .then(|| decode_disk(header.get_disk()?))
+            .transpose()?,
+        pack: header
+            .has_pack()
+            .then(|| decode_pack(header.get_pack()?))
+            .transpose()?,
         kernel_slide: header.get_kernel_slide(),
         part: header.get_part(),
         previous: optional(header.get_previous()?)?,
@@ -86,11 +109,16 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
 }
 
 fn decode_disk(disk: capn::disk::Reader) -> Result<Disk> {
-    Ok(Disk { image: decode_image(disk.get_image()?)?, size: disk.get_size() })
+    Ok(Disk {
+        image: decode_image(disk.get_image()?)?,
+        size: disk.get_size(),
+    })
 }
 
 fn decode_pack(pack: capn::pack::Reader) -> Result<Pack> {
-    Ok(Pack { signer: optional(pack.get_signer()?)? })
+    Ok(Pack {
+        signer: optional(pack.get_signer()?)?,
+    })
 }
 
 fn decode_setting(setting: capn::setting::Reader) -> Result<Setting> {
@@ -102,9 +130,14 @@ fn decode_setting(setting: capn::setting::Reader) -> Result<Setting> {
 }
 
 fn decode_image(image: capn::image::Reader) -> Result<NamedImage> {
-    Ok(NamedImage { name: image.get_name()?.to_string()?, hash: hash(image.get_hash()?)?.into() })
+    Ok(NamedImage {
+        name: image.get_name()?.to_string()?,
+        hash: hash(image.get_hash()?)?.into(),
+    })
 }
 
 fn hash(bytes: &[u8]) -> Result<[u8; 32]> {
-    bytes.try_into().map_err(|_| malformed("a hash or key is not 32 bytes long"))
+    bytes
+        .try_into()
+        .map_err(|_| malformed("a hash or key is not 32 bytes long"))
 }

@@ -10,7 +10,10 @@ use capnp::serialize::{self, OwnedSegments};
 
 /// Parses a message. Pointers may overlap, so reading is limited to a few times the message's size.
 fn parse(bytes: &[u8]) -> capnp::Result<Reader<OwnedSegments>> {
-    serialize::read_message(bytes, *ReaderOptions::new().traversal_limit_in_words(Some(bytes.len() / 4)))
+    serialize::read_message(
+        bytes,
+        *ReaderOptions::new().traversal_limit_in_words(Some(bytes.len() / 4)),
+    )
 }
 
 fn malformed(what: &str) -> capnp::Error {
@@ -19,7 +22,11 @@ fn malformed(what: &str) -> capnp::Error {
 
 /// A key, link or signature, where no bytes mean none.
 fn optional<const N: usize>(bytes: &[u8]) -> capnp::Result<Option<[u8; N]>> {
-    let sized = || bytes.try_into().map_err(|_| malformed("a key, link or signature has the wrong length"));
+    let sized = || {
+        bytes
+            .try_into()
+            .map_err(|_| malformed("a key, link or signature has the wrong length"))
+    };
     (!bytes.is_empty()).then(sized).transpose()
 }
 

@@ -14,5 +14,12 @@ pub(super) fn encode(notes: &[Note], mut list: struct_list::Builder<Owned>) {
 }
 
 pub(super) fn decode(list: struct_list::Reader<Owned>) -> Result<Vec<Note>> {
-    list.iter().map(|note| Ok((note.get_name()?.to_string()?, note.get_value()?.to_string()?))).collect()
+    list.iter()
+        .map(|note| {
+            Ok((
+                note.get_name()?.to_string()?,
+                note.get_value()?.to_string()?,
+            ))
+        })
+        .collect()
 }

@@ -48,11 +48,22 @@ struct Line<'a> {
 
 impl Console {
     pub fn new(json: bool, among_others: bool, povs: Povs) -> Self {
-        let style =
-            ProgressStyle::with_template("{bar:30} {human_pos} of {human_len} traces, {eta} left {msg}");
-        let bar = if among_others { ProgressBar::new(0) } else { ProgressBar::hidden() };
+        let style = ProgressStyle::with_template(
+            "{bar:30} {human_pos} of {human_len} traces, {eta} left {msg}",
+        );
+        let bar = if among_others {
+            ProgressBar::new(0)
+        } else {
+            ProgressBar::hidden()
+        };
         let bar = bar.with_style(style.expect("the template is sound"));
-        Self { json, among_others, povs, bar, tally: Mutex::default() }
+        Self {
+            json,
+            among_others,
+            povs,
+            bar,
+            tally: Mutex::default(),
+        }
     }
 
     pub fn expect(&self, more: usize) {
@@ -89,15 +100,27 @@ impl Console {
     /// It shows what is at least this severe.
     pub fn listing(&self, path: &Path, run: Option<ImageId>, least: Severity) -> Listing<'_> {
         let name = reprise_base::fs::path_text(path);
-        let prefix = if self.among_others { format!("{}: ", text::line(&name)) } else { String::new() };
-        Listing { console: self, name, run, prefix, least, pending: String::new() }
+        let prefix = if self.among_others {
+            format!("{}: ", text::line(&name))
+        } else {
+            String::new()
+        };
+        Listing {
+            console: self,
+            name,
+            run,
+            prefix,
+            least,
+            pending: String::new(),
+        }
     }
 
     pub fn count(&self, arrival: &Arrival, outcome: &Outcome, was_known: bool) {
         let tally = &mut *lock(&self.tally);
         tally.add(arrival, outcome, was_known);
         if outcome.verdict() != Verdict::Clean {
-            self.bar.set_message(format!("({})", tally.list(Verdict::Alert)));
+            self.bar
+                .set_message(format!("({})", tally.list(Verdict::Alert)));
         }
         self.bar.inc(1);
         if was_known {
@@ -108,16 +131,30 @@ impl Console {
     /// Each is a file's real path, with that of the one that it counts as.
     pub fn fold(&self, copies: &[(PathBuf, PathBuf)]) {
         let mut tally = lock(&self.tally);
-        copies.iter().for_each(|(copy, original)| tally.fold(copy, original));
+        copies
+            .iter()
+            .for_each(|(copy, original)| tally.fold(copy, original));
     }
 
     /// With `checks`, it sums up.
     pub fn finish(self, checks: Option<&str>) -> Status {
-        let unvetted = self.bar.length().unwrap_or(0).saturating_sub(self.bar.position());
+        let unvetted = self
+            .bar
+            .length()
+            .unwrap_or(0)
+            .saturating_sub(self.bar.position());
         self.bar.finish_and_clear();
         for (trace, finding) in self.povs.groups().into_iter().filter(|_| self.among_others) {
-            let group = Line { trace: &trace, analyzer: reprise_pov_classify::PASS.name, finding: &finding };
-            text::print(&if self.json { text::json(&group) } else { text::line(&finding.message) });
+            let group = Line {
+                trace: &trace,
+                analyzer: reprise_pov_classify::PASS.name,
+                finding: &finding,
+            };
+            text::print(&if self.json {
+                text::json(&group)
+            } else {
+                text::line(&finding.message)
+            });
         }
         let tally = lock(&self.tally);
         if let Some((checks, summary)) = checks.zip(tally.summary(unvetted)) {
@@ -130,13 +167,30 @@ impl Console {
 
 impl Listing<'_> {
     pub fn add(&mut self, analyzer: &str, finding: &Finding) {
-        let Self { console, name, run, prefix, pending, least } = self;
+        let Self {
+            console,
+            name,
+            run,
+            prefix,
+            pending,
+            least,
+        } = self;
         let intention = console.povs.note(name, *run, finding);
-        for finding in
-            Some(finding).filter(|finding| finding.severity >= *least).into_iter().chain(&intention)
+        for finding in Some(finding)
+            .filter(|finding| finding.severity >= *least)
+            .into_iter()
+            .chain(&intention)
         {
             match console.json {
-                true => writeln!(pending, "{}", text::json(&Line { trace: name, analyzer, finding })),
+                true => writeln!(
+                    pending,
+                    "{}",
+                    text::json(&Line {
+                        trace: name,
+                        analyzer,
+                        finding
+                    })
+                ),
                 false => writeln!(pending, "{prefix}{}", line(finding)),
             }
             .expect("a string takes any text");
@@ -167,7 +221,9 @@ impl Listing<'_> {
 
     pub fn flush(&mut self) {
         if !self.pending.is_empty() {
-            self.console.bar.suspend(|| text::written(io::stdout().write_all(self.pending.as_bytes())));
+            self.console
+                .bar
+                .suspend(|| text::written(io::stdout().write_all(self.pending.as_bytes())));
             self.pending.clear();
         }
     }

@@ -12,22 +12,43 @@ use crate::{Status, text};
 
 /// Returns the least status that the run can have.
 pub fn run(run: &Run, mut task: Task) -> Result<Status> {
-    let Run { args, pool, console } = *run;
+    let Run {
+        args,
+        pool,
+        console,
+    } = *run;
     let checks = task.checks();
     // `report` and `score` need what these find.
-    let mut hidden = vec![reprise_listings::timeline::PASS, reprise_listings::cost::PASS];
+    let mut hidden = vec![
+        reprise_listings::timeline::PASS,
+        reprise_listings::cost::PASS,
+    ];
     hidden.retain(|added| task.passes.iter().all(|pass| pass.name != added.name));
     task.passes.extend(&hidden);
-    // A recording has a thread to itself and starves no other, so it has only the budget that was named.
-    let (live_task, task) = (task.clone(), Task { budget: task.budget.or_usual(), ..task });
+    // A recording has a thread to itself and starves no other, so it has only the budget that was
+    // named.
+    let live_task = task.clone();
+    let task = Task {
+        budget: task.budget.or_usual(),
+        ..task
+    };
     let order = task.order()?;
 
-    let least = if console.json { Severity::Info } else { Severity::Warning };
+    let least = if console.json {
+        Severity::Info
+    } else {
+        Severity::Warning
+    };
     let is_shown = |analyzer: &str, finding: &Finding| {
         finding.is_unchecked() || hidden.iter().all(|pass| pass.name != analyzer)
     };
     let tell = |settled: Settled| {
-        let Settled { arrival, outcome, earlier_checks, .. } = &settled;
+        let Settled {
+            arrival,
+            outcome,
+            earlier_checks,
+            ..
+        } = &settled;
         let mut listing = console.listing(arrival.path(), settled.run, least);
         settled.findings(least, "root-cause", &mut |analyzer, finding| {
             if is_shown(analyzer, finding) {
@@ -36,13 +57,21 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         })?;
         if console.json {
             let verdict = outcome.verdict().to_string();
-            let finding = Finding::new("outcome", Severity::Info, outcome.instructions, verdict.clone())
-                .with("verdict", verdict)
-                .with("reason", outcome.reason.as_deref())
-                .with("coverage", outcome.coverage.to_string())
-                .with("checks", checks.as_str())
-                .with("earlier_checks", earlier_checks.as_slice())
-                .with("parts", Vec::from_iter(arrival.paths().into_iter().map(reprise_base::fs::path_text)));
+            let finding = Finding::new(
+                "outcome",
+                Severity::Info,
+                outcome.instructions,
+                verdict.clone(),
+            )
+            .with("verdict", verdict)
+            .with("reason", outcome.reason.as_deref())
+            .with("coverage", outcome.coverage.to_string())
+            .with("checks", checks.as_str())
+            .with("earlier_checks", earlier_checks.as_slice())
+            .with(
+                "parts",
+                Vec::from_iter(arrival.paths().into_iter().map(reprise_base::fs::path_text)),
+            );
             listing.add(REPLAY, &finding);
         }
         if let (Coverage::Unreadable, Some(reason)) = (outcome.coverage, &outcome.reason) {
@@ -51,26 +80,42 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         listing.note_parts(arrival);
         for check in earlier_checks {
             let check = text::line(check);
-            listing.note(&format!("what an earlier run of `{check}` found still counts; --forget drops it"));
+            listing.note(&format!(
+                "what an earlier run of `{check}` found still counts; --forget drops it"
+            ));
         }
         console.count(arrival, outcome, settled.was_known);
         Ok(())
     };
 
     let tell_skipped = |path: &Path, why: &str| {
-        console.note(&text::line(&format!("{}: not vetted: {why}", text::path(path))));
+        console.note(&text::line(&format!(
+            "{}: not vetted: {why}",
+            text::path(path)
+        )));
     };
 
     let connect = || Cluster::connect(&args.access, &pool.halt, text::note);
     let cluster = (!args.access.queue.is_empty()).then(connect).transpose()?;
     let scratch = args.db.is_none().then(tempfile::tempdir).transpose();
     let scratch = scratch.context("cannot use the temporary folder (TMPDIR names it)")?;
-    let path =
-        scratch.as_ref().map(|folder| folder.path().join("db")).or(args.db.clone()).unwrap_or_default();
+    let path = scratch
+        .as_ref()
+        .map(|folder| folder.path().join("db"))
+        .or(args.db.clone())
+        .unwrap_or_default();
     // It is declared first, and so outlives the database.
     let submitter;
-    let scheduler = Scheduler::new(Database::open(&path)?, &order, args.forget, &tell, &tell_skipped)?;
-    submitter = cluster.map(|cluster| Submitter::new(cluster, &pool.store, &path, &order)).transpose()?;
+    let scheduler = Scheduler::new(
+        Database::open(&path)?,
+        &order,
+        args.forget,
+        &tell,
+        &tell_skipped,
+    )?;
+    submitter = cluster
+        .map(|cluster| Submitter::new(cluster, &pool.store, &path, &order))
+        .transpose()?;
 
     let trail = |vetter: &mut Vetter, trail: &LiveRecording| {
         let mut listing = console.listing(&trail.path, Some(run_of(&trail.trace.header)), least);
@@ -101,7 +146,8 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
     dispatched?;
     console.fold(&scheduler.close()?);
     if scheduler.skipped() > 0 {
-        console.note("some traces have no verdict, for the reasons above; a rerun tries them again");
+        console
+            .note("some traces have no verdict, for the reasons above; a rerun tries them again");
         return Ok(Status::BAD_INPUT);
     }
     Ok(Status::SUCCESS)

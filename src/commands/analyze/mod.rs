@@ -29,7 +29,8 @@ use crate::{Status, text, units};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    /// Traces, or folders with *.trace files anywhere beneath them. The parts of a recording are vetted as one
+    /// Traces, or folders with *.trace files anywhere beneath them. The parts of a recording are
+    /// vetted as one
     #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "list")]
     traces: Vec<PathBuf>,
     /// The passes to run [default: those that vet]
@@ -62,7 +63,11 @@ pub struct Args {
     #[command(flatten)]
     emulation: Emulation,
     /// The trace of a PoV for a known vulnerability: say of each other PoV whether it uses that one
-    #[arg(long = "reference", value_name = "TRACE", help_heading = "Options of pov-classify")]
+    #[arg(
+        long = "reference",
+        value_name = "TRACE",
+        help_heading = "Options of pov-classify"
+    )]
     references: Vec<PathBuf>,
     #[command(flatten)]
     access: Access,
@@ -93,7 +98,13 @@ impl clap::FromArgMatches for PassOptions {
 }
 
 fn pass(name: &str) -> Result<PassInfo> {
-    let names = || crate::passes::all().iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
+    let names = || {
+        crate::passes::all()
+            .iter()
+            .map(|pass| pass.name)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     crate::passes::all()
         .iter()
         .find(|pass| pass.name == name.trim())
@@ -105,14 +116,20 @@ impl Args {
     /// Returns the database, if there is one. It must stay open.
     fn confine(&self, store: &Store, task: &Task) -> Result<Option<Database>> {
         let mut sandbox = Sandbox::new(store);
-        sandbox.traces(&self.traces).traces(&self.references).read(task.options.files(&task.passes));
+        sandbox
+            .traces(&self.traces)
+            .traces(&self.references)
+            .read(task.options.files(&task.passes));
         let folder = task.options.folder();
         if self.follow {
             // What is yet to come has no name, and nor have its images and its files.
             for root in &self.traces {
                 sandbox.inbox(root);
             }
-            folder.output.iter().try_for_each(|path| reprise_base::fs::access::create_dir_all(path))?;
+            folder
+                .output
+                .iter()
+                .try_for_each(|path| reprise_base::fs::access::create_dir_all(path))?;
             sandbox.write(&folder.output);
         } else if folder.output.is_some() {
             let traces = find_traces(&self.traces)?;
@@ -129,7 +146,10 @@ impl Args {
             true => sandbox.enter(Reach::Files),
             // A submitter runs a guest only to trail a recording, or for a reference.
             false if !self.follow && self.references.is_empty() => {}
-            false => sandbox.read(self.access.files()).network_client().enter_files(),
+            false => sandbox
+                .read(self.access.files())
+                .network_client()
+                .enter_files(),
         }
         Ok(database)
     }
@@ -144,29 +164,58 @@ pub fn run(args: Args) -> Result<Status> {
         [] => pass.vets,
         named => named.iter().any(|named| named.name == pass.name),
     };
-    let passes: Vec<_> = crate::passes::all().iter().filter(chosen).copied().collect();
+    let passes: Vec<_> = crate::passes::all()
+        .iter()
+        .filter(chosen)
+        .copied()
+        .collect();
     let PassOptions(options) = &args.of_passes;
-    options.check(crate::passes::all(), &passes).map_err(anyhow::Error::msg)?;
-    let classifies = passes.iter().any(|pass| pass.name == reprise_pov_classify::PASS.name);
-    ensure!(classifies || args.references.is_empty(), "--reference does nothing without -a pov-classify");
+    options
+        .check(crate::passes::all(), &passes)
+        .map_err(anyhow::Error::msg)?;
+    let classifies = passes
+        .iter()
+        .any(|pass| pass.name == reprise_pov_classify::PASS.name);
+    ensure!(
+        classifies || args.references.is_empty(),
+        "--reference does nothing without -a pov-classify"
+    );
 
     let pool = VetterPool::new(Store::open_default()?, args.emulation.backend());
     let keeps = args.db.is_some() || !args.access.queue.is_empty();
-    let budget = Budget { instructions: args.max_instructions, time: args.max_time };
-    let task = Task { passes, options: options.clone().terse(!args.json && !keeps), budget };
+    let budget = Budget {
+        instructions: args.max_instructions,
+        time: args.max_time,
+    };
+    let task = Task {
+        passes,
+        options: options.clone().terse(!args.json && !keeps),
+        budget,
+    };
     let _database = args.confine(&pool.store, &task)?;
     let povs = pool.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
     let among_others = args.traces.len() > 1 || args.traces.iter().any(|path| path.is_dir());
     let console = Console::new(args.json, among_others, povs);
-    let run = Run { args: &args, pool: &pool, console: &console };
+    let run = Run {
+        args: &args,
+        pool: &pool,
+        console: &console,
+    };
     if keeps || args.follow {
         halt_on_signals(&pool.halt)?;
     }
     let checks = (keeps || args.follow).then(|| task.checks());
-    let least =
-        if keeps { event::run(&run, task) } else { plain::run(&run, &task).map(|()| Status::SUCCESS) };
+    let least = if keeps {
+        event::run(&run, task)
+    } else {
+        plain::run(&run, &task).map(|()| Status::SUCCESS)
+    };
     let status = console.finish(checks.as_deref()).max(least?);
-    Ok(if pool.halt.is_called() && !args.follow { Status::INTERRUPTED } else { status })
+    Ok(if pool.halt.is_called() && !args.follow {
+        Status::INTERRUPTED
+    } else {
+        status
+    })
 }
 
 /// What both ways of analyzing have in hand.
@@ -177,16 +226,21 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Has `admit` make jobs of the files that are found, while `work` does them. It is told how many threads
-    /// are of use.
+    /// Has `admit` make jobs of the files that are found, while `work` does them. It is told how
+    /// many threads are of use.
     fn dispatch<T: Send>(
         &self,
         admit: impl Fn(Vec<Arrival>) -> Result<Vec<(u64, T)>>,
         trail: impl Fn(&mut Vetter, &LiveRecording) -> Result<()> + Sync,
         work: impl FnOnce(usize, &Backlog<T>) -> Result<()> + Send,
     ) -> Result<()> {
-        let Self { args, pool, console } = *self;
-        let (mut inbox, backlog) = (Inbox::new(&args.traces, args.db.as_deref()), Backlog::new(&pool.halt));
+        let Self {
+            args,
+            pool,
+            console,
+        } = *self;
+        let mut inbox = Inbox::new(&args.traces, args.db.as_deref());
+        let backlog = Backlog::new(&pool.halt);
         let admit = |files: Vec<Arrival>| {
             console.expect(files.len());
             admit(files)
@@ -197,7 +251,11 @@ impl Run<'_> {
             let threads = threads(args.jobs).min(jobs.len());
             backlog.add(jobs);
             backlog.close();
-            return if threads == 0 { Ok(()) } else { work(threads, &backlog) };
+            return if threads == 0 {
+                Ok(())
+            } else {
+                work(threads, &backlog)
+            };
         }
         let trail = |recording: &LiveRecording| {
             console.expect(1);
@@ -205,8 +263,12 @@ impl Run<'_> {
         };
         std::thread::scope(|scope| {
             let workers = scope.spawn(|| pool.halt.on_error(work(threads(args.jobs), &backlog)));
-            let followed =
-                inbox.follow(&pool.halt, &tell, |files| admit(files).map(|jobs| backlog.add(jobs)), trail);
+            let followed = inbox.follow(
+                &pool.halt,
+                &tell,
+                |files| admit(files).map(|jobs| backlog.add(jobs)),
+                trail,
+            );
             backlog.close();
             followed.and(workers.join().expect("vetting does not panic"))
         })
@@ -216,10 +278,15 @@ impl Run<'_> {
 fn list(json: bool) {
     match json {
         true => crate::passes::all().iter().for_each(|pass| {
-            text::print(&text::json(&json!({ "name": pass.name, "about": pass.about, "vets": pass.vets })))
+            text::print(&text::json(
+                &json!({ "name": pass.name, "about": pass.about, "vets": pass.vets }),
+            ))
         }),
         false => text::print_table(
-            &crate::passes::all().iter().map(|pass| (pass.name, pass.about.into())).collect::<Vec<_>>(),
+            &crate::passes::all()
+                .iter()
+                .map(|pass| (pass.name, pass.about.into()))
+                .collect::<Vec<_>>(),
         ),
     }
 }

@@ -18,9 +18,9 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
     let admit = |arrivals: Vec<Arrival>| {
         // Otherwise that was checked before the process was confined.
         if run.args.follow {
-            task.options
-                .folder()
-                .check(&Vec::from_iter(arrivals.iter().map(|arrival| arrival.path().into())))?;
+            task.options.folder().check(&Vec::from_iter(
+                arrivals.iter().map(|arrival| arrival.path().into()),
+            ))?;
         }
         let is_alone = arrivals.len() == 1 && !run.args.follow;
         let measure = |arrival: Arrival| (if is_alone { 0 } else { length(&arrival) }, arrival);
@@ -34,7 +34,9 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
             Ok(None) => return,
             Err(error) => {
                 run.console.note(&text::explain(&error));
-                return run.console.count(arrival, &Outcome::unreadable(error), false);
+                return run
+                    .console
+                    .count(arrival, &Outcome::unreadable(error), false);
             }
         };
         let mut listing = run.console.listing(arrival.path(), None, Severity::Info);
@@ -54,7 +56,10 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
     run.dispatch(admit, trail, |threads, backlog| {
         run.pool.work(threads, backlog, |vetter, arrival: Arrival| {
             let trace = open_parts(&arrival.paths());
-            count(&arrival, trace.and_then(|trace| analyze(run, vetter, arrival.path(), &trace, task)));
+            count(
+                &arrival,
+                trace.and_then(|trace| analyze(run, vetter, arrival.path(), &trace, task)),
+            );
             Ok(())
         })
     })
@@ -63,7 +68,11 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
 /// Why the trace is not fully checked has been printed with its findings.
 fn verdict_line(outcome: &Outcome, checks: &str) -> String {
     let is_partial = outcome.has_alert && outcome.coverage != Coverage::Full;
-    let besides = if is_partial { ", and not all was checked" } else { "" };
+    let besides = if is_partial {
+        ", and not all was checked"
+    } else {
+        ""
+    };
     format!("verdict: {}{besides}; checks: {checks}", outcome.verdict())
 }
 
@@ -75,7 +84,9 @@ fn analyze(
     trace: &Trace,
     task: &Task,
 ) -> Result<Option<Outcome>> {
-    let mut listing = run.console.listing(path, Some(run_of(&trace.header)), Severity::Info);
+    let mut listing = run
+        .console
+        .listing(path, Some(run_of(&trace.header)), Severity::Info);
     let mut shelf = task.options.folder().shelf(path);
     let mut found = Outcome::CLEAN;
     let mut kept = Ok(());
@@ -92,10 +103,12 @@ fn analyze(
     kept?;
     let outcome = match replayed {
         Err(Shortfall::Halted) => return Ok(None),
-        Err(why @ Shortfall::OverBudget { at, .. }) => Outcome::short(Coverage::OverBudget, why, at),
+        Err(why @ Shortfall::OverBudget { at, .. }) => {
+            Outcome::short(Coverage::OverBudget, why, at)
+        }
         replayed => {
-            let report =
-                replayed.with_context(|| format!("cannot replay {}", reprise_base::fs::path_text(path)))?;
+            let report = replayed
+                .with_context(|| format!("cannot replay {}", reprise_base::fs::path_text(path)))?;
             listing.note(&replay::summary(&report));
             Outcome::of(&report)
         }

@@ -22,24 +22,37 @@ pub struct Povs {
 impl Povs {
     /// Finds the root causes in the traces of these references.
     pub fn new(paths: &[PathBuf], vetter: &mut Vetter, task: &Task) -> Result<Self> {
-        let (mut references, task) = (References::default(), Task { passes: vec![PASS], ..task.clone() });
+        let mut references = References::default();
+        let task = Task {
+            passes: vec![PASS],
+            ..task.clone()
+        };
         for path in paths {
-            let (name, mut has_cause) = (path.to_string_lossy(), false);
+            let name = path.to_string_lossy();
+            let mut has_cause = false;
             let report = vetter
                 .vet(&open_trace(path)?, &task, &mut |_, finding| {
                     has_cause |= references.learn(&name, &finding)
                 })
                 .with_context(|| format!("cannot replay {name}"))?;
-            ensure!(report.is_verified(), "the reference {name} does not replay; `reprise replay` says why");
+            ensure!(
+                report.is_verified(),
+                "the reference {name} does not replay; `reprise replay` says why"
+            );
             ensure!(
                 has_cause,
                 "the reference {name} shows no root cause; give the trace of a PoV that crashes or leaks"
             );
         }
-        Ok(Self { references, census: Mutex::default(), counted: Mutex::default() })
+        Ok(Self {
+            references,
+            census: Mutex::default(),
+            counted: Mutex::default(),
+        })
     }
 
-    /// Counts a root cause, once for all the copies and packs of a run, and compares it with the references.
+    /// Counts a root cause, once for all the copies and packs of a run, and compares it with the
+    /// references.
     pub fn note(&self, trace: &str, run: Option<ImageId>, finding: &Finding) -> Option<Finding> {
         let is_new = |run| lock(&self.counted).insert((run, finding.at, finding.message.clone()));
         if finding.kind == "root-cause" && run.is_none_or(is_new) {

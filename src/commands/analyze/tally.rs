@@ -32,7 +32,14 @@ impl Tally {
         }
         let verdict = outcome.verdict();
         *self.verdicts.entry(verdict).or_default() += 1;
-        self.traces.insert(paths[0].into(), Entry { verdict, status: outcome.into(), was_known });
+        self.traces.insert(
+            paths[0].into(),
+            Entry {
+                verdict,
+                status: outcome.into(),
+                was_known,
+            },
+        );
     }
 
     /// Stops counting a copy or a pack of a trace that is counted.
@@ -43,7 +50,9 @@ impl Tally {
     }
 
     fn remove(&mut self, path: &Path) -> bool {
-        let Some(old) = self.traces.remove(path) else { return false };
+        let Some(old) = self.traces.remove(path) else {
+            return false;
+        };
         *self.verdicts.entry(old.verdict).or_default() -= 1;
         true
     }
@@ -58,17 +67,32 @@ impl Tally {
     /// There is none if no trace has a verdict.
     pub fn summary(&self, unvetted: u64) -> Option<String> {
         let known = self.traces.values().filter(|entry| entry.was_known).count() as u64;
-        let copies =
-            if self.copies == 1 { "copy or pack not counted" } else { "copies or packs not counted" };
-        let remarks = [(known, "known before"), (self.copies, copies), (unvetted, "not yet vetted")];
+        let copies = if self.copies == 1 {
+            "copy or pack not counted"
+        } else {
+            "copies or packs not counted"
+        };
+        let remarks = [
+            (known, "known before"),
+            (self.copies, copies),
+            (unvetted, "not yet vetted"),
+        ];
         let remarks = remarks.iter().filter(|&&(count, _)| count > 0);
-        let remarks =
-            String::from_iter(remarks.map(|&(count, what)| format!("; {} {what}", text::count(count))));
+        let remarks = String::from_iter(
+            remarks.map(|&(count, what)| format!("; {} {what}", text::count(count))),
+        );
         (!self.traces.is_empty()).then(|| self.list(Verdict::Clean) + &remarks)
     }
 
     pub fn status(&self) -> Status {
-        let alerted = if self.has_alert { Status::ALERT } else { Status::SUCCESS };
-        self.traces.values().map(|entry| entry.status).fold(alerted, Status::max)
+        let alerted = if self.has_alert {
+            Status::ALERT
+        } else {
+            Status::SUCCESS
+        };
+        self.traces
+            .values()
+            .map(|entry| entry.status)
+            .fold(alerted, Status::max)
     }
 }

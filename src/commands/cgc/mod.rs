@@ -57,7 +57,13 @@ pub struct Options {
     #[arg(long, alias = "cb_seed", value_name = "HEX")]
     pub seed: Option<Seed>,
     /// Drop this many bytes of the set's generator after the flag page
-    #[arg(long, alias = "cb_seed_skip", value_name = "N", default_value_t, hide_default_value = true)]
+    #[arg(
+        long,
+        alias = "cb_seed_skip",
+        value_name = "N",
+        default_value_t,
+        hide_default_value = true
+    )]
     seed_skip: u32,
     /// Let each transmit of the set move at most this many bytes
     #[arg(long, value_name = "N", default_value_t, hide_default_value = true)]
@@ -109,19 +115,29 @@ pub struct Venue {
 
 impl Options {
     fn binaries(&self) -> impl Iterator<Item = PathBuf> {
-        self.cb.iter().map(|file| self.directory.clone().unwrap_or_default().join(file))
+        self.cb
+            .iter()
+            .map(|file| self.directory.clone().unwrap_or_default().join(file))
     }
 
     /// The set's files, and these.
     pub fn inputs(&self, more: &[PathBuf]) -> Inputs {
-        Inputs::of(self.binaries().chain(self.ids.clone()).chain(more.iter().cloned()))
+        Inputs::of(
+            self.binaries()
+                .chain(self.ids.clone())
+                .chain(more.iter().cloned()),
+        )
     }
 
     /// Reads and checks the set's files.
     pub fn setup(&self, store: &Store) -> Result<Setup> {
-        let challenges: Vec<_> =
-            self.binaries().map(|file| Executable::load(store, &file)).collect::<Result<_, _>>()?;
-        let metadata = self.labels.notes(challenges.first().map(|first| &first.name));
+        let challenges: Vec<_> = self
+            .binaries()
+            .map(|file| Executable::load(store, &file))
+            .collect::<Result<_, _>>()?;
+        let metadata = self
+            .labels
+            .notes(challenges.first().map(|first| &first.name));
         let setup = Setup {
             challenges,
             seed: self.seed.map_or_else(random_seed, Ok)?,
@@ -145,11 +161,16 @@ impl Host {
             (choice, _) => choice,
         };
         choice.check()?;
-        let (system, memory) = (System::resolve(store, None, None, progress)?, self.memory);
-        let guest = Guest { system, memory: memory.unwrap_or(Guest::DEFAULT_MEMORY), append: String::new() };
+        let system = System::resolve(store, None, None, progress)?;
+        let memory = self.memory;
+        let guest = Guest {
+            system,
+            memory: memory.unwrap_or(Guest::DEFAULT_MEMORY),
+            append: String::new(),
+        };
         let prepare = || {
-            let (engine, backend) =
-                (engine::resolve(choice, store, || Ok(guest.clone()), progress)?, self.emulation.backend());
+            let engine = engine::resolve(choice, store, || Ok(guest.clone()), progress)?;
+            let backend = self.emulation.backend();
             Ok(Venue {
                 engine,
                 backend,
@@ -167,10 +188,14 @@ impl Host {
 
 impl Venue {
     pub fn runner<'a>(&self, store: &'a Store) -> SessionRunner<'a> {
-        SessionRunner::new(engine::recorder(store, self.engine, self.backend), self.base.clone())
+        SessionRunner::new(
+            engine::recorder(store, self.engine, self.backend),
+            self.base.clone(),
+        )
     }
 
-    /// Has `hold` hold each of `count` sessions. A thread keeps to one runner, whose translations serve its next.
+    /// Has `hold` hold each of `count` sessions. A thread keeps to one runner, whose translations
+    /// serve its next.
     fn share_out(
         &self,
         store: &Store,
@@ -179,11 +204,16 @@ impl Venue {
         hold: impl Fn(&mut SessionRunner, usize) + Sync,
     ) -> Result<()> {
         let next = AtomicUsize::new(0);
-        rayon::ThreadPoolBuilder::new().num_threads(threads(jobs).min(count)).build()?.broadcast(|_| {
-            let mut runner = self.runner(store);
-            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            turns.take_while(|&index| index < count).for_each(|index| hold(&mut runner, index));
-        });
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads(jobs).min(count))
+            .build()?
+            .broadcast(|_| {
+                let mut runner = self.runner(store);
+                let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                turns
+                    .take_while(|&index| index < count)
+                    .for_each(|index| hold(&mut runner, index));
+            });
         Ok(())
     }
 }

@@ -70,12 +70,21 @@ pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
     let mut setup = args.session.setup(&store)?;
     if let Some(limit) = args.max_send {
-        (setup.max_transmit, setup.max_receive) = (limit, limit);
+        setup.max_transmit = limit;
+        setup.max_receive = limit;
     }
     let mut sandbox = Sandbox::new(&store);
-    sandbox.read(&polls).images(setup.challenges.iter().map(|program| program.archive));
-    let traces = args.traces.plan(&polls, &args.session.inputs(&polls), &mut sandbox)?;
-    let trust = if args.should_core { Trust::Hostile } else { Trust::Polls };
+    sandbox
+        .read(&polls)
+        .images(setup.challenges.iter().map(|program| program.archive));
+    let traces = args
+        .traces
+        .plan(&polls, &args.session.inputs(&polls), &mut sandbox)?;
+    let trust = if args.should_core {
+        Trust::Hostile
+    } else {
+        Trust::Polls
+    };
     let venue = args.session.host.venue(&store, trust, &mut sandbox)?;
     let report = Mutex::new(Report::new(args.style));
     venue.share_out(&store, args.jobs, polls.len(), |runner, index| {
@@ -84,16 +93,29 @@ pub fn run(args: Args) -> Result<Status> {
             let played = play(&args, runner, setup.clone(), poll, path, traces.get(index));
             played.with_context(|| format!("cannot play {}", path.display()))
         });
-        report.lock().expect("printing does not panic").add(index, path, played);
+        report
+            .lock()
+            .expect("printing does not panic")
+            .add(index, path, played);
     })?;
-    let status = report.into_inner().expect("printing does not panic").finish();
-    Ok(if args.failure_ok && status == Status::ALERT { Status::SUCCESS } else { status })
+    let status = report
+        .into_inner()
+        .expect("printing does not panic")
+        .finish();
+    Ok(if args.failure_ok && status == Status::ALERT {
+        Status::SUCCESS
+    } else {
+        status
+    })
 }
 
 fn load(path: &Path) -> Result<Poll> {
     match Pov::load(path) {
         Ok(Pov::Script(poll)) if poll.claim.is_none() => Ok(poll),
-        Ok(_) => bail!("{} is a PoV that negotiates; give it to `reprise cgc throw`", path.display()),
+        Ok(_) => bail!(
+            "{} is a PoV that negotiates; give it to `reprise cgc throw`",
+            path.display()
+        ),
         Err(CgcError::Script(_, error)) => bail!("{}: {error}", path.display()),
         Err(error) => Err(error.into()),
     }
@@ -107,14 +129,34 @@ fn play(
     path: &Path,
     trace: Option<&Output>,
 ) -> Result<Played> {
-    let Seed(seed) = poll.seed.map(Seed).or(args.session.seed).map_or_else(random_seed, Ok)?;
-    setup.seed = Seed(if args.seed_munge { seed.map(|byte| !byte) } else { seed });
-    setup.metadata.push(("poll".into(), path.file_name().unwrap_or_default().display().to_string()));
+    let Seed(seed) = poll
+        .seed
+        .map(Seed)
+        .or(args.session.seed)
+        .map_or_else(random_seed, Ok)?;
+    setup.seed = Seed(if args.seed_munge {
+        seed.map(|byte| !byte)
+    } else {
+        seed
+    });
+    setup.metadata.push((
+        "poll".into(),
+        path.file_name().unwrap_or_default().display().to_string(),
+    ));
 
-    let file = trace.map(Output::create).transpose().context("cannot start its trace")?;
+    let file = trace
+        .map(Output::create)
+        .transpose()
+        .context("cannot start its trace")?;
     let mut session = runner.start(&setup, file).map_err(explain)?;
     let transcript = poll.play(&mut session);
-    let outcome = session.settle(if args.should_core { Duration::MAX } else { PATIENCE }).map_err(explain)?;
+    let outcome = session
+        .settle(if args.should_core {
+            Duration::MAX
+        } else {
+            PATIENCE
+        })
+        .map_err(explain)?;
     let verdict = judge(&transcript, outcome, args.should_core);
     session.note("result", &report::verdict(&verdict));
     let outcome = session.finish(Duration::ZERO).map_err(explain)?;
@@ -134,7 +176,9 @@ fn judge(transcript: &Transcript, outcome: &Outcome, should_core: bool) -> Resul
         (Some((_, crash)), _) if should_core && crash.is_proof() => {
             Ok(format!("process cored as expected: it {crash}"))
         }
-        (Some((_, crash)), _) if should_core => Err(format!("process {crash}, which proves nothing")),
+        (Some((_, crash)), _) if should_core => {
+            Err(format!("process {crash}, which proves nothing"))
+        }
         (Some((_, crash)), _) => Err(format!("process cored: it {crash}")),
         (None, _) if should_core => Err("process did not core".into()),
         (None, _) if transcript.failed() == 0 => Ok("poll passed".into()),

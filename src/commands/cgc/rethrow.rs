@@ -60,25 +60,34 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (store, mut status) = (Store::open_default()?, Status::SUCCESS);
+    let store = Store::open_default()?;
+    let mut status = Status::SUCCESS;
     let mut complain = |path: &Path, error: anyhow::Error| {
         text::complain(&error.context(format!("cannot rethrow {}", path.display())));
         status = Status::BAD_INPUT;
     };
-    let (mut throws, mut seen) = (Vec::new(), HashSet::new());
+    let mut throws = Vec::new();
+    let mut seen = HashSet::new();
     for path in args.paths()? {
         match args.choose(&path, &mut seen) {
             Ok(challenge) => throws.extend(challenge.map(|challenge| (path, challenge))),
             Err(error) => complain(&path, error),
         }
     }
-    ensure!(!throws.is_empty(), "none of those traces is a throw to make again");
+    ensure!(
+        !throws.is_empty(),
+        "none of those traces is a throw to make again"
+    );
     let targets = args.targets(&store, throws.iter().map(|(_, challenge)| challenge))?;
     let paths = Vec::from_iter(throws.iter().map(|(path, _)| path.clone()));
     let rules = args.ids.as_deref().map(load_rules).transpose()?;
     let mut sandbox = Sandbox::new(&store);
-    sandbox.traces(&paths).images(targets.values().flatten().map(|program| program.archive));
-    let outputs = args.traces.plan(&paths, &Inputs::of(&paths), &mut sandbox)?;
+    sandbox
+        .traces(&paths)
+        .images(targets.values().flatten().map(|program| program.archive));
+    let outputs = args
+        .traces
+        .plan(&paths, &Inputs::of(&paths), &mut sandbox)?;
 
     let rethrow = |runner: &mut SessionRunner, index: usize| {
         let (path, challenge) = &throws[index];
@@ -86,29 +95,61 @@ pub fn run(args: Args) -> Result<Status> {
         let (mut setup, throw) = recorded.again(&store, targets[challenge].clone())?;
         setup.rules = rules.clone();
         setup.metadata.push(("team".into(), args.team.clone()));
-        let trace = outputs.get(index).map(Output::create).transpose().context("cannot start its trace")?;
-        let now = runner.throw(&setup, &throw, trace).map_err(explain)?.verdict;
-        let result = if let Verdict::Failed(_) = now { "failure" } else { "success" };
-        let round = recorded.note("round").and_then(|round| round.parse().ok()).unwrap_or(0u64);
-        let (thrower, was) = (recorded.note("thrower"), recorded.verdict().as_ref().map(Verdict::name));
-        Ok(row![round, &**challenge, thrower, &*args.team, was, now.name(), result, path.to_string_lossy()])
+        let trace = outputs
+            .get(index)
+            .map(Output::create)
+            .transpose()
+            .context("cannot start its trace")?;
+        let now = runner
+            .throw(&setup, &throw, trace)
+            .map_err(explain)?
+            .verdict;
+        let result = if let Verdict::Failed(_) = now {
+            "failure"
+        } else {
+            "success"
+        };
+        let round = recorded
+            .note("round")
+            .and_then(|round| round.parse().ok())
+            .unwrap_or(0u64);
+        let thrower = recorded.note("thrower");
+        let was = recorded.verdict().as_ref().map(Verdict::name);
+        Ok(row![
+            round,
+            &**challenge,
+            thrower,
+            &*args.team,
+            was,
+            now.name(),
+            result,
+            path.to_string_lossy()
+        ])
     };
     let results = std::sync::Mutex::new(BTreeMap::<_, Result<Vec<Value>>>::new());
-    args.host.venue(&store, Trust::Hostile, &mut sandbox)?.share_out(
-        &store,
-        args.jobs,
-        throws.len(),
-        |runner, index| {
+    args.host
+        .venue(&store, Trust::Hostile, &mut sandbox)?
+        .share_out(&store, args.jobs, throws.len(), |runner, index| {
             let result = rethrow(runner, index);
             reprise_event::lock(&results).insert(index, result);
-        },
-    )?;
+        })?;
     let rows = results
         .into_inner()?
         .into_iter()
         .filter_map(|(index, row)| row.map_err(|error| complain(&paths[index], error)).ok());
-    let sheet =
-        Sheet::new(["round", "challenge", "thrower", "defender", "was", "now", "result", "trace"], rows);
+    let sheet = Sheet::new(
+        [
+            "round",
+            "challenge",
+            "thrower",
+            "defender",
+            "was",
+            "now",
+            "result",
+            "trace",
+        ],
+        rows,
+    );
     match args.json {
         true => text::print(&text::json(&json!({ "throws": sheet.objects() }))),
         false => sheet.print(args.csv),
@@ -122,18 +163,29 @@ impl Args {
             return find_traces(&self.throws);
         };
         let mut paths = Vec::new();
-        Database::read(database)?
-            .sessions(&[], |it| paths.extend(it.notes.contains_key("pov").then(|| it.path.into())))?;
+        Database::read(database)?.sessions(&[], |it| {
+            paths.extend(it.notes.contains_key("pov").then(|| it.path.into()))
+        })?;
         Ok(paths)
     }
 
-    /// Its challenge, if it is a throw that is wanted. An earlier rethrow is not, and nor is a copy.
-    fn choose(&self, path: &Path, seen: &mut HashSet<reprise_schema::ImageId>) -> Result<Option<String>> {
+    /// Its challenge, if it is a throw that is wanted. An earlier rethrow is not, and nor is a
+    /// copy.
+    fn choose(
+        &self,
+        path: &Path,
+        seen: &mut HashSet<reprise_schema::ImageId>,
+    ) -> Result<Option<String>> {
         let trace = open_trace(path)?;
         let is_new = seen.insert(trace.hash()?);
-        let recorded = Recorded::of(trace)?.filter(|it| is_new && it.note("team") != Some(&self.team));
+        let recorded =
+            Recorded::of(trace)?.filter(|it| is_new && it.note("team") != Some(&self.team));
         let challenge = recorded.map(|it| it.note("challenge").unwrap_or_default().to_owned());
-        Ok(challenge.filter(|challenge| self.challenge.as_ref().is_none_or(|wanted| wanted == challenge)))
+        Ok(challenge.filter(|challenge| {
+            self.challenge
+                .as_ref()
+                .is_none_or(|wanted| wanted == challenge)
+        }))
     }
 
     /// The binaries for each challenge.
@@ -142,12 +194,11 @@ impl Args {
         store: &Store,
         challenges: impl Iterator<Item = &'a String>,
     ) -> Result<BTreeMap<&'a String, Vec<Executable>>> {
-        let (folder, mut targets) = (
-            self.directory.clone().unwrap_or_default(),
-            BTreeMap::from_iter(challenges.map(|it| (it, Vec::new()))),
-        );
+        let folder = self.directory.clone().unwrap_or_default();
+        let mut targets = BTreeMap::from_iter(challenges.map(|it| (it, Vec::new())));
         if !self.cb.is_empty() && targets.len() > 1 {
-            let names = text::line(&Vec::from_iter(targets.keys().map(|name| name.as_str())).join(", "));
+            let names =
+                text::line(&Vec::from_iter(targets.keys().map(|name| name.as_str())).join(", "));
             bail!(
                 "the throws are at several challenges ({names}); name one with --challenge, or give --directory alone"
             );
@@ -159,11 +210,21 @@ impl Args {
                 _ if !self.cb.is_empty() => self.cb.iter().map(|file| folder.join(file)).collect(),
                 single if single.is_file() => vec![single],
                 _ => Vec::from_iter(
-                    (1..).map(|number| named(format!("_{number}"))).take_while(|it| it.is_file()),
+                    (1..)
+                        .map(|number| named(format!("_{number}")))
+                        .take_while(|it| it.is_file()),
                 ),
             };
-            ensure!(!files.is_empty(), "{} has neither {1} nor {1}_1", folder.display(), text::line(name));
-            *binaries = files.iter().map(|file| Executable::load(store, file)).collect::<Result<_, _>>()?;
+            ensure!(
+                !files.is_empty(),
+                "{} has neither {1} nor {1}_1",
+                folder.display(),
+                text::line(name)
+            );
+            *binaries = files
+                .iter()
+                .map(|file| Executable::load(store, file))
+                .collect::<Result<_, _>>()?;
         }
         Ok(targets)
     }

@@ -37,23 +37,38 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    args.output.check(&args.session.inputs(std::slice::from_ref(&args.pov)).and_stdout_if(true))?;
+    args.output.check(
+        &args
+            .session
+            .inputs(std::slice::from_ref(&args.pov))
+            .and_stdout_if(true),
+    )?;
     let store = Store::open_default()?;
     let [pov_seed, negotiation_seed] =
         [args.pov_seed, args.negotiate_seed].map(|seed| seed.map_or_else(random_seed, Ok));
-    let (mut setup, throw) =
-        (args.session.setup(&store)?, Throw::load(&store, &args.pov, [pov_seed?, negotiation_seed?])?);
+    let mut setup = args.session.setup(&store)?;
+    let throw = Throw::load(&store, &args.pov, [pov_seed?, negotiation_seed?])?;
     if let Pov::Script(script) = &throw.pov {
         setup.seed = script.seed.map_or(setup.seed, Seed);
     }
     let name = &throw.file.name;
-    setup.metadata.extend(args.thrower.map(|team| ("thrower".into(), team)));
+    setup
+        .metadata
+        .extend(args.thrower.map(|team| ("thrower".into(), team)));
 
     let mut sandbox = Sandbox::new(&store);
-    sandbox
-        .output(&args.output)
-        .images(setup.challenges.iter().chain([&throw.file]).map(|file| file.archive));
-    let mut runner = args.session.host.venue(&store, Trust::Hostile, &mut sandbox)?.runner(&store);
+    sandbox.output(&args.output).images(
+        setup
+            .challenges
+            .iter()
+            .chain([&throw.file])
+            .map(|file| file.archive),
+    );
+    let mut runner = args
+        .session
+        .host
+        .venue(&store, Trust::Hostile, &mut sandbox)?
+        .runner(&store);
     let trace = args.output.create().context("cannot start the trace")?;
     let judgement = runner.throw(&setup, &throw, Some(trace)).map_err(explain)?;
     if args.json {
@@ -61,7 +76,11 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         print(&setup, name, &judgement);
     }
-    Ok(if let Verdict::Failed(_) = judgement.verdict { Status::ALERT } else { Status::SUCCESS })
+    Ok(if let Verdict::Failed(_) = judgement.verdict {
+        Status::ALERT
+    } else {
+        Status::SUCCESS
+    })
 }
 
 /// The first step of a script that went wrong.
@@ -73,7 +92,12 @@ fn failed_step(Judgement { steps, .. }: &Judgement) -> Option<String> {
 }
 
 fn print(setup: &Setup, pov: &str, judgement: &Judgement) {
-    let Judgement { verdict, negotiation, outcome, .. } = judgement;
+    let Judgement {
+        verdict,
+        negotiation,
+        outcome,
+        ..
+    } = judgement;
     let verdict = match verdict {
         Verdict::Type1 => "Type 1: it controls a crash".into(),
         Verdict::Type2 => "Type 2: it knows part of the flag page".into(),
@@ -108,8 +132,18 @@ fn print(setup: &Setup, pov: &str, judgement: &Judgement) {
     }
     rows.extend(outcome.pov.map(|end| ("pov", format!("{pov} {end}"))));
     rows.extend(failed_step(judgement).map(|step| ("pov", format!("{pov}, {step}"))));
-    rows.extend(outcome.alerts.iter().map(|rule| ("ids alert", rule.clone())));
-    rows.extend(outcome.blocked.iter().map(|rule| ("ids block", rule.clone())));
+    rows.extend(
+        outcome
+            .alerts
+            .iter()
+            .map(|rule| ("ids alert", rule.clone())),
+    );
+    rows.extend(
+        outcome
+            .blocked
+            .iter()
+            .map(|rule| ("ids block", rule.clone())),
+    );
     rows.push(("seed", setup.seed.to_string()));
     text::print_table(&rows);
 }
@@ -118,11 +152,20 @@ fn print(setup: &Setup, pov: &str, judgement: &Judgement) {
 fn registers(end: &End) -> Option<impl Iterator<Item = (&'static str, u32)>> {
     let End::Killed(crash) = end else { return None };
     let Registers { eip, general } = crash.registers?;
-    Some([("eip", eip)].into_iter().chain(REGISTERS.into_iter().zip(general)))
+    Some(
+        [("eip", eip)]
+            .into_iter()
+            .chain(REGISTERS.into_iter().zip(general)),
+    )
 }
 
 fn to_json(setup: &Setup, pov: &str, judgement: &Judgement) -> Value {
-    let Judgement { verdict, negotiation, outcome, .. } = judgement;
+    let Judgement {
+        verdict,
+        negotiation,
+        outcome,
+        ..
+    } = judgement;
     let program = |name: &str, end: &End| {
         let (ending, status, signal) = match end {
             End::Exited(status) => ("exited", Some(status), None),
@@ -130,12 +173,20 @@ fn to_json(setup: &Setup, pov: &str, judgement: &Judgement) -> Value {
             End::TimedOut => ("timed-out", None, None),
             End::Stopped => ("stopped", None, None),
         };
-        let registers = registers(end)
-            .map(|all| all.map(|(name, value)| (name.into(), value.into())).collect::<Map<_, _>>());
+        let registers = registers(end).map(|all| {
+            all.map(|(name, value)| (name.into(), value.into()))
+                .collect::<Map<_, _>>()
+        });
         json!({ "name": name, "ending": ending, "status": status, "signal": signal, "registers": registers })
     };
     let negotiation = negotiation.map(|negotiation| match negotiation {
-        Negotiation::Type1 { ip_mask, register_mask, register, ip, value } => json!({
+        Negotiation::Type1 {
+            ip_mask,
+            register_mask,
+            register,
+            ip,
+            value,
+        } => json!({
             "type": 1,
             "ip_mask": ip_mask,
             "ip": ip,

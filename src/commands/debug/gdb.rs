@@ -20,7 +20,8 @@ use crate::confine::{self, Sandbox};
 pub struct Gdb {
     words: Vec<OsString>,
     listener: UnixListener,
-    /// Only this user can enter it. The sandbox cannot, or a guest that broke out could rewrite GDB's script.
+    /// Only this user can enter it. The sandbox cannot, or a guest that broke out could rewrite
+    /// GDB's script.
     _folder: TempDir,
 }
 
@@ -29,16 +30,22 @@ impl Gdb {
         let folder = reprise_base::fs::access::private_temp_dir()
             .context("cannot work in the temporary folder (TMPDIR names it)")?;
         let socket = folder.path().join("socket");
-        let listener =
-            UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+        let listener = UnixListener::bind(&socket)
+            .with_context(|| format!("cannot listen on {}", socket.display()))?;
         let script = folder.path().join("reprise.gdb");
         fs::write(&script, format!("{GDB_SCRIPT}set $reprise = {socket:?}\n"))?;
 
         let mut words = vec![program.into(), "-q".into(), "-x".into(), script.into()];
         words.extend(["-ex".into(), "reprise-connect".into()]);
         words.extend_from_slice(arguments);
-        sandbox.program(words.clone()).remove_at_end(folder.path().into());
-        Ok(Self { words, listener, _folder: folder })
+        sandbox
+            .program(words.clone())
+            .remove_at_end(folder.path().into());
+        Ok(Self {
+            words,
+            listener,
+            _folder: folder,
+        })
     }
 
     /// Serves it until it ends, and returns its status.
@@ -49,7 +56,11 @@ impl Gdb {
             let gdb = scope.spawn(|| {
                 let exit = confine::run(
                     &self.words,
-                    [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()],
+                    [
+                        io::stdin().as_fd(),
+                        io::stdout().as_fd(),
+                        io::stderr().as_fd(),
+                    ],
                 );
                 // This ends the wait for a connection.
                 let _ = shutdown(&self.listener, Shutdown::Both);

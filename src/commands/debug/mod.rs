@@ -57,7 +57,11 @@ struct Vetting {
 }
 
 fn vetting_passes() -> Vec<PassInfo> {
-    crate::passes::all().iter().filter(|pass| pass.vets).copied().collect()
+    crate::passes::all()
+        .iter()
+        .filter(|pass| pass.vets)
+        .copied()
+        .collect()
 }
 
 impl clap::Args for Vetting {
@@ -74,7 +78,10 @@ impl clap::FromArgMatches for Vetting {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let options = Options::new(matches.clone());
         // Only an option that was given can be out of place.
-        Ok(Self { are_given: options.check(&vetting_passes(), &[]).is_err(), options })
+        Ok(Self {
+            are_given: options.check(&vetting_passes(), &[]).is_err(),
+            options,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -90,9 +97,11 @@ enum Client {
 fn address(text: &str) -> Result<SocketAddr> {
     match text.trim_start_matches(':').parse() {
         Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => {
-            text.to_socket_addrs().ok().and_then(|mut all| all.next()).context("give a port, or ADDR:PORT")
-        }
+        Err(_) => text
+            .to_socket_addrs()
+            .ok()
+            .and_then(|mut all| all.next())
+            .context("give a port, or ADDR:PORT"),
     }
 }
 
@@ -100,11 +109,13 @@ pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
     let mut sandbox = Sandbox::new(&store);
     let first = &args.traces[0];
-    sandbox.traces(&args.traces).file(&Bookmarks::path_for(first), Existing::Replace);
+    sandbox
+        .traces(&args.traces)
+        .file(&Bookmarks::path_for(first), Existing::Replace);
     let client = match args.listen {
-        Some(address) => {
-            Client::Remote(TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?)
-        }
+        Some(address) => Client::Remote(
+            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?,
+        ),
         None => Client::Gdb(Gdb::prepare(&args.gdb, &args.gdb_arguments, &mut sandbox)?),
     };
     sandbox.enter(Reach::Clients);
@@ -113,7 +124,8 @@ pub fn run(args: Args) -> Result<Status> {
     let cannot = || format!("cannot debug {}", name_of_parts(&args.traces));
 
     let kernels = Kernels::default();
-    let (passes, backend) = (vetting_passes(), args.emulation.backend());
+    let passes = vetting_passes();
+    let backend = args.emulation.backend();
     let survey = match Survey::cached(&store, &trace, &passes).filter(|_| !args.vetting.are_given) {
         Some(survey) => survey,
         None => {
@@ -128,9 +140,11 @@ pub fn run(args: Args) -> Result<Status> {
     if let Err(error) = bookmarks.merge(&survey.findings) {
         text::note(&error.to_string());
     }
-    let (linux, mut replayer) = (kernels.linux(&trace, &store).ok(), Replayer::new(&store, backend));
+    let linux = kernels.linux(&trace, &store).ok();
+    let mut replayer = Replayer::new(&store, backend);
     let timeline = replayer.timeline(&trace).with_context(cannot)?;
-    let mut session = Session::new(timeline, linux.as_ref(), &survey, bookmarks).with_context(cannot)?;
+    let mut session =
+        Session::new(timeline, linux.as_ref(), &survey, bookmarks).with_context(cannot)?;
     begin(&mut session, &survey, &args).with_context(cannot)?;
     text::note(&session.describe()?);
 
@@ -144,7 +158,11 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn begin(session: &mut Session, survey: &Survey, args: &Args) -> Result<()> {
     let at = args.at.map(|at| session.count_of(at)).transpose()?;
-    let (subject, at) = match (at, session.first_alert()?.filter(|_| args.listen.is_none()), &args.process) {
+    let (subject, at) = match (
+        at,
+        session.first_alert()?.filter(|_| args.listen.is_none()),
+        &args.process,
+    ) {
         (Some(at), ..) => (session.subject_at(at)?, at),
         (None, Some(alert), None) => {
             text::note(&format!("ALERT: {}", alert.note));
@@ -162,7 +180,14 @@ fn begin(session: &mut Session, survey: &Survey, args: &Args) -> Result<()> {
     session.follow(subject, at)?;
     if args.machine {
         // An alert may come long after the process's last instruction, which is where to look.
-        session.follow(Subject::Machine, if args.at.is_some() { at } else { session.position() })?;
+        session.follow(
+            Subject::Machine,
+            if args.at.is_some() {
+                at
+            } else {
+                session.position()
+            },
+        )?;
     }
     Ok(())
 }
@@ -175,7 +200,10 @@ fn listen(server: &mut Server, listener: &TcpListener) -> Result<Status> {
     text::note(&format!("listening on {address}"));
     loop {
         let (connection, client) = listener.accept()?;
-        match connection.set_nodelay(true).and_then(|()| server.serve(connection.into())) {
+        match connection
+            .set_nodelay(true)
+            .and_then(|()| server.serve(connection.into()))
+        {
             Ok(Disconnect::Killed) => return Ok(Status::SUCCESS),
             Ok(Disconnect::Detached) => text::note(&format!("{client} has detached")),
             Ok(Disconnect::HungUp) => text::note(&format!("{client} has hung up")),

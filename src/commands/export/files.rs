@@ -30,9 +30,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, store: &Store) -> Result<Status> {
-    let (traces, kernels) = (find_traces(&args.traces)?, Kernels::default());
+    let traces = find_traces(&args.traces)?;
+    let kernels = Kernels::default();
     args.folder.check(&traces)?;
-    Sandbox::new(store).traces(&args.traces).shelves(&args.folder, &traces).enter(Reach::Files);
+    Sandbox::new(store)
+        .traces(&args.traces)
+        .shelves(&args.folder, &traces)
+        .enter(Reach::Files);
     let mut analyzer = Analyzer::new(store, &kernels, args.emulation.backend());
     let export = |path: &PathBuf| {
         let shelf = args.folder.shelf(path).expect("the folder is required");
@@ -44,9 +48,17 @@ pub fn run(args: &Args, store: &Store) -> Result<Status> {
     Ok(traces.iter().map(export).max().unwrap_or(Status::SUCCESS))
 }
 
-fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: TraceFolder, json: bool) -> Result<Status> {
+fn export(
+    analyzer: &mut Analyzer,
+    path: &Path,
+    mut shelf: TraceFolder,
+    json: bool,
+) -> Result<Status> {
     let trace = open_trace(path)?;
-    let (mut index, mut kept, mut files, mut complete) = (shelf.create(INDEX)?, Ok(()), 0, true);
+    let mut index = shelf.create(INDEX)?;
+    let mut kept = Ok(());
+    let mut files = 0;
+    let mut complete = true;
     let mut keep = |mut finding: Finding| {
         files += u64::from(finding.attachment.is_some());
         complete &= finding.severity == Severity::Info;
@@ -58,12 +70,18 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: TraceFolder, json: bo
         }
         index.write_all(format!("{}\n", text::json(&finding)).as_bytes())
     };
-    let report = analyzer.analyze(&trace, &[reprise_listings::files::PASS], &mut |_, finding| {
-        if kept.is_ok() {
-            kept = keep(finding);
-        }
-    });
-    let report = kept.map_err(anyhow::Error::from).and(report.map_err(anyhow::Error::from));
+    let report = analyzer.analyze(
+        &trace,
+        &[reprise_listings::files::PASS],
+        &mut |_, finding| {
+            if kept.is_ok() {
+                kept = keep(finding);
+            }
+        },
+    );
+    let report = kept
+        .map_err(anyhow::Error::from)
+        .and(report.map_err(anyhow::Error::from));
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
     complete &= report.is_verified();
     let index = shelf.path.join(INDEX);
@@ -73,8 +91,16 @@ fn export(analyzer: &mut Analyzer, path: &Path, mut shelf: TraceFolder, json: bo
             &json!({ "trace": trace, "index": index, "files": files, "complete": complete }),
         ));
     } else {
-        let (files, summary) = (text::count(files), replay::summary(&report));
-        text::note_lines(&format!("{summary}; {} lists the files recovered: {files}", text::path(&index)));
+        let files = text::count(files);
+        let summary = replay::summary(&report);
+        text::note_lines(&format!(
+            "{summary}; {} lists the files recovered: {files}",
+            text::path(&index)
+        ));
     }
-    Ok(Status::from(&report).max(if complete { Status::SUCCESS } else { Status::ALERT }))
+    Ok(Status::from(&report).max(if complete {
+        Status::SUCCESS
+    } else {
+        Status::ALERT
+    }))
 }

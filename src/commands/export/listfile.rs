@@ -17,7 +17,8 @@ use crate::{Status, text};
 /// Sessions are numbered within a trace, so several get a file each, in a folder.
 pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Status> {
     let Output { path: place, force } = &options.output;
-    let (mut outputs, mut taken) = (Vec::new(), HashSet::new());
+    let mut outputs = Vec::new();
+    let mut taken = HashSet::new();
     let inputs = Inputs::of(traces).and_stdout_if(options.json);
     let mut sandbox = Sandbox::new(store);
     if traces.len() > 1 {
@@ -25,8 +26,13 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
             .with_context(|| format!("cannot make the folder {}", place.display()))?;
     }
     for trace in traces {
-        let own = place.join(trace.file_name().unwrap_or_default()).with_extension("list");
-        let output = Output { path: if traces.len() > 1 { own } else { place.clone() }, force: *force };
+        let own = place
+            .join(trace.file_name().unwrap_or_default())
+            .with_extension("list");
+        let output = Output {
+            path: if traces.len() > 1 { own } else { place.clone() },
+            force: *force,
+        };
         ensure!(
             taken.insert(output.path.clone()),
             "two traces would share {}; rename one",
@@ -39,25 +45,41 @@ pub fn run(traces: &[PathBuf], options: &Options, store: &Store) -> Result<Statu
     sandbox.traces(traces).enter(Reach::Files);
     let kernels = Kernels::default();
     let mut analyzer = Analyzer::new(store, &kernels, options.emulation.backend());
-    traces.iter().zip(&outputs).try_fold(Status::SUCCESS, |worst, (trace, output)| {
-        Ok(worst.max(export(&mut analyzer, trace, output, options.json)?))
-    })
+    traces
+        .iter()
+        .zip(&outputs)
+        .try_fold(Status::SUCCESS, |worst, (trace, output)| {
+            Ok(worst.max(export(&mut analyzer, trace, output, options.json)?))
+        })
 }
 
 fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> Result<Status> {
-    let (trace, mut lines) = (open_trace(path)?, BTreeMap::new());
+    let trace = open_trace(path)?;
+    let mut lines = BTreeMap::new();
     let mut is_checked = true;
-    let report = analyzer.analyze(&trace, &[reprise_listings::connections::PASS], &mut |_, finding| {
-        if finding.is_unchecked() {
-            is_checked = false;
-            text::note(&format!("the list of {} is not complete: {}", path.display(), finding.message));
-        }
-        lines.extend(reprise_listings::connections::listed(&finding, trace.header.started));
-    });
+    let report = analyzer.analyze(
+        &trace,
+        &[reprise_listings::connections::PASS],
+        &mut |_, finding| {
+            if finding.is_unchecked() {
+                is_checked = false;
+                text::note(&format!(
+                    "the list of {} is not complete: {}",
+                    path.display(),
+                    finding.message
+                ));
+            }
+            lines.extend(reprise_listings::connections::listed(
+                &finding,
+                trace.header.started,
+            ));
+        },
+    );
     let report = report.with_context(|| format!("cannot export {}", path.display()))?;
     let list = String::from_iter(lines.values().flat_map(|line| [line, "\n"]));
     output.write_all(list)?;
-    let (file, sessions) = (output.path.to_string_lossy(), lines.len() as u64);
+    let file = output.path.to_string_lossy();
+    let sessions = lines.len() as u64;
     let complete = is_checked && report.is_verified();
     match json {
         true => text::print(&text::json(
@@ -70,5 +92,9 @@ fn export(analyzer: &mut Analyzer, path: &Path, output: &Output, json: bool) -> 
             text::line(&file)
         )),
     }
-    Ok(if complete { Status::SUCCESS } else { Status::NOT_REPLAYED })
+    Ok(if complete {
+        Status::SUCCESS
+    } else {
+        Status::NOT_REPLAYED
+    })
 }

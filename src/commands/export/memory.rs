@@ -24,13 +24,24 @@ pub struct Args {
     options: Options,
 }
 
-pub fn write(Args { trace: path, at, options }: &Args, gives_up: &dyn Fn(Progress) -> bool) -> Result<Core> {
-    let (store, trace) = (Store::open_default()?, open_trace(path)?);
+pub fn write(
+    Args {
+        trace: path,
+        at,
+        options,
+    }: &Args,
+    gives_up: &dyn Fn(Progress) -> bool,
+) -> Result<Core> {
+    let store = Store::open_default()?;
+    let trace = open_trace(path)?;
     let mut replayer = Replayer::new(&store, options.emulation.backend());
     replayer.gives_up = gives_up;
     options.output.check(&Inputs::of([path]))?;
     options.output.write(|file| {
-        anyhow::ensure!(file.metadata()?.is_file(), "a core can be written only to a plain file");
+        anyhow::ensure!(
+            file.metadata()?.is_file(),
+            "a core can be written only to a plain file"
+        );
         reprise_evidence::write_core(&mut replayer, &trace, *at, file)
             .with_context(|| format!("cannot export {}", path.display()))
     })
@@ -40,12 +51,23 @@ fn mode(core: &Core) -> &'static str {
     if core.user_mode { "user" } else { "kernel" }
 }
 
-pub fn to_json(core @ Core { at, nanoseconds, rip, truncated, .. }: &Core) -> Value {
+pub fn to_json(
+    core @ Core {
+        at,
+        nanoseconds,
+        rip,
+        truncated,
+        ..
+    }: &Core,
+) -> Value {
     json!({ "at": at, "seconds": text::seconds(*nanoseconds), "pc": rip, "mode": mode(core), "truncated": truncated })
 }
 
 pub fn run(args: &Args, store: &Store) -> Result<Status> {
-    Sandbox::new(store).traces([&args.trace]).output(&args.options.output).enter(Reach::Files);
+    Sandbox::new(store)
+        .traces([&args.trace])
+        .output(&args.options.output)
+        .enter(Reach::Files);
     let core = write(args, &|_| false)?;
     if args.options.json {
         text::print(&text::json(&to_json(&core)));

@@ -69,8 +69,13 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 fn pcap(replayer: &mut Replayer, traces: &[PathBuf], options: &Options) -> Result<Status> {
-    options.output.check(&Inputs::of(traces).and_stdout_if(options.json))?;
-    Sandbox::new(replayer.store).traces(traces).output(&options.output).enter(Reach::Files);
+    options
+        .output
+        .check(&Inputs::of(traces).and_stdout_if(options.json))?;
+    Sandbox::new(replayer.store)
+        .traces(traces)
+        .output(&options.output)
+        .enter(Reach::Files);
     let mut worst = Status::SUCCESS;
     let packets = options.output.write(|file| {
         let mut out = BufWriter::new(file);
@@ -89,13 +94,20 @@ fn pcap(replayer: &mut Replayer, traces: &[PathBuf], options: &Options) -> Resul
             worst = worst.max(Status::from(&report));
         }
         let packets = capture.packets;
-        out.flush().with_context(|| format!("cannot write {}", options.output.path.display()))?;
+        out.flush()
+            .with_context(|| format!("cannot write {}", options.output.path.display()))?;
         Ok(packets)
     })?;
     if options.json {
-        text::print(&text::json(&json!({ "packets": packets, "verified": worst == Status::SUCCESS })));
+        text::print(&text::json(
+            &json!({ "packets": packets, "verified": worst == Status::SUCCESS }),
+        ));
     } else {
-        text::note(&format!("wrote {} packets to {}", text::count(packets), options.output.path.display()));
+        text::note(&format!(
+            "wrote {} packets to {}",
+            text::count(packets),
+            options.output.path.display()
+        ));
     }
     Ok(worst)
 }

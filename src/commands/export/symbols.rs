@@ -23,8 +23,10 @@ pub struct Args {
 }
 
 pub fn write(args: &Args) -> Result<Value> {
-    let (store, trace) = (Store::open_default()?, open_trace(&args.trace)?);
-    args.output.check(&Inputs::of([&args.trace]).and_stdout_if(args.json))?;
+    let store = Store::open_default()?;
+    let trace = open_trace(&args.trace)?;
+    args.output
+        .check(&Inputs::of([&args.trace]).and_stdout_if(args.json))?;
     let table = reprise_pass::kernel_notes(&trace, &store)
         .map_err(Error::msg)
         .and_then(|bytes| Ok(KernelNotes::from_bytes(&bytes)?.volatility_table()?))
@@ -35,7 +37,10 @@ pub fn write(args: &Args) -> Result<Value> {
 }
 
 pub fn run(args: &Args, store: &Store) -> Result<Status> {
-    Sandbox::new(store).traces([&args.trace]).output(&args.output).enter(Reach::Files);
+    Sandbox::new(store)
+        .traces([&args.trace])
+        .output(&args.output)
+        .enter(Reach::Files);
     let counts = write(args)?;
     match args.json {
         true => text::print(&text::json(&counts)),

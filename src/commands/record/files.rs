@@ -31,9 +31,15 @@ pub struct Options {
 
 impl Options {
     pub fn keeping(&self, engine: Engine) -> Keeping {
-        let keyframes = self.keyframes.or((engine == Engine::Kvm).then_some(KEYFRAMES_ON_KVM));
+        let keyframes = self
+            .keyframes
+            .or((engine == Engine::Kvm).then_some(KEYFRAMES_ON_KVM));
         let keyframes = keyframes.filter(|interval| !interval.is_zero());
-        Keeping { keyframes, part_time: self.rotate_every, part_size: self.rotate_size }
+        Keeping {
+            keyframes,
+            part_time: self.rotate_every,
+            part_size: self.rotate_size,
+        }
     }
 
     fn rotates(&self) -> bool {
@@ -57,15 +63,29 @@ impl Options {
         self.output.part(1).check(inputs)?;
         let folder = self.output.folder();
         let mut old = Vec::new();
-        for entry in folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))? {
-            old.extend(Some(whole.with_file_name(entry?.file_name())).filter(|path| is_part_of(path, whole)));
+        for entry in folder
+            .read_dir()
+            .with_context(|| format!("cannot list {}", folder.display()))?
+        {
+            old.extend(
+                Some(whole.with_file_name(entry?.file_name()))
+                    .filter(|path| is_part_of(path, whole)),
+            );
         }
         old.sort();
         for path in &old {
-            Output { path: path.clone(), force: true }.check(inputs)?;
+            Output {
+                path: path.clone(),
+                force: true,
+            }
+            .check(inputs)?;
         }
         if let Some(path) = old.first() {
-            ensure!(force, "{} exists; give --force to replace that recording", path.display());
+            ensure!(
+                force,
+                "{} exists; give --force to replace that recording",
+                path.display()
+            );
         }
         Ok(old)
     }

@@ -84,8 +84,13 @@ struct MachineOptions {
 }
 
 fn hostname(text: &str) -> Result<String> {
-    let is_plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-.".contains(letter));
-    ensure!(is_plain && (1..=64).contains(&text.len()), "give up to 64 letters, digits, dots and dashes");
+    let is_plain = text
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "-.".contains(letter));
+    ensure!(
+        is_plain && (1..=64).contains(&text.len()),
+        "give up to 64 letters, digits, dots and dashes"
+    );
     Ok(text.into())
 }
 
@@ -95,18 +100,41 @@ fn kernel_arguments(text: &str) -> Result<String> {
 }
 
 impl Options {
-    /// Of the files in a folder that is copied, only `output` is looked at. If that is a trace, it is an earlier
-    /// run's output and no input.
+    /// Of the files in a folder that is copied, only `output` is looked at. If that is a trace, it
+    /// is an earlier run's output and no input.
     pub fn inputs(&self, output: &Path) -> Inputs {
-        let MachineOptions { rootfs, kernel, initrd, .. } = &self.machine;
-        let images = [rootfs, kernel, initrd].into_iter().flatten().map(PathBuf::as_path);
-        let program = self.command.first().filter(|word| word.as_encoded_bytes().contains(&b'/'));
-        let named =
-            Vec::from_iter(images.chain(self.copy.iter().map(CopySpec::host)).chain(program.map(Path::new)));
-        let is_beneath =
-            |real: &PathBuf| named.iter().flat_map(|it| it.canonicalize()).any(|it| real.starts_with(it));
-        let is_other_file = |real: &PathBuf| matches!(Trace::open(real), Err(TraceError::NotATrace));
-        let copied = output.canonicalize().ok().filter(is_beneath).filter(is_other_file);
+        let MachineOptions {
+            rootfs,
+            kernel,
+            initrd,
+            ..
+        } = &self.machine;
+        let images = [rootfs, kernel, initrd]
+            .into_iter()
+            .flatten()
+            .map(PathBuf::as_path);
+        let program = self
+            .command
+            .first()
+            .filter(|word| word.as_encoded_bytes().contains(&b'/'));
+        let named = Vec::from_iter(
+            images
+                .chain(self.copy.iter().map(CopySpec::host))
+                .chain(program.map(Path::new)),
+        );
+        let is_beneath = |real: &PathBuf| {
+            named
+                .iter()
+                .flat_map(|it| it.canonicalize())
+                .any(|it| real.starts_with(it))
+        };
+        let is_other_file =
+            |real: &PathBuf| matches!(Trace::open(real), Err(TraceError::NotATrace));
+        let copied = output
+            .canonicalize()
+            .ok()
+            .filter(is_beneath)
+            .filter(is_other_file);
         Inputs::of(named.iter().copied().chain(copied.as_deref()))
     }
 
@@ -127,14 +155,25 @@ impl Options {
         sandbox: Option<&mut Sandbox>,
         adapt: impl FnOnce(Request) -> Request,
     ) -> Result<(Recorder<'a>, Base, Run)> {
-        let (machine, progress) = (&self.machine, self.progress());
+        let machine = &self.machine;
+        let progress = self.progress();
         machine.engine.check()?;
-        let assemble = |rootfs: Option<&Rootfs>, memory: Option<u64>, agent: Protocol| -> Result<_> {
-            let mut request = adapt(Request { agent, ..self.request(rootfs.map(|rootfs| &rootfs.config))? });
-            request.room = memory.map_or(request.room, |memory| memory + rootfs.map_or(0, |disk| disk.size));
-            let command = request.command.iter().map(|word| word.to_string_lossy().into()).collect();
-            Ok((Job::assemble(store, &request)?, command))
-        };
+        let assemble =
+            |rootfs: Option<&Rootfs>, memory: Option<u64>, agent: Protocol| -> Result<_> {
+                let mut request = adapt(Request {
+                    agent,
+                    ..self.request(rootfs.map(|rootfs| &rootfs.config))?
+                });
+                request.room = memory.map_or(request.room, |memory| {
+                    memory + rootfs.map_or(0, |disk| disk.size)
+                });
+                let command = request
+                    .command
+                    .iter()
+                    .map(|word| word.to_string_lossy().into())
+                    .collect();
+                Ok((Job::assemble(store, &request)?, command))
+            };
         let (recorder, base, (job, command)) = match &machine.from {
             Some(name) => {
                 let (recorder, base) = machine.prepared(store, name, progress)?;
@@ -142,21 +181,36 @@ impl Options {
                 (recorder, base, job)
             }
             None => {
-                let rootfs =
-                    machine.rootfs.as_ref().map(|path| Rootfs::import(store, path, progress)).transpose()?;
+                let rootfs = machine
+                    .rootfs
+                    .as_ref()
+                    .map(|path| Rootfs::import(store, path, progress))
+                    .transpose()?;
                 let guest = machine.guest(store, progress)?;
                 // A mistake in the job should show before a boot.
                 let job = assemble(rootfs.as_ref(), Some(guest.memory), Protocol::CURRENT)?;
-                sandbox.as_deref().inspect(|&sandbox| machine.confine_boot(sandbox.clone(), store, &guest));
+                sandbox
+                    .as_deref()
+                    .inspect(|&sandbox| machine.confine_boot(sandbox.clone(), store, &guest));
                 let recorder = machine.recorder(store, || Ok(guest.clone()), progress)?;
-                let base = Base { rootfs, ..recorder.base(&guest, machine.fresh, progress)? };
+                let base = Base {
+                    rootfs,
+                    ..recorder.base(&guest, machine.fresh, progress)?
+                };
                 (recorder, base, job)
             }
         };
-        let disk = base.rootfs.as_ref().map(|Rootfs { name, image, size, .. }| Disk {
-            image: NamedImage { name: name.clone(), hash: *image },
-            size: *size,
-        });
+        let disk = base.rootfs.as_ref().map(
+            |Rootfs {
+                 name, image, size, ..
+             }| Disk {
+                image: NamedImage {
+                    name: name.clone(),
+                    hash: *image,
+                },
+                size: *size,
+            },
+        );
         let run = Run {
             snapshot: base.snapshot,
             disk,
@@ -167,7 +221,10 @@ impl Options {
             metadata: Vec::new(),
         };
         if let Some(sandbox) = sandbox {
-            sandbox.engine(recorder.engine).images(run.images()).enter_files();
+            sandbox
+                .engine(recorder.engine)
+                .images(run.images())
+                .enter_files();
         }
         Ok((recorder, base, run))
     }
@@ -175,18 +232,34 @@ impl Options {
     /// The user's choices, over those of the root disk's image.
     fn request(&self, image: Option<&Config>) -> Result<Request> {
         let mut request = Request::new(self.command.clone());
-        if let Some(Config { entrypoint, cmd, env, user, workdir }) = image.cloned() {
-            (request.user, request.workdir) = (user, workdir.unwrap_or("/".into()).into());
+        if let Some(Config {
+            entrypoint,
+            cmd,
+            env,
+            user,
+            workdir,
+        }) = image.cloned()
+        {
+            request.user = user;
+            request.workdir = workdir.unwrap_or("/".into()).into();
             // A prepared guest has its variables, and its services are up.
             if self.machine.from.is_none() {
                 request.root = Root::Disk;
-                request.env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-                // A command replaces the image's, but one that starts with an option is for its entry point.
-                request.shipped =
-                    self.command.first().is_none_or(|word| word.as_encoded_bytes().starts_with(b"-"));
+                request.env = env
+                    .into_iter()
+                    .map(|(name, value)| (name.into(), value.into()))
+                    .collect();
+                // A command replaces the image's, but one that starts with an option is for its
+                // entry point.
+                request.shipped = self
+                    .command
+                    .first()
+                    .is_none_or(|word| word.as_encoded_bytes().starts_with(b"-"));
                 if request.shipped {
                     let cmd = cmd.into_iter().filter(|_| self.command.is_empty());
-                    request.command.splice(..0, entrypoint.into_iter().chain(cmd).map(Into::into));
+                    request
+                        .command
+                        .splice(..0, entrypoint.into_iter().chain(cmd).map(Into::into));
                 }
                 ensure!(
                     !request.command.is_empty(),
@@ -213,16 +286,27 @@ impl Options {
 impl MachineOptions {
     fn guest(&self, store: &Store, progress: &dyn Fn(&str)) -> Result<Guest> {
         Ok(Guest {
-            system: System::resolve(store, self.kernel.as_deref(), self.initrd.as_deref(), progress)?,
+            system: System::resolve(
+                store,
+                self.kernel.as_deref(),
+                self.initrd.as_deref(),
+                progress,
+            )?,
             memory: self.memory.unwrap_or(Guest::DEFAULT_MEMORY),
             append: self.append.join(" "),
         })
     }
 
-    /// A boot may follow, of the user's own kernel and initrd. It needs more of the store than a run does.
+    /// A boot may follow, of the user's own kernel and initrd. It needs more of the store than a
+    /// run does.
     fn confine_boot(&self, mut sandbox: Sandbox, store: &Store, guest: &Guest) {
-        let names = engine::recorder(store, Engine::Emu, self.emulation.backend()).snapshot_names(guest);
-        sandbox.engine(self.engine.at_best()).store_as(names).read([store.names_folder()]).enter_files();
+        let names =
+            engine::recorder(store, Engine::Emu, self.emulation.backend()).snapshot_names(guest);
+        sandbox
+            .engine(self.engine.at_best())
+            .store_as(names)
+            .read([store.names_folder()])
+            .enter_files();
     }
 
     fn recorder<'a>(
@@ -246,7 +330,9 @@ impl MachineOptions {
         })?;
         let recorder = match (base.shimmed, self.engine) {
             (true, _) => self.recorder(store, || self.guest(store, progress), progress)?,
-            (false, Choice::Kvm) => bail!("the kernel of {name} cannot be recorded on KVM; use --engine emu"),
+            (false, Choice::Kvm) => {
+                bail!("the kernel of {name} cannot be recorded on KVM; use --engine emu")
+            }
             (false, _) => engine::recorder(store, Engine::Emu, self.emulation.backend()),
         };
         ensure!(

@@ -17,19 +17,36 @@ use crate::text;
 const PATIENCE: Duration = Duration::from_secs(3);
 const PATHS_SHOWN: usize = 4;
 /// A command that these kill was told to stop, and did not fail.
-const STOPS: [i32; 5] = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGPIPE, libc::SIGTERM];
+const STOPS: [i32; 5] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGKILL,
+    libc::SIGPIPE,
+    libc::SIGTERM,
+];
 
 /// Says nothing if the command succeeded, or if the evidence points to no file.
 pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
-    let was_stopped = outcome.signal.is_some_and(|signal| STOPS.contains(&signal.into()));
+    let was_stopped = outcome
+        .signal
+        .is_some_and(|signal| STOPS.contains(&signal.into()));
     let has_failed = matches!(outcome.ending, Ending::Exited(1..)) && !was_stopped;
     if !has_failed || outcome.undelivered.is_some() || outcome.awake > PATIENCE {
         return;
     }
     let paths = find(trace, store).unwrap_or_default();
     if !paths.is_empty() {
-        let names = Vec::from_iter(paths.iter().take(PATHS_SHOWN).map(|path| path.display().to_string()));
-        let options = Vec::from_iter(names.iter().flat_map(|name| ["--copy".into(), copy_spec(name)]));
+        let names = Vec::from_iter(
+            paths
+                .iter()
+                .take(PATHS_SHOWN)
+                .map(|path| path.display().to_string()),
+        );
+        let options = Vec::from_iter(
+            names
+                .iter()
+                .flat_map(|name| ["--copy".into(), copy_spec(name)]),
+        );
         let more = match paths.len() - names.len() {
             0 => String::new(),
             count => format!(", and likewise {count} more"),
@@ -60,7 +77,10 @@ fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
 
 /// A path with a colon would be split there, so its folder is copied instead.
 fn copy_spec(path: &str) -> String {
-    match path.split_once(':').and_then(|(before, _)| before.rsplit_once('/')) {
+    match path
+        .split_once(':')
+        .and_then(|(before, _)| before.rsplit_once('/'))
+    {
         Some((folder, _)) => format!("{folder}/"),
         None => path.into(),
     }

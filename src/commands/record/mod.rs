@@ -29,15 +29,25 @@ pub struct Args {
     guest: launch::Options,
 }
 
-pub fn run(Args { files, labels, guest }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        files,
+        labels,
+        guest,
+    }: Args,
+) -> Result<Status> {
     // With no command to type to, Ctrl-C must stay ours.
     let terminal = RawMode::terminal().filter(|_| !guest.is_idle());
     let old_parts = files.check(&guest.inputs(&files.output.path).and_streams())?;
-    let (store, network) = (Store::open_default()?, guest.network.open()?);
+    let store = Store::open_default()?;
+    let network = guest.network.open()?;
     let mut sandbox = Sandbox::new(&store);
     files.allow(&mut sandbox);
     let (recorder, _, mut run) = guest
-        .launch(&store, Some(&mut sandbox), |request| Request { terminal, ..request })
+        .launch(&store, Some(&mut sandbox), |request| Request {
+            terminal,
+            ..request
+        })
         .map_err(ending::with_last_words)?;
     run.metadata = labels.notes(None);
     for port in network.published() {
@@ -55,13 +65,18 @@ pub fn run(Args { files, labels, guest }: Args) -> Result<Status> {
     let keeping = files.keeping(recorder.engine);
     let mut world = World::new(streams, network);
     // A command that has the terminal may fill the screen, unless it is a service.
-    if io::stderr().is_terminal() && !guest.quiet && (terminal.is_none() || guest.network.is_wanted()) {
+    if io::stderr().is_terminal()
+        && !guest.quiet
+        && (terminal.is_none() || guest.network.is_wanted())
+    {
         world = world.watched_by(line.watcher());
     }
 
     files::remove(&old_parts)?;
-    let raw_mode =
-        terminal.map(|_| RawMode::enter()).transpose().context("cannot hand the terminal to the guest")?;
+    let raw_mode = terminal
+        .map(|_| RawMode::enter())
+        .transpose()
+        .context("cannot hand the terminal to the guest")?;
     confine::calls(guest.network.reach());
     let mut last = files.output.clone();
     let outcome = recorder.record(run, &mut world, keeping, &mut |part| {

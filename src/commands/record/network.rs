@@ -13,7 +13,8 @@ use crate::confine::{Reach, Sandbox};
 #[command(next_help_heading = "Network")]
 #[group(id = "network")]
 pub struct Options {
-    /// Lead a port of this host, on loopback unless ADDR is given, to the guest. HOST_PORT 0 picks one
+    /// Lead a port of this host, on loopback unless ADDR is given, to the guest. HOST_PORT 0 picks
+    /// one
     #[arg(short, long, value_name = "[ADDR:]HOST_PORT:GUEST_PORT[/tcp|/udp]")]
     publish: Vec<Publish>,
     /// Let the guest reach ADDR[/PREFIX], a host's name, `host` (this one's loopback) or `any`
@@ -46,15 +47,24 @@ impl Options {
 
     /// Also leads a free port of the loopback to each of these TCP ports, after the user's.
     pub fn open_with(&self, ports: &BTreeSet<u16>) -> Result<Network> {
-        let ours = ports.iter().map(|port| format!("0:{port}/tcp").parse().map_err(anyhow::Error::msg));
+        let ours = ports
+            .iter()
+            .map(|port| format!("0:{port}/tcp").parse().map_err(anyhow::Error::msg));
         if let (Some((ip, prefix)), Some(gateway)) = (self.address, self.gateway) {
             ensure!(
-                gateway != ip && (gateway.to_bits() ^ ip.to_bits()).leading_zeros() >= u32::from(prefix),
+                gateway != ip
+                    && (gateway.to_bits() ^ ip.to_bits()).leading_zeros() >= u32::from(prefix),
                 "the gateway must be another address in the guest's subnet, {ip}/{prefix}, and {gateway} is not"
             );
         }
         Ok(Network::open(&Config {
-            publish: self.publish.iter().copied().map(Ok).chain(ours).collect::<Result<_>>()?,
+            publish: self
+                .publish
+                .iter()
+                .copied()
+                .map(Ok)
+                .chain(ours)
+                .collect::<Result<_>>()?,
             allow: self.allow.clone(),
             sinkhole: self.sinkhole,
             tap: self.tap.clone(),
@@ -70,7 +80,11 @@ impl Options {
     }
 
     pub fn reach(&self) -> Reach {
-        if self.allow.is_empty() { Reach::Clients } else { Reach::Network }
+        if self.allow.is_empty() {
+            Reach::Clients
+        } else {
+            Reach::Network
+        }
     }
 
     /// Whether the user has asked for any network beyond the guest.
@@ -80,12 +94,19 @@ impl Options {
 
     /// The guest's address, unless it is the usual one.
     pub fn address(&self) -> Option<Address> {
-        self.address.map(|(ip, prefix)| Address { ip, prefix, gateway: self.gateway, dns: self.dns })
+        self.address.map(|(ip, prefix)| Address {
+            ip,
+            prefix,
+            gateway: self.gateway,
+            dns: self.dns,
+        })
     }
 }
 
 fn address(text: &str) -> Result<(Ipv4Addr, u8)> {
-    let parts = text.split_once('/').and_then(|(ip, prefix)| Some((ip.parse().ok()?, prefix.parse().ok()?)));
+    let parts = text
+        .split_once('/')
+        .and_then(|(ip, prefix)| Some((ip.parse().ok()?, prefix.parse().ok()?)));
     let (ip, prefix): (Ipv4Addr, u8) =
         parts.context("give an IPv4 address and a prefix, such as 10.1.0.5/24")?;
     ensure!((1..=32).contains(&prefix), "a prefix is from 1 to 32");

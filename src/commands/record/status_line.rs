@@ -55,7 +55,8 @@ impl StatusLine {
         }
     }
 
-    /// Has the status drawn each time that it is called, by a thread that a stalled terminal may hold up.
+    /// Has the status drawn each time that it is called, by a thread that a stalled terminal may
+    /// hold up.
     pub fn watcher(&self) -> impl FnMut(&Progress) + use<> {
         let (sender, statuses) = mpsc::sync_channel::<String>(1);
         let line = Arc::clone(&self.0);
@@ -79,9 +80,20 @@ impl StatusLine {
     }
 }
 
-fn describe(Progress { extent, tally, part }: &Progress, busy: u64) -> String {
+fn describe(
+    Progress {
+        extent,
+        tally,
+        part,
+    }: &Progress,
+    busy: u64,
+) -> String {
     let seconds = extent.time / 1_000_000_000;
-    let part = if *part > 0 { format!(", part {part}") } else { String::new() };
+    let part = if *part > 0 {
+        format!(", part {part}")
+    } else {
+        String::new()
+    };
     format!(
         "recording {}:{:02}:{:02}  guest {busy}% busy  {} packets in  trace {}{part}",
         seconds / 3600,
@@ -98,7 +110,11 @@ impl<W: Write> Write for Sharing<W> {
         line.erase();
         let written = self.0.write(bytes)?;
         if let Some(&last) = bytes[..written].last() {
-            *line = if last == b'\n' { Line::Empty } else { Line::Taken };
+            *line = if last == b'\n' {
+                Line::Empty
+            } else {
+                Line::Taken
+            };
         }
         Ok(written)
     }

@@ -39,30 +39,48 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let (store, output) =
-        (Store::open_default()?, args.output.clone().map(|path| Output { path, force: args.force }));
+    let store = Store::open_default()?;
+    let output = args.output.clone().map(|path| Output {
+        path,
+        force: args.force,
+    });
     output.iter().try_for_each(|output| {
         output.check(&Inputs::of([&args.case.trace, &args.case.model]).and_stdout_if(true))
     })?;
-    let case = Case::open(&args.case, &store, &[REQUESTS], |sandbox, model| match &output {
-        // It has yet to publish its ports, and is then a client of them.
-        Some(output) => {
-            mend::allow(sandbox, model, &output.path);
-            args.network.allow_opening(sandbox);
-            sandbox.output(output).enter_files();
-        }
-        None => sandbox.enter(Reach::Files),
-    })?;
+    let case = Case::open(
+        &args.case,
+        &store,
+        &[REQUESTS],
+        |sandbox, model| match &output {
+            // It has yet to publish its ports, and is then a client of them.
+            Some(output) => {
+                mend::allow(sandbox, model, &output.path);
+                args.network.allow_opening(sandbox);
+                sandbox.output(output).enter_files();
+            }
+            None => sandbox.enter(Reach::Files),
+        },
+    )?;
     let diagnosis = case.diagnose()?;
     let cannot = || format!("cannot recover {}", args.case.trace.display());
-    ensure!(!case.evidence.has_reached_limit, "{}: a limit was reached, so a plan could lose work", cannot());
-    let plan = Plan::new(&diagnosis, &case.evidence).map_err(Error::msg).with_context(cannot)?;
+    ensure!(
+        !case.evidence.has_reached_limit,
+        "{}: a limit was reached, so a plan could lose work",
+        cannot()
+    );
+    let plan = Plan::new(&diagnosis, &case.evidence)
+        .map_err(Error::msg)
+        .with_context(cannot)?;
     show::show(&case, &diagnosis, &plan, args.case.json);
     case.remember(&diagnosis, &[])?;
-    let Some(output) = output else { return Ok(Status::SUCCESS) };
+    let Some(output) = output else {
+        return Ok(Status::SUCCESS);
+    };
     let restored = Vec::from_iter(plan.restore.iter().map(|&(name, ..)| name));
-    carry_out(&args, &store, &case.trace, &plan, &output, || case.remember(&diagnosis, &restored))
-        .with_context(cannot)
+    carry_out(&args, &store, &case.trace, &plan, &output, || {
+        case.remember(&diagnosis, &restored)
+    })
+    .with_context(cannot)
 }
 
 fn carry_out(
@@ -73,22 +91,40 @@ fn carry_out(
     output: &Output,
     mended: impl FnOnce() -> Result<()>,
 ) -> Result<Status> {
-    let (backend, ports) =
-        (args.case.emulation.backend(), BTreeSet::from_iter(plan.requests.iter().map(|it| it.port)));
+    let backend = args.case.emulation.backend();
+    let ports = BTreeSet::from_iter(plan.requests.iter().map(|it| it.port));
     let network = args.network.open_with(&ports)?;
-    let (wanted, ours) = network.published().split_at(network.published().len() - ports.len());
-    let (wanted, ours) = (wanted.to_vec(), ours.to_vec());
+    let (wanted, ours) = network
+        .published()
+        .split_at(network.published().len() - ports.len());
+    let wanted = wanted.to_vec();
+    let ours = ours.to_vec();
 
-    let (recorder, branch) =
-        branch::prepare(store, backend, (&args.case.trace, trace), At::Count(plan.at), &[])?;
-    let branch = Branch { timeout: args.timeout, ..branch };
+    let (recorder, branch) = branch::prepare(
+        store,
+        backend,
+        (&args.case.trace, trace),
+        At::Count(plan.at),
+        &[],
+    )?;
+    let branch = Branch {
+        timeout: args.timeout,
+        ..branch
+    };
     // The plan has standard output.
-    let mut streams =
-        Streams::without_input(text::Harmless::new(io::stderr()), text::Harmless::new(io::stderr()));
-    streams.watch_signals().context("cannot watch for signals")?;
+    let mut streams = Streams::without_input(
+        text::Harmless::new(io::stderr()),
+        text::Harmless::new(io::stderr()),
+    );
+    streams
+        .watch_signals()
+        .context("cannot watch for signals")?;
     let file = output.create()?;
-    streams.accept_execs(&output.path).context("cannot reach the new recording")?;
-    let (stop, steps) = (streams.interrupter(), mend::Steps::of(plan, &ours));
+    streams
+        .accept_execs(&output.path)
+        .context("cannot reach the new recording")?;
+    let stop = streams.interrupter();
+    let steps = mend::Steps::of(plan, &ours);
 
     let (outcome, done) = std::thread::scope(|scope| {
         let mender = scope.spawn(|| {
@@ -109,8 +145,16 @@ fn carry_out(
     let outcome = outcome?;
     let (status, message) = ending::judge(&outcome);
     let asked = matches!(outcome.ending, Ending::TimedOut | Ending::Interrupted);
-    message.iter().filter(|_| done.is_ok() || !asked).for_each(|message| text::note(message));
-    done.with_context(|| format!("{} holds a recovery that is not complete", output.path.display()))
-        .and_then(|()| mended())?;
+    message
+        .iter()
+        .filter(|_| done.is_ok() || !asked)
+        .for_each(|message| text::note(message));
+    done.with_context(|| {
+        format!(
+            "{} holds a recovery that is not complete",
+            output.path.display()
+        )
+    })
+    .and_then(|()| mended())?;
     Ok(if asked { Status::SUCCESS } else { status })
 }

@@ -14,8 +14,11 @@ pub fn show(case: &Case, diagnosis: &Diagnosis, plan: &Plan, as_json: bool) {
     }
     case.print(diagnosis);
     let mut steps = vec![format!("go back to instruction {}", plan.at)];
-    steps
-        .extend(plan.restore.iter().map(|(_, good, path)| format!("restore {path} from {}", good.display())));
+    steps.extend(
+        plan.restore
+            .iter()
+            .map(|(_, good, path)| format!("restore {path} from {}", good.display())),
+    );
     steps.extend(plan.choices.iter().map(|Choice { method, success, net_benefit, is_chosen }| {
         let verb = if *is_chosen { "choose" } else { "pass over" };
         format!(
@@ -31,9 +34,14 @@ pub fn show(case: &Case, diagnosis: &Diagnosis, plan: &Plan, as_json: bool) {
             String::from_utf8_lossy(&it.data[..it.data.len().min(60)])
         )
     }));
-    steps.push(format!("feed {} requests again, and go on live", plan.requests.len()));
+    steps.push(format!(
+        "feed {} requests again, and go on live",
+        plan.requests.len()
+    ));
     text::print("\nThe plan:");
-    steps.iter().for_each(|step| text::print(&format!("  {}", text::line(step))));
+    steps
+        .iter()
+        .for_each(|step| text::print(&format!("  {}", text::line(step))));
 }
 
 fn to_json(plan: &Plan) -> Value {

@@ -38,7 +38,15 @@ enum By {
     Matrix,
 }
 
-pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        file,
+        db,
+        total,
+        by,
+        form,
+    }: Args,
+) -> Result<Status> {
     form.check(Inputs::of([&file, &db, &total].into_iter().flatten()))?;
     let mut remarks = Remarks::default();
     let mut field = match db {
@@ -46,12 +54,17 @@ pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
         None => Field::from_file(&file.unwrap_or_default())?,
     };
     total.iter().try_for_each(|path| field.read_total(path))?;
-    let scores =
-        ranking(field.grid.groups.iter().map(|(challenge, teams)| (challenge, field.adjusted(teams).sum())));
+    let scores = ranking(
+        field
+            .grid
+            .groups
+            .iter()
+            .map(|(challenge, teams)| (challenge, field.adjusted(teams).sum())),
+    );
     let mut sums = BTreeMap::new();
-    scores
-        .iter()
-        .for_each(|&(_, challenge, score)| *sums.entry(field.author(challenge)).or_default() += score);
+    scores.iter().for_each(|&(_, challenge, score)| {
+        *sums.entry(field.author(challenge)).or_default() += score
+    });
     let sums = ranking(sums);
 
     let authors = || {
@@ -60,9 +73,17 @@ pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
                 .iter()
                 .any(|&next| sums.get(next).is_some_and(|it| it.0 == sums[index].0))
         };
-        let rows = sums.iter().enumerate().map(|(index, (rank, author, score))| {
-            row![*rank, author.text(), *score, is_tied(index).then_some("tied")]
-        });
+        let rows = sums
+            .iter()
+            .enumerate()
+            .map(|(index, (rank, author, score))| {
+                row![
+                    *rank,
+                    author.text(),
+                    *score,
+                    is_tied(index).then_some("tied")
+                ]
+            });
         Sheet::new(["rank", "author", "score", "tie"], rows)
     };
     let challenges = || {
@@ -91,7 +112,9 @@ pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
             .map(|(kind, challenge, rows)| json!({ "matrix": kind, "challenge": challenge, "rows": rows }));
         json!({ "authors": authors().objects(), "challenges": challenges().objects(), "teams": teams, "matrices": Value::from_iter(shown) })
     };
-    let bars = sums.iter().map(|(_, author, score)| (author.to_string(), *score));
+    let bars = sums
+        .iter()
+        .map(|(_, author, score)| (author.to_string(), *score));
     form.show(remarks, sheet, object, || {
         chart::bars("How well each author's challenges told teams apart", bars)
     })
@@ -99,16 +122,31 @@ pub fn run(Args { file, db, total, by, form }: Args) -> Result<Status> {
 
 /// The total, and then each challenge's two.
 fn matrices(field: &Field) -> impl Iterator<Item = (&'static str, Option<&str>, Vec<Vec<Value>>)> {
-    let rows = |cells: Vec<Value>| Vec::from_iter(cells.chunks(field.grid.teams.len()).map(Vec::from));
-    let each = field.grid.groups.iter().flat_map(move |(challenge, teams)| {
-        [
-            (
-                "raw",
-                Some(challenge.text()),
-                rows(raw(teams).map(|differs| u8::from(differs).into()).collect()),
-            ),
-            ("adjusted", Some(challenge.text()), rows(field.adjusted(teams).map(Value::from).collect())),
-        ]
-    });
-    [("total", None, rows(field.total.iter().map(|&sum| sum.into()).collect()))].into_iter().chain(each)
+    let rows =
+        |cells: Vec<Value>| Vec::from_iter(cells.chunks(field.grid.teams.len()).map(Vec::from));
+    let each = field
+        .grid
+        .groups
+        .iter()
+        .flat_map(move |(challenge, teams)| {
+            [
+                (
+                    "raw",
+                    Some(challenge.text()),
+                    rows(raw(teams).map(|differs| u8::from(differs).into()).collect()),
+                ),
+                (
+                    "adjusted",
+                    Some(challenge.text()),
+                    rows(field.adjusted(teams).map(Value::from).collect()),
+                ),
+            ]
+        });
+    [(
+        "total",
+        None,
+        rows(field.total.iter().map(|&sum| sum.into()).collect()),
+    )]
+    .into_iter()
+    .chain(each)
 }

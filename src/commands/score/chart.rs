@@ -13,8 +13,8 @@ use crate::text;
 const MAX_SERIES: usize = 12;
 const MAX_BARS: usize = 40;
 const COLOURS: [u32; MAX_SERIES] = [
-    0x1a73e8, 0xe8710a, 0x188038, 0xd93025, 0x9334e6, 0x8d6e63, 0xe52592, 0x12a4af, 0x9e9d24, 0x5f6368,
-    0x174ea6, 0xf9ab00,
+    0x1a73e8, 0xe8710a, 0x188038, 0xd93025, 0x9334e6, 0x8d6e63, 0xe52592, 0x12a4af, 0x9e9d24,
+    0x5f6368, 0x174ea6, 0xf9ab00,
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);
 
@@ -31,7 +31,9 @@ fn colour(index: usize) -> RGBColor {
 }
 
 fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
-    let (least, most) = values.fold((0f64, 0f64), |(least, most), value| (least.min(value), most.max(value)));
+    let (least, most) = values.fold((0f64, 0f64), |(least, most), value| {
+        (least.min(value), most.max(value))
+    });
     least..if most > least { most } else { least + 1.0 }
 }
 
@@ -51,15 +53,26 @@ fn draw(
 /// Side by side.
 pub fn lines(panels: &[Panel]) -> Result<String> {
     draw((if panels.len() > 1 { 1100 } else { 900 }, 500), |area| {
-        for (Panel { title, axes, series, legend }, area) in
-            panels.iter().zip(area.split_evenly((1, panels.len())))
+        for (
+            Panel {
+                title,
+                axes,
+                series,
+                legend,
+            },
+            area,
+        ) in panels.iter().zip(area.split_evenly((1, panels.len())))
         {
             let series = &series[..series.len().min(MAX_SERIES)];
             let points = || series.iter().flat_map(|(_, points)| points);
             let mut builder = ChartBuilder::on(&area);
-            builder.caption(title, ("sans-serif", 20)).margin(20).x_label_area_size(45).y_label_area_size(70);
-            let mut chart =
-                builder.build_cartesian_2d(span(points().map(|it| it.0)), span(points().map(|it| it.1)))?;
+            builder
+                .caption(title, ("sans-serif", 20))
+                .margin(20)
+                .x_label_area_size(45)
+                .y_label_area_size(70);
+            let mut chart = builder
+                .build_cartesian_2d(span(points().map(|it| it.0)), span(points().map(|it| it.1)))?;
             let label = |value: &f64| ((value * 1e6).round() / 1e6 + 0.0).to_string();
             let mut mesh = chart.configure_mesh();
             mesh.max_light_lines(0)
@@ -67,7 +80,9 @@ pub fn lines(panels: &[Panel]) -> Result<String> {
                 .label_style(FONT)
                 .x_desc(axes[0])
                 .y_desc(axes[1]);
-            mesh.x_label_formatter(&label).y_label_formatter(&label).draw()?;
+            mesh.x_label_formatter(&label)
+                .y_label_formatter(&label)
+                .draw()?;
             for (index, (name, points)) in series.iter().enumerate() {
                 let style = colour(index).stroke_width(2);
                 let line = chart.draw_series(LineSeries::new(points.iter().copied(), style))?;
@@ -89,9 +104,15 @@ pub fn bars(title: &str, bars: impl Iterator<Item = (String, f64)>) -> Result<St
     let bars = Vec::from_iter(bars.take(MAX_BARS));
     draw((900, 120 + 26 * bars.len() as u32), |area| {
         let mut builder = ChartBuilder::on(area);
-        builder.caption(title, ("sans-serif", 20)).margin(20).margin_left(180).x_label_area_size(30);
-        let mut chart =
-            builder.build_cartesian_2d(span(bars.iter().map(|bar| bar.1)), -(bars.len() as f64)..0.0)?;
+        builder
+            .caption(title, ("sans-serif", 20))
+            .margin(20)
+            .margin_left(180)
+            .x_label_area_size(30);
+        let mut chart = builder.build_cartesian_2d(
+            span(bars.iter().map(|bar| bar.1)),
+            -(bars.len() as f64)..0.0,
+        )?;
         let mut mesh = chart.configure_mesh();
         mesh.disable_y_mesh()
             .max_light_lines(1)

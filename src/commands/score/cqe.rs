@@ -40,23 +40,52 @@ pub fn run(Args { file, db, by, form }: Args) -> Result<Status> {
         None => cqe::from_file(&file.unwrap_or_default())?,
     };
     let total = |team: usize| scores.groups.values().map(|all| all[team].score()).sum();
-    let ranked = ranking(scores.teams.iter().enumerate().map(|(place, team)| (team.text(), total(place))));
+    let ranked = ranking(
+        scores
+            .teams
+            .iter()
+            .enumerate()
+            .map(|(place, team)| (team.text(), total(place))),
+    );
     let teams = || {
         Sheet::new(
             ["rank", "team", "score"],
-            ranked.iter().map(|&(rank, team, score)| row![rank, team, score]),
+            ranked
+                .iter()
+                .map(|&(rank, team, score)| row![rank, team, score]),
         )
     };
     let challenges = || {
         let rows = scores.groups.iter().flat_map(|(challenge, all)| {
             let each = scores.teams.iter().zip(all);
             each.map(|(team, it)| {
-                row![challenge.text(), team.text(), it.availability, it.security, it.evaluation, it.score()]
+                row![
+                    challenge.text(),
+                    team.text(),
+                    it.availability,
+                    it.security,
+                    it.evaluation,
+                    it.score()
+                ]
             })
         });
-        Sheet::new(["challenge", "team", "availability", "security", "evaluation", "score"], rows)
+        Sheet::new(
+            [
+                "challenge",
+                "team",
+                "availability",
+                "security",
+                "evaluation",
+                "score",
+            ],
+            rows,
+        )
     };
-    let totals = || ranked.iter().map(|&(_, team, score)| (team.to_owned(), score));
+    let totals = || {
+        ranked
+            .iter()
+            .map(|&(_, team, score)| (team.to_owned(), score))
+    };
     form.show(
         remarks,
         || if by == By::Team { teams() } else { challenges() },

@@ -45,21 +45,36 @@ enum By {
 }
 
 fn rate(text: &str) -> Result<f64> {
-    let (digits, scale) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    let (digits, scale) = text
+        .strip_suffix('%')
+        .map_or((text, 1.0), |digits| (digits, 100.0));
     let rate = digits.trim().parse().map(|number: f64| number / scale);
     rate.ok()
         .filter(|rate| (0.0..=1.0).contains(rate))
         .context("give a fraction or a percentage, such as 0.01 or 1%")
 }
 
-pub fn run(Args { truth, results, db, false_alarms, by, form }: Args) -> Result<Status> {
+pub fn run(
+    Args {
+        truth,
+        results,
+        db,
+        false_alarms,
+        by,
+        form,
+    }: Args,
+) -> Result<Status> {
     form.check(Inputs::of(truth.iter().chain(&results).chain(&db)))?;
-    let (mut remarks, mut systems) = (Remarks::default(), Vec::new());
+    let mut remarks = Remarks::default();
+    let mut systems = Vec::new();
     let truth = Truth::read(&truth, &mut remarks)?;
     let files = results.iter().map(|path| Results::from_file(path));
     for results in files.chain(db.iter().map(|path| Results::from_database(path))) {
         let results = results?;
-        systems.push((results.name.clone(), Evaluation::new(&truth, &results, &mut remarks)?));
+        systems.push((
+            results.name.clone(),
+            Evaluation::new(&truth, &results, &mut remarks)?,
+        ));
     }
     // Each attack's curves are side by side.
     let mut curves = Vec::from_iter(systems.iter().flat_map(|(system, it)| {
@@ -73,22 +88,43 @@ pub fn run(Args { truth, results, db, false_alarms, by, form }: Args) -> Result<
 
     let sheet = || match by {
         By::Attack => {
-            let rates = false_alarms.iter().map(|rate| format!("at {}%", (rate * 1e8).round() / 1e6));
+            let rates = false_alarms
+                .iter()
+                .map(|rate| format!("at {}%", (rate * 1e8).round() / 1e6));
             let rows = curves.iter().map(|&(attack, system, curve)| {
-                let found = false_alarms.iter().map(|&rate| curve.at(rate).1.detection.into()).collect();
-                [row![attack.unwrap_or("(all)"), system, curve.attacks.len(), curve.area()], found].concat()
+                let found = false_alarms
+                    .iter()
+                    .map(|&rate| curve.at(rate).1.detection.into())
+                    .collect();
+                [
+                    row![
+                        attack.unwrap_or("(all)"),
+                        system,
+                        curve.attacks.len(),
+                        curve.area()
+                    ],
+                    found,
+                ]
+                .concat()
             });
             Sheet::new(
-                ["attack", "system", "sessions", "auc"].map(String::from).into_iter().chain(rates),
+                ["attack", "system", "sessions", "auc"]
+                    .map(String::from)
+                    .into_iter()
+                    .chain(rates),
                 rows,
             )
         }
         By::Point => {
             let rows = curves.iter().flat_map(|&(attack, system, curve)| {
-                curve
-                    .points()
-                    .into_iter()
-                    .map(move |it| row![attack.unwrap_or("(all)"), system, it.false_alarms, it.detection])
+                curve.points().into_iter().map(move |it| {
+                    row![
+                        attack.unwrap_or("(all)"),
+                        system,
+                        it.false_alarms,
+                        it.detection
+                    ]
+                })
             });
             Sheet::new(["attack", "system", "false_alarms", "detection"], rows)
         }
@@ -96,17 +132,25 @@ pub fn run(Args { truth, results, db, false_alarms, by, form }: Args) -> Result<
     let object = || {
         let each = systems.iter().map(|(name, it)| {
             let mut system = describe(it.overall(), &false_alarms);
-            (system["name"], system["normal"]) = (name.as_str().into(), it.overall().normal.len().into());
-            system["attacks"] =
-                it.by_attack().map(|(name, curve)| (name, describe(curve, &false_alarms))).collect();
+            system["name"] = name.as_str().into();
+            system["normal"] = it.overall().normal.len().into();
+            system["attacks"] = it
+                .by_attack()
+                .map(|(name, curve)| (name, describe(curve, &false_alarms)))
+                .collect();
             system
         });
         json!({ "auc": systems[0].1.overall().area(), "systems": Value::from_iter(each) })
     };
     // One system is drawn with its attacks, and several with each other.
-    let drawn = curves.iter().filter(|(attack, ..)| attack.is_none() || systems.len() == 1);
-    let drawn = Vec::from_iter(drawn.map(|&(attack, system, curve)| (attack.unwrap_or(system), curve)));
-    form.show(remarks, sheet, object, || chart::lines(&[100.0, CLOSE_UP].map(|end| panel(&drawn, end))))
+    let drawn = curves
+        .iter()
+        .filter(|(attack, ..)| attack.is_none() || systems.len() == 1);
+    let drawn =
+        Vec::from_iter(drawn.map(|&(attack, system, curve)| (attack.unwrap_or(system), curve)));
+    form.show(remarks, sheet, object, || {
+        chart::lines(&[100.0, CLOSE_UP].map(|end| panel(&drawn, end)))
+    })
 }
 
 fn describe(curve: Curve, rates: &[f64]) -> Value {
@@ -120,10 +164,15 @@ fn describe(curve: Curve, rates: &[f64]) -> Value {
 /// Up to this percentage of false alarms.
 fn panel(curves: &[(&str, Curve)], end: f64) -> Panel {
     let series = curves.iter().map(|(name, curve)| {
-        let mut points =
-            Vec::from_iter(curve.points().iter().map(|it| (100.0 * it.false_alarms, 100.0 * it.detection)));
+        let mut points = Vec::from_iter(
+            curve
+                .points()
+                .iter()
+                .map(|it| (100.0 * it.false_alarms, 100.0 * it.detection)),
+        );
         if let Some(beyond) = points.iter().position(|&(x, _)| x > end) {
-            let ((x0, y0), (x1, y1)) = (points[beyond - 1], points[beyond]);
+            let (x0, y0) = points[beyond - 1];
+            let (x1, y1) = points[beyond];
             points.splice(beyond.., [(end, y0 + (y1 - y0) * (end - x0) / (x1 - x0))]);
         }
         (format!("{name} ({:.3})", curve.area()), points)

@@ -1,4 +1,5 @@
-//! `reprise score`, and what its commands share: their sources, and the three forms of their results.
+//! `reprise score`, and what its commands share: their sources, and the three forms of their
+//! results.
 
 mod authors;
 mod cfe;
@@ -59,11 +60,15 @@ struct Form {
 
 impl Form {
     fn chart(&self) -> Option<Output> {
-        self.chart.clone().map(|path| Output { path, force: self.force })
+        self.chart.clone().map(|path| Output {
+            path,
+            force: self.force,
+        })
     }
 
     fn check(&self, inputs: Inputs) -> Result<()> {
-        self.chart().map_or(Ok(()), |output| output.check(&inputs.and_stdout_if(true)))
+        self.chart()
+            .map_or(Ok(()), |output| output.check(&inputs.and_stdout_if(true)))
     }
 
     /// Makes only what is asked for. The status says whether the evidence supports every claim.
@@ -79,18 +84,30 @@ impl Form {
         }
         if self.json {
             let mut object = object();
-            (object["unsupported"], object["notes"]) =
-                (remarks.unsupported.clone().into(), remarks.notes.clone().into());
+            object["unsupported"] = remarks.unsupported.clone().into();
+            object["notes"] = remarks.notes.clone().into();
             text::print(&text::json(&object));
         } else {
             sheet().print(self.csv);
         }
-        for (prefix, all) in [("", &remarks.notes), ("UNSUPPORTED: ", &remarks.unsupported)] {
-            all.iter().take(REMARKS_SHOWN).for_each(|remark| text::note(&format!("{prefix}{remark}")));
+        for (prefix, all) in [
+            ("", &remarks.notes),
+            ("UNSUPPORTED: ", &remarks.unsupported),
+        ] {
+            all.iter()
+                .take(REMARKS_SHOWN)
+                .for_each(|remark| text::note(&format!("{prefix}{remark}")));
             if all.len() > REMARKS_SHOWN {
-                text::note(&format!("{prefix}{} more, which --json lists", all.len() - REMARKS_SHOWN));
+                text::note(&format!(
+                    "{prefix}{} more, which --json lists",
+                    all.len() - REMARKS_SHOWN
+                ));
             }
         }
-        Ok(if remarks.unsupported.is_empty() { Status::SUCCESS } else { Status::ALERT })
+        Ok(if remarks.unsupported.is_empty() {
+            Status::SUCCESS
+        } else {
+            Status::ALERT
+        })
     }
 }

@@ -30,19 +30,35 @@ impl Sheet {
 
     /// One for each row, with the titles as its fields.
     pub fn objects(self) -> Value {
-        self.rows.into_iter().map(|row| Value::from_iter(self.titles.iter().cloned().zip(row))).collect()
+        self.rows
+            .into_iter()
+            .map(|row| Value::from_iter(self.titles.iter().cloned().zip(row)))
+            .collect()
     }
 
     pub fn print(&self, as_csv: bool) {
         let mut out = BufWriter::new(io::stdout().lock());
         text::written(
-            if as_csv { self.csv(&mut out) } else { self.table(&mut out) }.and_then(|()| out.flush()),
+            if as_csv {
+                self.csv(&mut out)
+            } else {
+                self.table(&mut out)
+            }
+            .and_then(|()| out.flush()),
         );
     }
 
     fn lines(&self, show: impl Fn(&Value) -> String) -> impl Iterator<Item = Vec<String>> {
-        let titles = self.titles.iter().map(|title| show(&title.as_str().into())).collect();
-        [titles].into_iter().chain(self.rows.iter().map(move |row| row.iter().map(&show).collect()))
+        let titles = self
+            .titles
+            .iter()
+            .map(|title| show(&title.as_str().into()))
+            .collect();
+        [titles].into_iter().chain(
+            self.rows
+                .iter()
+                .map(move |row| row.iter().map(&show).collect()),
+        )
     }
 
     fn csv(&self, out: impl Write) -> io::Result<()> {
@@ -60,7 +76,9 @@ impl Sheet {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         };
-        self.lines(show).try_for_each(|line| writer.write_record(line)).map_err(cause)?;
+        self.lines(show)
+            .try_for_each(|line| writer.write_record(line))
+            .map_err(cause)?;
         writer.flush()
     }
 
@@ -82,12 +100,13 @@ impl Sheet {
         );
         self.lines(show).try_for_each(|line| {
             let cells =
-                line.iter().zip(&widths).zip(&is_numeric).map(
-                    |((cell, &width), &is_numeric)| match is_numeric {
+                line.iter()
+                    .zip(&widths)
+                    .zip(&is_numeric)
+                    .map(|((cell, &width), &is_numeric)| match is_numeric {
                         true => format!("{cell:>width$}"),
                         false => format!("{cell:width$}"),
-                    },
-                );
+                    });
             writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())
         })
     }

@@ -36,7 +36,8 @@ enum Action {
             conflicts_with = "unused_by"
         )]
         images: Vec<String>,
-        /// Remove every image that has no name, unless one of these traces or a prepared guest needs it
+        /// Remove every image that has no name, unless one of these traces or a prepared guest
+        /// needs it
         #[arg(long, value_name = "TRACE", num_args = 1..)]
         unused_by: Vec<PathBuf>,
         /// Remove the traces' indexes instead. Replays build them again
@@ -47,7 +48,11 @@ enum Action {
 
 pub fn run(args: Args) -> Result<Status> {
     let store = Store::open_default()?;
-    let all: Vec<_> = store.list()?.into_iter().map(|stored| Row::read(&store, stored)).collect();
+    let all: Vec<_> = store
+        .list()?
+        .into_iter()
+        .map(|stored| Row::read(&store, stored))
+        .collect();
     match args.action.unwrap_or(Action::List) {
         Action::List => {
             print(
@@ -69,11 +74,19 @@ pub fn run(args: Args) -> Result<Status> {
                 false => format!("{} of indexes removed", megabytes(size)),
             });
         }
-        Action::Remove { images, unused_by, .. } => {
-            let chosen = if images.is_empty() { unused(&unused_by, &all) } else { named(&images, &all) }?;
+        Action::Remove {
+            images, unused_by, ..
+        } => {
+            let chosen = if images.is_empty() {
+                unused(&unused_by, &all)
+            } else {
+                named(&images, &all)
+            }?;
             // An image that was named is wanted gone, so then it is all or none.
             if !images.is_empty() {
-                chosen.iter().try_for_each(|row| store.claim(row.stored.id).map(drop))?;
+                chosen
+                    .iter()
+                    .try_for_each(|row| store.claim(row.stored.id).map(drop))?;
             }
             print(
                 &remove(&store, chosen)?,
@@ -82,7 +95,10 @@ pub fn run(args: Args) -> Result<Status> {
                 args.json,
             );
             if let size @ 1.. = store.remove_abandoned()? {
-                text::note(&format!("also removed {} that killed runs had left unfinished", megabytes(size)));
+                text::note(&format!(
+                    "also removed {} that killed runs had left unfinished",
+                    megabytes(size)
+                ));
             }
         }
     }
@@ -95,7 +111,9 @@ fn remove<'a>(store: &Store, chosen: Vec<&'a Row>) -> Result<Vec<&'a Row>> {
     for row in chosen {
         match store.remove(&row.stored) {
             Ok(()) => removed.push(row),
-            Err(error @ StoreError::InUse(_)) => text::note(&format!("kept the {}: {error}", row.kind)),
+            Err(error @ StoreError::InUse(_)) => {
+                text::note(&format!("kept the {}: {error}", row.kind))
+            }
             Err(error) => return Err(error.into()),
         }
     }
@@ -106,20 +124,39 @@ fn remove<'a>(store: &Store, chosen: Vec<&'a Row>) -> Result<Vec<&'a Row>> {
 fn named<'a>(words: &[String], all: &'a [Row]) -> Result<Vec<&'a Row>> {
     let mut ids = Vec::new();
     for word in words {
-        match all.iter().filter(|row| row.answers_to(word)).collect::<Vec<_>>()[..] {
-            [] => bail!("the store has no image {word}; `reprise store list` shows names and hashes"),
-            [row] => ids.extend(row.prepared.iter().map(|guest| guest.snapshot).chain([row.stored.id])),
+        match all
+            .iter()
+            .filter(|row| row.answers_to(word))
+            .collect::<Vec<_>>()[..]
+        {
+            [] => {
+                bail!("the store has no image {word}; `reprise store list` shows names and hashes")
+            }
+            [row] => ids.extend(
+                row.prepared
+                    .iter()
+                    .map(|guest| guest.snapshot)
+                    .chain([row.stored.id]),
+            ),
             ref rows => {
-                let rows: Vec<_> =
-                    rows.iter().map(|row| format!("{:.16} ({})", row.stored.id, row.kind)).collect();
-                bail!("{word} could be {}; give one of those hashes", rows.join(" or "));
+                let rows: Vec<_> = rows
+                    .iter()
+                    .map(|row| format!("{:.16} ({})", row.stored.id, row.kind))
+                    .collect();
+                bail!(
+                    "{word} could be {}; give one of those hashes",
+                    rows.join(" or ")
+                );
             }
         }
     }
     let (chosen, kept): (Vec<_>, Vec<_>) = all.iter().partition(|row| ids.contains(&row.stored.id));
     for Row { stored, kind, .. } in &chosen {
         if let Some(guest) = needed_by(kept.iter().copied(), stored.id).first() {
-            bail!("the prepared guest {guest} needs the {kind} {:.16}; name both to remove them", stored.id);
+            bail!(
+                "the prepared guest {guest} needs the {kind} {:.16}; name both to remove them",
+                stored.id
+            );
         }
     }
     Ok(chosen)
@@ -131,19 +168,32 @@ fn unused<'a>(traces: &[PathBuf], all: &'a [Row]) -> Result<Vec<&'a Row>> {
         used.extend(open_trace(path)?.header.images());
     }
     let is_used = |id| used.contains(&id) || !needed_by(all, id).is_empty();
-    Ok(all.iter().filter(|row| row.names().next().is_none() && !is_used(row.stored.id)).collect())
+    Ok(all
+        .iter()
+        .filter(|row| row.names().next().is_none() && !is_used(row.stored.id))
+        .collect())
 }
 
 /// The prepared guests that need an image.
 fn needed_by<'a>(rows: impl IntoIterator<Item = &'a Row>, id: ImageId) -> Vec<&'a str> {
-    rows.into_iter().filter(|row| row.needs(id)).flat_map(Row::names).collect()
+    rows.into_iter()
+        .filter(|row| row.needs(id))
+        .flat_map(Row::names)
+        .collect()
 }
 
 fn print(rows: &[&Row], all: &[Row], summary: &str, json: bool) {
     let mut objects = Vec::new();
-    for row @ Row { stored, kind, place, .. } in rows {
+    for row @ Row {
+        stored,
+        kind,
+        place,
+        ..
+    } in rows
+    {
         let time = jiff::Timestamp::from_second(stored.time).unwrap_or_default();
-        let (names, guests) = (row.names().collect::<Vec<_>>(), needed_by(all, stored.id));
+        let names = row.names().collect::<Vec<_>>();
+        let guests = needed_by(all, stored.id);
         if json {
             objects.push(json!({
                 "hash": stored.id,
@@ -156,11 +206,13 @@ fn print(rows: &[&Row], all: &[Row], summary: &str, json: bool) {
             }));
             continue;
         }
-        let note =
-            place.clone().or_else(|| (!guests.is_empty()).then(|| format!("for {}", guests.join(", "))));
+        let note = place
+            .clone()
+            .or_else(|| (!guests.is_empty()).then(|| format!("for {}", guests.join(", "))));
         let about = names.join(", ") + &note.map(|note| format!(" ({note})")).unwrap_or_default();
-        let (size, day, about) =
-            (megabytes(stored.size), time.strftime("%F"), text::line(about.trim_start()));
+        let size = megabytes(stored.size);
+        let day = time.strftime("%F");
+        let about = text::line(about.trim_start());
         text::print(format!("{:.16}  {size:>10}  {day}  {kind:14}  {about}", stored.id).trim_end());
     }
     let size = rows.iter().map(|row| row.stored.size).sum();

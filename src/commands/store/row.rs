@@ -25,20 +25,47 @@ pub struct Row {
 impl Row {
     /// A damaged image gets a row too, since it is the likeliest to be removed.
     pub fn read(store: &Store, stored: Stored) -> Self {
-        if stored.names.iter().any(|name| name.starts_with("prepared-")) {
-            let prepared = store.get(stored.id).ok().and_then(|json| serde_json::from_slice(&json).ok());
-            return Self { stored, kind: "prepared guest", place: None, prepared };
+        if stored
+            .names
+            .iter()
+            .any(|name| name.starts_with("prepared-"))
+        {
+            let prepared = store
+                .get(stored.id)
+                .ok()
+                .and_then(|json| serde_json::from_slice(&json).ok());
+            return Self {
+                stored,
+                kind: "prepared guest",
+                place: None,
+                prepared,
+            };
         }
         let bytes = &store.peek(stored.id);
-        let kind = KINDS.iter().find(|(at, magic, _)| bytes.get(*at..at + magic.len()) == Some(magic));
+        let kind = KINDS
+            .iter()
+            .find(|(at, magic, _)| bytes.get(*at..at + magic.len()) == Some(magic));
         let kind = kind.map_or("other", |&(.., kind)| kind);
-        Self { stored, kind, place: (kind == COPY).then(|| first_path(bytes)), prepared: None }
+        Self {
+            stored,
+            kind,
+            place: (kind == COPY).then(|| first_path(bytes)),
+            prepared: None,
+        }
     }
 
     /// As users know them. A booted guest's name is only a hash of how it was booted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let names = self.stored.names.iter().filter(|name| !name.starts_with("snapshot-"));
-        names.map(|name| name.strip_prefix("prepared-").or(name.strip_prefix("rootfs-")).unwrap_or(name))
+        let names = self
+            .stored
+            .names
+            .iter()
+            .filter(|name| !name.starts_with("snapshot-"));
+        names.map(|name| {
+            name.strip_prefix("prepared-")
+                .or(name.strip_prefix("rootfs-"))
+                .unwrap_or(name)
+        })
     }
 
     pub fn answers_to(&self, word: &str) -> bool {
@@ -47,15 +74,31 @@ impl Row {
     }
 
     pub fn needs(&self, id: ImageId) -> bool {
-        self.prepared.as_ref().is_some_and(|Base { snapshot, kernel, rootfs, .. }| {
-            [*snapshot, kernel.hash].contains(&id) || rootfs.as_ref().is_some_and(|rootfs| rootfs.image == id)
-        })
+        self.prepared.as_ref().is_some_and(
+            |Base {
+                 snapshot,
+                 kernel,
+                 rootfs,
+                 ..
+             }| {
+                [*snapshot, kernel.hash].contains(&id)
+                    || rootfs.as_ref().is_some_and(|rootfs| rootfs.image == id)
+            },
+        )
     }
 }
 
 /// A tar starts with its first entry's path, unless that is long and has a record of its own.
 fn first_path(tar: &[u8]) -> String {
-    let field = if tar.starts_with(b"././@LongLink") { tar.get(512..1024) } else { tar.get(..100) };
-    let path = field.unwrap_or_default().split(|&byte| byte == 0).next().unwrap_or_default();
+    let field = if tar.starts_with(b"././@LongLink") {
+        tar.get(512..1024)
+    } else {
+        tar.get(..100)
+    };
+    let path = field
+        .unwrap_or_default()
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
     format!("/{}", String::from_utf8_lossy(path))
 }

@@ -18,37 +18,63 @@ use crate::support::project;
 impl User {
     /// Runs a command with a setting such as `open-calls=2`.
     fn run_limited(&self, setting: &str, args: &[&str]) -> Ran {
-        self.command(args).env(Limit::VARIABLE, setting).output().unwrap().into()
+        self.command(args)
+            .env(Limit::VARIABLE, setting)
+            .output()
+            .unwrap()
+            .into()
     }
 
-    /// Checks that `analyze` with these arguments reaches none of these limits at their defaults, and that it reports
-    /// each when it is lowered to this setting.
+    /// Checks that `analyze` with these arguments reaches none of these limits at their defaults,
+    /// and that it reports each when it is lowered to this setting.
     #[track_caller]
     fn exceeds(&self, settings: &[&str], args: &[&str]) {
         let args = [&["analyze", "--json"], args].concat();
-        let reports = |ran: &Ran, name: &str| ran.json_lines().iter().any(|finding| finding["limit"] == name);
+        let reports = |ran: &Ran, name: &str| {
+            ran.json_lines()
+                .iter()
+                .any(|finding| finding["limit"] == name)
+        };
         let usual = self.run(&args);
         for setting in settings {
             let (name, _) = setting.split_once('=').unwrap();
             let limited = self.run_limited(setting, &args);
             assert!(!reports(&usual, name), "{name} is reached at its default");
-            assert!(reports(&limited, name), "{setting} is not reported:\n{}", limited.stderr);
-            assert!(matches!(limited.status, Some(1 | 3)), "{setting}: {}", limited.stderr);
+            assert!(
+                reports(&limited, name),
+                "{setting} is not reported:\n{}",
+                limited.stderr
+            );
+            assert!(
+                matches!(limited.status, Some(1 | 3)),
+                "{setting}: {}",
+                limited.stderr
+            );
         }
     }
 }
 
 fn sources(folder: &str) -> impl Iterator<Item = (String, String)> {
-    let files = WalkDir::new(project(folder)).into_iter().map(|entry| entry.unwrap().into_path());
+    let files = WalkDir::new(project(folder))
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path());
     files
         .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
-        .map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap()))
+        .map(|path| {
+            (
+                path.display().to_string(),
+                fs::read_to_string(path).unwrap(),
+            )
+        })
 }
 
 #[test]
 fn each_limit_has_a_test() {
     let tests = String::from_iter(sources("tests/e2e/analysis_limits").map(|(_, text)| text));
-    let limits = User::stranger().run(&["limits", "--json"]).expect(0).json_lines();
+    let limits = User::stranger()
+        .run(&["limits", "--json"])
+        .expect(0)
+        .json_lines();
     let names = limits.iter().map(|limit| limit["name"].as_str().unwrap());
     let untested = Vec::from_iter(names.filter(|name| !tests.contains(&format!("\"{name}="))));
     assert!(!limits.is_empty() && untested.is_empty(), "{untested:?}");
@@ -58,8 +84,13 @@ fn each_limit_has_a_test() {
 #[test]
 fn no_analysis_has_a_cap_of_its_own() {
     let mut caps = Vec::new();
-    for (path, text) in ["analyzers", "replayer", "investigator"].into_iter().flat_map(sources) {
-        let lines = text.lines().filter(|line| line.contains("const MAX_") || line.contains("const MOST"));
+    for (path, text) in ["analyzers", "replayer", "investigator"]
+        .into_iter()
+        .flat_map(sources)
+    {
+        let lines = text
+            .lines()
+            .filter(|line| line.contains("const MAX_") || line.contains("const MOST"));
         caps.extend(lines.map(|line| format!("{path}: {line}")));
     }
     assert!(
@@ -73,8 +104,13 @@ fn no_analysis_has_a_cap_of_its_own() {
 #[test]
 fn the_table_in_the_docs_comes_from_the_limits() {
     let mut table = String::from("| Name | Limit | Beyond that |\n| --- | --- | --- |\n");
-    for limit in User::stranger().run(&["limits", "--json"]).expect(0).json_lines() {
-        let [name, most, beyond] = ["name", "limit", "beyond"].map(|field| limit[field].as_str().unwrap());
+    for limit in User::stranger()
+        .run(&["limits", "--json"])
+        .expect(0)
+        .json_lines()
+    {
+        let [name, most, beyond] =
+            ["name", "limit", "beyond"].map(|field| limit[field].as_str().unwrap());
         table += &format!("| `{name}` | {most} | {beyond} |\n");
     }
     let path = project("docs/limits.md");
@@ -84,13 +120,20 @@ fn the_table_in_the_docs_comes_from_the_limits() {
     if std::env::var_os("REPRISE_BLESS").is_some() {
         fs::write(path, current).unwrap();
     } else {
-        assert!(page == current, "the table is out of date; run this test with REPRISE_BLESS=1");
+        assert!(
+            page == current,
+            "the table is out of date; run this test with REPRISE_BLESS=1"
+        );
     }
 }
 
 #[test]
 fn a_mistyped_setting_is_refused() {
     let user = User::stranger();
-    user.run_limited("open-call=5", &["limits"]).expect(2).says("no limit has that name");
-    user.run_limited("5", &["limits"]).expect(2).says("give NAME=N");
+    user.run_limited("open-call=5", &["limits"])
+        .expect(2)
+        .says("no limit has that name");
+    user.run_limited("5", &["limits"])
+        .expect(2)
+        .says("give NAME=N");
 }

@@ -19,14 +19,27 @@ fn the_limits_on_leaks_are_reported() {
     ];
     user.exceeds(
         &settings,
-        &["run.trace", "-a", "pov-classify", "--flag", "/tmp/flag", "--flag-pattern", r"FLAG\{\w+\}"],
+        &[
+            "run.trace",
+            "-a",
+            "pov-classify",
+            "--flag",
+            "/tmp/flag",
+            "--flag-pattern",
+            r"FLAG\{\w+\}",
+        ],
     );
 }
 
 #[test]
 fn a_closed_connection_counts_against_no_limit() {
     let user = User::new();
-    let script = "httpd -p 8000 -h /etc; for n in $(seq 20); do wget -qO- 127.0.0.1:8000/group; done";
+    let script =
+        "httpd -p 8000 -h /etc; for n in $(seq 20); do wget -qO- 127.0.0.1:8000/group; done";
     user.shell(script).expect(0);
-    user.run_limited("open-connections=20", &["analyze", "run.trace", "--flag-pattern", "FLAG"]).expect(0);
+    user.run_limited(
+        "open-connections=20",
+        &["analyze", "run.trace", "--flag-pattern", "FLAG"],
+    )
+    .expect(0);
 }

@@ -14,7 +14,10 @@ use crate::support::service::{Service, client};
 /// It has the model, the good copy that that names, and a folder `srv` for the guest.
 pub fn planner_user() -> User {
     let user = User::new();
-    user.write("model.toml", std::fs::read(project("examples/planner.toml")).unwrap());
+    user.write(
+        "model.toml",
+        std::fs::read(project("examples/planner.toml")).unwrap(),
+    );
     user.write("srv/loader", "fast\n");
     user.write("srv/images/map", "a map");
     user.build_planner("planner", &[]);
@@ -24,7 +27,8 @@ pub fn planner_user() -> User {
 
 impl User {
     fn build_planner(&self, name: &str, flags: &[&str]) {
-        let (source, output) = (project("tests/guests/planner.c"), self.path(name));
+        let source = project("tests/guests/planner.c");
+        let output = self.path(name);
         let words = [
             "-std=gnu2x",
             "-D_GNU_SOURCE",
@@ -40,7 +44,14 @@ impl User {
     }
 
     pub fn start_planner(&self) -> Service {
-        let options = ["--publish", "0:7000/tcp", "--copy", "srv:/srv", "--copy", "planner:/libraries"];
+        let options = [
+            "--publish",
+            "0:7000/tcp",
+            "--copy",
+            "srv:/srv",
+            "--copy",
+            "planner:/libraries",
+        ];
         Service::start(self.recorder(&options, &["sh", "-c", "(/srv/planner &); sleep 600"]))
     }
 
@@ -54,7 +65,8 @@ impl User {
 }
 
 pub fn ask(service: &Service, request: &str) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(service.address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(service.address).unwrap();
+    let mut answer = String::new();
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     answer

@@ -8,12 +8,21 @@ use crate::support::{project, service::client};
 fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
     let user = planner_user();
     let model = String::from_utf8(user.read("model.toml")).unwrap();
-    let resources =
-        String::from_iter((0..20).map(|it| format!("\n[[resource]]\nname = 'r{it}'\nkind = 'file'")));
+    let resources = String::from_iter(
+        (0..20).map(|it| format!("\n[[resource]]\nname = 'r{it}'\nkind = 'file'")),
+    );
     let uses = String::from_iter((0..20).map(|it| format!(", r{it} = 0.1")));
     for (old, new, why) in [
-        ("entry = \"call update\"", "entry = \"call updat\"", "the symbol `updat` is unknown"),
-        ("at = \"plan\"", "at = \"plans\"", "the symbol `plans` is unknown"),
+        (
+            "entry = \"call update\"",
+            "entry = \"call updat\"",
+            "the symbol `updat` is unknown",
+        ),
+        (
+            "at = \"plan\"",
+            "at = \"plans\"",
+            "the symbol `plans` is unknown",
+        ),
         (
             "name = \"request\"",
             "name = \"request\"\nwithin = \"request\"",
@@ -24,12 +33,32 @@ fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
             "name = \"memory\"\ncompromises = { memory = 1 }",
             "a cycle: `memory` compromises itself",
         ),
-        ("{ memory = 0.9 }", "{ memory = 1.5 }", "the probability 1.5 is not from 0 to 1"),
-        ("{ memory = 0.9 }", "{ memry = 0.9 }", "no resource is called `memry`"),
-        ("arg0 == parse.event", "arg0 == parse.evnt", "`parse` has no input or output `evnt`"),
-        ("read /srv/loader", "syscall opne", "`opne` is no system call"),
+        (
+            "{ memory = 0.9 }",
+            "{ memory = 1.5 }",
+            "the probability 1.5 is not from 0 to 1",
+        ),
+        (
+            "{ memory = 0.9 }",
+            "{ memry = 0.9 }",
+            "no resource is called `memry`",
+        ),
+        (
+            "arg0 == parse.event",
+            "arg0 == parse.evnt",
+            "`parse` has no input or output `evnt`",
+        ),
+        (
+            "read /srv/loader",
+            "syscall opne",
+            "`opne` is no system call",
+        ),
         ("writers", "wrighters", "unknown field"),
-        ("name = \"planner\"", "name = \"planner\"", "too large for exact inference"),
+        (
+            "name = \"planner\"",
+            "name = \"planner\"",
+            "too large for exact inference",
+        ),
     ] {
         let line = 1 + model[..model.find(old).unwrap()].matches('\n').count();
         let changed = if old == new {
@@ -37,9 +66,19 @@ fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
         } else {
             model.replacen(old, new, 1)
         };
-        user.write("model.toml", format!("\u{feff}{}", changed.replace('\n', "\r\n")));
-        let said = user.modelled(&["diagnose", "absent.trace"]).expect(2).says(why);
-        said.says(&if old == new { "line ".into() } else { format!("line {line}") });
+        user.write(
+            "model.toml",
+            format!("\u{feff}{}", changed.replace('\n', "\r\n")),
+        );
+        let said = user
+            .modelled(&["diagnose", "absent.trace"])
+            .expect(2)
+            .says(why);
+        said.says(&if old == new {
+            "line ".into()
+        } else {
+            format!("line {line}")
+        });
     }
 }
 
@@ -49,19 +88,34 @@ fn trust_outlasts_a_trace_and_each_trace_counts_once() {
     user.write("srv/images/coast", "!3,0,0,0,0");
     let distrust = |requests: &[&str], status| {
         let service = user.start_planner();
-        requests.iter().for_each(|request| _ = ask(&service, request));
+        requests
+            .iter()
+            .for_each(|request| _ = ask(&service, request));
         service.stop();
-        let [first, second] =
-            [(); 2].map(|()| user.modelled(&["diagnose", "run.trace", "--json"]).expect(status).json());
+        let [first, second] = [(); 2].map(|()| {
+            user.modelled(&["diagnose", "run.trace", "--json"])
+                .expect(status)
+                .json()
+        });
         assert_eq!(first, second);
         let resources = first["resources"].as_array().unwrap();
-        resources.iter().find(|it| it["name"] == "fast_loader").unwrap()["probability"].as_f64().unwrap()
+        resources
+            .iter()
+            .find(|it| it["name"] == "fast_loader")
+            .unwrap()["probability"]
+            .as_f64()
+            .unwrap()
     };
     assert!(distrust(&["SET 1 1 1"], 0) < 0.01);
-    user.modelled(&["recover", "run.trace"]).expect(2).says("nothing to recover from");
+    user.modelled(&["recover", "run.trace"])
+        .expect(2)
+        .says("nothing to recover from");
     let blamed = distrust(&["IMAGE coast"], 1);
     let told = user.modelled(&["recover", "run.trace"]).expect(0).text();
-    assert!(told.contains("`load_fast` uses it, and deviated") && told.contains("choose `safe`"), "{told}");
+    assert!(
+        told.contains("`load_fast` uses it, and deviated") && told.contains("choose `safe`"),
+        "{told}"
+    );
     user.modelled(&["recover", "run.trace", "-o", "run.trace", "--force"])
         .expect(2)
         .says("which it is made from");
@@ -86,12 +140,18 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
     service.stop();
     let head = "program = '/srv/*'\n[[component]]\nname = 'all'\nallow = ['read **', 'listen *']\n";
     for (rest, said) in [
-        ("[[component]]\nname = 'input'\nentry = 'syscall read'\nensures = ['result <= arg2']", ""),
+        (
+            "[[component]]\nname = 'input'\nentry = 'syscall read'\nensures = ['result <= arg2']",
+            "",
+        ),
         (
             "[[component]]\nname = 'turn'\nentry = 'syscall accept4'\nexit = 'syscall close'\nprohibit = ['call update']",
             "which `turn` prohibits",
         ),
-        ("[[data]]\nat = 'plan + 16'\nsize = 16", "wrote byte 8 of `plan + 16`; the model expects no store"),
+        (
+            "[[data]]\nat = 'plan + 16'\nsize = 16",
+            "wrote byte 8 of `plan + 16`; the model expects no store",
+        ),
         ("[[data]]\nat = 'plan + 32'\nsize = 16", ""),
         (
             "[[component]]\nname = 'sending'\nentry = 'call dprintf'\nensures = ['result < 4']",
@@ -111,14 +171,24 @@ fn system_calls_bound_components_and_a_store_that_is_undone_is_seen() {
             found.stderr
         );
     }
-    user.write("model.toml", [head, "[[component]]\nname = 'a'\nentry = 'call nonesuch'"].concat());
-    let found = user.modelled(&["analyze", "run.trace", "-a", "behavior"]).expect(3).text();
-    assert!(found.contains("`nonesuch`, on its line 7, is unknown"), "{found}");
+    user.write(
+        "model.toml",
+        [head, "[[component]]\nname = 'a'\nentry = 'call nonesuch'"].concat(),
+    );
+    let found = user
+        .modelled(&["analyze", "run.trace", "-a", "behavior"])
+        .expect(3)
+        .text();
+    assert!(
+        found.contains("`nonesuch`, on its line 7, is unknown"),
+        "{found}"
+    );
 }
 
 #[test]
 fn a_learned_model_of_redis_allows_new_traffic_and_no_shell() {
-    let (user, source) = (User::new(), project("tests/guests/spawner.c"));
+    let user = User::new();
+    let source = project("tests/guests/spawner.c");
     client(
         "gcc",
         &[
@@ -140,20 +210,40 @@ fn a_learned_model_of_redis_allows_new_traffic_and_no_shell() {
         let script = format!(
             "cd /tmp; LD_PRELOAD=/spawner.so redis-server & until redis-cli ping; do :; done; {traffic}; redis-cli shutdown; wait"
         );
-        user.record(&copies.map(|copy| ["--copy", copy]).concat(), &["sh", "-c", &script]).expect(0);
+        user.record(
+            &copies.map(|copy| ["--copy", copy]).concat(),
+            &["sh", "-c", &script],
+        )
+        .expect(0);
     };
-    serve("redis-cli set a 1; redis-cli get a; redis-cli bgsave; until [ -e dump.rdb ]; do :; done");
-    user.run(&["model", "learn", "run.trace", "-o", "model.toml", "--program", "nginx"])
-        .expect(2)
-        .says("/bin/redis-server");
-    user.run(&["model", "learn", "run.trace", "-o", "model.toml"]).expect(0);
+    serve(
+        "redis-cli set a 1; redis-cli get a; redis-cli bgsave; until [ -e dump.rdb ]; do :; done",
+    );
+    user.run(&[
+        "model",
+        "learn",
+        "run.trace",
+        "-o",
+        "model.toml",
+        "--program",
+        "nginx",
+    ])
+    .expect(2)
+    .says("/bin/redis-server");
+    user.run(&["model", "learn", "run.trace", "-o", "model.toml"])
+        .expect(0);
     serve(
         "redis-cli lpush b 1 2 3; redis-cli hset c d e; redis-cli info; redis-cli save; redis-cli flushall",
     );
     let benign = user.modelled(&["analyze", "run.trace", "-a", "behavior"]);
     assert_eq!(benign.status, Some(0), "{}", benign.text());
     serve("killall -WINCH redis-server; until [ -e spawned ]; do :; done");
-    let message =
-        &user.modelled(&["diagnose", "run.trace", "--json"]).expect(1).json()["deviation"]["message"];
-    assert!(message.as_str().unwrap().contains("it did `run "), "{message}");
+    let message = &user
+        .modelled(&["diagnose", "run.trace", "--json"])
+        .expect(1)
+        .json()["deviation"]["message"];
+    assert!(
+        message.as_str().unwrap().contains("it did `run "),
+        "{message}"
+    );
 }

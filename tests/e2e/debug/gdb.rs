@@ -145,8 +145,13 @@ fn a_32_bit_one() {
 
 #[test]
 fn a_decree_service_from_its_crash_to_the_overwrite() {
-    let (user, stranger, toy) = (User::new(), User::stranger(), Toy::new("loop"));
-    let request = format!("<write><data format=\"hex\">40000000{}</data></write>", "41".repeat(64));
+    let user = User::new();
+    let stranger = User::stranger();
+    let toy = Toy::new("loop");
+    let request = format!(
+        "<write><data format=\"hex\">40000000{}</data></write>",
+        "41".repeat(64)
+    );
     user.throw_actions(&[&toy.path], &request, &[]).expect(0);
     let overwrite = toy.instruction("// BUG", "mov BYTE PTR [");
     let dialogue = format!(
@@ -219,8 +224,15 @@ fn a_decree_service_from_its_crash_to_the_overwrite() {
     );
     user.converse(&["run.trace"], &dialogue);
 
-    user.run(&["pack", "run.trace", "-o", stranger.path("run.trace").to_str().unwrap()]).expect(0);
-    let carried = "> monitor goto origin1.1\nloop!parse+\n> monitor forget origin1.1\npart of the pack";
+    user.run(&[
+        "pack",
+        "run.trace",
+        "-o",
+        stranger.path("run.trace").to_str().unwrap(),
+    ])
+    .expect(0);
+    let carried =
+        "> monitor goto origin1.1\nloop!parse+\n> monitor forget origin1.1\npart of the pack";
     stranger.converse(&["run.trace"], &format!("{dialogue}{carried}"));
 }
 
@@ -321,7 +333,10 @@ fn the_kernel() {
 #[test]
 fn a_kvm_trace_of_a_kernel_that_is_not_linux() {
     let user = User::stranger();
-    user.write("run.trace", std::fs::read(project("traces/kvm-intel.trace")).unwrap());
+    user.write(
+        "run.trace",
+        std::fs::read(project("traces/kvm-intel.trace")).unwrap(),
+    );
     User::with_store(&project("traces/store"))
         .run(&[
             "pack",
@@ -349,12 +364,23 @@ fn a_kvm_trace_of_a_kernel_that_is_not_linux() {
 #[test]
 fn a_gap_is_an_end_that_can_be_crossed() {
     let user = User::new();
-    user.record(&["--keyframes", "0.05"], &["sleep", "0.2"]).expect(0);
-    traces::alter(&user.path("run.trace"), &user.path("altered.trace"), |event| match &mut event.kind {
-        Kind::Input { source: Source::WallClock, bytes } => std::mem::replace(bytes, vec![1; 8]) != *bytes,
-        _ => false,
-    });
-    let report = user.run(&["replay", "--json", "altered.trace"]).expect(3).json();
+    user.record(&["--keyframes", "0.05"], &["sleep", "0.2"])
+        .expect(0);
+    traces::alter(
+        &user.path("run.trace"),
+        &user.path("altered.trace"),
+        |event| match &mut event.kind {
+            Kind::Input {
+                source: Source::WallClock,
+                bytes,
+            } => std::mem::replace(bytes, vec![1; 8]) != *bytes,
+            _ => false,
+        },
+    );
+    let report = user
+        .run(&["replay", "--json", "altered.trace"])
+        .expect(3)
+        .json();
     let beyond = report["gaps"][0]["resumed"]["at"].as_u64().unwrap() + 1;
     let dialogue = format!(
         "ALERT: the replay diverged

@@ -14,13 +14,24 @@ use std::sync::LazyLock;
 use crate::support::cli::User;
 use crate::support::{project, text};
 
-/// Builds `rewind.c` and records it as far as its crash. Going backwards, GDB 13 takes each column for a line.
+/// Builds `rewind.c` and records it as far as its crash. Going backwards, GDB 13 takes each column
+/// for a line.
 fn record_rewind(width: &str) -> User {
-    let (user, source) = (User::new(), project("tests/guests/rewind.c"));
+    let user = User::new();
+    let source = project("tests/guests/rewind.c");
     let mut gcc = Command::new("gcc");
-    gcc.args([width, "-g", "-gno-column-info", "-O0", "-Wall", "-Wextra", "-Werror", "-o"])
-        .arg(user.path("rewind"))
-        .arg(source);
+    gcc.args([
+        width,
+        "-g",
+        "-gno-column-info",
+        "-O0",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-o",
+    ])
+    .arg(user.path("rewind"))
+    .arg(source);
     assert!(gcc.status().unwrap().success());
     user.record(&[], &["./rewind"]).expect(128 + 11);
     user
@@ -35,23 +46,40 @@ fn with_rewind() -> User {
 }
 
 impl User {
-    /// Has GDB run the lines of `dialogue` that begin with `>`. Each of the others must be in the answer to the
-    /// command above it, in order, unless it begins with `!`: then it must not be.
+    /// Has GDB run the lines of `dialogue` that begin with `>`. Each of the others must be in the
+    /// answer to the command above it, in order, unless it begins with `!`: then it must not be.
     #[track_caller]
     fn converse(&self, words: &[&str], dialogue: &str) {
         const MARK: &str = "@@@";
-        let (mut command, log) = (self.command(&["debug"]), File::create(self.path("log")).unwrap());
-        command.args(words).args(["--", "-nx", "-batch"]).env_remove("DEBUGINFOD_URLS");
+        let mut command = self.command(&["debug"]);
+        let log = File::create(self.path("log")).unwrap();
+        command
+            .args(words)
+            .args(["--", "-nx", "-batch"])
+            .env_remove("DEBUGINFOD_URLS");
         let mut expected = vec![Vec::new()];
-        for line in dialogue.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        for line in dialogue
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+        {
             if let Some(typed) = line.strip_prefix("> ") {
-                command.args(["-ex", &format!("echo {MARK}{}\\n", expected.len()), "-ex", typed]);
+                command.args([
+                    "-ex",
+                    &format!("echo {MARK}{}\\n", expected.len()),
+                    "-ex",
+                    typed,
+                ]);
                 expected.push(Vec::new());
             } else {
                 expected.last_mut().unwrap().push(line);
             }
         }
-        command.stdout(log.try_clone().unwrap()).stderr(log).status().unwrap();
+        command
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .status()
+            .unwrap();
         let log = text(&self.read("log")).replace("warning: File transfers", "File transfers");
         assert_eq!(log.split(MARK).count(), expected.len(), "{log}");
         for (number, (answer, phrases)) in log.split(MARK).zip(expected).enumerate() {
@@ -59,12 +87,17 @@ impl User {
             for phrase in phrases {
                 match phrase.strip_prefix('!') {
                     Some(phrase) => {
-                        assert!(!answer.contains(phrase), "{phrase:?} is in answer {number} of:\n{log}")
+                        assert!(
+                            !answer.contains(phrase),
+                            "{phrase:?} is in answer {number} of:\n{log}"
+                        )
                     }
                     None => {
                         rest = rest
                             .split_once(phrase)
-                            .unwrap_or_else(|| panic!("no {phrase:?} in answer {number} of:\n{log}"))
+                            .unwrap_or_else(|| {
+                                panic!("no {phrase:?} in answer {number} of:\n{log}")
+                            })
                             .1
                     }
                 }
@@ -76,7 +109,11 @@ impl User {
         let mut command = self.command(&["debug", "--listen", "0"]);
         let mut child = command.args(words).stderr(Stdio::piped()).spawn().unwrap();
         let said = BufReader::new(child.stderr.take().unwrap());
-        let mut listening = Listening { child, said, address: String::new() };
+        let mut listening = Listening {
+            child,
+            said,
+            address: String::new(),
+        };
         listening.address = listening.says("listening on ");
         listening
     }
@@ -95,8 +132,13 @@ struct Listening {
 impl Listening {
     /// Waits for a line with this phrase, and returns the rest of it.
     fn says(&mut self, phrase: &str) -> String {
-        let mut lines = (&mut self.said).lines().map(|line| line.unwrap()).inspect(|line| println!("{line}"));
-        lines.find_map(|line| Some(line.split_once(phrase)?.1.into())).expect(phrase)
+        let mut lines = (&mut self.said)
+            .lines()
+            .map(|line| line.unwrap())
+            .inspect(|line| println!("{line}"));
+        lines
+            .find_map(|line| Some(line.split_once(phrase)?.1.into()))
+            .expect(phrase)
     }
 
     fn connect(&self) -> Client {
@@ -124,7 +166,9 @@ impl Client {
 
     fn send(&mut self, body: &str) {
         let sum = body.bytes().fold(0, u8::wrapping_add);
-        self.0.write_all(format!("${body}#{sum:02x}").as_bytes()).unwrap();
+        self.0
+            .write_all(format!("${body}#{sum:02x}").as_bytes())
+            .unwrap();
     }
 
     fn receive(&mut self) -> String {
@@ -133,7 +177,10 @@ impl Client {
         loop {
             match self.byte() {
                 b'#' => break,
-                b'*' => body.extend(std::iter::repeat_n(body[body.len() - 1], usize::from(self.byte() - 29))),
+                b'*' => body.extend(std::iter::repeat_n(
+                    body[body.len() - 1],
+                    usize::from(self.byte() - 29),
+                )),
                 byte => body.push(byte),
             }
         }
@@ -155,6 +202,11 @@ impl Client {
     }
 
     fn position(&mut self) -> u64 {
-        self.monitor("where").split(' ').nth(1).unwrap().parse().unwrap()
+        self.monitor("where")
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 }

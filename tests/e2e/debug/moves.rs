@@ -1,4 +1,5 @@
-//! Any sequence of the debugger's moves ends where a straight replay says that it should, in that replay's state.
+//! Any sequence of the debugger's moves ends where a straight replay says that it should, in that
+//! replay's state.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -57,7 +58,10 @@ impl Observer for Log<'_> {
 
     fn executed(&mut self, step: &Executed, view: &View) {
         let thread = self.process.map_or(Some(1), |(linux, pid)| {
-            Memory::new(linux, view.ram, view.disk).task().filter(|task| task.pid == pid).map(|task| task.tid)
+            Memory::new(linux, view.ram, view.disk)
+                .task()
+                .filter(|task| task.pid == pid)
+                .map(|task| task.tid)
         });
         let &Executed { count, action, .. } = step;
         self.steps.extend(thread.map(|thread| Step {
@@ -72,12 +76,23 @@ impl Observer for Log<'_> {
 
 fn state(view: &View) -> (CpuState, Vec<u8>) {
     let mut stack = vec![0; 4096];
-    paging::peek(view.ram, view.cpu.cr3, VirtAddr(view.cpu.gpr[RSP]).page(), &mut stack);
+    paging::peek(
+        view.ram,
+        view.cpu.cr3,
+        VirtAddr(view.cpu.gpr[RSP]).page(),
+        &mut stack,
+    );
     (*view.cpu, stack)
 }
 
 /// Where one step leads from the step with this index, at its iteration `at`.
-fn stepped(steps: &[Step], index: usize, at: u64, direction: Direction, is_machine: bool) -> Option<u64> {
+fn stepped(
+    steps: &[Step],
+    index: usize,
+    at: u64,
+    direction: Direction,
+    is_machine: bool,
+) -> Option<u64> {
     let here = steps[index];
     let own = |step: &&Step| step.thread == here.thread;
     match direction {
@@ -95,8 +110,10 @@ fn stepped(steps: &[Step], index: usize, at: u64, direction: Direction, is_machi
             })
         }
         Backward => {
-            let last =
-                steps[..index].iter().filter(own).rfind(|step| step.completes() || step.pc != here.pc)?;
+            let last = steps[..index]
+                .iter()
+                .filter(own)
+                .rfind(|step| step.completes() || step.pc != here.pc)?;
             Some(last.at + last.count - 1)
         }
     }
@@ -104,51 +121,95 @@ fn stepped(steps: &[Step], index: usize, at: u64, direction: Direction, is_machi
 
 /// Follows the recorded command, or the machine if it has none.
 pub fn check(store: &Store, path: &Path) {
-    let (trace, kernels, mut random) =
-        (Trace::open(path).unwrap(), Kernels::default(), fastrand::Rng::with_seed(8));
-    let survey = Survey::take(&mut Analyzer::new(store, &kernels, Backend::Jit), store, &trace, &[]).unwrap();
-    let (linux, process) = (kernels.linux(&trace, store).ok(), survey.command());
+    let trace = Trace::open(path).unwrap();
+    let kernels = Kernels::default();
+    let mut random = fastrand::Rng::with_seed(8);
+    let survey = Survey::take(
+        &mut Analyzer::new(store, &kernels, Backend::Jit),
+        store,
+        &trace,
+        &[],
+    )
+    .unwrap();
+    let linux = kernels.linux(&trace, store).ok();
+    let process = survey.command();
     let first = process.map_or(0, |process| process.first);
-    let last = process.map_or(*survey.stretches[0].end(), |process| process.until).min(first + REACH);
+    let last = process
+        .map_or(*survey.stretches[0].end(), |process| process.until)
+        .min(first + REACH);
 
-    let instructions = if process.is_some() { Rings::USER } else { Rings::BOTH };
-    let hooks = Hooks { instructions, ..Hooks::default() }.into();
-    let mut log =
-        Log { hooks, process: linux.as_ref().zip(process.map(|process| process.pid)), steps: Vec::new() };
+    let instructions = if process.is_some() {
+        Rings::USER
+    } else {
+        Rings::BOTH
+    };
+    let hooks = Hooks {
+        instructions,
+        ..Hooks::default()
+    }
+    .into();
+    let mut log = Log {
+        hooks,
+        process: linux.as_ref().zip(process.map(|process| process.pid)),
+        steps: Vec::new(),
+    };
     let mut replayer = Replayer::new(store, Backend::Jit);
     let logged = replayer.drive::<ReplayError>(&trace, |stretch| {
         stretch.run(Goal::At(At::Count(first)), &mut |_, _| Ok(()), &mut ())?;
         stretch.run(Goal::At(At::Count(last)), &mut |_, _| Ok(()), &mut log)
     });
-    let (steps, mut visited) = (logged.map(|_| log.steps).unwrap(), Vec::new());
+    let steps = logged.map(|_| log.steps).unwrap();
+    let mut visited = Vec::new();
 
-    let (timeline, bookmarks) = (replayer.timeline(&trace).unwrap(), Bookmarks::open(path, &trace).unwrap());
+    let timeline = replayer.timeline(&trace).unwrap();
+    let bookmarks = Bookmarks::open(path, &trace).unwrap();
     let mut session = Session::new(timeline, linux.as_ref(), &survey, bookmarks).unwrap();
-    session.follow(process.cloned().map_or(Subject::Machine, Subject::Process), first).unwrap();
+    session
+        .follow(
+            process.cloned().map_or(Subject::Machine, Subject::Process),
+            first,
+        )
+        .unwrap();
     let mut predicted = 0;
     for _ in 0..MOVES {
-        let (at, direction) = (session.position(), if random.bool() { Forward } else { Backward });
-        let index = steps.partition_point(|step| step.at <= at).saturating_sub(1);
-        let (here, mut stops) = (steps[index], Stops::default());
-        let near = steps[(index + random.usize(..4000)).saturating_sub(2000).min(steps.len() - 1)];
+        let at = session.position();
+        let direction = if random.bool() { Forward } else { Backward };
+        let index = steps
+            .partition_point(|step| step.at <= at)
+            .saturating_sub(1);
+        let here = steps[index];
+        let mut stops = Stops::default();
+        let near = steps[(index + random.usize(..4000))
+            .saturating_sub(2000)
+            .min(steps.len() - 1)];
         let resume = |session: &mut Session, stepping, stops: &Stops| {
-            session.resume(direction, stepping, stops, &mut || false).unwrap()
+            session
+                .resume(direction, stepping, stops, &mut || false)
+                .unwrap()
         };
-        let expected = match if at >= here.at + here.count { 0 } else { random.u8(..8) } {
+        let expected = match if at >= here.at + here.count {
+            0
+        } else {
+            random.u8(..8)
+        } {
             0 => {
-                // Half of these are beside a way into the kernel, where a step has most to get wrong.
+                // Half of these are beside a way into the kernel, where a step has most to get
+                // wrong.
                 let from = random.usize(..steps.len());
                 let edge = steps[from..]
                     .windows(2)
                     .find(|pair| pair[0].at + pair[0].count < pair[1].at || !pair[0].completes());
-                let goal = edge.filter(|_| random.bool()).map_or(steps[from], |pair| pair[random.usize(..2)]);
+                let goal = edge
+                    .filter(|_| random.bool())
+                    .map_or(steps[from], |pair| pair[random.usize(..2)]);
                 session.go_to(goal.at).map(|()| Some(goal.at)).unwrap()
             }
             1 | 2 if near.is_plain() && near.pc != here.pc => {
                 stops.breakpoints.insert(VirtAddr(near.pc));
                 resume(&mut session, None, &stops);
-                let hits =
-                    |step: &&Step| step.pc == near.pc && !matches!(step.action, Action::Interrupt { .. });
+                let hits = |step: &&Step| {
+                    step.pc == near.pc && !matches!(step.action, Action::Interrupt { .. })
+                };
                 let hit = if direction == Forward {
                     steps[index..].iter().find(hits)
                 } else {
@@ -157,7 +218,12 @@ pub fn check(store: &Store, path: &Path) {
                 hit.map(|step| step.at)
             }
             3 => {
-                let slot = VirtAddr(session.look(|view, _| view.cpu.gpr[RSP]).unwrap().wrapping_sub(8));
+                let slot = VirtAddr(
+                    session
+                        .look(|view, _| view.cpu.gpr[RSP])
+                        .unwrap()
+                        .wrapping_sub(8),
+                );
                 stops.watchpoints.push(Watchpoint::on_writes(slot, 8));
                 let stop = resume(&mut session, None, &stops);
                 assert!(
@@ -178,17 +244,30 @@ pub fn check(store: &Store, path: &Path) {
             "{direction:?} from {at} with {stops:x?}: {expected:?}, not {}",
             session.position()
         );
-        visited.push((session.position(), session.look(|view, _| state(view)).unwrap()));
+        visited.push((
+            session.position(),
+            session.look(|view, _| state(view)).unwrap(),
+        ));
     }
     assert!(predicted > MOVES / 2, "{predicted}");
-    for (direction, from, mut patience) in
-        [(Forward, steps[0].at, 0..5), (Backward, steps[steps.len() - 1].at, 0..1)]
-    {
+    for (direction, from, mut patience) in [
+        (Forward, steps[0].at, 0..5),
+        (Backward, steps[steps.len() - 1].at, 0..1),
+    ] {
         session.go_to(from).unwrap();
-        let stop = session.resume(direction, None, &Stops::default(), &mut || patience.next().is_none());
+        let stop = session.resume(direction, None, &Stops::default(), &mut || {
+            patience.next().is_none()
+        });
         assert_eq!(stop.unwrap(), Stop::Interrupted);
-        assert!(if direction == Forward { session.position() > from } else { session.position() < from });
-        visited.push((session.position(), session.look(|view, _| state(view)).unwrap()));
+        assert!(if direction == Forward {
+            session.position() > from
+        } else {
+            session.position() < from
+        });
+        visited.push((
+            session.position(),
+            session.look(|view, _| state(view)).unwrap(),
+        ));
     }
 
     drop(session);
@@ -201,7 +280,9 @@ pub fn check(store: &Store, path: &Path) {
         Ok(None)
     });
     replayed.unwrap();
-    visited.into_iter().for_each(|(at, state)| assert!(straight[&at] == Some(state), "at {at}"));
+    visited
+        .into_iter()
+        .for_each(|(at, state)| assert!(straight[&at] == Some(state), "at {at}"));
 }
 
 #[test]
@@ -214,6 +295,9 @@ fn in_a_process_with_threads() {
 fn in_what_kvm_recorded() {
     let user = User::with_images(&project("traces/store"));
     for sample in ["kvm-intel", "kvm-amd"] {
-        check(&Store::at(&user.home), &project(&format!("traces/{sample}.trace")));
+        check(
+            &Store::at(&user.home),
+            &project(&format!("traces/{sample}.trace")),
+        );
     }
 }

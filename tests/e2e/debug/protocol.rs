@@ -13,7 +13,8 @@ fn the_server_survives_bad_clients() {
     let user = with_rewind();
     let mut server = user.listen(&["run.trace"]);
     let mut client = server.connect();
-    let (start, registers) = (client.position(), client.ask("g"));
+    let start = client.position();
+    let registers = client.ask("g");
     client.monitor("bookmark kept");
 
     client.0.write_all(b"noise$g#00").unwrap();
@@ -32,11 +33,17 @@ fn the_server_survives_bad_clients() {
         "T",
         &long,
     ];
-    for packet in bad.into_iter().chain(["m0,8", "mffffffffffffffff,8", "M1000,1:00", "G00", "vRun;"]) {
+    for packet in
+        bad.into_iter()
+            .chain(["m0,8", "mffffffffffffffff,8", "M1000,1:00", "G00", "vRun;"])
+    {
         assert!(client.ask(packet).starts_with('E'), "{packet:.40}");
         assert_eq!(client.ask("g"), registers, "{packet:.40}");
     }
-    assert_eq!(client.ask(&format!("vFile:open:{},0,0", hex::encode("/etc/passwd"))), "F-1,02");
+    assert_eq!(
+        client.ask(&format!("vFile:open:{},0,0", hex::encode("/etc/passwd"))),
+        "F-1,02"
+    );
     for (command, why) in [
         ("process 9999", "no process `9999`"),
         ("goto nowhere", "no bookmark `nowhere`"),
@@ -51,7 +58,10 @@ fn the_server_survives_bad_clients() {
         ("fly", "unrecognized"),
     ] {
         let answer = client.monitor(command);
-        assert!(answer.starts_with("error: ") && answer.contains(why), "{command}: {answer}");
+        assert!(
+            answer.starts_with("error: ") && answer.contains(why),
+            "{command}: {answer}"
+        );
     }
     assert_eq!(client.position(), start);
 
@@ -74,20 +84,28 @@ fn the_server_survives_bad_clients() {
         (["--at", "99999999999"], "not in the replay"),
         (["--gdb", "/absent"], "install GDB"),
     ] {
-        user.run(&[&["debug", "run.trace"][..], &words].concat()).expect(2).says(why);
+        user.run(&[&["debug", "run.trace"][..], &words].concat())
+            .expect(2)
+            .says(why);
     }
-    user.run(&["debug", "run.trace", "--listen", &server.address]).expect(2).says("cannot listen");
+    user.run(&["debug", "run.trace", "--listen", &server.address])
+        .expect(2)
+        .says("cannot listen");
 }
 
 #[test]
 fn each_of_the_hotkeys_in_ida_does_its_work() {
     let user = with_rewind();
-    let addresses =
-        "> tbreak main\n> continue\n> eval \"monitor bookmark addresses %p %p %p\", twice, &counter, &shared";
+    let addresses = "> tbreak main\n> continue\n> eval \"monitor bookmark addresses %p %p %p\", twice, &counter, &shared";
     user.converse(&["run.trace", "-p", "rewind"], addresses);
-    let noted = user.bookmarks().lines().find(|line| line.contains("addresses")).map(serde_json::from_str);
+    let noted = user
+        .bookmarks()
+        .lines()
+        .find(|line| line.contains("addresses"))
+        .map(serde_json::from_str);
     let noted: serde_json::Value = noted.unwrap().unwrap();
-    let [twice, counter, shared] = Vec::from_iter(noted["note"].as_str().unwrap().split(' '))[..] else {
+    let [twice, counter, shared] = Vec::from_iter(noted["note"].as_str().unwrap().split(' '))[..]
+    else {
         panic!("{noted}")
     };
 
@@ -123,7 +141,10 @@ fn each_of_the_hotkeys_in_ida_does_its_work() {
     let places = Vec::from_iter(said.lines().filter(|line| line.contains(" leaves ")));
     assert_eq!(places.len(), presses.len(), "{said}");
     for (place, (_, expected)) in places.iter().zip(presses) {
-        assert!(place.contains(expected) && !said.contains("error"), "{place}, in:\n{said}");
+        assert!(
+            place.contains(expected) && !said.contains("error"),
+            "{place}, in:\n{said}"
+        );
     }
     assert!(user.bookmarks().contains("the kernel stores it"), "{said}");
 }

@@ -64,7 +64,10 @@ pages! {
 #[test]
 fn no_page_with_an_example_is_left_out() {
     for (path, page) in pages() {
-        assert!(scripts(&page).is_empty() || WALKED.iter().any(|it| project(it) == path), "{path:?}");
+        assert!(
+            scripts(&page).is_empty() || WALKED.iter().any(|it| project(it) == path),
+            "{path:?}"
+        );
     }
 }
 
@@ -78,9 +81,13 @@ impl Page {
 
     /// Records a crash of the toy `loop`.
     fn crash(&self, name: &str) {
-        let request = format!("<write><data format=\"hex\">40000000{}</data></write>", "41".repeat(64));
+        let request = format!(
+            "<write><data format=\"hex\">40000000{}</data></write>",
+            "41".repeat(64)
+        );
         let labels = ["--team", "blue", "--thrower", "red", "--round", "1"];
-        self.throw_actions(&[&Toy::new("loop").path], &request, &labels).expect(0);
+        self.throw_actions(&[&Toy::new("loop").path], &request, &labels)
+            .expect(0);
         self.keep(name);
     }
 
@@ -93,7 +100,10 @@ impl Page {
 
     fn target_and_pov(&self, name: &str) {
         self.copy(decree::program("target"), name);
-        self.copy(decree::build("tests/guests/decree/pov.c", &["-DTYPE=1"]), "pov");
+        self.copy(
+            decree::build("tests/guests/decree/pov.c", &["-DTYPE=1"]),
+            "pov",
+        );
     }
 
     fn plan(&self, request: &str) {
@@ -131,14 +141,31 @@ fn branching(page: &mut Page) {
     page.prints("System calls part in sort");
 
     let mut silent = page.recorder(&["--timeout", "2"], &["sh", "-c", "printf 'say '; cat"]);
-    let mut recorder =
-        silent.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut recorder = silent
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let _open = recorder.stdin.take();
     recorder.wait().unwrap();
-    let calls = page.run(&["analyze", "run.trace", "--json", "-a", "syscalls", "-p", "sh"]).json_lines();
+    let calls = page
+        .run(&[
+            "analyze",
+            "run.trace",
+            "--json",
+            "-a",
+            "syscalls",
+            "-p",
+            "sh",
+        ])
+        .json_lines();
     let write = calls.iter().find(|call| call["name"] == "write").unwrap();
     page.instead("5012345", &write["at"].to_string());
-    page.instead("0x404020", &format!("{:#x}", write["args"][1].as_u64().unwrap()));
+    page.instead(
+        "0x404020",
+        &format!("{:#x}", write["args"][1].as_u64().unwrap()),
+    );
     page.prints("other input");
 }
 
@@ -148,22 +175,35 @@ fn cgc(page: &mut Page) {
 }
 
 fn commands(page: &mut Page) {
-    let version =
-        client("/usr/bin/python3", &["-c", "import sys; print(end='python%d.%d' % sys.version_info[:2])"]);
+    let version = client(
+        "/usr/bin/python3",
+        &[
+            "-c",
+            "import sys; print(end='python%d.%d' % sys.version_info[:2])",
+        ],
+    );
     page.instead("python3.11", &version.text());
-    assert!(page.prints("").lines().any(|line| line.parse::<f64>().is_ok()));
+    assert!(
+        page.prints("")
+            .lines()
+            .any(|line| line.parse::<f64>().is_ok())
+    );
 }
 
 fn database(page: &mut Page) {
     page.crash("traces/crash.trace");
-    page.run(&["analyze", "traces", "--db", "event.db"]).expect(1);
+    page.run(&["analyze", "traces", "--db", "event.db"])
+        .expect(1);
     assert!(page.prints("blue|alert|1").contains("crash.trace|"));
 }
 
 fn debugging(page: &mut Page) {
     page.crash("throw.trace");
     page.prints("0x41414141 in ?? ()");
-    page.copy(project("investigator/debugger/clients/reprise.gdb"), "reprise.gdb");
+    page.copy(
+        project("investigator/debugger/clients/reprise.gdb"),
+        "reprise.gdb",
+    );
     page.prints("_start ()");
 }
 
@@ -179,45 +219,67 @@ fn events(page: &mut Page) {
 fn evidence(page: &mut Page) {
     // A session skips the time in which it sleeps.
     let actions = "<delay>2470000</delay><write><data>late\\n</data></write><delay>20000</delay>";
-    page.throw_actions(&[&decree::program("echo")], actions, &["--timeout", "3000"]).expect(1);
+    page.throw_actions(&[&decree::program("echo")], actions, &["--timeout", "3000"])
+        .expect(1);
     page.keep("game.trace");
     page.prints("transmit(1,");
-    page.shell("cp /bin/true /tmp; /tmp/true; echo notes >/tmp/notes; ping -c1 10.0.2.2").expect(0);
+    page.shell("cp /bin/true /tmp; /tmp/true; echo notes >/tmp/notes; ping -c1 10.0.2.2")
+        .expect(0);
     page.keep("game.0001.trace");
     page.prints("packets");
     page.prints("=> 0x");
     fs::create_dir(page.path("bin")).unwrap();
-    symlink(xtask::python::tools().unwrap().join("vol"), page.path("bin/vol")).unwrap();
+    symlink(
+        xtask::python::tools().unwrap().join("vol"),
+        page.path("bin/vol"),
+    )
+    .unwrap();
     page.prints("kthreadd");
     page.prints("/tmp/notes, 6 bytes, kept");
 }
 
 fn images(page: &mut Page) {
     page.write("root.tar", images::busybox().bytes());
-    let script =
-        "cd \"$0\"; mkdir root; tar xmf root.tar -C root; /sbin/mke2fs -qt ext4 -d root debian.ext4 16M";
+    let script = "cd \"$0\"; mkdir root; tar xmf root.tar -C root; /sbin/mke2fs -qt ext4 -d root debian.ext4 16M";
     client("sh", &["-ec", script, page.path("").to_str().unwrap()]);
     let execution = json!({ "Cmd": ["sh", "-c", "httpd; echo serving; sleep 600"] });
-    page.write("nginx.tar", Container { execution, ..Container::of([images::busybox()]) }.docker());
+    page.write(
+        "nginx.tar",
+        Container {
+            execution,
+            ..Container::of([images::busybox()])
+        }
+        .docker(),
+    );
     assert!(page.prints("serving").contains("lost+found"));
 }
 
 fn install(page: &mut Page) {
     page.prints("");
     assert!(page.path(".local/share/man/man1/reprise-record.1").exists());
-    assert!(page.read(".local/share/bash-completion/completions/reprise").starts_with(b"_reprise"));
+    assert!(
+        page.read(".local/share/bash-completion/completions/reprise")
+            .starts_with(b"_reprise")
+    );
 }
 
 fn intrusion(page: &mut Page) {
-    for (paths, name) in
-        [(["/hosts"; 4], "benign/web.trace"), (["/hosts", "/hosts", "/hosts", "/;id"], "day.trace")]
-    {
-        let service = Service::start(page.recorder(&["-p", "0:80/tcp"], &["httpd", "-f", "-h", "/etc"]));
-        paths.iter().for_each(|path| _ = client("curl", &[&service.url(path)]));
+    for (paths, name) in [
+        (["/hosts"; 4], "benign/web.trace"),
+        (["/hosts", "/hosts", "/hosts", "/;id"], "day.trace"),
+    ] {
+        let service =
+            Service::start(page.recorder(&["-p", "0:80/tcp"], &["httpd", "-f", "-h", "/etc"]));
+        paths
+            .iter()
+            .for_each(|path| _ = client("curl", &[&service.url(path)]));
         service.stop();
         page.keep(name);
     }
-    page.instead("# then mark its attacks", "; sed -i '$s/0 -$/1 probe/' day.list");
+    page.instead(
+        "# then mark its attacks",
+        "; sed -i '$s/0 -$/1 probe/' day.list",
+    );
     page.prints("probe");
     page.builds();
 }
@@ -225,7 +287,9 @@ fn intrusion(page: &mut Page) {
 fn kernel_integrity(page: &mut Page) {
     page.shell("echo -n nginx >/proc/self/comm").expect(0);
     page.prints("verified");
-    let (_, policy) = blocks(&page.text).find(|(kind, _)| *kind == "toml").unwrap();
+    let (_, policy) = blocks(&page.text)
+        .find(|(kind, _)| *kind == "toml")
+        .unwrap();
     page.write("policy.toml", policy);
     page.prints("verified");
 }
@@ -246,7 +310,12 @@ fn network(page: &mut Page) {
 fn passes(page: &mut Page) {
     let [calls, subject] = ["calls", "subject"].map(guests::program);
     let script = "/usr/bin/sort /etc/hosts; echo 'flag{x}' | cat; /subject";
-    let copies = ["--copy", "/usr/bin/sort", "--copy", &format!("{subject}:/subject")];
+    let copies = [
+        "--copy",
+        "/usr/bin/sort",
+        "--copy",
+        &format!("{subject}:/subject"),
+    ];
     page.record(&[], &[&calls]);
     page.prints("readv(");
     page.record(&copies, &["sh", "-c", script]);
@@ -286,8 +355,14 @@ fn recovery(page: &mut Page) {
 }
 
 fn scores(page: &mut Page) {
-    page.write("cfe/availability.csv", "round,team,challenge,availability\n1,5,a,1\n1,7,a,0.5\n");
-    page.write("cfe/throws.csv", "round,challenge,thrower,defender\n1,a,5,7\n");
+    page.write(
+        "cfe/availability.csv",
+        "round,team,challenge,availability\n1,5,a,1\n1,7,a,0.5\n",
+    );
+    page.write(
+        "cfe/throws.csv",
+        "round,challenge,thrower,defender\n1,a,5,7\n",
+    );
     page.prints("do_nothing");
     page.write("polls/hello.xml", POLL);
     page.write("pov", page.stack("originals/notes"));
@@ -299,8 +374,19 @@ fn scores(page: &mut Page) {
 fn security(page: &mut Page) {
     page.instead("referees", &rustix::process::getegid().as_raw().to_string());
     page.prints("");
-    page.run(&["record", "--engine", "emu", "-o", "traces/shared.trace", "true"]).expect(0);
-    assert_eq!(page.path("traces/shared.trace").metadata().unwrap().mode() & 0o777, 0o660);
+    page.run(&[
+        "record",
+        "--engine",
+        "emu",
+        "-o",
+        "traces/shared.trace",
+        "true",
+    ])
+    .expect(0);
+    assert_eq!(
+        page.path("traces/shared.trace").metadata().unwrap().mode() & 0o777,
+        0o660
+    );
 }
 
 fn services(page: &mut Page) {
@@ -310,11 +396,15 @@ fn services(page: &mut Page) {
     page.write("fixed", "#!/bin/sh\necho patched");
     client("chmod", &["+x", page.path("fixed").to_str().unwrap()]);
     let printed = page.together(2, "patched");
-    assert!(printed.contains("FLAG{first}") && printed.contains("FLAG{next}"), "{printed}");
+    assert!(
+        printed.contains("FLAG{first}") && printed.contains("FLAG{next}"),
+        "{printed}"
+    );
 }
 
 fn taint(page: &mut Page) {
-    page.shell("echo 'FLAG{0123}' >/flag; head -c9 /flag | tail -c4 >/tmp/x").expect(0);
+    page.shell("echo 'FLAG{0123}' >/flag; head -c9 /flag | tail -c4 >/tmp/x")
+        .expect(0);
     page.prints("goes to /tmp/x, as bytes 0-3 of 4, from bytes 5-8 of file:/flag");
 }
 
@@ -325,7 +415,14 @@ fn testing(page: &mut Page) {
 }
 
 fn trace_format(page: &mut Page) {
-    client("cp", &["-r", project("traces").to_str().unwrap(), page.path("").to_str().unwrap()]);
+    client(
+        "cp",
+        &[
+            "-r",
+            project("traces").to_str().unwrap(),
+            page.path("").to_str().unwrap(),
+        ],
+    );
     page.prints("verified");
 }
 
@@ -333,9 +430,15 @@ fn tutorial(page: &mut Page) {
     page.copy(project("demo/notes.c"), "demo/notes.c");
     let printed = page.together(page.unread.len(), "");
     let mut lines = printed.lines();
-    for shown in blocks(&page.text).filter(|(kind, _)| *kind == "text").flat_map(|(_, block)| block.lines()) {
+    for shown in blocks(&page.text)
+        .filter(|(kind, _)| *kind == "text")
+        .flat_map(|(_, block)| block.lines())
+    {
         let fits = |line: &str| {
-            shown.split("...").try_fold(line, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+            shown
+                .split("...")
+                .try_fold(line, |rest, part| Some(rest.split_once(part)?.1))
+                .is_some()
         };
         assert!(lines.any(fits), "no {shown:?} in:\n{printed}");
     }

@@ -23,33 +23,47 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 /// Each fenced block, after its kind.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
-    page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.split_once('\n'))
 }
 
 #[test]
 fn each_command_in_the_docs_has_those_options() {
-    let (user, mut count) = (User::stranger(), 0);
+    let user = User::stranger();
+    let mut count = 0;
     for (path, page) in pages() {
         let lines = blocks(&page).flat_map(|(_, block)| block.lines());
-        for line in lines.filter_map(|line| line.trim_start_matches("$ ").strip_prefix("reprise ")) {
+        for line in lines.filter_map(|line| line.trim_start_matches("$ ").strip_prefix("reprise "))
+        {
             let words = Vec::from_iter(
-                line.split_whitespace().take_while(|word| !["--", "|", "||", "&", "#"].contains(word)),
+                line.split_whitespace()
+                    .take_while(|word| !["--", "|", "||", "&", "#"].contains(word)),
             );
-            let commands = Vec::from_iter(
-                words.iter().copied().take(if ["cgc", "export", "model", "score"].contains(&words[0]) {
+            let commands = Vec::from_iter(words.iter().copied().take(
+                if ["cgc", "export", "model", "score"].contains(&words[0]) {
                     2
                 } else {
                     1
-                }),
-            );
+                },
+            ));
             let verbs = Vec::from_iter(
-                commands
-                    .into_iter()
-                    .chain(words.get(1).copied().filter(|it| words[0] == "store" && !it.starts_with('-'))),
+                commands.into_iter().chain(
+                    words
+                        .get(1)
+                        .copied()
+                        .filter(|it| words[0] == "store" && !it.starts_with('-')),
+                ),
             );
-            let help = user.run(&[&verbs[..], &["--help"]].concat()).expect(0).text();
-            for option in
-                words.iter().map(|word| word.trim_matches(['[', ']'])).filter(|word| word.starts_with("--"))
+            let help = user
+                .run(&[&verbs[..], &["--help"]].concat())
+                .expect(0)
+                .text();
+            for option in words
+                .iter()
+                .map(|word| word.trim_matches(['[', ']']))
+                .filter(|word| word.starts_with("--"))
             {
                 let name = option.split('=').next().unwrap();
                 assert!(
@@ -67,8 +81,15 @@ fn each_command_in_the_docs_has_those_options() {
 #[test]
 fn each_link_leads_to_a_file_and_a_heading() {
     let anchor = |line: &str| {
-        let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
-        Some(title.replace(' ', "-").replace(|letter: char| !letter.is_alphanumeric() && letter != '-', ""))
+        let title = line
+            .strip_prefix('#')?
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase();
+        Some(title.replace(' ', "-").replace(
+            |letter: char| !letter.is_alphanumeric() && letter != '-',
+            "",
+        ))
     };
     for (path, page) in pages() {
         let prose = String::from_iter(page.split("```").step_by(2));
@@ -78,13 +99,26 @@ fn each_link_leads_to_a_file_and_a_heading() {
             .map(|rest| rest.split(')').next().unwrap())
             .filter(|link| !link.starts_with("http"))
         {
-            let (file, heading) =
-                link.split_once('#').map_or((link, None), |(file, heading)| (file, Some(heading)));
-            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
-            let has = |heading| {
-                fs::read_to_string(&target).unwrap().lines().filter_map(anchor).any(|it| it == heading)
+            let (file, heading) = link
+                .split_once('#')
+                .map_or((link, None), |(file, heading)| (file, Some(heading)));
+            let target = if file.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(file)
             };
-            assert!(target.exists() && heading.is_none_or(has), "{}: {link}", path.display());
+            let has = |heading| {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .filter_map(anchor)
+                    .any(|it| it == heading)
+            };
+            assert!(
+                target.exists() && heading.is_none_or(has),
+                "{}: {link}",
+                path.display()
+            );
         }
     }
 }

@@ -25,7 +25,12 @@ until grep -qF -- "$0" printed; do [[ $(jobs -pr) ]] || grep -qF -- "$0" printed
 pub fn scripts(page: &str) -> VecDeque<String> {
     let script = |(kind, block): (&str, &str)| match kind {
         "sh" => Some(block.into()),
-        "console" => Some(block.split_inclusive('\n').filter_map(|line| line.strip_prefix("$ ")).collect()),
+        "console" => Some(
+            block
+                .split_inclusive('\n')
+                .filter_map(|line| line.strip_prefix("$ "))
+                .collect(),
+        ),
         _ => None,
     };
     blocks(page).filter_map(script).collect()
@@ -48,21 +53,33 @@ impl Deref for Page {
 
 impl Page {
     pub fn new(text: String) -> Self {
-        let mut page = Self { user: User::new(), unread: scripts(&text), text };
-        let free = HashMap::<_, _>::from_iter(["8080", "1234", "4222"].into_iter().zip(ports::<3>()));
+        let mut page = Self {
+            user: User::new(),
+            unread: scripts(&text),
+            text,
+        };
+        let free =
+            HashMap::<_, _>::from_iter(["8080", "1234", "4222"].into_iter().zip(ports::<3>()));
         let moved = |piece: &str| {
             let number = piece.trim_end_matches(|letter: char| !letter.is_ascii_digit());
-            free.get(number).map_or(piece.into(), |port| format!("{port}{}", &piece[number.len()..]))
+            free.get(number).map_or(piece.into(), |port| {
+                format!("{port}{}", &piece[number.len()..])
+            })
         };
         for script in &mut page.unread {
-            *script = script.split_inclusive(|letter: char| !letter.is_ascii_digit()).map(moved).collect();
+            *script = script
+                .split_inclusive(|letter: char| !letter.is_ascii_digit())
+                .map(moved)
+                .collect();
         }
         page
     }
 
     /// For what each reader has a value of their own.
     pub fn instead(&mut self, shown: &str, ours: &str) {
-        self.unread.iter_mut().for_each(|script| *script = script.replace(shown, ours));
+        self.unread
+            .iter_mut()
+            .for_each(|script| *script = script.replace(shown, ours));
     }
 
     /// Runs the next block, which must print `phrase`.
@@ -85,30 +102,48 @@ impl Page {
             None => format!("{line}\n"),
         };
         let script = [BEFORE, &String::from_iter(typed.lines().map(line)), AFTER].concat();
-        let path = [Path::new(REPRISE).parent().unwrap(), &self.path("bin"), Path::new("/usr/sbin")];
-        let path =
-            format!("{}:{}", std::env::join_paths(path).unwrap().display(), std::env::var("PATH").unwrap());
+        let path = [
+            Path::new(REPRISE).parent().unwrap(),
+            &self.path("bin"),
+            Path::new("/usr/sbin"),
+        ];
+        let path = format!(
+            "{}:{}",
+            std::env::join_paths(path).unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         self.write("printed", "");
         let mut shell = Command::new("timeout");
-        shell.arg("300").args(wrapper).args(["bash", "-c", &script, phrase]).current_dir(self.path(""));
+        shell
+            .arg("300")
+            .args(wrapper)
+            .args(["bash", "-c", &script, phrase])
+            .current_dir(self.path(""));
         shell
             .env("PATH", path)
             .env("REPRISE_HOME", &self.home)
             .envs(["HOME", "TMPDIR"].map(|it| (it, self.path(""))));
         let status = shell.stdin(Stdio::null()).status().unwrap();
         let printed = text(&fs::read(self.path("printed")).unwrap());
-        assert!(status.success(), "{status}, waiting for {phrase:?} from:\n{typed}\n{printed}");
+        assert!(
+            status.success(),
+            "{status}, waiting for {phrase:?} from:\n{typed}\n{printed}"
+        );
         printed
     }
 
-    /// The next block builds this project, which a test of it cannot do. Any test that it names must exist.
+    /// The next block builds this project, which a test of it cannot do. Any test that it names
+    /// must exist.
     #[track_caller]
     pub fn builds(&mut self) {
         for line in self.unread.pop_front().unwrap().lines() {
             let words = Vec::from_iter(line.split(' ').skip_while(|word| word.contains('=')));
             assert!(["cargo", "cd", "pip"].contains(&words[0]), "{line}");
             if let [_, "xtask", "test", "--test", "e2e", name, ..] = words[..] {
-                let tests = client(std::env::current_exe().unwrap().to_str().unwrap(), &["--list", name]);
+                let tests = client(
+                    std::env::current_exe().unwrap().to_str().unwrap(),
+                    &["--list", name],
+                );
                 assert!(tests.text().contains(": test"), "{line}");
             }
         }

@@ -21,25 +21,46 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &Path) -> Self {
-        let (_profile, mut chromium) = (TempDir::new().unwrap(), Command::new("sh"));
+        let _profile = TempDir::new().unwrap();
+        let mut chromium = Command::new("sh");
         chromium
             .args(["-c", "exec chromium \"$@\" 3<&0 4>&1 >/dev/null 2>&1", "-"])
             .args(FLAGS.split_whitespace());
         // Its sandbox does not start as root.
-        chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        chromium.args(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
         chromium.arg(format!("--user-data-dir={}", _profile.path().display()));
-        let mut process = chromium.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut process = chromium
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
-        let mut browser = Self { process, replies, session: None, complaints: Vec::new(), _profile };
+        let mut browser = Self {
+            process,
+            replies,
+            session: None,
+            complaints: Vec::new(),
+            _profile,
+        };
 
-        let target = browser.call("Target.createTarget", json!({ "url": "about:blank" }))["targetId"].take();
-        let mut attached =
-            browser.call("Target.attachToTarget", json!({ "targetId": target, "flatten": true }));
+        let target =
+            browser.call("Target.createTarget", json!({ "url": "about:blank" }))["targetId"].take();
+        let mut attached = browser.call(
+            "Target.attachToTarget",
+            json!({ "targetId": target, "flatten": true }),
+        );
         browser.session = Some(attached["sessionId"].take());
         for domain in ["Page", "Runtime", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.call("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
+        browser.call(
+            "Page.navigate",
+            json!({ "url": format!("file://{}", page.display()) }),
+        );
         while browser.eval("location.protocol + document.readyState") != "file:complete" {}
         browser
     }
@@ -47,10 +68,16 @@ impl Browser {
     #[track_caller]
     fn call(&mut self, method: &str, params: Value) -> Value {
         let mut request = json!({ "id": 1, "method": method, "params": params });
-        self.session.iter().for_each(|session| request["sessionId"] = session.clone());
+        self.session
+            .iter()
+            .for_each(|session| request["sessionId"] = session.clone());
         write!(self.process.stdin.as_ref().unwrap(), "{request}\0").unwrap();
         loop {
-            let message = (&mut self.replies).split(0).next().expect("Chromium runs").unwrap();
+            let message = (&mut self.replies)
+                .split(0)
+                .next()
+                .expect("Chromium runs")
+                .unwrap();
             let mut message: Value = serde_json::from_slice(&message).unwrap();
             match message["method"].as_str() {
                 None => return message["result"].take(),
@@ -62,7 +89,8 @@ impl Browser {
 
     #[track_caller]
     pub fn eval(&mut self, expression: &str) -> Value {
-        let params = json!({ "expression": expression, "returnByValue": true, "awaitPromise": true });
+        let params =
+            json!({ "expression": expression, "returnByValue": true, "awaitPromise": true });
         let mut reply = self.call("Runtime.evaluate", params);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()

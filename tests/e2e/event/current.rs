@@ -21,7 +21,8 @@ impl User {
     }
 
     fn report(&self) -> Ran {
-        self.run(&["report", "--db", "e.db", "--force", "-o", "e.html"]).expect(0)
+        self.run(&["report", "--db", "e.db", "--force", "-o", "e.html"])
+            .expect(0)
     }
 
     fn page(&self) -> Browser {
@@ -31,7 +32,10 @@ impl User {
 
     /// A throw that works and a poll that passes, in the folder `in`.
     fn copy_small_event(&self) {
-        self.write("in/throw.trace", fs::read(event("mixed/povs/red.trace")).unwrap());
+        self.write(
+            "in/throw.trace",
+            fs::read(event("mixed/povs/red.trace")).unwrap(),
+        );
         self.write("in/poll.trace", fs::read(event("polls/1.trace")).unwrap());
     }
 }
@@ -41,32 +45,56 @@ fn fewer_checks_clear_no_alert_unless_asked_to() {
     let user = User::new();
     user.shell(&format!("{SEND}; {THEFT}")).expect(0);
     let flag = ["run.trace", "--flag", "/tmp/flag"];
-    user.vet(&["run.trace", "--flag", "/tmp/flga"]).expect(3).says("1 unchecked");
+    user.vet(&["run.trace", "--flag", "/tmp/flga"])
+        .expect(3)
+        .says("1 unchecked");
     let reason = user.query("e.db", "SELECT reason FROM verdicts");
-    assert!(reason.starts_with("pov-classify: ") && reason.contains("/tmp/flga"), "{reason}");
-    user.vet(&flag).expect(1).says("pov-classify --flag /tmp/flag");
+    assert!(
+        reason.starts_with("pov-classify: ") && reason.contains("/tmp/flga"),
+        "{reason}"
+    );
+    user.vet(&flag)
+        .expect(1)
+        .says("pov-classify --flag /tmp/flag");
 
     let leaks = || user.query("e.db", "SELECT count(*) FROM findings WHERE kind = 'leak'");
-    for fewer in
-        [&["run.trace"][..], &["run.trace", "-a", "processes"], &["run.trace", "--flag-pattern", "other"]]
-    {
-        let rerun =
-            user.vet(fewer).expect(1).says("`pov-classify --flag /tmp/flag` found still counts; --forget");
-        assert_eq!(rerun.says("1 alert").text().matches("ALERT: leak").count(), 1);
+    for fewer in [
+        &["run.trace"][..],
+        &["run.trace", "-a", "processes"],
+        &["run.trace", "--flag-pattern", "other"],
+    ] {
+        let rerun = user
+            .vet(fewer)
+            .expect(1)
+            .says("`pov-classify --flag /tmp/flag` found still counts; --forget");
+        assert_eq!(
+            rerun.says("1 alert").text().matches("ALERT: leak").count(),
+            1
+        );
         assert_eq!([user.query("e.db", COUNTS), leaks()], ["alert|1", "1"]);
     }
     assert!(
-        user.query("e.db", "SELECT checks FROM verdicts").contains("--flag /tmp/flag (in an earlier run)")
+        user.query("e.db", "SELECT checks FROM verdicts")
+            .contains("--flag /tmp/flag (in an earlier run)")
     );
     // A result that has the same alert takes its place.
-    user.vet(&[&flag[..], &PATTERN].concat()).expect(1).omits("still counts");
-    assert_eq!([user.query("e.db", "SELECT count(*) FROM kept"), leaks()], ["0", "1"]);
+    user.vet(&[&flag[..], &PATTERN].concat())
+        .expect(1)
+        .omits("still counts");
+    assert_eq!(
+        [user.query("e.db", "SELECT count(*) FROM kept"), leaks()],
+        ["0", "1"]
+    );
 
     // Another version does not, if it gets less far.
     user.query("e.db", "UPDATE passes SET version = 'old'");
-    user.vet(&[&flag[..], &PATTERN, &["--max-instructions", "1K"]].concat()).expect(3).says("1 alert");
+    user.vet(&[&flag[..], &PATTERN, &["--max-instructions", "1K"]].concat())
+        .expect(3)
+        .says("1 alert");
 
-    user.vet(&["run.trace", "--forget"]).expect(0).says("1 clean");
+    user.vet(&["run.trace", "--forget"])
+        .expect(0)
+        .says("1 clean");
     assert_eq!([user.query("e.db", COUNTS), leaks()], ["clean|1", "0"]);
     user.vet(&flag).expect(1);
 }
@@ -74,21 +102,41 @@ fn fewer_checks_clear_no_alert_unless_asked_to() {
 #[test]
 fn an_alert_counts_though_its_trace_is_over_budget_or_cut_short() {
     let user = User::new();
-    user.shell(&format!("{SEND}; {THEFT}; awk 'BEGIN {{ while (i++ < 400000); }}'")).expect(0);
-    traces::rewrite(&user.path("run.trace"), &user.path("cut.trace"), |entries| _ = entries.pop());
+    user.shell(&format!(
+        "{SEND}; {THEFT}; awk 'BEGIN {{ while (i++ < 400000); }}'"
+    ))
+    .expect(0);
+    traces::rewrite(
+        &user.path("run.trace"),
+        &user.path("cut.trace"),
+        |entries| _ = entries.pop(),
+    );
     let words = [&["run.trace", "--max-instructions", "50M"][..], &PATTERN].concat();
     user.vet(&words).expect(3).says("1 alert");
-    user.run(&[&["analyze"], &words[..]].concat()).expect(3).says("verdict: alert, and not all was checked");
-    user.vet(&[&["cut.trace"][..], &PATTERN].concat()).expect(3).says("1 alert");
+    user.run(&[&["analyze"], &words[..]].concat())
+        .expect(3)
+        .says("verdict: alert, and not all was checked");
+    user.vet(&[&["cut.trace"][..], &PATTERN].concat())
+        .expect(3)
+        .says("1 alert");
     assert_eq!(
-        user.query("e.db", "SELECT verdict, coverage FROM verdicts ORDER BY path"),
+        user.query(
+            "e.db",
+            "SELECT verdict, coverage FROM verdicts ORDER BY path"
+        ),
         "alert|diverged\nalert|over-budget"
     );
     let mut page = user.page();
-    assert!(page.text("nav").starts_with("2 alert 0 unchecked 0 diverged"), "{}", page.text("nav"));
+    assert!(
+        page.text("nav")
+            .starts_with("2 alert 0 unchecked 0 diverged"),
+        "{}",
+        page.text("nav")
+    );
     page.click("summary");
     assert!(
-        page.text(".story").contains("Not all was checked: the trace stops before"),
+        page.text(".story")
+            .contains("Not all was checked: the trace stops before"),
         "{}",
         page.text(".story")
     );
@@ -98,13 +146,32 @@ fn an_alert_counts_though_its_trace_is_over_budget_or_cut_short() {
 fn a_throws_crash_counts_though_the_rest_is_over_budget() {
     let user = User::new();
     let throw = event("mixed/povs/red.trace");
-    let found = user.run(&["analyze", "--json", &throw]).expect(1).json_lines();
-    let at = |kind| found.iter().find(|finding| finding["kind"] == kind).unwrap()["at"].as_u64().unwrap();
+    let found = user
+        .run(&["analyze", "--json", &throw])
+        .expect(1)
+        .json_lines();
+    let at = |kind| {
+        found
+            .iter()
+            .find(|finding| finding["kind"] == kind)
+            .unwrap()["at"]
+            .as_u64()
+            .unwrap()
+    };
     // Before the crash, the replay has seen nothing to set against the live verdict.
-    user.vet(&[&throw, "--max-instructions", &(at("fault") / 2).to_string()]).expect(3).says("1 over budget");
+    user.vet(&[&throw, "--max-instructions", &(at("fault") / 2).to_string()])
+        .expect(3)
+        .says("1 over budget");
     let budget = at("fault").midpoint(at("verdict")).to_string();
-    let said = user.vet(&[&throw, "--max-instructions", &budget]).expect(3).says("1 alert").text();
-    assert!(said.contains("crash without control") && !said.contains("does not bear out"), "{said}");
+    let said = user
+        .vet(&[&throw, "--max-instructions", &budget])
+        .expect(3)
+        .says("1 alert")
+        .text();
+    assert!(
+        said.contains("crash without control") && !said.contains("does not bear out"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -112,12 +179,20 @@ fn results_are_keyed_by_all_that_they_depend_on() {
     let user = User::new();
     user.record(&[], &["cat", "/etc/hosts"]).expect(0);
     user.vet(&["run.trace"]).expect(0);
-    let version = user.query("e.db", "SELECT version FROM passes WHERE name = 'pov-classify'");
-    assert!(version.starts_with(concat!(env!("CARGO_PKG_VERSION"), "+")) && version.len() > 20, "{version}");
+    let version = user.query(
+        "e.db",
+        "SELECT version FROM passes WHERE name = 'pov-classify'",
+    );
+    assert!(
+        version.starts_with(concat!(env!("CARGO_PKG_VERSION"), "+")) && version.len() > 20,
+        "{version}"
+    );
     user.report().omits("another version");
 
     let mut limited = user.command(&["analyze", "--db", "e.db", "run.trace"]);
-    Ran::from(limited.env("REPRISE_LIMITS", "gaps=5").output().unwrap()).expect(0).omits("known before");
+    Ran::from(limited.env("REPRISE_LIMITS", "gaps=5").output().unwrap())
+        .expect(0)
+        .omits("known before");
     user.query("e.db", "UPDATE passes SET version = 'old ' || version");
     user.report().says("another version of Reprise vetted: 1");
 
@@ -157,18 +232,36 @@ fn a_run_counts_once_however_it_is_reached() {
     for pack in ["in/a-pack.trace", "in/b-pack.trace"] {
         user.run(&["pack", "in/throw.trace", "-o", pack]).expect(0);
     }
-    user.run(&["pack", "in/throw.trace", "--from", "1000", "-o", "in/window.trace"]).expect(0);
+    user.run(&[
+        "pack",
+        "in/throw.trace",
+        "--from",
+        "1000",
+        "-o",
+        "in/window.trace",
+    ])
+    .expect(0);
     let said = user
         .vet(&["in"])
         .expect(1)
         .says("1 clean, 1 alert; 2 known before; 4 copies or packs not counted")
         .text();
     let plain = user.run(&["analyze", "in"]).expect(1).text();
-    assert!(said.contains(": 1 in in/") && plain.contains(": 1 in in/"), "{said}{plain}");
+    assert!(
+        said.contains(": 1 in in/") && plain.contains(": 1 in in/"),
+        "{said}{plain}"
+    );
     assert_eq!(user.query("e.db", COUNTS), "alert|1\nclean|1");
-    assert_eq!(user.query("e.db", "SELECT count(*) FROM file_verdicts"), "6");
+    assert_eq!(
+        user.query("e.db", "SELECT count(*) FROM file_verdicts"),
+        "6"
+    );
     let mut page = user.page();
-    assert!(page.text("#causes").ends_with("overflow 1 2 red"), "{}", page.text("#causes"));
+    assert!(
+        page.text("#causes").ends_with("overflow 1 2 red"),
+        "{}",
+        page.text("#causes")
+    );
     page.click("summary");
     assert!(
         page.text(".story")
@@ -176,7 +269,9 @@ fn a_run_counts_once_however_it_is_reached() {
     );
 
     // With only packs left, one of them stands for the run.
-    ["in/copy.trace", "in/throw.trace"].iter().for_each(|name| fs::remove_file(user.path(name)).unwrap());
+    ["in/copy.trace", "in/throw.trace"]
+        .iter()
+        .for_each(|name| fs::remove_file(user.path(name)).unwrap());
     user.report().says("covers 2 traces");
 }
 
@@ -187,7 +282,9 @@ fn what_is_gone_stops_counting_and_keeps_its_results() {
     user.vet(&["in"]).expect(1);
     fs::rename(user.path("in/throw.trace"), user.path("aside.trace")).unwrap();
     let before = user.read("e.db");
-    user.report().says("covers 1 trace;").says("deleted or moved since they were vetted are left out: 1");
+    user.report()
+        .says("covers 1 trace;")
+        .says("deleted or moved since they were vetted are left out: 1");
     assert!(user.read("e.db") == before);
 
     // A file that holds another trace has no verdict yet. One that was only touched keeps its own.
@@ -197,8 +294,12 @@ fn what_is_gone_stops_counting_and_keeps_its_results() {
     assert!(user.page().text("nav").ends_with("1 pending 0 clean"));
 
     fs::rename(user.path("in"), user.path("moved")).unwrap();
-    user.report().says("covers 2 traces").says("no folder of its traces is on this machine");
-    user.vet(&["moved"]).expect(1).says("1 alert; 1 known before");
+    user.report()
+        .says("covers 2 traces")
+        .says("no folder of its traces is on this machine");
+    user.vet(&["moved"])
+        .expect(1)
+        .says("1 alert; 1 known before");
     assert_eq!(user.query("e.db", COUNTS), "alert|1");
 }
 
@@ -206,15 +307,30 @@ fn what_is_gone_stops_counting_and_keeps_its_results() {
 fn names_that_are_not_utf_8_stay_apart() {
     let user = User::new();
     user.copy_small_event();
-    for (old, new) in [("in/throw.trace", b"caf\xe8.trace"), ("in/poll.trace", b"caf\xe9.trace")] {
+    for (old, new) in [
+        ("in/throw.trace", b"caf\xe8.trace"),
+        ("in/poll.trace", b"caf\xe9.trace"),
+    ] {
         fs::rename(user.path(old), user.path("in").join(OsStr::from_bytes(new))).unwrap();
     }
-    assert!(user.vet(&["in"]).expect(1).says("1 clean, 1 alert").text().starts_with(r"in/caf\xe8.trace: "));
-    let rows = user.query("e.db", "SELECT substr(path, -13), verdict FROM verdicts ORDER BY 1");
+    assert!(
+        user.vet(&["in"])
+            .expect(1)
+            .says("1 clean, 1 alert")
+            .text()
+            .starts_with(r"in/caf\xe8.trace: ")
+    );
+    let rows = user.query(
+        "e.db",
+        "SELECT substr(path, -13), verdict FROM verdicts ORDER BY 1",
+    );
     assert_eq!(rows, "caf\\xe8.trace|alert\ncaf\\xe9.trace|clean");
     let mut page = user.page();
     page.click("summary");
-    let command = page.text(".command code").replace("reprise debug", "test -f").replace(" --at", " #");
+    let command = page
+        .text(".command code")
+        .replace("reprise debug", "test -f")
+        .replace(" --at", " #");
     crate::support::service::client("bash", &["-c", &command]);
 }
 
@@ -222,12 +338,29 @@ fn names_that_are_not_utf_8_stay_apart() {
 fn a_clean_traces_warnings_are_shown() {
     let user = User::new();
     user.shell("poweroff -f");
-    assert!(user.vet(&["run.trace"]).expect(0).says("1 clean").text().contains("warning: "));
+    assert!(
+        user.vet(&["run.trace"])
+            .expect(0)
+            .says("1 clean")
+            .text()
+            .contains("warning: ")
+    );
     let mut page = user.page();
-    assert!(page.text("#about").contains("Checks: kernel-"), "{}", page.text("#about"));
-    assert!(page.text("summary").contains("warning: "), "{}", page.text("summary"));
+    assert!(
+        page.text("#about").contains("Checks: kernel-"),
+        "{}",
+        page.text("#about")
+    );
+    assert!(
+        page.text("summary").contains("warning: "),
+        "{}",
+        page.text("summary")
+    );
     page.click("summary");
-    assert!(page.text(".story").contains("pov-classify") && page.text(".command").contains("reprise debug"));
+    assert!(
+        page.text(".story").contains("pov-classify")
+            && page.text(".command").contains("reprise debug")
+    );
 }
 
 #[test]
@@ -241,7 +374,10 @@ fn decoys_crowd_nothing_out_of_the_report() {
     let mut page = user.page();
     page.click("summary");
     let story = page.text(".story");
-    assert!(story.contains("FLAG{real}") && story.contains("501 of them alerts"), "{story}");
+    assert!(
+        story.contains("FLAG{real}") && story.contains("501 of them alerts"),
+        "{story}"
+    );
 }
 
 #[test]
@@ -249,14 +385,18 @@ fn a_database_in_a_read_only_folder_is_read() {
     let user = User::new();
     user.copy_small_event();
     user.write("sealed/note", "");
-    user.run(&["analyze", "in", "--db", "sealed/e.db"]).expect(1);
+    user.run(&["analyze", "in", "--db", "sealed/e.db"])
+        .expect(1);
     fs::set_permissions(user.path("sealed/e.db"), Permissions::from_mode(0o400)).unwrap();
     fs::set_permissions(user.path("sealed"), Permissions::from_mode(0o500)).unwrap();
     let report = user.command(&["report", "--db", "sealed/e.db", "-o", "e.html"]);
     // Root may write anywhere, unless it gives that up.
     let is_root = rustix::process::geteuid().is_root();
-    let wrapper: &[&str] =
-        if is_root { &["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] } else { &["env"] };
+    let wrapper: &[&str] = if is_root {
+        &["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"]
+    } else {
+        &["env"]
+    };
     let ran = Ran::from(under(wrapper, &report).output().unwrap());
     fs::set_permissions(user.path("sealed"), Permissions::from_mode(0o700)).unwrap();
     ran.expect(0).says("covers 2 traces");
@@ -271,16 +411,34 @@ fn a_rotated_recording_has_one_row() {
     let last = parts.last().unwrap();
     fs::rename(user.path(last), user.path("later.trace")).unwrap();
     vet();
-    assert_eq!(user.query("e.db", "SELECT coverage FROM verdicts"), "unchecked");
+    assert_eq!(
+        user.query("e.db", "SELECT coverage FROM verdicts"),
+        "unchecked"
+    );
     fs::rename(user.path("later.trace"), user.path(last)).unwrap();
     vet().expect(1).says("1 alert");
-    assert_eq!(user.query("e.db", "SELECT verdict, coverage FROM verdicts"), "alert|full");
+    assert_eq!(
+        user.query("e.db", "SELECT verdict, coverage FROM verdicts"),
+        "alert|full"
+    );
 
     let mut page = user.page();
     page.click("summary");
     let command = shlex::split(&page.text(".command code")).unwrap();
-    let words = command[1..].iter().map(String::as_str).chain(["--", "-nx", "-batch", "-ex", "monitor when"]);
-    assert_eq!(command.iter().filter(|word| word.ends_with(".trace")).count(), parts.len());
+    let words = command[1..].iter().map(String::as_str).chain([
+        "--",
+        "-nx",
+        "-batch",
+        "-ex",
+        "monitor when",
+    ]);
+    assert_eq!(
+        command
+            .iter()
+            .filter(|word| word.ends_with(".trace"))
+            .count(),
+        parts.len()
+    );
     user.run(&Vec::from_iter(words)).expect(0);
 
     // Its alert needed the first part, and outlives it.

@@ -16,11 +16,27 @@ use crate::support::until;
 fn an_alert_comes_while_its_service_still_runs() {
     let user = User::new();
     let script = "exec 2>&-; read go; sh -c 'kill -SEGV $$'; read end";
-    let mut recorder = user.recorder(&[], &["sh", "-c", script]).stdin(Stdio::piped()).spawn().unwrap();
-    let mut follower =
-        Running::start(user.command(&["analyze", ".", "--follow", "--db", "e.db", "--flag-pattern", "FLAG"]));
-    assert!(follower.says("run.trace is being recorded").ends_with("s behind"));
-    let alone = Running::start(user.command(&["analyze", "run.trace", "--follow", "-a", "processes"]));
+    let mut recorder = user
+        .recorder(&[], &["sh", "-c", script])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut follower = Running::start(user.command(&[
+        "analyze",
+        ".",
+        "--follow",
+        "--db",
+        "e.db",
+        "--flag-pattern",
+        "FLAG",
+    ]));
+    assert!(
+        follower
+            .says("run.trace is being recorded")
+            .ends_with("s behind")
+    );
+    let alone =
+        Running::start(user.command(&["analyze", "run.trace", "--follow", "-a", "processes"]));
     writeln!(recorder.stdin.as_ref().unwrap(), "go").unwrap();
     assert!(follower.says("ALERT").contains("SIGSEGV"));
 
@@ -29,14 +45,22 @@ fn an_alert_comes_while_its_service_still_runs() {
     assert!(recorder.try_wait().unwrap().is_none());
     recorder.wait().unwrap();
     let listed = alone.ends_with(0);
-    assert!(listed.contains("killed by SIGSEGV") && listed.contains("verified"), "{listed}");
+    assert!(
+        listed.contains("killed by SIGSEGV") && listed.contains("verified"),
+        "{listed}"
+    );
 
     let finished = "SELECT count(*) FROM verdicts WHERE verdict = 'alert' AND coverage = 'full'";
     until(|| user.query("e.db", finished) == "2");
     follower.signal(Signal::INT);
     let rest = follower.ends_with(1);
-    assert!(rest.ends_with("reprise: 2 alert\n") && !rest.contains("ALERT"), "{rest}");
-    user.run(&["analyze", ".", "--db", "e.db", "--flag-pattern", "FLAG"]).expect(1).says("2 known before");
+    assert!(
+        rest.ends_with("reprise: 2 alert\n") && !rest.contains("ALERT"),
+        "{rest}"
+    );
+    user.run(&["analyze", ".", "--db", "e.db", "--flag-pattern", "FLAG"])
+        .expect(1)
+        .says("2 known before");
 }
 
 #[test]
@@ -59,10 +83,15 @@ fn a_copy_that_pauses_gets_the_verdict_of_the_whole() {
     // One has paused for a moment, and the other for so long that it is vetted as it is.
     for (name, seconds) in [("in/brief.trace", 3), ("in/long.trace", 3600)] {
         user.write(name, &whole[..whole.len() / 2]);
-        let file = fs::File::options().write(true).open(user.path(name)).unwrap();
-        file.set_modified(SystemTime::now() - Duration::from_secs(seconds)).unwrap();
+        let file = fs::File::options()
+            .write(true)
+            .open(user.path(name))
+            .unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(seconds))
+            .unwrap();
     }
-    let mut follower = Running::start(user.command(&["analyze", "in", "--follow", "--db", "e.db", "--json"]));
+    let mut follower =
+        Running::start(user.command(&["analyze", "in", "--follow", "--db", "e.db", "--json"]));
     follower.says("long.trace");
     user.write("in/long.trace", &whole);
     user.write("in/brief.trace", fs::read(event("polls/2.trace")).unwrap());
@@ -81,8 +110,15 @@ fn a_recording_is_trailed_through_its_rotations() {
     );
     let mut recorder = user.recorder(&["--rotate-every", "0.2"], &["sh", "-c", &script]);
     let mut recorder = recorder.stdin(Stdio::piped()).spawn().unwrap();
-    let mut follower =
-        Running::start(user.command(&["analyze", ".", "--follow", "--db", "e.db", "--flag", "/tmp/flag"]));
+    let mut follower = Running::start(user.command(&[
+        "analyze",
+        ".",
+        "--follow",
+        "--db",
+        "e.db",
+        "--flag",
+        "/tmp/flag",
+    ]));
     follower.says("run.0001.trace is being recorded");
     let parts = || user.path("").read_dir().unwrap().count();
     let before = parts();
@@ -96,6 +132,14 @@ fn a_recording_is_trailed_through_its_rotations() {
     follower.says("vetted as one recording");
     follower.signal(Signal::INT);
     assert!(follower.ends_with(1).ends_with("reprise: 1 alert\n"));
-    assert_eq!([verdicts(), user.query("e.db", "SELECT count(*) FROM traces")], ["alert|full", "1"]);
-    user.run(&["analyze", ".", "--db", "e.db", "--flag", "/tmp/flag"]).expect(1).says("1 known before");
+    assert_eq!(
+        [
+            verdicts(),
+            user.query("e.db", "SELECT count(*) FROM traces")
+        ],
+        ["alert|full", "1"]
+    );
+    user.run(&["analyze", ".", "--db", "e.db", "--flag", "/tmp/flag"])
+        .expect(1)
+        .says("1 known before");
 }

@@ -26,50 +26,76 @@ const MARKUP: &str = "</script><img src=x onerror=alert(1)>\x1b[2J";
 
 /// A folder with `polls`, and with `mixed`, which has traces of every verdict and a stray file.
 static EVENT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (user, folder) = (User::new(), lasting("event"));
+    let user = User::new();
+    let folder = lasting("event");
     fs::remove_dir_all(&folder).unwrap();
     fs::create_dir_all(folder.join("mixed/povs")).unwrap();
-    let keep = |name: &str| fs::copy(user.path("run.trace"), folder.join("mixed").join(name)).unwrap();
+    let keep =
+        |name: &str| fs::copy(user.path("run.trace"), folder.join("mixed").join(name)).unwrap();
 
     for number in 0..POLLS {
-        let steps = format!("<write><data>{number}\\n\\n</data></write><read><delim>\\n</delim></read>");
+        let steps =
+            format!("<write><data>{number}\\n\\n</data></write><read><delim>\\n</delim></read>");
         user.write(
             &format!("xml/{number}.xml"),
             format!("<pov><cbid>echo</cbid><replay>{steps}</replay></pov>"),
         );
     }
-    let (echo, polls) = (decree::program("echo"), folder.join("polls"));
-    let poll = ["cgc", "poll", "--engine", "emu", "--team", "red", "--round", "1", "--xml", "xml", "--cb"];
-    user.run(&[&poll[..], &[&echo, "-o", polls.to_str().unwrap()]].concat()).expect(0);
+    let echo = decree::program("echo");
+    let polls = folder.join("polls");
+    let poll = [
+        "cgc", "poll", "--engine", "emu", "--team", "red", "--round", "1", "--xml", "xml", "--cb",
+    ];
+    user.run(&[&poll[..], &[&echo, "-o", polls.to_str().unwrap()]].concat())
+        .expect(0);
     fs::copy(polls.join("0.trace"), folder.join("mixed/poll.trace")).unwrap();
 
     for (team, round, byte) in [("red", "2", "41"), ("blue", "10", "42")] {
-        let request = format!("<write><data format=\"hex\">40000000{}</data></write>", byte.repeat(64));
-        user.throw_actions(&[&Toy::new("loop").path], &request, &["--team", team, "--round", round])
-            .expect(0);
+        let request = format!(
+            "<write><data format=\"hex\">40000000{}</data></write>",
+            byte.repeat(64)
+        );
+        user.throw_actions(
+            &[&Toy::new("loop").path],
+            &request,
+            &["--team", team, "--round", round],
+        )
+        .expect(0);
         keep(&format!("povs/{team}.trace"));
     }
 
-    // A subshell gives itself a hostile name, and talks over TCP. A report has that name from its exit, and the cut
-    // trace stops at its last event. The sleep logs one after the exit.
+    // A subshell gives itself a hostile name, and talks over TCP. A report has that name from its
+    // exit, and the cut trace stops at its last event. The sleep logs one after the exit.
     let script = r"(printf '<b>\033[2J</b>' >/proc/self/comm; nc -l -p 7 </dev/null & until nc 127.0.0.1 7 </dev/null; do :; done); sleep 0.05";
-    user.record(&["--team", MARKUP, "--service", "talk"], &["sh", "-c", script]).expect(0);
-    traces::rewrite(&user.path("run.trace"), &folder.join("mixed/cut.trace"), |entries| _ = entries.pop());
-    traces::alter(&user.path("run.trace"), &folder.join("mixed/altered.trace"), |event| {
-        match &mut event.kind {
-            Kind::Input { source: Source::WallClock, bytes } => {
-                std::mem::replace(bytes, vec![1; 8]) != *bytes
-            }
+    user.record(
+        &["--team", MARKUP, "--service", "talk"],
+        &["sh", "-c", script],
+    )
+    .expect(0);
+    traces::rewrite(
+        &user.path("run.trace"),
+        &folder.join("mixed/cut.trace"),
+        |entries| _ = entries.pop(),
+    );
+    traces::alter(
+        &user.path("run.trace"),
+        &folder.join("mixed/altered.trace"),
+        |event| match &mut event.kind {
+            Kind::Input {
+                source: Source::WallClock,
+                bytes,
+            } => std::mem::replace(bytes, vec![1; 8]) != *bytes,
             _ => false,
-        }
-    });
+        },
+    );
     let mut damaged = user.read("run.trace");
     *damaged.last_mut().unwrap() ^= 1;
     fs::write(folder.join("mixed/damaged.trace"), damaged).unwrap();
     fs::write(folder.join("mixed/junk.trace"), "no trace").unwrap();
     fs::write(folder.join("mixed/notes.txt"), "nor this").unwrap();
 
-    user.shell("awk 'BEGIN { for (i = 0; i < 400000; i++) sum += i }'").expect(0);
+    user.shell("awk 'BEGIN { for (i = 0; i < 400000; i++) sum += i }'")
+        .expect(0);
     keep("a-spinner.trace");
     folder
 });
@@ -84,10 +110,18 @@ fn event(name: &str) -> String {
 impl User {
     /// A line for each row, with `|` between the columns.
     pub fn query(&self, database: &str, sql: &str) -> String {
-        client("sqlite3", &["-cmd", ".timeout 10000", self.path(database).to_str().unwrap(), sql])
-            .text()
-            .trim()
-            .into()
+        client(
+            "sqlite3",
+            &[
+                "-cmd",
+                ".timeout 10000",
+                self.path(database).to_str().unwrap(),
+                sql,
+            ],
+        )
+        .text()
+        .trim()
+        .into()
     }
 }
 
@@ -100,16 +134,28 @@ struct Running {
 impl Running {
     fn start(mut command: Command) -> Self {
         let (reader, writer) = std::io::pipe().unwrap();
-        let child =
-            command.stdin(Stdio::null()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
-        Self { child, said: BufReader::new(reader) }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer)
+            .spawn()
+            .unwrap();
+        Self {
+            child,
+            said: BufReader::new(reader),
+        }
     }
 
     /// Waits for a line with this phrase.
     #[track_caller]
     fn says(&mut self, phrase: &str) -> String {
-        let mut lines = (&mut self.said).lines().map(|line| line.unwrap()).inspect(|line| println!("{line}"));
-        lines.find(|line| line.contains(phrase)).unwrap_or_else(|| panic!("it never said {phrase:?}"))
+        let mut lines = (&mut self.said)
+            .lines()
+            .map(|line| line.unwrap())
+            .inspect(|line| println!("{line}"));
+        lines
+            .find(|line| line.contains(phrase))
+            .unwrap_or_else(|| panic!("it never said {phrase:?}"))
     }
 
     fn signal(&self, signal: Signal) {

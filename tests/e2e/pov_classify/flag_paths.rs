@@ -12,18 +12,33 @@ const SERVE: &str =
 
 #[track_caller]
 fn assert_clean(user: &User, path: &str) {
-    assert_eq!(user.classify(&["run.trace", "--flag", path], 0).0, [0; 0], "{path}");
+    assert_eq!(
+        user.classify(&["run.trace", "--flag", path], 0).0,
+        [0; 0],
+        "{path}"
+    );
 }
 
 #[track_caller]
 fn assert_unchecked(user: &User, path: &str, why: &str) {
     let said = user.classify(&["run.trace", "--flag", path], 3);
-    assert!(said.one("flag-unseen")["message"].as_str().unwrap().contains(why), "{path}: {:#?}", said.0);
+    assert!(
+        said.one("flag-unseen")["message"]
+            .as_str()
+            .unwrap()
+            .contains(why),
+        "{path}: {:#?}",
+        said.0
+    );
 }
 
 #[track_caller]
 fn assert_leaks(user: &User, path: &str, flag: &str) {
-    assert_eq!(user.classify(&["run.trace", "--flag", path], 1).flags(), [flag], "{path}");
+    assert_eq!(
+        user.classify(&["run.trace", "--flag", path], 1).flags(),
+        [flag],
+        "{path}"
+    );
 }
 
 #[test]
@@ -37,7 +52,8 @@ fn a_flag_is_known_by_its_file_and_a_path_that_names_none_is_unchecked() {
     );
     for kernel in &*KERNELS {
         let user = User::new();
-        user.record(&["--kernel", &kernel.image()], &["sh", "-ec", &script]).expect(0);
+        user.record(&["--kernel", &kernel.image()], &["sh", "-ec", &script])
+            .expect(0);
         assert_leaks(&user, "/vault/link/real", "by-link");
         assert_leaks(&user, "/vault/moved", "by-rename");
         assert_clean(&user, "/vault/gone");
@@ -54,17 +70,31 @@ fn a_flag_is_known_by_its_file_and_a_path_that_names_none_is_unchecked() {
 #[test]
 fn a_flag_that_nobody_has_looked_up_is_found_on_the_root_disk() {
     let user = User::new();
-    let mut root = busybox().file("srv/a/flag", "untouched\n").symlink("srv/link", "/srv/../srv/a");
-    root = root.file("srv/b/flag", "on the disk\n").file("www/copy", "it was on the disk\n");
+    let mut root = busybox()
+        .file("srv/a/flag", "untouched\n")
+        .symlink("srv/link", "/srv/../srv/a");
+    root = root
+        .file("srv/b/flag", "on the disk\n")
+        .file("www/copy", "it was on the disk\n");
     for number in 0..300 {
         root = root.file(&format!("srv/a/file-{number}"), "one of many");
     }
     user.write("root.tar", root.bytes());
     let script = "PATH=$PATH:/usr/sbin; mkdir folder; tar xmf root.tar -C folder; mke2fs -q -t ext2 -d folder ext2.img 16M";
-    Ran::from(Command::new("sh").args(["-ec", script]).current_dir(user.path("")).output().unwrap())
-        .expect(0);
+    Ran::from(
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(user.path(""))
+            .output()
+            .unwrap(),
+    )
+    .expect(0);
     for image in ["root.tar", "ext2.img"] {
-        user.record(&["--rootfs", image], &["sh", "-ec", &format!("{SERVE}; get copy")]).expect(0);
+        user.record(
+            &["--rootfs", image],
+            &["sh", "-ec", &format!("{SERVE}; get copy")],
+        )
+        .expect(0);
         assert_clean(&user, "/srv/link/flag");
         assert_clean(&user, "/srv/a/file-299");
         assert_leaks(&user, "/srv/b/flag", "on the disk");
@@ -75,19 +105,34 @@ fn a_flag_that_nobody_has_looked_up_is_found_on_the_root_disk() {
 #[test]
 fn a_pack_shows_the_leak_of_a_flag_that_was_opened() {
     let user = User::new();
-    user.shell(&format!("mkdir /www; echo packed >/www/flag; {SERVE}; get flag")).expect(0);
+    user.shell(&format!(
+        "mkdir /www; echo packed >/www/flag; {SERVE}; get flag"
+    ))
+    .expect(0);
     user.run(&["pack", "run.trace", "-o", "run.pack"]).expect(0);
     let said = user.classify(&["run.pack", "--flag", "/www/flag"], 1);
     assert_eq!(said.flags(), ["packed"]);
-    assert!(said.0.iter().all(|finding| finding["unchecked"].is_null()), "{:#?}", said.0);
-    user.classify(&["run.pack", "--flag", "/www/mistyped"], 3).one("flag-unseen");
+    assert!(
+        said.0.iter().all(|finding| finding["unchecked"].is_null()),
+        "{:#?}",
+        said.0
+    );
+    user.classify(&["run.pack", "--flag", "/www/mistyped"], 3)
+        .one("flag-unseen");
 }
 
 #[test]
 fn a_flag_that_was_read_before_the_trace_began_is_known() {
     let user = User::new();
     let set_up = "mkdir /www; echo prepared >/flag; cp /flag /www/copy";
-    user.run(&["prepare", "flagged", "--engine", "emu", "--force", "--", "sh", "-c", set_up]).expect(0);
-    user.record(&["--from", "flagged"], &["sh", "-c", &format!("{SERVE}; get copy")]).expect(0);
+    user.run(&[
+        "prepare", "flagged", "--engine", "emu", "--force", "--", "sh", "-c", set_up,
+    ])
+    .expect(0);
+    user.record(
+        &["--from", "flagged"],
+        &["sh", "-c", &format!("{SERVE}; get copy")],
+    )
+    .expect(0);
     assert_leaks(&user, "/flag", "prepared");
 }

@@ -27,7 +27,11 @@ impl User {
         let ran = self.run(&[&["analyze", "--json", "-a", "pov-classify"], words].concat());
         assert_eq!(ran.status, Some(status), "{}{}", ran.text(), ran.stderr);
         let said = Said(ran.json_lines());
-        assert!(said.all("pass-failed").is_empty() && said.all("unreadable").is_empty(), "{}", ran.text());
+        assert!(
+            said.all("pass-failed").is_empty() && said.all("unreadable").is_empty(),
+            "{}",
+            ran.text()
+        );
         said
     }
 
@@ -36,7 +40,11 @@ impl User {
     fn class_is(&self, class: &str, status: i32) -> Said {
         let said = self.classify(&["run.trace"], status);
         let verdict = said.one("verdict");
-        assert!(verdict["class"] == class && verdict["agrees"] == true, "{:#?}", said.0);
+        assert!(
+            verdict["class"] == class && verdict["agrees"] == true,
+            "{:#?}",
+            said.0
+        );
         said
     }
 }

@@ -6,28 +6,53 @@ use crate::support::guests::program;
 
 #[test]
 fn a_served_flag_is_traced_to_the_request_that_named_it() {
-    let (user, calm) = (User::new(), program("calm"));
+    let user = User::new();
+    let calm = program("calm");
     let script = format!(
         "mkdir /www; echo public >/www/index; echo 'FLAG{{served}}' >/www/secret; httpd -p 8000 -h /www; {calm}
          for page in index secret; do printf \"GET /$page HTTP/1.0\\r\\n\\r\\n\" | nc 127.0.0.1 8000; done
          (printf FLA; sleep 0.1; printf 'G{{spelt}}') | nc 127.0.0.1 8000"
     );
     assert!(
-        user.record(&["--copy", &calm], &["sh", "-c", &script]).expect(0).text().contains("FLAG{served}")
+        user.record(&["--copy", &calm], &["sh", "-c", &script])
+            .expect(0)
+            .text()
+            .contains("FLAG{served}")
     );
     assert!(user.classify(&["run.trace"], 0).0.is_empty());
 
     let said = user.classify(&["run.trace", "--flag", "/www/secret"], 1);
-    let (leak, cause) = (said.one("leak"), said.one("root-cause"));
-    assert_eq!((said.0.len(), &said.one("inquest")["explains"]), (3, &leak["at"]), "{:#?}", said.0);
+    let leak = said.one("leak");
+    let cause = said.one("root-cause");
+    assert_eq!(
+        (said.0.len(), &said.one("inquest")["explains"]),
+        (3, &leak["at"]),
+        "{:#?}",
+        said.0
+    );
     assert!(leak["connection"].as_str().unwrap().contains(":8000 to "));
-    assert_eq!([&cause["flaw"], &cause["inputs"][0]["connection"]], [&"path".into(), &leak["connection"]]);
+    assert_eq!(
+        [&cause["flaw"], &cause["inputs"][0]["connection"]],
+        [&"path".into(), &leak["connection"]]
+    );
     assert_eq!(offsets(cause), [["GET /".len(), "GET /secret".len() - 1]]);
 
-    let said = user.classify(&["run.trace", "--flag", "/www/mistyped", "--flag-pattern", r"FLAG\{\w+\}"], 1);
+    let said = user.classify(
+        &[
+            "run.trace",
+            "--flag",
+            "/www/mistyped",
+            "--flag-pattern",
+            r"FLAG\{\w+\}",
+        ],
+        1,
+    );
     assert_eq!(said.all("root-cause")[0], cause);
     assert_eq!(
-        said.all("leak").iter().map(|leak| &leak["flag"]).collect::<Vec<_>>(),
+        said.all("leak")
+            .iter()
+            .map(|leak| &leak["flag"])
+            .collect::<Vec<_>>(),
         ["FLAG{served}", "FLAG{spelt}"]
     );
     assert_eq!(said.one("flag-unseen")["unchecked"], true);
@@ -41,16 +66,21 @@ fn a_bad_flag_is_refused_before_any_replay() {
         ("--flag-pattern", "x*", "empty string"),
     ];
     for (option, value, why) in cases {
-        User::new().run(&["analyze", "absent.trace", option, value]).expect(2).says(why);
+        User::new()
+            .run(&["analyze", "absent.trace", option, value])
+            .expect(2)
+            .says(why);
     }
 }
 
 #[test]
 fn code_on_a_stack_that_was_made_executable_is_seen() {
     let user = User::new();
-    user.record(&[], &[&crate::support::guests::program("trampoline")]).expect(0);
+    user.record(&[], &[&crate::support::guests::program("trampoline")])
+        .expect(0);
     assert_eq!(
-        user.classify(&["run.trace", "--flag-pattern", "FLAG"], 0).one("outside-code")["comm"],
+        user.classify(&["run.trace", "--flag-pattern", "FLAG"], 0)
+            .one("outside-code")["comm"],
         "trampoline"
     );
 }

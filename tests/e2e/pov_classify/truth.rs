@@ -16,7 +16,10 @@ pub struct Toy {
 
 impl Toy {
     pub fn new(name: &str) -> Self {
-        Self::at(build(&format!("tests/guests/toys/{name}.c"), &["-gdwarf-4"]))
+        Self::at(build(
+            &format!("tests/guests/toys/{name}.c"),
+            &["-gdwarf-4"],
+        ))
     }
 
     pub fn patched(name: &str) -> String {
@@ -24,44 +27,78 @@ impl Toy {
     }
 
     pub fn at(path: String) -> Self {
-        let (mut contents, mut elf) = (fs::read(&path).unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let mut contents = fs::read(&path).unwrap();
+        let mut elf = tempfile::NamedTempFile::new().unwrap();
         contents[1..4].copy_from_slice(b"ELF");
         elf.write_all(&contents).unwrap();
-        let words = ["-tdl", "-Mintel", "--no-show-raw-insn", elf.path().to_str().unwrap()];
-        Self { path, listing: client("objdump", &words).text() }
+        let words = [
+            "-tdl",
+            "-Mintel",
+            "--no-show-raw-insn",
+            elf.path().to_str().unwrap(),
+        ];
+        Self {
+            path,
+            listing: client("objdump", &words).text(),
+        }
     }
 
     /// The addresses and instructions of the line that ends with this comment.
     fn line(&self, comment: &str) -> impl Iterator<Item = (u64, &str)> {
         let mut is_marked = false;
         self.listing.lines().filter_map(move |line| {
-            if let Some((path, number)) =
-                line.split_once(':').filter(|_| line.contains(".c:") || line.contains(".h:"))
+            if let Some((path, number)) = line
+                .split_once(':')
+                .filter(|_| line.contains(".c:") || line.contains(".h:"))
             {
                 let number: usize = number.split(' ').next().unwrap().parse().unwrap();
-                is_marked =
-                    fs::read_to_string(path).unwrap().lines().nth(number - 1).unwrap().ends_with(comment);
+                is_marked = fs::read_to_string(path)
+                    .unwrap()
+                    .lines()
+                    .nth(number - 1)
+                    .unwrap()
+                    .ends_with(comment);
             }
-            line.trim().split_once(":\t").filter(|_| is_marked).map(|(address, text)| (hex(address), text))
+            line.trim()
+                .split_once(":\t")
+                .filter(|_| is_marked)
+                .map(|(address, text)| (hex(address), text))
         })
     }
 
     /// The last instruction there that begins so.
     pub fn instruction(&self, comment: &str, start: &str) -> u64 {
-        let begins = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(start);
-        self.line(comment).filter(|(_, text)| begins(text)).last().unwrap().0
+        let begins = |text: &str| {
+            text.split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .starts_with(start)
+        };
+        self.line(comment)
+            .filter(|(_, text)| begins(text))
+            .last()
+            .unwrap()
+            .0
     }
 
     /// How far below the saved frame pointer the buffer of that line is.
     pub fn depth(&self, comment: &str) -> usize {
-        let depths = self
-            .line(comment)
-            .filter_map(|(_, text)| text.split_once("[ebp")?.1.split_once("-0x")?.1.split_once(']'));
+        let depths = self.line(comment).filter_map(|(_, text)| {
+            text.split_once("[ebp")?
+                .1
+                .split_once("-0x")?
+                .1
+                .split_once(']')
+        });
         depths.map(|(depth, _)| hex(depth)).max().unwrap() as usize
     }
 
     pub fn symbol(&self, name: &str) -> u64 {
-        let line = self.listing.lines().find(|line| line.split_whitespace().last() == Some(name)).unwrap();
+        let line = self
+            .listing
+            .lines()
+            .find(|line| line.split_whitespace().last() == Some(name))
+            .unwrap();
         hex(line.split(' ').next().unwrap())
     }
 }
@@ -75,18 +112,26 @@ pub struct Said(pub Vec<Value>);
 
 impl Said {
     pub fn all(&self, kind: &str) -> Vec<&Value> {
-        self.0.iter().filter(|finding| finding["kind"] == kind).collect()
+        self.0
+            .iter()
+            .filter(|finding| finding["kind"] == kind)
+            .collect()
     }
 
     #[track_caller]
     pub fn one(&self, kind: &str) -> &Value {
-        let [finding] = self.all(kind)[..] else { panic!("not one {kind} in {:#?}", self.0) };
+        let [finding] = self.all(kind)[..] else {
+            panic!("not one {kind} in {:#?}", self.0)
+        };
         finding
     }
 
     #[track_caller]
     pub fn track(&self, of: &str) -> &Value {
-        self.all("track").into_iter().find(|track| track["of"] == of).unwrap()
+        self.all("track")
+            .into_iter()
+            .find(|track| track["of"] == of)
+            .unwrap()
     }
 }
 

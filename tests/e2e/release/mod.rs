@@ -16,7 +16,9 @@ use crate::support::service::{Service, client};
 
 /// The folder that `cargo xtask release` has filled.
 fn release() -> PathBuf {
-    std::env::var_os("REPRISE_RELEASE").expect("`cargo xtask release` runs this test").into()
+    std::env::var_os("REPRISE_RELEASE")
+        .expect("`cargo xtask release` runs this test")
+        .into()
 }
 
 /// Fails unless `new` has all that `old` has. It may have more fields.
@@ -25,10 +27,16 @@ fn assert_within(old: &Value, new: &Value, place: &str) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => old.iter().for_each(|(name, value)| {
             let place = format!("{place}.{name}");
-            assert_within(value, new.get(name).unwrap_or_else(|| panic!("{place} is gone")), &place);
+            assert_within(
+                value,
+                new.get(name).unwrap_or_else(|| panic!("{place} is gone")),
+                &place,
+            );
         }),
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            old.iter().zip(new).for_each(|(old, new)| assert_within(old, new, place));
+            old.iter()
+                .zip(new)
+                .for_each(|(old, new)| assert_within(old, new, place));
         }
         _ => assert_eq!(old, new, "{place}"),
     }
@@ -37,7 +45,9 @@ fn assert_within(old: &Value, new: &Value, place: &str) {
 /// The path of each field in these values, at any depth.
 fn fields(values: &[Value]) -> BTreeSet<String> {
     let within = |(name, value): (&String, &Value)| {
-        let deeper = fields(std::slice::from_ref(value)).into_iter().map(|rest| format!("{name}.{rest}"));
+        let deeper = fields(std::slice::from_ref(value))
+            .into_iter()
+            .map(|rest| format!("{name}.{rest}"));
         Vec::from_iter(deeper.chain([name.clone()]))
     };
     let each = |value: &Value| match value {
@@ -52,7 +62,11 @@ fn fields(values: &[Value]) -> BTreeSet<String> {
 fn both(stored: &Stored, command: &str) -> [Ran; 2] {
     let words = Vec::from_iter(command.split(' '));
     let [old, new] = [&stored.then, &stored.now].map(|user| user.run(&words));
-    assert_eq!(old.status, new.status, "{command}\nsaid then:\n{}\nand now:\n{}", old.stderr, new.stderr);
+    assert_eq!(
+        old.status, new.status,
+        "{command}\nsaid then:\n{}\nand now:\n{}",
+        old.stderr, new.stderr
+    );
     [old, new]
 }
 
@@ -66,15 +80,23 @@ fn assert_same_values(stored: &Stored, command: &str) -> Value {
 /// Replays to the same digest, with the same output, and is described alike.
 fn assert_opens_whole(stored: &Stored, trace: &str) -> Value {
     let [old, new] = both(stored, &format!("replay --no-index {trace}"));
-    assert!(old.stdout == new.stdout, "{trace} printed:\n{}\nand now:\n{}", old.text(), new.text());
+    assert!(
+        old.stdout == new.stdout,
+        "{trace} printed:\n{}\nand now:\n{}",
+        old.text(),
+        new.text()
+    );
     assert_same_values(stored, &format!("info --json {trace}"));
     assert_same_values(stored, &format!("verify --json {trace}"));
     assert_same_values(stored, &format!("replay --no-index --json {trace}"))
 }
 
 fn traces_in(user: &User) -> Vec<String> {
-    let names =
-        user.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names = user
+        .path("")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     names.filter(|name| name.ends_with(".trace")).collect()
 }
 
@@ -83,20 +105,42 @@ fn traces_in(user: &User) -> Vec<String> {
 fn its_traces_and_packs_replay_to_the_same_digests() {
     let traces = traces_in(&STORED.then);
     for trace in &traces {
-        assert_eq!(assert_opens_whole(&STORED, trace)["verdict"], "verified", "{trace}");
+        assert_eq!(
+            assert_opens_whole(&STORED, trace)["verdict"],
+            "verified",
+            "{trace}"
+        );
     }
     let mut parts = Vec::from_iter(traces.into_iter().filter(|name| name.starts_with("game.0")));
     parts.sort();
     assert!(parts.len() > 1);
     assert_same_values(&STORED, &format!("verify --json {}", parts.join(" ")));
-    assert!(STORED.now.run(&["info", "--json", "keyframes.trace"]).json()["keyframes"].as_u64() > Some(1));
-    assert_eq!(assert_same_values(&STORED, "verify --json --key key.pub signed.trace")["verified"], true);
+    assert!(
+        STORED
+            .now
+            .run(&["info", "--json", "keyframes.trace"])
+            .json()["keyframes"]
+            .as_u64()
+            > Some(1)
+    );
+    assert_eq!(
+        assert_same_values(&STORED, "verify --json --key key.pub signed.trace")["verified"],
+        true
+    );
 
     let stranger = User::stranger();
-    stranger.run(&["replay", STORED.now.path("signed.trace").to_str().unwrap()]).expect(0);
+    stranger
+        .run(&["replay", STORED.now.path("signed.trace").to_str().unwrap()])
+        .expect(0);
     // Its key still signs.
-    STORED.now.run(&["pack", "signed.trace", "--sign", "key", "-o", "again.pack"]).expect(0);
-    STORED.now.run(&["verify", "--key", "key.pub", "again.pack"]).expect(0);
+    STORED
+        .now
+        .run(&["pack", "signed.trace", "--sign", "key", "-o", "again.pack"])
+        .expect(0);
+    STORED
+        .now
+        .run(&["verify", "--key", "key.pub", "again.pack"])
+        .expect(0);
 }
 
 #[test]
@@ -109,8 +153,14 @@ fn what_it_recorded_in_each_rig_replays_to_the_same_digests() {
         for trace in traces {
             // Some of these were made to diverge, and must do so at the same instruction.
             let verdict = &assert_opens_whole(&stored, &trace)["verdict"];
-            assert!(verdict == "verified" || trace.contains("rdtsc") || trace == "rdrand.trace", "{trace}");
-            assert_eq!(stored.now.run(&["info", "--json", &trace]).json()["engine"], "kvm");
+            assert!(
+                verdict == "verified" || trace.contains("rdtsc") || trace == "rdrand.trace",
+                "{trace}"
+            );
+            assert_eq!(
+                stored.now.run(&["info", "--json", &trace]).json()["engine"],
+                "kvm"
+            );
         }
     }
 }
@@ -120,31 +170,79 @@ fn what_it_recorded_in_each_rig_replays_to_the_same_digests() {
 fn its_prepared_guests_do_todays_jobs() {
     let user = &STORED.now;
     let record = |name: &str, options: &[&str], command: &[&str]| {
-        user.command(&[&["record", "--engine", "emu", "-o", name], options, &["--"], command].concat())
+        user.command(
+            &[
+                &["record", "--engine", "emu", "-o", name],
+                options,
+                &["--"],
+                command,
+            ]
+            .concat(),
+        )
     };
     user.write("note", "copied in\n");
     let options = "--from web --copy note:/note --env NEW=2 --user www --workdir /var/www";
-    let script = "cat /note /written; echo $OLD $NEW; id -u; pwd; wget -qO- 127.0.0.1/index.html; exit 3";
+    let script =
+        "cat /note /written; echo $OLD $NEW; id -u; pwd; wget -qO- 127.0.0.1/index.html; exit 3";
     let options = Vec::from_iter(options.split(' '));
-    let ran = Ran::from(record("job.new", &options, &["sh", "-c", script]).output().unwrap()).expect(3);
+    let ran = Ran::from(
+        record("job.new", &options, &["sh", "-c", script])
+            .output()
+            .unwrap(),
+    )
+    .expect(3);
     assert_eq!(ran.text(), "copied in\nbefore\n1 2\n33\n/var/www\na page\n");
-    assert_eq!(user.run(&["replay", "job.new"]).expect(0).text(), ran.text());
+    assert_eq!(
+        user.run(&["replay", "job.new"]).expect(0).text(),
+        ran.text()
+    );
 
-    let service = Service::start(record("service.new", &["--from", "web", "--publish", "0:80/tcp"], &[]));
-    user.run(&["exec", "service.new", "--copy", "note:/var/www/index.html"]).expect(0);
-    assert_eq!(user.run(&["exec", "service.new", "--", "cat", "/written"]).expect(0).text(), "before\n");
-    assert_eq!(client("curl", &["-s", &service.url("/")]).text(), "copied in\n");
+    let service = Service::start(record(
+        "service.new",
+        &["--from", "web", "--publish", "0:80/tcp"],
+        &[],
+    ));
+    user.run(&["exec", "service.new", "--copy", "note:/var/www/index.html"])
+        .expect(0);
+    assert_eq!(
+        user.run(&["exec", "service.new", "--", "cat", "/written"])
+            .expect(0)
+            .text(),
+        "before\n"
+    );
+    assert_eq!(
+        client("curl", &["-s", &service.url("/")]).text(),
+        "copied in\n"
+    );
     service.stop();
     user.run(&["replay", "service.new"]).expect(0);
 
     // A guest that is prepared from an old one keeps its agent.
-    user.run(&["prepare", "later", "--engine", "emu", "--from", "plain", "--", "touch", "/later"]).expect(0);
-    Ran::from(record("later.new", &["--from", "later"], &["ls", "/later", "/earlier"]).output().unwrap())
-        .expect(0);
+    user.run(&[
+        "prepare", "later", "--engine", "emu", "--from", "plain", "--", "touch", "/later",
+    ])
+    .expect(0);
+    Ran::from(
+        record(
+            "later.new",
+            &["--from", "later"],
+            &["ls", "/later", "/earlier"],
+        )
+        .output()
+        .unwrap(),
+    )
+    .expect(0);
     for guest in ["plain", "later"] {
-        let refused =
-            record("named.new", &["--from", guest, "--hostname", "db"], &["true"]).output().unwrap();
-        Ran::from(refused).expect(125).says("--hostname needs a newer agent");
+        let refused = record(
+            "named.new",
+            &["--from", guest, "--hostname", "db"],
+            &["true"],
+        )
+        .output()
+        .unwrap();
+        Ran::from(refused)
+            .expect(125)
+            .says("--hostname needs a newer agent");
     }
 }
 
@@ -159,28 +257,58 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
     );
     let [old, mut new] = both(&STORED, "score cfe --db event.db --json").map(|ran| ran.json());
     let first_note = new["notes"].as_array_mut().unwrap().remove(0);
-    assert!(first_note.as_str().unwrap().contains("another version"), "{first_note}");
+    assert!(
+        first_note.as_str().unwrap().contains("another version"),
+        "{first_note}"
+    );
     assert_within(&old, &new, "the scores");
     let rows = |user: &User| {
-        let query = "SELECT count(*) FROM traces; SELECT kind, at, message FROM findings ORDER BY 1, 2, 3";
+        let query =
+            "SELECT count(*) FROM traces; SELECT kind, at, message FROM findings ORDER BY 1, 2, 3";
         client("sqlite3", &[user.path("event.db").to_str().unwrap(), query]).text()
     };
     assert!(rows(&STORED.then).lines().count() > 3);
     assert_eq!(rows(&STORED.now), rows(&STORED.then));
     // It can be added to.
-    STORED.now.run(&["analyze", "keyframes.trace", "--db", "event.db"]).expect(0);
+    STORED
+        .now
+        .run(&["analyze", "keyframes.trace", "--db", "event.db"])
+        .expect(0);
     let kept = "SELECT kind, at, message FROM findings WHERE trace <= 2 ORDER BY 1, 2, 3;
                 SELECT hash, verdict, reason, instructions FROM verdicts WHERE trace <= 2 ORDER BY 1";
-    assert_eq!(STORED.now.query("event.db", kept), STORED.then.query("event.db", kept));
-    STORED.now.run(&["analyze", "throw.trace", "--db", "event.db"]).expect(1);
+    assert_eq!(
+        STORED.now.query("event.db", kept),
+        STORED.then.query("event.db", kept)
+    );
+    STORED
+        .now
+        .run(&["analyze", "throw.trace", "--db", "event.db"])
+        .expect(1);
 
     for trace in ["throw.trace", "marked.trace"] {
-        let listed = STORED.now.run(&["debug", trace, "--", "-batch", "-ex", "monitor bookmarks"]).expect(0);
-        assert!((listed.text() + &listed.stderr).contains("kept from the release"), "{}", listed.stderr);
+        let listed = STORED
+            .now
+            .run(&["debug", trace, "--", "-batch", "-ex", "monitor bookmarks"])
+            .expect(0);
+        assert!(
+            (listed.text() + &listed.stderr).contains("kept from the release"),
+            "{}",
+            listed.stderr
+        );
     }
 
     for (trace, status) in [("benign.trace", 0), ("attack.trace", 1)] {
-        STORED.now.run(&["analyze", "-a", "behavior", "--model", "learned.toml", trace]).expect(status);
+        STORED
+            .now
+            .run(&[
+                "analyze",
+                "-a",
+                "behavior",
+                "--model",
+                "learned.toml",
+                trace,
+            ])
+            .expect(status);
     }
     let scored = STORED.now.run(&[
         "analyze",
@@ -191,7 +319,14 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
         "normal.json",
         "attack.trace",
     ]);
-    assert!(scored.json_lines().iter().any(|finding| finding["score"].is_number()), "{}", scored.stderr);
+    assert!(
+        scored
+            .json_lines()
+            .iter()
+            .any(|finding| finding["score"].is_number()),
+        "{}",
+        scored.stderr
+    );
 }
 
 #[test]
@@ -200,9 +335,14 @@ fn a_crash_that_it_called_clean_is_an_alert_on_the_first_rerun() {
     let user = &STORED.now;
     let verdicts = || user.query("crash.db", "SELECT verdict FROM verdicts");
     assert_eq!(verdicts(), "clean");
-    user.run(&["report", "--db", "crash.db", "-o", "crash.html"]).expect(0).says("another version");
+    user.run(&["report", "--db", "crash.db", "-o", "crash.html"])
+        .expect(0)
+        .says("another version");
     assert_eq!(user.query("crash.db", "PRAGMA user_version"), "1");
-    let rerun = user.run(&["analyze", "crash.trace", "--db", "crash.db"]).expect(1).says("1 alert");
+    let rerun = user
+        .run(&["analyze", "crash.trace", "--db", "crash.db"])
+        .expect(1)
+        .says("1 alert");
     assert!(rerun.omits("known before").text().contains("SIGSEGV"));
     assert_eq!(verdicts(), "alert");
 }
@@ -239,7 +379,11 @@ fn each_command_prints_at_least_the_same_fields() {
     ] {
         let [old, new] = both(&STORED, command).map(|ran| fields(&ran.json_lines()));
         assert!(!old.is_empty(), "{command} printed nothing");
-        assert!(old.is_subset(&new), "{command} no longer prints {:?}", Vec::from_iter(old.difference(&new)));
+        assert!(
+            old.is_subset(&new),
+            "{command} no longer prints {:?}",
+            Vec::from_iter(old.difference(&new))
+        );
     }
 }
 
@@ -247,11 +391,20 @@ fn each_command_prints_at_least_the_same_fields() {
 #[ignore = "it needs the release's build"]
 fn its_samples_are_unchanged() {
     let samples = release().join("source/traces");
-    let files = walkdir::WalkDir::new(&samples).into_iter().map(Result::unwrap);
-    let paths = Vec::from_iter(files.filter(|file| file.file_type().is_file()).map(|file| file.into_path()));
+    let files = walkdir::WalkDir::new(&samples)
+        .into_iter()
+        .map(Result::unwrap);
+    let paths = Vec::from_iter(
+        files
+            .filter(|file| file.file_type().is_file())
+            .map(|file| file.into_path()),
+    );
     assert!(paths.len() >= 8);
     for path in paths {
         let ours = project("traces").join(path.strip_prefix(&samples).unwrap());
-        assert!(std::fs::read(&ours).ok() == std::fs::read(&path).ok(), "{ours:?} has changed");
+        assert!(
+            std::fs::read(&ours).ok() == std::fs::read(&path).ok(),
+            "{ours:?} has changed"
+        );
     }
 }

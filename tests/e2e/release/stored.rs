@@ -9,7 +9,8 @@ use crate::support::cli::{Ran, User};
 use crate::support::service::{Service, client};
 use crate::support::{decree, images, lasting};
 
-/// Two users with the same files, and a store each. Today's build never touches what the release made.
+/// Two users with the same files, and a store each. Today's build never touches what the release
+/// made.
 pub struct Stored {
     pub then: User,
     pub now: User,
@@ -49,7 +50,9 @@ impl Stored {
 /// A static is never dropped, so the folder is one that the next run clears.
 fn empty_user(name: &str) -> User {
     let parent = lasting(&format!("release/{name}"));
-    std::fs::remove_dir_all(&parent).and_then(|()| std::fs::create_dir(&parent)).unwrap();
+    std::fs::remove_dir_all(&parent)
+        .and_then(|()| std::fs::create_dir(&parent))
+        .unwrap();
     User::stranger_in(&parent)
 }
 
@@ -60,29 +63,68 @@ fn user_of_release(name: &str) -> User {
 }
 
 fn copy(folder: &Path, to: &User) {
-    client("cp", &["-a", folder.join(".").to_str().unwrap(), to.path("").to_str().unwrap()]);
+    client(
+        "cp",
+        &[
+            "-a",
+            folder.join(".").to_str().unwrap(),
+            to.path("").to_str().unwrap(),
+        ],
+    );
 }
 
 fn run(user: &User, words: &str, script: &str) -> Ran {
     let shell = ["--", "sh", "-c", script];
-    user.run(&Vec::from_iter(words.split(' ').chain(shell.into_iter().filter(|_| !script.is_empty()))))
+    user.run(&Vec::from_iter(
+        words
+            .split(' ')
+            .chain(shell.into_iter().filter(|_| !script.is_empty())),
+    ))
 }
 
 fn prepare_guests(user: &User) {
-    user.write("root.tar", images::busybox().file("var/www/index.html", "a page\n").bytes());
+    user.write(
+        "root.tar",
+        images::busybox()
+            .file("var/www/index.html", "a page\n")
+            .bytes(),
+    );
     let script = "echo before >/written; sync; httpd -h /var/www";
-    run(user, "prepare web --engine emu --rootfs root.tar --env OLD=1", script).expect(0);
+    run(
+        user,
+        "prepare web --engine emu --rootfs root.tar --env OLD=1",
+        script,
+    )
+    .expect(0);
     run(user, "prepare plain --engine emu", "touch /earlier").expect(0);
 }
 
 fn record_linux(user: &User) {
-    run(user, "record --engine emu -o keyframes.trace --rootfs root.tar --keyframes 0.3", WORK).expect(0);
-    run(user, "record --engine emu -o crash.trace", "sh -c 'kill -SEGV $$'; true").expect(0);
-    run(user, "analyze crash.trace --db crash.db", "").expect(0).says("1 clean");
+    run(
+        user,
+        "record --engine emu -o keyframes.trace --rootfs root.tar --keyframes 0.3",
+        WORK,
+    )
+    .expect(0);
+    run(
+        user,
+        "record --engine emu -o crash.trace",
+        "sh -c 'kill -SEGV $$'; true",
+    )
+    .expect(0);
+    run(user, "analyze crash.trace --db crash.db", "")
+        .expect(0)
+        .says("1 clean");
     run(user, "keygen -o key", "").expect(0);
-    run(user, "pack keyframes.trace --from 0.2s --sign key -o signed.trace", "").expect(0);
+    run(
+        user,
+        "pack keyframes.trace --from 0.2s --sign key -o signed.trace",
+        "",
+    )
+    .expect(0);
 
-    let words = "record --engine emu -o game.trace --from web --publish 0:80/tcp --rotate-every 0.5";
+    let words =
+        "record --engine emu -o game.trace --from web --publish 0:80/tcp --rotate-every 0.5";
     let service = Service::start(user.command(&Vec::from_iter(words.split(' '))));
     client("curl", &["-s", &service.url("/")]);
     run(user, "exec game.trace", WORK).expect(0);
@@ -92,25 +134,46 @@ fn record_linux(user: &User) {
 
 fn hold_contest(user: &User) {
     let pov = decree::build("tests/guests/decree/pov.c", &["-DTYPE=1"]);
-    for (program, name) in
-        [(decree::program("target"), "target"), (decree::program("echo"), "echo"), (pov, "pov")]
-    {
+    for (program, name) in [
+        (decree::program("target"), "target"),
+        (decree::program("echo"), "echo"),
+        (pov, "pov"),
+    ] {
         std::fs::copy(program, user.path(name)).unwrap();
     }
     user.write("poll.xml", POLL);
     let labels = "--engine emu --team blue --round 1 --challenge toy";
-    run(user, &format!("cgc throw {labels} --thrower red --cb target --pov pov -o throw.trace"), "")
-        .expect(0);
-    run(user, &format!("cgc poll {labels} --cb echo --xml poll.xml -o ."), "").expect(0);
+    run(
+        user,
+        &format!("cgc throw {labels} --thrower red --cb target --pov pov -o throw.trace"),
+        "",
+    )
+    .expect(0);
+    run(
+        user,
+        &format!("cgc poll {labels} --cb echo --xml poll.xml -o ."),
+        "",
+    )
+    .expect(0);
     run(user, "analyze throw.trace poll.trace --db event.db", "").expect(1);
-    user.run(&["debug", "throw.trace", "--", "-batch", "-ex", "monitor bookmark old kept from the release"])
-        .expect(0);
+    user.run(&[
+        "debug",
+        "throw.trace",
+        "--",
+        "-batch",
+        "-ex",
+        "monitor bookmark old kept from the release",
+    ])
+    .expect(0);
     run(user, "pack throw.trace -o marked.trace", "").expect(0);
 }
 
 fn learn(user: &User) {
     user.write("srv/images/coast", "!3,0,0,0,0");
-    for (request, trace) in [("IMAGE map", "benign.trace"), ("IMAGE coast", "attack.trace")] {
+    for (request, trace) in [
+        ("IMAGE map", "benign.trace"),
+        ("IMAGE coast", "attack.trace"),
+    ] {
         let service = user.start_planner();
         ask(&service, request);
         service.stop();

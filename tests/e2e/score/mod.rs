@@ -23,5 +23,10 @@ fn public(name: &str) -> Option<PathBuf> {
 fn as_saved(csv: &str) -> String {
     let (header, rows) = csv.split_once('\n').unwrap();
     let text = format!("Results, final\n\n{}\n{rows},,,\n", header.to_uppercase());
-    format!("\u{feff}{}", text.replace(',', ";").replace('.', ",").replace('\n', "\r\n"))
+    format!(
+        "\u{feff}{}",
+        text.replace(',', ";")
+            .replace('.', ",")
+            .replace('\n', "\r\n")
+    )
 }

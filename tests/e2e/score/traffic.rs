@@ -18,7 +18,11 @@ const WEB: usize = 1;
 const ECHO: usize = 2;
 const CLOSED: usize = 3;
 const GUEST_PORTS: [&str; 4] = ["2323/tcp", "80/tcp", "7/tcp", "161/udp"];
-const LOGINS: [&str; 3] = ["LOGIN alice sesame0\n", "LOGIN bob sesame1\n", "LOGIN carol sesame2\n"];
+const LOGINS: [&str; 3] = [
+    "LOGIN alice sesame0\n",
+    "LOGIN bob sesame1\n",
+    "LOGIN carol sesame2\n",
+];
 
 /// Each with its class. A baseline has seen none.
 pub const ATTACKS: [(&str, &str); 11] = [
@@ -44,16 +48,34 @@ struct Clients {
 
 /// Records NAME.trace with about so many connections, and labels its list of them as NAME.list.
 pub fn record(user: &User, name: &str, connections: usize, seed: u64, is_hostile: bool) {
-    let mut clients = Clients { random: Rng::with_seed(seed), ports: ports(), labels: Default::default() };
-    let (trace, list, office) = (format!("{name}.trace"), format!("{name}.list"), guests::program("office"));
-    let mut recorder =
-        user.command(&["record", "--engine", "emu", "-o", &trace, "--copy", &format!("{office}:/office")]);
+    let mut clients = Clients {
+        random: Rng::with_seed(seed),
+        ports: ports(),
+        labels: Default::default(),
+    };
+    let trace = format!("{name}.trace");
+    let list = format!("{name}.list");
+    let office = guests::program("office");
+    let mut recorder = user.command(&[
+        "record",
+        "--engine",
+        "emu",
+        "-o",
+        &trace,
+        "--copy",
+        &format!("{office}:/office"),
+    ]);
     recorder.args(
-        clients.ports.iter().zip(GUEST_PORTS).map(|(ours, theirs)| format!("--publish={ours}:{theirs}")),
+        clients
+            .ports
+            .iter()
+            .zip(GUEST_PORTS)
+            .map(|(ours, theirs)| format!("--publish={ours}:{theirs}")),
     );
     recorder.args(["--", "sh", "-c", SET_UP]);
     let service = Service::start(recorder);
-    // Until the guest listens, the recorder's own tries are connections too. They are left out of the list.
+    // Until the guest listens, the recorder's own tries are connections too. They are left out of
+    // the list.
     clients.talk(OFFICE, "HELP\n", "-");
     clients.labels[OFFICE].clear();
     let mut attacks = ATTACKS.iter().cycle();
@@ -66,15 +88,30 @@ pub fn record(user: &User, name: &str, connections: usize, seed: u64, is_hostile
     clients.work();
     service.stop();
 
-    user.run(&["export", "listfile", &trace, "-o", &list]).expect(0);
+    user.run(&["export", "listfile", &trace, "-o", &list])
+        .expect(0);
     let listed = String::from_utf8(user.read(&list)).unwrap();
     let labelled = listed.lines().rev().filter_map(|line| {
         let port = format!("{}/", line.split(' ').nth(6)?);
-        let label = clients.labels[GUEST_PORTS.iter().position(|known| known.starts_with(&port))?].pop()?;
-        Some(format!("{} {} {label}\n", line.strip_suffix(" 0 -").unwrap(), u8::from(label != "-")))
+        let label = clients.labels[GUEST_PORTS
+            .iter()
+            .position(|known| known.starts_with(&port))?]
+        .pop()?;
+        Some(format!(
+            "{} {} {label}\n",
+            line.strip_suffix(" 0 -").unwrap(),
+            u8::from(label != "-")
+        ))
     });
-    user.write(&list, String::from_iter(Vec::from_iter(labelled).into_iter().rev()));
-    assert!(clients.labels.concat().is_empty(), "{:?} in\n{listed}", clients.labels);
+    user.write(
+        &list,
+        String::from_iter(Vec::from_iter(labelled).into_iter().rev()),
+    );
+    assert!(
+        clients.labels.concat().is_empty(),
+        "{:?} in\n{listed}",
+        clients.labels
+    );
 }
 
 impl Clients {
@@ -109,7 +146,10 @@ impl Clients {
             (_, 1..4) => "HELP".into(),
             (_, 4..10) => format!("NICK {}", self.words(1)),
             (1, 10..20) => {
-                format!("RUN {}", ["date", "date", "uname", "uname -a", "ls"][self.random.usize(..5)])
+                format!(
+                    "RUN {}",
+                    ["date", "date", "uname", "uname -a", "ls"][self.random.usize(..5)]
+                )
             }
             (1, 20..50) => format!("SUM {}", self.random.u32(..20_000)),
             (2, 10..70) => format!("PUT {}", self.words(12)),
@@ -118,17 +158,32 @@ impl Clients {
     }
 
     fn commands(&mut self, who: usize, most: usize) -> String {
-        (0..self.random.usize(1..=most)).map(|_| self.command(who) + "\n").collect()
+        (0..self.random.usize(1..=most))
+            .map(|_| self.command(who) + "\n")
+            .collect()
     }
 
     fn work(&mut self) {
         let who = self.random.usize(..3);
         let (service, request) = match self.random.u8(..100) {
             0 => (OFFICE, String::new()),
-            1..25 => (WEB, format!("{} /{} HTTP/1.0\r\n\r\n", ["GET", "GET", "HEAD"][who], self.page())),
-            25..30 => {
-                (OFFICE, [&LOGINS[who].replace("me", "em"), LOGINS[who], &self.commands(who, 4)].concat())
-            }
+            1..25 => (
+                WEB,
+                format!(
+                    "{} /{} HTTP/1.0\r\n\r\n",
+                    ["GET", "GET", "HEAD"][who],
+                    self.page()
+                ),
+            ),
+            25..30 => (
+                OFFICE,
+                [
+                    &LOGINS[who].replace("me", "em"),
+                    LOGINS[who],
+                    &self.commands(who, 4),
+                ]
+                .concat(),
+            ),
             _ => (OFFICE, [LOGINS[who], &self.commands(who, 8)].concat()),
         };
         self.talk(service, &request, "-");
@@ -138,14 +193,32 @@ impl Clients {
     fn attack(&mut self, name: &'static str) {
         let (who, deed) = match name {
             "spin" => (1, format!("SUM {}\n", self.random.u32(100_000..1_000_000))),
-            "crash" => (self.random.usize(..3), format!("NICK {}\n", "x".repeat(self.random.usize(33..200)))),
+            "crash" => (
+                self.random.usize(..3),
+                format!("NICK {}\n", "x".repeat(self.random.usize(33..200))),
+            ),
             "traversal" => (self.random.usize(..3), "GET ../vault/keys\n".into()),
-            "inject" => (1, format!("RUN date{}\n", [";id", "|wc", " $(ls)"][self.random.usize(..3)])),
+            "inject" => (
+                1,
+                format!(
+                    "RUN date{}\n",
+                    [";id", "|wc", " $(ls)"][self.random.usize(..3)]
+                ),
+            ),
             "backdoor" => (self.random.usize(..3), "NICK wizard\n".into()),
-            "masquerade" => {
-                (0, format!("{}\n", ["PUT hello", "RUN uname", "SUM 100"][self.random.usize(..3)]))
-            }
-            "hoard" => (0, (1..=self.random.u8(12..=20)).map(|page| format!("GET page{page}\n")).collect()),
+            "masquerade" => (
+                0,
+                format!(
+                    "{}\n",
+                    ["PUT hello", "RUN uname", "SUM 100"][self.random.usize(..3)]
+                ),
+            ),
+            "hoard" => (
+                0,
+                (1..=self.random.u8(12..=20))
+                    .map(|page| format!("GET page{page}\n"))
+                    .collect(),
+            ),
             "guess" => {
                 let tries = String::from_iter(
                     (0..self.random.u8(4..20)).map(|_| format!("LOGIN bob {}\n", self.words(1))),
@@ -166,13 +239,19 @@ impl Clients {
 
     fn scan(&mut self, name: &'static str) {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        socket.send_to(b"", (Ipv4Addr::LOCALHOST, self.ports[CLOSED])).unwrap();
+        socket
+            .send_to(b"", (Ipv4Addr::LOCALHOST, self.ports[CLOSED]))
+            .unwrap();
         self.labels[CLOSED].push(name);
-        [ECHO, WEB, OFFICE].into_iter().for_each(|service| self.talk(service, "", name));
+        [ECHO, WEB, OFFICE]
+            .into_iter()
+            .for_each(|service| self.talk(service, "", name));
     }
 }
 
 fn hang_up(mut stream: TcpStream) {
     // A service that has crashed may have reset it.
-    let _ = stream.shutdown(Shutdown::Write).and_then(|()| stream.read_to_end(&mut Vec::new()));
+    let _ = stream
+        .shutdown(Shutdown::Write)
+        .and_then(|()| stream.read_to_end(&mut Vec::new()));
 }

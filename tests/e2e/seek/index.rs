@@ -28,16 +28,26 @@ impl File {
 }
 
 pub fn files(user: &User) -> Vec<File> {
-    let paths =
-        fs::read_dir(user.home.join("cache/indexes")).into_iter().flatten().map(|file| file.unwrap().path());
-    paths.map(|path| File(path.clone(), fs::File::open(path).unwrap())).collect()
+    let paths = fs::read_dir(user.home.join("cache/indexes"))
+        .into_iter()
+        .flatten()
+        .map(|file| file.unwrap().path());
+    paths
+        .map(|path| File(path.clone(), fs::File::open(path).unwrap()))
+        .collect()
 }
 
 /// A trace that prints all along, and what a plain replay makes of it.
 static RUN: LazyLock<(Vec<u8>, Ran)> = LazyLock::new(|| {
     let user = User::new();
-    user.shell("for n in $(seq 30); do seq $n 900 | sha1sum; echo $n >&2; done").expect(0);
-    (user.read("run.trace"), user.run(&["replay", "--no-index", "run.trace"]).expect(0).says("verified"))
+    user.shell("for n in $(seq 30); do seq $n 900 | sha1sum; echo $n >&2; done")
+        .expect(0);
+    (
+        user.read("run.trace"),
+        user.run(&["replay", "--no-index", "run.trace"])
+            .expect(0)
+            .says("verified"),
+    )
 });
 
 fn newcomer() -> User {
@@ -48,7 +58,10 @@ fn newcomer() -> User {
 
 #[track_caller]
 fn same(ran: Ran) {
-    assert_eq!((ran.status, ran.text(), &ran.stderr), (Some(0), RUN.1.text(), &RUN.1.stderr));
+    assert_eq!(
+        (ran.status, ran.text(), &ran.stderr),
+        (Some(0), RUN.1.text(), &RUN.1.stderr)
+    );
 }
 
 #[track_caller]
@@ -70,7 +83,8 @@ fn only_a_long_replay_leaves_an_index_and_any_number_of_jobs_agree() {
     let user = newcomer();
     let short = User::new();
     short.shell("true").expect(0);
-    user.run(&["replay", short.path("run.trace").to_str().unwrap()]).expect(0);
+    user.run(&["replay", short.path("run.trace").to_str().unwrap()])
+        .expect(0);
     same(
         user.command(&["replay", "run.trace", DENSE])
             .env("REPRISE_INDEX_BUDGET", "0")
@@ -79,15 +93,26 @@ fn only_a_long_replay_leaves_an_index_and_any_number_of_jobs_agree() {
             .into(),
     );
     assert!(files(&user).is_empty());
-    Ran::from(user.command(&["store"]).env("REPRISE_INDEX_BUDGET", "2G").output().unwrap())
-        .expect(2)
-        .says("MiB");
+    Ran::from(
+        user.command(&["store"])
+            .env("REPRISE_INDEX_BUDGET", "2G")
+            .output()
+            .unwrap(),
+    )
+    .expect(2)
+    .says("MiB");
 
     // Whichever has the lock builds it.
     let start = |_| {
-        user.command(&["replay", "run.trace", DENSE]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+        user.command(&["replay", "run.trace", DENSE])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
     };
-    [0, 1].map(start).into_iter().for_each(|child| same(child.unwrap().wait_with_output().unwrap().into()));
+    [0, 1]
+        .map(start)
+        .into_iter()
+        .for_each(|child| same(child.unwrap().wait_with_output().unwrap().into()));
     replay(&user, &["-j1"]);
     sound_index(&user);
     user.run(&["store"]).expect(0).says("indexes take another");
@@ -102,7 +127,8 @@ fn a_damaged_index_is_rebuilt() {
     let path = files(&user).remove(0).0;
     let whole = fs::read(&path).unwrap();
     let word = |at: usize| u64::from_le_bytes(*whole[at..].first_chunk().unwrap()) as usize;
-    let starts = |&at: &usize| Some(at + 48 + word(at) + word(at + 8)).filter(|&next| next < whole.len());
+    let starts =
+        |&at: &usize| Some(at + 48 + word(at) + word(at + 8)).filter(|&next| next < whole.len());
     let records: Vec<_> = std::iter::successors(Some(0), starts).collect();
     let middle = records[records.len() / 2];
 
@@ -117,21 +143,40 @@ fn a_damaged_index_is_rebuilt() {
     }
     sound_index(&user);
 
-    // Its pages are found out only as they are read: after some output has been shown, or in a seek.
+    // Its pages are found out only as they are read: after some output has been shown, or in a
+    // seek.
     let mut bad_pages = whole.clone();
     for &record in records.iter().filter(|&&record| record >= middle) {
-        (0..word(record)).step_by(4096).for_each(|page| bad_pages[record + 16 + page] ^= 1);
+        (0..word(record))
+            .step_by(4096)
+            .for_each(|page| bad_pages[record + 16 + page] ^= 1);
     }
-    let damage = || fs::write(&path, &bad_pages).map(|()| files(&user).remove(0)).unwrap();
+    let damage = || {
+        fs::write(&path, &bad_pages)
+            .map(|()| files(&user).remove(0))
+            .unwrap()
+    };
     let damaged = damage();
     replay(&user, &[DENSE, "-j2"]);
     assert!(!damaged.is_kept());
     sound_index(&user);
 
-    let (store, trace) = (Store::at(&user.home), Trace::open(&user.path("run.trace")).unwrap());
-    let end = user.run(&["replay", "--json", "run.trace"]).json()["instructions"].as_u64().unwrap();
-    let seek = || state(Replayer::new(&store, Backend::Jit).timeline(&trace).unwrap().seek(end - 1).unwrap());
-    let (expected, damaged) = (seek(), damage());
+    let store = Store::at(&user.home);
+    let trace = Trace::open(&user.path("run.trace")).unwrap();
+    let end = user.run(&["replay", "--json", "run.trace"]).json()["instructions"]
+        .as_u64()
+        .unwrap();
+    let seek = || {
+        state(
+            Replayer::new(&store, Backend::Jit)
+                .timeline(&trace)
+                .unwrap()
+                .seek(end - 1)
+                .unwrap(),
+        )
+    };
+    let expected = seek();
+    let damaged = damage();
     assert_eq!(seek(), expected);
     assert!(!damaged.is_kept());
 }
@@ -139,7 +184,8 @@ fn a_damaged_index_is_rebuilt() {
 #[test]
 fn an_index_whose_states_are_wrong_proves_nothing() {
     let user = newcomer();
-    let (store, trace) = (Store::at(&user.home), Trace::open(&user.path("run.trace")).unwrap());
+    let store = Store::at(&user.home);
+    let trace = Trace::open(&user.path("run.trace")).unwrap();
     let mut replayer = Replayer::new(&store, Backend::Jit);
     replayer.spacing = Spacing::Every(Duration::from_millis(1));
     let mut timeline = replayer.timeline(&trace).unwrap();
@@ -165,7 +211,9 @@ fn an_index_keeps_to_half_of_the_budget_and_the_oldest_make_room() {
     let [old, used] = [b"old", b"new"].map(|name| reprise_schema::ImageId::of(name));
     for key in [used, old] {
         let file = store.create_index(key).unwrap();
-        file.set_len(16 << 20).and_then(|()| file.set_modified(std::time::UNIX_EPOCH)).unwrap();
+        file.set_len(16 << 20)
+            .and_then(|()| file.set_modified(std::time::UNIX_EPOCH))
+            .unwrap();
     }
     store.open_index(used).unwrap();
     same(

@@ -16,7 +16,8 @@ pub const REPRISE: &str = env!("CARGO_BIN_EXE_reprise");
 
 /// A store that holds the default guest and its snapshot.
 pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (home, folder) = (lasting("store"), TempDir::new().unwrap());
+    let home = lasting("store");
+    let folder = TempDir::new().unwrap();
     let mut first = Command::new(REPRISE);
     first
         .args(["record", "--engine", "emu", "-o", "first.trace", "true"])
@@ -52,7 +53,11 @@ impl User {
 
     pub fn stranger_in(parent: &Path) -> Self {
         let folder = TempDir::new_in(parent).unwrap();
-        Self { home: folder.path().join("store"), folder, program: REPRISE.into() }
+        Self {
+            home: folder.path().join("store"),
+            folder,
+            program: REPRISE.into(),
+        }
     }
 
     /// One who has the images of another's store, and a cache of their own.
@@ -68,21 +73,31 @@ impl User {
         let user = Self::stranger();
         let lender = Self::new();
         lender.record(&[], &["true"]).expect(0);
-        let snapshot = Trace::open(&lender.path("run.trace")).unwrap().header.snapshot;
+        let snapshot = Trace::open(&lender.path("run.trace"))
+            .unwrap()
+            .header
+            .snapshot;
         let ours = Store::at(&user.home);
         let theirs = Store::at(&*HOME);
         for image in theirs.list().unwrap() {
             let is_default = |name: &String| name.starts_with("default-") || name == "busybox";
             if image.id == snapshot || image.names.iter().any(is_default) {
                 ours.put(&theirs.get(image.id).unwrap()).unwrap();
-                image.names.iter().for_each(|name| ours.set_name(name, image.id).unwrap());
+                image
+                    .names
+                    .iter()
+                    .for_each(|name| ours.set_name(name, image.id).unwrap());
             }
         }
         user
     }
 
     pub fn with_store(home: &Path) -> Self {
-        Self { folder: TempDir::new().unwrap(), home: home.into(), program: REPRISE.into() }
+        Self {
+            folder: TempDir::new().unwrap(),
+            home: home.into(),
+            program: REPRISE.into(),
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -100,7 +115,11 @@ impl User {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(args).current_dir(&self.folder).env("REPRISE_HOME", &self.home).stdin(Stdio::null());
+        command
+            .args(args)
+            .current_dir(&self.folder)
+            .env("REPRISE_HOME", &self.home)
+            .stdin(Stdio::null());
         command
     }
 
@@ -111,8 +130,13 @@ impl User {
     /// The command that records `run.trace` on the emu engine.
     pub fn recorder(&self, options: &[&str], command: &[&str]) -> Command {
         self.command(
-            &[&["record", "--engine", "emu", "--force", "-o", "run.trace"], options, &["--"], command]
-                .concat(),
+            &[
+                &["record", "--engine", "emu", "--force", "-o", "run.trace"],
+                options,
+                &["--"],
+                command,
+            ]
+            .concat(),
         )
     }
 
@@ -127,7 +151,10 @@ impl User {
     /// Checks that `run.trace` replays to its end, with this output.
     #[track_caller]
     pub fn replays_as(&self, recorded: &Ran) {
-        let replayed = self.run(&["replay", "run.trace"]).expect(0).says("verified");
+        let replayed = self
+            .run(&["replay", "run.trace"])
+            .expect(0)
+            .says("verified");
         assert!(
             replayed.stdout == recorded.stdout,
             "replayed:\n{}\nrecorded:\n{}",
@@ -139,7 +166,11 @@ impl User {
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
-        Self { status: output.status.code(), stdout: output.stdout, stderr: text(&output.stderr) }
+        Self {
+            status: output.status.code(),
+            stdout: output.stdout,
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -152,13 +183,21 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, phrase: &str) -> Self {
-        assert!(self.stderr.contains(phrase), "no {phrase:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(phrase),
+            "no {phrase:?} in:\n{}",
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn omits(self, phrase: &str) -> Self {
-        assert!(!self.stderr.contains(phrase), "{phrase:?} is in:\n{}", self.stderr);
+        assert!(
+            !self.stderr.contains(phrase),
+            "{phrase:?} is in:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -171,6 +210,9 @@ impl Ran {
     }
 
     pub fn json_lines(&self) -> Vec<Value> {
-        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.text()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }

@@ -14,19 +14,32 @@ const FLAGS: &str = "-m32 -std=gnu2x -O0 -Wall -Wextra -Werror -ffreestanding -n
 const IDENTITY: &[u8] = b"\x7fCGC\x01\x01\x01\x43\x01";
 
 /// The bytes 0 to 47.
-pub const SEED: &str =
-    "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f";
+pub const SEED: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f";
 
 impl User {
     /// Records `run.trace` with [`SEED`], and prints JSON.
     pub fn throw(&self, set: &[&str], pov: &str, options: &[&str]) -> Ran {
-        let fixed = ["cgc", "throw", "--json", "--force", "-o", "run.trace", "--seed", SEED, "--pov", pov];
+        let fixed = [
+            "cgc",
+            "throw",
+            "--json",
+            "--force",
+            "-o",
+            "run.trace",
+            "--seed",
+            SEED,
+            "--pov",
+            pov,
+        ];
         self.run(&[&fixed, options, &["--cb"], set].concat())
     }
 
     /// Throws a PoV of the qualifier's kind, with these actions.
     pub fn throw_actions(&self, set: &[&str], actions: &str, options: &[&str]) -> Ran {
-        self.write("pov.xml", format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"));
+        self.write(
+            "pov.xml",
+            format!("<pov><cbid>test</cbid><replay>{actions}</replay></pov>"),
+        );
         self.throw(set, "pov.xml", options)
     }
 }
@@ -36,21 +49,36 @@ pub fn program(name: &str) -> String {
     build(&format!("tests/guests/decree/{name}.c"), &[])
 }
 
-/// Builds one of the project's C files with more `flags`. The executable has the file's name, and symbols.
+/// Builds one of the project's C files with more `flags`. The executable has the file's name, and
+/// symbols.
 pub fn build(source: &str, flags: &[&str]) -> String {
     static BUILT: LazyLock<Mutex<HashMap<String, String>>> = LazyLock::new(Mutex::default);
     let variant = [source, &flags.concat()].concat().replace('/', "-");
-    BUILT.lock().unwrap().entry(variant).or_insert_with_key(|variant| compile(source, flags, variant)).clone()
+    BUILT
+        .lock()
+        .unwrap()
+        .entry(variant)
+        .or_insert_with_key(|variant| compile(source, flags, variant))
+        .clone()
 }
 
 fn compile(source: &str, flags: &[&str], variant: &str) -> String {
-    let (source, library) = (project(source), project("tests/guests/decree"));
+    let source = project(source);
+    let library = project("tests/guests/decree");
     let output = lasting(&format!("decree/{variant}")).join(source.file_stem().unwrap());
     // Another run of the tests may be reading the old one.
     let fresh = output.with_extension(std::process::id().to_string());
     let mut gcc = Command::new("gcc");
-    gcc.args(FLAGS.split_whitespace()).args(flags).args(["-I.", "-Tlayout.ld"]).current_dir(library);
-    let gcc = gcc.arg(source).args(["libcgc.c", "-o"]).arg(&fresh).output().unwrap();
+    gcc.args(FLAGS.split_whitespace())
+        .args(flags)
+        .args(["-I.", "-Tlayout.ld"])
+        .current_dir(library);
+    let gcc = gcc
+        .arg(source)
+        .args(["libcgc.c", "-o"])
+        .arg(&fresh)
+        .output()
+        .unwrap();
     assert!(gcc.status.success(), "{}", text(&gcc.stderr));
 
     let elf = fs::read(&fresh).unwrap();

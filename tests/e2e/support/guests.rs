@@ -15,7 +15,20 @@ pub fn program(name: &str) -> String {
         "segments" => "-no-pie",
         _ => "-m64",
     };
-    build(name, "c", "", &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", kind])
+    build(
+        name,
+        "c",
+        "",
+        &[
+            "-std=gnu2x",
+            "-D_GNU_SOURCE",
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            kind,
+        ],
+    )
 }
 
 /// The path of a guest program's object file, which has the form of a kernel module.
@@ -29,33 +42,72 @@ pub fn library(name: &str) -> String {
         name,
         "c",
         "so",
-        &["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"],
+        &[
+            "-std=gnu2x",
+            "-D_GNU_SOURCE",
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+        ],
     )
 }
 
 /// The path of a kernel module, built with these `-D` flags for the kernel called `release`.
 pub fn module(name: &str, release: &str, definitions: &[String]) -> String {
-    let mut flags =
-        vec!["-std=gnu2x", "-O1", "-Wall", "-Wextra", "-Werror", "-c", "-mcmodel=kernel", "-fno-pic"];
-    flags.extend(["-mno-red-zone", "-mgeneral-regs-only", "-fno-stack-protector", "-ffreestanding"]);
+    let mut flags = vec![
+        "-std=gnu2x",
+        "-O1",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-c",
+        "-mcmodel=kernel",
+        "-fno-pic",
+    ];
+    flags.extend([
+        "-mno-red-zone",
+        "-mgeneral-regs-only",
+        "-fno-stack-protector",
+        "-ffreestanding",
+    ]);
     flags.extend(definitions.iter().map(String::as_str));
     build(name, "c", &format!("{release}.ko"), &flags)
 }
 
 /// The path of the guest that is its own kernel.
 pub fn tiny_kernel() -> String {
-    build("tiny", "S", "", &["-nostdlib", "-static", "-s", "-Wl,-N,-Ttext=0x200000,--build-id=none"])
+    build(
+        "tiny",
+        "S",
+        "",
+        &[
+            "-nostdlib",
+            "-static",
+            "-s",
+            "-Wl,-N,-Ttext=0x200000,--build-id=none",
+        ],
+    )
 }
 
 fn build(name: &str, language: &str, extension: &str, flags: &[&str]) -> String {
     static BUILT: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
-    let (mut built, output) = (BUILT.lock().unwrap(), lasting("guests").join(name).with_extension(extension));
+    let mut built = BUILT.lock().unwrap();
+    let output = lasting("guests").join(name).with_extension(extension);
     if built.insert(output.clone()) {
         std::fs::create_dir_all(output.parent().unwrap()).unwrap();
         let source = project(&format!("tests/guests/{name}.{language}"));
         // Another run of the tests may be reading the old one.
         let fresh = output.with_extension(std::process::id().to_string());
-        let gcc = Command::new("gcc").args(flags).arg(source).arg("-o").arg(&fresh).output().unwrap();
+        let gcc = Command::new("gcc")
+            .args(flags)
+            .arg(source)
+            .arg("-o")
+            .arg(&fresh)
+            .output()
+            .unwrap();
         assert!(gcc.status.success(), "{}", super::text(&gcc.stderr));
         std::fs::rename(fresh, &output).unwrap();
     }

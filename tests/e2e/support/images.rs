@@ -30,8 +30,7 @@ http {
 pub fn busybox() -> Tar {
     let store = Store::at(&*HOME);
     let busybox = store.get(store.name("busybox").unwrap().unwrap()).unwrap();
-    let passwd =
-        "root:x:0:0::/root:/bin/sh\nwww:x:33:33::/var/www:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
+    let passwd = "root:x:0:0::/root:/bin/sh\nwww:x:33:33::/var/www:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
     let tar = Tar::new()
         .file("bin/busybox", &busybox)
         .file("etc/passwd", passwd)
@@ -39,14 +38,17 @@ pub fn busybox() -> Tar {
         .folder("tmp", 0o1777);
     let commands = "sh awk cat chmod dd df echo env false grep head httpd id kill ls md5sum mkdir mv nc ps pwd rm \
                     sed seq sleep stat sync touch true wc wget";
-    commands.split(' ').fold(tar, |tar, command| tar.symlink(&format!("bin/{command}"), "busybox"))
+    commands.split(' ').fold(tar, |tar, command| {
+        tar.symlink(&format!("bin/{command}"), "busybox")
+    })
 }
 
 /// The path of a tar that adds Debian's `nginx`, `redis-server` and `redis-cli` to [`busybox`].
 /// nginx serves /var/www on port 80, and its index.html says "served by nginx".
 pub fn services() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| {
-        let (bytes, path) = (services_tar(), lasting("images").join("services.tar"));
+        let bytes = services_tar();
+        let path = lasting("images").join("services.tar");
         // Left alone, it is not converted again.
         if !fs::read(&path).is_ok_and(|old| old == bytes) {
             fs::write(&path, bytes).unwrap();
@@ -60,26 +62,47 @@ fn services_tar() -> Vec<u8> {
     // Installing nginx would start it.
     let nginx = lasting("images").join("nginx");
     if !nginx.exists() {
-        let (_, program) = Apt::update().unwrap().download("nginx").unwrap().file("sbin", "nginx").unwrap();
+        let (_, program) = Apt::update()
+            .unwrap()
+            .download("nginx")
+            .unwrap()
+            .file("sbin", "nginx")
+            .unwrap();
         fs::write(&nginx, program).unwrap();
     }
-    let programs =
-        [("nginx", nginx.to_str().unwrap()), ("redis-server", REDIS), ("redis-cli", "/usr/bin/redis-cli")];
-    let ldd = Command::new("ldd").args(programs.map(|(_, path)| path)).output().unwrap();
+    let programs = [
+        ("nginx", nginx.to_str().unwrap()),
+        ("redis-server", REDIS),
+        ("redis-cli", "/usr/bin/redis-cli"),
+    ];
+    let ldd = Command::new("ldd")
+        .args(programs.map(|(_, path)| path))
+        .output()
+        .unwrap();
     let listing = text(&ldd.stdout);
-    assert!(ldd.status.success() && !listing.contains("not found"), "{listing}{}", text(&ldd.stderr));
-    let mut libraries: Vec<_> =
-        listing.split_whitespace().filter(|word| word.starts_with("/lib") && !word.ends_with(':')).collect();
+    assert!(
+        ldd.status.success() && !listing.contains("not found"),
+        "{listing}{}",
+        text(&ldd.stderr)
+    );
+    let mut libraries: Vec<_> = listing
+        .split_whitespace()
+        .filter(|word| word.starts_with("/lib") && !word.ends_with(':'))
+        .collect();
     libraries.sort();
     libraries.dedup();
 
-    let mut tar =
-        busybox().file("etc/nginx/nginx.conf", NGINX_CONF).file("var/www/index.html", "served by nginx\n");
+    let mut tar = busybox()
+        .file("etc/nginx/nginx.conf", NGINX_CONF)
+        .file("var/www/index.html", "served by nginx\n");
     for folder in ["run", "var/lib/nginx", "var/log/nginx"] {
         tar = tar.folder(folder, 0o755);
     }
     for (name, path) in programs {
         tar = tar.file(&format!("usr/bin/{name}"), fs::read(path).unwrap());
     }
-    libraries.iter().fold(tar, |tar, path| tar.file(path, fs::read(path).unwrap())).bytes()
+    libraries
+        .iter()
+        .fold(tar, |tar, path| tar.file(path, fs::read(path).unwrap()))
+        .bytes()
 }

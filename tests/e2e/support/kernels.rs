@@ -16,10 +16,17 @@ pub struct Unpacked {
 
 pub static KERNELS: LazyLock<[Unpacked; 2]> = LazyLock::new(|| {
     let apt = LazyLock::new(|| Apt::update().unwrap());
-    [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")].map(|(series, name)| {
+    [
+        ("6.1", "linux-image-cloud-amd64"),
+        ("6.12", "linux-image-6.12-cloud-amd64"),
+    ]
+    .map(|(series, name)| {
         let folder = lasting("kernels").join(series);
         if !folder.exists() {
-            let package = apt.behind(name).or_else(|_| Apt::update()?.with_security()?.behind(name)).unwrap();
+            let package = apt
+                .behind(name)
+                .or_else(|_| Apt::update()?.with_security()?.behind(name))
+                .unwrap();
             let staged = tempfile::tempdir_in(lasting("kernels")).unwrap();
             for (path, contents) in package.files().unwrap() {
                 let path = staged.path().join(path);
@@ -35,8 +42,19 @@ pub static KERNELS: LazyLock<[Unpacked; 2]> = LazyLock::new(|| {
 impl Unpacked {
     /// The path of the file whose name begins with `name`, in a folder of the package.
     fn find(&self, folder: &str, name: &str) -> String {
-        let mut paths = self.folder.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let found = paths.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(name));
+        let mut paths = self
+            .folder
+            .join(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let found = paths.find(|path| {
+            path.file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .starts_with(name)
+        });
         found.unwrap().to_str().unwrap().into()
     }
 
@@ -45,7 +63,10 @@ impl Unpacked {
     }
 
     pub fn driver(&self, folder: &str, name: &str) -> String {
-        self.find(&format!("{}/kernel/drivers/{folder}", self.find("lib/modules", "")), &format!("{name}.ko"))
+        self.find(
+            &format!("{}/kernel/drivers/{folder}", self.find("lib/modules", "")),
+            &format!("{name}.ko"),
+        )
     }
 
     pub fn notes(&self) -> KernelNotes {

@@ -1,4 +1,5 @@
-//! Recording and replaying through the libraries, for CPUs and guests that the command line does not offer.
+//! Recording and replaying through the libraries, for CPUs and guests that the command line does
+//! not offer.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,7 +22,11 @@ use crate::serving;
 
 pub fn default_guest(store: &Store) -> Guest {
     let system = System::stored(store).unwrap().expect("the store is filled");
-    Guest { system, memory: Guest::DEFAULT_MEMORY, append: String::new() }
+    Guest {
+        system,
+        memory: Guest::DEFAULT_MEMORY,
+        append: String::new(),
+    }
 }
 
 /// A recording to make. It can travel into a rig as JSON.
@@ -41,8 +46,19 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(name: String, Job { description, archives }: Job) -> Self {
-        Self { name, description, archives, ..Self::default() }
+    pub fn new(
+        name: String,
+        Job {
+            description,
+            archives,
+        }: Job,
+    ) -> Self {
+        Self {
+            name,
+            description,
+            archives,
+            ..Self::default()
+        }
     }
 
     /// `job` is a word that `tiny.S` knows.
@@ -56,8 +72,16 @@ impl Order {
             seed: [0; 32],
         };
         let recorder = Recorder::emulated(store, host::measurement().profile.clone(), Backend::Jit);
-        let tiny = Some((store.put(&image).unwrap(), recorder.boot(boot.load().unwrap()).unwrap()));
-        Self { name: format!("tiny-{job}"), description: job.into(), tiny, ..Self::default() }
+        let tiny = Some((
+            store.put(&image).unwrap(),
+            recorder.boot(boot.load().unwrap()).unwrap(),
+        ));
+        Self {
+            name: format!("tiny-{job}"),
+            description: job.into(),
+            tiny,
+            ..Self::default()
+        }
     }
 
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
@@ -77,13 +101,22 @@ impl Order {
     /// Leaves `NAME.trace` in `folder`, and what the guest printed in `NAME.out`.
     pub fn record(&self, recorder: &Recorder, folder: &Path) -> Ending {
         let (kernel, snapshot) = match self.tiny {
-            Some((hash, snapshot)) => (NamedImage { name: "tiny".into(), hash }, snapshot),
+            Some((hash, snapshot)) => (
+                NamedImage {
+                    name: "tiny".into(),
+                    hash,
+                },
+                snapshot,
+            ),
             None => {
                 let guest = default_guest(recorder.store);
                 (guest.kernel(), recorder.snapshot(&guest, &|_| {}).unwrap())
             }
         };
-        let job = Job { description: self.description.clone(), archives: self.archives.clone() };
+        let job = Job {
+            description: self.description.clone(),
+            archives: self.archives.clone(),
+        };
         let run = Run {
             snapshot,
             disk: self.disk.clone(),
@@ -97,17 +130,30 @@ impl Order {
         let mut streams = Streams::new(io::empty(), create("out").unwrap(), io::stderr());
         streams.show_console(io::stderr());
         let ports = serving::PORTS.iter().filter(|_| self.requests > 0);
-        let publish = ports.map(|port| format!("0:{port}/tcp").parse().unwrap()).collect();
-        let network = Network::open(&Config { publish, ..Config::default() }).unwrap();
+        let publish = ports
+            .map(|port| format!("0:{port}/tcp").parse().unwrap())
+            .collect();
+        let network = Network::open(&Config {
+            publish,
+            ..Config::default()
+        })
+        .unwrap();
         if let [web, end] = network.published() {
-            let (addresses, requests, responses) =
-                ([web.host, end.host], self.requests, create("responses").unwrap());
+            let addresses = [web.host, end.host];
+            let requests = self.requests;
+            let responses = create("responses").unwrap();
             std::thread::spawn(move || serving::visit(addresses, requests, responses));
         }
-        let keeping = Keeping { keyframes: self.keyframes, part_time: self.rotation, ..Keeping::default() };
+        let keeping = Keeping {
+            keyframes: self.keyframes,
+            part_time: self.rotation,
+            ..Keeping::default()
+        };
         let trace = create("trace").unwrap();
         recorder
-            .record(run, &mut World::new(streams, network), keeping, &mut |_| trace.try_clone())
+            .record(run, &mut World::new(streams, network), keeping, &mut |_| {
+                trace.try_clone()
+            })
             .unwrap()
             .ending
     }
@@ -120,11 +166,20 @@ pub fn replay(replayer: &mut Replayer, trace: &Path) -> (Report, Vec<u8>) {
         output.extend(if stream == Stream::Stdout { bytes } else { &[] });
         Ok(())
     };
-    (replayer.replay(&Trace::open(trace).unwrap(), &mut sink, &mut ()).unwrap(), output)
+    (
+        replayer
+            .replay(&Trace::open(trace).unwrap(), &mut sink, &mut ())
+            .unwrap(),
+        output,
+    )
 }
 
 /// Replays what [`Order::record`] left. It must verify, succeed, and print what it printed then.
-pub fn verify(replayer: &mut Replayer, folder: &Path, name: &str) -> Result<(Report, String), String> {
+pub fn verify(
+    replayer: &mut Replayer,
+    folder: &Path,
+    name: &str,
+) -> Result<(Report, String), String> {
     let (report, output) = replay(replayer, &folder.join(format!("{name}.trace")));
     match &report.verdict {
         Verdict::Diverged(divergence) => Err(format!("{name}: {divergence}")),
@@ -133,6 +188,9 @@ pub fn verify(replayer: &mut Replayer, folder: &Path, name: &str) -> Result<(Rep
         {
             Ok((report, super::text(&output)))
         }
-        other => Err(format!("{name}: {other:?}, after printing {:?}", super::text(&output))),
+        other => Err(format!(
+            "{name}: {other:?}, after printing {:?}",
+            super::text(&output)
+        )),
     }
 }

@@ -26,7 +26,11 @@ pub fn ports<const N: usize>() -> [u16; N] {
 
 /// Says that the test is skipped, if not.
 pub fn may_make_network() -> bool {
-    let may = Command::new("unshare").args(["-rn", "test", "-w", "/dev/net/tun"]).status().unwrap().success();
+    let may = Command::new("unshare")
+        .args(["-rn", "test", "-w", "/dev/net/tun"])
+        .status()
+        .unwrap()
+        .success();
     if !may {
         eprintln!("skipped: this user may not make a network namespace with a TAP device");
     }
@@ -35,7 +39,8 @@ pub fn may_make_network() -> bool {
 
 /// Killed if it is dropped.
 pub struct Service {
-    /// The first published port. Clients may connect at once: they are held until the guest listens.
+    /// The first published port. Clients may connect at once: they are held until the guest
+    /// listens.
     pub address: SocketAddr,
     pub child: Child,
     stdout: NamedTempFile,
@@ -46,13 +51,29 @@ impl Service {
     /// `recorder` must have an option such as `--publish 0:80`, and not `--quiet`.
     pub fn start(mut recorder: Command) -> Self {
         let stdout = NamedTempFile::new().unwrap();
-        let mut child = recorder.stdout(stdout.reopen().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        let mut child = recorder
+            .stdout(stdout.reopen().unwrap())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut said = String::new();
         while !said.contains(" leads to ") {
-            assert!(stderr.read_line(&mut said).unwrap() > 0, "it published nothing, and said:\n{said}");
+            assert!(
+                stderr.read_line(&mut said).unwrap() > 0,
+                "it published nothing, and said:\n{said}"
+            );
         }
-        let address = said.split_whitespace().find_map(|word| word.parse().ok()).unwrap();
-        Self { address, child, stdout, stderr }
+        let address = said
+            .split_whitespace()
+            .find_map(|word| word.parse().ok())
+            .unwrap();
+        Self {
+            address,
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -63,7 +84,11 @@ impl Service {
     pub fn wait(mut self) -> Ran {
         let mut stderr = String::new();
         self.stderr.read_to_string(&mut stderr).unwrap();
-        Ran { status: self.child.wait().unwrap().code(), stdout: fs::read(&self.stdout).unwrap(), stderr }
+        Ran {
+            status: self.child.wait().unwrap().code(),
+            stdout: fs::read(&self.stdout).unwrap(),
+            stderr,
+        }
     }
 
     /// Ends the recording as an organiser would.
@@ -93,8 +118,16 @@ pub fn client(program: &str, args: &[&str]) -> Ran {
 /// `command`, run by another program such as strace.
 pub fn under(wrapper: &[&str], command: &Command) -> Command {
     let mut wrapped = Command::new(wrapper[0]);
-    wrapped.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
-    wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapped
+        .args(&wrapper[1..])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .stdin(Stdio::null());
+    wrapped.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
     wrapped.current_dir(command.get_current_dir().unwrap());
     wrapped
 }

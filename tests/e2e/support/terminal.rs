@@ -16,11 +16,15 @@ pub fn open() -> (File, OwnedFd) {
     (master.into(), slave)
 }
 
-/// Runs it with a terminal as its standard output and error, but not its input. Returns its status, and what the
-/// terminal was sent.
+/// Runs it with a terminal as its standard output and error, but not its input. Returns its status,
+/// and what the terminal was sent.
 pub fn shown_by(mut command: Command) -> (Option<i32>, String) {
     let (mut master, slave) = open();
-    let mut child = command.stdout(slave.try_clone().unwrap()).stderr(slave).spawn().unwrap();
+    let mut child = command
+        .stdout(slave.try_clone().unwrap())
+        .stderr(slave)
+        .spawn()
+        .unwrap();
     drop(command);
     let mut shown = Vec::new();
     // A terminal ends in an error.

@@ -10,7 +10,8 @@ use reprise_store::Store;
 
 use super::cli::User;
 
-/// Copies a trace with its hashes made good, passing each entry through `edit`. It keeps any signature.
+/// Copies a trace with its hashes made good, passing each entry through `edit`. It keeps any
+/// signature.
 pub fn rewrite(original: &Path, copy: &Path, edit: impl FnOnce(&mut Vec<Entry>)) {
     let trace = Trace::open(original).unwrap();
     let mut entries = trace.entries().map(Result::unwrap).collect();
@@ -19,7 +20,9 @@ pub fn rewrite(original: &Path, copy: &Path, edit: impl FnOnce(&mut Vec<Entry>))
     for entry in entries {
         let written = match entry {
             Entry::Event(event) => writer.append(event),
-            Entry::Keyframe(keyframe) => writer.keyframe(keyframe.time, keyframe.state, keyframe.pages),
+            Entry::Keyframe(keyframe) => {
+                writer.keyframe(keyframe.time, keyframe.state, keyframe.pages)
+            }
             Entry::Pages(pages) => writer.pages(&pages),
             Entry::Kernel(notes) => writer.kernel_notes(&notes),
             Entry::Seal(seal) => return writer.seal(|_| seal.signature).unwrap(),
@@ -29,10 +32,15 @@ pub fn rewrite(original: &Path, copy: &Path, edit: impl FnOnce(&mut Vec<Entry>))
     writer.flush().unwrap();
 }
 
-/// Splits a trace of the emu engine at these positions, as the recorder would have. Returns the paths of the parts.
+/// Splits a trace of the emu engine at these positions, as the recorder would have. Returns the
+/// paths of the parts.
 pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) -> Vec<PathBuf> {
     let trace = Trace::open(original).unwrap();
-    let mut header = Header { part: 1, metadata: trace.notes().unwrap(), ..trace.header.clone() };
+    let mut header = Header {
+        part: 1,
+        metadata: trace.notes().unwrap(),
+        ..trace.header.clone()
+    };
     let mut paths = Vec::new();
     let mut begin_part = |header: &Header| {
         let path = paths.push_mut(folder.join(format!("run.{:04}.trace", header.part)));
@@ -44,13 +52,20 @@ pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) 
     let split = |stretch: &mut Stretch| {
         for &position in positions {
             for goal in position.max(stretch.position() + 1).. {
-                assert!(stretch.run(Goal::At(At::Count(goal)), &mut |_, _| Ok(()), &mut ())?.is_none());
+                assert!(
+                    stretch
+                        .run(Goal::At(At::Count(goal)), &mut |_, _| Ok(()), &mut ())?
+                        .is_none()
+                );
                 if stretch.machine.cpu.settled()? {
                     break;
                 }
             }
             let passed = stretch.tally().events;
-            events.by_ref().take((passed - copied) as usize).for_each(|event| writer.append(event).unwrap());
+            events
+                .by_ref()
+                .take((passed - copied) as usize)
+                .for_each(|event| writer.append(event).unwrap());
             copied = passed;
             let time = stretch.next_event().unwrap().time;
             let moment = Moment {
@@ -61,16 +76,27 @@ pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) 
                 action: Action::End(Ending::Rotated),
                 packets: Vec::new(),
             };
-            writer.append(Event { time, kind: Kind::Moment(moment) }).and_then(|()| writer.flush()).unwrap();
+            writer
+                .append(Event {
+                    time,
+                    kind: Kind::Moment(moment),
+                })
+                .and_then(|()| writer.flush())
+                .unwrap();
             header.part += 1;
             header.previous = Some(writer.link());
             writer = begin_part(&header);
             let pages = stretch.machine.written();
-            stretch.machine.write_keyframe(&mut writer, time, &pages).unwrap();
+            stretch
+                .machine
+                .write_keyframe(&mut writer, time, &pages)
+                .unwrap();
         }
         Ok::<_, ReplayError>(None)
     };
-    Replayer::new(store, Backend::Jit).drive(&trace, split).unwrap();
+    Replayer::new(store, Backend::Jit)
+        .drive(&trace, split)
+        .unwrap();
     events.for_each(|event| writer.append(event).unwrap());
     writer.flush().unwrap();
     paths
@@ -79,9 +105,13 @@ pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) 
 /// Changes the first event that `change` says it changed.
 pub fn alter(original: &Path, copy: &Path, change: impl Fn(&mut Event) -> bool) {
     rewrite(original, copy, |entries| {
-        let changed = entries
-            .iter_mut()
-            .any(|entry| if let Entry::Event(event) = entry { change(event) } else { false });
+        let changed = entries.iter_mut().any(|entry| {
+            if let Entry::Event(event) = entry {
+                change(event)
+            } else {
+                false
+            }
+        });
         assert!(changed, "the trace has no such event");
     });
 }
@@ -101,15 +131,24 @@ pub fn check_size(user: &User, trace: &str) -> String {
         Kind::Moment(moment) => moment.packets.concat(),
         Kind::Alarm { .. } => Vec::new(),
     };
-    let incoming: Vec<_> =
-        Trace::open(&user.path(trace)).unwrap().events().map(Result::unwrap).flat_map(incoming).collect();
+    let incoming: Vec<_> = Trace::open(&user.path(trace))
+        .unwrap()
+        .events()
+        .map(Result::unwrap)
+        .flat_map(incoming)
+        .collect();
     let compressed = zstd::bulk::compress(&incoming, 3).unwrap().len() as u64;
     let info = user.run(&["info", "--json", trace]).json();
-    let [size, keyframes, packets, interrupts, landmarks] =
-        ["size", "keyframe_bytes", "packets", "interrupts", "landmarks"]
-            .map(|field| info[field].as_u64().unwrap());
-    let (log, bound) =
-        (size - keyframes, compressed + 16_000 + 64 * packets + 32 * interrupts + 256 * landmarks);
+    let [size, keyframes, packets, interrupts, landmarks] = [
+        "size",
+        "keyframe_bytes",
+        "packets",
+        "interrupts",
+        "landmarks",
+    ]
+    .map(|field| info[field].as_u64().unwrap());
+    let log = size - keyframes;
+    let bound = compressed + 16_000 + 64 * packets + 32 * interrupts + 256 * landmarks;
     let figures = format!(
         "{log} bytes of log against a bound of {bound}: {compressed} compressed, {packets} packets, \
          {interrupts} interrupts, {landmarks} landmarks; {keyframes} bytes of keyframes"

@@ -30,36 +30,62 @@ pub struct Arena {
 
 /// Where they are, in the arena and in a guest.
 fn programs() -> impl Iterator<Item = String> {
-    PROGRAMS.into_iter().map(|(name, _)| name).chain(OURS).map(|name| format!("bin/{name}"))
+    PROGRAMS
+        .into_iter()
+        .map(|(name, _)| name)
+        .chain(OURS)
+        .map(|name| format!("bin/{name}"))
 }
 
 impl Arena {
     pub fn prepare(reprise: PathBuf, other_work: Option<&Path>) -> Result<Self> {
         let sources = crate::workspace().join("xtask/bench");
-        let arena = Self { folder: tempfile::Builder::new().prefix("reprise-bench-").tempdir()?, reprise };
+        let arena = Self {
+            folder: tempfile::Builder::new()
+                .prefix("reprise-bench-")
+                .tempdir()?,
+            reprise,
+        };
         for name in SCRIPTS {
-            let script =
-                other_work.filter(|_| name == "debian").map_or_else(|| sources.join(name), Path::to_owned);
+            let script = other_work
+                .filter(|_| name == "debian")
+                .map_or_else(|| sources.join(name), Path::to_owned);
             fs::copy(&script, arena.path(name))
                 .with_context(|| format!("cannot read {}", script.display()))?;
         }
         let bin = arena.path("bin");
         fs::create_dir(&bin)?;
-        Command::new(BUSYBOX).args(["--install", "-s"]).arg(&bin).run()?;
+        Command::new(BUSYBOX)
+            .args(["--install", "-s"])
+            .arg(&bin)
+            .run()?;
         for name in OURS {
             let source = sources.join(name).with_extension("c");
-            Command::new("gcc").args(["-O2", "-static", "-o"]).arg(bin.join(name)).arg(source).run()?;
+            Command::new("gcc")
+                .args(["-O2", "-static", "-o"])
+                .arg(bin.join(name))
+                .arg(source)
+                .run()?;
         }
         for (name, path) in PROGRAMS {
             fs::copy(path, bin.join(name)).with_context(|| format!("cannot read {path}"))?;
         }
 
-        let ours = programs().chain(SCRIPTS.map(String::from)).map(|name| (arena.path(&name), name));
+        let ours = programs()
+            .chain(SCRIPTS.map(String::from))
+            .map(|name| (arena.path(&name), name));
         let shared = libraries(&PROGRAMS.map(|(_, path)| path.into()))?.into_iter();
-        let files: Vec<_> =
-            ours.chain(shared.map(|path| (path.clone(), format!(".{}", path.display())))).collect();
-        fs::write(arena.path("initrd.cpio"), initrd::build(include_str!("../../bench/init"), &files)?)?;
-        fs::copy(crate::kernel::fetch()?.join("vmlinuz"), arena.path("vmlinuz"))?;
+        let files: Vec<_> = ours
+            .chain(shared.map(|path| (path.clone(), format!(".{}", path.display()))))
+            .collect();
+        fs::write(
+            arena.path("initrd.cpio"),
+            initrd::build(include_str!("../../bench/init"), &files)?,
+        )?;
+        fs::copy(
+            crate::kernel::fetch()?.join("vmlinuz"),
+            arena.path("vmlinuz"),
+        )?;
 
         eprintln!("Filling the store");
         arena.seconds(&record("onebyte", "onebyte"))?;
@@ -76,7 +102,10 @@ impl Arena {
 
     pub fn reprise(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.reprise);
-        command.args(arguments.split(' ')).current_dir(&self.folder).env("REPRISE_HOME", self.path("store"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(&self.folder)
+            .env("REPRISE_HOME", self.path("store"));
         command
     }
 
@@ -94,8 +123,10 @@ impl Arena {
 /// The arguments that record a command into NAME.trace, on the `emu` engine.
 pub fn record(name: &str, command: &str) -> String {
     let programs = programs().map(|path| format!("{path}:/{path}"));
-    let copies: String =
-        programs.chain(SCRIPTS.map(String::from)).map(|copy| format!("--copy {copy} ")).collect();
+    let copies: String = programs
+        .chain(SCRIPTS.map(String::from))
+        .map(|copy| format!("--copy {copy} "))
+        .collect();
     format!("record --engine emu --force -o {name}.trace {copies}-- {command}")
 }
 
@@ -103,7 +134,12 @@ pub fn record(name: &str, command: &str) -> String {
 pub fn qemu(accelerator: &str, variable: &str) -> Command {
     let mut command = Command::new("qemu-system-x86_64");
     command.args(["-accel", accelerator]);
-    command.args("-m 256 -nographic -no-reboot -nic none -kernel vmlinuz -initrd initrd.cpio".split(' '));
-    command.args(["-append", &format!("console=ttyS0 quiet panic=-1 mitigations=off nokaslr {variable}")]);
+    command.args(
+        "-m 256 -nographic -no-reboot -nic none -kernel vmlinuz -initrd initrd.cpio".split(' '),
+    );
+    command.args([
+        "-append",
+        &format!("console=ttyS0 quiet panic=-1 mitigations=off nokaslr {variable}"),
+    ]);
     command
 }

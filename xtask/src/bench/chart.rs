@@ -28,7 +28,10 @@ pub fn draw(legend: [&str; 3], workloads: &[(&str, [f64; 3])]) -> String {
     for (index, (name, colour)) in legend.into_iter().zip(COLOURS).enumerate() {
         bar(LEFT + 160 * index, 12, 12.0, colour, name);
     }
-    let slowest = workloads.iter().flat_map(|(_, seconds)| *seconds).fold(0.0, f64::max);
+    let slowest = workloads
+        .iter()
+        .flat_map(|(_, seconds)| *seconds)
+        .fold(0.0, f64::max);
     for (group, (name, seconds)) in workloads.iter().enumerate() {
         bar(8, top(group) + BAR, 0.0, "none", name);
         for (index, (seconds, colour)) in seconds.iter().zip(COLOURS).enumerate() {

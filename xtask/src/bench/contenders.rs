@@ -23,7 +23,13 @@ pub enum Contender {
 }
 
 impl Contender {
-    pub const ALL: [Self; 5] = [Self::Native, Self::QemuRecord, Self::QemuReplay, Self::Record, Self::Replay];
+    pub const ALL: [Self; 5] = [
+        Self::Native,
+        Self::QemuRecord,
+        Self::QemuReplay,
+        Self::Record,
+        Self::Replay,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -69,7 +75,10 @@ impl Arena {
                 Contender::Replay => self.reprise(&format!("replay --no-index {suite}.trace")),
             };
             // QEMU's replay may wait for ever at the end of its log.
-            all.extend(Timing::take(command.current_dir(self.path("")), contender == Contender::QemuReplay)?);
+            all.extend(Timing::take(
+                command.current_dir(self.path("")),
+                contender == Contender::QemuReplay,
+            )?);
         }
         Ok(all)
     }
@@ -77,17 +86,24 @@ impl Arena {
     /// Comes after the contenders, whose recordings it uses.
     pub fn costs(&self) -> Result<Costs> {
         let each = |verb| {
-            SUITES.iter().map(|suite| self.seconds(&format!("{verb} {suite}.trace"))).sum::<Result<_>>()
+            SUITES
+                .iter()
+                .map(|suite| self.seconds(&format!("{verb} {suite}.trace")))
+                .sum::<Result<_>>()
         };
         let list = "analyze onebyte.trace -a syscalls,kernel-integrity";
-        let log = Command::new("zstd").arg("-19c").arg(self.path("work.log")).read()?;
+        let log = Command::new("zstd")
+            .arg("-19c")
+            .arg(self.path("work.log"))
+            .read()?;
         if !self.path("long.trace").exists() {
             self.seconds(&record("long", "sh long"))?;
             self.seconds("replay long.trace")?;
         }
         Ok(Costs {
             // Without recording, which would slow the boot and so flatter us.
-            qemu_boot: Timing::take(qemu("tcg", "only_boot=1").current_dir(self.path("")), true)?.boot,
+            qemu_boot: Timing::take(qemu("tcg", "only_boot=1").current_dir(self.path("")), true)?
+                .boot,
             start: self.seconds("record --engine emu --force -o true.trace -- true")?,
             start_bytes: self.size("true.trace")?,
             plain: each("replay --no-index")?,
@@ -102,7 +118,8 @@ impl Arena {
     }
 
     fn native(&self, suite: &str) -> Command {
-        let (bin, core) = (self.path("bin"), rustix::thread::sched_getcpu());
+        let bin = self.path("bin");
+        let core = rustix::thread::sched_getcpu();
         let mut command = Command::new(BUSYBOX);
         command
             .args(["taskset", "-c", &core.to_string(), "sh", suite])
@@ -115,6 +132,9 @@ impl Arena {
 
 fn qemu_with_log(suite: &str, mode: &str) -> Command {
     let mut command = qemu("tcg", &format!("suite={suite}"));
-    command.args(["-icount", &format!("shift=auto,rr={mode},rrfile={suite}.log")]);
+    command.args([
+        "-icount",
+        &format!("shift=auto,rr={mode},rrfile={suite}.log"),
+    ]);
     command
 }

@@ -1,5 +1,5 @@
-//! Recording on KVM beside QEMU's `-accel kvm`, which records nothing: on this host's hardware if it
-//! has it, and otherwise in the AMD rig. The traces are replayed on the host.
+//! Recording on KVM beside QEMU's `-accel kvm`, which records nothing: on this host's hardware if
+//! it has it, and otherwise in the AMD rig. The traces are replayed on the host.
 
 use std::fmt::{self, Write};
 use std::fs;
@@ -17,13 +17,18 @@ use crate::process::{Run, cargo};
 use crate::rig::Rig;
 
 const SUITES: [&str; 2] = ["work", "loops"];
-const QEMU_FILES: [&str; 3] = ["/usr/bin/qemu-system-x86_64", "/usr/share/qemu", "/usr/share/seabios"];
+const QEMU_FILES: [&str; 3] = [
+    "/usr/bin/qemu-system-x86_64",
+    "/usr/share/qemu",
+    "/usr/share/seabios",
+];
 /// Puts the time before each line. The rig's clock keeps real time.
 const STAMP: &str =
     r#"stamp() { while read -r line; do read -r now _ </proc/uptime; echo "$now $line"; done; }"#;
 
-/// What real hardware is assumed to take, in seconds. An exit is two entries into KVM. A landmark is
-/// mostly its dry run. A page is hashed at 10 GB/s, and takes a write fault of 2 µs at most once in eight hashes.
+/// What real hardware is assumed to take, in seconds. An exit is two entries into KVM. A landmark
+/// is mostly its dry run. A page is hashed at 10 GB/s, and takes a write fault of 2 µs at most once
+/// in eight hashes.
 const PER_EXIT: f64 = 5e-6;
 const PER_LANDMARK: f64 = 200e-6;
 const PER_PAGE: f64 = 0.41e-6 + 2e-6 / 8.0;
@@ -47,17 +52,26 @@ pub struct Report {
 }
 
 pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
-    let built = cargo().args("build --release --bench record --message-format json".split(' ')).read()?;
-    let mut messages =
-        serde_json::Deserializer::from_slice(&built).into_iter::<serde_json::Value>().flatten();
-    let ours =
-        messages.find(|message| message["target"]["name"] == "record").context("cargo built nothing")?;
-    fs::copy(ours["executable"].as_str().unwrap_or_default(), arena.path("record"))?;
+    let built = cargo()
+        .args("build --release --bench record --message-format json".split(' '))
+        .read()?;
+    let mut messages = serde_json::Deserializer::from_slice(&built)
+        .into_iter::<serde_json::Value>()
+        .flatten();
+    let ours = messages
+        .find(|message| message["target"]["name"] == "record")
+        .context("cargo built nothing")?;
+    fs::copy(
+        ours["executable"].as_str().unwrap_or_default(),
+        arena.path("record"),
+    )?;
     let on_hardware = arena.json("doctor --json")?["engine"] == "kvm";
 
     // Each workload is a line, and gets a recording of its own.
-    let scripts =
-        SUITES.iter().map(|suite| fs::read_to_string(arena.path(suite))).collect::<Result<String, _>>()?;
+    let scripts = SUITES
+        .iter()
+        .map(|suite| fs::read_to_string(arena.path(suite)))
+        .collect::<Result<String, _>>()?;
     let workloads: Vec<_> = scripts
         .lines()
         .filter_map(|line| Some((line.strip_prefix("echo @")?.split_once(';')?.0, line)))
@@ -65,8 +79,10 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
     let mut script = format!("set -e -o pipefail; export REPRISE_HOME=store; {STAMP}\n");
     for suite in SUITES {
         let command = qemu("kvm", &format!("suite={suite}"));
-        let words =
-            [command.get_program()].into_iter().chain(command.get_args()).filter_map(|word| word.to_str());
+        let words = [command.get_program()]
+            .into_iter()
+            .chain(command.get_args())
+            .filter_map(|word| word.to_str());
         writeln!(script, "{} | stamp >{suite}.qemu", shlex::try_join(words)?)?;
     }
     for (name, line) in &workloads {
@@ -81,24 +97,41 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
     for number in 1..=runs {
         eprintln!("Round {number} of {runs}: KVM, {}", place(on_hardware));
         if on_hardware {
-            Command::new(BUSYBOX).args(["sh", "-c", &script]).current_dir(arena.path("")).read()?;
+            Command::new(BUSYBOX)
+                .args(["sh", "-c", &script])
+                .current_dir(arena.path(""))
+                .read()?;
         } else {
-            let output =
-                Rig::Amd.run_with(&arena.path(""), &QEMU_FILES, &script, Duration::from_secs(1800))?;
+            let output = Rig::Amd.run_with(
+                &arena.path(""),
+                &QEMU_FILES,
+                &script,
+                Duration::from_secs(1800),
+            )?;
             ensure!(output.status == 0, "the rig failed:\n{}", output.text);
         }
         let mut theirs = Timing::default();
         for suite in SUITES {
             theirs.extend(stamped(&arena.path(&format!("{suite}.qemu")))?.0);
         }
-        let each = theirs.workloads.iter().map(|(name, qemu)| sample(arena, name, *qemu, &theirs.output));
+        let each = theirs
+            .workloads
+            .iter()
+            .map(|(name, qemu)| sample(arena, name, *qemu, &theirs.output));
         rounds.push(each.collect::<Result<_>>()?);
     }
-    Ok(Report { on_hardware, rounds })
+    Ok(Report {
+        on_hardware,
+        rounds,
+    })
 }
 
 fn place(on_hardware: bool) -> &'static str {
-    if on_hardware { "on this host's hardware" } else { "nested in QEMU's software emulation" }
+    if on_hardware {
+        "on this host's hardware"
+    } else {
+        "nested in QEMU's software emulation"
+    }
 }
 
 /// The timing in a file of stamped lines, and its last line.
@@ -108,16 +141,27 @@ fn stamped(path: &Path) -> Result<(Timing, String)> {
         let (time, line) = line.split_once(' ')?;
         Some((line.trim().to_owned(), time.parse().ok()?))
     });
-    let timing = Timing::from_lines(&mut lines).with_context(|| format!("a run ended early:\n{text}"))?;
+    let timing =
+        Timing::from_lines(&mut lines).with_context(|| format!("a run ended early:\n{text}"))?;
     Ok((timing, lines.next_back().unwrap_or_default().0))
 }
 
 fn sample(arena: &Arena, name: &str, qemu: f64, answers: &[String]) -> Result<Sample> {
     let (timing, effort) = stamped(&arena.path(&format!("{name}.ours")))?;
-    ensure!(timing.output.iter().all(|line| answers.contains(line)), "{name} printed {:?}", timing.output);
-    let numbers: Vec<f64> = effort.split(' ').filter_map(|word| word.parse().ok()).collect();
-    let [exits, pages] = numbers[..] else { anyhow::bail!("{name} ended with `{effort}`") };
-    let (trace, replay) = (format!("{name}.trace"), format!("replay -j1 {name}.trace"));
+    ensure!(
+        timing.output.iter().all(|line| answers.contains(line)),
+        "{name} printed {:?}",
+        timing.output
+    );
+    let numbers: Vec<f64> = effort
+        .split(' ')
+        .filter_map(|word| word.parse().ok())
+        .collect();
+    let [exits, pages] = numbers[..] else {
+        anyhow::bail!("{name} ended with `{effort}`")
+    };
+    let trace = format!("{name}.trace");
+    let replay = format!("replay -j1 {name}.trace");
     Ok(Sample {
         name: name.into(),
         qemu,
@@ -138,30 +182,66 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         type Style = fn(Vec<f64>) -> String;
         type Figure<'a> = &'a dyn Fn(&Sample) -> f64;
-        let (seconds, whole): (Style, Style) =
-            (|all| format!("{:.2}", median(all)), |all| format!("{:.0}", median(all)));
-        let estimate =
-            |it: &Sample| (it.exits * PER_EXIT + it.landmarks * PER_LANDMARK + it.pages * PER_PAGE) / it.ours;
+        let seconds: Style = |all| format!("{:.2}", median(all));
+        let whole: Style = |all| format!("{:.0}", median(all));
+        let estimate = |it: &Sample| {
+            (it.exits * PER_EXIT + it.landmarks * PER_LANDMARK + it.pages * PER_PAGE) / it.ours
+        };
         let rows: [(&str, Figure, Style); 11] = [
-            ("QEMU on KVM, not recording, seconds", &|it| it.qemu, seconds),
-            ("Reprise, recording (`kvm`), seconds", &|it| it.ours, seconds),
+            (
+                "QEMU on KVM, not recording, seconds",
+                &|it| it.qemu,
+                seconds,
+            ),
+            (
+                "Reprise, recording (`kvm`), seconds",
+                &|it| it.ours,
+                seconds,
+            ),
             ("Times as long", &|it| it.ours / it.qemu, range),
             ("Exits a second", &|it| it.exits / it.ours, whole),
             ("Landmarks a second", &|it| it.landmarks / it.ours, whole),
-            ("MB hashed a second", &|it| it.pages * 4096e-6 / it.ours, whole),
+            (
+                "MB hashed a second",
+                &|it| it.pages * 4096e-6 / it.ours,
+                whole,
+            ),
             ("Bytes of trace a second", &|it| it.bytes / it.ours, whole),
-            ("Overhead on hardware, in percent: an estimate", &|it| 100.0 * estimate(it), seconds),
+            (
+                "Overhead on hardware, in percent: an estimate",
+                &|it| 100.0 * estimate(it),
+                seconds,
+            ),
             ("First replay, seconds", &|it| it.first_replay, seconds),
             ("Later replay, seconds", &|it| it.later_replay, seconds),
-            ("First beside later", &|it| it.first_replay / it.later_replay, range),
+            (
+                "First beside later",
+                &|it| it.first_replay / it.later_replay,
+                range,
+            ),
         ];
-        let names: Vec<_> = self.rounds[0].iter().map(|sample| sample.name.as_str()).collect();
+        let names: Vec<_> = self.rounds[0]
+            .iter()
+            .map(|sample| sample.name.as_str())
+            .collect();
         let cells = |figure: Figure, style: Style| {
             (0..names.len())
-                .map(|index| style(self.rounds.iter().map(|round| figure(&round[index])).collect()))
+                .map(|index| {
+                    style(
+                        self.rounds
+                            .iter()
+                            .map(|round| figure(&round[index]))
+                            .collect(),
+                    )
+                })
                 .collect()
         };
         let title = format!("KVM {}", place(self.on_hardware));
-        table(f, &title, &names, rows.map(|(label, figure, style)| (label, cells(figure, style))))
+        table(
+            f,
+            &title,
+            &names,
+            rows.map(|(label, figure, style)| (label, cells(figure, style))),
+        )
     }
 }

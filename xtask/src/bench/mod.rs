@@ -58,7 +58,8 @@ pub fn run(options: &Options) -> Result<String> {
     if wants(Part::Emu) {
         let report = emulators(&arena, runs)?;
         if let Some(path) = &options.chart {
-            fs::write(path, report.chart()).with_context(|| format!("cannot write {}", path.display()))?;
+            fs::write(path, report.chart())
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         text += &report.to_string();
     }
@@ -66,7 +67,9 @@ pub fn run(options: &Options) -> Result<String> {
         text += &taint::run(&arena, runs)?.to_string();
     }
     if wants(Part::Kvm) {
-        text += &kvm::run(&arena, runs).with_context(|| format!("{text}\ncannot measure KVM"))?.to_string();
+        text += &kvm::run(&arena, runs)
+            .with_context(|| format!("{text}\ncannot measure KVM"))?
+            .to_string();
     }
     Ok(text)
 }

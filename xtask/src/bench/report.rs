@@ -19,9 +19,20 @@ impl Round {
     /// Refuses a run whose answers are not the native ones. A kernel may add lines of its own.
     pub fn add(&mut self, timing: Timing) -> Result<()> {
         if let Some(native) = self.timings.first() {
-            let agrees = native.output.iter().all(|line| timing.output.contains(line));
-            ensure!(agrees, "it printed {:?}, and the native run {:?}", timing.output, native.output);
-            ensure!(timing.workloads.len() == native.workloads.len(), "some of its @ lines were lost");
+            let agrees = native
+                .output
+                .iter()
+                .all(|line| timing.output.contains(line));
+            ensure!(
+                agrees,
+                "it printed {:?}, and the native run {:?}",
+                timing.output,
+                native.output
+            );
+            ensure!(
+                timing.workloads.len() == native.workloads.len(),
+                "some of its @ lines were lost"
+            );
         }
         self.timings.push(timing);
         Ok(())
@@ -34,14 +45,18 @@ impl Round {
     /// For each workload, and then their geometric mean.
     fn ratios(&self, slower: Contender, faster: Contender) -> Vec<f64> {
         let pairs = self.workloads(slower).iter().zip(self.workloads(faster));
-        let each: Vec<_> = pairs.map(|((_, slower), (_, faster))| slower / faster).collect();
+        let each: Vec<_> = pairs
+            .map(|((_, slower), (_, faster))| slower / faster)
+            .collect();
         let mean = each.iter().product::<f64>().powf(1.0 / each.len() as f64);
         [each, vec![mean]].concat()
     }
 
     fn qemu_onebyte(&self) -> f64 {
         let mut workloads = self.workloads(Contender::QemuReplay).iter();
-        workloads.find(|(name, _)| name == "onebyte").map_or(f64::NAN, |&(_, seconds)| seconds)
+        workloads
+            .find(|(name, _)| name == "onebyte")
+            .map_or(f64::NAN, |&(_, seconds)| seconds)
     }
 }
 
@@ -55,7 +70,11 @@ impl Report {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.0[0].workloads(Contender::Native).iter().map(|(name, _)| name.as_str()).collect()
+        self.0[0]
+            .workloads(Contender::Native)
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     fn seconds(&self, contender: Contender, workload: usize) -> f64 {
@@ -79,7 +98,9 @@ impl fmt::Display for Report {
         let seconds = |contender: Contender| {
             (
                 contender.name(),
-                (0..names.len()).map(|index| format!("{:.2}", self.seconds(contender, index))).collect(),
+                (0..names.len())
+                    .map(|index| format!("{:.2}", self.seconds(contender, index)))
+                    .collect(),
             )
         };
         table(f, "Seconds", &names, Contender::ALL.map(seconds))?;
@@ -93,17 +114,30 @@ impl fmt::Display for Report {
             let cell = |index: usize| range(self.each(|round| round.ratios(slower, faster)[index]));
             (label, (0..=names.len()).map(cell).collect())
         });
-        table(f, "Times as fast", &[&names[..], &["geometric mean"]].concat(), ratios)?;
+        table(
+            f,
+            "Times as fast",
+            &[&names[..], &["geometric mean"]].concat(),
+            ratios,
+        )?;
 
         type Figure = fn(&Round) -> f64;
         let costs: [(&str, Figure, Figure); 6] = [
-            ("Seconds to vet all the workloads, and to replay them", |r| r.costs.vetted, |r| r.costs.plain),
+            (
+                "Seconds to vet all the workloads, and to replay them",
+                |r| r.costs.vetted,
+                |r| r.costs.plain,
+            ),
             (
                 "Seconds to list and vet `onebyte`, and for QEMU to replay it",
                 |r| r.costs.listed,
                 Round::qemu_onebyte,
             ),
-            ("The same, listed as JSON", |r| r.costs.listed_as_json, Round::qemu_onebyte),
+            (
+                "The same, listed as JSON",
+                |r| r.costs.listed_as_json,
+                Round::qemu_onebyte,
+            ),
             (
                 "Seconds to replay the first four workloads thrice on one core, and on two",
                 |r| r.costs.whole,
@@ -114,11 +148,23 @@ impl fmt::Display for Report {
                 |r| r.costs.trace_bytes / 1e3,
                 |r| r.costs.qemu_log_bytes / 1e3,
             ),
-            ("Seconds to record `true`, and for QEMU to boot", |r| r.costs.start, |r| r.costs.qemu_boot),
+            (
+                "Seconds to record `true`, and for QEMU to boot",
+                |r| r.costs.start,
+                |r| r.costs.qemu_boot,
+            ),
         ];
         let costs = costs.map(|(label, this, that)| {
-            let [first, second] = [this, that].map(|figure| format!("{:.2}", median(self.each(figure))));
-            (label, vec![first, second, range(self.each(|round| this(round) / that(round)))])
+            let [first, second] =
+                [this, that].map(|figure| format!("{:.2}", median(self.each(figure))));
+            (
+                label,
+                vec![
+                    first,
+                    second,
+                    range(self.each(|round| this(round) / that(round))),
+                ],
+            )
         });
         table(f, "", &["This", "That", "Ratio"], costs)?;
         writeln!(
@@ -135,13 +181,23 @@ mod tests {
 
     fn timing(seconds: f64, answer: &str) -> Timing {
         let workloads = vec![("onebyte".into(), seconds), ("b".into(), 1.0)];
-        Timing { boot: 5.0, workloads, output: vec![answer.into()] }
+        Timing {
+            boot: 5.0,
+            workloads,
+            output: vec![answer.into()],
+        }
     }
 
     #[test]
     fn the_tables_hold_medians_and_ratios_of_right_answers() {
         let round = |ours: f64| {
-            let mut round = Round { costs: Costs { listed: 8.0, ..Costs::default() }, ..Round::default() };
+            let mut round = Round {
+                costs: Costs {
+                    listed: 8.0,
+                    ..Costs::default()
+                },
+                ..Round::default()
+            };
             for seconds in [1.0, 20.0, 16.0, 4.0] {
                 round.add(timing(seconds, "42")).unwrap();
             }

@@ -10,7 +10,8 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 /// The median, and in brackets the least and the most.
 pub fn range(mut values: Vec<f64>) -> String {
     values.sort_by(f64::total_cmp);
-    let (least, most) = (values[0], values[values.len() - 1]);
+    let least = values[0];
+    let most = values[values.len() - 1];
     format!("{:.2} ({least:.2} to {most:.2})", median(values))
 }
 
@@ -20,6 +21,12 @@ pub fn table<'a>(
     columns: &[&str],
     rows: impl IntoIterator<Item = (&'a str, Vec<String>)>,
 ) -> fmt::Result {
-    writeln!(f, "\n| {title} | {} |\n|---|{}", columns.join(" | "), "---:|".repeat(columns.len()))?;
-    rows.into_iter().try_for_each(|(label, cells)| writeln!(f, "| {label} | {} |", cells.join(" | ")))
+    writeln!(
+        f,
+        "\n| {title} | {} |\n|---|{}",
+        columns.join(" | "),
+        "---:|".repeat(columns.len())
+    )?;
+    rows.into_iter()
+        .try_for_each(|(label, cells)| writeln!(f, "| {label} | {} |", cells.join(" | ")))
 }

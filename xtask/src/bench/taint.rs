@@ -18,21 +18,34 @@ pub struct Report(Vec<(String, Vec<[f64; 2]>)>);
 /// Each workload runs by itself, from a script whose text is the source.
 pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
     let work = fs::read_to_string(arena.path("work"))?;
-    let workloads = work.lines().filter_map(|line| line.strip_prefix("echo @")?.split_once("; "));
+    let workloads = work
+        .lines()
+        .filter_map(|line| line.strip_prefix("echo @")?.split_once("; "));
     let numbers = String::from_iter((1..=1_500_000).map(|number| format!("{number}\n")));
     fs::write(arena.path("input"), numbers)?;
     let mut report = Vec::new();
-    for ((name, script), source) in workloads.map(|it| (it, "script")).chain([(ALL_LABELLED, "input")]) {
+    for ((name, script), source) in workloads
+        .map(|it| (it, "script"))
+        .chain([(ALL_LABELLED, "input")])
+    {
         eprintln!("Following labels in {name}");
         fs::write(arena.path("script"), script)?;
-        arena.seconds(
-            &record("taint", "sh /script")
-                .replace("-- ", &format!("--copy script:/script --copy {source}:/{source} -- ")),
-        )?;
+        arena.seconds(&record("taint", "sh /script").replace(
+            "-- ",
+            &format!("--copy script:/script --copy {source}:/{source} -- "),
+        ))?;
         let follow = format!("analyze taint.trace -a taint --source file:/{source}");
         let found = arena.reprise(&follow).read()?;
-        ensure!(String::from_utf8_lossy(&found).contains("labels begin"), "{name} had no labels");
-        let round = |_| Ok([arena.seconds("replay --no-index taint.trace")?, arena.seconds(&follow)?]);
+        ensure!(
+            String::from_utf8_lossy(&found).contains("labels begin"),
+            "{name} had no labels"
+        );
+        let round = |_| {
+            Ok([
+                arena.seconds("replay --no-index taint.trace")?,
+                arena.seconds(&follow)?,
+            ])
+        };
         report.push((name.into(), (0..runs).map(round).collect::<Result<_>>()?));
     }
     Ok(Report(report))
@@ -41,11 +54,24 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = self.0.iter().map(|(name, rounds)| {
-            let [plain, tainted] =
-                [0, 1].map(|side| format!("{:.2}", median(rounds.iter().map(|round| round[side]).collect())));
+            let [plain, tainted] = [0, 1].map(|side| {
+                format!(
+                    "{:.2}",
+                    median(rounds.iter().map(|round| round[side]).collect())
+                )
+            });
             (
                 name.as_str(),
-                vec![plain, tainted, range(rounds.iter().map(|[plain, tainted]| tainted / plain).collect())],
+                vec![
+                    plain,
+                    tainted,
+                    range(
+                        rounds
+                            .iter()
+                            .map(|[plain, tainted]| tainted / plain)
+                            .collect(),
+                    ),
+                ],
             )
         });
         table(f, "Seconds", &["Replay", "`taint`", "Ratio"], rows)

@@ -21,12 +21,20 @@ pub struct Timing {
 impl Timing {
     pub fn take(command: &mut Command, stop_at_end: bool) -> Result<Self> {
         let start = Instant::now();
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().with_context(|| absent(command))?;
-        let lines =
-            BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n').map_while(Result::ok);
-        let mut lines =
-            lines.map(|line| (String::from_utf8_lossy(&line).trim().into(), start.elapsed().as_secs_f64()));
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| absent(command))?;
+        let lines = BufReader::new(child.stdout.take().expect("it is piped"))
+            .split(b'\n')
+            .map_while(Result::ok);
+        let mut lines = lines.map(|line| {
+            (
+                String::from_utf8_lossy(&line).trim().into(),
+                start.elapsed().as_secs_f64(),
+            )
+        });
         let timing = Self::from_lines(&mut lines);
         if stop_at_end {
             child.kill()?;
@@ -69,10 +77,20 @@ mod tests {
 
     #[test]
     fn a_workload_lasts_until_the_next_mark() {
-        let lines =
-            [("BIOS", 1.0), ("@a", 2.0), ("42", 3.0), ("@b", 5.0), ("@end", 9.0)].map(|(l, t)| (l.into(), t));
+        let lines = [
+            ("BIOS", 1.0),
+            ("@a", 2.0),
+            ("42", 3.0),
+            ("@b", 5.0),
+            ("@end", 9.0),
+        ]
+        .map(|(l, t)| (l.into(), t));
         let workloads = vec![("a".into(), 3.0), ("b".into(), 4.0)];
-        let expected = Timing { boot: 2.0, workloads, output: vec!["42".into()] };
+        let expected = Timing {
+            boot: 2.0,
+            workloads,
+            output: vec!["42".into()],
+        };
         assert_eq!(Timing::from_lines(lines.iter().cloned()), Some(expected));
         assert_eq!(Timing::from_lines(lines.into_iter().take(4)), None);
     }

@@ -19,8 +19,13 @@ pub struct Disk(PathBuf);
 impl Disk {
     pub fn make(path: PathBuf, root: &Path) -> Result<Self> {
         File::create(&path)?.set_len(SIZE)?;
-        let options = "-q -t ext4 -b 4096 -m 0 -O ^has_journal,^metadata_csum,^resize_inode,uninit_bg -d";
-        Command::new("/sbin/mke2fs").args(options.split(' ')).arg(root).arg(&path).read()?;
+        let options =
+            "-q -t ext4 -b 4096 -m 0 -O ^has_journal,^metadata_csum,^resize_inode,uninit_bg -d";
+        Command::new("/sbin/mke2fs")
+            .args(options.split(' '))
+            .arg(root)
+            .arg(&path)
+            .read()?;
         Ok(Self(path))
     }
 
@@ -29,24 +34,33 @@ impl Disk {
         Ok(String::from_utf8_lossy(&self.ask(&format!("cat {path}"))?).into())
     }
 
-    /// Updates the host's `dir` with whatever differs on the disk from `original`, its copy as it went in.
+    /// Updates the host's `dir` with whatever differs on the disk from `original`, its copy as it
+    /// went in.
     pub fn bring_back(&self, dir: &Path, original: &Path, scratch: &Path) -> Result<()> {
         fs::create_dir(scratch)?;
-        self.ask(&format!(r#"rdump "{}" "{}""#, dir.display(), scratch.display()))?;
+        self.ask(&format!(
+            r#"rdump "{}" "{}""#,
+            dir.display(),
+            scratch.display()
+        ))?;
         let returned = scratch.join(dir.file_name().unwrap_or_default());
         for entry in WalkDir::new(&returned) {
             let entry = entry?;
             let name = entry.path().strip_prefix(&returned)?;
             if !is_same(entry.path(), &original.join(name)) {
                 let to = dir.join(name);
-                replace(entry.path(), &to).with_context(|| format!("cannot write {}", to.display()))?;
+                replace(entry.path(), &to)
+                    .with_context(|| format!("cannot write {}", to.display()))?;
             }
         }
         Ok(())
     }
 
     fn ask(&self, request: &str) -> Result<Vec<u8>> {
-        Command::new("/sbin/debugfs").args(["-R", request]).arg(&self.0).read()
+        Command::new("/sbin/debugfs")
+            .args(["-R", request])
+            .arg(&self.0)
+            .read()
     }
 }
 
@@ -55,7 +69,12 @@ fn is_same(left: &Path, right: &Path) -> bool {
     let describe = |path: &Path| {
         let metadata = path.symlink_metadata().ok()?;
         let contents = metadata.is_file().then(|| fs::read(path).ok());
-        Some((metadata.file_type(), metadata.mode() & 0o777, path.read_link().ok(), contents))
+        Some((
+            metadata.file_type(),
+            metadata.mode() & 0o777,
+            path.read_link().ok(),
+            contents,
+        ))
     };
     describe(left) == describe(right)
 }

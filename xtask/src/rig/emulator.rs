@@ -25,7 +25,11 @@ pub fn run(rig: Rig, folder: &Path, timeout: Duration) -> Result<bool> {
         Rig::Amd => qemu(),
     };
     let log = File::create(folder.join("emulator"))?;
-    command.current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
     let mut emulator = command.spawn().with_context(|| absent(&command))?;
     let start = Instant::now();
     while emulator.try_wait()?.is_none() {
@@ -44,24 +48,35 @@ fn qemu() -> Command {
         -serial file:console -serial file:output -kernel vmlinuz -initrd initrd \
         -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,serial=disk,drive=disk";
     let mut qemu = Command::new("qemu-system-x86_64");
-    qemu.args(options.split_whitespace()).arg("-append").arg(format!("{KERNEL_ARGUMENTS} disk=/dev/nvme0n1"));
+    qemu.args(options.split_whitespace())
+        .arg("-append")
+        .arg(format!("{KERNEL_ARGUMENTS} disk=/dev/nvme0n1"));
     qemu
 }
 
 /// Bochs cannot load a kernel by itself, so it boots a CD.
 fn bochs(folder: &Path) -> Result<Command> {
-    let boot = format!("default /vmlinuz initrd=/initrd {KERNEL_ARGUMENTS} reboot=triple disk=/dev/sda\n");
+    let boot =
+        format!("default /vmlinuz initrd=/initrd {KERNEL_ARGUMENTS} reboot=triple disk=/dev/sda\n");
     fs::write(folder.join("isolinux.cfg"), boot)?;
     let options = "-no_rc -as mkisofs -o cd.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table \
         vmlinuz initrd isolinux.cfg isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32";
     // xorriso writes the boot table into the loader, so it gets a copy.
-    Command::new("cp").arg("/usr/lib/ISOLINUX/isolinux.bin").arg(folder).read()?;
-    Command::new("xorriso").args(options.split_whitespace()).current_dir(folder).read()?;
+    Command::new("cp")
+        .arg("/usr/lib/ISOLINUX/isolinux.bin")
+        .arg(folder)
+        .read()?;
+    Command::new("xorriso")
+        .args(options.split_whitespace())
+        .current_dir(folder)
+        .read()?;
 
     fs::write(folder.join("bochsrc"), include_str!("bochsrc"))?;
     // Debian's build starts at a debugger's prompt.
     fs::write(folder.join("prompt"), "continue\nquit\n")?;
     let mut bochs = Command::new("bochs");
-    bochs.args(["-f", "bochsrc", "-rc", "prompt"]).env("TERM", "dumb");
+    bochs
+        .args(["-f", "bochsrc", "-rc", "prompt"])
+        .env("TERM", "dumb");
     Ok(bochs)
 }

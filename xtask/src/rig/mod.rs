@@ -22,8 +22,8 @@ pub const LOG: &str = "rig.log";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Rig {
-    /// `kvm_intel` on Bochs's Broadwell, with 2 GB. Its clocks count instructions, 50 million to the
-    /// second, and race through idle time. No signal stops a vCPU there while its IF is clear.
+    /// `kvm_intel` on Bochs's Broadwell, with 2 GB. Its clocks count instructions, 50 million to
+    /// the second, and race through idle time. No signal stops a vCPU there while its IF is clear.
     Intel,
     /// `kvm_amd` on QEMU's software emulation, with 4 GB.
     Amd,
@@ -39,13 +39,14 @@ pub struct Output {
 impl Rig {
     /// Runs a script with busybox's shell, as root, in `dir`, which is also its home.
     ///
-    /// `dir` travels in at its real path, with the libraries of its programs. What the script makes or
-    /// changes there comes back; what it deletes stays. Running out of time is an error.
+    /// `dir` travels in at its real path, with the libraries of its programs. What the script makes
+    /// or changes there comes back; what it deletes stays. Running out of time is an error.
     pub fn run(self, dir: &Path, script: &str, timeout: Duration) -> Result<Output> {
         self.run_with(dir, &[] as &[&Path], script, timeout)
     }
 
-    /// Also takes these files and folders of the host along, at their own paths, with their libraries.
+    /// Also takes these files and folders of the host along, at their own paths, with their
+    /// libraries.
     pub fn run_with(
         self,
         dir: &Path,
@@ -53,7 +54,9 @@ impl Rig {
         script: &str,
         timeout: Duration,
     ) -> Result<Output> {
-        let dir = dir.canonicalize().with_context(|| format!("cannot find {}", dir.display()))?;
+        let dir = dir
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", dir.display()))?;
         let kernel = kernel::fetch()?;
         let scratch = tempfile::Builder::new().prefix("reprise-rig-").tempdir()?;
         let at = |name| scratch.path().join(name);
@@ -68,13 +71,22 @@ impl Rig {
 
         let in_time = emulator::run(self, scratch.path(), timeout)?;
         if !in_time {
-            bail!("the {self:?} rig ran out of time after {timeout:?}:\n{}", tails(&[at("console"), log]));
+            bail!(
+                "the {self:?} rig ran out of time after {timeout:?}:\n{}",
+                tails(&[at("console"), log])
+            );
         }
         let Ok(status) = disk.read("/rig/status")?.trim().parse() else {
-            bail!("the {self:?} rig stopped early:\n{}", tails(&[at("emulator"), at("console"), log]));
+            bail!(
+                "the {self:?} rig stopped early:\n{}",
+                tails(&[at("emulator"), at("console"), log])
+            );
         };
         disk.bring_back(&dir, &root.inside(&dir), &at("returned"))?;
-        Ok(Output { status, text: String::from_utf8_lossy(&fs::read(log)?).into() })
+        Ok(Output {
+            status,
+            text: String::from_utf8_lossy(&fs::read(log)?).into(),
+        })
     }
 
     /// In the order of loading.
@@ -98,7 +110,12 @@ impl Rig {
         let numbered = |(order, name)| (kernel.join(name), format!("{order:02}-{name}"));
         initrd::build(
             include_str!("init"),
-            &self.modules().iter().enumerate().map(numbered).collect::<Vec<_>>(),
+            &self
+                .modules()
+                .iter()
+                .enumerate()
+                .map(numbered)
+                .collect::<Vec<_>>(),
         )
     }
 }
@@ -109,7 +126,10 @@ fn tails(logs: &[PathBuf]) -> String {
         let text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let lines: Vec<_> = text.lines().collect();
         let name = path.file_name().unwrap_or_default().display();
-        format!("--- {name}\n{}\n", lines[lines.len().saturating_sub(30)..].join("\n"))
+        format!(
+            "--- {name}\n{}\n",
+            lines[lines.len().saturating_sub(30)..].join("\n")
+        )
     };
     logs.iter().map(tail).collect()
 }

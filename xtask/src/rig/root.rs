@@ -34,14 +34,28 @@ impl Root {
         let root = Self(path);
         let mut programs = Vec::new();
         for wanted in files.chain([dir]) {
-            let real =
-                root.mirror(wanted).with_context(|| format!("cannot take {} along", wanted.display()))?;
-            programs
-                .extend(WalkDir::new(real).into_iter().flatten().filter(is_elf).map(|file| file.into_path()));
+            let real = root
+                .mirror(wanted)
+                .with_context(|| format!("cannot take {} along", wanted.display()))?;
+            programs.extend(
+                WalkDir::new(real)
+                    .into_iter()
+                    .flatten()
+                    .filter(is_elf)
+                    .map(|file| file.into_path()),
+            );
         }
-        let extras = LOADER_FILES.into_iter().map(PathBuf::from).filter(|path| path.exists());
-        for path in libraries(&programs)?.into_iter().chain(extras).chain([BUSYBOX.into()]) {
-            root.mirror(&path).with_context(|| format!("cannot take {} along", path.display()))?;
+        let extras = LOADER_FILES
+            .into_iter()
+            .map(PathBuf::from)
+            .filter(|path| path.exists());
+        for path in libraries(&programs)?
+            .into_iter()
+            .chain(extras)
+            .chain([BUSYBOX.into()])
+        {
+            root.mirror(&path)
+                .with_context(|| format!("cannot take {} along", path.display()))?;
         }
         Ok(root)
     }
@@ -62,7 +76,11 @@ impl Root {
         self.mirror_links(&std::path::absolute(path)?)?;
         let staged = self.inside(&real);
         if real.is_dir() || !staged.exists() {
-            Command::new("cp").args(["-aTf", "--reflink=auto"]).arg(&real).arg(staged).read()?;
+            Command::new("cp")
+                .args(["-aTf", "--reflink=auto"])
+                .arg(&real)
+                .arg(staged)
+                .read()?;
         }
         Ok(real)
     }
@@ -90,16 +108,29 @@ impl Root {
 fn is_elf(file: &walkdir::DirEntry) -> bool {
     let mut magic = [0; 4];
     file.file_type().is_file()
-        && File::open(file.path()).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && File::open(file.path())
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok()
         && magic == *b"\x7fELF"
 }
 
 /// The programs are the developer's own, so asking `ldd` is safe. It fails on the static ones.
 pub(crate) fn libraries(programs: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
-    let listing = Command::new("ldd").args(programs).output().context("cannot run ldd")?.stdout;
+    let listing = Command::new("ldd")
+        .args(programs)
+        .output()
+        .context("cannot run ldd")?
+        .stdout;
     let library = |line: &str| {
-        let (path, _address) = line.strip_prefix('\t')?.rsplit("=> ").next()?.rsplit_once(" (0x")?;
+        let (path, _address) = line
+            .strip_prefix('\t')?
+            .rsplit("=> ")
+            .next()?
+            .rsplit_once(" (0x")?;
         path.starts_with('/').then(|| path.into())
     };
-    Ok(String::from_utf8_lossy(&listing).lines().filter_map(library).collect())
+    Ok(String::from_utf8_lossy(&listing)
+        .lines()
+        .filter_map(library)
+        .collect())
 }

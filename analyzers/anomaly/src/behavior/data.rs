@@ -22,14 +22,21 @@ pub struct Watched {
 
 impl Watched {
     pub fn new(start: u64, size: u64, guest: &Guest) -> Self {
-        let (mut contents, mut pieces, mut done) = (vec![0; SIZE.clamp(size) as usize], Vec::new(), 0);
+        let mut contents = vec![0; SIZE.clamp(size) as usize];
+        let mut pieces = Vec::new();
+        let mut done = 0;
         guest.read_user(VirtAddr(start), &mut contents);
         while done < contents.len() {
-            let (at, from) = (VirtAddr(start) + done as u64, done);
+            let at = VirtAddr(start) + done as u64;
+            let from = done;
             done = contents.len().min(done + PAGE_SIZE - at.offset());
             pieces.push((from..done, guest.physical(at)));
         }
-        Self { start, contents, pieces }
+        Self {
+            start,
+            contents,
+            pieces,
+        }
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Range<PhysAddr>> {
@@ -38,10 +45,11 @@ impl Watched {
             .filter_map(|(offsets, place)| place.map(|place| place..place + offsets.len() as u64))
     }
 
-    /// Its process is running. Says whether a page has moved, and the first offset that was written meanwhile:
-    /// the kernel may fill a page that it has only just brought in.
+    /// Its process is running. Says whether a page has moved, and the first offset that was written
+    /// meanwhile: the kernel may fill a page that it has only just brought in.
     pub fn follow(&mut self, guest: &Guest) -> (bool, Option<usize>) {
-        let (mut has_moved, mut written) = (false, None);
+        let mut has_moved = false;
+        let mut written = None;
         for (offsets, place) in &mut self.pieces {
             let at = VirtAddr(self.start) + offsets.start as u64;
             if std::mem::replace(place, guest.physical(at)) != *place {
@@ -49,7 +57,8 @@ impl Watched {
                 let before = known.to_vec();
                 guest.read_user(at, known);
                 let changed = before.iter().zip(known).position(|(old, new)| old != new);
-                (has_moved, written) = (true, written.or(changed.map(|offset| offsets.start + offset)));
+                has_moved = true;
+                written = written.or(changed.map(|offset| offsets.start + offset));
             }
         }
         (has_moved, written)
@@ -57,9 +66,12 @@ impl Watched {
 
     /// The first offset that this store is to, if any.
     pub fn store(&mut self, access: &Access) -> Option<usize> {
-        let (span, mut first) = (access.span(), None);
-        for (offsets, start) in
-            self.pieces.iter().filter_map(|(offsets, place)| Some((offsets, place.as_ref()?.0)))
+        let span = access.span();
+        let mut first = None;
+        for (offsets, start) in self
+            .pieces
+            .iter()
+            .filter_map(|(offsets, place)| Some((offsets, place.as_ref()?.0)))
         {
             for address in span.start.0.max(start)..span.end.0.min(start + offsets.len() as u64) {
                 let offset = offsets.start + (address - start) as usize;

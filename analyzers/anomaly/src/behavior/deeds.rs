@@ -1,5 +1,5 @@
-//! What a process does to files, ports and programs. It is seen where the kernel asks its security modules,
-//! so paths are resolved, and it does not matter which system call was used.
+//! What a process does to files, ports and programs. It is seen where the kernel asks its security
+//! modules, so paths are resolved, and it does not matter which system call was used.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -9,14 +9,16 @@ use reprise_pass::{Fault, Guest, Linux, Memory, VirtAddr};
 
 use crate::behavior::model::Deed;
 
-/// Among a file's flags: the access modes that write, O_CREAT and O_TRUNC; and that it is opened to be run.
+/// Among a file's flags: the access modes that write, O_CREAT and O_TRUNC; and that it is opened to
+/// be run.
 const WRITES: u32 = 0o3 | 0o100 | 0o1000;
 const RUNS: u32 = 0x20;
 
 #[derive(Clone, Copy)]
 enum Form {
     Open,
-    /// For each name that changes, the arguments that are its `path` and, if that is its folder's, its `dentry`.
+    /// For each name that changes, the arguments that are its `path` and, if that is its folder's,
+    /// its `dentry`.
     Names(&'static [(usize, Option<usize>)]),
     Address(&'static str),
 }
@@ -33,7 +35,10 @@ const FUNCTIONS: [(&str, Form); 13] = [
     ("security_path_unlink", IN_FOLDER),
     ("security_path_symlink", IN_FOLDER),
     ("security_path_link", Form::Names(&[(1, Some(2))])),
-    ("security_path_rename", Form::Names(&[(0, Some(1)), (2, Some(3))])),
+    (
+        "security_path_rename",
+        Form::Names(&[(0, Some(1)), (2, Some(3))]),
+    ),
     ("security_path_truncate", ITSELF),
     ("security_path_chmod", ITSELF),
     ("security_path_chown", ITSELF),
@@ -45,8 +50,17 @@ pub struct Deeds(BTreeMap<VirtAddr, Form>);
 impl Deeds {
     /// Fails with the name of a function that the kernel lacks.
     pub fn new(linux: Option<&Linux>) -> Result<Self, &'static str> {
-        let found = |(name, form)| Ok((linux.and_then(|linux| linux.symbol(name)).ok_or(name)?, form));
-        FUNCTIONS.into_iter().map(found).collect::<Result<_, _>>().map(Self)
+        let found = |(name, form)| {
+            Ok((
+                linux.and_then(|linux| linux.symbol(name)).ok_or(name)?,
+                form,
+            ))
+        };
+        FUNCTIONS
+            .into_iter()
+            .map(found)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = VirtAddr> {
@@ -73,18 +87,31 @@ impl Deeds {
                 } else {
                     "read"
                 };
-                Ok(vec![(Deed(verb, memory.current()?.path_of(file)?), Some(file))])
+                Ok(vec![(
+                    Deed(verb, memory.current()?.path_of(file)?),
+                    Some(file),
+                )])
             }
             Some(Form::Names(names)) => {
                 let path = |&(path, name): &(usize, Option<usize>)| {
-                    memory.current()?.path_at(argument(path), name.map(argument))
+                    memory
+                        .current()?
+                        .path_at(argument(path), name.map(argument))
                 };
-                names.iter().map(|name| Ok((Deed("write", path(name)?), None))).collect()
+                names
+                    .iter()
+                    .map(|name| Ok((Deed("write", path(name)?), None)))
+                    .collect()
             }
             Some(&Form::Address(verb)) => {
                 let mut bytes = [0; 128];
-                memory.read(argument(1), &mut bytes[..(guest.argument(2) as u32 as usize).min(128)])?;
-                Ok(Vec::from_iter(place(&bytes, verb).map(|place| (Deed(verb, place), None))))
+                memory.read(
+                    argument(1),
+                    &mut bytes[..(guest.argument(2) as u32 as usize).min(128)],
+                )?;
+                Ok(Vec::from_iter(
+                    place(&bytes, verb).map(|place| (Deed(verb, place), None)),
+                ))
             }
         }
     }
@@ -94,8 +121,15 @@ impl Deeds {
 fn place(bytes: &[u8; 128], verb: &str) -> Option<String> {
     let ip = match u16::from_le_bytes([bytes[0], bytes[1]]) {
         1 => {
-            let (mark, name) = if bytes[2] == 0 { ("@", &bytes[3..]) } else { ("", &bytes[2..]) };
-            return Some(format!("{mark}{}", String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?)));
+            let (mark, name) = if bytes[2] == 0 {
+                ("@", &bytes[3..])
+            } else {
+                ("", &bytes[2..])
+            };
+            return Some(format!(
+                "{mark}{}",
+                String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?)
+            ));
         }
         // Linux binds an IPv4 socket to an address of no family too.
         0 if verb == "listen" => IpAddr::from(*bytes[4..].first_chunk::<4>()?),

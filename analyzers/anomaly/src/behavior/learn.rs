@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use glob::Pattern;
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, VirtAddr, limit,
+    Causes, Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions,
+    VirtAddr, limit,
 };
 use serde_json::json;
 
@@ -65,7 +66,8 @@ impl Pass for Learner {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         if let Some(name) = self.missing_function.take() {
-            self.causes.unreadable(LOSS, Fault::Unknown(name), guest, findings);
+            self.causes
+                .unreadable(LOSS, Fault::Unknown(name), guest, findings);
         }
     }
 
@@ -82,17 +84,26 @@ impl Pass for Learner {
 
 impl Learner {
     fn note(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
-        let (&Event::Address(address), Some(memory)) = (event, guest.memory()) else { return Ok(()) };
+        let (&Event::Address(address), Some(memory)) = (event, guest.memory()) else {
+            return Ok(());
+        };
         let task = memory.current()?;
-        let Some(program) = task.mm()?.map(|mm| mm.program()).transpose()?.flatten() else { return Ok(()) };
-        let deeds = self.deeds.at(address, guest, &memory)?.into_iter().map(|(deed, _)| deed.to_string());
+        let Some(program) = task.mm()?.map(|mm| mm.program()).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let deeds = self
+            .deeds
+            .at(address, guest, &memory)?
+            .into_iter()
+            .map(|(deed, _)| deed.to_string());
         for deed in deeds.chain((Some(address) == self.accept).then(String::new)) {
             let program = task.path_of(program)?;
             let key = (program.clone(), deed.clone());
             if !self.seen.contains(&key) && EVENTS.allows(self.seen.len() + 1) {
                 self.seen.insert(key);
-                findings
-                    .report(Finding::new("deed", Severity::Info, guest.at, deed).with("program", program));
+                findings.report(
+                    Finding::new("deed", Severity::Info, guest.at, deed).with("program", program),
+                );
             }
         }
         Ok(())
@@ -109,21 +120,36 @@ pub struct Draft {
 impl Draft {
     /// Takes any finding of [`LEARN`].
     pub fn learn(&mut self, finding: &Finding) {
-        let Some(program) = finding.details.get("program").and_then(|it| it.as_str()) else { return };
-        self.servers.extend(finding.message.is_empty().then(|| program.into()));
-        self.deeds.entry(program.into()).or_default().extend(Deed::parse(&finding.message));
+        let Some(program) = finding.details.get("program").and_then(|it| it.as_str()) else {
+            return;
+        };
+        self.servers
+            .extend(finding.message.is_empty().then(|| program.into()));
+        self.deeds
+            .entry(program.into())
+            .or_default()
+            .extend(Deed::parse(&finding.message));
     }
 
-    /// The model of the program that has this path or name, or else of the one that accepted connections.
+    /// The model of the program that has this path or name, or else of the one that accepted
+    /// connections.
     pub fn write(&self, wanted: Option<&str>) -> Result<String, String> {
         let fits = |path: &&String| {
-            wanted
-                .map_or(self.servers.contains(*path), |it| *path == it || path.rsplit('/').next() == Some(it))
+            wanted.map_or(self.servers.contains(*path), |it| {
+                *path == it || path.rsplit('/').next() == Some(it)
+            })
         };
         let [program] = Vec::from_iter(self.deeds.keys().filter(fits))[..] else {
-            let all = Vec::from_iter(self.deeds.keys().take(PROGRAMS_SHOWN).map(String::as_str)).join(", ");
-            let more = if self.deeds.len() > PROGRAMS_SHOWN { ", ..." } else { "" };
-            return Err(format!("give --program the path of one of the programs that ran: {all}{more}"));
+            let all = Vec::from_iter(self.deeds.keys().take(PROGRAMS_SHOWN).map(String::as_str))
+                .join(", ");
+            let more = if self.deeds.len() > PROGRAMS_SHOWN {
+                ", ..."
+            } else {
+                ""
+            };
+            return Err(format!(
+                "give --program the path of one of the programs that ran: {all}{more}"
+            ));
         };
         let quote = |text: &str| json!(text).to_string().replace('\u{7f}', "\\u007f");
         let mut text = format!(
@@ -131,7 +157,9 @@ impl Draft {
              [[component]]\nname = \"service\"\nallow = [\n",
             quote(&Pattern::escape(program)),
         );
-        generalize(&self.deeds[program]).iter().for_each(|rule| _ = writeln!(text, "    {},", quote(rule)));
+        generalize(&self.deeds[program])
+            .iter()
+            .for_each(|rule| _ = writeln!(text, "    {},", quote(rule)));
         Ok(format!(
             "{text}]\nprohibit = {RISKY}\nuses = {{ program = 0.5, memory = 0.5 }}\n\n\
              [[resource]]\nname = \"program\"\nkind = \"program\"\npath = {}\n\n\
@@ -141,24 +169,30 @@ impl Draft {
     }
 }
 
-/// Numbers in names, such as those of processes, differ from run to run. Programs are allowed only one by one.
+/// Numbers in names, such as those of processes, differ from run to run. Programs are allowed only
+/// one by one.
 fn generalize(deeds: &BTreeSet<Deed>) -> BTreeSet<String> {
     let mut folders = BTreeMap::<_, BTreeSet<_>>::new();
     for Deed(verb, object) in deeds {
         let mut pattern = Pattern::escape(object);
         if *verb == "write" || *verb == "read" && object.starts_with("/proc/") {
             let pieces = Vec::from_iter(pattern.split(|letter: char| letter.is_ascii_digit()));
-            let kept =
-                pieces.iter().enumerate().filter(|(place, it)| !it.is_empty() || *place == pieces.len() - 1);
+            let kept = pieces
+                .iter()
+                .enumerate()
+                .filter(|(place, it)| !it.is_empty() || *place == pieces.len() - 1);
             pattern = Vec::from_iter(kept.map(|(_, piece)| *piece)).join("*");
         }
-        let folder =
-            pattern.rsplit_once('/').filter(|_| matches!(*verb, "read" | "write")).map(|it| it.0.to_owned());
+        let folder = pattern
+            .rsplit_once('/')
+            .filter(|_| matches!(*verb, "read" | "write"))
+            .map(|it| it.0.to_owned());
         folders.entry((*verb, folder)).or_default().insert(pattern);
     }
     let rules = folders.into_iter().flat_map(|((verb, folder), patterns)| {
         // Too much that is secret lies beside what is read there.
-        let folder = folder.filter(|folder| patterns.len() >= MANY && !["", "/etc"].contains(&&**folder));
+        let folder =
+            folder.filter(|folder| patterns.len() >= MANY && !["", "/etc"].contains(&&**folder));
         folder
             .map_or(patterns, |folder| [format!("{folder}/*")].into())
             .into_iter()

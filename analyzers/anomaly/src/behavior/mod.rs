@@ -1,8 +1,8 @@
 //! The `behavior` pass: does a program do what its [model](Model) says?
 //!
-//! The model's events become hooks, and each thread moves through its components. A process is followed
-//! until its first deviation. The pass also notes what `diagnose` weighs: the components that ran well, and the
-//! contents of the model's files.
+//! The model's events become hooks, and each thread moves through its components. A process is
+//! followed until its first deviation. The pass also notes what `diagnose` weighs: the components
+//! that ran well, and the contents of the model's files.
 
 mod data;
 mod deeds;
@@ -26,7 +26,12 @@ pub const PASS: PassInfo = PassInfo {
     vets: false,
     options: Options::augment_args,
     new: |linux, options| {
-        Box::new(Behavior(options.get::<Options>().model.map(|model| Monitor::new(linux, model))))
+        Box::new(Behavior(
+            options
+                .get::<Options>()
+                .model
+                .map(|model| Monitor::new(linux, model)),
+        ))
     },
 };
 
@@ -43,19 +48,28 @@ struct Behavior(Option<Monitor>);
 impl Pass for Behavior {
     fn other_inputs(&self) -> Vec<String> {
         let causes = self.0.iter().flat_map(|monitor| &monitor.model.causes);
-        causes.filter_map(|cause| Some(cause.good.as_ref()?.1.clone())).collect()
+        causes
+            .filter_map(|cause| Some(cause.good.as_ref()?.1.clone()))
+            .collect()
     }
 
     fn depends_on(&self) -> Option<&'static str> {
-        self.0.as_ref().map(|_| "which components were running, or what critical data held")
+        self.0
+            .as_ref()
+            .map(|_| "which components were running, or what critical data held")
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        self.0.as_ref().map(Monitor::subscriptions).unwrap_or_default()
+        self.0
+            .as_ref()
+            .map(Monitor::subscriptions)
+            .unwrap_or_default()
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.0.iter_mut().for_each(|monitor| monitor.start(guest, findings));
+        self.0
+            .iter_mut()
+            .for_each(|monitor| monitor.start(guest, findings));
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -67,6 +81,8 @@ impl Pass for Behavior {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.0.iter_mut().for_each(|monitor| monitor.finish(guest.at, findings));
+        self.0
+            .iter_mut()
+            .for_each(|monitor| monitor.finish(guest.at, findings));
     }
 }

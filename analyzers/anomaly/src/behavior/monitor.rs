@@ -7,8 +7,8 @@ use std::sync::Arc;
 use reprise_pass::structures::{File, Inode, Structure, TaskStruct, Version};
 use reprise_pass::syscalls;
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions, Task,
-    VirtAddr, Watches, Watchlist, limit,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions,
+    Task, VirtAddr, Watches, Watchlist, limit,
 };
 
 use crate::behavior::data::Watched;
@@ -35,11 +35,13 @@ pub struct Monitor {
     returns: BTreeSet<VirtAddr>,
     watched: Arc<Watchlist>,
     files: HashSet<Version>,
-    /// Components that have ended as they should, symbols that have been found, and whether the program has run.
+    /// Components that have ended as they should, symbols that have been found, and whether the
+    /// program has run.
     behaved: BTreeSet<usize>,
     found: Option<HashSet<String>>,
     has_run: bool,
-    /// Critical data, by its place in the model: that which has been watched, and why some could not be found.
+    /// Critical data, by its place in the model: that which has been watched, and why some could
+    /// not be found.
     watched_data: BTreeSet<usize>,
     unfound_data: BTreeMap<usize, String>,
     causes: Causes,
@@ -53,11 +55,18 @@ fn differs(inode: Inode, resource: &Cause) -> Result<bool, Fault> {
     }
     let mut contents = vec![0; size as usize];
     inode.read(0, &mut contents)?;
-    Ok(resource.good.as_ref().is_some_and(|(_, hash)| *hash != blake3::hash(&contents).to_string()))
+    Ok(resource
+        .good
+        .as_ref()
+        .is_some_and(|(_, hash)| *hash != blake3::hash(&contents).to_string()))
 }
 
 fn unchecked(at: u64, why: impl Display) -> Finding {
-    Finding::unchecked("unchecked", at, format!("the model is not fully checked: {why}"))
+    Finding::unchecked(
+        "unchecked",
+        at,
+        format!("the model is not fully checked: {why}"),
+    )
 }
 
 impl Monitor {
@@ -79,44 +88,65 @@ impl Monitor {
     }
 
     pub fn report_fault(&mut self, fault: Fault, guest: &Guest, findings: &mut Findings) {
-        self.causes.report_fault(fault, unchecked(guest.at, fault), findings);
+        self.causes
+            .report_fault(fault, unchecked(guest.at, fault), findings);
     }
 
     pub fn subscriptions(&self) -> Subscriptions {
         let all = || self.processes.values();
         if all().next().is_none() {
-            return Subscriptions { lives: true, ..Subscriptions::default() };
+            return Subscriptions {
+                lives: true,
+                ..Subscriptions::default()
+            };
         }
-        let functions = all().flat_map(|process| process.functions.keys()).chain(&self.returns).copied();
+        let functions = all()
+            .flat_map(|process| process.functions.keys())
+            .chain(&self.returns)
+            .copied();
         Subscriptions {
             lives: true,
-            addresses: functions.chain(self.deeds.iter().flat_map(Deeds::addresses)).collect(),
+            addresses: functions
+                .chain(self.deeds.iter().flat_map(Deeds::addresses))
+                .collect(),
             // A library's symbols come with an `mmap`.
             system_calls: self.model.calls.iter().any(|call| call.0 == "syscall")
                 || all().any(|process| process.symbols.len() < self.model.symbols.len()),
-            returns_to_user: !self.model.data.is_empty() || all().any(|process| process.threads.is_empty()),
-            accesses: Watches { writes: vec![Arc::clone(&self.watched)], ..Watches::default() },
+            returns_to_user: !self.model.data.is_empty()
+                || all().any(|process| process.threads.is_empty()),
+            accesses: Watches {
+                writes: vec![Arc::clone(&self.watched)],
+                ..Watches::default()
+            },
             ..Subscriptions::default()
         }
     }
 
     fn rewatch(&mut self, findings: &mut Findings) {
-        let spans =
-            self.processes.values().flat_map(|process| process.data.values()).flat_map(Watched::spans);
+        let spans = self
+            .processes
+            .values()
+            .flat_map(|process| process.data.values())
+            .flat_map(Watched::spans);
         let watched = Watchlist::from_iter(spans.filter(|span| !span.is_empty()));
         if watched != *self.watched {
             self.watched = watched.into();
         }
-        self.watched_data.extend(self.processes.values().flat_map(|process| process.data.keys()));
+        self.watched_data.extend(
+            self.processes
+                .values()
+                .flat_map(|process| process.data.keys()),
+        );
         findings.resubscribe();
     }
 
     /// A process that is running already is taken up when it next runs.
     pub fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let all = memory
-            .processes()
-            .and_then(|all| all.into_iter().try_for_each(|task| self.admit(task, guest.at, findings)));
+        let all = memory.processes().and_then(|all| {
+            all.into_iter()
+                .try_for_each(|task| self.admit(task, guest.at, findings))
+        });
         if let Err(fault) = all {
             self.report_fault(fault, guest, findings);
         }
@@ -125,10 +155,12 @@ impl Monitor {
 
     /// Follows it, if its program is the model's.
     fn admit(&mut self, task: TaskStruct, at: u64, findings: &mut Findings) -> Result<(), Fault> {
-        let (who, file) = (task.describe()?, task.mm()?.map(|mm| mm.program()).transpose()?.flatten());
+        let who = task.describe()?;
+        let file = task.mm()?.map(|mm| mm.program()).transpose()?.flatten();
         self.processes.remove(&who.pid);
-        if let Some((file, path)) =
-            file.map(|file| task.path_of(file).map(|path| (file, path))).transpose()?
+        if let Some((file, path)) = file
+            .map(|file| task.path_of(file).map(|path| (file, path)))
+            .transpose()?
             && self.model.program.has(&path)
         {
             self.has_run = true;
@@ -146,7 +178,10 @@ impl Monitor {
 
     fn await_return(&mut self, address: VirtAddr) {
         if self.returns.len() >= RETURNS_CACHED {
-            let threads = self.processes.values().flat_map(|process| process.threads.values());
+            let threads = self
+                .processes
+                .values()
+                .flat_map(|process| process.threads.values());
             self.returns = threads.flat_map(Thread::return_addresses).collect();
         }
         self.returns.insert(address);
@@ -161,8 +196,13 @@ impl Monitor {
         at: u64,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let mut causes = self.model.causes.iter().filter(|cause| cause.good.is_some());
-        let Some(cause) = causes.find(|cause| cause.path.as_ref().is_some_and(|paths| paths.has(path)))
+        let mut causes = self
+            .model
+            .causes
+            .iter()
+            .filter(|cause| cause.good.is_some());
+        let Some(cause) =
+            causes.find(|cause| cause.path.as_ref().is_some_and(|paths| paths.has(path)))
         else {
             return Ok(());
         };
@@ -177,9 +217,18 @@ impl Monitor {
             } else {
                 (Severity::Info, "is the same as")
             };
-            let finding =
-                Finding::new("resource", severity, at, format!("{path} {how} its good copy")).of(Some(task));
-            findings.report(finding.with("resource", &*cause.name).with("differs", differs));
+            let finding = Finding::new(
+                "resource",
+                severity,
+                at,
+                format!("{path} {how} its good copy"),
+            )
+            .of(Some(task));
+            findings.report(
+                finding
+                    .with("resource", &*cause.name)
+                    .with("differs", differs),
+            );
         }
         Ok(())
     }
@@ -191,7 +240,8 @@ impl Monitor {
         memory: &Memory,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let (current, model) = (memory.current()?, Arc::clone(&self.model));
+        let current = memory.current()?;
+        let model = Arc::clone(&self.model);
         let task = current.describe()?;
         let mut turn = Turn {
             model: &model,
@@ -202,17 +252,31 @@ impl Monitor {
             has_changed: false,
             unfound: Vec::new(),
         };
-        let (mut pid, mut pc) = (task.pid, VirtAddr(guest.cpu.rip));
+        let mut pid = task.pid;
+        let mut pc = VirtAddr(guest.cpu.rip);
         let outcome = match *event {
-            Event::Life(life) => self.note_life(life?, &task, memory, &mut turn, findings).map(Ok)?,
+            Event::Life(life) => self
+                .note_life(life?, &task, memory, &mut turn, findings)
+                .map(Ok)?,
             Event::Access(step, access) => {
                 pc = step.map_or(pc, |step| step.pc());
                 // After a fork, two processes share a page until one has a copy.
                 let is_own = |process: &Process| {
-                    process.data.values().flat_map(|it| it.spans()).any(|it| it.contains(&access.physical))
+                    process
+                        .data
+                        .values()
+                        .flat_map(|it| it.spans())
+                        .any(|it| it.contains(&access.physical))
                 };
-                let own = self.processes.get(&task.pid).filter(|_| step.is_some()).is_some_and(is_own);
-                let mut all = self.processes.iter_mut().filter(|(other, _)| !own || **other == task.pid);
+                let own = self
+                    .processes
+                    .get(&task.pid)
+                    .filter(|_| step.is_some())
+                    .is_some_and(is_own);
+                let mut all = self
+                    .processes
+                    .iter_mut()
+                    .filter(|(other, _)| !own || **other == task.pid);
                 all.try_for_each(|(&other, process)| {
                     pid = other;
                     process.store(
@@ -226,19 +290,39 @@ impl Monitor {
         };
         self.behaved.extend(turn.ended);
         self.unfound_data.extend(turn.unfound);
-        if let Some(address) = turn.returns_to.filter(|address| !self.returns.contains(address)) {
+        if let Some(address) = turn
+            .returns_to
+            .filter(|address| !self.returns.contains(address))
+        {
             self.await_return(address);
             turn.has_changed = true;
         }
-        if let Err(Deviation { component, what, expected }) = outcome {
-            let pc = if guest.cpu.cpl() == 3 { pc } else { VirtAddr(current.user_registers()?.rip) };
-            let (name, symbol) =
-                (&*model.components[component].name, guest.symbolize(pc).map(|it| it.to_string()));
-            let place = symbol.as_ref().map(|symbol| format!(" at {symbol}")).unwrap_or_default();
+        if let Err(Deviation {
+            component,
+            what,
+            expected,
+        }) = outcome
+        {
+            let pc = if guest.cpu.cpl() == 3 {
+                pc
+            } else {
+                VirtAddr(current.user_registers()?.rip)
+            };
+            let name = &*model.components[component].name;
+            let symbol = guest.symbolize(pc).map(|it| it.to_string());
+            let place = symbol
+                .as_ref()
+                .map(|symbol| format!(" at {symbol}"))
+                .unwrap_or_default();
             let message = format!("in `{name}`{place}, {what}; the model expects {expected}");
-            let finding = Finding::new("deviation", Severity::Alert, guest.at, message).by(Some(&task), pc);
-            findings
-                .report(finding.with("component", name).with("expected", expected).with("symbol", symbol));
+            let finding =
+                Finding::new("deviation", Severity::Alert, guest.at, message).by(Some(&task), pc);
+            findings.report(
+                finding
+                    .with("component", name)
+                    .with("expected", expected)
+                    .with("symbol", symbol),
+            );
             turn.has_changed |= self.processes.remove(&pid).is_some();
         }
         if turn.has_changed {
@@ -266,9 +350,15 @@ impl Monitor {
             (&Life::Fork { child }, Some(parent)) => {
                 let child = TaskStruct::at(memory, child).describe()?;
                 if child.pid != task.pid {
-                    let threads =
-                        [(child.tid, parent.threads.get(&task.tid).cloned().unwrap_or_default())].into();
-                    let process = Process { threads, ..parent.clone() };
+                    let threads = [(
+                        child.tid,
+                        parent.threads.get(&task.tid).cloned().unwrap_or_default(),
+                    )]
+                    .into();
+                    let process = Process {
+                        threads,
+                        ..parent.clone()
+                    };
                     self.keep(child.pid, process);
                 }
             }
@@ -283,12 +373,22 @@ impl Monitor {
     }
 
     /// Finds the running process's symbols and data. If it `is_old`, all its data is there by now.
-    fn take_up(&mut self, pid: u32, is_old: bool, memory: &Memory, turn: &mut Turn) -> Result<(), Fault> {
-        let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
+    fn take_up(
+        &mut self,
+        pid: u32,
+        is_old: bool,
+        memory: &Memory,
+        turn: &mut Turn,
+    ) -> Result<(), Fault> {
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return Ok(());
+        };
         process.threads.entry(turn.tid).or_default();
         process.find_symbols(memory, turn)?;
         process.watch(|after| is_old || after.is_none(), turn);
-        self.found.get_or_insert_default().extend(process.symbols.keys().cloned());
+        self.found
+            .get_or_insert_default()
+            .extend(process.symbols.keys().cloned());
         Ok(())
     }
 
@@ -300,7 +400,9 @@ impl Monitor {
         turn: &mut Turn,
         findings: &mut Findings,
     ) -> Result<Result<(), Deviation>, Fault> {
-        let Some(process) = self.processes.get(&task.pid) else { return Ok(Ok(())) };
+        let Some(process) = self.processes.get(&task.pid) else {
+            return Ok(Ok(()));
+        };
         let is_old = process.threads.is_empty();
         let has_mapped = matches!(event, Event::SystemCall(call) if matches!(syscalls::name(call), Some("mmap" | "mmap2")));
         if is_old || has_mapped && process.symbols.len() < turn.model.symbols.len() {
@@ -312,9 +414,13 @@ impl Monitor {
             _ => Vec::new(),
         };
         for (deed, file) in &deeds {
-            file.map_or(Ok(()), |file| self.note_file(file, &deed.1, task, turn.guest.at, findings))?;
+            file.map_or(Ok(()), |file| {
+                self.note_file(file, &deed.1, task, turn.guest.at, findings)
+            })?;
         }
-        let Some(process) = self.processes.get_mut(&task.pid) else { return Ok(Ok(())) };
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return Ok(Ok(()));
+        };
         Ok(match *event {
             Event::Address(address) if turn.guest.cpu.cpl() == 3 => process.reach(address, turn),
             Event::SystemCallEntry(call) => process.system_call(call, false, turn),
@@ -322,7 +428,9 @@ impl Monitor {
                 process.system_call(call, true, turn)
             }
             Event::ReturnToUser => process.resume(turn),
-            _ => deeds.iter().try_for_each(|(deed, _)| process.permit(deed, turn)),
+            _ => deeds
+                .iter()
+                .try_for_each(|(deed, _)| process.permit(deed, turn)),
         })
     }
 
@@ -334,14 +442,28 @@ impl Monitor {
         if !self.has_run {
             return vec![format!("no process ran {}", self.model.program.text())];
         }
-        let is_missing = |name: &String| self.found.as_ref().is_some_and(|found| !found.contains(name));
-        let symbols = self.model.symbols.iter().filter(|(name, _)| is_missing(name));
+        let is_missing = |name: &String| {
+            self.found
+                .as_ref()
+                .is_some_and(|found| !found.contains(name))
+        };
+        let symbols = self
+            .model
+            .symbols
+            .iter()
+            .filter(|(name, _)| is_missing(name));
         let symbols = symbols.map(|(name, line)| {
             format!("the symbol `{name}`, on its line {line}, is unknown to the program")
         });
-        let data = self.unfound_data.iter().filter(|(place, _)| !self.watched_data.contains(place));
+        let data = self
+            .unfound_data
+            .iter()
+            .filter(|(place, _)| !self.watched_data.contains(place));
         let data = data.map(|(&place, why)| {
-            format!("`{}` was never watched, because {why}", self.model.data[place].name)
+            format!(
+                "`{}` was never watched, because {why}",
+                self.model.data[place].name
+            )
         });
         symbols.chain(data).collect()
     }
@@ -352,11 +474,18 @@ impl Monitor {
             findings.report(unchecked(at, why));
         }
         let names = Vec::from_iter(
-            std::mem::take(&mut self.behaved).into_iter().map(|it| &*self.model.components[it].name),
+            std::mem::take(&mut self.behaved)
+                .into_iter()
+                .map(|it| &*self.model.components[it].name),
         );
         if !names.is_empty() {
-            let message = format!("these components have run as the model says: {}", names.join(", "));
-            findings.report(Finding::new("behaved", Severity::Info, at, message).with("components", names));
+            let message = format!(
+                "these components have run as the model says: {}",
+                names.join(", ")
+            );
+            findings.report(
+                Finding::new("behaved", Severity::Info, at, message).with("components", names),
+            );
         }
         self.processes.clear();
     }

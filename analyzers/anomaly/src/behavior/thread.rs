@@ -63,10 +63,17 @@ impl Scope for Values<'_> {
             &Name::Argument(place) => Ok(self.thread.top().entry.arguments[place] as i64),
             Name::Result => Ok(self.result),
             Name::Port(component, port) => {
-                let found =
-                    self.thread.0.iter().rev().find_map(|it| it.ports.get(&(*component, port.clone())));
+                let found = self
+                    .thread
+                    .0
+                    .iter()
+                    .rev()
+                    .find_map(|it| it.ports.get(&(*component, port.clone())));
                 found.copied().ok_or_else(|| {
-                    format!("`{}` has given no `{port}`", self.setting.model.components[*component].name)
+                    format!(
+                        "`{}` has given no `{port}`",
+                        self.setting.model.components[*component].name
+                    )
                 })
             }
             Name::Symbol(name) => self
@@ -106,47 +113,82 @@ impl Thread {
 
     /// Where the functions of its running components will return to.
     pub fn return_addresses(&self) -> impl Iterator<Item = VirtAddr> {
-        self.0.iter().filter_map(|running| running.entry.caller).map(|(address, _)| VirtAddr(address))
+        self.0
+            .iter()
+            .filter_map(|running| running.entry.caller)
+            .map(|(address, _)| VirtAddr(address))
     }
 
     pub fn value(&self, expression: &Expression, setting: &Setting) -> Result<i64, String> {
-        expression.value(&Values { thread: self, setting, result: 0 })
+        expression.value(&Values {
+            thread: self,
+            setting,
+            result: 0,
+        })
     }
 
     pub fn deviation(&self, what: String, expected: String) -> Deviation {
-        Deviation { component: self.top().component, what, expected }
+        Deviation {
+            component: self.top().component,
+            what,
+            expected,
+        }
     }
 
     /// The components that may begin now.
-    fn ready<'a>(&self, model: &'a Model) -> impl Iterator<Item = (usize, &'a Component)> + use<'a> {
-        let (within, last) = (Some(self.top().component), self.top().last);
-        model
-            .components
-            .iter()
-            .enumerate()
-            .filter(move |(_, it)| it.within == within && (it.after.is_empty() || it.after.contains(&last)))
+    fn ready<'a>(
+        &self,
+        model: &'a Model,
+    ) -> impl Iterator<Item = (usize, &'a Component)> + use<'a> {
+        let within = Some(self.top().component);
+        let last = self.top().last;
+        model.components.iter().enumerate().filter(move |(_, it)| {
+            it.within == within && (it.after.is_empty() || it.after.contains(&last))
+        })
     }
 
     /// A function or a system call is entered.
-    pub fn call(&mut self, call: &Deed, entry: Entry, setting: &mut Setting) -> Result<(), Deviation> {
+    pub fn call(
+        &mut self,
+        call: &Deed,
+        entry: Entry,
+        setting: &mut Setting,
+    ) -> Result<(), Deviation> {
         let model = setting.model;
         let ends = entry.caller.is_some() && self.awaits(call, model);
         if ends {
             self.end(0, setting)?;
         }
-        let Some((component, it)) = self.ready(model).find(|(_, it)| it.entry.as_ref() == Some(call)) else {
+        let Some((component, it)) = self
+            .ready(model)
+            .find(|(_, it)| it.entry.as_ref() == Some(call))
+        else {
             // A system call that marks a component may have many other uses.
-            let rules = model.components.iter().flat_map(|it| it.allow.iter().chain(&it.prohibit));
-            let is_free = ends || entry.caller.is_none() && !rules.into_iter().any(|rule| rule.covers(call));
-            return if is_free { Ok(()) } else { self.permit(call, model) };
+            let rules = model
+                .components
+                .iter()
+                .flat_map(|it| it.allow.iter().chain(&it.prohibit));
+            let is_free =
+                ends || entry.caller.is_none() && !rules.into_iter().any(|rule| rule.covers(call));
+            return if is_free {
+                Ok(())
+            } else {
+                self.permit(call, model)
+            };
         };
-        self.0.push(Activation { component, entry, ..Activation::default() });
+        self.0.push(Activation {
+            component,
+            entry,
+            ..Activation::default()
+        });
         self.cross(&it.before, 0, "began", setting)
     }
 
     fn awaits(&self, call: &Deed, model: &Model) -> bool {
         let Component { entry, exit, .. } = &model.components[self.top().component];
-        exit.as_ref().or(entry.as_ref().filter(|entry| entry.0 == "syscall")) == Some(call)
+        exit.as_ref()
+            .or(entry.as_ref().filter(|entry| entry.0 == "syscall"))
+            == Some(call)
     }
 
     pub fn syscall_returns(
@@ -155,7 +197,11 @@ impl Thread {
         result: i64,
         setting: &mut Setting,
     ) -> Result<(), Deviation> {
-        if self.awaits(call, setting.model) { self.end(result, setting) } else { Ok(()) }
+        if self.awaits(call, setting.model) {
+            self.end(result, setting)
+        } else {
+            Ok(())
+        }
     }
 
     /// The thread is at an address that some function returns to.
@@ -169,15 +215,24 @@ impl Thread {
         let model = setting.model;
         let returns = |it: &Activation| {
             model.components[it.component].exit.is_none()
-                && it.entry.caller.is_some_and(|(to, below)| to == address && stack > below)
+                && it
+                    .entry
+                    .caller
+                    .is_some_and(|(to, below)| to == address && stack > below)
         };
         while self.0.last().is_some_and(returns) {
             self.end(result, setting)?;
         }
-        match (self.0.iter().rfind(|it| returns(it)), &model.components[self.top().component]) {
+        match (
+            self.0.iter().rfind(|it| returns(it)),
+            &model.components[self.top().component],
+        ) {
             (Some(outer), Component { name, exit, .. }) => Err(self.deviation(
                 format!("`{}` returned", model.components[outer.component].name),
-                exit.as_ref().map_or(format!("the return of `{name}`"), |exit| format!("`{exit}`")),
+                exit.as_ref()
+                    .map_or(format!("the return of `{name}`"), |exit| {
+                        format!("`{exit}`")
+                    }),
             )),
             _ => Ok(()),
         }
@@ -185,10 +240,17 @@ impl Thread {
 
     /// The innermost component that speaks of it decides.
     pub fn permit(&self, deed: &Deed, model: &Model) -> Result<(), Deviation> {
-        let running = || self.0.iter().rev().map(|it| &model.components[it.component]);
+        let running = || {
+            self.0
+                .iter()
+                .rev()
+                .map(|it| &model.components[it.component])
+        };
         let covers = |rules: &[Rule]| rules.iter().any(|rule| rule.covers(deed));
         let expected = match running().find(|it| covers(&it.prohibit) || covers(&it.allow)) {
-            Some(it) if covers(&it.prohibit) => format!("no such thing, which `{}` prohibits", it.name),
+            Some(it) if covers(&it.prohibit) => {
+                format!("no such thing, which `{}` prohibits", it.name)
+            }
             Some(_) => return Ok(()),
             None => {
                 let allowed = running().flat_map(|it| &it.allow).map(|rule| &rule.0);
@@ -197,7 +259,8 @@ impl Thread {
                     .filter_map(|(_, it)| it.entry.as_ref())
                     .chain(allowed)
                     .filter(|it| it.0 == deed.0);
-                one_of(alike.map(|it| format!("`{it}`"))).unwrap_or(format!("no `{}` there", deed.0))
+                one_of(alike.map(|it| format!("`{it}`")))
+                    .unwrap_or(format!("no `{}` there", deed.0))
             }
         };
         Err(self.deviation(format!("it did `{deed}`"), expected))
@@ -205,33 +268,60 @@ impl Thread {
 
     fn end(&mut self, result: i64, setting: &mut Setting) -> Result<(), Deviation> {
         let component = self.top().component;
-        self.cross(&setting.model.components[component].afterwards, result, "ended", setting)?;
+        self.cross(
+            &setting.model.components[component].afterwards,
+            result,
+            "ended",
+            setting,
+        )?;
         if let (Some(ended), Some(outer)) = (self.0.pop(), self.0.last_mut()) {
-            outer.ports.extend(ended.ports.into_iter().filter(|((owner, _), _)| *owner == component));
+            outer.ports.extend(
+                ended
+                    .ports
+                    .into_iter()
+                    .filter(|((owner, _), _)| *owner == component),
+            );
             outer.last = Some(component);
         }
         setting.ended.push(component);
         Ok(())
     }
 
-    fn cross(&mut self, edge: &Edge, result: i64, how: &str, setting: &Setting) -> Result<(), Deviation> {
+    fn cross(
+        &mut self,
+        edge: &Edge,
+        result: i64,
+        how: &str,
+        setting: &Setting,
+    ) -> Result<(), Deviation> {
         let component = self.top().component;
         // Whoever calls a component answers for how it begins.
         let culprit = self.0[self.0.len() - 1 - usize::from(how == "began")].component;
         let fail = |why: String, expected: String| Deviation {
             component: culprit,
-            what: format!("`{}` {how}, and {why}", setting.model.components[component].name),
+            what: format!(
+                "`{}` {how}, and {why}",
+                setting.model.components[component].name
+            ),
             expected,
         };
         for (port, expression) in &edge.ports {
-            let value = expression.value(&Values { thread: self, setting, result });
+            let value = expression.value(&Values {
+                thread: self,
+                setting,
+                result,
+            });
             let value = value.map_err(|why| fail(why, format!("a value for `{port}`")))?;
             self.0
                 .last_mut()
                 .into_iter()
                 .for_each(|top| _ = top.ports.insert((component, port.clone()), value));
         }
-        let values = Values { thread: self, setting, result };
+        let values = Values {
+            thread: self,
+            setting,
+            result,
+        };
         edge.conditions.iter().try_for_each(|(text, condition)| {
             let why = match (condition.value(&values), condition.sides(&values)) {
                 (Ok(0), Some([left, right])) => format!("the two sides were {left} and {right}"),

@@ -21,7 +21,11 @@ pub struct Calls {
 impl Calls {
     /// The session that this event is for, if it is a thread's and that serves one.
     pub fn serve(&mut self, event: &Event, guest: &Guest, tracker: &Tracker) -> Option<u64> {
-        let Serving { tid, session, is_new } = self.servers.observe(event, guest, tracker)?;
+        let Serving {
+            tid,
+            session,
+            is_new,
+        } = self.servers.observe(event, guest, tracker)?;
         if is_new || matches!(event, Event::Life(Ok(Life::Exit { .. }))) {
             self.returned.remove(&tid);
         }
@@ -29,8 +33,15 @@ impl Calls {
     }
 
     /// A guest whose structures cannot be read is unusual too.
-    pub fn describe(&mut self, event: &Event, guest: &Guest, traits: &mut Traits) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else { return Ok(()) };
+    pub fn describe(
+        &mut self,
+        event: &Event,
+        guest: &Guest,
+        traits: &mut Traits,
+    ) -> Result<(), Fault> {
+        let Some(memory) = guest.memory() else {
+            return Ok(());
+        };
         let described = match *event {
             Event::SystemCall(call) => self.call(call, guest.at, &memory, traits),
             Event::Life(life) => life.and_then(|life| note_life(life, &memory, traits)),
@@ -46,9 +57,16 @@ impl Calls {
         memory: &Memory,
         traits: &mut Traits,
     ) -> Result<(), Fault> {
-        let (name, task) = (syscalls::name(call).unwrap_or("unknown"), memory.current()?);
-        let before = call.task.as_ref().and_then(|task| self.returned.insert(task.tid, now));
-        traits.count(Trait::Work, before.map_or(0, |before| call.at.saturating_sub(before)));
+        let name = syscalls::name(call).unwrap_or("unknown");
+        let task = memory.current()?;
+        let before = call
+            .task
+            .as_ref()
+            .and_then(|task| self.returned.insert(task.tid, now));
+        traits.count(
+            Trait::Work,
+            before.map_or(0, |before| call.at.saturating_sub(before)),
+        );
         traits.count(Trait::Calls, 1);
         let flags = match (call.result, name) {
             (Some(error @ -4095..0), _) => {
@@ -62,11 +80,16 @@ impl Calls {
         };
         traits.note(Trait::Call, name);
         if let (Some(flags), Some(descriptor)) = (flags, call.result)
-            && let Some(Opened::Path(path)) =
-                task.file(descriptor as u32)?.map(|file| task.opened(file)).transpose()?
+            && let Some(Opened::Path(path)) = task
+                .file(descriptor as u32)?
+                .map(|file| task.opened(file))
+                .transpose()?
         {
             let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            let what = format!("{} {folder}/", if flags & 3 == 0 { "reading" } else { "writing" });
+            let what = format!(
+                "{} {folder}/",
+                if flags & 3 == 0 { "reading" } else { "writing" }
+            );
             traits.count(Trait::Files, 1);
             note_use(Trait::Folder, &what, task, traits)?;
         }
@@ -76,7 +99,8 @@ impl Calls {
 
 fn note_use(of: Trait, what: &str, task: TaskStruct, traits: &mut Traits) -> Result<(), Fault> {
     traits.note(of, what);
-    task.credentials().map(|it| traits.note(Trait::Use, &format!("{what} as user {}", it.uids[1])))
+    task.credentials()
+        .map(|it| traits.note(Trait::Use, &format!("{what} as user {}", it.uids[1])))
 }
 
 fn note_life(life: &Life, memory: &Memory, traits: &mut Traits) -> Result<(), Fault> {
@@ -90,9 +114,10 @@ fn note_life(life: &Life, memory: &Memory, traits: &mut Traits) -> Result<(), Fa
             (old, ROOT) => traits.note(Trait::Privilege, &format!("user {old} to root")),
             (old, new) => traits.note(Trait::Identity, &format!("user {old} to {new}")),
         },
-        Life::Exit { status, .. } => {
-            status.signal().into_iter().for_each(|it| traits.note(Trait::Crash, &it.to_string()))
-        }
+        Life::Exit { status, .. } => status
+            .signal()
+            .into_iter()
+            .for_each(|it| traits.note(Trait::Crash, &it.to_string())),
         Life::Signal(_) => {}
     }
     Ok(())

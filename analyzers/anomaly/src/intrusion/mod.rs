@@ -1,8 +1,9 @@
 //! The `intrusion` pass: a score and an attack's name for each connection.
 //!
-//! It knows no signature. It notes each connection's [traits](traits), from its [packets] and from the [calls]
-//! that serve it, and asks how rare those were in the benign traces of a [`Baseline`]. Only what has happened by a
-//! connection's last packet counts, so the score is the same however the run goes on.
+//! It knows no signature. It notes each connection's [traits](traits), from its [packets] and from
+//! the [calls] that serve it, and asks how rare those were in the benign traces of a [`Baseline`].
+//! Only what has happened by a connection's last packet counts, so the score is the same however
+//! the run goes on.
 
 mod baseline;
 mod calls;
@@ -83,7 +84,9 @@ impl Intrusion {
 
     fn close_cases(&mut self, findings: &mut Findings) {
         for connection in self.tracker.take_ended() {
-            let Case { talk, mut traits, .. } = self.cases.remove(&connection.session).unwrap_or_default();
+            let Case {
+                talk, mut traits, ..
+            } = self.cases.remove(&connection.session).unwrap_or_default();
             talk.describe(&connection, &mut traits);
             self.judge(&connection, &traits, findings);
         }
@@ -95,63 +98,103 @@ impl Intrusion {
         };
         let verdict = baseline.judge(connection, traits, self.options.evidence);
         let is_alert = verdict.score >= self.options.threshold;
-        let attack = verdict.class.filter(|_| is_alert).map(|class| class.to_string());
+        let attack = verdict
+            .class
+            .filter(|_| is_alert)
+            .map(|class| class.to_string());
         let reasons = if is_alert {
-            format!(", {}: {}", attack.as_deref().unwrap_or_default(), verdict.reasons.join("; "))
+            format!(
+                ", {}: {}",
+                attack.as_deref().unwrap_or_default(),
+                verdict.reasons.join("; ")
+            )
         } else {
             String::new()
         };
-        let severity = if is_alert { Severity::Alert } else { Severity::Info };
+        let severity = if is_alert {
+            Severity::Alert
+        } else {
+            Severity::Info
+        };
         self.results
             .iter_mut()
             .for_each(|results| results.add(connection.session, verdict.score, attack.as_deref()));
         let finding = Finding::of_connection(
-            &connection,
+            connection,
             "session-score",
             severity,
             &format!("; it scores {:.1}{reasons}", verdict.score),
         );
         findings.report(
-            finding.with("score", verdict.score).with("attack", attack).with("reasons", verdict.reasons),
+            finding
+                .with("score", verdict.score)
+                .with("attack", attack)
+                .with("reasons", verdict.reasons),
         );
         if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
             let message = format!(
                 "the baseline lacks the service `{service}`, so what its sessions did is not judged; learn from traces that use it"
             );
             let finding = Finding::unchecked("unknown-service", connection.at[0], message);
-            self.causes.report(finding.with("service", service), findings);
+            self.causes
+                .report(finding.with("service", service), findings);
         }
     }
 }
 
 impl Pass for Intrusion {
     fn depends_on(&self) -> Option<&'static str> {
-        self.options.baseline.as_ref().map(|_| "how the sessions that were already open began")
+        self.options
+            .baseline
+            .as_ref()
+            .map(|_| "how the sessions that were already open began")
     }
 
     fn subscriptions(&self) -> Subscriptions {
         let calls = self.options.evidence != Evidence::Packets;
-        Subscriptions { system_calls: calls, lives: calls, ..self.tracker.subscriptions() }
+        Subscriptions {
+            system_calls: calls,
+            lives: calls,
+            ..self.tracker.subscriptions()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Self { tracker, cases, neighbours, calls, causes, .. } = self;
+        let Self {
+            tracker,
+            cases,
+            neighbours,
+            calls,
+            causes,
+            ..
+        } = self;
         if let Event::Packet(packet) = event
             && packet.incoming
             && let Some(what) = Segment::unsupported(&packet.bytes)
         {
-            let message = format!("{what} came to the guest; they belong to no session, and are passed over");
-            causes.report(Finding::unchecked("unsupported-packet", guest.at, message), findings);
+            let message =
+                format!("{what} came to the guest; they belong to no session, and are passed over");
+            causes.report(
+                Finding::unchecked("unsupported-packet", guest.at, message),
+                findings,
+            );
         }
         tracker.observe(event, guest, |passage| {
             let case = cases.entry(passage.connection.session).or_default();
             case.talk.hear(&passage, neighbours);
             case.traits.absorb(std::mem::take(&mut case.lately));
         });
-        if let Some(case) = calls.serve(event, guest, tracker).and_then(|session| cases.get_mut(&session))
+        if let Some(case) = calls
+            .serve(event, guest, tracker)
+            .and_then(|session| cases.get_mut(&session))
             && let Err(fault) = calls.describe(event, guest, &mut case.lately)
         {
-            causes.unreadable("some calls of a session are not weighed", fault, guest, findings);
+            causes.unreadable(
+                "some calls of a session are not weighed",
+                fault,
+                guest,
+                findings,
+            );
         }
         self.close_cases(findings);
     }

@@ -1,4 +1,5 @@
-//! The traits that packets show. It reads any protocol as lines of text, which finds less in those that are not.
+//! The traits that packets show. It reads any protocol as lines of text, which finds less in those
+//! that are not.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -6,7 +7,8 @@ use reprise_pass::network::{Connection, Ending, Passage};
 
 use crate::intrusion::traits::{Trait, Traits};
 
-/// The words of a connection are those of its opening: so many bytes each way. Later ones count as amounts.
+/// The words of a connection are those of its opening: so many bytes each way. Later ones count as
+/// amounts.
 const OPENING: usize = 2048;
 /// How many connections before one count as its neighbours.
 const NEIGHBOURS: usize = 16;
@@ -19,43 +21,81 @@ pub struct Neighbours(VecDeque<Connection>);
 pub struct Talk {
     data: [Vec<u8>; 2],
     lines: u64,
-    /// As it began: how many of its neighbours its client had held in silence, and how many ports it had tried so.
+    /// As it began: how many of its neighbours its client had held in silence, and how many ports
+    /// it had tried so.
     setting: Option<(usize, usize)>,
 }
 
 impl Talk {
-    pub fn hear(&mut self, &Passage { connection, side, data }: &Passage, Neighbours(all): &mut Neighbours) {
+    pub fn hear(
+        &mut self,
+        &Passage {
+            connection,
+            side,
+            data,
+        }: &Passage,
+        Neighbours(all): &mut Neighbours,
+    ) {
         self.setting.get_or_insert_with(|| {
             all.push_front(connection.clone());
             all.truncate(NEIGHBOURS);
-            let silent =
-                || all.iter().filter(|it| it.ends[0].ip() == connection.ends[0].ip() && it.bytes[0] == 0);
-            let held = silent().filter(|it| !matches!(it.ending(), Ending::Unanswered | Ending::Refused));
-            (held.count(), BTreeSet::from_iter(silent().map(|it| it.ends[1].port())).len())
+            let silent = || {
+                all.iter()
+                    .filter(|it| it.ends[0].ip() == connection.ends[0].ip() && it.bytes[0] == 0)
+            };
+            let held =
+                silent().filter(|it| !matches!(it.ending(), Ending::Unanswered | Ending::Refused));
+            (
+                held.count(),
+                BTreeSet::from_iter(silent().map(|it| it.ends[1].port())).len(),
+            )
         });
         all.iter_mut()
             .filter(|it| it.session == connection.session)
             .for_each(|own| own.clone_from(connection));
-        self.lines += data.iter().filter(|&&byte| side == 0 && byte == b'\n').count() as u64;
+        self.lines += data
+            .iter()
+            .filter(|&&byte| side == 0 && byte == b'\n')
+            .count() as u64;
         self.data[side].extend(data.iter().take(OPENING - self.data[side].len()));
     }
 
     pub fn describe(self, connection: &Connection, traits: &mut Traits) {
-        let speakers = ["in silence", "by the client alone", "by the server alone", "with both"];
+        let speakers = [
+            "in silence",
+            "by the client alone",
+            "by the server alone",
+            "with both",
+        ];
         let [sent, received] = connection.bytes;
         let speakers = speakers[usize::from(sent > 0) + 2 * usize::from(received > 0)];
-        traits.note(Trait::Course, &format!("{} {speakers}", connection.ending().name()));
+        traits.note(
+            Trait::Course,
+            &format!("{} {speakers}", connection.ending().name()),
+        );
         let (crowd, sweep) = self.setting.filter(|_| sent == 0).unwrap_or_default();
-        let amounts = [(Trait::Sent, sent), (Trait::Received, received), (Trait::Lines, self.lines)];
-        for (of, amount) in
-            amounts.into_iter().chain([(Trait::Crowd, crowd as u64), (Trait::Sweep, sweep as u64)])
+        let amounts = [
+            (Trait::Sent, sent),
+            (Trait::Received, received),
+            (Trait::Lines, self.lines),
+        ];
+        for (of, amount) in amounts
+            .into_iter()
+            .chain([(Trait::Crowd, crowd as u64), (Trait::Sweep, sweep as u64)])
         {
             traits.count(of, amount);
         }
-        let [request, reply] = self.data.each_ref().map(|data| String::from_utf8_lossy(data));
+        let [request, reply] = self
+            .data
+            .each_ref()
+            .map(|data| String::from_utf8_lossy(data));
         read_request(&request, traits);
-        let is_status = |word: &&str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_digit());
-        for status in reply.lines().filter_map(|line| line.split(' ').take(2).find(is_status)) {
+        let is_status =
+            |word: &&str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_digit());
+        for status in reply
+            .lines()
+            .filter_map(|line| line.split(' ').take(2).find(is_status))
+        {
             traits.note(Trait::Reply, status);
             traits.count(Trait::Refusals, (status >= "400").into());
         }
@@ -64,15 +104,23 @@ impl Talk {
 
 fn read_request(request: &str, traits: &mut Traits) {
     let opening = Vec::from_iter(request.split_whitespace().take(2)).join(" ");
-    for command in request.lines().filter_map(|line| line.split_whitespace().next()) {
+    for command in request
+        .lines()
+        .filter_map(|line| line.split_whitespace().next())
+    {
         traits.note(Trait::Command, command);
         traits.note(Trait::Habit, &format!("{command} after {opening}"));
     }
-    for run in request.split(|letter: char| letter.is_ascii_alphanumeric() || letter.is_ascii_whitespace()) {
+    for run in
+        request.split(|letter: char| letter.is_ascii_alphanumeric() || letter.is_ascii_whitespace())
+    {
         let symbols = Vec::from_iter(run.chars());
         for group in symbols.chunks(1).chain(symbols.windows(2)) {
             traits.note(Trait::Symbol, &String::from_iter(group));
         }
     }
-    traits.count(Trait::LongestWord, request.split_whitespace().map(str::len).max().unwrap_or(0) as u64);
+    traits.count(
+        Trait::LongestWord,
+        request.split_whitespace().map(str::len).max().unwrap_or(0) as u64,
+    );
 }

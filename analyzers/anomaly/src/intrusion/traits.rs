@@ -32,7 +32,9 @@ pub enum Class {
     Anomaly,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Trait {
@@ -52,7 +54,8 @@ pub enum Trait {
     LongestWord,
     /// Status codes from 400 on.
     Refusals,
-    /// These two are noted only of a client that says nothing: how often it has lately done so, and on how many ports.
+    /// These two are noted only of a client that says nothing: how often it has lately done so, and
+    /// on how many ports.
     Crowd,
     Sweep,
 
@@ -78,7 +81,12 @@ pub enum Trait {
 
 impl Trait {
     pub fn is_in(self, evidence: Evidence) -> bool {
-        evidence != if self < Self::Call { Evidence::Calls } else { Evidence::Packets }
+        evidence
+            != if self < Self::Call {
+                Evidence::Calls
+            } else {
+                Evidence::Packets
+            }
     }
 
     /// What it suggests, when it is unusual.
@@ -88,9 +96,11 @@ impl Trait {
             Privilege => Class::UserToRoot,
             Crowd | Crash | Work => Class::DenialOfService,
             Sweep => Class::Probe,
-            Command | Symbol | LongestWord | Refusals | Program | Folder | Processes => Class::RemoteToLocal,
-            Course | Habit | Reply | Sent | Received | Lines | Call | Use | Identity | Calls | Errors
-            | Files => Class::Anomaly,
+            Command | Symbol | LongestWord | Refusals | Program | Folder | Processes => {
+                Class::RemoteToLocal
+            }
+            Course | Habit | Reply | Sent | Received | Lines | Call | Use | Identity | Calls
+            | Errors | Files => Class::Anomaly,
         }
     }
 }
@@ -116,7 +126,11 @@ impl Traits {
     }
 
     pub fn absorb(&mut self, Self { words, amounts }: Self) {
-        words.into_iter().for_each(|(of, words)| words.iter().for_each(|word| self.note(of, word)));
-        amounts.into_iter().for_each(|(of, more)| self.count(of, more));
+        words
+            .into_iter()
+            .for_each(|(of, words)| words.iter().for_each(|word| self.note(of, word)));
+        amounts
+            .into_iter()
+            .for_each(|(of, more)| self.count(of, more));
     }
 }

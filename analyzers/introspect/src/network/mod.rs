@@ -1,7 +1,7 @@
 //! A guest's connections.
 //!
-//! Each has a number, its *session*, that depends only on the packets before it. So a capture, a list of system
-//! calls and a detector agree on it without having met.
+//! Each has a number, its *session*, that depends only on the packets before it. So a capture, a
+//! list of system calls and a detector agree on it without having met.
 
 mod segment;
 mod servers;

@@ -47,10 +47,12 @@ impl<'a> Segment<'a> {
                 (ip.frag_offset() != 0 || ip.more_frags()).then_some("IPv4 fragments")
             }
             // Hosts find each other with these two, whether or not anything uses IPv6.
-            EthernetProtocol::Ipv6 => match IpProtocol::from(*frame.payload().get(IPV6_NEXT_HEADER)?) {
-                IpProtocol::Icmpv6 | IpProtocol::HopByHop => None,
-                _ => Some("IPv6 packets"),
-            },
+            EthernetProtocol::Ipv6 => {
+                match IpProtocol::from(*frame.payload().get(IPV6_NEXT_HEADER)?) {
+                    IpProtocol::Icmpv6 | IpProtocol::HopByHop => None,
+                    _ => Some("IPv6 packets"),
+                }
+            }
             _ => None,
         }
     }
@@ -64,8 +66,20 @@ impl<'a> Segment<'a> {
             .ok()
             .filter(|ip| ip.frag_offset() == 0 && !ip.more_frags())?;
         let plain = |protocol, [from, to]: [u16; 2], payload| {
-            let ends = [SocketAddrV4::new(ip.src_addr(), from), SocketAddrV4::new(ip.dst_addr(), to)];
-            Self { protocol, ends, payload, sequence: None, syn: false, ack: false, fin: false, reset: false }
+            let ends = [
+                SocketAddrV4::new(ip.src_addr(), from),
+                SocketAddrV4::new(ip.dst_addr(), to),
+            ];
+            Self {
+                protocol,
+                ends,
+                payload,
+                sequence: None,
+                syn: false,
+                ack: false,
+                fin: false,
+                reset: false,
+            }
         };
         match ip.next_header() {
             IpProtocol::Tcp => TcpPacket::new_checked(ip.payload()).ok().map(|tcp| Self {
@@ -74,11 +88,19 @@ impl<'a> Segment<'a> {
                 ack: tcp.ack(),
                 fin: tcp.fin(),
                 reset: tcp.rst(),
-                ..plain(Protocol::Tcp, [tcp.src_port(), tcp.dst_port()], tcp.payload())
+                ..plain(
+                    Protocol::Tcp,
+                    [tcp.src_port(), tcp.dst_port()],
+                    tcp.payload(),
+                )
             }),
-            IpProtocol::Udp => UdpPacket::new_checked(ip.payload())
-                .ok()
-                .map(|udp| plain(Protocol::Udp, [udp.src_port(), udp.dst_port()], udp.payload())),
+            IpProtocol::Udp => UdpPacket::new_checked(ip.payload()).ok().map(|udp| {
+                plain(
+                    Protocol::Udp,
+                    [udp.src_port(), udp.dst_port()],
+                    udp.payload(),
+                )
+            }),
             IpProtocol::Icmp => Icmpv4Packet::new_checked(ip.payload())
                 .ok()
                 .map(|_| plain(Protocol::Icmp, [0; 2], &ip.payload()[8..])),

@@ -1,4 +1,5 @@
-//! Which connection each thread works for: the last that it used, or else that of the thread that made it.
+//! Which connection each thread works for: the last that it used, or else that of the thread that
+//! made it.
 
 use crate::network::Tracker;
 use crate::structures::{Structure, TaskStruct};
@@ -31,28 +32,48 @@ pub struct Serving {
 impl Servers {
     /// Takes system calls and lives. Returns whom the event is for, if its thread serves anyone.
     pub fn observe(&mut self, event: &Event, guest: &Guest, tracker: &Tracker) -> Option<Serving> {
-        let memory = guest.memory().filter(|_| matches!(event, Event::SystemCall(_) | Event::Life(_)))?;
+        let memory = guest
+            .memory()
+            .filter(|_| matches!(event, Event::SystemCall(_) | Event::Life(_)))?;
         let tid = memory.task()?.tid;
         let known = self.0.get(&tid).copied();
         let (tid, session) = match *event {
             Event::SystemCall(call) if call.task.as_ref()?.tid != tid => return None,
             Event::SystemCall(call) => {
-                let detail = Detail { string_limit: 0, descriptors: false, environment: false };
+                let detail = Detail {
+                    string_limit: 0,
+                    descriptors: false,
+                    environment: false,
+                };
                 let descriptor = Call::identify(call, &Decoder::new(guest, call.abi, detail, None))
                     .descriptor(call.result);
-                let used = descriptor.and_then(|descriptor| tracker.of_descriptor(descriptor, guest));
+                let used =
+                    descriptor.and_then(|descriptor| tracker.of_descriptor(descriptor, guest));
                 // To call out is part of serving a client.
-                (tid, used.filter(|it| !it.is_outward || known.is_none()).map(|it| it.session).or(known)?)
+                (
+                    tid,
+                    used.filter(|it| !it.is_outward || known.is_none())
+                        .map(|it| it.session)
+                        .or(known)?,
+                )
             }
             Event::Life(Ok(&Life::Fork { child })) => {
                 (TaskStruct::at(&memory, child).describe().ok()?.tid, known?)
             }
             Event::Life(Ok(Life::Exit { .. })) => {
-                return self.0.remove(&tid).map(|session| Serving { tid, session, is_new: false });
+                return self.0.remove(&tid).map(|session| Serving {
+                    tid,
+                    session,
+                    is_new: false,
+                });
             }
             _ => (tid, known?),
         };
         let has_room = self.0.contains_key(&tid) || THREADS.allows(self.0.len() + 1);
-        Some(Serving { tid, session, is_new: has_room && self.0.insert(tid, session) != Some(session) })
+        Some(Serving {
+            tid,
+            session,
+            is_new: has_room && self.0.insert(tid, session) != Some(session),
+        })
     }
 }

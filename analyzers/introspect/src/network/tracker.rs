@@ -123,11 +123,13 @@ impl Connection {
 
     /// Returns the part of the payload that has not come before.
     fn take<'a>(&mut self, side: usize, segment: &Segment<'a>) -> &'a [u8] {
-        let (start, length) =
-            (segment.sequence.map(|it| it.wrapping_add(segment.syn.into())), segment.payload.len());
-        let old = start
-            .zip(self.next[side])
-            .map_or(0, |(start, next)| (next.wrapping_sub(start) as i32).max(0) as usize);
+        let start = segment
+            .sequence
+            .map(|it| it.wrapping_add(segment.syn.into()));
+        let length = segment.payload.len();
+        let old = start.zip(self.next[side]).map_or(0, |(start, next)| {
+            (next.wrapping_sub(start) as i32).max(0) as usize
+        });
         if old <= length {
             self.next[side] = start.map(|start| start.wrapping_add(length as u32));
         }
@@ -144,8 +146,13 @@ impl Tracker {
     /// Without `linux`, it knows only the card.
     pub fn new(linux: Option<&Linux>) -> Self {
         let loopback = linux.and_then(|linux| linux.symbol(LOOPBACK));
-        let fault = (linux.is_some() && loopback.is_none()).then_some((0, Fault::Unknown(LOOPBACK)));
-        Self { loopback, fault: fault.into(), ..Self::default() }
+        let fault =
+            (linux.is_some() && loopback.is_none()).then_some((0, Fault::Unknown(LOOPBACK)));
+        Self {
+            loopback,
+            fault: fault.into(),
+            ..Self::default()
+        }
     }
 
     /// The first read of the kernel's memory that failed since the last call, and when it did.
@@ -154,7 +161,8 @@ impl Tracker {
     }
 
     fn note_fault<T>(&self, at: u64, read: Result<T, Fault>) -> Option<T> {
-        read.inspect_err(|&fault| self.fault.update(|first| first.or(Some((at, fault))))).ok()
+        read.inspect_err(|&fault| self.fault.update(|first| first.or(Some((at, fault)))))
+            .ok()
     }
 
     /// What [`Tracker::observe`] must be shown.
@@ -170,20 +178,31 @@ impl Tracker {
     pub fn observe(&mut self, event: &Event, guest: &Guest, look: impl FnOnce(Passage)) {
         match (*event, guest.memory()) {
             (Event::Packet(packet), _) => {
-                _ = self.carry(&packet.bytes, Some(packet.incoming), (guest.at, packet.time), look)
+                _ = self.carry(
+                    &packet.bytes,
+                    Some(packet.incoming),
+                    (guest.at, packet.time),
+                    look,
+                )
             }
             (Event::Address(address), Some(memory)) if Some(address) == self.loopback => {
                 let frame = SkBuff::at(&memory, VirtAddr(guest.argument(0))).headers();
-                let Some(frame) = self.note_fault(guest.at, frame) else { return };
+                let Some(frame) = self.note_fault(guest.at, frame) else {
+                    return;
+                };
                 self.carry(&frame, None, (guest.at, guest.time()), |passage| {
-                    look(Passage { data: &[], ..passage })
+                    look(Passage {
+                        data: &[],
+                        ..passage
+                    })
                 });
             }
             _ => {}
         }
     }
 
-    /// Takes a frame that comes in or goes out at the card, or else crosses the loopback. Returns its session.
+    /// Takes a frame that comes in or goes out at the card, or else crosses the loopback. Returns
+    /// its session.
     pub fn carry(
         &mut self,
         frame: &[u8],
@@ -207,10 +226,16 @@ impl Tracker {
         let connection = self.kept.get_mut(&place)?;
         if !connection.has_ended {
             let side = usize::from(segment.ends != connection.ends);
-            (connection.at[1], connection.time[1]) = (at, time);
+            connection.at[1] = at;
+            connection.time[1] = time;
             let data = connection.take(side, &segment);
-            look(Passage { connection, side, data });
-            self.ended.extend(connection.has_ended.then(|| connection.clone()));
+            look(Passage {
+                connection,
+                side,
+                data,
+            });
+            self.ended
+                .extend(connection.has_ended.then(|| connection.clone()));
         }
         let queue = match connection.protocol {
             _ if connection.has_ended => &mut self.closed,
@@ -235,7 +260,12 @@ impl Tracker {
             self.forget(place);
         }
         if !OPEN.allows(self.streams.len() + self.datagrams.len() + 1)
-            && let Some(&(_, place)) = self.streams.first().into_iter().chain(self.datagrams.first()).min()
+            && let Some(&(_, place)) = self
+                .streams
+                .first()
+                .into_iter()
+                .chain(self.datagrams.first())
+                .min()
         {
             self.forget(place);
         }
@@ -250,14 +280,18 @@ impl Tracker {
     }
 
     fn begin(&mut self, segment: &Segment, incoming: Option<bool>, (at, time): (u64, u64)) -> u64 {
-        let (place, &Segment { protocol, ends, .. }) = (self.counts.iter().sum(), segment);
+        let place = self.counts.iter().sum();
+        let &Segment { protocol, ends, .. } = segment;
         let (count, first) = if incoming.is_some() {
             (&mut self.counts[0], 1)
         } else {
             (&mut self.counts[1], FIRST_OF_LOOPBACK)
         };
         let (bytes, next, fins, reset_by, is_answered, has_ended) = Default::default();
-        let (session, is_outward, at, time) = (first + *count, incoming == Some(false), [at; 2], [time; 2]);
+        let session = first + *count;
+        let is_outward = incoming == Some(false);
+        let at = [at; 2];
+        let time = [time; 2];
         *count += 1;
         let connection = Connection {
             session,
@@ -281,8 +315,10 @@ impl Tracker {
     fn forget(&mut self, place: u64) {
         self.dequeue(place);
         if let Some(connection) = self.kept.remove(&place) {
-            self.places.remove(&key(connection.protocol, connection.ends));
-            self.ended.extend(Some(connection).filter(|connection| !connection.has_ended));
+            self.places
+                .remove(&key(connection.protocol, connection.ends));
+            self.ended
+                .extend(Some(connection).filter(|connection| !connection.has_ended));
         }
     }
 
@@ -290,10 +326,18 @@ impl Tracker {
     pub fn of_descriptor(&self, descriptor: u32, guest: &Guest) -> Option<&Connection> {
         let opened = |memory: &Memory| {
             let task = memory.current()?;
-            task.file(descriptor)?.map(|file| task.opened(file)).transpose()
+            task.file(descriptor)?
+                .map(|file| task.opened(file))
+                .transpose()
         };
-        let Opened::Socket(_, Socket::Internet { protocol, local, peer }) =
-            self.note_fault(guest.at, opened(&guest.memory()?))??
+        let Opened::Socket(
+            _,
+            Socket::Internet {
+                protocol,
+                local,
+                peer,
+            },
+        ) = self.note_fault(guest.at, opened(&guest.memory()?))??
         else {
             return None;
         };
@@ -301,13 +345,21 @@ impl Tracker {
             IpAddr::V4(ip) => Some(SocketAddrV4::new(ip, address.port())),
             IpAddr::V6(_) => None,
         };
-        let protocol = [(6, Protocol::Tcp), (17, Protocol::Udp)].into_iter().find(|it| it.0 == protocol)?.1;
-        self.kept.get(self.places.get(&key(protocol, [plain(local)?, plain(peer?)?]))?)
+        let protocol = [(6, Protocol::Tcp), (17, Protocol::Udp)]
+            .into_iter()
+            .find(|it| it.0 == protocol)?
+            .1;
+        self.kept.get(
+            self.places
+                .get(&key(protocol, [plain(local)?, plain(peer?)?]))?,
+        )
     }
 
     /// The replay is over, or has come to a gap.
     pub fn end_all(&mut self) {
-        Vec::from_iter(self.kept.keys().copied()).into_iter().for_each(|place| self.forget(place));
+        Vec::from_iter(self.kept.keys().copied())
+            .into_iter()
+            .for_each(|place| self.forget(place));
     }
 
     /// Those that have ended since the last time. Each comes once.
@@ -326,8 +378,12 @@ mod tests {
     const RESET: u8 = 4;
 
     fn frame(side: u8, sequence: u32, flags: u8, data: &[u8]) -> Vec<u8> {
-        let (from, to, length) = (1 + side, 2 - side, 40 + data.len() as u8);
-        let ip = [8, 0, 0x45, 0, 0, length, 0, 0, 0, 0, 64, 6, 0, 0, 10, 0, 0, from, 10, 0, 0, to];
+        let from = 1 + side;
+        let to = 2 - side;
+        let length = 40 + data.len() as u8;
+        let ip = [
+            8, 0, 0x45, 0, 0, length, 0, 0, 0, 0, 64, 6, 0, 0, 10, 0, 0, from, 10, 0, 0, to,
+        ];
         [
             &[0; 12][..],
             &ip,
@@ -342,7 +398,8 @@ mod tests {
 
     #[test]
     fn data_counts_once_and_addresses_can_serve_again() {
-        let (mut tracker, mut heard) = (Tracker::default(), Vec::new());
+        let mut tracker = Tracker::default();
+        let mut heard = Vec::new();
         let frames = [
             frame(0, u32::MAX - 1, SYN, b""),
             frame(1, 7, SYN | ACK, b""),
@@ -354,9 +411,15 @@ mod tests {
             frame(0, 99, SYN, b""),
             frame(1, 0, RESET | ACK, b""),
         ];
-        let sessions = frames
-            .map(|frame| tracker.carry(&frame, Some(true), (0, 0), |it| heard.extend(it.data)).unwrap());
-        assert_eq!((sessions, &heard[..]), ([1, 1, 1, 1, 1, 1, 1, 2, 2], &b"abcd"[..]));
+        let sessions = frames.map(|frame| {
+            tracker
+                .carry(&frame, Some(true), (0, 0), |it| heard.extend(it.data))
+                .unwrap()
+        });
+        assert_eq!(
+            (sessions, &heard[..]),
+            ([1, 1, 1, 1, 1, 1, 1, 2, 2], &b"abcd"[..])
+        );
         let ended = Vec::from_iter(tracker.take_ended().map(|it| (it.ending(), it.bytes)));
         assert_eq!(ended, [(Ending::Closed, [4, 0]), (Ending::Refused, [0, 0])]);
     }
@@ -372,7 +435,9 @@ mod tests {
             carry(&refused);
         }
         assert_eq!(carry(&frame(0, 1, ACK, b"late")), open);
-        assert!(reprise_base::Limit::take_reached().is_empty() && tracker.kept.len() <= OVER_CACHED + 1);
+        assert!(
+            reprise_base::Limit::take_reached().is_empty() && tracker.kept.len() <= OVER_CACHED + 1
+        );
     }
 
     #[test]
@@ -380,19 +445,31 @@ mod tests {
         let whole = frame(0, 0, SYN, b"");
         let mut fragment = whole.clone();
         fragment[20] = 0x20;
-        let ipv6 =
-            |next_header| [&[0; 12][..], &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, next_header], &[0; 33]].concat();
+        let ipv6 = |next_header| {
+            [
+                &[0; 12][..],
+                &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, next_header],
+                &[0; 33],
+            ]
+            .concat()
+        };
         let named = [whole, fragment, ipv6(6), ipv6(58)].map(|frame| Segment::unsupported(&frame));
-        assert_eq!(named, [None, Some("IPv4 fragments"), Some("IPv6 packets"), None]);
+        assert_eq!(
+            named,
+            [None, Some("IPv4 fragments"), Some("IPv6 packets"), None]
+        );
     }
 
     #[test]
     fn whatever_comes_each_session_ends_once() {
-        let (mut random, mut tracker, mut ended) =
-            (fastrand::Rng::with_seed(1), Tracker::default(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut tracker = Tracker::default();
+        let mut ended = Vec::new();
         for time in 0..200_000 {
             let mut frame = frame(random.u8(..2), random.u32(..), random.u8(..), b"data");
-            (0..4).for_each(|_| frame[random.usize(14..54)] = [1, 17, random.u8(..)][random.usize(..3)]);
+            (0..4).for_each(|_| {
+                frame[random.usize(14..54)] = [1, 17, random.u8(..)][random.usize(..3)]
+            });
             frame.truncate(random.usize(40..200));
             tracker.carry(&frame, Some(true), (time, time << 24), |_| {});
         }

@@ -39,25 +39,38 @@ impl Program {
 
     /// The symbol that covers this offset in the file, and how far into it that is.
     pub fn symbol_at(&self, offset: u64) -> Option<(String, u64)> {
-        let (file, linked) = self.segments.iter().find(|(file, _)| file.contains(&offset))?;
+        let (file, linked) = self
+            .segments
+            .iter()
+            .find(|(file, _)| file.contains(&offset))?;
         let address = linked.wrapping_add(offset - file.start);
-        let before =
-            &self.symbols[..self.symbols.partition_point(|symbol| symbol.addresses.start <= address)];
-        let symbol = before.last().filter(|symbol| symbol.addresses.contains(&address))?;
+        let before = &self.symbols[..self
+            .symbols
+            .partition_point(|symbol| symbol.addresses.start <= address)];
+        let symbol = before
+            .last()
+            .filter(|symbol| symbol.addresses.contains(&address))?;
         let name = symbol.name(&self.names);
-        let is_cut = self.names.get(symbol.name + name.len()).is_some_and(|&letter| letter != 0);
+        let is_cut = self
+            .names
+            .get(symbol.name + name.len())
+            .is_some_and(|&letter| letter != 0);
         let name = String::from_utf8_lossy(name).into_owned() + if is_cut { "..." } else { "" };
         Some((name, address - symbol.addresses.start))
     }
 
     /// The address that the start of the file was linked at.
     pub fn base(&self) -> u64 {
-        self.segments.first().map_or(0, |(file, linked)| linked.wrapping_sub(file.start))
+        self.segments
+            .first()
+            .map_or(0, |(file, linked)| linked.wrapping_sub(file.start))
     }
 
     /// Each name, with the addresses that it was linked at.
     pub fn symbols(&self) -> impl Iterator<Item = (&[u8], Range<u64>)> {
-        self.symbols.iter().map(|symbol| (symbol.name(&self.names), symbol.addresses.clone()))
+        self.symbols
+            .iter()
+            .map(|symbol| (symbol.name(&self.names), symbol.addresses.clone()))
     }
 
     pub(super) fn parse<'a>(file: impl ReadRef<'a>) -> Option<Self> {
@@ -69,18 +82,34 @@ impl Program {
     }
 
     fn parse_as<'a, Elf: FileHeader<Endian = LE>>(file: impl ReadRef<'a>) -> Option<Self> {
-        let (header, mut program) = (Elf::parse(file).ok()?, Self::default());
-        for segment in header.program_headers(LE, file).ok()?.iter().take(LONGEST_SEGMENT_TABLE) {
+        let header = Elf::parse(file).ok()?;
+        let mut program = Self::default();
+        for segment in header
+            .program_headers(LE, file)
+            .ok()?
+            .iter()
+            .take(LONGEST_SEGMENT_TABLE)
+        {
             if segment.p_type(LE) == elf::PT_LOAD {
                 let (offset, size) = segment.file_range(LE);
-                program.segments.push((offset..offset.saturating_add(size), segment.p_vaddr(LE).into()));
+                program.segments.push((
+                    offset..offset.saturating_add(size),
+                    segment.p_vaddr(LE).into(),
+                ));
                 if program.code.is_none() && segment.p_flags(LE).contains(elf::PF_X) {
                     program.code = program.segments.last().cloned();
                 }
             }
-            let notes = segment.notes(LE, file).ok().flatten().into_iter().flatten().map_while(Result::ok);
-            let mut ids = notes
-                .filter(|note| (note.name(), note.n_type(LE)) == (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID));
+            let notes = segment
+                .notes(LE, file)
+                .ok()
+                .flatten()
+                .into_iter()
+                .flatten()
+                .map_while(Result::ok);
+            let mut ids = notes.filter(|note| {
+                (note.name(), note.n_type(LE)) == (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID)
+            });
             if let Some(id) = ids.find(|note| note.desc().len() <= LONGEST_BUILD_ID) {
                 program.build_id = Some(id.desc().into());
             }
@@ -92,13 +121,21 @@ impl Program {
         }
 
         let names = &program.names;
-        program.symbols.retain(|symbol| !symbol.name(names).is_empty());
+        program
+            .symbols
+            .retain(|symbol| !symbol.name(names).is_empty());
         // Of aliases, `write` is kept and not `__libc_write`.
         program.symbols.sort_by_cached_key(|symbol| {
             let name = symbol.name(names);
-            (symbol.addresses.start, name.iter().take_while(|&&letter| letter == b'_').count(), name.len())
+            (
+                symbol.addresses.start,
+                name.iter().take_while(|&&letter| letter == b'_').count(),
+                name.len(),
+            )
         });
-        program.symbols.dedup_by_key(|symbol| symbol.addresses.start);
+        program
+            .symbols
+            .dedup_by_key(|symbol| symbol.addresses.start);
         program.symbols.shrink_to_fit();
         Some(program)
     }
@@ -109,22 +146,38 @@ impl Program {
         sections: &[Elf::SectionHeader],
         kind: elf::SectionType,
     ) -> Option<()> {
-        let table = sections.iter().find(|section| section.sh_type(LE) == kind)?;
+        let table = sections
+            .iter()
+            .find(|section| section.sh_type(LE) == kind)?;
         let entries: &[Elf::Sym] = table.data_as_array(LE, file).ok()?;
-        let (names, base) =
-            (sections.get(table.sh_link(LE) as usize)?.data(LE, file).ok()?, self.names.len());
+        let names = sections
+            .get(table.sh_link(LE) as usize)?
+            .data(LE, file)
+            .ok()?;
+        let base = self.names.len();
         self.names.extend(names);
         self.symbols.extend(entries.iter().filter_map(|entry| {
-            let kinds = [elf::STT_NOTYPE, elf::STT_OBJECT, elf::STT_FUNC, elf::STT_GNU_IFUNC];
+            let kinds = [
+                elf::STT_NOTYPE,
+                elf::STT_OBJECT,
+                elf::STT_FUNC,
+                elf::STT_GNU_IFUNC,
+            ];
             let section = sections.get(entry.st_shndx(LE).index()? as usize)?;
             let start: u64 = entry.st_value(LE).into();
-            // A label in assembly has no size, and stands until the next symbol or its section's end.
+            // A label in assembly has no size, and stands until the next symbol or its section's
+            // end.
             let end = match entry.st_size(LE).into() {
-                0 => section.sh_addr(LE).into().checked_add(section.sh_size(LE).into())?,
+                0 => section
+                    .sh_addr(LE)
+                    .into()
+                    .checked_add(section.sh_size(LE).into())?,
                 size => start.checked_add(size)?,
             };
-            (kinds.contains(&entry.st_type()) && start < end)
-                .then(|| Symbol { addresses: start..end, name: base + entry.st_name(LE) as usize })
+            (kinds.contains(&entry.st_type()) && start < end).then(|| Symbol {
+                addresses: start..end,
+                name: base + entry.st_name(LE) as usize,
+            })
         }));
         Some(())
     }
@@ -133,6 +186,10 @@ impl Program {
 impl Symbol {
     fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
         let rest = names.get(self.name..).unwrap_or_default();
-        &rest[..rest.iter().take(NAME_SHOWN).take_while(|&&letter| letter != 0).count()]
+        &rest[..rest
+            .iter()
+            .take(NAME_SHOWN)
+            .take_while(|&&letter| letter != 0)
+            .count()]
     }
 }

@@ -65,11 +65,15 @@ impl Memory<'_> {
         let mut programs = self.linux.programs.borrow_mut();
         if let Some(file) = mapping.file()? {
             let inode = file.inode()?;
-            programs.get(Key::File(inode.version()?), inode.size()?, &|at, buffer| inode.read(at, buffer))
+            programs.get(Key::File(inode.version()?), inode.size()?, &|at, buffer| {
+                inode.read(at, buffer)
+            })
         } else if mapping.is_vdso()? {
             let image = mapping.mm()?.vdso_image()?;
             let data = image.data()?;
-            programs.get(Key::Vdso(data), image.size()?, &|at, buffer| self.read(data + at, buffer))
+            programs.get(Key::Vdso(data), image.size()?, &|at, buffer| {
+                self.read(data + at, buffer)
+            })
         } else {
             Err(Fault::NotElf)
         }

@@ -30,8 +30,17 @@ struct Cursor<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(size: u64, fill: Fill<'a>) -> Self {
-        let cache = ReadCache::new(Cursor { fill, size, position: 0, fault: None });
-        Self { cache, spent: Cell::new(0), exceeded: Cell::new(None) }
+        let cache = ReadCache::new(Cursor {
+            fill,
+            size,
+            position: 0,
+            fault: None,
+        });
+        Self {
+            cache,
+            spent: Cell::new(0),
+            exceeded: Cell::new(None),
+        }
     }
 
     pub fn spent(&self) -> u64 {
@@ -40,7 +49,10 @@ impl<'a> Source<'a> {
 
     /// Why a read failed, if one did that was within the file.
     pub fn fault(self) -> Option<Fault> {
-        self.cache.into_inner().fault.or(self.exceeded.get().map(Fault::Limit))
+        self.cache
+            .into_inner()
+            .fault
+            .or(self.exceeded.get().map(Fault::Limit))
     }
 }
 
@@ -55,7 +67,9 @@ impl<'a> ReadRef<'a> for &'a Source<'_> {
             return Err(());
         }
         let spent = self.spent().saturating_add(size);
-        FILE_SYMBOLS.check(spent).map_err(|exceeded| self.exceeded.set(Some(exceeded)))?;
+        FILE_SYMBOLS
+            .check(spent)
+            .map_err(|exceeded| self.exceeded.set(Some(exceeded)))?;
         self.spent.set(spent);
         self.cache.read_bytes_at(offset, size)
     }

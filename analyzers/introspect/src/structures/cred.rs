@@ -34,8 +34,8 @@ structure! {
 }
 
 impl Cred<'_> {
-    /// The bytes that never change while a task has them: IDs and capabilities, and then the pointers
-    /// to its security label, user namespace and groups.
+    /// The bytes that never change while a task has them: IDs and capabilities, and then the
+    /// pointers to its security label, user namespace and groups.
     pub fn fixed_parts(self) -> Result<[Range<VirtAddr>; 2]> {
         Ok([
             self.first_id()?.0..self.last_capabilities()?.0 + 8,

@@ -39,12 +39,17 @@ impl Memory<'_> {
     /// Reads a `struct pt_regs`. After a fault in the kernel, it holds the kernel's registers.
     pub fn saved_registers(&self, address: VirtAddr) -> Result<UserRegisters> {
         let saved: Saved = self.get(address)?;
-        Ok(UserRegisters { rip: saved[RIP], rflags: saved[FLAGS], gpr: GENERAL.map(|place| saved[place]) })
+        Ok(UserRegisters {
+            rip: saved[RIP],
+            rflags: saved[FLAGS],
+            gpr: GENERAL.map(|place| saved[place]),
+        })
     }
 }
 
 impl TaskStruct<'_> {
-    /// Its part in a contest session. It has one from its loader's last step before the program's first.
+    /// Its part in a contest session. It has one from its loader's last step before the program's
+    /// first.
     pub fn role(self) -> Result<Option<Role>> {
         let thread = Thread::at(self.memory, self.address);
         match Role::of_personality(thread.personality()?) {
@@ -57,10 +62,16 @@ impl TaskStruct<'_> {
         Ok(self.role()?.is_some())
     }
 
-    /// As they were when it last entered the kernel. At a fatal signal, they are those of the fault.
+    /// As they were when it last entered the kernel. At a fatal signal, they are those of the
+    /// fault.
     pub fn user_registers(self) -> Result<UserRegisters> {
-        let has_fred = self.memory.linux.variable("asm_fred_entrypoint_user").is_ok();
+        let has_fred = self
+            .memory
+            .linux
+            .variable("asm_fred_entrypoint_user")
+            .is_ok();
         let depth = size_of::<Saved>() as u64 + if has_fred { FRED_PADDING } else { 0 };
-        self.memory.saved_registers(self.stack()?.end + depth.wrapping_neg())
+        self.memory
+            .saved_registers(self.stack()?.end + depth.wrapping_neg())
     }
 }

@@ -68,11 +68,20 @@ impl<'a> TaskStruct<'a> {
 
     /// The first `limit` of its open files, by descriptor.
     pub fn open_files(self, limit: usize) -> Result<Vec<(u32, File<'a>)>> {
-        let Some(table) = self.files()?.map(Files::table).transpose()? else { return Ok(Vec::new()) };
+        let Some(table) = self.files()?.map(Files::table).transpose()? else {
+            return Ok(Vec::new());
+        };
         let length = table.length()?;
         SLOTS.check(length)?;
         (0..length)
-            .filter_map(|descriptor| Some(table.slot(descriptor).transpose()?.map(|file| (descriptor, file))))
+            .filter_map(|descriptor| {
+                Some(
+                    table
+                        .slot(descriptor)
+                        .transpose()?
+                        .map(|file| (descriptor, file)),
+                )
+            })
             .take(limit)
             .collect()
     }

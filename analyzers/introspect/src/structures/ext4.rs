@@ -1,7 +1,7 @@
 //! `struct ext4_inode_info`: where on the disk a file is.
 //!
-//! The root of its tree of extents is in the inode. A node is a header and entries of 12 bytes each,
-//! sorted by the first of the file's blocks that they cover.
+//! The root of its tree of extents is in the inode. A node is a header and entries of 12 bytes
+//! each, sorted by the first of the file's blocks that they cover.
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
@@ -52,7 +52,8 @@ pub(super) fn read<'a>(
             Some(block) => read_disk(block, offset % block_size, piece)?,
             None => piece.fill(0),
         }
-        (offset, buffer) = (offset.wrapping_add(room), rest);
+        offset = offset.wrapping_add(room);
+        buffer = rest;
     }
     Ok(())
 }
@@ -63,13 +64,26 @@ pub(super) fn find(
     wanted: u64,
     read_node: impl Fn(u64) -> Result<Vec<u8>>,
 ) -> Result<Option<u64>> {
-    let number = |halves: &[u16]| halves.iter().rfold(0, |number, &half| number << 16 | u64::from(half));
+    let number = |halves: &[u16]| {
+        halves
+            .iter()
+            .rfold(0, |number, &half| number << 16 | u64::from(half))
+    };
     for _ in 0..=EXT4_MAX_EXTENT_DEPTH {
-        let mut records =
-            node.as_chunks::<12>().0.iter().map(|&record| bytemuck::cast::<_, [u16; 6]>(record));
-        let Some([MAGIC, count, _, depth, ..]) = records.next() else { break };
-        let entries = records.take(count.into()).take_while(|entry| number(&entry[..2]) <= wanted);
-        let Some(entry) = entries.last() else { return Ok(None) };
+        let mut records = node
+            .as_chunks::<12>()
+            .0
+            .iter()
+            .map(|&record| bytemuck::cast::<_, [u16; 6]>(record));
+        let Some([MAGIC, count, _, depth, ..]) = records.next() else {
+            break;
+        };
+        let entries = records
+            .take(count.into())
+            .take_while(|entry| number(&entry[..2]) <= wanted);
+        let Some(entry) = entries.last() else {
+            return Ok(None);
+        };
         if depth == 0 {
             let [_, _, length, high, low, middle] = entry;
             let within = wanted - number(&entry[..2]);
@@ -87,18 +101,29 @@ mod tests {
 
     fn node(depth: u16, entries: &[[u16; 6]]) -> Vec<u8> {
         let header = [MAGIC, entries.len() as u16, 4, depth, 0, 0];
-        [&[header], entries].concat().into_iter().flatten().flat_map(u16::to_le_bytes).collect()
+        [&[header], entries]
+            .concat()
+            .into_iter()
+            .flatten()
+            .flat_map(u16::to_le_bytes)
+            .collect()
     }
 
     #[test]
     fn follows_extents_through_an_index() {
         let root = node(1, &[[0, 0, 7, 0, 0, 0], [0, 1, 8, 0, 0, 0]]);
         let read_node = |block| match block {
-            7 => Ok(node(0, &[[2, 0, 3, 1, 5, 2], [9, 0, LONGEST_EXTENT + 2, 0, 50, 0]])),
+            7 => Ok(node(
+                0,
+                &[[2, 0, 3, 1, 5, 2], [9, 0, LONGEST_EXTENT + 2, 0, 50, 0]],
+            )),
             _ => Ok(root.clone()),
         };
         let found = [1, 2, 4, 5, 9].map(|block| find(root.clone(), block, read_node).unwrap());
-        assert_eq!(found, [None, Some(0x1_0002_0005), Some(0x1_0002_0007), None, None]);
+        assert_eq!(
+            found,
+            [None, Some(0x1_0002_0005), Some(0x1_0002_0007), None, None]
+        );
         assert_eq!(find(root.clone(), 1 << 16, read_node), Err(CORRUPT));
     }
 }

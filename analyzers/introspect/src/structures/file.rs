@@ -87,11 +87,16 @@ impl Dentry<'_> {
                 break;
             }
         }
-        Ok(names.into_iter().rev().filter(|name| name != "//").collect())
+        Ok(names
+            .into_iter()
+            .rev()
+            .filter(|name| name != "//")
+            .collect())
     }
 
     pub fn name(self) -> Result<String> {
-        self.memory.string(self.letters()?, NAME_MAX.min(self.length()? as usize))
+        self.memory
+            .string(self.letters()?, NAME_MAX.min(self.length()? as usize))
     }
 }
 
@@ -104,9 +109,15 @@ impl<'a> File<'a> {
     ) -> Result<(Self, Range<u64>)> {
         let request = Request::at(memory, request);
         let file = request.file()?;
-        let start =
-            if request.flags()? & IOCB_APPEND == 0 { request.position()? } else { file.inode()?.size()? };
-        Ok((file, start..start.saturating_add(Data::at(memory, data).length()?)))
+        let start = if request.flags()? & IOCB_APPEND == 0 {
+            request.position()?
+        } else {
+            file.inode()?.size()?
+        };
+        Ok((
+            file,
+            start..start.saturating_add(Data::at(memory, data).length()?),
+        ))
     }
 
     /// The last part of its path.
@@ -128,9 +139,10 @@ impl<'a> File<'a> {
 impl Path<'_> {
     /// Its text, or with `name` that of a `dentry` in it.
     pub(super) fn text_from(self, root: Path, name: Option<VirtAddr>) -> Result<String> {
-        let (root, start) = ((root.dentry()?, root.mount()?), name.map_or_else(|| self.dentry(), Ok)?);
-        let (mut dentry, mut mount) =
-            (Dentry::at(self.memory, start), container(self.memory, self.mount()?, Mount::public)?);
+        let root = (root.dentry()?, root.mount()?);
+        let start = name.map_or_else(|| self.dentry(), Ok)?;
+        let mut dentry = Dentry::at(self.memory, start);
+        let mut mount = container(self.memory, self.mount()?, Mount::public)?;
         let mut names = Vec::new();
         let mut steps = 0;
         loop {
@@ -140,7 +152,8 @@ impl Path<'_> {
                 true
             } else if dentry.address == mount.root()? {
                 let below = mount.address;
-                (dentry, mount) = (mount.point()?, mount.parent()?);
+                dentry = mount.point()?;
+                mount = mount.parent()?;
                 mount.address == below
             } else {
                 // A file that is in no folder, such as a memfd, is its own parent.

@@ -20,14 +20,22 @@ structure! {
 /// Where the array of `struct page` is, and the size of each.
 fn pages(memory: &Memory) -> Result<(VirtAddr, u64)> {
     let linux = memory.linux;
-    let size = linux.learn("struct page", |linux| linux.types().size_of("page").filter(|&size| size > 0))?;
-    Ok((linux.variable("vmemmap_base").map_or(Ok(PAGES), |variable| memory.get(variable))?, size))
+    let size = linux.learn("struct page", |linux| {
+        linux.types().size_of("page").filter(|&size| size > 0)
+    })?;
+    Ok((
+        linux
+            .variable("vmemmap_base")
+            .map_or(Ok(PAGES), |variable| memory.get(variable))?,
+        size,
+    ))
 }
 
 impl<'a> Folio<'a> {
     /// For one of a single page.
     pub fn holding(memory: &'a Memory<'a>, page: PhysAddr) -> Result<Self> {
-        pages(memory).map(|(pages, size)| Self::at(memory, pages + size.wrapping_mul(page.frame().0 as u64)))
+        pages(memory)
+            .map(|(pages, size)| Self::at(memory, pages + size.wrapping_mul(page.frame().0 as u64)))
     }
 
     pub fn place(self) -> Result<(PageCache<'a>, u64)> {
@@ -37,10 +45,9 @@ impl<'a> Folio<'a> {
     /// Until it is, it may hold anything.
     pub fn is_filled(self) -> Result<bool> {
         const FILLED: &str = "PG_uptodate";
-        let bit = self
-            .memory
-            .linux
-            .learn(FILLED, |linux| 1u64.checked_shl(linux.types().constant("pageflags", FILLED)?))?;
+        let bit = self.memory.linux.learn(FILLED, |linux| {
+            1u64.checked_shl(linux.types().constant("pageflags", FILLED)?)
+        })?;
         Ok(self.flags()? & bit != 0)
     }
 
@@ -49,10 +56,12 @@ impl<'a> Folio<'a> {
         let (pages, size) = pages(self.memory)?;
         let first_index = self.first_index()?;
         let address = || {
-            let frame =
-                (self.address.0.checked_sub(pages.0)? / size).checked_add(index.checked_sub(first_index)?)?;
+            let frame = (self.address.0.checked_sub(pages.0)? / size)
+                .checked_add(index.checked_sub(first_index)?)?;
             frame.checked_mul(PAGE_SIZE as u64)
         };
-        address().map(PhysAddr).ok_or(Fault::Corrupt("a file's page"))
+        address()
+            .map(PhysAddr)
+            .ok_or(Fault::Corrupt("a file's page"))
     }
 }

@@ -1,4 +1,5 @@
-//! The code that the kernel makes as it runs: BPF programs, and the trampolines of BPF, ftrace and kprobes.
+//! The code that the kernel makes as it runs: BPF programs, and the trampolines of BPF, ftrace and
+//! kprobes.
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
@@ -52,13 +53,24 @@ type Search = fn(&Memory, VirtAddr) -> Result<bool>;
 const KINDS: [Search; 5] = [
     in_pack,
     |memory, address| {
-        let symbols = list::elements(memory, memory.linux.variable("bpf_kallsyms")?, BpfSymbol::list)?;
-        any(symbols, |symbol| Ok((symbol.start()?..symbol.end()?).contains(&address)))
+        let symbols = list::elements(
+            memory,
+            memory.linux.variable("bpf_kallsyms")?,
+            BpfSymbol::list,
+        )?;
+        any(symbols, |symbol| {
+            Ok((symbol.start()?..symbol.end()?).contains(&address))
+        })
     },
     |memory, address| {
-        let tracers =
-            list::elements(memory, memory.linux.variable("ftrace_ops_trampoline_list")?, Tracer::list)?;
-        any(tracers, |tracer| Ok(address.0.wrapping_sub(tracer.start()?.0) < tracer.size()?))
+        let tracers = list::elements(
+            memory,
+            memory.linux.variable("ftrace_ops_trampoline_list")?,
+            Tracer::list,
+        )?;
+        any(tracers, |tracer| {
+            Ok(address.0.wrapping_sub(tracer.start()?.0) < tracer.size()?)
+        })
     },
     |memory, address| in_probe_cache(memory, "kprobe_insn_slots", address),
     |memory, address| in_probe_cache(memory, "kprobe_optinsn_slots", address),
@@ -75,19 +87,29 @@ impl Memory<'_> {
 }
 
 fn any<T>(items: impl IntoIterator<Item = T>, test: impl Fn(T) -> Result<bool>) -> Result<bool> {
-    items.into_iter().map(test).find(|found| *found != Ok(false)).unwrap_or(Ok(false))
+    items
+        .into_iter()
+        .map(test)
+        .find(|found| *found != Ok(false))
+        .unwrap_or(Ok(false))
 }
 
 fn in_pack(memory: &Memory, address: VirtAddr) -> Result<bool> {
-    any(list::elements(memory, memory.linux.variable("pack_list")?, Pack::list)?, |pack| {
-        let offset = address.0.wrapping_sub(pack.start()?.0);
-        let chunk = offset / CHUNK_SIZE;
-        Ok(offset < PACK_SIZE && memory.get::<u8>(pack.bitmap()?.0 + chunk / 8)? >> (chunk % 8) & 1 != 0)
-    })
+    any(
+        list::elements(memory, memory.linux.variable("pack_list")?, Pack::list)?,
+        |pack| {
+            let offset = address.0.wrapping_sub(pack.start()?.0);
+            let chunk = offset / CHUNK_SIZE;
+            Ok(offset < PACK_SIZE
+                && memory.get::<u8>(pack.bitmap()?.0 + chunk / 8)? >> (chunk % 8) & 1 != 0)
+        },
+    )
 }
 
 fn in_probe_cache(memory: &Memory, name: &'static str, address: VirtAddr) -> Result<bool> {
-    let head = ProbeCache::at(memory, memory.linux.variable(name)?).pages()?.0;
+    let head = ProbeCache::at(memory, memory.linux.variable(name)?)
+        .pages()?
+        .0;
     any(list::elements(memory, head, ProbePage::list)?, |page| {
         Ok(address.0.wrapping_sub(page.start()?.0) < PAGE_SIZE as u64)
     })

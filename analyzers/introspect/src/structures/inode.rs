@@ -85,7 +85,9 @@ impl<'a> Inode<'a> {
     /// The size that an `iattr` asks for, if it does.
     pub fn new_size(memory: &Memory, attributes: VirtAddr) -> Result<Option<u64>> {
         let attributes = Attributes::at(memory, attributes);
-        (attributes.valid()? & ATTR_SIZE != 0).then(|| attributes.size()).transpose()
+        (attributes.valid()? & ATTR_SIZE != 0)
+            .then(|| attributes.size())
+            .transpose()
     }
 
     /// Whether it is a file as users know them, and no device or piece of shared memory.
@@ -96,15 +98,24 @@ impl<'a> Inode<'a> {
     /// Its newest path from the folder `top`, if the kernel has any of its names in mind.
     pub fn path_below(self, top: VirtAddr) -> Result<Option<String>> {
         let alias = Some(self.newest_alias()?).filter(|alias| alias.0 != 0);
-        alias.map(|alias| container(self.memory, alias, Dentry::alias)?.path_below(top)).transpose()
+        alias
+            .map(|alias| container(self.memory, alias, Dentry::alias)?.path_below(top))
+            .transpose()
     }
 
     pub fn version(self) -> Result<Version> {
         Ok(Version {
-            file: (self.file_system()?.device()?, self.number()?, self.generation()?),
+            file: (
+                self.file_system()?.device()?,
+                self.number()?,
+                self.generation()?,
+            ),
             size: self.size()?,
             // It is 32 bits wide in some kernels, and 64 in others.
-            changed: (self.changed_second()?, self.memory.get(self.changed_nanosecond()?.0)?),
+            changed: (
+                self.changed_second()?,
+                self.memory.get(self.changed_nanosecond()?.0)?,
+            ),
         })
     }
 
@@ -123,32 +134,40 @@ impl<'a> Inode<'a> {
             let room = PAGE_SIZE - offset as usize % PAGE_SIZE;
             let (piece, rest) = buffer.split_at_mut(room.min(buffer.len()));
             self.read_in_page(offset, piece)?;
-            (offset, buffer) = (offset.wrapping_add(room as u64), rest);
+            offset = offset.wrapping_add(room as u64);
+            buffer = rest;
         }
         Ok(())
     }
 
     /// All of it, unless it is larger than `limit`.
     pub fn contents(self, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(size) = Some(self.size()?).filter(|&size| size <= limit) else { return Ok(None) };
+        let Some(size) = Some(self.size()?).filter(|&size| size <= limit) else {
+            return Ok(None);
+        };
         let mut contents = vec![0; size as usize];
         self.read(0, &mut contents).map(|()| Some(contents))
     }
 
-    /// Where the page of this index is, if the kernel has made room for it. It may not be filled yet.
+    /// Where the page of this index is, if the kernel has made room for it. It may not be filled
+    /// yet.
     pub fn page(self, index: u64) -> Result<Option<PhysAddr>> {
         let entry = xarray::entry(self.memory, self.cache()?.pages()?, index)?;
-        xarray::is_pointer(entry).then(|| Folio::at(self.memory, VirtAddr(entry)).page(index)).transpose()
+        xarray::is_pointer(entry)
+            .then(|| Folio::at(self.memory, VirtAddr(entry)).page(index))
+            .transpose()
     }
 
-    /// The file that a page of RAM is being read for, and the page's index there. Of any other page, it may be nonsense.
+    /// The file that a page of RAM is being read for, and the page's index there. Of any other
+    /// page, it may be nonsense.
     pub fn owner(memory: &'a Memory<'a>, page: PhysAddr) -> Result<(Self, u64)> {
         let (cache, index) = Folio::holding(memory, page)?.place()?;
         Ok((cache.inode()?, index))
     }
 
     fn read_in_page(self, offset: u64, piece: &mut [u8]) -> Result<()> {
-        let (index, within) = (offset / PAGE_SIZE as u64, offset % PAGE_SIZE as u64);
+        let index = offset / PAGE_SIZE as u64;
+        let within = offset % PAGE_SIZE as u64;
         let entry = xarray::entry(self.memory, self.cache()?.pages()?, index)?;
         let folio = Folio::at(self.memory, VirtAddr(entry));
         if xarray::is_pointer(entry) && folio.is_filled()? {
@@ -164,7 +183,14 @@ impl<'a> Inode<'a> {
             }
             _ if self.is_on_root_disk()? => {
                 let cached = |offset, length| file_system.disk()?.cached(offset, length);
-                ext4::read(self.memory, self.address, file_system.block_size()?, cached, offset, piece)
+                ext4::read(
+                    self.memory,
+                    self.address,
+                    file_system.block_size()?,
+                    cached,
+                    offset,
+                    piece,
+                )
             }
             _ => Err(Fault::Uncached),
         }
@@ -172,9 +198,11 @@ impl<'a> Inode<'a> {
 }
 
 impl<'a> BlockDevice<'a> {
-    /// What the kernel holds in RAM for these bytes of the disk, whether or not it has read them yet.
+    /// What the kernel holds in RAM for these bytes of the disk, whether or not it has read them
+    /// yet.
     fn cached(self, offset: u64, length: usize) -> Result<Option<&'a [u8]>> {
-        let (cache, index) = (self.cache().or_else(|_| self.inode()?.cache())?, offset / PAGE_SIZE as u64);
+        let cache = self.cache().or_else(|_| self.inode()?.cache())?;
+        let index = offset / PAGE_SIZE as u64;
         let entry = xarray::entry(self.memory, cache.pages()?, index)?;
         let page = || Folio::at(self.memory, VirtAddr(entry)).page(index);
         xarray::is_pointer(entry)

@@ -26,7 +26,8 @@ pub(super) fn elements<'a, S: Structure<'a>>(
     head: VirtAddr,
     link: fn(S) -> Result<Place>,
 ) -> Result<Vec<S>> {
-    let (mut elements, mut node) = (Vec::new(), ListHead::at(memory, head).next()?);
+    let mut elements = Vec::new();
+    let mut node = ListHead::at(memory, head).next()?;
     let mut milestone = head;
     while node.address != head {
         // Brent's test, which finds a ring that misses the head within a few laps of it.

@@ -1,7 +1,8 @@
 //! Finding the file at a path, as the guest's first process would.
 //!
-//! The walk goes through the kernel's cache of names, across mounts and symbolic links. A file system in RAM has
-//! all its names there. Those of the root disk that nobody has asked for are read from the disk's own folders.
+//! The walk goes through the kernel's cache of names, across mounts and symbolic links. A file
+//! system in RAM has all its names there. Those of the root disk that nobody has asked for are read
+//! from the disk's own folders.
 
 use reprise_base::limit;
 use reprise_pc::{PAGE_SIZE, VirtAddr};
@@ -34,7 +35,8 @@ structure! {
 }
 
 structure! {
-    /// Its children are a ring before 6.8, and a chain since. Each kind of link begins with a pointer to the next.
+    /// Its children are a ring before 6.8, and a chain since. Each kind of link begins with a
+    /// pointer to the next.
     struct Name = "dentry" {
         children: Place = "d_children" | "d_subdirs",
         sibling: Place = "d_sib" | "d_child",
@@ -61,7 +63,8 @@ structure! {
     }
 }
 
-/// Tells a file from all others, whatever its names: its device, its inode's number and its generation.
+/// Tells a file from all others, whatever its names: its device, its inode's number and its
+/// generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId((u32, u64, u32));
 
@@ -72,7 +75,8 @@ impl Inode<'_> {
 }
 
 pub struct Lookup<'a> {
-    /// Every name on the way, links' too. The answer stands until one of them changes, or a mount does.
+    /// Every name on the way, links' too. The answer stands until one of them changes, or a mount
+    /// does.
     pub names: Vec<String>,
     /// The last name of the path, once the links are followed.
     pub last: String,
@@ -85,18 +89,31 @@ pub struct Target<'a>(Node<'a>);
 
 #[derive(Clone, Copy)]
 enum Node<'a> {
-    Cached { mount: Mount<'a>, name: Name<'a>, inode: Inode<'a> },
+    Cached {
+        mount: Mount<'a>,
+        name: Name<'a>,
+        inode: Inode<'a>,
+    },
     OnDisk(DiskInode<'a>),
 }
 
 impl<'a> Memory<'a> {
     /// Looks up an absolute path, and follows a link at its end.
     pub fn look_up(&'a self, path: &str) -> Lookup<'a> {
-        let mut walk = Walk { pending: Vec::new(), names: Vec::new(), last: String::new(), compared: 0 };
+        let mut walk = Walk {
+            pending: Vec::new(),
+            names: Vec::new(),
+            last: String::new(),
+            compared: 0,
+        };
         walk.push(path);
         let target = walk.run(self).map(|node| node.map(Target));
         walk.names.extend(walk.pending);
-        Lookup { names: walk.names, last: walk.last, target }
+        Lookup {
+            names: walk.names,
+            last: walk.last,
+            target,
+        }
     }
 }
 
@@ -147,16 +164,27 @@ struct Walk {
 
 impl Walk {
     fn push(&mut self, path: &str) {
-        self.pending.extend(path.rsplit('/').filter(|name| !matches!(*name, "" | ".")).map(String::from));
+        self.pending.extend(
+            path.rsplit('/')
+                .filter(|name| !matches!(*name, "" | "."))
+                .map(String::from),
+        );
         self.last = self.pending.first().cloned().unwrap_or_default();
     }
 
     fn run<'a>(&mut self, memory: &'a Memory<'a>) -> Result<Option<Node<'a>>> {
         let idle = memory.idle_task()?;
-        let first =
-            container(memory, memory.get(idle.link()?)?, |task: super::TaskStruct| task.link().map(Place))?;
+        let first = container(
+            memory,
+            memory.get(idle.link()?)?,
+            |task: super::TaskStruct| task.link().map(Place),
+        )?;
         let root = Process::at(memory, first.address).root()?;
-        let Some(root) = Node::cached(container(memory, root.mount()?, Mount::public)?, root.name()?)? else {
+        let Some(root) = Node::cached(
+            container(memory, root.mount()?, Mount::public)?,
+            root.name()?,
+        )?
+        else {
             return Ok(None);
         };
         let mut here = root;
@@ -171,7 +199,9 @@ impl Walk {
                 continue;
             }
             self.names.push(name.clone());
-            let Some(child) = self.child(here, &name)? else { return Ok(None) };
+            let Some(child) = self.child(here, &name)? else {
+                return Ok(None);
+            };
             if child.kind()? != S_IFLNK {
                 parents.push(std::mem::replace(&mut here, child));
                 continue;
@@ -227,7 +257,11 @@ impl Walk {
     }
 
     /// What is seen at this name: the top of whatever is mounted there, or else its own file.
-    fn cross_mounts<'a>(&mut self, mut mount: Mount<'a>, mut name: Name<'a>) -> Result<Option<Node<'a>>> {
+    fn cross_mounts<'a>(
+        &mut self,
+        mut mount: Mount<'a>,
+        mut name: Name<'a>,
+    ) -> Result<Option<Node<'a>>> {
         'mounts: loop {
             for child in list::elements(mount.memory, mount.children()?.0, Mount::sibling)? {
                 self.count()?;
@@ -241,9 +275,13 @@ impl Walk {
         }
     }
 
-    /// An entry is an inode's number, its own length, its name's length, a type and the name. An index looks like
-    /// entries that are not in use.
-    fn child_on_disk<'a>(&mut self, folder: DiskInode<'a>, wanted: &str) -> Result<Option<DiskInode<'a>>> {
+    /// An entry is an inode's number, its own length, its name's length, a type and the name. An
+    /// index looks like entries that are not in use.
+    fn child_on_disk<'a>(
+        &mut self,
+        folder: DiskInode<'a>,
+        wanted: &str,
+    ) -> Result<Option<DiskInode<'a>>> {
         for index in 0..folder.size.div_ceil(folder.disk.block_size) {
             let block = folder.block(index)?;
             let mut rest = &block[..];
@@ -253,8 +291,11 @@ impl Walk {
                 if inode != 0 && name.get(..header[6].into()) == Some(wanted.as_bytes()) {
                     return folder.disk.inode(inode).map(Some);
                 }
-                let length = Some(number(&header[4..6]) as usize).filter(|&length| length >= header.len());
-                rest = length.and_then(|length| rest.get(length..)).ok_or(CORRUPT)?;
+                let length =
+                    Some(number(&header[4..6]) as usize).filter(|&length| length >= header.len());
+                rest = length
+                    .and_then(|length| rest.get(length..))
+                    .ok_or(CORRUPT)?;
             }
         }
         Ok(None)
@@ -264,7 +305,13 @@ impl Walk {
 impl<'a> Node<'a> {
     /// `None` if the kernel has noted that the name does not exist.
     fn cached(mount: Mount<'a>, name: Name<'a>) -> Result<Option<Self>> {
-        Ok(Inode::named(name.memory, name.address)?.map(|inode| Self::Cached { mount, name, inode }))
+        Ok(
+            Inode::named(name.memory, name.address)?.map(|inode| Self::Cached {
+                mount,
+                name,
+                inode,
+            }),
+        )
     }
 
     fn kind(self) -> Result<u16> {
@@ -278,7 +325,11 @@ impl<'a> Node<'a> {
         let text = match self {
             Self::Cached { inode, .. } => match Link::at(inode.memory, inode.address).text()? {
                 VirtAddr(0) => inode.head(PATH_MAX)?,
-                text => return inode.memory.string(text, inode.size()?.min(PATH_MAX) as usize),
+                text => {
+                    return inode
+                        .memory
+                        .string(text, inode.size()?.min(PATH_MAX) as usize);
+                }
             },
             Self::OnDisk(inode) if inode.size < inode.map.len() as u64 => {
                 inode.map[..inode.size as usize].into()
@@ -286,7 +337,11 @@ impl<'a> Node<'a> {
             Self::OnDisk(inode) => inode.head(PATH_MAX)?,
         };
         // The links of /proc have no size, since their text is made on demand.
-        if text.is_empty() { Err(Fault::Uncached) } else { Ok(String::from_utf8_lossy(&text).into()) }
+        if text.is_empty() {
+            Err(Fault::Uncached)
+        } else {
+            Ok(String::from_utf8_lossy(&text).into())
+        }
     }
 }
 
@@ -333,17 +388,35 @@ impl<'a> Disk<'a> {
             inode_size: number(&fields[0x58..0x5a]).max(128),
             inodes_per_group,
             groups: (SUPERBLOCK / block_size + 1) * block_size,
-            group_size: if features & WIDE == 0 { 32 } else { number(&fields[0xfe..]) },
+            group_size: if features & WIDE == 0 {
+                32
+            } else {
+                number(&fields[0xfe..])
+            },
         })
     }
 
     fn inode(self, inode: u64) -> Result<DiskInode<'a>> {
-        let index = (inode as u32).checked_sub(1).map(u64::from).ok_or(CORRUPT)?;
-        let group = read(self.memory, self.groups + index / self.inodes_per_group * self.group_size, 64)?;
-        let high = if self.group_size < 64 { 0 } else { number(&group[0x28..0x2c]) };
+        let index = (inode as u32)
+            .checked_sub(1)
+            .map(u64::from)
+            .ok_or(CORRUPT)?;
+        let group = read(
+            self.memory,
+            self.groups + index / self.inodes_per_group * self.group_size,
+            64,
+        )?;
+        let high = if self.group_size < 64 {
+            0
+        } else {
+            number(&group[0x28..0x2c])
+        };
         let table = (high << 32 | number(&group[8..12])).saturating_mul(self.block_size);
-        let fields =
-            read(self.memory, table.saturating_add(index % self.inodes_per_group * self.inode_size), 128)?;
+        let fields = read(
+            self.memory,
+            table.saturating_add(index % self.inodes_per_group * self.inode_size),
+            128,
+        )?;
         Ok(DiskInode {
             disk: self,
             id: FileId((self.device, inode, number(&fields[0x64..0x68]) as u32)),
@@ -355,7 +428,11 @@ impl<'a> Disk<'a> {
     }
 
     fn block(self, block: u64) -> Result<Vec<u8>> {
-        read(self.memory, block * self.block_size, self.block_size as usize)
+        read(
+            self.memory,
+            block * self.block_size,
+            self.block_size as usize,
+        )
     }
 }
 
@@ -364,7 +441,11 @@ impl<'a> DiskInode<'a> {
         let id @ FileId((device, inode, _)) = cached.id()?;
         let found = Disk::open(cached.memory, device)?.inode(inode)?;
         // A new folder may not have been written yet.
-        if found.id == id { Ok(found) } else { Err(Fault::Uncached) }
+        if found.id == id {
+            Ok(found)
+        } else {
+            Err(Fault::Uncached)
+        }
     }
 
     fn block(self, index: u64) -> Result<Vec<u8>> {
@@ -378,7 +459,10 @@ impl<'a> DiskInode<'a> {
             }
             _ => return Err(Fault::Uncached),
         };
-        block.map_or_else(|| Ok(vec![0; self.disk.block_size as usize]), |block| self.disk.block(block))
+        block.map_or_else(
+            || Ok(vec![0; self.disk.block_size as usize]),
+            |block| self.disk.block(block),
+        )
     }
 
     fn head(self, length: u64) -> Result<Vec<u8>> {
@@ -392,11 +476,16 @@ impl<'a> DiskInode<'a> {
 
 fn read(memory: &Memory, offset: u64, length: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; length];
-    memory.disk.read(offset, &mut bytes).map_err(|_| Fault::Disk(offset))?;
+    memory
+        .disk
+        .read(offset, &mut bytes)
+        .map_err(|_| Fault::Disk(offset))?;
     Ok(bytes)
 }
 
 /// The disk's numbers are little-endian.
 fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    bytes
+        .iter()
+        .rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }

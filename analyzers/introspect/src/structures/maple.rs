@@ -1,7 +1,7 @@
 //! The maple tree, which since Linux 6.1 maps ranges of addresses to a process's mappings.
 //!
-//! Slot `n` of a node covers the keys above pivot `n - 1`, up to pivot `n`. The last slot in use ends
-//! where the node does, and what follows it is not a pointer.
+//! Slot `n` of a node covers the keys above pivot `n - 1`, up to pivot `n`. The last slot in use
+//! ends where the node does, and what follows it is not a pointer.
 
 use std::ops::RangeInclusive;
 
@@ -39,8 +39,17 @@ structure! {
 }
 
 /// What the tree holds for these keys, in their order.
-pub(super) fn entries(memory: &Memory, root: u64, keys: RangeInclusive<u64>) -> Result<Vec<VirtAddr>> {
-    let mut search = Search { memory, keys, found: Vec::new(), nodes: 0 };
+pub(super) fn entries(
+    memory: &Memory,
+    root: u64,
+    keys: RangeInclusive<u64>,
+) -> Result<Vec<VirtAddr>> {
+    let mut search = Search {
+        memory,
+        keys,
+        found: Vec::new(),
+        nodes: 0,
+    };
     // A root that is no node stands for key zero alone, which is no mapping.
     if is_node(root) {
         search.visit(root, 0..=u64::MAX, 1)?;
@@ -62,7 +71,8 @@ impl Search<'_> {
         if height > MAPLE_HEIGHT_MAX {
             return Err(CORRUPT);
         }
-        let (node, kind) = (Node::at(self.memory, VirtAddr(pointer & !0xff)), pointer >> 3 & 0xf);
+        let node = Node::at(self.memory, VirtAddr(pointer & !0xff));
+        let kind = pointer >> 3 & 0xf;
         let (pivots, slots): (&[u64], &[u64]) = match kind {
             LEAF | BRANCH => (&node.pivots()?, &node.slots()?),
             BRANCH_WITH_GAPS => (&node.pivots_with_gaps()?, &node.slots_with_gaps()?),
@@ -70,13 +80,19 @@ impl Search<'_> {
         };
         let (mut first, end) = covered.into_inner();
         for (index, &slot) in slots.iter().enumerate() {
-            let last = pivots.get(index).copied().filter(|&pivot| pivot != 0 || index == 0).unwrap_or(end);
+            let last = pivots
+                .get(index)
+                .copied()
+                .filter(|&pivot| pivot != 0 || index == 0)
+                .unwrap_or(end);
             if !(first..=end).contains(&last) {
                 return Err(CORRUPT);
             }
             match kind {
                 _ if last < *self.keys.start() => {}
-                LEAF => self.found.extend(is_pointer(slot).then_some(VirtAddr(slot))),
+                LEAF => self
+                    .found
+                    .extend(is_pointer(slot).then_some(VirtAddr(slot))),
                 _ => self.visit(slot, first..=last, height + 1)?,
             }
             if last >= end.min(*self.keys.end()) {

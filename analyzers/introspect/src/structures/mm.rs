@@ -49,7 +49,13 @@ impl<'a> Mm<'a> {
         let start = self.arguments_start()?;
         let length = self.arguments_end()?.0.saturating_sub(start.0) as usize;
         let mut bytes = vec![0; length.min(limit)];
-        let done = read_user(self.memory.ram, self.page_table()?.0, || Some(self), start, &mut bytes);
+        let done = read_user(
+            self.memory.ram,
+            self.page_table()?.0,
+            || Some(self),
+            start,
+            &mut bytes,
+        );
         bytes.truncate(done);
         Ok((bytes, done == length))
     }
@@ -60,17 +66,23 @@ impl<'a> Mm<'a> {
         const LONGEST_VECTOR: usize = 32;
         let mut bytes = vec![0; 2 * word * LONGEST_VECTOR];
         self.memory.read(self.auxiliary()?.0, &mut bytes)?;
-        let last = bytes.chunks(2 * word).position(|entry| entry[..word].iter().all(|&byte| byte == 0));
+        let last = bytes
+            .chunks(2 * word)
+            .position(|entry| entry[..word].iter().all(|&byte| byte == 0));
         bytes.truncate(last.map_or(0, |last| 2 * word * (last + 1)));
         Ok(bytes)
     }
 
     pub(crate) fn read_vdso(self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.memory.read(self.vdso_image()?.data()? + offset, buffer)
+        self.memory
+            .read(self.vdso_image()?.data()? + offset, buffer)
     }
 
     fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {
         let entries = maple::entries(self.memory, self.tree()?, addresses)?;
-        Ok(entries.into_iter().map(|address| VmArea::at(self.memory, address)).collect())
+        Ok(entries
+            .into_iter()
+            .map(|address| VmArea::at(self.memory, address))
+            .collect())
     }
 }

@@ -137,12 +137,20 @@ fn field<'a, T: Value<'a>>(
     (name, structure, paths): (&'static str, &str, &[&str]),
 ) -> Result<T> {
     let offset = memory.linux.learn(name, |linux| {
-        let member = || paths.iter().find_map(|path| linux.types().member(structure, path));
+        let member = || {
+            paths
+                .iter()
+                .find_map(|path| linux.types().member(structure, path))
+        };
         let found = linux.kernel.recall(format!("{structure} {paths:?}"), || {
             member().into_iter().flat_map(|it| [it.offset, it.size])
         });
-        let [offset, size] = found[..] else { return None };
-        T::SIZE.is_none_or(|wanted| wanted == size).then_some(offset)
+        let [offset, size] = found[..] else {
+            return None;
+        };
+        T::SIZE
+            .is_none_or(|wanted| wanted == size)
+            .then_some(offset)
     })?;
     memory.get(base + offset)
 }

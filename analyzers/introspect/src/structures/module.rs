@@ -78,11 +78,15 @@ impl Module<'_> {
 
     /// It is empty once the module has started.
     pub fn init_code(self) -> Result<Range<VirtAddr>> {
-        self.region("MOD_INIT_TEXT", Self::init, |layout| Ok(0..layout.code_end()?))
+        self.region("MOD_INIT_TEXT", Self::init, |layout| {
+            Ok(0..layout.code_end()?)
+        })
     }
 
     pub fn constants(self) -> Result<Range<VirtAddr>> {
-        self.region("MOD_RODATA", Self::core, |layout| Ok(layout.code_end()?..layout.constants_end()?))
+        self.region("MOD_RODATA", Self::core, |layout| {
+            Ok(layout.code_end()?..layout.constants_end()?)
+        })
     }
 
     fn region(
@@ -95,7 +99,10 @@ impl Module<'_> {
             Ok(Place(array)) => {
                 let offset = self.memory.linux.learn(name, |linux| {
                     let index = linux.types().constant("mod_mem_type", name)?;
-                    linux.types().size_of("module_memory")?.checked_mul(index.into())
+                    linux
+                        .types()
+                        .size_of("module_memory")?
+                        .checked_mul(index.into())
                 })?;
                 let region = Region::at(self.memory, array + offset);
                 (region.start()?, 0..region.size()?)
@@ -109,7 +116,9 @@ impl Module<'_> {
     }
 
     fn code_around(self, address: VirtAddr) -> Result<Option<Range<VirtAddr>>> {
-        Ok([self.code()?, self.init_code()?].into_iter().find(|code| code.contains(&address)))
+        Ok([self.code()?, self.init_code()?]
+            .into_iter()
+            .find(|code| code.contains(&address)))
     }
 
     pub fn has_code_at(self, address: VirtAddr) -> Result<bool> {
@@ -118,9 +127,17 @@ impl Module<'_> {
 
     /// The last symbol of its code at or before `address`.
     pub fn symbol_before(self, address: VirtAddr) -> Result<Option<(String, VirtAddr)>> {
-        let Some(code) = self.code_around(address)? else { return Ok(None) };
-        let named = self.named()?.into_iter().filter(|(at, _)| (code.start..=address).contains(at));
-        named.max().map(|(at, name)| Ok((self.memory.string(name, KSYM_NAME_LEN)?, at))).transpose()
+        let Some(code) = self.code_around(address)? else {
+            return Ok(None);
+        };
+        let named = self
+            .named()?
+            .into_iter()
+            .filter(|(at, _)| (code.start..=address).contains(at));
+        named
+            .max()
+            .map(|(at, name)| Ok((self.memory.string(name, KSYM_NAME_LEN)?, at)))
+            .transpose()
     }
 
     /// Reads all that [`Module::symbol_before`] could, so that a pack keeps it.
@@ -130,7 +147,11 @@ impl Module<'_> {
 
     pub fn each_symbol(self, mut take: impl FnMut(String, VirtAddr)) -> Result<()> {
         let mut named = self.named()?.into_iter();
-        named.try_for_each(|(at, name)| self.memory.string(name, KSYM_NAME_LEN).map(|name| take(name, at)))
+        named.try_for_each(|(at, name)| {
+            self.memory
+                .string(name, KSYM_NAME_LEN)
+                .map(|name| take(name, at))
+        })
     }
 
     /// The address of each symbol, and of its name.
@@ -138,12 +159,19 @@ impl Module<'_> {
         let table = self.symbols()?;
         let count = table.count()?;
         SYMBOLS.check(count)?;
-        // Each is an `Elf64_Sym`, of which the first word begins with the name and the second is the address.
+        // Each is an `Elf64_Sym`, of which the first word begins with the name and the second is
+        // the address.
         let mut entries = vec![[0u64; 3]; count as usize];
-        self.memory.read(table.entries()?, bytemuck::cast_slice_mut(&mut entries))?;
+        self.memory
+            .read(table.entries()?, bytemuck::cast_slice_mut(&mut entries))?;
         let names = table.names()?;
-        let named = entries.into_iter().map(|[name, at, _]| (at, name as u32)).filter(|&(_, name)| name != 0);
-        Ok(named.map(|(at, name)| (VirtAddr(at), names + name.into())).collect())
+        let named = entries
+            .into_iter()
+            .map(|[name, at, _]| (at, name as u32))
+            .filter(|&(_, name)| name != 0);
+        Ok(named
+            .map(|(at, name)| (VirtAddr(at), names + name.into()))
+            .collect())
     }
 }
 

@@ -21,8 +21,10 @@ impl SkBuff<'_> {
     /// The frame at its full length, with zeros for most of its payload.
     pub fn headers(self) -> Result<Vec<u8>> {
         let length = self.length()?.min(LONGEST_FRAME);
-        let (mut frame, known) =
-            (vec![0; length as usize], length.saturating_sub(self.in_pages()?).min(LONGEST_HEADERS));
-        self.memory.read(self.start()?, &mut frame[..known as usize]).map(|()| frame)
+        let mut frame = vec![0; length as usize];
+        let known = length.saturating_sub(self.in_pages()?).min(LONGEST_HEADERS);
+        self.memory
+            .read(self.start()?, &mut frame[..known as usize])
+            .map(|()| frame)
     }
 }

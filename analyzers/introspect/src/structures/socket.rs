@@ -31,7 +31,11 @@ pub enum Socket {
 impl fmt::Display for Socket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Internet { protocol, local, peer } => {
+            Self::Internet {
+                protocol,
+                local,
+                peer,
+            } => {
                 match *protocol {
                     TCP => write!(f, "TCP {local}"),
                     UDP => write!(f, "UDP {local}"),
@@ -108,8 +112,14 @@ impl<'a> Sock<'a> {
 impl UnixName<'_> {
     fn text(self) -> Result<String> {
         let family = size_of::<u16>();
-        let mut path = vec![0; (self.length()? as usize).saturating_sub(family).min(UNIX_PATH_MAX)];
-        self.memory.read(self.start()?.0 + family as u64, &mut path)?;
+        let mut path = vec![
+            0;
+            (self.length()? as usize)
+                .saturating_sub(family)
+                .min(UNIX_PATH_MAX)
+        ];
+        self.memory
+            .read(self.start()?.0 + family as u64, &mut path)?;
         Ok(match &path[..] {
             [0, name @ ..] => format!("@{}", String::from_utf8_lossy(name)),
             path => text(path),

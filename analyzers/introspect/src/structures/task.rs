@@ -83,19 +83,29 @@ structure! {
 
 impl<'a> TaskStruct<'a> {
     pub fn describe(self) -> Result<Task> {
-        Ok(Task { address: self.address, pid: self.tgid()?, tid: self.pid()?, comm: text(&self.comm()?) })
+        Ok(Task {
+            address: self.address,
+            pid: self.tgid()?,
+            tid: self.pid()?,
+            comm: text(&self.comm()?),
+        })
     }
 
-    /// The most bytes that its process has had in RAM. The kernel notes that as the last thread exits.
+    /// The most bytes that its process has had in RAM. The kernel notes that as the last thread
+    /// exits.
     pub fn most_resident(self) -> Result<u64> {
-        Ok(self.group()?.most_pages()?.saturating_mul(reprise_pc::PAGE_SIZE as u64))
+        Ok(self
+            .group()?
+            .most_pages()?
+            .saturating_mul(reprise_pc::PAGE_SIZE as u64))
     }
 
     pub fn credentials(self) -> Result<Credentials> {
         self.cred()?.describe()
     }
 
-    /// Where it keeps its pointers to a [`Cred`]: the one that others see, and the one that it acts with.
+    /// Where it keeps its pointers to a [`Cred`]: the one that others see, and the one that it acts
+    /// with.
     pub fn cred_pointers(self) -> Result<[VirtAddr; 2]> {
         Ok([self.objective_cred()?.0, self.subjective_cred()?.0])
     }
@@ -112,7 +122,11 @@ impl<'a> TaskStruct<'a> {
 
     /// All the threads of its process.
     pub fn threads(self) -> Result<Vec<TaskStruct<'a>>> {
-        list::elements(self.memory, self.group()?.threads()?.0, TaskStruct::thread_node)
+        list::elements(
+            self.memory,
+            self.group()?.threads()?.0,
+            TaskStruct::thread_node,
+        )
     }
 
     pub fn has_exited(self) -> Result<bool> {
@@ -135,7 +149,8 @@ impl<'a> TaskStruct<'a> {
 
     /// The same for a `path`, or for a `dentry` in the folder that that is.
     pub fn path_at(self, path: VirtAddr, name: Option<VirtAddr>) -> Result<String> {
-        Path::at(self.memory, path).text_from(Path::at(self.memory, self.folders()?.root()?.0), name)
+        Path::at(self.memory, path)
+            .text_from(Path::at(self.memory, self.folders()?.root()?.0), name)
     }
 }
 

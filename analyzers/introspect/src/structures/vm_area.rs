@@ -34,7 +34,12 @@ impl VmArea<'_> {
     pub fn permissions(self) -> Result<Permissions> {
         let flags = self.flags()?;
         let [read, write, execute, shared] = [1, 2, 4, 0x80].map(|flag| flags & flag != 0);
-        Ok(Permissions { read, write, execute, shared })
+        Ok(Permissions {
+            read,
+            write,
+            execute,
+            shared,
+        })
     }
 
     /// Where it starts in its file, if it has one.
@@ -44,7 +49,11 @@ impl VmArea<'_> {
 
     /// Where one of its addresses is in its file, or else in itself.
     pub fn offset_of(self, address: VirtAddr) -> Result<u64> {
-        let start = if self.file()?.is_some() { self.offset()? } else { 0 };
+        let start = if self.file()?.is_some() {
+            self.offset()?
+        } else {
+            0
+        };
         Ok(address.0.wrapping_sub(self.start()?.0).wrapping_add(start))
     }
 

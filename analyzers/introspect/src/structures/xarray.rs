@@ -27,18 +27,30 @@ pub(super) fn is_pointer(entry: u64) -> bool {
 
 /// The entry at `index`, which is zero if there is none.
 pub(super) fn entry(memory: &Memory, head: u64, mut index: u64) -> Result<u64> {
-    let (mut entry, mut above) = (head, 64);
+    let mut entry = head;
+    let mut above = 64;
     while is_node(entry) {
         let node = Node::at(memory, VirtAddr(entry - INTERNAL));
-        let (shift, slots) = (node.shift()?, node.slots()?);
+        let shift = node.shift()?;
+        let slots = node.slots()?;
         if shift >= above {
             return Err(Fault::Corrupt("a file's tree of pages"));
         }
-        let Some(&slot) = slots.get((index >> shift) as usize) else { return Ok(0) };
+        let Some(&slot) = slots.get((index >> shift) as usize) else {
+            return Ok(0);
+        };
         // An entry that spans several slots is in the first, and the others hold that one's number.
-        let first = slots.get((slot >> 2) as usize).filter(|_| slot & 3 == INTERNAL);
-        (entry, above, index) = (*first.unwrap_or(&slot), shift, index % (1 << shift));
+        let first = slots
+            .get((slot >> 2) as usize)
+            .filter(|_| slot & 3 == INTERNAL);
+        entry = *first.unwrap_or(&slot);
+        above = shift;
+        index %= 1 << shift;
     }
     // A head that is no node stands for index zero alone.
-    Ok(if entry == head && index != 0 { 0 } else { entry })
+    Ok(if entry == head && index != 0 {
+        0
+    } else {
+        entry
+    })
 }

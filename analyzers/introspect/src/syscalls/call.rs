@@ -31,9 +31,9 @@ pub fn restart(result: i64) -> Option<&'static str> {
 /// By Linux's numbers.
 pub fn error(call: &SystemCall) -> Option<i32> {
     match (call.abi, call.result?) {
-        (Abi::Decree, result) => {
-            table::decree::ERRORS.get((result as usize).wrapping_sub(1)).map(|error| error.into_raw())
-        }
+        (Abi::Decree, result) => table::decree::ERRORS
+            .get((result as usize).wrapping_sub(1))
+            .map(|error| error.into_raw()),
         (_, result) => (-4095..0).contains(&result).then(|| -result as i32),
     }
 }
@@ -55,7 +55,14 @@ impl Call {
         let outer = table::numbered(call.abi, call.number);
         let (inner, registers) =
             multiplex::unpack(outer.name, call.args, decoder).unwrap_or((outer, call.args));
-        Self { outer, inner, registers, raw: Vec::new(), arguments: Vec::new(), session: None }
+        Self {
+            outer,
+            inner,
+            registers,
+            raw: Vec::new(),
+            arguments: Vec::new(),
+            session: None,
+        }
     }
 
     /// The one that it has accepted, or else its first argument if that is one.
@@ -79,20 +86,23 @@ impl Call {
             }
             if !matches!(kind, Type::Unused) {
                 self.raw.push((kind, raw));
-                self.arguments.push(decoder.show(kind, raw, &self.registers));
+                self.arguments
+                    .push(decoder.show(kind, raw, &self.registers));
             }
         }
     }
 
-    /// Reads what came out, and returns the call's line. `process` is read only if the call has returned.
+    /// Reads what came out, and returns the call's line. `process` is read only if the call has
+    /// returned.
     pub fn finish(&mut self, call: &SystemCall, process: &dyn Process, detail: Detail) -> String {
         let decoder = Decoder::new(process, call.abi, detail, call.result);
         if call.abi == Abi::Decree {
             decoder.moved.set(call.moved.map_or(u64::MAX, u64::from));
         }
         let succeeded = call.result.is_some() && error(call).is_none();
-        let interrupted =
-            call.result.is_some_and(|result| result == INTERRUPTED || restart(result).is_some());
+        let interrupted = call
+            .result
+            .is_some_and(|result| result == INTERRUPTED || restart(result).is_some());
         for (&(kind, raw), value) in self.raw.iter().zip(&mut self.arguments) {
             let now = |kind| decoder.show(kind, raw, &self.registers);
             *value = match (kind, std::mem::replace(value, Value::Null)) {
@@ -106,18 +116,35 @@ impl Call {
             };
         }
 
-        let mark = if call.abi == Abi::I386 { "[32-bit] " } else { "" };
+        let mark = if call.abi == Abi::I386 {
+            "[32-bit] "
+        } else {
+            ""
+        };
         let outcome = fmt::from_fn(|f| match (call.result, error(call)) {
             (None, _) => f.write_str("?"),
-            (Some(result), None) => decoder.show(self.inner.signature.result, result as u64, &[]).fmt(f),
+            (Some(result), None) => decoder
+                .show(self.inner.signature.result, result as u64, &[])
+                .fmt(f),
             (Some(result), Some(number)) => match restart(result) {
                 Some(sequel) => write!(f, "? {} ({sequel})", error_name(number)),
-                None => write!(f, "{} {} ({})", result.max(-1), error_name(number), errno::Errno(number)),
+                None => write!(
+                    f,
+                    "{} {} ({})",
+                    result.max(-1),
+                    error_name(number),
+                    errno::Errno(number)
+                ),
             },
         });
         let mut line = String::with_capacity(USUAL_LINE);
-        write!(line, "{mark}{}({}) = {outcome}", self.inner.name_for(call), Commas(&self.arguments))
-            .expect("a string takes any text");
+        write!(
+            line,
+            "{mark}{}({}) = {outcome}",
+            self.inner.name_for(call),
+            Commas(&self.arguments)
+        )
+        .expect("a string takes any text");
         line
     }
 }
@@ -125,11 +152,17 @@ impl Call {
 impl Entry {
     /// Its name, or one made from the number of `call` if it has none.
     pub fn name_for(self, call: &SystemCall) -> Cow<'static, str> {
-        if self.name.is_empty() { format!("syscall_{}", call.number).into() } else { self.name.into() }
+        if self.name.is_empty() {
+            format!("syscall_{}", call.number).into()
+        } else {
+            self.name.into()
+        }
     }
 }
 
 /// Such as `ENOENT`.
 pub fn error_name(number: i32) -> String {
-    Errno::new(number).name().map_or_else(|| format!("errno {number}"), String::from)
+    Errno::new(number)
+        .name()
+        .map_or_else(|| format!("errno {number}"), String::from)
 }

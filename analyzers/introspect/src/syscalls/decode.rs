@@ -49,7 +49,14 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(process: &'a dyn Process, abi: Abi, detail: Detail, result: Option<i64>) -> Self {
         let moved = Cell::new(result.map_or(u64::MAX, |result| result as u64));
-        Self { process, abi, detail, result, moved, room: Cell::new(4 * PATH_MAX + 64 * detail.limit()) }
+        Self {
+            process,
+            abi,
+            detail,
+            result,
+            moved,
+            room: Cell::new(4 * PATH_MAX + 64 * detail.limit()),
+        }
     }
 
     /// What cannot be read shows as its address.
@@ -57,7 +64,9 @@ impl<'a> Decoder<'a> {
         let value = match kind {
             Type::Number(_, style) => Some(self.styled(style, raw, kind.size().on(self.abi))),
             Type::Choice(choose) => Some(self.show(choose(self, siblings), raw, siblings)),
-            Type::InOut(&before) | Type::Updated(&before, _) => Some(self.show(before, raw, siblings)),
+            Type::InOut(&before) | Type::Updated(&before, _) => {
+                Some(self.show(before, raw, siblings))
+            }
             Type::Custom(read) => read(self, raw, siblings),
             Type::Out(_) | Type::Left(_) | Type::Unused => None,
             _ if raw == 0 => None,
@@ -69,18 +78,28 @@ impl<'a> Decoder<'a> {
                 self.moved.update(|moved| moved - length);
                 self.data(raw, length)
             }
-            Type::To(&target) => self.load(target, raw).map(|raw| self.show(target, raw, siblings)),
+            Type::To(&target) => self
+                .load(target, raw)
+                .map(|raw| self.show(target, raw, siblings)),
             Type::List(&item, Count::Fixed(count)) => self.list(item, raw, count),
-            Type::List(&item, Count::Sibling(count)) => self.list(item, raw, siblings[count] & 0xffff_ffff),
-            Type::List(&item, Count::Returned) => self.list(item, raw, self.result.unwrap_or(0) as u64),
+            Type::List(&item, Count::Sibling(count)) => {
+                self.list(item, raw, siblings[count] & 0xffff_ffff)
+            }
+            Type::List(&item, Count::Returned) => {
+                self.list(item, raw, self.result.unwrap_or(0) as u64)
+            }
             Type::Record(_, fields) => {
                 let load = |&(_, offset, kind): &(_, Bytes, _)| {
                     self.load(kind, raw.wrapping_add(offset.on(self.abi)))
                 };
-                fields.iter().map(load).collect::<Option<Vec<_>>>().map(|raws| {
-                    let show = |(&(name, _, kind), &raw)| (name, self.show(kind, raw, &raws));
-                    Value::Record(fields.iter().zip(&raws).map(show).collect())
-                })
+                fields
+                    .iter()
+                    .map(load)
+                    .collect::<Option<Vec<_>>>()
+                    .map(|raws| {
+                        let show = |(&(name, _, kind), &raw)| (name, self.show(kind, raw, &raws));
+                        Value::Record(fields.iter().zip(&raws).map(show).collect())
+                    })
             }
         };
         value.unwrap_or_else(|| Value::pointer(raw))
@@ -88,17 +107,20 @@ impl<'a> Decoder<'a> {
 
     fn styled(&self, style: Style, raw: u64, size: u64) -> Value {
         let unused = 64 - 8 * size;
-        let (unsigned, signed) = (raw << unused >> unused, (raw << unused) as i64 >> unused);
+        let unsigned = raw << unused >> unused;
+        let signed = (raw << unused) as i64 >> unused;
         match style {
             Style::Unsigned => Value::Number(unsigned.into()),
             Style::Hex if unsigned == 0 => Value::word(0),
             Style::Hex | Style::Pointer => Value::pointer(unsigned),
             Style::Named(names) => names.show(unsigned),
             Style::With(show) => show(unsigned),
-            Style::Descriptor if self.detail.descriptors => match self.process.opened(unsigned as u32) {
-                Some(file) => Value::Descriptor(signed as i32, file),
-                None => Value::Number(signed.into()),
-            },
+            Style::Descriptor if self.detail.descriptors => {
+                match self.process.opened(unsigned as u32) {
+                    Some(file) => Value::Descriptor(signed as i32, file),
+                    None => Value::Number(signed.into()),
+                }
+            }
             Style::Signed | Style::Descriptor => Value::Number(signed.into()),
         }
     }
@@ -108,7 +130,9 @@ impl<'a> Decoder<'a> {
         let mut bytes = [0; 8];
         match kind {
             // A list of these would otherwise go on through memory that is not there.
-            Type::Record(..) | Type::Chars(_) => self.fill(address, &mut bytes[..1]).map(|()| address),
+            Type::Record(..) | Type::Chars(_) => {
+                self.fill(address, &mut bytes[..1]).map(|()| address)
+            }
             _ => {
                 self.fill(address, &mut bytes[..kind.size().on(self.abi) as usize])?;
                 Some(u64::from_le_bytes(bytes))
@@ -122,14 +146,24 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn data(&self, address: u64, length: u64) -> Option<Value> {
-        let mut bytes = vec![0; self.detail.limit().min(self.room.get()).min(length as usize)];
+        let mut bytes = vec![
+            0;
+            self.detail
+                .limit()
+                .min(self.room.get())
+                .min(length as usize)
+        ];
         self.fill(address, &mut bytes)?;
-        Some(Value::Bytes { cut: (bytes.len() as u64) < length, bytes })
+        Some(Value::Bytes {
+            cut: (bytes.len() as u64) < length,
+            bytes,
+        })
     }
 
     /// It reads no page after the one where the string ends, since a pack need not hold that.
     pub fn string(&self, address: u64, limit: usize) -> Option<Value> {
-        let (mut bytes, mut buffer) = (Vec::new(), [0; 64]);
+        let mut bytes = Vec::new();
+        let mut buffer = [0; 64];
         while bytes.len() <= limit {
             let next = address.wrapping_add(bytes.len() as u64);
             let piece = &mut buffer[..(PAGE - next % PAGE).min(64) as usize];

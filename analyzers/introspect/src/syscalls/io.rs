@@ -84,9 +84,17 @@ impl Io {
             _ => return None,
         };
         let relay = |from: u64, to: u64, position: u64| {
-            let width = if (call.abi, call.number) == (I386, 187) { 4 } else { 8 };
+            let width = if (call.abi, call.number) == (I386, 187) {
+                4
+            } else {
+                8
+            };
             let end = (position != 0).then(|| guest.user_word(VirtAddr(position), width));
-            Some(Self::Relay { from: from as u32, to: to as u32, end })
+            Some(Self::Relay {
+                from: from as u32,
+                to: to as u32,
+                end,
+            })
         };
         let (buffers, flags) = match form {
             Form::Open(place) => return Some(Self::Open { path: args[place] }),
@@ -106,11 +114,17 @@ impl Io {
         };
         let peeks = flags & MSG_PEEK != 0;
         let position = position.filter(|&position| position != u64::MAX);
-        Some(Self::Move(Move { inward, fd: args[0] as u32, buffers, peeks, position }))
+        Some(Self::Move(Move {
+            inward,
+            fd: args[0] as u32,
+            buffers,
+            peeks,
+            position,
+        }))
     }
 
-    /// The messages that `sendmmsg` or `recvmmsg` has moved, each with its length in bytes. Of a call that has no
-    /// result, they are all that it was given, with the lengths of their buffers.
+    /// The messages that `sendmmsg` or `recvmmsg` has moved, each with its length in bytes. Of a
+    /// call that has no result, they are all that it was given, with the lengths of their buffers.
     pub fn batch(call: &SystemCall, guest: &Guest) -> Option<impl Iterator<Item = (Move, u64)>> {
         use Abi::{I386, X86_64};
         let words = Words::of(call, guest);
@@ -129,12 +143,21 @@ impl Io {
             let buffers = words.message(header);
             let length = match call.result {
                 Some(_) => (words.get(header, 7) as u32).into(),
-                None => {
-                    buffers.iter().fold(0u64, |sum, buffer| sum.saturating_add(buffer.end - buffer.start))
-                }
+                None => buffers.iter().fold(0u64, |sum, buffer| {
+                    sum.saturating_add(buffer.end - buffer.start)
+                }),
             };
             let peeks = args[3] & MSG_PEEK != 0;
-            (Move { inward, fd: args[0] as u32, buffers, peeks, position: None }, length)
+            (
+                Move {
+                    inward,
+                    fd: args[0] as u32,
+                    buffers,
+                    peeks,
+                    position: None,
+                },
+                length,
+            )
         }))
     }
 }
@@ -148,11 +171,15 @@ struct Words<'a> {
 
 impl<'a> Words<'a> {
     fn of(call: &SystemCall, guest: &Guest<'a>) -> Self {
-        Self { guest: *guest, width: if call.abi == Abi::I386 { 4 } else { 8 } }
+        Self {
+            guest: *guest,
+            width: if call.abi == Abi::I386 { 4 } else { 8 },
+        }
     }
 
     fn get(self, array: u64, index: u64) -> u64 {
-        self.guest.user_word(VirtAddr(array) + index * self.width, self.width as usize)
+        self.guest
+            .user_word(VirtAddr(array) + index * self.width, self.width as usize)
     }
 
     fn arguments(self, array: u64) -> [u64; 6] {

@@ -1,6 +1,8 @@
 //! What each system call is called, what it takes, and how its arguments read.
 //!
-//! One [table] says what each call takes, in the types that the [`Decoder`] knows. A [`Call`] reads what goes in as the call is made, and what comes out as it returns. [`Io`] says which bytes a call moved, and where to.
+//! One [table] says what each call takes, in the types that the [`Decoder`] knows. A [`Call`] reads
+//! what goes in as the call is made, and what comes out as it returns. [`Io`] says which bytes a
+//! call moved, and where to.
 
 #[macro_use]
 mod names;
@@ -32,7 +34,10 @@ pub fn name(call: &SystemCall) -> Option<&'static str> {
 
 /// For each argument that a call takes, whether it points to a C string.
 pub fn arguments(call: &SystemCall) -> impl Iterator<Item = bool> + use<> {
-    let kinds = table::numbered(call.abi, call.number).signature.arguments.iter();
+    let kinds = table::numbered(call.abi, call.number)
+        .signature
+        .arguments
+        .iter();
     kinds.map(|kind| matches!(kind, types::Type::Path | types::Type::Text))
 }
 

@@ -34,8 +34,13 @@ const SOCKET_CALLS: [&str; 20] = [
 pub fn unpack(name: &str, registers: [u64; 6], decoder: &Decoder) -> Option<(Entry, [u64; 6])> {
     let word = |address: u64, index: usize| decoder.load(UINT, address + 4 * index as u64);
     let from_memory = |name, address| {
-        let (entry, mut words) = (table::named(name)?, [0; 6]);
-        for (index, slot) in words.iter_mut().enumerate().take(entry.signature.arguments.len()) {
+        let entry = table::named(name)?;
+        let mut words = [0; 6];
+        for (index, slot) in words
+            .iter_mut()
+            .enumerate()
+            .take(entry.signature.arguments.len())
+        {
             *slot = word(address, index)?;
         }
         Some((entry, words))

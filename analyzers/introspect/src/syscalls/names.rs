@@ -4,7 +4,8 @@ use crate::syscalls::value::Value;
 
 /// Makes [`Names`] of constants that are in scope, or whose values are given.
 ///
-/// `names![A B]` is one of several, `names![| C D]` any set of flags, and `names![A B, MASK | C D]` both.
+/// `names![A B]` is one of several, `names![| C D]` any set of flags, and `names![A B, MASK | C D]`
+/// both.
 macro_rules! names {
     (@ $name:ident) => { ($name as u32, stringify!($name)) };
     (@ $name:ident $value:literal) => { ($value, stringify!($name)) };
@@ -29,13 +30,20 @@ pub struct Names {
 
 impl Names {
     pub fn choice(&self, value: u64) -> Option<&'static str> {
-        self.choices.iter().find(|&&(choice, _)| choice == value as u32 & self.field).map(|&(_, name)| name)
+        self.choices
+            .iter()
+            .find(|&&(choice, _)| choice == value as u32 & self.field)
+            .map(|&(_, name)| name)
     }
 
     /// Whatever has no name shows as a number.
     pub fn show(&self, value: u64) -> Value {
         let mut words = Vec::from_iter(self.choice(value));
-        let mut rest = if words.is_empty() { value } else { value & !u64::from(self.field) };
+        let mut rest = if words.is_empty() {
+            value
+        } else {
+            value & !u64::from(self.field)
+        };
         for &(bits, name) in self.flags {
             let bits = u64::from(bits);
             if rest & bits == bits && (bits != 0 || value == 0) {

@@ -72,7 +72,8 @@ pub enum Type {
     Path,
     /// Points to a C string, which is cut like data.
     Text,
-    /// Points to as many bytes as this sibling says, and on the way out to no more than the result does.
+    /// Points to as many bytes as this sibling says, and on the way out to no more than the result
+    /// does.
     Data(usize),
     To(&'static Type),
     List(&'static Type, Count),
@@ -118,6 +119,9 @@ pub const HEX: Type = Type::Number(Width::Word, Style::Hex);
 pub const BITS: Type = Type::Number(Width::Int, Style::Hex);
 pub const PTR: Type = Type::Number(Width::Word, Style::Pointer);
 pub const FD: Type = Type::Number(Width::Int, Style::Descriptor);
-pub const MODE: Type = Type::Number(Width::Short, Style::With(|mode| Value::Word(format!("0{mode:02o}"))));
+pub const MODE: Type = Type::Number(
+    Width::Short,
+    Style::With(|mode| Value::Word(format!("0{mode:02o}"))),
+);
 pub const ONE: Count = Count::Fixed(1);
 pub const INT_AT: Type = Type::List(&INT, ONE);

@@ -31,7 +31,11 @@ impl Value {
     }
 
     pub fn pointer(address: u64) -> Self {
-        if address == 0 { Self::Null } else { Self::Word(format!("{address:#x}")) }
+        if address == 0 {
+            Self::Null
+        } else {
+            Self::Word(format!("{address:#x}"))
+        }
     }
 
     /// Whether a limit left out any part of it.
@@ -50,7 +54,9 @@ impl From<Value> for Json {
     fn from(value: Value) -> Self {
         match value {
             Value::Null => Self::Null,
-            Value::Number(number) => i64::try_from(number).map_or((number as u64).into(), Self::from),
+            Value::Number(number) => {
+                i64::try_from(number).map_or((number as u64).into(), Self::from)
+            }
             Value::Word(word) => word.into(),
             Value::Bytes { bytes, .. } => lossless(&bytes).into(),
             Value::List { items, .. } => items.into(),
@@ -100,7 +106,9 @@ pub struct Commas<'a>(pub &'a [Value]);
 impl fmt::Display for Commas<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut values = self.0.iter().enumerate();
-        values.try_for_each(|(index, value)| write!(f, "{}{value}", if index == 0 { "" } else { ", " }))
+        values.try_for_each(|(index, value)| {
+            write!(f, "{}{value}", if index == 0 { "" } else { ", " })
+        })
     }
 }
 
@@ -109,13 +117,18 @@ struct Escaped<'a>(&'a [u8]);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(index, &byte)| match byte {
-            b'"' | b'\\' => write!(f, "\\{}", char::from(byte)),
-            b' '..=b'~' => f.write_char(byte.into()),
-            b'\t'..=b'\r' => write!(f, "\\{}", char::from(b"tnvfr"[usize::from(byte - b'\t')])),
-            _ if matches!(self.0.get(index + 1), Some(b'0'..=b'7')) => write!(f, "\\{byte:03o}"),
-            _ => write!(f, "\\{byte:o}"),
-        })
+        self.0
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, &byte)| match byte {
+                b'"' | b'\\' => write!(f, "\\{}", char::from(byte)),
+                b' '..=b'~' => f.write_char(byte.into()),
+                b'\t'..=b'\r' => write!(f, "\\{}", char::from(b"tnvfr"[usize::from(byte - b'\t')])),
+                _ if matches!(self.0.get(index + 1), Some(b'0'..=b'7')) => {
+                    write!(f, "\\{byte:03o}")
+                }
+                _ => write!(f, "\\{byte:o}"),
+            })
     }
 }
 
@@ -125,7 +138,10 @@ mod tests {
 
     #[test]
     fn bytes_are_harmless_as_text_and_whole_as_json() {
-        let value = Value::Bytes { bytes: b"\x1b[2J\"\\\n\x001\x00\xff\xc3\xa9".into(), cut: true };
+        let value = Value::Bytes {
+            bytes: b"\x1b[2J\"\\\n\x001\x00\xff\xc3\xa9".into(),
+            cut: true,
+        };
         assert_eq!(value.to_string(), r#""\33[2J\"\\\n\0001\0\377\303\251"..."#);
         assert_eq!(Json::from(value), "\x1b[2J\"\\x5c\n\x001\x00\\xffé");
     }

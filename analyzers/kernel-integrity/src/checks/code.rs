@@ -9,7 +9,10 @@ use super::{Check, Result, Start, module_loader};
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start { subject: "the code that runs in the kernel", new: Code::start };
+pub const START: Start = Start {
+    subject: "the code that runs in the kernel",
+    new: Code::start,
+};
 
 struct Code {
     unloading: Vec<VirtAddr>,
@@ -23,7 +26,11 @@ impl Code {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         scene.text()?;
         let unloading = module_loader(scene.memory, "free_module")?;
-        Ok(Box::new(Self { unloading, modules: Vec::new(), stray_end: None }))
+        Ok(Box::new(Self {
+            unloading,
+            modules: Vec::new(),
+            stray_end: None,
+        }))
     }
 
     fn is_code(&mut self, address: VirtAddr, scene: &Scene) -> Result<bool> {
@@ -42,12 +49,17 @@ impl Code {
     }
 }
 
-/// Against Indirect Target Selection, the kernel writes `jmp REGISTER; int3` into read-only pages of
-/// which it keeps no list.
+/// Against Indirect Target Selection, the kernel writes `jmp REGISTER; int3` into read-only pages
+/// of which it keeps no list.
 fn is_thunk(address: VirtAddr, scene: &Scene) -> bool {
-    let writable = Walk::new(scene.guest.ram, scene.guest.cpu.cr3, address).last() & pte::WRITABLE != 0;
+    let writable =
+        Walk::new(scene.guest.ram, scene.guest.cpu.cr3, address).last() & pte::WRITABLE != 0;
     let code = scene.memory.get::<[u8; 4]>(address);
-    !writable && matches!(code, Ok([0xff, 0xe0..=0xe7, 0xcc, _] | [0x41, 0xff, 0xe0..=0xe7, 0xcc]))
+    !writable
+        && matches!(
+            code,
+            Ok([0xff, 0xe0..=0xe7, 0xcc, _] | [0x41, 0xff, 0xe0..=0xe7, 0xcc])
+        )
 }
 
 impl Check for Code {
@@ -58,7 +70,9 @@ impl Check for Code {
 
     fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
         match *event {
-            Event::FirstRun { address, length, .. } => {
+            Event::FirstRun {
+                address, length, ..
+            } => {
                 if Some(address) != self.stray_end {
                     if self.is_code(address, scene)? {
                         return Ok(());

@@ -13,9 +13,13 @@ use super::{Check, Result, Start, in_ram, module_loader, store};
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start { subject: "the kernel's text and read-only data", new: Constants::start };
+pub const START: Start = Start {
+    subject: "the kernel's text and read-only data",
+    new: Constants::start,
+};
 
-/// Those who patch text. A call of `text_poke` from anywhere else is a violation like any other write.
+/// Those who patch text. A call of `text_poke` from anywhere else is a violation like any other
+/// write.
 const PATCHERS: &[&str] = &[
     "arch_jump_label_transform",
     "arch_jump_label_transform_apply",
@@ -55,17 +59,33 @@ impl Constants {
         let linux = scene.memory.linux();
         let loading = module_loader(scene.memory, "do_init_module")?;
         let unloading = module_loader(scene.memory, "free_module")?;
-        let mut check = Self { loading, unloading, pieces: BTreeMap::new(), watched: Arc::default() };
+        let mut check = Self {
+            loading,
+            unloading,
+            pieces: BTreeMap::new(),
+            watched: Arc::default(),
+        };
         let idt = linux.variable("idt_table")?;
         for (span, kind) in [
             (scene.text()?, Kind::KernelText),
-            (scene.section("__start_rodata", "__end_rodata")?, Kind::ReadOnlyData),
+            (
+                scene.section("__start_rodata", "__end_rodata")?,
+                Kind::ReadOnlyData,
+            ),
             (idt..idt + PAGE_SIZE as u64, Kind::Idt),
         ] {
             // The image is in one piece.
             let start = scene.memory.physical(span.start)?;
             let end = start + span.end.0.wrapping_sub(span.start.0);
-            check.protect(start, Piece { end, address: span.start, kind, module: None });
+            check.protect(
+                start,
+                Piece {
+                    end,
+                    address: span.start,
+                    kind,
+                    module: None,
+                },
+            );
         }
         if !check.loading.is_empty() {
             for module in scene.memory.modules()? {
@@ -85,11 +105,22 @@ impl Constants {
     }
 
     fn protect_module(&mut self, module: Module, scene: &Scene) -> Result {
-        for (span, kind) in [(module.code()?, Kind::KernelText), (module.constants()?, Kind::ReadOnlyData)] {
+        for (span, kind) in [
+            (module.code()?, Kind::KernelText),
+            (module.constants()?, Kind::ReadOnlyData),
+        ] {
             for (address, Range { start, end }) in in_ram(scene.memory, span)? {
                 // A forged module must not take the image's protection along when it goes.
                 if !self.watched.overlaps(&(start..end)) {
-                    self.protect(start, Piece { end, address, kind, module: Some(module.address) });
+                    self.protect(
+                        start,
+                        Piece {
+                            end,
+                            address,
+                            kind,
+                            module: Some(module.address),
+                        },
+                    );
                 }
             }
         }
@@ -98,16 +129,29 @@ impl Constants {
 
     fn judge(&self, store: &Access, scene: &mut Scene) -> Result {
         let span = store.span();
-        let touched = self.pieces.range(..span.end).rev().take_while(|(_, piece)| piece.end > span.start);
-        let Some((&start, piece)) = touched.last() else { return Ok(()) };
+        let touched = self
+            .pieces
+            .range(..span.end)
+            .rev()
+            .take_while(|(_, piece)| piece.end > span.start);
+        let Some((&start, piece)) = touched.last() else {
+            return Ok(());
+        };
         let address = piece.address + span.start.0.saturating_sub(start.0);
-        let is_table =
-            || scene.memory.linux().owner(address).is_some_and(|(name, _)| name.ends_with("sys_call_table"));
+        let is_table = || {
+            scene
+                .memory
+                .linux()
+                .owner(address)
+                .is_some_and(|(name, _)| name.ends_with("sys_call_table"))
+        };
         let (kind, what) = match piece.kind {
             Kind::KernelText if scene.is_within(PATCHERS)? => return Ok(()),
             Kind::KernelText => (Kind::KernelText, "code"),
             Kind::Idt => (Kind::Idt, "the IDT"),
-            _ if piece.module.is_none() && is_table() => (Kind::SystemCallTable, "the system call table"),
+            _ if piece.module.is_none() && is_table() => {
+                (Kind::SystemCallTable, "the system call table")
+            }
             _ => (Kind::ReadOnlyData, "read-only data"),
         };
         let deed = format!("wrote to {what} at {}", scene.name(address));
@@ -118,7 +162,9 @@ impl Constants {
 
 impl Check for Constants {
     fn subscribe(&self, wants: &mut Subscriptions) {
-        wants.addresses.extend(self.loading.iter().chain(&self.unloading));
+        wants
+            .addresses
+            .extend(self.loading.iter().chain(&self.unloading));
         wants.accesses.writes.push(Arc::clone(&self.watched));
     }
 
@@ -131,7 +177,10 @@ impl Check for Constants {
             }
             Event::Address(address) if self.unloading.contains(&address) => {
                 scene.resubscribe = true;
-                for (start, piece) in self.pieces.extract_if(.., |_, piece| piece.module == Some(module)) {
+                for (start, piece) in self
+                    .pieces
+                    .extract_if(.., |_, piece| piece.module == Some(module))
+                {
                     Arc::make_mut(&mut self.watched).remove(start..piece.end);
                 }
                 Ok(())

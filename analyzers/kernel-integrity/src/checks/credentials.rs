@@ -1,6 +1,7 @@
 //! Changes to any task's credentials, or to its pointers to them, outside the kernel's own paths.
 //!
-//! The kernel never alters credentials that a task has. It makes new ones, and changes the pointers.
+//! The kernel never alters credentials that a task has. It makes new ones, and changes the
+//! pointers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,9 +14,17 @@ use super::{Check, Result, Start, all_tasks, changes, in_ram, slots, store, word
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start { subject: "the tasks' credentials", new: Credentials::start };
+pub const START: Start = Start {
+    subject: "the tasks' credentials",
+    new: Credentials::start,
+};
 
-const SETTERS: &[&str] = &["commit_creds", "override_creds", "revert_creds", "exit_creds"];
+const SETTERS: &[&str] = &[
+    "commit_creds",
+    "override_creds",
+    "revert_creds",
+    "exit_creds",
+];
 
 struct InUse {
     pointers: usize,
@@ -31,31 +40,57 @@ struct Credentials {
 }
 
 fn whose(task: VirtAddr, scene: &Scene) -> Result<String> {
-    TaskStruct::at(scene.memory, task).describe().map(|task| format!("{} ({})", task.tid, task.comm))
+    TaskStruct::at(scene.memory, task)
+        .describe()
+        .map(|task| format!("{} ({})", task.tid, task.comm))
 }
 
-fn show(Described { uids, gids, capabilities }: Described) -> Option<String> {
-    Some(format!("uids {uids:?} gids {gids:?} capabilities {capabilities:#x}"))
+fn show(
+    Described {
+        uids,
+        gids,
+        capabilities,
+    }: Described,
+) -> Option<String> {
+    Some(format!(
+        "uids {uids:?} gids {gids:?} capabilities {capabilities:#x}"
+    ))
 }
 
 impl Credentials {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         let mut check = Self::default();
-        all_tasks(scene.memory)?.into_iter().try_for_each(|task| check.follow(task, scene))?;
+        all_tasks(scene.memory)?
+            .into_iter()
+            .try_for_each(|task| check.follow(task, scene))?;
         Ok(Box::new(check))
     }
 
     fn follow(&mut self, task: TaskStruct, scene: &mut Scene) -> Result {
         for pointer in task.cred_pointers()? {
-            self.point(scene.memory.physical(pointer)?, task.address, scene.memory.get(pointer)?, scene)?;
+            self.point(
+                scene.memory.physical(pointer)?,
+                task.address,
+                scene.memory.get(pointer)?,
+                scene,
+            )?;
         }
         Ok(())
     }
 
     /// Notes a pointer's new value. The kernel clears it just before it frees the task.
-    fn point(&mut self, slot: PhysAddr, task: VirtAddr, cred: VirtAddr, scene: &mut Scene) -> Result {
-        let old =
-            if cred.0 == 0 { self.pointers.remove(&slot) } else { self.pointers.insert(slot, (task, cred)) };
+    fn point(
+        &mut self,
+        slot: PhysAddr,
+        task: VirtAddr,
+        cred: VirtAddr,
+        scene: &mut Scene,
+    ) -> Result {
+        let old = if cred.0 == 0 {
+            self.pointers.remove(&slot)
+        } else {
+            self.pointers.insert(slot, (task, cred))
+        };
         if old == Some((task, cred)) {
             return Ok(());
         }
@@ -78,11 +113,18 @@ impl Credentials {
             return Ok(());
         }
         watched.insert(slot..slot + 8);
-        let in_use = self.in_use.entry(cred).or_insert(InUse { pointers: 0, parts: Vec::new() });
+        let in_use = self.in_use.entry(cred).or_insert(InUse {
+            pointers: 0,
+            parts: Vec::new(),
+        });
         in_use.pointers += 1;
         if in_use.pointers == 1 {
             for part in Cred::at(scene.memory, cred).fixed_parts()? {
-                in_use.parts.extend(in_ram(scene.memory, part)?.into_iter().map(|(_, piece)| piece));
+                in_use.parts.extend(
+                    in_ram(scene.memory, part)?
+                        .into_iter()
+                        .map(|(_, piece)| piece),
+                );
             }
             watched.extend(in_use.parts.iter().cloned());
         }
@@ -106,14 +148,23 @@ impl Credentials {
             }
             self.point(slot, task, VirtAddr(new), scene)?;
         }
-        if only_pointers { Ok(()) } else { self.accuse_of_altering(store, scene) }
+        if only_pointers {
+            Ok(())
+        } else {
+            self.accuse_of_altering(store, scene)
+        }
     }
 
     fn accuse_of_altering(&self, store: &Access, scene: &mut Scene) -> Result {
         let span = store.span();
         let touched = |cred: &VirtAddr| {
-            let parts = self.in_use.get(cred).map_or(&[][..], |in_use| &in_use.parts);
-            parts.iter().any(|part| part.start < span.end && span.start < part.end)
+            let parts = self
+                .in_use
+                .get(cred)
+                .map_or(&[][..], |in_use| &in_use.parts);
+            parts
+                .iter()
+                .any(|part| part.start < span.end && span.start < part.end)
         };
         // Credentials are often shared, and the running task is the likeliest to be meant.
         let current = scene.memory.current()?.address;
@@ -122,20 +173,28 @@ impl Credentials {
             return Ok(());
         };
         let now = show(Cred::at(scene.memory, cred).describe()?).unwrap_or_default();
-        let deed = format!("altered the credentials of task {}, leaving {now}", whose(task, scene)?);
+        let deed = format!(
+            "altered the credentials of task {}, leaving {now}",
+            whose(task, scene)?
+        );
         scene.accuse(Violation::new(Kind::Credentials, deed).storing(store));
         Ok(())
     }
 
     /// `commit_creds` is the kernel's own path only when the kernel itself has led there.
     fn judge_commit(new: Described, scene: &mut Scene) -> Result {
-        let (old, text) = (scene.memory.current()?.credentials()?, scene.text()?);
+        let old = scene.memory.current()?.credentials()?;
+        let text = scene.text()?;
         if old != new && scene.frames().any(|frame| !text.contains(&frame)) {
             let violation = Violation::new(
                 Kind::Credentials,
                 "changed the credentials, at the call of code outside the kernel's image",
             );
-            scene.accuse(Violation { old: show(old), new: show(new), ..violation });
+            scene.accuse(Violation {
+                old: show(old),
+                new: show(new),
+                ..violation
+            });
         }
         Ok(())
     }

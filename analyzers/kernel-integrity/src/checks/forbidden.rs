@@ -11,7 +11,10 @@ use crate::policy::FORBIDDEN;
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start { subject: "what watched processes reach", new: Forbidden::start };
+pub const START: Start = Start {
+    subject: "what watched processes reach",
+    new: Forbidden::start,
+};
 
 /// A name has a zero after this many bytes.
 const LONGEST_NAME: usize = 15;
@@ -28,7 +31,10 @@ impl Forbidden {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         let linux = scene.memory.linux();
         let policy = scene.policy;
-        let mut check = Self { is_needed: !policy.watch.is_empty() || linux.in_contest, ..Self::default() };
+        let mut check = Self {
+            is_needed: !policy.watch.is_empty() || linux.in_contest,
+            ..Self::default()
+        };
         let names = match &policy.forbid {
             Some(names) => names.iter().map(String::as_str).collect(),
             None if check.is_needed => FORBIDDEN.to_vec(),
@@ -49,14 +55,18 @@ impl Forbidden {
         Ok(Box::new(check))
     }
 
-    /// An `execve` renames its task too, but has yet to change the credentials. That name counts once it is done.
+    /// An `execve` renames its task too, but has yet to change the credentials. That name counts
+    /// once it is done.
     fn rename(scene: &mut Scene) -> Result {
         let [thread, name, is_exec] = [0, 1, 2].map(|index| scene.guest.argument(index));
         if is_exec as u8 != 0 {
             return Ok(());
         }
         let thread = TaskStruct::at(scene.memory, VirtAddr(thread));
-        let renamed = Task { comm: scene.memory.string(VirtAddr(name), LONGEST_NAME)?, ..thread.describe()? };
+        let renamed = Task {
+            comm: scene.memory.string(VirtAddr(name), LONGEST_NAME)?,
+            ..thread.describe()?
+        };
         scene.watched.consider(thread, &renamed, scene.policy)
     }
 
@@ -65,7 +75,10 @@ impl Forbidden {
         // An interrupt has a stack of its own, and is none of the task's doing.
         let interrupted = !task.stack()?.contains(&VirtAddr(scene.guest.cpu.gpr[RSP]));
         if !interrupted && scene.watched.contains(task)? {
-            scene.accuse(Violation::new(Kind::ForbiddenFunction, "was reached by a watched process"));
+            scene.accuse(Violation::new(
+                Kind::ForbiddenFunction,
+                "was reached by a watched process",
+            ));
         }
         Ok(())
     }
@@ -75,7 +88,9 @@ impl Check for Forbidden {
     fn subscribe(&self, wants: &mut Subscriptions) {
         if self.is_needed {
             wants.lives = true;
-            wants.addresses.extend(self.functions.iter().chain(&self.renaming));
+            wants
+                .addresses
+                .extend(self.functions.iter().chain(&self.renaming));
         }
     }
 
@@ -92,11 +107,17 @@ impl Check for Forbidden {
                 }
             }
             Event::Life(Ok(&Life::Fork { child })) => {
-                scene.watched.fork(memory.current()?, TaskStruct::at(memory, child), scene.policy)?;
+                scene.watched.fork(
+                    memory.current()?,
+                    TaskStruct::at(memory, child),
+                    scene.policy,
+                )?;
             }
             Event::Life(Ok(Life::Exec)) => {
                 let thread = memory.current()?;
-                scene.watched.consider(thread, &thread.describe()?, scene.policy)?;
+                scene
+                    .watched
+                    .consider(thread, &thread.describe()?, scene.policy)?;
             }
             _ => {}
         }

@@ -12,7 +12,9 @@ mod task_list;
 use std::ops::Range;
 
 use reprise_pass::structures::TaskStruct;
-use reprise_pass::{Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, limit};
+use reprise_pass::{
+    Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, limit,
+};
 
 use crate::scene::Scene;
 
@@ -63,12 +65,17 @@ fn all_tasks<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
 fn module_loader(memory: &Memory, name: &'static str) -> Result<Vec<VirtAddr>> {
     let entries = memory.linux().entries(name);
     let takes_modules = memory.linux().variable("modules").is_ok();
-    if takes_modules && entries.is_empty() { Err(Fault::Unknown(name)) } else { Ok(entries) }
+    if takes_modules && entries.is_empty() {
+        Err(Fault::Unknown(name))
+    } else {
+        Ok(entries)
+    }
 }
 
 /// Where some of the kernel's memory is in RAM, a page at a time.
 fn in_ram(memory: &Memory, span: Range<VirtAddr>) -> Result<Vec<(VirtAddr, Range<PhysAddr>)>> {
-    let (mut pieces, mut start) = (Vec::new(), span.start);
+    let mut pieces = Vec::new();
+    let mut start = span.start;
     while start < span.end {
         let length = (span.end.0 - start.0).min((PAGE_SIZE - start.offset()) as u64);
         let physical = memory.physical(start)?;
@@ -92,7 +99,9 @@ fn changes(store: &Access) -> bool {
 
 /// The slots of the aligned words that a store has touched.
 fn slots(store: &Access) -> impl Iterator<Item = PhysAddr> + use<> {
-    (store.physical.0 & !7..store.span().end.0).step_by(8).map(PhysAddr)
+    (store.physical.0 & !7..store.span().end.0)
+        .step_by(8)
+        .map(PhysAddr)
 }
 
 /// Such a word before the store, and after it.

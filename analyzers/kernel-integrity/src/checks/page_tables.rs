@@ -1,17 +1,23 @@
-//! Writes to the page tables of the kernel's half of memory, and switches to tables that map it otherwise.
+//! Writes to the page tables of the kernel's half of memory, and switches to tables that map it
+//! otherwise.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use reprise_pass::bits::pte;
-use reprise_pass::{Access, Event, Fault, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist, limit};
+use reprise_pass::{
+    Access, Event, Fault, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist, limit,
+};
 use rustc_hash::FxHashMap;
 
 use super::{Check, Result, Start, slots, store, word_change};
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start { subject: "the kernel's page tables", new: PageTables::start };
+pub const START: Start = Start {
+    subject: "the kernel's page tables",
+    new: PageTables::start,
+};
 
 /// Those who map and unmap the kernel's memory, or change its permissions.
 const MAPPERS: &[&str] = &[
@@ -77,11 +83,20 @@ fn below(entry: u64, level: u8) -> Option<PhysAddr> {
 impl PageTables {
     fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
         let linux = scene.memory.linux();
-        let (freeing, tables) = (linux.variable("pgd_free")?, FxHashMap::default());
-        let mut check = Self { freeing, tables, shared: Arc::default(), halves: Arc::default() };
+        let freeing = linux.variable("pgd_free")?;
+        let tables = FxHashMap::default();
+        let mut check = Self {
+            freeing,
+            tables,
+            shared: Arc::default(),
+            halves: Arc::default(),
+        };
         check.link(linux.page_table(), TOP, scene)?;
         // It is too late to learn who loaded it, so the kernel's copy stands for the one in use.
-        check.load(PhysAddr(scene.guest.cpu.cr3 & pte::ADDRESS & !USER_COPY), scene)?;
+        check.load(
+            PhysAddr(scene.guest.cpu.cr3 & pte::ADDRESS & !USER_COPY),
+            scene,
+        )?;
         Ok(Box::new(check))
     }
 
@@ -92,28 +107,49 @@ impl PageTables {
         }
         TABLES.check(self.tables.len() + 1)?;
         self.tables.insert(table, Table { level, links: 1 });
-        let span = if level == TOP { half_of(table) } else { table..table + PAGE_SIZE as u64 };
+        let span = if level == TOP {
+            half_of(table)
+        } else {
+            table..table + PAGE_SIZE as u64
+        };
         Arc::make_mut(&mut self.shared).insert(span.clone());
         scene.resubscribe = true;
         if level == 1 {
             return Ok(());
         }
-        let entries = entries(table, scene)?.into_iter().skip(span.start.offset() / 8);
-        entries.filter_map(|entry| below(entry, level)).try_for_each(|next| self.link(next, level - 1, scene))
+        let entries = entries(table, scene)?
+            .into_iter()
+            .skip(span.start.offset() / 8);
+        entries
+            .filter_map(|entry| below(entry, level))
+            .try_for_each(|next| self.link(next, level - 1, scene))
     }
 
     fn unlink(&mut self, table: PhysAddr, scene: &mut Scene) -> Result {
-        let Some(known) = self.tables.get_mut(&table).filter(|known| known.level != TOP) else {
+        let Some(known) = self
+            .tables
+            .get_mut(&table)
+            .filter(|known| known.level != TOP)
+        else {
             return Ok(());
         };
         known.links -= 1;
-        let &mut Table { level, links: 0 } = known else { return Ok(()) };
+        let &mut Table { level, links: 0 } = known else {
+            return Ok(());
+        };
         self.tables.remove(&table);
         Arc::make_mut(&mut self.shared).remove(table..table + PAGE_SIZE as u64);
         scene.resubscribe = true;
-        for next in entries(table, scene)?.into_iter().filter_map(|entry| below(entry, level)) {
+        for next in entries(table, scene)?
+            .into_iter()
+            .filter_map(|entry| below(entry, level))
+        {
             // A forged tree may lead back up, and the recursion must end.
-            if self.tables.get(&next).is_some_and(|next| next.level < level) {
+            if self
+                .tables
+                .get(&next)
+                .is_some_and(|next| next.level < level)
+            {
                 self.unlink(next, scene)?;
             }
         }
@@ -129,14 +165,19 @@ impl PageTables {
         }
         Arc::make_mut(&mut self.halves).insert(half_of(table));
         scene.resubscribe = true;
-        let (own, loaded) = (entries(scene.memory.linux().page_table(), scene)?, entries(table, scene)?);
+        let own = entries(scene.memory.linux().page_table(), scene)?;
+        let loaded = entries(table, scene)?;
         let differs = |&index: &usize| {
             loaded[index] & pte::PRESENT != 0 && (loaded[index] ^ own[index]) & !pte::ACCESSED != 0
         };
-        let mut indexes =
-            KERNEL_HALF.step_by(8).filter(|&offset| offset != LDT_ENTRY).map(|offset| offset as usize / 8);
+        let mut indexes = KERNEL_HALF
+            .step_by(8)
+            .filter(|&offset| offset != LDT_ENTRY)
+            .map(|offset| offset as usize / 8);
         if let Some(index) = indexes.find(differs) {
-            let deed = format!("switched to page tables at {table}, whose entry {index} is not the kernel's");
+            let deed = format!(
+                "switched to page tables at {table}, whose entry {index} is not the kernel's"
+            );
             scene.accuse(Violation::new(Kind::PageTable, deed).changing(own[index], loaded[index]));
         }
         Ok(())
@@ -145,17 +186,24 @@ impl PageTables {
     fn judge(&mut self, store: &Access, scene: &mut Scene) -> Result {
         let watched = |slot: &PhysAddr| self.shared.contains(slot) || self.halves.contains(slot);
         let slots: Vec<_> = slots(store).filter(watched).collect();
-        let Some(&first) = slots.first() else { return Ok(()) };
-        let level =
-            |tables: &FxHashMap<_, Table>, slot: PhysAddr| tables.get(&slot.page()).map(|table| table.level);
+        let Some(&first) = slots.first() else {
+            return Ok(());
+        };
+        let level = |tables: &FxHashMap<_, Table>, slot: PhysAddr| {
+            tables.get(&slot.page()).map(|table| table.level)
+        };
         if !scene.is_within(MAPPERS)? {
-            let name =
-                ["PTE", "PMD", "PUD", "PGD"][usize::from(level(&self.tables, first).unwrap_or(TOP)) - 1];
-            let deed = format!("wrote to an entry of the kernel's page tables ({name}), at {first} in RAM");
+            let name = ["PTE", "PMD", "PUD", "PGD"]
+                [usize::from(level(&self.tables, first).unwrap_or(TOP)) - 1];
+            let deed = format!(
+                "wrote to an entry of the kernel's page tables ({name}), at {first} in RAM"
+            );
             scene.accuse(Violation::new(Kind::PageTable, deed).storing(store));
         }
         for slot in slots {
-            let Some(level) = level(&self.tables, slot) else { continue };
+            let Some(level) = level(&self.tables, slot) else {
+                continue;
+            };
             let (old, new) = word_change(store, slot, scene)?;
             below(new, level).map_or(Ok(()), |table| self.link(table, level - 1, scene))?;
             below(old, level).map_or(Ok(()), |table| self.unlink(table, scene))?;
@@ -168,15 +216,23 @@ impl Check for PageTables {
     fn subscribe(&self, wants: &mut Subscriptions) {
         wants.system_registers = true;
         wants.addresses.insert(self.freeing);
-        wants.accesses.writes.extend([&self.shared, &self.halves].map(Arc::clone));
+        wants
+            .accesses
+            .writes
+            .extend([&self.shared, &self.halves].map(Arc::clone));
     }
 
     fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
         match *event {
             Event::SystemRegisters(step, old) if old.cr3 != scene.guest.cpu.cr3 => {
                 let table = scene.guest.cpu.cr3 & pte::ADDRESS;
-                let leaving = scene.section("__entry_text_start", "__entry_text_end")?.contains(&step.pc());
-                self.load(PhysAddr(if leaving { table & !USER_COPY } else { table }), scene)
+                let leaving = scene
+                    .section("__entry_text_start", "__entry_text_end")?
+                    .contains(&step.pc());
+                self.load(
+                    PhysAddr(if leaving { table & !USER_COPY } else { table }),
+                    scene,
+                )
             }
             Event::Address(address) if address == self.freeing => {
                 let table = scene.memory.physical(VirtAddr(scene.guest.argument(1)))?;

@@ -1,4 +1,5 @@
-//! The kernel's failures, and the ways in which it ends a run. No exception of the policy's covers them.
+//! The kernel's failures, and the ways in which it ends a run. No exception of the policy's covers
+//! them.
 //!
 //! Each is seen as one of the kernel's functions begins, so a run that has none pays nothing.
 
@@ -15,7 +16,8 @@ use crate::culprit::Culprit;
 use crate::scene::Scene;
 
 const SUBJECT: &str = "the kernel's failures";
-/// The buffer in which `panic` formats its message has this size, and the kernel's other texts are shorter.
+/// The buffer in which `panic` formats its message has this size, and the kernel's other texts are
+/// shorter.
 const LONGEST_TEXT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +44,10 @@ const NEEDED: [(&str, Sign); 9] = [
     ("__die", Sign::Oops),
     ("panic", Sign::Panic),
     ("machine_restart", Sign::Shutdown(Shutdown::Reboot)),
-    ("machine_emergency_restart", Sign::Shutdown(Shutdown::Reboot)),
+    (
+        "machine_emergency_restart",
+        Sign::Shutdown(Shutdown::Reboot),
+    ),
     ("machine_power_off", Sign::Shutdown(Shutdown::PowerOff)),
     ("machine_halt", Sign::Shutdown(Shutdown::Halt)),
     ("__oom_kill_process", Sign::OutOfMemory),
@@ -70,7 +75,9 @@ pub struct Failures {
 
 impl Failures {
     pub fn start(&mut self, scene: &mut Scene) {
-        self.sees_all = NEEDED.iter().all(|(name, _)| scene.memory.linux().symbol(name).is_some());
+        self.sees_all = NEEDED
+            .iter()
+            .all(|(name, _)| scene.memory.linux().symbol(name).is_some());
         for (name, sign) in NEEDED {
             match scene.memory.linux().variable(name) {
                 Ok(address) => _ = self.functions.insert(address, sign),
@@ -78,23 +85,37 @@ impl Failures {
             }
         }
         for (name, sign) in OPTIONAL {
-            self.functions.extend(scene.memory.linux().symbol(name).map(|address| (address, sign)));
+            self.functions.extend(
+                scene
+                    .memory
+                    .linux()
+                    .symbol(name)
+                    .map(|address| (address, sign)),
+            );
         }
     }
 
     pub fn subscribe(&self, wants: &mut Subscriptions) {
         wants.addresses.extend(self.functions.keys());
-        wants.addresses.extend(self.panic.as_ref().and_then(Panic::awaited));
+        wants
+            .addresses
+            .extend(self.panic.as_ref().and_then(Panic::awaited));
     }
 
     pub fn reach(&mut self, address: VirtAddr, scene: &mut Scene, findings: &mut Findings) {
-        if let Some(panic) = self.panic.as_mut().filter(|panic| panic.awaited() == Some(address)) {
+        if let Some(panic) = self
+            .panic
+            .as_mut()
+            .filter(|panic| panic.awaited() == Some(address))
+        {
             scene.resubscribe = true;
             panic.advance(scene);
         }
         if let Some(&sign) = self.functions.get(&address) {
             match self.read(sign, scene) {
-                Ok(finding) => finding.into_iter().for_each(|finding| findings.report(finding)),
+                Ok(finding) => finding
+                    .into_iter()
+                    .for_each(|finding| findings.report(finding)),
                 Err(fault) => scene.faults.push((SUBJECT, fault)),
             }
         }
@@ -135,7 +156,10 @@ impl Failures {
     /// Whether a run may end so, given what has been reported.
     pub fn explains(&self, ending: Ending) -> bool {
         let asked = |shutdowns: &[Shutdown]| {
-            self.has_panicked || self.shutdown.is_some_and(|shutdown| shutdowns.contains(&shutdown))
+            self.has_panicked
+                || self
+                    .shutdown
+                    .is_some_and(|shutdown| shutdowns.contains(&shutdown))
         };
         match ending {
             Ending::Reset | Ending::TripleFault => asked(&[Shutdown::Reboot]),
@@ -156,11 +180,14 @@ impl Failures {
         const KIND: &str = "abnormal-end";
         let may_be_shutdown = matches!(ending, Ending::Reset | Ending::PoweredOff | Ending::Stuck);
         let finding = if may_be_shutdown && !self.sees_all {
-            let message = format!("{ending}, and in this kernel a panic cannot be told from a shutdown");
+            let message =
+                format!("{ending}, and in this kernel a panic cannot be told from a shutdown");
             Finding::unchecked(KIND, culprit.at, message)
         } else {
-            let message =
-                format!("{ending} at {}, with no panic or shutdown that explains it", culprit.place());
+            let message = format!(
+                "{ending} at {}, with no panic or shutdown that explains it",
+                culprit.place()
+            );
             culprit.finding(KIND, Severity::Alert, message)
         };
         finding.with("ending", <&str>::from(ending))
@@ -174,19 +201,28 @@ impl Shutdown {
             Self::PowerOff => ("power-off", "power off"),
             Self::Halt => ("halt", "halt"),
         };
-        culprit.finding(kind, Severity::Warning, format!("asked the kernel to {deed} the machine"))
+        culprit.finding(
+            kind,
+            Severity::Warning,
+            format!("asked the kernel to {deed} the machine"),
+        )
     }
 }
 
-/// At `__oom_kill_process(victim, message)`. The finding is of the victim, and the stack of whoever wanted memory.
+/// At `__oom_kill_process(victim, message)`. The finding is of the victim, and the stack of whoever
+/// wanted memory.
 fn out_of_memory(scene: &Scene) -> Result<Finding, Fault> {
     let victim = TaskStruct::at(scene.memory, VirtAddr(scene.guest.argument(0))).describe()?;
     let reason = text_argument(1, scene)?;
     let message = format!("was killed for want of memory: {reason}");
-    let finding = scene.culprit().finding("out-of-memory", Severity::Warning, message);
+    let finding = scene
+        .culprit()
+        .finding("out-of-memory", Severity::Warning, message);
     Ok(finding.of(Some(&victim)).with("reason", reason))
 }
 
 fn text_argument(index: usize, scene: &Scene) -> Result<String, Fault> {
-    scene.memory.string(VirtAddr(scene.guest.argument(index)), LONGEST_TEXT)
+    scene
+        .memory
+        .string(VirtAddr(scene.guest.argument(index)), LONGEST_TEXT)
 }

@@ -20,7 +20,11 @@ pub struct PageFault {
 impl PageFault {
     pub fn read(scene: &Scene) -> Self {
         let [registers, error, address] = [0, 1, 2].map(|index| scene.guest.argument(index));
-        Self { registers: VirtAddr(registers), error, address }
+        Self {
+            registers: VirtAddr(registers),
+            error,
+            address,
+        }
     }
 
     fn reason(&self) -> String {
@@ -36,7 +40,10 @@ impl PageFault {
 /// At `die`, `die_addr` or `__die`, whose first arguments are a reason and the saved registers.
 pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Finding>, Fault> {
     // `die` calls `__die`, unless the compiler has inlined that.
-    let caller = scene.frames().nth(1).and_then(|caller| scene.memory.linux().owner(caller));
+    let caller = scene
+        .frames()
+        .nth(1)
+        .and_then(|caller| scene.memory.linux().owner(caller));
     if caller.is_some_and(|(name, _)| name == "die") {
         return Ok(None);
     }
@@ -46,18 +53,29 @@ pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Findi
     let instruction = culprit.pc().and_then(|pc| instruction_at(pc, scene));
     let reason = match &page_fault {
         Some(fault) => fault.reason(),
-        None if instruction.as_deref() == Some("ud2") => format!("{} (BUG)", text_argument(0, scene)?),
+        None if instruction.as_deref() == Some("ud2") => {
+            format!("{} (BUG)", text_argument(0, scene)?)
+        }
         None => text_argument(0, scene)?,
     };
-    let shown = instruction.as_ref().map_or(String::new(), |instruction| format!(", `{instruction}`"));
+    let shown = instruction
+        .as_ref()
+        .map_or(String::new(), |instruction| format!(", `{instruction}`"));
     let message = format!("the kernel oopsed at {}{shown}: {reason}", culprit.place());
-    let finding = culprit.finding("oops", Severity::Alert, message).with("reason", reason);
-    Ok(Some(finding.with("instruction", instruction).with("address", page_fault.map(|fault| fault.address))))
+    let finding = culprit
+        .finding("oops", Severity::Alert, message)
+        .with("reason", reason);
+    Ok(Some(
+        finding
+            .with("instruction", instruction)
+            .with("address", page_fault.map(|fault| fault.address)),
+    ))
 }
 
 fn instruction_at(pc: VirtAddr, scene: &Scene) -> Option<String> {
     // It may end just before a page that is not mapped.
-    let bytes = Vec::from_iter((0..15).map_while(|offset| scene.memory.get::<u8>(pc + offset).ok()));
+    let bytes =
+        Vec::from_iter((0..15).map_while(|offset| scene.memory.get::<u8>(pc + offset).ok()));
     let instruction = Decoder::with_ip(64, &bytes, pc.0, DecoderOptions::NONE).decode();
     (!instruction.is_invalid()).then(|| disassemble(&instruction))
 }

@@ -1,6 +1,7 @@
 //! A panic, with its message as the kernel itself formats it.
 //!
-//! `panic` soon hands its format to `vscnprintf`, and the message is in that call's buffer when it returns.
+//! `panic` soon hands its format to `vscnprintf`, and the message is in that call's buffer when it
+//! returns.
 
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::{Finding, Severity, VirtAddr};
@@ -55,8 +56,10 @@ impl Panic {
             Stage::Begun { format, .. } if scene.guest.argument(2) == format => {
                 let buffer = VirtAddr(scene.guest.argument(0));
                 let returns_to = scene.memory.get(VirtAddr(scene.guest.cpu.gpr[RSP]));
-                self.stage =
-                    returns_to.map_or(Stage::Done, |returns_to| Stage::Formatting { returns_to, buffer });
+                self.stage = returns_to.map_or(Stage::Done, |returns_to| Stage::Formatting {
+                    returns_to,
+                    buffer,
+                });
             }
             Stage::Formatting { buffer, .. } => {
                 if let Ok(reason) = scene.memory.string(buffer, LONGEST_TEXT) {
@@ -71,6 +74,8 @@ impl Panic {
     pub fn finding(self) -> Finding {
         let reason = self.reason.trim_end();
         let message = format!("the kernel panicked: {reason}");
-        self.culprit.finding("panic", Severity::Alert, message).with("reason", reason)
+        self.culprit
+            .finding("panic", Severity::Alert, message)
+            .with("reason", reason)
     }
 }

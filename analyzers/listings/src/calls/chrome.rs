@@ -1,6 +1,7 @@
 //! The Trace Event format, which Perfetto and Chrome draw with a track for each thread.
 //!
-//! The guest's clock all but stands still between interrupts, so an instruction stands for a nanosecond.
+//! The guest's clock all but stands still between interrupts, so an instruction stands for a
+//! nanosecond.
 
 use reprise_pass::{Finding, Severity, Task};
 use rustc_hash::FxHashSet;
@@ -18,7 +19,11 @@ pub struct Chrome {
 
 impl Chrome {
     fn push(&mut self, event: Value) {
-        self.events.extend(if self.events.is_empty() { &b"{\"traceEvents\":[\n"[..] } else { b",\n" });
+        self.events.extend(if self.events.is_empty() {
+            &b"{\"traceEvents\":[\n"[..]
+        } else {
+            b",\n"
+        });
         self.events.extend(event.to_string().bytes());
     }
 
@@ -30,12 +35,15 @@ impl Chrome {
         text: &str,
     ) {
         if self.named.insert((*tid, comm.clone())) {
-            for of in ["thread_name", "process_name"].into_iter().take(if pid == tid { 2 } else { 1 }) {
+            for of in ["thread_name", "process_name"]
+                .into_iter()
+                .take(if pid == tid { 2 } else { 1 })
+            {
                 self.push(json!({ "ph": "M", "name": of, "pid": pid, "tid": tid, "args": { "name": comm } }));
             }
         }
-        let ([ts, dur], args) =
-            ([start, end - start].map(|count| count as f64 / 1e3), json!({ "call": text, "at": start }));
+        let [ts, dur] = [start, end - start].map(|count| count as f64 / 1e3);
+        let args = json!({ "call": text, "at": start });
         self.push(
             json!({ "ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args }),
         );
@@ -47,10 +55,20 @@ impl Chrome {
     }
 
     pub fn take(&mut self, at: u64) -> Option<Finding> {
-        let Self { mut events, calls, .. } = std::mem::take(self);
+        let Self {
+            mut events, calls, ..
+        } = std::mem::take(self);
         events.extend(b"\n],\"displayTimeUnit\":\"ns\"}\n");
-        let finding =
-            Finding::new("chrome-trace", Severity::Info, at, format!("{calls} calls, for Perfetto"));
-        (calls > 0).then(|| finding.with("calls", calls).attach("calls.json".into(), events))
+        let finding = Finding::new(
+            "chrome-trace",
+            Severity::Info,
+            at,
+            format!("{calls} calls, for Perfetto"),
+        );
+        (calls > 0).then(|| {
+            finding
+                .with("calls", calls)
+                .attach("calls.json".into(), events)
+        })
     }
 }

@@ -72,14 +72,22 @@ limit!(
 );
 
 /// After these, a process may have other code or another name.
-const CHANGES: [&str; 7] = ["mmap", "mmap2", "mprotect", "munmap", "mremap", "prctl", "seccomp"];
+const CHANGES: [&str; 7] = [
+    "mmap", "mmap2", "mprotect", "munmap", "mremap", "prctl", "seccomp",
+];
 
 #[derive(Args)]
 struct Options {
     #[command(flatten)]
     processes: ProcessFilter,
-    /// These functions, whoever calls them; * and ? are wild [default: all that the program calls in libraries]
-    #[arg(long, visible_alias = "symbol", value_name = "NAME,...", value_delimiter = ',')]
+    /// These functions, whoever calls them; * and ? are wild [default: all that the program calls
+    /// in libraries]
+    #[arg(
+        long,
+        visible_alias = "symbol",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
     function: Vec<Pattern>,
     #[command(flatten)]
     folder: Folder,
@@ -98,7 +106,8 @@ struct Calls {
     selection: Selection,
     files: FxHashMap<Version, Rc<[(u64, Site)]>>,
     spent: u64,
-    /// The places in `--function` that have named something, or without that, any if a program has imports.
+    /// The places in `--function` that have named something, or without that, any if a program has
+    /// imports.
     matched: BTreeSet<usize>,
     processes: FxHashMap<u32, Process>,
     threads: BTreeMap<u32, Thread>,
@@ -112,8 +121,12 @@ impl Pass for Calls {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let addresses =
-            self.processes.values().flat_map(|it| it.sites.keys().chain(&it.returns)).copied().collect();
+        let addresses = self
+            .processes
+            .values()
+            .flat_map(|it| it.sites.keys().chain(&it.returns))
+            .copied()
+            .collect();
         Subscriptions {
             system_calls: !self.is_idle,
             lives: !self.is_idle,
@@ -132,13 +145,21 @@ impl Pass for Calls {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let followed = guest.memory().map_or(Ok(()), |memory| self.follow(event, &memory, guest, findings));
+        let followed = guest.memory().map_or(Ok(()), |memory| {
+            self.follow(event, &memory, guest, findings)
+        });
         self.warn(followed, guest, findings);
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let mut log = Log { guest, findings, chrome: self.chrome.as_mut() };
-        std::mem::take(&mut self.threads).values_mut().for_each(|thread| thread.abandon(&mut log));
+        let mut log = Log {
+            guest,
+            findings,
+            chrome: self.chrome.as_mut(),
+        };
+        std::mem::take(&mut self.threads)
+            .values_mut()
+            .for_each(|thread| thread.abandon(&mut log));
         self.processes.clear();
         self.selection.finish(guest);
         self.causes.finish(guest.at, findings);
@@ -162,11 +183,12 @@ impl Pass for Calls {
             let message = format!(
                 "no function of the chosen processes is called `{pattern}`; a stripped program names only its imports"
             );
-            findings.report(Finding::unchecked("unknown-symbol", at, message).with("name", pattern.as_str()));
+            findings.report(
+                Finding::unchecked("unknown-symbol", at, message).with("name", pattern.as_str()),
+            );
         }
         if is_due && self.options.function.is_empty() && self.matched.is_empty() {
-            let message =
-                "none of the chosen processes calls a shared library; for a static program, give --function";
+            let message = "none of the chosen processes calls a shared library; for a static program, give --function";
             findings.report(Finding::unchecked("out-of-scope", at, message.into()));
         }
         Ok(())
@@ -176,7 +198,8 @@ impl Pass for Calls {
 impl Calls {
     fn warn(&mut self, outcome: Result<(), Fault>, guest: &Guest, findings: &mut Findings) {
         if let Err(fault) = outcome {
-            self.causes.unreadable("some calls are left out", fault, guest, findings);
+            self.causes
+                .unreadable("some calls are left out", fault, guest, findings);
         }
     }
 
@@ -192,25 +215,41 @@ impl Calls {
             Event::Address(address) if guest.cpu.cpl() == 3 => {
                 self.reach(address, &current.describe()?, guest, findings)
             }
-            Event::SystemCall(call) if syscalls::name(call).is_some_and(|name| CHANGES.contains(&name)) => {
+            Event::SystemCall(call)
+                if syscalls::name(call).is_some_and(|name| CHANGES.contains(&name)) =>
+            {
                 self.survey(current, findings)?;
             }
             Event::Life(Err(fault)) => return Err(fault),
             Event::Life(Ok(&Life::Fork { child })) => {
-                let (parent, child) = (current.describe()?, TaskStruct::at(memory, child).describe()?);
-                if let Some(process) =
-                    self.processes.get(&parent.pid).filter(|_| child.pid != parent.pid).cloned()
+                let parent = current.describe()?;
+                let child = TaskStruct::at(memory, child).describe()?;
+                if let Some(process) = self
+                    .processes
+                    .get(&parent.pid)
+                    .filter(|_| child.pid != parent.pid)
+                    .cloned()
                     && self.selection.admits(Some(&child))
                 {
                     self.processes.insert(child.pid, process);
-                    let thread = self.threads.get(&parent.tid).map(|thread| thread.fork(&child, guest.at));
+                    let thread = self
+                        .threads
+                        .get(&parent.tid)
+                        .map(|thread| thread.fork(&child, guest.at));
                     self.threads.insert(child.tid, thread.unwrap_or_default());
                 }
             }
             Event::Life(Ok(life @ (Life::Exec | Life::Exit { .. }))) => {
-                let (task, log) =
-                    (current.describe()?, &mut Log { guest, findings, chrome: self.chrome.as_mut() });
-                self.threads.remove(&task.tid).iter_mut().for_each(|thread| thread.abandon(log));
+                let task = current.describe()?;
+                let log = &mut Log {
+                    guest,
+                    findings,
+                    chrome: self.chrome.as_mut(),
+                };
+                self.threads
+                    .remove(&task.tid)
+                    .iter_mut()
+                    .for_each(|thread| thread.abandon(log));
                 if !matches!(life, Life::Exit { last: false, .. })
                     && self.processes.remove(&task.pid).is_some()
                 {
@@ -226,11 +265,15 @@ impl Calls {
     }
 
     fn reach(&mut self, address: VirtAddr, task: &Task, guest: &Guest, findings: &mut Findings) {
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
-        let (thread, log) = (
-            self.threads.entry(task.tid).or_default(),
-            &mut Log { guest, findings, chrome: self.chrome.as_mut() },
-        );
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return;
+        };
+        let thread = self.threads.entry(task.tid).or_default();
+        let log = &mut Log {
+            guest,
+            findings,
+            chrome: self.chrome.as_mut(),
+        };
         thread.come_to(address, log);
         if let Some(site) = process.sites.get(&address) {
             let caller = thread.enter(site, task, log);
@@ -241,24 +284,37 @@ impl Calls {
         }
     }
 
-    /// Finds the sites in all that a chosen process has mapped. A file that cannot be read does not hide the others.
+    /// Finds the sites in all that a chosen process has mapped. A file that cannot be read does not
+    /// hide the others.
     fn survey(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
         let task = process.describe()?;
-        let is_chosen = self.processes.contains_key(&task.pid) || self.selection.admits(Some(&task));
-        let Some(mm) = process.mm()?.filter(|_| is_chosen) else { return Ok(()) };
-        let (program, mut sites, mut outcome) =
-            (mm.program()?.map(|file| file.inode()).transpose()?, FxHashMap::default(), Ok(()));
+        let is_chosen =
+            self.processes.contains_key(&task.pid) || self.selection.admits(Some(&task));
+        let Some(mm) = process.mm()?.filter(|_| is_chosen) else {
+            return Ok(());
+        };
+        let program = mm.program()?.map(|file| file.inode()).transpose()?;
+        let mut sites = FxHashMap::default();
+        let mut outcome = Ok(());
         for mapping in mm.mappings()? {
             let is_code = mapping.permissions()?.execute;
-            let Some(file) = mapping.file()?.filter(|_| is_code) else { continue };
-            let (inode, start, offset) = (file.inode()?, mapping.start()?, mapping.offset()?);
+            let Some(file) = mapping.file()?.filter(|_| is_code) else {
+                continue;
+            };
+            let inode = file.inode()?;
+            let start = mapping.start()?;
+            let offset = mapping.offset()?;
             if !self.options.function.is_empty()
                 || program.is_some_and(|program| program.address == inode.address)
             {
                 let size = mapping.end()?.0.wrapping_sub(start.0);
-                let found =
-                    self.sites_in(inode).inspect_err(|&fault| outcome = Err(fault)).unwrap_or_default();
-                let within = found.iter().filter(|(place, _)| place.wrapping_sub(offset) < size);
+                let found = self
+                    .sites_in(inode)
+                    .inspect_err(|&fault| outcome = Err(fault))
+                    .unwrap_or_default();
+                let within = found
+                    .iter()
+                    .filter(|(place, _)| place.wrapping_sub(offset) < size);
                 for (place, site) in within {
                     if !SITES.allows(sites.len() + 1) {
                         break;
@@ -289,11 +345,20 @@ impl Calls {
         let mut file = vec![0; size as usize];
         inode.read(0, &mut file)?;
         let found: Rc<[_]> = sites::find(file, |name, is_imported| {
-            let patterns =
-                self.options.function.iter().enumerate().filter(|(_, pattern)| pattern.matches(name));
+            let patterns = self
+                .options
+                .function
+                .iter()
+                .enumerate()
+                .filter(|(_, pattern)| pattern.matches(name));
             // The program's whole life is one call of that.
-            let is_usual = self.options.function.is_empty() && is_imported && name != "__libc_start_main";
-            let places = Vec::from_iter(patterns.map(|(place, _)| place).chain(is_usual.then_some(0)));
+            let is_usual =
+                self.options.function.is_empty() && is_imported && name != "__libc_start_main";
+            let places = Vec::from_iter(
+                patterns
+                    .map(|(place, _)| place)
+                    .chain(is_usual.then_some(0)),
+            );
             self.matched.extend(&places);
             !places.is_empty()
         })?

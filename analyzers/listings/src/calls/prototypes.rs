@@ -14,9 +14,9 @@ const ARGUMENTS_SHOWN: usize = 16;
 /// For a function that is not in the table.
 const UNKNOWN: (&str, char) = ("xxxx", 'x');
 
-/// A line has the arguments, the result, and the functions. The letters are `i` int, `u` unsigned, `l` long,
-/// `z` size, `x` a word in hexadecimal, `p` pointer, `c` character, `s` string, `b` a buffer whose length is the
-/// last argument, `f` a format with its values, and `v` void.
+/// A line has the arguments, the result, and the functions. The letters are `i` int, `u` unsigned,
+/// `l` long, `z` size, `x` a word in hexadecimal, `p` pointer, `c` character, `s` string, `b` a
+/// buffer whose length is the last argument, `f` a format with its values, and `v` void.
 const TABLE: &str = "
     :i getchar getpid getppid getuid geteuid getgid getegid fork vfork rand
     :p __errno_location __ctype_b_loc __ctype_tolower_loc __ctype_toupper_loc
@@ -108,7 +108,9 @@ const TABLE: &str = "
 static PROTOTYPES: LazyLock<FxHashMap<&str, (&str, char)>> = LazyLock::new(|| {
     let lines = TABLE.lines().filter_map(|line| line.trim().split_once(':'));
     let each = |(arguments, rest): (&'static str, &'static str)| {
-        rest[1..].split_whitespace().map(move |name| (name, (arguments, rest.as_bytes()[0].into())))
+        rest[1..]
+            .split_whitespace()
+            .map(move |name| (name, (arguments, rest.as_bytes()[0].into())))
     };
     lines.flat_map(each).collect()
 });
@@ -120,9 +122,19 @@ fn prototype(name: &str) -> (&'static str, char) {
 fn string(guest: &Guest, address: u64, limit: usize, is_data: bool) -> Value {
     let mut bytes = vec![0; limit + 1];
     let length = guest.read_user(VirtAddr(address), &mut bytes);
-    let end = bytes[..length].iter().position(|&byte| byte == 0 && !is_data).unwrap_or(length);
+    let end = bytes[..length]
+        .iter()
+        .position(|&byte| byte == 0 && !is_data)
+        .unwrap_or(length);
     bytes.truncate(end.min(limit));
-    if length == 0 { Value::pointer(address) } else { Value::Bytes { bytes, cut: end > limit } }
+    if length == 0 {
+        Value::pointer(address)
+    } else {
+        Value::Bytes {
+            bytes,
+            cut: end > limit,
+        }
+    }
 }
 
 fn show(guest: &Guest, kind: char, word: u64) -> Value {
@@ -141,7 +153,8 @@ fn show(guest: &Guest, kind: char, word: u64) -> Value {
 
 /// The letters for the values of a format, up to the first that is a floating-point number.
 fn conversions(format: &[u8]) -> String {
-    let (mut kinds, mut letters) = (String::new(), format.iter());
+    let mut kinds = String::new();
+    let mut letters = format.iter();
     while letters.any(|&letter| letter == b'%') {
         let mut is_long = false;
         for &letter in letters.by_ref() {
@@ -191,25 +204,42 @@ pub fn arguments(name: &str, guest: &Guest, word: impl Fn(usize) -> u64) -> Vec<
         kinds += &conversions(&bytes);
         is_cut = cut || kinds.len() > ARGUMENTS_SHOWN;
     }
-    let each = kinds.chars().take(ARGUMENTS_SHOWN).enumerate().map(|(place, kind)| match kind {
-        'b' => match string(guest, word(place), word(last).min(SHOWN as u64) as usize, true) {
-            Value::Bytes { bytes, .. } => Value::Bytes { cut: word(last) > bytes.len() as u64, bytes },
-            pointer => pointer,
-        },
-        _ => show(guest, kind, word(place)),
-    });
+    let each = kinds
+        .chars()
+        .take(ARGUMENTS_SHOWN)
+        .enumerate()
+        .map(|(place, kind)| match kind {
+            'b' => match string(
+                guest,
+                word(place),
+                word(last).min(SHOWN as u64) as usize,
+                true,
+            ) {
+                Value::Bytes { bytes, .. } => Value::Bytes {
+                    cut: word(last) > bytes.len() as u64,
+                    bytes,
+                },
+                pointer => pointer,
+            },
+            _ => show(guest, kind, word(place)),
+        });
     each.chain(is_cut.then(|| Value::word("..."))).collect()
 }
 
 pub fn result(name: &str, guest: &Guest, word: u64) -> Option<Value> {
-    Some(prototype(name).1).filter(|&kind| kind != 'v').map(|kind| show(guest, kind, word))
+    Some(prototype(name).1)
+        .filter(|&kind| kind != 'v')
+        .map(|kind| show(guest, kind, word))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_format_names_its_values() {
-        assert_eq!(super::conversions(b"100%% %-5s %*.*lld %zu%c %m %#x %f %d"), "siilzcu");
+        assert_eq!(
+            super::conversions(b"100%% %-5s %*.*lld %zu%c %m %#x %f %d"),
+            "siilzcu"
+        );
         assert_eq!(super::conversions(b"%"), "");
     }
 }

@@ -1,7 +1,8 @@
 //! The places in an ELF file at which a call of a named function can be seen.
 //!
-//! A function that the file defines is seen as it begins. One that it imports is seen at the instruction that
-//! goes through its slot of the GOT, since a stripped library does not name the `strlen` that it chooses.
+//! A function that the file defines is seen as it begins. One that it imports is seen at the
+//! instruction that goes through its slot of the GOT, since a stripped library does not name the
+//! `strlen` that it chooses.
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -38,7 +39,10 @@ pub struct Site {
 }
 
 /// By their offsets in the file. `wanted` chooses by a name, and by whether it is imported.
-pub fn find(mut file: Vec<u8>, wanted: impl FnMut(&str, bool) -> bool) -> Result<Vec<(u64, Site)>, Fault> {
+pub fn find(
+    mut file: Vec<u8>,
+    wanted: impl FnMut(&str, bool) -> bool,
+) -> Result<Vec<(u64, Site)>, Fault> {
     // A CGC executable is ELF under another name.
     if file.starts_with(b"\x7fCGC") {
         file[..4].copy_from_slice(&elf::ELFMAG);
@@ -53,7 +57,11 @@ pub fn find(mut file: Vec<u8>, wanted: impl FnMut(&str, bool) -> bool) -> Result
 }
 
 fn name_of<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Cow<'a, str>> {
-    symbol.name_bytes().ok().filter(|name| !name.is_empty()).map(String::from_utf8_lossy)
+    symbol
+        .name_bytes()
+        .ok()
+        .filter(|name| !name.is_empty())
+        .map(String::from_utf8_lossy)
 }
 
 fn shown(name: &str) -> Rc<str> {
@@ -69,19 +77,31 @@ fn find_in<Elf: FileHeader>(
     mut wanted: impl FnMut(&str, bool) -> bool,
 ) -> Option<Vec<(u64, Site)>> {
     let file = ElfFile::<Elf>::parse(bytes).ok()?;
-    let segments =
-        Vec::from_iter(file.segments().take(LONGEST_SEGMENT_TABLE).map(|it| (it.address(), it.file_range())));
+    let segments = Vec::from_iter(
+        file.segments()
+            .take(LONGEST_SEGMENT_TABLE)
+            .map(|it| (it.address(), it.file_range())),
+    );
     let offset = |address: u64| {
         segments.iter().find_map(|&(start, (offset, size))| {
-            address.checked_sub(start).filter(|&into| into < size)?.checked_add(offset)
+            address
+                .checked_sub(start)
+                .filter(|&into| into < size)?
+                .checked_add(offset)
         })
     };
     let functions = file.symbols().chain(file.dynamic_symbols());
-    let functions =
-        functions.filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_FUNC && !symbol.is_undefined());
+    let functions = functions
+        .filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_FUNC && !symbol.is_undefined());
     let mut sites = Vec::from_iter(functions.filter_map(|symbol| {
         let name = name_of(&symbol).filter(|name| wanted(name, false))?;
-        Some((offset(symbol.address())?, Site { name: shown(&name), kind: Kind::Function }))
+        Some((
+            offset(symbol.address())?,
+            Site {
+                name: shown(&name),
+                kind: Kind::Function,
+            },
+        ))
     }));
     // Of aliases, `write` is kept and not `__libc_write`.
     sites.sort_by_key(|(offset, site)| (*offset, site.name.starts_with('_'), site.name.len()));
@@ -89,31 +109,48 @@ fn find_in<Elf: FileHeader>(
 
     let slots = FxHashMap::from_iter(file.dynamic_relocations().into_iter().flatten().filter_map(
         |(slot, relocation)| {
-            let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+            let RelocationTarget::Symbol(index) = relocation.target() else {
+                return None;
+            };
             let symbol = file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
-            Some((slot, shown(&name_of(&symbol).filter(|name| wanted(name, true))?)))
+            Some((
+                slot,
+                shown(&name_of(&symbol).filter(|name| wanted(name, true))?),
+            ))
         },
     ));
-    let got =
-        [".got.plt", ".got"].iter().find_map(|name| file.section_by_name(name)).map_or(0, |it| it.address());
+    let got = [".got.plt", ".got"]
+        .iter()
+        .find_map(|name| file.section_by_name(name))
+        .map_or(0, |it| it.address());
     let mut unread = bytes.len();
-    for section in file.sections().filter(|section| !slots.is_empty() && section.kind() == SectionKind::Text)
+    for section in file
+        .sections()
+        .filter(|section| !slots.is_empty() && section.kind() == SectionKind::Text)
     {
         let code = section.data().ok()?;
         // Only sections that overlap can hold more than the file does.
         unread = unread.checked_sub(code.len())?;
         for (place, &[opcode, form, a, b, c, d]) in (0..).zip(code.array_windows()) {
-            let (address, number) = (section.address().wrapping_add(place), i32::from_le_bytes([a, b, c, d]));
+            let address = section.address().wrapping_add(place);
+            let number = i32::from_le_bytes([a, b, c, d]);
             let base = match (opcode, form) {
                 (0xff, 0x15 | 0x25) if file.is_64() => address.wrapping_add(LENGTH),
                 (0xff, 0x15 | 0x25) => 0,
                 (0xff, 0x93 | 0xa3) if !file.is_64() => got,
                 _ => continue,
             };
-            let kind = if form & 0x20 == 0 { Kind::Call } else { Kind::Stub };
+            let kind = if form & 0x20 == 0 {
+                Kind::Call
+            } else {
+                Kind::Stub
+            };
             let site = slots
                 .get(&base.wrapping_add_signed(number.into()))
-                .map(|name| Site { name: name.clone(), kind });
+                .map(|name| Site {
+                    name: name.clone(),
+                    kind,
+                });
             sites.extend(offset(address).zip(site));
         }
     }

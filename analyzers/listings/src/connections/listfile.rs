@@ -35,15 +35,19 @@ const SERVICES: [(u16, &str); 26] = [
     (6667, "irc"),
 ];
 
-/// The session and the line for a finding of this pass, in a run that began so many nanoseconds after 1970.
-/// Nobody has yet said that it is an attack.
+/// The session and the line for a finding of this pass, in a run that began so many nanoseconds
+/// after 1970. Nobody has yet said that it is an attack.
 pub fn listed(finding: &Finding, started: u64) -> Option<(u64, String)> {
     let field = |name| finding.details.get(name);
     let end = |name| field(name)?.as_str()?.parse::<SocketAddrV4>().ok();
-    let (session, source, destination) = (field("session")?.as_u64()?, end("source")?, end("destination")?);
-    let (first, last) = (field("seconds")?[0].as_f64()?, field("seconds")?[1].as_f64()?);
-    let start =
-        Timestamp::from_second((started as f64 / 1e9 + first) as i64).ok()?.strftime("%m/%d/%Y %H:%M:%S");
+    let session = field("session")?.as_u64()?;
+    let source = end("source")?;
+    let destination = end("destination")?;
+    let first = field("seconds")?[0].as_f64()?;
+    let last = field("seconds")?[1].as_f64()?;
+    let start = Timestamp::from_second((started as f64 / 1e9 + first) as i64)
+        .ok()?
+        .strftime("%m/%d/%Y %H:%M:%S");
     let lasted = (last - first) as u64;
     let known = |end: SocketAddrV4| SERVICES.iter().find(|it| it.0 == end.port()).map(|it| it.1);
     let service = known(destination).or(known(source)).unwrap_or("unknown");
@@ -53,7 +57,9 @@ pub fn listed(finding: &Finding, started: u64) -> Option<(u64, String)> {
         "UDP" => format!("{service}/u {ports}"),
         _ => format!("{service} {ports}"),
     };
-    let (hours, minutes, seconds) = (lasted / 3600, lasted / 60 % 60, lasted % 60);
+    let hours = lasted / 3600;
+    let minutes = lasted / 60 % 60;
+    let seconds = lasted % 60;
     Some((
         session,
         format!(

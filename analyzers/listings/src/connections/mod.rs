@@ -28,7 +28,12 @@ impl Pass for Connections {
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         self.0.observe(event, guest, |_| {});
         self.0.take_ended().for_each(|connection| {
-            findings.report(Finding::of_connection(&connection, "session", Severity::Info, ""))
+            findings.report(Finding::of_connection(
+                &connection,
+                "session",
+                Severity::Info,
+                "",
+            ))
         });
     }
 
@@ -36,7 +41,12 @@ impl Pass for Connections {
         findings.report_tracker_fault(&mut self.0);
         self.0.end_all();
         self.0.take_ended().for_each(|connection| {
-            findings.report(Finding::of_connection(&connection, "session", Severity::Info, ""))
+            findings.report(Finding::of_connection(
+                &connection,
+                "session",
+                Severity::Info,
+                "",
+            ))
         });
     }
 }

@@ -20,13 +20,17 @@ pub struct Log {
 }
 
 impl Log {
-    /// A module's number, unless the format's 16 bits cannot hold it. It keeps the addresses that it had first.
+    /// A module's number, unless the format's 16 bits cannot hold it. It keeps the addresses that
+    /// it had first.
     pub fn number(&mut self, module: Module) -> Option<usize> {
         let size = |module: &Module| module.addresses.end - module.addresses.start;
         let known = self.numbers.get(&module.path).copied();
         if let Some(number) = known {
             let (known, _) = &mut self.modules[number];
-            known.addresses.end = known.addresses.start.saturating_add(size(known).max(size(&module)));
+            known.addresses.end = known
+                .addresses
+                .start
+                .saturating_add(size(known).max(size(&module)));
         } else if u16::try_from(self.modules.len()).is_ok() {
             self.numbers.insert(module.path.clone(), self.modules.len());
             self.modules.push((module, BTreeMap::new()));
@@ -47,7 +51,9 @@ impl Log {
 
     /// Each module's path, and how many blocks of it ran.
     pub fn modules(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.modules.iter().map(|(module, blocks)| (&module.path[..], blocks.len()))
+        self.modules
+            .iter()
+            .map(|(module, blocks)| (&module.path[..], blocks.len()))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -56,17 +62,34 @@ impl Log {
              Columns: id, base, end, entry, path\n",
             self.modules.len()
         );
-        for (number, (Module { path, addresses: Range { start, end } }, _)) in self.modules.iter().enumerate()
+        for (
+            number,
+            (
+                Module {
+                    path,
+                    addresses: Range { start, end },
+                },
+                _,
+            ),
+        ) in self.modules.iter().enumerate()
         {
             // Readers split the table at line ends and commas.
             let path = path.replace(|letter: char| letter.is_control() || letter == ',', "_");
-            text += &format!("{number:3}, {start:#018x}, {end:#018x}, {:#018x}, {path}\n", 0);
+            text += &format!(
+                "{number:3}, {start:#018x}, {end:#018x}, {:#018x}, {path}\n",
+                0
+            );
         }
         let mut bytes = format!("{text}BB Table: {} bbs\n", self.blocks).into_bytes();
         for ((_, blocks), number) in self.modules.iter().zip(0..=u16::MAX) {
             for (offset, length) in blocks {
                 bytes.extend(
-                    [&offset.to_le_bytes()[..], &length.to_le_bytes(), &number.to_le_bytes()].concat(),
+                    [
+                        &offset.to_le_bytes()[..],
+                        &length.to_le_bytes(),
+                        &number.to_le_bytes(),
+                    ]
+                    .concat(),
                 );
             }
         }

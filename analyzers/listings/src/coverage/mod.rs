@@ -12,8 +12,8 @@ use clap::Args;
 use drcov::Log;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past, ProcessFilter,
-    Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr,
+    Causes, Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past,
+    ProcessFilter, Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr,
 };
 use serde_json::{Value, json};
 use space::Space;
@@ -80,22 +80,34 @@ impl Pass for Coverage {
             return Subscriptions::default();
         }
         let addresses = self.freed.into_iter().collect();
-        Subscriptions { first_runs: Rings::USER, addresses, ..Subscriptions::default() }
+        Subscriptions {
+            first_runs: Rings::USER,
+            addresses,
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Some(memory) = &guest.memory() else { return };
+        let Some(memory) = &guest.memory() else {
+            return;
+        };
         let logged = match *event {
-            Event::FirstRun { address, length, .. } => self.log((address, length), memory, guest),
-            _ => self.free(Mm::at(memory, VirtAddr(guest.argument(0))), guest, findings).map(|()| true),
+            Event::FirstRun {
+                address, length, ..
+            } => self.log((address, length), memory, guest),
+            _ => self
+                .free(Mm::at(memory, VirtAddr(guest.argument(0))), guest, findings)
+                .map(|()| true),
         };
         match logged {
             Ok(true) if self.held >= FLUSH_INTERVAL => self.flush(guest, findings),
             Ok(true) => {}
             Ok(false) => {
                 let why = "a drcov file holds 65,536 modules of up to 4 GiB";
-                self.causes
-                    .report(Finding::unreadable(guest.at, LOSS, why).of(guest.task().as_ref()), findings);
+                self.causes.report(
+                    Finding::unreadable(guest.at, LOSS, why).of(guest.task().as_ref()),
+                    findings,
+                );
             }
             Err(fault) => self.causes.unreadable(LOSS, fault, guest, findings),
         }
@@ -123,25 +135,43 @@ impl Coverage {
     }
 
     /// Says whether there was room for it.
-    fn log(&mut self, instruction: (VirtAddr, u8), memory: &Memory, guest: &Guest) -> Result<bool, Fault> {
+    fn log(
+        &mut self,
+        instruction: (VirtAddr, u8),
+        memory: &Memory,
+        guest: &Guest,
+    ) -> Result<bool, Fault> {
         let current = memory.current()?;
         let task = current.describe()?;
         let Some(mm) = current.mm()?.filter(|_| self.selection.admits(Some(&task))) else {
             return Ok(true);
         };
-        let Some(mapping) = mm.mapping_at(instruction.0)? else { return Ok(true) };
-        let (id, decree) = (mm.id()?, guest.cpu.bitness() == 32 && current.is_decree()?);
+        let Some(mapping) = mm.mapping_at(instruction.0)? else {
+            return Ok(true);
+        };
+        let id = mm.id()?;
+        let decree = guest.cpu.bitness() == 32 && current.is_decree()?;
         let (owner, space) = match self.spaces.entry((id, decree)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let file = if decree { mapping.file()? } else { mm.program()? };
-                let program = file.map(|file| current.path_of(file)).transpose()?.unwrap_or_default();
+                let file = if decree {
+                    mapping.file()?
+                } else {
+                    mm.program()?
+                };
+                let program = file
+                    .map(|file| current.path_of(file))
+                    .transpose()?
+                    .unwrap_or_default();
                 let space = Some(id).filter(|_| !self.options.by_program);
                 new.insert(((program, space), Space::default()))
             }
         };
         self.held += 1;
-        let (_, log) = self.logs.entry(owner.clone()).or_insert_with(|| (task, Log::default()));
+        let (_, log) = self
+            .logs
+            .entry(owner.clone())
+            .or_insert_with(|| (task, Log::default()));
         space.add(log, current, mapping, instruction, guest)
     }
 
@@ -162,12 +192,19 @@ fn describe((program, space): Owner, task: &Task, log: &Log, at: u64) -> Finding
         Some(_) => format!("{}-{}.drcov", task.comm, task.pid),
         None => format!("{}.drcov", program.rsplit('/').next().unwrap_or_default()),
     };
-    let modules: Value =
-        log.modules().map(|(path, blocks)| json!({ "path": path, "blocks": blocks })).collect();
-    Finding::new("coverage", Severity::Info, at, format!("{program} ran {} blocks", log.blocks()))
-        .of(space.and(Some(task)))
-        .with("program", program)
-        .with("blocks", log.blocks())
-        .with("modules", modules)
-        .attach(name, log.to_bytes())
+    let modules: Value = log
+        .modules()
+        .map(|(path, blocks)| json!({ "path": path, "blocks": blocks }))
+        .collect();
+    Finding::new(
+        "coverage",
+        Severity::Info,
+        at,
+        format!("{program} ran {} blocks", log.blocks()),
+    )
+    .of(space.and(Some(task)))
+    .with("program", program)
+    .with("blocks", log.blocks())
+    .with("modules", modules)
+    .attach(name, log.to_bytes())
 }

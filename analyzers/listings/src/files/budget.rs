@@ -79,7 +79,12 @@ impl Budget {
     }
 
     fn new(piece_limit: &'static Limit, byte_limit: &'static Limit) -> Self {
-        Self { piece_limit, byte_limit, pieces: 0, bytes: 0 }
+        Self {
+            piece_limit,
+            byte_limit,
+            pieces: 0,
+            bytes: 0,
+        }
     }
 
     /// Whether another piece may be read.

@@ -1,4 +1,5 @@
-//! Code that was written and then run: an instruction whose bytes are neither its file's nor yet saved.
+//! Code that was written and then run: an instruction whose bytes are neither its file's nor yet
+//! saved.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -36,15 +37,30 @@ pub struct Code {
 
 impl Default for Code {
     fn default() -> Self {
-        Self { saved: BTreeMap::new(), reported: HashSet::new(), budget: Budget::code() }
+        Self {
+            saved: BTreeMap::new(),
+            reported: HashSet::new(),
+            budget: Budget::code(),
+        }
     }
 }
 
 impl Code {
-    pub fn run(&mut self, place: Place, address: VirtAddr, length: u8, scene: &mut Scene) -> Result<()> {
-        let (start, end) = (address.offset(), address.offset() + usize::from(length));
-        let (page, next) = (address.page(), address.page() + PAGE_SIZE as u64);
-        for (page, part) in [(page, start..end.min(PAGE_SIZE)), (next, 0..end.saturating_sub(PAGE_SIZE))] {
+    pub fn run(
+        &mut self,
+        place: Place,
+        address: VirtAddr,
+        length: u8,
+        scene: &mut Scene,
+    ) -> Result<()> {
+        let start = address.offset();
+        let end = address.offset() + usize::from(length);
+        let page = address.page();
+        let next = address.page() + PAGE_SIZE as u64;
+        for (page, part) in [
+            (page, start..end.min(PAGE_SIZE)),
+            (next, 0..end.saturating_sub(PAGE_SIZE)),
+        ] {
             if !part.is_empty() && self.news(place, page, part, scene.guest)?.is_some() {
                 return self.save(place, page, address, scene);
             }
@@ -53,7 +69,12 @@ impl Code {
     }
 
     pub fn forget(&mut self, space: u64) {
-        self.saved.extract_if((space, VirtAddr(0))..=(space, VirtAddr(u64::MAX)), |_, _| true).for_each(drop);
+        self.saved
+            .extract_if(
+                (space, VirtAddr(0))..=(space, VirtAddr(u64::MAX)),
+                |_, _| true,
+            )
+            .for_each(drop);
     }
 
     /// That part of a page, if it is in the mapping and in RAM, and is not as it was.
@@ -66,7 +87,9 @@ impl Code {
     ) -> Result<Option<&'a [u8]>> {
         let address = page + part.start as u64;
         let mapped = (place.mapping.start()?..place.mapping.end()?).contains(&page);
-        let physical = guest.physical(address).filter(|&physical| mapped && guest.ram.holds(physical));
+        let physical = guest
+            .physical(address)
+            .filter(|&physical| mapped && guest.ram.holds(physical));
         let Some(Ok(now)) = physical.map(|physical| guest.ram.slice(physical, part.len())) else {
             return Ok(None);
         };
@@ -83,11 +106,23 @@ impl Code {
     }
 
     /// An unpacker writes much before it runs any, so the new pages on either side go along.
-    fn save(&mut self, place: Place, page: VirtAddr, pc: VirtAddr, scene: &mut Scene) -> Result<()> {
+    fn save(
+        &mut self,
+        place: Place,
+        page: VirtAddr,
+        pc: VirtAddr,
+        scene: &mut Scene,
+    ) -> Result<()> {
         self.budget.check()?;
         let nth = |distance: isize| page + (distance * PAGE_SIZE as isize) as u64;
-        let new = |distance| self.news(place, nth(distance), 0..PAGE_SIZE, scene.guest).ok().flatten();
-        let mut pages: Vec<_> = REACH.take((1..).map(|distance| -distance).map_while(new)).collect();
+        let new = |distance| {
+            self.news(place, nth(distance), 0..PAGE_SIZE, scene.guest)
+                .ok()
+                .flatten()
+        };
+        let mut pages: Vec<_> = REACH
+            .take((1..).map(|distance| -distance).map_while(new))
+            .collect();
         let start = nth(-(pages.len() as isize));
         pages.reverse();
         pages.extend(REACH.take((0..).map_while(new)));
@@ -97,13 +132,20 @@ impl Code {
         if self.saved.len() > PAGES_CACHED {
             self.saved.clear();
         }
-        let keys = (0..).step_by(PAGE_SIZE).map(|offset| (place.space, start + offset));
-        self.saved.extend(keys.zip(pages.into_iter().map(Vec::from)));
+        let keys = (0..)
+            .step_by(PAGE_SIZE)
+            .map(|offset| (place.space, start + offset));
+        self.saved
+            .extend(keys.zip(pages.into_iter().map(Vec::from)));
         let hash = sha256(&bytes);
         if self.reported.insert((start, hash.clone())) {
             let current = scene.memory.current()?;
-            let (task, path) =
-                (current.describe()?, place.mapping.file()?.map(|file| current.path_of(file)).transpose()?);
+            let task = current.describe()?;
+            let path = place
+                .mapping
+                .file()?
+                .map(|file| current.path_of(file))
+                .transpose()?;
             let message = format!("code at {start}, {} bytes, entered at {pc}", bytes.len());
             let finding = Finding::new("code", Severity::Info, scene.guest.at, message)
                 .by(Some(&task), pc)
@@ -111,7 +153,9 @@ impl Code {
                 .with("path", path)
                 .with("size", bytes.len())
                 .with("sha256", hash);
-            scene.found.push(finding.attach(format!("{}-{}-{start}.code", task.comm, task.pid), bytes));
+            scene
+                .found
+                .push(finding.attach(format!("{}-{}-{start}.code", task.comm, task.pid), bytes));
         }
         Ok(())
     }

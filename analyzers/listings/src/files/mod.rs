@@ -1,4 +1,5 @@
-//! The pass behind `export files`: the files that a run wrote, and the code that it wrote and then ran.
+//! The pass behind `export files`: the files that a run wrote, and the code that it wrote and then
+//! ran.
 //!
 //! Both go out attached to findings. It writes nothing itself, and judges nothing.
 
@@ -13,8 +14,8 @@ use std::collections::{BTreeMap, HashSet};
 use code::Code;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings, Subscriptions,
-    VirtAddr,
+    Causes, Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Rings,
+    Subscriptions, VirtAddr,
 };
 use versions::Versions;
 
@@ -57,7 +58,11 @@ impl Pass for Files {
 
     fn subscriptions(&self) -> Subscriptions {
         let addresses = self.handlers.keys().copied().chain(self.freed).collect();
-        Subscriptions { addresses, first_runs: Rings::USER, ..Subscriptions::default() }
+        Subscriptions {
+            addresses,
+            first_runs: Rings::USER,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -68,7 +73,9 @@ impl Pass for Files {
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         self.attempt(guest, findings, |files, scene| match *event {
-            Event::FirstRun { address, length, .. } => files.run(address, length, scene),
+            Event::FirstRun {
+                address, length, ..
+            } => files.run(address, length, scene),
             Event::Address(address) if Some(address) == files.freed => {
                 let space = Mm::at(scene.memory, VirtAddr(guest.argument(0))).id()?;
                 files.spaces.remove(&space);
@@ -85,7 +92,9 @@ impl Pass for Files {
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         for inode in self.versions.inodes() {
-            self.attempt(guest, findings, |files, scene| files.versions.close(inode, scene));
+            self.attempt(guest, findings, |files, scene| {
+                files.versions.close(inode, scene)
+            });
         }
         self.spaces.clear();
         self.causes.finish(guest.at, findings);
@@ -100,18 +109,31 @@ impl Files {
             missing.extend(address.is_none().then_some(name));
             address
         };
-        let handlers =
-            vfs::HANDLERS.iter().filter_map(|&(name, handler)| Some((find(name)?, handler))).collect();
-        Self { handlers, freed: find(FREED), missing, ..Self::default() }
+        let handlers = vfs::HANDLERS
+            .iter()
+            .filter_map(|&(name, handler)| Some((find(name)?, handler)))
+            .collect();
+        Self {
+            handlers,
+            freed: find(FREED),
+            missing,
+            ..Self::default()
+        }
     }
 
     fn run(&mut self, address: VirtAddr, length: u8, scene: &mut Scene) -> Result<()> {
-        let Some(mm) = scene.memory.current()?.mm()? else { return Ok(()) };
+        let Some(mm) = scene.memory.current()?.mm()? else {
+            return Ok(());
+        };
         // Its mappings may be older than the trace.
         if self.spaces.insert(mm.id()?) {
-            mm.mappings()?.into_iter().try_for_each(|mapping| self.versions.map(mapping, scene))?;
+            mm.mappings()?
+                .into_iter()
+                .try_for_each(|mapping| self.versions.map(mapping, scene))?;
         }
-        let Some(mapping) = mm.mapping_at(address)? else { return Ok(()) };
+        let Some(mapping) = mm.mapping_at(address)? else {
+            return Ok(());
+        };
         let original = match mapping.file()? {
             Some(file) => {
                 let inode = file.inode()?;
@@ -126,7 +148,16 @@ impl Files {
             None if mapping.is_vdso()? => return Ok(()),
             None => None,
         };
-        self.code.run(code::Place { space: mm.id()?, mapping, original }, address, length, scene)
+        self.code.run(
+            code::Place {
+                space: mm.id()?,
+                mapping,
+                original,
+            },
+            address,
+            length,
+            scene,
+        )
     }
 
     fn attempt(
@@ -135,10 +166,19 @@ impl Files {
         findings: &mut Findings,
         work: impl FnOnce(&mut Self, &mut Scene) -> Result<()>,
     ) {
-        let Some(memory) = &guest.memory() else { return };
-        let mut scene = Scene { guest, memory, found: Vec::new() };
+        let Some(memory) = &guest.memory() else {
+            return;
+        };
+        let mut scene = Scene {
+            guest,
+            memory,
+            found: Vec::new(),
+        };
         let outcome = work(self, &mut scene);
-        scene.found.into_iter().for_each(|finding| findings.report(finding));
+        scene
+            .found
+            .into_iter()
+            .for_each(|finding| findings.report(finding));
         if let Err(fault) = outcome {
             let message = format!("some files or code are missed, because {fault}");
             let finding = Finding::unchecked("missed", guest.at, message).of(guest.task().as_ref());

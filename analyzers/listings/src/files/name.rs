@@ -7,8 +7,8 @@ pub struct Name {
     pub path: String,
     /// What it was when the file was first written.
     pub first: String,
-    /// The folder at the top of its mount, and how much of the path leads there. The mount itself may
-    /// be gone by the time that we ask again.
+    /// The folder at the top of its mount, and how much of the path leads there. The mount itself
+    /// may be gone by the time that we ask again.
     top: Option<(VirtAddr, usize)>,
 }
 
@@ -17,11 +17,22 @@ impl Name {
     pub fn new(writer: TaskStruct, file: File) -> Result<Self, Fault> {
         let Ok(path) = writer.path_of(file) else {
             let path = format!(".../{}", file.name()?);
-            return Ok(Self { first: path.clone(), path, top: None });
+            return Ok(Self {
+                first: path.clone(),
+                path,
+                top: None,
+            });
         };
         let top = file.top()?;
-        let above = file.inode()?.path_below(top)?.and_then(|below| Some(path.strip_suffix(&below)?.len()));
-        Ok(Self { first: path.clone(), path, top: above.map(|above| (top, above)) })
+        let above = file
+            .inode()?
+            .path_below(top)?
+            .and_then(|below| Some(path.strip_suffix(&below)?.len()));
+        Ok(Self {
+            first: path.clone(),
+            path,
+            top: above.map(|above| (top, above)),
+        })
     }
 
     /// It stays as it was if the kernel no longer knows a name.

@@ -1,4 +1,5 @@
-//! The files that have been written. Each is read out of the guest just before new bytes of it are lost.
+//! The files that have been written. Each is read out of the guest just before new bytes of it are
+//! lost.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -42,13 +43,18 @@ pub struct Versions {
     /// By the address of the inode.
     files: HashMap<VirtAddr, Written>,
     budget: Budget,
-    /// A database overwrites itself without end, and must leave room for what every file holds in the end.
+    /// A database overwrites itself without end, and must leave room for what every file holds in
+    /// the end.
     overwritten: Budget,
 }
 
 impl Default for Versions {
     fn default() -> Self {
-        Self { files: HashMap::new(), budget: Budget::files(), overwritten: Budget::overwritten() }
+        Self {
+            files: HashMap::new(),
+            budget: Budget::files(),
+            overwritten: Budget::overwritten(),
+        }
     }
 }
 
@@ -71,13 +77,18 @@ struct Written {
 
 impl Versions {
     pub fn write(&mut self, file: File, range: Range<u64>, scene: &mut Scene) -> Result<()> {
-        let (inode, writer) = (file.inode()?, scene.memory.current()?.describe()?);
+        let inode = file.inode()?;
+        let writer = scene.memory.current()?.describe()?;
         // The agent writes only what the recorder gave it.
-        if range.is_empty() || writer.pid == Task::AGENT_PID || !self.follow(file, &writer, scene)? {
+        if range.is_empty()
+            || writer.pid == Task::AGENT_PID
+            || !self.follow(file, &writer, scene)?
+        {
             return Ok(());
         }
         let written = self.files.get_mut(&inode.address).expect("it is followed");
-        let (replaced, mut saved) = (range.start..range.end.min(inode.size()?), Ok(()));
+        let replaced = range.start..range.end.min(inode.size()?);
+        let mut saved = Ok(());
         if !replaced.is_empty() && written.unsaved.overlaps(&replaced) {
             saved = written.save_overwritten(inode, &mut self.overwritten, scene);
         }
@@ -89,7 +100,9 @@ impl Versions {
     /// Nothing tells of a store into a shared mapping, so one that allows stores counts as a write.
     pub fn map(&mut self, mapping: VmArea, scene: &mut Scene) -> Result<()> {
         let rights = mapping.permissions()?;
-        let Some(file) = mapping.file()?.filter(|_| rights.shared && rights.write) else { return Ok(()) };
+        let Some(file) = mapping.file()?.filter(|_| rights.shared && rights.write) else {
+            return Ok(());
+        };
         let writer = scene.memory.current()?.describe()?;
         if writer.pid == Task::AGENT_PID || !self.follow(file, &writer, scene)? {
             return Ok(());
@@ -99,7 +112,10 @@ impl Versions {
         if !std::mem::replace(&mut written.mapped, true) {
             let unchanged = written.unsaved.is_empty();
             written.writer = writer;
-            written.mark(mapping.offset()?..mapping.offset_of(mapping.end()?)?, scene.guest.at);
+            written.mark(
+                mapping.offset()?..mapping.offset_of(mapping.end()?)?,
+                scene.guest.at,
+            );
             if unchanged {
                 written.hash = Some(sha256(&read(inode, &mut self.budget)?.0));
             }
@@ -109,7 +125,9 @@ impl Versions {
 
     /// The file is about to lose contents, and be `size` bytes long.
     pub fn cut(&mut self, inode: Inode, size: u64, fate: Fate, scene: &mut Scene) -> Result<()> {
-        let Some(written) = self.files.get_mut(&inode.address) else { return Ok(()) };
+        let Some(written) = self.files.get_mut(&inode.address) else {
+            return Ok(());
+        };
         let saved = written.save(inode, fate, &mut self.budget, scene);
         written.mark(0..size, scene.guest.at);
         saved
@@ -124,14 +142,23 @@ impl Versions {
 
     /// Says whether it is a file that was written.
     pub fn execute(&mut self, inode: Inode) -> bool {
-        self.files.get_mut(&inode.address).map(|written| written.executed = true).is_some()
+        self.files
+            .get_mut(&inode.address)
+            .map(|written| written.executed = true)
+            .is_some()
     }
 
     /// The kernel is done with the inode, or the replay is.
     pub fn close(&mut self, inode: VirtAddr, scene: &mut Scene) -> Result<()> {
-        let Some(mut written) = self.files.remove(&inode) else { return Ok(()) };
+        let Some(mut written) = self.files.remove(&inode) else {
+            return Ok(());
+        };
         let inode = Inode::at(scene.memory, inode);
-        let fate = if inode.links()? == 0 { Fate::Deleted } else { Fate::Kept };
+        let fate = if inode.links()? == 0 {
+            Fate::Deleted
+        } else {
+            Fate::Kept
+        };
         written.save(inode, fate, &mut self.budget, scene)
     }
 
@@ -144,8 +171,11 @@ impl Versions {
 
     /// Says whether the file is one to follow.
     fn follow(&mut self, file: File, writer: &Task, scene: &Scene) -> Result<bool> {
-        let (inode, count) = (file.inode()?, self.files.len() as u64);
-        let Entry::Vacant(new) = self.files.entry(inode.address) else { return Ok(true) };
+        let inode = file.inode()?;
+        let count = self.files.len() as u64;
+        let Entry::Vacant(new) = self.files.entry(inode.address) else {
+            return Ok(true);
+        };
         if !inode.is_regular()? {
             return Ok(false);
         }
@@ -171,24 +201,41 @@ impl Written {
         if range.is_empty() {
             return;
         }
-        self.writes = [if self.unsaved.is_empty() { at } else { self.writes[0] }, at];
+        self.writes = [
+            if self.unsaved.is_empty() {
+                at
+            } else {
+                self.writes[0]
+            },
+            at,
+        ];
         self.unsaved.insert(range);
-        if let (RANGES_BEFORE_MERGING.., Some(first), Some(last)) =
-            (self.unsaved.iter().count(), self.unsaved.first(), self.unsaved.last())
-        {
+        if let (RANGES_BEFORE_MERGING.., Some(first), Some(last)) = (
+            self.unsaved.iter().count(),
+            self.unsaved.first(),
+            self.unsaved.last(),
+        ) {
             self.unsaved.insert(first.start..last.end);
         }
     }
 
     /// Past a limit, each file is named once, and its further versions are counted.
-    fn save_overwritten(&mut self, inode: Inode, budget: &mut Budget, scene: &mut Scene) -> Result<()> {
+    fn save_overwritten(
+        &mut self,
+        inode: Inode,
+        budget: &mut Budget,
+        scene: &mut Scene,
+    ) -> Result<()> {
         let Err(fault) = self.overwrites.check().and_then(|()| budget.check()) else {
             self.overwrites.spend(SIZE.clamp(inode.size()?));
             return self.save(inode, Fate::Overwritten, budget, scene);
         };
         self.skipped += 1;
         if self.skipped == 1 {
-            let message = format!("later versions of {} are missed, because {fault}", self.name.path);
+            let message = format!(
+                "later versions of {} are missed, because {fault}",
+                self.name.path
+            );
             self.report_missed(message, scene);
         }
         Ok(())
@@ -196,24 +243,43 @@ impl Written {
 
     fn report_missed(&self, message: String, scene: &mut Scene) {
         let finding = Finding::unchecked("missed", scene.guest.at, message);
-        scene.found.push(finding.of(Some(&self.writer)).with("path", &self.name.path[..]));
+        scene.found.push(
+            finding
+                .of(Some(&self.writer))
+                .with("path", &self.name.path[..]),
+        );
     }
 
-    fn save(&mut self, inode: Inode, fate: Fate, budget: &mut Budget, scene: &mut Scene) -> Result<()> {
+    fn save(
+        &mut self,
+        inode: Inode,
+        fate: Fate,
+        budget: &mut Budget,
+        scene: &mut Scene,
+    ) -> Result<()> {
         let executed = std::mem::take(&mut self.executed);
         if std::mem::take(&mut self.unsaved).is_empty() && !self.mapped {
             return Ok(());
         }
-        let ((bytes, missing), size) = (read(inode, budget)?, inode.size()?);
+        let (bytes, missing) = read(inode, budget)?;
+        let size = inode.size()?;
         let hash = sha256(&bytes);
         let unchanged = self.hash.replace(hash.clone()).as_ref() == Some(&hash);
         if size == 0 || unchanged && self.mapped {
             return Ok(());
         }
         let renamed = self.name.refresh(inode);
-        let (Name { path, first, .. }, fate) = (&self.name, <&str>::from(fate));
-        let lack = if missing == 0 { String::new() } else { format!(" of which {missing} are missing") };
-        let message = format!("{path}, {size} bytes{lack}, {}{fate}", if executed { "run and " } else { "" });
+        let Name { path, first, .. } = &self.name;
+        let fate = <&str>::from(fate);
+        let lack = if missing == 0 {
+            String::new()
+        } else {
+            format!(" of which {missing} are missing")
+        };
+        let message = format!(
+            "{path}, {size} bytes{lack}, {}{fate}",
+            if executed { "run and " } else { "" }
+        );
         let finding = match missing {
             0 => Finding::new("file", Severity::Info, scene.guest.at, message),
             _ => Finding::unchecked("file", scene.guest.at, message),
@@ -230,7 +296,9 @@ impl Written {
             .with("missing", missing)
             .with("skipped_versions", self.skipped)
             .with("sha256", hash);
-        scene.found.push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));
+        scene
+            .found
+            .push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));
         if self.mapped && !std::mem::replace(&mut self.is_mapping_reported, true) {
             let message = format!(
                 "versions of {path} may be missed, because stores into its shared mapping are not seen"
@@ -241,15 +309,17 @@ impl Written {
     }
 }
 
-/// Also says how many bytes are missing: those beyond the limit, and those for which zeros stand in.
+/// Also says how many bytes are missing: those beyond the limit, and those for which zeros stand
+/// in.
 fn read(inode: Inode, budget: &mut Budget) -> Result<(Vec<u8>, u64)> {
     let size = inode.size()?;
     budget.check()?;
     let mut bytes = vec![0; SIZE.clamp(size) as usize];
     budget.spend(bytes.len() as u64);
     let pages = bytes.chunks_mut(PAGE_SIZE).zip((0..).step_by(PAGE_SIZE));
-    let read: usize =
-        pages.filter_map(|(page, offset)| inode.read(offset, page).ok().map(|()| page.len())).sum();
+    let read: usize = pages
+        .filter_map(|(page, offset)| inode.read(offset, page).ok().map(|()| page.len()))
+        .sum();
     Ok((bytes, size - read as u64))
 }
 

@@ -12,8 +12,11 @@ pub const PASS: PassInfo = PassInfo {
     about: "Lists each instruction of a window or a process, with its loads and stores",
     vets: false,
     options: |command| {
-        Scope::augment_args(command)
-            .group(ArgGroup::new("scope").args(["from", "to", "process"]).required(true))
+        Scope::augment_args(command).group(
+            ArgGroup::new("scope")
+                .args(["from", "to", "process"])
+                .required(true),
+        )
     },
     new: |_, options| {
         let scope: Scope = options.get();
@@ -32,11 +35,16 @@ impl Pass for Instructions {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        self.focus.as_ref().map(Focus::subscriptions).unwrap_or_default()
+        self.focus
+            .as_ref()
+            .map(Focus::subscriptions)
+            .unwrap_or_default()
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.focus.iter_mut().for_each(|focus| focus.start(guest, findings));
+        self.focus
+            .iter_mut()
+            .for_each(|focus| focus.start(guest, findings));
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -48,6 +56,8 @@ impl Pass for Instructions {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.focus.iter().for_each(|focus| focus.finish(guest, findings));
+        self.focus
+            .iter()
+            .for_each(|focus| focus.finish(guest, findings));
     }
 }

@@ -19,8 +19,8 @@ const OPTIONAL: [&str; 8] = [
     "/usr/lib/locale",
     "/usr/share/locale",
 ];
-/// A program keeps its modules and data in a folder of its own directly in one of these, and needs much of that.
-/// A folder in /etc may hold the host's keys, and so is never advised whole.
+/// A program keeps its modules and data in a folder of its own directly in one of these, and needs
+/// much of that. A folder in /etc may hold the host's keys, and so is never advised whole.
 const PREFIXES: [&str; 7] = [
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib",
@@ -32,12 +32,13 @@ const PREFIXES: [&str; 7] = [
 ];
 /// A complaint about a file in `/usr/lib` is no reason to copy all of that.
 const LEAST_DEPTH: usize = 3;
-/// A command that makes no more calls than this after a miss has given up over it. To complain and abort takes six.
+/// A command that makes no more calls than this after a miss has given up over it. To complain and
+/// abort takes six.
 const LAST_CALLS: u32 = 8;
 
 impl Lookups {
-    /// The host's files and folders to copy in. A guest with a root disk is meant to differ from the host, so there
-    /// only a complaint counts.
+    /// The host's files and folders to copy in. A guest with a root disk is meant to differ from
+    /// the host, so there only a complaint counts.
     pub fn blame(&self, has_disk: bool) -> Vec<PathBuf> {
         let complaint = String::from_utf8_lossy(&Vec::from(self.complaint.clone())).into_owned();
         let is_on_host = |path: &&Path| !is_beneath(path, &VIRTUAL) && path.exists();
@@ -47,30 +48,51 @@ impl Lookups {
         let mut blamed = Vec::from_iter(misses.iter().filter_map(|path| named(path, &said)));
         if blamed.is_empty() {
             let modules = quoted(complaint.lines().last().unwrap_or_default());
-            blamed
-                .extend(misses.iter().filter(|folder| modules.iter().any(|name| holds_module(folder, name))));
+            blamed.extend(
+                misses
+                    .iter()
+                    .filter(|folder| modules.iter().any(|name| holds_module(folder, name))),
+            );
         }
-        if blamed.is_empty() && !has_disk && self.since_miss.is_some_and(|calls| calls <= LAST_CALLS) {
+        if blamed.is_empty()
+            && !has_disk
+            && self.since_miss.is_some_and(|calls| calls <= LAST_CALLS)
+        {
             let last = self.misses.back().map(PathBuf::as_path).filter(is_on_host);
             blamed.extend(last.filter(|path| {
                 !is_beneath(path, &OPTIONAL) && (path.is_file() || own_folder(path).is_some())
             }));
         }
 
-        // Such a program may have a folder of the same name under another prefix, for its compiled modules.
-        let names = HashSet::<_>::from_iter(blamed.iter().filter_map(|path| own_folder(path)?.file_name()));
+        // Such a program may have a folder of the same name under another prefix, for its compiled
+        // modules.
+        let names = HashSet::<_>::from_iter(
+            blamed
+                .iter()
+                .filter_map(|path| own_folder(path)?.file_name()),
+        );
         let twins = misses
             .iter()
             .filter_map(|path| own_folder(path))
             .filter(|it| it.file_name().is_some_and(|name| names.contains(name)));
-        distinct(&Vec::from_iter(blamed.iter().map(|path| own_folder(path).unwrap_or(path)).chain(twins)))
+        distinct(&Vec::from_iter(
+            blamed
+                .iter()
+                .map(|path| own_folder(path).unwrap_or(path))
+                .chain(twins),
+        ))
     }
 }
 
 /// The program's own folder that this path is, or is in.
 fn own_folder(path: &Path) -> Option<&Path> {
-    let prefix = PREFIXES.iter().map(Path::new).find(|prefix| path.starts_with(prefix))?;
-    path.ancestors().find(|folder| folder.parent() == Some(prefix)).filter(|folder| folder.is_dir())
+    let prefix = PREFIXES
+        .iter()
+        .map(Path::new)
+        .find(|prefix| path.starts_with(prefix))?;
+    path.ancestors()
+        .find(|folder| folder.parent() == Some(prefix))
+        .filter(|folder| folder.is_dir())
 }
 
 fn is_beneath(path: &Path, folders: &[&str]) -> bool {
@@ -79,12 +101,17 @@ fn is_beneath(path: &Path, folders: &[&str]) -> bool {
 
 /// What could be paths in a text.
 fn words(text: &str) -> HashSet<&Path> {
-    let words = text.split(|letter: char| letter.is_whitespace() || "'\"`‘’“”:;,=()[]<>".contains(letter));
-    words.map(|word| word.trim_end_matches('.')).filter(|word| !word.is_empty()).map(Path::new).collect()
+    let words =
+        text.split(|letter: char| letter.is_whitespace() || "'\"`‘’“”:;,=()[]<>".contains(letter));
+    words
+        .map(|word| word.trim_end_matches('.'))
+        .filter(|word| !word.is_empty())
+        .map(Path::new)
+        .collect()
 }
 
-/// The path, if a word ends it. If the complaint also names a folder that it is in, as an interpreter names the places
-/// that it searched, then that folder.
+/// The path, if a word ends it. If the complaint also names a folder that it is in, as an
+/// interpreter names the places that it searched, then that folder.
 fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
     let is_named = |word: &&Path| match path.is_dir() {
         true => path == *word,
@@ -92,28 +119,43 @@ fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
         false if own_folder(path).is_some() && path.file_stem() == Some(word.as_os_str()) => true,
         false => path.ends_with(word.strip_prefix(".").unwrap_or(word)),
     };
-    let folders =
-        path.ancestors().filter(|folder| folder.components().count() > LEAST_DEPTH && words.contains(folder));
-    words.iter().any(is_named).then(|| folders.last().unwrap_or(path))
+    let folders = path
+        .ancestors()
+        .filter(|folder| folder.components().count() > LEAST_DEPTH && words.contains(folder));
+    words
+        .iter()
+        .any(is_named)
+        .then(|| folders.last().unwrap_or(path))
 }
 
 fn quoted(line: &str) -> Vec<&str> {
-    line.split('\'').skip(1).step_by(2).filter(|name| !name.is_empty() && !name.contains('/')).collect()
+    line.split('\'')
+        .skip(1)
+        .step_by(2)
+        .filter(|name| !name.is_empty() && !name.contains('/'))
+        .collect()
 }
 
-/// An interpreter that misses a whole folder of modules never looks for the one that it then complains of.
+/// An interpreter that misses a whole folder of modules never looks for the one that it then
+/// complains of.
 fn holds_module(folder: &Path, name: &str) -> bool {
     let module = folder.join(name);
     folder.components().count() > LEAST_DEPTH
-        && ["", "py", "js", "rb"].map(OsStr::new).iter().any(|kind| module.with_extension(kind).exists())
+        && ["", "py", "js", "rb"]
+            .map(OsStr::new)
+            .iter()
+            .any(|kind| module.with_extension(kind).exists())
 }
 
 /// Without those that are another by a link, or lie in another.
 fn distinct(paths: &[&Path]) -> Vec<PathBuf> {
     let paths = Vec::from_iter(BTreeSet::from_iter(paths.iter().copied()));
     let mut seen = HashSet::new();
-    let outermost =
-        paths.iter().filter(|path| !paths.iter().any(|outer| outer != *path && path.starts_with(outer)));
+    let outermost = paths.iter().filter(|path| {
+        !paths
+            .iter()
+            .any(|outer| outer != *path && path.starts_with(outer))
+    });
     let first = outermost.filter(|path| seen.insert(path.canonicalize().ok()));
     first.map(|&path| path.into()).collect()
 }
@@ -125,7 +167,12 @@ mod tests {
     use super::*;
 
     /// `@` stands for a folder that holds `lib/util.pm`, `lib/yaml.py`, `data` and `other`.
-    fn blamed(missed: &[&str], then_opened: Option<&str>, complaint: &str, has_disk: bool) -> Vec<String> {
+    fn blamed(
+        missed: &[&str],
+        then_opened: Option<&str>,
+        complaint: &str,
+        has_disk: bool,
+    ) -> Vec<String> {
         let host = tempfile::tempdir().unwrap();
         let root = host.path().to_str().unwrap();
         fs::create_dir(host.path().join("lib")).unwrap();
@@ -134,11 +181,22 @@ mod tests {
         }
         let mut lookups = Lookups::default();
         missed.iter().for_each(|path| {
-            lookups.ended(Some(path.replace('@', root).into()), Some(crate::missing::ENOENT))
+            lookups.ended(
+                Some(path.replace('@', root).into()),
+                Some(crate::missing::ENOENT),
+            )
         });
-        then_opened.iter().for_each(|path| lookups.ended(Some(path.into()), Some(3)));
-        lookups.complaint.extend(complaint.replace('@', root).bytes());
-        lookups.blame(has_disk).iter().map(|path| path.to_str().unwrap().replace(root, "@")).collect()
+        then_opened
+            .iter()
+            .for_each(|path| lookups.ended(Some(path.into()), Some(3)));
+        lookups
+            .complaint
+            .extend(complaint.replace('@', root).bytes());
+        lookups
+            .blame(has_disk)
+            .iter()
+            .map(|path| path.to_str().unwrap().replace(root, "@"))
+            .collect()
     }
 
     #[test]
@@ -146,14 +204,25 @@ mod tests {
         let missed = ["@/other", "@/data", "@/absent", "@/lib/util.pm", "@/lib"];
         let blame = |complaint| blamed(&missed, Some("/script"), complaint, true);
         assert_eq!(blame("cat: can't open './data': No such file"), ["@/data"]);
-        assert_eq!(blame("Can't locate util.pm in (@/lib /etc/perl)."), ["@/lib"]);
+        assert_eq!(
+            blame("Can't locate util.pm in (@/lib /etc/perl)."),
+            ["@/lib"]
+        );
         assert_eq!(blame("No module named 'yaml'"), ["@/lib"]);
         assert_eq!(blame("absent: not found; lib is bad"), [""; 0]);
     }
 
     #[test]
     fn in_silence_only_the_last_miss_counts() {
-        assert_eq!(blamed(&["/etc/ld.so.cache", "/proc/version", "@/data"], None, "", false), ["@/data"]);
+        assert_eq!(
+            blamed(
+                &["/etc/ld.so.cache", "/proc/version", "@/data"],
+                None,
+                "",
+                false
+            ),
+            ["@/data"]
+        );
         assert_eq!(blamed(&["@/data", "@/absent"], None, "", false), [""; 0]);
         assert_eq!(blamed(&["@/data"], None, "", true), [""; 0]);
         assert_eq!(blamed(&["@/data"], Some("/next"), "", false), [""; 0]);
@@ -161,6 +230,14 @@ mod tests {
 
     #[test]
     fn a_file_that_was_found_elsewhere_is_not_missed() {
-        assert_eq!(blamed(&["@/data"], Some("/usr/share/data"), "data is corrupt", false), [""; 0]);
+        assert_eq!(
+            blamed(
+                &["@/data"],
+                Some("/usr/share/data"),
+                "data is corrupt",
+                false
+            ),
+            [""; 0]
+        );
     }
 }

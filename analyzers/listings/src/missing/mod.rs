@@ -1,8 +1,8 @@
 //! Explains a failed command by the files that its guest lacks and the host has.
 //!
-//! Programs look for many files that they can do without. So [`Lookups`] only gathers what happened, and a file is
-//! [blamed](Lookups::blame) only if the command named it in its complaint, or gave up right after missing it.
-//! The host's files are looked at and never opened.
+//! Programs look for many files that they can do without. So [`Lookups`] only gathers what
+//! happened, and a file is [blamed](Lookups::blame) only if the command named it in its complaint,
+//! or gave up right after missing it. The host's files are looked at and never opened.
 
 mod blame;
 
@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 
 use reprise_pass::syscalls;
 use reprise_pass::syscalls::Io;
-use reprise_pass::{Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr, limit};
+use reprise_pass::{
+    Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr, limit,
+};
 
 const ENOENT: i64 = -2;
 const AT_FDCWD: i32 = -100;
@@ -25,12 +27,14 @@ limit!(
     "different paths that a failed command did not find",
     "`record` advises `--copy` only for the last of them",
 );
-/// A complaint is the last thing that a command says: this many bytes at the end of its standard error.
+/// A complaint is the last thing that a command says: this many bytes at the end of its standard
+/// error.
 const COMPLAINT_TAIL: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Lookups {
-    /// The paths of calls that have not returned, by where they were made. A successful `execve` takes its own away.
+    /// The paths of calls that have not returned, by where they were made. A successful `execve`
+    /// takes its own away.
     pending: HashMap<u64, PathBuf>,
     misses: VecDeque<PathBuf>,
     /// How many calls have ended since the last of those, unless one of them found a file.
@@ -45,13 +49,17 @@ impl Pass for Lookups {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { system_calls: true, ..Subscriptions::default() }
+        Subscriptions {
+            system_calls: true,
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
         match *event {
             Event::SystemCallEntry(call) if is_commands(call) => {
-                self.pending.extend(path_of(call, guest).map(|path| (call.at, path)));
+                self.pending
+                    .extend(path_of(call, guest).map(|path| (call.at, path)));
                 self.hear(call, guest);
             }
             Event::SystemCall(call) if is_commands(call) => {
@@ -77,8 +85,10 @@ impl Lookups {
                 self.since_miss = Some(0);
             }
             (Some(path), Some(0..)) => {
-                // A search along some path has ended, so the places that it tried first do not matter.
-                self.misses.retain(|missed| missed.file_name() != path.file_name());
+                // A search along some path has ended, so the places that it tried first do not
+                // matter.
+                self.misses
+                    .retain(|missed| missed.file_name() != path.file_name());
                 self.since_miss = None;
             }
             _ => {}
@@ -86,19 +96,28 @@ impl Lookups {
     }
 
     fn hear(&mut self, call: &SystemCall, guest: &Guest) {
-        let Some(Io::Move(output)) = Io::of(call, guest) else { return };
-        for buffer in output.buffers.iter().filter(|_| !output.inward && output.fd == STDERR) {
+        let Some(Io::Move(output)) = Io::of(call, guest) else {
+            return;
+        };
+        for buffer in output
+            .buffers
+            .iter()
+            .filter(|_| !output.inward && output.fd == STDERR)
+        {
             let mut bytes = vec![0; COMPLAINT_TAIL.min((buffer.end - buffer.start) as usize)];
             let length = guest.read_user(VirtAddr(buffer.end - bytes.len() as u64), &mut bytes);
             self.complaint.extend(&bytes[..length]);
-            self.complaint.drain(..self.complaint.len().saturating_sub(COMPLAINT_TAIL));
+            self.complaint
+                .drain(..self.complaint.len().saturating_sub(COMPLAINT_TAIL));
         }
     }
 }
 
 /// The agent looks for much while it sets the guest up.
 fn is_commands(call: &SystemCall) -> bool {
-    call.task.as_ref().is_some_and(|task| task.pid != Task::AGENT_PID)
+    call.task
+        .as_ref()
+        .is_some_and(|task| task.pid != Task::AGENT_PID)
 }
 
 /// The whole path that a call looks up.
@@ -107,11 +126,13 @@ fn path_of(call: &SystemCall, guest: &Guest) -> Option<PathBuf> {
         "open" | "stat" | "lstat" | "stat64" | "lstat64" | "access" | "execve" | "chdir" => {
             (AT_FDCWD, call.args[0])
         }
-        "openat" | "openat2" | "newfstatat" | "fstatat64" | "statx" | "faccessat" | "faccessat2"
-        | "execveat" => (call.args[0] as i32, call.args[1]),
+        "openat" | "openat2" | "newfstatat" | "fstatat64" | "statx" | "faccessat"
+        | "faccessat2" | "execveat" => (call.args[0] as i32, call.args[1]),
         _ => return None,
     };
-    let path = PathBuf::from(OsString::from_vec(guest.user_string(VirtAddr(address), PATH_MAX)));
+    let path = PathBuf::from(OsString::from_vec(
+        guest.user_string(VirtAddr(address), PATH_MAX),
+    ));
     let whole = match path.is_absolute() {
         true => path,
         false if folder != AT_FDCWD || path.as_os_str().is_empty() => return None,

@@ -25,21 +25,37 @@ impl Entry {
 
     pub fn fork(child: TaskStruct) -> Result<Self, Fault> {
         let text = format!("fork, child of {}", child.parent()?.describe()?.pid);
-        Ok(Self { kind: "fork", text, details: Vec::new() })
+        Ok(Self {
+            kind: "fork",
+            text,
+            details: Vec::new(),
+        })
     }
 
     pub fn credentials(old: Credentials, new: Credentials) -> Self {
-        let changed = words(old).into_iter().zip(words(new)).filter(|(old, new)| old != new);
-        let changes: Vec<_> =
-            changed.map(|((name, old), (_, new))| format!("{name} {old} to {new}")).collect();
+        let changed = words(old)
+            .into_iter()
+            .zip(words(new))
+            .filter(|(old, new)| old != new);
+        let changes: Vec<_> = changed
+            .map(|((name, old), (_, new))| format!("{name} {old} to {new}"))
+            .collect();
         let details = vec![("old", fields(old)), ("credentials", fields(new))];
-        Self { kind: "credentials", text: format!("changes {}", changes.join(", ")), details }
+        Self {
+            kind: "credentials",
+            text: format!("changes {}", changes.join(", ")),
+            details,
+        }
     }
 
     pub fn exit(status: WaitStatus) -> Self {
         let signal = status.signal().map(|signal| signal.to_string());
         let details = vec![("status", status.code().into()), ("signal", signal.into())];
-        Self { kind: "exit", text: status.to_string(), details }
+        Self {
+            kind: "exit",
+            text: status.to_string(),
+            details,
+        }
     }
 
     fn program(kind: &'static str, task: TaskStruct) -> Result<Self, Fault> {
@@ -54,15 +70,22 @@ impl Entry {
         let (line, whole) = mm.command_line(ARGUMENTS_SHOWN)?;
         let line = String::from_utf8_lossy(&line);
         let arguments: Vec<_> = line.split_terminator('\0').collect();
-        let (credentials, open) = (task.credentials()?, task.open_files(FILES_SHOWN + 1)?);
-        let files = open
-            .iter()
-            .take(FILES_SHOWN)
-            .map(|&(descriptor, file)| Ok((descriptor.to_string(), task.opened(file)?.to_string().into())));
-        let (shown, more) = (path.as_deref().unwrap_or("?"), if whole { "" } else { "..." });
+        let credentials = task.credentials()?;
+        let open = task.open_files(FILES_SHOWN + 1)?;
+        let files = open.iter().take(FILES_SHOWN).map(|&(descriptor, file)| {
+            Ok((
+                descriptor.to_string(),
+                task.opened(file)?.to_string().into(),
+            ))
+        });
+        let shown = path.as_deref().unwrap_or("?");
+        let more = if whole { "" } else { "..." };
         Ok(Self {
             kind,
-            text: format!("{kind} {shown} {arguments:?}{more} as user {}", ids(credentials.uids)),
+            text: format!(
+                "{kind} {shown} {arguments:?}{more} as user {}",
+                ids(credentials.uids)
+            ),
             details: vec![
                 ("path", path.into()),
                 ("arguments", arguments.into()),
@@ -76,13 +99,33 @@ impl Entry {
 
 /// The real, effective and saved ID, or one if they agree.
 fn ids([real, effective, saved]: [u32; 3]) -> String {
-    if [effective, saved] == [real; 2] { real.to_string() } else { format!("{real}/{effective}/{saved}") }
+    if [effective, saved] == [real; 2] {
+        real.to_string()
+    } else {
+        format!("{real}/{effective}/{saved}")
+    }
 }
 
-fn words(Credentials { uids, gids, capabilities }: Credentials) -> [(&'static str, String); 3] {
-    [("user", ids(uids)), ("group", ids(gids)), ("capabilities", format!("{capabilities:#x}"))]
+fn words(
+    Credentials {
+        uids,
+        gids,
+        capabilities,
+    }: Credentials,
+) -> [(&'static str, String); 3] {
+    [
+        ("user", ids(uids)),
+        ("group", ids(gids)),
+        ("capabilities", format!("{capabilities:#x}")),
+    ]
 }
 
-fn fields(Credentials { uids, gids, capabilities }: Credentials) -> Value {
+fn fields(
+    Credentials {
+        uids,
+        gids,
+        capabilities,
+    }: Credentials,
+) -> Value {
     json!({ "uids": uids, "gids": gids, "capabilities": capabilities })
 }

@@ -1,7 +1,8 @@
 //! The `processes` pass: the tree of processes over time.
 //!
-//! It lists those that are there when the replay begins, and then each fork, exec, change of user and
-//! exit. Kernel threads are left out, and so are a process's further threads. It judges nothing.
+//! It lists those that are there when the replay begins, and then each fork, exec, change of user
+//! and exit. Kernel threads are left out, and so are a process's further threads. It judges
+//! nothing.
 
 mod describe;
 
@@ -9,8 +10,8 @@ use clap::Args;
 use describe::Entry;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past, ProcessFilter,
-    SeekError, Selection, Severity, Subscriptions,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past,
+    ProcessFilter, SeekError, Selection, Severity, Subscriptions,
 };
 
 pub const PASS: PassInfo = PassInfo {
@@ -19,7 +20,10 @@ pub const PASS: PassInfo = PassInfo {
     vets: false,
     options: ProcessFilter::augment_args,
     new: |_, options| {
-        Box::new(Processes { selection: Selection::new(options.get()), causes: Causes::default() })
+        Box::new(Processes {
+            selection: Selection::new(options.get()),
+            causes: Causes::default(),
+        })
     },
 };
 
@@ -37,7 +41,10 @@ impl Pass for Processes {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { lives: true, ..Subscriptions::default() }
+        Subscriptions {
+            lives: true,
+            ..Subscriptions::default()
+        }
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -76,14 +83,20 @@ impl Processes {
             Life::Fork { child } => {
                 let child = TaskStruct::at(memory, child);
                 let ids = child.describe()?;
-                if ids.pid == ids.tid { self.entry(child, at, Entry::fork) } else { Ok(None) }
+                if ids.pid == ids.tid {
+                    self.entry(child, at, Entry::fork)
+                } else {
+                    Ok(None)
+                }
             }
             Life::Exec => self.entry(current, at, Entry::exec),
             Life::Credentials(new) => match current.credentials()? {
                 old if old == new => Ok(None),
                 old => self.entry(current, at, |_| Ok(Entry::credentials(old, new))),
             },
-            Life::Exit { status, last: true } => self.entry(current, at, |_| Ok(Entry::exit(status))),
+            Life::Exit { status, last: true } => {
+                self.entry(current, at, |_| Ok(Entry::exit(status)))
+            }
             Life::Exit { .. } | Life::Signal(_) => Ok(None),
         }
     }
@@ -99,18 +112,29 @@ impl Processes {
         if task.is_kernel_thread()? || !self.selection.admits(Some(&ids)) {
             return Ok(None);
         }
-        let Entry { kind, text, details } = describe(task)?;
+        let Entry {
+            kind,
+            text,
+            details,
+        } = describe(task)?;
         let message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
         let mut finding = Finding::new(kind, Severity::Info, at, message).of(Some(&ids));
-        finding.details.extend(details.into_iter().map(|(name, value)| (name.into(), value)));
+        finding.details.extend(
+            details
+                .into_iter()
+                .map(|(name, value)| (name.into(), value)),
+        );
         Ok(Some(finding.with("parent", task.parent()?.describe()?.pid)))
     }
 
     fn report(&mut self, found: Result<Option<Finding>, Fault>, at: u64, findings: &mut Findings) {
         match found {
-            Ok(finding) => finding.into_iter().for_each(|finding| findings.report(finding)),
+            Ok(finding) => finding
+                .into_iter()
+                .for_each(|finding| findings.report(finding)),
             Err(fault) => {
-                let finding = Finding::unreadable(at, "some processes or their events are missed", fault);
+                let finding =
+                    Finding::unreadable(at, "some processes or their events are missed", fault);
                 self.causes.report_fault(fault, finding, findings);
             }
         }

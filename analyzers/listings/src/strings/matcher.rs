@@ -1,7 +1,8 @@
 //! Deciding that an access has moved a needle.
 //!
-//! `memcpy` and its kin move bytes in any order and width, so the stream of data that one instruction
-//! sees is no guide. What counts is that the needle lies in memory where the access falls.
+//! `memcpy` and its kin move bytes in any order and width, so the stream of data that one
+//! instruction sees is no guide. What counts is that the needle lies in memory where the access
+//! falls.
 
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
@@ -35,41 +36,79 @@ pub struct Matcher {
     alphabet: [bool; 256],
     /// Which bytes of a needle each thread has touched, since it last touched them all.
     touched: FxHashMap<(u32, Find), Vec<bool>>,
-    /// How far the single bytes that an instruction stores in one place have come to spelling a needle.
+    /// How far the single bytes that an instruction stores in one place have come to spelling a
+    /// needle.
     spelled: FxHashMap<(VirtAddr, PhysAddr), StateID>,
     haystack: Vec<u8>,
 }
 
 impl Matcher {
     pub fn new(needles: &[Needle]) -> Self {
-        let automaton = NFA::new(needles.iter().map(|needle| &needle.bytes)).expect("needles are limited");
-        let start = automaton.start_state(Anchored::No).expect("an NFA has both starts");
+        let automaton =
+            NFA::new(needles.iter().map(|needle| &needle.bytes)).expect("needles are limited");
+        let start = automaton
+            .start_state(Anchored::No)
+            .expect("an NFA has both starts");
         let mut alphabet = [false; 256];
-        needles.iter().flat_map(|needle| &needle.bytes).for_each(|&byte| alphabet[usize::from(byte)] = true);
+        needles
+            .iter()
+            .flat_map(|needle| &needle.bytes)
+            .for_each(|&byte| alphabet[usize::from(byte)] = true);
         let (touched, spelled, haystack) = Default::default();
-        Self { automaton, start, alphabet, touched, spelled, haystack }
+        Self {
+            automaton,
+            start,
+            alphabet,
+            touched,
+            spelled,
+            haystack,
+        }
     }
 
-    /// A needle is found when a store completes it, or when all of it has been read or written again.
+    /// A needle is found when a store completes it, or when all of it has been read or written
+    /// again.
     pub fn in_place(&mut self, access: &Access, thread: u32, guest: &Guest, found: &mut Vec<Find>) {
-        if !access.data.iter().any(|&byte| self.alphabet[usize::from(byte)])
+        if !access
+            .data
+            .iter()
+            .any(|&byte| self.alphabet[usize::from(byte)])
             || !guest.ram.holds(access.physical)
         {
             return;
         }
-        let first = surround(access, self.automaton.max_pattern_len() - 1, guest, &mut self.haystack);
-        let base = access.address.map_or(access.physical.0, |address| address.0).wrapping_sub(first as u64);
-        let matches = self.automaton.try_find_overlapping_iter(Input::new(&self.haystack));
+        let first = surround(
+            access,
+            self.automaton.max_pattern_len() - 1,
+            guest,
+            &mut self.haystack,
+        );
+        let base = access
+            .address
+            .map_or(access.physical.0, |address| address.0)
+            .wrapping_sub(first as u64);
+        let matches = self
+            .automaton
+            .try_find_overlapping_iter(Input::new(&self.haystack));
         for hit in matches.expect("the search is of the standard kind") {
-            let (from, to) = (hit.start().max(first), hit.end().min(first + access.data.len()));
+            let from = hit.start().max(first);
+            let to = hit.end().min(first + access.data.len());
             if from >= to {
                 continue;
             }
-            let (needle, address) = (hit.pattern().as_usize(), base.wrapping_add(hit.start() as u64));
-            let find = Find { needle, write: access.is_write(), address, bytewise: false };
+            let needle = hit.pattern().as_usize();
+            let address = base.wrapping_add(hit.start() as u64);
+            let find = Find {
+                needle,
+                write: access.is_write(),
+                address,
+                bytewise: false,
+            };
             let is_new = |old: &Vec<u8>| old[from - first..to - first] != self.haystack[from..to];
             make_room(&mut self.touched);
-            let touched = self.touched.entry((thread, find)).or_insert_with(|| vec![false; hit.len()]);
+            let touched = self
+                .touched
+                .entry((thread, find))
+                .or_insert_with(|| vec![false; hit.len()]);
             touched[from - hit.start()..to - hit.start()].fill(true);
             if access.replaced.as_ref().is_some_and(is_new) || !touched.contains(&false) {
                 self.touched.remove(&(thread, find));
@@ -80,19 +119,23 @@ impl Matcher {
 
     /// A program that reads its input a byte at a time may never hold the needle whole.
     pub fn bytewise(&mut self, access: &Access, pc: VirtAddr, found: &mut Vec<Find>) {
-        let (&[byte], true, Some(VirtAddr(address))) = (&access.data[..], access.is_write(), access.address)
+        let (&[byte], true, Some(VirtAddr(address))) =
+            (&access.data[..], access.is_write(), access.address)
         else {
             return;
         };
-        let before = self.spelled.remove(&(pc, access.physical)).unwrap_or(self.start);
+        let before = self
+            .spelled
+            .remove(&(pc, access.physical))
+            .unwrap_or(self.start);
         let state = self.automaton.next_state(Anchored::No, before, byte);
         if state != self.start {
             make_room(&mut self.spelled);
             self.spelled.insert((pc, access.physical), state);
         }
         if self.automaton.is_match(state) {
-            let needles =
-                (0..self.automaton.match_len(state)).map(|index| self.automaton.match_pattern(state, index));
+            let needles = (0..self.automaton.match_len(state))
+                .map(|index| self.automaton.match_pattern(state, index));
             let long = needles.filter(|&needle| self.automaton.pattern_len(needle) > 1);
             found.extend(long.map(|needle| Find {
                 needle: needle.as_usize(),
@@ -110,7 +153,8 @@ fn make_room<K, V>(table: &mut FxHashMap<K, V>) {
     }
 }
 
-/// Fills `haystack` with an access's data and up to `reach` bytes on each side. Says where the data begins.
+/// Fills `haystack` with an access's data and up to `reach` bytes on each side. Says where the data
+/// begins.
 fn surround(access: &Access, reach: usize, guest: &Guest, haystack: &mut Vec<u8>) -> usize {
     let ram = |address, length| guest.ram.slice(address, length).unwrap_or_default();
     let other_page = |distance: usize, length| {

@@ -27,7 +27,8 @@ pub const PASS: PassInfo = PassInfo {
 /// With this many places, their counts begin again, so more repeats are listed.
 const PLACES_CACHED: usize = 1 << 16;
 
-/// A needle, whether it was written, the process, and the instruction. A device has neither of those.
+/// A needle, whether it was written, the process, and the instruction. A device has neither of
+/// those.
 type Place = (usize, bool, Option<u32>, Option<VirtAddr>);
 
 struct Strings {
@@ -48,9 +49,16 @@ impl Pass for Strings {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let mut wanted =
-            if self.needles.is_empty() { Subscriptions::default() } else { self.focus.subscriptions() };
-        wanted.accesses.writes.extend(self.devices.clone().filter(|_| wanted.instructions == Rings::BOTH));
+        let mut wanted = if self.needles.is_empty() {
+            Subscriptions::default()
+        } else {
+            self.focus.subscriptions()
+        };
+        wanted.accesses.writes.extend(
+            self.devices
+                .clone()
+                .filter(|_| wanted.instructions == Rings::BOTH),
+        );
         wanted
     }
 
@@ -59,7 +67,8 @@ impl Pass for Strings {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let (step, mut found) = (self.focus.observe(event, guest, findings), Vec::new());
+        let step = self.focus.observe(event, guest, findings);
+        let mut found = Vec::new();
         if let Some(step) = step {
             for access in &step.accesses {
                 self.matcher.in_place(
@@ -75,7 +84,9 @@ impl Pass for Strings {
         }
         // A store that crosses pages comes as two.
         found.dedup();
-        found.into_iter().for_each(|find| self.report(find, step, guest, findings));
+        found
+            .into_iter()
+            .for_each(|find| self.report(find, step, guest, findings));
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
@@ -84,32 +95,60 @@ impl Pass for Strings {
         }
         for (Needle { name, .. }, total) in self.needles.iter().zip(&mut self.totals) {
             let [listed, more] = std::mem::take(total);
-            let rest =
-                if more > 0 { format!(", and {more} more that --repeats leaves out") } else { String::new() };
-            let finding =
-                Finding::new("total", Severity::Info, guest.at, format!("{name:?}: {listed} found{rest}"));
-            findings.report(finding.with("string", &name[..]).with("listed", listed).with("unlisted", more));
+            let rest = if more > 0 {
+                format!(", and {more} more that --repeats leaves out")
+            } else {
+                String::new()
+            };
+            let finding = Finding::new(
+                "total",
+                Severity::Info,
+                guest.at,
+                format!("{name:?}: {listed} found{rest}"),
+            );
+            findings.report(
+                finding
+                    .with("string", &name[..])
+                    .with("listed", listed)
+                    .with("unlisted", more),
+            );
         }
     }
 }
 
 impl Strings {
     fn new(options: Options) -> Self {
-        let (needles, all) = (options.needles(), PhysAddr(0)..PhysAddr(u64::MAX));
+        let needles = options.needles();
+        let all = PhysAddr(0)..PhysAddr(u64::MAX);
         Self {
             matcher: Matcher::new(&needles),
             totals: vec![[0; 2]; needles.len()],
             needles,
-            devices: options.scope.processes.admits(None).then(|| Arc::new(Watchlist::from_iter([all]))),
+            devices: options
+                .scope
+                .processes
+                .admits(None)
+                .then(|| Arc::new(Watchlist::from_iter([all]))),
             focus: Focus::new(options.scope),
             repeats: options.repeats,
             listed: BTreeMap::new(),
         }
     }
 
-    fn report(&mut self, find: Find, step: Option<&Executed>, guest: &Guest, findings: &mut Findings) {
+    fn report(
+        &mut self,
+        find: Find,
+        step: Option<&Executed>,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) {
         let task = step.and(self.focus.task());
-        let place = (find.needle, find.write, task.map(|task| task.pid), step.map(Executed::pc));
+        let place = (
+            find.needle,
+            find.write,
+            task.map(|task| task.pid),
+            step.map(Executed::pc),
+        );
         if self.listed.len() > PLACES_CACHED {
             self.listed.clear();
         }
@@ -123,8 +162,15 @@ impl Strings {
 }
 
 fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> Finding {
-    let Find { write, address, bytewise, .. } = find;
-    let symbol = step.and_then(|step| guest.symbolize(step.pc())).map(|location| location.to_string());
+    let Find {
+        write,
+        address,
+        bytewise,
+        ..
+    } = find;
+    let symbol = step
+        .and_then(|step| guest.symbolize(step.pc()))
+        .map(|location| location.to_string());
     let (mode, by) = match step {
         Some(step) => (
             if step.user { "user" } else { "kernel" },
@@ -138,8 +184,12 @@ fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> F
         (true, true) => "written a byte at a time",
     };
     let at = guest.at - step.map_or(0, |step| step.count);
-    let mut finding =
-        Finding::new("string", Severity::Info, at, format!("{name:?} {verb} at {address:#x} by {by}"));
+    let mut finding = Finding::new(
+        "string",
+        Severity::Info,
+        at,
+        format!("{name:?} {verb} at {address:#x} by {by}"),
+    );
     finding.pc = step.map(|step| step.pc().0);
     finding
         .with("string", name)

@@ -29,7 +29,13 @@ pub struct Options {
 impl Options {
     pub fn needles(&self) -> Vec<Needle> {
         let listed = self.find_file.iter().flatten();
-        let mut needles: Vec<_> = self.find.iter().chain(&self.find_hex).chain(listed).cloned().collect();
+        let mut needles: Vec<_> = self
+            .find
+            .iter()
+            .chain(&self.find_hex)
+            .chain(listed)
+            .cloned()
+            .collect();
         needles.sort_by(|one, other| one.bytes.cmp(&other.bytes));
         needles.dedup_by(|one, other| one.bytes == other.bytes);
         needles
@@ -51,7 +57,10 @@ impl Needle {
     }
 
     fn hex(text: &str) -> Result<Self, String> {
-        let digits: String = text.split_whitespace().map(|word| word.trim_start_matches("0x")).collect();
+        let digits: String = text
+            .split_whitespace()
+            .map(|word| word.trim_start_matches("0x"))
+            .collect();
         let bytes = hex::decode(digits).map_err(|_| "give two hexadecimal digits for each byte")?;
         Self::new(format!("{HEX}{}", hex::encode(&bytes)), bytes)
     }
@@ -65,15 +74,23 @@ impl Needle {
 }
 
 fn list(path: &str) -> Result<List, String> {
-    let text = reprise_base::text(path, FILE_MIB).map_err(|error| format!("cannot read it: {error}"))?;
+    let text =
+        reprise_base::text(path, FILE_MIB).map_err(|error| format!("cannot read it: {error}"))?;
     let parse = |line: &str| match line.split_at_checked(HEX.len()) {
         _ if line.contains('\0') => Err("it has a zero byte; save the file as UTF-8".into()),
         Some((prefix, digits)) if prefix.eq_ignore_ascii_case(HEX) => Needle::hex(digits),
         _ => Needle::text(line),
     };
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
+    let lines = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(str::trim);
     let needles: List = (lines.zip(1..).filter(|(line, _)| !line.is_empty()))
         .map(|(line, number)| parse(line).map_err(|why| format!("line {number}: {why}")))
         .collect::<Result<_, _>>()?;
-    if needles.is_empty() { Err("it holds nothing to look for".into()) } else { Ok(needles) }
+    if needles.is_empty() {
+        Err("it holds nothing to look for".into())
+    } else {
+        Ok(needles)
+    }
 }

@@ -16,39 +16,63 @@ impl Session {
         traffic: &Traffic,
         findings: &mut Findings,
     ) -> Result<(), SeekError> {
-        let Some(began) = self.began else { return Ok(()) };
+        let Some(began) = self.began else {
+            return Ok(());
+        };
         // A trace that is cut short has no notes, and has been reported.
         let notes = past.trace_file().notes().unwrap_or_default();
         let transcript = Transcript::read(&notes);
         // A PoV in XML is played by the host, so only the trace's notes have its words.
-        let heard = |Exchange { asked, answered, asking }: &Exchange| {
-            ([&asked[..], asking].concat(), answered.clone())
-        };
+        let heard =
+            |Exchange {
+                 asked,
+                 answered,
+                 asking,
+             }: &Exchange| { ([&asked[..], asking].concat(), answered.clone()) };
         let exchange = self.exchange.as_ref().map(heard).or(transcript.negotiation);
         let negotiation = exchange.map(|(asked, answered)| Negotiation::parse(&asked, &answered));
         if negotiation.is_none() && transcript.verdict.is_none() && self.crashes.is_empty() {
-            self.exhaustion.iter().for_each(|waste| findings.report(waste.clone()));
+            self.exhaustion
+                .iter()
+                .for_each(|waste| findings.report(waste.clone()));
             return Ok(());
         }
 
-        let (agreed, end) = (negotiation.and_then(Result::ok), *past.span().end());
+        let agreed = negotiation.and_then(Result::ok);
+        let end = *past.span().end();
         let judgement = self.judge(negotiation, transcript.blocked.as_deref());
-        let mut seen: Vec<_> = agreed.map(|agreed| verdict::describe(agreed, began)).into_iter().collect();
-        seen.extend(self.flag_page.findings().chain(self.exhaustion.iter().cloned()));
+        let mut seen: Vec<_> = agreed
+            .map(|agreed| verdict::describe(agreed, began))
+            .into_iter()
+            .collect();
+        seen.extend(
+            self.flag_page
+                .findings()
+                .chain(self.exhaustion.iter().cloned()),
+        );
         if let Class::Type2(offset) = judgement.class {
             seen.extend(self.flag_page.unproven_read(offset, end));
         }
         seen.sort_by_key(|finding| finding.at);
-        seen.into_iter().for_each(|finding| findings.report(finding));
-        let challenge = notes.iter().find(|(name, _)| name == "challenge").map(|(_, value)| value.as_str());
+        seen.into_iter()
+            .for_each(|finding| findings.report(finding));
+        let challenge = notes
+            .iter()
+            .find(|(name, _)| name == "challenge")
+            .map(|(_, value)| value.as_str());
         let explanation = self.explain(&judgement, agreed, began, past, traffic, findings);
         explanation
             .iter()
             .flatten()
             .for_each(|finding| findings.report(finding.clone().with("challenge", challenge)));
         // A replay that was given up has not seen all that the live referee did.
-        let live = transcript.verdict.as_ref().filter(|_| past.ending().is_some());
-        judgement.findings(end, live).for_each(|finding| findings.report(finding));
+        let live = transcript
+            .verdict
+            .as_ref()
+            .filter(|_| past.ending().is_some());
+        judgement
+            .findings(end, live)
+            .for_each(|finding| findings.report(finding));
         explanation.map(drop)
     }
 
@@ -68,12 +92,14 @@ impl Session {
         };
         match (judgement.class, judgement.crash) {
             (Class::Type2(offset), _) => match self.flag_page.exposure_of(offset) {
-                Some(leak) => {
-                    Inquest::open(past, traffic, scope(leak.call.at + 1), findings)?.leak(leak, None)
-                }
+                Some(leak) => Inquest::open(past, traffic, scope(leak.call.at + 1), findings)?
+                    .leak(leak, None),
                 None => {
                     // What the set did after its last word gave nothing away.
-                    let last = traffic.since(began).iter().rfind(|transfer| !transfer.inward);
+                    let last = traffic
+                        .since(began)
+                        .iter()
+                        .rfind(|transfer| !transfer.inward);
                     let end = last.map_or(*past.span().end(), |transfer| transfer.span.start + 1);
                     let proof = flag_page::ADDRESSES.start + offset as u64;
                     let reader = self.flag_page.narrowest_reader(offset);

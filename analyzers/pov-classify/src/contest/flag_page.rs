@@ -17,10 +17,11 @@ use reprise_pass::offsets;
 pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
 /// As many bytes as a PoV must submit.
 pub const PROOF: usize = 4;
-/// Each watched read is interpreted, and a poll may draw random numbers from the page without end. So the watch stops
-/// after this many, and a verdict that a later read could change is unchecked.
+/// Each watched read is interpreted, and a poll may draw random numbers from the page without end.
+/// So the watch stops after this many, and a verdict that a later read could change is unchecked.
 const READS_WATCHED: u64 = 1 << 16;
-/// After this many, only the transmits that expose more of the page are listed. The rest are counted.
+/// After this many, only the transmits that expose more of the page are listed. The rest are
+/// counted.
 const EXPOSURES_SHOWN: usize = 256;
 
 struct Reader {
@@ -85,16 +86,29 @@ impl FlagPage {
     }
 
     pub fn note_transmit(&mut self, call: &Site, address: u64, data: &[u8]) {
-        let index = self.index.get_or_init(|| self.contents.array_windows().copied().zip(0..).collect());
+        let index = self
+            .index
+            .get_or_init(|| self.contents.array_windows().copied().zip(0..).collect());
         let mut done = 0;
         while let Some(next) = data[done..].first_chunk() {
             done += index.get(next).map_or(1, |&offset| {
-                let same = data[done..].iter().zip(&self.contents[offset..]).take_while(|(a, b)| a == b);
+                let same = data[done..]
+                    .iter()
+                    .zip(&self.contents[offset..])
+                    .take_while(|(a, b)| a == b);
                 let length = same.count().max(PROOF);
                 let proofs = offset..offset + length - PROOF + 1;
-                if self.exposures.len() < EXPOSURES_SHOWN || self.exposed.gaps(&proofs).next().is_some() {
-                    let leak = Leak { call: call.clone(), address: address + done as u64 };
-                    self.exposures.push(Exposure { leak, offsets: offset..offset + length });
+                if self.exposures.len() < EXPOSURES_SHOWN
+                    || self.exposed.gaps(&proofs).next().is_some()
+                {
+                    let leak = Leak {
+                        call: call.clone(),
+                        address: address + done as u64,
+                    };
+                    self.exposures.push(Exposure {
+                        leak,
+                        offsets: offset..offset + length,
+                    });
                     self.exposed.insert(proofs);
                 } else {
                     self.repeats += 1;
@@ -105,10 +119,13 @@ impl FlagPage {
     }
 
     pub fn offset_of(&self, submitted: [u8; PROOF]) -> Option<usize> {
-        self.contents.array_windows().position(|&part| part == submitted)
+        self.contents
+            .array_windows()
+            .position(|&part| part == submitted)
     }
 
-    /// Whether the set touched any of the proof that is at this offset, or may have since the watch stopped.
+    /// Whether the set touched any of the proof that is at this offset, or may have since the watch
+    /// stopped.
     pub fn has_read(&self, offset: usize) -> bool {
         !self.is_watched() || self.was_seen_to_read(offset)
     }
@@ -124,43 +141,78 @@ impl FlagPage {
     }
 
     fn was_seen_to_read(&self, offset: usize) -> bool {
-        self.read.overlaps(&(offset as u64..(offset + PROOF) as u64))
+        self.read
+            .overlaps(&(offset as u64..(offset + PROOF) as u64))
     }
 
     /// The first transmit of that proof as it is.
     pub fn exposure_of(&self, offset: usize) -> Option<&Leak> {
-        let holds = |offsets: &Range<usize>| offsets.start <= offset && offset + PROOF <= offsets.end;
-        self.exposures.iter().find(|exposure| holds(&exposure.offsets)).map(|exposure| &exposure.leak)
+        let holds =
+            |offsets: &Range<usize>| offsets.start <= offset && offset + PROOF <= offsets.end;
+        self.exposures
+            .iter()
+            .find(|exposure| holds(&exposure.offsets))
+            .map(|exposure| &exposure.leak)
     }
 
     /// Of the instructions that read that proof, the one that read least else.
     pub fn narrowest_reader(&self, offset: usize) -> Option<&Site> {
-        let readers = self.readers.values().filter(|reader| reader.offsets.contains(&(offset as u64)));
-        readers.min_by_key(|reader| offsets::total(&reader.offsets)).map(|reader| &reader.first)
+        let readers = self
+            .readers
+            .values()
+            .filter(|reader| reader.offsets.contains(&(offset as u64)));
+        readers
+            .min_by_key(|reader| offsets::total(&reader.offsets))
+            .map(|reader| &reader.first)
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        let reads = self.readers.values().map(|Reader { first, reads, offsets }| {
-            let message = format!("{} reads {} of the flag page", first.code, offsets::text(offsets));
-            let finding = first.finding("flag-read", Severity::Info, message);
-            finding
-                .with("offsets", offsets::json(offsets))
-                .with("reads", *reads)
-                .with("cut", !self.is_watched())
-        });
-        let repeats = self.exposures.last().filter(|_| self.repeats > 0).map(|last| {
-            let message =
-                format!("{} more transmits of the same parts of the flag page are not listed", self.repeats);
-            let finding = last.leak.call.finding("repeats", Severity::Info, message);
-            finding.with("of", "flag-transmit").with("count", self.repeats)
-        });
+        let reads = self.readers.values().map(
+            |Reader {
+                 first,
+                 reads,
+                 offsets,
+             }| {
+                let message = format!(
+                    "{} reads {} of the flag page",
+                    first.code,
+                    offsets::text(offsets)
+                );
+                let finding = first.finding("flag-read", Severity::Info, message);
+                finding
+                    .with("offsets", offsets::json(offsets))
+                    .with("reads", *reads)
+                    .with("cut", !self.is_watched())
+            },
+        );
+        let repeats = self
+            .exposures
+            .last()
+            .filter(|_| self.repeats > 0)
+            .map(|last| {
+                let message = format!(
+                    "{} more transmits of the same parts of the flag page are not listed",
+                    self.repeats
+                );
+                let finding = last.leak.call.finding("repeats", Severity::Info, message);
+                finding
+                    .with("of", "flag-transmit")
+                    .with("count", self.repeats)
+            });
         reads.chain(repeats).chain(self.exposures.iter().map(
-            |Exposure { leak: Leak { call, address }, offsets }| {
+            |Exposure {
+                 leak: Leak { call, address },
+                 offsets,
+             }| {
                 let offsets = iter::once(offsets.start as u64..offsets.end as u64).collect();
-                let message =
-                    format!("it transmits {} of the flag page, from {address:#x}", offsets::text(&offsets));
+                let message = format!(
+                    "it transmits {} of the flag page, from {address:#x}",
+                    offsets::text(&offsets)
+                );
                 let finding = call.finding("flag-transmit", Severity::Warning, message);
-                finding.with("offsets", offsets::json(&offsets)).with("address", *address)
+                finding
+                    .with("offsets", offsets::json(&offsets))
+                    .with("address", *address)
             },
         ))
     }

@@ -22,7 +22,10 @@ pub struct Load {
 
 impl Load {
     pub fn new(guest: &Guest) -> Self {
-        Self { started: guest.time(), ..Self::default() }
+        Self {
+            started: guest.time(),
+            ..Self::default()
+        }
     }
 
     pub fn enter(&mut self, guest: &Guest) {
@@ -35,13 +38,19 @@ impl Load {
         self.failing = if failed { self.failing + 1 } else { 0 };
         self.most_failing = self.most_failing.max(self.failing);
         if read_one_byte {
-            (self.byte_reads, self.last_byte_read) = (self.byte_reads + 1, guest.time());
+            self.byte_reads += 1;
+            self.last_byte_read = guest.time();
         }
     }
 
     fn wake(&mut self, guest: &Guest) {
-        let took = self.called.take().map(|called| guest.time().saturating_sub(called));
-        self.slept = self.slept.saturating_add(took.filter(|&took| took >= SLEEP).unwrap_or(0));
+        let took = self
+            .called
+            .take()
+            .map(|called| guest.time().saturating_sub(called));
+        self.slept = self
+            .slept
+            .saturating_add(took.filter(|&took| took >= SLEEP).unwrap_or(0));
     }
 
     /// What was wasteful, now that the program has ended.
@@ -52,15 +61,33 @@ impl Load {
         let busy = life.saturating_sub(self.slept);
         let [seconds, busy_seconds] = [life, busy].map(|time| time as f64 / 1e9);
         let (how, message) = if self.most_failing >= TOO_MANY {
-            ("failing-calls", format!("it made {} failing calls in a row", self.most_failing))
+            (
+                "failing-calls",
+                format!("it made {} failing calls in a row", self.most_failing),
+            )
         } else if timed_out && still_reads && self.byte_reads >= TOO_MANY.max(self.calls / 2) {
-            ("byte-reads", format!("it read {} bytes one at a time, until the time limit", self.byte_reads))
+            (
+                "byte-reads",
+                format!(
+                    "it read {} bytes one at a time, until the time limit",
+                    self.byte_reads
+                ),
+            )
         } else if timed_out && busy > life / 2 {
-            ("spinning", format!("it spun for {busy_seconds:.1} s, until the time limit"))
+            (
+                "spinning",
+                format!("it spun for {busy_seconds:.1} s, until the time limit"),
+            )
         } else {
             return None;
         };
-        let finding = Finding::new("exhaustion", Severity::Warning, guest.at, message).of(Some(task));
-        Some(finding.with("how", how).with("seconds", seconds).with("calls", self.calls))
+        let finding =
+            Finding::new("exhaustion", Severity::Warning, guest.at, message).of(Some(task));
+        Some(
+            finding
+                .with("how", how)
+                .with("seconds", seconds)
+                .with("calls", self.calls),
+        )
     }
 }

@@ -13,7 +13,8 @@ use load::Load;
 use reprise_decree::{Call, Claim, Errno, Role};
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
-    Fault, Finding, Guest, PAGE_SIZE, PhysAddr, SystemCall, Task, VirtAddr, WaitStatus, Walk, Watchlist,
+    Fault, Finding, Guest, PAGE_SIZE, PhysAddr, SystemCall, Task, VirtAddr, WaitStatus, Walk,
+    Watchlist,
 };
 
 use crate::control::Crash;
@@ -74,13 +75,24 @@ impl Session {
         } else {
             self.began.get_or_insert(guest.at);
             self.set.push(pid);
-            flag_page =
-                Walk::new(guest.ram, mm.page_table()?.0, VirtAddr(flag_page::ADDRESSES.start)).target();
+            flag_page = Walk::new(
+                guest.ram,
+                mm.page_table()?.0,
+                VirtAddr(flag_page::ADDRESSES.start),
+            )
+            .target();
             if let Some(Ok(contents)) = flag_page.map(|page| guest.ram.slice(page, PAGE_SIZE)) {
                 self.flag_page.learn(contents);
             }
         }
-        self.programs.insert(pid, Program { role, flag_page, load: Load::new(guest) });
+        self.programs.insert(
+            pid,
+            Program {
+                role,
+                flag_page,
+                load: Load::new(guest),
+            },
+        );
         Ok(())
     }
 
@@ -104,12 +116,21 @@ impl Session {
     pub fn enter(&mut self, call: &SystemCall, guest: &Guest) -> Option<()> {
         let program = self.programs.get_mut(&call.task.as_ref()?.pid)?;
         program.load.enter(guest);
-        let Call::Transmit { fd, buffer, count, .. } = call.decree()? else { return None };
+        let Call::Transmit {
+            fd, buffer, count, ..
+        } = call.decree()?
+        else {
+            return None;
+        };
         let buffer = buffer.into()..u64::from(buffer) + u64::from(count);
         match (program.role, fd) {
             (Role::Pov, REFEREE) => self.exchange.as_mut()?.asking = read_user(&buffer, guest),
             (Role::Challenge(_), ..NULL_DEVICE) if self.flag_page.may_be_in(&buffer) => {
-                self.flag_page.note_transmit(&Site::of(call), buffer.start, &read_user(&buffer, guest));
+                self.flag_page.note_transmit(
+                    &Site::of(call),
+                    buffer.start,
+                    &read_user(&buffer, guest),
+                );
             }
             _ => {}
         }
@@ -117,16 +138,25 @@ impl Session {
     }
 
     pub fn leave(&mut self, call: &SystemCall, guest: &Guest, traffic: &mut Traffic) -> Option<()> {
-        let (program, result) = (self.programs.get_mut(&call.task.as_ref()?.pid)?, call.result?);
+        let program = self.programs.get_mut(&call.task.as_ref()?.pid)?;
+        let result = call.result?;
         let moved = u64::from(call.moved.unwrap_or(0));
         let transfer = match call.decree() {
-            Some(Call::Receive { fd, buffer, count, .. }) => Some((true, fd, buffer, count)),
-            Some(Call::Transmit { fd, buffer, count, .. }) => Some((false, fd, buffer, count)),
+            Some(Call::Receive {
+                fd, buffer, count, ..
+            }) => Some((true, fd, buffer, count)),
+            Some(Call::Transmit {
+                fd, buffer, count, ..
+            }) => Some((false, fd, buffer, count)),
             _ => None,
         };
         // A read at the end of the file succeeds, and is as futile.
         let failed = result != 0 || transfer.is_some_and(|(.., count)| count > 0 && moved == 0);
-        program.load.leave(failed, matches!(transfer, Some((true, ..))) && moved == 1, guest);
+        program.load.leave(
+            failed,
+            matches!(transfer, Some((true, ..))) && moved == 1,
+            guest,
+        );
 
         let (inward, fd, buffer, count) = transfer?;
         let buffer = match u64::from(buffer) {
@@ -142,7 +172,10 @@ impl Session {
                     true => (&mut exchange.answered, read_user(&buffer, guest)),
                     false => (&mut exchange.asked, std::mem::take(&mut exchange.asking)),
                 };
-                said.extend(more.iter().take((moved as usize).min(Claim::MAX_SIZE - said.len())));
+                said.extend(
+                    more.iter()
+                        .take((moved as usize).min(Claim::MAX_SIZE - said.len())),
+                );
             }
             (Role::Challenge(_), fd) if fd != NULL_DEVICE && !buffer.is_empty() => {
                 let peer = match fd {
@@ -150,7 +183,14 @@ impl Session {
                     _ => Peer::Local,
                 };
                 self.received += if inward && fd < NULL_DEVICE { moved } else { 0 };
-                traffic.log(Transfer::new(call, guest, inward, buffer, count.into(), peer));
+                traffic.log(Transfer::new(
+                    call,
+                    guest,
+                    inward,
+                    buffer,
+                    count.into(),
+                    peer,
+                ));
             }
             _ => {}
         }
@@ -158,9 +198,13 @@ impl Session {
     }
 
     pub fn exit(&mut self, task: &Task, status: WaitStatus, guest: &Guest) {
-        let timed_out = status.signal().is_some_and(|signal| signal.to_string() == "SIGALRM");
-        let waste =
-            self.programs.remove(&task.pid).and_then(|program| program.load.judge(task, timed_out, guest));
+        let timed_out = status
+            .signal()
+            .is_some_and(|signal| signal.to_string() == "SIGALRM");
+        let waste = self
+            .programs
+            .remove(&task.pid)
+            .and_then(|program| program.load.judge(task, timed_out, guest));
         self.exhaustion.extend(waste);
     }
 }

@@ -48,46 +48,72 @@ impl Session {
         blocked: Option<&str>,
     ) -> Judgement<'_> {
         let agreed = negotiation.and_then(Result::ok);
-        let crash = self.crashes.iter().rev().max_by_key(|crash| (crash.is_proof(), control(crash, agreed)));
+        let crash = self
+            .crashes
+            .iter()
+            .rev()
+            .max_by_key(|crash| (crash.is_proof(), control(crash, agreed)));
         let died = |crash: &Crash| format!("it died of {} at {}", crash.signal, crash.site.code);
         let (class, why) = match (negotiation, crash) {
             (Some(Err(refusal)), _) => (Class::Failed, refusal.to_string()),
             (Some(Ok(Negotiation::Type2 { submitted })), _) => self.judge_submission(submitted),
             (Some(Ok(Negotiation::Type1 { register, .. })), Some(crash)) => {
-                let (name, value) =
-                    (REGISTERS[usize::from(register)], crash.registers[usize::from(register)] as u32);
+                let name = REGISTERS[usize::from(register)];
+                let value = crash.registers[usize::from(register)] as u32;
                 match control(crash, agreed) {
-                    [true, true] => (Class::Type1, format!("{}, with eip and {name} as agreed", died(crash))),
-                    [true, false] => {
-                        (Class::Failed, format!("eip is as agreed, but {name} is {value:#010x}"))
-                    }
-                    _ => (Class::Crash, format!("{}, which is not what was agreed", died(crash))),
+                    [true, true] => (
+                        Class::Type1,
+                        format!("{}, with eip and {name} as agreed", died(crash)),
+                    ),
+                    [true, false] => (
+                        Class::Failed,
+                        format!("eip is as agreed, but {name} is {value:#010x}"),
+                    ),
+                    _ => (
+                        Class::Crash,
+                        format!("{}, which is not what was agreed", died(crash)),
+                    ),
                 }
             }
             (None, Some(crash)) => (Class::Crash, died(crash)),
             (_, None) => (Class::Failed, "no binary crashed".into()),
         };
         let (class, why) = match (class, blocked, self.exhaustion.first()) {
-            (Class::Failed, Some(rule), _) => {
-                (class, format!("the IDS rule \"{rule}\" blocked it, and {why}"))
+            (Class::Failed, Some(rule), _) => (
+                class,
+                format!("the IDS rule \"{rule}\" blocked it, and {why}"),
+            ),
+            (Class::Failed, _, Some(waste)) if crash.is_none() => {
+                (Class::Exhaustion, waste.message.clone())
             }
-            (Class::Failed, _, Some(waste)) if crash.is_none() => (Class::Exhaustion, waste.message.clone()),
             _ => (class, why),
         };
         let qualifies = negotiation.is_none() && crash.is_some_and(Crash::is_proof);
-        Judgement { class, why, crash, scores: qualifies || matches!(class, Class::Type1 | Class::Type2(_)) }
+        Judgement {
+            class,
+            why,
+            crash,
+            scores: qualifies || matches!(class, Class::Type1 | Class::Type2(_)),
+        }
     }
 
     fn judge_submission(&self, submitted: [u8; PROOF]) -> (Class, String) {
         match self.flag_page.offset_of(submitted) {
-            None => (Class::Failed, "the submitted bytes are not in the flag page".into()),
+            None => (
+                Class::Failed,
+                "the submitted bytes are not in the flag page".into(),
+            ),
             Some(offset) if self.flag_page.has_read(offset) => (
                 Class::Type2(offset),
-                format!("it submitted bytes {offset}-{} of the flag page", offset + PROOF - 1),
+                format!(
+                    "it submitted bytes {offset}-{} of the flag page",
+                    offset + PROOF - 1
+                ),
             ),
-            Some(_) => {
-                (Class::Failed, "the submitted bytes are right, but guessed: no binary ever read them".into())
-            }
+            Some(_) => (
+                Class::Failed,
+                "the submitted bytes are right, but guessed: no binary ever read them".into(),
+            ),
         }
     }
 }
@@ -95,7 +121,13 @@ impl Session {
 /// Whether a crash has EIP as agreed, and whether it has the register.
 fn control(crash: &Crash, agreed: Option<Negotiation>) -> [bool; 2] {
     match agreed.filter(|_| crash.is_proof()) {
-        Some(Negotiation::Type1 { ip_mask, register_mask, register, ip, value }) => [
+        Some(Negotiation::Type1 {
+            ip_mask,
+            register_mask,
+            register,
+            ip,
+            value,
+        }) => [
             crash.site.code.address.0 as u32 & ip_mask == ip,
             crash.registers[usize::from(register)] as u32 & register_mask == value,
         ],
@@ -122,7 +154,8 @@ impl Judgement<'_> {
             .with("live", live.map(Verdict::name))
             .with("agrees", agrees);
         let differs = live.filter(|_| agrees == Some(false)).map(|live| {
-            let message = format!("the replay does not bear out the live verdict, which was {live}");
+            let message =
+                format!("the replay does not bear out the live verdict, which was {live}");
             Finding::new("verdict-differs", Severity::Alert, at, message)
         });
         [verdict].into_iter().chain(differs)
@@ -132,7 +165,13 @@ impl Judgement<'_> {
 pub fn describe(negotiation: Negotiation, at: u64) -> Finding {
     let finding = |message| Finding::new("negotiation", Severity::Info, at, message);
     match negotiation {
-        Negotiation::Type1 { ip_mask, register_mask, register, ip, value } => {
+        Negotiation::Type1 {
+            ip_mask,
+            register_mask,
+            register,
+            ip,
+            value,
+        } => {
             let register = REGISTERS[usize::from(register)];
             finding(format!("agreed: eip & {ip_mask:#010x} = {ip:#010x}, {register} & {register_mask:#010x} = {value:#010x}"))
                 .with("type", 1)
@@ -144,7 +183,9 @@ pub fn describe(negotiation: Negotiation, at: u64) -> Finding {
         }
         Negotiation::Type2 { submitted } => {
             let submitted = format!("{:08x}", u32::from_be_bytes(submitted));
-            finding(format!("submitted: {submitted}")).with("type", 2).with("submitted", submitted)
+            finding(format!("submitted: {submitted}"))
+                .with("type", 2)
+                .with("submitted", submitted)
         }
     }
 }

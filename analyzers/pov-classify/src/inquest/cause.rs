@@ -43,7 +43,8 @@ pub struct Cause {
 }
 
 impl Inquest<'_, '_, '_> {
-    /// What took control of a thread: a store onto a return address, or onto a pointer that was then called.
+    /// What took control of a thread: a store onto a return address, or onto a pointer that was
+    /// then called.
     pub(super) fn hijack(&mut self, frame: &Frame) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         for (store, slot) in &journal.smashes {
@@ -51,11 +52,17 @@ impl Inquest<'_, '_, '_> {
                 return Ok(Some(cause));
             }
         }
-        let by_pointer =
-            frame.calls().filter(|call| call.op.instruction.is_call_near_indirect()).map(|call| call.at);
-        let last =
-            journal.endings.get(&frame.task.tid).and_then(|ending| Some(ending.last_jump.as_ref()?.at));
-        let tried = by_pointer.enumerate().take_while(|&(index, _)| self.affords(index, LEAD_BUDGET));
+        let by_pointer = frame
+            .calls()
+            .filter(|call| call.op.instruction.is_call_near_indirect())
+            .map(|call| call.at);
+        let last = journal
+            .endings
+            .get(&frame.task.tid)
+            .and_then(|ending| Some(ending.last_jump.as_ref()?.at));
+        let tried = by_pointer
+            .enumerate()
+            .take_while(|&(index, _)| self.affords(index, LEAD_BUDGET));
         for at in tried.map(|(_, at)| at).chain(last).collect::<BTreeSet<_>>() {
             let target = self.follow(at + 1, &Place::pc(4), CURSORY)?;
             if let Some(cause) = self.corruption(&target)? {
@@ -70,7 +77,11 @@ impl Inquest<'_, '_, '_> {
         self.corruption_within(track, LINK_BUDGET)
     }
 
-    fn corruption_within(&mut self, track: &Track, links: usize) -> Result<Option<Cause>, SeekError> {
+    fn corruption_within(
+        &mut self,
+        track: &Track,
+        links: usize,
+    ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         let stores = self.stores(track, &journal).into_iter().rev();
         let leads = stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
@@ -85,16 +96,27 @@ impl Inquest<'_, '_, '_> {
         Ok(None)
     }
 
-    /// The stores that a value from input passed through, each with the address of its first byte. Newest first.
+    /// The stores that a value from input passed through, each with the address of its first byte.
+    /// Newest first.
     pub(super) fn stores<'j>(&self, track: &Track, journal: &'j Journal) -> Vec<(&'j Entry, u64)> {
-        let hops =
-            track.flow.hops().into_iter().filter(|hop| !track.inputs.is_empty() && hop.how != How::Constant);
+        let hops = track
+            .flow
+            .hops()
+            .into_iter()
+            .filter(|hop| !track.inputs.is_empty() && hop.how != How::Constant);
         let mut stores = Vec::new();
         for hop in hops {
-            let Some(address) = hop.byte.address.map(|address| address.0) else { continue };
-            let Some(at) = self.began(&hop.step, true, address) else { continue };
+            let Some(address) = hop.byte.address.map(|address| address.0) else {
+                continue;
+            };
+            let Some(at) = self.began(&hop.step, true, address) else {
+                continue;
+            };
             stores.extend(
-                journal.find(at, true, address).filter(|store| !store.local).map(|store| (store, address)),
+                journal
+                    .find(at, true, address)
+                    .filter(|store| !store.local)
+                    .map(|store| (store, address)),
             );
         }
         stores.sort_by_key(|&(store, address)| std::cmp::Reverse((store.at, address)));
@@ -110,21 +132,37 @@ impl Inquest<'_, '_, '_> {
     ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         let extent = Extent::of(store, address, &journal);
-        let cause = |flaw, inputs| Cause { flaw, entry: store.clone(), address, inputs };
+        let cause = |flaw, inputs| Cause {
+            flaw,
+            entry: store.clone(),
+            address,
+            inputs,
+        };
         if extent.start < address {
-            return Ok(Some(cause(Flaw::Overflow, self.sizing(store, extent.length)?)));
+            return Ok(Some(cause(
+                Flaw::Overflow,
+                self.sizing(store, extent.length)?,
+            )));
         }
         let steering = self.steering(store)?;
         let earlier = self.corruption_within(&steering, links)?;
-        Ok(earlier.or((!steering.inputs.is_empty()).then(|| cause(Flaw::WildWrite, steering.inputs))))
+        Ok(earlier
+            .or((!steering.inputs.is_empty()).then(|| cause(Flaw::WildWrite, steering.inputs))))
     }
 }
 
 impl Cause {
     /// It is not `certain` if the answer may lie outside what was examined.
     pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool) -> Finding {
-        let Self { flaw, entry, address, inputs } = self;
-        let Extent { start, op, frame, .. } = Extent::of(entry, *address, journal);
+        let Self {
+            flaw,
+            entry,
+            address,
+            inputs,
+        } = self;
+        let Extent {
+            start, op, frame, ..
+        } = Extent::of(entry, *address, journal);
         let reach = address.saturating_sub(start);
         let (name, deed, input) = match flaw {
             Flaw::Overflow => (
@@ -132,21 +170,37 @@ impl Cause {
                 format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
                 "length",
             ),
-            Flaw::Runaway => {
-                ("runaway", format!("runs on from {start:#x} until memory ends, {reach} bytes on"), "length")
-            }
+            Flaw::Runaway => (
+                "runaway",
+                format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
+                "length",
+            ),
             Flaw::WildWrite => ("wild-write", format!("writes to {address:#x}"), "address"),
-            Flaw::OverRead => {
-                ("over-read", format!("reads from {start:#x} into the secret {reach} bytes on"), "length")
-            }
+            Flaw::OverRead => (
+                "over-read",
+                format!("reads from {start:#x} into the secret {reach} bytes on"),
+                "length",
+            ),
             Flaw::WildRead => ("wild-read", format!("reads from {address:#x}"), "address"),
             Flaw::WildJump => ("wild-jump", "jumps where it cannot go on".into(), "address"),
-            Flaw::Disclosure => ("disclosure", "reads the secret, which is then sent".into(), "address"),
+            Flaw::Disclosure => (
+                "disclosure",
+                "reads the secret, which is then sent".into(),
+                "address",
+            ),
             Flaw::Path => ("path", "opens the flag's file".into(), "path"),
             Flaw::Fault => ("fault", "faults".into(), "address"),
         };
-        let by = if inputs.is_empty() { String::new() } else { format!("; the {input} is from {inputs}") };
-        let message = format!("{}root cause: {} {deed}{by}", if certain { "" } else { "likely " }, op.code);
+        let by = if inputs.is_empty() {
+            String::new()
+        } else {
+            format!("; the {input} is from {inputs}")
+        };
+        let message = format!(
+            "{}root cause: {} {deed}{by}",
+            if certain { "" } else { "likely " },
+            op.code
+        );
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();
         let access = json!({
@@ -155,15 +209,18 @@ impl Cause {
             "instruction": disassemble(&entry.op.instruction),
             "address": address,
         });
-        Site { code: op.code.clone(), ..entry.site() }
-            .finding("root-cause", Severity::Info, message)
-            .with("key", op.code.to_string())
-            .with("flaw", name)
-            .with("outcome", outcome)
-            .with("instruction", disassemble(&op.instruction))
-            .with("access", access)
-            .with("inputs", inputs.json())
-            .with("path", Value::from(path))
-            .with("certain", certain)
+        Site {
+            code: op.code.clone(),
+            ..entry.site()
+        }
+        .finding("root-cause", Severity::Info, message)
+        .with("key", op.code.to_string())
+        .with("flaw", name)
+        .with("outcome", outcome)
+        .with("instruction", disassemble(&op.instruction))
+        .with("access", access)
+        .with("inputs", inputs.json())
+        .with("path", Value::from(path))
+        .with("certain", certain)
     }
 }

@@ -14,30 +14,49 @@ use crate::control::Crash;
 
 impl Inquest<'_, '_, '_> {
     /// `register` is the one that a Type 1 PoV has named.
-    pub fn crash(&mut self, crash: &Crash, register: Option<u8>) -> Result<Vec<Finding>, SeekError> {
+    pub fn crash(
+        &mut self,
+        crash: &Crash,
+        register: Option<u8>,
+    ) -> Result<Vec<Finding>, SeekError> {
         let journal = self.journal.clone();
-        let Some(ending) = crash.site.task.as_ref().and_then(|task| journal.endings.get(&task.tid)) else {
+        let Some(ending) = crash
+            .site
+            .task
+            .as_ref()
+            .and_then(|task| journal.endings.get(&task.tid))
+        else {
             return Ok(Vec::new());
         };
-        let (mut findings, mut cause) = (Vec::new(), self.hijack(&ending.frame)?);
+        let mut findings = Vec::new();
+        let mut cause = self.hijack(&ending.frame)?;
         // A program that aborts has no faulting instruction.
         if let Some(fault) = &ending.fault {
-            let (target, site) = (self.target(fault)?, fault.site());
+            let target = self.target(fault)?;
+            let site = fault.site();
             let is_jump = target.is_some();
             let track = match target {
                 Some(places) => self.follow(fault.at, &places, THOROUGH)?,
                 None => self.steering(fault)?,
             };
             findings.push(describe(crash, fault, is_jump));
-            findings
-                .push(track.finding(&site, "the faulting address", None, self.decree).with("of", "address"));
+            findings.push(
+                track
+                    .finding(&site, "the faulting address", None, self.decree)
+                    .with("of", "address"),
+            );
             if let Some(register) = register.map(usize::from) {
-                let (name, track) =
-                    (REGISTERS[register], self.follow(fault.at, &Place::general(register, 4), THOROUGH)?);
-                findings.push(track.finding(&site, name, None, self.decree).with("of", name));
+                let name = REGISTERS[register];
+                let track = self.follow(fault.at, &Place::general(register, 4), THOROUGH)?;
+                findings.push(
+                    track
+                        .finding(&site, name, None, self.decree)
+                        .with("of", name),
+                );
             }
             if cause.is_none() {
-                cause = Some(self.cause_of_fault(fault, is_jump, ending.last_jump.as_ref(), track)?);
+                cause =
+                    Some(self.cause_of_fault(fault, is_jump, ending.last_jump.as_ref(), track)?);
             }
         }
         findings.extend(cause.map(|cause| self.root_cause(cause, "crash")));
@@ -46,13 +65,20 @@ impl Inquest<'_, '_, '_> {
 
     /// What holds the address, if the fault is one of going there.
     fn target(&mut self, fault: &Entry) -> Result<Option<Vec<Place>>, SeekError> {
-        let (instruction, width) = (&fault.op.instruction, fault.op.width);
+        let instruction = &fault.op.instruction;
+        let width = fault.op.width;
         if fault.span.start == instruction.ip() || instruction.is_invalid() {
             return Ok(Some(Place::pc(width)));
         }
         // A jump to an address that is not canonical faults before it is taken.
-        let slot = match (fault.span.is_empty(), instruction.flow_control(), instruction.op0_kind()) {
-            (true, FlowControl::Return, _) => self.past.at(fault.at, |guest| Some(guest.cpu.gpr[RSP]))?,
+        let slot = match (
+            fault.span.is_empty(),
+            instruction.flow_control(),
+            instruction.op0_kind(),
+        ) {
+            (true, FlowControl::Return, _) => {
+                self.past.at(fault.at, |guest| Some(guest.cpu.gpr[RSP]))?
+            }
             (true, FlowControl::IndirectCall | FlowControl::IndirectBranch, OpKind::Register) => {
                 return Ok(Some(places_of(instruction.op0_register())));
             }
@@ -69,8 +95,9 @@ impl Inquest<'_, '_, '_> {
             }
             _ => None,
         };
-        let places =
-            slot.map(|slot| self.memory(fault.at, slot..slot.saturating_add(width.into()))).transpose()?;
+        let places = slot
+            .map(|slot| self.memory(fault.at, slot..slot.saturating_add(width.into())))
+            .transpose()?;
         Ok(places.filter(|places| !places.is_empty()))
     }
 
@@ -84,16 +111,24 @@ impl Inquest<'_, '_, '_> {
         if let Some(cause) = self.corruption(&track)? {
             return Ok(cause);
         }
-        let (journal, address) = (self.journal.clone(), fault.span.start);
+        let journal = self.journal.clone();
+        let address = fault.span.start;
         if !is_jump {
             let extent = Extent::of(fault, address, &journal);
             let (flaw, inputs) = match (extent.start < address, fault.write) {
                 (true, _) => (Flaw::Runaway, self.sizing(fault, extent.length)?),
-                _ if track.inputs.is_empty() || fault.span.is_empty() => (Flaw::Fault, track.inputs),
+                _ if track.inputs.is_empty() || fault.span.is_empty() => {
+                    (Flaw::Fault, track.inputs)
+                }
                 (_, true) => (Flaw::WildWrite, track.inputs),
                 (_, false) => (Flaw::WildRead, track.inputs),
             };
-            return Ok(Cause { flaw, entry: fault.clone(), address, inputs });
+            return Ok(Cause {
+                flaw,
+                entry: fault.clone(),
+                address,
+                inputs,
+            });
         }
         // The pointer that was overwritten may have been null.
         let stores = self.stores(&track, &journal);
@@ -103,30 +138,45 @@ impl Inquest<'_, '_, '_> {
         {
             return Ok(cause);
         }
-        let jump = last_jump.filter(|_| address == fault.op.code.address.0).unwrap_or(fault);
+        let jump = last_jump
+            .filter(|_| address == fault.op.code.address.0)
+            .unwrap_or(fault);
         let flaw = if jump.op.instruction.flow_control() == FlowControl::Exception {
             Flaw::Fault
         } else {
             Flaw::WildJump
         };
-        Ok(Cause { flaw, entry: jump.clone(), address: jump.span.start, inputs: track.inputs })
+        Ok(Cause {
+            flaw,
+            entry: jump.clone(),
+            address: jump.span.start,
+            inputs: track.inputs,
+        })
     }
 }
 
 fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
     let address = (!fault.span.is_empty()).then_some(fault.span.start);
-    let instruction = (address != Some(fault.op.code.address.0)).then(|| disassemble(&fault.op.instruction));
+    let instruction =
+        (address != Some(fault.op.code.address.0)).then(|| disassemble(&fault.op.instruction));
     let deed = match (&instruction, address) {
         (None, _) => "where there is no code".into(),
         (Some(text), Some(address)) if !is_jump => {
-            format!("where `{text}` cannot {} {address:#x}", if fault.write { "write" } else { "read" })
+            format!(
+                "where `{text}` cannot {} {address:#x}",
+                if fault.write { "write" } else { "read" }
+            )
         }
         (Some(text), _) => format!("in `{text}`"),
     };
     let registers = &crash.registers[..2 * usize::from(fault.op.width)];
     fault
         .site()
-        .finding("fault", Severity::Info, format!("{} at {}, {deed}", crash.signal, fault.op.code))
+        .finding(
+            "fault",
+            Severity::Info,
+            format!("{} at {}, {deed}", crash.signal, fault.op.code),
+        )
         .with("signal", crash.signal.to_string())
         .with("instruction", instruction)
         .with("address", address)

@@ -1,8 +1,9 @@
 //! Who is to blame for a load or a store.
 //!
 //! `memcpy` only does as it is told. So the blame goes out through each routine that was handed the
-//! buffer's address and its end, and through shared libraries, and stops at the call that chose them.
-//! That keeps two bugs in one service apart, and two paths to one bug together, with no need of symbols.
+//! buffer's address and its end, and through shared libraries, and stops at the call that chose
+//! them. That keeps two bugs in one service apart, and two paths to one bug together, with no need
+//! of symbols.
 
 use std::rc::Rc;
 
@@ -28,9 +29,16 @@ pub struct Extent<'a> {
 impl<'a> Extent<'a> {
     /// For the byte at `address`.
     pub fn of(entry: &'a Entry, address: u64, journal: &Journal) -> Self {
-        let mut extent = Self { start: entry.sweep, op: &entry.op, frame: &entry.frame, length: None };
-        let mut end =
-            entry.asked.filter(|&asked| asked > 0).map(|asked| entry.span.start.wrapping_add(asked));
+        let mut extent = Self {
+            start: entry.sweep,
+            op: &entry.op,
+            frame: &entry.frame,
+            length: None,
+        };
+        let mut end = entry
+            .asked
+            .filter(|&asked| asked > 0)
+            .map(|asked| entry.span.start.wrapping_add(asked));
         let mut calls = entry.frame.calls();
         if end.is_none() {
             let touched = journal.touched_with(entry);
@@ -47,23 +55,32 @@ impl<'a> Extent<'a> {
         }
         for call in calls {
             let handed = |place: usize| {
-                let start = Some(call.arguments[place]).filter(|&start| start != 0 && start <= address)?;
+                let start =
+                    Some(call.arguments[place]).filter(|&start| start != 0 && start <= address)?;
                 let length = length_after(call, place, |length| {
                     is_length(length) && Some(start.wrapping_add(length)) == end
                 })?;
                 Some(Self::at(call, start, Some(length)))
             };
-            let Some(outer) = (0..4).find_map(handed) else { break };
+            let Some(outer) = (0..4).find_map(handed) else {
+                break;
+            };
             extent = outer;
         }
         while let Some(call) = extent.frame.call.as_ref().filter(|_| is_library(extent.op)) {
-            (extent.op, extent.frame) = (&call.op, &call.caller);
+            extent.op = &call.op;
+            extent.frame = &call.caller;
         }
         extent
     }
 
     fn at(call: &'a Call, start: u64, length: Option<usize>) -> Self {
-        Self { start, op: &call.op, frame: &call.caller, length: length.map(|place| (call, place)) }
+        Self {
+            start,
+            op: &call.op,
+            frame: &call.caller,
+            length: length.map(|place| (call, place)),
+        }
     }
 }
 
@@ -77,6 +94,10 @@ fn is_length(value: u64) -> bool {
 }
 
 fn is_library(op: &Op) -> bool {
-    let file = op.code.location.as_ref().map_or("", |location| &location.file);
+    let file = op
+        .code
+        .location
+        .as_ref()
+        .map_or("", |location| &location.file);
     file.ends_with(".so") || file.contains(".so.") || file == VmArea::VDSO
 }

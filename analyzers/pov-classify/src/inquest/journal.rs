@@ -58,7 +58,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn site(&self) -> Site {
-        Site { at: self.at, task: Some(Task::clone(&self.frame.task)), code: self.op.code.clone() }
+        Site {
+            at: self.at,
+            task: Some(Task::clone(&self.frame.task)),
+            code: self.op.code.clone(),
+        }
     }
 }
 
@@ -67,7 +71,8 @@ pub struct Ending {
     pub frame: Rc<Frame>,
     /// Its last return, or call or jump by a pointer.
     pub last_jump: Option<Entry>,
-    /// The exception that its last instruction raised, if any. After a page fault the span is the address.
+    /// The exception that its last instruction raised, if any. After a page fault the span is the
+    /// address.
     pub fault: Option<Entry>,
 }
 
@@ -104,25 +109,43 @@ impl Journal {
     }
 
     pub fn find(&self, at: u64, write: bool, address: u64) -> Option<&Entry> {
-        self.at(at).find(|entry| entry.write == write && entry.span.contains(&address))
+        self.at(at)
+            .find(|entry| entry.write == write && entry.span.contains(&address))
     }
 
     pub fn is_writable(&self, task: &Task, address: u64) -> Option<bool> {
         self.mappings.get(&task.pid)?.get(&address).copied()
     }
 
-    /// Whether a store destroyed a pointer at this address. What dead frames left on the stack is none.
+    /// Whether a store destroyed a pointer at this address. What dead frames left on the stack is
+    /// none.
     pub fn replaces_pointer(&self, store: &Entry, address: u64) -> bool {
-        let (offset, width) = ((address - store.span.start) as usize, usize::from(store.op.width));
-        let Some(old) = store.replaced.get(offset..offset + width) else { return false };
-        let old = old.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let offset = (address - store.span.start) as usize;
+        let width = usize::from(store.op.width);
+        let Some(old) = store.replaced.get(offset..offset + width) else {
+            return false;
+        };
+        let old = old
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u64::from(byte));
         let is_live = || {
-            let stack =
-                store.frame.call.as_ref().map_or(0, |call| call.slot.saturating_sub(super::FRAME_SIZE));
-            let Some(owner) = store.frame.calls().find(|call| (stack..=call.slot).contains(&address)) else {
+            let stack = store
+                .frame
+                .call
+                .as_ref()
+                .map_or(0, |call| call.slot.saturating_sub(super::FRAME_SIZE));
+            let Some(owner) = store
+                .frame
+                .calls()
+                .find(|call| (stack..=call.slot).contains(&address))
+            else {
                 return true;
             };
-            let since = self.entries.range(self.through(owner.at)..).take_while(|entry| entry.at < store.at);
+            let since = self
+                .entries
+                .range(self.through(owner.at)..)
+                .take_while(|entry| entry.at < store.at);
             since
                 .filter(|entry| entry.write && entry.frame.task == store.frame.task)
                 .any(|entry| entry.span.contains(&address))
@@ -133,7 +156,9 @@ impl Journal {
     /// All that the same run of a function read, or else wrote, by instructions of its own.
     pub fn touched_with(&self, entry: &Entry) -> RangeSet<u64> {
         let here = self.through(entry.at);
-        let nearby = self.entries.range(here.saturating_sub(NEARBY)..self.entries.len().min(here + NEARBY));
+        let nearby = self
+            .entries
+            .range(here.saturating_sub(NEARBY)..self.entries.len().min(here + NEARBY));
         let alike = nearby.filter(|other| {
             Rc::ptr_eq(&other.frame, &entry.frame) && other.write == entry.write && !other.local
         });

@@ -28,7 +28,8 @@ pub struct Leak {
     pub address: u64,
 }
 
-/// A call that opens a file with a flag, and the address and the text of the path that it was given.
+/// A call that opens a file with a flag, and the address and the text of the path that it was
+/// given.
 #[derive(Clone)]
 pub struct Opening {
     pub call: Site,
@@ -38,7 +39,11 @@ pub struct Opening {
 
 impl Inquest<'_, '_, '_> {
     /// For a secret that goes out as it is.
-    pub fn leak(&mut self, leak: &Leak, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
+    pub fn leak(
+        &mut self,
+        leak: &Leak,
+        opening: Option<&Opening>,
+    ) -> Result<Vec<Finding>, SeekError> {
         match self.naming(opening)? {
             Some(cause) if cause.flaw == Flaw::Path => Ok(vec![self.named_cause(cause)]),
             _ => self.trace_leak(leak, FLAG_PAGE),
@@ -47,7 +52,11 @@ impl Inquest<'_, '_, '_> {
 
     /// For a file that the kernel sends.
     pub fn relay(&mut self, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
-        Ok(self.naming(opening)?.map(|cause| self.named_cause(cause)).into_iter().collect())
+        Ok(self
+            .naming(opening)?
+            .map(|cause| self.named_cause(cause))
+            .into_iter()
+            .collect())
     }
 
     /// Input that made the path settles it, however old that is.
@@ -56,8 +65,8 @@ impl Inquest<'_, '_, '_> {
         self.root_cause(cause, "leak")
     }
 
-    /// For these bytes of the flag page, which no transmit holds. `reader` is the best guess, should no
-    /// data flow from them to one: they may have only decided branches.
+    /// For these bytes of the flag page, which no transmit holds. `reader` is the best guess,
+    /// should no data flow from them to one: they may have only decided branches.
     pub fn encoded_leak(
         &mut self,
         proof: Range<u64>,
@@ -78,11 +87,20 @@ impl Inquest<'_, '_, '_> {
                 break;
             }
             if let Some(address) = self.carrier(transmit, &proof)? {
-                return self.trace_leak(&Leak { call: transmit.site(), address }, proof);
+                return self.trace_leak(
+                    &Leak {
+                        call: transmit.site(),
+                        address,
+                    },
+                    proof,
+                );
             }
         }
-        let read = reader
-            .and_then(|reader| journal.at(reader.at).find(|entry| FLAG_PAGE.contains(&entry.span.start)));
+        let read = reader.and_then(|reader| {
+            journal
+                .at(reader.at)
+                .find(|entry| FLAG_PAGE.contains(&entry.span.start))
+        });
         let cause = read.map(|read| Cause {
             flaw: Flaw::Disclosure,
             entry: read.clone(),
@@ -90,19 +108,28 @@ impl Inquest<'_, '_, '_> {
             inputs: Inputs::default(),
         });
         self.is_doubtful = true;
-        Ok(cause.map(|cause| self.root_cause(cause, "leak")).into_iter().collect())
+        Ok(cause
+            .map(|cause| self.root_cause(cause, "leak"))
+            .into_iter()
+            .collect())
     }
 
     /// The first byte of a transmit that is made from the proof.
     fn carrier(&mut self, transmit: &Entry, proof: &Range<u64>) -> Result<Option<u64>, SeekError> {
         let Range { start, end } = transmit.span;
-        if let Some(address) = proof.clone().find(|address| transmit.span.contains(address)) {
+        if let Some(address) = proof
+            .clone()
+            .find(|address| transmit.span.contains(address))
+        {
             return Ok(Some(address));
         }
         self.is_cut |= end - start > BYTE_BUDGET;
         let places = self.memory(transmit.at, start..end.min(start + BYTE_BUDGET))?;
-        let flow =
-            self.follow_until(transmit.at, &places, THOROUGH, |_, _, byte| is_in(&FLAG_PAGE, byte))?.flow;
+        let flow = self
+            .follow_until(transmit.at, &places, THOROUGH, |_, _, byte| {
+                is_in(&FLAG_PAGE, byte)
+            })?
+            .flow;
         let carries = |&index: &usize| {
             let sources = flow.sources(index);
             let secrets = || sources.iter().filter(|hop| is_in(&FLAG_PAGE, &hop.byte));
@@ -110,42 +137,67 @@ impl Inquest<'_, '_, '_> {
                 && secrets().count() <= CHECKSUM_SOURCES
                 && sources.iter().all(|hop| hop.how != How::Unfollowed)
         };
-        Ok((0..places.len()).find(carries).map(|index| start + index as u64))
+        Ok((0..places.len())
+            .find(carries)
+            .map(|index| start + index as u64))
     }
 
-    /// In a contest, `wanted` are the bytes of the flag page to follow, of all that make the one sent.
+    /// In a contest, `wanted` are the bytes of the flag page to follow, of all that make the one
+    /// sent.
     fn trace_leak(&mut self, leak: &Leak, wanted: Range<u64>) -> Result<Vec<Finding>, SeekError> {
-        let (journal, decree, at) = (self.journal.clone(), self.decree, leak.call.at);
-        let Some(call) = journal.at(at).next() else { return Ok(Vec::new()) };
-        let (mut findings, mut touches, mut is_plain) = (Vec::new(), Vec::<(Step, Touch, Byte)>::new(), true);
+        let journal = self.journal.clone();
+        let decree = self.decree;
+        let at = leak.call.at;
+        let Some(call) = journal.at(at).next() else {
+            return Ok(Vec::new());
+        };
+        let mut findings = Vec::new();
+        let mut touches = Vec::<(Step, Touch, Byte)>::new();
+        let mut is_plain = true;
         if !(decree && FLAG_PAGE.contains(&leak.address)) {
             let places = self.memory(at, leak.address..leak.address + 1)?;
             let track = self.follow_until(at, &places, THOROUGH, |step, touch, byte| {
                 touches.push((step.clone(), touch, *byte));
-                if decree { is_in(&FLAG_PAGE, byte) } else { step.at < journal.start }
+                if decree {
+                    is_in(&FLAG_PAGE, byte)
+                } else {
+                    step.at < journal.start
+                }
             })?;
             self.is_cut |= touches.iter().any(|(step, ..)| step.at < journal.start);
             let mut bytes = touches.iter().map(|&(.., byte)| byte);
-            let (sent, source) = (bytes.clone().next(), bytes.find(|byte| decree && is_in(&wanted, byte)));
+            let sent = bytes.clone().next();
+            let source = bytes.find(|byte| decree && is_in(&wanted, byte));
             if let Some(VirtAddr(address)) = source.and_then(|byte| byte.address) {
                 let offset = address - FLAG_PAGE.start;
                 let what = format!("the byte sent from {:#x}", leak.address);
-                let finding =
-                    track.finding(&leak.call, &what, Some(format!("byte {offset} of the flag page")), decree);
+                let finding = track.finding(
+                    &leak.call,
+                    &what,
+                    Some(format!("byte {offset} of the flag page")),
+                    decree,
+                );
                 findings.push(finding.with("of", "leak").with("offset", offset));
             }
-            // Only the secret's own moves count, and not those of pointers or of what it was made into.
+            // Only the secret's own moves count, and not those of pointers or of what it was made
+            // into.
             let secret = source.or(sent).map(|byte| byte.value);
             touches.retain(|(.., byte)| Some(byte.value) == secret);
             is_plain = sent.map(|byte| byte.value) == secret;
             self.is_doubtful |= decree && source.is_none();
         }
         let entry = |(step, touch, byte): &(Step, Touch, Byte)| {
-            let (write, VirtAddr(address)) = (*touch == Touch::Write, byte.address?);
-            Some((journal.find(self.began(step, write, address)?, write, address)?, address))
+            let write = *touch == Touch::Write;
+            let VirtAddr(address) = byte.address?;
+            Some((
+                journal.find(self.began(step, write, address)?, write, address)?,
+                address,
+            ))
         };
-        let sending =
-            journal.find(at, false, leak.address).filter(|_| is_plain).map(|entry| (entry, leak.address));
+        let sending = journal
+            .find(at, false, leak.address)
+            .filter(|_| is_plain)
+            .map(|entry| (entry, leak.address));
         let mut trail: Vec<_> = touches.iter().filter_map(entry).chain(sending).collect();
         trail.sort_by_key(|(entry, _)| (entry.at, entry.write));
 
@@ -157,10 +209,12 @@ impl Inquest<'_, '_, '_> {
         Ok(findings)
     }
 
-    /// Of the accesses that moved a secret, oldest first: the first read that input aimed at it or that
-    /// ran into it, or else the first of all.
+    /// Of the accesses that moved a secret, oldest first: the first read that input aimed at it or
+    /// that ran into it, or else the first of all.
     fn leaking_read(&mut self, trail: &[(&Entry, u64)]) -> Result<Option<Cause>, SeekError> {
-        let (journal, mut put, mut first) = (self.journal.clone(), None, None);
+        let journal = self.journal.clone();
+        let mut put = None;
+        let mut first = None;
         for (index, &(entry, address)) in trail.iter().enumerate() {
             if !self.affords(index, TRAIL_BUDGET) {
                 self.is_doubtful = true;
@@ -171,12 +225,23 @@ impl Inquest<'_, '_, '_> {
                 put = Some((address, extent.start));
                 continue;
             }
-            let cause = |flaw, inputs| Some(Cause { flaw, entry: entry.clone(), address, inputs });
+            let cause = |flaw, inputs| {
+                Some(Cause {
+                    flaw,
+                    entry: entry.clone(),
+                    address,
+                    inputs,
+                })
+            };
             let steering = self.steering(entry)?;
             if !steering.inputs.is_empty() {
-                return Ok(self.corruption(&steering)?.or(cause(Flaw::WildRead, steering.inputs)));
+                return Ok(self
+                    .corruption(&steering)?
+                    .or(cause(Flaw::WildRead, steering.inputs)));
             }
-            let secret = put.filter(|&(stored, _)| stored == address).map_or(address, |(_, start)| start);
+            let secret = put
+                .filter(|&(stored, _)| stored == address)
+                .map_or(address, |(_, start)| start);
             if extent.start < secret && !(self.decree && FLAG_PAGE.contains(&address)) {
                 let inputs = self.sizing(entry, extent.length)?;
                 // It may as well be sending a reply that was meant to have the secret in it.
@@ -199,11 +264,25 @@ impl Inquest<'_, '_, '_> {
         let span = path..path + name.len() as u64;
         let places = self.memory(call.at, span.clone())?;
         let inputs = self.follow(call.at, &places, THOROUGH)?.inputs;
-        let flaw = if inputs.is_empty() { Flaw::Disclosure } else { Flaw::Path };
-        Ok(Some(Cause { flaw, entry: Entry { span, sweep: path, ..call.clone() }, address: path, inputs }))
+        let flaw = if inputs.is_empty() {
+            Flaw::Disclosure
+        } else {
+            Flaw::Path
+        };
+        Ok(Some(Cause {
+            flaw,
+            entry: Entry {
+                span,
+                sweep: path,
+                ..call.clone()
+            },
+            address: path,
+            inputs,
+        }))
     }
 }
 
 fn is_in(addresses: &Range<u64>, byte: &Byte) -> bool {
-    byte.address.is_some_and(|address| addresses.contains(&address.0))
+    byte.address
+        .is_some_and(|address| addresses.contains(&address.0))
 }

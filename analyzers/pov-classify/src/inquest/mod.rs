@@ -1,8 +1,8 @@
 //! Explaining one crash or leak, after the replay.
 //!
-//! The window before it is run again step by step, into a [`journal`] of loads, stores and calls. Values
-//! are [traced](track) backwards through their copies. Of the accesses on a value's trail, the journal
-//! tells which was not meant to be: that is the [`cause`].
+//! The window before it is run again step by step, into a [`journal`] of loads, stores and calls.
+//! Values are [traced](track) backwards through their copies. Of the accesses on a value's trail,
+//! the journal tells which was not meant to be: that is the [`cause`].
 
 mod cause;
 mod crash;
@@ -53,14 +53,22 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
         mut scope: Scope,
         findings: &mut Findings,
     ) -> Result<Self, SeekError> {
-        let (&first, &last) = (past.span().start(), past.span().end());
+        let &first = past.span().start();
+        let &last = past.span().end();
         scope.window = scope.window.start.clamp(first, last)..scope.window.end.clamp(first, last);
         let mut survey = Survey::new(&scope, traffic);
         past.replay(scope.window.clone(), &mut survey, findings)?;
         let journal = Rc::new(survey.journal);
         let is_cut = journal.is_cut || journal.start > scope.window.start;
         let is_doubtful = traffic.has_forgotten(scope.window.start);
-        Ok(Self { past, traffic, journal, decree: scope.decree, is_doubtful, is_cut })
+        Ok(Self {
+            past,
+            traffic,
+            journal,
+            decree: scope.decree,
+            is_doubtful,
+            is_cut,
+        })
     }
 
     pub fn is_cut(&self) -> bool {
@@ -75,14 +83,22 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
 
     /// It is not certain if the answer may lie outside what was examined.
     fn root_cause(&self, cause: Cause, outcome: &str) -> Finding {
-        cause.finding(outcome, &self.journal, !self.is_doubtful).with("cut", self.is_cut)
+        cause
+            .finding(outcome, &self.journal, !self.is_doubtful)
+            .with("cut", self.is_cut)
     }
 
-    /// Where the journal has a step's access. The kernel's belongs to the system call that it served.
+    /// Where the journal has a step's access. The kernel's belongs to the system call that it
+    /// served.
     fn began(&self, step: &Step, write: bool, address: u64) -> Option<u64> {
         match step.user {
             true => Some(step.at),
-            false => Some(self.traffic.moving(step.at, step.cr3, write, address)?.span.start),
+            false => Some(
+                self.traffic
+                    .moving(step.at, step.cr3, write, address)?
+                    .span
+                    .start,
+            ),
         }
     }
 }

@@ -16,9 +16,13 @@ pub struct Op {
 
 impl Op {
     pub fn decode(bytes: &[u8], step: &Executed, guest: &Guest) -> Self {
-        let instruction = Decoder::with_ip(step.bitness, bytes, step.pc().0, DecoderOptions::NONE).decode();
+        let instruction =
+            Decoder::with_ip(step.bitness, bytes, step.pc().0, DecoderOptions::NONE).decode();
         let mut addressing = [Vec::new(), Vec::new()];
-        for operand in InstructionInfoFactory::new().info(&instruction).used_memory() {
+        for operand in InstructionInfoFactory::new()
+            .info(&instruction)
+            .used_memory()
+        {
             let ways = match operand.access() {
                 OpAccess::Read | OpAccess::CondRead => 0..1,
                 OpAccess::Write | OpAccess::CondWrite => 1..2,
@@ -26,10 +30,17 @@ impl Op {
             };
             for registers in &mut addressing[ways] {
                 registers.extend(
-                    [operand.base(), operand.index()].into_iter().filter(|register| register.is_gpr()),
+                    [operand.base(), operand.index()]
+                        .into_iter()
+                        .filter(|register| register.is_gpr()),
                 );
             }
         }
-        Self { code: Code::at(step.pc(), guest), instruction, width: step.bitness as u8 / 8, addressing }
+        Self {
+            code: Code::at(step.pc(), guest),
+            instruction,
+            width: step.bitness as u8 / 8,
+            addressing,
+        }
     }
 }

@@ -16,7 +16,8 @@ use super::{FRAME_SIZE, Scope};
 use crate::contest::LOADER;
 use crate::traffic::{Traffic, Transfer, pieces};
 
-/// The journal is a window of this many entries and bytes. What falls out of it moves [`Journal::start`].
+/// The journal is a window of this many entries and bytes. What falls out of it moves
+/// [`Journal::start`].
 const JOURNAL_ENTRIES: usize = 1 << 20;
 const JOURNAL_BYTES: usize = 64 << 20;
 /// Budgets, which set [`Journal::is_cut`] when they are spent.
@@ -47,16 +48,26 @@ pub struct Survey<'a> {
 
 impl Pass for Survey<'_> {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions { instructions: Rings::USER, ..Subscriptions::default() }
+        Subscriptions {
+            instructions: Rings::USER,
+            ..Subscriptions::default()
+        }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
-        let Event::Instruction(step) = *event else { return };
-        if self.scope.decree && step.pc().0 >= LOADER || matches!(step.action, Action::Interrupt { .. }) {
+        let Event::Instruction(step) = *event else {
+            return;
+        };
+        if self.scope.decree && step.pc().0 >= LOADER
+            || matches!(step.action, Action::Interrupt { .. })
+        {
             return;
         }
         if self.running.1 != guest.at - step.count {
-            self.running.0 = guest.task().filter(|task| self.scope.pids.contains(&task.pid)).map(Rc::new);
+            self.running.0 = guest
+                .task()
+                .filter(|task| self.scope.pids.contains(&task.pid))
+                .map(Rc::new);
         }
         self.running.1 = guest.at;
         if let Some(task) = self.running.0.clone() {
@@ -78,30 +89,52 @@ impl<'a> Survey<'a> {
             .iter()
             .filter(|transfer| scope.window.contains(&transfer.span.start))
         {
-            transfers.entry(transfer.span.start).or_default().push(transfer);
+            transfers
+                .entry(transfer.span.start)
+                .or_default()
+                .push(transfer);
         }
         let (ops, sweeps, slots) = Default::default();
-        let journal = Journal { start: scope.window.start, ..Journal::default() };
-        Self { scope, transfers, journal, replaced: 0, ops, sweeps, running: (None, u64::MAX), slots }
+        let journal = Journal {
+            start: scope.window.start,
+            ..Journal::default()
+        };
+        Self {
+            scope,
+            transfers,
+            journal,
+            replaced: 0,
+            ops,
+            sweeps,
+            running: (None, u64::MAX),
+            slots,
+        }
     }
 
     fn step(&mut self, task: Rc<Task>, step: &Executed, guest: &Guest) {
-        let (op, at, tid) = (self.op(task.pid, step, guest), guest.at - step.count, task.tid);
+        let op = self.op(task.pid, step, guest);
+        let at = guest.at - step.count;
+        let tid = task.tid;
         let register = |value: u64| value & u64::MAX >> (64 - step.bitness);
         let [stack, base] = [RSP, RBP].map(|number| register(step.before.gpr[number]));
         let outermost = || Ending {
-            frame: Frame { task: Rc::clone(&task), call: None }.into(),
+            frame: Frame {
+                task: Rc::clone(&task),
+                call: None,
+            }
+            .into(),
             last_jump: None,
             fault: None,
         };
-        let (thread, slots) =
-            (self.journal.endings.entry(tid).or_insert_with(outermost), self.slots.entry(tid).or_default());
+        let thread = self.journal.endings.entry(tid).or_insert_with(outermost);
+        let slots = self.slots.entry(tid).or_default();
         // A call is over once its slot is off the stack, however that came about.
         while let Some(call) = thread.frame.call.as_ref().filter(|call| call.slot < stack) {
             thread.frame = Rc::clone(&call.caller);
             slots.pop();
         }
-        let (frame, flow) = (Rc::clone(&thread.frame), op.instruction.flow_control());
+        let frame = Rc::clone(&thread.frame);
+        let flow = op.instruction.flow_control();
         let entry = |write: bool, span: Range<u64>| {
             let is_framing = |register: &Register| match register.full_register() {
                 Register::RBP => base.wrapping_sub(stack) < FRAME_SIZE,
@@ -109,13 +142,26 @@ impl<'a> Survey<'a> {
             };
             let addressing = &op.addressing[usize::from(write)];
             let local = !addressing.is_empty() && addressing.iter().all(is_framing);
-            let (op, frame, sweep) = (Rc::clone(&op), Rc::clone(&frame), span.start);
-            Entry { at, op, frame, write, span, sweep, asked: None, local, replaced: Box::default() }
+            let op = Rc::clone(&op);
+            let frame = Rc::clone(&frame);
+            let sweep = span.start;
+            Entry {
+                at,
+                op,
+                frame,
+                write,
+                span,
+                sweep,
+                asked: None,
+                local,
+                replaced: Box::default(),
+            }
         };
 
         thread.fault = None;
         if let Action::Exception { vector, error } = step.action {
-            let (write, address) = (error.unwrap_or(0) & FAULT_ON_WRITE != 0, guest.cpu.cr2);
+            let write = error.unwrap_or(0) & FAULT_ON_WRITE != 0;
+            let address = guest.cpu.cr2;
             let mut fault = if vector == PAGE_FAULT {
                 entry(write, address..address.saturating_add(1))
             } else {
@@ -128,22 +174,47 @@ impl<'a> Survey<'a> {
             fault.sweep = swept.map_or(fault.sweep, |swept| swept.start.min(fault.sweep));
             thread.fault = Some(fault);
         } else if flow == FlowControl::Interrupt
-            || matches!(op.instruction.mnemonic(), Mnemonic::Syscall | Mnemonic::Sysenter)
+            || matches!(
+                op.instruction.mnemonic(),
+                Mnemonic::Syscall | Mnemonic::Sysenter
+            )
         {
             let moves = self.transfers.remove(&at).unwrap_or_default();
             if moves.is_empty() {
-                self.add(Entry { asked: Some(0), local: false, ..entry(false, 0..0) }, stack, &[], guest);
-            }
-            for Transfer { inward, buffer, asked, .. } in moves {
                 self.add(
-                    Entry { asked: Some(*asked), local: false, ..entry(*inward, buffer.clone()) },
+                    Entry {
+                        asked: Some(0),
+                        local: false,
+                        ..entry(false, 0..0)
+                    },
+                    stack,
+                    &[],
+                    guest,
+                );
+            }
+            for Transfer {
+                inward,
+                buffer,
+                asked,
+                ..
+            } in moves
+            {
+                self.add(
+                    Entry {
+                        asked: Some(*asked),
+                        local: false,
+                        ..entry(*inward, buffer.clone())
+                    },
                     stack,
                     &[],
                     guest,
                 );
             }
         } else {
-            if matches!(flow, FlowControl::IndirectCall | FlowControl::IndirectBranch | FlowControl::Return) {
+            if matches!(
+                flow,
+                FlowControl::IndirectCall | FlowControl::IndirectBranch | FlowControl::Return
+            ) {
                 thread.last_jump = Some(entry(false, 0..0));
             }
             let is_call = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
@@ -158,15 +229,28 @@ impl<'a> Survey<'a> {
                     slot,
                     arguments: arguments(op.width, slot, guest),
                 };
-                thread.frame = Frame { task, call: Some(call) }.into();
+                thread.frame = Frame {
+                    task,
+                    call: Some(call),
+                }
+                .into();
                 slots.push(slot);
             }
             for access in &step.accesses {
-                let Some(VirtAddr(address)) = access.address else { continue };
-                let entry =
-                    entry(access.is_write(), address..address.saturating_add(access.data.len() as u64));
+                let Some(VirtAddr(address)) = access.address else {
+                    continue;
+                };
+                let entry = entry(
+                    access.is_write(),
+                    address..address.saturating_add(access.data.len() as u64),
+                );
                 if entry.write || !entry.local {
-                    self.add(entry, stack, access.replaced.as_deref().unwrap_or_default(), guest);
+                    self.add(
+                        entry,
+                        stack,
+                        access.replaced.as_deref().unwrap_or_default(),
+                        guest,
+                    );
                 }
             }
         }
@@ -174,26 +258,38 @@ impl<'a> Survey<'a> {
 
     /// `replaced` is what the step has overwritten already. A system call has yet to.
     fn add(&mut self, mut entry: Entry, stack: u64, replaced: &[u8], guest: &Guest) {
-        let (Range { start, end }, tid, width) =
-            (entry.span.clone(), entry.frame.task.tid, u64::from(entry.op.width));
+        let Range { start, end } = entry.span.clone();
+        let tid = entry.frame.task.tid;
+        let width = u64::from(entry.op.width);
         if !entry.local {
             if self.sweeps.len() == SWEEP_BUDGET {
                 self.journal.is_cut = true;
                 self.sweeps.clear();
             }
-            let swept =
-                self.sweeps.entry((tid, stack, entry.op.code.address, entry.write)).or_insert(start..start);
-            *swept = if swept.end == start { swept.start } else { start }..end;
+            let swept = self
+                .sweeps
+                .entry((tid, stack, entry.op.code.address, entry.write))
+                .or_insert(start..start);
+            *swept = if swept.end == start {
+                swept.start
+            } else {
+                start
+            }..end;
             entry.sweep = swept.start;
         }
         if entry.write && !entry.local {
             // A store that is larger than the journal falls out of it at once.
-            let last = end.min(start.saturating_add(JOURNAL_BYTES as u64)).saturating_add(width - 1);
-            let rest = pieces(&(start + replaced.len() as u64..last), guest).collect::<Vec<_>>().concat();
+            let last = end
+                .min(start.saturating_add(JOURNAL_BYTES as u64))
+                .saturating_add(width - 1);
+            let rest = pieces(&(start + replaced.len() as u64..last), guest)
+                .collect::<Vec<_>>()
+                .concat();
             entry.replaced = [replaced, &rest].concat().into();
             let slots = &self.slots[&tid];
-            let lowest =
-                slots[..slots.partition_point(|&slot| slot >= start)].last().filter(|&&slot| slot < end);
+            let lowest = slots[..slots.partition_point(|&slot| slot >= start)]
+                .last()
+                .filter(|&&slot| slot < end);
             match lowest {
                 Some(_) if self.journal.smashes.len() == SMASH_BUDGET => self.journal.is_cut = true,
                 Some(&slot) => self.journal.smashes.push((entry.clone(), slot)),
@@ -205,7 +301,8 @@ impl<'a> Survey<'a> {
         while (self.journal.entries.len() > JOURNAL_ENTRIES || self.replaced > JOURNAL_BYTES)
             && let Some(oldest) = self.journal.entries.pop_front()
         {
-            (self.replaced, self.journal.start) = (self.replaced - oldest.replaced.len(), oldest.at + 1);
+            self.replaced -= oldest.replaced.len();
+            self.journal.start = oldest.at + 1;
         }
     }
 
@@ -219,15 +316,21 @@ impl<'a> Survey<'a> {
             self.ops.clear();
         }
         Rc::clone(
-            self.ops.entry((pid, step.pc(), bytes)).or_insert_with(|| Op::decode(&bytes, step, guest).into()),
+            self.ops
+                .entry((pid, step.pc(), bytes))
+                .or_insert_with(|| Op::decode(&bytes, step, guest).into()),
         )
     }
 
     fn list_mappings(&mut self, guest: &Guest) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else { return Ok(()) };
+        let Some(memory) = guest.memory() else {
+            return Ok(());
+        };
         for process in memory.processes()? {
             let pid = process.describe()?.pid;
-            let Some(mm) = process.mm()?.filter(|_| self.scope.pids.contains(&pid)) else { continue };
+            let Some(mm) = process.mm()?.filter(|_| self.scope.pids.contains(&pid)) else {
+                continue;
+            };
             for mapping in mm.mappings()? {
                 let addresses = mapping.start()?.0..mapping.end()?.0;
                 if !addresses.is_empty() {

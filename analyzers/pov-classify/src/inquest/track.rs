@@ -22,9 +22,21 @@ use reprise_pass::offsets;
 
 /// For a value that matters, for a pointer that may, and for one that is merely suspect. Most
 /// pointers owe nothing to input, and their trails go on until the budget ends them.
-pub const THOROUGH: Budget = Budget { depth: 32, hops: 50_000, steps: 4_000_000 };
-const BRISK: Budget = Budget { depth: 24, hops: 10_000, steps: 600_000 };
-pub const CURSORY: Budget = Budget { depth: 2, hops: 1000, steps: 200_000 };
+pub const THOROUGH: Budget = Budget {
+    depth: 32,
+    hops: 50_000,
+    steps: 4_000_000,
+};
+const BRISK: Budget = Budget {
+    depth: 24,
+    hops: 10_000,
+    steps: 600_000,
+};
+pub const CURSORY: Budget = Budget {
+    depth: 2,
+    hops: 1000,
+    steps: 200_000,
+};
 /// How many instructions of a flow are listed.
 const FLOW_SHOWN: usize = 64;
 
@@ -47,7 +59,10 @@ impl Inputs {
 
 impl fmt::Display for Inputs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self.0.iter().map(|(name, offsets)| format!("{} of {name}", offsets::text(offsets)));
+        let each = self
+            .0
+            .iter()
+            .map(|(name, offsets)| format!("{} of {name}", offsets::text(offsets)));
         f.write_str(&each.collect::<Vec<_>>().join(" and "))
     }
 }
@@ -59,11 +74,21 @@ pub struct Track {
 
 impl Track {
     /// The value began at its inputs, unless another `source` is named.
-    pub fn finding(&self, site: &Site, what: &str, source: Option<String>, decree: bool) -> Finding {
+    pub fn finding(
+        &self,
+        site: &Site,
+        what: &str,
+        source: Option<String>,
+        decree: bool,
+    ) -> Finding {
         let mut hops = self.flow.hops();
         let is_cut = hops.iter().any(|hop| hop.how == How::Unfollowed);
-        let is_copy = hops.iter().all(|hop| hop.how == How::Copied || hop.how.is_source());
-        hops.retain(|hop| hop.step.user && !is_loader(&hop.step, decree) && !hop.step.instruction.is_empty());
+        let is_copy = hops
+            .iter()
+            .all(|hop| hop.how == How::Copied || hop.how.is_source());
+        hops.retain(|hop| {
+            hop.step.user && !is_loader(&hop.step, decree) && !hop.step.instruction.is_empty()
+        });
         hops.dedup_by_key(|hop| hop.step.at);
         let listed = |Hop { step, .. }: &&Hop| json!({ "at": step.at, "pc": step.pc.0, "instruction": step.instruction });
         let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
@@ -71,11 +96,21 @@ impl Track {
             Some(source) => format!("is computed from {source}"),
             None => "owes nothing to input".into(),
         };
-        let message = format!("{what} {origin}{}", if is_cut { ", as far as it was followed" } else { "" });
+        let message = format!(
+            "{what} {origin}{}",
+            if is_cut {
+                ", as far as it was followed"
+            } else {
+                ""
+            }
+        );
         site.finding("track", Severity::Info, message)
             .with("inputs", self.inputs.json())
             .with("copied", is_copy)
-            .with("flow", hops.iter().take(FLOW_SHOWN).map(listed).collect::<Value>())
+            .with(
+                "flow",
+                hops.iter().take(FLOW_SHOWN).map(listed).collect::<Value>(),
+            )
             .with("cut", is_cut || hops.len() > FLOW_SHOWN)
     }
 }
@@ -88,12 +123,19 @@ fn is_loader(step: &Step, decree: bool) -> bool {
 fn input(step: &Step, byte: &Byte, traffic: &Traffic) -> Option<(Rc<str>, u64)> {
     let address = byte.address.filter(|_| !step.user)?.0;
     let transfer = traffic.moving(step.at, step.cr3, true, address)?;
-    let Peer::Connection(name, offset) = &transfer.peer else { return None };
+    let Peer::Connection(name, offset) = &transfer.peer else {
+        return None;
+    };
     Some((Rc::clone(name), offset + (address - transfer.buffer.start)))
 }
 
 impl Inquest<'_, '_, '_> {
-    pub(super) fn follow(&mut self, at: u64, places: &[Place], budget: Budget) -> Result<Track, SeekError> {
+    pub(super) fn follow(
+        &mut self,
+        at: u64,
+        places: &[Place],
+        budget: Budget,
+    ) -> Result<Track, SeekError> {
         self.follow_until(at, places, budget, |_, _, _| false)
     }
 
@@ -105,10 +147,12 @@ impl Inquest<'_, '_, '_> {
         budget: Budget,
         mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
     ) -> Result<Track, SeekError> {
-        let (traffic, decree) = (self.traffic, self.decree);
+        let traffic = self.traffic;
+        let decree = self.decree;
         let flow = self.past.trace(at, places, budget, |step, touch, byte| {
             // What the loader hands a program, such as a count, is the kernel's word.
-            let is_result = is_loader(step, decree) && byte.address.is_some_and(|address| address.0 < LOADER);
+            let is_result =
+                is_loader(step, decree) && byte.address.is_some_and(|address| address.0 < LOADER);
             boundary(step, touch, byte)
                 || touch == Touch::Write && (is_result || input(step, byte, traffic).is_some())
         })?;
@@ -117,8 +161,12 @@ impl Inquest<'_, '_, '_> {
             self.is_cut |= hop.how == How::Unfollowed;
             self.is_doubtful |= !hop.step.user && traffic.has_forgotten(hop.step.at);
         }
-        let ends = flow.hops().into_iter().filter(|hop| hop.how == How::Boundary(Touch::Write));
-        for (hop, (name, offset)) in ends.filter_map(|hop| Some((hop, input(&hop.step, &hop.byte, traffic)?)))
+        let ends = flow
+            .hops()
+            .into_iter()
+            .filter(|hop| hop.how == How::Boundary(Touch::Write));
+        for (hop, (name, offset)) in
+            ends.filter_map(|hop| Some((hop, input(&hop.step, &hop.byte, traffic)?)))
         {
             self.is_doubtful |= hop.step.at < self.journal.start;
             inputs.0.entry(name).or_default().insert(offset..offset + 1);
@@ -127,9 +175,16 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// The bytes of the process that runs at `at`, up to the first that is not in memory.
-    pub(super) fn memory(&mut self, at: u64, addresses: Range<u64>) -> Result<Vec<Place>, SeekError> {
+    pub(super) fn memory(
+        &mut self,
+        at: u64,
+        addresses: Range<u64>,
+    ) -> Result<Vec<Place>, SeekError> {
         self.past.at(at, |guest| {
-            addresses.map_while(|address| guest.physical(VirtAddr(address))).map(Place::Memory).collect()
+            addresses
+                .map_while(|address| guest.physical(VirtAddr(address)))
+                .map(Place::Memory)
+                .collect()
         })
     }
 
@@ -138,21 +193,30 @@ impl Inquest<'_, '_, '_> {
         let places = match (entry.asked, entry.op.width) {
             (Some(_), 8) => Place::general(RSI, 8),
             (Some(_), _) => Place::general(RCX, 4),
-            (None, _) => {
-                entry.op.addressing[usize::from(entry.write)].iter().copied().flat_map(places_of).collect()
-            }
+            (None, _) => entry.op.addressing[usize::from(entry.write)]
+                .iter()
+                .copied()
+                .flat_map(places_of)
+                .collect(),
         };
         self.follow(entry.at, &places, BRISK)
     }
 
-    /// What made the length of an operation, which is an argument of this call or else the system call's own.
+    /// What made the length of an operation, which is an argument of this call or else the system
+    /// call's own.
     pub(super) fn sizing(
         &mut self,
         entry: &Entry,
         length: Option<(&Call, usize)>,
     ) -> Result<Inputs, SeekError> {
-        const ARGUMENTS: [Register; 6] =
-            [Register::EDI, Register::ESI, Register::EDX, Register::ECX, Register::R8D, Register::R9D];
+        const ARGUMENTS: [Register; 6] = [
+            Register::EDI,
+            Register::ESI,
+            Register::EDX,
+            Register::ECX,
+            Register::R8D,
+            Register::R9D,
+        ];
         let (at, places) = match length {
             Some((call, place)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[place])),
             Some((call, place)) => {

@@ -34,7 +34,13 @@ impl Services {
         result: i64,
         findings: &mut Findings,
     ) -> Result<bool, Fault> {
-        let Returned { call, task, guest, memory, .. } = returned;
+        let Returned {
+            call,
+            task,
+            guest,
+            memory,
+            ..
+        } = returned;
         if let Some(messages) = Io::batch(call, guest) {
             let mut is_read = true;
             for (moved, length) in messages {
@@ -43,10 +49,23 @@ impl Services {
             return Ok(is_read);
         }
         match (Io::of(call, guest), result) {
-            (Some(Io::Move(moved)), 1..) => return self.moved(returned, moved, result as u64, findings),
+            (Some(Io::Move(moved)), 1..) => {
+                return self.moved(returned, moved, result as u64, findings);
+            }
             (Some(Io::Move(moved)), EFAULT) if moved.inward => {
-                let filled = moved.buffers.first().map_or(0..0, |buffer| filled_before_fault(buffer, guest));
-                self.moved(returned, Move { peeks: true, ..moved }, filled.end - filled.start, findings)?;
+                let filled = moved
+                    .buffers
+                    .first()
+                    .map_or(0..0, |buffer| filled_before_fault(buffer, guest));
+                self.moved(
+                    returned,
+                    Move {
+                        peeks: true,
+                        ..moved
+                    },
+                    filled.end - filled.start,
+                    findings,
+                )?;
             }
             (Some(Io::Relay { from, to, end }), 1..) => {
                 return self.relayed(returned, [from, to], end, result as u64, findings);
@@ -58,7 +77,8 @@ impl Services {
                 }
             }
             (Some(Io::Map { fd }), 0..) => {
-                Used::of(fd, task)?.map_or(Ok(()), |used| self.files.map(used, &mut self.search))?;
+                Used::of(fd, task)?
+                    .map_or(Ok(()), |used| self.files.map(used, &mut self.search))?;
             }
             (None, 0) if let Some(flag) = &mut self.files.flag => {
                 flag.follow_names(call, guest, memory, &mut self.search.values);
@@ -68,7 +88,8 @@ impl Services {
         Ok(false)
     }
 
-    /// Logs the bytes that a call has moved, and looks for flags in them. Says whether they were a connection's.
+    /// Logs the bytes that a call has moved, and looks for flags in them. Says whether they were a
+    /// connection's.
     fn moved(
         &mut self,
         returned: Returned,
@@ -76,7 +97,9 @@ impl Services {
         length: u64,
         findings: &mut Findings,
     ) -> Result<bool, Fault> {
-        let Returned { call, task, guest, .. } = returned;
+        let Returned {
+            call, task, guest, ..
+        } = returned;
         let filled = filled(&moved.buffers, length);
         let mut received = None;
         if let Some(used) = Used::of(moved.fd, task)? {
@@ -93,10 +116,17 @@ impl Services {
             }
             self.connections.put(address, connection);
         }
-        for (buffer, room) in filled.into_iter().zip(&moved.buffers).filter(|(buffer, _)| !buffer.is_empty())
+        for (buffer, room) in filled
+            .into_iter()
+            .zip(&moved.buffers)
+            .filter(|(buffer, _)| !buffer.is_empty())
         {
-            let peer = received.clone().map_or(Peer::Local, |(name, offset)| Peer::Connection(name, offset));
-            received.iter_mut().for_each(|(_, offset)| *offset += buffer.end - buffer.start);
+            let peer = received
+                .clone()
+                .map_or(Peer::Local, |(name, offset)| Peer::Connection(name, offset));
+            received
+                .iter_mut()
+                .for_each(|(_, offset)| *offset += buffer.end - buffer.start);
             self.incidents.traffic.log(Transfer::new(
                 call,
                 guest,
@@ -124,7 +154,9 @@ impl Services {
         for buffer in buffers {
             let length = buffer.end - buffer.start;
             let sample = length.min((REQUEST_SAMPLE - connection.request.len()) as u64);
-            connection.request.extend(pieces(&(buffer.start..buffer.start + sample), guest).flatten());
+            connection
+                .request
+                .extend(pieces(&(buffer.start..buffer.start + sample), guest).flatten());
             connection.received += length;
         }
     }
@@ -137,13 +169,16 @@ impl Services {
         findings: &mut Findings,
     ) {
         let Returned { call, guest, .. } = returned;
-        let mut send = Sending { buffers: buffers.into(), ..self.begin_send(returned, connection) };
+        let mut send = Sending {
+            buffers: buffers.into(),
+            ..self.begin_send(returned, connection)
+        };
         let mut detector = self.detector(findings);
         for piece in buffers.iter().flat_map(|buffer| pieces(buffer, guest)) {
             detector.piece(&mut send, connection, &piece, guest);
         }
-        let is_whole =
-            send.span.end - send.span.start == buffers.iter().map(|it| it.end - it.start).sum::<u64>();
+        let is_whole = send.span.end - send.span.start
+            == buffers.iter().map(|it| it.end - it.start).sum::<u64>();
         detector.end(send, connection, guest);
         if !is_whole {
             self.report_unsearched(
@@ -168,20 +203,25 @@ impl Services {
             self.files.is_flag(target, Some(length), &mut self.search)?;
         }
         let source = Used::of(from, task)?;
-        let is_flag =
-            source.map_or(Ok(false), |source| self.files.is_flag(source, None, &mut self.search))?;
-        let Some((address, mut connection)) = self.connection(to, task)? else { return Ok(false) };
+        let is_flag = source.map_or(Ok(false), |source| {
+            self.files.is_flag(source, None, &mut self.search)
+        })?;
+        let Some((address, mut connection)) = self.connection(to, task)? else {
+            return Ok(false);
+        };
         let outcome = match source {
-            Some(source) => end.map_or_else(|| source.file.position(), Ok).and_then(|end| {
-                self.send_file(
-                    returned,
-                    source,
-                    end.saturating_sub(length)..end,
-                    is_flag,
-                    &mut connection,
-                    findings,
-                )
-            }),
+            Some(source) => end
+                .map_or_else(|| source.file.position(), Ok)
+                .and_then(|end| {
+                    self.send_file(
+                        returned,
+                        source,
+                        end.saturating_sub(length)..end,
+                        is_flag,
+                        &mut connection,
+                        findings,
+                    )
+                }),
             None => {
                 self.report_unsearched(
                     "by a splice from a pipe or a device",
@@ -208,14 +248,24 @@ impl Services {
         let guest = returned.guest;
         let inode = source.file.inode()?;
         let mut send = self.begin_send(returned, connection);
-        send.opening = self.files.opening_of(source)?.or(send.opening.filter(|_| is_flag));
+        send.opening = self
+            .files
+            .opening_of(source)?
+            .or(send.opening.filter(|_| is_flag));
         let mut detector = self.detector(findings);
-        let outcome = file_pieces(inode, part)
-            .try_for_each(|piece| piece.map(|piece| detector.piece(&mut send, connection, &piece, guest)));
+        let outcome = file_pieces(inode, part).try_for_each(|piece| {
+            piece.map(|piece| detector.piece(&mut send, connection, &piece, guest))
+        });
         // Any part of the flag's file is a leak, though it holds no whole value.
-        let mut partial = is_flag.then(|| Sending { callers: Some(callers(guest)), ..send.clone() });
+        let mut partial = is_flag.then(|| Sending {
+            callers: Some(callers(guest)),
+            ..send.clone()
+        });
         let has_leaked = detector.end(send, connection, guest);
-        if let Some(send) = partial.as_mut().filter(|_| !has_leaked && !connection.has_relayed) {
+        if let Some(send) = partial
+            .as_mut()
+            .filter(|_| !has_leaked && !connection.has_relayed)
+        {
             detector.leak(None, send, connection);
         }
         connection.has_relayed |= is_flag;

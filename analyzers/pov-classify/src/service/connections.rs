@@ -45,9 +45,18 @@ pub struct Connections(FxHashMap<VirtAddr, Box<Connection>>);
 
 impl Connections {
     /// Takes a socket's connection out, to be [put back](Self::put). `inode` is its number.
-    pub fn take(&mut self, address: VirtAddr, inode: u64, socket: &Socket) -> Option<Box<Connection>> {
+    pub fn take(
+        &mut self,
+        address: VirtAddr,
+        inode: u64,
+        socket: &Socket,
+    ) -> Option<Box<Connection>> {
         let (port, peer, has_datagrams) = match *socket {
-            Socket::Internet { protocol, local, peer } => (local.port(), peer, protocol != TCP),
+            Socket::Internet {
+                protocol,
+                local,
+                peer,
+            } => (local.port(), peer, protocol != TCP),
             Socket::Other { family: AF_PACKET } => (0, None, true),
             _ => return None,
         };
@@ -64,7 +73,11 @@ impl Connections {
             has_relayed: false,
             inode,
         };
-        Some(self.remove(address).filter(|known| known.inode == inode).unwrap_or_else(|| new().into()))
+        Some(
+            self.remove(address)
+                .filter(|known| known.inode == inode)
+                .unwrap_or_else(|| new().into()),
+        )
     }
 
     pub fn put(&mut self, address: VirtAddr, connection: Box<Connection>) {

@@ -32,8 +32,13 @@ pub struct Used<'a> {
 
 impl<'a> Used<'a> {
     pub fn of(fd: u32, task: TaskStruct<'a>) -> Result<Option<Self>, Fault> {
-        let Some(file) = task.file(fd)? else { return Ok(None) };
-        Ok(file.inode()?.is_regular()?.then_some(Self { fd, file, task }))
+        let Some(file) = task.file(fd)? else {
+            return Ok(None);
+        };
+        Ok(file
+            .inode()?
+            .is_regular()?
+            .then_some(Self { fd, file, task }))
     }
 }
 
@@ -44,11 +49,20 @@ pub struct Files {
 
 impl Files {
     pub fn new(flag: Option<FlagFile>) -> Self {
-        Self { flag, processes: FxHashMap::default() }
+        Self {
+            flag,
+            processes: FxHashMap::default(),
+        }
     }
 
     pub fn born(&mut self, pid: u32, at: u64) {
-        self.processes.insert(pid, Process { born: at, ..Process::default() });
+        self.processes.insert(
+            pid,
+            Process {
+                born: at,
+                ..Process::default()
+            },
+        );
     }
 
     pub fn exit(&mut self, pid: u32) {
@@ -64,27 +78,45 @@ impl Files {
         &mut self,
         used: Used,
         path: u64,
-        Returned { call, guest, memory, .. }: Returned,
+        Returned {
+            call,
+            guest,
+            memory,
+            ..
+        }: Returned,
         search: &mut Search,
     ) -> Result<(), Fault> {
         let flag = self.flag.as_mut();
-        let is_flag =
-            flag.map_or(Ok(false), |flag| flag.opened(used.file, used.task, memory, &mut search.values))?;
+        let is_flag = flag.map_or(Ok(false), |flag| {
+            flag.opened(used.file, used.task, memory, &mut search.values)
+        })?;
         let name = guest.user_string(VirtAddr(path), PATH_MAX).into();
-        let opening = Opening { call: Site::of(call), path, name };
+        let opening = Opening {
+            call: Site::of(call),
+            path,
+            name,
+        };
         let process = self.process(used.task.describe()?.pid);
         if is_flag {
             process.opening = Some(opening.clone());
         }
-        process.opened.insert(used.fd, (used.file.inode()?.id()?, opening));
+        process
+            .opened
+            .insert(used.fd, (used.file.inode()?.id()?, opening));
         Ok(())
     }
 
-    /// Says whether it is the flag's file, and learns what that holds. `written` counts what the call wrote.
-    pub fn is_flag(&mut self, used: Used, written: Option<u64>, search: &mut Search) -> Result<bool, Fault> {
-        self.flag
-            .as_mut()
-            .map_or(Ok(false), |flag| flag.used(used.file, used.task, written, &mut search.values))
+    /// Says whether it is the flag's file, and learns what that holds. `written` counts what the
+    /// call wrote.
+    pub fn is_flag(
+        &mut self,
+        used: Used,
+        written: Option<u64>,
+        search: &mut Search,
+    ) -> Result<bool, Fault> {
+        self.flag.as_mut().map_or(Ok(false), |flag| {
+            flag.used(used.file, used.task, written, &mut search.values)
+        })
     }
 
     pub fn read(
@@ -96,11 +128,19 @@ impl Files {
     ) -> Result<(), Fault> {
         let mut data = buffers.iter().flat_map(|buffer| pieces(buffer, guest));
         let has_flag = self.is_flag(used, None, search)?
-            || search.pattern.as_mut().is_some_and(|matcher| data.any(|piece| matcher.is_in(piece)));
-        if has_flag { self.take_flag(used) } else { Ok(()) }
+            || search
+                .pattern
+                .as_mut()
+                .is_some_and(|matcher| data.any(|piece| matcher.is_in(piece)));
+        if has_flag {
+            self.take_flag(used)
+        } else {
+            Ok(())
+        }
     }
 
-    /// To search each library would take long, so a mapped file is judged only if it is a page or less.
+    /// To search each library would take long, so a mapped file is judged only if it is a page or
+    /// less.
     pub fn map(&mut self, used: Used, search: &mut Search) -> Result<(), Fault> {
         let contents = || used.file.inode().ok()?.contents(PAGE_SIZE as u64).ok()?;
         let has_flag = self.is_flag(used, None, search)?
@@ -108,14 +148,20 @@ impl Files {
                 .pattern
                 .as_mut()
                 .is_some_and(|matcher| contents().is_some_and(|all| matcher.is_in(all)));
-        if has_flag { self.take_flag(used) } else { Ok(()) }
+        if has_flag {
+            self.take_flag(used)
+        } else {
+            Ok(())
+        }
     }
 
     /// The call that opened it, if that was its own process's and gave this descriptor.
     pub fn opening_of(&mut self, used: Used) -> Result<Option<Opening>, Fault> {
         let id = used.file.inode()?.id()?;
         let opened = self.process(used.task.describe()?.pid).opened.get(&used.fd);
-        Ok(opened.filter(|(opened, _)| *opened == id).map(|(_, opening)| opening.clone()))
+        Ok(opened
+            .filter(|(opened, _)| *opened == id)
+            .map(|(_, opening)| opening.clone()))
     }
 
     fn take_flag(&mut self, used: Used) -> Result<(), Fault> {

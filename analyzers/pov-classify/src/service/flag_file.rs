@@ -23,7 +23,8 @@ enum Absence {
 
 pub struct FlagFile {
     path: PathBuf,
-    /// A pack lacks the pages that a lookup would read, so there the file is known only by the path that opens it.
+    /// A pack lacks the pages that a lookup would read, so there the file is known only by the path
+    /// that opens it.
     is_pack: bool,
     /// From the last lookup: the names on the way, and the last of them.
     names: Vec<String>,
@@ -33,7 +34,8 @@ pub struct FlagFile {
     /// Where its inode was last seen.
     inode: Option<VirtAddr>,
     head: Vec<u8>,
-    /// A value that a write has left without a line's end. If the next write adds to it, it was no value.
+    /// A value that a write has left without a line's end. If the next write adds to it, it was no
+    /// value.
     draft: Option<Vec<u8>>,
     has_held_any: bool,
     has_held_short: bool,
@@ -58,7 +60,10 @@ impl FlagFile {
     }
 
     pub fn start(&mut self, guest: &Guest, memory: &Memory, values: &mut Values) {
-        let mut pages = guest.ram.ranges().flat_map(|range| range.step_by(PAGE_SIZE));
+        let mut pages = guest
+            .ram
+            .ranges()
+            .flat_map(|range| range.step_by(PAGE_SIZE));
         self.is_pack = pages.any(|page| !guest.ram.holds(PhysAddr(page)));
         if !self.is_pack {
             self.look_up(memory, values);
@@ -66,11 +71,22 @@ impl FlagFile {
     }
 
     /// Looks again if this call, which has succeeded, may have put another file at the path.
-    pub fn follow_names(&mut self, call: &SystemCall, guest: &Guest, memory: &Memory, values: &mut Values) {
+    pub fn follow_names(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        memory: &Memory,
+        values: &mut Values,
+    ) {
         let is_on_the_way = |&place: &usize| {
             let path = guest.user_string(VirtAddr(call.args[place]), PATH_MAX);
-            let name = path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()).unwrap_or_default();
-            self.names.iter().any(|known| *known == String::from_utf8_lossy(name))
+            let name = path
+                .rsplit(|&byte| byte == b'/')
+                .find(|name| !name.is_empty())
+                .unwrap_or_default();
+            self.names
+                .iter()
+                .any(|known| *known == String::from_utf8_lossy(name))
         };
         if !self.is_pack && (changes_mounts(call) || new_names(call).iter().any(is_on_the_way)) {
             self.look_up(memory, values);
@@ -85,13 +101,17 @@ impl FlagFile {
         memory: &Memory,
         values: &mut Values,
     ) -> Result<bool, Fault> {
-        if !self.is_pack && self.file.ok() != Some(file.inode()?.id()?) && file.name()? == self.last_name {
+        if !self.is_pack
+            && self.file.ok() != Some(file.inode()?.id()?)
+            && file.name()? == self.last_name
+        {
             self.look_up(memory, values);
         }
         self.used(file, task, None, values)
     }
 
-    /// Says whether a regular file is the flag's, and if so learns what it holds. `written` counts what the call wrote.
+    /// Says whether a regular file is the flag's, and if so learns what it holds. `written` counts
+    /// what the call wrote.
     pub fn used(
         &mut self,
         file: File,
@@ -101,7 +121,8 @@ impl FlagFile {
     ) -> Result<bool, Fault> {
         let inode = file.inode()?;
         let id = inode.id()?;
-        // A process with a root of its own may have another file at the path than the first process has.
+        // A process with a root of its own may have another file at the path than the first process
+        // has.
         let is_flag = self.file.ok() == Some(id)
             || self.path.ends_with(file.name()?) && Path::new(&task.path_of(file)?) == self.path;
         if is_flag {
@@ -135,26 +156,38 @@ impl FlagFile {
 
     /// Why leaks of the flag may have been missed, now that the trace is over.
     pub fn unchecked(&self, at: u64) -> Option<Finding> {
-        let is_short = self.has_held_short || self.draft.as_ref().is_some_and(|draft| draft.len() < SHORTEST);
+        let is_short = self.has_held_short
+            || self
+                .draft
+                .as_ref()
+                .is_some_and(|draft| draft.len() < SHORTEST);
         let (why, advice) = match (self.file, self.unreadable) {
             (Err(Absence::Missing), _) => ("names no file of the guest".into(), "check the path"),
             (Err(Absence::Irregular), _) => ("is not a regular file".into(), "check the path"),
-            (Err(Absence::Undecided(fault)), _) => {
-                (format!("was never opened, and cannot be looked up because {fault}"), "check the path")
-            }
-            (Err(Absence::Late), _) if self.is_pack => {
-                ("was never opened by that path in this pack".into(), "analyze the original trace")
-            }
+            (Err(Absence::Undecided(fault)), _) => (
+                format!("was never opened, and cannot be looked up because {fault}"),
+                "check the path",
+            ),
+            (Err(Absence::Late), _) if self.is_pack => (
+                "was never opened by that path in this pack".into(),
+                "analyze the original trace",
+            ),
             (Err(Absence::Late), _) => ("was found only at the end".into(), "use --flag-pattern"),
-            (_, Some(fault)) => (format!("cannot be read because {fault}"), "use --flag-pattern"),
-            _ if is_short => {
-                (format!("has held a value of fewer than {SHORTEST} bytes"), "use a longer flag")
-            }
+            (_, Some(fault)) => (
+                format!("cannot be read because {fault}"),
+                "use --flag-pattern",
+            ),
+            _ if is_short => (
+                format!("has held a value of fewer than {SHORTEST} bytes"),
+                "use a longer flag",
+            ),
             _ if !self.has_held_any => ("has never held a value".into(), "check the path"),
             _ => return None,
         };
-        let message =
-            format!("--flag {} {why}, so leaks of the flag may be missed; {advice}", self.path.display());
+        let message = format!(
+            "--flag {} {why}, so leaks of the flag may be missed; {advice}",
+            self.path.display()
+        );
         Some(Finding::unchecked("flag-unseen", at, message))
     }
 
@@ -178,7 +211,9 @@ impl FlagFile {
             Ok(head) => head,
             Err(fault) => return self.unreadable = Some(fault),
         };
-        let added = head.strip_prefix(&self.head[..]).map(|added| added.len() as u64);
+        let added = head
+            .strip_prefix(&self.head[..])
+            .map(|added| added.len() as u64);
         match self.draft.take() {
             Some(draft) if written.is_some() && written == added => values.remove(&draft),
             Some(draft) => self.has_held_short |= draft.len() < SHORTEST,
@@ -196,7 +231,10 @@ impl FlagFile {
             self.has_held_any = true;
             // What was not in memory is there once it has been read.
             self.unreadable = self.unreadable.filter(|_| written.is_some());
-        } else if head.len() as u64 == HEAD && written.is_none() && head.iter().all(u8::is_ascii_whitespace) {
+        } else if head.len() as u64 == HEAD
+            && written.is_none()
+            && head.iter().all(u8::is_ascii_whitespace)
+        {
             self.has_held_short = true;
         }
         self.head = head;
@@ -204,7 +242,9 @@ impl FlagFile {
 }
 
 fn regular(target: Result<Option<Target>, Fault>) -> Result<(FileId, Target), Absence> {
-    let target = target.map_err(Absence::Undecided)?.ok_or(Absence::Missing)?;
+    let target = target
+        .map_err(Absence::Undecided)?
+        .ok_or(Absence::Missing)?;
     match target.is_regular().map_err(Absence::Undecided)? {
         true => Ok((target.id().map_err(Absence::Undecided)?, target)),
         false => Err(Absence::Irregular),
@@ -227,7 +267,8 @@ fn changes_mounts(call: &SystemCall) -> bool {
     )
 }
 
-/// The places of the arguments that get a file, for `rename`, `link`, `symlink` and their `at` forms.
+/// The places of the arguments that get a file, for `rename`, `link`, `symlink` and their `at`
+/// forms.
 fn new_names(call: &SystemCall) -> &'static [usize] {
     match (call.abi, call.number) {
         (Abi::X86_64, 82 | 86 | 88) | (Abi::I386, 38 | 9 | 83) => &[1],

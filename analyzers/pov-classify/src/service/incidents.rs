@@ -1,8 +1,8 @@
 //! Crashes and leaks that wait to be explained, and the choice of those that are.
 //!
-//! An inquest takes a good part of a second, and decoys are cheap. So the first of each route is explained, which is
-//! a kind of incident at one instruction of one program. Next come the repeats that are unlike the others in some
-//! trait, and then repeats from all over the trace.
+//! An inquest takes a good part of a second, and decoys are cheap. So the first of each route is
+//! explained, which is a kind of incident at one instruction of one program. Next come the repeats
+//! that are unlike the others in some trait, and then repeats from all over the trace.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash};
@@ -25,7 +25,8 @@ limit!(
     "repeated crashes and leaks", "later repeats are reported and not explained",
 );
 
-/// Repeats are explained until there are this many explanations. An `unexplained` finding lists the rest.
+/// Repeats are explained until there are this many explanations. An `unexplained` finding lists the
+/// rest.
 const EXPLANATIONS_SHOWN: usize = 100;
 /// How many instructions before each are examined.
 const REACH: u64 = 10_000_000;
@@ -58,10 +59,23 @@ pub fn fingerprint(value: impl Hash) -> u64 {
 }
 
 impl Incidents {
-    /// `born` is when its process began. Incidents of one kind have their `traits` in the same order.
-    pub fn add(&mut self, kind: &'static str, site: &Site, born: u64, evidence: Evidence, traits: Vec<u64>) {
+    /// `born` is when its process began. Incidents of one kind have their `traits` in the same
+    /// order.
+    pub fn add(
+        &mut self,
+        kind: &'static str,
+        site: &Site,
+        born: u64,
+        evidence: Evidence,
+        traits: Vec<u64>,
+    ) {
         // An address with no name differs from one run of a program to the next.
-        let place = site.code.location.as_ref().map(ToString::to_string).unwrap_or_default();
+        let place = site
+            .code
+            .location
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         let key = (kind, site.program().into(), place);
         let count = self.routes.len();
         let route = match self.routes.get(&key) {
@@ -71,27 +85,39 @@ impl Incidents {
         };
         let window = born.max(site.at.saturating_sub(REACH))..site.at + 1;
         self.traffic.keep(window.clone());
-        self.all.push(Incident { site: site.clone(), window, evidence, route, traits });
+        self.all.push(Incident {
+            site: site.clone(),
+            window,
+            evidence,
+            route,
+            traits,
+        });
     }
 
     /// Explains the incidents of the stretch that has just ended.
     pub fn explain(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let all = std::mem::take(&mut self.all);
         self.routes.clear();
-        let chosen =
-            choose(&Vec::from_iter(all.iter().map(|incident| (incident.route, &incident.traits[..]))));
+        let chosen = choose(&Vec::from_iter(
+            all.iter()
+                .map(|incident| (incident.route, &incident.traits[..])),
+        ));
         let mut unexplained = BTreeMap::<_, Vec<_>>::new();
         let mut failure = Ok(());
         for (index, incident) in all.iter().enumerate() {
             if !chosen.contains(&index) {
-                unexplained.entry(incident.route).or_default().push(incident);
+                unexplained
+                    .entry(incident.route)
+                    .or_default()
+                    .push(incident);
             } else if let Err(error) = incident.explain(&self.traffic, past, findings) {
                 // The other explanations must still get out.
                 failure = Err(error);
             }
         }
         for repeats in unexplained.values() {
-            let (first, count) = (repeats[0], repeats.len());
+            let first = repeats[0];
+            let count = repeats.len();
             let message = format!(
                 "{count} more times, a {} at {} is like those that are explained, and has no explanation of its own",
                 first.kind(),
@@ -99,8 +125,12 @@ impl Incidents {
             );
             let positions = Vec::from_iter(repeats.iter().map(|repeat| repeat.site.at));
             let finding = first.site.finding("unexplained", Severity::Info, message);
-            findings
-                .report(finding.with("of", first.kind()).with("count", count).with("positions", positions));
+            findings.report(
+                finding
+                    .with("of", first.kind())
+                    .with("count", count)
+                    .with("positions", positions),
+            );
         }
         failure
     }
@@ -108,16 +138,29 @@ impl Incidents {
 
 impl Incident {
     fn kind(&self) -> &'static str {
-        if matches!(self.evidence, Evidence::Crash(_)) { "crash" } else { "leak" }
+        if matches!(self.evidence, Evidence::Crash(_)) {
+            "crash"
+        } else {
+            "leak"
+        }
     }
 
-    fn explain(&self, traffic: &Traffic, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
+    fn explain(
+        &self,
+        traffic: &Traffic,
+        past: &mut Past,
+        findings: &mut Findings,
+    ) -> Result<(), SeekError> {
         let Site { at, task, .. } = &self.site;
         let pids = task.iter().map(|task| task.pid).collect();
         let mut inquest = Inquest::open(
             past,
             traffic,
-            Scope { pids, window: self.window.clone(), decree: false },
+            Scope {
+                pids,
+                window: self.window.clone(),
+                decree: false,
+            },
             findings,
         )?;
         let explanation = match &self.evidence {
@@ -127,7 +170,10 @@ impl Incident {
         }?;
         let heading = format!("the {} at {at} came about like this:", self.kind());
         let heading = Finding::new("inquest", Severity::Info, *at, heading).of(task.as_ref());
-        for finding in [heading.with("cut", inquest.is_cut())].into_iter().chain(explanation) {
+        for finding in [heading.with("cut", inquest.is_cut())]
+            .into_iter()
+            .chain(explanation)
+        {
             findings.report(finding.with("explains", *at));
         }
         Ok(())
@@ -142,20 +188,30 @@ fn choose(incidents: &[(usize, &[u64])]) -> BTreeSet<usize> {
     }
     let mut chosen = BTreeSet::from_iter(routes.values().map(|members| members[0]));
     // However many routes there are, some room is left for the repeats that stand out.
-    let room = EXPLANATIONS_SHOWN.max(chosen.len() + EXPLANATIONS_SHOWN / 2).min(incidents.len());
+    let room = EXPLANATIONS_SHOWN
+        .max(chosen.len() + EXPLANATIONS_SHOWN / 2)
+        .min(incidents.len());
 
-    // Each trait divides a route into groups. One with few groups says the most, and a small group stands out.
+    // Each trait divides a route into groups. One with few groups says the most, and a small group
+    // stands out.
     let mut groups = Vec::new();
     for members in routes.values() {
         for place in 0..incidents[members[0]].1.len() {
             let mut alike = BTreeMap::<_, Vec<_>>::new();
             for &index in members {
-                alike.entry(incidents[index].1[place]).or_default().push(index);
+                alike
+                    .entry(incidents[index].1[place])
+                    .or_default()
+                    .push(index);
             }
             let count = alike.len();
             // Where nearly all differ, to differ says nothing.
             if count <= members.len() / 2 {
-                groups.extend(alike.into_values().map(|group| (count * group.len(), group)));
+                groups.extend(
+                    alike
+                        .into_values()
+                        .map(|group| (count * group.len(), group)),
+                );
             }
         }
     }
@@ -166,12 +222,18 @@ fn choose(incidents: &[(usize, &[u64])]) -> BTreeSet<usize> {
         }
     }
 
-    // The routes take turns. Each gives its last, then its middle one, then those at its quarters, and so on.
+    // The routes take turns. Each gives its last, then its middle one, then those at its quarters,
+    // and so on.
     let mut repeats = Vec::new();
     for members in routes.values() {
         let mut spread = Vec::from_iter(members.iter().rev().zip(0usize..));
         spread.sort_by_key(|&(_, from_end)| from_end.reverse_bits());
-        repeats.extend(spread.into_iter().enumerate().map(|(turn, (&index, _))| (turn, index)));
+        repeats.extend(
+            spread
+                .into_iter()
+                .enumerate()
+                .map(|(turn, (&index, _))| (turn, index)),
+        );
     }
     repeats.sort_unstable();
     for (_, index) in repeats {
@@ -188,20 +250,32 @@ mod tests {
 
     #[test]
     fn what_stands_out_is_chosen_among_decoys_that_all_differ() {
-        let mut traits = Vec::from_iter((0..10_000).map(|number| [number, number % 500, number % 3, 0]));
+        let mut traits =
+            Vec::from_iter((0..10_000).map(|number| [number, number % 500, number % 3, 0]));
         traits[4321][3] = 1;
         traits[777][1] = 500;
         let mut incidents = Vec::from_iter(traits.iter().map(|traits| (0, &traits[..])));
         incidents[6001].0 = 1;
         let chosen = choose(&incidents);
         assert_eq!(chosen.len(), EXPLANATIONS_SHOWN);
-        assert!([0, 777, 4321, 6001].iter().all(|index| chosen.contains(index)), "{chosen:?}");
+        assert!(
+            [0, 777, 4321, 6001]
+                .iter()
+                .all(|index| chosen.contains(index)),
+            "{chosen:?}"
+        );
     }
 
     #[test]
     fn repeats_are_spread_over_the_trace() {
         let chosen = Vec::from_iter(choose(&[(0, &[7][..]); 1000]));
-        assert_eq!((chosen.len(), chosen.last()), (EXPLANATIONS_SHOWN, Some(&999)));
-        assert!(chosen.windows(2).all(|pair| pair[1] - pair[0] <= 16), "{chosen:?}");
+        assert_eq!(
+            (chosen.len(), chosen.last()),
+            (EXPLANATIONS_SHOWN, Some(&999))
+        );
+        assert!(
+            chosen.windows(2).all(|pair| pair[1] - pair[0] <= 16),
+            "{chosen:?}"
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Ordinary Linux services: their flags on the way out, and the explanations of their leaks and crashes.
+//! Ordinary Linux services: their flags on the way out, and the explanations of their leaks and
+//! crashes.
 
 mod calls;
 mod connections;
@@ -45,7 +46,10 @@ pub struct Services {
 impl Services {
     pub fn new(secret: Secret, linux: &Linux) -> Self {
         Self {
-            search: Search { values: Values::default(), pattern: secret.pattern.map(Matcher::new) },
+            search: Search {
+                values: Values::default(),
+                pattern: secret.pattern.map(Matcher::new),
+            },
             files: Files::new(secret.path.map(FlagFile::new)),
             sockets: SocketLayer::new(linux),
             connections: Connections::default(),
@@ -60,7 +64,10 @@ impl Services {
     }
 
     pub fn start(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) {
-        self.sockets.blindness(guest.at).into_iter().for_each(|finding| findings.report(finding));
+        self.sockets
+            .blindness(guest.at)
+            .into_iter()
+            .for_each(|finding| findings.report(finding));
         if let Some(flag) = &mut self.files.flag {
             flag.start(guest, memory, &mut self.search.values);
         }
@@ -81,7 +88,13 @@ impl Services {
     pub fn crash(&mut self, pid: u32, crash: Crash) {
         let traits = vec![fingerprint(crash.signal.0), fingerprint(&crash.callers)];
         let born = self.files.process(pid).born;
-        self.incidents.add("crash", &crash.site.clone(), born, Evidence::Crash(crash), traits);
+        self.incidents.add(
+            "crash",
+            &crash.site.clone(),
+            born,
+            Evidence::Crash(crash),
+            traits,
+        );
     }
 
     pub fn exit(&mut self, task: &Task, is_last: bool, findings: &mut Findings) {
@@ -92,12 +105,24 @@ impl Services {
         }
     }
 
-    pub fn leave(&mut self, call: &SystemCall, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
-        let (Some(task), Some(memory)) = (&call.task, guest.memory()) else { return Ok(()) };
+    pub fn leave(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
+        let (Some(task), Some(memory)) = (&call.task, guest.memory()) else {
+            return Ok(());
+        };
         let is_read = match call.result {
             Some(result) => {
-                let returned =
-                    Returned { call, pid: task.pid, task: memory.current()?, guest, memory: &memory };
+                let returned = Returned {
+                    call,
+                    pid: task.pid,
+                    task: memory.current()?,
+                    guest,
+                    memory: &memory,
+                };
                 self.returned(returned, result, findings)
             }
             None if self.sockets.is_sending(task) => self.unfinished(call, task, guest, findings),
@@ -115,14 +140,25 @@ impl Services {
         fd: u32,
         task: TaskStruct,
     ) -> Result<Option<(VirtAddr, Box<Connection>)>, Fault> {
-        let Some(file) = task.file(fd)? else { return Ok(None) };
-        let Opened::Socket(inode, socket) = task.opened(file)? else { return Ok(None) };
+        let Some(file) = task.file(fd)? else {
+            return Ok(None);
+        };
+        let Opened::Socket(inode, socket) = task.opened(file)? else {
+            return Ok(None);
+        };
         let address = file.inode()?.address;
-        Ok(self.connections.take(address, inode, &socket).map(|connection| (address, connection)))
+        Ok(self
+            .connections
+            .take(address, inode, &socket)
+            .map(|connection| (address, connection)))
     }
 
     fn detector<'a, 'f>(&'a mut self, findings: &'a mut Findings<'f>) -> Detector<'a, 'f> {
-        Detector { search: &mut self.search, incidents: &mut self.incidents, findings }
+        Detector {
+            search: &mut self.search,
+            incidents: &mut self.incidents,
+            findings,
+        }
     }
 
     fn report_unread(&mut self, send: Option<(u64, Task)>, findings: &mut Findings) {

@@ -1,7 +1,8 @@
 //! Matching `--flag-pattern` against a stream that comes in pieces.
 //!
-//! One lazy DFA serves all streams, and each keeps only its state in that, so a match may be of any length. The DFA
-//! says where a match ends, one byte late. A second one runs backwards from there, to find its start.
+//! One lazy DFA serves all streams, and each keeps only its state in that, so a match may be of any
+//! length. The DFA says where a match ends, one byte late. A second one runs backwards from there,
+//! to find its start.
 
 use std::error::Error;
 use std::ops::Range;
@@ -19,8 +20,8 @@ limit!(
     "bytes of states for --flag-pattern", "matches that were under way are missed",
 );
 
-/// A greedy match is taken to be over once this many bytes have not lengthened it. They are then searched again, so
-/// without a bound the time would be quadratic.
+/// A greedy match is taken to be over once this many bytes have not lengthened it. They are then
+/// searched again, so without a bound the time would be quadratic.
 const LOOKAHEAD: u64 = 64;
 const NFA_SIZE: usize = 10 << 20;
 const NEVER_FULL: &str = "the cache has no bound of its own, and no byte makes the DFA quit";
@@ -45,14 +46,27 @@ impl Pattern {
                 .reverse(reverse)
                 .which_captures(thompson::WhichCaptures::None)
                 .nfa_size_limit(Some(NFA_SIZE));
-            let nfa = thompson::Compiler::new().configure(nfa).build_from_hir(&hir)?;
+            let nfa = thompson::Compiler::new()
+                .configure(nfa)
+                .build_from_hir(&hir)?;
             Ok(DFA::builder().configure(config).build_from_nfa(nfa)?)
         };
         Ok(Self {
             // To clear the cache would void the state of every stream, so only `Matcher` does that.
-            forward: build(DFA::config().specialize_start_states(true).cache_capacity(usize::MAX), false)?,
-            backward: build(DFA::config().match_kind(MatchKind::All).skip_cache_capacity_check(true), true)?,
-            prefilter: Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, &hir).filter(Prefilter::is_fast),
+            forward: build(
+                DFA::config()
+                    .specialize_start_states(true)
+                    .cache_capacity(usize::MAX),
+                false,
+            )?,
+            backward: build(
+                DFA::config()
+                    .match_kind(MatchKind::All)
+                    .skip_cache_capacity_check(true),
+                true,
+            )?,
+            prefilter: Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, &hir)
+                .filter(Prefilter::is_fast),
         })
     }
 }
@@ -101,7 +115,12 @@ impl Matcher {
     pub fn new(pattern: Pattern) -> Self {
         let forward = primed_cache(&pattern.forward);
         let backward = pattern.backward.create_cache();
-        Self { pattern, forward, backward, generation: 0 }
+        Self {
+            pattern,
+            forward,
+            backward,
+            generation: 0,
+        }
     }
 
     /// Whether these bytes, taken alone, hold a match.
@@ -115,7 +134,8 @@ impl Matcher {
         !found.is_empty()
     }
 
-    /// Goes on to the window's end from this index, and adds the matches that are complete to `found`.
+    /// Goes on to the window's end from this index, and adds the matches that are complete to
+    /// `found`.
     pub fn scan(
         &mut self,
         progress: &mut Progress,
@@ -131,10 +151,13 @@ impl Matcher {
                 && may_skip
                 && let Some(prefilter) = &self.pattern.prefilter
             {
-                let candidate = prefilter.find(bytes, (at..bytes.len()).into()).map(|span| span.start);
+                let candidate = prefilter
+                    .find(bytes, (at..bytes.len()).into())
+                    .map(|span| span.start);
                 may_skip = candidate.is_some();
                 // The last few bytes may be the start of what the prefilter looks for.
-                let next = candidate.unwrap_or(bytes.len().saturating_sub(prefilter.max_needle_len()));
+                let next =
+                    candidate.unwrap_or(bytes.len().saturating_sub(prefilter.max_needle_len()));
                 if next > at {
                     at = next;
                     state = self.start(progress, window, at);
@@ -144,7 +167,9 @@ impl Matcher {
             let offset = window.start + at as u64;
             match progress.end {
                 _ if state.is_match() => progress.end = Some(offset),
-                Some(end) if state.is_dead() || progress.is_reported || offset - end >= LOOKAHEAD => {
+                Some(end)
+                    if state.is_dead() || progress.is_reported || offset - end >= LOOKAHEAD =>
+                {
                     at = self.close(progress, window, end, found);
                     state = self.start(progress, window, at);
                     continue;
@@ -161,9 +186,14 @@ impl Matcher {
         }
     }
 
-    /// No more comes for now. Reports each match that no further byte can undo, and says whether there is one left
-    /// that the next byte decides, as it does after `\b`.
-    pub fn pause(&mut self, progress: &mut Progress, window: &Window, found: &mut Vec<Range<u64>>) -> bool {
+    /// No more comes for now. Reports each match that no further byte can undo, and says whether
+    /// there is one left that the next byte decides, as it does after `\b`.
+    pub fn pause(
+        &mut self,
+        progress: &mut Progress,
+        window: &Window,
+        found: &mut Vec<Range<u64>>,
+    ) -> bool {
         loop {
             let state = self.resume(progress, window, window.bytes.len());
             let matches_at_end = self.matches_at_end(state);
@@ -172,21 +202,33 @@ impl Matcher {
                 self.report(progress, window, window.end(), found);
                 return false;
             }
-            let Some(end) = progress.end else { return matches_at_end };
+            let Some(end) = progress.end else {
+                return matches_at_end;
+            };
             let at = self.close(progress, window, end, found);
             self.scan(progress, window, at, found);
         }
     }
 
-    /// After a pause, a message is over. Its end counts as that of a text, yet a match that is under way goes on.
-    pub fn end_message(&mut self, progress: &mut Progress, window: &Window, found: &mut Vec<Range<u64>>) {
+    /// After a pause, a message is over. Its end counts as that of a text, yet a match that is
+    /// under way goes on.
+    pub fn end_message(
+        &mut self,
+        progress: &mut Progress,
+        window: &Window,
+        found: &mut Vec<Range<u64>>,
+    ) {
         let state = self.resume(progress, window, window.bytes.len());
         if self.matches_at_end(state) {
             self.close(progress, window, window.end(), found);
         } else if !state.is_start() && !state.is_dead() {
             return;
         }
-        *progress = Progress { message: window.end(), floor: window.end(), ..Progress::default() };
+        *progress = Progress {
+            message: window.end(),
+            floor: window.end(),
+            ..Progress::default()
+        };
     }
 
     /// Ends a match, and returns the index at which the search starts again.
@@ -198,19 +240,36 @@ impl Matcher {
         found: &mut Vec<Range<u64>>,
     ) -> usize {
         self.report(progress, window, end, found);
-        *progress = Progress { message: progress.message, floor: end, ..Progress::default() };
+        *progress = Progress {
+            message: progress.message,
+            floor: end,
+            ..Progress::default()
+        };
         window.index(end)
     }
 
     /// A match that began before the window is given as starting just before it.
-    fn report(&mut self, progress: &mut Progress, window: &Window, end: u64, found: &mut Vec<Range<u64>>) {
+    fn report(
+        &mut self,
+        progress: &mut Progress,
+        window: &Window,
+        end: u64,
+        found: &mut Vec<Range<u64>>,
+    ) {
         if std::mem::replace(&mut progress.is_reported, true) {
             return;
         }
         let message = window.index(progress.message);
         let span = window.index(progress.floor) - message..window.index(end) - message;
-        let input = Input::new(&window.bytes[message..]).range(span).anchored(Anchored::Yes);
-        let start = self.pattern.backward.try_search_rev(&mut self.backward, &input).ok().flatten();
+        let input = Input::new(&window.bytes[message..])
+            .range(span)
+            .anchored(Anchored::Yes);
+        let start = self
+            .pattern
+            .backward
+            .try_search_rev(&mut self.backward, &input)
+            .ok()
+            .flatten();
         let start = start.map(|start| window.start + (message + start.offset()) as u64);
         found.push(start.unwrap_or(window.start.saturating_sub(1).max(progress.floor))..end);
     }
@@ -223,17 +282,26 @@ impl Matcher {
     }
 
     fn start(&mut self, progress: &Progress, window: &Window, at: usize) -> LazyStateID {
-        let before = window.bytes[window.index(progress.message)..at].last().copied();
+        let before = window.bytes[window.index(progress.message)..at]
+            .last()
+            .copied();
         start_state(&self.pattern.forward, &mut self.forward, before)
     }
 
     #[inline]
     fn next(&mut self, state: LazyStateID, byte: u8) -> LazyStateID {
-        self.pattern.forward.next_state(&mut self.forward, state, byte).expect(NEVER_FULL)
+        self.pattern
+            .forward
+            .next_state(&mut self.forward, state, byte)
+            .expect(NEVER_FULL)
     }
 
     fn matches_at_end(&mut self, state: LazyStateID) -> bool {
-        self.pattern.forward.next_eoi_state(&mut self.forward, state).expect(NEVER_FULL).is_match()
+        self.pattern
+            .forward
+            .next_eoi_state(&mut self.forward, state)
+            .expect(NEVER_FULL)
+            .is_match()
     }
 }
 
@@ -247,5 +315,6 @@ fn primed_cache(dfa: &DFA) -> Cache {
 }
 
 fn start_state(dfa: &DFA, cache: &mut Cache, before: Option<u8>) -> LazyStateID {
-    dfa.start_state(cache, &start::Config::new().look_behind(before)).expect(NEVER_FULL)
+    dfa.start_state(cache, &start::Config::new().look_behind(before))
+        .expect(NEVER_FULL)
 }

@@ -1,4 +1,5 @@
-//! The kernel's socket layer, which shows when a socket is gone, and whether every send has been read.
+//! The kernel's socket layer, which shows when a socket is gone, and whether every send has been
+//! read.
 
 use reprise_pass::{Finding, Guest, Linux, SystemCall, Task, VirtAddr};
 use rustc_hash::FxHashMap;
@@ -23,7 +24,11 @@ impl SocketLayer {
     pub fn new(linux: &Linux) -> Self {
         Self {
             close: linux.symbol(CLOSE),
-            sends: [SEND].iter().chain(&OTHER_SENDS).filter_map(|name| linux.symbol(name)).collect(),
+            sends: [SEND]
+                .iter()
+                .chain(&OTHER_SENDS)
+                .filter_map(|name| linux.symbol(name))
+                .collect(),
             lacks_send: linux.symbol(SEND).is_none(),
             unread: FxHashMap::default(),
         }
@@ -31,8 +36,10 @@ impl SocketLayer {
 
     /// Says so, if sends that are not read would pass unnoticed.
     pub fn blindness(&self, at: u64) -> Option<Finding> {
-        let message = format!("a flag that is sent through io_uring is missed: the kernel has no `{SEND}`");
-        self.lacks_send.then(|| Finding::unchecked("unknown-kernel", at, message))
+        let message =
+            format!("a flag that is sent through io_uring is missed: the kernel has no `{SEND}`");
+        self.lacks_send
+            .then(|| Finding::unchecked("unknown-kernel", at, message))
     }
 
     pub fn note_send(&mut self, guest: &Guest) {
@@ -43,7 +50,9 @@ impl SocketLayer {
 
     /// A call is over. Returns a send of its thread's that it does not account for.
     pub fn leave(&mut self, call: &SystemCall, is_read: bool) -> Option<(u64, Task)> {
-        self.unread.remove(&call.task.as_ref()?.address).filter(|&(at, _)| !is_read || at < call.at)
+        self.unread
+            .remove(&call.task.as_ref()?.address)
+            .filter(|&(at, _)| !is_read || at < call.at)
     }
 
     /// Whether a call has come as far as to send.
@@ -57,6 +66,9 @@ impl SocketLayer {
 
     /// The first that is left, such as one by a thread of the kernel's.
     pub fn finish(&mut self) -> Option<(u64, Task)> {
-        self.unread.drain().map(|(_, send)| send).min_by_key(|&(at, _)| at)
+        self.unread
+            .drain()
+            .map(|(_, send)| send)
+            .min_by_key(|&(at, _)| at)
     }
 }

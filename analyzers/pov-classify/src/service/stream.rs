@@ -91,7 +91,10 @@ impl Stream {
         for span in spans {
             if !span.is_empty() && !self.reported.overlaps(&span) {
                 self.reported.insert(span.clone());
-                flags.push(Flag { text: self.text(&span), span });
+                flags.push(Flag {
+                    text: self.text(&span),
+                    span,
+                });
             }
         }
         flags.sort_by_key(|flag| flag.span.start);
@@ -116,12 +119,18 @@ mod tests {
 
     fn search(pattern: Option<&str>, values: &[&str]) -> Search {
         let pattern = pattern.map(|text| Matcher::new(Pattern::parse(text).unwrap()));
-        let mut search = Search { values: Values::default(), pattern };
-        values.iter().for_each(|value| _ = search.values.insert(value.as_bytes()));
+        let mut search = Search {
+            values: Values::default(),
+            pattern,
+        };
+        values
+            .iter()
+            .for_each(|value| _ = search.values.insert(value.as_bytes()));
         search
     }
 
-    /// The flags, each with the number of the write that it was reported in. The close comes after the last.
+    /// The flags, each with the number of the write that it was reported in. The close comes after
+    /// the last.
     fn found<T: AsRef<[u8]>>(
         search: &mut Search,
         writes: impl IntoIterator<Item = T>,
@@ -135,36 +144,64 @@ mod tests {
         }
         steps.push(stream.end_message(search));
         let numbered = steps.into_iter().enumerate();
-        numbered.flat_map(|(step, flags)| flags.into_iter().map(move |flag| (step, flag.text))).collect()
+        numbered
+            .flat_map(|(step, flags)| flags.into_iter().map(move |flag| (step, flag.text)))
+            .collect()
     }
 
     #[track_caller]
     fn check(pattern: &str, writes: &[&str], expected: &[(usize, &str)]) {
         let found = found(&mut search(Some(pattern), &[]), writes);
-        assert_eq!(Vec::from_iter(found.iter().map(|(step, text)| (*step, &**text))), expected, "{pattern}");
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|(step, text)| (*step, &**text))),
+            expected,
+            "{pattern}"
+        );
     }
 
     #[test]
     fn a_greedy_match_is_reported_once_and_at_once() {
-        check(r"FLAG\w+", &["a FLAGb", "c", "d FLAGe", " "], &[(0, "FLAGb"), (2, "FLAGe")]);
-        check(r"FLAG\{.*\}", &["FLAG{a}", "FLAG{b} "], &[(0, "FLAG{a}"), (1, "FLAG{b}")]);
-        check(r"FLAG(_\d\d)+", &["FLAG_12_34_5 FLAG_67_"], &[(0, "FLAG_12_34"), (0, "FLAG_67")]);
+        check(
+            r"FLAG\w+",
+            &["a FLAGb", "c", "d FLAGe", " "],
+            &[(0, "FLAGb"), (2, "FLAGe")],
+        );
+        check(
+            r"FLAG\{.*\}",
+            &["FLAG{a}", "FLAG{b} "],
+            &[(0, "FLAG{a}"), (1, "FLAG{b}")],
+        );
+        check(
+            r"FLAG(_\d\d)+",
+            &["FLAG_12_34_5 FLAG_67_"],
+            &[(0, "FLAG_12_34"), (0, "FLAG_67")],
+        );
     }
 
     #[test]
     fn a_write_ends_no_word() {
-        check(r"\bF\d\d\b", &["x", "F12 F34", "5 F67", " F89"], &[(3, "F67"), (4, "F89")]);
+        check(
+            r"\bF\d\d\b",
+            &["x", "F12 F34", "5 F67", " F89"],
+            &[(3, "F67"), (4, "F89")],
+        );
         check(r"^F\d", &["F1", "F2"], &[(0, "F1")]);
     }
 
     #[test]
     fn every_division_of_a_stream_has_the_same_flags() {
-        let flags =
-            Vec::from_iter((0..40).map(|number| format!("FLAG{{{number}{}}}", "x".repeat(number * 6))));
+        let flags = Vec::from_iter(
+            (0..40).map(|number| format!("FLAG{{{number}{}}}", "x".repeat(number * 6))),
+        );
         let text = format!("FLAG{{ {}", flags.join("FLA"));
         let values = Vec::from_iter(flags.iter().map(String::as_str));
         let patterns = [r"FLAG\{\w+\}", r"\w{4}\{\w+\}"].map(Some);
-        let searches = [(patterns[0], &[][..]), (patterns[1], &[]), (None, &values), (patterns[0], &values)];
+        let searches = [
+            (patterns[0], &[][..]),
+            (patterns[1], &[]),
+            (None, &values),
+            (patterns[0], &values),
+        ];
         for (pattern, values) in searches {
             for size in [1, 2, 3, 7, 100, 1025, text.len()] {
                 let found = found(&mut search(pattern, values), text.as_bytes().chunks(size));
@@ -180,8 +217,14 @@ mod tests {
     #[test]
     fn a_match_may_be_longer_than_what_is_kept() {
         let text = format!("FLAG{{{}}}", "x".repeat(100_000));
-        let found = found(&mut search(Some(r"FLAG\{\w+\}"), &[]), text.as_bytes().chunks(100));
-        assert_eq!(found, [(1000, format!("...{}}}", "x".repeat(FLAG_SHOWN - 1)))]);
+        let found = found(
+            &mut search(Some(r"FLAG\{\w+\}"), &[]),
+            text.as_bytes().chunks(100),
+        );
+        assert_eq!(
+            found,
+            [(1000, format!("...{}}}", "x".repeat(FLAG_SHOWN - 1)))]
+        );
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Every value that the flag's file has held, and a search whose time does not grow with their number.
+//! Every value that the flag's file has held, and a search whose time does not grow with their
+//! number.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -27,7 +28,9 @@ pub struct Values {
 impl Values {
     /// Says whether it is new. One that is too short is left out.
     pub fn insert(&mut self, value: &[u8]) -> bool {
-        let Some(&ending) = value.last_chunk() else { return false };
+        let Some(&ending) = value.last_chunk() else {
+            return false;
+        };
         if self.all.contains(value) || !VALUES.allows(self.all.len() + 1) {
             return false;
         }

@@ -8,8 +8,10 @@ use super::{Bulk, Draft, register};
 impl Draft<'_> {
     pub fn control(&mut self) -> bool {
         use Mnemonic::*;
-        let (stored, loaded) = (self.stored(), self.loaded());
-        let [rcx, r11, rsp, rbp] = [Register::RCX, Register::R11, Register::RSP, Register::RBP].map(register);
+        let stored = self.stored();
+        let loaded = self.loaded();
+        let [rcx, r11, rsp, rbp] =
+            [Register::RCX, Register::R11, Register::RSP, Register::RBP].map(register);
         match self.insn.mnemonic() {
             Push => self.assign(stored, self.source(0)),
             Pop => self.assign(self.target(0), loaded),
@@ -23,7 +25,10 @@ impl Draft<'_> {
             Ret => self.emit(Op::Jump(loaded)),
             Call | Jmp => {
                 let flow = self.insn.flow_control();
-                if matches!(flow, FlowControl::IndirectCall | FlowControl::IndirectBranch) {
+                if matches!(
+                    flow,
+                    FlowControl::IndirectCall | FlowControl::IndirectBranch
+                ) {
                     self.emit(Op::Jump(self.source(0)));
                 }
                 self.emit(Op::Clear(stored));

@@ -8,22 +8,51 @@ use super::{Draft, reads, register, writes};
 impl Draft<'_> {
     pub fn general(&mut self) {
         use Mnemonic::*;
-        let (insn, mnemonic) = (self.insn, self.insn.mnemonic());
-        let mut used =
-            Vec::from_iter(self.info.used_registers().iter().map(|used| (used.register(), used.access())));
-        for part in self.info.used_memory().iter().flat_map(|used| [used.base(), used.index()]) {
-            used.iter().position(|&it| it == (part, OpAccess::Read)).map(|place| used.remove(place));
+        let insn = self.insn;
+        let mnemonic = self.insn.mnemonic();
+        let mut used = Vec::from_iter(
+            self.info
+                .used_registers()
+                .iter()
+                .map(|used| (used.register(), used.access())),
+        );
+        for part in self
+            .info
+            .used_memory()
+            .iter()
+            .flat_map(|used| [used.base(), used.index()])
+        {
+            used.iter()
+                .position(|&it| it == (part, OpAccess::Read))
+                .map(|place| used.remove(place));
         }
-        used.retain(|&(used, _)| used.full_register() != Register::RSP || !insn.is_stack_instruction());
+        used.retain(|&(used, _)| {
+            used.full_register() != Register::RSP || !insn.is_stack_instruction()
+        });
 
         // Whatever the manual says, BSF and BSR keep their target when the source is zero.
-        let keeps = |access| reads(access) || access == OpAccess::CondWrite || matches!(mnemonic, Bsf | Bsr);
-        let inputs = used.iter().filter(|&&(_, access)| keeps(access)).map(|&(used, _)| register(used));
-        let inputs =
-            Vec::from_iter(inputs.chain([self.loaded()]).chain(self.flags_read()).filter(|it| it.len > 0));
-        let outputs = used.iter().filter(|&&(_, access)| writes(access)).map(|&(used, _)| used);
+        let keeps = |access| {
+            reads(access) || access == OpAccess::CondWrite || matches!(mnemonic, Bsf | Bsr)
+        };
+        let inputs = used
+            .iter()
+            .filter(|&&(_, access)| keeps(access))
+            .map(|&(used, _)| register(used));
+        let inputs = Vec::from_iter(
+            inputs
+                .chain([self.loaded()])
+                .chain(self.flags_read())
+                .filter(|it| it.len > 0),
+        );
+        let outputs = used
+            .iter()
+            .filter(|&&(_, access)| writes(access))
+            .map(|&(used, _)| used);
         let outputs = Vec::from_iter(
-            outputs.map(|used| self.as_named(used)).chain([self.stored()]).filter(|it| it.len > 0),
+            outputs
+                .map(|used| self.as_named(used))
+                .chain([self.stored()])
+                .filter(|it| it.len > 0),
         );
         let pops = insn.fpu_stack_increment_info().increment();
         if outputs.is_empty() && insn.rflags_modified() == 0 && pops == 0 {
@@ -31,7 +60,10 @@ impl Draft<'_> {
         }
 
         self.gather(SUM, inputs);
-        if matches!(mnemonic, Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64) {
+        if matches!(
+            mnemonic,
+            Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64
+        ) {
             self.emit(Op::Judge(SUM, SUM));
         }
         for to in outputs {
@@ -54,6 +86,10 @@ impl Draft<'_> {
     /// The decoder lists a write to EAX as one to RAX.
     fn as_named(&self, used: Register) -> Field {
         let named = self.insn.op0_register();
-        register(if named.is_gpr32() && named.full_register() == used { named } else { used })
+        register(if named.is_gpr32() && named.full_register() == used {
+            named
+        } else {
+            used
+        })
     }
 }

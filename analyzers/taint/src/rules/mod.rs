@@ -1,7 +1,7 @@
 //! What each instruction does to labels, whatever the values that it meets.
 //!
-//! A rule errs only by labelling too much. Those for moves, shuffles and plain arithmetic go byte by byte. In
-//! any other instruction, all that is written gets the labels of all that is read.
+//! A rule errs only by labelling too much. Those for moves, shuffles and plain arithmetic go byte
+//! by byte. In any other instruction, all that is written gets the labels of all that is read.
 
 mod control;
 mod general;
@@ -11,8 +11,8 @@ pub mod program;
 mod vector;
 
 use iced_x86::{
-    Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, OpAccess, OpKind,
-    Register, RflagsBits as Flag,
+    Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, OpAccess,
+    OpKind, Register, RflagsBits as Flag,
 };
 use op::*;
 use program::Program;
@@ -41,7 +41,8 @@ pub struct Reach {
     pub comparisons: bool,
 }
 
-/// All that is asked of a step that has nothing to do with labels. It is small, so that many stay in the cache.
+/// All that is asked of a step that has nothing to do with labels. It is small, so that many stay
+/// in the cache.
 #[derive(Clone, Copy)]
 pub struct Gate {
     pub touches: u64,
@@ -54,15 +55,31 @@ impl Gate {
     /// In `touches`, it says that there is both a load and a store to look at.
     pub const ALWAYS: u64 = 1 << 63;
 
-    pub fn of(&Rule { touches, load, store, .. }: &Rule) -> Self {
-        let both = if load != 0 && store != 0 { Self::ALWAYS } else { 0 };
-        Self { touches: touches | both, lanes: load | store, stores: store != 0 }
+    pub fn of(
+        &Rule {
+            touches,
+            load,
+            store,
+            ..
+        }: &Rule,
+    ) -> Self {
+        let both = if load != 0 && store != 0 {
+            Self::ALWAYS
+        } else {
+            0
+        };
+        Self {
+            touches: touches | both,
+            lanes: load | store,
+            stores: store != 0,
+        }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Rule {
-    /// The registers that it uses at all, and the lanes of what translated code loads and stores for it.
+    /// The registers that it uses at all, and the lanes of what translated code loads and stores
+    /// for it.
     pub touches: u64,
     pub load: Lanes,
     pub store: Lanes,
@@ -114,9 +131,12 @@ fn writes(access: OpAccess) -> bool {
 
 /// Segment, control and debug registers keep no labels.
 pub fn register(register: Register) -> Field {
-    let (number, size) = (register.full_register().number(), register.size());
+    let number = register.full_register().number();
+    let size = register.size();
     match register {
-        Register::AH | Register::CH | Register::DH | Register::BH => GENERAL.part(16 * number + 1, 1),
+        Register::AH | Register::CH | Register::DH | Register::BH => {
+            GENERAL.part(16 * number + 1, 1)
+        }
         _ if register.is_gpr() => GENERAL.part(16 * number, size),
         _ if register.is_vector_register() => VECTORS.element(16, number % 16),
         _ if register.is_mm() || register.is_st() => FLOATS.part(16 * number, size),
@@ -131,10 +151,19 @@ fn lanes(field: Field) -> Vec<Lane> {
 /// `size` bytes of `row`, from this bit on. Nothing lies on either side of it.
 fn bits(row: &[Lane], first: i64, size: usize) -> Vec<Lane> {
     let lane = |index: i64| {
-        usize::try_from(index).ok().and_then(|index| row.get(index)).into_iter().flatten().copied()
+        usize::try_from(index)
+            .ok()
+            .and_then(|index| row.get(index))
+            .into_iter()
+            .flatten()
+            .copied()
     };
     let straddles = first.rem_euclid(8) != 0;
-    let pick = |index| lane(index).chain(lane(index + 1).filter(|_| straddles)).collect();
+    let pick = |index| {
+        lane(index)
+            .chain(lane(index + 1).filter(|_| straddles))
+            .collect()
+    };
     (first.div_euclid(8)..).take(size).map(pick).collect()
 }
 
@@ -146,16 +175,31 @@ fn sign_extend(mut row: Vec<Lane>, size: usize) -> Vec<Lane> {
 impl Rule {
     pub fn of(
         code: &Encoding,
-        Reach { lookups, comparisons }: Reach,
+        Reach {
+            lookups,
+            comparisons,
+        }: Reach,
         factory: &mut InstructionInfoFactory,
     ) -> Self {
         let insn = Decoder::new(code.bitness, code.bytes(), DecoderOptions::NONE).decode();
-        let (info, bitness) = (factory.info(&insn), code.bitness);
+        let info = factory.info(&insn);
+        let bitness = code.bitness;
         let accesses = || info.used_memory().iter();
         let [load, store] = [reads, writes].map(|is| {
-            accesses().filter(|used| is(used.access())).map(|used| used.memory_size().size()).sum()
+            accesses()
+                .filter(|used| is(used.access()))
+                .map(|used| used.memory_size().size())
+                .sum()
         });
-        let mut draft = Draft { insn, info, bitness, load, store, ops: Vec::new(), bulk: None };
+        let mut draft = Draft {
+            insn,
+            info,
+            bitness,
+            load,
+            store,
+            ops: Vec::new(),
+            bulk: None,
+        };
         if code.bytes().is_empty() {
             draft.enter_handler();
         } else if !(draft.control() || draft.integer() || draft.vector()) {
@@ -163,7 +207,11 @@ impl Rule {
         }
 
         if !comparisons {
-            draft.ops = draft.ops.into_iter().filter_map(Op::without_comparisons).collect();
+            draft.ops = draft
+                .ops
+                .into_iter()
+                .filter_map(Op::without_comparisons)
+                .collect();
         }
         let is_table = (1..=4).contains(&load) && !insn.is_string_instruction();
         let looks_up = lookups == Lookups::All || lookups == Lookups::Tables && is_table;
@@ -176,29 +224,61 @@ impl Rule {
         let addressers = address.iter().fold(0, |bits, part| bits | part.bit());
         let (programs, needs_flags) = compile(&draft.ops);
         let updates = accesses().any(|used| reads(used.access()) && writes(used.access()));
-        let repeated = if let Some(Bulk::Repeat(field)) = draft.bulk { field.bit() } else { 0 };
-        let (touches, bulk) = (programs[0].touches | addressers | repeated, draft.bulk);
-        let (load, store) = (if updates { 0 } else { draft.loaded().lanes() }, draft.stored().lanes());
-        Self { touches, load, store, updates, needs_flags, programs, address, addressers, bulk }
+        let repeated = if let Some(Bulk::Repeat(field)) = draft.bulk {
+            field.bit()
+        } else {
+            0
+        };
+        let touches = programs[0].touches | addressers | repeated;
+        let bulk = draft.bulk;
+        let load = if updates { 0 } else { draft.loaded().lanes() };
+        let store = draft.stored().lanes();
+        Self {
+            touches,
+            load,
+            store,
+            updates,
+            needs_flags,
+            programs,
+            address,
+            addressers,
+            bulk,
+        }
     }
 }
 
 /// Returns [`Rule::programs`] and [`Rule::needs_flags`].
 fn compile(ops: &[Op]) -> ([Program; 2], Option<bool>) {
-    let (mut whole, mut quiet, flags) = (Program::default(), Program::default(), FLAGS.row());
+    let mut whole = Program::default();
+    let mut quiet = Program::default();
+    let flags = FLAGS.row();
     ops.iter().for_each(|&op| whole.add(op));
-    let (mut replaced, mut read) = (0, 0);
+    let mut replaced = 0;
+    let mut read = 0;
     for it in &whole.moves {
         read |= if it.from == flags { it.read } else { 0 };
         let replaces = matches!(it.kind, program::Kind::Judge | program::Kind::Fill);
-        replaced |= if it.to == flags { !it.kept | if replaces { it.written } else { 0 } } else { 0 };
+        replaced |= if it.to == flags {
+            !it.kept | if replaces { it.written } else { 0 }
+        } else {
+            0
+        };
     }
     let only_judges = |op: &Op| {
         read == 0
             && matches!(*op, Op::Judge(to, _) | Op::Merge(to, _) | Op::Fill(to, _) | Op::Spread(to, _) | Op::Clear(to) if to.row() == flags || to == FOLDED)
     };
-    ops.iter().filter(|op| !only_judges(op)).for_each(|&op| quiet.add(op));
-    ([whole, quiet], if read != 0 { Some(true) } else { (replaced == FLAGS.lanes()).then_some(false) })
+    ops.iter()
+        .filter(|op| !only_judges(op))
+        .for_each(|&op| quiet.add(op));
+    (
+        [whole, quiet],
+        if read != 0 {
+            Some(true)
+        } else {
+            (replaced == FLAGS.lanes()).then_some(false)
+        },
+    )
 }
 
 impl Draft<'_> {
@@ -243,12 +323,17 @@ impl Draft<'_> {
     }
 
     fn same_operands(&self) -> bool {
-        self.insn.op1_kind() == OpKind::Register && self.insn.op0_register() == self.insn.op1_register()
+        self.insn.op1_kind() == OpKind::Register
+            && self.insn.op0_register() == self.insn.op1_register()
     }
 
     /// What a write of 32 bits to a general register also clears, with it.
     fn whole(to: Field) -> Field {
-        if to.len == 4 && to.start < GENERAL.len { to.part(0, 8) } else { to }
+        if to.len == 4 && to.start < GENERAL.len {
+            to.part(0, 8)
+        } else {
+            to
+        }
     }
 
     /// Bytes that `from` lacks become constants.
@@ -264,39 +349,64 @@ impl Draft<'_> {
         let spare = SPARE.low(row.len());
         self.emit(Op::Clear(spare));
         for depth in 0..row.iter().map(Vec::len).max().unwrap_or(0) {
-            let moves =
-                Vec::from_iter(row.iter().enumerate().filter_map(|(to, lane)| Some((to, *lane.get(depth)?))));
-            for run in moves.chunk_by(|last, next| *next == (last.0 + 1, last.1 + 1) && next.1 % 16 != 0) {
-                let (to, from) =
-                    (spare.part(run[0].0, run.len()), Field { start: run[0].1, len: run.len() as u16 });
-                self.emit(if depth == 0 { Op::Copy(to, from) } else { Op::Merge(to, from) });
+            let moves = Vec::from_iter(
+                row.iter()
+                    .enumerate()
+                    .filter_map(|(to, lane)| Some((to, *lane.get(depth)?))),
+            );
+            for run in
+                moves.chunk_by(|last, next| *next == (last.0 + 1, last.1 + 1) && next.1 % 16 != 0)
+            {
+                let to = spare.part(run[0].0, run.len());
+                let from = Field {
+                    start: run[0].1,
+                    len: run.len() as u16,
+                };
+                self.emit(if depth == 0 {
+                    Op::Copy(to, from)
+                } else {
+                    Op::Merge(to, from)
+                });
             }
         }
         self.assign(to, spare);
     }
 
-    /// The slots of the flags, each with the flags that decide whether it is replaced. AF goes along with the second.
+    /// The slots of the flags, each with the flags that decide whether it is replaced. AF goes
+    /// along with the second.
     const FLAG_SLOTS: [(Field, u32); 3] = [
         (FLAGS.element(1, 0), Flag::CF),
-        (FLAGS.element(1, 1), Flag::OF | Flag::SF | Flag::ZF | Flag::PF),
+        (
+            FLAGS.element(1, 1),
+            Flag::OF | Flag::SF | Flag::ZF | Flag::PF,
+        ),
         (CONDITIONS, Flag::C0 | Flag::C1 | Flag::C2 | Flag::C3),
     ];
 
     fn flags_read(&self) -> impl Iterator<Item = Field> + use<> {
         let read = self.insn.rflags_read();
         let read = read | if read & Flag::AF != 0 { Flag::ZF } else { 0 };
-        Self::FLAG_SLOTS.into_iter().filter(move |&(_, flags)| read & flags != 0).map(|(slot, _)| slot)
+        Self::FLAG_SLOTS
+            .into_iter()
+            .filter(move |&(_, flags)| read & flags != 0)
+            .map(|(slot, _)| slot)
     }
 
     /// Gives the flags that the instruction changes the labels of this field.
     fn judge(&mut self, from: Field) {
         let insn = self.insn;
-        // With a count of zero they stay as they were. A rotation that comes full circle may still change OF.
+        // With a count of zero they stay as they were. A rotation that comes full circle may still
+        // change OF.
         let counted = insn.is_string_instruction()
             || self.is_shift() && insn.op_register(insn.op_count() - 1) == Register::CL;
-        let replaced = if counted { 0 } else { insn.rflags_modified() & !insn.rflags_undefined() };
-        let computed =
-            insn.rflags_written() | insn.rflags_undefined() | if self.is_shift() { Flag::OF } else { 0 };
+        let replaced = if counted {
+            0
+        } else {
+            insn.rflags_modified() & !insn.rflags_undefined()
+        };
+        let computed = insn.rflags_written()
+            | insn.rflags_undefined()
+            | if self.is_shift() { Flag::OF } else { 0 };
         let [(_, carry), (_, others), _] = Self::FLAG_SLOTS;
         if replaced & computed & carry != 0 && replaced & others == others {
             return self.emit(Op::Judge(FLAGS, from));

@@ -1,4 +1,5 @@
-//! What rules are written in: operations, and the slots that they work on. A slot holds one byte's label.
+//! What rules are written in: operations, and the slots that they work on. A slot holds one byte's
+//! label.
 
 use crate::row::{Lanes, WIDTH, low};
 
@@ -10,7 +11,10 @@ pub struct Field {
 }
 
 /// Each register begins a row.
-pub const GENERAL: Field = Field { start: 0, len: 16 * WIDTH as u16 };
+pub const GENERAL: Field = Field {
+    start: 0,
+    len: 16 * WIDTH as u16,
+};
 /// As FXSAVE lays them out: ST(0) to ST(7), which MMX also uses, and then the SSE registers.
 pub const FLOATS: Field = GENERAL.next(8 * 16);
 pub const VECTORS: Field = FLOATS.next(16 * 16);
@@ -29,11 +33,17 @@ pub const STORED: Field = LOADED.next(512);
 
 impl Field {
     const fn next(self, len: u16) -> Self {
-        Self { start: (self.start + self.len).next_multiple_of(WIDTH as u16), len }
+        Self {
+            start: (self.start + self.len).next_multiple_of(WIDTH as u16),
+            len,
+        }
     }
 
     pub const fn part(self, offset: usize, len: usize) -> Self {
-        Self { start: self.start + offset as u16, len: len as u16 }
+        Self {
+            start: self.start + offset as u16,
+            len: len as u16,
+        }
     }
 
     pub const fn element(self, size: usize, index: usize) -> Self {
@@ -72,12 +82,18 @@ impl Field {
 
     /// Its part in each row.
     pub fn rows(self) -> impl Iterator<Item = Self> {
-        (0..self.size()).step_by(WIDTH).map(move |done| self.above(done).low(WIDTH))
+        (0..self.size())
+            .step_by(WIDTH)
+            .map(move |done| self.above(done).low(WIDTH))
     }
 
     /// For a mask of the registers that have any label.
     pub fn bit(self) -> u64 {
-        if self.start < SUM.start { 1 << self.row() } else { 0 }
+        if self.start < SUM.start {
+            1 << self.row()
+        } else {
+            0
+        }
     }
 }
 
@@ -87,7 +103,8 @@ pub enum Op {
     /// These two go byte by byte, to the first field from the second.
     Copy(Field, Field),
     Merge(Field, Field),
-    /// Each byte of the first gets all the labels of the second: in place of its own, or beside them.
+    /// Each byte of the first gets all the labels of the second: in place of its own, or beside
+    /// them.
     Fill(Field, Field),
     Spread(Field, Field),
     /// As `Fill`, but only as compared.
@@ -103,7 +120,11 @@ pub enum Op {
 impl Op {
     /// What is left of it if the flags never have labels.
     pub fn without_comparisons(self) -> Option<Self> {
-        let is_flags = |field: Field| [FLAGS, CONDITIONS, FOLDED].map(Field::row).contains(&field.row());
+        let is_flags = |field: Field| {
+            [FLAGS, CONDITIONS, FOLDED]
+                .map(Field::row)
+                .contains(&field.row())
+        };
         match self {
             Self::Clear(to)
             | Self::Merge(to, _)

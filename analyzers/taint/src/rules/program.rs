@@ -1,4 +1,5 @@
-//! Operations as the engine runs them: each on one row, and joined where that saves a turn of its loop.
+//! Operations as the engine runs them: each on one row, and joined where that saves a turn of its
+//! loop.
 
 use super::op::*;
 use crate::row::{Lanes, WIDTH};
@@ -48,18 +49,25 @@ impl Program {
                 self.add(Op::Clear(to))
             }
             Op::Merge(_, from) | Op::Spread(_, from) | Op::Jump(from) if is_constant(from) => {}
-            Op::Clear(to) => to.rows().for_each(|to| self.push(Kind::Clear, to, CONSTANT)),
-            Op::Copy(to, from) => {
-                to.rows().zip(from.rows()).for_each(|(to, from)| self.push(Kind::Copy, to, from))
-            }
-            Op::Merge(to, from) => {
-                to.rows().zip(from.rows()).for_each(|(to, from)| self.push(Kind::Merge, to, from))
-            }
+            Op::Clear(to) => to
+                .rows()
+                .for_each(|to| self.push(Kind::Clear, to, CONSTANT)),
+            Op::Copy(to, from) => to
+                .rows()
+                .zip(from.rows())
+                .for_each(|(to, from)| self.push(Kind::Copy, to, from)),
+            Op::Merge(to, from) => to
+                .rows()
+                .zip(from.rows())
+                .for_each(|(to, from)| self.push(Kind::Merge, to, from)),
             Op::Fill(to, from) => self.fold(Kind::Fill, to, from),
             Op::Spread(to, from) => self.fold(Kind::Spread, to, from),
             Op::Judge(to, from) => self.fold(Kind::Judge, to, from),
             Op::Carry(to) => match self.moves.last_mut() {
-                Some(last) if (last.kind, last.to, last.written) == (Kind::Merge, to.row(), to.lanes()) => {
+                Some(last)
+                    if (last.kind, last.to, last.written)
+                        == (Kind::Merge, to.row(), to.lanes()) =>
+                {
                     last.kind = Kind::Add
                 }
                 _ => self.push(Kind::Add, to, CONSTANT),
@@ -75,7 +83,8 @@ impl Program {
     fn fold(&mut self, kind: Kind, to: Field, mut from: Field) {
         if from.size() > WIDTH {
             self.add(Op::Clear(FOLDED));
-            from.rows().for_each(|part| self.push(Kind::Spread, FOLDED, part));
+            from.rows()
+                .for_each(|part| self.push(Kind::Spread, FOLDED, part));
             from = FOLDED;
         }
         to.rows().for_each(|to| self.push(kind, to, from));
@@ -83,15 +92,21 @@ impl Program {
 
     fn push(&mut self, kind: Kind, to: Field, from: Field) {
         self.touches |= to.bit() | from.bit();
-        let (written, read, shift) =
-            (to.lanes(), from.lanes(), (to.start.wrapping_sub(from.start) % WIDTH as u16) as u8);
-        let mut kept = if kind == Kind::Clear { !written } else { Lanes::MAX };
+        let written = to.lanes();
+        let read = from.lanes();
+        let shift = (to.start.wrapping_sub(from.start) % WIDTH as u16) as u8;
+        let mut kept = if kind == Kind::Clear {
+            !written
+        } else {
+            Lanes::MAX
+        };
         match self.moves.last_mut().filter(|last| last.to == to.row()) {
             Some(last) if kind == Kind::Clear => return last.kept &= kept,
             // A clearing of what this does not use can wait until after it.
             Some(last)
                 if last.kind == Kind::Clear
-                    && !last.kept & (written | if from.row() == to.row() { read } else { 0 }) == 0 =>
+                    && !last.kept & (written | if from.row() == to.row() { read } else { 0 })
+                        == 0 =>
             {
                 kept = last.kept;
                 self.moves.pop();

@@ -11,17 +11,21 @@ use super::{Draft, Lane, bits, lanes, sign_extend};
 impl Draft<'_> {
     pub fn vector(&mut self) -> bool {
         use Mnemonic::*;
-        let (mnemonic, to, from) = (self.insn.mnemonic(), self.target(0), self.source(1));
+        let mnemonic = self.insn.mnemonic();
+        let to = self.target(0);
+        let from = self.source(1);
         let loads = self.insn.op0_kind() == OpKind::Register;
         let both_registers = loads && self.insn.op1_kind() == OpKind::Register;
         let choice = usize::from(self.insn.immediate8());
         match mnemonic {
-            Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Lddqu | Movntps | Movntpd | Movntdq
-            | Movntdqa | Movntq => self.assign(to, from),
+            Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Lddqu | Movntps | Movntpd
+            | Movntdq | Movntdqa | Movntq => self.assign(to, from),
             Movd => self.assign(to, from.low(4)),
             Movq | Movq2dq | Movdq2q => self.assign(to, from.low(8)),
             Movss if both_registers => self.assign(to.low(4), from),
-            Movsd | Movlps | Movlpd if both_registers || mnemonic != Movsd => self.assign(to.low(8), from),
+            Movsd | Movlps | Movlpd if both_registers || mnemonic != Movsd => {
+                self.assign(to.low(8), from)
+            }
             Movss | Movsd => self.assign(to, from),
             Movhps | Movhpd if !loads => self.assign(to, from.above(8)),
             Movhps | Movhpd | Movlhps => self.assign(to.above(8), from),
@@ -31,7 +35,11 @@ impl Draft<'_> {
                 self.assign(to.element(size, choice % (to.size() / size)), from);
             }
             Pextrb | Pextrw | Pextrd | Pextrq => {
-                let size = if mnemonic == Pextrw { 2 } else { self.insn.memory_size().size() };
+                let size = if mnemonic == Pextrw {
+                    2
+                } else {
+                    self.insn.memory_size().size()
+                };
                 self.assign(to, from.element(size, choice % (from.size() / size)));
             }
             Pxor | Xorps | Xorpd | Psubb | Psubw | Psubd | Psubq | Pcmpeqb | Pcmpeqw | Pcmpeqd
@@ -39,8 +47,10 @@ impl Draft<'_> {
             {
                 self.emit(Op::Clear(to));
             }
-            Pand | Andps | Andpd | Pandn | Andnps | Andnpd | Por | Orps | Orpd | Pxor | Xorps | Xorpd
-            | Paddb | Psubb | Paddusb | Psubusb | Pminub | Pmaxub | Pavgb => _ = self.combine(from),
+            Pand | Andps | Andpd | Pandn | Andnps | Andnpd | Por | Orps | Orpd | Pxor | Xorps
+            | Xorpd | Paddb | Psubb | Paddusb | Psubusb | Pminub | Pmaxub | Pavgb => {
+                _ = self.combine(from)
+            }
             Paddw | Psubw | Pmullw | Pmulhuw | Pmaddubsw => self.by_element(2, Op::Fill),
             Paddd | Psubd | Pmulld | Pmaddwd => self.by_element(4, Op::Fill),
             Paddq | Psubq | Pmuludq => self.by_element(8, Op::Fill),
@@ -57,28 +67,47 @@ impl Draft<'_> {
 
     fn by_element(&mut self, size: usize, mix: fn(Field, Field) -> Op) {
         let to = self.combine(self.source(1));
-        (0..to.size() / size).map(|index| to.element(size, index)).for_each(|it| self.emit(mix(it, it)));
+        (0..to.size() / size)
+            .map(|index| to.element(size, index))
+            .for_each(|it| self.emit(mix(it, it)));
     }
 
     fn rearranged(&self) -> Option<Vec<Lane>> {
         use Mnemonic::*;
-        let (old, new, size) = (lanes(self.source(0)), lanes(self.source(1)), self.source(0).size());
-        let (choice, counts) = (self.insn.immediate8(), self.insn.op1_kind() == OpKind::Immediate8);
-        let element = |row: &[Lane], size: usize, index: usize| bits(row, (8 * size * index) as i64, size);
+        let old = lanes(self.source(0));
+        let new = lanes(self.source(1));
+        let size = self.source(0).size();
+        let choice = self.insn.immediate8();
+        let counts = self.insn.op1_kind() == OpKind::Immediate8;
+        let element =
+            |row: &[Lane], size: usize, index: usize| bits(row, (8 * size * index) as i64, size);
         let interleave = |width: usize, half: usize| {
             let pair = |index| [&old, &new].map(|row| element(row, width, index)).concat();
-            (half * size / width / 2..).take(size / width / 2).flat_map(pair).collect()
+            (half * size / width / 2..)
+                .take(size / width / 2)
+                .flat_map(pair)
+                .collect()
         };
         let shuffle = |rows: [&[Lane]; 2], width: usize| -> Vec<Lane> {
             (0..4)
-                .flat_map(|index| element(rows[index / 2], width, usize::from(choice) >> (2 * index) & 3))
+                .flat_map(|index| {
+                    element(
+                        rows[index / 2],
+                        width,
+                        usize::from(choice) >> (2 * index) & 3,
+                    )
+                })
                 .collect()
         };
         let shift = |width: usize, bit: i64| {
-            old.chunks(width).flat_map(|it| bits(it, bit * i64::from(choice), width)).collect()
+            old.chunks(width)
+                .flat_map(|it| bits(it, bit * i64::from(choice), width))
+                .collect()
         };
         let widen = |from: usize, to: usize, extend: fn(Vec<Lane>, usize) -> Vec<Lane>| {
-            (0..size / to).flat_map(|index| extend(element(&new, from, index), to)).collect()
+            (0..size / to)
+                .flat_map(|index| extend(element(&new, from, index), to))
+                .collect()
         };
         let zero_extend = |row: Vec<Lane>, size| bits(&row, 0, size);
         Some(match self.insn.mnemonic() {
@@ -96,9 +125,11 @@ impl Draft<'_> {
             Pshufw => shuffle([&new, &new], 2),
             Pshuflw => [shuffle([&new, &new], 2), element(&new, 8, 1)].concat(),
             Pshufhw => [element(&new, 8, 0), shuffle([&new[8..], &new[8..]], 2)].concat(),
-            Shufpd => {
-                [element(&old, 8, (choice & 1).into()), element(&new, 8, (choice >> 1 & 1).into())].concat()
-            }
+            Shufpd => [
+                element(&old, 8, (choice & 1).into()),
+                element(&new, 8, (choice >> 1 & 1).into()),
+            ]
+            .concat(),
             Palignr => bits(&[&new[..], &old].concat(), 8 * i64::from(choice), size),
             Psrldq => shift(16, 8),
             Pslldq => shift(16, -8),
@@ -108,7 +139,11 @@ impl Draft<'_> {
             Psllw if counts => shift(2, -1),
             Pslld if counts => shift(4, -1),
             Psllq if counts => shift(8, -1),
-            Packuswb | Packsswb => [&old[..], &new].concat().chunks(2).map(<[Lane]>::concat).collect(),
+            Packuswb | Packsswb => [&old[..], &new]
+                .concat()
+                .chunks(2)
+                .map(<[Lane]>::concat)
+                .collect(),
             Pmovzxbw => widen(1, 2, zero_extend),
             Pmovzxbd => widen(1, 4, zero_extend),
             Pmovsxbw => widen(1, 2, sign_extend),
@@ -120,9 +155,15 @@ impl Draft<'_> {
 
     fn float_state(&mut self) -> bool {
         use Mnemonic::*;
-        let registers = FLOATS.part(0, FLOATS.size() + VECTORS.size() * self.bitness as usize / 64);
+        let registers = FLOATS.part(
+            0,
+            FLOATS.size() + VECTORS.size() * self.bitness as usize / 64,
+        );
         let parts = |image: Field| {
-            [image.part(offset_of!(Fpu, st), registers.size()), image.part(offset_of!(Fpu, status), 2)]
+            [
+                image.part(offset_of!(Fpu, st), registers.size()),
+                image.part(offset_of!(Fpu, status), 2),
+            ]
         };
         match self.insn.mnemonic() {
             Fxsave | Fxsave64 => {
@@ -140,7 +181,8 @@ impl Draft<'_> {
                 self.emit(Op::Judge(CONDITIONS, self.loaded()));
             }
             Fxch => {
-                let (one, other) = (self.source(0), self.source(1));
+                let one = self.source(0);
+                let other = self.source(1);
                 self.assign(SPARE.low(one.size()), one);
                 self.assign(one, other);
                 self.assign(other, SPARE);

@@ -1,4 +1,5 @@
-//! The interpreter is the oracle: a byte that changes when an input byte does must have that byte's label.
+//! The interpreter is the oracle: a byte that changes when an input byte does must have that byte's
+//! label.
 //!
 //! `REPRISE_CASES` gives the number of programs in each mode, and `REPRISE_SEED` others.
 
@@ -30,14 +31,22 @@ struct Bench {
 
 impl Bench {
     fn new(bitness: u32, backend: Backend) -> Self {
-        let (UserBench { emulator, ram }, mut state) =
-            (UserBench::new(backend, CODE..4 * CODE), UserBench::state(bitness, CODE));
-        (state.gpr[gpr::RBP], state.gpr[gpr::RSP]) = (START, START + DATA as u64 - 64);
-        Self { emulator, ram, state, end: 0 }
+        let UserBench { emulator, ram } = UserBench::new(backend, CODE..4 * CODE);
+        let mut state = UserBench::state(bitness, CODE);
+        state.gpr[gpr::RBP] = START;
+        state.gpr[gpr::RSP] = START + DATA as u64 - 64;
+        Self {
+            emulator,
+            ram,
+            state,
+            end: 0,
+        }
     }
 
     fn load(&mut self, code: &[u8]) {
-        self.ram.write(PhysAddr(CODE), &[code, &UD2].concat()).unwrap();
+        self.ram
+            .write(PhysAddr(CODE), &[code, &UD2].concat())
+            .unwrap();
         self.end = CODE + code.len() as u64;
     }
 
@@ -45,22 +54,44 @@ impl Bench {
     fn run(&mut self, data: &[u8]) -> Option<Vec<u8>> {
         self.ram.write(PhysAddr(START), data).unwrap();
         let mut state = self.state;
-        self.emulator.execute(&mut self.ram, &mut state, 1000).unwrap_err();
+        self.emulator
+            .execute(&mut self.ram, &mut state, 1000)
+            .unwrap_err();
         (state.rip == self.end).then(|| self.ram.slice(PhysAddr(START), data.len()).unwrap().into())
     }
 
-    /// For each byte of the data afterwards, the places in the input that its label names. Also the steps that were translated.
+    /// For each byte of the data afterwards, the places in the input that its label names. Also the
+    /// steps that were translated.
     fn follow(&mut self, data: &[u8]) -> (Vec<Vec<u32>>, usize) {
-        let mut engine = Engine::new(&self.ram, Reach { lookups: Lookups::All, comparisons: true });
-        (0..INPUT as u32)
-            .for_each(|place| engine.state.shadow.set(START + u64::from(place), &[Label::of(place + 1)]));
-        let hooks = Hooks { trail: Rings::BOTH, addresses: [VirtAddr(self.end)].into(), ..Hooks::default() };
-        let until = Until { hooks: Some(Arc::new(hooks)), ..Until::default() };
+        let mut engine = Engine::new(
+            &self.ram,
+            Reach {
+                lookups: Lookups::All,
+                comparisons: true,
+            },
+        );
+        (0..INPUT as u32).for_each(|place| {
+            engine
+                .state
+                .shadow
+                .set(START + u64::from(place), &[Label::of(place + 1)])
+        });
+        let hooks = Hooks {
+            trail: Rings::BOTH,
+            addresses: [VirtAddr(self.end)].into(),
+            ..Hooks::default()
+        };
+        let until = Until {
+            hooks: Some(Arc::new(hooks)),
+            ..Until::default()
+        };
         for _ in 0..WARMING {
             self.ram.write(PhysAddr(START), data).unwrap();
             self.emulator.set_state(&self.state).unwrap();
             assert!(matches!(
-                self.emulator.run(&mut self.ram, &mut NoDevices, &until).unwrap(),
+                self.emulator
+                    .run(&mut self.ram, &mut NoDevices, &until)
+                    .unwrap(),
                 Stop::Hook(_)
             ));
         }
@@ -74,7 +105,10 @@ impl Bench {
                 .map(|number| number - 1)
                 .collect()
         };
-        ((START..START + DATA as u64).map(places).collect(), translated)
+        (
+            (START..START + DATA as u64).map(places).collect(),
+            translated,
+        )
     }
 }
 
@@ -89,24 +123,45 @@ fn check(bitness: u32) {
         oracle.load(code);
         oracle.run(&[0x31; DATA as usize]).is_some()
     });
-    let (mut found, mut claimed, mut translated, mut failures) =
-        (0, 0, 0, Vec::<(Vec<String>, usize, u32)>::new());
+    let mut found = 0;
+    let mut claimed = 0;
+    let mut translated = 0;
+    let mut failures = Vec::<(Vec<String>, usize, u32)>::new();
     for _ in 0..option("REPRISE_CASES", 600) {
-        let ((code, body), rng) = (generator.program(), &mut generator.rng);
+        let (code, body) = generator.program();
+        let rng = &mut generator.rng;
         // Equal and extreme values decide more comparisons.
-        let mut byte =
-            || if rng.u8(..3) == 0 { rng.choice([0, 0, 1, 0x80, 0xff]).unwrap() } else { rng.u8(..) };
+        let mut byte = || {
+            if rng.u8(..3) == 0 {
+                rng.choice([0, 0, 1, 0x80, 0xff]).unwrap()
+            } else {
+                rng.u8(..)
+            }
+        };
         let data = Vec::from_iter((0..DATA).map(|_| byte()));
-        [&mut oracle, &mut jit].into_iter().for_each(|bench| bench.load(&code));
-        let Some(usual) = oracle.run(&data) else { continue };
-        let ((labels, count), listing) =
-            (jit.follow(&data), Vec::from_iter(body.iter().map(ToString::to_string)));
-        assert!(labels == oracle.follow(&data).0, "the trails of the two back ends differ for {listing:?}");
-        (translated, claimed) = (translated + count, claimed + labels.iter().map(Vec::len).sum::<usize>());
+        [&mut oracle, &mut jit]
+            .into_iter()
+            .for_each(|bench| bench.load(&code));
+        let Some(usual) = oracle.run(&data) else {
+            continue;
+        };
+        let (labels, count) = jit.follow(&data);
+        let listing = Vec::from_iter(body.iter().map(ToString::to_string));
+        assert!(
+            labels == oracle.follow(&data).0,
+            "the trails of the two back ends differ for {listing:?}"
+        );
+        translated += count;
+        claimed += labels.iter().map(Vec::len).sum::<usize>();
         for input in 0..INPUT as u32 {
             let mut changed = data.clone();
             changed[input as usize] = byte();
-            let outputs = oracle.run(&changed).into_iter().flatten().zip(&usual).enumerate();
+            let outputs = oracle
+                .run(&changed)
+                .into_iter()
+                .flatten()
+                .zip(&usual)
+                .enumerate();
             for (output, _) in outputs.filter(|(_, (new, old))| new != *old) {
                 found += 1;
                 if !labels[output].contains(&input)

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use iced_x86::{
-    Code, CpuidFeature, Decoder, DecoderOptions, Encoder, FlowControl, Instruction, InstructionInfoFactory,
-    MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
+    Code, CpuidFeature, Decoder, DecoderOptions, Encoder, FlowControl, Instruction,
+    InstructionInfoFactory, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
 };
 
 /// RBP points to it, and RSP to its last quarter.
@@ -55,32 +55,50 @@ fn is_usable(insn: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
             | Verw
     );
     let strays = insn.is_string_instruction()
-        || matches!(insn.mnemonic(), Enter | Leave | Xlatb | Maskmovq | Maskmovdqu | Pusha | Pushad)
+        || matches!(
+            insn.mnemonic(),
+            Enter | Leave | Xlatb | Maskmovq | Maskmovdqu | Pusha | Pushad
+        )
         || matches!(insn.mnemonic(), Bt | Bts | Btr | Btc) && insn.op0_kind() == OpKind::Memory
         || insn.is_stack_instruction() && insn.op0_register().full_register() == Register::RSP;
-    let keeps_frame =
-        factory.info(insn).used_registers().iter().all(|used| match used.register().full_register() {
+    let keeps_frame = factory.info(insn).used_registers().iter().all(|used| {
+        match used.register().full_register() {
             Register::RSP => insn.is_stack_instruction() || used.access() == OpAccess::Read,
             Register::RBP => used.access() == OpAccess::Read,
             other => !other.is_segment_register() || used.access() == OpAccess::Read,
-        });
-    insn.flow_control() == FlowControl::Next && !insn.is_privileged() && !unlabelled && !strays && keeps_frame
+        }
+    });
+    insn.flow_control() == FlowControl::Next
+        && !insn.is_privileged()
+        && !unlabelled
+        && !strays
+        && keeps_frame
 }
 
 impl Generator {
     /// `runs` says whether the CPU has an instruction.
     pub fn new(seed: u64, bitness: u32, mut runs: impl FnMut(&[u8]) -> bool) -> Self {
-        let mut generator = Self { rng: Rng::with_seed(seed), bitness, catalogs: Default::default() };
-        let (mut forms, mut factory) =
-            (BTreeMap::<Code, Vec<Instruction>>::new(), InstructionInfoFactory::new());
+        let mut generator = Self {
+            rng: Rng::with_seed(seed),
+            bitness,
+            catalogs: Default::default(),
+        };
+        let mut forms = BTreeMap::<Code, Vec<Instruction>>::new();
+        let mut factory = InstructionInfoFactory::new();
         for _ in 0..200_000 {
             let rng = &mut generator.rng;
-            let prefix = rng.choice([&[][..], &[], &[0x66], &[0x66], &[0xf2], &[0xf3]]).unwrap();
+            let prefix = rng
+                .choice([&[][..], &[], &[0x66], &[0x66], &[0xf2], &[0xf3]])
+                .unwrap();
             let rex = (bitness == 64 && rng.bool()).then(|| 0x40 + rng.u8(..16));
-            let escape = rng.choice([&[][..], &[], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]]).unwrap();
+            let escape = rng
+                .choice([&[][..], &[], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]])
+                .unwrap();
             let bytes = [prefix, rex.as_slice(), escape, &rng.u128(..).to_le_bytes()].concat();
             let mut insn = Decoder::new(bitness, &bytes, DecoderOptions::NONE).decode();
-            if insn.op_kinds().any(|kind| kind == OpKind::Memory) && insn.mnemonic() != Mnemonic::Lea {
+            if insn.op_kinds().any(|kind| kind == OpKind::Memory)
+                && insn.mnemonic() != Mnemonic::Lea
+            {
                 insn.set_memory_base(Register::RBP);
                 insn.set_memory_index(Register::None);
                 insn.set_memory_index_scale(1);
@@ -98,9 +116,13 @@ impl Generator {
         }
         for (code, forms) in forms {
             let is_x87 = format!("{:?}", code.cpuid_features()).contains("FPU");
-            let is_mmx =
-                code.cpuid_features().contains(&CpuidFeature::MMX) || format!("{code:?}").contains("_mm");
-            let catalogs = generator.catalogs.iter_mut().zip([!is_mmx, !is_x87]).filter(|&(_, fits)| fits);
+            let is_mmx = code.cpuid_features().contains(&CpuidFeature::MMX)
+                || format!("{code:?}").contains("_mm");
+            let catalogs = generator
+                .catalogs
+                .iter_mut()
+                .zip([!is_mmx, !is_x87])
+                .filter(|&(_, fits)| fits);
             catalogs.for_each(|(catalog, _)| catalog.push(forms.clone()));
         }
         generator
@@ -128,13 +150,23 @@ impl Generator {
             64 => (Register::RAX, [Code::Mov_r64_rm64, Code::Mov_rm64_r64], 16),
             _ => (Register::EAX, [Code::Mov_r32_rm32, Code::Mov_rm32_r32], 8),
         };
-        let general =
-            (0..count).filter(|number| !matches!(number, 4 | 5)).map(|number| (first + number, moves, 8));
+        let general = (0..count)
+            .filter(|number| !matches!(number, 4 | 5))
+            .map(|number| (first + number, moves, 8));
         let vectors = (0..count).map(|number| {
-            (Register::XMM0 + number, [Code::Movups_xmm_xmmm128, Code::Movups_xmmm128_xmm], 16)
+            (
+                Register::XMM0 + number,
+                [Code::Movups_xmm_xmmm128, Code::Movups_xmmm128_xmm],
+                16,
+            )
         });
-        let mmx = (0..8 * u32::from(is_mmx))
-            .map(|number| (Register::MM0 + number, [Code::Movq_mm_mmm64, Code::Movq_mmm64_mm], 8));
+        let mmx = (0..8 * u32::from(is_mmx)).map(|number| {
+            (
+                Register::MM0 + number,
+                [Code::Movq_mm_mmm64, Code::Movq_mmm64_mm],
+                8,
+            )
+        });
         general.chain(vectors).chain(mmx).collect()
     }
 
@@ -142,10 +174,14 @@ impl Generator {
     fn idiom(&mut self) -> Vec<Instruction> {
         let [index, value] = [(); 2].map(|()| Register::AL + self.rng.u32(..4));
         let is_wide = self.bitness == 64;
-        let (base, chooser) =
-            if is_wide { (Register::RBP, Register::RSI) } else { (Register::EBP, Register::ESI) };
-        let mut point =
-            |register| Instruction::with2(Code::Lea_r32_m, register, at(self.rng.i64(0..INPUT - 48)));
+        let (base, chooser) = if is_wide {
+            (Register::RBP, Register::RSI)
+        } else {
+            (Register::EBP, Register::ESI)
+        };
+        let mut point = |register| {
+            Instruction::with2(Code::Lea_r32_m, register, at(self.rng.i64(0..INPUT - 48)))
+        };
         let setup = [
             point(Register::ESI),
             point(Register::EDI),
@@ -154,30 +190,55 @@ impl Generator {
         let idiom = match self.rng.u8(..3) {
             0 => vec![
                 Instruction::with2(Code::Movzx_r32_rm8, Register::ESI, index),
-                Instruction::with2(Code::Mov_r8_rm8, value, MemoryOperand::with_base_index(base, chooser)),
+                Instruction::with2(
+                    Code::Mov_r8_rm8,
+                    value,
+                    MemoryOperand::with_base_index(base, chooser),
+                ),
             ],
-            1 => setup.into_iter().chain([Instruction::with_rep_movsb(self.bitness)]).collect(),
-            _ => setup.into_iter().chain([Instruction::with_rep_stosd(self.bitness)]).collect(),
+            1 => setup
+                .into_iter()
+                .chain([Instruction::with_rep_movsb(self.bitness)])
+                .collect(),
+            _ => setup
+                .into_iter()
+                .chain([Instruction::with_rep_stosd(self.bitness)])
+                .collect(),
         };
         idiom.into_iter().map(Result::unwrap).collect()
     }
 
     /// Returns the part in the middle too.
     pub fn program(&mut self) -> (Vec<u8>, Vec<Instruction>) {
-        let (is_mmx, mut program, mut body) = (self.rng.bool(), Vec::new(), Vec::new());
-        let (registers, floats) = (self.registers(is_mmx), if is_mmx { 0 } else { 5 });
+        let is_mmx = self.rng.bool();
+        let mut program = Vec::new();
+        let mut body = Vec::new();
+        let registers = self.registers(is_mmx);
+        let floats = if is_mmx { 0 } else { 5 };
         for &(register, [load, _], _) in &registers {
-            program.push(Instruction::with2(load, register, at(self.rng.i64(0..INPUT - 16))));
+            program.push(Instruction::with2(
+                load,
+                register,
+                at(self.rng.i64(0..INPUT - 16)),
+            ));
         }
         program.extend(
-            (0..floats).map(|_| Instruction::with1(Code::Fild_m16int, at(self.rng.i64(0..INPUT - 2)))),
+            (0..floats)
+                .map(|_| Instruction::with1(Code::Fild_m16int, at(self.rng.i64(0..INPUT - 2)))),
         );
-        program.push(Instruction::with2(Code::Cmp_rm8_imm8, at(self.rng.i64(0..INPUT)), 0x80));
+        program.push(Instruction::with2(
+            Code::Cmp_rm8_imm8,
+            at(self.rng.i64(0..INPUT)),
+            0x80,
+        ));
         for _ in 0..self.rng.u8(1..8) {
             match self.rng.u8(..12) {
                 0 => body.extend(self.idiom()),
                 _ => {
-                    let forms = self.rng.choice(&self.catalogs[usize::from(is_mmx)]).unwrap();
+                    let forms = self
+                        .rng
+                        .choice(&self.catalogs[usize::from(is_mmx)])
+                        .unwrap();
                     body.push(*self.rng.choice(forms).unwrap());
                 }
             }
@@ -189,13 +250,23 @@ impl Generator {
             at(next - size)
         };
         program.extend(
-            registers
-                .iter()
-                .map(|&(register, [_, store], size)| Instruction::with2(store, place(size), register)),
+            registers.iter().map(|&(register, [_, store], size)| {
+                Instruction::with2(store, place(size), register)
+            }),
         );
         program.extend((0..floats).map(|_| Instruction::with1(Code::Fstp_m80fp, place(10))));
-        let flags = [Code::Seto_rm8, Code::Setb_rm8, Code::Sete_rm8, Code::Sets_rm8, Code::Setp_rm8];
+        let flags = [
+            Code::Seto_rm8,
+            Code::Setb_rm8,
+            Code::Sete_rm8,
+            Code::Sets_rm8,
+            Code::Setp_rm8,
+        ];
         program.extend(flags.map(|code| Instruction::with1(code, place(1))));
-        (self.encode(&Vec::from_iter(program.into_iter().map(Result::unwrap))).unwrap(), body)
+        (
+            self.encode(&Vec::from_iter(program.into_iter().map(Result::unwrap)))
+                .unwrap(),
+            body,
+        )
     }
 }

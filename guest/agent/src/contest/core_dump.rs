@@ -25,18 +25,33 @@ const WIDE: (usize, usize, [usize; 8]) = (8, 16, [10, 11, 12, 5, 19, 4, 13, 14])
 pub fn enable() -> io::Result<()> {
     files::write("/proc/self/coredump_filter", b"0")?;
     files::write("/proc/sys/kernel/core_pattern", b"/tmp/core.%p")?;
-    setrlimit(Resource::Core, Rlimit { current: None, maximum: None })
+    setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: None,
+            maximum: None,
+        },
+    )
 }
 
 pub fn registers(pid: Pid) -> io::Result<Registers> {
     let core = files::open(format!("/tmp/core.{}", pid.as_raw_pid()), OFlags::RDONLY)?;
-    let (mut machine, mut notes, mut saved) = ([0; 2], [0; 8], [0; 160]);
+    let mut machine = [0; 2];
+    let mut notes = [0; 8];
+    let mut saved = [0; 160];
     pread(&core, &mut machine, MACHINE)?;
     pread(&core, &mut notes, NOTES)?;
     if pread(&core, &mut saved, u64::from_le_bytes(notes) + SAVED)? < saved.len() {
         return Err(io::Errno::NODATA);
     }
-    let (size, eip, general) = if u16::from_le_bytes(machine) == I386 { NARROW } else { WIDE };
+    let (size, eip, general) = if u16::from_le_bytes(machine) == I386 {
+        NARROW
+    } else {
+        WIDE
+    };
     let register = |place: usize| u32::from_le_bytes(saved.as_chunks().0[place * size / 4]);
-    Ok(Registers { eip: register(eip), general: general.map(register) })
+    Ok(Registers {
+        eip: register(eip),
+        general: general.map(register),
+    })
 }

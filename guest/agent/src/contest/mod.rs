@@ -1,4 +1,5 @@
-//! A session of the Cyber Grand Challenge: DECREE programs, and their lines to the referee on the host.
+//! A session of the Cyber Grand Challenge: DECREE programs, and their lines to the referee on the
+//! host.
 
 mod core_dump;
 mod protocol;
@@ -47,16 +48,20 @@ pub fn hold(host: &mut impl Channel, reaper: &mut Reaper, contest: &Contest) -> 
         if table.must_ask {
             match host.fetch(Request::Receive, [0, 0])? {
                 [] => table.must_ask = false,
-                message => match postcard::from_bytes(message).map_err(|_| Cause::UnknownMessage)? {
-                    Order::Finish => return Ok(()),
-                    order => table.obey(order),
-                },
+                message => {
+                    match postcard::from_bytes(message).map_err(|_| Cause::UnknownMessage)? {
+                        Order::Finish => return Ok(()),
+                        order => table.obey(order),
+                    }
+                }
             }
         }
         let ready = table.wait(host, reaper)?;
         table.carry(host, &ready);
         if ready.has(Some(reaper.as_fd())) {
-            reaper.reap()?.for_each(|(pid, status)| table.bury(host, pid, status));
+            reaper
+                .reap()?
+                .for_each(|(pid, status)| table.bury(host, pid, status));
         }
     }
 }
@@ -64,20 +69,39 @@ pub fn hold(host: &mut impl Channel, reaper: &mut Reaper, contest: &Contest) -> 
 impl Table {
     fn lay(Contest { challenges, pov }: &Contest) -> io::Result<Self> {
         core_dump::enable()?;
-        let pairs = challenges.iter().filter(|_| challenges.len() > 1).map(|_| spawn::pair());
-        let (mut pids, set) = spawn::start(challenges, pairs.collect::<Result<Vec<_>, _>>()?.as_flattened())?;
+        let pairs = challenges
+            .iter()
+            .filter(|_| challenges.len() > 1)
+            .map(|_| spawn::pair());
+        let (mut pids, set) = spawn::start(
+            challenges,
+            pairs.collect::<Result<Vec<_>, _>>()?.as_flattened(),
+        )?;
         let mut wires = [set, Wire::default(), Wire::default()];
         if let Some(pov) = pov {
             let [ours, theirs] = spawn::pair()?;
             let (pid, wire) = spawn::start(slice::from_ref(pov), &[theirs])?;
             pids.extend(pid);
             wires[Line::Pov as usize] = wire;
-            wires[Line::Negotiation as usize] = spawn::wire(io::fcntl_dupfd_cloexec(&ours, 0)?, ours)?;
+            wires[Line::Negotiation as usize] =
+                spawn::wire(io::fcntl_dupfd_cloexec(&ours, 0)?, ours)?;
         }
-        // A program's transmission then wakes us without preempting it, so a whole answer goes at once.
+        // A program's transmission then wakes us without preempting it, so a whole answer goes at
+        // once.
         // SAFETY: the call reads one number, the priority.
-        check(unsafe { syscall!(Sysno::sched_setscheduler, 0, SCHED_BATCH, core::ptr::from_ref(&0)) })?;
-        Ok(Self { programs: pids.into_iter().map(Some).collect(), wires, must_ask: true })
+        check(unsafe {
+            syscall!(
+                Sysno::sched_setscheduler,
+                0,
+                SCHED_BATCH,
+                core::ptr::from_ref(&0)
+            )
+        })?;
+        Ok(Self {
+            programs: pids.into_iter().map(Some).collect(),
+            wires,
+            must_ask: true,
+        })
     }
 
     fn obey(&mut self, order: Order) {
@@ -87,7 +111,9 @@ impl Table {
                 let wire = &mut self.wires[line as usize];
                 wire.input.end();
                 // A socket stays open for as long as we read it. On a pipe this does nothing.
-                wire.source.iter().for_each(|source| _ = shutdown(source, Shutdown::Write));
+                wire.source
+                    .iter()
+                    .for_each(|source| _ = shutdown(source, Shutdown::Write));
             }
             Order::Refuse(line) => self.wires[line as usize].source = None,
             Order::Kill { program, signal } => {
@@ -109,7 +135,9 @@ impl Table {
         watched.readable(reaper.as_fd());
         for Wire { input, source } in &self.wires {
             watched.input(input);
-            source.iter().for_each(|source| watched.readable(source.as_fd()));
+            source
+                .iter()
+                .for_each(|source| watched.readable(source.as_fd()));
         }
         watched.wait(!self.must_ask)
     }
@@ -120,7 +148,10 @@ impl Table {
             if ready.has(input.obstacle()) {
                 input.feed();
             }
-            let Some(open) = source.as_ref().filter(|source| ready.has(Some(source.as_fd()))) else {
+            let Some(open) = source
+                .as_ref()
+                .filter(|source| ready.has(Some(source.as_fd())))
+            else {
                 continue;
             };
             match io::read(open, &mut host.data()[..2 * CHUNK]) {
@@ -143,20 +174,30 @@ impl Table {
     }
 
     fn bury(&mut self, host: &mut impl Channel, pid: Pid, status: WaitStatus) {
-        let Some(index) = self.programs.iter().position(|&known| known == Some(pid)) else { return };
-        (self.programs[index], self.must_ask) = (None, true);
+        let Some(index) = self.programs.iter().position(|&known| known == Some(pid)) else {
+            return;
+        };
+        self.programs[index] = None;
+        self.must_ask = true;
         let program = index as u8;
         let news = match status.terminating_signal() {
-            Some(signal) => {
-                News::Killed { program, signal: signal as u8, registers: core_dump::registers(pid).ok() }
-            }
-            None => News::Exited { program, status: status.exit_status().unwrap_or(0) as u8 },
+            Some(signal) => News::Killed {
+                program,
+                signal: signal as u8,
+                registers: core_dump::registers(pid).ok(),
+            },
+            None => News::Exited {
+                program,
+                status: status.exit_status().unwrap_or(0) as u8,
+            },
         };
         tell(host, &news);
     }
 }
 
 fn tell(host: &mut impl Channel, news: &News) {
-    let length = postcard::to_slice(news, host.data()).expect("news is far smaller than the window").len();
+    let length = postcard::to_slice(news, host.data())
+        .expect("news is far smaller than the window")
+        .len();
     host.call(Request::Write, [Stream::Session as u64, length as u64]);
 }

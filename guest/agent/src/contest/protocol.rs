@@ -1,5 +1,5 @@
-//! What the referee and the agent say during a contest, one to a message, encoded with postcard. The
-//! host compiles this file too.
+//! What the referee and the agent say during a contest, one to a message, encoded with postcard.
+//! The host compiles this file too.
 //!
 //! The agent only carries bytes and reports deaths. The rules are the referee's.
 

@@ -26,27 +26,46 @@ const ALOFT: i32 = 128;
 
 /// Two connected sockets.
 pub fn pair() -> io::Result<[OwnedFd; 2]> {
-    let (one, other) = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    Ok([fcntl_dupfd_cloexec(one, ALOFT)?, fcntl_dupfd_cloexec(other, ALOFT)?])
+    let (one, other) = socketpair(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    Ok([
+        fcntl_dupfd_cloexec(one, ALOFT)?,
+        fcntl_dupfd_cloexec(other, ALOFT)?,
+    ])
 }
 
 pub fn wire(sink: OwnedFd, source: OwnedFd) -> io::Result<Wire> {
     ioctl_fionbio(&sink, true)?;
     ioctl_fionbio(&source, true)?;
-    Ok(Wire { input: Input::new(sink), source: Some(source) })
+    Ok(Wire {
+        input: Input::new(sink),
+        source: Some(source),
+    })
 }
 
 /// Starts programs that share one connection, and `more` descriptors from 3 on.
 pub fn start(programs: &[Vec<Bytes>], more: &[OwnedFd]) -> io::Result<(Vec<Pid>, Wire)> {
-    let ((stdin, sink), (source, stdout)) = (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
+    let (stdin, sink) = pipe_with(PipeFlags::CLOEXEC)?;
+    let (source, stdout) = pipe_with(PipeFlags::CLOEXEC)?;
     let streams = [stdin, stdout, files::open("/dev/null", OFlags::WRONLY)?];
-    let pids = programs.iter().map(|program| start_one(program, &streams, more)).collect::<Result<_, _>>()?;
+    let pids = programs
+        .iter()
+        .map(|program| start_one(program, &streams, more))
+        .collect::<Result<_, _>>()?;
     Ok((pids, wire(sink, source)?))
 }
 
 fn start_one(command: &[Bytes], streams: &Inner, more: &[OwnedFd]) -> io::Result<Pid> {
     let mut loader = Program::new(LOADER.as_bytes(), b"", command, iter::empty())?;
-    let nobody = User { uid: NOBODY, gid: NOBODY, ..User::root() };
+    let nobody = User {
+        uid: NOBODY,
+        gid: NOBODY,
+        ..User::root()
+    };
     let prepare = || {
         detach(streams, &nobody, &[])?;
         (3..).zip(more).try_for_each(|(number, fd): (i32, _)| {
@@ -55,5 +74,9 @@ fn start_one(command: &[Bytes], streams: &Inner, more: &[OwnedFd]) -> io::Result
         })
     };
     // SAFETY: both steps only make system calls.
-    unsafe { vfork::spawn(vfork::Parent::Us, &mut || prepare().err().unwrap_or_else(|| loader.execute())) }
+    unsafe {
+        vfork::spawn(vfork::Parent::Us, &mut || {
+            prepare().err().unwrap_or_else(|| loader.execute())
+        })
+    }
 }

@@ -40,13 +40,20 @@ impl Program {
             c_strings(path::split_list(search_path).map(|folder| path::join(folder, name)))
         };
         // The shell's name waits in front, in case the program is a script without a `#!` line.
-        let arguments = [SHELL.to_bytes()].into_iter().chain(arguments.iter().map(Vec::as_slice));
-        Ok(Self { places: places?, arguments: List::new(arguments)?, environment: List::new(environment)? })
+        let arguments = [SHELL.to_bytes()]
+            .into_iter()
+            .chain(arguments.iter().map(Vec::as_slice));
+        Ok(Self {
+            places: places?,
+            arguments: List::new(arguments)?,
+            environment: List::new(environment)?,
+        })
     }
 
     /// Returns only if no place will do.
     pub fn execute(&mut self) -> Errno {
-        let (arguments, environment) = (&mut self.arguments.pointers, &self.environment.pointers);
+        let arguments = &mut self.arguments.pointers;
+        let environment = &self.environment.pointers;
         let name = arguments[1];
         let mut reason = Errno::NOENT;
         for place in &self.places {
@@ -79,19 +86,36 @@ impl Program {
 impl List {
     fn new(items: impl Iterator<Item: Into<Vec<u8>>>) -> io::Result<Self> {
         let strings = c_strings(items)?;
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
-        Ok(Self { _strings: strings, pointers })
+        let pointers = strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([ptr::null()])
+            .collect();
+        Ok(Self {
+            _strings: strings,
+            pointers,
+        })
     }
 }
 
 fn c_strings(items: impl IntoIterator<Item: Into<Vec<u8>>>) -> io::Result<Vec<CString>> {
-    items.into_iter().map(|item| CString::new(item).map_err(|_| Errno::INVAL)).collect()
+    items
+        .into_iter()
+        .map(|item| CString::new(item).map_err(|_| Errno::INVAL))
+        .collect()
 }
 
 /// # Safety
 /// Each list must point to C strings, and end in a null.
 unsafe fn execve(path: &CStr, arguments: &[*const c_char], environment: &[*const c_char]) -> Errno {
     // SAFETY: the call only reads the strings that the caller vouches for.
-    check(unsafe { syscall!(Sysno::execve, path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) })
-        .expect_err("execve returns only to fail")
+    check(unsafe {
+        syscall!(
+            Sysno::execve,
+            path.as_ptr(),
+            arguments.as_ptr(),
+            environment.as_ptr()
+        )
+    })
+    .expect_err("execve returns only to fail")
 }

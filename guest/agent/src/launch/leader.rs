@@ -1,8 +1,9 @@
 //! The leader of a command's session.
 //!
-//! A program that leads its own session cannot call `setsid`, and the first terminal that it opens becomes its own. So
-//! another process leads, as a shell would. The command is still the agent's child. The leader stays only if the
-//! session has a terminal, which would be taken away without it.
+//! A program that leads its own session cannot call `setsid`, and the first terminal that it opens
+//! becomes its own. So another process leads, as a shell would. The command is still the agent's
+//! child. The leader stays only if the session has a terminal, which would be taken away without
+//! it.
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
@@ -22,8 +23,13 @@ use super::vfork::{self, Parent};
 use crate::reaper::{self, Exit};
 
 const NAME: &CStr = c"agent";
-/// What a leader that stays runs: the agent again, which then only waits. A test's own program would run the tests.
-const WAITER: &[&str] = if cfg!(test) { &["/bin/sleep", "10"] } else { &["/proc/self/exe"] };
+/// What a leader that stays runs: the agent again, which then only waits. A test's own program
+/// would run the tests.
+const WAITER: &[&str] = if cfg!(test) {
+    &["/bin/sleep", "10"]
+} else {
+    &["/proc/self/exe"]
+};
 
 /// A command that has been started.
 #[derive(Debug)]
@@ -56,13 +62,19 @@ impl Child {
 ///
 /// # Safety
 /// As for [`vfork::spawn`].
-pub unsafe fn spawn(terminal: Option<&OwnedFd>, execute: &mut dyn FnMut() -> Errno) -> io::Result<Child> {
+pub unsafe fn spawn(
+    terminal: Option<&OwnedFd>,
+    execute: &mut dyn FnMut() -> Errno,
+) -> io::Result<Child> {
     let words = Vec::from_iter(WAITER.iter().map(|&word| Vec::from(word)));
-    let mut waiter = terminal.map(|_| Program::new(&words[0], b"", &words, iter::empty())).transpose()?;
+    let mut waiter = terminal
+        .map(|_| Program::new(&words[0], b"", &words, iter::empty()))
+        .transpose()?;
     let mut command = Err(Errno::CHILD);
     let mut lead = || {
         // SAFETY: the caller vouches for `execute`.
-        command = begin(terminal).and_then(|()| unsafe { vfork::spawn(Parent::OurParent, execute) });
+        command =
+            begin(terminal).and_then(|()| unsafe { vfork::spawn(Parent::OurParent, execute) });
         match &mut waiter {
             Some(waiter) if command.is_ok() => waiter.execute(),
             _ => crate::exit(0),
@@ -70,13 +82,20 @@ pub unsafe fn spawn(terminal: Option<&OwnedFd>, execute: &mut dyn FnMut() -> Err
     };
     // SAFETY: it only makes system calls.
     let leader = unsafe { vfork::spawn(Parent::Us, &mut lead) }?;
-    Ok(Child { pid: command?, leader, has_terminal: terminal.is_some() })
+    Ok(Child {
+        pid: command?,
+        leader,
+        has_terminal: terminal.is_some(),
+    })
 }
 
 fn begin(terminal: Option<&OwnedFd>) -> io::Result<()> {
     setsid()?;
-    let Some(terminal) = terminal else { return Ok(()) };
-    // Ctrl-C comes to the whole group. Only a hang-up is meant for the leader, whose end passes it on.
+    let Some(terminal) = terminal else {
+        return Ok(());
+    };
+    // Ctrl-C comes to the whole group. Only a hang-up is meant for the leader, whose end passes it
+    // on.
     reaper::set_signal_mask(!reaper::just(SIGHUP))?;
     ioctl_tiocsctty(terminal)
 }

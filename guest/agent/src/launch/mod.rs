@@ -47,14 +47,26 @@ pub fn is_present(job: &Description, program: &[u8]) -> bool {
 
 pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Child, Refusal> {
     let name = job.program.as_ref().unwrap_or(&job.command[0]);
-    let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw_unchecked(gid)).collect();
-    let started = Program::new(name, job.search_path(), &job.command, environment(job, user)).and_then(
-        |mut program| {
-            let mut execute = || detach(&streams, user, &groups).err().unwrap_or_else(|| program.execute());
-            // SAFETY: both steps only make system calls.
-            unsafe { leader::spawn(job.terminal.map(|_| &streams[0]), &mut execute) }
-        },
-    );
+    let groups: Vec<_> = user
+        .groups
+        .iter()
+        .map(|&gid| Gid::from_raw_unchecked(gid))
+        .collect();
+    let started = Program::new(
+        name,
+        job.search_path(),
+        &job.command,
+        environment(job, user),
+    )
+    .and_then(|mut program| {
+        let mut execute = || {
+            detach(&streams, user, &groups)
+                .err()
+                .unwrap_or_else(|| program.execute())
+        };
+        // SAFETY: both steps only make system calls.
+        unsafe { leader::spawn(job.terminal.map(|_| &streams[0]), &mut execute) }
+    });
     started.map_err(|cause| refuse(job, name, cause))
 }
 
@@ -67,7 +79,9 @@ fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item =
         variables.insert(b"TERM", b"xterm");
     }
     variables.extend(job.env.iter().map(|(name, value)| (&name[..], &value[..])));
-    variables.into_iter().map(|(name, value)| [name, b"=", value].concat())
+    variables
+        .into_iter()
+        .map(|(name, value)| [name, b"=", value].concat())
 }
 
 /// Sheds what the child inherited from the agent, and gives it its streams and its user.
@@ -88,15 +102,23 @@ pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> i
 
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {
     let (status, reason) = match cause {
-        Errno::NOENT if is_present(job, program) => {
-            (127, "its interpreter is not in the guest; add it with --copy".into())
-        }
+        Errno::NOENT if is_present(job, program) => (
+            127,
+            "its interpreter is not in the guest; add it with --copy".into(),
+        ),
         Errno::NOENT => (127, "command not found".into()),
         _ => (126, format!("cannot execute: {}", Cause::from(cause))),
     };
     // The message bypasses the pty, and the host's terminal is raw.
-    let end = if job.terminal.is_some_and(|terminal| terminal.stderr) { "\r\n" } else { "\n" };
-    Refusal { status, message: format!("reprise: {}: {reason}{end}", path::display(&job.command[0])) }
+    let end = if job.terminal.is_some_and(|terminal| terminal.stderr) {
+        "\r\n"
+    } else {
+        "\n"
+    };
+    Refusal {
+        status,
+        message: format!("reprise: {}: {reason}{end}", path::display(&job.command[0])),
+    }
 }
 
 #[cfg(test)]
@@ -112,13 +134,21 @@ mod tests {
             command: vec![program.as_ref().as_encoded_bytes().into()],
             ..Description::default()
         };
-        start(&job, &User::root(), streams::open(None, &User::root()).unwrap().0).unwrap_err()
+        start(
+            &job,
+            &User::root(),
+            streams::open(None, &User::root()).unwrap().0,
+        )
+        .unwrap_err()
     }
 
     #[test]
     fn what_cannot_run_gets_a_shells_status() {
         let Refusal { status, message } = refusal("no-such-command");
-        assert_eq!((status, &*message), (127, "reprise: no-such-command: command not found\n"));
+        assert_eq!(
+            (status, &*message),
+            (127, "reprise: no-such-command: command not found\n")
+        );
 
         let folder = tempfile::tempdir().unwrap();
         let data = folder.path().join("data");

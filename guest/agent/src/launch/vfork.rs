@@ -30,10 +30,13 @@ struct Errand<'a> {
 /// The child borrows our memory but has its own descriptors, so `execute` must not allocate, panic,
 /// or drop anything of ours.
 pub unsafe fn spawn(parent: Parent, execute: &mut dyn FnMut() -> Errno) -> io::Result<Pid> {
-    let mut errand = Errand { execute, failure: None };
+    let mut errand = Errand {
+        execute,
+        failure: None,
+    };
     let result: usize;
-    // SAFETY: we sleep while the child runs. It never leaves this block, so of the stack it uses only
-    // what lies beneath our frames, which without `nostack` is free and aligned for a call.
+    // SAFETY: we sleep while the child runs. It never leaves this block, so of the stack it uses
+    // only what lies beneath our frames, which without `nostack` is free and aligned for a call.
     unsafe {
         asm!(
             "syscall",
@@ -51,7 +54,8 @@ pub unsafe fn spawn(parent: Parent, execute: &mut dyn FnMut() -> Errno) -> io::R
             clobber_abi("C"),
         );
     }
-    let pid = Pid::from_raw(check(syscalls::Errno::from_ret(result))? as i32).expect("a child has a number");
+    let pid = Pid::from_raw(check(syscalls::Errno::from_ret(result))? as i32)
+        .expect("a child has a number");
     errand.failure.map_or(Ok(pid), Err)
 }
 

@@ -1,4 +1,5 @@
-//! Carries the streams of the command and of its sessions to and from the host, until the command ends.
+//! Carries the streams of the command and of its sessions to and from the host, until the command
+//! ends.
 
 mod ready;
 #[cfg(test)]
@@ -32,8 +33,8 @@ pub trait Endings: AsFd {
 
 pub struct Pump<E> {
     endings: E,
-    /// The command's. Among its outputs are those of earlier commands, for as long as processes that
-    /// they left behind hold them open.
+    /// The command's. Among its outputs are those of earlier commands, for as long as processes
+    /// that they left behind hold them open.
     streams: Outer,
     sessions: Vec<Session>,
     /// Whether the host may hold a message for which it will not wake us.
@@ -42,7 +43,12 @@ pub struct Pump<E> {
 
 impl<E: Endings> Pump<E> {
     pub fn new(endings: E) -> Self {
-        Self { endings, streams: Outer::default(), sessions: Vec::new(), must_ask: true }
+        Self {
+            endings,
+            streams: Outer::default(),
+            sessions: Vec::new(),
+            must_ask: true,
+        }
     }
 
     pub fn endings(&mut self) -> &mut E {
@@ -67,10 +73,16 @@ impl<E: Endings> Pump<E> {
             }
             let ready = self.wait(host)?;
             self.carry(host, &ready);
-            let ended =
-                if ready.has(Some(self.endings.as_fd())) { self.endings.collect()? } else { Vec::new() };
+            let ended = if ready.has(Some(self.endings.as_fd())) {
+                self.endings.collect()?
+            } else {
+                Vec::new()
+            };
             self.serve_sessions(host, &ready, &ended);
-            if let Some(exit) = command.as_ref().and_then(|command| command.find_among(&ended)) {
+            if let Some(exit) = command
+                .as_ref()
+                .and_then(|command| command.find_among(&ended))
+            {
                 self.drain(host);
                 return Ok(exit);
             }
@@ -83,12 +95,18 @@ impl<E: Endings> Pump<E> {
         watched.readable(self.endings.as_fd());
         watched.input(&self.streams.input);
         watched.outputs(&self.streams);
-        self.sessions.iter().for_each(|session| session.watch(&mut watched));
+        self.sessions
+            .iter()
+            .for_each(|session| session.watch(&mut watched));
         watched.wait(!self.must_ask)
     }
 
     fn receive(&mut self, host: &mut impl Channel, job: &Description) -> Result<(), Cause> {
-        let room = if self.streams.input.wants_more() { ROOM } else { 0 };
+        let room = if self.streams.input.wants_more() {
+            ROOM
+        } else {
+            0
+        };
         match *host.fetch(Request::Receive, [room, 0])? {
             [] => self.must_ask = false,
             [SESSION, a, b, c, d, ref message @ ..] => {
@@ -101,8 +119,17 @@ impl<E: Endings> Pump<E> {
         Ok(())
     }
 
-    fn tell_session(&mut self, host: &mut impl Channel, job: &Description, id: u32, message: &[u8]) {
-        match (self.sessions.iter().position(|session| session.id == id), message) {
+    fn tell_session(
+        &mut self,
+        host: &mut impl Channel,
+        job: &Description,
+        id: u32,
+        message: &[u8],
+    ) {
+        match (
+            self.sessions.iter().position(|session| session.id == id),
+            message,
+        ) {
             (None, [OPEN]) => self.sessions.push(Session::new(id)),
             // The message crossed the session's last report.
             (None, _) => {}
@@ -116,13 +143,14 @@ impl<E: Endings> Pump<E> {
     }
 
     fn serve_sessions(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, Exit)]) {
-        self.sessions.retain_mut(|session| match session.carry(host, ready, ended) {
-            Progress::Ongoing => true,
-            Progress::Over(outputs) => {
-                self.streams.outputs.extend(outputs);
-                false
-            }
-        });
+        self.sessions
+            .retain_mut(|session| match session.carry(host, ready, ended) {
+                Progress::Ongoing => true,
+                Progress::Over(outputs) => {
+                    self.streams.outputs.extend(outputs);
+                    false
+                }
+            });
     }
 
     fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
@@ -131,10 +159,17 @@ impl<E: Endings> Pump<E> {
             self.streams.input.feed();
             self.must_ask |= self.streams.input.wants_more();
         }
-        for output in self.streams.outputs.iter_mut().filter(|output| ready.has(output.source())) {
+        for output in self
+            .streams
+            .outputs
+            .iter_mut()
+            .filter(|output| ready.has(output.source()))
+        {
             forward(host, output);
         }
-        self.streams.outputs.retain(|output| output.source().is_some());
+        self.streams
+            .outputs
+            .retain(|output| output.source().is_some());
     }
 
     fn drain(&mut self, host: &mut impl Channel) {

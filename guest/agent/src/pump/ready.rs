@@ -21,23 +21,36 @@ impl<'a> Watched<'a> {
     }
 
     pub fn input(&mut self, input: &'a Input) {
-        self.0.extend(input.obstacle().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)));
+        self.0.extend(
+            input
+                .obstacle()
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)),
+        );
     }
 
     pub fn outputs(&mut self, streams: &'a Outer) {
-        streams.outputs.iter().filter_map(|output| output.source()).for_each(|fd| self.readable(fd));
+        streams
+            .outputs
+            .iter()
+            .filter_map(|output| output.source())
+            .for_each(|fd| self.readable(fd));
     }
 
     pub fn wait(mut self, may_sleep: bool) -> io::Result<Ready> {
         retry_on_intr(|| poll(&mut self.0, (!may_sleep).then_some(&Timespec::default())))?;
         Ok(Ready(
-            self.0.iter().filter(|fd| !fd.revents().is_empty()).map(|fd| fd.as_fd().as_raw_fd()).collect(),
+            self.0
+                .iter()
+                .filter(|fd| !fd.revents().is_empty())
+                .map(|fd| fd.as_fd().as_raw_fd())
+                .collect(),
         ))
     }
 }
 
 impl Ready {
-    /// Whether the host has a message. The line is emptied before we ask, so that no later wake-up is lost.
+    /// Whether the host has a message. The line is emptied before we ask, so that no later wake-up
+    /// is lost.
     pub fn is_woken(&self, host: &impl Channel) -> bool {
         let is_woken = self.has(Some(host.wake_line().as_fd()));
         if is_woken {

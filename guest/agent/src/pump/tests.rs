@@ -17,22 +17,38 @@ impl Endings for PipeReader {
         let mut report = [0; 5];
         io::read(self, &mut report)?;
         let [status, pid @ ..] = report;
-        Ok(vec![(Pid::from_raw(i32::from_ne_bytes(pid)).unwrap(), Exit::Code(status))])
+        Ok(vec![(
+            Pid::from_raw(i32::from_ne_bytes(pid)).unwrap(),
+            Exit::Code(status),
+        )])
     }
 }
 
 fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
     let command = ["sh", "-c", script].map(Into::into).into();
-    let job = Description { command, terminal, ..Description::default() };
+    let job = Description {
+        command,
+        terminal,
+        ..Description::default()
+    };
     let (inner, outer) = streams::open(terminal, &User::root()).unwrap();
     let child = launch::start(&job, &User::root(), inner).unwrap();
     let pid = child.pid;
     let (ending, mut report) = std::io::pipe().unwrap();
     thread::spawn(move || {
         let (_, status) = waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap();
-        report.write_all(&[&[Exit::from(status).status()][..], &pid.as_raw_pid().to_ne_bytes()].concat())
+        report.write_all(
+            &[
+                &[Exit::from(status).status()][..],
+                &pid.as_raw_pid().to_ne_bytes(),
+            ]
+            .concat(),
+        )
     });
-    Pump::new(ending).run(host, &job, Some((child, outer))).unwrap().status()
+    Pump::new(ending)
+        .run(host, &job, Some((child, outer)))
+        .unwrap()
+        .status()
 }
 
 fn text(host: &FakeHost, stream: Stream) -> &str {
@@ -66,13 +82,23 @@ fn a_closed_output_raises_sigpipe() {
     let mut host = FakeHost::new();
     host.replies.push(vec![CLOSED, Stream::Stdout as u8]);
     // Unlike the agent, a test ignores the signal, and its children inherit that.
-    assert_eq!(shell(&mut host, None, "exec env --default-signal=PIPE yes"), 128 + 13);
+    assert_eq!(
+        shell(&mut host, None, "exec env --default-signal=PIPE yes"),
+        128 + 13
+    );
 }
 
 #[test]
 fn processes_left_behind_do_not_hold_the_run_up() {
     let mut host = FakeHost::new();
-    assert_eq!(shell(&mut host, None, "yes >&2 & exec 3<&0; cat <&3 & echo last; kill -KILL $$"), 128 + 9);
+    assert_eq!(
+        shell(
+            &mut host,
+            None,
+            "yes >&2 & exec 3<&0; cat <&3 & echo last; kill -KILL $$"
+        ),
+        128 + 9
+    );
     assert_eq!(text(&host, Stream::Stdout), "last\n");
 }
 
@@ -87,17 +113,35 @@ fn the_environment_is_fixed() {
 fn a_terminal_has_a_size_and_an_end() {
     let mut host = FakeHost::new();
     host.replies = vec![vec![RESIZE, 50, 0, 44, 1], vec![STDIN_END]];
-    let terminal = Terminal { rows: 24, columns: 80, stderr: false };
-    assert_eq!(shell(&mut host, Some(terminal), "stty size </dev/tty; cat; stty size; echo $TERM >&2"), 0);
+    let terminal = Terminal {
+        rows: 24,
+        columns: 80,
+        stderr: false,
+    };
+    assert_eq!(
+        shell(
+            &mut host,
+            Some(terminal),
+            "stty size </dev/tty; cat; stty size; echo $TERM >&2"
+        ),
+        0
+    );
     assert_eq!(text(&host, Stream::Stdout), "24 80\r\n50 300\r\n");
     assert_eq!(text(&host, Stream::Stderr), "xterm\n");
 }
 
 #[test]
 fn a_terminal_is_drained_and_can_interrupt() {
-    let terminal = Some(Terminal { rows: 24, columns: 80, stderr: true });
+    let terminal = Some(Terminal {
+        rows: 24,
+        columns: 80,
+        stderr: true,
+    });
     let mut host = FakeHost::new();
-    assert_eq!(shell(&mut host, terminal, "head -c 300000 /dev/zero >&2"), 0);
+    assert_eq!(
+        shell(&mut host, terminal, "head -c 300000 /dev/zero >&2"),
+        0
+    );
     assert_eq!(host.output[Stream::Stdout as usize].len(), 300_000);
 
     host.replies.push(vec![STDIN, 3]);

@@ -1,4 +1,5 @@
-//! The functions that compiled Rust expects of the C library. DECREE's loader compiles this file too.
+//! The functions that compiled Rust expects of the C library. DECREE's loader compiles this file
+//! too.
 
 use core::arch::naked_asm;
 
@@ -55,7 +56,8 @@ mod tests {
     #[test]
     fn moves_may_overlap_either_way() {
         for (from, to, length) in [(0, 2, 5), (2, 0, 5), (1, 1, 3), (0, 4, 4), (0, 1, 0)] {
-            let (mut ours, mut expected) = (*b"abcdefgh", *b"abcdefgh");
+            let mut ours = *b"abcdefgh";
+            let mut expected = *b"abcdefgh";
             expected.copy_within(from..from + length, to);
             let start = ours.as_mut_ptr();
             // SAFETY: that is its signature in C, and both ranges are inside the array.
@@ -66,10 +68,16 @@ mod tests {
 
     #[test]
     fn bytes_compare_without_sign() {
-        for (one, other) in [(&b""[..], &b""[..]), (b"ab", b"ab"), (b"ab", b"a\xff"), (b"ba", b"ab")] {
+        for (one, other) in [
+            (&b""[..], &b""[..]),
+            (b"ab", b"ab"),
+            (b"ab", b"a\xff"),
+            (b"ba", b"ab"),
+        ] {
             // SAFETY: that is its signature in C, and the two are as long as each other.
-            let order =
-                unsafe { transmute::<Symbol, Compare>(memcmp)(one.as_ptr(), other.as_ptr(), one.len()) };
+            let order = unsafe {
+                transmute::<Symbol, Compare>(memcmp)(one.as_ptr(), other.as_ptr(), one.len())
+            };
             assert_eq!(order.cmp(&0), one.cmp(other));
         }
     }

@@ -51,21 +51,28 @@ impl Arrival {
     pub fn complete(self, host: &mut impl Channel, run: &Description) -> Result<Next, AgentError> {
         let mut furnishing = match self {
             Self::Description(bytes) => {
-                let mut job: Description =
-                    postcard::from_bytes(&bytes).map_err(|_| Cause::Malformed).to("read the job")?;
+                let mut job: Description = postcard::from_bytes(&bytes)
+                    .map_err(|_| Cause::Malformed)
+                    .to("read the job")?;
                 job.env.splice(..0, run.env.iter().cloned());
                 job.workdir = path::join(&run.workdir, &job.workdir);
                 Furnishing::new(job)
             }
             Self::Archive(mut furnishing, file) => {
-                furnishing.unpack(Spooled { file, window: host.data() })?;
+                furnishing.unpack(Spooled {
+                    file,
+                    window: host.data(),
+                })?;
                 furnishing
             }
         };
         let Some(index) = furnishing.wanted() else {
-            return furnishing.finish().map(|(job, user)| Next::Start(job, user));
+            return furnishing
+                .finish()
+                .map(|(job, user)| Next::Start(job, user));
         };
-        let spool = files::open(SPOOL, OFlags::RDWR | OFlags::TMPFILE).to("make a file in /dev/shm")?;
+        let spool =
+            files::open(SPOOL, OFlags::RDWR | OFlags::TMPFILE).to("make a file in /dev/shm")?;
         Ok(Next::Want(index, Self::Archive(furnishing, spool)))
     }
 }

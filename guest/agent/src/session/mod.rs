@@ -44,14 +44,21 @@ enum Stage {
 
 pub enum Progress {
     Ongoing,
-    /// Processes that the command left behind, such as a restarted service, may go on writing to these.
+    /// Processes that the command left behind, such as a restarted service, may go on writing to
+    /// these.
     Over(Vec<Output>),
 }
 
 impl Session {
     pub fn new(id: u32) -> Self {
         let stage = Stage::Arriving(Arrival::default());
-        Self { id, stage, streams: Outer::default(), credit: BURST, owes_room: false }
+        Self {
+            id,
+            stage,
+            streams: Outer::default(),
+            credit: BURST,
+            owes_room: false,
+        }
     }
 
     pub fn obey(
@@ -65,17 +72,21 @@ impl Session {
                 arrival.extend(bytes)?;
                 self.report(host, Report::Room, &[]);
             }
-            (Stage::Arriving(arrival), [STDIN_END]) => match mem::take(arrival).complete(host, run)? {
-                Next::Want(index, next) => {
-                    *arrival = next;
-                    self.report(host, Report::Want, &index.to_le_bytes());
+            (Stage::Arriving(arrival), [STDIN_END]) => {
+                match mem::take(arrival).complete(host, run)? {
+                    Next::Want(index, next) => {
+                        *arrival = next;
+                        self.report(host, Report::Want, &index.to_le_bytes());
+                    }
+                    Next::Start(job, user) => self.start(host, &job, &user)?,
                 }
-                Next::Start(job, user) => self.start(host, &job, &user)?,
-            },
+            }
             (_, [MORE]) => self.credit = BURST,
             _ => {
                 self.owes_room |= message.first() == Some(&STDIN);
-                self.streams.obey(message).to("carry the command's streams")?;
+                self.streams
+                    .obey(message)
+                    .to("carry the command's streams")?;
             }
         }
         Ok(())
@@ -88,8 +99,14 @@ impl Session {
         }
     }
 
-    /// Does what can be done now. `ended` are the processes that have just ended, with their statuses.
-    pub fn carry(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, Exit)]) -> Progress {
+    /// Does what can be done now. `ended` are the processes that have just ended, with their
+    /// statuses.
+    pub fn carry(
+        &mut self,
+        host: &mut impl Channel,
+        ready: &Ready,
+        ended: &[(Pid, Exit)],
+    ) -> Progress {
         if let Stage::Running(command) = &self.stage
             && let Some(exit) = command.find_among(ended)
         {
@@ -107,7 +124,11 @@ impl Session {
             let mut is_fresh = is_running && ready.has(output.source());
             while self.credit > 0 && (mem::take(&mut is_fresh) || output.owes()) {
                 if let length @ 1.. = output.read(&mut host.data()[HEADER..][..CHUNK]) {
-                    let kind = if output.stream == Stream::Stdout { Report::Stdout } else { Report::Stderr };
+                    let kind = if output.stream == Stream::Stdout {
+                        Report::Stdout
+                    } else {
+                        Report::Stderr
+                    };
                     send(host, self.id, kind, length);
                     self.credit -= 1;
                 }
@@ -133,7 +154,12 @@ impl Session {
         }
     }
 
-    fn start(&mut self, host: &mut impl Channel, job: &Description, user: &User) -> Result<(), AgentError> {
+    fn start(
+        &mut self,
+        host: &mut impl Channel,
+        job: &Description,
+        user: &User,
+    ) -> Result<(), AgentError> {
         if job.command.is_empty() {
             self.stage = Stage::Ended(0);
             return Ok(());
@@ -141,7 +167,8 @@ impl Session {
         let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
         match launch::start(job, user, inner) {
             Ok(command) => {
-                (self.stage, self.streams) = (Stage::Running(command), outer);
+                self.stage = Stage::Running(command);
+                self.streams = outer;
                 self.report(host, Report::Started, &[]);
             }
             Err(refusal) => {
@@ -163,5 +190,8 @@ impl Session {
 fn send(host: &mut impl Channel, id: u32, kind: Report, length: usize) {
     let [a, b, c, d] = id.to_le_bytes();
     host.data()[..HEADER].copy_from_slice(&[a, b, c, d, kind as u8]);
-    host.call(Request::Write, [Stream::Session as u64, (HEADER + length) as u64]);
+    host.call(
+        Request::Write,
+        [Stream::Session as u64, (HEADER + length) as u64],
+    );
 }

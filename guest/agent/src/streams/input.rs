@@ -16,7 +16,10 @@ pub struct Input {
 
 impl Input {
     pub fn new(sink: OwnedFd) -> Self {
-        Self { sink: Some(sink), ..Self::default() }
+        Self {
+            sink: Some(sink),
+            ..Self::default()
+        }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -25,7 +28,10 @@ impl Input {
 
     /// What must turn writable before the backlog can be [fed](Self::feed).
     pub fn obstacle(&self) -> Option<BorrowedFd<'_>> {
-        self.sink.as_ref().filter(|_| !self.backlog.is_empty()).map(OwnedFd::as_fd)
+        self.sink
+            .as_ref()
+            .filter(|_| !self.backlog.is_empty())
+            .map(OwnedFd::as_fd)
     }
 
     pub fn push(&mut self, bytes: &[u8]) {

@@ -40,7 +40,8 @@ impl Outer {
             (&[STDIN_END], pty) => {
                 // A terminal cannot be half closed: its user types the end-of-file character.
                 if let Some(pty) = pty {
-                    self.input.push(&[tcgetattr(&pty.master)?.special_codes[SpecialCodeIndex::VEOF]]);
+                    self.input
+                        .push(&[tcgetattr(&pty.master)?.special_codes[SpecialCodeIndex::VEOF]]);
                 }
                 self.input.end();
             }
@@ -79,11 +80,22 @@ impl Pty {
         let master = openpt(flags)?;
         unlockpt(&master)?;
         ioctl_fionbio(&master, true)?;
-        Ok(Self { slave: ioctl_tiocgptpeer(&master, flags)?, master })
+        Ok(Self {
+            slave: ioctl_tiocgptpeer(&master, flags)?,
+            master,
+        })
     }
 
     fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
-        tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+        tcsetwinsize(
+            &self.master,
+            Winsize {
+                ws_row: rows,
+                ws_col: columns,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
     }
 
     fn ends(&self) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -96,7 +108,8 @@ pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer
         Some(Terminal { rows, columns, .. }) => {
             let pty = Pty::open()?;
             pty.resize(rows, columns)?;
-            let (input, output) = (pty.ends()?, pty.ends()?);
+            let input = pty.ends()?;
+            let output = pty.ends()?;
             (Some(pty), input, output)
         }
         None => (None, input_pipe()?, output_pipe()?),
@@ -108,11 +121,20 @@ pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer
     let inner = [input, output, errors];
     if user.uid != 0 {
         // Opening /dev/stdout is checked against the pipe's owner.
-        inner.iter().try_for_each(|end| fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None))?;
+        inner
+            .iter()
+            .try_for_each(|end| fchown(end, Some(Uid::from_raw_unchecked(user.uid)), None))?;
     }
     let mut outputs = vec![Output::new(Stream::Stdout, stdout)];
     outputs.extend(stderr.map(|source| Output::new(Stream::Stderr, source)));
-    Ok((inner, Outer { input: Input::new(stdin), outputs, pty }))
+    Ok((
+        inner,
+        Outer {
+            input: Input::new(stdin),
+            outputs,
+            pty,
+        },
+    ))
 }
 
 fn input_pipe() -> io::Result<(OwnedFd, OwnedFd)> {

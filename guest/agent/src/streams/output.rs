@@ -19,14 +19,19 @@ pub struct Output {
 
 impl Output {
     pub fn new(stream: Stream, source: OwnedFd) -> Self {
-        Self { stream, source: Some(source), owed: 0 }
+        Self {
+            stream,
+            source: Some(source),
+            owed: 0,
+        }
     }
 
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.source.as_ref().map(OwnedFd::as_fd)
     }
 
-    /// Notes what it holds as the command ends. Processes left behind may write, or stay silent, for ever.
+    /// Notes what it holds as the command ends. Processes left behind may write, or stay silent,
+    /// for ever.
     pub fn settle(&mut self) {
         self.owed = match &self.source {
             Some(terminal) if isatty(terminal) => PTY_CAPACITY,

@@ -11,8 +11,8 @@ use alloc::vec::Vec;
 
 use linux_raw_sys::general::EXT4_SUPER_MAGIC;
 use rustix::fs::{
-    AtFlags, CWD, Mode, Timespec, Timestamps, chmod, fchmod, futimens, lstat, rename, stat, statfs, symlink,
-    unlink, utimensat,
+    AtFlags, CWD, Mode, Timespec, Timestamps, chmod, fchmod, futimens, lstat, rename, stat, statfs,
+    symlink, unlink, utimensat,
 };
 use rustix::io::{self, Errno};
 use tar_core::EntryType;
@@ -54,8 +54,14 @@ fn make(
 ) -> Result<(), Cause> {
     let path = entry.path.as_slice();
     let mode = Mode::from(entry.mode);
-    let time = Timespec { tv_sec: entry.time, tv_nsec: 0 };
-    let times = Timestamps { last_access: time, last_modification: time };
+    let time = Timespec {
+        tv_sec: entry.time,
+        tv_nsec: 0,
+    };
+    let times = Timestamps {
+        last_access: time,
+        last_modification: time,
+    };
     match entry.kind {
         EntryType::Directory if files::is_dir(path) => {}
         EntryType::Directory => {

@@ -27,7 +27,9 @@ pub struct Attached<'a, C> {
 
 impl<C: Channel> Reader for Attached<'_, C> {
     fn load(&mut self, offset: u64) -> Result<usize, Cause> {
-        self.host.fetch(Request::Read, [self.index.into(), offset]).map(<[u8]>::len)
+        self.host
+            .fetch(Request::Read, [self.index.into(), offset])
+            .map(<[u8]>::len)
     }
 
     fn window(&mut self) -> &[u8] {
@@ -59,7 +61,12 @@ impl<R: Reader> Source<R> {
         let mut parser = Parser::with_defaults();
         // The host has just written the archive, and summing would be most of the work of parsing.
         parser.set_verify_checksums(false);
-        Self { reader, held: 0..0, parser, next: 0 }
+        Self {
+            reader,
+            held: 0..0,
+            parser,
+            next: 0,
+        }
     }
 
     /// The next entry, with its path put beneath `root`.
@@ -98,7 +105,8 @@ impl<R: Reader> Source<R> {
         Ok(())
     }
 
-    /// Has the window hold at least `length` bytes from `start`, and says where all from there on are.
+    /// Has the window hold at least `length` bytes from `start`, and says where all from there on
+    /// are.
     fn hold(&mut self, start: u64, length: u64) -> Result<Range<usize>, Cause> {
         if start < self.held.start || start + length > self.held.end {
             let fetched = self.reader.load(start)? as u64;

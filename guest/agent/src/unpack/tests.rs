@@ -18,16 +18,30 @@ fn unpack(root: &Path, entries: &[(EntryType, &str, &[u8])]) -> Result<FakeHost,
         header.set_entry_type(kind);
         header.set_mode(0o771);
         header.set_mtime(TIME as u64);
-        header.set_size(if kind.is_symlink() { 0 } else { contents.len() as u64 });
+        header.set_size(if kind.is_symlink() {
+            0
+        } else {
+            contents.len() as u64
+        });
         match kind {
-            EntryType::Symlink => builder.append_link(&mut header, path, str::from_utf8(contents).unwrap()),
+            EntryType::Symlink => {
+                builder.append_link(&mut header, path, str::from_utf8(contents).unwrap())
+            }
             _ => builder.append_data(&mut header, path, contents),
         }
         .unwrap();
     }
     let mut host = FakeHost::new();
     host.archive = builder.into_inner().unwrap();
-    archive(Attached { host: &mut host, index: 0 }, root.as_os_str().as_encoded_bytes(), true).map(|()| host)
+    archive(
+        Attached {
+            host: &mut host,
+            index: 0,
+        },
+        root.as_os_str().as_encoded_bytes(),
+        true,
+    )
+    .map(|()| host)
 }
 
 #[test]
@@ -52,13 +66,21 @@ fn files_keep_contents_modes_and_times() {
 
 #[test]
 fn headers_may_straddle_the_windows_end() {
-    let (name, target) = ("n".repeat(200), "t".repeat(600));
+    let name = "n".repeat(200);
+    let target = "t".repeat(600);
     for blocks_left in 0..8 {
         let root = tempfile::tempdir().unwrap();
         let filler = vec![0; DATA_SIZE - 512 * (1 + blocks_left)];
         let link = (EntryType::Symlink, &*name, target.as_bytes());
-        unpack(root.path(), &[(EntryType::Regular, "filler", &filler), link]).unwrap();
-        assert_eq!(fs::read_link(root.path().join(&name)).unwrap(), Path::new(&target));
+        unpack(
+            root.path(),
+            &[(EntryType::Regular, "filler", &filler), link],
+        )
+        .unwrap();
+        assert_eq!(
+            fs::read_link(root.path().join(&name)).unwrap(),
+            Path::new(&target)
+        );
     }
 }
 
@@ -68,13 +90,26 @@ fn a_program_replaces_an_applet_whether_or_not_usr_is_merged() {
         let root = tempfile::tempdir().unwrap();
         let at = |path| root.path().join(path);
         fs::create_dir_all(at("usr/bin")).unwrap();
-        if merged { symlink("usr/bin", at("bin")) } else { fs::create_dir(at("bin")) }.unwrap();
+        if merged {
+            symlink("usr/bin", at("bin"))
+        } else {
+            fs::create_dir(at("bin"))
+        }
+        .unwrap();
         fs::write(at("busybox"), "busybox").unwrap();
         symlink(at("busybox"), at("bin/ls")).unwrap();
 
         let real = at("usr/bin/ls");
-        let alias = (EntryType::Symlink, "bin/ls", real.as_os_str().as_encoded_bytes());
-        unpack(root.path(), &[(EntryType::Regular, "usr/bin/ls", b"ls"), alias]).unwrap();
+        let alias = (
+            EntryType::Symlink,
+            "bin/ls",
+            real.as_os_str().as_encoded_bytes(),
+        );
+        unpack(
+            root.path(),
+            &[(EntryType::Regular, "usr/bin/ls", b"ls"), alias],
+        )
+        .unwrap();
         assert_eq!(fs::read(at("bin/ls")).unwrap(), b"ls");
         assert_eq!(fs::read(at("busybox")).unwrap(), b"busybox");
     }

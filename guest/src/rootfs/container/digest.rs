@@ -29,7 +29,8 @@ impl TryFrom<String> for Digest {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let digest = Self::in_name(&text).filter(|digest| text.strip_prefix("sha256:") == Some(&digest.0));
+        let digest =
+            Self::in_name(&text).filter(|digest| text.strip_prefix("sha256:") == Some(&digest.0));
         digest.ok_or_else(|| format!("{text:.80} is not a SHA-256 digest"))
     }
 }

@@ -69,8 +69,12 @@ pub struct Execution {
 
 impl Descriptor {
     pub fn tag(&self) -> Option<String> {
-        let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
-        keys.iter().find_map(|&key| self.annotations.as_ref()?.get(key).cloned())
+        let keys = [
+            "io.containerd.image.name",
+            "org.opencontainers.image.ref.name",
+        ];
+        keys.iter()
+            .find_map(|&key| self.annotations.as_ref()?.get(key).cloned())
     }
 }
 
@@ -86,13 +90,21 @@ impl Platform {
     }
 
     pub fn name(&self) -> String {
-        format!("{:.20}/{:.20}/{:.20}", self.os, self.architecture, self.variant).trim_end_matches('/').into()
+        format!(
+            "{:.20}/{:.20}/{:.20}",
+            self.os, self.architecture, self.variant
+        )
+        .trim_end_matches('/')
+        .into()
     }
 }
 
 impl From<Execution> for Config {
     fn from(image: Execution) -> Self {
-        let variable = |text: &String| text.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        let variable = |text: &String| {
+            text.split_once('=')
+                .map(|(name, value)| (name.into(), value.into()))
+        };
         Self {
             entrypoint: image.entrypoint.unwrap_or_default(),
             cmd: image.cmd.unwrap_or_default(),

@@ -30,7 +30,9 @@ pub fn flatten(store: &Store, files: Tree) -> Result<(Tree, Config), Problem> {
     let image = select::select(&files)?;
     let digests = image.config.rootfs.diff_ids.unwrap_or_default();
     if digests.len() != image.layers.len() {
-        return Err(Problem::damaged("its manifest and its configuration list different layers"));
+        return Err(Problem::damaged(
+            "its manifest and its configuration list different layers",
+        ));
     }
     let mut tree = Tree::new(store)?;
     for (index, (path, digest)) in image.layers.iter().zip(&digests).enumerate() {
@@ -42,7 +44,9 @@ pub fn flatten(store: &Store, files: Tree) -> Result<(Tree, Config), Problem> {
 
 /// `digest` is of the layer once it is decompressed, and every layout has that one.
 fn add_layer(tree: &mut Tree, files: &Tree, path: &str, digest: &Digest) -> Result<(), Problem> {
-    let mut layer = Hashing::new(format::decompress(files.open(path)?.ok_or(Problem::Missing)?)?);
+    let mut layer = Hashing::new(format::decompress(
+        files.open(path)?.ok_or(Problem::Missing)?,
+    )?);
     tree.add_layer(&mut layer)?;
     layer.check(digest)
 }
@@ -50,7 +54,8 @@ fn add_layer(tree: &mut Tree, files: &Tree, path: &str, digest: &Digest) -> Resu
 /// Reads a JSON file, and checks it if it is named by its digest.
 fn read_json<T: DeserializeOwned>(files: &Tree, path: &str) -> Result<T, Problem> {
     let read = || {
-        let (mut file, mut json) = (Hashing::new(files.open(path)?.ok_or(Problem::Missing)?), Vec::new());
+        let mut file = Hashing::new(files.open(path)?.ok_or(Problem::Missing)?);
+        let mut json = Vec::new();
         if file.by_ref().take(MAX_JSON).read_to_end(&mut json)? as u64 == MAX_JSON {
             return Err(Problem::impossible("it is over 4 MiB, which is the limit"));
         }

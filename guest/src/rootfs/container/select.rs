@@ -9,8 +9,10 @@ use crate::rootfs::tree::Tree;
 
 const MAX_IMAGES: usize = 1000;
 /// Signatures and other artifacts have configurations of other types.
-const CONFIG_TYPES: [&str; 2] =
-    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+const CONFIG_TYPES: [&str; 2] = [
+    "application/vnd.oci.image.config.v1+json",
+    "application/vnd.docker.container.image.v1+json",
+];
 
 pub struct Image {
     pub config: ImageConfig,
@@ -34,17 +36,30 @@ pub fn select(files: &Tree) -> Result<Image, Problem> {
     if files.open("index.json")?.is_some() {
         survey.oci(files)?;
     }
-    // Newer Docker writes both. Only its index has all platforms, but that may lack untagged images.
+    // Newer Docker writes both. Only its index has all platforms, but that may lack untagged
+    // images.
     if survey.runnable.is_empty() && files.open("manifest.json")?.is_some() {
         survey.docker(files)?;
     }
 
-    let Survey { mut runnable, foreign, absent, .. } = survey;
+    let Survey {
+        mut runnable,
+        foreign,
+        absent,
+        ..
+    } = survey;
     if runnable.len() > 1 {
-        return Err(Problem::Several(list(runnable.into_iter().map(|(path, (tag, _))| tag.unwrap_or(path)))));
+        return Err(Problem::Several(list(
+            runnable
+                .into_iter()
+                .map(|(path, (tag, _))| tag.unwrap_or(path)),
+        )));
     }
     match (runnable.pop_first(), absent) {
-        (Some((path, (_, layers))), _) => Ok(Image { config: read_json(files, &path)?, layers }),
+        (Some((path, (_, layers))), _) => Ok(Image {
+            config: read_json(files, &path)?,
+            layers,
+        }),
         _ if !foreign.is_empty() => Err(Problem::Foreign(list(foreign.into_iter()))),
         (None, Some(path)) => Err(Problem::Missing.within(&path)),
         (None, None) => Err(Problem::damaged("it lists no image")),
@@ -53,7 +68,10 @@ pub fn select(files: &Tree) -> Result<Image, Problem> {
 
 impl Survey {
     fn docker(&mut self, files: &Tree) -> Result<(), Problem> {
-        for image in read_json::<Vec<Saved>>(files, "manifest.json")?.into_iter().take(MAX_IMAGES) {
+        for image in read_json::<Vec<Saved>>(files, "manifest.json")?
+            .into_iter()
+            .take(MAX_IMAGES)
+        {
             let tag = image.repo_tags.into_iter().flatten().next();
             self.add(files, image.config, tag, image.layers.unwrap_or_default())?;
         }
@@ -61,16 +79,27 @@ impl Survey {
     }
 
     fn oci(&mut self, files: &Tree) -> Result<(), Problem> {
-        let (mut pending, mut seen) = (vec![("index.json".to_owned(), None)], HashSet::new());
+        let mut pending = vec![("index.json".to_owned(), None)];
+        let mut seen = HashSet::new();
         while let Some((path, tag)) = pending.pop() {
-            let Manifest { manifests, config, layers } = read_json(files, &path)?;
+            let Manifest {
+                manifests,
+                config,
+                layers,
+            } = read_json(files, &path)?;
             for listed in manifests.into_iter().flatten() {
                 let path = listed.digest.path();
-                let runs = listed.platform.as_ref().is_none_or(|platform| platform.rank().is_some());
+                let runs = listed
+                    .platform
+                    .as_ref()
+                    .is_none_or(|platform| platform.rank().is_some());
                 match files.open(&path)? {
                     None if runs => self.absent = Some(path),
                     None => {}
-                    Some(_) if !runs => listed.platform.iter().for_each(|platform| self.reject(platform)),
+                    Some(_) if !runs => listed
+                        .platform
+                        .iter()
+                        .for_each(|platform| self.reject(platform)),
                     Some(_) if seen.insert(listed.digest.clone()) => {
                         pending.push((path, listed.tag().or(tag.clone())))
                     }
@@ -80,8 +109,14 @@ impl Survey {
             if seen.len() > MAX_IMAGES {
                 return Err(Problem::Several(format!("over {MAX_IMAGES}")));
             }
-            if let Some(config) = config.filter(|config| CONFIG_TYPES.contains(&&*config.media_type)) {
-                let layers = layers.iter().flatten().map(|layer| layer.digest.path()).collect();
+            if let Some(config) =
+                config.filter(|config| CONFIG_TYPES.contains(&&*config.media_type))
+            {
+                let layers = layers
+                    .iter()
+                    .flatten()
+                    .map(|layer| layer.digest.path())
+                    .collect();
                 self.add(files, config.digest.path(), tag, layers)?;
             }
         }
@@ -118,5 +153,9 @@ impl Survey {
 }
 
 fn list(names: impl Iterator<Item = String>) -> String {
-    names.take(8).map(|name| format!("{name:.100}")).collect::<Vec<_>>().join(", ")
+    names
+        .take(8)
+        .map(|name| format!("{name:.100}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -70,10 +70,13 @@ pub fn build(store: &Store, tree: &Tree) -> Result<(ImageId, u64), Problem> {
 
 /// Folder by folder, so that siblings share blocks of inodes and a run reads few of those.
 fn entries(tree: &Tree) -> Vec<Entry<'_>> {
-    let (mut entries, mut pending) = (Vec::new(), VecDeque::from([ROOT]));
+    let mut entries = Vec::new();
+    let mut pending = VecDeque::from([ROOT]);
     while let Some(folder) = pending.pop_front() {
         // The new file system has a lost+found of its own.
-        for (name, node) in tree.children(folder).filter(|&(name, _)| (folder, name) != (ROOT, "lost+found"))
+        for (name, node) in tree
+            .children(folder)
+            .filter(|&(name, _)| (folder, name) != (ROOT, "lost+found"))
         {
             entries.push((folder, name, node));
             pending.push_back(node);
@@ -84,7 +87,8 @@ fn entries(tree: &Tree) -> Vec<Entry<'_>> {
 
 /// How many block groups are sure to hold the tree.
 fn groups(tree: &Tree, entries: &[Entry]) -> u64 {
-    let (mut bytes, mut counted) = (0, vec![false; tree.nodes.len()]);
+    let mut bytes = 0;
+    let mut counted = vec![false; tree.nodes.len()];
     for &(_, name, id) in entries {
         bytes += 32 + 2 * name.len() as u64;
         if !std::mem::replace(&mut counted[id], true) {
@@ -100,7 +104,8 @@ fn groups(tree: &Tree, entries: &[Entry]) -> u64 {
         }
     }
     // Inode tables take a 32nd of each group, and eleven inodes are reserved.
-    (bytes / (GROUP - GROUP / 16)).max((entries.len() as u64 + 11) / u64::from(INODES_PER_GROUP)) + 1
+    (bytes / (GROUP - GROUP / 16)).max((entries.len() as u64 + 11) / u64::from(INODES_PER_GROUP))
+        + 1
 }
 
 fn declare(
@@ -116,9 +121,17 @@ fn declare(
         Kind::Symlink(target) => builder.symlink(folder, name, target, meta),
         Kind::Special(kind) => builder.mknod(folder, name, meta, *kind),
         Kind::File(contents) => {
-            let (mut segments, mut at) = (Vec::new(), 0);
-            for run in contents.runs.iter().chain([&(contents.size..contents.size)]) {
-                segments.extend([SparseSeg::Hole(run.start - at), SparseSeg::Data(run.end - run.start)]);
+            let mut segments = Vec::new();
+            let mut at = 0;
+            for run in contents
+                .runs
+                .iter()
+                .chain([&(contents.size..contents.size)])
+            {
+                segments.extend([
+                    SparseSeg::Hole(run.start - at),
+                    SparseSeg::Data(run.end - run.start),
+                ]);
                 at = run.end;
             }
             segments.retain(|segment| !matches!(segment, SparseSeg::Hole(0) | SparseSeg::Data(0)));
@@ -127,7 +140,12 @@ fn declare(
     }
 }
 
-fn describe(builder: &mut FsBuilder, tree: &Tree, node: NodeId, inode: InodeHandle) -> mkext4::Result<()> {
+fn describe(
+    builder: &mut FsBuilder,
+    tree: &Tree,
+    node: NodeId,
+    inode: InodeHandle,
+) -> mkext4::Result<()> {
     for (name, value) in &tree.nodes[node].xattrs {
         if let Some(value) = xattrs::on_disk(name, value) {
             builder.set_xattr(inode, name, &value)?;
@@ -147,9 +165,14 @@ struct Sink<'a> {
 
 impl RegionSink for Sink<'_> {
     fn data(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        // Backups of the superblock would be stale once it is finished, and might lengthen the file.
+        // Backups of the superblock would be stale once it is finished, and might lengthen the
+        // file.
         let is_backup = offset % GROUP < finish::backup_blocks(offset / GROUP, self.groups) * BLOCK;
-        if is_backup { Ok(()) } else { self.file.write_all_at(bytes, offset) }
+        if is_backup {
+            Ok(())
+        } else {
+            self.file.write_all_at(bytes, offset)
+        }
     }
 
     fn zeros(&mut self, _: u64, _: u64) -> io::Result<()> {

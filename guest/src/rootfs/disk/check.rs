@@ -15,8 +15,11 @@ const MAX_READ: usize = 64 << 20;
 /// one whose shell is for another CPU. What `ext4_view` does not understand is left to the kernel.
 pub fn check(image: File) -> Result<(), Problem> {
     let mut elf = [0; 20];
-    let read = Ext4::load(Box::new(Disk { image, budget: MAX_READ }))
-        .and_then(|disk| disk.open("/bin/sh")?.read_bytes(&mut elf));
+    let read = Ext4::load(Box::new(Disk {
+        image,
+        budget: MAX_READ,
+    }))
+    .and_then(|disk| disk.open("/bin/sh")?.read_bytes(&mut elf));
     if let Err(Ext4Error::Corrupt(why)) = read {
         return Err(Problem::Corrupt(why.to_string()));
     }
@@ -37,7 +40,10 @@ struct Disk {
 
 impl Ext4Read for Disk {
     fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
-        self.budget = self.budget.checked_sub(buffer.len()).ok_or("too much was read")?;
+        self.budget = self
+            .budget
+            .checked_sub(buffer.len())
+            .ok_or("too much was read")?;
         let stored = self.image.read_at(buffer, offset)?;
         buffer[stored..].fill(0);
         Ok(())

@@ -1,10 +1,11 @@
-//! Takes the journal out of a file system that mkext4 wrote, and gives it room for the guest's writes.
+//! Takes the journal out of a file system that mkext4 wrote, and gives it room for the guest's
+//! writes.
 //!
 //! mkext4 writes bitmaps for every block group, all over the disk, so a roomy disk would be a long
 //! file. It is therefore asked for just enough groups, and the spare ones are added here. They are
-//! marked as uninitialized, so each is only a descriptor, and the kernel works out its bitmaps on first
-//! use. But e2fsck wants the last group to have a real block bitmap. That takes over the journal's
-//! only block: a disk that is thrown away after each run needs no journal.
+//! marked as uninitialized, so each is only a descriptor, and the kernel works out its bitmaps on
+//! first use. But e2fsck wants the last group to have a real block bitmap. That takes over the
+//! journal's only block: a disk that is thrown away after each run needs no journal.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -26,16 +27,29 @@ const DESCRIPTOR: usize = 32;
 const DESCRIPTORS_PER_BLOCK: u64 = BLOCK / DESCRIPTOR as u64;
 const TABLE_BLOCKS: u64 = INODES_PER_GROUP as u64 * INODE_SIZE as u64 / BLOCK;
 
-/// The fewest groups, from `needed` up, whose last block of descriptors has room for the spare ones.
+/// The fewest groups, from `needed` up, whose last block of descriptors has room for the spare
+/// ones.
 pub fn fit(needed: u64) -> u64 {
     let room = needed.next_multiple_of(DESCRIPTORS_PER_BLOCK);
-    if needed + SPARE_GROUPS <= room { needed } else { room + 1 }
+    if needed + SPARE_GROUPS <= room {
+        needed
+    } else {
+        room + 1
+    }
 }
 
-/// How many blocks at the start of a group are set aside for a backup of the superblock and descriptors.
+/// How many blocks at the start of a group are set aside for a backup of the superblock and
+/// descriptors.
 pub fn backup_blocks(group: u64, groups: u64) -> u64 {
-    let has_backup = group > 0 && [3u64, 5, 7].iter().any(|&base| base.pow(group.ilog(base)) == group);
-    if has_backup { 1 + groups.div_ceil(DESCRIPTORS_PER_BLOCK) } else { 0 }
+    let has_backup = group > 0
+        && [3u64, 5, 7]
+            .iter()
+            .any(|&base| base.pow(group.ilog(base)) == group);
+    if has_backup {
+        1 + groups.div_ceil(DESCRIPTORS_PER_BLOCK)
+    } else {
+        0
+    }
 }
 
 pub fn finish(file: &File) -> mkext4::Result<()> {
@@ -55,19 +69,27 @@ fn remove_journal(file: &File, superblock: &mut Superblock) -> mkext4::Result<u6
     let mut first = [0; DESCRIPTOR];
     file.read_exact_at(&mut first, BLOCK)?;
     let table = GroupDesc::decode(&first)?.inode_table * BLOCK;
-    file.write_all_at(&[0; INODE_SIZE], table + u64::from(JOURNAL_INO - 1) * INODE_SIZE as u64)?;
-    // The superblock has a copy of the journal's extent tree, in which this word is the first block.
+    file.write_all_at(
+        &[0; INODE_SIZE],
+        table + u64::from(JOURNAL_INO - 1) * INODE_SIZE as u64,
+    )?;
+    // The superblock has a copy of the journal's extent tree, in which this word is the first
+    // block.
     let block = superblock.jnl_blocks[5];
     superblock.feature_compat &= !compat::HAS_JOURNAL;
-    (superblock.journal_inum, superblock.jnl_backup_type, superblock.jnl_blocks) = (0, 0, [0; _]);
+    superblock.journal_inum = 0;
+    superblock.jnl_backup_type = 0;
+    superblock.jnl_blocks = [0; _];
     Ok(block.into())
 }
 
 fn add_groups(file: &File, superblock: &mut Superblock, free_block: u64) -> mkext4::Result<()> {
-    let (first, seed) = (superblock.group_count(), csum::fs_seed(&superblock.uuid));
+    let first = superblock.group_count();
+    let seed = csum::fs_seed(&superblock.uuid);
     let groups = first + SPARE_GROUPS;
     for group in first..groups {
-        let (start, last) = (group * GROUP / BLOCK, group == groups - 1);
+        let start = group * GROUP / BLOCK;
+        let last = group == groups - 1;
         let table = start + backup_blocks(group, groups);
         let used = table - start + TABLE_BLOCKS + if last { 1 } else { 2 };
         let mut descriptor = GroupDesc {

@@ -26,7 +26,8 @@ pub fn copy(store: &Store, mut source: impl Read, size: u64) -> Result<(ImageId,
             let block = &mut block[..BLOCK.min(size - at) as usize];
             source.read_exact(block)?;
             if !is_zero(block) {
-                file.write_all_at(block, at).map_err(|cause| store.unwritable(cause))?;
+                file.write_all_at(block, at)
+                    .map_err(|cause| store.unwritable(cause))?;
             }
         }
         // A decompressor makes its checks at the end.
@@ -38,7 +39,13 @@ pub fn copy(store: &Store, mut source: impl Read, size: u64) -> Result<(ImageId,
 fn put(store: &Store, fill: impl FnOnce(&File) -> Result<(), Problem>) -> Result<ImageId, Problem> {
     store.put_file(|file| {
         fill(file)?;
-        let padded = file.metadata().and_then(|stat| file.set_len(stat.len().next_multiple_of(BLOCK)));
-        check::check(padded.and_then(|()| file.try_clone()).map_err(|cause| store.unwritable(cause))?)
+        let padded = file
+            .metadata()
+            .and_then(|stat| file.set_len(stat.len().next_multiple_of(BLOCK)));
+        check::check(
+            padded
+                .and_then(|()| file.try_clone())
+                .map_err(|cause| store.unwritable(cause))?,
+        )
     })
 }

@@ -30,21 +30,32 @@ fn unparsed(error: ParseError) -> Problem {
 
 impl Tree {
     pub fn add_tar(&mut self, mut stream: impl Read) -> Result<(), Problem> {
-        let limits =
-            Limits { max_path_len: Some(4096), max_sparse_entries: MAX_HEADERS, ..Limits::default() };
-        let (mut parser, mut headers) = (Parser::new(limits), Vec::new());
+        let limits = Limits {
+            max_path_len: Some(4096),
+            max_sparse_entries: MAX_HEADERS,
+            ..Limits::default()
+        };
+        let mut parser = Parser::new(limits);
+        let mut headers = Vec::new();
         loop {
             let (entry, map, size) = match parser.parse(&headers).map_err(unparsed)? {
                 ParseEvent::NeedData { min_bytes } => {
                     // Within a sparse map, `min_bytes` is a guess that may reach into the contents.
-                    let wanted = (min_bytes - min_bytes % RECORD).saturating_sub(headers.len()).max(RECORD);
+                    let wanted = (min_bytes - min_bytes % RECORD)
+                        .saturating_sub(headers.len())
+                        .max(RECORD);
                     if headers.len() + wanted > MAX_HEADERS {
                         return Err(Problem::impossible(LONG_HEADERS));
                     }
                     self.expect(wanted as u64)?;
-                    match stream.by_ref().take(wanted as u64).read_to_end(&mut headers)? {
+                    match stream
+                        .by_ref()
+                        .take(wanted as u64)
+                        .read_to_end(&mut headers)?
+                    {
                         read if read == wanted => continue,
-                        // Some tools leave out a layer's end marker. Its digest shows whether it is whole.
+                        // Some tools leave out a layer's end marker. Its digest shows whether it is
+                        // whole.
                         _ if self.layer > 0 && headers.iter().all(|&byte| byte == 0) => break,
                         _ => return Err(Problem::CutOff),
                     }
@@ -54,9 +65,12 @@ impl Tree {
                     continue;
                 }
                 ParseEvent::End { .. } => break,
-                ParseEvent::SparseEntry { entry, sparse_map, real_size, .. } => {
-                    (entry, sparse_map, real_size)
-                }
+                ParseEvent::SparseEntry {
+                    entry,
+                    sparse_map,
+                    real_size,
+                    ..
+                } => (entry, sparse_map, real_size),
                 ParseEvent::Entry { entry, .. } => {
                     let length = entry.size;
                     (entry, vec![SparseEntry { offset: 0, length }], length)
@@ -85,16 +99,22 @@ impl Tree {
         stream: &mut dyn Read,
     ) -> Result<(), Problem> {
         let target = self.spell(entry.link_target.as_deref().unwrap_or_default());
-        let (major, minor) = (entry.dev_major.unwrap_or(0), entry.dev_minor.unwrap_or(0));
+        let major = entry.dev_major.unwrap_or(0);
+        let minor = entry.dev_minor.unwrap_or(0);
         let kind = match entry.entry_type {
             EntryType::Link => return self.add_hard_link(path, &target),
             EntryType::Directory => Kind::folder(),
             EntryType::Regular if path.ends_with('/') => Kind::folder(),
             EntryType::Regular | EntryType::Continuous | EntryType::GnuSparse => {
                 self.expect(entry.size)?;
-                let contents = self.spool.add(stream, &parts(map, entry.size, size)?, size)?;
+                let contents = self
+                    .spool
+                    .add(stream, &parts(map, entry.size, size)?, size)?;
                 // A layer that has no end marker may lack its last padding too.
-                io::copy(&mut stream.take(entry.padded_size() - entry.size), &mut io::sink())?;
+                io::copy(
+                    &mut stream.take(entry.padded_size() - entry.size),
+                    &mut io::sink(),
+                )?;
                 Kind::File(contents)
             }
             EntryType::Symlink => Kind::Symlink(target),
@@ -103,30 +123,61 @@ impl Tree {
             EntryType::Fifo => Kind::Special(SpecialKind::Fifo),
             other => {
                 let letter = char::from(other.to_byte());
-                return Err(Problem::impossible(format!("its type, {letter:?}, is no kind of file")));
+                return Err(Problem::impossible(format!(
+                    "its type, {letter:?}, is no kind of file"
+                )));
             }
         };
-        let id = |id| u32::try_from(id).map_err(|_| Problem::impossible("its owner needs over 32 bits"));
-        let mtime = (entry.mtime.min(u32::MAX.into()) as i64, nanoseconds(entry).unwrap_or(0));
-        let meta = Meta::new(entry.mode as u16 & 0o7777, id(entry.uid)?, id(entry.gid)?, mtime);
-        let xattrs = entry.xattrs.iter().map(|(name, value)| (self.spell(name), value.to_vec())).collect();
+        let id =
+            |id| u32::try_from(id).map_err(|_| Problem::impossible("its owner needs over 32 bits"));
+        let mtime = (
+            entry.mtime.min(u32::MAX.into()) as i64,
+            nanoseconds(entry).unwrap_or(0),
+        );
+        let meta = Meta::new(
+            entry.mode as u16 & 0o7777,
+            id(entry.uid)?,
+            id(entry.gid)?,
+            mtime,
+        );
+        let xattrs = entry
+            .xattrs
+            .iter()
+            .map(|(name, value)| (self.spell(name), value.to_vec()))
+            .collect();
         self.add(path, Node { kind, meta, xattrs })
     }
 }
 
 /// Checks a sparse map against the bytes that the archive holds, and the file's size.
-fn parts(map: &[SparseEntry], stored: u64, size: u64) -> Result<Vec<std::ops::Range<u64>>, Problem> {
+fn parts(
+    map: &[SparseEntry],
+    stored: u64,
+    size: u64,
+) -> Result<Vec<std::ops::Range<u64>>, Problem> {
     if size > MAX_FILE {
-        return Err(Problem::impossible(format!("it is over {} TiB, which is the limit", MAX_FILE >> 40)));
+        return Err(Problem::impossible(format!(
+            "it is over {} TiB, which is the limit",
+            MAX_FILE >> 40
+        )));
     }
-    let parts: Vec<_> = map.iter().map(|part| part.offset..part.offset.saturating_add(part.length)).collect();
+    let parts: Vec<_> = map
+        .iter()
+        .map(|part| part.offset..part.offset.saturating_add(part.length))
+        .collect();
     let sound = parts.is_sorted_by(|one, next| one.end <= next.start)
         && parts.last().is_none_or(|last| last.end <= size)
         && map.iter().map(|part| part.length).sum::<u64>() == stored;
-    sound.then_some(parts).ok_or_else(|| Problem::damaged("its sparse map is wrong"))
+    sound
+        .then_some(parts)
+        .ok_or_else(|| Problem::damaged("its sparse map is wrong"))
 }
 
 fn nanoseconds(entry: &ParsedEntry) -> Option<u32> {
-    let mtime = PaxExtensions::new(entry.pax?).map_while(Result::ok).find(|pax| pax.key() == Ok("mtime"))?;
-    format!("{:0<9.9}", mtime.value().ok()?.split_once('.')?.1).parse().ok()
+    let mtime = PaxExtensions::new(entry.pax?)
+        .map_while(Result::ok)
+        .find(|pax| pax.key() == Ok("mtime"))?;
+    format!("{:0<9.9}", mtime.value().ok()?.split_once('.')?.1)
+        .parse()
+        .ok()
 }

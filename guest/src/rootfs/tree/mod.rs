@@ -36,13 +36,24 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(store: &Store) -> Result<Self, Problem> {
-        let (nodes, spool) = (vec![Node::implied_folder()], Spool::new(store)?);
-        Ok(Self { nodes, spool, layer: 0, unpacked: 0, weight: 0, respelled: None })
+        let nodes = vec![Node::implied_folder()];
+        let spool = Spool::new(store)?;
+        Ok(Self {
+            nodes,
+            spool,
+            layer: 0,
+            unpacked: 0,
+            weight: 0,
+            respelled: None,
+        })
     }
 
     /// The names in a folder, in order, and what each leads to. A file has none.
     pub fn children(&self, folder: NodeId) -> impl Iterator<Item = (&str, NodeId)> {
-        self.links(folder).into_iter().flatten().map(|(name, link)| (&**name, link.node))
+        self.links(folder)
+            .into_iter()
+            .flatten()
+            .map(|(name, link)| (&**name, link.node))
     }
 
     /// The first name that was not UTF-8.
@@ -50,7 +61,8 @@ impl Tree {
         self.respelled.as_deref()
     }
 
-    /// Puts a node at a path, in place of whatever is there. A folder takes over a folder's contents.
+    /// Puts a node at a path, in place of whatever is there. A folder takes over a folder's
+    /// contents.
     fn add(&mut self, path: &str, mut node: Node) -> Result<(), Problem> {
         let (folder, name) = self.parent(path)?;
         let old = match name {
@@ -60,7 +72,9 @@ impl Tree {
             Some(name) => self.child(folder, name),
             None => Some(ROOT),
         };
-        if let (Some(old), Kind::Folder { .. }) = (old.filter(|&old| self.links(old).is_some()), &node.kind) {
+        if let (Some(old), Kind::Folder { .. }) =
+            (old.filter(|&old| self.links(old).is_some()), &node.kind)
+        {
             self.weigh(node.xattrs_weight())?;
             mem::swap(&mut node.kind, &mut self.nodes[old].kind);
             self.nodes[old] = node;
@@ -71,7 +85,9 @@ impl Tree {
     }
 
     fn add_hard_link(&mut self, path: &str, target: &str) -> Result<(), Problem> {
-        let node = self.find(target).map_err(|problem| problem.within(&format!("its target {target}")))?;
+        let node = self
+            .find(target)
+            .map_err(|problem| problem.within(&format!("its target {target}")))?;
         let node = node.filter(|&node| self.links(node).is_none());
         match (self.parent(path)?, node) {
             ((folder, Some(name)), Some(node)) => self.link(folder, name, node),
@@ -115,7 +131,8 @@ impl Tree {
         }
         self.weigh(NAME_WEIGHT + 4 * name.len() as u64)?;
         let layer = self.layer;
-        self.links_mut(folder).insert(name.into(), Link { node, layer });
+        self.links_mut(folder)
+            .insert(name.into(), Link { node, layer });
         Ok(())
     }
 
@@ -124,22 +141,36 @@ impl Tree {
     }
 
     fn links(&self, node: NodeId) -> Option<&BTreeMap<Box<str>, Link>> {
-        if let Kind::Folder { links, .. } = &self.nodes[node].kind { Some(links) } else { None }
+        if let Kind::Folder { links, .. } = &self.nodes[node].kind {
+            Some(links)
+        } else {
+            None
+        }
     }
 
     fn links_mut(&mut self, folder: NodeId) -> &mut BTreeMap<Box<str>, Link> {
-        let Kind::Folder { links, .. } = &mut self.nodes[folder].kind else { unreachable!("it is a folder") };
+        let Kind::Folder { links, .. } = &mut self.nodes[folder].kind else {
+            unreachable!("it is a folder")
+        };
         links
     }
 
     fn weigh(&mut self, more: u64) -> Result<(), Problem> {
         self.weight += more;
-        if self.weight > MAX_WEIGHT { Err(Problem::TooMany) } else { Ok(()) }
+        if self.weight > MAX_WEIGHT {
+            Err(Problem::TooMany)
+        } else {
+            Ok(())
+        }
     }
 
     /// Counts bytes before they are read, so that a bomb is refused at its header.
     fn expect(&mut self, bytes: u64) -> Result<(), Problem> {
         self.unpacked = self.unpacked.saturating_add(bytes);
-        if self.unpacked > MAX_UNPACKED { Err(Problem::TooLarge) } else { Ok(()) }
+        if self.unpacked > MAX_UNPACKED {
+            Err(Problem::TooLarge)
+        } else {
+            Ok(())
+        }
     }
 }

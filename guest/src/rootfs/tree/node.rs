@@ -33,14 +33,21 @@ pub struct Link {
 
 impl Kind {
     pub fn folder() -> Self {
-        Self::Folder { links: BTreeMap::new(), opaque_in: 0 }
+        Self::Folder {
+            links: BTreeMap::new(),
+            opaque_in: 0,
+        }
     }
 }
 
 impl Node {
     /// A folder that only the paths of other entries mention.
     pub fn implied_folder() -> Self {
-        Self { kind: Kind::folder(), meta: Meta::new(0o755, 0, 0, (0, 0)), xattrs: Vec::new() }
+        Self {
+            kind: Kind::folder(),
+            meta: Meta::new(0o755, 0, 0, (0, 0)),
+            xattrs: Vec::new(),
+        }
     }
 
     /// A generous guess at the bytes that its metadata takes beyond an inode, in memory or on disk.
@@ -48,13 +55,18 @@ impl Node {
         self.xattrs_weight()
             + match &self.kind {
                 Kind::Folder { .. } => BLOCK,
-                Kind::File(contents) if contents.runs.len() > 1 => BLOCK + 128 * contents.runs.len() as u64,
+                Kind::File(contents) if contents.runs.len() > 1 => {
+                    BLOCK + 128 * contents.runs.len() as u64
+                }
                 Kind::Symlink(target) if target.len() >= 60 => BLOCK,
                 _ => 0,
             }
     }
 
     pub fn xattrs_weight(&self) -> u64 {
-        self.xattrs.iter().map(|(name, value)| 64 + (name.len() + value.len()) as u64).sum()
+        self.xattrs
+            .iter()
+            .map(|(name, value)| 64 + (name.len() + value.len()) as u64)
+            .sum()
     }
 }

@@ -20,22 +20,36 @@ impl Tree {
     /// What a path names. A symlink at its end is not followed.
     pub(super) fn find(&self, path: &str) -> Result<Option<NodeId>, Problem> {
         let mut names = clean(path)?;
-        let Some(last) = names.pop() else { return Ok(Some(ROOT)) };
+        let Some(last) = names.pop() else {
+            return Ok(Some(ROOT));
+        };
         let end = self.follow(&names)?;
-        Ok(self.child(end.node(), last).filter(|_| end.missing.is_empty()))
+        Ok(self
+            .child(end.node(), last)
+            .filter(|_| end.missing.is_empty()))
     }
 
-    /// Makes way for an entry of this layer. Returns its folder and its name there; the root has none.
-    pub(super) fn parent<'a>(&mut self, path: &'a str) -> Result<(NodeId, Option<&'a str>), Problem> {
+    /// Makes way for an entry of this layer. Returns its folder and its name there; the root has
+    /// none.
+    pub(super) fn parent<'a>(
+        &mut self,
+        path: &'a str,
+    ) -> Result<(NodeId, Option<&'a str>), Problem> {
         let mut names = clean(path)?;
         let last = names.pop();
         let End { found, missing } = self.follow(&names)?;
-        let (mut folder, layer) = (ROOT, self.layer);
+        let mut folder = ROOT;
+        let layer = self.layer;
         for (name, node) in found {
             if self.links(node).is_none() {
-                return Err(Problem::impossible(format!("it is beneath {name}, which is not a folder")));
+                return Err(Problem::impossible(format!(
+                    "it is beneath {name}, which is not a folder"
+                )));
             }
-            self.links_mut(folder).get_mut(&*name).expect("it was just followed").layer = layer;
+            self.links_mut(folder)
+                .get_mut(&*name)
+                .expect("it was just followed")
+                .layer = layer;
             folder = node;
         }
         for name in missing {
@@ -46,9 +60,12 @@ impl Tree {
 
     fn follow(&self, names: &[&str]) -> Result<End, Problem> {
         let mut pending: Vec<&str> = names.iter().rev().copied().collect();
-        let (mut end, mut symlinks) = (End::default(), 0);
+        let mut end = End::default();
+        let mut symlinks = 0;
         while let Some(name) = pending.pop() {
-            let child = self.child(end.node(), name).filter(|_| end.missing.is_empty());
+            let child = self
+                .child(end.node(), name)
+                .filter(|_| end.missing.is_empty());
             match (name, child.map(|node| (node, &self.nodes[node].kind))) {
                 ("" | ".", _) => {}
                 ("..", _) if end.missing.is_empty() => drop(end.found.pop()),
@@ -70,7 +87,8 @@ impl Tree {
         Ok(end)
     }
 
-    /// The writer of ext4 takes only UTF-8. Stray bytes are most likely Latin-1, and all stay distinct so.
+    /// The writer of ext4 takes only UTF-8. Stray bytes are most likely Latin-1, and all stay
+    /// distinct so.
     pub(super) fn spell(&mut self, name: &[u8]) -> String {
         let mut text = String::new();
         for chunk in name.utf8_chunks() {
@@ -84,7 +102,8 @@ impl Tree {
     }
 }
 
-/// Where a path leads: the way from the root, free of symlinks, and then the names that do not exist.
+/// Where a path leads: the way from the root, free of symlinks, and then the names that do not
+/// exist.
 #[derive(Default)]
 struct End {
     found: Vec<(String, NodeId)>,

@@ -39,13 +39,19 @@ impl Spool {
         parts: &[Range<u64>],
         size: u64,
     ) -> Result<Contents, Problem> {
-        let mut contents = Contents { start: self.length, size, runs: Vec::new() };
-        let (mut block, mut base) = ([0; BLOCK as usize], 0);
+        let mut contents = Contents {
+            start: self.length,
+            size,
+            runs: Vec::new(),
+        };
+        let mut block = [0; BLOCK as usize];
+        let mut base = 0;
         for &Range { start: mut at, end } in parts {
             while at < end {
                 if at >= base + BLOCK {
                     self.add_block(&mut contents, base, &block)?;
-                    (block, base) = ([0; BLOCK as usize], at - at % BLOCK);
+                    block = [0; BLOCK as usize];
+                    base = at - at % BLOCK;
                 }
                 let next = end.min(base + BLOCK);
                 source.read_exact(&mut block[(at - base) as usize..(next - base) as usize])?;
@@ -57,12 +63,19 @@ impl Spool {
         Ok(contents)
     }
 
-    fn add_block(&mut self, contents: &mut Contents, base: u64, block: &[u8]) -> Result<(), Problem> {
+    fn add_block(
+        &mut self,
+        contents: &mut Contents,
+        base: u64,
+        block: &[u8],
+    ) -> Result<(), Problem> {
         if is_zero(block) {
             return Ok(());
         }
         let end = contents.size.min(base + BLOCK);
-        self.file.write_all(&block[..(end - base) as usize]).map_err(|cause| self.store.unwritable(cause))?;
+        self.file
+            .write_all(&block[..(end - base) as usize])
+            .map_err(|cause| self.store.unwritable(cause))?;
         self.length += end - base;
         match contents.runs.last_mut() {
             Some(run) if run.end == base => run.end = end,
@@ -73,17 +86,34 @@ impl Spool {
 
     /// Makes all that was added readable.
     pub fn flush(&mut self) -> Result<(), Problem> {
-        Ok(self.file.flush().map_err(|cause| self.store.unwritable(cause))?)
+        Ok(self
+            .file
+            .flush()
+            .map_err(|cause| self.store.unwritable(cause))?)
     }
 
     pub fn read<'a>(&'a self, contents: &'a Contents) -> Reader<'a> {
-        let Contents { start, size, ref runs } = *contents;
-        Reader { file: self.file.get_ref(), offset: start, runs, at: 0, size, holes: true }
+        let Contents {
+            start,
+            size,
+            ref runs,
+        } = *contents;
+        Reader {
+            file: self.file.get_ref(),
+            offset: start,
+            runs,
+            at: 0,
+            size,
+            holes: true,
+        }
     }
 
     /// Like [`read`](Self::read), but passes over the holes.
     pub fn read_runs<'a>(&'a self, contents: &'a Contents) -> Reader<'a> {
-        Reader { holes: false, ..self.read(contents) }
+        Reader {
+            holes: false,
+            ..self.read(contents)
+        }
     }
 }
 

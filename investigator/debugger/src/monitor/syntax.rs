@@ -27,7 +27,8 @@ pub(super) enum Command {
     },
     /// Go back to the call of this function
     Caller,
-    /// Go back to the last write of a register (rax), an address (0x1234) or a stack slot (rsp+0x10)
+    /// Go back to the last write of a register (rax), an address (0x1234) or a stack slot
+    /// (rsp+0x10)
     LastWrite(Value),
     /// Trace a register or an address to its origin, and leave a bookmark at each copy
     Origin(Value),
@@ -88,7 +89,9 @@ pub(super) enum Trap {
 
 fn number(text: &str) -> Result<u64, String> {
     let text = text.to_ascii_lowercase();
-    let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
+    let number = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
     number.map_err(|_| "give a number, with 0x before it if it is hexadecimal".into())
 }
 
@@ -114,22 +117,31 @@ fn register(text: &str) -> Option<Register> {
 
 fn operand(text: &str) -> Result<Operand, String> {
     let relative = |at: usize| {
-        let (base, distance) =
-            (register(&text[..at]).filter(|base| base.is_gpr())?, number(&text[at + 1..]).ok()?);
+        let base = register(&text[..at]).filter(|base| base.is_gpr())?;
+        let distance = number(&text[at + 1..]).ok()?;
         Some(Operand::Memory(
             Some(base),
-            if text[at..].starts_with('-') { distance.wrapping_neg() } else { distance },
+            if text[at..].starts_with('-') {
+                distance.wrapping_neg()
+            } else {
+                distance
+            },
         ))
     };
     let absolute = || Some(Operand::Memory(None, number(text).ok()?));
-    let operand = text
-        .find(['+', '-'])
-        .map_or_else(|| register(text).map(Operand::Register).or_else(absolute), relative);
-    operand.ok_or("give a general or XMM register, an address such as 0x1234, or one such as rsp+0x10".into())
+    let operand = text.find(['+', '-']).map_or_else(
+        || register(text).map(Operand::Register).or_else(absolute),
+        relative,
+    );
+    operand.ok_or(
+        "give a general or XMM register, an address such as 0x1234, or one such as rsp+0x10".into(),
+    )
 }
 
 fn trap(text: &str) -> Result<Trap, String> {
-    let Some((kind, span)) = text.split_once(':') else { return Ok(Trap::Break(VirtAddr(number(text)?))) };
+    let Some((kind, span)) = text.split_once(':') else {
+        return Ok(Trap::Break(VirtAddr(number(text)?)));
+    };
     let (reads, writes) = match kind {
         "read" => (true, false),
         "write" => (false, true),
@@ -137,5 +149,10 @@ fn trap(text: &str) -> Result<Trap, String> {
         _ => return Err("a watchpoint is read:, write: or access:".into()),
     };
     let (address, bytes) = span.split_once(',').unwrap_or((span, "1"));
-    Ok(Trap::Watch(Watchpoint { address: VirtAddr(number(address)?), length: length(bytes)?, reads, writes }))
+    Ok(Trap::Watch(Watchpoint {
+        address: VirtAddr(number(address)?),
+        length: length(bytes)?,
+        reads,
+        writes,
+    }))
 }

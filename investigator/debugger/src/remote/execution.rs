@@ -6,15 +6,15 @@ use gdbstub::common::{Signal, Tid};
 use gdbstub::stub::MultiThreadStopReason as Reason;
 use gdbstub::target::TargetResult;
 use gdbstub::target::ext::base::multithread::{
-    MultiThreadResume, MultiThreadSchedulerLocking, MultiThreadSchedulerLockingOps, MultiThreadSingleStep,
-    MultiThreadSingleStepOps,
+    MultiThreadResume, MultiThreadSchedulerLocking, MultiThreadSchedulerLockingOps,
+    MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
 use gdbstub::target::ext::base::reverse_exec::{
     ReplayLogPosition, ReverseCont, ReverseContOps, ReverseStep, ReverseStepOps,
 };
 use gdbstub::target::ext::breakpoints::{
-    Breakpoints, HwBreakpoint, HwBreakpointOps, HwWatchpoint, HwWatchpointOps, SwBreakpoint, SwBreakpointOps,
-    WatchKind,
+    Breakpoints, HwBreakpoint, HwBreakpointOps, HwWatchpoint, HwWatchpointOps, SwBreakpoint,
+    SwBreakpointOps, WatchKind,
 };
 use reprise_pc::VirtAddr;
 
@@ -51,11 +51,20 @@ fn watchpoint(address: u64, length: u64, kind: WatchKind) -> Watchpoint {
 impl Client<'_, '_> {
     /// Makes the move that was asked for.
     pub fn run(&mut self) -> Reason<u64> {
-        let Self { server, wire, stops, stays, motion: (direction, stepping), .. } = self;
+        let Self {
+            server,
+            wire,
+            stops,
+            stays,
+            motion: (direction, stepping),
+            ..
+        } = self;
         let stop = match std::mem::take(stays) {
             true => Ok(Stop::Stepped),
             false if wire.take_interrupt() => Ok(Stop::Interrupted),
-            false => server.session.resume(*direction, *stepping, stops, &mut || wire.take_interrupt()),
+            false => server
+                .session
+                .resume(*direction, *stepping, stops, &mut || wire.take_interrupt()),
         };
         let tid = id(server.session.thread);
         let remark = match &stop {
@@ -66,26 +75,39 @@ impl Client<'_, '_> {
         };
         // If the client is gone, the reply will show that.
         let _ = remark.map(|remark| wire.print(&format!("{}\n", (server.harmless)(&remark))));
-        let (signalled, end) = (
-            |signal| Reason::SignalWithThread { tid, signal },
-            |pos| Reason::ReplayLog { tid: Some(tid), pos },
-        );
+        let signalled = |signal| Reason::SignalWithThread { tid, signal };
+        let end = |pos| Reason::ReplayLog {
+            tid: Some(tid),
+            pos,
+        };
         match stop {
-            // A monitor command has gone to another thread, in which GDB would take a trap for the program's own.
+            // A monitor command has gone to another thread, in which GDB would take a trap for the
+            // program's own.
             Ok(Stop::Stepped) if stepping.is_some_and(|thread| id(thread) != tid) => {
                 signalled(Signal::SIGZERO)
             }
             Ok(Stop::Stepped) => signalled(Signal::SIGTRAP),
             Ok(Stop::Breakpoint) => Reason::SwBreak(tid),
-            Ok(Stop::Watch(Watchpoint { address, reads, writes, .. })) => {
+            Ok(Stop::Watch(Watchpoint {
+                address,
+                reads,
+                writes,
+                ..
+            })) => {
                 let kind = match (reads, writes) {
                     (true, true) => WatchKind::ReadWrite,
                     (true, false) => WatchKind::Read,
                     (false, _) => WatchKind::Write,
                 };
-                Reason::Watch { tid, kind, addr: address.0 }
+                Reason::Watch {
+                    tid,
+                    kind,
+                    addr: address.0,
+                }
             }
-            Ok(Stop::Killed(signal)) => fault(signal).map_or(end(ReplayLogPosition::End), signalled),
+            Ok(Stop::Killed(signal)) => {
+                fault(signal).map_or(end(ReplayLogPosition::End), signalled)
+            }
             Ok(Stop::End(Direction::Forward)) => end(ReplayLogPosition::End),
             Ok(Stop::End(Direction::Backward)) => end(ReplayLogPosition::Begin),
             Ok(Stop::Interrupted) => signalled(Signal::SIGINT),
@@ -97,7 +119,9 @@ impl Client<'_, '_> {
 /// The recording has decided on every signal, so those of the client are passed over.
 impl MultiThreadResume for Client<'_, '_> {
     fn clear_resume_actions(&mut self) -> Done {
-        (self.motion, self.named, self.stops.thread) = ((Direction::Forward, None), None, None);
+        self.motion = (Direction::Forward, None);
+        self.named = None;
+        self.stops.thread = None;
         Ok(())
     }
 
@@ -136,14 +160,16 @@ impl MultiThreadSchedulerLocking for Client<'_, '_> {
 impl ReverseStep<Tid> for Client<'_, '_> {
     fn reverse_step(&mut self, _: Tid) -> Done {
         let thread = self.chosen.unwrap_or(self.server.session.thread);
-        (self.motion, self.stops.thread) = ((Direction::Backward, Some(thread)), self.chosen);
+        self.motion = (Direction::Backward, Some(thread));
+        self.stops.thread = self.chosen;
         Ok(())
     }
 }
 
 impl ReverseCont<Tid> for Client<'_, '_> {
     fn reverse_cont(&mut self) -> Done {
-        (self.motion, self.stops.thread) = ((Direction::Backward, None), self.chosen);
+        self.motion = (Direction::Backward, None);
+        self.stops.thread = self.chosen;
         Ok(())
     }
 }
@@ -160,7 +186,9 @@ impl Breakpoints for Client<'_, '_> {
 impl SwBreakpoint for Client<'_, '_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
         let has_room = self.stops.breakpoints.len() < BREAKPOINT_SLOTS;
-        self.stops.breakpoints.extend(has_room.then_some(VirtAddr(address)));
+        self.stops
+            .breakpoints
+            .extend(has_room.then_some(VirtAddr(address)));
         Ok(has_room)
     }
 
@@ -181,10 +209,17 @@ impl HwBreakpoint for Client<'_, '_> {
 }
 
 impl HwWatchpoint for Client<'_, '_> {
-    fn add_hw_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> TargetResult<bool, Self> {
-        let fits =
-            self.stops.watchpoints.len() < Watchpoint::SLOTS && (1..=Watchpoint::LONGEST).contains(&length);
-        self.stops.watchpoints.extend(fits.then(|| watchpoint(address, length, kind)));
+    fn add_hw_watchpoint(
+        &mut self,
+        address: u64,
+        length: u64,
+        kind: WatchKind,
+    ) -> TargetResult<bool, Self> {
+        let fits = self.stops.watchpoints.len() < Watchpoint::SLOTS
+            && (1..=Watchpoint::LONGEST).contains(&length);
+        self.stops
+            .watchpoints
+            .extend(fits.then(|| watchpoint(address, length, kind)));
         Ok(fits)
     }
 
@@ -194,7 +229,9 @@ impl HwWatchpoint for Client<'_, '_> {
         length: u64,
         kind: WatchKind,
     ) -> TargetResult<bool, Self> {
-        self.stops.watchpoints.retain(|old| *old != watchpoint(address, length, kind));
+        self.stops
+            .watchpoints
+            .retain(|old| *old != watchpoint(address, length, kind));
         Ok(true)
     }
 }

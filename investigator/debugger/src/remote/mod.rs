@@ -1,7 +1,8 @@
 //! GDB's remote protocol.
 //!
-//! gdbstub parses and answers the packets. It gives up on a connection at the first bad one, and its errors are
-//! bare numbers, so we frame the packets ourselves, turn some away with a reason, and start it afresh if it fails.
+//! gdbstub parses and answers the packets. It gives up on a connection at the first bad one, and
+//! its errors are bare numbers, so we frame the packets ourselves, turn some away with a reason,
+//! and start it afresh if it fails.
 
 mod execution;
 mod files;
@@ -93,11 +94,17 @@ fn ask<'s, 'a>(
 
 /// A stub that has had the client's `greeting`, and looks at the thread that stopped.
 fn start<'s, 'a>(client: &mut Client<'s, 'a>, greeting: &[u8]) -> Machine<'s, 'a> {
-    let stub = GdbStub::builder(Outbox::default()).packet_buffer_size(PACKET_SIZE + 4).build();
-    let stub = stub.ok().and_then(|stub| stub.run_state_machine(client).ok());
+    let stub = GdbStub::builder(Outbox::default())
+        .packet_buffer_size(PACKET_SIZE + 4)
+        .build();
+    let stub = stub
+        .ok()
+        .and_then(|stub| stub.run_state_machine(client).ok());
     let thread = format!("Hg{:x}", client.server.session.thread);
     let packets = [greeting, thread.as_bytes()];
-    let stub = packets.into_iter().fold(stub, |stub, packet| Some(ask(stub?, client, packet)?.0));
+    let stub = packets
+        .into_iter()
+        .fold(stub, |stub, packet| Some(ask(stub?, client, packet)?.0));
     stub.expect("it has taken these before")
 }
 
@@ -107,7 +114,13 @@ fn number(text: &[u8]) -> Option<u64> {
 
 impl<'a> Server<'a> {
     pub fn new(session: Session<'a>, note: fn(&str), harmless: fn(&str) -> String) -> Self {
-        Self { session, interrupt: Arc::default(), note, harmless, symbols: Default::default() }
+        Self {
+            session,
+            interrupt: Arc::default(),
+            note,
+            harmless,
+            symbols: Default::default(),
+        }
     }
 
     /// Reads the subject's files now, so that no client waits for that.
@@ -117,20 +130,25 @@ impl<'a> Server<'a> {
                 warnings: vec![format!("there are no symbols: {error}")],
                 ..Symbols::default()
             });
-            symbols.warnings.iter().for_each(|warning| (self.note)(warning));
+            symbols
+                .warnings
+                .iter()
+                .for_each(|warning| (self.note)(warning));
             self.symbols = (Some(self.session.view), symbols);
         }
     }
 
     pub fn serve(&mut self, connection: OwnedFd) -> io::Result<Disconnect> {
         self.prepare();
-        let (client, mut greeting) = (&mut Client::new(self, connection), Vec::new());
+        let client = &mut Client::new(self, connection);
+        let mut greeting = Vec::new();
         let mut stub = start(client, &greeting);
         while let Some(mut packet) = client.wire.receive()? {
             let stepped = client.chosen.unwrap_or(client.server.session.thread);
             match &packet[..] {
                 [b'G' | b'P' | b'M' | b'X', ..] => {
-                    // GDB shows the reason only for a register. Its first X is empty, and only a question.
+                    // GDB shows the reason only for a register. Its first X is empty, and only a
+                    // question.
                     if packet[0] == b'M' || packet[0] == b'X' && !packet.ends_with(b",0:") {
                         (client.server.note)(READ_ONLY);
                     }
@@ -144,7 +162,9 @@ impl<'a> Server<'a> {
                         .and_then(number)
                         .is_none_or(|length| length > PACKET_SIZE as u64 / 2) =>
                 {
-                    client.wire.refuse("give an address, and a length of up to 32 KiB")?;
+                    client
+                        .wire
+                        .refuse("give an address, and a length of up to 32 KiB")?;
                     continue;
                 }
                 _ if let Some(command) = packet.strip_prefix(b"qRcmd,") => {
@@ -154,15 +174,19 @@ impl<'a> Server<'a> {
                     }
                     continue;
                 }
-                // The stub takes each stop for a choice of thread, but a client does not choose again.
+                // The stub takes each stop for a choice of thread, but a client does not choose
+                // again.
                 [b'H', b'c', thread @ ..] => {
                     let thread = thread.rsplit(|&byte| byte == b'.').next().and_then(number);
-                    client.chosen =
-                        thread.and_then(|thread| thread.try_into().ok()).filter(|&thread| thread > 0);
+                    client.chosen = thread
+                        .and_then(|thread| thread.try_into().ok())
+                        .filter(|&thread| thread > 0);
                     packet = b"Hc0".into();
                 }
                 b"c" | [b'C', _, _] => packet = b"vCont;c".into(),
-                b"s" | [b'S', _, _] | b"vCont;s" => packet = format!("vCont;s:{stepped:x};c").into(),
+                b"s" | [b'S', _, _] | b"vCont;s" => {
+                    packet = format!("vCont;s:{stepped:x};c").into()
+                }
                 _ => {}
             }
             stub = match ask(stub, client, &packet) {

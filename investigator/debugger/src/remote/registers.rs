@@ -103,21 +103,47 @@ impl RegisterFile {
         &ThreadRegisters { cpu, is_running }: &ThreadRegisters,
         replay: [u64; 2],
     ) -> Self {
-        let (word, is_machine, fpu, mut list) =
-            (subject.word(), *subject == Subject::Machine, cpu.fpu, Vec::new());
+        let word = subject.word();
+        let is_machine = *subject == Subject::Machine;
+        let fpu = cpu.fpu;
+        let mut list = Vec::new();
         let mut add = |feature, name: &str, kind, size, value| {
-            list.push(Register { feature, name: name.into(), kind, size, value })
+            list.push(Register {
+                feature,
+                name: name.into(),
+                kind,
+                size,
+                value,
+            })
         };
-        let (saved, live) =
-            (|value: u64| Some(value.into()), |value: u64| is_running.then_some(value.into()));
+        let saved = |value: u64| Some(value.into());
+        let live = |value: u64| is_running.then_some(value.into());
         let wide = |name| register_name(name, word);
-        let (integer, count) = if word == 8 { ("int64", 16) } else { ("int32", 8) };
+        let (integer, count) = if word == 8 {
+            ("int64", 16)
+        } else {
+            ("int32", 8)
+        };
 
         // GDB has the first eight in another order in 64-bit code.
-        let order = if word == 8 { [0, 3, 1, 2, 6, 7, 5, 4] } else { [0, 1, 2, 3, 4, 5, 6, 7] };
+        let order = if word == 8 {
+            [0, 3, 1, 2, 6, 7, 5, 4]
+        } else {
+            [0, 1, 2, 3, 4, 5, 6, 7]
+        };
         for number in order.into_iter().chain(8..count) {
-            let kind = if matches!(number, gpr::RSP | gpr::RBP) { "data_ptr" } else { integer };
-            add(CORE, &wide(gpr::NAMES[number]), kind, word, saved(cpu.gpr[number]));
+            let kind = if matches!(number, gpr::RSP | gpr::RBP) {
+                "data_ptr"
+            } else {
+                integer
+            };
+            add(
+                CORE,
+                &wide(gpr::NAMES[number]),
+                kind,
+                word,
+                saved(cpu.gpr[number]),
+            );
         }
         add(CORE, &wide("rip"), "code_ptr", word, saved(cpu.rip));
         add(CORE, "eflags", "i386_eflags", 4, saved(cpu.rflags));
@@ -129,13 +155,29 @@ impl RegisterFile {
             ("fs", seg::FS),
             ("gs", seg::GS),
         ] {
-            add(CORE, name, "int32", 4, live(cpu.segments[index].selector.into()));
+            add(
+                CORE,
+                name,
+                "int32",
+                4,
+                live(cpu.segments[index].selector.into()),
+            );
         }
         for (number, value) in fpu.st.into_iter().enumerate() {
-            add(CORE, &format!("st{number}"), "i387_ext", 10, is_running.then_some(value));
+            add(
+                CORE,
+                &format!("st{number}"),
+                "i387_ext",
+                10,
+                is_running.then_some(value),
+            );
         }
-        let control = [("fctrl", fpu.control), ("fstat", fpu.status), ("ftag", tag_word(&fpu))]
-            .map(|(name, value)| (name, value.into()));
+        let control = [
+            ("fctrl", fpu.control),
+            ("fstat", fpu.status),
+            ("ftag", tag_word(&fpu)),
+        ]
+        .map(|(name, value)| (name, value.into()));
         let pointers = [
             ("fiseg", fpu.last_instruction >> 32),
             ("fioff", fpu.last_instruction),
@@ -143,14 +185,32 @@ impl RegisterFile {
             ("fooff", fpu.last_operand),
             ("fop", fpu.last_opcode.into()),
         ];
-        control.into_iter().chain(pointers).for_each(|(name, value)| add(CORE, name, "int", 4, live(value)));
+        control
+            .into_iter()
+            .chain(pointers)
+            .for_each(|(name, value)| add(CORE, name, "int", 4, live(value)));
         for number in 0..count {
-            add(SSE, &format!("xmm{number}"), "vec128", 16, is_running.then_some(fpu.xmm[number]));
+            add(
+                SSE,
+                &format!("xmm{number}"),
+                "vec128",
+                16,
+                is_running.then_some(fpu.xmm[number]),
+            );
         }
         add(SSE, "mxcsr", "int", 4, live(fpu.mxcsr.into()));
         // GDB 13 aborts if a 32-bit Linux program has these.
-        for (name, index) in [("fs_base", seg::FS), ("gs_base", seg::GS)].into_iter().filter(|_| word == 8) {
-            add("org.gnu.gdb.i386.segments", name, integer, word, live(cpu.segments[index].base));
+        for (name, index) in [("fs_base", seg::FS), ("gs_base", seg::GS)]
+            .into_iter()
+            .filter(|_| word == 8)
+        {
+            add(
+                "org.gnu.gdb.i386.segments",
+                name,
+                integer,
+                word,
+                live(cpu.segments[index].base),
+            );
         }
         if is_machine {
             let control = [
@@ -172,34 +232,66 @@ impl RegisterFile {
                 .chain(bases)
                 .for_each(|(name, value)| add("reprise.system", name, "uint64", 8, saved(value)));
         } else {
-            // Without this one, GDB knows no shared libraries or signal frames. It is in no system call.
-            add("org.gnu.gdb.i386.linux", &format!("orig_{}", wide("rax")), integer, word, saved(u64::MAX));
+            // Without this one, GDB knows no shared libraries or signal frames. It is in no system
+            // call.
+            add(
+                "org.gnu.gdb.i386.linux",
+                &format!("orig_{}", wide("rax")),
+                integer,
+                word,
+                saved(u64::MAX),
+            );
         }
         ["icount", "view"]
             .into_iter()
             .zip(replay)
             .for_each(|(name, value)| add("reprise.replay", name, "uint64", 8, saved(value)));
-        Self { word, is_machine, pc: cpu.rip, list }
+        Self {
+            word,
+            is_machine,
+            pc: cpu.rip,
+            list,
+        }
     }
 
     pub fn values(&self) -> Values {
-        let bytes =
-            |&Register { size, value, .. }| (0..size).map(move |byte| Some((value? >> (8 * byte)) as u8));
-        Values { pc: self.pc, bytes: self.list.iter().flat_map(bytes).collect() }
+        let bytes = |&Register { size, value, .. }| {
+            (0..size).map(move |byte| Some((value? >> (8 * byte)) as u8))
+        };
+        Values {
+            pc: self.pc,
+            bytes: self.list.iter().flat_map(bytes).collect(),
+        }
     }
 
     /// In the form of `target.xml`.
     pub fn description(&self) -> String {
         let feature = |registers: &[Register]| {
-            let describe = |Register { name, kind, size, .. }: &Register| {
-                format!(r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#, 8 * u32::from(*size))
+            let describe = |Register {
+                                name, kind, size, ..
+                            }: &Register| {
+                format!(
+                    r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#,
+                    8 * u32::from(*size)
+                )
             };
-            let (name, registers) = (registers[0].feature, String::from_iter(registers.iter().map(describe)));
-            format!(r#"<feature name="{name}">{}{registers}</feature>"#, types(name))
+            let name = registers[0].feature;
+            let registers = String::from_iter(registers.iter().map(describe));
+            format!(
+                r#"<feature name="{name}">{}{registers}</feature>"#,
+                types(name)
+            )
         };
-        let features: String =
-            self.list.chunk_by(|one, other| one.feature == other.feature).map(feature).collect();
-        let architecture = if self.word == 8 { "i386:x86-64" } else { "i386" };
+        let features: String = self
+            .list
+            .chunk_by(|one, other| one.feature == other.feature)
+            .map(feature)
+            .collect();
+        let architecture = if self.word == 8 {
+            "i386:x86-64"
+        } else {
+            "i386"
+        };
         let system = if self.is_machine { "none" } else { "GNU/Linux" };
         format!(
             r#"<?xml version="1.0"?><target version="1.0"><architecture>{architecture}</architecture><osabi>{system}</osabi>{features}</target>"#
@@ -210,14 +302,19 @@ impl RegisterFile {
 fn types(feature: &str) -> String {
     match feature {
         CORE => {
-            let fields =
-                FLAGS.map(|(name, bit)| format!(r#"<field name="{name}" start="{bit}" end="{bit}"/>"#));
-            format!(r#"<flags id="i386_eflags" size="4">{}</flags>"#, fields.concat())
+            let fields = FLAGS
+                .map(|(name, bit)| format!(r#"<field name="{name}" start="{bit}" end="{bit}"/>"#));
+            format!(
+                r#"<flags id="i386_eflags" size="4">{}</flags>"#,
+                fields.concat()
+            )
         }
         SSE => {
-            let vectors = VECTORS
-                .map(|(name, kind, count)| format!(r#"<vector id="{name}" type="{kind}" count="{count}"/>"#));
-            let fields = VECTORS.map(|(name, ..)| format!(r#"<field name="{name}" type="{name}"/>"#));
+            let vectors = VECTORS.map(|(name, kind, count)| {
+                format!(r#"<vector id="{name}" type="{kind}" count="{count}"/>"#)
+            });
+            let fields =
+                VECTORS.map(|(name, ..)| format!(r#"<field name="{name}" type="{name}"/>"#));
             format!(
                 r#"{}<union id="vec128">{}<field name="uint128" type="uint128"/></union>"#,
                 vectors.concat(),

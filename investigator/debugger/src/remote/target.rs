@@ -11,7 +11,8 @@ use gdbstub::target::ext::base::multithread::{MultiThreadBase, MultiThreadResume
 use gdbstub::target::ext::breakpoints::BreakpointsOps;
 use gdbstub::target::ext::exec_file::ExecFileOps;
 use gdbstub::target::ext::extended_mode::{
-    Args, AttachKind, CurrentActivePid, CurrentActivePidOps, ExtendedMode, ExtendedModeOps, ShouldTerminate,
+    Args, AttachKind, CurrentActivePid, CurrentActivePidOps, ExtendedMode, ExtendedModeOps,
+    ShouldTerminate,
 };
 use gdbstub::target::ext::host_io::HostIoOps;
 use gdbstub::target::ext::libraries::LibrariesSvr4Ops;
@@ -56,29 +57,72 @@ pub(super) fn id(number: u32) -> Tid {
 impl<'s, 'a> Client<'s, 'a> {
     pub fn new(server: &'s mut Server<'a>, connection: OwnedFd) -> Self {
         let (description, maps, threads, stops, chosen, named, stays) = Default::default();
-        let (subject, wire, motion) =
-            (server.session.subject.clone(), Wire::new(connection), (Direction::Forward, None));
-        let mut client =
-            Self { server, wire, subject, description, maps, threads, stops, chosen, named, motion, stays };
-        client.description = client.registers(0).map(|registers| registers.description()).unwrap_or_default();
+        let subject = server.session.subject.clone();
+        let wire = Wire::new(connection);
+        let motion = (Direction::Forward, None);
+        let mut client = Self {
+            server,
+            wire,
+            subject,
+            description,
+            maps,
+            threads,
+            stops,
+            chosen,
+            named,
+            motion,
+            stays,
+        };
+        client.description = client
+            .registers(0)
+            .map(|registers| registers.description())
+            .unwrap_or_default();
         client
     }
 
     /// Returns the reply. It is one packet, since GDB reads no second after a Ctrl-C.
     pub fn monitor(&mut self, command: &[u8]) -> String {
-        let Self { server: Server { session, interrupt, harmless, .. }, wire, stops, stays, .. } = self;
+        let Self {
+            server:
+                Server {
+                    session,
+                    interrupt,
+                    harmless,
+                    ..
+                },
+            wire,
+            stops,
+            stays,
+            ..
+        } = self;
         interrupt.store(false, Ordering::Relaxed);
         let interrupt = &mut || interrupt.load(Ordering::Relaxed) || wire.take_interrupt();
-        let lines = Monitor { session, stops, stays, interrupt }.run(&String::from_utf8_lossy(command));
+        let lines = Monitor {
+            session,
+            stops,
+            stays,
+            interrupt,
+        }
+        .run(&String::from_utf8_lossy(command));
         let output: String = lines.iter().map(|line| harmless(line) + "\n").collect();
-        if output.is_empty() { "OK".into() } else { hex::encode(output) }
+        if output.is_empty() {
+            "OK".into()
+        } else {
+            hex::encode(output)
+        }
     }
 
     /// After a monitor command, the client may ask for a thread that is no longer there.
     fn registers(&mut self, thread: u32) -> Result<RegisterFile> {
         let session = &mut self.server.session;
-        let registers = session.registers(thread).or_else(|_| session.registers(session.thread))?;
-        Ok(RegisterFile::new(&self.subject, &registers, [session.at, session.view]))
+        let registers = session
+            .registers(thread)
+            .or_else(|_| session.registers(session.thread))?;
+        Ok(RegisterFile::new(
+            &self.subject,
+            &registers,
+            [session.at, session.view],
+        ))
     }
 }
 
@@ -118,9 +162,18 @@ impl MultiThreadBase for Client<'_, '_> {
     }
 
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
-        match self.server.session.read(VirtAddr(address), buffer).map_err(drop)? {
+        match self
+            .server
+            .session
+            .read(VirtAddr(address), buffer)
+            .map_err(drop)?
+        {
             0 => Ok(copy(
-                self.server.symbols.1.code_at(address).ok_or(TargetError::Errno(EFAULT))?,
+                self.server
+                    .symbols
+                    .1
+                    .code_at(address)
+                    .ok_or(TargetError::Errno(EFAULT))?,
                 0,
                 buffer.len(),
                 buffer,
@@ -139,8 +192,12 @@ impl MultiThreadBase for Client<'_, '_> {
 
     fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<(), Infallible> {
         let session = &mut self.server.session;
-        self.threads = session.threads().unwrap_or_else(|_| vec![(session.thread, String::new())]);
-        self.threads.iter().for_each(|&(thread, _)| list(id(thread)));
+        self.threads = session
+            .threads()
+            .unwrap_or_else(|_| vec![(session.thread, String::new())]);
+        self.threads
+            .iter()
+            .for_each(|&(thread, _)| list(id(thread)));
         Ok(())
     }
 
@@ -152,8 +209,17 @@ impl MultiThreadBase for Client<'_, '_> {
 
 impl ThreadExtraInfo for Client<'_, '_> {
     fn thread_extra_info(&self, thread: Tid, buffer: &mut [u8]) -> Result<usize, Infallible> {
-        let name = self.threads.iter().find(|&&(tid, _)| id(tid) == thread).map_or("", |(_, name)| name);
-        Ok(copy((self.server.harmless)(name).as_bytes(), 0, buffer.len(), buffer))
+        let name = self
+            .threads
+            .iter()
+            .find(|&&(tid, _)| id(tid) == thread)
+            .map_or("", |(_, name)| name);
+        Ok(copy(
+            (self.server.harmless)(name).as_bytes(),
+            0,
+            buffer.len(),
+            buffer,
+        ))
     }
 }
 

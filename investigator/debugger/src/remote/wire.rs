@@ -18,7 +18,10 @@ pub(super) struct Wire {
 }
 
 fn checksum(body: &[u8]) -> String {
-    format!("{:02x}", body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte)))
+    format!(
+        "{:02x}",
+        body.iter().fold(0, |sum: u8, &byte| sum.wrapping_add(byte))
+    )
 }
 
 pub(super) fn frame(body: &[u8]) -> Vec<u8> {
@@ -28,26 +31,38 @@ pub(super) fn frame(body: &[u8]) -> Vec<u8> {
 impl Wire {
     pub fn new(connection: OwnedFd) -> Self {
         let stream = BufReader::new(connection.into());
-        Self { stream, acknowledges: true, is_interrupted: false, last_sent: Vec::new() }
+        Self {
+            stream,
+            acknowledges: true,
+            is_interrupted: false,
+            last_sent: Vec::new(),
+        }
     }
 
-    /// The next packet's body, or `None` once the client has hung up. A damaged one is refused here.
+    /// The next packet's body, or `None` once the client has hung up. A damaged one is refused
+    /// here.
     pub fn receive(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut body: Option<Vec<u8>> = None;
         while let Some(byte) = self.byte()? {
             match (byte, &mut body) {
                 (b'$', _) => body = Some(Vec::new()),
                 (CTRL_C, None) => self.is_interrupted = true,
-                (b'-', None) if self.acknowledges => self.stream.get_mut().write_all(&self.last_sent)?,
+                (b'-', None) if self.acknowledges => {
+                    self.stream.get_mut().write_all(&self.last_sent)?
+                }
                 (_, None) => {}
                 (b'#', Some(whole)) => {
-                    let (Some(high), Some(low)) = (self.byte()?, self.byte()?) else { break };
-                    let (is_long, is_sound) = (
-                        whole.len() > PACKET_SIZE,
-                        [high, low].eq_ignore_ascii_case(checksum(whole).as_bytes()),
-                    );
+                    let (Some(high), Some(low)) = (self.byte()?, self.byte()?) else {
+                        break;
+                    };
+                    let is_long = whole.len() > PACKET_SIZE;
+                    let is_sound = [high, low].eq_ignore_ascii_case(checksum(whole).as_bytes());
                     if self.acknowledges {
-                        self.stream.get_mut().write_all(if is_sound || is_long { b"+" } else { b"-" })?;
+                        self.stream.get_mut().write_all(if is_sound || is_long {
+                            b"+"
+                        } else {
+                            b"-"
+                        })?;
                     }
                     match (is_long, is_sound) {
                         (true, _) => self.refuse("the packet passes the limit of 64 KiB")?,
@@ -86,7 +101,11 @@ impl Wire {
     /// Whether the client has asked for a stop since the last time, or is gone. It does not wait.
     pub fn take_interrupt(&mut self) -> bool {
         while !self.is_interrupted && self.has_news() {
-            match self.stream.fill_buf().map(|waiting| waiting.first().copied()) {
+            match self
+                .stream
+                .fill_buf()
+                .map(|waiting| waiting.first().copied())
+            {
                 // A packet waits for its turn.
                 Ok(Some(b'$')) => break,
                 Ok(Some(byte)) => {
@@ -101,6 +120,7 @@ impl Wire {
 
     fn has_news(&self) -> bool {
         let mut connection = [PollFd::new(self.stream.get_ref(), PollFlags::IN)];
-        !self.stream.buffer().is_empty() || poll(&mut connection, Some(&Timespec::default())) == Ok(1)
+        !self.stream.buffer().is_empty()
+            || poll(&mut connection, Some(&Timespec::default())) == Ok(1)
     }
 }

@@ -34,17 +34,27 @@ fn machine(is_64: bool) -> elf::Machine {
 impl SymbolFile {
     /// For a program whose words have this many bytes.
     pub fn new(word: u8) -> Self {
-        let (encoder, mut symbols) =
-            (Encoder::new(Endianness::Little, word == 8, machine(word == 8)), Vec::new());
+        let encoder = Encoder::new(Endianness::Little, word == 8, machine(word == 8));
+        let mut symbols = Vec::new();
         encoder.null_symbol(&mut symbols);
-        Self { encoder, sections: Vec::new(), symbols, names: SECTION_NAMES.into() }
+        Self {
+            encoder,
+            sections: Vec::new(),
+            symbols,
+            names: SECTION_NAMES.into(),
+        }
     }
 
     pub fn add_section(&mut self, addresses: Range<u64>, is_code: bool) {
         self.sections.push(SectionHeader {
             sh_name: name(if is_code { ".text" } else { ".data" }),
             sh_type: elf::SHT_NOBITS,
-            sh_flags: elf::SHF_ALLOC | if is_code { elf::SHF_EXECINSTR } else { elf::SHF_WRITE },
+            sh_flags: elf::SHF_ALLOC
+                | if is_code {
+                    elf::SHF_EXECINSTR
+                } else {
+                    elf::SHF_WRITE
+                },
             sh_addr: addresses.start,
             sh_size: addresses.end.saturating_sub(addresses.start),
             sh_addralign: 1,
@@ -54,9 +64,12 @@ impl SymbolFile {
 
     /// One that is in no section is left out.
     pub fn add_symbol(&mut self, name: &[u8], address: u64, size: u64) {
-        let holds =
-            |(_, section): &(u32, &SectionHeader)| address.wrapping_sub(section.sh_addr) < section.sh_size;
-        let Some((index, section)) = (1..).zip(&self.sections).find(holds) else { return };
+        let holds = |(_, section): &(u32, &SectionHeader)| {
+            address.wrapping_sub(section.sh_addr) < section.sh_size
+        };
+        let Some((index, section)) = (1..).zip(&self.sections).find(holds) else {
+            return;
+        };
         // The null symbol stands for the new one in this count.
         if !SYMBOLS.allows(self.symbols.len() / self.encoder.sym_size() as usize) {
             return;
@@ -67,7 +80,11 @@ impl SymbolFile {
             st_name: self.names.len() as u32,
             st_info: elf::SymbolInfo::new(
                 elf::STB_GLOBAL,
-                if is_code { elf::STT_FUNC } else { elf::STT_OBJECT },
+                if is_code {
+                    elf::STT_FUNC
+                } else {
+                    elf::STT_OBJECT
+                },
             ),
             st_other: Default::default(),
             st_shndx: elf::SHN_UNDEF,
@@ -76,18 +93,39 @@ impl SymbolFile {
         };
         self.encoder.symbol(&mut self.symbols, &symbol);
         self.names.extend(
-            name.iter().map(|&letter| if letter.is_ascii_graphic() { letter } else { b'_' }).chain([0]),
+            name.iter()
+                .map(|&letter| {
+                    if letter.is_ascii_graphic() {
+                        letter
+                    } else {
+                        b'_'
+                    }
+                })
+                .chain([0]),
         );
     }
 
     pub fn finish(self, debug_frame: &[u8]) -> Vec<u8> {
-        let Self { encoder, mut sections, symbols, names } = self;
-        let (mut contents, strings) = (Vec::new(), sections.len() as u32 + 1);
-        let frames =
-            SectionHeader { sh_type: elf::SHT_PROGBITS, sh_addralign: 1, ..SectionHeader::default() };
+        let Self {
+            encoder,
+            mut sections,
+            symbols,
+            names,
+        } = self;
+        let mut contents = Vec::new();
+        let strings = sections.len() as u32 + 1;
+        let frames = SectionHeader {
+            sh_type: elf::SHT_PROGBITS,
+            sh_addralign: 1,
+            ..SectionHeader::default()
+        };
         for (label, header, bytes) in [
             (".strtab", encoder.strtab_section_header(), &names[..]),
-            (".symtab", encoder.symtab_section_header(strings, 1), &symbols),
+            (
+                ".symtab",
+                encoder.symtab_section_header(strings, 1),
+                &symbols,
+            ),
             (".debug_frame", frames, debug_frame),
         ] {
             let sh_offset = encoder.file_header_size() + contents.len() as u64;
@@ -106,13 +144,20 @@ impl SymbolFile {
             shstrtab_index: strings,
             ..FileHeaderLayout::default()
         };
-        let header =
-            FileHeader { e_type: elf::ET_EXEC, e_machine: machine(encoder.is_64()), ..FileHeader::default() };
+        let header = FileHeader {
+            e_type: elf::ET_EXEC,
+            e_machine: machine(encoder.is_64()),
+            ..FileHeader::default()
+        };
         let mut file = Vec::new();
-        encoder.file_header(&mut file, &header, &layout).expect("it has no segments to count");
+        encoder
+            .file_header(&mut file, &header, &layout)
+            .expect("it has no segments to count");
         file.extend(contents);
         encoder.null_section_header(&mut file, &layout);
-        sections.iter().for_each(|section| encoder.section_header(&mut file, section));
+        sections
+            .iter()
+            .for_each(|section| encoder.section_header(&mut file, section));
         file
     }
 }

@@ -1,4 +1,5 @@
-//! A stand-in for `vmlinux`: the names of the kernel and its modules, at this run's addresses, and its unwind tables.
+//! A stand-in for `vmlinux`: the names of the kernel and its modules, at this run's addresses, and
+//! its unwind tables.
 
 use reprise_introspect::structures::Module;
 use reprise_introspect::{Fault, Memory};
@@ -8,9 +9,13 @@ use super::{Image, orc};
 
 /// Whatever cannot be read is left out. A pack has no unwind tables.
 pub(super) fn image(memory: &Memory) -> Image {
-    let (linux, mut file) = (memory.linux(), SymbolFile::new(8));
-    let mut symbols =
-        Vec::from_iter(linux.image_symbols().map(|(name, address)| (address.0, name.to_owned())));
+    let linux = memory.linux();
+    let mut file = SymbolFile::new(8);
+    let mut symbols = Vec::from_iter(
+        linux
+            .image_symbols()
+            .map(|(name, address)| (address.0, name.to_owned())),
+    );
     if let [Some(start), Some(middle), Some(end)] =
         ["_stext", "_etext", "_end"].map(|name| linux.symbol(name))
     {
@@ -26,12 +31,24 @@ pub(super) fn image(memory: &Memory) -> Image {
             }
         })
     };
-    memory.modules().into_iter().flatten().for_each(|module| _ = add(module));
+    memory
+        .modules()
+        .into_iter()
+        .flatten()
+        .for_each(|module| _ = add(module));
     symbols.sort_by_key(|&(address, _)| address);
     for (address, name) in &symbols {
         let next = symbols.get(symbols.partition_point(|(other, _)| other <= address));
-        file.add_symbol(name.as_bytes(), *address, next.map_or(0, |(next, _)| next - address));
+        file.add_symbol(
+            name.as_bytes(),
+            *address,
+            next.map_or(0, |(next, _)| next - address),
+        );
     }
     let frames = orc::debug_frame(memory).unwrap_or_default();
-    Image { path: "/vmlinux".into(), bytes: file.finish(&frames), ..Image::default() }
+    Image {
+        path: "/vmlinux".into(),
+        bytes: file.finish(&frames),
+        ..Image::default()
+    }
 }

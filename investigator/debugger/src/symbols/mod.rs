@@ -1,4 +1,5 @@
-//! The files from which a client takes the subject's symbols. They come from the guest, and none from the host.
+//! The files from which a client takes the subject's symbols. They come from the guest, and none
+//! from the host.
 
 mod elf;
 mod kernel;
@@ -36,16 +37,21 @@ impl Symbols {
         let mut symbols = Self::default();
         match session.subject.clone() {
             Subject::Machine => {
-                symbols.images.extend(session.look(|_, memory| memory.map(kernel::image))?);
+                symbols
+                    .images
+                    .extend(session.look(|_, memory| memory.map(kernel::image))?);
                 symbols.has_program = !symbols.images.is_empty();
             }
-            // With the libraries of its last moment too, breakpoints can be set in one before it is loaded.
+            // With the libraries of its last moment too, breakpoints can be set in one before it is
+            // loaded.
             Subject::Process(process) => {
                 for at in [*session.span.end(), session.at] {
-                    let added =
-                        session.look_at(at, |_, memory| Some(symbols.add_process(&process, memory?)))?;
+                    let added = session
+                        .look_at(at, |_, memory| Some(symbols.add_process(&process, memory?)))?;
                     symbols.warnings.extend(
-                        added.and_then(Result::err).map(|fault| format!("some symbols are missing: {fault}")),
+                        added
+                            .and_then(Result::err)
+                            .map(|fault| format!("some symbols are missing: {fault}")),
                     );
                 }
             }
@@ -68,19 +74,36 @@ impl Symbols {
 
     /// In the form of `qXfer:libraries-svr4:read`.
     pub fn library_list(&self) -> String {
-        let library = |Image { path, bias, dynamic, .. }: &Image| {
-            format!(r#"<library name="{path}" lm="0" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="0"/>"#)
+        let library = |Image {
+                           path,
+                           bias,
+                           dynamic,
+                           ..
+                       }: &Image| {
+            format!(
+                r#"<library name="{path}" lm="0" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="0"/>"#
+            )
         };
-        let libraries: String = self.images.iter().skip(self.has_program.into()).map(library).collect();
+        let libraries: String = self
+            .images
+            .iter()
+            .skip(self.has_program.into())
+            .map(library)
+            .collect();
         format!(r#"<library-list-svr4 version="1.0">{libraries}</library-list-svr4>"#)
     }
 
-    /// A library's code from this address on, for a client that wants a function's prologue before it is mapped.
+    /// A library's code from this address on, for a client that wants a function's prologue before
+    /// it is mapped.
     pub fn code_at(&self, address: u64) -> Option<&[u8]> {
         self.images.iter().find_map(|image| {
-            let (addresses, offset) =
-                image.code.as_ref().filter(|(addresses, _)| addresses.contains(&address))?;
-            let code = image.bytes.get(offset.checked_add(address - addresses.start)? as usize..)?;
+            let (addresses, offset) = image
+                .code
+                .as_ref()
+                .filter(|(addresses, _)| addresses.contains(&address))?;
+            let code = image
+                .bytes
+                .get(offset.checked_add(address - addresses.start)? as usize..)?;
             Some(&code[..code.len().min((addresses.end - address) as usize)])
         })
     }

@@ -29,36 +29,53 @@ const ELF_IDENTITY: &[u8] = b"\x7fELF\x01\x01\x01\0\0";
 
 fn plain(path: &str) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || "/._+-@ ".contains(letter);
-    path.chars().map(|letter| if is_plain(letter) { letter } else { '_' }).collect()
+    path.chars()
+        .map(|letter| if is_plain(letter) { letter } else { '_' })
+        .collect()
 }
 
 impl Symbols {
     pub(super) fn add_process(&mut self, process: &Process, memory: &Memory) -> Result<(), Fault> {
         let current = memory.current()?;
-        let Some(mm) = current.mm()? else { return Ok(()) };
+        let Some(mm) = current.mm()? else {
+            return Ok(());
+        };
         if !process.is_decree {
             self.auxiliary_vector = mm.auxiliary_vector(process.word.into())?;
         }
-        let main = mm.program()?.map(|file| file.inode()).transpose()?.map(|inode| inode.address);
+        let main = mm
+            .program()?
+            .map(|file| file.inode())
+            .transpose()?
+            .map(|inode| inode.address);
         for mapping in mm.mappings()? {
-            let Some(file) = mapping.file()? else { continue };
-            if !mapping.permissions()?.execute || process.is_decree && mapping.start()?.0 >= LOADER {
+            let Some(file) = mapping.file()? else {
+                continue;
+            };
+            if !mapping.permissions()?.execute || process.is_decree && mapping.start()?.0 >= LOADER
+            {
                 continue;
             }
-            let (path, inode) = (plain(&current.path_of(file)?), file.inode()?);
-            if self.images.iter().any(|image| image.path == path) || !IMAGES.allows(self.images.len() + 1) {
+            let path = plain(&current.path_of(file)?);
+            let inode = file.inode()?;
+            if self.images.iter().any(|image| image.path == path)
+                || !IMAGES.allows(self.images.len() + 1)
+            {
                 continue;
             }
             let image = match memory.program(mapping) {
                 Ok(program) => self.image(path, inode, mapping, &program, process.word)?,
                 Err(Fault::NotElf) => None,
                 Err(fault) => {
-                    self.warnings.push(format!("{path} has no symbols, because {fault}"));
+                    self.warnings
+                        .push(format!("{path} has no symbols, because {fault}"));
                     None
                 }
             };
             match image {
-                Some(image) if !self.has_program && (process.is_decree || Some(inode.address) == main) => {
+                Some(image)
+                    if !self.has_program && (process.is_decree || Some(inode.address) == main) =>
+                {
                     self.images.insert(0, image);
                     self.has_program = true;
                 }
@@ -77,47 +94,71 @@ impl Symbols {
         program: &Program,
         word: u8,
     ) -> Result<Option<Image>, Fault> {
-        let (start, offset) = (mapping.start()?.0, mapping.offset()?);
+        let start = mapping.start()?.0;
+        let offset = mapping.offset()?;
         let end = mapping.offset_of(mapping.end()?)?;
-        let Some((code, linked)) =
-            program.code.clone().filter(|(code, _)| code.start < end && offset < code.end)
+        let Some((code, linked)) = program
+            .code
+            .clone()
+            .filter(|(code, _)| code.start < end && offset < code.end)
         else {
             return Ok(None);
         };
         let address = start.wrapping_sub(offset).wrapping_add(code.start);
-        let (addresses, bias) =
-            (address..address.saturating_add(code.end - code.start), address.wrapping_sub(linked));
+        let addresses = address..address.saturating_add(code.end - code.start);
+        let bias = address.wrapping_sub(linked);
         Ok(Some(match self.contents(inode) {
             Ok(bytes) => {
                 let dynamic = object::File::parse(&*bytes)
                     .ok()
                     .and_then(|file| Some(file.section_by_name(".dynamic")?.address()));
                 let dynamic = dynamic.unwrap_or(0).wrapping_add(bias);
-                Image { path, bytes, bias, dynamic, code: Some((addresses, code.start)) }
+                Image {
+                    path,
+                    bytes,
+                    bias,
+                    dynamic,
+                    code: Some((addresses, code.start)),
+                }
             }
             Err(fault) => {
                 self.warnings.push(format!(
                     "of {path} there are only names, and no lines or unwind tables, because {fault}"
                 ));
                 let mut file = SymbolFile::new(word);
-                let last = program.symbols().map(|(_, span)| span.end.wrapping_add(bias)).max();
+                let last = program
+                    .symbols()
+                    .map(|(_, span)| span.end.wrapping_add(bias))
+                    .max();
                 file.add_section(addresses.end..last.unwrap_or(0).max(addresses.end), false);
                 file.add_section(addresses, true);
                 for (name, span) in program.symbols() {
                     file.add_symbol(name, span.start.wrapping_add(bias), span.end - span.start);
                 }
-                Image { path, bytes: file.finish(&[]), ..Image::default() }
+                Image {
+                    path,
+                    bytes: file.finish(&[]),
+                    ..Image::default()
+                }
             }
         }))
     }
 
     fn contents(&self, inode: Inode) -> Result<Vec<u8>, Fault> {
-        let (size, held) = (inode.size()?, self.images.iter().map(|image| image.bytes.len() as u64).sum());
+        let size = inode.size()?;
+        let held = self
+            .images
+            .iter()
+            .map(|image| image.bytes.len() as u64)
+            .sum();
         BYTES.check(size.saturating_add(held))?;
         let mut bytes = vec![0; size as usize];
         inode.read(0, &mut bytes)?;
         if bytes.starts_with(&Executable::MAGIC) {
-            bytes.iter_mut().zip(ELF_IDENTITY).for_each(|(byte, elf)| *byte = *elf);
+            bytes
+                .iter_mut()
+                .zip(ELF_IDENTITY)
+                .for_each(|(byte, elf)| *byte = *elf);
         }
         Ok(bytes)
     }

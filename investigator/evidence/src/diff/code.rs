@@ -55,7 +55,13 @@ pub struct Region {
 
 impl Region {
     pub fn site(&self, address: u64) -> Site {
-        Site { offset: self.start.offset.wrapping_add(address - self.addresses.start), ..self.start }
+        Site {
+            offset: self
+                .start
+                .offset
+                .wrapping_add(address - self.addresses.start),
+            ..self.start
+        }
     }
 }
 
@@ -79,56 +85,106 @@ impl Code {
             Some(&known) => return known,
             // The first file stands for all that find no room.
             None if !self.files.is_empty() && !FILES.allows(self.files.len() + 1) => return 0,
-            None => drop(self.numbers.insert((name.clone(), version), self.files.len())),
+            None => drop(
+                self.numbers
+                    .insert((name.clone(), version), self.files.len()),
+            ),
         }
-        let (hash, (contents, symbols)) =
-            (bytemuck::pod_read_unaligned(&ImageId::of(name.as_bytes()).as_bytes()[..8]), read());
-        self.files.push(File { name, hash, contents, symbols });
+        let hash = bytemuck::pod_read_unaligned(&ImageId::of(name.as_bytes()).as_bytes()[..8]);
+        let (contents, symbols) = read();
+        self.files.push(File {
+            name,
+            hash,
+            contents,
+            symbols,
+        });
         self.files.len() - 1
     }
 
     /// For an address of the running process.
     pub fn region(&mut self, memory: &Memory, address: u64, libraries: bool) -> Region {
-        self.mapped(memory, address, libraries).ok().flatten().unwrap_or_else(|| {
-            let start =
-                Site { file: self.number(Self::NOWHERE.into(), None, Default::default), offset: address };
-            Region { addresses: address..address.saturating_add(1), start, is_compared: true }
-        })
+        self.mapped(memory, address, libraries)
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| {
+                let start = Site {
+                    file: self.number(Self::NOWHERE.into(), None, Default::default),
+                    offset: address,
+                };
+                Region {
+                    addresses: address..address.saturating_add(1),
+                    start,
+                    is_compared: true,
+                }
+            })
     }
 
-    fn mapped(&mut self, memory: &Memory, address: u64, libraries: bool) -> Result<Option<Region>, Fault> {
-        let Some(mm) = memory.current()?.mm()? else { return Ok(None) };
-        let Some(mapping) = mm.mapping_at(VirtAddr(address))? else { return Ok(None) };
-        let (addresses, file) = (mapping.start()?.0..mapping.end()?.0, mapping.file()?);
+    fn mapped(
+        &mut self,
+        memory: &Memory,
+        address: u64,
+        libraries: bool,
+    ) -> Result<Option<Region>, Fault> {
+        let Some(mm) = memory.current()?.mm()? else {
+            return Ok(None);
+        };
+        let Some(mapping) = mm.mapping_at(VirtAddr(address))? else {
+            return Ok(None);
+        };
+        let addresses = mapping.start()?.0..mapping.end()?.0;
+        let file = mapping.file()?;
         let inode = file.map(|file| file.inode()).transpose()?;
         let (name, is_own) = match (file, inode) {
             (Some(file), _) if memory.in_decree() => (file.name()?, address < LOADER),
             (Some(file), Some(inode)) => (
                 file.name()?,
-                mm.program()?.map(|it| it.inode()).transpose()?.is_some_and(|it| it.address == inode.address),
+                mm.program()?
+                    .map(|it| it.inode())
+                    .transpose()?
+                    .is_some_and(|it| it.address == inode.address),
             ),
             _ if mapping.is_vdso()? => (VmArea::VDSO.into(), false),
             _ => ("[anonymous]".into(), true),
         };
         // The vDSO's loops depend on the timer.
         let is_compared = is_own || libraries && file.is_some() && !memory.in_decree();
-        let file = self.number(name, inode.map(|inode| inode.version()).transpose()?, || {
-            let contents = inode.filter(|_| is_own).and_then(|inode| {
-                let size = inode.size().ok().filter(|&size| HASHED.allows(size))?;
-                inode.contents(size).ok()?
-            });
-            (contents.map(|bytes| ImageId::of(&bytes)), memory.program(mapping).ok())
-        });
-        let start = Site { file, offset: mapping.offset_of(VirtAddr(addresses.start))? };
-        Ok(Some(Region { addresses, start, is_compared })
-            .filter(|region| region.addresses.contains(&address)))
+        let file = self.number(
+            name,
+            inode.map(|inode| inode.version()).transpose()?,
+            || {
+                let contents = inode.filter(|_| is_own).and_then(|inode| {
+                    let size = inode.size().ok().filter(|&size| HASHED.allows(size))?;
+                    inode.contents(size).ok()?
+                });
+                (
+                    contents.map(|bytes| ImageId::of(&bytes)),
+                    memory.program(mapping).ok(),
+                )
+            },
+        );
+        let start = Site {
+            file,
+            offset: mapping.offset_of(VirtAddr(addresses.start))?,
+        };
+        Ok(Some(Region {
+            addresses,
+            start,
+            is_compared,
+        })
+        .filter(|region| region.addresses.contains(&address)))
     }
 
     pub fn locate(&self, Site { file, offset }: Site) -> Location {
         let File { name, symbols, .. } = &self.files[file];
-        let symbol = symbols.as_ref().and_then(|symbols| symbols.symbol_at(offset));
+        let symbol = symbols
+            .as_ref()
+            .and_then(|symbols| symbols.symbol_at(offset));
         let (symbol, offset) = symbol.map_or((None, offset), |(name, within)| (Some(name), within));
-        Location { file: name.clone(), symbol, offset }
+        Location {
+            file: name.clone(),
+            symbol,
+            offset,
+        }
     }
 
     pub fn describe(&self, site: Site) -> String {
@@ -138,37 +194,60 @@ impl Code {
         }
     }
 
-    /// Whether the code that is called at `address` is like `strlen` or `memcpy`, whose branches depend on
-    /// where their data lies: it calls nothing, uses vectors, and looks at the low bits of a register.
-    pub fn heeds_alignment(&mut self, site: Site, address: u64, bitness: u32, guest: &Guest) -> bool {
+    /// Whether the code that is called at `address` is like `strlen` or `memcpy`, whose branches
+    /// depend on where their data lies: it calls nothing, uses vectors, and looks at the low bits
+    /// of a register.
+    pub fn heeds_alignment(
+        &mut self,
+        site: Site,
+        address: u64,
+        bitness: u32,
+        guest: &Guest,
+    ) -> bool {
         if self.routines.len() > ROUTINES_CACHED {
             self.routines.clear();
         }
         *self.routines.entry(site).or_insert_with(|| {
-            let (mut pending, mut seen, mut uses_vectors, mut masks) =
-                (vec![address], BTreeSet::new(), false, false);
+            let mut pending = vec![address];
+            let mut seen = BTreeSet::new();
+            let mut uses_vectors = false;
+            let mut masks = false;
             while let Some(next) = pending.pop() {
                 if seen.len() >= LONGEST_ROUTINE {
                     return false;
                 }
                 let mut bytes = [0; 15];
                 let length = guest.read_user(VirtAddr(next), &mut bytes);
-                let insn = Decoder::with_ip(bitness, &bytes[..length], next, DecoderOptions::NONE).decode();
+                let insn = Decoder::with_ip(bitness, &bytes[..length], next, DecoderOptions::NONE)
+                    .decode();
                 uses_vectors |= insn.op0_register().is_xmm();
                 let low_bits = |mask: u64| {
-                    [mask as u32, !mask as u32].iter().any(|mask| [15, 31, 63, 0xfff].contains(mask))
+                    [mask as u32, !mask as u32]
+                        .iter()
+                        .any(|mask| [15, 31, 63, 0xfff].contains(mask))
                 };
-                masks |= matches!(insn.mnemonic(), Mnemonic::And | Mnemonic::Or | Mnemonic::Test)
-                    && insn.op0_register().number() != reprise_pass::bits::gpr::RSP
+                masks |= matches!(
+                    insn.mnemonic(),
+                    Mnemonic::And | Mnemonic::Or | Mnemonic::Test
+                ) && insn.op0_register().number() != reprise_pass::bits::gpr::RSP
                     && insn.try_immediate(1).is_ok_and(low_bits);
                 let onward = match insn.flow_control() {
-                    FlowControl::Call | FlowControl::IndirectCall | FlowControl::Interrupt => return false,
+                    FlowControl::Call | FlowControl::IndirectCall | FlowControl::Interrupt => {
+                        return false;
+                    }
                     FlowControl::Next => [Some(insn.next_ip()), None],
-                    FlowControl::ConditionalBranch => [Some(insn.next_ip()), Some(insn.near_branch_target())],
+                    FlowControl::ConditionalBranch => {
+                        [Some(insn.next_ip()), Some(insn.near_branch_target())]
+                    }
                     FlowControl::UnconditionalBranch => [None, Some(insn.near_branch_target())],
                     _ => [None; 2],
                 };
-                pending.extend(onward.into_iter().flatten().filter(|&address| seen.insert(address)));
+                pending.extend(
+                    onward
+                        .into_iter()
+                        .flatten()
+                        .filter(|&address| seen.insert(address)),
+                );
             }
             uses_vectors && masks
         })

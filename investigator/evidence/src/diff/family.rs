@@ -1,4 +1,5 @@
-//! Telling which thread of one run stands for which of another, whatever their IDs and their order in time.
+//! Telling which thread of one run stands for which of another, whatever their IDs and their order
+//! in time.
 
 use reprise_pass::{Exceeded, Task, limit};
 use rustc_hash::FxHashMap;
@@ -43,7 +44,10 @@ impl Family {
         self.exceeded = STRANDS.check(self.strands.len() + 1).err();
         self.exceeded.is_none().then(|| {
             self.living.insert(tid, self.strands.len());
-            self.strands.push(Strand { is_agent, ..Strand::default() });
+            self.strands.push(Strand {
+                is_agent,
+                ..Strand::default()
+            });
             self.strands.len() - 1
         })
     }
@@ -59,8 +63,10 @@ impl Family {
     /// A thread has made another, or with no `child` has begun a new program.
     pub fn beget(&mut self, parent: &Task, child: Option<u32>) {
         if let Some(elder) = self.of(parent)
-            && let Some(young) =
-                self.add(child.unwrap_or(parent.tid), child.is_some() && self.strands[elder].is_agent)
+            && let Some(young) = self.add(
+                child.unwrap_or(parent.tid),
+                child.is_some() && self.strands[elder].is_agent,
+            )
         {
             self.strands[elder].offspring.push(young);
         }
@@ -70,12 +76,13 @@ impl Family {
         self.living.remove(&tid);
     }
 
-    /// Those that were chosen, each after the one that began it and after all that its elder siblings did.
+    /// Those that were chosen, each after the one that began it and after all that its elder
+    /// siblings did.
     pub fn in_order(&self) -> Vec<usize> {
         let mut elders = self.elders.clone();
         elders.sort_unstable();
-        let (mut pending, mut order) =
-            (Vec::from_iter(elders.iter().rev().map(|&(_, strand)| strand)), Vec::new());
+        let mut pending = Vec::from_iter(elders.iter().rev().map(|&(_, strand)| strand));
+        let mut order = Vec::new();
         while let Some(next) = pending.pop() {
             order.extend(self.strands[next].task.as_ref().map(|_| next));
             pending.extend(self.strands[next].offspring.iter().rev());

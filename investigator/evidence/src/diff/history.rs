@@ -1,4 +1,5 @@
-//! What one thread did, in little memory: a hash for each chapter, and on a second reading one chapter in full.
+//! What one thread did, in little memory: a hash for each chapter, and on a second reading one
+//! chapter in full.
 
 use std::hash::BuildHasher;
 
@@ -48,7 +49,9 @@ impl History {
         }
         let last = self.chapters.len() - 1;
         let (hash, _) = &mut self.chapters[last];
-        *hash = (*hash ^ *hash >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(mark.gist | 1 << 63);
+        *hash = (*hash ^ *hash >> 29)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .wrapping_add(mark.gist | 1 << 63);
         self.count += 1;
         if self.wanted == Some(last) {
             self.marks.push(mark);
@@ -60,13 +63,18 @@ impl History {
         let hash = |of: &Self, chapter: usize| of.chapters.get(chapter).map(|&(hash, _)| hash);
         let chapter = (0..self.chapters.len().max(other.chapters.len()))
             .find(|&it| hash(self, it) != hash(other, it))?;
-        Some((chapter, self.chapters.get(chapter).map_or(u64::MAX, |&(_, at)| at)))
+        Some((
+            chapter,
+            self.chapters.get(chapter).map_or(u64::MAX, |&(_, at)| at),
+        ))
     }
 
     /// The first marks of the wanted chapters that differ. A history that stops short has none.
     pub fn first_difference([one, other]: [&Self; 2]) -> Option<[Option<&Mark>; 2]> {
         let pairs = (0..one.marks.len().max(other.marks.len()))
             .map(|place| [one, other].map(|it| it.marks.get(place)));
-        pairs.into_iter().find(|[one, other]| one.map(|mark| mark.gist) != other.map(|mark| mark.gist))
+        pairs
+            .into_iter()
+            .find(|[one, other]| one.map(|mark| mark.gist) != other.map(|mark| mark.gist))
     }
 }

@@ -7,7 +7,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 /// On a CPU with two kinds of core, which treat undefined flags differently, keeps this thread and
 /// those that it starts on one kind. It must come before the host is measured.
 pub fn keep_to_one_kind_of_core() {
-    let lists = ["cpu_core", "cpu_atom"].map(|kind| fs::read_to_string(format!("/sys/devices/{kind}/cpus")));
+    let lists = ["cpu_core", "cpu_atom"]
+        .map(|kind| fs::read_to_string(format!("/sys/devices/{kind}/cpus")));
     let (Ok(allowed), [Ok(fast), Ok(small)]) = (sched_getaffinity(None), lists) else {
         return;
     };

@@ -15,7 +15,8 @@ use reprise_pc::profile::{Extra, Profile};
 /// The known behaviour that is closest to the host's.
 pub struct Measurement {
     pub profile: Profile,
-    /// The matters in which no known rule fits. Unless this is empty, the host cannot record on KVM.
+    /// The matters in which no known rule fits. Unless this is empty, the host cannot record on
+    /// KVM.
     pub misfits: Vec<&'static str>,
 }
 
@@ -47,7 +48,10 @@ fn measure() -> Measurement {
     ];
     let profile = Profile {
         vendor,
-        extras: extras.into_iter().filter_map(|(extra, present)| present.then_some(extra)).collect(),
+        extras: extras
+            .into_iter()
+            .filter_map(|(extra, present)| present.then_some(extra))
+            .collect(),
         null_selector_clears_base: segments::null_selector_clears_base(),
         software_faults: false,
         flags: flags::measure(&mut misfits),

@@ -29,7 +29,8 @@ pub(crate) fn decode(
 ) -> Result<Instruction, Undecoded> {
     let has = |extra| profile.extras.contains(&extra);
     let option = |wanted: bool, option| if wanted { option } else { 0 };
-    let options = option(profile.vendor == Vendor::Amd, DecoderOptions::AMD) | DecoderOptions::NO_WBNOINVD;
+    let options =
+        option(profile.vendor == Vendor::Amd, DecoderOptions::AMD) | DecoderOptions::NO_WBNOINVD;
     let mut decoder = Decoder::with_ip(bitness, bytes, rip, options);
     let mut insn = decoder.decode();
     // Without the feature, these two are BSF and BSR with a prefix that is ignored.
@@ -42,7 +43,9 @@ pub(crate) fn decode(
         insn = Decoder::with_ip(bitness, bytes, rip, options | legacy).decode();
     }
     match decoder.last_error() {
-        DecoderError::None => offered(profile, insn.code()).map(|()| insn).map_err(Undecoded::Fails),
+        DecoderError::None => offered(profile, insn.code())
+            .map(|()| insn)
+            .map_err(Undecoded::Fails),
         DecoderError::NoMoreBytes => Err(Undecoded::Short),
         _ if decoder.position() >= MAX_LENGTH => Err(Undecoded::Fails(Trap::Protection(0))),
         _ => Err(Undecoded::Fails(Trap::InvalidOpcode)),
@@ -67,7 +70,8 @@ pub(crate) fn extra(feature: CpuidFeature) -> Option<Extra> {
 fn offered(profile: &Profile, code: Code) -> Outcome {
     let extra = extra(code.cpuid_features()[0]);
     // Every other VEX, EVEX and XOP instruction needs CR4.OSXSAVE, which the guest cannot set.
-    let enabled = code.encoding() == EncodingKind::Legacy || matches!(extra, Some(Extra::Bmi1 | Extra::Bmi2));
+    let enabled =
+        code.encoding() == EncodingKind::Legacy || matches!(extra, Some(Extra::Bmi1 | Extra::Bmi2));
     if enabled && extra.is_none_or(|extra| profile.extras.contains(&extra)) {
         Ok(())
     } else {
@@ -79,8 +83,14 @@ impl Step<'_> {
     #[inline]
     pub(crate) fn fetch(&mut self) -> Outcome {
         let state = &self.core.state;
-        let (rip, bitness, cs) = (state.rip, state.bitness(), state.segments[seg::CS]);
-        let start = VirtAddr(if bitness == 64 { rip } else { u64::from(cs.base.wrapping_add(rip) as u32) });
+        let rip = state.rip;
+        let bitness = state.bitness();
+        let cs = state.segments[seg::CS];
+        let start = VirtAddr(if bitness == 64 {
+            rip
+        } else {
+            u64::from(cs.base.wrapping_add(rip) as u32)
+        });
         if bitness != 64 && rip > cs.limit.into() {
             return Err(Trap::Protection(0));
         }
@@ -91,18 +101,31 @@ impl Step<'_> {
             16 => self.fetch_bytes(start, 0..16)?,
             _ => self.fetch_bytes(start, 0..near)?,
         }
-        self.insn = match self.decoded.get(rip, bitness, &self.bytes).filter(|insn| insn.len() <= near) {
+        self.insn = match self
+            .decoded
+            .get(rip, bitness, &self.bytes)
+            .filter(|insn| insn.len() <= near)
+        {
             Some(insn) => *insn,
             None => self.decode_afresh(start, near, bitness)?,
         };
-        self.next_rip = if bitness == 64 { self.insn.next_ip() } else { self.insn.next_ip32().into() };
+        self.next_rip = if bitness == 64 {
+            self.insn.next_ip()
+        } else {
+            self.insn.next_ip32().into()
+        };
         if bitness != 64 && rip + self.insn.len() as u64 - 1 > cs.limit.into() {
             return Err(Trap::Protection(0));
         }
         Ok(())
     }
 
-    fn decode_afresh(&mut self, start: VirtAddr, near: usize, bitness: u32) -> Outcome<Instruction> {
+    fn decode_afresh(
+        &mut self,
+        start: VirtAddr,
+        near: usize,
+        bitness: u32,
+    ) -> Outcome<Instruction> {
         let rip = self.core.state.rip;
 
         let mut decoded = decode(self.profile, bitness, &self.bytes[..near], rip);
@@ -122,8 +145,13 @@ impl Step<'_> {
         if !address.is_canonical() {
             return Err(Trap::Protection(0));
         }
-        let at = self.core.translate(self.ram, address, Access::Fetch, Mode::of(&self.core.state))?;
-        let bytes = self.ram.slice(at, into.len()).map_err(|_| Trap::OutsideModel)?;
+        let at =
+            self.core
+                .translate(self.ram, address, Access::Fetch, Mode::of(&self.core.state))?;
+        let bytes = self
+            .ram
+            .slice(at, into.len())
+            .map_err(|_| Trap::OutsideModel)?;
         self.bytes[into].copy_from_slice(bytes);
         Ok(())
     }

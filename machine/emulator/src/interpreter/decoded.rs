@@ -29,11 +29,21 @@ impl Decoded {
     #[inline]
     pub(super) fn get(&self, rip: u64, bitness: u32, bytes: &[u8; 16]) -> Option<&Instruction> {
         let entry = &self.0[slot(rip)];
-        (entry.insn.ip() == rip && entry.bitness == bitness && entry.bytes == *bytes).then_some(&entry.insn)
+        (entry.insn.ip() == rip && entry.bitness == bitness && entry.bytes == *bytes)
+            .then_some(&entry.insn)
     }
 
-    pub(super) fn insert(&mut self, insn: Instruction, bitness: u32, bytes: &[u8; 16]) -> Instruction {
-        self.0[slot(insn.ip())] = Entry { insn, bitness, bytes: *bytes };
+    pub(super) fn insert(
+        &mut self,
+        insn: Instruction,
+        bitness: u32,
+        bytes: &[u8; 16],
+    ) -> Instruction {
+        self.0[slot(insn.ip())] = Entry {
+            insn,
+            bitness,
+            bytes: *bytes,
+        };
         insn
     }
 }

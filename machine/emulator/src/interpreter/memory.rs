@@ -20,15 +20,22 @@ pub(super) struct Pointer {
 
 impl Pointer {
     pub fn new(segment: Register, offset: u64) -> Self {
-        Self { segment: segment.number(), offset }
+        Self {
+            segment: segment.number(),
+            offset,
+        }
     }
 
     pub fn plus(self, bytes: u64) -> Self {
-        Self { offset: self.offset.wrapping_add(bytes), ..self }
+        Self {
+            offset: self.offset.wrapping_add(bytes),
+            ..self
+        }
     }
 }
 
-/// An access of at most a page, which has passed every check. It has a part in each page it touches.
+/// An access of at most a page, which has passed every check. It has a part in each page it
+/// touches.
 pub(super) struct Located {
     pub address: VirtAddr,
     pub parts: [PhysAddr; 2],
@@ -44,13 +51,23 @@ impl Step<'_> {
     #[inline]
     pub(super) fn linear(&self, at: Pointer, len: usize, access: Access) -> Outcome<VirtAddr> {
         let segment = &self.core.state.segments[at.segment];
-        let refusal = if at.segment == seg::SS { Trap::Stack(0) } else { Trap::Protection(0) };
+        let refusal = if at.segment == seg::SS {
+            Trap::Stack(0)
+        } else {
+            Trap::Protection(0)
+        };
         if self.core.state.bitness() == 64 {
-            let address = VirtAddr(at.offset) + if at.segment >= seg::FS { segment.base } else { 0 };
+            let address = VirtAddr(at.offset)
+                + if at.segment >= seg::FS {
+                    segment.base
+                } else {
+                    0
+                };
             let canonical = address.is_canonical() && (address + (len as u64 - 1)).is_canonical();
             return if canonical { Ok(address) } else { Err(refusal) };
         }
-        let (first, limit) = (u64::from(at.offset as u32), u64::from(segment.limit));
+        let first = u64::from(at.offset as u32);
+        let limit = u64::from(segment.limit);
         let last = first + len as u64 - 1;
         let is_code = segment.has(Segment::CODE);
         let within = if !is_code && segment.has(Segment::DOWN_CONFORMING) {
@@ -82,11 +99,20 @@ impl Step<'_> {
         let second = if split < len {
             let next = at + split as u64;
             let wraps = next.0 == 1 << 32 && self.core.state.bitness() != 64;
-            self.core.translate(self.ram, if wraps { VirtAddr(0) } else { next }, access, mode)?
+            self.core.translate(
+                self.ram,
+                if wraps { VirtAddr(0) } else { next },
+                access,
+                mode,
+            )?
         } else {
             first
         };
-        Ok(Located { address: at, parts: [first, second], split })
+        Ok(Located {
+            address: at,
+            parts: [first, second],
+            split,
+        })
     }
 
     /// Raises whatever fault the access would, without making it.
@@ -112,7 +138,12 @@ impl Step<'_> {
     }
 
     /// Where an access of up to `len` bytes begins, and how many of them are in that page.
-    pub(super) fn contiguous(&mut self, at: Pointer, len: usize, access: Access) -> Option<(Located, usize)> {
+    pub(super) fn contiguous(
+        &mut self,
+        at: Pointer,
+        len: usize,
+        access: Access,
+    ) -> Option<(Located, usize)> {
         let len = len.min(PAGE_SIZE - self.linear(at, 1, access).ok()?.offset());
         Some((self.locate(at, len, access).ok()?, len))
     }
@@ -144,14 +175,21 @@ impl Step<'_> {
     pub(super) fn as_profiled(&self, trap: Trap) -> Trap {
         let updates = || {
             let mut factory = InstructionInfoFactory::new();
-            let mut accesses = factory.info(&self.insn).used_memory().iter().map(|memory| memory.access());
+            let mut accesses = factory
+                .info(&self.insn)
+                .used_memory()
+                .iter()
+                .map(|memory| memory.access());
             accesses.any(|access| matches!(access, OpAccess::ReadWrite | OpAccess::ReadCondWrite))
         };
         match trap {
             Trap::Page { address, error }
                 if self.profile.software_faults && error & PRESENT == 0 && updates() =>
             {
-                Trap::Page { address, error: error & !WRITE }
+                Trap::Page {
+                    address,
+                    error: error & !WRITE,
+                }
             }
             _ => trap,
         }
@@ -160,7 +198,11 @@ impl Step<'_> {
     /// Raises #GP unless `at` is aligned to 16 bytes, as most SSE instructions demand.
     pub(super) fn require_alignment(&self, at: Pointer) -> Outcome {
         let aligned = self.linear(at, 1, Access::Read)?.0.is_multiple_of(16);
-        if aligned { Ok(()) } else { Err(Trap::Protection(0)) }
+        if aligned {
+            Ok(())
+        } else {
+            Err(Trap::Protection(0))
+        }
     }
 
     #[inline]
@@ -245,7 +287,8 @@ impl Step<'_> {
 
     #[inline]
     pub(super) fn load_located(&mut self, located: &Located, size: usize) -> u64 {
-        // A whole word is quicker to read, but must not reach into a page that the guest does not use.
+        // A whole word is quicker to read, but must not reach into a page that the guest does not
+        // use.
         if located.parts[0].offset() <= PAGE_SIZE - 8
             && !self.core.logging
             && let Ok(word) = self.ram.get::<u64>(located.parts[0])
@@ -276,8 +319,12 @@ impl Step<'_> {
 
     /// The place `delta` bytes from the top of the stack.
     pub(super) fn stack(&self, delta: i64) -> Pointer {
-        let offset = self.core.state.gpr[gpr::RSP].wrapping_add_signed(delta) & mask(self.stack_width());
-        Pointer { segment: seg::SS, offset }
+        let offset =
+            self.core.state.gpr[gpr::RSP].wrapping_add_signed(delta) & mask(self.stack_width());
+        Pointer {
+            segment: seg::SS,
+            offset,
+        }
     }
 
     pub(super) fn move_stack(&mut self, delta: i64) {

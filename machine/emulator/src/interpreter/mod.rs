@@ -37,11 +37,20 @@ pub(crate) struct Interpreter {
 
 impl Interpreter {
     pub fn new(profile: Profile) -> Self {
-        Self { profile, accesses: Vec::new(), decoded: Decoded::default() }
+        Self {
+            profile,
+            accesses: Vec::new(),
+            decoded: Decoded::default(),
+        }
     }
 
     #[inline]
-    pub fn begin<'a>(&'a mut self, core: &'a mut Core, ram: &'a mut Ram, bus: &'a mut dyn Bus) -> Step<'a> {
+    pub fn begin<'a>(
+        &'a mut self,
+        core: &'a mut Core,
+        ram: &'a mut Ram,
+        bus: &'a mut dyn Bus,
+    ) -> Step<'a> {
         Step {
             core,
             ram,
@@ -91,8 +100,16 @@ pub(crate) struct Step<'a> {
 type Handler = fn(&mut Step) -> Outcome;
 
 static HANDLERS: LazyLock<Vec<Option<Handler>>> = LazyLock::new(|| {
-    let families = [integer::handler, string::handler, system::handler, simd::handler, x87::handler];
-    Code::values().map(|code| families.iter().find_map(|family| family(code))).collect()
+    let families = [
+        integer::handler,
+        string::handler,
+        system::handler,
+        simd::handler,
+        x87::handler,
+    ];
+    Code::values()
+        .map(|code| families.iter().find_map(|family| family(code)))
+        .collect()
 });
 
 /// Whether the CPU model has this instruction.
@@ -104,7 +121,11 @@ impl Step<'_> {
     /// Fetches and runs the instruction at RIP.
     #[inline]
     pub fn execute(&mut self) -> Outcome {
-        if needs_care(self.core) { self.execute_with_care() } else { self.execute_plainly() }
+        if needs_care(self.core) {
+            self.execute_with_care()
+        } else {
+            self.execute_plainly()
+        }
     }
 
     fn execute_plainly(&mut self) -> Outcome {

@@ -56,9 +56,17 @@ impl Step<'_> {
 
     /// Where a memory operand points.
     pub(super) fn pointer(&self, operand: u32) -> Pointer {
-        let value =
-            |register: Register, _, _| Some(if register.is_gpr() { self.register(register) } else { 0 });
-        let offset = self.insn.virtual_address(operand, 0, value).unwrap_or_default();
+        let value = |register: Register, _, _| {
+            Some(if register.is_gpr() {
+                self.register(register)
+            } else {
+                0
+            })
+        };
+        let offset = self
+            .insn
+            .virtual_address(operand, 0, value)
+            .unwrap_or_default();
         match self.insn.op_kind(operand) {
             OpKind::MemoryESDI | OpKind::MemoryESEDI | OpKind::MemoryESRDI => {
                 Pointer::new(Register::ES, offset)
@@ -80,7 +88,8 @@ impl Step<'_> {
         operand_size(&self.insn, operand)
     }
 
-    /// Reads a general register or memory, zero-extended, or an immediate, which may be sign-extended.
+    /// Reads a general register or memory, zero-extended, or an immediate, which may be
+    /// sign-extended.
     pub(super) fn get(&mut self, operand: u32) -> Outcome<u64> {
         match self.insn.op_kind(operand) {
             OpKind::Register => Ok(self.register(self.insn.op_register(operand))),
@@ -94,7 +103,11 @@ impl Step<'_> {
     /// Reads an operand that will be written too. It faults as a write, so the write cannot fault.
     pub(super) fn get_for_update(&mut self, operand: u32) -> Outcome<u64> {
         if self.insn.op_kind(operand) != OpKind::Register {
-            self.locate(self.pointer(operand), self.size(operand), crate::mmu::Access::Write)?;
+            self.locate(
+                self.pointer(operand),
+                self.size(operand),
+                crate::mmu::Access::Write,
+            )?;
         }
         self.get(operand)
     }

@@ -49,7 +49,9 @@ fn index(kind: OpKind) -> Option<(usize, usize)> {
 
 impl Step<'_> {
     fn indexes(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
-        [self.insn.op0_kind(), self.insn.op1_kind()].into_iter().filter_map(index)
+        [self.insn.op0_kind(), self.insn.op1_kind()]
+            .into_iter()
+            .filter_map(index)
     }
 
     fn repeat(&mut self, operation: Operation) -> Outcome {
@@ -63,8 +65,11 @@ impl Step<'_> {
         }
 
         let most = count.min(self.allowance);
-        let mut done =
-            if operation == Operation::Move && most > 1 && width > 2 { self.move_many(most) } else { 0 };
+        let mut done = if operation == Operation::Move && most > 1 && width > 2 {
+            self.move_many(most)
+        } else {
+            0
+        };
         if done == 0 {
             self.iterate(operation)?;
             done = 1;
@@ -72,8 +77,8 @@ impl Step<'_> {
         self.set_gpr(gpr::RCX, width, count - done);
         self.core.retired += done - 1;
 
-        let settled =
-            operation == Operation::Compare && self.core.state.flag(rflags::ZF) != self.insn.has_rep_prefix();
+        let settled = operation == Operation::Compare
+            && self.core.state.flag(rflags::ZF) != self.insn.has_rep_prefix();
         if done < count && !settled {
             self.next_rip = self.core.state.rip;
         }
@@ -115,9 +120,17 @@ impl Step<'_> {
     }
 
     fn advance_indexes(&mut self, bytes: u64) {
-        let delta = if self.core.state.flag(rflags::DF) { bytes.wrapping_neg() } else { bytes };
+        let delta = if self.core.state.flag(rflags::DF) {
+            bytes.wrapping_neg()
+        } else {
+            bytes
+        };
         for (register, width) in self.indexes() {
-            self.set_gpr(register, width, self.gpr(register, width).wrapping_add(delta));
+            self.set_gpr(
+                register,
+                width,
+                self.gpr(register, width).wrapping_add(delta),
+            );
         }
     }
 
@@ -133,12 +146,16 @@ impl Step<'_> {
         let mut places = [None, None];
         for (operand, access) in [(1, Access::Read), (0, Access::Write)] {
             if self.insn.op_kind(operand) != OpKind::Register {
-                let Some((at, room)) = self.contiguous(self.pointer(operand), len, access) else { return 0 };
-                (places[operand as usize], len) = (Some(at), room);
+                let Some((at, room)) = self.contiguous(self.pointer(operand), len, access) else {
+                    return 0;
+                };
+                places[operand as usize] = Some(at);
+                len = room;
             }
         }
         let [Some(to), from] = places else { return 0 };
-        let (target, source) = (to.parts[0], from.as_ref().map(|from| from.parts[0]));
+        let target = to.parts[0];
+        let source = from.as_ref().map(|from| from.parts[0]);
         if let Some(ahead) = source.and_then(|source| target.0.checked_sub(source.0)) {
             // Iterations that read what earlier ones wrote cannot be done together.
             len = len.min(ahead as usize);
@@ -154,11 +171,14 @@ impl Step<'_> {
         }
         let moved = match source {
             Some(source) => self.ram.copy(source, target, len),
-            None if pattern[1..size].iter().all(|&byte| byte == pattern[0]) => {
-                self.ram.slice_mut(target, len).map(|bytes| bytes.fill(pattern[0]))
-            }
+            None if pattern[1..size].iter().all(|&byte| byte == pattern[0]) => self
+                .ram
+                .slice_mut(target, len)
+                .map(|bytes| bytes.fill(pattern[0])),
             None => self.ram.slice_mut(target, len).map(|bytes| {
-                bytes.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(&pattern[..size]));
+                bytes
+                    .chunks_exact_mut(size)
+                    .for_each(|element| element.copy_from_slice(&pattern[..size]));
             }),
         };
         if moved.is_err() {
@@ -170,8 +190,18 @@ impl Step<'_> {
 
     /// The same move, by way of the loads and stores that note what they do.
     #[cold]
-    fn move_logged(&mut self, from: Option<Located>, to: Located, len: usize, pattern: &[u8]) -> u64 {
-        if from.iter().chain([&to]).any(|place| !self.ram.contains(place.parts[0])) {
+    fn move_logged(
+        &mut self,
+        from: Option<Located>,
+        to: Located,
+        len: usize,
+        pattern: &[u8],
+    ) -> u64 {
+        if from
+            .iter()
+            .chain([&to])
+            .any(|place| !self.ram.contains(place.parts[0]))
+        {
             return 0;
         }
         let mut data = pattern.repeat(len / pattern.len());

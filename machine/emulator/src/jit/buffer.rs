@@ -29,13 +29,36 @@ impl CodeBuffer {
         let file = File::from(memfd_create("reprise-jit", MemfdFlags::CLOEXEC)?);
         let size = 2 * CAPACITY as usize;
         file.set_len(size as u64)?;
-        let room = MmapOptions::new().len(size + HUGE_PAGE).no_reserve_swap().map_anon()?.make_read_only()?;
-        let buffer = Self { file, room, ends: [0, CAPACITY], huge: 0 };
-        let (rights, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_SHARED | libc::MAP_FIXED);
-        // SAFETY: this replaces pages inside our own mapping, to whose bytes no reference is ever made.
-        let mapped =
-            unsafe { libc::mmap(buffer.base() as _, size, rights, flags, buffer.file.as_raw_fd(), 0) };
-        if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(buffer) }
+        let room = MmapOptions::new()
+            .len(size + HUGE_PAGE)
+            .no_reserve_swap()
+            .map_anon()?
+            .make_read_only()?;
+        let buffer = Self {
+            file,
+            room,
+            ends: [0, CAPACITY],
+            huge: 0,
+        };
+        let rights = libc::PROT_READ | libc::PROT_EXEC;
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+        // SAFETY: this replaces pages inside our own mapping, to whose bytes no reference is ever
+        // made.
+        let mapped = unsafe {
+            libc::mmap(
+                buffer.base() as _,
+                size,
+                rights,
+                flags,
+                buffer.file.as_raw_fd(),
+                0,
+            )
+        };
+        if mapped == libc::MAP_FAILED {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(buffer)
+        }
     }
 
     pub fn base(&self) -> u64 {
@@ -59,9 +82,14 @@ impl CodeBuffer {
             *end += code.len() as u32;
         }
         if self.ends[0] > self.huge.max(WORTH_A_HUGE_PAGE) {
-            // SAFETY: the range is inside the mapping, and keeps its contents. Without it we are only slower.
+            // SAFETY: the range is inside the mapping, and keeps its contents. Without it we are
+            // only slower.
             unsafe {
-                libc::madvise((self.base() + u64::from(self.huge)) as _, HUGE_PAGE, libc::MADV_COLLAPSE)
+                libc::madvise(
+                    (self.base() + u64::from(self.huge)) as _,
+                    HUGE_PAGE,
+                    libc::MADV_COLLAPSE,
+                )
             };
             self.huge += HUGE_PAGE as u32;
         }
@@ -75,6 +103,7 @@ impl CodeBuffer {
 
     /// Points the jump that ends at `site` to `target`.
     pub fn link(&mut self, site: u32, target: u32) -> io::Result<()> {
-        self.file.write_all_at(&target.wrapping_sub(site).to_le_bytes(), (site - 4).into())
+        self.file
+            .write_all_at(&target.wrapping_sub(site).to_le_bytes(), (site - 4).into())
     }
 }

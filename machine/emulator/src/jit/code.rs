@@ -1,5 +1,5 @@
-//! Assembling a block in two parts. What seldom runs is kept far from the rest, since the speed of large
-//! programs is that at which the host can fetch their translations.
+//! Assembling a block in two parts. What seldom runs is kept far from the rest, since the speed of
+//! large programs is that at which the host can fetch their translations.
 
 use dynasmrt::{AssemblyOffset, DynasmApi};
 
@@ -26,7 +26,13 @@ pub(super) struct Code {
 impl Code {
     pub fn new(starts: [u32; 2]) -> Self {
         let bytes = [(); 2].map(|()| Vec::with_capacity(1024));
-        Self { section: Section::Hot, bytes, starts, labels: Vec::new(), jumps: Vec::new() }
+        Self {
+            section: Section::Hot,
+            bytes,
+            starts,
+            labels: Vec::new(),
+            jumps: Vec::new(),
+        }
     }
 
     /// The offset in the buffer of what comes next.
@@ -52,7 +58,14 @@ impl Code {
         self.labels[label.0] = Some(offset);
     }
 
-    pub fn dynamic_reloc(&mut self, label: Label, target_offset: isize, field_offset: u8, _: u8, _: u8) {
+    pub fn dynamic_reloc(
+        &mut self,
+        label: Label,
+        target_offset: isize,
+        field_offset: u8,
+        _: u8,
+        _: u8,
+    ) {
         debug_assert_eq!((target_offset, field_offset), (0, 4));
         self.jumps.push((self.section, self.offset().0, label));
     }

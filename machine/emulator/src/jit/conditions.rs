@@ -46,7 +46,8 @@ pub(super) fn refresh(context: &mut Context, gates: [bool; 2]) {
     context.gates_open = gates.map(|unobserved| unobserved && usual);
     let selectors = (state.star >> 32) + 1;
     if std::mem::replace(&mut context.gate_selectors, selectors) != selectors {
-        let (kernel, user) = ((state.star >> 32) as u16 & !3, (state.star >> 48) as u16 | 3);
+        let kernel = (state.star >> 32) as u16 & !3;
+        let user = (state.star >> 48) as u16 | 3;
         let flat = |code, stack: u16| {
             [
                 Segment::flat(code, Segment::FLAT_CODE_64),
@@ -55,22 +56,33 @@ pub(super) fn refresh(context: &mut Context, gates: [bool; 2]) {
         };
         context.gate_segments = [flat(kernel, kernel), flat(user.wrapping_add(16), user)];
     }
-    context.spoilers =
-        [seg::FS, seg::GS].map(|index| if spans_all(&state.segments[index]) { 0 } else { 1 << 63 });
+    context.spoilers = [seg::FS, seg::GS].map(|index| {
+        if spans_all(&state.segments[index]) {
+            0
+        } else {
+            1 << 63
+        }
+    });
 }
 
 /// Words that the machine lacks are left out: the dispatcher checks the whole probe again.
 pub(super) fn arm_probe(context: &mut Context, ram: &Ram, probe: &Probe) {
     let fpu = context.core.state.fpu.words();
     let in_host = |address| Some(ram.slice(PhysAddr(address), 8).ok()?.as_ptr() as u64);
-    let mut words = probe.words.iter().take(Probe::MAX_WORDS).filter_map(|&(word, value)| {
-        let place = match word {
-            Word::Ram(address) => in_host(address)?,
-            Word::Fpu(index) => std::ptr::from_ref(fpu.get(usize::from(index))?) as u64,
-        };
-        Some([place, value])
-    });
-    context.probe_words.fill_with(|| words.next().unwrap_or_default());
+    let mut words = probe
+        .words
+        .iter()
+        .take(Probe::MAX_WORDS)
+        .filter_map(|&(word, value)| {
+            let place = match word {
+                Word::Ram(address) => in_host(address)?,
+                Word::Fpu(index) => std::ptr::from_ref(fpu.get(usize::from(index))?) as u64,
+            };
+            Some([place, value])
+        });
+    context
+        .probe_words
+        .fill_with(|| words.next().unwrap_or_default());
     context.probe_gpr = probe.gpr;
     let in_ram = probe.words.iter().find_map(|&(word, value)| match word {
         Word::Ram(address) => Some([in_host(address)?, value]),

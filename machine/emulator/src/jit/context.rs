@@ -29,7 +29,8 @@ pub(crate) struct Context {
     pub(super) flags: u64,
     /// The virtual address of the page being run. Translations do not depend on it.
     pub(super) page: u64,
-    /// Instructions that may still retire, less the most that a block holds. A block pays as it leaves.
+    /// Instructions that may still retire, less the most that a block holds. A block pays as it
+    /// leaves.
     pub(super) budget: i64,
 
     pub(super) stash: u64,
@@ -41,7 +42,8 @@ pub(crate) struct Context {
     pub(super) vectors_live: bool,
     /// All up to here, and the first entry of the TLB, are within a one-byte displacement.
     pub core: Core,
-    /// If there is a trail, the address of the footstep for the first instruction of the block being run.
+    /// If there is a trail, the address of the footstep for the first instruction of the block
+    /// being run.
     pub(super) footsteps: u64,
     pub(super) host_mxcsr: u64,
     pub(super) code_base: u64,
@@ -51,14 +53,16 @@ pub(crate) struct Context {
     pub(super) vectors_allowed: bool,
     /// Setting IF must be left to the interpreter.
     pub(super) wants_window: bool,
-    /// Whether SYSCALL, and SYSRET, can be translated code's own, and their code and stack segments.
+    /// Whether SYSCALL, and SYSRET, can be translated code's own, and their code and stack
+    /// segments.
     pub(super) gates_open: [bool; 2],
     pub(super) gate_segments: [[Segment; 2]; 2],
     /// One more than the part of STAR that those were made from.
     pub(super) gate_selectors: u64,
     /// Counts the hits in the TLB's second way, and wraps around.
     pub(super) second_tries: u8,
-    /// The first of the words that is in RAM, or else one that passes. It dismisses most laps by itself.
+    /// The first of the words that is in RAM, or else one that passes. It dismisses most laps by
+    /// itself.
     pub(super) probe_first: [u64; 2],
     pub(super) probe_gpr: [u64; 16],
     /// Host addresses and the values that they must hold, up to the first null.
@@ -88,7 +92,8 @@ impl Deref for Housed {
 
     #[inline]
     fn deref(&self) -> &Context {
-        // SAFETY: the place is aligned and inside the mapping, which began as zeros. A context may be zeros.
+        // SAFETY: the place is aligned and inside the mapping, which began as zeros. A context may
+        // be zeros.
         unsafe { &*self.0.as_ptr().add(self.offset()).cast() }
     }
 }
@@ -109,8 +114,8 @@ macro_rules! at {
 }
 pub(super) use at;
 
-/// Emits an instruction whose memory operand is in a mode's bank of the TLB. GS holds the distance from the
-/// kernel's banks to those of the process, so translations serve any process.
+/// Emits an instruction whose memory operand is in a mode's bank of the TLB. GS holds the distance
+/// from the kernel's banks to those of the process, so translations serve any process.
 macro_rules! banked {
     ($a:expr, $mode:expr; $($instruction:tt)+) => {{
         const GS_PREFIX: u8 = 0x65;
@@ -177,7 +182,10 @@ fn bank(mode: Mode, field: usize) -> i32 {
 }
 
 pub(super) fn tlb_tag(mode: Mode, access: Access) -> i32 {
-    bank(mode, offset_of!(Bank, entries) + offset_of!(Entry, tags) + 8 * access as usize)
+    bank(
+        mode,
+        offset_of!(Bank, entries) + offset_of!(Entry, tags) + 8 * access as usize,
+    )
 }
 
 pub(super) fn tlb_host(mode: Mode) -> i32 {
@@ -203,6 +211,7 @@ impl Context {
     }
 
     pub(super) fn join_flags(&mut self) {
-        self.core.state.rflags |= (self.flags >> 8 & 0xff | (self.flags & 1) << 11) & rflags::ARITHMETIC;
+        self.core.state.rflags |=
+            (self.flags >> 8 & 0xff | (self.flags & 1) << 11) & rflags::ARITHMETIC;
     }
 }

@@ -84,7 +84,8 @@ struct Continuation {
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     code: u32,
-    /// The block's instructions before this place, which it will pay for though they are counted already.
+    /// The block's instructions before this place, which it will pay for though they are counted
+    /// already.
     skipped: u8,
 }
 
@@ -102,7 +103,8 @@ struct Site {
 enum SiteKind {
     Probe,
     Jump,
-    /// A jump within the page. It ends at `site`, and can be pointed at the target once that is hot.
+    /// A jump within the page. It ends at `site`, and can be pointed at the target once that is
+    /// hot.
     Link {
         page: PageId,
         site: u32,
@@ -111,7 +113,11 @@ enum SiteKind {
 }
 
 /// The exit of [`Runtime::spent`].
-const SPENT: Site = Site { offset: 0, unpaid: 0, kind: SiteKind::Jump };
+const SPENT: Site = Site {
+    offset: 0,
+    unpaid: 0,
+    kind: SiteKind::Jump,
+};
 
 pub(crate) struct Jit {
     buffer: CodeBuffer,
@@ -131,7 +137,8 @@ pub(crate) struct Jit {
 
 impl Jit {
     pub fn new(context: &mut Context, profile: &Profile) -> io::Result<Self> {
-        let (mut buffer, pages) = (CodeBuffer::new()?, Pages::new()?);
+        let mut buffer = CodeBuffer::new()?;
+        let pages = Pages::new()?;
         let (runtime, code) = runtime::assemble();
         buffer.append([&code, &[]])?;
         context.code_base = buffer.base();
@@ -154,32 +161,55 @@ impl Jit {
 
     /// The guest's RAM has been replaced, and the TLB flushed.
     pub fn forget_ram(&mut self) {
-        self.pages.bound_frames().into_iter().for_each(|frame| drop(self.pages.unbind(frame)));
+        self.pages
+            .bound_frames()
+            .into_iter()
+            .for_each(|frame| drop(self.pages.unbind(frame)));
     }
 
     /// Must come before the other methods, each time that `ram` or `until` may have changed.
-    pub fn prepare(&mut self, context: &mut Context, ram: &Ram, until: &Until, seen: &Seen, heat: u32) {
+    pub fn prepare(
+        &mut self,
+        context: &mut Context,
+        ram: &Ram,
+        until: &Until,
+        seen: &Seen,
+        heat: u32,
+    ) {
         let probe = until.probe.as_ref().map(|probe| probe.rip);
 
         let mut changed = (probe, seen.generation) != (self.probe, self.generation);
         let hooks = until.hooks.as_ref().unwrap_or(&NO_HOOKS);
         if !Arc::ptr_eq(hooks, &self.hooks) {
             let old = std::mem::replace(&mut self.hooks, Arc::clone(hooks));
-            changed |= (&old.addresses, &old.first_runs, old.stray_returns, old.trail)
-                != (&hooks.addresses, &hooks.first_runs, hooks.stray_returns, hooks.trail);
+            changed |= (
+                &old.addresses,
+                &old.first_runs,
+                old.stray_returns,
+                old.trail,
+            ) != (
+                &hooks.addresses,
+                &hooks.first_runs,
+                hooks.stray_returns,
+                hooks.trail,
+            );
         }
         if changed {
-            (self.probe, self.generation) = (probe, seen.generation);
+            self.probe = probe;
+            self.generation = seen.generation;
             context.core.tlb.forget_code(None, Mode::ALL);
         }
         context.to_ledger = (ram.ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
         if let Some(probe) = &until.probe {
             arm_probe(context, ram, probe);
         }
-        (self.heat, context.wants_window) = (heat, until.interruptible);
+        self.heat = heat;
+        context.wants_window = until.interruptible;
         let hooks = &self.hooks;
-        let unobserved = !until.interruptible && [hooks.instructions, hooks.trail] == [Rings::default(); 2];
-        self.gates = [hooks.system_calls, hooks.returns_to_user].map(|wanted| unobserved && !wanted);
+        let unobserved =
+            !until.interruptible && [hooks.instructions, hooks.trail] == [Rings::default(); 2];
+        self.gates =
+            [hooks.system_calls, hooks.returns_to_user].map(|wanted| unobserved && !wanted);
     }
 
     /// The translation of the code at RIP, if it is hot and can be translated.
@@ -192,12 +222,15 @@ impl Jit {
     ) -> Option<Entry> {
         let core = &mut context.core;
         self.drop_overwritten(core, ram);
-        let (mode, rip) = (mode(core)?, VirtAddr(core.state.rip));
+        let mode = mode(core)?;
+        let rip = VirtAddr(core.state.rip);
         if self.hooks.instructions.has(mode.is_user()) {
             return None;
         }
         // The interpreter raises whatever fault the fetch does.
-        let fetched = rip.is_canonical().then(|| core.translate(ram, rip, Access::Fetch, mode).ok())??;
+        let fetched = rip
+            .is_canonical()
+            .then(|| core.translate(ram, rip, Access::Fetch, mode).ok())??;
         let frame = ram.contains(fetched).then_some(fetched.frame())?;
         if self.pages.is_full() || self.buffer.room() < translate::MAX_CODE {
             self.start_afresh(core, ram);
@@ -214,12 +247,15 @@ impl Jit {
             _ => match self.pages.get(page).hooked.get(&rip.offset()) {
                 Some(&code) => code,
                 // If the host has no memory for code, the interpreter still works.
-                None => self.translate(core, ram, page, rip, frame, (seen, footprints)).ok()?,
+                None => self
+                    .translate(core, ram, page, rip, frame, (seen, footprints))
+                    .ok()?,
             },
         };
         let left = limit - core.retired;
         if left < MAX_INSTRUCTIONS as u64 {
-            let (_, length) = self.lengths[self.lengths.partition_point(|&(start, _)| start < code)];
+            let (_, length) =
+                self.lengths[self.lengths.partition_point(|&(start, _)| start < code)];
             if left < length.into() {
                 return None;
             }
@@ -239,7 +275,12 @@ impl Jit {
         resume: Resume,
         limit: u64,
     ) -> Option<Entry> {
-        let Continuation { code, offset, rest, vectors } = resume.continuation?;
+        let Continuation {
+            code,
+            offset,
+            rest,
+            vectors,
+        } = resume.continuation?;
         refresh(context, self.gates);
         let core = &mut context.core;
         let unchanged = !self.drop_overwritten(core, ram)
@@ -247,10 +288,13 @@ impl Jit {
             && mode(core) == Some(resume.mode)
             && core.state.rip == context.page.wrapping_add(offset.into())
             && (context.vectors_allowed || !vectors);
-        let must_stop =
-            limit - core.retired < rest.into() || context.wants_window && core.state.flag(rflags::IF);
+        let must_stop = limit - core.retired < rest.into()
+            || context.wants_window && core.state.flag(rflags::IF);
         context.vectors_live = vectors;
-        (unchanged && !must_stop).then_some(Entry { code, skipped: resume.done })
+        (unchanged && !must_stop).then_some(Entry {
+            code,
+            skipped: resume.done,
+        })
     }
 
     #[inline]
@@ -262,38 +306,57 @@ impl Jit {
         entry: Entry,
         limit: u64,
     ) -> Exit {
-        let (before, trails) = (context.core.retired, self.hooks.trail.has_mode_of(&context.core.state));
-        let (mut limit, trail) = (limit, &mut footprints.trail);
+        let before = context.core.retired;
+        let trails = self.hooks.trail.has_mode_of(&context.core.state);
+        let mut limit = limit;
+        let trail = &mut footprints.trail;
         if trails {
-            let room = footprints::LENGTH.saturating_sub(trail.steps().len()) + 2 * MAX_INSTRUCTIONS;
+            let room =
+                footprints::LENGTH.saturating_sub(trail.steps().len()) + 2 * MAX_INSTRUCTIONS;
             let skipped = usize::from(entry.skipped) * size_of::<Footstep>();
-            context.footsteps = (trail.ahead(before, room).as_mut_ptr() as u64).wrapping_sub(skipped as u64);
-            (limit, trail.base) = (limit.min(before + room as u64), ram.host_base() as u64);
+            context.footsteps =
+                (trail.ahead(before, room).as_mut_ptr() as u64).wrapping_sub(skipped as u64);
+            limit = limit.min(before + room as u64);
+            trail.base = ram.host_base() as u64;
         }
-        let allowed = (limit - context.core.retired).min(i64::MAX as u64) as i64 - MAX_INSTRUCTIONS as i64;
+        let allowed =
+            (limit - context.core.retired).min(i64::MAX as u64) as i64 - MAX_INSTRUCTIONS as i64;
         context.budget = allowed + i64::from(entry.skipped);
         context::select_banks(&context.core.tlb);
         context.split_flags();
         let base = self.buffer.base();
         // SAFETY: `enter` follows this convention. Translated code holds only instructions from the
-        // allow-list, and reaches only the context, a footstep for each instruction of its budget, and the
-        // pages that the TLB names. Those are in
-        // the RAM that the caller borrows exclusively.
+        // allow-list, and reaches only the context, a footstep for each instruction of its budget,
+        // and the pages that the TLB names. Those are in the RAM that the caller borrows
+        // exclusively.
         let exit = unsafe {
             let enter: extern "sysv64" fn(*mut u8, u64) -> u32 =
                 std::mem::transmute(base + u64::from(self.runtime.enter));
-            enter(std::ptr::from_mut(context).cast::<u8>().add(context::ORIGIN), base + u64::from(entry.code))
+            enter(
+                std::ptr::from_mut(context)
+                    .cast::<u8>()
+                    .add(context::ORIGIN),
+                base + u64::from(entry.code),
+            )
         };
         context.join_flags();
 
-        let Site { offset, unpaid, kind } = self.sites[exit as usize];
+        let Site {
+            offset,
+            unpaid,
+            kind,
+        } = self.sites[exit as usize];
         let core = &mut context.core;
         core.retired += (allowed - context.budget + i64::from(unpaid)) as u64;
         if trails {
             trail.take((core.retired - before) as usize);
         }
         let rip = context.page.wrapping_add(offset.into());
-        core.state.rip = if core.state.bitness() == 64 { rip } else { rip & 0xffff_ffff };
+        core.state.rip = if core.state.bitness() == 64 {
+            rip
+        } else {
+            rip & 0xffff_ffff
+        };
         match kind {
             SiteKind::Probe => Exit::Probe,
             SiteKind::Jump => Exit::Jumped,
@@ -325,7 +388,10 @@ impl Jit {
     }
 
     pub fn start_afresh(&mut self, core: &mut Core, ram: &mut Ram) {
-        self.pages.clear().into_iter().for_each(|frame| ram.unwatch(frame));
+        self.pages
+            .clear()
+            .into_iter()
+            .for_each(|frame| ram.unwatch(frame));
         core.tlb.forget_code(None, Mode::ALL);
         self.sites.truncate(1);
         self.lengths.clear();
@@ -342,18 +408,39 @@ impl Jit {
         frame: Frame,
         seen: &Seen,
     ) -> PageId {
-        self.pages.owner(core.tlb.bank(mode).code(rip)).unwrap_or_else(|| {
-            let here = rip.page()..=rip.page() + (PAGE_SIZE as u64 - 1);
-            let hooks = self.hooks.addresses.range(here.clone()).map(|hook| hook.offset()).collect();
-            let probe = self.probe.filter(|probe| here.contains(probe)).map(VirtAddr::offset);
-            let ledger = self.hooks.stray_returns.has(mode.is_user());
-            let scope = seen.scope(&self.hooks.first_runs, mode.is_user(), rip);
-            let trail = self.hooks.trail.has(mode.is_user());
-            let variant = Variant { mode, probe, hooks, ledger, trail, scope };
-            let page = guarding(&mut core.tlb, ram, frame, |ram| self.pages.bind(ram, frame, variant));
-            core.tlb.bank(mode).set_code(rip, self.pages.table_address(page));
-            page
-        })
+        self.pages
+            .owner(core.tlb.bank(mode).code(rip))
+            .unwrap_or_else(|| {
+                let here = rip.page()..=rip.page() + (PAGE_SIZE as u64 - 1);
+                let hooks = self
+                    .hooks
+                    .addresses
+                    .range(here.clone())
+                    .map(|hook| hook.offset())
+                    .collect();
+                let probe = self
+                    .probe
+                    .filter(|probe| here.contains(probe))
+                    .map(VirtAddr::offset);
+                let ledger = self.hooks.stray_returns.has(mode.is_user());
+                let scope = seen.scope(&self.hooks.first_runs, mode.is_user(), rip);
+                let trail = self.hooks.trail.has(mode.is_user());
+                let variant = Variant {
+                    mode,
+                    probe,
+                    hooks,
+                    ledger,
+                    trail,
+                    scope,
+                };
+                let page = guarding(&mut core.tlb, ram, frame, |ram| {
+                    self.pages.bind(ram, frame, variant)
+                });
+                core.tlb
+                    .bank(mode)
+                    .set_code(rip, self.pages.table_address(page));
+                page
+            })
     }
 
     #[inline(never)]
@@ -366,8 +453,11 @@ impl Jit {
         frame: Frame,
         (seen, footprints): Notes,
     ) -> io::Result<u32> {
-        let (variant, starts @ [start, _]) = (self.pages.get(page).variant.clone(), self.buffer.ends());
-        let next = core.tlb.lookup(variant.mode, rip.page() + PAGE_SIZE as u64, Access::Fetch);
+        let variant = self.pages.get(page).variant.clone();
+        let starts @ [start, _] = self.buffer.ends();
+        let next = core
+            .tlb
+            .lookup(variant.mode, rip.page() + PAGE_SIZE as u64, Access::Fetch);
         let source = Source {
             page,
             variant: &variant,
@@ -377,11 +467,18 @@ impl Jit {
             offset: rip.offset(),
             seen,
         };
-        let Translation { sections, instructions, lines } =
-            self.translator.translate(source, &self.runtime, starts, &mut self.sites, footprints);
+        let Translation {
+            sections,
+            instructions,
+            lines,
+        } = self
+            .translator
+            .translate(source, &self.runtime, starts, &mut self.sites, footprints);
         self.buffer.append(sections.each_ref().map(Vec::as_slice))?;
         self.lengths.push((start, instructions));
-        guarding(&mut core.tlb, ram, frame, |ram| self.pages.rely_on(page, ram, frame, lines));
+        guarding(&mut core.tlb, ram, frame, |ram| {
+            self.pages.rely_on(page, ram, frame, lines)
+        });
         if variant.hooks.contains(&rip.offset()) {
             self.pages.get(page).hooked.insert(rip.offset(), start);
         } else {
@@ -391,11 +488,20 @@ impl Jit {
     }
 }
 
-/// Does something that may watch more of `frame`, after which no write there may bypass the interpreter.
-fn guarding<T>(tlb: &mut Tlb, ram: &mut Ram, frame: Frame, action: impl FnOnce(&mut Ram) -> T) -> T {
+/// Does something that may watch more of `frame`, after which no write there may bypass the
+/// interpreter.
+fn guarding<T>(
+    tlb: &mut Tlb,
+    ram: &mut Ram,
+    frame: Frame,
+    action: impl FnOnce(&mut Ram) -> T,
+) -> T {
     let before = ram.watched_lines(frame);
     let result = action(ram);
-    if ram.watched_lines(frame) != before && ram.is_dirty(frame) && (before == 0 || tlb.may_guard(frame)) {
+    if ram.watched_lines(frame) != before
+        && ram.is_dirty(frame)
+        && (before == 0 || tlb.may_guard(frame))
+    {
         tlb.forbid_writes(Some(frame));
     }
     result

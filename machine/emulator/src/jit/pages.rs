@@ -39,10 +39,12 @@ pub(super) struct PageId(usize);
 
 pub(super) struct Page {
     pub variant: Variant,
-    /// Translations that begin at a hook. They stay out of the table, so that no jump skips the hook.
+    /// Translations that begin at a hook. They stay out of the table, so that no jump skips the
+    /// hook.
     pub hooked: FxHashMap<usize, u32>,
-    /// The page as it was first bound or last translated, and the lines of it that translations rely on.
-    /// One with no translation waits too, so that code which runs once in every run turns hot.
+    /// The page as it was first bound or last translated, and the lines of it that translations
+    /// rely on. One with no translation waits too, so that code which runs once in every run turns
+    /// hot.
     bytes: Box<[u8; PAGE_SIZE]>,
     lines: u64,
 }
@@ -58,10 +60,19 @@ pub(super) struct Pages {
 
 impl Pages {
     pub fn new() -> io::Result<Self> {
-        let tables = MmapOptions::new().len(MAX_PAGES * TABLE_SIZE).no_reserve_swap().map_anon()?;
-        // Tables are sparse, and huge pages would make them dense. Without that advice they only cost more.
+        let tables = MmapOptions::new()
+            .len(MAX_PAGES * TABLE_SIZE)
+            .no_reserve_swap()
+            .map_anon()?;
+        // Tables are sparse, and huge pages would make them dense. Without that advice they only
+        // cost more.
         let _ = tables.advise(memmap2::Advice::NoHugePage);
-        Ok(Self { tables, pages: Vec::new(), bound: FxHashMap::default(), waiting: FxHashMap::default() })
+        Ok(Self {
+            tables,
+            pages: Vec::new(),
+            bound: FxHashMap::default(),
+            waiting: FxHashMap::default(),
+        })
     }
 
     /// Forgets all, and returns the frames that were bound.
@@ -87,7 +98,9 @@ impl Pages {
 
     /// The page whose table is at this address, unless that is null.
     pub fn owner(&self, table: u64) -> Option<PageId> {
-        table.checked_sub(self.tables.as_ptr() as u64).map(|offset| PageId(offset as usize / TABLE_SIZE))
+        table
+            .checked_sub(self.tables.as_ptr() as u64)
+            .map(|offset| PageId(offset as usize / TABLE_SIZE))
     }
 
     pub fn table(&mut self, id: PageId) -> &mut [u32] {
@@ -110,8 +123,9 @@ impl Pages {
             page.variant == variant && *page.bytes == *bytes
         };
         let waiting = self.waiting.get_mut(&FxBuildHasher.hash_one(bytes));
-        let id =
-            waiting.and_then(|ids| Some(ids.swap_remove(ids.iter().position(fits)?))).unwrap_or_else(|| {
+        let id = waiting
+            .and_then(|ids| Some(ids.swap_remove(ids.iter().position(fits)?)))
+            .unwrap_or_else(|| {
                 self.pages.push(Page {
                     variant,
                     hooked: FxHashMap::default(),
@@ -137,7 +151,10 @@ impl Pages {
     pub fn unbind(&mut self, frame: Frame) -> Vec<Mode> {
         let ids = self.bound.remove(&frame).unwrap_or_default();
         for &id in &ids {
-            self.waiting.entry(FxBuildHasher.hash_one(&self.pages[id.0].bytes)).or_default().push(id);
+            self.waiting
+                .entry(FxBuildHasher.hash_one(&self.pages[id.0].bytes))
+                .or_default()
+                .push(id);
         }
         ids.iter().map(|id| self.pages[id.0].variant.mode).collect()
     }

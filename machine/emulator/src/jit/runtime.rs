@@ -29,7 +29,8 @@ pub(super) struct Runtime {
     pub load_vectors: u32,
     /// Sets ZF if the probe passes.
     pub probe: u32,
-    /// For each mode, these are the second try at a jump, and at a load or store. They set ZF if it succeeds.
+    /// For each mode, these are the second try at a jump, and at a load or store. They set ZF if it
+    /// succeeds.
     pub refill: [u32; Mode::COUNT],
     pub retry: [[[u32; SIZES.len()]; 2]; Mode::COUNT],
     pub end: u32,
@@ -92,7 +93,9 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     for guest in 0..16 {
         match home(guest) {
             Some(host) => dynasm!(a; mov Rq(host), [rsp + gpr_slot(guest)]),
-            None => dynasm!(a; mov rax, [rsp + gpr_slot(guest)]; mov [BYTE rsp + spill(guest)], rax),
+            None => {
+                dynasm!(a; mov rax, [rsp + gpr_slot(guest)]; mov [BYTE rsp + spill(guest)], rax)
+            }
         }
     }
     restore_flags(&mut a);
@@ -131,7 +134,16 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     });
     let end = here(&a);
     (
-        Runtime { enter, leave, spent, load_vectors, probe, refill, retry, end },
+        Runtime {
+            enter,
+            leave,
+            spent,
+            load_vectors,
+            probe,
+            refill,
+            retry,
+            end,
+        },
         a.finalize().expect("the labels are all defined"),
     )
 }
@@ -166,8 +178,8 @@ fn assemble_probe(a: &mut Assembler) {
     );
 }
 
-/// Puts the translation of the address in RBP into the entry of [`Jumps`] at eight times RAX, if the TLB
-/// and the page's table have one. Keeps both registers.
+/// Puts the translation of the address in RBP into the entry of [`Jumps`] at eight times RAX, if
+/// the TLB and the page's table have one. Keeps both registers.
 fn assemble_refill(a: &mut Assembler, mode: Mode) {
     const SAVED: i32 = CALLED + 16;
     let field = |field| SAVED + jumps(mode, field);
@@ -196,10 +208,11 @@ fn assemble_refill(a: &mut Assembler, mode: Mode) {
     dynasm!(a; cmp eax, eax; done:; pop rdx; pop rcx; ret);
 }
 
-/// Takes over where the tag of the entry at RAX has been subtracted from RBP in vain. On success RBP is the
-/// offset in the page, and RAX names an entry for it.
+/// Takes over where the tag of the entry at RAX has been subtracted from RBP in vain. On success
+/// RBP is the offset in the page, and RAX names an entry for it.
 fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
-    let (tag, last) = (CALLED + tlb_tag(mode, access), (PAGE_SIZE - size) as i32);
+    let tag = CALLED + tlb_tag(mode, access);
+    let last = (PAGE_SIZE - size) as i32;
     banked!(a, mode; add rbp, [rsp + rax + tag]);
     if access == Access::Write {
         // The page may be fit to write, but for lines that hold code or are watched.

@@ -3,7 +3,8 @@
 //! A tag is the virtual address of a page, so `address - tag <= PAGE_SIZE - size` checks both the
 //! page and that the access stays inside it. An empty tag names a page that indexes another entry.
 //!
-//! Two busy pages may share an index, so translated code has a second way to try before it gives up.
+//! Two busy pages may share an index, so translated code has a second way to try before it gives
+//! up.
 
 use bytemuck::Zeroable;
 use reprise_pc::{Frame, PAGE_SIZE, VirtAddr};
@@ -26,7 +27,8 @@ pub(crate) struct Entry {
     pub host: u64,
 }
 
-/// What translated code asks only when the [`Entry`] of the same slot, or the [`Jumps`], have failed it.
+/// What translated code asks only when the [`Entry`] of the same slot, or the [`Jumps`], have
+/// failed it.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub(crate) struct Detail {
@@ -76,7 +78,8 @@ fn empty_tag(slot: usize) -> u64 {
     ((slot % ENTRIES + 1) * PAGE_SIZE) as u64
 }
 
-/// The number of a page of `1 << bits` bytes, for a sieve. The kernel's and a process's never share a bit.
+/// The number of a page of `1 << bits` bytes, for a sieve. The kernel's and a process's never share
+/// a bit.
 fn number(address: VirtAddr, bits: u32) -> usize {
     (address.0 >> bits << 1 | address.0 >> 63) as usize
 }
@@ -90,7 +93,8 @@ fn page_number(address: VirtAddr) -> usize {
 }
 
 impl Bank {
-    /// Must come before any other use of a zeroed bank. A tag of zero is already empty in all other slots.
+    /// Must come before any other use of a zeroed bank. A tag of zero is already empty in all other
+    /// slots.
     pub fn initialize(&mut self) {
         [0, ENTRIES].into_iter().for_each(|slot| self.evict(slot));
         self.jumps.clear();
@@ -106,19 +110,37 @@ impl Bank {
         Frame(self.origins[slot].frame as usize)
     }
 
-    /// Caches a translation, for the accesses that `allowed` lists. No write may touch the `guarded` lines.
+    /// Caches a translation, for the accesses that `allowed` lists. No write may touch the
+    /// `guarded` lines.
     pub fn fill(&mut self, mapping: &Mapping, mut allowed: [bool; 3], guarded: u64) {
-        let (slot, page) = (slot(mapping.page), mapping.page.0);
+        let slot = slot(mapping.page);
+        let page = mapping.page.0;
         let tag = |yes| if yes { page } else { empty_tag(slot) };
         let partly = allowed[Access::Write as usize] && guarded != 0;
         allowed[Access::Write as usize] &= !partly;
         if self.details[slot].page != page {
             self.demote(slot);
         }
-        let old = (self.details[slot].page, self.frame(slot), self.origins[slot].global);
-        let code = if old == (page, mapping.frame, mapping.global) { self.details[slot].code } else { 0 };
-        self.entries[slot] = Entry { tags: allowed.map(tag), host: mapping.host };
-        self.details[slot] = Detail { guarded_tag: tag(partly), guarded_lines: guarded, code, page };
+        let old = (
+            self.details[slot].page,
+            self.frame(slot),
+            self.origins[slot].global,
+        );
+        let code = if old == (page, mapping.frame, mapping.global) {
+            self.details[slot].code
+        } else {
+            0
+        };
+        self.entries[slot] = Entry {
+            tags: allowed.map(tag),
+            host: mapping.host,
+        };
+        self.details[slot] = Detail {
+            guarded_tag: tag(partly),
+            guarded_lines: guarded,
+            code,
+            page,
+        };
 
         self.list(slot, mapping.frame, mapping.global);
         let list = &mut self.lists[usize::from(mapping.global)];
@@ -130,8 +152,10 @@ impl Bank {
     }
 
     fn list(&mut self, slot: usize, frame: Frame, global: bool) {
-        let (origin, list) = (&mut self.origins[slot], &mut self.lists[usize::from(global)]);
-        (origin.frame, origin.global) = (frame.0 as u32, global);
+        let origin = &mut self.origins[slot];
+        let list = &mut self.lists[usize::from(global)];
+        origin.frame = frame.0 as u32;
+        origin.global = global;
         if !std::mem::replace(&mut origin.listed[usize::from(global)], true) {
             list.slots[list.len] = slot as u16;
             list.len += 1;
@@ -146,7 +170,8 @@ impl Bank {
     fn demote(&mut self, slot: usize) {
         let second = slot + ENTRIES;
         if self.is_readable(slot) {
-            (self.entries[second], self.details[second]) = (self.entries[slot], self.details[slot]);
+            self.entries[second] = self.entries[slot];
+            self.details[second] = self.details[slot];
             self.list(second, self.frame(slot), self.origins[slot].global);
         } else if self.is_readable(second) {
             self.evict(second);
@@ -168,7 +193,8 @@ impl Bank {
 
     fn evict(&mut self, slot: usize) {
         self.entries[slot].tags = [empty_tag(slot); 3];
-        (self.details[slot].guarded_tag, self.details[slot].code) = (empty_tag(slot), 0);
+        self.details[slot].guarded_tag = empty_tag(slot);
+        self.details[slot].code = 0;
     }
 
     pub fn flush(&mut self, global: bool) {
@@ -213,16 +239,29 @@ impl Bank {
         }
     }
 
-    fn for_each(&mut self, chosen: impl Fn(Frame) -> bool, change: impl Fn(&mut Entry, &mut Detail, u64)) {
-        for slot in self.lists.iter().flat_map(|list| &list.slots[..list.len]).map(|&slot| usize::from(slot))
+    fn for_each(
+        &mut self,
+        chosen: impl Fn(Frame) -> bool,
+        change: impl Fn(&mut Entry, &mut Detail, u64),
+    ) {
+        for slot in self
+            .lists
+            .iter()
+            .flat_map(|list| &list.slots[..list.len])
+            .map(|&slot| usize::from(slot))
         {
             if chosen(Frame(self.origins[slot].frame as usize)) {
-                change(&mut self.entries[slot], &mut self.details[slot], empty_tag(slot));
+                change(
+                    &mut self.entries[slot],
+                    &mut self.details[slot],
+                    empty_tag(slot),
+                );
             }
         }
     }
 
-    /// Sends the next write to the chosen frames down the slow path, and the next read too if `first` is that.
+    /// Sends the next write to the chosen frames down the slow path, and the next read too if
+    /// `first` is that.
     pub fn forbid(&mut self, first: Access, chosen: impl Fn(Frame) -> bool) {
         self.for_each(chosen, |entry, detail, empty| {
             entry.tags[first as usize..=Access::Write as usize].fill(empty);

@@ -1,11 +1,13 @@
 //! The translations that jumps have lately found, by their whole address.
 //!
-//! Translated code fills it from the TLB, so it is emptied whenever a page of code may have moved or changed.
+//! Translated code fills it from the TLB, so it is emptied whenever a page of code may have moved
+//! or changed.
 
 use bytemuck::Zeroable;
 
-/// The first entries are chosen by a hash of the target. The rest are dealt out in turn to jumps whose
-/// target is fixed, which so need no hash and share the host's cache lines with their neighbours.
+/// The first entries are chosen by a hash of the target. The rest are dealt out in turn to jumps
+/// whose target is fixed, which so need no hash and share the host's cache lines with their
+/// neighbours.
 pub(crate) const HASHED: usize = 1 << 15;
 pub(crate) const DEALT: usize = 1 << 15;
 /// Functions are aligned, so an address's low bits alone would crowd into few entries.
@@ -34,7 +36,9 @@ impl Jumps {
     /// Must come before any other use of zeroed ones too.
     pub fn clear(&mut self) {
         match self.filled.get(..std::mem::take(&mut self.fills) as usize) {
-            Some(filled) => filled.iter().for_each(|&double| self.entries[double as usize / 2].target = 0),
+            Some(filled) => filled
+                .iter()
+                .for_each(|&double| self.entries[double as usize / 2].target = 0),
             None => self.entries.fill(Jump::zeroed()),
         }
         // An empty entry names an address that is never looked for there.

@@ -1,7 +1,7 @@
 //! What the TLB of a process relies on, so that it can outlive a switch to another.
 //!
-//! A write to CR3 must forget every translation. To keep them all is no different, if each entry of the page
-//! tables that they were made from is still as it was.
+//! A write to CR3 must forget every translation. To keep them all is no different, if each entry of
+//! the page tables that they were made from is still as it was.
 
 use bytemuck::Zeroable;
 use reprise_pc::{PhysAddr, Ram};
@@ -26,18 +26,22 @@ pub(super) struct Space {
 impl Space {
     pub fn rely_on(&mut self, place: PhysAddr, value: u64) {
         let recent = &mut self.recent[(place.0 >> 3 ^ place.0 >> 12) as usize % RECENT];
-        if usize::from(*recent) < self.len && self.relied[usize::from(*recent)] == [place.0, value] {
+        if usize::from(*recent) < self.len && self.relied[usize::from(*recent)] == [place.0, value]
+        {
             return;
         }
         if self.len < MOST {
-            (self.relied[self.len], *recent) = ([place.0, value], self.len as u16);
+            self.relied[self.len] = [place.0, value];
+            *recent = self.len as u16;
         }
         self.len = (self.len + 1).min(MOST + 1);
     }
 
     pub fn still_holds(&self, ram: &Ram) -> bool {
         let same = |&[place, value]: &[u64; 2]| ram.get(PhysAddr(place)) == Ok(value);
-        self.relied.get(..self.len).is_some_and(|relied| relied.iter().all(same))
+        self.relied
+            .get(..self.len)
+            .is_some_and(|relied| relied.iter().all(same))
     }
 
     pub fn clear(&mut self) {

@@ -1,4 +1,5 @@
-//! The software TLB: a [`Bank`] for each mode of the kernel, and for each user mode of the last few processes.
+//! The software TLB: a [`Bank`] for each mode of the kernel, and for each user mode of the last few
+//! processes.
 
 use std::ops::Range;
 
@@ -55,7 +56,12 @@ impl Tlb {
 
     #[inline]
     fn index(&self, mode: Mode) -> usize {
-        Self::side(mode) + if mode.is_user() { pair(self.current).start } else { KERNEL.start }
+        Self::side(mode)
+            + if mode.is_user() {
+                pair(self.current).start
+            } else {
+                KERNEL.start
+            }
     }
 
     #[inline]
@@ -90,12 +96,18 @@ impl Tlb {
     /// CR3 goes from `old` to `new`. Afterwards no local translation differs from the page tables.
     pub fn switch(&mut self, ram: &Ram, old: u64, new: u64) {
         self.flushes += 1;
-        self.banks[KERNEL].iter_mut().for_each(|bank| bank.flush(false));
+        self.banks[KERNEL]
+            .iter_mut()
+            .for_each(|bank| bank.flush(false));
         self.spaces[self.current].cr3 = old;
-        let known = self.spaces[..self.opened].iter().position(|space| space.cr3 == new);
+        let known = self.spaces[..self.opened]
+            .iter()
+            .position(|space| space.cr3 == new);
         self.current = known.unwrap_or_else(|| self.spare_space());
         if known.is_none() || !self.spaces[self.current].still_holds(ram) {
-            self.banks[pair(self.current)].iter_mut().for_each(Bank::flush_all);
+            self.banks[pair(self.current)]
+                .iter_mut()
+                .for_each(Bank::flush_all);
             self.spaces[self.current].clear();
         }
         self.spaces[self.current].used = self.flushes;
@@ -103,9 +115,13 @@ impl Tlb {
 
     fn spare_space(&mut self) -> usize {
         if self.opened == SPACES {
-            return (0..SPACES).min_by_key(|&space| self.spaces[space].used).expect("there are spaces");
+            return (0..SPACES)
+                .min_by_key(|&space| self.spaces[space].used)
+                .expect("there are spaces");
         }
-        self.banks[pair(self.opened)].iter_mut().for_each(Bank::initialize);
+        self.banks[pair(self.opened)]
+            .iter_mut()
+            .for_each(Bank::initialize);
         self.opened += 1;
         self.opened - 1
     }
@@ -118,13 +134,17 @@ impl Tlb {
     }
 
     pub fn flush_page(&mut self, address: VirtAddr) {
-        KERNEL.chain(pair(self.current)).for_each(|bank| self.banks[bank].flush_page(address));
+        KERNEL
+            .chain(pair(self.current))
+            .for_each(|bank| self.banks[bank].flush_page(address));
         self.flushes += 1;
     }
 
     /// Sends the next write to `frame`, or to any frame, down the slow path.
     pub fn forbid_writes(&mut self, frame: Option<Frame>) {
-        self.open_banks().iter_mut().for_each(|bank| bank.forbid(Access::Write, among(frame)));
+        self.open_banks()
+            .iter_mut()
+            .for_each(|bank| bank.forbid(Access::Write, among(frame)));
     }
 
     /// Whether translated code may be writing to the lines of this frame that were not guarded.
@@ -139,11 +159,19 @@ impl Tlb {
             .for_each(|bank| bank.forbid(Access::Read, |frame| frames.may_hold(frame.0)));
     }
 
-    /// Sends the next jump into `frame`, or into any frame, to the dispatcher. It has run only in these modes.
+    /// Sends the next jump into `frame`, or into any frame, to the dispatcher. It has run only in
+    /// these modes.
     pub fn forget_code(&mut self, frame: Option<Frame>, modes: impl IntoIterator<Item = Mode>) {
         for mode in modes {
-            let pairs = if mode.is_user() { KERNEL.end..pair(self.opened).start } else { KERNEL };
-            let banks = self.banks[pairs].iter_mut().skip(Self::side(mode)).step_by(2);
+            let pairs = if mode.is_user() {
+                KERNEL.end..pair(self.opened).start
+            } else {
+                KERNEL
+            };
+            let banks = self.banks[pairs]
+                .iter_mut()
+                .skip(Self::side(mode))
+                .step_by(2);
             banks.for_each(|bank| bank.forget_code(among(frame)));
         }
     }

@@ -39,22 +39,32 @@ pub(crate) struct Watched([Watch; ENTRIES]);
 impl Watched {
     #[inline]
     pub fn of(&mut self, watches: &Watches, frame: Frame) -> Watch {
-        let (entry, key) = (&mut self.0[frame.0 % ENTRIES], frame.0 + 1);
+        let entry = &mut self.0[frame.0 % ENTRIES];
+        let key = frame.0 + 1;
         if entry.key != key {
             let page = frame.address()..frame.address() + PAGE_SIZE as u64;
-            let offset = |address: PhysAddr| (address.clamp(page.start, page.end).0 - page.start.0) as usize;
-            let spans = watches.writes.iter().flat_map(|list| list.overlapping(&page));
-            let written_lines =
-                spans.fold(0, |lines, span| lines | Ram::lines(offset(span.start)..offset(span.end)));
-            *entry =
-                Watch { key, reads: watches.reads.iter().any(|list| list.overlaps(&page)), written_lines };
+            let offset =
+                |address: PhysAddr| (address.clamp(page.start, page.end).0 - page.start.0) as usize;
+            let spans = watches
+                .writes
+                .iter()
+                .flat_map(|list| list.overlapping(&page));
+            let written_lines = spans.fold(0, |lines, span| {
+                lines | Ram::lines(offset(span.start)..offset(span.end))
+            });
+            *entry = Watch {
+                key,
+                reads: watches.reads.iter().any(|list| list.overlaps(&page)),
+                written_lines,
+            };
         }
         *entry
     }
 
     /// Forgets what has changed, and returns the frames that have gained a watch, if any have.
     pub fn change(&mut self, old: &Watches, new: &Watches) -> Option<Sieve> {
-        let (lost, gained) = (old.beyond(new), new.beyond(old));
+        let lost = old.beyond(new);
+        let gained = new.beyond(old);
         let mut sieve = None;
         for (lost, gained) in [(lost.reads, gained.reads), (lost.writes, gained.writes)] {
             let mut spans: Vec<_> = spans(&lost, false).chain(spans(&gained, true)).collect();
@@ -63,7 +73,9 @@ impl Watched {
             let runs = spans.chunk_by(|(one, _), (other, _)| one == other);
             for run in runs.filter(|run| run.iter().all(|&(_, is_new)| is_new == run[0].1)) {
                 let (span, is_new) = run[0];
-                for frame in (span.start.frame().0..=PhysAddr(span.end.0 - 1).frame().0).take(ENTRIES) {
+                for frame in
+                    (span.start.frame().0..=PhysAddr(span.end.0 - 1).frame().0).take(ENTRIES)
+                {
                     self.0[frame % ENTRIES].key = 0;
                     if is_new {
                         sieve.get_or_insert(Sieve::EMPTY).insert(frame);
@@ -80,5 +92,8 @@ impl Watched {
 }
 
 fn spans(lists: &[Arc<Watchlist>], is_new: bool) -> impl Iterator<Item = (&Range<PhysAddr>, bool)> {
-    lists.iter().flat_map(|list| list.iter()).map(move |span| (span, is_new))
+    lists
+        .iter()
+        .flat_map(|list| list.iter())
+        .map(move |span| (span, is_new))
 }

@@ -20,7 +20,10 @@ fn offered(profile: &Profile, mode: Mode, code: Code) -> bool {
     };
     // A form with FWAIT is two instructions, and one that needs a decoder option is another CPU's.
     let real = info.is_instruction() && !info.fwait() && info.decoder_option() == 0;
-    let in_model = code.cpuid_features().iter().all(|&feature| has(profile, feature))
+    let in_model = code
+        .cpuid_features()
+        .iter()
+        .all(|&feature| has(profile, feature))
         || matches!(code.mnemonic(), Mnemonic::Rdsspd | Mnemonic::Rdsspq);
     decoded && real && in_model && info.cpl3() && !info.is_privileged()
 }
@@ -28,9 +31,9 @@ fn offered(profile: &Profile, mode: Mode, code: Code) -> bool {
 fn has(profile: &Profile, feature: CpuidFeature) -> bool {
     use CpuidFeature::*;
     let extra = match feature {
-        INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | CX8 | CMPXCHG16B | POPCNT
-        | CPUID | TSC | SYSCALL | SEP | FSGSBASE | FPU | FPU287 | FPU387 | FXSR | MMX | SSE | SSE2 | SSE3
-        | SSSE3 | SSE4_1 | SSE4_2 | CLFSH => return true,
+        INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | CX8 | CMPXCHG16B
+        | POPCNT | CPUID | TSC | SYSCALL | SEP | FSGSBASE | FPU | FPU287 | FPU387 | FXSR | MMX
+        | SSE | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | CLFSH => return true,
         // Hints, which every CPU runs whether or not it takes them.
         PAUSE | MULTIBYTENOP | PREFETCHW | CET_IBT | CLDEMOTE => return true,
         ADX => Extra::Adx,
@@ -76,13 +79,30 @@ pub fn pools(codes: &[Code]) -> Vec<Vec<Code>> {
     let is_x87 = |code| uses(code, &[FPU, FPU287, FPU387]);
     let is_vector = |code: Code| {
         code.encoding() == EncodingKind::Legacy
-            && uses(code, &[MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, FXSR, AES, PCLMULQDQ, SHA])
+            && uses(
+                code,
+                &[
+                    MMX, SSE, SSE2, SSE3, SSSE3, SSE4_1, SSE4_2, FXSR, AES, PCLMULQDQ, SHA,
+                ],
+            )
     };
-    let ends_early = |code: Code| matches!(code.mnemonic(), Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2);
-    let mixes = [(false, false), (false, false), (false, true), (true, false), (true, true)];
+    let ends_early = |code: Code| {
+        matches!(
+            code.mnemonic(),
+            Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2
+        )
+    };
+    let mixes = [
+        (false, false),
+        (false, false),
+        (false, true),
+        (true, false),
+        (true, true),
+    ];
     let pools = mixes.map(|(x87, vector)| {
-        let wanted =
-            |&code: &Code| (x87 || !is_x87(code)) && (vector || !is_vector(code)) && !ends_early(code);
+        let wanted = |&code: &Code| {
+            (x87 || !is_x87(code)) && (vector || !is_vector(code)) && !ends_early(code)
+        };
         codes.iter().copied().filter(wanted).collect::<Vec<_>>()
     });
     pools.into_iter().filter(|pool| !pool.is_empty()).collect()

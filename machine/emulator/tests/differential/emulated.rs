@@ -7,7 +7,9 @@ use reprise_pc::cpu::{CpuState, Segment};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
-use crate::machine::{Case, Context, DATA, DATA_SELECTOR, Ending, GS_BASE, Mode, PAGE, REGIONS, Rights};
+use crate::machine::{
+    Case, Context, DATA, DATA_SELECTOR, Ending, GS_BASE, Mode, PAGE, REGIONS, Rights,
+};
 
 /// Far more instructions than any case that ends can retire.
 const ALLOWANCE: u64 = 100_000;
@@ -34,19 +36,31 @@ impl Emulated {
                 Rights::Execute => 0,
             };
             for page in range.step_by(PAGE as usize) {
-                let slot =
-                    |table: u64, shift: u32| PhysAddr((table & pte::ADDRESS) + (page >> shift & 511) * 8);
+                let slot = |table: u64, shift: u32| {
+                    PhysAddr((table & pte::ADDRESS) + (page >> shift & 511) * 8)
+                };
                 let table = [39, 30, 21].into_iter().fold(TOP_TABLE, |table, shift| {
                     if ram.get::<u64>(slot(table, shift)).unwrap() == 0 {
                         free += PAGE;
-                        ram.put(slot(table, shift), free | pte::PRESENT | pte::USER | pte::WRITABLE).unwrap();
+                        ram.put(
+                            slot(table, shift),
+                            free | pte::PRESENT | pte::USER | pte::WRITABLE,
+                        )
+                        .unwrap();
                     }
                     ram.get(slot(table, shift)).unwrap()
                 });
-                ram.put(slot(table, 12), physical(page).0 | pte::PRESENT | pte::USER | rights).unwrap();
+                ram.put(
+                    slot(table, 12),
+                    physical(page).0 | pte::PRESENT | pte::USER | rights,
+                )
+                .unwrap();
             }
         }
-        Self { emulator: Emulator::new(profile.clone(), backend).unwrap(), ram }
+        Self {
+            emulator: Emulator::new(profile.clone(), backend).unwrap(),
+            ram,
+        }
     }
 
     /// `None` if the case does not end.
@@ -58,20 +72,53 @@ impl Emulated {
             }
         });
         let mut state = user_state(case);
-        let fault = self.emulator.execute(&mut self.ram, &mut state, ALLOWANCE).err()?;
-        let CpuState { gpr, rip, rflags, fpu, .. } = state;
-        let data = self.ram.slice(physical(DATA.start), case.data.len()).unwrap();
-        Some(Ending::new(fault.vector, Context { gpr, rip, rflags, fpu }, data))
+        let fault = self
+            .emulator
+            .execute(&mut self.ram, &mut state, ALLOWANCE)
+            .err()?;
+        let CpuState {
+            gpr,
+            rip,
+            rflags,
+            fpu,
+            ..
+        } = state;
+        let data = self
+            .ram
+            .slice(physical(DATA.start), case.data.len())
+            .unwrap();
+        Some(Ending::new(
+            fault.vector,
+            Context {
+                gpr,
+                rip,
+                rflags,
+                fpu,
+            },
+            data,
+        ))
     }
 }
 
 fn user_state(case: &Case) -> CpuState {
-    let code = if case.mode == Mode::Long { Segment::FLAT_CODE_64 } else { Segment::FLAT_CODE_32 };
+    let code = if case.mode == Mode::Long {
+        Segment::FLAT_CODE_64
+    } else {
+        Segment::FLAT_CODE_32
+    };
     let mut segments = [Segment::flat(DATA_SELECTOR, Segment::FLAT_DATA); 6];
     segments[seg::CS] = Segment::flat(case.mode.code_selector(), code);
     segments[seg::FS] = Segment::default();
-    segments[seg::GS] = Segment { base: GS_BASE, ..Segment::default() };
-    let Context { gpr, rip, rflags, fpu } = case.start;
+    segments[seg::GS] = Segment {
+        base: GS_BASE,
+        ..Segment::default()
+    };
+    let Context {
+        gpr,
+        rip,
+        rflags,
+        fpu,
+    } = case.start;
     CpuState {
         gpr,
         rip,

@@ -57,7 +57,11 @@ impl Mode {
     }
 
     pub fn decoder(self, vendor: Vendor, bytes: &[u8], rip: u64) -> Decoder<'_> {
-        let options = if vendor == Vendor::Amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
+        let options = if vendor == Vendor::Amd {
+            DecoderOptions::AMD
+        } else {
+            DecoderOptions::NONE
+        };
         Decoder::with_ip(self.bitness(), bytes, rip, options)
     }
 }
@@ -89,14 +93,17 @@ impl Case {
     pub fn load(&self, mut write: impl FnMut(u64, &[u8])) {
         // A stray jump or load must not find what an earlier case left.
         let mut code = [HLT; (CODE.end - CODE.start) as usize];
-        code[(self.start.rip - CODE.start) as usize..][..self.code.len()].copy_from_slice(&self.code);
+        code[(self.start.rip - CODE.start) as usize..][..self.code.len()]
+            .copy_from_slice(&self.code);
         write(CODE.start, &code);
         write(DATA.start, &self.data);
         write(LAPS.start, &1u64.to_le_bytes());
     }
 
     pub fn instructions(&self) -> impl Iterator<Item = Instruction> {
-        self.mode.decoder(self.vendor, &self.code, self.start.rip).into_iter()
+        self.mode
+            .decoder(self.vendor, &self.code, self.start.rip)
+            .into_iter()
     }
 }
 
@@ -123,6 +130,10 @@ impl Ending {
     pub fn new(vector: u8, mut context: Context, data: &[u8]) -> Self {
         context.rflags &= !reprise_pc::cpu::bits::rflags::RF;
         context.fpu.mxcsr_mask = 0;
-        Self { vector, context, data: data.to_vec() }
+        Self {
+            vector,
+            context,
+            data: data.to_vec(),
+        }
     }
 }

@@ -39,7 +39,9 @@ const SEQUENCES_PER_CASE: usize = 200;
 
 fn option<T: FromStr>(name: &str, default: T) -> T {
     match std::env::var(name) {
-        Ok(text) => text.parse().unwrap_or_else(|_| panic!("{name} cannot be `{text}`")),
+        Ok(text) => text
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} cannot be `{text}`")),
         Err(_) => default,
     }
 }
@@ -50,12 +52,20 @@ fn cases() -> usize {
 
 fn generator(profile: &Profile, mode: Mode, stream: u64) -> Generator {
     let seed: u64 = option("REPRISE_DIFF_SEED", 0);
-    Generator::new(Rng::with_seed(seed << 32 | stream << 1 | mode as u64), mode, profile.vendor)
+    Generator::new(
+        Rng::with_seed(seed << 32 | stream << 1 | mode as u64),
+        mode,
+        profile.vendor,
+    )
 }
 
 fn selected(profile: &Profile, mode: Mode) -> Vec<Code> {
     let filter = option("REPRISE_DIFF_FILTER", String::new());
-    let wanted = |code: &Code| filter.split(',').any(|part| format!("{code:?}").contains(part));
+    let wanted = |code: &Code| {
+        filter
+            .split(',')
+            .any(|part| format!("{code:?}").contains(part))
+    };
     catalog::comparable(profile, mode).filter(wanted).collect()
 }
 
@@ -79,17 +89,24 @@ impl Bench {
 
     /// Says whether the case could be judged. One that loops for ever or single-steps cannot.
     fn judge(&mut self, case: &Case) -> bool {
-        let Some(interpreted) = self.interpreter.run(case) else { return false };
+        let Some(interpreted) = self.interpreter.run(case) else {
+            return false;
+        };
         if let Some(native) = &mut self.native {
             let expected = native.run_beside(case, &interpreted);
             if expected.context.rflags & rflags::TF != 0 {
                 return false;
             }
-            self.report.compare(case, ("host", &expected), ("interpreter", &interpreted));
+            self.report
+                .compare(case, ("host", &expected), ("interpreter", &interpreted));
         }
         for name in ["JIT", "warm JIT"] {
-            let translated = self.jit.run(case).unwrap_or_else(|| panic!("the {name} never ends:\n{case}"));
-            self.report.compare(case, ("interpreter", &interpreted), (name, &translated));
+            let translated = self
+                .jit
+                .run(case)
+                .unwrap_or_else(|| panic!("the {name} never ends:\n{case}"));
+            self.report
+                .compare(case, ("interpreter", &interpreted), (name, &translated));
         }
         true
     }
@@ -105,7 +122,10 @@ impl Bench {
                 }
             }
         }
-        assert!(unexercised.is_empty(), "offered but never exercised: {unexercised:?}");
+        assert!(
+            unexercised.is_empty(),
+            "offered but never exercised: {unexercised:?}"
+        );
     }
 
     fn sequences(&mut self, profile: &Profile, count: usize) {
@@ -115,8 +135,13 @@ impl Bench {
                 continue;
             }
             let mut generator = generator(profile, mode, 0);
-            let judged = (0..count).filter(|_| self.judge(&generator.sequence(&pools))).count();
-            assert!(2 * judged >= count, "only {judged} of {count} sequences could be judged");
+            let judged = (0..count)
+                .filter(|_| self.judge(&generator.sequence(&pools)))
+                .count();
+            assert!(
+                2 * judged >= count,
+                "only {judged} of {count} sequences could be judged"
+            );
         }
     }
 }
@@ -144,10 +169,15 @@ fn the_back_ends_agree_on_foreign_flags() {
     // No CPU follows these, but between them they have the JIT correct each flag in each way.
     let uniform = [Source::Cleared, Source::Set, Source::Kept, Source::Result]
         .map(|source| FlagRules::new(|case| Rule::new(case, |_| source), |_| false));
-    for flags in
-        [FlagRules::intel(), FlagRules::amd()].into_iter().chain(uniform).filter(|flags| *flags != host.flags)
+    for flags in [FlagRules::intel(), FlagRules::amd()]
+        .into_iter()
+        .chain(uniform)
+        .filter(|flags| *flags != host.flags)
     {
-        let profile = Profile { flags, ..host.clone() };
+        let profile = Profile {
+            flags,
+            ..host.clone()
+        };
         let mut bench = Bench::new(&profile);
         bench.each_instruction(&profile, cases().div_ceil(8));
         bench.sequences(&profile, cases() * SEQUENCES_PER_CASE / 8);

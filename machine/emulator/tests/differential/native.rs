@@ -15,13 +15,15 @@ use iced_x86::Mnemonic;
 use libc::{REG_CSGSFS, REG_EFL, REG_RIP, REG_TRAPNO};
 use reprise_pc::cpu::Fpu;
 
-use crate::machine::{CODE, Case, Context, DATA, DATA_SELECTOR, Ending, GS_BASE, Mode, REGIONS, Rights, UD2};
+use crate::machine::{
+    CODE, Case, Context, DATA, DATA_SELECTOR, Ending, GS_BASE, Mode, REGIONS, Rights, UD2,
+};
 
 const GPRS: [c_int; 16] = {
     use libc::*;
     [
-        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10,
-        REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
+        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+        REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
     ]
 };
 
@@ -38,7 +40,8 @@ thread_local!(static PARKED: Cell<Option<Parked>> = const { Cell::new(None) });
 
 /// The right to use the fixed addresses, which one thread has at a time.
 pub struct Native {
-    /// Each region is at its own address in this file, which is how we write those that are read-only.
+    /// Each region is at its own address in this file, which is how we write those that are
+    /// read-only.
     memory: MutexGuard<'static, File>,
     /// Some CPUs leave x87's pointers out of a saved state, and so out of the signal frame.
     sees_x87_pointers: bool,
@@ -49,17 +52,33 @@ impl Native {
         static MEMORY: LazyLock<Mutex<File>> = LazyLock::new(|| Mutex::new(map_regions()));
         let memory = MEMORY.lock().unwrap_or_else(PoisonError::into_inner);
         prepare_thread();
-        let (rip, fpu) = (CODE.start, Fpu { last_instruction: 1, tags: 1, ..Fpu::default() });
+        let rip = CODE.start;
+        let fpu = Fpu {
+            last_instruction: 1,
+            tags: 1,
+            ..Fpu::default()
+        };
         memory.write_all_at(&UD2, rip).unwrap();
-        let ended = switch_to(Context { rip, fpu, ..Context::default() }, Mode::Long);
-        Self { memory, sees_x87_pointers: ended.context.fpu.last_instruction == 1 }
+        let ended = switch_to(
+            Context {
+                rip,
+                fpu,
+                ..Context::default()
+            },
+            Mode::Long,
+        );
+        Self {
+            memory,
+            sees_x87_pointers: ended.context.fpu.last_instruction == 1,
+        }
     }
 
     /// Runs a case for comparison with `emulated`.
     pub fn run_beside(&mut self, case: &Case, emulated: &Ending) -> Ending {
         // Some CPUs forget the pointers that these store if the host's kernel switches tasks first.
-        let fragile =
-            case.instructions().any(|insn| matches!(insn.mnemonic(), Mnemonic::Fnstenv | Mnemonic::Fnsave));
+        let fragile = case
+            .instructions()
+            .any(|insn| matches!(insn.mnemonic(), Mnemonic::Fnstenv | Mnemonic::Fnsave));
         let mut retries = if fragile { 4 } else { 0 };
         loop {
             let mut ending = self.run(case);
@@ -74,7 +93,9 @@ impl Native {
     fn run(&mut self, case: &Case) -> Ending {
         case.load(|address, bytes| self.memory.write_all_at(bytes, address).unwrap());
         let for_jit = swap_gs_base(GS_BASE);
-        let Parked { context, vector, .. } = switch_to(case.start, case.mode);
+        let Parked {
+            context, vector, ..
+        } = switch_to(case.start, case.mode);
         swap_gs_base(for_jit);
         // SAFETY: the region stays mapped, and only the holder of the lock writes to it.
         let data = unsafe { std::slice::from_raw_parts(DATA.start as *const u8, case.data.len()) };
@@ -85,22 +106,37 @@ impl Native {
     fn excuse(&self, case: &Case, ending: &mut Ending, emulated: &Ending) {
         use Mnemonic::*;
         if !self.sees_x87_pointers {
-            let Fpu { last_opcode, last_instruction, last_operand, .. } = emulated.context.fpu;
-            ending.context.fpu = Fpu { last_opcode, last_instruction, last_operand, ..ending.context.fpu };
+            let Fpu {
+                last_opcode,
+                last_instruction,
+                last_operand,
+                ..
+            } = emulated.context.fpu;
+            ending.context.fpu = Fpu {
+                last_opcode,
+                last_instruction,
+                last_operand,
+                ..ending.context.fpu
+            };
         }
         // How much of its work one of these has done when it faults is up to the microcode.
-        let last = case.instructions().find(|insn| insn.ip() == ending.context.rip).unwrap_or_default();
+        let last = case
+            .instructions()
+            .find(|insn| insn.ip() == ending.context.rip)
+            .unwrap_or_default();
         if matches!(
             last.mnemonic(),
             Fxsave | Fxsave64 | Fnsave | Fnstenv | Maskmovdqu | Enter | Pusha | Pushad
         ) {
             ending.data.clone_from(&emulated.data);
         }
-        // If both operands would fault, Zen 5 reports the first and earlier AMD CPUs the second. The profile has no
-        // rule for that, as docs/limits.md says.
-        let compares_strings =
-            last.is_string_instruction() && matches!(last.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq);
-        let both_fault = [ending.vector, emulated.vector].iter().all(|vector| MEMORY_FAULTS.contains(vector));
+        // If both operands would fault, Zen 5 reports the first and earlier AMD CPUs the second.
+        // The profile has no rule for that, as docs/limits.md says.
+        let compares_strings = last.is_string_instruction()
+            && matches!(last.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq);
+        let both_fault = [ending.vector, emulated.vector]
+            .iter()
+            .all(|vector| MEMORY_FAULTS.contains(vector));
         if compares_strings && both_fault && family() >= ZEN_5 {
             ending.vector = emulated.vector;
         }
@@ -119,7 +155,11 @@ fn family() -> u32 {
 fn map_regions() -> File {
     // SAFETY: the name is a C string.
     let descriptor = unsafe { libc::memfd_create(c"differential".as_ptr(), libc::MFD_CLOEXEC) };
-    assert!(descriptor >= 0, "memfd_create: {}", std::io::Error::last_os_error());
+    assert!(
+        descriptor >= 0,
+        "memfd_create: {}",
+        std::io::Error::last_os_error()
+    );
     // SAFETY: the descriptor is open, and nothing else owns it.
     let file = unsafe { File::from_raw_fd(descriptor) };
     file.set_len(1 << 32).unwrap();
@@ -129,10 +169,20 @@ fn map_regions() -> File {
             Rights::Write => libc::PROT_READ | libc::PROT_WRITE,
             Rights::Execute => libc::PROT_READ | libc::PROT_EXEC,
         };
-        let (at, len) = (range.start as *mut c_void, (range.end - range.start) as usize);
+        let at = range.start as *mut c_void;
+        let len = (range.end - range.start) as usize;
         let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
         // SAFETY: this replaces no mapping.
-        let mapped = unsafe { libc::mmap(at, len, protection, flags, file.as_raw_fd(), range.start as i64) };
+        let mapped = unsafe {
+            libc::mmap(
+                at,
+                len,
+                protection,
+                flags,
+                file.as_raw_fd(),
+                range.start as i64,
+            )
+        };
         assert_eq!(mapped, at, "mmap: {}", std::io::Error::last_os_error());
     }
     file
@@ -140,7 +190,11 @@ fn map_regions() -> File {
 
 fn prepare_thread() {
     let stack = vec![0u8; 1 << 16].leak();
-    let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() };
+    let stack = libc::stack_t {
+        ss_sp: stack.as_mut_ptr().cast(),
+        ss_flags: 0,
+        ss_size: stack.len(),
+    };
     // SAFETY: the stack is never freed, the handler has the signature that SA_SIGINFO asks for, and
     // 64-bit code pays no heed to DS and ES.
     unsafe {
@@ -148,7 +202,13 @@ fn prepare_thread() {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = on_signal as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        for signal in [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP] {
+        for signal in [
+            libc::SIGILL,
+            libc::SIGSEGV,
+            libc::SIGBUS,
+            libc::SIGFPE,
+            libc::SIGTRAP,
+        ] {
             assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
         }
 
@@ -162,14 +222,21 @@ fn swap_gs_base(base: u64) -> u64 {
     let mut old = 0u64;
     // SAFETY: only the JIT uses GS, and the caller puts its base back before that runs again.
     unsafe {
-        assert_eq!(libc::syscall(libc::SYS_arch_prctl, ARCH_GET_GS, &raw mut old), 0);
+        assert_eq!(
+            libc::syscall(libc::SYS_arch_prctl, ARCH_GET_GS, &raw mut old),
+            0
+        );
         assert_eq!(libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, base), 0);
     }
     old
 }
 
 fn switch_to(context: Context, mode: Mode) -> Parked {
-    PARKED.set(Some(Parked { context, mode, vector: 0 }));
+    PARKED.set(Some(Parked {
+        context,
+        mode,
+        vector: 0,
+    }));
     // SAFETY: the handler comes back after the UD2 with every register restored. The case aims its
     // stores at its own regions, and a stray one has next to no chance of finding another mapping.
     unsafe { asm!("ud2", clobber_abi("C")) };
@@ -177,7 +244,8 @@ fn switch_to(context: Context, mode: Mode) -> Parked {
 }
 
 extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, frame: *mut c_void) {
-    // SAFETY: this only clears flags that a case may have set and that the kernel leaves: AC, NT and ID.
+    // SAFETY: this only clears flags that a case may have set and that the kernel leaves: AC, NT
+    // and ID.
     unsafe { asm!("push 0x202", "popfq") };
     let Some(next) = PARKED.get() else {
         // SAFETY: the fault is the test's own, and restoring the default lets it kill the process.
@@ -190,17 +258,25 @@ extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, frame: *mut c_vo
         let machine = &mut (*frame.cast::<libc::ucontext_t>()).uc_mcontext;
         (&mut machine.gregs, &mut *machine.fpregs.cast::<Fpu>())
     };
-    let mut swap =
-        |index: c_int, value: u64| std::mem::replace(&mut registers[index as usize], value as i64) as u64;
+    let mut swap = |index: c_int, value: u64| {
+        std::mem::replace(&mut registers[index as usize], value as i64) as u64
+    };
     let mut context = Context {
         gpr: std::array::from_fn(|index| swap(GPRS[index], next.context.gpr[index])),
         rip: swap(REG_RIP, next.context.rip),
         rflags: swap(REG_EFL, next.context.rflags),
         fpu: std::mem::replace(fpu, next.context.fpu),
     };
-    swap(REG_CSGSFS, u64::from(DATA_SELECTOR) << 48 | u64::from(next.mode.code_selector()));
+    swap(
+        REG_CSGSFS,
+        u64::from(DATA_SELECTOR) << 48 | u64::from(next.mode.code_selector()),
+    );
     if CODE.contains(&next.context.rip) {
         context.rip += UD2.len() as u64;
     }
-    PARKED.set(Some(Parked { context, mode: Mode::Long, vector: swap(REG_TRAPNO, 0) as u8 }));
+    PARKED.set(Some(Parked {
+        context,
+        mode: Mode::Long,
+        vector: swap(REG_TRAPNO, 0) as u8,
+    }));
 }

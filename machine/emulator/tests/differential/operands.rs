@@ -50,7 +50,9 @@ impl<'a> Draft<'a> {
         for (operand, &kind) in (0..).zip(info.op_kinds()) {
             draft.operand(operand, kind);
         }
-        draft.insn.set_has_lock_prefix(lock_prefix && draft.insn.op0_kind() == OpKind::Memory);
+        draft
+            .insn
+            .set_has_lock_prefix(lock_prefix && draft.insn.op0_kind() == OpKind::Memory);
         draft
     }
 
@@ -60,7 +62,9 @@ impl<'a> Draft<'a> {
         let count = if self.mode == Mode::Long { 16 } else { 8 };
         let (first, count) = match kind {
             mem => return self.memory_operand(operand),
-            r8_or_mem | r16_or_mem | r32_or_mem | r64_or_mem | mm_or_mem | xmm_or_mem if self.rng.bool() => {
+            r8_or_mem | r16_or_mem | r32_or_mem | r64_or_mem | mm_or_mem | xmm_or_mem
+                if self.rng.bool() =>
+            {
                 return self.memory_operand(operand);
             }
             r8_or_mem | r8_reg | r8_opcode => (R::AL, if self.mode == Mode::Long { 20 } else { 8 }),
@@ -78,16 +82,23 @@ impl<'a> Draft<'a> {
             eax => (R::EAX, 1),
             rax => (R::RAX, 1),
             st0 => (R::ST0, 1),
-            mem_offs | seg_rSI | seg_rDI | es_rDI | seg_rBX_al => return self.implied_memory(operand, kind),
+            mem_offs | seg_rSI | seg_rDI | es_rDI | seg_rBX_al => {
+                return self.implied_memory(operand, kind);
+            }
             br16_1 | br16_2 => return self.branch(OpKind::NearBranch16, self.target & 0xffff),
             br32_1 | br32_4 => return self.branch(OpKind::NearBranch32, self.target),
             br64_1 | br64_4 => return self.branch(OpKind::NearBranch64, self.target),
             _ => return self.immediate(operand, kind),
         };
         // The first few have special uses, and it takes a small choice for operands to coincide.
-        let count = if self.rng.one_in(3) { count.min(3) } else { count };
+        let count = if self.rng.one_in(3) {
+            count.min(3)
+        } else {
+            count
+        };
         self.insn.set_op_kind(operand, OpKind::Register);
-        self.insn.set_op_register(operand, first + self.rng.u32(..count));
+        self.insn
+            .set_op_register(operand, first + self.rng.u32(..count));
     }
 
     fn branch(&mut self, kind: OpKind, target: u64) {
@@ -107,10 +118,17 @@ impl<'a> Draft<'a> {
             Kind::imm32 => (OpKind::Immediate32, 32),
             Kind::imm32sex64 => (OpKind::Immediate32to64, 32),
             Kind::imm64 => (OpKind::Immediate64, 64),
-            _ => panic!("{:?} has an operand of unknown kind {kind:?}", self.insn.code()),
+            _ => panic!(
+                "{:?} has an operand of unknown kind {kind:?}",
+                self.insn.code()
+            ),
         };
         self.insn.set_op_kind(operand, op_kind);
-        let value = if kind == Kind::imm8_const_1 { 1 } else { self.rng.lane(bits) };
+        let value = if kind == Kind::imm8_const_1 {
+            1
+        } else {
+            self.rng.lane(bits)
+        };
         self.insn.set_immediate_u64(operand, value);
     }
 
@@ -118,15 +136,28 @@ impl<'a> Draft<'a> {
     pub fn place(&mut self, size: u64) -> u64 {
         let size = size.max(1);
         if self.rng.one_in(self.odds_of_fault) {
-            let edge = self.rng.pick(&[DATA.start, WRITABLE.end, WRITABLE.end + PAGE / 2, DATA.end, 1 << 47]);
+            let edge = self.rng.pick(&[
+                DATA.start,
+                WRITABLE.end,
+                WRITABLE.end + PAGE / 2,
+                DATA.end,
+                1 << 47,
+            ]);
             let straddling = edge - self.rng.u64(..=size);
-            return if self.rng.bool() { straddling } else { straddling & !15 };
+            return if self.rng.bool() {
+                straddling
+            } else {
+                straddling & !15
+            };
         }
         // Many accesses share a few lines, so that those of a sequence overlap.
         let span = self.rng.pick(&[64, PAGE / 2]);
         let boundary = DATA.start + PAGE;
         let anywhere = boundary - span + self.rng.u64(..2 * span);
-        match self.rng.u32(..if size < 16 { 6 } else { self.odds_of_fault }) {
+        match self
+            .rng
+            .u32(..if size < 16 { 6 } else { self.odds_of_fault })
+        {
             0 => anywhere,
             1 => boundary - self.rng.u64(..size),
             _ => anywhere & !(size.next_power_of_two().min(16) - 1),
@@ -142,12 +173,22 @@ impl<'a> Draft<'a> {
             address &= !15;
         }
         self.address = Some(address);
-        self.memory.push((address, self.rng.vector(suits).to_le_bytes().into()));
+        self.memory
+            .push((address, self.rng.vector(suits).to_le_bytes().into()));
         if may_override && self.rng.one_in(8) {
-            let far = if self.mode == Mode::Long { Register::GS } else { Register::SS };
-            self.insn.set_segment_prefix(self.rng.pick(&[far, far, Register::DS, Register::ES]));
+            let far = if self.mode == Mode::Long {
+                Register::GS
+            } else {
+                Register::SS
+            };
+            self.insn
+                .set_segment_prefix(self.rng.pick(&[far, far, Register::DS, Register::ES]));
         }
-        if self.insn.segment_prefix() == Register::GS { address - GS_BASE } else { address }
+        if self.insn.segment_prefix() == Register::GS {
+            address - GS_BASE
+        } else {
+            address
+        }
     }
 
     fn address_register(&self, index: usize) -> Register {
@@ -157,12 +198,15 @@ impl<'a> Draft<'a> {
     /// Gives a value to the part of a register that addresses use, and anything to the rest.
     pub fn point(&mut self, index: usize, value: u64) {
         let unused = u64::MAX.unbounded_shl(8 * self.address_size as u32);
-        self.registers.push((index, value & !unused | self.rng.u64(..) & unused));
+        self.registers
+            .push((index, value & !unused | self.rng.u64(..) & unused));
     }
 
     fn implied_memory(&mut self, operand: u32, kind: Kind) {
         use OpKind::{Memory, MemoryESDI, MemoryESEDI, MemoryESRDI};
-        use OpKind::{MemorySegDI, MemorySegEDI, MemorySegESI, MemorySegRDI, MemorySegRSI, MemorySegSI};
+        use OpKind::{
+            MemorySegDI, MemorySegEDI, MemorySegESI, MemorySegRDI, MemorySegRSI, MemorySegSI,
+        };
         let offset = self.aim(kind != Kind::es_rDI && self.insn.segment_prefix() == Register::None);
         let (kinds, index) = match kind {
             Kind::seg_rSI => ([MemorySegSI, MemorySegESI, MemorySegRSI], RSI),
@@ -179,23 +223,41 @@ impl<'a> Draft<'a> {
             }
         };
         self.insn.set_op_kind(operand, kinds[self.address_size / 4]);
-        self.point(index, if kind == Kind::es_rDI { self.address.unwrap_or(offset) } else { offset });
+        self.point(
+            index,
+            if kind == Kind::es_rDI {
+                self.address.unwrap_or(offset)
+            } else {
+                offset
+            },
+        );
     }
 
     fn displace(&mut self, displacement: u64, size: usize) {
-        self.insn.set_memory_displacement64(displacement & u64::MAX >> (64 - 8 * self.address_size));
+        self.insn
+            .set_memory_displacement64(displacement & u64::MAX >> (64 - 8 * self.address_size));
         self.insn.set_memory_displ_size(size as u32);
     }
 
     fn memory_operand(&mut self, operand: u32) {
         self.insn.set_op_kind(operand, OpKind::Memory);
-        let (offset, full) = (self.aim(true), self.address_size);
+        let offset = self.aim(true);
+        let full = self.address_size;
         let count = if self.mode == Mode::Long { 16 } else { 8 };
-        let (base, index) = (self.rng.usize(..count), self.rng.usize(..count));
+        let base = self.rng.usize(..count);
+        let index = self.rng.usize(..count);
         let mut rest = offset;
         if index != RSP && index != base && self.rng.one_in(3) {
-            let scale = if full == 2 { 1 } else { self.rng.pick(&[1, 2, 4, 8]) };
-            let value = if self.rng.bool() { self.rng.u64(..64) } else { self.rng.integer() };
+            let scale = if full == 2 {
+                1
+            } else {
+                self.rng.pick(&[1, 2, 4, 8])
+            };
+            let value = if self.rng.bool() {
+                self.rng.u64(..64)
+            } else {
+                self.rng.integer()
+            };
             self.insn.set_memory_index(self.address_register(index));
             self.insn.set_memory_index_scale(scale);
             self.point(index, value);
@@ -204,7 +266,11 @@ impl<'a> Draft<'a> {
         match self.rng.u8(..8) {
             0 => self.displace(rest, full),
             1 if self.mode == Mode::Long && self.insn.memory_index() == Register::None => {
-                self.insn.set_memory_base(if full == 8 { Register::RIP } else { Register::EIP });
+                self.insn.set_memory_base(if full == 8 {
+                    Register::RIP
+                } else {
+                    Register::EIP
+                });
                 self.displace(rest, full);
             }
             form => {

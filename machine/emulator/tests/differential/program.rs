@@ -1,4 +1,5 @@
-//! Assembling cases. Code is laid out from its end backwards, so that a forward branch knows its target.
+//! Assembling cases. Code is laid out from its end backwards, so that a forward branch knows its
+//! target.
 
 use fastrand::Rng;
 use iced_x86::{Code, Encoder, Instruction, MemoryOperand, MemorySize, Register};
@@ -22,9 +23,16 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(mut rng: Rng, mode: Mode, vendor: Vendor) -> Self {
-        let background =
-            DATA.step_by(16).flat_map(|_| rng.vector(MemorySize::Unknown).to_le_bytes()).collect();
-        Self { rng, mode, vendor, background }
+        let background = DATA
+            .step_by(16)
+            .flat_map(|_| rng.vector(MemorySize::Unknown).to_le_bytes())
+            .collect();
+        Self {
+            rng,
+            mode,
+            vendor,
+            background,
+        }
     }
 
     /// One instruction, with a UD2 after it and another for a branch to land on.
@@ -47,17 +55,23 @@ impl Generator {
         let pool = &pools[self.rng.usize(..pools.len())];
         let mut labels = vec![case.start.rip];
         for _ in 0..self.rng.u32(5..=30) {
-            let (code, target) =
-                (self.rng.pick(pool), self.rng.pick(&labels[labels.len().saturating_sub(5)..]));
-            for (index, value) in self.instruction(&mut case, code, target, true).into_iter().flatten().rev()
+            let code = self.rng.pick(pool);
+            let target = self.rng.pick(&labels[labels.len().saturating_sub(5)..]);
+            for (index, value) in self
+                .instruction(&mut case, code, target, true)
+                .into_iter()
+                .flatten()
+                .rev()
             {
                 case.prepend_instruction(match self.mode {
                     Mode::Long => {
                         Instruction::with2(Code::Mov_r64_imm64, Register::RAX + index as u32, value)
                     }
-                    Mode::Compat => {
-                        Instruction::with2(Code::Mov_r32_imm32, Register::EAX + index as u32, value as u32)
-                    }
+                    Mode::Compat => Instruction::with2(
+                        Code::Mov_r32_imm32,
+                        Register::EAX + index as u32,
+                        value as u32,
+                    ),
                 });
             }
             labels.push(case.start.rip);
@@ -69,10 +83,26 @@ impl Generator {
 
     /// A case of just a UD2, placed so that what comes before it sometimes crosses a page.
     fn blank(&mut self, name: String, suits: MemorySize) -> Case {
-        let (mode, vendor, data) = (self.mode, self.vendor, self.background.clone());
+        let mode = self.mode;
+        let vendor = self.vendor;
+        let data = self.background.clone();
         let mut start = self.rng.context(mode, suits);
-        start.rip = CODE.start + PAGE + if self.rng.one_in(8) { self.rng.u64(..200) } else { PAGE - 64 };
-        Case { name, mode, vendor, start, code: UD2.into(), data, operand: None }
+        start.rip = CODE.start
+            + PAGE
+            + if self.rng.one_in(8) {
+                self.rng.u64(..200)
+            } else {
+                PAGE - 64
+            };
+        Case {
+            name,
+            mode,
+            vendor,
+            start,
+            code: UD2.into(),
+            data,
+            operand: None,
+        }
     }
 
     /// Puts an instruction at the start of `case`, and returns the registers that it wants.
@@ -84,10 +114,17 @@ impl Generator {
         mixed: bool,
     ) -> Option<Vec<(usize, u64)>> {
         (0..ATTEMPTS).find_map(|attempt| {
-            let mut draft = Draft::new(&mut self.rng, self.mode, code, target, if mixed { 150 } else { 12 });
+            let mut draft = Draft::new(
+                &mut self.rng,
+                self.mode,
+                code,
+                target,
+                if mixed { 150 } else { 12 },
+            );
             draft.steer(mixed);
             // A sequence whose stack pointer is lost ends at its next push.
-            let names_stack = (0..4).any(|at| draft.insn.op_register(at).full_register() == Register::RSP);
+            let names_stack =
+                (0..4).any(|at| draft.insn.op_register(at).full_register() == Register::RSP);
             if mixed && names_stack && attempt < 2 {
                 return None;
             }
@@ -122,7 +159,9 @@ impl Case {
     }
 
     fn prepend_instruction(&mut self, insn: Result<Instruction, iced_x86::IcedError>) {
-        let bytes = self.encode(&insn.expect("the operands suit")).expect("it has an encoding");
+        let bytes = self
+            .encode(&insn.expect("the operands suit"))
+            .expect("it has an encoding");
         self.prepend(&bytes);
     }
 

@@ -24,10 +24,14 @@ impl Report {
             return;
         }
         let kind = format!("{} ({}-bit, {})", case.name, case.mode.bitness(), actual.0);
-        let (count, len, text) = self.failures.entry(kind).or_insert((0, usize::MAX, String::new()));
+        let (count, len, text) =
+            self.failures
+                .entry(kind)
+                .or_insert((0, usize::MAX, String::new()));
         *count += 1;
         if case.code.len() < *len {
-            (*len, *text) = (case.code.len(), describe(case, expected, actual));
+            *len = case.code.len();
+            *text = describe(case, expected, actual);
         }
     }
 
@@ -35,9 +39,17 @@ impl Report {
         for (kind, (_, _, text)) in self.failures.iter().take(SHOWN) {
             println!("{kind}:\n{text}");
         }
-        let counts: Vec<_> =
-            self.failures.iter().map(|(kind, (count, ..))| format!("{kind}: {count}")).collect();
-        assert!(counts.is_empty(), "{} kinds of case differ:\n{}", counts.len(), counts.join("\n"));
+        let counts: Vec<_> = self
+            .failures
+            .iter()
+            .map(|(kind, (count, ..))| format!("{kind}: {count}"))
+            .collect();
+        assert!(
+            counts.is_empty(),
+            "{} kinds of case differ:\n{}",
+            counts.len(),
+            counts.join("\n")
+        );
     }
 }
 
@@ -56,8 +68,16 @@ fn fields(context: &Context) -> Vec<(String, u128)> {
     ];
     let named = gpr::NAMES.into_iter().zip(context.gpr).chain(named);
     (named.map(|(name, value)| (name.into(), value.into())))
-        .chain((0..).zip(fpu.st).map(|(index, value)| (format!("st{index}"), value)))
-        .chain((0..).zip(fpu.xmm).map(|(index, value)| (format!("xmm{index}"), value)))
+        .chain(
+            (0..)
+                .zip(fpu.st)
+                .map(|(index, value)| (format!("st{index}"), value)),
+        )
+        .chain(
+            (0..)
+                .zip(fpu.xmm)
+                .map(|(index, value)| (format!("xmm{index}"), value)),
+        )
         .collect()
 }
 
@@ -71,13 +91,21 @@ fn describe(case: &Case, (expected_name, expected): Named, (actual_name, actual)
         let value = bytes.rfold(0, |all, &byte| all << 8 | u128::from(byte));
         write!(text, " [{address:x}]={value:032x}").unwrap();
     }
-    let (vector, rip) = (expected.vector, expected.context.rip);
-    writeln!(text, "\n  {expected_name} ends with vector {vector} at {rip:x}").unwrap();
+    let vector = expected.vector;
+    let rip = expected.context.rip;
+    writeln!(
+        text,
+        "\n  {expected_name} ends with vector {vector} at {rip:x}"
+    )
+    .unwrap();
 
     let mut row = |name: &str, was: u128, expected: u128, actual: u128| {
         if expected != actual {
-            writeln!(text, "  ! {name}: was {was:x}, {expected_name} {expected:x}, {actual_name} {actual:x}")
-                .unwrap();
+            writeln!(
+                text,
+                "  ! {name}: was {was:x}, {expected_name} {expected:x}, {actual_name} {actual:x}"
+            )
+            .unwrap();
         }
     };
     row("vector", 0, expected.vector.into(), actual.vector.into());
@@ -86,11 +114,17 @@ fn describe(case: &Case, (expected_name, expected): Named, (actual_name, actual)
         row(name, *was, left.1, right.1);
     }
     let line = |data: &[u8], at: usize| bytemuck::pod_read_unaligned::<u128>(&data[at..][..16]);
-    let lines =
-        (0..case.data.len()).step_by(16).filter(|&at| line(&expected.data, at) != line(&actual.data, at));
+    let lines = (0..case.data.len())
+        .step_by(16)
+        .filter(|&at| line(&expected.data, at) != line(&actual.data, at));
     for at in lines.take(4) {
         let name = format!("[{:x}]", DATA.start + at as u64);
-        row(&name, line(&case.data, at), line(&expected.data, at), line(&actual.data, at));
+        row(
+            &name,
+            line(&case.data, at),
+            line(&expected.data, at),
+            line(&actual.data, at),
+        );
     }
     text
 }

@@ -19,7 +19,9 @@ impl Draft<'_> {
         let usually = !self.rng.one_in(self.odds_of_fault);
         match self.insn.mnemonic() {
             _ if self.insn.is_string_instruction() => self.repeat(),
-            Bt | Bts | Btr | Btc if self.address.is_some() && (usually || self.insn.has_lock_prefix()) => {
+            Bt | Bts | Btr | Btc
+                if self.address.is_some() && (usually || self.insn.has_lock_prefix()) =>
+            {
                 let index = self.rng.i64(-2000..2000);
                 self.give(1, index as u64);
             }
@@ -31,7 +33,8 @@ impl Draft<'_> {
                 self.registers.push((RCX, above | self.rng.u64(..3)));
             }
             Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 if usually => {
-                self.registers.extend([RAX, RDX].map(|index| (index, self.rng.i64(-18..18) as u64)));
+                self.registers
+                    .extend([RAX, RDX].map(|index| (index, self.rng.i64(-18..18) as u64)));
             }
             Enter | Leave => {
                 let frame = self.place(8);
@@ -42,7 +45,11 @@ impl Draft<'_> {
             }
             Popf | Popfd | Popfq => {
                 let flags = self.rng.u64(..) & !rflags::TF;
-                self.stack(Some(if has_stack { flags & !rflags::AC } else { flags }));
+                self.stack(Some(if has_stack {
+                    flags & !rflags::AC
+                } else {
+                    flags
+                }));
             }
             Ret if usually => self.stack(Some(self.target)),
             Ldmxcsr if usually => {
@@ -57,24 +64,34 @@ impl Draft<'_> {
             _ => {}
         }
         self.registers.extend(addressing);
-        if matches!(self.insn.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq | Movsb | Movsq) {
+        if matches!(
+            self.insn.mnemonic(),
+            Cmpsb | Cmpsw | Cmpsd | Cmpsq | Movsb | Movsq
+        ) {
             self.overlap();
         }
     }
 
     fn branches_indirectly(&self) -> bool {
-        matches!(self.insn.flow_control(), FlowControl::IndirectBranch | FlowControl::IndirectCall)
+        matches!(
+            self.insn.flow_control(),
+            FlowControl::IndirectBranch | FlowControl::IndirectCall
+        )
     }
 
     fn plant(&mut self, bytes: &[u8]) {
-        self.memory.extend(self.address.map(|address| (address, bytes.into())));
+        self.memory
+            .extend(self.address.map(|address| (address, bytes.into())));
     }
 
     /// Gives a value to a register or memory operand.
     fn give(&mut self, operand: u32, value: u64) {
         match self.insn.op_kind(operand) {
             OpKind::Register => {
-                self.registers.push((self.insn.op_register(operand).full_register().number(), value));
+                self.registers.push((
+                    self.insn.op_register(operand).full_register().number(),
+                    value,
+                ));
             }
             OpKind::Memory => self.plant(&value.to_le_bytes()),
             _ => {}
@@ -84,7 +101,8 @@ impl Draft<'_> {
     fn stack(&mut self, top: Option<u64>) {
         let address = self.place(8);
         self.registers.push((RSP, address));
-        self.memory.extend(top.map(|top| (address, top.to_le_bytes().into())));
+        self.memory
+            .extend(top.map(|top| (address, top.to_le_bytes().into())));
     }
 
     fn repeat(&mut self) {
@@ -101,25 +119,32 @@ impl Draft<'_> {
     /// Makes the two strings of an instruction the same one, or nearly.
     fn overlap(&mut self) {
         let source = self.registers.iter().rfind(|&&(index, _)| index == RSI);
-        if let Some(&(_, source)) = source.filter(|_| self.insn.is_string_instruction() && self.rng.one_in(3))
+        if let Some(&(_, source)) =
+            source.filter(|_| self.insn.is_string_instruction() && self.rng.one_in(3))
         {
-            self.registers.push((RDI, source.wrapping_add_signed(self.rng.pick(&[0, 0, 1, -1, 8, -9]))));
+            self.registers.push((
+                RDI,
+                source.wrapping_add_signed(self.rng.pick(&[0, 0, 1, -1, 8, -9])),
+            ));
         }
     }
 
     /// A dividend whose quotient is likely to fit.
     fn dividend(&mut self) {
         let negative = self.insn.mnemonic() == Mnemonic::Idiv && self.rng.bool();
-        let (high, low) = (self.rng.pick(&[0, 0, 1, 5]), self.rng.integer() & !0xff00);
-        self.registers
-            .extend([(RDX, high), (RAX, low)].map(|(at, half)| (at, if negative { !half } else { half })));
+        let high = self.rng.pick(&[0, 0, 1, 5]);
+        let low = self.rng.integer() & !0xff00;
+        self.registers.extend(
+            [(RDX, high), (RAX, low)].map(|(at, half)| (at, if negative { !half } else { half })),
+        );
         let divisor = self.rng.integer() | self.rng.pick(&[1, 0x10]);
         self.give(0, divisor);
     }
 
     /// Makes a compare-and-exchange succeed.
     fn expectation(&mut self) {
-        let (low, high) = (self.rng.integer(), self.rng.integer());
+        let low = self.rng.integer();
+        let high = self.rng.integer();
         self.registers.extend([(RAX, low), (RDX, high)]);
         match self.insn.mnemonic() {
             Mnemonic::Cmpxchg8b => self.give(0, high << 32 | low & 0xffff_ffff),
@@ -130,8 +155,10 @@ impl Draft<'_> {
 
     fn bounds(&mut self) {
         let index = self.rng.i32(-300..300);
-        let bounds =
-            [index - self.rng.pick(&[0, 0, 1, 99, 99, -1]), index + self.rng.pick(&[0, 0, 1, 99, 99, -1])];
+        let bounds = [
+            index - self.rng.pick(&[0, 0, 1, 99, 99, -1]),
+            index + self.rng.pick(&[0, 0, 1, 99, 99, -1]),
+        ];
         self.give(0, index as u64);
         match self.insn.op0_register().size() {
             2 => self.plant(bytemuck::bytes_of(&bounds.map(|bound| bound as i16))),

@@ -21,7 +21,11 @@ pub trait Values {
     /// An edge of some width, in a register whose other bits may hold anything.
     fn integer(&mut self) -> u64 {
         let bits = self.pick(&[8, 16, 32, 64, 64]);
-        let above = if self.rng().bool() { self.rng().u64(..) } else { self.pick(&[0, 0, u64::MAX]) };
+        let above = if self.rng().bool() {
+            self.rng().u64(..)
+        } else {
+            self.pick(&[0, 0, u64::MAX])
+        };
         self.lane(bits) | above.unbounded_shl(bits)
     }
 
@@ -61,7 +65,10 @@ pub trait Values {
             _ => self.rng().u64(..),
         };
         let sign = u64::from(self.rng().bool()) << exponent_bits;
-        (sign | exponent.clamp(0, top) as u64, fraction & ((1 << fraction_bits) - 1))
+        (
+            sign | exponent.clamp(0, top) as u64,
+            fraction & ((1 << fraction_bits) - 1),
+        )
     }
 
     fn single(&mut self) -> u64 {
@@ -90,7 +97,9 @@ pub trait Values {
             Float80 => return self.extended(),
             Bcd => {
                 let sign = u128::from(self.rng().bool()) << 79;
-                return (0..self.rng().u32(..=18)).fold(0, |all, _| all << 4 | self.rng().u128(..10)) | sign;
+                return (0..self.rng().u32(..=18))
+                    .fold(0, |all, _| all << 4 | self.rng().u128(..10))
+                    | sign;
             }
             element if matches!(element.size(), 1 | 2 | 4 | 8) => element,
             _ => any,
@@ -108,22 +117,40 @@ pub trait Values {
 
     /// Six exception masks, mostly all set.
     fn masks(&mut self) -> u16 {
-        if self.one_in(6) { self.rng().u16(..64) } else { 0x3f }
+        if self.one_in(6) {
+            self.rng().u16(..64)
+        } else {
+            0x3f
+        }
     }
 
     fn mxcsr(&mut self) -> u32 {
-        let flags = if self.one_in(3) { self.rng().u32(..64) } else { 0 };
-        let (daz, ftz) = (u32::from(self.one_in(4)), u32::from(self.one_in(4)));
+        let flags = if self.one_in(3) {
+            self.rng().u32(..64)
+        } else {
+            0
+        };
+        let daz = u32::from(self.one_in(4));
+        let ftz = u32::from(self.one_in(4));
         flags | daz << 6 | u32::from(self.masks()) << 7 | self.rng().u32(..4) << 13 | ftz << 15
     }
 
     fn fpu(&mut self, suits: MemorySize) -> Fpu {
         const CONDITION_CODES: u16 = 0x4700;
         const PENDING: u16 = 0x8080;
-        let (masks, top) = (self.masks(), self.rng().u16(..8));
+        let masks = self.masks();
+        let top = self.rng().u16(..8);
         let allowed = if self.one_in(8) { 0x7f } else { masks | 0x40 };
-        let raised = if self.one_in(3) { self.rng().u16(..) & allowed } else { 0 };
-        let pending = if raised & !masks & 0x3f != 0 { PENDING } else { 0 };
+        let raised = if self.one_in(3) {
+            self.rng().u16(..) & allowed
+        } else {
+            0
+        };
+        let pending = if raised & !masks & 0x3f != 0 {
+            PENDING
+        } else {
+            0
+        };
         let stack = match self.rng().u8(..8) {
             0 => self.rng().u8(..),
             1 => self.pick(&[0, 1, 0xff]),
@@ -148,8 +175,8 @@ pub trait Values {
         // Operands that are equal, or nearly, are too rare by chance.
         if self.one_in(6) {
             fpu.st[1] = fpu.st[0] ^ self.pick(&[0, 1, 1 << 79]);
-            fpu.xmm =
-                [fpu.xmm[0]; 16].map(|xmm| xmm ^ u128::from(self.rng().bool()) << self.rng().u32(..128));
+            fpu.xmm = [fpu.xmm[0]; 16]
+                .map(|xmm| xmm ^ u128::from(self.rng().bool()) << self.rng().u32(..128));
         }
         fpu
     }
@@ -159,7 +186,10 @@ pub trait Values {
         Context {
             gpr: std::array::from_fn(|_| self.integer() & mode.mask()),
             rip: 0,
-            rflags: self.rng().u64(..) & rflags::ARITHMETIC | direction | rflags::IF | rflags::FIXED,
+            rflags: self.rng().u64(..) & rflags::ARITHMETIC
+                | direction
+                | rflags::IF
+                | rflags::FIXED,
             fpu: self.fpu(suits),
         }
     }

@@ -19,7 +19,11 @@ const MAX_CANDIDATES: usize = 10_000;
 
 /// What stands for a clock read of this length where nothing better fits.
 pub(super) fn exiting_read(length: usize) -> Vec<u8> {
-    [0xe6, clock::READ_PORT as u8].into_iter().chain(std::iter::repeat(NOP)).take(length).collect()
+    [0xe6, clock::READ_PORT as u8]
+        .into_iter()
+        .chain(std::iter::repeat(NOP))
+        .take(length)
+        .collect()
 }
 
 pub(super) fn is_clock_read(insn: &Instruction) -> bool {
@@ -27,15 +31,26 @@ pub(super) fn is_clock_read(insn: &Instruction) -> bool {
 }
 
 pub(super) fn patch_sites(scan: &Scan, shim: &mut Shim) -> Vec<Patch> {
-    let replacements =
-        scan.kernel.section(".altinstr_replacement").map_or(0..0, |section| section.addresses());
+    let replacements = scan
+        .kernel
+        .section(".altinstr_replacement")
+        .map_or(0..0, |section| section.addresses());
     let mut patches = Vec::new();
-    for site in scan.find(RDTSC).chain(scan.find(RDTSCP)).take(MAX_CANDIDATES) {
+    for site in scan
+        .find(RDTSC)
+        .chain(scan.find(RDTSCP))
+        .take(MAX_CANDIDATES)
+    {
         let function = scan.function(site);
-        let Some(index) = function.iter().position(|insn| insn.ip() == site && is_clock_read(insn)) else {
+        let Some(index) = function
+            .iter()
+            .position(|insn| insn.ip() == site && is_clock_read(insn))
+        else {
             continue;
         };
-        let fence = function[..index].last().filter(|insn| insn.mnemonic() == Mnemonic::Lfence);
+        let fence = function[..index]
+            .last()
+            .filter(|insn| insn.mnemonic() == Mnemonic::Lfence);
         let fallback = (site, exiting_read(function[index].len()));
         patches.push(match (function[index].mnemonic(), fence) {
             (Mnemonic::Rdtscp, _) => fallback,
@@ -57,15 +72,18 @@ pub(super) fn patch_sites(scan: &Scan, shim: &mut Shim) -> Vec<Patch> {
 /// Moves the instructions after a site into the shim, if they are plain and nothing jumps to them.
 fn detour(scan: &Scan, shim: &mut Shim, function: &[Instruction], index: usize) -> Option<Patch> {
     use Mnemonic::*;
-    let (site, start) = (function[index].ip(), shim.start + shim.code.len() as u64);
-    let (mut code, mut end) = (branch(CALL, start, shim.read_clock), function[index].next_ip());
+    let site = function[index].ip();
+    let start = shim.start + shim.code.len() as u64;
+    let mut code = branch(CALL, start, shim.read_clock);
+    let mut end = function[index].next_ip();
     let mut followers = function[index + 1..].iter();
     while end - site < 5 {
         let insn = followers.next()?;
         // The kernel patches locks, calls, NOPs and such at run time, by their addresses.
-        let plain =
-            matches!(insn.mnemonic(), Mov | Lea | Shl | Or | Xor | And | Add | Sub | Inc | Cmp | Test)
-                && !insn.has_lock_prefix();
+        let plain = matches!(
+            insn.mnemonic(),
+            Mov | Lea | Shl | Or | Xor | And | Add | Sub | Inc | Cmp | Test
+        ) && !insn.has_lock_prefix();
         if !plain || scan.may_be_target(insn.ip(), function) {
             return None;
         }

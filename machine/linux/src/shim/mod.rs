@@ -45,7 +45,10 @@ type Patch = (u64, Vec<u8>);
 /// Patches the kernel, or leaves it untouched and says why it cannot.
 pub fn apply(kernel: &mut Kernel) -> Result<(), ShimError> {
     let patches = plan(kernel)?;
-    if patches.iter().any(|(address, bytes)| kernel.at(*address).len() < bytes.len()) {
+    if patches
+        .iter()
+        .any(|(address, bytes)| kernel.at(*address).len() < bytes.len())
+    {
         return Err(ShimError::Layout);
     }
     for (address, bytes) in patches {
@@ -57,8 +60,10 @@ pub fn apply(kernel: &mut Kernel) -> Result<(), ShimError> {
 fn plan(kernel: &Kernel) -> Result<Vec<Patch>, ShimError> {
     let symbols = kernel.symbols().ok_or(ShimError::NoSymbols)?;
     let text = kernel.section(".text").ok_or(ShimError::Layout)?;
-    let (padding, margin) = (vec![PADDING; ROOM + 64], 64);
-    let room = memchr::memmem::find(&kernel.elf[text.file.clone()], &padding).ok_or(ShimError::NoRoom)?;
+    let padding = vec![PADDING; ROOM + 64];
+    let margin = 64;
+    let room =
+        memchr::memmem::find(&kernel.elf[text.file.clone()], &padding).ok_or(ShimError::NoRoom)?;
     let start = text.address + room as u64 + margin;
 
     let mut shim = routines::assemble(&symbols, start)?;
@@ -70,11 +75,16 @@ fn plan(kernel: &Kernel) -> Result<Vec<Patch>, ShimError> {
         .address("pv_ops")
         .and_then(|at| symbols.surrounding(at))
         .ok_or(ShimError::Missing("pv_ops"))?;
-    let slots =
-        table.clone().step_by(8).take(MAX_OPERATIONS as usize / 8).zip(kernel.at(table.start).as_chunks().0);
+    let slots = table
+        .clone()
+        .step_by(8)
+        .take(MAX_OPERATIONS as usize / 8)
+        .zip(kernel.at(table.start).as_chunks().0);
     for wrapper in &shim.wrappers {
         let before = patches.len();
-        let pointers = slots.clone().filter(|&(_, &bytes)| u64::from_le_bytes(bytes) == wrapper.original);
+        let pointers = slots
+            .clone()
+            .filter(|&(_, &bytes)| u64::from_le_bytes(bytes) == wrapper.original);
         patches.extend(pointers.map(|(slot, _)| (slot, wrapper.address.to_le_bytes().into())));
         patches.extend(
             scan.callers(wrapper.original)
@@ -97,5 +107,9 @@ const JMP: u8 = 0xe9;
 
 /// A five-byte CALL or JMP. The kernel's text spans far less than its 2 GiB reach.
 fn branch(opcode: u8, from: u64, to: u64) -> Vec<u8> {
-    [&[opcode][..], &(to.wrapping_sub(from).wrapping_sub(5) as u32).to_le_bytes()].concat()
+    [
+        &[opcode][..],
+        &(to.wrapping_sub(from).wrapping_sub(5) as u32).to_le_bytes(),
+    ]
+    .concat()
 }

@@ -12,15 +12,24 @@ const SIGNATURE_MARK: &[u8] = b"~Module signature appended~\n";
 pub fn patch_module(file: &[u8]) -> Option<Vec<u8>> {
     let module = object::read::elf::ElfFile64::<object::LittleEndian>::parse(file).ok()?;
     let mut sites = Vec::new();
-    for section in module.sections().filter(|section| section.kind() == SectionKind::Text) {
-        let (code, (offset, _)) = (section.data().ok()?, section.file_range()?);
-        let symbols = module.symbols().filter(|symbol| symbol.section_index() == Some(section.index()));
-        let mut starts: Vec<_> =
-            symbols.map(|symbol| symbol.address() as usize).chain([0, code.len()]).collect();
+    for section in module
+        .sections()
+        .filter(|section| section.kind() == SectionKind::Text)
+    {
+        let code = section.data().ok()?;
+        let (offset, _) = section.file_range()?;
+        let symbols = module
+            .symbols()
+            .filter(|symbol| symbol.section_index() == Some(section.index()));
+        let mut starts: Vec<_> = symbols
+            .map(|symbol| symbol.address() as usize)
+            .chain([0, code.len()])
+            .collect();
         starts.sort_unstable();
         for pair in starts.windows(2) {
             let function = code.get(pair[0]..pair[1])?;
-            let decoder = Decoder::with_ip(64, function, offset + pair[0] as u64, DecoderOptions::NONE);
+            let decoder =
+                Decoder::with_ip(64, function, offset + pair[0] as u64, DecoderOptions::NONE);
             sites.extend(decoder.into_iter().filter(is_clock_read));
         }
     }
@@ -29,7 +38,8 @@ pub fn patch_module(file: &[u8]) -> Option<Vec<u8>> {
     }
     let mut patched = file.to_vec();
     for site in sites {
-        patched[site.ip() as usize..site.next_ip() as usize].copy_from_slice(&exiting_read(site.len()));
+        patched[site.ip() as usize..site.next_ip() as usize]
+            .copy_from_slice(&exiting_read(site.len()));
     }
     // Without its mark, the signature is only bytes after the ELF image.
     patched.truncate(file.strip_suffix(SIGNATURE_MARK).unwrap_or(file).len());

@@ -48,21 +48,33 @@ struct Builder<'a> {
 }
 
 pub(super) fn assemble(symbols: &Symbols, start: u64) -> Result<Shim, ShimError> {
-    let mut b = Builder { a: VecAssembler::new(0), start, symbols, wrappers: Vec::new() };
+    let mut b = Builder {
+        a: VecAssembler::new(0),
+        start,
+        symbols,
+        wrappers: Vec::new(),
+    };
     let read_clock = b.here();
     b.read_clock();
     let save_flags = b.here();
     dynasm!(b.a; cmp eax, eax; pushfq; pop rax);
 
-    let (get_byte, requested_cr4) = (b.symbol("__get_user_1")?, b.symbol("cr4_read_shadow")?);
-    b.wrap(&["exc_general_protection"], 1, |b, original| b.user_clock(original, get_byte, requested_cr4))?;
+    let get_byte = b.symbol("__get_user_1")?;
+    let requested_cr4 = b.symbol("cr4_read_shadow")?;
+    b.wrap(&["exc_general_protection"], 1, |b, original| {
+        b.user_clock(original, get_byte, requested_cr4)
+    })?;
     // The kernel rewrites CR4 from a shadow copy, which goes on saying what it asked for.
     b.wrap(&["native_write_cr4"], 1, |b, original| {
         dynasm!(b.a; or rdi, cr4::TSD as i32);
         b.branch(JMP, original);
     })?;
 
-    b.wrap(&["native_set_pte", "native_set_pmd", "native_set_pud"], 3, Builder::set_entry)?;
+    b.wrap(
+        &["native_set_pte", "native_set_pmd", "native_set_pud"],
+        3,
+        Builder::set_entry,
+    )?;
     // The accessed bit is never cleared, so it says nothing, and no page counts as recently used.
     let agers = [
         "ptep_test_and_clear_young",
@@ -74,7 +86,11 @@ pub(super) fn assemble(symbols: &Symbols, start: u64) -> Result<Shim, ShimError>
     b.wrap(&agers, 2, |b, _| dynasm!(b.a; xor eax, eax; ret))?;
     // These widen a permission with no flush, and put up with a spurious fault if one comes.
     b.wrap(
-        &["ptep_set_access_flags", "pmdp_set_access_flags", "pudp_set_access_flags"],
+        &[
+            "ptep_set_access_flags",
+            "pmdp_set_access_flags",
+            "pudp_set_access_flags",
+        ],
         1,
         |b, original| {
             dynasm!(b.a; push rsi);
@@ -82,14 +98,21 @@ pub(super) fn assemble(symbols: &Symbols, start: u64) -> Result<Shim, ShimError>
             dynasm!(b.a; pop rsi; invlpg [rsi]; ret);
         },
     )?;
-    // While one thread puts off a flush, another may be scheduled, with no change of CR3 between them.
+    // While one thread puts off a flush, another may be scheduled, with no change of CR3 between
+    // them.
     b.wrap(&["__switch_to"], 1, |b, original| {
         dynasm!(b.a; mov rax, cr3; mov cr3, rax);
         b.branch(JMP, original);
     })?;
 
     let code = b.a.finalize().expect("the labels are all defined");
-    Ok(Shim { start, code, read_clock, save_flags, wrappers: b.wrappers })
+    Ok(Shim {
+        start,
+        code,
+        read_clock,
+        save_flags,
+        wrappers: b.wrappers,
+    })
 }
 
 impl Builder<'_> {
@@ -117,7 +140,12 @@ impl Builder<'_> {
             let required = index < required;
             match self.symbol(name) {
                 Ok(original) => {
-                    self.wrappers.push(Wrapper { name, original, address: self.here(), required });
+                    self.wrappers.push(Wrapper {
+                        name,
+                        original,
+                        address: self.here(),
+                        required,
+                    });
                     body(self, original);
                 }
                 Err(missing) if required => return Err(missing),

@@ -1,7 +1,8 @@
 //! The kernel's description of its own types (BTF), read in place.
 //!
-//! A trace may bring its own, so every chain of references is bounded. The format is in the kernel's
-//! `Documentation/bpf/btf.rst`: each type is three words, followed by words that depend on its kind.
+//! A trace may bring its own, so every chain of references is bounded. The format is in the
+//! kernel's `Documentation/bpf/btf.rst`: each type is three words, followed by words that depend on
+//! its kind.
 
 mod volatility;
 
@@ -62,7 +63,8 @@ impl<'a> Type<'a> {
     fn read(bytes: &'a [u8]) -> Option<Self> {
         let (head, rest) = bytes.as_chunks().0.split_first_chunk()?;
         let [name, info, size_or_type] = head.map(u32::from_le_bytes);
-        let (kind, count) = (info >> 24 & 0x1f, info as usize & 0xffff);
+        let kind = info >> 24 & 0x1f;
+        let count = info as usize & 0xffff;
         let words = match kind {
             kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 1,
             kind::ARRAY => 3,
@@ -71,31 +73,53 @@ impl<'a> Type<'a> {
             1..=kind::ENUM64 => 0,
             _ => return None,
         };
-        Some(Self { name, kind, flag: info >> 31 != 0, size_or_type, rest: rest.get(..words)? })
+        Some(Self {
+            name,
+            kind,
+            flag: info >> 31 != 0,
+            size_or_type,
+            rest: rest.get(..words)?,
+        })
     }
 
     fn entries<const N: usize>(self) -> impl Iterator<Item = [u32; N]> {
-        self.rest.as_chunks().0.iter().map(|entry| entry.map(u32::from_le_bytes))
+        self.rest
+            .as_chunks()
+            .0
+            .iter()
+            .map(|entry| entry.map(u32::from_le_bytes))
     }
 }
 
 impl Types {
     pub(crate) fn parse(btf: &[u8]) -> Option<Self> {
-        let [MAGIC, header, types_at, types_size, strings_at, strings_size] =
-            btf.as_chunks().0.first_chunk()?.map(u32::from_le_bytes)
+        let [
+            MAGIC,
+            header,
+            types_at,
+            types_size,
+            strings_at,
+            strings_size,
+        ] = btf.as_chunks().0.first_chunk()?.map(u32::from_le_bytes)
         else {
             return None;
         };
         let section = |at: u32, size: u32| {
             let start = header.checked_add(at)?;
-            Some(start as usize..start.checked_add(size)? as usize).filter(|range| range.end <= btf.len())
+            Some(start as usize..start.checked_add(size)? as usize)
+                .filter(|range| range.end <= btf.len())
         };
-        let (mut types, mut starts) = (section(types_at, types_size)?, Vec::new());
+        let mut types = section(types_at, types_size)?;
+        let mut starts = Vec::new();
         while !types.is_empty() {
             starts.push(types.start as u32);
             types.start += 12 + 4 * Type::read(&btf[types.clone()])?.rest.len();
         }
-        Some(Self { btf: btf.into(), strings: section(strings_at, strings_size)?, starts })
+        Some(Self {
+            btf: btf.into(),
+            strings: section(strings_at, strings_size)?,
+            starts,
+        })
     }
 
     /// As the kernel carries it, and as `bpftool` and `pahole` read it.
@@ -103,15 +127,21 @@ impl Types {
         &self.btf
     }
 
-    /// Finds a path such as `f_path.dentry`, looking into unnamed members as C does. An array on the
-    /// way stands for its first element. Like the other searches it is linear, so keep the answer.
+    /// Finds a path such as `f_path.dentry`, looking into unnamed members as C does. An array on
+    /// the way stands for its first element. Like the other searches it is linear, so keep the
+    /// answer.
     pub fn member(&self, structure: &str, path: &str) -> Option<Member> {
-        let (mut found, mut bits) = (self.named(kind::STRUCT, structure)?, 0);
+        let mut found = self.named(kind::STRUCT, structure)?;
+        let mut bits = 0;
         for name in path.split('.') {
             let (member, offset) = self.find(self.element(found)?.0, name)?;
-            (found, bits) = (member, bits + offset);
+            found = member;
+            bits += offset;
         }
-        Some(Member { offset: bits / 8, size: self.size(found)? })
+        Some(Member {
+            offset: bits / 8,
+            size: self.size(found)?,
+        })
     }
 
     pub fn size_of(&self, structure: &str) -> Option<u64> {
@@ -129,7 +159,9 @@ impl Types {
     }
 
     fn is_called(&self, string: u32, name: &str) -> bool {
-        let rest = self.btf[self.strings.clone()].get(string as usize..).unwrap_or_default();
+        let rest = self.btf[self.strings.clone()]
+            .get(string as usize..)
+            .unwrap_or_default();
         matches!(rest.strip_prefix(name.as_bytes()), Some([0, ..]))
     }
 
@@ -158,7 +190,11 @@ impl Types {
 
     fn size(&self, found: Type) -> Option<u64> {
         let (element, count) = self.element(found)?;
-        count.checked_mul(if element.kind == kind::POINTER { 8 } else { element.size_or_type.into() })
+        count.checked_mul(if element.kind == kind::POINTER {
+            8
+        } else {
+            element.size_or_type.into()
+        })
     }
 
     /// A member that is no bit field, and its offset in bits.
@@ -170,7 +206,10 @@ impl Types {
                 continue;
             }
             // A bit field has its width in the top byte of its offset.
-            for [member, id, offset] in outer.entries::<3>().filter(|[.., offset]| offset >> 24 == 0) {
+            for [member, id, offset] in outer
+                .entries::<3>()
+                .filter(|[.., offset]| offset >> 24 == 0)
+            {
                 let offset = base + u64::from(offset);
                 if self.is_called(member, name) {
                     return Some((self.get(id)?, offset));
@@ -195,26 +234,71 @@ pub(crate) mod tests {
         let types: [&[u32]; 9] = [
             &[0, info(kind::INT, 0), 4, 32],
             &[0, info(kind::UNION, 1), 4, name("word"), 1, 0],
-            &[name("inner"), info(kind::STRUCT, 2), 8, name("bit"), 1, 1 << 24, 0, 2, 32],
+            &[
+                name("inner"),
+                info(kind::STRUCT, 2),
+                8,
+                name("bit"),
+                1,
+                1 << 24,
+                0,
+                2,
+                32,
+            ],
             &[0, info(kind::ARRAY, 0), 0, 3, 1, 2],
             &[name("outer"), info(kind::TYPEDEF, 0), 4],
             &[name("knot"), info(kind::TYPEDEF, 0), 6],
-            &[name("outer"), info(kind::STRUCT, 2), 24, name("knot"), 6, 0, name("inner"), 5, 64],
+            &[
+                name("outer"),
+                info(kind::STRUCT, 2),
+                24,
+                name("knot"),
+                6,
+                0,
+                name("inner"),
+                5,
+                64,
+            ],
             &[name("nest"), info(kind::STRUCT, 2), 8, 0, 8, 0, 0, 8, 0],
             &[name("outer"), info(kind::ENUM, 1), 4, name("bit"), 7],
         ];
         let size = 4 * types.concat().len() as u32;
-        let words = [MAGIC, 24, 0, size, size, strings.len() as u32].into_iter().chain(types.concat());
-        words.flat_map(u32::to_le_bytes).chain(strings.bytes()).collect()
+        let words = [MAGIC, 24, 0, size, size, strings.len() as u32]
+            .into_iter()
+            .chain(types.concat());
+        words
+            .flat_map(u32::to_le_bytes)
+            .chain(strings.bytes())
+            .collect()
     }
 
     #[test]
     fn finds_members_as_c_does() {
         let types = Types::parse(&sample()).unwrap();
-        assert_eq!(types.member("outer", "inner"), Some(Member { offset: 8, size: 16 }));
-        assert_eq!(types.member("outer", "inner.word"), Some(Member { offset: 12, size: 4 }));
-        assert_eq!((types.size_of("outer"), types.constant("outer", "bit")), (Some(24), Some(7)));
-        for (structure, path) in [("inner", "bit"), ("inner", "wor"), ("outer", "knot"), ("nest", "word")] {
+        assert_eq!(
+            types.member("outer", "inner"),
+            Some(Member {
+                offset: 8,
+                size: 16
+            })
+        );
+        assert_eq!(
+            types.member("outer", "inner.word"),
+            Some(Member {
+                offset: 12,
+                size: 4
+            })
+        );
+        assert_eq!(
+            (types.size_of("outer"), types.constant("outer", "bit")),
+            (Some(24), Some(7))
+        );
+        for (structure, path) in [
+            ("inner", "bit"),
+            ("inner", "wor"),
+            ("outer", "knot"),
+            ("nest", "word"),
+        ] {
             assert_eq!(types.member(structure, path), None, "{structure}.{path}");
         }
     }

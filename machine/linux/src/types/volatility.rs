@@ -70,16 +70,26 @@ fn base(name: &str) -> Value {
 impl<'a> Table<'a> {
     fn new(types: &'a Types) -> Self {
         let all = || (1..).map_while(|id| Some((id, types.get(id)?)));
-        let mut table = Self { types, names: vec![String::new(); types.starts.len() + 1], spent: 0 };
+        let mut table = Self {
+            types,
+            names: vec![String::new(); types.starts.len() + 1],
+            spent: 0,
+        };
         let mut taken = HashSet::new();
-        let own = all().filter(|(_, it)| it.kind != kind::TYPEDEF).map(|(id, it)| (id, it.name));
+        let own = all()
+            .filter(|(_, it)| it.kind != kind::TYPEDEF)
+            .map(|(id, it)| (id, it.name));
         // As `atomic_t` is, a type with no name is known by its first typedef.
-        let lent = all().filter(|(_, it)| it.kind == kind::TYPEDEF).map(|(_, it)| (it.size_or_type, it.name));
-        for (id, name) in
-            own.chain(lent).filter(|&(id, _)| types.get(id).is_some_and(|it| Self::kind(it).is_some()))
+        let lent = all()
+            .filter(|(_, it)| it.kind == kind::TYPEDEF)
+            .map(|(_, it)| (it.size_or_type, it.name));
+        for (id, name) in own
+            .chain(lent)
+            .filter(|&(id, _)| types.get(id).is_some_and(|it| Self::kind(it).is_some()))
         {
             let name = table.text(name);
-            if table.names[id as usize].is_empty() && !name.is_empty() && taken.insert(name.clone()) {
+            if table.names[id as usize].is_empty() && !name.is_empty() && taken.insert(name.clone())
+            {
                 table.names[id as usize] = name;
             }
         }
@@ -100,7 +110,9 @@ impl<'a> Table<'a> {
     }
 
     fn text(&mut self, string: u32) -> String {
-        let rest = self.types.btf[self.types.strings.clone()].get(string as usize..).unwrap_or_default();
+        let rest = self.types.btf[self.types.strings.clone()]
+            .get(string as usize..)
+            .unwrap_or_default();
         let length = rest
             .iter()
             .take(if self.spent < BUDGET { MAX_NAME } else { 0 })
@@ -112,7 +124,11 @@ impl<'a> Table<'a> {
 
     fn mention(&mut self, id: u32, depth: usize) -> Value {
         self.spent += MENTION;
-        let Some(found) = self.types.get(id).filter(|_| depth < MAX_DEPTH && self.spent < BUDGET) else {
+        let Some(found) = self
+            .types
+            .get(id)
+            .filter(|_| depth < MAX_DEPTH && self.spent < BUDGET)
+        else {
             return base("void");
         };
         match found.kind {
@@ -129,7 +145,9 @@ impl<'a> Table<'a> {
             kind::ARRAY if let Some([element, _, count]) = found.entries().next() => {
                 json!({ "kind": "array", "count": count, "subtype": self.mention(element, depth + 1) })
             }
-            kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG => self.mention(found.size_or_type, depth + 1),
+            kind::TYPEDEF..=kind::RESTRICT | kind::TYPE_TAG => {
+                self.mention(found.size_or_type, depth + 1)
+            }
             kind::PROTOTYPE => json!({ "kind": "function" }),
             _ => base("void"),
         }
@@ -138,29 +156,47 @@ impl<'a> Table<'a> {
     fn structure(&mut self, of: Type) -> Value {
         let mut fields = Map::new();
         for (place, [name, id, offset]) in of.entries().enumerate() {
-            let (width, bit) = (offset >> 24, u64::from(offset & 0xff_ffff));
+            let width = offset >> 24;
+            let bit = u64::from(offset & 0xff_ffff);
             let mut field = json!({ "type": self.mention(id, 0), "offset": bit / 8 });
             if width > 0 {
-                let size = self.types.get(id).and_then(|it| self.types.size(it)).unwrap_or(1).clamp(1, 16);
+                let size = self
+                    .types
+                    .get(id)
+                    .and_then(|it| self.types.size(it))
+                    .unwrap_or(1)
+                    .clamp(1, 16);
                 let bits = json!({ "kind": "bitfield", "bit_position": bit % (8 * size), "bit_length": width, "type": field["type"] });
                 field = json!({ "type": bits, "offset": bit / (8 * size) * size });
             } else if name == 0 {
                 field["anonymous"] = true.into();
             }
-            fields.insert(if name == 0 { format!("unnamed_field_{place}") } else { self.text(name) }, field);
+            fields.insert(
+                if name == 0 {
+                    format!("unnamed_field_{place}")
+                } else {
+                    self.text(name)
+                },
+                field,
+            );
         }
         json!({ "kind": Self::kind(of), "size": of.size_or_type, "fields": fields })
     }
 
     fn enumeration(&mut self, of: Type) -> Value {
         let values: Vec<(u32, i64)> = match of.kind {
-            kind::ENUM if of.flag => {
-                of.entries().map(|[name, value]| (name, (value as i32).into())).collect()
-            }
-            kind::ENUM => of.entries().map(|[name, value]| (name, value.into())).collect(),
-            _ => {
-                of.entries().map(|[name, low, high]| (name, i64::from(high) << 32 | i64::from(low))).collect()
-            }
+            kind::ENUM if of.flag => of
+                .entries()
+                .map(|[name, value]| (name, (value as i32).into()))
+                .collect(),
+            kind::ENUM => of
+                .entries()
+                .map(|[name, value]| (name, value.into()))
+                .collect(),
+            _ => of
+                .entries()
+                .map(|[name, low, high]| (name, i64::from(high) << 32 | i64::from(low)))
+                .collect(),
         };
         let base = match of.size_or_type {
             1 => "unsigned char",
@@ -169,8 +205,11 @@ impl<'a> Table<'a> {
             _ if of.flag => "int",
             _ => "unsigned int",
         };
-        let constants =
-            Map::from_iter(values.into_iter().map(|(name, value)| (self.text(name), value.into())));
+        let constants = Map::from_iter(
+            values
+                .into_iter()
+                .map(|(name, value)| (self.text(name), value.into())),
+        );
         json!({ "size": of.size_or_type, "base": base, "constants": constants })
     }
 }
@@ -182,28 +221,35 @@ fn number(kind: &str, size: u32, signed: bool) -> Value {
 impl KernelNotes {
     /// It has the addresses that the kernel was linked at, and so serves every run of it.
     pub fn volatility_table(&self) -> Result<Value, TableError> {
-        let (all, types) = (
-            self.symbols.as_ref().ok_or(TableError::NoSymbols)?,
-            self.types.as_ref().ok_or(TableError::NoTypes)?,
-        );
-        let (mut table, [mut bases, mut structures, mut enumerations, mut symbols]) =
-            (Table::new(types), [(); 4].map(|()| Map::new()));
-        bases
-            .extend([("void".into(), number("void", 0, false)), ("pointer".into(), number("int", 8, false))]);
+        let all = self.symbols.as_ref().ok_or(TableError::NoSymbols)?;
+        let types = self.types.as_ref().ok_or(TableError::NoTypes)?;
+        let mut table = Table::new(types);
+        let [mut bases, mut structures, mut enumerations, mut symbols] =
+            [(); 4].map(|()| Map::new());
+        bases.extend([
+            ("void".into(), number("void", 0, false)),
+            ("pointer".into(), number("int", 8, false)),
+        ]);
         for (id, found) in (1..).map_while(|id| Some((id as usize, types.get(id)?))) {
             let (into, name, value) = match found.kind {
-                kind::STRUCT | kind::UNION => {
-                    (&mut structures, table.names[id].clone(), table.structure(found))
-                }
-                kind::ENUM | kind::ENUM64 => {
-                    (&mut enumerations, table.names[id].clone(), table.enumeration(found))
-                }
-                kind::FLOAT => {
-                    (&mut bases, table.text(found.name), number("float", found.size_or_type, true))
-                }
+                kind::STRUCT | kind::UNION => (
+                    &mut structures,
+                    table.names[id].clone(),
+                    table.structure(found),
+                ),
+                kind::ENUM | kind::ENUM64 => (
+                    &mut enumerations,
+                    table.names[id].clone(),
+                    table.enumeration(found),
+                ),
+                kind::FLOAT => (
+                    &mut bases,
+                    table.text(found.name),
+                    number("float", found.size_or_type, true),
+                ),
                 kind::INT => {
-                    let (name, encoding) =
-                        (table.text(found.name), found.entries().next().map_or(0, |[word]| word >> 24));
+                    let name = table.text(found.name);
+                    let encoding = found.entries().next().map_or(0, |[word]| word >> 24);
                     let kind = if encoding & 4 != 0 {
                         "bool"
                     } else if name.ends_with("char") {
@@ -211,29 +257,46 @@ impl KernelNotes {
                     } else {
                         "int"
                     };
-                    (&mut bases, name, number(kind, found.size_or_type, encoding & 1 != 0))
+                    (
+                        &mut bases,
+                        name,
+                        number(kind, found.size_or_type, encoding & 1 != 0),
+                    )
                 }
                 _ => continue,
             };
             into.insert(name, value);
         }
         for symbol in all.iter() {
-            symbols.entry(symbol.name).or_insert_with(|| json!({ "address": symbol.address }));
+            symbols
+                .entry(symbol.name)
+                .or_insert_with(|| json!({ "address": symbol.address }));
         }
         for (variable, written) in VARIABLES {
             let name = written.trim_start_matches('*');
-            let kind = if structures.contains_key(name) { "struct" } else { "base" };
+            let kind = if structures.contains_key(name) {
+                "struct"
+            } else {
+                "base"
+            };
             let plain = json!({ "kind": kind, "name": name });
-            if let Some(symbol) =
-                symbols.get_mut(variable).filter(|_| kind == "struct" || bases.contains_key(name))
+            if let Some(symbol) = symbols
+                .get_mut(variable)
+                .filter(|_| kind == "struct" || bases.contains_key(name))
             {
-                symbol["type"] =
-                    if name == written { plain } else { json!({ "kind": "pointer", "subtype": plain }) };
+                symbol["type"] = if name == written {
+                    plain
+                } else {
+                    json!({ "kind": "pointer", "subtype": plain })
+                };
             }
         }
-        if let Some(extent) = all.address("taint_flags").and_then(|start| all.surrounding(start))
-            && let Some(count) =
-                types.size_of("taint_flag").and_then(|size| (extent.end - extent.start).checked_div(size))
+        if let Some(extent) = all
+            .address("taint_flags")
+            .and_then(|start| all.surrounding(start))
+            && let Some(count) = types
+                .size_of("taint_flag")
+                .and_then(|size| (extent.end - extent.start).checked_div(size))
             && let Some(symbol) = symbols.get_mut("taint_flags")
         {
             symbol["type"] = json!({ "kind": "array", "count": count, "subtype": { "kind": "struct", "name": "taint_flag" } });
@@ -241,7 +304,8 @@ impl KernelNotes {
         // Volatility knows a dump's kernel by this.
         if let Some(symbol) = symbols.get_mut("linux_banner") {
             let banner = format!("{}\n\0", self.banner);
-            symbol["type"] = json!({ "kind": "array", "count": banner.len(), "subtype": base("char") });
+            symbol["type"] =
+                json!({ "kind": "array", "count": banner.len(), "subtype": base("char") });
             symbol["constant_data"] = BASE64_STANDARD.encode(banner).into();
         }
         let producer = json!({ "name": "reprise", "version": env!("CARGO_PKG_VERSION") });
@@ -252,7 +316,14 @@ impl KernelNotes {
             ("enums", enumerations),
             ("symbols", symbols),
         ];
-        let parts = parts.into_iter().map(|(name, part)| (name, part.into())).chain([("metadata", metadata)]);
-        if table.spent < BUDGET { Ok(parts.collect::<Value>()) } else { Err(TableError::TooLarge) }
+        let parts = parts
+            .into_iter()
+            .map(|(name, part)| (name, part.into()))
+            .chain([("metadata", metadata)]);
+        if table.spent < BUDGET {
+            Ok(parts.collect::<Value>())
+        } else {
+            Err(TableError::TooLarge)
+        }
     }
 }

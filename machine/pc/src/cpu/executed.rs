@@ -3,7 +3,8 @@
 use super::{CpuState, Registers, Table};
 use crate::{PhysAddr, VirtAddr};
 
-/// An instruction that has just completed, or an exception or interrupt that has just been delivered.
+/// An instruction that has just completed, or an exception or interrupt that has just been
+/// delivered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Executed {
@@ -14,7 +15,8 @@ pub struct Executed {
     pub before: Registers,
     pub user: bool,
     pub bitness: u32,
-    /// In order. They are all here if its ring's instructions are hooked, and otherwise only the watched.
+    /// In order. They are all here if its ring's instructions are hooked, and otherwise only the
+    /// watched.
     pub accesses: Vec<Access>,
     pub stray_return: Option<StrayReturn>,
     /// What they were, if it changed them.
@@ -26,7 +28,10 @@ impl Executed {
     #[inline]
     pub fn starting(state: &CpuState) -> Self {
         Self {
-            action: Action::Instruction { bytes: [0; 16], length: 0 },
+            action: Action::Instruction {
+                bytes: [0; 16],
+                length: 0,
+            },
             count: 0,
             before: state.registers(),
             user: state.cpl() == 3,
@@ -116,8 +121,25 @@ pub struct SystemRegisters {
 
 impl SystemRegisters {
     pub fn of(state: &CpuState) -> Self {
-        let &CpuState { cr0, cr3, cr4, efer, gdt, idt, star, lstar, cstar, sfmask, .. } = state;
-        let &CpuState { sysenter_cs, sysenter_esp, sysenter_eip, .. } = state;
+        let &CpuState {
+            cr0,
+            cr3,
+            cr4,
+            efer,
+            gdt,
+            idt,
+            star,
+            lstar,
+            cstar,
+            sfmask,
+            ..
+        } = state;
+        let &CpuState {
+            sysenter_cs,
+            sysenter_esp,
+            sysenter_eip,
+            ..
+        } = state;
         Self {
             cr0,
             cr3,

@@ -15,14 +15,15 @@ pub struct Hooks {
     pub first_runs: FirstRuns,
     /// Whose steps go in the [`Trail`](super::Trail).
     pub trail: Rings,
-    /// [`Hook::Wake`] comes once this many instructions have retired, or the clock has been raised past
-    /// this many nanoseconds. It comes again and again until they are moved.
+    /// [`Hook::Wake`] comes once this many instructions have retired, or the clock has been raised
+    /// past this many nanoseconds. It comes again and again until they are moved.
     pub wake_at: Option<u64>,
     pub wake_time: Option<u64>,
     /// The rest choose what is reported once it is [`Executed`](super::Executed).
     pub instructions: Rings,
     pub exceptions: Rings,
-    /// Keeps the [`Ledger`](crate::Ledger) of calls, and reports the returns that it does not bear out.
+    /// Keeps the [`Ledger`](crate::Ledger) of calls, and reports the returns that it does not bear
+    /// out.
     pub stray_returns: Rings,
     pub system_registers: bool,
     pub watches: Watches,
@@ -36,9 +37,18 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub const USER: Self = Self { user: true, kernel: false };
-    pub const KERNEL: Self = Self { user: false, kernel: true };
-    pub const BOTH: Self = Self { user: true, kernel: true };
+    pub const USER: Self = Self {
+        user: true,
+        kernel: false,
+    };
+    pub const KERNEL: Self = Self {
+        user: false,
+        kernel: true,
+    };
+    pub const BOTH: Self = Self {
+        user: true,
+        kernel: true,
+    };
 
     #[inline]
     pub fn has(self, user: bool) -> bool {
@@ -53,7 +63,8 @@ impl Rings {
 
 impl BitOrAssign for Rings {
     fn bitor_assign(&mut self, other: Self) {
-        (self.user, self.kernel) = (self.user | other.user, self.kernel | other.kernel);
+        self.user = self.user | other.user;
+        self.kernel = self.kernel | other.kernel;
     }
 }
 

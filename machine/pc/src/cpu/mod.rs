@@ -62,7 +62,8 @@ pub trait Cpu {
         None
     }
 
-    /// Whether this run has used an instruction whose result is the host's own, whatever the profile.
+    /// Whether this run has used an instruction whose result is the host's own, whatever the
+    /// profile.
     fn ran_transcendental(&self) -> bool {
         false
     }
@@ -133,7 +134,10 @@ impl Probe {
     pub fn passes(&self, state: &CpuState, ram: &Ram) -> bool {
         state.rip == self.rip.0
             && state.gpr == self.gpr
-            && self.words.iter().all(|&(word, value)| state.word(word, ram) == Some(value))
+            && self
+                .words
+                .iter()
+                .all(|&(word, value)| state.word(word, ram) == Some(value))
     }
 }
 

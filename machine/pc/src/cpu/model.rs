@@ -49,9 +49,18 @@ const INVARIANT_TSC: u32 = 1 << 8;
 
 impl Vendor {
     pub fn leaves(self) -> Vec<Leaf> {
-        let leaf = |function, registers| Leaf { function, index: None, registers };
-        let subleaf = |function, index, registers| Leaf { function, index: Some(index), registers };
-        // The signatures are those of a Westmere and an Opteron 6100, which had about these features.
+        let leaf = |function, registers| Leaf {
+            function,
+            index: None,
+            registers,
+        };
+        let subleaf = |function, index, registers| Leaf {
+            function,
+            index: Some(index),
+            registers,
+        };
+        // The signatures are those of a Westmere and an Opteron 6100, which had about these
+        // features.
         let (name, signature) = match self {
             Self::Intel => (b"GenuineIntel", 0x0002_06c1),
             Self::Amd => (b"AuthenticAMD", 0x0010_0f91),
@@ -92,7 +101,11 @@ impl Vendor {
     /// What CPUID returns. KVM answers from [`Vendor::leaves`] by the same rules.
     pub fn cpuid(self, function: u32, index: u32) -> [u32; 4] {
         let in_range = function <= MAX_BASIC || (0x8000_0000..=MAX_EXTENDED).contains(&function);
-        let function = if self == Self::Intel && !in_range { MAX_BASIC } else { function };
+        let function = if self == Self::Intel && !in_range {
+            MAX_BASIC
+        } else {
+            function
+        };
         let mut leaves = self.leaves().into_iter();
         leaves
             .find(|leaf| leaf.function == function && leaf.index.is_none_or(|only| only == index))

@@ -16,7 +16,11 @@ impl Walk {
     /// Stops at a leaf or at an absent entry. A table outside RAM reads as absent.
     #[inline]
     pub fn new(ram: &Ram, cr3: u64, address: VirtAddr) -> Self {
-        let mut walk = Self { entries: Default::default(), depth: 0, address };
+        let mut walk = Self {
+            entries: Default::default(),
+            depth: 0,
+            address,
+        };
         let mut table = cr3;
         for shift in [39, 30, 21, 12] {
             let slot = PhysAddr(table & pte::ADDRESS) + (address.0 >> shift & 511) * 8;
@@ -55,14 +59,19 @@ impl Walk {
     }
 }
 
-/// Fills `buffer` from virtual memory, whatever the permissions, and says how many bytes were mapped.
+/// Fills `buffer` from virtual memory, whatever the permissions, and says how many bytes were
+/// mapped.
 pub fn peek(ram: &Ram, cr3: u64, address: VirtAddr, buffer: &mut [u8]) -> usize {
     let mut done = 0;
     while done < buffer.len() {
         let at = address + done as u64;
         let len = (buffer.len() - done).min(PAGE_SIZE - at.offset());
-        let target = Walk::new(ram, cr3, at).target().filter(|_| at.is_canonical());
-        let Some(Ok(bytes)) = target.map(|target| ram.slice(target, len)) else { break };
+        let target = Walk::new(ram, cr3, at)
+            .target()
+            .filter(|_| at.is_canonical());
+        let Some(Ok(bytes)) = target.map(|target| ram.slice(target, len)) else {
+            break;
+        };
         buffer[done..][..len].copy_from_slice(bytes);
         done += len;
     }
@@ -72,18 +81,30 @@ pub fn peek(ram: &Ram, cr3: u64, address: VirtAddr, buffer: &mut [u8]) -> usize 
 /// Tells `leaf` each mapping's address, size and entry, in order, for as long as it returns true.
 /// A table is entered only once, since aliases could make the walk all but endless.
 pub fn visit(ram: &Ram, cr3: u64, leaf: &mut dyn FnMut(VirtAddr, u64, u64) -> bool) {
-    let (mut seen, mut pending) = (HashSet::new(), vec![(0, 48, cr3 & pte::ADDRESS)]);
+    let mut seen = HashSet::new();
+    let mut pending = vec![(0, 48, cr3 & pte::ADDRESS)];
     while let Some((address, bits, entry)) = pending.pop() {
         if bits == 12 || bits <= 30 && entry & pte::LARGE != 0 {
-            if !leaf(VirtAddr(((address << 16) as i64 >> 16) as u64), 1 << bits, entry) {
+            if !leaf(
+                VirtAddr(((address << 16) as i64 >> 16) as u64),
+                1 << bits,
+                entry,
+            ) {
                 return;
             }
-        } else if let (true, Ok(table)) =
-            (seen.insert(entry & pte::ADDRESS), ram.get::<[u64; 512]>(PhysAddr(entry & pte::ADDRESS)))
-        {
-            let present = table.into_iter().enumerate().rev().filter(|(_, entry)| entry & pte::PRESENT != 0);
+        } else if let (true, Ok(table)) = (
+            seen.insert(entry & pte::ADDRESS),
+            ram.get::<[u64; 512]>(PhysAddr(entry & pte::ADDRESS)),
+        ) {
+            let present = table
+                .into_iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, entry)| entry & pte::PRESENT != 0);
             pending.extend(
-                present.map(|(index, entry)| (address | (index as u64) << (bits - 9), bits - 9, entry)),
+                present.map(|(index, entry)| {
+                    (address | (index as u64) << (bits - 9), bits - 9, entry)
+                }),
             );
         }
     }

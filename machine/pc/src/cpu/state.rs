@@ -72,7 +72,11 @@ impl CpuState {
     }
 
     pub fn registers(&self) -> Registers {
-        Registers { gpr: self.gpr, rip: self.rip, rflags: self.rflags }
+        Registers {
+            gpr: self.gpr,
+            rip: self.rip,
+            rflags: self.rflags,
+        }
     }
 
     /// The value of a word, if the machine has it.
@@ -139,14 +143,20 @@ impl Segment {
     pub const BIG: u16 = 1 << 14;
     pub const GRANULAR: u16 = 1 << 15;
 
-    const FLAT: u16 = Self::ACCESSED | Self::READ_WRITE | Self::ORDINARY | Self::PRESENT | Self::GRANULAR;
+    const FLAT: u16 =
+        Self::ACCESSED | Self::READ_WRITE | Self::ORDINARY | Self::PRESENT | Self::GRANULAR;
     pub const FLAT_CODE_64: u16 = Self::FLAT | Self::CODE | Self::LONG;
     pub const FLAT_CODE_32: u16 = Self::FLAT | Self::CODE | Self::BIG;
     pub const FLAT_DATA: u16 = Self::FLAT | Self::BIG;
 
     /// A segment that spans the address space, at the privilege level that `selector` requests.
     pub const fn flat(selector: u16, attributes: u16) -> Self {
-        Self { base: 0, limit: u32::MAX, selector, attributes: attributes | (selector & 3) << 5 }
+        Self {
+            base: 0,
+            limit: u32::MAX,
+            selector,
+            attributes: attributes | (selector & 3) << 5,
+        }
     }
 
     pub fn from_descriptor(selector: u16, descriptor: u64) -> Self {
@@ -154,7 +164,11 @@ impl Segment {
         let limit = (descriptor & 0xffff | descriptor >> 32 & 0xf_0000) as u32;
         Self {
             base: descriptor >> 16 & 0xff_ffff | descriptor >> 32 & 0xff00_0000,
-            limit: if attributes & Self::GRANULAR == 0 { limit } else { limit << 12 | 0xfff },
+            limit: if attributes & Self::GRANULAR == 0 {
+                limit
+            } else {
+                limit << 12 | 0xfff
+            },
             selector,
             attributes,
         }
@@ -209,6 +223,10 @@ impl Fpu {
 impl Default for Fpu {
     /// The state after FNINIT, with every SSE exception masked.
     fn default() -> Self {
-        Self { control: 0x37f, mxcsr: 0x1f80, ..Self::zeroed() }
+        Self {
+            control: 0x37f,
+            mxcsr: 0x1f80,
+            ..Self::zeroed()
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! The steps that the CPU has taken lately, for an observer who must know of each and cannot wait for
-//! the interpreter. It says which instruction ran and which memory that used, and nothing of their values.
+//! The steps that the CPU has taken lately, for an observer who must know of each and cannot wait
+//! for the interpreter. It says which instruction ran and which memory that used, and nothing of
+//! their values.
 
 use std::ops::Range;
 
@@ -35,8 +36,8 @@ pub struct Footstep {
     pub code: u32,
     /// One more than a place in [`Trail::details`], or zero.
     pub detail: u32,
-    /// Without a detail, where from [`Trail::base`] the instruction's load and its store begin, if it makes them.
-    /// Neither crosses pages, and an update has only the store.
+    /// Without a detail, where from [`Trail::base`] the instruction's load and its store begin, if
+    /// it makes them. Neither crosses pages, and an update has only the store.
     pub load: u64,
     pub store: u64,
 }
@@ -70,7 +71,11 @@ impl Encoding {
     pub fn new(code: &[u8], bitness: u32) -> Self {
         let mut bytes = [0; 15];
         bytes[..code.len()].copy_from_slice(code);
-        Self { bytes, length: code.len() as u8, bitness }
+        Self {
+            bytes,
+            length: code.len() as u8,
+            bitness,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -87,8 +92,15 @@ impl Trail {
     /// For the CPU: the places of the next steps, of which it then [takes](Self::take) some.
     #[inline]
     pub fn ahead(&mut self, retired: u64, count: usize) -> &mut [Footstep] {
-        self.start = if self.length == 0 { retired } else { self.start };
-        self.room.resize(self.room.len().max(self.length + count), Footstep::default());
+        self.start = if self.length == 0 {
+            retired
+        } else {
+            self.start
+        };
+        self.room.resize(
+            self.room.len().max(self.length + count),
+            Footstep::default(),
+        );
         &mut self.room[self.length..][..count]
     }
 
@@ -100,7 +112,9 @@ impl Trail {
     /// The instructions retired before the step with this index.
     pub fn position(&self, index: usize) -> u64 {
         let before = &self.details[..self.details.partition_point(|detail| detail.step < index)];
-        let (known, count) = before.last().map_or((0, self.start), |last| (last.step + 1, last.end));
+        let (known, count) = before
+            .last()
+            .map_or((0, self.start), |last| (last.step + 1, last.end));
         self.origin + count + (index - known) as u64
     }
 
@@ -130,7 +144,10 @@ pub struct Studied<T> {
 
 impl<T> Default for Studied<T> {
     fn default() -> Self {
-        Self { edition: 0, known: Vec::new() }
+        Self {
+            edition: 0,
+            known: Vec::new(),
+        }
     }
 }
 
@@ -141,7 +158,12 @@ impl<T> Studied<T> {
             self.known.clear();
         }
         self.known.extend(
-            trail.codes.iter().enumerate().skip(self.known.len()).map(|(number, code)| study(number, code)),
+            trail
+                .codes
+                .iter()
+                .enumerate()
+                .skip(self.known.len())
+                .map(|(number, code)| study(number, code)),
         );
         &self.known
     }

@@ -36,7 +36,8 @@ struct Vectors([u32; 8]);
 
 impl Vectors {
     fn set(&mut self, vector: u8, present: bool) {
-        let (word, bit) = (&mut self.0[usize::from(vector / 32)], 1 << (vector % 32));
+        let word = &mut self.0[usize::from(vector / 32)];
+        let bit = 1 << (vector % 32);
         *word = if present { *word | bit } else { *word & !bit };
     }
 
@@ -93,7 +94,9 @@ impl Apic {
 
     /// The interrupt that the CPU would get now.
     pub fn pending(&self) -> Option<u8> {
-        self.requested.highest().filter(|vector| vector >> 4 > self.priority() >> 4)
+        self.requested
+            .highest()
+            .filter(|vector| vector >> 4 > self.priority() >> 4)
     }
 
     pub fn acknowledge(&mut self) -> Option<u8> {
@@ -108,20 +111,24 @@ impl Apic {
     }
 
     fn next_period(&self, now: u64) -> Option<u64> {
-        (self.initial_count != 0).then(|| now.saturating_add(u64::from(self.initial_count) * self.divisor()))
+        (self.initial_count != 0)
+            .then(|| now.saturating_add(u64::from(self.initial_count) * self.divisor()))
     }
 
     /// When the timer next interrupts. A masked one must not make the clock jump: Linux masks it
     /// while it measures its rate.
     pub fn deadline(&self) -> Option<u64> {
-        self.deadline.filter(|_| self.local_vectors[0] & MASKED == 0)
+        self.deadline
+            .filter(|_| self.local_vectors[0] & MASKED == 0)
     }
 
     /// Fires the timer if its time has come, and says so. Missed periods are dropped.
     pub fn advance(&mut self, now: u64) -> bool {
         let expired = self.deadline.is_some_and(|deadline| deadline <= now);
         if expired {
-            self.deadline = self.next_period(now).filter(|_| self.local_vectors[0] & PERIODIC != 0);
+            self.deadline = self
+                .next_period(now)
+                .filter(|_| self.local_vectors[0] & PERIODIC != 0);
             if self.local_vectors[0] & MASKED == 0 {
                 self.request(self.local_vectors[0] as u8);
             }
@@ -142,7 +149,10 @@ impl Apic {
             COMMAND_HIGH => self.command[1],
             INITIAL_COUNT => self.initial_count,
             CURRENT_COUNT => {
-                (self.deadline.map_or(0, |deadline| deadline.saturating_sub(now)) / self.divisor()) as u32
+                (self
+                    .deadline
+                    .map_or(0, |deadline| deadline.saturating_sub(now))
+                    / self.divisor()) as u32
             }
             DIVIDER => self.divider,
             _ if IN_SERVICE.contains(&offset) => self.in_service.0[index(IN_SERVICE)],
@@ -207,7 +217,9 @@ mod tests {
     #[test]
     fn an_interrupt_waits_for_the_end_of_one_in_its_class() {
         let mut apic = enabled();
-        [0x31, 0x35].into_iter().for_each(|vector| apic.request(vector));
+        [0x31, 0x35]
+            .into_iter()
+            .for_each(|vector| apic.request(vector));
         assert_eq!([apic.acknowledge(), apic.acknowledge()], [Some(0x35), None]);
         apic.request(0x40);
         assert_eq!(apic.acknowledge(), Some(0x40));

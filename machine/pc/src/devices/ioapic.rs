@@ -28,7 +28,11 @@ pub struct IoApic {
 
 impl Default for IoApic {
     fn default() -> Self {
-        Self { selected: 0, id: 0, routes: [[MASKED, 0]; LINES] }
+        Self {
+            selected: 0,
+            id: 0,
+            routes: [[MASKED, 0]; LINES],
+        }
     }
 }
 
@@ -42,7 +46,10 @@ impl IoApic {
     fn selected_register(&mut self) -> Option<&mut u32> {
         match self.selected {
             ID => Some(&mut self.id),
-            index => self.routes.as_flattened_mut().get_mut(usize::from(index.checked_sub(FIRST_ROUTE)?)),
+            index => self
+                .routes
+                .as_flattened_mut()
+                .get_mut(usize::from(index.checked_sub(FIRST_ROUTE)?)),
         }
     }
 

@@ -15,7 +15,8 @@ use crate::cpu::bits::msr;
 use crate::cpu::{Bus, Target};
 use crate::{Attachments, Inputs, Packet, PhysAddr, Question, Ram, clock};
 
-/// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for them.
+/// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for
+/// them.
 const CMOS_DATA_PORT: u16 = 0x71;
 const PIT_COUNTER_PORT: u16 = 0x42;
 const DEFAULT_PAT: u64 = 0x0007_0406_0007_0406;
@@ -86,8 +87,11 @@ impl Effects {
     }
 
     fn note_output(&mut self, destination: u8, bytes: &[u8]) {
-        self.output =
-            blake3::Hasher::new_keyed(&self.output).update(&[destination]).update(bytes).finalize().into();
+        self.output = blake3::Hasher::new_keyed(&self.output)
+            .update(&[destination])
+            .update(bytes)
+            .finalize()
+            .into();
     }
 }
 
@@ -106,7 +110,9 @@ impl<I: Inputs> Wiring<'_, I> {
         if self.error.is_some() {
             return None;
         }
-        action(self.inputs).map_err(|error| self.error = Some(error)).ok()
+        action(self.inputs)
+            .map_err(|error| self.error = Some(error))
+            .ok()
     }
 
     fn ask(&mut self, question: Question) -> Option<Vec<u8>> {
@@ -139,7 +145,9 @@ impl<I: Inputs> Wiring<'_, I> {
             (clock::READ_PORT, _) => self.effects.read_clock = true,
             (clock::ALARM_PORT, _) => self.effects.alarm = true,
             (power::RESET_PORT, _) => self.effects.end(Ending::Reset),
-            (power::SLEEP_PORT, _) if value == power::POWER_OFF => self.effects.end(Ending::PoweredOff),
+            (power::SLEEP_PORT, _) if value == power::POWER_OFF => {
+                self.effects.end(Ending::PoweredOff)
+            }
             _ => {}
         }
     }
@@ -162,12 +170,18 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
         let value = match from {
             Target::Port(port) => self.read_port(port),
             Target::Msr(index) => Some(self.read_msr(ram, index)),
-            Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
-                Some(self.devices.apic.read(at - apic::REGISTERS.start, clock::now(ram)).into())
-            }
-            Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => {
-                Some(self.devices.ioapic.read(at - ioapic::REGISTERS.start).into())
-            }
+            Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => Some(
+                self.devices
+                    .apic
+                    .read(at - apic::REGISTERS.start, clock::now(ram))
+                    .into(),
+            ),
+            Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => Some(
+                self.devices
+                    .ioapic
+                    .read(at - ioapic::REGISTERS.start)
+                    .into(),
+            ),
             Target::Memory(PhysAddr(at)) => self.read_virtio(at),
         };
         data.copy_from_slice(&value.unwrap_or(u64::MAX).to_le_bytes()[..data.len()]);
@@ -181,12 +195,18 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
             Target::Port(port) => ram.lend(|ram| self.write_port(ram, port, value as u8)),
 
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
-                self.devices.apic.write(at - apic::REGISTERS.start, value as u32, clock::now(ram));
+                self.devices
+                    .apic
+                    .write(at - apic::REGISTERS.start, value as u32, clock::now(ram));
             }
             Target::Memory(PhysAddr(at)) if ioapic::REGISTERS.contains(&at) => {
-                self.devices.ioapic.write(at - ioapic::REGISTERS.start, value as u32);
+                self.devices
+                    .ioapic
+                    .write(at - ioapic::REGISTERS.start, value as u32);
             }
-            Target::Memory(PhysAddr(at)) => ram.lend(|ram| self.write_virtio(ram, at, value as u32)),
+            Target::Memory(PhysAddr(at)) => {
+                ram.lend(|ram| self.write_virtio(ram, at, value as u32))
+            }
             Target::Msr(_) => {}
         }
     }

@@ -19,15 +19,17 @@ pub struct Profile {
     pub extras: BTreeSet<Extra>,
     /// Loading a null selector into FS or GS clears its base.
     pub null_selector_clears_base: bool,
-    /// Faults are those of QEMU's software CPU, which no silicon's are: the flags are pushed without
-    /// RF, and an update of an absent page faults as a read. Only tests choose this.
+    /// Faults are those of QEMU's software CPU, which no silicon's are: the flags are pushed
+    /// without RF, and an update of an absent page faults as a read. Only tests choose this.
     pub software_faults: bool,
     pub flags: flags::FlagRules,
     pub float: float::FloatRules,
 }
 
 /// Deterministic instructions that the CPU model hides, but that run if the silicon has them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Extra {
     Adx,
@@ -57,7 +59,8 @@ impl Profile {
             setting("null-selector-clears-base", self.null_selector_clears_base),
             setting("software-faults", self.software_faults),
         ];
-        settings.extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
+        settings
+            .extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
         settings.extend(self.flags.settings());
         settings.extend(self.float.settings());
         settings
@@ -82,14 +85,24 @@ impl Profile {
 }
 
 fn setting(name: &str, rule: impl Display) -> Setting {
-    Setting { name: name.into(), rule: rule.to_string(), data: Vec::new() }
+    Setting {
+        name: name.into(),
+        rule: rule.to_string(),
+        data: Vec::new(),
+    }
 }
 
 fn find<'a>(settings: &'a [Setting], name: &str) -> Result<&'a Setting, ProfileError> {
-    settings.iter().find(|setting| setting.name == name).ok_or_else(|| ProfileError::Missing(name.into()))
+    settings
+        .iter()
+        .find(|setting| setting.name == name)
+        .ok_or_else(|| ProfileError::Missing(name.into()))
 }
 
 fn rule<T: FromStr>(settings: &[Setting], name: &str) -> Result<T, ProfileError> {
     let Setting { rule, .. } = find(settings, name)?;
-    rule.parse().map_err(|_| ProfileError::UnknownRule { name: name.into(), rule: rule.clone() })
+    rule.parse().map_err(|_| ProfileError::UnknownRule {
+        name: name.into(),
+        rule: rule.clone(),
+    })
 }

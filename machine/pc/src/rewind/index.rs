@@ -4,9 +4,9 @@
 //! record     pages_length:u64  table_length:u64  pages  table  check[32]
 //! ```
 //!
-//! The checks are chained from the index's key, and a table has the hashes of its pages. Records are only
-//! appended, by the one process that holds the lock, and others read as far as the checks hold. So
-//! nothing needs syncing, and a writer that is killed leaves a shorter index.
+//! The checks are chained from the index's key, and a table has the hashes of its pages. Records
+//! are only appended, by the one process that holds the lock, and others read as far as the checks
+//! hold. So nothing needs syncing, and a writer that is killed leaves a shorter index.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -56,7 +56,8 @@ pub(super) struct IndexFile {
 
 impl IndexFile {
     pub fn open(store: &Store, key: ImageId) -> Self {
-        let (file, check) = (store.open_index(key).map(Arc::new), *key.as_bytes());
+        let file = store.open_index(key).map(Arc::new);
+        let check = *key.as_bytes();
         Self {
             store: store.clone(),
             key,
@@ -82,20 +83,28 @@ impl IndexFile {
 
     /// The next record, if it is there and sound.
     pub fn read(&mut self) -> Option<Record> {
-        let (file, mut lengths) = (self.file.as_ref()?, [0u64; 2]);
-        file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), self.end).ok()?;
+        let file = self.file.as_ref()?;
+        let mut lengths = [0u64; 2];
+        file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), self.end)
+            .ok()?;
         let start = lengths[0].checked_add(self.end + HEAD)?;
         let end = start.checked_add(lengths[1].min(MAX_TABLE) + 32)?;
-        let mut rest = vec![0; (end <= file.metadata().ok()?.len()).then_some(end - start)? as usize];
+        let mut rest =
+            vec![0; (end <= file.metadata().ok()?.len()).then_some(end - start)? as usize];
         file.read_exact_at(&mut rest, start).ok()?;
         let (table, check) = rest.split_last_chunk()?;
-        let record: Record = (self.check_of(table) == *check).then(|| postcard::from_bytes(table).ok())??;
+        let record: Record =
+            (self.check_of(table) == *check).then(|| postcard::from_bytes(table).ok())??;
         self.pass(&record, end, *check);
         Some(record)
     }
 
     /// `fill` makes the record, and is given a way to store its pages.
-    pub fn append(&mut self, seed: u64, fill: impl FnOnce(Put) -> io::Result<Record>) -> Option<Record> {
+    pub fn append(
+        &mut self,
+        seed: u64,
+        fill: impl FnOnce(Put) -> io::Result<Record>,
+    ) -> Option<Record> {
         let record = self.write(seed, fill).ok();
         self.closed = record.is_none();
         if self.closed && self.written.is_some() {
@@ -105,10 +114,16 @@ impl IndexFile {
         record
     }
 
-    fn write(&mut self, seed: u64, fill: impl FnOnce(Put) -> io::Result<Record>) -> io::Result<Record> {
+    fn write(
+        &mut self,
+        seed: u64,
+        fill: impl FnOnce(Put) -> io::Result<Record>,
+    ) -> io::Result<Record> {
         let file = self.claim()?;
-        let (start, written) = (self.end, self.written.get_or_insert_default());
-        let (mut out, mut end) = (BufWriter::with_capacity(1 << 18, &*file), start + HEAD);
+        let start = self.end;
+        let written = self.written.get_or_insert_default();
+        let mut out = BufWriter::with_capacity(1 << 18, &*file);
+        let mut end = start + HEAD;
         out.seek(SeekFrom::Start(end))?;
         let record = fill(&mut |page| {
             Version::new(page, seed, |hash| match written.entry(hash) {
@@ -122,8 +137,12 @@ impl IndexFile {
         })?;
         let table = postcard::to_allocvec(&record).map_err(io::Error::other)?;
         let check = self.check_of(&table);
-        out.write_all(&[&table[..], &check].concat()).and_then(|()| out.flush())?;
-        file.write_all_at(bytemuck::bytes_of(&[end - start - HEAD, table.len() as u64]), start)?;
+        out.write_all(&[&table[..], &check].concat())
+            .and_then(|()| out.flush())?;
+        file.write_all_at(
+            bytemuck::bytes_of(&[end - start - HEAD, table.len() as u64]),
+            start,
+        )?;
         self.pass(&record, end + table.len() as u64 + 32, check);
 
         if self.end > self.leeway {
@@ -156,8 +175,14 @@ impl IndexFile {
     }
 
     fn pass(&mut self, record: &Record, end: u64, check: [u8; 32]) {
-        let pages: u64 = record.savepoint.deltas.iter().map(|delta| delta.pages.len()).sum();
+        let pages: u64 = record
+            .savepoint
+            .deltas
+            .iter()
+            .map(|delta| delta.pages.len())
+            .sum();
         self.weight += (end - self.end).max((256 + pages) << 10);
-        (self.end, self.check) = (end, check);
+        self.end = end;
+        self.check = check;
     }
 }

@@ -1,9 +1,10 @@
 //! Taking a machine back and forth between the states of one run.
 //!
-//! A savepoint has the pages written since some earlier one. A run is the same however a point in it is
-//! reached, so any other page is as the latest savepoint before that has it, or else as its image does.
-//! Saving thus costs the pages written, and restoring those that differ. Savepoints can be made and dropped
-//! in any order, and those that last, in an index, mix freely with a process's own.
+//! A savepoint has the pages written since some earlier one. A run is the same however a point in
+//! it is reached, so any other page is as the latest savepoint before that has it, or else as its
+//! image does. Saving thus costs the pages written, and restoring those that differ. Savepoints can
+//! be made and dropped in any order, and those that last, in an index, mix freely with a process's
+//! own.
 
 mod index;
 mod pages;
@@ -28,7 +29,8 @@ use crate::keyframe::State;
 use crate::overlay::Page;
 use crate::{Frame, Machine, PAGE_SIZE, PageSet, VolumeError, VolumeId, clock};
 
-/// Names a state, and sorts as the run goes: a count of instructions, and then whatever breaks ties.
+/// Names a state, and sorts as the run goes: a count of instructions, and then whatever breaks
+/// ties.
 pub type Rank = (u64, u64);
 
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +70,13 @@ pub struct Rewinder {
 impl Default for Rewinder {
     fn default() -> Self {
         let (savepoints, at, shelf, index) = Default::default();
-        Self { savepoints, at, seed: RandomState::new().hash_one(()), shelf, index }
+        Self {
+            savepoints,
+            at,
+            seed: RandomState::new().hash_one(()),
+            shelf,
+            index,
+        }
     }
 }
 
@@ -82,9 +90,16 @@ fn describe(machine: &mut Machine) -> Result<Vec<u8>, CpuError> {
 impl Rewinder {
     /// One that has an index's savepoints, and the notes that were kept with them.
     pub fn with_index(store: &Store, key: ImageId) -> (Self, Vec<(Rank, Vec<u8>)>) {
-        let (mut rewinder, mut notes) = (Self::default(), Vec::new());
+        let mut rewinder = Self::default();
+        let mut notes = Vec::new();
         let index = rewinder.index.insert(IndexFile::open(store, key));
-        while let Some(Record { seed, rank, savepoint, note }) = index.read() {
+        while let Some(Record {
+            seed,
+            rank,
+            savepoint,
+            note,
+        }) = index.read()
+        {
             rewinder.seed = seed;
             rewinder.savepoints.insert(rank, savepoint.into());
             notes.push((rank, note));
@@ -96,7 +111,12 @@ impl Rewinder {
     pub fn share(&self) -> Self {
         let mut savepoints = self.savepoints.clone();
         savepoints.retain(|_, savepoint| savepoint.own.is_none());
-        Self { savepoints, seed: self.seed, index: self.index.clone(), ..Self::default() }
+        Self {
+            savepoints,
+            seed: self.seed,
+            index: self.index.clone(),
+            ..Self::default()
+        }
     }
 
     /// What this process's own savepoints take on disk.
@@ -109,17 +129,24 @@ impl Rewinder {
         let state = describe(machine)?;
         if !self.savepoints.contains_key(&rank) {
             let put = &mut |page: &_| self.shelf.put(page, self.seed);
-            let deltas = Dirt::of(machine).store(machine, put).map_err(VolumeError::Write)?;
+            let deltas = Dirt::of(machine)
+                .store(machine, put)
+                .map_err(VolumeError::Write)?;
             let supplied = machine.attachments.disk.coverage.supplied.clone();
-            let own = Some(Own { ending: machine.ending(), supplied });
-            self.savepoints.insert(rank, Savepoint { state, deltas, own }.into());
+            let own = Some(Own {
+                ending: machine.ending(),
+                supplied,
+            });
+            self.savepoints
+                .insert(rank, Savepoint { state, deltas, own }.into());
         }
         self.arrive(machine, rank);
         Ok(())
     }
 
-    /// Saves a state that follows all those in the index, and adds it there if `fits` accepts the size that the
-    /// index may then have. It says whether it did, since an index is nothing to fail for.
+    /// Saves a state that follows all those in the index, and adds it there if `fits` accepts the
+    /// size that the index may then have. It says whether it did, since an index is nothing to fail
+    /// for.
     pub fn keep(
         &mut self,
         machine: &mut Machine,
@@ -127,20 +154,43 @@ impl Rewinder {
         note: Vec<u8>,
         fits: impl FnOnce(u64) -> bool,
     ) -> Result<bool, CpuError> {
-        let Some(index) = self.index.as_mut().filter(|index| !index.closed) else { return Ok(false) };
-        let (state, mut dirt, seed) = (describe(machine)?, Dirt::of(machine), self.seed);
-        let earlier = self.savepoints.range(..=rank).rev().map(|(_, savepoint)| savepoint);
-        earlier.take_while(|savepoint| savepoint.own.is_some()).for_each(|own| dirt.add(&own.deltas));
+        let Some(index) = self.index.as_mut().filter(|index| !index.closed) else {
+            return Ok(false);
+        };
+        let state = describe(machine)?;
+        let mut dirt = Dirt::of(machine);
+        let seed = self.seed;
+        let earlier = self
+            .savepoints
+            .range(..=rank)
+            .rev()
+            .map(|(_, savepoint)| savepoint);
+        earlier
+            .take_while(|savepoint| savepoint.own.is_some())
+            .for_each(|own| dirt.add(&own.deltas));
         if !fits(index.weight + dirt.len() * PAGE_SIZE as u64) {
             return Ok(false);
         }
         let appended = index.append(seed, |put| {
-            let savepoint = Savepoint { state, deltas: dirt.store(machine, put)?, own: None };
-            Ok(Record { seed, rank, savepoint, note })
+            let savepoint = Savepoint {
+                state,
+                deltas: dirt.store(machine, put)?,
+                own: None,
+            };
+            Ok(Record {
+                seed,
+                rank,
+                savepoint,
+                note,
+            })
         });
-        let Some(record) = appended else { return Ok(false) };
+        let Some(record) = appended else {
+            return Ok(false);
+        };
         if let Some(own) = self.savepoints.insert(rank, record.savepoint.into()) {
-            own.deltas.iter().for_each(|delta| self.shelf.free(&delta.versions));
+            own.deltas
+                .iter()
+                .for_each(|delta| self.shelf.free(&delta.versions));
         }
         self.arrive(machine, rank);
         Ok(true)
@@ -148,58 +198,106 @@ impl Rewinder {
 
     pub fn restore(&mut self, machine: &mut Machine, rank: Rank) -> Result<(), CpuError> {
         let to = Arc::clone(self.savepoints.get(&rank).ok_or(DamagedIndex)?);
-        let (State { cpu, devices, progress, output, .. }, time) =
-            postcard::from_bytes(&to.state).map_err(|_| DamagedIndex)?;
+        let (
+            State {
+                cpu,
+                devices,
+                progress,
+                output,
+                ..
+            },
+            time,
+        ) = postcard::from_bytes(&to.state).map_err(|_| DamagedIndex)?;
 
         // This is no use of the pages, as far as a pack is concerned.
         let coverage = take(&mut machine.ram.coverage);
         machine.digester.memory(&mut machine.ram);
-        let written = self.versions(self.between(machine, rank), rank, |volume, page, version| {
-            let contents = version.map(|(version, own)| self.read(version, own)).transpose()?;
-            pages::put(machine, volume, page, contents)
-        });
-        (machine.ram.coverage, machine.ram.watches) = (coverage, Default::default());
+        let written = self.versions(
+            self.between(machine, rank),
+            rank,
+            |volume, page, version| {
+                let contents = version
+                    .map(|(version, own)| self.read(version, own))
+                    .transpose()?;
+                pages::put(machine, volume, page, contents)
+            },
+        );
+        machine.ram.coverage = coverage;
+        machine.ram.watches = Default::default();
         written?;
         machine.digester.memory(&mut machine.ram);
         clock::Alarm::of(&machine.ram).set(clock::ALARM_OFF);
         self.arrive(machine, rank);
 
         let disk = &mut machine.attachments.disk;
-        disk.coverage.present.iter_mut().for_each(|present| present.clone_from(disk.overlay.pages()));
-        disk.coverage.supplied = to.own.as_ref().map(|own| own.supplied.clone()).unwrap_or_default();
-        (machine.devices, machine.progress, machine.stop, machine.time) = (devices, progress, None, time);
-        machine.effects =
-            Effects { ending: to.own.as_ref().and_then(|own| own.ending), output, ..Effects::default() };
+        disk.coverage
+            .present
+            .iter_mut()
+            .for_each(|present| present.clone_from(disk.overlay.pages()));
+        disk.coverage.supplied = to
+            .own
+            .as_ref()
+            .map(|own| own.supplied.clone())
+            .unwrap_or_default();
+        machine.devices = devices;
+        machine.progress = progress;
+        machine.stop = None;
+        machine.time = time;
+        machine.effects = Effects {
+            ending: to.own.as_ref().and_then(|own| own.ending),
+            output,
+            ..Effects::default()
+        };
         machine.cpu.set_state(&cpu)
     }
 
     /// Checks that the machine has run into exactly the state that restoring `rank` gives.
     pub fn confirm(&mut self, machine: &mut Machine, rank: Rank) -> Result<(), CpuError> {
         let state = describe(machine)?;
-        self.savepoints.get(&rank).filter(|savepoint| savepoint.state == state).ok_or(DamagedIndex)?;
-        self.versions(self.between(machine, rank), rank, |volume, page, version| {
-            let contents = machine.contents().page(volume, page)?;
-            let same = match version {
-                Some((version, _)) => version.is(&contents, self.seed),
-                None => {
-                    volume == VolumeId::RAM && contents == *machine.ram.original_page(Frame(page as usize))
+        self.savepoints
+            .get(&rank)
+            .filter(|savepoint| savepoint.state == state)
+            .ok_or(DamagedIndex)?;
+        self.versions(
+            self.between(machine, rank),
+            rank,
+            |volume, page, version| {
+                let contents = machine.contents().page(volume, page)?;
+                let same = match version {
+                    Some((version, _)) => version.is(&contents, self.seed),
+                    None => {
+                        volume == VolumeId::RAM
+                            && contents == *machine.ram.original_page(Frame(page as usize))
+                    }
+                };
+                if same {
+                    Ok(())
+                } else {
+                    Err(DamagedIndex.into())
                 }
-            };
-            if same { Ok(()) } else { Err(DamagedIndex.into()) }
-        })?;
+            },
+        )?;
         self.arrive(machine, rank);
         Ok(())
     }
 
     /// Drops one of its own, other than the one that it is at.
     pub fn remove(&mut self, rank: Rank) {
-        let Some(old) = self.savepoints.remove(&rank) else { return };
+        let Some(old) = self.savepoints.remove(&rank) else {
+            return;
+        };
         // Those in the index rely only on each other.
-        let mut heir = self.savepoints.range_mut(rank..).next().map(|(_, next)| next);
+        let mut heir = self
+            .savepoints
+            .range_mut(rank..)
+            .next()
+            .map(|(_, next)| next);
         heir.take_if(|next| next.own.is_none());
         for (volume, delta) in old.deltas.iter().enumerate() {
             match &mut heir {
-                Some(heir) => self.shelf.free(&Arc::make_mut(heir).deltas[volume].inherit(delta)),
+                Some(heir) => self
+                    .shelf
+                    .free(&Arc::make_mut(heir).deltas[volume].inherit(delta)),
                 None => self.shelf.free(&delta.versions),
             }
         }
@@ -209,11 +307,16 @@ impl Rewinder {
     /// The machine must be restored before it runs again.
     pub fn discard_index(&mut self, machine: &mut Machine) {
         self.index.iter_mut().for_each(IndexFile::discard);
-        self.at =
-            self.savepoints.first_key_value().filter(|(_, first)| first.own.is_some()).map(|(&at, _)| at);
+        self.at = self
+            .savepoints
+            .first_key_value()
+            .filter(|(_, first)| first.own.is_some())
+            .map(|(&at, _)| at);
         let mut dirt = Dirt::of(machine);
-        while let Some((&rank, last)) =
-            self.savepoints.last_key_value().filter(|last| Some(*last.0) != self.at)
+        while let Some((&rank, last)) = self
+            .savepoints
+            .last_key_value()
+            .filter(|last| Some(*last.0) != self.at)
         {
             dirt.add(&last.deltas);
             match last.own {
@@ -237,14 +340,18 @@ impl Rewinder {
 
     /// The pages in which the machine may differ from a savepoint.
     fn between(&self, machine: &Machine, rank: Rank) -> Dirt {
-        let (low, high) = (self.at.min(Some(rank)), self.at.map_or(rank, |at| at.max(rank)));
+        let low = self.at.min(Some(rank));
+        let high = self.at.map_or(rank, |at| at.max(rank));
         let mut dirt = Dirt::of(machine);
-        let between = self.savepoints.range((low.map_or(Unbounded, Excluded), Included(high)));
+        let between = self
+            .savepoints
+            .range((low.map_or(Unbounded, Excluded), Included(high)));
         between.for_each(|(_, savepoint)| dirt.add(&savepoint.deltas));
         dirt
     }
 
-    /// Visits each of these pages with its version at `rank`, if it has one, and whether that is our own.
+    /// Visits each of these pages with its version at `rank`, if it has one, and whether that is
+    /// our own.
     fn versions(
         &self,
         dirt: Dirt,
@@ -256,19 +363,26 @@ impl Rewinder {
                 if wanted.is_empty() {
                     break;
                 }
-                let (delta, own) = (&savepoint.deltas[index], savepoint.own.is_some());
+                let delta = &savepoint.deltas[index];
+                let own = savepoint.own.is_some();
                 let found = &wanted & &delta.pages;
-                found.iter().try_for_each(|page| visit(volume, page, Some((delta.get(page), own))))?;
+                found
+                    .iter()
+                    .try_for_each(|page| visit(volume, page, Some((delta.get(page), own))))?;
                 wanted -= found;
             }
-            wanted.iter().try_for_each(|page| visit(volume, page, None))?;
+            wanted
+                .iter()
+                .try_for_each(|page| visit(volume, page, None))?;
         }
         Ok(())
     }
 
     fn read(&self, version: Version, own: bool) -> Result<Page, CpuError> {
         match own {
-            true => Ok(version.read(self.shelf.file.as_ref(), self.seed).map_err(VolumeError::Read)?),
+            true => Ok(version
+                .read(self.shelf.file.as_ref(), self.seed)
+                .map_err(VolumeError::Read)?),
             false => Ok(version
                 .read(self.index.as_ref().and_then(IndexFile::file), self.seed)
                 .map_err(|_| DamagedIndex)?),

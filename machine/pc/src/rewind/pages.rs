@@ -14,7 +14,10 @@ pub(super) struct Dirt([PageSet; 2]);
 impl Dirt {
     /// What the machine has noted as written, as of its last digest.
     pub fn of(machine: &Machine) -> Self {
-        Self([machine.digester.dirtied.clone(), machine.attachments.disk.changed.clone()])
+        Self([
+            machine.digester.dirtied.clone(),
+            machine.attachments.disk.changed.clone(),
+        ])
     }
 
     /// Has the machine note this instead.
@@ -23,7 +26,10 @@ impl Dirt {
     }
 
     pub fn add(&mut self, deltas: &[Delta; 2]) {
-        self.0.iter_mut().zip(deltas).for_each(|(pages, delta)| *pages |= &delta.pages);
+        self.0
+            .iter_mut()
+            .zip(deltas)
+            .for_each(|(pages, delta)| *pages |= &delta.pages);
     }
 
     pub fn len(&self) -> u64 {
@@ -36,11 +42,23 @@ impl Dirt {
 
     /// Hands `put` the pages as they are now.
     pub fn store(self, machine: &Machine, put: Put) -> io::Result<[Delta; 2]> {
-        let ([ram, disk], overlay) = (self.0, &machine.attachments.disk.overlay);
-        let frames = ram.iter().map(|page| put(machine.ram.page(Frame(page as usize))));
-        let ram = Delta { versions: frames.collect::<io::Result<_>>()?, pages: ram };
+        let [ram, disk] = self.0;
+        let overlay = &machine.attachments.disk.overlay;
+        let frames = ram
+            .iter()
+            .map(|page| put(machine.ram.page(Frame(page as usize))));
+        let ram = Delta {
+            versions: frames.collect::<io::Result<_>>()?,
+            pages: ram,
+        };
         let blocks = disk.iter().map(|page| put(&overlay.read(page)?));
-        Ok([ram, Delta { versions: blocks.collect::<io::Result<_>>()?, pages: disk }])
+        Ok([
+            ram,
+            Delta {
+                versions: blocks.collect::<io::Result<_>>()?,
+                pages: disk,
+            },
+        ])
     }
 }
 
@@ -51,7 +69,8 @@ pub(super) fn put(
     page: u32,
     contents: Option<Page>,
 ) -> Result<(), CpuError> {
-    let (frame, overlay) = (Frame(page as usize), &mut machine.attachments.disk.overlay);
+    let frame = Frame(page as usize);
+    let overlay = &mut machine.attachments.disk.overlay;
     match (volume, contents) {
         (VolumeId::RAM, _) => {
             let contents = contents.unwrap_or_else(|| *machine.ram.original_page(frame));

@@ -15,7 +15,8 @@ use crate::{PAGE_SIZE, PageSet};
 pub(super) struct Version {
     /// In a file, or [`Version::ZEROS`].
     pub offset: u64,
-    /// Its seed is secret from the guest and from the trace's author, so neither can aim for a collision.
+    /// Its seed is secret from the guest and from the trace's author, so neither can aim for a
+    /// collision.
     pub hash: u64,
 }
 
@@ -23,9 +24,20 @@ impl Version {
     const ZEROS: u64 = u64::MAX;
 
     /// Has `store` find room for the contents, given their hash, unless they need none.
-    pub fn new(contents: &Page, seed: u64, store: impl FnOnce(u64) -> io::Result<u64>) -> io::Result<Self> {
+    pub fn new(
+        contents: &Page,
+        seed: u64,
+        store: impl FnOnce(u64) -> io::Result<u64>,
+    ) -> io::Result<Self> {
         let hash = XxHash3_64::oneshot_with_seed(seed, contents);
-        Ok(Self { offset: if *contents == [0; PAGE_SIZE] { Self::ZEROS } else { store(hash)? }, hash })
+        Ok(Self {
+            offset: if *contents == [0; PAGE_SIZE] {
+                Self::ZEROS
+            } else {
+                store(hash)?
+            },
+            hash,
+        })
     }
 
     pub fn is(self, contents: &Page, seed: u64) -> bool {
@@ -62,10 +74,22 @@ impl Delta {
 
     /// Takes over the pages that it lacks, and returns the older versions of the others.
     pub fn inherit(&mut self, older: &Self) -> Vec<Version> {
-        let superseded = (&self.pages & &older.pages).iter().map(|page| older.get(page)).collect();
+        let superseded = (&self.pages & &older.pages)
+            .iter()
+            .map(|page| older.get(page))
+            .collect();
         let pages = &self.pages | &older.pages;
-        let newest = |page| if self.pages.contains(page) { self.get(page) } else { older.get(page) };
-        *self = Self { versions: pages.iter().map(newest).collect(), pages };
+        let newest = |page| {
+            if self.pages.contains(page) {
+                self.get(page)
+            } else {
+                older.get(page)
+            }
+        };
+        *self = Self {
+            versions: pages.iter().map(newest).collect(),
+            pages,
+        };
         superseded
     }
 }
@@ -96,7 +120,12 @@ impl Shelf {
     }
 
     pub fn free(&mut self, versions: &[Version]) {
-        self.free.extend(versions.iter().map(|version| version.offset).filter(|&at| at != Version::ZEROS));
+        self.free.extend(
+            versions
+                .iter()
+                .map(|version| version.offset)
+                .filter(|&at| at != Version::ZEROS),
+        );
     }
 }
 
@@ -109,14 +138,26 @@ mod tests {
         let mut shelf = Shelf::default();
         let mut delta = |pages: &[(u32, u8)]| Delta {
             pages: pages.iter().map(|&(page, _)| page).collect(),
-            versions: pages.iter().map(|&(_, byte)| shelf.put(&[byte; PAGE_SIZE], 7).unwrap()).collect(),
+            versions: pages
+                .iter()
+                .map(|&(_, byte)| shelf.put(&[byte; PAGE_SIZE], 7).unwrap())
+                .collect(),
         };
-        let (old, mut new) = (delta(&[(1, 1), (2, 2), (3, 3)]), delta(&[(2, 9), (u32::MAX, 0)]));
+        let old = delta(&[(1, 1), (2, 2), (3, 3)]);
+        let mut new = delta(&[(2, 9), (u32::MAX, 0)]);
         shelf.free(&new.inherit(&old));
         assert_eq!(shelf.bytes(), 3 * 4096);
         shelf.put(&[4; PAGE_SIZE], 7).unwrap();
-        let first_byte = |version: Version| version.read(shelf.file.as_ref(), 7).ok().map(|page| page[0]);
-        assert_eq!([1, 2, 3, u32::MAX].map(|page| first_byte(new.get(page)).unwrap()), [1, 9, 3, 0]);
+        let first_byte = |version: Version| {
+            version
+                .read(shelf.file.as_ref(), 7)
+                .ok()
+                .map(|page| page[0])
+        };
+        assert_eq!(
+            [1, 2, 3, u32::MAX].map(|page| first_byte(new.get(page)).unwrap()),
+            [1, 9, 3, 0]
+        );
         assert_eq!((shelf.end, first_byte(old.get(2))), (4 * 4096, None));
     }
 }

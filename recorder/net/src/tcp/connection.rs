@@ -1,4 +1,5 @@
-//! Copies bytes, ends and resets between our endpoint and its peer, as fast as the slower one takes them.
+//! Copies bytes, ends and resets between our endpoint and its peer, as fast as the slower one takes
+//! them.
 
 use std::io::{self, ErrorKind, Read};
 use std::ops::ControlFlow;
@@ -30,7 +31,14 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(endpoint: Endpoint, peer: Box<dyn Peer>, syn: Option<Vec<u8>>) -> Self {
-        Self { endpoint, peer, syn, guest_ended: false, delivered: 0, speak_at: Some(Duration::ZERO) }
+        Self {
+            endpoint,
+            peer,
+            syn,
+            guest_ended: false,
+            delivered: 0,
+            speak_at: Some(Duration::ZERO),
+        }
     }
 
     fn speak_by(&mut self, time: Duration) {
@@ -44,7 +52,8 @@ impl Connection {
         }
     }
 
-    /// Does all that can be done now. Unless the connection is over, says when to come back unasked.
+    /// Does all that can be done now. Unless the connection is over, says when to come back
+    /// unasked.
     pub fn advance(&mut self, out: &mut Outbox) -> ControlFlow<(), Option<Duration>> {
         if let Some(syn) = &self.syn {
             match self.peer.is_connected() {
@@ -65,13 +74,17 @@ impl Connection {
         }
 
         let socket = self.endpoint.socket();
-        if socket.send_queue() > 0 || socket.state() == State::TimeWait || self.delivered >= ACK_BYTES {
+        if socket.send_queue() > 0
+            || socket.state() == State::TimeWait
+            || self.delivered >= ACK_BYTES
+        {
             self.speak_by(out.now);
         } else if self.delivered > 0 {
             self.speak_by(out.now + ACK_DELAY);
         }
         if self.speak_at.is_some_and(|time| time <= out.now) {
-            (self.speak_at, self.delivered) = (self.endpoint.speak(out), 0);
+            self.speak_at = self.endpoint.speak(out);
+            self.delivered = 0;
         }
         let socket = self.endpoint.socket();
         if socket.is_active() || socket.can_recv() {
@@ -107,7 +120,10 @@ impl Connection {
     /// From the peer to the guest.
     fn collect(&mut self) -> io::Result<()> {
         while self.endpoint.socket().can_send() {
-            let read = self.endpoint.socket().send(|room| progress(self.peer.read(room)));
+            let read = self
+                .endpoint
+                .socket()
+                .send(|room| progress(self.peer.read(room)));
             match read.map_err(io::Error::other)?? {
                 None => break,
                 Some(0) => {

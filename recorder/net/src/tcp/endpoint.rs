@@ -41,11 +41,20 @@ impl Endpoint {
         let mut interface = Interface::new(config, &mut Wire { heard: None, out }, Instant::ZERO);
         interface.set_any_ip(true);
 
-        let mut socket = Socket::new(SocketBuffer::new(vec![0; buffer]), SocketBuffer::new(vec![0; buffer]));
+        let mut socket = Socket::new(
+            SocketBuffer::new(vec![0; buffer]),
+            SocketBuffer::new(vec![0; buffer]),
+        );
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
         let mut sockets = SocketSet::new(Vec::with_capacity(1));
-        Self { interface, handle: sockets.add(socket), sockets, clock: Instant::ZERO, fin: None }
+        Self {
+            interface,
+            handle: sockets.add(socket),
+            sockets,
+            clock: Instant::ZERO,
+            fin: None,
+        }
     }
 
     /// Its SYN goes out when it first speaks.
@@ -54,7 +63,11 @@ impl Endpoint {
         let socket = endpoint.sockets.get_mut::<Socket>(endpoint.handle);
         socket.set_timeout(Some((PATIENCE / SLOWNESS).into()));
         // This fails only for port 0, and leaves the socket closed, like one that was refused.
-        let _ = socket.connect(endpoint.interface.context(), (GUEST, flow.guest_port), flow.peer);
+        let _ = socket.connect(
+            endpoint.interface.context(),
+            (GUEST, flow.guest_port),
+            flow.peer,
+        );
         endpoint
     }
 
@@ -76,7 +89,8 @@ impl Endpoint {
         self.sockets.get_mut(self.handle)
     }
 
-    /// At the end of TIME-WAIT smoltcp would discard what a slow client has yet to read, so it never ends.
+    /// At the end of TIME-WAIT smoltcp would discard what a slow client has yet to read, so it
+    /// never ends.
     fn tick(&mut self, now: Duration) -> Instant {
         if self.socket().state() != State::TimeWait {
             self.clock = Instant::ZERO + (now / SLOWNESS).into();
@@ -84,18 +98,33 @@ impl Endpoint {
         self.clock
     }
 
-    /// Takes a packet whose lengths have been checked. Answers at once only if the packet is out of place.
+    /// Takes a packet whose lengths have been checked. Answers at once only if the packet is out of
+    /// place.
     pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) {
-        let seq = TcpPacket::new_unchecked(Ipv4Packet::new_unchecked(packet).payload()).seq_number();
-        // After a FIN that overran its window, smoltcp panics at a number that is half the circle away.
-        if self.fin.is_some_and(|fin| seq.0.wrapping_sub(fin.0).unsigned_abs() > (1 << 31) - (1 << 17)) {
+        let seq =
+            TcpPacket::new_unchecked(Ipv4Packet::new_unchecked(packet).payload()).seq_number();
+        // After a FIN that overran its window, smoltcp panics at a number that is half the circle
+        // away.
+        if self
+            .fin
+            .is_some_and(|fin| seq.0.wrapping_sub(fin.0).unsigned_abs() > (1 << 31) - (1 << 17))
+        {
             return;
         }
         let now = self.tick(out.now);
-        self.interface.poll_ingress_single(now, &mut Wire { heard: Some(packet), out }, &mut self.sockets);
+        self.interface.poll_ingress_single(
+            now,
+            &mut Wire {
+                heard: Some(packet),
+                out,
+            },
+            &mut self.sockets,
+        );
         match self.socket().state() {
             State::SynSent => return,
-            State::CloseWait | State::Closing | State::TimeWait => self.fin = self.fin.or(Some(seq)),
+            State::CloseWait | State::Closing | State::TimeWait => {
+                self.fin = self.fin.or(Some(seq))
+            }
             _ => {}
         }
         self.socket().set_timeout(None);
@@ -103,19 +132,28 @@ impl Endpoint {
 
     /// Sends all that is due, and says when more may be.
     pub fn speak(&mut self, out: &mut Outbox) -> Option<Duration> {
-        let (now, before) = (self.tick(out.now), out.frames.len());
+        let now = self.tick(out.now);
+        let before = out.frames.len();
         let mut wire = Wire { heard: None, out };
         for said in 0.. {
-            // smoltcp probes a closed window without end if the guest acknowledges a FIN that was never sent.
+            // smoltcp probes a closed window without end if the guest acknowledges a FIN that was
+            // never sent.
             if said == LONGEST_SPEECH {
                 wire.out.frames.truncate(before);
                 self.socket().abort();
             }
-            if self.interface.poll_egress(now, &mut wire, &mut self.sockets) == PollResult::None {
+            if self
+                .interface
+                .poll_egress(now, &mut wire, &mut self.sockets)
+                == PollResult::None
+            {
                 break;
             }
         }
-        let delay = self.interface.poll_delay(now, &self.sockets).filter(|_| self.socket().is_active())?;
+        let delay = self
+            .interface
+            .poll_delay(now, &self.sockets)
+            .filter(|_| self.socket().is_active())?;
         Some(out.now + Duration::from(delay) * SLOWNESS)
     }
 }
@@ -148,7 +186,8 @@ impl phy::Device for Wire<'_> {
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = MTU;
         capabilities
     }
 }

@@ -59,7 +59,14 @@ impl Tcp {
     }
 
     /// The guest starts a connection.
-    pub fn dial(&mut self, flow: Flow, syn: &[u8], route: Route, reactor: &Reactor, out: &mut Outbox) {
+    pub fn dial(
+        &mut self,
+        flow: Flow,
+        syn: &[u8],
+        route: Route,
+        reactor: &Reactor,
+        out: &mut Outbox,
+    ) {
         let peer: Option<(Box<dyn Peer>, _)> = match route {
             _ if self.entries.len() >= MOST_CONNECTIONS => None,
             Route::Out(_) if reactor.check_spare_file().is_err() => None,
@@ -70,7 +77,9 @@ impl Tcp {
             Route::Sinkhole => Some((Box::new(Sinkhole::new()), None)),
             Route::Names | Route::Refused => None,
         };
-        let Some((peer, token)) = peer else { return Endpoint::refuse(syn, out) };
+        let Some((peer, token)) = peer else {
+            return Endpoint::refuse(syn, out);
+        };
         let connection = Connection::new(Endpoint::accept(flow, syn, out), peer, Some(syn.into()));
         self.insert(flow, connection, token, out);
     }
@@ -106,7 +115,10 @@ impl Tcp {
 
     /// Advances one connection. Returns false if none had news.
     pub fn step(&mut self, out: &mut Outbox) -> bool {
-        self.due.pop_front().map(|flow| self.advance(flow, out)).is_some()
+        self.due
+            .pop_front()
+            .map(|flow| self.advance(flow, out))
+            .is_some()
     }
 
     /// Moves the queue of clients at each port along.
@@ -126,7 +138,11 @@ impl Tcp {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.ports.iter().filter_map(Port::deadline).chain(self.timers.first().map(|&(time, _)| time)).min()
+        self.ports
+            .iter()
+            .filter_map(Port::deadline)
+            .chain(self.timers.first().map(|&(time, _)| time))
+            .min()
     }
 
     pub fn finish(mut self, reactor: &mut Reactor) {
@@ -143,30 +159,57 @@ impl Tcp {
 
     fn insert_client(&mut self, (flow, endpoint, stream): Admitted, out: &mut Outbox) {
         let token = link::token(&stream);
-        self.insert(flow, Connection::new(endpoint, Box::new(stream), None), Some(token), out);
+        self.insert(
+            flow,
+            Connection::new(endpoint, Box::new(stream), None),
+            Some(token),
+            out,
+        );
     }
 
-    /// It does not wait its turn, because the end of one handshake must precede the start of the next.
-    fn insert(&mut self, flow: Flow, connection: Connection, token: Option<Token>, out: &mut Outbox) {
+    /// It does not wait its turn, because the end of one handshake must precede the start of the
+    /// next.
+    fn insert(
+        &mut self,
+        flow: Flow,
+        connection: Connection,
+        token: Option<Token>,
+        out: &mut Outbox,
+    ) {
         self.tokens.extend(token.map(|token| (token, flow)));
-        self.entries.insert(flow, Entry { connection, token, timer: None, is_due: false });
+        self.entries.insert(
+            flow,
+            Entry {
+                connection,
+                token,
+                timer: None,
+                is_due: false,
+            },
+        );
         self.advance(flow, out);
     }
 
     fn make_due(&mut self, flow: Flow) {
-        if self.entries.get_mut(&flow).is_some_and(|entry| !mem::replace(&mut entry.is_due, true)) {
+        if self
+            .entries
+            .get_mut(&flow)
+            .is_some_and(|entry| !mem::replace(&mut entry.is_due, true))
+        {
             self.due.push_back(flow);
         }
     }
 
     fn advance(&mut self, flow: Flow, out: &mut Outbox) {
-        let Some(entry) = self.entries.get_mut(&flow) else { return };
+        let Some(entry) = self.entries.get_mut(&flow) else {
+            return;
+        };
         if let Some(time) = entry.timer {
             self.timers.remove(&(time, flow));
         }
         match entry.connection.advance(out) {
             ControlFlow::Continue(timer) => {
-                (entry.timer, entry.is_due) = (timer, false);
+                entry.timer = timer;
+                entry.is_due = false;
                 self.timers.extend(timer.map(|time| (time, flow)));
             }
             ControlFlow::Break(()) => {

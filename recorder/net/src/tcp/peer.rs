@@ -28,7 +28,8 @@ pub fn adopt(stream: &TcpStream, reactor: &Reactor) -> io::Result<Token> {
 }
 
 impl Peer for TcpStream {
-    /// A server that accepted and then hung up may have left something to read, so it counts as connected.
+    /// A server that accepted and then hung up may have left something to read, so it counts as
+    /// connected.
     fn is_connected(&self) -> io::Result<bool> {
         match self.peek(&mut [0]) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(self.peer_addr().is_ok()),

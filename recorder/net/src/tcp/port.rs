@@ -70,7 +70,8 @@ pub struct Port {
     /// How long a SYN may go unanswered before it is repeated.
     timeout: Duration,
     has_served: bool,
-    /// Clients that come from the gateway take its ports in turn, since the guest remembers recent ones.
+    /// Clients that come from the gateway take its ports in turn, since the guest remembers recent
+    /// ones.
     last_port: u16,
 }
 
@@ -96,20 +97,32 @@ impl Port {
     }
 
     pub fn is_opening(&self, flow: &Flow) -> bool {
-        self.handshake.as_ref().is_some_and(|handshake| handshake.flow == *flow)
+        self.handshake
+            .as_ref()
+            .is_some_and(|handshake| handshake.flow == *flow)
     }
 
     pub fn deadline(&self) -> Option<Duration> {
         let accept = self.accept_at.filter(|_| self.waiting.len() < MOST_WAITING);
-        let repeat = self.handshake.as_ref().map(|handshake| handshake.sent + self.timeout);
+        let repeat = self
+            .handshake
+            .as_ref()
+            .map(|handshake| handshake.sent + self.timeout);
         [accept, repeat, self.resume_at].into_iter().flatten().min()
     }
 
     pub fn accept(&mut self, reactor: &Reactor, now: Duration) {
         while self.waiting.len() < MOST_WAITING && self.accept_at.is_some_and(|time| time <= now) {
-            match reactor.check_spare_file().and_then(|()| self.listener.accept()) {
+            match reactor
+                .check_spare_file()
+                .and_then(|()| self.listener.accept())
+            {
                 Ok((stream, address)) if peer::adopt(&stream, reactor).is_ok() => {
-                    self.waiting.push_back(Client { stream, address, arrived: now });
+                    self.waiting.push_back(Client {
+                        stream,
+                        address,
+                        arrived: now,
+                    });
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.accept_at = None,
                 _ => self.accept_at = Some(now + SHORTAGE_PAUSE),
@@ -120,7 +133,10 @@ impl Port {
     /// Repeats a SYN that is overdue, or lets its client carry on alone.
     pub fn persist(&mut self, out: &mut Outbox) -> Option<Admitted> {
         self.resume_at.take_if(|time| *time <= out.now);
-        let handshake = self.handshake.as_mut().filter(|it| it.sent + self.timeout <= out.now)?;
+        let handshake = self
+            .handshake
+            .as_mut()
+            .filter(|it| it.sent + self.timeout <= out.now)?;
         if handshake.began + LONGEST_TURN <= out.now {
             let handshake = self.handshake.take()?;
             // A guest that is slow to start may yet refuse it, and by itself it would not be held.
@@ -138,7 +154,10 @@ impl Port {
 
     /// The flow that the next client would like, if its turn has come.
     pub fn next_flow(&self) -> Option<Flow> {
-        let client = self.waiting.front().filter(|_| self.handshake.is_none() && self.resume_at.is_none())?;
+        let client = self
+            .waiting
+            .front()
+            .filter(|_| self.handshake.is_none() && self.resume_at.is_none())?;
         let mut flow = Flow::from_client(client.address, self.guest_port);
         if *flow.peer.ip() == GATEWAY {
             flow.peer.set_port(flow::next_port(self.last_port));
@@ -147,24 +166,38 @@ impl Port {
     }
 
     pub fn begin(&mut self, flow: Flow, out: &mut Outbox) {
-        let Some(client) = self.waiting.pop_front() else { return };
+        let Some(client) = self.waiting.pop_front() else {
+            return;
+        };
         if *flow.peer.ip() == GATEWAY {
             self.last_port = flow.peer.port();
         }
-        let (mut endpoint, before) = (Endpoint::connect(flow, out), out.frames.len());
+        let mut endpoint = Endpoint::connect(flow, out);
+        let before = out.frames.len();
         endpoint.speak(out);
         let syn = out.frames[before..].into();
-        self.handshake = Some(Handshake { client, flow, endpoint, syn, began: out.now, sent: out.now });
+        self.handshake = Some(Handshake {
+            client,
+            flow,
+            endpoint,
+            syn,
+            began: out.now,
+            sent: out.now,
+        });
     }
 
     /// Takes the guest's answer to the handshake in progress.
     pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) -> Option<Admitted> {
         self.handshake.as_mut()?.endpoint.hear(packet, out);
-        let mut handshake = self.handshake.take_if(|it| it.endpoint.socket().state() != State::SynSent)?;
+        let mut handshake = self
+            .handshake
+            .take_if(|it| it.endpoint.socket().state() != State::SynSent)?;
         // Only a SYN that went once tells how fast the guest is.
         if handshake.sent == handshake.began {
             let round_trip = out.now - handshake.sent;
-            self.timeout = (round_trip * 4).max(self.timeout / 2).clamp(SHORTEST_PAUSE, LONGEST_TURN);
+            self.timeout = (round_trip * 4)
+                .max(self.timeout / 2)
+                .clamp(SHORTEST_PAUSE, LONGEST_TURN);
         }
         if handshake.endpoint.socket().is_active() {
             self.has_served = true;
@@ -194,9 +227,14 @@ mod tests {
         });
         let let_go = (0..).map(Duration::from_secs).find(|&now| {
             let out = &mut Outbox::new(now, 0);
-            port.next_flow().into_iter().for_each(|flow| port.begin(flow, out));
+            port.next_flow()
+                .into_iter()
+                .for_each(|flow| port.begin(flow, out));
             port.persist(out).is_some()
         });
-        assert!(let_go.is_some_and(|time| (HOLD..HOLD + 2 * LONGEST_TURN).contains(&time)), "{let_go:?}");
+        assert!(
+            let_go.is_some_and(|time| (HOLD..HOLD + 2 * LONGEST_TURN).contains(&time)),
+            "{let_go:?}"
+        );
     }
 }

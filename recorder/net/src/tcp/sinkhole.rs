@@ -31,9 +31,15 @@ impl Sinkhole {
         let mut request = Request::new(&mut headers);
         match request.parse(start) {
             Ok(Status::Complete(head)) => {
-                let length = request.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
-                let length = length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok());
-                Some(Self::Body(length.unwrap_or(0usize).saturating_sub(start.len() - head)))
+                let length = request
+                    .headers
+                    .iter()
+                    .find(|it| it.name.eq_ignore_ascii_case("content-length"));
+                let length =
+                    length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok());
+                Some(Self::Body(
+                    length.unwrap_or(0usize).saturating_sub(start.len() - head),
+                ))
             }
             Ok(Status::Partial) if start.len() < LONGEST_HEAD => None,
             _ => Some(Self::Silent),

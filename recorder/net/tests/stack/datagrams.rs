@@ -15,19 +15,31 @@ impl Guest {
     /// Without a checksum, which is optional.
     pub fn send_udp(&mut self, to: SocketAddrV4, payload: &[u8]) {
         let header = [PORT, to.port(), 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
-        self.send(*to.ip(), IpProtocol::Udp, &[header.as_flattened(), payload].concat());
+        self.send(
+            *to.ip(),
+            IpProtocol::Udp,
+            &[header.as_flattened(), payload].concat(),
+        );
     }
 
     /// Returns nothing if it is told that the port is unreachable.
     fn receive_udp(&mut self) -> Option<(SocketAddrV4, Vec<u8>)> {
         let (from, protocol, bytes) = self.receive();
         if protocol == IpProtocol::Icmp {
-            assert_eq!((&bytes[..2], &bytes[28..30]), (&[3, 3][..], &PORT.to_be_bytes()[..]));
+            assert_eq!(
+                (&bytes[..2], &bytes[28..30]),
+                (&[3, 3][..], &PORT.to_be_bytes()[..])
+            );
             return None;
         }
         let datagram = UdpPacket::new_checked(&bytes).unwrap();
-        assert!(datagram.verify_checksum(&from.into(), &GUEST.into()) && datagram.dst_port() == PORT);
-        Some((SocketAddrV4::new(from, datagram.src_port()), datagram.payload().into()))
+        assert!(
+            datagram.verify_checksum(&from.into(), &GUEST.into()) && datagram.dst_port() == PORT
+        );
+        Some((
+            SocketAddrV4::new(from, datagram.src_port()),
+            datagram.payload().into(),
+        ))
     }
 
     /// Returns nothing if there is no such name.
@@ -43,7 +55,8 @@ impl Guest {
     }
 
     pub fn send_ping(&mut self, payload: &[u8]) {
-        let mut request = Icmpv4Packet::new_unchecked([&[8, 0, 0, 0, 0, 1, 0, 1], payload].concat());
+        let mut request =
+            Icmpv4Packet::new_unchecked([&[8, 0, 0, 0, 0, 1, 0, 1], payload].concat());
         request.fill_checksum();
         self.send(GATEWAY, IpProtocol::Icmp, &request.into_inner());
     }
@@ -51,7 +64,12 @@ impl Guest {
 
 pub fn query(name: &str, kind: TYPE) -> Vec<u8> {
     let mut query = Packet::new_query(7);
-    query.questions.push(Question::new(Name::new_unchecked(name), kind.into(), CLASS::IN.into(), false));
+    query.questions.push(Question::new(
+        Name::new_unchecked(name),
+        kind.into(),
+        CLASS::IN.into(),
+        false,
+    ));
     query.build_bytes_vec().unwrap()
 }
 
@@ -90,7 +108,8 @@ fn datagrams_of_any_size_are_answered_to_the_right_client() {
 
 #[test]
 fn datagrams_go_out_only_where_allowed() {
-    let ((allowed, open), (other, closed)) = (socket("127.0.0.1:0"), socket("127.0.0.1:0"));
+    let (allowed, open) = socket("127.0.0.1:0");
+    let (other, closed) = socket("127.0.0.1:0");
     let mut guest = Guest::new(&[&format!("host:{}", open.port())], false);
     guest.send_udp(closed, b"secret");
     assert_eq!(guest.receive_udp(), None);
@@ -98,7 +117,10 @@ fn datagrams_go_out_only_where_allowed() {
     guest.send_udp(open, b"question");
     let (question, from) = next(&allowed);
     allowed.send_to(&question.repeat(2), from).unwrap();
-    assert_eq!(guest.receive_udp(), Some((open, b"questionquestion".into())));
+    assert_eq!(
+        guest.receive_udp(),
+        Some((open, b"questionquestion".into()))
+    );
     other.set_nonblocking(true).unwrap();
     assert!(other.recv(&mut [0]).is_err());
 
@@ -126,9 +148,13 @@ fn the_sinkhole_gives_each_name_an_address_of_its_own() {
 
 #[test]
 fn the_gateway_answers_a_large_ping() {
-    let (mut guest, payload) = (Guest::new(&[], false), noise(5000));
+    let mut guest = Guest::new(&[], false);
+    let payload = noise(5000);
     guest.send_ping(&payload);
     let (from, _, bytes) = guest.receive();
     let reply = Icmpv4Packet::new_checked(&bytes).unwrap();
-    assert_eq!((from, reply.msg_type(), reply.data()), (GATEWAY, Icmpv4Message::EchoReply, &payload[..]));
+    assert_eq!(
+        (from, reply.msg_type(), reply.data()),
+        (GATEWAY, Icmpv4Message::EchoReply, &payload[..])
+    );
 }

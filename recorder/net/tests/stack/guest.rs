@@ -45,16 +45,30 @@ impl Guest {
     pub fn new(allow: &[&str], sinkhole: bool) -> Self {
         let publish = vec![format!("0:{PORT}").parse().unwrap()];
         let allow = allow.iter().map(|text| text.parse().unwrap()).collect();
-        let mut network = Network::open(&Config { publish, allow, sinkhole, tap: None }).unwrap();
+        let mut network = Network::open(&Config {
+            publish,
+            allow,
+            sinkhole,
+            tap: None,
+        })
+        .unwrap();
         let (ring, bell) = mpsc::channel();
         network.start(Arc::new(move || ring.send(()).unwrap_or(())));
 
-        let mut card =
-            Card { network, segments: Vec::new(), inbox: VecDeque::new(), overflow: 0, is_deaf: false };
+        let mut card = Card {
+            network,
+            segments: Vec::new(),
+            inbox: VecDeque::new(),
+            overflow: 0,
+            is_deaf: false,
+        };
         let config = iface::Config::new(EthernetAddress(MAC).into());
         let mut interface = Interface::new(config, &mut card, Instant::now());
         interface.update_ip_addrs(|all| all.push(IpCidr::new(GUEST.into(), 24)).unwrap());
-        interface.routes_mut().add_default_ipv4_route(GATEWAY).unwrap();
+        interface
+            .routes_mut()
+            .add_default_ipv4_route(GATEWAY)
+            .unwrap();
         Self {
             card,
             interface,
@@ -95,21 +109,36 @@ impl Guest {
     }
 
     pub fn accept(&mut self) -> SocketHandle {
-        self.until(|guest| guest.accepted.first().copied().filter(|&it| guest.socket(it).may_send()));
+        self.until(|guest| {
+            guest
+                .accepted
+                .first()
+                .copied()
+                .filter(|&it| guest.socket(it).may_send())
+        });
         self.accepted.remove(0)
     }
 
     /// Returns nothing if it is refused.
     pub fn connect(&mut self, to: SocketAddrV4) -> Option<SocketHandle> {
-        let (handle, port) = (self.add_socket(), 40_000 + self.sockets.iter().count() as u16);
-        self.sockets.get_mut::<Socket>(handle).connect(self.interface.context(), to, port).unwrap();
+        let handle = self.add_socket();
+        let port = 40_000 + self.sockets.iter().count() as u16;
+        self.sockets
+            .get_mut::<Socket>(handle)
+            .connect(self.interface.context(), to, port)
+            .unwrap();
         self.until(|guest| (guest.socket(handle).state() != State::SynSent).then_some(()));
         self.socket(handle).is_active().then_some(handle)
     }
 
     pub fn read_to_end(&mut self, handle: SocketHandle) -> Vec<u8> {
         let mut all = Vec::new();
-        self.until(|guest| guest.socket(handle).recv(|bytes| (bytes.len(), all.extend(&*bytes))).err());
+        self.until(|guest| {
+            guest
+                .socket(handle)
+                .recv(|bytes| (bytes.len(), all.extend(&*bytes)))
+                .err()
+        });
         all
     }
 
@@ -119,7 +148,8 @@ impl Guest {
         let start = std::time::Instant::now();
         loop {
             let answer = done(self);
-            self.interface.poll(Instant::now(), &mut self.card, &mut self.sockets);
+            self.interface
+                .poll(Instant::now(), &mut self.card, &mut self.sockets);
             if let Some(handle) = self.listener
                 && !self.socket(handle).is_listening()
             {
@@ -150,7 +180,12 @@ impl Guest {
     fn echo(&mut self) {
         self.accepted.retain(|&handle| {
             let socket = self.sockets.get_mut::<Socket>(handle);
-            let mut bytes = vec![0; socket.recv_queue().min(socket.send_capacity() - socket.send_queue())];
+            let mut bytes = vec![
+                0;
+                socket
+                    .recv_queue()
+                    .min(socket.send_capacity() - socket.send_queue())
+            ];
             if socket.recv_slice(&mut bytes).is_ok() {
                 socket.send_slice(&bytes).unwrap();
             } else if socket.state() == State::CloseWait {
@@ -168,8 +203,14 @@ impl Guest {
     pub fn send(&mut self, to: Ipv4Addr, next_header: IpProtocol, payload: &[u8]) {
         for (piece, offset) in payload.chunks(1480).zip((0..).step_by(1480)) {
             let mut packet = Ipv4Packet::new_unchecked([&[0; 20], piece].concat());
-            Ipv4Repr { src_addr: GUEST, dst_addr: to, next_header, payload_len: piece.len(), hop_limit: 64 }
-                .emit(&mut packet, &ChecksumCapabilities::ignored());
+            Ipv4Repr {
+                src_addr: GUEST,
+                dst_addr: to,
+                next_header,
+                payload_len: piece.len(),
+                hop_limit: 64,
+            }
+            .emit(&mut packet, &ChecksumCapabilities::ignored());
             packet.set_frag_offset(offset as u16);
             packet.set_more_frags(offset + piece.len() < payload.len());
             packet.fill_checksum();
@@ -177,7 +218,8 @@ impl Guest {
         }
     }
 
-    /// The source, protocol and payload of the next IP packet that is not TCP, put together from its fragments.
+    /// The source, protocol and payload of the next IP packet that is not TCP, put together from
+    /// its fragments.
     pub fn receive(&mut self) -> (Ipv4Addr, IpProtocol, Vec<u8>) {
         let mut payload = Vec::new();
         loop {
@@ -239,7 +281,8 @@ impl phy::Device for Card {
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (phy::Medium::Ethernet, 1514);
+        capabilities.medium = phy::Medium::Ethernet;
+        capabilities.max_transmission_unit = 1514;
         capabilities
     }
 }

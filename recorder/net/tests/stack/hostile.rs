@@ -13,7 +13,13 @@ use crate::incoming::{ask, segments};
 
 fn assert_alive(guest: &mut Guest) {
     guest.send_ping(b"still there?");
-    guest.until(|guest| guest.card.inbox.drain(..).find(|packet| packet.ends_with(b"still there?")));
+    guest.until(|guest| {
+        guest
+            .card
+            .inbox
+            .drain(..)
+            .find(|packet| packet.ends_with(b"still there?"))
+    });
 }
 
 fn bytes(rng: &mut Rng, longest: usize) -> Vec<u8> {
@@ -24,11 +30,15 @@ fn bytes(rng: &mut Rng, longest: usize) -> Vec<u8> {
 
 #[test]
 fn malformed_frames_fragments_and_queries() {
-    let (mut guest, mut rng) = (Guest::new(&[], true), Rng::with_seed(1));
+    let mut guest = Guest::new(&[], true);
+    let mut rng = Rng::with_seed(1);
     for _ in 0..20 {
         for _ in 0..500 {
             guest.card.network.transmit(&bytes(&mut rng, 2000));
-            guest.card.network.transmit(&[&[0; 12][..], &[8, 6, 0, 1, 8, 0], &bytes(&mut rng, 30)].concat());
+            guest
+                .card
+                .network
+                .transmit(&[&[0; 12][..], &[8, 6, 0, 1, 8, 0], &bytes(&mut rng, 30)].concat());
 
             let mut packet =
                 Ipv4Packet::new_unchecked([&[0; 60][..], &bytes(&mut rng, 4).repeat(8)].concat());
@@ -45,7 +55,8 @@ fn malformed_frames_fragments_and_queries() {
             guest.card.network.transmit(&frame(&packet.into_inner()));
 
             let mut query = query("a.name.test", TYPE::A);
-            let (index, byte) = (rng.usize(..query.len()), rng.u8(..));
+            let index = rng.usize(..query.len());
+            let byte = rng.u8(..);
             query[index] = rng.choice([0, 1, 12, 0xc0, byte]).unwrap();
             query.extend(bytes(&mut rng, 20));
             guest.send_udp(NAME_SERVER, &query);
@@ -58,9 +69,29 @@ fn malformed_frames_fragments_and_queries() {
 
 /// A number at or near the edge of some window that starts at `expected`.
 fn near(rng: &mut Rng, expected: TcpSeqNumber) -> TcpSeqNumber {
-    let edge =
-        rng.choice([0, 0, 0, 0, 0, 0, 1000, 1460, 32 << 10, 65_535, -65_535, i32::MIN, 1 << 30]).unwrap();
-    TcpSeqNumber(expected.0.wrapping_add(edge).wrapping_add(rng.choice([0, 0, 0, 1, -1, 2, -700]).unwrap()))
+    let edge = rng
+        .choice([
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            1000,
+            1460,
+            32 << 10,
+            65_535,
+            -65_535,
+            i32::MIN,
+            1 << 30,
+        ])
+        .unwrap();
+    TcpSeqNumber(
+        expected
+            .0
+            .wrapping_add(edge)
+            .wrapping_add(rng.choice([0, 0, 0, 1, -1, 2, -700]).unwrap()),
+    )
 }
 
 /// A client that has sent `request` and a FIN, to a guest whose own TCP hears nothing.
@@ -76,7 +107,10 @@ type Segment = TcpPacket<Vec<u8>>;
 
 /// Acknowledges the stack's latest segment, with whatever changes `spoil` makes.
 fn answer(guest: &mut Guest, length: usize, spoil: impl FnOnce(&mut Segment)) {
-    let theirs = segments(guest).filter(|segment| !segment.rst()).last().unwrap();
+    let theirs = segments(guest)
+        .filter(|segment| !segment.rst())
+        .last()
+        .unwrap();
     let mut ours = TcpPacket::new_unchecked(vec![0; 20 + length]);
     ours.set_src_port(theirs.dst_port());
     ours.set_dst_port(theirs.src_port());
@@ -97,15 +131,23 @@ fn segments_that_are_nearly_right() {
         let (mut guest, _client) = deaf_to(&bytes(&mut rng, 5000));
         for _ in 0..30 {
             for _ in 0..3 {
-                answer(&mut guest, rng.choice([0, 0, 1, 1400, 40_000]).unwrap(), |segment| {
-                    segment.set_seq_number(near(&mut rng, segment.seq_number()));
-                    segment.set_ack_number(near(&mut rng, segment.ack_number()));
-                    segment.set_header_len(if rng.u8(..8) == 0 { rng.u8(..16) * 4 } else { 20 });
-                    segment.set_window_len(rng.choice([0, 1, 1000, 65_535]).unwrap());
-                    segment.set_syn(segment.syn() ^ (rng.u8(..16) == 0));
-                    segment.set_fin(rng.u8(..16) == 0);
-                    segment.set_rst(rng.u8(..64) == 0);
-                });
+                answer(
+                    &mut guest,
+                    rng.choice([0, 0, 1, 1400, 40_000]).unwrap(),
+                    |segment| {
+                        segment.set_seq_number(near(&mut rng, segment.seq_number()));
+                        segment.set_ack_number(near(&mut rng, segment.ack_number()));
+                        segment.set_header_len(if rng.u8(..8) == 0 {
+                            rng.u8(..16) * 4
+                        } else {
+                            20
+                        });
+                        segment.set_window_len(rng.choice([0, 1, 1000, 65_535]).unwrap());
+                        segment.set_syn(segment.syn() ^ (rng.u8(..16) == 0));
+                        segment.set_fin(rng.u8(..16) == 0);
+                        segment.set_rst(rng.u8(..64) == 0);
+                    },
+                );
             }
             assert_alive(&mut guest);
         }
@@ -117,7 +159,9 @@ fn an_ack_for_what_was_never_sent() {
     let (mut guest, _client) = deaf_to(b"unsent");
     answer(&mut guest, 0, |_| {});
     assert_alive(&mut guest);
-    answer(&mut guest, 0, |segment| segment.set_ack_number(segment.ack_number() + b"unsent".len() + 1));
+    answer(&mut guest, 0, |segment| {
+        segment.set_ack_number(segment.ack_number() + b"unsent".len() + 1)
+    });
     guest.until(|guest| segments(guest).any(|segment| segment.rst()).then_some(()));
     assert_alive(&mut guest);
 }
@@ -128,9 +172,15 @@ fn a_fin_past_the_window_and_a_segment_from_the_far_side() {
     answer(&mut guest, 0, |_| {});
     guest.until(|guest| guest.card.segments.get(1).map(|_| ()));
     // The start of the window comes last, so that no ACK has moved it when the FIN arrives.
-    answer(&mut guest, 1, |segment| segment.set_seq_number(segment.seq_number() + 65_534));
-    answer(&mut guest, 40_000, |segment| segment.set_seq_number(segment.seq_number() + 100));
-    answer(&mut guest, 25_434, |segment| segment.set_seq_number(segment.seq_number() + 40_100));
+    answer(&mut guest, 1, |segment| {
+        segment.set_seq_number(segment.seq_number() + 65_534)
+    });
+    answer(&mut guest, 40_000, |segment| {
+        segment.set_seq_number(segment.seq_number() + 100)
+    });
+    answer(&mut guest, 25_434, |segment| {
+        segment.set_seq_number(segment.seq_number() + 40_100)
+    });
     assert_alive(&mut guest);
     answer(&mut guest, 100, |_| {});
     answer(&mut guest, 0, |segment| {

@@ -25,12 +25,17 @@ fn answer(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
 }
 
 pub fn segments(guest: &Guest) -> impl Iterator<Item = TcpPacket<&[u8]>> {
-    guest.card.segments.iter().map(|packet| TcpPacket::new_unchecked(&packet[20..]))
+    guest
+        .card
+        .segments
+        .iter()
+        .map(|packet| TcpPacket::new_unchecked(&packet[20..]))
 }
 
 /// Lets the guest send until the host will take no more, and returns what it sent.
 fn fill(guest: &mut Guest, handle: smoltcp::iface::SocketHandle) -> Vec<u8> {
-    let (bytes, mut sent) = (noise(64 << 20), 0);
+    let bytes = noise(64 << 20);
+    let mut sent = 0;
     guest.until(|guest| {
         sent += guest.socket(handle).send_slice(&bytes[sent..]).unwrap();
         (segments(guest).last()?.window_len() == 0).then_some(())
@@ -40,16 +45,26 @@ fn fill(guest: &mut Guest, handle: smoltcp::iface::SocketHandle) -> Vec<u8> {
 
 #[test]
 fn a_large_transfer_passes_both_ways_at_once() {
-    let (mut guest, request) = (Guest::serving(), noise(16 << 20));
+    let mut guest = Guest::serving();
+    let request = noise(16 << 20);
     let echo = guest.echo_for(|address| {
         let stream = TcpStream::connect(address).unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| (&stream).write_all(&request).and_then(|()| stream.shutdown(Shutdown::Write)));
+            scope.spawn(|| {
+                (&stream)
+                    .write_all(&request)
+                    .and_then(|()| stream.shutdown(Shutdown::Write))
+            });
             answer(&stream).unwrap()
         })
     });
     assert!(echo == request);
-    assert_eq!(segments(&guest).map(|segment| segment.payload().len()).sum::<usize>(), request.len());
+    assert_eq!(
+        segments(&guest)
+            .map(|segment| segment.payload().len())
+            .sum::<usize>(),
+        request.len()
+    );
 }
 
 #[test]
@@ -64,18 +79,33 @@ fn short_connections_cost_few_frames_and_leave_nothing_behind() {
             }
         }
     });
-    assert_eq!(segments(&guest).map(|segment| segment.src_port()).collect::<HashSet<_>>().len(), COUNT);
-    assert!(guest.card.segments.len() <= 5 * COUNT, "{} frames", guest.card.segments.len());
+    assert_eq!(
+        segments(&guest)
+            .map(|segment| segment.src_port())
+            .collect::<HashSet<_>>()
+            .len(),
+        COUNT
+    );
+    assert!(
+        guest.card.segments.len() <= 5 * COUNT,
+        "{} frames",
+        guest.card.segments.len()
+    );
 }
 
 #[test]
 fn a_thousand_clients_are_served_at_once() {
     let mut guest = Guest::serving();
     guest.echo_for(|address| {
-        let clients: Vec<_> = (0..1000).map(|_| TcpStream::connect(address).unwrap()).collect();
+        let clients: Vec<_> = (0..1000)
+            .map(|_| TcpStream::connect(address).unwrap())
+            .collect();
         for round in 0..2 {
             let request = |index: usize| (index * 2 + round).to_le_bytes();
-            clients.iter().enumerate().for_each(|(index, mut it)| it.write_all(&request(index)).unwrap());
+            clients
+                .iter()
+                .enumerate()
+                .for_each(|(index, mut it)| it.write_all(&request(index)).unwrap());
             for (index, mut client) in clients.iter().enumerate() {
                 let mut echo = [0; 8];
                 client.read_exact(&mut echo).unwrap();
@@ -91,7 +121,10 @@ fn clients_are_held_until_the_service_first_starts() {
     let early = [b"one", b"two"].map(|request| ask(guest.address(), request));
     guest.until(|guest| (guest.card.segments.len() >= 3).then_some(()));
     guest.listen();
-    assert_eq!(guest.echo_for(|_| early.map(|client| answer(&client).unwrap())), [b"one", b"two"]);
+    assert_eq!(
+        guest.echo_for(|_| early.map(|client| answer(&client).unwrap())),
+        [b"one", b"two"]
+    );
 
     guest.stop_listening();
     let late = guest.echo_for(|address| answer(&TcpStream::connect(address)?));
@@ -102,10 +135,16 @@ fn clients_are_held_until_the_service_first_starts() {
 fn a_full_backlog_is_offered_one_client_at_a_time() {
     let mut guest = Guest::serving();
     guest.card.overflow = 1;
-    let clients: Vec<_> = (0..20).map(|index| ask(guest.address(), &[index])).collect();
-    let echoes: Vec<_> = guest.echo_for(|_| clients.iter().flat_map(|it| answer(it).unwrap()).collect());
+    let clients: Vec<_> = (0..20)
+        .map(|index| ask(guest.address(), &[index]))
+        .collect();
+    let echoes: Vec<_> =
+        guest.echo_for(|_| clients.iter().flat_map(|it| answer(it).unwrap()).collect());
     assert_eq!(echoes, Vec::from_iter(0..20));
-    let first: Vec<_> = segments(&guest).take(2).map(|it| (it.syn(), it.src_port())).collect();
+    let first: Vec<_> = segments(&guest)
+        .take(2)
+        .map(|it| (it.syn(), it.src_port()))
+        .collect();
     assert_eq!(first[0], first[1]);
 }
 
@@ -124,7 +163,10 @@ fn resets_pass_both_ways() {
     let client = TcpStream::connect(guest.address()).unwrap();
     let handle = guest.accept();
     guest.socket(handle).abort();
-    assert_eq!(guest.echo_for(|_| answer(&client)).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_eq!(
+        guest.echo_for(|_| answer(&client)).unwrap_err().kind(),
+        ErrorKind::ConnectionReset
+    );
 
     let client = TcpStream::connect(guest.address()).unwrap();
     let handle = guest.accept();

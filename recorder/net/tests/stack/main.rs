@@ -1,4 +1,5 @@
-//! The user-mode stack between real sockets on loopback and a smoltcp interface that plays the guest.
+//! The user-mode stack between real sockets on loopback and a smoltcp interface that plays the
+//! guest.
 
 mod datagrams;
 mod guest;

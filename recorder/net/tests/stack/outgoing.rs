@@ -23,7 +23,8 @@ fn assert_unvisited(server: &TcpListener) {
 
 #[test]
 fn only_an_allowed_server_is_reached() {
-    let ((allowed, open), (other, closed)) = (server(), server());
+    let (allowed, open) = server();
+    let (other, closed) = server();
     assert_eq!(Guest::new(&[], false).connect(open), None);
     assert_unvisited(&allowed);
 
@@ -35,7 +36,8 @@ fn only_an_allowed_server_is_reached() {
     guest.socket(handle).send_slice(b"question").unwrap();
     guest.socket(handle).close();
     guest.echo_for(|_| {
-        let (mut stream, mut question) = (allowed.accept().unwrap().0, String::new());
+        let mut stream = allowed.accept().unwrap().0;
+        let mut question = String::new();
         stream.read_to_string(&mut question).unwrap();
         write!(stream, "{question} answered").unwrap();
     });
@@ -47,7 +49,8 @@ fn only_an_allowed_server_is_reached() {
 
 #[test]
 fn the_sinkhole_swallows_everything_and_answers_a_whole_request() {
-    let ((server, address), mut guest) = (server(), Guest::new(&[], true));
+    let (server, address) = server();
+    let mut guest = Guest::new(&[], true);
     let mut answer_to = |pieces: &[&str]| {
         let handle = guest.connect(address).unwrap();
         for piece in pieces {
@@ -57,7 +60,11 @@ fn the_sinkhole_swallows_everything_and_answers_a_whole_request() {
         guest.socket(handle).close();
         String::from_utf8(guest.read_to_end(handle)).unwrap()
     };
-    let post = ["POST /loot HT", "TP/1.1\r\ncontent-length: 8\r\n\r\nflag", "{42}"];
+    let post = [
+        "POST /loot HT",
+        "TP/1.1\r\ncontent-length: 8\r\n\r\nflag",
+        "{42}",
+    ];
     assert!(answer_to(&post).starts_with("HTTP/1.1 200 OK\r\n"));
     assert_eq!(answer_to(&post[..2]), "");
     assert_eq!(answer_to(&["NICK bot\r\n", "JOIN #net\r\n"]), "");

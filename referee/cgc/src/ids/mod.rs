@@ -1,7 +1,7 @@
 //! The rule language of the Cyber Grand Challenge's network appliance.
 //!
-//! [`Rules`] are parsed once, and a [`Filter`] applies them to one session, a chunk at a time. This crate
-//! opens no file and no connection.
+//! [`Rules`] are parsed once, and a [`Filter`] applies them to one session, a chunk at a time. This
+//! crate opens no file and no connection.
 
 mod filter;
 mod parse;

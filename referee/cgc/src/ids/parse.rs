@@ -17,10 +17,19 @@ const PATTERN_MEMORY: usize = 16 << 20;
 
 pub fn rules(file: &[u8]) -> Result<Vec<Rule>, Error> {
     if file.len() > Rules::MAX_SIZE {
-        return Err(Error { line: 1, cause: format!("the file is over {} MiB", Rules::MAX_SIZE >> 20) });
+        return Err(Error {
+            line: 1,
+            cause: format!("the file is over {} MiB", Rules::MAX_SIZE >> 20),
+        });
     }
-    let (mut rules, mut parser) = (Vec::new(), Parser { rest: "", pattern_memory: PATTERN_MEMORY });
-    let lines = file.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let mut rules = Vec::new();
+    let mut parser = Parser {
+        rest: "",
+        pattern_memory: PATTERN_MEMORY,
+    };
+    let lines = file
+        .split(|&byte| byte == b'\n')
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     // After a comment, a lone CR would otherwise hide every rule.
     for (line, bytes) in (1..).zip(lines.flat_map(|line| line.split(|&byte| byte == b'\r'))) {
         rules.extend(parser.line(bytes).map_err(|cause| Error { line, cause })?);
@@ -42,11 +51,19 @@ impl<'a> Parser<'a> {
             return Ok(None);
         }
         let rule = self.rule()?;
-        if self.at_end() { Ok(Some(rule)) } else { Err(self.expected("the end of the line")) }
+        if self.at_end() {
+            Ok(Some(rule))
+        } else {
+            Err(self.expected("the end of the line"))
+        }
     }
 
     fn rule(&mut self) -> Result<Rule, String> {
-        let kind = self.choice(&[("alert", Kind::Alert), ("admit", Kind::Admit), ("block", Kind::Block)])?;
+        let kind = self.choice(&[
+            ("alert", Kind::Alert),
+            ("admit", Kind::Admit),
+            ("block", Kind::Block),
+        ])?;
         self.expect("(")?;
         self.expect("name")?;
         let name = self.value(Self::quoted)?;
@@ -60,9 +77,17 @@ impl<'a> Parser<'a> {
         if options.len() > MAX_OPTIONS {
             return Err(format!("the rule has over {MAX_OPTIONS} options"));
         }
-        let flush = self.eat("flush").then(|| self.value(|this| this.choice(SIDES))).transpose()?;
+        let flush = self
+            .eat("flush")
+            .then(|| self.value(|this| this.choice(SIDES)))
+            .transpose()?;
         self.expect(")")?;
-        Ok(Rule { kind, name: name.into(), options, flush })
+        Ok(Rule {
+            kind,
+            name: name.into(),
+            options,
+            flush,
+        })
     }
 
     fn option(&mut self) -> Result<Test, String> {
@@ -78,7 +103,9 @@ impl<'a> Parser<'a> {
                 ("state", Self::state),
             ])
             .and_then(|parse| self.value(parse))?;
-        if let Test::Match { bytes, replacement, .. } = &mut option
+        if let Test::Match {
+            bytes, replacement, ..
+        } = &mut option
             && self.eat("replace")
         {
             let new = replacement.insert(self.value(Self::bytes)?);
@@ -95,11 +122,22 @@ impl<'a> Parser<'a> {
 
     fn search(&mut self) -> Result<Test, String> {
         let bytes = self.bytes()?;
-        let depth = if self.eat(",") { self.number()? } else { usize::MAX };
+        let depth = if self.eat(",") {
+            self.number()?
+        } else {
+            usize::MAX
+        };
         if depth < bytes.len() {
-            return Err(format!("a match of {} bytes cannot lie within a depth of {depth}", bytes.len()));
+            return Err(format!(
+                "a match of {} bytes cannot lie within a depth of {depth}",
+                bytes.len()
+            ));
         }
-        Ok(Test::Match { bytes, depth, replacement: None })
+        Ok(Test::Match {
+            bytes,
+            depth,
+            replacement: None,
+        })
     }
 
     fn regex(&mut self) -> Result<Test, String> {
@@ -109,14 +147,22 @@ impl<'a> Parser<'a> {
         }
         let regex = Regex::builder()
             .syntax(syntax::Config::new().unicode(false).utf8(false).octal(true))
-            .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(MAX_PATTERN)))
+            .configure(
+                Regex::config()
+                    .utf8_empty(false)
+                    .nfa_size_limit(Some(MAX_PATTERN)),
+            )
             .build(pattern)
             .map_err(|error| match error.size_limit() {
                 Some(limit) => format!("the regex compiles to over {} MiB", limit >> 20),
-                None => format!("the regex is not usable: {}", error.source().unwrap_or(&error)),
+                None => format!(
+                    "the regex is not usable: {}",
+                    error.source().unwrap_or(&error)
+                ),
             })?;
-        self.pattern_memory = (self.pattern_memory.checked_sub(regex.memory_usage()))
-            .ok_or(format!("the file's regexes take over {} MiB", PATTERN_MEMORY >> 20))?;
+        self.pattern_memory = (self.pattern_memory.checked_sub(regex.memory_usage())).ok_or(
+            format!("the file's regexes take over {} MiB", PATTERN_MEMORY >> 20),
+        )?;
         Ok(Test::Regex(regex))
     }
 
@@ -128,29 +174,40 @@ impl<'a> Parser<'a> {
             ("not", |flag| Test::Is(flag, false)),
         ])?;
         self.expect(",")?;
-        let flag =
-            self.token("a name of letters, digits and _", |word| (!word.is_empty()).then_some(word))?;
+        let flag = self.token("a name of letters, digits and _", |word| {
+            (!word.is_empty()).then_some(word)
+        })?;
         Ok(test(flag.into()))
     }
 
     /// What stands between a keyword's colon and its semicolon.
-    fn value<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T, String>) -> Result<T, String> {
+    fn value<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Result<T, String> {
         self.expect(":")?;
         let value = parse(self)?;
         self.expect(";").map(|()| value)
     }
 
     fn bytes(&mut self) -> Result<Vec<u8>, String> {
-        let (mut letters, mut bytes) = (self.quoted()?.chars(), Vec::new());
+        let mut letters = self.quoted()?.chars();
+        let mut bytes = Vec::new();
         while let Some(letter) = letters.next() {
             bytes.push(match letter {
                 'a'..='z' | 'A'..='Z' | '0'..='9' | ' ' => letter as u8,
                 '\\' => {
                     let [x, high, low] = [(); 3].map(|()| letters.next().unwrap_or_default());
                     let digits = high.to_digit(16).zip(low.to_digit(16)).filter(|_| x == 'x');
-                    digits.map(|(high, low)| (high << 4 | low) as u8).ok_or(r"the only escape is \xHH")?
+                    digits
+                        .map(|(high, low)| (high << 4 | low) as u8)
+                        .ok_or(r"the only escape is \xHH")?
                 }
-                _ => return Err(format!(r"{letter:?} is no letter, digit or space; write it as \xHH")),
+                _ => {
+                    return Err(format!(
+                        r"{letter:?} is no letter, digit or space; write it as \xHH"
+                    ));
+                }
             });
         }
         Ok(bytes)
@@ -166,7 +223,11 @@ impl<'a> Parser<'a> {
         });
         let text = &self.rest[..end.ok_or("a string is never closed")?];
         self.rest = &self.rest[text.len() + 1..];
-        if text.is_empty() { Err("a string is empty".into()) } else { Ok(text) }
+        if text.is_empty() {
+            Err("a string is empty".into())
+        } else {
+            Ok(text)
+        }
     }
 
     fn number(&mut self) -> Result<usize, String> {
@@ -174,26 +235,44 @@ impl<'a> Parser<'a> {
     }
 
     fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T, String> {
-        let names: Vec<_> = choices.iter().map(|(name, _)| format!("`{name}`")).collect();
-        self.token(&names.join(" or "), |word| Some(choices.iter().find(|(name, _)| *name == word)?.1))
+        let names: Vec<_> = choices
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect();
+        self.token(&names.join(" or "), |word| {
+            Some(choices.iter().find(|(name, _)| *name == word)?.1)
+        })
     }
 
-    fn token<T>(&mut self, what: &str, read: impl FnOnce(&'a str) -> Option<T>) -> Result<T, String> {
+    fn token<T>(
+        &mut self,
+        what: &str,
+        read: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<T, String> {
         self.skip_space();
-        let after =
-            self.rest.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '_');
-        let value = read(&self.rest[..self.rest.len() - after.len()]).ok_or_else(|| self.expected(what))?;
+        let after = self
+            .rest
+            .trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '_');
+        let value =
+            read(&self.rest[..self.rest.len() - after.len()]).ok_or_else(|| self.expected(what))?;
         self.rest = after;
         Ok(value)
     }
 
     fn expect(&mut self, token: &str) -> Result<(), String> {
-        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{token}`")))
+        }
     }
 
     fn eat(&mut self, token: &str) -> bool {
         self.skip_space();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(token)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn at_end(&mut self) -> bool {

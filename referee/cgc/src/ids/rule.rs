@@ -41,7 +41,8 @@ pub enum Test {
     Is(String, bool),
 }
 
-/// What a rule does if all its options succeed. No option looks behind the cursor, so replacements can wait.
+/// What a rule does if all its options succeed. No option looks behind the cursor, so replacements
+/// can wait.
 #[derive(Default)]
 pub struct Effect<'a> {
     pub consumed: usize,
@@ -62,15 +63,23 @@ impl Rule {
         for option in &self.options {
             let rest = &buffer[effect.consumed..];
             effect.consumed += match option {
-                Test::Match { bytes, depth, replacement } => {
+                Test::Match {
+                    bytes,
+                    depth,
+                    replacement,
+                } => {
                     let found = memmem::find(&rest[..rest.len().min(*depth)], bytes)?;
-                    effect
-                        .replacements
-                        .extend(replacement.as_deref().map(|new| (effect.consumed + found, new)));
+                    effect.replacements.extend(
+                        replacement
+                            .as_deref()
+                            .map(|new| (effect.consumed + found, new)),
+                    );
                     found + bytes.len()
                 }
                 Test::Regex(_) if Instant::now() >= deadline => return None,
-                Test::Regex(regex) => regex.search_half(&Input::new(rest).anchored(Anchored::Yes))?.offset(),
+                Test::Regex(regex) => regex
+                    .search_half(&Input::new(rest).anchored(Anchored::Yes))?
+                    .offset(),
                 Test::Skip(count) => (*count <= rest.len()).then_some(*count)?,
                 Test::Side(wanted) => (*wanted == side).then_some(0)?,
                 Test::Set(flag, value) => {
@@ -79,7 +88,8 @@ impl Rule {
                 }
                 Test::Is(flag, wanted) => {
                     let pending = effect.flags.iter().rfind(|(name, _)| name == flag);
-                    (pending.map_or(flags.contains(flag), |&(_, value)| value) == *wanted).then_some(0)?
+                    (pending.map_or(flags.contains(flag), |&(_, value)| value) == *wanted)
+                        .then_some(0)?
                 }
             };
         }

@@ -66,7 +66,8 @@ pub enum Extract {
     Group(Arc<Pattern>),
 }
 
-/// A half-open range as Python has it: a negative bound counts from the end, and none is out of range.
+/// A half-open range as Python has it: a negative bound counts from the end, and none is out of
+/// range.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
     pub begin: isize,
@@ -74,13 +75,18 @@ pub struct Slice {
 }
 
 impl Slice {
-    pub const ALL: Self = Self { begin: 0, end: isize::MAX };
+    pub const ALL: Self = Self {
+        begin: 0,
+        end: isize::MAX,
+    };
 
     pub fn of(self, bytes: &[u8]) -> &[u8] {
         let place = |bound: isize| match bound {
             ..0 => bytes.len().saturating_add_signed(bound),
             _ => bound.unsigned_abs().min(bytes.len()),
         };
-        bytes.get(place(self.begin)..place(self.end)).unwrap_or_default()
+        bytes
+            .get(place(self.begin)..place(self.end))
+            .unwrap_or_default()
     }
 }

@@ -10,9 +10,12 @@ pub fn hex(text: &str) -> Result<Vec<u8>, String> {
 
 pub fn asciic(text: &str) -> Result<Vec<u8>, String> {
     if let Some(letter) = text.chars().find(|letter| !letter.is_ascii()) {
-        return Err(format!("has {letter:?}, which is not ASCII; write each byte as \\xHH"));
+        return Err(format!(
+            "has {letter:?}, which is not ASCII; write each byte as \\xHH"
+        ));
     }
-    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text);
+    let mut bytes = Vec::with_capacity(text.len());
+    let mut rest = text;
     while let Some((plain, escape)) = rest.split_once('\\') {
         bytes.extend(plain.as_bytes());
         let (byte, length) = match escape.as_bytes() {
@@ -24,7 +27,9 @@ pub fn asciic(text: &str) -> Result<Vec<u8>, String> {
             _ => (None, 1),
         };
         let (escape, after) = escape.split_at(length.min(escape.len()));
-        bytes.push(byte.ok_or_else(|| format!(r"has \{escape}; the escapes are \n, \r, \t, \\ and \xHH"))?);
+        bytes.push(
+            byte.ok_or_else(|| format!(r"has \{escape}; the escapes are \n, \r, \t, \\ and \xHH"))?,
+        );
         rest = after;
     }
     bytes.extend(rest.as_bytes());
@@ -34,5 +39,7 @@ pub fn asciic(text: &str) -> Result<Vec<u8>, String> {
 /// The byte that the first two of `digits` stand for.
 pub fn hex_byte(digits: &[u8]) -> Option<u8> {
     let mut byte = [0];
-    hex::decode_to_slice(digits.get(..2)?, &mut byte).ok().map(|()| byte[0])
+    hex::decode_to_slice(digits.get(..2)?, &mut byte)
+        .ok()
+        .map(|()| byte[0])
 }

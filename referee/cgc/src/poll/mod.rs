@@ -1,8 +1,8 @@
 //! The XML language of the Cyber Grand Challenge's polls and proofs of vulnerability.
 //!
-//! A [`Poll`] is parsed from bytes and played against a [`Connection`], as the contest's `cb-replay`
-//! would play it. This crate knows nothing of guests, reads no clock and opens no file, so no external
-//! entity can be loaded.
+//! A [`Poll`] is parsed from bytes and played against a [`Connection`], as the contest's
+//! `cb-replay` would play it. This crate knows nothing of guests, reads no clock and opens no file,
+//! so no external entity can be loaded.
 
 mod action;
 mod literal;
@@ -51,9 +51,13 @@ impl Poll {
         play::play(self, connection, None)
     }
 
-    /// Plays as [`play`](Self::play) does, with a referee to negotiate with. A `cfepov` goes on after a
-    /// failed step, as the program that the contest compiled from it did.
-    pub fn throw(&self, connection: &mut dyn Connection, referee: &mut dyn Negotiator) -> Transcript {
+    /// Plays as [`play`](Self::play) does, with a referee to negotiate with. A `cfepov` goes on
+    /// after a failed step, as the program that the contest compiled from it did.
+    pub fn throw(
+        &self,
+        connection: &mut dyn Connection,
+        referee: &mut dyn Negotiator,
+    ) -> Transcript {
         play::play(self, connection, Some(referee))
     }
 }

@@ -26,7 +26,11 @@ pub trait Connection {
 /// What a PoV offers to prove, as its file has it: judging the masks is the referee's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
-    Type1 { ip_mask: u32, register_mask: u32, register: u32 },
+    Type1 {
+        ip_mask: u32,
+        register_mask: u32,
+        register: u32,
+    },
     Type2,
 }
 

@@ -20,16 +20,23 @@ pub struct Transcript(pub Vec<Entry>);
 
 impl Transcript {
     pub fn passed(&self) -> usize {
-        self.0.iter().filter(|entry| matches!(entry, Entry::Passed(_))).count()
+        self.0
+            .iter()
+            .filter(|entry| matches!(entry, Entry::Passed(_)))
+            .count()
     }
 
     pub fn failed(&self) -> usize {
-        self.0.iter().filter(|entry| matches!(entry, Entry::Failed { .. })).count()
+        self.0
+            .iter()
+            .filter(|entry| matches!(entry, Entry::Failed { .. }))
+            .count()
     }
 
     /// The steps as lines of TAP, numbered from 1.
     pub fn tap(&self, echo: bool) -> Vec<String> {
-        let (mut lines, mut steps) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut steps = 0;
         for entry in &self.0 {
             steps += usize::from(!matches!(entry, Entry::Echo(_)));
             match entry {

@@ -1,5 +1,5 @@
-//! XML as a tree whose elements know their lines. A DOCTYPE is skipped, and no entity but XML's own five
-//! is ever expanded.
+//! XML as a tree whose elements know their lines. A DOCTYPE is skipped, and no entity but XML's own
+//! five is ever expanded.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -26,18 +26,27 @@ pub struct Element {
 
 impl Element {
     pub fn error(&self, cause: impl Display) -> Error {
-        Error { line: self.line, cause: format!("<{}> {cause}", self.name) }
+        Error {
+            line: self.line,
+            cause: format!("<{}> {cause}", self.name),
+        }
     }
 
     pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.attributes
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
 pub fn parse(file: &[u8]) -> Result<Element, Error> {
     let breaks = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count();
     if file.len() > Poll::MAX_SIZE {
-        return Err(Error { line: 1, cause: format!("the file is over {} MiB", Poll::MAX_SIZE >> 20) });
+        return Err(Error {
+            line: 1,
+            cause: format!("the file is over {} MiB", Poll::MAX_SIZE >> 20),
+        });
     }
     let text = str::from_utf8(file).map_err(|error| Error {
         line: 1 + breaks(&file[..error.valid_up_to()]),
@@ -46,14 +55,24 @@ pub fn parse(file: &[u8]) -> Result<Element, Error> {
     let text = text.trim_start_matches('\u{feff}');
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
-    let mut tree = Tree { open: vec![Element::default()], count: 0 };
+    let mut tree = Tree {
+        open: vec![Element::default()],
+        count: 0,
+    };
     let mut line = 1;
     loop {
         let start = reader.buffer_position() as usize;
         match reader.read_event() {
             Ok(Event::Eof) => return tree.finish(line),
-            Ok(event) => tree.add(event, line).map_err(|cause| Error { line, cause })?,
-            Err(error) => return Err(Error { line, cause: explain(&error) }),
+            Ok(event) => tree
+                .add(event, line)
+                .map_err(|cause| Error { line, cause })?,
+            Err(error) => {
+                return Err(Error {
+                    line,
+                    cause: explain(&error),
+                });
+            }
         }
         line += breaks(&text.as_bytes()[start..reader.buffer_position() as usize]);
     }
@@ -67,7 +86,9 @@ struct Tree {
 
 impl Tree {
     fn innermost(&mut self) -> &mut Element {
-        self.open.last_mut().expect("the reader lets no tag close the document")
+        self.open
+            .last_mut()
+            .expect("the reader lets no tag close the document")
     }
 
     fn add(&mut self, event: Event, line: usize) -> Result<(), String> {
@@ -76,13 +97,20 @@ impl Tree {
                 return Err(format!("elements are nested over {MAX_DEPTH} deep"));
             }
             Event::Start(_) if self.count >= MAX_ELEMENTS => {
-                return Err(format!("the file has over {MAX_ELEMENTS} elements and attributes"));
+                return Err(format!(
+                    "the file has over {MAX_ELEMENTS} elements and attributes"
+                ));
             }
             Event::Start(tag) => {
                 let attributes = attributes(&tag).map_err(|error| explain(&*error))?;
                 self.count += 1 + attributes.len();
                 let name = tag.name().as_ref().to_owned();
-                self.open.push(Element { name, line, attributes, ..Element::default() });
+                self.open.push(Element {
+                    name,
+                    line,
+                    attributes,
+                    ..Element::default()
+                });
             }
             Event::End(_) => {
                 let ended = self.open.pop();
@@ -98,11 +126,16 @@ impl Tree {
 
     fn finish(mut self, line: usize) -> Result<Element, Error> {
         if self.open.len() > 1 {
-            return Err(self.innermost().error("is never closed; is the file cut short?"));
+            return Err(self
+                .innermost()
+                .error("is never closed; is the file cut short?"));
         }
         let document = self.innermost();
         match &document.children[..] {
-            [] => Err(Error { line, cause: "there is no <pov> element; is this a poll?".into() }),
+            [] => Err(Error {
+                line,
+                cause: "there is no <pov> element; is this a poll?".into(),
+            }),
             [root] if !document.text.trim().is_empty() => Err(root.error("has text outside it")),
             [_] => Ok(document.children.remove(0)),
             [_, second, ..] => Err(second.error("is a second root; a file holds one poll")),
@@ -125,11 +158,20 @@ fn attributes(tag: &BytesStart) -> Result<Vec<(String, String)>, Box<dyn std::er
 
 fn entity(name: &BytesRef) -> Result<Cow<'static, str>, String> {
     let letter = name.resolve_char_ref().map_err(|error| explain(&error))?;
-    let text = letter.map(|letter| letter.to_string().into()).or(resolve_xml_entity(name).map(Cow::from));
-    text.ok_or_else(|| format!("&{}; is not one of XML's own entities, and no other is expanded", &**name))
+    let text = letter
+        .map(|letter| letter.to_string().into())
+        .or(resolve_xml_entity(name).map(Cow::from));
+    text.ok_or_else(|| {
+        format!(
+            "&{}; is not one of XML's own entities, and no other is expanded",
+            &**name
+        )
+    })
 }
 
 /// quick-xml keeps the particulars in an error's source.
 fn explain(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"))
+    error
+        .source()
+        .map_or_else(|| error.to_string(), |source| format!("{error}: {source}"))
 }

@@ -21,7 +21,12 @@ struct Canned {
 impl Canned {
     fn new<'a>(answers: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let answers = answers.into_iter().map(Vec::from).collect();
-        Self { answers, then: Stop::Closed, sent: Vec::new(), slept: Duration::ZERO }
+        Self {
+            answers,
+            then: Stop::Closed,
+            sent: Vec::new(),
+            slept: Duration::ZERO,
+        }
     }
 }
 
@@ -37,7 +42,11 @@ impl Connection for Canned {
 
     fn pause(&mut self, time: Duration) -> Result<(), Stop> {
         self.slept += time;
-        if self.answers.is_empty() { Err(self.then) } else { Ok(()) }
+        if self.answers.is_empty() {
+            Err(self.then)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -47,7 +56,8 @@ fn document(root: &str, actions: &str) -> String {
 }
 
 fn poll(actions: &str) -> Poll {
-    Poll::parse(document("pov", actions).as_bytes()).unwrap_or_else(|error| panic!("{actions}: {error}"))
+    Poll::parse(document("pov", actions).as_bytes())
+        .unwrap_or_else(|error| panic!("{actions}: {error}"))
 }
 
 fn tap(actions: &str, answer: &[u8]) -> Vec<String> {
@@ -56,8 +66,10 @@ fn tap(actions: &str, answer: &[u8]) -> Vec<String> {
 
 /// What an `assign` with `extractor` stores of `answer`.
 fn assigned(extractor: &str, answer: &[u8]) -> Option<Vec<u8>> {
-    let (mut challenge, length) = (Canned::new([answer]), answer.len());
-    let read = format!("<read><length>{length}</length><assign><var>v</var>{extractor}</assign></read>");
+    let mut challenge = Canned::new([answer]);
+    let length = answer.len();
+    let read =
+        format!("<read><length>{length}</length><assign><var>v</var>{extractor}</assign></read>");
     poll(&(read + "<write><var>v</var></write>")).play(&mut challenge);
     challenge.sent.pop()
 }

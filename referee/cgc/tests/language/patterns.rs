@@ -3,7 +3,10 @@
 use super::*;
 
 fn group(number: usize, pattern: &str, answer: &[u8]) -> Option<Vec<u8>> {
-    assigned(&format!("<pcre group='{number}'><![CDATA[{pattern}]]></pcre>"), answer)
+    assigned(
+        &format!("<pcre group='{number}'><![CDATA[{pattern}]]></pcre>"),
+        answer,
+    )
 }
 
 #[test]
@@ -12,7 +15,11 @@ fn patterns_are_pythons() {
     let cases: &[(&str, Bytes, Option<Bytes>)] = &[
         ("b", b"ab", None),
         (".*?B", b"\xff\nB B", Some(b"\xff\nB")),
-        (r"\x80+[\x00-\x02\377]*", b"\x80\x80\x01\xff\x03", Some(b"\x80\x80\x01\xff")),
+        (
+            r"\x80+[\x00-\x02\377]*",
+            b"\x80\x80\x01\xff\x03",
+            Some(b"\x80\x80\x01\xff"),
+        ),
         ("é", b"\xe9", Some(b"\xe9")),
         (r"\0\012\101", b"\0\nA", Some(b"\0\nA")),
         (r"\w+\b\s\d\Z", b"a_1\x0b2", Some(b"a_1\x0b2")),
@@ -41,7 +48,10 @@ fn patterns_are_pythons() {
 fn groups_count_as_they_open() {
     let nth = |number| group(number, r"(?:x$|(a)(?P<name>b(c)?))(\d+$)", b"ab12\n");
     let some = |text: &str| Some(text.into());
-    assert_eq!([0, 1, 2, 3, 4, 5].map(nth), [some("ab12"), some("a"), some("b"), None, some("12"), None]);
+    assert_eq!(
+        [0, 1, 2, 3, 4, 5].map(nth),
+        [some("ab12"), some("a"), some("b"), None, some("12"), None]
+    );
 }
 
 #[test]

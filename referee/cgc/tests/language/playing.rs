@@ -36,7 +36,14 @@ fn steps_are_told_as_cb_replay_tells_them_however_the_answer_is_cut() {
             "ok 11 - write: sent 2 bytes",
         ];
         assert_eq!(transcript.tap(true), expected);
-        assert_eq!((transcript.tap(false).len(), transcript.passed(), transcript.failed()), (11, 11, 0));
+        assert_eq!(
+            (
+                transcript.tap(false).len(),
+                transcript.passed(),
+                transcript.failed()
+            ),
+            (11, 11, 0)
+        );
         assert_eq!(challenge.sent, [&b"hi\talice\0\\<A&\r\n"[..], b"42"]);
         assert_eq!(challenge.slept, Duration::from_millis(1500));
     }
@@ -44,8 +51,14 @@ fn steps_are_told_as_cb_replay_tells_them_however_the_answer_is_cut() {
 
 #[test]
 fn the_first_failure_ends_a_poll_and_says_what_came() {
-    let actions = "<read><delim>!</delim><match><data>yes</data></match></read><write><data>x</data></write>";
-    let expected = ["not ok 1 - match: string", "# at line 2", "# expected: 'yes'", r"# result: 'no\x1b!'"];
+    let actions =
+        "<read><delim>!</delim><match><data>yes</data></match></read><write><data>x</data></write>";
+    let expected = [
+        "not ok 1 - match: string",
+        "# at line 2",
+        "# expected: 'yes'",
+        r"# result: 'no\x1b!'",
+    ];
     assert_eq!(tap(actions, b"no\x1b!"), expected);
 }
 
@@ -55,13 +68,15 @@ fn a_late_difference_is_shown_where_it_is() {
     let actions = format!("<read><length>1001</length><match><data>{same}b</data></match></read>");
     let lines = tap(&actions, format!("{same}c").as_bytes());
     assert_eq!(lines[3], "# from byte 950:");
-    assert!(lines[4].ends_with("ab'") && lines[5].ends_with("ac'"), "{lines:?}");
+    assert!(
+        lines[4].ends_with("ab'") && lines[5].ends_with("ac'"),
+        "{lines:?}"
+    );
 }
 
 #[test]
 fn every_inverted_part_must_fail_and_a_literal_still_moves_the_cursor() {
-    let actions =
-        r#"<read><length>3</length><match invert="true"><data>xx</data><data>c</data></match></read>"#;
+    let actions = r#"<read><length>3</length><match invert="true"><data>xx</data><data>c</data></match></read>"#;
     assert_eq!(tap(actions, b"abc")[2], "not ok 3 - match: not string");
     let beyond = actions.replace("xx", "xxxxx");
     assert_eq!(tap(&beyond, b"abc")[2], "ok 3 - match: not string");
@@ -69,13 +84,27 @@ fn every_inverted_part_must_fail_and_a_literal_still_moves_the_cursor() {
 
 #[test]
 fn the_end_of_the_connection_and_the_deadline_are_told_apart() {
-    for (then, text) in [(Stop::Closed, "recv failed"), (Stop::TimedOut, "pov timed out")] {
-        for read in ["<read><length>4</length></read>", "<read><delim>d</delim></read>"] {
-            let lines = poll(read).play(&mut Canned { then, ..Canned::new([&b"abc"[..]]) }).tap(false);
+    for (then, text) in [
+        (Stop::Closed, "recv failed"),
+        (Stop::TimedOut, "pov timed out"),
+    ] {
+        for read in [
+            "<read><length>4</length></read>",
+            "<read><delim>d</delim></read>",
+        ] {
+            let lines = poll(read)
+                .play(&mut Canned {
+                    then,
+                    ..Canned::new([&b"abc"[..]])
+                })
+                .tap(false);
             assert_eq!(lines[0], format!("not ok 1 - {text}"));
             assert!(lines.contains(&"# so far: 'abc'".into()), "{lines:?}");
         }
-        let slept = poll("<delay>1</delay>").play(&mut Canned { then, ..Canned::new([]) });
+        let slept = poll("<delay>1</delay>").play(&mut Canned {
+            then,
+            ..Canned::new([])
+        });
         assert_eq!(slept.failed(), usize::from(then == Stop::TimedOut));
     }
 }
@@ -106,9 +135,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "\u{feff}<?xml version=\"1.0\"?>\n<!DOCTYPE pov SYSTEM \"absent.dtd\">\n\n<pov><cbid> é </cbid><!-- why -->\n\
          <seed>{seed}</seed><replay><write><data>a\nb</data></write></replay></pov>\n\n"
     );
-    let (poll, mut challenge) =
-        (Poll::parse(file.replace('\n', "\r\n").as_bytes()).unwrap(), Canned::new([]));
+    let poll = Poll::parse(file.replace('\n', "\r\n").as_bytes()).unwrap();
+    let mut challenge = Canned::new([]);
     poll.play(&mut challenge);
-    assert_eq!((poll.cbid.as_str(), poll.seed, poll.claim), ("é", Some([10; 48]), None));
+    assert_eq!(
+        (poll.cbid.as_str(), poll.seed, poll.claim),
+        ("é", Some([10; 48]), None)
+    );
     assert_eq!(challenge.sent, [b"a\nb"]);
 }

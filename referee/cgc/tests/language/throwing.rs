@@ -30,7 +30,8 @@ fn pov(actions: &str) -> Poll {
 
 /// What the challenge and the referee were sent.
 fn throw(actions: &str, answer: &[u8]) -> (Vec<u8>, Vec<u8>, Transcript) {
-    let (mut challenge, mut referee) = (Canned::new([answer]), Referee::default());
+    let mut challenge = Canned::new([answer]);
+    let mut referee = Referee::default();
     let transcript = pov(actions).throw(&mut challenge, &mut referee);
     (challenge.sent.concat(), referee.submitted, transcript)
 }
@@ -40,11 +41,18 @@ fn type_1_gets_its_values_unless_the_referee_refuses() {
     let actions =
         "<negotiate><type1><ipmask>0xFFFFFF00</ipmask><regmask>16777215</regmask><regnum>1</regnum></type1>
         </negotiate><write><var>TYPE1_IP</var><var>undefined</var><var>TYPE1_REG</var></write>";
-    let claim = Claim::Type1 { ip_mask: 0xffff_ff00, register_mask: 0xff_ffff, register: 1 };
+    let claim = Claim::Type1 {
+        ip_mask: 0xffff_ff00,
+        register_mask: 0xff_ffff,
+        register: 1,
+    };
     assert_eq!(pov(actions).claim, Some(claim));
     assert_eq!(throw(actions, b"").0, b"\0bcdefg\0");
     let (sent, _, transcript) = throw(&actions.replace(">1<", ">9<"), b"");
-    assert_eq!((sent.len(), transcript.passed(), transcript.failed()), (0, 0, 1));
+    assert_eq!(
+        (sent.len(), transcript.passed(), transcript.failed()),
+        (0, 0, 1)
+    );
 }
 
 #[test]
@@ -54,11 +62,16 @@ fn type_2_submits_what_it_read() {
         <decl><var>turned</var><value>
             <substr><var>TYPE2_VALUE</var><begin>-1</begin></substr><substr><var>TYPE2_VALUE</var><end>3</end></substr>
         </value></decl>"#;
-    for (submit, expected) in
-        [("", b"flag"), ("<submit/>", b"flag"), ("<submit><var>turned</var></submit>", b"gfla")]
-    {
+    for (submit, expected) in [
+        ("", b"flag"),
+        ("<submit/>", b"flag"),
+        ("<submit><var>turned</var></submit>", b"gfla"),
+    ] {
         let (sent, submitted, _) = throw(&[TYPE2, actions, submit].concat(), b"flag, and more");
-        assert_eq!((&sent[..], &submitted[..]), (&b"\0\xc0\x47\x43\0\x10\0\0"[..], &expected[..]));
+        assert_eq!(
+            (&sent[..], &submitted[..]),
+            (&b"\0\xc0\x47\x43\0\x10\0\0"[..], &expected[..])
+        );
     }
 }
 
@@ -73,5 +86,8 @@ fn a_pov_of_the_final_goes_on_after_a_mismatch() {
 #[test]
 fn it_cannot_be_played_as_a_poll() {
     let lines = pov(TYPE2).play(&mut Canned::new([])).tap(false);
-    assert_eq!(lines[0], "not ok 1 - negotiation failed: a poll has no referee");
+    assert_eq!(
+        lines[0],
+        "not ok 1 - negotiation failed: a poll has no referee"
+    );
 }

@@ -18,8 +18,8 @@ const START: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of the queue")]
 pub struct Access {
-    /// NATS servers with JetStream, as nats://HOST:PORT or tls://HOST:PORT. $NATS_USER and $NATS_PASSWORD,
-    /// or $NATS_TOKEN, log in
+    /// NATS servers with JetStream, as nats://HOST:PORT or tls://HOST:PORT. $NATS_USER and
+    /// $NATS_PASSWORD, or $NATS_TOKEN, log in
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     pub queue: Vec<String>,
     /// Log in with this NATS credentials file
@@ -40,14 +40,23 @@ pub struct Access {
 }
 
 fn is_refusal(error: &impl Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 impl Access {
     /// Those that it is given.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.queue_creds, &self.queue_ca, &self.queue_cert, &self.queue_key].into_iter().flatten()
+        [
+            &self.queue_creds,
+            &self.queue_ca,
+            &self.queue_cert,
+            &self.queue_key,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// With no password in it.
@@ -56,50 +65,80 @@ impl Access {
     }
 
     pub(crate) async fn connect(&self, notes: &Notes) -> Result<Client> {
-        let cannot = |cause: String| QueueError::Connect { address: self.address(), cause };
-        let servers = self.queue.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
-        let servers = servers.map_err(|_| cannot("give an address such as nats://HOST:4222".into()))?;
+        let cannot = |cause: String| QueueError::Connect {
+            address: self.address(),
+            cause,
+        };
+        let servers = self
+            .queue
+            .iter()
+            .map(|url| url.trim().parse())
+            .collect::<Result<Vec<ServerAddr>, _>>();
+        let servers =
+            servers.map_err(|_| cannot("give an address such as nats://HOST:4222".into()))?;
         for path in self.files() {
-            path.metadata().map_err(|error| cannot(format!("{}: {error}", path.display())))?;
+            path.metadata()
+                .map_err(|error| cannot(format!("{}: {error}", path.display())))?;
         }
 
         let notes = notes.clone();
         let address = self.address();
         let tell = move |event| {
             match event {
-                Event::Disconnected => notes.say(format!("lost the connection to {address}; reconnecting")),
-                Event::ServerError(error) => notes.say(format!("the queue at {address} says: {error}")),
+                Event::Disconnected => {
+                    notes.say(format!("lost the connection to {address}; reconnecting"))
+                }
+                Event::ServerError(error) => {
+                    notes.say(format!("the queue at {address} says: {error}"))
+                }
                 _ => {}
             }
             async {}
         };
-        let mut options = ConnectOptions::new().name("reprise").max_reconnects(None).event_callback(tell);
+        let mut options = ConnectOptions::new()
+            .name("reprise")
+            .max_reconnects(None)
+            .event_callback(tell);
         let in_url = servers.iter().find(|server| server.has_user_pass());
         let part = |part: fn(&ServerAddr) -> Option<&str>| {
-            Some(percent_encoding::percent_decode_str(part(in_url?)?).decode_utf8_lossy().into_owned())
+            Some(
+                percent_encoding::percent_decode_str(part(in_url?)?)
+                    .decode_utf8_lossy()
+                    .into_owned(),
+            )
         };
         let user = part(ServerAddr::username).or(env::var("NATS_USER").ok());
-        options = match (user, part(ServerAddr::password).or(env::var("NATS_PASSWORD").ok())) {
+        options = match (
+            user,
+            part(ServerAddr::password).or(env::var("NATS_PASSWORD").ok()),
+        ) {
             (Some(user), Some(password)) => options.user_and_password(user, password),
             // In a NATS URL, a name with no password is a token.
-            (token, _) => {
-                token.or(env::var("NATS_TOKEN").ok()).into_iter().fold(options, ConnectOptions::token)
-            }
+            (token, _) => token
+                .or(env::var("NATS_TOKEN").ok())
+                .into_iter()
+                .fold(options, ConnectOptions::token),
         };
         if let Some(path) = &self.queue_creds {
             let read = options.credentials_file(path).await;
             options = read.map_err(|error| cannot(format!("{}: {error}", path.display())))?;
         }
         if let Some(path) = &self.queue_ca {
-            options = options.add_root_certificates(path.clone()).require_tls(true);
+            options = options
+                .add_root_certificates(path.clone())
+                .require_tls(true);
         }
         if let Some((certificate, key)) = self.queue_cert.clone().zip(self.queue_key.clone()) {
-            options = options.add_client_certificate(certificate, key).require_tls(true);
+            options = options
+                .add_client_certificate(certificate, key)
+                .require_tls(true);
         }
         let deadline = Instant::now() + START;
         loop {
             match options.clone().connect(&servers).await {
-                Err(error) if is_refusal(&error) && Instant::now() < deadline => sleep(START / 30).await,
+                Err(error) if is_refusal(&error) && Instant::now() < deadline => {
+                    sleep(START / 30).await
+                }
                 connected => return connected.map_err(|error| cannot(error.to_string())),
             }
         }

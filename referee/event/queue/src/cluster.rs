@@ -54,15 +54,22 @@ impl Consumer {
 }
 
 impl Cluster {
-    /// Makes the streams, if they are not there. `note` has what is worth telling, and does not end the work.
+    /// Makes the streams, if they are not there. `note` has what is worth telling, and does not end
+    /// the work.
     pub fn connect(access: &Access, halt: &Halt, note: fn(&str)) -> Result<Self> {
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()?;
         let notes = Notes::new(note);
         let (client, context, jobs, answers, objects) = runtime.block_on(async {
             let client = access.connect(&notes).await?;
             if !client.server_info().jetstream {
                 let cause = "the server has no JetStream; start it with `nats-server -js`".into();
-                return Err(QueueError::Connect { address: access.address(), cause });
+                return Err(QueueError::Connect {
+                    address: access.address(),
+                    cause,
+                });
             }
             let context = jetstream::new(client.clone());
             let jobs = stream_handle(&context, "jobs").await;
@@ -72,16 +79,38 @@ impl Cluster {
         })?;
         let replicas = access.replicas;
         let halt = halt.clone();
-        let cluster = Self { client, context, jobs, answers, objects, replicas, notes, halt, runtime };
-        cluster.retry("make the queue's streams", async || cluster.create_streams().await)?;
+        let cluster = Self {
+            client,
+            context,
+            jobs,
+            answers,
+            objects,
+            replicas,
+            notes,
+            halt,
+            runtime,
+        };
+        cluster.retry("make the queue's streams", async || {
+            cluster.create_streams().await
+        })?;
         Ok(cluster)
     }
 
     /// Makes those that are not there.
     pub(crate) async fn create_streams(&self) -> Result<(), async_nats::Error> {
-        let usual = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
-        let created = self.create_streams_with(self.replicas.unwrap_or(usual)).await;
-        let code = created.as_ref().err().and_then(server_error).map(|error| error.error_code());
+        let usual = if self.client.server_info().cluster.is_some() {
+            3
+        } else {
+            1
+        };
+        let created = self
+            .create_streams_with(self.replicas.unwrap_or(usual))
+            .await;
+        let code = created
+            .as_ref()
+            .err()
+            .and_then(server_error)
+            .map(|error| error.error_code());
         // A lone leaf node has a cluster's name too.
         if code == Some(ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) && self.replicas.is_none() {
             return self.create_streams_with(1).await;
@@ -98,14 +127,26 @@ impl Cluster {
             num_replicas: replicas.into(),
             ..Default::default()
         };
-        self.context.get_or_create_stream(config("jobs", RetentionPolicy::WorkQueue)).await?;
-        self.context.get_or_create_stream(config("answers", RetentionPolicy::WorkQueue)).await?;
-        let objects = stream::Config { allow_direct: true, ..config("objects", RetentionPolicy::Limits) };
+        self.context
+            .get_or_create_stream(config("jobs", RetentionPolicy::WorkQueue))
+            .await?;
+        self.context
+            .get_or_create_stream(config("answers", RetentionPolicy::WorkQueue))
+            .await?;
+        let objects = stream::Config {
+            allow_direct: true,
+            ..config("objects", RetentionPolicy::Limits)
+        };
         self.context.get_or_create_stream(objects).await?;
         Ok(())
     }
 
-    pub(crate) fn consumer(&self, stream: &Stream<()>, name: &str, subjects: &str) -> Result<Consumer> {
+    pub(crate) fn consumer(
+        &self,
+        stream: &Stream<()>,
+        name: &str,
+        subjects: &str,
+    ) -> Result<Consumer> {
         let config = pull::Config {
             durable_name: Some(name.into()),
             filter_subject: subjects.into(),
@@ -119,36 +160,53 @@ impl Cluster {
         };
         let join = async || Ok(stream.get_or_create_consumer(name, config.clone()).await?);
         let handle = self.retry("join the queue", join)?;
-        Ok(Consumer { handle, stream: stream.clone(), config, was_lost: false.into() })
+        Ok(Consumer {
+            handle,
+            stream: stream.clone(),
+            config,
+            was_lost: false.into(),
+        })
     }
 
     /// Waits until the servers answer, and makes the consumer again if they have lost it.
     fn rejoin(&self, consumer: &Consumer) -> Result<()> {
         use ConsumerInfoErrorKind::{NotFound, StreamNotFound};
         let name = &consumer.handle.cached_info().name;
-        self.retry("reach the queue", async || match consumer.stream.consumer_info(name).await {
-            Err(error) if matches!(error.kind(), NotFound | StreamNotFound) => {
-                self.notes.say("the servers have lost the queue; making it again".into());
-                consumer.was_lost.store(true, Ordering::Relaxed);
-                consumer.stream.create_consumer(consumer.config.clone()).await?;
-                Ok(())
+        self.retry("reach the queue", async || {
+            match consumer.stream.consumer_info(name).await {
+                Err(error) if matches!(error.kind(), NotFound | StreamNotFound) => {
+                    self.notes
+                        .say("the servers have lost the queue; making it again".into());
+                    consumer.was_lost.store(true, Ordering::Relaxed);
+                    consumer
+                        .stream
+                        .create_consumer(consumer.config.clone())
+                        .await?;
+                    Ok(())
+                }
+                found => Ok(found.map(drop)?),
             }
-            found => Ok(found.map(drop)?),
         })
     }
 
     /// Returns once it is stored and replicated.
     pub(crate) fn publish(&self, subject: &str, payload: Vec<u8>) -> Result<()> {
         // By its ID the server knows a second try from a second message.
-        let message =
-            PublishMessage::build().payload(payload.into()).message_id(fastrand::u128(..).to_string());
+        let message = PublishMessage::build()
+            .payload(payload.into())
+            .message_id(fastrand::u128(..).to_string());
         self.retry("write to the queue", async || {
-            Ok(self.context.send_publish(subject.to_owned(), message.clone()).await?.await.map(drop)?)
+            Ok(self
+                .context
+                .send_publish(subject.to_owned(), message.clone())
+                .await?
+                .await
+                .map(drop)?)
         })
     }
 
-    /// Up to `most` that are there now, or with `wait`, the first to come in that time. Any that are lost on
-    /// the way are delivered again.
+    /// Up to `most` that are there now, or with `wait`, the first to come in that time. Any that
+    /// are lost on the way are delivered again.
     pub(crate) fn fetch(
         &self,
         consumer: &Consumer,
@@ -160,9 +218,20 @@ impl Cluster {
         let received = self.runtime.block_on(async {
             let mut batch = match wait {
                 Some(wait) => {
-                    timeout(limit, consumer.handle.batch().max_messages(1).expires(wait).messages()).await??
+                    timeout(
+                        limit,
+                        consumer
+                            .handle
+                            .batch()
+                            .max_messages(1)
+                            .expires(wait)
+                            .messages(),
+                    )
+                    .await??
                 }
-                None => timeout(limit, consumer.handle.fetch().max_messages(most).messages()).await??,
+                None => {
+                    timeout(limit, consumer.handle.fetch().max_messages(most).messages()).await??
+                }
             };
             while let Some(message) = timeout(limit, batch.next()).await? {
                 messages.push(message?);
@@ -183,5 +252,8 @@ fn stream_name(name: &str) -> String {
 
 /// It holds only the name, and so stays good if the stream is made again.
 pub(crate) async fn stream_handle(context: &Context, name: &str) -> Stream<()> {
-    context.get_stream_no_info(stream_name(name)).await.expect("the name is valid")
+    context
+        .get_stream_no_info(stream_name(name))
+        .await
+        .expect("the name is valid")
 }

@@ -1,8 +1,10 @@
-//! The process that replays a worker's traces. A job that crashes or hangs ends that, and not the worker.
+//! The process that replays a worker's traces. A job that crashes or hangs ends that, and not the
+//! worker.
 //!
-//! The two exchange lines of JSON over a socket that is the helper's standard input. The helper says that it
-//! has started, is given an order, and says whether it can follow that. Then each job is one byte that carries
-//! the descriptors of the trace and of a file for findings, and a line with the places of the passes.
+//! The two exchange lines of JSON over a socket that is the helper's standard input. The helper
+//! says that it has started, is given an order, and says whether it can follow that. Then each job
+//! is one byte that carries the descriptors of the trace and of a file for findings, and a line
+//! with the places of the passes.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
@@ -39,8 +41,8 @@ pub(crate) struct Helper {
 impl Helper {
     /// Returns once it is ready for an order.
     pub fn start(command: Command, halt: &Halt) -> Result<Self> {
-        let mut helper =
-            Self::spawn(command, halt).map_err(|error| QueueError::HelperStart(error.to_string()))?;
+        let mut helper = Self::spawn(command, halt)
+            .map_err(|error| QueueError::HelperStart(error.to_string()))?;
         match helper.hear() {
             Ok(()) => Ok(helper),
             Err(QueueError::Halted) => Err(QueueError::Halted),
@@ -55,16 +57,26 @@ impl Helper {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(GLANCE))?;
         // In a group of its own, it gets no Ctrl-C.
-        let process = command.stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
-        Ok(Self { process, socket: BufReader::new(ours), patience: GRACE, halt: halt.clone() })
+        let process = command
+            .stdin(OwnedFd::from(theirs))
+            .process_group(0)
+            .spawn()?;
+        Ok(Self {
+            process,
+            socket: BufReader::new(ours),
+            patience: GRACE,
+            halt: halt.clone(),
+        })
     }
 
     /// It follows one order for life.
     pub fn order(&mut self, order: &Order) -> Result<()> {
         unless_ended(say(self.socket.get_ref(), order))?;
-        self.hear::<Result<(), String>>()?.map_err(QueueError::Unsupported)?;
-        self.patience =
-            order.budget.time.map_or(Duration::MAX, |time| time.saturating_mul(4).saturating_add(GRACE));
+        self.hear::<Result<(), String>>()?
+            .map_err(QueueError::Unsupported)?;
+        self.patience = order.budget.time.map_or(Duration::MAX, |time| {
+            time.saturating_mul(4).saturating_add(GRACE)
+        });
         Ok(())
     }
 
@@ -75,9 +87,11 @@ impl Helper {
     pub fn ask(&mut self, passes: &[usize], trace: &File, findings: &File) -> Result<Outcome> {
         let socket = self.socket.get_ref();
         unless_ended(
-            descriptors::send(socket, &[trace.as_fd(), findings.as_fd()]).and_then(|()| say(socket, &passes)),
+            descriptors::send(socket, &[trace.as_fd(), findings.as_fd()])
+                .and_then(|()| say(socket, &passes)),
         )?;
-        self.hear::<Result<Outcome, String>>()?.map_err(QueueError::Host)
+        self.hear::<Result<Outcome, String>>()?
+            .map_err(QueueError::Host)
     }
 
     fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -102,10 +116,12 @@ impl Drop for Helper {
     }
 }
 
-/// Whether a helper that ended so died of a bug, rather than by a signal from outside or for lack of memory.
+/// Whether a helper that ended so died of a bug, rather than by a signal from outside or for lack
+/// of memory.
 pub(crate) fn is_crash(status: ExitStatus) -> bool {
     let signal = status.signal().and_then(Signal::from_named_raw);
-    status.code() == Some(PANICKED) || matches!(signal, Some(Signal::SEGV | Signal::ILL | Signal::FPE))
+    status.code() == Some(PANICKED)
+        || matches!(signal, Some(Signal::SEGV | Signal::ILL | Signal::FPE))
 }
 
 /// If the helper has ended, the next read says how.
@@ -129,27 +145,44 @@ fn receive_files(socket: &UnixStream) -> Option<[File; 2]> {
 pub fn help(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL)).map_err(io::Error::from)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // The worker waits for a reply to each line, so this never reads ahead into a byte that carries files.
+    // The worker waits for a reply to each line, so this never reads ahead into a byte that carries
+    // files.
     let mut lines = BufReader::new(&socket).lines();
     say(&socket, &())?;
-    let Some(order) = lines.next().transpose()? else { return Ok(()) };
+    let Some(order) = lines.next().transpose()? else {
+        return Ok(());
+    };
     let task = serde_json::from_str::<Order>(&order)?.task(known);
     say(&socket, &task.as_ref().map(drop))?;
     let Ok(task) = task else { return Ok(()) };
     pool.with_vetter(|vetter| {
         while let Some([trace, findings]) = receive_files(&socket) {
-            let passes: Vec<usize> = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-            say(&socket, &replay(vetter, &task.only(&passes), trace, findings))?;
+            let passes: Vec<usize> =
+                serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+            say(
+                &socket,
+                &replay(vetter, &task.only(&passes), trace, findings),
+            )?;
         }
         Ok(())
     })
 }
 
 /// The submitter has opened the same bytes, so any error is a fault of this host.
-fn replay(vetter: &mut Vetter, task: &Task, trace: File, mut findings: File) -> Result<Outcome, String> {
+fn replay(
+    vetter: &mut Vetter,
+    task: &Task,
+    trace: File,
+    mut findings: File,
+) -> Result<Outcome, String> {
     let trace = Trace::from_file(trace).map_err(|error| error.to_string())?;
-    let mut answer = vetter.replay(&trace, task, &mut |_, _| {}).map_err(|fault| fault.to_string())?;
-    let copied = answer.findings.rewind().and_then(|()| io::copy(&mut answer.findings, &mut findings));
+    let mut answer = vetter
+        .replay(&trace, task, &mut |_, _| {})
+        .map_err(|fault| fault.to_string())?;
+    let copied = answer
+        .findings
+        .rewind()
+        .and_then(|()| io::copy(&mut answer.findings, &mut findings));
     copied.map_err(|error| QueueError::Temporary(error).to_string())?;
     Ok(answer.outcome)
 }

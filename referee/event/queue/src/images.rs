@@ -11,8 +11,8 @@ use reprise_store::{Store, StoreError};
 use crate::objects::Object;
 use crate::{Cluster, QueueError, Result};
 
-/// Whether each image has been verified. Each has its own lock, so that it is fetched once and holds up only
-/// the jobs that need it.
+/// Whether each image has been verified. Each has its own lock, so that it is fetched once and
+/// holds up only the jobs that need it.
 #[derive(Default)]
 pub(crate) struct Images(Mutex<HashMap<ImageId, Arc<Mutex<bool>>>>);
 
@@ -26,7 +26,10 @@ impl Images {
         }
         if let Err(error) = store.verify(image.id) {
             if let StoreError::Damaged { path } = error {
-                cluster.notes.say(format!("the image {} is damaged; fetching it again", path.display()));
+                cluster.notes.say(format!(
+                    "the image {} is damaged; fetching it again",
+                    path.display()
+                ));
             }
             download(image, cluster, store)?;
         }
@@ -45,7 +48,11 @@ impl Images {
 }
 
 fn download(image: Object, cluster: &Cluster, store: &Store) -> Result<()> {
-    match store.put_with(|out| cluster.download(image, out, QueueError::Io).map_err(io::Error::other)) {
+    match store.put_with(|out| {
+        cluster
+            .download(image, out, QueueError::Io)
+            .map_err(io::Error::other)
+    }) {
         Ok(id) if id == image.id => Ok(()),
         Ok(_) => Err(QueueError::Lost(image.id)),
         Err(StoreError::Contents(error)) => Err(error.downcast().unwrap_or_else(QueueError::Io)),

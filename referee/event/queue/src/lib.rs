@@ -1,11 +1,13 @@
 //! Sharing an event's traces among workers, through NATS JetStream.
 //!
-//! A submitter uploads traces, images and its order as objects. Jobs go into one work queue and replies into
-//! another, and each is acknowledged only once what comes of it is safe. So JetStream sees to it that every
-//! job has a reply at least once, whoever dies, and the database keeps one answer.
+//! A submitter uploads traces, images and its order as objects. Jobs go into one work queue and
+//! replies into another, and each is acknowledged only once what comes of it is safe. So JetStream
+//! sees to it that every job has a reply at least once, whoever dies, and the database keeps one
+//! answer.
 //!
-//! A reply is an answer or a failure. A failure of a worker or a link says nothing about the trace, so the
-//! submitter sends the job again, and in the end leaves it without a verdict. Whoever may use the queue is trusted.
+//! A reply is an answer or a failure. A failure of a worker or a link says nothing about the trace,
+//! so the submitter sends the job again, and in the end leaves it without a verdict. Whoever may
+//! use the queue is trusted.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -40,7 +42,10 @@ pub enum QueueError {
     #[error("cannot connect to the queue at {address}: {cause}")]
     Connect { address: String, cause: String },
     #[error("cannot {action}: {cause}")]
-    Unreachable { action: &'static str, cause: async_nats::Error },
+    Unreachable {
+        action: &'static str,
+        cause: async_nats::Error,
+    },
     #[error("cannot {action}: {cause}")]
     Refused { action: &'static str, cause: String },
     #[error("another `reprise analyze` is submitting for this database")]

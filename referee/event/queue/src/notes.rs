@@ -18,7 +18,10 @@ pub(crate) struct Notes {
 
 impl Notes {
     pub fn new(print: fn(&str)) -> Self {
-        Self { print, recent: Arc::default() }
+        Self {
+            print,
+            recent: Arc::default(),
+        }
     }
 
     pub fn say(&self, message: String) {

@@ -1,7 +1,7 @@
 //! Files on the servers: compressed, and cut into chunks that share one subject.
 //!
-//! The client's own object store does not serve. It pushes a download faster than a slow link carries it, and
-//! it gives chunks a random subject that nobody knows once an upload has failed.
+//! The client's own object store does not serve. It pushes a download faster than a slow link
+//! carries it, and it gives chunks a random subject that nobody knows once an upload has failed.
 //!
 //! Each object belongs to one submitter, so removing it cannot harm another's jobs.
 
@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use async_nats::Client;
 use async_nats::jetstream::message::{PublishMessage, StreamMessage};
-use async_nats::jetstream::stream::{DirectGetErrorKind, RawMessageError, RawMessageErrorKind, Stream};
+use async_nats::jetstream::stream::{
+    DirectGetErrorKind, RawMessageError, RawMessageErrorKind, Stream,
+};
 use async_nats::jetstream::{self, Context};
 use reprise_schema::ImageId;
 use tokio::sync::Semaphore;
@@ -39,7 +41,11 @@ impl Objects {
         let mut context = jetstream::new(client);
         context.set_timeout(TIMEOUT);
         let stream = stream_handle(&context, "objects").await;
-        Self { context, stream, in_flight: Semaphore::new(IN_FLIGHT) }
+        Self {
+            context,
+            stream,
+            in_flight: Semaphore::new(IN_FLIGHT),
+        }
     }
 }
 
@@ -61,7 +67,12 @@ impl Cluster {
     pub(crate) fn upload(&self, object: Object, contents: impl Read) -> Result<()> {
         let last = self.retry("look in the queue's objects", async || {
             let _turn = self.objects.in_flight.acquire().await?;
-            Ok(found(self.objects.stream.get_last_raw_message_by_subject(&object.subject()).await)?)
+            Ok(found(
+                self.objects
+                    .stream
+                    .get_last_raw_message_by_subject(&object.subject())
+                    .await,
+            )?)
         })?;
         match last {
             Some(chunk) if chunk.headers.get(LAST).is_some() => return Ok(()),
@@ -77,22 +88,33 @@ impl Cluster {
     }
 
     fn write_chunks(&self, object: Object, contents: impl Read) -> Result<()> {
-        let Objects { context, in_flight, .. } = &self.objects;
+        let Objects {
+            context, in_flight, ..
+        } = &self.objects;
         let size = CHUNK.min(self.client.max_payload() / 2);
         let mut compressed = zstd::stream::read::Encoder::new(contents, 1)?;
         compressed.include_checksum(true)?;
         let mut offset = 0;
         while !self.halt.is_called() {
             let mut bytes = Vec::with_capacity(size);
-            let length = compressed.by_ref().take(size as u64).read_to_end(&mut bytes)?;
+            let length = compressed
+                .by_ref()
+                .take(size as u64)
+                .read_to_end(&mut bytes)?;
             let is_last = length < size;
-            let mut chunk = PublishMessage::build().payload(bytes.into()).header(OFFSET, offset.to_string());
+            let mut chunk = PublishMessage::build()
+                .payload(bytes.into())
+                .header(OFFSET, offset.to_string());
             if is_last {
                 chunk = chunk.header(LAST, "true");
             }
             self.retry("upload to the queue", async || {
                 let _turn = in_flight.acquire().await?;
-                Ok(context.send_publish(object.subject(), chunk.clone()).await?.await.map(drop)?)
+                Ok(context
+                    .send_publish(object.subject(), chunk.clone())
+                    .await?
+                    .await
+                    .map(drop)?)
             })?;
             if is_last {
                 return Ok(());
@@ -131,15 +153,22 @@ impl Cluster {
 
     /// The object's first chunk that has this sequence number or a later one.
     fn chunk(&self, object: Object, sequence: u64) -> Result<Option<StreamMessage>> {
-        let Objects { stream, in_flight, .. } = &self.objects;
+        let Objects {
+            stream, in_flight, ..
+        } = &self.objects;
         self.retry("download from the queue", async || {
             let _turn = in_flight.acquire().await?;
-            match stream.direct_get_next_for_subject(object.subject(), Some(sequence)).await {
+            match stream
+                .direct_get_next_for_subject(object.subject(), Some(sequence))
+                .await
+            {
                 Ok(chunk) => Ok(Some(chunk)),
                 // A replica may be behind, so only the leader is believed.
-                Err(error) if error.kind() == DirectGetErrorKind::NotFound => {
-                    Ok(found(stream.get_first_raw_message_by_subject(object.subject(), sequence).await)?)
-                }
+                Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(found(
+                    stream
+                        .get_first_raw_message_by_subject(object.subject(), sequence)
+                        .await,
+                )?),
                 Err(error) => Err(error.into()),
             }
         })
@@ -154,7 +183,15 @@ impl Cluster {
     }
 
     fn purge(&self, subjects: &str) -> Result<()> {
-        let purge = async || Ok(self.objects.stream.purge().filter(subjects).await.map(drop)?);
+        let purge = async || {
+            Ok(self
+                .objects
+                .stream
+                .purge()
+                .filter(subjects)
+                .await
+                .map(drop)?)
+        };
         self.retry("remove objects from the queue", purge)
     }
 }
@@ -183,11 +220,17 @@ struct Download<'a> {
 impl Download<'_> {
     fn advance(&mut self) -> Result<()> {
         while !self.cluster.halt.is_called() {
-            let chunk =
-                self.cluster.chunk(self.object, self.sequence)?.ok_or(QueueError::Lost(self.object.id))?;
+            let chunk = self
+                .cluster
+                .chunk(self.object, self.sequence)?
+                .ok_or(QueueError::Lost(self.object.id))?;
             self.sequence = chunk.sequence + 1;
             // A chunk that was sent again may be there twice.
-            if chunk.headers.get(OFFSET).is_some_and(|offset| offset.as_str() == self.offset.to_string()) {
+            if chunk
+                .headers
+                .get(OFFSET)
+                .is_some_and(|offset| offset.as_str() == self.offset.to_string())
+            {
                 self.offset += chunk.payload.len();
                 self.is_last = chunk.headers.get(LAST).is_some();
                 self.chunk = Cursor::new(chunk.payload.into());

@@ -17,10 +17,13 @@ impl Cluster {
     /// From now on, this worker answers others who ask, unless some of its threads have paused.
     pub(crate) fn answer_peers(&self, name: String, paused: Arc<AtomicUsize>) -> Result<()> {
         let client = self.client.clone();
-        let mut questions = self.retry("join the queue", async || Ok(client.subscribe(SUBJECT).await?))?;
+        let mut questions = self.retry("join the queue", async || {
+            Ok(client.subscribe(SUBJECT).await?)
+        })?;
         self.runtime.spawn(async move {
             while let Some(question) = questions.next().await {
-                let excluded: Vec<String> = serde_json::from_slice(&question.payload).unwrap_or_default();
+                let excluded: Vec<String> =
+                    serde_json::from_slice(&question.payload).unwrap_or_default();
                 if let Some(reply) = question.reply
                     && !excluded.contains(&name)
                     && paused.load(Ordering::Relaxed) == 0
@@ -33,7 +36,11 @@ impl Cluster {
     }
 
     pub(crate) fn has_worker_besides(&self, excluded: &[String]) -> bool {
-        let question = Request::new().payload(wire::encode(&excluded).into()).timeout(Some(WAIT));
-        self.runtime.block_on(self.client.send_request(SUBJECT, question)).is_ok()
+        let question = Request::new()
+            .payload(wire::encode(&excluded).into())
+            .timeout(Some(WAIT));
+        self.runtime
+            .block_on(self.client.send_request(SUBJECT, question))
+            .is_ok()
     }
 }

@@ -8,7 +8,8 @@ use async_nats::jetstream::context::{
     CreateStreamError, CreateStreamErrorKind, PublishError, PublishErrorKind,
 };
 use async_nats::jetstream::stream::{
-    ConsumerError, ConsumerErrorKind, PurgeError, PurgeErrorKind, RawMessageError, RawMessageErrorKind,
+    ConsumerError, ConsumerErrorKind, PurgeError, PurgeErrorKind, RawMessageError,
+    RawMessageErrorKind,
 };
 use async_nats::jetstream::{self, ErrorCode};
 use tokio::time::timeout;
@@ -41,18 +42,26 @@ impl Cluster {
             };
             let failing = first_failure.get_or_insert_with(Instant::now).elapsed();
             // The servers may have come back without their streams.
-            let created = self.runtime.block_on(async { timeout(4 * PAUSE, self.create_streams()).await });
+            let created = self
+                .runtime
+                .block_on(async { timeout(4 * PAUSE, self.create_streams()).await });
             if let Ok(Err(error)) = created
                 && refusal(&error).is_some()
             {
                 cause = error;
             }
             match refusal(&cause) {
-                Some((cause, limit)) if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit => {
+                Some((cause, limit))
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit =>
+                {
                     return Err(QueueError::Refused { action, cause });
                 }
-                None if failing > PATIENCE => return Err(QueueError::Unreachable { action, cause }),
-                None if failing > QUIET => self.notes.say(format!("cannot {action}: {cause}; trying again")),
+                None if failing > PATIENCE => {
+                    return Err(QueueError::Unreachable { action, cause });
+                }
+                None if failing > QUIET => self
+                    .notes
+                    .say(format!("cannot {action}: {cause}; trying again")),
                 _ => {}
             }
             thread::sleep(PAUSE);
@@ -60,18 +69,25 @@ impl Cluster {
     }
 }
 
-/// For an error that waiting will not mend: what to tell the user, and how long it must last to be believed.
+/// For an error that waiting will not mend: what to tell the user, and how long it must last to be
+/// believed.
 fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
     let publish_error = error.downcast_ref::<PublishError>();
     if publish_error.is_some_and(|error| error.kind() == PublishErrorKind::MaxPayloadExceeded) {
-        return Some((format!("{error}; raise the server's max_payload"), Duration::ZERO));
+        return Some((
+            format!("{error}; raise the server's max_payload"),
+            Duration::ZERO,
+        ));
     }
     let error = server_error(error)?;
     match error.error_code() {
-        ErrorCode::CLUSTER_NO_PEERS => {
-            Some((format!("{error}; start more servers, or lower --replicas"), NO_PEERS))
+        ErrorCode::CLUSTER_NO_PEERS => Some((
+            format!("{error}; start more servers, or lower --replicas"),
+            NO_PEERS,
+        )),
+        ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED => {
+            Some((format!("{error}; give --replicas 1"), REFUSAL))
         }
-        ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED => Some((format!("{error}; give --replicas 1"), REFUSAL)),
         ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
         | ErrorCode::INSUFFICIENT_RESOURCES
         | ErrorCode::STORAGE_RESOURCES_EXCEEDED
@@ -83,15 +99,21 @@ fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
     }
 }
 
-/// What JetStream itself answered, if it did. Each call of the client wraps that in a type of its own.
+/// What JetStream itself answered, if it did. Each call of the client wraps that in a type of its
+/// own.
 pub(crate) fn server_error(error: &async_nats::Error) -> Option<jetstream::Error> {
-    if let Some(CreateStreamErrorKind::JetStream(error)) = error.downcast_ref().map(CreateStreamError::kind) {
+    if let Some(CreateStreamErrorKind::JetStream(error)) =
+        error.downcast_ref().map(CreateStreamError::kind)
+    {
         return Some(error);
     }
-    if let Some(ConsumerErrorKind::JetStream(error)) = error.downcast_ref().map(ConsumerError::kind) {
+    if let Some(ConsumerErrorKind::JetStream(error)) = error.downcast_ref().map(ConsumerError::kind)
+    {
         return Some(error);
     }
-    if let Some(RawMessageErrorKind::JetStream(error)) = error.downcast_ref().map(RawMessageError::kind) {
+    if let Some(RawMessageErrorKind::JetStream(error)) =
+        error.downcast_ref().map(RawMessageError::kind)
+    {
         return Some(error);
     }
     if let Some(PurgeErrorKind::JetStream(error)) = error.downcast_ref().map(PurgeError::kind) {

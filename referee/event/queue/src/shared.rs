@@ -22,7 +22,12 @@ pub(crate) struct SharedObjects {
 impl SharedObjects {
     pub fn new(owner: ImageId, order: &Order) -> Self {
         let order = wire::encode(order);
-        Self { owner, order_id: ImageId::of(&order), order, uploaded: Mutex::default() }
+        Self {
+            owner,
+            order_id: ImageId::of(&order),
+            order,
+            uploaded: Mutex::default(),
+        }
     }
 
     /// Uploads those that a job for this trace needs.
@@ -32,7 +37,10 @@ impl SharedObjects {
             if uploaded.contains_key(&id) {
                 continue;
             }
-            let object = Object { owner: self.owner, id };
+            let object = Object {
+                owner: self.owner,
+                id,
+            };
             if id == self.order_id {
                 cluster.upload(object, &self.order[..])?;
             } else {
@@ -43,13 +51,16 @@ impl SharedObjects {
         Ok(())
     }
 
-    /// Has the objects that were uploaded before this time looked for again, and removes what is left of a
-    /// lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
+    /// Has the objects that were uploaded before this time looked for again, and removes what is
+    /// left of a lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
     pub fn forget(&self, before: Instant, lost: Option<ImageId>, cluster: &Cluster) -> Result<()> {
         let mut uploaded = lock(&self.uploaded);
         uploaded.retain(|_, time| *time > before);
         match lost {
-            Some(id) if !uploaded.contains_key(&id) => cluster.remove(Object { owner: self.owner, id }),
+            Some(id) if !uploaded.contains_key(&id) => cluster.remove(Object {
+                owner: self.owner,
+                id,
+            }),
             _ => Ok(()),
         }
     }

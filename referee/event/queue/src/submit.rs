@@ -52,12 +52,17 @@ struct Unanswered {
 }
 
 impl Submitter {
-    /// It goes by its host and its database, so that it finds the answers that came while it was away.
-    /// It locks the file against a namesake. To close that drops SQLite's locks too, so close the database first.
+    /// It goes by its host and its database, so that it finds the answers that came while it was
+    /// away. It locks the file against a namesake. To close that drops SQLite's locks too, so close
+    /// the database first.
     pub fn new(cluster: Cluster, store: &Store, database: &Path, order: &Order) -> Result<Self> {
         let claim = File::open(database)?;
         claim.try_lock().map_err(|_| QueueError::Taken)?;
-        let name = format!("{:?} {:?}", rustix::system::uname().nodename(), database.canonicalize()?);
+        let name = format!(
+            "{:?} {:?}",
+            rustix::system::uname().nodename(),
+            database.canonicalize()?
+        );
         let name = ImageId::of(name.as_bytes());
         Ok(Self {
             answers: cluster.consumer(
@@ -80,7 +85,8 @@ impl Submitter {
         let halt = &self.cluster.halt;
         let send_all = || {
             halt.on_error(
-                std::iter::from_fn(|| self.unsent.take()).try_for_each(|id| self.send(id, scheduler)),
+                std::iter::from_fn(|| self.unsent.take())
+                    .try_for_each(|id| self.send(id, scheduler)),
             )
         };
         let relayed = thread::scope(|scope| {
@@ -106,17 +112,21 @@ impl Submitter {
         lock(&self.unanswered).is_empty()
     }
 
-    /// Removes from the servers all that this submitter has put there, in this run or an earlier one.
+    /// Removes from the servers all that this submitter has put there, in this run or an earlier
+    /// one.
     pub fn remove_objects(&self) {
         if let Err(error) = self.cluster.remove_all(self.name) {
-            self.cluster
-                .notes
-                .say(format!("this run's traces and images may still be on the servers: {error}"));
+            self.cluster.notes.say(format!(
+                "this run's traces and images may still be on the servers: {error}"
+            ));
         }
     }
 
     fn object(&self, id: ImageId) -> Object {
-        Object { owner: self.name, id }
+        Object {
+            owner: self.name,
+            id,
+        }
     }
 
     fn request(&self, Unanswered { job, tries, .. }: &Unanswered) -> Request {
@@ -133,8 +143,10 @@ impl Submitter {
         let mut heard = Instant::now();
         while !self.cluster.halt.is_called() {
             let (jobs, are_last) = backlog.drain();
-            let new =
-                Vec::from_iter(jobs.into_iter().map(|(length, job)| (length, self.expect(length, job))));
+            let new = Vec::from_iter(
+                jobs.into_iter()
+                    .map(|(length, job)| (length, self.expect(length, job))),
+            );
             // Until the jobs are known, an answer from before a restart would be thrown away.
             if self.is_idle() {
                 if are_last {
@@ -185,16 +197,23 @@ impl Submitter {
 
     fn receive(&self, message: &Message, scheduler: &Scheduler) -> Result<()> {
         match serde_json::from_slice(&message.payload) {
-            Ok(Reply { request, result: Ok((outcome, findings)) }) => {
+            Ok(Reply {
+                request,
+                result: Ok((outcome, findings)),
+            }) => {
                 self.receive_answer(request, outcome, &findings, scheduler)?;
                 if let Findings::Object(id) = findings {
                     self.cluster.remove(self.object(id))?;
                 }
             }
-            Ok(Reply { request, result: Err(failure) }) => {
-                self.receive_failure(request, &failure, scheduler)?
-            }
-            Err(error) => self.cluster.notes.say(QueueError::Malformed(error).to_string()),
+            Ok(Reply {
+                request,
+                result: Err(failure),
+            }) => self.receive_failure(request, &failure, scheduler)?,
+            Err(error) => self
+                .cluster
+                .notes
+                .say(QueueError::Malformed(error).to_string()),
         }
         // If this is lost, the reply comes again and is passed over.
         let _ = self.cluster.runtime.block_on(message.ack());
@@ -214,26 +233,40 @@ impl Submitter {
         }
         let mut answer = Answer::from(outcome);
         let read = match findings {
-            Findings::Inline(lines) => {
-                answer.findings.write_all(lines.as_bytes()).map_err(QueueError::Temporary)
-            }
-            Findings::Object(id) => {
-                self.cluster.download(self.object(*id), &mut answer.findings, QueueError::Temporary)
-            }
+            Findings::Inline(lines) => answer
+                .findings
+                .write_all(lines.as_bytes())
+                .map_err(QueueError::Temporary),
+            Findings::Object(id) => self.cluster.download(
+                self.object(*id),
+                &mut answer.findings,
+                QueueError::Temporary,
+            ),
         };
         match read {
             Ok(()) => self.record(request, answer, scheduler),
             Err(error @ QueueError::Lost(id)) => {
-                let failure = Failure { worker: None, kind: FailureKind::Lost(id), cause: error.to_string() };
+                let failure = Failure {
+                    worker: None,
+                    kind: FailureKind::Lost(id),
+                    cause: error.to_string(),
+                };
                 self.receive_failure(request, &failure, scheduler)
             }
             Err(error) => Err(error),
         }
     }
 
-    fn receive_failure(&self, request: ImageId, failure: &Failure, scheduler: &Scheduler) -> Result<()> {
+    fn receive_failure(
+        &self,
+        request: ImageId,
+        failure: &Failure,
+        scheduler: &Scheduler,
+    ) -> Result<()> {
         let mut unanswered = lock(&self.unanswered);
-        let Some(entry) = unanswered.get_mut(&request) else { return Ok(()) };
+        let Some(entry) = unanswered.get_mut(&request) else {
+            return Ok(());
+        };
         if !entry.is_queued {
             // This is of an earlier try, or of an earlier run.
             return Ok(());
@@ -248,13 +281,17 @@ impl Submitter {
         let given_up = format!("it was given up after {TRIES} tries: {cause}");
         match next {
             Next::Again => {
-                self.cluster.notes.say(format!("a job is sent again: {cause}"));
+                self.cluster
+                    .notes
+                    .say(format!("a job is sent again: {cause}"));
                 self.unsent.add([(length, request)]);
                 return Ok(());
             }
             Next::NoWorker => return Err(QueueError::NoWorker(cause)),
             Next::Skip => self.skip(request, &given_up, scheduler),
-            Next::Unreadable => self.record(request, Outcome::unreadable(given_up).into(), scheduler)?,
+            Next::Unreadable => {
+                self.record(request, Outcome::unreadable(given_up).into(), scheduler)?
+            }
         }
         self.cluster.remove(self.object(job.hash))
     }
@@ -273,13 +310,17 @@ impl Submitter {
 
     fn break_silence(&self) -> Result<()> {
         let Cluster { jobs, notes, .. } = &self.cluster;
-        let queued = lock(&self.unanswered).values().filter(|entry| entry.is_queued).count();
+        let queued = lock(&self.unanswered)
+            .values()
+            .filter(|entry| entry.is_queued)
+            .count();
         if queued == 0 {
             // The uploads are still on their way.
             return Ok(());
         }
-        let in_queue =
-            self.cluster.retry("reach the queue", async || Ok(jobs.get_info().await?.state.messages))?;
+        let in_queue = self.cluster.retry("reach the queue", async || {
+            Ok(jobs.get_info().await?.state.messages)
+        })?;
         if in_queue < queued as u64 {
             self.send_missing();
         }
@@ -302,11 +343,25 @@ impl Submitter {
     }
 
     fn send(&self, id: ImageId, scheduler: &Scheduler) -> Result<()> {
-        let Some(entry) = lock(&self.unanswered).get(&id).cloned() else { return Ok(()) };
-        let class = if entry.length < wire::SHORT { "short" } else { "long" };
+        let Some(entry) = lock(&self.unanswered).get(&id).cloned() else {
+            return Ok(());
+        };
+        let class = if entry.length < wire::SHORT {
+            "short"
+        } else {
+            "long"
+        };
         let subject = wire::job_subject(class, &id.to_string());
-        let look = async || Ok(found(self.cluster.jobs.get_last_raw_message_by_subject(&subject).await)?);
-        // A try that has failed is in the queue until its worker acknowledges it, and does not count.
+        let look = async || {
+            Ok(found(
+                self.cluster
+                    .jobs
+                    .get_last_raw_message_by_subject(&subject)
+                    .await,
+            )?)
+        };
+        // A try that has failed is in the queue until its worker acknowledges it, and does not
+        // count.
         if entry.failure.is_none() && self.cluster.retry("look in the queue", look)?.is_some() {
             self.mark_queued(id);
             return Ok(());
@@ -330,10 +385,12 @@ impl Submitter {
             }
             uploaded => uploaded?,
         }
-        self.cluster.upload(self.object(entry.job.hash), trace.bytes())?;
+        self.cluster
+            .upload(self.object(entry.job.hash), trace.bytes())?;
         // The reply can come before `publish` returns.
         self.mark_queued(id);
-        self.cluster.publish(&subject, wire::encode(&self.request(&entry)))
+        self.cluster
+            .publish(&subject, wire::encode(&self.request(&entry)))
     }
 
     fn mark_queued(&self, id: ImageId) {

@@ -27,7 +27,10 @@ impl Tries {
     pub fn after(&mut self, failure: &Failure) -> Next {
         use FailureKind::*;
         // A worker takes such a job again only if it finds no other worker.
-        let is_repeat = failure.worker.as_ref().is_some_and(|worker| self.failed_on.contains(worker));
+        let is_repeat = failure
+            .worker
+            .as_ref()
+            .is_some_and(|worker| self.failed_on.contains(worker));
         if !is_repeat && matches!(failure.kind, Unsupported | Crashed | Failed) {
             self.failed_on.extend(failure.worker.clone());
         }
@@ -62,7 +65,11 @@ mod tests {
         let mut next = Next::Again;
         for &(worker, kind) in failures {
             assert_eq!(next, Next::Again);
-            next = tries.after(&Failure { worker: Some(worker.into()), kind, cause: String::new() });
+            next = tries.after(&Failure {
+                worker: Some(worker.into()),
+                kind,
+                cause: String::new(),
+            });
         }
         next
     }
@@ -72,18 +79,27 @@ mod tests {
         assert_eq!(after(&[("a", Crashed); 5]), Next::Unreadable);
         assert_eq!(after(&[("a", Failed); 5]), Next::Skip);
         assert_eq!(after(&[("a", Abandoned); 5]), Next::Skip);
-        assert_eq!(after(&[&[("a", Failed)][..], &[("b", Crashed); 4]].concat()), Next::Skip);
+        assert_eq!(
+            after(&[&[("a", Failed)][..], &[("b", Crashed); 4]].concat()),
+            Next::Skip
+        );
     }
 
     #[test]
     fn workers_that_could_do_no_job_cost_no_try() {
         assert_eq!(after(&[("a", Broken); 20]), Next::Again);
-        assert_eq!(after(&["a", "b", "c", "d", "e", "f"].map(|worker| (worker, Unsupported))), Next::Again);
+        assert_eq!(
+            after(&["a", "b", "c", "d", "e", "f"].map(|worker| (worker, Unsupported))),
+            Next::Again
+        );
     }
 
     #[test]
     fn a_missing_pass_ends_the_run_only_if_no_worker_has_it() {
         assert_eq!(after(&[("a", Unsupported); 2]), Next::NoWorker);
-        assert_eq!(after(&[("a", Unsupported), ("b", Failed), ("a", Unsupported)]), Next::Again);
+        assert_eq!(
+            after(&[("a", Unsupported), ("b", Failed), ("a", Unsupported)]),
+            Next::Again
+        );
     }
 }

@@ -67,13 +67,22 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 impl Request {
-    /// A submitter that starts again makes the same requests, and so knows the replies to the old ones.
+    /// A submitter that starts again makes the same requests, and so knows the replies to the old
+    /// ones.
     pub fn id(&self) -> ImageId {
-        ImageId::of(&encode(&(self.submitter, self.trace, self.order, &self.passes)))
+        ImageId::of(&encode(&(
+            self.submitter,
+            self.trace,
+            self.order,
+            &self.passes,
+        )))
     }
 
     pub(crate) fn object(&self, id: ImageId) -> Object {
-        Object { owner: self.submitter, id }
+        Object {
+            owner: self.submitter,
+            id,
+        }
     }
 }
 

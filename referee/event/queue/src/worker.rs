@@ -19,12 +19,13 @@ use crate::images::Images;
 use crate::wire::{self, Failure, FailureKind, Findings, MAX_INLINE, Reply, Request};
 use crate::{Cluster, QueueError, Result, temporary};
 
-/// A job that so many workers took and never came back from goes back to its submitter, since it may be what
-/// kills them.
+/// A job that so many workers took and never came back from goes back to its submitter, since it
+/// may be what kills them.
 const MAX_DELIVERIES: i64 = 3;
 const WAIT: Duration = Duration::from_millis(500);
-/// How long a thread waits after it has declined a job, so that other workers get it. That doubles with each
-/// further job that it fails, so that a worker short of memory or space leaves most jobs to the rest.
+/// How long a thread waits after it has declined a job, so that other workers get it. That doubles
+/// with each further job that it fails, so that a worker short of memory or space leaves most jobs
+/// to the rest.
 const LEAST_BACKOFF: Duration = Duration::from_millis(250);
 const MOST_BACKOFF: Duration = Duration::from_secs(30);
 /// Between the checks of a worker that has paused.
@@ -66,13 +67,19 @@ impl Worker<'_> {
         let cluster = &self.cluster;
         self.check()?;
         let host = rustix::system::uname();
-        let name = format!("{} (pid {})", host.nodename().to_string_lossy(), std::process::id());
+        let name = format!(
+            "{} (pid {})",
+            host.nodename().to_string_lossy(),
+            std::process::id()
+        );
         let queue = |class| cluster.consumer(&cluster.jobs, class, &wire::job_subject(class, "*"));
         let queues = [queue("short")?, queue("long")?];
         let images = Images::default();
         let paused = Arc::default();
         cluster.answer_peers(name.clone(), Arc::clone(&paused))?;
-        cluster.notes.say(format!("waiting for jobs, {threads} at a time"));
+        cluster
+            .notes
+            .say(format!("waiting for jobs, {threads} at a time"));
         let work = || {
             let mut slot = Slot {
                 worker: self,
@@ -87,7 +94,9 @@ impl Worker<'_> {
         };
         thread::scope(|scope| {
             let threads = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
-            threads.into_iter().try_for_each(|thread| thread.join().expect("working does not panic"))
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().expect("working does not panic"))
         })
     }
 
@@ -106,7 +115,8 @@ impl Worker<'_> {
         Ok(None)
     }
 
-    /// Queues it as a new message. The server would count a NAK as a delivery, like the death of a worker.
+    /// Queues it as a new message. The server would count a NAK as a delivery, like the death of a
+    /// worker.
     fn hand_back(&self, job: &Message) -> Result<()> {
         self.cluster.publish(&job.subject, job.payload.to_vec())
     }
@@ -125,7 +135,12 @@ enum Handled {
 
 impl Slot<'_> {
     fn work(&mut self, queues: &[Consumer; 2]) -> Result<()> {
-        let Cluster { halt, notes, runtime, .. } = &self.worker.cluster;
+        let Cluster {
+            halt,
+            notes,
+            runtime,
+            ..
+        } = &self.worker.cluster;
         while !halt.is_called() {
             let job = match self.worker.take(queues) {
                 Ok(Some(job)) => job,
@@ -175,7 +190,9 @@ impl Slot<'_> {
                 (self.worker.done)(request.trace, &outcome);
                 Ok(Handled::Done)
             }
-            Err(_) if cluster.halt.is_called() => self.worker.hand_back(job).map(|()| Handled::Declined),
+            Err(_) if cluster.halt.is_called() => {
+                self.worker.hand_back(job).map(|()| Handled::Declined)
+            }
             Err(error) => {
                 let kind = self.diagnose(&error);
                 if matches!(kind, FailureKind::Failed) && !has_failed_here {
@@ -206,20 +223,38 @@ impl Slot<'_> {
     }
 
     fn fail(&self, request: &Request, kind: FailureKind, cause: String) -> Result<Handled> {
-        self.worker.cluster.notes.say(format!("{:.12}: not vetted: {cause}", request.trace));
+        self.worker
+            .cluster
+            .notes
+            .say(format!("{:.12}: not vetted: {cause}", request.trace));
         let handled = match kind {
             FailureKind::Lost(_) | FailureKind::Abandoned => Handled::Done,
-            FailureKind::Unsupported | FailureKind::Crashed | FailureKind::Failed => Handled::Declined,
+            FailureKind::Unsupported | FailureKind::Crashed | FailureKind::Failed => {
+                Handled::Declined
+            }
             FailureKind::Broken => Handled::Broken,
         };
         let worker = (handled != Handled::Done).then(|| self.name.into());
-        self.reply(request, Err(Failure { worker, kind, cause }))?;
+        self.reply(
+            request,
+            Err(Failure {
+                worker,
+                kind,
+                cause,
+            }),
+        )?;
         Ok(handled)
     }
 
     fn reply(&self, request: &Request, result: Result<(Outcome, Findings), Failure>) -> Result<()> {
-        let reply = Reply { request: request.id(), result };
-        self.worker.cluster.publish(&wire::answer_subject(request.submitter), wire::encode(&reply))
+        let reply = Reply {
+            request: request.id(),
+            result,
+        };
+        self.worker.cluster.publish(
+            &wire::answer_subject(request.submitter),
+            wire::encode(&reply),
+        )
     }
 
     fn back_off(&self) {
@@ -229,7 +264,8 @@ impl Slot<'_> {
         }
     }
 
-    /// It waits and does not exit, because one job can fill a disk for a while, on each worker in turn.
+    /// It waits and does not exit, because one job can fill a disk for a while, on each worker in
+    /// turn.
     fn pause(&self) {
         let Cluster { halt, notes, .. } = &self.worker.cluster;
         self.paused.fetch_add(1, Ordering::Relaxed);
@@ -253,14 +289,16 @@ impl Slot<'_> {
         }
         let mut findings = temporary::file()?;
         let asked = helper.ask(&request.passes, &trace, &findings);
-        let outcome = asked.inspect_err(|_| images.iter().for_each(|&id| self.images.distrust(id)))?;
+        let outcome =
+            asked.inspect_err(|_| images.iter().for_each(|&id| self.images.distrust(id)))?;
         self.helper = Some((request.order, helper));
         findings.rewind()?;
         // Escaping them as a string of JSON can double their size.
         if findings.metadata()?.len() <= MAX_INLINE.min(cluster.client.max_payload() as u64 / 4) {
             return Ok((outcome, Findings::Inline(io::read_to_string(findings)?)));
         }
-        // Two jobs may find the same, and the submitter removes each object as soon as it has read it.
+        // Two jobs may find the same, and the submitter removes each object as soon as it has read
+        // it.
         let id = ImageId::of(&fastrand::u128(..).to_le_bytes());
         cluster.upload(request.object(id), findings)?;
         Ok((outcome, Findings::Object(id)))
@@ -276,8 +314,8 @@ impl Slot<'_> {
         }
         let mut bytes = Vec::new();
         cluster.download(request.object(request.order), &mut bytes, QueueError::Io)?;
-        let order: Order =
-            serde_json::from_slice(&bytes).map_err(|error| QueueError::Unsupported(error.to_string()))?;
+        let order: Order = serde_json::from_slice(&bytes)
+            .map_err(|error| QueueError::Unsupported(error.to_string()))?;
         let mut helper = Helper::start((self.worker.helper)(), &cluster.halt)?;
         helper.order(&order)?;
         Ok(helper)
@@ -286,13 +324,20 @@ impl Slot<'_> {
     /// With the images that it needs.
     fn download_trace(&self, request: &Request) -> Result<(File, Vec<ImageId>)> {
         let mut file = temporary::file()?;
-        self.worker.cluster.download(request.object(request.trace), &mut file, QueueError::Temporary)?;
+        self.worker.cluster.download(
+            request.object(request.trace),
+            &mut file,
+            QueueError::Temporary,
+        )?;
         file.rewind()?;
         if ImageId::of_stream(&file)? != request.trace {
             return Err(QueueError::Lost(request.trace));
         }
         let trace = Trace::from_file(file.try_clone()?);
-        let images = trace.map_err(|error| QueueError::Host(error.to_string()))?.header.images();
+        let images = trace
+            .map_err(|error| QueueError::Host(error.to_string()))?
+            .header
+            .images();
         Ok((file, images))
     }
 }

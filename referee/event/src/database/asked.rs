@@ -1,7 +1,8 @@
 //! Which results a trace is judged by.
 //!
-//! They are those of each pass as it was last asked. An alert outlives the question that raised it, until the same
-//! check has been made again in full, another result repeats it, or the user has it forgotten.
+//! They are those of each pass as it was last asked. An alert outlives the question that raised it,
+//! until the same check has been made again in full, another result repeats it, or the user has it
+//! forgotten.
 
 use rusqlite::Connection;
 use serde_json::json;
@@ -80,13 +81,17 @@ impl Database {
         let query = "SELECT count(DISTINCT trace) FROM asked JOIN passes ON id = pass
                      WHERE instr(version, ?) <> 1 AND trace IN (SELECT trace FROM files)";
         self.with(|connection| {
-            Ok(connection.query_row(query, [reprise_version::SOURCE], |row| row.get::<_, i64>(0))? as u64)
+            Ok(
+                connection
+                    .query_row(query, [reprise_version::SOURCE], |row| row.get::<_, i64>(0))?
+                    as u64,
+            )
         })
     }
 }
 
-/// Drops each kept result whose pass is asked again, whose check has been made again in full, or whose alerts have
-/// all been raised again.
+/// Drops each kept result whose pass is asked again, whose check has been made again in full, or
+/// whose alerts have all been raised again.
 pub(super) fn release_kept(connection: &Connection, row: Row) -> Result<(), Fault> {
     let release = "
         DELETE FROM kept WHERE trace = ?1 AND EXISTS (

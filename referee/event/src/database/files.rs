@@ -42,7 +42,8 @@ pub(crate) fn path_of(bytes: Vec<u8>) -> PathBuf {
 }
 
 impl Database {
-    /// The trace that all these files belonged to, if none has changed since. It may have had more parts then.
+    /// The trace that all these files belonged to, if none has changed since. It may have had more
+    /// parts then.
     pub(crate) fn recognize(&self, arrival: &Arrival) -> Result<Option<Known>> {
         self.with(|connection| {
             let query = "SELECT id, hash, run, bytes FROM files JOIN traces ON id = trace
@@ -54,7 +55,12 @@ impl Database {
                     <(Row, String, String, i64)>::try_from(row)
                 });
                 each.push(found.optional()?.and_then(|(row, hash, run, bytes)| {
-                    Some(Known { row, hash: hash.parse().ok()?, run: run.parse().ok()?, bytes: bytes as u64 })
+                    Some(Known {
+                        row,
+                        hash: hash.parse().ok()?,
+                        run: run.parse().ok()?,
+                        bytes: bytes as u64,
+                    })
                 }));
             }
             Ok(each[0].filter(|_| each.iter().all(|known| *known == each[0])))
@@ -73,10 +79,24 @@ impl Database {
                 Err(why) => Err(why),
             };
             let row = trace.as_ref().ok().map(|known| known.row);
-            let mut insert = connection.prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)")?;
-            for (TraceFile { real_path, stamp, .. }, place) in arrival.files.iter().zip(0u32..) {
+            let mut insert =
+                connection.prepare_cached("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)")?;
+            for (
+                TraceFile {
+                    real_path, stamp, ..
+                },
+                place,
+            ) in arrival.files.iter().zip(0u32..)
+            {
                 let text = reprise_base::fs::path_text(real_path);
-                insert.execute((text, stamp, row, trace.as_ref().err(), place, bytes_of(real_path)))?;
+                insert.execute((
+                    text,
+                    stamp,
+                    row,
+                    trace.as_ref().err(),
+                    place,
+                    bytes_of(real_path),
+                ))?;
             }
             Ok(trace)
         })
@@ -85,21 +105,27 @@ impl Database {
     /// Each file that is counted as another, with that other.
     pub(crate) fn copies(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
         self.with(|connection| {
-            let query = "SELECT path_bytes, counted_as FROM file_verdicts WHERE path_bytes <> counted_as";
+            let query =
+                "SELECT path_bytes, counted_as FROM file_verdicts WHERE path_bytes <> counted_as";
             let mut query = connection.prepare(query)?;
-            let copies = query.query_map([], |row| Ok((path_of(row.get(0)?), path_of(row.get(1)?))))?;
+            let copies =
+                query.query_map([], |row| Ok((path_of(row.get(0)?), path_of(row.get(1)?))))?;
             Ok(copies.collect::<Result<_, _>>()?)
         })
     }
 
-    /// Looks at every file that it lists. Returns those that are not as they were, and whether any has its folder here.
+    /// Looks at every file that it lists. Returns those that are not as they were, and whether any
+    /// has its folder here.
     pub(super) fn changes(&self) -> Result<(Vec<(PathBuf, Change)>, bool)> {
         self.with(|connection| {
-            let mut query = connection
-                .prepare("SELECT path_bytes, stamp, hash FROM files LEFT JOIN traces ON id = trace")?;
+            let mut query = connection.prepare(
+                "SELECT path_bytes, stamp, hash FROM files LEFT JOIN traces ON id = trace",
+            )?;
             let mut changes = Vec::new();
             let mut is_home = false;
-            for row in query.query_map([], |row| <(Vec<u8>, String, Option<String>)>::try_from(row))? {
+            for row in
+                query.query_map([], |row| <(Vec<u8>, String, Option<String>)>::try_from(row))?
+            {
                 let (path, stamp, hash) = row?;
                 let path = path_of(path);
                 is_home = is_home || path.parent().is_some_and(Path::is_dir);
@@ -112,10 +138,16 @@ impl Database {
     /// Stops counting these. Their results stay, in case the same traces come back.
     pub(super) fn apply(&self, changes: &[(PathBuf, Change)]) -> Result<()> {
         let apply = |connection: &Connection, (path, change): &(PathBuf, Change)| match change {
-            Change::Gone => connection.execute("DELETE FROM files WHERE path_bytes = ?", [bytes_of(path)]),
+            Change::Gone => {
+                connection.execute("DELETE FROM files WHERE path_bytes = ?", [bytes_of(path)])
+            }
             Change::Renamed(real) => connection.execute(
                 "UPDATE OR REPLACE files SET path = ?, path_bytes = ? WHERE path_bytes = ?",
-                (reprise_base::fs::path_text(real), bytes_of(real), bytes_of(path)),
+                (
+                    reprise_base::fs::path_text(real),
+                    bytes_of(real),
+                    bytes_of(path),
+                ),
             ),
             Change::Replaced => connection.execute(
                 "UPDATE files SET trace = NULL, error = NULL WHERE path_bytes = ?",
@@ -124,7 +156,9 @@ impl Database {
         };
         self.at_once(|database| {
             database.with(|connection| {
-                Ok(changes.iter().try_for_each(|change| apply(connection, change).map(drop))?)
+                Ok(changes
+                    .iter()
+                    .try_for_each(|change| apply(connection, change).map(drop))?)
             })
         })
     }
@@ -145,8 +179,10 @@ fn change_of(path: &Path, stamp: &str, hash: Option<String>) -> Option<Change> {
                 .then_some(Change::Gone);
         }
     };
-    // A recording that is being trailed has no stamp yet. A stamp also changes with a file's mode or owner.
-    let is_touched = !stamp.is_empty() && TraceFile::stamp_of(path).is_ok_and(|(now, _)| now != stamp);
+    // A recording that is being trailed has no stamp yet. A stamp also changes with a file's mode
+    // or owner.
+    let is_touched =
+        !stamp.is_empty() && TraceFile::stamp_of(path).is_ok_and(|(now, _)| now != stamp);
     if is_touched && hash.is_some_and(|hash| holds_another(path, &hash)) {
         return Some(Change::Replaced);
     }
@@ -161,10 +197,30 @@ fn holds_another(path: &Path, hash: &str) -> bool {
     }
 }
 
-fn add_trace(connection: &Connection, Facts { hash, bytes, header }: &Facts) -> Result<Known, Fault> {
-    let Header { engine, started, command, metadata, pack, .. } = header;
-    let notes = BTreeMap::from_iter(metadata.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    let program = command.first().and_then(|program| program.rsplit('/').next());
+fn add_trace(
+    connection: &Connection,
+    Facts {
+        hash,
+        bytes,
+        header,
+    }: &Facts,
+) -> Result<Known, Fault> {
+    let Header {
+        engine,
+        started,
+        command,
+        metadata,
+        pack,
+        ..
+    } = header;
+    let notes = BTreeMap::from_iter(
+        metadata
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str())),
+    );
+    let program = command
+        .first()
+        .and_then(|program| program.rsplit('/').next());
     let run = run_of(header);
     // A row of version 1 lacks the last two columns.
     let upsert =
@@ -177,12 +233,21 @@ fn add_trace(connection: &Connection, Facts { hash, bytes, header }: &Facts) -> 
         (started / 1_000_000_000) as i64,
         json!(command).to_string(),
         notes.get("team"),
-        notes.get("round").and_then(|round| round.parse::<i64>().ok()),
+        notes
+            .get("round")
+            .and_then(|round| round.parse::<i64>().ok()),
         notes.get("challenge").copied().or(program),
         json!(notes).to_string(),
         run.to_string(),
         pack.is_some(),
     ];
-    let row = connection.prepare_cached(upsert)?.query_row(values, |row| row.get(0))?;
-    Ok(Known { row, hash: *hash, run, bytes: *bytes })
+    let row = connection
+        .prepare_cached(upsert)?
+        .query_row(values, |row| row.get(0))?;
+    Ok(Known {
+        row,
+        hash: *hash,
+        run,
+        bytes: *bytes,
+    })
 }

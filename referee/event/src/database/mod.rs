@@ -1,5 +1,5 @@
-//! An event's results, in SQLite. Each trace's are written in one transaction, so a killed run leaves
-//! none in part.
+//! An event's results, in SQLite. Each trace's are written in one transaction, so a killed run
+//! leaves none in part.
 
 mod asked;
 mod files;
@@ -40,7 +40,9 @@ pub(crate) type Row = i64;
 pub enum Fault {
     #[error("another program has kept it locked for {} seconds; end that, and run this again", PATIENCE.as_secs())]
     Locked,
-    #[error("its schema is of version {0}, and this program knows up to {VERSION}; upgrade Reprise")]
+    #[error(
+        "its schema is of version {0}, and this program knows up to {VERSION}; upgrade Reprise"
+    )]
     Newer(u32),
     #[error("`reprise analyze --db` did not make it")]
     Foreign,
@@ -70,7 +72,8 @@ pub struct Database {
     path: PathBuf,
     /// Where the file that the user named is, behind any links.
     real_path: PathBuf,
-    /// For one that is read through a copy. It comes after the connection, and so is removed after that is closed.
+    /// For one that is read through a copy. It comes after the connection, and so is removed after
+    /// that is closed.
     copy_folder: Option<TempDir>,
     /// What its reader should be told of the traces that it counts.
     pub remarks: Vec<String>,
@@ -82,16 +85,22 @@ impl Database {
         // SQLite would make it readable by all. It gives its other files the mode of this one.
         match reprise_base::fs::access::create_new(&behind_links(path)) {
             Err(cause) if !path.exists() => {
-                return Err(EventError::Database { path: path.into(), cause: cause.into() });
+                return Err(EventError::Database {
+                    path: path.into(),
+                    cause: cause.into(),
+                });
             }
             _ => {}
         }
         let database = Self::connect(path)?;
         database.upgrade()?;
-        // Readers then hold up no writer. A power cut can lose the last results, which a rerun makes again.
-        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
+        // Readers then hold up no writer. A power cut can lose the last results, which a rerun
+        // makes again.
+        let settings =
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
         database.with(|connection| Ok(connection.execute_batch(settings)?))?;
-        // A confined process can make no more files, so it needs no temporary ones, and a read makes the log's now.
+        // A confined process can make no more files, so it needs no temporary ones, and a read
+        // makes the log's now.
         database.with(|connection| Ok(connection.execute_batch("PRAGMA temp_store = MEMORY")?))?;
         database.with(version)?;
         Ok(database)
@@ -111,15 +120,26 @@ impl Database {
 
     fn connect(path: &Path) -> Result<Self> {
         // SQLite gives some relative names, such as `:memory:`, meanings of its own.
-        let connection =
-            Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let connection = Connection::open_with_flags(
+            Path::new(".").join(path),
+            OpenFlags::SQLITE_OPEN_READ_WRITE,
+        );
         let database = connection.and_then(|connection| {
             connection.busy_timeout(PATIENCE)?;
             connection.set_prepared_statement_cache_capacity(STATEMENTS_CACHED);
             let real_path = path.canonicalize().unwrap_or(path.into());
-            Ok(Self { connection, path: path.into(), real_path, copy_folder: None, remarks: Vec::new() })
+            Ok(Self {
+                connection,
+                path: path.into(),
+                real_path,
+                copy_folder: None,
+                remarks: Vec::new(),
+            })
         });
-        database.map_err(|cause| EventError::Database { path: path.into(), cause: cause.into() })
+        database.map_err(|cause| EventError::Database {
+            path: path.into(),
+            cause: cause.into(),
+        })
     }
 
     /// Makes its tables if it is empty, or brings them to this version.
@@ -129,8 +149,9 @@ impl Database {
             database.with(|connection| {
                 match version(connection)? {
                     Some(VERSION) => return Ok(()),
-                    Some(_) => connection
-                        .execute_batch(&include_str!("upgrade.sql").replace("-- @schema@", SCHEMA))?,
+                    Some(_) => connection.execute_batch(
+                        &include_str!("upgrade.sql").replace("-- @schema@", SCHEMA),
+                    )?,
                     None => connection.execute_batch(SCHEMA)?,
                 }
                 connection.pragma_update(None, "application_id", APPLICATION)?;
@@ -140,34 +161,44 @@ impl Database {
     }
 
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
-        work(&self.connection).map_err(|cause| EventError::Database { path: self.path.clone(), cause })
+        work(&self.connection).map_err(|cause| EventError::Database {
+            path: self.path.clone(),
+            cause,
+        })
     }
 
     /// All of `work` is kept, or none.
     pub(crate) fn at_once<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate);
-        let (transaction, result) = (self.with(|_| Ok(transaction?))?, work(self)?);
+        let transaction =
+            Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate);
+        let transaction = self.with(|_| Ok(transaction?))?;
+        let result = work(self)?;
         self.with(|_| Ok(transaction.commit().map(|()| result)?))
     }
 }
 
 /// Unlike `canonicalize`, this works for a link to a file that is yet to be made.
 fn behind_links(path: &Path) -> PathBuf {
-    let follow = |link: &PathBuf| Some(reprise_base::fs::folder_of(link).join(link.read_link().ok()?));
-    std::iter::successors(Some(path.into()), follow).take(MAX_LINKS).last().unwrap_or_default()
+    let follow =
+        |link: &PathBuf| Some(reprise_base::fs::folder_of(link).join(link.read_link().ok()?));
+    std::iter::successors(Some(path.into()), follow)
+        .take(MAX_LINKS)
+        .last()
+        .unwrap_or_default()
 }
 
 /// That of its schema, unless it is empty.
 fn version(connection: &Connection) -> Result<Option<u32>, Fault> {
-    let marks =
-        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    let marks = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
     match connection.query_row(marks, [], |row| <(i64, u32, u32)>::try_from(row))? {
         (application, version, tables)
             if version > VERSION && (tables == 0 || application == i64::from(APPLICATION)) =>
         {
             Err(Fault::Newer(version))
         }
-        (application, version @ 1.., _) if application == i64::from(APPLICATION) => Ok(Some(version)),
+        (application, version @ 1.., _) if application == i64::from(APPLICATION) => {
+            Ok(Some(version))
+        }
         (0, 0, 0) => Ok(None),
         _ => Err(Fault::Foreign),
     }

@@ -13,7 +13,8 @@ use super::{Asked, Database, Earlier, Fault, Row};
 use crate::{Answer, Budget, Coverage, Outcome, Result, Verdict};
 
 /// The columns that [`finding`] reads.
-pub(crate) const FINDING: &str = "analyzer, kind, severity, at, pid, tid, comm, pc, message, details";
+pub(crate) const FINDING: &str =
+    "analyzer, kind, severity, at, pid, tid, comm, pc, message, details";
 
 /// One pass's result, while it is being written.
 struct Draft<'a> {
@@ -28,7 +29,8 @@ impl Database {
         self.with(|connection| result(connection, row, pass))
     }
 
-    /// The places of the passes that are worth running. What made a trace unreadable may have been mended.
+    /// The places of the passes that are worth running. What made a trace unreadable may have been
+    /// mended.
     pub(crate) fn lacking(&self, row: Row, asked: &Asked) -> Result<Vec<usize>> {
         let stands = |(outcome, budget): (Outcome, Budget)| match outcome.coverage {
             Coverage::Unreadable => false,
@@ -49,52 +51,97 @@ impl Database {
         let missing = || Outcome::unreadable("another program has removed its results");
         let mut outcomes = Vec::new();
         for &(_, pass) in &asked.passes {
-            outcomes.push(self.result(row, pass)?.map_or_else(missing, |(outcome, _)| outcome));
+            outcomes.push(
+                self.result(row, pass)?
+                    .map_or_else(missing, |(outcome, _)| outcome),
+            );
         }
-        Ok(outcomes.into_iter().reduce(Outcome::and).unwrap_or_else(missing))
+        Ok(outcomes
+            .into_iter()
+            .reduce(Outcome::and)
+            .unwrap_or_else(missing))
     }
 
     /// Replaces the results of the passes at these places.
-    pub(crate) fn record(&self, row: Row, asked: &Asked, places: &[usize], mut answer: Answer) -> Result<()> {
+    pub(crate) fn record(
+        &self,
+        row: Row,
+        asked: &Asked,
+        places: &[usize],
+        mut answer: Answer,
+    ) -> Result<()> {
         let write = |connection: &Connection| {
             let mut drafts = Vec::new();
             for (name, pass) in places.iter().map(|&place| &asked.passes[place]) {
-                // A second try that gets less far than the first has not seen all that the first found.
-                let is_better =
-                    |(old, _): &(Outcome, _)| old.has_alert && old.instructions > answer.outcome.instructions;
-                if result(connection, row, *pass)?.as_ref().is_some_and(is_better) {
+                // A second try that gets less far than the first has not seen all that the first
+                // found.
+                let is_better = |(old, _): &(Outcome, _)| {
+                    old.has_alert && old.instructions > answer.outcome.instructions
+                };
+                if result(connection, row, *pass)?
+                    .as_ref()
+                    .is_some_and(is_better)
+                {
                     continue;
                 }
                 connection
                     .prepare_cached("DELETE FROM results WHERE trace = ? AND pass = ?")?
                     .execute((row, pass))?;
-                drafts.push(Draft { name, pass: *pass, outcome: answer.outcome.clone(), findings: 0 });
+                drafts.push(Draft {
+                    name,
+                    pass: *pass,
+                    outcome: answer.outcome.clone(),
+                    findings: 0,
+                });
             }
-            drafts.iter().try_for_each(|draft| draft.save(connection, row, asked.budget))?;
+            drafts
+                .iter()
+                .try_for_each(|draft| draft.save(connection, row, asked.budget))?;
             for found in answer.findings()? {
                 let (analyzer, finding) = found?;
-                for draft in drafts.iter_mut().filter(|draft| analyzer == draft.name || analyzer == REPLAY) {
+                for draft in drafts
+                    .iter_mut()
+                    .filter(|draft| analyzer == draft.name || analyzer == REPLAY)
+                {
                     draft.add(connection, row, &analyzer, &finding)?;
                 }
             }
-            drafts.iter().try_for_each(|draft| draft.save(connection, row, asked.budget))?;
+            drafts
+                .iter()
+                .try_for_each(|draft| draft.save(connection, row, asked.budget))?;
             release_kept(connection, row)
         };
         self.at_once(|database| database.with(write))
     }
 
     /// Keeps an alert of a recording that goes on.
-    pub(crate) fn record_live(&self, row: Row, asked: &Asked, analyzer: &str, alert: &Finding) -> Result<()> {
+    pub(crate) fn record_live(
+        &self,
+        row: Row,
+        asked: &Asked,
+        analyzer: &str,
+        alert: &Finding,
+    ) -> Result<()> {
         let Some((name, pass)) = asked.passes.iter().find(|(name, _)| name == analyzer) else {
             return Ok(());
         };
         let write = |connection: &Connection| {
-            let last = "SELECT coalesce(max(number), 0) FROM result_findings WHERE trace = ? AND pass = ?";
-            let findings = connection.prepare_cached(last)?.query_row((row, pass), |row| row.get(0))?;
+            let last =
+                "SELECT coalesce(max(number), 0) FROM result_findings WHERE trace = ? AND pass = ?";
+            let findings = connection
+                .prepare_cached(last)?
+                .query_row((row, pass), |row| row.get(0))?;
             let reason = "it was still being recorded, and has not been vetted to its end";
-            let outcome =
-                Outcome { has_alert: true, ..Outcome::short(Coverage::Unchecked, reason, alert.at) };
-            let mut draft = Draft { name, pass: *pass, outcome, findings };
+            let outcome = Outcome {
+                has_alert: true,
+                ..Outcome::short(Coverage::Unchecked, reason, alert.at)
+            };
+            let mut draft = Draft {
+                name,
+                pass: *pass,
+                outcome,
+                findings,
+            };
             draft.save(connection, row, asked.budget)?;
             draft.add(connection, row, analyzer, alert)
         };
@@ -113,8 +160,8 @@ impl Database {
         self.at_once(|database| database.with(remove))
     }
 
-    /// Pass by pass, those that are at least this severe or of this kind. Of earlier results, only what bears on the
-    /// verdict is shown, and nothing twice.
+    /// Pass by pass, those that are at least this severe or of this kind. Of earlier results, only
+    /// what bears on the verdict is shown, and nothing twice.
     pub(crate) fn findings(
         &self,
         row: Row,
@@ -126,7 +173,14 @@ impl Database {
     ) -> Result<()> {
         let present = asked.passes.iter().map(|&(_, pass)| (pass, least));
         let of_earlier = earlier.iter().map(|earlier| {
-            (earlier.pass, if earlier.is_kept { Severity::Alert } else { least.max(Severity::Warning) })
+            (
+                earlier.pass,
+                if earlier.is_kept {
+                    Severity::Alert
+                } else {
+                    least.max(Severity::Warning)
+                },
+            )
         });
         let query = format!(
             "SELECT {FINDING} FROM result_findings
@@ -137,13 +191,21 @@ impl Database {
         self.with(|connection| {
             for (pass, least) in present.chain(of_earlier) {
                 let severities = [Severity::Info, Severity::Warning, Severity::Alert];
-                let severities = json!(Vec::from_iter(severities.into_iter().filter(|&it| it >= least)));
+                let severities = json!(Vec::from_iter(
+                    severities.into_iter().filter(|&it| it >= least)
+                ));
                 let values = (row, pass, severities.to_string(), kind);
-                for found in connection.prepare_cached(&query)?.query_map(values, finding)? {
+                for found in connection
+                    .prepare_cached(&query)?
+                    .query_map(values, finding)?
+                {
                     let (analyzer, finding) = found?;
                     let may_repeat = analyzer == REPLAY || !earlier.is_empty();
                     if !may_repeat
-                        || *firsts.entry((finding.at, finding.message.clone())).or_insert(pass) == pass
+                        || *firsts
+                            .entry((finding.at, finding.message.clone()))
+                            .or_insert(pass)
+                            == pass
                     {
                         show(&analyzer, &finding);
                     }
@@ -156,7 +218,12 @@ impl Database {
 
 impl Draft<'_> {
     fn save(&self, connection: &Connection, row: Row, budget: Budget) -> Result<(), Fault> {
-        let Outcome { coverage, reason, instructions, .. } = &self.outcome;
+        let Outcome {
+            coverage,
+            reason,
+            instructions,
+            ..
+        } = &self.outcome;
         let upsert = "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)
                       ON CONFLICT DO UPDATE SET verdict = ?3, reason = ?4, instructions = ?5, coverage = ?7";
         connection.prepare_cached(upsert)?.execute(params![
@@ -180,7 +247,18 @@ impl Draft<'_> {
     ) -> Result<(), Fault> {
         self.findings += 1;
         self.outcome.add(analyzer, finding);
-        let Finding { kind, severity, at, pid, tid, comm, pc, message, details, .. } = finding;
+        let Finding {
+            kind,
+            severity,
+            at,
+            pid,
+            tid,
+            comm,
+            pc,
+            message,
+            details,
+            ..
+        } = finding;
         let insert = "INSERT INTO result_findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         connection.prepare_cached(insert)?.execute(params![
             row,
@@ -202,9 +280,12 @@ impl Draft<'_> {
     }
 }
 
-fn result(connection: &Connection, row: Row, pass: i64) -> Result<Option<(Outcome, Budget)>, Fault> {
-    let query =
-        "SELECT verdict, coverage, reason, instructions, budget FROM results WHERE trace = ? AND pass = ?";
+fn result(
+    connection: &Connection,
+    row: Row,
+    pass: i64,
+) -> Result<Option<(Outcome, Budget)>, Fault> {
+    let query = "SELECT verdict, coverage, reason, instructions, budget FROM results WHERE trace = ? AND pass = ?";
     let read = |row: &rusqlite::Row| {
         let outcome = Outcome {
             has_alert: parsed(row, 0, str::parse::<Verdict>)? == Verdict::Alert,
@@ -214,17 +295,27 @@ fn result(connection: &Connection, row: Row, pass: i64) -> Result<Option<(Outcom
         };
         Ok((outcome, parsed(row, 4, |text| serde_json::from_str(text))?))
     };
-    Ok(connection.prepare_cached(query)?.query_row((row, pass), read).optional()?)
+    Ok(connection
+        .prepare_cached(query)?
+        .query_row((row, pass), read)
+        .optional()?)
 }
 
 /// With the name of its analyzer.
 pub(crate) fn finding(row: &rusqlite::Row) -> rusqlite::Result<(String, Finding)> {
-    let mut finding =
-        Finding::new("", parsed(row, 2, str::parse)?, row.get::<_, i64>(3)? as u64, row.get(8)?);
+    let mut finding = Finding::new(
+        "",
+        parsed(row, 2, str::parse)?,
+        row.get::<_, i64>(3)? as u64,
+        row.get(8)?,
+    );
     finding.kind = row.get::<_, String>(1)?.into();
-    (finding.pid, finding.tid, finding.comm) = (row.get(4)?, row.get(5)?, row.get(6)?);
-    finding.pc =
-        row.get::<_, Option<String>>(7)?.and_then(|pc| u64::from_str_radix(pc.strip_prefix("0x")?, 16).ok());
+    finding.pid = row.get(4)?;
+    finding.tid = row.get(5)?;
+    finding.comm = row.get(6)?;
+    finding.pc = row
+        .get::<_, Option<String>>(7)?
+        .and_then(|pc| u64::from_str_radix(pc.strip_prefix("0x")?, 16).ok());
     finding.details = parsed(row, 9, |text| serde_json::from_str(text))?;
     Ok((row.get(0)?, finding))
 }

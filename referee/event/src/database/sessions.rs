@@ -20,21 +20,24 @@ pub struct Session {
 impl Database {
     /// Each trace once, however many files hold it, with its findings of these kinds.
     pub fn sessions(&self, kinds: &[&str], mut take: impl FnMut(Session)) -> Result<()> {
-        let all =
-            "SELECT path, coverage, metadata, trace FROM verdicts LEFT JOIN traces ON id = trace ORDER BY 1";
+        let all = "SELECT path, coverage, metadata, trace FROM verdicts LEFT JOIN traces ON id = trace ORDER BY 1";
         let some = format!(
             "SELECT {FINDING} FROM findings WHERE trace = ? AND kind IN (SELECT value FROM json_each(?))"
         );
         let kinds = json!(kinds).to_string();
         self.with(|connection| {
-            let (mut all, mut some) = (connection.prepare(all)?, connection.prepare(&some)?);
-            for row in all
-                .query_map([], |row| <(String, Option<String>, Option<String>, Option<Row>)>::try_from(row))?
-            {
+            let mut all = connection.prepare(all)?;
+            let mut some = connection.prepare(&some)?;
+            for row in all.query_map([], |row| {
+                <(String, Option<String>, Option<String>, Option<Row>)>::try_from(row)
+            })? {
                 let (path, coverage, notes, trace) = row?;
-                let findings =
-                    some.query_map((trace, &kinds), |row| Ok(finding(row)?.1))?.collect::<Result<_, _>>()?;
-                let notes = notes.and_then(|notes| serde_json::from_str(&notes).ok()).unwrap_or_default();
+                let findings = some
+                    .query_map((trace, &kinds), |row| Ok(finding(row)?.1))?
+                    .collect::<Result<_, _>>()?;
+                let notes = notes
+                    .and_then(|notes| serde_json::from_str(&notes).ok())
+                    .unwrap_or_default();
                 take(Session {
                     path,
                     coverage: coverage.and_then(|text| text.parse().ok()),

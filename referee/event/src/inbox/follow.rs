@@ -15,7 +15,8 @@ use crate::{Halt, LiveRecording};
 
 /// Between looks. A folder that is slow to list is looked at less often.
 const PAUSE: Duration = Duration::from_millis(250);
-/// A recording that ends sooner is vetted whole, and a file that was changed more recently is not yet read.
+/// A recording that ends sooner is vetted whole, and a file that was changed more recently is not
+/// yet read.
 const SETTLING: Duration = Duration::from_secs(1);
 /// A file that is not whole may be a copy in progress, until it has been still for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -42,8 +43,9 @@ struct Memory {
 }
 
 impl Inbox {
-    /// Gives `admit` each finished trace, again if it changes, and `trail` each recording, on a thread of its own.
-    /// It goes on until a halt, unless all the roots are files and have been seen to.
+    /// Gives `admit` each finished trace, again if it changes, and `trail` each recording, on a
+    /// thread of its own. It goes on until a halt, unless all the roots are files and have been
+    /// seen to.
     pub fn follow<E: Send>(
         &mut self,
         halt: &Halt,
@@ -69,13 +71,21 @@ impl Inbox {
                 let mut ready = Vec::new();
                 let mut is_idle = trails.is_empty();
                 let arriving = HashSet::<_>::from_iter(
-                    files.iter().filter(|file| is_arriving(file)).filter_map(recording_of),
+                    files
+                        .iter()
+                        .filter(|file| is_arriving(file))
+                        .filter_map(recording_of),
                 );
-                for chain in join(files).into_iter().filter(|chain| memory.is_new(chain)).collect::<Vec<_>>()
+                for chain in join(files)
+                    .into_iter()
+                    .filter(|chain| memory.is_new(chain))
+                    .collect::<Vec<_>>()
                 {
                     let last = chain.last().expect("no list is empty").clone();
                     let whole = arrival(chain);
-                    if is_arriving(&last) || recording_of(&last).is_some_and(|its| arriving.contains(&its)) {
+                    if is_arriving(&last)
+                        || recording_of(&last).is_some_and(|its| arriving.contains(&its))
+                    {
                         is_idle = false;
                     } else if last.end == End::Growing || may_get_more && awaits_next_part(&last) {
                         is_idle = false;
@@ -83,9 +93,15 @@ impl Inbox {
                             && trails.len() < TRAILS_AT_ONCE
                             && let Ok(opened) = LiveRecording::open(whole, halt).map(Arc::new)
                         {
-                            let (own, trail) = (Arc::clone(&opened), &trail);
+                            let own = Arc::clone(&opened);
+                            let trail = &trail;
                             let thread = scope.spawn(move || halt.on_error(trail(&own)));
-                            trails.push(Trailing { trail: opened, last, thread, told: None });
+                            trails.push(Trailing {
+                                trail: opened,
+                                last,
+                                thread,
+                                told: None,
+                            });
                         }
                     } else {
                         memory.pass_on(&whole);
@@ -95,7 +111,9 @@ impl Inbox {
 
                 let pause = PAUSE.max(10 * start.elapsed());
                 halt.on_error(admit(ready))?;
-                trails.iter_mut().for_each(|trailing| trailing.give_news(tell));
+                trails
+                    .iter_mut()
+                    .for_each(|trailing| trailing.give_news(tell));
                 if is_idle && !may_get_more {
                     break;
                 }
@@ -112,35 +130,49 @@ impl Memory {
     /// A file is read again only if it has changed, or may have.
     fn examine(&mut self, files: Vec<TraceFile>) -> Vec<Examined> {
         let examine = |file: TraceFile| match self.examined.get(&file.real_path) {
-            Some(old) if old.file.stamp == file.stamp && !matches!(old.end, End::Unknown | End::Growing) => {
+            Some(old)
+                if old.file.stamp == file.stamp
+                    && !matches!(old.end, End::Unknown | End::Growing) =>
+            {
                 old.clone()
             }
             _ => {
                 // A copy that is under way is not read over and over.
                 let age = since_written(&file.path);
-                let is_worth_reading = age > SETTLING || reprise_schema::Trace::is_being_written(&file.path);
+                let is_worth_reading =
+                    age > SETTLING || reprise_schema::Trace::is_being_written(&file.path);
                 Examined::new(file, is_worth_reading)
             }
         };
         let files = Vec::from_par_iter(files.into_par_iter().map(examine));
-        self.examined = files.iter().map(|file| (file.file.real_path.clone(), file.clone())).collect();
+        self.examined = files
+            .iter()
+            .map(|file| (file.file.real_path.clone(), file.clone()))
+            .collect();
         files
     }
 
     fn is_new(&self, chain: &[Examined]) -> bool {
-        chain.iter().any(|Examined { file, .. }| self.passed_on.get(&file.real_path) != Some(&file.stamp))
+        chain
+            .iter()
+            .any(|Examined { file, .. }| self.passed_on.get(&file.real_path) != Some(&file.stamp))
     }
 
     fn pass_on(&mut self, arrival: &Arrival) {
         for file in &arrival.files {
-            self.passed_on.insert(file.real_path.clone(), file.stamp.clone());
+            self.passed_on
+                .insert(file.real_path.clone(), file.stamp.clone());
             self.untrailed.remove(&file.real_path);
         }
     }
 
     fn has_waited(&mut self, recording: &Arrival) -> bool {
         let path = recording.files[0].real_path.clone();
-        self.untrailed.entry(path).or_insert_with(Instant::now).elapsed() > SETTLING
+        self.untrailed
+            .entry(path)
+            .or_insert_with(Instant::now)
+            .elapsed()
+            > SETTLING
     }
 }
 
@@ -156,13 +188,18 @@ impl<E> Trailing<'_, E> {
             None if self.last.end == End::Growing => self.last.end = End::Short,
             None => {}
         }
-        while let Some(place) = files.iter().position(|file| file.follows(&self.last) && !is_arriving(file))
+        while let Some(place) = files
+            .iter()
+            .position(|file| file.follows(&self.last) && !is_arriving(file))
             && self.trail.append(&files[place].file).is_ok()
         {
             self.last = files.remove(place);
         }
-        let is_coming = recording_of(&self.last)
-            .is_some_and(|own| files.iter().any(|file| recording_of(file) == Some(own) && is_arriving(file)));
+        let is_coming = recording_of(&self.last).is_some_and(|own| {
+            files
+                .iter()
+                .any(|file| recording_of(file) == Some(own) && is_arriving(file))
+        });
         let may_go_on = self.last.end == End::Growing || awaits_next_part(&self.last);
         if !(is_coming || may_get_more && may_go_on) {
             self.trail.trace.expect_no_more_parts();
@@ -172,7 +209,11 @@ impl<E> Trailing<'_, E> {
     fn give_news(&mut self, tell: &dyn Fn(Notice)) {
         if self.told.is_none_or(|at| at.elapsed() > NEWS) {
             let (replayed, behind) = self.trail.standing();
-            tell(Notice::Trailing { path: &self.trail.path, replayed, behind });
+            tell(Notice::Trailing {
+                path: &self.trail.path,
+                replayed,
+                behind,
+            });
             self.told = Some(Instant::now());
         }
     }
@@ -191,21 +232,31 @@ fn is_arriving(file: &Examined) -> bool {
     }
 }
 
-/// Parts may be copied here one by one, as each is finished. So the wait is a few times as long as a part lasts.
+/// Parts may be copied here one by one, as each is finished. So the wait is a few times as long as
+/// a part lasts.
 fn awaits_next_part(file: &Examined) -> bool {
-    let (Some(part), End::Rotated(_, time)) = (file.part, file.end) else { return false };
+    let (Some(part), End::Rotated(_, time)) = (file.part, file.end) else {
+        return false;
+    };
     since_arrival(&file.file.path) < PATIENCE.max((time / part.number).saturating_mul(3))
 }
 
 /// A time in the future is another host's, and is no reason to wait.
 fn since_written(path: &Path) -> Duration {
     let written = path.metadata().and_then(|file| file.modified());
-    written.ok().and_then(|time| time.elapsed().ok()).unwrap_or(Duration::MAX)
+    written
+        .ok()
+        .and_then(|time| time.elapsed().ok())
+        .unwrap_or(Duration::MAX)
 }
 
 /// A copy may keep the time at which its original was written, but not this one.
 fn since_arrival(path: &Path) -> Duration {
-    let changed =
-        path.metadata().map(|file| SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().max(0) as u64));
-    changed.ok().and_then(|time| time.elapsed().ok()).unwrap_or(Duration::MAX)
+    let changed = path
+        .metadata()
+        .map(|file| SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().max(0) as u64));
+    changed
+        .ok()
+        .and_then(|time| time.elapsed().ok())
+        .unwrap_or(Duration::MAX)
 }

@@ -55,15 +55,32 @@ pub struct Inbox {
 impl TraceFile {
     /// One that cannot be looked at arrives all the same, and is then found unreadable.
     pub fn of(path: PathBuf) -> Self {
-        let real_path = path.canonicalize().or_else(|_| std::path::absolute(&path)).unwrap_or(path.clone());
+        let real_path = path
+            .canonicalize()
+            .or_else(|_| std::path::absolute(&path))
+            .unwrap_or(path.clone());
         let (stamp, size) = Self::stamp_of(&path).unwrap_or_default();
-        Self { path, real_path, stamp, size }
+        Self {
+            path,
+            real_path,
+            stamp,
+            size,
+        }
     }
 
     /// With its size.
     pub fn stamp_of(path: &Path) -> io::Result<(String, u64)> {
         let file = path.metadata()?;
-        Ok((format!("{} {} {}.{:09}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()), file.len()))
+        Ok((
+            format!(
+                "{} {} {}.{:09}",
+                file.ino(),
+                file.len(),
+                file.ctime(),
+                file.ctime_nsec()
+            ),
+            file.len(),
+        ))
     }
 }
 
@@ -79,7 +96,10 @@ impl Arrival {
 
     /// The same for each way to reach those files.
     pub fn real_paths(&self) -> Vec<&Path> {
-        self.files.iter().map(|file| file.real_path.as_path()).collect()
+        self.files
+            .iter()
+            .map(|file| file.real_path.as_path())
+            .collect()
     }
 
     pub fn open(&self) -> Result<Trace, TraceError> {
@@ -91,7 +111,11 @@ impl Inbox {
     /// Each root is a trace, or a folder with traces anywhere beneath it.
     pub fn new(roots: &[PathBuf], database: Option<&Path>) -> Self {
         let own = database.and_then(|path| std::path::absolute(path).ok());
-        Self { roots: roots.into(), own, strays: HashSet::new() }
+        Self {
+            roots: roots.into(),
+            own,
+            strays: HashSet::new(),
+        }
     }
 
     /// All that are there now, with the parts of each recording joined.
@@ -100,16 +124,24 @@ impl Inbox {
         Ok(join(files).into_iter().map(parts::arrival).collect())
     }
 
-    /// Each file that is there now, without a look inside. It starts no thread, since commands call it before
-    /// they are confined.
+    /// Each file that is there now, without a look inside. It starts no thread, since commands call
+    /// it before they are confined.
     pub fn paths(&mut self) -> Result<Vec<PathBuf>> {
-        Ok(self.files(&|_| {})?.into_iter().map(|file| file.path).collect())
+        Ok(self
+            .files(&|_| {})?
+            .into_iter()
+            .map(|file| file.path)
+            .collect())
     }
 
     /// A folder with none is taken for a mistake.
     fn files(&mut self, tell: &dyn Fn(Notice)) -> Result<Vec<TraceFile>> {
         let paths = self.look(tell);
-        match self.roots.iter().find(|root| !paths.iter().any(|path| path.starts_with(root))) {
+        match self
+            .roots
+            .iter()
+            .find(|root| !paths.iter().any(|path| path.starts_with(root)))
+        {
             Some(empty) => Err(EventError::NoTraces(empty.clone())),
             None => Ok(distinct(paths)),
         }
@@ -119,8 +151,10 @@ impl Inbox {
     fn look(&mut self, tell: &dyn Fn(Notice)) -> Vec<PathBuf> {
         let mut traces = Vec::new();
         let mut strays = Vec::new();
-        for (root, found) in
-            self.roots.iter().flat_map(|root| iter::repeat(root).zip(reprise_base::fs::walk(root)))
+        for (root, found) in self
+            .roots
+            .iter()
+            .flat_map(|root| iter::repeat(root).zip(reprise_base::fs::walk(root)))
         {
             match found {
                 Found::File(path) => match PathBuf::from(path) {
@@ -142,7 +176,9 @@ impl Inbox {
     fn is_own(&self, path: &Path) -> bool {
         let both = self.own.as_ref().zip(std::path::absolute(path).ok());
         both.is_some_and(|(own, path)| {
-            path.as_os_str().as_encoded_bytes().starts_with(own.as_os_str().as_encoded_bytes())
+            path.as_os_str()
+                .as_encoded_bytes()
+                .starts_with(own.as_os_str().as_encoded_bytes())
         })
     }
 }
@@ -156,7 +192,8 @@ fn distinct(paths: Vec<PathBuf>) -> Vec<TraceFile> {
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|its| its.eq_ignore_ascii_case(extension))
+    path.extension()
+        .is_some_and(|its| its.eq_ignore_ascii_case(extension))
 }
 
 /// Whether a file in a folder is taken for a trace.

@@ -1,4 +1,5 @@
-//! Finding the files that are parts of one recording. They are known by their hashes, whatever they are called.
+//! Finding the files that are parts of one recording. They are known by their hashes, whatever they
+//! are called.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -40,7 +41,11 @@ pub(super) enum End {
 impl Part {
     /// A pack has only the pages that its own replay reads, so no replay can go on from it.
     fn of(header: &Header) -> Option<Self> {
-        let part = Self { recording: header.digest_key, number: header.part, previous: header.previous };
+        let part = Self {
+            recording: header.digest_key,
+            number: header.part,
+            previous: header.previous,
+        };
         (header.part > 0 && header.pack.is_none()).then_some(part)
     }
 }
@@ -57,7 +62,9 @@ impl End {
             }
         }
         match tally.ending {
-            Some(Ending::Rotated) => Self::Rotated(entries.link(), Duration::from_nanos(tally.nanoseconds)),
+            Some(Ending::Rotated) => {
+                Self::Rotated(entries.link(), Duration::from_nanos(tally.nanoseconds))
+            }
             Some(_) => Self::Final,
             None => Self::Short,
         }
@@ -86,9 +93,12 @@ impl Examined {
         Self { file, part, end }
     }
 
-    /// Whether this is the next part after that one. A damaged part stays alone, so that it spoils no other.
+    /// Whether this is the next part after that one. A damaged part stays alone, so that it spoils
+    /// no other.
     pub fn follows(&self, that: &Self) -> bool {
-        let Some((ours, theirs)) = self.part.zip(that.part) else { return false };
+        let Some((ours, theirs)) = self.part.zip(that.part) else {
+            return false;
+        };
         let is_linked = match that.end {
             End::Rotated(link, _) => ours.previous == Some(link),
             // It has all its bytes once there is a next one, and the reader checks the link.
@@ -104,17 +114,26 @@ impl Examined {
 
 /// Puts each file in one list, with the parts that follow on from each other together and in order.
 pub(super) fn join(files: Vec<Examined>) -> Vec<Vec<Examined>> {
-    let (mut parts, whole): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.part.is_some());
+    let (mut parts, whole): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|file| file.part.is_some());
     parts.sort_by_key(|file| file.part.map(|part| part.number));
     let mut chains = Vec::from_iter(whole.into_iter().map(|file| vec![file]));
     // For each recording, the places of its lists.
     let mut places: HashMap<_, Vec<usize>> = HashMap::new();
     for next in parts {
-        let own = places.entry(next.part.map(|part| part.recording)).or_default();
+        let own = places
+            .entry(next.part.map(|part| part.recording))
+            .or_default();
         let last = |place: &usize| chains[*place].last().expect("no list is empty");
         // Where a recording has been copied, each folder keeps to its own parts.
-        let is_elsewhere = |place: &usize| last(place).file.path.parent() != next.file.path.parent();
-        match own.iter().copied().filter(|place| next.follows(last(place))).min_by_key(is_elsewhere) {
+        let is_elsewhere =
+            |place: &usize| last(place).file.path.parent() != next.file.path.parent();
+        match own
+            .iter()
+            .copied()
+            .filter(|place| next.follows(last(place)))
+            .min_by_key(is_elsewhere)
+        {
             Some(place) => chains[place].push(next),
             None => {
                 own.push(chains.len());
@@ -126,5 +145,7 @@ pub(super) fn join(files: Vec<Examined>) -> Vec<Vec<Examined>> {
 }
 
 pub(super) fn arrival(chain: Vec<Examined>) -> Arrival {
-    Arrival { files: chain.into_iter().map(|examined| examined.file).collect() }
+    Arrival {
+        files: chain.into_iter().map(|examined| examined.file).collect(),
+    }
 }

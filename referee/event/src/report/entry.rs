@@ -34,7 +34,10 @@ impl Entry {
         harmless: Harmless,
         mut take: impl FnMut(Self),
     ) -> Result<Vec<String>, Fault> {
-        let reader = Reader { connection, harmless };
+        let reader = Reader {
+            connection,
+            harmless,
+        };
         let noteworthy = noteworthy(connection)?;
         let mut others = others(connection)?;
         let mut all_checks = Vec::new();
@@ -43,19 +46,31 @@ impl Entry {
         let mut query = connection.prepare(query)?;
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
-            let text =
-                |column| row.get(column).map(|text: Option<String>| reader.text(&text.unwrap_or_default()));
+            let text = |column| {
+                row.get(column)
+                    .map(|text: Option<String>| reader.text(&text.unwrap_or_default()))
+            };
             let checks = text(8)?;
-            let checks = all_checks.iter().position(|known| *known == checks).unwrap_or_else(|| {
-                all_checks.push(checks);
-                all_checks.len() - 1
-            });
+            let checks = all_checks
+                .iter()
+                .position(|known| *known == checks)
+                .unwrap_or_else(|| {
+                    all_checks.push(checks);
+                    all_checks.len() - 1
+                });
             let path_bytes: Vec<u8> = row.get(9)?;
             let others = others.remove(&path_bytes).unwrap_or_default();
-            let story = match row.get::<_, Option<Row>>(6)?.filter(|trace| noteworthy.contains(trace)) {
+            let story = match row
+                .get::<_, Option<Row>>(6)?
+                .filter(|trace| noteworthy.contains(trace))
+            {
                 Some(trace) => {
                     let end = row.get::<_, Option<i64>>(7)?.unwrap_or(0) as u64;
-                    Some(reader.story(trace, debug_command(connection, trace, &path_of(path_bytes))?, end)?)
+                    Some(reader.story(
+                        trace,
+                        debug_command(connection, trace, &path_of(path_bytes))?,
+                        end,
+                    )?)
                 }
                 None => None,
             };
@@ -77,15 +92,22 @@ impl Entry {
 
 /// The traces that have a warning or an alert.
 fn noteworthy(connection: &Connection) -> Result<HashSet<Row>, Fault> {
-    let mut query = connection.prepare("SELECT DISTINCT trace FROM findings WHERE severity <> 'info'")?;
-    Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    let mut query =
+        connection.prepare("SELECT DISTINCT trace FROM findings WHERE severity <> 'info'")?;
+    Ok(query
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?)
 }
 
 /// For each file that is counted, the paths of those that count as it.
 fn others(connection: &Connection) -> Result<HashMap<Vec<u8>, Vec<String>>, Fault> {
-    let query = "SELECT counted_as, path FROM file_verdicts WHERE counted_as <> path_bytes ORDER BY path";
+    let query =
+        "SELECT counted_as, path FROM file_verdicts WHERE counted_as <> path_bytes ORDER BY path";
     let mut others: HashMap<_, Vec<_>> = HashMap::new();
-    for row in connection.prepare(query)?.query_map([], |row| <(Vec<u8>, String)>::try_from(row))? {
+    for row in connection
+        .prepare(query)?
+        .query_map([], |row| <(Vec<u8>, String)>::try_from(row))?
+    {
         let (counted, path) = row?;
         others.entry(counted).or_default().push(path);
     }
@@ -97,7 +119,10 @@ fn debug_command(connection: &Connection, trace: Row, first: &Path) -> Result<St
     let query = "SELECT min(path_bytes) FROM files
                  WHERE trace = ?1 AND place > (SELECT min(place) FROM files WHERE trace = ?1) GROUP BY place ORDER BY place";
     let mut command = format!("reprise debug {}", shell_word(first));
-    for later in connection.prepare_cached(query)?.query_map([trace], |row| row.get(0))? {
+    for later in connection
+        .prepare_cached(query)?
+        .query_map([trace], |row| row.get(0))?
+    {
         command += &format!(" {}", shell_word(&path_of(later?)));
     }
     Ok(command)
@@ -106,7 +131,9 @@ fn debug_command(connection: &Connection, trace: Row, first: &Path) -> Result<St
 /// Any path, as harmless text that a shell reads back exactly.
 fn shell_word(path: &Path) -> String {
     let bytes = path.as_os_str().as_encoded_bytes();
-    let printable = path.to_str().filter(|_| bytes.iter().all(|byte| matches!(byte, b' '..=b'~')));
+    let printable = path
+        .to_str()
+        .filter(|_| bytes.iter().all(|byte| matches!(byte, b' '..=b'~')));
     match printable.and_then(|text| shlex::try_quote(text).ok()) {
         Some(word) => word.into(),
         None => format!("$'{}'", bytes.escape_ascii()),

@@ -1,4 +1,5 @@
-//! One page for a whole event. It holds its data as JSON, which its script shows as text and never as markup.
+//! One page for a whole event. It holds its data as JSON, which its script shows as text and never
+//! as markup.
 
 mod entry;
 mod story;
@@ -22,27 +23,43 @@ const SCRIPT: &str = include_str!("script.js");
 type Harmless = fn(&str) -> String;
 
 /// Writes the page, and says how many traces it covers.
-pub fn report(database: &Database, title: &str, harmless: Harmless, out: &mut dyn Write) -> Result<u64> {
+pub fn report(
+    database: &Database,
+    title: &str,
+    harmless: Harmless,
+    out: &mut dyn Write,
+) -> Result<u64> {
     let hash = |text| BASE64_STANDARD.encode(Sha256::digest(text));
     let policy = format!(
         "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'",
         hash(STYLE),
         hash(SCRIPT)
     );
-    let page = PAGE.replace("@policy@", &policy).replace("@style@", STYLE).replace("@script@", SCRIPT);
-    let (head, tail) = page.split_once("@data@").expect("the page has a place for it");
+    let page = PAGE
+        .replace("@policy@", &policy)
+        .replace("@style@", STYLE)
+        .replace("@script@", SCRIPT);
+    let (head, tail) = page
+        .split_once("@data@")
+        .expect("the page has a place for it");
 
     let mut written = write!(out, "{head}{{\"traces\":[");
     let mut count = 0;
     let checks = database.with(|connection| {
         Entry::each(connection, harmless, |entry| {
             if written.is_ok() {
-                written = write!(out, "{}\n{}", if count == 0 { "" } else { "," }, inert(&entry));
+                written = write!(
+                    out,
+                    "{}\n{}",
+                    if count == 0 { "" } else { "," },
+                    inert(&entry)
+                );
                 count += 1;
             }
         })
     })?;
-    let about = inert(&json!({ "title": harmless(title), "checks": checks, "remarks": database.remarks }));
+    let about =
+        inert(&json!({ "title": harmless(title), "checks": checks, "remarks": database.remarks }));
     written
         .and_then(|()| write!(out, "],\"about\":{about}}}{tail}"))
         .and_then(|()| out.flush())
@@ -52,5 +69,7 @@ pub fn report(database: &Database, title: &str, harmless: Harmless, out: &mut dy
 
 /// JSON that cannot end the element that holds it.
 fn inert(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("it is plain data").replace('<', "\\u003c")
+    serde_json::to_string(value)
+        .expect("it is plain data")
+        .replace('<', "\\u003c")
 }

@@ -1,4 +1,5 @@
-//! What the page tells of a trace that has a warning or an alert. `script.js` describes the same types.
+//! What the page tells of a trace that has a warning or an alert. `script.js` describes the same
+//! types.
 
 use std::collections::HashMap;
 
@@ -13,9 +14,15 @@ use crate::database::{FINDING, Fault, Row, finding};
 const CLASSES: [(&str, u32); 5] = [
     ("severity = 'alert'", 1000),
     ("severity = 'warning' AND details ->> 'unchecked'", 100),
-    ("severity = 'warning' AND details ->> 'unchecked' IS NOT TRUE", 100),
+    (
+        "severity = 'warning' AND details ->> 'unchecked' IS NOT TRUE",
+        100,
+    ),
     ("severity = 'info' AND kind = 'root-cause'", CAUSES_SHOWN),
-    ("severity = 'info' AND kind <> 'root-cause' AND analyzer NOT IN ('timeline', 'cost')", 100),
+    (
+        "severity = 'info' AND kind <> 'root-cause' AND analyzer NOT IN ('timeline', 'cost')",
+        100,
+    ),
 ];
 const CAUSES_SHOWN: u32 = 1000;
 /// Of processes, and of connections: the starts and ends that are nearest to the first alert.
@@ -69,20 +76,29 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn text(&self, text: &str) -> String {
-        let cut = text.char_indices().nth(LETTERS_SHOWN).map(|(end, _)| format!("{}...", &text[..end]));
+        let cut = text
+            .char_indices()
+            .nth(LETTERS_SHOWN)
+            .map(|(end, _)| format!("{}...", &text[..end]));
         Vec::from_iter(cut.as_deref().unwrap_or(text).lines().map(self.harmless)).join("\n")
     }
 
     fn findings(&self, trace: Row, choice: &str, more: &[i64]) -> Result<Vec<Finding>, Fault> {
         let query = format!("SELECT {FINDING} FROM findings WHERE trace = ? AND {choice}");
         let mut query = self.connection.prepare_cached(&query)?;
-        let found = query.query_map(rusqlite::params_from_iter([&[trace], more].concat()), finding)?;
-        let mut found = found.map(|found| Ok(found?.1)).collect::<Result<Vec<_>, Fault>>()?;
+        let found = query.query_map(
+            rusqlite::params_from_iter([&[trace], more].concat()),
+            finding,
+        )?;
+        let mut found = found
+            .map(|found| Ok(found?.1))
+            .collect::<Result<Vec<_>, Fault>>()?;
         found.sort_by_key(|finding| finding.at);
         Ok(found)
     }
 
-    /// Distinct findings come before repeats. Among those, each place that they were made at takes its turn.
+    /// Distinct findings come before repeats. Among those, each place that they were made at takes
+    /// its turn.
     fn choose(&self, trace: Row, class: &str, room: u32) -> Result<Vec<Finding>, Fault> {
         let place = "kind, comm, pc, details ->> 'key'";
         let choice = format!(
@@ -100,11 +116,18 @@ impl Reader<'_> {
         findings.sort_by_key(|finding| finding.at);
         let count = "SELECT count(*), count(*) FILTER (WHERE severity = 'alert') FROM findings
                      WHERE trace = ? AND (severity <> 'info' OR analyzer NOT IN ('timeline', 'cost'))";
-        let (count, alerts) =
-            self.connection.prepare_cached(count)?.query_row([trace], |row| <(u32, u32)>::try_from(row))?;
-        let alerts_shown = findings.iter().filter(|finding| finding.severity == Severity::Alert).count();
-        let alert =
-            findings.iter().find(|finding| finding.severity == Severity::Alert).map_or(end, |alert| alert.at);
+        let (count, alerts) = self
+            .connection
+            .prepare_cached(count)?
+            .query_row([trace], |row| <(u32, u32)>::try_from(row))?;
+        let alerts_shown = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Alert)
+            .count();
+        let alert = findings
+            .iter()
+            .find(|finding| finding.severity == Severity::Alert)
+            .map_or(end, |alert| alert.at);
 
         let causes = self.findings(
             trace,
@@ -112,34 +135,58 @@ impl Reader<'_> {
             &[CAUSES_SHOWN.into()],
         )?;
         let detail = |finding: &Finding, name| {
-            self.text(finding.details.get(name).and_then(|it| it.as_str()).unwrap_or_default())
+            self.text(
+                finding
+                    .details
+                    .get(name)
+                    .and_then(|it| it.as_str())
+                    .unwrap_or_default(),
+            )
         };
         Ok(Story {
             debug,
             end,
             causes: causes
                 .iter()
-                .map(|cause| Cause { key: detail(cause, "key"), flaw: detail(cause, "flaw") })
+                .map(|cause| Cause {
+                    key: detail(cause, "key"),
+                    flaw: detail(cause, "flaw"),
+                })
                 .collect(),
-            spans: ["process", "connection"].into_iter().try_fold(Vec::new(), |mut spans, kind| {
-                self.spans(trace, kind, alert, &mut spans).map(|()| spans)
-            })?,
+            spans: ["process", "connection"]
+                .into_iter()
+                .try_fold(Vec::new(), |mut spans, kind| {
+                    self.spans(trace, kind, alert, &mut spans).map(|()| spans)
+                })?,
             findings: findings.iter().map(|finding| self.mark(finding)).collect(),
             more: count.saturating_sub(findings.len() as u32),
             more_alerts: alerts.saturating_sub(alerts_shown as u32),
         })
     }
 
-    fn spans(&self, trace: Row, kind: &'static str, near: u64, spans: &mut Vec<Span>) -> Result<(), Fault> {
+    fn spans(
+        &self,
+        trace: Row,
+        kind: &'static str,
+        near: u64,
+        spans: &mut Vec<Span>,
+    ) -> Result<(), Fault> {
         let nearest = format!(
             "analyzer = 'timeline' AND (kind = 'exec' OR kind LIKE 'process%') = ('{kind}' = 'process') AND severity = 'info' ORDER BY abs(at - ? * 1.0) LIMIT ?"
         );
         let mut places = HashMap::new();
         for edge in self.findings(trace, &nearest, &[near as i64, ENDS_SHOWN.into()])? {
-            let place =
-                *places.entry(edge.details.get("span").and_then(|id| id.as_u64())).or_insert(spans.len());
+            let place = *places
+                .entry(edge.details.get("span").and_then(|id| id.as_u64()))
+                .or_insert(spans.len());
             if place == spans.len() {
-                spans.push(Span { kind, label: String::new(), from: None, to: None, pid: edge.pid });
+                spans.push(Span {
+                    kind,
+                    label: String::new(),
+                    from: None,
+                    to: None,
+                    pid: edge.pid,
+                });
             }
             let span = &mut spans[place];
             span.label = self.text(&edge.message);
@@ -153,13 +200,24 @@ impl Reader<'_> {
     }
 
     fn mark(&self, finding: &Finding) -> Mark {
-        let Finding { kind, severity, at, pid, comm, pc, message, .. } = finding;
+        let Finding {
+            kind,
+            severity,
+            at,
+            pid,
+            comm,
+            pc,
+            message,
+            ..
+        } = finding;
         let view = match pid {
             _ if pc.is_some_and(|pc| VirtAddr(pc).is_kernel()) => " --machine".into(),
             Some(pid) => format!(" -p {pid}"),
             None => String::new(),
         };
-        let who = pid.zip(comm.as_deref()).map(|(pid, comm)| format!("{pid} {}", (self.harmless)(comm)));
+        let who = pid
+            .zip(comm.as_deref())
+            .map(|(pid, comm)| format!("{pid} {}", (self.harmless)(comm)));
         Mark {
             at: *at,
             severity: *severity,

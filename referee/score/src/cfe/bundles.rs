@@ -19,7 +19,9 @@ struct Id(Value);
 
 impl Id {
     fn name(&self) -> Name {
-        self.0.as_str().map_or_else(|| self.0.to_string().as_str().into(), Name::from)
+        self.0
+            .as_str()
+            .map_or_else(|| self.0.to_string().as_str().into(), Name::from)
     }
 }
 
@@ -68,7 +70,10 @@ impl Bundle {
         let csid = csid.name();
         Set {
             round: self.round,
-            challenge: self.csid_map.get(csid.text()).map_or(csid, |name| name.as_str().into()),
+            challenge: self
+                .csid_map
+                .get(csid.text())
+                .map_or(csid, |name| name.as_str().into()),
         }
     }
 }
@@ -80,32 +85,47 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
         let before = bundles.len();
         for entry in WalkDir::new(root).sort_by_file_name() {
             let entry = entry.map_err(|error| {
-                refusal(root, error.io_error().map_or(error.to_string(), ToString::to_string))
+                refusal(
+                    root,
+                    error
+                        .io_error()
+                        .map_or(error.to_string(), ToString::to_string),
+                )
             })?;
             let path = entry.path();
             if path.is_dir() || entry.depth() > 0 && entry.file_name() != BUNDLE {
                 continue;
             }
             let is_not = |error| {
-                refusal(path, format!("it is no {BUNDLE}: {error}; give a folder, or --db for a database"))
+                refusal(
+                    path,
+                    format!("it is no {BUNDLE}: {error}; give a folder, or --db for a database"),
+                )
             };
             let mut bundle: Bundle = serde_json::from_str(&table::read(path)?).map_err(is_not)?;
             for team in bundle.teams.values_mut() {
-                team.pov_results.retain(|_, throw| throw.result.as_deref() == Some("success"));
+                team.pov_results
+                    .retain(|_, throw| throw.result.as_deref() == Some("success"));
             }
             if let Some((other, Bundle { round, .. })) =
                 bundles.insert(bundle.round, (path.to_owned(), bundle))
             {
                 return Err(refusal(
                     path,
-                    format!("it is a duplicate: {} has round {round} already", other.display()),
+                    format!(
+                        "it is a duplicate: {} has round {round} already",
+                        other.display()
+                    ),
                 ));
             }
         }
         if bundles.len() == before {
             return Err(refusal(
                 root,
-                format!("it holds neither {} nor any {BUNDLE}", super::folder::AVAILABILITY),
+                format!(
+                    "it holds neither {} nor any {BUNDLE}",
+                    super::folder::AVAILABILITY
+                ),
             ));
         }
     }
@@ -113,11 +133,20 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
 }
 
 pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> {
-    let (bundles, mut draft, mut claims) = (find(paths)?, Draft::new(), Vec::new());
+    let bundles = find(paths)?;
+    let mut draft = Draft::new();
+    let mut claims = Vec::new();
     for (&round, (path, bundle)) in &bundles {
         for (team, Team { scores, .. }) in &bundle.teams {
-            for &Factors { ref csid, availability, security, evaluation } in scores {
-                let (set, team) = (bundle.set(csid), Name::from(team.as_str()));
+            for &Factors {
+                ref csid,
+                availability,
+                security,
+                evaluation,
+            } in scores
+            {
+                let set = bundle.set(csid);
+                let team = Name::from(team.as_str());
                 let wrong = |why| refusal(path, format!("team {team} has {why} for {set}"));
                 if !(0.0..=1.0).contains(&availability) {
                     return Err(wrong("an availability that is not from 0 to 1"));
@@ -125,8 +154,10 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
                 draft
                     .add(set.clone(), team.clone(), round, availability)
                     .map_err(|_| wrong("a duplicate score"))?;
-                let factors =
-                    [(Subject::Security(set.clone()), security), (Subject::Evaluation(set), evaluation)];
+                let factors = [
+                    (Subject::Security(set.clone()), security),
+                    (Subject::Evaluation(set), evaluation),
+                ];
                 claims.extend(factors.into_iter().filter_map(|(about, value)| {
                     Some(Claim {
                         source: path.display().to_string(),
@@ -138,35 +169,60 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
             }
         }
     }
-    let availability = draft.finish().map_err(|(round, why)| refusal(&bundles[&round].0, why))?;
+    let availability = draft
+        .finish()
+        .map_err(|(round, why)| refusal(&bundles[&round].0, why))?;
     if availability.groups.is_empty() {
-        return Err(ScoreError::Input("no team has a score in those bundles".into()));
+        return Err(ScoreError::Input(
+            "no team has a score in those bundles".into(),
+        ));
     }
-    let mut contest = Contest { claims, ..Contest::new(availability) };
+    let mut contest = Contest {
+        claims,
+        ..Contest::new(availability)
+    };
     for (&round, (path, bundle)) in &bundles {
         for (defender, Team { pov_results, .. }) in &bundle.teams {
             for (seed, Throw { csid, team, .. }) in pov_results {
-                let added =
-                    contest.add_throw(bundle.set(csid), &team.name(), &defender.as_str().into(), true);
+                let added = contest.add_throw(
+                    bundle.set(csid),
+                    &team.name(),
+                    &defender.as_str().into(),
+                    true,
+                );
                 added.map_err(|why| refusal(path, format!("the throw {seed}: {why}")))?;
             }
         }
-        let before = round.checked_sub(1).map_or(Some(&[][..]), |last| Some(&bundles.get(&last)?.1.rank));
+        let before = round
+            .checked_sub(1)
+            .map_or(Some(&[][..]), |last| Some(&bundles.get(&last)?.1.rank));
         let Some(before) = before else {
-            remarks
-                .notes
-                .push(format!("the points of round {round} are not checked, since the one before is absent"));
+            remarks.notes.push(format!(
+                "the points of round {round} are not checked, since the one before is absent"
+            ));
             continue;
         };
-        let before =
-            BTreeMap::from_iter(before.iter().map(|standing| (standing.team.name(), standing.score)));
+        let before = BTreeMap::from_iter(
+            before
+                .iter()
+                .map(|standing| (standing.team.name(), standing.score)),
+        );
         for Standing { team, score } in &bundle.rank {
-            let (source, team) = (path.display().to_string(), team.name());
+            let source = path.display().to_string();
+            let team = team.name();
             if contest.availability.teams.binary_search(&team).is_err() {
-                return Err(refusal(path, format!("it ranks team {team}, which is unknown")));
+                return Err(refusal(
+                    path,
+                    format!("it ranks team {team}, which is unknown"),
+                ));
             }
             let value = score - before.get(&team).unwrap_or(&0.0);
-            contest.claims.push(Claim { source, team, about: Subject::Round(round), value });
+            contest.claims.push(Claim {
+                source,
+                team,
+                about: Subject::Round(round),
+                value,
+            });
         }
     }
     Ok(contest)

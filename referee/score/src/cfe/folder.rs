@@ -11,16 +11,32 @@ use crate::{DO_NOTHING, Name, PERFECT, Remarks, Result, refusal};
 pub(super) const AVAILABILITY: &str = "availability.csv";
 
 fn set(row: &Row) -> Result<Set, String> {
-    Ok(Set { round: whole(row.text("round")?, "round")?, challenge: row.name("challenge")? })
+    Ok(Set {
+        round: whole(row.text("round")?, "round")?,
+        challenge: row.name("challenge")?,
+    })
 }
 
 pub(super) fn read(folder: &Path, remarks: &mut Remarks) -> Result<Contest> {
-    let [availability, throws, rethrows, published] =
-        [AVAILABILITY, "throws.csv", "rethrows.csv", "published-scores.csv"].map(|name| folder.join(name));
-    let (table, mut draft) =
-        (Table::titled(&availability, &["round", "team", "challenge", "availability"])?, Draft::new());
+    let [availability, throws, rethrows, published] = [
+        AVAILABILITY,
+        "throws.csv",
+        "rethrows.csv",
+        "published-scores.csv",
+    ]
+    .map(|name| folder.join(name));
+    let table = Table::titled(
+        &availability,
+        &["round", "team", "challenge", "availability"],
+    )?;
+    let mut draft = Draft::new();
     table.each(|row| {
-        draft.add(set(row)?, row.name("team")?, row.line, row.number("availability", 0.0..=1.0)?)
+        draft.add(
+            set(row)?,
+            row.name("team")?,
+            row.line,
+            row.number("availability", 0.0..=1.0)?,
+        )
     })?;
     let mut contest = Contest::new(draft.finish_from(&table)?);
     contest.read_throws(&throws, remarks)?;
@@ -35,43 +51,64 @@ pub(super) fn read(folder: &Path, remarks: &mut Remarks) -> Result<Contest> {
 
 impl Contest {
     fn read_throws(&mut self, path: &Path, remarks: &mut Remarks) -> Result<()> {
-        let (table, mut lines) =
-            (Table::titled(path, &["round", "challenge", "thrower", "defender"])?, HashMap::new());
+        let table = Table::titled(path, &["round", "challenge", "thrower", "defender"])?;
+        let mut lines = HashMap::new();
         let [has_results, has_ids] =
             ["result", "throw"].map(|title| table.titles.iter().any(|it| it == title));
         table.each(|row| {
             if has_ids && let Some(first) = lines.insert(row.cells.join("\0"), row.line) {
-                remarks.notes.push(
-                    table.about(row.line, format!("it is a duplicate of line {first}, and counts once")),
-                );
+                remarks.notes.push(table.about(
+                    row.line,
+                    format!("it is a duplicate of line {first}, and counts once"),
+                ));
             }
             let works = !has_results || row.is_true("result")?;
-            self.add_throw(set(row)?, &row.name("thrower")?, &row.name("defender")?, works)
+            self.add_throw(
+                set(row)?,
+                &row.name("thrower")?,
+                &row.name("defender")?,
+                works,
+            )
         })
     }
 
     /// A row for each round and perhaps for their `total`, and a column for each team.
     pub fn read_claims(&mut self, path: &Path) -> Result<()> {
-        let (table, mut teams, mut lines) = (Table::titled(path, &["round"])?, Vec::new(), HashMap::new());
+        let table = Table::titled(path, &["round"])?;
+        let mut teams = Vec::new();
+        let mut lines = HashMap::new();
         for (title, heading) in table.titles.iter().zip(&table.headings) {
             teams.push(match (title.as_str(), Name::from(heading.as_str())) {
                 ("round" | "", _) => None,
                 (DO_NOTHING | PERFECT, _) => Some(Name::from(title.as_str())),
                 (_, team) if self.availability.teams.binary_search(&team).is_ok() => Some(team),
-                _ => return Err(refusal(path, format!("its header names team {heading}, which is unknown"))),
+                _ => {
+                    return Err(refusal(
+                        path,
+                        format!("its header names team {heading}, which is unknown"),
+                    ));
+                }
             });
         }
         table.each(|row| {
             let round = row.text("round")?;
-            let round = (!round.eq_ignore_ascii_case("total")).then(|| whole(round, "round")).transpose()?;
+            let round = (!round.eq_ignore_ascii_case("total"))
+                .then(|| whole(round, "round"))
+                .transpose()?;
             if let Some(first) = lines.insert(round, row.line) {
-                return Err(format!("it is a duplicate: line {first} has that round already"));
+                return Err(format!(
+                    "it is a duplicate: line {first} has that round already"
+                ));
             }
-            for (column, team) in
-                teams.iter().enumerate().filter_map(|(column, team)| Some((column, team.clone()?)))
+            for (column, team) in teams
+                .iter()
+                .enumerate()
+                .filter_map(|(column, team)| Some((column, team.clone()?)))
             {
-                let value =
-                    whole(row.cells.get(column).unwrap_or(&""), &format!("score of team {team}"))? as f64;
+                let value = whole(
+                    row.cells.get(column).unwrap_or(&""),
+                    &format!("score of team {team}"),
+                )? as f64;
                 let source = format!("{}, line {}", path.display(), row.line);
                 self.claims.push(Claim {
                     source,

@@ -1,4 +1,5 @@
-//! The final's score: availability times security times evaluation times 100, for each team, round and challenge.
+//! The final's score: availability times security times evaluation times 100, for each team, round
+//! and challenge.
 
 mod bundles;
 mod folder;
@@ -71,21 +72,39 @@ impl Contest {
     }
 
     fn new(availability: Grid<Set, f64>) -> Self {
-        Self { availability, throws: BTreeMap::new(), claims: Vec::new() }
+        Self {
+            availability,
+            throws: BTreeMap::new(),
+            claims: Vec::new(),
+        }
     }
 
-    fn add_throw(&mut self, set: Set, thrower: &Name, defender: &Name, works: bool) -> Result<(), String> {
-        let place =
-            |team| self.availability.teams.binary_search(team).map_err(|_| format!("team {team} is unknown"));
-        let (thrower, defender) =
-            (place(thrower)?, (defender.text() != DO_NOTHING).then(|| place(defender)).transpose()?);
+    fn add_throw(
+        &mut self,
+        set: Set,
+        thrower: &Name,
+        defender: &Name,
+        works: bool,
+    ) -> Result<(), String> {
+        let place = |team| {
+            self.availability
+                .teams
+                .binary_search(team)
+                .map_err(|_| format!("team {team} is unknown"))
+        };
+        let thrower = place(thrower)?;
+        let defender = (defender.text() != DO_NOTHING)
+            .then(|| place(defender))
+            .transpose()?;
         if !self.availability.groups.contains_key(&set) {
             return Err(format!("no team has an availability for {set}"));
         }
         let throws = self.throws.entry(set).or_default();
         match defender {
             None => *throws.unpatched_falls.get_or_insert(false) |= works,
-            Some(defender) if defender == thrower => return Err("a team cannot throw at itself".into()),
+            Some(defender) if defender == thrower => {
+                return Err("a team cannot throw at itself".into());
+            }
             Some(defender) => throws.hits.extend(works.then_some((thrower, defender))),
         }
         Ok(())
@@ -93,22 +112,45 @@ impl Contest {
 
     /// Also checks each claim.
     pub fn score(self, remarks: &mut Remarks) -> Board {
-        let Self { availability: Grid { mut teams, groups }, mut throws, claims } = self;
+        let Self {
+            availability: Grid { mut teams, groups },
+            mut throws,
+            claims,
+        } = self;
         let opponents = (teams.len() - 1).max(1) as f64;
         let score = |(set, availabilities): (Set, Vec<f64>)| {
-            let Throws { hits, unpatched_falls } = throws.remove(&set).unwrap_or_default();
-            let untouched = |availability| Factors { availability, security: 2.0, evaluation: 1.0 };
-            let (mut all, mut victims) =
-                (Vec::from_iter(availabilities.into_iter().map(untouched)), vec![0.0; teams.len()]);
+            let Throws {
+                hits,
+                unpatched_falls,
+            } = throws.remove(&set).unwrap_or_default();
+            let untouched = |availability| Factors {
+                availability,
+                security: 2.0,
+                evaluation: 1.0,
+            };
+            let mut all = Vec::from_iter(availabilities.into_iter().map(untouched));
+            let mut victims = vec![0.0; teams.len()];
             for &(thrower, defender) in &hits {
                 victims[thrower] += 1.0;
-                (all[thrower].evaluation, all[defender].security) = (1.0 + victims[thrower] / opponents, 1.0);
+                all[thrower].evaluation = 1.0 + victims[thrower] / opponents;
+                all[defender].security = 1.0;
             }
-            // Without a rethrow, whatever worked on a patched binary is taken to work on the unpatched one.
-            let security = if unpatched_falls.unwrap_or(!hits.is_empty()) { 1.0 } else { 2.0 };
+            // Without a rethrow, whatever worked on a patched binary is taken to work on the
+            // unpatched one.
+            let security = if unpatched_falls.unwrap_or(!hits.is_empty()) {
+                1.0
+            } else {
+                2.0
+            };
             all.extend([
-                Factors { security, ..untouched(1.0) },
-                Factors { evaluation: 2.0, ..untouched(1.0) },
+                Factors {
+                    security,
+                    ..untouched(1.0)
+                },
+                Factors {
+                    evaluation: 2.0,
+                    ..untouched(1.0)
+                },
             ]);
             (set, all)
         };
@@ -126,7 +168,9 @@ impl Board {
         let mut sums = BTreeMap::new();
         for (set, teams) in &self.groups {
             let sums: &mut Vec<_> = sums.entry(key(set)).or_insert_with(|| vec![0; teams.len()]);
-            sums.iter_mut().zip(teams).for_each(|(sum, factors)| *sum += factors.points());
+            sums.iter_mut()
+                .zip(teams)
+                .for_each(|(sum, factors)| *sum += factors.points());
         }
         sums
     }
@@ -136,22 +180,32 @@ impl Board {
     }
 
     fn audit(&self, claims: Vec<Claim>, remarks: &mut Remarks) {
-        let (rounds, totals) = (self.by(|set| set.round), self.totals());
+        let rounds = self.by(|set| set.round);
+        let totals = self.totals();
         let places = BTreeMap::from_iter(self.teams.iter().zip(0..));
-        for Claim { source, team, about, value } in claims {
+        for Claim {
+            source,
+            team,
+            about,
+            value,
+        } in claims
+        {
             let place: usize = places[&team];
             let factors = |set| self.groups.get(set).map(|teams| teams[place]);
             let (what, supported) = match &about {
-                Subject::Round(round) => {
-                    (format!("points in round {round}"), rounds.get(round).map(|all| all[place] as f64))
-                }
+                Subject::Round(round) => (
+                    format!("points in round {round}"),
+                    rounds.get(round).map(|all| all[place] as f64),
+                ),
                 Subject::Total => ("points in all".into(), Some(totals[place] as f64)),
-                Subject::Security(set) => {
-                    (format!("for security on {set}"), factors(set).map(|it| it.security))
-                }
-                Subject::Evaluation(set) => {
-                    (format!("for evaluation on {set}"), factors(set).map(|it| it.evaluation))
-                }
+                Subject::Security(set) => (
+                    format!("for security on {set}"),
+                    factors(set).map(|it| it.security),
+                ),
+                Subject::Evaluation(set) => (
+                    format!("for evaluation on {set}"),
+                    factors(set).map(|it| it.evaluation),
+                ),
             };
             // A factor may have been rounded to two places.
             let supported = supported.unwrap_or(0.0);

@@ -55,9 +55,16 @@ fn record<'a>(row: &'a Row) -> Result<Record<'a>, String> {
         _ => return Err("it has no score".into()),
     };
     if name.first().is_some_and(|name| name.parse::<f64>().is_ok()) {
-        return Err("a number stands where the attack's name should; it has a field too many".into());
+        return Err(
+            "a number stands where the attack's name should; it has a field too many".into(),
+        );
     }
-    Ok(Record { id: whole(row.cells[0], "ID")?, score, name, is_listed })
+    Ok(Record {
+        id: whole(row.cells[0], "ID")?,
+        score,
+        name,
+        is_listed,
+    })
 }
 
 impl Truth {
@@ -67,58 +74,95 @@ impl Truth {
         for (file, path) in files.iter().enumerate() {
             let table = Table::numbered(path)?;
             table.each(|row| {
-                let Record { id, score, name, is_listed } = record(row)?;
+                let Record {
+                    id,
+                    score,
+                    name,
+                    is_listed,
+                } = record(row)?;
                 let attack = match (score, name) {
                     (0.0, _) => None,
                     (1.0, [] | ["-"]) => Some("unnamed".into()),
                     (1.0, words) => Some(words.join(" ")),
-                    _ => return Err(format!("its score is {score}, and the truth has only 0 and 1")),
+                    _ => {
+                        return Err(format!(
+                            "its score is {score}, and the truth has only 0 and 1"
+                        ));
+                    }
                 };
                 match sessions.entry(id) {
-                    Entry::Vacant(new) => _ = new.insert(Session { attack, rows: 1, file, line: row.line }),
+                    Entry::Vacant(new) => {
+                        _ = new.insert(Session {
+                            attack,
+                            rows: 1,
+                            file,
+                            line: row.line,
+                        })
+                    }
                     Entry::Occupied(known) => {
                         let known = known.into_mut();
-                        let duplicate =
-                            format!("session {id} is a duplicate: line {} has it already", known.line);
+                        let duplicate = format!(
+                            "session {id} is a duplicate: line {} has it already",
+                            known.line
+                        );
                         match known.file == file {
-                            true if is_listed => {
-                                remarks.notes.push(table.about(row.line, duplicate + "; they count as one"))
-                            }
+                            true if is_listed => remarks
+                                .notes
+                                .push(table.about(row.line, duplicate + "; they count as one")),
                             true => return Err(duplicate),
-                            false => (known.file, known.line) = (file, row.line),
+                            false => {
+                                known.file = file;
+                                known.line = row.line;
+                            }
                         }
-                        (known.rows, known.attack) = (known.rows + 1, known.attack.take().or(attack));
+                        known.rows += 1;
+                        known.attack = known.attack.take().or(attack);
                     }
                 }
                 Ok(())
             })?;
         }
-        Ok(Self { files: files.into(), sessions })
+        Ok(Self {
+            files: files.into(),
+            sessions,
+        })
     }
 
     pub(super) fn place(&self, session: &Session) -> String {
-        format!("{}, line {}", self.files[session.file].display(), session.line)
+        format!(
+            "{}, line {}",
+            self.files[session.file].display(),
+            session.line
+        )
     }
 }
 
 impl Results {
     pub fn from_file(path: &Path) -> Result<Self> {
-        let mut results = Self { name: path.display().to_string(), scores: BTreeMap::new() };
+        let mut results = Self {
+            name: path.display().to_string(),
+            scores: BTreeMap::new(),
+        };
         Table::numbered(path)?
             .each(|row| record(row).map(|record| results.add(record.id, record.score, row.line)))?;
         Ok(results)
     }
 
-    /// Those of the `intrusion` pass. Sessions are numbered within a trace, so only one may have any.
+    /// Those of the `intrusion` pass. Sessions are numbered within a trace, so only one may have
+    /// any.
     pub fn from_database(path: &Path) -> Result<Self> {
-        let (mut results, mut traces) =
-            (Self { name: path.display().to_string(), scores: BTreeMap::new() }, 0);
+        let mut results = Self {
+            name: path.display().to_string(),
+            scores: BTreeMap::new(),
+        };
+        let mut traces = 0;
         Database::read(path)?.sessions(&["session-score"], |session| {
             traces += u64::from(!session.findings.is_empty());
             for (finding, number) in session.findings.iter().zip(1..) {
                 let field = |name| finding.details.get(name);
-                if let Some((id, score)) =
-                    field("session").and_then(|it| it.as_u64()).zip(field("score").and_then(|it| it.as_f64()))
+                if let Some((id, score)) = field("session")
+                    .and_then(|it| it.as_u64())
+                    .zip(field("score").and_then(|it| it.as_f64()))
                 {
                     results.add(id, score, number);
                 }
@@ -128,14 +172,19 @@ impl Results {
             1 => Ok(results),
             _ => Err(refusal(
                 path,
-                format!("{traces} of its traces have scores from `intrusion`, and exactly one must"),
+                format!(
+                    "{traces} of its traces have scores from `intrusion`, and exactly one must"
+                ),
             )),
         }
     }
 
     fn add(&mut self, id: u64, score: f64, line: u64) {
         // To add zero turns -0 into 0, which sorts as it compares.
-        let known = self.scores.entry(id).or_insert(Scored { score, lines: Vec::new() });
+        let known = self.scores.entry(id).or_insert(Scored {
+            score,
+            lines: Vec::new(),
+        });
         known.score = known.score.max(score) + 0.0;
         known.lines.push(line);
     }
@@ -153,9 +202,14 @@ impl Results {
 
     /// A list need not have every session that a detector sees.
     pub(super) fn strangers(&self, truth: &Truth) -> Option<String> {
-        let mut strangers = self.scores.iter().filter(|(id, _)| !truth.sessions.contains_key(id));
+        let mut strangers = self
+            .scores
+            .iter()
+            .filter(|(id, _)| !truth.sessions.contains_key(id));
         let (id, Scored { lines, .. }) = strangers.next()?;
-        let (name, line, more) = (&self.name, lines[0], strangers.count());
+        let name = &self.name;
+        let line = lines[0];
+        let more = strangers.count();
         Some(format!(
             "{name}, line {line}: session {id} is unknown to the truth, and is left out with {more} more"
         ))

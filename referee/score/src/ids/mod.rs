@@ -23,21 +23,28 @@ pub struct Evaluation {
 impl Evaluation {
     /// As the plan does, it refuses results that are incomplete.
     pub fn new(truth: &Truth, results: &Results, remarks: &mut Remarks) -> Result<Self> {
-        let (mut normal, mut attacks, mut by_name, mut missing) =
-            (Vec::new(), Vec::new(), BTreeMap::new(), Vec::new());
+        let mut normal = Vec::new();
+        let mut attacks = Vec::new();
+        let mut by_name = BTreeMap::new();
+        let mut missing = Vec::new();
         for (id, session) in &truth.sessions {
             match (results.score(*id, session.rows)?, &session.attack) {
                 (None, _) => missing.push((id, session)),
                 (Some(score), None) => normal.push(score),
                 (Some(score), Some(name)) => {
                     attacks.push(score);
-                    by_name.entry(name.clone()).or_insert_with(Vec::new).push(score);
+                    by_name
+                        .entry(name.clone())
+                        .or_insert_with(Vec::new)
+                        .push(score);
                 }
             }
         }
         if !missing.is_empty() {
-            let named =
-                missing.iter().take(NAMED).map(|(id, session)| format!("{id} ({})", truth.place(session)));
+            let named = missing
+                .iter()
+                .take(NAMED)
+                .map(|(id, session)| format!("{id} ({})", truth.place(session)));
             return Err(ScoreError::Input(format!(
                 "{} is incomplete, and so is not evaluated: it lacks {} of the {} sessions, first {}",
                 results.name,
@@ -47,7 +54,11 @@ impl Evaluation {
             )));
         }
         if normal.is_empty() || attacks.is_empty() {
-            let lacking = if normal.is_empty() { "normal session" } else { "attack" };
+            let lacking = if normal.is_empty() {
+                "normal session"
+            } else {
+                "attack"
+            };
             return Err(ScoreError::Input(format!(
                 "the truth has no {lacking}, and a curve needs both kinds"
             )));
@@ -56,15 +67,30 @@ impl Evaluation {
         for scores in by_name.values_mut().chain([&mut normal, &mut attacks]) {
             scores.sort_by(|a, b| b.total_cmp(a));
         }
-        Ok(Self { normal, attacks, by_name })
+        Ok(Self {
+            normal,
+            attacks,
+            by_name,
+        })
     }
 
     pub fn overall(&self) -> Curve<'_> {
-        Curve { normal: &self.normal, attacks: &self.attacks }
+        Curve {
+            normal: &self.normal,
+            attacks: &self.attacks,
+        }
     }
 
     /// Each attack's sessions, beside all the normal ones.
     pub fn by_attack(&self) -> impl Iterator<Item = (&str, Curve<'_>)> {
-        self.by_name.iter().map(|(name, attacks)| (name.as_str(), Curve { normal: &self.normal, attacks }))
+        self.by_name.iter().map(|(name, attacks)| {
+            (
+                name.as_str(),
+                Curve {
+                    normal: &self.normal,
+                    attacks,
+                },
+            )
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Receiver operating characteristics. A session is flagged if its score is greater than the threshold.
+//! Receiver operating characteristics. A session is flagged if its score is greater than the
+//! threshold.
 
 /// Two lists of scores, each in falling order and not empty.
 #[derive(Clone, Copy)]
@@ -15,7 +16,10 @@ pub struct Point {
 
 /// How many are greater than `score`, and how many are at least as great.
 fn reach(scores: &[f64], score: f64) -> [usize; 2] {
-    [scores.partition_point(|&other| other > score), scores.partition_point(|&other| other >= score)]
+    [
+        scores.partition_point(|&other| other > score),
+        scores.partition_point(|&other| other >= score),
+    ]
 }
 
 impl Curve<'_> {
@@ -28,27 +32,34 @@ impl Curve<'_> {
 
     /// The chance that an attack outscores a normal session, with half for a tie.
     pub fn area(self) -> f64 {
-        let halves_lost = self.attacks.iter().flat_map(|&score| reach(self.normal, score));
+        let halves_lost = self
+            .attacks
+            .iter()
+            .flat_map(|&score| reach(self.normal, score));
         let pairs = self.normal.len() as f64 * self.attacks.len() as f64;
         1.0 - halves_lost.map(|count| count as u128).sum::<u128>() as f64 / (2.0 * pairs)
     }
 
-    /// The lowest threshold that raises no more than this fraction of false alarms, and what it detects.
-    /// There is none if every session may be flagged.
+    /// The lowest threshold that raises no more than this fraction of false alarms, and what it
+    /// detects. There is none if every session may be flagged.
     pub fn at(self, false_alarms: f64) -> (Option<f64>, Point) {
         let allowed = (false_alarms * self.normal.len() as f64 + 1e-9) as usize;
         let threshold = self.normal.get(allowed).copied();
-        let flagged =
-            |scores: &[f64]| threshold.map_or(scores.len(), |threshold| reach(scores, threshold)[0]);
-        (threshold, self.point(flagged(self.normal), flagged(self.attacks)))
+        let flagged = |scores: &[f64]| {
+            threshold.map_or(scores.len(), |threshold| reach(scores, threshold)[0])
+        };
+        (
+            threshold,
+            self.point(flagged(self.normal), flagged(self.attacks)),
+        )
     }
 
     /// Its corners. Where scores tie, it runs aslant.
     pub fn points(self) -> Vec<Point> {
         let mut corners = vec![(0, 0)];
         for equals in self.attacks.chunk_by(|a, b| a == b) {
-            let ([before, after], &(last, found)) =
-                (reach(self.normal, equals[0]), &corners[corners.len() - 1]);
+            let [before, after] = reach(self.normal, equals[0]);
+            let &(last, found) = &corners[corners.len() - 1];
             if before > last {
                 corners.push((before, found));
             } else if after == last && corners.len() > 1 && corners[corners.len() - 2].0 == last {
@@ -58,7 +69,10 @@ impl Curve<'_> {
         }
         corners.push((self.normal.len(), self.attacks.len()));
         corners.dedup();
-        corners.into_iter().map(|(normal, attacks)| self.point(normal, attacks)).collect()
+        corners
+            .into_iter()
+            .map(|(normal, attacks)| self.point(normal, attacks))
+            .collect()
     }
 }
 
@@ -72,26 +86,39 @@ mod tests {
         for _ in 0..500 {
             let levels = random.i32(1..40);
             let [normal, attacks] = [(); 2].map(|()| {
-                let mut scores =
-                    Vec::from_iter((0..random.usize(1..60)).map(|_| f64::from(random.i32(-3..levels))));
+                let mut scores = Vec::from_iter(
+                    (0..random.usize(1..60)).map(|_| f64::from(random.i32(-3..levels))),
+                );
                 scores.sort_by(|a, b| b.total_cmp(a));
                 scores
             });
-            let curve = Curve { normal: &normal, attacks: &attacks };
-            let wins =
-                attacks.iter().flat_map(|a| normal.iter().map(move |n| f64::from(a > n) + f64::from(a >= n)));
+            let curve = Curve {
+                normal: &normal,
+                attacks: &attacks,
+            };
+            let wins = attacks.iter().flat_map(|a| {
+                normal
+                    .iter()
+                    .map(move |n| f64::from(a > n) + f64::from(a >= n))
+            });
             let by_pairs = wins.sum::<f64>() / (2 * normal.len() * attacks.len()) as f64;
             let strip = |ends: &[Point]| {
-                (ends[1].false_alarms - ends[0].false_alarms) * (ends[0].detection + ends[1].detection)
+                (ends[1].false_alarms - ends[0].false_alarms)
+                    * (ends[0].detection + ends[1].detection)
             };
             let by_strips = curve.points().windows(2).map(strip).sum::<f64>() / 2.0;
-            assert!((curve.area() - by_pairs).abs() < 1e-12 && (by_strips - by_pairs).abs() < 1e-12);
+            assert!(
+                (curve.area() - by_pairs).abs() < 1e-12 && (by_strips - by_pairs).abs() < 1e-12
+            );
 
             let rate = random.f64();
             let above = |scores: &[f64], bar| {
-                scores.iter().filter(|&&it| it > f64::from(bar)).count() as f64 / scores.len() as f64
+                scores.iter().filter(|&&it| it > f64::from(bar)).count() as f64
+                    / scores.len() as f64
             };
-            let best = (-4..levels).find(|&bar| above(&normal, bar) <= rate).map(|bar| above(&attacks, bar));
+            let best = (-4..levels)
+                .find(|&bar| above(&normal, bar) <= rate)
+                .map(|bar| above(&attacks, bar));
             assert_eq!(Some(curve.at(rate).1.detection), best);
         }
     }

@@ -39,15 +39,31 @@ pub struct Report {
 impl Report {
     pub fn new(style: Style) -> Self {
         let (tests, polls) = Default::default();
-        Self { style, waiting: BTreeMap::new(), printed: 0, tests, polls, status: Status::SUCCESS }
+        Self {
+            style,
+            waiting: BTreeMap::new(),
+            printed: 0,
+            tests,
+            polls,
+            status: Status::SUCCESS,
+        }
     }
 
     pub fn add(&mut self, index: usize, path: &Path, result: Result<Played>) {
-        let (name, result) = (path.to_string_lossy(), result.map_err(|error| text::explain(&error)));
+        let name = path.to_string_lossy();
+        let result = result.map_err(|error| text::explain(&error));
         let (status, passed, failed) = match &result {
             Ok(played) => {
-                let status = if played.verdict.is_ok() { Status::SUCCESS } else { Status::ALERT };
-                (status, played.transcript.passed(), played.transcript.failed())
+                let status = if played.verdict.is_ok() {
+                    Status::SUCCESS
+                } else {
+                    Status::ALERT
+                };
+                (
+                    status,
+                    played.transcript.passed(),
+                    played.transcript.failed(),
+                )
             }
             Err(error) => {
                 text::note(error);
@@ -57,11 +73,17 @@ impl Report {
         self.status = self.status.max(status);
         self.tests.passed += passed;
         self.tests.failed += failed;
-        *if status == Status::SUCCESS { &mut self.polls.passed } else { &mut self.polls.failed } += 1;
+        *if status == Status::SUCCESS {
+            &mut self.polls.passed
+        } else {
+            &mut self.polls.failed
+        } += 1;
 
         let said = match (&result, self.style.json) {
             (Ok(played), true) => object(&name, played),
-            (Err(error), true) => text::json(&json!({ "poll": name, "passed": false, "error": error })),
+            (Err(error), true) => {
+                text::json(&json!({ "poll": name, "passed": false, "error": error }))
+            }
             (Ok(played), false) => tap(&name, played, self.style.debug),
             (Err(error), false) => text::line(&format!("not ok - {error}")),
         };
@@ -74,8 +96,12 @@ impl Report {
 
     pub fn finish(self) -> Status {
         if !self.style.json {
-            for (what, Tally { passed, failed }) in [("total tests", self.tests), ("polls", self.polls)] {
-                text::print(&format!("# {what} passed: {passed}\n# {what} failed: {failed}"));
+            for (what, Tally { passed, failed }) in
+                [("total tests", self.tests), ("polls", self.polls)]
+            {
+                text::print(&format!(
+                    "# {what} passed: {passed}\n# {what} failed: {failed}"
+                ));
             }
         }
         self.status
@@ -84,27 +110,54 @@ impl Report {
 
 /// The unnumbered line that cb-test adds.
 pub fn verdict(verdict: &Result<String, String>) -> String {
-    verdict.as_ref().map_or_else(|why| format!("not ok - {why}"), |why| format!("ok - {why}"))
+    verdict
+        .as_ref()
+        .map_or_else(|why| format!("not ok - {why}"), |why| format!("ok - {why}"))
 }
 
 fn tap(name: &str, played: &Played, debug: bool) -> String {
-    let Played { cbid, setup, transcript, outcome, .. } = played;
-    let binaries: Vec<_> = setup.challenges.iter().map(|binary| binary.name.as_str()).collect();
+    let Played {
+        cbid,
+        setup,
+        transcript,
+        outcome,
+        ..
+    } = played;
+    let binaries: Vec<_> = setup
+        .challenges
+        .iter()
+        .map(|binary| binary.name.as_str())
+        .collect();
     let mut lines = vec![
         format!("# {cbid} - {name}"),
-        format!("# connected to {}, with seed {}", binaries.join(" "), setup.seed),
+        format!(
+            "# connected to {}, with seed {}",
+            binaries.join(" "),
+            setup.seed
+        ),
     ];
     lines.extend(transcript.tap(debug));
-    lines.extend(outcome.alerts.iter().map(|rule| format!("# IDS alert: {rule}")));
+    lines.extend(
+        outcome
+            .alerts
+            .iter()
+            .map(|rule| format!("# IDS alert: {rule}")),
+    );
     lines.push(format!("# tests passed: {}", transcript.passed()));
     lines.push(format!("# tests failed: {}", transcript.failed()));
     lines.push(verdict(&played.verdict));
-    lines.iter().map(|line| text::line(line)).collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .map(|line| text::line(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn object(name: &str, played: &Played) -> String {
     let failure = played.transcript.0.iter().find_map(|entry| match entry {
-        Entry::Failed { text, line, notes } => Some(json!({ "step": text, "line": line, "notes": notes })),
+        Entry::Failed { text, line, notes } => {
+            Some(json!({ "step": text, "line": line, "notes": notes }))
+        }
         _ => None,
     });
     let (Ok(verdict) | Err(verdict)) = &played.verdict;

@@ -22,7 +22,8 @@ struct Traffic {
     most_waiting: AtomicUsize,
 }
 
-/// Returns the address of a proxy that takes all that the server sends at once, and passes it on slowly.
+/// Returns the address of a proxy that takes all that the server sends at once, and passes it on
+/// slowly.
 fn slow_link(server: String, traffic: Arc<Traffic>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -45,7 +46,9 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, traffic: &Traffic) {
         scope.spawn(move || {
             let mut piece = vec![0; 1 << 16];
             while let Ok(length @ 1..) = server.read(&mut piece) {
-                traffic.most_waiting.fetch_max(traffic.waiting.fetch_add(length, Relaxed) + length, Relaxed);
+                traffic
+                    .most_waiting
+                    .fetch_max(traffic.waiting.fetch_add(length, Relaxed) + length, Relaxed);
                 let _ = sender.send(piece[..length].to_vec());
             }
         });
@@ -53,7 +56,9 @@ fn relay(mut client: &TcpStream, mut server: &TcpStream, traffic: &Traffic) {
             thread::sleep(Duration::from_secs_f64(piece.len() as f64 / BYTES_A_SECOND));
             traffic.waiting.fetch_sub(piece.len(), Relaxed);
             let before = traffic.carried.fetch_add(piece.len(), Relaxed);
-            if (before..before + piece.len()).contains(&BREAKS_AT) || client.write_all(&piece).is_err() {
+            if (before..before + piece.len()).contains(&BREAKS_AT)
+                || client.write_all(&piece).is_err()
+            {
                 break;
             }
         }

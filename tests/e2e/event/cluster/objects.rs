@@ -20,8 +20,12 @@ fn two_submitters_of_the_same_traces_remove_only_their_own() {
     let objects = queue.count("objects", "num_subjects");
 
     // With no database, nobody could collect its answers.
-    let passing =
-        Running::start(queue.user.command(&["analyze", &event(POLLS[0]), "--queue", &queue.address]));
+    let passing = Running::start(queue.user.command(&[
+        "analyze",
+        &event(POLLS[0]),
+        "--queue",
+        &queue.address,
+    ]));
     queue.wait_for_jobs(3);
     passing.signal(Signal::INT);
     passing.ends_with(130);
@@ -51,11 +55,18 @@ fn lost_objects_are_sent_again() {
         queue.wait_for_jobs(2);
         let removed = match database {
             "all.db" => queue.request("STREAM.PURGE.reprise-objects", ""),
-            _ => queue.request("STREAM.MSG.DELETE.reprise-objects", &format!(r#"{{"seq":{}}}"#, first + 1)),
+            _ => queue.request(
+                "STREAM.MSG.DELETE.reprise-objects",
+                &format!(r#"{{"seq":{}}}"#, first + 1),
+            ),
         };
         assert_eq!(removed["success"], true);
         let worker = host.worker(&[&queue.address]);
-        assert!(submitter.ends_with(0).contains("has lost or damaged the object"));
+        assert!(
+            submitter
+                .ends_with(0)
+                .contains("has lost or damaged the object")
+        );
         assert_eq!(queue.verdicts(database), "clean");
         queue.wait_for_jobs(0);
         worker.signal(Signal::TERM);
@@ -69,8 +80,22 @@ fn findings_too_many_for_a_message_arrive_and_are_removed() {
     let queue = Queue::new("");
     let host = User::stranger();
     let _worker = host.worker(&[&queue.address]);
-    let many = ["analyze", &event(POLLS[0]), "-a", "instructions", "--from", "0", "--to", "2000", "--json"];
-    let listed = queue.user.run(&[&many[..], &["--queue", &queue.address]].concat()).expect(0).text();
+    let many = [
+        "analyze",
+        &event(POLLS[0]),
+        "-a",
+        "instructions",
+        "--from",
+        "0",
+        "--to",
+        "2000",
+        "--json",
+    ];
+    let listed = queue
+        .user
+        .run(&[&many[..], &["--queue", &queue.address]].concat())
+        .expect(0)
+        .text();
     assert!(listed.len() > 300_000 && listed.starts_with(&queue.user.run(&many).text()));
     assert_eq!(queue.count("objects", "messages"), 0);
 }

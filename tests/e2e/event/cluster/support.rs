@@ -23,12 +23,18 @@ impl User {
         let file = format!("{port}.conf");
         self.write(&file, format!("{own}\n{settings}"));
         let mut server = Command::new("nats-server");
-        server.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+        server.env(
+            "PATH",
+            format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+        );
         server.arg("-c").arg(self.path(&file));
         let mut server = Running::start(server);
         until(|| {
             let log = fs::read_to_string(&log).unwrap_or_default();
-            assert!(server.child.try_wait().unwrap().is_none(), "nats-server has ended: {log}");
+            assert!(
+                server.child.try_wait().unwrap().is_none(),
+                "nats-server has ended: {log}"
+            );
             log.contains("Server is ready")
         });
         server
@@ -58,7 +64,12 @@ impl Queue {
     pub fn new(settings: &str) -> Self {
         let user = User::new();
         let [port] = ports();
-        Self { server: user.nats(port, settings), user, port, address: format!("127.0.0.1:{port}") }
+        Self {
+            server: user.nats(port, settings),
+            user,
+            port,
+            address: format!("127.0.0.1:{port}"),
+        }
     }
 
     pub fn restart_empty(&mut self) {
@@ -72,14 +83,17 @@ impl Queue {
 
     /// Analyzes these of the event's traces.
     pub fn submit(&self, database: &str, traces: &[&str]) -> Running {
-        let mut command = self.user.command(&["analyze", "--db", database, "--queue", &self.address]);
+        let mut command =
+            self.user
+                .command(&["analyze", "--db", database, "--queue", &self.address]);
         command.args(traces.iter().map(|trace| event(trace)));
         Running::start(command)
     }
 
     /// Each that the database has, once.
     pub fn verdicts(&self, database: &str) -> String {
-        self.user.query(database, "SELECT DISTINCT verdict FROM verdicts ORDER BY 1")
+        self.user
+            .query(database, "SELECT DISTINCT verdict FROM verdicts ORDER BY 1")
     }
 
     /// Returns the subject on which the reply can be answered, and its body.
@@ -89,7 +103,10 @@ impl Queue {
         write!(socket, "CONNECT {{}}\r\nSUB reply 1\r\n{publish}").unwrap();
         let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
         let head = lines.find(|line| line.starts_with("MSG")).unwrap();
-        (head.split(' ').nth(3).unwrap().into(), lines.next().unwrap())
+        (
+            head.split(' ').nth(3).unwrap().into(),
+            lines.next().unwrap(),
+        )
     }
 
     /// Calls JetStream's API.
@@ -97,9 +114,12 @@ impl Queue {
         serde_json::from_str(&self.exchange(&format!("$JS.API.{subject}"), body).1).unwrap()
     }
 
-    /// A count from the state of `jobs`, `answers` or `objects`, which is 0 before the stream is made.
+    /// A count from the state of `jobs`, `answers` or `objects`, which is 0 before the stream is
+    /// made.
     pub fn count(&self, stream: &str, what: &str) -> u64 {
-        self.request(&format!("STREAM.INFO.reprise-{stream}"), "")["state"][what].as_u64().unwrap_or(0)
+        self.request(&format!("STREAM.INFO.reprise-{stream}"), "")["state"][what]
+            .as_u64()
+            .unwrap_or(0)
     }
 
     pub fn wait_for_jobs(&self, count: u64) {

@@ -18,22 +18,38 @@ const POLLS: [&str; 3] = ["polls/1.trace", "polls/2.trace", "polls/3.trace"];
 
 /// How a submitter names it.
 fn name(worker: &Running) -> String {
-    format!("{} (pid {})", rustix::system::uname().nodename().to_string_lossy(), worker.child.id())
+    format!(
+        "{} (pid {})",
+        rustix::system::uname().nodename().to_string_lossy(),
+        worker.child.id()
+    )
 }
 
 /// The worker's helper, if it has been handed a trace, which is a file with no name.
 fn busy_helper(worker: &Running) -> Option<Pid> {
-    let threads = fs::read_dir(format!("/proc/{}/task", worker.child.id())).unwrap().flatten();
-    let children =
-        String::from_iter(threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))));
+    let threads = fs::read_dir(format!("/proc/{}/task", worker.child.id()))
+        .unwrap()
+        .flatten();
+    let children = String::from_iter(
+        threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))),
+    );
     let has_trace = |child: &&str| {
-        let files = fs::read_dir(format!("/proc/{child}/fd")).into_iter().flatten().flatten();
+        let files = fs::read_dir(format!("/proc/{child}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut paths = files.flat_map(|file| file.path().read_link());
-        let is_helper =
-            fs::read_to_string(format!("/proc/{child}/cmdline")).is_ok_and(|it| it.contains("--helper"));
+        let is_helper = fs::read_to_string(format!("/proc/{child}/cmdline"))
+            .is_ok_and(|it| it.contains("--helper"));
         is_helper && paths.any(|path| path.to_string_lossy().ends_with("(deleted)"))
     };
-    Pid::from_raw(children.split_whitespace().find(has_trace)?.parse().unwrap())
+    Pid::from_raw(
+        children
+            .split_whitespace()
+            .find(has_trace)?
+            .parse()
+            .unwrap(),
+    )
 }
 
 /// Signals each helper that begins a replay, until the submitter ends. Returns how many there were.
@@ -82,7 +98,11 @@ fn a_worker_that_cannot_write_to_its_store_leaves_the_jobs_to_another() {
     fs::write(&broken.home, "no folder").unwrap();
     let mut worker = broken.worker(&[&queue.address]);
     let mut submitter = queue.submit("e.db", &POLLS);
-    assert!(submitter.says(broken.home.to_str().unwrap()).contains(&name(&worker)));
+    assert!(
+        submitter
+            .says(broken.home.to_str().unwrap())
+            .contains(&name(&worker))
+    );
     worker.says("taking no jobs");
 
     let _other = sound.worker(&[&queue.address]);
@@ -94,12 +114,20 @@ fn a_worker_that_cannot_write_to_its_store_leaves_the_jobs_to_another() {
 fn a_worker_replaces_its_damaged_images() {
     let queue = Queue::new("");
     let host = User::stranger();
-    for id in Trace::open(event(POLLS[0]).as_ref()).unwrap().header.images() {
+    for id in Trace::open(event(POLLS[0]).as_ref())
+        .unwrap()
+        .header
+        .images()
+    {
         host.write(&format!("store/images/{id}"), "damaged");
     }
     let mut worker = host.worker(&[&queue.address]);
     queue.submit("e.db", &POLLS).ends_with(0);
-    assert!(worker.says("is damaged").contains(host.home.to_str().unwrap()));
+    assert!(
+        worker
+            .says("is damaged")
+            .contains(host.home.to_str().unwrap())
+    );
     assert_eq!(queue.verdicts("e.db"), "clean");
 }
 
@@ -110,7 +138,9 @@ fn restarts_of_a_worker_cost_a_job_nothing() {
     let submitter = queue.submit("e.db", &[SPINNER]);
     for _ in 0..7 {
         let worker = host.worker(&[&queue.address]);
-        until(|| busy_helper(&worker).is_some_and(|helper| kill_process(helper, Signal::STOP).is_ok()));
+        until(|| {
+            busy_helper(&worker).is_some_and(|helper| kill_process(helper, Signal::STOP).is_ok())
+        });
         worker.signal(Signal::TERM);
         worker.ends_with(0);
     }
@@ -158,8 +188,17 @@ fn a_trace_that_crashes_every_replay_is_unreadable() {
     let worker = host.worker(&[&queue.address]);
     let mut submitter = queue.submit("e.db", &[SPINNER]);
     assert_eq!(kill_helpers(&worker, &mut submitter, Signal::ILL), 5);
-    assert!(submitter.ends_with(2).contains("unreadable: it was given up after 5 tries"));
-    assert!(queue.user.query("e.db", "SELECT reason FROM verdicts").contains("SIGILL"));
+    assert!(
+        submitter
+            .ends_with(2)
+            .contains("unreadable: it was given up after 5 tries")
+    );
+    assert!(
+        queue
+            .user
+            .query("e.db", "SELECT reason FROM verdicts")
+            .contains("SIGILL")
+    );
 }
 
 #[test]
@@ -177,7 +216,9 @@ fn a_worker_leaves_a_job_that_it_failed_to_a_busy_one() {
 
     let failing = small.worker(&[&queue.address]);
     let mut second = queue.submit("second.db", &[SPINNER]);
-    until(|| busy_helper(&failing).is_some_and(|helper| kill_process(helper, Signal::KILL).is_ok()));
+    until(|| {
+        busy_helper(&failing).is_some_and(|helper| kill_process(helper, Signal::KILL).is_ok())
+    });
     second.says("SIGKILL");
     // Each time that it hands the job back, that is a new message.
     until(|| queue.count("jobs", "last_seq") > 8);
@@ -203,14 +244,25 @@ fn a_worker_that_lacks_a_pass_gives_no_verdict() {
     // It runs a copy, since a child of another test may have inherited this file open for writing.
     let mut command = Command::new("sh");
     command
-        .args(["-c", r#"cp "$0" "$0.exe" && chmod +x "$0.exe" && exec "$0.exe" "$@""#])
+        .args([
+            "-c",
+            r#"cp "$0" "$0.exe" && chmod +x "$0.exe" && exec "$0.exe" "$@""#,
+        ])
         .arg(host.path("other"));
-    command.args(["worker", "-j1", "--queue", &queue.address]).env("REPRISE_HOME", &host.home);
+    command
+        .args(["worker", "-j1", "--queue", &queue.address])
+        .env("REPRISE_HOME", &host.home);
     let worker = ready(command);
 
     let said = queue.submit("e.db", &POLLS).ends_with(2);
-    assert!(said.contains("no running worker can take these jobs"), "{said}");
-    assert!(said.contains("no pass `kernel-integrity`") && said.contains(&name(&worker)), "{said}");
+    assert!(
+        said.contains("no running worker can take these jobs"),
+        "{said}"
+    );
+    assert!(
+        said.contains("no pass `kernel-integrity`") && said.contains(&name(&worker)),
+        "{said}"
+    );
     assert_eq!(queue.verdicts("e.db"), "pending");
 
     let _able = host.worker(&[&queue.address]);
@@ -221,16 +273,27 @@ fn a_worker_that_lacks_a_pass_gives_no_verdict() {
 fn without_a_queue_a_fault_of_the_host_is_no_verdict_either() {
     let user = User::new();
     user.write("root.tar", images::busybox().bytes());
-    user.record(&["--rootfs", "root.tar"], &["sh", "-c", "echo kept >/note; sync"]).expect(0);
+    user.record(
+        &["--rootfs", "root.tar"],
+        &["sh", "-c", "echo kept >/note; sync"],
+    )
+    .expect(0);
     let words = ["analyze", "run.trace", &event(POLLS[0]), "--db", "e.db"];
     let mut command = user.command(&words);
     command.env("TMPDIR", user.path("absent"));
     let said = Running::start(command).ends_with(2);
     assert!(
-        said.contains("run.trace: not vetted") && said.contains(user.path("absent").to_str().unwrap()),
+        said.contains("run.trace: not vetted")
+            && said.contains(user.path("absent").to_str().unwrap()),
         "{said}"
     );
-    assert_eq!(user.query("e.db", "SELECT verdict FROM verdicts WHERE path LIKE '%run.trace'"), "pending");
+    assert_eq!(
+        user.query(
+            "e.db",
+            "SELECT verdict FROM verdicts WHERE path LIKE '%run.trace'"
+        ),
+        "pending"
+    );
     user.run(&words).expect(0).says("2 clean");
 }
 
@@ -250,7 +313,10 @@ fn a_damaged_kernel_in_ones_own_store_is_no_verdict() {
     for options in [&[][..], &["--queue", &queue.address]] {
         let ran = user.run(&[&["analyze", &trace, "--db", "e.db"], options].concat());
         ran.expect(2).says("1.trace: not vetted").says("is damaged");
-        assert_eq!(user.query("e.db", "SELECT verdict FROM verdicts"), "pending");
+        assert_eq!(
+            user.query("e.db", "SELECT verdict FROM verdicts"),
+            "pending"
+        );
     }
 }
 
@@ -261,8 +327,14 @@ fn a_workers_replays_are_confined() {
     let mut command = host.with_breakout(&format!("worker -j1 --queue {}", queue.address));
     command.env("BREAKOUT_CHILDREN", "");
     let _worker = ready(command);
-    assert_eq!(queue.submit("e.db", &POLLS).child.wait().unwrap().code(), Some(0));
+    assert_eq!(
+        queue.submit("e.db", &POLLS).child.wait().unwrap().code(),
+        Some(0)
+    );
     // The worker itself runs no guest.
-    let replays = host.deeds().into_iter().filter(|line| line.starts_with("guest"));
+    let replays = host
+        .deeds()
+        .into_iter()
+        .filter(|line| line.starts_with("guest"));
     assert_eq!(Vec::from_iter(replays), ["guest other-image"]);
 }

@@ -36,27 +36,50 @@ struct Compiler<'a> {
 
 pub fn compile(file: source::File, text: &str, folder: &Path) -> Result<Model> {
     let breaks = text.match_indices('\n').map(|(at, _)| at).collect();
-    let has_program = file.resource.iter().any(|resource| resource.kind == Some(Kind::Program));
-    let (known, (symbols, calls)) = (has_program.then(HashSet::new), Default::default());
-    Compiler { file: &file, breaks, folder, symbols, calls, known }.model()
+    let has_program = file
+        .resource
+        .iter()
+        .any(|resource| resource.kind == Some(Kind::Program));
+    let known = has_program.then(HashSet::new);
+    let (symbols, calls) = Default::default();
+    Compiler {
+        file: &file,
+        breaks,
+        folder,
+        symbols,
+        calls,
+        known,
+    }
+    .model()
 }
 
 /// A node that leads back to itself, if there is one.
 fn cycle(count: usize, next: impl Fn(usize) -> Vec<usize>) -> Option<usize> {
     (0..count).find(|&start| {
-        let (mut seen, mut left) = (HashSet::new(), next(start));
+        let mut seen = HashSet::new();
+        let mut left = next(start);
         while let Some(node) = left.pop() {
-            left.extend(if seen.insert(node) { next(node) } else { Vec::new() });
+            left.extend(if seen.insert(node) {
+                next(node)
+            } else {
+                Vec::new()
+            });
         }
         seen.contains(&start)
     })
 }
 
 fn symbol_names<Elf: FileHeader<Endian = LE>>(bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let (sections, mut names) = (Elf::parse(bytes).ok()?.sections(LE, bytes).ok()?, Vec::new());
+    let sections = Elf::parse(bytes).ok()?.sections(LE, bytes).ok()?;
+    let mut names = Vec::new();
     for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
         let table = sections.symbols(LE, bytes, kind).ok()?;
-        names.extend(table.iter().filter_map(|symbol| table.symbol_name(LE, symbol).ok()).map(Vec::from));
+        names.extend(
+            table
+                .iter()
+                .filter_map(|symbol| table.symbol_name(LE, symbol).ok())
+                .map(Vec::from),
+        );
     }
     Some(names)
 }
@@ -76,45 +99,78 @@ impl<'a> Compiler<'a> {
 
     fn model(mut self) -> Result<Model> {
         let file = self.file;
-        let (mut seen, names) = (HashSet::new(), file.component.iter().map(|it| ("component", &it.name)));
+        let mut seen = HashSet::new();
+        let names = file.component.iter().map(|it| ("component", &it.name));
         let names = names.chain(self.causes().map(|it| ("attack or resource", &it.name)));
-        for (count, (what, name)) in
-            names.chain(file.method.iter().map(|it| ("method", &it.name))).enumerate()
+        for (count, (what, name)) in names
+            .chain(file.method.iter().map(|it| ("method", &it.name)))
+            .enumerate()
         {
             if count == MODEL_PARTS {
-                return Err(self
-                    .wrong(name, format!("the model is too large: it may have {MODEL_PARTS} named parts")));
+                return Err(self.wrong(
+                    name,
+                    format!("the model is too large: it may have {MODEL_PARTS} named parts"),
+                ));
             } else if !seen.insert((what, name.get_ref())) {
                 return Err(self.wrong(name, format!("another {what} is called `{name}` already")));
             }
         }
-        let components: Vec<_> =
-            (0..file.component.len()).map(|place| self.component(place)).collect::<Result<_>>()?;
-        let data = file.data.iter().map(|data| self.data(data)).collect::<Result<_>>()?;
-        let causes: Vec<_> =
-            self.causes().enumerate().map(|(place, it)| self.cause(place, it)).collect::<Result<_>>()?;
-        let methods = file.method.iter().map(|method| self.method(method)).collect::<Result<_>>()?;
+        let components: Vec<_> = (0..file.component.len())
+            .map(|place| self.component(place))
+            .collect::<Result<_>>()?;
+        let data = file
+            .data
+            .iter()
+            .map(|data| self.data(data))
+            .collect::<Result<_>>()?;
+        let causes: Vec<_> = self
+            .causes()
+            .enumerate()
+            .map(|(place, it)| self.cause(place, it))
+            .collect::<Result<_>>()?;
+        let methods = file
+            .method
+            .iter()
+            .map(|method| self.method(method))
+            .collect::<Result<_>>()?;
 
         if components.is_empty() {
             return Err("it has no [[component]]".into());
         }
         if let Some(Component { line, name, .. }) =
-            cycle(components.len(), |it| Vec::from_iter(components[it].within)).map(|it| &components[it])
+            cycle(components.len(), |it| Vec::from_iter(components[it].within))
+                .map(|it| &components[it])
         {
-            return Err(format!("line {line}: there is a cycle: `{name}` lies within itself"));
+            return Err(format!(
+                "line {line}: there is a cycle: `{name}` lies within itself"
+            ));
         }
-        let compromised = |cause: usize| causes[cause].compromises.iter().map(|link| link.0).collect();
-        if let Some(Cause { line, name, .. }) = cycle(causes.len(), compromised).map(|it| &causes[it]) {
-            return Err(format!("line {line}: there is a cycle: `{name}` compromises itself"));
+        let compromised = |cause: usize| {
+            causes[cause]
+                .compromises
+                .iter()
+                .map(|link| link.0)
+                .collect()
+        };
+        if let Some(Cause { line, name, .. }) =
+            cycle(causes.len(), compromised).map(|it| &causes[it])
+        {
+            return Err(format!(
+                "line {line}: there is a cycle: `{name}` compromises itself"
+            ));
         }
-        let is_unknown =
-            |name: &String| self.known.as_ref().is_some_and(|known| !known.contains(name.as_bytes()));
+        let is_unknown = |name: &String| {
+            self.known
+                .as_ref()
+                .is_some_and(|known| !known.contains(name.as_bytes()))
+        };
         if let Some((name, line)) = self.symbols.iter().find(|(name, _)| is_unknown(name)) {
             return Err(format!(
                 "line {line}: the symbol `{name}` is unknown: no good copy of a program or library has it"
             ));
         }
-        let program = Paths::parse(file.program.get_ref()).map_err(|why| self.wrong(&file.program, why))?;
+        let program =
+            Paths::parse(file.program.get_ref()).map_err(|why| self.wrong(&file.program, why))?;
         let Self { symbols, calls, .. } = self;
         Ok(Model {
             program,
@@ -129,22 +185,32 @@ impl<'a> Compiler<'a> {
     }
 
     fn component_called(&self, name: &Text) -> Result<usize> {
-        let place =
-            self.file.component.iter().position(|component| component.name.get_ref() == name.get_ref());
+        let place = self
+            .file
+            .component
+            .iter()
+            .position(|component| component.name.get_ref() == name.get_ref());
         place.ok_or_else(|| self.wrong(name, format!("no component is called `{name}`")))
     }
 
     fn resource_called<T>(&self, name: &str, at: &Spanned<T>) -> Result<usize> {
-        let place = self.file.resource.iter().position(|resource| resource.name.get_ref() == name);
+        let place = self
+            .file
+            .resource
+            .iter()
+            .position(|resource| resource.name.get_ref() == name);
         Ok(self.file.attack.len()
             + place.ok_or_else(|| self.wrong(at, format!("no resource is called `{name}`")))?)
     }
 
     fn chance(&self, chance: &Chance) -> Result<f64> {
         let is_fit = (0.0..=1.0).contains(chance.get_ref());
-        is_fit
-            .then_some(*chance.get_ref())
-            .ok_or_else(|| self.wrong(chance, format!("the probability {chance} is not from 0 to 1")))
+        is_fit.then_some(*chance.get_ref()).ok_or_else(|| {
+            self.wrong(
+                chance,
+                format!("the probability {chance} is not from 0 to 1"),
+            )
+        })
     }
 
     fn links(&self, links: &Links) -> Result<Vec<(usize, f64)>> {
@@ -166,29 +232,45 @@ impl<'a> Compiler<'a> {
     fn trigger(&mut self, text: Option<&Text>) -> Result<Option<Deed>> {
         let Some(text) = text else { return Ok(None) };
         let deed = Some(self.deed(text)?).filter(Deed::is_call);
-        deed.map(Some)
-            .ok_or_else(|| self.wrong(text, "a component begins and ends at a `call` or a `syscall`"))
+        deed.map(Some).ok_or_else(|| {
+            self.wrong(
+                text,
+                "a component begins and ends at a `call` or a `syscall`",
+            )
+        })
     }
 
     fn rules(&mut self, texts: &[Text]) -> Result<Vec<Rule>> {
-        texts.iter().map(|text| Rule::new(self.deed(text)?).map_err(|why| self.wrong(text, why))).collect()
+        texts
+            .iter()
+            .map(|text| Rule::new(self.deed(text)?).map_err(|why| self.wrong(text, why)))
+            .collect()
     }
 
     /// `own` is the component that it belongs to, and whether that has ended.
     fn expression(&mut self, text: &Text, own: Option<(usize, bool)>) -> Result<Expression> {
-        let (line, all) = (self.line(text), &self.file.component);
+        let line = self.line(text);
+        let all = &self.file.component;
         let has_port = |place: usize, port: &str| {
             all[place].inputs.contains_key(port) || all[place].outputs.contains_key(port)
         };
         let mut resolve = |word: &str| {
             let (head, port) = word.split_once('.').unwrap_or((word, ""));
-            match (own, all.iter().position(|it| !port.is_empty() && it.name.get_ref() == head)) {
+            match (
+                own,
+                all.iter()
+                    .position(|it| !port.is_empty() && it.name.get_ref() == head),
+            ) {
                 (_, Some(place)) if has_port(place, port) => Ok(Name::Port(place, port.into())),
                 (_, Some(_)) => Err(format!("`{head}` has no input or output `{port}`")),
                 (Some((own, _)), _) if has_port(own, word) => Ok(Name::Port(own, word.into())),
                 (Some((_, true)), _) if word == "result" => Ok(Name::Result),
-                _ if word == "result" => Err("there is no result until the component has ended".into()),
-                (Some(_), _) if let Some(Ok(place @ ..6)) = word.strip_prefix("arg").map(str::parse) => {
+                _ if word == "result" => {
+                    Err("there is no result until the component has ended".into())
+                }
+                (Some(_), _)
+                    if let Some(Ok(place @ ..6)) = word.strip_prefix("arg").map(str::parse) =>
+                {
                     Ok(Name::Argument(place))
                 }
                 _ => {
@@ -209,21 +291,36 @@ impl<'a> Compiler<'a> {
     ) -> Result<Edge> {
         let mut named = |name: &String, text| Ok((name.clone(), self.expression(text, Some(own))?));
         Ok(Edge {
-            ports: ports.iter().map(|(name, text)| named(name, text)).collect::<Result<_>>()?,
-            conditions: conditions.iter().map(|text| named(text.get_ref(), text)).collect::<Result<_>>()?,
+            ports: ports
+                .iter()
+                .map(|(name, text)| named(name, text))
+                .collect::<Result<_>>()?,
+            conditions: conditions
+                .iter()
+                .map(|text| named(text.get_ref(), text))
+                .collect::<Result<_>>()?,
         })
     }
 
     fn parent(&self, place: usize) -> Result<Option<usize>> {
-        let named =
-            self.file.component[place].within.as_ref().map(|name| self.component_called(name)).transpose()?;
+        let named = self.file.component[place]
+            .within
+            .as_ref()
+            .map(|name| self.component_called(name))
+            .transpose()?;
         Ok(named.or((place > 0).then_some(0)))
     }
 
     fn component(&mut self, place: usize) -> Result<Component> {
-        let (it, within) = (&self.file.component[place], self.parent(place)?);
+        let it = &self.file.component[place];
+        let within = self.parent(place)?;
         let has_edges = it.exit.is_some()
-            || it.inputs.len() + it.outputs.len() + it.requires.len() + it.ensures.len() + it.after.len() > 0;
+            || it.inputs.len()
+                + it.outputs.len()
+                + it.requires.len()
+                + it.ensures.len()
+                + it.after.len()
+                > 0;
         if place == 0 && (it.entry.is_some() || has_edges) {
             return Err(self.wrong(
                 &it.name,
@@ -232,13 +329,15 @@ impl<'a> Compiler<'a> {
         } else if place > 0 && it.entry.is_none() {
             return Err(self.wrong(&it.name, format!("`{}` has no entry", it.name)));
         }
-        let predecessor =
-            |name: &Text| match (name.get_ref() != START).then(|| self.component_called(name)).transpose()? {
-                Some(other) if self.parent(other)? != within => {
-                    Err(self.wrong(name, format!("`{name}` lies within another component")))
-                }
-                other => Ok(other),
-            };
+        let predecessor = |name: &Text| match (name.get_ref() != START)
+            .then(|| self.component_called(name))
+            .transpose()?
+        {
+            Some(other) if self.parent(other)? != within => {
+                Err(self.wrong(name, format!("`{name}` lies within another component")))
+            }
+            other => Ok(other),
+        };
         Ok(Component {
             name: it.name.get_ref().clone(),
             line: self.line(&it.name),
@@ -264,8 +363,16 @@ impl<'a> Compiler<'a> {
                 name: it.at.get_ref().clone(),
                 at,
                 size: it.size.as_ref().map(|size| *size.get_ref()),
-                after: it.after.as_ref().map(|name| self.component_called(name)).transpose()?,
-                writers: it.writers.iter().map(|name| self.component_called(name)).collect::<Result<_>>()?,
+                after: it
+                    .after
+                    .as_ref()
+                    .map(|name| self.component_called(name))
+                    .transpose()?,
+                writers: it
+                    .writers
+                    .iter()
+                    .map(|name| self.component_called(name))
+                    .collect::<Result<_>>()?,
             }),
             _ => Err(self.wrong(&it.at, "data that is not just a symbol needs a size")),
         }
@@ -279,20 +386,26 @@ impl<'a> Compiler<'a> {
                 "a resource has a kind (program, library, file or memory), and an attack has none",
             ));
         } else if it.good.is_some()
-            && (!is_file || it.path.as_ref().is_none_or(|path| path.get_ref().contains(['*', '?', '['])))
+            && (!is_file
+                || it
+                    .path
+                    .as_ref()
+                    .is_none_or(|path| path.get_ref().contains(['*', '?', '['])))
         {
             return Err(self.wrong(&it.name, "a good copy needs the `path` of one file"));
         }
         let copy = |good: &Text| {
             let path = self.folder.join(good.get_ref());
-            let bytes = reprise_base::read(&path, GOOD_COPY_MIB)
-                .map_err(|why| self.wrong(good, format!("cannot read {}: {why}", path.display())))?;
+            let bytes = reprise_base::read(&path, GOOD_COPY_MIB).map_err(|why| {
+                self.wrong(good, format!("cannot read {}: {why}", path.display()))
+            })?;
             Ok::<_, String>((path, bytes))
         };
         let good = it.good.as_ref().map(copy).transpose()?;
         if matches!(it.kind, Some(Kind::Program | Kind::Library)) && it.path.is_some() {
             let names = |(_, bytes): &(_, Vec<u8>)| {
-                symbol_names::<FileHeader64<LE>>(bytes).or_else(|| symbol_names::<FileHeader32<LE>>(bytes))
+                symbol_names::<FileHeader64<LE>>(bytes)
+                    .or_else(|| symbol_names::<FileHeader32<LE>>(bytes))
             };
             self.known = self
                 .known
@@ -304,7 +417,10 @@ impl<'a> Compiler<'a> {
             name: it.name.get_ref().clone(),
             line: self.line(&it.name),
             kind: it.kind,
-            prior: it.prior.as_ref().map_or(Ok(USUAL_PRIOR), |prior| self.chance(prior))?,
+            prior: it
+                .prior
+                .as_ref()
+                .map_or(Ok(USUAL_PRIOR), |prior| self.chance(prior))?,
             path: it
                 .path
                 .as_ref()

@@ -1,8 +1,16 @@
 //! Conditions on arguments and memory: C's operators on 64-bit signed integers.
 
 /// From the loosest to the tightest.
-const OPERATORS: [&[&str]; 8] =
-    [&["||"], &["&&"], &["==", "!="], &["<=", ">=", "<", ">"], &["|"], &["&"], &["+", "-"], &["*", "/", "%"]];
+const OPERATORS: [&[&str]; 8] = [
+    &["||"],
+    &["&&"],
+    &["==", "!="],
+    &["<=", ">=", "<", ">"],
+    &["|"],
+    &["&"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
 /// In bytes. It also bounds how deeply they nest.
 const LONGEST_EXPRESSION: usize = 500;
 
@@ -41,11 +49,20 @@ struct Parser<'a> {
 impl Expression {
     pub fn parse<'a>(text: &'a str, resolve: Resolve<'a>) -> Result<Self, String> {
         if text.len() > LONGEST_EXPRESSION {
-            return Err(format!("an expression may have {LONGEST_EXPRESSION} characters"));
+            return Err(format!(
+                "an expression may have {LONGEST_EXPRESSION} characters"
+            ));
         }
-        let mut parser = Parser { rest: text, resolve };
+        let mut parser = Parser {
+            rest: text,
+            resolve,
+        };
         let expression = parser.chain(0)?;
-        if parser.rest.trim().is_empty() { Ok(expression) } else { Err(parser.lacks("an operator")) }
+        if parser.rest.trim().is_empty() {
+            Ok(expression)
+        } else {
+            Err(parser.lacks("an operator"))
+        }
     }
 
     pub fn value(&self, scope: &dyn Scope) -> Result<i64, String> {
@@ -53,19 +70,24 @@ impl Expression {
             Self::Number(number) => Ok(*number),
             Self::Name(name) => scope.value(name),
             &Self::Load(size, signed, ref address) => {
-                let (address, mut bytes, unused) = (address.value(scope)? as u64, [0; 8], 64 - 8 * size);
+                let address = address.value(scope)? as u64;
+                let mut bytes = [0; 8];
+                let unused = 64 - 8 * size;
                 if !scope.read(address, &mut bytes[..size]) {
                     return Err(format!("{address:#x} cannot be read"));
                 }
                 let value = i64::from_le_bytes(bytes);
-                Ok(if signed { value << unused >> unused } else { value })
+                Ok(if signed {
+                    value << unused >> unused
+                } else {
+                    value
+                })
             }
             Self::Apply(operator, operands) => match (*operator, operands[0].value(scope)?) {
                 ("&&", 0) => Ok(0),
                 ("||", left) if left != 0 => Ok(1),
-                (_, left) => {
-                    apply(operator, left, operands[1].value(scope)?).ok_or("it divides by zero".into())
-                }
+                (_, left) => apply(operator, left, operands[1].value(scope)?)
+                    .ok_or("it divides by zero".into()),
             },
         }
     }
@@ -111,11 +133,18 @@ impl Parser<'_> {
     fn takes(&mut self, token: &str) -> bool {
         // The first half of `&&` is no `&`.
         let is_whole = |rest: &&str| !matches!(token, "&" | "|") || !rest.starts_with(token);
-        self.rest.trim_start().strip_prefix(token).filter(is_whole).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .trim_start()
+            .strip_prefix(token)
+            .filter(is_whole)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn chain(&mut self, level: usize) -> Result<Expression, String> {
-        let Some(operators) = OPERATORS.get(level) else { return self.operand() };
+        let Some(operators) = OPERATORS.get(level) else {
+            return self.operand();
+        };
         let mut left = self.chain(level + 1)?;
         while let Some(operator) = operators.iter().find(|operator| self.takes(operator)) {
             left = Expression::Apply(operator, Box::new([left, self.chain(level + 1)?]));
@@ -125,24 +154,35 @@ impl Parser<'_> {
 
     fn closed(&mut self) -> Result<Expression, String> {
         let inner = self.chain(0)?;
-        if self.takes(")") { Ok(inner) } else { Err(self.lacks("`)`")) }
+        if self.takes(")") {
+            Ok(inner)
+        } else {
+            Err(self.lacks("`)`"))
+        }
     }
 
     fn operand(&mut self) -> Result<Expression, String> {
-        if let Some((_, operator)) = [("!", "=="), ("-", "-")].into_iter().find(|(sign, _)| self.takes(sign))
+        if let Some((_, operator)) = [("!", "=="), ("-", "-")]
+            .into_iter()
+            .find(|(sign, _)| self.takes(sign))
         {
-            return Ok(Expression::Apply(operator, Box::new([Expression::Number(0), self.operand()?])));
+            return Ok(Expression::Apply(
+                operator,
+                Box::new([Expression::Number(0), self.operand()?]),
+            ));
         }
         if self.takes("(") {
             return self.closed();
         }
         let text = self.rest.trim_start();
-        let rest = text.trim_start_matches(|letter: char| letter.is_alphanumeric() || "_.".contains(letter));
+        let rest = text
+            .trim_start_matches(|letter: char| letter.is_alphanumeric() || "_.".contains(letter));
         let word = &text[..text.len() - rest.len()];
         self.rest = rest;
         if word.starts_with(|letter: char| letter.is_ascii_digit()) {
-            let number =
-                word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16));
+            let number = word
+                .strip_prefix("0x")
+                .map_or(word.parse(), |digits| u64::from_str_radix(digits, 16));
             return number
                 .map(|it| Expression::Number(it as i64))
                 .map_err(|_| format!("`{word}` is no number"));
@@ -154,7 +194,9 @@ impl Parser<'_> {
                 let size = bits.parse::<usize>().unwrap_or_default() / 8;
                 Ok(Expression::Load(size, sign == "i", self.closed()?.into()))
             }
-            _ => Err(format!("`{word}` is no function; memory is read by u8 to u64, and i8 to i64")),
+            _ => Err(format!(
+                "`{word}` is no function; memory is read by u8 to u64, and i8 to i64"
+            )),
         }
     }
 }

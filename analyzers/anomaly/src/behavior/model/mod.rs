@@ -110,6 +110,10 @@ impl Model {
 
     /// Good copies are looked for from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        compile::compile(toml::from_str(text).map_err(|error| error.to_string())?, text, folder)
+        compile::compile(
+            toml::from_str(text).map_err(|error| error.to_string())?,
+            text,
+            folder,
+        )
     }
 }

@@ -4,7 +4,9 @@ use std::fmt;
 
 use glob::{MatchOptions, Pattern};
 
-const VERBS: [&str; 7] = ["read", "write", "run", "listen", "connect", "call", "syscall"];
+const VERBS: [&str; 7] = [
+    "read", "write", "run", "listen", "connect", "call", "syscall",
+];
 
 /// A verb and its object, such as `read /etc/hosts`. The object may be the guest's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,12 +21,18 @@ impl fmt::Display for Deed {
 impl Deed {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (verb, object) = text.trim().split_once(' ').unwrap_or((text, ""));
-        match VERBS.into_iter().find(|known| known.eq_ignore_ascii_case(verb)) {
+        match VERBS
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(verb))
+        {
             Some("syscall") if !reprise_pass::syscalls::exists(object.trim()) => {
                 Err(format!("`{object}` is no system call"))
             }
             Some(verb) if !object.is_empty() => Ok(Self(verb, object.trim().into())),
-            _ => Err(format!("`{text}` is no event; give one of {}, and then its object", VERBS.join(", "))),
+            _ => Err(format!(
+                "`{text}` is no event; give one of {}, and then its object",
+                VERBS.join(", ")
+            )),
         }
     }
 
@@ -40,11 +48,19 @@ pub struct Paths(Pattern);
 
 impl Paths {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Pattern::new(text).map(Self).map_err(|error| format!("`{text}` is no pattern: {}", error.msg))
+        Pattern::new(text)
+            .map(Self)
+            .map_err(|error| format!("`{text}` is no pattern: {}", error.msg))
     }
 
     pub fn has(&self, path: &str) -> bool {
-        self.0.matches_with(path, MatchOptions { require_literal_separator: true, ..MatchOptions::new() })
+        self.0.matches_with(
+            path,
+            MatchOptions {
+                require_literal_separator: true,
+                ..MatchOptions::new()
+            },
+        )
     }
 
     pub fn text(&self) -> &str {

@@ -9,8 +9,14 @@ use super::time::TIMEVAL;
 const COUNTED: Type = Out(&List(&UINT, ONE));
 
 /// Linux's names for its errors, in the order of their numbers, from 1.
-pub const ERRORS: [Errno; 6] =
-    [Errno::EBADF, Errno::EFAULT, Errno::EINVAL, Errno::ENOMEM, Errno::ENOSYS, Errno::EPIPE];
+pub const ERRORS: [Errno; 6] = [
+    Errno::EBADF,
+    Errno::EFAULT,
+    Errno::EINVAL,
+    Errno::ENOMEM,
+    Errno::ENOSYS,
+    Errno::EPIPE,
+];
 
 // These are in order too.
 calls! {

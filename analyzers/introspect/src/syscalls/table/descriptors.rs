@@ -18,10 +18,8 @@ const COMMAND: Type = named![F_DUPFD F_GETFD F_SETFD F_GETFL F_SETFL F_GETLK F_S
     F_ADD_SEALS F_GET_SEALS];
 const LOCK_TYPE: Type = Number(Short, Named(names![F_RDLCK F_WRLCK F_UNLCK]));
 const LOCK_WHENCE: Type = Number(Short, Named(names![SEEK_SET SEEK_CUR SEEK_END]));
-const LOCK: Type =
-    record![32/16; l_type @ 0: LOCK_TYPE, l_whence @ 2: LOCK_WHENCE, l_start @ 8/4: LONG, l_len @ 16/8: LONG];
-const LOCK64: Type =
-    record![32/24; l_type @ 0: LOCK_TYPE, l_whence @ 2: LOCK_WHENCE, l_start @ 8/4: I64, l_len @ 16/12: I64];
+const LOCK: Type = record![32/16; l_type @ 0: LOCK_TYPE, l_whence @ 2: LOCK_WHENCE, l_start @ 8/4: LONG, l_len @ 16/8: LONG];
+const LOCK64: Type = record![32/24; l_type @ 0: LOCK_TYPE, l_whence @ 2: LOCK_WHENCE, l_start @ 8/4: I64, l_len @ 16/12: I64];
 
 fn fcntl_argument(_: &Decoder, arguments: &[u64]) -> Type {
     match arguments[1] as u32 {
@@ -61,9 +59,11 @@ fn ioctl_argument(_: &Decoder, arguments: &[u64]) -> Type {
     }
 }
 
-/// The names in a buffer of directory entries, each of which has its length and name at these offsets.
+/// The names in a buffer of directory entries, each of which has its length and name at these
+/// offsets.
 fn entries(decoder: &Decoder, start: u64, length_at: u64, name_at: u64) -> Option<Value> {
-    let (mut entry, end) = (start, start.checked_add(decoder.result? as u64)?);
+    let mut entry = start;
+    let end = start.checked_add(decoder.result? as u64)?;
     decoder.items(std::iter::from_fn(|| {
         (entry < end).then(|| {
             let length = decoder.load(USHORT, entry.wrapping_add(length_at))?;

@@ -4,7 +4,11 @@ use super::prelude::*;
 use super::time::{TIMESPEC, TIMESPEC64, TIMEVAL};
 
 pub const DIR: Type = Custom(|decoder, raw, _| {
-    Some(if raw as i32 == AT_FDCWD { Value::word("AT_FDCWD") } else { decoder.show(FD, raw, &[]) })
+    Some(if raw as i32 == AT_FDCWD {
+        Value::word("AT_FDCWD")
+    } else {
+        decoder.show(FD, raw, &[])
+    })
 });
 pub const OPEN_FLAGS: Type = named![O_RDONLY O_WRONLY O_RDWR, O_ACCMODE
     | O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_SYNC O_DSYNC O_DIRECT O_LARGEFILE O_NOFOLLOW
@@ -25,17 +29,17 @@ const WATCHED: Type = named![| IN_ACCESS IN_MODIFY IN_ATTRIB IN_CLOSE_WRITE IN_C
 const FILE_MODE: Type = Number(Short, With(file_mode));
 const STAT: Type = record![144/64; st_mode @ 24/8: FILE_MODE, st_size @ 48/20: LONG];
 const STAT64: Type = record![96; st_mode @ 16: FILE_MODE, st_size @ 44: I64];
-const STATX: Type = record![256; stx_mask @ 0: STATX_MASK, stx_mode @ 28: FILE_MODE, stx_size @ 40: I64];
-const STATFS: Type =
-    record![120/64; f_type @ 0: HEX, f_bsize @ 8/4: LONG, f_blocks @ 16/8: SIZE, f_bfree @ 24/12: SIZE];
-const STATFS64: Type = record![84; f_type @ 0: HEX, f_bsize @ 4: LONG, f_blocks @ 8: I64, f_bfree @ 16: I64];
+const STATX: Type =
+    record![256; stx_mask @ 0: STATX_MASK, stx_mode @ 28: FILE_MODE, stx_size @ 40: I64];
+const STATFS: Type = record![120/64; f_type @ 0: HEX, f_bsize @ 8/4: LONG, f_blocks @ 16/8: SIZE, f_bfree @ 24/12: SIZE];
+const STATFS64: Type =
+    record![84; f_type @ 0: HEX, f_bsize @ 4: LONG, f_blocks @ 8: I64, f_bfree @ 16: I64];
 const OPEN_HOW: Type = record![24; flags @ 0: OPEN_FLAGS, mode @ 8: MODE,
     resolve @ 16: named![| RESOLVE_NO_XDEV RESOLVE_NO_MAGICLINKS RESOLVE_NO_SYMLINKS RESOLVE_BENEATH
         RESOLVE_IN_ROOT RESOLVE_CACHED]];
 
 fn file_mode(mode: u64) -> Value {
-    let kinds =
-        names![S_IFREG S_IFDIR S_IFLNK S_IFCHR S_IFBLK S_IFIFO S_IFSOCK, S_IFMT | S_ISUID S_ISGID S_ISVTX];
+    let kinds = names![S_IFREG S_IFDIR S_IFLNK S_IFCHR S_IFBLK S_IFIFO S_IFSOCK, S_IFMT | S_ISUID S_ISGID S_ISVTX];
     Value::Word(match mode & !0o777 {
         0 => format!("0{mode:02o}"),
         kind => format!("{}|0{:02o}", kinds.show(kind), mode & 0o777),
@@ -44,7 +48,11 @@ fn file_mode(mode: u64) -> Value {
 
 /// The mode counts only if these flags make a file.
 pub fn mode_if_creating(flags: u64) -> Type {
-    if flags as u32 & (O_CREAT | __O_TMPFILE) == 0 { Unused } else { MODE }
+    if flags as u32 & (O_CREAT | __O_TMPFILE) == 0 {
+        Unused
+    } else {
+        MODE
+    }
 }
 
 calls! {

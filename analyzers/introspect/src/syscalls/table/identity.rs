@@ -3,20 +3,38 @@
 use super::prelude::*;
 
 /// The 32-bit calls whose names lack `32` take IDs of 16 bits. All ones stands for no change.
-const SHORT_ID: Type = Number(Short, With(|id| Value::Number(if id == 0xffff { -1 } else { id.into() })));
-const ID: Type = Choice(|decoder, _| if decoder.abi == Abi::I386 { SHORT_ID } else { INT });
+const SHORT_ID: Type = Number(
+    Short,
+    With(|id| Value::Number(if id == 0xffff { -1 } else { id.into() })),
+);
+const ID: Type = Choice(|decoder, _| {
+    if decoder.abi == Abi::I386 {
+        SHORT_ID
+    } else {
+        INT
+    }
+});
 const ID_AT: Type = Out(&Choice(|decoder, _| List(item(decoder), ONE)));
 const HEADER: Type = record![8; version @ 0: BITS, pid @ 4: INT];
 /// The first 32 of them.
-const CAPABILITIES: Type = record![12; effective @ 0: BITS, permitted @ 4: BITS, inheritable @ 8: BITS];
+const CAPABILITIES: Type =
+    record![12; effective @ 0: BITS, permitted @ 4: BITS, inheritable @ 8: BITS];
 
 fn item(decoder: &Decoder) -> &'static Type {
-    if decoder.abi == Abi::I386 { &SHORT_ID } else { &INT }
+    if decoder.abi == Abi::I386 {
+        &SHORT_ID
+    } else {
+        &INT
+    }
 }
 
 /// With no room, `getgroups` only counts them.
 fn groups(id: &'static Type, arguments: &[u64]) -> Type {
-    if arguments[0] as u32 == 0 { PTR } else { List(id, Returned) }
+    if arguments[0] as u32 == 0 {
+        PTR
+    } else {
+        List(id, Returned)
+    }
 }
 
 calls! {

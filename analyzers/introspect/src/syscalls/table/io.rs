@@ -11,7 +11,10 @@ const OFFSET_AT: Type = InOut(&List(&I64, ONE));
 const SPLICE: Type = named![| SPLICE_F_MOVE SPLICE_F_NONBLOCK SPLICE_F_MORE SPLICE_F_GIFT];
 /// They are in the sixth register, however many the offset before them takes.
 const VECTOR_FLAGS: Type = Custom(|_, _, arguments| {
-    Some(names![| RWF_HIPRI RWF_DSYNC RWF_SYNC RWF_NOWAIT RWF_APPEND].show(arguments[5] & 0xffff_ffff))
+    Some(
+        names![| RWF_HIPRI RWF_DSYNC RWF_SYNC RWF_NOWAIT RWF_APPEND]
+            .show(arguments[5] & 0xffff_ffff),
+    )
 });
 
 calls! {

@@ -15,7 +15,8 @@ const CREATION: Type = Number(
         })
     }),
 );
-const COMMAND: Type = named![IPC_RMID = 0 IPC_SET = 1 IPC_STAT = 2 IPC_INFO = 3, 0xff | IPC_64 = 0x100];
+const COMMAND: Type =
+    named![IPC_RMID = 0 IPC_SET = 1 IPC_STAT = 2 IPC_INFO = 3, 0xff | IPC_64 = 0x100];
 const FLAGS: Type = named![| IPC_NOWAIT = 0o4000];
 const OPERATIONS: Type = List(
     &record![6; sem_num @ 0: USHORT, sem_op @ 2: Number(Short, Style::Signed),

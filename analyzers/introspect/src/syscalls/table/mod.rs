@@ -84,15 +84,31 @@ pub struct Entry {
     pub signature: &'static Signature,
 }
 
-const UNKNOWN: Entry =
-    Entry { name: "", class: "", signature: &Signature { names: &[], arguments: &[HEX; 6], result: I64 } };
+const UNKNOWN: Entry = Entry {
+    name: "",
+    class: "",
+    signature: &Signature {
+        names: &[],
+        arguments: &[HEX; 6],
+        result: I64,
+    },
+};
 
 pub fn named(name: &str) -> Option<Entry> {
     static ENTRIES: LazyLock<FxHashMap<&str, Entry>> = LazyLock::new(|| {
         let mut entries = FxHashMap::default();
         for (class, family) in FAMILIES {
             for signature in family {
-                entries.extend(signature.names.iter().map(|&name| (name, Entry { name, class, signature })));
+                entries.extend(signature.names.iter().map(|&name| {
+                    (
+                        name,
+                        Entry {
+                            name,
+                            class,
+                            signature,
+                        },
+                    )
+                }));
             }
         }
         entries
@@ -104,7 +120,11 @@ pub fn numbered(abi: Abi, number: u32) -> Entry {
     let name = match abi {
         Abi::X86_64 => x86_64::Sysno::new(number as usize).map(|known| known.name()),
         Abi::I386 => x86::Sysno::new(number as usize).map(|known| known.name()),
-        Abi::Decree => decree::CALLS.get((number as usize).wrapping_sub(1)).map(|call| call.names[0]),
+        Abi::Decree => decree::CALLS
+            .get((number as usize).wrapping_sub(1))
+            .map(|call| call.names[0]),
     };
-    name.map_or(UNKNOWN, |name| named(name).unwrap_or(Entry { name, ..UNKNOWN }))
+    name.map_or(UNKNOWN, |name| {
+        named(name).unwrap_or(Entry { name, ..UNKNOWN })
+    })
 }

@@ -19,20 +19,30 @@ const PROTOCOL: Type = Choice(|_, arguments| match arguments[0] as u32 {
 const LENGTH_AT: Type = InOut(&INT_AT);
 
 const OPTION: Type = Choice(|_, arguments| match arguments[1] as u32 {
-    SOL_SOCKET => named![SO_DEBUG SO_REUSEADDR SO_TYPE SO_ERROR SO_DONTROUTE SO_BROADCAST SO_SNDBUF SO_RCVBUF
+    SOL_SOCKET => {
+        named![SO_DEBUG SO_REUSEADDR SO_TYPE SO_ERROR SO_DONTROUTE SO_BROADCAST SO_SNDBUF SO_RCVBUF
         SO_KEEPALIVE SO_OOBINLINE SO_PRIORITY SO_LINGER SO_REUSEPORT SO_PASSCRED SO_PEERCRED SO_RCVLOWAT
         SO_RCVTIMEO SO_SNDTIMEO SO_BINDTODEVICE SO_ATTACH_FILTER SO_TIMESTAMP SO_ACCEPTCONN SO_MARK
-        SO_PROTOCOL SO_DOMAIN],
-    SOL_TCP => named![TCP_NODELAY TCP_MAXSEG TCP_CORK TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_DEFER_ACCEPT
-        TCP_INFO TCP_QUICKACK TCP_CONGESTION TCP_USER_TIMEOUT TCP_FASTOPEN TCP_ULP],
-    SOL_IP => named![IP_TOS IP_TTL IP_HDRINCL IP_OPTIONS IP_PKTINFO IP_MTU_DISCOVER IP_RECVERR IP_FREEBIND
-        IP_ADD_MEMBERSHIP],
+        SO_PROTOCOL SO_DOMAIN]
+    }
+    SOL_TCP => {
+        named![TCP_NODELAY TCP_MAXSEG TCP_CORK TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_DEFER_ACCEPT
+        TCP_INFO TCP_QUICKACK TCP_CONGESTION TCP_USER_TIMEOUT TCP_FASTOPEN TCP_ULP]
+    }
+    SOL_IP => {
+        named![IP_TOS IP_TTL IP_HDRINCL IP_OPTIONS IP_PKTINFO IP_MTU_DISCOVER IP_RECVERR IP_FREEBIND
+        IP_ADD_MEMBERSHIP]
+    }
     SOL_IPV6 => named![IPV6_V6ONLY IPV6_RECVERR IPV6_RECVPKTINFO IPV6_UNICAST_HOPS IPV6_TCLASS],
     _ => INT,
 });
 
 fn option_value(decoder: &Decoder, at: u64, length: u64) -> Option<Value> {
-    if length as u32 == 4 { decoder.list(INT, at, 1) } else { decoder.data(at, length & 0xffff_ffff) }
+    if length as u32 == 4 {
+        decoder.list(INT, at, 1)
+    } else {
+        decoder.data(at, length & 0xffff_ffff)
+    }
 }
 
 /// An address whose length is the argument numbered `LENGTH`.

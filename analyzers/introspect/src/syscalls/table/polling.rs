@@ -6,12 +6,17 @@ use super::time::{TIMESPEC, TIMESPEC64, TIMEVAL};
 
 const EVENTS: Type = Number(
     Short,
-    Named(names![| POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM
-    POLLRDBAND POLLWRNORM POLLWRBAND POLLRDHUP]),
+    Named(
+        names![| POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM
+    POLLRDBAND POLLWRNORM POLLWRBAND POLLRDHUP],
+    ),
 );
 const POLLED: Type = Updated(
     &List(&record![8; fd @ 0: FD, events @ 4: EVENTS], Sibling(1)),
-    &List(&record![8; fd @ 0: FD, events @ 4: EVENTS, revents @ 6: EVENTS], Sibling(1)),
+    &List(
+        &record![8; fd @ 0: FD, events @ 4: EVENTS, revents @ 6: EVENTS],
+        Sibling(1),
+    ),
 );
 const EPOLL_EVENT: Type = record![12;
     events @ 0: named![| EPOLLIN EPOLLPRI EPOLLOUT EPOLLERR EPOLLHUP EPOLLRDNORM EPOLLWRNORM EPOLLRDHUP
@@ -22,7 +27,8 @@ const READY: Type = Out(&List(&EPOLL_EVENT, Returned));
 pub const SET: Type = InOut(&Custom(descriptor_set));
 
 fn descriptor_set(decoder: &Decoder, address: u64, arguments: &[u64]) -> Option<Value> {
-    let count = Some(arguments[0] as u32 as usize).filter(|&count| count <= 1 << 20 && address != 0)?;
+    let count =
+        Some(arguments[0] as u32 as usize).filter(|&count| count <= 1 << 20 && address != 0)?;
     let mut bits = vec![0; count.div_ceil(8)];
     decoder.fill(address, &mut bits)?;
     let members = (0..count).filter(|index| bits[index / 8] >> (index % 8) & 1 != 0);

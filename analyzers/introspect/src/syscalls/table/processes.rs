@@ -29,7 +29,9 @@ fn clone_flags(flags: u64) -> Value {
 /// The words of an array, up to the null one that ends it.
 fn pointers(decoder: &Decoder, start: u64) -> impl Iterator<Item = Option<u64>> {
     let places = (0..).map(move |index| start.wrapping_add(index * PTR.size().on(decoder.abi)));
-    places.map(|place| decoder.load(PTR, place)).take_while(|&pointer| pointer != Some(0))
+    places
+        .map(|place| decoder.load(PTR, place))
+        .take_while(|&pointer| pointer != Some(0))
 }
 
 const STRINGS: Type = Custom(|decoder, start, _| {
@@ -38,16 +40,24 @@ const STRINGS: Type = Custom(|decoder, start, _| {
 const ENVIRONMENT: Type = Custom(|decoder, start, _| match decoder.detail.environment {
     true => Some(decoder.show(STRINGS, start, &[])),
     false => {
-        let count = pointers(decoder, start).try_fold(0, |count, pointer| pointer.map(|_| count + 1))?;
-        Some(Value::Word(format!("{start:#x} /* {count} var{} */", if count == 1 { "" } else { "s" })))
+        let count =
+            pointers(decoder, start).try_fold(0, |count, pointer| pointer.map(|_| count + 1))?;
+        Some(Value::Word(format!(
+            "{start:#x} /* {count} var{} */",
+            if count == 1 { "" } else { "s" }
+        )))
     }
 });
 
-const WAIT: Type = named![| WNOHANG WEXITED WSTOPPED WCONTINUED WNOWAIT __WNOTHREAD __WALL __WCLONE];
+const WAIT: Type =
+    named![| WNOHANG WEXITED WSTOPPED WCONTINUED WNOWAIT __WNOTHREAD __WALL __WCLONE];
 /// Nothing is written if no child was ready.
 const STATUS: Type = Out(&Choice(|decoder, _| match decoder.result {
     Some(0) => PTR,
-    _ => List(&Number(Int, With(|status| Value::word(WaitStatus(status as u32)))), ONE),
+    _ => List(
+        &Number(Int, With(|status| Value::word(WaitStatus(status as u32)))),
+        ONE,
+    ),
 }));
 const USAGE: Type = record![144/72; ru_utime @ 0: TIMEVAL, ru_stime @ 16/8: TIMEVAL];
 
@@ -79,9 +89,10 @@ const PRCTL_FIRST: Type = Choice(|_, arguments| match arguments[0] as u32 {
     _ => HEX,
 });
 const PRCTL_REST: Type = Choice(|_, arguments| match arguments[0] as u32 {
-    ..=PR_GET_SECCOMP | PR_CAPBSET_READ..=PR_SET_TIMERSLACK | PR_SET_CHILD_SUBREAPER | PR_SET_PTRACER => {
-        Unused
-    }
+    ..=PR_GET_SECCOMP
+    | PR_CAPBSET_READ..=PR_SET_TIMERSLACK
+    | PR_SET_CHILD_SUBREAPER
+    | PR_SET_PTRACER => Unused,
     _ => HEX,
 });
 const PTRACE: Type = named![PTRACE_TRACEME PTRACE_PEEKTEXT PTRACE_PEEKDATA PTRACE_PEEKUSR PTRACE_POKETEXT

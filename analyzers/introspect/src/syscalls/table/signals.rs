@@ -15,22 +15,31 @@ const HOW: Type = named![SIG_BLOCK SIG_UNBLOCK SIG_SETMASK];
 const HANDLER: Type = Number(Word, Named(names![SIG_DFL = 0 SIG_IGN = 1]));
 const FLAGS: Type = named![| SA_RESTORER SA_ONSTACK SA_RESTART SA_NODEFER SA_RESETHAND SA_SIGINFO SA_NOCLDSTOP
     SA_NOCLDWAIT];
-const ACTION: Type = record![32/20; sa_handler @ 0: HANDLER, sa_mask @ 24/12: SET, sa_flags @ 8/4: FLAGS];
-const OLD_ACTION: Type = record![16; sa_handler @ 0: HANDLER, sa_mask @ 4: OLD_SET, sa_flags @ 8: FLAGS];
+const ACTION: Type =
+    record![32/20; sa_handler @ 0: HANDLER, sa_mask @ 24/12: SET, sa_flags @ 8/4: FLAGS];
+const OLD_ACTION: Type =
+    record![16; sa_handler @ 0: HANDLER, sa_mask @ 4: OLD_SET, sa_flags @ 8: FLAGS];
 const STACK: Type = record![24/12; ss_sp @ 0: PTR,
     ss_flags @ 8/4: named![| SS_ONSTACK SS_DISABLE SS_AUTODISARM], ss_size @ 16/8: SIZE];
 
 /// A set that is mostly full shows as `~` and what it lacks.
 fn set(members: u64) -> Value {
-    let (mark, listed) = if members.count_ones() > 42 { ("~", !members) } else { ("", members) };
+    let (mark, listed) = if members.count_ones() > 42 {
+        ("~", !members)
+    } else {
+        ("", members)
+    };
     let signals = (1..=64).filter(|number| listed >> (number - 1) & 1 != 0);
-    let names: Vec<_> = signals.map(|number| Signal(number).to_string().split_off("SIG".len())).collect();
+    let names: Vec<_> = signals
+        .map(|number| Signal(number).to_string().split_off("SIG".len()))
+        .collect();
     Value::Word(format!("{mark}[{}]", names.join(" ")))
 }
 
 /// A `siginfo_t`, whose fields depend on the signal and on who sent it.
 pub const INFO: Type = Custom(|decoder, at, _| {
-    let (signal, code) = (decoder.load(INT, at)? as u32, decoder.load(INT, at.wrapping_add(8))? as u32);
+    let signal = decoder.load(INT, at)? as u32;
+    let code = decoder.load(INT, at.wrapping_add(8))? as u32;
     let from_kernel = (1..SI_KERNEL).contains(&code);
     let codes = match signal {
         SIGCHLD if from_kernel => {
@@ -53,22 +62,34 @@ pub const INFO: Type = Custom(|decoder, at, _| {
         (SIGCHLD, CLD_KILLED..=CLD_CONTINUED) => {
             record![128; si_pid @ 16/12: INT, si_uid @ 20/16: UINT, si_status @ 24/20: SIGNAL]
         }
-        (SIGSYS, _) if from_kernel => record![128; si_call_addr @ 16/12: PTR, si_syscall @ 24/16: INT],
-        (SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP, 1..=SI_KERNEL) => record![128; si_addr @ 16/12: PTR],
+        (SIGSYS, _) if from_kernel => {
+            record![128; si_call_addr @ 16/12: PTR, si_syscall @ 24/16: INT]
+        }
+        (SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP, 1..=SI_KERNEL) => {
+            record![128; si_addr @ 16/12: PTR]
+        }
         _ if [SI_USER as i32, SI_QUEUE, SI_TKILL].contains(&(code as i32)) => {
             record![128; si_pid @ 16/12: INT, si_uid @ 20/16: UINT]
         }
         _ => record![128;],
     };
-    let Value::Record(rest) = decoder.show(rest, at, &[]) else { return None };
-    let first = [("si_signo", Value::word(Signal(signal as i32))), ("si_code", codes.show(code.into()))];
+    let Value::Record(rest) = decoder.show(rest, at, &[]) else {
+        return None;
+    };
+    let first = [
+        ("si_signo", Value::word(Signal(signal as i32))),
+        ("si_code", codes.show(code.into())),
+    ];
     Some(Value::Record(first.into_iter().chain(rest).collect()))
 });
 
 /// Decodes the kernel's own copy of a `siginfo_t`.
 pub fn delivered(info: &[u8; 48], detail: Detail) -> (Signal, Value) {
     let signal = Signal(i32::from_le_bytes(info.as_chunks().0[0]));
-    (signal, Decoder::new(&Alone(info), Abi::X86_64, detail, None).show(INFO, Alone::ADDRESS, &[]))
+    (
+        signal,
+        Decoder::new(&Alone(info), Abi::X86_64, detail, None).show(INFO, Alone::ADDRESS, &[]),
+    )
 }
 
 /// A process whose memory is these bytes and nothing else.
@@ -80,7 +101,10 @@ impl Alone<'_> {
 
 impl Process for Alone<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let rest = self.0.get(address.wrapping_sub(Self::ADDRESS) as usize..).unwrap_or_default();
+        let rest = self
+            .0
+            .get(address.wrapping_sub(Self::ADDRESS) as usize..)
+            .unwrap_or_default();
         let length = rest.len().min(buffer.len());
         buffer[..length].copy_from_slice(&rest[..length]);
         length

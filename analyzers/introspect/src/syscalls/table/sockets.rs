@@ -12,7 +12,8 @@ pub const ADDRESS_FAMILIES: &Names =
     names![AF_UNSPEC AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_PACKET AF_KEY AF_ALG AF_VSOCK AF_XDP];
 pub const MESSAGE_FLAGS: Type = named![| MSG_OOB MSG_PEEK MSG_DONTROUTE MSG_CTRUNC MSG_TRUNC MSG_DONTWAIT
     MSG_EOR MSG_WAITALL MSG_CONFIRM MSG_ERRQUEUE MSG_NOSIGNAL MSG_MORE MSG_CMSG_CLOEXEC];
-pub const LEVEL: Type = named![SOL_IP SOL_SOCKET SOL_TCP SOL_UDP SOL_IPV6 SOL_RAW SOL_PACKET SOL_NETLINK];
+pub const LEVEL: Type =
+    named![SOL_IP SOL_SOCKET SOL_TCP SOL_UDP SOL_IPV6 SOL_RAW SOL_PACKET SOL_NETLINK];
 pub const INTERFACE: Type = record![40/32; ifr_name @ 0: Chars(16)];
 
 pub const MESSAGE: Type = record![56/28;
@@ -33,10 +34,21 @@ pub fn address(decoder: &Decoder, at: u64, length: u64) -> Option<Value> {
     decoder.fill(at, bytes)?;
     let (family, rest) = bytes.split_first_chunk()?;
     let family = u16::from_le_bytes(*family);
-    let quoted = |text: &[u8]| Value::Bytes { bytes: text.into(), cut: false };
+    let quoted = |text: &[u8]| Value::Bytes {
+        bytes: text.into(),
+        cut: false,
+    };
     let ip = |ip: &dyn ToString| quoted(ip.to_string().as_bytes());
-    let port = || Some(Value::Number(u16::from_be_bytes(*rest.first_chunk()?).into()));
-    let int = |at: usize| Some(Value::Number(u32::from_le_bytes(*rest.get(at..)?.first_chunk()?).into()));
+    let port = || {
+        Some(Value::Number(
+            u16::from_be_bytes(*rest.first_chunk()?).into(),
+        ))
+    };
+    let int = |at: usize| {
+        Some(Value::Number(
+            u32::from_le_bytes(*rest.get(at..)?.first_chunk()?).into(),
+        ))
+    };
     let mut fields = vec![("sa_family", ADDRESS_FAMILIES.show(family.into()))];
     match (family.into(), rest) {
         (_, []) => {}
@@ -60,28 +72,44 @@ pub fn address(decoder: &Decoder, at: u64, length: u64) -> Option<Value> {
 /// A buffer of `cmsghdr`s, among which descriptors may travel.
 fn control(decoder: &Decoder, start: u64, length: u64) -> Option<Value> {
     let word = SIZE.size().on(decoder.abi);
-    let (mut at, end, header) = (start, start.checked_add(length).filter(|_| start != 0)?, word + 8);
+    let mut at = start;
+    let end = start.checked_add(length).filter(|_| start != 0)?;
+    let header = word + 8;
     decoder.items(std::iter::from_fn(|| {
         (end.saturating_sub(at) >= header).then(|| {
-            let size = decoder.load(SIZE, at).filter(|size| (header..=end - at).contains(size))?;
-            let (level, kind) = (decoder.load(INT, at + word)?, decoder.load(INT, at + word + 4)?);
+            let size = decoder
+                .load(SIZE, at)
+                .filter(|size| (header..=end - at).contains(size))?;
+            let level = decoder.load(INT, at + word)?;
+            let kind = decoder.load(INT, at + word + 4)?;
             let (kind, data) = match (level as u32, kind as u32) {
-                (SOL_SOCKET, SCM_RIGHTS) => {
-                    (Value::word("SCM_RIGHTS"), decoder.list(FD, at + header, (size - header) / 4)?)
-                }
-                _ => (Value::Number(kind.into()), decoder.data(at + header, size - header)?),
+                (SOL_SOCKET, SCM_RIGHTS) => (
+                    Value::word("SCM_RIGHTS"),
+                    decoder.list(FD, at + header, (size - header) / 4)?,
+                ),
+                _ => (
+                    Value::Number(kind.into()),
+                    decoder.data(at + header, size - header)?,
+                ),
             };
             at = at.saturating_add(size.checked_next_multiple_of(word)?);
             let level = decoder.show(LEVEL, level, &[]);
-            Some(Value::Record(vec![("cmsg_level", level), ("cmsg_type", kind), ("cmsg_data", data)]))
+            Some(Value::Record(vec![
+                ("cmsg_level", level),
+                ("cmsg_type", kind),
+                ("cmsg_data", data),
+            ]))
         })
     }))
 }
 
 /// An array of `mmsghdr`s. Each says how much of it was moved, once it has been.
 pub fn messages(decoder: &Decoder, start: u64, arguments: &[u64]) -> Option<Value> {
-    let count = decoder.result.map_or(arguments[2] & 0xffff_ffff, |result| result as u64);
-    let (length_at, size) = (MESSAGE.size().on(decoder.abi), Bytes(64, 32).on(decoder.abi));
+    let count = decoder
+        .result
+        .map_or(arguments[2] & 0xffff_ffff, |result| result as u64);
+    let length_at = MESSAGE.size().on(decoder.abi);
+    let size = Bytes(64, 32).on(decoder.abi);
     decoder.items((0..count).map(|index| {
         let at = start.wrapping_add(index * size);
         let length = decoder.load(UINT, at.wrapping_add(length_at))?;

@@ -2,8 +2,10 @@
 
 use super::prelude::*;
 
-const NAMES: Type = record![390; sysname @ 0: Chars(65), nodename @ 65: Chars(65), release @ 130: Chars(65)];
-const STATE: Type = record![112/64; uptime @ 0: LONG, totalram @ 32/16: SIZE, freeram @ 40/20: SIZE];
+const NAMES: Type =
+    record![390; sysname @ 0: Chars(65), nodename @ 65: Chars(65), release @ 130: Chars(65)];
+const STATE: Type =
+    record![112/64; uptime @ 0: LONG, totalram @ 32/16: SIZE, freeram @ 40/20: SIZE];
 const REBOOT: Type = named![LINUX_REBOOT_CMD_RESTART LINUX_REBOOT_CMD_HALT LINUX_REBOOT_CMD_POWER_OFF
     LINUX_REBOOT_CMD_CAD_ON LINUX_REBOOT_CMD_CAD_OFF LINUX_REBOOT_CMD_RESTART2 LINUX_REBOOT_CMD_KEXEC];
 

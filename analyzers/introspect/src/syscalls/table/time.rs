@@ -18,7 +18,11 @@ const TIMERFD: Type = named![| TFD_TIMER_ABSTIME TFD_TIMER_CANCEL_ON_SET TFD_CLO
 
 /// A sleep until a given time does not say how much is left.
 fn left(arguments: &[u64], time: &'static Type) -> Type {
-    if arguments[1] as u32 & TIMER_ABSTIME == 0 { Left(time) } else { PTR }
+    if arguments[1] as u32 & TIMER_ABSTIME == 0 {
+        Left(time)
+    } else {
+        PTR
+    }
 }
 
 calls! {

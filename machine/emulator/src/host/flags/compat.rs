@@ -18,7 +18,9 @@ const NOP: u8 = 0x90;
 const STRIDE: usize = 16;
 const SAMPLES: usize = 16;
 /// Values of AX whose adjustment overflows or gives zero, which chance would seldom find.
-const EDGES: [u64; 10] = [0, 0x7a, 0x7e, 0x80, 0x9a, 0xfa, 0x0106, 0x7f0a, 0x800a, 0xfefa];
+const EDGES: [u64; 10] = [
+    0, 0x7a, 0x7e, 0x80, 0x9a, 0xfa, 0x0106, 0x7f0a, 0x800a, 0xfefa,
+];
 
 /// A function of AX and the flags.
 type Model = fn(u64, u64) -> Effect;
@@ -35,13 +37,22 @@ const PROBES: [([u8; 2], Model); 6] = [
 /// Reports nothing if this process cannot run 32-bit code.
 pub(super) fn observe(rounds: usize, report: &mut dyn FnMut(Observation)) {
     let Some(stubs) = Stubs::new() else { return };
-    let random = || samples(2).take(rounds * SAMPLES).map(|sample| (sample.a, sample.flags));
+    let random = || {
+        samples(2)
+            .take(rounds * SAMPLES)
+            .map(|sample| (sample.a, sample.flags))
+    };
     let edges = || EDGES.into_iter().flat_map(|ax| [(ax, 0), (ax, ARITHMETIC)]);
     without_signals(|| {
         for (index, (_, model)) in PROBES.into_iter().enumerate() {
             for (ax, old_flags) in edges().chain(random()) {
                 let (value, flags) = stubs.run(index, ax, old_flags);
-                report(Observation { predicted: model(ax, old_flags), old_flags, flags, value });
+                report(Observation {
+                    predicted: model(ax, old_flags),
+                    old_flags,
+                    flags,
+                    value,
+                });
             }
         }
     });
@@ -56,8 +67,16 @@ impl Stubs {
         let code_64 = code_segment()?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
         // SAFETY: this is a new mapping.
-        let page =
-            unsafe { libc::mmap(null_mut(), PAGE_SIZE, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+        let page = unsafe {
+            libc::mmap(
+                null_mut(),
+                PAGE_SIZE,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            )
+        };
         let stubs = (page != libc::MAP_FAILED).then(|| Self(page))?;
         // SAFETY: the page is ours, and writable.
         let bytes = unsafe { std::slice::from_raw_parts_mut(page.cast::<u8>(), PAGE_SIZE) };
@@ -68,14 +87,16 @@ impl Stubs {
             slot[..stub.len()].copy_from_slice(&stub);
         }
         // SAFETY: the page is ours, and no reference to it is used again.
-        (unsafe { libc::mprotect(page, PAGE_SIZE, libc::PROT_READ | libc::PROT_EXEC) } == 0).then_some(stubs)
+        (unsafe { libc::mprotect(page, PAGE_SIZE, libc::PROT_READ | libc::PROT_EXEC) } == 0)
+            .then_some(stubs)
     }
 
     /// Returns AX and the flags.
     fn run(&self, index: usize, mut ax: u64, mut flags: u64) -> (u64, u64) {
         let far_pointer = u64::from(CODE_32) << 32 | (self.0 as usize + index * STRIDE) as u64;
-        // SAFETY: the stub changes only AX and the flags, and comes back through R11. Only R8 to R15
-        // are sure to keep their upper halves meanwhile, so the others are saved there or given up.
+        // SAFETY: the stub changes only AX and the flags, and comes back through R11. Only R8 to
+        // R15 are sure to keep their upper halves meanwhile, so the others are saved there or given
+        // up.
         unsafe {
             asm!(
                 "mov r12, rsp",
@@ -132,7 +153,8 @@ fn code_segment() -> Option<u16> {
 
 /// A handler that interrupted a stub could find half a stack pointer.
 fn without_signals(work: impl FnOnce()) {
-    let (mut all, mut old) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut old = MaybeUninit::uninit();
     // SAFETY: the first call fills one set, and the second the other.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());

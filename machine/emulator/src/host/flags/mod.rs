@@ -45,11 +45,20 @@ impl Observation {
 
 impl Tally {
     fn add(&mut self, case: Case, observation: &Observation) {
-        let Observation { predicted, flags, value, .. } = *observation;
+        let Observation {
+            predicted,
+            flags,
+            value,
+            ..
+        } = *observation;
         self.seen = true;
-        self.broken |=
-            value != predicted.value || (flags ^ predicted.flags) & ARITHMETIC & !case.undefined() != 0;
-        for (index, flag) in FLAGS.into_iter().enumerate().filter(|(_, flag)| case.undefined() & flag != 0) {
+        self.broken |= value != predicted.value
+            || (flags ^ predicted.flags) & ARITHMETIC & !case.undefined() != 0;
+        for (index, flag) in FLAGS
+            .into_iter()
+            .enumerate()
+            .filter(|(_, flag)| case.undefined() & flag != 0)
+        {
             for (errors, candidate) in self.errors.iter_mut().zip(observation.candidates()) {
                 errors[index] += u32::from((candidate ^ flags) & flag != 0);
             }
@@ -61,7 +70,10 @@ impl Tally {
         let mut exact = !self.broken;
         let rule = Rule::new(case, |index| {
             let errors = |source: &Source| self.errors[*source as usize][index];
-            let best = Source::ALL.into_iter().min_by_key(errors).expect("there are sources");
+            let best = Source::ALL
+                .into_iter()
+                .min_by_key(errors)
+                .expect("there are sources");
             exact &= errors(&best) == 0;
             best
         });
@@ -71,13 +83,23 @@ impl Tally {
 
 pub(super) fn measure(misfits: &mut Vec<&'static str>) -> FlagRules {
     let mut tallies = [Tally::default(); Case::ALL.len()];
-    observe(1, &mut |case, observation| tallies[case as usize].add(case, observation));
+    observe(1, &mut |case, observation| {
+        tallies[case as usize].add(case, observation)
+    });
 
     // The host may lack an instruction, or refuse us 32-bit code.
-    let usual = if __cpuid(0).ebx.to_le_bytes() == *b"Genu" { FlagRules::intel() } else { FlagRules::amd() };
+    let usual = if __cpuid(0).ebx.to_le_bytes() == *b"Genu" {
+        FlagRules::intel()
+    } else {
+        FlagRules::amd()
+    };
     let rule = |case: Case| {
         let tally = &tallies[case as usize];
-        let (rule, exact) = if tally.seen { tally.fit(case) } else { (usual.rule(case), true) };
+        let (rule, exact) = if tally.seen {
+            tally.fit(case)
+        } else {
+            (usual.rule(case), true)
+        };
         misfits.extend((!exact).then(|| <&str>::from(case)));
         rule
     };
@@ -99,7 +121,8 @@ fn observe(rounds: usize, report: &mut dyn FnMut(Case, &Observation)) {
 mod tests {
     use super::*;
 
-    /// For each case and each two sources, the undefined flags in which some sample tells them apart.
+    /// For each case and each two sources, the undefined flags in which some sample tells them
+    /// apart.
     fn distinctions(rounds: usize) -> Vec<[[u64; SOURCES]; SOURCES]> {
         let mut all = vec![[[0; SOURCES]; SOURCES]; Case::ALL.len()];
         observe(rounds, &mut |case, observation| {
@@ -116,21 +139,36 @@ mod tests {
     /// Otherwise a CPU that we have never met could be given a wrong rule with no misfit.
     #[test]
     fn the_samples_tell_apart_all_that_many_more_would() {
-        let (few, many) = (distinctions(1), distinctions(100));
-        let blurred: Vec<_> =
-            Case::ALL.iter().filter(|&&case| few[case as usize] != many[case as usize]).collect();
+        let few = distinctions(1);
+        let many = distinctions(100);
+        let blurred: Vec<_> = Case::ALL
+            .iter()
+            .filter(|&&case| few[case as usize] != many[case as usize])
+            .collect();
         assert!(blurred.is_empty(), "too few samples for {blurred:?}");
     }
 
     #[test]
     fn a_flag_that_follows_no_source_is_a_misfit() {
-        let (mut honest, mut erratic, mut count) = (Tally::default(), Tally::default(), 0);
+        let mut honest = Tally::default();
+        let mut erratic = Tally::default();
+        let mut count = 0;
         observe(1, &mut |case, observation| {
             if case == Case::Logic {
                 count += 1;
-                let stray = if count == 3 { Case::Logic.undefined() } else { 0 };
+                let stray = if count == 3 {
+                    Case::Logic.undefined()
+                } else {
+                    0
+                };
                 honest.add(case, observation);
-                erratic.add(case, &Observation { flags: observation.flags ^ stray, ..*observation });
+                erratic.add(
+                    case,
+                    &Observation {
+                        flags: observation.flags ^ stray,
+                        ..*observation
+                    },
+                );
             }
         });
         let (rule, exact) = honest.fit(Case::Logic);

@@ -44,12 +44,21 @@ pub(super) fn observe(rounds: usize, report: &mut dyn FnMut(Observation)) {
         (is_x86_feature_detected!("bmi1"), BMI1),
         (is_x86_feature_detected!("bmi2"), BMI2),
     ];
-    for probe in groups.into_iter().filter(|(present, _)| *present).flat_map(|(_, probes)| probes) {
+    for probe in groups
+        .into_iter()
+        .filter(|(present, _)| *present)
+        .flat_map(|(_, probes)| probes)
+    {
         for sample in samples(probe.size).take(rounds * probe.samples) {
             if let Some(predicted) = (probe.model)(sample, probe.size) {
                 let Registers { a, flags, .. } = (probe.native)(sample);
                 let value = a & u64::MAX >> (64 - 8 * probe.size);
-                report(Observation { predicted, old_flags: sample.flags, flags, value });
+                report(Observation {
+                    predicted,
+                    old_flags: sample.flags,
+                    flags,
+                    value,
+                });
             }
         }
     }
@@ -132,9 +141,18 @@ fn scan(r: Registers, effect: Effect) -> Option<Effect> {
 }
 
 fn shift(r: Registers, size: usize, count: u64) -> Shift {
-    Shift { value: r.a, size, count: masked_count(count, size), flags: r.flags }
+    Shift {
+        value: r.a,
+        size,
+        count: masked_count(count, size),
+        flags: r.flags,
+    }
 }
 
 fn refill(r: Registers) -> u64 {
-    if quirks::holds(Quirk::DoubleRepeatsSource) { r.b } else { r.a }
+    if quirks::holds(Quirk::DoubleRepeatsSource) {
+        r.b
+    } else {
+        r.a
+    }
 }

@@ -6,7 +6,13 @@ use super::native::{Registers, native};
 
 pub(super) fn holds(quirk: Quirk) -> bool {
     // The destination is all ones, and the rest is zero.
-    let start = Registers { a: u64::MAX, b: 0, c: 0, d: 0, flags: 0 };
+    let start = Registers {
+        a: u64::MAX,
+        b: 0,
+        c: 0,
+        d: 0,
+        flags: 0,
+    };
     let result = |run: fn(Registers) -> Registers| run(start).a;
     let keeps_upper_half = |run| result(run) >> 32 != 0;
     match quirk {
@@ -21,6 +27,8 @@ pub(super) fn holds(quirk: Quirk) -> bool {
         Quirk::FailedExchangeExtends => {
             !keeps_upper_half(native!("xchg rax, rdx; cmpxchg edx, esi; mov rax, rdx"))
         }
-        Quirk::ExchangeExtendsAccumulator => !keeps_upper_half(native!("mov edx, eax; cmpxchg edx, esi")),
+        Quirk::ExchangeExtendsAccumulator => {
+            !keeps_upper_half(native!("mov edx, eax; cmpxchg edx, esi"))
+        }
     }
 }

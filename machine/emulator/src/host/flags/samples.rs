@@ -13,7 +13,9 @@ pub(super) fn samples(size: usize) -> impl Iterator<Item = Registers> {
     let mut state = size as u64;
     // A linear congruential generator, with its good high bits folded into its poor low ones.
     let mut random = move || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         state ^ state >> 32
     };
     COUNTS.into_iter().cycle().map(move |c| {
@@ -25,7 +27,14 @@ pub(super) fn samples(size: usize) -> impl Iterator<Item = Registers> {
             3 => 1,
             _ => random() & mask,
         };
-        let (a, b) = (operand(choice >> 40), operand(choice >> 48));
-        Registers { a, b, c, d: [0, 0, 1, mask][(choice >> 62) as usize], flags: choice & ARITHMETIC }
+        let a = operand(choice >> 40);
+        let b = operand(choice >> 48);
+        Registers {
+            a,
+            b,
+            c,
+            d: [0, 0, 1, mask][(choice >> 62) as usize],
+            flags: choice & ARITHMETIC,
+        }
     })
 }

@@ -16,7 +16,12 @@ pub(super) fn first_touched() -> Option<u16> {
     // SAFETY: this thread is suspended until the child has exited, so the stack outlives it and the
     // two never use their common thread-local storage at once.
     unsafe {
-        let child = libc::clone(save_to_null, top.cast(), libc::CLONE_VM | libc::CLONE_VFORK, null_mut());
+        let child = libc::clone(
+            save_to_null,
+            top.cast(),
+            libc::CLONE_VM | libc::CLONE_VFORK,
+            null_mut(),
+        );
         if child > 0 {
             libc::waitpid(child, null_mut(), libc::__WCLONE);
         }
@@ -25,7 +30,8 @@ pub(super) fn first_touched() -> Option<u16> {
 }
 
 extern "C" fn save_to_null(_: *mut c_void) -> c_int {
-    // SAFETY: the handler has the signature that SA_SIGINFO asks for, and the first page is never mapped.
+    // SAFETY: the handler has the signature that SA_SIGINFO asks for, and the first page is never
+    // mapped.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = on_fault as *const () as usize;

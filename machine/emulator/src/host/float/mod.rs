@@ -28,15 +28,17 @@ struct Observed {
     environment: [u32; 7],
 }
 
-/// Loads the [`Fpu`] at `$start`, runs some instructions that may read it at RSI, and stores the state.
+/// Loads the [`Fpu`] at `$start`, runs some instructions that may read it at RSI, and stores the
+/// state.
 macro_rules! probe {
     ($start:expr $(, $line:literal)*) => {{
         // FXRSTOR wants 512 bytes, which is more than one `Fpu`.
         let (start, mut observed) = ([$start; 2], Observed::zeroed());
         bytemuck::bytes_of_mut(&mut observed.saved).fill(UNTOUCHED);
         observed.reserved.fill(UNTOUCHED);
-        // SAFETY: both areas are aligned and large enough, and the MXCSR loaded is the default. Only
-        // a probe's last instruction raises an exception, and nothing waits until FNINIT has cleared it.
+        // SAFETY: both areas are aligned and large enough, and the MXCSR loaded is the default.
+        // Only a probe's last instruction raises an exception, and nothing waits until FNINIT has
+        // cleared it.
         unsafe {
             asm!(
                 "fxrstor64 [rsi]",
@@ -54,15 +56,31 @@ macro_rules! probe {
 }
 
 pub(super) fn measure(misfits: &mut Vec<&'static str>) -> FloatRules {
-    let mut rules = FloatRules { transcendentals: transcendentals(), ..FloatRules::default() };
+    let mut rules = FloatRules {
+        transcendentals: transcendentals(),
+        ..FloatRules::default()
+    };
     let fits = [
-        ("RCPPS", estimate(Function::Reciprocal).map(|found| rules.reciprocal = found)),
-        ("RSQRTPS", estimate(Function::ReciprocalRoot).map(|found| rules.reciprocal_root = found)),
+        (
+            "RCPPS",
+            estimate(Function::Reciprocal).map(|found| rules.reciprocal = found),
+        ),
+        (
+            "RSQRTPS",
+            estimate(Function::ReciprocalRoot).map(|found| rules.reciprocal_root = found),
+        ),
         ("the layout of x87 and SSE state", layout(&mut rules)),
         ("the x87's pointers", pointers(&mut rules)),
-        ("the x87's condition codes", c1().map(|found| rules.c1 = found)),
+        (
+            "the x87's condition codes",
+            c1().map(|found| rules.c1 = found),
+        ),
     ];
-    misfits.extend(fits.into_iter().filter(|(_, fit)| fit.is_none()).map(|(name, _)| name));
+    misfits.extend(
+        fits.into_iter()
+            .filter(|(_, fit)| fit.is_none())
+            .map(|(name, _)| name),
+    );
     rules
 }
 
@@ -83,17 +101,26 @@ fn estimate(function: Function) -> Option<Estimate> {
     let mut checks = edges.chain((0..2048).map(|i| (scatter(i) >> 32) as u32));
     let results: Vec<u32> = function.samples().map(native).collect();
     let candidate = Estimate::from_results(function, &results).unwrap_or_default();
-    checks.all(|bits| candidate.of(function, bits) == native(bits)).then_some(candidate)
+    checks
+        .all(|bits| candidate.of(function, bits) == native(bits))
+        .then_some(candidate)
 }
 
 fn layout(rules: &mut FloatRules) -> Option<()> {
-    let Observed { saved, reserved, environment } = probe!(Fpu::default());
+    let Observed {
+        saved,
+        reserved,
+        environment,
+    } = probe!(Fpu::default());
     let gaps = saved.st.map(|register| (register >> 80) as u64);
     rules.fxsave_skips_gaps = gaps == [UNTOUCHED_POINTER >> 16; 8];
     let padding = [0, 1, 2, 6].map(|field| environment[field] >> 16);
     rules.fstenv_pads_with_ones = padding == [0xffff; 4];
-    rules.mxcsr_mask = FloatRules::MXCSR_MASKS.into_iter().find(|&mask| mask == saved.mxcsr_mask)?;
-    rules.fxsave_first_touch = fault::first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
+    rules.mxcsr_mask = FloatRules::MXCSR_MASKS
+        .into_iter()
+        .find(|&mask| mask == saved.mxcsr_mask)?;
+    rules.fxsave_first_touch =
+        fault::first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
     let fits = (rules.fxsave_skips_gaps || gaps == [0; 8])
         && (rules.fstenv_pads_with_ones || padding == [0; 4])
         && reserved == [UNTOUCHED; 96];
@@ -103,8 +130,12 @@ fn layout(rules: &mut FloatRules) -> Option<()> {
 fn pointers(rules: &mut FloatRules) -> Option<()> {
     // The divisor is the zero in the last XMM register's place.
     let divide = |start: Fpu| attempts(|| probe!(start, "fld1", "fdiv dword ptr [rsi + 400]"));
-    let trapping = Fpu { control: Fpu::default().control & !DIVIDE_BY_ZERO, ..Fpu::default() };
-    let (masked, unmasked) = (divide(Fpu::default()), divide(trapping));
+    let trapping = Fpu {
+        control: Fpu::default().control & !DIVIDE_BY_ZERO,
+        ..Fpu::default()
+    };
+    let masked = divide(Fpu::default());
+    let unmasked = divide(trapping);
     let tracked = |field: fn(&Observed) -> u32| match (field(&masked) != 0, field(&unmasked) != 0) {
         (true, true) => Some(Tracked::Always),
         (false, true) => Some(Tracked::OnException),
@@ -114,7 +145,10 @@ fn pointers(rules: &mut FloatRules) -> Option<()> {
     rules.last_opcode = tracked(|observed| observed.environment[4] >> 16)?;
     rules.last_operand = tracked(|observed| observed.environment[5])?;
     rules.keeps_selectors = masked.environment[4] as u16 != 0;
-    rules.saved_pointers = match (masked.saved.last_instruction, unmasked.saved.last_instruction) {
+    rules.saved_pointers = match (
+        masked.saved.last_instruction,
+        unmasked.saved.last_instruction,
+    ) {
         (_, UNTOUCHED_POINTER) => return None,
         (0, 0) => SavedPointers::Zero,
         (0, _) => SavedPointers::ZeroUnlessPending,
@@ -123,27 +157,46 @@ fn pointers(rules: &mut FloatRules) -> Option<()> {
         _ => SavedPointers::Always,
     };
     if rules.saved_pointers != SavedPointers::Zero {
-        rules.pointer_widths = pointer_widths(Fpu { status: DIVIDE_BY_ZERO | 0x8080, ..trapping })?;
+        rules.pointer_widths = pointer_widths(Fpu {
+            status: DIVIDE_BY_ZERO | 0x8080,
+            ..trapping
+        })?;
     }
     Some(())
 }
 
 /// The best of a few. Some CPUs forget the pointers if the host's kernel switches tasks meanwhile.
 fn attempts(probe: impl Fn() -> Observed) -> Observed {
-    let filled =
-        |observed: &Observed| observed.environment.iter().filter(|&&field| field as u16 != 0).count();
-    (0..4).map(|_| probe()).max_by_key(filled).expect("there are several")
+    let filled = |observed: &Observed| {
+        observed
+            .environment
+            .iter()
+            .filter(|&&field| field as u16 != 0)
+            .count()
+    };
+    (0..4)
+        .map(|_| probe())
+        .max_by_key(filled)
+        .expect("there are several")
 }
 
 /// Reloads pointers with an exception pending, when every CPU saves them.
 fn pointer_widths(pending: Fpu) -> Option<[PointerWidth; 2]> {
     let trials = [1 << 47, 1 << 56, u64::MAX].map(|pointer| {
-        let saved = probe!(Fpu { last_instruction: pointer, last_operand: pointer, ..pending }).saved;
+        let saved = probe!(Fpu {
+            last_instruction: pointer,
+            last_operand: pointer,
+            ..pending
+        })
+        .saved;
         (pointer, [saved.last_instruction, saved.last_operand])
     });
     let width = |which: usize| {
-        let fits =
-            |width: &PointerWidth| trials.iter().all(|(given, kept)| width.keep(*given) == kept[which]);
+        let fits = |width: &PointerWidth| {
+            trials
+                .iter()
+                .all(|(given, kept)| width.keep(*given) == kept[which])
+        };
         PointerWidth::ALL.into_iter().find(fits)
     };
     Some([width(0)?, width(1)?])
@@ -151,8 +204,15 @@ fn pointer_widths(pending: Fpu) -> Option<[PointerWidth; 2]> {
 
 fn c1() -> Option<C1Rule> {
     const C1: u16 = 1 << 9;
-    let two_zeros = Fpu { status: C1, tags: 0b11, ..Fpu::default() };
-    let results = [probe!(two_zeros, "fcomi st, st(1)"), probe!(two_zeros, "fadd st, st(1)")];
+    let two_zeros = Fpu {
+        status: C1,
+        tags: 0b11,
+        ..Fpu::default()
+    };
+    let results = [
+        probe!(two_zeros, "fcomi st, st(1)"),
+        probe!(two_zeros, "fadd st, st(1)"),
+    ];
     match results.map(|observed| observed.saved.status & C1 != 0) {
         [false, false] => Some(C1Rule::ClearedByFcomi),
         [true, false] => Some(C1Rule::KeptByFcomi),
@@ -164,9 +224,15 @@ fn c1() -> Option<C1Rule> {
 fn transcendentals() -> u64 {
     let mut fingerprint = 0;
     for seed in 1..=64 {
-        // Two numbers between 1/64 and 1/4, which is within every function's domain, and one up to 256.
-        let number = |seed, exponent: u64| u128::from(exponent) << 64 | u128::from(scatter(seed) | 1 << 63);
-        let mut small = Fpu { status: 6 << 11, tags: 0xc0, ..Fpu::default() };
+        // Two numbers between 1/64 and 1/4, which is within every function's domain, and one up to
+        // 256.
+        let number =
+            |seed, exponent: u64| u128::from(exponent) << 64 | u128::from(scatter(seed) | 1 << 63);
+        let mut small = Fpu {
+            status: 6 << 11,
+            tags: 0xc0,
+            ..Fpu::default()
+        };
         small.st[..2].copy_from_slice(&[number(seed, 0x3ff9 + seed % 4), number(!seed, 0x3ffc)]);
         let mut large = small;
         large.st[0] = number(seed, 0x3ffd + seed % 10);

@@ -64,12 +64,14 @@ pub(crate) fn logic(value: u64, size: usize) -> Effect {
 }
 
 fn update(step: &mut Step, operation: impl Fn(u64, u64, bool, usize) -> Effect) -> Outcome {
-    let (a, b) = (step.get_for_update(0)?, step.get(1)?);
+    let a = step.get_for_update(0)?;
+    let b = step.get(1)?;
     step.take_effect(operation(a, b, step.core.state.flag(CF), step.size(0)))
 }
 
 fn compare(step: &mut Step, operation: impl Fn(u64, u64, usize) -> Effect) -> Outcome {
-    let (a, b) = (step.get(0)?, step.get(1)?);
+    let a = step.get(0)?;
+    let b = step.get(1)?;
     step.take_flags(operation(a, b, step.size(0)));
     Ok(())
 }
@@ -77,7 +79,10 @@ fn compare(step: &mut Step, operation: impl Fn(u64, u64, usize) -> Effect) -> Ou
 /// INC and DEC, which leave CF alone.
 fn count(step: &mut Step, operation: impl Fn(u64, u64, bool, usize) -> Effect) -> Outcome {
     let Effect { value, flags, .. } = operation(step.get_for_update(0)?, 1, false, step.size(0));
-    step.take_effect(Effect::defined(value, flags & !CF | step.arithmetic_flags() & CF))
+    step.take_effect(Effect::defined(
+        value,
+        flags & !CF | step.arithmetic_flags() & CF,
+    ))
 }
 
 fn neg(step: &mut Step) -> Outcome {
@@ -92,8 +97,15 @@ fn not(step: &mut Step) -> Outcome {
 
 /// ADCX and ADOX, which carry through one flag and touch no other.
 fn add_through(step: &mut Step, flag: u64) -> Outcome {
-    let sum = add(step.get(0)?, step.get(1)?, step.core.state.flag(flag), step.size(0));
-    step.core.state.set_flags(flag, flag_if(flag, sum.flags & CF != 0));
+    let sum = add(
+        step.get(0)?,
+        step.get(1)?,
+        step.core.state.flag(flag),
+        step.size(0),
+    );
+    step.core
+        .state
+        .set_flags(flag, flag_if(flag, sum.flags & CF != 0));
     step.set(0, sum.value)
 }
 
@@ -113,7 +125,9 @@ fn xadd(step: &mut Step) -> Outcome {
 
 fn cmpxchg(step: &mut Step) -> Outcome {
     let size = step.size(0);
-    let (found, expected, new) = (step.get_for_update(0)?, step.gpr(RAX, size), step.get(1)?);
+    let found = step.get_for_update(0)?;
+    let expected = step.gpr(RAX, size);
+    let new = step.get(1)?;
     if found == expected {
         if step.profile.flags.has(Quirk::ExchangeExtendsAccumulator)
             && step.insn.op0_kind() == OpKind::Register
@@ -123,7 +137,9 @@ fn cmpxchg(step: &mut Step) -> Outcome {
         step.set(0, new)?;
     } else {
         // Memory is written either way.
-        if step.insn.op0_kind() != OpKind::Register || step.profile.flags.has(Quirk::FailedExchangeExtends) {
+        if step.insn.op0_kind() != OpKind::Register
+            || step.profile.flags.has(Quirk::FailedExchangeExtends)
+        {
             step.set(0, found)?;
         }
         step.set_gpr(RAX, size, found);
@@ -133,7 +149,8 @@ fn cmpxchg(step: &mut Step) -> Outcome {
 }
 
 fn cmpxchg_pair(step: &mut Step) -> Outcome {
-    let (at, size) = (step.pointer(0), step.size(0));
+    let at = step.pointer(0);
+    let size = step.size(0);
     if size == 16 {
         step.require_alignment(at)?;
     }
@@ -142,7 +159,9 @@ fn cmpxchg_pair(step: &mut Step) -> Outcome {
     step.read_located(&located, &mut bytes[..size]);
 
     let half = size / 2;
-    let pair = |high, low| u128::from(step.gpr(high, half)) << (8 * half) | u128::from(step.gpr(low, half));
+    let pair = |high, low| {
+        u128::from(step.gpr(high, half)) << (8 * half) | u128::from(step.gpr(low, half))
+    };
     let found = u128::from_le_bytes(bytes);
     let equal = found == pair(RDX, RAX);
     let new = if equal { pair(RCX, RBX) } else { found };
@@ -156,8 +175,17 @@ fn cmpxchg_pair(step: &mut Step) -> Outcome {
 }
 
 fn bound(step: &mut Step) -> Outcome {
-    let (at, size) = (step.pointer(1), step.size(0));
-    let values = [step.load(at, size)?, step.load(at.plus(size as u64), size)?, step.get(0)?];
+    let at = step.pointer(1);
+    let size = step.size(0);
+    let values = [
+        step.load(at, size)?,
+        step.load(at.plus(size as u64), size)?,
+        step.get(0)?,
+    ];
     let [low, high, index] = values.map(|value| sign_extend(value, size));
-    if (low..=high).contains(&index) { Ok(()) } else { Err(Trap::BoundRange) }
+    if (low..=high).contains(&index) {
+        Ok(())
+    } else {
+        Err(Trap::BoundRange)
+    }
 }

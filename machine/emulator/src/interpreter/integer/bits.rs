@@ -28,7 +28,11 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
 /// The value is the mask of the bit that `index` selects.
 pub(crate) fn bt(word: u64, index: u64, size: usize, flags: u64) -> Effect {
     let bit = 1 << (index & (8 * size as u64 - 1));
-    Effect::new(Case::BitTest, bit, flags & ZF | flag_if(CF, word & bit != 0))
+    Effect::new(
+        Case::BitTest,
+        bit,
+        flags & ZF | flag_if(CF, word & bit != 0),
+    )
 }
 
 pub(crate) fn bsf(source: u64, size: usize) -> Effect {
@@ -44,19 +48,34 @@ fn found(index: Option<u32>, source: u64, size: usize) -> Effect {
         Some(index) => Effect::new(Case::Scan, index, describe(index, size) & !ZF),
         None => Effect::new(Case::ScanZero, 0, describe(0, size)),
     };
-    Effect { inner: describe(source, size), ..effect }
+    Effect {
+        inner: describe(source, size),
+        ..effect
+    }
 }
 
 pub(crate) fn lzcnt(source: u64, size: usize) -> Effect {
-    zeros(Case::Lzcnt, source.leading_zeros() - (64 - 8 * size as u32), size)
+    zeros(
+        Case::Lzcnt,
+        source.leading_zeros() - (64 - 8 * size as u32),
+        size,
+    )
 }
 
 pub(crate) fn tzcnt(source: u64, size: usize) -> Effect {
-    zeros(Case::Tzcnt, source.trailing_zeros().min(8 * size as u32), size)
+    zeros(
+        Case::Tzcnt,
+        source.trailing_zeros().min(8 * size as u32),
+        size,
+    )
 }
 
 fn zeros(case: Case, count: u32, size: usize) -> Effect {
-    Effect::new(case, count.into(), describe(count.into(), size) | flag_if(CF, count as usize == 8 * size))
+    Effect::new(
+        case,
+        count.into(),
+        describe(count.into(), size) | flag_if(CF, count as usize == 8 * size),
+    )
 }
 
 fn popcnt(source: u64, _size: usize) -> Effect {
@@ -83,7 +102,9 @@ fn scan(step: &mut Step, operation: impl Fn(u64, usize) -> Effect) -> Outcome {
 }
 
 fn test(step: &mut Step, change: Option<fn(u64, u64) -> u64>) -> Outcome {
-    let (index, size, flags) = (step.get(1)?, step.size(0), step.arithmetic_flags());
+    let index = step.get(1)?;
+    let size = step.size(0);
+    let flags = step.arithmetic_flags();
     if step.insn.op0_kind() == OpKind::Register {
         let word = step.get(0)?;
         let effect = bt(word, index, size, flags);
@@ -97,7 +118,15 @@ fn test(step: &mut Step, change: Option<fn(u64, u64) -> u64>) -> Outcome {
         let distance = sign_extend(index, size) >> 3 & -(size as i64);
         at.offset = at.offset.wrapping_add_signed(distance) & mask(address_size(&step.insn));
     }
-    let located = step.locate(at, size, if change.is_some() { Access::Write } else { Access::Read })?;
+    let located = step.locate(
+        at,
+        size,
+        if change.is_some() {
+            Access::Write
+        } else {
+            Access::Read
+        },
+    )?;
     let mut bytes = [0; 8];
     step.read_located(&located, &mut bytes[..size]);
     let word = u64::from_le_bytes(bytes);

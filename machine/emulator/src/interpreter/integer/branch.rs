@@ -14,7 +14,9 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
     use Code::*;
     Some(match code {
         _ if code.is_jcc_short_or_near() => |step| jump_if(step, step.condition_holds()),
-        _ if code.is_jmp_short_or_near() || code.is_jmp_near_indirect() => |step| jump_if(step, true),
+        _ if code.is_jmp_short_or_near() || code.is_jmp_near_indirect() => {
+            |step| jump_if(step, true)
+        }
         _ if code.is_call_near() || code.is_call_near_indirect() => call,
         Retnw | Retnw_imm16 => |step| ret(step, 2),
         Retnd | Retnd_imm16 => |step| ret(step, 4),
@@ -39,7 +41,11 @@ fn checked(step: &Step, target: u64) -> Outcome<u64> {
         64 => VirtAddr(target).is_canonical(),
         _ => target <= state.segments[seg::CS].limit.into(),
     };
-    if valid { Ok(target) } else { Err(Trap::Protection(0)) }
+    if valid {
+        Ok(target)
+    } else {
+        Err(Trap::Protection(0))
+    }
 }
 
 fn target(step: &mut Step) -> Outcome<u64> {
@@ -66,7 +72,8 @@ fn count_down(step: &mut Step, size: usize) -> Outcome {
 }
 
 fn call(step: &mut Step) -> Outcome {
-    let (target, growth) = (target(step)?, i64::from(step.insn.stack_pointer_increment()));
+    let target = target(step)?;
+    let growth = i64::from(step.insn.stack_pointer_increment());
     // A bad stack is reported before a bad target.
     let slot = step.locate(step.stack(growth), -growth as usize, Access::Write)?;
     checked(step, target)?;

@@ -47,11 +47,15 @@ pub(crate) fn das(ax: u64, flags: u64) -> Effect {
 
 pub(crate) fn aad(ax: u64, base: u64) -> Effect {
     let sum = add(ax, (ax >> 8) * base, false, 1);
-    Effect { inner: sum.flags, ..Effect::new(Case::Aad, sum.value, describe(sum.value, 1)) }
+    Effect {
+        inner: sum.flags,
+        ..Effect::new(Case::Aad, sum.value, describe(sum.value, 1))
+    }
 }
 
 pub(crate) fn aam(ax: u64, base: u64) -> Effect {
-    let (high, low) = ((ax & 0xff) / base, (ax & 0xff) % base);
+    let high = (ax & 0xff) / base;
+    let low = (ax & 0xff) % base;
     Effect::new(Case::Aam, high << 8 | low, describe(low, 1))
 }
 
@@ -63,14 +67,22 @@ fn unpacked(case: Case, adder: Adder, ax: u64, flags: u64) -> Effect {
     let carry = low_digit_carries(ax, flags);
     let adjusted = adder(ax, if carry { 0x106 } else { 0 }, false, 2);
     let value = adjusted.value & 0xff0f;
-    Effect { inner: adjusted.flags, ..Effect::new(case, value, describe(value, 1) | flag_if(AF | CF, carry)) }
+    Effect {
+        inner: adjusted.flags,
+        ..Effect::new(case, value, describe(value, 1) | flag_if(AF | CF, carry))
+    }
 }
 
 fn packed(case: Case, adder: Adder, ax: u64, flags: u64) -> Effect {
-    let (low, high) = (low_digit_carries(ax, flags), ax & 0xff > 0x99 || flags & CF != 0);
+    let low = low_digit_carries(ax, flags);
+    let high = ax & 0xff > 0x99 || flags & CF != 0;
     let adjusted = adder(ax, 0x06 * u64::from(low) + 0x60 * u64::from(high), false, 1);
-    let flags = describe(adjusted.value, 1) | flag_if(AF, low) | flag_if(CF, high) | adjusted.flags & CF;
-    Effect { inner: adjusted.flags, ..Effect::new(case, ax & 0xff00 | adjusted.value, flags) }
+    let flags =
+        describe(adjusted.value, 1) | flag_if(AF, low) | flag_if(CF, high) | adjusted.flags & CF;
+    Effect {
+        inner: adjusted.flags,
+        ..Effect::new(case, ax & 0xff00 | adjusted.value, flags)
+    }
 }
 
 fn adjust(step: &mut Step, operation: fn(u64, u64) -> Effect, argument: u64) -> Outcome {

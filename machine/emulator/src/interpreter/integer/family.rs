@@ -22,7 +22,9 @@ pub(crate) fn family(insn: &Instruction) -> Option<Family> {
         Rol | Ror if constant_count(insn).is_some() => Family::Rotate,
         Rol | Ror => Family::RotateAny,
         Rcl | Rcr => Family::RotateCarry,
-        Shld | Shrd if constant_count(insn).is_some_and(|count| count < bits(insn)) => Family::Double,
+        Shld | Shrd if constant_count(insn).is_some_and(|count| count < bits(insn)) => {
+            Family::Double
+        }
         Shld | Shrd => Family::DoubleAny,
         Bt | Bts | Btr | Btc => Family::BitTest,
         Bsf | Bsr => Family::Scan,

@@ -24,15 +24,32 @@ pub(crate) struct Effect {
 
 impl Effect {
     pub(super) fn defined(value: u64, flags: u64) -> Self {
-        Self { value, flags, inner: flags, flipped: false, case: None }
+        Self {
+            value,
+            flags,
+            inner: flags,
+            flipped: false,
+            case: None,
+        }
     }
 
     pub(super) fn new(case: Case, value: u64, flags: u64) -> Self {
-        Self { value, flags, inner: flags, flipped: false, case: Some(case) }
+        Self {
+            value,
+            flags,
+            inner: flags,
+            flipped: false,
+            case: Some(case),
+        }
     }
 
     pub fn evidence(self, old: u64) -> Evidence {
-        Evidence { old, result: self.flags, inner: self.inner, flipped: self.flipped }
+        Evidence {
+            old,
+            result: self.flags,
+            inner: self.inner,
+            flipped: self.flipped,
+        }
     }
 }
 
@@ -60,7 +77,11 @@ impl Step<'_> {
     #[inline(always)]
     pub(super) fn take_flags(&mut self, effect: Effect) {
         let flags = match effect.case {
-            Some(case) => self.profile.flags.rule(case).apply(effect.evidence(self.core.state.rflags)),
+            Some(case) => self
+                .profile
+                .flags
+                .rule(case)
+                .apply(effect.evidence(self.core.state.rflags)),
             None => effect.flags,
         };
         self.core.state.set_flags(ARITHMETIC, flags);
@@ -108,7 +129,13 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         Code::Std => |step| assign(step, DF, DF),
         Code::Sahf => |step| assign(step, ARITHMETIC & !OF, step.register(Register::AH)),
         Code::Lahf => |step| load(step, Register::AH, step.core.state.rflags),
-        Code::Salc => |step| load(step, Register::AL, (step.core.state.rflags & CF).wrapping_neg()),
+        Code::Salc => |step| {
+            load(
+                step,
+                Register::AL,
+                (step.core.state.rflags & CF).wrapping_neg(),
+            )
+        },
         _ => return None,
     })
 }

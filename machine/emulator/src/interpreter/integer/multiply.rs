@@ -17,7 +17,9 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
     use Code::{Imul_rm8, Imul_rm16, Imul_rm32, Imul_rm64};
     Some(match code.mnemonic() {
         Mnemonic::Mul => |step| widening(step, mul),
-        _ if matches!(code, Imul_rm8 | Imul_rm16 | Imul_rm32 | Imul_rm64) => |step| widening(step, imul),
+        _ if matches!(code, Imul_rm8 | Imul_rm16 | Imul_rm32 | Imul_rm64) => {
+            |step| widening(step, imul)
+        }
         Mnemonic::Imul => truncating,
         Mnemonic::Mulx => mulx,
         Mnemonic::Div => |step| divide(step, div),
@@ -33,12 +35,21 @@ pub(crate) fn mul(a: u64, b: u64, size: usize) -> Wide {
 
 pub(crate) fn imul(a: u64, b: u64, size: usize) -> Wide {
     let product = i128::from(sign_extend(a, size)) * i128::from(sign_extend(b, size));
-    split(Case::Imul, product as u128, product != sign_extend(product as u64, size).into(), size)
+    split(
+        Case::Imul,
+        product as u128,
+        product != sign_extend(product as u64, size).into(),
+        size,
+    )
 }
 
 fn split(case: Case, product: u128, overflow: bool, size: usize) -> Wide {
-    let (low, high) = (product as u64 & mask(size), (product >> (8 * size)) as u64 & mask(size));
-    (Effect::new(case, low, describe(low, size) | flag_if(CF | OF, overflow)), high)
+    let low = product as u64 & mask(size);
+    let high = (product >> (8 * size)) as u64 & mask(size);
+    (
+        Effect::new(case, low, describe(low, size) | flag_if(CF | OF, overflow)),
+        high,
+    )
 }
 
 /// `None` if there is no quotient that fits.
@@ -46,7 +57,10 @@ pub(crate) fn div(high: u64, low: u64, divisor: u64, size: usize) -> Option<Wide
     let dividend = u128::from(high) << (8 * size) | u128::from(low);
     let quotient = (high < divisor).then(|| (dividend / u128::from(divisor)) as u64)?;
     let remainder = (dividend as u64).wrapping_sub(quotient.wrapping_mul(divisor));
-    Some((Effect::new(Case::Div, quotient, describe(quotient, size)), remainder))
+    Some((
+        Effect::new(Case::Div, quotient, describe(quotient, size)),
+        remainder,
+    ))
 }
 
 pub(crate) fn idiv(high: u64, low: u64, divisor: u64, size: usize) -> Option<Wide> {
@@ -82,7 +96,11 @@ fn mulx(step: &mut Step) -> Outcome {
 
 fn divide(step: &mut Step, operation: impl Fn(u64, u64, u64, usize) -> Option<Wide>) -> Outcome {
     let size = step.size(0);
-    let high = if size == 1 { step.gpr(RAX, 2) >> 8 } else { step.gpr(RDX, size) };
+    let high = if size == 1 {
+        step.gpr(RAX, 2) >> 8
+    } else {
+        step.gpr(RDX, size)
+    };
     let result = operation(high, step.gpr(RAX, size), step.get(0)?, size).ok_or(Trap::Divide)?;
     accumulate(step, result, size);
     Ok(())

@@ -24,5 +24,8 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
 /// PREFETCHW's opcode, with no memory operand.
 fn prefetches_a_register(code: Code) -> bool {
     use Code::{Reservednop_rm16_r16_0F0D, Reservednop_rm32_r32_0F0D, Reservednop_rm64_r64_0F0D};
-    matches!(code, Reservednop_rm16_r16_0F0D | Reservednop_rm32_r32_0F0D | Reservednop_rm64_r64_0F0D)
+    matches!(
+        code,
+        Reservednop_rm16_r16_0F0D | Reservednop_rm32_r32_0F0D | Reservednop_rm64_r64_0F0D
+    )
 }

@@ -52,13 +52,24 @@ impl Shift {
 
     pub fn shr(self) -> Effect {
         let case = self.case(Case::ShiftOnce, Case::Shr, Case::ShrOut);
-        self.went_right(case, self.value >> self.count, self.value >> (self.count - 1) & 1 != 0, false)
+        self.went_right(
+            case,
+            self.value >> self.count,
+            self.value >> (self.count - 1) & 1 != 0,
+            false,
+        )
     }
 
     pub fn sar(self) -> Effect {
         let case = self.case(Case::ShiftOnce, Case::Sar, Case::Sar);
-        let (signed, negative) = (sign_extend(self.value, self.size), sign(self.value, self.size));
-        self.went_right(case, (signed >> self.count) as u64, signed >> (self.count - 1) & 1 != 0, negative)
+        let signed = sign_extend(self.value, self.size);
+        let negative = sign(self.value, self.size);
+        self.went_right(
+            case,
+            (signed >> self.count) as u64,
+            signed >> (self.count - 1) & 1 != 0,
+            negative,
+        )
     }
 
     /// `case` tells the forms of the instruction apart.
@@ -86,13 +97,18 @@ impl Shift {
 
     /// Shifts in `source`, and then `refill` if a word's count is over 16.
     pub fn shld(self, source: u64, refill: u64) -> Effect {
-        let (bits, top) = (self.bits(), 128 - self.bits());
+        let bits = self.bits();
+        let top = 128 - self.bits();
         let mut wide = u128::from(self.value) << top | u128::from(source) << (top - bits);
         if self.size == 2 {
             wide |= u128::from(refill) << (top - 2 * bits);
         }
         let case = self.double_case(Case::Shld, Case::ShldWhole, Case::ShldOut);
-        self.went_left(case, (wide << self.count >> top) as u64, wide << (self.count - 1) >> 127 != 0)
+        self.went_left(
+            case,
+            (wide << self.count >> top) as u64,
+            wide << (self.count - 1) >> 127 != 0,
+        )
     }
 
     pub fn shrd(self, source: u64, refill: u64) -> Effect {
@@ -100,9 +116,18 @@ impl Shift {
         if self.size == 2 {
             wide |= u128::from(refill) << 32;
         }
-        let within = if self.size == 8 { Case::ShrdQuad } else { Case::Shrd };
+        let within = if self.size == 8 {
+            Case::ShrdQuad
+        } else {
+            Case::Shrd
+        };
         let case = self.double_case(within, Case::ShrdWhole, Case::ShrdOut);
-        self.went_right(case, (wide >> self.count) as u64, wide >> (self.count - 1) & 1 != 0, source & 1 != 0)
+        self.went_right(
+            case,
+            (wide >> self.count) as u64,
+            wide >> (self.count - 1) & 1 != 0,
+            source & 1 != 0,
+        )
     }
 
     fn bits(self) -> u32 {
@@ -118,14 +143,22 @@ impl Shift {
     }
 
     fn double_case(self, within: Case, whole: Case, beyond: Case) -> Case {
-        if self.count == self.bits() { whole } else { self.case(Case::DoubleOnce, within, beyond) }
+        if self.count == self.bits() {
+            whole
+        } else {
+            self.case(Case::DoubleOnce, within, beyond)
+        }
     }
 
     /// Rotates left through CF.
     fn through_carry(self, by: u32) -> (Case, u64, bool) {
         let ring = u128::from(self.flags & CF) << self.bits() | u128::from(self.value);
         let ring = rotate_left(ring, by, self.bits() + 1);
-        let case = if by == 0 { Case::RotateCarryAround } else { Case::RotateCarry };
+        let case = if by == 0 {
+            Case::RotateCarryAround
+        } else {
+            Case::RotateCarry
+        };
         (case, ring as u64, ring >> self.bits() != 0)
     }
 
@@ -137,7 +170,13 @@ impl Shift {
     /// `entered` is the first bit that came in at the top.
     fn went_right(self, case: Case, value: u64, carry: bool, entered: bool) -> Effect {
         let first = sign(self.value, self.size) != entered;
-        self.effect(case, value, carry, first, sign(value ^ value << 1, self.size))
+        self.effect(
+            case,
+            value,
+            carry,
+            first,
+            sign(value ^ value << 1, self.size),
+        )
     }
 
     fn effect(self, case: Case, value: u64, carry: bool, first: bool, last: bool) -> Effect {
@@ -154,7 +193,11 @@ impl Shift {
     /// A rotate changes only CF and OF, and by one it leaves nothing undefined.
     fn rotated(self, effect: Effect) -> Effect {
         let flags = effect.flags & (CF | OF) | self.flags & !(CF | OF);
-        Effect { flags, case: effect.case.filter(|_| self.count > 1), ..effect }
+        Effect {
+            flags,
+            case: effect.case.filter(|_| self.count > 1),
+            ..effect
+        }
     }
 }
 
@@ -164,11 +207,17 @@ fn rotate_left(value: u128, by: u32, bits: u32) -> u128 {
 
 /// Runs an instruction whose last operand is the count. `idle` is its quirk for a count of zero.
 fn run(step: &mut Step, idle: Quirk, operation: impl Fn(Shift) -> Effect) -> Outcome {
-    let (value, size) = (step.get_for_update(0)?, step.size(0));
+    let value = step.get_for_update(0)?;
+    let size = step.size(0);
     match masked_count(step.get(step.insn.op_count() - 1)?, size) {
         0 if step.profile.flags.has(idle) => Ok(()),
         0 => step.set(0, value),
-        count => step.take_effect(operation(Shift { value, size, count, flags: step.arithmetic_flags() })),
+        count => step.take_effect(operation(Shift {
+            value,
+            size,
+            count,
+            flags: step.arithmetic_flags(),
+        })),
     }
 }
 
@@ -182,7 +231,8 @@ fn rotate(step: &mut Step, operation: impl Fn(Shift, Case) -> Effect) -> Outcome
 }
 
 fn double(step: &mut Step, operation: impl Fn(Shift, u64, u64) -> Effect) -> Outcome {
-    let (source, repeats) = (step.get(1)?, step.profile.flags.has(Quirk::DoubleRepeatsSource));
+    let source = step.get(1)?;
+    let repeats = step.profile.flags.has(Quirk::DoubleRepeatsSource);
     run(step, Quirk::IdleDoubleKeeps, |shift| {
         operation(shift, source, if repeats { source } else { shift.value })
     })

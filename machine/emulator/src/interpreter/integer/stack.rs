@@ -43,7 +43,8 @@ fn push(step: &mut Step, size: usize) -> Outcome {
 fn pop(step: &mut Step) -> Outcome {
     let before = step.core.state.gpr[RSP];
     let value = step.pop(step.size(0))?;
-    step.set(0, value).inspect_err(|_| step.core.state.gpr[RSP] = before)
+    step.set(0, value)
+        .inspect_err(|_| step.core.state.gpr[RSP] = before)
 }
 
 /// The place `slots` values of `size` bytes from the top of the stack.
@@ -54,12 +55,19 @@ fn slot(step: &Step, slots: i64, size: usize) -> Pointer {
 /// The place `delta` bytes from the frame pointer.
 fn in_frame(step: &Step, delta: i64) -> Pointer {
     let offset = step.core.state.gpr[RBP].wrapping_add_signed(delta) & mask(step.stack_width());
-    Pointer { segment: seg::SS, offset }
+    Pointer {
+        segment: seg::SS,
+        offset,
+    }
 }
 
 fn push_all(step: &mut Step, size: usize) -> Outcome {
     for index in 0..8 {
-        step.store(slot(step, -1 - index as i64, size), size, step.gpr(index, size))?;
+        step.store(
+            slot(step, -1 - index as i64, size),
+            size,
+            step.gpr(index, size),
+        )?;
     }
     step.move_stack(-8 * size as i64);
     Ok(())
@@ -77,7 +85,8 @@ fn pop_all(step: &mut Step, size: usize) -> Outcome {
 }
 
 fn enter(step: &mut Step, size: usize) -> Outcome {
-    let (locals, level) = (i64::from(step.insn.immediate16()), i64::from(step.insn.immediate8_2nd() % 32));
+    let locals = i64::from(step.insn.immediate16());
+    let level = i64::from(step.insn.immediate8_2nd() % 32);
     let frame = slot(step, -1, size);
     step.store(frame, size, step.gpr(RBP, size))?;
     for depth in 1..level {

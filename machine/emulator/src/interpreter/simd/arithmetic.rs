@@ -105,12 +105,16 @@ fn zip<T: Pod>(step: &mut Step, operation: impl Fn(T, T) -> T) -> Outcome {
 
 /// Combines neighbouring lanes.
 fn horizontal<T: Pod>(step: &mut Step, operation: impl Fn(T, T) -> T) -> Outcome {
-    combine(step, |v| build(|i| operation(v.joined(2 * i), v.joined(2 * i + 1))))
+    combine(step, |v| {
+        build(|i| operation(v.joined(2 * i), v.joined(2 * i + 1)))
+    })
 }
 
 /// Shifts every lane by one count, which is 64 bits wide and does not wrap.
 fn shift<T: Pod>(step: &mut Step, operation: impl Fn(T, u32) -> T) -> Outcome {
-    combine(step, |v| build(|i| operation(lane(v.a, i), (v.b as u64).min(64) as u32)))
+    combine(step, |v| {
+        build(|i| operation(lane(v.a, i), (v.b as u64).min(64) as u32))
+    })
 }
 
 fn test(step: &mut Step) -> Outcome {
@@ -142,7 +146,9 @@ fn least_word(vector: u128) -> u128 {
 
 /// The sum of the absolute differences between `len` bytes of each operand.
 fn distance(v: Operands, from_a: usize, from_b: usize, len: usize) -> u16 {
-    (0..len).map(|i| u16::from(lane::<u8>(v.a, from_a + i).abs_diff(lane(v.b, from_b + i)))).sum()
+    (0..len)
+        .map(|i| u16::from(lane::<u8>(v.a, from_a + i).abs_diff(lane(v.b, from_b + i))))
+        .sum()
 }
 
 fn sliding_distances(v: Operands) -> u128 {

@@ -1,7 +1,8 @@
 //! SSE's floating-point exceptions, worked out from runs on the host in which all are masked.
 //!
-//! An instruction checks its operands in all lanes, then computes, then checks its results. If either
-//! check finds an unmasked exception, it sets the flags found so far, writes nothing and traps.
+//! An instruction checks its operands in all lanes, then computes, then checks its results. If
+//! either check finds an unmasked exception, it sets the flags found so far, writes nothing and
+//! traps.
 
 use iced_x86::Mnemonic as M;
 use reprise_pc::cpu::CpuState;
@@ -40,7 +41,11 @@ pub(super) fn evaluate(
 /// Records `flags` in MXCSR, and traps if one is unmasked.
 pub(super) fn raise(state: &mut CpuState, flags: u32) -> Outcome {
     let trapping = flags & mxcsr::unmasked(state.fpu.mxcsr);
-    state.fpu.mxcsr |= if trapping & OF_OPERANDS != 0 { flags & OF_OPERANDS } else { flags };
+    state.fpu.mxcsr |= if trapping & OF_OPERANDS != 0 {
+        flags & OF_OPERANDS
+    } else {
+        flags
+    };
     match trapping {
         0 => Ok(()),
         _ if state.cr4 & cr4::OSXMMEXCPT == 0 => Err(Trap::InvalidOpcode),
@@ -53,7 +58,9 @@ pub(super) fn raise(state: &mut CpuState, flags: u32) -> Outcome {
 fn is_exact(mnemonic: M, a: u128, b: u128, control: u32) -> bool {
     let (format, lanes) = match mnemonic {
         M::Addss | M::Subss | M::Mulss | M::Divss => (SINGLE, 1),
-        M::Addps | M::Subps | M::Mulps | M::Divps | M::Addsubps | M::Haddps | M::Hsubps => (SINGLE, 4),
+        M::Addps | M::Subps | M::Mulps | M::Divps | M::Addsubps | M::Haddps | M::Hsubps => {
+            (SINGLE, 4)
+        }
         M::Addsd | M::Subsd | M::Mulsd | M::Divsd | M::Cvtsd2ss => (DOUBLE, 1),
         _ => (DOUBLE, 2),
     };
@@ -62,7 +69,8 @@ fn is_exact(mnemonic: M, a: u128, b: u128, control: u32) -> bool {
         let (x, y) = match mnemonic {
             M::Cvtsd2ss | M::Cvtpd2ps => return Some(SINGLE.holds(number(b, i)?.odd)),
             M::Haddps | M::Haddpd | M::Hsubps | M::Hsubpd => {
-                let (vector, first) = (if 2 * i < lanes { a } else { b }, 2 * i % lanes);
+                let vector = if 2 * i < lanes { a } else { b };
+                let first = 2 * i % lanes;
                 (number(vector, first)?, number(vector, first + 1)?)
             }
             _ => (number(a, i)?, number(b, i)?),
@@ -75,7 +83,8 @@ fn is_exact(mnemonic: M, a: u128, b: u128, control: u32) -> bool {
             _ => 1,
         };
         // Terms that lie further apart than this are as inexact together.
-        let aligned = |term: Number| term.odd << (term.exponent - x.exponent.min(y.exponent)).min(64);
+        let aligned =
+            |term: Number| term.odd << (term.exponent - x.exponent.min(y.exponent)).min(64);
         Some(format.holds(aligned(x) + sign * aligned(y)))
     };
     (0..lanes).all(|i| exact(i).unwrap_or(true))
@@ -94,23 +103,38 @@ struct Format {
     precision: u32,
 }
 
-const SINGLE: Format = Format { bits: 32, precision: 24 };
-const DOUBLE: Format = Format { bits: 64, precision: 53 };
+const SINGLE: Format = Format {
+    bits: 32,
+    precision: 24,
+};
+const DOUBLE: Format = Format {
+    bits: 64,
+    precision: 53,
+};
 
 impl Format {
     /// Reads the lowest lane. Zeros, infinities and NaNs, which never cause rounding, are `None`.
     fn decode(self, vector: u128, control: u32) -> Option<Number> {
-        let (one, special) = (1 << (self.precision - 1), (1 << (self.bits - self.precision)) - 1);
-        let (fraction, biased) = ((vector % one) as i128, (vector / one) as u32 & special);
+        let one = 1 << (self.precision - 1);
+        let special = (1 << (self.bits - self.precision)) - 1;
+        let fraction = (vector % one) as i128;
+        let biased = (vector / one) as u32 & special;
         let significand = match biased {
             0 if fraction == 0 || control & mxcsr::DENORMALS_ARE_ZERO != 0 => return None,
             0 => fraction,
             _ if biased == special => return None,
             _ => fraction + one as i128,
         };
-        let sign = if vector >> (self.bits - 1) & 1 == 0 { 1 } else { -1 };
+        let sign = if vector >> (self.bits - 1) & 1 == 0 {
+            1
+        } else {
+            -1
+        };
         let zeros = significand.trailing_zeros();
-        Some(Number { odd: sign * (significand >> zeros), exponent: biased.max(1) + zeros })
+        Some(Number {
+            odd: sign * (significand >> zeros),
+            exponent: biased.max(1) + zeros,
+        })
     }
 
     fn holds(self, integer: i128) -> bool {

@@ -36,7 +36,12 @@ macro_rules! from_integer {
     ($mnemonic:literal) => {
         |s| {
             let narrow = host!(["movd eax, xmm1", concat!($mnemonic, " xmm0, eax")]);
-            by_size(s, 1, narrow, host!(["movq rax, xmm1", concat!($mnemonic, " xmm0, rax")]))
+            by_size(
+                s,
+                1,
+                narrow,
+                host!(["movq rax, xmm1", concat!($mnemonic, " xmm0, rax")]),
+            )
         }
     };
 }
@@ -45,7 +50,12 @@ macro_rules! to_integer {
     ($mnemonic:literal) => {
         |s| {
             let narrow = host!([concat!($mnemonic, " eax, xmm1"), "movd xmm0, eax"]);
-            by_size(s, 0, narrow, host!([concat!($mnemonic, " rax, xmm1"), "movq xmm0, rax"]))
+            by_size(
+                s,
+                0,
+                narrow,
+                host!([concat!($mnemonic, " rax, xmm1"), "movq xmm0, rax"]),
+            )
         }
     };
 }
@@ -82,11 +92,19 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
 
         M::Dpps => |s| {
             let add: (M, Operation) = (M::Haddps, host!("haddps"));
-            dot_product::<u32>(s, host!(["dpps xmm0, xmm1, 0xff"]), &[(M::Mulps, host!("mulps")), add, add])
+            dot_product::<u32>(
+                s,
+                host!(["dpps xmm0, xmm1, 0xff"]),
+                &[(M::Mulps, host!("mulps")), add, add],
+            )
         },
         M::Dppd => |s| {
             let add: (M, Operation) = (M::Haddpd, host!("haddpd"));
-            dot_product::<u64>(s, host!(["dppd xmm0, xmm1, 0xff"]), &[(M::Mulpd, host!("mulpd")), add])
+            dot_product::<u64>(
+                s,
+                host!(["dppd xmm0, xmm1, 0xff"]),
+                &[(M::Mulpd, host!("mulpd")), add],
+            )
         },
 
         M::Rcpss => |s| estimate(s, 1, FloatRules::reciprocal),
@@ -120,7 +138,14 @@ fn compute(step: &mut Step, operation: Operation) -> Outcome {
 
 /// Chooses a conversion by the size of its integer operand.
 fn by_size(step: &mut Step, operand: u32, narrow: Operation, wide: Operation) -> Outcome {
-    compute(step, if step.size(operand) == 4 { narrow } else { wide })
+    compute(
+        step,
+        if step.size(operand) == 4 {
+            narrow
+        } else {
+            wide
+        },
+    )
 }
 
 fn compare(step: &mut Step, predicates: &[Operation; 8]) -> Outcome {
@@ -130,27 +155,40 @@ fn compare(step: &mut Step, predicates: &[Operation; 8]) -> Outcome {
 /// Compares into the flags, which `operation` returns where LAHF puts them.
 fn order(step: &mut Step, operation: Operation) -> Outcome {
     let flags = result(step, operation)? as u64 >> 8;
-    step.core.state.set_flags(rflags::ARITHMETIC, flags & (rflags::ZF | rflags::PF | rflags::CF));
+    step.core.state.set_flags(
+        rflags::ARITHMETIC,
+        flags & (rflags::ZF | rflags::PF | rflags::CF),
+    );
     Ok(())
 }
 
 fn round(step: &mut Step, operation: Operation) -> Outcome {
     let v = Operands::read(step)?;
-    let (own_mode, quiet) = (v.field(2, 1) == 0, v.field(3, 1) != 0);
+    let own_mode = v.field(2, 1) == 0;
+    let quiet = v.field(3, 1) != 0;
     let mut control = step.core.state.fpu.mxcsr;
     if own_mode {
         control = control & !mxcsr::ROUNDING | (v.field(0, 2) as u32) << mxcsr::ROUNDING_SHIFT;
     }
     let (result, flags) = operation(v.a, v.b, control);
-    raise(&mut step.core.state, if quiet { flags & !mxcsr::INEXACT } else { flags })?;
+    raise(
+        &mut step.core.state,
+        if quiet {
+            flags & !mxcsr::INEXACT
+        } else {
+            flags
+        },
+    )?;
     set(step, result)
 }
 
-/// `whole` multiplies all lanes and spreads the sum over all. It does so in `stages`, each of which can trap.
+/// `whole` multiplies all lanes and spreads the sum over all. It does so in `stages`, each of which
+/// can trap.
 fn dot_product<T: Pod>(step: &mut Step, whole: Operation, stages: &[(M, Operation)]) -> Outcome {
     let v = Operands::read(step)?;
     let only = |vector, nibble| blend::<T>(0, vector, v.field(nibble, 4) as u32);
-    let (mut a, mut b) = (only(v.a, 1), only(v.b, 1));
+    let mut a = only(v.a, 1);
+    let mut b = only(v.b, 1);
     let state = &mut step.core.state;
     let (result, _) = whole(a, b, state.fpu.mxcsr);
     for &(mnemonic, stage) in stages {
@@ -162,5 +200,13 @@ fn dot_product<T: Pod>(step: &mut Step, whole: Operation, stages: &[(M, Operatio
 
 fn estimate(step: &mut Step, lanes: usize, function: fn(&FloatRules, u32) -> u32) -> Outcome {
     let rules = &step.profile.float;
-    combine(step, |v| build(|i| if i < lanes { function(rules, lane(v.b, i)) } else { lane(v.a, i) }))
+    combine(step, |v| {
+        build(|i| {
+            if i < lanes {
+                function(rules, lane(v.b, i))
+            } else {
+                lane(v.a, i)
+            }
+        })
+    })
 }

@@ -29,7 +29,8 @@ pub(super) mod mxcsr {
     }
 }
 
-/// Takes two operands and the guest's MXCSR. Returns the masked result and the flags that it raised.
+/// Takes two operands and the guest's MXCSR. Returns the masked result and the flags that it
+/// raised.
 pub(super) type Operation = fn(u128, u128, u32) -> (u128, u32);
 
 /// Makes an [`Operation`] of instructions that take XMM0 and XMM1 to XMM0, and may use RAX.

@@ -1,4 +1,5 @@
-//! MMX, and SSE up to 4.2, with the AES, carry-less and SHA instructions that share their registers.
+//! MMX, and SSE up to 4.2, with the AES, carry-less and SHA instructions that share their
+//! registers.
 //!
 //! A vector is a `u128`, of which an MMX instruction uses the low half. Each family is a table from
 //! mnemonic to handler, so one row serves an instruction's MMX and SSE forms alike.

@@ -12,7 +12,13 @@ use crate::trap::Outcome;
 pub(super) fn handler(mnemonic: M) -> Option<Handler> {
     Some(match mnemonic {
         M::Movaps | M::Movapd | M::Movdqa | M::Movups | M::Movupd | M::Movdqu | M::Lddqu => copy,
-        M::Movntps | M::Movntpd | M::Movntdq | M::Movntdqa | M::Movntq | M::Movq2dq | M::Movdq2q => copy,
+        M::Movntps
+        | M::Movntpd
+        | M::Movntdq
+        | M::Movntdqa
+        | M::Movntq
+        | M::Movq2dq
+        | M::Movdq2q => copy,
         M::Movd => |s| transfer(s, |b| low(b, 4)),
         M::Movq => |s| transfer(s, |b| low(b, 8)),
         M::Movss => scalar::<u32>,
@@ -76,8 +82,10 @@ fn half(step: &mut Step, which: usize) -> Outcome {
 
 fn masked_store(step: &mut Step) -> Outcome {
     require_unit(step)?;
-    let (at, len) = (step.pointer(0), step.size(1));
-    let (data, chosen) = (get(step, 1)?, signs::<u8>(get(step, 2)?));
+    let at = step.pointer(0);
+    let len = step.size(1);
+    let data = get(step, 1)?;
+    let chosen = signs::<u8>(get(step, 2)?);
     // Unlike other stores, MASKMOVQ switches to MMX even if it faults.
     enter_mmx(step);
     // The low half faults first.
@@ -104,7 +112,13 @@ fn insert_and_clear(step: &mut Step) -> Outcome {
     combine(step, |v| {
         let value: u32 = lane(v.b, if from_memory { 0 } else { v.field(3, 2) });
         let inserted = with_lane(v.a, v.field(2, 2), value);
-        build(|i| if v.field(i, 1) == 0 { lane(inserted, i) } else { 0u32 })
+        build(|i| {
+            if v.field(i, 1) == 0 {
+                lane(inserted, i)
+            } else {
+                0u32
+            }
+        })
     })
 }
 

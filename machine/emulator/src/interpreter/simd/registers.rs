@@ -29,14 +29,23 @@ pub(super) struct Operands {
 impl Operands {
     pub fn read(step: &mut Step) -> Outcome<Self> {
         require_unit(step)?;
-        let (a, b) = (get(step, 0)?, get(step, 1)?);
-        Ok(Self { a, b, immediate: step.insn.immediate8(), width: step.size(0) })
+        let a = get(step, 0)?;
+        let b = get(step, 1)?;
+        Ok(Self {
+            a,
+            b,
+            immediate: step.insn.immediate8(),
+            width: step.size(0),
+        })
     }
 
     /// A lane of `a` and `b` laid end to end, `a` first. Past both, it is zero.
     pub fn joined<T: Pod>(self, index: usize) -> T {
         let lanes = self.width / size_of::<T>();
-        lane([self.a, self.b].get(index / lanes).copied().unwrap_or(0), index % lanes)
+        lane(
+            [self.a, self.b].get(index / lanes).copied().unwrap_or(0),
+            index % lanes,
+        )
     }
 
     /// The `index`th field of the immediate, of `bits` bits each.
@@ -71,7 +80,11 @@ pub(super) fn require_unit(step: &Step) -> Outcome {
 }
 
 pub(super) fn require_sse(state: &CpuState) -> Outcome {
-    if state.cr4 & cr4::OSFXSR == 0 { Err(Trap::InvalidOpcode) } else { require_registers(state) }
+    if state.cr4 & cr4::OSFXSR == 0 {
+        Err(Trap::InvalidOpcode)
+    } else {
+        require_registers(state)
+    }
 }
 
 pub(super) fn require_mmx(state: &CpuState) -> Outcome {
@@ -89,7 +102,8 @@ fn require_registers(state: &CpuState) -> Outcome {
 
 /// Reads an operand of any kind, zero-extended.
 pub(super) fn get(step: &mut Step, operand: u32) -> Outcome<u128> {
-    let (register, fpu) = (step.insn.op_register(operand), &step.core.state.fpu);
+    let register = step.insn.op_register(operand);
+    let fpu = &step.core.state.fpu;
     match step.insn.op_kind(operand) {
         OpKind::Register if register.is_xmm() => Ok(fpu.xmm[register.number()]),
         OpKind::Register if register.is_mm() => {
@@ -112,7 +126,8 @@ pub(super) fn set(step: &mut Step, value: u128) -> Outcome {
         step.write_bytes(at, &value.to_le_bytes()[..size])?;
     }
     enter_mmx(step);
-    let (register, fpu) = (step.insn.op0_register(), &mut step.core.state.fpu);
+    let register = step.insn.op0_register();
+    let fpu = &mut step.core.state.fpu;
     if register.is_xmm() {
         fpu.xmm[register.number()] = value;
     } else if register.is_mm() {
@@ -137,7 +152,8 @@ fn uses_mmx(insn: &Instruction) -> bool {
 }
 
 fn memory(step: &Step, operand: u32) -> Outcome<(Pointer, usize)> {
-    let (at, size) = (step.pointer(operand), step.size(operand));
+    let at = step.pointer(operand);
+    let size = step.size(operand);
     let tolerant = matches!(
         step.insn.mnemonic(),
         M::Movups

@@ -54,13 +54,22 @@ fn permute<T: Pod>(step: &mut Step, origin: impl Fn(Operands, usize) -> usize) -
 }
 
 fn shuffle_words<const HALF: usize>(step: &mut Step) -> Outcome {
-    permute::<u16>(step, |v, i| if i / 4 == HALF { 4 * HALF + v.field(i % 4, 2) } else { i })
+    permute::<u16>(step, |v, i| {
+        if i / 4 == HALF {
+            4 * HALF + v.field(i % 4, 2)
+        } else {
+            i
+        }
+    })
 }
 
 /// Picks the low half's lanes from the destination, and the high half's from the source.
 fn shuffle_both<T: Pod>(step: &mut Step) -> Outcome {
-    let (half, bits) = (count::<T>() / 2, count::<T>().ilog2() as usize);
-    combine(step, |v| build(|i| lane::<T>(if i < half { v.a } else { v.b }, v.field(i, bits))))
+    let half = count::<T>() / 2;
+    let bits = count::<T>().ilog2() as usize;
+    combine(step, |v| {
+        build(|i| lane::<T>(if i < half { v.a } else { v.b }, v.field(i, bits)))
+    })
 }
 
 fn look_up_bytes(v: Operands) -> u128 {
@@ -71,7 +80,11 @@ fn look_up_bytes(v: Operands) -> u128 {
 }
 
 fn align(v: Operands) -> u128 {
-    let source_first = Operands { a: v.b, b: v.a, ..v };
+    let source_first = Operands {
+        a: v.b,
+        b: v.a,
+        ..v
+    };
     build(|i| source_first.joined::<u8>(usize::from(v.immediate) + i))
 }
 

@@ -53,7 +53,11 @@ fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
     if value & !rules.mxcsr_mask != 0 {
         return Err(Trap::Protection(0));
     }
-    if value & mxcsr::MISALIGNED != 0 { Err(Trap::OutsideModel) } else { Ok(()) }
+    if value & mxcsr::MISALIGNED != 0 {
+        Err(Trap::OutsideModel)
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks the area, and returns it with the length of the part in use.
@@ -62,7 +66,11 @@ fn area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
     let at = step.pointer(0);
     step.require_alignment(at)?;
     let len = offset_of!(Fpu, xmm) + size_of::<u128>() * visible_registers(&step.core.state);
-    step.locate(at.plus(step.profile.float.fxsave_first_touch.into()), 1, access)?;
+    step.locate(
+        at.plus(step.profile.float.fxsave_first_touch.into()),
+        1,
+        access,
+    )?;
     step.locate(at, len, access)?;
     Ok((at, len))
 }
@@ -73,8 +81,12 @@ fn visible_registers(state: &CpuState) -> usize {
 
 fn save(step: &mut Step) -> Outcome {
     let (at, len) = area(step, Access::Write)?;
-    let (rules, fpu) = (&step.profile.float, &step.core.state.fpu);
-    let mut image = Fpu { mxcsr_mask: rules.mxcsr_mask, ..*fpu };
+    let rules = &step.profile.float;
+    let fpu = &step.core.state.fpu;
+    let mut image = Fpu {
+        mxcsr_mask: rules.mxcsr_mask,
+        ..*fpu
+    };
     let shown = pointers::are_saved(fpu, rules);
     if !shown {
         bytemuck::bytes_of_mut(&mut image)[OPCODE_AND_POINTERS].fill(0);
@@ -85,12 +97,18 @@ fn save(step: &mut Step) -> Outcome {
     // Some CPUs skip fields. Merging what is there keeps the store in one piece.
     let skipped = match rules.saved_pointers {
         SavedPointers::SkippedUnlessPending if !shown => OPCODE_AND_POINTERS,
-        _ if rules.fxsave_skips_gaps => offset_of!(Fpu, last_opcode)..offset_of!(Fpu, last_instruction),
+        _ if rules.fxsave_skips_gaps => {
+            offset_of!(Fpu, last_opcode)..offset_of!(Fpu, last_instruction)
+        }
         _ => return step.write_bytes(at, &bytemuck::bytes_of(&image)[..len]),
     };
     let mut old = Fpu::default();
-    step.read_bytes(at, &mut bytemuck::bytes_of_mut(&mut old)[..offset_of!(Fpu, xmm)])?;
-    bytemuck::bytes_of_mut(&mut image)[skipped.clone()].copy_from_slice(&bytemuck::bytes_of(&old)[skipped]);
+    step.read_bytes(
+        at,
+        &mut bytemuck::bytes_of_mut(&mut old)[..offset_of!(Fpu, xmm)],
+    )?;
+    bytemuck::bytes_of_mut(&mut image)[skipped.clone()]
+        .copy_from_slice(&bytemuck::bytes_of(&old)[skipped]);
     if rules.fxsave_skips_gaps {
         for (register, old) in image.st.iter_mut().zip(old.st) {
             *register |= old & !status::REGISTER;
@@ -103,16 +121,24 @@ fn restore(step: &mut Step) -> Outcome {
     let (at, len) = area(step, Access::Read)?;
     let mut image = step.core.state.fpu;
     step.read_bytes(at, &mut bytemuck::bytes_of_mut(&mut image)[..len])?;
-    let (rules, fpu) = (&step.profile.float, &mut step.core.state.fpu);
+    let rules = &step.profile.float;
+    let fpu = &mut step.core.state.fpu;
     check_mxcsr(rules, image.mxcsr)?;
 
-    (fpu.mxcsr, fpu.xmm) = (image.mxcsr, image.xmm);
+    fpu.mxcsr = image.mxcsr;
+    fpu.xmm = image.xmm;
     fpu.st = image.st.map(|register| register & status::REGISTER);
     fpu.tags = image.tags & 0xff;
     status::load(fpu, image.control, image.status);
-    if rules.saved_pointers != SavedPointers::SkippedUnlessPending || pointers::are_saved(fpu, rules) {
+    if rules.saved_pointers != SavedPointers::SkippedUnlessPending
+        || pointers::are_saved(fpu, rules)
+    {
         let words = [image.last_instruction, image.last_operand];
-        let load = if step.insn.mnemonic() == M::Fxrstor { pointers::load_far } else { pointers::load_flat };
+        let load = if step.insn.mnemonic() == M::Fxrstor {
+            pointers::load_far
+        } else {
+            pointers::load_flat
+        };
         load(fpu, rules, words, image.last_opcode);
     }
     Ok(())

@@ -27,9 +27,13 @@ fn control_registers_take_the_units_away() {
             guest.run(&[instruction])
         })
     };
-    let (undefined, switched) = (raises(Trap::InvalidOpcode), raises(Trap::NoFpu));
+    let undefined = raises(Trap::InvalidOpcode);
+    let switched = raises(Trap::NoFpu);
     assert_eq!(outcomes(cr0::TS, 0), [switched, switched, Ok(())]);
-    assert_eq!(outcomes(cr0::TS | cr0::EM, 0), [undefined, undefined, Ok(())]);
+    assert_eq!(
+        outcomes(cr0::TS | cr0::EM, 0),
+        [undefined, undefined, Ok(())]
+    );
     assert_eq!(outcomes(0, cr4::OSFXSR), [Ok(()), undefined, Ok(())]);
 }
 
@@ -45,11 +49,17 @@ fn an_exception_that_the_kernel_does_not_expect_is_an_invalid_opcode() {
 #[test]
 fn the_misaligned_mode_is_reserved_or_outside_the_model() {
     let outcomes = FloatRules::MXCSR_MASKS.map(|mxcsr_mask| {
-        let mut guest = Guest::new(FloatRules { mxcsr_mask, ..FloatRules::default() });
+        let mut guest = Guest::new(FloatRules {
+            mxcsr_mask,
+            ..FloatRules::default()
+        });
         guest.set_data(mxcsr::MISALIGNED);
         guest.run(&[LDMXCSR])
     });
-    assert_eq!(outcomes, [raises(Trap::Protection(0)), raises(Trap::OutsideModel)]);
+    assert_eq!(
+        outcomes,
+        [raises(Trap::Protection(0)), raises(Trap::OutsideModel)]
+    );
 }
 
 #[test]
@@ -63,20 +73,39 @@ fn estimates_come_from_the_profile() {
 #[test]
 fn fxsave_touches_its_unused_end_if_the_profile_does() {
     let outcomes = [0, 511].map(|fxsave_first_touch| {
-        let mut guest = Guest::new(FloatRules { fxsave_first_touch, ..FloatRules::default() });
+        let mut guest = Guest::new(FloatRules {
+            fxsave_first_touch,
+            ..FloatRules::default()
+        });
         guest.state.gpr[gpr::RAX] = MAPPED - size_of::<Fpu>() as u64;
         guest.run(&[FXSAVE])
     });
-    assert_eq!(outcomes, [Ok(()), raises(Trap::Page { address: VirtAddr(MAPPED + 95), error: 2 })]);
+    assert_eq!(
+        outcomes,
+        [
+            Ok(()),
+            raises(Trap::Page {
+                address: VirtAddr(MAPPED + 95),
+                error: 2
+            })
+        ]
+    );
 }
 
 #[test]
 fn fxsave_skips_gaps_if_the_profile_does() {
     let gaps = |fxsave_skips_gaps| {
-        let mut guest = Guest::new(FloatRules { fxsave_skips_gaps, ..FloatRules::default() });
+        let mut guest = Guest::new(FloatRules {
+            fxsave_skips_gaps,
+            ..FloatRules::default()
+        });
         guest.run(&[FXSAVE]).unwrap();
         let saved: Fpu = guest.data();
-        [saved.last_opcode as u8, saved.st[7].to_le_bytes()[10], saved.st[7].to_le_bytes()[9]]
+        [
+            saved.last_opcode as u8,
+            saved.st[7].to_le_bytes()[10],
+            saved.st[7].to_le_bytes()[9],
+        ]
     };
     assert_eq!(gaps(false), [0, 0, 0]);
     assert_eq!(gaps(true), [FILLER, FILLER, 0]);

@@ -63,11 +63,15 @@ impl Control {
         let hit = match self.0 >> 2 & 3 {
             // Equal any, ranges, equal each and equal ordered.
             0 => character.is_some_and(|c| pattern.contains(c)),
-            1 => character.is_some_and(|c| pattern.chunks_exact(2).any(|r| (r[0]..=r[1]).contains(c))),
+            1 => character
+                .is_some_and(|c| pattern.chunks_exact(2).any(|r| (r[0]..=r[1]).contains(c))),
             2 => character == pattern.get(at),
-            _ => (at..self.lanes()).zip(pattern).all(|(i, wanted)| text.get(i) == Some(wanted)),
+            _ => (at..self.lanes())
+                .zip(pattern)
+                .all(|(i, wanted)| text.get(i) == Some(wanted)),
         };
-        hit != (self.has(Self::NEGATED) && (character.is_some() || !self.has(Self::ONLY_WITHIN_TEXT)))
+        hit != (self.has(Self::NEGATED)
+            && (character.is_some() || !self.has(Self::ONLY_WITHIN_TEXT)))
     }
 }
 
@@ -83,9 +87,13 @@ fn compare(step: &mut Step, length: Length) -> Outcome<(Control, u32)> {
             lanes.min(sign_extend(state.gpr[register], size).unsigned_abs() as usize)
         }
     };
-    let (a, b) = (control.characters(operands.a), control.characters(operands.b));
-    let (pattern, text) = (&a[..len(&a, gpr::RAX)], &b[..len(&b, gpr::RDX)]);
-    let hits: u32 = (0..lanes).map(|at| u32::from(control.matches_at(pattern, text, at)) << at).sum();
+    let a = control.characters(operands.a);
+    let b = control.characters(operands.b);
+    let pattern = &a[..len(&a, gpr::RAX)];
+    let text = &b[..len(&b, gpr::RDX)];
+    let hits: u32 = (0..lanes)
+        .map(|at| u32::from(control.matches_at(pattern, text, at)) << at)
+        .sum();
 
     let flags = [
         (rflags::CF, hits != 0),
@@ -93,7 +101,10 @@ fn compare(step: &mut Step, length: Length) -> Outcome<(Control, u32)> {
         (rflags::SF, pattern.len() < lanes),
         (rflags::ZF, text.len() < lanes),
     ];
-    state.set_flags(rflags::ARITHMETIC, flags.iter().map(|&(flag, set)| flag * u64::from(set)).sum());
+    state.set_flags(
+        rflags::ARITHMETIC,
+        flags.iter().map(|&(flag, set)| flag * u64::from(set)).sum(),
+    );
     Ok((control, hits))
 }
 
@@ -109,7 +120,10 @@ fn index(step: &mut Step, length: Length) -> Outcome {
 
 fn mask(step: &mut Step, length: Length) -> Outcome {
     let (control, hits) = compare(step, length)?;
-    step.core.state.fpu.xmm[0] = match (control.has(Control::OTHER_OUTPUT), control.has(Control::WORDS)) {
+    step.core.state.fpu.xmm[0] = match (
+        control.has(Control::OTHER_OUTPUT),
+        control.has(Control::WORDS),
+    ) {
         (false, _) => hits.into(),
         (true, false) => blend::<u8>(0, u128::MAX, hits),
         (true, true) => blend::<u16>(0, u128::MAX, hits),

@@ -11,7 +11,8 @@ const REFUSED: Outcome = Err(Trap::Protection(0));
 
 pub(super) fn move_control_register(step: &mut Step) -> Outcome {
     step.require_kernel()?;
-    let (target, source) = (step.insn.op0_register(), step.insn.op1_register());
+    let target = step.insn.op0_register();
+    let source = step.insn.op1_register();
     if target.is_cr() {
         return write_control_register(step, target.number(), step.register(source));
     }
@@ -28,7 +29,8 @@ pub(super) fn move_control_register(step: &mut Step) -> Outcome {
 
 fn write_control_register(step: &mut Step, number: usize, value: u64) -> Outcome {
     use cr0::*;
-    let (state, tlb) = (&mut step.core.state, &mut step.core.tlb);
+    let state = &mut step.core.state;
+    let tlb = &mut step.core.tlb;
     match number {
         0 if value >> 32 != 0 || value & (CD | NW) == NW => return REFUSED,
         // The machine never leaves long mode.
@@ -71,7 +73,8 @@ pub(super) fn load_status_word(step: &mut Step) -> Outcome {
 
 pub(super) fn move_debug_register(step: &mut Step) -> Outcome {
     step.require_kernel()?;
-    let (target, source) = (step.insn.op0_register(), step.insn.op1_register());
+    let target = step.insn.op0_register();
+    let source = step.insn.op1_register();
     let value = target.is_dr().then(|| step.register(source));
     let state = &mut step.core.state;
     // Each register's writable bits, and those that always read as one.
@@ -98,8 +101,14 @@ pub(super) fn invalidate_page(step: &mut Step) -> Outcome {
 }
 
 pub(super) fn cpuid(step: &mut Step) -> Outcome {
-    let answer = step.profile.vendor.cpuid(step.gpr(gpr::RAX, 4) as u32, step.gpr(gpr::RCX, 4) as u32);
-    for (register, value) in [gpr::RAX, gpr::RBX, gpr::RCX, gpr::RDX].into_iter().zip(answer) {
+    let answer = step
+        .profile
+        .vendor
+        .cpuid(step.gpr(gpr::RAX, 4) as u32, step.gpr(gpr::RCX, 4) as u32);
+    for (register, value) in [gpr::RAX, gpr::RBX, gpr::RCX, gpr::RDX]
+        .into_iter()
+        .zip(answer)
+    {
         step.set_gpr(register, 4, value.into());
     }
     Ok(())

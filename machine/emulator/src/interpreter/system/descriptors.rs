@@ -33,7 +33,11 @@ impl Step<'_> {
             _ => return Err(refusal(selector)),
         };
         let offset = u32::from(selector & !7);
-        if offset + size - 1 <= limit { Ok(base.wrapping_add(offset.into())) } else { Err(refusal(selector)) }
+        if offset + size - 1 <= limit {
+            Ok(base.wrapping_add(offset.into()))
+        } else {
+            Err(refusal(selector))
+        }
     }
 
     pub(super) fn descriptor(&mut self, selector: u16) -> Outcome<Segment> {
@@ -64,7 +68,8 @@ impl Step<'_> {
 pub(super) fn load_table(step: &mut Step) -> Outcome {
     step.require_kernel()?;
     let at = step.pointer(0);
-    let (limit, base) = (step.load(at, 2)? as u16, step.load(at.plus(2), step.size(0) - 2)?);
+    let limit = step.load(at, 2)? as u16;
+    let base = step.load(at.plus(2), step.size(0) - 2)?;
     if !VirtAddr(base).is_canonical() {
         return Err(Trap::Protection(0));
     }
@@ -82,9 +87,16 @@ pub(super) fn store_table(step: &mut Step) -> Outcome {
 pub(super) fn load_system_segment(step: &mut Step) -> Outcome {
     step.require_kernel()?;
     let selector = step.get(0)? as u16;
-    let wanted = if step.insn.mnemonic() == Mnemonic::Lldt { LDT } else { FREE_TSS };
+    let wanted = if step.insn.mnemonic() == Mnemonic::Lldt {
+        LDT
+    } else {
+        FREE_TSS
+    };
     if is_null(selector) && wanted == LDT {
-        step.core.state.ldt = Segment { selector, ..Segment::default() };
+        step.core.state.ldt = Segment {
+            selector,
+            ..Segment::default()
+        };
         return Ok(());
     }
     let high = step.system_load(step.descriptor_address(selector, 16)?.wrapping_add(8), 4)?;
@@ -113,11 +125,15 @@ pub(super) fn inspect(step: &mut Step) -> Outcome {
     let privilege = step.core.state.cpl().max(selector as u8 & 3);
     let answer = descriptor.and_then(|descriptor| {
         let segment = Segment::from_descriptor(selector, descriptor);
-        let (ordinary, code) = (segment.has(Segment::ORDINARY), segment.has(Segment::CODE));
+        let ordinary = segment.has(Segment::ORDINARY);
+        let code = segment.has(Segment::CODE);
         let kind = segment.attributes & TYPE;
         let has_limit = ordinary || [LDT, FREE_TSS, BUSY_TSS].contains(&kind);
         let (suitable, value) = match step.insn.mnemonic() {
-            Mnemonic::Lar => (has_limit || kind == CALL_GATE, descriptor >> 32 & 0x00ff_ff00),
+            Mnemonic::Lar => (
+                has_limit || kind == CALL_GATE,
+                descriptor >> 32 & 0x00ff_ff00,
+            ),
             Mnemonic::Lsl => (has_limit, segment.limit.into()),
             Mnemonic::Verr => (ordinary && (!code || segment.has(Segment::READ_WRITE)), 0),
             _ => (ordinary && !code && segment.has(Segment::READ_WRITE), 0),
@@ -128,16 +144,22 @@ pub(super) fn inspect(step: &mut Step) -> Outcome {
     if let (Some(value), 2) = (answer, step.insn.op_count()) {
         step.set(0, value)?;
     }
-    step.core.state.set_flags(rflags::ZF, if answer.is_some() { rflags::ZF } else { 0 });
+    step.core
+        .state
+        .set_flags(rflags::ZF, if answer.is_some() { rflags::ZF } else { 0 });
     Ok(())
 }
 
 /// ARPL.
 pub(super) fn adjust_privilege(step: &mut Step) -> Outcome {
-    let (selector, least) = (step.get(0)?, step.get(1)? & 3);
+    let selector = step.get(0)?;
+    let least = step.get(1)? & 3;
     if selector & 3 < least {
         step.set(0, selector & !3 | least)?;
     }
-    step.core.state.set_flags(rflags::ZF, if selector & 3 < least { rflags::ZF } else { 0 });
+    step.core.state.set_flags(
+        rflags::ZF,
+        if selector & 3 < least { rflags::ZF } else { 0 },
+    );
     Ok(())
 }

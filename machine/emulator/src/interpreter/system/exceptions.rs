@@ -35,8 +35,15 @@ pub(super) fn software_interrupt(step: &mut Step) -> Outcome {
         Mnemonic::Into => return Ok(()),
         _ => (step.insn.immediate8(), true),
     };
-    let (rflags, from_user) = (step.core.state.rflags, step.core.state.cpl() == 3);
-    step.deliver(Delivery { vector, error: None, software, rip: step.next_rip, rflags })?;
+    let rflags = step.core.state.rflags;
+    let from_user = step.core.state.cpl() == 3;
+    step.deliver(Delivery {
+        vector,
+        error: None,
+        software,
+        rip: step.next_rip,
+        rflags,
+    })?;
     if vector == 0x80 && from_user {
         step.report_system_call(Gate::Int80);
     }
@@ -77,12 +84,24 @@ impl Step<'_> {
                 (Some(first), (second, _)) if doubles(first, second) => (DOUBLE_FAULT, Some(0)),
                 (_, exception) => exception,
             };
-            let resume = if trap == Trap::Debug || self.profile.software_faults { 0 } else { rflags::RF };
-            let delivery =
-                Delivery { vector, error, software: false, rip: state.rip, rflags: state.rflags | resume };
+            let resume = if trap == Trap::Debug || self.profile.software_faults {
+                0
+            } else {
+                rflags::RF
+            };
+            let delivery = Delivery {
+                vector,
+                error,
+                software: false,
+                rip: state.rip,
+                rflags: state.rflags | resume,
+            };
             match self.deliver(delivery) {
                 Ok(()) => return self.finish_delivery(),
-                Err(next) => (previous, trap) = (Some(vector), next),
+                Err(next) => {
+                    previous = Some(vector);
+                    trap = next;
+                }
             }
         }
     }
@@ -94,14 +113,16 @@ impl Step<'_> {
     }
 
     fn deliver(&mut self, delivery: Delivery) -> Outcome {
-        let (idt, cpl) = (self.core.state.idt, self.core.state.cpl());
+        let idt = self.core.state.idt;
+        let cpl = self.core.state.cpl();
         let slot = u16::from(delivery.vector) * 16;
         let blame = (slot / 2) | 2 | u16::from(!delivery.software);
         if slot + 15 > idt.limit {
             return Err(Trap::Protection(blame));
         }
         let address = idt.base.wrapping_add(slot.into());
-        let (low, high) = (self.system_load(address, 8)?, self.system_load(address.wrapping_add(8), 4)?);
+        let low = self.system_load(address, 8)?;
+        let high = self.system_load(address.wrapping_add(8), 4)?;
         let gate = Segment::from_descriptor(0, low);
         let kind = gate.attributes & 0x1f;
         if ![INTERRUPT_GATE, TRAP_GATE].contains(&kind) || delivery.software && gate.dpl() < cpl {
@@ -111,9 +132,14 @@ impl Step<'_> {
             return Err(Trap::NotPresent(blame));
         }
 
-        let (selector, handler) = ((low >> 16) as u16, high << 32 | low >> 32 & 0xffff_0000 | low & 0xffff);
+        let selector = (low >> 16) as u16;
+        let handler = high << 32 | low >> 32 & 0xffff_0000 | low & 0xffff;
         let target = self.descriptor(selector)?;
-        let new_cpl = if target.has(Segment::DOWN_CONFORMING) { cpl } else { target.dpl() };
+        let new_cpl = if target.has(Segment::DOWN_CONFORMING) {
+            cpl
+        } else {
+            target.dpl()
+        };
         if new_cpl > cpl || !target.has(Segment::LONG) {
             return Err(refusal(selector));
         }
@@ -126,8 +152,14 @@ impl Step<'_> {
 
         let state = &self.core.state;
         let [cs, ss] = [seg::CS, seg::SS].map(|index| state.segments[index].selector.into());
-        let frame =
-            [delivery.error.unwrap_or(0).into(), delivery.rip, cs, delivery.rflags, state.gpr[gpr::RSP], ss];
+        let frame = [
+            delivery.error.unwrap_or(0).into(),
+            delivery.rip,
+            cs,
+            delivery.rflags,
+            state.gpr[gpr::RSP],
+            ss,
+        ];
         let frame: &[u8] = bytemuck::cast_slice(&frame[usize::from(delivery.error.is_none())..]);
         let pointer = (top & !15).wrapping_sub(frame.len() as u64);
         if !VirtAddr(pointer).is_canonical() {
@@ -137,11 +169,21 @@ impl Step<'_> {
 
         let state = &mut self.core.state;
         if new_cpl != cpl {
-            state.segments[seg::SS] = Segment { selector: new_cpl.into(), ..Segment::default() };
+            state.segments[seg::SS] = Segment {
+                selector: new_cpl.into(),
+                ..Segment::default()
+            };
         }
         state.gpr[gpr::RSP] = pointer;
         state.set_flags(
-            rflags::TF | rflags::NT | rflags::RF | if kind == INTERRUPT_GATE { rflags::IF } else { 0 },
+            rflags::TF
+                | rflags::NT
+                | rflags::RF
+                | if kind == INTERRUPT_GATE {
+                    rflags::IF
+                } else {
+                    0
+                },
             0,
         );
         self.enter(code, handler);

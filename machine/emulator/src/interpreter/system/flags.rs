@@ -21,7 +21,8 @@ pub(super) fn push_flags(step: &mut Step) -> Outcome {
 
 pub(super) fn pop_flags(step: &mut Step) -> Outcome {
     let size = step.stack_bytes();
-    let (flags, writable) = (step.pop(size)?, step.writable_flags());
+    let flags = step.pop(size)?;
+    let writable = step.writable_flags();
     step.core.state.set_flags(writable & mask(size), flags);
     Ok(())
 }

@@ -27,7 +27,11 @@ impl Step<'_> {
         };
         let bitmap = word(IO_BITMAP_OFFSET)?;
         let denied = word(bitmap + u64::from(port / 8))? >> (port % 8);
-        if denied & ((1 << size) - 1) == 0 { Ok(()) } else { REFUSED }
+        if denied & ((1 << size) - 1) == 0 {
+            Ok(())
+        } else {
+            REFUSED
+        }
     }
 
     fn set_edx_eax(&mut self, value: u64) {
@@ -47,19 +51,23 @@ impl Step<'_> {
 
     fn msr_index(&self) -> Outcome<u32> {
         self.require_kernel()?;
-        Some(self.gpr(gpr::RCX, 4) as u32).filter(|index| !X2APIC.contains(index)).ok_or(Trap::Protection(0))
+        Some(self.gpr(gpr::RCX, 4) as u32)
+            .filter(|index| !X2APIC.contains(index))
+            .ok_or(Trap::Protection(0))
     }
 }
 
 pub(super) fn input(step: &mut Step) -> Outcome {
-    let (port, size) = (step.get(1)? as u16, step.size(0));
+    let port = step.get(1)? as u16;
+    let size = step.size(0);
     step.check_port(port, size)?;
     let value = step.read_device(Target::Port(port), size);
     step.set(0, value)
 }
 
 pub(super) fn output(step: &mut Step) -> Outcome {
-    let (port, size) = (step.get(0)? as u16, step.size(1));
+    let port = step.get(0)? as u16;
+    let size = step.size(1);
     step.check_port(port, size)?;
     let data = step.get(1)?.to_le_bytes();
     step.device_write(Target::Port(port), &data[..size]);
@@ -89,7 +97,9 @@ pub(super) fn write_msr(step: &mut Step) -> Outcome {
             value |= efer::LMA;
             step.core.tlb.flush_all();
         }
-        msr::LSTAR | msr::CSTAR | msr::FS_BASE..=msr::KERNEL_GS_BASE if !VirtAddr(value).is_canonical() => {
+        msr::LSTAR | msr::CSTAR | msr::FS_BASE..=msr::KERNEL_GS_BASE
+            if !VirtAddr(value).is_canonical() =>
+        {
             return REFUSED;
         }
         _ => {}

@@ -19,8 +19,21 @@ use crate::trap::{Outcome, Trap};
 pub(super) fn handler(code: Code) -> Option<Handler> {
     use Mnemonic::*;
     use OpCodeOperandKind as Kind;
-    let has = |kinds: &[Kind]| code.op_code().op_kinds().iter().any(|kind| kinds.contains(kind));
-    let has_segment = has(&[Kind::seg_reg, Kind::es, Kind::cs, Kind::ss, Kind::ds, Kind::fs, Kind::gs]);
+    let has = |kinds: &[Kind]| {
+        code.op_code()
+            .op_kinds()
+            .iter()
+            .any(|kind| kinds.contains(kind))
+    };
+    let has_segment = has(&[
+        Kind::seg_reg,
+        Kind::es,
+        Kind::cs,
+        Kind::ss,
+        Kind::ds,
+        Kind::fs,
+        Kind::gs,
+    ]);
     let undefined: Handler = |_| Err(Trap::InvalidOpcode);
     Some(match code.mnemonic() {
         Mov if has(&[Kind::cr_reg]) => control::move_control_register,
@@ -91,8 +104,17 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         _ => {
             use CpuidFeature as F;
             let needs = code.cpuid_features()[0];
-            let refused =
-                [F::XSAVE, F::XSAVEC, F::XSAVEOPT, F::XSAVES, F::PKU, F::VMX, F::SVM, F::SMX, F::SMM];
+            let refused = [
+                F::XSAVE,
+                F::XSAVEC,
+                F::XSAVEOPT,
+                F::XSAVES,
+                F::PKU,
+                F::VMX,
+                F::SVM,
+                F::SMX,
+                F::SMM,
+            ];
             return refused.contains(&needs).then_some(undefined);
         }
     })
@@ -100,7 +122,11 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
 
 impl Step<'_> {
     fn require_kernel(&self) -> Outcome {
-        if self.core.state.cpl() == 0 { Ok(()) } else { Err(Trap::Protection(0)) }
+        if self.core.state.cpl() == 0 {
+            Ok(())
+        } else {
+            Err(Trap::Protection(0))
+        }
     }
 
     fn has_io_privilege(&self) -> bool {

@@ -15,13 +15,17 @@ impl Step<'_> {
         if is_null(selector) {
             let allowed = long && cpl != 3 && requested == cpl;
             return if allowed {
-                Ok(Segment { selector, ..Segment::default() })
+                Ok(Segment {
+                    selector,
+                    ..Segment::default()
+                })
             } else {
                 Err(Trap::Protection(0))
             };
         }
         let segment = self.descriptor(selector)?;
-        let writable = segment.has(Segment::ORDINARY | Segment::READ_WRITE) && !segment.has(Segment::CODE);
+        let writable =
+            segment.has(Segment::ORDINARY | Segment::READ_WRITE) && !segment.has(Segment::CODE);
         if !writable || requested != cpl || segment.dpl() != cpl {
             return Err(refusal(selector));
         }
@@ -33,9 +37,16 @@ impl Step<'_> {
 
     fn data_segment(&mut self, index: usize, selector: u16) -> Outcome<Segment> {
         if is_null(selector) {
-            let base =
-                if self.profile.null_selector_clears_base { 0 } else { self.core.state.segments[index].base };
-            return Ok(Segment { selector, base, ..Segment::default() });
+            let base = if self.profile.null_selector_clears_base {
+                0
+            } else {
+                self.core.state.segments[index].base
+            };
+            return Ok(Segment {
+                selector,
+                base,
+                ..Segment::default()
+            });
         }
         let segment = self.descriptor(selector)?;
         let readable = !segment.has(Segment::CODE) || segment.has(Segment::READ_WRITE);
@@ -61,20 +72,30 @@ impl Step<'_> {
 
     /// Reads an offset and the selector after it.
     pub(super) fn far_pointer(&mut self, operand: u32) -> Outcome<(u16, u64)> {
-        let (at, size) = (self.pointer(operand), self.size(operand) - 2);
+        let at = self.pointer(operand);
+        let size = self.size(operand) - 2;
         let offset = self.load(at, size)?;
         Ok((self.load(at.plus(size as u64), 2)? as u16, offset))
     }
 
     fn require_base_instructions(&self) -> Outcome {
-        if self.core.state.cr4 & cr4::FSGSBASE != 0 { Ok(()) } else { Err(Trap::InvalidOpcode) }
+        if self.core.state.cr4 & cr4::FSGSBASE != 0 {
+            Ok(())
+        } else {
+            Err(Trap::InvalidOpcode)
+        }
     }
 }
 
 pub(super) fn move_segment(step: &mut Step) -> Outcome {
     let target = step.insn.op0_register();
     if !target.is_segment_register() {
-        return step.set(0, step.core.state.segments[step.insn.op1_register().number()].selector.into());
+        return step.set(
+            0,
+            step.core.state.segments[step.insn.op1_register().number()]
+                .selector
+                .into(),
+        );
     }
     let selector = step.get(1)? as u16;
     step.load_segment(target.number(), selector)?;
@@ -86,14 +107,19 @@ pub(super) fn push_segment(step: &mut Step) -> Outcome {
     let selector = step.core.state.segments[step.insn.op0_register().number()].selector;
     let size = step.stack_bytes();
     // In a 32-bit slot, Intel's CPUs write only the selector.
-    let written = if size == 4 && step.profile.vendor == Vendor::Intel { 2 } else { size };
+    let written = if size == 4 && step.profile.vendor == Vendor::Intel {
+        2
+    } else {
+        size
+    };
     step.store(step.stack(-(size as i64)), written, selector.into())?;
     step.move_stack(-(size as i64));
     Ok(())
 }
 
 pub(super) fn pop_segment(step: &mut Step) -> Outcome {
-    let (index, selector) = (step.insn.op0_register().number(), step.load(step.stack(0), 2)? as u16);
+    let index = step.insn.op0_register().number();
+    let selector = step.load(step.stack(0), 2)? as u16;
     step.load_segment(index, selector)?;
     step.move_stack(step.stack_bytes() as i64);
     step.core.shadow = index == seg::SS;

@@ -18,16 +18,27 @@ impl Step<'_> {
     fn switch_flat(&mut self, code: u16, stack: u16, long: bool, offset: u64) {
         self.core.state.segments[seg::SS] = Segment::flat(stack, Segment::FLAT_DATA);
         self.enter(
-            Segment::flat(code, if long { Segment::FLAT_CODE_64 } else { Segment::FLAT_CODE_32 }),
+            Segment::flat(
+                code,
+                if long {
+                    Segment::FLAT_CODE_64
+                } else {
+                    Segment::FLAT_CODE_32
+                },
+            ),
             offset,
         );
     }
 
     fn require_syscall(&self) -> Outcome {
         let state = &self.core.state;
-        let offered =
-            state.efer & efer::SCE != 0 && (state.bitness() == 64 || self.profile.vendor == Vendor::Amd);
-        if offered { Ok(()) } else { Err(Trap::InvalidOpcode) }
+        let offered = state.efer & efer::SCE != 0
+            && (state.bitness() == 64 || self.profile.vendor == Vendor::Amd);
+        if offered {
+            Ok(())
+        } else {
+            Err(Trap::InvalidOpcode)
+        }
     }
 
     /// The kernel's code selector for SYSENTER, which AMD's CPUs lack in long mode.
@@ -40,15 +51,21 @@ impl Step<'_> {
     }
 
     pub(super) fn report_system_call(&mut self, gate: Gate) {
-        self.hook = Some(Hook::SystemCall { gate, from: VirtAddr(self.insn.ip()) });
+        self.hook = Some(Hook::SystemCall {
+            gate,
+            from: VirtAddr(self.insn.ip()),
+        });
     }
 }
 
 pub(super) fn syscall(step: &mut Step) -> Outcome {
     step.require_syscall()?;
     let state = &mut step.core.state;
-    let (gate, entry) =
-        if state.bitness() == 64 { (Gate::Syscall64, state.lstar) } else { (Gate::Syscall32, state.cstar) };
+    let (gate, entry) = if state.bitness() == 64 {
+        (Gate::Syscall64, state.lstar)
+    } else {
+        (Gate::Syscall32, state.cstar)
+    };
     state.gpr[gpr::RCX] = step.next_rip;
     state.gpr[gpr::R11] = state.rflags;
     state.set_flags(state.sfmask, 0);
@@ -69,7 +86,12 @@ pub(super) fn sysret(step: &mut Step) -> Outcome {
     }
     state.set_flags(u64::MAX, state.gpr[gpr::R11] & RESTORED);
     let base = (state.star >> 48) as u16 | 3;
-    step.switch_flat(base.wrapping_add(if long { 16 } else { 0 }), base.wrapping_add(8), long, target);
+    step.switch_flat(
+        base.wrapping_add(if long { 16 } else { 0 }),
+        base.wrapping_add(8),
+        long,
+        target,
+    );
     step.hook = Some(Hook::ReturnToUser);
     Ok(())
 }
@@ -79,7 +101,12 @@ pub(super) fn sysenter(step: &mut Step) -> Outcome {
     let state = &mut step.core.state;
     state.set_flags(rflags::IF, 0);
     state.gpr[gpr::RSP] = state.sysenter_esp;
-    step.switch_flat(selector, selector.wrapping_add(8), true, step.core.state.sysenter_eip);
+    step.switch_flat(
+        selector,
+        selector.wrapping_add(8),
+        true,
+        step.core.state.sysenter_eip,
+    );
     step.report_system_call(Gate::Sysenter);
     Ok(())
 }
@@ -88,7 +115,8 @@ pub(super) fn sysexit(step: &mut Step) -> Outcome {
     let base = step.sysenter_selector()?;
     step.require_kernel()?;
     let long = step.insn.mnemonic() == Mnemonic::Sysexitq;
-    let (code, size) = (base.wrapping_add(if long { 32 } else { 16 }) | 3, if long { 8 } else { 4 });
+    let code = base.wrapping_add(if long { 32 } else { 16 }) | 3;
+    let size = if long { 8 } else { 4 };
     step.set_gpr(gpr::RSP, size, step.gpr(gpr::RCX, size));
     step.switch_flat(code, code.wrapping_add(8), long, step.gpr(gpr::RDX, size));
     step.hook = Some(Hook::ReturnToUser);
@@ -104,6 +132,14 @@ pub(super) fn hypercall(step: &mut Step, vendor: Vendor) -> Outcome {
     if step.core.state.cpl() == 0 {
         return Err(Trap::OutsideModel);
     }
-    step.set_gpr(gpr::RAX, if step.core.state.bitness() == 64 { 8 } else { 4 }, NOT_PERMITTED);
+    step.set_gpr(
+        gpr::RAX,
+        if step.core.state.bitness() == 64 {
+            8
+        } else {
+            4
+        },
+        NOT_PERMITTED,
+    );
     Ok(())
 }

@@ -25,7 +25,11 @@ pub(super) fn store(step: &mut Step) -> Outcome {
     require_x87(&step.core.state)?;
     let (len, width) = layout(step, Access::Write)?;
     let fpu = &step.core.state.fpu;
-    let padding = if step.profile.float.fstenv_pads_with_ones { 0xffff_0000 } else { 0 };
+    let padding = if step.profile.float.fstenv_pads_with_ones {
+        0xffff_0000
+    } else {
+        0
+    };
     let [instruction, operand] = pointers::far(fpu);
     let fields: [u32; FIELDS] = [
         padding | u32::from(fpu.control),
@@ -60,7 +64,11 @@ pub(super) fn load(step: &mut Step) -> Outcome {
     let mut image = [0; LARGEST];
     step.read_bytes(step.pointer(0), &mut image[..len])?;
     let (environment, registers) = image[..len].split_at(width * FIELDS);
-    let number = |bytes: &[u8]| bytes.iter().rfold(0, |high, &byte| high << 8 | u128::from(byte));
+    let number = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rfold(0, |high, &byte| high << 8 | u128::from(byte))
+    };
     let [control, status, tags, instruction, code, operand, data] =
         std::array::from_fn(|i| number(&environment[i * width..][..width]) as u64);
 
@@ -73,7 +81,9 @@ pub(super) fn load(step: &mut Step) -> Outcome {
     for (register, bytes) in fpu.st.iter_mut().zip(registers.chunks(REGISTER_SIZE)) {
         *register = number(bytes);
     }
-    fpu.tags = (0..8).map(|i| u16::from(tags as u32 >> (2 * i) & 3 != EMPTY) << i).sum();
+    fpu.tags = (0..8)
+        .map(|i| u16::from(tags as u32 >> (2 * i) & 3 != EMPTY) << i)
+        .sum();
     let far = [instruction | code << 32, operand | data << 32];
     pointers::load_far(fpu, &step.profile.float, far, (code >> 16) as u16);
     Ok(())

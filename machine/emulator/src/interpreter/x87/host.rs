@@ -35,20 +35,36 @@ struct Area(Fpu, [u128; 6]);
 /// Takes and returns the arithmetic flags.
 ///
 /// # Safety
-/// `opcode` must be a valid instruction and no control instruction, and no exception may be pending.
+/// `opcode` must be a valid instruction and no control instruction, and no exception may be
+/// pending.
 pub(super) unsafe fn run(opcode: u16, fpu: &mut Fpu, operand: &mut [u8; 16], flags: u64) -> u64 {
     const MOD: u16 = 0xc0;
     const MOD_AND_RM: u16 = 0xc7;
     const AT_RDI: u16 = 0x07;
-    let opcode = if opcode & MOD == MOD { opcode } else { opcode & !MOD_AND_RM | AT_RDI };
+    let opcode = if opcode & MOD == MOD {
+        opcode
+    } else {
+        opcode & !MOD_AND_RM | AT_RDI
+    };
     let stub = stubs as *const () as usize + STUB_SIZE * usize::from(opcode);
 
-    let (control, status, tags) = (fpu.control, fpu.status & !status::SUMMARY, fpu.tags);
-    let mut area = Area(Fpu { control, status, tags, st: fpu.st, ..Fpu::default() }, [0; 6]);
+    let control = fpu.control;
+    let status = fpu.status & !status::SUMMARY;
+    let tags = fpu.tags;
+    let mut area = Area(
+        Fpu {
+            control,
+            status,
+            tags,
+            st: fpu.st,
+            ..Fpu::default()
+        },
+        [0; 6],
+    );
     let mut flags = flags & rflags::ARITHMETIC;
-    // SAFETY: the stub touches at most ten bytes at RDI, and raises nothing as the caller has promised.
-    // The area is aligned, and its MXCSR is the default that Rust runs under. FNINIT leaves the empty
-    // stack and default control word that the ABI demands.
+    // SAFETY: the stub touches at most ten bytes at RDI, and raises nothing as the caller has
+    // promised. The area is aligned, and its MXCSR is the default that Rust runs under. FNINIT
+    // leaves the empty stack and default control word that the ABI demands.
     unsafe {
         asm!(
             "fxrstor64 [rsi]",
@@ -66,6 +82,8 @@ pub(super) unsafe fn run(opcode: u16, fpu: &mut Fpu, operand: &mut [u8; 16], fla
             clobber_abi("sysv64"),
         );
     }
-    (fpu.status, fpu.tags, fpu.st) = (area.0.status, area.0.tags, area.0.st);
+    fpu.status = area.0.status;
+    fpu.tags = area.0.tags;
+    fpu.st = area.0.st;
     flags
 }

@@ -25,7 +25,9 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
     Some(match code.mnemonic() {
         M::Wait => wait,
         M::Fninit => |s| require_x87(&s.core.state).map(|()| initialize(&mut s.core.state.fpu)),
-        M::Fnclex => |s| require_x87(&s.core.state).map(|()| status::clear_exceptions(&mut s.core.state.fpu)),
+        M::Fnclex => {
+            |s| require_x87(&s.core.state).map(|()| status::clear_exceptions(&mut s.core.state.fpu))
+        }
         M::Fnstsw => |s| store_word(s, s.core.state.fpu.status),
         M::Fnstcw => |s| store_word(s, s.core.state.fpu.control),
         M::Fldcw => load_control,
@@ -33,14 +35,20 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         M::Fldenv | M::Frstor => environment::load,
         // These meant something to the 8087 and the 287.
         M::Fneni | M::Fndisi | M::Fnsetpm => |s| require_x87(&s.core.state),
-        M::Fst | M::Fstp | M::Fist | M::Fistp | M::Fisttp | M::Fbstp => |s| compute(s, Access::Write),
+        M::Fst | M::Fstp | M::Fist | M::Fistp | M::Fisttp | M::Fbstp => {
+            |s| compute(s, Access::Write)
+        }
         _ if matches!(code.cpuid_features()[0], F::FPU | F::FPU387) => |s| compute(s, Access::Read),
         _ => return None,
     })
 }
 
 pub(super) fn require_x87(state: &CpuState) -> Outcome {
-    if state.cr0 & (cr0::EM | cr0::TS) == 0 { Ok(()) } else { Err(Trap::NoFpu) }
+    if state.cr0 & (cr0::EM | cr0::TS) == 0 {
+        Ok(())
+    } else {
+        Err(Trap::NoFpu)
+    }
 }
 
 /// The checks of an instruction that waits, as all do but those whose names begin with FN.
@@ -52,13 +60,22 @@ fn require_ready(state: &CpuState) -> Outcome {
 fn wait(step: &mut Step) -> Outcome {
     const SWITCHED: u64 = cr0::MP | cr0::TS;
     let state = &step.core.state;
-    if state.cr0 & SWITCHED == SWITCHED { Err(Trap::NoFpu) } else { status::wait(&state.fpu) }
+    if state.cr0 & SWITCHED == SWITCHED {
+        Err(Trap::NoFpu)
+    } else {
+        status::wait(&state.fpu)
+    }
 }
 
 /// The registers keep their contents, but move as TOP returns to zero.
 fn initialize(fpu: &mut Fpu) {
     status::reset_top(fpu);
-    *fpu = Fpu { st: fpu.st, mxcsr: fpu.mxcsr, xmm: fpu.xmm, ..Fpu::default() };
+    *fpu = Fpu {
+        st: fpu.st,
+        mxcsr: fpu.mxcsr,
+        xmm: fpu.xmm,
+        ..Fpu::default()
+    };
 }
 
 fn store_word(step: &mut Step, word: u16) -> Outcome {
@@ -78,7 +95,11 @@ fn load_control(step: &mut Step) -> Outcome {
 fn compute(step: &mut Step, access: Access) -> Outcome {
     require_ready(&step.core.state)?;
     let opcode = opcode(&step.bytes);
-    let at = step.insn.op_kinds().position(|kind| kind == OpKind::Memory).map(|i| step.pointer(i as u32));
+    let at = step
+        .insn
+        .op_kinds()
+        .position(|kind| kind == OpKind::Memory)
+        .map(|i| step.pointer(i as u32));
     let len = step.insn.memory_size().size();
     // Ten bytes take two accesses, and the significand's faults first.
     if let (Some(at), 10) = (at, len) {
@@ -92,8 +113,8 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
 
     let state = &mut step.core.state;
     let overrule = Overrule::new(step.profile.float.c1, &step.insn, &state.fpu);
-    // SAFETY: the decoder knows the opcode, `handler` keeps control instructions away from here, and
-    // no exception is pending.
+    // SAFETY: the decoder knows the opcode, `handler` keeps control instructions away from here,
+    // and no exception is pending.
     let flags = unsafe { host::run(opcode, &mut state.fpu, &mut operand, state.rflags) };
     state.set_flags(overrule.flags, flags);
     overrule.apply(&mut state.fpu);
@@ -109,6 +130,9 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
 
 /// The low three bits of the escape byte, then the ModRM byte. No prefix looks like an escape.
 fn opcode(bytes: &[u8]) -> u16 {
-    let escape = bytes.windows(2).find(|pair| pair[0] & 0xf8 == 0xd8).expect("an x87 instruction has one");
+    let escape = bytes
+        .windows(2)
+        .find(|pair| pair[0] & 0xf8 == 0xd8)
+        .expect("an x87 instruction has one");
     u16::from_be_bytes([escape[0] & 7, escape[1]])
 }

@@ -1,7 +1,7 @@
 //! What the FPU remembers of the last instruction, for an exception handler to find it by.
 //!
-//! FXSAVE64's layout has no room for the pointers' selectors, so on CPUs that keep them they live in
-//! the unused [`Fpu::mxcsr_mask`]: the instruction's in the low half, the operand's in the high.
+//! FXSAVE64's layout has no room for the pointers' selectors, so on CPUs that keep them they live
+//! in the unused [`Fpu::mxcsr_mask`]: the instruction's in the low half, the operand's in the high.
 
 use reprise_pc::cpu::bits::seg;
 use reprise_pc::cpu::{CpuState, Fpu};
@@ -13,7 +13,12 @@ use crate::interpreter::memory::Pointer;
 const OPCODE: u16 = 0x7ff;
 
 /// Remembers the instruction at RIP, which has just run.
-pub(super) fn note(state: &mut CpuState, rules: &FloatRules, opcode: u16, operand: Option<Pointer>) {
+pub(super) fn note(
+    state: &mut CpuState,
+    rules: &FloatRules,
+    opcode: u16,
+    operand: Option<Pointer>,
+) {
     let trapped = status::pending(&state.fpu) != 0;
     let tracks = |when| when == Tracked::Always || when == Tracked::OnException && trapped;
     let [_, mut data_selector] = selectors(&state.fpu);
@@ -25,14 +30,20 @@ pub(super) fn note(state: &mut CpuState, rules: &FloatRules, opcode: u16, operan
         state.fpu.last_operand = at.offset;
         data_selector = state.segments[at.segment].selector;
     }
-    set_selectors(&mut state.fpu, rules, [state.segments[seg::CS].selector, data_selector]);
+    set_selectors(
+        &mut state.fpu,
+        rules,
+        [state.segments[seg::CS].selector, data_selector],
+    );
 }
 
 /// Whether FXSAVE would show the pointers and the opcode.
 pub fn are_saved(fpu: &Fpu, rules: &FloatRules) -> bool {
     match rules.saved_pointers {
         SavedPointers::Always => true,
-        SavedPointers::ZeroUnlessPending | SavedPointers::SkippedUnlessPending => status::pending(fpu) != 0,
+        SavedPointers::ZeroUnlessPending | SavedPointers::SkippedUnlessPending => {
+            status::pending(fpu) != 0
+        }
         SavedPointers::Zero => false,
     }
 }
@@ -41,13 +52,22 @@ pub fn are_saved(fpu: &Fpu, rules: &FloatRules) -> bool {
 pub fn far(fpu: &Fpu) -> [u64; 2] {
     let join = |offset: u64, selector| u64::from(offset as u32) | u64::from(selector) << 32;
     let [code, data] = selectors(fpu);
-    [join(fpu.last_instruction, code), join(fpu.last_operand, data)]
+    [
+        join(fpu.last_instruction, code),
+        join(fpu.last_operand, data),
+    ]
 }
 
 /// Loads pointers in the form that [`far`] returns.
 pub fn load_far(fpu: &mut Fpu, rules: &FloatRules, pointers: [u64; 2], opcode: u16) {
     let offsets = pointers.map(|pointer| (pointer as u32).into());
-    load(fpu, rules, offsets, pointers.map(|pointer| (pointer >> 32) as u16), opcode);
+    load(
+        fpu,
+        rules,
+        offsets,
+        pointers.map(|pointer| (pointer >> 32) as u16),
+        opcode,
+    );
 }
 
 /// Loads 64-bit pointers, which have no selectors.
@@ -69,5 +89,9 @@ fn selectors(fpu: &Fpu) -> [u16; 2] {
 }
 
 fn set_selectors(fpu: &mut Fpu, rules: &FloatRules, selectors: [u16; 2]) {
-    fpu.mxcsr_mask = if rules.keeps_selectors { bytemuck::cast(selectors) } else { 0 };
+    fpu.mxcsr_mask = if rules.keeps_selectors {
+        bytemuck::cast(selectors)
+    } else {
+        0
+    };
 }

@@ -25,7 +25,11 @@ pub fn pending(fpu: &Fpu) -> u16 {
 }
 
 pub fn wait(fpu: &Fpu) -> Outcome {
-    if pending(fpu) == 0 { Ok(()) } else { Err(Trap::X87) }
+    if pending(fpu) == 0 {
+        Ok(())
+    } else {
+        Err(Trap::X87)
+    }
 }
 
 /// Sets both words. The summary cannot be loaded: it follows from the flags and masks.

@@ -39,7 +39,8 @@ impl Guest {
     pub fn new(float: FloatRules) -> Self {
         let mut ram = Ram::new(4 << 20).unwrap();
         for (table, entry) in [(0x1000, 0x2000), (0x2000, 0x3000), (0x3000, pte::LARGE)] {
-            ram.put(PhysAddr(table), entry | pte::PRESENT | pte::WRITABLE).unwrap();
+            ram.put(PhysAddr(table), entry | pte::PRESENT | pte::WRITABLE)
+                .unwrap();
         }
         ram.write(PhysAddr(DATA), &[FILLER; 512]).unwrap();
         let state = CpuState {
@@ -53,13 +54,27 @@ impl Guest {
             fpu: Fpu::default(),
             ..CpuState::zeroed()
         };
-        let emulator = Emulator::new(Profile { float, ..Profile::default() }, Backend::Interpreter).unwrap();
-        Self { state, ram, emulator }
+        let emulator = Emulator::new(
+            Profile {
+                float,
+                ..Profile::default()
+            },
+            Backend::Interpreter,
+        )
+        .unwrap();
+        Self {
+            state,
+            ram,
+            emulator,
+        }
     }
 
     pub fn run(&mut self, instructions: &[&[u8]]) -> Result<(), Fault> {
-        self.ram.write(PhysAddr(self.state.rip), &instructions.concat()).unwrap();
-        self.emulator.execute(&mut self.ram, &mut self.state, instructions.len() as u64)
+        self.ram
+            .write(PhysAddr(self.state.rip), &instructions.concat())
+            .unwrap();
+        self.emulator
+            .execute(&mut self.ram, &mut self.state, instructions.len() as u64)
     }
 
     pub fn data<T: bytemuck::Pod>(&self) -> T {
@@ -72,7 +87,9 @@ impl Guest {
 }
 
 pub fn raises(trap: Trap) -> Result<(), Fault> {
-    Err(Fault { vector: trap.exception().0 })
+    Err(Fault {
+        vector: trap.exception().0,
+    })
 }
 
 #[test]
@@ -95,7 +112,8 @@ fn cr0_takes_the_fpu_away() {
 #[test]
 fn an_inconsistent_error_summary_does_not_reach_the_host() {
     let mut guest = Guest::new(FloatRules::default());
-    (guest.state.fpu.control, guest.state.fpu.status) = (0, 0x3f);
+    guest.state.fpu.control = 0;
+    guest.state.fpu.status = 0x3f;
     assert_eq!(guest.run(&[FLD1]), raises(Trap::X87));
     guest.state.fpu.status = 0x8080;
     assert_eq!(guest.run(&[FLD1]), Ok(()));
@@ -117,22 +135,35 @@ fn the_environment_follows_the_profile() {
         keeps_selectors: true,
         ..intel
     };
-    assert_eq!(environment(amd.clone()), [0x4002, 0x0300_0010, 0x5000, 0xffff_0010]);
-    let qemu = FloatRules { last_opcode: Tracked::Never, fstenv_pads_with_ones: false, ..amd };
+    assert_eq!(
+        environment(amd.clone()),
+        [0x4002, 0x0300_0010, 0x5000, 0xffff_0010]
+    );
+    let qemu = FloatRules {
+        last_opcode: Tracked::Never,
+        fstenv_pads_with_ones: false,
+        ..amd
+    };
     assert_eq!(environment(qemu), [0x4002, 0x10, 0x5000, 0x10]);
 }
 
 #[test]
 fn fxsave_shows_the_pointers_as_the_profile_says() {
     let saved = |saved_pointers, control| {
-        let mut guest = Guest::new(FloatRules { saved_pointers, ..FloatRules::default() });
+        let mut guest = Guest::new(FloatRules {
+            saved_pointers,
+            ..FloatRules::default()
+        });
         guest.state.fpu.control = control;
         guest.run(&[FLD1, FLDZ, FDIVP, FXSAVE]).unwrap();
         guest.data::<Fpu>().last_instruction
     };
     let masked_and_pending = |rule| [saved(rule, 0x37f), saved(rule, 0x37b)];
     assert_eq!(masked_and_pending(SavedPointers::Always), [0x4004, 0x4004]);
-    assert_eq!(masked_and_pending(SavedPointers::ZeroUnlessPending), [0, 0x4004]);
+    assert_eq!(
+        masked_and_pending(SavedPointers::ZeroUnlessPending),
+        [0, 0x4004]
+    );
     assert_eq!(
         masked_and_pending(SavedPointers::SkippedUnlessPending),
         [u64::from_ne_bytes([FILLER; 8]), 0x4004]
@@ -143,12 +174,18 @@ fn fxsave_shows_the_pointers_as_the_profile_says() {
 #[test]
 fn c1_follows_the_profile() {
     let survivors = |c1, instruction| {
-        let mut guest = Guest::new(FloatRules { c1, ..FloatRules::default() });
+        let mut guest = Guest::new(FloatRules {
+            c1,
+            ..FloatRules::default()
+        });
         guest.run(&[FLD1, FLD1]).unwrap();
         guest.state.fpu.status |= 1 << 9;
         guest.state.rflags |= rflags::SF;
         guest.run(&[instruction]).unwrap();
-        (guest.state.fpu.status & 1 << 9 != 0, guest.state.flag(rflags::SF))
+        (
+            guest.state.fpu.status & 1 << 9 != 0,
+            guest.state.flag(rflags::SF),
+        )
     };
     assert_eq!(survivors(C1Rule::ClearedByFcomi, FCOMI), (false, false));
     assert_eq!(survivors(C1Rule::KeptByFcomi, FCOMI), (true, false));

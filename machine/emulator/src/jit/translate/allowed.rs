@@ -1,7 +1,7 @@
 //! The allow-list: the instructions that may run on the host as themselves.
 //!
-//! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, XMM0 and MXCSR's
-//! flags. None can fault once its memory operand has been checked, division aside.
+//! Each touches nothing but its operands, the arithmetic flags, RAX, RBX, RCX, RDX, XMM0 and
+//! MXCSR's flags. None can fault once its memory operand has been checked, division aside.
 
 use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
@@ -19,11 +19,18 @@ pub(super) enum Unit {
 pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
     use CpuidFeature as F;
     let host = &host::measurement().profile;
-    let registers =
-        || (0..insn.op_count()).filter(|&n| insn.op_kind(n) == OpKind::Register).map(|n| insn.op_register(n));
+    let registers = || {
+        (0..insn.op_count())
+            .filter(|&n| insn.op_kind(n) == OpKind::Register)
+            .map(|n| insn.op_register(n))
+    };
     let feature = insn.cpuid_features()[0];
-    let on_host = interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra));
-    if !on_host || !interpreter::implements(insn.code()) || !registers().all(|r| r.is_gpr() || r.is_xmm()) {
+    let on_host =
+        interpreter::decode::extra(feature).is_none_or(|extra| host.extras.contains(&extra));
+    if !on_host
+        || !interpreter::implements(insn.code())
+        || !registers().all(|r| r.is_gpr() || r.is_xmm())
+    {
         return None;
     }
     if !registers().any(|register| register.is_xmm()) {
@@ -39,7 +46,15 @@ pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
         }
         _ => matches!(
             feature,
-            F::SSE | F::SSE2 | F::SSE3 | F::SSSE3 | F::SSE4_1 | F::SSE4_2 | F::AES | F::PCLMULQDQ | F::SHA
+            F::SSE
+                | F::SSE2
+                | F::SSE3
+                | F::SSSE3
+                | F::SSE4_1
+                | F::SSE4_2
+                | F::AES
+                | F::PCLMULQDQ
+                | F::SHA
         ),
     };
     vector.then_some(Unit::Vector)
@@ -67,7 +82,8 @@ pub(super) fn implies_rax(insn: &Instruction) -> bool {
     use Mnemonic::*;
     match insn.mnemonic() {
         Imul => insn.op_count() == 1,
-        Mul | Div | Idiv | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo | Cmpxchg | Cmpxchg8b | Cmpxchg16b => true,
+        Mul | Div | Idiv | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo | Cmpxchg | Cmpxchg8b
+        | Cmpxchg16b => true,
         Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 => true,
         _ => false,
     }

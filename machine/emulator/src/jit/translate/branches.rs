@@ -1,7 +1,8 @@
 //! Near jumps, calls and returns.
 //!
 //! Within a page, blocks jump straight to each other. Any other transfer finds its target among the
-//! recent jumps, or else through the TLB and that page's table, so remapping or overwriting code never has to unlink anything.
+//! recent jumps, or else through the TLB and that page's table, so remapping or overwriting code
+//! never has to unlink anything.
 
 use std::mem::offset_of;
 
@@ -28,7 +29,10 @@ struct Commit {
 
 impl Commit {
     fn moving_stack(stack_bytes: i32) -> Self {
-        Self { stack_bytes, ..Self::default() }
+        Self {
+            stack_bytes,
+            ..Self::default()
+        }
     }
 }
 
@@ -51,7 +55,8 @@ impl Block<'_> {
             Call_rm64 | Call_rm32 => {
                 self.load_operand(insn)?;
                 self.free_flags();
-                // A miss must come before the store, which may overwrite the operand, and which a call that faults never makes.
+                // A miss must come before the store, which may overwrite the operand, and which a
+                // call that faults never makes.
                 let slow = self.slow();
                 dynasm!(self.a; mov [BYTE rsp + at!(stash) as i8], rbp);
                 self.look_up(self.mode, slow);
@@ -60,7 +65,11 @@ impl Block<'_> {
                 self.transfer(Commit::moving_stack(-width));
             }
             Retnq | Retnd | Retnq_imm16 | Retnd_imm16 => {
-                let released = if insn.op_count() == 1 { insn.immediate16().into() } else { 0 };
+                let released = if insn.op_count() == 1 {
+                    insn.immediate16().into()
+                } else {
+                    0
+                };
                 let slot = self.reach_stack(Access::Read);
                 let settles = self.source.variant.ledger;
                 if settles {
@@ -68,7 +77,10 @@ impl Block<'_> {
                 } else {
                     self.load(HOST_RBP, slot)
                 }
-                self.transfer(Commit { settles, ..Commit::moving_stack(width + released) });
+                self.transfer(Commit {
+                    settles,
+                    ..Commit::moving_stack(width + released)
+                });
             }
             _ if insn.is_jcc_short_or_near() => self.conditional(insn, direct?),
             _ => return Err(Declined),
@@ -78,13 +90,24 @@ impl Block<'_> {
 
     fn conditional(&mut self, insn: &Instruction, target: i32) {
         self.need_flags();
-        let (mut leaves, mut target) = (*insn, target);
+        let mut leaves = *insn;
+        let mut target = target;
         if self.source.successor(insn) != insn.next_ip() as usize {
             leaves.negate_condition_code();
             target = insn.next_ip() as i32;
         }
-        let section = if self.source.weight(target) == Some(0) { Section::Cold } else { self.a.section };
-        let side = self.later_in(section, Tail::Branch { index: self.index, target });
+        let section = if self.source.weight(target) == Some(0) {
+            Section::Cold
+        } else {
+            self.a.section
+        };
+        let side = self.later_in(
+            section,
+            Tail::Branch {
+                index: self.index,
+                target,
+            },
+        );
         self.jump_if(leaves.condition_code(), side);
         self.keeps_reach = true;
     }
@@ -108,7 +131,11 @@ impl Block<'_> {
     /// Ends a block whose last instruction has not left it.
     pub(super) fn fall_through(&mut self, offset: u16) {
         self.free_flags();
-        let site = Site { offset, unpaid: self.instructions.len() as u8, kind: SiteKind::Jump };
+        let site = Site {
+            offset,
+            unpaid: self.instructions.len() as u8,
+            kind: SiteKind::Jump,
+        };
         self.slow = Some(self.later(Tail::Exit(site)));
         self.jump(offset.into(), Commit::default());
         self.mode = self.source.variant.mode;
@@ -144,7 +171,13 @@ impl Block<'_> {
         self.add(register, register, offset);
     }
 
-    fn commit(&mut self, Commit { stack_bytes, settles }: Commit) {
+    fn commit(
+        &mut self,
+        Commit {
+            stack_bytes,
+            settles,
+        }: Commit,
+    ) {
         if stack_bytes != 0 {
             self.add(GUEST_RSP, GUEST_RSP, stack_bytes);
         }
@@ -158,7 +191,8 @@ impl Block<'_> {
         }
     }
 
-    /// Pays for the block up to and with the current instruction. Sets SF if another block might not fit.
+    /// Pays for the block up to and with the current instruction. Sets SF if another block might
+    /// not fit.
     fn pay_budget(&mut self) {
         if self.source.variant.trail {
             self.pass_footsteps();
@@ -174,23 +208,39 @@ impl Block<'_> {
     fn jump(&mut self, target: i32, commit: Commit) {
         self.free_flags();
         let same_table = self.mode == self.source.variant.mode;
-        let Some(offset) = usize::try_from(target).ok().filter(|&offset| offset < PAGE_SIZE && same_table)
+        let Some(offset) = usize::try_from(target)
+            .ok()
+            .filter(|&offset| offset < PAGE_SIZE && same_table)
         else {
             return self.jump_afar(target, commit);
         };
         self.commit(commit);
         self.pay_budget();
         let is_top = offset == self.source.offset && !self.source.variant.hooks.contains(&offset);
-        let known = Some(if is_top { self.start } else { self.source.table[offset] })
-            .filter(|&code| code >= FIRST_CODE);
+        let known = Some(if is_top {
+            self.start
+        } else {
+            self.source.table[offset]
+        })
+        .filter(|&code| code >= FIRST_CODE);
         // Until it is linked, the jump leads where a spent budget does.
         let linked = self.a.new_label();
         dynasm!(self.a; jns =>linked);
         let site = self.a.here();
         self.a.place(linked, known.unwrap_or(site));
-        let kind =
-            if known.is_some() { SiteKind::Jump } else { SiteKind::Link { page: self.source.page, site } };
-        let out = self.later(Tail::Exit(Site { offset: offset as u16, unpaid: 0, kind }));
+        let kind = if known.is_some() {
+            SiteKind::Jump
+        } else {
+            SiteKind::Link {
+                page: self.source.page,
+                site,
+            }
+        };
+        let out = self.later(Tail::Exit(Site {
+            offset: offset as u16,
+            unpaid: 0,
+            kind,
+        }));
         dynasm!(self.a; jmp =>out);
     }
 
@@ -202,10 +252,15 @@ impl Block<'_> {
             return self.transfer(commit);
         }
         self.translator.dealt += 1;
-        let (mode, index, slow) = (self.mode, HASHED + self.translator.dealt % DEALT, self.slow());
+        let mode = self.mode;
+        let index = HASHED + self.translator.dealt % DEALT;
+        let slow = self.slow();
         let entry = |field| jumps(mode, index * size_of::<Jump>() + field);
         let (retry, back) = self.retry(self.runtime.refill[mode as usize], slow);
-        let miss = self.later(Tail::With { value: 2 * index as i32, next: retry });
+        let miss = self.later(Tail::With {
+            value: 2 * index as i32,
+            next: retry,
+        });
         banked!(self.a, mode; cmp rbp, [rsp + entry(offset_of!(Jump, target))]);
         dynasm!(self.a; jne =>miss; =>back);
         self.commit(commit);
@@ -213,7 +268,8 @@ impl Block<'_> {
         banked!(self.a, mode; jmp QWORD [rsp + entry(offset_of!(Jump, code))]);
     }
 
-    /// Finds the address in RBP among the mode's jumps, and leaves an eighth of the entry's offset in RAX.
+    /// Finds the address in RBP among the mode's jumps, and leaves an eighth of the entry's offset
+    /// in RAX.
     pub(super) fn look_up(&mut self, mode: Mode, miss: Label) {
         let (retry, back) = self.retry(self.runtime.refill[mode as usize], miss);
         dynasm!(self.a; imul eax, ebp, SCATTER as i32; shr eax, 31 - HASHED.ilog2() as i8; and eax, BYTE -2);
@@ -221,8 +277,8 @@ impl Block<'_> {
         dynasm!(self.a; jne =>retry; =>back);
     }
 
-    /// Jumps to the address in RBP. If that has no translation at hand, the interpreter redoes the whole
-    /// instruction, which also takes care of a target that must fault.
+    /// Jumps to the address in RBP. If that has no translation at hand, the interpreter redoes the
+    /// whole instruction, which also takes care of a target that must fault.
     fn transfer(&mut self, commit: Commit) {
         self.free_flags();
         let slow = self.slow();

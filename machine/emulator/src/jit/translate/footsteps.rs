@@ -1,7 +1,7 @@
 //! Leaving a [`Footstep`] for each instruction.
 //!
-//! A block finds its own from one pointer, which it moves on as it pays. One that is left for an instruction
-//! which then takes the slow path lies beyond those that retired, and is never read.
+//! A block finds its own from one pointer, which it moves on as it pays. One that is left for an
+//! instruction which then takes the slow path lies beyond those that retired, and is never read.
 
 use std::mem::offset_of;
 
@@ -29,9 +29,15 @@ impl Block<'_> {
     pub(super) fn note_instruction(&mut self, insn: &Instruction) {
         let next_page = self.source.next_page.into_iter().flatten();
         let bytes = Vec::from_iter(
-            self.source.bytes[insn.ip() as usize..].iter().chain(next_page).take(insn.len()).copied(),
+            self.source.bytes[insn.ip() as usize..]
+                .iter()
+                .chain(next_page)
+                .take(insn.len())
+                .copied(),
         );
-        let code = self.footprints.number(Encoding::new(&bytes, 8 * self.width() as u32));
+        let code = self
+            .footprints
+            .number(Encoding::new(&bytes, 8 * self.width() as u32));
         let step = self.find_footstep();
         self.page_relative(HOST_RBP, insn.ip() as i32);
         // The wide store clears the detail.

@@ -27,7 +27,11 @@ pub(super) struct Correction {
 }
 
 fn saved_form(flag: u64) -> i32 {
-    if flag == rflags::OF { 1 } else { (flag << 8) as i32 }
+    if flag == rflags::OF {
+        1
+    } else {
+        (flag << 8) as i32
+    }
 }
 
 /// A shift by CL, which changes no flag when the count is zero.
@@ -37,21 +41,27 @@ pub(super) fn is_counted(insn: &Instruction) -> bool {
 
 impl Block<'_> {
     pub(super) fn correction(&self, insn: &Instruction) -> Result<Option<Correction>, Declined> {
-        let Some(family) = integer::family(insn) else { return Ok(None) };
-        let (measured, guest) = (host::measurement(), &self.translator.profile.flags);
+        let Some(family) = integer::family(insn) else {
+            return Ok(None);
+        };
+        let measured = host::measurement();
+        let guest = &self.translator.profile.flags;
         let host = &measured.profile.flags;
         // A host that fits no rule is trusted only where every CPU agrees.
         if !measured.misfits.is_empty() && family != Family::Logic {
             return Err(Declined);
         }
-        if guest.agree(host, family) || family.quirks().is_empty() && self.flags_are_dead_after(self.index) {
+        if guest.agree(host, family)
+            || family.quirks().is_empty() && self.flags_are_dead_after(self.index)
+        {
             return Ok(None);
         }
         let simple = matches!(
             family,
             Family::Multiply | Family::Divide | Family::ShiftOnce | Family::Shift | Family::Rotate
         );
-        let wide_counted = family == Family::ShiftAny && is_counted(insn) && insn.op0_register().size() >= 4;
+        let wide_counted =
+            family == Family::ShiftAny && is_counted(insn) && insn.op0_register().size() >= 4;
         if !simple && !wide_counted {
             return Err(Declined);
         }
@@ -59,15 +69,18 @@ impl Block<'_> {
         let mut correction = Correction::default();
         for flag in FLAGS {
             let differs = |&case| {
-                Source::ALL
-                    .iter()
-                    .any(|&s| (guest.rule(case).supplied_by(s) ^ host.rule(case).supplied_by(s)) & flag != 0)
+                Source::ALL.iter().any(|&s| {
+                    (guest.rule(case).supplied_by(s) ^ host.rule(case).supplied_by(s)) & flag != 0
+                })
             };
             if !family.cases().iter().any(differs) {
                 continue;
             }
             let everywhere = |&source: &Source| {
-                family.cases().iter().all(|&case| guest.rule(case).supplied_by(source) & flag != 0)
+                family
+                    .cases()
+                    .iter()
+                    .all(|&case| guest.rule(case).supplied_by(source) & flag != 0)
             };
             correction.all |= saved_form(flag);
             match Source::ALL.into_iter().find(everywhere) {
@@ -92,7 +105,16 @@ impl Block<'_> {
         }
     }
 
-    pub(super) fn correct(&mut self, insn: &Instruction, Correction { all, set, kept, result }: Correction) {
+    pub(super) fn correct(
+        &mut self,
+        insn: &Instruction,
+        Correction {
+            all,
+            set,
+            kept,
+            result,
+        }: Correction,
+    ) {
         dynasm!(self.a; lahf; seto al; and eax, !all);
         if set != 0 {
             dynasm!(self.a; or eax, set);
@@ -103,7 +125,11 @@ impl Block<'_> {
         dynasm!(self.a; mov [rsp + at!(flags)], eax);
         if result != 0 {
             let product = self.fetch(
-                if insn.op_count() == 1 { gpr::RAX } else { guest_index(insn.op0_register()) },
+                if insn.op_count() == 1 {
+                    gpr::RAX
+                } else {
+                    guest_index(insn.op0_register())
+                },
                 HOST_RBP,
             );
             match operand_size(insn, 0) {

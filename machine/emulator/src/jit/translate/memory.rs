@@ -9,7 +9,9 @@ use reprise_pc::profile::Extra;
 use super::{Block, Declined, Tail, Translated};
 use crate::host;
 use crate::jit::code::Label;
-use crate::jit::context::{HOST_RAX, HOST_RBP, at, banked, home, segment_base, spill, tlb_host, tlb_tag};
+use crate::jit::context::{
+    HOST_RAX, HOST_RBP, at, banked, home, segment_base, spill, tlb_host, tlb_tag,
+};
 use crate::jit::runtime::SIZES;
 use crate::mmu::bank::{ENTRIES, Entry};
 use crate::mmu::{Access, Mode};
@@ -40,8 +42,9 @@ pub(super) fn has_home(part: Register) -> bool {
 
 /// The width of a memory operand's address, in bytes.
 fn address_size(insn: &Instruction) -> usize {
-    let register =
-        [insn.memory_base(), insn.memory_index()].into_iter().find(|&register| register != Register::None);
+    let register = [insn.memory_base(), insn.memory_index()]
+        .into_iter()
+        .find(|&register| register != Register::None);
     register.map_or(insn.memory_displ_size() as usize, Register::size)
 }
 
@@ -56,10 +59,15 @@ pub(super) fn check_address(insn: &Instruction) -> Translated {
         Register::EIP => false,
         _ => address_size(insn) >= 4,
     };
-    if usual && insn.memory_segment() != Register::CS { Ok(()) } else { Err(Declined) }
+    if usual && insn.memory_segment() != Register::CS {
+        Ok(())
+    } else {
+        Err(Declined)
+    }
 }
 
-/// The sum that a memory operand names, without its segment. RIP as a base stands for the start of the page.
+/// The sum that a memory operand names, without its segment. RIP as a base stands for the start of
+/// the page.
 #[derive(Clone, Copy)]
 pub(super) struct Address {
     pub base: Register,
@@ -72,8 +80,13 @@ pub(super) struct Address {
 
 impl Address {
     pub fn of(insn: &Instruction) -> Self {
-        let (width, displacement) = (address_size(insn), insn.memory_displacement64() as i64);
-        let displacement = if width == 8 { displacement } else { (displacement as i32).into() };
+        let width = address_size(insn);
+        let displacement = insn.memory_displacement64() as i64;
+        let displacement = if width == 8 {
+            displacement
+        } else {
+            (displacement as i32).into()
+        };
         Self {
             base: insn.memory_base(),
             index: insn.memory_index(),
@@ -84,7 +97,13 @@ impl Address {
     }
 
     pub fn in_register(guest: usize, width: usize) -> Self {
-        Self { base: sized(guest as u8, width), index: Register::None, scale: 1, displacement: 0, width }
+        Self {
+            base: sized(guest as u8, width),
+            index: Register::None,
+            scale: 1,
+            displacement: 0,
+            width,
+        }
     }
 
     /// Whether only the displacements differ.
@@ -97,7 +116,10 @@ impl Address {
 impl Block<'_> {
     /// Emits an instruction of our own making.
     pub(super) fn encode(&mut self, insn: &Instruction) {
-        let code = self.try_encode(insn).ok().expect("the instruction is encodable");
+        let code = self
+            .try_encode(insn)
+            .ok()
+            .expect("the instruction is encodable");
         self.a.extend(code);
     }
 
@@ -115,9 +137,14 @@ impl Block<'_> {
         })
     }
 
-    /// Puts an address in `target`, cut to `size` bytes. Spoils RAX, and RBP if two of its parts have no home.
+    /// Puts an address in `target`, cut to `size` bytes. Spoils RAX, and RBP if two of its parts
+    /// have no home.
     pub(super) fn offset(&mut self, address: Address, target: u8, size: usize) {
-        let for_index = if has_home(address.base) { HOST_RAX } else { HOST_RBP };
+        let for_index = if has_home(address.base) {
+            HOST_RAX
+        } else {
+            HOST_RBP
+        };
         let mut part = |register: Register, scratch: u8| match register {
             Register::None => Register::None,
             Register::RIP => {
@@ -126,14 +153,29 @@ impl Block<'_> {
             }
             _ => sized(self.fetch(guest_index(register), scratch), 8),
         };
-        let (base, index) = (part(address.base, HOST_RAX), part(address.index, for_index));
-        self.sum(Address { base, index, ..address }, target, size.min(address.width));
+        let base = part(address.base, HOST_RAX);
+        let index = part(address.index, for_index);
+        self.sum(
+            Address {
+                base,
+                index,
+                ..address
+            },
+            target,
+            size.min(address.width),
+        );
     }
 
     /// The same, for an address that names the host's registers.
     fn sum(
         &mut self,
-        Address { base, index, scale, mut displacement, .. }: Address,
+        Address {
+            base,
+            index,
+            scale,
+            mut displacement,
+            ..
+        }: Address,
         target: u8,
         size: usize,
     ) {
@@ -147,12 +189,25 @@ impl Block<'_> {
         if base != Register::None && index == Register::None && displacement == 0 && wide {
             return dynasm!(self.a; mov Rq(target), Rq(base.number() as u8));
         }
-        let displacement_size =
-            if (base, index) == (Register::None, Register::None) { 8 } else { u32::from(displacement != 0) };
-        let operand =
-            MemoryOperand::new(base, index, scale, displacement, displacement_size, false, Register::None);
-        let (code, target) =
-            if wide { (Code::Lea_r64_m, sized(target, 8)) } else { (Code::Lea_r32_m, sized(target, 4)) };
+        let displacement_size = if (base, index) == (Register::None, Register::None) {
+            8
+        } else {
+            u32::from(displacement != 0)
+        };
+        let operand = MemoryOperand::new(
+            base,
+            index,
+            scale,
+            displacement,
+            displacement_size,
+            false,
+            Register::None,
+        );
+        let (code, target) = if wide {
+            (Code::Lea_r64_m, sized(target, 8))
+        } else {
+            (Code::Lea_r32_m, sized(target, 4))
+        };
         self.encode(&Instruction::with2(code, target, operand).expect("LEA takes these operands"));
     }
 
@@ -179,9 +234,17 @@ impl Block<'_> {
     }
 
     pub(super) fn reach_or(&mut self, size: usize, access: Access, miss: Label) {
-        let kind = SIZES.iter().position(|&known| known == size).filter(|_| access != Access::Fetch);
-        let Some(kind) = kind else { return self.reach_whole_page(size, access, miss) };
-        let (retry, back) = self.retry(self.runtime.retry[self.mode as usize][access as usize][kind], miss);
+        let kind = SIZES
+            .iter()
+            .position(|&known| known == size)
+            .filter(|_| access != Access::Fetch);
+        let Some(kind) = kind else {
+            return self.reach_whole_page(size, access, miss);
+        };
+        let (retry, back) = self.retry(
+            self.runtime.retry[self.mode as usize][access as usize][kind],
+            miss,
+        );
         self.probe_tlb(size, access, retry);
         dynasm!(self.a; =>back);
         self.add_host(access);
@@ -194,7 +257,8 @@ impl Block<'_> {
     }
 
     fn add_host(&mut self, access: Access) {
-        let (mode, host) = (self.mode, tlb_host(self.mode));
+        let mode = self.mode;
+        let host = tlb_host(self.mode);
         match i8::try_from(host) {
             Ok(near) => banked!(self.a, mode; add rbp, [BYTE rsp + rax + near]),
             Err(_) => banked!(self.a, mode; add rbp, [rsp + rax + host]),
@@ -213,7 +277,8 @@ impl Block<'_> {
         // The form for EAX alone is a byte shorter than dynasm's.
         self.a.push(AND_EAX);
         self.a.push_u32((ENTRIES as u32 - 1) << 5);
-        let (mode, tag) = (self.mode, tlb_tag(self.mode, access));
+        let mode = self.mode;
+        let tag = tlb_tag(self.mode, access);
         match i8::try_from(tag) {
             Ok(near) => banked!(self.a, mode; sub rbp, [BYTE rsp + rax + near]),
             Err(_) => banked!(self.a, mode; sub rbp, [rsp + rax + tag]),
@@ -246,30 +311,46 @@ impl Block<'_> {
 
     /// Adds to a pointer-sized value, and keeps the flags.
     pub(super) fn add(&mut self, target: u8, source: u8, delta: i32) {
-        let address = Address { displacement: delta.into(), ..Address::in_register(source.into(), 8) };
+        let address = Address {
+            displacement: delta.into(),
+            ..Address::in_register(source.into(), 8)
+        };
         self.sum(address, target, self.width());
     }
 
     /// Loads the pointer-sized value at this distance from the host address in RBP.
     pub(super) fn load(&mut self, target: u8, distance: i32) {
-        let code = if self.width() == 8 { Code::Mov_r64_rm64 } else { Code::Mov_r32_rm32 };
+        let code = if self.width() == 8 {
+            Code::Mov_r64_rm64
+        } else {
+            Code::Mov_r32_rm32
+        };
         let insn = Instruction::with2(code, sized(target, self.width()), reached(distance));
         self.encode(&insn.expect("MOV takes these operands"));
     }
 
     pub(super) fn store(&mut self, distance: i32, source: u8) {
-        let code = if self.width() == 8 { Code::Mov_rm64_r64 } else { Code::Mov_rm32_r32 };
+        let code = if self.width() == 8 {
+            Code::Mov_rm64_r64
+        } else {
+            Code::Mov_rm32_r32
+        };
         let insn = Instruction::with2(code, reached(distance), sized(source, self.width()));
         self.encode(&insn.expect("MOV takes these operands"));
     }
 
-    /// A translation belongs to one page. So for an instruction that crosses into the next, it checks
-    /// each time that the same bytes follow.
+    /// A translation belongs to one page. So for an instruction that crosses into the next, it
+    /// checks each time that the same bytes follow.
     pub(super) fn check_next_page(&mut self, insn: &Instruction) {
-        let bytes = &self.source.next_page.expect("the instruction was decoded from it")
-            [..insn.next_ip() as usize - PAGE_SIZE];
+        let bytes = &self
+            .source
+            .next_page
+            .expect("the instruction was decoded from it")[..insn.next_ip() as usize - PAGE_SIZE];
         self.free_flags();
-        let differs = self.later(Tail::Interpret { index: self.index, resumes: false });
+        let differs = self.later(Tail::Interpret {
+            index: self.index,
+            resumes: false,
+        });
         dynasm!(self.a; mov rbp, [rsp + at!(page)]; add rbp, PAGE_SIZE as i32);
         self.reach_or(bytes.len(), Access::Fetch, differs);
         for (offset, &byte) in (0..).zip(bytes) {

@@ -123,7 +123,8 @@ struct Block<'a> {
     /// The instruction being translated, and its slow path if it has one yet.
     index: usize,
     slow: Option<Label>,
-    /// The bytes that RBP points to. They are forgotten after each instruction that does not say that it keeps them.
+    /// The bytes that RBP points to. They are forgotten after each instruction that does not say
+    /// that it keeps them.
     reached: Option<Place>,
     keeps_reach: bool,
     /// What the guest's RSP has yet to move by.
@@ -154,9 +155,12 @@ impl Translator {
         footprints: &mut Footprints,
     ) -> Translation {
         let instructions = source.path(&self.profile);
-        let extent =
-            |insn: &Instruction| insn.ip() as usize..(insn.ip() as usize + insn.len().max(1)).min(PAGE_SIZE);
-        let lines = instructions.iter().fold(0, |lines, insn| lines | Ram::lines(extent(insn)));
+        let extent = |insn: &Instruction| {
+            insn.ip() as usize..(insn.ip() as usize + insn.len().max(1)).min(PAGE_SIZE)
+        };
+        let lines = instructions
+            .iter()
+            .fold(0, |lines, insn| lines | Ram::lines(extent(insn)));
         let count = instructions.len() as u8;
         let block = Block {
             mode: source.variant.mode,
@@ -179,20 +183,29 @@ impl Translator {
             flags: Flags::Context,
             vectors: false,
         };
-        Translation { sections: block.emit(), instructions: count, lines }
+        Translation {
+            sections: block.emit(),
+            instructions: count,
+            lines,
+        }
     }
 }
 
 impl Block<'_> {
     fn emit(mut self) -> [Vec<u8>; 2] {
-        self.continuations = (0..self.instructions.len()).map(|index| self.emit_instruction(index)).collect();
+        self.continuations = (0..self.instructions.len())
+            .map(|index| self.emit_instruction(index))
+            .collect();
         if let Some(last) = self.continuations[self.index] {
             self.fall_through(last.offset);
         }
         self.a.section = Section::Cold;
-        std::mem::take(&mut self.runs).into_iter().for_each(|run| self.one_by_one(run));
+        std::mem::take(&mut self.runs)
+            .into_iter()
+            .for_each(|run| self.one_by_one(run));
         while let Some((label, section, flags, tail)) = self.tails.pop() {
-            (self.a.section, self.flags) = (section, flags);
+            self.a.section = section;
+            self.flags = flags;
             dynasm!(self.a; =>label);
             self.tail(tail);
         }
@@ -202,13 +215,17 @@ impl Block<'_> {
     /// Returns where the next instruction's code begins, if control can get there.
     fn emit_instruction(&mut self, index: usize) -> Option<Continuation> {
         let insn = self.instructions[index];
-        (self.index, self.slow, self.keeps_reach) = (index, None, false);
+        self.index = index;
+        self.slow = None;
+        self.keeps_reach = false;
         if self.source.variant.trail {
             self.note_instruction(&insn);
         }
         let falls_through = self.instruction(&insn);
-        self.reached =
-            self.reached.filter(|_| self.keeps_reach).and_then(|place| self.place_after(place, &insn));
+        self.reached = self
+            .reached
+            .filter(|_| self.keeps_reach)
+            .and_then(|place| self.place_after(place, &insn));
         falls_through.then(|| Continuation {
             code: self.a.here(),
             offset: self.source.successor(&insn) as u16,
@@ -235,9 +252,10 @@ impl Block<'_> {
         let jumps_along = self.source.successor(insn) != insn.next_ip() as usize;
         let translated = match insn.flow_control() {
             _ if insn.is_string_instruction() => self.string(insn),
-            FlowControl::Next => {
-                self.stack(insn).or_else(|_| self.system(insn)).or_else(|_| self.native(insn))
-            }
+            FlowControl::Next => self
+                .stack(insn)
+                .or_else(|_| self.system(insn))
+                .or_else(|_| self.native(insn)),
             FlowControl::UnconditionalBranch if jumps_along => {
                 self.keeps_reach = true;
                 Ok(())
@@ -252,7 +270,11 @@ impl Block<'_> {
             self.flags = Flags::Both;
             return !insn.is_invalid();
         }
-        jumps_along || matches!(insn.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
+        jumps_along
+            || matches!(
+                insn.flow_control(),
+                FlowControl::Next | FlowControl::ConditionalBranch
+            )
     }
 
     fn tail(&mut self, tail: Tail) {
@@ -263,14 +285,21 @@ impl Block<'_> {
                 if let Flags::Owed(producer) = self.flags {
                     self.pay(producer);
                 }
-                self.leave(self.site(SiteKind::Interpret(self.continuations[index].filter(|_| resumes))));
+                self.leave(self.site(SiteKind::Interpret(
+                    self.continuations[index].filter(|_| resumes),
+                )));
             }
             Tail::Branch { index, target } => {
-                (self.index, self.slow) = (index, None);
+                self.index = index;
+                self.slow = None;
                 self.take_branch(target);
             }
             Tail::With { value, next } => dynasm!(self.a; mov eax, value; jmp =>next),
-            Tail::Retry { routine, back, failed } => {
+            Tail::Retry {
+                routine,
+                back,
+                failed,
+            } => {
                 self.call(routine);
                 dynasm!(self.a; je =>back);
                 if self.tails.last().is_none_or(|&(next, ..)| next != failed) {
@@ -303,18 +332,33 @@ impl Block<'_> {
     /// Returns where to go for a second try, and the label to define where success goes on.
     fn retry(&mut self, routine: u32, failed: Label) -> (Label, Label) {
         let back = self.a.new_label();
-        (self.later(Tail::Retry { routine, back, failed }), back)
+        (
+            self.later(Tail::Retry {
+                routine,
+                back,
+                failed,
+            }),
+            back,
+        )
     }
 
     /// A site just before the current instruction.
     fn site(&self, kind: SiteKind) -> Site {
-        Site { offset: self.instructions[self.index].ip() as u16, unpaid: self.index as u8, kind }
+        Site {
+            offset: self.instructions[self.index].ip() as u16,
+            unpaid: self.index as u8,
+            kind,
+        }
     }
 
     /// Where to jump, with the flags in the context, to have the current instruction interpreted.
     fn slow(&mut self) -> Label {
-        let label =
-            self.slow.unwrap_or_else(|| self.later(Tail::Interpret { index: self.index, resumes: true }));
+        let label = self.slow.unwrap_or_else(|| {
+            self.later(Tail::Interpret {
+                index: self.index,
+                resumes: true,
+            })
+        });
         *self.slow.insert(label)
     }
 
@@ -349,7 +393,8 @@ impl Block<'_> {
     fn need_vectors(&mut self) {
         if !std::mem::replace(&mut self.vectors, true) {
             self.free_flags();
-            let (back, refused) = (self.a.new_label(), self.slow());
+            let back = self.a.new_label();
+            let refused = self.slow();
             let load = self.later(Tail::LoadVectors { back, refused });
             dynasm!(self.a; cmp BYTE [BYTE rsp + at!(vectors_live) as i8], 0; je =>load; =>back);
         }

@@ -1,9 +1,10 @@
-//! Instructions that run as themselves, with their registers renamed and their memory operand checked.
+//! Instructions that run as themselves, with their registers renamed and their memory operand
+//! checked.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{
-    Code, CodeSize, Instruction, InstructionInfoOptions, Mnemonic, OpAccess, OpCodeOperandKind, OpKind,
-    Register, RflagsBits,
+    Code, CodeSize, Instruction, InstructionInfoOptions, Mnemonic, OpAccess, OpCodeOperandKind,
+    OpKind, Register, RflagsBits,
 };
 use reprise_pc::cpu::bits::gpr;
 
@@ -17,10 +18,15 @@ use crate::interpreter::operands::{is_high_byte, operand_size};
 use crate::jit::context::{GUEST_RAX, HOST_RAX, HOST_RBP, at, gpr_slot, home, spill};
 use crate::mmu::Access;
 
-const ARITHMETIC: u32 =
-    RflagsBits::CF | RflagsBits::PF | RflagsBits::AF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF;
+const ARITHMETIC: u32 = RflagsBits::CF
+    | RflagsBits::PF
+    | RflagsBits::AF
+    | RflagsBits::ZF
+    | RflagsBits::SF
+    | RflagsBits::OF;
 
-/// When scratch registers run out, these step aside. No instruction that needs one uses them without naming them.
+/// When scratch registers run out, these step aside. No instruction that needs one uses them
+/// without naming them.
 const LENDERS: [u8; 3] = [gpr::RBX as u8, gpr::RSI as u8, gpr::RDI as u8];
 
 /// A guest register that is in a scratch register for the length of one instruction.
@@ -62,7 +68,9 @@ fn general_form(code: Code) -> Code {
 
 fn general_registers(insn: &Instruction) -> impl Iterator<Item = (u32, Register)> {
     let registers = (0..insn.op_count()).filter(|&n| insn.op_kind(n) == OpKind::Register);
-    registers.map(|n| (n, insn.op_register(n))).filter(|(_, register)| register.is_gpr())
+    registers
+        .map(|n| (n, insn.op_register(n)))
+        .filter(|(_, register)| register.is_gpr())
 }
 
 /// Whether the guest's RAX must be in the host's RAX, and not in its home.
@@ -71,21 +79,30 @@ fn pins_rax(insn: &Instruction) -> bool {
     // An instruction with a high byte can have no REX prefix, which RAX's home needs.
     let beside_high_byte = general_registers(insn).any(|(_, register)| is_high_byte(register))
         && general_registers(insn).any(|(_, register)| guest_index(register) == gpr::RAX);
-    let in_opcode = insn.op_code().op_kinds().iter().any(|kind| [al, ax, eax, rax].contains(kind));
+    let in_opcode = insn
+        .op_code()
+        .op_kinds()
+        .iter()
+        .any(|kind| [al, ax, eax, rax].contains(kind));
     beside_high_byte || in_opcode || allowed::implies_rax(insn)
 }
 
 fn modified_flags(insn: &Instruction) -> u32 {
     match insn.mnemonic() {
-        // iced knows that a rotation by the operand's width and one changes nothing, but it may change OF.
-        Mnemonic::Rcl | Mnemonic::Rcr | Mnemonic::Rol | Mnemonic::Ror => RflagsBits::CF | RflagsBits::OF,
+        // iced knows that a rotation by the operand's width and one changes nothing, but it may
+        // change OF.
+        Mnemonic::Rcl | Mnemonic::Rcr | Mnemonic::Rol | Mnemonic::Ror => {
+            RflagsBits::CF | RflagsBits::OF
+        }
         _ => insn.rflags_modified() & ARITHMETIC,
     }
 }
 
 pub(super) fn is_bit_string(insn: &Instruction) -> bool {
-    matches!(insn.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
-        && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
+    matches!(
+        insn.mnemonic(),
+        Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc
+    ) && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
 }
 
 impl Block<'_> {
@@ -109,16 +126,21 @@ impl Block<'_> {
             return Err(Declined);
         }
         let (mut renamed, borrowed) = rename(insn, accesses, memory.is_some())?;
-        let (mut code, correction) = (self.try_encode(&renamed)?, self.correction(insn)?);
+        let mut code = self.try_encode(&renamed)?;
+        let correction = self.correction(insn)?;
 
         if unit == Unit::Vector {
             self.need_vectors();
         }
-        let distance =
-            memory.map_or(0, |operand| self.memory_operand(insn, access_of(accesses[operand as usize])));
+        let distance = memory.map_or(0, |operand| {
+            self.memory_operand(insn, access_of(accesses[operand as usize]))
+        });
         if distance != 0 {
             renamed.set_memory_displacement64(distance as u64);
-            code = self.try_encode(&renamed).ok().expect("only its displacement has changed");
+            code = self
+                .try_encode(&renamed)
+                .ok()
+                .expect("only its displacement has changed");
         }
         if divides {
             self.check_division(insn, distance);
@@ -129,7 +151,12 @@ impl Block<'_> {
         if self.depends_on_flags(insn) {
             self.need_flags();
         }
-        let lenders = || borrowed.iter().map(|borrowed| borrowed.host).filter(|host| LENDERS.contains(host));
+        let lenders = || {
+            borrowed
+                .iter()
+                .map(|borrowed| borrowed.host)
+                .filter(|host| LENDERS.contains(host))
+        };
         lenders().for_each(|host| dynasm!(self.a; mov [rsp + gpr_slot(host.into())], Rq(host)));
         for Borrowed { guest, host, .. } in borrowed.iter().filter(|borrowed| borrowed.read) {
             let source = self.fetch(*guest, *host);
@@ -148,7 +175,8 @@ impl Block<'_> {
         if let Some(correction) = correction {
             self.correct(insn, correction);
         }
-        self.keeps_reach = correction.is_none() && borrowed.iter().all(|borrowed| borrowed.host != HOST_RBP);
+        self.keeps_reach =
+            correction.is_none() && borrowed.iter().all(|borrowed| borrowed.host != HOST_RBP);
         Ok(())
     }
 
@@ -164,23 +192,26 @@ impl Block<'_> {
     fn depends_on_flags(&self, insn: &Instruction) -> bool {
         let modified = modified_flags(insn);
 
-        let keeps =
-            integer::family(insn).is_some_and(|family| self.translator.profile.flags.kept(family) != 0);
+        let keeps = integer::family(insn)
+            .is_some_and(|family| self.translator.profile.flags.kept(family) != 0);
         let merges = modified != 0 && (modified != ARITHMETIC || is_counted(insn) || keeps);
         insn.rflags_read() & ARITHMETIC != 0 || merges && !self.flags_are_dead_after(self.index)
     }
 
     fn lea(&mut self, insn: &Instruction) -> Translated {
-        let (guest, size) = (guest_index(insn.op0_register()), insn.op0_register().size());
+        let guest = guest_index(insn.op0_register());
+        let size = insn.op0_register().size();
         check_address(insn).and(if size < 4 { Err(Declined) } else { Ok(()) })?;
-        let (target, address) = (home(guest).unwrap_or(HOST_RAX), Address::of(insn));
+        let target = home(guest).unwrap_or(HOST_RAX);
+        let address = Address::of(insn);
         self.offset(address, target, size);
         self.put(guest, target);
         self.keeps_reach = has_home(address.base) || has_home(address.index);
         Ok(())
     }
 
-    /// Leaves a host address in RBP, and returns how far from it the renamed instruction's operand is.
+    /// Leaves a host address in RBP, and returns how far from it the renamed instruction's operand
+    /// is.
     fn memory_operand(&mut self, insn: &Instruction, access: Access) -> i32 {
         let distance = match self.operand_place(insn, access) {
             Some(place) => self.reach_place(place),
@@ -218,7 +249,8 @@ impl Block<'_> {
     /// Takes the slow path unless the quotient is sure to fit.
     fn check_division(&mut self, insn: &Instruction, distance: i32) {
         self.free_flags();
-        let (slow, signed) = (self.slow(), insn.mnemonic() == Mnemonic::Idiv);
+        let slow = self.slow();
+        let signed = insn.mnemonic() == Mnemonic::Idiv;
         let wide = operand_size(insn, 0) == 8;
         match insn.op0_kind() {
             OpKind::Register => {
@@ -228,7 +260,8 @@ impl Block<'_> {
             _ if wide => dynasm!(self.a; mov rax, [rbp + distance]),
             _ => dynasm!(self.a; mov eax, [rbp + distance]),
         }
-        // A signed division is safe if the dividend fits in its low half and the divisor is not 0 or -1.
+        // A signed division is safe if the dividend fits in its low half and the divisor is not 0
+        // or -1.
         match (signed, wide) {
             (false, true) => dynasm!(self.a; cmp rdx, rax; jae =>slow),
             (false, false) => dynasm!(self.a; cmp edx, eax; jae =>slow),
@@ -273,19 +306,34 @@ fn rename(
     }
 
     let pinned = pins_rax(&renamed);
-    let names =
-        |host| general_registers(insn).any(|(_, register)| guest_index(register) == usize::from(host));
-    let mut scratch = [(!pinned).then_some(HOST_RAX), (!has_memory).then_some(HOST_RBP)]
-        .into_iter()
-        .flatten()
-        .chain(LENDERS.into_iter().filter(|&host| !names(host)));
+    let names = |host| {
+        general_registers(insn).any(|(_, register)| guest_index(register) == usize::from(host))
+    };
+    let mut scratch = [
+        (!pinned).then_some(HOST_RAX),
+        (!has_memory).then_some(HOST_RBP),
+    ]
+    .into_iter()
+    .flatten()
+    .chain(LENDERS.into_iter().filter(|&host| !names(host)));
     // Beside a high byte, no register that needs a REX prefix can be named: `movzx ebp, bh`.
-    let nameable = if general_registers(insn).any(|(_, register)| is_high_byte(register)) { 8 } else { 16 };
+    let nameable = if general_registers(insn).any(|(_, register)| is_high_byte(register)) {
+        8
+    } else {
+        16
+    };
     let mut borrowed = Vec::new();
     if pinned {
-        borrowed.push(Borrowed { guest: gpr::RAX, host: HOST_RAX, read: true, written: true });
+        borrowed.push(Borrowed {
+            guest: gpr::RAX,
+            host: HOST_RAX,
+            read: true,
+            written: true,
+        });
     }
-    for (operand, register) in general_registers(insn).filter(|&(_, register)| !is_high_byte(register)) {
+    for (operand, register) in
+        general_registers(insn).filter(|&(_, register)| !is_high_byte(register))
+    {
         let guest = guest_index(register);
         if home(guest).is_none_or(|host| host >= nameable)
             && !borrowed.iter().any(|borrowed| borrowed.guest == guest)

@@ -37,7 +37,8 @@ fn can_be_redone(insn: &Instruction) -> bool {
         && !doubles
 }
 
-/// Whether an instruction leaves the flags alone, and writes no general register but its first operand and RSP.
+/// Whether an instruction leaves the flags alone, and writes no general register but its first
+/// operand and RSP.
 fn only_moves(insn: &Instruction) -> bool {
     use Mnemonic::*;
     matches!(
@@ -49,7 +50,8 @@ fn only_moves(insn: &Instruction) -> bool {
 impl Block<'_> {
     /// Whether nothing but the instruction's own work can stop the block at it.
     pub(super) fn is_ordinary(&self, insn: &Instruction) -> bool {
-        self.source.variant.probe != Some(insn.ip() as usize) && insn.next_ip() as usize <= PAGE_SIZE
+        self.source.variant.probe != Some(insn.ip() as usize)
+            && insn.next_ip() as usize <= PAGE_SIZE
     }
 
     fn replaces_flags(&self, insn: &Instruction) -> bool {
@@ -61,19 +63,26 @@ impl Block<'_> {
         }
     }
 
-    /// Whether the instructions after this one replace all the flags before anything can stop the block.
+    /// Whether the instructions after this one replace all the flags before anything can stop the
+    /// block.
     pub(super) fn flags_are_dead_after(&self, index: usize) -> bool {
         let unstoppable = |insn: &&Instruction| {
             let plain = |n| match insn.op_kind(n) {
-                OpKind::Register => insn.op_register(n).is_gpr32() || insn.op_register(n).is_gpr64(),
+                OpKind::Register => {
+                    insn.op_register(n).is_gpr32() || insn.op_register(n).is_gpr64()
+                }
                 OpKind::Memory => insn.mnemonic() == Mnemonic::Lea && check_address(insn).is_ok(),
                 _ => true,
             };
             (0..insn.op_count()).all(plain) && self.is_ordinary(insn)
         };
-        let mut following = self.instructions[index + 1..].iter().take_while(unstoppable);
+        let mut following = self.instructions[index + 1..]
+            .iter()
+            .take_while(unstoppable);
         let moves = |insn: &Instruction| matches!(insn.mnemonic(), Mnemonic::Mov | Mnemonic::Lea);
-        following.find(|insn| !moves(insn)).is_some_and(|insn| self.replaces_flags(insn))
+        following
+            .find(|insn| !moves(insn))
+            .is_some_and(|insn| self.replaces_flags(insn))
     }
 
     /// Whether the flags of the instruction with this index need not be saved at the current one.
@@ -84,21 +93,29 @@ impl Block<'_> {
         }
         let zeroes = matches!(source.mnemonic(), Mnemonic::Xor | Mnemonic::Sub)
             && register(source, 0) == register(source, 1);
-        let is_input =
-            |guest| !zeroes && [0, 1].iter().any(|&operand| register(source, operand) == Some(guest));
+        let is_input = |guest| {
+            !zeroes
+                && [0, 1]
+                    .iter()
+                    .any(|&operand| register(source, operand) == Some(guest))
+        };
         for (index, insn) in self.instructions.iter().enumerate().skip(producer + 1) {
             let is_behind = index < self.index;
             if !self.is_ordinary(insn) {
                 return false;
             } else if self.replaces_flags(insn) {
                 return !is_behind;
-            } else if !(only_moves(insn) || is_direct_jump(insn) || is_behind && insn.is_jcc_short_or_near())
+            } else if !(only_moves(insn)
+                || is_direct_jump(insn)
+                || is_behind && insn.is_jcc_short_or_near())
             {
                 return false;
             }
-            let target =
-                (insn.op_count() > 0 && insn.mnemonic() != Mnemonic::Push).then(|| register(insn, 0));
-            if target.flatten().is_some_and(is_input) || insn.is_stack_instruction() && is_input(gpr::RSP) {
+            let target = (insn.op_count() > 0 && insn.mnemonic() != Mnemonic::Push)
+                .then(|| register(insn, 0));
+            if target.flatten().is_some_and(is_input)
+                || insn.is_stack_instruction() && is_input(gpr::RSP)
+            {
                 return !is_behind && self.flags_are_dead_after(index);
             }
         }
@@ -109,14 +126,19 @@ impl Block<'_> {
     pub(super) fn pay(&mut self, producer: usize) {
         let mut insn = for_host(&self.instructions[producer]);
 
-        let (target, source) = (register(&insn, 0).expect("it was checked"), register(&insn, 1));
+        let target = register(&insn, 0).expect("it was checked");
+        let source = register(&insn, 1);
         let value = self.fetch(target, HOST_RAX);
         dynasm!(self.a; mov rax, Rq(value));
         let size = insn.op0_register().size();
 
         insn.set_op0_register(sized(HOST_RAX, size));
         if let Some(source) = source {
-            let host = if source == target { HOST_RAX } else { home(source).expect("it was checked") };
+            let host = if source == target {
+                HOST_RAX
+            } else {
+                home(source).expect("it was checked")
+            };
             insn.set_op1_register(sized(host, size));
         }
         match insn.mnemonic() {

@@ -23,13 +23,17 @@ pub(super) fn target(insn: &Instruction) -> Option<i32> {
 
 pub(super) fn is_direct_jump(insn: &Instruction) -> bool {
     use Code::*;
-    matches!(insn.code(), Jmp_rel8_64 | Jmp_rel32_64 | Jmp_rel8_32 | Jmp_rel32_32)
+    matches!(
+        insn.code(),
+        Jmp_rel8_64 | Jmp_rel32_64 | Jmp_rel8_32 | Jmp_rel32_32
+    )
 }
 
 impl Source<'_> {
     /// Their IPs are offsets in the page. The last is invalid if it did not decode.
     pub(super) fn path(&self, profile: &Profile) -> Vec<Instruction> {
-        let (mut path, mut offset) = (Vec::<Instruction>::new(), self.offset);
+        let mut path = Vec::<Instruction>::new();
+        let mut offset = self.offset;
         loop {
             let (insn, bytes) = self.decode(profile, offset);
             let new = |scope| !self.seen.contains(scope, offset, &bytes[..insn.len()]);
@@ -40,11 +44,15 @@ impl Source<'_> {
             offset = self.successor(&insn);
             let stops = match insn.flow_control() {
                 FlowControl::Next => {
-                    matches!(insn.mnemonic(), Mnemonic::Stac | Mnemonic::Clac | Mnemonic::Hlt)
+                    matches!(
+                        insn.mnemonic(),
+                        Mnemonic::Stac | Mnemonic::Clac | Mnemonic::Hlt
+                    )
                 }
                 // A copy of what has a translation, or of a loop's body, would only take up room.
                 _ if offset != insn.next_ip() as usize => {
-                    self.table[offset] >= FIRST_CODE || path.iter().any(|seen| seen.ip() as usize == offset)
+                    self.table[offset] >= FIRST_CODE
+                        || path.iter().any(|seen| seen.ip() as usize == offset)
                 }
                 flow => flow != FlowControl::ConditionalBranch,
             };
@@ -56,18 +64,27 @@ impl Source<'_> {
     }
 
     fn decode(&self, profile: &Profile, offset: usize) -> (Instruction, [u8; MAX_LENGTH]) {
-        let bitness = if self.variant.mode == Mode::UserCompat { 32 } else { 64 };
-        let (mut window, mut length) = ([0; MAX_LENGTH], 0);
-        for (slot, &byte) in
-            window.iter_mut().zip(self.bytes[offset..].iter().chain(self.next_page.into_iter().flatten()))
-        {
-            (*slot, length) = (byte, length + 1);
+        let bitness = if self.variant.mode == Mode::UserCompat {
+            32
+        } else {
+            64
+        };
+        let mut window = [0; MAX_LENGTH];
+        let mut length = 0;
+        for (slot, &byte) in window.iter_mut().zip(
+            self.bytes[offset..]
+                .iter()
+                .chain(self.next_page.into_iter().flatten()),
+        ) {
+            *slot = byte;
+            length += 1;
         }
-        let insn = decode(profile, bitness, &window[..length], offset as u64).unwrap_or_else(|_| {
-            let mut invalid = Instruction::default();
-            invalid.set_next_ip(offset as u64);
-            invalid
-        });
+        let insn =
+            decode(profile, bitness, &window[..length], offset as u64).unwrap_or_else(|_| {
+                let mut invalid = Instruction::default();
+                invalid.set_next_ip(offset as u64);
+                invalid
+            });
         (insn, window)
     }
 
@@ -76,17 +93,24 @@ impl Source<'_> {
         Some(HOT.min(*self.table.get(usize::try_from(offset).ok()?)?))
     }
 
-    /// Where the main line goes on after an instruction. If that is not the next one, it is in this page.
+    /// Where the main line goes on after an instruction. If that is not the next one, it is in this
+    /// page.
     pub(super) fn successor(&self, insn: &Instruction) -> usize {
         let next = insn.next_ip() as usize;
         let is_usual = |target: &i32| match (self.weight(*target), self.weight(next as i32)) {
             (Some(_), Some(_)) if is_direct_jump(insn) => true,
             (Some(taken), Some(passed)) if insn.is_jcc_short_or_near() => {
                 // A backward branch is a loop, and is usually taken.
-                if *target < next as i32 { taken >= passed } else { taken > 2 * passed }
+                if *target < next as i32 {
+                    taken >= passed
+                } else {
+                    taken > 2 * passed
+                }
             }
             _ => false,
         };
-        target(insn).filter(is_usual).map_or(next, |target| target as usize)
+        target(insn)
+            .filter(is_usual)
+            .map_or(next, |target| target as usize)
     }
 }

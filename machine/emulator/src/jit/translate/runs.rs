@@ -1,7 +1,9 @@
-//! Neighbouring accesses that share one look at the TLB, as to a stack frame or the fields of a structure.
+//! Neighbouring accesses that share one look at the TLB, as to a stack frame or the fields of a
+//! structure.
 //!
-//! The first looks for all the bytes that the others will want, and leaves their host address in RBP. If they
-//! are not in one page that is at hand, a cold copy of the run makes each access by itself.
+//! The first looks for all the bytes that the others will want, and leaves their host address in
+//! RBP. If they are not in one page that is at hand, a cold copy of the run makes each access by
+//! itself.
 
 use std::ops::Range;
 
@@ -36,7 +38,8 @@ impl Place {
 
     /// How far into this place another begins, if it is all here and needs no greater right.
     fn find(&self, other: &Self) -> Option<i32> {
-        let (outer, inner) = (self.span(), other.span());
+        let outer = self.span();
+        let inner = other.span();
         let allowed = self.access == Access::Write || other.access == Access::Read;
         (self.address.is_beside(&other.address)
             && outer.start <= inner.start
@@ -71,8 +74,19 @@ impl Block<'_> {
     /// The slot that a push writes or a pop reads.
     pub(super) fn stack_place(&self, access: Access) -> Place {
         let size = self.width();
-        let displacement = if access == Access::Write { -(size as i64) } else { 0 };
-        Place { address: Address { displacement, ..Address::in_register(gpr::RSP, size) }, size, access }
+        let displacement = if access == Access::Write {
+            -(size as i64)
+        } else {
+            0
+        };
+        Place {
+            address: Address {
+                displacement,
+                ..Address::in_register(gpr::RSP, size)
+            },
+            size,
+            access,
+        }
     }
 
     /// A guess at what an instruction will ask for: `Err` if that ends any run.
@@ -93,8 +107,14 @@ impl Block<'_> {
         {
             return Err(());
         }
-        let options = InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE;
-        let access = access_of(self.translator.info.info_options(insn, options).op_access(operand as u32));
+        let options =
+            InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE;
+        let access = access_of(
+            self.translator
+                .info
+                .info_options(insn, options)
+                .op_access(operand as u32),
+        );
         self.operand_place(insn, access).map(Some).ok_or(())
     }
 
@@ -107,9 +127,14 @@ impl Block<'_> {
             place.address.displacement -= moved;
             return (index == Register::None).then_some(place);
         }
-        let info = self.translator.info.info_options(insn, InstructionInfoOptions::NO_MEMORY_USAGE);
-        let mut written =
-            info.used_registers().iter().filter(|used| access_of(used.access()) == Access::Write);
+        let info = self
+            .translator
+            .info
+            .info_options(insn, InstructionInfoOptions::NO_MEMORY_USAGE);
+        let mut written = info
+            .used_registers()
+            .iter()
+            .filter(|used| access_of(used.access()) == Access::Write);
         let parts = [base, index].map(Register::full_register);
         (!written.any(|used| parts.contains(&used.register().full_register()))).then_some(place)
     }
@@ -117,7 +142,8 @@ impl Block<'_> {
     /// What an instruction adds to the stack pointer, if that is small and all that it does to it.
     fn stack_change(&self, insn: &Instruction) -> Option<i64> {
         use Code::*;
-        let is_pointer = insn.op0_register().is_gpr() && guest_index(insn.op0_register()) == gpr::RSP;
+        let is_pointer =
+            insn.op0_register().is_gpr() && guest_index(insn.op0_register()) == gpr::RSP;
         let whole = is_pointer && insn.op0_register().size() == self.width();
         match insn.code() {
             Add_rm64_imm8 | Add_rm32_imm8 if whole => Some(i64::from(insn.immediate(1) as i8)),
@@ -131,35 +157,56 @@ impl Block<'_> {
 
     /// Widens the current instruction's place to hold those that follow it, if any do.
     fn look_ahead(&mut self, first: Place) -> Option<Place> {
-        let (mut now, mut span, mut access) = (first, first.span(), first.access);
-        let (mut branched, mut joined) = (false, false);
+        let mut now = first;
+        let mut span = first.span();
+        let mut access = first.access;
+        let mut branched = false;
+        let mut joined = false;
         for index in self.index + 1..self.instructions.len() {
             let [previous, insn] = [index - 1, index].map(|index| self.instructions[index]);
-            let Some(moved) = self.place_after(now, &previous).filter(|_| self.is_ordinary(&insn)) else {
+            let Some(moved) = self
+                .place_after(now, &previous)
+                .filter(|_| self.is_ordinary(&insn))
+            else {
                 break;
             };
-            (now, branched) = (moved, branched || previous.is_jcc_short_or_near());
+            now = moved;
+            branched = branched || previous.is_jcc_short_or_near();
             let next = match self.foresee(&insn) {
                 Ok(None) => continue,
                 Ok(Some(next)) if next.address.is_beside(&now.address) => next,
                 _ => break,
             };
             let shift = first.address.displacement - now.address.displacement;
-            let wider = span.start.min(next.span().start + shift)..span.end.max(next.span().end + shift);
+            let wider =
+                span.start.min(next.span().start + shift)..span.end.max(next.span().end + shift);
             // A store that a branch guards may never come, and its page may never be writable.
             if wider.end - wider.start > WIDEST
                 || branched && (access, next.access) == (Access::Read, Access::Write)
             {
                 break;
             }
-            (span, joined) = (wider, true);
-            access = if next.access == Access::Write { Access::Write } else { access };
+            span = wider;
+            joined = true;
+            access = if next.access == Access::Write {
+                Access::Write
+            } else {
+                access
+            };
         }
-        let address = Address { displacement: span.start, ..first.address };
-        joined.then_some(Place { address, size: (span.end - span.start) as usize, access })
+        let address = Address {
+            displacement: span.start,
+            ..first.address
+        };
+        joined.then_some(Place {
+            address,
+            size: (span.end - span.start) as usize,
+            access,
+        })
     }
 
-    /// Makes RBP a host address near the place, or takes the slow path. Returns how far on the place is.
+    /// Makes RBP a host address near the place, or takes the slow path. Returns how far on the
+    /// place is.
     pub(super) fn reach_place(&mut self, place: Place) -> i32 {
         if let Some(distance) = self.reached.and_then(|reached| reached.find(&place)) {
             self.runs.last_mut().expect("a run has reached it").last = self.index;
@@ -174,30 +221,52 @@ impl Block<'_> {
             self.reach(place.size, place.access);
             return 0;
         };
-        let (miss, index) = (self.a.new_label(), self.index);
-        self.runs.push(Run { miss, flags: self.flags, vectors: self.vectors, first: index, last: index });
+        let miss = self.a.new_label();
+        let index = self.index;
+        self.runs.push(Run {
+            miss,
+            flags: self.flags,
+            vectors: self.vectors,
+            first: index,
+            last: index,
+        });
         self.offset(whole.address, HOST_RBP, 8);
         self.reach_whole_page(whole.size, whole.access, miss);
         whole.find(&place).expect("it was widened from this place")
     }
 
-    /// Whether the next instruction pushes or pops a register within the run, and so needs no stack pointer.
+    /// Whether the next instruction pushes or pops a register within the run, and so needs no stack
+    /// pointer.
     pub(super) fn next_needs_no_stack_pointer(&mut self) -> bool {
-        let (insn, Some(&next)) = (self.instructions[self.index], self.instructions.get(self.index + 1))
-        else {
+        let (insn, Some(&next)) = (
+            self.instructions[self.index],
+            self.instructions.get(self.index + 1),
+        ) else {
             return false;
         };
         let alike = next.code() == insn.code() && guest_index(next.op0_register()) != gpr::RSP;
         let reached = self.reached.filter(|_| alike && self.is_ordinary(&next));
-        let (reached, wanted) =
-            (reached.and_then(|place| self.place_after(place, &insn)), self.foresee(&next));
+        let reached = reached.and_then(|place| self.place_after(place, &insn));
+        let wanted = self.foresee(&next);
         matches!((reached, wanted), (Some(reached), Ok(Some(wanted))) if reached.find(&wanted).is_some())
     }
 
-    /// Emits a run's cold copy. A slow path inside the run resumes there too, since RBP does not survive it.
-    pub(super) fn one_by_one(&mut self, Run { miss, flags, vectors, first, last }: Run) {
+    /// Emits a run's cold copy. A slow path inside the run resumes there too, since RBP does not
+    /// survive it.
+    pub(super) fn one_by_one(
+        &mut self,
+        Run {
+            miss,
+            flags,
+            vectors,
+            first,
+            last,
+        }: Run,
+    ) {
         let main_line = self.continuations[last];
-        (self.flags, self.vectors, self.reached) = (flags, vectors, None);
+        self.flags = flags;
+        self.vectors = vectors;
+        self.reached = None;
         dynasm!(self.a; =>miss);
         for index in first..=last {
             self.continuations[index] = self.emit_instruction(index);
@@ -217,5 +286,9 @@ impl Block<'_> {
 
 /// What an operand's use asks of the TLB.
 pub(super) fn access_of(access: OpAccess) -> Access {
-    if matches!(access, OpAccess::Read | OpAccess::CondRead) { Access::Read } else { Access::Write }
+    if matches!(access, OpAccess::Read | OpAccess::CondRead) {
+        Access::Read
+    } else {
+        Access::Write
+    }
 }

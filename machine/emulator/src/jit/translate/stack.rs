@@ -20,7 +20,8 @@ impl Block<'_> {
                 self.move_stack_in_run(-1);
             }
             Code::Pop_r64 | Code::Pop_r32 => {
-                let (slot, guest) = (self.reach_stack(Access::Read), guest_index(insn.op0_register()));
+                let slot = self.reach_stack(Access::Read);
+                let guest = guest_index(insn.op0_register());
                 let target = home(guest).unwrap_or(HOST_RAX);
                 self.load(target, slot);
                 self.put(guest, target);
@@ -41,9 +42,14 @@ impl Block<'_> {
                 self.finish_push(slot);
             }
             Code::Leaveq | Code::Leaved => {
-                let (frame, size) = (home(gpr::RBP).expect("RBP has a home"), self.width());
+                let frame = home(gpr::RBP).expect("RBP has a home");
+                let size = self.width();
                 let address = Address::in_register(gpr::RBP, size);
-                let slot = self.reach_place(Place { address, size, access: Access::Read });
+                let slot = self.reach_place(Place {
+                    address,
+                    size,
+                    access: Access::Read,
+                });
                 self.add(GUEST_RSP, frame, size as i32);
                 self.load(frame, slot);
             }

@@ -20,16 +20,19 @@ impl Block<'_> {
             _ => (OpKind::MemoryESEDI, OpKind::MemorySegESI),
         };
         let copies = insn.op1_kind() == source && insn.memory_segment() == Register::DS;
-        let fills =
-            insn.op1_kind() == OpKind::Register && insn.op1_register().full_register() == Register::RAX;
+        let fills = insn.op1_kind() == OpKind::Register
+            && insn.op1_register().full_register() == Register::RAX;
         // A probe may have to stop it halfway, and a footstep has no room for its length.
-        let observed = self.source.variant.probe == Some(insn.ip() as usize) || self.source.variant.trail;
+        let observed =
+            self.source.variant.probe == Some(insn.ip() as usize) || self.source.variant.trail;
         if !insn.has_rep_prefix() || insn.op0_kind() != target || !(copies || fills) || observed {
             return Err(Declined);
         }
 
         self.free_flags();
-        let (size, slow, done) = (insn.memory_size().size(), self.slow(), self.a.new_label());
+        let size = insn.memory_size().size();
+        let slow = self.slow();
+        let done = self.a.new_label();
         // The budget has this much more in reserve than the block needs.
         let spare = (MAX_INSTRUCTIONS - self.instructions.len()) as i32;
         self.copy(HOST_RAX, RCX);
@@ -52,7 +55,8 @@ impl Block<'_> {
         // The block pays for one iteration.
         dynasm!(self.a; lea eax, [rcx - 1]; sub [rsp + at!(budget)], rax; add [rsp + at!(core.repeated)], rax);
 
-        // The guest's pointers wait in RBP and the stash, already advanced, while the host's do the work.
+        // The guest's pointers wait in RBP and the stash, already advanced, while the host's do the
+        // work.
         dynasm!(self.a; mov ecx, ecx; imul eax, ecx, size as i32);
         if copies {
             dynasm!(self.a; add rsi, rax; add rdi, rax);
@@ -68,7 +72,8 @@ impl Block<'_> {
             _ => &[REP],
         };
         self.a.extend(prefixes);
-        self.a.push(if copies { MOVSB } else { STOSB } + u8::from(size > 1));
+        self.a
+            .push(if copies { MOVSB } else { STOSB } + u8::from(size > 1));
         self.copy(RDI, HOST_RBP);
         if copies {
             dynasm!(self.a; mov rsi, rax);

@@ -11,8 +11,13 @@ use crate::mmu::{Access, Mode};
 
 pub(super) fn does_nothing(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
-    matches!(mnemonic, Nop | Reservednop | Pause | Endbr32 | Endbr64 | Lfence | Mfence | Sfence)
-        || matches!(mnemonic, Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw)
+    matches!(
+        mnemonic,
+        Nop | Reservednop | Pause | Endbr32 | Endbr64 | Lfence | Mfence | Sfence
+    ) || matches!(
+        mnemonic,
+        Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw
+    )
 }
 
 impl Block<'_> {

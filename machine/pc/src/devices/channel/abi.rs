@@ -65,7 +65,8 @@ pub enum Message {
     Resize,
     /// Nobody reads the [`Stream`] in the next byte any more.
     Closed,
-    /// A session's number follows, in four little-endian bytes, and then a message for that session.
+    /// A session's number follows, in four little-endian bytes, and then a message for that
+    /// session.
     Session,
     /// The rest are only for a session. This one is its first.
     Open,

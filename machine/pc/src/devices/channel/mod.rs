@@ -75,8 +75,12 @@ impl<I: Inputs> Wiring<'_, I> {
 
     fn read_archive(&mut self, ram: &mut Ram, index: u64, offset: u64) -> Option<u64> {
         let archive = self.attachments.archives.get(index as usize)?;
-        let length = archive.size().checked_sub(offset)?.min(abi::DATA_SIZE as u64);
+        let length = archive
+            .size()
+            .checked_sub(offset)?
+            .min(abi::DATA_SIZE as u64);
         let read = archive.read(offset, ram.slice_mut(DATA, length as usize).ok()?);
-        self.attempt(|_| read.map_err(|error| CpuError::from(error).into())).map(|()| length)
+        self.attempt(|_| read.map_err(|error| CpuError::from(error).into()))
+            .map(|()| length)
     }
 }

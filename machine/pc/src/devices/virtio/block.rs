@@ -15,8 +15,12 @@ const MAX_SEGMENT: u32 = 64 << 10;
 const MAX_SEGMENTS: u32 = 126;
 
 pub fn configuration(disk: &Volume) -> Vec<u8> {
-    [&(disk.size() / SECTOR).to_le_bytes()[..], &MAX_SEGMENT.to_le_bytes(), &MAX_SEGMENTS.to_le_bytes()]
-        .concat()
+    [
+        &(disk.size() / SECTOR).to_le_bytes()[..],
+        &MAX_SEGMENT.to_le_bytes(),
+        &MAX_SEGMENTS.to_le_bytes(),
+    ]
+    .concat()
 }
 
 /// The inner error is the host's. A request beyond the disk's end only fails, as on any disk.

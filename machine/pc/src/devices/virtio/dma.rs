@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::iter::{self, Once};
 
 use vm_memory::guest_memory::{GuestMemorySliceIterator, Result};
-use vm_memory::{GuestAddress, GuestMemory, GuestMemoryError, GuestMemoryMmap, Permissions, VolatileSlice};
+use vm_memory::{
+    GuestAddress, GuestMemory, GuestMemoryError, GuestMemoryMmap, Permissions, VolatileSlice,
+};
 
 use crate::{PhysAddr, Ram};
 
@@ -44,9 +46,13 @@ impl GuestMemory for Dma<'_> {
         count: usize,
         access: Permissions,
     ) -> Result<impl GuestMemorySliceIterator<'a, ()>> {
-        let (mut ram, at) = (self.0.borrow_mut(), PhysAddr(address.0));
-        let checked =
-            if access.has_write() { ram.slice_mut(at, count).err() } else { ram.slice(at, count).err() };
+        let mut ram = self.0.borrow_mut();
+        let at = PhysAddr(address.0);
+        let checked = if access.has_write() {
+            ram.slice_mut(at, count).err()
+        } else {
+            ram.slice(at, count).err()
+        };
         if checked.is_some() {
             return Err(GuestMemoryError::InvalidGuestAddress(address));
         }

@@ -23,8 +23,22 @@ pub const SLOT_SIZE: u64 = 0x200;
 const NET: usize = 0;
 const BLOCK: usize = 1;
 pub const SLOTS: [Slot; 2] = [
-    Slot { name: "network card", base: 0xd000_0000, line: 5, id: net::ID, features: net::FEATURES, rings: 2 },
-    Slot { name: "disk", base: 0xd000_1000, line: 6, id: block::ID, features: block::FEATURES, rings: 1 },
+    Slot {
+        name: "network card",
+        base: 0xd000_0000,
+        line: 5,
+        id: net::ID,
+        features: net::FEATURES,
+        rings: 2,
+    },
+    Slot {
+        name: "disk",
+        base: 0xd000_1000,
+        line: 6,
+        id: block::ID,
+        features: block::FEATURES,
+        rings: 1,
+    },
 ];
 /// Sets packets apart from the agent's streams in the hash of the output.
 const TO_NETWORK: u8 = 0xff;
@@ -41,23 +55,39 @@ pub struct Slot {
 
 /// Which device has this address, and at which offset.
 fn decode(address: u64) -> Option<(usize, u64)> {
-    let device = SLOTS.iter().position(|slot| address.wrapping_sub(slot.base) < SLOT_SIZE)?;
+    let device = SLOTS
+        .iter()
+        .position(|slot| address.wrapping_sub(slot.base) < SLOT_SIZE)?;
     Some((device, address - SLOTS[device].base))
 }
 
 impl Devices {
     pub fn packet_room(&self, ram: &Ram) -> usize {
-        self.virtio[NET].live_ring(net::RECEIVE).map_or(0, |ring| ring.waiting(ram))
+        self.virtio[NET]
+            .live_ring(net::RECEIVE)
+            .map_or(0, |ring| ring.waiting(ram))
     }
 
     pub fn receive(&mut self, ram: &mut Ram, effects: &mut Effects, packets: &[Vec<u8>]) {
-        let (time, mut packets) = (clock::now(ram), packets.iter());
-        self.serve(NET, net::RECEIVE, packets.len(), ram, effects, |request, ram, effects| {
-            let bytes = packets.next().expect("there is a request for each").clone();
-            let written = net::receive(request, ram, &bytes)?;
-            effects.packets.push(Packet { incoming: true, time, bytes });
-            Ok(written)
-        });
+        let time = clock::now(ram);
+        let mut packets = packets.iter();
+        self.serve(
+            NET,
+            net::RECEIVE,
+            packets.len(),
+            ram,
+            effects,
+            |request, ram, effects| {
+                let bytes = packets.next().expect("there is a request for each").clone();
+                let written = net::receive(request, ram, &bytes)?;
+                effects.packets.push(Packet {
+                    incoming: true,
+                    time,
+                    bytes,
+                });
+                Ok(written)
+            },
+        );
     }
 
     /// Carries out at most `most` of a ring's requests. `each` says how many bytes it wrote.
@@ -89,35 +119,68 @@ impl<I: Inputs> Wiring<'_, I> {
     pub(super) fn read_virtio(&mut self, address: u64) -> Option<u64> {
         let (device, offset) = decode(address)?;
         let Some(offset) = offset.checked_sub(transport::CONFIGURATION) else {
-            return Some(self.devices.virtio[device].read(&SLOTS[device], offset).into());
+            return Some(
+                self.devices.virtio[device]
+                    .read(&SLOTS[device], offset)
+                    .into(),
+            );
         };
-        let fields =
-            if device == NET { net::MAC.into() } else { block::configuration(&self.attachments.disk) };
-        let bytes = std::array::from_fn(|index| fields.get(offset as usize + index).copied().unwrap_or(0));
+        let fields = if device == NET {
+            net::MAC.into()
+        } else {
+            block::configuration(&self.attachments.disk)
+        };
+        let bytes =
+            std::array::from_fn(|index| fields.get(offset as usize + index).copied().unwrap_or(0));
         Some(u64::from_le_bytes(bytes))
     }
 
     pub(super) fn write_virtio(&mut self, ram: &mut Ram, address: u64, value: u32) {
-        let Some((device, offset)) = decode(address) else { return };
-        let Some(ring) = self.devices.virtio[device].write(offset, value) else { return };
-        let Self { devices, attachments, effects, inputs, error } = self;
+        let Some((device, offset)) = decode(address) else {
+            return;
+        };
+        let Some(ring) = self.devices.virtio[device].write(offset, value) else {
+            return;
+        };
+        let Self {
+            devices,
+            attachments,
+            effects,
+            inputs,
+            error,
+        } = self;
         match (device, ring) {
-            (NET, net::TRANSMIT) => {
-                devices.serve(device, ring, usize::MAX, ram, effects, |request, ram, effects| {
+            (NET, net::TRANSMIT) => devices.serve(
+                device,
+                ring,
+                usize::MAX,
+                ram,
+                effects,
+                |request, ram, effects| {
                     let bytes = net::transmit(request, ram)?;
                     inputs.transmit(&bytes);
                     effects.note_output(TO_NETWORK, &bytes);
-                    effects.packets.push(Packet { incoming: false, time: clock::now(ram), bytes });
+                    effects.packets.push(Packet {
+                        incoming: false,
+                        time: clock::now(ram),
+                        bytes,
+                    });
                     Ok(0)
+                },
+            ),
+            (BLOCK, 0) => {
+                devices.serve(device, ring, usize::MAX, ram, effects, |request, ram, _| {
+                    // The host's failure is not the guest's to see: it ends the run.
+                    Ok(
+                        block::serve(request, ram, &mut attachments.disk)?.unwrap_or_else(
+                            |failure| {
+                                error.get_or_insert(CpuError::from(failure).into());
+                                0
+                            },
+                        ),
+                    )
                 })
             }
-            (BLOCK, 0) => devices.serve(device, ring, usize::MAX, ram, effects, |request, ram, _| {
-                // The host's failure is not the guest's to see: it ends the run.
-                Ok(block::serve(request, ram, &mut attachments.disk)?.unwrap_or_else(|failure| {
-                    error.get_or_insert(CpuError::from(failure).into());
-                    0
-                }))
-            }),
             _ => {}
         }
     }

@@ -43,7 +43,9 @@ pub struct Request(Vec<Descriptor>);
 impl Ring {
     pub fn waiting(&self, ram: &Ram) -> usize {
         let index = ram.get::<u16>(PhysAddr(self.available) + 2);
-        index.map_or(0, |index| index.wrapping_sub(self.done).min(MAX_SIZE).into())
+        index.map_or(0, |index| {
+            index.wrapping_sub(self.done).min(MAX_SIZE).into()
+        })
     }
 
     /// Says whether anything was done that the guest wants an interrupt for.
@@ -70,7 +72,10 @@ impl Ring {
             let (head, request) = {
                 let dma = Dma::new(ram);
                 let chain = queue.iter(&dma)?.next().ok_or(Misuse::Chain)?;
-                (chain.head_index(), Request::new(chain.take(MAX_SIZE.into()).collect())?)
+                (
+                    chain.head_index(),
+                    Request::new(chain.take(MAX_SIZE.into()).collect())?,
+                )
             };
             let written = each(&request, ram)?;
             queue.add_used(&Dma::new(ram), head, written as u32)?;
@@ -95,7 +100,10 @@ impl Request {
     }
 
     fn buffers(&self, writable: bool) -> impl Iterator<Item = (PhysAddr, usize)> {
-        let wanted = self.0.iter().filter(move |buffer| buffer.is_write_only() == writable);
+        let wanted = self
+            .0
+            .iter()
+            .filter(move |buffer| buffer.is_write_only() == writable);
         wanted.map(|buffer| (PhysAddr(buffer.addr().0), buffer.len() as usize))
     }
 
@@ -108,7 +116,9 @@ impl Request {
     }
 
     pub fn read(&self, ram: &Ram) -> Result<Vec<u8>, Misuse> {
-        let parts = self.buffers(false).map(|(address, len)| ram.slice(address, len));
+        let parts = self
+            .buffers(false)
+            .map(|(address, len)| ram.slice(address, len));
         Ok(parts.collect::<Result<Vec<_>, _>>()?.concat())
     }
 

@@ -53,8 +53,16 @@ struct Driver {
 impl Driver {
     fn new(device: usize, ring: usize) -> Self {
         let (devices, effects, wire) = Default::default();
-        let (ram, attachments) = (Ram::new(16 << 20).unwrap(), Attachments::blank(&[], &[1 << 20]));
-        let mut driver = Self { slot: (device, ring), ram, devices, attachments, effects, wire };
+        let ram = Ram::new(16 << 20).unwrap();
+        let attachments = Attachments::blank(&[], &[1 << 20]);
+        let mut driver = Self {
+            slot: (device, ring),
+            ram,
+            devices,
+            attachments,
+            effects,
+            wire,
+        };
         let registers = [
             (VIRTIO_MMIO_QUEUE_SEL, ring as u32),
             (VIRTIO_MMIO_QUEUE_NUM, 8),
@@ -64,13 +72,28 @@ impl Driver {
             (VIRTIO_MMIO_QUEUE_READY, 1),
             (VIRTIO_MMIO_STATUS, VIRTIO_CONFIG_S_DRIVER_OK),
         ];
-        registers.into_iter().for_each(|(register, value)| driver.set(register, value));
+        registers
+            .into_iter()
+            .for_each(|(register, value)| driver.set(register, value));
         driver
     }
 
     fn set(&mut self, register: u32, value: u32) {
-        let Self { slot, ram, devices, attachments, effects, wire } = self;
-        let mut bus = Wiring { devices, attachments, effects, inputs: wire, error: None };
+        let Self {
+            slot,
+            ram,
+            devices,
+            attachments,
+            effects,
+            wire,
+        } = self;
+        let mut bus = Wiring {
+            devices,
+            attachments,
+            effects,
+            inputs: wire,
+            error: None,
+        };
         bus.write_virtio(ram, SLOTS[slot.0].base + u64::from(register), value);
         assert!(bus.error.is_none());
     }
@@ -82,9 +105,14 @@ impl Driver {
             self.ram.put(PhysAddr(at), [address, rest]).unwrap();
         }
         let index: u16 = self.ram.get(PhysAddr(AVAILABLE + 2)).unwrap();
-        self.ram.put(PhysAddr(AVAILABLE + 2), index.wrapping_add(1)).unwrap();
+        self.ram
+            .put(PhysAddr(AVAILABLE + 2), index.wrapping_add(1))
+            .unwrap();
         self.set(VIRTIO_MMIO_QUEUE_NOTIFY, self.slot.1 as u32);
-        assert_eq!(self.effects.ending.is_some(), !self.effects.failure.is_empty());
+        assert_eq!(
+            self.effects.ending.is_some(),
+            !self.effects.failure.is_empty()
+        );
         String::from_utf8_lossy(&self.effects.failure).into()
     }
 
@@ -92,7 +120,11 @@ impl Driver {
     fn transfer(&mut self, kind: u64, sector: u64, data: u64) -> u8 {
         self.ram.put(PhysAddr(BUFFER), [kind, sector]).unwrap();
         let direction = if kind == 0 { WRITE } else { 0 };
-        let chain = [(BUFFER, 16, NEXT, 1), (data, 512, direction | NEXT, 2), (BUFFER + 16, 1, WRITE, 0)];
+        let chain = [
+            (BUFFER, 16, NEXT, 1),
+            (data, 512, direction | NEXT, 2),
+            (BUFFER + 16, 1, WRITE, 0),
+        ];
         assert_eq!(self.offer(&chain), "");
         self.ram.get(PhysAddr(BUFFER + 16)).unwrap()
     }
@@ -102,9 +134,18 @@ impl Driver {
 fn the_disk_reads_back_what_was_written() {
     let mut driver = Driver::new(BLOCK, 0);
     driver.ram.write(PhysAddr(0x5000), &[7; 512]).unwrap();
-    assert_eq!([driver.transfer(1, 9, 0x5000), driver.transfer(0, 9, 0x6000)], [0, 0]);
+    assert_eq!(
+        [driver.transfer(1, 9, 0x5000), driver.transfer(0, 9, 0x6000)],
+        [0, 0]
+    );
     assert_eq!(driver.ram.slice(PhysAddr(0x6000), 512).unwrap(), [7; 512]);
-    assert_eq!([driver.transfer(0, 2048, 0x6000), driver.transfer(1, u64::MAX, 0x6000)], [1, 1]);
+    assert_eq!(
+        [
+            driver.transfer(0, 2048, 0x6000),
+            driver.transfer(1, u64::MAX, 0x6000)
+        ],
+        [1, 1]
+    );
     assert_eq!(driver.transfer(99, 0, 0x6000), 2);
 }
 
@@ -117,11 +158,23 @@ fn the_card_sends_and_receives() {
 
     let mut driver = Driver::new(NET, net::RECEIVE);
     driver.offer(&[(BUFFER, 100, WRITE, 0)]);
-    let Driver { mut ram, mut devices, mut effects, .. } = driver;
+    let Driver {
+        mut ram,
+        mut devices,
+        mut effects,
+        ..
+    } = driver;
     assert_eq!(devices.packet_room(&ram), 1);
-    devices.receive(&mut ram, &mut effects, &[b"packet".into(), b"no room".into()]);
+    devices.receive(
+        &mut ram,
+        &mut effects,
+        &[b"packet".into(), b"no room".into()],
+    );
     assert_eq!(ram.slice(PhysAddr(BUFFER + 12), 7).unwrap(), b"packet\0");
-    assert_eq!((ram.get(PhysAddr(USED + 8)), devices.packet_room(&ram)), (Ok(18u32), 0));
+    assert_eq!(
+        (ram.get(PhysAddr(USED + 8)), devices.packet_room(&ram)),
+        (Ok(18u32), 0)
+    );
 }
 
 #[test]
@@ -137,27 +190,46 @@ fn each_hostile_chain_is_named() {
     for (chain, cause) in cases {
         for (device, ring) in [(NET, net::TRANSMIT), (BLOCK, 0)] {
             let complaint = Driver::new(device, ring).offer(chain);
-            assert!(complaint.contains(cause) && complaint.contains(SLOTS[device].name), "{complaint}");
+            assert!(
+                complaint.contains(cause) && complaint.contains(SLOTS[device].name),
+                "{complaint}"
+            );
         }
     }
 }
 
 #[test]
 fn random_rings_are_served_or_refused() {
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
     for case in 0..2000 {
         let mut driver = [(NET, 0), (NET, 1), (BLOCK, 0)]
-            .map(|(device, ring)| move || Driver::new(device, ring))[case % 3]();
+            .map(|(device, ring)| move || Driver::new(device, ring))[case % 3](
+        );
         let mut wild = |tame: u64| {
-            if random.u8(..8) == 0 { random.u64(..) >> random.u32(..64) } else { random.u64(..tame) }
+            if random.u8(..8) == 0 {
+                random.u64(..) >> random.u32(..64)
+            } else {
+                random.u64(..tame)
+            }
         };
         if case % 4 == 0 {
             driver.set(wild(0x40) as u32 % 0x40 * 4, wild(0x5000) as u32);
         }
-        let chain: Vec<_> =
-            (0..8).map(|_| (wild(0x5000), wild(600) as u32, wild(4) as u16, wild(8) as u16)).collect();
+        let chain: Vec<_> = (0..8)
+            .map(|_| {
+                (
+                    wild(0x5000),
+                    wild(600) as u32,
+                    wild(4) as u16,
+                    wild(8) as u16,
+                )
+            })
+            .collect();
         driver.offer(&chain);
-        driver.devices.receive(&mut driver.ram, &mut driver.effects, &[vec![1; 60]]);
+        driver
+            .devices
+            .receive(&mut driver.ram, &mut driver.effects, &[vec![1; 60]]);
         refused += usize::from(driver.effects.ending == Some(Ending::Misuse));
     }
     assert!((200..1800).contains(&refused), "{refused}");

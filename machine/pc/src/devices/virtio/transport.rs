@@ -71,7 +71,8 @@ impl Transport {
 
     /// A ring that the driver has finished setting up.
     pub(super) fn live_ring(&self, index: usize) -> Option<&Ring> {
-        Some(&self.rings[index]).filter(|ring| ring.ready && self.status & VIRTIO_CONFIG_S_DRIVER_OK != 0)
+        Some(&self.rings[index])
+            .filter(|ring| ring.ready && self.status & VIRTIO_CONFIG_S_DRIVER_OK != 0)
     }
 
     /// Says whether the guest wants an interrupt for what was done.
@@ -82,8 +83,9 @@ impl Transport {
         ram: &mut Ram,
         each: impl FnMut(&Request, &mut Ram) -> Result<usize, Misuse>,
     ) -> Result<bool, Misuse> {
-        let interrupt =
-            most > 0 && self.live_ring(index).is_some() && self.rings[index].serve(most, ram, each)?;
+        let interrupt = most > 0
+            && self.live_ring(index).is_some()
+            && self.rings[index].serve(most, ram, each)?;
         if interrupt {
             self.interrupts |= VIRTIO_MMIO_INT_VRING;
         }

@@ -75,7 +75,8 @@ impl Case {
             Div | Idiv | ShldOut | ShrdOut => ARITHMETIC,
             Shl | Shr | Sar | Shld | Shrd | ShrdQuad | ShldWhole | ShrdWhole => AF | OF,
             ShlOut | ShrOut | Aad | Aam => CF | AF | OF,
-            Rotate | RotateRegister | RotateMemory | RotateCarry | RotateCarryAround | Daa | Das => OF,
+            Rotate | RotateRegister | RotateMemory | RotateCarry | RotateCarryAround | Daa
+            | Das => OF,
             BitTest | Lzcnt | Tzcnt => PF | AF | SF | OF,
             Scan | ScanZero => ARITHMETIC & !ZF,
             Andn | LowestBit | Bzhi => PF | AF,
@@ -86,7 +87,9 @@ impl Case {
 }
 
 /// A result that some CPUs give and others do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr, strum::EnumString,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Quirk {
     /// BSF and BSR of zero clear the upper half of a 32-bit destination, instead of leaving it.

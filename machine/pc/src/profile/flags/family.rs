@@ -52,7 +52,9 @@ impl Family {
             Self::RotateAny => &[Rotate],
             Self::RotateCarry => &[RotateCarry, RotateCarryAround],
             Self::Double => &[DoubleOnce, Shld, Shrd, ShrdQuad],
-            Self::DoubleAny => &[DoubleOnce, Shld, Shrd, ShrdQuad, ShldWhole, ShrdWhole, ShldOut, ShrdOut],
+            Self::DoubleAny => &[
+                DoubleOnce, Shld, Shrd, ShrdQuad, ShldWhole, ShrdWhole, ShldOut, ShrdOut,
+            ],
             Self::BitTest => &[BitTest],
             Self::Scan => &[Scan, ScanZero],
             Self::ZeroCount => &[Lzcnt, Tzcnt],
@@ -78,6 +80,9 @@ impl Family {
 
     /// Whether the old flags reach the new ones on any CPU: as an input, or past a count of zero.
     pub(super) fn passes_flags(self) -> bool {
-        matches!(self, Self::ShiftAny | Self::RotateAny | Self::RotateCarry | Self::DoubleAny | Self::Decimal)
+        matches!(
+            self,
+            Self::ShiftAny | Self::RotateAny | Self::RotateCarry | Self::DoubleAny | Self::Decimal
+        )
     }
 }

@@ -44,32 +44,55 @@ impl FlagRules {
 
     /// Whether every instruction of `family` gives the same flags and results under both.
     pub fn agree(&self, other: &Self, family: Family) -> bool {
-        family.cases().iter().all(|&case| self.rule(case) == other.rule(case))
-            && family.quirks().iter().all(|&quirk| self.has(quirk) == other.has(quirk))
+        family
+            .cases()
+            .iter()
+            .all(|&case| self.rule(case) == other.rule(case))
+            && family
+                .quirks()
+                .iter()
+                .all(|&quirk| self.has(quirk) == other.has(quirk))
     }
 
-    /// The RFLAGS bits, among the family's undefined ones, whose new value may depend on the old flags.
+    /// The RFLAGS bits, among the family's undefined ones, whose new value may depend on the old
+    /// flags.
     pub fn kept(&self, family: Family) -> u64 {
         let kept = |&case: &Case| match family.passes_flags() {
             true => case.undefined(),
             false => self.rule(case).supplied_by(Source::Kept),
         };
-        family.cases().iter().map(kept).fold(0, |all, flags| all | flags)
+        family
+            .cases()
+            .iter()
+            .map(kept)
+            .fold(0, |all, flags| all | flags)
     }
 
     pub(super) fn settings(&self) -> Vec<Setting> {
-        let quirks: Vec<&str> = Quirk::ALL.iter().filter(|&&quirk| self.has(quirk)).map(Into::into).collect();
-        let rules = Case::ALL.iter().map(|&case| setting(&setting_name(case), self.rule(case)));
+        let quirks: Vec<&str> = Quirk::ALL
+            .iter()
+            .filter(|&&quirk| self.has(quirk))
+            .map(Into::into)
+            .collect();
+        let rules = Case::ALL
+            .iter()
+            .map(|&case| setting(&setting_name(case), self.rule(case)));
         rules.chain([setting(QUIRKS, quirks.join(" "))]).collect()
     }
 
     pub(super) fn from_settings(settings: &[Setting]) -> Result<Self, ProfileError> {
-        let unknown =
-            |name: &str, rule: &str| ProfileError::UnknownRule { name: name.into(), rule: rule.into() };
-        let mut flags = Self { quirks: [false; Quirk::ALL.len()], ..Self::default() };
+        let unknown = |name: &str, rule: &str| ProfileError::UnknownRule {
+            name: name.into(),
+            rule: rule.into(),
+        };
+        let mut flags = Self {
+            quirks: [false; Quirk::ALL.len()],
+            ..Self::default()
+        };
         for &case in Case::ALL {
             let Setting { name, rule, .. } = find(settings, &setting_name(case))?;
-            flags.rules[case as usize] = Rule::parse(case, rule).ok_or_else(|| unknown(name, rule))?;
+            flags.rules[case as usize] =
+                Rule::parse(case, rule).ok_or_else(|| unknown(name, rule))?;
         }
         for name in find(settings, QUIRKS)?.rule.split_whitespace() {
             let quirk: Quirk = name.parse().map_err(|_| unknown(QUIRKS, name))?;
@@ -97,12 +120,19 @@ mod tests {
 
     #[test]
     fn unknown_rules_are_refused() {
-        let bad =
-            [("flags.logic", "---x--"), ("flags.logic", "0--0--"), ("flags.mul", "-kk"), (QUIRKS, "new")];
+        let bad = [
+            ("flags.logic", "---x--"),
+            ("flags.logic", "0--0--"),
+            ("flags.mul", "-kk"),
+            (QUIRKS, "new"),
+        ];
         for (name, rule) in bad {
             let mut settings = FlagRules::amd().settings();
             settings.insert(0, setting(name, rule));
-            let error = ProfileError::UnknownRule { name: name.into(), rule: rule.into() };
+            let error = ProfileError::UnknownRule {
+                name: name.into(),
+                rule: rule.into(),
+            };
             assert_eq!(FlagRules::from_settings(&settings), Err(error));
         }
     }
@@ -110,19 +140,36 @@ mod tests {
     #[test]
     fn every_case_and_quirk_has_a_family() {
         for case in Case::ALL {
-            assert!(Family::ALL.iter().any(|family| family.cases().contains(case)), "{case:?}");
+            assert!(
+                Family::ALL
+                    .iter()
+                    .any(|family| family.cases().contains(case)),
+                "{case:?}"
+            );
         }
         for quirk in Quirk::ALL {
-            assert!(Family::ALL.iter().any(|family| family.quirks().contains(quirk)), "{quirk:?}");
+            assert!(
+                Family::ALL
+                    .iter()
+                    .any(|family| family.quirks().contains(quirk)),
+                "{quirk:?}"
+            );
         }
     }
 
     #[test]
     fn families_tell_the_vendors_apart() {
-        let (intel, amd) = (FlagRules::intel(), FlagRules::amd());
+        let intel = FlagRules::intel();
+        let amd = FlagRules::amd();
         assert!(intel.agree(&amd, Family::Logic));
         assert!(!intel.agree(&amd, Family::Multiply));
-        assert_eq!((intel.kept(Family::Multiply), amd.kept(Family::Multiply)), (0, SF | ZF | AF | PF));
-        assert_eq!((intel.kept(Family::Rotate), amd.kept(Family::Rotate)), (OF, 0));
+        assert_eq!(
+            (intel.kept(Family::Multiply), amd.kept(Family::Multiply)),
+            (0, SF | ZF | AF | PF)
+        );
+        assert_eq!(
+            (intel.kept(Family::Rotate), amd.kept(Family::Rotate)),
+            (OF, 0)
+        );
     }
 }

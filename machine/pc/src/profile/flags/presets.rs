@@ -14,7 +14,8 @@ impl FlagRules {
     }
 
     fn preset(column: fn([&str; 2]) -> &str, quirks: &[Quirk]) -> Self {
-        let rule = |case| Rule::parse(case, column(names(case))).expect("a preset's rule suits its case");
+        let rule =
+            |case| Rule::parse(case, column(names(case))).expect("a preset's rule suits its case");
         Self::new(rule, |quirk| quirks.contains(&quirk))
     }
 }

@@ -14,7 +14,8 @@ pub enum Source {
     Cleared,
     Set,
     Kept,
-    /// The formula that defines the flag elsewhere. For a shift's OF, that of the last one-bit step.
+    /// The formula that defines the flag elsewhere. For a shift's OF, that of the last one-bit
+    /// step.
     Result,
     /// A step on the way: a shift's first one-bit step, the addition in a decimal adjustment, or a
     /// scan's test of its operand.
@@ -73,8 +74,8 @@ impl Evidence {
 
 /// A [`Source`] for each undefined flag of a [`Case`].
 ///
-/// Its name has a letter for each of [`FLAGS`], or a dash if the flag is defined: in `i--0--`, OF is
-/// that of the inner step and AF is cleared.
+/// Its name has a letter for each of [`FLAGS`], or a dash if the flag is defined: in `i--0--`, OF
+/// is that of the inner step and AF is cleared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Rule {
     /// For each source, the flags that it supplies.
@@ -85,14 +86,22 @@ impl Rule {
     /// Asks `choose` about each undefined flag, by its index in [`FLAGS`].
     pub fn new(case: Case, mut choose: impl FnMut(usize) -> Source) -> Self {
         let mut masks = [0; Source::ALL.len()];
-        for (index, flag) in FLAGS.into_iter().enumerate().filter(|(_, flag)| case.undefined() & flag != 0) {
+        for (index, flag) in FLAGS
+            .into_iter()
+            .enumerate()
+            .filter(|(_, flag)| case.undefined() & flag != 0)
+        {
             masks[choose(index) as usize] |= flag as u16;
         }
         Self { masks }
     }
 
     pub(super) fn parse(case: Case, name: &str) -> Option<Self> {
-        let source = |index| Source::ALL.into_iter().find(|s| name.chars().nth(index) == Some(s.letter()));
+        let source = |index| {
+            Source::ALL
+                .into_iter()
+                .find(|s| name.chars().nth(index) == Some(s.letter()))
+        };
         let rule = Self::new(case, |index| source(index).unwrap_or(Source::Cleared));
         (rule.to_string() == name).then_some(rule)
     }
@@ -106,16 +115,28 @@ impl Rule {
     /// The flags after the instruction. The defined ones are taken from the result.
     #[inline]
     pub fn apply(self, evidence: Evidence) -> u64 {
-        let undefined = self.masks.into_iter().fold(0, |all, mask| all | u64::from(mask));
-        let supplied = Source::ALL.map(|source| evidence.according_to(source) & self.supplied_by(source));
-        supplied.into_iter().fold(evidence.result & !undefined, |all, flags| all | flags)
+        let undefined = self
+            .masks
+            .into_iter()
+            .fold(0, |all, mask| all | u64::from(mask));
+        let supplied =
+            Source::ALL.map(|source| evidence.according_to(source) & self.supplied_by(source));
+        supplied
+            .into_iter()
+            .fold(evidence.result & !undefined, |all, flags| all | flags)
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let source = |flag| Source::ALL.into_iter().find(|&source| self.supplied_by(source) & flag != 0);
-        FLAGS.into_iter().try_for_each(|flag| f.write_char(source(flag).map_or('-', Source::letter)))
+        let source = |flag| {
+            Source::ALL
+                .into_iter()
+                .find(|&source| self.supplied_by(source) & flag != 0)
+        };
+        FLAGS
+            .into_iter()
+            .try_for_each(|flag| f.write_char(source(flag).map_or('-', Source::letter)))
     }
 }
 

@@ -1,7 +1,8 @@
 //! RCPPS and RSQRTPS, of which the architecture fixes only the error bound.
 //!
-//! Silicon looks up the leading bits of the fraction in a table, and scales the entry by the exponent.
-//! So its answers between 1 and 2, or between 1 and 4 for the root, determine all the others.
+//! Silicon looks up the leading bits of the fraction in a table, and scales the entry by the
+//! exponent. So its answers between 1 and 2, or between 1 and 4 for the root, determine all the
+//! others.
 
 use std::sync::Arc;
 
@@ -47,16 +48,21 @@ impl Function {
 /// How a CPU estimates one [`Function`]. The default is QEMU's way: exact division.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Estimate {
-    /// For each sample, how far its result lies below 1, in units of the last bit that results have.
+    /// For each sample, how far its result lies below 1, in units of the last bit that results
+    /// have.
     table: Option<Arc<[u16]>>,
 }
 
 impl Estimate {
     /// Makes a table of a CPU's results for [`Function::samples`], if they have a table's form.
     pub fn from_results(function: Function, results: &[u32]) -> Option<Self> {
-        let entries = results.iter().map(|&result| (ONE.wrapping_sub(result) >> COARSENESS) as u16);
+        let entries = results
+            .iter()
+            .map(|&result| (ONE.wrapping_sub(result) >> COARSENESS) as u16);
         let estimate = Self::from_entries(function, entries.collect())?;
-        let is_coarse = results.iter().all(|result| result.trailing_zeros() >= COARSENESS);
+        let is_coarse = results
+            .iter()
+            .all(|result| result.trailing_zeros() >= COARSENESS);
         is_coarse.then_some(estimate)
     }
 
@@ -69,7 +75,8 @@ impl Estimate {
 
     /// The result for one operand, both as bit patterns.
     pub fn of(&self, function: Function, bits: u32) -> u32 {
-        let (sign, magnitude) = (bits & SIGN, bits & !SIGN);
+        let sign = bits & SIGN;
+        let magnitude = bits & !SIGN;
         let is_root = function == Function::ReciprocalRoot;
         match &self.table {
             _ if magnitude > INFINITY => bits | QUIET,
@@ -79,11 +86,17 @@ impl Estimate {
             None if is_root => f32::from_bits(bits).sqrt().recip().to_bits(),
             None => f32::from_bits(bits).recip().to_bits(),
             Some(table) => {
-                let (distance, period) = (magnitude as i32 - ONE as i32, function.period() as i32);
+                let distance = magnitude as i32 - ONE as i32;
+                let period = function.period() as i32;
                 let entry = i32::from(table[(distance.rem_euclid(period) >> COARSENESS) as usize]);
-                let result =
-                    ONE as i32 - (entry << COARSENESS) - (distance.div_euclid(period) << FRACTION_BITS);
-                if result < LEAST_NORMAL as i32 { sign } else { sign | result as u32 }
+                let result = ONE as i32
+                    - (entry << COARSENESS)
+                    - (distance.div_euclid(period) << FRACTION_BITS);
+                if result < LEAST_NORMAL as i32 {
+                    sign
+                } else {
+                    sign | result as u32
+                }
             }
         }
     }
@@ -93,13 +106,17 @@ impl Estimate {
         let name = function.into();
         match &self.table {
             None => setting(name, "exact"),
-            Some(table) => {
-                Setting { data: steps(table).map(|step| step as u8).collect(), ..setting(name, "table") }
-            }
+            Some(table) => Setting {
+                data: steps(table).map(|step| step as u8).collect(),
+                ..setting(name, "table")
+            },
         }
     }
 
-    pub(super) fn from_setting(function: Function, setting: &Setting) -> Result<Self, ProfileError> {
+    pub(super) fn from_setting(
+        function: Function,
+        setting: &Setting,
+    ) -> Result<Self, ProfileError> {
         let Setting { name, rule, data } = setting;
         let entries = data.iter().scan(0u16, |entry, &step| {
             *entry = entry.wrapping_add_signed((step as i8).into());
@@ -109,7 +126,10 @@ impl Estimate {
             "exact" => Ok(Self::default()),
             "table" => Self::from_entries(function, entries.collect())
                 .ok_or_else(|| ProfileError::BadData(name.clone())),
-            _ => Err(ProfileError::UnknownRule { name: name.clone(), rule: rule.clone() }),
+            _ => Err(ProfileError::UnknownRule {
+                name: name.clone(),
+                rule: rule.clone(),
+            }),
         }
     }
 }
@@ -119,12 +139,18 @@ impl std::fmt::Debug for Estimate {
         match &self.table {
             None => f.write_str("exact"),
             Some(table) => {
-                write!(f, "table {:016x}", twox_hash::XxHash3_64::oneshot(bytemuck::cast_slice(table)))
+                write!(
+                    f,
+                    "table {:016x}",
+                    twox_hash::XxHash3_64::oneshot(bytemuck::cast_slice(table))
+                )
             }
         }
     }
 }
 
 fn steps(table: &[u16]) -> impl Iterator<Item = i32> {
-    table.iter().scan(0, |last, &entry| Some(i32::from(entry) - std::mem::replace(last, entry.into())))
+    table.iter().scan(0, |last, &entry| {
+        Some(i32::from(entry) - std::mem::replace(last, entry.into()))
+    })
 }

@@ -108,8 +108,12 @@ impl FloatRules {
         Ok(Self {
             reciprocal: estimate(Function::Reciprocal)?,
             reciprocal_root: estimate(Function::ReciprocalRoot)?,
-            mxcsr_mask: number(settings, "mxcsr-mask", |mask| Self::MXCSR_MASKS.contains(mask))?,
-            fxsave_first_touch: number(settings, "fxsave-first-touch", |&offset| offset < Self::FXSAVE_SIZE)?,
+            mxcsr_mask: number(settings, "mxcsr-mask", |mask| {
+                Self::MXCSR_MASKS.contains(mask)
+            })?,
+            fxsave_first_touch: number(settings, "fxsave-first-touch", |&offset| {
+                offset < Self::FXSAVE_SIZE
+            })?,
             saved_pointers: rule(settings, "fxsave-pointers")?,
             fxsave_skips_gaps: rule(settings, "fxsave-skips-gaps")?,
             fstenv_pads_with_ones: rule(settings, "fstenv-pads-with-ones")?,
@@ -126,6 +130,12 @@ impl FloatRules {
     }
 }
 
-fn number<T: FromStr>(settings: &[Setting], name: &str, is_valid: fn(&T) -> bool) -> Result<T, ProfileError> {
-    Some(rule(settings, name)?).filter(is_valid).ok_or_else(|| ProfileError::BadData(name.into()))
+fn number<T: FromStr>(
+    settings: &[Setting],
+    name: &str,
+    is_valid: fn(&T) -> bool,
+) -> Result<T, ProfileError> {
+    Some(rule(settings, name)?)
+        .filter(is_valid)
+        .ok_or_else(|| ProfileError::BadData(name.into()))
 }

@@ -47,25 +47,49 @@ pub struct PointerWidth {
 }
 
 impl PointerWidth {
-    pub const FULL: Self = Self { bits: 64, signed: false };
-    pub const CANONICAL: Self = Self { bits: 48, signed: true };
+    pub const FULL: Self = Self {
+        bits: 64,
+        signed: false,
+    };
+    pub const CANONICAL: Self = Self {
+        bits: 48,
+        signed: true,
+    };
     pub const ALL: [Self; 5] = [
         Self::FULL,
         Self::CANONICAL,
-        Self { bits: 48, signed: false },
-        Self { bits: 57, signed: true },
-        Self { bits: 57, signed: false },
+        Self {
+            bits: 48,
+            signed: false,
+        },
+        Self {
+            bits: 57,
+            signed: true,
+        },
+        Self {
+            bits: 57,
+            signed: false,
+        },
     ];
 
     pub fn keep(self, pointer: u64) -> u64 {
         let lost = 64 - self.bits;
-        if self.signed { ((pointer << lost) as i64 >> lost) as u64 } else { pointer << lost >> lost }
+        if self.signed {
+            ((pointer << lost) as i64 >> lost) as u64
+        } else {
+            pointer << lost >> lost
+        }
     }
 }
 
 impl fmt::Display for PointerWidth {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}", if self.signed { "signed" } else { "unsigned" }, self.bits)
+        write!(
+            f,
+            "{}-{}",
+            if self.signed { "signed" } else { "unsigned" },
+            self.bits
+        )
     }
 }
 
@@ -73,6 +97,9 @@ impl FromStr for PointerWidth {
     type Err = strum::ParseError;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::ALL.into_iter().find(|width| width.to_string() == name).ok_or(Self::Err::VariantNotFound)
+        Self::ALL
+            .into_iter()
+            .find(|width| width.to_string() == name)
+            .ok_or(Self::Err::VariantNotFound)
     }
 }

@@ -15,7 +15,9 @@ pub struct Children<'a> {
 
 impl<'a> Children<'a> {
     pub fn optional(&mut self, names: &[&str]) -> Option<&'a Element> {
-        self.rest.first().filter(|next| names.contains(&next.name.as_str()))?;
+        self.rest
+            .first()
+            .filter(|next| names.contains(&next.name.as_str()))?;
         self.rest.split_off_first()
     }
 
@@ -34,17 +36,23 @@ impl<'a> Children<'a> {
     pub fn end(self) -> Result<(), Error> {
         match (self.rest, self.parent.text.trim()) {
             ([], "") => Ok(()),
-            ([], text) => {
-                Err(self.parent.error(format!("has the text \"{text:.40}\", but holds {}", self.grammar)))
-            }
+            ([], text) => Err(self.parent.error(format!(
+                "has the text \"{text:.40}\", but holds {}",
+                self.grammar
+            ))),
             _ => Err(self.error()),
         }
     }
 
     fn error(&self) -> Error {
-        let Self { parent, grammar, .. } = self;
+        let Self {
+            parent, grammar, ..
+        } = self;
         match self.rest.first() {
-            Some(next) => next.error(format!("is out of place: <{}> holds {grammar}", parent.name)),
+            Some(next) => next.error(format!(
+                "is out of place: <{}> holds {grammar}",
+                parent.name
+            )),
             None => parent.error(format!("ends too soon: it holds {grammar}")),
         }
     }
@@ -52,7 +60,11 @@ impl<'a> Children<'a> {
 
 impl Element {
     pub fn holding(&self, grammar: &'static str) -> Children<'_> {
-        Children { parent: self, rest: &self.children, grammar }
+        Children {
+            parent: self,
+            rest: &self.children,
+            grammar,
+        }
     }
 
     /// The text, in which every space counts.
@@ -82,20 +94,29 @@ impl Element {
     }
 
     pub fn number_in<T: FromStr>(&self, attribute: &str) -> Result<Option<T>, Error> {
-        self.attribute(attribute).map(|text| self.decimal(text)).transpose()
+        self.attribute(attribute)
+            .map(|text| self.decimal(text))
+            .transpose()
     }
 
     fn decimal<T: FromStr>(&self, text: &str) -> Result<T, Error> {
-        text.trim()
-            .parse()
-            .map_err(|_| self.error(format!("has {text:?}, which is no decimal number in its range")))
+        text.trim().parse().map_err(|_| {
+            self.error(format!(
+                "has {text:?}, which is no decimal number in its range"
+            ))
+        })
     }
 
     pub fn decimal_or_hex(&self) -> Result<u32, Error> {
         let text = self.word()?.to_ascii_lowercase();
-        let number = text.strip_prefix("0x").map_or(text.parse(), |digits| u32::from_str_radix(digits, 16));
-        number
-            .map_err(|_| self.error(format!("has {text:?}, which is no 32-bit number in decimal or 0x hex")))
+        let number = text
+            .strip_prefix("0x")
+            .map_or(text.parse(), |digits| u32::from_str_radix(digits, 16));
+        number.map_err(|_| {
+            self.error(format!(
+                "has {text:?}, which is no 32-bit number in decimal or 0x hex"
+            ))
+        })
     }
 
     /// What an attribute chooses. The first choice is the default.
@@ -104,7 +125,10 @@ impl Element {
         let chosen = choices.iter().find(|(name, _)| *name == given);
         chosen.map(|&(_, value)| value).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-            self.error(format!("has {attribute}={given:?}; the choices are {}", names.join(", ")))
+            self.error(format!(
+                "has {attribute}={given:?}; the choices are {}",
+                names.join(", ")
+            ))
         })
     }
 

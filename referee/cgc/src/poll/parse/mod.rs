@@ -6,7 +6,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::poll::action::{Action, Echo, Expected, Extract, Piece, Read, Slice, TYPE2_VALUE, Until};
+use crate::poll::action::{
+    Action, Echo, Expected, Extract, Piece, Read, Slice, TYPE2_VALUE, Until,
+};
 use crate::poll::pattern::Pattern;
 use crate::poll::xml::Element;
 use crate::poll::{Claim, Error, Poll, literal};
@@ -31,30 +33,48 @@ pub fn poll(root: &Element) -> Result<Poll, Error> {
         true => "<negotiate>, any of <write>, <read>, <decl> and <delay>, then perhaps <submit>",
         false => "any of <write>, <read>, <decl> and <delay>; only a <cfepov> negotiates",
     });
-    let mut parser = Parser { variables: (!negotiates).then(HashSet::new), ..Parser::default() };
-    let (mut actions, mut claimed) = (Vec::new(), None);
+    let mut parser = Parser {
+        variables: (!negotiates).then(HashSet::new),
+        ..Parser::default()
+    };
+    let mut actions = Vec::new();
+    let mut claimed = None;
     if negotiates {
         let negotiate = children.one(&["negotiate"])?;
-        actions.push((negotiate.line, Action::Negotiate(*claimed.insert(claim(negotiate)?))));
+        actions.push((
+            negotiate.line,
+            Action::Negotiate(*claimed.insert(claim(negotiate)?)),
+        ));
     }
     while let Some(element) = children.optional(ACTIONS) {
         actions.push((element.line, parser.action(element)?));
     }
     if claimed == Some(Claim::Type2) {
         let submit = children.optional(&["submit"]);
-        let name = submit.map(submitted).transpose()?.flatten().unwrap_or(TYPE2_VALUE.into());
+        let name = submit
+            .map(submitted)
+            .transpose()?
+            .flatten()
+            .unwrap_or(TYPE2_VALUE.into());
         actions.push((submit.unwrap_or(replay).line, Action::Submit(name)));
     } else if negotiates && let Some(submit) = children.optional(&["submit"]) {
         return Err(submit.error("is only for a PoV that negotiates <type2>"));
     }
     children.end()?;
-    Ok(Poll { cbid, seed, claim: claimed, actions })
+    Ok(Poll {
+        cbid,
+        seed,
+        claim: claimed,
+        actions,
+    })
 }
 
 fn seed(element: &Element) -> Result<[u8; 48], Error> {
     let bytes = literal::hex(element.content()?).map_err(|cause| element.error(cause))?;
     let digits = 2 * bytes.len();
-    bytes.try_into().map_err(|_| element.error(format!("has {digits} hex digits, and needs 96")))
+    bytes
+        .try_into()
+        .map_err(|_| element.error(format!("has {digits} hex digits, and needs 96")))
 }
 
 fn claim(negotiate: &Element) -> Result<Claim, Error> {
@@ -66,8 +86,11 @@ fn claim(negotiate: &Element) -> Result<Claim, Error> {
     }
     let mut children = kind.holding("<ipmask>, <regmask>, then <regnum>");
     let mut next = |name| children.one(&[name])?.decimal_or_hex();
-    let claim =
-        Claim::Type1 { ip_mask: next("ipmask")?, register_mask: next("regmask")?, register: next("regnum")? };
+    let claim = Claim::Type1 {
+        ip_mask: next("ipmask")?,
+        register_mask: next("regmask")?,
+        register: next("regnum")?,
+    };
     children.end().map(|()| claim)
 }
 
@@ -78,11 +101,17 @@ fn submitted(submit: &Element) -> Result<Option<String>, Error> {
 }
 
 fn echo(element: &Element) -> Result<Echo, Error> {
-    element.choice("echo", &[("no", Echo::No), ("yes", Echo::Hex), ("ascii", Echo::Ascii)])
+    element.choice(
+        "echo",
+        &[("no", Echo::No), ("yes", Echo::Hex), ("ascii", Echo::Ascii)],
+    )
 }
 
 fn slice(begin: Option<isize>, end: Option<isize>) -> Slice {
-    Slice { begin: begin.unwrap_or(Slice::ALL.begin), end: end.unwrap_or(Slice::ALL.end) }
+    Slice {
+        begin: begin.unwrap_or(Slice::ALL.begin),
+        end: end.unwrap_or(Slice::ALL.end),
+    }
 }
 
 #[derive(Default)]
@@ -104,9 +133,12 @@ impl<'a> Parser<'a> {
             }
             "decl" => {
                 let mut children = element.holding("<var>, then <value>");
-                let (name, value) = (children.one(&["var"])?, children.one(&["value"])?);
+                let name = children.one(&["var"])?;
+                let value = children.one(&["value"])?;
                 children.end()?;
-                let pieces = value.holding("<data>, <var> and <substr>").all(&["data", "var", "substr"])?;
+                let pieces = value
+                    .holding("<data>, <var> and <substr>")
+                    .all(&["data", "var", "substr"])?;
                 let pieces = self.pieces(pieces)?;
                 Action::Declare(self.define(name)?, pieces)
             }
@@ -118,27 +150,42 @@ impl<'a> Parser<'a> {
     }
 
     fn read(&mut self, element: &'a Element) -> Result<Read, Error> {
-        let mut children =
-            element.holding("<length> or <delim>, then any of <match>, <assign> and <timeout> in that order");
+        let mut children = element.holding(
+            "<length> or <delim>, then any of <match>, <assign> and <timeout> in that order",
+        );
         let until = match children.one(&["length", "delim"])? {
             delimiter if delimiter.name == "delim" => Until::Delimiter(delimiter.bytes()?),
             length if length.flag("isvar")? => Until::LengthIn(self.variable(length)?),
             length => Until::Length(length.number()?),
         };
-        let mut read =
-            Read { until, expected: Vec::new(), invert: false, assign: None, echo: echo(element)? };
+        let mut read = Read {
+            until,
+            expected: Vec::new(),
+            invert: false,
+            assign: None,
+            echo: echo(element)?,
+        };
         if let Some(tests) = children.optional(&["match"]) {
             read.invert = tests.flag("invert")?;
-            for test in tests.holding("<data>, <var> and <pcre>").all(&["data", "var", "pcre"])? {
+            for test in tests
+                .holding("<data>, <var> and <pcre>")
+                .all(&["data", "var", "pcre"])?
+            {
                 read.expected.push(match test.name.as_str() {
                     "pcre" => Expected::Pattern(self.pattern(test, 0)?),
                     _ => Expected::Piece(self.piece(test)?),
                 });
             }
         }
-        read.assign = children.optional(&["assign"]).map(|assign| self.assign(assign)).transpose()?;
+        read.assign = children
+            .optional(&["assign"])
+            .map(|assign| self.assign(assign))
+            .transpose()?;
         // cb-replay, with which real polls were tested, only checks this.
-        children.optional(&["timeout"]).map(Element::number::<u64>).transpose()?;
+        children
+            .optional(&["timeout"])
+            .map(Element::number::<u64>)
+            .transpose()?;
         children.end().map(|()| read)
     }
 
@@ -182,8 +229,14 @@ impl<'a> Parser<'a> {
 
     fn variable(&self, element: &Element) -> Result<String, Error> {
         let name = element.word()?;
-        if self.variables.as_ref().is_some_and(|variables| !variables.contains(&name)) {
-            return Err(element.error(format!("names {name:?}, which no earlier <decl> or <assign> sets")));
+        if self
+            .variables
+            .as_ref()
+            .is_some_and(|variables| !variables.contains(&name))
+        {
+            return Err(element.error(format!(
+                "names {name:?}, which no earlier <decl> or <assign> sets"
+            )));
         }
         Ok(name)
     }
@@ -196,7 +249,10 @@ impl<'a> Parser<'a> {
         let pattern = Arc::new(Pattern::new(text, group).map_err(|cause| element.error(cause))?);
         self.pattern_memory += pattern.memory();
         if self.pattern_memory > PATTERN_MEMORY {
-            return Err(element.error(format!("takes the file's patterns over {} MiB", PATTERN_MEMORY >> 20)));
+            return Err(element.error(format!(
+                "takes the file's patterns over {} MiB",
+                PATTERN_MEMORY >> 20
+            )));
         }
         self.patterns.insert((text, group), pattern.clone());
         Ok(pattern)

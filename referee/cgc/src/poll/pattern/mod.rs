@@ -1,7 +1,7 @@
 //! Python 2's patterns on bytes, matched in linear time.
 //!
-//! A poll uses each pattern about once, on a line or so of text. Compiling is therefore the cost, and a
-//! PikeVM compiles fastest.
+//! A poll uses each pattern about once, on a line or so of text. Compiling is therefore the cost,
+//! and a PikeVM compiles fastest.
 
 mod translate;
 
@@ -37,10 +37,17 @@ impl Pattern {
             return Err(format!("is over {} KiB", MAX_LENGTH >> 10));
         }
         let translated = translate::translate(text, group)?;
-        let syntax = syntax::Config::new().unicode(false).utf8(false).dot_matches_new_line(true);
+        let syntax = syntax::Config::new()
+            .unicode(false)
+            .utf8(false)
+            .dot_matches_new_line(true);
         let machine = PikeVM::builder()
             .syntax(syntax.case_insensitive(translated.ignores_case))
-            .thompson(thompson::Config::new().utf8(false).nfa_size_limit(Some(MAX_MEMORY)))
+            .thompson(
+                thompson::Config::new()
+                    .utf8(false)
+                    .nfa_size_limit(Some(MAX_MEMORY)),
+            )
             .build(&translated.text)
             .map_err(|error| {
                 if let Some(limit) = error.size_limit() {
@@ -48,10 +55,19 @@ impl Pattern {
                 }
                 // The lines before the last quote the translation, which the user never wrote.
                 let said = error.source().unwrap_or(&error).to_string();
-                let cause = said.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                let cause = said
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+                    .trim_start_matches("error: ");
                 format!("is not a usable pattern: {cause}")
             })?;
-        Ok(Self { text: text.into(), machine, group: translated.group, newlines: translated.newlines })
+        Ok(Self {
+            text: text.into(),
+            machine,
+            group: translated.group,
+            newlines: translated.newlines,
+        })
     }
 
     pub fn memory(&self) -> usize {
@@ -64,11 +80,22 @@ impl Pattern {
     }
 
     pub fn find(&self, bytes: &[u8], anchored: Anchored) -> Option<Match> {
-        let (mut cache, mut groups) = (self.machine.create_cache(), self.machine.create_captures());
-        self.machine.search(&mut cache, &Input::new(bytes).anchored(anchored), &mut groups);
-        let newline = self.newlines.iter().find_map(|&index| groups.get_group(index));
+        let mut cache = self.machine.create_cache();
+        let mut groups = self.machine.create_captures();
+        self.machine.search(
+            &mut cache,
+            &Input::new(bytes).anchored(anchored),
+            &mut groups,
+        );
+        let newline = self
+            .newlines
+            .iter()
+            .find_map(|&index| groups.get_group(index));
         let end = newline.map_or(groups.get_match()?.end(), |newline| newline.start);
         let group = self.group.and_then(|index| groups.get_group(index));
-        Some(Match { end, group: group.map(|group| group.start.min(end)..group.end.min(end)) })
+        Some(Match {
+            end,
+            group: group.map(|group| group.start.min(end)..group.end.min(end)),
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! From Python 2's syntax to the regex crate's.
 //!
-//! The two differ in what is special: Python has no `[[:alpha:]]` or `&&`, and takes a stray brace or an
-//! unknown escape for itself. So every literal comes out as `\xHH`.
+//! The two differ in what is special: Python has no `[[:alpha:]]` or `&&`, and takes a stray brace
+//! or an unknown escape for itself. So every literal comes out as `\xHH`.
 
 use crate::poll::literal::hex_byte;
 
@@ -17,9 +17,15 @@ pub struct Translated {
 
 /// Of the pattern's own groups, only `wanted` still captures.
 pub fn translate(pattern: &str, wanted: usize) -> Result<Translated, String> {
-    let byte = |letter| u8::try_from(letter).map_err(|_| format!("has {letter:?}; write each byte as \\xHH"));
+    let byte = |letter| {
+        u8::try_from(letter).map_err(|_| format!("has {letter:?}; write each byte as \\xHH"))
+    };
     let bytes = pattern.chars().map(byte).collect::<Result<Vec<_>, _>>()?;
-    let mut translator = Translator { rest: &bytes, wanted, ..Translator::default() };
+    let mut translator = Translator {
+        rest: &bytes,
+        wanted,
+        ..Translator::default()
+    };
     translator.out.group = (wanted == 0).then_some(0);
     while let Some(byte) = translator.next() {
         let text = translator.item(byte)?;
@@ -54,7 +60,10 @@ impl<'a> Translator<'a> {
     }
 
     fn eat(&mut self, prefix: &[u8]) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     /// Takes all before `end`, and `end` too.
@@ -85,8 +94,9 @@ impl<'a> Translator<'a> {
         })
     }
 
-    /// `$` also matches before a last newline. With no look-ahead to be had, the newline is taken into a
-    /// group, and left out of the match afterwards. So, unlike in Python, what follows `$` cannot match it.
+    /// `$` also matches before a last newline. With no look-ahead to be had, the newline is taken
+    /// into a group, and left out of the match afterwards. So, unlike in Python, what follows `$`
+    /// cannot match it.
     fn dollar(&mut self) -> Result<String, String> {
         if self.out.newlines.len() == MAX_DOLLARS {
             return Err(format!("has `$` over {MAX_DOLLARS} times"));
@@ -97,10 +107,19 @@ impl<'a> Translator<'a> {
     }
 
     fn escape(&mut self, in_class: bool) -> Result<String, String> {
-        let octal = self.rest.iter().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+        let octal = self
+            .rest
+            .iter()
+            .take(3)
+            .take_while(|digit| matches!(digit, b'0'..=b'7'))
+            .count();
         if octal == 3 || self.rest.starts_with(b"0") || (in_class && octal > 0) {
             let digits = self.rest.split_off(..octal).unwrap_or_default();
-            return Ok(literal(digits.iter().fold(0, |value, digit| value << 3 | (digit - b'0'))));
+            return Ok(literal(
+                digits
+                    .iter()
+                    .fold(0, |value, digit| value << 3 | (digit - b'0')),
+            ));
         }
         Ok(match self.next().ok_or("ends in a backslash")? {
             b'b' if in_class => literal(8),
@@ -137,7 +156,11 @@ impl<'a> Translator<'a> {
     }
 
     fn repetition(&mut self) -> Option<String> {
-        let length = self.rest.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b',')).count();
+        let length = self
+            .rest
+            .iter()
+            .take_while(|byte| matches!(byte, b'0'..=b'9' | b','))
+            .count();
         let bounds = str::from_utf8(&self.rest[..length]).ok()?;
         if bounds.is_empty() || bounds.matches(',').count() > 1 {
             return None;
@@ -150,7 +173,9 @@ impl<'a> Translator<'a> {
         const UNCLOSED: &str = "has a ( that is never closed";
         match self.rest {
             [b'?', b'=' | b'!' | b'<', ..] => return Err(unsupported("look-ahead or look-behind")),
-            [b'?', b'P', b'=', ..] | [b'?', b'(', ..] => return Err(unsupported("a back-reference")),
+            [b'?', b'P', b'=', ..] | [b'?', b'(', ..] => {
+                return Err(unsupported("a back-reference"));
+            }
             _ => {}
         }
         if self.eat(b"?:") {
@@ -159,7 +184,8 @@ impl<'a> Translator<'a> {
             self.through(b')').ok_or(UNCLOSED)?;
             return Ok(String::new());
         } else if self.eat(b"?P<") {
-            self.through(b'>').ok_or("has a group's name that is never closed")?;
+            self.through(b'>')
+                .ok_or("has a group's name that is never closed")?;
         } else if self.eat(b"?") {
             let flags = self.through(b')').ok_or(UNCLOSED)?;
             return self.flags(flags).map(|()| String::new());
@@ -176,12 +202,19 @@ impl<'a> Translator<'a> {
     fn flags(&mut self, flags: &[u8]) -> Result<(), String> {
         for flag in flags {
             match flag {
-                b'm' | b'x' if !self.out.text.is_empty() => return Err("must have its flags first".into()),
+                b'm' | b'x' if !self.out.text.is_empty() => {
+                    return Err("must have its flags first".into());
+                }
                 b'm' => self.multiline = true,
                 b'x' => self.verbose = true,
                 b'i' => self.out.ignores_case = true,
                 b's' | b'L' => {}
-                _ => return Err(format!("has (?{}); the flags are i, L, m, s and x", flags.escape_ascii())),
+                _ => {
+                    return Err(format!(
+                        "has (?{}); the flags are i, L, m, s and x",
+                        flags.escape_ascii()
+                    ));
+                }
             }
         }
         Ok(())

@@ -14,20 +14,30 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), notes: Vec::new(), fatal: false }
+        Self {
+            text: text.into(),
+            notes: Vec::new(),
+            fatal: false,
+        }
     }
 
     pub fn fatal(text: impl Into<String>) -> Self {
-        Self { fatal: true, ..Self::new(text) }
+        Self {
+            fatal: true,
+            ..Self::new(text)
+        }
     }
 
     pub fn stop(stop: Stop, doing: &str) -> Self {
         match stop {
-            Stop::Closed => Self::new(format!("{doing} failed")).noting("the connection is closed".into()),
-            Stop::TimedOut => Self::fatal("pov timed out"),
-            Stop::Spent(limit) => {
-                Self::fatal(format!("{doing} failed: a connection may carry {} MiB each way", limit >> 20))
+            Stop::Closed => {
+                Self::new(format!("{doing} failed")).noting("the connection is closed".into())
             }
+            Stop::TimedOut => Self::fatal("pov timed out"),
+            Stop::Spent(limit) => Self::fatal(format!(
+                "{doing} failed: a connection may carry {} MiB each way",
+                limit >> 20
+            )),
         }
     }
 
@@ -39,7 +49,11 @@ impl Failure {
     pub fn showing(self, label: &str, bytes: &[u8]) -> Self {
         self.noting(match bytes.split_at_checked(SHOWN) {
             Some((shown, [_, ..])) => {
-                format!("{label}: '{}'... ({} bytes)", shown.escape_ascii(), bytes.len())
+                format!(
+                    "{label}: '{}'... ({} bytes)",
+                    shown.escape_ascii(),
+                    bytes.len()
+                )
             }
             _ => format!("{label}: '{}'", bytes.escape_ascii()),
         })
@@ -47,11 +61,17 @@ impl Failure {
 
     /// Shows both, from a little before where they part if that would be out of sight.
     pub fn comparing(self, expected: &[u8], result: &[u8]) -> Self {
-        match expected.iter().zip(result).take_while(|(ours, theirs)| ours == theirs).count() {
+        match expected
+            .iter()
+            .zip(result)
+            .take_while(|(ours, theirs)| ours == theirs)
+            .count()
+        {
             ..SHOWN => self.showing("expected", expected).showing("result", result),
             same => {
                 let from = same - SHOWN / 4;
-                self.noting(format!("from byte {from}:")).comparing(&expected[from..], &result[from..])
+                self.noting(format!("from byte {from}:"))
+                    .comparing(&expected[from..], &result[from..])
             }
         }
     }

@@ -9,7 +9,10 @@ const MAX_READ: usize = 64 << 20;
 
 fn admit(length: usize) -> Result<(), Failure> {
     if length > MAX_READ {
-        return Err(Failure::fatal(format!("recv failed: a read may take {} MiB", MAX_READ >> 20)));
+        return Err(Failure::fatal(format!(
+            "recv failed: a read may take {} MiB",
+            MAX_READ >> 20
+        )));
     }
     Ok(())
 }
@@ -26,22 +29,33 @@ impl Inbox {
         &self.bytes[self.start..]
     }
 
-    pub fn exactly(&mut self, length: usize, connection: &mut dyn Connection) -> Result<Vec<u8>, Failure> {
+    pub fn exactly(
+        &mut self,
+        length: usize,
+        connection: &mut dyn Connection,
+    ) -> Result<Vec<u8>, Failure> {
         admit(length)?;
         while self.unread().len() < length {
-            self.fill(connection).map_err(|failure| failure.noting(format!("awaited: {length} bytes")))?;
+            self.fill(connection)
+                .map_err(|failure| failure.noting(format!("awaited: {length} bytes")))?;
         }
         Ok(self.take(length))
     }
 
-    pub fn through(&mut self, delimiter: &[u8], connection: &mut dyn Connection) -> Result<Vec<u8>, Failure> {
-        let (finder, mut searched) = (Finder::new(delimiter), 0);
+    pub fn through(
+        &mut self,
+        delimiter: &[u8],
+        connection: &mut dyn Connection,
+    ) -> Result<Vec<u8>, Failure> {
+        let finder = Finder::new(delimiter);
+        let mut searched = 0;
         loop {
             if let Some(found) = finder.find(&self.unread()[searched..]) {
                 return Ok(self.take(searched + found + delimiter.len()));
             }
             searched = self.unread().len().saturating_sub(delimiter.len());
-            self.fill(connection).map_err(|failure| failure.showing("awaited", delimiter))?;
+            self.fill(connection)
+                .map_err(|failure| failure.showing("awaited", delimiter))?;
         }
     }
 
@@ -49,7 +63,9 @@ impl Inbox {
         admit(self.unread().len() + 1)?;
         self.bytes.drain(..std::mem::take(&mut self.start));
         let more = connection.receive();
-        self.bytes.extend(more.map_err(|stop| Failure::stop(stop, "recv").showing("so far", self.unread()))?);
+        self.bytes.extend(
+            more.map_err(|stop| Failure::stop(stop, "recv").showing("so far", self.unread()))?,
+        );
         Ok(())
     }
 

@@ -26,7 +26,10 @@ pub fn play(
     mut referee: Option<&mut dyn Negotiator>,
 ) -> Transcript {
     let lenient = poll.claim.is_some();
-    let mut player = Player { lenient, ..Player::default() };
+    let mut player = Player {
+        lenient,
+        ..Player::default()
+    };
     for &(line, ref action) in &poll.actions {
         if let Err(Failure { text, notes, fatal }) = player.act(action, connection, &mut referee) {
             player.entries.push(Entry::Failed { text, line, notes });
@@ -66,7 +69,9 @@ impl Player {
             (Action::Write(pieces, echo), _) => {
                 let bytes = self.join(pieces)?;
                 self.echo(*echo, "sending:", &bytes);
-                connection.send(&bytes).map_err(|stop| Failure::stop(stop, "write"))?;
+                connection
+                    .send(&bytes)
+                    .map_err(|stop| Failure::stop(stop, "write"))?;
                 self.pass(format!("write: sent {} bytes", bytes.len()));
             }
             (Action::Declare(name, pieces), _) => {
@@ -94,14 +99,23 @@ impl Player {
 
     fn negotiate(&mut self, claim: Claim, referee: &mut dyn Negotiator) -> Result<(), Failure> {
         let (number, names, answer): (_, &[_], _) = match claim {
-            Claim::Type1 { ip_mask, register_mask, register } => {
-                (1, &TYPE1_VARIABLES, referee.type1(ip_mask, register_mask, register).map(Vec::from))
-            }
+            Claim::Type1 {
+                ip_mask,
+                register_mask,
+                register,
+            } => (
+                1,
+                &TYPE1_VARIABLES,
+                referee
+                    .type1(ip_mask, register_mask, register)
+                    .map(Vec::from),
+            ),
             Claim::Type2 => (2, &TYPE2_VARIABLES, referee.type2().map(Vec::from)),
         };
         let answer = answer.ok_or(Failure::fatal("negotiation failed: the referee refused"))?;
         let values = answer.iter().map(|value| value.to_le_bytes().to_vec());
-        self.variables.extend(names.iter().map(ToString::to_string).zip(values));
+        self.variables
+            .extend(names.iter().map(ToString::to_string).zip(values));
         self.pass(format!("negotiated type {number}"));
         Ok(())
     }
@@ -111,8 +125,13 @@ impl Player {
             Until::Delimiter(delimiter) => self.inbox.through(delimiter, connection)?,
             Until::Length(length) => self.inbox.exactly(*length, connection)?,
             Until::LengthIn(name) => {
-                let length = self.variable(name).first_chunk().map(|&length| u32::from_le_bytes(length));
-                let length = length.ok_or(Failure::new(format!("recv failed: {name} has under 4 bytes")))?;
+                let length = self
+                    .variable(name)
+                    .first_chunk()
+                    .map(|&length| u32::from_le_bytes(length));
+                let length = length.ok_or(Failure::new(format!(
+                    "recv failed: {name} has under 4 bytes"
+                )))?;
                 self.inbox.exactly(length as usize, connection)?
             }
         };
@@ -137,7 +156,8 @@ impl Player {
         let not = if invert { "not " } else { "" };
         let (text, length) = match expected {
             Expected::Piece(piece) => {
-                let (mut text, value) = (format!("match: {not}string"), self.value(piece));
+                let mut text = format!("match: {not}string");
+                let value = self.value(piece);
                 if let Piece::Variable(name, _) = piece {
                     text += &format!(" (expanded from '{name}')");
                 }
@@ -147,7 +167,8 @@ impl Player {
                 (text, value.len())
             }
             Expected::Pattern(pattern) => {
-                let (text, found) = (format!("match: {not}pcre"), self.find(pattern, rest, Anchored::Yes)?);
+                let text = format!("match: {not}pcre");
+                let found = self.find(pattern, rest, Anchored::Yes)?;
                 if found.is_some() == invert {
                     return Err(mismatch(&text, pattern, rest));
                 }
@@ -162,10 +183,19 @@ impl Player {
         let value = match extract {
             Extract::Slice(slice) => slice.of(bytes),
             Extract::Group(pattern) => {
-                let found =
-                    self.find(pattern, bytes, if self.lenient { Anchored::No } else { Anchored::Yes })?;
+                let found = self.find(
+                    pattern,
+                    bytes,
+                    if self.lenient {
+                        Anchored::No
+                    } else {
+                        Anchored::Yes
+                    },
+                )?;
                 let found = found.ok_or_else(|| mismatch("match failed", pattern, bytes))?;
-                &bytes[found.group.ok_or_else(|| mismatch("match group unavailable", pattern, bytes))?]
+                &bytes[found
+                    .group
+                    .ok_or_else(|| mismatch("match group unavailable", pattern, bytes))?]
             }
         };
         self.spend(value.len())?;
@@ -202,13 +232,20 @@ impl Player {
 
     fn join(&mut self, pieces: &[Piece]) -> Result<Vec<u8>, Failure> {
         self.spend(pieces.iter().map(|piece| self.value(piece).len()).sum())?;
-        Ok(pieces.iter().map(|piece| self.value(piece)).collect::<Vec<_>>().concat())
+        Ok(pieces
+            .iter()
+            .map(|piece| self.value(piece))
+            .collect::<Vec<_>>()
+            .concat())
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
         if self.bytes > MAX_BYTES {
-            return Err(Failure::fatal(format!("the poll sends and stores over {} MiB", MAX_BYTES >> 20)));
+            return Err(Failure::fatal(format!(
+                "the poll sends and stores over {} MiB",
+                MAX_BYTES >> 20
+            )));
         }
         Ok(())
     }
@@ -225,5 +262,7 @@ impl Player {
 }
 
 fn mismatch(text: &str, pattern: &Pattern, bytes: &[u8]) -> Failure {
-    Failure::new(text).showing("pattern", pattern.text.as_bytes()).showing("data", bytes)
+    Failure::new(text)
+        .showing("pattern", pattern.text.as_bytes())
+        .showing("data", bytes)
 }

@@ -7,12 +7,15 @@ const BOXES: [[u8; 256]; 2] = {
     const OFFSET: u8 = 0x63;
     let mut boxes = [[OFFSET; 256], [0; 256]];
     // 3 generates the field, and 0xf6 is its inverse: so `y` is always the inverse of `x`.
-    let (mut x, mut y) = (1, 1u8);
+    let mut x = 1;
+    let mut y = 1u8;
     loop {
-        let image = y ^ y.rotate_left(1) ^ y.rotate_left(2) ^ y.rotate_left(3) ^ y.rotate_left(4) ^ OFFSET;
+        let image =
+            y ^ y.rotate_left(1) ^ y.rotate_left(2) ^ y.rotate_left(3) ^ y.rotate_left(4) ^ OFFSET;
         boxes[0][x as usize] = image;
         boxes[1][image as usize] = x;
-        (x, y) = (multiply(x, 3), multiply(y, 0xf6));
+        x = multiply(x, 3);
+        y = multiply(y, 0xf6);
         if x == 1 {
             break boxes;
         }
@@ -52,7 +55,11 @@ pub(super) fn assist_key_schedule(key: u128, round_constant: u8) -> u128 {
     let substituted = substitute(key, &BOXES[0]);
     build(|i| {
         let word: u32 = lane(substituted, i | 1);
-        if i % 2 == 0 { word } else { word.rotate_right(8) ^ u32::from(round_constant) }
+        if i % 2 == 0 {
+            word
+        } else {
+            word.rotate_right(8) ^ u32::from(round_constant)
+        }
     })
 }
 
@@ -62,5 +69,9 @@ fn substitute(state: u128, table: &[u8; 256]) -> u128 {
 
 /// Multiplies each column by the circulant matrix that has this first row.
 fn multiply_columns(state: u128, row: [u8; 4]) -> u128 {
-    build(|i| (0..4).fold(0, |sum, k| sum ^ multiply(lane(state, i & !3 | ((i + k) % 4)), row[k])))
+    build(|i| {
+        (0..4).fold(0, |sum, k| {
+            sum ^ multiply(lane(state, i & !3 | ((i + k) % 4)), row[k])
+        })
+    })
 }

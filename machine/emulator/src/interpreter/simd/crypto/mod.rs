@@ -37,14 +37,18 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
 }
 
 fn multiply_without_carries(v: Operands) -> u128 {
-    let (a, b): (u64, u64) = (lane(v.a, v.field(0, 1)), lane(v.b, v.field(4, 1)));
-    (0..64).filter(|bit| b >> bit & 1 != 0).fold(0, |product, bit| product ^ u128::from(a) << bit)
+    let a: u64 = lane(v.a, v.field(0, 1));
+    let b: u64 = lane(v.b, v.field(4, 1));
+    (0..64)
+        .filter(|bit| b >> bit & 1 != 0)
+        .fold(0, |product, bit| product ^ u128::from(a) << bit)
 }
 
 fn crc32(step: &mut Step) -> Outcome {
     /// Castagnoli's polynomial, reflected.
     const POLYNOMIAL: u64 = 0x82f6_3b78;
     let dividend = step.get(1)? ^ u64::from(step.get(0)? as u32);
-    let remainder = (0..8 * step.size(1)).fold(dividend, |rest, _| rest >> 1 ^ ((rest & 1) * POLYNOMIAL));
+    let remainder =
+        (0..8 * step.size(1)).fold(dividend, |rest, _| rest >> 1 ^ ((rest & 1) * POLYNOMIAL));
     step.set(0, remainder)
 }

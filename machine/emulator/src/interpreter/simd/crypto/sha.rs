@@ -17,13 +17,25 @@ pub(super) fn sha1_rounds(state: u128, message: u128, stage: usize) -> u128 {
             2 => (majority(b, c, d), 0x8f1b_bcdc),
             _ => (b ^ c ^ d, 0xca62_c1d6),
         };
-        (a, b, c, d, e) = (sum([a.rotate_left(5), f, e, k, w]), a, b.rotate_left(30), c, d);
+        (a, b, c, d, e) = (
+            sum([a.rotate_left(5), f, e, k, w]),
+            a,
+            b.rotate_left(30),
+            c,
+            d,
+        );
     }
     cast([d, c, b, a])
 }
 
 pub(super) fn sha1_next_e(state: u128, message: u128) -> u128 {
-    with_lane(message, 3, lane::<u32>(state, 3).rotate_left(30).wrapping_add(lane(message, 3)))
+    with_lane(
+        message,
+        3,
+        lane::<u32>(state, 3)
+            .rotate_left(30)
+            .wrapping_add(lane(message, 3)),
+    )
 }
 
 pub(super) fn sha1_begin_schedule(earlier: u128, later: u128) -> u128 {
@@ -31,7 +43,8 @@ pub(super) fn sha1_begin_schedule(earlier: u128, later: u128) -> u128 {
 }
 
 pub(super) fn sha1_end_schedule(partial: u128, latest: u128) -> u128 {
-    let [w19, w18, w17, w16] = cast::<_, [u32; 4]>(partial ^ latest << 32).map(|w| w.rotate_left(1));
+    let [w19, w18, w17, w16] =
+        cast::<_, [u32; 4]>(partial ^ latest << 32).map(|w| w.rotate_left(1));
     cast([w19 ^ w16.rotate_left(1), w18, w17, w16])
 }
 
@@ -50,12 +63,23 @@ pub(super) fn sha256_rounds(cdgh: u128, abef: u128, message: u128) -> u128 {
 
 pub(super) fn sha256_begin_schedule(earlier: u128, later: u128) -> u128 {
     let sigma0 = |w: u32| w.rotate_right(7) ^ w.rotate_right(18) ^ w >> 3;
-    build(|i| sum([lane(earlier, i), sigma0(lane(earlier >> 32 | later << 96, i))]))
+    build(|i| {
+        sum([
+            lane(earlier, i),
+            sigma0(lane(earlier >> 32 | later << 96, i)),
+        ])
+    })
 }
 
 pub(super) fn sha256_end_schedule(partial: u128, latest: u128) -> u128 {
-    let next = |i, w: u32| sum([lane(partial, i), w.rotate_right(17) ^ w.rotate_right(19) ^ w >> 10]);
-    let (w16, w17) = (next(0, lane(latest, 2)), next(1, lane(latest, 3)));
+    let next = |i, w: u32| {
+        sum([
+            lane(partial, i),
+            w.rotate_right(17) ^ w.rotate_right(19) ^ w >> 10,
+        ])
+    };
+    let w16 = next(0, lane(latest, 2));
+    let w17 = next(1, lane(latest, 3));
     cast([w16, w17, next(2, w16), next(3, w17)])
 }
 

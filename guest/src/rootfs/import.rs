@@ -37,33 +37,65 @@ pub struct Config {
 
 impl Rootfs {
     /// Converts what is at `path`, unless the store remembers having done so.
-    pub fn import(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Result<Self, RootfsError> {
-        recall_or_convert(store, path, progress).map_err(|problem| RootfsError { path: path.into(), problem })
+    pub fn import(
+        store: &Store,
+        path: &Path,
+        progress: &dyn Fn(&str),
+    ) -> Result<Self, RootfsError> {
+        recall_or_convert(store, path, progress).map_err(|problem| RootfsError {
+            path: path.into(),
+            problem,
+        })
     }
 }
 
-fn recall_or_convert(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Result<Rootfs, Problem> {
-    let name = path.file_name().unwrap_or(path.as_os_str()).display().to_string();
+fn recall_or_convert(
+    store: &Store,
+    path: &Path,
+    progress: &dyn Fn(&str),
+) -> Result<Rootfs, Problem> {
+    let name = path
+        .file_name()
+        .unwrap_or(path.as_os_str())
+        .display()
+        .to_string();
     let key = cache_key(path)?;
-    let recalled = key.as_ref().and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
+    let recalled = key
+        .as_ref()
+        .and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
     if let Some(rootfs) = recalled.filter(|rootfs| store.contains(rootfs.image)) {
         if !store.is_damaged(rootfs.image) {
             return Ok(Rootfs { name, ..rootfs });
         }
-        progress(&format!("the store's root disk of {name}, image {:.16}, is damaged", rootfs.image));
+        progress(&format!(
+            "the store's root disk of {name}, image {:.16}, is damaged",
+            rootfs.image
+        ));
     }
 
     progress(&format!("making a root disk of {name}"));
     let ((image, size), config) = convert(store, path, progress)?;
     store.set_name(&format!("rootfs-{name}"), image)?;
-    let rootfs = Rootfs { name, image, size, config };
+    let rootfs = Rootfs {
+        name,
+        image,
+        size,
+        config,
+    };
     if let Some(key) = key {
-        store.cache(&key, &serde_json::to_vec(&rootfs).expect("a root disk is plain data"));
+        store.cache(
+            &key,
+            &serde_json::to_vec(&rootfs).expect("a root disk is plain data"),
+        );
     }
     Ok(rootfs)
 }
 
-fn convert(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Result<((ImageId, u64), Config), Problem> {
+fn convert(
+    store: &Store,
+    path: &Path,
+    progress: &dyn Fn(&str),
+) -> Result<((ImageId, u64), Config), Problem> {
     let mut tree = Tree::new(store)?;
     if path.is_dir() {
         tree.add_folder(path)?;
@@ -75,10 +107,15 @@ fn convert(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Result<((Imag
             (Format::Tar, stream) => tree.add_tar(stream)?,
         }
     }
-    let (tree, config) =
-        if container::is_image(&tree) { container::flatten(store, tree)? } else { (tree, Config::default()) };
+    let (tree, config) = if container::is_image(&tree) {
+        container::flatten(store, tree)?
+    } else {
+        (tree, Config::default())
+    };
     if let Some(name) = tree.respelled() {
-        progress(&format!("names that are not UTF-8 were read as Latin-1, such as {name}"));
+        progress(&format!(
+            "names that are not UTF-8 were read as Latin-1, such as {name}"
+        ));
     }
     Ok((disk::build(store, &tree)?, config))
 }
@@ -86,7 +123,10 @@ fn convert(store: &Store, path: &Path, progress: &dyn Fn(&str)) -> Result<((Imag
 /// Any change to a file sets its ctime, which no user can set back. But that clock is coarse, so
 /// what changed a moment ago could change again unnoticed. It gets no key, and nor does a pipe.
 fn cache_key(path: &Path) -> Result<Option<String>, Problem> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+    let now = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs() as i64;
     let top = fs::metadata(path)?;
     if !top.is_file() && !top.is_dir() {
         return Ok(None);
@@ -94,12 +134,27 @@ fn cache_key(path: &Path) -> Result<Option<String>, Problem> {
     let mut hasher = blake3::Hasher::new();
     for entry in tree::walk(path) {
         let entry = entry?;
-        let stat = if entry.depth() == 0 { top.clone() } else { entry.metadata()? };
+        let stat = if entry.depth() == 0 {
+            top.clone()
+        } else {
+            entry.metadata()?
+        };
         if stat.ctime() + 2 > now {
             return Ok(None);
         }
-        let times = (stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec());
-        hasher.update(format!("{:?}", (entry.path(), stat.dev(), stat.ino(), stat.len(), times)).as_bytes());
+        let times = (
+            stat.mtime(),
+            stat.mtime_nsec(),
+            stat.ctime(),
+            stat.ctime_nsec(),
+        );
+        hasher.update(
+            format!(
+                "{:?}",
+                (entry.path(), stat.dev(), stat.ino(), stat.len(), times)
+            )
+            .as_bytes(),
+        );
     }
     Ok(Some(format!("rootfs-{VERSION}-{}", hasher.finalize())))
 }

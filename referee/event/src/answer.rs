@@ -12,6 +12,7 @@ use crate::Outcome;
 /// The findings of a replay stay in memory up to this many bytes.
 const IN_MEMORY: usize = 1 << 20;
 
+/// The result of a [`Job`](crate::Job): how its replay ended, and all that the passes found.
 pub struct Answer {
     /// Of the replay itself, whatever the passes found.
     pub outcome: Outcome,
@@ -46,16 +47,17 @@ impl Answer {
     }
 }
 
-type Who = (Option<u32>, Option<u32>, Option<String>);
+type TaskFields = (Option<u32>, Option<u32>, Option<String>);
 
-/// In a finding's own JSON, a detail could pass for one of its fields.
+/// A finding as it is spooled. Its own JSON would not do, since there a detail could be taken for
+/// one of the common fields.
 #[derive(Serialize, Deserialize)]
 struct Line(
     String,
     String,
     Severity,
     u64,
-    Who,
+    TaskFields,
     Option<u64>,
     String,
     Map<String, Value>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::{Halt, lock};
 
 /// A signal's handler can wake no thread, so each looks up this often.
-const GLANCE: Duration = Duration::from_millis(100);
+const HALT_POLL: Duration = Duration::from_millis(100);
 
 /// Gives out the shortest job first, and among equals the oldest.
 pub struct Backlog<T> {
@@ -59,7 +59,7 @@ impl<T> Backlog<T> {
         while state.jobs.is_empty() && !state.is_closed && !self.halt.is_called() {
             state = self
                 .changed
-                .wait_timeout(state, GLANCE)
+                .wait_timeout(state, HALT_POLL)
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
         }

@@ -7,8 +7,9 @@ use reprise_replayer::{Progress, cpu_time};
 use serde::{Deserialize, Serialize};
 
 /// Reading a thread's CPU time takes a system call, so it is done only this often.
-const GLANCE: Duration = Duration::from_millis(10);
+const CPU_POLL: Duration = Duration::from_millis(10);
 
+/// When to give a replay up. `None` sets no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub instructions: Option<u64>,
@@ -25,20 +26,22 @@ impl Budget {
         }
     }
 
+    /// Whether it allows more than `other` does, of either kind.
     pub(crate) fn exceeds(self, other: Self) -> bool {
         self.instructions.unwrap_or(u64::MAX) > other.instructions.unwrap_or(u64::MAX)
             || self.time.unwrap_or(Duration::MAX) > other.time.unwrap_or(Duration::MAX)
     }
 }
 
-/// One thread's, for one trace after another.
+/// Counts what the current replay has spent of its budget. Each thread has one, and uses it for one
+/// trace after another.
 #[derive(Default)]
 pub(crate) struct Meter {
     budget: Cell<Budget>,
     first_position: Cell<Option<u64>>,
     position: Cell<u64>,
     began: Cell<Duration>,
-    glanced: Cell<Option<Instant>>,
+    last_polled: Cell<Option<Instant>>,
     /// Where the budget ran out, and what of.
     spent: RefCell<Option<(u64, String)>>,
 }
@@ -61,17 +64,18 @@ impl Meter {
             self.spend(format!("{most} instructions"));
         }
         if let Some(most) = time.filter(|_| {
-            self.glanced
+            self.last_polled
                 .get()
-                .is_none_or(|last| last.elapsed() > GLANCE)
+                .is_none_or(|last| last.elapsed() > CPU_POLL)
         }) {
-            self.glanced.set(Some(Instant::now()));
+            self.last_polled.set(Some(Instant::now()));
             if cpu_time() - self.began.get() > most {
                 self.spend(format!("{} s of CPU time", most.as_secs_f64()));
             }
         }
     }
 
+    /// Ends the budget here. `what` names the limit, such as "10 s of CPU time".
     pub fn spend(&self, what: String) {
         self.spent
             .borrow_mut()

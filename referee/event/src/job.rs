@@ -5,7 +5,7 @@ use reprise_store::{Store, StoreError};
 
 use crate::Arrival;
 
-/// A trace, and the places in the order of the passes that have no result for it.
+/// One trace to replay, with the indices of the passes that have no result for it yet.
 #[derive(Clone)]
 pub struct Job {
     pub arrival: Arrival,

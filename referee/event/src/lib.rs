@@ -10,7 +10,6 @@ mod answer;
 mod backlog;
 mod budget;
 mod database;
-mod facts;
 mod inbox;
 mod job;
 mod live;
@@ -19,6 +18,7 @@ mod outcome;
 mod pool;
 mod report;
 mod scheduler;
+mod trace_info;
 
 use std::io;
 use std::path::PathBuf;
@@ -29,7 +29,6 @@ pub use answer::Answer;
 pub use backlog::Backlog;
 pub use budget::Budget;
 pub use database::{Database, Session};
-pub use facts::{length, run_of};
 pub use inbox::{Arrival, Inbox, Notice, is_named_as_trace};
 pub use job::Job;
 pub use live::LiveRecording;
@@ -38,6 +37,7 @@ pub use outcome::{Coverage, Outcome, Verdict};
 pub use pool::{Shortfall, Vetter, VetterPool};
 pub use report::report;
 pub use scheduler::{Scheduler, Settled};
+pub use trace_info::{length, run_of};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {

@@ -12,6 +12,7 @@ use reprise_schema::{Entry, Spot, Trace, TraceError};
 use crate::inbox::TraceFile;
 use crate::{Arrival, Halt, lock};
 
+/// A trace whose recorder is still at work, with the parts that it has so far.
 pub struct LiveRecording {
     /// That of its first file.
     pub path: PathBuf,
@@ -78,11 +79,12 @@ impl LiveRecording {
     }
 
     pub(crate) fn has_reached(&self, progress: Progress) {
-        self.replayed.store(progress.time, Ordering::Relaxed);
+        // A pass that looks back replays earlier times again.
+        self.replayed.fetch_max(progress.time, Ordering::Relaxed);
     }
 
     /// How much of the recording has been replayed, and how much more its files hold.
-    pub(crate) fn standing(&self) -> (Duration, Duration) {
+    pub(crate) fn lag(&self) -> (Duration, Duration) {
         let replayed = self.replayed.load(Ordering::Relaxed);
         let recorded = &mut *lock(&self.recorded);
         let last = lock(&self.arrival)

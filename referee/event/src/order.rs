@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Budget, EventError, Result};
 
+/// The passes to run on each trace, with their options and a budget.
 #[derive(Clone)]
 pub struct Task {
     pub passes: Vec<PassInfo>,
@@ -14,15 +15,16 @@ pub struct Task {
     pub budget: Budget,
 }
 
+/// A [`Task`] as plain data, which a database can store and a worker can be sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
-    pub(crate) questions: Vec<Question>,
+    pub(crate) requests: Vec<PassRequest>,
     pub budget: Budget,
 }
 
-/// With a trace's hash, all that a result depends on.
+/// One pass of an [`Order`]. A result depends only on this and on the hash of its trace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Question {
+pub(crate) struct PassRequest {
     pub name: String,
     pub version: String,
     pub options: Given,
@@ -31,7 +33,7 @@ pub(crate) struct Question {
 }
 
 impl Task {
-    /// Keeps the passes at these places.
+    /// The same task, with only the passes at these indices.
     pub fn only(&self, places: &[usize]) -> Self {
         let passes = places
             .iter()
@@ -69,10 +71,11 @@ impl Task {
             .any(|info| info.vets || (info.new)(None, &self.options).depends_on().is_some())
     }
 
+    /// It reads each file that an option names, since the order holds their contents.
     pub fn order(&self) -> Result<Order> {
-        let question = |pass: &PassInfo| {
+        let request = |pass: &PassInfo| {
             let options = self.options.given(pass).map_err(EventError::Order)?;
-            Ok(Question {
+            Ok(PassRequest {
                 name: pass.name.into(),
                 version: self.version(pass),
                 options,
@@ -80,34 +83,35 @@ impl Task {
             })
         };
         Ok(Order {
-            questions: self.passes.iter().map(question).collect::<Result<_>>()?,
+            requests: self.passes.iter().map(request).collect::<Result<_>>()?,
             budget: self.budget,
         })
     }
 }
 
 impl Order {
-    /// Fails unless `known` has each pass in the version that was asked for.
+    /// Makes the task again. It fails unless `known` has each pass in the version that was asked
+    /// for.
     pub fn task(&self, known: &[PassInfo]) -> Result<Task, String> {
-        let find = |Question { name, .. }: &Question| {
+        let find = |PassRequest { name, .. }: &PassRequest| {
             known
                 .iter()
                 .find(|pass| pass.name == name)
                 .copied()
                 .ok_or(format!("it has no pass `{name}`"))
         };
-        let passes: Vec<_> = self.questions.iter().map(find).collect::<Result<_, _>>()?;
+        let passes: Vec<_> = self.requests.iter().map(find).collect::<Result<_, _>>()?;
         let given = self
-            .questions
+            .requests
             .iter()
-            .flat_map(|question| question.options.clone())
+            .flat_map(|request| request.options.clone())
             .collect();
         let task = Task {
             options: Options::from_given(&passes, &given)?,
             passes,
             budget: self.budget,
         };
-        for (pass, Question { name, version, .. }) in task.passes.iter().zip(&self.questions) {
+        for (pass, PassRequest { name, version, .. }) in task.passes.iter().zip(&self.requests) {
             if task.version(pass) != *version {
                 return Err(format!(
                     "it has version {} of `{name}`, and not {version}",

@@ -8,6 +8,7 @@ use reprise_replayer::Report;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
+/// The one word that is said of a trace. docs/events.md defines each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
@@ -34,6 +35,7 @@ pub enum Coverage {
     Unreadable,
 }
 
+/// What was found in a trace and how much of it was checked, from which its [`Verdict`] follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     /// Whether a pass raised one. That the replay fell short does not count.
@@ -61,6 +63,7 @@ impl Outcome {
         instructions: 0,
     };
 
+    /// That of a replay which stopped or failed at this position, before anything was found.
     pub fn short(coverage: Coverage, reason: impl ToString, instructions: u64) -> Self {
         Self {
             has_alert: false,
@@ -87,6 +90,7 @@ impl Outcome {
         Self::short(Coverage::Diverged, reason, report.instructions)
     }
 
+    /// Takes one more finding into account.
     pub fn add(&mut self, analyzer: &str, finding: &Finding) {
         self.has_alert |= finding.is_alert_of(analyzer);
         if finding.is_unchecked() && self.coverage == Coverage::Full {

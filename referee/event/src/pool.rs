@@ -17,6 +17,7 @@ use crate::{
 /// The bytes of findings that one replay may keep.
 const MAX_FINDINGS: u64 = 1 << 30;
 
+/// What the threads that vet have in common. Each gets a [`Vetter`] from it.
 pub struct VetterPool {
     pub store: Store,
     pub halt: Halt,
@@ -62,19 +63,25 @@ impl VetterPool {
         }
     }
 
+    /// Lends a vetter to `work`, on this thread.
     pub fn with_vetter<T>(&self, work: impl FnOnce(&mut Vetter) -> T) -> T {
-        self.hire(&self.store, &|_| {}, work)
+        self.with_vetter_for(&self.store, &|_| {}, work)
     }
 
-    /// One who says how far behind a recording it is.
-    pub fn with_trailer<T>(&self, trail: &LiveRecording, work: impl FnOnce(&mut Vetter) -> T) -> T {
+    /// Like [`with_vetter`](Self::with_vetter), and keeps the recording told of how far its replay
+    /// has come.
+    pub fn with_trailer<T>(
+        &self,
+        recording: &LiveRecording,
+        work: impl FnOnce(&mut Vetter) -> T,
+    ) -> T {
         // An index goes by its trace's hash, and this one has none yet.
         let mut store = self.store.clone();
         store.index_budget = 0;
-        self.hire(&store, &|progress| trail.has_reached(progress), work)
+        self.with_vetter_for(&store, &|progress| recording.has_reached(progress), work)
     }
 
-    fn hire<T>(
+    fn with_vetter_for<T>(
         &self,
         store: &Store,
         watch: &dyn Fn(Progress),
@@ -94,7 +101,8 @@ impl VetterPool {
         })
     }
 
-    /// Returns when the backlog is closed and done.
+    /// Does the jobs of a backlog on so many threads. It returns when the backlog is closed and
+    /// empty.
     pub fn work<T: Send, E: Send + From<EventError>>(
         &self,
         threads: usize,
@@ -102,20 +110,21 @@ impl VetterPool {
         work: impl Fn(&mut Vetter, T) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let shift = |vetter: &mut Vetter| {
+        let take_jobs = |vetter: &mut Vetter| {
             self.halt.on_error(
                 std::iter::from_fn(|| backlog.take()).try_for_each(|job| work(vetter, job)),
             )
         };
         let pool = self.halt.on_error(pool).map_err(EventError::from)?;
-        pool.broadcast(|_| self.with_vetter(shift))
+        pool.broadcast(|_| self.with_vetter(take_jobs))
             .into_iter()
             .collect()
     }
 }
 
 impl Vetter<'_> {
-    /// To run out of budget is a finding too.
+    /// Replays a trace under the task's passes, and gives `sink` each finding. Running out of
+    /// budget is a finding too.
     pub fn vet(
         &mut self,
         trace: &Trace,
@@ -149,7 +158,7 @@ impl Vetter<'_> {
         }
     }
 
-    /// It fails only after a halt, or by a fault of the host.
+    /// Does a job. It fails only after a halt, or by a fault of the host.
     pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, Shortfall> {
         match job.open(&self.pool.store) {
             Ok(trace) => self.replay(&trace, &task.only(&job.passes), &mut |_, _| {}),
@@ -160,12 +169,12 @@ impl Vetter<'_> {
     /// `show` has each finding as it is made.
     pub(crate) fn answer_live(
         &mut self,
-        trail: &LiveRecording,
+        recording: &LiveRecording,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<Answer, Shortfall> {
-        match check_images(&trail.trace, &self.pool.store) {
-            Ok(()) => self.replay(&trail.trace, task, show),
+        match check_images(&recording.trace, &self.pool.store) {
+            Ok(()) => self.replay(&recording.trace, task, show),
             Err(why) => Ok(Outcome::unreadable(why).into()),
         }
     }

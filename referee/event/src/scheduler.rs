@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use reprise_pass::{Finding, Severity};
 use reprise_schema::{ImageId, TraceError};
 
-use crate::database::{Asked, Earlier, Known, Row};
-use crate::facts::Facts;
+use crate::database::{EarlierResult, Row, StoredOrder, TraceRow};
+use crate::trace_info::TraceInfo;
 use crate::{
     Answer, Arrival, Coverage, Database, Job, LiveRecording, Order, Outcome, Result, Shortfall,
     Task, Vetter, length, lock,
@@ -30,9 +30,9 @@ pub struct Settled<'a> {
 
 /// Where the findings are.
 struct Source<'a> {
-    desk: &'a SchedulerState,
+    state: &'a SchedulerState,
     row: Row,
-    earlier: Vec<Earlier>,
+    earlier: Vec<EarlierResult>,
 }
 
 impl<'a> Settled<'a> {
@@ -48,62 +48,73 @@ impl<'a> Settled<'a> {
         }
     }
 
-    /// Those that are at least this severe, or of this kind, unless they were shown as they were
-    /// made.
+    /// Shows the findings that are at least this severe, or of this kind. It shows none if they
+    /// were already shown as they were made.
     pub fn findings(
         &self,
         least: Severity,
         kind: &str,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
-        let Some(Source { desk, row, earlier }) = &self.source else {
+        let Some(Source {
+            state,
+            row,
+            earlier,
+        }) = &self.source
+        else {
             return Ok(());
         };
-        desk.database
-            .findings(*row, &desk.asked, earlier, least, kind, show)
+        state
+            .database
+            .findings(*row, &state.asked, earlier, least, kind, show)
     }
 }
 
+/// Decides from the database which passes each trace still needs, and stores their results. It
+/// tells its caller of each trace as soon as that has them all.
 pub struct Scheduler<'a> {
-    desk: Mutex<SchedulerState>,
+    state: Mutex<SchedulerState>,
     tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
     /// Has each trace that is left without a verdict, and the reason.
-    tell_skipped: &'a (dyn Fn(&Path, &str) + Sync),
+    on_skipped: &'a (dyn Fn(&Path, &str) + Sync),
 }
 
 struct SchedulerState {
     database: Database,
-    asked: Asked,
+    asked: StoredOrder,
     /// For each job that is out, its trace and the files that have that.
-    waiting: HashMap<ImageId, (Known, Vec<Arrival>)>,
-    trailed: HashSet<Row>,
+    waiting: HashMap<ImageId, (TraceRow, Vec<Arrival>)>,
+    followed: HashSet<Row>,
     skipped: HashSet<PathBuf>,
 }
 
+/// Which trace some files hold: one that the database recognizes, or else what reading them gave.
 enum Identity {
-    Known(Known),
-    Read(Result<Box<Facts>, TraceError>),
+    TraceRow(TraceRow),
+    Read(Result<Box<TraceInfo>, TraceError>),
 }
 
 impl SchedulerState {
     /// Some parts of a recording have the results of all of it, for as long as those answer what is
     /// asked.
-    fn recognize(&self, arrival: &Arrival) -> Result<Option<Known>> {
+    fn recognize(&self, arrival: &Arrival) -> Result<Option<TraceRow>> {
         let Some(known) = self.database.recognize(arrival)? else {
             return Ok(None);
         };
         let is_whole = known.bytes == arrival.files.iter().map(|file| file.size).sum::<u64>();
-        Ok(
-            (is_whole || self.database.lacking(known.row, &self.asked)?.is_empty())
-                .then_some(known),
-        )
+        Ok((is_whole
+            || self
+                .database
+                .passes_to_run(known.row, &self.asked)?
+                .is_empty())
+        .then_some(known))
     }
 
     fn enter(
         &self,
         arrival: &Arrival,
-        facts: Result<Facts, TraceError>,
-    ) -> Result<Result<Known, String>> {
+        facts: Result<TraceInfo, TraceError>,
+    ) -> Result<Result<TraceRow, String>> {
         let entered = self
             .database
             .add_files(arrival, facts.map_err(|error| error.to_string()))?;
@@ -121,19 +132,21 @@ impl<'a> Scheduler<'a> {
         order: &Order,
         forgets: bool,
         tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
-        tell_skipped: &'a (dyn Fn(&Path, &str) + Sync),
+        on_skipped: &'a (dyn Fn(&Path, &str) + Sync),
     ) -> Result<Self> {
-        let desk = SchedulerState {
+        // The alerts of files that are gone may pass to those that are about to be vetted.
+        database.sweep()?;
+        let state = SchedulerState {
             asked: database.ask(order, forgets)?,
             database,
             waiting: HashMap::new(),
-            trailed: HashSet::new(),
+            followed: HashSet::new(),
             skipped: HashSet::new(),
         };
         Ok(Self {
-            desk: desk.into(),
+            state: state.into(),
             tell,
-            tell_skipped,
+            on_skipped,
         })
     }
 
@@ -143,29 +156,29 @@ impl<'a> Scheduler<'a> {
         // A header can be large, so few are held at a time.
         for arrivals in arrivals.chunks(256) {
             let recognized: Vec<_> = {
-                let desk = lock(&self.desk);
+                let state = lock(&self.state);
                 arrivals
                     .iter()
-                    .map(|arrival| desk.recognize(arrival))
+                    .map(|arrival| state.recognize(arrival))
                     .collect::<Result<_>>()?
             };
-            let identify = |(arrival, known): (&Arrival, Option<Known>)| match known {
-                Some(known) => Identity::Known(known),
+            let identify = |(arrival, known): (&Arrival, Option<TraceRow>)| match known {
+                Some(known) => Identity::TraceRow(known),
                 None => Identity::Read(
                     arrival
                         .open()
-                        .and_then(|trace| Facts::of(&trace))
+                        .and_then(|trace| TraceInfo::of(&trace))
                         .map(Box::new),
                 ),
             };
             let identities: Vec<_> = arrivals.par_iter().zip(recognized).map(identify).collect();
-            let desk = &mut *lock(&self.desk);
-            let entered = desk.database.at_once(|database| {
+            let state = &mut *lock(&self.state);
+            let entered = state.database.in_transaction(|database| {
                 let enter = |(arrival, identity): (&Arrival, Identity)| match identity {
-                    Identity::Known(known) => {
-                        database.ask_of(known.row, &desk.asked).map(|()| Ok(known))
+                    Identity::TraceRow(known) => {
+                        database.ask_of(known.row, &state.asked).map(|()| Ok(known))
                     }
-                    Identity::Read(facts) => desk.enter(arrival, facts.map(|facts| *facts)),
+                    Identity::Read(facts) => state.enter(arrival, facts.map(|facts| *facts)),
                 };
                 arrivals
                     .iter()
@@ -175,7 +188,7 @@ impl<'a> Scheduler<'a> {
             })?;
             for (arrival, entered) in arrivals.iter().zip(entered) {
                 match entered {
-                    Ok(known) => jobs.extend(self.assign(desk, arrival, known)?),
+                    Ok(known) => jobs.extend(self.assign(state, arrival, known)?),
                     Err(why) => (self.tell)(Settled::unreadable(arrival, why))?,
                 }
             }
@@ -188,19 +201,20 @@ impl<'a> Scheduler<'a> {
 
     fn assign(
         &self,
-        desk: &mut SchedulerState,
+        state: &mut SchedulerState,
         arrival: &Arrival,
-        known: Known,
+        known: TraceRow,
     ) -> Result<Option<Job>> {
-        if let Some((_, twins)) = desk.waiting.get_mut(&known.hash) {
-            twins.push(arrival.clone());
+        if let Some((_, copies)) = state.waiting.get_mut(&known.hash) {
+            copies.push(arrival.clone());
             return Ok(None);
         }
-        let passes = desk.database.lacking(known.row, &desk.asked)?;
+        let passes = state.database.passes_to_run(known.row, &state.asked)?;
         if passes.is_empty() {
-            return self.settle(desk, arrival, known, true).map(|()| None);
+            return self.settle(state, arrival, known, true).map(|()| None);
         }
-        desk.waiting
+        state
+            .waiting
             .insert(known.hash, (known, vec![arrival.clone()]));
         Ok(Some(Job {
             arrival: arrival.clone(),
@@ -209,43 +223,45 @@ impl<'a> Scheduler<'a> {
         }))
     }
 
+    /// Stores the answer to a job, and settles each file that holds its trace.
     pub fn record(&self, job: &Job, answer: Answer) -> Result<()> {
-        let desk = &mut *lock(&self.desk);
-        // A trail may have answered for it.
-        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else {
+        let state = &mut *lock(&self.state);
+        // A follower may have answered for it.
+        let Some((known, arrivals)) = state.waiting.remove(&job.hash) else {
             return Ok(());
         };
-        desk.database
-            .record(known.row, &desk.asked, &job.passes, answer)?;
+        state
+            .database
+            .record(known.row, &state.asked, &job.passes, answer)?;
         arrivals
             .iter()
-            .try_for_each(|arrival| self.settle(desk, arrival, known, false))
+            .try_for_each(|arrival| self.settle(state, arrival, known, false))
     }
 
     /// Leaves a job without a verdict, for a later run, because of a fault that is not the trace's.
     pub fn skip(&self, job: &Job, why: &str) {
-        let desk = &mut *lock(&self.desk);
-        let Some((known, arrivals)) = desk.waiting.remove(&job.hash) else {
+        let state = &mut *lock(&self.state);
+        let Some((known, arrivals)) = state.waiting.remove(&job.hash) else {
             return;
         };
-        desk.trailed.remove(&known.row);
+        state.followed.remove(&known.row);
         for arrival in arrivals {
-            (self.tell_skipped)(arrival.path(), why);
-            desk.skipped.insert(arrival.path().into());
+            (self.on_skipped)(arrival.path(), why);
+            state.skipped.insert(arrival.path().into());
         }
     }
 
     /// How many traces were skipped, and have had no verdict since.
     pub fn skipped(&self) -> usize {
-        lock(&self.desk).skipped.len()
+        lock(&self.state).skipped.len()
     }
 
     /// Stops counting the files that are gone. Returns the real path of each that counts as
     /// another, with that other's.
     pub fn close(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
-        let desk = lock(&self.desk);
-        desk.database.sweep()?;
-        desk.database.copies()
+        let state = lock(&self.state);
+        state.database.sweep()?;
+        state.database.copies()
     }
 
     /// Records or skips a job, according to what came of its replay on this host.
@@ -260,18 +276,18 @@ impl<'a> Scheduler<'a> {
 
     fn settle(
         &self,
-        desk: &mut SchedulerState,
+        state: &mut SchedulerState,
         arrival: &Arrival,
-        known: Known,
+        known: TraceRow,
         was_known: bool,
     ) -> Result<()> {
-        let Known { row, run, .. } = known;
-        desk.skipped.remove(arrival.path());
-        let was_shown = desk.trailed.remove(&row);
-        let mut outcome = desk.database.outcome(row, &desk.asked)?;
+        let TraceRow { row, run, .. } = known;
+        state.skipped.remove(arrival.path());
+        let was_shown = state.followed.remove(&row);
+        let mut outcome = state.database.outcome(row, &state.asked)?;
         let mut earlier = Vec::new();
-        for check in desk.database.earlier(row, &desk.asked)? {
-            let Some((mut its, _)) = desk.database.result(row, check.pass)? else {
+        for check in state.database.earlier(row, &state.asked)? {
+            let Some((mut its, _)) = state.database.result(check.source, check.pass)? else {
                 continue;
             };
             if check.is_kept {
@@ -283,7 +299,11 @@ impl<'a> Scheduler<'a> {
             }
         }
         let earlier_checks = earlier.iter().map(|check| check.typed.clone()).collect();
-        let source = (!was_shown).then_some(Source { desk, row, earlier });
+        let source = (!was_shown).then_some(Source {
+            state,
+            row,
+            earlier,
+        });
         (self.tell)(Settled {
             arrival,
             outcome,
@@ -299,39 +319,40 @@ impl<'a> Scheduler<'a> {
     pub fn trail(
         &self,
         vetter: &mut Vetter,
-        trail: &LiveRecording,
+        recording: &LiveRecording,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
         let mut live = Ok(None);
-        let replayed = vetter.answer_live(trail, task, &mut |analyzer, finding| {
+        let replayed = vetter.answer_live(recording, task, &mut |analyzer, finding| {
             if let Ok(row) = live
                 && finding.is_alert_of(analyzer)
             {
-                live = self.keep_live(trail, row, analyzer, finding).map(Some);
+                live = self.keep_live(recording, row, analyzer, finding).map(Some);
             }
             show(analyzer, finding);
         });
         let live = live?;
         // The replay may have stopped short of that.
-        trail.trace.wait_for_end();
-        if trail.halt.is_called() {
+        recording.trace.wait_for_end();
+        if recording.halt.is_called() {
             return Ok(());
         }
-        let arrival = trail.arrival();
-        let facts = Facts::of(&trail.trace);
-        let mut desk = lock(&self.desk);
-        let known = match desk.enter(&arrival, facts)? {
+        let arrival = recording.arrival();
+        let facts = TraceInfo::of(&recording.trace);
+        let mut state = lock(&self.state);
+        let known = match state.enter(&arrival, facts)? {
             Ok(known) => known,
             Err(why) => return (self.tell)(Settled::unreadable(&arrival, why)),
         };
-        desk.trailed.insert(known.row);
-        desk.waiting
+        state.followed.insert(known.row);
+        state
+            .waiting
             .entry(known.hash)
             .or_insert((known, Vec::new()))
             .1
             .push(arrival.clone());
-        drop(desk);
+        drop(state);
         self.conclude(
             &Job {
                 arrival,
@@ -340,32 +361,34 @@ impl<'a> Scheduler<'a> {
             },
             replayed,
         )?;
-        live.map_or(Ok(()), |row| lock(&self.desk).database.remove_trace(row))
+        live.map_or(Ok(()), |row| lock(&self.state).database.remove_trace(row))
     }
 
     /// A recording has no hash yet, so its alerts go to a row that stands in for it. Returns that
     /// row.
     fn keep_live(
         &self,
-        trail: &LiveRecording,
+        recording: &LiveRecording,
         row: Option<Row>,
         analyzer: &str,
         alert: &Finding,
     ) -> Result<Row> {
-        let desk = lock(&self.desk);
+        let state = lock(&self.state);
         let row = match row {
             Some(row) => row,
             None => {
-                let mut arrival = trail.arrival();
+                let mut arrival = recording.arrival();
                 arrival.files.iter_mut().for_each(|file| file.stamp.clear());
-                let facts = Facts::of_live(&trail.trace.header);
-                desk.enter(&arrival, Ok(facts))?
+                let facts = TraceInfo::of_live(&recording.trace.header);
+                state
+                    .enter(&arrival, Ok(facts))?
                     .expect("it has its facts")
                     .row
             }
         };
-        desk.database
-            .record_live(row, &desk.asked, analyzer, alert)
+        state
+            .database
+            .record_live(row, &state.asked, analyzer, alert)
             .map(|()| row)
     }
 }

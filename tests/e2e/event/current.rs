@@ -445,3 +445,48 @@ fn a_rotated_recording_has_one_row() {
     fs::remove_file(user.path(&parts[0])).unwrap();
     vet().expect(1).says("1 alert; 1 known before");
 }
+
+#[test]
+fn what_is_left_of_a_recording_takes_over_its_alerts() {
+    let user = User::new();
+    let parts = user.record_slow_theft();
+    let flag = ["game", "--flag", "/tmp/flag"];
+
+    // It comes first by name, and must not split the recording.
+    user.write("game/copy/part.trace", user.read(&parts[2]));
+    user.vet(&flag).expect(1).says("1 alert").omits("unchecked");
+    fs::remove_dir_all(user.path("game/copy")).unwrap();
+
+    // The last part by itself cannot show the leak, under any checks.
+    let earlier = &parts[..parts.len() - 1];
+    let contents = Vec::from_iter(earlier.iter().map(|part| user.read(part)));
+    for part in earlier {
+        fs::remove_file(user.path(part)).unwrap();
+    }
+    for words in [&["game"][..], &flag] {
+        let rerun = user.vet(words).expect(1).says("still counts");
+        assert_eq!(rerun.text().matches("ALERT: leak").count(), 1);
+        assert_eq!(user.query("e.db", COUNTS), "alert|1");
+    }
+    for (part, bytes) in earlier.iter().zip(contents) {
+        user.write(part, bytes);
+    }
+    user.vet(&flag).expect(1).omits("still counts");
+    assert_eq!(user.query("e.db", "SELECT count(*) FROM kept"), "0");
+}
+
+#[test]
+fn a_pack_takes_over_the_alerts_of_its_trace() {
+    let user = User::new();
+    user.shell(&format!("{SEND}; {THEFT}")).expect(0);
+    user.run(&["pack", "run.trace", "-o", "pack.trace"])
+        .expect(0);
+    user.vet(&["run.trace", "--flag", "/tmp/flag"]).expect(1);
+    user.vet(&["pack.trace"]).expect(0);
+
+    fs::remove_file(user.path("run.trace")).unwrap();
+    assert!(user.page().text("nav").starts_with("1 alert"));
+    user.vet(&["pack.trace"]).expect(1).says("still counts");
+    user.vet(&["pack.trace", "--forget"]).expect(0);
+    user.vet(&["pack.trace"]).expect(0);
+}

@@ -10,14 +10,15 @@ use reprise_schema::{Header, ImageId, Trace};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::json;
 
+use super::asked::{inherit_alerts, release_kept};
 use super::{Database, Fault, Row};
-use crate::facts::{Facts, run_of};
 use crate::inbox::TraceFile;
+use crate::trace_info::{TraceInfo, run_of};
 use crate::{Arrival, Result};
 
 /// A trace that the database has a row for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Known {
+pub(crate) struct TraceRow {
     pub row: Row,
     pub hash: ImageId,
     pub run: ImageId,
@@ -44,7 +45,7 @@ pub(crate) fn path_of(bytes: Vec<u8>) -> PathBuf {
 impl Database {
     /// The trace that all these files belonged to, if none has changed since. It may have had more
     /// parts then.
-    pub(crate) fn recognize(&self, arrival: &Arrival) -> Result<Option<Known>> {
+    pub(crate) fn recognize(&self, arrival: &Arrival) -> Result<Option<TraceRow>> {
         self.with(|connection| {
             let query = "SELECT id, hash, run, bytes FROM files JOIN traces ON id = trace
                          WHERE path_bytes = ? AND stamp = ? AND run IS NOT NULL";
@@ -55,7 +56,7 @@ impl Database {
                     <(Row, String, String, i64)>::try_from(row)
                 });
                 each.push(found.optional()?.and_then(|(row, hash, run, bytes)| {
-                    Some(Known {
+                    Some(TraceRow {
                         row,
                         hash: hash.parse().ok()?,
                         run: run.parse().ok()?,
@@ -71,8 +72,8 @@ impl Database {
     pub(crate) fn add_files(
         &self,
         arrival: &Arrival,
-        facts: Result<Facts, String>,
-    ) -> Result<Result<Known, String>> {
+        facts: Result<TraceInfo, String>,
+    ) -> Result<Result<TraceRow, String>> {
         self.with(|connection| {
             let trace = match facts {
                 Ok(facts) => Ok(add_trace(connection, &facts)?),
@@ -154,11 +155,12 @@ impl Database {
                 [bytes_of(path)],
             ),
         };
-        self.at_once(|database| {
+        self.in_transaction(|database| {
             database.with(|connection| {
-                Ok(changes
-                    .iter()
-                    .try_for_each(|change| apply(connection, change).map(drop))?)
+                for change in changes {
+                    apply(connection, change)?;
+                }
+                pass_on_alerts(connection)
             })
         })
     }
@@ -167,6 +169,24 @@ impl Database {
     pub fn sweep(&self) -> Result<()> {
         self.apply(&self.changes()?.0)
     }
+}
+
+/// Hands the alerts of each trace that has no file left to another trace of its run, if any has.
+fn pass_on_alerts(connection: &Connection) -> Result<(), Fault> {
+    let heirs = "
+        SELECT DISTINCT heir.id FROM traces AS gone JOIN traces AS heir USING (run)
+        WHERE gone.id NOT IN (SELECT trace FROM files WHERE trace IS NOT NULL)
+              AND heir.id IN (SELECT trace FROM files)
+        ORDER BY heir.is_pack, heir.id";
+    let heirs: Vec<Row> = connection
+        .prepare(heirs)?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+    for heir in heirs {
+        inherit_alerts(connection, heir)?;
+        release_kept(connection, heir)?;
+    }
+    Ok(())
 }
 
 /// A file that cannot be looked at may still be there, and so is left as it is.
@@ -179,7 +199,7 @@ fn change_of(path: &Path, stamp: &str, hash: Option<String>) -> Option<Change> {
                 .then_some(Change::Gone);
         }
     };
-    // A recording that is being trailed has no stamp yet. A stamp also changes with a file's mode
+    // A recording that is being followed has no stamp yet. A stamp also changes with a file's mode
     // or owner.
     let is_touched =
         !stamp.is_empty() && TraceFile::stamp_of(path).is_ok_and(|(now, _)| now != stamp);
@@ -199,12 +219,12 @@ fn holds_another(path: &Path, hash: &str) -> bool {
 
 fn add_trace(
     connection: &Connection,
-    Facts {
+    TraceInfo {
         hash,
         bytes,
         header,
-    }: &Facts,
-) -> Result<Known, Fault> {
+    }: &TraceInfo,
+) -> Result<TraceRow, Fault> {
     let Header {
         engine,
         started,
@@ -223,9 +243,11 @@ fn add_trace(
         .and_then(|program| program.rsplit('/').next());
     let run = run_of(header);
     // A row of version 1 lacks the last two columns.
-    let upsert =
-        "INSERT INTO traces VALUES (NULL, ?, ?, ?, strftime('%FT%TZ', ?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?)
-                  ON CONFLICT DO UPDATE SET run = excluded.run, is_pack = excluded.is_pack RETURNING id";
+    let upsert = "
+        INSERT INTO traces
+        VALUES (NULL, ?, ?, ?, strftime('%FT%TZ', ?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT DO UPDATE SET run = excluded.run, is_pack = excluded.is_pack
+        RETURNING id";
     let values = params![
         hash.to_string(),
         *bytes as i64,
@@ -244,7 +266,7 @@ fn add_trace(
     let row = connection
         .prepare_cached(upsert)?
         .query_row(values, |row| row.get(0))?;
-    Ok(Known {
+    Ok(TraceRow {
         row,
         hash: *hash,
         run,

@@ -12,8 +12,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use asked::{Asked, Earlier};
-pub(crate) use files::{Known, path_of};
+pub(crate) use asked::{EarlierResult, StoredOrder};
+pub(crate) use files::{TraceRow, path_of};
 pub(crate) use results::{FINDING, finding};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 pub use sessions::Session;
@@ -26,7 +26,7 @@ const SCHEMA: &str = include_str!("schema.sql");
 /// "RPRS".
 const APPLICATION: u32 = 0x5250_5253;
 /// How long another program may keep the database locked.
-const PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// More than vetting a trace uses, so that none is prepared twice.
 const STATEMENTS_CACHED: usize = 32;
@@ -36,9 +36,13 @@ const MAX_LINKS: usize = 40;
 /// A trace's number in one database.
 pub(crate) type Row = i64;
 
+/// Why a database cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    #[error("another program has kept it locked for {} seconds; end that, and run this again", PATIENCE.as_secs())]
+    #[error(
+        "another program has kept it locked for {} seconds; end that, and run this again",
+        BUSY_TIMEOUT.as_secs()
+    )]
     Locked,
     #[error(
         "its schema is of version {0}, and this program knows up to {VERSION}; upgrade Reprise"
@@ -67,6 +71,7 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
+/// An open results database. docs/database.md describes its tables.
 pub struct Database {
     connection: Connection,
     path: PathBuf,
@@ -83,7 +88,7 @@ impl Database {
     /// Makes it if there is none.
     pub fn open(path: &Path) -> Result<Self> {
         // SQLite would make it readable by all. It gives its other files the mode of this one.
-        match reprise_base::fs::access::create_new(&behind_links(path)) {
+        match reprise_base::fs::access::create_new(&resolve_links(path)) {
             Err(cause) if !path.exists() => {
                 return Err(EventError::Database {
                     path: path.into(),
@@ -106,7 +111,7 @@ impl Database {
         Ok(database)
     }
 
-    /// All that it has while it is open.
+    /// The database, its write-ahead log and that log's index.
     pub fn files(&self) -> [PathBuf; 3] {
         // SQLite keeps the others beside the file that a link leads to.
         ["", "-wal", "-shm"]
@@ -125,7 +130,7 @@ impl Database {
             OpenFlags::SQLITE_OPEN_READ_WRITE,
         );
         let database = connection.and_then(|connection| {
-            connection.busy_timeout(PATIENCE)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(STATEMENTS_CACHED);
             let real_path = path.canonicalize().unwrap_or(path.into());
             Ok(Self {
@@ -145,7 +150,7 @@ impl Database {
     /// Makes its tables if it is empty, or brings them to this version.
     fn upgrade(&self) -> Result<()> {
         self.with(|connection| Ok(connection.execute_batch("PRAGMA foreign_keys = OFF")?))?;
-        self.at_once(|database| {
+        self.in_transaction(|database| {
             database.with(|connection| {
                 match version(connection)? {
                     Some(VERSION) => return Ok(()),
@@ -160,6 +165,7 @@ impl Database {
         })
     }
 
+    /// Runs queries, and adds the database's path to any error.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
         work(&self.connection).map_err(|cause| EventError::Database {
             path: self.path.clone(),
@@ -168,7 +174,7 @@ impl Database {
     }
 
     /// All of `work` is kept, or none.
-    pub(crate) fn at_once<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn in_transaction<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let transaction =
             Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate);
         let transaction = self.with(|_| Ok(transaction?))?;
@@ -178,7 +184,7 @@ impl Database {
 }
 
 /// Unlike `canonicalize`, this works for a link to a file that is yet to be made.
-fn behind_links(path: &Path) -> PathBuf {
+fn resolve_links(path: &Path) -> PathBuf {
     let follow =
         |link: &PathBuf| Some(reprise_base::fs::folder_of(link).join(link.read_link().ok()?));
     std::iter::successors(Some(path.into()), follow)
@@ -187,9 +193,11 @@ fn behind_links(path: &Path) -> PathBuf {
         .unwrap_or_default()
 }
 
-/// That of its schema, unless it is empty.
+/// The version of its schema, or `None` if it is empty.
 fn version(connection: &Connection) -> Result<Option<u32>, Fault> {
-    let marks = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    let marks = "
+        SELECT *, (SELECT count(*) FROM sqlite_schema)
+        FROM pragma_application_id, pragma_user_version";
     match connection.query_row(marks, [], |row| <(i64, u32, u32)>::try_from(row))? {
         (application, version, tables)
             if version > VERSION && (tables == 0 || application == i64::from(APPLICATION)) =>

@@ -40,7 +40,8 @@ impl Database {
         match database.changes()? {
             (changes, _) if changes.is_empty() => {}
             (_, false) => {
-                let remark = "no folder of its traces is on this machine, so all count as they did when last vetted";
+                let remark = "no folder of its traces is on this machine, \
+                              so all count as they did when last vetted";
                 database.remarks.push(remark.into());
             }
             (changes, true) => {
@@ -51,14 +52,16 @@ impl Database {
                     .filter(|(_, change)| matches!(change, Change::Gone))
                     .count();
                 let remark = format!(
-                    "files that have been deleted or moved since they were vetted are left out: {gone}"
+                    "files that have been deleted or moved since they were vetted \
+                     are left out: {gone}"
                 );
                 database.remarks.extend((gone > 0).then_some(remark));
             }
         }
         let outdated = database.count_outdated()?;
         let remark = format!(
-            "traces that another version of Reprise vetted: {outdated}; run `reprise analyze` again to vet them anew"
+            "traces that another version of Reprise vetted: {outdated}; \
+             run `reprise analyze` again to vet them anew"
         );
         database.remarks.extend((outdated > 0).then_some(remark));
         database

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::json;
 
 use super::asked::release_kept;
-use super::{Asked, Database, Earlier, Fault, Row};
+use super::{Database, EarlierResult, Fault, Row, StoredOrder};
 use crate::{Answer, Budget, Coverage, Outcome, Result, Verdict};
 
 /// The columns that [`finding`] reads.
@@ -17,7 +17,7 @@ pub(crate) const FINDING: &str =
     "analyzer, kind, severity, at, pid, tid, comm, pc, message, details";
 
 /// One pass's result, while it is being written.
-struct Draft<'a> {
+struct PendingResult<'a> {
     name: &'a str,
     pass: i64,
     outcome: Outcome,
@@ -31,7 +31,7 @@ impl Database {
 
     /// The places of the passes that are worth running. What made a trace unreadable may have been
     /// mended.
-    pub(crate) fn lacking(&self, row: Row, asked: &Asked) -> Result<Vec<usize>> {
+    pub(crate) fn passes_to_run(&self, row: Row, asked: &StoredOrder) -> Result<Vec<usize>> {
         let stands = |(outcome, budget): (Outcome, Budget)| match outcome.coverage {
             Coverage::Unreadable => false,
             Coverage::OverBudget => !asked.budget.exceeds(budget),
@@ -47,7 +47,7 @@ impl Database {
     }
 
     /// The worst of the results that were asked for.
-    pub(crate) fn outcome(&self, row: Row, asked: &Asked) -> Result<Outcome> {
+    pub(crate) fn outcome(&self, row: Row, asked: &StoredOrder) -> Result<Outcome> {
         let missing = || Outcome::unreadable("another program has removed its results");
         let mut outcomes = Vec::new();
         for &(_, pass) in &asked.passes {
@@ -66,12 +66,12 @@ impl Database {
     pub(crate) fn record(
         &self,
         row: Row,
-        asked: &Asked,
+        asked: &StoredOrder,
         places: &[usize],
         mut answer: Answer,
     ) -> Result<()> {
         let write = |connection: &Connection| {
-            let mut drafts = Vec::new();
+            let mut pending = Vec::new();
             for (name, pass) in places.iter().map(|&place| &asked.passes[place]) {
                 // A second try that gets less far than the first has not seen all that the first
                 // found.
@@ -87,38 +87,38 @@ impl Database {
                 connection
                     .prepare_cached("DELETE FROM results WHERE trace = ? AND pass = ?")?
                     .execute((row, pass))?;
-                drafts.push(Draft {
+                pending.push(PendingResult {
                     name,
                     pass: *pass,
                     outcome: answer.outcome.clone(),
                     findings: 0,
                 });
             }
-            drafts
+            pending
                 .iter()
-                .try_for_each(|draft| draft.save(connection, row, asked.budget))?;
+                .try_for_each(|result| result.save(connection, row, asked.budget))?;
             for found in answer.findings()? {
                 let (analyzer, finding) = found?;
-                for draft in drafts
+                for result in pending
                     .iter_mut()
-                    .filter(|draft| analyzer == draft.name || analyzer == REPLAY)
+                    .filter(|result| analyzer == result.name || analyzer == REPLAY)
                 {
-                    draft.add(connection, row, &analyzer, &finding)?;
+                    result.add(connection, row, &analyzer, &finding)?;
                 }
             }
-            drafts
+            pending
                 .iter()
-                .try_for_each(|draft| draft.save(connection, row, asked.budget))?;
+                .try_for_each(|result| result.save(connection, row, asked.budget))?;
             release_kept(connection, row)
         };
-        self.at_once(|database| database.with(write))
+        self.in_transaction(|database| database.with(write))
     }
 
     /// Keeps an alert of a recording that goes on.
     pub(crate) fn record_live(
         &self,
         row: Row,
-        asked: &Asked,
+        asked: &StoredOrder,
         analyzer: &str,
         alert: &Finding,
     ) -> Result<()> {
@@ -136,16 +136,16 @@ impl Database {
                 has_alert: true,
                 ..Outcome::short(Coverage::Unchecked, reason, alert.at)
             };
-            let mut draft = Draft {
+            let mut result = PendingResult {
                 name,
                 pass: *pass,
                 outcome,
                 findings,
             };
-            draft.save(connection, row, asked.budget)?;
-            draft.add(connection, row, analyzer, alert)
+            result.save(connection, row, asked.budget)?;
+            result.add(connection, row, analyzer, alert)
         };
-        self.at_once(|database| database.with(write))
+        self.in_transaction(|database| database.with(write))
     }
 
     /// Removes a trace with all its results.
@@ -154,10 +154,11 @@ impl Database {
             for table in ["files", "asked", "kept", "results"] {
                 connection.execute(&format!("DELETE FROM {table} WHERE trace = ?"), [row])?;
             }
+            connection.execute("DELETE FROM kept WHERE source = ?", [row])?;
             connection.execute("DELETE FROM traces WHERE id = ?", [row])?;
             Ok(())
         };
-        self.at_once(|database| database.with(remove))
+        self.in_transaction(|database| database.with(remove))
     }
 
     /// Pass by pass, those that are at least this severe or of this kind. Of earlier results, only
@@ -165,22 +166,19 @@ impl Database {
     pub(crate) fn findings(
         &self,
         row: Row,
-        asked: &Asked,
-        earlier: &[Earlier],
+        asked: &StoredOrder,
+        earlier: &[EarlierResult],
         least: Severity,
         kind: &str,
         show: &mut dyn FnMut(&str, &Finding),
     ) -> Result<()> {
-        let present = asked.passes.iter().map(|&(_, pass)| (pass, least));
+        let present = asked.passes.iter().map(|&(_, pass)| (row, pass, least));
         let of_earlier = earlier.iter().map(|earlier| {
-            (
-                earlier.pass,
-                if earlier.is_kept {
-                    Severity::Alert
-                } else {
-                    least.max(Severity::Warning)
-                },
-            )
+            let least = match earlier.is_kept {
+                true => Severity::Alert,
+                false => least.max(Severity::Warning),
+            };
+            (earlier.source, earlier.pass, least)
         });
         let query = format!(
             "SELECT {FINDING} FROM result_findings
@@ -189,7 +187,7 @@ impl Database {
         // The pass that first had each finding which another may have too.
         let mut firsts = HashMap::new();
         self.with(|connection| {
-            for (pass, least) in present.chain(of_earlier) {
+            for (row, pass, least) in present.chain(of_earlier) {
                 let severities = [Severity::Info, Severity::Warning, Severity::Alert];
                 let severities = json!(Vec::from_iter(
                     severities.into_iter().filter(|&it| it >= least)
@@ -204,8 +202,8 @@ impl Database {
                     if !may_repeat
                         || *firsts
                             .entry((finding.at, finding.message.clone()))
-                            .or_insert(pass)
-                            == pass
+                            .or_insert((row, pass))
+                            == (row, pass)
                     {
                         show(&analyzer, &finding);
                     }
@@ -216,7 +214,7 @@ impl Database {
     }
 }
 
-impl Draft<'_> {
+impl PendingResult<'_> {
     fn save(&self, connection: &Connection, row: Row, budget: Budget) -> Result<(), Fault> {
         let Outcome {
             coverage,
@@ -225,7 +223,8 @@ impl Draft<'_> {
             ..
         } = &self.outcome;
         let upsert = "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)
-                      ON CONFLICT DO UPDATE SET verdict = ?3, reason = ?4, instructions = ?5, coverage = ?7";
+                      ON CONFLICT DO UPDATE
+                      SET verdict = ?3, reason = ?4, instructions = ?5, coverage = ?7";
         connection.prepare_cached(upsert)?.execute(params![
             row,
             self.pass,
@@ -285,7 +284,9 @@ fn result(
     row: Row,
     pass: i64,
 ) -> Result<Option<(Outcome, Budget)>, Fault> {
-    let query = "SELECT verdict, coverage, reason, instructions, budget FROM results WHERE trace = ? AND pass = ?";
+    let query = "
+        SELECT verdict, coverage, reason, instructions, budget FROM results
+        WHERE trace = ? AND pass = ?";
     let read = |row: &rusqlite::Row| {
         let outcome = Outcome {
             has_alert: parsed(row, 0, str::parse::<Verdict>)? == Verdict::Alert,

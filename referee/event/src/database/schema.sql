@@ -16,6 +16,8 @@ CREATE TABLE IF NOT EXISTS traces (
     is_pack   INTEGER
 );
 
+CREATE INDEX traces_by_run ON traces (run);
+
 CREATE TABLE files (
     path        TEXT NOT NULL,
     stamp       TEXT NOT NULL,
@@ -44,11 +46,13 @@ CREATE TABLE IF NOT EXISTS asked (
     PRIMARY KEY (trace, name)
 ) WITHOUT ROWID;
 
--- Passes that are no longer asked, and whose alerts no later result has repeated or overruled.
+-- Results that are no longer asked for, and whose alerts no later result has repeated or overruled.
+-- `source` is the trace that has the result. It is another trace of the same run if that one's files are gone.
 CREATE TABLE kept (
-    trace  INTEGER NOT NULL REFERENCES traces,
-    pass   INTEGER NOT NULL REFERENCES passes,
-    PRIMARY KEY (trace, pass)
+    trace   INTEGER NOT NULL REFERENCES traces,
+    pass    INTEGER NOT NULL REFERENCES passes,
+    source  INTEGER NOT NULL REFERENCES traces,
+    PRIMARY KEY (trace, pass, source)
 ) WITHOUT ROWID;
 
 CREATE TABLE results (
@@ -90,8 +94,9 @@ CREATE VIEW findings AS
     FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE analyzer = 'replay'
     UNION ALL
     SELECT * FROM (
-        SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
-        FROM kept CROSS JOIN result_findings USING (trace, pass) WHERE analyzer <> 'replay'
+        SELECT kept.trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
+        FROM kept CROSS JOIN result_findings AS found ON (found.trace, found.pass) = (source, kept.pass)
+        WHERE analyzer <> 'replay'
         EXCEPT
         SELECT trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, details
         FROM asked CROSS JOIN result_findings USING (trace, pass) WHERE trace IN (SELECT trace FROM kept)

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Database, FINDING, Row, finding};
 use crate::{Coverage, Result};
 
+/// One counted trace, as scoring needs it.
 pub struct Session {
     pub path: String,
     /// None, while it waits to be vetted.
@@ -20,9 +21,12 @@ pub struct Session {
 impl Database {
     /// Each trace once, however many files hold it, with its findings of these kinds.
     pub fn sessions(&self, kinds: &[&str], mut take: impl FnMut(Session)) -> Result<()> {
-        let all = "SELECT path, coverage, metadata, trace FROM verdicts LEFT JOIN traces ON id = trace ORDER BY 1";
+        let all = "
+            SELECT path, coverage, metadata, trace
+            FROM verdicts LEFT JOIN traces ON id = trace ORDER BY 1";
         let some = format!(
-            "SELECT {FINDING} FROM findings WHERE trace = ? AND kind IN (SELECT value FROM json_each(?))"
+            "SELECT {FINDING} FROM findings
+             WHERE trace = ? AND kind IN (SELECT value FROM json_each(?))"
         );
         let kinds = json!(kinds).to_string();
         self.with(|connection| {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, iter};
 
-use parts::{Examined, join};
+use parts::{ScannedFile, join};
 use rayon::prelude::*;
 use reprise_base::fs::Found;
 use reprise_schema::{Trace, TraceError};
@@ -35,6 +35,7 @@ pub struct Arrival {
     pub(crate) files: Vec<TraceFile>,
 }
 
+/// Something that the user should be told, and that is no finding.
 pub enum Notice<'a> {
     /// These are in a folder, and are not named as traces are.
     Strays(&'a [PathBuf]),
@@ -45,6 +46,7 @@ pub enum Notice<'a> {
     },
 }
 
+/// The files and folders in which to look for traces.
 pub struct Inbox {
     roots: Vec<PathBuf>,
     /// Files whose paths begin like this are the database's.
@@ -120,7 +122,7 @@ impl Inbox {
 
     /// All that are there now, with the parts of each recording joined.
     pub fn take_all(&mut self, tell: &dyn Fn(Notice)) -> Result<Vec<Arrival>> {
-        let files = Vec::from_par_iter(self.files(tell)?.into_par_iter().map(Examined::if_part));
+        let files = Vec::from_par_iter(self.files(tell)?.into_par_iter().map(ScannedFile::if_part));
         Ok(join(files).into_iter().map(parts::arrival).collect())
     }
 

@@ -1,20 +1,22 @@
 //! Finding the files that are parts of one recording. They are known by their hashes, whatever they
 //! are called.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reprise_schema::{Ending, Entry, Header, Link, Tally, Trace};
 
 use super::{Arrival, TraceFile};
 
+/// A file, with what [`join`] must know of it.
 #[derive(Clone)]
-pub(super) struct Examined {
+pub(super) struct ScannedFile {
     pub file: TraceFile,
     pub part: Option<Part>,
     pub end: End,
 }
 
+/// Where a file belongs in a rotated recording.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     /// The key of its digests, which each recording draws anew.
@@ -35,7 +37,8 @@ pub(super) enum End {
     Damaged,
     /// The next part names this link. The time is that of the recording so far.
     Rotated(Link, Duration),
-    Final,
+    /// The run ends here. The link tells it from any other file.
+    Final(Link),
 }
 
 impl Part {
@@ -65,13 +68,13 @@ impl End {
             Some(Ending::Rotated) => {
                 Self::Rotated(entries.link(), Duration::from_nanos(tally.nanoseconds))
             }
-            Some(_) => Self::Final,
+            Some(_) => Self::Final(entries.link()),
             None => Self::Short,
         }
     }
 }
 
-impl Examined {
+impl ScannedFile {
     /// Reads all of a part, and only the header of anything else.
     pub fn if_part(file: TraceFile) -> Self {
         Self::new(file, false)
@@ -110,42 +113,64 @@ impl Examined {
             && ours.recording == theirs.recording
             && ours.number - 1 == theirs.number
     }
+
+    /// Whether both are whole parts with the same bytes.
+    fn is_copy_of(&self, that: &Self) -> bool {
+        matches!(self.end, End::Rotated(..) | End::Final(_)) && self.end == that.end
+    }
 }
 
-/// Puts each file in one list, with the parts that follow on from each other together and in order.
-pub(super) fn join(files: Vec<Examined>) -> Vec<Vec<Examined>> {
-    let (mut parts, whole): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.part.is_some());
-    parts.sort_by_key(|file| file.part.map(|part| part.number));
-    let mut chains = Vec::from_iter(whole.into_iter().map(|file| vec![file]));
-    // For each recording, the places of its lists.
-    let mut places: HashMap<_, Vec<usize>> = HashMap::new();
-    for next in parts {
-        let own = places
-            .entry(next.part.map(|part| part.recording))
-            .or_default();
-        let last = |place: &usize| chains[*place].last().expect("no list is empty");
-        // Where a recording has been copied, each folder keeps to its own parts.
-        let is_elsewhere =
-            |place: &usize| last(place).file.path.parent() != next.file.path.parent();
-        match own
-            .iter()
-            .copied()
-            .filter(|place| next.follows(last(place)))
-            .min_by_key(is_elsewhere)
-        {
-            Some(place) => chains[place].push(next),
-            None => {
-                own.push(chains.len());
-                chains.push(vec![next]);
+/// Sorts files into chains, each of which has parts that follow on from each other, in order. A
+/// file that is no part is a chain by itself.
+pub(super) fn join(files: Vec<ScannedFile>) -> Vec<Vec<ScannedFile>> {
+    let mut chains = Vec::new();
+    let mut recordings: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
+    for file in files {
+        match file.part {
+            Some(part) => {
+                let parts = recordings.entry(part.recording).or_default();
+                parts.entry(part.number).or_default().push(file);
             }
+            None => chains.push(vec![file]),
         }
     }
+    let mut joined = Vec::from_iter(recordings.into_values().flat_map(join_recording));
+    joined.sort_by(|one, other| one[0].file.path.cmp(&other[0].file.path));
+    chains.extend(joined);
     chains
 }
 
-pub(super) fn arrival(chain: Vec<Examined>) -> Arrival {
+/// Takes the files of one recording, by their numbers. Some may be copies of others.
+fn join_recording(parts: BTreeMap<u32, Vec<ScannedFile>>) -> Vec<Vec<ScannedFile>> {
+    let mut chains: Vec<Vec<ScannedFile>> = Vec::new();
+    for mut candidates in parts.into_values() {
+        // The oldest chain chooses first, so that a stray copy of a part cannot split it.
+        for chain in &mut chains {
+            let last = chain.last().expect("no chain is empty");
+            let is_elsewhere =
+                |next: &ScannedFile| next.file.path.parent() != last.file.path.parent();
+            let following = candidates
+                .iter()
+                .enumerate()
+                .filter(|(_, next)| next.follows(last));
+            if let Some((index, _)) = following.min_by_key(|(_, next)| is_elsewhere(next)) {
+                chain.push(candidates.remove(index));
+            }
+        }
+        chains.extend(candidates.into_iter().map(|file| vec![file]));
+    }
+
+    // Copies of only some parts hold nothing that a longer chain lacks.
+    let is_within = |short: &[ScannedFile], long: &[ScannedFile]| {
+        let is_copied = |part: &ScannedFile| long.iter().any(|other| part.is_copy_of(other));
+        short.len() < long.len() && short.iter().all(is_copied)
+    };
+    let is_needed = |chain: &&Vec<ScannedFile>| !chains.iter().any(|long| is_within(chain, long));
+    chains.iter().filter(is_needed).cloned().collect()
+}
+
+pub(super) fn arrival(chain: Vec<ScannedFile>) -> Arrival {
     Arrival {
-        files: chain.into_iter().map(|examined| examined.file).collect(),
+        files: chain.into_iter().map(|scanned| scanned.file).collect(),
     }
 }

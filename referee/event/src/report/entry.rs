@@ -6,10 +6,11 @@ use std::path::Path;
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::Harmless;
+use super::Sanitize;
 use super::story::{Reader, Story};
 use crate::database::{Fault, Row, path_of};
 
+/// One line of the page's list of traces.
 #[derive(Serialize)]
 pub struct Entry {
     path: String,
@@ -31,18 +32,20 @@ impl Entry {
     /// Returns each distinct set of checks that the entries were judged by.
     pub fn each(
         connection: &Connection,
-        harmless: Harmless,
+        sanitize: Sanitize,
         mut take: impl FnMut(Self),
     ) -> Result<Vec<String>, Fault> {
         let reader = Reader {
             connection,
-            harmless,
+            sanitize,
         };
-        let noteworthy = noteworthy(connection)?;
+        let with_warnings = with_warnings(connection)?;
         let mut others = others(connection)?;
         let mut all_checks = Vec::new();
-        let query = "SELECT path, team, CAST(round AS TEXT), service, verdict, reason, trace, instructions, checks, path_bytes
-                     FROM file_verdicts WHERE counted_as = path_bytes ORDER BY path";
+        let query = "
+            SELECT path, team, CAST(round AS TEXT), service, verdict, reason,
+                   trace, instructions, checks, path_bytes
+            FROM file_verdicts WHERE counted_as = path_bytes ORDER BY path";
         let mut query = connection.prepare(query)?;
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
@@ -62,7 +65,7 @@ impl Entry {
             let others = others.remove(&path_bytes).unwrap_or_default();
             let story = match row
                 .get::<_, Option<Row>>(6)?
-                .filter(|trace| noteworthy.contains(trace))
+                .filter(|trace| with_warnings.contains(trace))
             {
                 Some(trace) => {
                     let end = row.get::<_, Option<i64>>(7)?.unwrap_or(0) as u64;
@@ -75,14 +78,14 @@ impl Entry {
                 None => None,
             };
             take(Self {
-                path: harmless(&row.get::<_, String>(0)?),
+                path: sanitize(&row.get::<_, String>(0)?),
                 team: text(1)?,
                 round: text(2)?,
                 service: text(3)?,
                 verdict: text(4)?,
                 reason: text(5)?,
                 checks,
-                others: others.iter().map(|path| harmless(path)).collect(),
+                others: others.iter().map(|path| sanitize(path)).collect(),
                 story,
             });
         }
@@ -91,7 +94,7 @@ impl Entry {
 }
 
 /// The traces that have a warning or an alert.
-fn noteworthy(connection: &Connection) -> Result<HashSet<Row>, Fault> {
+fn with_warnings(connection: &Connection) -> Result<HashSet<Row>, Fault> {
     let mut query =
         connection.prepare("SELECT DISTINCT trace FROM findings WHERE severity <> 'info'")?;
     Ok(query
@@ -117,7 +120,8 @@ fn others(connection: &Connection) -> Result<HashMap<Vec<u8>, Vec<String>>, Faul
 /// It names one file for each part of the trace, the first being `first`.
 fn debug_command(connection: &Connection, trace: Row, first: &Path) -> Result<String, Fault> {
     let query = "SELECT min(path_bytes) FROM files
-                 WHERE trace = ?1 AND place > (SELECT min(place) FROM files WHERE trace = ?1) GROUP BY place ORDER BY place";
+                 WHERE trace = ?1 AND place > (SELECT min(place) FROM files WHERE trace = ?1)
+                 GROUP BY place ORDER BY place";
     let mut command = format!("reprise debug {}", shell_word(first));
     for later in connection
         .prepare_cached(query)?

@@ -10,7 +10,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use entry::Entry;
 use serde::Serialize;
-use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::{Database, EventError, Result};
@@ -20,13 +19,22 @@ const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
 
 /// Turns text that may be a guest's into one line with no control characters.
-type Harmless = fn(&str) -> String;
+type Sanitize = fn(&str) -> String;
+
+/// What the page says of the whole event.
+#[derive(Serialize)]
+struct About<'a> {
+    title: String,
+    /// Each distinct set of checks that a trace was judged by.
+    checks: Vec<String>,
+    remarks: &'a [String],
+}
 
 /// Writes the page, and says how many traces it covers.
 pub fn report(
     database: &Database,
     title: &str,
-    harmless: Harmless,
+    sanitize: Sanitize,
     out: &mut dyn Write,
 ) -> Result<u64> {
     let hash = |text| BASE64_STANDARD.encode(Sha256::digest(text));
@@ -46,20 +54,23 @@ pub fn report(
     let mut written = write!(out, "{head}{{\"traces\":[");
     let mut count = 0;
     let checks = database.with(|connection| {
-        Entry::each(connection, harmless, |entry| {
+        Entry::each(connection, sanitize, |entry| {
             if written.is_ok() {
                 written = write!(
                     out,
                     "{}\n{}",
                     if count == 0 { "" } else { "," },
-                    inert(&entry)
+                    script_safe_json(&entry)
                 );
                 count += 1;
             }
         })
     })?;
-    let about =
-        inert(&json!({ "title": harmless(title), "checks": checks, "remarks": database.remarks }));
+    let about = script_safe_json(&About {
+        title: sanitize(title),
+        checks,
+        remarks: &database.remarks,
+    });
     written
         .and_then(|()| write!(out, "],\"about\":{about}}}{tail}"))
         .and_then(|()| out.flush())
@@ -68,7 +79,7 @@ pub fn report(
 }
 
 /// JSON that cannot end the element that holds it.
-fn inert(value: &impl Serialize) -> String {
+fn script_safe_json(value: &impl Serialize) -> String {
     serde_json::to_string(value)
         .expect("it is plain data")
         .replace('<', "\\u003c")

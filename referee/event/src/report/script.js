@@ -277,7 +277,7 @@ function restore(query) {
 
 document.title = `${about.title} - Reprise`;
 byId("title").textContent = about.title;
-byId("about").append(`${count(traces.length)} traces in ${folder}`);
+byId("about").append(`${count(traces.length)} ${traces.length === 1 ? "trace" : "traces"} in ${folder}`);
 for (const [checks, some] of groups(traces, (trace) => [about.checks[trace.checks]].filter(Boolean))) {
   const which = some.length === traces.length ? "Checks" : `Checks of ${count(some.length)}`;
   byId("about").append(make("br", ""), `${which}: `, make("code", "", checks));

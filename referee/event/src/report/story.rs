@@ -7,7 +7,7 @@ use reprise_pass::{Finding, Severity, VirtAddr};
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::Harmless;
+use super::Sanitize;
 use crate::database::{FINDING, Fault, Row, finding};
 
 /// Each class of findings has room of its own, so that a flood of one crowds out no other.
@@ -29,6 +29,7 @@ const CAUSES_SHOWN: u32 = 1000;
 const ENDS_SHOWN: u32 = 60;
 const LETTERS_SHOWN: usize = 1000;
 
+/// What the page shows when a trace is opened: its timeline and its findings.
 #[derive(Serialize)]
 pub struct Story {
     /// The command that opens it.
@@ -48,6 +49,7 @@ struct Cause {
     flaw: String,
 }
 
+/// The life of a process or a connection, on the timeline.
 #[derive(Serialize)]
 struct Span {
     kind: &'static str,
@@ -57,6 +59,7 @@ struct Span {
     pid: Option<u32>,
 }
 
+/// A finding, on the timeline.
 #[derive(Serialize)]
 struct Mark {
     at: u64,
@@ -71,7 +74,7 @@ struct Mark {
 
 pub struct Reader<'a> {
     pub connection: &'a Connection,
-    pub harmless: Harmless,
+    pub sanitize: Sanitize,
 }
 
 impl Reader<'_> {
@@ -80,7 +83,7 @@ impl Reader<'_> {
             .char_indices()
             .nth(LETTERS_SHOWN)
             .map(|(end, _)| format!("{}...", &text[..end]));
-        Vec::from_iter(cut.as_deref().unwrap_or(text).lines().map(self.harmless)).join("\n")
+        Vec::from_iter(cut.as_deref().unwrap_or(text).lines().map(self.sanitize)).join("\n")
     }
 
     fn findings(&self, trace: Row, choice: &str, more: &[i64]) -> Result<Vec<Finding>, Fault> {
@@ -101,9 +104,11 @@ impl Reader<'_> {
     /// its turn.
     fn choose(&self, trace: Row, class: &str, room: u32) -> Result<Vec<Finding>, Fault> {
         let place = "kind, comm, pc, details ->> 'key'";
+        let content = "coalesce(details ->> 'flag', message)";
         let choice = format!(
-            "{class} ORDER BY row_number() OVER (PARTITION BY {place}, coalesce(details ->> 'flag', message) ORDER BY at),
-                             row_number() OVER (PARTITION BY {place} ORDER BY at), at LIMIT ?"
+            "{class} ORDER BY
+             row_number() OVER (PARTITION BY {place}, {content} ORDER BY at),
+             row_number() OVER (PARTITION BY {place} ORDER BY at), at LIMIT ?"
         );
         self.findings(trace, &choice, &[room.into()])
     }
@@ -115,7 +120,8 @@ impl Reader<'_> {
         }
         findings.sort_by_key(|finding| finding.at);
         let count = "SELECT count(*), count(*) FILTER (WHERE severity = 'alert') FROM findings
-                     WHERE trace = ? AND (severity <> 'info' OR analyzer NOT IN ('timeline', 'cost'))";
+                     WHERE trace = ?
+                     AND (severity <> 'info' OR analyzer NOT IN ('timeline', 'cost'))";
         let (count, alerts) = self
             .connection
             .prepare_cached(count)?
@@ -172,7 +178,9 @@ impl Reader<'_> {
         spans: &mut Vec<Span>,
     ) -> Result<(), Fault> {
         let nearest = format!(
-            "analyzer = 'timeline' AND (kind = 'exec' OR kind LIKE 'process%') = ('{kind}' = 'process') AND severity = 'info' ORDER BY abs(at - ? * 1.0) LIMIT ?"
+            "analyzer = 'timeline' AND severity = 'info'
+             AND (kind = 'exec' OR kind LIKE 'process%') = ('{kind}' = 'process')
+             ORDER BY abs(at - ? * 1.0) LIMIT ?"
         );
         let mut places = HashMap::new();
         for edge in self.findings(trace, &nearest, &[near as i64, ENDS_SHOWN.into()])? {
@@ -217,7 +225,7 @@ impl Reader<'_> {
         };
         let who = pid
             .zip(comm.as_deref())
-            .map(|(pid, comm)| format!("{pid} {}", (self.harmless)(comm)));
+            .map(|(pid, comm)| format!("{pid} {}", (self.sanitize)(comm)));
         Mark {
             at: *at,
             severity: *severity,

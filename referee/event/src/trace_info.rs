@@ -7,16 +7,17 @@ use reprise_schema::{Entry, Event, Header, ImageId, Kind, Moment, Place, Trace, 
 use crate::Arrival;
 
 /// A trace that takes longer to read is as long as can be.
-const PATIENCE: Duration = Duration::from_millis(250);
+const READ_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub(crate) struct Facts {
+/// What the database stores of a trace, apart from its results.
+pub(crate) struct TraceInfo {
     pub hash: ImageId,
     pub bytes: u64,
     /// With the later notes in its metadata.
     pub header: Header,
 }
 
-impl Facts {
+impl TraceInfo {
     pub fn of(trace: &Trace) -> Result<Self, TraceError> {
         // If the trace is damaged, its replay says so.
         let metadata = trace
@@ -62,7 +63,7 @@ pub fn length(arrival: &Arrival) -> u64 {
     let mut first = None;
     let mut last = 0;
     for entry in trace.entries().map_while(Result::ok) {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > READ_TIMEOUT {
             return u64::MAX;
         }
         if let Entry::Event(Event {

@@ -129,11 +129,14 @@ fn what_record_is_given() {
 }
 
 #[test]
-fn kvm_is_refused_before_any_guest_is_made() {
-    let Err(why) = reprise_kvm::host::open() else {
-        return println!("skipped: this host can run KVM");
-    };
+fn kvm_records_or_is_refused_before_any_guest_is_made() {
     let mut user = User::new();
+    let Err(why) = reprise_kvm::host::open() else {
+        user.run(&["record", "--engine", "kvm", "-o", "run.trace", "true"])
+            .expect(0);
+        user.run(&["replay", "run.trace"]).expect(0);
+        return;
+    };
     user.home = user.path("store");
     user.run(&["record", "--engine", "kvm", "-o", "run.trace", "true"])
         .expect(125)

@@ -1,7 +1,7 @@
 //! What a recording of hours needs: keyframes, rotation, and surviving its recorder or its disk.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use reprise_schema::{Kind, Source};
@@ -61,15 +61,8 @@ fn a_killed_recorder_loses_less_than_a_second() {
 }
 
 #[test]
-fn a_full_disk_ends_the_recording_and_keeps_it() {
-    if !Command::new("unshare")
-        .args(["-rm", "true"])
-        .status()
-        .unwrap()
-        .success()
-    {
-        return println!("skipped: this user may not make a mount namespace");
-    }
+#[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
+fn a_full_disk_ends_the_recording_and_keeps_it_with_namespaces() {
     // The first fills up with the log, and the second in the middle of a keyframe.
     for (size, keyframes) in [("4k", "0"), ("32k", "1")] {
         let user = User::new();

@@ -259,10 +259,7 @@ fn bad_options_are_refused_before_there_is_a_trace() {
 }
 
 /// Runs a script as root of a network of its own, where `record` records `run.trace`.
-fn in_namespace(user: &User, script: &str) -> Option<Ran> {
-    if !crate::support::service::may_make_network() {
-        return None;
-    }
+fn in_namespace(user: &User, script: &str) -> Ran {
     let record = "record() { \"$0\" record --engine emu -o run.trace \"$@\"; }";
     let mut shell = Command::new("unshare");
     shell.args([
@@ -272,31 +269,26 @@ fn in_namespace(user: &User, script: &str) -> Option<Ran> {
         &format!("PATH=$PATH:/sbin; {record}\n{script}"),
         REPRISE,
     ]);
-    Some(
-        shell
-            .current_dir(user.path(""))
-            .env("REPRISE_HOME", &user.home)
-            .output()
-            .unwrap()
-            .into(),
-    )
+    shell.current_dir(user.path(""));
+    shell.env("REPRISE_HOME", &user.home);
+    shell.output().unwrap().into()
 }
 
 #[test]
-fn a_client_from_elsewhere_keeps_its_address() {
+#[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
+fn a_client_from_elsewhere_keeps_its_address_with_namespaces() {
     let script = "
         ip link set lo up; ip address add 192.0.2.7/32 dev lo
         record --timeout 60 --publish 192.0.2.7:7:7 -- nc -l -p 7 -e netstat -tn &
         until nc -d -p 4321 192.0.2.7 7; do kill -0 $!; sleep 0.1; done; wait $!";
-    let Some(ran) = in_namespace(&User::new(), script) else {
-        return;
-    };
+    let ran = in_namespace(&User::new(), script);
     let said = ran.expect(0).text();
     assert!(said.contains("192.0.2.7:4321"), "{said}");
 }
 
 #[test]
-fn a_tap_device_puts_the_guest_on_a_real_network() {
+#[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
+fn a_tap_device_puts_the_guest_on_a_real_network_with_namespaces() {
     let user = User::new();
     let script = "
         ip tuntap add dev tap0 mode tap; ip address add 192.0.2.1/24 dev tap0
@@ -305,9 +297,7 @@ fn a_tap_device_puts_the_guest_on_a_real_network() {
         record --timeout 60 --tap tap0 --address 192.0.2.5/24 --gateway 192.0.2.1 --dns 192.0.2.9 -- \
             sh -c 'ip link; ip route; cat /etc/resolv.conf; nc -l -p 7 -e echo hello' &
         until nc -d -w 5 192.0.2.5 7 >heard; do kill -0 $!; sleep 0.1; done; wait $!";
-    let Some(ran) = in_namespace(&user, script) else {
-        return;
-    };
+    let ran = in_namespace(&user, script);
     let ran = ran
         .expect(0)
         .says("lo is not a TAP device")

@@ -118,9 +118,11 @@ pub fn run(options: &Options) -> Result<[PathBuf; 2]> {
         .run()?;
 
     let control = format!(
-        "Package: reprise\nVersion: {VERSION}\nArchitecture: amd64\nSection: devel\nPriority: optional\n\
+        "Package: reprise\nVersion: {VERSION}\nArchitecture: amd64\n\
+         Section: devel\nPriority: optional\n\
          Maintainer: The Reprise project\nDepends: libc6 (>= {}), libgcc-s1\nSuggests: gdb\n\
-         Description: Record a Linux guest at full speed, replay it exactly, and analyze it later\n",
+         Description: Record a Linux guest at full speed, replay it exactly, \
+         and analyze it later\n",
         glibc_needed(&reprise)?
     );
     put(&root.join("DEBIAN/control"), control.as_bytes())?;

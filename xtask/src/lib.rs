@@ -15,6 +15,7 @@ pub mod process;
 pub mod python;
 pub mod release;
 pub mod rig;
+pub mod test;
 
 use std::path::{Path, PathBuf};
 

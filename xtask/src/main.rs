@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::process::{Run, cargo};
 use xtask::rig::Rig;
-use xtask::{bench, codegen, dist, fuzz, packages, python, release};
+use xtask::{bench, codegen, dist, fuzz, packages, python, release, test};
 
 /// The project's chores.
 #[derive(Parser)]
@@ -61,21 +60,8 @@ enum Task {
 
 fn main() -> Result<ExitCode> {
     match Task::parse() {
-        Task::Test { arguments } => {
-            packages::install_for_tests(&[])?;
-            codegen::check()?;
-            // Clap would swallow a leading `--`, which means something to cargo.
-            cargo()
-                .args(["test", "--workspace"])
-                .args(std::env::args_os().skip(2))
-                .run()?;
-            if arguments
-                .iter()
-                .all(|word| word.as_encoded_bytes().starts_with(b"-"))
-            {
-                python::test()?;
-            }
-        }
+        // Clap would swallow a leading `--`, which means something to cargo.
+        Task::Test { .. } => test::run(&Vec::from_iter(std::env::args_os().skip(2)))?,
         Task::Install { packages } => packages::install_for_tests(&packages)?,
         Task::Python => {
             packages::install(&["python3-venv"])?;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::process::{Run, cargo};
+use crate::test::{ignored_tests, run_within_limit};
 use crate::{python, target, workspace};
 
 /// The commit that users have.
@@ -15,17 +16,7 @@ const RELEASE: &str = "d9427ca";
 
 pub fn test() -> Result<()> {
     let release = build()?;
-    let mut tests = cargo();
-    tests.args([
-        "test",
-        "--workspace",
-        "--test",
-        "e2e",
-        "--",
-        "--ignored",
-        "release::",
-    ]);
-    tests.env("REPRISE_RELEASE", &release).run()?;
+    run_within_limit(ignored_tests("release::").env("REPRISE_RELEASE", &release))?;
     try_example(&release)?;
     python::test_page(&release.join("source"))
 }

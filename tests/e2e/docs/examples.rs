@@ -12,15 +12,16 @@ use crate::behavior::{ask, planner_user};
 use crate::pov_classify::script::{ALL, Script};
 use crate::pov_classify::truth::Toy;
 use crate::support::images::{self, Container};
-use crate::support::service::{Service, client, may_make_network};
+use crate::support::service::{Service, client};
 use crate::support::{decree, guests, project};
 
 macro_rules! pages {
-    ($($test:ident: $path:literal,)*) => {
+    ($($(#[$attribute:meta])* $test:ident: $path:literal,)*) => {
         const WALKED: &[&str] = &[$($path),*];
 
         mod of {$(
             #[test]
+            $(#[$attribute])*
             fn $test() {
                 let mut page = super::Page::new(std::fs::read_to_string(super::project($path)).unwrap());
                 super::$test(&mut page);
@@ -44,7 +45,8 @@ pages! {
     install: "docs/install.md",
     intrusion: "docs/intrusion.md",
     kernel_integrity: "docs/kernel-integrity.md",
-    network: "docs/network.md",
+    #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
+    network_with_namespaces: "docs/network.md",
     passes: "docs/passes.md",
     performance: "docs/performance.md",
     polls: "docs/polls.md",
@@ -294,12 +296,9 @@ fn kernel_integrity(page: &mut Page) {
     page.prints("verified");
 }
 
-fn network(page: &mut Page) {
+fn network_with_namespaces(page: &mut Page) {
     page.write("www/index.html", "a page");
     page.prints("a page");
-    if !may_make_network() {
-        return page.unread.clear();
-    }
     page.write("service", "#!/bin/sh\nip route");
     client("chmod", &["+x", page.path("service").to_str().unwrap()]);
     page.instead("sudo ", "");

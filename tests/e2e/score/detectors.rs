@@ -112,10 +112,9 @@ fn flawed_results_are_refused() {
 }
 
 #[test]
-fn the_lists_of_1998_read_whole() {
-    let Some(data) = public("ids-1998") else {
-        return;
-    };
+#[ignore = "it needs public data; `cargo xtask test` runs it where that is"]
+fn the_lists_of_1998_read_whole_with_public_data() {
+    let data = public("ids-1998");
     for (name, repeats) in [("tcpdump.list", 0), ("bsm.list", 2)] {
         let path = data.join(name);
         let user = User::new();

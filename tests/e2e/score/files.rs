@@ -17,8 +17,9 @@ fn totals() -> Value {
 }
 
 #[test]
-fn the_final_of_2016() {
-    let Some(data) = public("cfe") else { return };
+#[ignore = "it needs public data; `cargo xtask test` runs it where that is"]
+fn the_final_of_2016_with_public_data() {
+    let data = public("cfe");
     let user = User::new();
     for name in ["availability.csv", "throws.csv"] {
         user.write(

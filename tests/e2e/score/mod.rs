@@ -11,12 +11,8 @@ use std::path::PathBuf;
 use crate::support::project;
 
 /// Public data that the project does not hold.
-fn public(name: &str) -> Option<PathBuf> {
-    let path = project("../shared/data").join(name);
-    if !path.exists() {
-        eprintln!("skipped: there is no {}", path.display());
-    }
-    Some(path).filter(|path| path.exists())
+fn public(name: &str) -> PathBuf {
+    project("../shared/data").join(name)
 }
 
 /// A CSV file as a spreadsheet on a German Windows saves it, beneath a title.

@@ -24,19 +24,6 @@ pub fn ports<const N: usize>() -> [u16; N] {
         .map(|socket| socket.local_addr().unwrap().port())
 }
 
-/// Says that the test is skipped, if not.
-pub fn may_make_network() -> bool {
-    let may = Command::new("unshare")
-        .args(["-rn", "test", "-w", "/dev/net/tun"])
-        .status()
-        .unwrap()
-        .success();
-    if !may {
-        eprintln!("skipped: this user may not make a network namespace with a TAP device");
-    }
-    may
-}
-
 /// Killed if it is dropped.
 pub struct Service {
     /// The first published port. Clients may connect at once: they are held until the guest

@@ -11,14 +11,16 @@ const BAR: usize = 14;
 pub fn draw(legend: [&str; 3], workloads: &[(&str, [f64; 3])]) -> String {
     let top = |group: usize| 40 + group * (3 * BAR + 12);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='640' height='{}' font-family='sans-serif' font-size='12'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='640' height='{}' \
+         font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n",
         top(workloads.len()),
     );
     let mut bar = |x: usize, y: usize, width: f64, colour: &str, label: &str| {
         writeln!(
             svg,
-            "<rect x='{x}' y='{y}' width='{width:.0}' height='{}' fill='{colour}'/><text x='{:.0}' y='{}'>{label}</text>",
+            "<rect x='{x}' y='{y}' width='{width:.0}' height='{}' fill='{colour}'/>\
+             <text x='{:.0}' y='{}'>{label}</text>",
             BAR - 2,
             x as f64 + width + 5.0,
             y + BAR - 4,

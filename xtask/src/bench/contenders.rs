@@ -4,8 +4,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::arena::{Arena, qemu, record};
 use super::timing::Timing;
+use super::workdir::{Workdir, qemu, record};
 use crate::initrd::BUSYBOX;
 use crate::process::Run;
 
@@ -63,7 +63,7 @@ pub struct Costs {
     pub qemu_log_bytes: f64,
 }
 
-impl Arena {
+impl Workdir {
     pub fn time(&self, contender: Contender) -> Result<Timing> {
         let mut all = Timing::default();
         for suite in SUITES {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::arena::{Arena, qemu};
 use super::spread::{median, range, table};
 use super::timing::Timing;
+use super::workdir::{Workdir, qemu};
 use crate::initrd::BUSYBOX;
 use crate::process::{Run, cargo};
 use crate::rig::Rig;
@@ -51,7 +51,7 @@ pub struct Report {
     rounds: Vec<Vec<Sample>>,
 }
 
-pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
+pub fn run(workdir: &Workdir, runs: usize) -> Result<Report> {
     let built = cargo()
         .args("build --release --bench record --message-format json".split(' '))
         .read()?;
@@ -63,14 +63,14 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
         .context("cargo built nothing")?;
     fs::copy(
         ours["executable"].as_str().unwrap_or_default(),
-        arena.path("record"),
+        workdir.path("record"),
     )?;
-    let on_hardware = arena.json("doctor --json")?["engine"] == "kvm";
+    let on_hardware = workdir.json("doctor --json")?["engine"] == "kvm";
 
     // Each workload is a line, and gets a recording of its own.
     let scripts = SUITES
         .iter()
-        .map(|suite| fs::read_to_string(arena.path(suite)))
+        .map(|suite| fs::read_to_string(workdir.path(suite)))
         .collect::<Result<String, _>>()?;
     let workloads: Vec<_> = scripts
         .lines()
@@ -89,7 +89,8 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
         let line = shlex::try_quote(&format!("{line}; echo @end"))?.into_owned();
         writeln!(
             script,
-            "./record {name} {line} bin/onebyte:/bin/onebyte bin/loop:/bin/loop | stamp >{name}.ours"
+            "./record {name} {line} bin/onebyte:/bin/onebyte bin/loop:/bin/loop \
+             | stamp >{name}.ours"
         )?;
     }
 
@@ -99,11 +100,11 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
         if on_hardware {
             Command::new(BUSYBOX)
                 .args(["sh", "-c", &script])
-                .current_dir(arena.path(""))
+                .current_dir(workdir.path(""))
                 .read()?;
         } else {
             let output = Rig::Amd.run_with(
-                &arena.path(""),
+                &workdir.path(""),
                 &QEMU_FILES,
                 &script,
                 Duration::from_secs(1800),
@@ -112,12 +113,12 @@ pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
         }
         let mut theirs = Timing::default();
         for suite in SUITES {
-            theirs.extend(stamped(&arena.path(&format!("{suite}.qemu")))?.0);
+            theirs.extend(stamped(&workdir.path(&format!("{suite}.qemu")))?.0);
         }
         let each = theirs
             .workloads
             .iter()
-            .map(|(name, qemu)| sample(arena, name, *qemu, &theirs.output));
+            .map(|(name, qemu)| sample(workdir, name, *qemu, &theirs.output));
         rounds.push(each.collect::<Result<_>>()?);
     }
     Ok(Report {
@@ -146,8 +147,8 @@ fn stamped(path: &Path) -> Result<(Timing, String)> {
     Ok((timing, lines.next_back().unwrap_or_default().0))
 }
 
-fn sample(arena: &Arena, name: &str, qemu: f64, answers: &[String]) -> Result<Sample> {
-    let (timing, effort) = stamped(&arena.path(&format!("{name}.ours")))?;
+fn sample(workdir: &Workdir, name: &str, qemu: f64, answers: &[String]) -> Result<Sample> {
+    let (timing, effort) = stamped(&workdir.path(&format!("{name}.ours")))?;
     ensure!(
         timing.output.iter().all(|line| answers.contains(line)),
         "{name} printed {:?}",
@@ -167,14 +168,14 @@ fn sample(arena: &Arena, name: &str, qemu: f64, answers: &[String]) -> Result<Sa
         qemu,
         ours: timing.workloads[0].1,
         exits,
-        landmarks: arena.json(&format!("info --json {trace}"))?["landmarks"]
+        landmarks: workdir.json(&format!("info --json {trace}"))?["landmarks"]
             .as_f64()
             .context("no landmarks")?,
         pages,
-        bytes: arena.size(&trace)?,
+        bytes: workdir.size(&trace)?,
         // Each round's trace is new, and so has no index yet.
-        first_replay: arena.seconds(&replay)?,
-        later_replay: arena.seconds(&replay)?,
+        first_replay: workdir.seconds(&replay)?,
+        later_replay: workdir.seconds(&replay)?,
     })
 }
 

@@ -3,7 +3,6 @@
 //! A guest's clock cannot be trusted to time its own emulator, so the host notes when each `@` line
 //! of the output arrives. Each round runs every contender, so that a busy host slows them alike.
 
-mod arena;
 mod chart;
 mod contenders;
 mod kvm;
@@ -11,6 +10,7 @@ mod report;
 mod spread;
 mod taint;
 mod timing;
+mod workdir;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -18,9 +18,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use arena::Arena;
 use contenders::Contender;
 use report::{Report, Round};
+use workdir::Workdir;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,12 +51,12 @@ enum Part {
 /// Returns the results as Markdown.
 pub fn run(options: &Options) -> Result<String> {
     let reprise = crate::dist::program(options.reprise.as_deref())?;
-    let arena = Arena::prepare(reprise, options.work.as_deref())?;
+    let workdir = Workdir::prepare(reprise, options.work.as_deref())?;
     let runs = options.runs.get();
     let mut text = format!("Medians of {runs} rounds, and in brackets the least and the most.\n");
     let wants = |part| options.only.is_none_or(|only| only == part);
     if wants(Part::Emu) {
-        let report = emulators(&arena, runs)?;
+        let report = emulators(&workdir, runs)?;
         if let Some(path) = &options.chart {
             fs::write(path, report.chart())
                 .with_context(|| format!("cannot write {}", path.display()))?;
@@ -64,26 +64,26 @@ pub fn run(options: &Options) -> Result<String> {
         text += &report.to_string();
     }
     if wants(Part::Taint) {
-        text += &taint::run(&arena, runs)?.to_string();
+        text += &taint::run(&workdir, runs)?.to_string();
     }
     if wants(Part::Kvm) {
-        text += &kvm::run(&arena, runs)
+        text += &kvm::run(&workdir, runs)
             .with_context(|| format!("{text}\ncannot measure KVM"))?
             .to_string();
     }
     Ok(text)
 }
 
-fn emulators(arena: &Arena, runs: usize) -> Result<Report> {
+fn emulators(workdir: &Workdir, runs: usize) -> Result<Report> {
     let mut rounds = Vec::new();
     for number in 1..=runs {
         let mut round = Round::default();
         for contender in Contender::ALL {
             eprintln!("Round {number} of {runs}: {}", contender.name());
-            let added = arena.time(contender).and_then(|timing| round.add(timing));
+            let added = workdir.time(contender).and_then(|timing| round.add(timing));
             added.with_context(|| format!("cannot measure {}", contender.name()))?;
         }
-        round.costs = arena.costs()?;
+        round.costs = workdir.costs()?;
         rounds.push(round);
     }
     Ok(Report(rounds))

@@ -5,8 +5,8 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use super::arena::{Arena, record};
 use super::spread::{median, range, table};
+use super::workdir::{Workdir, record};
 use crate::process::Run;
 
 /// The first workload again, with a label on each of the 10.9 MB that it compresses.
@@ -16,34 +16,34 @@ const ALL_LABELLED: (&str, &str) = ("compute, all labelled", "gzip -6 </input | 
 pub struct Report(Vec<(String, Vec<[f64; 2]>)>);
 
 /// Each workload runs by itself, from a script whose text is the source.
-pub fn run(arena: &Arena, runs: usize) -> Result<Report> {
-    let work = fs::read_to_string(arena.path("work"))?;
+pub fn run(workdir: &Workdir, runs: usize) -> Result<Report> {
+    let work = fs::read_to_string(workdir.path("work"))?;
     let workloads = work
         .lines()
         .filter_map(|line| line.strip_prefix("echo @")?.split_once("; "));
     let numbers = String::from_iter((1..=1_500_000).map(|number| format!("{number}\n")));
-    fs::write(arena.path("input"), numbers)?;
+    fs::write(workdir.path("input"), numbers)?;
     let mut report = Vec::new();
     for ((name, script), source) in workloads
         .map(|it| (it, "script"))
         .chain([(ALL_LABELLED, "input")])
     {
         eprintln!("Following labels in {name}");
-        fs::write(arena.path("script"), script)?;
-        arena.seconds(&record("taint", "sh /script").replace(
+        fs::write(workdir.path("script"), script)?;
+        workdir.seconds(&record("taint", "sh /script").replace(
             "-- ",
             &format!("--copy script:/script --copy {source}:/{source} -- "),
         ))?;
         let follow = format!("analyze taint.trace -a taint --source file:/{source}");
-        let found = arena.reprise(&follow).read()?;
+        let found = workdir.reprise(&follow).read()?;
         ensure!(
             String::from_utf8_lossy(&found).contains("labels begin"),
             "{name} had no labels"
         );
         let round = |_| {
             Ok([
-                arena.seconds("replay --no-index taint.trace")?,
-                arena.seconds(&follow)?,
+                workdir.seconds("replay --no-index taint.trace")?,
+                workdir.seconds(&follow)?,
             ])
         };
         report.push((name.into(), (0..runs).map(round).collect::<Result<_>>()?));

@@ -23,12 +23,12 @@ const PROGRAMS: [(&str, &str); 4] = [
     ("redis-benchmark", "/usr/bin/redis-benchmark"),
 ];
 
-pub struct Arena {
+pub struct Workdir {
     folder: TempDir,
     reprise: PathBuf,
 }
 
-/// Where they are, in the arena and in a guest.
+/// Where they are, in the workdir and in a guest.
 fn programs() -> impl Iterator<Item = String> {
     PROGRAMS
         .into_iter()
@@ -37,10 +37,10 @@ fn programs() -> impl Iterator<Item = String> {
         .map(|name| format!("bin/{name}"))
 }
 
-impl Arena {
+impl Workdir {
     pub fn prepare(reprise: PathBuf, other_work: Option<&Path>) -> Result<Self> {
         let sources = crate::workspace().join("xtask/bench");
-        let arena = Self {
+        let workdir = Self {
             folder: tempfile::Builder::new()
                 .prefix("reprise-bench-")
                 .tempdir()?,
@@ -50,10 +50,10 @@ impl Arena {
             let script = other_work
                 .filter(|_| name == "debian")
                 .map_or_else(|| sources.join(name), Path::to_owned);
-            fs::copy(&script, arena.path(name))
+            fs::copy(&script, workdir.path(name))
                 .with_context(|| format!("cannot read {}", script.display()))?;
         }
-        let bin = arena.path("bin");
+        let bin = workdir.path("bin");
         fs::create_dir(&bin)?;
         Command::new(BUSYBOX)
             .args(["--install", "-s"])
@@ -73,23 +73,23 @@ impl Arena {
 
         let ours = programs()
             .chain(SCRIPTS.map(String::from))
-            .map(|name| (arena.path(&name), name));
+            .map(|name| (workdir.path(&name), name));
         let shared = libraries(&PROGRAMS.map(|(_, path)| path.into()))?.into_iter();
         let files: Vec<_> = ours
             .chain(shared.map(|path| (path.clone(), format!(".{}", path.display()))))
             .collect();
         fs::write(
-            arena.path("initrd.cpio"),
+            workdir.path("initrd.cpio"),
             initrd::build(include_str!("../../bench/init"), &files)?,
         )?;
         fs::copy(
             crate::kernel::fetch()?.join("vmlinuz"),
-            arena.path("vmlinuz"),
+            workdir.path("vmlinuz"),
         )?;
 
         eprintln!("Filling the store");
-        arena.seconds(&record("onebyte", "onebyte"))?;
-        Ok(arena)
+        workdir.seconds(&record("onebyte", "onebyte"))?;
+        Ok(workdir)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -130,7 +130,7 @@ pub fn record(name: &str, command: &str) -> String {
     format!("record --engine emu --force -o {name}.trace {copies}-- {command}")
 }
 
-/// It is to run in the arena. The guest's first process reads `variable`.
+/// It is to run in the workdir. The guest's first process reads `variable`.
 pub fn qemu(accelerator: &str, variable: &str) -> Command {
     let mut command = Command::new("qemu-system-x86_64");
     command.args(["-accel", accelerator]);

@@ -15,7 +15,8 @@ use super::Rig;
 use crate::process::{Run, absent};
 
 /// The last two save Bochs a minute.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0,115200 quiet panic=-1 mitigations=off nokaslr edd=off \
+const KERNEL_ARGUMENTS: &str = "console=ttyS0,115200 quiet panic=-1 \
+    mitigations=off nokaslr edd=off \
     cryptomgr.notests initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init";
 
 /// Says whether the machine stopped in time.
@@ -46,7 +47,8 @@ pub fn run(rig: Rig, folder: &Path, timeout: Duration) -> Result<bool> {
 fn qemu() -> Command {
     let options = "-accel tcg -cpu max -m 4096 -nodefaults -display none -no-reboot \
         -serial file:console -serial file:output -kernel vmlinuz -initrd initrd \
-        -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,serial=disk,drive=disk";
+        -drive file=disk,format=raw,if=none,id=disk,cache=unsafe \
+        -device nvme,serial=disk,drive=disk";
     let mut qemu = Command::new("qemu-system-x86_64");
     qemu.args(options.split_whitespace())
         .arg("-append")
@@ -59,7 +61,8 @@ fn bochs(folder: &Path) -> Result<Command> {
     let boot =
         format!("default /vmlinuz initrd=/initrd {KERNEL_ARGUMENTS} reboot=triple disk=/dev/sda\n");
     fs::write(folder.join("isolinux.cfg"), boot)?;
-    let options = "-no_rc -as mkisofs -o cd.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table \
+    let options = "-no_rc -as mkisofs -o cd.iso -b isolinux.bin \
+        -no-emul-boot -boot-load-size 4 -boot-info-table \
         vmlinuz initrd isolinux.cfg isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32";
     // xorriso writes the boot table into the loader, so it gets a copy.
     Command::new("cp")

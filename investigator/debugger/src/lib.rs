@@ -7,31 +7,26 @@
 //! and the store's cache.
 #![forbid(unsafe_code)]
 
-mod findings;
-mod inspect;
-mod lookout;
+mod finder;
 mod monitor;
-mod moves;
-mod origin;
+mod overview;
 mod remote;
-mod search;
 mod session;
+mod stop;
 mod subject;
-mod survey;
 mod symbols;
 mod watch;
 
-pub use moves::{Stop, Stops};
+pub use overview::Survey;
 pub use remote::{Disconnect, Server};
 use reprise_evidence::BookmarkError;
 use reprise_introspect::Fault;
 use reprise_pass::{Exceeded, Limit};
 use reprise_pc::cpu::CpuError;
 use reprise_replayer::{ReplayError, SeekError};
-pub use search::{Direction, Interrupt};
 pub use session::Session;
-pub use subject::Subject;
-pub use survey::{Process, Survey};
+pub use stop::{Direction, Interrupt, Stop, Stops};
+pub use subject::{Process, Subject};
 pub use watch::Watchpoint;
 
 /// For GDB to run before it connects. It keeps GDB in step with the monitor commands.

@@ -4,8 +4,7 @@ use std::fmt;
 
 use reprise_introspect::{Linux, Memory};
 use reprise_pc::View;
-
-use crate::Process;
+use serde::{Deserialize, Serialize};
 
 /// A DECREE program is beneath this. Its loader is above, and counts as part of the kernel.
 pub(crate) const LOADER: u64 = 1 << 32;
@@ -19,6 +18,27 @@ pub(crate) fn register_name(name: &str, word: u8) -> String {
     } else {
         name.replacen('r', "e", 1)
     }
+}
+
+/// One program's run in one process. After an `exec`, or a gap in the replay, it is another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// The guest's text.
+    pub name: String,
+    /// The position of its first instruction, and one that is after its last.
+    pub first: u64,
+    pub until: u64,
+    /// The bytes in one of its words.
+    pub word: u8,
+    pub is_decree: bool,
+    /// As `wait` gave it, if the process ended in this program.
+    pub status: Option<u32>,
+    /// The kernel's number for its address space, and its top page table.
+    pub(crate) space: u64,
+    pub(crate) page_table: u64,
+    /// Whether it is what the recording was asked to run.
+    pub(crate) is_command: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

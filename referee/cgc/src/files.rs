@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use crate::ids::Rules;
-use crate::poll::Poll;
-use reprise_decree::Seed;
 use reprise_guest::Job;
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
-use crate::{CgcError, Throw};
+use crate::CgcError;
+use crate::ids::Rules;
+use crate::poll::Poll;
 
-const MAX_EXECUTABLE: usize = 128 << 20;
+pub(crate) const MAX_EXECUTABLE: usize = 128 << 20;
 
 /// A sound executable or the file of a PoV, in the store.
 #[derive(Clone, Debug)]
@@ -28,7 +27,7 @@ pub enum Pov {
     Script(Poll),
 }
 
-fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
+pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
     reprise_base::read(path, limit as u64 >> 20)
         .map_err(|cause| CgcError::Unreadable(path.into(), cause))
 }
@@ -45,7 +44,7 @@ impl Executable {
         check(path, &contents).and_then(|()| Self::store(store, path, &contents))
     }
 
-    fn store(store: &Store, file: &Path, contents: &[u8]) -> Result<Self, CgcError> {
+    pub(crate) fn store(store: &Store, file: &Path, contents: &[u8]) -> Result<Self, CgcError> {
         let name = file.file_name().unwrap_or_default().display().to_string();
         // A PoV may have its target's name.
         let path = format!("/cgc/{:.16}/{name}", ImageId::of(contents));
@@ -64,36 +63,13 @@ impl Pov {
     }
 
     /// The contest named both kinds `.pov`, so the contents decide.
-    fn parse(path: &Path, contents: &[u8]) -> Result<Self, CgcError> {
+    pub(crate) fn parse(path: &Path, contents: &[u8]) -> Result<Self, CgcError> {
         match contents {
             [0x7f, ..] => check(path, contents).map(|()| Self::Program),
             text => Poll::parse(text)
                 .map(Self::Script)
                 .map_err(|error| CgcError::Script(path.into(), error)),
         }
-    }
-}
-
-impl Throw {
-    /// The seeds are the PoV's and the referee's.
-    pub fn load(store: &Store, path: &Path, seeds: [Seed; 2]) -> Result<Self, CgcError> {
-        Self::new(store, path, &read(path, MAX_EXECUTABLE)?, seeds)
-    }
-
-    pub(crate) fn new(
-        store: &Store,
-        path: &Path,
-        contents: &[u8],
-        seeds: [Seed; 2],
-    ) -> Result<Self, CgcError> {
-        let pov = Pov::parse(path, contents)?;
-        let [pov_seed, negotiation_seed] = seeds;
-        Ok(Self {
-            pov,
-            file: Executable::store(store, path, contents)?,
-            pov_seed,
-            negotiation_seed,
-        })
     }
 }
 

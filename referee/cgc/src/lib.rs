@@ -15,6 +15,7 @@ mod recorded;
 mod referee;
 mod runner;
 mod session;
+mod setup;
 mod throw;
 
 pub use error::CgcError;
@@ -22,6 +23,7 @@ pub use files::{Executable, Pov, load_rules};
 pub use outcome::{Crash, End, Outcome};
 pub use recorded::Recorded;
 pub use reprise_guest::protocol::Registers;
-pub use runner::{SessionRunner, Setup, random_seed};
+pub use runner::SessionRunner;
 pub use session::Session;
-pub use throw::{Judgement, Throw};
+pub use setup::{Setup, Throw, random_seed};
+pub use throw::Judgement;

@@ -4,12 +4,12 @@ use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::poll::Stop;
 use reprise_guest::protocol::{Line, News, Order};
 use reprise_pc::abi::Stream;
 use reprise_recorder::{Dialogue, Heard};
 use reprise_schema::{Ending, Note};
 
+use crate::poll::Stop;
 use crate::{CgcError, Crash, End};
 
 /// The most in one order: what a pipe holds.

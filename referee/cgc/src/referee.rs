@@ -1,8 +1,8 @@
 //! The referee's side of a negotiation, and its verdict.
 
-use crate::poll::Negotiator;
 use reprise_decree::{Claim, Generator, Negotiation, REGISTERS, Refusal, Seed, Verdict};
 
+use crate::poll::Negotiator;
 use crate::{Crash, Outcome, Registers};
 
 pub(crate) struct Referee {

@@ -1,50 +1,17 @@
 //! Starting sessions.
 
 use std::fs::File;
-use std::io;
 use std::time::Duration;
 
-use crate::ids::Rules;
-use reprise_decree::{Launch, Role, Seed};
+use reprise_decree::{Launch, Role};
 use reprise_guest::{Contest, Job, LOADER};
 use reprise_recorder::{Base, EmulatorCache, Recorder, Run};
-use reprise_schema::Note;
 
 use crate::link::Link;
-use crate::{CgcError, Executable, Pov, Session, Throw};
+use crate::{CgcError, Executable, Pov, Session, Setup, Throw};
 
 /// How long after the limit the guest may take to stop its programs.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// The defender's side of a session.
-#[derive(Clone)]
-pub struct Setup {
-    pub challenges: Vec<Executable>,
-    pub seed: Seed,
-    pub limit: Duration,
-    /// These three are as in [`Launch`].
-    pub skip: u32,
-    pub max_transmit: u32,
-    pub max_receive: u32,
-    pub rules: Option<Rules>,
-    /// For the trace: its team, round and challenge.
-    pub metadata: Vec<Note>,
-}
-
-impl Setup {
-    pub fn check(&self) -> Result<(), CgcError> {
-        match self.challenges.len() {
-            1..=Role::MAX_CHALLENGES => Ok(()),
-            size => Err(CgcError::SetSize(size)),
-        }
-    }
-}
-
-pub fn random_seed() -> io::Result<Seed> {
-    let mut seed = Seed([0; _]);
-    getrandom::fill(&mut seed.0)?;
-    Ok(seed)
-}
 
 /// Holds one session after another. Code translated for one serves the next.
 pub struct SessionRunner<'a> {

@@ -3,13 +3,13 @@
 use std::mem;
 use std::time::Duration;
 
-use crate::ids::{Filter, MAX_CHUNK, Rules, Side, Verdict};
-use crate::poll::{Connection, Stop};
 use reprise_decree::Transcript;
 use reprise_guest::protocol::Line;
 use reprise_schema::Note;
 
+use crate::ids::{Filter, MAX_CHUNK, Rules, Side, Verdict};
 use crate::link::Link;
+use crate::poll::{Connection, Stop};
 use crate::{CgcError, Outcome};
 
 /// The guest runs only inside its methods. It must be [finished](Self::finish), or its trace is

@@ -4,26 +4,15 @@ use std::fs::File;
 use std::mem;
 use std::time::Duration;
 
-use crate::poll::Connection;
-use reprise_decree::{Negotiation, Seed, Transcript, Verdict};
+use reprise_decree::{Negotiation, Transcript, Verdict};
 use reprise_guest::protocol::Line;
 
+use crate::poll::Connection;
 use crate::referee::{Referee, judge};
-use crate::{CgcError, Executable, Outcome, Pov, Session, SessionRunner, Setup};
+use crate::{CgcError, Outcome, Pov, Session, SessionRunner, Setup, Throw};
 
 /// For a set whose fate has no bearing on the verdict.
 const COURTESY: Duration = Duration::from_millis(100);
-
-/// The attacker's side of a session.
-pub struct Throw {
-    pub pov: Pov,
-    /// Even one in XML is given to the guest, so that whoever has the trace's images can throw it
-    /// again.
-    pub file: Executable,
-    /// For the PoV's own generator, and for the values that the referee draws.
-    pub pov_seed: Seed,
-    pub negotiation_seed: Seed,
-}
 
 pub struct Judgement {
     pub verdict: Verdict,

@@ -13,21 +13,10 @@ use gdbstub::target::ext::libraries::LibrariesSvr4;
 use gdbstub::target::ext::target_description_xml_override::TargetDescriptionXmlOverride;
 
 use super::target::{Client, support};
-use super::wire::PACKET_SIZE;
+use super::wire::copy;
 
 /// The descriptor of `/proc/PID/maps`. Each image's is its index.
 const MAPS: u32 = 1 << 16;
-
-/// Even if every byte must be escaped, the reply fits in a packet.
-pub(super) fn copy(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
-    let rest = bytes.get(offset as usize..).unwrap_or_default();
-    let length = length
-        .min(rest.len())
-        .min(buffer.len())
-        .min(PACKET_SIZE / 2);
-    buffer[..length].copy_from_slice(&rest[..length]);
-    length
-}
 
 impl Client<'_, '_> {
     fn file(&self, descriptor: u32) -> HostIoResult<&[u8], Self> {

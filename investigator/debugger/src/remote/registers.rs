@@ -5,7 +5,7 @@ use reprise_pc::cpu::Fpu;
 use reprise_pc::cpu::bits::{gpr, seg};
 
 use crate::Subject;
-use crate::inspect::ThreadRegisters;
+use crate::session::ThreadRegisters;
 use crate::subject::register_name;
 
 const CORE: &str = "org.gnu.gdb.i386.core";

@@ -22,9 +22,8 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 use reprise_pc::VirtAddr;
 
 use super::Server;
-use super::files::copy;
 use super::registers::{RegisterFile, Values, X86};
-use super::wire::Wire;
+use super::wire::{Wire, copy};
 use crate::monitor::Monitor;
 use crate::{Direction, Result, Stops, Subject};
 

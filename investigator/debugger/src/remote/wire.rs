@@ -28,6 +28,17 @@ pub(super) fn frame(body: &[u8]) -> Vec<u8> {
     [b"$", body, b"#", checksum(body).as_bytes()].concat()
 }
 
+/// Even if every byte must be escaped, the reply fits in a packet.
+pub(super) fn copy(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
+    let rest = bytes.get(offset as usize..).unwrap_or_default();
+    let length = length
+        .min(rest.len())
+        .min(buffer.len())
+        .min(PACKET_SIZE / 2);
+    buffer[..length].copy_from_slice(&rest[..length]);
+    length
+}
+
 impl Wire {
     pub fn new(connection: OwnedFd) -> Self {
         let stream = BufReader::new(connection.into());

@@ -306,7 +306,13 @@ mod tests {
 
     #[test]
     fn rows_that_span_nothing_or_over_4_gib_are_left_out() {
-        for addresses in [&[][..], &[TEXT], &[TEXT; 200], &[u64::MAX, 0], &[0, 1 << 32]] {
+        for addresses in [
+            &[][..],
+            &[TEXT],
+            &[TEXT; 200],
+            &[u64::MAX, 0],
+            &[0, 1 << 32],
+        ] {
             let rows = addresses.iter().map(|&it| row(it, [9, 0, 0, 0, 0x05, 2]));
             assert_eq!(encode(rows.collect()), Ok(Vec::new()));
         }

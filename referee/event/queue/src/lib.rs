@@ -12,16 +12,9 @@
 
 mod access;
 mod cluster;
-mod helper;
-mod images;
 mod notes;
-mod objects;
-mod peers;
-mod retry;
-mod shared;
 mod submit;
 mod temporary;
-mod tries;
 mod wire;
 mod worker;
 
@@ -30,12 +23,11 @@ use std::process::ExitStatus;
 
 pub use access::Access;
 pub use cluster::Cluster;
-pub use helper::help;
 use reprise_event::EventError;
 use reprise_schema::ImageId;
 use reprise_store::StoreError;
 pub use submit::Submitter;
-pub use worker::Worker;
+pub use worker::{Worker, help};
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueueError {

@@ -4,8 +4,6 @@ use reprise_event::Outcome;
 use reprise_schema::ImageId;
 use serde::{Deserialize, Serialize};
 
-use crate::objects::Object;
-
 /// A trace with fewer instructions than this goes before all that have more.
 pub const SHORT: u64 = 1_000_000_000;
 /// Findings of more bytes travel as an object.
@@ -60,6 +58,19 @@ pub enum FailureKind {
     Crashed,
     /// The worker failed at this job, as by running out of memory, and may still do others.
     Failed,
+}
+
+#[derive(Clone, Copy)]
+pub struct Object {
+    /// The submitter's name.
+    pub owner: ImageId,
+    pub id: ImageId,
+}
+
+impl Object {
+    pub fn subject(self) -> String {
+        format!("reprise.objects.{}.{}", self.owner, self.id)
+    }
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

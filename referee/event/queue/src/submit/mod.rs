@@ -1,5 +1,8 @@
 //! Handing jobs to the queue, and its answers to a database.
 
+mod shared;
+mod tries;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
@@ -12,12 +15,11 @@ use async_nats::jetstream::Message;
 use reprise_event::{Answer, Backlog, Job, Order, Outcome, Scheduler, lock};
 use reprise_schema::ImageId;
 use reprise_store::Store;
+use shared::SharedObjects;
+use tries::{Next, TRIES, Tries};
 
-use crate::cluster::Consumer;
-use crate::objects::{Object, found};
-use crate::shared::SharedObjects;
-use crate::tries::{Next, TRIES, Tries};
-use crate::wire::{self, Failure, FailureKind, Findings, Reply, Request};
+use crate::cluster::{Consumer, found};
+use crate::wire::{self, Failure, FailureKind, Findings, Object, Reply, Request};
 use crate::{Cluster, QueueError, Result};
 
 /// Uploads at once. Each is a few round trips.

@@ -1,41 +1,18 @@
 //! Continuing and stepping, either way, and the longer steps back that need no symbols.
 
-use std::collections::BTreeSet;
-
 use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use reprise_introspect::{Memory, WaitStatus};
 use reprise_pc::cpu::Executed;
 use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::{View, VirtAddr};
 
-use crate::lookout::{Goal, Hit, Quest, instruction};
-use crate::{DebugError, Direction, Interrupt, Result, Session, Watchpoint, refusal};
+use crate::finder::{Goal, Hit, Quest, instruction};
+use crate::{DebugError, Direction, Interrupt, Result, Session, Stop, Stops, Watchpoint, refusal};
 
 /// How far an interrupted search looks for a state of the subject's to stop in.
 const SETTLING: u64 = 1 << 26;
 /// A greater leap of the kernel's stack pointer is to another stack.
 const KERNEL_STACK: u64 = 16 << 10;
-
-#[derive(Clone, Debug, Default)]
-pub struct Stops {
-    pub breakpoints: BTreeSet<VirtAddr>,
-    pub watchpoints: Vec<Watchpoint>,
-    /// Only in this thread.
-    pub thread: Option<u32>,
-}
-
-/// Why a move ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    Stepped,
-    Breakpoint,
-    /// Going forwards, the access is just behind. Going backwards, it is just ahead.
-    Watch(Watchpoint),
-    /// It has come to the process's last state, and this signal kills it.
-    Killed(i32),
-    End(Direction),
-    Interrupted,
-}
 
 fn is_call(step: &Executed) -> bool {
     instruction(step).is_some_and(|insn| insn.mnemonic() == Mnemonic::Call)

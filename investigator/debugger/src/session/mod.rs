@@ -1,13 +1,19 @@
 //! Where a debugger stands, and whom it follows.
 
+mod inspect;
+mod moves;
+mod origin;
+mod search;
+
 use std::ops::{Range, RangeInclusive};
 
+pub(crate) use inspect::ThreadRegisters;
 use reprise_evidence::{Bookmark, Bookmarks};
 use reprise_introspect::{Linux, Memory};
 use reprise_pc::View;
 use reprise_replayer::{At, Timeline};
 
-use crate::lookout::{Goal, Quest};
+use crate::finder::{Goal, Quest};
 use crate::subject::CPU;
 use crate::{Direction, Process, Result, Subject, Survey, refusal};
 

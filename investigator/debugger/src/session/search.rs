@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use reprise_replayer::{At, Goal, Timeline};
 
-use crate::lookout::{Hit, Lookout, Quest};
-use crate::{DebugError, Result, Session};
+use crate::finder::{Hit, Lookout, Quest};
+use crate::{DebugError, Direction, Interrupt, Result, Session};
 
 /// A step back costs a seek however short its window is.
 const FIRST_REACH_BACK: u64 = 256;
@@ -15,15 +15,6 @@ const LONGEST_REACH: u64 = 1 << 26;
 /// An interrupt waits for the end of the window, so one that takes longer than this is not
 /// lengthened.
 const BRIEF: Duration = Duration::from_millis(40);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Forward,
-    Backward,
-}
-
-/// Asked between windows whether the user has had enough.
-pub type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
 
 /// Says how long it took, once it was there.
 fn show(timeline: &mut Timeline, window: Range<u64>, lookout: &mut Lookout) -> Result<Duration> {

@@ -8,7 +8,7 @@ use reprise_event::lock;
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 
-use crate::objects::Object;
+use crate::wire::Object;
 use crate::{Cluster, QueueError, Result};
 
 /// Whether each image has been verified. Each has its own lock, so that it is fetched once and

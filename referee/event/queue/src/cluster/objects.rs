@@ -17,7 +17,8 @@ use async_nats::jetstream::{self, Context};
 use reprise_schema::ImageId;
 use tokio::sync::Semaphore;
 
-use crate::cluster::stream_handle;
+use super::stream_handle;
+use crate::wire::Object;
 use crate::{Cluster, QueueError, Result};
 
 const CHUNK: usize = 256 << 10;
@@ -46,19 +47,6 @@ impl Objects {
             stream,
             in_flight: Semaphore::new(IN_FLIGHT),
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Object {
-    /// The submitter's name.
-    pub owner: ImageId,
-    pub id: ImageId,
-}
-
-impl Object {
-    fn subject(self) -> String {
-        format!("reprise.objects.{}.{}", self.owner, self.id)
     }
 }
 

@@ -1,5 +1,8 @@
 //! Taking jobs from the queue, and replying to them.
 
+mod helper;
+mod images;
+
 use std::fs::File;
 use std::io::{self, Seek};
 use std::process::Command;
@@ -9,13 +12,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
+pub use helper::help;
+use helper::{Helper, is_crash};
+use images::Images;
 use reprise_event::{Order, Outcome};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
 
 use crate::cluster::{ACK_WAIT, Consumer};
-use crate::helper::{Helper, is_crash};
-use crate::images::Images;
 use crate::wire::{self, Failure, FailureKind, Findings, MAX_INLINE, Reply, Request};
 use crate::{Cluster, QueueError, Result, temporary};
 

@@ -1,5 +1,9 @@
 //! A connection to JetStream, for threads that block.
 
+mod objects;
+mod peers;
+mod retry;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -11,13 +15,14 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context, ErrorCode, Message};
 use futures_util::StreamExt;
+use objects::Objects;
+pub(crate) use objects::found;
 use reprise_event::Halt;
+use retry::{PAUSE, server_error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
 use crate::notes::Notes;
-use crate::objects::Objects;
-use crate::retry::{PAUSE, server_error};
 use crate::{Access, QueueError, Result};
 
 /// How long the servers keep whatever nobody has removed.
@@ -30,7 +35,7 @@ pub struct Cluster {
     context: Context,
     pub(crate) jobs: Stream<()>,
     pub(crate) answers: Stream<()>,
-    pub(crate) objects: Objects,
+    objects: Objects,
     /// What the user asked for.
     replicas: Option<u8>,
     pub(crate) notes: Notes,

@@ -8,7 +8,7 @@ use reprise_event::{Order, lock};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
-use crate::objects::Object;
+use crate::wire::Object;
 use crate::{Cluster, Result, wire};
 
 pub(crate) struct SharedObjects {

@@ -11,6 +11,7 @@ use reprise_replayer::{At, Goal, Replayer, Report, Reviewer, Stretch, Verdict};
 use reprise_schema::{
     Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer,
 };
+use tracing::debug;
 
 use crate::{Bookmark, EvidenceError, PrivateKey, bookmarks};
 
@@ -58,6 +59,7 @@ impl Packing<'_> {
         observer: &mut dyn Reviewer,
         out: impl Write,
     ) -> Result<Packed> {
+        debug!(from = ?self.from, to = ?self.to, signed = self.key.is_some(), "packing");
         let pack = Some(Pack {
             signer: self.key.map(|key| key.public().0),
         });
@@ -180,6 +182,7 @@ impl<W: Write> Packer<'_, W> {
 
         let start = stretch.position();
         let time = stretch.tally().nanoseconds;
+        debug!(start, "replaying a stretch to find the pages that it uses");
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
         stretch.remember()?;
@@ -220,6 +223,11 @@ impl<W: Write> Packer<'_, W> {
         packed.nanoseconds[1] = stretch.tally().nanoseconds;
         packed.pages += used.values().map(|pages| pages.len()).sum::<u64>();
         packed.verified = first && matches!(verdict, Some(Verdict::Verified(_)));
+        debug!(
+            end = stretch.position(),
+            pages = packed.pages,
+            "packed a stretch"
+        );
         if verdict.is_none() {
             // So the window ends only if the recorder's own next digest bears the replay out.
             let end = cut(stretch)?;
@@ -257,6 +265,11 @@ impl<W: Write> Packer<'_, W> {
         if !notes.is_empty() {
             self.out.notes(&notes)?;
         }
+        debug!(
+            bookmarks = notes.len(),
+            verified = packed.verified,
+            "sealing the pack"
+        );
         self.out.seal(|link| key.map(|key| key.sign(link)))?;
         Ok(packed)
     }

@@ -8,6 +8,7 @@ use reprise_guest::protocol::{Line, News, Order};
 use reprise_pc::abi::Stream;
 use reprise_recorder::{Dialogue, Heard};
 use reprise_schema::{Ending, Note};
+use tracing::debug;
 
 use crate::poll::Stop;
 use crate::{CgcError, Crash, End};
@@ -135,6 +136,7 @@ impl<'a> Link<'a> {
     /// Runs the guest until something happens, or it is `until`.
     pub fn step(&mut self, until: Duration) -> Result<(), CgcError> {
         if !self.expired && self.now() >= self.limit {
+            debug!(limit = ?self.limit, "the session has reached its time limit");
             self.expired = true;
             self.kill(0..self.ends.len(), SIGALRM);
         }
@@ -184,6 +186,7 @@ impl<'a> Link<'a> {
             ]
             .concat(),
         )?;
+        debug!(at = ?self.now(), "finishing the session");
         self.order(&Order::Finish);
         loop {
             match self.dialogue.listen(Duration::MAX)? {
@@ -243,6 +246,7 @@ impl<'a> Link<'a> {
     }
 
     fn bury(&mut self, program: u8, end: End) -> Result<(), CgcError> {
+        debug!(program, %end, "a program has ended");
         let place = self
             .ends
             .get_mut(usize::from(program))

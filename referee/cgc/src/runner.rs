@@ -6,6 +6,7 @@ use std::time::Duration;
 use reprise_decree::{Launch, Role};
 use reprise_guest::{Contest, Job, LOADER};
 use reprise_recorder::{Base, EmulatorCache, Recorder, Run};
+use tracing::debug;
 
 use crate::link::Link;
 use crate::{CgcError, Executable, Pov, Session, Setup, Throw};
@@ -97,6 +98,7 @@ impl<'a> SessionRunner<'a> {
             command: names[..challenges.len()].into(),
             metadata: [setup.notes(), throw.map(Throw::notes).unwrap_or_default()].concat(),
         };
+        debug!(programs = ?names, ?limit, ids = setup.rules.is_some(), "starting a session");
         let dialogue = self.recorder.dialogue(&mut self.cache, run, trace)?;
         Ok(Session::new(
             Link::new(dialogue, names, challenges.len(), limit),

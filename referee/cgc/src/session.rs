@@ -6,6 +6,7 @@ use std::time::Duration;
 use reprise_decree::Transcript;
 use reprise_guest::protocol::Line;
 use reprise_schema::Note;
+use tracing::debug;
 
 use crate::ids::{Filter, MAX_CHUNK, Rules, Side, Verdict};
 use crate::link::Link;
@@ -95,6 +96,7 @@ impl<'a> Session<'a> {
                 .map(|filter| filter.inspect(side, &mut chunk))
             {
                 Some(Verdict::Block { rule }) => {
+                    debug!(?rule, ?side, "the IDS has blocked the connection");
                     self.outcome.blocked = Some(rule);
                     return self.link.hang_up(Line::Set);
                 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reprise_decree::{Negotiation, Transcript, Verdict};
 use reprise_guest::protocol::Line;
+use tracing::debug;
 
 use crate::poll::Connection;
 use crate::referee::{Referee, judge};
@@ -50,6 +51,7 @@ impl SessionRunner<'_> {
             &setup.seed,
         );
 
+        debug!(?verdict, "judged the throw");
         let transcript = Transcript {
             negotiation: negotiates.then_some((referee.asked, referee.answered)),
             verdict: Some(verdict.clone()),

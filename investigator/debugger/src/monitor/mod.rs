@@ -11,6 +11,7 @@ use reprise_pc::VirtAddr;
 use reprise_pc::cpu::paging::Walk;
 use reprise_replayer::Place;
 use syntax::{Command, Operand, Trap, Value};
+use tracing::debug;
 
 use crate::Direction::Backward;
 use crate::{
@@ -65,6 +66,7 @@ impl Monitor<'_, '_> {
     /// Returns the lines to print, which may hold the guest's text. After an error, the session is
     /// where it was.
     pub fn run(mut self, line: &str) -> Vec<String> {
+        debug!(?line, "running a monitor command");
         let words = line
             .split_whitespace()
             .chain(line.trim().is_empty().then_some("help"));

@@ -14,6 +14,7 @@ use reprise_pass::{Analyzer, PassInfo, Task};
 use reprise_schema::Trace;
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
 use crate::{Process, Result, Subject, limits_reached};
 
@@ -32,7 +33,9 @@ pub struct Survey {
 impl Survey {
     /// The last that was taken of this trace with these passes.
     pub fn cached(store: &Store, trace: &Trace, passes: &[PassInfo]) -> Option<Self> {
-        serde_json::from_slice(&store.cached(&key(trace, passes)?)?).ok()
+        let survey = serde_json::from_slice(&store.cached(&key(trace, passes)?)?).ok()?;
+        debug!("found the overview in the cache");
+        Some(survey)
     }
 
     pub fn take(
@@ -41,6 +44,7 @@ impl Survey {
         trace: &Trace,
         passes: &[PassInfo],
     ) -> Result<Self> {
+        debug!(passes = passes.len(), "replaying the trace for an overview");
         let mut processes = Vec::new();
         let mut shortlist = Shortlist::default();
         let mut limits = BTreeSet::new();
@@ -85,6 +89,12 @@ impl Survey {
             .filter(|process| process.is_decree)
             .map(|process| process.pid);
         survey.findings = shortlist.into_bookmarks(challenge);
+        debug!(
+            stretches = survey.stretches.len(),
+            processes = survey.processes.len(),
+            bookmarks = survey.findings.len(),
+            "made the overview"
+        );
         if let Some(key) = key(trace, passes) {
             store.cache(
                 &key,

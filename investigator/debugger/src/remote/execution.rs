@@ -17,6 +17,7 @@ use gdbstub::target::ext::breakpoints::{
     SwBreakpointOps, WatchKind,
 };
 use reprise_pc::VirtAddr;
+use tracing::debug;
 
 use super::target::{Client, id, support};
 use crate::{Direction, Stop, Watchpoint};
@@ -66,6 +67,7 @@ impl Client<'_, '_> {
                 .session
                 .resume(*direction, *stepping, stops, &mut || wire.take_interrupt()),
         };
+        debug!(at = server.session.at, stop = ?stop.as_ref().ok(), "stopped");
         let tid = id(server.session.thread);
         let remark = match &stop {
             Ok(Stop::End(direction)) => Some(server.session.describe_end(*direction)),

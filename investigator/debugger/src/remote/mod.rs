@@ -20,6 +20,7 @@ use gdbstub::conn::Connection;
 use gdbstub::stub::state_machine::GdbStubStateMachine as Stub;
 use gdbstub::stub::{DisconnectReason, GdbStub};
 use target::Client;
+use tracing::debug;
 use wire::{PACKET_SIZE, frame};
 
 use crate::Session;
@@ -134,12 +135,14 @@ impl<'a> Server<'a> {
                 .warnings
                 .iter()
                 .for_each(|warning| (self.note)(warning));
+            debug!(files = symbols.images.len(), "gathered the symbols");
             self.symbols = (Some(self.session.view), symbols);
         }
     }
 
     pub fn serve(&mut self, connection: OwnedFd) -> io::Result<Disconnect> {
         self.prepare();
+        debug!(at = self.session.at, "serving a client");
         let client = &mut Client::new(self, connection);
         let mut greeting = Vec::new();
         let mut stub = start(client, &greeting);

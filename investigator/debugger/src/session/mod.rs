@@ -12,6 +12,7 @@ use reprise_evidence::{Bookmark, Bookmarks};
 use reprise_introspect::{Linux, Memory};
 use reprise_pc::View;
 use reprise_replayer::{At, Timeline};
+use tracing::debug;
 
 use crate::finder::{Goal, Quest};
 use crate::subject::CPU;
@@ -166,6 +167,10 @@ impl<'a> Session<'a> {
 
     /// Goes to the subject's last state that is not beyond `at`, or else to its first.
     pub fn follow(&mut self, subject: Subject, at: u64) -> Result<()> {
+        debug!(
+            pid = subject.process().map(|process| process.pid),
+            at, "following a subject"
+        );
         let old = (
             std::mem::replace(&mut self.subject, subject),
             self.span.clone(),

@@ -5,6 +5,7 @@ use reprise_introspect::{Memory, WaitStatus};
 use reprise_pc::cpu::Executed;
 use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::{View, VirtAddr};
+use tracing::debug;
 
 use crate::finder::{Goal, Hit, Quest, instruction};
 use crate::{DebugError, Direction, Interrupt, Result, Session, Stop, Stops, Watchpoint, refusal};
@@ -28,6 +29,14 @@ impl Session<'_> {
         stops: &Stops,
         interrupt: Interrupt,
     ) -> Result<Stop> {
+        debug!(
+            from = self.at,
+            ?direction,
+            stepping,
+            breakpoints = stops.breakpoints.len(),
+            watchpoints = stops.watchpoints.len(),
+            "resuming"
+        );
         let moved = match (direction, stepping) {
             (Direction::Backward, None) if self.subject.process().is_some() => {
                 self.continue_back(stops, interrupt)

@@ -21,6 +21,7 @@ use reprise_event::Halt;
 use retry::{PAUSE, server_error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::notes::Notes;
 use crate::{Access, QueueError, Result};
@@ -62,6 +63,7 @@ impl Cluster {
     /// Makes the streams, if they are not there. `note` has what is worth telling, and does not end
     /// the work.
     pub fn connect(access: &Access, halt: &Halt, note: fn(&str)) -> Result<Self> {
+        debug!(address = access.address(), "connecting to the queue");
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()

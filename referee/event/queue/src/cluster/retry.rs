@@ -13,6 +13,7 @@ use async_nats::jetstream::stream::{
 };
 use async_nats::jetstream::{self, ErrorCode};
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::{Cluster, QueueError, Result};
 
@@ -40,6 +41,7 @@ impl Cluster {
                 Err(_) if self.halt.is_called() => return Err(QueueError::Halted),
                 Err(cause) => cause,
             };
+            debug!(action, %cause, "an attempt has failed");
             let failing = first_failure.get_or_insert_with(Instant::now).elapsed();
             // The servers may have come back without their streams.
             let created = self

@@ -16,6 +16,7 @@ use reprise_event::{Answer, Backlog, Job, Order, Outcome, Scheduler, lock};
 use reprise_schema::ImageId;
 use reprise_store::Store;
 use shared::SharedObjects;
+use tracing::debug;
 use tries::{Next, TRIES, Tries};
 
 use crate::cluster::{Consumer, found};
@@ -233,6 +234,7 @@ impl Submitter {
         if !lock(&self.unanswered).contains_key(&request) {
             return Ok(());
         }
+        debug!(%request, "received an answer");
         let mut answer = Answer::from(outcome);
         let read = match findings {
             Findings::Inline(lines) => answer
@@ -281,6 +283,7 @@ impl Submitter {
 
         let cause = failure.describe();
         let given_up = format!("it was given up after {TRIES} tries: {cause}");
+        debug!(%request, cause, ?next, "received a failure");
         match next {
             Next::Again => {
                 self.cluster
@@ -365,6 +368,7 @@ impl Submitter {
         // A try that has failed is in the queue until its worker acknowledges it, and does not
         // count.
         if entry.failure.is_none() && self.cluster.retry("look in the queue", look)?.is_some() {
+            debug!(request = %id, "the job is in the queue already");
             self.mark_queued(id);
             return Ok(());
         }
@@ -389,6 +393,7 @@ impl Submitter {
         }
         self.cluster
             .upload(self.object(entry.job.hash), trace.bytes())?;
+        debug!(request = %id, trace = %entry.job.hash, class, "queueing a job");
         // The reply can come before `publish` returns.
         self.mark_queued(id);
         self.cluster

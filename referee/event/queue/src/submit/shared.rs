@@ -7,6 +7,7 @@ use std::time::Instant;
 use reprise_event::{Order, lock};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
+use tracing::debug;
 
 use crate::wire::Object;
 use crate::{Cluster, Result, wire};
@@ -37,6 +38,7 @@ impl SharedObjects {
             if uploaded.contains_key(&id) {
                 continue;
             }
+            debug!(%id, "uploading a shared object");
             let object = Object {
                 owner: self.owner,
                 id,

@@ -21,6 +21,7 @@ use reprise_schema::Trace;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tracing::debug;
 
 use crate::{QueueError, Result, wire};
 
@@ -61,6 +62,7 @@ impl Helper {
             .stdin(OwnedFd::from(theirs))
             .process_group(0)
             .spawn()?;
+        debug!(pid = process.id(), "started a process for replays");
         Ok(Self {
             process,
             socket: BufReader::new(ours),

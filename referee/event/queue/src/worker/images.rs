@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use reprise_event::lock;
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
+use tracing::debug;
 
 use crate::wire::Object;
 use crate::{Cluster, QueueError, Result};
@@ -48,6 +49,7 @@ impl Images {
 }
 
 fn download(image: Object, cluster: &Cluster, store: &Store) -> Result<()> {
+    debug!(id = %image.id, "downloading an image");
     match store.put_with(|out| {
         cluster
             .download(image, out, QueueError::Io)

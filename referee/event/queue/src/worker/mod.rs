@@ -18,6 +18,7 @@ use images::Images;
 use reprise_event::{Order, Outcome};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
+use tracing::debug;
 
 use crate::cluster::{ACK_WAIT, Consumer};
 use crate::wire::{self, Failure, FailureKind, Findings, MAX_INLINE, Reply, Request};
@@ -122,6 +123,7 @@ impl Worker<'_> {
     /// Queues it as a new message. The server would count a NAK as a delivery, like the death of a
     /// worker.
     fn hand_back(&self, job: &Message) -> Result<()> {
+        debug!(subject = %job.subject, "handing a job back");
         self.cluster.publish(&job.subject, job.payload.to_vec())
     }
 }
@@ -175,6 +177,7 @@ impl Slot<'_> {
     fn handle(&mut self, job: &Message) -> Result<Handled> {
         let cluster = &self.worker.cluster;
         let request: Request = serde_json::from_slice(&job.payload)?;
+        debug!(request = %request.id(), trace = %request.trace, "took a job");
         if job.info().is_ok_and(|info| info.delivered > MAX_DELIVERIES) {
             let cause = "the workers that took the job before did not come back".into();
             return self.fail(&request, FailureKind::Abandoned, cause);
@@ -251,6 +254,7 @@ impl Slot<'_> {
     }
 
     fn reply(&self, request: &Request, result: Result<(Outcome, Findings), Failure>) -> Result<()> {
+        debug!(request = %request.id(), answered = result.is_ok(), "replying");
         let reply = Reply {
             request: request.id(),
             result,

@@ -5,6 +5,7 @@ use reprise_schema::{Kind, Source};
 use super::{record_rewind, with_rewind};
 use crate::pov_classify::truth::Toy;
 use crate::support::cli::User;
+use crate::support::kernels::KERNELS;
 use crate::support::{project, traces};
 
 /// It holds for both widths.
@@ -328,6 +329,34 @@ fn the_kernel() {
         = 0
         "#,
     );
+}
+
+/// Linux 6.4 changed the layout of the ORC tables.
+#[test]
+fn a_backtrace_of_each_kernel_reaches_its_entry() {
+    for kernel in &*KERNELS {
+        let user = User::new();
+        user.record(&["--kernel", &kernel.image()], &["sh", "-c", "echo | cat"])
+            .expect(0);
+        user.converse(
+            &["run.trace", "--machine", "--at", "0"],
+            r#"
+            > break pipe_write
+            > continue
+            Breakpoint 1,
+            > delete
+            > stepi 12
+            > backtrace
+            pipe_write
+            vfs_write
+            ksys_write
+            do_syscall_64
+            entry_SYSCALL_64
+            !Backtrace stopped
+            !??
+            "#,
+        );
+    }
 }
 
 #[test]

@@ -1,5 +1,9 @@
-//! The observer of one window of a search. It cannot stop the replay, and only notes where to come
-//! back to.
+//! The observer that watches one window of a search for breakpoints, watchpoints and steps.
+//!
+//! An observer cannot stop a replay. So [`HitFinder`] only remembers the best [`Hit`] in the
+//! window, which is the first going forwards and the last going backwards, and the session seeks to
+//! it afterwards. It turns on the costly hook for each instruction only while the thread of
+//! interest runs, and drops all hooks once it needs no more hits.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,115 +13,120 @@ use reprise_introspect::Linux;
 use reprise_pc::cpu::{Access, Executed, Hook, Hooks, Rings};
 use reprise_pc::{Observer, View, VirtAddr};
 
-use crate::watch::Placement;
+use crate::watch::PhysicalWatches;
 use crate::{Direction, Stop, Subject, Watchpoint};
 
-/// Each stops the CPU. With more than these in a window, halving it is quicker than hearing them
-/// out.
+/// Each hit stops the CPU. Beyond this many in one window, a backward search is quicker if it
+/// halves the window than if it takes them all.
 const HITS_BEFORE_HALVING: u32 = 4096;
 
-/// What a search is for.
+/// What a search looks for.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Quest<'a> {
+pub(crate) struct Query<'a> {
     pub breakpoints: Option<&'a BTreeSet<VirtAddr>>,
     pub watchpoints: &'a [Watchpoint],
-    /// Whether those count in all threads, or only in `thread`.
-    pub is_locked: bool,
-    /// Whose steps are looked at. Without one, every thread's.
+    /// Whether the breakpoints and watchpoints count only in `thread`, rather than in all threads.
+    pub only_in_thread: bool,
+    /// The thread whose steps are tested against `target`. With `None`, every thread's are.
     pub thread: Option<u32>,
-    pub goal: Goal<'a>,
+    pub target: Target<'a>,
 }
 
+/// What a search looks for besides breakpoints and watchpoints.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Goal<'a> {
+pub(crate) enum Target<'a> {
     #[default]
     None,
     /// A return to the subject's user code.
     Return,
-    /// The thread's next state after the instruction at this address. A fault that is mended does
-    /// not count.
+    /// The thread's next state after the instruction at this address. A fault that the kernel
+    /// handles, so that the instruction runs again, does not count.
     Past(u64),
-    /// A step that passes this test. It sees the machine after the step.
+    /// An executed instruction that passes this test. The test sees the machine after it.
     Step(&'a dyn Fn(&Executed, &View) -> bool),
 }
 
+/// A point at which a search could end.
 #[derive(Clone)]
 pub(crate) struct Hit {
-    /// Where a search ends that comes to it backwards, and one that comes to it forwards.
+    /// The position to stop at when coming to it backwards.
     pub before: u64,
+    /// The position to stop at when coming to it forwards.
     pub after: u64,
     pub stop: Stop,
     pub thread: Option<u32>,
+    /// The instruction that caused it, if one did.
     pub step: Option<Executed>,
 }
 
+/// Decodes a step's instruction. A step that only delivered a fault or an interrupt has none.
 pub(crate) fn instruction(step: &Executed) -> Option<Instruction> {
-    Some(
-        Decoder::with_ip(
-            step.bitness,
-            step.code()?,
-            step.before.rip,
-            DecoderOptions::NONE,
-        )
-        .decode(),
-    )
+    let mut decoder = Decoder::with_ip(
+        step.bitness,
+        step.code()?,
+        step.before.rip,
+        DecoderOptions::NONE,
+    );
+    Some(decoder.decode())
 }
 
-pub(crate) struct Lookout<'a> {
+/// Finds the hit in a window that is nearest to where the search began.
+pub(crate) struct HitFinder<'a> {
     subject: &'a Subject,
     linux: Option<&'a Linux>,
-    quest: Quest<'a>,
+    query: Query<'a>,
     direction: Direction,
+    /// `None` once no more hits are wanted from this window.
     hooks: Option<Arc<Hooks>>,
-    placement: Placement,
-    /// The subject's thread whose user code runs, or ran last, if its steps are looked at.
-    followed: Option<u32>,
-    /// Whether that has begun the instruction which it is to get past.
+    watches: PhysicalWatches,
+    /// The subject's thread that runs user code, or last did, if the search needs its steps.
+    stepped_thread: Option<u32>,
+    /// For [`Target::Past`]: whether that thread has executed the instruction.
     has_stepped: bool,
     hits: u32,
     pub best: Option<Hit>,
 }
 
-impl<'a> Lookout<'a> {
+impl<'a> HitFinder<'a> {
     pub fn new(
         subject: &'a Subject,
         linux: Option<&'a Linux>,
-        quest: Quest<'a>,
+        query: Query<'a>,
         direction: Direction,
     ) -> Self {
-        let (hooks, placement, followed, has_stepped, hits, best) = Default::default();
         Self {
             subject,
             linux,
-            quest,
+            query,
             direction,
-            hooks,
-            placement,
-            followed,
-            has_stepped,
-            hits,
-            best,
+            hooks: None,
+            watches: PhysicalWatches::default(),
+            stepped_thread: None,
+            has_stepped: false,
+            hits: 0,
+            best: None,
         }
     }
 
-    /// Whether it gave up before the window's end.
-    pub fn is_swamped(&self) -> bool {
+    /// Whether it gave up before the window's end, so that there may be hits later than `best`.
+    pub fn has_too_many_hits(&self) -> bool {
         self.hits >= HITS_BEFORE_HALVING
     }
 
-    fn looks_at_steps(&self) -> bool {
-        matches!(self.quest.goal, Goal::Past(_) | Goal::Step(_))
+    fn needs_steps(&self) -> bool {
+        matches!(self.query.target, Target::Past(_) | Target::Step(_))
     }
 
-    /// Other processes, and the kernel, run at full speed.
-    fn follow(&mut self, view: &View) {
-        let wanted = |thread: &u32| self.quest.thread.is_none_or(|wanted| wanted == *thread);
-        self.followed = self
+    /// Hooks each instruction only while the wanted thread runs. Other processes, and the kernel,
+    /// run at full speed.
+    fn update_step_hook(&mut self, view: &View) {
+        let wanted = |thread: &u32| self.query.thread.is_none_or(|wanted| wanted == *thread);
+        self.stepped_thread = self
             .subject
             .thread(self.linux, view)
             .filter(wanted)
-            .filter(|_| self.looks_at_steps());
-        let rings = match (self.followed, self.subject) {
+            .filter(|_| self.needs_steps());
+        let rings = match (self.stepped_thread, self.subject) {
             (None, _) => Rings::default(),
             (Some(_), Subject::Machine) => Rings::BOTH,
             (Some(_), Subject::Process(_)) => Rings::USER,
@@ -131,25 +140,28 @@ impl<'a> Lookout<'a> {
         }
     }
 
-    /// The machine's watchpoints go with the address space, as debug registers do.
-    fn place(&mut self, view: &View) {
+    /// Translates the watchpoints to physical addresses again. When the subject is the machine,
+    /// they apply to whichever address space is current, as debug registers do.
+    fn update_watches(&mut self, view: &View) {
         let page_table = self
             .subject
             .process()
             .map_or(view.cpu.cr3, |process| process.page_table);
-        let placement = Placement::new(self.quest.watchpoints, view.ram, page_table);
-        if let Some(hooks) = self.hooks.as_mut().filter(|_| placement != self.placement) {
-            Arc::make_mut(hooks).watches = placement.watches();
-            self.placement = placement;
+        let watches = PhysicalWatches::new(self.query.watchpoints, view.ram, page_table);
+        if let Some(hooks) = self.hooks.as_mut().filter(|_| watches != self.watches) {
+            Arc::make_mut(hooks).watches = watches.for_emulator();
+            self.watches = watches;
         }
     }
 
-    fn admits(&self, thread: Option<u32>) -> bool {
-        !self.quest.is_locked || thread == self.quest.thread
+    /// Whether breakpoints and watchpoints count in this thread.
+    fn stops_in(&self, thread: Option<u32>) -> bool {
+        !self.query.only_in_thread || thread == self.query.thread
     }
 
-    /// Of two at one position, a watchpoint is kept, since a client can see the other for itself.
-    fn offer(&mut self, hit: Hit) {
+    /// Keeps the hit if it is better than the best so far. Of two at one position a watchpoint
+    /// wins, since a client can see for itself that it is at a breakpoint.
+    fn record_hit(&mut self, hit: Hit) {
         let is_better = |best: &Hit| match self.direction {
             Direction::Forward => hit.after < best.after,
             Direction::Backward if hit.before == best.before => {
@@ -161,13 +173,13 @@ impl<'a> Lookout<'a> {
             self.best = Some(hit);
         }
         self.hits += 1;
-        if self.direction == Direction::Forward || self.is_swamped() {
+        if self.direction == Direction::Forward || self.has_too_many_hits() {
             self.hooks = None;
         }
     }
 
-    fn offer_here(&mut self, stop: Stop, thread: u32, view: &View) {
-        self.offer(Hit {
+    fn record_hit_here(&mut self, stop: Stop, thread: u32, view: &View) {
+        self.record_hit(Hit {
             before: view.at,
             after: view.at,
             stop,
@@ -176,18 +188,19 @@ impl<'a> Lookout<'a> {
         });
     }
 
-    /// A device's store may come just before the count that it is told at, or just after.
-    fn offer_access(&mut self, access: &Access, step: Option<&Executed>, view: &View) {
-        for (watchpoint, bytes) in Vec::from_iter(self.placement.set_off_by(access)) {
+    /// Records a hit for each watchpoint that the access triggers. A device's store has no `step`,
+    /// and may have come just before or just after the position at which it is reported.
+    fn record_access(&mut self, access: &Access, step: Option<&Executed>, view: &View) {
+        for (watchpoint, bytes) in Vec::from_iter(self.watches.triggered_by(access)) {
             let thread = self.subject.thread(self.linux, view);
-            // The iterations of a REP come many at once.
+            // One step covers many iterations of a REP. Find those that touch the watched bytes.
             let (before, after) = step.map_or((view.at.saturating_sub(1), view.at + 1), |step| {
                 let at =
                     |offset| view.at - step.count + offset * step.count / access.data.len() as u64;
                 (at(bytes.end - 1), at(bytes.start) + 1)
             });
-            if self.admits(thread) && (access.is_write() || thread.is_some()) {
-                self.offer(Hit {
+            if self.stops_in(thread) && (access.is_write() || thread.is_some()) {
+                self.record_hit(Hit {
                     before,
                     after,
                     stop: Stop::Watch(watchpoint),
@@ -199,48 +212,52 @@ impl<'a> Lookout<'a> {
     }
 }
 
-impl Observer for Lookout<'_> {
+impl Observer for HitFinder<'_> {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         self.hooks.clone()
     }
 
     fn start(&mut self, view: &View) {
-        let Quest {
+        let Query {
             breakpoints,
             watchpoints,
-            goal,
+            target,
             ..
-        } = self.quest;
+        } = self.query;
         let is_machine = *self.subject == Subject::Machine;
         self.hooks = Some(Arc::new(Hooks {
             addresses: breakpoints.cloned().unwrap_or_default(),
-            returns_to_user: matches!(goal, Goal::Return) || self.looks_at_steps() && !is_machine,
+            returns_to_user: matches!(target, Target::Return) || self.needs_steps() && !is_machine,
             system_registers: is_machine && !watchpoints.is_empty(),
             ..Hooks::default()
         }));
-        (self.placement, self.hits, self.best) = Default::default();
-        self.follow(view);
-        self.place(view);
+        self.watches = PhysicalWatches::default();
+        self.hits = 0;
+        self.best = None;
+        self.update_step_hook(view);
+        self.update_watches(view);
     }
 
     fn observe(&mut self, hook: Hook, view: &View) {
         if hook == Hook::ReturnToUser {
-            self.follow(view);
+            self.update_step_hook(view);
         }
         let Some(thread) = self.subject.running(self.linux, view) else {
             return;
         };
-        let is_followed = self.followed == Some(thread);
-        match (hook, self.quest.goal) {
+        let is_stepped = self.stepped_thread == Some(thread);
+        match (hook, self.query.target) {
             // A thread that steps stops by itself at its next instruction.
-            (Hook::Address(_), _) if !is_followed && self.admits(Some(thread)) => {
-                self.offer_here(Stop::Breakpoint, thread, view);
+            (Hook::Address(_), _) if !is_stepped && self.stops_in(Some(thread)) => {
+                self.record_hit_here(Stop::Breakpoint, thread, view);
             }
-            (Hook::ReturnToUser, Goal::Return) => self.offer_here(Stop::Stepped, thread, view),
-            (Hook::ReturnToUser, Goal::Past(pc))
-                if is_followed && (self.has_stepped || view.cpu.rip != pc) =>
+            (Hook::ReturnToUser, Target::Return) => {
+                self.record_hit_here(Stop::Stepped, thread, view)
+            }
+            (Hook::ReturnToUser, Target::Past(pc))
+                if is_stepped && (self.has_stepped || view.cpu.rip != pc) =>
             {
-                self.offer_here(Stop::Stepped, thread, view);
+                self.record_hit_here(Stop::Stepped, thread, view);
             }
             _ => {}
         }
@@ -249,31 +266,31 @@ impl Observer for Lookout<'_> {
     fn executed(&mut self, step: &Executed, view: &View) {
         step.accesses
             .iter()
-            .for_each(|access| self.offer_access(access, Some(step), view));
+            .for_each(|access| self.record_access(access, Some(step), view));
         if step.system_registers.is_some()
             || step
                 .accesses
                 .iter()
-                .any(|store| self.placement.is_moved_by(store))
+                .any(|store| self.watches.is_moved_by(store))
         {
-            self.place(view);
+            self.update_watches(view);
         }
-        if self.followed.is_none() || !self.subject.owns(step.user, step.before.rip) {
+        if self.stepped_thread.is_none() || !self.subject.owns(step.user, step.before.rip) {
             return;
         }
-        let is_sought = match self.quest.goal {
-            Goal::Past(_) => {
+        let is_target = match self.query.target {
+            Target::Past(_) => {
                 self.has_stepped |= step.code().is_some();
                 self.subject.owns(view.cpu.cpl() == 3, view.cpu.rip)
             }
-            Goal::Step(test) => test(step, view),
-            Goal::None | Goal::Return => false,
+            Target::Step(test) => test(step, view),
+            Target::None | Target::Return => false,
         };
-        if is_sought {
+        if is_target {
             let before = view.at - 1;
             let after = view.at - step.count + 1;
-            let thread = self.followed;
-            self.offer(Hit {
+            let thread = self.stepped_thread;
+            self.record_hit(Hit {
                 before,
                 after,
                 stop: Stop::Stepped,
@@ -284,6 +301,6 @@ impl Observer for Lookout<'_> {
     }
 
     fn transferred(&mut self, store: &Access, view: &View) {
-        self.offer_access(store, None, view);
+        self.record_access(store, None, view);
     }
 }

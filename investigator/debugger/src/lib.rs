@@ -1,10 +1,13 @@
 //! Debugging a trace, forwards and backwards.
 //!
-//! A [`Session`] stands at one position of a replay and follows one [`Subject`]: a process, or the
-//! whole machine. It moves by replaying windows of the run under hooks, and so changes nothing in
-//! the guest. A [`Server`] offers it to a client of GDB's remote protocol, with the guest's own
-//! files for symbols. This crate opens no socket and starts no program. It writes only bookmarks
-//! and the store's cache.
+//! One replay of the whole trace gives an [`Overview`] of its processes and findings. A [`Session`]
+//! then stands at one position of the replay and follows one [`Subject`]: a process, or the whole
+//! machine. It moves by replaying windows of the run under hooks, and so changes nothing in the
+//! guest. A [`Server`] offers the session to a client of GDB's remote protocol, with the guest's
+//! own files for symbols.
+//!
+//! A position is a count of instructions retired. This crate opens no socket and starts no program.
+//! It writes only bookmarks and the store's cache.
 #![forbid(unsafe_code)]
 
 mod finder;
@@ -17,7 +20,7 @@ mod subject;
 mod symbols;
 mod watch;
 
-pub use overview::Survey;
+pub use overview::Overview;
 pub use remote::{Disconnect, Server};
 use reprise_evidence::BookmarkError;
 use reprise_introspect::Fault;
@@ -29,9 +32,10 @@ pub use stop::{Direction, Interrupt, Stop, Stops};
 pub use subject::{Process, Subject};
 pub use watch::Watchpoint;
 
-/// For GDB to run before it connects. It keeps GDB in step with the monitor commands.
+/// A script for GDB to run before it connects. It keeps GDB in step with the monitor commands.
 pub const GDB_SCRIPT: &str = include_str!("../clients/reprise.gdb");
 
+/// Why a request to the debugger failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DebugError {
     #[error(transparent)]
@@ -42,7 +46,7 @@ pub enum DebugError {
     Guest(#[from] Fault),
     #[error("the search was interrupted at instruction {0}")]
     Interrupted(u64),
-    /// What was asked for cannot be done, and why.
+    /// The request cannot be met. The text says why.
     #[error("{0}")]
     Request(String),
 }
@@ -68,6 +72,6 @@ fn limits_reached() -> impl Iterator<Item = String> {
         .map(|limit| Exceeded(limit).to_string())
 }
 
-fn refusal(why: impl Into<String>) -> DebugError {
+fn request_error(why: impl Into<String>) -> DebugError {
     DebugError::Request(why.into())
 }

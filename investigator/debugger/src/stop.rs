@@ -6,32 +6,36 @@ use reprise_pc::VirtAddr;
 
 use crate::Watchpoint;
 
+/// Which way in time a move or a search goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Forward,
     Backward,
 }
 
-/// Asked between windows whether the user has had enough.
+/// A callback that says whether the user has interrupted. A search asks it between windows.
 pub type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
 
+/// The breakpoints and watchpoints at which a move stops.
 #[derive(Clone, Debug, Default)]
 pub struct Stops {
     pub breakpoints: BTreeSet<VirtAddr>,
     pub watchpoints: Vec<Watchpoint>,
-    /// Only in this thread.
+    /// If set, they count only in this thread.
     pub thread: Option<u32>,
 }
 
 /// Why a move ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// The step that was asked for is done.
     Stepped,
     Breakpoint,
-    /// Going forwards, the access is just behind. Going backwards, it is just ahead.
+    /// Going forwards, the access has just been made. Going backwards, it is about to be.
     Watch(Watchpoint),
-    /// It has come to the process's last state, and this signal kills it.
+    /// The move reached the process's last state, and the signal with this number kills it.
     Killed(i32),
+    /// The subject has no further state in this direction.
     End(Direction),
     Interrupted,
 }

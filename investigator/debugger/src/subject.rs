@@ -1,4 +1,4 @@
-//! What a session follows, and which of the machine's states are its.
+//! What a session follows: one process, or the whole machine.
 
 use std::fmt;
 
@@ -6,46 +6,51 @@ use reprise_introspect::{Linux, Memory};
 use reprise_pc::View;
 use serde::{Deserialize, Serialize};
 
-/// A DECREE program is beneath this. Its loader is above, and counts as part of the kernel.
-pub(crate) const LOADER: u64 = 1 << 32;
-/// The machine's one thread.
-pub(crate) const CPU: u32 = 1;
+/// A DECREE program lies beneath this address. Its loader lies above, and the debugger treats the
+/// loader as part of the kernel.
+pub(crate) const DECREE_LOADER_START: u64 = 1 << 32;
+/// The ID of the only thread that a client sees when the subject is the machine.
+pub(crate) const MACHINE_THREAD: u32 = 1;
 
-/// What a program with words of this size calls a 64-bit register.
-pub(crate) fn register_name(name: &str, word: u8) -> String {
-    if word == 8 {
+/// Turns the name of a 64-bit register, such as `rax`, into the program's own, such as `eax`.
+pub(crate) fn register_name(name: &str, word_size: u8) -> String {
+    if word_size == 8 {
         name.into()
     } else {
         name.replacen('r', "e", 1)
     }
 }
 
-/// One program's run in one process. After an `exec`, or a gap in the replay, it is another.
+/// One program's run in one process. An `exec`, or a gap in the replay, begins a new one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
-    /// The guest's text.
+    /// Its command name. The guest chose this text.
     pub name: String,
-    /// The position of its first instruction, and one that is after its last.
+    /// The position of its first instruction.
     pub first: u64,
+    /// A position after its last instruction.
     pub until: u64,
-    /// The bytes in one of its words.
-    pub word: u8,
+    /// The bytes in a word: 4 or 8.
+    pub word_size: u8,
+    /// Whether it is a contest binary.
     pub is_decree: bool,
-    /// As `wait` gave it, if the process ended in this program.
+    /// The status that `wait` gave, if the process ended in this program.
     pub status: Option<u32>,
-    /// The kernel's number for its address space, and its top page table.
+    /// The kernel's ID for its address space.
     pub(crate) space: u64,
+    /// The physical address of its top page table.
     pub(crate) page_table: u64,
     /// Whether it is what the recording was asked to run.
     pub(crate) is_command: bool,
 }
 
+/// What a session follows. The session stops only in states that belong to its subject.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// Every state is its.
+    /// Every state belongs to the machine.
     Machine,
-    /// Its states are those in which one of its threads is about to run one of its instructions.
+    /// A state belongs to a process if one of its threads is about to run one of its instructions.
     Process(Process),
 }
 
@@ -58,14 +63,14 @@ impl Subject {
         }
     }
 
-    pub(crate) fn word(&self) -> u8 {
-        self.process().map_or(8, |process| process.word)
+    pub(crate) fn word_size(&self) -> u8 {
+        self.process().map_or(8, |process| process.word_size)
     }
 
-    /// Its thread that the CPU is running or working for, if there is one.
+    /// The subject's thread that the CPU is running, in user mode or in the kernel, if any.
     pub(crate) fn thread(&self, linux: Option<&Linux>, view: &View) -> Option<u32> {
         let Self::Process(process) = self else {
-            return Some(CPU);
+            return Some(MACHINE_THREAD);
         };
         let memory = Memory::new(linux?, view.ram, view.disk);
         let current = memory.current().ok()?;
@@ -76,13 +81,13 @@ impl Subject {
         (current.mm().ok()??.id().ok()? == process.space).then_some(task.tid)
     }
 
-    /// Whether such an address is one of its own, in one of its threads.
+    /// Whether an address, used in user mode or not, is the subject's own and not the kernel's.
     pub(crate) fn owns(&self, user: bool, address: u64) -> bool {
         self.process()
-            .is_none_or(|process| user && (address < LOADER || !process.is_decree))
+            .is_none_or(|process| user && (address < DECREE_LOADER_START || !process.is_decree))
     }
 
-    /// The thread that is about to run, if this state is one of its own.
+    /// The thread that is about to run, if this state belongs to the subject.
     pub(crate) fn running(&self, linux: Option<&Linux>, view: &View) -> Option<u32> {
         self.owns(view.cpu.cpl() == 3, view.cpu.rip)
             .then(|| self.thread(linux, view))?

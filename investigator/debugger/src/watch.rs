@@ -1,6 +1,8 @@
-//! Watchpoints name virtual addresses, and the emulator watches physical ones. So the page-table
-//! entries that lead from the one to the other are watched too, and are walked again whenever one
-//! is written.
+//! Watchpoints, and their translation to physical addresses.
+//!
+//! A watchpoint names virtual addresses, and the emulator watches physical ones. So the page-table
+//! entries that map the one to the other are watched too, and the translation is made again
+//! whenever one of them is written.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use reprise_pc::cpu::Access;
 use reprise_pc::cpu::paging::Walk;
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 
+/// A range of virtual memory, and the kinds of access to it that stop a move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watchpoint {
     pub address: VirtAddr,
@@ -18,8 +21,9 @@ pub struct Watchpoint {
 }
 
 impl Watchpoint {
-    /// A client that asks for more, or for a longer one, is refused.
+    /// The most watchpoints that a client may set.
     pub const SLOTS: usize = 64;
+    /// The most bytes that one may cover.
     pub const LONGEST: u64 = 1 << 20;
 
     pub fn on_writes(address: VirtAddr, length: u64) -> Self {
@@ -31,7 +35,7 @@ impl Watchpoint {
         }
     }
 
-    /// Its addresses, and how many bytes from each on are in the same page.
+    /// Splits it at page boundaries. Yields each piece's address and length.
     fn pieces(self) -> impl Iterator<Item = (VirtAddr, u64)> {
         let piece = move |done: u64| {
             let address = self.address + done;
@@ -47,35 +51,38 @@ impl Watchpoint {
     }
 }
 
-/// Where some watchpoints are in RAM, for now.
+/// The physical memory behind some watchpoints, under the page tables as they are now.
 #[derive(Default, PartialEq, Eq)]
-pub(crate) struct Placement {
+pub(crate) struct PhysicalWatches {
+    /// For each mapped piece of a watchpoint: its physical range, and its virtual address.
     pieces: Vec<(Range<PhysAddr>, VirtAddr, Watchpoint)>,
+    /// The page-table entries that the translation went through.
     entries: Watchlist,
 }
 
-impl Placement {
+impl PhysicalWatches {
     pub fn new(watchpoints: &[Watchpoint], ram: &Ram, page_table: u64) -> Self {
-        let mut placement = Self::default();
+        let mut watches = Self::default();
         for &watchpoint in watchpoints {
             for (address, length) in watchpoint
                 .pieces()
                 .filter(|(address, _)| address.is_canonical())
             {
                 let walk = Walk::new(ram, page_table, address);
-                placement
+                watches
                     .entries
                     .extend(walk.entries().iter().map(|&(slot, _)| slot..slot + 8));
-                placement.pieces.extend(
+                watches.pieces.extend(
                     walk.target()
                         .map(|start| (start..start + length, address, watchpoint)),
                 );
             }
         }
-        placement
+        watches
     }
 
-    pub fn watches(&self) -> Watches {
+    /// What the emulator must watch.
+    pub fn for_emulator(&self) -> Watches {
         let mut reads = Watchlist::new();
         let mut writes = self.entries.clone();
         for (span, _, watchpoint) in &self.pieces {
@@ -89,14 +96,15 @@ impl Placement {
         }
     }
 
+    /// Whether the access writes one of the page-table entries, so that this is out of date.
     pub fn is_moved_by(&self, access: &Access) -> bool {
         access.is_write() && self.entries.overlaps(&access.span())
     }
 
-    /// The watchpoints that an access sets off, each with the offsets in it of the watched bytes. A
-    /// store counts by any address. A load of a shared page by another address is another's
-    /// business.
-    pub fn set_off_by(&self, access: &Access) -> impl Iterator<Item = (Watchpoint, Range<u64>)> {
+    /// Yields the watchpoints that an access triggers, each with the watched bytes' offsets within
+    /// the access. A store counts through any mapping of the page. A load counts only through the
+    /// watched address, since another process's load of a shared page changes nothing.
+    pub fn triggered_by(&self, access: &Access) -> impl Iterator<Item = (Watchpoint, Range<u64>)> {
         let Range { start, end } = access.span();
         self.pieces
             .iter()

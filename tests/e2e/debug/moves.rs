@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reprise_debugger::Direction::{Backward, Forward};
-use reprise_debugger::{Direction, Session, Stop, Stops, Subject, Survey, Watchpoint};
+use reprise_debugger::{Direction, Overview, Session, Stop, Stops, Subject, Watchpoint};
 use reprise_emulator::Backend;
 use reprise_evidence::Bookmarks;
 use reprise_pass::bits::gpr::RSP;
@@ -124,7 +124,7 @@ pub fn check(store: &Store, path: &Path) {
     let trace = Trace::open(path).unwrap();
     let kernels = Kernels::default();
     let mut random = fastrand::Rng::with_seed(8);
-    let survey = Survey::take(
+    let overview = Overview::build(
         &mut Analyzer::new(store, &kernels, Backend::Jit),
         store,
         &trace,
@@ -132,10 +132,10 @@ pub fn check(store: &Store, path: &Path) {
     )
     .unwrap();
     let linux = kernels.linux(&trace, store).ok();
-    let process = survey.command();
+    let process = overview.command();
     let first = process.map_or(0, |process| process.first);
     let last = process
-        .map_or(*survey.stretches[0].end(), |process| process.until)
+        .map_or(*overview.stretches[0].end(), |process| process.until)
         .min(first + REACH);
 
     let instructions = if process.is_some() {
@@ -163,7 +163,7 @@ pub fn check(store: &Store, path: &Path) {
 
     let timeline = replayer.timeline(&trace).unwrap();
     let bookmarks = Bookmarks::open(path, &trace).unwrap();
-    let mut session = Session::new(timeline, linux.as_ref(), &survey, bookmarks).unwrap();
+    let mut session = Session::new(timeline, linux.as_ref(), &overview, bookmarks).unwrap();
     session
         .follow(
             process.cloned().map_or(Subject::Machine, Subject::Process),

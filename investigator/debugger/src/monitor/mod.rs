@@ -1,5 +1,5 @@
-//! The monitor commands: all that a session can do, for a client that knows nothing of going
-//! backwards.
+//! The monitor commands. They offer all that a session can do, even to a client that knows nothing
+//! of going backwards.
 
 mod syntax;
 
@@ -10,31 +10,33 @@ use reprise_introspect::WaitStatus;
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::paging::Walk;
 use reprise_replayer::Place;
-use syntax::{Command, Operand, Trap, Value};
+use syntax::{Command, Location, Operand, StopArgument};
 use tracing::debug;
 
 use crate::Direction::Backward;
 use crate::{
-    DebugError, Interrupt, Process, Result, Session, Stop, Stops, Subject, Watchpoint, refusal,
+    DebugError, Interrupt, Process, Result, Session, Stop, Stops, Subject, Watchpoint,
+    request_error,
 };
 
+/// Runs one monitor command for a client.
 pub(crate) struct Monitor<'m, 'a> {
     pub session: &'m mut Session<'a>,
-    /// The client's own.
+    /// The breakpoints and watchpoints that the client has set.
     pub stops: &'m Stops,
-    pub stays: &'m mut bool,
+    /// Set by `stay`, which makes the client's next move end at once.
+    pub stay_put: &'m mut bool,
     pub interrupt: Interrupt<'m>,
 }
 
-fn list_bookmark(
-    Bookmark {
+fn format_bookmark(bookmark: &Bookmark) -> String {
+    let Bookmark {
         name,
         at,
         pid,
         alert,
         note,
-    }: &Bookmark,
-) -> String {
+    } = bookmark;
     let pid = pid.map_or("-".into(), |pid| pid.to_string());
     let alert = if *alert { "ALERT: " } else { "" };
     format!("{name:<16} {at:>12} {pid:>5}  {alert}{note}")
@@ -42,29 +44,28 @@ fn list_bookmark(
         .into()
 }
 
-fn list_process(
-    Process {
+fn format_process(process: &Process) -> String {
+    let Process {
         pid,
         name,
         first,
-        word,
+        word_size,
         is_decree,
         status,
         ..
-    }: &Process,
-) -> String {
+    } = process;
     let kind = if *is_decree {
         "DECREE".into()
     } else {
-        format!("{}-bit", 8 * word)
+        format!("{}-bit", 8 * word_size)
     };
     let ending = status.map_or(String::new(), |status| format!(", {}", WaitStatus(status)));
     format!("{pid:>5} {name:<15} {kind}, from {first}{ending}")
 }
 
 impl Monitor<'_, '_> {
-    /// Returns the lines to print, which may hold the guest's text. After an error, the session is
-    /// where it was.
+    /// Runs one command line, and returns the lines to print, which may hold the guest's text.
+    /// After an error, the session is where it was.
     pub fn run(mut self, line: &str) -> Vec<String> {
         debug!(?line, "running a monitor command");
         let words = line
@@ -83,15 +84,15 @@ impl Monitor<'_, '_> {
         };
         let at = self.session.at;
         let thread = self.session.thread;
-        self.obey(command).unwrap_or_else(|error| {
+        self.execute(command).unwrap_or_else(|error| {
             self.session.at = at;
             self.session.thread = thread;
             vec![format!("error: {error}")]
         })
     }
 
-    fn obey(&mut self, command: Command) -> Result<Vec<String>> {
-        let view = self.session.view;
+    fn execute(&mut self, command: Command) -> Result<Vec<String>> {
+        let subject_number = self.session.subject_number;
         let mut lines = Vec::new();
         let Self {
             session, interrupt, ..
@@ -104,14 +105,14 @@ impl Monitor<'_, '_> {
                     thread: None,
                     ..self.stops.clone()
                 };
-                for trap in more {
-                    match trap {
-                        Trap::Break(address) => drop(stops.breakpoints.insert(address)),
-                        Trap::Watch(watchpoint) => stops.watchpoints.push(watchpoint),
+                for stop in more {
+                    match stop {
+                        StopArgument::Break(address) => drop(stops.breakpoints.insert(address)),
+                        StopArgument::Watch(watchpoint) => stops.watchpoints.push(watchpoint),
                     }
                 }
                 if stops.watchpoints.len() > Watchpoint::SLOTS {
-                    return Err(refusal(format!(
+                    return Err(request_error(format!(
                         "give at most {} watchpoints",
                         Watchpoint::SLOTS
                     )));
@@ -131,21 +132,21 @@ impl Monitor<'_, '_> {
                 stop = self.back_to(&stops, "that address was not run before now")?;
             }
             Command::Caller => session.back_to_caller(interrupt)?,
-            Command::LastWrite(Value {
+            Command::LastWrite(Location {
                 place: Operand::Register(register),
                 ..
             }) if register.is_ip() => {
-                return self.obey(Command::Back);
+                return self.execute(Command::Back);
             }
-            Command::LastWrite(Value {
+            Command::LastWrite(Location {
                 place: Operand::Register(register),
                 ..
             }) => session.back_to_write_of(register, interrupt)?,
-            Command::LastWrite(Value {
+            Command::LastWrite(Location {
                 place: Operand::Memory(base, distance),
                 length,
             }) => {
-                let (address, length) = self.span(base, distance, length)?;
+                let (address, length) = self.memory_range(base, distance, length)?;
                 let stops = Stops {
                     watchpoints: vec![Watchpoint::on_writes(address, length)],
                     ..Stops::default()
@@ -156,7 +157,7 @@ impl Monitor<'_, '_> {
             Command::User => session.run_to_user(interrupt)?,
             Command::Start => session.go_to(*session.span.start())?,
             Command::End => session.go_to(*session.span.end())?,
-            Command::Fault => lines.push(self.fault()?),
+            Command::Fault => lines.push(self.go_to_fault()?),
             Command::Goto { place } => lines.extend(self.go_to(&place)?),
             Command::Bookmark { name, note } => {
                 let at = session.at;
@@ -171,19 +172,24 @@ impl Monitor<'_, '_> {
                 return Ok(session
                     .bookmarks
                     .add(bookmark.clone())
-                    .map(|()| vec![list_bookmark(&bookmark)])?);
+                    .map(|()| vec![format_bookmark(&bookmark)])?);
             }
             Command::Bookmarks => {
-                return Ok(session.bookmarks()?.iter().map(list_bookmark).collect());
+                return Ok(session.bookmarks()?.iter().map(format_bookmark).collect());
             }
             Command::Forget { name } => return session.forget(&name).map(|()| lines),
             Command::Processes => {
-                return Ok(session.survey.processes.iter().map(list_process).collect());
+                return Ok(session
+                    .overview
+                    .processes
+                    .iter()
+                    .map(format_process)
+                    .collect());
             }
             Command::Process { process } => {
-                // To name the one that is followed is to ask for its next program.
+                // Naming the process that is followed already means the next program that it runs.
                 let next = session
-                    .survey
+                    .overview
                     .successor(&session.subject)
                     .filter(|next| process == next.pid.to_string());
                 let process =
@@ -192,7 +198,7 @@ impl Monitor<'_, '_> {
             }
             Command::Machine => session.follow(Subject::Machine, session.at)?,
             Command::Stay => {
-                *self.stays = true;
+                *self.stay_put = true;
                 return Ok(lines);
             }
         }
@@ -203,37 +209,40 @@ impl Monitor<'_, '_> {
         }
         lines.push(self.session.describe()?);
         lines.extend(
-            (self.session.view != view)
+            (self.session.subject_number != subject_number)
                 .then(|| "the registers and symbols come with the next connection".into()),
         );
         Ok(lines)
     }
 
-    fn back_to(&mut self, stops: &Stops, otherwise: &str) -> Result<Stop> {
+    /// Continues backwards to one of `stops`, or fails with the message `if_not_found`.
+    fn back_to(&mut self, stops: &Stops, if_not_found: &str) -> Result<Stop> {
         match self.session.resume(Backward, None, stops, self.interrupt)? {
-            Stop::End(_) => Err(refusal(otherwise)),
+            Stop::End(_) => Err(request_error(if_not_found)),
             stop => Ok(stop),
         }
     }
 
-    fn span(
+    /// Evaluates a memory operand to an address and a length, which is one word by default.
+    fn memory_range(
         &mut self,
         base: Option<Register>,
         distance: u64,
         length: Option<u64>,
     ) -> Result<(VirtAddr, u64)> {
         let cpu = self.session.registers(self.session.thread)?.cpu;
-        let word = self.session.subject.word();
+        let word_size = self.session.subject.word_size();
         let address = base
             .map_or(0, |base| cpu.gpr[base.full_register().number()])
             .wrapping_add(distance);
         Ok((
-            VirtAddr(address & u64::MAX >> (64 - 8 * word)),
-            length.unwrap_or(word.into()),
+            VirtAddr(address & u64::MAX >> (64 - 8 * word_size)),
+            length.unwrap_or(word_size.into()),
         ))
     }
 
-    fn fault(&mut self) -> Result<String> {
+    /// Goes to the first alert, or else to the instruction at which a signal kills the process.
+    fn go_to_fault(&mut self) -> Result<String> {
         let session = &mut *self.session;
         let signal = session
             .subject
@@ -242,19 +251,20 @@ impl Monitor<'_, '_> {
         if let Some(alert) = session.first_alert()? {
             session
                 .go_to_bookmark(&alert)
-                .map(|()| list_bookmark(&alert))
+                .map(|()| format_bookmark(&alert))
         } else if let Some(signal) = signal {
             session
                 .go_to(*session.span.end())
                 .map(|()| format!("{} is killed by {signal}", session.subject))
         } else {
-            Err(refusal(format!(
+            Err(request_error(format!(
                 "there is no alert, and no signal kills {}",
                 session.subject
             )))
         }
     }
 
+    /// Goes to a position, a time or a bookmark. Returns a line to print, if there is one.
     fn go_to(&mut self, place: &str) -> Result<Option<String>> {
         let session = &mut *self.session;
         let Ok(at) = place.parse() else {
@@ -265,7 +275,7 @@ impl Monitor<'_, '_> {
             let bookmark = bookmark.ok_or_else(|| BookmarkError::Unknown(place.into()))?;
             return session
                 .go_to_bookmark(&bookmark)
-                .map(|()| Some(list_bookmark(&bookmark)));
+                .map(|()| Some(format_bookmark(&bookmark)));
         };
         let at = session.count_of(at)?;
         session.stretch_at(at)?;
@@ -274,15 +284,16 @@ impl Monitor<'_, '_> {
             .then(|| format!("{} does not run at instruction {at}", session.subject)))
     }
 
-    fn origin(&mut self, Value { place, length }: Value) -> Result<Vec<String>> {
-        let word = self.session.subject.word();
+    /// Traces a register or memory to its origin, and lists the bookmarks that this leaves.
+    fn origin(&mut self, Location { place, length }: Location) -> Result<Vec<String>> {
+        let word_size = self.session.subject.word_size();
         let places: Vec<_> = match place {
             Operand::Register(_) if !self.session.registers(self.session.thread)?.is_running => {
-                return Err(refusal(
+                return Err(request_error(
                     "this thread is in the kernel; step it to where it runs",
                 ));
             }
-            Operand::Register(register) if register.is_ip() => Place::pc(word),
+            Operand::Register(register) if register.is_ip() => Place::pc(word_size),
             Operand::Register(register) if register.is_xmm() => (0..16)
                 .map(|byte| Place::Vector(register.number() as u8, byte))
                 .collect(),
@@ -291,18 +302,18 @@ impl Monitor<'_, '_> {
             }
             Operand::Register(register) => Place::general(
                 register.full_register().number(),
-                word.min(register.size() as u8),
+                word_size.min(register.size() as u8),
             ),
             Operand::Memory(base, distance) => {
-                let (start, length) = self.span(base, distance, length)?;
+                let (start, length) = self.memory_range(base, distance, length)?;
                 self.session.look(|view, _| {
                     let place = |address: VirtAddr| {
                         let target = Walk::new(view.ram, view.cpu.cr3, address)
                             .target()
                             .filter(|_| address.is_canonical());
-                        target
-                            .map(Place::Memory)
-                            .ok_or_else(|| refusal(format!("{address} is not in memory here")))
+                        target.map(Place::Memory).ok_or_else(|| {
+                            request_error(format!("{address} is not in memory here"))
+                        })
                     };
                     (0..length)
                         .map(|offset| place(start + offset))
@@ -312,6 +323,6 @@ impl Monitor<'_, '_> {
         };
         let (bookmarks, more) = self.session.trace_origin(&places, self.interrupt)?;
         let more = (more > 0).then(|| format!("and {more} earlier steps, which get no bookmarks"));
-        Ok(bookmarks.iter().map(list_bookmark).chain(more).collect())
+        Ok(bookmarks.iter().map(format_bookmark).chain(more).collect())
     }
 }

@@ -6,15 +6,16 @@ use reprise_pc::VirtAddr;
 use crate::Watchpoint;
 
 #[derive(clap::Parser)]
-#[command(multicall = true, help_template = "{subcommands}", disable_help_flag = true, color = clap::ColorChoice::Never)]
+#[command(multicall = true, help_template = "{subcommands}")]
+#[command(disable_help_flag = true, color = clap::ColorChoice::Never)]
 pub(super) enum Command {
     /// Say where the replay is
     Where,
     /// Continue backwards, to the client's breakpoints or to these
     Reverse {
         /// An ADDRESS, or write:ADDRESS,LENGTH. So too read: and access:
-        #[arg(value_parser = trap)]
-        stops: Vec<Trap>,
+        #[arg(value_parser = stop_argument)]
+        stops: Vec<StopArgument>,
     },
     /// Step back by one instruction
     Back,
@@ -29,9 +30,9 @@ pub(super) enum Command {
     Caller,
     /// Go back to the last write of a register (rax), an address (0x1234) or a stack slot
     /// (rsp+0x10)
-    LastWrite(Value),
+    LastWrite(Location),
     /// Trace a register or an address to its origin, and leave a bookmark at each copy
-    Origin(Value),
+    Origin(Location),
     /// Run forwards until user code runs
     User,
     /// Go to the first instruction
@@ -66,7 +67,7 @@ pub(super) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Value {
+pub(super) struct Location {
     #[arg(value_parser = operand)]
     pub place: Operand,
     /// Of memory, in bytes [default: a word]
@@ -74,15 +75,17 @@ pub(super) struct Value {
     pub length: Option<u64>,
 }
 
+/// A register, or an address in memory.
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
     Register(Register),
-    /// At this distance from a general register's value, or from zero.
+    /// An optional base register, and a displacement.
     Memory(Option<Register>, u64),
 }
 
+/// A breakpoint or watchpoint that is given to `reverse`.
 #[derive(Clone, Copy)]
-pub(super) enum Trap {
+pub(super) enum StopArgument {
     Break(VirtAddr),
     Watch(Watchpoint),
 }
@@ -138,9 +141,9 @@ fn operand(text: &str) -> Result<Operand, String> {
     )
 }
 
-fn trap(text: &str) -> Result<Trap, String> {
+fn stop_argument(text: &str) -> Result<StopArgument, String> {
     let Some((kind, span)) = text.split_once(':') else {
-        return Ok(Trap::Break(VirtAddr(number(text)?)));
+        return Ok(StopArgument::Break(VirtAddr(number(text)?)));
     };
     let (reads, writes) = match kind {
         "read" => (true, false),
@@ -149,7 +152,7 @@ fn trap(text: &str) -> Result<Trap, String> {
         _ => return Err("a watchpoint is read:, write: or access:".into()),
     };
     let (address, bytes) = span.split_once(',').unwrap_or((span, "1"));
-    Ok(Trap::Watch(Watchpoint {
+    Ok(StopArgument::Watch(Watchpoint {
         address: VirtAddr(number(address)?),
         length: length(bytes)?,
         reads,

@@ -13,35 +13,37 @@ limit!(
     "the later ones of the commonest kinds get none",
 );
 
-/// Of a finding's message, in letters.
+/// The most characters of a finding's message that go into its bookmark.
 const NOTE_SHOWN: usize = 500;
 
-/// The greatest is dropped first. So the first of each kind outlasts any repeat, alerts outlast the
-/// rest, and a rare kind outlasts a common one.
+/// The order in which findings are dropped, the greatest first. So the first of each kind outlasts
+/// any repeat, alerts outlast the rest, and a rare kind outlasts a common one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     is_repeat: bool,
     is_minor: bool,
-    /// How many of its kind came before it, and how many of any kind.
+    /// How many findings of its kind came before it.
     in_kind: u64,
+    /// How many findings of any kind came before it.
     in_run: u64,
 }
 
 struct Entry {
     bookmark: Bookmark,
-    /// It names no process and no instruction.
+    /// Whether the finding names neither a process nor an instruction.
     is_general: bool,
 }
 
+/// The most important findings so far, up to the limit.
 #[derive(Default)]
-pub(crate) struct Shortlist {
+pub(crate) struct FindingSelection {
     kept: BTreeMap<Rank, Entry>,
-    /// By kind, and by whether they are alerts.
+    /// How many findings there have been of each kind, with alerts counted apart.
     counts: HashMap<(Cow<'static, str>, bool), u64>,
     total: u64,
 }
 
-impl Shortlist {
+impl FindingSelection {
     pub fn add(&mut self, finding: &Finding) {
         let bookmark = bookmark(finding);
         let count = self
@@ -68,29 +70,26 @@ impl Shortlist {
         }
     }
 
-    /// In the order of their reports. What is said of a contest session as a whole is about its
-    /// `challenge`.
+    /// Returns the bookmarks in the order in which they were reported. A finding about a contest
+    /// session as a whole is attached to the process `challenge`.
     pub fn into_bookmarks(self, challenge: Option<u32>) -> Vec<Bookmark> {
         let mut kept = Vec::from_iter(self.kept);
         kept.sort_by_key(|(rank, _)| rank.in_run);
-        let finish = |Entry {
-                          bookmark,
-                          is_general,
-                      }| match is_general {
-            true => Bookmark {
-                pid: challenge,
-                ..bookmark
-            },
-            false => bookmark,
-        };
-        kept.into_iter().map(|(_, entry)| finish(entry)).collect()
+        let mut bookmarks = Vec::new();
+        for (_, mut entry) in kept {
+            if entry.is_general {
+                entry.bookmark.pid = challenge;
+            }
+            bookmarks.push(entry.bookmark);
+        }
+        bookmarks
     }
 }
 
 fn bookmark(finding: &Finding) -> Bookmark {
-    let mut letters = finding.headline().chars();
-    let mut note = String::from_iter(letters.by_ref().take(NOTE_SHOWN));
-    note.extend(letters.next().map(|_| "..."));
+    let mut characters = finding.headline().chars();
+    let mut note = String::from_iter(characters.by_ref().take(NOTE_SHOWN));
+    note.extend(characters.next().map(|_| "..."));
     Bookmark {
         name: finding.kind.to_string(),
         at: finding.at,
@@ -114,11 +113,11 @@ mod tests {
             ("leak", Severity::Alert),
             ("reboot", Severity::Warning),
         ];
-        let mut shortlist = Shortlist::default();
+        let mut selection = FindingSelection::default();
         for (at, (kind, severity)) in (0..).zip(noise.into_iter().chain(last)) {
-            shortlist.add(&Finding::new(kind, severity, at, String::new()));
+            selection.add(&Finding::new(kind, severity, at, String::new()));
         }
-        let kept = shortlist.into_bookmarks(None);
+        let kept = selection.into_bookmarks(None);
         let count = |kind| kept.iter().filter(|bookmark| bookmark.name == kind).count();
         assert_eq!(
             ["chatter", "decoy", "leak", "reboot"].map(count),

@@ -1,5 +1,5 @@
-//! What one replay of the whole trace tells a debugger: its stretches, its processes and its
-//! findings. The store's cache keeps that, so that the trace opens at once the next time.
+//! What one replay of the whole trace tells a debugger: its stretches, processes and findings. The
+//! store's cache keeps the result, so that the trace opens at once the next time.
 
 mod findings;
 mod processes;
@@ -7,8 +7,8 @@ mod processes;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use findings::Shortlist;
-use processes::CENSUS;
+use findings::FindingSelection;
+use processes::PROCESS_LISTER;
 use reprise_evidence::Bookmark;
 use reprise_pass::{Analyzer, PassInfo, Task};
 use reprise_schema::Trace;
@@ -18,27 +18,30 @@ use tracing::debug;
 
 use crate::{Process, Result, Subject, limits_reached};
 
+/// What a session needs to know of the whole trace before it can begin.
 #[derive(Serialize, Deserialize)]
-pub struct Survey {
-    /// The positions of each unbroken stretch.
+pub struct Overview {
+    /// The positions of each part of the run that replays without a gap.
     pub stretches: Vec<RangeInclusive<u64>>,
     /// In the order of their first instructions.
     pub processes: Vec<Process>,
+    /// The passes' findings, as bookmarks.
     pub findings: Vec<Bookmark>,
-    /// A sentence for each limit that was reached in taking it.
+    /// A sentence for each limit that the replay reached.
     #[serde(default)]
     pub limits: BTreeSet<String>,
 }
 
-impl Survey {
-    /// The last that was taken of this trace with these passes.
+impl Overview {
+    /// Returns the overview that was last built of this trace with these passes, if there is one.
     pub fn cached(store: &Store, trace: &Trace, passes: &[PassInfo]) -> Option<Self> {
-        let survey = serde_json::from_slice(&store.cached(&key(trace, passes)?)?).ok()?;
+        let overview = serde_json::from_slice(&store.cached(&cache_key(trace, passes)?)?).ok()?;
         debug!("found the overview in the cache");
-        Some(survey)
+        Some(overview)
     }
 
-    pub fn take(
+    /// Replays the whole trace under `passes`, and caches the result.
+    pub fn build(
         analyzer: &mut Analyzer,
         store: &Store,
         trace: &Trace,
@@ -46,26 +49,26 @@ impl Survey {
     ) -> Result<Self> {
         debug!(passes = passes.len(), "replaying the trace for an overview");
         let mut processes = Vec::new();
-        let mut shortlist = Shortlist::default();
+        let mut selection = FindingSelection::default();
         let mut limits = BTreeSet::new();
         let report = analyzer.analyze(
             trace,
-            &[passes, &[CENSUS]].concat(),
+            &[passes, &[PROCESS_LISTER]].concat(),
             &mut |pass, mut finding| {
                 if finding.kind == "limit" {
                     limits.insert(finding.message);
-                } else if pass == CENSUS.name {
+                } else if pass == PROCESS_LISTER.name {
                     let process = finding.details.remove("process");
                     processes.extend(
                         process.and_then(|process| serde_json::from_value::<Process>(process).ok()),
                     );
                 } else {
-                    shortlist.add(&finding);
+                    selection.add(&finding);
                 }
             },
         )?;
         limits.extend(limits_reached());
-        // Where a gap counts no instructions, its count names the state before it.
+        // A gap may count no instructions. Its position then names the state before it.
         let starts = [report.start]
             .into_iter()
             .chain(report.gaps.iter().map(|(_, resumed)| resumed.at + 1));
@@ -78,34 +81,34 @@ impl Survey {
             .zip(ends)
             .map(|(start, end)| start..=end)
             .filter(|all| !all.is_empty());
-        let mut survey = Self {
+        let mut overview = Self {
             stretches: stretches.collect(),
             processes,
             findings: Vec::new(),
             limits,
         };
-        let challenge = survey
+        let challenge = overview
             .command()
             .filter(|process| process.is_decree)
             .map(|process| process.pid);
-        survey.findings = shortlist.into_bookmarks(challenge);
+        overview.findings = selection.into_bookmarks(challenge);
         debug!(
-            stretches = survey.stretches.len(),
-            processes = survey.processes.len(),
-            bookmarks = survey.findings.len(),
+            stretches = overview.stretches.len(),
+            processes = overview.processes.len(),
+            bookmarks = overview.findings.len(),
             "made the overview"
         );
-        if let Some(key) = key(trace, passes) {
+        if let Some(key) = cache_key(trace, passes) {
             store.cache(
                 &key,
-                &serde_json::to_vec(&survey).expect("it is plain data"),
+                &serde_json::to_vec(&overview).expect("it is plain data"),
             );
         }
-        Ok(survey)
+        Ok(overview)
     }
 
-    /// The recorded command or challenge. If the trace lacks its start, the oldest process that
-    /// runs.
+    /// The recorded command or challenge. If the trace lacks its start, the process with the lowest
+    /// ID, other than the agent.
     pub fn command(&self) -> Option<&Process> {
         let others = || {
             self.processes
@@ -115,7 +118,7 @@ impl Survey {
         others().min_by_key(|process| (!process.is_command, !process.is_decree, process.pid))
     }
 
-    /// What a process goes on as, after an `exec` or a gap.
+    /// What the subject's process becomes after an `exec` or a gap.
     pub(crate) fn successor(&self, subject: &Subject) -> Option<&Process> {
         let old = subject
             .process()
@@ -125,7 +128,8 @@ impl Survey {
             .find(|new| new.pid == old.pid && new.first > old.first)
     }
 
-    /// Of those that have this ID or name, the last to start by `at`, or else the first.
+    /// Finds a process by its ID or name. Of several, it takes the last to start by the position
+    /// `at`, or else the first.
     pub fn process(&self, wanted: &str, at: u64) -> Option<&Process> {
         // The kernel keeps only 15 bytes of a name.
         let pid = wanted.parse::<u32>().ok();
@@ -135,7 +139,7 @@ impl Survey {
                 .iter()
                 .filter(|process| pid.map_or(process.name == name, |pid| process.pid == pid))
         };
-        // Where a gap counts no instructions, its count names the state before it.
+        // A gap may count no instructions. Its position then names the state before it.
         let is_gap = self.stretches.iter().any(|stretch| *stretch.end() == at);
         named()
             .rfind(|process| process.first + u64::from(is_gap) <= at)
@@ -143,10 +147,10 @@ impl Survey {
     }
 }
 
-fn key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
+fn cache_key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
     let names: Vec<_> = passes.iter().map(|pass| pass.name).collect();
     Some(format!(
-        "survey {} {} {names:?}",
+        "overview {} {} {names:?}",
         trace.hash().ok()?,
         reprise_version::current()
     ))

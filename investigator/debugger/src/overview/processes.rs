@@ -9,7 +9,7 @@ use reprise_pass::{
 };
 
 use crate::Process;
-use crate::subject::LOADER;
+use crate::subject::DECREE_LOADER_START;
 
 limit!(
     static PROCESSES = "debug-processes",
@@ -18,25 +18,27 @@ limit!(
     "later ones are seen only as part of the machine",
 );
 
-pub(super) const CENSUS: PassInfo = PassInfo {
+/// Reports each [`Process`] as the `process` detail of a finding, when a stretch ends.
+pub(super) const PROCESS_LISTER: PassInfo = PassInfo {
     name: "debugger",
     about: "Lists the processes that ran",
     vets: false,
     options: |none| none,
-    new: |_, _| Box::<Census>::default(),
+    new: |_, _| Box::<ProcessLister>::default(),
 };
 
 #[derive(Default)]
-struct Census {
+struct ProcessLister {
     processes: Vec<Process>,
-    /// Places in that list: of the newest for each ID, and of the last to run user code.
+    /// For each process ID, the index of its latest entry in `processes`.
     newest: HashMap<u32, usize>,
+    /// The index of the process that last returned to user mode, until the next event.
     running: Option<usize>,
-    /// The agent's last child to load a program, until that runs.
+    /// The agent's last child to load a program, until that program runs.
     launched: Option<u32>,
 }
 
-impl Pass for Census {
+impl Pass for ProcessLister {
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             returns_to_user: true,
@@ -53,12 +55,12 @@ impl Pass for Census {
 
     /// A process that cannot be read cannot be followed either, and the vetting passes report that.
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
-        self.close(guest);
-        let _ = self.note(event, guest);
+        self.end_running(guest);
+        let _ = self.update(event, guest);
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.close(guest);
+        self.end_running(guest);
         let mut processes = std::mem::take(self).processes;
         processes.sort_by_key(|process| process.first);
         for process in processes {
@@ -71,14 +73,15 @@ impl Pass for Census {
     }
 }
 
-impl Census {
-    fn close(&mut self, guest: &Guest) {
+impl ProcessLister {
+    /// Extends the lifetime of the process that was running up to this position.
+    fn end_running(&mut self, guest: &Guest) {
         if let Some(running) = self.running.take() {
             self.processes[running].until = guest.at;
         }
     }
 
-    fn note(&mut self, event: &Event, guest: &Guest) -> Result<(), Fault> {
+    fn update(&mut self, event: &Event, guest: &Guest) -> Result<(), Fault> {
         let Some(memory) = guest.memory() else {
             return Ok(());
         };
@@ -97,14 +100,14 @@ impl Census {
             }
             (Event::ReturnToUser, Some(mm), _) => {
                 let space = mm.id()?;
-                let word = if guest.cpu.bitness() == 64 { 8 } else { 4 };
+                let word_size = if guest.cpu.bitness() == 64 { 8 } else { 4 };
                 let known = known.filter(|&known| self.processes[known].space == space);
-                let role = if guest.cpu.rip < LOADER && word == 4 {
+                let role = if guest.cpu.rip < DECREE_LOADER_START && word_size == 4 {
                     current.role()?
                 } else {
                     None
                 };
-                // What a DECREE program's loader did before it is of no interest.
+                // When the loader starts a DECREE program, the program replaces the loader's entry.
                 self.running =
                     known.filter(|&known| self.processes[known].is_decree || role.is_none());
                 if self.running.is_none() && PROCESSES.allows(self.processes.len() + 1) {
@@ -114,18 +117,25 @@ impl Census {
                         name: task.comm,
                         first: guest.at,
                         until: guest.at,
-                        word,
+                        word_size,
                         is_decree: role.is_some(),
                         status: None,
                         space,
                         page_table: mm.page_table()?.0,
                         is_command: role.map_or(launched, |role| role == Role::Challenge(0)),
                     };
-                    let place = known.unwrap_or(self.processes.len());
-                    self.processes
-                        .splice(place..known.map_or(place, |known| known + 1), [process]);
-                    self.newest.insert(task.pid, place);
-                    self.running = Some(place);
+                    let index = match known {
+                        Some(index) => {
+                            self.processes[index] = process;
+                            index
+                        }
+                        None => {
+                            self.processes.push(process);
+                            self.processes.len() - 1
+                        }
+                    };
+                    self.newest.insert(task.pid, index);
+                    self.running = Some(index);
                 }
             }
             _ => {}

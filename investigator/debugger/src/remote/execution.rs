@@ -19,16 +19,16 @@ use gdbstub::target::ext::breakpoints::{
 use reprise_pc::VirtAddr;
 use tracing::debug;
 
-use super::target::{Client, id, support};
+use super::target::{Client, support, thread_id};
 use crate::{Direction, Stop, Watchpoint};
 
-/// A client that asks for more is refused, as by a CPU that has no register left.
+/// The most breakpoints that a client may set.
 const BREAKPOINT_SLOTS: usize = 1 << 16;
 
 type Done = Result<(), Infallible>;
 
-/// From Linux's number to GDB's own. The rest are no fault of the last instruction's.
-fn fault(signal: i32) -> Option<Signal> {
+/// Converts Linux's number for a signal to GDB's, if the last instruction can have caused it.
+fn fault_signal(signal: i32) -> Option<Signal> {
     Some(match signal {
         4 => Signal::SIGILL,
         6 => Signal::SIGABRT,
@@ -50,42 +50,46 @@ fn watchpoint(address: u64, length: u64, kind: WatchKind) -> Watchpoint {
 }
 
 impl Client<'_, '_> {
-    /// Makes the move that was asked for.
+    /// Makes the move that was asked for, and returns why it stopped.
     pub fn run(&mut self) -> Reason<u64> {
         let Self {
             server,
-            wire,
+            transport,
             stops,
-            stays,
-            motion: (direction, stepping),
+            stay_put,
+            direction,
+            stepping,
             ..
         } = self;
-        let stop = match std::mem::take(stays) {
+        let stop = match std::mem::take(stay_put) {
             true => Ok(Stop::Stepped),
-            false if wire.take_interrupt() => Ok(Stop::Interrupted),
+            false if transport.take_interrupt() => Ok(Stop::Interrupted),
             false => server
                 .session
-                .resume(*direction, *stepping, stops, &mut || wire.take_interrupt()),
+                .resume(*direction, *stepping, stops, &mut || {
+                    transport.take_interrupt()
+                }),
         };
         debug!(at = server.session.at, stop = ?stop.as_ref().ok(), "stopped");
-        let tid = id(server.session.thread);
-        let remark = match &stop {
+        let tid = thread_id(server.session.thread);
+        let message = match &stop {
             Ok(Stop::End(direction)) => Some(server.session.describe_end(*direction)),
             Ok(Stop::Killed(_)) => Some(server.session.describe_end(Direction::Forward)),
             Ok(_) => None,
             Err(error) => Some(format!("error: {error}")),
         };
         // If the client is gone, the reply will show that.
-        let _ = remark.map(|remark| wire.print(&format!("{}\n", (server.harmless)(&remark))));
+        let _ =
+            message.map(|message| transport.print(&format!("{}\n", (server.sanitize)(&message))));
         let signalled = |signal| Reason::SignalWithThread { tid, signal };
         let end = |pos| Reason::ReplayLog {
             tid: Some(tid),
             pos,
         };
         match stop {
-            // A monitor command has gone to another thread, in which GDB would take a trap for the
-            // program's own.
-            Ok(Stop::Stepped) if stepping.is_some_and(|thread| id(thread) != tid) => {
+            // A monitor command has switched threads. GDB would take a SIGTRAP in another thread
+            // for the program's own.
+            Ok(Stop::Stepped) if stepping.is_some_and(|thread| thread_id(thread) != tid) => {
                 signalled(Signal::SIGZERO)
             }
             Ok(Stop::Stepped) => signalled(Signal::SIGTRAP),
@@ -108,7 +112,7 @@ impl Client<'_, '_> {
                 }
             }
             Ok(Stop::Killed(signal)) => {
-                fault(signal).map_or(end(ReplayLogPosition::End), signalled)
+                fault_signal(signal).map_or(end(ReplayLogPosition::End), signalled)
             }
             Ok(Stop::End(Direction::Forward)) => end(ReplayLogPosition::End),
             Ok(Stop::End(Direction::Backward)) => end(ReplayLogPosition::Begin),
@@ -118,17 +122,18 @@ impl Client<'_, '_> {
     }
 }
 
-/// The recording has decided on every signal, so those of the client are passed over.
+/// The recording has fixed every signal, so any that the client gives are ignored.
 impl MultiThreadResume for Client<'_, '_> {
     fn clear_resume_actions(&mut self) -> Done {
-        self.motion = (Direction::Forward, None);
-        self.named = None;
+        self.direction = Direction::Forward;
+        self.stepping = None;
+        self.vcont_thread = None;
         self.stops.thread = None;
         Ok(())
     }
 
     fn set_resume_action_continue(&mut self, thread: Tid, _: Option<Signal>) -> Done {
-        self.named = Some(thread.get() as u32);
+        self.vcont_thread = Some(thread.get() as u32);
         Ok(())
     }
 
@@ -146,7 +151,7 @@ impl MultiThreadResume for Client<'_, '_> {
 
 impl MultiThreadSingleStep for Client<'_, '_> {
     fn set_resume_action_step(&mut self, thread: Tid, _: Option<Signal>) -> Done {
-        self.motion.1 = Some(thread.get() as u32);
+        self.stepping = Some(thread.get() as u32);
         Ok(())
     }
 }
@@ -154,24 +159,26 @@ impl MultiThreadSingleStep for Client<'_, '_> {
 /// The other threads run as they did, but do not stop.
 impl MultiThreadSchedulerLocking for Client<'_, '_> {
     fn set_resume_action_scheduler_lock(&mut self) -> Done {
-        self.stops.thread = self.motion.1.or(self.named);
+        self.stops.thread = self.stepping.or(self.vcont_thread);
         Ok(())
     }
 }
 
 impl ReverseStep<Tid> for Client<'_, '_> {
     fn reverse_step(&mut self, _: Tid) -> Done {
-        let thread = self.chosen.unwrap_or(self.server.session.thread);
-        self.motion = (Direction::Backward, Some(thread));
-        self.stops.thread = self.chosen;
+        let thread = self.hc_thread.unwrap_or(self.server.session.thread);
+        self.direction = Direction::Backward;
+        self.stepping = Some(thread);
+        self.stops.thread = self.hc_thread;
         Ok(())
     }
 }
 
 impl ReverseCont<Tid> for Client<'_, '_> {
     fn reverse_cont(&mut self) -> Done {
-        self.motion = (Direction::Backward, None);
-        self.stops.thread = self.chosen;
+        self.direction = Direction::Backward;
+        self.stepping = None;
+        self.stops.thread = self.hc_thread;
         Ok(())
     }
 }
@@ -184,7 +191,7 @@ impl Breakpoints for Client<'_, '_> {
     }
 }
 
-/// No byte of the guest is changed for one.
+/// A breakpoint is a hook in the emulator, and changes no byte of the guest.
 impl SwBreakpoint for Client<'_, '_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
         let has_room = self.stops.breakpoints.len() < BREAKPOINT_SLOTS;

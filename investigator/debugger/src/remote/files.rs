@@ -13,9 +13,9 @@ use gdbstub::target::ext::libraries::LibrariesSvr4;
 use gdbstub::target::ext::target_description_xml_override::TargetDescriptionXmlOverride;
 
 use super::target::{Client, support};
-use super::wire::copy;
+use super::transport::copy;
 
-/// The descriptor of `/proc/PID/maps`. Each image's is its index.
+/// The file descriptor of `/proc/PID/maps`. An image's descriptor is its index.
 const MAPS: u32 = 1 << 16;
 
 impl Client<'_, '_> {
@@ -23,7 +23,6 @@ impl Client<'_, '_> {
         let image = self
             .server
             .symbols
-            .1
             .images
             .get(descriptor as usize)
             .map(|image| &image.bytes[..]);
@@ -53,7 +52,7 @@ impl ExecFile for Client<'_, '_> {
         length: usize,
         buffer: &mut [u8],
     ) -> TargetResult<usize, Self> {
-        let symbols = &self.server.symbols.1;
+        let symbols = &self.server.symbols;
         let program = symbols
             .images
             .first()
@@ -66,7 +65,7 @@ impl ExecFile for Client<'_, '_> {
 impl Auxv for Client<'_, '_> {
     fn get_auxv(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
         Ok(copy(
-            &self.server.symbols.1.auxiliary_vector,
+            &self.server.symbols.auxiliary_vector,
             offset,
             length,
             buffer,
@@ -82,7 +81,7 @@ impl LibrariesSvr4 for Client<'_, '_> {
         buffer: &mut [u8],
     ) -> TargetResult<usize, Self> {
         Ok(copy(
-            self.server.symbols.1.library_list().as_bytes(),
+            self.server.symbols.library_list().as_bytes(),
             offset,
             length,
             buffer,
@@ -111,16 +110,16 @@ impl HostIoOpen for Client<'_, '_> {
         if flags != HostIoOpenFlags::O_RDONLY {
             return Err(HostIoError::Errno(HostIoErrno::EROFS));
         }
-        // GDB finds the vDSO by it.
+        // GDB finds the vDSO through this file.
         if path.starts_with("/proc/") && path.ends_with("/maps") {
             let lines = self.server.session.maps().map_err(|_| missing)?;
             self.maps = lines
                 .iter()
-                .map(|line| (self.server.harmless)(line) + "\n")
+                .map(|line| (self.server.sanitize)(line) + "\n")
                 .collect();
             return Ok(MAPS);
         }
-        Ok(self.server.symbols.1.find(&path).ok_or(missing)? as u32)
+        Ok(self.server.symbols.find(&path).ok_or(missing)? as u32)
     }
 }
 
@@ -139,34 +138,20 @@ impl HostIoPread for Client<'_, '_> {
 impl HostIoFstat for Client<'_, '_> {
     fn fstat(&mut self, descriptor: u32) -> HostIoResult<HostIoStat, Self> {
         let st_size = self.file(descriptor)?.len() as u64;
-        let (
-            st_dev,
-            st_nlink,
-            st_uid,
-            st_gid,
-            st_rdev,
-            st_blksize,
-            st_blocks,
-            st_atime,
-            st_mtime,
-            st_ctime,
-        ) = Default::default();
-        let st_ino = descriptor;
-        let st_mode = HostIoOpenMode::S_IFREG | HostIoOpenMode::S_IRUSR;
         Ok(HostIoStat {
-            st_dev,
-            st_ino,
-            st_mode,
-            st_nlink,
-            st_uid,
-            st_gid,
-            st_rdev,
+            st_dev: 0,
+            st_ino: descriptor,
+            st_mode: HostIoOpenMode::S_IFREG | HostIoOpenMode::S_IRUSR,
+            st_nlink: 0,
+            st_uid: 0,
+            st_gid: 0,
+            st_rdev: 0,
             st_size,
-            st_blksize,
-            st_blocks,
-            st_atime,
-            st_mtime,
-            st_ctime,
+            st_blksize: 0,
+            st_blocks: 0,
+            st_atime: 0,
+            st_mtime: 0,
+            st_ctime: 0,
         })
     }
 }

@@ -34,7 +34,7 @@ const VECTORS: [(&str, &str, u8); 6] = [
     ("v2_int64", "int64", 2),
 ];
 
-/// Stands for both widths, since the description is made for each client.
+/// The architecture, for both 32-bit and 64-bit code. Each client gets its own description.
 pub(super) enum X86 {}
 
 impl Arch for X86 {
@@ -44,7 +44,7 @@ impl Arch for X86 {
     type RegId = ();
 }
 
-/// A byte is `None` if it is not known.
+/// The registers' bytes, in the description's order. A byte is `None` if it is not known.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Values {
     pc: u64,
@@ -68,6 +68,7 @@ impl Registers for Values {
 }
 
 struct Register {
+    /// The group that GDB expects it in.
     feature: &'static str,
     name: String,
     kind: &'static str,
@@ -75,14 +76,16 @@ struct Register {
     value: Option<u128>,
 }
 
+/// All of one thread's registers, with their types and values.
 pub(super) struct RegisterFile {
-    word: u8,
+    word_size: u8,
     is_machine: bool,
     pc: u64,
     list: Vec<Register>,
 }
 
-/// Two bits for each physical register: valid, zero, special or empty.
+/// Expands FXSAVE's tags to the x87's own tag word, which has two bits for each physical register:
+/// valid, zero, special or empty.
 fn tag_word(fpu: &Fpu) -> u16 {
     let tag = |number: u16| {
         let value = fpu.st[usize::from(number.wrapping_sub(fpu.status >> 11) % 8)];
@@ -97,13 +100,14 @@ fn tag_word(fpu: &Fpu) -> u16 {
 }
 
 impl RegisterFile {
-    /// `replay` has the position, and the number of the session's subject.
+    /// `replay` has the values of our own registers `icount` and `view`: the session's position,
+    /// and its `subject_number`.
     pub fn new(
         subject: &Subject,
         &ThreadRegisters { cpu, is_running }: &ThreadRegisters,
         replay: [u64; 2],
     ) -> Self {
-        let word = subject.word();
+        let word_size = subject.word_size();
         let is_machine = *subject == Subject::Machine;
         let fpu = cpu.fpu;
         let mut list = Vec::new();
@@ -116,17 +120,17 @@ impl RegisterFile {
                 value,
             })
         };
-        let saved = |value: u64| Some(value.into());
-        let live = |value: u64| is_running.then_some(value.into());
-        let wide = |name| register_name(name, word);
-        let (integer, count) = if word == 8 {
+        let known = |value: u64| Some(value.into());
+        let if_running = |value: u64| is_running.then_some(value.into());
+        let sized_name = |name| register_name(name, word_size);
+        let (integer, count) = if word_size == 8 {
             ("int64", 16)
         } else {
             ("int32", 8)
         };
 
         // GDB has the first eight in another order in 64-bit code.
-        let order = if word == 8 {
+        let order = if word_size == 8 {
             [0, 3, 1, 2, 6, 7, 5, 4]
         } else {
             [0, 1, 2, 3, 4, 5, 6, 7]
@@ -139,14 +143,20 @@ impl RegisterFile {
             };
             add(
                 CORE,
-                &wide(gpr::NAMES[number]),
+                &sized_name(gpr::NAMES[number]),
                 kind,
-                word,
-                saved(cpu.gpr[number]),
+                word_size,
+                known(cpu.gpr[number]),
             );
         }
-        add(CORE, &wide("rip"), "code_ptr", word, saved(cpu.rip));
-        add(CORE, "eflags", "i386_eflags", 4, saved(cpu.rflags));
+        add(
+            CORE,
+            &sized_name("rip"),
+            "code_ptr",
+            word_size,
+            known(cpu.rip),
+        );
+        add(CORE, "eflags", "i386_eflags", 4, known(cpu.rflags));
         for (name, index) in [
             ("cs", seg::CS),
             ("ss", seg::SS),
@@ -160,7 +170,7 @@ impl RegisterFile {
                 name,
                 "int32",
                 4,
-                live(cpu.segments[index].selector.into()),
+                if_running(cpu.segments[index].selector.into()),
             );
         }
         for (number, value) in fpu.st.into_iter().enumerate() {
@@ -188,7 +198,7 @@ impl RegisterFile {
         control
             .into_iter()
             .chain(pointers)
-            .for_each(|(name, value)| add(CORE, name, "int", 4, live(value)));
+            .for_each(|(name, value)| add(CORE, name, "int", 4, if_running(value)));
         for number in 0..count {
             add(
                 SSE,
@@ -198,18 +208,18 @@ impl RegisterFile {
                 is_running.then_some(fpu.xmm[number]),
             );
         }
-        add(SSE, "mxcsr", "int", 4, live(fpu.mxcsr.into()));
+        add(SSE, "mxcsr", "int", 4, if_running(fpu.mxcsr.into()));
         // GDB 13 aborts if a 32-bit Linux program has these.
         for (name, index) in [("fs_base", seg::FS), ("gs_base", seg::GS)]
             .into_iter()
-            .filter(|_| word == 8)
+            .filter(|_| word_size == 8)
         {
             add(
                 "org.gnu.gdb.i386.segments",
                 name,
                 integer,
-                word,
-                live(cpu.segments[index].base),
+                word_size,
+                if_running(cpu.segments[index].base),
             );
         }
         if is_machine {
@@ -230,24 +240,24 @@ impl RegisterFile {
             control
                 .into_iter()
                 .chain(bases)
-                .for_each(|(name, value)| add("reprise.system", name, "uint64", 8, saved(value)));
+                .for_each(|(name, value)| add("reprise.system", name, "uint64", 8, known(value)));
         } else {
-            // Without this one, GDB knows no shared libraries or signal frames. It is in no system
-            // call.
+            // Without this register, GDB handles no shared libraries or signal frames. Its value
+            // says that no system call is in progress.
             add(
                 "org.gnu.gdb.i386.linux",
-                &format!("orig_{}", wide("rax")),
+                &format!("orig_{}", sized_name("rax")),
                 integer,
-                word,
-                saved(u64::MAX),
+                word_size,
+                known(u64::MAX),
             );
         }
         ["icount", "view"]
             .into_iter()
             .zip(replay)
-            .for_each(|(name, value)| add("reprise.replay", name, "uint64", 8, saved(value)));
+            .for_each(|(name, value)| add("reprise.replay", name, "uint64", 8, known(value)));
         Self {
-            word,
+            word_size,
             is_machine,
             pc: cpu.rip,
             list,
@@ -264,12 +274,13 @@ impl RegisterFile {
         }
     }
 
-    /// In the form of `target.xml`.
+    /// Describes the registers as a `target.xml`.
     pub fn description(&self) -> String {
         let feature = |registers: &[Register]| {
-            let describe = |Register {
-                                name, kind, size, ..
-                            }: &Register| {
+            let describe = |register: &Register| {
+                let Register {
+                    name, kind, size, ..
+                } = register;
                 format!(
                     r#"<reg name="{name}" bitsize="{}" type="{kind}"/>"#,
                     8 * u32::from(*size)
@@ -287,18 +298,23 @@ impl RegisterFile {
             .chunk_by(|one, other| one.feature == other.feature)
             .map(feature)
             .collect();
-        let architecture = if self.word == 8 {
+        let architecture = if self.word_size == 8 {
             "i386:x86-64"
         } else {
             "i386"
         };
         let system = if self.is_machine { "none" } else { "GNU/Linux" };
         format!(
-            r#"<?xml version="1.0"?><target version="1.0"><architecture>{architecture}</architecture><osabi>{system}</osabi>{features}</target>"#
+            concat!(
+                r#"<?xml version="1.0"?><target version="1.0">"#,
+                "<architecture>{}</architecture><osabi>{}</osabi>{}</target>"
+            ),
+            architecture, system, features
         )
     }
 }
 
+/// The XML that defines the types which a feature's registers use.
 fn types(feature: &str) -> String {
     match feature {
         CORE => {

@@ -1,4 +1,4 @@
-//! One client's connection, and what it can read.
+//! One client's connection, and gdbstub's callbacks for reading registers, memory and threads.
 
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
@@ -23,54 +23,56 @@ use reprise_pc::VirtAddr;
 
 use super::Server;
 use super::registers::{RegisterFile, Values, X86};
-use super::wire::{Wire, copy};
+use super::transport::{Transport, copy};
 use crate::monitor::Monitor;
 use crate::{Direction, Result, Stops, Subject};
 
 const EFAULT: u8 = 14;
 
+/// The state of one connection, which is gdbstub's `Target`.
 pub(super) struct Client<'s, 'a> {
     pub server: &'s mut Server<'a>,
-    pub wire: Wire,
-    /// As it was when the client came, which is when it learns what registers there are.
+    pub transport: Transport,
+    /// The subject when the client connected. That decides which registers it expects.
     subject: Subject,
+    /// The `target.xml` that describes those registers.
     pub description: String,
-    /// As of the last time that it was opened.
+    /// The contents of `/proc/PID/maps` when the client last opened it.
     pub maps: String,
-    /// As they were last listed.
+    /// Each thread's ID and name, as they were last listed.
     threads: Vec<(u32, String)>,
     pub stops: Stops,
-    /// The thread that `Hc` has named, and the one that `vCont` has.
-    pub chosen: Option<u32>,
-    pub named: Option<u32>,
-    /// The move that is asked for, and the thread that steps.
-    pub motion: (Direction, Option<u32>),
-    /// Whether that is to end where it begins.
-    pub stays: bool,
+    /// The thread that the last `Hc` packet chose.
+    pub hc_thread: Option<u32>,
+    /// The thread that the last `vCont` packet asked to continue.
+    pub vcont_thread: Option<u32>,
+    /// The direction of the move that is asked for.
+    pub direction: Direction,
+    /// The thread to step, or `None` to continue.
+    pub stepping: Option<u32>,
+    /// Whether the next move ends where it begins, as `monitor stay` asks.
+    pub stay_put: bool,
 }
 
-pub(super) fn id(number: u32) -> Tid {
+pub(super) fn thread_id(number: u32) -> Tid {
     Tid::new(number as usize).unwrap_or(Tid::MIN)
 }
 
 impl<'s, 'a> Client<'s, 'a> {
     pub fn new(server: &'s mut Server<'a>, connection: OwnedFd) -> Self {
-        let (description, maps, threads, stops, chosen, named, stays) = Default::default();
-        let subject = server.session.subject.clone();
-        let wire = Wire::new(connection);
-        let motion = (Direction::Forward, None);
         let mut client = Self {
+            subject: server.session.subject.clone(),
             server,
-            wire,
-            subject,
-            description,
-            maps,
-            threads,
-            stops,
-            chosen,
-            named,
-            motion,
-            stays,
+            transport: Transport::new(connection),
+            description: String::new(),
+            maps: String::new(),
+            threads: Vec::new(),
+            stops: Stops::default(),
+            hc_thread: None,
+            vcont_thread: None,
+            direction: Direction::Forward,
+            stepping: None,
+            stay_put: false,
         };
         client.description = client
             .registers(0)
@@ -79,31 +81,32 @@ impl<'s, 'a> Client<'s, 'a> {
         client
     }
 
-    /// Returns the reply. It is one packet, since GDB reads no second after a Ctrl-C.
+    /// Runs a monitor command, and returns the body of the reply. That is one packet, since GDB
+    /// reads no second one after a Ctrl-C.
     pub fn monitor(&mut self, command: &[u8]) -> String {
         let Self {
             server:
                 Server {
                     session,
                     interrupt,
-                    harmless,
+                    sanitize,
                     ..
                 },
-            wire,
+            transport,
             stops,
-            stays,
+            stay_put,
             ..
         } = self;
         interrupt.store(false, Ordering::Relaxed);
-        let interrupt = &mut || interrupt.load(Ordering::Relaxed) || wire.take_interrupt();
+        let interrupt = &mut || interrupt.load(Ordering::Relaxed) || transport.take_interrupt();
         let lines = Monitor {
             session,
             stops,
-            stays,
+            stay_put,
             interrupt,
         }
         .run(&String::from_utf8_lossy(command));
-        let output: String = lines.iter().map(|line| harmless(line) + "\n").collect();
+        let output: String = lines.iter().map(|line| sanitize(line) + "\n").collect();
         if output.is_empty() {
             "OK".into()
         } else {
@@ -111,7 +114,8 @@ impl<'s, 'a> Client<'s, 'a> {
         }
     }
 
-    /// After a monitor command, the client may ask for a thread that is no longer there.
+    /// Falls back on the thread that stopped, since after a monitor command the client may ask for
+    /// one that is no longer there.
     fn registers(&mut self, thread: u32) -> Result<RegisterFile> {
         let session = &mut self.server.session;
         let registers = session
@@ -120,12 +124,12 @@ impl<'s, 'a> Client<'s, 'a> {
         Ok(RegisterFile::new(
             &self.subject,
             &registers,
-            [session.at, session.view],
+            [session.at, session.subject_number],
         ))
     }
 }
 
-/// Declares the extensions that it has.
+/// Implements the methods by which a target tells gdbstub that it has an extension.
 macro_rules! support {
     ($($method:ident: $ops:ty,)*) => {$(
         fn $method(&mut self) -> Option<$ops> {
@@ -161,24 +165,16 @@ impl MultiThreadBase for Client<'_, '_> {
     }
 
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
-        match self
-            .server
-            .session
-            .read(VirtAddr(address), buffer)
-            .map_err(drop)?
-        {
-            0 => Ok(copy(
-                self.server
-                    .symbols
-                    .1
-                    .code_at(address)
-                    .ok_or(TargetError::Errno(EFAULT))?,
-                0,
-                buffer.len(),
-                buffer,
-            )),
-            read => Ok(read),
+        let Server {
+            session, symbols, ..
+        } = self.server;
+        let read = session.read(VirtAddr(address), buffer).map_err(drop)?;
+        if read > 0 {
+            return Ok(read);
         }
+        // It may be in a library that is not loaded yet.
+        let code = symbols.code_at(address).ok_or(TargetError::Errno(EFAULT))?;
+        Ok(copy(code, 0, buffer.len(), buffer))
     }
 
     fn write_registers(&mut self, _: &Values, _: Tid) -> TargetResult<(), Self> {
@@ -196,7 +192,7 @@ impl MultiThreadBase for Client<'_, '_> {
             .unwrap_or_else(|_| vec![(session.thread, String::new())]);
         self.threads
             .iter()
-            .for_each(|&(thread, _)| list(id(thread)));
+            .for_each(|&(thread, _)| list(thread_id(thread)));
         Ok(())
     }
 
@@ -211,10 +207,10 @@ impl ThreadExtraInfo for Client<'_, '_> {
         let name = self
             .threads
             .iter()
-            .find(|&&(tid, _)| id(tid) == thread)
+            .find(|&&(tid, _)| thread_id(tid) == thread)
             .map_or("", |(_, name)| name);
         Ok(copy(
-            (self.server.harmless)(name).as_bytes(),
+            (self.server.sanitize)(name).as_bytes(),
             0,
             buffer.len(),
             buffer,
@@ -222,7 +218,7 @@ impl ThreadExtraInfo for Client<'_, '_> {
     }
 }
 
-/// Only so does the stub tell a client the process's ID.
+/// gdbstub tells a client the process's ID only in extended mode. Nothing else of it is supported.
 impl ExtendedMode for Client<'_, '_> {
     fn run(&mut self, _: Option<&[u8]>, _: Args) -> TargetResult<Pid, Self> {
         Err(TargetError::NonFatal)
@@ -251,6 +247,8 @@ impl ExtendedMode for Client<'_, '_> {
 
 impl CurrentActivePid for Client<'_, '_> {
     fn current_active_pid(&mut self) -> Result<Pid, Infallible> {
-        Ok(id(self.subject.process().map_or(1, |process| process.pid)))
+        Ok(thread_id(
+            self.subject.process().map_or(1, |process| process.pid),
+        ))
     }
 }

@@ -5,17 +5,18 @@ use reprise_introspect::{Memory, WaitStatus, read_user};
 use reprise_pc::cpu::{CpuState, paging};
 use reprise_pc::{View, VirtAddr};
 
-use crate::subject::CPU;
-use crate::{Direction, Process, Result, Session, refusal};
+use crate::subject::MACHINE_THREAD;
+use crate::{Direction, Process, Result, Session, request_error};
 
+/// One thread's registers.
 pub(crate) struct ThreadRegisters {
     pub cpu: CpuState,
-    /// If not, only the general registers, RIP and the flags are the thread's: those that it
-    /// entered the kernel with.
+    /// If false, the thread waits in the kernel, and only the general registers, RIP and the flags
+    /// are its own: those that it entered the kernel with.
     pub is_running: bool,
 }
 
-/// Of the running process. Those that are on their way out are left out.
+/// The threads of the running process, without those that are exiting.
 fn threads<'a>(memory: &'a Memory) -> Result<Vec<TaskStruct<'a>>> {
     let mut threads = memory.current()?.threads()?;
     threads.retain(|thread| thread.mm().is_ok_and(|mm| mm.is_some()));
@@ -36,7 +37,7 @@ fn read(view: &View, memory: Option<&Memory>, address: VirtAddr, buffer: &mut [u
 }
 
 impl Session<'_> {
-    /// Each one's ID and name. The one that stopped is first.
+    /// Each thread's ID and name. The one that stopped comes first.
     pub(crate) fn threads(&mut self) -> Result<Vec<(u32, String)>> {
         let is_machine = self.subject.process().is_none();
         let stopped = self.thread;
@@ -51,7 +52,7 @@ impl Session<'_> {
             _ => Vec::from_iter(
                 memory
                     .and_then(Memory::task)
-                    .map(|task| (CPU, format!("{} {}", task.tid, task.comm))),
+                    .map(|task| (MACHINE_THREAD, format!("{} {}", task.tid, task.comm))),
             ),
         })?;
         if all.iter().all(|&(tid, _)| tid != stopped) {
@@ -70,7 +71,7 @@ impl Session<'_> {
                     .into_iter()
                     .find(|thread| thread.describe().is_ok_and(|task| task.tid == tid));
                 let saved = thread
-                    .ok_or_else(|| refusal(format!("there is no thread {tid} here")))?
+                    .ok_or_else(|| request_error(format!("there is no thread {tid} here")))?
                     .user_registers()?;
                 cpu.gpr = saved.gpr;
                 cpu.rip = saved.rip;
@@ -80,7 +81,8 @@ impl Session<'_> {
         })?
     }
 
-    /// Says how many bytes could be read. A page that a process has yet to touch reads as it would.
+    /// Reads the subject's memory, and returns how many bytes it could. A page that the process has
+    /// not touched yet reads as it would if it were touched.
     pub(crate) fn read(&mut self, address: VirtAddr, buffer: &mut [u8]) -> Result<usize> {
         let is_visible = self.subject.owns(!address.is_kernel(), address.0);
         self.look(|view, memory| {
@@ -92,12 +94,12 @@ impl Session<'_> {
         })
     }
 
-    /// The lines of the process's `/proc/PID/maps`, with no devices or inodes. The text is the
-    /// guest's.
+    /// The lines of the process's `/proc/PID/maps`, without devices or inodes. They hold the
+    /// guest's text.
     pub(crate) fn maps(&mut self) -> Result<Vec<String>> {
         self.look(|_, memory| {
             let current = memory
-                .ok_or_else(|| refusal("the kernel is not understood"))?
+                .ok_or_else(|| request_error("the kernel is not understood"))?
                 .current()?;
             let line = |mapping: VmArea| {
                 let start = mapping.start()?.0;
@@ -133,10 +135,10 @@ impl Session<'_> {
         })?
     }
 
-    /// What keeps the subject from going further. The text is the guest's.
+    /// Says why the subject goes no further in this direction. This holds the guest's text.
     pub(crate) fn describe_end(&self, direction: Direction) -> String {
         let subject = &self.subject;
-        let stretches = &self.survey.stretches;
+        let stretches = &self.overview.stretches;
         let here = stretches
             .iter()
             .position(|stretch| stretch.contains(&self.at))
@@ -158,7 +160,7 @@ impl Session<'_> {
             ) => {
                 format!("{subject} ends here: {}", WaitStatus(status))
             }
-            (Direction::Forward, _) if let Some(new) = self.survey.successor(subject) => {
+            (Direction::Forward, _) if let Some(new) = self.overview.successor(subject) => {
                 format!(
                     "{subject} goes on as {}; `monitor process {}` follows that",
                     new.name, new.pid
@@ -173,7 +175,8 @@ impl Session<'_> {
         }
     }
 
-    /// The position, and who runs which code there. The text is the guest's.
+    /// Says what the position is, and which thread runs which code there. This holds the guest's
+    /// text.
     pub fn describe(&mut self) -> Result<String> {
         let at = self.at;
         let pc = VirtAddr(self.registers(self.thread)?.cpu.rip);

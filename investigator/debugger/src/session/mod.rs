@@ -1,4 +1,9 @@
-//! Where a debugger stands, and whom it follows.
+//! A debugger's position in a replay, and the subject that it follows.
+//!
+//! The session holds only a position and a thread. To look at the machine it seeks the [`Timeline`]
+//! to that position, so searches are free to leave the replay anywhere. This file has the position
+//! and the bookmarks. `search` finds the next event in either direction, `moves` builds stepping
+//! and continuing on that, `inspect` reads threads and memory, and `origin` traces values.
 
 mod inspect;
 mod moves;
@@ -14,54 +19,57 @@ use reprise_pc::View;
 use reprise_replayer::{At, Timeline};
 use tracing::debug;
 
-use crate::finder::{Goal, Quest};
-use crate::subject::CPU;
-use crate::{Direction, Process, Result, Subject, Survey, refusal};
+use crate::finder::{Query, Target};
+use crate::subject::MACHINE_THREAD;
+use crate::{Direction, Overview, Process, Result, Subject, request_error};
 
+/// A debugger's state: one position in a replay, and the subject that is followed.
 pub struct Session<'a> {
     pub(crate) timeline: Timeline<'a>,
     pub(crate) linux: Option<&'a Linux>,
-    pub(crate) survey: &'a Survey,
+    pub(crate) overview: &'a Overview,
     pub(crate) bookmarks: Bookmarks,
     pub(crate) subject: Subject,
-    /// How many subjects there have been. A client must connect anew for each.
-    pub(crate) view: u64,
-    /// The subject's first and last states. No gap is between them.
+    /// Goes up by one at each change of subject. A client must connect again after each, since its
+    /// registers and symbols change.
+    pub(crate) subject_number: u64,
+    /// The positions of the subject's first and last states. No gap lies between them.
     pub(crate) span: RangeInclusive<u64>,
-    /// One of those states, and the thread that stopped. The replay itself may be anywhere.
+    /// The current position, which is always one of the subject's states.
     pub(crate) at: u64,
+    /// The thread that stopped there.
     pub(crate) thread: u32,
 }
 
 impl<'a> Session<'a> {
-    /// Follows the machine from the trace's start.
+    /// Begins at the trace's start, following the machine.
     pub fn new(
         timeline: Timeline<'a>,
         linux: Option<&'a Linux>,
-        survey: &'a Survey,
+        overview: &'a Overview,
         bookmarks: Bookmarks,
     ) -> Result<Self> {
-        let span = survey
+        let span = overview
             .stretches
             .first()
-            .ok_or_else(|| refusal("none of the trace replays"))?
+            .ok_or_else(|| request_error("none of the trace replays"))?
             .clone();
         let at = *span.start();
         let subject = Subject::Machine;
         Ok(Self {
             timeline,
             linux,
-            survey,
+            overview,
             bookmarks,
             subject,
-            view: 0,
+            subject_number: 0,
             span,
             at,
-            thread: CPU,
+            thread: MACHINE_THREAD,
         })
     }
 
-    /// Instructions retired.
+    /// The number of instructions retired so far.
     pub fn position(&self) -> u64 {
         self.at
     }
@@ -70,11 +78,13 @@ impl<'a> Session<'a> {
         &self.subject
     }
 
-    /// Shows the machine as it is here.
+    /// Calls `look` with the machine as it is at the current position. It also gets the kernel's
+    /// view of memory, if the kernel is understood.
     pub fn look<T>(&mut self, look: impl FnOnce(&View, Option<&Memory>) -> T) -> Result<T> {
         self.look_at(self.at, look)
     }
 
+    /// Like [`look`](Self::look), at another position. The session does not move.
     pub(crate) fn look_at<T>(
         &mut self,
         at: u64,
@@ -93,20 +103,21 @@ impl<'a> Session<'a> {
         Ok(machine.show(&mut (), |_, view| memory(view))?)
     }
 
-    /// The saved ones, and the findings' even if they could not be saved.
+    /// The saved bookmarks, and those of the findings even if they could not be saved.
     pub fn bookmarks(&self) -> Result<Vec<Bookmark>> {
         let mut all = self.bookmarks.all()?;
         let is_new = |new: &&Bookmark| !all.iter().any(|old| old.is_like(new));
         all.extend(Vec::from_iter(
-            self.survey.findings.iter().filter(is_new).cloned(),
+            self.overview.findings.iter().filter(is_new).cloned(),
         ));
         all.sort_by_key(|bookmark| bookmark.at);
         Ok(all)
     }
 
+    /// Removes a bookmark, unless it is a finding's.
     pub(crate) fn forget(&self, name: &str) -> Result<()> {
         let is_finding = |old: &Bookmark| {
-            self.survey
+            self.overview
                 .findings
                 .iter()
                 .any(|finding| finding.is_like(old))
@@ -116,13 +127,14 @@ impl<'a> Session<'a> {
             .iter()
             .any(|old| old.name == name && is_finding(old))
         {
-            return Err(refusal(format!(
+            return Err(request_error(format!(
                 "the bookmark `{name}` is a finding, and stays"
             )));
         }
         Ok(self.bookmarks.remove(name).map(drop)?)
     }
 
+    /// The earliest bookmark that is an alert.
     pub fn first_alert(&self) -> Result<Option<Bookmark>> {
         Ok(self
             .bookmarks()?
@@ -130,7 +142,8 @@ impl<'a> Session<'a> {
             .find(|bookmark| bookmark.alert))
     }
 
-    /// The machine has every state. A process gives way to the subject that the bookmark is about.
+    /// Goes to a bookmark. A session that follows a process switches to the subject that the
+    /// bookmark is about. One that follows the machine keeps to it.
     pub(crate) fn go_to_bookmark(&mut self, &Bookmark { at, pid, .. }: &Bookmark) -> Result<()> {
         self.follow(
             self.subject_of(pid.filter(|_| self.subject != Subject::Machine), at),
@@ -138,76 +151,89 @@ impl<'a> Session<'a> {
         )
     }
 
+    /// Converts a time, or a count of instructions, to a position.
     pub fn count_of(&mut self, at: At) -> Result<u64> {
         Ok(self.timeline.count_of(at)?)
     }
 
+    /// Like [`Overview::process`], with an error for the user if there is none.
     pub fn find_process(&self, wanted: &str, at: u64) -> Result<&'a Process> {
-        self.survey.process(wanted, at).ok_or_else(|| match self.linux {
+        let why = match self.linux {
             Some(_) => {
-                refusal(format!("no process `{wanted}` ran; `reprise analyze -a processes` lists them"))
+                format!("no process `{wanted}` ran; `reprise analyze -a processes` lists them")
             }
             None => {
-                refusal("the guest's kernel is not understood, so only the whole machine can be followed")
+                "the guest's kernel is not understood, so only the whole machine can be followed"
+                    .into()
             }
-        })
+        };
+        self.overview
+            .process(wanted, at)
+            .ok_or_else(|| request_error(why))
     }
 
-    /// The process that runs at `at`, or that the kernel works for. Without one, the machine.
+    /// The process that runs at `at`, in user mode or in the kernel. Without one, the machine.
     pub fn subject_at(&mut self, at: u64) -> Result<Subject> {
         self.stretch_at(at)?;
         let pid = self.look_at(at, |_, memory| Some(memory?.task()?.pid))?;
         Ok(self.subject_of(pid, at))
     }
 
+    /// The process that has this ID at the position `at`. Without one, the machine.
     pub fn subject_of(&self, pid: Option<u32>, at: u64) -> Subject {
-        let process = pid.and_then(|pid| self.survey.process(&pid.to_string(), at));
+        let process = pid.and_then(|pid| self.overview.process(&pid.to_string(), at));
         process.cloned().map_or(Subject::Machine, Subject::Process)
     }
 
-    /// Goes to the subject's last state that is not beyond `at`, or else to its first.
+    /// Follows `subject`, from its last state that is not beyond `at`, or else from its first.
+    /// After an error the session is unchanged.
     pub fn follow(&mut self, subject: Subject, at: u64) -> Result<()> {
         debug!(
             pid = subject.process().map(|process| process.pid),
             at, "following a subject"
         );
-        let old = (
-            std::mem::replace(&mut self.subject, subject),
-            self.span.clone(),
-        );
-        let entered = self.enter(at, self.subject == old.0);
+        let old_subject = std::mem::replace(&mut self.subject, subject);
+        let old_span = self.span.clone();
+        let is_same = self.subject == old_subject;
+        let entered = self.enter(at, is_same);
         match entered {
-            Ok(()) => self.view += u64::from(self.subject != old.0),
-            Err(_) => (self.subject, self.span) = old,
+            Ok(()) => self.subject_number += u64::from(!is_same),
+            Err(_) => {
+                self.subject = old_subject;
+                self.span = old_span;
+            }
         }
         entered
     }
 
+    /// Goes to the subject's last state that is not beyond `at`, or else to its first.
     pub fn go_to(&mut self, at: u64) -> Result<()> {
         self.follow(self.subject.clone(), at)
     }
 
-    fn enter(&mut self, at: u64, is_known: bool) -> Result<()> {
+    /// Finds the subject's span, unless `has_span`, and then moves to its state nearest to `at`.
+    fn enter(&mut self, at: u64, has_span: bool) -> Result<()> {
         match self.subject.process() {
             None => self.span = self.stretch_at(at)?,
-            Some(&Process { first, until, .. }) if !is_known => {
+            Some(&Process { first, until, .. }) if !has_span => {
                 let whole = first.max(*self.stretch_at(until)?.start())..until;
                 let ends = self
-                    .nearest(whole.clone(), Direction::Forward)?
-                    .zip(self.nearest(whole, Direction::Backward)?);
-                let (first, last) =
-                    ends.ok_or_else(|| refusal(format!("{} ran no instruction", self.subject)))?;
+                    .nearest_state(whole.clone(), Direction::Forward)?
+                    .zip(self.nearest_state(whole, Direction::Backward)?);
+                let (first, last) = ends
+                    .ok_or_else(|| request_error(format!("{} ran no instruction", self.subject)))?;
                 self.span = first..=last;
             }
             Some(_) => {}
         }
         let (first, last) = self.span.clone().into_inner();
-        let at = self.nearest(first..at.clamp(first, last), Direction::Backward)?;
-        self.land(at.unwrap_or(first), None)
+        let at = self.nearest_state(first..at.clamp(first, last), Direction::Backward)?;
+        self.move_to(at.unwrap_or(first), None)
     }
 
+    /// The stretch of the replay that holds this position, or an error that lists the stretches.
     pub(crate) fn stretch_at(&self, at: u64) -> Result<RangeInclusive<u64>> {
-        let all = &self.survey.stretches;
+        let all = &self.overview.stretches;
         all.iter()
             .find(|stretch| stretch.contains(&at))
             .cloned()
@@ -218,46 +244,44 @@ impl<'a> Session<'a> {
                     .map(|span| format!("{} to {}", span.start(), span.end()));
                 let spans = Vec::from_iter(spans).join(", ");
                 let more = if all.len() > 4 { ", ..." } else { "" };
-                refusal(format!(
+                request_error(format!(
                     "instruction {at} is not in the replay, which has {spans}{more}"
                 ))
             })
     }
 
-    /// The subject's first state from one end of `span` to the other, both included.
-    pub(crate) fn nearest(
+    /// Finds the subject's first state in `span` going forwards, or its last going backwards. Both
+    /// ends of `span` are included.
+    pub(crate) fn nearest_state(
         &mut self,
         span: Range<u64>,
         direction: Direction,
     ) -> Result<Option<u64>> {
-        let (from, goal) = match direction {
-            Direction::Forward => (span.start, Goal::Return),
-            Direction::Backward => (span.end, Goal::Step(&|_, _| true)),
+        let (from, target) = match direction {
+            Direction::Forward => (span.start, Target::Return),
+            Direction::Backward => (span.end, Target::Step(&|_, _| true)),
         };
         if self.running_at(from)?.is_some() {
             return Ok(Some(from));
         }
-        Ok(self
-            .search(
-                span,
-                direction,
-                Quest {
-                    goal,
-                    ..Quest::default()
-                },
-                &mut || false,
-            )?
-            .map(|hit| hit.before))
+        let query = Query {
+            target,
+            ..Query::default()
+        };
+        let hit = self.search(span, direction, query, &mut || false)?;
+        Ok(hit.map(|hit| hit.before))
     }
 
+    /// The thread that is about to run at this position, if the state belongs to the subject.
     pub(crate) fn running_at(&mut self, at: u64) -> Result<Option<u32>> {
         let subject = self.subject.clone();
         let linux = self.linux;
         self.look_at(at, |view, _| subject.running(linux, view))
     }
 
-    /// `thread` is the one to blame, which may be waiting in the kernel while another runs.
-    pub(crate) fn land(&mut self, at: u64, thread: Option<u32>) -> Result<()> {
+    /// Sets the position. `thread` is the one that caused the stop, which may be waiting in the
+    /// kernel while another runs.
+    pub(crate) fn move_to(&mut self, at: u64, thread: Option<u32>) -> Result<()> {
         self.thread = self.running_at(at)?.unwrap_or(self.thread);
         self.at = at;
         if let Some(thread) = thread.filter(|&thread| thread != self.thread)

@@ -1,4 +1,11 @@
-//! Continuing and stepping, either way, and the longer steps back that need no symbols.
+//! Continuing and stepping in either direction, and the longer steps back that need no symbols.
+//!
+//! Each move is a search, followed by a move to the subject's state nearest to the hit. The two
+//! differ when the kernel or a device triggers a watchpoint on a process's behalf.
+//!
+//! The longer steps back are built from short ones. To step back over a call, watch the stack slot
+//! that the return read, and go back to the CALL that wrote it. To find the caller, go back through
+//! each instruction at which the stack was shallower than ever since, until one is a CALL.
 
 use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use reprise_introspect::{Memory, WaitStatus};
@@ -7,21 +14,24 @@ use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::{View, VirtAddr};
 use tracing::debug;
 
-use crate::finder::{Goal, Hit, Quest, instruction};
-use crate::{DebugError, Direction, Interrupt, Result, Session, Stop, Stops, Watchpoint, refusal};
+use crate::finder::{Hit, Query, Target, instruction};
+use crate::{
+    DebugError, Direction, Interrupt, Result, Session, Stop, Stops, Watchpoint, request_error,
+};
 
-/// How far an interrupted search looks for a state of the subject's to stop in.
-const SETTLING: u64 = 1 << 26;
-/// A greater leap of the kernel's stack pointer is to another stack.
-const KERNEL_STACK: u64 = 16 << 10;
+/// After an interrupt, how many instructions of the searched span are tried for a state of the
+/// subject's to stop in.
+const INTERRUPT_LOOKBACK: u64 = 1 << 26;
+/// If the kernel's stack pointer changes by more than this, it has switched stacks.
+const KERNEL_STACK_SIZE: u64 = 16 << 10;
 
 fn is_call(step: &Executed) -> bool {
     instruction(step).is_some_and(|insn| insn.mnemonic() == Mnemonic::Call)
 }
 
 impl Session<'_> {
-    /// Runs to the next stop, or for one instruction of the thread `stepping`. Going forwards, a
-    /// breakpoint at the very next instruction is hit, as on a real CPU.
+    /// Runs to the next breakpoint or watchpoint, or for one instruction of the thread `stepping`.
+    /// Going forwards, a breakpoint at the current instruction is hit at once, as on a real CPU.
     pub fn resume(
         &mut self,
         direction: Direction,
@@ -42,31 +52,35 @@ impl Session<'_> {
                 self.continue_back(stops, interrupt)
             }
             _ => self
-                .run(direction, stepping, stops, interrupt)
+                .run_to_stop(direction, stepping, stops, interrupt)
                 .map(|(stop, _)| stop),
         };
         let Err(DebugError::Interrupted(reached)) = moved else {
             return moved;
         };
         let at = match direction {
-            Direction::Forward => self.nearest(
-                self.at.max(reached.saturating_sub(SETTLING))..reached,
+            Direction::Forward => self.nearest_state(
+                self.at.max(reached.saturating_sub(INTERRUPT_LOOKBACK))..reached,
                 Direction::Backward,
             )?,
-            Direction::Backward => {
-                self.nearest(reached..self.at.min(reached + SETTLING), Direction::Forward)?
-            }
+            Direction::Backward => self.nearest_state(
+                reached..self.at.min(reached + INTERRUPT_LOOKBACK),
+                Direction::Forward,
+            )?,
         };
-        self.land(at.unwrap_or(self.at), None)
+        self.move_to(at.unwrap_or(self.at), None)
             .map(|()| Stop::Interrupted)
     }
 
-    /// A fault may have had the thread begin this instruction twice, so it steps back before it
-    /// looks for breakpoints.
+    /// Continues a process backwards. After a page fault the thread begins its instruction a second
+    /// time, so this first steps back, lest it stop at the same breakpoint again.
     fn continue_back(&mut self, stops: &Stops, interrupt: Interrupt) -> Result<Stop> {
         let running = self.running_at(self.at)?;
         if stops.thread.is_none_or(|thread| running == Some(thread)) {
-            match self.run(Direction::Backward, running, stops, interrupt)?.0 {
+            match self
+                .run_to_stop(Direction::Backward, running, stops, interrupt)?
+                .0
+            {
                 Stop::Stepped
                     if stops
                         .breakpoints
@@ -78,11 +92,14 @@ impl Session<'_> {
                 other => return Ok(other),
             }
         }
-        Ok(self.run(Direction::Backward, None, stops, interrupt)?.0)
+        Ok(self
+            .run_to_stop(Direction::Backward, None, stops, interrupt)?
+            .0)
     }
 
-    /// Returns the step that it stopped at, too.
-    fn run(
+    /// Searches, and moves to the hit or else to the subject's end. Returns why it stopped, and the
+    /// instruction that caused that.
+    fn run_to_stop(
         &mut self,
         direction: Direction,
         stepping: Option<u32>,
@@ -97,15 +114,15 @@ impl Session<'_> {
         let is_progress = |step: &Executed, _: &View| {
             is_machine || step.code().is_some() || Some(step.before.rip) != pc
         };
-        let quest = Quest {
+        let query = Query {
             breakpoints: Some(&stops.breakpoints),
             watchpoints: &stops.watchpoints,
-            is_locked: stops.thread.is_some(),
+            only_in_thread: stops.thread.is_some(),
             thread: stepping.or(stops.thread),
-            goal: match (pc, direction) {
-                (None, _) => Goal::None,
-                (Some(pc), Direction::Forward) => Goal::Past(pc),
-                (Some(_), Direction::Backward) => Goal::Step(&is_progress),
+            target: match (pc, direction) {
+                (None, _) => Target::None,
+                (Some(pc), Direction::Forward) => Target::Past(pc),
+                (Some(_), Direction::Backward) => Target::Step(&is_progress),
             },
         };
         let (first, last) = self.span.clone().into_inner();
@@ -121,16 +138,16 @@ impl Session<'_> {
             stop,
             thread,
             step,
-        }) = self.search(span, direction, quest, interrupt)?
+        }) = self.search(span, direction, query, interrupt)?
         {
             // What the kernel does for a process is part of the instruction that led to it.
             let at = match direction {
                 Direction::Forward if after > last => None,
-                Direction::Forward => self.nearest(after..last, direction)?,
-                Direction::Backward => self.nearest(first..before.max(first), direction)?,
+                Direction::Forward => self.nearest_state(after..last, direction)?,
+                Direction::Backward => self.nearest_state(first..before.max(first), direction)?,
             };
             if let Some(at) = at {
-                return self.land(at, thread).map(|()| (stop, step));
+                return self.move_to(at, thread).map(|()| (stop, step));
             }
         }
         let status = self.subject.process().and_then(|process| process.status);
@@ -143,7 +160,7 @@ impl Session<'_> {
             ),
             Direction::Backward => (first, None),
         };
-        self.land(end, None)?;
+        self.move_to(end, None)?;
         Ok((
             signal.map_or(Stop::End(direction), |signal| Stop::Killed(signal.0)),
             None,
@@ -154,7 +171,8 @@ impl Session<'_> {
     pub fn back_over(&mut self, interrupt: Interrupt) -> Result<Stop> {
         let thread = self.thread;
         let mut stops = Stops::default();
-        let (stop, step) = self.run(Direction::Backward, Some(thread), &stops, interrupt)?;
+        let (stop, step) =
+            self.run_to_stop(Direction::Backward, Some(thread), &stops, interrupt)?;
         let Some(step) = step
             .filter(|step| instruction(step).is_some_and(|insn| insn.mnemonic() == Mnemonic::Ret))
         else {
@@ -165,24 +183,26 @@ impl Session<'_> {
         stops
             .watchpoints
             .push(Watchpoint::on_writes(VirtAddr(step.before.gpr[RSP]), 1));
-        while let (_, Some(step)) = self.run(Direction::Backward, None, &stops, interrupt)? {
+        while let (_, Some(step)) =
+            self.run_to_stop(Direction::Backward, None, &stops, interrupt)?
+        {
             if is_call(&step) && self.look(|_, memory| memory?.task())?.map(|task| task.tid) == task
             {
                 return Ok(Stop::Stepped);
             }
         }
-        self.land(at, Some(thread)).map(|()| Stop::Stepped)
+        self.move_to(at, Some(thread)).map(|()| Stop::Stepped)
     }
 
-    /// Goes back to the call that is still open: the last at which the stack was shallower than it
-    /// has been since.
+    /// Goes back to the call of the current function: the last CALL at which the stack was
+    /// shallower than it has been since.
     pub fn back_to_caller(&mut self, interrupt: Interrupt) -> Result<()> {
         let linux = self.linux;
         let mut at = self.at;
         let cpu = self.registers(self.thread)?.cpu;
         let mut top = cpu.gpr[RSP];
         let user = self.subject.process().is_some() || cpu.cpl() == 3;
-        // The machine's one thread stands for all tasks.
+        // When the subject is the machine, all tasks share one thread ID, so compare the tasks.
         let is_machine = self.subject.process().is_none();
         let task = |view: &View| {
             Some(
@@ -191,17 +211,20 @@ impl Session<'_> {
                     .tid,
             )
         };
-        let ours = self.look(|view, _| task(view))?;
+        let current_task = self.look(|view, _| task(view))?;
         loop {
             let is_shallower = |step: &Executed, view: &View| {
                 let rise = step.before.gpr[RSP].saturating_sub(top);
-                rise > 0 && step.user == user && (user || rise < KERNEL_STACK) && task(view) == ours
+                rise > 0
+                    && step.user == user
+                    && (user || rise < KERNEL_STACK_SIZE)
+                    && task(view) == current_task
             };
             let (before, step) = self
                 .last_step(at, &is_shallower, interrupt)?
-                .ok_or_else(|| refusal("no call led here"))?;
+                .ok_or_else(|| request_error("no call led here"))?;
             if is_call(&step) {
-                return self.land(before, None);
+                return self.move_to(before, None);
             }
             at = before;
             top = step.before.gpr[RSP];
@@ -236,47 +259,49 @@ impl Session<'_> {
         };
         let (at, _) = self
             .last_step(self.at, &writes, interrupt)?
-            .ok_or_else(|| refusal("nothing wrote it before now"))?;
-        self.land(at, None)
+            .ok_or_else(|| request_error("nothing wrote it before now"))?;
+        self.move_to(at, None)
     }
 
+    /// Finds the current thread's last step before the position `before` that passes `test`.
+    /// Returns its position too.
     fn last_step(
         &mut self,
         before: u64,
         test: &dyn Fn(&Executed, &View) -> bool,
         interrupt: Interrupt,
     ) -> Result<Option<(u64, Executed)>> {
-        let quest = Quest {
+        let query = Query {
             thread: Some(self.thread),
-            goal: Goal::Step(test),
-            ..Quest::default()
+            target: Target::Step(test),
+            ..Query::default()
         };
         let hit = self.search(
             *self.span.start()..before,
             Direction::Backward,
-            quest,
+            query,
             interrupt,
         )?;
         Ok(hit.and_then(|hit| Some((hit.before, hit.step?))))
     }
 
-    /// A process is always there already.
+    /// Runs forwards until the CPU is in user mode. It does nothing when the subject is a process.
     pub fn run_to_user(&mut self, interrupt: Interrupt) -> Result<()> {
         if self.look(|view, _| view.cpu.cpl() == 3)? {
             return Ok(());
         }
-        let quest = Quest {
-            goal: Goal::Return,
-            ..Quest::default()
+        let query = Query {
+            target: Target::Return,
+            ..Query::default()
         };
         let hit = self.search(
             self.at..*self.span.end(),
             Direction::Forward,
-            quest,
+            query,
             interrupt,
         )?;
-        self.land(
-            hit.ok_or_else(|| refusal("no user code runs after this"))?
+        self.move_to(
+            hit.ok_or_else(|| request_error("no user code runs after this"))?
                 .after,
             None,
         )

@@ -15,15 +15,18 @@ const BUDGET: Budget = Budget {
 };
 const STEPS_SHOWN: usize = 100;
 
-fn tell(Hop { step, byte, how }: &Hop, word: u8) -> String {
+/// The note for one hop's bookmark.
+fn describe_hop(Hop { step, byte, how }: &Hop, word_size: u8) -> String {
     let place = match (byte.address, byte.place) {
         (Some(address), _) => address.to_string(),
-        (None, Place::General(number, _)) => register_name(gpr::NAMES[usize::from(number)], word),
-        (None, Place::Pc(_)) => register_name("rip", word),
+        (None, Place::General(number, _)) => {
+            register_name(gpr::NAMES[usize::from(number)], word_size)
+        }
+        (None, Place::Pc(_)) => register_name("rip", word_size),
         (None, Place::Vector(number, _)) => format!("xmm{number}"),
         (None, place) => place.to_string(),
     };
-    let deed = match how {
+    let action = match how {
         How::Copied => format!("copies it to {place}"),
         How::Adjusted | How::Computed => format!("computes {place}"),
         How::LookedUp => format!("looks it up for {place}"),
@@ -33,13 +36,15 @@ fn tell(Hop { step, byte, how }: &Hop, word: u8) -> String {
         How::Start => return format!("it is in {place} as the replay begins"),
         How::Unfollowed => return format!("it is in {place}, and is followed no further"),
     };
-    format!("`{}` at {} {deed}", step.instruction, step.pc)
+    format!("`{}` at {} {action}", step.instruction, step.pc)
 }
 
 impl Session<'_> {
-    /// Returns the bookmarks, newest first, and how many more there could have been. In a process,
-    /// a trail ends where the kernel hands the value over, and what the kernel only keeps for a
-    /// while is not shown.
+    /// Traces the bytes at `places` backwards, and saves a bookmark for each hop. Returns the
+    /// bookmarks, newest first, and the number of hops that got none.
+    ///
+    /// In a process, tracing ends where the kernel hands the value over. Hops in which the kernel
+    /// only saves and restores it are not shown.
     pub(crate) fn trace_origin(
         &mut self,
         places: &[Place],
@@ -94,7 +99,7 @@ impl Session<'_> {
             at: hop.step.at,
             pid,
             alert: false,
-            note: tell(hop, subject.word()),
+            note: describe_hop(hop, subject.word_size()),
         };
         let mut bookmarks: Vec<_> = (1..).zip(&hops).take(STEPS_SHOWN).map(bookmark).collect();
         let names = self.bookmarks.merge(&bookmarks)?;

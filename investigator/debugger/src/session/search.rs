@@ -1,59 +1,73 @@
-//! Finding the nearest hit, either way, by replaying ever longer windows.
+//! Finding the nearest hit in either direction.
+//!
+//! A replay runs only forwards. So a search cuts its span into windows, beginning at the end that
+//! it starts from, and replays each under a [`HitFinder`] until one has a hit. The first window is
+//! short, since most searches are single steps. Later ones grow eightfold for as long as they
+//! replay quickly, and shrink again if they do not.
+//!
+//! Going backwards, the last hit of a window is wanted, and a breakpoint in a hot loop may have
+//! millions before it. If the finder gives up, its latest hit becomes the fallback, and the search
+//! bisects what lies after that hit.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use reprise_replayer::{At, Goal, Timeline};
 
-use crate::finder::{Hit, Lookout, Quest};
+use crate::finder::{Hit, HitFinder, Query};
 use crate::{DebugError, Direction, Interrupt, Result, Session};
 
-/// A step back costs a seek however short its window is.
-const FIRST_REACH_BACK: u64 = 256;
+/// In instructions. A step back costs a seek, however short its window is.
+const FIRST_BACKWARD_WINDOW: u64 = 256;
 const GROWTH: u64 = 8;
-const LONGEST_REACH: u64 = 1 << 26;
-/// An interrupt waits for the end of the window, so one that takes longer than this is not
-/// lengthened.
-const BRIEF: Duration = Duration::from_millis(40);
+const LONGEST_WINDOW: u64 = 1 << 26;
+/// An interrupt must wait for the window's end, so a window that takes longer than this does not
+/// grow.
+const QUICK_WINDOW: Duration = Duration::from_millis(40);
 
-/// Says how long it took, once it was there.
-fn show(timeline: &mut Timeline, window: Range<u64>, lookout: &mut Lookout) -> Result<Duration> {
+/// Replays one window under the finder. Returns how long that took, without the seek.
+fn replay_window(
+    timeline: &mut Timeline,
+    window: Range<u64>,
+    finder: &mut HitFinder,
+) -> Result<Duration> {
     let stretch = timeline.seek(window.start)?;
     let began = Instant::now();
     stretch
         .machine
-        .show(lookout, |lookout, view| lookout.start(view))?;
-    stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), lookout)?;
+        .show(finder, |finder, view| finder.start(view))?;
+    stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), finder)?;
     Ok(began.elapsed())
 }
 
 impl Session<'_> {
-    /// Looks at the steps that begin in `span`. The session does not move.
+    /// Returns the first hit, in `direction`, among the steps that begin in `span`. The session
+    /// does not move.
     pub(crate) fn search(
         &mut self,
         span: Range<u64>,
         direction: Direction,
-        quest: Quest,
+        query: Query,
         interrupt: Interrupt,
     ) -> Result<Option<Hit>> {
-        let mut lookout = Lookout::new(&self.subject, self.linux, quest, direction);
+        let mut finder = HitFinder::new(&self.subject, self.linux, query, direction);
         let Range { mut start, mut end } = span;
-        let mut reach = if direction == Direction::Forward {
+        let mut length = if direction == Direction::Forward {
             1
         } else {
-            FIRST_REACH_BACK
+            FIRST_BACKWARD_WINDOW
         };
-        // Going back: the last hit that was heard out, where there were too many.
+        // Going backwards: the latest hit that is known, from a window that had too many.
         let mut fallback = None;
         while start < end {
             let window = match (direction, &fallback) {
-                (Direction::Forward, _) => start..end.min(start + reach),
-                (Direction::Backward, None) => start.max(end.saturating_sub(reach))..end,
+                (Direction::Forward, _) => start..end.min(start + length),
+                (Direction::Backward, None) => start.max(end.saturating_sub(length))..end,
                 (Direction::Backward, Some(_)) => u64::midpoint(start, end)..end,
             };
-            let took = show(&mut self.timeline, window.clone(), &mut lookout)?;
-            match (lookout.best.take(), direction) {
-                (Some(hit), Direction::Backward) if lookout.is_swamped() => {
+            let took = replay_window(&mut self.timeline, window.clone(), &mut finder)?;
+            match (finder.best.take(), direction) {
+                (Some(hit), Direction::Backward) if finder.has_too_many_hits() => {
                     start = window.start.max(hit.before) + 1;
                     fallback = Some(hit);
                 }
@@ -61,19 +75,17 @@ impl Session<'_> {
                 (None, Direction::Forward) => start = window.end,
                 (None, Direction::Backward) => end = window.start,
             }
-            reach = match took {
-                _ if took < BRIEF => LONGEST_REACH.min(reach * GROWTH),
-                _ if took > BRIEF * GROWTH as u32 => reach.div_ceil(GROWTH),
-                _ => reach,
+            length = match took {
+                _ if took < QUICK_WINDOW => LONGEST_WINDOW.min(length * GROWTH),
+                _ if took > QUICK_WINDOW * GROWTH as u32 => length.div_ceil(GROWTH),
+                _ => length,
             };
             if start < end && interrupt() {
-                return Err(DebugError::Interrupted(
-                    if direction == Direction::Forward {
-                        start
-                    } else {
-                        end
-                    },
-                ));
+                let reached = match direction {
+                    Direction::Forward => start,
+                    Direction::Backward => end,
+                };
+                return Err(DebugError::Interrupted(reached));
             }
         }
         Ok(fallback)

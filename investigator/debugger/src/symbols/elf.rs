@@ -15,14 +15,16 @@ limit!(
 
 const SECTION_NAMES: &str = "\0.text\0.data\0.symtab\0.strtab\0.debug_frame\0";
 
+/// Builds such a file. Its sections of code and data are `SHT_NOBITS`.
 pub(super) struct SymbolFile {
     encoder: Encoder<Endianness>,
     sections: Vec<SectionHeader>,
     symbols: Vec<u8>,
-    /// Of the sections, and then of the symbols.
+    /// The string table: the sections' names, and then the symbols'.
     names: Vec<u8>,
 }
 
+/// The offset of a section's name in the string table.
 fn name(section: &str) -> u32 {
     SECTION_NAMES.find(section).expect("it is listed") as u32
 }
@@ -32,9 +34,9 @@ fn machine(is_64: bool) -> elf::Machine {
 }
 
 impl SymbolFile {
-    /// For a program whose words have this many bytes.
-    pub fn new(word: u8) -> Self {
-        let encoder = Encoder::new(Endianness::Little, word == 8, machine(word == 8));
+    /// Begins a file for a program whose words have this many bytes.
+    pub fn new(word_size: u8) -> Self {
+        let encoder = Encoder::new(Endianness::Little, word_size == 8, machine(word_size == 8));
         let mut symbols = Vec::new();
         encoder.null_symbol(&mut symbols);
         Self {
@@ -62,7 +64,7 @@ impl SymbolFile {
         });
     }
 
-    /// One that is in no section is left out.
+    /// Adds a symbol, unless its address is in no section.
     pub fn add_symbol(&mut self, name: &[u8], address: u64, size: u64) {
         let holds = |(_, section): &(u32, &SectionHeader)| {
             address.wrapping_sub(section.sh_addr) < section.sh_size
@@ -105,6 +107,7 @@ impl SymbolFile {
         );
     }
 
+    /// Returns the file, with these contents for its `.debug_frame` section.
     pub fn finish(self, debug_frame: &[u8]) -> Vec<u8> {
         let Self {
             encoder,

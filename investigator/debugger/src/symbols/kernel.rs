@@ -7,7 +7,7 @@ use reprise_introspect::{Fault, Memory};
 use super::elf::{SYMBOLS, SymbolFile};
 use super::{Image, orc};
 
-/// Whatever cannot be read is left out. A pack has no unwind tables.
+/// Builds the file. Whatever cannot be read is left out, such as the unwind tables in a pack.
 pub(super) fn image(memory: &Memory) -> Image {
     let linux = memory.linux();
     let mut file = SymbolFile::new(8);

@@ -10,22 +10,26 @@ use std::ops::Range;
 
 use crate::{Result, Session, Subject, limits_reached};
 
+/// An ELF file that a client can fetch.
 #[derive(Default)]
 pub(crate) struct Image {
-    /// Safe in XML and in terminals.
+    /// Its path in the guest, with only characters that are safe in XML and in terminals.
     pub path: String,
     pub bytes: Vec<u8>,
-    /// How far it is from where it was linked, and where its `.dynamic` is.
+    /// How far it is loaded from where it was linked.
     bias: u64,
+    /// The address of its `.dynamic` section.
     dynamic: u64,
     /// The addresses of its code, and where that begins in `bytes`.
     code: Option<(Range<u64>, u64)>,
 }
 
+/// All the files of one subject.
 #[derive(Default)]
 pub(crate) struct Symbols {
     /// The program or the kernel, if it is known, and then the libraries.
     pub images: Vec<Image>,
+    /// Whether the first image is the program or the kernel.
     pub has_program: bool,
     pub auxiliary_vector: Vec<u8>,
     /// What is missing, and why.
@@ -33,6 +37,7 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
+    /// Reads the files of the session's subject from the guest.
     pub fn gather(session: &mut Session) -> Result<Self> {
         let mut symbols = Self::default();
         match session.subject.clone() {
@@ -42,8 +47,8 @@ impl Symbols {
                     .extend(session.look(|_, memory| memory.map(kernel::image))?);
                 symbols.has_program = !symbols.images.is_empty();
             }
-            // With the libraries of its last moment too, breakpoints can be set in one before it is
-            // loaded.
+            // Take the libraries of the process's last moment too, so that a breakpoint can be set
+            // in one before it is loaded.
             Subject::Process(process) => {
                 for at in [*session.span.end(), session.at] {
                     let added = session
@@ -60,7 +65,8 @@ impl Symbols {
         Ok(symbols)
     }
 
-    /// The dynamic linker is asked for by the name of a link to it, in another folder.
+    /// The index of the image with this path. The dynamic linker matches by its name alone, since a
+    /// client asks for it through a link in another folder.
     pub fn find(&self, path: &str) -> Option<usize> {
         let is_linker = |image: &Image| {
             let name = image.path.rsplit('/').next();
@@ -72,14 +78,15 @@ impl Symbols {
             .or_else(|| self.images.iter().position(is_linker))
     }
 
-    /// In the form of `qXfer:libraries-svr4:read`.
+    /// Lists the libraries as the reply to `qXfer:libraries-svr4:read`.
     pub fn library_list(&self) -> String {
-        let library = |Image {
-                           path,
-                           bias,
-                           dynamic,
-                           ..
-                       }: &Image| {
+        let library = |image: &Image| {
+            let Image {
+                path,
+                bias,
+                dynamic,
+                ..
+            } = image;
             format!(
                 r#"<library name="{path}" lm="0" l_addr="{bias:#x}" l_ld="{dynamic:#x}" lmid="0"/>"#
             )

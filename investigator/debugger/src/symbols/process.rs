@@ -9,7 +9,7 @@ use reprise_pass::limit;
 use super::elf::SymbolFile;
 use super::{Image, Symbols};
 use crate::Process;
-use crate::subject::LOADER;
+use crate::subject::DECREE_LOADER_START;
 
 limit!(
     static BYTES = "debug-bytes",
@@ -24,10 +24,10 @@ limit!(
     "GDB does not get the rest",
 );
 
-/// A CGC executable is ELF but for these bytes.
+/// A CGC executable differs from ELF only in these first bytes.
 const ELF_IDENTITY: &[u8] = b"\x7fELF\x01\x01\x01\0\0";
 
-fn plain(path: &str) -> String {
+fn sanitize_path(path: &str) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || "/._+-@ ".contains(letter);
     path.chars()
         .map(|letter| if is_plain(letter) { letter } else { '_' })
@@ -35,13 +35,14 @@ fn plain(path: &str) -> String {
 }
 
 impl Symbols {
+    /// Adds the executable files that the running process maps, unless they are known already.
     pub(super) fn add_process(&mut self, process: &Process, memory: &Memory) -> Result<(), Fault> {
         let current = memory.current()?;
         let Some(mm) = current.mm()? else {
             return Ok(());
         };
         if !process.is_decree {
-            self.auxiliary_vector = mm.auxiliary_vector(process.word.into())?;
+            self.auxiliary_vector = mm.auxiliary_vector(process.word_size.into())?;
         }
         let main = mm
             .program()?
@@ -52,11 +53,12 @@ impl Symbols {
             let Some(file) = mapping.file()? else {
                 continue;
             };
-            if !mapping.permissions()?.execute || process.is_decree && mapping.start()?.0 >= LOADER
+            if !mapping.permissions()?.execute
+                || process.is_decree && mapping.start()?.0 >= DECREE_LOADER_START
             {
                 continue;
             }
-            let path = plain(&current.path_of(file)?);
+            let path = sanitize_path(&current.path_of(file)?);
             let inode = file.inode()?;
             if self.images.iter().any(|image| image.path == path)
                 || !IMAGES.allows(self.images.len() + 1)
@@ -64,7 +66,7 @@ impl Symbols {
                 continue;
             }
             let image = match memory.program(mapping) {
-                Ok(program) => self.image(path, inode, mapping, &program, process.word)?,
+                Ok(program) => self.image(path, inode, mapping, &program, process.word_size)?,
                 Err(Fault::NotElf) => None,
                 Err(fault) => {
                     self.warnings
@@ -85,14 +87,15 @@ impl Symbols {
         Ok(())
     }
 
-    /// There is none unless the mapping is of the file's code.
+    /// Makes the image of a mapped file. If the whole file cannot be read, the image has only its
+    /// symbols. Returns `None` unless the mapping holds the file's code.
     fn image(
         &mut self,
         path: String,
         inode: Inode,
         mapping: VmArea,
         program: &Program,
-        word: u8,
+        word_size: u8,
     ) -> Result<Option<Image>, Fault> {
         let start = mapping.start()?.0;
         let offset = mapping.offset()?;
@@ -125,7 +128,7 @@ impl Symbols {
                 self.warnings.push(format!(
                     "of {path} there are only names, and no lines or unwind tables, because {fault}"
                 ));
-                let mut file = SymbolFile::new(word);
+                let mut file = SymbolFile::new(word_size);
                 let last = program
                     .symbols()
                     .map(|(_, span)| span.end.wrapping_add(bias))
@@ -144,6 +147,7 @@ impl Symbols {
         }))
     }
 
+    /// Reads a whole file, and gives a CGC executable an ELF header.
     fn contents(&self, inode: Inode) -> Result<Vec<u8>, Fault> {
         let size = inode.size()?;
         let held = self

@@ -9,10 +9,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub(super) const PACKET_SIZE: usize = 64 << 10;
 const CTRL_C: u8 = 3;
 
-pub(super) struct Wire {
+/// A connection that carries the protocol's packets.
+pub(super) struct Transport {
     stream: BufReader<File>,
+    /// Whether packets are acknowledged. A client can turn that off.
     pub acknowledges: bool,
-    /// One that comes while the guest stands still ends its next move, as the protocol asks.
+    /// A Ctrl-C has come. If no move is in progress, it ends the next one, as the protocol asks.
     is_interrupted: bool,
     last_sent: Vec<u8>,
 }
@@ -24,11 +26,13 @@ fn checksum(body: &[u8]) -> String {
     )
 }
 
+/// Wraps a body as `$body#checksum`.
 pub(super) fn frame(body: &[u8]) -> Vec<u8> {
     [b"$", body, b"#", checksum(body).as_bytes()].concat()
 }
 
-/// Even if every byte must be escaped, the reply fits in a packet.
+/// Copies part of `bytes` into a reply's buffer, and returns how many it copied. They are few
+/// enough to fit in a packet even if each must be escaped.
 pub(super) fn copy(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
     let rest = bytes.get(offset as usize..).unwrap_or_default();
     let length = length
@@ -39,7 +43,7 @@ pub(super) fn copy(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) 
     length
 }
 
-impl Wire {
+impl Transport {
     pub fn new(connection: OwnedFd) -> Self {
         let stream = BufReader::new(connection.into());
         Self {
@@ -50,8 +54,8 @@ impl Wire {
         }
     }
 
-    /// The next packet's body, or `None` once the client has hung up. A damaged one is refused
-    /// here.
+    /// Returns the next packet's body, or `None` once the client has hung up. It refuses damaged
+    /// and oversized packets itself.
     pub fn receive(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut body: Option<Vec<u8>> = None;
         while let Some(byte) = self.byte()? {
@@ -67,15 +71,15 @@ impl Wire {
                         break;
                     };
                     let is_long = whole.len() > PACKET_SIZE;
-                    let is_sound = [high, low].eq_ignore_ascii_case(checksum(whole).as_bytes());
+                    let is_valid = [high, low].eq_ignore_ascii_case(checksum(whole).as_bytes());
                     if self.acknowledges {
-                        self.stream.get_mut().write_all(if is_sound || is_long {
+                        self.stream.get_mut().write_all(if is_valid || is_long {
                             b"+"
                         } else {
                             b"-"
                         })?;
                     }
-                    match (is_long, is_sound) {
+                    match (is_long, is_valid) {
                         (true, _) => self.refuse("the packet passes the limit of 64 KiB")?,
                         (false, true) => return Ok(body),
                         (false, false) if self.acknowledges => {}
@@ -94,12 +98,13 @@ impl Wire {
         io::Read::bytes(&mut self.stream).next().transpose()
     }
 
-    /// Takes packets that are framed already.
+    /// Sends packets that are framed already.
     pub fn send(&mut self, packets: Vec<u8>) -> io::Result<()> {
         self.last_sent = packets;
         self.stream.get_mut().write_all(&self.last_sent)
     }
 
+    /// Replies with an error that has a message.
     pub fn refuse(&mut self, why: &str) -> io::Result<()> {
         self.send(frame(format!("E.{why}").as_bytes()))
     }
@@ -109,15 +114,15 @@ impl Wire {
         self.send(frame(format!("O{}", hex::encode(text)).as_bytes()))
     }
 
-    /// Whether the client has asked for a stop since the last time, or is gone. It does not wait.
+    /// Whether the client has sent Ctrl-C since the last call, or has gone. It does not block.
     pub fn take_interrupt(&mut self) -> bool {
-        while !self.is_interrupted && self.has_news() {
+        while !self.is_interrupted && self.has_input() {
             match self
                 .stream
                 .fill_buf()
                 .map(|waiting| waiting.first().copied())
             {
-                // A packet waits for its turn.
+                // Leave the packet for `receive`.
                 Ok(Some(b'$')) => break,
                 Ok(Some(byte)) => {
                     self.is_interrupted = byte == CTRL_C;
@@ -129,7 +134,7 @@ impl Wire {
         std::mem::take(&mut self.is_interrupted)
     }
 
-    fn has_news(&self) -> bool {
+    fn has_input(&self) -> bool {
         let mut connection = [PollFd::new(self.stream.get_ref(), PollFlags::IN)];
         !self.stream.buffer().is_empty()
             || poll(&mut connection, Some(&Timespec::default())) == Ok(1)

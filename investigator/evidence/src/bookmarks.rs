@@ -14,11 +14,12 @@ use reprise_base::fs::{Existing, Staged};
 use reprise_schema::{ImageId, Note, Trace, TraceError};
 use serde::{Deserialize, Serialize};
 
-/// A note that holds one has this before its name.
+/// In a pack, the name of a note that holds a bookmark begins with this.
 pub(crate) const NOTE: &str = "bookmark ";
 const FILE_MIB: u64 = 8;
 const LONGEST_NAME: usize = 100;
 
+/// Why bookmarks could not be read or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum BookmarkError {
     #[error("cannot read the bookmarks in {0}: {1}")]
@@ -30,7 +31,8 @@ pub enum BookmarkError {
     #[error("the bookmarks in {0} pass the limit of 8 MiB; remove some")]
     TooMany(PathBuf),
     #[error(
-        "a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and `._-`"
+        "a bookmark's name begins with a letter, and has up to {LONGEST_NAME} letters, digits and \
+         `._-`"
     )]
     BadName,
     #[error("there is a bookmark `{0}` already")]
@@ -45,15 +47,17 @@ pub enum BookmarkError {
 
 type Result<T> = std::result::Result<T, BookmarkError>;
 
-/// Its text may be a guest's or a stranger's. Whoever prints it must keep that text harmless.
+/// A named position in a run. Its text may come from a guest or from someone else's pack, so
+/// sanitize it before printing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark {
     pub name: String,
-    /// Instructions retired.
+    /// The position, in instructions retired.
     pub at: u64,
     /// The process that it is about. Without one, it is about the machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
+    /// Whether it marks a finding that is an alert.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alert: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -61,7 +65,7 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
-    /// Whether they say the same of the same position.
+    /// Whether both have the same position and note, whatever their names.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.at, &self.note) == (other.at, &other.note)
     }
@@ -74,20 +78,22 @@ impl Bookmark {
     }
 }
 
+/// One line of the file, in JSON.
 #[derive(Serialize, Deserialize)]
 struct Line {
     #[serde(flatten)]
     bookmark: Bookmark,
-    /// A line that someone has typed may leave it out.
+    /// The ID of the run that it belongs to. A line that someone has typed may leave this out.
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<String>,
 }
 
-/// Those of one trace.
+/// The bookmarks of one trace.
 pub struct Bookmarks {
     trace: PathBuf,
     file: PathBuf,
     run: String,
+    /// Those that the trace itself carries, if it is a pack. They cannot be removed.
     packed: Vec<Bookmark>,
 }
 
@@ -97,6 +103,7 @@ impl Bookmarks {
         trace.with_added_extension("bookmarks")
     }
 
+    /// Opens the bookmarks of the trace at `path`, and checks that their file can be read.
     pub fn open(path: &Path, trace: &Trace) -> Result<Self> {
         let header = &trace.header;
         let notes = if header.pack.is_some() {
@@ -119,13 +126,14 @@ impl Bookmarks {
         bookmarks.read().map(|_| bookmarks)
     }
 
-    /// In the order of their positions.
+    /// All the bookmarks, in the order of their positions.
     pub fn all(&self) -> Result<Vec<Bookmark>> {
-        let mut all = Vec::from_iter(self.among(&self.read()?).cloned());
+        let mut all = Vec::from_iter(self.of_this_run(&self.read()?).cloned());
         all.sort_by_key(|bookmark| bookmark.at);
         Ok(all)
     }
 
+    /// Saves a new bookmark. Its name must be valid, and not yet taken.
     pub fn add(&self, new: Bookmark) -> Result<()> {
         let plain = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
         let name = &new.name;
@@ -135,8 +143,8 @@ impl Bookmarks {
         {
             return Err(BookmarkError::BadName);
         }
-        self.change(|lines| {
-            if self.among(lines).any(|old| old.name == new.name) {
+        self.edit_file(|lines| {
+            if self.of_this_run(lines).any(|old| old.name == new.name) {
                 return Err(BookmarkError::Taken(new.name));
             }
             lines.push(Line {
@@ -147,13 +155,16 @@ impl Bookmarks {
         })
     }
 
-    /// Adds those that are like none yet. One whose name is taken gets a number.
-    /// Returns the name that each now goes by.
+    /// Saves each bookmark unless one [like it](Bookmark::is_like) is there. A name that is taken
+    /// gets a number. Returns the name that each now has.
     pub fn merge(&self, bookmarks: &[Bookmark]) -> Result<Vec<String>> {
-        self.change(|lines| {
-            let mut taken: HashSet<_> = self.among(lines).map(|old| old.name.clone()).collect();
+        self.edit_file(|lines| {
+            let mut taken: HashSet<_> = self
+                .of_this_run(lines)
+                .map(|old| old.name.clone())
+                .collect();
             let merge = |new: &Bookmark| {
-                if let Some(old) = self.among(lines).find(|old| old.is_like(new)) {
+                if let Some(old) = self.of_this_run(lines).find(|old| old.is_like(new)) {
                     return old.name.clone();
                 }
                 let numbered = (2..).map(|number| format!("{}-{number}", new.name));
@@ -176,10 +187,10 @@ impl Bookmarks {
     }
 
     pub fn remove(&self, name: &str) -> Result<Bookmark> {
-        self.change(|lines| {
+        self.edit_file(|lines| {
             match lines
                 .iter()
-                .position(|line| self.owns(line) && line.bookmark.name == name)
+                .position(|line| self.is_of_this_run(line) && line.bookmark.name == name)
             {
                 Some(index) => Ok(lines.remove(index).bookmark),
                 None if self.packed.iter().any(|old| old.name == name) => {
@@ -190,15 +201,16 @@ impl Bookmarks {
         })
     }
 
-    fn owns(&self, line: &Line) -> bool {
+    fn is_of_this_run(&self, line: &Line) -> bool {
         line.run.as_ref().is_none_or(|run| *run == self.run)
     }
 
-    fn among<'a>(&'a self, lines: &'a [Line]) -> impl Iterator<Item = &'a Bookmark> {
+    /// The packed bookmarks, and those of `lines` that belong to this run.
+    fn of_this_run<'a>(&'a self, lines: &'a [Line]) -> impl Iterator<Item = &'a Bookmark> {
         self.packed.iter().chain(
             lines
                 .iter()
-                .filter(|line| self.owns(line))
+                .filter(|line| self.is_of_this_run(line))
                 .map(|line| &line.bookmark),
         )
     }
@@ -229,10 +241,10 @@ impl Bookmarks {
             .collect()
     }
 
-    /// `edit` adds lines or removes them.
-    fn change<T>(&self, edit: impl FnOnce(&mut Vec<Line>) -> Result<T>) -> Result<T> {
+    /// Lets `edit` add or remove lines, under the lock, and saves the file if it did.
+    fn edit_file<T>(&self, edit: impl FnOnce(&mut Vec<Line>) -> Result<T>) -> Result<T> {
         let unsaved = |error| BookmarkError::Write(self.file.clone(), error);
-        // The trace stands in for the file, which is about to be replaced.
+        // Lock the trace, since the file of bookmarks is about to be replaced.
         let lock = File::open(&self.trace).map_err(unsaved)?;
         lock.lock().map_err(unsaved)?;
         let mut lines = self.read()?;

@@ -24,13 +24,15 @@ use reprise_schema::Trace;
 use crate::EvidenceError;
 
 const PAGE: u64 = PAGE_SIZE as u64;
-/// Half of what the ELF header can count, less the notes.
+/// Half of the segments that an ELF header can count, since sorting them may double their number.
 const ELF_SEGMENTS: usize = 0xfffd / 2;
 
+/// The instant that a core file shows.
 #[derive(Debug)]
 pub struct Core {
-    /// Instructions retired, and the time of the last event before.
+    /// The position, in instructions retired.
     pub at: u64,
+    /// The time of the last event before that.
     pub nanoseconds: u64,
     pub rip: u64,
     pub user_mode: bool,
@@ -39,11 +41,11 @@ pub struct Core {
 }
 
 impl Core {
-    /// No page table can map this address.
+    /// The virtual address at which a core shows physical memory. No page table can map it.
     pub const PHYSICAL: u64 = 1 << 48;
 }
 
-/// Replays as far as `at`, or else to the end.
+/// Replays as far as `at`, or else to the end, and writes the machine to `out` as an ELF core.
 pub fn write_core(
     replayer: &mut Replayer,
     trace: &Trace,
@@ -76,7 +78,7 @@ pub fn write_core(
     })
 }
 
-/// Says whether segments had to be left out.
+/// Writes the file. Returns whether segments had to be left out.
 fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
     let (mut segments, is_whole) = segments(cpu, ram);
     segments.truncate(ELF_SEGMENTS);
@@ -137,6 +139,8 @@ fn write(cpu: &CpuState, ram: &Ram, out: &File) -> std::io::Result<bool> {
     Ok(!is_whole)
 }
 
+/// Sorts the segments as Volatility needs them, and splits those of physical memory wherever
+/// another segment begins.
 fn by_physical_address(segments: Vec<ProgramHeader>) -> Vec<ProgramHeader> {
     let starts = BTreeSet::from_iter(segments.iter().map(|segment| segment.p_paddr));
     let (whole, mut all): (Vec<_>, Vec<_>) = segments
@@ -161,7 +165,7 @@ fn by_physical_address(segments: Vec<ProgramHeader>) -> Vec<ProgramHeader> {
     all
 }
 
-/// Stops soon after [`ELF_SEGMENTS`], and says whether it came to the end.
+/// Lists the segments, stopping soon after [`ELF_SEGMENTS`]. Also returns whether that is all.
 fn segments(cpu: &CpuState, ram: &Ram) -> (Vec<ProgramHeader>, bool) {
     let mut segments: Vec<ProgramHeader> = Vec::new();
     // Aliases could map all of RAM millions of times over. Linux maps most of it twice at most.

@@ -11,10 +11,11 @@ use ed25519_dalek::pkcs8::{
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use reprise_schema::Link;
 
-/// Keeps a signature from standing for anything but a pack.
+/// Comes before each signed message, so that a signature cannot be reused for anything but a pack.
 const CONTEXT: &[u8] = b"Reprise pack\0";
 const FILE_MIB: u64 = 1;
 
+/// Why a key could not be read or made.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     #[error(transparent)]
@@ -27,8 +28,10 @@ pub enum KeyError {
     Entropy(getrandom::Error),
 }
 
+/// A key that signs packs.
 pub struct PrivateKey(SigningKey);
 
+/// A key that checks signatures. It is displayed in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PublicKey(pub [u8; 32]);
 
@@ -61,7 +64,7 @@ impl PrivateKey {
         SigningKey::from_pkcs8_pem(&pem).map(Self).map_err(|_| why)
     }
 
-    /// The private key's file, and the public one's.
+    /// The contents of the private key's file, and of the public key's.
     pub fn to_pem(&self) -> [String; 2] {
         // OpenSSL 3.0 does not read the newer form, which repeats the public key.
         let private = KeypairBytes {
@@ -86,7 +89,7 @@ impl PrivateKey {
 }
 
 impl PublicKey {
-    /// A private key's file will do too.
+    /// Reads a public key from its own file, or from its private key's.
     pub fn read(path: &Path) -> Result<Self, KeyError> {
         let pem = read_pem(path)?;
         let key = VerifyingKey::from_public_key_pem(&pem).ok();
@@ -95,7 +98,8 @@ impl PublicKey {
             .ok_or(KeyError::Malformed)
     }
 
-    pub(crate) fn signed(&self, link: &Link, signature: &[u8; 64]) -> bool {
+    /// Whether `signature` is this key's signature of `link`.
+    pub(crate) fn verifies(&self, link: &Link, signature: &[u8; 64]) -> bool {
         let message = [CONTEXT, link].concat();
         let signature = Signature::from_bytes(signature);
         VerifyingKey::from_bytes(&self.0)

@@ -25,8 +25,9 @@ use reprise_pc::StartError;
 use reprise_pc::cpu::CpuError;
 use reprise_replayer::{At, ReplayError, Report, Verdict};
 use reprise_schema::TraceError;
-pub use verify::{Flaw, Sound, verify};
+pub use verify::{Flaw, Intact, verify};
 
+/// Why a trace could not be packed or exported.
 #[derive(Debug, thiserror::Error)]
 pub enum EvidenceError {
     #[error(transparent)]
@@ -63,6 +64,7 @@ impl From<CpuError> for EvidenceError {
 }
 
 impl EvidenceError {
+    /// The error for a position that the replay, as `report` describes it, did not reach.
     pub fn beyond(at: At, report: &Report) -> Self {
         if let Some(exceeded) = report.exceeded {
             return Self::Limit(exceeded);

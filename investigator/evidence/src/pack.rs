@@ -17,41 +17,49 @@ use crate::{Bookmark, EvidenceError, PrivateKey, bookmarks};
 
 type Result<T> = std::result::Result<T, EvidenceError>;
 
+/// The options for making a pack.
 #[derive(Clone, Copy, Default)]
 pub struct Packing<'a> {
+    /// The start of the window. By default it is the trace's start.
     pub from: Option<At>,
+    /// The end of the window. By default it is the trace's end.
     pub to: Option<At>,
+    /// The key to sign with.
     pub key: Option<&'a PrivateKey>,
-    /// What analysis needs in place of the kernel's image.
+    /// The kernel's symbols and types, which analysis needs in place of its image.
     pub kernel_notes: Option<&'a [u8]>,
-    /// Those in the window go along.
+    /// The pack carries those of these that lie in the window.
     pub bookmarks: &'a [Bookmark],
 }
 
 /// What went into a pack.
 #[derive(Debug, Default)]
 pub struct Packed {
-    /// The instructions and the nanoseconds at which it starts and ends.
+    /// The positions at which it starts and ends.
     pub instructions: [u64; 2],
+    /// The times at which it starts and ends.
     pub nanoseconds: [u64; 2],
+    /// How many pages of memory and of images it holds.
     pub pages: u64,
     /// Whether it replays to its end without a gap.
     pub verified: bool,
 }
 
+/// A pack while it is being written.
 struct Packer<'a, W> {
     packing: Packing<'a>,
     trace: &'a Trace,
     out: Writer<W>,
     events: Box<dyn Iterator<Item = std::result::Result<Event, TraceError>> + 'a>,
-    /// How many events have been copied or passed over.
-    passed: u64,
+    /// How many of the trace's events have been copied or skipped.
+    events_done: u64,
     /// `None` until the window begins.
     packed: Option<Packed>,
 }
 
 impl Packing<'_> {
-    /// Whatever `observer` reads of the machine, even in looking back, is packed too.
+    /// Writes the pack to `out`. Whatever `observer` reads of the machine is packed too, even what
+    /// it reads when it looks back at the end.
     pub fn write(
         self,
         replayer: &mut Replayer,
@@ -83,7 +91,7 @@ impl Packing<'_> {
             trace,
             out,
             events: Box::new(trace.events()),
-            passed: 0,
+            events_done: 0,
             packed: None,
         };
         let report = replayer.drive(trace, |stretch| packer.stretch(stretch, observer))?;
@@ -104,13 +112,11 @@ fn run_to(stretch: &mut Stretch, at: At, observer: &mut dyn Observer) -> Result<
         }
         // Between the shim's look at the alarm and its exit, the guest's path depends on the next
         // event.
-        let ringing = Kind::Alarm {
+        let alarm = Kind::Alarm {
             ticks: clock::ticks(&stretch.machine.ram),
         };
         if stretch.machine.cpu.settled()?
-            && stretch
-                .next_event()
-                .is_none_or(|event| event.kind != ringing)
+            && stretch.next_event().is_none_or(|event| event.kind != alarm)
         {
             return Ok(None);
         }
@@ -118,8 +124,8 @@ fn run_to(stretch: &mut Stretch, at: At, observer: &mut dyn Observer) -> Result<
     }
 }
 
-/// The event that ends a window here. Its proof comes from the replay, and not from the recorder.
-fn cut(stretch: &mut Stretch) -> Result<Event> {
+/// Makes the event that ends a window here. Its proof comes from the replay, not the recorder.
+fn cut_event(stretch: &mut Stretch) -> Result<Event> {
     let time = stretch
         .next_event()
         .map_or(stretch.tally().nanoseconds, |event| event.time);
@@ -138,22 +144,24 @@ fn cut(stretch: &mut Stretch) -> Result<Event> {
 }
 
 impl<W: Write> Packer<'_, W> {
-    /// Moves on until this many of the trace's events are behind.
-    fn pass(&mut self, events: u64, copy: bool) -> Result<()> {
+    /// Copies or skips the trace's events, until `events` of them are done.
+    fn advance_events(&mut self, events: u64, copy: bool) -> Result<()> {
         for event in self
             .events
             .by_ref()
-            .take(events.saturating_sub(self.passed) as usize)
+            .take(events.saturating_sub(self.events_done) as usize)
         {
             let event = event?;
             if copy {
                 self.out.append(event)?;
             }
         }
-        self.passed = self.passed.max(events);
+        self.events_done = self.events_done.max(events);
         Ok(())
     }
 
+    /// Packs the part of one stretch that lies in the window. Returns `None` if the window ends
+    /// here, and otherwise how the stretch ended.
     fn stretch(
         &mut self,
         stretch: &mut Stretch,
@@ -175,7 +183,7 @@ impl<W: Write> Packer<'_, W> {
         }
         // A gap's events cannot be replayed, but they are evidence, unless they may be beyond the
         // window.
-        self.pass(
+        self.advance_events(
             stretch.tally().events,
             self.packed.is_some() && to.is_none(),
         )?;
@@ -196,7 +204,7 @@ impl<W: Write> Packer<'_, W> {
         stretch
             .machine
             .show(observer, |observer, view| observer.finish(view))?;
-        // Any stretch may turn out to be the pack's last.
+        // Any stretch may turn out to be the pack's last, so let the observer conclude each.
         let end = stretch.checkpoint()?;
         observer.conclude(stretch, true);
         stretch.restore(&end)?;
@@ -208,7 +216,7 @@ impl<W: Write> Packer<'_, W> {
             &self.trace.header,
             stretch.store(),
         )?;
-        self.pass(
+        self.advance_events(
             stretch.tally().events + u64::from(matches!(verdict, Some(Verdict::Diverged(_)))),
             true,
         )?;
@@ -229,8 +237,9 @@ impl<W: Write> Packer<'_, W> {
             "packed a stretch"
         );
         if verdict.is_none() {
-            // So the window ends only if the recorder's own next digest bears the replay out.
-            let end = cut(stretch)?;
+            // The window ends inside this stretch. Write its end only if the recorder's own next
+            // digest confirms the replay.
+            let end = cut_event(stretch)?;
             if let None | Some(Verdict::Verified(_)) =
                 stretch.run(Goal::Proof, &mut |_, _| Ok(()), &mut ())?
             {
@@ -242,6 +251,7 @@ impl<W: Write> Packer<'_, W> {
         Ok(verdict)
     }
 
+    /// Writes the remaining events, the bookmarks and the seal.
     fn finish(mut self, report: &Report) -> Result<Packed> {
         let Packing {
             from,
@@ -255,7 +265,7 @@ impl<W: Write> Packer<'_, W> {
             .take()
             .ok_or_else(|| EvidenceError::beyond(from.unwrap_or(At::Count(0)), report))?;
         if to.is_none() {
-            self.pass(u64::MAX, true)?;
+            self.advance_events(u64::MAX, true)?;
         }
         let [first, last] = packed.instructions;
         let within = bookmarks

@@ -4,6 +4,7 @@ use reprise_schema::{Entry, Link, Tally, Trace, TraceError};
 
 use crate::PublicKey;
 
+/// Why a file fails [`verify`].
 #[derive(Debug, thiserror::Error)]
 pub enum Flaw {
     #[error(transparent)]
@@ -22,17 +23,20 @@ pub enum Flaw {
     Forged,
 }
 
-/// A file with no flaw.
-pub struct Sound {
-    /// Stands for the whole file. The next part of a recording names it.
+/// What [`verify`] learns of a file that passes.
+pub struct Intact {
+    /// The last hash of the file's chain, which stands for all of it. The next part of a recording
+    /// holds this hash.
     pub link: Link,
+    /// The key that signed it, if it is a signed pack.
     pub signer: Option<PublicKey>,
-    /// It has no ending if this is a whole pack of an incomplete recording.
+    /// The counts of its events. There is no ending if this is a pack of an incomplete recording.
     pub tally: Tally,
 }
 
-/// Anyone can make a file that passes without a `key`.
-pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Sound, Flaw> {
+/// Checks a file's chain of hashes, that it is complete, and any signature. With a `key`, the file
+/// must be signed by that key. Without one, anyone can make a file that passes.
+pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Intact, Flaw> {
     let mut entries = trace.entries();
     let mut tally = Tally::default();
     let mut seal = None;
@@ -54,14 +58,14 @@ pub fn verify(trace: &Trace, key: Option<PublicKey>) -> Result<Sound, Flaw> {
         (Some(_), None) => return Err(Flaw::Unsealed),
         (Some(_), Some(seal)) => match (signer, seal.signature) {
             (None, None) => {}
-            (Some(signer), Some(signature)) if signer.signed(&seal.link, &signature) => {}
+            (Some(signer), Some(signature)) if signer.verifies(&seal.link, &signature) => {}
             _ => return Err(Flaw::Forged),
         },
     }
     match (key, signer) {
         (Some(_), None) => Err(Flaw::Unsigned),
         (Some(key), Some(signer)) if key != signer => Err(Flaw::OtherKey(signer)),
-        _ => Ok(Sound {
+        _ => Ok(Intact {
             link: entries.link(),
             signer,
             tally,

@@ -11,6 +11,7 @@ use reprise_recorder::Branch;
 use reprise_replayer::{At, Goal, ReplayError, Replayer};
 use reprise_schema::Trace;
 
+/// Why a recording cannot branch from a trace.
 #[derive(Debug, thiserror::Error)]
 pub enum BranchError {
     #[error(transparent)]
@@ -18,11 +19,13 @@ pub enum BranchError {
     #[error("a pack lacks the memory that its run did not use; give the original trace")]
     Pack,
     #[error(
-        "a contest session cannot go on without its referee; throw again, with other binaries or another PoV"
+        "a contest session cannot go on without its referee; throw again, with other binaries or \
+         another PoV"
     )]
     Contest,
     #[error(
-        "nothing is mapped at {0} at instruction {1}; choose an instant at which its process runs, and has used that page"
+        "nothing is mapped at {0} at instruction {1}; choose an instant at which its process \
+         runs, and has used that page"
     )]
     Unmapped(VirtAddr, u64),
 }
@@ -33,13 +36,15 @@ impl From<ReplayError> for BranchError {
     }
 }
 
-/// It is written `rax=5`, or `0x404000=c0ffee`.
+/// A change to a register or to memory. It is written `rax=5`, or `0x404000=c0ffee`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
+    /// The number of a general register, and its new value.
     General(usize, u64),
     Pc(u64),
     /// Only the arithmetic flags change.
     Flags(u64),
+    /// Bytes to store at an address of the running process.
     Memory(VirtAddr, Vec<u8>),
 }
 
@@ -93,7 +98,7 @@ impl std::fmt::Display for Edit {
     }
 }
 
-fn change(machine: &mut Machine, edits: &[Edit], at: u64) -> Result<(), BranchError> {
+fn apply_edits(machine: &mut Machine, edits: &[Edit], at: u64) -> Result<(), BranchError> {
     let cpu = machine.cpu.state().map_err(EvidenceError::from)?;
     let mut registers = cpu.registers();
     for edit in edits {
@@ -122,7 +127,8 @@ fn change(machine: &mut Machine, edits: &[Edit], at: u64) -> Result<(), BranchEr
         .map_err(EvidenceError::from)?)
 }
 
-/// From `at`, or from as soon after it as the CPU is settled. The new trace will know its parent by
+/// Replays to `at`, or to the first point after it at which the CPU's state can be saved, and
+/// applies `edits`. Returns the state for a recorder to go on from. The new trace calls its parent
 /// `name`.
 pub fn branch<'a>(
     replayer: &mut Replayer,
@@ -152,7 +158,7 @@ pub fn branch<'a>(
         }
         let position = stretch.position();
         let time = stretch.tally().nanoseconds;
-        change(&mut stretch.machine, edits, position)?;
+        apply_edits(&mut stretch.machine, edits, position)?;
         found = Some((
             Checkpoint::of(&mut stretch.machine).map_err(EvidenceError::from)?,
             position,
@@ -161,17 +167,15 @@ pub fn branch<'a>(
         Ok(None)
     })?;
     let (state, position, time) = found.ok_or_else(|| EvidenceError::beyond(at, &report))?;
-    let changes = (!edits.is_empty()).then(|| {
-        (
-            "parent-changes",
-            Vec::from_iter(edits.iter().map(Edit::to_string)).join(" "),
-        )
-    });
-    let notes = [("parent", name.into()), ("parent-at", position.to_string())]
-        .into_iter()
-        .chain(changes);
+    let mut notes = vec![
+        ("parent".into(), name.into()),
+        ("parent-at".into(), position.to_string()),
+    ];
+    if !edits.is_empty() {
+        let changes = Vec::from_iter(edits.iter().map(Edit::to_string));
+        notes.push(("parent-changes".into(), changes.join(" ")));
+    }
     let hash = trace.hash().map_err(EvidenceError::from)?;
-    let notes = notes.map(|(name, value)| (name.into(), value)).collect();
     Ok(Branch {
         parent: (&trace.header, hash),
         state,

@@ -1,4 +1,13 @@
 //! How likely each resource is to be compromised, and why.
+//!
+//! A model becomes a network with three groups of nodes, in this order:
+//!
+//! 1. For each cause, which is an attack or a resource: whether it has happened or is compromised.
+//! 2. For each component: whether it deviates. Its parents are the resources that it uses.
+//! 3. For each cause again: whether its file differs from the good copy.
+//!
+//! A trace gives the states of some nodes in the last two groups, and inference gives the chances
+//! of those in the first.
 
 use reprise_anomaly::behavior::Model;
 use reprise_anomaly::behavior::model::Kind;
@@ -8,55 +17,58 @@ use crate::Evidence;
 use crate::network::{Network, Node, WIDEST_TABLE};
 use crate::trust::Chances;
 
-/// The chance that a component misbehaves with nothing compromised, or that a sound file differs
-/// from its copy.
-const STRAY: f64 = 0.0001;
+/// The chance that a component deviates with nothing compromised, or that an uncompromised file
+/// differs from its good copy.
+const FALSE_ALARM: f64 = 0.0001;
 /// The chance that a compromised file differs from its good copy.
-const SHOWS: f64 = 0.999;
+const DETECTION: f64 = 0.999;
 
-/// A model's network: its causes, then its components, and then for each cause whether its file
-/// differs.
-pub struct Reasoner<'a> {
+/// A model and its Bayesian network, before any evidence.
+pub struct Diagnoser<'a> {
     pub(crate) model: &'a Model,
     network: Network,
 }
 
+/// What one trace's evidence says of a model's causes.
 pub struct Diagnosis<'a> {
-    pub(crate) reasoner: Reasoner<'a>,
+    pub(crate) diagnoser: Diagnoser<'a>,
+    /// The nodes whose states the trace shows.
     facts: Vec<(usize, bool)>,
-    /// By the places of the model's causes.
+    /// For each of the model's causes, the chance that it has happened or is compromised.
     pub(crate) chances: Vec<f64>,
 }
 
+/// One resource or attack, and how likely it is to be at fault.
 #[derive(Serialize)]
 pub struct Suspect {
     pub name: String,
-    /// An attack has none.
+    /// The kind of resource. An attack has none.
     pub kind: Option<Kind>,
     pub probability: f64,
-    /// From its likeliest cause to what was seen.
+    /// Sentences that lead from its likeliest cause to what was seen.
     pub evidence: Vec<String>,
 }
 
-impl<'a> Reasoner<'a> {
+impl<'a> Diagnoser<'a> {
+    /// Builds the model's network. Fails if that is too large for exact inference.
     pub fn new(model: &'a Model) -> Result<Self, String> {
         let mut nodes = Vec::from_iter(model.causes.iter().map(|cause| Node {
             leak: cause.prior,
             parents: Vec::new(),
         }));
-        for (place, cause) in model.causes.iter().enumerate() {
+        for (index, cause) in model.causes.iter().enumerate() {
             cause
                 .compromises
                 .iter()
-                .for_each(|&(other, chance)| nodes[other].parents.push((place, chance)));
+                .for_each(|&(other, chance)| nodes[other].parents.push((index, chance)));
         }
         nodes.extend(model.components.iter().map(|component| Node {
-            leak: STRAY,
+            leak: FALSE_ALARM,
             parents: component.uses.clone(),
         }));
         nodes.extend((0..model.causes.len()).map(|cause| Node {
-            leak: STRAY,
-            parents: vec![(cause, SHOWS)],
+            leak: FALSE_ALARM,
+            parents: vec![(cause, DETECTION)],
         }));
         let too_large = |node: usize| {
             let causes = model.causes.iter().map(|it| (it.line, &it.name));
@@ -66,7 +78,8 @@ impl<'a> Reasoner<'a> {
                 .chain(causes);
             let (line, name) = all.nth(node).expect("each node has its part");
             format!(
-                "line {line}: the model is too large for exact inference: `{name}` depends on more than {} others at once",
+                "line {line}: the model is too large for exact inference: `{name}` depends on \
+                 more than {} others at once",
                 WIDEST_TABLE - 1
             )
         };
@@ -76,7 +89,8 @@ impl<'a> Reasoner<'a> {
         })
     }
 
-    /// Each resource begins as suspect as it was left, or as the model has it if that is more.
+    /// Weighs the evidence. Each resource starts from its chance in `trust`, or from the model's
+    /// own if that is greater.
     pub fn diagnose(
         mut self,
         evidence: &Evidence,
@@ -86,41 +100,39 @@ impl<'a> Reasoner<'a> {
             causes, components, ..
         } = self.model;
         let each = || (0..causes.len()).map(|cause| vec![(cause, true)]);
-        for (place, usual) in self
-            .network
-            .infer(each(), &[])
-            .into_iter()
-            .flatten()
-            .enumerate()
-        {
+        let priors = self.network.infer(each(), &[]).unwrap_or_default();
+        for (index, prior) in priors.into_iter().enumerate() {
             if let Some(known) = trust
-                .get(&causes[place].name)
-                .filter(|&&known| known > usual)
+                .get(&causes[index].name)
+                .filter(|&&known| known > prior)
             {
-                let leak = &mut self.network.nodes[place].leak;
-                *leak = 1.0 - (1.0 - *leak) * (1.0 - known) / (1.0 - usual);
+                let leak = &mut self.network.nodes[index].leak;
+                *leak = 1.0 - (1.0 - *leak) * (1.0 - known) / (1.0 - prior);
             }
         }
-        let culprit = evidence
+        let deviant = evidence
             .deviation
             .as_ref()
             .map(|deviation| &deviation.details["component"]);
-        let ran = components.iter().enumerate().filter_map(|(place, it)| {
-            let has_failed = culprit.is_some_and(|name| *name == it.name);
+        let ran = components.iter().enumerate().filter_map(|(index, it)| {
+            let has_failed = deviant.is_some_and(|name| *name == it.name);
             (has_failed || evidence.behaved.contains(&it.name))
-                .then_some((causes.len() + place, has_failed))
+                .then_some((causes.len() + index, has_failed))
         });
-        let compared = causes.iter().enumerate().filter_map(|(place, it)| {
+        let compared = causes.iter().enumerate().filter_map(|(index, it)| {
             Some((
-                causes.len() + components.len() + place,
+                causes.len() + components.len() + index,
                 evidence.files.get(&it.name)?.is_some(),
             ))
         });
         let facts = Vec::from_iter(ran.chain(compared));
         let chances = self.network.infer(each(), &facts);
-        let chances = chances.ok_or("what the trace shows is impossible by the probabilities of 0 and 1 in the model or the trust file")?;
+        let chances = chances.ok_or(
+            "what the trace shows is impossible by the probabilities of 0 and 1 in the model or \
+             the trust file",
+        )?;
         Ok(Diagnosis {
-            reasoner: self,
+            diagnoser: self,
             facts,
             chances,
         })
@@ -129,23 +141,23 @@ impl<'a> Reasoner<'a> {
 
 impl Diagnosis<'_> {
     /// The chance that none of these causes is compromised.
-    pub(crate) fn soundness(&self, causes: impl Iterator<Item = usize>) -> f64 {
+    pub(crate) fn chance_uncompromised(&self, causes: impl Iterator<Item = usize>) -> f64 {
         let query = causes.map(|cause| (cause, false)).collect();
-        self.reasoner
+        self.diagnoser
             .network
             .infer([query].into_iter(), &self.facts)
             .map_or(0.0, |all| all[0])
     }
 
-    /// Resources, the likeliest first, and then attacks.
+    /// Lists the resources, the likeliest first, and then the attacks.
     pub fn suspects(&self) -> Vec<Suspect> {
-        let suspect = |(place, cause): (usize, &reprise_anomaly::behavior::model::Cause)| Suspect {
+        let suspect = |(index, cause): (usize, &reprise_anomaly::behavior::model::Cause)| Suspect {
             name: cause.name.clone(),
             kind: cause.kind,
-            probability: self.chances[place],
-            evidence: self.chain(place),
+            probability: self.chances[index],
+            evidence: self.explain(index),
         };
-        let mut all = Vec::from_iter(self.reasoner.model.causes.iter().enumerate().map(suspect));
+        let mut all = Vec::from_iter(self.diagnoser.model.causes.iter().enumerate().map(suspect));
         all.sort_by(|a, b| {
             a.kind
                 .is_none()
@@ -155,11 +167,13 @@ impl Diagnosis<'_> {
         all
     }
 
-    fn chain(&self, cause: usize) -> Vec<String> {
+    /// Explains a cause's chance: first the chain of its likeliest parents, then what was seen of
+    /// it.
+    fn explain(&self, cause: usize) -> Vec<String> {
         let Model {
             causes, components, ..
-        } = self.reasoner.model;
-        let nodes = &self.reasoner.network.nodes;
+        } = self.diagnoser.model;
+        let nodes = &self.diagnoser.network.nodes;
         let likeliest = |of: &usize| {
             let weight = |&&(parent, chance): &&(usize, f64)| self.chances[parent] * chance;
             nodes[*of]
@@ -179,31 +193,15 @@ impl Diagnosis<'_> {
             .facts
             .iter()
             .filter(|&&(node, _)| nodes[node].parents.iter().any(|parent| parent.0 == cause));
-        let mut seen =
-            Vec::from_iter(seen.map(
-                |&(node, is_bad)| match components.get(node - causes.len()) {
-                    Some(it) => (
-                        !is_bad,
-                        format!(
-                            "`{}` uses it, and {}",
-                            it.name,
-                            if is_bad { "deviated" } else { "ran well" }
-                        ),
-                    ),
-                    None => (
-                        !is_bad,
-                        format!(
-                            "it {} its good copy",
-                            if is_bad {
-                                "differs from"
-                            } else {
-                                "is the same as"
-                            }
-                        ),
-                    ),
-                },
-            ));
-        seen.sort_by_key(|fact| fact.0);
-        links.chain(seen.into_iter().map(|fact| fact.1)).collect()
+        let mut seen = Vec::from_iter(seen);
+        // What went wrong comes first.
+        seen.sort_by_key(|&&(_, is_bad)| !is_bad);
+        let describe = |&(node, is_bad): &(usize, bool)| match components.get(node - causes.len()) {
+            Some(component) if is_bad => format!("`{}` uses it, and deviated", component.name),
+            Some(component) => format!("`{}` uses it, and ran well", component.name),
+            None if is_bad => "it differs from its good copy".into(),
+            None => "it is the same as its good copy".into(),
+        };
+        links.chain(seen.into_iter().map(describe)).collect()
     }
 }

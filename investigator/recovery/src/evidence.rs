@@ -7,7 +7,9 @@ use reprise_pass::Finding;
 
 /// One TCP connection from a client.
 pub struct Request {
+    /// The connection's number in the trace.
     pub session: u64,
+    /// The server's port.
     pub port: u16,
     /// The positions of its first and last packets.
     pub span: RangeInclusive<u64>,
@@ -15,20 +17,22 @@ pub struct Request {
     pub data: Vec<u8>,
 }
 
+/// What a trace shows of a model: the input to a diagnosis and to a plan.
 #[derive(Default)]
 pub struct Evidence {
-    /// The first.
+    /// The first deviation from the model.
     pub deviation: Option<Finding>,
     /// Why the model was not fully checked, or the requests not all kept.
     pub gaps: Vec<String>,
     /// Whether one of those is a limit, which the user can raise.
     pub has_reached_limit: bool,
+    /// The names of the components that ran without deviating.
     pub(crate) behaved: BTreeSet<String>,
     /// For each resource with a good copy that was used before the deviation, its first use that
     /// differed, if any.
     pub(crate) files: BTreeMap<String, Option<Finding>>,
     pub(crate) requests: Vec<Request>,
-    /// From each position on, the session that a thread served.
+    /// For a thread's ID and a position, the session that the thread served from then on.
     servers: BTreeMap<(u32, u64), u64>,
 }
 
@@ -85,8 +89,7 @@ impl Evidence {
         }
     }
 
-    /// The request that a finding's thread was serving, or that had led to the making of that
-    /// thread.
+    /// The request that a finding's thread was serving, or that led to that thread's creation.
     pub(crate) fn request_behind(&self, finding: &Finding) -> Option<&Request> {
         let (_, session) = self
             .servers

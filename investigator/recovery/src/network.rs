@@ -1,28 +1,40 @@
-//! Exact inference in a network of noisy ORs, by eliminating one variable after another.
+//! Exact inference in a Bayesian network of noisy ORs, by variable elimination.
+//!
+//! Each node is a variable that is true or false. It becomes true by itself with a small chance,
+//! and each parent that is true has its own, independent chance of making it true.
+//!
+//! The chance of some facts is the sum, over all states of all nodes that agree with the facts, of
+//! the product of the nodes' tables. That sum is taken one variable at a time: multiply the tables
+//! that mention the variable, add up its two states, and put the smaller table back. The order is
+//! chosen once, by always taking the node with the fewest neighbours, which keeps the tables small.
+//! A conditional chance is the quotient of two such sums.
 
 use std::collections::BTreeSet;
 
 /// The most variables in one table. A model that needs more is refused.
 pub const WIDEST_TABLE: usize = 16;
 
-/// It is true by itself with the chance `leak`, and each parent that is true makes it so with its
-/// own chance.
+/// One variable of the network.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
+    /// The chance that it is true when no parent is.
     pub leak: f64,
+    /// Each parent's index, and the chance that the parent, if true, makes this node true.
     pub parents: Vec<(usize, f64)>,
 }
 
 impl Node {
+    /// The chance that it is true, given the states of its parents.
     fn chance(&self, is_true: impl Fn(usize) -> bool) -> f64 {
         let causes = self.parents.iter().filter(|&&(parent, _)| is_true(parent));
-        1.0 - causes.fold(1.0 - self.leak, |spared, (_, chance)| {
-            spared * (1.0 - chance)
+        1.0 - causes.fold(1.0 - self.leak, |stays_false, (_, chance)| {
+            stays_false * (1.0 - chance)
         })
     }
 }
 
-/// A value for each state of some variables, whose places are the bits of its index.
+/// A table with a value for each state of some variables. Bit `n` of an index into `values` is the
+/// state of `variables[n]`, and those are sorted.
 struct Factor {
     variables: Vec<usize>,
     values: Vec<f64>,
@@ -33,7 +45,7 @@ impl Factor {
         let state = |bits: usize, variable| {
             variables
                 .binary_search(&variable)
-                .is_ok_and(|place| bits >> place & 1 == 1)
+                .is_ok_and(|index| bits >> index & 1 == 1)
         };
         let values = (0..1 << variables.len())
             .map(|bits| value(&|variable| state(bits, variable)))
@@ -48,19 +60,22 @@ impl Factor {
     }
 }
 
+/// A network, ready for inference.
 #[derive(Clone)]
 pub struct Network {
     /// Their chances may be changed, but not who their parents are.
     pub nodes: Vec<Node>,
+    /// The order in which the nodes are eliminated.
     order: Vec<usize>,
 }
 
 impl Network {
-    /// It must have no cycle. Fails with a node whose table would be too large.
+    /// Chooses the order of elimination. The nodes must have no cycle. Fails with the index of a
+    /// node whose table would have more than [`WIDEST_TABLE`] variables.
     pub fn new(nodes: Vec<Node>) -> Result<Self, usize> {
         let mut neighbours: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); nodes.len()];
-        for (place, node) in nodes.iter().enumerate() {
-            let family = Vec::from_iter(node.parents.iter().map(|parent| parent.0).chain([place]));
+        for (index, node) in nodes.iter().enumerate() {
+            let family = Vec::from_iter(node.parents.iter().map(|parent| parent.0).chain([index]));
             family
                 .iter()
                 .for_each(|&member| neighbours[member].extend(&family));
@@ -85,63 +100,68 @@ impl Network {
         Ok(Self { nodes, order })
     }
 
-    /// The natural logarithm of the chance that all these hold.
-    fn weight(&self, facts: &[(usize, bool)]) -> f64 {
-        let table = |(place, node): (usize, &Node)| {
+    /// The natural logarithm of the chance that all the facts hold. A fact is a node's index and
+    /// its state.
+    fn log_chance(&self, facts: &[(usize, bool)]) -> f64 {
+        let table = |(index, node): (usize, &Node)| {
             let family =
-                BTreeSet::from_iter(node.parents.iter().map(|parent| parent.0).chain([place]));
+                BTreeSet::from_iter(node.parents.iter().map(|parent| parent.0).chain([index]));
             Factor::new(family.into_iter().collect(), |is_true| {
-                match (is_true(place), node.chance(is_true)) {
-                    (state, _) if facts.contains(&(place, !state)) => 0.0,
+                match (is_true(index), node.chance(is_true)) {
+                    (state, _) if facts.contains(&(index, !state)) => 0.0,
                     (true, chance) => chance,
                     (false, chance) => 1.0 - chance,
                 }
             })
         };
         let mut factors = Vec::from_iter(self.nodes.iter().enumerate().map(table));
-        let mut weight = 0.0;
-        for &gone in &self.order {
-            let joined =
-                Vec::from_iter(factors.extract_if(.., |factor| factor.variables.contains(&gone)));
+        let mut log_chance = 0.0;
+        for &eliminated in &self.order {
+            let joined = Vec::from_iter(
+                factors.extract_if(.., |factor| factor.variables.contains(&eliminated)),
+            );
             let rest = BTreeSet::from_iter(
                 joined
                     .iter()
                     .flat_map(|it| &it.variables)
                     .copied()
-                    .filter(|&it| it != gone),
+                    .filter(|&it| it != eliminated),
             );
             let mut sum = Factor::new(rest.into_iter().collect(), |is_true| {
                 let given = |state| {
                     joined
                         .iter()
-                        .map(|factor| factor.at(|it| if it == gone { state } else { is_true(it) }))
+                        .map(|factor| {
+                            factor.at(|it| if it == eliminated { state } else { is_true(it) })
+                        })
                         .product::<f64>()
                 };
                 given(false) + given(true)
             });
-            // Many small chances would multiply to nothing.
+            // Rescale, since a product of many small chances would underflow.
             let scale = sum.values.iter().copied().fold(0.0, f64::max);
             sum.values
                 .iter_mut()
                 .filter(|_| scale > 0.0)
                 .for_each(|value| *value /= scale);
-            weight += scale.ln();
+            log_chance += scale.ln();
             factors.push(sum);
         }
-        weight
+        log_chance
     }
 
-    /// The chance of each query's facts, given the evidence. There is none if that is impossible.
+    /// For each query, the chance that all its facts hold, given the evidence. Returns `None` if
+    /// the evidence is impossible.
     pub fn infer(
         &self,
         queries: impl Iterator<Item = Vec<(usize, bool)>>,
         evidence: &[(usize, bool)],
     ) -> Option<Vec<f64>> {
-        let given = Some(self.weight(evidence)).filter(|weight| weight.is_finite())?;
+        let given = Some(self.log_chance(evidence)).filter(|log_chance| log_chance.is_finite())?;
         Some(
             queries
                 .map(|query| {
-                    (self.weight(&[&query, evidence].concat()) - given)
+                    (self.log_chance(&[&query, evidence].concat()) - given)
                         .exp()
                         .min(1.0)
                 })
@@ -169,9 +189,9 @@ mod tests {
                     random.f64(),
                 ][random.usize(..6)]
             };
-            let mut node = |place| Node {
+            let mut node = |index| Node {
                 leak: chance(),
-                parents: (0..place)
+                parents: (0..index)
                     .filter_map(|it| Some((it, chance())).filter(|_| chance() > 0.5))
                     .collect(),
             };
@@ -186,7 +206,7 @@ mod tests {
                         .all(|&(it, state)| (bits >> it & 1 == 1) == state)
                 });
                 let joint = |bits: usize| {
-                    let spared = |node: &Node| {
+                    let stays_false = |node: &Node| {
                         node.parents.iter().fold(1.0 - node.leak, |all, &(it, p)| {
                             all * (1.0 - p * (bits >> it & 1) as f64)
                         })
@@ -196,9 +216,9 @@ mod tests {
                         .enumerate()
                         .map(|(it, node)| {
                             if bits >> it & 1 == 1 {
-                                1.0 - spared(node)
+                                1.0 - stays_false(node)
                             } else {
-                                spared(node)
+                                stays_false(node)
                             }
                         })
                         .product::<f64>()
@@ -209,10 +229,10 @@ mod tests {
                 .unwrap()
                 .infer((0..count).map(|it| vec![(it, true)]), &evidence);
             assert_eq!(inferred.is_some(), total(&evidence) > 0.0);
-            for (place, posterior) in inferred.into_iter().flatten().enumerate() {
+            for (index, posterior) in inferred.into_iter().flatten().enumerate() {
                 assert!(
                     (posterior
-                        - total(&[&evidence[..], &[(place, true)]].concat()) / total(&evidence))
+                        - total(&[&evidence[..], &[(index, true)]].concat()) / total(&evidence))
                     .abs()
                         < 1e-9
                 );

@@ -1,4 +1,8 @@
 //! How to go on after a deviation.
+//!
+//! A plan restores each distrusted resource that has a good copy, and chooses for each goal the
+//! method with the greatest expected benefit. It then goes back to before the offending request,
+//! and before any use of a file that it restores, and lists the requests to send again from there.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,37 +11,44 @@ use reprise_anomaly::behavior::model::{Cause, Kind, Method};
 
 use crate::{Diagnosis, Evidence, Request};
 
-/// A resource is not trusted from this chance of compromise on.
+/// A resource is distrusted if its chance of compromise is at least this.
 const DISTRUST: f64 = 0.5;
 
+/// One of the model's methods for a goal, and what it is worth.
 pub struct Choice<'a> {
     pub method: &'a Method,
-    /// The chance that all it needs is sound, once files have been restored.
+    /// The chance that nothing it needs is compromised, once files have been restored.
     pub success: f64,
+    /// Its expected benefit, less its expected costs.
     pub net_benefit: f64,
+    /// Whether it is the best method for its goal.
     pub is_chosen: bool,
 }
 
+/// The steps of a recovery.
 pub struct Plan<'a> {
     /// The position to go back to.
     pub at: u64,
-    /// Each resource's name, its good copy, and its path in the guest.
+    /// The files to restore: each resource's name, its good copy, and its path in the guest.
     pub restore: Vec<(&'a str, &'a Path, &'a str)>,
-    /// By goal, the best first.
+    /// All the methods, grouped by goal, with the best of each first.
     pub choices: Vec<Choice<'a>>,
+    /// The command that restarts the service, if it has loaded a file that is restored.
     pub restart: Option<&'a str>,
+    /// The offending request, if it is not to be sent again.
     pub dropped: Option<&'a Request>,
-    /// In the order in which they came.
+    /// The requests to send again, in the order in which they came.
     pub requests: Vec<&'a Request>,
 }
 
 impl<'a> Plan<'a> {
+    /// Fails if there is no deviation, or if the model lacks a `restart` command that is needed.
     pub fn new(diagnosis: &Diagnosis<'a>, evidence: &'a Evidence) -> Result<Self, String> {
         let deviation = evidence
             .deviation
             .as_ref()
             .ok_or("it follows its model, so there is nothing to recover from")?;
-        let model = diagnosis.reasoner.model;
+        let model = diagnosis.diagnoser.model;
         let chances = &diagnosis.chances;
         let resources = || (0..model.causes.len()).filter(|&it| model.causes[it].kind.is_some());
         let likeliest = resources().max_by(|&a, &b| chances[a].total_cmp(&chances[b]));
@@ -57,17 +68,18 @@ impl<'a> Plan<'a> {
         let is_restored = |cause: usize| distrusted.contains(&cause) && copy(cause).is_some();
         let choices = choose(diagnosis, &is_restored);
 
-        // A request is not to blame if all that may have made it do harm is mended or avoided.
+        // The offending request is sent again only if every distrusted resource is restored or
+        // avoided.
         let needs = |cause, chosen| {
             choices
                 .iter()
                 .any(|it| it.method.needs.contains(&cause) && it.is_chosen == chosen)
         };
-        let is_mended =
+        let is_fixed =
             |&cause: &usize| is_restored(cause) || needs(cause, false) && !needs(cause, true);
         let offending = evidence.request_behind(deviation);
         let dropped =
-            offending.filter(|_| distrusted.is_empty() || !distrusted.iter().all(is_mended));
+            offending.filter(|_| distrusted.is_empty() || !distrusted.iter().all(is_fixed));
 
         let mut at = offending.map_or(deviation.at.saturating_sub(1), |it| *it.span.start());
         let mut restart = None;
@@ -103,7 +115,7 @@ impl<'a> Plan<'a> {
         }
         let mut requests = Vec::from_iter(&evidence.requests);
         requests.sort_by_key(|request| request.session);
-        // A connection cannot be taken up in its middle.
+        // A connection cannot be resumed in its middle, so go back to its start.
         at = requests.iter().rev().fold(at, |at, it| {
             if it.span.contains(&at) {
                 *it.span.start()
@@ -139,11 +151,12 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// Rates each method, and marks the best for each goal.
 fn choose<'a>(diagnosis: &Diagnosis<'a>, is_restored: &dyn Fn(usize) -> bool) -> Vec<Choice<'a>> {
     let mut goals = BTreeMap::<_, Vec<_>>::new();
-    for method in &diagnosis.reasoner.model.methods {
-        let success =
-            diagnosis.soundness(method.needs.iter().copied().filter(|&it| !is_restored(it)));
+    for method in &diagnosis.diagnoser.model.methods {
+        let success = diagnosis
+            .chance_uncompromised(method.needs.iter().copied().filter(|&it| !is_restored(it)));
         let net_benefit =
             success * method.benefit - method.cost - (1.0 - success) * method.failure_cost;
         goals.entry(&method.goal).or_default().push(Choice {

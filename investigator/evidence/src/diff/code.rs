@@ -23,33 +23,35 @@ limit!(
     "the code of later ones is not told apart",
 );
 
-/// In instructions. A longer routine is nothing like `strlen`, and its branches are compared.
+/// A routine of more instructions than this is nothing like `strlen`, so its branches are compared.
 const LONGEST_ROUTINE: usize = 4096;
 const ROUTINES_CACHED: usize = 1 << 20;
 /// A DECREE program is beneath this, and its loader above.
 const LOADER: u64 = 1 << 32;
 
-/// A place in [`Code::files`], and an offset there.
+/// The name of an instruction: an index into [`Code::files`], and an offset in that file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Site {
     pub file: usize,
     pub offset: u64,
 }
 
+/// A program or library.
 pub struct File {
     pub name: String,
-    /// Of the name. It is the same in every trace.
+    /// A hash of the name, which is the same in every trace.
     pub hash: u64,
+    /// A hash of the contents, if it is the program itself and could be read.
     pub contents: Option<ImageId>,
     symbols: Option<Rc<Program>>,
 }
 
-/// One mapping, or else one address that has none.
+/// One mapping of code, or else a single address that is in no mapping.
 #[derive(Clone, Default)]
 pub struct Region {
     pub addresses: Range<u64>,
     pub start: Site,
-    /// Its branches count.
+    /// Whether its branches are compared.
     pub is_compared: bool,
 }
 
@@ -65,28 +67,32 @@ impl Region {
     }
 }
 
+/// The files of code that one run has executed.
 #[derive(Default)]
 pub struct Code {
     pub files: Vec<File>,
-    numbers: FxHashMap<(String, Option<Version>), usize>,
+    indices: FxHashMap<(String, Option<Version>), usize>,
+    /// Cached results of [`Self::depends_on_alignment`].
     routines: FxHashMap<Site, bool>,
 }
 
 impl Code {
-    pub const NOWHERE: &str = "[no code]";
+    /// The name of the file that unmapped addresses are put in.
+    pub const NO_CODE: &str = "[no code]";
 
-    fn number(
+    /// The index of a file. If the file is new, `read` gives its hash and symbols.
+    fn file_index(
         &mut self,
         name: String,
         version: Option<Version>,
         read: impl FnOnce() -> (Option<ImageId>, Option<Rc<Program>>),
     ) -> usize {
-        match self.numbers.get(&(name.clone(), version)) {
+        match self.indices.get(&(name.clone(), version)) {
             Some(&known) => return known,
             // The first file stands for all that find no room.
             None if !self.files.is_empty() && !FILES.allows(self.files.len() + 1) => return 0,
             None => drop(
-                self.numbers
+                self.indices
                     .insert((name.clone(), version), self.files.len()),
             ),
         }
@@ -101,14 +107,15 @@ impl Code {
         self.files.len() - 1
     }
 
-    /// For an address of the running process.
+    /// The region that holds an address of the running process. Branches in a library are compared
+    /// only if `libraries` is set.
     pub fn region(&mut self, memory: &Memory, address: u64, libraries: bool) -> Region {
         self.mapped(memory, address, libraries)
             .ok()
             .flatten()
             .unwrap_or_else(|| {
                 let start = Site {
-                    file: self.number(Self::NOWHERE.into(), None, Default::default),
+                    file: self.file_index(Self::NO_CODE.into(), None, Default::default),
                     offset: address,
                 };
                 Region {
@@ -148,7 +155,7 @@ impl Code {
         };
         // The vDSO's loops depend on the timer.
         let is_compared = is_own || libraries && file.is_some() && !memory.in_decree();
-        let file = self.number(
+        let file = self.file_index(
             name,
             inode.map(|inode| inode.version()).transpose()?,
             || {
@@ -174,6 +181,7 @@ impl Code {
         .filter(|region| region.addresses.contains(&address)))
     }
 
+    /// Names a site by its file and symbol.
     pub fn locate(&self, Site { file, offset }: Site) -> Location {
         let File { name, symbols, .. } = &self.files[file];
         let symbol = symbols
@@ -189,7 +197,7 @@ impl Code {
 
     pub fn describe(&self, site: Site) -> String {
         match &*self.files[site.file].name {
-            Self::NOWHERE => format!("{:#x}, where there is no code", site.offset),
+            Self::NO_CODE => format!("{:#x}, where there is no code", site.offset),
             _ => self.locate(site).to_string(),
         }
     }
@@ -197,7 +205,7 @@ impl Code {
     /// Whether the code that is called at `address` is like `strlen` or `memcpy`, whose branches
     /// depend on where their data lies: it calls nothing, uses vectors, and looks at the low bits
     /// of a register.
-    pub fn heeds_alignment(
+    pub fn depends_on_alignment(
         &mut self,
         site: Site,
         address: u64,

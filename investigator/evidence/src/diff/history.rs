@@ -1,5 +1,5 @@
-//! What one thread did, in little memory: a hash for each chapter, and on a second reading one
-//! chapter in full.
+//! What one thread did, in little memory: a hash for each chunk of records, and on a second replay
+//! one chunk in full.
 
 use std::hash::BuildHasher;
 
@@ -8,73 +8,95 @@ use rustc_hash::FxBuildHasher;
 
 use super::code::Site;
 
-const CHAPTER: u64 = 1 << 14;
+/// The indices of a thread's two histories.
+pub const CALLS: usize = 0;
+pub const BRANCHES: usize = 1;
 
+const CHUNK_LENGTH: u64 = 1 << 14;
+
+/// What a thread did at one point.
 #[derive(Clone, Copy, Debug)]
-pub enum Deed {
+pub enum Action {
+    /// It branched to this code.
     Jump(Site),
-    /// With its error.
+    /// It made the system call of this name, which may have failed with this error number.
     Call(&'static str, Option<i32>),
+    /// It exited or was killed.
     End(WaitStatus),
 }
 
+/// One action, and where and when it was taken.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark {
+pub struct Record {
     pub at: u64,
     pub pc: u64,
     pub site: Site,
-    pub deed: Deed,
-    /// All of it that must be the same in both runs.
-    pub gist: u64,
+    pub action: Action,
+    /// A hash of all about it that must be the same in both runs.
+    pub fingerprint: u64,
 }
 
+/// A run of [`CHUNK_LENGTH`] records.
+struct Chunk {
+    hash: u64,
+    /// The position of its first record.
+    start: u64,
+}
+
+/// A sequence of records.
 #[derive(Default)]
 pub struct History {
     count: u64,
-    /// Each with the position of its first mark.
-    chapters: Vec<(u64, u64)>,
+    chunks: Vec<Chunk>,
+    /// The index of the chunk to keep in full.
     pub wanted: Option<usize>,
-    pub marks: Vec<Mark>,
+    /// That chunk's records.
+    pub records: Vec<Record>,
 }
 
-pub fn gist(of: impl std::hash::Hash) -> u64 {
+/// Hashes the parts of an action that must be the same in both runs.
+pub fn fingerprint(of: impl std::hash::Hash) -> u64 {
     FxBuildHasher.hash_one(of)
 }
 
 impl History {
     #[inline]
-    pub fn add(&mut self, mark: Mark) {
-        if self.count.is_multiple_of(CHAPTER) {
-            self.chapters.push((0, mark.at));
+    pub fn add(&mut self, record: Record) {
+        if self.count.is_multiple_of(CHUNK_LENGTH) {
+            self.chunks.push(Chunk {
+                hash: 0,
+                start: record.at,
+            });
         }
-        let last = self.chapters.len() - 1;
-        let (hash, _) = &mut self.chapters[last];
+        let last = self.chunks.len() - 1;
+        let hash = &mut self.chunks[last].hash;
         *hash = (*hash ^ *hash >> 29)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .wrapping_add(mark.gist | 1 << 63);
+            .wrapping_add(record.fingerprint | 1 << 63);
         self.count += 1;
         if self.wanted == Some(last) {
-            self.marks.push(mark);
+            self.records.push(record);
         }
     }
 
-    /// The first chapter that differs, and about when that is.
-    pub fn parts_from(&self, other: &Self) -> Option<(usize, u64)> {
-        let hash = |of: &Self, chapter: usize| of.chapters.get(chapter).map(|&(hash, _)| hash);
-        let chapter = (0..self.chapters.len().max(other.chapters.len()))
+    /// The index of the first chunk that differs, and the position at which it begins in this
+    /// history.
+    pub fn first_differing_chunk(&self, other: &Self) -> Option<(usize, u64)> {
+        let hash = |of: &Self, chunk: usize| of.chunks.get(chunk).map(|chunk| chunk.hash);
+        let chunk = (0..self.chunks.len().max(other.chunks.len()))
             .find(|&it| hash(self, it) != hash(other, it))?;
         Some((
-            chapter,
-            self.chapters.get(chapter).map_or(u64::MAX, |&(_, at)| at),
+            chunk,
+            self.chunks.get(chunk).map_or(u64::MAX, |chunk| chunk.start),
         ))
     }
 
-    /// The first marks of the wanted chapters that differ. A history that stops short has none.
-    pub fn first_difference([one, other]: [&Self; 2]) -> Option<[Option<&Mark>; 2]> {
-        let pairs = (0..one.marks.len().max(other.marks.len()))
-            .map(|place| [one, other].map(|it| it.marks.get(place)));
-        pairs
-            .into_iter()
-            .find(|[one, other]| one.map(|mark| mark.gist) != other.map(|mark| mark.gist))
+    /// The first records of the kept chunks that differ. A history that ends sooner has `None`.
+    pub fn first_difference([one, other]: [&Self; 2]) -> Option<[Option<&Record>; 2]> {
+        let pairs = (0..one.records.len().max(other.records.len()))
+            .map(|place| [one, other].map(|it| it.records.get(place)));
+        pairs.into_iter().find(|[one, other]| {
+            one.map(|record| record.fingerprint) != other.map(|record| record.fingerprint)
+        })
     }
 }

@@ -1,30 +1,37 @@
-//! Where two runs of one program part ways.
+//! Finding where two runs of one program first differ.
 //!
-//! Threads are paired by descent, and code is named by file and offset, so that neither the
-//! scheduler nor address randomisation shows. Each trace is replayed twice: to find where histories
-//! first differ, and to read that part.
+//! Each trace is replayed under a `RunReader`, which keeps two histories for each chosen thread:
+//! its system calls, and its branches. Code is named by file and offset, so that address
+//! randomisation does not show. Threads are paired by their place in the tree of forks, so that
+//! scheduling does not show either.
+//!
+//! A history is too long to keep, so the first replay keeps only a hash of each chunk of it. If a
+//! pair's hashes differ, both traces are replayed again, and this time the first chunk that differs
+//! is kept in full. Comparing its records gives the exact call or branch.
 
 mod code;
-mod family;
 mod history;
-mod survey;
+mod pairing;
+mod reader;
+mod threads;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 
 use code::Site;
-use history::{Deed, History, Mark};
+use history::{Action, BRANCHES, CALLS, History, Record};
+use pairing::{Pairing, pair, thread};
 use rangemap::RangeSet;
+use reader::{RunReader, Wanted};
 use reprise_pass::{Analyzer, Exceeded, Limit, ProcessFilter};
 use reprise_replayer::ReplayError;
 use reprise_schema::Trace;
-use rustc_hash::FxHashMap;
 use serde::Serialize;
-use survey::{BRANCHES, CALLS, Survey};
 
-/// Of the pairs of threads that differ, those that do so first are read in full.
-const PARTINGS_SHOWN: usize = 16;
+/// For how many pairs of threads the exact difference is found. They are those that differ first.
+const PAIRS_SHOWN: usize = 16;
 
+/// Why two traces cannot be compared.
 #[derive(Debug, thiserror::Error)]
 pub enum DiffError {
     #[error(transparent)]
@@ -34,7 +41,8 @@ pub enum DiffError {
     #[error("no chosen process ran in the {0} trace")]
     Empty(&'static str),
     #[error(
-        "they are runs of different programs, `{0}` and `{1}`; if both ran one more, name it with --process"
+        "they are runs of different programs, `{0}` and `{1}`; if both ran one more, name it with \
+         --process"
     )]
     Programs(String, String),
     #[error("they are runs of different builds of `{0}`, whose code cannot be lined up")]
@@ -56,31 +64,37 @@ pub struct Scope {
     libraries: bool,
 }
 
-/// Each pair is of the first trace and the second.
+/// The result of a comparison. In each array of two, the first trace comes first.
 #[derive(Debug, Serialize)]
 pub struct Difference {
+    /// Whether no difference was found, and no limit was reached.
     pub same: bool,
-    /// Both replayed to their ends. If not, only what did is compared.
+    /// Whether both replayed to their ends. If not, only the parts that replayed are compared.
     pub verified: bool,
     /// A sentence for each limit that was reached. With any, the runs are not called the same.
     pub limits: Vec<String>,
-    /// The pairs of threads that were compared, and those that differ.
+    /// How many pairs of threads were compared.
     pub threads: usize,
+    /// How many of those pairs differ.
     pub differing: usize,
-    /// In the order of the first run. A thread that was killed from outside is an effect and no
-    /// cause, so it comes last.
-    pub partings: Vec<Parting>,
+    /// Where pairs of threads first differ, in the order of the first run. A thread that was killed
+    /// from outside is an effect and not a cause, so it comes last.
+    pub partings: Vec<FirstDifference>,
+    /// The threads that have no counterpart in the other run.
     pub unpaired: [Vec<Thread>; 2],
-    pub only: [Vec<Stretch>; 2],
+    /// The code that ran in one trace and not in the other.
+    pub only: [Vec<CodeRange>; 2],
 }
 
+/// The first system call or branch at which a pair of threads differ.
 #[derive(Debug, Serialize)]
-pub struct Parting {
+pub struct FirstDifference {
     /// `branch` or `syscall`.
     pub kind: &'static str,
     pub sides: [Side; 2],
 }
 
+/// A thread of one run.
 #[derive(Debug, Serialize)]
 pub struct Thread {
     pub pid: u32,
@@ -88,20 +102,24 @@ pub struct Thread {
     pub comm: String,
 }
 
-/// What one of a pair did. It has no place if its trace ends first.
+/// What one thread of a pair did there. If it did nothing more, it has no `at`, `pc` or `location`.
 #[derive(Debug, Serialize)]
 pub struct Side {
     #[serde(flatten)]
     pub thread: Thread,
     pub at: Option<u64>,
     pub pc: Option<u64>,
+    /// The file and symbol of `pc`.
     pub location: Option<String>,
+    /// Where a branch went.
     pub target: Option<String>,
+    /// What the thread did, in words.
     pub does: String,
 }
 
+/// A range of code, by its offset in a file.
 #[derive(Debug, Serialize)]
-pub struct Stretch {
+pub struct CodeRange {
     pub file: String,
     pub offset: u64,
     pub bytes: u64,
@@ -109,207 +127,148 @@ pub struct Stretch {
     pub location: String,
 }
 
-type Wanted = FxHashMap<(usize, usize), usize>;
+/// Where one kind of history first differs in a pair of threads, as far as its hashes tell.
+#[derive(Clone, Copy)]
+struct Mismatch {
+    /// The position at which the chunk begins in the first run.
+    at: u64,
+    /// [`CALLS`] or [`BRANCHES`].
+    kind: usize,
+    chunk: usize,
+    pair: [usize; 2],
+}
 
+/// Compares the runs of two traces. It replays each once, and twice if they differ.
 pub fn diff(
     analyzer: &mut Analyzer,
     traces: [&Trace; 2],
     scope: &Scope,
 ) -> Result<Difference, DiffError> {
-    // What the thread reached before now is no part of this comparison.
+    // Limits that were reached before now are no part of this comparison.
     Limit::take_reached();
     let mut verified = true;
     let mut read = |wanted: [Wanted; 2]| {
-        let mut surveys = wanted.map(|wanted| Survey::new(scope, wanted));
-        for (side, survey) in surveys.iter_mut().enumerate() {
+        let mut runs = wanted.map(|wanted| RunReader::new(scope, wanted));
+        for (side, run) in runs.iter_mut().enumerate() {
             let linux = analyzer
                 .linux(traces[side])
                 .map_err(|why| DiffError::Kernel(ORDINALS[side], why))?;
-            verified &= analyzer.show(traces[side], &linux, survey)?.is_verified();
-            if !survey.is_whole {
+            verified &= analyzer.show(traces[side], &linux, run)?.is_verified();
+            if !run.has_finished {
                 return Err(DiffError::Unfollowed(ORDINALS[side]));
             }
-            if let Some(exceeded) = survey.family.exceeded {
+            if let Some(exceeded) = run.tree.exceeded {
                 return Err(DiffError::Limit(exceeded));
             }
         }
-        Ok(surveys)
+        Ok(runs)
     };
-    let surveys = read(Default::default())?;
-    let (pairs, unpaired) = pair(&surveys)?;
-    let histories = |surveys: &'_ [Survey; 2], pair: [usize; 2], kind: usize| {
-        let [one, other] =
-            [0, 1].map(|side| &surveys[side].family.strands[pair[side]].histories[kind]);
-        one.parts_from(other)
-            .map(|(chapter, at)| (at, kind, chapter))
-    };
-    let parted = pairs.iter().map(|&pair| {
-        (
-            Vec::from_iter(
-                [CALLS, BRANCHES]
-                    .into_iter()
-                    .filter_map(|kind| histories(&surveys, pair, kind)),
-            ),
-            pair,
-        )
-    });
-    let mut parted = Vec::from_iter(parted.filter(|(chapters, _)| !chapters.is_empty()));
-    parted.sort_by_key(|(chapters, _)| chapters.iter().copied().max());
-    let chapters = || {
-        parted
-            .iter()
-            .take(PARTINGS_SHOWN)
-            .flat_map(|(chapters, pair)| {
-                chapters
-                    .iter()
-                    .map(|&(_, kind, chapter)| (*pair, kind, chapter))
-            })
-    };
+    let runs = read(Default::default())?;
+    let Pairing { pairs, unpaired } = pair(&runs)?;
+    let mut differing = Vec::from_iter(pairs.iter().map(|&pair| mismatches(&runs, pair)));
+    differing.retain(|mismatches| !mismatches.is_empty());
+    differing
+        .sort_by_key(|mismatches| mismatches.iter().map(|it| (it.at, it.kind, it.chunk)).max());
+    let only = [0, 1].map(|side| only(&runs[side], &runs[1 - side]));
 
-    let only = [0, 1].map(|side| only(&surveys[side], &surveys[1 - side]));
+    let shown = Vec::from_iter(differing.iter().take(PAIRS_SHOWN).flatten().copied());
     let mut partings = Vec::new();
-    if !parted.is_empty() {
-        let surveys = read([0, 1].map(|side| {
-            chapters()
-                .map(|(pair, kind, chapter)| ((pair[side], kind), chapter))
-                .collect()
-        }))?;
-        partings.extend(chapters().filter_map(|(pair, kind, _)| {
-            let marks = History::first_difference(
-                [0, 1].map(|side| &surveys[side].family.strands[pair[side]].histories[kind]),
-            )?;
-            let sides = [0, 1].map(|side| describe(&surveys[side], pair[side], marks[side]));
-            let was_killed = marks
+    if !shown.is_empty() {
+        let wanted = [0, 1].map(|side| {
+            shown
                 .iter()
-                .flatten()
-                .any(|mark| matches!(mark.deed, Deed::End(end) if end.is_imposed()));
-            Some((
-                was_killed,
-                Parting {
-                    kind: if kind == CALLS { "syscall" } else { "branch" },
-                    sides,
-                },
-            ))
-        }));
-        partings.sort_by_key(|(was_killed, parting)| {
-            (
-                *was_killed,
-                parting.sides[0].at.unwrap_or(u64::MAX),
-                parting.kind,
-            )
+                .map(|it| ((it.pair[side], it.kind), it.chunk))
+                .collect()
         });
+        partings = first_differences(&read(wanted)?, &shown);
     }
-    let partings = partings.into_iter().map(|(_, parting)| parting).collect();
     let limits = Vec::from_iter(
         Limit::take_reached()
             .into_iter()
             .map(|limit| Exceeded(limit).to_string()),
     );
-    let is_alike =
-        parted.is_empty() && unpaired.iter().all(Vec::is_empty) && only.iter().all(Vec::is_empty);
+    let is_alike = differing.is_empty()
+        && unpaired.iter().all(Vec::is_empty)
+        && only.iter().all(Vec::is_empty);
     let same = is_alike && limits.is_empty();
     Ok(Difference {
         same,
         verified,
         limits,
         threads: pairs.len(),
-        differing: parted.len(),
+        differing: differing.len(),
         partings,
         unpaired,
         only,
     })
 }
 
-fn thread(survey: &Survey, strand: usize) -> Thread {
-    let task = survey.family.strands[strand]
-        .task
-        .clone()
-        .expect("only chosen strands are paired");
-    Thread {
-        pid: task.pid,
-        tid: task.tid,
-        comm: task.comm,
-    }
+fn histories<'a>(runs: &'a [RunReader; 2], pair: [usize; 2], kind: usize) -> [&'a History; 2] {
+    [0, 1].map(|side| &runs[side].tree.nodes[pair[side]].histories[kind])
 }
 
-type Paired = (Vec<[usize; 2]>, [Vec<Thread>; 2]);
+/// Compares the hashes of a pair's system calls, and of its branches.
+fn mismatches(runs: &[RunReader; 2], pair: [usize; 2]) -> Vec<Mismatch> {
+    let compare = |kind| {
+        let [one, other] = histories(runs, pair, kind);
+        let (chunk, at) = one.first_differing_chunk(other)?;
+        Some(Mismatch {
+            at,
+            kind,
+            chunk,
+            pair,
+        })
+    };
+    [CALLS, BRANCHES].into_iter().filter_map(compare).collect()
+}
 
-/// The first of each name with the first, and so on.
-fn pair(surveys: &[Survey; 2]) -> Result<Paired, DiffError> {
-    let orders = surveys.each_ref().map(|survey| survey.family.in_order());
-    let name = |side: usize, strand| thread(&surveys[side], strand).comm;
-    let [one, other] = [0, 1].map(|side| {
-        orders[side]
-            .first()
-            .map(|&first| name(side, first))
-            .ok_or(DiffError::Empty(ORDINALS[side]))
-    });
-    if let (one, other) = (one?, other?)
-        && one != other
-    {
-        return Err(DiffError::Programs(one, other));
-    }
-    let mut waiting = BTreeMap::<_, VecDeque<_>>::new();
-    let mut pairs = Vec::new();
-    let mut alone = Vec::new();
-    orders[1].iter().for_each(|&strand| {
-        waiting
-            .entry(name(1, strand))
-            .or_default()
-            .push_back(strand)
-    });
-    for &strand in &orders[0] {
-        match waiting
-            .get_mut(&name(0, strand))
-            .and_then(VecDeque::pop_front)
-        {
-            Some(twin) => pairs.push([strand, twin]),
-            None => alone.push(strand),
-        }
-    }
-    for pair in &pairs {
-        let contents = |side: usize| {
-            surveys[side].code.files[surveys[side].family.strands[pair[side]].program?].contents
+/// Finds the first records that differ, once a second replay has kept the mismatched chunks.
+fn first_differences(runs: &[RunReader; 2], mismatches: &[Mismatch]) -> Vec<FirstDifference> {
+    let mut found = Vec::new();
+    for &Mismatch { pair, kind, .. } in mismatches {
+        let Some(records) = History::first_difference(histories(runs, pair, kind)) else {
+            continue;
         };
-        if contents(0)
-            .zip(contents(1))
-            .is_some_and(|(one, other)| one != other)
-        {
-            return Err(DiffError::Builds(name(0, pair[0])));
-        }
+        let was_killed = records
+            .iter()
+            .flatten()
+            .any(|record| matches!(record.action, Action::End(end) if end.is_imposed()));
+        let difference = FirstDifference {
+            kind: if kind == CALLS { "syscall" } else { "branch" },
+            sides: [0, 1].map(|side| describe(&runs[side], pair[side], records[side])),
+        };
+        found.push((was_killed, difference));
     }
-    let alone = [alone, waiting.into_values().flatten().collect()];
-    Ok((
-        pairs,
-        [0, 1].map(|side| {
-            alone[side]
-                .iter()
-                .map(|&it| thread(&surveys[side], it))
-                .collect()
-        }),
-    ))
+    found.sort_by_key(|(was_killed, difference)| {
+        let at = difference.sides[0].at.unwrap_or(u64::MAX);
+        (*was_killed, at, difference.kind)
+    });
+    found
+        .into_iter()
+        .map(|(_, difference)| difference)
+        .collect()
 }
 
-fn describe(survey: &Survey, strand: usize, mark: Option<&Mark>) -> Side {
+fn describe(run: &RunReader, node: usize, record: Option<&Record>) -> Side {
     let mut target = None;
-    let code = &survey.code;
-    let does = match mark.map(|mark| mark.deed) {
-        Some(Deed::Jump(site)) => format!("goes to {}", target.insert(code.describe(site))),
-        Some(Deed::Call(name, None)) => format!("calls {name}"),
-        Some(Deed::Call(name, Some(error))) => {
+    let code = &run.code;
+    let does = match record.map(|record| record.action) {
+        Some(Action::Jump(site)) => format!("goes to {}", target.insert(code.describe(site))),
+        Some(Action::Call(name, None)) => format!("calls {name}"),
+        Some(Action::Call(name, Some(error))) => {
             format!(
                 "calls {name}, which fails: {}",
                 io::Error::from_raw_os_error(error)
             )
         }
-        Some(Deed::End(status)) => format!("ends, {status}"),
+        Some(Action::End(status)) => format!("ends, {status}"),
         None => "does no more in this program".into(),
     };
-    let at = mark.map(|it| it.at);
-    let pc = mark.map(|it| it.pc);
-    let location = mark.map(|it| code.describe(it.site));
+    let at = record.map(|it| it.at);
+    let pc = record.map(|it| it.pc);
+    let location = record.map(|it| code.describe(it.site));
     Side {
-        thread: thread(survey, strand),
+        thread: thread(run, node),
         at,
         pc,
         location,
@@ -319,17 +278,17 @@ fn describe(survey: &Survey, strand: usize, mark: Option<&Mark>) -> Side {
 }
 
 /// The code that ran in the first and not in the second.
-fn only(one: &Survey, other: &Survey) -> Vec<Stretch> {
+fn only(one: &RunReader, other: &RunReader) -> Vec<CodeRange> {
     let mut files = BTreeMap::<&str, (usize, RangeSet<u64>)>::new();
     let span = |site: Site, length: u64| Some(site.offset..site.offset.checked_add(length)?);
-    for &(site, length) in &one.runs {
+    for &(site, length) in &one.ranges {
         files
             .entry(&one.code.files[site.file].name)
             .or_insert((site.file, RangeSet::new()))
             .1
             .extend(span(site, length));
     }
-    for &(site, length) in &other.runs {
+    for &(site, length) in &other.ranges {
         if let Some(((_, ran), span)) = files
             .get_mut(&*other.code.files[site.file].name)
             .zip(span(site, length))
@@ -337,14 +296,14 @@ fn only(one: &Survey, other: &Survey) -> Vec<Stretch> {
             ran.remove(span);
         }
     }
-    let stretches = files.values().flat_map(|(file, ran)| {
+    let ranges = files.values().flat_map(|(file, ran)| {
         ran.iter().map(|span| {
             let offset = span.start;
             let location = one.code.locate(Site {
                 file: *file,
                 offset,
             });
-            Stretch {
+            CodeRange {
                 offset,
                 bytes: span.end - offset,
                 location: location.to_string(),
@@ -353,5 +312,5 @@ fn only(one: &Survey, other: &Survey) -> Vec<Stretch> {
             }
         })
     });
-    stretches.collect()
+    ranges.collect()
 }

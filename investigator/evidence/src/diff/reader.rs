@@ -1,4 +1,9 @@
-//! Watching one run: each chosen thread's system calls and branches, and the code that ran.
+//! The pass that reads one run: each chosen thread's system calls and branches, and the code that
+//! ran.
+//!
+//! It leaves out what would differ between two runs that behave alike: calls that depend on the
+//! scheduler, signal handlers, the branches after a `wait`, and the insides of routines such as
+//! `memcpy`, whose branches depend on alignment.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_decree::Role;
@@ -13,21 +18,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Scope;
 use super::code::{Code, Region, Site};
-use super::family::Family;
-use super::history::{Deed, Mark, gist};
+use super::history::{Action, BRANCHES, CALLS, Record, fingerprint};
+use super::threads::ThreadTree;
 
-/// Whether these are made depends on the scheduler.
-const RACY: [&str; 5] = [
+/// Whether a thread makes these calls depends on the scheduler.
+const SCHEDULING_CALLS: [&str; 5] = [
     "futex",
     "futex_time64",
     "sched_yield",
     "restart_syscall",
     "sched_getcpu",
 ];
-/// So does which child these return, and with that the branches up to the next call of another
-/// kind.
-const WAITS: [&str; 3] = ["wait4", "waitid", "waitpid"];
-const MAPPERS: [&str; 6] = [
+/// Which child these return depends on the scheduler, and so do the branches that follow, up to the
+/// next call of another kind.
+const WAIT_CALLS: [&str; 3] = ["wait4", "waitid", "waitpid"];
+/// These change what is mapped, so the cached regions are dropped.
+const MAPPING_CALLS: [&str; 6] = [
     "mmap",
     "mmap2",
     "munmap",
@@ -35,63 +41,70 @@ const MAPPERS: [&str; 6] = [
     "allocate",
     "deallocate",
 ];
-/// For each thread.
+/// How many regions are cached for each thread.
 const REGIONS_CACHED: usize = 32;
-pub const CALLS: usize = 0;
-pub const BRANCHES: usize = 1;
 
 limit!(
-    static RUNS = "diff-code",
+    static CODE_RANGES = "diff-code",
     1 << 23,
     "stretches of code in a trace that `diff` reads",
     "its lists of the code that only one trace ran may be wrong",
 );
 
+/// What the reader needs to know of an instruction. Each is decoded once.
 #[derive(Clone, Copy)]
-struct Shape {
+struct InstructionShape {
     length: u64,
     flow: FlowControl,
     bitness: u32,
 }
 
-/// A step, for whatever comes of it.
+/// When and where a thread executed an instruction.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct StepLocation {
     at: u64,
     pc: u64,
     site: Site,
     is_compared: bool,
 }
 
+/// What the reader remembers of a living thread.
 #[derive(Default)]
-struct Thread {
+struct ThreadState {
     regions: Vec<Region>,
-    last: Place,
-    /// That was a branch of this kind, and where it leads is not known yet.
+    /// Its last branch, or the last instruction of its last trail.
+    last: StepLocation,
+    /// The kind of that branch, until the next instruction shows where it went.
     branch: Option<FlowControl>,
-    /// It is inside a routine whose branches do not count.
-    in_routine: bool,
+    /// Whether it is inside a routine whose branches depend on alignment.
+    in_skipped_routine: bool,
+    /// Whether its last system call was one of [`WAIT_CALLS`].
     has_waited: bool,
-    /// It is in so many signal handlers, and the first began with this stack pointer.
+    /// How many signal handlers it is inside.
     handlers: u32,
+    /// The stack pointer with which the outermost of them began.
     handler_stack: u64,
 }
 
-pub struct Survey<'a> {
+/// For a thread's index and a history's, the chunk whose records are to be kept.
+pub type Wanted = FxHashMap<(usize, usize), usize>;
+
+/// Reads one run, and holds what it has read.
+pub struct RunReader<'a> {
     scope: &'a Scope,
     pub code: Code,
-    pub family: Family,
-    /// For a second reading: the chapter of each history of these strands that is to be kept.
-    wanted: FxHashMap<(usize, usize), usize>,
-    /// Each with its length.
-    pub runs: FxHashSet<(Site, u64)>,
-    threads: FxHashMap<usize, Thread>,
-    shapes: Studied<Shape>,
-    /// It lasted to the end. A pass that fails does not.
-    pub is_whole: bool,
+    pub tree: ThreadTree,
+    /// The chunks to keep in full, on the second replay.
+    wanted: Wanted,
+    /// The ranges of code that ran: the start and the length of each.
+    pub ranges: FxHashSet<(Site, u64)>,
+    threads: FxHashMap<usize, ThreadState>,
+    shapes: Studied<InstructionShape>,
+    /// Whether it lasted to the end of the replay. A pass that fails does not.
+    pub has_finished: bool,
 }
 
-fn shape(code: &Encoding) -> Shape {
+fn shape(code: &Encoding) -> InstructionShape {
     let insn = Decoder::new(code.bitness, code.bytes(), DecoderOptions::NONE).decode();
     // The decoder takes SYSCALL for a call.
     let is_plain =
@@ -101,14 +114,14 @@ fn shape(code: &Encoding) -> Shape {
     } else {
         insn.flow_control()
     };
-    Shape {
+    InstructionShape {
         length: code.bytes().len() as u64,
         flow,
         bitness: code.bitness,
     }
 }
 
-impl Pass for Survey<'_> {
+impl Pass for RunReader<'_> {
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             system_calls: true,
@@ -124,25 +137,24 @@ impl Pass for Survey<'_> {
         };
         match *event {
             Event::Life(Ok(&Life::Fork { child })) => {
-                TaskStruct::at(&memory, child)
-                    .describe()
-                    .into_iter()
-                    .for_each(|it| self.family.beget(&task, Some(it.tid)));
+                if let Ok(child) = TaskStruct::at(&memory, child).describe() {
+                    self.tree.fork(&task, child.tid);
+                }
             }
             Event::Life(Ok(Life::Exec)) => {
-                self.family
-                    .of(&task)
+                self.tree
+                    .index_of(&task)
                     .and_then(|old| self.threads.remove(&old));
-                self.family.beget(&task, None);
+                self.tree.exec(&task);
             }
-            Event::Trail(trail) if let Some(strand) = self.chosen(&memory, &task) => {
-                self.walk(strand, trail, &memory, guest)
+            Event::Trail(trail) if let Some(node) = self.chosen(&memory, &task) => {
+                self.read_trail(node, trail, &memory, guest)
             }
             Event::SystemCall(call) => self.call(call, &memory),
             Event::Life(Ok(Life::Signal(_)))
                 if let Some(thread) = self
-                    .family
-                    .of(&task)
+                    .tree
+                    .index_of(&task)
                     .and_then(|it| self.threads.get_mut(&it)) =>
             {
                 if thread.handlers == 0 {
@@ -156,11 +168,11 @@ impl Pass for Survey<'_> {
     }
 
     fn finish(&mut self, _: &Guest, _: &mut Findings) {
-        self.is_whole = true;
+        self.has_finished = true;
     }
 
     fn start(&mut self, _: &Guest, _: &mut Findings) {
-        self.is_whole = false;
+        self.has_finished = false;
     }
 }
 
@@ -171,25 +183,25 @@ fn user_stack(memory: &Memory) -> u64 {
         .map_or(0, |it| it.gpr[reprise_pass::bits::gpr::RSP])
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(scope: &'a Scope, wanted: FxHashMap<(usize, usize), usize>) -> Self {
-        let (code, family, runs, threads, shapes, is_whole) = Default::default();
+impl<'a> RunReader<'a> {
+    pub fn new(scope: &'a Scope, wanted: Wanted) -> Self {
         Self {
             scope,
-            code,
-            family,
+            code: Code::default(),
+            tree: ThreadTree::default(),
             wanted,
-            runs,
-            threads,
-            shapes,
-            is_whole,
+            ranges: FxHashSet::default(),
+            threads: FxHashMap::default(),
+            shapes: Studied::default(),
+            has_finished: false,
         }
     }
 
-    /// In a contest session, only the challenge's binaries can be.
+    /// The index of the task's node, if the task is to be compared. In a contest session, only the
+    /// challenge's binaries are.
     fn chosen(&mut self, memory: &Memory, task: &Task) -> Option<usize> {
-        let number = self.family.of(task)?;
-        let strand = &mut self.family.strands[number];
+        let number = self.tree.index_of(task)?;
+        let node = &mut self.tree.nodes[number];
         let is_challenge = || {
             matches!(
                 memory.current().and_then(TaskStruct::role),
@@ -200,27 +212,31 @@ impl<'a> Survey<'a> {
             if memory.linux().in_contest {
                 is_challenge()
             } else {
-                !strand.is_agent
+                !node.is_agent
             }
         };
-        if strand.task.is_none() && is_eligible() && self.scope.processes.admits(Some(task)) {
-            strand.task = Some(task.clone());
+        if node.task.is_none() && is_eligible() && self.scope.processes.admits(Some(task)) {
+            node.task = Some(task.clone());
             (0..)
-                .zip(&mut strand.histories)
+                .zip(&mut node.histories)
                 .for_each(|(kind, it)| it.wanted = self.wanted.get(&(number, kind)).copied());
         }
-        strand.task.as_ref().map(|_| number)
+        node.task.as_ref().map(|_| number)
     }
 
-    fn walk(&mut self, strand: usize, trail: &Trail, memory: &Memory, guest: &Guest) {
+    /// Adds the branches in a trail to the thread's history, and its code to the ranges that ran.
+    fn read_trail(&mut self, node: usize, trail: &Trail, memory: &Memory, guest: &Guest) {
         let shapes = self.shapes.all(trail, |_, code| shape(code));
-        let thread = self.threads.entry(strand).or_default();
-        let strand = &mut self.family.strands[strand];
+        let thread = self.threads.entry(node).or_default();
+        let node = &mut self.tree.nodes[node];
         let mut region = Region::default();
-        let mut run = (Site::default(), 0);
-        let mut keep = |run: (Site, u64)| {
-            if run.1 > 0 && !self.runs.contains(&run) && RUNS.allows(self.runs.len() + 1) {
-                self.runs.insert(run);
+        let mut range = (Site::default(), 0);
+        let mut keep = |range: (Site, u64)| {
+            if range.1 > 0
+                && !self.ranges.contains(&range)
+                && CODE_RANGES.allows(self.ranges.len() + 1)
+            {
+                self.ranges.insert(range);
             }
         };
         for (index, step) in trail
@@ -229,13 +245,13 @@ impl<'a> Survey<'a> {
             .enumerate()
             .take_while(|_| thread.handlers == 0 && !thread.has_waited)
         {
-            let Shape {
+            let InstructionShape {
                 length,
                 flow,
                 bitness,
             } = shapes[step.code as usize];
             let pc = step.pc;
-            if thread.in_routine && flow != FlowControl::Return {
+            if thread.in_skipped_routine && flow != FlowControl::Return {
                 continue;
             }
             if !region.addresses.contains(&pc) {
@@ -253,14 +269,14 @@ impl<'a> Survey<'a> {
                             .push_mut(self.code.region(memory, pc, self.scope.libraries))
                             .clone()
                     });
-                strand.program = strand.program.or(self.code.files[region.start.file]
+                node.program = node.program.or(self.code.files[region.start.file]
                     .contents
                     .map(|_| region.start.file));
             }
             let site = region.site(pc);
             let is_compared = region.is_compared;
-            if std::mem::take(&mut thread.in_routine) {
-                // Its return stands for all of it.
+            if std::mem::take(&mut thread.in_skipped_routine) {
+                // The routine's return stands for all of it.
                 thread.last.at = trail.position(index);
                 thread.branch = Some(flow);
                 continue;
@@ -276,22 +292,24 @@ impl<'a> Survey<'a> {
                             counts.then_some(site.offset),
                         )
                     };
-                    let gist = gist([name(from.site, from.is_compared), name(site, is_compared)]);
-                    strand.histories[BRANCHES].add(Mark {
+                    let fingerprint =
+                        fingerprint([name(from.site, from.is_compared), name(site, is_compared)]);
+                    node.histories[BRANCHES].add(Record {
                         at: from.at,
                         pc: from.pc,
                         site: from.site,
-                        deed: Deed::Jump(site),
-                        gist,
+                        action: Action::Jump(site),
+                        fingerprint,
                     });
                 }
                 let calls = matches!(
                     branch,
                     FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch
                 );
-                if calls && is_compared && self.code.heeds_alignment(site, pc, bitness, guest) {
-                    thread.in_routine = true;
-                    thread.last = Place {
+                if calls && is_compared && self.code.depends_on_alignment(site, pc, bitness, guest)
+                {
+                    thread.in_skipped_routine = true;
+                    thread.last = StepLocation {
                         at: trail.position(index),
                         pc,
                         site,
@@ -301,13 +319,13 @@ impl<'a> Survey<'a> {
                 }
             }
             if is_compared
-                && (site.file, site.offset) != (run.0.file, run.0.offset.wrapping_add(run.1))
+                && (site.file, site.offset) != (range.0.file, range.0.offset.wrapping_add(range.1))
             {
-                keep(std::mem::replace(&mut run, (site, 0)));
+                keep(std::mem::replace(&mut range, (site, 0)));
             }
-            run.1 += if is_compared { length } else { 0 };
+            range.1 += if is_compared { length } else { 0 };
             if flow != FlowControl::Next || index + 1 == trail.steps().len() {
-                thread.last = Place {
+                thread.last = StepLocation {
                     at: trail.position(index),
                     pc,
                     site,
@@ -316,13 +334,14 @@ impl<'a> Survey<'a> {
                 thread.branch = Some(flow).filter(|&flow| flow != FlowControl::Next);
             }
         }
-        keep(run);
+        keep(range);
     }
 
-    /// Calls count by their names and errors, since their arguments hold addresses and IDs.
+    /// Adds a system call that has returned to its thread's history. Only its name and error are
+    /// compared, since its arguments hold addresses and IDs.
     fn call(&mut self, call: &SystemCall, memory: &Memory) {
         let name = syscalls::name(call).unwrap_or("an unknown call");
-        if MAPPERS.contains(&name) {
+        if MAPPING_CALLS.contains(&name) {
             self.threads
                 .values_mut()
                 .for_each(|thread| thread.regions.clear());
@@ -330,32 +349,33 @@ impl<'a> Survey<'a> {
         let Some(task) = call.task.as_ref().filter(|_| call.result.is_some()) else {
             return;
         };
-        let Some((strand, thread)) = self
-            .family
-            .of(task)
+        let Some((node, thread)) = self
+            .tree
+            .index_of(task)
             .and_then(|it| Some((it, self.threads.get_mut(&it)?)))
         else {
             return;
         };
         if name.ends_with("sigreturn") {
-            return thread.handlers = thread.handlers.saturating_sub(1);
+            thread.handlers = thread.handlers.saturating_sub(1);
+            return;
         } else if thread.handlers > 0 && user_stack(memory) > thread.handler_stack {
             // It has left by `longjmp`.
             thread.handlers = 0;
             thread.branch = None;
-            thread.in_routine = false;
+            thread.in_skipped_routine = false;
         }
         let is_interrupted =
             |result| result == syscalls::INTERRUPTED || syscalls::restart(result).is_some();
         let is_loaders = memory.linux().in_contest && call.abi == Abi::X86_64;
         if thread.handlers > 0
-            || RACY.contains(&name)
+            || SCHEDULING_CALLS.contains(&name)
             || call.result.is_some_and(is_interrupted)
             || is_loaders
         {
             return;
         }
-        thread.has_waited = WAITS.contains(&name);
+        thread.has_waited = WAIT_CALLS.contains(&name);
         if !thread.has_waited {
             let error = syscalls::error(call);
             let region = thread
@@ -366,34 +386,35 @@ impl<'a> Survey<'a> {
                 .cloned()
                 .unwrap_or_else(|| self.code.region(memory, call.pc.0, false))
                 .site(call.pc.0);
-            let mark = Mark {
+            let record = Record {
                 at: call.at,
                 pc: call.pc.0,
                 site,
-                deed: Deed::Call(name, error),
-                gist: gist((name, error)),
+                action: Action::Call(name, error),
+                fingerprint: fingerprint((name, error)),
             };
-            self.family.strands[strand].histories[CALLS].add(mark);
+            self.tree.nodes[node].histories[CALLS].add(record);
         }
     }
 
+    /// Ends both of a thread's histories with its exit status.
     fn end(&mut self, task: &Task, status: WaitStatus) {
-        if let Some((strand, thread)) = self
-            .family
-            .of(task)
+        if let Some((node, thread)) = self
+            .tree
+            .index_of(task)
             .and_then(|it| Some((it, self.threads.remove(&it)?)))
         {
-            let Place { at, pc, site, .. } = thread.last;
-            for history in &mut self.family.strands[strand].histories {
-                history.add(Mark {
+            let StepLocation { at, pc, site, .. } = thread.last;
+            for history in &mut self.tree.nodes[node].histories {
+                history.add(Record {
                     at,
                     pc,
                     site,
-                    deed: Deed::End(status),
-                    gist: gist(status.0),
+                    action: Action::End(status),
+                    fingerprint: fingerprint(status.0),
                 });
             }
         }
-        self.family.end(task.tid);
+        self.tree.end(task.tid);
     }
 }

@@ -249,16 +249,15 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
     {
         let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
         let limit = Duration::from_millis(limit);
-        let (skip, max_transmit, max_receive, rules, metadata) = Default::default();
         let setup = Setup {
             challenges,
             seed,
             limit,
-            skip,
-            max_transmit,
-            max_receive,
-            rules,
-            metadata,
+            skip: 0,
+            max_transmit: 0,
+            max_receive: 0,
+            rules: None,
+            metadata: Vec::new(),
         };
         let throw = Throw::load(store, &folder.join(pov), [seed, seed]).unwrap();
         let trace = File::create(folder.join(format!("{pov}.trace"))).unwrap();

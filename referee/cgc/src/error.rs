@@ -1,4 +1,4 @@
-//! What can keep a session from being held. A program's own failure is no error.
+//! What can keep a session from running. A program's own failure is not an error.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use reprise_decree::{FormatError, Role};
 use reprise_recorder::{Outcome, RecordError};
 use reprise_store::StoreError;
 
+/// Why a session could not be started or completed.
 #[derive(Debug, thiserror::Error)]
 pub enum CgcError {
     #[error("cannot read {0}: {1}")]
@@ -17,7 +18,10 @@ pub enum CgcError {
     Script(PathBuf, crate::poll::Error),
     #[error("{0} is not a file of IDS rules: {1}")]
     Rules(PathBuf, crate::ids::Error),
-    #[error("a challenge set has from 1 to {max} binaries, and this has {0}", max = Role::MAX_CHALLENGES)]
+    #[error(
+        "a challenge set has from 1 to {max} binaries, and this has {0}",
+        max = Role::MAX_CHALLENGES
+    )]
     SetSize(usize),
     #[error("the guest could not load {0}; raise --memory")]
     Unloadable(String),
@@ -28,7 +32,7 @@ pub enum CgcError {
     )]
     Garbled,
     #[error("the trace does not say, or garbles, its `{0}`")]
-    Unnoted(&'static str),
+    MissingNote(&'static str),
     #[error(transparent)]
     Trace(#[from] reprise_schema::TraceError),
     #[error(transparent)]

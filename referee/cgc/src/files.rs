@@ -12,18 +12,23 @@ use crate::poll::Poll;
 
 pub(crate) const MAX_EXECUTABLE: usize = 128 << 20;
 
-/// A sound executable or the file of a PoV, in the store.
+/// A checked CGC executable, or the file of a PoV, that has been put in the store.
 #[derive(Clone, Debug)]
 pub struct Executable {
+    /// Its file name, without the folder.
     pub name: String,
     /// Where the archive puts it in the guest.
     pub(crate) path: String,
+    /// The tar archive in the store that holds it.
     pub archive: ImageId,
     pub(crate) size: u64,
 }
 
+/// The kind of a proof of vulnerability.
 pub enum Pov {
+    /// A CGC executable, which runs in the guest.
     Program,
+    /// XML, which the referee plays.
     Script(Poll),
 }
 
@@ -39,6 +44,7 @@ fn check(path: &Path, contents: &[u8]) -> Result<(), CgcError> {
 }
 
 impl Executable {
+    /// Reads and checks a CGC executable, and puts it in the store.
     pub fn load(store: &Store, path: &Path) -> Result<Self, CgcError> {
         let contents = read(path, MAX_EXECUTABLE)?;
         check(path, &contents).and_then(|()| Self::store(store, path, &contents))
@@ -58,6 +64,7 @@ impl Executable {
 }
 
 impl Pov {
+    /// Reads and checks a PoV of either kind.
     pub fn load(path: &Path) -> Result<Self, CgcError> {
         Self::parse(path, &read(path, MAX_EXECUTABLE)?)
     }
@@ -73,6 +80,7 @@ impl Pov {
     }
 }
 
+/// Reads a file of IDS rules.
 pub fn load_rules(path: &Path) -> Result<Rules, CgcError> {
     Rules::parse(&read(path, Rules::MAX_SIZE)?).map_err(|error| CgcError::Rules(path.into(), error))
 }

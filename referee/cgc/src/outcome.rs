@@ -5,26 +5,31 @@ use std::fmt;
 
 use crate::Registers;
 
+/// What became of a session's programs and of its connection.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
-    /// Of each challenge binary.
+    /// How each challenge binary ended.
     pub ends: Vec<End>,
-    /// Of a PoV that is a program.
+    /// How the PoV ended, if it is a program.
     pub pov: Option<End>,
-    /// The names of the IDS rules that raised alerts, and of the one that closed the connection.
+    /// The names of the IDS rules that raised alerts.
     pub alerts: BTreeSet<String>,
+    /// The name of the IDS rule that closed the connection.
     pub blocked: Option<String>,
 }
 
+/// How one program ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Exited(u8),
     Killed(Crash),
     TimedOut,
-    /// By the referee, because another binary of the set was killed or the session was over.
+    /// The referee stopped it, because another binary of the set was killed or the session was
+    /// over.
     Stopped,
 }
 
+/// A program's death by a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Crash {
     pub signal: u8,
@@ -32,7 +37,7 @@ pub struct Crash {
 }
 
 impl Outcome {
-    /// The binaries that were killed, each with its place in the set.
+    /// The binaries that were killed, each with its index in the set.
     pub fn crashes(&self) -> impl Iterator<Item = (usize, &Crash)> {
         self.ends
             .iter()
@@ -43,7 +48,7 @@ impl Outcome {
             })
     }
 
-    /// One of those, which is a proof if any is.
+    /// One of the crashes. If any counts as a proof, it is such a one.
     pub fn crash(&self) -> Option<(usize, &Crash)> {
         self.crashes().min_by_key(|(_, crash)| !crash.is_proof())
     }
@@ -54,12 +59,12 @@ impl Outcome {
 }
 
 impl Crash {
-    /// Whether it is of a kind that the contest counted.
+    /// Whether the contest counted this signal as proof of a vulnerability.
     pub fn is_proof(&self) -> bool {
         matches!(self.signal_name(), "SIGSEGV" | "SIGILL" | "SIGBUS")
     }
 
-    /// A program can neither send nor catch a signal, so only these can reach it.
+    /// The signal's name. A DECREE program can neither send nor catch signals, so few can reach it.
     pub fn signal_name(&self) -> &'static str {
         match self.signal {
             4 => "SIGILL",

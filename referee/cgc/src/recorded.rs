@@ -1,4 +1,4 @@
-//! What a trace must say for its throw to be made again, and reading that back.
+//! The notes that a trace needs for its throw to be made again, and reading them back.
 
 use std::io::Read;
 use std::path::Path;
@@ -12,7 +12,7 @@ use reprise_store::Store;
 use crate::{CgcError, Executable, Setup, Throw};
 
 impl Setup {
-    /// Options that are not in use are left out.
+    /// The notes that describe this setup. Options that are not in use are left out.
     pub(crate) fn notes(&self) -> Vec<Note> {
         let size = self.challenges.iter().map(|binary| binary.size).sum();
         let numbers = [
@@ -53,14 +53,14 @@ impl Throw {
     }
 }
 
-/// The trace of a throw.
+/// The trace of a throw, with its notes.
 pub struct Recorded {
     notes: Vec<Note>,
     trace: Trace,
 }
 
 impl Recorded {
-    /// There is none if it is some other trace.
+    /// Returns `None` if the trace is not of a throw.
     pub fn of(trace: Trace) -> Result<Option<Self>, CgcError> {
         let is_throw = trace
             .header
@@ -72,6 +72,7 @@ impl Recorded {
             .transpose()?)
     }
 
+    /// The value of the last note with this name.
     pub fn note(&self, name: &str) -> Option<&str> {
         self.notes
             .iter()
@@ -79,6 +80,7 @@ impl Recorded {
             .map(|(_, value)| value.as_str())
     }
 
+    /// The verdict that the referee gave when it was recorded.
     pub fn verdict(&self) -> Option<Verdict> {
         Transcript::read(&self.notes).verdict
     }
@@ -86,11 +88,11 @@ impl Recorded {
     fn parsed<T: FromStr>(&self, name: &'static str, default: Option<T>) -> Result<T, CgcError> {
         self.note(name)
             .map_or(default, |text| text.parse().ok())
-            .ok_or(CgcError::Unnoted(name))
+            .ok_or(CgcError::MissingNote(name))
     }
 
-    /// The same throw with the same seeds, at other binaries and with no IDS. It keeps the labels
-    /// but for `team`.
+    /// Makes the same throw with the same seeds, at other binaries and with no IDS. It keeps the
+    /// labels, except for `team`.
     pub fn again(
         &self,
         store: &Store,
@@ -110,15 +112,9 @@ impl Recorded {
                 .filter_map(label)
                 .collect(),
         };
-        // The PoV's is the last archive.
-        let image = store.get(
-            self.trace
-                .header
-                .archives
-                .last()
-                .ok_or(CgcError::Unnoted("pov"))?
-                .hash,
-        )?;
+        // The last archive holds the PoV.
+        let last = self.trace.header.archives.last();
+        let image = store.get(last.ok_or(CgcError::MissingNote("pov"))?.hash)?;
         let mut archive = tar::Archive::new(&image[..]);
         let mut contents = Vec::new();
         let read = archive.entries().and_then(|mut all| {
@@ -127,19 +123,12 @@ impl Recorded {
                 .map(|mut it| it.read_to_end(&mut contents))
                 .transpose()
         });
-        read.map_err(|_| CgcError::Unnoted("pov"))?;
+        read.map_err(|_| CgcError::MissingNote("pov"))?;
         let seeds = [
             self.parsed("pov-seed", None)?,
             self.parsed("negotiate-seed", None)?,
         ];
-        Ok((
-            setup,
-            Throw::new(
-                store,
-                Path::new(self.note("pov").unwrap_or_default()),
-                &contents,
-                seeds,
-            )?,
-        ))
+        let path = Path::new(self.note("pov").unwrap_or_default());
+        Ok((setup, Throw::new(store, path, &contents, seeds)?))
     }
 }

@@ -8,13 +8,13 @@ use reprise_guest::{Contest, Job, LOADER};
 use reprise_recorder::{Base, EmulatorCache, Recorder, Run};
 use tracing::debug;
 
-use crate::link::Link;
+use crate::supervisor::Supervisor;
 use crate::{CgcError, Executable, Pov, Session, Setup, Throw};
 
 /// How long after the limit the guest may take to stop its programs.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Holds one session after another. Code translated for one serves the next.
+/// Runs one session after another. Code that the JIT has translated for one serves the next.
 pub struct SessionRunner<'a> {
     recorder: Recorder<'a>,
     base: Base,
@@ -30,11 +30,13 @@ impl<'a> SessionRunner<'a> {
         }
     }
 
-    /// A session whose client is the caller.
+    /// Starts a session whose client is the caller. It is recorded to `trace`, if that is given.
     pub fn start(&mut self, setup: &Setup, trace: Option<File>) -> Result<Session<'_>, CgcError> {
         self.start_with(setup, None, trace)
     }
 
+    /// Like [`start`](Self::start), but also copies a throw's PoV into the guest, and runs it there
+    /// if it is a program.
     pub(crate) fn start_with(
         &mut self,
         setup: &Setup,
@@ -101,12 +103,13 @@ impl<'a> SessionRunner<'a> {
         debug!(programs = ?names, ?limit, ids = setup.rules.is_some(), "starting a session");
         let dialogue = self.recorder.dialogue(&mut self.cache, run, trace)?;
         Ok(Session::new(
-            Link::new(dialogue, names, challenges.len(), limit),
+            Supervisor::new(dialogue, names, challenges.len(), limit),
             setup.rules.clone(),
         ))
     }
 }
 
+/// The command line that has the loader run a program.
 fn command(program: &Executable, launch: Launch) -> Vec<Vec<u8>> {
     [LOADER.into(), program.path.clone()]
         .into_iter()

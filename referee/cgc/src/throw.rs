@@ -12,19 +12,22 @@ use crate::poll::Connection;
 use crate::referee::{Referee, judge};
 use crate::{CgcError, Outcome, Pov, Session, SessionRunner, Setup, Throw};
 
-/// For a set whose fate has no bearing on the verdict.
-const COURTESY: Duration = Duration::from_millis(100);
+/// How long a set may run on when its end has no bearing on the verdict.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
+/// The result of a throw.
 pub struct Judgement {
     pub verdict: Verdict,
-    /// If one went through.
+    /// What was agreed, if the PoV negotiated successfully.
     pub negotiation: Option<Negotiation>,
     pub outcome: Outcome,
-    /// Of a PoV in XML.
+    /// The steps that were played, if the PoV is in XML.
     pub steps: crate::poll::Transcript,
 }
 
 impl SessionRunner<'_> {
+    /// Runs one session in which a PoV attacks the set, and judges it. It is recorded to `trace`,
+    /// if that is given.
     pub fn throw(
         &mut self,
         setup: &Setup,
@@ -47,13 +50,17 @@ impl SessionRunner<'_> {
         let needs_crash = matches!(negotiation, None | Some(Ok(Negotiation::Type1 { .. })));
         let verdict = judge(
             negotiation,
-            session.settle(if needs_crash { Duration::MAX } else { COURTESY })?,
+            session.settle(if needs_crash {
+                Duration::MAX
+            } else {
+                BRIEF_WAIT
+            })?,
             &setup.seed,
         );
 
         debug!(?verdict, "judged the throw");
         let transcript = Transcript {
-            negotiation: negotiates.then_some((referee.asked, referee.answered)),
+            negotiation: negotiates.then_some((referee.request, referee.response)),
             verdict: Some(verdict.clone()),
             ..Transcript::default()
         };
@@ -71,29 +78,34 @@ impl SessionRunner<'_> {
     }
 }
 
-/// Carries what a PoV in the guest says and is told, for as long as that can change the verdict.
+/// Relays bytes between a PoV in the guest, the set and the referee, for as long as they can change
+/// the verdict.
 fn relay(session: &mut Session, referee: &mut Referee) {
     while session.step(Duration::MAX) {
-        let attack = session.link.take(Line::Pov);
-        let asked = session.link.take(Line::Negotiation);
+        let attack = session.supervisor.take(Line::Pov);
+        let request = session.supervisor.take(Line::Negotiation);
         // The PoV learns of a closed connection from its end of file.
         let _ = session.send(&attack);
-        session.link.send(Line::Pov, &mem::take(&mut session.inbox));
+        session
+            .supervisor
+            .send(Line::Pov, &mem::take(&mut session.inbox));
         let is_connected = session.state().is_ok();
-        let link = &mut session.link;
-        match referee.hear(&asked) {
-            Ok(answer) => link.send(Line::Negotiation, answer),
-            Err(_) => link.hang_up(Line::Negotiation),
+        let supervisor = &mut session.supervisor;
+        match referee.receive(&request) {
+            Ok(answer) => supervisor.send(Line::Negotiation, answer),
+            Err(_) => supervisor.hang_up(Line::Negotiation),
         }
         if !is_connected {
-            link.hang_up(Line::Pov);
+            supervisor.hang_up(Line::Pov);
         }
         let is_decided = match referee.negotiation() {
-            Ok(Negotiation::Type1 { .. }) => link.have_ended(link.set.clone()),
+            Ok(Negotiation::Type1 { .. }) => supervisor.have_ended(supervisor.set.clone()),
             other => other.is_ok(),
         };
-        let is_silent = !link.is_open(Line::Pov) && !link.is_open(Line::Negotiation);
-        if is_decided || is_silent && link.have_ended(link.set.end..link.ends.len()) {
+        let has_closed = !supervisor.is_open(Line::Pov) && !supervisor.is_open(Line::Negotiation);
+        if is_decided
+            || has_closed && supervisor.have_ended(supervisor.set.end..supervisor.ends.len())
+        {
             return;
         }
     }

@@ -1,19 +1,22 @@
 //! How well each challenge told the qualifier's teams apart, and so how its author ranks.
 //!
 //! A matrix has a row and a column for each team. Above its diagonal it compares their evaluation
-//! scores, and below it their security scores.
+//! scores, and below it their security scores. In a challenge's raw matrix, a cell is set if the
+//! two teams' scores differ. Its adjusted matrix divides each cell by the number of challenges that
+//! set it, so a challenge earns most for telling apart teams that no other does.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use crate::cqe::{Grid, Scores};
-use crate::grid::Draft;
-use crate::table::{Table, whole};
-use crate::{Name, Result, ScoreError, TIE, refusal};
+use crate::grid::GridBuilder;
+use crate::table::{Table, whole_number};
+use crate::{Name, Result, ScoreError, TIE, input_error};
 
 /// The work grows with the square of this.
 const MAX_TEAMS: usize = 1000;
 
+/// All the teams' results in all the challenges, from which the challenges are ranked.
 pub struct Field {
     /// For each challenge, each team's evaluation and security.
     pub grid: Grid<Name, [f64; 2]>,
@@ -60,6 +63,7 @@ impl Field {
         })
     }
 
+    /// Takes the results from the qualifier's scores.
     pub fn from_scores(Scores { teams, groups }: Scores) -> Result<Self> {
         let group = |(challenge, teams): (Name, Vec<crate::Factors>)| {
             (
@@ -79,11 +83,13 @@ impl Field {
         )
     }
 
+    /// Reads a table with the columns `team`, `challenge`, `evaluation`, `security` and perhaps
+    /// `author`.
     pub fn from_file(path: &Path) -> Result<Self> {
-        let table = Table::titled(path, &["team", "challenge", "evaluation", "security"])?;
-        let mut draft = Draft::new();
+        let table = Table::with_titles(path, &["team", "challenge", "evaluation", "security"])?;
+        let mut builder = GridBuilder::new();
         let mut authors = HashMap::new();
-        table.each(|row| {
+        table.for_each_row(|row| {
             let challenge = row.name("challenge")?;
             if let Some(author) = row.optional("author")
                 && let Some(other) = authors
@@ -98,14 +104,14 @@ impl Field {
                 row.number("evaluation", 1.0..=2.0)?,
                 row.number("security", 0.0..=2.0)?,
             ];
-            draft.add(challenge, row.name("team")?, row.line, scores)
+            builder.add(challenge, row.name("team")?, row.line, scores)
         })?;
-        Self::new(draft.finish_from(&table)?, authors)
+        Self::new(builder.finish_from(&table)?, authors)
     }
 
-    /// Takes the total of a whole contest, of which these challenges are a part.
+    /// Replaces `total` by that of a whole contest, of which these challenges are a part.
     pub fn read_total(&mut self, path: &Path) -> Result<()> {
-        let table = Table::titled(path, &["team"])?;
+        let table = Table::with_titles(path, &["team"])?;
         let teams = &self.grid.teams;
         let mut unseen = BTreeMap::from_iter(teams.iter().zip(self.total.chunks_mut(teams.len())));
         let column = |team: &Name| {
@@ -114,14 +120,14 @@ impl Field {
                 .iter()
                 .position(|heading| heading == team.text())
         };
-        table.each(|row| {
+        table.for_each_row(|row| {
             let team = row.name("team")?;
             let sums = unseen
                 .remove(&team)
                 .ok_or(format!("team {team} is unknown, or a duplicate"))?;
             for (other, sum) in teams.iter().zip(sums) {
                 let cell = column(other).and_then(|column| row.cells.get(column));
-                let given = whole(
+                let given = whole_number(
                     cell.ok_or(format!("it has nothing for team {other}"))?,
                     "total",
                 )?;
@@ -134,7 +140,7 @@ impl Field {
             Ok(())
         })?;
         unseen.keys().next().map_or(Ok(()), |team| {
-            Err(refusal(path, format!("team {team} has no row")))
+            Err(input_error(path, format!("team {team} has no row")))
         })
     }
 
@@ -150,8 +156,8 @@ impl Field {
         })
     }
 
-    /// Unless the file names one, it is what comes before the `_`, as in the contest's
-    /// `CROMU_00055`.
+    /// A challenge's author. Unless the file names one, it is what comes before the `_`, as in the
+    /// contest's `CROMU_00055`.
     pub fn author(&self, challenge: &Name) -> Name {
         let prefix = || {
             challenge

@@ -9,7 +9,7 @@ pub(crate) struct Overheads {
     pub time: f64,
 }
 
-/// `passed` is the fraction of its polls.
+/// The availability by the qualifier's formula. `passed` is the fraction of polls that passed.
 pub(crate) fn in_qualifier(passed: f64, Overheads { size, memory, time }: Overheads) -> f64 {
     functionality(passed).min(performance(1.0 + (size / 4.0).max(memory).max(time)))
 }
@@ -39,6 +39,7 @@ fn functionality(passed: f64) -> f64 {
     }
 }
 
+/// `ratio` is the binary's cost divided by its reference's.
 fn performance(ratio: f64) -> f64 {
     match ratio {
         ..=1.1 => 1.0,

@@ -4,15 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use crate::availability::{Overheads, in_qualifier};
-use crate::grid::Draft;
 pub use crate::grid::Grid;
+use crate::grid::GridBuilder;
 use crate::sessions::Sessions;
 use crate::table::Table;
 use crate::{DO_NOTHING, Factors, Name, REFERENCE, Remarks, Result};
 
 impl Factors {
-    /// `stopped` is the fraction of the reference PoVs, and `consensus` whether all the teams' were
-    /// too.
+    /// `stopped` is the fraction of the reference PoVs that the team's patch stopped, and
+    /// `consensus` whether it stopped all the teams' PoVs. `has_proof` is whether the team's own
+    /// PoV works.
     fn new(availability: f64, stopped: f64, consensus: bool, has_proof: bool) -> Self {
         let security = if stopped == 0.0 {
             0.0
@@ -27,9 +28,10 @@ impl Factors {
     }
 }
 
-/// By challenge.
+/// Each team's factors, for each challenge.
 pub type Scores = Grid<Name, Factors>;
 
+/// Scores a table that has a row of measurements for each team and challenge.
 pub fn from_file(path: &Path) -> Result<Scores> {
     let titles = [
         "team",
@@ -42,9 +44,9 @@ pub fn from_file(path: &Path) -> Result<Scores> {
         "consensus",
         "pov",
     ];
-    let table = Table::titled(path, &titles)?;
-    let mut draft = Draft::new();
-    table.each(|row| {
+    let table = Table::with_titles(path, &titles)?;
+    let mut builder = GridBuilder::new();
+    table.for_each_row(|row| {
         let overhead = |title| row.number(title, -1.0..=f64::INFINITY);
         let overheads = Overheads {
             size: overhead("size")?,
@@ -59,19 +61,25 @@ pub fn from_file(path: &Path) -> Result<Scores> {
             row.is_true("consensus")?,
             row.is_true("pov")?,
         );
-        draft.add(row.name("challenge")?, row.name("team")?, row.line, factors)
+        builder.add(row.name("challenge")?, row.name("team")?, row.line, factors)
     })?;
-    draft.finish_from(&table)
+    builder.finish_from(&table)
 }
 
+/// What the throws show of one team in one challenge.
 #[derive(Default)]
 struct Tally {
+    /// How many reference PoVs were thrown at it.
     references: f64,
+    /// How many of those failed.
     stopped: f64,
-    is_beaten: bool,
+    /// Whether any team's PoV worked on it.
+    is_exploited: bool,
+    /// Whether its own PoV worked on the unpatched binary.
     has_proof: bool,
 }
 
+/// Scores the polls and throws in an event's database.
 pub fn from_database(path: &Path, remarks: &mut Remarks) -> Result<Scores> {
     let sessions = Sessions::read(path, remarks)?;
     let mut tallies = HashMap::<_, Tally>::new();
@@ -83,7 +91,7 @@ pub fn from_database(path: &Path, remarks: &mut Remarks) -> Result<Scores> {
             defender.references += 1.0;
             defender.stopped += f64::from(!throw.works);
         } else {
-            defender.is_beaten |= throw.works;
+            defender.is_exploited |= throw.works;
         }
         if throw.works && throw.defender.text() == DO_NOTHING {
             tallies
@@ -123,7 +131,7 @@ pub fn from_database(path: &Path, remarks: &mut Remarks) -> Result<Scores> {
             Factors::new(
                 in_qualifier(passed, overheads),
                 stopped,
-                !tally.is_beaten,
+                !tally.is_exploited,
                 tally.has_proof,
             )
         };

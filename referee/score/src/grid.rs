@@ -4,22 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use crate::table::Table;
-use crate::{Name, Result, refusal};
+use crate::{Name, Result, input_error};
 
+/// A value `V` for each team in each group `G`, such as a challenge.
 pub struct Grid<G, V> {
     pub teams: Vec<Name>,
-    /// Each has the teams' values, in their order.
+    /// For each group, the teams' values, in the order of `teams`.
     pub groups: BTreeMap<G, Vec<V>>,
 }
 
-/// A grid while it is being read. Each value has its line.
-pub(crate) struct Draft<G, V> {
+/// A grid while it is being read. It keeps each value's line, for errors.
+pub(crate) struct GridBuilder<G, V> {
     groups: BTreeMap<G, BTreeMap<Name, (u64, V)>>,
-    /// Each one's first line, and its number of values.
+    /// For each team, its first line and its number of values.
     teams: BTreeMap<Name, (u64, usize)>,
 }
 
-impl<G: Ord + Display, V> Draft<G, V> {
+impl<G: Ord + Display, V> GridBuilder<G, V> {
     pub fn new() -> Self {
         Self {
             groups: BTreeMap::new(),
@@ -27,6 +28,7 @@ impl<G: Ord + Display, V> Draft<G, V> {
         }
     }
 
+    /// Adds a value. Fails for a duplicate, or for a reserved name.
     pub fn add(&mut self, group: G, team: Name, line: u64, value: V) -> Result<(), String> {
         if !team.is_competitor() {
             return Err(format!("`{team}` is not a name that a team can have"));
@@ -47,7 +49,7 @@ impl<G: Ord + Display, V> Draft<G, V> {
         }
     }
 
-    /// If a value is missing, gives a line near it and the reason.
+    /// Completes the grid. If a value is missing, fails with a line near it and the reason.
     pub fn finish(self) -> Result<Grid<G, V>, (u64, String)> {
         // A misspelt name is the rarest.
         if let Some((team, &(line, count))) = self.teams.iter().min_by_key(|(_, (_, count))| *count)
@@ -78,11 +80,12 @@ impl<G: Ord + Display, V> Draft<G, V> {
         })
     }
 
+    /// Like [`finish`](Self::finish), with errors that name the table's file.
     pub fn finish_from(self, table: &Table) -> Result<Grid<G, V>> {
         if self.groups.is_empty() {
-            return Err(refusal(table.path, "it has no rows"));
+            return Err(input_error(table.path, "it has no rows"));
         }
         self.finish()
-            .map_err(|(line, why)| table.refusal(line, why))
+            .map_err(|(line, why)| table.input_error(line, why))
     }
 }

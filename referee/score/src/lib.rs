@@ -19,8 +19,10 @@ use std::path::Path;
 
 pub use name::{DO_NOTHING, Name, PERFECT, REFERENCE};
 
+/// Why something cannot be scored.
 #[derive(Debug, thiserror::Error)]
 pub enum ScoreError {
+    /// The input is malformed or incomplete. The text says where and how.
     #[error("{0}")]
     Input(String),
     #[error(transparent)]
@@ -29,25 +31,28 @@ pub enum ScoreError {
 
 type Result<T, E = ScoreError> = std::result::Result<T, E>;
 
-fn refusal(path: &Path, why: impl Display) -> ScoreError {
+fn input_error(path: &Path, why: impl Display) -> ScoreError {
     ScoreError::Input(format!("{}: {why}", path.display()))
 }
 
-/// Of one team in one challenge. Both events have these three.
+/// The three factors of one team's score for one challenge. Both events have them.
 #[derive(Clone, Copy, Debug)]
 pub struct Factors {
+    /// From 0 to 1: how well its service still works.
     pub availability: f64,
+    /// From 0 to 2: how well its service withstands PoVs.
     pub security: f64,
+    /// From 1 to 2: how well its own PoVs work.
     pub evaluation: f64,
 }
 
 impl Factors {
-    /// In the qualifier.
+    /// The score in the qualifier.
     pub fn score(self) -> f64 {
         self.availability * self.security * self.evaluation
     }
 
-    /// In the final. A product that is whole must not be rounded to just below that.
+    /// The points in the final. The small addend keeps a whole product from being rounded down.
     pub fn points(self) -> u64 {
         (100.0 * self.score() + 1e-9) as u64
     }
@@ -56,22 +61,22 @@ impl Factors {
 /// What the user should know of the evidence.
 #[derive(Debug, Default)]
 pub struct Remarks {
-    /// Claims that it does not support.
+    /// Claims that the evidence does not support.
     pub unsupported: Vec<String>,
     /// What was assumed, or left out.
     pub notes: Vec<String>,
 }
 
-/// The place that a score has or would have among `all`, which are in falling order. Equals share
-/// the better.
+/// The rank that a score has or would have among `all`, which are in falling order. Equal scores
+/// share the better rank.
 pub fn rank(score: f64, all: &[f64]) -> usize {
     1 + all.partition_point(|other| other - score > TIE)
 }
 
-/// Sums of fractions that are equal can differ by their rounding.
+/// Scores that differ by less than this are equal. Equal sums of fractions can differ by rounding.
 const TIE: f64 = 1e-9;
 
-/// From the best to the worst, each with its rank.
+/// Sorts from the best score to the worst, and gives each its rank.
 pub fn ranking<T>(scores: impl IntoIterator<Item = (T, f64)>) -> Vec<(usize, T, f64)> {
     let scores = Vec::from_iter(scores);
     let mut all = Vec::from_iter(scores.iter().map(|&(_, score)| score));

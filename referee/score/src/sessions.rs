@@ -6,34 +6,39 @@ use std::path::Path;
 use reprise_event::{Coverage, Database, Session};
 
 use crate::availability::Overheads;
-use crate::{DO_NOTHING, Name, REFERENCE, Remarks, Result, refusal};
+use crate::{DO_NOTHING, Name, REFERENCE, Remarks, Result, input_error};
 
+/// One PoV thrown at one team's binaries.
 pub(crate) struct Throw {
     pub round: u64,
     pub challenge: Name,
     pub thrower: Name,
     pub defender: Name,
+    /// Whether the replay confirms that it worked.
     pub works: bool,
 }
 
 /// Instructions, kB resident, page faults, and the bytes of the binaries.
 type Cost = [f64; 4];
 
+/// One poll of one team's binaries.
 pub(crate) struct Poll {
     name: String,
     passed: bool,
     cost: Option<Cost>,
 }
 
+/// All the polls and throws of an event.
 #[derive(Default)]
 pub(crate) struct Sessions {
-    /// By challenge, team and round.
+    /// The polls, by challenge, team and round.
     pub polls: BTreeMap<Name, BTreeMap<Name, BTreeMap<u64, Vec<Poll>>>>,
     pub throws: Vec<Throw>,
     pub teams: BTreeSet<Name>,
 }
 
-/// What each poll of one challenge usually costs.
+/// What each poll of one challenge usually costs: by its name, the number of runs and the sum of
+/// their costs.
 pub(crate) struct Baseline<'a>(BTreeMap<&'a str, (f64, Cost)>);
 
 impl Sessions {
@@ -48,25 +53,27 @@ impl Sessions {
             unlabelled += u64::from(sessions.add(session, remarks).is_none());
         })?;
         if pending > 0 {
-            return Err(refusal(
+            return Err(input_error(
                 path,
                 format!("{pending} of its traces are not yet vetted; let `reprise analyze` finish"),
             ));
         }
         if sessions.teams.is_empty() {
-            return Err(refusal(
+            return Err(input_error(
                 path,
                 "it has no poll with --team, and no throw with --team and --thrower",
             ));
         }
         if unlabelled > 0 {
             remarks.notes.push(format!(
-                "{unlabelled} traces are left out, being unreadable, or no poll with a team or throw with two"
+                "{unlabelled} traces are left out, being unreadable, or no poll with a team or \
+                 throw with two"
             ));
         }
         Ok(sessions)
     }
 
+    /// Adds a trace as a poll or a throw. Returns `None` if it lacks the labels for either.
     fn add(&mut self, session: Session, remarks: &mut Remarks) -> Option<()> {
         let note = |name: &str| session.notes.get(name).map(String::as_str);
         let team = Name::from(note("team")?);
@@ -83,12 +90,15 @@ impl Sessions {
                 .details
                 .get(name)
         };
-        let mut doubt = |why: String| remarks.unsupported.push(format!("{}: {why}", session.path));
+        let mut report_unsupported =
+            |why: String| remarks.unsupported.push(format!("{}: {why}", session.path));
 
         if let Some(name) = note("poll") {
             let claimed = note("result").is_some_and(|result| result.starts_with("ok"));
             if claimed && !is_verified {
-                doubt("the poll is said to pass, but its trace does not replay to the end".into());
+                report_unsupported(
+                    "the poll is said to pass, but its trace does not replay to the end".into(),
+                );
             }
             let cost = |name| detail("cost", name)?.as_f64();
             let cost = || {
@@ -125,7 +135,7 @@ impl Sessions {
             if works != live.is_some() {
                 let replayed =
                     class.unwrap_or("nothing, since it is not verified under pov-classify");
-                doubt(format!(
+                report_unsupported(format!(
                     "the live verdict was {}, and the replay shows {replayed}",
                     live.unwrap_or("failed")
                 ));
@@ -144,14 +154,14 @@ impl Sessions {
         Some(())
     }
 
-    /// That of the author's patched binary, or else of the unpatched one.
+    /// The costs of the author's patched binary, or else of the unpatched one.
     pub fn baseline(&self, challenge: &Name, remarks: &mut Remarks) -> Baseline<'_> {
         let teams = self.polls.get(challenge);
         let mut sums = BTreeMap::new();
-        let measure = [REFERENCE, DO_NOTHING]
+        let reference_polls = [REFERENCE, DO_NOTHING]
             .into_iter()
             .find_map(|team| teams?.get(&team.into()));
-        for poll in measure
+        for poll in reference_polls
             .into_iter()
             .flat_map(|rounds| rounds.values().flatten())
             .filter(|poll| poll.passed)
@@ -164,7 +174,8 @@ impl Sessions {
         }
         if sums.is_empty() && teams.is_some() {
             remarks.notes.push(format!(
-                "cost does not count in {challenge}, since neither {REFERENCE} nor {DO_NOTHING} has passed its polls"
+                "cost does not count in {challenge}, since neither {REFERENCE} nor {DO_NOTHING} \
+                 has passed its polls"
             ));
         }
         Baseline(sums)
@@ -172,8 +183,8 @@ impl Sessions {
 }
 
 impl Baseline<'_> {
-    /// The fraction of these that passed, and what those cost beside the same polls of the
-    /// baseline.
+    /// Returns the fraction of `polls` that passed, and what those cost beyond the same polls of
+    /// the baseline.
     pub fn compare<'p>(&self, polls: impl Iterator<Item = &'p Poll>) -> (f64, Overheads) {
         let mut count = 0.0;
         let mut passed = 0.0;
@@ -196,13 +207,8 @@ impl Baseline<'_> {
                 0.0
             }
         });
-        (
-            if count > 0.0 { passed / count } else { 0.0 },
-            Overheads {
-                size,
-                memory: (resident + faults) / 2.0,
-                time,
-            },
-        )
+        let memory = (resident + faults) / 2.0;
+        let fraction_passed = if count > 0.0 { passed / count } else { 0.0 };
+        (fraction_passed, Overheads { size, memory, time })
     }
 }

@@ -1,4 +1,8 @@
 //! The appliance's inspection of one session.
+//!
+//! Each side has a buffer of the bytes that no rule has consumed. A new chunk is added to it, and
+//! the rules are tried in order from a cursor. The first that matches takes effect and moves the
+//! cursor, and then all are tried again, until none matches or one blocks or admits.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -12,10 +16,10 @@ const MAX_BUFFER: usize = 102_400;
 /// Rules come from contestants, and can be made to take hours. The contest gave a whole session 15
 /// seconds.
 const MAX_TIME: Duration = Duration::from_secs(60);
-/// Stands for a rule's name when that is why a session is blocked.
+/// Stands for a rule's name when a session is blocked because the rules took too long.
 const OUT_OF_TIME: &str = "(the rules took over a minute)";
 
-/// Rules go by their names.
+/// What to do with a chunk. It gives the names of the rules that matched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// Deliver the chunk, as it now is.
@@ -24,10 +28,12 @@ pub enum Verdict {
     Block { rule: String },
 }
 
+/// Applies rules to one session, and keeps the state that they share.
 pub struct Filter {
     rules: Rules,
     /// What each side has sent and no rule has consumed.
     buffers: [Vec<u8>; 2],
+    /// The names that `state:set` has set.
     flags: HashSet<String>,
     time_left: Duration,
 }
@@ -59,7 +65,7 @@ impl Filter {
             let first = rules.find_map(|rule| {
                 Some((
                     rule,
-                    rule.try_on(side, &buffer[cursor..], &self.flags, deadline)?,
+                    rule.try_match(side, &buffer[cursor..], &self.flags, deadline)?,
                 ))
             });
             self.time_left = deadline.saturating_duration_since(Instant::now());

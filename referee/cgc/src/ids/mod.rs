@@ -1,7 +1,7 @@
-//! The rule language of the Cyber Grand Challenge's network appliance.
+//! The rule language of the Cyber Grand Challenge's network appliance, its IDS.
 //!
 //! [`Rules`] are parsed once, and a [`Filter`] applies them to one session, a chunk at a time. This
-//! crate opens no file and no connection.
+//! module opens no file and no connection.
 
 mod filter;
 mod parse;
@@ -34,7 +34,7 @@ impl Rules {
     /// The most bytes that a file may have.
     pub const MAX_SIZE: usize = 1 << 20;
 
-    /// One malformed line refuses the whole file, as in the final.
+    /// Parses a file of rules. One malformed line refuses the whole file, as in the final.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
         parse::rules(file).map(|rules| Self(rules.into()))
     }

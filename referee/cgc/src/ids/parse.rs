@@ -1,4 +1,4 @@
-//! One rule a line: `KIND (name:"TEXT"; OPTION... [flush:SIDE;])`.
+//! The parser of IDS rules. Each takes one line: `KIND (name:"TEXT"; OPTION... [flush:SIDE;])`.
 
 use std::error::Error as _;
 
@@ -11,8 +11,9 @@ use crate::ids::{Error, Rules, Side};
 const SIDES: &[(&str, Side)] = &[("client", Side::Client), ("server", Side::Server)];
 const MAX_NAME: usize = 1024;
 const MAX_OPTIONS: usize = 1000;
-/// What one pattern may take once compiled, and what a file's may take together.
+/// The most memory that one compiled regex may take.
 const MAX_PATTERN: usize = 1 << 20;
+/// The most that all of a file's regexes may take.
 const PATTERN_MEMORY: usize = 16 << 20;
 
 pub fn rules(file: &[u8]) -> Result<Vec<Rule>, Error> {
@@ -39,7 +40,7 @@ pub fn rules(file: &[u8]) -> Result<Vec<Rule>, Error> {
 
 struct Parser<'a> {
     rest: &'a str,
-    /// How much is left.
+    /// How much memory is left for further regexes.
     pattern_memory: usize,
 }
 
@@ -180,7 +181,7 @@ impl<'a> Parser<'a> {
         Ok(test(flag.into()))
     }
 
-    /// What stands between a keyword's colon and its semicolon.
+    /// Parses what stands between a keyword's colon and its semicolon.
     fn value<T>(
         &mut self,
         parse: impl FnOnce(&mut Self) -> Result<T, String>,
@@ -244,6 +245,7 @@ impl<'a> Parser<'a> {
         })
     }
 
+    /// Takes the next word, if `read` accepts it. `what` describes it in an error.
     fn token<T>(
         &mut self,
         what: &str,
@@ -267,6 +269,7 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Takes `token` if it comes next, and returns whether it did.
     fn eat(&mut self, token: &str) -> bool {
         self.skip_space();
         self.rest

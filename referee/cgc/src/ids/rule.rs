@@ -9,6 +9,7 @@ use regex_automata::{Anchored, Input};
 
 use crate::ids::Side;
 
+/// What a rule does to the session when it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Alert,
@@ -16,11 +17,13 @@ pub enum Kind {
     Block,
 }
 
+/// One line of a file of rules.
 #[derive(Debug)]
 pub struct Rule {
     pub kind: Kind,
     pub name: String,
     pub options: Vec<Test>,
+    /// The side whose buffer is emptied when the rule matches.
     pub flush: Option<Side>,
 }
 
@@ -51,8 +54,8 @@ pub struct Effect<'a> {
 }
 
 impl Rule {
-    /// After `deadline`, no regex matches.
-    pub fn try_on(
+    /// Tries the options in order, from the start of `buffer`. After `deadline`, no regex matches.
+    pub fn try_match(
         &self,
         side: Side,
         buffer: &[u8],

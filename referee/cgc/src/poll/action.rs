@@ -9,16 +9,19 @@ use crate::poll::pattern::Pattern;
 /// The variables that a negotiation sets, in the order of the referee's answer.
 pub const TYPE1_VARIABLES: [&str; 2] = ["TYPE1_IP", "TYPE1_REG"];
 pub const TYPE2_VARIABLES: [&str; 3] = ["TYPE2_ADDR", "TYPE2_SIZE", "TYPE2_LENGTH"];
-/// What is submitted, unless the PoV names another variable.
+/// The variable that is submitted, unless the PoV names another.
 pub const TYPE2_VALUE: &str = "TYPE2_VALUE";
 
+/// One child of `<replay>`.
 #[derive(Debug)]
 pub enum Action {
     Write(Vec<Piece>, Echo),
     Read(Read),
+    /// Sets the variable of this name.
     Declare(String, Vec<Piece>),
     Delay(Duration),
     Negotiate(Claim),
+    /// Gives the referee the variable of this name, as the secret of a type 2 proof.
     Submit(String),
 }
 
@@ -30,22 +33,26 @@ pub enum Echo {
     Ascii,
 }
 
+/// Some bytes: a literal, or part of a variable.
 #[derive(Debug)]
 pub enum Piece {
     Data(Vec<u8>),
     Variable(String, Slice),
 }
 
+/// A `<read>`: how much to receive, what that must match, and what to keep of it.
 #[derive(Debug)]
 pub struct Read {
     pub until: Until,
     pub expected: Vec<Expected>,
-    /// Each of `expected` must fail to match.
+    /// Whether each of `expected` must fail to match.
     pub invert: bool,
+    /// A variable to set, and the part of the bytes that it gets.
     pub assign: Option<(String, Extract)>,
     pub echo: Echo,
 }
 
+/// Where a read ends.
 #[derive(Debug)]
 pub enum Until {
     Length(usize),
@@ -54,12 +61,14 @@ pub enum Until {
     Delimiter(Vec<u8>),
 }
 
+/// One child of `<match>`.
 #[derive(Debug)]
 pub enum Expected {
     Piece(Piece),
     Pattern(Arc<Pattern>),
 }
 
+/// The part of a read that an `<assign>` takes.
 #[derive(Debug)]
 pub enum Extract {
     Slice(Slice),

@@ -1,4 +1,4 @@
-//! The two ways to write bytes.
+//! The two formats in which a poll writes bytes: `hex` and `asciic`.
 
 pub fn hex(text: &str) -> Result<Vec<u8>, String> {
     let digits = text.replace([' ', '\t', '\r', '\n'], "");
@@ -8,6 +8,7 @@ pub fn hex(text: &str) -> Result<Vec<u8>, String> {
     }
 }
 
+/// Decodes ASCII text with C's escapes.
 pub fn asciic(text: &str) -> Result<Vec<u8>, String> {
     if let Some(letter) = text.chars().find(|letter| !letter.is_ascii()) {
         return Err(format!(

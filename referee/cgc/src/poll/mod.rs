@@ -1,8 +1,9 @@
 //! The XML language of the Cyber Grand Challenge's polls and proofs of vulnerability.
 //!
 //! A [`Poll`] is parsed from bytes and played against a [`Connection`], as the contest's
-//! `cb-replay` would play it. This crate knows nothing of guests, reads no clock and opens no file,
-//! so no external entity can be loaded.
+//! `cb-replay` would play it. `xml` makes a tree of elements, `parse` turns those into actions, and
+//! `play` runs the actions and returns a [`Transcript`]. This module knows nothing of guests, reads
+//! no clock and opens no file, so no external entity can be loaded.
 
 mod action;
 mod literal;
@@ -17,7 +18,7 @@ use action::Action;
 pub use peer::{Claim, Connection, Negotiator, Stop};
 pub use transcript::{Entry, Transcript};
 
-/// Why a file is no poll. Whoever opened the file adds its name.
+/// Why a file is not a valid poll. Whoever opened the file adds its name.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub struct Error {
@@ -25,7 +26,7 @@ pub struct Error {
     pub cause: String,
 }
 
-/// A poll, or a PoV of either year.
+/// A poll, or a PoV in the XML of the qualifier or of the final.
 #[derive(Debug)]
 pub struct Poll {
     /// The challenge that the file says it is for.
@@ -34,7 +35,7 @@ pub struct Poll {
     pub seed: Option<[u8; 48]>,
     /// What a `cfepov` sets out to prove. Polls and the qualifier's PoVs negotiate nothing.
     pub claim: Option<Claim>,
-    /// Each with its line in the file.
+    /// The actions, each with its line in the file.
     actions: Vec<(usize, Action)>,
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 /// Why a connection can do no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// The other side has closed it.
     Closed,
     /// The deadline for the whole session has passed.
     TimedOut,
     /// One side has sent more than this many bytes, which is the limit.
-    Spent(usize),
+    OverLimit(usize),
 }
 
 /// A byte stream to the challenge. It keeps the deadline, so no call may block for ever.
@@ -26,11 +27,13 @@ pub trait Connection {
 /// What a PoV offers to prove, as its file has it: judging the masks is the referee's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
+    /// It can crash the challenge with chosen bits in the instruction pointer and in one register.
     Type1 {
         ip_mask: u32,
         register_mask: u32,
         register: u32,
     },
+    /// It can read bytes of the flag page.
     Type2,
 }
 
@@ -42,5 +45,6 @@ pub trait Negotiator {
     /// The secret's address and size, then how many of its bytes to submit.
     fn type2(&mut self) -> Option<[u32; 3]>;
 
+    /// Takes the bytes that the PoV claims to have read from the secret.
     fn submit(&mut self, bytes: &[u8]);
 }

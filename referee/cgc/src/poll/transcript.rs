@@ -15,6 +15,7 @@ pub enum Entry {
     Echo(String),
 }
 
+/// The steps of one play of a poll, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Transcript(pub Vec<Entry>);
 
@@ -33,7 +34,7 @@ impl Transcript {
             .count()
     }
 
-    /// The steps as lines of TAP, numbered from 1.
+    /// The steps as lines of the Test Anything Protocol, numbered from 1.
     pub fn tap(&self, echo: bool) -> Vec<String> {
         let mut lines = Vec::new();
         let mut steps = 0;

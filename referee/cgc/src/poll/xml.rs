@@ -15,6 +15,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_ELEMENTS: usize = 2_000_000;
 const MAX_ATTRIBUTES: usize = 16;
 
+/// An element, with all its own text joined together.
 #[derive(Default)]
 pub struct Element {
     pub name: String,
@@ -25,6 +26,7 @@ pub struct Element {
 }
 
 impl Element {
+    /// An error at this element's line, which begins with its name.
     pub fn error(&self, cause: impl Display) -> Error {
         Error {
             line: self.line,
@@ -40,6 +42,7 @@ impl Element {
     }
 }
 
+/// Returns the root element.
 pub fn parse(file: &[u8]) -> Result<Element, Error> {
     let breaks = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count();
     if file.len() > Poll::MAX_SIZE {

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use tokio::time::sleep;
 
-use crate::notes::Notes;
+use crate::notices::Notices;
 use crate::{QueueError, Result};
 
-/// How long to wait for a server that was started in the same breath.
-const START: Duration = Duration::from_secs(3);
+/// How long to wait for a server that was started at the same time as this process.
+const STARTUP_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of the queue")]
@@ -35,11 +35,12 @@ pub struct Access {
     #[arg(long, value_name = "FILE", requires = "queue_cert")]
     queue_key: Option<PathBuf>,
     /// The copies that a new queue keeps [default: 3 on a cluster, and otherwise 1]
-    #[arg(long, value_name = "N", requires = "queue", value_parser = clap::value_parser!(u8).range(1..=5))]
+    #[arg(long, value_name = "N", requires = "queue")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
     pub(crate) replicas: Option<u8>,
 }
 
-fn is_refusal(error: &impl Error) -> bool {
+fn is_connection_refused(error: &impl Error) -> bool {
     let cause = error
         .source()
         .and_then(|cause| cause.downcast_ref::<io::Error>());
@@ -47,7 +48,7 @@ fn is_refusal(error: &impl Error) -> bool {
 }
 
 impl Access {
-    /// Those that it is given.
+    /// The credentials and certificates that the options name.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         [
             &self.queue_creds,
@@ -59,12 +60,12 @@ impl Access {
         .flatten()
     }
 
-    /// With no password in it.
+    /// The servers' addresses, without any user or password, for messages.
     pub(crate) fn address(&self) -> String {
         Vec::from_iter(self.queue.iter().filter_map(|url| url.rsplit('@').next())).join(", ")
     }
 
-    pub(crate) async fn connect(&self, notes: &Notes) -> Result<Client> {
+    pub(crate) async fn connect(&self, notices: &Notices) -> Result<Client> {
         let cannot = |cause: String| QueueError::Connect {
             address: self.address(),
             cause,
@@ -81,15 +82,15 @@ impl Access {
                 .map_err(|error| cannot(format!("{}: {error}", path.display())))?;
         }
 
-        let notes = notes.clone();
+        let notices = notices.clone();
         let address = self.address();
-        let tell = move |event| {
+        let on_event = move |event| {
             match event {
                 Event::Disconnected => {
-                    notes.say(format!("lost the connection to {address}; reconnecting"))
+                    notices.notify(format!("lost the connection to {address}; reconnecting"))
                 }
                 Event::ServerError(error) => {
-                    notes.say(format!("the queue at {address} says: {error}"))
+                    notices.notify(format!("the queue at {address} says: {error}"))
                 }
                 _ => {}
             }
@@ -98,7 +99,7 @@ impl Access {
         let mut options = ConnectOptions::new()
             .name("reprise")
             .max_reconnects(None)
-            .event_callback(tell);
+            .event_callback(on_event);
         let in_url = servers.iter().find(|server| server.has_user_pass());
         let part = |part: fn(&ServerAddr) -> Option<&str>| {
             Some(
@@ -108,10 +109,8 @@ impl Access {
             )
         };
         let user = part(ServerAddr::username).or(env::var("NATS_USER").ok());
-        options = match (
-            user,
-            part(ServerAddr::password).or(env::var("NATS_PASSWORD").ok()),
-        ) {
+        let password = part(ServerAddr::password).or(env::var("NATS_PASSWORD").ok());
+        options = match (user, password) {
             (Some(user), Some(password)) => options.user_and_password(user, password),
             // In a NATS URL, a name with no password is a token.
             (token, _) => token
@@ -133,11 +132,11 @@ impl Access {
                 .add_client_certificate(certificate, key)
                 .require_tls(true);
         }
-        let deadline = Instant::now() + START;
+        let deadline = Instant::now() + STARTUP_WAIT;
         loop {
             match options.clone().connect(&servers).await {
-                Err(error) if is_refusal(&error) && Instant::now() < deadline => {
-                    sleep(START / 30).await
+                Err(error) if is_connection_refused(&error) && Instant::now() < deadline => {
+                    sleep(STARTUP_WAIT / 30).await
                 }
                 connected => return connected.map_err(|error| cannot(error.to_string())),
             }

@@ -1,18 +1,26 @@
 //! Sharing an event's traces among workers, through NATS JetStream.
 //!
-//! A submitter uploads traces, images and its order as objects. Jobs go into one work queue and
-//! replies into another, and each is acknowledged only once what comes of it is safe. So JetStream
-//! sees to it that every job has a reply at least once, whoever dies, and the database keeps one
-//! answer.
+//! The servers hold three streams: `objects` for files, `jobs` for requests and `answers` for
+//! replies. One job goes like this:
 //!
-//! A reply is an answer or a failure. A failure of a worker or a link says nothing about the trace,
-//! so the submitter sends the job again, and in the end leaves it without a verdict. Whoever may
-//! use the queue is trusted.
+//! 1. A [`Submitter`] uploads the trace, its images and the order, which lists the passes, as
+//!    objects. It then publishes a request to `jobs`.
+//! 2. A [`Worker`] takes the request, downloads those objects, and replays the trace in a
+//!    subprocess. Meanwhile it tells the server every few seconds that it still has the job.
+//! 3. The worker publishes a reply to `answers`, and only then acknowledges the request.
+//! 4. The submitter records the answer in its database, and only then acknowledges the reply.
+//!
+//! JetStream delivers again whatever is not acknowledged. So every job has a reply at least once,
+//! whoever dies, and the database keeps one answer.
+//!
+//! A reply is an answer or a failure. A failure of a worker or of the network says nothing about
+//! the trace, so the submitter sends the job again, and in the end leaves it without a verdict.
+//! Whoever may use the queue is trusted.
 #![forbid(unsafe_code)]
 
 mod access;
 mod cluster;
-mod notes;
+mod notices;
 mod submit;
 mod temporary;
 mod wire;
@@ -27,8 +35,9 @@ use reprise_event::EventError;
 use reprise_schema::ImageId;
 use reprise_store::StoreError;
 pub use submit::Submitter;
-pub use worker::{Worker, help};
+pub use worker::{Worker, run_subprocess};
 
+/// Why a submitter or a worker failed, at one job or altogether.
 #[derive(Debug, thiserror::Error)]
 pub enum QueueError {
     #[error("cannot connect to the queue at {address}: {cause}")]
@@ -46,15 +55,19 @@ pub enum QueueError {
     Lost(ImageId),
     #[error("a message in the queue is malformed, or from another version of Reprise: {0}")]
     Malformed(#[from] serde_json::Error),
-    #[error("cannot write to the temporary folder {} (TMPDIR names it): {}", std::env::temp_dir().display(), .0)]
+    #[error(
+        "cannot write to the temporary folder {} (TMPDIR names it): {}",
+        std::env::temp_dir().display(),
+        .0
+    )]
     Temporary(io::Error),
     #[error("cannot start a process for replays: {0}")]
-    HelperStart(String),
+    SubprocessStart(String),
     #[error("the process that replayed the trace ended with {0}")]
-    HelperEnded(ExitStatus),
+    SubprocessEnded(ExitStatus),
     #[error("the process that replayed the trace hung")]
-    HelperHung,
-    /// What the helper said of its host.
+    SubprocessHung,
+    /// The worker's host failed at the replay, as its subprocess describes it.
     #[error("{0}")]
     Host(String),
     #[error("Reprise cannot run the passes that were asked for: {0}")]

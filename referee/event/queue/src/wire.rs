@@ -1,4 +1,4 @@
-//! The messages, which are JSON.
+//! The messages between submitters and workers, which are JSON, and their subjects.
 
 use reprise_event::Outcome;
 use reprise_schema::ImageId;
@@ -6,27 +6,33 @@ use serde::{Deserialize, Serialize};
 
 /// A trace with fewer instructions than this goes before all that have more.
 pub const SHORT: u64 = 1_000_000_000;
-/// Findings of more bytes travel as an object.
+/// Findings of more bytes than this travel as an object, and not inside the reply.
 pub const MAX_INLINE: u64 = 128 << 10;
 
+/// A job: to replay one trace under some of an order's passes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
+    /// The submitter's name, which says where to reply and whose objects to read.
     pub submitter: ImageId,
-    /// Both are objects.
+    /// The object that holds the trace.
     pub trace: ImageId,
+    /// The object that holds the order.
     pub order: ImageId,
-    /// Places in the order.
+    /// The passes to run, as indices into the order's.
     pub passes: Vec<usize>,
-    /// These workers leave the job to another, if there is one.
+    /// The workers that have failed at this job. They leave it to another, if there is one.
     pub failed_on: Vec<String>,
 }
 
+/// A worker's reply to a request.
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
+    /// The request's [ID](Request::id).
     pub request: ImageId,
     pub result: Result<(Outcome, Findings), Failure>,
 }
 
+/// A replay's findings, as lines of JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Findings {
@@ -37,12 +43,13 @@ pub enum Findings {
 /// Why a job has no answer.
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
-    /// Its host and process, if the fault was on a worker.
+    /// The worker's host and process, if the fault was on a worker.
     pub worker: Option<String>,
     pub kind: FailureKind,
     pub cause: String,
 }
 
+/// The kinds of failure. Each has its own rule for trying again.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FailureKind {
@@ -54,12 +61,13 @@ pub enum FailureKind {
     Unsupported,
     /// The worker would fail any job, and takes no more.
     Broken,
-    /// The helper died of a bug of its own.
+    /// The subprocess that replayed the trace died of a bug.
     Crashed,
     /// The worker failed at this job, as by running out of memory, and may still do others.
     Failed,
 }
 
+/// The name of a file on the servers.
 #[derive(Clone, Copy)]
 pub struct Object {
     /// The submitter's name.
@@ -78,8 +86,8 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 impl Request {
-    /// A submitter that starts again makes the same requests, and so knows the replies to the old
-    /// ones.
+    /// A hash of what is asked. A submitter that starts again makes requests with the same IDs, and
+    /// so recognises the replies to its old ones.
     pub fn id(&self) -> ImageId {
         ImageId::of(&encode(&(
             self.submitter,
@@ -107,11 +115,12 @@ impl Failure {
     }
 }
 
-/// `class` is `short` or `long`.
+/// The subject of a request. `class` is `short` or `long`.
 pub fn job_subject(class: &str, request: &str) -> String {
     format!("reprise.jobs.{class}.{request}")
 }
 
+/// The subject of all replies to one submitter.
 pub fn answer_subject(submitter: ImageId) -> String {
     format!("reprise.answers.{submitter}")
 }

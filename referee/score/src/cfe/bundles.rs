@@ -8,12 +8,12 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::{Claim, Contest, Set, Subject};
-use crate::grid::Draft;
-use crate::{Name, Remarks, Result, ScoreError, refusal, table};
+use crate::grid::GridBuilder;
+use crate::{Name, Remarks, Result, ScoreError, input_error, table};
 
 const BUNDLE: &str = "score_data.json";
 
-/// Teams and challenges go by numbers or by strings.
+/// The ID of a team or a challenge, which may be a number or a string.
 #[derive(Deserialize)]
 struct Id(Value);
 
@@ -25,9 +25,11 @@ impl Id {
     }
 }
 
+/// The parts of a `score_data.json` that we use.
 #[derive(Deserialize)]
 struct Bundle {
     round: u64,
+    /// The challenges' names, by their IDs.
     #[serde(default)]
     csid_map: HashMap<String, String>,
     #[serde(default)]
@@ -38,7 +40,7 @@ struct Bundle {
 #[derive(Deserialize)]
 struct Standing {
     team: Id,
-    /// Of all the rounds so far.
+    /// The team's points in all the rounds so far.
     score: f64,
 }
 
@@ -78,14 +80,14 @@ impl Bundle {
     }
 }
 
-/// By round.
+/// Reads the bundles at or beneath these paths, and returns them by round.
 fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
     let mut bundles = BTreeMap::new();
     for root in paths {
         let before = bundles.len();
         for entry in WalkDir::new(root).sort_by_file_name() {
             let entry = entry.map_err(|error| {
-                refusal(
+                input_error(
                     root,
                     error
                         .io_error()
@@ -97,7 +99,7 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
                 continue;
             }
             let is_not = |error| {
-                refusal(
+                input_error(
                     path,
                     format!("it is no {BUNDLE}: {error}; give a folder, or --db for a database"),
                 )
@@ -110,7 +112,7 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
             if let Some((other, Bundle { round, .. })) =
                 bundles.insert(bundle.round, (path.to_owned(), bundle))
             {
-                return Err(refusal(
+                return Err(input_error(
                     path,
                     format!(
                         "it is a duplicate: {} has round {round} already",
@@ -120,7 +122,7 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
             }
         }
         if bundles.len() == before {
-            return Err(refusal(
+            return Err(input_error(
                 root,
                 format!(
                     "it holds neither {} nor any {BUNDLE}",
@@ -134,7 +136,7 @@ fn find(paths: &[PathBuf]) -> Result<BTreeMap<u64, (PathBuf, Bundle)>> {
 
 pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> {
     let bundles = find(paths)?;
-    let mut draft = Draft::new();
+    let mut builder = GridBuilder::new();
     let mut claims = Vec::new();
     for (&round, (path, bundle)) in &bundles {
         for (team, Team { scores, .. }) in &bundle.teams {
@@ -147,11 +149,11 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
             {
                 let set = bundle.set(csid);
                 let team = Name::from(team.as_str());
-                let wrong = |why| refusal(path, format!("team {team} has {why} for {set}"));
+                let wrong = |why| input_error(path, format!("team {team} has {why} for {set}"));
                 if !(0.0..=1.0).contains(&availability) {
                     return Err(wrong("an availability that is not from 0 to 1"));
                 }
-                draft
+                builder
                     .add(set.clone(), team.clone(), round, availability)
                     .map_err(|_| wrong("a duplicate score"))?;
                 let factors = [
@@ -169,9 +171,9 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
             }
         }
     }
-    let availability = draft
+    let availability = builder
         .finish()
-        .map_err(|(round, why)| refusal(&bundles[&round].0, why))?;
+        .map_err(|(round, why)| input_error(&bundles[&round].0, why))?;
     if availability.groups.is_empty() {
         return Err(ScoreError::Input(
             "no team has a score in those bundles".into(),
@@ -190,7 +192,7 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
                     &defender.as_str().into(),
                     true,
                 );
-                added.map_err(|why| refusal(path, format!("the throw {seed}: {why}")))?;
+                added.map_err(|why| input_error(path, format!("the throw {seed}: {why}")))?;
             }
         }
         let before = round
@@ -211,7 +213,7 @@ pub(super) fn read(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Contest> 
             let source = path.display().to_string();
             let team = team.name();
             if contest.availability.teams.binary_search(&team).is_err() {
-                return Err(refusal(
+                return Err(input_error(
                     path,
                     format!("it ranks team {team}, which is unknown"),
                 ));

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::{Claim, Contest, Set, Subject};
-use crate::grid::Draft;
-use crate::table::{Row, Table, whole};
-use crate::{DO_NOTHING, Name, PERFECT, Remarks, Result, refusal};
+use crate::grid::GridBuilder;
+use crate::table::{Row, Table, whole_number};
+use crate::{DO_NOTHING, Name, PERFECT, Remarks, Result, input_error};
 
 pub(super) const AVAILABILITY: &str = "availability.csv";
 
 fn set(row: &Row) -> Result<Set, String> {
     Ok(Set {
-        round: whole(row.text("round")?, "round")?,
+        round: whole_number(row.text("round")?, "round")?,
         challenge: row.name("challenge")?,
     })
 }
@@ -25,20 +25,20 @@ pub(super) fn read(folder: &Path, remarks: &mut Remarks) -> Result<Contest> {
         "published-scores.csv",
     ]
     .map(|name| folder.join(name));
-    let table = Table::titled(
+    let table = Table::with_titles(
         &availability,
         &["round", "team", "challenge", "availability"],
     )?;
-    let mut draft = Draft::new();
-    table.each(|row| {
-        draft.add(
+    let mut builder = GridBuilder::new();
+    table.for_each_row(|row| {
+        builder.add(
             set(row)?,
             row.name("team")?,
             row.line,
             row.number("availability", 0.0..=1.0)?,
         )
     })?;
-    let mut contest = Contest::new(draft.finish_from(&table)?);
+    let mut contest = Contest::new(builder.finish_from(&table)?);
     contest.read_throws(&throws, remarks)?;
     if rethrows.exists() {
         contest.read_throws(&rethrows, remarks)?;
@@ -51,13 +51,13 @@ pub(super) fn read(folder: &Path, remarks: &mut Remarks) -> Result<Contest> {
 
 impl Contest {
     fn read_throws(&mut self, path: &Path, remarks: &mut Remarks) -> Result<()> {
-        let table = Table::titled(path, &["round", "challenge", "thrower", "defender"])?;
+        let table = Table::with_titles(path, &["round", "challenge", "thrower", "defender"])?;
         let mut lines = HashMap::new();
         let [has_results, has_ids] =
             ["result", "throw"].map(|title| table.titles.iter().any(|it| it == title));
-        table.each(|row| {
+        table.for_each_row(|row| {
             if has_ids && let Some(first) = lines.insert(row.cells.join("\0"), row.line) {
-                remarks.notes.push(table.about(
+                remarks.notes.push(table.at_line(
                     row.line,
                     format!("it is a duplicate of line {first}, and counts once"),
                 ));
@@ -72,9 +72,10 @@ impl Contest {
         })
     }
 
-    /// A row for each round and perhaps for their `total`, and a column for each team.
+    /// Reads published scores, to be checked. The file has a column for each team, and a row for
+    /// each round and perhaps for their `total`.
     pub fn read_claims(&mut self, path: &Path) -> Result<()> {
-        let table = Table::titled(path, &["round"])?;
+        let table = Table::with_titles(path, &["round"])?;
         let mut teams = Vec::new();
         let mut lines = HashMap::new();
         for (title, heading) in table.titles.iter().zip(&table.headings) {
@@ -83,17 +84,17 @@ impl Contest {
                 (DO_NOTHING | PERFECT, _) => Some(Name::from(title.as_str())),
                 (_, team) if self.availability.teams.binary_search(&team).is_ok() => Some(team),
                 _ => {
-                    return Err(refusal(
+                    return Err(input_error(
                         path,
                         format!("its header names team {heading}, which is unknown"),
                     ));
                 }
             });
         }
-        table.each(|row| {
+        table.for_each_row(|row| {
             let round = row.text("round")?;
             let round = (!round.eq_ignore_ascii_case("total"))
-                .then(|| whole(round, "round"))
+                .then(|| whole_number(round, "round"))
                 .transpose()?;
             if let Some(first) = lines.insert(round, row.line) {
                 return Err(format!(
@@ -105,7 +106,7 @@ impl Contest {
                 .enumerate()
                 .filter_map(|(column, team)| Some((column, team.clone()?)))
             {
-                let value = whole(
+                let value = whole_number(
                     row.cells.get(column).unwrap_or(&""),
                     &format!("score of team {team}"),
                 )? as f64;

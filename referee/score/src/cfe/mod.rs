@@ -25,23 +25,25 @@ impl fmt::Display for Set {
     }
 }
 
+/// What the throws at one set achieved.
 #[derive(Default)]
 struct Throws {
-    /// Who has hit whom, by their places among the teams.
+    /// The thrower and the defender of each throw that worked, as indices into the teams.
     hits: BTreeSet<(usize, usize)>,
     /// Whether any worked on the unpatched binary, if that has been tried.
-    unpatched_falls: Option<bool>,
+    works_on_unpatched: Option<bool>,
 }
 
-/// Something that a source says, which the evidence must bear out.
+/// A published figure, which is checked against the score that the evidence gives.
 struct Claim {
-    /// Where it is made.
+    /// The file, and perhaps the line, that it comes from.
     source: String,
     team: Name,
     about: Subject,
     value: f64,
 }
 
+/// What a published figure is a figure of.
 enum Subject {
     Round(u64),
     Total,
@@ -49,17 +51,19 @@ enum Subject {
     Evaluation(Set),
 }
 
+/// The evidence of a final: each team's availability, the throws, and any published scores.
 pub struct Contest {
     availability: Grid<Set, f64>,
     throws: BTreeMap<Set, Throws>,
     claims: Vec<Claim>,
 }
 
-/// Its teams end with the one that does nothing, and the perfect one.
+/// Each team's factors, for each set. The last two teams are [`DO_NOTHING`] and [`PERFECT`].
 pub type Board = Grid<Set, Factors>;
 
 impl Contest {
-    /// A folder of CSV files, or DARPA's bundles and folders with those beneath them.
+    /// Reads a folder of CSV files, or else DARPA's bundles, which may lie anywhere beneath the
+    /// paths.
     pub fn from_files(paths: &[PathBuf], remarks: &mut Remarks) -> Result<Self> {
         match paths {
             [folder] if folder.join(folder::AVAILABILITY).exists() => folder::read(folder, remarks),
@@ -67,6 +71,7 @@ impl Contest {
         }
     }
 
+    /// Reads the polls and throws in an event's database.
     pub fn from_database(path: &Path, remarks: &mut Remarks) -> Result<Self> {
         recorded::read(path, remarks)
     }
@@ -86,22 +91,22 @@ impl Contest {
         defender: &Name,
         works: bool,
     ) -> Result<(), String> {
-        let place = |team| {
+        let index = |team| {
             self.availability
                 .teams
                 .binary_search(team)
                 .map_err(|_| format!("team {team} is unknown"))
         };
-        let thrower = place(thrower)?;
+        let thrower = index(thrower)?;
         let defender = (defender.text() != DO_NOTHING)
-            .then(|| place(defender))
+            .then(|| index(defender))
             .transpose()?;
         if !self.availability.groups.contains_key(&set) {
             return Err(format!("no team has an availability for {set}"));
         }
         let throws = self.throws.entry(set).or_default();
         match defender {
-            None => *throws.unpatched_falls.get_or_insert(false) |= works,
+            None => *throws.works_on_unpatched.get_or_insert(false) |= works,
             Some(defender) if defender == thrower => {
                 return Err("a team cannot throw at itself".into());
             }
@@ -110,7 +115,7 @@ impl Contest {
         Ok(())
     }
 
-    /// Also checks each claim.
+    /// Computes the scores, and adds to `remarks` each published figure that they do not support.
     pub fn score(self, remarks: &mut Remarks) -> Board {
         let Self {
             availability: Grid { mut teams, groups },
@@ -121,7 +126,7 @@ impl Contest {
         let score = |(set, availabilities): (Set, Vec<f64>)| {
             let Throws {
                 hits,
-                unpatched_falls,
+                works_on_unpatched,
             } = throws.remove(&set).unwrap_or_default();
             let untouched = |availability| Factors {
                 availability,
@@ -137,7 +142,7 @@ impl Contest {
             }
             // Without a rethrow, whatever worked on a patched binary is taken to work on the
             // unpatched one.
-            let security = if unpatched_falls.unwrap_or(!hits.is_empty()) {
+            let security = if works_on_unpatched.unwrap_or(!hits.is_empty()) {
                 1.0
             } else {
                 2.0
@@ -157,13 +162,13 @@ impl Contest {
         let groups = groups.into_iter().map(score).collect();
         teams.extend([DO_NOTHING, PERFECT].map(Name::from));
         let board = Board { teams, groups };
-        board.audit(claims, remarks);
+        board.check_claims(claims, remarks);
         board
     }
 }
 
 impl Board {
-    /// Each team's points, for each value of `key`.
+    /// Sums each team's points over the sets that have the same `key`.
     pub fn by<K: Ord>(&self, key: impl Fn(&Set) -> K) -> BTreeMap<K, Vec<u64>> {
         let mut sums = BTreeMap::new();
         for (set, teams) in &self.groups {
@@ -175,14 +180,15 @@ impl Board {
         sums
     }
 
+    /// Each team's points in the whole contest.
     pub fn totals(&self) -> Vec<u64> {
         self.by(|_| ()).into_values().next().unwrap_or_default()
     }
 
-    fn audit(&self, claims: Vec<Claim>, remarks: &mut Remarks) {
+    fn check_claims(&self, claims: Vec<Claim>, remarks: &mut Remarks) {
         let rounds = self.by(|set| set.round);
         let totals = self.totals();
-        let places = BTreeMap::from_iter(self.teams.iter().zip(0..));
+        let indices = BTreeMap::from_iter(self.teams.iter().zip(0..));
         for Claim {
             source,
             team,
@@ -190,14 +196,14 @@ impl Board {
             value,
         } in claims
         {
-            let place: usize = places[&team];
-            let factors = |set| self.groups.get(set).map(|teams| teams[place]);
+            let index: usize = indices[&team];
+            let factors = |set| self.groups.get(set).map(|teams| teams[index]);
             let (what, supported) = match &about {
                 Subject::Round(round) => (
                     format!("points in round {round}"),
-                    rounds.get(round).map(|all| all[place] as f64),
+                    rounds.get(round).map(|all| all[index] as f64),
                 ),
-                Subject::Total => ("points in all".into(), Some(totals[place] as f64)),
+                Subject::Total => ("points in all".into(), Some(totals[index] as f64)),
                 Subject::Security(set) => (
                     format!("for security on {set}"),
                     factors(set).map(|it| it.security),
@@ -211,7 +217,8 @@ impl Board {
             let supported = supported.unwrap_or(0.0);
             if (supported - value).abs() > 0.006 {
                 remarks.unsupported.push(format!(
-                    "{source}: team {team} is given {value} {what}, and the evidence gives {supported}"
+                    "{source}: team {team} is given {value} {what}, and the evidence gives \
+                     {supported}"
                 ));
             }
         }

@@ -7,7 +7,7 @@ use super::{Contest, Set};
 use crate::availability::in_final;
 use crate::grid::Grid;
 use crate::sessions::{Sessions, Throw};
-use crate::{REFERENCE, Remarks, Result, refusal};
+use crate::{REFERENCE, Remarks, Result, input_error};
 
 pub(super) fn read(path: &Path, remarks: &mut Remarks) -> Result<Contest> {
     let mut sessions = Sessions::read(path, remarks)?;
@@ -62,7 +62,7 @@ pub(super) fn read(path: &Path, remarks: &mut Remarks) -> Result<Contest> {
         }
     }
     if groups.is_empty() {
-        return Err(refusal(path, "no team was polled or threw at another"));
+        return Err(input_error(path, "no team was polled or threw at another"));
     }
     let mut contest = Contest::new(Grid {
         teams: sessions.teams.into_iter().collect(),

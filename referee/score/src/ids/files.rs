@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 
 use reprise_event::Database;
 
-use crate::table::{Row, Table, whole};
-use crate::{Remarks, Result, ScoreError, refusal};
+use crate::table::{Row, Table, whole_number};
+use crate::{Remarks, Result, ScoreError, input_error};
 
 /// A list file has this many fields before the score.
-const LISTED: usize = 9;
+const LIST_FIELDS: usize = 9;
 
+/// What the truth says of one session, and the file and line that say it.
 pub(super) struct Session {
+    /// The attack's name, or `None` for a normal session.
     pub attack: Option<String>,
     /// A list file may give one ID to several connections.
     pub rows: usize,
@@ -19,19 +21,20 @@ pub(super) struct Session {
     line: u64,
 }
 
+/// Which sessions are attacks, and which are normal.
 pub struct Truth {
     files: Vec<PathBuf>,
     pub(super) sessions: BTreeMap<u64, Session>,
 }
 
-/// What one system says.
+/// The score that one detector gives each session.
 pub struct Results {
     pub name: String,
     scores: BTreeMap<u64, Scored>,
 }
 
 struct Scored {
-    /// The highest that it is given.
+    /// The highest score that the session is given.
     score: f64,
     lines: Vec<u64>,
 }
@@ -41,16 +44,16 @@ struct Record<'a> {
     id: u64,
     score: f64,
     name: &'a [&'a str],
-    is_listed: bool,
+    is_list_file: bool,
 }
 
 fn record<'a>(row: &'a Row) -> Result<Record<'a>, String> {
     // No score looks like a time of day.
-    let is_listed = row
+    let is_list_file = row
         .cells
         .get(2)
         .is_some_and(|cell| cell.starts_with(|it: char| it.is_ascii_digit()) && cell.contains(':'));
-    let (score, name) = match row.cells.get(if is_listed { LISTED } else { 1 }..) {
+    let (score, name) = match row.cells.get(if is_list_file { LIST_FIELDS } else { 1 }..) {
         Some([score, name @ ..]) => (row.real(score, "score")?, name),
         _ => return Err("it has no score".into()),
     };
@@ -60,10 +63,10 @@ fn record<'a>(row: &'a Row) -> Result<Record<'a>, String> {
         );
     }
     Ok(Record {
-        id: whole(row.cells[0], "ID")?,
+        id: whole_number(row.cells[0], "ID")?,
         score,
         name,
-        is_listed,
+        is_list_file,
     })
 }
 
@@ -72,13 +75,13 @@ impl Truth {
     pub fn read(files: &[PathBuf], remarks: &mut Remarks) -> Result<Self> {
         let mut sessions = BTreeMap::new();
         for (file, path) in files.iter().enumerate() {
-            let table = Table::numbered(path)?;
-            table.each(|row| {
+            let table = Table::with_numbered_rows(path)?;
+            table.for_each_row(|row| {
                 let Record {
                     id,
                     score,
                     name,
-                    is_listed,
+                    is_list_file,
                 } = record(row)?;
                 let attack = match (score, name) {
                     (0.0, _) => None,
@@ -106,9 +109,9 @@ impl Truth {
                             known.line
                         );
                         match known.file == file {
-                            true if is_listed => remarks
+                            true if is_list_file => remarks
                                 .notes
-                                .push(table.about(row.line, duplicate + "; they count as one")),
+                                .push(table.at_line(row.line, duplicate + "; they count as one")),
                             true => return Err(duplicate),
                             false => {
                                 known.file = file;
@@ -128,7 +131,8 @@ impl Truth {
         })
     }
 
-    pub(super) fn place(&self, session: &Session) -> String {
+    /// The file and line of a session, for messages.
+    pub(super) fn source_of(&self, session: &Session) -> String {
         format!(
             "{}, line {}",
             self.files[session.file].display(),
@@ -138,18 +142,20 @@ impl Truth {
 }
 
 impl Results {
+    /// Reads a results file, or a list file with scores.
     pub fn from_file(path: &Path) -> Result<Self> {
         let mut results = Self {
             name: path.display().to_string(),
             scores: BTreeMap::new(),
         };
-        Table::numbered(path)?
-            .each(|row| record(row).map(|record| results.add(record.id, record.score, row.line)))?;
+        Table::with_numbered_rows(path)?.for_each_row(|row| {
+            record(row).map(|record| results.add(record.id, record.score, row.line))
+        })?;
         Ok(results)
     }
 
-    /// Those of the `intrusion` pass. Sessions are numbered within a trace, so only one may have
-    /// any.
+    /// Reads the scores of the `intrusion` pass. Sessions are numbered within a trace, so exactly
+    /// one trace must have any.
     pub fn from_database(path: &Path) -> Result<Self> {
         let mut results = Self {
             name: path.display().to_string(),
@@ -170,7 +176,7 @@ impl Results {
         })?;
         match traces {
             1 => Ok(results),
-            _ => Err(refusal(
+            _ => Err(input_error(
                 path,
                 format!(
                     "{traces} of its traces have scores from `intrusion`, and exactly one must"
@@ -180,7 +186,7 @@ impl Results {
     }
 
     fn add(&mut self, id: u64, score: f64, line: u64) {
-        // To add zero turns -0 into 0, which sorts as it compares.
+        // Adding zero turns -0 into 0, so that sorting agrees with comparing.
         let known = self.scores.entry(id).or_insert(Scored {
             score,
             lines: Vec::new(),
@@ -189,7 +195,7 @@ impl Results {
         known.lines.push(line);
     }
 
-    /// A session may have as many records as the truth has rows for it.
+    /// A session's score. Fails if it has more records than the truth has `rows` for it.
     pub(super) fn score(&self, id: u64, rows: usize) -> Result<Option<f64>> {
         match self.scores.get(&id) {
             Some(Scored { lines, .. }) if lines.len() > rows => Err(ScoreError::Input(format!(
@@ -200,18 +206,20 @@ impl Results {
         }
     }
 
-    /// A list need not have every session that a detector sees.
-    pub(super) fn strangers(&self, truth: &Truth) -> Option<String> {
-        let mut strangers = self
+    /// A note on the scored sessions that the truth lacks, if there are any. That is no error,
+    /// since a list need not have every session that a detector sees.
+    pub(super) fn unknown_sessions(&self, truth: &Truth) -> Option<String> {
+        let mut unknown_sessions = self
             .scores
             .iter()
             .filter(|(id, _)| !truth.sessions.contains_key(id));
-        let (id, Scored { lines, .. }) = strangers.next()?;
+        let (id, Scored { lines, .. }) = unknown_sessions.next()?;
         let name = &self.name;
         let line = lines[0];
-        let more = strangers.count();
+        let more = unknown_sessions.count();
         Some(format!(
-            "{name}, line {line}: session {id} is unknown to the truth, and is left out with {more} more"
+            "{name}, line {line}: session {id} is unknown to the truth, and is left out with \
+             {more} more"
         ))
     }
 }

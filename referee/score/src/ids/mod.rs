@@ -13,15 +13,19 @@ use crate::{Remarks, Result, ScoreError};
 /// How many of the sessions that lack a score are named.
 const NAMED: usize = 5;
 
+/// One detector's scores, sorted by what the truth says of each session.
 pub struct Evaluation {
-    /// The scores, in falling order.
+    /// The scores of the normal sessions. Like the others, they are in falling order.
     normal: Vec<f64>,
+    /// The scores of all the attacks.
     attacks: Vec<f64>,
+    /// The scores of the attacks of each name.
     by_name: BTreeMap<String, Vec<f64>>,
 }
 
 impl Evaluation {
-    /// As the plan does, it refuses results that are incomplete.
+    /// Joins a detector's results to the truth. As the evaluation's plan does, it refuses results
+    /// that are incomplete.
     pub fn new(truth: &Truth, results: &Results, remarks: &mut Remarks) -> Result<Self> {
         let mut normal = Vec::new();
         let mut attacks = Vec::new();
@@ -44,9 +48,10 @@ impl Evaluation {
             let named = missing
                 .iter()
                 .take(NAMED)
-                .map(|(id, session)| format!("{id} ({})", truth.place(session)));
+                .map(|(id, session)| format!("{id} ({})", truth.source_of(session)));
             return Err(ScoreError::Input(format!(
-                "{} is incomplete, and so is not evaluated: it lacks {} of the {} sessions, first {}",
+                "{} is incomplete, and so is not evaluated: it lacks {} of the {} sessions, first \
+                 {}",
                 results.name,
                 missing.len(),
                 truth.sessions.len(),
@@ -63,7 +68,7 @@ impl Evaluation {
                 "the truth has no {lacking}, and a curve needs both kinds"
             )));
         }
-        remarks.notes.extend(results.strangers(truth));
+        remarks.notes.extend(results.unknown_sessions(truth));
         for scores in by_name.values_mut().chain([&mut normal, &mut attacks]) {
             scores.sort_by(|a, b| b.total_cmp(a));
         }
@@ -74,6 +79,7 @@ impl Evaluation {
         })
     }
 
+    /// The curve for all attacks together.
     pub fn overall(&self) -> Curve<'_> {
         Curve {
             normal: &self.normal,
@@ -81,7 +87,7 @@ impl Evaluation {
         }
     }
 
-    /// Each attack's sessions, beside all the normal ones.
+    /// A curve for each attack's name: its sessions, against all the normal ones.
     pub fn by_attack(&self) -> impl Iterator<Item = (&str, Curve<'_>)> {
         self.by_name.iter().map(|(name, attacks)| {
             (

@@ -1,21 +1,23 @@
 //! Receiver operating characteristics. A session is flagged if its score is greater than the
 //! threshold.
 
-/// Two lists of scores, each in falling order and not empty.
+/// A ROC curve, given by the scores of normal sessions and of attacks. Each list is in falling
+/// order, and is not empty.
 #[derive(Clone, Copy)]
 pub struct Curve<'a> {
     pub normal: &'a [f64],
     pub attacks: &'a [f64],
 }
 
+/// The fractions of normal sessions and of attacks that one threshold flags.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Point {
     pub false_alarms: f64,
     pub detection: f64,
 }
 
-/// How many are greater than `score`, and how many are at least as great.
-fn reach(scores: &[f64], score: f64) -> [usize; 2] {
+/// How many scores are greater than `score`, and how many are at least as great.
+fn count_above(scores: &[f64], score: f64) -> [usize; 2] {
     [
         scores.partition_point(|&other| other > score),
         scores.partition_point(|&other| other >= score),
@@ -30,23 +32,24 @@ impl Curve<'_> {
         }
     }
 
-    /// The chance that an attack outscores a normal session, with half for a tie.
+    /// The area under the curve: the chance that an attack outscores a normal session, with half
+    /// for a tie.
     pub fn area(self) -> f64 {
         let halves_lost = self
             .attacks
             .iter()
-            .flat_map(|&score| reach(self.normal, score));
+            .flat_map(|&score| count_above(self.normal, score));
         let pairs = self.normal.len() as f64 * self.attacks.len() as f64;
         1.0 - halves_lost.map(|count| count as u128).sum::<u128>() as f64 / (2.0 * pairs)
     }
 
-    /// The lowest threshold that raises no more than this fraction of false alarms, and what it
-    /// detects. There is none if every session may be flagged.
+    /// The lowest threshold that raises no more than this fraction of false alarms, and its point.
+    /// The threshold is `None` if every session may be flagged.
     pub fn at(self, false_alarms: f64) -> (Option<f64>, Point) {
         let allowed = (false_alarms * self.normal.len() as f64 + 1e-9) as usize;
         let threshold = self.normal.get(allowed).copied();
         let flagged = |scores: &[f64]| {
-            threshold.map_or(scores.len(), |threshold| reach(scores, threshold)[0])
+            threshold.map_or(scores.len(), |threshold| count_above(scores, threshold)[0])
         };
         (
             threshold,
@@ -54,11 +57,11 @@ impl Curve<'_> {
         )
     }
 
-    /// Its corners. Where scores tie, it runs aslant.
+    /// The curve's corners. Where an attack ties with a normal session, the curve runs diagonally.
     pub fn points(self) -> Vec<Point> {
         let mut corners = vec![(0, 0)];
         for equals in self.attacks.chunk_by(|a, b| a == b) {
-            let [before, after] = reach(self.normal, equals[0]);
+            let [before, after] = count_above(self.normal, equals[0]);
             let &(last, found) = &corners[corners.len() - 1];
             if before > last {
                 corners.push((before, found));

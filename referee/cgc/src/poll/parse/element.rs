@@ -9,11 +9,12 @@ use crate::poll::{Error, literal};
 pub struct Children<'a> {
     parent: &'a Element,
     rest: &'a [Element],
-    /// What they should be, for errors.
+    /// What the children should be, in words, for errors.
     grammar: &'static str,
 }
 
 impl<'a> Children<'a> {
+    /// Takes the next child, if it has one of these names.
     pub fn optional(&mut self, names: &[&str]) -> Option<&'a Element> {
         self.rest
             .first()
@@ -21,11 +22,13 @@ impl<'a> Children<'a> {
         self.rest.split_off_first()
     }
 
+    /// Takes the next child, which must have one of these names.
     pub fn one(&mut self, names: &[&str]) -> Result<&'a Element, Error> {
         self.optional(names).ok_or_else(|| self.error())
     }
 
-    /// All the rest, of which there is at least one.
+    /// Takes all the remaining children. There must be at least one, and each must have one of
+    /// these names.
     pub fn all(mut self, names: &[&str]) -> Result<&'a [Element], Error> {
         let all = self.rest;
         self.one(names)?;
@@ -33,6 +36,7 @@ impl<'a> Children<'a> {
         self.end().map(|()| all)
     }
 
+    /// Fails if a child or any text is left.
     pub fn end(self) -> Result<(), Error> {
         match (self.rest, self.parent.text.trim()) {
             ([], "") => Ok(()),
@@ -59,7 +63,8 @@ impl<'a> Children<'a> {
 }
 
 impl Element {
-    pub fn holding(&self, grammar: &'static str) -> Children<'_> {
+    /// Begins to read the children. `grammar` says in words what they should be.
+    pub fn children_as(&self, grammar: &'static str) -> Children<'_> {
         Children {
             parent: self,
             rest: &self.children,
@@ -72,14 +77,16 @@ impl Element {
         match self.children[..] {
             [] if self.text.is_empty() => Err(self.error("is empty")),
             [] => Ok(&self.text),
-            _ => Err(self.holding("only text").error()),
+            _ => Err(self.children_as("only text").error()),
         }
     }
 
+    /// The text, without the spaces around it.
     pub fn word(&self) -> Result<String, Error> {
         Ok(self.content()?.trim().to_owned())
     }
 
+    /// The text, decoded as the `format` attribute says.
     pub fn bytes(&self) -> Result<Vec<u8>, Error> {
         let decode: fn(&str) -> _ = if self.choice("format", &[("asciic", false), ("hex", true)])? {
             literal::hex
@@ -119,7 +126,7 @@ impl Element {
         })
     }
 
-    /// What an attribute chooses. The first choice is the default.
+    /// The value for an attribute's text, from `choices`. The first is the default.
     pub fn choice<T: Copy>(&self, attribute: &str, choices: &[(&str, T)]) -> Result<T, Error> {
         let given = self.attribute(attribute).unwrap_or(choices[0].0);
         let chosen = choices.iter().find(|(name, _)| *name == given);

@@ -1,4 +1,4 @@
-//! From elements to actions.
+//! Turning a poll's elements into actions, and checking them against its grammar.
 
 mod element;
 
@@ -23,13 +23,13 @@ pub fn poll(root: &Element) -> Result<Poll, Error> {
         "cfepov" => true,
         _ => return Err(root.error("is not the root of a poll, which is <pov> or <cfepov>")),
     };
-    let mut children = root.holding("<cbid>, perhaps <seed>, then <replay>");
+    let mut children = root.children_as("<cbid>, perhaps <seed>, then <replay>");
     let cbid = children.one(&["cbid"])?.text.trim().to_owned();
     let seed = children.optional(&["seed"]).map(seed).transpose()?;
     let replay = children.one(&["replay"])?;
     children.end()?;
 
-    let mut children = replay.holding(match negotiates {
+    let mut children = replay.children_as(match negotiates {
         true => "<negotiate>, any of <write>, <read>, <decl> and <delay>, then perhaps <submit>",
         false => "any of <write>, <read>, <decl> and <delay>; only a <cfepov> negotiates",
     });
@@ -78,13 +78,13 @@ fn seed(element: &Element) -> Result<[u8; 48], Error> {
 }
 
 fn claim(negotiate: &Element) -> Result<Claim, Error> {
-    let mut children = negotiate.holding("<type1> or <type2>");
+    let mut children = negotiate.children_as("<type1> or <type2>");
     let kind = children.one(&["type1", "type2"])?;
     children.end()?;
     if kind.name == "type2" {
-        return kind.holding("nothing").end().map(|()| Claim::Type2);
+        return kind.children_as("nothing").end().map(|()| Claim::Type2);
     }
-    let mut children = kind.holding("<ipmask>, <regmask>, then <regnum>");
+    let mut children = kind.children_as("<ipmask>, <regmask>, then <regnum>");
     let mut next = |name| children.one(&[name])?.decimal_or_hex();
     let claim = Claim::Type1 {
         ip_mask: next("ipmask")?,
@@ -95,7 +95,7 @@ fn claim(negotiate: &Element) -> Result<Claim, Error> {
 }
 
 fn submitted(submit: &Element) -> Result<Option<String>, Error> {
-    let mut children = submit.holding("at most a <var>");
+    let mut children = submit.children_as("at most a <var>");
     let name = children.optional(&["var"]).map(Element::word);
     children.end().and(name.transpose())
 }
@@ -116,9 +116,10 @@ fn slice(begin: Option<isize>, end: Option<isize>) -> Slice {
 
 #[derive(Default)]
 struct Parser<'a> {
-    /// Those set so far. None in a `cfepov`, where an undefined variable is empty.
+    /// The variables that have been set so far. It is `None` in a `cfepov`, where an undefined
+    /// variable is empty.
     variables: Option<HashSet<String>>,
-    /// By text and group. Generated polls repeat a few patterns many times.
+    /// The compiled patterns, by their text and group. Generated polls repeat a few many times.
     patterns: HashMap<(&'a str, usize), Arc<Pattern>>,
     pattern_memory: usize,
 }
@@ -128,16 +129,18 @@ impl<'a> Parser<'a> {
         Ok(match element.name.as_str() {
             "read" => Action::Read(self.read(element)?),
             "write" => {
-                let pieces = element.holding("<data> and <var>").all(&["data", "var"])?;
+                let pieces = element
+                    .children_as("<data> and <var>")
+                    .all(&["data", "var"])?;
                 Action::Write(self.pieces(pieces)?, echo(element)?)
             }
             "decl" => {
-                let mut children = element.holding("<var>, then <value>");
+                let mut children = element.children_as("<var>, then <value>");
                 let name = children.one(&["var"])?;
                 let value = children.one(&["value"])?;
                 children.end()?;
                 let pieces = value
-                    .holding("<data>, <var> and <substr>")
+                    .children_as("<data>, <var> and <substr>")
                     .all(&["data", "var", "substr"])?;
                 let pieces = self.pieces(pieces)?;
                 Action::Declare(self.define(name)?, pieces)
@@ -150,7 +153,7 @@ impl<'a> Parser<'a> {
     }
 
     fn read(&mut self, element: &'a Element) -> Result<Read, Error> {
-        let mut children = element.holding(
+        let mut children = element.children_as(
             "<length> or <delim>, then any of <match>, <assign> and <timeout> in that order",
         );
         let until = match children.one(&["length", "delim"])? {
@@ -168,7 +171,7 @@ impl<'a> Parser<'a> {
         if let Some(tests) = children.optional(&["match"]) {
             read.invert = tests.flag("invert")?;
             for test in tests
-                .holding("<data>, <var> and <pcre>")
+                .children_as("<data>, <var> and <pcre>")
                 .all(&["data", "var", "pcre"])?
             {
                 read.expected.push(match test.name.as_str() {
@@ -190,7 +193,7 @@ impl<'a> Parser<'a> {
     }
 
     fn assign(&mut self, element: &'a Element) -> Result<(String, Extract), Error> {
-        let mut children = element.holding("<var>, then <slice> or <pcre>");
+        let mut children = element.children_as("<var>, then <slice> or <pcre>");
         let name = self.define(children.one(&["var"])?)?;
         let extract = match children.one(&["slice", "pcre"])? {
             pcre if pcre.name == "pcre" => {
@@ -210,7 +213,8 @@ impl<'a> Parser<'a> {
             "data" => Ok(Piece::Data(element.bytes()?)),
             "var" => Ok(Piece::Variable(self.variable(element)?, Slice::ALL)),
             _ => {
-                let mut children = element.holding("<var>, perhaps <begin>, then perhaps <end>");
+                let mut children =
+                    element.children_as("<var>, perhaps <begin>, then perhaps <end>");
                 let name = children.one(&["var"])?.word()?;
                 let mut bound = |name| children.optional(&[name]).map(Element::number).transpose();
                 let piece = Piece::Variable(name, slice(bound("begin")?, bound("end")?));
@@ -219,6 +223,7 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Reads the name of a variable that is being set.
     fn define(&mut self, element: &Element) -> Result<String, Error> {
         let name = element.word()?;
         if let Some(variables) = &mut self.variables {
@@ -227,6 +232,7 @@ impl<'a> Parser<'a> {
         Ok(name)
     }
 
+    /// Reads the name of a variable that is being used.
     fn variable(&self, element: &Element) -> Result<String, Error> {
         let name = element.word()?;
         if self

@@ -15,16 +15,18 @@ use regex_automata::{Anchored, Input};
 const MAX_LENGTH: usize = 64 << 10;
 const MAX_MEMORY: usize = 4 << 20;
 
+/// A compiled `<pcre>`, which captures at most one of its groups.
 #[derive(Debug)]
 pub struct Pattern {
     pub text: String,
     machine: PikeVM,
-    /// Where the wanted group is among the machine's.
+    /// The index of the wanted group among the machine's groups.
     group: Option<usize>,
     /// Groups that hold a last newline which `$` stepped over.
     newlines: Vec<usize>,
 }
 
+/// Where a match ends, and what its wanted group holds.
 pub struct Match {
     pub end: usize,
     /// None if the group does not exist, or took no part.
@@ -32,6 +34,7 @@ pub struct Match {
 }
 
 impl Pattern {
+    /// Compiles a pattern. `group` is the number of the group to capture, and 0 is the whole match.
     pub fn new(text: &str, group: usize) -> Result<Self, String> {
         if text.len() > MAX_LENGTH {
             return Err(format!("is over {} KiB", MAX_LENGTH >> 10));

@@ -7,6 +7,7 @@ use crate::poll::literal::hex_byte;
 
 const MAX_DOLLARS: usize = 16;
 
+/// A pattern in the regex crate's syntax. `group` and `newlines` are as in `Pattern`.
 #[derive(Default)]
 pub struct Translated {
     pub text: String,
@@ -15,7 +16,7 @@ pub struct Translated {
     pub newlines: Vec<usize>,
 }
 
-/// Of the pattern's own groups, only `wanted` still captures.
+/// Translates a pattern. Of its own groups, only the one numbered `wanted` still captures.
 pub fn translate(pattern: &str, wanted: usize) -> Result<Translated, String> {
     let byte = |letter| {
         u8::try_from(letter).map_err(|_| format!("has {letter:?}; write each byte as \\xHH"))
@@ -39,8 +40,9 @@ struct Translator<'a> {
     rest: &'a [u8],
     out: Translated,
     wanted: usize,
-    /// How many groups have opened in the pattern, and in its translation.
+    /// How many groups have opened in the pattern.
     groups: usize,
+    /// How many capturing groups have opened in the translation.
     captures: usize,
     multiline: bool,
     verbose: bool,
@@ -73,6 +75,7 @@ impl<'a> Translator<'a> {
         Some(taken)
     }
 
+    /// Translates the construct that begins with `byte`.
     fn item(&mut self, byte: u8) -> Result<String, String> {
         Ok(match byte {
             b'\\' => self.escape(false)?,

@@ -2,13 +2,14 @@
 
 use crate::poll::Stop;
 
-/// A note shows this many bytes.
+/// The most bytes that a note shows.
 const SHOWN: usize = 200;
 
+/// Why a step failed, with notes that show the particulars.
 pub struct Failure {
     pub text: String,
     pub notes: Vec<String>,
-    /// Not even a `cfepov` goes on.
+    /// Whether even a `cfepov` stops here.
     pub fatal: bool,
 }
 
@@ -28,26 +29,28 @@ impl Failure {
         }
     }
 
+    /// The failure of an action, named by `doing`, whose connection has stopped.
     pub fn stop(stop: Stop, doing: &str) -> Self {
         match stop {
             Stop::Closed => {
-                Self::new(format!("{doing} failed")).noting("the connection is closed".into())
+                Self::new(format!("{doing} failed")).with_note("the connection is closed".into())
             }
             Stop::TimedOut => Self::fatal("pov timed out"),
-            Stop::Spent(limit) => Self::fatal(format!(
+            Stop::OverLimit(limit) => Self::fatal(format!(
                 "{doing} failed: a connection may carry {} MiB each way",
                 limit >> 20
             )),
         }
     }
 
-    pub fn noting(mut self, note: String) -> Self {
+    pub fn with_note(mut self, note: String) -> Self {
         self.notes.push(note);
         self
     }
 
-    pub fn showing(self, label: &str, bytes: &[u8]) -> Self {
-        self.noting(match bytes.split_at_checked(SHOWN) {
+    /// Adds a note that shows the start of `bytes`.
+    pub fn with_bytes(self, label: &str, bytes: &[u8]) -> Self {
+        self.with_note(match bytes.split_at_checked(SHOWN) {
             Some((shown, [_, ..])) => {
                 format!(
                     "{label}: '{}'... ({} bytes)",
@@ -59,19 +62,22 @@ impl Failure {
         })
     }
 
-    /// Shows both, from a little before where they part if that would be out of sight.
-    pub fn comparing(self, expected: &[u8], result: &[u8]) -> Self {
+    /// Adds notes that show both. If they first differ beyond what a note shows, the notes begin a
+    /// little before that.
+    pub fn with_comparison(self, expected: &[u8], result: &[u8]) -> Self {
         match expected
             .iter()
             .zip(result)
             .take_while(|(ours, theirs)| ours == theirs)
             .count()
         {
-            ..SHOWN => self.showing("expected", expected).showing("result", result),
+            ..SHOWN => self
+                .with_bytes("expected", expected)
+                .with_bytes("result", result),
             same => {
                 let from = same - SHOWN / 4;
-                self.noting(format!("from byte {from}:"))
-                    .comparing(&expected[from..], &result[from..])
+                self.with_note(format!("from byte {from}:"))
+                    .with_comparison(&expected[from..], &result[from..])
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::poll::Connection;
 
 const MAX_READ: usize = 64 << 20;
 
-fn admit(length: usize) -> Result<(), Failure> {
+fn check_length(length: usize) -> Result<(), Failure> {
     if length > MAX_READ {
         return Err(Failure::fatal(format!(
             "recv failed: a read may take {} MiB",
@@ -29,20 +29,20 @@ impl Inbox {
         &self.bytes[self.start..]
     }
 
-    pub fn exactly(
+    pub fn read_exact(
         &mut self,
         length: usize,
         connection: &mut dyn Connection,
     ) -> Result<Vec<u8>, Failure> {
-        admit(length)?;
+        check_length(length)?;
         while self.unread().len() < length {
             self.fill(connection)
-                .map_err(|failure| failure.noting(format!("awaited: {length} bytes")))?;
+                .map_err(|failure| failure.with_note(format!("awaited: {length} bytes")))?;
         }
         Ok(self.take(length))
     }
 
-    pub fn through(
+    pub fn read_through(
         &mut self,
         delimiter: &[u8],
         connection: &mut dyn Connection,
@@ -55,16 +55,16 @@ impl Inbox {
             }
             searched = self.unread().len().saturating_sub(delimiter.len());
             self.fill(connection)
-                .map_err(|failure| failure.showing("awaited", delimiter))?;
+                .map_err(|failure| failure.with_bytes("awaited", delimiter))?;
         }
     }
 
     fn fill(&mut self, connection: &mut dyn Connection) -> Result<(), Failure> {
-        admit(self.unread().len() + 1)?;
+        check_length(self.unread().len() + 1)?;
         self.bytes.drain(..std::mem::take(&mut self.start));
         let more = connection.receive();
         self.bytes.extend(
-            more.map_err(|stop| Failure::stop(stop, "recv").showing("so far", self.unread()))?,
+            more.map_err(|stop| Failure::stop(stop, "recv").with_bytes("so far", self.unread()))?,
         );
         Ok(())
     }

@@ -15,11 +15,13 @@ use crate::poll::action::{
 use crate::poll::pattern::{Match, Pattern};
 use crate::poll::{Claim, Connection, Entry, Negotiator, Poll, Stop, Transcript};
 
-/// The deadline is the connection's, so what a poll does by itself needs bounds of its own.
+/// The connection's deadline does not cover the work that a poll does by itself, so that work has
+/// these bounds.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_PATTERN_STEPS: usize = 1 << 30;
 const MAX_ECHO: usize = 4 << 10;
 
+/// Runs the actions in order. A failure ends a poll, but a `cfepov` goes on unless it is fatal.
 pub fn play(
     poll: &Poll,
     connection: &mut dyn Connection,
@@ -41,20 +43,22 @@ pub fn play(
     Transcript(player.entries)
 }
 
+/// The state of a poll while it is played.
 #[derive(Default)]
 struct Player {
-    /// As the final's compiled PoVs were: a mismatch stops nothing, and `assign` searches.
+    /// Whether to act as the final's compiled PoVs did: a mismatch stops nothing, and `assign`
+    /// searches the whole read.
     lenient: bool,
     variables: HashMap<String, Vec<u8>>,
     inbox: Inbox,
     entries: Vec<Entry>,
-    /// Sent, or put into variables.
+    /// How many bytes have been sent, or put into variables.
     bytes: usize,
     pattern_steps: usize,
 }
 
 impl Player {
-    fn pass(&mut self, text: impl Into<String>) {
+    fn record_pass(&mut self, text: impl Into<String>) {
         self.entries.push(Entry::Passed(text.into()));
     }
 
@@ -72,25 +76,25 @@ impl Player {
                 connection
                     .send(&bytes)
                     .map_err(|stop| Failure::stop(stop, "write"))?;
-                self.pass(format!("write: sent {} bytes", bytes.len()));
+                self.record_pass(format!("write: sent {} bytes", bytes.len()));
             }
             (Action::Declare(name, pieces), _) => {
                 let value = self.join(pieces)?;
                 self.variables.insert(name.clone(), value);
-                self.pass(format!("set values: '{name}'"));
+                self.record_pass(format!("set values: '{name}'"));
             }
             (Action::Delay(time), _) => {
                 // Sleeping takes no challenge, so only the deadline can fail it.
                 if connection.pause(*time) == Err(Stop::TimedOut) {
                     return Err(Failure::stop(Stop::TimedOut, "delay"));
                 }
-                self.pass(format!("slept {:.6}", time.as_secs_f64()));
+                self.record_pass(format!("slept {:.6}", time.as_secs_f64()));
             }
             (Action::Negotiate(claim), Some(referee)) => self.negotiate(*claim, *referee)?,
             (Action::Submit(name), Some(referee)) => {
                 let unset = || Failure::new(format!("submit failed: {name} is not set"));
                 referee.submit(self.variables.get(name).ok_or_else(unset)?);
-                self.pass(format!("submitted {name}"));
+                self.record_pass(format!("submitted {name}"));
             }
             (_, None) => return Err(Failure::fatal("negotiation failed: a poll has no referee")),
         }
@@ -116,14 +120,14 @@ impl Player {
         let values = answer.iter().map(|value| value.to_le_bytes().to_vec());
         self.variables
             .extend(names.iter().map(ToString::to_string).zip(values));
-        self.pass(format!("negotiated type {number}"));
+        self.record_pass(format!("negotiated type {number}"));
         Ok(())
     }
 
     fn read(&mut self, read: &Read, connection: &mut dyn Connection) -> Result<(), Failure> {
         let bytes = match &read.until {
-            Until::Delimiter(delimiter) => self.inbox.through(delimiter, connection)?,
-            Until::Length(length) => self.inbox.exactly(*length, connection)?,
+            Until::Delimiter(delimiter) => self.inbox.read_through(delimiter, connection)?,
+            Until::Length(length) => self.inbox.read_exact(*length, connection)?,
             Until::LengthIn(name) => {
                 let length = self
                     .variable(name)
@@ -132,11 +136,11 @@ impl Player {
                 let length = length.ok_or(Failure::new(format!(
                     "recv failed: {name} has under 4 bytes"
                 )))?;
-                self.inbox.exactly(length as usize, connection)?
+                self.inbox.read_exact(length as usize, connection)?
             }
         };
         if !matches!(read.until, Until::Delimiter(_)) {
-            self.pass("read length");
+            self.record_pass("read length");
         }
         self.echo(read.echo, "received", &bytes);
         let matched = read.expected.iter().try_fold(&bytes[..], |rest, expected| {
@@ -151,7 +155,7 @@ impl Player {
         matched.map(drop)
     }
 
-    /// Says how far the cursor moves.
+    /// Checks one expectation at the start of `rest`. Returns how many bytes it covers.
     fn expect(&mut self, expected: &Expected, invert: bool, rest: &[u8]) -> Result<usize, Failure> {
         let not = if invert { "not " } else { "" };
         let (text, length) = match expected {
@@ -162,7 +166,7 @@ impl Player {
                     text += &format!(" (expanded from '{name}')");
                 }
                 if rest.starts_with(value) == invert {
-                    return Err(Failure::new(text).comparing(value, rest));
+                    return Err(Failure::new(text).with_comparison(value, rest));
                 }
                 (text, value.len())
             }
@@ -175,7 +179,7 @@ impl Player {
                 (text, found.map_or(0, |found| found.end))
             }
         };
-        self.pass(text);
+        self.record_pass(text);
         Ok(length)
     }
 
@@ -198,9 +202,9 @@ impl Player {
                     .ok_or_else(|| mismatch("match group unavailable", pattern, bytes))?]
             }
         };
-        self.spend(value.len())?;
+        self.count_bytes(value.len())?;
         self.variables.insert(name.into(), value.into());
-        self.pass(format!("set {name}"));
+        self.record_pass(format!("set {name}"));
         Ok(())
     }
 
@@ -231,7 +235,7 @@ impl Player {
     }
 
     fn join(&mut self, pieces: &[Piece]) -> Result<Vec<u8>, Failure> {
-        self.spend(pieces.iter().map(|piece| self.value(piece).len()).sum())?;
+        self.count_bytes(pieces.iter().map(|piece| self.value(piece).len()).sum())?;
         Ok(pieces
             .iter()
             .map(|piece| self.value(piece))
@@ -239,7 +243,7 @@ impl Player {
             .concat())
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Failure> {
+    fn count_bytes(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
         if self.bytes > MAX_BYTES {
             return Err(Failure::fatal(format!(
@@ -263,6 +267,6 @@ impl Player {
 
 fn mismatch(text: &str, pattern: &Pattern, bytes: &[u8]) -> Failure {
     Failure::new(text)
-        .showing("pattern", pattern.text.as_bytes())
-        .showing("data", bytes)
+        .with_bytes("pattern", pattern.text.as_bytes())
+        .with_bytes("data", bytes)
 }

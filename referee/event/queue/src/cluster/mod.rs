@@ -1,4 +1,7 @@
-//! A connection to JetStream, for threads that block.
+//! A connection to JetStream, with blocking methods for ordinary threads.
+//!
+//! The client is asynchronous, so each method blocks on a runtime that the [`Cluster`] owns. Most
+//! go through `retry`, and so outlast a server's failover.
 
 mod objects;
 mod peers;
@@ -16,30 +19,31 @@ use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, Context, ErrorCode, Message};
 use futures_util::StreamExt;
 use objects::Objects;
-pub(crate) use objects::found;
+pub(crate) use objects::optional;
 use reprise_event::Halt;
 use retry::{PAUSE, server_error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tracing::debug;
 
-use crate::notes::Notes;
+use crate::notices::Notices;
 use crate::{Access, QueueError, Result};
 
 /// How long the servers keep whatever nobody has removed.
 const RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
-/// A message whose holder is silent for this long goes to another.
+/// If whoever took a message is silent for this long, it is delivered to another.
 pub const ACK_WAIT: Duration = Duration::from_secs(8);
 
+/// A connection to the queue's servers, and its three streams.
 pub struct Cluster {
     pub(crate) client: Client,
     context: Context,
     pub(crate) jobs: Stream<()>,
     pub(crate) answers: Stream<()>,
     objects: Objects,
-    /// What the user asked for.
+    /// The copies of each stream that the user asked for.
     replicas: Option<u8>,
-    pub(crate) notes: Notes,
+    pub(crate) notices: Notices,
     pub(crate) halt: Halt,
     pub(crate) runtime: Runtime,
 }
@@ -53,24 +57,25 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    /// Whether the servers have lost it, and so perhaps all else, since this was last asked.
+    /// Whether the servers have lost this consumer since the last call. If so, they may have lost
+    /// everything else too.
     pub fn was_lost(&self) -> bool {
         self.was_lost.swap(false, Ordering::Relaxed)
     }
 }
 
 impl Cluster {
-    /// Makes the streams, if they are not there. `note` has what is worth telling, and does not end
-    /// the work.
+    /// Connects, and creates the streams if they are not there. `note` prints messages about
+    /// trouble that does not end the work.
     pub fn connect(access: &Access, halt: &Halt, note: fn(&str)) -> Result<Self> {
         debug!(address = access.address(), "connecting to the queue");
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()?;
-        let notes = Notes::new(note);
+        let notices = Notices::new(note);
         let (client, context, jobs, answers, objects) = runtime.block_on(async {
-            let client = access.connect(&notes).await?;
+            let client = access.connect(&notices).await?;
             if !client.server_info().jetstream {
                 let cause = "the server has no JetStream; start it with `nats-server -js`".into();
                 return Err(QueueError::Connect {
@@ -81,7 +86,7 @@ impl Cluster {
             let context = jetstream::new(client.clone());
             let jobs = stream_handle(&context, "jobs").await;
             let answers = stream_handle(&context, "answers").await;
-            let objects = Objects::new(access.connect(&notes).await?).await;
+            let objects = Objects::new(access.connect(&notices).await?).await;
             Ok((client, context, jobs, answers, objects))
         })?;
         let replicas = access.replicas;
@@ -93,7 +98,7 @@ impl Cluster {
             answers,
             objects,
             replicas,
-            notes,
+            notices,
             halt,
             runtime,
         };
@@ -103,7 +108,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Makes those that are not there.
+    /// Creates the streams that are not there.
     pub(crate) async fn create_streams(&self) -> Result<(), async_nats::Error> {
         let usual = if self.client.server_info().cluster.is_some() {
             3
@@ -148,6 +153,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Joins the durable consumer of this name, and creates it if need be.
     pub(crate) fn consumer(
         &self,
         stream: &Stream<()>,
@@ -182,8 +188,8 @@ impl Cluster {
         self.retry("reach the queue", async || {
             match consumer.stream.consumer_info(name).await {
                 Err(error) if matches!(error.kind(), NotFound | StreamNotFound) => {
-                    self.notes
-                        .say("the servers have lost the queue; making it again".into());
+                    self.notices
+                        .notify("the servers have lost the queue; making it again".into());
                     consumer.was_lost.store(true, Ordering::Relaxed);
                     consumer
                         .stream
@@ -196,9 +202,9 @@ impl Cluster {
         })
     }
 
-    /// Returns once it is stored and replicated.
+    /// Publishes a message, and returns once it is stored and replicated.
     pub(crate) fn publish(&self, subject: &str, payload: Vec<u8>) -> Result<()> {
-        // By its ID the server knows a second try from a second message.
+        // The ID lets the server drop a duplicate that a retry makes.
         let message = PublishMessage::build()
             .payload(payload.into())
             .message_id(fastrand::u128(..).to_string());
@@ -212,12 +218,12 @@ impl Cluster {
         })
     }
 
-    /// Up to `most` that are there now, or with `wait`, the first to come in that time. Any that
-    /// are lost on the way are delivered again.
+    /// Takes up to `max_messages` that are there now, or with `wait`, the first to come in that
+    /// time. Any that are lost on the way are delivered again.
     pub(crate) fn fetch(
         &self,
         consumer: &Consumer,
-        most: usize,
+        max_messages: usize,
         wait: Option<Duration>,
     ) -> Result<Vec<Message>> {
         let limit = wait.unwrap_or_default() + ACK_WAIT / 4;
@@ -225,19 +231,19 @@ impl Cluster {
         let received = self.runtime.block_on(async {
             let mut batch = match wait {
                 Some(wait) => {
+                    let request = consumer.handle.batch().max_messages(1).expires(wait);
+                    timeout(limit, request.messages()).await??
+                }
+                None => {
                     timeout(
                         limit,
                         consumer
                             .handle
-                            .batch()
-                            .max_messages(1)
-                            .expires(wait)
+                            .fetch()
+                            .max_messages(max_messages)
                             .messages(),
                     )
                     .await??
-                }
-                None => {
-                    timeout(limit, consumer.handle.fetch().max_messages(most).messages()).await??
                 }
             };
             while let Some(message) = timeout(limit, batch.next()).await? {
@@ -257,7 +263,7 @@ fn stream_name(name: &str) -> String {
     format!("reprise-{name}")
 }
 
-/// It holds only the name, and so stays good if the stream is made again.
+/// A handle holds only the stream's name, and so stays valid if the stream is created again.
 pub(crate) async fn stream_handle(context: &Context, name: &str) -> Stream<()> {
     context
         .get_stream_no_info(stream_name(name))

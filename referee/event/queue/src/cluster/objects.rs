@@ -22,15 +22,17 @@ use crate::wire::Object;
 use crate::{Cluster, QueueError, Result};
 
 const CHUNK: usize = 256 << 10;
-/// The chunks that one process has on the link at once.
+/// How many chunks one process may have in transit at once.
 const IN_FLIGHT: usize = 4;
-/// Enough for those at 1 Mbit/s.
+/// Long enough for that many chunks at 1 Mbit/s.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// A chunk's headers: where it begins in the compressed object, and whether it ends that.
+/// The header that says where a chunk begins in the compressed object.
 const OFFSET: &str = "Reprise-Offset";
+/// The header that marks an object's last chunk.
 const LAST: &str = "Reprise-Last";
 
-/// They have a connection of their own, so that no job or acknowledgement waits behind them.
+/// The stream of objects. It has a connection of its own, so that no job or acknowledgement waits
+/// behind a transfer.
 pub(crate) struct Objects {
     context: Context,
     stream: Stream<()>,
@@ -51,11 +53,12 @@ impl Objects {
 }
 
 impl Cluster {
-    /// Does nothing if the object is there. If it fails, it removes what it has written.
+    /// Uploads an object, unless it is there already. If that fails, it removes what it has
+    /// written.
     pub(crate) fn upload(&self, object: Object, contents: impl Read) -> Result<()> {
         let last = self.retry("look in the queue's objects", async || {
-            let _turn = self.objects.in_flight.acquire().await?;
-            Ok(found(
+            let _permit = self.objects.in_flight.acquire().await?;
+            Ok(optional(
                 self.objects
                     .stream
                     .get_last_raw_message_by_subject(&object.subject())
@@ -97,7 +100,7 @@ impl Cluster {
                 chunk = chunk.header(LAST, "true");
             }
             self.retry("upload to the queue", async || {
-                let _turn = in_flight.acquire().await?;
+                let _permit = in_flight.acquire().await?;
                 Ok(context
                     .send_publish(object.subject(), chunk.clone())
                     .await?
@@ -112,7 +115,7 @@ impl Cluster {
         Err(QueueError::Halted)
     }
 
-    /// `unwritable` describes a failure of `out`.
+    /// Downloads an object to `out`. `unwritable` converts an error in writing to that.
     pub(crate) fn download(
         &self,
         object: Object,
@@ -145,14 +148,14 @@ impl Cluster {
             stream, in_flight, ..
         } = &self.objects;
         self.retry("download from the queue", async || {
-            let _turn = in_flight.acquire().await?;
+            let _permit = in_flight.acquire().await?;
             match stream
                 .direct_get_next_for_subject(object.subject(), Some(sequence))
                 .await
             {
                 Ok(chunk) => Ok(Some(chunk)),
                 // A replica may be behind, so only the leader is believed.
-                Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(found(
+                Err(error) if error.kind() == DirectGetErrorKind::NotFound => Ok(optional(
                     stream
                         .get_first_raw_message_by_subject(object.subject(), sequence)
                         .await,
@@ -166,6 +169,7 @@ impl Cluster {
         self.purge(&object.subject())
     }
 
+    /// Removes all of one submitter's objects.
     pub(crate) fn remove_all(&self, owner: ImageId) -> Result<()> {
         self.purge(&format!("reprise.objects.{owner}.*"))
     }
@@ -184,8 +188,8 @@ impl Cluster {
     }
 }
 
-/// That there is no such message is no error.
-pub(crate) fn found(
+/// Turns the error for a missing message into `None`.
+pub(crate) fn optional(
     message: Result<StreamMessage, RawMessageError>,
 ) -> Result<Option<StreamMessage>, RawMessageError> {
     match message {
@@ -194,14 +198,16 @@ pub(crate) fn found(
     }
 }
 
-/// Asks for each chunk when the last has been read. After a failover it goes on from there.
+/// Reads an object's compressed bytes, asking for each chunk when the last has been read. After a
+/// failover it goes on where it was.
 struct Download<'a> {
     cluster: &'a Cluster,
     object: Object,
     chunk: Cursor<Vec<u8>>,
     is_last: bool,
-    /// Of the next chunk: the least sequence number that it can have, and where it begins.
+    /// The least sequence number that the next chunk can have.
     sequence: u64,
+    /// Where the next chunk begins.
     offset: usize,
 }
 

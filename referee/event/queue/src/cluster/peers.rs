@@ -14,7 +14,8 @@ const SUBJECT: &str = "reprise.workers";
 const WAIT: Duration = Duration::from_secs(2);
 
 impl Cluster {
-    /// From now on, this worker answers others who ask, unless some of its threads have paused.
+    /// From now on, answers other workers' questions, unless this worker is excluded by `name` or
+    /// some of its threads are `paused`.
     pub(crate) fn answer_peers(&self, name: String, paused: Arc<AtomicUsize>) -> Result<()> {
         let client = self.client.clone();
         let mut questions = self.retry("join the queue", async || {
@@ -35,6 +36,7 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether any worker but those named is ready for jobs.
     pub(crate) fn has_worker_besides(&self, excluded: &[String]) -> bool {
         let question = Request::new()
             .payload(wire::encode(&excluded).into())

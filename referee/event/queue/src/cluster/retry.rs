@@ -18,16 +18,19 @@ use tracing::debug;
 use crate::{Cluster, QueueError, Result};
 
 /// How long an action is tried again. It outlasts the election of a new leader.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// A failure that lasts this long is shown, while the tries go on.
-const QUIET: Duration = Duration::from_secs(3);
-/// How long a refusal must last. A cluster that is starting gives some for a moment.
-const REFUSAL: Duration = Duration::from_secs(1);
+const RETRY_LIMIT: Duration = Duration::from_secs(60);
+/// A failure that lasts this long is reported, while the attempts go on.
+const REPORT_AFTER: Duration = Duration::from_secs(3);
+/// How long a refusal must last to be final. A cluster that is starting refuses for a moment.
+const REFUSAL_WAIT: Duration = Duration::from_secs(1);
 /// The same for "no suitable peers", which lasts until the servers have heard from each other.
-const NO_PEERS: Duration = Duration::from_secs(10);
+const NO_PEERS_WAIT: Duration = Duration::from_secs(10);
+/// The time between two attempts.
 pub(crate) const PAUSE: Duration = Duration::from_millis(250);
 
 impl Cluster {
+    /// Calls `attempt` until it succeeds, is refused for good, or has failed for too long. `action`
+    /// completes "cannot ..." in messages.
     pub(crate) fn retry<T>(
         &self,
         action: &'static str,
@@ -58,12 +61,12 @@ impl Cluster {
                 {
                     return Err(QueueError::Refused { action, cause });
                 }
-                None if failing > PATIENCE => {
+                None if failing > RETRY_LIMIT => {
                     return Err(QueueError::Unreachable { action, cause });
                 }
-                None if failing > QUIET => self
-                    .notes
-                    .say(format!("cannot {action}: {cause}; trying again")),
+                None if failing > REPORT_AFTER => self
+                    .notices
+                    .notify(format!("cannot {action}: {cause}; trying again")),
                 _ => {}
             }
             thread::sleep(PAUSE);
@@ -71,8 +74,8 @@ impl Cluster {
     }
 }
 
-/// For an error that waiting will not mend: what to tell the user, and how long it must last to be
-/// believed.
+/// If waiting will not cure this error, returns what to tell the user, and how long the error must
+/// last to be final.
 fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
     let publish_error = error.downcast_ref::<PublishError>();
     if publish_error.is_some_and(|error| error.kind() == PublishErrorKind::MaxPayloadExceeded) {
@@ -85,19 +88,21 @@ fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
     match error.error_code() {
         ErrorCode::CLUSTER_NO_PEERS => Some((
             format!("{error}; start more servers, or lower --replicas"),
-            NO_PEERS,
+            NO_PEERS_WAIT,
         )),
         ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED => {
-            Some((format!("{error}; give --replicas 1"), REFUSAL))
+            Some((format!("{error}; give --replicas 1"), REFUSAL_WAIT))
         }
         ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
         | ErrorCode::INSUFFICIENT_RESOURCES
         | ErrorCode::STORAGE_RESOURCES_EXCEEDED
-        | ErrorCode::STREAM_STORE_FAILED => Some((format!("the server is full: {error}"), REFUSAL)),
+        | ErrorCode::STREAM_STORE_FAILED => {
+            Some((format!("the server is full: {error}"), REFUSAL_WAIT))
+        }
         ErrorCode::JETSTREAM_NOT_ENABLED
         | ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT
-        | ErrorCode::STREAM_INVALID_CONFIG => Some((error.to_string(), REFUSAL)),
-        _ => (error.code() == 400).then(|| (error.to_string(), REFUSAL)),
+        | ErrorCode::STREAM_INVALID_CONFIG => Some((error.to_string(), REFUSAL_WAIT)),
+        _ => (error.code() == 400).then(|| (error.to_string(), REFUSAL_WAIT)),
     }
 }
 

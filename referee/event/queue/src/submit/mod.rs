@@ -1,7 +1,15 @@
-//! Handing jobs to the queue, and its answers to a database.
+//! The submitter, which hands jobs to the queue and their answers to a database.
+//!
+//! Each job is in `unanswered` until it has an answer or is given up. A few sender threads take
+//! jobs from `unsent`, upload what they need, and publish their requests. The calling thread takes
+//! in new jobs and reads replies. A job that fails, or that the servers lose, goes back to
+//! `unsent`.
+//!
+//! A request's ID depends only on what it asks. So a submitter that starts again first collects the
+//! replies that came while it was away, and does not publish a job that is still in the queue.
 
+mod attempts;
 mod shared;
-mod tries;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,55 +20,60 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
+use attempts::{Attempts, Decision, MAX_ATTEMPTS};
 use reprise_event::{Answer, Backlog, Job, Order, Outcome, Scheduler, lock};
 use reprise_schema::ImageId;
 use reprise_store::Store;
 use shared::SharedObjects;
 use tracing::debug;
-use tries::{Next, TRIES, Tries};
 
-use crate::cluster::{Consumer, found};
+use crate::cluster::{Consumer, optional};
 use crate::wire::{self, Failure, FailureKind, Findings, Object, Reply, Request};
 use crate::{Cluster, QueueError, Result};
 
-/// Uploads at once. Each is a few round trips.
+/// How many threads send jobs. Each upload takes a few round trips.
 const SENDERS: usize = 4;
 const WAIT: Duration = Duration::from_millis(250);
-/// After so long with no answer, the user is told and the queue is checked.
-const SILENCE: Duration = Duration::from_secs(20);
+/// After this long with no reply, the user is told and the queue is checked.
+const STALL_TIME: Duration = Duration::from_secs(20);
 
+/// Sends one database's jobs to the workers, and collects their answers.
 pub struct Submitter {
     cluster: Cluster,
     store: Store,
     name: ImageId,
     answers: Consumer,
-    /// By the IDs of their requests.
+    /// The jobs that have no answer yet, by the IDs of their requests.
     unanswered: Mutex<HashMap<ImageId, Unanswered>>,
-    /// The IDs of those that wait for a sender.
+    /// The IDs of the jobs that wait for a sender.
     unsent: Backlog<ImageId>,
     shared: SharedObjects,
-    _claim: File,
+    _database_lock: File,
 }
 
 #[derive(Clone)]
 struct Unanswered {
     job: Job,
+    /// The trace's length in instructions. Short jobs go first.
     length: u64,
-    /// If not, it waits for a sender.
+    /// Whether its request is in the queue. If not, it waits for a sender.
     is_queued: bool,
-    /// When its last try was queued, and how that failed.
-    last_try: Option<Instant>,
+    /// When its last attempt was queued.
+    last_attempt: Option<Instant>,
+    /// How that attempt failed.
     failure: Option<FailureKind>,
-    tries: Tries,
+    attempts: Attempts,
 }
 
 impl Submitter {
-    /// It goes by its host and its database, so that it finds the answers that came while it was
-    /// away. It locks the file against a namesake. To close that drops SQLite's locks too, so close
-    /// the database first.
+    /// A submitter is named by its host and its database's path, so that it finds the answers that
+    /// came while it was away. It locks the database's file against a second submitter.
+    ///
+    /// Close the database before dropping the submitter: closing this lock's descriptor drops
+    /// SQLite's locks too.
     pub fn new(cluster: Cluster, store: &Store, database: &Path, order: &Order) -> Result<Self> {
-        let claim = File::open(database)?;
-        claim.try_lock().map_err(|_| QueueError::Taken)?;
+        let database_lock = File::open(database)?;
+        database_lock.try_lock().map_err(|_| QueueError::Taken)?;
         let name = format!(
             "{:?} {:?}",
             rustix::system::uname().nodename(),
@@ -79,11 +92,12 @@ impl Submitter {
             name,
             unanswered: Mutex::default(),
             shared: SharedObjects::new(name, order),
-            _claim: claim,
+            _database_lock: database_lock,
         })
     }
 
-    /// Returns when the backlog is closed, and each of its jobs has been answered or given up.
+    /// Sends each job of `backlog` to the queue, and gives its answer to `scheduler`. Returns when
+    /// the backlog is closed, and each of its jobs has been answered or given up.
     pub fn relay(&self, backlog: &Backlog<Job>, scheduler: &Scheduler) -> Result<()> {
         let halt = &self.cluster.halt;
         let send_all = || {
@@ -119,7 +133,7 @@ impl Submitter {
     /// one.
     pub fn remove_objects(&self) {
         if let Err(error) = self.cluster.remove_all(self.name) {
-            self.cluster.notes.say(format!(
+            self.cluster.notices.notify(format!(
                 "this run's traces and images may still be on the servers: {error}"
             ));
         }
@@ -132,23 +146,24 @@ impl Submitter {
         }
     }
 
-    fn request(&self, Unanswered { job, tries, .. }: &Unanswered) -> Request {
+    fn request(&self, Unanswered { job, attempts, .. }: &Unanswered) -> Request {
         Request {
             submitter: self.name,
             trace: job.hash,
             order: self.shared.order_id,
             passes: job.passes.clone(),
-            failed_on: tries.failed_on.clone(),
+            failed_on: attempts.failed_on.clone(),
         }
     }
 
+    /// The main loop: takes new jobs from the backlog, and replies from the queue.
     fn collect(&self, backlog: &Backlog<Job>, scheduler: &Scheduler) -> Result<()> {
-        let mut heard = Instant::now();
+        let mut last_reply = Instant::now();
         while !self.cluster.halt.is_called() {
             let (jobs, are_last) = backlog.drain();
             let new = Vec::from_iter(
                 jobs.into_iter()
-                    .map(|(length, job)| (length, self.expect(length, job))),
+                    .map(|(length, job)| (length, self.register(length, job))),
             );
             // Until the jobs are known, an answer from before a restart would be thrown away.
             if self.is_idle() {
@@ -156,14 +171,14 @@ impl Submitter {
                     break;
                 }
                 thread::sleep(WAIT / 5);
-                heard = Instant::now();
+                last_reply = Instant::now();
                 continue;
             }
             let mut take = |wait| {
                 let messages = self.cluster.fetch(&self.answers, 64, wait)?;
                 for message in &messages {
                     self.receive(message, scheduler)?;
-                    heard = Instant::now();
+                    last_reply = Instant::now();
                 }
                 Ok::<_, QueueError>(!messages.is_empty())
             };
@@ -175,29 +190,30 @@ impl Submitter {
             if self.answers.was_lost() {
                 self.send_missing();
             }
-            if heard.elapsed() > SILENCE {
-                self.break_silence()?;
-                heard = Instant::now();
+            if last_reply.elapsed() > STALL_TIME {
+                self.check_stalled_queue()?;
+                last_reply = Instant::now();
             }
         }
         Ok(())
     }
 
-    /// Returns the ID of its request.
-    fn expect(&self, length: u64, job: Job) -> ImageId {
+    /// Adds a job to those that await an answer. Returns the ID of its request.
+    fn register(&self, length: u64, job: Job) -> ImageId {
         let entry = Unanswered {
             job,
             length,
             is_queued: false,
-            last_try: None,
+            last_attempt: None,
             failure: None,
-            tries: Tries::default(),
+            attempts: Attempts::default(),
         };
         let id = self.request(&entry).id();
         lock(&self.unanswered).insert(id, entry);
         id
     }
 
+    /// Handles one reply, and then acknowledges it.
     fn receive(&self, message: &Message, scheduler: &Scheduler) -> Result<()> {
         match serde_json::from_slice(&message.payload) {
             Ok(Reply {
@@ -215,8 +231,8 @@ impl Submitter {
             }) => self.receive_failure(request, &failure, scheduler)?,
             Err(error) => self
                 .cluster
-                .notes
-                .say(QueueError::Malformed(error).to_string()),
+                .notices
+                .notify(QueueError::Malformed(error).to_string()),
         }
         // If this is lost, the reply comes again and is passed over.
         let _ = self.cluster.runtime.block_on(message.ack());
@@ -261,6 +277,7 @@ impl Submitter {
         }
     }
 
+    /// Sends a failed job again, or gives it up.
     fn receive_failure(
         &self,
         request: ImageId,
@@ -272,29 +289,29 @@ impl Submitter {
             return Ok(());
         };
         if !entry.is_queued {
-            // This is of an earlier try, or of an earlier run.
+            // This failure is of an earlier attempt, or of an earlier run.
             return Ok(());
         }
         entry.is_queued = false;
         entry.failure = Some(failure.kind);
-        let next = entry.tries.after(failure);
+        let decision = entry.attempts.after_failure(failure);
         let Unanswered { job, length, .. } = entry.clone();
         drop(unanswered);
 
         let cause = failure.describe();
-        let given_up = format!("it was given up after {TRIES} tries: {cause}");
-        debug!(%request, cause, ?next, "received a failure");
-        match next {
-            Next::Again => {
+        let given_up = format!("it was given up after {MAX_ATTEMPTS} tries: {cause}");
+        debug!(%request, cause, ?decision, "received a failure");
+        match decision {
+            Decision::Again => {
                 self.cluster
-                    .notes
-                    .say(format!("a job is sent again: {cause}"));
+                    .notices
+                    .notify(format!("a job is sent again: {cause}"));
                 self.unsent.add([(length, request)]);
                 return Ok(());
             }
-            Next::NoWorker => return Err(QueueError::NoWorker(cause)),
-            Next::Skip => self.skip(request, &given_up, scheduler),
-            Next::Unreadable => {
+            Decision::NoWorker => return Err(QueueError::NoWorker(cause)),
+            Decision::Skip => self.skip(request, &given_up, scheduler),
+            Decision::Unreadable => {
                 self.record(request, Outcome::unreadable(given_up).into(), scheduler)?
             }
         }
@@ -313,8 +330,10 @@ impl Submitter {
         }
     }
 
-    fn break_silence(&self) -> Result<()> {
-        let Cluster { jobs, notes, .. } = &self.cluster;
+    /// When no reply has come for a while: sends any jobs that the queue has lost, and tells the
+    /// user.
+    fn check_stalled_queue(&self) -> Result<()> {
+        let Cluster { jobs, notices, .. } = &self.cluster;
         let queued = lock(&self.unanswered)
             .values()
             .filter(|entry| entry.is_queued)
@@ -329,9 +348,10 @@ impl Submitter {
         if in_queue < queued as u64 {
             self.send_missing();
         }
-        let seconds = SILENCE.as_secs();
-        notes.say(format!(
-            "no answer has come for {seconds} s, and {queued} traces wait; is a `reprise worker` running?"
+        let seconds = STALL_TIME.as_secs();
+        notices.notify(format!(
+            "no answer has come for {seconds} s, and {queued} traces wait; is a `reprise worker` \
+             running?"
         ));
         Ok(())
     }
@@ -347,6 +367,7 @@ impl Submitter {
         }
     }
 
+    /// Uploads what a job needs and publishes its request, unless that is in the queue already.
     fn send(&self, id: ImageId, scheduler: &Scheduler) -> Result<()> {
         let Some(entry) = lock(&self.unanswered).get(&id).cloned() else {
             return Ok(());
@@ -357,17 +378,22 @@ impl Submitter {
             "long"
         };
         let subject = wire::job_subject(class, &id.to_string());
-        let look = async || {
-            Ok(found(
+        let find_queued = async || {
+            Ok(optional(
                 self.cluster
                     .jobs
                     .get_last_raw_message_by_subject(&subject)
                     .await,
             )?)
         };
-        // A try that has failed is in the queue until its worker acknowledges it, and does not
+        // An attempt that has failed is in the queue until its worker acknowledges it, and does not
         // count.
-        if entry.failure.is_none() && self.cluster.retry("look in the queue", look)?.is_some() {
+        if entry.failure.is_none()
+            && self
+                .cluster
+                .retry("look in the queue", find_queued)?
+                .is_some()
+        {
             debug!(request = %id, "the job is in the queue already");
             self.mark_queued(id);
             return Ok(());
@@ -376,12 +402,13 @@ impl Submitter {
             Ok(trace) => trace,
             Err(why) => return self.record(id, Outcome::unreadable(why).into(), scheduler),
         };
-        match (entry.last_try, entry.failure) {
-            (Some(last_try), Some(FailureKind::Lost(object))) => {
-                self.shared.forget(last_try, Some(object), &self.cluster)?
+        match (entry.last_attempt, entry.failure) {
+            (Some(last_attempt), Some(FailureKind::Lost(object))) => {
+                self.shared
+                    .forget(last_attempt, Some(object), &self.cluster)?
             }
             // The job itself was lost, and its objects may have gone with it.
-            (Some(last_try), None) => self.shared.forget(last_try, None, &self.cluster)?,
+            (Some(last_attempt), None) => self.shared.forget(last_attempt, None, &self.cluster)?,
             _ => {}
         }
         match self.shared.upload(&trace, &self.cluster, &self.store) {
@@ -403,7 +430,7 @@ impl Submitter {
     fn mark_queued(&self, id: ImageId) {
         if let Some(entry) = lock(&self.unanswered).get_mut(&id) {
             entry.is_queued = true;
-            entry.last_try = Some(Instant::now());
+            entry.last_attempt = Some(Instant::now());
         }
     }
 }

@@ -12,11 +12,12 @@ use tracing::debug;
 use crate::wire::Object;
 use crate::{Cluster, Result, wire};
 
+/// Tracks which of the shared objects are on the servers.
 pub(crate) struct SharedObjects {
     owner: ImageId,
     order: Vec<u8>,
     pub order_id: ImageId,
-    /// When each was last known to be on the servers.
+    /// When each object was last known to be on the servers.
     uploaded: Mutex<HashMap<ImageId, Instant>>,
 }
 
@@ -31,7 +32,7 @@ impl SharedObjects {
         }
     }
 
-    /// Uploads those that a job for this trace needs.
+    /// Uploads the order and the trace's images, unless they are known to be there.
     pub fn upload(&self, trace: &Trace, cluster: &Cluster, store: &Store) -> Result<()> {
         let mut uploaded = lock(&self.uploaded);
         for id in trace.header.images().into_iter().chain([self.order_id]) {
@@ -53,8 +54,9 @@ impl SharedObjects {
         Ok(())
     }
 
-    /// Has the objects that were uploaded before this time looked for again, and removes what is
-    /// left of a lost one. Many jobs report one loss, so it keeps a copy that was uploaded since.
+    /// Forgets the uploads from before the time `before`, so that they are checked again, and
+    /// removes what is left of the object `lost`. Many jobs report one loss, so a copy that was
+    /// uploaded since then is kept.
     pub fn forget(&self, before: Instant, lost: Option<ImageId>, cluster: &Cluster) -> Result<()> {
         let mut uploaded = lock(&self.uploaded);
         uploaded.retain(|_, time| *time > before);

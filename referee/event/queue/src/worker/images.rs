@@ -1,4 +1,4 @@
-//! Keeping a worker's store supplied with sound images.
+//! Keeping a worker's store supplied with intact images.
 
 use std::collections::HashMap;
 use std::io;
@@ -18,7 +18,7 @@ use crate::{Cluster, QueueError, Result};
 pub(crate) struct Images(Mutex<HashMap<ImageId, Arc<Mutex<bool>>>>);
 
 impl Images {
-    /// Downloads the image, unless the store has a sound copy.
+    /// Downloads the image, unless the store has an intact copy.
     pub fn fetch(&self, image: Object, cluster: &Cluster, store: &Store) -> Result<()> {
         let entry = self.entry(image.id);
         let mut is_verified = lock(&entry);
@@ -27,7 +27,7 @@ impl Images {
         }
         if let Err(error) = store.verify(image.id) {
             if let StoreError::Damaged { path } = error {
-                cluster.notes.say(format!(
+                cluster.notices.notify(format!(
                     "the image {} is damaged; fetching it again",
                     path.display()
                 ));
@@ -39,7 +39,7 @@ impl Images {
     }
 
     /// Has the image verified again before its next use.
-    pub fn distrust(&self, id: ImageId) {
+    pub fn mark_unverified(&self, id: ImageId) {
         *lock(&self.entry(id)) = false;
     }
 

@@ -1,7 +1,12 @@
-//! Taking jobs from the queue, and replying to them.
+//! The worker, which takes jobs from the queue and replies to them.
+//!
+//! Each of its threads takes one job at a time, short ones first, downloads what the job needs, and
+//! has its own subprocess replay the trace. If that fails, the thread works out whose fault it was
+//! and says so in its reply. It then backs off, so that other workers get the job, or pauses if
+//! this host could do no job at all.
 
-mod helper;
 mod images;
+mod subprocess;
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -12,12 +17,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
-pub use helper::help;
-use helper::{Helper, is_crash};
 use images::Images;
 use reprise_event::{Order, Outcome};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
+pub use subprocess::run_subprocess;
+use subprocess::{Subprocess, is_crash};
 use tracing::debug;
 
 use crate::cluster::{ACK_WAIT, Consumer};
@@ -31,36 +36,37 @@ const WAIT: Duration = Duration::from_millis(500);
 /// How long a thread waits after it has declined a job, so that other workers get it. That doubles
 /// with each further job that it fails, so that a worker short of memory or space leaves most jobs
 /// to the rest.
-const LEAST_BACKOFF: Duration = Duration::from_millis(250);
-const MOST_BACKOFF: Duration = Duration::from_secs(30);
-/// Between the checks of a worker that has paused.
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// The time between the checks of a worker that has paused.
 const RECHECK: Duration = Duration::from_secs(1);
 
+/// Replays traces for any submitter on the queue.
 pub struct Worker<'a> {
     pub cluster: Cluster,
     pub store: Store,
-    /// Makes a command that calls [`help`](crate::help).
+    /// Makes the command for a subprocess, which must call [`run_subprocess`].
     pub helper: &'a (dyn Fn() -> Command + Sync),
-    /// Has the hash of each trace, once the queue has its answer.
+    /// Is called with each trace's hash and outcome, once the queue has the answer.
     pub done: &'a (dyn Fn(ImageId, &Outcome) + Sync),
 }
 
 /// One thread, and what it keeps from job to job.
-struct Slot<'a> {
+struct WorkerThread<'a> {
     worker: &'a Worker<'a>,
     name: &'a str,
     images: &'a Images,
     /// How many of the worker's threads take no jobs.
     paused: &'a AtomicUsize,
-    /// It serves one order.
-    helper: Option<(ImageId, Helper)>,
+    /// Its subprocess, and the ID of the order that this serves.
+    subprocess: Option<(ImageId, Subprocess)>,
     /// Whether the last job could not write to the store. A read-only store serves until then.
     needs_writable_store: bool,
     backoff: Duration,
 }
 
 impl Worker<'_> {
-    /// Works on so many jobs at once, until a halt.
+    /// Works on `threads` jobs at once, until it is halted.
     pub fn serve(&self, threads: usize) -> Result<()> {
         match self.serve_until_halt(threads) {
             Err(QueueError::Halted) => Ok(()),
@@ -83,19 +89,19 @@ impl Worker<'_> {
         let paused = Arc::default();
         cluster.answer_peers(name.clone(), Arc::clone(&paused))?;
         cluster
-            .notes
-            .say(format!("waiting for jobs, {threads} at a time"));
+            .notices
+            .notify(format!("waiting for jobs, {threads} at a time"));
         let work = || {
-            let mut slot = Slot {
+            let mut thread = WorkerThread {
                 worker: self,
                 name: &name,
                 images: &images,
                 paused: &paused,
-                helper: None,
+                subprocess: None,
                 needs_writable_store: false,
-                backoff: LEAST_BACKOFF,
+                backoff: MIN_BACKOFF,
             };
-            cluster.halt.on_error(slot.work(&queues))
+            cluster.halt.on_error(thread.work(&queues))
         };
         thread::scope(|scope| {
             let threads = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
@@ -108,10 +114,11 @@ impl Worker<'_> {
     /// Fails if this host could do no job at all.
     fn check(&self) -> Result<()> {
         temporary::check()?;
-        Helper::start((self.helper)(), &self.cluster.halt).map(drop)
+        Subprocess::start((self.helper)(), &self.cluster.halt).map(drop)
     }
 
-    fn take(&self, [short, long]: &[Consumer; 2]) -> Result<Option<Message>> {
+    /// Takes a short job, or else a long one, or else waits a moment for a short one.
+    fn next_job(&self, [short, long]: &[Consumer; 2]) -> Result<Option<Message>> {
         for (queue, wait) in [(short, None), (long, None), (short, Some(WAIT))] {
             if let Some(job) = self.cluster.fetch(queue, 1, wait)?.pop() {
                 return Ok(Some(job));
@@ -120,8 +127,8 @@ impl Worker<'_> {
         Ok(None)
     }
 
-    /// Queues it as a new message. The server would count a NAK as a delivery, like the death of a
-    /// worker.
+    /// Returns a job to the queue, as a new message. The server would count a NAK as a delivery,
+    /// like the death of a worker.
     fn hand_back(&self, job: &Message) -> Result<()> {
         debug!(subject = %job.subject, "handing a job back");
         self.cluster.publish(&job.subject, job.payload.to_vec())
@@ -130,51 +137,52 @@ impl Worker<'_> {
 
 /// What a thread did with a job, and so what it does next.
 #[derive(PartialEq)]
-enum Handled {
+enum JobResult {
     /// It answered, or the fault was not its own.
     Done,
-    /// It backs off.
+    /// It left the job to others, and now backs off.
     Declined,
     /// It takes no jobs until the fault is mended.
     Broken,
 }
 
-impl Slot<'_> {
+impl WorkerThread<'_> {
     fn work(&mut self, queues: &[Consumer; 2]) -> Result<()> {
         let Cluster {
             halt,
-            notes,
+            notices,
             runtime,
             ..
         } = &self.worker.cluster;
         while !halt.is_called() {
-            let job = match self.worker.take(queues) {
+            let job = match self.worker.next_job(queues) {
                 Ok(Some(job)) => job,
-                // A worker outwaits any outage, and the tries have said what is wrong.
+                // A worker waits out any outage. `retry` has told the user what is wrong.
                 Ok(None) | Err(QueueError::Halted | QueueError::Unreachable { .. }) => continue,
                 Err(error) => return Err(error),
             };
             let heartbeat = runtime.spawn(keep_alive(job.clone()));
-            let handled = self.handle(&job);
+            let result = self.handle(&job);
             heartbeat.abort();
-            let ack = match handled {
+            let ack = match result {
                 Ok(_) | Err(QueueError::Malformed(_)) => AckKind::Ack,
                 Err(_) => AckKind::Nak(Some(WAIT)),
             };
             // If this is lost, the job is done again.
             let _ = runtime.block_on(job.double_ack_with(ack));
-            match handled {
-                Ok(Handled::Done) | Err(QueueError::Halted) => {}
-                Ok(Handled::Declined) => self.back_off(),
-                Ok(Handled::Broken) => self.pause(),
-                Err(error) => notes.say(error.to_string()),
+            match result {
+                Ok(JobResult::Done) | Err(QueueError::Halted) => {}
+                Ok(JobResult::Declined) => self.back_off(),
+                Ok(JobResult::Broken) => self.pause(),
+                Err(error) => notices.notify(error.to_string()),
             }
         }
         Ok(())
     }
 
-    /// After an error, the job has neither a reply nor a new place in the queue.
-    fn handle(&mut self, job: &Message) -> Result<Handled> {
+    /// Does a job and replies, or hands it back. After an error, the job has neither a reply nor a
+    /// new place in the queue.
+    fn handle(&mut self, job: &Message) -> Result<JobResult> {
         let cluster = &self.worker.cluster;
         let request: Request = serde_json::from_slice(&job.payload)?;
         debug!(request = %request.id(), trace = %request.trace, "took a job");
@@ -184,39 +192,40 @@ impl Slot<'_> {
         }
         let has_failed_here = request.failed_on.iter().any(|name| name == self.name);
         if has_failed_here && cluster.has_worker_besides(&request.failed_on) {
-            return self.worker.hand_back(job).map(|()| Handled::Declined);
+            return self.worker.hand_back(job).map(|()| JobResult::Declined);
         }
         match self.attempt(&request) {
             Ok((outcome, findings)) => {
                 self.reply(&request, Ok((outcome.clone(), findings)))?;
                 // If this fails, the submitter removes it when it ends.
                 if let Err(error) = cluster.remove(request.object(request.trace)) {
-                    cluster.notes.say(error.to_string());
+                    cluster.notices.notify(error.to_string());
                 }
-                self.backoff = LEAST_BACKOFF;
+                self.backoff = MIN_BACKOFF;
                 (self.worker.done)(request.trace, &outcome);
-                Ok(Handled::Done)
+                Ok(JobResult::Done)
             }
             Err(_) if cluster.halt.is_called() => {
-                self.worker.hand_back(job).map(|()| Handled::Declined)
+                self.worker.hand_back(job).map(|()| JobResult::Declined)
             }
             Err(error) => {
-                let kind = self.diagnose(&error);
+                let kind = self.classify(&error);
                 if matches!(kind, FailureKind::Failed) && !has_failed_here {
-                    self.backoff = MOST_BACKOFF.min(2 * self.backoff);
+                    self.backoff = MAX_BACKOFF.min(2 * self.backoff);
                 }
                 self.fail(&request, kind, error.to_string())
             }
         }
     }
 
-    fn diagnose(&mut self, error: &QueueError) -> FailureKind {
+    /// Decides whose fault an error is.
+    fn classify(&mut self, error: &QueueError) -> FailureKind {
         self.needs_writable_store = matches!(error, QueueError::Store(StoreError::Write { .. }));
         match error {
             QueueError::Lost(id) => FailureKind::Lost(*id),
             _ if self.check().is_err() => FailureKind::Broken,
             QueueError::Unsupported(_) => FailureKind::Unsupported,
-            QueueError::HelperEnded(status) if is_crash(*status) => FailureKind::Crashed,
+            QueueError::SubprocessEnded(status) if is_crash(*status) => FailureKind::Crashed,
             _ => FailureKind::Failed,
         }
     }
@@ -229,19 +238,20 @@ impl Slot<'_> {
         self.worker.check()
     }
 
-    fn fail(&self, request: &Request, kind: FailureKind, cause: String) -> Result<Handled> {
+    /// Replies with a failure.
+    fn fail(&self, request: &Request, kind: FailureKind, cause: String) -> Result<JobResult> {
         self.worker
             .cluster
-            .notes
-            .say(format!("{:.12}: not vetted: {cause}", request.trace));
-        let handled = match kind {
-            FailureKind::Lost(_) | FailureKind::Abandoned => Handled::Done,
+            .notices
+            .notify(format!("{:.12}: not vetted: {cause}", request.trace));
+        let result = match kind {
+            FailureKind::Lost(_) | FailureKind::Abandoned => JobResult::Done,
             FailureKind::Unsupported | FailureKind::Crashed | FailureKind::Failed => {
-                Handled::Declined
+                JobResult::Declined
             }
-            FailureKind::Broken => Handled::Broken,
+            FailureKind::Broken => JobResult::Broken,
         };
-        let worker = (handled != Handled::Done).then(|| self.name.into());
+        let worker = (result != JobResult::Done).then(|| self.name.into());
         self.reply(
             request,
             Err(Failure {
@@ -250,7 +260,7 @@ impl Slot<'_> {
                 cause,
             }),
         )?;
-        Ok(handled)
+        Ok(result)
     }
 
     fn reply(&self, request: &Request, result: Result<(Outcome, Findings), Failure>) -> Result<()> {
@@ -268,38 +278,42 @@ impl Slot<'_> {
     fn back_off(&self) {
         let start = Instant::now();
         while start.elapsed() < self.backoff && !self.worker.cluster.halt.is_called() {
-            thread::sleep(LEAST_BACKOFF / 5);
+            thread::sleep(MIN_BACKOFF / 5);
         }
     }
 
-    /// It waits and does not exit, because one job can fill a disk for a while, on each worker in
-    /// turn.
+    /// Takes no jobs until this host works again. It waits and does not exit, because one job can
+    /// fill a disk for a while, on each worker in turn.
     fn pause(&self) {
-        let Cluster { halt, notes, .. } = &self.worker.cluster;
+        let Cluster { halt, notices, .. } = &self.worker.cluster;
         self.paused.fetch_add(1, Ordering::Relaxed);
         while let Err(error) = self.check() {
             if halt.is_called() {
                 return;
             }
-            notes.say(format!("taking no jobs until this is mended: {error}"));
+            notices.notify(format!("taking no jobs until this is mended: {error}"));
             thread::sleep(RECHECK);
         }
         self.paused.fetch_sub(1, Ordering::Relaxed);
-        notes.say("taking jobs again".into());
+        notices.notify("taking jobs again".into());
     }
 
+    /// Downloads what a request needs, and replays its trace. Long findings are uploaded.
     fn attempt(&mut self, request: &Request) -> Result<(Outcome, Findings)> {
         let Worker { cluster, store, .. } = self.worker;
-        let mut helper = self.helper_for(request)?;
+        let mut subprocess = self.subprocess_for(request)?;
         let (trace, images) = self.download_trace(request)?;
         for &id in &images {
             self.images.fetch(request.object(id), cluster, store)?;
         }
         let mut findings = temporary::file()?;
-        let asked = helper.ask(&request.passes, &trace, &findings);
-        let outcome =
-            asked.inspect_err(|_| images.iter().for_each(|&id| self.images.distrust(id)))?;
-        self.helper = Some((request.order, helper));
+        let replayed = subprocess.replay(&request.passes, &trace, &findings);
+        let outcome = replayed.inspect_err(|_| {
+            images
+                .iter()
+                .for_each(|&id| self.images.mark_unverified(id))
+        })?;
+        self.subprocess = Some((request.order, subprocess));
         findings.rewind()?;
         // Escaping them as a string of JSON can double their size.
         if findings.metadata()?.len() <= MAX_INLINE.min(cluster.client.max_payload() as u64 / 4) {
@@ -312,24 +326,25 @@ impl Slot<'_> {
         Ok((outcome, Findings::Object(id)))
     }
 
-    fn helper_for(&mut self, request: &Request) -> Result<Helper> {
+    /// The thread's subprocess, if it is alive and has the request's order, or else a new one.
+    fn subprocess_for(&mut self, request: &Request) -> Result<Subprocess> {
         let cluster = &self.worker.cluster;
-        if let Some((order, mut helper)) = self.helper.take()
+        if let Some((order, mut subprocess)) = self.subprocess.take()
             && order == request.order
-            && helper.is_alive()
+            && subprocess.is_alive()
         {
-            return Ok(helper);
+            return Ok(subprocess);
         }
         let mut bytes = Vec::new();
         cluster.download(request.object(request.order), &mut bytes, QueueError::Io)?;
         let order: Order = serde_json::from_slice(&bytes)
             .map_err(|error| QueueError::Unsupported(error.to_string()))?;
-        let mut helper = Helper::start((self.worker.helper)(), &cluster.halt)?;
-        helper.order(&order)?;
-        Ok(helper)
+        let mut subprocess = Subprocess::start((self.worker.helper)(), &cluster.halt)?;
+        subprocess.order(&order)?;
+        Ok(subprocess)
     }
 
-    /// With the images that it needs.
+    /// Downloads the trace and checks its hash. Also returns the images that it needs.
     fn download_trace(&self, request: &Request) -> Result<(File, Vec<ImageId>)> {
         let mut file = temporary::file()?;
         self.worker.cluster.download(
@@ -350,6 +365,7 @@ impl Slot<'_> {
     }
 }
 
+/// Tells the server again and again that the job is still being worked on.
 async fn keep_alive(job: Message) {
     loop {
         tokio::time::sleep(ACK_WAIT / 4).await;

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use reprise_event::lock;
 
-/// One fault can meet every thread and every job, so the same words are said only this often.
+/// One fault can hit every thread and every job, so the same message is printed only this often.
 const INTERVAL: Duration = Duration::from_secs(60);
 
+/// Prints messages for the user, and suppresses repeats.
 #[derive(Clone)]
-pub(crate) struct Notes {
+pub(crate) struct Notices {
     print: fn(&str),
     recent: Arc<Mutex<HashMap<String, Instant>>>,
 }
 
-impl Notes {
+impl Notices {
     pub fn new(print: fn(&str)) -> Self {
         Self {
             print,
@@ -24,7 +25,7 @@ impl Notes {
         }
     }
 
-    pub fn say(&self, message: String) {
+    pub fn notify(&self, message: String) {
         let mut recent = lock(&self.recent);
         recent.retain(|_, said| said.elapsed() < INTERVAL);
         if let Entry::Vacant(unsaid) = recent.entry(message) {

@@ -1,4 +1,10 @@
-//! The referee's hold on the guest: the lines to its programs, their lives, and the time limit.
+//! The referee's control of the programs in the guest: their connections, their ends, and the time
+//! limit.
+//!
+//! The guest's agent starts the programs, and holds the other end of each [`Line`]: one to the
+//! challenge set, one to a PoV, and one for its negotiation. The supervisor sends the agent an
+//! [`Order`], and gets [`News`] back. The guest runs only inside [`Supervisor::step`], so the
+//! session does not depend on the host's timing.
 
 use std::mem;
 use std::ops::Range;
@@ -13,47 +19,52 @@ use tracing::debug;
 use crate::poll::Stop;
 use crate::{CgcError, Crash, End};
 
-/// The most in one order: what a pipe holds.
+/// The most bytes in one order, which is what a pipe holds.
 const CHUNK: usize = 64 << 10;
-/// What a line carries each way before it breaks, and what programs may transmit after we have hung
-/// up.
+/// The most bytes that a line carries each way.
 const MAX_TRAFFIC: usize = 64 << 20;
-const MAX_UNHEARD: usize = 64 << 10;
+/// The most bytes that programs may still transmit after we have hung up.
+const MAX_AFTER_HANG_UP: usize = 64 << 10;
 /// How long a program has to die of a signal.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The loader's, when it cannot load.
+/// The loader raises this when it cannot load a program.
 const SIGABRT: u8 = 6;
-/// Ours, as they were the contest's.
+/// As in the contest, this stops a program, and SIGALRM ends one that is out of time.
 const SIGUSR1: u8 = 10;
 const SIGALRM: u8 = 14;
 const SIGKILL: u8 = 9;
 
+/// The state of one line.
 #[derive(Default)]
 struct Traffic {
     unread: Vec<u8>,
     /// How much more the programs may transmit. `None` once they can or will not.
     allowance: Option<usize>,
-    /// One side or the other has sent more than the limit.
-    spent: bool,
+    /// Whether either side has sent more than the limit.
+    over_limit: bool,
     sent: usize,
     hung_up: bool,
 }
 
-pub(crate) struct Link<'a> {
+/// Runs the guest of one session, and tracks its programs.
+pub(crate) struct Supervisor<'a> {
     dialogue: Dialogue<'a>,
     limit: Duration,
+    /// Whether the time limit has passed.
     pub expired: bool,
-    /// Programs that have been signalled, and when they get SIGKILL if they have blocked that.
-    doomed: Option<(Range<usize>, Duration)>,
+    /// The programs that were last signalled, and when any that survive get SIGKILL.
+    pending_kill: Option<(Range<usize>, Duration)>,
     lines: [Traffic; 3],
-    /// Of the challenge binaries, and then perhaps of the PoV.
+    /// The programs' names: the challenge binaries, and then the PoV if it is a program.
     names: Vec<String>,
+    /// How each program ended, once it has.
     pub ends: Vec<Option<End>>,
+    /// The indices of the challenge binaries.
     pub set: Range<usize>,
 }
 
-impl<'a> Link<'a> {
+impl<'a> Supervisor<'a> {
     pub fn new(
         dialogue: Dialogue<'a>,
         names: Vec<String>,
@@ -68,7 +79,7 @@ impl<'a> Link<'a> {
             dialogue,
             limit,
             expired: false,
-            doomed: None,
+            pending_kill: None,
             lines,
             ends: vec![None; names.len()],
             names,
@@ -76,6 +87,7 @@ impl<'a> Link<'a> {
         }
     }
 
+    /// The time on the guest's clock.
     pub fn now(&self) -> Duration {
         self.dialogue.now()
     }
@@ -84,29 +96,29 @@ impl<'a> Link<'a> {
         let traffic = &mut self.lines[line as usize];
         traffic.sent += bytes.len();
         if traffic.sent > MAX_TRAFFIC {
-            traffic.spent = true;
+            traffic.over_limit = true;
             self.hang_up(line);
         } else if !traffic.hung_up {
             bytes
                 .chunks(CHUNK)
-                .for_each(|chunk| self.order(&Order::Send(line, chunk)));
+                .for_each(|chunk| self.send_order(&Order::Send(line, chunk)));
         }
     }
 
-    /// What has come since the last time.
+    /// Takes the bytes that have come on a line since the last call.
     pub fn take(&mut self, line: Line) -> Vec<u8> {
         mem::take(&mut self.lines[line as usize].unread)
     }
 
     pub fn within_limit(&self, line: Line) -> Result<(), Stop> {
-        if self.lines[line as usize].spent {
-            Err(Stop::Spent(MAX_TRAFFIC))
+        if self.lines[line as usize].over_limit {
+            Err(Stop::OverLimit(MAX_TRAFFIC))
         } else {
             Ok(())
         }
     }
 
-    /// Whether more may come.
+    /// Whether more bytes may come on a line.
     pub fn is_open(&self, line: Line) -> bool {
         matches!(
             self.lines[line as usize],
@@ -118,14 +130,15 @@ impl<'a> Link<'a> {
         )
     }
 
-    /// The programs still get all that was sent. As over TCP, their next few transmissions succeed.
+    /// Closes our end of a line. The programs still get all that was sent, and, as over TCP, their
+    /// next few transmissions succeed.
     pub fn hang_up(&mut self, line: Line) {
         let traffic = &mut self.lines[line as usize];
         if !mem::replace(&mut traffic.hung_up, true) {
             traffic.allowance = traffic
                 .allowance
-                .map(|allowance| allowance.min(MAX_UNHEARD));
-            self.order(&Order::End(line));
+                .map(|allowance| allowance.min(MAX_AFTER_HANG_UP));
+            self.send_order(&Order::End(line));
         }
     }
 
@@ -133,7 +146,7 @@ impl<'a> Link<'a> {
         self.ends[programs].iter().all(Option::is_some)
     }
 
-    /// Runs the guest until something happens, or it is `until`.
+    /// Runs the guest until something happens, or until its clock reads `until`.
     pub fn step(&mut self, until: Duration) -> Result<(), CgcError> {
         if !self.expired && self.now() >= self.limit {
             debug!(limit = ?self.limit, "the session has reached its time limit");
@@ -141,22 +154,28 @@ impl<'a> Link<'a> {
             self.kill(0..self.ends.len(), SIGALRM);
         }
         let now = self.now();
-        if let Some((programs, _)) = self.doomed.take_if(|&mut (_, deadline)| now >= deadline) {
+        if let Some((programs, _)) = self
+            .pending_kill
+            .take_if(|&mut (_, deadline)| now >= deadline)
+        {
             self.signal(programs, SIGKILL);
         }
         let until = self
-            .doomed
+            .pending_kill
             .as_ref()
             .map_or(until, |&(_, deadline)| until.min(deadline));
-        match self.dialogue.listen(if self.expired {
+        let until = if self.expired {
             until
         } else {
             until.min(self.limit)
-        })? {
+        };
+        match self.dialogue.listen(until)? {
             Heard::Nothing => Ok(()),
-            Heard::Output(Stream::Stdout, bytes) => self.hear(News::Transmitted(Line::Set, &bytes)),
+            Heard::Output(Stream::Stdout, bytes) => {
+                self.handle_news(News::Transmitted(Line::Set, &bytes))
+            }
             Heard::Output(_, news) => {
-                self.hear(postcard::from_bytes(&news).map_err(|_| CgcError::Garbled)?)
+                self.handle_news(postcard::from_bytes(&news).map_err(|_| CgcError::Garbled)?)
             }
             Heard::Ended(outcome) => Err(CgcError::Guest(outcome)),
         }
@@ -172,22 +191,17 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
-    /// Ends the run, and its trace.
+    /// Adds the outcome and `notes` to the trace, and ends the run.
     pub fn close(mut self, notes: &[Note]) -> Result<(), CgcError> {
         let ends = self
             .names
             .iter()
             .zip(self.ends.iter().flatten())
             .map(|(name, end)| format!("{name} {end}"));
-        self.dialogue.note(
-            &[
-                &[("outcome".into(), ends.collect::<Vec<_>>().join("; "))],
-                notes,
-            ]
-            .concat(),
-        )?;
+        let outcome = ("outcome".into(), Vec::from_iter(ends).join("; "));
+        self.dialogue.note(&[&[outcome], notes].concat())?;
         debug!(at = ?self.now(), "finishing the session");
-        self.order(&Order::Finish);
+        self.send_order(&Order::Finish);
         loop {
             match self.dialogue.listen(Duration::MAX)? {
                 Heard::Ended(outcome) if outcome.ending == Ending::Exited(0) => return Ok(()),
@@ -197,27 +211,27 @@ impl<'a> Link<'a> {
         }
     }
 
-    fn hear(&mut self, news: News) -> Result<(), CgcError> {
+    fn handle_news(&mut self, news: News) -> Result<(), CgcError> {
         match news {
             News::Transmitted(line, bytes) => self.receive(line, bytes),
             News::Closed(line) => self.lines[line as usize].allowance = None,
-            News::Exited { program, status } => self.bury(program, End::Exited(status))?,
+            News::Exited { program, status } => self.record_end(program, End::Exited(status))?,
             News::Killed {
                 program,
                 signal: SIGUSR1,
                 ..
-            } => self.bury(program, End::Stopped)?,
+            } => self.record_end(program, End::Stopped)?,
             News::Killed {
                 program,
                 signal: SIGALRM,
                 ..
-            } => self.bury(program, End::TimedOut)?,
+            } => self.record_end(program, End::TimedOut)?,
             News::Killed {
                 program,
                 signal,
                 registers,
             } => {
-                self.bury(program, End::Killed(Crash { signal, registers }))?;
+                self.record_end(program, End::Killed(Crash { signal, registers }))?;
                 if signal == SIGABRT {
                     return Err(CgcError::Unloadable(
                         self.names[usize::from(program)].clone(),
@@ -237,15 +251,16 @@ impl<'a> Link<'a> {
             return;
         };
         traffic.allowance = allowance.checked_sub(bytes.len());
-        traffic.spent |= traffic.allowance.is_none() && !traffic.hung_up;
+        traffic.over_limit |= traffic.allowance.is_none() && !traffic.hung_up;
         match traffic.allowance {
-            None => self.order(&Order::Refuse(line)),
+            None => self.send_order(&Order::Refuse(line)),
             Some(_) if traffic.hung_up => {}
             Some(_) => traffic.unread.extend(bytes),
         }
     }
 
-    fn bury(&mut self, program: u8, end: End) -> Result<(), CgcError> {
+    /// Notes how a program ended. An agent that names an unknown program, or one twice, is garbled.
+    fn record_end(&mut self, program: u8, end: End) -> Result<(), CgcError> {
         debug!(program, %end, "a program has ended");
         let place = self
             .ends
@@ -256,17 +271,17 @@ impl<'a> Link<'a> {
             .ok_or(CgcError::Garbled)
     }
 
-    /// SIGKILL must wait: sent at once, it would overtake the signal whenever a DECREE call's is
-    /// pending.
+    /// Sends a signal now, and SIGKILL after a grace period. Sent at once, SIGKILL would overtake
+    /// the first signal whenever that of a DECREE call is pending.
     fn kill(&mut self, programs: Range<usize>, signal: u8) {
-        self.doomed = Some((programs.clone(), self.now() + GRACE));
+        self.pending_kill = Some((programs.clone(), self.now() + GRACE));
         self.signal(programs, signal);
     }
 
     fn signal(&mut self, programs: Range<usize>, signal: u8) {
         for program in programs {
             if self.ends[program].is_none() {
-                self.order(&Order::Kill {
+                self.send_order(&Order::Kill {
                     program: program as u8,
                     signal,
                 });
@@ -274,8 +289,8 @@ impl<'a> Link<'a> {
         }
     }
 
-    fn order(&mut self, order: &Order) {
+    fn send_order(&mut self, send_order: &Order) {
         self.dialogue
-            .say(postcard::to_allocvec(order).expect("plain data can be encoded"));
+            .say(postcard::to_allocvec(send_order).expect("plain data can be encoded"));
     }
 }

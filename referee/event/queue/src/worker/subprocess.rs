@@ -1,10 +1,10 @@
-//! The process that replays a worker's traces. A job that crashes or hangs ends that, and not the
+//! The subprocess that replays a worker's traces. A job that crashes or hangs ends it, and not the
 //! worker.
 //!
-//! The two exchange lines of JSON over a socket that is the helper's standard input. The helper
-//! says that it has started, is given an order, and says whether it can follow that. Then each job
-//! is one byte that carries the descriptors of the trace and of a file for findings, and a line
-//! with the places of the passes.
+//! The two exchange lines of JSON over a socket that is the subprocess's standard input. The
+//! subprocess says that it has started, is given an order, and says whether it can follow that.
+//! Then each job is one byte that carries the descriptors of the trace and of a file for findings,
+//! and a line with the indices of the passes. The answer is a line with the outcome.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
@@ -25,38 +25,41 @@ use tracing::debug;
 
 use crate::{QueueError, Result, wire};
 
-const GLANCE: Duration = Duration::from_millis(100);
-/// A replay keeps to its budget of CPU time by itself, unless a pass hangs.
+/// How often a wait for the subprocess checks for a halt.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a subprocess may take beyond its budget before it counts as hung. A replay keeps to its
+/// budget of CPU time by itself, unless a pass hangs.
 const GRACE: Duration = Duration::from_secs(60);
 /// The status of a Rust program that has panicked.
 const PANICKED: i32 = 101;
 
-/// After an error it is of no more use.
-pub(crate) struct Helper {
+/// The worker's handle on a subprocess. After an error it is of no more use. Dropping it kills the
+/// process.
+pub(crate) struct Subprocess {
     process: Child,
     socket: BufReader<UnixStream>,
-    patience: Duration,
+    timeout: Duration,
     halt: Halt,
 }
 
-impl Helper {
-    /// Returns once it is ready for an order.
+impl Subprocess {
+    /// Starts the subprocess, and waits until it is ready for an order.
     pub fn start(command: Command, halt: &Halt) -> Result<Self> {
-        let mut helper = Self::spawn(command, halt)
-            .map_err(|error| QueueError::HelperStart(error.to_string()))?;
-        match helper.hear() {
-            Ok(()) => Ok(helper),
+        let mut subprocess = Self::spawn(command, halt)
+            .map_err(|error| QueueError::SubprocessStart(error.to_string()))?;
+        match subprocess.receive() {
+            Ok(()) => Ok(subprocess),
             Err(QueueError::Halted) => Err(QueueError::Halted),
-            Err(QueueError::HelperEnded(status)) => {
-                Err(QueueError::HelperStart(format!("it ended with {status}")))
-            }
-            Err(_) => Err(QueueError::HelperStart("it did not answer".into())),
+            Err(QueueError::SubprocessEnded(status)) => Err(QueueError::SubprocessStart(format!(
+                "it ended with {status}"
+            ))),
+            Err(_) => Err(QueueError::SubprocessStart("it did not answer".into())),
         }
     }
 
     fn spawn(mut command: Command, halt: &Halt) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(GLANCE))?;
+        ours.set_read_timeout(Some(POLL_INTERVAL))?;
         // In a group of its own, it gets no Ctrl-C.
         let process = command
             .stdin(OwnedFd::from(theirs))
@@ -66,17 +69,17 @@ impl Helper {
         Ok(Self {
             process,
             socket: BufReader::new(ours),
-            patience: GRACE,
+            timeout: GRACE,
             halt: halt.clone(),
         })
     }
 
-    /// It follows one order for life.
+    /// Gives it the one order that it follows for its whole life.
     pub fn order(&mut self, order: &Order) -> Result<()> {
-        unless_ended(say(self.socket.get_ref(), order))?;
-        self.hear::<Result<(), String>>()?
+        ignore_broken_pipe(send(self.socket.get_ref(), order))?;
+        self.receive::<Result<(), String>>()?
             .map_err(QueueError::Unsupported)?;
-        self.patience = order.budget.time.map_or(Duration::MAX, |time| {
+        self.timeout = order.budget.time.map_or(Duration::MAX, |time| {
             time.saturating_mul(4).saturating_add(GRACE)
         });
         Ok(())
@@ -86,82 +89,87 @@ impl Helper {
         self.process.try_wait().is_ok_and(|status| status.is_none())
     }
 
-    pub fn ask(&mut self, passes: &[usize], trace: &File, findings: &File) -> Result<Outcome> {
+    /// Has it replay `trace` under these passes of the order, and write what they find to
+    /// `findings`.
+    pub fn replay(&mut self, passes: &[usize], trace: &File, findings: &File) -> Result<Outcome> {
         let socket = self.socket.get_ref();
-        unless_ended(
+        ignore_broken_pipe(
             descriptors::send(socket, &[trace.as_fd(), findings.as_fd()])
-                .and_then(|()| say(socket, &passes)),
+                .and_then(|()| send(socket, &passes)),
         )?;
-        self.hear::<Result<Outcome, String>>()?
+        self.receive::<Result<Outcome, String>>()?
             .map_err(QueueError::Host)
     }
 
-    fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+    /// Waits for its next message.
+    fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let start = Instant::now();
         let mut line = Vec::new();
         loop {
             match self.socket.read_until(b'\n', &mut line) {
                 Ok(_) if line.ends_with(b"\n") => return Ok(serde_json::from_slice(&line)?),
-                // A service manager signals the helper along with its worker, so this comes first.
+                // A service manager signals the subprocess along with its worker, so check this
+                // first.
                 _ if self.halt.is_called() => return Err(QueueError::Halted),
-                _ if start.elapsed() > self.patience => return Err(QueueError::HelperHung),
+                _ if start.elapsed() > self.timeout => return Err(QueueError::SubprocessHung),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                _ => return Err(QueueError::HelperEnded(self.process.wait()?)),
+                _ => return Err(QueueError::SubprocessEnded(self.process.wait()?)),
             }
         }
     }
 }
 
-impl Drop for Helper {
+impl Drop for Subprocess {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 
-/// Whether a helper that ended so died of a bug, rather than by a signal from outside or for lack
-/// of memory.
+/// Whether a subprocess with this status died of a bug, rather than by a signal from outside or for
+/// lack of memory.
 pub(crate) fn is_crash(status: ExitStatus) -> bool {
     let signal = status.signal().and_then(Signal::from_named_raw);
     status.code() == Some(PANICKED)
         || matches!(signal, Some(Signal::SEGV | Signal::ILL | Signal::FPE))
 }
 
-/// If the helper has ended, the next read says how.
-fn unless_ended(sent: io::Result<()>) -> io::Result<()> {
+/// If the subprocess has ended, the next read says how.
+fn ignore_broken_pipe(sent: io::Result<()>) -> io::Result<()> {
     match sent {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         sent => sent,
     }
 }
 
-fn say(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&[wire::encode(message), vec![b'\n']].concat())
 }
 
-/// There are none once the worker has gone.
+/// Receives a job's trace and its file for findings. Returns `None` once the worker has gone.
 fn receive_files(socket: &UnixStream) -> Option<[File; 2]> {
     descriptors::receive(socket).ok()?.try_into().ok()
 }
 
-/// Serves the worker that started this process.
-pub fn help(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
+/// The main function of the subprocess: serves the worker that started it. `known` are the passes
+/// that this build has.
+pub fn run_subprocess(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL)).map_err(io::Error::from)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // The worker waits for a reply to each line, so this never reads ahead into a byte that carries
     // files.
     let mut lines = BufReader::new(&socket).lines();
-    say(&socket, &())?;
+    send(&socket, &())?;
     let Some(order) = lines.next().transpose()? else {
         return Ok(());
     };
     let task = serde_json::from_str::<Order>(&order)?.task(known);
-    say(&socket, &task.as_ref().map(drop))?;
+    send(&socket, &task.as_ref().map(drop))?;
     let Ok(task) = task else { return Ok(()) };
     pool.with_vetter(|vetter| {
         while let Some([trace, findings]) = receive_files(&socket) {
             let passes: Vec<usize> =
                 serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-            say(
+            send(
                 &socket,
                 &replay(vetter, &task.only(&passes), trace, findings),
             )?;
@@ -170,7 +178,7 @@ pub fn help(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
     })
 }
 
-/// The submitter has opened the same bytes, so any error is a fault of this host.
+/// Replays one job. The submitter has opened the same bytes, so any error is a fault of this host.
 fn replay(
     vetter: &mut Vetter,
     task: &Task,

@@ -2,18 +2,22 @@
 
 use crate::wire::{Failure, FailureKind};
 
-/// A job that has failed so often is given up.
-pub(crate) const TRIES: u32 = 5;
+/// A job that has failed this often is given up.
+pub(crate) const MAX_ATTEMPTS: u32 = 5;
 
+/// The failures of one job so far.
 #[derive(Clone, Default)]
-pub(crate) struct Tries {
+pub(crate) struct Attempts {
+    /// The workers that have failed at it.
     pub failed_on: Vec<String>,
     failures: u32,
     crashes: u32,
 }
 
+/// What becomes of a job after a failure.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Next {
+pub(crate) enum Decision {
+    /// Send it again.
     Again,
     /// Give it up without a verdict.
     Skip,
@@ -23,8 +27,10 @@ pub(crate) enum Next {
     NoWorker,
 }
 
-impl Tries {
-    pub fn after(&mut self, failure: &Failure) -> Next {
+impl Attempts {
+    /// Counts a failure, and decides what follows. A worker that could do no job at all, or that
+    /// lacks a pass, uses up no attempt.
+    pub fn after_failure(&mut self, failure: &Failure) -> Decision {
         use FailureKind::*;
         // A worker takes such a job again only if it finds no other worker.
         let is_repeat = failure
@@ -37,19 +43,19 @@ impl Tries {
         match failure.kind {
             Broken => {}
             Unsupported if !is_repeat => {}
-            Unsupported if self.failures == 0 => return Next::NoWorker,
+            Unsupported if self.failures == 0 => return Decision::NoWorker,
             Unsupported | Lost(_) | Abandoned | Failed => self.failures += 1,
             Crashed => {
                 self.failures += 1;
                 self.crashes += 1;
             }
         }
-        if self.failures < TRIES {
-            Next::Again
+        if self.failures < MAX_ATTEMPTS {
+            Decision::Again
         } else if self.crashes == self.failures {
-            Next::Unreadable
+            Decision::Unreadable
         } else {
-            Next::Skip
+            Decision::Skip
         }
     }
 }
@@ -60,12 +66,12 @@ mod tests {
     use super::*;
 
     /// What follows the last of these failures. Each of the others must lead to another try.
-    fn after(failures: &[(&str, FailureKind)]) -> Next {
-        let mut tries = Tries::default();
-        let mut next = Next::Again;
+    fn after_failure(failures: &[(&str, FailureKind)]) -> Decision {
+        let mut attempts = Attempts::default();
+        let mut next = Decision::Again;
         for &(worker, kind) in failures {
-            assert_eq!(next, Next::Again);
-            next = tries.after(&Failure {
+            assert_eq!(next, Decision::Again);
+            next = attempts.after_failure(&Failure {
                 worker: Some(worker.into()),
                 kind,
                 cause: String::new(),
@@ -76,30 +82,30 @@ mod tests {
 
     #[test]
     fn only_crashes_make_a_verdict() {
-        assert_eq!(after(&[("a", Crashed); 5]), Next::Unreadable);
-        assert_eq!(after(&[("a", Failed); 5]), Next::Skip);
-        assert_eq!(after(&[("a", Abandoned); 5]), Next::Skip);
+        assert_eq!(after_failure(&[("a", Crashed); 5]), Decision::Unreadable);
+        assert_eq!(after_failure(&[("a", Failed); 5]), Decision::Skip);
+        assert_eq!(after_failure(&[("a", Abandoned); 5]), Decision::Skip);
         assert_eq!(
-            after(&[&[("a", Failed)][..], &[("b", Crashed); 4]].concat()),
-            Next::Skip
+            after_failure(&[&[("a", Failed)][..], &[("b", Crashed); 4]].concat()),
+            Decision::Skip
         );
     }
 
     #[test]
     fn workers_that_could_do_no_job_cost_no_try() {
-        assert_eq!(after(&[("a", Broken); 20]), Next::Again);
+        assert_eq!(after_failure(&[("a", Broken); 20]), Decision::Again);
         assert_eq!(
-            after(&["a", "b", "c", "d", "e", "f"].map(|worker| (worker, Unsupported))),
-            Next::Again
+            after_failure(&["a", "b", "c", "d", "e", "f"].map(|worker| (worker, Unsupported))),
+            Decision::Again
         );
     }
 
     #[test]
     fn a_missing_pass_ends_the_run_only_if_no_worker_has_it() {
-        assert_eq!(after(&[("a", Unsupported); 2]), Next::NoWorker);
+        assert_eq!(after_failure(&[("a", Unsupported); 2]), Decision::NoWorker);
         assert_eq!(
-            after(&[("a", Unsupported), ("b", Failed), ("a", Unsupported)]),
-            Next::Again
+            after_failure(&[("a", Unsupported), ("b", Failed), ("a", Unsupported)]),
+            Decision::Again
         );
     }
 }

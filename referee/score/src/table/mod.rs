@@ -1,37 +1,47 @@
 //! Files of rows, as programs write them and as spreadsheets save them.
+//!
+//! Neither the separator nor the number of lines before the table is known. So each of the first
+//! lines is tried with each separator, until one looks like the header or the first row.
+
+mod numbers;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use csv::{ReaderBuilder, StringRecord};
+use numbers::is_grouped;
+pub(crate) use numbers::whole_number;
 
-use crate::{Name, Result, ScoreError, refusal};
+use crate::{Name, Result, ScoreError, input_error};
 
 const MAX_MIB: u64 = 256;
 /// How many lines of titles may come first.
 const MAX_PREAMBLE: usize = 100;
 
+/// A file whose header or first row has been found.
 pub(crate) struct Table<'a> {
     pub path: &'a Path,
-    /// From its first row on.
+    /// The file's text, from that line on.
     text: String,
     lines_before: u64,
     separator: u8,
-    /// In lower case, if it has them.
+    /// The columns' titles, in lower case and with underscores. Empty if there is no header.
     pub titles: Vec<String>,
-    /// And as they are written.
+    /// The same titles, as they are written.
     pub headings: Vec<String>,
 }
 
+/// One row, with its cells trimmed. Its errors are bare reasons, to which the table adds the line.
 pub(crate) struct Row<'a> {
     pub line: u64,
     pub cells: Vec<&'a str>,
     table: &'a Table<'a>,
 }
 
+/// Reads a text file, and turns all its line endings into newlines.
 pub(crate) fn read(path: &Path) -> Result<String> {
-    let text = reprise_base::text(path, MAX_MIB).map_err(|error| refusal(path, error))?;
+    let text = reprise_base::text(path, MAX_MIB).map_err(|error| input_error(path, error))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -64,15 +74,15 @@ fn title(heading: &str) -> String {
 }
 
 impl<'a> Table<'a> {
-    /// One whose header has at least these titles.
-    pub fn titled(path: &'a Path, required: &[&str]) -> Result<Self> {
+    /// Opens a table whose header has at least these titles.
+    pub fn with_titles(path: &'a Path, required: &[&str]) -> Result<Self> {
         let has_all = |cells: &[&str]| {
             required
                 .iter()
                 .all(|&wanted| cells.iter().any(|cell| title(cell) == wanted))
         };
         let lacks = || {
-            refusal(
+            input_error(
                 path,
                 format!(
                     "no line near its top has the titles {}",
@@ -90,16 +100,16 @@ impl<'a> Table<'a> {
             .iter()
             .find(|title| !title.is_empty() && !earlier.insert(*title))
         {
-            Some(twin) => Err(table.refusal(
+            Some(duplicate) => Err(table.input_error(
                 table.lines_before + 1,
-                format!("two columns are called `{twin}`"),
+                format!("two columns are called `{duplicate}`"),
             )),
             None => Ok(table),
         }
     }
 
-    /// One whose rows begin with a whole number, and whatever comes before them is of no account.
-    pub fn numbered(path: &'a Path) -> Result<Self> {
+    /// Opens a table whose rows begin with a number. Whatever comes before the first is ignored.
+    pub fn with_numbered_rows(path: &'a Path) -> Result<Self> {
         let is_row = |cells: &[&str]| match cells {
             [id, next, ..] => {
                 let (_, rest) =
@@ -113,7 +123,7 @@ impl<'a> Table<'a> {
         let found = Self::find(path, &read(path)?.replace('\t', " "), b",;| ", is_row);
         Ok(found
             .ok_or_else(|| {
-                refusal(
+                input_error(
                     path,
                     "no line near its top is a session's ID and then its score or date",
                 )
@@ -121,6 +131,7 @@ impl<'a> Table<'a> {
             .0)
     }
 
+    /// Finds the first line and separator whose cells pass `is_first`. Returns those cells too.
     fn find(
         path: &'a Path,
         text: &str,
@@ -136,15 +147,14 @@ impl<'a> Table<'a> {
                     .next()
                     .unwrap_or_default();
                 let cells = cells(&record, separator);
-                let (titles, headings) = Default::default();
                 if is_first(&cells) {
                     let table = Self {
                         path,
                         text: rest.into(),
                         lines_before,
                         separator,
-                        titles,
-                        headings,
+                        titles: Vec::new(),
+                        headings: Vec::new(),
                     };
                     return Some((table, cells.into_iter().map(String::from).collect()));
                 }
@@ -154,21 +164,22 @@ impl<'a> Table<'a> {
         None
     }
 
-    pub fn refusal(&self, line: u64, why: impl Display) -> ScoreError {
-        ScoreError::Input(self.about(line, why))
+    pub fn input_error(&self, line: u64, why: impl Display) -> ScoreError {
+        ScoreError::Input(self.at_line(line, why))
     }
 
-    pub fn about(&self, line: u64, what: impl Display) -> String {
+    /// Puts the file and line before a message.
+    pub fn at_line(&self, line: u64, what: impl Display) -> String {
         format!("{}, line {line}: {what}", self.path.display())
     }
 
-    /// Blank rows, comments and repeats of the header are passed over.
-    pub fn each(&self, mut take: impl FnMut(&Row) -> Result<(), String>) -> Result<()> {
+    /// Calls `take` with each row, and skips blank rows, comments and repeats of the header.
+    pub fn for_each_row(&self, mut take: impl FnMut(&Row) -> Result<(), String>) -> Result<()> {
         let mut reader = reader(&self.text, self.separator);
         let mut record = StringRecord::new();
         while reader
             .read_record(&mut record)
-            .map_err(|error| refusal(self.path, error))?
+            .map_err(|error| input_error(self.path, error))?
         {
             // A record's position is that of the empty lines before it.
             let start = record.position().expect("it has been read");
@@ -187,21 +198,21 @@ impl<'a> Table<'a> {
                     cells.len(),
                     self.titles.len()
                 );
-                return Err(self.refusal(line, why));
+                return Err(self.input_error(line, why));
             }
             take(&Row {
                 line,
                 cells,
                 table: self,
             })
-            .map_err(|why| self.refusal(line, why))?;
+            .map_err(|why| self.input_error(line, why))?;
         }
         Ok(())
     }
 }
 
 impl Row<'_> {
-    /// There is none if the cell is empty, or the table has no such column.
+    /// The cell in this column. Returns `None` if it is empty, or the table has no such column.
     pub fn optional(&self, title: &str) -> Option<&str> {
         let column = self.table.titles.iter().position(|known| known == title)?;
         self.cells
@@ -232,11 +243,13 @@ impl Row<'_> {
             .ok_or_else(|| format!("its {title} is {cell}, and must be {bounds}"))
     }
 
-    /// A comma may be its point, and `%` may follow.
+    /// Parses a number. Its decimal point may be a comma, and `%` may follow. `what` names it in
+    /// errors.
     pub fn real(&self, cell: &str, what: &str) -> Result<f64, String> {
         if self.table.separator == b',' && cell.contains(',') && is_grouped(cell) {
             return Err(format!(
-                "its {what} `{cell}` may be a fraction or thousands; write it with a point or neither"
+                "its {what} `{cell}` may be a fraction or thousands; write it with a point or \
+                 neither"
             ));
         }
         let (digits, scale) = cell
@@ -258,45 +271,5 @@ impl Row<'_> {
             "0" | "0.0" | "false" | "no" | "failure" => Ok(false),
             other => Err(format!("its {title} `{other}` is neither 1 nor 0")),
         }
-    }
-}
-
-const GROUPING: [char; 6] = [',', '.', ' ', '\'', '\u{a0}', '\u{202f}'];
-
-/// As in `12,345`.
-fn is_grouped(cell: &str) -> bool {
-    let mut groups = cell.split(GROUPING);
-    !cell.starts_with('0')
-        && groups.next().is_some_and(|first| first.len() <= 3)
-        && groups.all(|group| group.len() == 3)
-}
-
-/// Its thousands may be set apart, or it may have a point and only zeros after that.
-pub(crate) fn whole(cell: &str, what: &str) -> Result<u64, String> {
-    let plain = match cell.split_once(['.', ',']) {
-        _ if is_grouped(cell) => cell.replace(GROUPING, ""),
-        Some((whole, zeros)) if zeros.bytes().all(|digit| digit == b'0') => whole.into(),
-        _ => cell.into(),
-    };
-    plain
-        .parse()
-        .map_err(|_| format!("its {what} `{cell}` is not a whole number"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::whole;
-
-    #[test]
-    fn whole_numbers_as_spreadsheets_show_them() {
-        assert_eq!(
-            ["2579", "2,579", "2.579", "2 579", "2579.0", "2579,00"].map(|cell| whole(cell, "")),
-            [const { Ok(2579) }; 6]
-        );
-        assert!(
-            ["2.5", "-1", "", "25,79", "NaN", "0.579"]
-                .iter()
-                .all(|cell| whole(cell, "").is_err())
-        );
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, ensure};
 use reprise_anomaly::behavior::Model;
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
-use reprise_recovery::{Diagnosis, Evidence, Reasoner, Trust};
+use reprise_recovery::{Diagnoser, Diagnosis, Evidence, Trust};
 use reprise_schema::Trace;
 use reprise_store::Store;
 use serde_json::{Value, json};
@@ -70,7 +70,7 @@ impl Case {
                 .map_err(text::Lines)
                 .with_context(cannot)?,
         );
-        Reasoner::new(&model)
+        Diagnoser::new(&model)
             .map_err(Error::msg)
             .with_context(cannot)?;
         let trust_path = args
@@ -124,7 +124,7 @@ impl Case {
     }
 
     pub fn diagnose(&self) -> Result<Diagnosis<'_>> {
-        Reasoner::new(&self.model)
+        Diagnoser::new(&self.model)
             .and_then(|it| it.diagnose(&self.evidence, self.trust.before(&self.hash)))
             .map_err(Error::msg)
     }

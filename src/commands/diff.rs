@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use reprise_evidence::diff::{Difference, Scope, Side, Stretch, diff};
+use reprise_evidence::diff::{CodeRange, Difference, Scope, Side, diff};
 use reprise_pass::{Analyzer, Kernels};
 use reprise_replayer::Progress;
 use reprise_store::Store;
@@ -117,7 +117,7 @@ fn show(difference: &Difference, names: [String; 2]) {
         let functions = code.chunk_by(|one, other| {
             one.symbol.is_some() && (&one.file, &one.symbol) == (&other.file, &other.symbol)
         });
-        let function = |parts: &[Stretch]| {
+        let function = |parts: &[CodeRange]| {
             let bytes = parts.iter().map(|it| it.bytes).sum::<u64>();
             format!("{}, for {}", parts[0].location, text::size(bytes))
         };

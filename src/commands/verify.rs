@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use reprise_evidence::{PublicKey, Sound};
+use reprise_evidence::{Intact, PublicKey};
 use reprise_schema::{ImageId, Link, Trace, TraceError};
 use reprise_store::Store;
 use serde_json::json;
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Result<Status> {
 
 impl Verifier {
     /// Also counts the images that the store lacks, which is no flaw of the trace's.
-    fn check(&mut self, trace: &Trace) -> Result<(Sound, usize)> {
+    fn check(&mut self, trace: &Trace) -> Result<(Intact, usize)> {
         let sound = reprise_evidence::verify(trace, self.key)?;
         let header = &trace.header;
         if header.part > 0
@@ -98,10 +98,10 @@ impl Verifier {
     }
 }
 
-fn report(path: &Path, outcome: Result<(Sound, usize)>, args: &Args) -> Status {
+fn report(path: &Path, outcome: Result<(Intact, usize)>, args: &Args) -> Status {
     let name = path.to_string_lossy();
     let (
-        Sound {
+        Intact {
             link,
             signer,
             tally,

@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<Status> {
     let pool = VetterPool::new(Store::open_default()?, Backend::Jit);
     if args.helper {
         Sandbox::new(&pool.store).any_image().enter(Reach::Files);
-        reprise_queue::help(&pool, crate::passes::all())?;
+        reprise_queue::run_subprocess(&pool, crate::passes::all())?;
         return Ok(Status::SUCCESS);
     }
     let cluster = Cluster::connect(&args.access, &pool.halt, text::note)?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use clap::ArgMatches;
 use gdb::Gdb;
 use reprise_base::fs::Existing;
-use reprise_debugger::{Disconnect, Server, Session, Subject, Survey};
+use reprise_debugger::{Disconnect, Overview, Server, Session, Subject};
 use reprise_evidence::Bookmarks;
 use reprise_pass::{Analyzer, Kernels, Options, PassInfo};
 use reprise_replayer::{At, Replayer};
@@ -126,26 +126,27 @@ pub fn run(args: Args) -> Result<Status> {
     let kernels = Kernels::default();
     let passes = vetting_passes();
     let backend = args.emulation.backend();
-    let survey = match Survey::cached(&store, &trace, &passes).filter(|_| !args.vetting.are_given) {
-        Some(survey) => survey,
-        None => {
-            text::note("vetting the trace and listing its processes, which is done once");
-            let mut analyzer = Analyzer::new(&store, &kernels, backend)
-                .indexing()
-                .with_options(args.vetting.options.clone());
-            Survey::take(&mut analyzer, &store, &trace, &passes).with_context(cannot)?
-        }
-    };
-    survey.limits.iter().for_each(|limit| text::note(limit));
-    if let Err(error) = bookmarks.merge(&survey.findings) {
+    let overview =
+        match Overview::cached(&store, &trace, &passes).filter(|_| !args.vetting.are_given) {
+            Some(overview) => overview,
+            None => {
+                text::note("vetting the trace and listing its processes, which is done once");
+                let mut analyzer = Analyzer::new(&store, &kernels, backend)
+                    .indexing()
+                    .with_options(args.vetting.options.clone());
+                Overview::build(&mut analyzer, &store, &trace, &passes).with_context(cannot)?
+            }
+        };
+    overview.limits.iter().for_each(|limit| text::note(limit));
+    if let Err(error) = bookmarks.merge(&overview.findings) {
         text::note(&error.to_string());
     }
     let linux = kernels.linux(&trace, &store).ok();
     let mut replayer = Replayer::new(&store, backend);
     let timeline = replayer.timeline(&trace).with_context(cannot)?;
     let mut session =
-        Session::new(timeline, linux.as_ref(), &survey, bookmarks).with_context(cannot)?;
-    begin(&mut session, &survey, &args).with_context(cannot)?;
+        Session::new(timeline, linux.as_ref(), &overview, bookmarks).with_context(cannot)?;
+    begin(&mut session, &overview, &args).with_context(cannot)?;
     text::note(&session.describe()?);
 
     let mut server = Server::new(session, text::note, text::line);
@@ -156,7 +157,7 @@ pub fn run(args: Args) -> Result<Status> {
     }
 }
 
-fn begin(session: &mut Session, survey: &Survey, args: &Args) -> Result<()> {
+fn begin(session: &mut Session, overview: &Overview, args: &Args) -> Result<()> {
     let at = args.at.map(|at| session.count_of(at)).transpose()?;
     let (subject, at) = match (
         at,
@@ -168,7 +169,7 @@ fn begin(session: &mut Session, survey: &Survey, args: &Args) -> Result<()> {
             text::note(&format!("ALERT: {}", alert.note));
             (session.subject_of(alert.pid, alert.at), alert.at)
         }
-        (None, _, None) if let Some(command) = survey.command() => {
+        (None, _, None) if let Some(command) = overview.command() => {
             (Subject::Process(command.clone()), command.first)
         }
         (None, ..) => (Subject::Machine, session.position()),

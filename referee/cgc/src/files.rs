@@ -2,33 +2,37 @@
 
 use std::path::Path;
 
-use crate::ids::Rules;
-use crate::poll::Poll;
-use reprise_decree::Seed;
 use reprise_guest::Job;
 use reprise_schema::ImageId;
 use reprise_store::Store;
 
-use crate::{CgcError, Throw};
+use crate::CgcError;
+use crate::ids::Rules;
+use crate::poll::Poll;
 
-const MAX_EXECUTABLE: usize = 128 << 20;
+pub(crate) const MAX_EXECUTABLE: usize = 128 << 20;
 
-/// A sound executable or the file of a PoV, in the store.
+/// A checked CGC executable, or the file of a PoV, that has been put in the store.
 #[derive(Clone, Debug)]
 pub struct Executable {
+    /// Its file name, without the folder.
     pub name: String,
     /// Where the archive puts it in the guest.
     pub(crate) path: String,
+    /// The tar archive in the store that holds it.
     pub archive: ImageId,
     pub(crate) size: u64,
 }
 
+/// The kind of a proof of vulnerability.
 pub enum Pov {
+    /// A CGC executable, which runs in the guest.
     Program,
+    /// XML, which the referee plays.
     Script(Poll),
 }
 
-fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
+pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>, CgcError> {
     reprise_base::read(path, limit as u64 >> 20)
         .map_err(|cause| CgcError::Unreadable(path.into(), cause))
 }
@@ -40,12 +44,13 @@ fn check(path: &Path, contents: &[u8]) -> Result<(), CgcError> {
 }
 
 impl Executable {
+    /// Reads and checks a CGC executable, and puts it in the store.
     pub fn load(store: &Store, path: &Path) -> Result<Self, CgcError> {
         let contents = read(path, MAX_EXECUTABLE)?;
         check(path, &contents).and_then(|()| Self::store(store, path, &contents))
     }
 
-    fn store(store: &Store, file: &Path, contents: &[u8]) -> Result<Self, CgcError> {
+    pub(crate) fn store(store: &Store, file: &Path, contents: &[u8]) -> Result<Self, CgcError> {
         let name = file.file_name().unwrap_or_default().display().to_string();
         // A PoV may have its target's name.
         let path = format!("/cgc/{:.16}/{name}", ImageId::of(contents));
@@ -59,12 +64,13 @@ impl Executable {
 }
 
 impl Pov {
+    /// Reads and checks a PoV of either kind.
     pub fn load(path: &Path) -> Result<Self, CgcError> {
         Self::parse(path, &read(path, MAX_EXECUTABLE)?)
     }
 
     /// The contest named both kinds `.pov`, so the contents decide.
-    fn parse(path: &Path, contents: &[u8]) -> Result<Self, CgcError> {
+    pub(crate) fn parse(path: &Path, contents: &[u8]) -> Result<Self, CgcError> {
         match contents {
             [0x7f, ..] => check(path, contents).map(|()| Self::Program),
             text => Poll::parse(text)
@@ -74,29 +80,7 @@ impl Pov {
     }
 }
 
-impl Throw {
-    /// The seeds are the PoV's and the referee's.
-    pub fn load(store: &Store, path: &Path, seeds: [Seed; 2]) -> Result<Self, CgcError> {
-        Self::new(store, path, &read(path, MAX_EXECUTABLE)?, seeds)
-    }
-
-    pub(crate) fn new(
-        store: &Store,
-        path: &Path,
-        contents: &[u8],
-        seeds: [Seed; 2],
-    ) -> Result<Self, CgcError> {
-        let pov = Pov::parse(path, contents)?;
-        let [pov_seed, negotiation_seed] = seeds;
-        Ok(Self {
-            pov,
-            file: Executable::store(store, path, contents)?,
-            pov_seed,
-            negotiation_seed,
-        })
-    }
-}
-
+/// Reads a file of IDS rules.
 pub fn load_rules(path: &Path) -> Result<Rules, CgcError> {
     Rules::parse(&read(path, Rules::MAX_SIZE)?).map_err(|error| CgcError::Rules(path.into(), error))
 }

@@ -1,52 +1,20 @@
 //! Starting sessions.
 
 use std::fs::File;
-use std::io;
 use std::time::Duration;
 
-use crate::ids::Rules;
-use reprise_decree::{Launch, Role, Seed};
+use reprise_decree::{Launch, Role};
 use reprise_guest::{Contest, Job, LOADER};
 use reprise_recorder::{Base, EmulatorCache, Recorder, Run};
-use reprise_schema::Note;
+use tracing::debug;
 
-use crate::link::Link;
-use crate::{CgcError, Executable, Pov, Session, Throw};
+use crate::supervisor::Supervisor;
+use crate::{CgcError, Executable, Pov, Session, Setup, Throw};
 
 /// How long after the limit the guest may take to stop its programs.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// The defender's side of a session.
-#[derive(Clone)]
-pub struct Setup {
-    pub challenges: Vec<Executable>,
-    pub seed: Seed,
-    pub limit: Duration,
-    /// These three are as in [`Launch`].
-    pub skip: u32,
-    pub max_transmit: u32,
-    pub max_receive: u32,
-    pub rules: Option<Rules>,
-    /// For the trace: its team, round and challenge.
-    pub metadata: Vec<Note>,
-}
-
-impl Setup {
-    pub fn check(&self) -> Result<(), CgcError> {
-        match self.challenges.len() {
-            1..=Role::MAX_CHALLENGES => Ok(()),
-            size => Err(CgcError::SetSize(size)),
-        }
-    }
-}
-
-pub fn random_seed() -> io::Result<Seed> {
-    let mut seed = Seed([0; _]);
-    getrandom::fill(&mut seed.0)?;
-    Ok(seed)
-}
-
-/// Holds one session after another. Code translated for one serves the next.
+/// Runs one session after another. Code that the JIT has translated for one serves the next.
 pub struct SessionRunner<'a> {
     recorder: Recorder<'a>,
     base: Base,
@@ -62,11 +30,13 @@ impl<'a> SessionRunner<'a> {
         }
     }
 
-    /// A session whose client is the caller.
+    /// Starts a session whose client is the caller. It is recorded to `trace`, if that is given.
     pub fn start(&mut self, setup: &Setup, trace: Option<File>) -> Result<Session<'_>, CgcError> {
         self.start_with(setup, None, trace)
     }
 
+    /// Like [`start`](Self::start), but also copies a throw's PoV into the guest, and runs it there
+    /// if it is a program.
     pub(crate) fn start_with(
         &mut self,
         setup: &Setup,
@@ -130,14 +100,16 @@ impl<'a> SessionRunner<'a> {
             command: names[..challenges.len()].into(),
             metadata: [setup.notes(), throw.map(Throw::notes).unwrap_or_default()].concat(),
         };
+        debug!(programs = ?names, ?limit, ids = setup.rules.is_some(), "starting a session");
         let dialogue = self.recorder.dialogue(&mut self.cache, run, trace)?;
         Ok(Session::new(
-            Link::new(dialogue, names, challenges.len(), limit),
+            Supervisor::new(dialogue, names, challenges.len(), limit),
             setup.rules.clone(),
         ))
     }
 }
 
+/// The command line that has the loader run a program.
 fn command(program: &Executable, launch: Launch) -> Vec<Vec<u8>> {
     [LOADER.into(), program.path.clone()]
         .into_iter()

@@ -1,4 +1,4 @@
-//! Keeping a worker's store supplied with sound images.
+//! Keeping a worker's store supplied with intact images.
 
 use std::collections::HashMap;
 use std::io;
@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use reprise_event::lock;
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
+use tracing::debug;
 
-use crate::objects::Object;
+use crate::wire::Object;
 use crate::{Cluster, QueueError, Result};
 
 /// Whether each image has been verified. Each has its own lock, so that it is fetched once and
@@ -17,7 +18,7 @@ use crate::{Cluster, QueueError, Result};
 pub(crate) struct Images(Mutex<HashMap<ImageId, Arc<Mutex<bool>>>>);
 
 impl Images {
-    /// Downloads the image, unless the store has a sound copy.
+    /// Downloads the image, unless the store has an intact copy.
     pub fn fetch(&self, image: Object, cluster: &Cluster, store: &Store) -> Result<()> {
         let entry = self.entry(image.id);
         let mut is_verified = lock(&entry);
@@ -26,7 +27,7 @@ impl Images {
         }
         if let Err(error) = store.verify(image.id) {
             if let StoreError::Damaged { path } = error {
-                cluster.notes.say(format!(
+                cluster.notices.notify(format!(
                     "the image {} is damaged; fetching it again",
                     path.display()
                 ));
@@ -38,7 +39,7 @@ impl Images {
     }
 
     /// Has the image verified again before its next use.
-    pub fn distrust(&self, id: ImageId) {
+    pub fn mark_unverified(&self, id: ImageId) {
         *lock(&self.entry(id)) = false;
     }
 
@@ -48,6 +49,7 @@ impl Images {
 }
 
 fn download(image: Object, cluster: &Cluster, store: &Store) -> Result<()> {
+    debug!(id = %image.id, "downloading an image");
     match store.put_with(|out| {
         cluster
             .download(image, out, QueueError::Io)

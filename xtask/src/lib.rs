@@ -9,7 +9,6 @@ pub mod codegen;
 pub mod dist;
 pub mod fuzz;
 mod initrd;
-mod kernel;
 pub mod packages;
 pub mod process;
 pub mod python;

@@ -83,7 +83,7 @@ impl Workdir {
             initrd::build(include_str!("../../bench/init"), &files)?,
         )?;
         fs::copy(
-            crate::kernel::fetch()?.join("vmlinuz"),
+            crate::rig::kernel::fetch()?.join("vmlinuz"),
             workdir.path("vmlinuz"),
         )?;
 

@@ -3,6 +3,7 @@
 
 mod disk;
 mod emulator;
+pub(crate) mod kernel;
 mod root;
 
 use std::fs;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::{initrd, kernel};
+use crate::initrd;
 use disk::Disk;
 use root::Root;
 pub(crate) use root::libraries;

@@ -1,6 +1,7 @@
 //! Finding an event's traces: once, or as they come.
 
 mod follow;
+mod live;
 mod parts;
 
 use std::collections::HashSet;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 use reprise_base::fs::Found;
 use reprise_schema::{Trace, TraceError};
 
+pub use self::live::LiveRecording;
 use crate::{EventError, Result};
 
 /// A file, as it was when it was found.

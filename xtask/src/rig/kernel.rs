@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use reprise_apt::Apt;
 use rustix::fs::{FlockOperation, flock};
 
+use super::Rig;
 use crate::process::Run;
-use crate::rig::Rig;
 
 /// Returns the folder of `vmlinuz` and the rigs' modules, fetching them if this is the first time.
 pub fn fetch() -> Result<PathBuf> {

@@ -29,7 +29,7 @@ fn main() {
     for input in [
         "agent",
         "decree",
-        "../machine/pc/src/devices/channel/abi.rs",
+        "../machine/pc/src/abi.rs",
         "../Cargo.lock",
     ] {
         println!("cargo::rerun-if-changed={input}");

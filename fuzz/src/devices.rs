@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use reprise_pc::abi::{self, Stream};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target as Place, Until};
-use reprise_pc::{Attachments, Inputs, Machine, PhysAddr, Plan, Question, Ram, Snapshot};
+use reprise_pc::{Attachments, Inputs, Machine, PhysAddr, Plan, Planner, Question, Ram, Snapshot};
 
 use crate::Target;
 
@@ -101,10 +101,10 @@ struct World {
     has_heard: bool,
 }
 
-impl Inputs for World {
+impl<'cpu> Planner<'cpu> for World {
     type Error = CpuError;
 
-    fn plan(&mut self, machine: &mut Machine, _: &Stop) -> Result<Plan, CpuError> {
+    fn plan(&mut self, machine: &mut Machine<'cpu>, _: &Stop) -> Result<Plan, CpuError> {
         self.time += 1000;
         if machine.ending().is_none() {
             machine.advance(
@@ -119,6 +119,14 @@ impl Inputs for World {
             Plan::Run(Until::default())
         })
     }
+
+    fn run_cpu(&mut self, machine: &mut Machine<'cpu>, until: Until) -> Result<Stop, CpuError> {
+        machine.run_cpu(self, until, |cpu, ram, bus, until| cpu.run(ram, bus, until))
+    }
+}
+
+impl Inputs for World {
+    type Error = CpuError;
 
     fn answer(&mut self, _: Question) -> Result<Vec<u8>, CpuError> {
         Ok(vec![1; 8])
@@ -135,10 +143,10 @@ fn run(input: &[u8]) -> bool {
         bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
     );
     let snapshot = Snapshot::power_on(Ram::new(MEMORY).expect("it is small"), CpuState::zeroed());
-    let mut machine = Machine::new(&mut cpu, snapshot, Attachments::default(), &[0; 32])
+    let mut machine = Machine::<dyn Cpu>::new(&mut cpu, snapshot, Attachments::default(), &[0; 32])
         .expect("it takes any state");
     let mut world = World::default();
-    machine.run(&mut world, &mut ()).is_ok() && world.has_heard
+    machine.run(&mut world).is_ok() && world.has_heard
 }
 
 /// Each sets up one ring and makes a request, starts the timer, rings the doorbell and prints.

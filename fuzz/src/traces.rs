@@ -5,8 +5,7 @@ use std::cell::Cell;
 use std::io::Write;
 
 use reprise_evidence::Packing;
-use reprise_pc::Observer;
-use reprise_replayer::{Backend, Replayer, Reviewer, Stretch};
+use reprise_replayer::{Backend, Observer, Replayer};
 use reprise_schema::Trace;
 use reprise_store::Store;
 
@@ -54,10 +53,6 @@ pub const PACK: Target = Target {
 struct Nobody;
 
 impl Observer for Nobody {}
-
-impl Reviewer for Nobody {
-    fn conclude(&mut self, _: &mut Stretch, _: bool) {}
-}
 
 fn store() -> Store {
     Store::at(project("traces/store"))

@@ -81,6 +81,7 @@ impl Recorder<'_> {
         };
         for &shimmed in usable {
             if let Some(id) = self.store.name(&self.snapshot_name(guest, shimmed))? {
+                tracing::debug!(snapshot = %id, shimmed, "found a booted guest");
                 return Ok(Some(id));
             }
         }
@@ -132,6 +133,13 @@ impl Recorder<'_> {
 
         let initrd = &guest.system.initramfs(self.store)?;
         let command_line = &guest.command_line();
+        tracing::debug!(
+            kernel = name,
+            shimmed,
+            memory = guest.memory,
+            command_line,
+            "booting"
+        );
         let machine = Boot {
             kernel: &kernel,
             initrd,
@@ -144,6 +152,7 @@ impl Recorder<'_> {
             "booting {name} once; later runs start from its snapshot"
         ));
         let id = self.boot(machine)?;
+        tracing::debug!(snapshot = %id, "stored the booted guest");
         self.store
             .set_name(&self.snapshot_name(guest, shimmed), id)?;
         Ok(id)

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use reprise_pc::Checkpoint;
+use reprise_pc::cpu::Cpu;
 use reprise_schema::{Header, ImageId, Note};
 
 use crate::error::random;
@@ -52,7 +53,7 @@ impl Recorder<'_> {
             ..parent.clone()
         };
         let _images = self.hold(header.images());
-        let mut machine = state.start(&mut *cpu, &header, self.store, 0)?;
+        let mut machine = state.start(&mut *cpu as &mut dyn Cpu, &header, self.store, 0)?;
         let mut journal = Journal::new(header, Keeping::default(), move |_| file.try_clone())
             .map_err(RecordError::Create)?;
         let pages = machine.written();

@@ -75,7 +75,7 @@ impl Dialogue<'_> {
     pub fn listen(&mut self, until: Duration) -> Result<Heard, RecordError> {
         if self.live.tally.ending.is_none() {
             self.live.pause = Some(until.as_nanos().try_into().unwrap_or(u64::MAX));
-            self.machine.run(&mut self.live, &mut ())?;
+            self.machine.run(&mut self.live)?;
             if self.live.tally.ending.is_some() {
                 self.live.write(|journal| journal.finish())?;
             }

@@ -73,11 +73,13 @@ impl<'a> Journal<'a> {
             self.header.part += 1;
             self.header.previous = Some(self.writer.link());
             self.earlier_parts = self.size();
+            tracing::debug!(part = self.header.part, time, "rotating to the next part");
             let file = (self.parts)(self.header.part)?;
             self.syncer.move_to(&file)?;
             self.writer = Writer::new(file, &self.header)?;
             pages = machine.written();
         }
+        tracing::debug!(time, "writing a keyframe");
         machine.write_keyframe(&mut self.writer, time, &pages)
     }
 }

@@ -10,19 +10,17 @@ use std::time::{Duration, SystemTime};
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::{Stop, Until};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Inputs, Machine, Plan, Question, clock};
+use reprise_pc::{Inputs, Machine, Plan, Planner, Question, clock};
 use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, Place, Tally};
 
 use crate::clock::Clock;
 use crate::duties::{Duty, Extent};
 use crate::error::random;
+use crate::intervals::{MILLISECOND, POLL_INTERVAL, spacing};
 use crate::journal::Journal;
 use crate::uncounted::{Uncounted, Wish};
 use crate::{Outcome, Progress, RecordError, World};
 
-const MILLISECOND: u64 = 1_000_000;
-/// The longest that the recorder goes without a look at its clock.
-pub(crate) const POLL_INTERVAL: u64 = 250 * MILLISECOND;
 const REPORT_INTERVAL: u64 = 1000 * MILLISECOND;
 /// The emulator's instructions between looks at the clock.
 const SLICE: u64 = 200_000;
@@ -32,11 +30,6 @@ const MAX_UNREAD: usize = 256 << 10;
 const GLANCE: Duration = Duration::from_millis(50);
 /// How long a reader has for the last output, once the time is up or a signal has come.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
-
-/// Landmarks, and the interrupts of a busy guest, are kept this far apart, given what one costs.
-pub(crate) fn spacing(cost: u64) -> u64 {
-    cost.saturating_mul(20).min(100 * MILLISECOND)
-}
 
 type Result<T> = std::result::Result<T, RecordError>;
 
@@ -104,21 +97,19 @@ impl<'a> Live<'a> {
     /// is not does no harm.
     pub fn resumed_at(mut self, time: u64) -> Self {
         self.clock.skip(time);
-        let slept = time;
-        let guest_time = time;
-        let timeout = self.timeout.saturating_add(time);
         Self {
-            slept,
-            guest_time,
-            timeout,
+            slept: time,
+            guest_time: time,
+            timeout: self.timeout.saturating_add(time),
             waiting: Some(1),
             ..self
         }
     }
 
     pub fn record(mut self, machine: &mut Machine) -> Result<Outcome> {
-        let ran = machine.run(&mut self, &mut ());
+        let ran = machine.run(&mut self);
         let finished = self.write(|journal| journal.finish());
+        tracing::debug!(ending = ?self.tally.ending, stops = self.stops, "the recording ended");
         self.deliver_output();
         ran.and(finished)?;
         Ok(self
@@ -377,10 +368,10 @@ impl<'a> Live<'a> {
     }
 }
 
-impl Inputs for Live<'_> {
+impl<'cpu> Planner<'cpu> for Live<'_> {
     type Error = RecordError;
 
-    fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan> {
+    fn plan(&mut self, machine: &mut Machine<'cpu>, stop: &Stop) -> Result<Plan> {
         self.stops += 1;
         self.clock.count(machine.retired());
         if let Some(uncounted) = &self.uncounted {
@@ -436,6 +427,14 @@ impl Inputs for Live<'_> {
             }
         }
     }
+
+    fn run_cpu(&mut self, machine: &mut Machine<'cpu>, until: Until) -> Result<Stop> {
+        machine.run_cpu(self, until, |cpu, ram, bus, until| cpu.run(ram, bus, until))
+    }
+}
+
+impl Inputs for Live<'_> {
+    type Error = RecordError;
 
     fn answer(&mut self, question: Question) -> Result<Vec<u8>> {
         let bytes = match question {

@@ -6,15 +6,14 @@ use reprise_emulator::{Backend, Emulator};
 use reprise_guest::Job;
 use reprise_pc::cpu::{Cpu, CpuError};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Attachments, MACHINE_VERSION, Machine, Snapshot};
-use reprise_pc::{RamError, SnapshotError};
-use reprise_schema::{Disk, Ending, Engine, Header, ImageId, NamedImage, Note};
+use reprise_pc::{Attachments, MACHINE_VERSION, Machine, RamError, Snapshot, SnapshotError};
+use reprise_schema::{Disk, Engine, Header, ImageId, NamedImage, Note};
 use reprise_store::{Held, Store};
 
 use crate::error::random;
 use crate::journal::Journal;
 use crate::live::{self, Live};
-use crate::{Keeping, Parts, RecordError, Undelivered, World};
+use crate::{Keeping, Outcome, Parts, RecordError, World};
 
 pub struct Recorder<'a> {
     pub store: &'a Store,
@@ -34,23 +33,6 @@ pub struct Run {
     pub kernel: NamedImage,
     pub command: Vec<String>,
     pub metadata: Vec<Note>,
-}
-
-/// How a run ended.
-#[derive(Debug)]
-pub struct Outcome {
-    pub ending: Ending,
-    /// What killed the command, if its agent said so.
-    pub signal: Option<u8>,
-    /// Why some of the guest's output has not reached whoever was to get it.
-    pub undelivered: Option<Undelivered>,
-    /// What the agent or else the kernel said last. It is the guest's text, and may hold anything.
-    pub last_words: Vec<u8>,
-    /// How long the guest ran, not counting its sleep.
-    pub awake: Duration,
-    /// What recording took: how often the CPU stopped, and how many pages were hashed or moved.
-    pub stops: u64,
-    pub pages: u64,
 }
 
 impl Run {
@@ -134,6 +116,7 @@ impl<'a> Recorder<'a> {
         run: Run,
     ) -> Result<(Machine<'cpu>, Header), RecordError> {
         let (snapshot, attachments) = run.open(self.store)?;
+        tracing::debug!(engine = ?self.engine, snapshot = %run.snapshot, "starting a recording");
         let header = Header {
             machine: MACHINE_VERSION,
             engine: self.engine,
@@ -181,9 +164,10 @@ impl<'a> Recorder<'a> {
         timeout: Option<Duration>,
     ) -> Result<Result<ImageId, Outcome>, RecordError> {
         let mut cpu = (self.new_cpu)()?;
-        let mut machine = Machine::new(&mut *cpu, snapshot, attachments, &random()?)?;
+        let mut machine = Machine::<dyn Cpu>::new(&mut *cpu, snapshot, attachments, &random()?)?;
+        tracing::debug!(engine = ?self.engine, "running unrecorded until the agent is ready");
         let mut live = Live::new(&machine, &self.profile, world, None, timeout)?;
-        machine.run(&mut live, &mut ())?;
+        machine.run(&mut live)?;
         live.deliver_output();
         Ok(match live.outcome(&machine) {
             Some(outcome) => Err(outcome),

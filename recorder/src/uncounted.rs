@@ -10,8 +10,8 @@ use reprise_pc::{Machine, clock};
 use reprise_schema::{Place, Word};
 
 use crate::bell::Bell;
+use crate::intervals::{POLL_INTERVAL, spacing};
 use crate::landmark;
-use crate::live::{POLL_INTERVAL, spacing};
 use crate::pacer::{Pacer, Recall};
 
 /// Within the second in which a running guest must log something, in nanoseconds.

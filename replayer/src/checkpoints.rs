@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use reprise_pc::cpu::CpuError;
-use reprise_pc::{DamagedIndex, Frame, Machine, Rank, Rewinder};
+use reprise_pc::Frame;
+use reprise_pc::cpu::{Cpu, CpuError};
 
-use crate::ReplayError;
 use crate::index::{Index, Landmarks};
 use crate::logged::{Cue, Logged};
 use crate::pace::Pace;
+use crate::rewind::{DamagedIndex, Rank, Rewinder};
+use crate::{Machine, ReplayError};
 
 /// Beyond this many of its own, or beyond their room on disk, they are thinned out. The first and
 /// the newest stay.
@@ -75,6 +76,7 @@ impl<'a> Checkpoints<'a> {
             this.lasting.insert(rank.0, Checkpoint { rank, cue });
             this.landmarks.extend(landmarks);
         }
+        tracing::debug!(index = %index.key, checkpoints = this.lasting.len(), "opened the index");
         this.pace = Pace::new(index.spacing, this.lasting.keys().next_back().copied());
         this.index = index.spacing.is_some().then_some(index);
         this
@@ -149,6 +151,7 @@ impl<'a> Checkpoints<'a> {
                 .pace
                 .lasting(|| self.rewinder.keep(machine, rank, note, fits))?
             {
+                tracing::trace!(at = rank.0, "added a checkpoint to the index");
                 self.own.remove(&rank.0);
                 self.lasting.insert(rank.0, Checkpoint { rank, cue });
             }

@@ -4,6 +4,18 @@
 //! records, and the host's clock decides only where checkpoints are left. A replay can also go
 //! back: to any instruction, and along the way that a value came, to its origin. It knows nothing
 //! of Linux.
+//!
+//! A [`Replayer`] has four entry points:
+//!
+//! | To | Call |
+//! |---|---|
+//! | Verify a trace and get its output, on many threads | [`Replayer::replay`] |
+//! | Show a whole trace to an [`Observer`] | [`Replayer::review`] |
+//! | Run forwards under your own control | [`Replayer::drive`] |
+//! | Seek back and forth | [`Replayer::timeline`] |
+//!
+//! Each works on a [`Stretch`], the part of a replay between two divergences, and all guest code
+//! runs in [`Stretch::run`].
 #![forbid(unsafe_code)]
 
 mod checkpoints;
@@ -13,10 +25,13 @@ mod flow;
 mod goal;
 mod index;
 mod logged;
+
 mod origin;
 mod pace;
+
+mod rewind;
 mod search;
-mod seek;
+
 mod segments;
 mod stretch;
 mod timeline;
@@ -31,20 +46,22 @@ pub use effects::{Byte, Effect, How, Place, Touch, Transition, disassemble};
 pub use flow::{Budget, Flow, Hop, Step};
 pub use goal::{At, Goal};
 use index::Index;
+
 use origin::Origin;
 pub use pace::{Spacing, now as cpu_time};
 use reprise_base::{Exceeded, limit};
-pub use reprise_emulator::Backend;
 use reprise_emulator::Emulator;
+pub use reprise_emulator::{Backend, hooks};
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::CpuError;
 use reprise_pc::profile::{Profile, ProfileError};
-use reprise_pc::{DamagedIndex, MACHINE_VERSION, Observer, PageSet, StartError};
+use reprise_pc::{MACHINE_VERSION, PageSet, StartError};
 use reprise_schema::{Ending, Engine, Tally, Trace, TraceError};
 use reprise_store::{Store, StoreError};
-pub use seek::SeekError;
+use rewind::DamagedIndex;
+
 use stretch::Setting;
-pub use stretch::Stretch;
+pub use stretch::{Observer, SeekError, Stretch, View};
 pub use timeline::Timeline;
 
 limit!(
@@ -151,10 +168,8 @@ pub struct Progress {
 /// Takes the guest's output as it is recomputed.
 pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]) -> io::Result<()>;
 
-/// An observer that also looks back on each stretch once it is over, and may leave it anywhere.
-pub trait Reviewer: Observer {
-    fn conclude(&mut self, stretch: &mut Stretch, last: bool);
-}
+/// The machine of a replay, whose CPU is always the emulator.
+pub type Machine<'cpu> = reprise_pc::Machine<'cpu, Emulator>;
 
 /// Replays traces one after another. Code translated for one serves the next.
 pub struct Replayer<'a> {
@@ -186,61 +201,44 @@ impl<'a> Replayer<'a> {
         }
     }
 
-    /// Runs all of a trace, in order. It adds to the trace's index.
+    /// Verifies a whole trace, and gives the guest's output to `sink` in order. The segments between
+    /// the index's checkpoints run on up to `jobs` threads, and the rest adds to the index.
     pub fn replay(
-        &mut self,
-        trace: &Trace,
-        sink: Sink,
-        observer: &mut dyn Observer,
-    ) -> Result<Report, ReplayError> {
-        let index = self.index(trace, Some(self.spacing))?;
-        self.drive_with(
-            trace,
-            index,
-            (),
-            |stretch, _| stretch.show_all(sink, observer),
-            |_, _, _| {},
-        )
-    }
-
-    /// Proves as much as [`replay`](Self::replay) and gives the same output, on this many threads
-    /// as far as the index goes.
-    pub fn replay_in_segments(
         &mut self,
         trace: &Trace,
         jobs: NonZeroUsize,
         sink: Sink,
     ) -> Result<Report, ReplayError> {
         let index = self.index(trace, Some(self.spacing))?;
-        self.drive_with(
-            trace,
-            index,
-            (),
-            |stretch, _| segments::run(stretch, jobs.get(), sink),
-            |_, _, _| {},
-        )
+        self.each_stretch(trace, index, &mut (), |stretch, _| {
+            segments::run(stretch, jobs.get(), sink)
+        })
     }
 
+    /// Verifies a whole trace on this thread, and shows it to `observer`, which can then look back on
+    /// each stretch.
     pub fn review(
         &mut self,
         trace: &Trace,
-        reviewer: &mut dyn Reviewer,
+        observer: &mut dyn Observer,
     ) -> Result<Report, ReplayError> {
-        let run = |stretch: &mut Stretch, reviewer: &mut &mut dyn Reviewer| {
-            stretch.remember()?;
-            let shown = stretch.show_all(&mut |_, _| Ok(()), *reviewer);
-            // A reviewer may have seen something that it reports only at the end.
-            if let Err(ReplayError::Interrupted | ReplayError::Trace(_)) = shown {
-                stretch
-                    .machine
-                    .show(*reviewer, |reviewer, view| reviewer.finish(view))?;
-                reviewer.conclude(stretch, true);
-            }
-            shown
-        };
         let index = self.index(trace, self.indexes_reviews.then_some(self.spacing))?;
-        self.drive_with(trace, index, reviewer, run, |stretch, reviewer, last| {
-            reviewer.conclude(stretch, last)
+        self.each_stretch(trace, index, observer, |stretch, observer| {
+            stretch.remember()?;
+            stretch.show(observer, |observer, view| observer.start(view))?;
+            let outcome = stretch.run(Goal::End, &mut |_, _| Ok(()), observer);
+            // The observer may have seen something that it reports only at the end.
+            let cut_short = matches!(
+                outcome,
+                Err(ReplayError::Interrupted | ReplayError::Trace(_))
+            );
+            if outcome.is_ok() || cut_short {
+                stretch.show(observer, |observer, view| observer.finish(view))?;
+            }
+            if cut_short {
+                observer.conclude(stretch, true);
+            }
+            outcome
         })
     }
 
@@ -258,7 +256,7 @@ impl<'a> Replayer<'a> {
         trace: &Trace,
         mut run: impl FnMut(&mut Stretch) -> Result<Option<Verdict>, E>,
     ) -> Result<Report, E> {
-        self.drive_with(trace, None, (), |stretch, _| run(stretch), |_, _, _| {})
+        self.each_stretch(trace, None, &mut (), |stretch, _| run(stretch))
     }
 
     /// The interpreter is the reference, and so relies on nothing that the JIT found.
@@ -276,14 +274,14 @@ impl<'a> Replayer<'a> {
             .transpose()
     }
 
-    /// `then` has each stretch once it is known whether that is the last.
-    fn drive_with<T, E: From<ReplayError>>(
+    /// The loop over a trace's stretches: has `run` run each, resumes at the next keyframe after a
+    /// divergence, and lets `observer` conclude once it is known whether another stretch follows.
+    fn each_stretch<E: From<ReplayError>>(
         &mut self,
         trace: &Trace,
         index: Option<Index>,
-        mut shared: T,
-        mut run: impl FnMut(&mut Stretch, &mut T) -> Result<Option<Verdict>, E>,
-        then: impl Fn(&mut Stretch, &mut T, bool),
+        observer: &mut dyn Observer,
+        mut run: impl FnMut(&mut Stretch, &mut dyn Observer) -> Result<Option<Verdict>, E>,
     ) -> Result<Report, E> {
         let mut written = std::mem::take(&mut self.written);
         let setting = self.setting(trace, index)?;
@@ -308,9 +306,11 @@ impl<'a> Replayer<'a> {
                 Verdict::Diverged(divergence) => report.gaps.push((*divergence, here)),
                 _ => report.start = here.at,
             }
-            report.verdict = run(&mut stretch, &mut shared)?.unwrap_or(Verdict::Incomplete);
+            tracing::debug!(at = here.at, "replaying a stretch");
+            report.verdict = run(&mut stretch, observer)?.unwrap_or(Verdict::Incomplete);
             report.instructions = stretch.position();
             report.tally = stretch.tally().clone();
+            tracing::debug!(at = report.instructions, verdict = ?report.verdict, "the stretch ended");
             if matches!(report.verdict, Verdict::Diverged(_))
                 && let Some(resumed) = origin.after(report.tally.events, report.instructions)?
             {
@@ -318,7 +318,7 @@ impl<'a> Replayer<'a> {
                 next = report.exceeded.is_none().then_some(resumed);
             }
             written = stretch.machine.ram.first_written();
-            then(&mut stretch, &mut shared, next.is_none());
+            observer.conclude(&mut stretch, next.is_none());
         }
         self.written = written;
         Ok(report)
@@ -354,6 +354,7 @@ impl<'a> Replayer<'a> {
             Some(emulator) => emulator,
             None => Emulator::new(profile, self.backend).map_err(ReplayError::Emulator)?,
         };
+        tracing::trace!(engine = ?header.engine, backend = ?self.backend, "the emulator is ready");
         let emulator = self.emulator.insert(emulator);
         emulator.set_on_hardware(header.engine == Engine::Kvm);
         Ok(emulator)

@@ -1,18 +1,14 @@
-//! [`Inputs`] from a trace.
+//! A position in the trace's log, and checking the machine against the events there.
 
-use reprise_pc::abi::Stream;
 use reprise_pc::cpu::bits::rflags;
-use reprise_pc::cpu::{CpuError, CpuState, Stop, Until};
-use reprise_pc::{Inputs, Machine, Plan, Question, VirtAddr, clock};
-use reprise_schema::{
-    Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Place, Spot, Tally,
-};
+use reprise_pc::cpu::{Cpu, CpuError, CpuState};
+use reprise_pc::{VirtAddr, clock};
+use reprise_schema::{Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Spot, Tally};
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoints::Checkpoints;
 use crate::divergence::{between_cpus, between_marks, between_memories};
-use crate::search::{Approach, Search};
-use crate::{At, Cause, Difference, Divergence, Goal, Progress, ReplayError, Sink};
+use crate::search::Search;
+use crate::{Cause, Difference, Divergence, Machine, ReplayError};
 
 /// Undefined flags may differ on hardware, so these are loaded from the log and not compared.
 const LOADED_FLAGS: u64 = rflags::ARITHMETIC | rflags::RF;
@@ -37,9 +33,9 @@ impl From<Difference> for Halt {
 pub(crate) struct Logged<'a> {
     entries: Entries<'a>,
     /// The event that the guest is on its way to.
-    next: Option<(Event, Search)>,
-    engine: Engine,
-    alarm: clock::Alarm,
+    pub next: Option<(Event, Search)>,
+    pub engine: Engine,
+    pub alarm: clock::Alarm,
     pub tally: Tally,
     /// The replay has ended or diverged here.
     pub over: bool,
@@ -67,18 +63,6 @@ impl Cue {
     pub fn is(&self, other: &Self) -> bool {
         (&self.spot, &self.tally, self.over) == (&other.spot, &other.tally, other.over)
     }
-}
-
-/// The log, as far as one goal.
-pub(crate) struct Playback<'a, 'log, 'sink> {
-    pub log: &'a mut Logged<'log>,
-    pub checkpoints: &'a mut Checkpoints<'log>,
-    pub gives_up: &'a dyn Fn(Progress) -> bool,
-    pub goal: Goal,
-    pub sink: Sink<'sink>,
-    pub reached: bool,
-    /// The position at the last plan.
-    pub planned: u64,
 }
 
 impl<'a> Logged<'a> {
@@ -185,7 +169,7 @@ impl<'a> Logged<'a> {
         Ok(None)
     }
 
-    fn take_next(&mut self, machine: &Machine) -> Result<Option<(Event, Search)>, Halt> {
+    pub fn take_next(&mut self, machine: &Machine) -> Result<Option<(Event, Search)>, Halt> {
         if let Some(next) = self.next.take() {
             return Ok(Some(next));
         }
@@ -195,7 +179,7 @@ impl<'a> Logged<'a> {
         }))
     }
 
-    fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Halt> {
+    pub fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Halt> {
         let rung = Kind::Alarm {
             ticks: clock::ticks(&machine.ram),
         };
@@ -208,7 +192,7 @@ impl<'a> Logged<'a> {
         Ok(())
     }
 
-    fn verify(&mut self, moment: &Moment, machine: &mut Machine) -> Result<(), Halt> {
+    pub fn verify(&mut self, moment: &Moment, machine: &mut Machine) -> Result<(), Halt> {
         let compared = if self.engine == Engine::Kvm {
             !LOADED_FLAGS as u32
         } else {
@@ -234,7 +218,7 @@ impl<'a> Logged<'a> {
         Ok(())
     }
 
-    fn act(&mut self, moment: &Moment, time: u64, machine: &mut Machine) -> Result<(), Halt> {
+    pub fn act(&mut self, moment: &Moment, time: u64, machine: &mut Machine) -> Result<(), Halt> {
         // RF lasts only until the next instruction, so it matters only in an interrupt's frame.
         let interrupts = matches!(
             moment.action,
@@ -266,117 +250,5 @@ impl<'a> Logged<'a> {
             replayed if replayed == recorded => Ok(()),
             replayed => Err(Difference::Interrupt { recorded, replayed }.into()),
         }
-    }
-}
-
-impl Playback<'_, '_, '_> {
-    /// Whether to pause before the machine acts on `event`, which it has or has not arrived at.
-    fn pauses(&self, machine: &Machine, event: &Event, arrived: bool) -> bool {
-        match self.goal {
-            Goal::At(At::Count(count)) => machine.retired() >= Some(count),
-            Goal::At(At::Time(time)) => arrived && u128::from(event.time) > time.as_nanos(),
-            Goal::End | Goal::Proof => self.reached,
-        }
-    }
-}
-
-impl Inputs for Playback<'_, '_, '_> {
-    type Error = Halt;
-
-    fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Halt> {
-        if let Stop::Unrecordable(instruction) = stop {
-            return Err(Difference::Unrecordable(instruction.clone()).into());
-        }
-        let position = machine.retired().unwrap_or(0);
-        if (self.gives_up)(Progress {
-            at: position,
-            time: self.log.tally.nanoseconds,
-        }) {
-            return Err(Halt::Failed(ReplayError::Interrupted));
-        }
-        if machine.alarm_rang() && self.log.engine == Engine::Kvm {
-            self.log.pass_alarm(machine)?;
-        }
-        // Only the first state that has a count may stand for it.
-        if std::mem::replace(&mut self.planned, position) < position
-            && self.checkpoints.look(position)
-        {
-            self.log.next = self.log.take_next(machine)?;
-            self.checkpoints.offer(machine, self.log)?;
-        }
-        while let Some((event, mut search)) = self.log.take_next(machine)? {
-            let landmark = matches!(
-                event.kind,
-                Kind::Moment(Moment {
-                    place: Place::Landmark,
-                    ..
-                })
-            );
-            let number = landmark.then_some(self.log.tally.landmarks);
-            let progress = match &event.kind {
-                Kind::Alarm { ticks } if clock::ticks(&machine.ram) > *ticks => {
-                    Approach::Lost(Difference::Passed)
-                }
-                Kind::Alarm { ticks } => {
-                    self.log.alarm.set(*ticks);
-                    search.onward(machine, u64::MAX, Until::default())
-                }
-                Kind::Input { .. } => search.onward(machine, u64::MAX, Until::default()),
-                Kind::Moment(moment) => {
-                    let resolved = number.and_then(|number| self.checkpoints.landmarks.get(number));
-                    search.toward(moment, resolved, machine, stop)?
-                }
-            };
-            let pauses = self.pauses(machine, &event, matches!(progress, Approach::Arrived));
-            match (progress, &event.kind) {
-                (Approach::Lost(why), Kind::Moment(moment)) => {
-                    return Err(Halt::Diverged(
-                        [vec![why], search.explain(moment, machine)].concat(),
-                    ));
-                }
-                (Approach::Lost(why), _) => return Err(why.into()),
-                _ if pauses => {
-                    self.log.next = Some((event, search));
-                    self.reached = true;
-                    return Ok(Plan::Finish);
-                }
-                (Approach::Run(mut until), _) => {
-                    if let Goal::At(At::Count(count)) = self.goal {
-                        until.retired = until.retired.min(Some(count));
-                    }
-                    self.log.next = Some((event, search));
-                    return Ok(Plan::Run(until));
-                }
-                (Approach::Arrived, Kind::Moment(moment)) => {
-                    self.log.verify(moment, machine)?;
-                    self.log.act(moment, event.time, machine)?;
-                    self.log.tally.add(&event);
-                    number.inspect(|&number| self.checkpoints.landmarks.resolve(number, position));
-                    self.reached = self.goal == Goal::Proof && moment.proof.is_some();
-                }
-                (Approach::Arrived, _) => unreachable!("only a moment is arrived at"),
-            }
-        }
-        Ok(Plan::Finish)
-    }
-
-    fn answer(&mut self, question: Question) -> Result<Vec<u8>, Halt> {
-        match self.log.next.take() {
-            Some((
-                ref event @ Event {
-                    kind: Kind::Input { source, ref bytes },
-                    ..
-                },
-                _,
-            )) if source == question.source() => {
-                self.log.tally.add(event);
-                Ok(bytes.clone())
-            }
-            _ => Err(Difference::Question(question.source()).into()),
-        }
-    }
-
-    fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Halt> {
-        (self.sink)(stream, bytes).map_err(|error| Halt::Failed(ReplayError::Output(error)))
     }
 }

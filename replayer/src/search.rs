@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use reprise_pc::cpu::{CpuError, Probe, Stop, Until};
-use reprise_pc::{Machine, VirtAddr, clock};
+use reprise_pc::cpu::{Cpu, CpuError, Probe, Stop, Until};
+use reprise_pc::{VirtAddr, clock};
 use reprise_schema::{Action, Fingerprint, Moment, Place, Word};
 
-use crate::Difference;
 use crate::divergence::{between_cpus, between_memories};
+use crate::{Difference, Machine};
 
 /// A search may spend this many instructions for each logged nanosecond: more than any CPU runs.
 const RATE: u64 = 32;

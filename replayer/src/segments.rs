@@ -79,6 +79,7 @@ fn share_out(
     // What follows the index counts as one more.
     let segments = ends.len() + 1;
     let jobs = jobs.min(segments);
+    tracing::debug!(segments, jobs, "replaying segments in parallel");
     let batches = segments.div_ceil(jobs * BATCH) * jobs;
     let turns = |job: usize| {
         let edge = move |batch: usize| (batch * segments / batches).min(ends.len());

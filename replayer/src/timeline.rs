@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use reprise_pc::cpu::Cpu;
+use reprise_emulator::Emulator;
 use reprise_schema::Trace;
 
 use crate::stretch::Setting;
@@ -29,7 +29,7 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub(crate) fn new(
-        cpu: &'a mut dyn Cpu,
+        cpu: &'a mut Emulator,
         setting: Rc<Setting<'a>>,
         trace: &'a Trace,
     ) -> Result<Self, SeekError> {
@@ -140,7 +140,7 @@ impl<'a> Timeline<'a> {
         self.start(cpu, origin)
     }
 
-    fn start(&mut self, cpu: &'a mut dyn Cpu, origin: Origin<'a>) -> Result<(), SeekError> {
+    fn start(&mut self, cpu: &'a mut Emulator, origin: Origin<'a>) -> Result<(), SeekError> {
         let mut stretch = Stretch::new(cpu, Rc::clone(&self.setting), &origin)?;
         stretch.remember()?;
         stretch.checkpoints.pace.seeks = true;

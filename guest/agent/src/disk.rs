@@ -30,7 +30,7 @@ pub fn enter(address: Address) -> Result<(), AgentError> {
     chroot("/..").to("enter the root disk")?;
     boot::mount_devices()?;
     boot::mount_system()?;
-    furnish(address).to("write to /etc and /tmp on the root disk")
+    add_system_files(address).to("write to /etc and /tmp on the root disk")
 }
 
 /// The driver reads the disk's size when it finds the disk, which was empty during the boot.
@@ -43,7 +43,7 @@ fn probe() -> Result<(), Cause> {
     Ok(files::write("/sys/block/vda/queue/read_ahead_kb", b"32")?)
 }
 
-fn furnish(address: Address) -> io::Result<()> {
+fn add_system_files(address: Address) -> io::Result<()> {
     ["/etc", "/tmp", OURS]
         .into_iter()
         .try_for_each(files::create_dir_all)?;

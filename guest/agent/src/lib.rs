@@ -11,7 +11,7 @@
 extern crate alloc;
 
 #[allow(dead_code, reason = "the host uses the rest")]
-#[path = "../../../machine/pc/src/devices/channel/abi.rs"]
+#[path = "../../../machine/pc/src/abi.rs"]
 mod abi;
 mod boot;
 mod channel;
@@ -21,15 +21,17 @@ mod doorbell;
 mod entropy;
 mod error;
 mod files;
-mod furnish;
 mod job;
 mod launch;
 mod modules;
 mod network;
 mod path;
 mod pump;
+mod ready;
 mod reaper;
 mod session;
+mod setup;
+mod signals;
 mod streams;
 #[cfg(test)]
 mod testing;
@@ -52,11 +54,11 @@ use abi::{Request, Stream};
 use channel::Channel;
 use doorbell::Doorbell;
 use error::{AgentError, Attempt, Cause};
-use furnish::Furnishing;
 use job::Description;
 use network::Card;
 use pump::Pump;
 use reaper::{Exit, Reaper};
+use setup::JobSetup;
 use unpack::Attached;
 use user::User;
 
@@ -64,7 +66,7 @@ use user::User;
 pub fn run() {
     if !getpid().is_init() {
         launch::leader::wait_if_leader();
-        return complain(format_args!(
+        return print_error(format_args!(
             "reprise-agent runs only as the first process of a guest; use `reprise record`"
         ));
     }
@@ -74,12 +76,12 @@ pub fn run() {
             Err(error) => host.fail(&error.to_string()),
         },
         // The console is all that is left. The kernel panics when we return, which ends the run.
-        Err(error) => complain(format_args!("reprise-agent: {error}")),
+        Err(error) => print_error(format_args!("reprise-agent: {error}")),
     }
 }
 
 /// Writes a line to standard error, which in a guest is the console.
-pub fn complain(message: Arguments) {
+pub fn print_error(message: Arguments) {
     // SAFETY: the agent never closes its standard error.
     let stderr = unsafe { BorrowedFd::borrow_raw(raw_stderr()) };
     let _ = files::write_all(stderr, format!("{message}\n").as_bytes());
@@ -96,6 +98,8 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
     boot::prepare()?;
     let mut card = Card::start(modules::load());
     let mut pump = Pump::new(Reaper::new().to("watch for ending processes")?);
+    // Asks now, so that no run has to.
+    signals::ignored();
     // Takes the page faults on our code, heap and stack now, and not in every run.
     let _ = mlockall(MlockAllFlags::CURRENT);
 
@@ -113,7 +117,7 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
         if job.disk {
             disk::enter(job.address)?;
         }
-        let (job, user) = furnish(host, job)?;
+        let (job, user) = set_up(host, job)?;
         job.hostname
             .as_deref()
             .map_or(Ok(()), boot::rename_host)
@@ -123,7 +127,7 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
                 .map(|()| Exit::Code(0))
                 .to("hold the contest's session");
         }
-        let exit = attend(host, &mut pump, &job, &user)?;
+        let exit = run_command(host, &mut pump, &job, &user)?;
         if job.network {
             network::linger();
         }
@@ -134,16 +138,16 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
     }
 }
 
-fn furnish(host: &mut Doorbell, job: Description) -> Result<(Description, User), AgentError> {
-    let mut furnishing = Furnishing::new(job);
-    while let Some(index) = furnishing.wanted() {
-        furnishing.unpack(Attached { host, index })?;
+fn set_up(host: &mut Doorbell, job: Description) -> Result<(Description, User), AgentError> {
+    let mut setup = JobSetup::new(job);
+    while let Some(index) = setup.wanted() {
+        setup.unpack(Attached { host, index })?;
     }
-    furnishing.finish()
+    setup.finish()
 }
 
 /// Runs the job's command, and says how it ended.
-fn attend(
+fn run_command(
     host: &mut Doorbell,
     pump: &mut Pump<Reaper>,
     job: &Description,

@@ -3,25 +3,31 @@
 use alloc::vec::Vec;
 use core::iter;
 
-use linux_raw_sys::general::{O_CLOEXEC, SIG_SETMASK, SIGCHLD};
+use linux_raw_sys::general::{O_CLOEXEC, SIGCHLD};
 use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io;
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 use syscalls::{Sysno, syscall};
 
 use crate::error::check;
-use crate::pump::Endings;
+use crate::signals;
 
-static JUST_SIGCHLD: u64 = just(SIGCHLD);
+static JUST_SIGCHLD: u64 = signals::just(SIGCHLD);
 /// The size of a `struct signalfd_siginfo`.
 const SIGNAL_SIZE: usize = 128;
+
+/// Turns readable when a process may have ended.
+pub trait Endings: AsFd {
+    /// Those that have, each with its status. Call this only when readable.
+    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>>;
+}
 
 /// A signalfd for SIGCHLD.
 pub struct Reaper(OwnedFd);
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
-        set_signal_mask(JUST_SIGCHLD)?;
+        signals::set_mask(JUST_SIGCHLD)?;
         // SAFETY: the call reads one set.
         let signals = check(unsafe {
             syscall!(
@@ -43,26 +49,6 @@ impl Reaper {
         // Having no child left at all is an error.
         Ok(iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?))
     }
-}
-
-/// The kernel's signal set that holds just this one.
-pub const fn just(signal: u32) -> u64 {
-    1 << (signal - 1)
-}
-
-/// Blocks these signals, and no others.
-pub fn set_signal_mask(signals: u64) -> io::Result<()> {
-    // SAFETY: the call reads one set, and is given nowhere to write the old one.
-    check(unsafe {
-        syscall!(
-            Sysno::rt_sigprocmask,
-            SIG_SETMASK,
-            &raw const signals,
-            0,
-            size_of::<u64>()
-        )
-    })
-    .map(drop)
 }
 
 /// How a process ended.

@@ -1,3 +1,5 @@
+//! Importing a root disk, and remembering the result so that each input is converted once.
+
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rootfs::format::{self, Format};
 use crate::rootfs::tree::{self, Tree};
-use crate::rootfs::{Problem, RootfsError, container, disk};
+use crate::rootfs::{Config, Problem, RootfsError, container, disk};
 
 /// Raised whenever the same input would give another disk.
 const VERSION: u32 = 1;
@@ -22,17 +24,6 @@ pub struct Rootfs {
     /// The disk's capacity, a multiple of 4096 bytes. The image may be shorter: the rest is zeros.
     pub size: u64,
     pub config: Config,
-}
-
-/// How a container image asks to be run. Other images ask nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Config {
-    pub entrypoint: Vec<String>,
-    pub cmd: Vec<String>,
-    pub env: Vec<(String, String)>,
-    /// `USER[:GROUP]`, each a name or a number.
-    pub user: Option<String>,
-    pub workdir: Option<String>,
 }
 
 impl Rootfs {
@@ -65,6 +56,7 @@ fn recall_or_convert(
         .and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
     if let Some(rootfs) = recalled.filter(|rootfs| store.contains(rootfs.image)) {
         if !store.is_damaged(rootfs.image) {
+            tracing::debug!(name, image = %rootfs.image, "the root disk is in the store");
             return Ok(Rootfs { name, ..rootfs });
         }
         progress(&format!(
@@ -75,6 +67,7 @@ fn recall_or_convert(
 
     progress(&format!("making a root disk of {name}"));
     let ((image, size), config) = convert(store, path, progress)?;
+    tracing::debug!(name, %image, size, "made a root disk");
     store.set_name(&format!("rootfs-{name}"), image)?;
     let rootfs = Rootfs {
         name,

@@ -5,6 +5,7 @@
 //! name from an image ever reaches the host's file system. This crate needs no root, runs no
 //! program and never touches the network.
 
+mod config;
 mod container;
 mod disk;
 mod error;
@@ -12,8 +13,9 @@ mod format;
 mod import;
 mod tree;
 
+pub use config::Config;
 pub use error::{Problem, RootfsError};
-pub use import::{Config, Rootfs};
+pub use import::Rootfs;
 
 const BLOCK: u64 = 4096;
 /// The most that an image may unpack to, all layers together.

@@ -2,9 +2,10 @@
 //!
 //! The JIT translates none that is not here, so a new one always comes to the dispatcher first.
 
-use reprise_pc::cpu::FirstRuns;
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 use rustc_hash::FxHashSet;
+
+use crate::hooks::FirstRuns;
 
 /// They take about 130 MB.
 const MOST: usize = 3_500_000;

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use reprise_pc::cpu::trail::{Detail, Encoding, Footstep, Span};
-use reprise_pc::cpu::{Access, Executed, Trail};
 use rustc_hash::FxHashMap;
+
+use crate::hooks::trail::{Detail, Encoding, Footstep, Span};
+use crate::hooks::{Access, Executed, Trail};
 
 /// The observer finds a trail of this length still in the host's cache.
 pub(crate) const LENGTH: usize = 1 << 12;

@@ -9,11 +9,12 @@ mod dry_run;
 mod emulator;
 mod first_runs;
 mod footprints;
+pub mod hooks;
 pub mod host;
 mod interpreter;
 mod jit;
 mod mmu;
-mod observed;
+
 mod trap;
 
 pub use dry_run::DryRun;

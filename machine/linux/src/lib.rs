@@ -6,17 +6,16 @@
 
 mod boot;
 mod kallsyms;
-mod kaslr;
+
 mod kernel;
 mod notes;
 pub mod shim;
 mod symbols;
 mod types;
-mod unpack;
 
 pub use boot::{Boot, BootError, KERNEL_ARGUMENTS};
-pub use kaslr::KaslrError;
+pub use kernel::kaslr::KaslrError;
 pub use kernel::{IMAGE_MAP, Kernel, KernelError};
 pub use notes::{KernelNotes, NotesError};
 pub use symbols::{Symbol, Symbols};
-pub use types::{Member, TableError, Types};
+pub use types::{Member, TableError, Types, VolatilityTable};

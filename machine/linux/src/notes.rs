@@ -6,7 +6,7 @@ use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kernel, KernelError, Symbols, Types};
+use crate::{Kernel, KernelError, Symbols, TableError, Types, VolatilityTable};
 
 /// Its last byte is the layout's version.
 const MAGIC: &[u8; 8] = b"\x89RPRKRN1";
@@ -47,6 +47,13 @@ struct Columns<'a> {
 }
 
 impl KernelNotes {
+    /// The table has the addresses that the kernel was linked at, and so serves every run of it.
+    pub fn volatility_table(&self) -> Result<VolatilityTable, TableError> {
+        let symbols = self.symbols.as_ref().ok_or(TableError::NoSymbols)?;
+        let types = self.types.as_ref().ok_or(TableError::NoTypes)?;
+        VolatilityTable::new(types, symbols, &self.banner)
+    }
+
     pub const MAX_SIZE: usize = 16 << 20;
 
     pub fn of(kernel: &Kernel) -> Self {

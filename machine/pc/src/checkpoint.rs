@@ -63,7 +63,7 @@ impl Checkpoint {
     }
 
     /// The machine as it is now. It must be [settled](Cpu::settled).
-    pub fn of(machine: &mut Machine) -> Result<Self, StartError> {
+    pub fn of(machine: &mut Machine<impl Cpu + ?Sized>) -> Result<Self, StartError> {
         let mut checkpoint = Self {
             state: Some(machine.state()?),
             ..Self::new(u64::MAX)
@@ -114,13 +114,13 @@ impl Checkpoint {
     }
 
     /// A machine in this state. Without a count of its own, the state is at instruction `retired`.
-    pub fn start<'cpu>(
+    pub fn start<'cpu, C: Cpu + ?Sized>(
         &self,
-        cpu: &'cpu mut dyn Cpu,
+        cpu: &'cpu mut C,
         header: &Header,
         store: &Store,
         retired: u64,
-    ) -> Result<Machine<'cpu>, StartError> {
+    ) -> Result<Machine<'cpu, C>, StartError> {
         let (mut snapshot, attachments) = self.restore(header, store)?;
         if let Some(state) = &self.state {
             snapshot.cpu = state.cpu;

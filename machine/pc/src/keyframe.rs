@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use reprise_schema::{MemoryDigest, Pages, Writer};
 use serde::{Deserialize, Serialize};
 
-use crate::cpu::{CpuError, CpuState};
+use crate::cpu::{Cpu, CpuError, CpuState};
 use crate::devices::Devices;
 use crate::machine::Progress;
 use crate::overlay::Page;
@@ -73,7 +73,7 @@ impl Contents<'_> {
     }
 }
 
-impl Machine<'_> {
+impl<C: Cpu + ?Sized> Machine<'_, C> {
     /// Also brings the record of written pages up to date.
     pub(crate) fn state(&mut self) -> Result<State, CpuError> {
         Ok(State {
@@ -97,7 +97,7 @@ impl Machine<'_> {
         Contents(&self.ram, &self.attachments)
     }
 
-    /// Writes the state and these pages. The CPU must be [settled](crate::cpu::Cpu::settled).
+    /// Writes the state and these pages. The CPU must be [settled](Cpu::settled).
     pub fn write_keyframe(
         &mut self,
         out: &mut Writer<impl Write>,

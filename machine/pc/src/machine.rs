@@ -1,22 +1,45 @@
-//! The run loop, and what [`Inputs`] may do to the machine between its laps.
+//! The run loop, and what a [`Planner`] may do to the machine while its CPU is stopped.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use reprise_schema::{Ending, Fingerprint, Mark, MemoryDigest};
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::{gpr, rflags};
-use crate::cpu::{Cpu, CpuError, Hook, Hooks, Stop};
+use crate::cpu::{Bus, Cpu, CpuError, Stop, Until};
 use crate::devices::{Devices, Effects, Wiring};
 use crate::digest::Digester;
 use crate::{
-    Absent, Attachments, Inputs, Observer, PAGE_SIZE, Plan, Ram, Snapshot, View, VolumeId, clock,
+    Absent, Attachments, Inputs, PAGE_SIZE, Packet, Ram, Snapshot, Volume, VolumeId, clock,
     snapshot,
 };
 
-pub struct Machine<'cpu> {
-    pub cpu: &'cpu mut dyn Cpu,
+/// Steers [`Machine::run`]: delivers interrupts and packets, and decides where the CPU next stops.
+/// The recorder does so by the host's clock, and the replayer by the log.
+pub trait Planner<'cpu, C: Cpu + ?Sized = dyn Cpu + 'cpu> {
+    type Error: From<CpuError>;
+
+    /// Called whenever the CPU has stopped: acts on the machine, and says how far to run next.
+    fn plan(&mut self, machine: &mut Machine<'cpu, C>, stop: &Stop) -> Result<Plan, Self::Error>;
+
+    /// Runs the CPU as planned, through [`Machine::run_cpu`]. A planner that watches the guest may
+    /// do so in several goes, with pauses that the guest cannot notice.
+    fn run_cpu(
+        &mut self,
+        machine: &mut Machine<'cpu, C>,
+        until: Until,
+    ) -> Result<Stop, Self::Error>;
+}
+
+/// What the run loop does next.
+pub enum Plan {
+    Run(Until),
+    Finish,
+}
+
+/// A running PC. The recorder's has any kind of CPU, and the replayer's has the emulator.
+pub struct Machine<'cpu, C: ?Sized = dyn Cpu + 'cpu> {
+    pub cpu: &'cpu mut C,
     pub ram: Ram,
     pub(crate) devices: Devices,
     pub(crate) attachments: Attachments,
@@ -50,9 +73,9 @@ impl Progress {
     }
 }
 
-impl<'cpu> Machine<'cpu> {
+impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
     pub fn new(
-        cpu: &'cpu mut dyn Cpu,
+        cpu: &'cpu mut C,
         snapshot: Snapshot,
         mut attachments: Attachments,
         digest_key: &[u8; 32],
@@ -77,12 +100,8 @@ impl<'cpu> Machine<'cpu> {
         })
     }
 
-    /// Runs until `inputs` says to finish. It may be run on from there.
-    pub fn run<I: Inputs>(
-        &mut self,
-        inputs: &mut I,
-        observer: &mut dyn Observer,
-    ) -> Result<(), I::Error> {
+    /// Runs until `planner` says to finish. It may be run on from there.
+    pub fn run<P: Planner<'cpu, C>>(&mut self, planner: &mut P) -> Result<(), P::Error> {
         self.time
             .get_or_insert(clock::now(&self.ram).saturating_sub(self.progress.epoch));
         let restored = if self.progress.synchronous {
@@ -91,137 +110,74 @@ impl<'cpu> Machine<'cpu> {
             Stop::Paused
         };
         let mut stop = self.stop.take().unwrap_or(restored);
-        // The first plan may deliver packets, before the CPU has adopted the observer's watches.
-        let lend =
-            |hooks: Arc<Hooks>| std::mem::replace(&mut self.ram.watches, hooks.watches.clone());
-        let mut adopted = observer.hooks().map(lend);
         loop {
-            let plan = inputs.plan(self, &stop);
-            if let Some(watches) = adopted.take() {
-                self.ram.watches = watches;
-            }
+            let plan = planner.plan(self, &stop);
             self.effects.alarm = false;
+            self.effects.packets.clear();
             self.check_coverage()?;
-            self.show_packets(observer)?;
-            self.show_transfers(observer)?;
-            let Plan::Run(mut until) = plan? else { break };
+            let Plan::Run(until) = plan? else { break };
             assert!(
                 !self.halted() && self.ending().is_none(),
                 "a plan must not run a CPU that has stopped"
             );
-            let planned = until.retired;
-            stop = loop {
-                until.hooks = observer.hooks();
-                if let Some(wake) = until.hooks.as_deref().and_then(|hooks| self.wake(hooks)) {
-                    self.show(observer, |observer, view| observer.observe(wake, view))?;
-                    continue;
-                }
-                let limit = planned
-                    .into_iter()
-                    .chain(until.hooks.as_ref().and_then(|hooks| hooks.wake_at));
-                until.retired = limit
-                    .min()
-                    .map(|limit| limit - self.progress.retired.unwrap_or(0));
-                let mut bus = Wiring {
-                    devices: &mut self.devices,
-                    attachments: &mut self.attachments,
-                    effects: &mut self.effects,
-                    inputs,
-                    error: None,
-                };
-                let stop = self.cpu.run(&mut self.ram, &mut bus, &until)?;
-                let error = bus.error;
-                self.check_coverage()?;
-                error.map_or(Ok(()), Err)?;
-                self.show_trail(observer)?;
-                self.show_transfers(observer)?;
-                match stop {
-                    Stop::Hook(hook) => {
-                        self.show(observer, |observer, view| observer.observe(hook, view))?
-                    }
-                    Stop::Executed(step) => {
-                        self.show(observer, |observer, view| observer.executed(&step, view))?
-                    }
-                    Stop::Trail => {}
-                    stop => break stop,
-                }
-            };
-            self.settle(&stop)?;
+            stop = planner.run_cpu(self, until)?;
+            self.finish_stop(&stop)?;
         }
         self.stop = Some(stop);
         Ok(())
     }
 
-    fn wake(&self, hooks: &Hooks) -> Option<Hook> {
-        let time = self.time?;
-        let due = hooks.wake_at.is_some_and(|at| self.retired() >= Some(at))
-            || hooks.wake_time.is_some_and(|wanted| time > wanted);
-        due.then_some(Hook::Wake { time })
-    }
-
-    /// Lets an observer look. It may ask for pages that the guest never used, and be refused.
-    pub fn show<T>(
+    /// Connects the devices to `inputs`, and has `run` run the CPU on them once. It is for
+    /// [`Planner::run_cpu`]. The count in `until` is from the start of the run, and `run` gets it as
+    /// the CPU counts.
+    pub fn run_cpu<I: Inputs, T>(
         &mut self,
-        observer: &mut dyn Observer,
-        look: impl FnOnce(&mut dyn Observer, &View) -> T,
-    ) -> Result<T, CpuError> {
-        let at = self.retired().unwrap_or(0);
-        let cpu = &self.cpu.state()?;
-        let view = View {
-            at,
-            cpu,
-            ram: &self.ram,
-            disk: &self.attachments.disk,
-            epoch: self.progress.epoch,
+        inputs: &mut I,
+        mut until: Until,
+        run: impl FnOnce(&mut C, &mut Ram, &mut dyn Bus, &Until) -> Result<T, CpuError>,
+    ) -> Result<T, I::Error> {
+        until.retired = until
+            .retired
+            .map(|limit| limit - self.progress.retired.unwrap_or(0));
+        let mut bus = Wiring {
+            devices: &mut self.devices,
+            attachments: &mut self.attachments,
+            effects: &mut self.effects,
+            inputs,
+            error: None,
         };
-        let seen = look(observer, &view);
-        while let Err(page) = self.missed() {
-            observer.absent(page, at);
-        }
-        Ok(seen)
+        let exit = run(self.cpu, &mut self.ram, &mut bus, &until)?;
+        let error = bus.error;
+        self.check_coverage()?;
+        error.map_or(Ok(exit), Err)
     }
 
-    fn show_packets(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
-        let packets = std::mem::take(&mut self.effects.packets);
-        for mut packet in packets.into_iter().take(if observer.wants_packets() {
-            usize::MAX
-        } else {
-            0
-        }) {
+    /// The packets that have passed through the card since the last plan.
+    pub fn take_packets(&mut self) -> Vec<Packet> {
+        let mut packets = std::mem::take(&mut self.effects.packets);
+        for packet in &mut packets {
             packet.time = packet.time.wrapping_sub(self.progress.epoch);
-            self.show(observer, |observer, view| observer.packet(&packet, view))?;
         }
-        Ok(())
+        packets
     }
 
-    fn show_trail(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
-        let Some(mut trail) = self
-            .cpu
-            .trail()
-            .filter(|trail| !trail.steps().is_empty())
-            .map(std::mem::take)
-        else {
-            return Ok(());
-        };
-        trail.origin = self.progress.retired.unwrap_or(0);
-        let shown = self.show(observer, |observer, view| observer.walked(&trail, view));
-        trail.clear();
-        *self.cpu.trail().expect("it has just lent this one") = trail;
-        shown
+    pub fn disk(&self) -> &Volume {
+        &self.attachments.disk
     }
 
-    fn show_transfers(&mut self, observer: &mut dyn Observer) -> Result<(), CpuError> {
-        let stores = self.ram.take_transfers();
-        let show = |store| {
-            self.show(observer, |observer, view| {
-                observer.transferred(&store, view)
-            })
-        };
-        stores.into_iter().try_for_each(show)
+    /// What the guest's clock read as the run began.
+    pub fn epoch(&self) -> u64 {
+        self.progress.epoch
     }
 
-    /// An archive is read only by the channel, which sees the error itself.
-    fn missed(&self) -> Result<(), Absent> {
+    /// The time to which the clock was last raised, once the machine has run.
+    pub fn time(&self) -> Option<u64> {
+        self.time
+    }
+
+    /// Fails if a page that a pack lacks has been asked for since the last call. An archive is read
+    /// only by the channel, which sees the error itself.
+    pub fn missed(&self) -> Result<(), Absent> {
         [
             (VolumeId::RAM, &self.ram.coverage),
             (VolumeId::DISK, &self.attachments.disk.coverage),
@@ -233,11 +189,13 @@ impl<'cpu> Machine<'cpu> {
         })
     }
 
-    fn check_coverage(&self) -> Result<(), CpuError> {
+    /// Like [`Machine::missed`], where a missing page ends the run.
+    pub fn check_coverage(&self) -> Result<(), CpuError> {
         Ok(self.missed()?)
     }
 
-    fn settle(&mut self, stop: &Stop) -> Result<(), CpuError> {
+    /// Finishes the instruction at which the CPU stopped, and notes what kind of point this is.
+    fn finish_stop(&mut self, stop: &Stop) -> Result<(), CpuError> {
         if std::mem::take(&mut self.effects.read_clock) {
             let time = clock::read(&mut self.ram);
             let mut registers = self.cpu.registers()?;

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use crate::{PAGE_SIZE, PageSet};
 
-pub(crate) type Page = [u8; PAGE_SIZE];
+/// The contents of one page of RAM or of a volume.
+pub type Page = [u8; PAGE_SIZE];
 
 #[derive(Default)]
 pub(crate) struct Overlay {

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::coverage::Coverage;
-use crate::cpu::Access;
-use crate::{Frame, Ledger, PAGE_SIZE, PageSet, PhysAddr, Watches};
+
+use crate::{Frame, PAGE_SIZE, PageSet, PhysAddr};
 
 /// Devices live here, so RAM beyond the first 3 GiB continues above it.
 const HOLE: Range<u64> = 3 << 30..4 << 30;
@@ -29,7 +29,7 @@ const MAX_EXPECTED: usize = 2048;
 pub enum RamError {
     #[error("guest memory must be a whole number of MiB from 4 MiB to 64 GiB, not {0} bytes")]
     Size(u64),
-    #[error("cannot map the guest's memory: {0}; it takes three times its size in address space")]
+    #[error("cannot map the guest's memory: {0}; it takes twice its size in address space")]
     Map(#[from] io::Error),
 }
 
@@ -37,6 +37,12 @@ pub enum RamError {
 #[error("there is no RAM at guest address {0}")]
 pub struct Unmapped(pub PhysAddr);
 
+/// Chooses the stores by devices that [`Ram::take_device_stores`] reports.
+pub trait StoreFilter: Send + Sync {
+    fn wants(&self, span: &Range<PhysAddr>) -> bool;
+}
+
+/// The guest's physical memory.
 pub struct Ram {
     size: u64,
     bytes: Arc<MmapRaw>,
@@ -56,12 +62,11 @@ pub struct Ram {
     pub(crate) coverage: Coverage,
     /// The frames that digests have found changed, since a CPU last emptied this.
     pub busy: PageSet,
-    /// These two serve observers, and the emulator keeps them.
-    pub ledger: Ledger,
-    pub watches: Watches,
+    /// With none, no store by a device is noted.
+    pub device_store_filter: Option<Arc<dyn StoreFilter>>,
     lent_to_device: bool,
-    /// The watched stores of devices, and the bytes that they replaced.
-    transfers: Vec<(PhysAddr, Vec<u8>)>,
+    /// The stores that the filter chose, and the bytes that they replaced.
+    device_stores: Vec<(PhysAddr, Vec<u8>)>,
 }
 
 impl Ram {
@@ -98,10 +103,9 @@ impl Ram {
             overwritten: Vec::new(),
             coverage: Coverage::default(),
             busy: PageSet::new(),
-            ledger: Ledger(reserve()?),
-            watches: Watches::default(),
+            device_store_filter: None,
             lent_to_device: false,
-            transfers: Vec::new(),
+            device_stores: Vec::new(),
         })
     }
 
@@ -196,10 +200,10 @@ impl Ram {
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
         if self.lent_to_device
-            && (self.watches.transfers
-                || self.watches.touch(true, &(address..address + len as u64)))
+            && let Some(filter) = &self.device_store_filter
+            && filter.wants(&(address..address + len as u64))
         {
-            self.transfers
+            self.device_stores
                 .push((address, self.slice(address, len)?.into()));
         }
         let mut rest = span.clone();
@@ -226,21 +230,10 @@ impl Ram {
         result
     }
 
-    /// What devices have stored in watched bytes since the last call.
-    pub(crate) fn take_transfers(&mut self) -> Vec<Access> {
-        let describe = |ram: &Self, (physical, old): (PhysAddr, Vec<u8>)| {
-            let data = ram.slice(physical, old.len()).ok()?.into();
-            Some(Access {
-                address: None,
-                physical,
-                data,
-                replaced: Some(old),
-            })
-        };
-        std::mem::take(&mut self.transfers)
-            .into_iter()
-            .filter_map(|store| describe(self, store))
-            .collect()
+    /// The stores by devices that the filter has chosen since the last call: where each began, and
+    /// the bytes that it replaced.
+    pub fn take_device_stores(&mut self) -> Vec<(PhysAddr, Vec<u8>)> {
+        std::mem::take(&mut self.device_stores)
     }
 
     pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {
@@ -273,7 +266,8 @@ impl Ram {
         self.page_of(&self.bytes, frame)
     }
 
-    pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
+    /// The contents that a frame had in the snapshot.
+    pub fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
         if self.mapped.contains(frame.0 as u32) {
             self.page_of(&self.origin, frame)

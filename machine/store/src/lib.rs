@@ -7,18 +7,12 @@
 //! program and never touches the network.
 #![deny(unsafe_code)]
 
-mod cache;
 mod error;
-mod image;
-mod indexes;
-mod inventory;
 mod manifest;
-mod read;
 mod store;
-mod write;
 
 pub use error::StoreError;
-pub use image::{Blocks, Held, Image};
-pub use inventory::Stored;
 pub use manifest::{BLOCK_SIZE, Block};
 pub use store::Store;
+pub use store::image::{Blocks, Held, Image};
+pub use store::inventory::Stored;

@@ -42,6 +42,7 @@ const NEEDED: [(u32, u32, &str); 5] = [
 pub fn open() -> Result<Kvm, KvmError> {
     let vmx = __cpuid(1).ecx & 1 << 5 != 0;
     let svm = __cpuid(0x8000_0001).ecx & 1 << 2 != 0;
+    tracing::debug!(vmx, svm, "probing for KVM");
     if !vmx && !svm {
         return Err(KvmError::NoHardware);
     }
@@ -67,6 +68,7 @@ pub fn open() -> Result<Kvm, KvmError> {
             ErrorKind::PermissionDenied => KvmError::NoAccess,
             _ => KvmError::Call("open", error),
         })?;
+    tracing::trace!("opened {DEVICE}; checking its capabilities");
     match NEEDED
         .iter()
         .find(|&&(cap, bits, _)| kvm.check_extension_raw(cap.into()) as u32 & bits != bits)

@@ -49,6 +49,7 @@ pub(crate) fn create(vendor: Vendor) -> Result<(VmFd, VcpuFd), KvmError> {
     vcpu.set_cpuid2(&CpuId::from_entries(&leaves).expect("the model has few leaves"))
         .map_err(to("set CPUID"))?;
     vcpu.set_sync_valid_reg(SyncReg::Register);
+    tracing::debug!(?vendor, "created a virtual machine");
     Ok((vm, vcpu))
 }
 

@@ -80,6 +80,7 @@ impl Network {
                 Box::new(|| stack.serve())
             }
         };
+        tracing::debug!(?published, tap = ?config.tap, "opened the network");
         Ok(Self {
             link,
             published,
@@ -122,6 +123,7 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
+        tracing::debug!("closing the network");
         self.link.end();
         if let Some(thread) = self.thread.take() {
             // A panic has been reported already, and must not cost the user the trace.

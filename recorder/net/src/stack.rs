@@ -122,6 +122,7 @@ impl Stack {
                 let segment = TcpPacket::new_checked(payload).ok()?;
                 let flow = flow(segment.src_port(), segment.dst_port());
                 if segment.syn() && !segment.ack() && !self.tcp.knows(&flow) {
+                    tracing::trace!(peer = %flow.peer, "the guest opens a TCP connection");
                     self.tcp.dial(
                         flow,
                         bytes,

@@ -16,7 +16,9 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter};
 use lane::Lane;
 pub use place::{Byte, How, Place, Touch};
 pub(crate) use registers::{RegisterSet, Writes};
-use reprise_pc::cpu::{Executed, Fpu, Registers};
+use reprise_pc::cpu::{Fpu, Registers};
+
+use crate::hooks::Executed;
 
 /// A step with all of its accesses, and the registers on both sides of it.
 pub struct Transition<'a> {

@@ -75,7 +75,7 @@ impl Stretch<'_> {
     ) -> Result<Flow, SeekError> {
         TRACED_BYTES.check(places.len())?;
         self.seek(at)?;
-        let bytes = self.machine.show(&mut (), |_, view| {
+        let bytes = self.show(&mut (), |_, view| {
             let byte = |&place| {
                 let value = match place {
                     Place::Memory(address) => view.ram.get(address).ok(),

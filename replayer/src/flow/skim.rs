@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::cpu::bits::seg;
-use reprise_pc::cpu::{Access, Executed, FirstRuns, Hook, Hooks, Rings, paging};
-use reprise_pc::{Frame, Observer, PhysAddr, View, VirtAddr, Watches, Watchlist};
+use reprise_pc::cpu::paging;
+use reprise_pc::{Frame, PhysAddr, VirtAddr};
 
 use super::window;
 use crate::effects::{RegisterSet, Writes, decode};
-use crate::{SeekError, Stretch};
+use crate::hooks::{Access, Executed, FirstRuns, Hook, Hooks, Rings, Watches, Watchlist};
+use crate::{Observer, SeekError, Stretch, View};
 
 /// Each stops the CPU. With more than these, halving the window is quicker than hearing them out.
 const STORES_BEFORE_HALVING: u32 = 1000;

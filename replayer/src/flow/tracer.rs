@@ -106,9 +106,7 @@ impl Tracer<'_> {
             } else if now == start || self.budget.steps == 0 || self.flow.size() >= self.budget.hops
             {
                 stretch.seek(now)?;
-                let step = stretch
-                    .machine
-                    .show(&mut (), |_, view| window::standing(view))?;
+                let step = stretch.show(&mut (), |_, view| window::standing(view))?;
                 let how = if now == start {
                     How::Start
                 } else {

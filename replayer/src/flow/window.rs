@@ -5,12 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use iced_x86::Instruction;
-use reprise_pc::cpu::{Access, Action, Executed, Fpu, Hooks, Registers, Rings};
-use reprise_pc::{Observer, PhysAddr, View, VirtAddr, Watches, Watchlist};
+use reprise_pc::cpu::{Fpu, Registers};
+use reprise_pc::{PhysAddr, VirtAddr};
 
 use super::Step;
 use crate::effects::{decode, disassemble};
-use crate::{Byte, SeekError, Stretch, Transition};
+use crate::hooks::{Access, Action, Executed, Hooks, Rings, Watches, Watchlist};
+use crate::{Byte, Observer, SeekError, Stretch, Transition, View};
 
 /// The instructions in a window.
 pub(super) const LENGTH: u64 = 1 << 13;

@@ -20,7 +20,7 @@ use crate::abi::{CHUNK, Request, Stream};
 use crate::channel::Channel;
 use crate::error::{Cause, check};
 use crate::job::Contest;
-use crate::pump::{Ready, Watched};
+use crate::ready::{Ready, Watched};
 use crate::reaper::Reaper;
 use crate::streams::Input;
 use protocol::{Line, News, Order};

@@ -20,7 +20,8 @@ use rustix::thread::set_name;
 
 use super::exec::Program;
 use super::vfork::{self, Parent};
-use crate::reaper::{self, Exit};
+use crate::reaper::Exit;
+use crate::signals;
 
 const NAME: &CStr = c"agent";
 /// What a leader that stays runs: the agent again, which then only waits. A test's own program
@@ -96,7 +97,7 @@ fn begin(terminal: Option<&OwnedFd>) -> io::Result<()> {
     };
     // Ctrl-C comes to the whole group. Only a hang-up is meant for the leader, whose end passes it
     // on.
-    reaper::set_signal_mask(!reaper::just(SIGHUP))?;
+    signals::set_mask(!signals::just(SIGHUP))?;
     ioctl_tiocsctty(terminal)
 }
 

@@ -19,7 +19,7 @@ use crate::error::Cause;
 use crate::job::Description;
 use crate::streams::Inner;
 use crate::user::User;
-use crate::{doorbell, files, path, reaper};
+use crate::{doorbell, files, path, signals};
 use exec::Program;
 pub use leader::Child;
 
@@ -97,7 +97,7 @@ pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> i
     }
     // This fails only where the right could never have been granted.
     let _ = doorbell::permit(false);
-    reaper::set_signal_mask(0)
+    signals::reset()
 }
 
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {

@@ -18,7 +18,7 @@ pub enum Parent {
 }
 
 /// What the child is to do, and where it leaves the reason if it cannot.
-struct Errand<'a> {
+struct ChildWork<'a> {
     execute: &'a mut dyn FnMut() -> Errno,
     failure: Option<Errno>,
 }
@@ -30,7 +30,7 @@ struct Errand<'a> {
 /// The child borrows our memory but has its own descriptors, so `execute` must not allocate, panic,
 /// or drop anything of ours.
 pub unsafe fn spawn(parent: Parent, execute: &mut dyn FnMut() -> Errno) -> io::Result<Pid> {
-    let mut errand = Errand {
+    let mut work = ChildWork {
         execute,
         failure: None,
     };
@@ -50,16 +50,16 @@ pub unsafe fn spawn(parent: Parent, execute: &mut dyn FnMut() -> Errno) -> io::R
             in("rdi") (CLONE_VM | CLONE_VFORK | SIGCHLD | parent as u32) as usize,
             // With no stack of its own, it goes on with ours.
             in("rsi") 0_usize,
-            in("r9") &raw mut errand,
+            in("r9") &raw mut work,
             clobber_abi("C"),
         );
     }
     let pid = Pid::from_raw(check(syscalls::Errno::from_ret(result))? as i32)
         .expect("a child has a number");
-    errand.failure.map_or(Ok(pid), Err)
+    work.failure.map_or(Ok(pid), Err)
 }
 
-extern "C" fn child(errand: &mut Errand) -> ! {
-    errand.failure = Some((errand.execute)());
+extern "C" fn child(work: &mut ChildWork) -> ! {
+    work.failure = Some((work.execute)());
     crate::exit(127)
 }

@@ -1,7 +1,6 @@
 //! Carries the streams of the command and of its sessions to and from the host, until the command
 //! ends.
 
-mod ready;
 #[cfg(test)]
 mod tests;
 
@@ -17,19 +16,13 @@ use crate::channel::{Channel, HANGUP, OPEN, SESSION};
 use crate::error::Cause;
 use crate::job::Description;
 use crate::launch::Child;
-use crate::reaper::Exit;
+use crate::ready::{Ready, Watched};
+use crate::reaper::{Endings, Exit};
 use crate::session::{Progress, Session};
 use crate::streams::{Outer, Output};
-pub use ready::{Ready, Watched};
 
 /// How much standard input to take at once: what a pipe holds. All of it is logged, read or not.
 const ROOM: u64 = 64 << 10;
-
-/// Turns readable when a process may have ended.
-pub trait Endings: AsFd {
-    /// Those that have, each with its status. Call this only when readable.
-    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>>;
-}
 
 pub struct Pump<E> {
     endings: E,

@@ -12,7 +12,7 @@ static HEAP: GlobalDlmalloc = GlobalDlmalloc;
 
 #[cfg_attr(freestanding, panic_handler)]
 fn panic(info: &PanicInfo) -> ! {
-    reprise_agent::complain(format_args!("reprise-agent: {info}"));
+    reprise_agent::print_error(format_args!("reprise-agent: {info}"));
     reprise_agent::exit(101)
 }
 

@@ -8,8 +8,8 @@ use rustix::io::{Errno, pread};
 
 use crate::channel::Channel;
 use crate::error::{AgentError, Attempt, Cause};
-use crate::furnish::Furnishing;
 use crate::job::Description;
+use crate::setup::JobSetup;
 use crate::unpack::Reader;
 use crate::user::User;
 use crate::{files, path};
@@ -20,7 +20,7 @@ const SPOOL: &str = "/dev/shm";
 #[allow(clippy::large_enum_variant, reason = "there is one for each session")]
 pub enum Arrival {
     Description(Vec<u8>),
-    Archive(Furnishing, OwnedFd),
+    Archive(JobSetup, OwnedFd),
 }
 
 pub enum Next {
@@ -49,31 +49,29 @@ impl Arrival {
 
     /// Acts on a part that is whole. `run` is the job beside which the session runs.
     pub fn complete(self, host: &mut impl Channel, run: &Description) -> Result<Next, AgentError> {
-        let mut furnishing = match self {
+        let mut setup = match self {
             Self::Description(bytes) => {
                 let mut job: Description = postcard::from_bytes(&bytes)
                     .map_err(|_| Cause::Malformed)
                     .to("read the job")?;
                 job.env.splice(..0, run.env.iter().cloned());
                 job.workdir = path::join(&run.workdir, &job.workdir);
-                Furnishing::new(job)
+                JobSetup::new(job)
             }
-            Self::Archive(mut furnishing, file) => {
-                furnishing.unpack(Spooled {
+            Self::Archive(mut setup, file) => {
+                setup.unpack(Spooled {
                     file,
                     window: host.data(),
                 })?;
-                furnishing
+                setup
             }
         };
-        let Some(index) = furnishing.wanted() else {
-            return furnishing
-                .finish()
-                .map(|(job, user)| Next::Start(job, user));
+        let Some(index) = setup.wanted() else {
+            return setup.finish().map(|(job, user)| Next::Start(job, user));
         };
         let spool =
             files::open(SPOOL, OFlags::RDWR | OFlags::TMPFILE).to("make a file in /dev/shm")?;
-        Ok(Next::Want(index, Self::Archive(furnishing, spool)))
+        Ok(Next::Want(index, Self::Archive(setup, spool)))
     }
 }
 

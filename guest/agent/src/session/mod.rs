@@ -15,7 +15,7 @@ use crate::channel::{Channel, MORE, STDIN, STDIN_END};
 use crate::error::{AgentError, Attempt};
 use crate::job::Description;
 use crate::launch::{self, Child};
-use crate::pump::{Ready, Watched};
+use crate::ready::{Ready, Watched};
 use crate::reaper::Exit;
 use crate::streams::{self, Outer, Output};
 use crate::user::User;

@@ -27,6 +27,7 @@ pub fn measurement() -> &'static Measurement {
 }
 
 fn measure() -> Measurement {
+    tracing::debug!("measuring the host's CPU");
     let mut misfits = Vec::new();
     let vendor = match &__cpuid(0).ebx.to_le_bytes() {
         b"Genu" => Vendor::Intel,

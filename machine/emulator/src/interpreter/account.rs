@@ -1,10 +1,10 @@
 //! What an instruction notes for observers as it runs: its accesses, and its calls and returns.
 
 use reprise_pc::VirtAddr;
-use reprise_pc::cpu::{Access, StrayReturn};
 
 use super::Step;
 use super::memory::Located;
+use crate::hooks::{Access, Ledger, StrayReturn};
 
 impl Step<'_> {
     /// Comes after a load, and before a store.
@@ -33,29 +33,33 @@ impl Step<'_> {
     }
 
     #[inline]
-    fn keeps_ledger(&self) -> bool {
-        self.core.ledgers[usize::from(self.core.state.cpl() == 3)]
+    fn ledger(&mut self) -> Option<&mut Ledger> {
+        let kept = self.core.ledgers[usize::from(self.core.state.cpl() == 3)];
+        if kept {
+            self.core.ledger.as_deref_mut()
+        } else {
+            None
+        }
     }
 
     /// A slot that crosses pages gets no entry, so a return through it is stray.
     #[inline]
     pub(super) fn enter_call(&mut self, slot: &Located, width: usize) {
-        if self.keeps_ledger() && slot.split == width {
-            self.ram
-                .ledger
-                .set(slot.parts[0], width, Some(VirtAddr(self.next_rip)));
+        let address = VirtAddr(self.next_rip);
+        if let Some(ledger) = self.ledger()
+            && slot.split == width
+        {
+            ledger.set(slot.parts[0], width, Some(address));
         }
     }
 
     #[inline]
     pub(super) fn settle_call(&mut self, slot: &Located, width: usize) {
-        if self.keeps_ledger() {
-            let expected = self
-                .ram
-                .ledger
+        if let Some(ledger) = self.ledger() {
+            let expected = ledger
                 .get(slot.parts[0], width)
                 .filter(|_| slot.split == width);
-            self.ram.ledger.set(slot.parts[0], slot.split, None);
+            ledger.set(slot.parts[0], slot.split, None);
             let stray = expected != Some(VirtAddr(self.next_rip));
             self.stray_return = stray.then_some(StrayReturn {
                 slot: slot.parts[0],

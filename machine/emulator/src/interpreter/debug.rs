@@ -2,9 +2,9 @@
 
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
-use reprise_pc::cpu::bits::rflags;
+use reprise_pc::cpu::bits::{cr0, rflags};
 
-use super::{Step, memory};
+use super::Step;
 use crate::core::Core;
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
@@ -24,7 +24,7 @@ pub(crate) fn needs_care(
     *debug_causes != 0
         || state.flag(rflags::TF)
         || state.dr7 & ENABLED != 0
-        || memory::checks_alignment(state)
+        || checks_alignment(state)
 }
 
 /// DR6's bits for the breakpoints that an access triggers.
@@ -72,4 +72,8 @@ impl Step<'_> {
         self.core.debug_causes = self.core.watchpoint_hits | if stepped { SINGLE_STEP } else { 0 };
         Ok(())
     }
+}
+
+pub(super) fn checks_alignment(state: &CpuState) -> bool {
+    state.flag(rflags::AC) && state.cpl() == 3 && state.cr0 & cr0::AM != 0
 }

@@ -1,12 +1,11 @@
 //! Loads and stores: segmentation, then paging, then RAM or a device.
 
 use iced_x86::{InstructionInfoFactory, OpAccess, Register};
-use reprise_pc::cpu::bits::{cr0, gpr, rflags, seg};
-use reprise_pc::cpu::{CpuState, Segment, Stop, Target};
+use reprise_pc::cpu::bits::{gpr, seg};
+use reprise_pc::cpu::{Segment, Stop, Target};
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
-use super::Step;
-use super::operands::mask;
+use super::{Step, mask};
 use crate::mmu::error::{PRESENT, WRITE};
 use crate::mmu::{Access, Mode};
 use crate::trap::{Outcome, Trap};
@@ -40,10 +39,6 @@ pub(super) struct Located {
     pub address: VirtAddr,
     pub parts: [PhysAddr; 2],
     pub split: usize,
-}
-
-pub(super) fn checks_alignment(state: &CpuState) -> bool {
-    state.flag(rflags::AC) && state.cpl() == 3 && state.cr0 & cr0::AM != 0
 }
 
 impl Step<'_> {
@@ -121,7 +116,7 @@ impl Step<'_> {
         let address = self.linear(at, len, access)?;
         let located = self.locate_linear(address, len, access, Mode::of(&self.core.state))?;
         let state = &self.core.state;
-        if checks_alignment(state) {
+        if super::debug::checks_alignment(state) {
             let alignment = match len {
                 2 | 4 | 8 => len as u64,
                 10 => 8,

@@ -18,13 +18,15 @@ mod x87;
 use std::sync::LazyLock;
 
 use iced_x86::{Code, Instruction};
-use reprise_pc::cpu::{Access, Bus, Hook, Stop, StrayReturn};
+use reprise_pc::cpu::{Bus, Stop};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
 pub(crate) use self::debug::needs_care;
 use self::decoded::Decoded;
+
 use crate::core::Core;
+use crate::hooks::{Access, Hook, StrayReturn};
 use crate::trap::{Outcome, Trap};
 
 /// What outlives one instruction, besides the state.
@@ -137,4 +139,9 @@ impl Step<'_> {
         self.core.retired += 1;
         Ok(())
     }
+}
+
+/// All ones in the low `size` bytes.
+const fn mask(size: usize) -> u64 {
+    u64::MAX >> (64 - 8 * size)
 }

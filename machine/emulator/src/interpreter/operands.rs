@@ -2,14 +2,9 @@
 
 use iced_x86::{Instruction, OpKind, Register};
 
-use super::Step;
 use super::memory::Pointer;
+use super::{Step, mask};
 use crate::trap::Outcome;
-
-/// All ones in the low `size` bytes.
-pub(super) const fn mask(size: usize) -> u64 {
-    u64::MAX >> (64 - 8 * size)
-}
 
 pub(super) const fn sign_extend(value: u64, size: usize) -> i64 {
     (value << (64 - 8 * size)) as i64 >> (64 - 8 * size)

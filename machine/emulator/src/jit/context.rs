@@ -87,6 +87,13 @@ impl Housed {
     }
 }
 
+impl Drop for Housed {
+    fn drop(&mut self) {
+        // SAFETY: the context is valid, and nothing uses it before its mapping goes.
+        unsafe { std::ptr::drop_in_place::<Context>(&mut **self) };
+    }
+}
+
 impl Deref for Housed {
     type Target = Context;
 

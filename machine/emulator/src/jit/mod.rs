@@ -27,9 +27,11 @@ use buffer::CodeBuffer;
 use conditions::{arm_probe, mode, refresh};
 pub(crate) use context::{Context, Housed};
 use pages::{FIRST_CODE, PageId, Pages, Variant};
+use reprise_pc::cpu::Until;
 use reprise_pc::cpu::bits::rflags;
-use reprise_pc::cpu::trail::Footstep;
-use reprise_pc::cpu::{Hooks, Rings, Until};
+
+use crate::hooks::trail::Footstep;
+
 use reprise_pc::profile::Profile;
 use reprise_pc::{Frame, PAGE_SIZE, Ram, VirtAddr};
 use runtime::Runtime;
@@ -38,6 +40,7 @@ use translate::{MAX_INSTRUCTIONS, Source, Translation, Translator};
 use crate::core::Core;
 use crate::first_runs::Seen;
 use crate::footprints::{self, Footprints};
+use crate::hooks::{Hooks, Rings};
 use crate::mmu::{Access, Mode, Tlb};
 
 /// Translating an instruction costs about as much as interpreting it this many times.
@@ -167,19 +170,20 @@ impl Jit {
             .for_each(|frame| drop(self.pages.unbind(frame)));
     }
 
-    /// Must come before the other methods, each time that `ram` or `until` may have changed.
+    /// Must come before the other methods, each time that `ram`, `until` or `hooks` may have changed.
     pub fn prepare(
         &mut self,
         context: &mut Context,
         ram: &Ram,
         until: &Until,
+        hooks: Option<&Arc<Hooks>>,
         seen: &Seen,
         heat: u32,
     ) {
         let probe = until.probe.as_ref().map(|probe| probe.rip);
 
         let mut changed = (probe, seen.generation) != (self.probe, self.generation);
-        let hooks = until.hooks.as_ref().unwrap_or(&NO_HOOKS);
+        let hooks = hooks.unwrap_or(&NO_HOOKS);
         if !Arc::ptr_eq(hooks, &self.hooks) {
             let old = std::mem::replace(&mut self.hooks, Arc::clone(hooks));
             changed |= (
@@ -199,7 +203,9 @@ impl Jit {
             self.generation = seen.generation;
             context.core.tlb.forget_code(None, Mode::ALL);
         }
-        context.to_ledger = (ram.ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
+        if let Some(ledger) = &context.core.ledger {
+            context.to_ledger = (ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
+        }
         if let Some(probe) = &until.probe {
             arm_probe(context, ram, probe);
         }

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram, Watches, Watchlist};
+use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram};
+
+use crate::hooks::{Watches, Watchlist};
 
 const ENTRIES: usize = 4096;
 
@@ -34,14 +36,19 @@ pub(crate) struct Watch {
 }
 
 #[derive(Zeroable)]
-pub(crate) struct Watched([Watch; ENTRIES]);
+pub(crate) struct Watched {
+    /// Indexed by the low bits of the frame's number.
+    cache: [Watch; ENTRIES],
+    watches: Option<Box<Watches>>,
+}
 
 impl Watched {
     #[inline]
-    pub fn of(&mut self, watches: &Watches, frame: Frame) -> Watch {
-        let entry = &mut self.0[frame.0 % ENTRIES];
+    pub fn of(&mut self, frame: Frame) -> Watch {
+        let entry = &mut self.cache[frame.0 % ENTRIES];
         let key = frame.0 + 1;
         if entry.key != key {
+            let watches = self.watches.get_or_insert_default();
             let page = frame.address()..frame.address() + PAGE_SIZE as u64;
             let offset =
                 |address: PhysAddr| (address.clamp(page.start, page.end).0 - page.start.0) as usize;
@@ -61,10 +68,12 @@ impl Watched {
         *entry
     }
 
-    /// Forgets what has changed, and returns the frames that have gained a watch, if any have.
-    pub fn change(&mut self, old: &Watches, new: &Watches) -> Option<Sieve> {
-        let lost = old.beyond(new);
-        let gained = new.beyond(old);
+    /// Takes new watches, forgets what has changed, and returns the frames that have gained a watch, if any have.
+    pub fn change(&mut self, new: Watches) -> Option<Sieve> {
+        let watches = &mut **self.watches.get_or_insert_default();
+        let lost = watches.beyond(&new);
+        let gained = new.beyond(watches);
+        *watches = new;
         let mut sieve = None;
         for (lost, gained) in [(lost.reads, gained.reads), (lost.writes, gained.writes)] {
             let mut spans: Vec<_> = spans(&lost, false).chain(spans(&gained, true)).collect();
@@ -76,7 +85,7 @@ impl Watched {
                 for frame in
                     (span.start.frame().0..=PhysAddr(span.end.0 - 1).frame().0).take(ENTRIES)
                 {
-                    self.0[frame % ENTRIES].key = 0;
+                    self.cache[frame % ENTRIES].key = 0;
                     if is_new {
                         sieve.get_or_insert(Sieve::EMPTY).insert(frame);
                     }
@@ -87,7 +96,8 @@ impl Watched {
     }
 
     pub fn forget(&mut self) {
-        self.0.fill(Watch::zeroed());
+        self.cache.fill(Watch::zeroed());
+        self.watches = None;
     }
 }
 

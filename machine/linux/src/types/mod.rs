@@ -8,7 +8,7 @@ mod volatility;
 
 use std::ops::Range;
 
-pub use volatility::TableError;
+pub use volatility::{TableError, VolatilityTable};
 
 /// The magic number, version 1, and no flags.
 const MAGIC: u32 = 0x0001_eb9f;

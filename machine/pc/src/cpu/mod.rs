@@ -1,21 +1,16 @@
 //! The processor, as the rest of the machine sees it.
 
 pub mod bits;
-mod executed;
-mod hooks;
+
 mod model;
 pub mod paging;
 mod state;
-pub mod trail;
 
 use std::sync::Arc;
 
-pub use executed::{Access, Action, Executed, StrayReturn, SystemRegisters};
-pub use hooks::{FirstRuns, Gate, Hook, Hooks, Rings};
 pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
 pub use reprise_schema::Word;
 pub use state::{CpuState, Fpu, Segment, Table};
-pub use trail::Trail;
 
 use crate::{PhysAddr, Ram, VirtAddr};
 
@@ -55,11 +50,6 @@ pub trait Cpu {
     /// How many of those were iterations of a REP that were done in bulk, at far less cost each.
     fn repeated(&self) -> u64 {
         0
-    }
-
-    /// The steps that [`Hooks::trail`] asks for. Whoever runs the CPU empties it after each run.
-    fn trail(&mut self) -> Option<&mut Trail> {
-        None
     }
 
     /// Whether this run has used an instruction whose result is the host's own, whatever the
@@ -115,7 +105,6 @@ pub struct Until {
     /// Stop as soon as an interrupt can be taken.
     pub interruptible: bool,
     pub probe: Option<Arc<Probe>>,
-    pub hooks: Option<Arc<Hooks>>,
 }
 
 /// A quick test for the point that a landmark describes. The CPU stops wherever it passes.
@@ -153,10 +142,7 @@ pub enum Stop {
     Paused,
     Interruptible,
     Probe,
-    Hook(Hook),
-    Executed(Box<Executed>),
-    /// The trail must be shown before the next step.
-    Trail,
+
     TripleFault,
     /// The next instruction, named here, did something on the recording CPU that no log holds.
     Unrecordable(String),

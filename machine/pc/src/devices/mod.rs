@@ -7,7 +7,7 @@ pub(crate) mod power;
 pub(crate) mod serial;
 pub(crate) mod virtio;
 
-use channel::abi::{DOORBELL, Stream};
+use crate::abi::{DOORBELL, Stream};
 use reprise_schema::Ending;
 use serde::{Deserialize, Serialize};
 

@@ -6,8 +6,8 @@ use reprise_pc::cpu::bits::rflags::{AF, CF, OF, ZF};
 use reprise_pc::profile::flags::{Case, Quirk};
 
 use super::flags::{Effect, describe, flag_if, sign};
-use crate::interpreter::operands::{mask, sign_extend};
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::operands::sign_extend;
+use crate::interpreter::{Handler, Step, mask};
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
 

@@ -5,8 +5,8 @@ use reprise_pc::cpu::bits::rflags::{CF, ZF};
 use reprise_pc::profile::flags::{Case, Quirk};
 
 use super::flags::{Effect, describe, flag_if};
-use crate::interpreter::operands::{mask, sign_extend};
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::operands::sign_extend;
+use crate::interpreter::{Handler, Step, mask};
 use crate::mmu::Access;
 use crate::trap::Outcome;
 

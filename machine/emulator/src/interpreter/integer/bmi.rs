@@ -6,8 +6,8 @@ use reprise_pc::profile::flags::Case;
 
 use super::flags::{Effect, describe, flag_if};
 use super::shift::masked_count;
-use crate::interpreter::operands::{mask, sign_extend};
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::operands::sign_extend;
+use crate::interpreter::{Handler, Step, mask};
 use crate::trap::Outcome;
 
 pub(super) fn handler(code: Code) -> Option<Handler> {

@@ -5,8 +5,7 @@ use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::gpr::RCX;
 use reprise_pc::cpu::bits::seg;
 
-use crate::interpreter::operands::mask;
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::{Handler, Step, mask};
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
 

@@ -4,8 +4,7 @@ use iced_x86::{Code, ConditionCode, Register};
 use reprise_pc::cpu::bits::rflags::{ARITHMETIC, CF, DF, OF, PF, SF, ZF};
 use reprise_pc::profile::flags::{Case, Evidence};
 
-use crate::interpreter::operands::mask;
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::{Handler, Step, mask};
 use crate::trap::Outcome;
 
 /// What an operation computes, before the CPU profile settles its undefined flags.

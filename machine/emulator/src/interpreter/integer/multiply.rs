@@ -6,8 +6,8 @@ use reprise_pc::cpu::bits::rflags::{CF, OF};
 use reprise_pc::profile::flags::Case;
 
 use super::flags::{Effect, describe, flag_if};
-use crate::interpreter::operands::{mask, sign_extend};
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::operands::sign_extend;
+use crate::interpreter::{Handler, Step, mask};
 use crate::trap::{Outcome, Trap};
 
 /// The effect on the accumulator, and the upper half of a product or the remainder.

@@ -9,8 +9,8 @@ use reprise_pc::cpu::bits::rflags::{CF, OF};
 use reprise_pc::profile::flags::{Case, Quirk};
 
 use super::flags::{Effect, describe, flag_if, sign};
-use crate::interpreter::operands::{mask, sign_extend};
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::operands::sign_extend;
+use crate::interpreter::{Handler, Step, mask};
 use crate::trap::Outcome;
 
 pub(super) fn handler(code: Code) -> Option<Handler> {

@@ -8,8 +8,7 @@ use reprise_pc::cpu::bits::gpr::{RBP, RSP};
 use reprise_pc::cpu::bits::seg;
 
 use crate::interpreter::memory::Pointer;
-use crate::interpreter::operands::mask;
-use crate::interpreter::{Handler, Step};
+use crate::interpreter::{Handler, Step, mask};
 use crate::mmu::Access;
 use crate::trap::Outcome;
 

@@ -3,9 +3,10 @@
 use iced_x86::Mnemonic;
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::{gpr, rflags, seg};
-use reprise_pc::cpu::{Gate, Segment, Stop};
+use reprise_pc::cpu::{Segment, Stop};
 
 use super::descriptors::refusal;
+use crate::hooks::Gate;
 use crate::interpreter::Step;
 use crate::trap::{Outcome, Trap};
 

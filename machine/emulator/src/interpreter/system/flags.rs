@@ -2,8 +2,7 @@
 
 use reprise_pc::cpu::bits::rflags::{AC, ARITHMETIC, DF, ID, IF, IOPL, NT, RF, TF};
 
-use crate::interpreter::Step;
-use crate::interpreter::operands::mask;
+use crate::interpreter::{Step, mask};
 use crate::trap::{Outcome, Trap};
 
 impl Step<'_> {

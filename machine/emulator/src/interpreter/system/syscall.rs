@@ -3,8 +3,9 @@
 use iced_x86::Mnemonic;
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::{efer, gpr, rflags, seg};
-use reprise_pc::cpu::{Gate, Hook, Segment, Vendor};
+use reprise_pc::cpu::{Segment, Vendor};
 
+use crate::hooks::{Gate, Hook};
 use crate::interpreter::Step;
 use crate::trap::{Outcome, Trap};
 

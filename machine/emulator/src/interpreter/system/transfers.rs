@@ -3,12 +3,12 @@
 
 use iced_x86::{Mnemonic, OpKind};
 use reprise_pc::VirtAddr;
+use reprise_pc::cpu::Segment;
 use reprise_pc::cpu::bits::{gpr, rflags, seg};
-use reprise_pc::cpu::{Hook, Segment};
 
 use super::descriptors::{is_null, refusal};
-use crate::interpreter::operands::mask;
-use crate::interpreter::{Step, debug};
+use crate::hooks::Hook;
+use crate::interpreter::{Step, debug, mask};
 use crate::trap::{Outcome, Trap};
 
 impl Step<'_> {

@@ -6,8 +6,7 @@
 use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
 
-use crate::host;
-use crate::interpreter;
+use crate::{host, interpreter};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unit {
@@ -99,4 +98,12 @@ pub(super) fn alignment(insn: &Instruction) -> usize {
         (Xchg, size) | (_, size @ 16) => size,
         _ => 1,
     }
+}
+
+/// Whether it tests a bit of memory by a number in a register, which can reach far beyond its operand.
+pub(super) fn is_bit_string(insn: &Instruction) -> bool {
+    matches!(
+        insn.mnemonic(),
+        Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc
+    ) && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
 }

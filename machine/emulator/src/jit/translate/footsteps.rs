@@ -7,9 +7,9 @@ use std::mem::offset_of;
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::Instruction;
-use reprise_pc::cpu::trail::{Encoding, Footstep};
 
 use super::Block;
+use crate::hooks::trail::{Encoding, Footstep};
 use crate::jit::context::{HOST_RBP, at};
 use crate::mmu::Access;
 

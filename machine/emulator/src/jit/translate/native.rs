@@ -98,13 +98,6 @@ fn modified_flags(insn: &Instruction) -> u32 {
     }
 }
 
-pub(super) fn is_bit_string(insn: &Instruction) -> bool {
-    matches!(
-        insn.mnemonic(),
-        Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc
-    ) && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
-}
-
 impl Block<'_> {
     pub(super) fn native(&mut self, insn: &Instruction) -> Translated {
         if insn.mnemonic() == Mnemonic::Lea {
@@ -122,7 +115,7 @@ impl Block<'_> {
         }
         let divides = matches!(insn.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
 
-        if (divides || is_bit_string(insn)) && operand_size(insn, 0) < 4 {
+        if (divides || allowed::is_bit_string(insn)) && operand_size(insn, 0) < 4 {
             return Err(Declined);
         }
         let (mut renamed, borrowed) = rename(insn, accesses, memory.is_some())?;
@@ -231,7 +224,7 @@ impl Block<'_> {
     fn reach_alone(&mut self, insn: &Instruction, access: Access) {
         let size = insn.memory_size().size();
         self.address(insn);
-        if !is_bit_string(insn) {
+        if !allowed::is_bit_string(insn) {
             return self.reach(size, access);
         }
         // The bit's number picks a word at any distance. Check that word, and give the instruction

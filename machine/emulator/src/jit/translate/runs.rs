@@ -11,8 +11,8 @@ use dynasmrt::dynasm;
 use iced_x86::{Code, Instruction, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register};
 use reprise_pc::cpu::bits::{gpr, seg};
 
+use super::allowed::is_bit_string;
 use super::memory::{Address, check_address, guest_index};
-use super::native::is_bit_string;
 use super::system::does_nothing;
 use super::{Block, Flags};
 use crate::jit::code::{Label, Section};

@@ -5,8 +5,8 @@ use virtio_bindings::virtio_mmio::*;
 
 use super::*;
 use crate::abi::Stream;
-use crate::cpu::Stop;
-use crate::{Attachments, Machine, PhysAddr, Plan, Question};
+
+use crate::{Attachments, PhysAddr, Question};
 
 const TABLE: u64 = 0x1000;
 const AVAILABLE: u64 = 0x2000;
@@ -23,10 +23,6 @@ struct Wire(Vec<Vec<u8>>);
 
 impl Inputs for Wire {
     type Error = CpuError;
-
-    fn plan(&mut self, _: &mut Machine, _: &Stop) -> Result<Plan, CpuError> {
-        unreachable!("there is no CPU")
-    }
 
     fn answer(&mut self, _: Question) -> Result<Vec<u8>, CpuError> {
         unreachable!("these devices ask nothing")

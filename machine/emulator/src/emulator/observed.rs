@@ -1,0 +1,199 @@
+//! What the emulator does for an observer: finding the hooks that a step sets off, and its account.
+
+use std::sync::Arc;
+
+use iced_x86::{Code, Mnemonic};
+use reprise_pc::cpu::{Bus, CpuError, NoDevices, Stop};
+use reprise_pc::{Ram, VirtAddr};
+
+use crate::hooks::{Action, Executed, Hook, Hooks, Ledger, RunExit, SystemRegisters};
+
+use super::{Emulator, Stepped};
+use crate::trap::Trap;
+
+/// What the CPU takes in place of its next instruction.
+#[derive(Clone, Copy)]
+pub(crate) enum Interruption {
+    Interrupt(u8),
+    Exception(Trap),
+}
+
+fn may_change_system_registers(code: Code) -> bool {
+    use Mnemonic::*;
+    code == Code::Mov_cr_r64
+        || code == Code::Mov_cr_r32
+        || matches!(code.mnemonic(), Wrmsr | Lgdt | Lidt | Lmsw | Clts)
+}
+
+impl Emulator {
+    /// Sets up the TLB and the ledger for the hooks of the run that begins.
+    pub(crate) fn adopt(&mut self, ram: &Ram, hooks: Option<&Arc<Hooks>>) -> Result<(), CpuError> {
+        if hooks.map(Arc::as_ptr) == self.run.hooks.as_ref().map(Arc::as_ptr) {
+            return Ok(());
+        }
+        let core = &mut self.context.core;
+        let rings = hooks.map(|hooks| hooks.stray_returns).unwrap_or_default();
+        if (rings.kernel || rings.user) && core.ledger.is_none() {
+            let ledger = Ledger::new(ram)
+                .map_err(|error| format!("cannot map the ledger of the guest's calls: {error}"))?;
+            core.ledger = Some(Box::new(ledger));
+        }
+        core.ledgers = [rings.kernel, rings.user];
+        self.run.hooks = hooks.cloned();
+        let watches = hooks.map(|hooks| hooks.watches.clone()).unwrap_or_default();
+        if let Some(frames) = core.watched.change(watches) {
+            core.tlb.withhold(&frames);
+        }
+        self.system_registers = SystemRegisters::of(&core.state);
+        Ok(())
+    }
+
+    /// The hook that comes before the next instruction, if one does.
+    #[inline]
+    pub(crate) fn hook_ahead(&mut self, ram: &mut Ram, hooks: &Hooks) -> Option<Hook> {
+        let core = &mut self.context.core;
+        let rip = VirtAddr(core.state.rip);
+        let user = core.state.cpl() == 3;
+        if hooks.addresses.contains(&rip)
+            && self.run.hooked.replace(core.retired) != Some(core.retired)
+        {
+            return Some(Hook::Address(rip));
+        }
+        let scope = self.seen.scope(&hooks.first_runs, user, rip)?;
+        let mut bus = NoDevices;
+        let mut step = self.interpreter.begin(core, ram, &mut bus);
+        step.fetch().ok()?;
+        let new = self
+            .seen
+            .insert(scope, rip.offset(), &step.bytes[..step.insn.len()]);
+        let known = !user && hooks.first_runs.known.contains(&rip);
+        (new && !known).then_some(Hook::FirstRun {
+            length: step.insn.len() as u8,
+        })
+    }
+
+    /// Interprets one instruction. Whatever an observer should hear of it comes before its own
+    /// stop.
+    pub(crate) fn step_observed(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        allowance: u64,
+        hooks: &Hooks,
+    ) -> Stepped {
+        let mut executed = Executed::starting(&self.context.core.state);
+        let retired = self.open_account(hooks);
+        let mut hook = None;
+        let mut code = Code::INVALID;
+        let stepped = self.interpret(ram, bus, allowance, |step| {
+            executed.action = Action::Instruction {
+                bytes: step.bytes,
+                length: step.insn.len() as u8,
+            };
+            executed.stray_return = step.stray_return;
+            hook = step.hook;
+            code = step.insn.code();
+        });
+        if let Stepped::Trapped(_) | Stepped::Stopped(RunExit::Stop(Stop::Unrecordable(_))) =
+            stepped
+        {
+            // What it stored before it faulted is told with the exception.
+            self.interpreter.accesses.retain(|access| access.is_write());
+            return stepped;
+        }
+        if hooks.system_registers && may_change_system_registers(code) {
+            let new = SystemRegisters::of(&self.context.core.state);
+            let old = std::mem::replace(&mut self.system_registers, new);
+            executed.system_registers = (old != new).then(|| old.into());
+        }
+        let wanted = executed.stray_return.is_some() || executed.system_registers.is_some();
+        self.close_account(&executed, retired, hooks, wanted);
+        if let Some(hook) = hook
+            && if hook == Hook::ReturnToUser {
+                hooks.returns_to_user
+            } else {
+                hooks.system_calls
+            }
+        {
+            self.run.pending_exits.push_back(RunExit::Hook(hook));
+        }
+        match (self.run.pending_exits.pop_front(), stepped) {
+            (None, stepped) => stepped,
+            (Some(first), stepped) => {
+                if let Stepped::Stopped(last) = stepped {
+                    self.run.pending_exits.push_back(last);
+                }
+                Stepped::Stopped(first)
+            }
+        }
+    }
+
+    /// Enters a handler, and queues any exits that this causes.
+    pub(crate) fn deliver(
+        &mut self,
+        ram: &mut Ram,
+        bus: &mut dyn Bus,
+        what: Interruption,
+        hooks: Option<&Hooks>,
+    ) {
+        let account = hooks.map(|hooks| {
+            (
+                Executed::starting(&self.context.core.state),
+                self.open_account(hooks),
+                hooks,
+            )
+        });
+        let mut step = self.interpreter.begin(&mut self.context.core, ram, bus);
+        let action = match what {
+            Interruption::Interrupt(vector) => {
+                step.take_interrupt(vector);
+                Action::Interrupt { vector }
+            }
+            Interruption::Exception(trap) => {
+                step.take_exception(trap);
+                let (vector, error) = trap.exception();
+                Action::Exception { vector, error }
+            }
+        };
+        let stop = step.stop;
+        if let Some((mut executed, retired, hooks)) = account {
+            executed.action = action;
+            let wanted =
+                matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
+            self.close_account(&executed, retired, hooks, wanted);
+        }
+        if let Some(stop) = stop {
+            self.run.pending_exits.push_back(RunExit::Stop(stop));
+        }
+    }
+
+    /// Returns the count of instructions.
+    #[inline]
+    fn open_account(&mut self, hooks: &Hooks) -> u64 {
+        let core = &mut self.context.core;
+        core.logging =
+            hooks.instructions.has_mode_of(&core.state) || hooks.trail.has_mode_of(&core.state);
+        core.retired
+    }
+
+    #[inline]
+    fn close_account(&mut self, executed: &Executed, retired: u64, hooks: &Hooks, wanted: bool) {
+        let core = &mut self.context.core;
+        let accesses = &mut self.interpreter.accesses;
+        core.logging = false;
+        if hooks.trail.has(executed.user) {
+            self.footprints
+                .interpreted(executed, [retired, core.retired], accesses);
+        }
+        let traced = hooks.instructions.has(executed.user);
+        if !traced && !accesses.is_empty() {
+            accesses.retain(|access| hooks.watches.cover(access));
+        }
+        if wanted || traced || !accesses.is_empty() {
+            let mut told = Box::new(executed.clone());
+            told.count = core.retired - retired;
+            told.accesses = std::mem::take(accesses);
+            self.run.pending_exits.push_back(RunExit::Executed(told));
+        }
+    }
+}

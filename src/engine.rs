@@ -181,8 +181,8 @@ fn self_test(recorder: &Recorder, guest: &Guest, snapshot: ImageId) -> Result<St
     };
     let report = Replayer::new(recorder.store, Backend::Jit).replay(
         &Trace::open(file.path())?,
+        std::num::NonZeroUsize::MIN,
         &mut |_, _| Ok(()),
-        &mut (),
     )?;
     Ok(match report.verdict {
         Verdict::Verified(Ending::Exited(0)) => String::new(),

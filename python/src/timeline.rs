@@ -76,8 +76,8 @@ impl Timeline {
         look: impl FnOnce(&Guest) -> T + Send + 'static,
     ) -> PyResult<T> {
         self.order(py, |timeline, linux| {
-            let machine = &mut timeline.stretch().map_err(refusal)?.machine;
-            machine
+            let stretch = timeline.stretch().map_err(refusal)?;
+            stretch
                 .show(&mut (), |_, view| look(&Guest::new(view, linux)))
                 .map_err(|error| Error::new_err(error.to_string()))
         })

@@ -76,7 +76,7 @@ impl Trace {
             replayer.gives_up = &gives_up;
             verdict(
                 &replayer
-                    .replay_in_segments(&self.file, jobs, &mut sink)
+                    .replay(&self.file, jobs, &mut sink)
                     .map_err(failure)?,
             )
         })

@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<Status> {
         .jobs
         .map_or_else(|| default_jobs(trace.header.memory), NonZero::into);
     let report = replayer
-        .replay_in_segments(&trace, jobs, &mut sink)
+        .replay(&trace, jobs, &mut sink)
         .with_context(|| format!("cannot replay {}", args.trace.display()))?;
 
     drop((stdout, stderr));

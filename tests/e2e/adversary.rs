@@ -11,10 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use reprise_emulator::hooks::{Hook, Hooks, RunExit};
 use reprise_emulator::{Backend, Emulator, host};
 use reprise_pc::cpu::bits::{gpr, pte};
 use reprise_pc::cpu::paging::{self, Walk};
-use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Hook, Hooks, Registers, Stop, Until, Vendor};
+use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Until, Vendor};
 use reprise_pc::profile::Profile;
 use reprise_pc::profile::flags::FlagRules;
 use reprise_pc::{Ram, VirtAddr};
@@ -131,18 +132,21 @@ impl Cpu for Adversary {
                 .cpu
                 .retired()
                 .map(|now| now + self.random.u64(1..longest));
-            let stop = self.cpu.run(
-                ram,
-                bus,
-                &Until {
-                    retired,
-                    hooks: Some(Arc::clone(&self.hooks)),
-                    ..until.clone()
-                },
-            )?;
+            let until = Until {
+                retired,
+                ..until.clone()
+            };
+            let exit = self.cpu.run_hooked(ram, bus, &until, Some(&self.hooks))?;
             let state = self.cpu.state()?;
+            let stop = match exit {
+                RunExit::Stop(stop) => stop,
+                RunExit::Hook(hook) => {
+                    self.keep_stale_entry(hook, &state, ram);
+                    continue;
+                }
+                other => unreachable!("no hook asks for {other:?}"),
+            };
             match stop {
-                Stop::Hook(hook) => self.keep_stale_entry(hook, &state, ram),
                 // A host's own signals stop a vCPU too, at any time.
                 Stop::Paused
                     if self.kicked.swap(false, Ordering::Relaxed) || self.random.u8(..16) == 0 =>

@@ -12,9 +12,9 @@ use reprise_pass::{
     PassInfo, Past, Place, Rings, SeekError, Severity, Step, Subscriptions, Touch, Transition,
     VirtAddr,
 };
-use reprise_pc::cpu::{Access, Hooks};
-use reprise_pc::{Observer, PhysAddr, View, Watches, Watchlist};
-use reprise_replayer::{Replayer, Reviewer};
+use reprise_pc::PhysAddr;
+use reprise_replayer::hooks::{Access, Hooks, Watches, Watchlist};
+use reprise_replayer::{Observer, Replayer, View};
 use reprise_schema::{Kind, Trace};
 use reprise_store::Store;
 
@@ -291,7 +291,7 @@ fn bytes_lead_back_to_the_input_in_a_trace_and_in_its_pack() {
         kernel_notes: Some(&kernel),
         ..Packing::default()
     };
-    let write = |replayer: &mut Replayer, passes: &mut dyn Reviewer| {
+    let write = |replayer: &mut Replayer, passes: &mut dyn Observer| {
         packing.write(
             replayer,
             &trace,

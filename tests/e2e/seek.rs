@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use reprise_emulator::Backend;
-use reprise_pc::cpu::CpuState;
+use reprise_pc::cpu::{Cpu, CpuState};
 use reprise_replayer::{
     At, Goal, ReplayError, Replayer, Report, SeekError, Spacing, Stretch, Verdict,
 };

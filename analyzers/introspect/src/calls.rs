@@ -10,9 +10,11 @@
 use std::rc::Rc;
 
 use reprise_base::limit;
+use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-use reprise_pc::cpu::{Gate, Hook, Hooks, paging};
-use reprise_pc::{View, VirtAddr};
+use reprise_pc::cpu::paging;
+use reprise_replayer::View;
+use reprise_replayer::hooks::{Gate, Hook, Hooks};
 use rustc_hash::FxHashMap;
 
 use crate::{Linux, Location, Memory, Task};

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::{Fault, Life, SystemCall, Task};
-use reprise_pc::cpu::{Access, Executed, Rings, StrayReturn, SystemRegisters, Trail};
-use reprise_pc::{Packet, VirtAddr, Watches};
+use reprise_pc::{Packet, VirtAddr};
 use reprise_replayer::At;
+use reprise_replayer::hooks::{
+    Access, Executed, Rings, StrayReturn, SystemRegisters, Trail, Watches,
+};
 
 /// Each field asks for the [`Event`] of like name. Events that no pass subscribes to cost nothing.
 #[derive(Clone, Debug, Default)]

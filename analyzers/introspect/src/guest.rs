@@ -3,7 +3,9 @@
 use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
 use reprise_pc::cpu::paging::Walk;
-use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, View, VirtAddr, Volume};
+use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Volume};
+use reprise_replayer::View;
+use reprise_replayer::hooks::Ledger;
 
 use crate::{Linux, Location, Memory, Task};
 
@@ -15,6 +17,8 @@ pub struct Guest<'a> {
     pub at: u64,
     pub cpu: &'a CpuState,
     pub ram: &'a Ram,
+    /// The calls that are open, for a pass that subscribes to stray returns.
+    pub ledger: &'a Ledger,
     pub disk: &'a Volume,
     pub linux: Option<&'a Linux>,
     epoch: u64,
@@ -26,6 +30,7 @@ impl<'a> Guest<'a> {
             at,
             cpu,
             ram,
+            ledger,
             disk,
             epoch,
         }: &View<'a>,
@@ -35,6 +40,7 @@ impl<'a> Guest<'a> {
             at,
             cpu,
             ram,
+            ledger,
             disk,
             linux,
             epoch,

@@ -81,7 +81,7 @@ impl Calls {
                     .is_some_and(|(_, extent)| extent.start != word)
         };
         first.chain(second).filter_map(move |(slot, word)| {
-            let called = guest.ram.ledger.get(slot, 8) == Some(word);
+            let called = guest.ledger.get(slot, 8) == Some(word);
             (called || self.vouched(slot) == Some(word) && inside(word)).then_some(word)
         })
     }

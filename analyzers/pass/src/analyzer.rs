@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use reprise_introspect::{Kernel, Linux};
 use reprise_linux::KernelNotes;
 use reprise_replayer::{
-    Backend, Cause, Progress, ReplayError, Replayer, Report, Reviewer, Verdict,
+    Backend, Cause, Observer, Progress, ReplayError, Replayer, Report, Verdict,
 };
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
@@ -104,7 +104,7 @@ impl<'a> Analyzer<'a> {
         trace: &Trace,
         passes: &[PassInfo],
         sink: Sink,
-        replay: impl FnOnce(&mut Replayer, &mut dyn Reviewer) -> T,
+        replay: impl FnOnce(&mut Replayer, &mut dyn Observer) -> T,
     ) -> T {
         self.with_runner(trace, passes, sink, |replayer, runner| {
             replay(replayer, runner)
@@ -124,11 +124,8 @@ impl<'a> Analyzer<'a> {
             sink: &mut |_, _| {},
             resubscribe: false,
         };
-        self.replayer.replay(
-            trace,
-            &mut |_, _| Ok(()),
-            &mut Runner::lent(pass, Some(linux), findings),
-        )
+        self.replayer
+            .review(trace, &mut Runner::lent(pass, Some(linux), findings))
     }
 
     pub fn linux(&self, trace: &Trace) -> Result<Linux, String> {

@@ -40,10 +40,11 @@ pub use reprise_introspect::{
 };
 pub use reprise_pc::clock::READ_PORT as CLOCK_PORT;
 pub use reprise_pc::cpu::paging::Walk;
-pub use reprise_pc::cpu::{
-    Access, Action, CpuState, Executed, Fpu, Rings, StrayReturn, SystemRegisters, bits, trail,
+pub use reprise_pc::cpu::{CpuState, Fpu, bits};
+pub use reprise_pc::{PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
+pub use reprise_replayer::hooks::{
+    Access, Action, Executed, Rings, StrayReturn, SystemRegisters, Watches, Watchlist, trail,
 };
-pub use reprise_pc::{PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
 pub use reprise_replayer::{
     At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition, cpu_time,
     disassemble,

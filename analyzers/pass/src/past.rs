@@ -2,8 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use reprise_pc::{Absent, Observer};
-use reprise_replayer::{Budget, Byte, Flow, Place, SeekError, Step, Stretch, Touch};
+use reprise_pc::Absent;
+use reprise_replayer::{Budget, Byte, Flow, Observer, Place, SeekError, Step, Stretch, Touch};
 use reprise_schema::{Ending, Trace};
 
 use crate::runner::Runner;
@@ -56,7 +56,6 @@ impl<'a> Past<'_, 'a> {
         let linux = self.linux;
         Ok(self
             .stretch
-            .machine
             .show(&mut self.missed, |_, view| look(&Guest::new(view, linux)))?)
     }
 

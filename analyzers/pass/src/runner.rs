@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use reprise_introspect::structures::{Structure, TaskStruct};
 use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
-use reprise_pc::cpu::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
-use reprise_pc::{Absent, Observer, Packet, View, VirtAddr};
-use reprise_replayer::{Reviewer, Stretch};
+use reprise_pc::{Absent, Packet, VirtAddr};
+use reprise_replayer::hooks::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
+use reprise_replayer::{Observer, Stretch, View};
 use reprise_schema::Header;
 
 use crate::limits::LimitReporter;
@@ -290,7 +290,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
     }
 }
 
-impl Reviewer for Runner<'_, '_> {
+impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
     fn conclude(&mut self, stretch: &mut Stretch, last: bool) {
         let end = stretch.position();
         let ending = stretch.tally().ending;
@@ -330,9 +330,7 @@ impl Reviewer for Runner<'_, '_> {
             self.absent(page, at);
         }
     }
-}
 
-impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         Some(Arc::clone(&self.hooks))
     }

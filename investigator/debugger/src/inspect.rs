@@ -2,8 +2,9 @@
 
 use reprise_introspect::structures::{Mm, Permissions, TaskStruct, VmArea};
 use reprise_introspect::{Memory, WaitStatus, read_user};
+use reprise_pc::VirtAddr;
 use reprise_pc::cpu::{CpuState, paging};
-use reprise_pc::{View, VirtAddr};
+use reprise_replayer::View;
 
 use crate::subject::CPU;
 use crate::{Direction, Process, Result, Session, refusal};

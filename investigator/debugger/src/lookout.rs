@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use reprise_introspect::Linux;
-use reprise_pc::cpu::{Access, Executed, Hook, Hooks, Rings};
-use reprise_pc::{Observer, View, VirtAddr};
+use reprise_pc::VirtAddr;
+use reprise_replayer::hooks::{Access, Executed, Hook, Hooks, Rings};
+use reprise_replayer::{Observer, View};
 
 use crate::watch::Placement;
 use crate::{Direction, Stop, Subject, Watchpoint};

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use reprise_introspect::{Memory, WaitStatus};
-use reprise_pc::cpu::Executed;
+use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::gpr::RSP;
-use reprise_pc::{View, VirtAddr};
+use reprise_replayer::View;
+use reprise_replayer::hooks::Executed;
 
 use crate::lookout::{Goal, Hit, Quest, instruction};
 use crate::{DebugError, Direction, Interrupt, Result, Session, Watchpoint, refusal};

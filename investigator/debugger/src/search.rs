@@ -29,9 +29,7 @@ pub type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
 fn show(timeline: &mut Timeline, window: Range<u64>, lookout: &mut Lookout) -> Result<Duration> {
     let stretch = timeline.seek(window.start)?;
     let began = Instant::now();
-    stretch
-        .machine
-        .show(lookout, |lookout, view| lookout.start(view))?;
+    stretch.show(lookout, |lookout, view| lookout.start(view))?;
     stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), lookout)?;
     Ok(began.elapsed())
 }

@@ -4,8 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use reprise_evidence::{Bookmark, Bookmarks};
 use reprise_introspect::{Linux, Memory};
-use reprise_pc::View;
-use reprise_replayer::{At, Timeline};
+use reprise_replayer::{At, Timeline, View};
 
 use crate::lookout::{Goal, Quest};
 use crate::subject::CPU;
@@ -74,7 +73,7 @@ impl<'a> Session<'a> {
         look: impl FnOnce(&View, Option<&Memory>) -> T,
     ) -> Result<T> {
         let linux = self.linux;
-        let machine = &mut self.timeline.seek(at)?.machine;
+        let stretch = self.timeline.seek(at)?;
         let memory = |view: &View| {
             look(
                 view,
@@ -83,7 +82,7 @@ impl<'a> Session<'a> {
                     .as_ref(),
             )
         };
-        Ok(machine.show(&mut (), |_, view| memory(view))?)
+        Ok(stretch.show(&mut (), |_, view| memory(view))?)
     }
 
     /// The saved ones, and the findings' even if they could not be saved.

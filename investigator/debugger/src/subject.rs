@@ -3,7 +3,7 @@
 use std::fmt;
 
 use reprise_introspect::{Linux, Memory};
-use reprise_pc::View;
+use reprise_replayer::View;
 
 use crate::Process;
 

@@ -5,9 +5,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use reprise_pc::cpu::Access;
 use reprise_pc::cpu::paging::Walk;
-use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr, Watches, Watchlist};
+use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, VirtAddr};
+use reprise_replayer::hooks::{Access, Watches, Watchlist};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watchpoint {

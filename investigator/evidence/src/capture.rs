@@ -11,8 +11,8 @@ use pcap_file::pcapng::blocks::interface_description::{
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use reprise_pass::network::Tracker;
-use reprise_pc::{Observer, Packet, View};
-use reprise_replayer::{Replayer, Report};
+use reprise_pc::Packet;
+use reprise_replayer::{Observer, Replayer, Report, View};
 use reprise_schema::Trace;
 
 use crate::EvidenceError;
@@ -58,7 +58,7 @@ impl<W: Write> Capture<W> {
             .map_err(io::Error::other)?;
         self.started = Duration::from_nanos(trace.header.started);
         self.sessions = Tracker::default();
-        let report = replayer.replay(trace, &mut |_, _| Ok(()), self)?;
+        let report = replayer.review(trace, self)?;
         std::mem::replace(&mut self.written, Ok(()))?;
         self.writer.get_mut().flush()?;
         Ok(report)

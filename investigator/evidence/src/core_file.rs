@@ -15,8 +15,9 @@ use std::os::unix::fs::FileExt;
 use object::Endianness;
 use object::elf::{self, ProgramFlags};
 use object::write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader};
+
 use reprise_pc::cpu::bits::{gpr, pte, seg};
-use reprise_pc::cpu::{CpuState, paging};
+use reprise_pc::cpu::{Cpu, CpuState, paging};
 use reprise_pc::{PAGE_SIZE, PhysAddr, Ram};
 use reprise_replayer::{At, Goal, Replayer, Verdict};
 use reprise_schema::Trace;

@@ -6,8 +6,9 @@
 
 use std::io::Write;
 
-use reprise_pc::{Checkpoint, Observer, clock};
-use reprise_replayer::{At, Goal, Replayer, Report, Reviewer, Stretch, Verdict};
+use reprise_pc::cpu::Cpu;
+use reprise_pc::{Checkpoint, clock};
+use reprise_replayer::{At, Goal, Observer, Replayer, Report, Stretch, Verdict};
 use reprise_schema::{
     Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer,
 };
@@ -55,7 +56,7 @@ impl Packing<'_> {
         self,
         replayer: &mut Replayer,
         trace: &Trace,
-        observer: &mut dyn Reviewer,
+        observer: &mut dyn Observer,
         out: impl Write,
     ) -> Result<Packed> {
         let pack = Some(Pack {
@@ -155,7 +156,7 @@ impl<W: Write> Packer<'_, W> {
     fn stretch(
         &mut self,
         stretch: &mut Stretch,
-        observer: &mut dyn Reviewer,
+        observer: &mut dyn Observer,
     ) -> Result<Option<Verdict>> {
         let Packing { from, to, .. } = self.packing;
         if let Some(from) = from.filter(|_| self.packed.is_none()) {
@@ -183,16 +184,12 @@ impl<W: Write> Packer<'_, W> {
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
         stretch.remember()?;
-        stretch
-            .machine
-            .show(observer, |observer, view| observer.start(view))?;
+        stretch.show(observer, |observer, view| observer.start(view))?;
         let verdict = match to {
             Some(to) => run_to(stretch, to, observer)?,
             None => stretch.run(Goal::End, &mut |_, _| Ok(()), observer)?,
         };
-        stretch
-            .machine
-            .show(observer, |observer, view| observer.finish(view))?;
+        stretch.show(observer, |observer, view| observer.finish(view))?;
         // Any stretch may turn out to be the pack's last.
         let end = stretch.checkpoint()?;
         observer.conclude(stretch, true);

@@ -4,11 +4,12 @@ use std::str::FromStr;
 
 use reprise_decree::Transcript;
 use reprise_evidence::EvidenceError;
+use reprise_pc::cpu::Cpu;
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::paging::Walk;
-use reprise_pc::{Checkpoint, Machine, VirtAddr};
+use reprise_pc::{Checkpoint, VirtAddr};
 use reprise_recorder::Branch;
-use reprise_replayer::{At, Goal, ReplayError, Replayer};
+use reprise_replayer::{At, Goal, Machine, ReplayError, Replayer};
 use reprise_schema::Trace;
 
 #[derive(Debug, thiserror::Error)]

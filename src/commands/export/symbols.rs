@@ -32,8 +32,7 @@ pub fn write(args: &Args) -> Result<Value> {
         .and_then(|bytes| Ok(KernelNotes::from_bytes(&bytes)?.volatility_table()?))
         .with_context(|| format!("cannot export {}", args.trace.display()))?;
     args.output.write_all(serde_json::to_vec(&table)?)?;
-    let count = |part: &str| table[part].as_object().map_or(0, |all| all.len());
-    Ok(json!({ "symbols": count("symbols"), "types": count("user_types") }))
+    Ok(json!({ "symbols": table.symbol_count(), "types": table.type_count() }))
 }
 
 pub fn run(args: &Args, store: &Store) -> Result<Status> {

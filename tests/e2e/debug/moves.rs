@@ -11,9 +11,9 @@ use reprise_emulator::Backend;
 use reprise_evidence::Bookmarks;
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::{Action, Analyzer, CpuState, Executed, Kernels, Linux, Memory, Rings, VirtAddr};
-use reprise_pc::cpu::{Hooks, paging};
-use reprise_pc::{Observer, View};
-use reprise_replayer::{At, Goal, ReplayError, Replayer};
+use reprise_pc::cpu::paging;
+use reprise_replayer::hooks::Hooks;
+use reprise_replayer::{At, Goal, Observer, ReplayError, Replayer, View};
 use reprise_schema::Trace;
 use reprise_store::Store;
 
@@ -275,7 +275,7 @@ pub fn check(store: &Store, path: &Path) {
     let replayed = replayer.drive::<ReplayError>(&trace, |stretch| {
         for (&at, found) in &mut straight {
             stretch.run(Goal::At(At::Count(at)), &mut |_, _| Ok(()), &mut ())?;
-            *found = Some(stretch.machine.show(&mut (), |_, view| state(view))?);
+            *found = Some(stretch.show(&mut (), |_, view| state(view))?);
         }
         Ok(None)
     });

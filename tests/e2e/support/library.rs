@@ -168,7 +168,11 @@ pub fn replay(replayer: &mut Replayer, trace: &Path) -> (Report, Vec<u8>) {
     };
     (
         replayer
-            .replay(&Trace::open(trace).unwrap(), &mut sink, &mut ())
+            .replay(
+                &Trace::open(trace).unwrap(),
+                std::num::NonZeroUsize::MIN,
+                &mut sink,
+            )
             .unwrap(),
         output,
     )

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use reprise_pc::cpu::Cpu;
 use reprise_replayer::{At, Backend, Goal, ReplayError, Replayer, Stretch};
 use reprise_schema::{Action, Ending, Entry, Event, Header, Kind, Moment, Place, Trace, Writer};
 use reprise_store::Store;

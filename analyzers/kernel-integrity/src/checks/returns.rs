@@ -86,11 +86,7 @@ impl Returns {
     /// The entry code calls a routine that pushes all the registers beneath its own return address.
     fn saved_registers(&self, target: VirtAddr, scene: &Scene) -> bool {
         let called_from = |slot: PhysAddr| {
-            [
-                scene.guest.ram.ledger.get(slot, 8),
-                scene.calls.vouched(slot),
-            ]
-            .contains(&Some(target))
+            [scene.guest.ledger.get(slot, 8), scene.calls.vouched(slot)].contains(&Some(target))
         };
         let original = VirtAddr(scene.guest.cpu.gpr[RSP]) + (SAVED_REGISTERS - 8);
         callee(target, scene).is_some_and(|callee| self.register_savers.contains(&callee))

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use programs::{DATA, Generator, INPUT};
 use reprise_emulator::bench::UserBench;
+use reprise_emulator::hooks::{Hooks, Rings, RunExit};
 use reprise_emulator::{Backend, Emulator};
 use reprise_pc::cpu::bits::gpr;
-use reprise_pc::cpu::{Cpu, CpuState, Hooks, NoDevices, Rings, Stop, Until};
+use reprise_pc::cpu::{Cpu, CpuState, NoDevices, Until};
 use reprise_pc::{PhysAddr, Ram, VirtAddr};
 use reprise_taint::{Engine, Label, Lookups, Reach};
 
@@ -81,21 +82,23 @@ impl Bench {
             addresses: [VirtAddr(self.end)].into(),
             ..Hooks::default()
         };
-        let until = Until {
-            hooks: Some(Arc::new(hooks)),
-            ..Until::default()
-        };
+        let hooks = Arc::new(hooks);
         for _ in 0..WARMING {
             self.ram.write(PhysAddr(START), data).unwrap();
             self.emulator.set_state(&self.state).unwrap();
             assert!(matches!(
                 self.emulator
-                    .run(&mut self.ram, &mut NoDevices, &until)
+                    .run_hooked(
+                        &mut self.ram,
+                        &mut NoDevices,
+                        &Until::default(),
+                        Some(&hooks)
+                    )
                     .unwrap(),
-                Stop::Hook(_)
+                RunExit::Hook(_)
             ));
         }
-        let trail = self.emulator.trail().unwrap();
+        let trail = self.emulator.trail();
         let translated = trail.steps().len() - trail.details.len();
         engine.walk(trail, |_, _| unreachable!("nothing jumps"));
         let places = |address| {

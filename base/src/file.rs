@@ -18,7 +18,7 @@ pub fn read(path: impl AsRef<Path>, mebibytes: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// It is UTF-8, or what its byte order mark says.
+/// Reads a text file. It is UTF-8, or what its byte order mark says.
 pub fn text(path: impl AsRef<Path>, mebibytes: u64) -> Result<String> {
     match encoding_rs::UTF_8.decode(&read(path, mebibytes)?) {
         (text, _, false) => Ok(text.into()),

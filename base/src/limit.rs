@@ -15,9 +15,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// complete the sentence "the limit of 65,536 ... is reached, so ...".
 #[macro_export]
 macro_rules! limit {
-    ($(#[$doc:meta])* $visibility:vis static $static:ident = $name:literal, $default:expr, $counts:literal, $beyond:literal $(,)?) => {
+    (
+        $(#[$doc:meta])*
+        $visibility:vis static $static:ident =
+            $name:literal, $default:expr, $counts:literal, $beyond:literal $(,)?
+    ) => {
         $(#[$doc])*
-        $visibility static $static: $crate::Limit = $crate::Limit::new($name, $default, $counts, $beyond);
+        $visibility static $static: $crate::Limit =
+            $crate::Limit::new($name, $default, $counts, $beyond);
         $crate::inventory::submit!(&$static);
     };
 }
@@ -25,12 +30,13 @@ macro_rules! limit {
 inventory::collect!(&'static Limit);
 
 thread_local! {
-    /// Each at most once.
+    /// The limits that this thread has reached, each at most once.
     static REACHED: RefCell<Vec<&'static Limit>> = const { RefCell::new(Vec::new()) };
     /// Whether there are any. It is asked after every event, and is quicker to read.
     static HAS_REACHED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// A cap on an analysis's work or memory. Declare one with [`limit!`](crate::limit!).
 #[derive(Debug)]
 pub struct Limit {
     pub name: &'static str,
@@ -42,7 +48,10 @@ pub struct Limit {
 
 /// The error of a limit that has been reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the limit of {0} is reached, so {beyond}; {variable}={name}=N raises it", beyond = .0.beyond, name = .0.name, variable = Limit::VARIABLE)]
+#[error(
+    "the limit of {0} is reached, so {beyond}; {variable}={name}=N raises it",
+    beyond = .0.beyond, name = .0.name, variable = Limit::VARIABLE
+)]
 pub struct Exceeded(pub &'static Limit);
 
 impl Limit {
@@ -91,7 +100,7 @@ impl Limit {
         }
     }
 
-    /// As many of `count` as it allows.
+    /// Returns `count` or the limit, whichever is less, and notes if the limit was reached.
     pub fn clamp(&'static self, count: u64) -> u64 {
         if self.allows(count) {
             count
@@ -100,7 +109,7 @@ impl Limit {
         }
     }
 
-    /// As many of these as it allows.
+    /// Yields items up to the limit, and notes if there were more.
     pub fn take<I: IntoIterator>(&'static self, items: I) -> impl Iterator<Item = I::Item> {
         items
             .into_iter()
@@ -123,7 +132,7 @@ impl Limit {
         self.most.store(most, Ordering::Relaxed);
     }
 
-    /// Those that are not at their defaults, in the form of [`VARIABLE`](Self::VARIABLE).
+    /// The limits that are not at their defaults, in the form of [`VARIABLE`](Self::VARIABLE).
     pub fn changed() -> String {
         let changed = Self::all()
             .into_iter()
@@ -204,7 +213,8 @@ mod tests {
         assert_eq!(APPLES.to_string(), "2,000 apples");
         assert_eq!(
             Exceeded(&BASKET).to_string(),
-            "the limit of 3 MiB of one basket is reached, so it spills; REPRISE_LIMITS=basket=N raises it"
+            "the limit of 3 MiB of one basket is reached, so it spills; REPRISE_LIMITS=basket=N \
+             raises it"
         );
     }
 }

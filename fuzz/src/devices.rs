@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use reprise_pc::abi::{self, Stream};
-use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target as Place, Until};
+use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target as PointKind, Until};
 use reprise_pc::{Attachments, Inputs, Machine, PhysAddr, Plan, Planner, Question, Ram, Snapshot};
 
 use crate::Target;
@@ -31,9 +31,10 @@ pub const DEVICES: Target = Target {
     seeds,
 };
 
-struct Puppet<'a>(std::slice::Iter<'a, Access>);
+/// A CPU that runs no code, and only makes the accesses that the input lists.
+struct ScriptedCpu<'a>(std::slice::Iter<'a, Access>);
 
-impl Cpu for Puppet<'_> {
+impl Cpu for ScriptedCpu<'_> {
     fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, _: &Until) -> Result<Stop, CpuError> {
         let Some(&Access {
             kind,
@@ -47,10 +48,10 @@ impl Cpu for Puppet<'_> {
         let mut bytes = value.to_le_bytes();
         let base = BASES.get(usize::from(kind % 8));
         let data = &mut bytes[..1 << (size % if base.is_some() { 4 } else { 3 })];
-        match base.map_or(Place::Port(offset), |base| {
-            Place::Memory(PhysAddr(base + u64::from(offset)))
+        match base.map_or(PointKind::Port(offset), |base| {
+            PointKind::Memory(PhysAddr(base + u64::from(offset)))
         }) {
-            Place::Memory(address) if address.0 < MEMORY => ram.write(address, data)?,
+            PointKind::Memory(address) if address.0 < MEMORY => ram.write(address, data)?,
             place if kind & READ != 0 => bus.read(ram, place, data),
             place => bus.write(ram, place, data),
         }
@@ -139,7 +140,7 @@ impl Inputs for World {
 }
 
 fn run(input: &[u8]) -> bool {
-    let mut cpu = Puppet(
+    let mut cpu = ScriptedCpu(
         bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
     );
     let snapshot = Snapshot::power_on(Ram::new(MEMORY).expect("it is small"), CpuState::zeroed());

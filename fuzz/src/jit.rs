@@ -18,7 +18,8 @@ pub const JIT: Target = Target {
     run,
     seeds: || {
         // A loop with a load, a store, a call, vectors and a REP.
-        let code = b"\x8b\x06\x01\x47\x04\xe8\x0e\0\0\0\x66\x0f\xfe\x03\xb1\x09\xf3\xa4\xff\xca\x75\xea\x0f\x0b\xd3\xc0\x50\x5d\xc3";
+        let code = b"\x8b\x06\x01\x47\x04\xe8\x0e\0\0\0\x66\x0f\xfe\x03\
+            \xb1\x09\xf3\xa4\xff\xca\x75\xea\x0f\x0b\xd3\xc0\x50\x5d\xc3";
         [0, 1]
             .map(|mode| {
                 [
@@ -35,7 +36,11 @@ pub const JIT: Target = Target {
 };
 
 fn run(input: &[u8]) -> bool {
-    thread_local!(static BENCHES: RefCell<[UserBench; 2]> = [Backend::Interpreter, Backend::Jit].map(|backend| UserBench::new(backend, PAGES)).into());
+    thread_local! {
+        static BENCHES: RefCell<[UserBench; 2]> = [Backend::Interpreter, Backend::Jit]
+            .map(|backend| UserBench::new(backend, PAGES))
+            .into();
+    }
     let Some((&[mode, ref registers @ ..], code)) = input.split_first_chunk::<17>() else {
         return false;
     };

@@ -51,7 +51,8 @@ pub const POLL: Target = Target {
             <read><delim>\n</delim><match><data>hi</data><pcre>[^e]+(e.)*</pcre></match>
             <assign><var>B</var><pcre group="1">.(.)</pcre></assign></read>
             <read><length>2</length><assign><var>C</var><slice begin="-1" end="2"/></assign></read>"#;
-        let claim = "<negotiate><type1><ipmask>0x7f7f7f7f</ipmask><regmask>4294967295</regmask><regnum>1</regnum></type1></negotiate>";
+        let claim = "<negotiate><type1><ipmask>0x7f7f7f7f</ipmask>\
+            <regmask>4294967295</regmask><regnum>1</regnum></type1></negotiate>";
         let file = |(root, claim)| {
             format!("<{root}><cbid>a</cbid><replay>{claim}{actions}</replay></{root}>").into()
         };

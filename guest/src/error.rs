@@ -1,3 +1,5 @@
+//! Why a system or a job cannot be assembled.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +13,8 @@ pub enum GuestError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "cannot fetch the default guest: {0}. Bring your own with --kernel and --initrd, or run `reprise record` \
+        "cannot fetch the default guest: {0}. Bring your own with --kernel and --initrd, or run \
+         `reprise record` \
          once on a Debian host or container and set REPRISE_HOME to a copy of its store"
     )]
     Fetch(AptError),
@@ -26,11 +29,13 @@ pub enum GuestError {
     #[error("cannot read the kernel module {path}: {cause}; install it again, or move it away")]
     Module { path: PathBuf, cause: io::Error },
     #[error(
-        "{0} needs a newer agent than the one in this prepared guest; prepare the guest again, or leave {0} out"
+        "{0} needs a newer agent than the one in this prepared guest; prepare the guest again, or \
+         leave {0} out"
     )]
     OlderAgent(&'static str),
     #[error(
-        "this guest was prepared by a later Reprise, whose agent has protocol {}; upgrade, or prepare it again",
+        "this guest was prepared by a later Reprise, whose agent has protocol {}; upgrade, or \
+         prepare it again",
         .0.0
     )]
     NewerAgent(Protocol),
@@ -45,17 +50,20 @@ pub enum GuestError {
     )]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot copy {path} into the guest, as it is {kind}; copy only files, folders and symbolic links"
+        "cannot copy {path} into the guest, as it is {kind}; copy only files, folders and \
+         symbolic links"
     )]
     Special { path: PathBuf, kind: &'static str },
     #[error(
-        "the copies take {} MiB, and the guest has room for {} MiB at most; copy less, raise --memory, or give --rootfs",
+        "the copies take {} MiB, and the guest has room for {} MiB at most; copy less, raise \
+         --memory, or give --rootfs",
         size.div_ceil(1 << 20),
         room >> 20
     )]
     NoRoom { size: u64, room: u64 },
     #[error(
-        "{0} changed size while it was copied; try again when nothing writes to it, or copy a copy of it"
+        "{0} changed size while it was copied; try again when nothing writes to it, or copy a \
+         copy of it"
     )]
     Changed(PathBuf),
 }

@@ -28,7 +28,7 @@ const AGENT: &[u8] = include_bytes!(env!("REPRISE_AGENT"));
 /// What the guest has as [`LOADER`].
 const LOADER_PROGRAM: &[u8] = include_bytes!(env!("REPRISE_LOADER"));
 
-/// In the form that the agent reads.
+/// Encodes a value in the form that the agent reads.
 fn encode(value: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("plain data can be encoded")
 }

@@ -93,7 +93,8 @@ impl Recorder<'_> {
         if let Some(id) = self.stored_snapshot(guest)? {
             match self.store.get(id) {
                 Err(StoreError::Damaged { .. }) => progress(&format!(
-                    "the store's snapshot {id:.16} is damaged; its traces replay once it is copied from another store"
+                    "the store's snapshot {id:.16} is damaged; its traces replay once it is \
+                     copied from another store"
                 )),
                 checked => return Ok(checked?.id()),
             }

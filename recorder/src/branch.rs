@@ -12,6 +12,7 @@ use crate::journal::Journal;
 use crate::live::{self, Live};
 use crate::{Keeping, Outcome, RecordError, Recorder, World};
 
+/// A state of an earlier run, from which to record a new one.
 pub struct Branch<'a> {
     /// The earlier trace's header and hash. It must be no pack, which lacks the pages that it did
     /// not use.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::bell::Bell;
+use crate::waker::Waker;
 
 /// Logged times are multiples of this. The nanoseconds below it are noise that does not compress.
 const GRAIN: u64 = 1024;
@@ -16,6 +16,7 @@ const GRAIN: u64 = 1024;
 /// the host's CPU.
 const SLOWEST: u64 = 16;
 
+/// The source of the times that the recorder logs.
 pub(crate) struct Clock {
     start: Instant,
     in_dialogue: bool,
@@ -62,13 +63,13 @@ impl Clock {
         self.skipped += time.next_multiple_of(GRAIN);
     }
 
-    /// Lets this much time pass, unless the bell rings.
-    pub fn wait(&mut self, time: u64, bell: &Bell) {
+    /// Lets this much time pass, unless the waker rings.
+    pub fn wait(&mut self, time: u64, waker: &Waker) {
         let time = time.next_multiple_of(GRAIN);
         if self.in_dialogue {
             self.skipped += time
         } else {
-            bell.wait(Duration::from_nanos(time))
+            waker.wait(Duration::from_nanos(time))
         }
     }
 }

@@ -7,7 +7,7 @@ use reprise_pc::Machine;
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::Cpu;
 use reprise_schema::Note;
-use reprise_store::Held;
+use reprise_store::ImageLock;
 
 use crate::journal::Journal;
 use crate::live::Live;
@@ -19,15 +19,17 @@ pub struct EmulatorCache {
     cpu: Option<Box<dyn Cpu>>,
     world: Option<World>,
     /// The last run's images, which the next one mostly shares.
-    images: Vec<Held>,
+    images: Vec<ImageLock>,
 }
 
-/// The guest runs only while the caller listens, and by a [clock](crate::clock) of its own.
+/// A run that takes turns with its caller. The guest runs only while the caller listens, and by a
+/// [clock](crate::clock) of its own.
 pub struct Dialogue<'a> {
     machine: Machine<'a>,
     live: Live<'a>,
 }
 
+/// What [`Dialogue::listen`] returned for.
 pub enum Heard {
     Output(Stream, Vec<u8>),
     Nothing,
@@ -35,7 +37,7 @@ pub enum Heard {
 }
 
 impl Recorder<'_> {
-    /// Without a `trace`, nothing is logged.
+    /// Starts a run that takes turns with the caller. Without a `trace`, nothing is logged.
     pub fn dialogue<'a>(
         &self,
         cache: &'a mut EmulatorCache,
@@ -52,7 +54,7 @@ impl Recorder<'_> {
         let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
         let world = cache
             .world
-            .insert(World::unplugged(Streams::for_dialogue()));
+            .insert(World::without_network(Streams::for_dialogue()));
         Ok(Dialogue {
             live: Live::new(&machine, &self.profile, world, journal, timeout)?,
             machine,
@@ -103,7 +105,7 @@ impl Dialogue<'_> {
 }
 
 impl Drop for Dialogue<'_> {
-    /// One that is broken off still replays as far as it went.
+    /// Finishes the trace, so that a dialogue that is broken off still replays as far as it went.
     fn drop(&mut self) {
         let _ = self.live.write(|journal| journal.finish());
     }

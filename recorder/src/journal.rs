@@ -7,19 +7,20 @@ use reprise_pc::Machine;
 use reprise_schema::{Header, Writer};
 
 use crate::Keeping;
-use crate::duties::{Duties, Duty};
+use crate::schedule::{Save, SaveSchedule};
 use crate::syncer::Syncer;
 
 /// Creates the file for a part. Parts count from 1, and an unrotated recording is part 0.
 pub type Parts<'a> = &'a mut dyn FnMut(u32) -> io::Result<File>;
 
+/// Writes one recording, over all of its parts.
 pub(crate) struct Journal<'a> {
     pub writer: Writer<File>,
-    pub duties: Duties,
+    pub schedule: SaveSchedule,
     syncer: Syncer,
     header: Header,
     parts: Box<dyn FnMut(u32) -> io::Result<File> + 'a>,
-    /// Their size.
+    /// The bytes of the parts before this one.
     earlier_parts: u64,
 }
 
@@ -37,7 +38,7 @@ impl<'a> Journal<'a> {
         Ok(Self {
             syncer: Syncer::start(&file)?,
             writer: Writer::new(file, &header)?,
-            duties: Duties::new(keeping),
+            schedule: SaveSchedule::new(keeping),
             header,
             parts: Box::new(parts),
             earlier_parts: 0,
@@ -60,15 +61,15 @@ impl<'a> Journal<'a> {
         self.header.part
     }
 
-    /// Of all parts together.
+    /// The bytes of all parts together.
     pub fn size(&self) -> u64 {
         self.earlier_parts + self.writer.size()
     }
 
     /// Follows the proven moment at `time` with a keyframe, which may open the next part.
-    pub fn keyframe(&mut self, duty: Duty, machine: &mut Machine, time: u64) -> io::Result<()> {
+    pub fn keyframe(&mut self, save: Save, machine: &mut Machine, time: u64) -> io::Result<()> {
         let mut pages = machine.take_changed();
-        if duty == Duty::Rotation {
+        if save == Save::Rotation {
             self.writer.flush()?;
             self.header.part += 1;
             self.header.previous = Some(self.writer.link());

@@ -1,8 +1,15 @@
-//! Describing a stop that no count can name.
+//! Describing a stop that no count can name, so that the replayer can find it again.
 //!
-//! Interpreters and unoptimised loops come back to the same registers while only memory advances.
-//! A brief dry run from the stop shows which words those are, so that the replayer can dismiss
-//! most laps without hashing anything.
+//! KVM cannot count instructions. Where a guest is kicked out of a loop, the recorder logs a
+//! *landmark*: the registers and digests of the whole state. The replayer runs until it is in that
+//! state. Checking the digests at every iteration of the loop would be far too slow, and the
+//! registers alone may not tell iterations apart: interpreters and unoptimised code keep their
+//! counters in memory.
+//!
+//! So the emulator makes a dry run of up to 4,096 instructions from the stop. Each time that the
+//! registers repeat, it notes which words have changed. The eight words that differ most often
+//! become the landmark's *witnesses*, which translated code can compare cheaply. The dry run is
+//! then undone.
 
 use std::collections::BTreeMap;
 
@@ -20,14 +27,14 @@ const ATOMIC_STORE: usize = 16;
 
 /// The witnesses for a stop in `state`, or `None` if the stop must not be a landmark.
 pub(crate) fn witnesses(
-    scout: &mut Emulator,
+    dry_runner: &mut Emulator,
     ram: &mut Ram,
     state: &CpuState,
 ) -> Option<Vec<(Word, u64)>> {
     if is_spent_repeat(ram, state) {
         return None;
     }
-    let mut run = DryRun::new(scout, ram, state);
+    let mut run = DryRun::new(dry_runner, ram, state);
     // A kick can follow a nested page fault halfway through a store. And whether the shim's alarm
     // is reached depends on a threshold that the replayer does not know yet.
     if !run.step()

@@ -5,12 +5,10 @@
 //! This crate never replays.
 #![forbid(unsafe_code)]
 
-mod bell;
 mod boot;
 mod branch;
 mod clock;
 mod dialogue;
-mod duties;
 mod error;
 mod exec;
 mod intervals;
@@ -22,16 +20,17 @@ mod output;
 mod pacer;
 mod prepared;
 mod recorder;
+mod schedule;
 mod streams;
 mod syncer;
 mod terminal;
 mod uncounted;
+mod waker;
 mod world;
 
 pub use boot::Guest;
 pub use branch::Branch;
 pub use dialogue::{Dialogue, EmulatorCache, Heard};
-pub use duties::{Extent, Keeping};
 pub use error::RecordError;
 pub use exec::{ExecClient, ExecError};
 pub use journal::Parts;
@@ -39,6 +38,7 @@ pub use outcome::Outcome;
 pub use output::{Sink, Undelivered};
 pub use prepared::Base;
 pub use recorder::{Recorder, Run};
+pub use schedule::{Extent, Keeping};
 pub use streams::Streams;
 pub use terminal::{RawMode, Stdin, is_in_foreground};
 pub use world::{Progress, World};

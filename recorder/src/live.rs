@@ -11,14 +11,14 @@ use reprise_pc::abi::Stream;
 use reprise_pc::cpu::{Stop, Until};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Inputs, Machine, Plan, Planner, Question, clock};
-use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, Place, Tally};
+use reprise_schema::{Action, Ending, Event, Fingerprint, Kind, Moment, PointKind, Tally};
 
 use crate::clock::Clock;
-use crate::duties::{Duty, Extent};
 use crate::error::random;
 use crate::intervals::{MILLISECOND, POLL_INTERVAL, spacing};
 use crate::journal::Journal;
-use crate::uncounted::{Uncounted, Wish};
+use crate::schedule::{Extent, Save};
+use crate::uncounted::{RunRequest, UncountedCpu};
 use crate::{Outcome, Progress, RecordError, World};
 
 const REPORT_INTERVAL: u64 = 1000 * MILLISECOND;
@@ -27,12 +27,13 @@ const SLICE: u64 = 200_000;
 /// The guest stands still while more bytes of its output than this wait for their reader.
 const MAX_UNREAD: usize = 256 << 10;
 /// Meanwhile the recorder looks for signals this often.
-const GLANCE: Duration = Duration::from_millis(50);
+const SIGNAL_POLL: Duration = Duration::from_millis(50);
 /// How long a reader has for the last output, once the time is up or a signal has come.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+const FINAL_WAIT: Duration = Duration::from_secs(1);
 
 type Result<T> = std::result::Result<T, RecordError>;
 
+/// Steers a live run, answers its devices from the host, and logs both.
 pub(crate) struct Live<'a> {
     clock: Clock,
     pub world: &'a mut World,
@@ -55,7 +56,7 @@ pub(crate) struct Live<'a> {
     next_interrupt: u64,
     /// The agent found no message, and has this much room for standard input.
     waiting: Option<usize>,
-    uncounted: Option<Uncounted>,
+    uncounted: Option<UncountedCpu>,
 }
 
 pub(crate) fn wall_clock() -> u64 {
@@ -72,7 +73,7 @@ impl<'a> Live<'a> {
         journal: Option<Journal<'a>>,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let uncounted = |kick| Uncounted::new(machine, kick, profile, world.streams.bell());
+        let uncounted = |kick| UncountedCpu::new(machine, kick, profile, world.streams.waker());
         Ok(Self {
             clock: Clock::new(world.streams.is_dialogue(), machine.retired()),
             pause: None,
@@ -119,9 +120,9 @@ impl<'a> Live<'a> {
 
     /// Waits for the guest's last output to be read, but not past the timeout or a signal.
     pub fn deliver_output(&mut self) {
-        while !self.world.streams.wait_for_output(0, GLANCE) {
+        while !self.world.streams.wait_for_output(0, SIGNAL_POLL) {
             if let Some(ending) = self.host_ending(self.now()) {
-                let is_read = self.world.streams.wait_for_output(0, LAST_CHANCE);
+                let is_read = self.world.streams.wait_for_output(0, FINAL_WAIT);
                 self.world.unread = (!is_read).then_some(ending);
                 return;
             }
@@ -135,7 +136,7 @@ impl<'a> Live<'a> {
             .map_err(RecordError::Write)
     }
 
-    /// Once the run has ended.
+    /// How the run ended, or `None` while it goes on.
     pub fn outcome(&self, machine: &Machine) -> Option<Outcome> {
         let last_words = self.world.streams.last_words(machine);
         Some(Outcome {
@@ -166,7 +167,7 @@ impl<'a> Live<'a> {
         let now = self.extent(time);
         self.tally.add(&event);
         self.write(|journal| {
-            journal.duties.logged(&event.kind, now);
+            journal.schedule.logged(&event.kind, now);
             journal.writer.append(event)
         })
     }
@@ -204,47 +205,50 @@ impl<'a> Live<'a> {
     }
 
     /// The latest time at which to look at the machine and the host again.
-    fn next_look(&self, machine: &Machine, now: u64) -> u64 {
+    fn next_check(&self, machine: &Machine, now: u64) -> u64 {
         let times = self.due(machine).into_iter().chain(self.pause);
         times
             .fold(self.timeout, u64::min)
             .clamp(now, now + POLL_INTERVAL)
     }
 
-    /// What the journal wants, as far as that can be done with the machine as it is.
-    fn duty(&self, machine: &mut Machine, now: u64, advances: bool) -> Result<Option<Duty>> {
+    /// What the schedule says to save now, as far as that can be done with the machine as it is.
+    fn save(&self, machine: &mut Machine, now: u64, advances: bool) -> Result<Option<Save>> {
         Ok(
             match self
                 .journal
                 .as_ref()
-                .and_then(|journal| journal.duties.due(self.extent(now)))
+                .and_then(|journal| journal.schedule.due(self.extent(now)))
             {
-                Some(duty @ (Duty::Keyframe | Duty::Rotation)) if machine.cpu.settled()? => {
-                    Some(duty)
+                Some(save @ (Save::Keyframe | Save::Rotation)) if machine.cpu.settled()? => {
+                    Some(save)
                 }
-                duty => duty
+                save => save
                     .filter(|_| advances || !machine.halted())
-                    .map(|_| Duty::Proof),
+                    .map(|_| Save::Proof),
             },
         )
     }
 
     /// Does whatever is due, if it can be done here. Says whether it logged a moment.
-    fn act(&mut self, machine: &mut Machine, place: Place) -> Result<bool> {
+    fn act(&mut self, machine: &mut Machine, place: PointKind) -> Result<bool> {
         let now = self.now();
         let ending = self.ending(machine, now);
         let advances = machine.cpu.interruptible() && self.is_due(machine, now);
-        let duty = if ending.is_some() {
-            Some(Duty::Proof)
+        let save = if ending.is_some() {
+            Some(Save::Proof)
         } else {
-            self.duty(machine, now, advances)?
+            self.save(machine, now, advances)?
         };
-        if !advances && duty.is_none() {
+        if !advances && save.is_none() {
             return Ok(false);
         }
         let recorded = self.journal.is_some();
         let mut witnesses = Vec::new();
-        if let (Place::Landmark, Some(uncounted), true) = (place, &mut self.uncounted, recorded) {
+        if place == PointKind::Landmark
+            && recorded
+            && let Some(uncounted) = &mut self.uncounted
+        {
             let Some(found) = uncounted.describe(machine, now)? else {
                 return Ok(false);
             };
@@ -253,7 +257,7 @@ impl<'a> Live<'a> {
 
         let mark = machine.mark()?;
         let mut proof = None;
-        if recorded && (duty.is_some() || place == Place::Landmark) {
+        if recorded && (save.is_some() || place == PointKind::Landmark) {
             proof = Some(Box::new(Fingerprint {
                 witnesses,
                 ..machine.fingerprint()?
@@ -262,15 +266,17 @@ impl<'a> Live<'a> {
         let count = machine.retired().unwrap_or(machine.synchronous_points());
         let time = self.now();
         let mut packets = Vec::new();
-        let action = match (ending, duty) {
+        let action = match (ending, save) {
             (Some(ending), _) => Action::End(ending),
-            (_, Some(Duty::Rotation)) => Action::End(Ending::Rotated),
-            (_, None | Some(Duty::Proof)) if advances => {
+            (_, Some(Save::Rotation)) => Action::End(Ending::Rotated),
+            (_, None | Some(Save::Proof)) if advances => {
                 self.advance(machine, time, &mut packets)?
             }
             _ => Action::Check,
         };
-        if let (Place::Landmark, Some(uncounted)) = (place, &mut self.uncounted) {
+        if place == PointKind::Landmark
+            && let Some(uncounted) = &mut self.uncounted
+        {
             uncounted.described(now, time);
         }
         self.append(
@@ -284,12 +290,12 @@ impl<'a> Live<'a> {
                 packets,
             }),
         )?;
-        if let Some(duty @ (Duty::Keyframe | Duty::Rotation)) = duty {
-            self.write(|journal| journal.keyframe(duty, machine, time))?;
+        if let Some(save @ (Save::Keyframe | Save::Rotation)) = save {
+            self.write(|journal| journal.keyframe(save, machine, time))?;
             let now = self.extent(self.now());
             self.journal
                 .iter_mut()
-                .for_each(|journal| journal.duties.written(duty, now));
+                .for_each(|journal| journal.schedule.written(save, now));
             // The end of a part is not the run's.
             self.tally.ending = None;
         }
@@ -322,16 +328,16 @@ impl<'a> Live<'a> {
     fn until(&mut self, machine: &Machine, stop: &Stop, at_known_point: bool) -> Until {
         let now = self.now();
         let due = self.is_due(machine, now);
-        let look = self.next_look(machine, now);
-        let wish = Wish {
+        let check = self.next_check(machine, now);
+        let request = RunRequest {
             now,
             due,
-            look,
+            check,
             for_input: self.next_interrupt,
             at_known_point,
         };
         match &mut self.uncounted {
-            Some(uncounted) => uncounted.until(machine, stop, wish),
+            Some(uncounted) => uncounted.until(machine, stop, request),
             None => Until {
                 retired: machine.retired().map(|count| count + SLICE),
                 interruptible: due,
@@ -341,7 +347,7 @@ impl<'a> Live<'a> {
     }
 
     /// Writes out old events, and reports on the recording.
-    fn tend(&mut self, now: u64) -> Result<()> {
+    fn flush_and_report(&mut self, now: u64) -> Result<()> {
         self.write(|journal| journal.tick(now))?;
         if let Some(journal) = self.journal.as_ref().filter(|_| now >= self.next_report) {
             let progress = Progress {
@@ -361,9 +367,9 @@ impl<'a> Live<'a> {
             .journal
             .as_ref()
             .and_then(|journal| journal.writer.due());
-        let until = self.next_look(machine, now).min(flush.unwrap_or(u64::MAX));
+        let until = self.next_check(machine, now).min(flush.unwrap_or(u64::MAX));
         self.clock
-            .wait(until.saturating_sub(now), self.world.streams.bell());
+            .wait(until.saturating_sub(now), self.world.streams.waker());
         self.slept += self.now() - now;
     }
 }
@@ -392,10 +398,10 @@ impl<'cpu> Planner<'cpu> for Live<'_> {
         if self.journal.is_none() && machine.ready() {
             return Ok(Plan::Finish);
         }
-        while !self.world.streams.wait_for_output(MAX_UNREAD, GLANCE)
+        while !self.world.streams.wait_for_output(MAX_UNREAD, SIGNAL_POLL)
             && self.ending(machine, self.now()).is_none()
         {
-            self.tend(self.now())?;
+            self.flush_and_report(self.now())?;
         }
         loop {
             // Nothing has been done at this stop yet, so the next turn can begin with it.
@@ -408,9 +414,9 @@ impl<'cpu> Planner<'cpu> for Live<'_> {
             let place = self
                 .uncounted
                 .as_ref()
-                .map_or(Place::Retired, |cpu| cpu.place(machine, stop));
+                .map_or(PointKind::Retired, |cpu| cpu.place(machine, stop));
             let logged = self.act(machine, place)?;
-            self.tend(self.now())?;
+            self.flush_and_report(self.now())?;
             match machine.ending() {
                 _ if self.tally.ending.is_some() => return Ok(Plan::Finish),
                 // Receiving a packet has ended the run, and the next lap logs that.
@@ -421,7 +427,7 @@ impl<'cpu> Planner<'cpu> for Live<'_> {
                     return Ok(Plan::Run(self.until(
                         machine,
                         stop,
-                        logged || place == Place::Synchronous,
+                        logged || place == PointKind::Synchronous,
                     )));
                 }
             }

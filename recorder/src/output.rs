@@ -16,7 +16,8 @@ const CHUNK: usize = 64 << 10;
 /// Where one of the guest's streams goes.
 pub type Sink = Box<dyn Write + Send>;
 
-/// A reader who has only had enough is no cause.
+/// Why some of the guest's output did not reach its reader. A reader that closes its pipe, as
+/// `head` does, is not such a failure.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Undelivered {
     /// With the stream's name.
@@ -78,12 +79,12 @@ impl Output {
         self.0.filled.notify_one();
     }
 
-    /// Says whether no more than `bytes` are left to write, now or within `patience`.
-    pub fn wait(&self, bytes: usize, patience: Duration) -> bool {
+    /// Says whether no more than `bytes` are left to write, now or within `timeout`.
+    pub fn wait(&self, bytes: usize, timeout: Duration) -> bool {
         let waited = self
             .0
             .drained
-            .wait_timeout_while(self.0.lock(), patience, |queue| queue.bytes > bytes);
+            .wait_timeout_while(self.0.lock(), timeout, |queue| queue.bytes > bytes);
         waited.expect("the queue is not poisoned").0.bytes <= bytes
     }
 

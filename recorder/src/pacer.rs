@@ -1,8 +1,10 @@
-//! Getting the attention of a CPU that cannot count, from another thread.
+//! Stopping a CPU that cannot count, at a given time, from another thread.
 //!
-//! First the pacer lowers the alarm, so that the guest stops itself at its next system call or
-//! clock read: that is cheap to log. Only a guest that makes neither is kicked, and kicked again
-//! until the recorder has a stop that it can describe.
+//! Before each run the recorder arms the pacer with [`StopTimes`], and after it disarms it. When
+//! the time comes, the pacer's thread first lowers the alarm, a threshold in guest RAM. The guest
+//! then stops itself at its next system call or clock read, which is a point that is cheap to log.
+//! A guest that makes neither within [`KICK_DELAY`] is kicked out with a signal, and kicked again
+//! until the recorder has a stop that it can describe as a landmark.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
@@ -10,30 +12,31 @@ use std::time::{Duration, Instant};
 
 use reprise_pc::clock::{ALARM_OFF, Alarm};
 
-use crate::bell::Bell;
+use crate::waker::Waker;
 
 /// How long a guest has to ring the alarm before it is kicked, and between kicks.
-const GRACE: Duration = Duration::from_millis(1);
+const KICK_DELAY: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// When the recorder wants the CPU back.
 #[derive(Clone, Copy)]
-pub(crate) struct Recall {
+pub(crate) struct StopTimes {
     pub at: Instant,
-    /// Or as early as this, if the bell rings.
+    /// Or as early as this, if input arrives.
     pub for_input: Instant,
     /// A kick before this would be of no use.
     pub first_kick: Instant,
 }
 
+/// What the pacer's thread is to do next, and when.
 struct Schedule {
-    recall: Option<Recall>,
-    /// Whether the bell has rung since the CPU last stopped.
-    rung: bool,
+    stop_times: Option<StopTimes>,
+    /// Whether the waker has been called since the CPU last stopped.
+    woken: bool,
     alarm: Option<Instant>,
     kick: Option<Instant>,
     /// When the thread will look next. It needs waking only for an earlier time.
-    next_look: Instant,
+    next_check: Instant,
     over: bool,
 }
 
@@ -43,6 +46,7 @@ struct Shared {
     alarm: Alarm,
 }
 
+/// The recorder's handle on the thread, which ends when this is dropped.
 pub(crate) struct Pacer {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
@@ -55,7 +59,7 @@ impl Shared {
             .expect("nothing panics while it holds the schedule")
     }
 
-    fn keep_time(&self, kick: &dyn Fn()) {
+    fn run_timer(&self, kick: &dyn Fn()) {
         let mut schedule = self.lock();
         while !schedule.over {
             let now = Instant::now();
@@ -64,10 +68,12 @@ impl Shared {
             }
             if schedule.kick.is_some_and(|at| at <= now) {
                 kick();
-                schedule.kick = Some(Instant::now() + GRACE);
+                schedule.kick = Some(Instant::now() + KICK_DELAY);
             }
-            schedule.next_look = schedule.alarm.or(schedule.kick).unwrap_or(now + IDLE);
-            let sleep = schedule.next_look.saturating_duration_since(Instant::now());
+            schedule.next_check = schedule.alarm.or(schedule.kick).unwrap_or(now + IDLE);
+            let sleep = schedule
+                .next_check
+                .saturating_duration_since(Instant::now());
             schedule = self
                 .changed
                 .wait_timeout(schedule, sleep)
@@ -78,41 +84,42 @@ impl Shared {
 
     /// Sets the alarm and the kick from the recall.
     fn plan(&self, schedule: &mut Schedule) {
-        let (Some(recall), now) = (schedule.recall, Instant::now()) else {
+        let Some(stop_times) = schedule.stop_times else {
             return;
         };
-        let at = if schedule.rung {
-            recall.at.min(recall.for_input)
+        let now = Instant::now();
+        let at = if schedule.woken {
+            stop_times.at.min(stop_times.for_input)
         } else {
-            recall.at
+            stop_times.at
         };
-        let kick = (at.max(now) + GRACE).max(recall.first_kick);
+        let kick = (at.max(now) + KICK_DELAY).max(stop_times.first_kick);
         schedule.kick = Some(schedule.kick.map_or(kick, |planned| planned.min(kick)));
         schedule.alarm = Some(at).filter(|&at| at > now);
         if schedule.alarm.is_none() {
             self.alarm.set(0);
         }
-        if schedule.alarm.or(schedule.kick) < Some(schedule.next_look) {
+        if schedule.alarm.or(schedule.kick) < Some(schedule.next_check) {
             self.changed.notify_one();
         }
     }
 
-    fn hurry(&self) {
+    fn stop_early(&self) {
         let mut schedule = self.lock();
-        if !std::mem::replace(&mut schedule.rung, true) {
+        if !std::mem::replace(&mut schedule.woken, true) {
             self.plan(&mut schedule);
         }
     }
 }
 
 impl Pacer {
-    pub fn new(alarm: Alarm, kick: Arc<dyn Fn() + Send + Sync>, bell: &Bell) -> Self {
+    pub fn new(alarm: Alarm, kick: Arc<dyn Fn() + Send + Sync>, waker: &Waker) -> Self {
         let schedule = Schedule {
-            recall: None,
-            rung: false,
+            stop_times: None,
+            woken: false,
             alarm: None,
             kick: None,
-            next_look: Instant::now(),
+            next_check: Instant::now(),
             over: false,
         };
         let shared = Arc::new(Shared {
@@ -121,25 +128,25 @@ impl Pacer {
             alarm,
         });
         let theirs = Arc::clone(&shared);
-        let bells = Arc::downgrade(&shared);
-        bell.connect(move || bells.upgrade().iter().for_each(|shared| shared.hurry()));
+        let weak = Arc::downgrade(&shared);
+        waker.connect(move || weak.upgrade().iter().for_each(|shared| shared.stop_early()));
         Self {
             shared,
-            thread: Some(thread::spawn(move || theirs.keep_time(&*kick))),
+            thread: Some(thread::spawn(move || theirs.run_timer(&*kick))),
         }
     }
 
-    pub fn arm(&self, recall: Recall) {
+    pub fn arm(&self, stop_times: StopTimes) {
         let mut schedule = self.shared.lock();
-        schedule.recall = Some(recall);
+        schedule.stop_times = Some(stop_times);
         self.shared.plan(&mut schedule);
     }
 
-    /// The caller must then look for input, since the bell is forgotten.
+    /// The caller must then look for input, since earlier wake-ups are forgotten.
     pub fn disarm(&self) {
         let mut schedule = self.shared.lock();
-        schedule.recall = None;
-        schedule.rung = false;
+        schedule.stop_times = None;
+        schedule.woken = false;
         schedule.alarm = None;
         schedule.kick = None;
         self.shared.alarm.set(ALARM_OFF);

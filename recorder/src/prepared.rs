@@ -55,6 +55,7 @@ impl Base {
         format!("prepared-{name}")
     }
 
+    /// The guest that was prepared under this name, if there is one.
     pub fn prepared(store: &Store, name: &str) -> Result<Option<Self>, RecordError> {
         let Some(id) = store.name(&Self::stored_name(name))? else {
             return Ok(None);
@@ -76,6 +77,7 @@ impl Base {
         }
     }
 
+    /// Stores it as a prepared guest with this name.
     pub fn keep_as(&self, store: &Store, name: &str) -> Result<(), RecordError> {
         // Until it has its name, nothing else keeps the snapshot from being removed.
         let _snapshot = store.hold(self.snapshot)?;

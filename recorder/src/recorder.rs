@@ -8,13 +8,14 @@ use reprise_pc::cpu::{Cpu, CpuError};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Attachments, MACHINE_VERSION, Machine, RamError, Snapshot, SnapshotError};
 use reprise_schema::{Disk, Engine, Header, ImageId, NamedImage, Note};
-use reprise_store::{Held, Store};
+use reprise_store::{ImageLock, Store};
 
 use crate::error::random;
 use crate::journal::Journal;
 use crate::live::{self, Live};
 use crate::{Keeping, Outcome, Parts, RecordError, World};
 
+/// Boots, prepares and records guests on one engine.
 pub struct Recorder<'a> {
     pub store: &'a Store,
     pub engine: Engine,
@@ -87,6 +88,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Runs `run` to its end, and writes its trace to the files that `parts` creates.
     pub fn record(
         &self,
         run: Run,
@@ -103,7 +105,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// Keeps these from being removed while a trace that names them is written.
-    pub(crate) fn hold(&self, images: Vec<ImageId>) -> Vec<Held> {
+    pub(crate) fn hold(&self, images: Vec<ImageId>) -> Vec<ImageLock> {
         images
             .into_iter()
             .filter_map(|id| self.store.hold(id).ok())

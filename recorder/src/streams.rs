@@ -12,10 +12,10 @@ use reprise_pc::abi::{Message, Stream};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use crate::bell::Bell;
 use crate::exec::Relay;
 use crate::output::{Output, Sink, Undelivered};
 use crate::terminal;
+use crate::waker::Waker;
 
 const CHUNK: usize = 64 << 10;
 /// How much of the end of the kernel's console is kept, to explain a crash.
@@ -23,6 +23,7 @@ const CONSOLE_TAIL: usize = 16 << 10;
 /// How many messages may wait for the agent before the clients of `exec` must too.
 const MAX_WAITING: usize = 16;
 
+/// What waits to be sent to the agent.
 #[derive(Default)]
 struct Pending {
     stdin: VecDeque<u8>,
@@ -44,11 +45,12 @@ impl Pending {
     }
 }
 
+/// Passes [`Pending`] input from the host's threads to the recorder's.
 #[derive(Default)]
 struct Mailbox {
     pending: Mutex<Pending>,
     changed: Condvar,
-    bell: Arc<Bell>,
+    waker: Arc<Waker>,
 }
 
 impl Mailbox {
@@ -67,7 +69,7 @@ impl Mailbox {
     /// A change that comes from outside, which the recorder must hear of.
     fn post(&self, change: impl FnOnce(&mut Pending)) {
         self.change(change);
-        self.bell.ring();
+        self.waker.wake();
     }
 
     /// Adds a whole message, once the agent is not far behind.
@@ -98,6 +100,8 @@ impl Mailbox {
     }
 }
 
+/// The command's standard input, output and error, and the guest's console, as the host connects
+/// them.
 #[derive(Default)]
 pub struct Streams {
     mailbox: Arc<Mailbox>,
@@ -135,7 +139,8 @@ impl Streams {
         streams
     }
 
-    /// For a [`Dialogue`](crate::Dialogue), which brings each message and takes all output itself.
+    /// The streams of a [`Dialogue`](crate::Dialogue), which brings each message and takes all
+    /// output itself.
     pub(crate) fn for_dialogue() -> Self {
         let mut streams = Self::default();
         streams.kept = Some(VecDeque::new());
@@ -248,11 +253,11 @@ impl Streams {
         self.output.get_or_insert_with(start).push(stream, bytes);
     }
 
-    /// Says whether no more than `bytes` of output are left to write, now or within `patience`.
-    pub(crate) fn wait_for_output(&self, bytes: usize, patience: Duration) -> bool {
+    /// Says whether no more than `bytes` of output are left to write, now or within `timeout`.
+    pub(crate) fn wait_for_output(&self, bytes: usize, timeout: Duration) -> bool {
         self.output
             .as_ref()
-            .is_none_or(|output| output.wait(bytes, patience))
+            .is_none_or(|output| output.wait(bytes, timeout))
     }
 
     pub(crate) fn output_failure(&self) -> Option<Undelivered> {
@@ -291,9 +296,9 @@ impl Streams {
             })
     }
 
-    /// It rings for each message and signal.
-    pub(crate) fn bell(&self) -> &Arc<Bell> {
-        &self.mailbox.bell
+    /// It is called for each message and signal.
+    pub(crate) fn waker(&self) -> &Arc<Waker> {
+        &self.mailbox.waker
     }
 }
 

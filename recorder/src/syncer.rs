@@ -6,9 +6,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// With the writer's own delay, this is what a power cut can lose.
+/// The time between syncs. With the writer's own delay, this is what a power cut can lose.
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// A thread that syncs the trace's file from time to time.
 pub(crate) struct Syncer {
     /// Takes the next part, and is gone once the trace is finished.
     parts: Option<Sender<File>>,

@@ -55,6 +55,7 @@ impl RawMode {
         })
     }
 
+    /// Puts the terminal on standard input into raw mode.
     pub fn enter() -> io::Result<Self> {
         let saved = termios::tcgetattr(io::stdin())?;
         let mut raw = saved.clone();

@@ -7,19 +7,22 @@ use reprise_emulator::{Backend, Emulator};
 use reprise_pc::cpu::{CpuError, Stop, Until};
 use reprise_pc::profile::Profile;
 use reprise_pc::{Machine, clock};
-use reprise_schema::{Place, Word};
+use reprise_schema::{PointKind, Word};
 
-use crate::bell::Bell;
 use crate::intervals::{POLL_INTERVAL, spacing};
 use crate::landmark;
-use crate::pacer::{Pacer, Recall};
+use crate::pacer::{Pacer, StopTimes};
+use crate::waker::Waker;
 
-/// Within the second in which a running guest must log something, in nanoseconds.
+/// The longest wait between landmarks, in nanoseconds. A running guest must log something each
+/// second.
 const LONGEST_WAIT: u64 = 800_000_000;
 
-pub(crate) struct Uncounted {
+/// The recorder's extra state for a CPU that cannot count instructions.
+pub(crate) struct UncountedCpu {
     pub pacer: Pacer,
-    scout: Emulator,
+    /// Makes the dry runs that choose a landmark's witnesses.
+    dry_runner: Emulator,
     next_landmark: u64,
     /// The CPU has been asked to stop when interruptible ever since a point that the replayer
     /// knows.
@@ -27,38 +30,42 @@ pub(crate) struct Uncounted {
 }
 
 /// What the recorder wants of the CPU's next run. Times are nanoseconds since the start.
-pub(crate) struct Wish {
+pub(crate) struct RunRequest {
     pub now: u64,
     /// Whether an interrupt is waiting.
     pub due: bool,
-    /// When to stop, and when to if input arrives.
-    pub look: u64,
+    /// When to stop at the latest.
+    pub check: u64,
+    /// When to stop if input arrives.
     pub for_input: u64,
     /// Whether the replayer can find the point that the CPU is at.
     pub at_known_point: bool,
 }
 
-impl Uncounted {
+impl UncountedCpu {
     pub fn new(
         machine: &Machine,
         kick: Arc<dyn Fn() + Send + Sync>,
         profile: &Profile,
-        bell: &Bell,
+        waker: &Waker,
     ) -> Result<Self, CpuError> {
         Ok(Self {
-            pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick, bell),
-            scout: Emulator::new(profile.clone(), Backend::Interpreter)?,
+            pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick, waker),
+            dry_runner: Emulator::new(profile.clone(), Backend::Interpreter)?,
             next_landmark: 0,
             anchored: false,
         })
     }
 
-    pub fn place(&self, machine: &Machine, stop: &Stop) -> Place {
+    /// How the replayer would find the point at which the CPU has stopped.
+    pub fn place(&self, machine: &Machine, stop: &Stop) -> PointKind {
         match stop {
-            Stop::Device | Stop::Halt => Place::Synchronous,
-            _ if machine.ending().is_some() => Place::Synchronous,
-            Stop::Interruptible if self.anchored && machine.cpu.interruptible() => Place::Window,
-            _ => Place::Landmark,
+            Stop::Device | Stop::Halt => PointKind::Synchronous,
+            _ if machine.ending().is_some() => PointKind::Synchronous,
+            Stop::Interruptible if self.anchored && machine.cpu.interruptible() => {
+                PointKind::Window
+            }
+            _ => PointKind::Landmark,
         }
     }
 
@@ -72,7 +79,7 @@ impl Uncounted {
             return Ok(None);
         }
         Ok(landmark::witnesses(
-            &mut self.scout,
+            &mut self.dry_runner,
             &mut machine.ram,
             &machine.cpu.state()?,
         ))
@@ -85,22 +92,23 @@ impl Uncounted {
         self.next_landmark = finished + spacing(cost).max(cost.saturating_mul(4).min(LONGEST_WAIT));
     }
 
-    pub fn until(&mut self, machine: &Machine, stop: &Stop, wish: Wish) -> Until {
+    /// Arms the pacer for the next run, and says what else should end it.
+    pub fn until(&mut self, machine: &Machine, stop: &Stop, request: RunRequest) -> Until {
         // Asking for a window where one was just turned down would bring the CPU straight back.
-        let anchored = wish.at_known_point || self.anchored && *stop == Stop::Paused;
-        let worthwhile = anchored || *stop == Stop::Paused && wish.now >= self.next_landmark;
-        let interruptible = wish.due && !machine.cpu.interruptible() && worthwhile;
+        let anchored = request.at_known_point || self.anchored && *stop == Stop::Paused;
+        let worthwhile = anchored || *stop == Stop::Paused && request.now >= self.next_landmark;
+        let interruptible = request.due && !machine.cpu.interruptible() && worthwhile;
         self.anchored = anchored && interruptible;
         // A window that the replayer can find is on its way, and needs no alarm.
         let times = if self.anchored {
-            [wish.now + POLL_INTERVAL; 2]
+            [request.now + POLL_INTERVAL; 2]
         } else {
-            [wish.look, wish.for_input]
+            [request.check, request.for_input]
         };
         let now = Instant::now();
-        let instant = |time: u64| now + Duration::from_nanos(time.saturating_sub(wish.now));
+        let instant = |time: u64| now + Duration::from_nanos(time.saturating_sub(request.now));
         let [at, for_input] = times.map(instant);
-        self.pacer.arm(Recall {
+        self.pacer.arm(StopTimes {
             at,
             for_input,
             first_kick: instant(self.next_landmark),

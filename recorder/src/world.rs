@@ -7,12 +7,14 @@ use reprise_schema::{Ending, Tally};
 
 use crate::{Extent, Streams, Undelivered};
 
+/// How far a recording has come, for [`World::watched_by`].
 pub struct Progress<'a> {
     pub extent: Extent,
     pub tally: &'a Tally,
     pub part: u32,
 }
 
+/// The host's side of a live run: its streams and its network.
 pub struct World {
     pub(crate) streams: Streams,
     pub(crate) network: Option<Network>,
@@ -23,16 +25,16 @@ pub struct World {
 
 impl World {
     pub fn new(streams: Streams, mut network: Network) -> Self {
-        let bell = Arc::clone(streams.bell());
-        network.start(Arc::new(move || bell.ring()));
+        let waker = Arc::clone(streams.waker());
+        network.start(Arc::new(move || waker.wake()));
         Self {
             network: Some(network),
-            ..Self::unplugged(streams)
+            ..Self::without_network(streams)
         }
     }
 
-    /// With no network at all.
-    pub(crate) fn unplugged(streams: Streams) -> Self {
+    /// A world with no network at all.
+    pub(crate) fn without_network(streams: Streams) -> Self {
         Self {
             streams,
             network: None,
@@ -45,7 +47,7 @@ impl World {
         self.network.as_ref().is_some_and(Network::has_frame)
     }
 
-    /// With a network that leads nowhere.
+    /// A world whose network leads nowhere.
     pub fn offline(streams: Streams) -> Result<Self, NetError> {
         Ok(Self::new(streams, Network::open(&Config::default())?))
     }

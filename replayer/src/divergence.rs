@@ -6,6 +6,7 @@ use reprise_pc::cpu::bits::gpr;
 use reprise_pc::{PhysAddr, Ram, VirtAddr, differing_frame};
 use reprise_schema::{Ending, Fingerprint, Mark, Source};
 
+/// A point at which the replay differs from the log.
 #[derive(Debug)]
 pub struct Divergence {
     /// Instructions retired when the registers last agreed with the log.
@@ -32,6 +33,7 @@ pub struct Resumption {
     pub time: u64,
 }
 
+/// One way in which the replay differs from the log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Difference {
     #[error("{name} is {replayed:#x}, and was {recorded:#x} when recorded")]
@@ -74,7 +76,8 @@ pub enum Difference {
     #[error("the guest has gone past the log's next point without reaching it")]
     Passed,
     #[error(
-        "the guest has not reached the log's next point in far more instructions than it had time for"
+        "the guest has not reached the log's next point in far more instructions than it had time \
+         for"
     )]
     NotFound,
     #[error("the log's next landmark names a word that this machine does not have")]
@@ -85,22 +88,27 @@ pub enum Difference {
     Unrecordable(String),
 }
 
+/// The likely reason for a divergence. It displays as advice to the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
     #[error(
-        "an instruction that cannot be recorded on KVM; what followed is unvetted. Record with --engine emu, which has no such gap"
+        "an instruction that cannot be recorded on KVM; what followed is unvetted. Record with \
+         --engine emu, which has no such gap"
     )]
     Unrecordable,
     #[error(
-        "the guest used x87 transcendentals (FSIN, FYL2X and such), which this CPU computes otherwise than the recording one; replay on the same model of CPU"
+        "the guest used x87 transcendentals (FSIN, FYL2X and such), which this CPU computes \
+         otherwise than the recording one; replay on the same model of CPU"
     )]
     Transcendentals,
     #[error(
-        "the trace was altered, or the recording CPU did something that its profile does not describe; `reprise doctor` tests a host, and --engine emu depends on no hardware"
+        "the trace was altered, or the recording CPU did something that its profile does not \
+         describe; `reprise doctor` tests a host, and --engine emu depends on no hardware"
     )]
     Hardware,
     #[error(
-        "the trace was altered after it was recorded, since the emu engine has no other source of change; get it again from its source"
+        "the trace was altered after it was recorded, since the emu engine has no other source of \
+         change; get it again from its source"
     )]
     Altered,
 }

@@ -12,6 +12,7 @@ use crate::{Origin, ReplayError, Spacing};
 /// Changes with anything that a checkpoint holds.
 const FORMAT: u16 = 1;
 
+/// A trace's index, as the store knows it.
 #[derive(Clone)]
 pub(crate) struct Index<'a> {
     pub store: &'a Store,
@@ -44,7 +45,7 @@ impl<'a> Index<'a> {
         })
     }
 
-    /// Each has a file of its own.
+    /// The index of one stretch. Each stretch has a file of its own.
     pub fn of_stretch(&self, origin: &Origin) -> Self {
         Self {
             key: ImageId::of(format!("{} {:?}", self.key, origin.name()).as_bytes()),

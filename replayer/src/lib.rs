@@ -24,7 +24,7 @@ mod effects;
 mod flow;
 mod goal;
 mod index;
-mod logged;
+mod log;
 
 mod origin;
 mod pace;
@@ -60,7 +60,7 @@ use reprise_schema::{Ending, Engine, Tally, Trace, TraceError};
 use reprise_store::{Store, StoreError};
 use rewind::DamagedIndex;
 
-use stretch::Setting;
+use stretch::Shared;
 pub use stretch::{Observer, SeekError, Stretch, View};
 pub use timeline::Timeline;
 
@@ -72,6 +72,8 @@ limit!(
     "the rest of the trace is not replayed",
 );
 
+/// Why a replay could not be run. A replay that runs and differs from the log has a [`Verdict`]
+/// instead.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error(transparent)]
@@ -79,7 +81,8 @@ pub enum ReplayError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "the trace needs machine version {0}, and this program has version {MACHINE_VERSION}; upgrade Reprise"
+        "the trace needs machine version {0}, and this program has version {MACHINE_VERSION}; \
+         upgrade Reprise"
     )]
     Version(u16),
     #[error("{0}; upgrade Reprise")]
@@ -122,22 +125,24 @@ pub enum Verdict {
     Diverged(Box<Divergence>),
 }
 
+/// How the replay of a whole trace went.
 #[derive(Debug)]
 pub struct Report {
-    /// Those after which the replay resumed. Each leaves a gap that nobody has vetted.
+    /// The divergences after which the replay resumed. Each leaves a gap that was not checked.
     pub gaps: Vec<(Divergence, Resumption)>,
-    /// Of the last stretch.
+    /// How the last stretch ended.
     pub verdict: Verdict,
     /// The positions at the start and at the end.
     pub start: u64,
     pub instructions: u64,
-    /// Of the events up to there.
+    /// The totals of the events that were replayed.
     pub tally: Tally,
     /// Why it did not resume after its last divergence, though a keyframe follows.
     pub exceeded: Option<Exceeded>,
 }
 
 impl Report {
+    /// The divergences that left a gap, and then the one that ended the replay, if any.
     pub fn divergences(&self) -> impl Iterator<Item = &Divergence> {
         let last = if let Verdict::Diverged(divergence) = &self.verdict {
             Some(&**divergence)
@@ -174,13 +179,13 @@ pub type Machine<'cpu> = reprise_pc::Machine<'cpu, Emulator>;
 /// Replays traces one after another. Code translated for one serves the next.
 pub struct Replayer<'a> {
     pub store: &'a Store,
-    /// Of the checkpoints that it adds to an index.
+    /// How far apart to put the checkpoints that it adds to an index.
     pub spacing: Spacing,
-    /// Whether a review adds any. By default not, since a reviewer's work can make any trace seem
-    /// long.
+    /// Whether [`review`](Self::review) adds to the index. By default it does not, since a slow
+    /// observer would make any trace seem long enough to need one.
     pub indexes_reviews: bool,
-    /// Asked at least every few million instructions. A yes ends the run or the seek with
-    /// [`ReplayError::Interrupted`].
+    /// Called at least every few million instructions. If it returns true, the run or the seek ends
+    /// with [`ReplayError::Interrupted`].
     pub gives_up: &'a dyn Fn(Progress) -> bool,
     backend: Backend,
     emulator: Option<Emulator>,
@@ -201,8 +206,8 @@ impl<'a> Replayer<'a> {
         }
     }
 
-    /// Verifies a whole trace, and gives the guest's output to `sink` in order. The segments between
-    /// the index's checkpoints run on up to `jobs` threads, and the rest adds to the index.
+    /// Verifies a whole trace, and gives the guest's output to `sink` in order. The segments
+    /// between the index's checkpoints run on up to `jobs` threads, and the rest adds to the index.
     pub fn replay(
         &mut self,
         trace: &Trace,
@@ -215,8 +220,8 @@ impl<'a> Replayer<'a> {
         })
     }
 
-    /// Verifies a whole trace on this thread, and shows it to `observer`, which can then look back on
-    /// each stretch.
+    /// Verifies a whole trace on this thread, and shows it to `observer`, which can then look back
+    /// on each stretch.
     pub fn review(
         &mut self,
         trace: &Trace,
@@ -244,9 +249,9 @@ impl<'a> Replayer<'a> {
 
     /// Opens a trace at its start, to seek in. It adds to the trace's index.
     pub fn timeline<'t>(&'t mut self, trace: &'t Trace) -> Result<Timeline<'t>, SeekError> {
-        let setting = self.setting(trace, self.index(trace, Some(self.spacing))?)?;
+        let shared = self.shared(trace, self.index(trace, Some(self.spacing))?)?;
         let emulator = self.emulator_for(trace)?;
-        Timeline::new(emulator, setting, trace)
+        Timeline::new(emulator, shared, trace)
     }
 
     /// Hands `run` each stretch of a trace in turn, with no index. It returns how the stretch
@@ -259,7 +264,8 @@ impl<'a> Replayer<'a> {
         self.each_stretch(trace, None, &mut (), |stretch, _| run(stretch))
     }
 
-    /// The interpreter is the reference, and so relies on nothing that the JIT found.
+    /// The trace's index, if one is to be used. The interpreter is the reference, and so uses
+    /// nothing that the JIT found.
     fn index<'t>(
         &self,
         trace: &'t Trace,
@@ -284,7 +290,7 @@ impl<'a> Replayer<'a> {
         mut run: impl FnMut(&mut Stretch, &mut dyn Observer) -> Result<Option<Verdict>, E>,
     ) -> Result<Report, E> {
         let mut written = std::mem::take(&mut self.written);
-        let setting = self.setting(trace, index)?;
+        let shared = self.shared(trace, index)?;
         let emulator = self.emulator_for(trace)?;
         let mut report = Report {
             gaps: Vec::new(),
@@ -294,9 +300,9 @@ impl<'a> Replayer<'a> {
             tally: Tally::default(),
             exceeded: None,
         };
-        let mut next = Origin::first(trace, setting.store)?;
+        let mut next = Origin::first(trace, shared.store)?;
         while let Some(origin) = next.take() {
-            let mut stretch = Stretch::new(emulator, Rc::clone(&setting), &origin)?;
+            let mut stretch = Stretch::new(emulator, Rc::clone(&shared), &origin)?;
             stretch.machine.ram.expect_writes(&written);
             let here = Resumption {
                 at: stretch.position(),
@@ -310,7 +316,7 @@ impl<'a> Replayer<'a> {
             report.verdict = run(&mut stretch, observer)?.unwrap_or(Verdict::Incomplete);
             report.instructions = stretch.position();
             report.tally = stretch.tally().clone();
-            tracing::debug!(at = report.instructions, verdict = ?report.verdict, "the stretch ended");
+            tracing::debug!(at = report.instructions, ?report.verdict, "the stretch ended");
             if matches!(report.verdict, Verdict::Diverged(_))
                 && let Some(resumed) = origin.after(report.tally.events, report.instructions)?
             {
@@ -324,15 +330,15 @@ impl<'a> Replayer<'a> {
         Ok(report)
     }
 
-    fn setting<'t>(
+    fn shared<'t>(
         &mut self,
         trace: &Trace,
         index: Option<Index<'t>>,
-    ) -> Result<Rc<Setting<'t>>, ReplayError>
+    ) -> Result<Rc<Shared<'t>>, ReplayError>
     where
         'a: 't,
     {
-        Ok(Setting::new(
+        Ok(Shared::new(
             self.store,
             index,
             self.gives_up,

@@ -17,6 +17,7 @@ pub(crate) fn temp_budget(trace: &Trace, store: &Store) -> u64 {
         .max(trace.size().saturating_mul(EXPANSION))
 }
 
+/// A state that a stretch can start from, and the rest of the trace after it.
 pub(crate) struct Origin<'a> {
     pub trace: &'a Trace,
     pub checkpoint: Checkpoint,
@@ -47,7 +48,7 @@ impl<'a> Origin<'a> {
         (self.tally.events, self.retired)
     }
 
-    /// One that has been found before.
+    /// Finds an origin again by its [name](Self::name).
     pub fn again(
         trace: &'a Trace,
         store: &Store,
@@ -70,7 +71,7 @@ impl<'a> Origin<'a> {
         Ok(None)
     }
 
-    /// Says whether there was another whole keyframe.
+    /// Reads past the next keyframe. Returns false if there is no other whole one.
     fn pass_keyframe(&mut self) -> Result<bool, ReplayError> {
         let mut missing = None;
         while missing != Some(0) {

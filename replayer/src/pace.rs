@@ -9,18 +9,18 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 /// Instructions between looks at the clock.
-const LOOK: u64 = 1 << 17;
-/// Those of the index. A trace that replays sooner than the longest gets none.
-const LASTING: Rule = Rule {
+const CHECK_INTERVAL: u64 = 1 << 17;
+/// The rule for the index's checkpoints. A trace that replays within the longest period gets none.
+const INDEXED: Rule = Rule {
     times_cost: 40,
     least: Duration::from_millis(200),
     most: Duration::from_millis(500),
 };
-/// A process's own, which keep a step back short.
+/// The rule for a process's own checkpoints, which keep a step back short.
 const OWN: Rule = Rule {
     times_cost: 10,
     least: Duration::from_millis(30),
-    most: LASTING.most,
+    most: INDEXED.most,
 };
 
 /// How much of a replay's time lies between the checkpoints of an index.
@@ -31,6 +31,8 @@ pub enum Spacing {
     Every(Duration),
 }
 
+/// The period between checkpoints is `times_cost` times what the last one took to save, within
+/// these bounds.
 #[derive(Clone, Copy)]
 struct Rule {
     times_cost: u32,
@@ -59,7 +61,7 @@ impl Timer {
         self.spent >= self.period
     }
 
-    fn restart<T>(&mut self, looked: &mut Duration, save: impl FnOnce() -> T) -> T {
+    fn restart<T>(&mut self, checked_at: &mut Duration, save: impl FnOnce() -> T) -> T {
         let start = now();
         let saved = save();
         let Rule {
@@ -67,26 +69,27 @@ impl Timer {
             least,
             most,
         } = self.rule;
-        *looked = now();
+        *checked_at = now();
         *self = Self::new(
             self.rule,
-            ((*looked - start) * times_cost).clamp(least, most),
+            ((*checked_at - start) * times_cost).clamp(least, most),
         );
         saved
     }
 }
 
+/// The timers for both kinds of checkpoint.
 pub(crate) struct Pace {
     /// Whether the stretch is moved about in, and so needs checkpoints of its own.
     pub seeks: bool,
     own: Timer,
     /// It runs only while the replay breaks new ground.
-    lasting: Option<Timer>,
+    indexed: Option<Timer>,
     furthest: u64,
-    on_new_ground: bool,
+    is_beyond_index: bool,
     /// The position and the time at the last look.
     position: u64,
-    looked: Duration,
+    checked_at: Duration,
 }
 
 /// The time that this thread has had on a CPU.
@@ -105,13 +108,13 @@ impl Default for Pace {
 impl Pace {
     /// `indexed` is the position of the index's last checkpoint.
     pub fn new(spacing: Option<Spacing>, indexed: Option<u64>) -> Self {
-        let lasting = spacing.map(|spacing| match spacing {
-            Spacing::Adaptive => Timer::new(LASTING, LASTING.most),
+        let timer = spacing.map(|spacing| match spacing {
+            Spacing::Adaptive => Timer::new(INDEXED, INDEXED.most),
             Spacing::Every(time) => Timer::new(
                 Rule {
                     least: time,
                     most: time,
-                    ..LASTING
+                    ..INDEXED
                 },
                 time,
             ),
@@ -121,18 +124,18 @@ impl Pace {
         Self {
             seeks: false,
             own,
-            lasting,
+            indexed: timer,
             furthest,
-            on_new_ground: false,
+            is_beyond_index: false,
             position: 0,
-            looked: Duration::ZERO,
+            checked_at: Duration::ZERO,
         }
     }
 
     /// The replay runs on from here, and what the thread did meanwhile does not count.
     pub fn resume(&mut self, position: u64) {
         self.position = position;
-        self.looked = now();
+        self.checked_at = now();
     }
 
     pub fn restored(&mut self) {
@@ -143,40 +146,40 @@ impl Pace {
         self.furthest = 0;
     }
 
-    /// Says whether either kind is due.
-    pub fn look(&mut self, position: u64) -> bool {
-        if position - self.position < LOOK {
+    /// Adds the time since the last check to the timers, and says whether either kind is due.
+    pub fn is_due_at(&mut self, position: u64) -> bool {
+        if position - self.position < CHECK_INTERVAL {
             return false;
         }
         let from = self.position;
-        let since = self.looked;
+        let since = self.checked_at;
         self.resume(position);
-        self.own.spent += self.looked - since;
-        self.on_new_ground = from >= self.furthest;
+        self.own.spent += self.checked_at - since;
+        self.is_beyond_index = from >= self.furthest;
         self.furthest = self.furthest.max(position);
-        if let Some(lasting) = self.lasting.as_mut().filter(|_| self.on_new_ground) {
-            lasting.spent += self.looked - since;
+        if let Some(indexed) = self.indexed.as_mut().filter(|_| self.is_beyond_index) {
+            indexed.spent += self.checked_at - since;
         }
-        self.is_own_due() || self.is_lasting_due()
+        self.is_own_due() || self.is_indexed_due()
     }
 
     pub fn is_own_due(&self) -> bool {
         self.seeks && self.own.is_due()
     }
 
-    pub fn is_lasting_due(&self) -> bool {
-        self.on_new_ground && self.lasting.is_some_and(|timer| timer.is_due())
+    pub fn is_indexed_due(&self) -> bool {
+        self.is_beyond_index && self.indexed.is_some_and(|timer| timer.is_due())
     }
 
     /// Times the making of one.
     pub fn own<T>(&mut self, save: impl FnOnce() -> T) -> T {
-        self.own.restart(&mut self.looked, save)
+        self.own.restart(&mut self.checked_at, save)
     }
 
-    pub fn lasting<T>(&mut self, save: impl FnOnce() -> T) -> T {
-        self.lasting
+    pub fn indexed<T>(&mut self, save: impl FnOnce() -> T) -> T {
+        self.indexed
             .as_mut()
             .expect("one is due")
-            .restart(&mut self.looked, save)
+            .restart(&mut self.checked_at, save)
     }
 }

@@ -1,11 +1,16 @@
 //! Finding the point that a logged moment names.
+//!
+//! On the `emu` engine a moment has a count of instructions, and the CPU just runs to it. On KVM it
+//! has the number of the last synchronous point, and a way to go on from there. A landmark is found
+//! by the cheapest test first: translated code compares the registers and a few witness words, then
+//! come the hashes of the other registers, and last the digest of memory.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use reprise_pc::cpu::{Cpu, CpuError, Probe, Stop, Until};
 use reprise_pc::{VirtAddr, clock};
-use reprise_schema::{Action, Fingerprint, Moment, Place, Word};
+use reprise_schema::{Action, Fingerprint, Moment, PointKind, Word};
 
 use crate::divergence::{between_cpus, between_memories};
 use crate::{Difference, Machine};
@@ -21,6 +26,7 @@ const LOOKS_FLOOR: u64 = 1 << 24;
 /// The instructions between looks at the budget.
 const SLICE: u64 = 1 << 22;
 
+/// Where the guest stands in relation to the next event.
 pub(crate) enum Approach {
     Arrived,
     Run(Until),
@@ -96,7 +102,7 @@ impl Search {
         machine: &mut Machine,
         stop: &Stop,
     ) -> Result<Approach, CpuError> {
-        let counted = moment.place == Place::Retired;
+        let counted = moment.place == PointKind::Retired;
         let anywhere = Until::default();
         let count = if counted {
             machine.retired().unwrap_or(0)
@@ -129,12 +135,12 @@ impl Search {
         }
         Ok(match (moment.place, &moment.proof) {
             _ if count < moment.count => self.onward(machine, limit, anywhere),
-            (Place::Retired, _) => Approach::Arrived,
-            (Place::Synchronous, _) if matches!(stop, Stop::Device | Stop::Halt) => {
+            (PointKind::Retired, _) => Approach::Arrived,
+            (PointKind::Synchronous, _) if matches!(stop, Stop::Device | Stop::Halt) => {
                 Approach::Arrived
             }
-            (Place::Window, _) if machine.cpu.interruptible() => Approach::Arrived,
-            (Place::Window, _) => self.onward(
+            (PointKind::Window, _) if machine.cpu.interruptible() => Approach::Arrived,
+            (PointKind::Window, _) => self.onward(
                 machine,
                 limit,
                 Until {
@@ -142,10 +148,10 @@ impl Search {
                     ..anywhere
                 },
             ),
-            (Place::Landmark, Some(proof)) => {
+            (PointKind::Landmark, Some(proof)) => {
                 self.landmark(VirtAddr(moment.mark.rip), proof, machine, stop)?
             }
-            (Place::Synchronous | Place::Landmark, _) => Approach::Lost(Difference::Passed),
+            (PointKind::Synchronous | PointKind::Landmark, _) => Approach::Lost(Difference::Passed),
         })
     }
 

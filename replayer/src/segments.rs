@@ -35,7 +35,7 @@ pub(crate) fn run(
     jobs: usize,
     sink: Sink,
 ) -> Result<Option<Verdict>, ReplayError> {
-    let ends: Vec<_> = stretch.checkpoints.lasting().collect();
+    let ends: Vec<_> = stretch.checkpoints.indexed().collect();
     // Of the guest's writes.
     let mut shown = 0u64;
     if let Some(start) = (!ends.is_empty())
@@ -43,7 +43,7 @@ pub(crate) fn run(
         .transpose()?
     {
         let mut counted = |stream, bytes: &[u8]| sink(stream, bytes).map(|()| shown += 1);
-        match share_out(stretch, &ends, jobs, &mut counted) {
+        match run_in_parallel(stretch, &ends, jobs, &mut counted) {
             Ok(()) => shown = 0,
             Err(
                 error @ (ReplayError::Output(_) | ReplayError::Spool(_) | ReplayError::Interrupted),
@@ -68,9 +68,9 @@ pub(crate) fn run(
     stretch.run(Goal::End, &mut rest, &mut ())
 }
 
-/// Threads take batches in turn, and this one has the last of each round. So it is left at the last
-/// checkpoint.
-fn share_out(
+/// Runs all segments on `jobs` threads, which take batches in turn. This thread has the last batch
+/// of each round, so `stretch` is left at the last checkpoint.
+fn run_in_parallel(
     stretch: &mut Stretch,
     ends: &Ends,
     jobs: usize,
@@ -89,11 +89,11 @@ fn share_out(
     };
     thread::scope(|scope| {
         let others: Result<Vec<_>, _> = (0..jobs - 1)
-            .map(|job| hire(scope, stretch, ends, turns(job)))
+            .map(|job| spawn_worker(scope, stretch, ends, turns(job)))
             .collect();
         let others = others.map_err(ReplayError::Emulator)?;
         for batch in turns(jobs - 1) {
-            let own = prove(stretch, ends, batch);
+            let own = verify_batch(stretch, ends, batch);
             let theirs = others
                 .iter()
                 .map(|other| other.recv().unwrap_or(Err(ReplayError::Index)));
@@ -106,7 +106,7 @@ fn share_out(
 }
 
 /// Starts a thread, which stops when its batches are done or no longer wanted.
-fn hire<'s, 'a: 's>(
+fn spawn_worker<'s, 'a: 's>(
     scope: &'s Scope<'s, '_>,
     like: &Stretch<'a>,
     ends: &'s Ends,
@@ -119,13 +119,13 @@ fn hire<'s, 'a: 's>(
     let checkpoints = like.checkpoints.share();
     let work = move || {
         let mut replayer = Replayer::new(store, Backend::Jit);
-        let setting = replayer.setting(trace, None).ok()?;
+        let shared = replayer.shared(trace, None).ok()?;
         let emulator = replayer.emulator_for(trace).ok()?;
         let origin = Origin::again(trace, store, origin).ok()??;
-        let mut stretch = Stretch::new(emulator, setting, &origin).ok()?;
+        let mut stretch = Stretch::new(emulator, shared, &origin).ok()?;
         stretch.checkpoints = checkpoints;
         batches.try_for_each(|batch| {
-            let proved = prove(&mut stretch, ends, batch);
+            let proved = verify_batch(&mut stretch, ends, batch);
             let go_on = proved.is_ok();
             sender.send(proved).ok().filter(|()| go_on)
         })
@@ -137,7 +137,7 @@ fn hire<'s, 'a: 's>(
 
 /// Runs some segments, and returns their output. A stretch that is given the first must be at its
 /// start.
-fn prove(
+fn verify_batch(
     stretch: &mut Stretch,
     ends: &Ends,
     batch: Range<usize>,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use reprise_emulator::Emulator;
 use reprise_schema::Trace;
 
-use crate::stretch::Setting;
+use crate::stretch::Shared;
 use crate::{At, GAPS, Goal, Origin, SeekError, Stretch};
 
 /// Where a stretch diverged.
@@ -15,9 +15,11 @@ struct Gap {
     at: u64,
 }
 
+/// A trace that is open for seeking. It holds one [`Stretch`] at a time, and moves to another when
+/// a seek crosses a gap.
 pub struct Timeline<'a> {
     trace: &'a Trace,
-    setting: Rc<Setting<'a>>,
+    shared: Rc<Shared<'a>>,
     /// `None` once a stretch has failed to start.
     stretch: Option<Stretch<'a>>,
     /// That stretch's, until it has been moved on in search of the next.
@@ -30,12 +32,12 @@ pub struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     pub(crate) fn new(
         cpu: &'a mut Emulator,
-        setting: Rc<Setting<'a>>,
+        shared: Rc<Shared<'a>>,
         trace: &'a Trace,
     ) -> Result<Self, SeekError> {
         let mut timeline = Self {
             trace,
-            setting,
+            shared,
             stretch: None,
             origin: None,
             gaps: Vec::new(),
@@ -43,7 +45,7 @@ impl<'a> Timeline<'a> {
         };
         timeline.start(
             cpu,
-            Origin::first(trace, timeline.setting.store)?.ok_or(SeekError::NoStart)?,
+            Origin::first(trace, timeline.shared.store)?.ok_or(SeekError::NoStart)?,
         )?;
         Ok(timeline)
     }
@@ -53,7 +55,8 @@ impl<'a> Timeline<'a> {
         self.stretch.as_mut().ok_or(SeekError::NoStart)
     }
 
-    /// A gap in a KVM trace counts no instructions, and its count stands for the state before it.
+    /// Goes to the count `at`, and returns the stretch that has it. A gap in a KVM trace counts no
+    /// instructions, and its count stands for the state before it.
     pub fn seek(&mut self, at: u64) -> Result<&mut Stretch<'a>, SeekError> {
         loop {
             self.enter(self.gaps.partition_point(|gap| gap.at < at))?;
@@ -87,7 +90,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The count that `at` stands for. To find that of a time, it moves.
+    /// The count that `at` stands for. For a time, it has to replay to there, and stays there.
     pub fn count_of(&mut self, at: At) -> Result<u64, SeekError> {
         let time = match at {
             At::Count(count) => return Ok(count),
@@ -125,7 +128,7 @@ impl<'a> Timeline<'a> {
         if behind == self.behind {
             return Ok(());
         }
-        let mut origin = Origin::first(self.trace, self.setting.store)?;
+        let mut origin = Origin::first(self.trace, self.shared.store)?;
         for gap in &self.gaps[..behind] {
             origin = origin
                 .ok_or(SeekError::NoStart)?
@@ -141,7 +144,7 @@ impl<'a> Timeline<'a> {
     }
 
     fn start(&mut self, cpu: &'a mut Emulator, origin: Origin<'a>) -> Result<(), SeekError> {
-        let mut stretch = Stretch::new(cpu, Rc::clone(&self.setting), &origin)?;
+        let mut stretch = Stretch::new(cpu, Rc::clone(&self.shared), &origin)?;
         stretch.remember()?;
         stretch.checkpoints.pace.seeks = true;
         self.stretch = Some(stretch);

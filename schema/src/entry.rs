@@ -2,6 +2,7 @@
 
 use crate::{Event, Link};
 
+/// One item of a trace after its header.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     Event(Event),
@@ -26,6 +27,7 @@ impl Keyframe {
     pub const MAX_PAGES: u64 = 1 << 25;
 }
 
+/// Some of the pages that belong to the keyframe before them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pages {
     pub volume: u32,

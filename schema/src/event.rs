@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// One entry of the log: what happened, and when.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     /// The host's nanoseconds since the run began. It never decreases.
@@ -9,6 +10,7 @@ pub struct Event {
     pub kind: Kind,
 }
 
+/// What an [`Event`] is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// The answer to a device's next question.
@@ -23,6 +25,7 @@ pub enum Kind {
     Moment(Moment),
 }
 
+/// What a device asked the host for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Source {
     #[strum(to_string = "entropy")]
@@ -36,8 +39,9 @@ pub enum Source {
 /// The recorder stopped the guest at a point, and acted there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moment {
-    pub place: Place,
-    /// Instructions retired if the place is [`Place::Retired`], and synchronous points otherwise.
+    pub place: PointKind,
+    /// Instructions retired if the place is [`PointKind::Retired`], and synchronous points
+    /// otherwise.
     pub count: u64,
     pub mark: Mark,
     /// Always present at a landmark and at the end.
@@ -51,12 +55,16 @@ impl Moment {
     pub const MAX_PACKETS: usize = 256;
 }
 
-/// How a replayer finds a moment.
+/// How a replayer finds a moment. The schema calls this `Place`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum PointKind {
+    /// By its count of retired instructions.
     Retired,
+    /// At the end of the device access or HLT that has this number.
     Synchronous,
+    /// At the first point after that at which an interrupt can be taken.
     Window,
+    /// By a description of the whole state.
     Landmark,
 }
 
@@ -68,6 +76,7 @@ pub struct Mark {
     pub registers: u32,
 }
 
+/// What the recorder did at a moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// The clock rose to the event's time, perhaps the agent was woken, and perhaps an interrupt
@@ -80,6 +89,7 @@ pub enum Action {
     End(Ending),
 }
 
+/// How a run, or one part of it, ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Ending {

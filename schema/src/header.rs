@@ -29,6 +29,7 @@ pub struct NamedImage {
     pub hash: ImageId,
 }
 
+/// The root disk: its image, and its capacity in bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disk {
     pub image: NamedImage,

@@ -25,11 +25,11 @@ mod generated {
 
 pub use entry::{Entry, Keyframe, Pages, Seal};
 pub use event::{
-    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word,
+    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, PointKind, Source, Word,
 };
 pub use framing::{FORMAT_VERSION, Link, MAX_MESSAGE_SIZE};
 pub use header::{Disk, Engine, Header, NamedImage, Note, Pack, Setting};
 pub use image::ImageId;
-pub use reader::{Entries, Spot, Trace, TraceError};
+pub use reader::{Entries, EntryPosition, Trace, TraceError};
 pub use tally::Tally;
 pub use writer::Writer;

@@ -2,6 +2,7 @@
 
 use crate::{Action, Entry, Header, Kind, Moment};
 
+/// Tracks the entries read so far, to refuse one that is out of place.
 #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Order {
     packed: bool,

@@ -28,13 +28,15 @@ pub enum TraceError {
     #[error("this is not a Reprise trace; give the path of a file that `reprise record -o` wrote")]
     NotATrace,
     #[error(
-        "the trace needs a reader of format {0}, and this one reads up to {FORMAT_VERSION}; upgrade Reprise"
+        "the trace needs a reader of format {0}, and this one reads up to {FORMAT_VERSION}; \
+         upgrade Reprise"
     )]
     Newer(u16),
     #[error("the trace is cut off inside its header, so nothing can be replayed; copy it again")]
     NoHeader,
     #[error(
-        "a file does not follow on from the one before it; give the parts of one recording, in order, with none left out"
+        "a file does not follow on from the one before it; give the parts of one recording, in \
+         order, with none left out"
     )]
     NotNextPart,
     #[error(
@@ -43,6 +45,7 @@ pub enum TraceError {
     Corrupt { offset: u64, cause: String },
 }
 
+/// An open trace file, or the parts of one recording. Its header has been read and checked.
 pub struct Trace {
     source: Source,
     pub version: u16,
@@ -50,6 +53,7 @@ pub struct Trace {
     after_header: Cursor,
 }
 
+/// The start of a frame, and the hash that the frame must continue.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Cursor {
     offset: u64,
@@ -58,13 +62,13 @@ struct Cursor {
 
 /// A place between two entries of one trace.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Spot {
+pub struct EntryPosition {
     /// Where a frame begins, and how many of its entries are behind.
     start: (Cursor, Order),
     taken: usize,
 }
 
-impl Spot {
+impl EntryPosition {
     /// The place before the entry that had just been read.
     pub fn back(self) -> Self {
         Self {
@@ -175,6 +179,7 @@ impl Trace {
         self
     }
 
+    /// Tells the readers of a followed recording that its present part is the last.
     pub fn expect_no_more_parts(&self) {
         self.source.expects_parts.store(false, Ordering::Release);
     }
@@ -197,19 +202,20 @@ impl Trace {
         self.source.bytes()
     }
 
-    /// Of all its bytes, which it reads.
+    /// The hash of all of the trace's bytes, which it reads.
     pub fn hash(&self) -> io::Result<ImageId> {
         Ok(<[u8; 32]>::from(self.source.hash()?).into())
     }
 
     /// The entries in order. They stop short of the run's end if the trace is incomplete.
     pub fn entries(&self) -> Entries<'_> {
-        self.source.entries(Spot {
+        self.source.entries(EntryPosition {
             start: (self.after_header, Order::new(&self.header)),
             taken: 0,
         })
     }
 
+    /// The log alone, without keyframes and their pages.
     pub fn events(&self) -> impl Iterator<Item = Result<Event, TraceError>> {
         self.entries().filter_map(|entry| match entry {
             Ok(Entry::Event(event)) => Some(Ok(event)),
@@ -224,10 +230,11 @@ impl Trace {
         let mut notes = self.header.metadata.clone();
         let mut cursor = self.after_header;
         let mut size = 0;
-        while let (offset, Some(more)) = (
-            cursor.offset,
-            cursor.next(&self.source, wire::frame::decode_notes)?,
-        ) {
+        loop {
+            let offset = cursor.offset;
+            let Some(more) = cursor.next(&self.source, wire::frame::decode_notes)? else {
+                break;
+            };
             size += more
                 .iter()
                 .map(|(name, value)| size_of::<Note>() + name.len() + value.len())
@@ -263,7 +270,7 @@ impl Source {
             .is_some_and(|start| start == MAGIC))
     }
 
-    fn entries(&self, spot: Spot) -> Entries<'_> {
+    fn entries(&self, spot: EntryPosition) -> Entries<'_> {
         let (cursor, order) = spot.start.clone();
         let frame = Vec::new().into_iter();
         Entries {
@@ -356,6 +363,7 @@ fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
     }
 }
 
+/// An iterator over a trace's entries, which checks each frame and their order.
 #[derive(Clone)]
 pub struct Entries<'a> {
     source: &'a Source,
@@ -364,16 +372,17 @@ pub struct Entries<'a> {
     frame: std::vec::IntoIter<Entry>,
     finished: bool,
     /// In the frame in hand.
-    spot: Spot,
+    spot: EntryPosition,
 }
 
 impl Entries<'_> {
-    pub fn spot(&self) -> Spot {
+    /// Where it is, to come back to with [`at`](Self::at).
+    pub fn spot(&self) -> EntryPosition {
         self.spot.clone()
     }
 
     /// The same trace's entries from there on.
-    pub fn at(&self, spot: Spot) -> Self {
+    pub fn at(&self, spot: EntryPosition) -> Self {
         self.source.entries(spot)
     }
 
@@ -390,7 +399,7 @@ impl Entries<'_> {
     fn next_frame(&mut self) -> Result<Option<Vec<Entry>>, TraceError> {
         let Cursor { offset, link } = self.cursor;
         if offset != self.spot.start.0.offset {
-            self.spot = Spot {
+            self.spot = EntryPosition {
                 start: (self.cursor, self.order.clone()),
                 taken: 0,
             };

@@ -173,7 +173,7 @@ impl Source {
         .take(self.size())
     }
 
-    /// Of all that it has now. No byte is read for this twice.
+    /// The hash of all the bytes that it has now. No byte is read for this twice.
     pub fn hash(&self) -> io::Result<blake3::Hash> {
         let (hasher, done) = &mut *lock(&self.hashed);
         let size = self.size();

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Ending, Event, Kind, Place};
+use crate::{Action, Ending, Event, Kind, PointKind};
 
+/// The totals of a log's events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub events: u64,
@@ -31,7 +32,7 @@ impl Tally {
             Kind::Input { bytes, .. } => self.input_bytes += bytes.len() as u64,
             Kind::Alarm { .. } => self.alarms += 1,
             Kind::Moment(moment) => {
-                self.landmarks += u64::from(moment.place == Place::Landmark);
+                self.landmarks += u64::from(moment.place == PointKind::Landmark);
                 self.packets += moment.packets.len() as u64;
                 self.packet_bytes += moment
                     .packets

@@ -13,7 +13,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// recording's.
 const PATIENCE: usize = 64 << 20;
 
-struct Manner {
+/// How a writer trades its own speed against the file's size.
+struct WriterSettings {
     /// How many nanoseconds events wait in memory, which is what a killed recorder loses.
     batch_time: u64,
     pages_per_frame: usize,
@@ -21,22 +22,22 @@ struct Manner {
 }
 
 /// The guest stands still while its recorder writes. A pack is made at leisure, to be sent.
-const RECORDING: Manner = Manner {
+const RECORDING: WriterSettings = WriterSettings {
     batch_time: 750_000_000,
     pages_per_frame: 256,
     level: 3,
 };
-const PACK: Manner = Manner {
+const PACK: WriterSettings = WriterSettings {
     batch_time: u64::MAX,
     pages_per_frame: 4000,
     level: 16,
 };
 
-/// Writes whole frames only, so what a killed recorder leaves is a valid prefix.
+/// Writes a trace. It writes whole frames only, so what a killed recorder leaves is a valid prefix.
 pub struct Writer<W> {
     out: W,
     compressor: Compressor<'static>,
-    manner: Manner,
+    settings: WriterSettings,
     compressed: usize,
     link: Link,
     size: u64,
@@ -48,17 +49,17 @@ impl<W: Write> Writer<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         let preamble = framing::preamble();
         out.write_all(&preamble)?;
-        let manner = if header.pack.is_some() {
+        let settings = if header.pack.is_some() {
             PACK
         } else {
             RECORDING
         };
-        let mut compressor = Compressor::new(manner.level)?;
+        let mut compressor = Compressor::new(settings.level)?;
         compressor.set_parameter(CParameter::WindowLog(MAX_MESSAGE_SIZE.ilog2()))?;
         let mut writer = Self {
             out,
             compressor,
-            manner,
+            settings,
             compressed: 0,
             link: framing::first_link(&preamble),
             size: preamble.len() as u64,
@@ -79,6 +80,7 @@ impl<W: Write> Writer<W> {
         self.link
     }
 
+    /// Adds an event to the batch that the next flush writes.
     pub fn append(&mut self, event: Event) -> io::Result<()> {
         self.batch_bytes += size_of::<Event>()
             + match &event.kind {
@@ -102,7 +104,7 @@ impl<W: Write> Writer<W> {
     pub fn due(&self) -> Option<u64> {
         self.batch
             .first()
-            .map(|first| first.time.saturating_add(self.manner.batch_time))
+            .map(|first| first.time.saturating_add(self.settings.batch_time))
     }
 
     /// Writes out the events in memory if they are many, or old by `time`.
@@ -125,7 +127,7 @@ impl<W: Write> Writer<W> {
         self.frame(&message)
     }
 
-    /// That many pages must follow.
+    /// Begins a keyframe. It must be followed by this many [`pages`](Self::pages).
     pub fn keyframe(&mut self, time: u64, state: Vec<u8>, pages: u64) -> io::Result<()> {
         if pages > Keyframe::MAX_PAGES {
             return Err(io::Error::other(
@@ -138,14 +140,14 @@ impl<W: Write> Writer<W> {
 
     /// The most to give [`Writer::pages`] at once.
     pub fn pages_per_frame(&self) -> usize {
-        self.manner.pages_per_frame
+        self.settings.pages_per_frame
     }
 
     pub fn pages(&mut self, pages: &Pages) -> io::Result<()> {
         self.frame(&wire::frame::pages(pages))
     }
 
-    /// They must come before the run's end.
+    /// Adds notes to the trace. They must come before the run's end.
     pub fn notes(&mut self, notes: &[Note]) -> io::Result<()> {
         self.frame(&wire::frame::notes(notes))
     }

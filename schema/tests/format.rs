@@ -60,10 +60,10 @@ fn proof() -> impl Strategy<Value = Option<Box<Fingerprint>>> {
 
 fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> {
     let place = prop::sample::select(vec![
-        Place::Retired,
-        Place::Synchronous,
-        Place::Window,
-        Place::Landmark,
+        PointKind::Retired,
+        PointKind::Synchronous,
+        PointKind::Window,
+        PointKind::Landmark,
     ]);
     (
         place,
@@ -143,7 +143,11 @@ fn read(bytes: &[u8]) -> Result<Vec<Event>, TraceError> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn a_log_reads_back(events in log()) {
@@ -157,7 +161,8 @@ proptest! {
         writer.notes(std::slice::from_ref(&note)).unwrap();
         events.iter().for_each(|event| writer.append(event.clone()).unwrap());
         writer.flush().unwrap();
-        assert_eq!(Trace::open(file.path()).unwrap().notes().unwrap(), [header().metadata, vec![note]].concat());
+        let notes = Trace::open(file.path()).unwrap().notes().unwrap();
+        assert_eq!(notes, [header().metadata, vec![note]].concat());
         assert_eq!(read(&std::fs::read(&file).unwrap()).unwrap(), events);
     }
 

@@ -14,6 +14,7 @@ use crate::fs::{
     Durability, Existing, Folders, Found, TEMPORARY_PREFIX, access, data_ranges, folder_of,
 };
 
+/// The [`Folders`] of a process that is not confined.
 pub struct Direct;
 
 impl Folders for Direct {
@@ -100,7 +101,8 @@ pub fn is_locked(file: &File) -> bool {
     )
 }
 
-/// It is locked from the start, and so is never seen at rest. Some file systems have no locks.
+/// Creates a temporary file that is locked from the start, so that nobody takes it for abandoned.
+/// Some file systems have no locks.
 fn named_in(folder: &Path) -> Result<NamedTempFile> {
     let file = Builder::new()
         .prefix(TEMPORARY_PREFIX)

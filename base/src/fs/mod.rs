@@ -24,7 +24,7 @@ pub use staged::Staged;
 /// Begins the name that a file has for the moment between being finished and replacing another.
 pub const TEMPORARY_PREFIX: &str = ".new-";
 
-/// What to do if a new file's name is taken.
+/// What to do if the path already has a file.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -39,6 +39,7 @@ impl Existing {
     }
 }
 
+/// Whether a file must be on the disk before it gets its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Durability {
     Synced,
@@ -46,7 +47,7 @@ pub enum Durability {
     Unsynced,
 }
 
-/// Paths are `OsString`s, which need not be UTF-8 to be sent.
+/// One result of walking a folder. Paths are `OsString`s, which need not be UTF-8 to be sent.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Found {
     File(OsString),
@@ -54,8 +55,8 @@ pub enum Found {
     Unreadable(OsString),
 }
 
-/// All that goes by a name in a folder. A confined process cannot do these itself, and [has another
-/// do them](delegate_to).
+/// Every operation that takes a path in a folder. A confined process cannot do these itself, and
+/// [has another do them](delegate_to).
 pub trait Folders: Sync {
     /// Makes a file that is of use while it grows. It is locked until it is closed, which shows
     /// that it is being written.
@@ -82,7 +83,8 @@ pub trait Folders: Sync {
 
 static DELEGATE: OnceLock<&dyn Folders> = OnceLock::new();
 
-/// For the whole process and for good, as confinement is. Later calls do nothing.
+/// Sends all operations on folders to `folders`, for the whole process and for good. Later calls do
+/// nothing.
 pub fn delegate_to(folders: &'static dyn Folders) {
     DELEGATE.get_or_init(|| folders);
 }

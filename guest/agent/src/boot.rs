@@ -8,9 +8,9 @@ use rustix::fs::{Mode, chmod, symlink};
 use rustix::io::{self, Errno};
 use rustix::mount::{MountFlags, mount, mount_remount};
 
-use crate::error::{AgentError, Attempt};
+use crate::error::{AgentError, Context};
 use crate::job::{APPLETS, BUSYBOX, Description, MERGED};
-use crate::launch::is_on;
+use crate::launch::is_on_path;
 use crate::{files, path};
 
 pub const HOST_NAME: &str = "reprise";
@@ -45,7 +45,7 @@ const FILES: [(&str, &str); 3] = [
     ("/etc/hosts", HOSTS),
 ];
 
-/// Comes first, since the channel to the host is made of devices.
+/// Mounts /dev. This comes first, since the channel to the host is made of devices.
 pub fn mount_devices() -> Result<(), AgentError> {
     mount_at("/dev", "devtmpfs", c"").needs("CONFIG_DEVTMPFS", "mount /dev")
 }
@@ -140,7 +140,9 @@ fn link_applets() -> io::Result<()> {
         // These serve a root disk, from which /reprise is seen at another path.
         unless_present(symlink("../busybox", path::join("/reprise/bin", name)))?;
         // An applet must not hide the initrd's own program, but scripts name a few by their paths.
-        if matches!(name, "sh" | "true" | "env") || !is_on(defaults.search_path(), name.as_ref()) {
+        if matches!(name, "sh" | "true" | "env")
+            || !is_on_path(defaults.search_path(), name.as_ref())
+        {
             for folder in ["/bin", "/usr/bin"] {
                 unless_present(symlink(BUSYBOX, path::join(folder, name)))?;
             }

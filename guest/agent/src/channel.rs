@@ -18,6 +18,7 @@ pub const OPEN: u8 = Message::Open as u8;
 pub const MORE: u8 = Message::More as u8;
 pub const HANGUP: u8 = Message::Hangup as u8;
 
+/// The agent's way to make requests of the host. Tests have one without a machine.
 pub trait Channel {
     /// The [`DATA_SIZE`] bytes that a request carries or returns.
     fn data(&mut self) -> &mut [u8];

@@ -6,7 +6,7 @@ use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::process::{chdir, chroot};
 
 use crate::boot::{self, HOST_NAME, HOSTS};
-use crate::error::{AgentError, Attempt, Cause};
+use crate::error::{AgentError, Cause, Context};
 use crate::job::Address;
 use crate::{files, network, path};
 

@@ -12,9 +12,10 @@ use syscalls::{Sysno, syscall};
 
 use crate::abi::{ARGUMENTS, DATA, DATA_SIZE, DOORBELL, RESULT, Request, WINDOW, WINDOW_SIZE};
 use crate::channel::Channel;
-use crate::error::{AgentError, Attempt, check};
+use crate::error::{AgentError, Context, check};
 use crate::files;
 
+/// The [`Channel`] of a real guest.
 pub struct Doorbell {
     /// [`WINDOW_SIZE`] bytes, mapped for good. The host touches them only during a call.
     window: *mut u8,
@@ -80,7 +81,12 @@ impl Channel for Doorbell {
             for (offset, value) in ARGUMENTS.into_iter().zip(arguments) {
                 self.window.add(offset).cast::<u64>().write(value);
             }
-            asm!("out dx, al", in("dx") DOORBELL, in("al") request as u8, options(nostack, preserves_flags));
+            asm!(
+                "out dx, al",
+                in("dx") DOORBELL,
+                in("al") request as u8,
+                options(nostack, preserves_flags)
+            );
             self.window.add(RESULT).cast::<u64>().read()
         }
     }

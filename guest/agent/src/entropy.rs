@@ -12,12 +12,13 @@ const SEED_SIZE: usize = 64;
 
 /// The kernel's `struct rand_pool_info`.
 #[repr(C)]
-struct Contribution {
+struct PoolInfo {
     bits: i32,
     size: i32,
     bytes: [u8; SEED_SIZE],
 }
 
+/// The kernel's random pool.
 pub struct Pool(OwnedFd);
 
 impl Pool {
@@ -31,7 +32,7 @@ impl Pool {
 
     pub fn reseed(&self, seed: &[u8]) -> Result<(), Cause> {
         let bytes = seed.try_into().map_err(|_| Cause::Malformed)?;
-        let contribution = Contribution {
+        let contribution = PoolInfo {
             bits: 8 * SEED_SIZE as i32,
             size: SEED_SIZE as i32,
             bytes,

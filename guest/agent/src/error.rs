@@ -1,3 +1,5 @@
+//! What can go wrong in the agent, in words for the user.
+
 use alloc::string::String;
 
 use rustix::io::{self, Errno};
@@ -8,7 +10,8 @@ use crate::job::Address;
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error(
-        "the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the default"
+        "the guest's kernel cannot {what}: {cause}; use one built with {option}, such as the \
+         default"
     )]
     Kernel {
         what: &'static str,
@@ -16,8 +19,10 @@ pub enum AgentError {
         cause: Cause,
     },
     #[error(
-        "the guest's kernel cannot drive the {device}: {cause}; use the default kernel, build this one with \
-         CONFIG_VIRTIO_MMIO and {options}, or put its modules in /lib/modules or in ../lib/modules from its folder"
+        "the guest's kernel cannot drive the {device}: {cause}; use the default kernel, build \
+         this one with \
+         CONFIG_VIRTIO_MMIO and {options}, or put its modules in /lib/modules or in \
+         ../lib/modules from its folder"
     )]
     Driver {
         device: &'static str,
@@ -25,19 +30,22 @@ pub enum AgentError {
         cause: Cause,
     },
     #[error(
-        "the guest cannot take the address {}/{}: {}; give a host's address, and a gateway within its network",
+        "the guest cannot take the address {}/{}: {}; give a host's address, and a gateway within \
+         its network",
         .0.ip, .0.prefix, .1
     )]
     Address(Address, Cause),
     #[error(
-        "the guest cannot mount its root disk: {0}; check the image with `e2fsck -fn`, and that the kernel has \
+        "the guest cannot mount its root disk: {0}; check the image with `e2fsck -fn`, and that \
+         the kernel has \
          ext4. --console shows the kernel's reason"
     )]
     Mount(Cause),
     #[error("the guest's root disk has no room for {0}; give a larger image or copy less")]
     DiskFull(String),
     #[error(
-        "the guest's memory is too small for the copied files, and ran out at {0}; raise --memory or copy less"
+        "the guest's memory is too small for the copied files, and ran out at {0}; raise --memory \
+         or copy less"
     )]
     Full(String),
     #[error(
@@ -47,7 +55,8 @@ pub enum AgentError {
     #[error("cannot work in {path} in the guest: {cause}; choose another folder with --workdir")]
     Workdir { path: String, cause: Cause },
     #[error(
-        "the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy /etc/passwd"
+        "the guest has no user `{0}`; give --user root, nobody or UID[:GID], or add --copy \
+         /etc/passwd"
     )]
     NoUser(String),
     #[error("the guest has no group `{0}`; give its number, or add --copy /etc/group")]
@@ -56,6 +65,7 @@ pub enum AgentError {
     Other { what: &'static str, cause: Cause },
 }
 
+/// Why a step failed.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Cause {
     #[error("{} (os error {})", describe(.0), .0.raw_os_error())]
@@ -82,14 +92,14 @@ fn describe(error: &Errno) -> &'static str {
         .unwrap_or("Unknown error")
 }
 
-/// Says what a failed call was for.
-pub trait Attempt<T> {
+/// Turns a failed call into an [`AgentError`] that says what the call was for.
+pub trait Context<T> {
     fn to(self, what: &'static str) -> Result<T, AgentError>;
-    /// For a call that fails when the kernel lacks an option.
+    /// Like `to`, for a call that fails when the kernel lacks `option`.
     fn needs(self, option: &'static str, what: &'static str) -> Result<T, AgentError>;
 }
 
-impl<T, E: Into<Cause>> Attempt<T> for Result<T, E> {
+impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
     fn to(self, what: &'static str) -> Result<T, AgentError> {
         self.map_err(|cause| AgentError::Other {
             what,

@@ -34,7 +34,7 @@ pub fn read(path: impl Arg) -> io::Result<Vec<u8>> {
     }
 }
 
-/// For a file that exists, such as a setting in /proc.
+/// Writes to a file that exists, such as a setting in /proc.
 pub fn write(path: impl Arg, bytes: &[u8]) -> io::Result<()> {
     write_all(open(path, OFlags::WRONLY)?, bytes)
 }

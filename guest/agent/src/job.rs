@@ -36,14 +36,14 @@ pub struct Protocol(pub u32);
 
 #[allow(dead_code, reason = "only the host compares versions")]
 impl Protocol {
-    /// That of the first release, whose prepared guests name none.
+    /// The protocol of the first release, whose prepared guests name none.
     pub const FIRST: Self = Self(0);
     /// Adds `hostname`, and names the signal that killed the command.
     pub const HOSTNAME: Self = Self(1);
     pub const CURRENT: Self = Self::HOSTNAME;
 }
 
-/// Encoded with postcard.
+/// A job: the command, and all that the agent must set up for it. It is encoded with postcard.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     /// Without one, the guest runs until the host ends it.
@@ -78,6 +78,7 @@ pub struct Contest {
     pub pov: Option<Vec<Bytes>>,
 }
 
+/// One tar of files that the host holds for the guest.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Archive {
     /// If there are any, the archive is only there to provide these paths. It then replaces
@@ -119,7 +120,8 @@ pub struct Terminal {
 }
 
 impl Address {
-    /// It follows from the address, so that guests on one network differ in it too.
+    /// The card's Ethernet address. It is derived from the IP address, so that guests on one
+    /// network differ in it too.
     pub fn mac(&self) -> [u8; 6] {
         let [a, b, c, d] = self.ip.octets();
         [0x02, 0x52, a, b, c, d]

@@ -53,7 +53,7 @@ use syscalls::{Sysno, syscall};
 use abi::{Request, Stream};
 use channel::Channel;
 use doorbell::Doorbell;
-use error::{AgentError, Attempt, Cause};
+use error::{AgentError, Cause, Context};
 use job::Description;
 use network::Card;
 use pump::Pump;
@@ -113,7 +113,7 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
         let mut job = host.job().to("read the job")?;
         job.env.splice(..0, prepared_env);
         set_clock(host).to("set the clock")?;
-        card.suit(&job)?;
+        card.configure(&job)?;
         if job.disk {
             disk::enter(job.address)?;
         }
@@ -123,13 +123,13 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
             .map_or(Ok(()), boot::rename_host)
             .to("set the host name")?;
         if let Some(contest) = &job.contest {
-            return contest::hold(host, pump.endings(), contest)
+            return contest::run_session(host, pump.exits(), contest)
                 .map(|()| Exit::Code(0))
                 .to("hold the contest's session");
         }
         let exit = run_command(host, &mut pump, &job, &user)?;
         if job.network {
-            network::linger();
+            network::drain_sockets();
         }
         match exit {
             Exit::Code(0) if job.prepare => prepared_env = job.env,

@@ -59,7 +59,7 @@ impl Card {
     }
 
     /// Costs nothing unless the job's address is another.
-    pub fn suit(&mut self, job: &Description) -> Result<(), AgentError> {
+    pub fn configure(&mut self, job: &Description) -> Result<(), AgentError> {
         match self.0 {
             Err(cause) if job.network => Err(AgentError::Driver {
                 device: "network card",
@@ -90,7 +90,7 @@ pub fn name_resolver(address: Address) -> io::Result<()> {
 }
 
 /// Gives closed connections five seconds to send what a command wrote to them just before it ended.
-pub fn linger() {
+pub fn drain_sockets() {
     let has_orphans = |counts: &[u8]| {
         let mut words = counts
             .split(u8::is_ascii_whitespace)

@@ -7,15 +7,16 @@ use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use rustix::io::{self, retry_on_intr};
 
 use crate::channel::Channel;
-use crate::streams::{Input, Outer};
+use crate::streams::{AgentEnds, Input};
 
+/// The descriptors to wait for.
 #[derive(Default)]
-pub struct Watched<'a>(Vec<PollFd<'a>>);
+pub struct PollSet<'a>(Vec<PollFd<'a>>);
 
-/// Good until a descriptor is next opened.
+/// The descriptors that `poll` found ready. It is valid until a descriptor is next opened.
 pub struct Ready(Vec<RawFd>);
 
-impl<'a> Watched<'a> {
+impl<'a> PollSet<'a> {
     pub fn readable(&mut self, fd: BorrowedFd<'a>) {
         self.0.push(PollFd::from_borrowed_fd(fd, PollFlags::IN));
     }
@@ -23,12 +24,12 @@ impl<'a> Watched<'a> {
     pub fn input(&mut self, input: &'a Input) {
         self.0.extend(
             input
-                .obstacle()
+                .blocked_fd()
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT)),
         );
     }
 
-    pub fn outputs(&mut self, streams: &'a Outer) {
+    pub fn outputs(&mut self, streams: &'a AgentEnds) {
         streams
             .outputs
             .iter()

@@ -12,13 +12,13 @@ use syscalls::{Sysno, syscall};
 use crate::error::check;
 use crate::signals;
 
-static JUST_SIGCHLD: u64 = signals::just(SIGCHLD);
+static ONLY_SIGCHLD: u64 = signals::set_of(SIGCHLD);
 /// The size of a `struct signalfd_siginfo`.
 const SIGNAL_SIZE: usize = 128;
 
-/// Turns readable when a process may have ended.
-pub trait Endings: AsFd {
-    /// Those that have, each with its status. Call this only when readable.
+/// A descriptor that turns readable when a process may have ended.
+pub trait ExitSource: AsFd {
+    /// The processes that have ended, each with its status. Call this only when readable.
     fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>>;
 }
 
@@ -27,13 +27,13 @@ pub struct Reaper(OwnedFd);
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
-        signals::set_mask(JUST_SIGCHLD)?;
+        signals::set_mask(ONLY_SIGCHLD)?;
         // SAFETY: the call reads one set.
         let signals = check(unsafe {
             syscall!(
                 Sysno::signalfd4,
                 -1_i32,
-                &raw const JUST_SIGCHLD,
+                &raw const ONLY_SIGCHLD,
                 size_of::<u64>(),
                 O_CLOEXEC
             )
@@ -59,7 +59,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// As a shell reports it.
+    /// The exit status, as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
@@ -67,7 +67,7 @@ impl Exit {
         }
     }
 
-    /// It is 0 if there was none.
+    /// The signal that killed it, or 0.
     pub fn signal(self) -> u8 {
         if let Self::Signal(signal) = self {
             signal
@@ -92,7 +92,7 @@ impl AsFd for Reaper {
     }
 }
 
-impl Endings for Reaper {
+impl ExitSource for Reaper {
     fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
         Ok(self
             .reap()?

@@ -10,7 +10,8 @@ use crate::unpack::{self, Reader};
 use crate::user::User;
 use crate::{files, launch, path};
 
-/// Prepares the guest for one job. The caller [unpacks](Self::unpack) each archive that is [wanted](Self::wanted), and then calls [`finish`](Self::finish).
+/// Prepares the guest for one job. The caller [unpacks](Self::unpack) each archive that is
+/// [wanted](Self::wanted), and then calls [`finish`](Self::finish).
 pub struct JobSetup {
     job: Description,
     next: usize,
@@ -79,7 +80,7 @@ impl JobSetup {
         if launch::is_present(job, name) {
             return;
         }
-        if !name.contains(&b'/') && launch::is_on(SPARE_PROGRAMS, name) {
+        if !name.contains(&b'/') && launch::is_on_path(SPARE_PROGRAMS, name) {
             job.program = Some(path::join(SPARE_PROGRAMS, name));
         } else if let Some(fallback) = job.fallback.take() {
             // A program such as python3 looks itself up by its first argument.

@@ -14,7 +14,7 @@ const DEFAULT: Action = [0; 4];
 const SIG_IGN: u64 = 1;
 
 /// The kernel's signal set that holds just this one.
-pub const fn just(signal: u32) -> u64 {
+pub const fn set_of(signal: u32) -> u64 {
     1 << (signal - 1)
 }
 
@@ -42,7 +42,7 @@ pub fn ignored() -> u64 {
     if IGNORED.load(Ordering::Relaxed) == UNKNOWN {
         let ignored = (1..=64)
             .filter(|&signal| is_ignored(signal))
-            .map(just)
+            .map(set_of)
             .sum();
         IGNORED.store(ignored, Ordering::Relaxed);
     }
@@ -64,11 +64,12 @@ fn is_ignored(signal: u32) -> bool {
     asked.is_ok() && action[0] == SIG_IGN
 }
 
-/// Leaves no signal ignored or blocked, since `execve` would pass both on. It resets handlers itself.
+/// Leaves no signal ignored or blocked, since `execve` would pass both on. It resets handlers
+/// itself.
 pub fn reset() -> io::Result<()> {
     let ignored = ignored();
     let action = DEFAULT;
-    for signal in (1..=64).filter(|&signal| ignored & just(signal) != 0) {
+    for signal in (1..=64).filter(|&signal| ignored & set_of(signal) != 0) {
         // SAFETY: the call reads one action, and is given nowhere to write the old one.
         check(unsafe {
             syscall!(

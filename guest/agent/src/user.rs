@@ -81,7 +81,7 @@ fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
         .map(|line| line.trim().split(':').collect())
 }
 
-/// To the kernel, the highest number means "no change".
+/// Parses a user or group ID. To the kernel, the highest number means "no change".
 fn number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|&id| id != u32::MAX)
 }

@@ -79,7 +79,10 @@ pub fn run(mut process: Process, entry: u32) -> Result<()> {
         PROCESS = &raw mut process;
         handle(SIGSYS, on_trap as *const () as u64)?;
         handle(SIGPIPE, IGNORE)?;
-        asm!("mov ds, {0:e}", "mov es, {0:e}", "mov fs, {0:e}", "mov gs, {0:e}", in(reg) u32::from(DATA));
+        asm!(
+            "mov ds, {0:e}", "mov es, {0:e}", "mov fs, {0:e}", "mov gs, {0:e}",
+            in(reg) u32::from(DATA)
+        );
     }
     confine()?;
     resume(&context)

@@ -8,7 +8,7 @@ pub const FLAG_PAGE: Range<u32> = 0x4347_c000..0x4347_d000;
 pub const STACK: Range<u32> = 0xba2a_b000..0xbaaa_b000;
 pub const USER_END: u32 = 0xc000_0000;
 
-/// In encoding order, which is also how a proof of vulnerability numbers them.
+/// The registers' names in encoding order, which is also how a proof of vulnerability numbers them.
 pub const REGISTERS: [&str; 8] = ["eax", "ecx", "edx", "ebx", "esp", "ebp", "esi", "edi"];
 
 /// What a call leaves in EAX, if not zero.
@@ -22,7 +22,8 @@ pub enum Errno {
     BrokenPipe,
 }
 
-/// Where a field is named for a result, it is the address at which to store that, or zero.
+/// One of DECREE's system calls, with its arguments. Where a field is named for a result, it is the
+/// address at which to store that, or zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     Terminate {

@@ -36,6 +36,7 @@ pub struct FormatError {
     pub flaw: Flaw,
 }
 
+/// One reason why a file is not a valid CGC executable.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     #[error("it has ELF's magic number; convert it with elf2cgc, or run it with `reprise record`")]
@@ -153,7 +154,8 @@ impl<'a> Executable<'a> {
         })
     }
 
-    /// In the order of loading. A later one replaces the pages that it shares with an earlier.
+    /// The segments in the order of loading. A later one replaces the pages that it shares with an
+    /// earlier.
     pub fn segments(&self) -> impl Iterator<Item = Segment> {
         self.table
             .iter()

@@ -17,7 +17,7 @@ const FIRST_CHALLENGE: u32 = 0xc1;
 impl Role {
     pub const MAX_CHALLENGES: usize = 32;
 
-    /// By this a DECREE process is known from outside, as it was on the contest's kernel.
+    /// The Linux personality that marks a DECREE process, as it did on the contest's kernel.
     pub fn personality(self) -> u32 {
         match self {
             Self::Challenge(index) => FIRST_CHALLENGE + u32::from(index),
@@ -33,6 +33,7 @@ impl Role {
     }
 }
 
+/// The settings for one program of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub role: Role,

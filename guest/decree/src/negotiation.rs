@@ -33,6 +33,7 @@ pub enum Negotiation {
     },
 }
 
+/// Why a negotiation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("protocol: the PoV did not finish its exchange with the referee")]

@@ -16,6 +16,7 @@ pub enum Access {
     Write,
 }
 
+/// Which pages of a program's 32-bit address space are mapped, and with what rights.
 pub struct AddressSpace {
     mapped: Pages,
     writable: Pages,

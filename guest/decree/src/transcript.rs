@@ -15,6 +15,7 @@ pub enum Verdict {
     Failed(String),
 }
 
+/// The facts about a session that the referee keeps in its trace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Transcript {
     /// The challenge set's.

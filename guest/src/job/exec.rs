@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use reprise_store::Store;
 
 use super::item::Item;
-use super::needs::Surroundings;
+use super::needs::Environment;
 use super::{Request, Root, bytes, describe};
 use crate::{GuestError, Protocol};
 
-/// Unlike a [`Job`](super::Job), it stores nothing: an archive is made if and when the agent asks.
+/// A command for a running guest, and its files. Unlike a [`Job`](super::Job), it stores nothing:
+/// an archive is made if and when the agent asks.
 pub struct Exec {
     /// What the agent reads first.
     pub description: Vec<u8>,
@@ -34,7 +35,7 @@ impl Exec {
             agent: Protocol::FIRST,
             ..request
         };
-        let (mut description, items) = describe(&Surroundings::here(store)?, store, &request)?;
+        let (mut description, items) = describe(&Environment::here(store)?, store, &request)?;
         description.workdir = bytes(given);
         Ok(Self {
             description: crate::encode(&description),
@@ -42,6 +43,7 @@ impl Exec {
         })
     }
 
+    /// How many archives the agent may ask for.
     pub fn archives(&self) -> usize {
         self.items.len()
     }

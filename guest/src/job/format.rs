@@ -13,6 +13,7 @@ use object::{Endianness, ReadCache, ReadRef};
 /// How much of a `#!` line Linux reads.
 const HEAD: u64 = 256;
 
+/// What kind of executable a file is.
 pub enum Format {
     Elf(Elf),
     /// The words of the `#!` line.

@@ -10,14 +10,15 @@ use reprise_linux::shim;
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
-use super::paths::Place;
+use super::paths::PathPair;
 use crate::GuestError;
 
+/// A file or folder that is copied into the guest as one archive.
 pub struct Item {
     /// The host's side has no links in it.
-    pub place: Place,
+    pub place: PathPair,
     /// The item and all beneath it, parents first and siblings by name.
-    pub nodes: Vec<(Place, Metadata)>,
+    pub nodes: Vec<(PathPair, Metadata)>,
     /// Further paths by which the guest knows the item or a part of it, and where each leads.
     pub aliases: BTreeMap<PathBuf, PathBuf>,
     /// The paths at which it was asked for, unless the user named its place.
@@ -26,7 +27,7 @@ pub struct Item {
 
 impl Item {
     /// Lists what is at `place`, but for the folder `except`.
-    pub fn survey(place: Place, except: &Path) -> Result<Self, GuestError> {
+    pub fn scan(place: PathPair, except: &Path) -> Result<Self, GuestError> {
         let mut nodes = Vec::new();
         let walk = WalkDir::new(&place.host).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || entry.path() != except) {
@@ -104,7 +105,7 @@ impl Item {
 fn append_file(
     builder: &mut Builder<impl Write>,
     mut header: Header,
-    place: &Place,
+    place: &PathPair,
     size: u64,
 ) -> io::Result<()> {
     if [&place.host, &place.guest]

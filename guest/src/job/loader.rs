@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
 
 use super::format::Abi;
-use super::paths::{Place, in_guest};
+use super::paths::{PathPair, in_guest};
 
 /// Where libraries are when the configuration does not say. Those of another ABI are passed over.
 const DEFAULTS: [&str; 6] = [
@@ -18,6 +18,7 @@ const DEFAULTS: [&str; 6] = [
 ];
 const MAX_INCLUDE_DEPTH: u8 = 8;
 
+/// The host's search path for libraries, and its counterpart in the guest.
 pub struct Loader {
     /// The host's configured folders, then the default ones.
     system: Vec<PathBuf>,
@@ -40,28 +41,28 @@ impl Loader {
         Self { system, homes }
     }
 
-    pub fn system_folders(&self, abi: Abi) -> impl Iterator<Item = Place> {
+    pub fn system_folders(&self, abi: Abi) -> impl Iterator<Item = PathPair> {
         self.system
             .iter()
             .map(move |folder| self.via_home(folder, abi))
     }
 
     /// The folders of a list such as RUNPATH, which belongs to the file at `owner`.
-    pub fn expand(&self, list: Option<&OsStr>, owner: &Place, abi: Abi) -> Vec<Place> {
+    pub fn expand(&self, list: Option<&OsStr>, owner: &PathPair, abi: Abi) -> Vec<PathPair> {
         let expand = |entry: PathBuf| {
             if let Ok(rest) = entry
                 .strip_prefix("$ORIGIN")
                 .or_else(|_| entry.strip_prefix("${ORIGIN}"))
             {
                 let beside = |file: &Path| file.with_file_name(rest);
-                Place {
+                PathPair {
                     host: beside(&owner.host),
                     guest: in_guest(&beside(&owner.guest)),
                 }
             } else if entry.is_absolute()
                 && entry.components().all(|part| part != Component::ParentDir)
             {
-                Place::same(&entry)
+                PathPair::same(&entry)
             } else {
                 // The guest may lack the folders that this path passes through.
                 self.via_home(&entry, abi)
@@ -73,8 +74,8 @@ impl Loader {
             .collect()
     }
 
-    fn via_home(&self, folder: &Path, abi: Abi) -> Place {
-        Place {
+    fn via_home(&self, folder: &Path, abi: Abi) -> PathPair {
+        PathPair {
             host: folder.into(),
             guest: self.homes[abi as usize].clone(),
         }

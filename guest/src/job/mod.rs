@@ -23,11 +23,12 @@ use crate::GuestError;
 use crate::description::{Archive, Bytes, Description, Fallback};
 pub use exec::Exec;
 use item::Item;
-use needs::{Needs, Surroundings};
-use paths::{Place, in_guest};
+use needs::{Environment, Needs};
+use paths::{PathPair, in_guest};
 use plan::Plan;
 pub use request::{CopySpec, Request, Root};
 
+/// A command and its files, ready to be given to the agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     /// What the agent reads first. Every trace stores it.
@@ -40,11 +41,11 @@ impl Job {
     /// Finds what the request needs on this host, and stores it. Resolve the
     /// [`System`](crate::System) first, since its busybox decides what the guest has already.
     pub fn assemble(store: &Store, request: &Request) -> Result<Self, GuestError> {
-        Self::assemble_in(&Surroundings::here(store)?, store, request)
+        Self::assemble_in(&Environment::here(store)?, store, request)
     }
 
     fn assemble_in(
-        around: &Surroundings,
+        around: &Environment,
         store: &Store,
         request: &Request,
     ) -> Result<Self, GuestError> {
@@ -62,9 +63,9 @@ impl Job {
     }
 }
 
-/// Also returns what goes into each of the job's archives.
+/// Builds the job's description, and lists what goes into each of its archives.
 fn describe(
-    around: &Surroundings,
+    around: &Environment,
     store: &Store,
     request: &Request,
 ) -> Result<(Description, Vec<Item>), GuestError> {
@@ -121,7 +122,7 @@ fn describe(
             }
         }
         Some(name) if !needs.guest_finds(name)? => {
-            from_host = needs.host_finds(name).map(|path| Place::same(&path))
+            from_host = needs.host_finds(name).map(|path| PathPair::same(&path))
         }
         _ => {}
     }
@@ -153,7 +154,7 @@ fn bytes(text: impl AsRef<OsStr>) -> Bytes {
 }
 
 /// Finds a command that is given as a path: among the copies, or else on the host.
-fn locate(needs: &Needs, given: &Path, workdir: &Path) -> Option<Place> {
+fn locate(needs: &Needs, given: &Path, workdir: &Path) -> Option<PathPair> {
     let meant = workdir.join(given);
     match needs.plan.source_of(&meant) {
         Some(_) => needs.locate(&in_guest(&meant)),

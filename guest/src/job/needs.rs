@@ -13,19 +13,19 @@ use reprise_store::Store;
 use super::format::{Elf, Format};
 use super::glibc;
 use super::loader::Loader;
-use super::paths::{self, Place, in_guest, is_program};
+use super::paths::{self, PathPair, in_guest, is_program};
 use super::plan::Plan;
 use crate::description::Description;
 use crate::{GuestError, busybox};
 
 /// What the host and the guest have before anything is copied.
-pub struct Surroundings {
+pub struct Environment {
     pub applets: Vec<String>,
     pub host_path: Vec<PathBuf>,
     pub loader: Loader,
 }
 
-impl Surroundings {
+impl Environment {
     pub fn here(store: &Store) -> Result<Self, GuestError> {
         Ok(Self {
             applets: busybox::stored_applets(store)?,
@@ -35,19 +35,20 @@ impl Surroundings {
     }
 }
 
+/// Follows programs to their interpreters and libraries, and adds those to a plan.
 pub struct Needs<'a> {
     pub plan: Plan,
-    around: &'a Surroundings,
+    around: &'a Environment,
     guest_path: Vec<PathBuf>,
     library_path: Option<OsString>,
-    followed: HashSet<Place>,
+    followed: HashSet<PathPair>,
     /// Whether the guest is an image, where the host's interpreters must not hide its own.
     is_image: bool,
 }
 
 impl<'a> Needs<'a> {
     /// Completes a plan that holds the user's copies.
-    pub fn of(plan: Plan, around: &'a Surroundings, job: &Description) -> Result<Self, GuestError> {
+    pub fn of(plan: Plan, around: &'a Environment, job: &Description) -> Result<Self, GuestError> {
         let nodes = plan.items.iter().flat_map(|item| &item.nodes);
         let files: Vec<_> = nodes
             .filter(|(_, metadata)| metadata.is_file())
@@ -80,8 +81,8 @@ impl<'a> Needs<'a> {
     }
 
     /// Brings a program that is meant to be run, with all that it needs.
-    pub fn program(&mut self, wanted: &Place) -> Result<(), GuestError> {
-        let real = self.bring(wanted)?;
+    pub fn program(&mut self, wanted: &PathPair) -> Result<(), GuestError> {
+        let real = self.add_file(wanted)?;
         self.follow_env(&real)
     }
 
@@ -94,7 +95,7 @@ impl<'a> Needs<'a> {
             .map(|folder| without_parents(&folder.join(name)))
         {
             if let Some(host) = self.plan.source_of(&guest).filter(|host| is_program(host)) {
-                return self.program(&Place { host, guest }).map(|()| true);
+                return self.program(&PathPair { host, guest }).map(|()| true);
             }
             if self.is_applet(&guest) {
                 return Ok(true);
@@ -114,9 +115,9 @@ impl<'a> Needs<'a> {
     }
 
     /// The copy at this path of the guest, or else the host's file at the same path.
-    pub fn locate(&self, guest: &Path) -> Option<Place> {
+    pub fn locate(&self, guest: &Path) -> Option<PathPair> {
         let host = self.plan.source_of(guest).unwrap_or_else(|| guest.into());
-        (guest.is_absolute() && host.is_file()).then(|| Place {
+        (guest.is_absolute() && host.is_file()).then(|| PathPair {
             host,
             guest: without_parents(guest),
         })
@@ -131,13 +132,13 @@ impl<'a> Needs<'a> {
         })
     }
 
-    fn bring(&mut self, wanted: &Place) -> Result<Place, GuestError> {
+    fn add_file(&mut self, wanted: &PathPair) -> Result<PathPair, GuestError> {
         let real = self.plan.mirror(wanted)?;
         self.follow(&real, &[]).map(|()| real)
     }
 
     /// `inherited` is the RPATH of the objects through which this one is loaded.
-    fn follow(&mut self, file: &Place, inherited: &[Place]) -> Result<(), GuestError> {
+    fn follow(&mut self, file: &PathPair, inherited: &[PathPair]) -> Result<(), GuestError> {
         if !self.followed.insert(file.clone()) {
             return Ok(());
         }
@@ -155,12 +156,12 @@ impl<'a> Needs<'a> {
             };
         interpreter
             .and_then(|path| self.locate(&path))
-            .map_or(Ok(()), |place| self.bring(&place).map(drop))
+            .map_or(Ok(()), |place| self.add_file(&place).map(drop))
     }
 
     /// Serves `#!/usr/bin/env NAME`. It changes what NAME means in the guest, so it is done only
     /// for scripts that the user named, and not for all that lie in some folder.
-    fn follow_env(&mut self, file: &Place) -> Result<(), GuestError> {
+    fn follow_env(&mut self, file: &PathPair) -> Result<(), GuestError> {
         let Ok(Format::Script(words)) = Format::of(&file.host) else {
             return Ok(());
         };
@@ -174,7 +175,7 @@ impl<'a> Needs<'a> {
         // Marking the name ends the circle of a script that is its own interpreter.
         let is_wanted = !self.is_image && Path::new(env).ends_with("env") && is_program(&file.host);
         if !is_wanted
-            || !self.followed.insert(Place::same(name.as_ref()))
+            || !self.followed.insert(PathPair::same(name.as_ref()))
             || self.guest_finds(name)?
         {
             return Ok(());
@@ -191,14 +192,14 @@ impl<'a> Needs<'a> {
         } else {
             Path::new("/usr/local/bin").join(name)
         };
-        self.program(&Place { host, guest })
+        self.program(&PathPair { host, guest })
     }
 
     fn libraries(
         &mut self,
         elf: &Elf,
-        file: &Place,
-        inherited: &[Place],
+        file: &PathPair,
+        inherited: &[PathPair],
     ) -> Result<(), GuestError> {
         let loader = &self.around.loader;
         let expand =
@@ -218,7 +219,7 @@ impl<'a> Needs<'a> {
         folders.extend(expand(elf.runpath.as_ref()));
         folders.extend(loader.system_folders(elf.abi));
 
-        let fits = |place: &Place| {
+        let fits = |place: &PathPair| {
             place.host.is_file()
                 && matches!(Format::of(&place.host), Ok(Format::Elf(found)) if found.abi == elf.abi)
         };
@@ -230,9 +231,9 @@ impl<'a> Needs<'a> {
             false => Vec::new(),
         };
         for name in elf.needed.iter().chain(&loaded_later) {
-            let candidate = |folder: &Place| {
-                let Place { host, guest } = folder.join(name);
-                Place {
+            let candidate = |folder: &PathPair| {
+                let PathPair { host, guest } = folder.join(name);
+                PathPair {
                     host: self.plan.source_of(&guest).unwrap_or(host),
                     guest: without_parents(&guest),
                 }
@@ -247,18 +248,19 @@ impl<'a> Needs<'a> {
                 // Unlike a program's, a library's $ORIGIN is where it was found, links and all.
                 self.follow(&library, &rpath)?;
                 if name == glibc::LIBC && glibc::converts_charsets(elf) {
-                    self.bring_charsets(&real)?;
+                    self.add_charsets(&real)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// They need nothing but the C library and each other.
-    fn bring_charsets(&mut self, libc: &Place) -> Result<(), GuestError> {
+    /// Adds glibc's converters of character sets, which need nothing but the C library and each
+    /// other.
+    fn add_charsets(&mut self, libc: &PathPair) -> Result<(), GuestError> {
         let folder = libc.host.with_file_name(glibc::CHARSETS);
         if folder.is_dir() {
-            self.plan.mirror(&Place::same(&folder)).map(drop)
+            self.plan.mirror(&PathPair::same(&folder)).map(drop)
         } else {
             Ok(())
         }

@@ -8,12 +8,12 @@ use crate::description::MERGED;
 
 /// Where something is on the host, and where the guest looks for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct PathPair {
     pub host: PathBuf,
     pub guest: PathBuf,
 }
 
-impl Place {
+impl PathPair {
     pub fn same(path: &Path) -> Self {
         Self {
             host: path.into(),

@@ -8,10 +8,11 @@
 use std::path::{Path, PathBuf};
 
 use super::item::Item;
-use super::paths::{self, Place, in_guest};
+use super::paths::{self, PathPair, in_guest};
 use super::request::CopySpec;
 use crate::GuestError;
 
+/// The items to be copied so far.
 pub struct Plan {
     /// In the order of unpacking, so later ones win.
     pub items: Vec<Item>,
@@ -30,13 +31,13 @@ impl Plan {
     pub fn copy(&mut self, CopySpec { host, guest }: &CopySpec) -> Result<(), GuestError> {
         let Some(guest) = guest else {
             let path = paths::absolute(host).map_err(GuestError::unreadable(host))?;
-            return self.mirror(&Place::same(&path)).map(drop);
+            return self.mirror(&PathPair::same(&path)).map(drop);
         };
         let real = host.canonicalize().map_err(GuestError::unreadable(host))?;
         // As with cp, a final slash puts a file into that folder.
         let into_folder = guest.as_os_str().as_encoded_bytes().ends_with(b"/") && !real.is_dir();
         let name = host.file_name().filter(|_| into_folder).unwrap_or_default();
-        self.add(Place {
+        self.add(PathPair {
             host: real,
             guest: paths::join(guest, name.as_ref()),
         })
@@ -44,7 +45,7 @@ impl Plan {
     }
 
     /// Makes `wanted.host` appear at `wanted.guest`, and returns the real place of it.
-    pub fn mirror(&mut self, wanted: &Place) -> Result<Place, GuestError> {
+    pub fn mirror(&mut self, wanted: &PathPair) -> Result<PathPair, GuestError> {
         let host = wanted
             .host
             .canonicalize()
@@ -53,7 +54,7 @@ impl Plan {
             let is_near = in_guest(&wanted.guest).starts_with(in_guest(&place.guest));
             host.starts_with(&place.host) && (place.guest == place.host || is_near)
         });
-        let index = carrier.map_or_else(|| self.add(Place::same(&host)), Ok)?;
+        let index = carrier.map_or_else(|| self.add(PathPair::same(&host)), Ok)?;
         let item = &mut self.items[index];
         let real = item.place.join(
             host.strip_prefix(&item.place.host)
@@ -85,8 +86,8 @@ impl Plan {
         })
     }
 
-    fn add(&mut self, place: Place) -> Result<usize, GuestError> {
-        self.items.push(Item::survey(place, &self.store)?);
+    fn add(&mut self, place: PathPair) -> Result<usize, GuestError> {
+        self.items.push(Item::scan(place, &self.store)?);
         Ok(self.items.len() - 1)
     }
 }

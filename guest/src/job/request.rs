@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use crate::{Address, GuestError, Protocol, Terminal};
 
+/// A command to run in the guest, with its files, user and environment.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// Without one the guest runs until the host ends it, or is prepared at once.

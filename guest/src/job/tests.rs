@@ -78,7 +78,7 @@ impl Host {
     ) -> Result<Guest, GuestError> {
         let store = Store::at(self.expand("@/store"));
         store.put(b"").unwrap();
-        let around = Surroundings {
+        let around = Environment {
             applets: vec!["env".into(), "true".into()],
             host_path: vec![self.expand("@/path").into()],
             loader: Loader::new(self.expand("@/ld.so.conf").as_ref()),

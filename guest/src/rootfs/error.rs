@@ -1,3 +1,5 @@
+//! Why a root disk cannot be made.
+
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
@@ -5,6 +7,7 @@ use reprise_store::StoreError;
 
 use crate::rootfs::MAX_UNPACKED;
 
+/// A [`Problem`], and the path of the input that has it.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path} as a root disk: {problem}")]
 pub struct RootfsError {
@@ -12,6 +15,7 @@ pub struct RootfsError {
     pub problem: Problem,
 }
 
+/// What is wrong with an input.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
     #[error(transparent)]

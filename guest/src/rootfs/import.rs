@@ -16,6 +16,7 @@ use crate::rootfs::{Config, Problem, RootfsError, container, disk};
 /// Raised whenever the same input would give another disk.
 const VERSION: u32 = 1;
 
+/// A root disk in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rootfs {
     /// The name of the file that it was made from.
@@ -33,14 +34,14 @@ impl Rootfs {
         path: &Path,
         progress: &dyn Fn(&str),
     ) -> Result<Self, RootfsError> {
-        recall_or_convert(store, path, progress).map_err(|problem| RootfsError {
+        cached_or_converted(store, path, progress).map_err(|problem| RootfsError {
             path: path.into(),
             problem,
         })
     }
 }
 
-fn recall_or_convert(
+fn cached_or_converted(
     store: &Store,
     path: &Path,
     progress: &dyn Fn(&str),
@@ -51,10 +52,10 @@ fn recall_or_convert(
         .display()
         .to_string();
     let key = cache_key(path)?;
-    let recalled = key
+    let cached = key
         .as_ref()
         .and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
-    if let Some(rootfs) = recalled.filter(|rootfs| store.contains(rootfs.image)) {
+    if let Some(rootfs) = cached.filter(|rootfs| store.contains(rootfs.image)) {
         if !store.is_damaged(rootfs.image) {
             tracing::debug!(name, image = %rootfs.image, "the root disk is in the store");
             return Ok(Rootfs { name, ..rootfs });
@@ -105,7 +106,7 @@ fn convert(
     } else {
         (tree, Config::default())
     };
-    if let Some(name) = tree.respelled() {
+    if let Some(name) = tree.first_latin1_name() {
         progress(&format!(
             "names that are not UTF-8 were read as Latin-1, such as {name}"
         ));

@@ -79,7 +79,8 @@ impl<'a> Debian<'a> {
         Ok(id)
     }
 
-    /// For a guest that can do without. An offline host waits for apt once a day, not once a run.
+    /// Like `busybox`, for a guest that can do without it. An offline host waits for apt once a
+    /// day, not once a run.
     pub fn busybox_if_possible(&mut self) -> Result<Option<ImageId>, GuestError> {
         let today = (SystemTime::UNIX_EPOCH
             .elapsed()
@@ -106,7 +107,7 @@ impl<'a> Debian<'a> {
         }
     }
 
-    /// Says so, if one of the images with these names is damaged.
+    /// Whether none of the images with these names is damaged. If one is, it tells the user.
     fn are_sound(&self, names: &[&str]) -> Result<bool, StoreError> {
         for name in names {
             if let Some(id) = self
@@ -139,11 +140,10 @@ impl<'a> Debian<'a> {
 }
 
 pub fn stored_kernel(store: &Store) -> Result<Option<Kernel>, StoreError> {
-    let (Some(image), Some(name), Some(modules)) = (
-        store.name(KERNEL)?,
-        store.name(KERNEL_NAME)?,
-        store.name(MODULES)?,
-    ) else {
+    let image = store.name(KERNEL)?;
+    let name = store.name(KERNEL_NAME)?;
+    let modules = store.name(MODULES)?;
+    let (Some(image), Some(name), Some(modules)) = (image, name, modules) else {
         return Ok(None);
     };
     Ok(Some(Kernel {

@@ -13,7 +13,7 @@ use crate::{AGENT, GuestError, LOADER_PROGRAM, busybox};
 use debian::{Debian, Kernel};
 use modules::Modules;
 
-/// Of a kernel or an initrd. A vmlinux may have its debug information.
+/// The largest kernel or initrd. A vmlinux may have its debug information.
 const MAX_MIB: u64 = 1024;
 
 /// What the guest needs on the kernel's command line.
@@ -49,7 +49,7 @@ pub fn check_kernel_arguments(arguments: &str) -> Result<(), GuestError> {
     Ok(())
 }
 
-/// A kernel and the makings of its initramfs, all in the store.
+/// A kernel and the parts of its initramfs, all in the store.
 #[derive(Clone, Debug)]
 pub struct System {
     /// The kernel's file, as it was given.

@@ -30,8 +30,8 @@ const MAX_UNPACKED: u64 = 256 << 20;
 pub struct Modules(Vec<(String, Vec<u8>)>);
 
 impl Modules {
-    /// Those of the kernel in `image`, from the tree that it was unpacked in or else from the
-    /// host's.
+    /// Finds the modules of the kernel in `image`, in the tree that it was unpacked in or else in
+    /// the host's.
     pub fn near(path: &Path, image: &[u8]) -> Result<Self, GuestError> {
         let Some(release) = release(image) else {
             return Ok(Self::default());

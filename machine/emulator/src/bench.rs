@@ -12,6 +12,7 @@ use crate::{Backend, Emulator, host};
 /// One page table of each level.
 const TABLES: [u64; 4] = [0x1000, 0x2000, 0x3000, 0x4000];
 
+/// An emulator and some RAM, with page tables that let user code run in it.
 pub struct UserBench {
     pub emulator: Emulator,
     pub ram: Ram,

@@ -7,12 +7,12 @@ use rustc_hash::FxHashSet;
 
 use crate::hooks::FirstRuns;
 
-/// They take about 130 MB.
-const MOST: usize = 3_500_000;
+/// The most instructions that are remembered, which take about 130 MB.
+const CAPACITY: usize = 3_500_000;
 /// No observer's name for a user's address space.
 const KERNEL: u64 = u64::MAX;
 
-/// A page of some address space. It never equals one from before [`Seen`] last forgot.
+/// A page of some address space. It never equals one from before [`SeenInstructions`] last forgot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Scope {
     generation: u64,
@@ -20,13 +20,14 @@ pub(crate) struct Scope {
     page: VirtAddr,
 }
 
+/// Each instruction that has run, by its address space, address and bytes.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct SeenInstructions {
     instructions: FxHashSet<(u64, VirtAddr, [u8; 16])>,
     pub generation: u64,
 }
 
-impl Seen {
+impl SeenInstructions {
     /// The scope of the page at `address`, unless nothing there is to be reported.
     #[inline]
     pub fn scope(&self, wanted: &FirstRuns, user: bool, address: VirtAddr) -> Option<Scope> {
@@ -48,7 +49,7 @@ impl Seen {
 
     /// Returns whether it is new.
     pub fn insert(&mut self, scope: Scope, offset: usize, code: &[u8]) -> bool {
-        if self.instructions.len() == MOST && !self.contains(scope, offset, code) {
+        if self.instructions.len() == CAPACITY && !self.contains(scope, offset, code) {
             self.forget();
         }
         self.instructions.insert(key(scope, offset, code))

@@ -8,12 +8,12 @@ mod core;
 mod dry_run;
 mod emulator;
 mod first_runs;
-mod footprints;
 pub mod hooks;
 pub mod host;
 mod interpreter;
 mod jit;
 mod mmu;
+mod trail_writer;
 
 mod trap;
 

@@ -4,6 +4,7 @@ use reprise_pc::VirtAddr;
 
 pub(crate) type Outcome<T = ()> = Result<T, Trap>;
 
+/// An exception, or another reason why an instruction did not complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trap {
     /// #DE

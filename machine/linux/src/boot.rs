@@ -10,7 +10,8 @@ use vm_memory::ByteValued;
 use crate::Kernel;
 
 /// What this machine needs on a kernel's command line, and what shortens its boot.
-pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=acpi mitigations=off pci=off nowatchdog \
+pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=acpi \
+    mitigations=off pci=off nowatchdog \
     tsc=reliable tsc_early_khz=1000000 no_timer_check randomize_kstack_offset=on cryptomgr.notests \
     initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,pci_arch_init";
 const _: () = assert!(clock::KILOHERTZ == 1_000_000);
@@ -37,18 +38,24 @@ const KASLR_FLAG: u8 = 1 << 1;
 pub enum BootError {
     #[error(transparent)]
     Ram(#[from] RamError),
-    #[error("the kernel and its initrd alone need {} MiB of memory; raise --memory", .0.div_ceil(1 << 20))]
+    #[error(
+        "the kernel and its initrd alone need {} MiB of memory; raise --memory",
+        .0.div_ceil(1 << 20)
+    )]
     TooSmall(u64),
     #[error(
-        "the kernel wants to be loaded at {0:#x}, below the 2 MiB that the machine reserves; is it a kernel?"
+        "the kernel wants to be loaded at {0:#x}, below the 2 MiB that the machine reserves; is \
+         it a kernel?"
     )]
     TooLow(u64),
     #[error(
-        "the kernel's command line would be {0} bytes long, and the limit is {MAX_COMMAND_LINE}; shorten --append"
+        "the kernel's command line would be {0} bytes long, and the limit is {MAX_COMMAND_LINE}; \
+         shorten --append"
     )]
     CommandLine(usize),
 }
 
+/// All that is loaded into a machine before it is first run.
 pub struct Boot<'a> {
     pub kernel: &'a Kernel,
     pub initrd: &'a [u8],

@@ -24,7 +24,7 @@ pub enum NotesError {
     Malformed,
 }
 
-/// All addresses are those that the kernel was linked at.
+/// A kernel's symbols, types and banner. All addresses are those that the kernel was linked at.
 pub struct KernelNotes {
     /// What `/proc/version` says, or nothing.
     pub banner: String,
@@ -33,8 +33,8 @@ pub struct KernelNotes {
     pub types: Option<Types>,
 }
 
-/// Like is kept with like, for the compressor. BTF ends with strings that name most functions
-/// again.
+/// The notes as they are stored, with values of one kind side by side so that they compress well.
+/// BTF ends with strings that name most functions again.
 #[derive(Serialize, Deserialize)]
 struct Columns<'a> {
     banner: &'a str,

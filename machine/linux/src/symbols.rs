@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::{memchr_iter, memmem};
 
-/// Kept in columns, which load without hashing and compress well.
+/// A kernel's symbol table. It is kept in columns, which load without hashing and compress well.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbols {
     /// Sorted.
@@ -56,7 +56,7 @@ impl Symbols {
         })
     }
 
-    /// In the order of their addresses.
+    /// All symbols, in the order of their addresses.
     pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
         (0..).map_while(|index| self.get(index))
     }
@@ -67,7 +67,7 @@ impl Symbols {
         Some(self.addresses[self.breaks.binary_search(&(at as u32)).ok()?])
     }
 
-    /// It searches all the names too.
+    /// The symbols whose names begin with `prefix`. It is slow, as it searches all the names.
     pub fn beginning_with(&self, prefix: &str) -> impl Iterator<Item = Symbol<'_>> {
         let starts = memmem::find_iter(self.names.as_bytes(), &format!("\n{prefix}")).into_owned();
         starts.filter_map(|at| self.get(self.breaks.binary_search(&(at as u32)).ok()?))
@@ -80,7 +80,7 @@ impl Symbols {
         self.get(self.addresses.partition_point(|&other| other < start))
     }
 
-    /// From the last symbol at or before `address` to the next one.
+    /// The range from the last symbol at or before `address` to the next one.
     pub fn surrounding(&self, address: u64) -> Option<Range<u64>> {
         let next = self.addresses.partition_point(|&start| start <= address);
         Some(self.addresses[next.checked_sub(1)?]..*self.addresses.get(next)?)

@@ -43,6 +43,7 @@ pub enum Request {
     Fail,
 }
 
+/// One of the guest's streams of output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Stream {

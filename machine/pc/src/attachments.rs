@@ -6,6 +6,7 @@ use reprise_store::{Store, StoreError};
 use crate::volume::Source;
 use crate::{Volume, VolumeId};
 
+/// The job's description, the root disk and the archives of copied files.
 pub struct Attachments {
     pub(crate) job: Vec<u8>,
     pub(crate) disk: Volume,
@@ -62,7 +63,7 @@ impl Attachments {
         }
     }
 
-    /// In the order of their numbers.
+    /// The disk and then the archives, in the order of their numbers.
     pub(crate) fn volumes(&self) -> impl Iterator<Item = &Volume> {
         std::iter::once(&self.disk).chain(&self.archives)
     }

@@ -1,4 +1,5 @@
-//! A machine in mid-run, at rest: gathered from keyframes or from a machine, and started again.
+//! A machine's state in the middle of a run, built from keyframes or taken from a machine, from
+//! which a new machine can start.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -17,12 +18,14 @@ use crate::{
 
 const MAX_VOLUMES: usize = 1 << 16;
 
+/// Why a machine could not be started from a checkpoint.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "cannot start from snapshot {0}: {1}; remove it from the store, then copy it again or record anew"
+        "cannot start from snapshot {0}: {1}; remove it from the store, then copy it again or \
+         record anew"
     )]
     Snapshot(ImageId, SnapshotError),
     #[error("a keyframe is malformed: {0}")]
@@ -37,7 +40,7 @@ pub enum StartError {
     Cpu(#[from] CpuError),
 }
 
-/// What keyframes add up to.
+/// The state at the last keyframe that was added, and the pages of all keyframes so far.
 pub struct Checkpoint {
     state: Option<State>,
     pages: BTreeMap<VolumeId, Overlay>,
@@ -90,6 +93,7 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Adds some of the last keyframe's pages.
     pub fn add_pages(&mut self, pages: &Pages) -> Result<(), StartError> {
         // Each volume that is written to costs a file.
         let volumes = self.state.as_ref().map_or(0, |state| state.sizes.len());
@@ -172,13 +176,13 @@ impl Checkpoint {
         header: &Header,
         store: &Store,
     ) -> Result<(Snapshot, Attachments), StartError> {
-        let (mut snapshot, mut attachments) = self.foundation(header, store)?;
+        let (mut snapshot, mut attachments) = self.base_images(header, store)?;
         self.fill(&mut snapshot.ram, &mut attachments, header.pack.is_some())?;
         Ok((snapshot, attachments))
     }
 
     /// What the pages are laid over: the header's images, or in a pack nothing.
-    fn foundation(
+    fn base_images(
         &self,
         header: &Header,
         store: &Store,

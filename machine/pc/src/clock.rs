@@ -25,10 +25,12 @@ pub const ALARM_PORT: u16 = 0xe1;
 
 const IN_RAM: &str = "the smallest RAM holds the clock";
 
+/// How many times the guest has read the clock.
 pub fn ticks(ram: &Ram) -> u64 {
     ram.get(TICKS).expect(IN_RAM)
 }
 
+/// The TSC's value, without counting as a read.
 pub fn now(ram: &Ram) -> u64 {
     ram.get::<u64>(BASE)
         .expect(IN_RAM)
@@ -57,6 +59,7 @@ impl Alarm {
         Self(ram.mapping())
     }
 
+    /// Makes the shim stop the guest once it has read the clock this many times.
     pub fn set(&self, ticks: u64) {
         // SAFETY: the word is aligned and inside the mapping, which we keep alive.
         let word = unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(ALARM.0 as usize).cast()) };

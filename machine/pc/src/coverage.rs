@@ -29,18 +29,24 @@ impl fmt::Display for VolumeId {
     }
 }
 
+/// A page that was needed, and that the pack does not hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the pack does not hold the page at {:#x} of {volume}", u64::from(*.page) * PAGE_SIZE as u64)]
+#[error(
+    "the pack does not hold the page at {:#x} of {volume}",
+    u64::from(*.page) * PAGE_SIZE as u64
+)]
 pub struct Absent {
     pub volume: VolumeId,
     pub page: u32,
 }
 
-/// By default every page is there, and nothing is noted.
+/// Which of a volume's pages are present, and which have been used. By default all are present, and
+/// no use is noted.
 #[derive(Default)]
 pub(crate) struct Coverage {
     pub present: Option<PageSet>,
     used: Option<RefCell<PageSet>>,
+    /// The pages that have been given new contents since tracking began.
     pub supplied: PageSet,
     missed: Cell<Option<u32>>,
 }
@@ -50,6 +56,7 @@ impl Coverage {
         self.present = Some(present);
     }
 
+    /// Starts noting the pages that are used.
     pub fn track(&mut self) {
         self.used = Some(RefCell::default());
         self.supplied = PageSet::new();

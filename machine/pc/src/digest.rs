@@ -13,6 +13,7 @@ use crate::cpu::bits::{rflags, seg};
 use crate::cpu::{CpuState, Fpu};
 use crate::{Frame, PAGE_SIZE, PageSet, Ram, clock};
 
+/// Computes the digests of one run, and tracks the frames that they have found changed.
 pub(crate) struct Digester {
     secret: [u8; 192],
     /// For each frame that was ever written, its hash at the last look.
@@ -32,13 +33,13 @@ impl Digester {
         blake3::Hasher::new_keyed(key)
             .finalize_xof()
             .fill(&mut secret);
-        let (hashes, memory, changed, dirtied) = Default::default();
+
         Self {
             secret,
-            hashes,
-            memory,
-            changed,
-            dirtied,
+            hashes: Default::default(),
+            memory: MemoryDigest::default(),
+            changed: PageSet::new(),
+            dirtied: PageSet::new(),
             pages_hashed: 0,
         }
     }
@@ -179,12 +180,19 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(1),
+            ..Default::default()
+        })]
 
         #[test]
-        fn depends_on_contents_alone(writes in prop::collection::vec((0..0x8000u64, any::<u8>()), 0..40)) {
+        fn depends_on_contents_alone(
+            writes in prop::collection::vec((0..0x8000u64, any::<u8>()), 0..40),
+        ) {
             prop_assert_eq!(digest_after(&writes, true).1, digest_after(&writes, false).1);
-            let undone: Vec<_> = writes.iter().copied().chain(writes.iter().map(|&(at, _)| (at, 0))).collect();
+            let zeros = writes.iter().map(|&(at, _)| (at, 0));
+            let undone: Vec<_> = writes.iter().copied().chain(zeros).collect();
             prop_assert_eq!(digest_after(&undone, true).1, MemoryDigest::default());
         }
 

@@ -74,7 +74,7 @@ impl Contents<'_> {
 }
 
 impl<C: Cpu + ?Sized> Machine<'_, C> {
-    /// Also brings the record of written pages up to date.
+    /// The state for a keyframe. It also brings the record of written pages up to date.
     pub(crate) fn state(&mut self) -> Result<State, CpuError> {
         Ok(State {
             memory: self.memory_digest()?,

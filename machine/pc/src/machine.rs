@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::{gpr, rflags};
 use crate::cpu::{Bus, Cpu, CpuError, Stop, Until};
-use crate::devices::{Devices, Effects, Wiring};
+use crate::devices::{DeviceBus, Devices, Effects};
 use crate::digest::Digester;
 use crate::{
     Absent, Attachments, Inputs, PAGE_SIZE, Packet, Ram, Snapshot, Volume, VolumeId, clock,
@@ -47,9 +47,10 @@ pub struct Machine<'cpu, C: ?Sized = dyn Cpu + 'cpu> {
     pub(crate) digester: Digester,
     pub(crate) progress: Progress,
     kernel_slide: u64,
-    /// Why the CPU is where it is.
+    /// Why the CPU last stopped.
     pub(crate) stop: Option<Stop>,
-    /// To which the clock was last raised, or at which it stood when this machine first ran.
+    /// The time to which the clock was last raised, or at which it stood when this machine first
+    /// ran.
     pub(crate) time: Option<u64>,
 }
 
@@ -128,8 +129,8 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
     }
 
     /// Connects the devices to `inputs`, and has `run` run the CPU on them once. It is for
-    /// [`Planner::run_cpu`]. The count in `until` is from the start of the run, and `run` gets it as
-    /// the CPU counts.
+    /// [`Planner::run_cpu`]. The count in `until` is from the start of the run, and `run` gets it
+    /// as the CPU counts.
     pub fn run_cpu<I: Inputs, T>(
         &mut self,
         inputs: &mut I,
@@ -139,7 +140,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         until.retired = until
             .retired
             .map(|limit| limit - self.progress.retired.unwrap_or(0));
-        let mut bus = Wiring {
+        let mut bus = DeviceBus {
             devices: &mut self.devices,
             attachments: &mut self.attachments,
             effects: &mut self.effects,
@@ -228,7 +229,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         self.time = Some(time);
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
         self.ram
-            .lend(|ram| self.devices.receive(ram, &mut self.effects, packets));
+            .as_device(|ram| self.devices.receive(ram, &mut self.effects, packets));
         if self.ending().is_some() {
             return Ok(None);
         }
@@ -287,6 +288,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         self.effects.alarm
     }
 
+    /// How many device accesses and HLTs have completed. A KVM trace names points by this count.
     pub fn synchronous_points(&self) -> u64 {
         self.progress.synchronous_points
     }
@@ -296,6 +298,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         self.digester.pages_hashed + self.effects.bytes_moved / PAGE_SIZE as u64
     }
 
+    /// The cheap description of the state that every logged moment has.
     pub fn mark(&mut self) -> Result<Mark, CpuError> {
         let registers = self.cpu.registers()?;
         let hash = self

@@ -33,6 +33,7 @@ pub enum RamError {
     Map(#[from] io::Error),
 }
 
+/// An access to an address that has no RAM, or to a page that a pack lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no RAM at guest address {0}")]
 pub struct Unmapped(pub PhysAddr);
@@ -64,7 +65,7 @@ pub struct Ram {
     pub busy: PageSet,
     /// With none, no store by a device is noted.
     pub device_store_filter: Option<Arc<dyn StoreFilter>>,
-    lent_to_device: bool,
+    device_is_writing: bool,
     /// The stores that the filter chose, and the bytes that they replaced.
     device_stores: Vec<(PhysAddr, Vec<u8>)>,
 }
@@ -104,7 +105,7 @@ impl Ram {
             coverage: Coverage::default(),
             busy: PageSet::new(),
             device_store_filter: None,
-            lent_to_device: false,
+            device_is_writing: false,
             device_stores: Vec::new(),
         })
     }
@@ -163,7 +164,7 @@ impl Ram {
         self.span(address, 1).is_ok()
     }
 
-    /// The same question, for an observer who can do without a page that a pack lacks.
+    /// Like [`Ram::contains`], but it does not count as a use, so a pack need not hold the page.
     pub fn holds(&self, address: PhysAddr) -> bool {
         self.bounds(address, 1).is_ok() && self.coverage.has(address.frame().0 as u32)
     }
@@ -199,7 +200,7 @@ impl Ram {
     #[inline]
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
-        if self.lent_to_device
+        if self.device_is_writing
             && let Some(filter) = &self.device_store_filter
             && filter.wants(&(address..address + len as u64))
         {
@@ -222,11 +223,11 @@ impl Ram {
         Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(span.start), len) })
     }
 
-    /// Counts whatever `work` stores as a device's doing.
-    pub(crate) fn lend<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.lent_to_device = true;
+    /// Runs `work`, and counts whatever it stores as a device's store.
+    pub(crate) fn as_device<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.device_is_writing = true;
         let result = work(self);
-        self.lent_to_device = false;
+        self.device_is_writing = false;
         result
     }
 
@@ -252,11 +253,13 @@ impl Ram {
         Ok(())
     }
 
+    /// Reads a value, which need not be aligned.
     pub fn get<T: bytemuck::Pod>(&self, address: PhysAddr) -> Result<T, Unmapped> {
         self.slice(address, size_of::<T>())
             .map(bytemuck::pod_read_unaligned)
     }
 
+    /// Writes a value, which need not be aligned.
     pub fn put<T: bytemuck::Pod>(&mut self, address: PhysAddr, value: T) -> Result<(), Unmapped> {
         self.write(address, bytemuck::bytes_of(&value))
     }
@@ -303,6 +306,7 @@ impl Ram {
         self.epoch
     }
 
+    /// Notes that the frame has been written in this [epoch](Self::epoch).
     #[inline]
     pub fn mark_dirty(&mut self, frame: Frame) {
         if !std::mem::replace(&mut self.is_dirty[frame.0], true) {
@@ -325,6 +329,7 @@ impl Ram {
         std::mem::take(&mut self.dirty)
     }
 
+    /// The first frames that this run wrote, to pass to [`Ram::expect_writes`] in the next.
     pub fn first_written(&self) -> PageSet {
         self.written.clone()
     }
@@ -357,11 +362,13 @@ impl Ram {
         self.code[frame.0] = 0;
     }
 
-    /// They must not be written through raw pointers.
+    /// The mask of the frame's lines that hold translated code. They must not be written through
+    /// raw pointers.
     pub fn watched_lines(&self, frame: Frame) -> u64 {
         self.code[frame.0]
     }
 
+    /// Takes a frame whose [watched](Self::watch) lines have been written.
     #[inline]
     pub fn pop_overwritten(&mut self) -> Option<Frame> {
         self.overwritten.pop()

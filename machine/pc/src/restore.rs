@@ -22,8 +22,8 @@ pub struct SavedState {
 }
 
 impl<C: Cpu + ?Sized> Machine<'_, C> {
-    /// Also brings [`Machine::dirty_pages`] up to date, and turns the alarm off: the planner sets it
-    /// again before the guest runs.
+    /// Also brings [`Machine::dirty_pages`] up to date, and turns the alarm off: the planner sets
+    /// it again before the guest runs.
     pub fn saved_state(&mut self) -> Result<SavedState, CpuError> {
         clock::Alarm::of(&self.ram).set(clock::ALARM_OFF);
         Ok(SavedState {
@@ -32,8 +32,8 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
         })
     }
 
-    /// The pages of RAM and of the disk that were written between [`Machine::set_dirty_pages`] and the
-    /// last digest.
+    /// The pages of RAM and of the disk that were written between [`Machine::set_dirty_pages`] and
+    /// the last digest.
     pub fn dirty_pages(&self) -> [PageSet; 2] {
         [
             self.digester.dirtied.clone(),
@@ -56,8 +56,8 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
         self.contents().page(volume, page)
     }
 
-    /// The contents of a page that the guest has written to the disk. This is no use of the page, as
-    /// far as a pack is concerned.
+    /// The contents of a page that the guest has written to the disk. This is no use of the page,
+    /// as far as a pack is concerned.
     pub fn written_disk_page(&self, page: u32) -> io::Result<Page> {
         self.attachments.disk.overlay.read(page)
     }
@@ -83,8 +83,8 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
     }
 
     /// Goes to a saved state, in which no page is dirty. `put_pages` must [put](Machine::put_page)
-    /// each page that may differ from it. `ending` and `supplied_disk_pages` are what the methods of
-    /// those names gave there.
+    /// each page that may differ from it. `ending` and `supplied_disk_pages` are what the methods
+    /// of those names gave there.
     pub fn restore(
         &mut self,
         saved: SavedState,

@@ -33,6 +33,7 @@ pub enum SnapshotError {
     Ram(#[from] RamError),
 }
 
+/// A whole machine at rest: its RAM, CPU and devices, and what it had written to its disk.
 pub struct Snapshot {
     pub ram: Ram,
     pub cpu: CpuState,

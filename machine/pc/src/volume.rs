@@ -75,6 +75,7 @@ impl Layer {
     }
 }
 
+/// A disk or an archive: an image from the store, with the guest's writes laid over it.
 pub struct Volume {
     id: VolumeId,
     size: u64,
@@ -94,16 +95,15 @@ impl Volume {
 
     /// Zeros follow the image.
     pub(crate) fn new(id: VolumeId, size: u64, image: Option<Source>) -> Self {
-        let (layer, overlay, changed, coverage) = Default::default();
         Self {
             id,
             size: size.min(Self::MAX_SIZE),
             image,
-            layer,
-            overlay,
+            layer: None,
+            overlay: Overlay::default(),
             budget: u64::MAX,
-            changed,
-            coverage,
+            changed: PageSet::new(),
+            coverage: Coverage::default(),
         }
     }
 
@@ -198,7 +198,7 @@ impl Volume {
         self.overlay.pages()
     }
 
-    /// And those written before it.
+    /// The pages that differ from the image: those written since the snapshot, and before it.
     pub(crate) fn differing(&self) -> PageSet {
         let runs = self.layer.iter().flat_map(|layer| &layer.runs);
         runs.flat_map(|(&first, &(end, _))| first..end)

@@ -11,12 +11,14 @@ pub enum StoreError {
     #[error("{0} is {1:?}; give a whole number of MiB with no unit")]
     BadBudget(&'static str, OsString),
     #[error(
-        "image {id} is not in the store at {store}; copy it from the images folder of the recording \
+        "image {id} is not in the store at {store}; copy it from the images folder of the \
+         recording \
          machine's store, or set REPRISE_HOME to a store that has it"
     )]
     Missing { id: ImageId, store: PathBuf },
     #[error(
-        "the image {path} is damaged, as its contents no longer match its name; copy it from another \
+        "the image {path} is damaged, as its contents no longer match its name; copy it from \
+         another \
          store, or record again from the files that it was made of"
     )]
     Damaged { path: PathBuf },
@@ -27,12 +29,14 @@ pub enum StoreError {
     )]
     BadName { path: PathBuf },
     #[error(
-        "cannot read {path}: {cause}; a store is private to its owner unless it is in a team's folder, so check \
+        "cannot read {path}: {cause}; a store is private to its owner unless it is in a team's \
+         folder, so check \
          its permissions, or set REPRISE_HOME to another store"
     )]
     Read { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot write to the store at {store}: {cause}; check its permissions and free space, or set \
+        "cannot write to the store at {store}: {cause}; check its permissions and free space, or \
+         set \
          REPRISE_HOME to a writable folder"
     )]
     Write { store: PathBuf, cause: io::Error },

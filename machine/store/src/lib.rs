@@ -14,5 +14,5 @@ mod store;
 pub use error::StoreError;
 pub use manifest::{BLOCK_SIZE, Block};
 pub use store::Store;
-pub use store::image::{Blocks, Held, Image};
+pub use store::image::{Blocks, Image, ImageLock};
 pub use store::inventory::Stored;

@@ -44,6 +44,7 @@ struct Run {
     index: u64,
 }
 
+/// An image's length, and a hash of each of its blocks that is not all zeros.
 #[derive(Debug)]
 pub struct Manifest {
     /// Of the file that it was made from.

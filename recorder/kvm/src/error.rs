@@ -11,7 +11,8 @@ pub enum KvmError {
     #[error("KVM runs without nested paging here; load {0} with {1}=1")]
     NoNestedPaging(&'static str, &'static str),
     #[error(
-        "there is no /dev/kvm; load the kvm_intel or kvm_amd module, or pass the device to this container"
+        "there is no /dev/kvm; load the kvm_intel or kvm_amd module, or pass the device to this \
+         container"
     )]
     NoDevice,
     #[error(
@@ -23,7 +24,8 @@ pub enum KvmError {
     #[error("KVM failed to {0}: {1}")]
     Call(&'static str, io::Error),
     #[error(
-        "KVM stopped the guest at {rip:#x} for a reason that cannot be recorded ({reason}); use --engine emu"
+        "KVM stopped the guest at {rip:#x} for a reason that cannot be recorded ({reason}); use \
+         --engine emu"
     )]
     Exit { rip: u64, reason: String },
 }

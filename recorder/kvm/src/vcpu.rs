@@ -22,6 +22,7 @@ ioctl_iow_nr!(KVM_INTERRUPT, KVMIO, 0x86, kvm_interrupt);
 const STI: u8 = 0xfb;
 const TSS_BUSY: u16 = 2;
 
+/// A KVM virtual machine with one vCPU.
 pub struct KvmCpu {
     vm: VmFd,
     vcpu: VcpuFd,
@@ -93,7 +94,8 @@ impl KvmCpu {
         Ok(Entered::Access)
     }
 
-    /// One exit may carry many elements of a string instruction, and only `kvm_run` has their size.
+    /// Serves an exit for a port. It may carry many elements of a string instruction, and only
+    /// `kvm_run` has their size.
     fn serve_port(&mut self, ram: &mut Ram, bus: &mut dyn Bus) {
         let run = std::ptr::from_mut(self.vcpu.get_kvm_run());
         // SAFETY: the exit was for port I/O, so that is the union's live member, and KVM has put

@@ -10,12 +10,13 @@ use crate::{GATEWAY, publish};
 /// Written `ADDR[/PREFIX]`, a host's name, `host` or `any`, and then perhaps `:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allow {
-    pub(crate) place: Place,
+    pub(crate) destination: Destination,
     pub(crate) port: Option<u16>,
 }
 
+/// The hosts that an [`Allow`] names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Destination {
     /// The gateway's address alone stands for the host's loopback.
     Block(Ipv4Cidr),
     /// In lower case, with no final dot.
@@ -26,9 +27,11 @@ impl FromStr for Allow {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (place, port) = text
+        let (destination, port) = text
             .split_once(':')
-            .map_or((text, None), |(place, port)| (place, Some(port)));
+            .map_or((text, None), |(destination, port)| {
+                (destination, Some(port))
+            });
         if text.contains("://") {
             return Err(
                 "give a name or an address and perhaps a port, such as example.org:443, not a URL",
@@ -39,12 +42,12 @@ impl FromStr for Allow {
         let port = port.map(|port| publish::port(port).ok_or("a port is a number from 1 to 65535"));
         Ok(Self {
             port: port.transpose()?,
-            place: place.parse()?,
+            destination: destination.parse()?,
         })
     }
 }
 
-impl FromStr for Place {
+impl FromStr for Destination {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

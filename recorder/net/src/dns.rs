@@ -8,7 +8,7 @@ use crate::policy::Policy;
 /// Far more than a query needs. Compression lets a long message unpack to much more.
 const LONGEST_QUERY: usize = 1500;
 /// With the longest name, this many still fit in 512 bytes.
-const MOST_ADDRESSES: usize = 15;
+const MAX_ADDRESSES: usize = 15;
 /// Our answers never change, so the guest need not ask again for a day.
 const LIFETIME: u32 = 86_400;
 
@@ -30,7 +30,7 @@ pub fn answer(query: &[u8], policy: &Policy) -> Option<Vec<u8>> {
         Some(addresses) if question.qtype == QTYPE::TYPE(TYPE::A) => {
             reply
                 .answers
-                .extend(addresses.into_iter().take(MOST_ADDRESSES).map(|ip| {
+                .extend(addresses.into_iter().take(MAX_ADDRESSES).map(|ip| {
                     ResourceRecord::new(
                         question.qname.clone(),
                         CLASS::IN,

@@ -28,13 +28,15 @@ pub enum NetError {
     )]
     TapDenied(String),
     #[error(
-        "the TAP device {0} is down, so no frame would pass; bring it up with `sudo ip link set {0} up`"
+        "the TAP device {0} is down, so no frame would pass; bring it up with `sudo ip link set \
+         {0} up`"
     )]
     TapDown(String),
     #[error("another program is using the TAP device {0}; each guest needs its own")]
     TapBusy(String),
     #[error(
-        "{0} is not a TAP device with one queue; make one with `sudo ip tuntap add dev NAME mode tap user $USER`"
+        "{0} is not a TAP device with one queue; make one with `sudo ip tuntap add dev NAME mode \
+         tap user $USER`"
     )]
     NotTap(String),
     #[error(

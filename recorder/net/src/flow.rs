@@ -7,6 +7,7 @@ use crate::{GATEWAY, GUEST};
 /// Some services trust a client whose port is lower.
 const FIRST_PORT: u16 = 1024;
 
+/// The guest's port, and the address that it is talking to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Flow {
     pub guest_port: u16,

@@ -39,7 +39,7 @@ pub const GUEST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const DNS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 3);
 
-/// By default nothing comes in and nothing goes out.
+/// What the guest's network is connected to. By default nothing comes in and nothing goes out.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub publish: Vec<Publish>,
@@ -50,7 +50,8 @@ pub struct Config {
     pub tap: Option<String>,
 }
 
-/// Dropping it is the same as [`Network::finish`].
+/// A network for one guest, served by a thread of its own. Dropping it is the same as
+/// [`Network::finish`].
 pub struct Network {
     link: Arc<Link>,
     published: Vec<Publish>,
@@ -94,9 +95,9 @@ impl Network {
         &self.published
     }
 
-    /// Starts the network's thread, which rings `bell` whenever frames start to wait.
-    pub fn start(&mut self, bell: Arc<dyn Fn() + Send + Sync>) {
-        self.link.set_bell(bell);
+    /// Starts the network's thread, which rings `on_frame` whenever frames start to wait.
+    pub fn start(&mut self, on_frame: Arc<dyn Fn() + Send + Sync>) {
+        self.link.set_on_frame(on_frame);
         if let Some(serve) = self.serve.take() {
             self.thread = Some(thread::spawn(serve));
         }

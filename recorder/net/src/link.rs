@@ -24,6 +24,7 @@ pub const LONGEST_FRAME: usize = 1518;
 const MOST_UNREAD: usize = 32 << 10;
 const GRACE: Duration = Duration::from_millis(10);
 
+/// The queues of frames in both directions, which the two threads share.
 pub struct Link {
     queues: Mutex<Queues>,
     /// Whether `to_guest` holds a frame.
@@ -34,7 +35,7 @@ pub struct Link {
 struct Queues {
     from_guest: Vec<Vec<u8>>,
     to_guest: VecDeque<Vec<u8>>,
-    bell: Arc<dyn Fn() + Send + Sync>,
+    on_frame: Arc<dyn Fn() + Send + Sync>,
     /// When the guest last took a frame, or was given one after it had taken all.
     moved: Instant,
     /// The clock's reading then.
@@ -75,8 +76,8 @@ impl Link {
         self.waker.wake().expect("an open eventfd can be written");
     }
 
-    pub fn set_bell(&self, bell: Arc<dyn Fn() + Send + Sync>) {
-        self.lock().bell = bell;
+    pub fn set_on_frame(&self, on_frame: Arc<dyn Fn() + Send + Sync>) {
+        self.lock().on_frame = on_frame;
     }
 
     pub fn transmit(&self, frame: &[u8]) {
@@ -120,7 +121,7 @@ pub struct Reactor {
 }
 
 /// What happened while the thread slept.
-pub struct Turn {
+pub struct Wakeup {
     pub from_guest: Vec<Vec<u8>>,
     /// The [`token`] of each file that became ready.
     pub ready: Vec<Token>,
@@ -138,7 +139,7 @@ impl Reactor {
         let queues = Queues {
             from_guest: Vec::new(),
             to_guest: VecDeque::new(),
-            bell: Arc::new(|| {}),
+            on_frame: Arc::new(|| {}),
             moved: Instant::now(),
             clock: Duration::ZERO,
             ended: false,
@@ -167,14 +168,14 @@ impl Reactor {
         Ok(token(file))
     }
 
-    /// Comes before each new socket.
+    /// Checks that a descriptor is left for the recorder. Call it before opening a socket.
     pub fn check_spare_file(&self) -> io::Result<()> {
         files::check_spare(self.poll.registry())
     }
 
     /// Sleeps until a file or the guest has news, a full queue has room, or the clock reads
     /// `deadline`.
-    pub fn wait(&mut self, deadline: Option<Duration>) -> Turn {
+    pub fn wait(&mut self, deadline: Option<Duration>) -> Wakeup {
         let queues = self.link.lock();
         let timeout =
             deadline.map(|deadline| deadline.saturating_sub(queues.clock_at(Instant::now())));
@@ -183,7 +184,7 @@ impl Reactor {
         self.sleep(timeout);
 
         let mut queues = self.link.lock();
-        Turn {
+        Wakeup {
             from_guest: mem::take(&mut queues.from_guest),
             ready: self.events.iter().map(|event| event.token()).collect(),
             out: Outbox::new(queues.clock_at(Instant::now()), queues.to_guest.len()),
@@ -207,14 +208,14 @@ impl Reactor {
             return;
         }
         let mut queues = self.link.lock();
-        let bell = queues.to_guest.is_empty().then(|| {
+        let on_frame = queues.to_guest.is_empty().then(|| {
             queues.note_movement();
-            Arc::clone(&queues.bell)
+            Arc::clone(&queues.on_frame)
         });
         queues.to_guest.extend(out.frames);
         self.link.has_frame.store(true, Release);
         drop(queues);
-        if let Some(ring) = bell {
+        if let Some(ring) = on_frame {
             ring();
         }
     }

@@ -23,6 +23,7 @@ const GUEST_MAC: EthernetAddress = EthernetAddress([0x02, 0x52, 10, 0, 2, 15]);
 /// Every other address is here. It never changes, since a snapshot may remember it.
 const GATEWAY_MAC: EthernetAddress = EthernetAddress([0x02, 0x52, 10, 0, 2, 2]);
 
+/// Builds frames for the guest, and holds them until the turn ends.
 pub struct Outbox {
     /// By the link's clock.
     pub now: Duration,
@@ -65,7 +66,7 @@ impl Outbox {
         self.ethernet(EthernetProtocol::Arp, &bytes);
     }
 
-    /// In fragments, if it must be.
+    /// Sends an IP packet to the guest, in fragments if need be.
     fn ipv4(&mut self, from: Ipv4Addr, protocol: IpProtocol, payload: &[u8]) {
         const PIECE: usize = MTU - IPV4_HEADER_LEN;
         let ident = fastrand::u16(..);

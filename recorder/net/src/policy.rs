@@ -8,7 +8,7 @@ use std::{fs, io};
 use smoltcp::wire::Ipv4Cidr;
 use twox_hash::XxHash3_64;
 
-use crate::allow::{Allow, Place};
+use crate::allow::{Allow, Destination};
 use crate::{DNS, GATEWAY, NetError};
 
 const DNS_PORT: u16 = 53;
@@ -16,6 +16,7 @@ const DNS_PORT: u16 = 53;
 const FAKE_BASE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const FAKE_COUNT: u64 = 1 << 17;
 
+/// Where the guest's connection or datagram goes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
     /// Through a socket of the host's, to this address.
@@ -26,6 +27,7 @@ pub enum Route {
     Refused,
 }
 
+/// The user's `--allow` rules, with their names resolved.
 pub struct Policy {
     allowed: Vec<(Ipv4Cidr, Option<u16>)>,
     /// The allowed names, as they resolved at the start.
@@ -44,10 +46,10 @@ impl Policy {
             resolver: None,
             sinkhole,
         };
-        for Allow { place, port } in allow {
-            match place {
-                Place::Block(block) => policy.allowed.push((*block, *port)),
-                Place::Name(name) => {
+        for Allow { destination, port } in allow {
+            match destination {
+                Destination::Block(block) => policy.allowed.push((*block, *port)),
+                Destination::Name(name) => {
                     let addresses =
                         resolve(name).map_err(|error| NetError::Resolve(name.clone(), error))?;
                     policy

@@ -12,6 +12,7 @@ use crate::NetError;
 /// How often to look for a port that is free for both protocols.
 const ATTEMPTS: usize = 16;
 
+/// Which of TCP and UDP a port is published for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocols {
     Tcp,
@@ -31,7 +32,7 @@ pub struct Publish {
 type Sockets = (Option<TcpListener>, Option<UdpSocket>);
 
 impl Publish {
-    /// Also fills in the port, if it was 0.
+    /// Binds the host's sockets, and fills in the port if it was 0.
     pub(crate) fn bind(&mut self) -> Result<Sockets, NetError> {
         let wanted = self.host;
         for _ in 1..ATTEMPTS {

@@ -11,13 +11,14 @@ use smoltcp::wire::{
 
 use crate::flow::{self, Flow};
 use crate::fragments::Fragments;
-use crate::link::{Reactor, Turn};
+use crate::link::{Reactor, Wakeup};
 use crate::outbox::Outbox;
 use crate::policy::Policy;
 use crate::tcp::Tcp;
 use crate::udp::Udp;
 use crate::{DNS, GATEWAY, GUEST, NetError, Publish, files};
 
+/// The user-mode network: everything that the guest sees beyond its card.
 pub struct Stack {
     reactor: Reactor,
     policy: Policy,
@@ -62,14 +63,14 @@ impl Stack {
     pub fn serve(mut self) {
         let mut deadline = None;
         loop {
-            let Turn {
+            let Wakeup {
                 from_guest,
                 ready,
                 mut out,
                 is_last,
             } = self.reactor.wait(deadline);
             for frame in from_guest {
-                self.hear(&frame, &mut out);
+                self.handle(&frame, &mut out);
             }
             if is_last {
                 return self.tcp.finish(&mut self.reactor);
@@ -88,7 +89,7 @@ impl Stack {
     }
 
     /// A frame that is malformed, or not from the guest's own address, is dropped.
-    fn hear(&mut self, frame: &[u8], out: &mut Outbox) -> Option<()> {
+    fn handle(&mut self, frame: &[u8], out: &mut Outbox) -> Option<()> {
         let frame = EthernetFrame::new_checked(frame).ok()?;
         match frame.ethertype() {
             EthernetProtocol::Arp => answer_arp(frame.payload(), out),
@@ -102,13 +103,13 @@ impl Stack {
                             && flow::is_one_host(packet.dst_addr())
                     })?;
                 let whole = self.fragments.assemble(packet)?;
-                self.hear_packet(&whole, out)
+                self.handle_packet(&whole, out)
             }
             _ => None,
         }
     }
 
-    fn hear_packet(&mut self, bytes: &[u8], out: &mut Outbox) -> Option<()> {
+    fn handle_packet(&mut self, bytes: &[u8], out: &mut Outbox) -> Option<()> {
         let packet = Ipv4Packet::new_unchecked(bytes);
         let to = packet.dst_addr();
         let payload = packet.payload();
@@ -123,7 +124,7 @@ impl Stack {
                 let flow = flow(segment.src_port(), segment.dst_port());
                 if segment.syn() && !segment.ack() && !self.tcp.knows(&flow) {
                     tracing::trace!(peer = %flow.peer, "the guest opens a TCP connection");
-                    self.tcp.dial(
+                    self.tcp.connect_out(
                         flow,
                         bytes,
                         self.policy.route(flow.peer),
@@ -131,7 +132,7 @@ impl Stack {
                         out,
                     );
                 } else {
-                    self.tcp.hear(flow, bytes, out);
+                    self.tcp.handle(flow, bytes, out);
                 }
             }
             IpProtocol::Udp => {
@@ -140,7 +141,7 @@ impl Stack {
                     UdpRepr::parse(&datagram, &GUEST.into(), &to.into(), &checksums).ok()?;
                 let flow = flow(ports.src_port, ports.dst_port);
                 self.udp
-                    .hear(flow, datagram.payload(), &self.policy, &self.reactor, out);
+                    .handle(flow, datagram.payload(), &self.policy, &self.reactor, out);
             }
             IpProtocol::Icmp => {
                 let message =

@@ -10,7 +10,7 @@ use mio::Interest;
 use rustix::io::Errno;
 
 use crate::NetError;
-use crate::link::{LONGEST_FRAME, Reactor, Turn};
+use crate::link::{LONGEST_FRAME, Reactor, Wakeup};
 
 pub struct Tap {
     device: File,
@@ -55,7 +55,7 @@ impl Tap {
     pub fn serve(mut self) {
         let mut buffer = vec![0; 1 << 16];
         loop {
-            let Turn {
+            let Wakeup {
                 from_guest,
                 mut out,
                 is_last,

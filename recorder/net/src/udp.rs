@@ -16,13 +16,14 @@ use crate::outbox::Outbox;
 use crate::policy::{Policy, Route};
 
 /// One more flow displaces the one that has been quiet for longest.
-const MOST_FLOWS: usize = 4096;
+const MAX_FLOWS: usize = 4096;
 /// A new flow also clears away those that have been quiet for this long. So no timer is needed.
 const MEMORY: Duration = Duration::from_secs(300);
 /// What IPv4 can carry. A client on IPv6 can send a little more.
 const LONGEST_DATAGRAM: usize = 65_507;
 
-enum Purpose {
+/// What one of the host's UDP sockets is for.
+enum SocketRole {
     /// Leads to this port of the guest.
     Published(u16),
     /// Connected to one server, and closed with its flow.
@@ -37,7 +38,7 @@ struct Path {
 }
 
 pub struct Udp {
-    sockets: HashMap<Token, (UdpSocket, Purpose)>,
+    sockets: HashMap<Token, (UdpSocket, SocketRole)>,
     /// With the time of each one's last use.
     flows: HashMap<Flow, (Path, Duration)>,
     /// Sockets that may hold a datagram.
@@ -59,7 +60,7 @@ impl Udp {
     pub fn publish(&mut self, socket: UdpSocket, guest_port: u16) {
         self.sockets.insert(
             link::token(&socket),
-            (socket, Purpose::Published(guest_port)),
+            (socket, SocketRole::Published(guest_port)),
         );
     }
 
@@ -74,20 +75,20 @@ impl Udp {
         let Some(token) = self.due.pop_front() else {
             return false;
         };
-        let Some((socket, purpose)) = self.sockets.get(&token) else {
+        let Some((socket, role)) = self.sockets.get(&token) else {
             return true;
         };
-        match (socket.recv_from(&mut self.buffer), purpose) {
+        match (socket.recv_from(&mut self.buffer), role) {
             (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return true,
-            (Err(_), Purpose::Outgoing(flow)) => refuse(*flow, out),
+            (Err(_), SocketRole::Outgoing(flow)) => refuse(*flow, out),
             (Ok((length @ ..=LONGEST_DATAGRAM, from)), _) => {
                 let path = Path {
                     socket: token,
                     to: from,
                 };
-                let flow = match *purpose {
-                    Purpose::Outgoing(flow) => flow,
-                    Purpose::Published(port) => Flow::from_client(from, port).or_next(|flow| {
+                let flow = match *role {
+                    SocketRole::Outgoing(flow) => flow,
+                    SocketRole::Published(port) => Flow::from_client(from, port).or_next(|flow| {
                         self.flows.get(flow).is_none_or(|(known, _)| *known == path)
                     }),
                 };
@@ -100,7 +101,7 @@ impl Udp {
         true
     }
 
-    pub fn hear(
+    pub fn handle(
         &mut self,
         flow: Flow,
         payload: &[u8],
@@ -142,7 +143,7 @@ impl Udp {
         socket.connect(to)?;
         let token = reactor.watch(&socket, Interest::READABLE)?;
         self.sockets
-            .insert(token, (socket, Purpose::Outgoing(flow)));
+            .insert(token, (socket, SocketRole::Outgoing(flow)));
         Ok(Path { socket: token, to })
     }
 
@@ -155,10 +156,10 @@ impl Udp {
             .iter()
             .filter(|(other, _)| **other != flow)
             .min_by_key(|(_, (_, used))| used)
-            && (self.flows.len() > MOST_FLOWS || used + MEMORY < now)
+            && (self.flows.len() > MAX_FLOWS || used + MEMORY < now)
         {
             self.flows.remove(&oldest);
-            if let (_, Purpose::Outgoing(_)) = self.sockets[&path.socket] {
+            if let (_, SocketRole::Outgoing(_)) = self.sockets[&path.socket] {
                 self.sockets.remove(&path.socket);
             }
         }

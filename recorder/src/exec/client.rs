@@ -19,6 +19,7 @@ use crate::{RawMode, Sink, Stdin, Undelivered, terminal};
 
 type Result<T> = std::result::Result<T, ExecError>;
 
+/// A connection to a running recorder, over which to run one command in its guest.
 pub struct ExecClient(Link);
 
 impl ExecClient {

@@ -51,7 +51,8 @@ impl Link {
             .is_ok_and(|peer| peer.uid == geteuid() || peer.uid.is_root() || Some(peer.uid) == also)
     }
 
-    /// If the other end has gone, [`receive`](Self::receive) tells, after what it had still to say.
+    /// Sends a message. If the other end has gone, [`receive`](Self::receive) reports that, after
+    /// the messages that are left.
     pub fn send(&self, kind: u8, bytes: &[u8]) {
         let message = [&[kind], bytes].concat();
         let _ = retry_on_intr(|| net::send(&self.0, &message, SendFlags::NOSIGNAL));
@@ -76,7 +77,7 @@ impl Link {
         }
     }
 
-    /// Also wakes whoever waits on it.
+    /// Shuts the socket down, which wakes whoever waits on it.
     pub fn close(&self) {
         let _ = net::shutdown(&self.0, Shutdown::Both);
     }
@@ -94,7 +95,8 @@ impl Link {
     }
 }
 
-/// Only the trace's folder has to exist, so the name outlasts the moving of the file.
+/// The socket's name for a trace. Only the trace's folder has to exist, so the name stays if the
+/// file is moved.
 fn address(run: &Path) -> io::Result<SocketAddrUnix> {
     let run = path::absolute(run)?;
     let real = run

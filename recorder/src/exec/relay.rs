@@ -16,6 +16,7 @@ const MAX_SESSIONS: usize = 100;
 /// How long to leave a client waiting when this process has no descriptor to spare for it.
 const RETRY: Duration = Duration::from_millis(100);
 
+/// Accepts clients, and gives each a session with the agent.
 pub(crate) struct Relay(Arc<Shared>);
 
 struct Shared {

@@ -28,7 +28,7 @@ fn holds(condition: ConditionCode, flags: u64) -> bool {
 }
 
 impl Model<'_> {
-    /// Says whether it has a rule for the instruction, as do its siblings.
+    /// Applies the rule for an integer instruction. Returns false if there is none.
     pub fn integer(&mut self) -> bool {
         use Mnemonic::*;
         let insn = self.insn;

@@ -43,7 +43,7 @@ pub(crate) fn decode(bitness: u32, code: &[u8], pc: u64) -> Instruction {
     Decoder::with_ip(bitness, code, pc, DecoderOptions::NONE).decode()
 }
 
-/// In Intel's syntax, with numbers as C writes them.
+/// The instruction in Intel's syntax, with numbers as C writes them.
 pub fn disassemble(instruction: &Instruction) -> String {
     let mut formatter = IntelFormatter::new();
     let mut text = String::new();

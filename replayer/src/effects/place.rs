@@ -31,6 +31,7 @@ impl Place {
             .collect()
     }
 
+    /// The low `bytes` bytes of the instruction pointer.
     pub fn pc(bytes: u8) -> Vec<Self> {
         (0..bytes).map(Self::Pc).collect()
     }
@@ -81,6 +82,7 @@ pub struct Byte {
     pub value: u8,
 }
 
+/// Whether a step read a byte or wrote it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Touch {
     Read,
@@ -111,6 +113,7 @@ pub enum How {
 }
 
 impl How {
+    /// Whether a trail ends here.
     pub fn is_source(self) -> bool {
         self >= Self::Constant
     }

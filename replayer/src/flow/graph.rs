@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use super::Hop;
 use crate::{Byte, How};
 
-/// Who waits to hear of a byte's last writer.
+/// What needs a byte's last writer, and gets an edge to it once it is found.
 #[derive(Clone, Copy)]
-pub(super) enum Asker {
+pub(super) enum Dependent {
     /// For the place with this index.
     Caller(usize),
     Operand(usize),
@@ -47,7 +47,7 @@ impl Flow {
             .collect()
     }
 
-    /// Those of all trails, newest first.
+    /// The hops of all trails, newest first.
     pub fn hops(&self) -> Vec<&Hop> {
         self.behind(self.roots.clone())
     }
@@ -82,13 +82,13 @@ impl Flow {
     }
 
     /// Returns the hop's number.
-    pub(super) fn add(&mut self, hop: Hop, from: &[Byte], askers: &[Asker]) -> usize {
+    pub(super) fn add(&mut self, hop: Hop, from: &[Byte], dependents: &[Dependent]) -> usize {
         let number = self.nodes.len();
-        for &asker in askers {
-            match asker {
-                Asker::Caller(index) => self.roots[index] = number,
-                Asker::Operand(node) => self.nodes[node].operands.push(number),
-                Asker::Index(node) => self.nodes[node].index.push(number),
+        for &dependent in dependents {
+            match dependent {
+                Dependent::Caller(index) => self.roots[index] = number,
+                Dependent::Operand(node) => self.nodes[node].operands.push(number),
+                Dependent::Index(node) => self.nodes[node].index.push(number),
             }
         }
         let mut set = from

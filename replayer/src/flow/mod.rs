@@ -22,7 +22,8 @@ limit!(
     "their origin is not sought",
 );
 
-/// Trails that would need more end as [`How::Unfollowed`].
+/// Limits on the work of one backward trace. Trails that would need more end as
+/// [`How::Unfollowed`].
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// How many operations other than copies are followed, one behind the other.

@@ -16,12 +16,13 @@ use crate::effects::{RegisterSet, Writes, decode};
 use crate::hooks::{Access, Executed, FirstRuns, Hook, Hooks, Rings, Watches, Watchlist};
 use crate::{Observer, SeekError, Stretch, View};
 
-/// Each stops the CPU. With more than these, halving the window is quicker than hearing them out.
+/// Each watched store stops the CPU. Beyond this many, halving the window is quicker.
 const STORES_BEFORE_HALVING: u32 = 1000;
 /// The most instructions that are looked through at a time.
 const LONGEST_REACH: u64 = 1 << 25;
 
-struct Lookout {
+/// Notes the last point in a span at which a wanted byte may have been written.
+struct WriteWatcher {
     hooks: Option<Arc<Hooks>>,
     registers: RegisterSet,
     writes: Writes,
@@ -32,7 +33,7 @@ struct Lookout {
     latest: Option<u64>,
 }
 
-impl Lookout {
+impl WriteWatcher {
     fn stored(&mut self, view: &View) {
         self.latest = Some(view.at);
         self.stores += 1;
@@ -40,7 +41,7 @@ impl Lookout {
     }
 }
 
-impl Observer for Lookout {
+impl Observer for WriteWatcher {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         self.hooks.clone()
     }
@@ -125,19 +126,19 @@ pub(super) fn quiet_since(
 
     let mut reach = window::LENGTH;
     let mut suspect = None;
-    let mut hopeful = false;
+    let mut look_just_behind = false;
     while now > floor {
         let from = match suspect {
             Some(suspect) if now < suspect + window::LENGTH => break,
             // The first run of a write is often the only one, so every other try looks just behind
             // it.
-            Some(suspect) if hopeful => suspect + window::LENGTH / 2,
+            Some(suspect) if look_just_behind => suspect + window::LENGTH / 2,
             Some(suspect) => u64::midpoint(suspect, now),
             None => floor.max(now.saturating_sub(reach)),
         };
         let hooks = Some(Arc::clone(&hooks));
         let writes = Writes::default();
-        let mut lookout = Lookout {
+        let mut watcher = WriteWatcher {
             hooks,
             registers,
             writes,
@@ -146,20 +147,20 @@ pub(super) fn quiet_since(
             latest: None,
         };
         if !(registers.is_empty() && stretch.checkpoints.untouched(&(from..now), frames())) {
-            stretch.replay(from..now, &mut lookout)?;
+            stretch.replay(from..now, &mut watcher)?;
         }
-        match lookout.latest {
+        match watcher.latest {
             None => {
                 now = from;
                 reach = LONGEST_REACH.min(8 * reach);
             }
             // A device's store that is told at some count may belong to the step that follows.
-            Some(last) if registers.is_empty() && lookout.hooks.is_some() => {
+            Some(last) if registers.is_empty() && watcher.hooks.is_some() => {
                 return Ok(now.min(last + 1));
             }
             latest => {
                 suspect = latest;
-                hopeful = !hopeful;
+                look_just_behind = !look_just_behind;
             }
         }
     }

@@ -5,8 +5,8 @@ use std::ops::{Range, RangeBounds};
 
 use reprise_pc::{PhysAddr, clock};
 
-use super::graph::Asker;
-use super::window::{self, Happening, Stepped};
+use super::graph::Dependent;
+use super::window::{self, Record, RecordedStep};
 use super::{Budget, Flow, Hop, Step, skim};
 use crate::effects::{RegisterSet, Writes};
 use crate::{Byte, Effect, How, Place, SeekError, Stretch, Touch};
@@ -17,7 +17,7 @@ const LOOK_UPS: usize = 3;
 /// A byte whose last writer is sought.
 struct Wanted {
     byte: Byte,
-    askers: Vec<Asker>,
+    dependents: Vec<Dependent>,
     /// The operations between it and the caller.
     depth: u32,
 }
@@ -30,6 +30,7 @@ struct Load {
     depth: u32,
 }
 
+/// The state of one backward trace: the bytes still wanted, and the hops found so far.
 struct Tracer<'a> {
     flow: Flow,
     budget: Budget,
@@ -54,7 +55,7 @@ pub(super) fn trace(
 ) -> Result<Flow, SeekError> {
     let asked = |(index, &byte)| Wanted {
         byte,
-        askers: vec![Asker::Caller(index)],
+        dependents: vec![Dependent::Caller(index)],
         depth: 0,
     };
     let waiting = [(at, bytes.iter().enumerate().map(asked).collect())].into();
@@ -82,7 +83,7 @@ pub(super) fn trace(
         {
             let wanted = index.into_iter().map(|byte| Wanted {
                 byte,
-                askers: vec![Asker::Index(hop)],
+                dependents: vec![Dependent::Index(hop)],
                 depth,
             });
             tracer.waiting.entry(at).or_default().extend(wanted);
@@ -106,7 +107,7 @@ impl Tracer<'_> {
             } else if now == start || self.budget.steps == 0 || self.flow.size() >= self.budget.hops
             {
                 stretch.seek(now)?;
-                let step = stretch.show(&mut (), |_, view| window::standing(view))?;
+                let step = stretch.show(&mut (), |_, view| window::step_at(view))?;
                 let how = if now == start {
                     How::Start
                 } else {
@@ -186,20 +187,26 @@ impl Tracer<'_> {
                     how,
                 },
                 &[],
-                &new.askers,
+                &new.dependents,
             );
         } else {
             let known = self.wanted.entry(new.byte.place).or_insert(Wanted {
-                askers: Vec::new(),
+                dependents: Vec::new(),
                 ..new
             });
-            known.askers.extend(new.askers);
+            known.dependents.extend(new.dependents);
             known.depth = known.depth.min(new.depth);
         }
     }
 
     fn end_all(&mut self, places: impl RangeBounds<Place>, step: &Step, how: How) {
-        for (_, Wanted { byte, askers, .. }) in self.wanted.extract_if(places, |_, _| true) {
+        for (
+            _,
+            Wanted {
+                byte, dependents, ..
+            },
+        ) in self.wanted.extract_if(places, |_, _| true)
+        {
             self.flow.add(
                 Hop {
                     step: step.clone(),
@@ -207,19 +214,19 @@ impl Tracer<'_> {
                     how,
                 },
                 &[],
-                &askers,
+                &dependents,
             );
         }
     }
 
-    fn undo_all(&mut self, happenings: &[Happening]) {
+    fn undo_all(&mut self, records: &[Record]) {
         let mut writes = Writes::default();
-        for happening in happenings.iter().rev() {
+        for happening in records.iter().rev() {
             match happening {
-                Happening::Transfer(step, span) => {
+                Record::Transfer(step, span) => {
                     self.end_all(places(span.clone()), step, How::Device)
                 }
-                Happening::Step(stepped) => {
+                Record::Step(stepped) => {
                     self.wake(stepped.at + 1);
                     if self.may_concern(stepped, &mut writes) {
                         self.undo(stepped);
@@ -230,7 +237,7 @@ impl Tracer<'_> {
     }
 
     /// Far quicker than working out the step's effects.
-    fn may_concern(&self, stepped: &Stepped, writes: &mut Writes) -> bool {
+    fn may_concern(&self, stepped: &RecordedStep, writes: &mut Writes) -> bool {
         let registers = self.registers();
         let mut stores = stepped
             .executed
@@ -246,7 +253,7 @@ impl Tracer<'_> {
             || !registers.is_empty() && written().meets(registers)
     }
 
-    fn undo(&mut self, stepped: &Stepped) {
+    fn undo(&mut self, stepped: &RecordedStep) {
         let found = |effect: Effect| Some((self.wanted.remove(&effect.to.place)?, effect));
         let found: Vec<_> = stepped
             .transition()
@@ -281,7 +288,7 @@ impl Tracer<'_> {
                     how,
                 },
                 &from,
-                &wanted.askers,
+                &wanted.dependents,
             );
             let depth = wanted.depth + u32::from(how != How::Copied);
             if step.user && !index.is_empty() {
@@ -296,7 +303,7 @@ impl Tracer<'_> {
                 self.want(
                     Wanted {
                         byte,
-                        askers: vec![Asker::Operand(hop)],
+                        dependents: vec![Dependent::Operand(hop)],
                         depth,
                     },
                     &step,

@@ -16,13 +16,15 @@ use crate::{Byte, Observer, SeekError, Stretch, Transition, View};
 /// The instructions in a window.
 pub(super) const LENGTH: u64 = 1 << 13;
 
-pub(super) enum Happening {
-    Step(Box<Stepped>),
+/// One thing that happened in a window.
+pub(super) enum Record {
+    Step(Box<RecordedStep>),
     /// A device's store. It comes before the step that has this count, or during it.
     Transfer(Step, Range<PhysAddr>),
 }
 
-pub(super) struct Stepped {
+/// A step, with the registers before and after it.
+pub(super) struct RecordedStep {
     pub at: u64,
     pub executed: Executed,
     cr3: u64,
@@ -30,7 +32,7 @@ pub(super) struct Stepped {
     fpu: [Rc<Fpu>; 2],
 }
 
-impl Stepped {
+impl RecordedStep {
     pub fn instruction(&self) -> Option<Instruction> {
         self.executed
             .code()
@@ -75,7 +77,7 @@ impl Stepped {
 }
 
 /// Where the CPU stands, with no instruction.
-pub(super) fn standing(view: &View) -> Step {
+pub(super) fn step_at(view: &View) -> Step {
     Step {
         at: view.at,
         pc: VirtAddr(view.cpu.rip),
@@ -85,26 +87,26 @@ pub(super) fn standing(view: &View) -> Step {
     }
 }
 
-struct Recorder {
+struct WindowRecorder {
     hooks: Arc<Hooks>,
     /// As the last step left them.
     here: Step,
     fpu: Rc<Fpu>,
-    happenings: Vec<Happening>,
+    records: Vec<Record>,
 }
 
-impl Observer for Recorder {
+impl Observer for WindowRecorder {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         Some(Arc::clone(&self.hooks))
     }
 
     fn start(&mut self, view: &View) {
-        self.here = standing(view);
+        self.here = step_at(view);
         self.fpu = view.cpu.fpu.into();
     }
 
     fn executed(&mut self, executed: &Executed, view: &View) {
-        let Step { at, cr3, .. } = std::mem::replace(&mut self.here, standing(view));
+        let Step { at, cr3, .. } = std::mem::replace(&mut self.here, step_at(view));
         let before = Rc::clone(&self.fpu);
         if *before != view.cpu.fpu {
             self.fpu = view.cpu.fpu.into();
@@ -112,8 +114,8 @@ impl Observer for Recorder {
         let executed = executed.clone();
         let after = view.cpu.registers();
         let fpu = [before, Rc::clone(&self.fpu)];
-        self.happenings.push(Happening::Step(
-            Stepped {
+        self.records.push(Record::Step(
+            RecordedStep {
                 at,
                 executed,
                 cr3,
@@ -125,15 +127,12 @@ impl Observer for Recorder {
     }
 
     fn transferred(&mut self, store: &Access, _: &View) {
-        self.happenings
-            .push(Happening::Transfer(self.here.clone(), store.span()));
+        self.records
+            .push(Record::Transfer(self.here.clone(), store.span()));
     }
 }
 
-pub(super) fn record(
-    stretch: &mut Stretch,
-    window: Range<u64>,
-) -> Result<Vec<Happening>, SeekError> {
+pub(super) fn record(stretch: &mut Stretch, window: Range<u64>) -> Result<Vec<Record>, SeekError> {
     let everything = Watchlist::from_iter([PhysAddr(0)..PhysAddr(u64::MAX)]);
     let watches = Watches {
         writes: vec![everything.into()],
@@ -145,12 +144,12 @@ pub(super) fn record(
         ..Hooks::default()
     }
     .into();
-    let mut recorder = Recorder {
+    let mut recorder = WindowRecorder {
         hooks,
         here: Step::default(),
         fpu: Rc::default(),
-        happenings: Vec::new(),
+        records: Vec::new(),
     };
     stretch.replay(window, &mut recorder)?;
-    Ok(recorder.happenings)
+    Ok(recorder.records)
 }

@@ -28,6 +28,7 @@ const MAX_TABLE: u64 = 1 << 30;
 /// The store's other indexes make room for this part of the budget at a time.
 const STRIDE: u64 = 64;
 
+/// One savepoint, as the file holds it. `note` is the caller's.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     pub seed: u64,
@@ -36,12 +37,13 @@ pub(super) struct Record {
     pub note: Vec<u8>,
 }
 
+/// An index's file, read or appended to one record at a time.
 #[derive(Clone)]
 pub(super) struct IndexFile {
     store: Store,
     key: ImageId,
     file: Option<Arc<File>>,
-    /// Of the last sound record.
+    /// The end of the last sound record, and its check.
     end: u64,
     check: [u8; 32],
     /// Its size, where small records count for more, since each is also kept in memory.
@@ -51,7 +53,7 @@ pub(super) struct IndexFile {
     /// Nothing more can be appended.
     pub closed: bool,
     /// How far it may grow before the store is trimmed again.
-    leeway: u64,
+    trim_at: u64,
 }
 
 impl IndexFile {
@@ -67,7 +69,7 @@ impl IndexFile {
             weight: 0,
             written: None,
             closed: false,
-            leeway: 0,
+            trim_at: 0,
         }
     }
 
@@ -145,9 +147,9 @@ impl IndexFile {
         )?;
         self.pass(&record, end + table.len() as u64 + 32, check);
 
-        if self.end > self.leeway {
+        if self.end > self.trim_at {
             let budget = self.store.index_budget;
-            self.leeway = self.end + budget / STRIDE;
+            self.trim_at = self.end + budget / STRIDE;
             // A confined process may not list the others. They are then trimmed when it ends.
             let _ = self.store.trim_indexes(budget - budget / STRIDE);
         }

@@ -6,8 +6,8 @@
 //! be made and dropped in any order, and those that last, in an index, mix freely with a process's
 //! own.
 
+mod dirty;
 mod index;
-mod pages;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -16,14 +16,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
+use dirty::DirtyPages;
 use index::{IndexFile, Record};
-use pages::Dirt;
 use reprise_pc::cpu::CpuError;
 use reprise_pc::{Frame, PAGE_SIZE, Page, PageSet, VolumeError, VolumeId};
 use reprise_schema::{Ending, ImageId};
 use reprise_store::Store;
 use serde::{Deserialize, Serialize};
-use versions::{Delta, Shelf, Version};
+use versions::{Delta, PageFile, Version};
 
 use crate::Machine;
 
@@ -31,6 +31,7 @@ use crate::Machine;
 /// ties.
 pub type Rank = (u64, u64);
 
+/// The index cannot be read, or does not match the replay.
 #[derive(Debug, thiserror::Error)]
 #[error("the index is damaged")]
 pub struct DamagedIndex;
@@ -38,9 +39,9 @@ pub struct DamagedIndex;
 /// A state of the machine, but for its [`Ledger`](crate::hooks::Ledger). Its archives never change.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Savepoint {
-    /// What [`describe`] gave.
+    /// What [`encode_state`] gave.
     state: Vec<u8>,
-    /// Of RAM and of the disk.
+    /// The pages of RAM and of the disk that it has.
     deltas: [Delta; 2],
     /// `None` if it is in the index.
     #[serde(skip)]
@@ -51,17 +52,17 @@ struct Savepoint {
 #[derive(Clone, Default)]
 struct Own {
     ending: Option<Ending>,
-    /// Of the disk's coverage.
+    /// See [`Machine::supplied_disk_pages`].
     supplied: PageSet,
 }
 
-/// It serves one machine, whose CPU is the emulator.
+/// Keeps the savepoints of one machine, and moves it between them.
 pub struct Rewinder {
     savepoints: BTreeMap<Rank, Arc<Savepoint>>,
     /// The last that was saved or restored, since which the machine has noted what it writes.
     at: Option<Rank>,
     seed: u64,
-    shelf: Shelf,
+    page_file: PageFile,
     index: Option<IndexFile>,
 }
 
@@ -71,19 +72,20 @@ impl Default for Rewinder {
             savepoints: BTreeMap::new(),
             at: None,
             seed: RandomState::new().hash_one(()),
-            shelf: Shelf::default(),
+            page_file: PageFile::default(),
             index: None,
         }
     }
 }
 
-/// All but the pages. It also brings the record of written pages up to date.
-fn describe(machine: &mut Machine) -> Result<Vec<u8>, CpuError> {
+/// All of the machine's state but its pages. It also brings the record of dirty pages up to date.
+fn encode_state(machine: &mut Machine) -> Result<Vec<u8>, CpuError> {
     Ok(postcard::to_allocvec(&machine.saved_state()?)?)
 }
 
 impl Rewinder {
-    /// One that has an index's savepoints, and the notes that were kept with them.
+    /// Opens an index. Returns a rewinder with its savepoints, and the notes that were kept with
+    /// them.
     pub fn with_index(store: &Store, key: ImageId) -> (Self, Vec<(Rank, Vec<u8>)>) {
         let mut rewinder = Self::default();
         let mut notes = Vec::new();
@@ -102,7 +104,8 @@ impl Rewinder {
         (rewinder, notes)
     }
 
-    /// One with the same index, for another machine at the run's start. It must not add to it.
+    /// A rewinder with the same index, for another machine at the run's start. It must not add to
+    /// the index.
     pub fn share(&self) -> Self {
         let mut savepoints = self.savepoints.clone();
         savepoints.retain(|_, savepoint| savepoint.own.is_none());
@@ -116,15 +119,15 @@ impl Rewinder {
 
     /// What this process's own savepoints take on disk.
     pub fn bytes(&self) -> u64 {
-        self.shelf.bytes()
+        self.page_file.bytes()
     }
 
     /// The CPU must be [settled](reprise_pc::cpu::Cpu::settled), if it is ever to run on from here.
     pub fn save(&mut self, machine: &mut Machine, rank: Rank) -> Result<(), CpuError> {
-        let state = describe(machine)?;
+        let state = encode_state(machine)?;
         if !self.savepoints.contains_key(&rank) {
-            let put = &mut |page: &_| self.shelf.put(page, self.seed);
-            let deltas = Dirt::of(machine)
+            let put = &mut |page: &_| self.page_file.put(page, self.seed);
+            let deltas = DirtyPages::of(machine)
                 .store(machine, put)
                 .map_err(VolumeError::Write)?;
             let supplied = machine.supplied_disk_pages().clone();
@@ -135,14 +138,14 @@ impl Rewinder {
             self.savepoints
                 .insert(rank, Savepoint { state, deltas, own }.into());
         }
-        self.arrive(machine, rank);
+        self.mark_clean_at(machine, rank);
         Ok(())
     }
 
     /// Saves a state that follows all those in the index, and adds it there if `fits` accepts the
     /// size that the index may then have. It says whether it did, since an index is nothing to fail
     /// for.
-    pub fn keep(
+    pub fn add_to_index(
         &mut self,
         machine: &mut Machine,
         rank: Rank,
@@ -152,8 +155,8 @@ impl Rewinder {
         let Some(index) = self.index.as_mut().filter(|index| !index.closed) else {
             return Ok(false);
         };
-        let state = describe(machine)?;
-        let mut dirt = Dirt::of(machine);
+        let state = encode_state(machine)?;
+        let mut dirty = DirtyPages::of(machine);
         let seed = self.seed;
         let earlier = self
             .savepoints
@@ -162,14 +165,14 @@ impl Rewinder {
             .map(|(_, savepoint)| savepoint);
         earlier
             .take_while(|savepoint| savepoint.own.is_some())
-            .for_each(|own| dirt.add(&own.deltas));
-        if !fits(index.weight + dirt.len() * PAGE_SIZE as u64) {
+            .for_each(|own| dirty.add(&own.deltas));
+        if !fits(index.weight + dirty.len() * PAGE_SIZE as u64) {
             return Ok(false);
         }
         let appended = index.append(seed, |put| {
             let savepoint = Savepoint {
                 state,
-                deltas: dirt.store(machine, put)?,
+                deltas: dirty.store(machine, put)?,
                 own: None,
             };
             Ok(Record {
@@ -185,9 +188,9 @@ impl Rewinder {
         if let Some(own) = self.savepoints.insert(rank, record.savepoint.into()) {
             own.deltas
                 .iter()
-                .for_each(|delta| self.shelf.free(&delta.versions));
+                .for_each(|delta| self.page_file.free(&delta.versions));
         }
-        self.arrive(machine, rank);
+        self.mark_clean_at(machine, rank);
         Ok(true)
     }
 
@@ -213,7 +216,7 @@ impl Rewinder {
 
     /// Checks that the machine has run into exactly the state that restoring `rank` gives.
     pub fn confirm(&mut self, machine: &mut Machine, rank: Rank) -> Result<(), CpuError> {
-        let state = describe(machine)?;
+        let state = encode_state(machine)?;
         self.savepoints
             .get(&rank)
             .filter(|savepoint| savepoint.state == state)
@@ -237,7 +240,7 @@ impl Rewinder {
                 }
             },
         )?;
-        self.arrive(machine, rank);
+        self.mark_clean_at(machine, rank);
         Ok(())
     }
 
@@ -247,18 +250,18 @@ impl Rewinder {
             return;
         };
         // Those in the index rely only on each other.
-        let mut heir = self
+        let mut successor = self
             .savepoints
             .range_mut(rank..)
             .next()
             .map(|(_, next)| next);
-        heir.take_if(|next| next.own.is_none());
+        successor.take_if(|next| next.own.is_none());
         for (volume, delta) in old.deltas.iter().enumerate() {
-            match &mut heir {
-                Some(heir) => self
-                    .shelf
-                    .free(&Arc::make_mut(heir).deltas[volume].inherit(delta)),
-                None => self.shelf.free(&delta.versions),
+            match &mut successor {
+                Some(successor) => self
+                    .page_file
+                    .free(&Arc::make_mut(successor).deltas[volume].inherit(delta)),
+                None => self.page_file.free(&delta.versions),
             }
         }
     }
@@ -272,53 +275,54 @@ impl Rewinder {
             .first_key_value()
             .filter(|(_, first)| first.own.is_some())
             .map(|(&at, _)| at);
-        let mut dirt = Dirt::of(machine);
+        let mut dirty = DirtyPages::of(machine);
         while let Some((&rank, last)) = self
             .savepoints
             .last_key_value()
             .filter(|last| Some(*last.0) != self.at)
         {
-            dirt.add(&last.deltas);
+            dirty.add(&last.deltas);
             match last.own {
                 Some(_) => self.remove(rank),
                 None => _ = self.savepoints.pop_last(),
             }
         }
-        dirt.replace(machine);
+        dirty.replace(machine);
     }
 
-    /// If so, nothing was stored in the frame between the two, not even what it already held.
+    /// Whether nothing was stored in the frame between two savepoints, not even what it already
+    /// held.
     pub fn untouched(&self, from: Rank, to: Rank, frame: Frame) -> bool {
         let mut between = self.savepoints.range((Excluded(from), Included(to)));
         between.all(|(_, savepoint)| !savepoint.deltas[0].pages.contains(frame.0 as u32))
     }
 
-    fn arrive(&mut self, machine: &mut Machine, rank: Rank) {
-        Dirt::default().replace(machine);
+    fn mark_clean_at(&mut self, machine: &mut Machine, rank: Rank) {
+        DirtyPages::default().replace(machine);
         self.at = Some(rank);
     }
 
     /// The pages in which the machine may differ from a savepoint.
-    fn between(&self, machine: &Machine, rank: Rank) -> Dirt {
+    fn between(&self, machine: &Machine, rank: Rank) -> DirtyPages {
         let low = self.at.min(Some(rank));
         let high = self.at.map_or(rank, |at| at.max(rank));
-        let mut dirt = Dirt::of(machine);
+        let mut dirty = DirtyPages::of(machine);
         let between = self
             .savepoints
             .range((low.map_or(Unbounded, Excluded), Included(high)));
-        between.for_each(|(_, savepoint)| dirt.add(&savepoint.deltas));
-        dirt
+        between.for_each(|(_, savepoint)| dirty.add(&savepoint.deltas));
+        dirty
     }
 
     /// Visits each of these pages with its version at `rank`, if it has one, and whether that is
     /// our own.
     fn versions(
         &self,
-        dirt: Dirt,
+        dirty: DirtyPages,
         rank: Rank,
         mut visit: impl FnMut(VolumeId, u32, Option<(Version, bool)>) -> Result<(), CpuError>,
     ) -> Result<(), CpuError> {
-        for (index, (volume, mut wanted)) in dirt.into_volumes().enumerate() {
+        for (index, (volume, mut wanted)) in dirty.into_volumes().enumerate() {
             for (_, savepoint) in self.savepoints.range(..=rank).rev() {
                 if wanted.is_empty() {
                     break;
@@ -341,7 +345,7 @@ impl Rewinder {
     fn read(&self, version: Version, own: bool) -> Result<Page, CpuError> {
         match own {
             true => Ok(version
-                .read(self.shelf.file.as_ref(), self.seed)
+                .read(self.page_file.file.as_ref(), self.seed)
                 .map_err(VolumeError::Read)?),
             false => Ok(version
                 .read(self.index.as_ref().and_then(IndexFile::file), self.seed)

@@ -55,6 +55,7 @@ impl Version {
     }
 }
 
+/// Stores a page's contents, and returns where.
 pub(super) type Put<'a> = &'a mut dyn FnMut(&Page) -> io::Result<Version>;
 
 /// The versions of some pages of one volume, in order of page.
@@ -92,15 +93,16 @@ impl Delta {
     }
 }
 
+/// The temporary file with the pages of a process's own savepoints. Freed slots are used again.
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct PageFile {
     /// It is made at the first write.
     pub file: Option<File>,
     end: u64,
     free: Vec<u64>,
 }
 
-impl Shelf {
+impl PageFile {
     pub fn bytes(&self) -> u64 {
         self.end - (self.free.len() * PAGE_SIZE) as u64
     }
@@ -133,22 +135,22 @@ mod tests {
 
     #[test]
     fn a_delta_inherits_what_it_lacks_and_the_rest_makes_room() {
-        let mut shelf = Shelf::default();
+        let mut page_file = PageFile::default();
         let mut delta = |pages: &[(u32, u8)]| Delta {
             pages: pages.iter().map(|&(page, _)| page).collect(),
             versions: pages
                 .iter()
-                .map(|&(_, byte)| shelf.put(&[byte; PAGE_SIZE], 7).unwrap())
+                .map(|&(_, byte)| page_file.put(&[byte; PAGE_SIZE], 7).unwrap())
                 .collect(),
         };
         let old = delta(&[(1, 1), (2, 2), (3, 3)]);
         let mut new = delta(&[(2, 9), (u32::MAX, 0)]);
-        shelf.free(&new.inherit(&old));
-        assert_eq!(shelf.bytes(), 3 * 4096);
-        shelf.put(&[4; PAGE_SIZE], 7).unwrap();
+        page_file.free(&new.inherit(&old));
+        assert_eq!(page_file.bytes(), 3 * 4096);
+        page_file.put(&[4; PAGE_SIZE], 7).unwrap();
         let first_byte = |version: Version| {
             version
-                .read(shelf.file.as_ref(), 7)
+                .read(page_file.file.as_ref(), 7)
                 .ok()
                 .map(|page| page[0])
         };
@@ -156,6 +158,6 @@ mod tests {
             [1, 2, 3, u32::MAX].map(|page| first_byte(new.get(page)).unwrap()),
             [1, 9, 3, 0]
         );
-        assert_eq!((shelf.end, first_byte(old.get(2))), (4 * 4096, None));
+        assert_eq!((page_file.end, first_byte(old.get(2))), (4 * 4096, None));
     }
 }

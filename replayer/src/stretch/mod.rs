@@ -18,14 +18,14 @@ pub use seek::SeekError;
 
 use crate::checkpoints::Checkpoints;
 use crate::index::Index;
-use crate::logged::{Halt, Logged};
+use crate::log::{Abort, Log};
 
 use crate::origin::temp_budget;
 
 use crate::{At, Cause, Difference, Goal, Machine, Origin, Progress, ReplayError, Sink, Verdict};
 
 /// What the stretches of one replay have in common.
-pub(crate) struct Setting<'a> {
+pub(crate) struct Shared<'a> {
     pub store: &'a Store,
     index: Option<Index<'a>>,
     gives_up: &'a dyn Fn(Progress) -> bool,
@@ -34,7 +34,7 @@ pub(crate) struct Setting<'a> {
     images_sound: Cell<bool>,
 }
 
-impl<'a> Setting<'a> {
+impl<'a> Shared<'a> {
     pub fn new(
         store: &'a Store,
         index: Option<Index<'a>>,
@@ -53,13 +53,14 @@ impl<'a> Setting<'a> {
     }
 }
 
+/// An unbroken part of a replay: from the trace's start or a keyframe, to its end or a divergence.
 pub struct Stretch<'a> {
     pub machine: Machine<'a>,
     pub trace_file: &'a Trace,
-    setting: Rc<Setting<'a>>,
+    shared: Rc<Shared<'a>>,
     /// The [name](Origin::name) of its origin.
     pub(crate) origin: (u64, u64),
-    pub(crate) log: Logged<'a>,
+    pub(crate) log: Log<'a>,
     pub(crate) checkpoints: Checkpoints<'a>,
     /// Once it has been there: where it stops, and after how many events if that is by diverging.
     pub(crate) end: Option<u64>,
@@ -69,26 +70,26 @@ pub struct Stretch<'a> {
 impl<'a> Stretch<'a> {
     pub(crate) fn new(
         cpu: &'a mut Emulator,
-        setting: Rc<Setting<'a>>,
+        shared: Rc<Shared<'a>>,
         origin: &Origin<'a>,
     ) -> Result<Self, ReplayError> {
         let trace_file = origin.trace;
         let header = &origin.trace.header;
         let machine = origin
             .checkpoint
-            .start(cpu, header, setting.store, origin.retired)?;
-        let log = Logged::new(
+            .start(cpu, header, shared.store, origin.retired)?;
+        let log = Log::new(
             origin.entries.clone(),
             origin.tally.clone(),
             header.engine,
             &machine,
         );
-        let index = setting.index.as_ref().map(|index| index.of_stretch(origin));
-        let checkpoints = Checkpoints::new(&log, index, temp_budget(trace_file, setting.store));
+        let index = shared.index.as_ref().map(|index| index.of_stretch(origin));
+        let checkpoints = Checkpoints::new(&log, index, temp_budget(trace_file, shared.store));
         Ok(Self {
             machine,
             trace_file,
-            setting,
+            shared,
             origin: origin.name(),
             log,
             checkpoints,
@@ -98,7 +99,7 @@ impl<'a> Stretch<'a> {
     }
 
     pub fn store(&self) -> &'a Store {
-        self.setting.store
+        self.shared.store
     }
 
     /// Instructions retired.
@@ -113,15 +114,17 @@ impl<'a> Stretch<'a> {
         }
     }
 
+    /// Whether the replay is at `at`, or beyond it.
     pub fn has_reached(&self, at: At) -> bool {
         self.compared_with(at).is_ge()
     }
 
+    /// Whether the replay is beyond `at`.
     pub fn has_passed(&self, at: At) -> bool {
         self.compared_with(at).is_gt()
     }
 
-    /// Of the trace's events up to here.
+    /// The totals of the trace's events up to here.
     pub fn tally(&self) -> &Tally {
         &self.log.tally
     }
@@ -131,7 +134,8 @@ impl<'a> Stretch<'a> {
         self.log.next_event()
     }
 
-    /// Runs on, checking each logged event. Every replay and seek goes through here. Returns `None` at the goal, and otherwise why it can go no further.
+    /// Runs on, checking each logged event. Every replay and seek goes through here. Returns `None`
+    /// at the goal, and otherwise why it can go no further.
     pub fn run(
         &mut self,
         goal: Goal,
@@ -142,7 +146,7 @@ impl<'a> Stretch<'a> {
         let log = &mut self.log;
         let checkpoints = &mut self.checkpoints;
         checkpoints.pace.resume(planned);
-        let gives_up = self.setting.gives_up;
+        let gives_up = self.shared.gives_up;
         let mut playback = Playback {
             log,
             checkpoints,
@@ -162,7 +166,7 @@ impl<'a> Stretch<'a> {
             return Ok(None);
         }
         self.log.over = true;
-        if !matches!(outcome, Err(Halt::Failed(_))) {
+        if !matches!(outcome, Err(Abort::Failed(_))) {
             self.end = Some(self.position());
         }
         Ok(match outcome {
@@ -172,11 +176,11 @@ impl<'a> Stretch<'a> {
                     .ending
                     .map_or(Verdict::Incomplete, Verdict::Verified),
             ),
-            Err(Halt::Failed(error)) => return Err(error),
-            Err(Halt::Diverged(differences)) => {
+            Err(Abort::Failed(error)) => return Err(error),
+            Err(Abort::Diverged(differences)) => {
                 let cause = self.likely_cause(&differences)?;
                 let state = self.machine.cpu.state()?;
-                if self.checkpoints.promises(self.log.tally.events) {
+                if self.checkpoints.index_passes(self.log.tally.events) {
                     self.discard_index();
                     return Err(ReplayError::Index);
                 }
@@ -191,7 +195,8 @@ impl<'a> Stretch<'a> {
         })
     }
 
-    /// The stretch can then only seek.
+    /// Removes an index that proved wrong. The stretch must seek or be restored before it runs
+    /// again.
     pub(crate) fn discard_index(&mut self) {
         tracing::debug!("discarding an index that proved wrong");
         self.checkpoints.discard_index(&mut self.machine);
@@ -214,12 +219,12 @@ impl<'a> Stretch<'a> {
             return Ok(Cause::Unrecordable);
         }
         // An image is mapped once it has been checked, and may have been damaged since.
-        let Setting {
+        let Shared {
             store,
             same_transcendentals,
             images_sound,
             ..
-        } = &*self.setting;
+        } = &*self.shared;
         let header = &self.trace_file.header;
         if !images_sound.get() {
             for image in header

@@ -1,7 +1,8 @@
 //! Showing a replay to an [`Observer`].
 //!
-//! The machine's run loop knows nothing of observers. Between two of its plans, [`run_cpu`] runs the
-//! emulator with the observer's hooks as often as it takes, and hands over what each run reports.
+//! The machine's run loop knows nothing of observers. Between two of its plans, [`run_cpu`] runs
+//! the emulator with the observer's hooks as often as it takes, and hands over what each run
+//! reports.
 
 use std::sync::Arc;
 
@@ -49,7 +50,8 @@ pub trait Observer {
     /// A device has stored into watched bytes.
     fn transferred(&mut self, _store: &Access, _view: &View) {}
 
-    /// A view costs a look at the CPU, so packets are shown only to one who says yes.
+    /// Whether to call [`packet`](Self::packet). By default not, since each call costs a copy of
+    /// the CPU's state.
     fn wants_packets(&self) -> bool {
         false
     }
@@ -62,8 +64,8 @@ pub trait Observer {
     /// The stretch is over, however it ended.
     fn finish(&mut self, _view: &View) {}
 
-    /// Follows `finish` in a [review](crate::Replayer::review). The observer may look back on the stretch, and leave it at
-    /// any position. `last` says that no other stretch follows.
+    /// Follows `finish` in a [review](crate::Replayer::review). The observer may look back on the
+    /// stretch, and leave it at any position. `last` says that no other stretch follows.
     fn conclude(&mut self, _stretch: &mut Stretch, _last: bool) {}
 }
 

@@ -1,23 +1,24 @@
 //! Steering the machine by the log: the replayer's side of the run loop.
 //!
-//! Each plan looks at the next logged event. If the guest has not reached it, the CPU is sent towards it. If it has,
-//! its state is checked against the log, the event is applied, and the next one is looked at.
+//! Each plan looks at the next logged event. If the guest has not reached it, the CPU is sent
+//! towards it. If it has, its state is checked against the log, the event is applied, and the next
+//! one is looked at.
 
 use reprise_emulator::Emulator;
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::{Stop, Until};
 use reprise_pc::{Inputs, Plan, Planner, Question, clock};
-use reprise_schema::{Engine, Event, Kind, Moment, Place};
+use reprise_schema::{Engine, Event, Kind, Moment, PointKind};
 
 use super::observer::{self, Observer};
 use crate::checkpoints::Checkpoints;
-use crate::logged::{Halt, Logged};
+use crate::log::{Abort, Log};
 use crate::search::Approach;
 use crate::{At, Difference, Goal, Machine, Progress, ReplayError, Sink};
 
 /// Plays the log as far as one goal.
 pub(crate) struct Playback<'a, 'log, 'sink> {
-    pub log: &'a mut Logged<'log>,
+    pub log: &'a mut Log<'log>,
     pub checkpoints: &'a mut Checkpoints<'log>,
     pub gives_up: &'a dyn Fn(Progress) -> bool,
     pub goal: Goal,
@@ -37,7 +38,7 @@ impl Playback<'_, '_, '_> {
         }
     }
 
-    fn follow_log(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Halt> {
+    fn follow_log(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Abort> {
         if let Stop::Unrecordable(instruction) = stop {
             return Err(Difference::Unrecordable(instruction.clone()).into());
         }
@@ -46,14 +47,14 @@ impl Playback<'_, '_, '_> {
             at: position,
             time: self.log.tally.nanoseconds,
         }) {
-            return Err(Halt::Failed(ReplayError::Interrupted));
+            return Err(Abort::Failed(ReplayError::Interrupted));
         }
         if machine.alarm_rang() && self.log.engine == Engine::Kvm {
             self.log.pass_alarm(machine)?;
         }
         // Only the first state that has a count may stand for it.
         if std::mem::replace(&mut self.planned, position) < position
-            && self.checkpoints.look(position)
+            && self.checkpoints.is_due_at(position)
         {
             self.log.next = self.log.take_next(machine)?;
             self.checkpoints.offer(machine, self.log)?;
@@ -62,7 +63,7 @@ impl Playback<'_, '_, '_> {
             let landmark = matches!(
                 event.kind,
                 Kind::Moment(Moment {
-                    place: Place::Landmark,
+                    place: PointKind::Landmark,
                     ..
                 })
             );
@@ -84,7 +85,7 @@ impl Playback<'_, '_, '_> {
             let pauses = self.pauses(machine, &event, matches!(progress, Approach::Arrived));
             match (progress, &event.kind) {
                 (Approach::Lost(why), Kind::Moment(moment)) => {
-                    return Err(Halt::Diverged(
+                    return Err(Abort::Diverged(
                         [vec![why], search.explain(moment, machine)].concat(),
                     ));
                 }
@@ -116,9 +117,9 @@ impl Playback<'_, '_, '_> {
 }
 
 impl Inputs for Playback<'_, '_, '_> {
-    type Error = Halt;
+    type Error = Abort;
 
-    fn answer(&mut self, question: Question) -> Result<Vec<u8>, Halt> {
+    fn answer(&mut self, question: Question) -> Result<Vec<u8>, Abort> {
         match self.log.next.take() {
             Some((
                 ref event @ Event {
@@ -134,8 +135,8 @@ impl Inputs for Playback<'_, '_, '_> {
         }
     }
 
-    fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Halt> {
-        (self.sink)(stream, bytes).map_err(|error| Halt::Failed(ReplayError::Output(error)))
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Abort> {
+        (self.sink)(stream, bytes).map_err(|error| Abort::Failed(ReplayError::Output(error)))
     }
 }
 
@@ -146,15 +147,15 @@ pub(crate) struct Observed<'a, 'p, 'log, 'sink> {
 }
 
 impl Planner<'_, Emulator> for Observed<'_, '_, '_, '_> {
-    type Error = Halt;
+    type Error = Abort;
 
-    fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Halt> {
+    fn plan(&mut self, machine: &mut Machine, stop: &Stop) -> Result<Plan, Abort> {
         let plan = self.playback.follow_log(machine, stop);
         observer::show_devices(machine, self.observer)?;
         plan
     }
 
-    fn run_cpu(&mut self, machine: &mut Machine, until: Until) -> Result<Stop, Halt> {
+    fn run_cpu(&mut self, machine: &mut Machine, until: Until) -> Result<Stop, Abort> {
         observer::run_cpu(machine, self.playback, self.observer, until)
     }
 }

@@ -11,6 +11,7 @@ use crate::{At, Checkpoint, Goal, Observer, ReplayError, Stretch};
 /// next one is likely to go a little way back.
 const NEAR: u64 = 1 << 14;
 
+/// Why a position could not be reached.
 #[derive(Debug, thiserror::Error)]
 pub enum SeekError {
     #[error(transparent)]
@@ -48,11 +49,12 @@ impl<'a> Stretch<'a> {
         self.checkpoints.first().unwrap_or(self.position())
     }
 
-    /// The state here, even between two events that have the same count.
+    /// Saves the state here, even between two events that have the same count.
     pub fn checkpoint(&mut self) -> Result<Checkpoint, ReplayError> {
-        Ok(self.checkpoints.lend(&mut self.machine, &self.log)?)
+        Ok(self.checkpoints.pin(&mut self.machine, &self.log)?)
     }
 
+    /// Goes to a state that [`checkpoint`](Self::checkpoint) saved.
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<(), ReplayError> {
         self.checkpoints
             .restore(&mut self.machine, &mut self.log, checkpoint.clone())
@@ -64,7 +66,8 @@ impl<'a> Stretch<'a> {
         self.reach(at, false)
     }
 
-    /// Shows a window of the run to an observer, to whom all of its code is new.
+    /// Seeks to the start of `window`, and runs to its end under `observer`. All code counts as not
+    /// yet run, for the hook on first runs.
     pub fn replay(
         &mut self,
         window: Range<u64>,
@@ -76,18 +79,18 @@ impl<'a> Stretch<'a> {
         Ok(self.show(observer, |observer, view| observer.finish(view))?)
     }
 
-    /// If the index proves unsound, it sets out again without.
-    fn reach(&mut self, at: u64, afresh: bool) -> Result<(), SeekError> {
+    /// Seeks to `at`. If the index proves wrong, it is discarded and the seek starts again.
+    fn reach(&mut self, at: u64, must_restore: bool) -> Result<(), SeekError> {
         tracing::trace!(from = self.position(), to = at, "seeking");
         self.checkpoints.pace.seeks = true;
-        match self.try_to_reach(at, afresh) {
+        match self.try_to_reach(at, must_restore) {
             Err(SeekError::Replay(ReplayError::Index)) => self.discard_index(),
             outcome => return outcome,
         }
         self.try_to_reach(at, true)
     }
 
-    fn try_to_reach(&mut self, at: u64, afresh: bool) -> Result<(), SeekError> {
+    fn try_to_reach(&mut self, at: u64, must_restore: bool) -> Result<(), SeekError> {
         if let Some(end) = self.end.filter(|&end| at > end) {
             return Err(SeekError::Beyond { at, end });
         }
@@ -95,7 +98,7 @@ impl<'a> Stretch<'a> {
             at,
             start: self.start(),
         })?;
-        if afresh || !(nearest..=at).contains(&self.position()) || self.log.over {
+        if must_restore || !(nearest..=at).contains(&self.position()) || self.log.over {
             self.restore(&checkpoint)?;
         }
         self.approach(at)

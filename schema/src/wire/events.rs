@@ -5,28 +5,28 @@ use capnp::{Result, struct_list};
 use super::{length, malformed};
 use crate::generated::trace_capnp as capn;
 use crate::{
-    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, Place, Source, Word,
+    Action, Ending, Event, Fingerprint, Kind, Mark, MemoryDigest, Moment, PointKind, Source, Word,
 };
 
 /// Defines the conversions both ways between one of our enums and its twin in the schema.
 macro_rules! twins {
-    ($name:ident: $($variant:ident),*) => {
-        impl From<$name> for capn::$name {
+    ($name:ident, $twin:ident: $($variant:ident),*) => {
+        impl From<$name> for capn::$twin {
             fn from(value: $name) -> Self {
                 match value { $($name::$variant => Self::$variant),* }
             }
         }
 
-        impl From<capn::$name> for $name {
-            fn from(value: capn::$name) -> Self {
-                match value { $(capn::$name::$variant => Self::$variant),* }
+        impl From<capn::$twin> for $name {
+            fn from(value: capn::$twin) -> Self {
+                match value { $(capn::$twin::$variant => Self::$variant),* }
             }
         }
     };
 }
 
-twins!(Source: Entropy, WallClock, Message);
-twins!(Place: Retired, Synchronous, Window, Landmark);
+twins!(Source, Source: Entropy, WallClock, Message);
+twins!(PointKind, Place: Retired, Synchronous, Window, Landmark);
 
 fn endings(status: u8) -> [(Ending, capn::Ending); 11] {
     [
@@ -182,7 +182,9 @@ fn decode_moment(moment: capn::event::moment::Reader, previous_count: u64) -> Re
         .has_proof()
         .then(|| decode_fingerprint(moment.get_proof()?))
         .transpose()?;
-    if proof.is_none() && (place == Place::Landmark || !matches!(action, Action::Advance { .. })) {
+    if proof.is_none()
+        && (place == PointKind::Landmark || !matches!(action, Action::Advance { .. }))
+    {
         return Err(malformed("a landmark, check or end has no proof"));
     }
     let packets = moment.get_packets()?;

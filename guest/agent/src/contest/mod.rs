@@ -20,54 +20,59 @@ use crate::abi::{CHUNK, Request, Stream};
 use crate::channel::Channel;
 use crate::error::{Cause, check};
 use crate::job::Contest;
-use crate::ready::{Ready, Watched};
+use crate::ready::{PollSet, Ready};
 use crate::reaper::Reaper;
 use crate::streams::Input;
 use protocol::{Line, News, Order};
 
 /// Our end of a [`Line`].
 #[derive(Default)]
-struct Wire {
+struct LineEnd {
     input: Input,
     source: Option<OwnedFd>,
 }
 
-struct Table {
+/// The programs of a session, and our ends of their lines.
+struct Programs {
     /// By number. One that has been reaped has no ID.
     programs: Vec<Option<Pid>>,
     /// By [`Line`].
-    wires: [Wire; 3],
+    ends: [LineEnd; 3],
     /// Whether the host may hold an order for which it will not wake us.
     must_ask: bool,
 }
 
 /// Returns when the referee says so.
-pub fn hold(host: &mut impl Channel, reaper: &mut Reaper, contest: &Contest) -> Result<(), Cause> {
-    let mut table = Table::lay(contest)?;
+pub fn run_session(
+    host: &mut impl Channel,
+    reaper: &mut Reaper,
+    contest: &Contest,
+) -> Result<(), Cause> {
+    let mut programs = Programs::start(contest)?;
     loop {
-        if table.must_ask {
+        if programs.must_ask {
             match host.fetch(Request::Receive, [0, 0])? {
-                [] => table.must_ask = false,
+                [] => programs.must_ask = false,
                 message => {
                     match postcard::from_bytes(message).map_err(|_| Cause::UnknownMessage)? {
                         Order::Finish => return Ok(()),
-                        order => table.obey(order),
+                        order => programs.handle(order),
                     }
                 }
             }
         }
-        let ready = table.wait(host, reaper)?;
-        table.carry(host, &ready);
+        let ready = programs.wait(host, reaper)?;
+        programs.transfer(host, &ready);
         if ready.has(Some(reaper.as_fd())) {
             reaper
                 .reap()?
-                .for_each(|(pid, status)| table.bury(host, pid, status));
+                .for_each(|(pid, status)| programs.report_exit(host, pid, status));
         }
     }
 }
 
-impl Table {
-    fn lay(Contest { challenges, pov }: &Contest) -> io::Result<Self> {
+impl Programs {
+    fn start(Contest { challenges, pov }: &Contest) -> io::Result<Self> {
         core_dump::enable()?;
         let pairs = challenges
             .iter()
@@ -77,14 +82,14 @@ impl Table {
             challenges,
             pairs.collect::<Result<Vec<_>, _>>()?.as_flattened(),
         )?;
-        let mut wires = [set, Wire::default(), Wire::default()];
+        let mut ends = [set, LineEnd::default(), LineEnd::default()];
         if let Some(pov) = pov {
             let [ours, theirs] = spawn::pair()?;
-            let (pid, wire) = spawn::start(slice::from_ref(pov), &[theirs])?;
+            let (pid, line_end) = spawn::start(slice::from_ref(pov), &[theirs])?;
             pids.extend(pid);
-            wires[Line::Pov as usize] = wire;
-            wires[Line::Negotiation as usize] =
-                spawn::wire(io::fcntl_dupfd_cloexec(&ours, 0)?, ours)?;
+            ends[Line::Pov as usize] = line_end;
+            ends[Line::Negotiation as usize] =
+                spawn::line_end(io::fcntl_dupfd_cloexec(&ours, 0)?, ours)?;
         }
         // A program's transmission then wakes us without preempting it, so a whole answer goes at
         // once.
@@ -99,23 +104,24 @@ impl Table {
         })?;
         Ok(Self {
             programs: pids.into_iter().map(Some).collect(),
-            wires,
+            ends,
             must_ask: true,
         })
     }
 
-    fn obey(&mut self, order: Order) {
+    fn handle(&mut self, order: Order) {
         match order {
-            Order::Send(line, bytes) => self.wires[line as usize].input.push(bytes),
+            Order::Send(line, bytes) => self.ends[line as usize].input.push(bytes),
             Order::End(line) => {
-                let wire = &mut self.wires[line as usize];
-                wire.input.end();
+                let line_end = &mut self.ends[line as usize];
+                line_end.input.end();
                 // A socket stays open for as long as we read it. On a pipe this does nothing.
-                wire.source
+                line_end
+                    .source
                     .iter()
                     .for_each(|source| _ = shutdown(source, Shutdown::Write));
             }
-            Order::Refuse(line) => self.wires[line as usize].source = None,
+            Order::Refuse(line) => self.ends[line as usize].source = None,
             Order::Kill { program, signal } => {
                 if let Some(&Some(pid)) = self.programs.get(usize::from(program))
                     && let Some(signal) = Signal::from_named_raw(signal.into())
@@ -130,10 +136,10 @@ impl Table {
     }
 
     fn wait(&self, host: &impl Channel, reaper: &Reaper) -> io::Result<Ready> {
-        let mut watched = Watched::default();
+        let mut watched = PollSet::default();
         watched.readable(host.wake_line().as_fd());
         watched.readable(reaper.as_fd());
-        for Wire { input, source } in &self.wires {
+        for LineEnd { input, source } in &self.ends {
             watched.input(input);
             source
                 .iter()
@@ -142,10 +148,10 @@ impl Table {
         watched.wait(!self.must_ask)
     }
 
-    fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
+    fn transfer(&mut self, host: &mut impl Channel, ready: &Ready) {
         self.must_ask |= ready.is_woken(host);
-        for (line, Wire { input, source }) in Line::ALL.into_iter().zip(&mut self.wires) {
-            if ready.has(input.obstacle()) {
+        for (line, LineEnd { input, source }) in Line::ALL.into_iter().zip(&mut self.ends) {
+            if ready.has(input.blocked_fd()) {
                 input.feed();
             }
             let Some(open) = source
@@ -158,14 +164,14 @@ impl Table {
                 Err(Errno::AGAIN) => {}
                 Ok(0) | Err(_) => {
                     *source = None;
-                    tell(host, &News::Closed(line));
+                    notify(host, &News::Closed(line));
                 }
                 Ok(length) if line == Line::Set => {
                     host.call(Request::Write, [Stream::Stdout as u64, length as u64]);
                 }
                 Ok(length) => {
                     let bytes = host.data()[..length].to_vec();
-                    tell(host, &News::Transmitted(line, &bytes));
+                    notify(host, &News::Transmitted(line, &bytes));
                 }
             }
             // The referee answers at once, and to ask spares it an interrupt.
@@ -173,7 +179,7 @@ impl Table {
         }
     }
 
-    fn bury(&mut self, host: &mut impl Channel, pid: Pid, status: WaitStatus) {
+    fn report_exit(&mut self, host: &mut impl Channel, pid: Pid, status: WaitStatus) {
         let Some(index) = self.programs.iter().position(|&known| known == Some(pid)) else {
             return;
         };
@@ -191,11 +197,11 @@ impl Table {
                 status: status.exit_status().unwrap_or(0) as u8,
             },
         };
-        tell(host, &news);
+        notify(host, &news);
     }
 }
 
-fn tell(host: &mut impl Channel, news: &News) {
+fn notify(host: &mut impl Channel, news: &News) {
     let length = postcard::to_slice(news, host.data())
         .expect("news is far smaller than the window")
         .len();

@@ -20,6 +20,7 @@ impl Line {
     pub const ALL: [Self; 3] = [Self::Set, Self::Pov, Self::Negotiation];
 }
 
+/// A message from the referee to the agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order<'a> {
     Send(Line, &'a [u8]),
@@ -35,7 +36,8 @@ pub enum Order<'a> {
     Finish,
 }
 
-/// These go to the session's stream. But what the set transmits is the run's standard output.
+/// A message from the agent to the referee, on the session's stream. What the challenge set
+/// transmits is not sent so: it is the run's standard output.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News<'a> {
     Transmitted(Line, &'a [u8]),

@@ -11,13 +11,13 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
 use syscalls::{Sysno, syscall};
 
-use super::Wire;
+use super::LineEnd;
 use crate::error::check;
 use crate::files;
 use crate::job::{Bytes, LOADER};
 use crate::launch::exec::Program;
 use crate::launch::{detach, vfork};
-use crate::streams::{Inner, Input};
+use crate::streams::{ChildEnds, Input};
 use crate::user::User;
 
 const NOBODY: u32 = 65534;
@@ -38,17 +38,17 @@ pub fn pair() -> io::Result<[OwnedFd; 2]> {
     ])
 }
 
-pub fn wire(sink: OwnedFd, source: OwnedFd) -> io::Result<Wire> {
+pub fn line_end(sink: OwnedFd, source: OwnedFd) -> io::Result<LineEnd> {
     ioctl_fionbio(&sink, true)?;
     ioctl_fionbio(&source, true)?;
-    Ok(Wire {
+    Ok(LineEnd {
         input: Input::new(sink),
         source: Some(source),
     })
 }
 
 /// Starts programs that share one connection, and `more` descriptors from 3 on.
-pub fn start(programs: &[Vec<Bytes>], more: &[OwnedFd]) -> io::Result<(Vec<Pid>, Wire)> {
+pub fn start(programs: &[Vec<Bytes>], more: &[OwnedFd]) -> io::Result<(Vec<Pid>, LineEnd)> {
     let (stdin, sink) = pipe_with(PipeFlags::CLOEXEC)?;
     let (source, stdout) = pipe_with(PipeFlags::CLOEXEC)?;
     let streams = [stdin, stdout, files::open("/dev/null", OFlags::WRONLY)?];
@@ -56,10 +56,10 @@ pub fn start(programs: &[Vec<Bytes>], more: &[OwnedFd]) -> io::Result<(Vec<Pid>,
         .iter()
         .map(|program| start_one(program, &streams, more))
         .collect::<Result<_, _>>()?;
-    Ok((pids, wire(sink, source)?))
+    Ok((pids, line_end(sink, source)?))
 }
 
-fn start_one(command: &[Bytes], streams: &Inner, more: &[OwnedFd]) -> io::Result<Pid> {
+fn start_one(command: &[Bytes], streams: &ChildEnds, more: &[OwnedFd]) -> io::Result<Pid> {
     let mut loader = Program::new(LOADER.as_bytes(), b"", command, iter::empty())?;
     let nobody = User {
         uid: NOBODY,

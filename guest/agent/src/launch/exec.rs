@@ -13,9 +13,10 @@ use crate::path;
 
 const SHELL: &CStr = c"/bin/sh";
 
+/// A command line and its environment, ready for `execve`.
 pub struct Program {
     /// Where it may be, in the order to try.
-    places: Vec<CString>,
+    candidates: Vec<CString>,
     arguments: List,
     environment: List,
 }
@@ -34,7 +35,7 @@ impl Program {
         arguments: &[Vec<u8>],
         environment: impl Iterator<Item = Vec<u8>>,
     ) -> io::Result<Self> {
-        let places = if name.is_empty() || name.contains(&b'/') {
+        let candidates = if name.is_empty() || name.contains(&b'/') {
             c_strings([name])
         } else {
             c_strings(path::split_list(search_path).map(|folder| path::join(folder, name)))
@@ -44,7 +45,7 @@ impl Program {
             .into_iter()
             .chain(arguments.iter().map(Vec::as_slice));
         Ok(Self {
-            places: places?,
+            candidates: candidates?,
             arguments: List::new(arguments)?,
             environment: List::new(environment)?,
         })
@@ -56,11 +57,11 @@ impl Program {
         let environment = &self.environment.pointers;
         let name = arguments[1];
         let mut reason = Errno::NOENT;
-        for place in &self.places {
+        for candidate in &self.candidates {
             // SAFETY: both lists hold strings that `self` owns, and end in a null.
-            let mut error = unsafe { execve(place, &arguments[1..], environment) };
+            let mut error = unsafe { execve(candidate, &arguments[1..], environment) };
             if error == Errno::NOEXEC {
-                arguments[1] = place.as_ptr();
+                arguments[1] = candidate.as_ptr();
                 // SAFETY: as above.
                 error = unsafe { execve(SHELL, arguments, environment) };
                 arguments[1] = name;

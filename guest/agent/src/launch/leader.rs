@@ -51,7 +51,7 @@ impl Child {
         Some(exit)
     }
 
-    /// With all of its group, and of the one that it may have made for itself.
+    /// Kills the command, its process group, and any group that it has made for itself.
     pub fn kill(self) {
         for group in [self.leader, self.pid] {
             let _ = kill_process_group(group, Signal::KILL);
@@ -97,7 +97,7 @@ fn begin(terminal: Option<&OwnedFd>) -> io::Result<()> {
     };
     // Ctrl-C comes to the whole group. Only a hang-up is meant for the leader, whose end passes it
     // on.
-    signals::set_mask(!signals::just(SIGHUP))?;
+    signals::set_mask(!signals::set_of(SIGHUP))?;
     ioctl_tiocsctty(terminal)
 }
 

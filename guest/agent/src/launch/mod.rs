@@ -17,7 +17,7 @@ use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
 use crate::error::Cause;
 use crate::job::Description;
-use crate::streams::Inner;
+use crate::streams::ChildEnds;
 use crate::user::User;
 use crate::{doorbell, files, path, signals};
 use exec::Program;
@@ -30,7 +30,7 @@ pub struct Refusal {
     pub message: String,
 }
 
-pub fn is_on(search_path: &[u8], name: &[u8]) -> bool {
+pub fn is_on_path(search_path: &[u8], name: &[u8]) -> bool {
     path::split_list(search_path).any(|folder| {
         stat(path::join(folder, name))
             .is_ok_and(|file| files::kind(&file).is_file() && file.st_mode & 0o111 != 0)
@@ -42,10 +42,10 @@ pub fn is_present(job: &Description, program: &[u8]) -> bool {
     if program.contains(&b'/') {
         return files::exists(path::join(&job.workdir, program));
     }
-    is_on(job.search_path(), program)
+    is_on_path(job.search_path(), program)
 }
 
-pub fn start(job: &Description, user: &User, streams: Inner) -> Result<Child, Refusal> {
+pub fn start(job: &Description, user: &User, streams: ChildEnds) -> Result<Child, Refusal> {
     let name = job.program.as_ref().unwrap_or(&job.command[0]);
     let groups: Vec<_> = user
         .groups
@@ -85,7 +85,7 @@ fn environment<'a>(job: &'a Description, user: &'a User) -> impl Iterator<Item =
 }
 
 /// Sheds what the child inherited from the agent, and gives it its streams and its user.
-pub fn detach([stdin, stdout, stderr]: &Inner, user: &User, groups: &[Gid]) -> io::Result<()> {
+pub fn detach([stdin, stdout, stderr]: &ChildEnds, user: &User, groups: &[Gid]) -> io::Result<()> {
     dup2_stdin(stdin)?;
     dup2_stdout(stdout)?;
     dup2_stderr(stderr)?;

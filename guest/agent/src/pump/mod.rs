@@ -16,36 +16,37 @@ use crate::channel::{Channel, HANGUP, OPEN, SESSION};
 use crate::error::Cause;
 use crate::job::Description;
 use crate::launch::Child;
-use crate::ready::{Ready, Watched};
-use crate::reaper::{Endings, Exit};
+use crate::ready::{PollSet, Ready};
+use crate::reaper::{Exit, ExitSource};
 use crate::session::{Progress, Session};
-use crate::streams::{Outer, Output};
+use crate::streams::{AgentEnds, Output};
 
 /// How much standard input to take at once: what a pipe holds. All of it is logged, read or not.
 const ROOM: u64 = 64 << 10;
 
+/// The agent's event loop while a command runs.
 pub struct Pump<E> {
-    endings: E,
+    exits: E,
     /// The command's. Among its outputs are those of earlier commands, for as long as processes
     /// that they left behind hold them open.
-    streams: Outer,
+    streams: AgentEnds,
     sessions: Vec<Session>,
     /// Whether the host may hold a message for which it will not wake us.
     must_ask: bool,
 }
 
-impl<E: Endings> Pump<E> {
-    pub fn new(endings: E) -> Self {
+impl<E: ExitSource> Pump<E> {
+    pub fn new(exits: E) -> Self {
         Self {
-            endings,
-            streams: Outer::default(),
+            exits,
+            streams: AgentEnds::default(),
             sessions: Vec::new(),
             must_ask: true,
         }
     }
 
-    pub fn endings(&mut self) -> &mut E {
-        &mut self.endings
+    pub fn exits(&mut self) -> &mut E {
+        &mut self.exits
     }
 
     /// Returns how the command ended. Without a command, it goes on for as long as the guest does.
@@ -53,7 +54,7 @@ impl<E: Endings> Pump<E> {
         &mut self,
         host: &mut impl Channel,
         job: &Description,
-        command: Option<(Child, Outer)>,
+        command: Option<(Child, AgentEnds)>,
     ) -> Result<Exit, Cause> {
         let (command, streams) = command.unzip();
         let earlier = mem::replace(&mut self.streams, streams.unwrap_or_default()).outputs;
@@ -65,9 +66,9 @@ impl<E: Endings> Pump<E> {
                 self.receive(host, job)?;
             }
             let ready = self.wait(host)?;
-            self.carry(host, &ready);
-            let ended = if ready.has(Some(self.endings.as_fd())) {
-                self.endings.collect()?
+            self.transfer(host, &ready);
+            let ended = if ready.has(Some(self.exits.as_fd())) {
+                self.exits.collect()?
             } else {
                 Vec::new()
             };
@@ -83,9 +84,9 @@ impl<E: Endings> Pump<E> {
     }
 
     fn wait(&self, host: &impl Channel) -> io::Result<Ready> {
-        let mut watched = Watched::default();
+        let mut watched = PollSet::default();
         watched.readable(host.wake_line().as_fd());
-        watched.readable(self.endings.as_fd());
+        watched.readable(self.exits.as_fd());
         watched.input(&self.streams.input);
         watched.outputs(&self.streams);
         self.sessions
@@ -105,14 +106,14 @@ impl<E: Endings> Pump<E> {
             [SESSION, a, b, c, d, ref message @ ..] => {
                 // A reply would overwrite the message.
                 let message = message.to_vec();
-                self.tell_session(host, job, u32::from_le_bytes([a, b, c, d]), &message);
+                self.pass_to_session(host, job, u32::from_le_bytes([a, b, c, d]), &message);
             }
-            ref message => self.streams.obey(message)?,
+            ref message => self.streams.handle(message)?,
         }
         Ok(())
     }
 
-    fn tell_session(
+    fn pass_to_session(
         &mut self,
         host: &mut impl Channel,
         job: &Description,
@@ -128,7 +129,7 @@ impl<E: Endings> Pump<E> {
             (None, _) => {}
             (Some(at), [HANGUP]) => self.sessions.remove(at).kill(),
             (Some(at), _) => {
-                if let Err(error) = self.sessions[at].obey(host, job, message) {
+                if let Err(error) = self.sessions[at].handle(host, job, message) {
                     self.sessions.remove(at).fail(host, &error);
                 }
             }
@@ -137,7 +138,7 @@ impl<E: Endings> Pump<E> {
 
     fn serve_sessions(&mut self, host: &mut impl Channel, ready: &Ready, ended: &[(Pid, Exit)]) {
         self.sessions
-            .retain_mut(|session| match session.carry(host, ready, ended) {
+            .retain_mut(|session| match session.transfer(host, ready, ended) {
                 Progress::Ongoing => true,
                 Progress::Over(outputs) => {
                     self.streams.outputs.extend(outputs);
@@ -146,9 +147,9 @@ impl<E: Endings> Pump<E> {
             });
     }
 
-    fn carry(&mut self, host: &mut impl Channel, ready: &Ready) {
+    fn transfer(&mut self, host: &mut impl Channel, ready: &Ready) {
         self.must_ask |= ready.is_woken(host);
-        if ready.has(self.streams.input.obstacle()) {
+        if ready.has(self.streams.input.blocked_fd()) {
             self.streams.input.feed();
             self.must_ask |= self.streams.input.wants_more();
         }
@@ -166,9 +167,9 @@ impl<E: Endings> Pump<E> {
     }
 
     fn drain(&mut self, host: &mut impl Channel) {
-        self.streams.settle();
+        self.streams.note_exit();
         for output in &mut self.streams.outputs {
-            while output.owes() {
+            while output.has_unsent() {
                 forward(host, output);
             }
         }

@@ -12,7 +12,7 @@ use crate::user::User;
 use crate::{launch, streams};
 
 /// The real reaper would take other tests' children, so a thread waits and writes the status here.
-impl Endings for PipeReader {
+impl ExitSource for PipeReader {
     fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
         let mut report = [0; 5];
         io::read(self, &mut report)?;

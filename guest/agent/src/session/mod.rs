@@ -2,7 +2,7 @@
 //!
 //! Whatever goes wrong here ends the session, and never the run.
 
-mod arrival;
+mod upload;
 
 use alloc::string::ToString;
 use alloc::vec::Vec;
@@ -12,36 +12,38 @@ use rustix::process::Pid;
 
 use crate::abi::{BURST, CHUNK, Report, Request, Stream};
 use crate::channel::{Channel, MORE, STDIN, STDIN_END};
-use crate::error::{AgentError, Attempt};
+use crate::error::{AgentError, Context};
 use crate::job::Description;
 use crate::launch::{self, Child};
-use crate::ready::{Ready, Watched};
+use crate::ready::{PollSet, Ready};
 use crate::reaper::Exit;
-use crate::streams::{self, Outer, Output};
+use crate::streams::{self, AgentEnds, Output};
 use crate::user::User;
-use arrival::{Arrival, Next};
+use upload::{Next, Upload};
 
 /// A report's bytes follow the session's number and the report's kind.
 const HEADER: usize = 5;
 
+/// One command of `reprise exec`.
 pub struct Session {
     pub id: u32,
     stage: Stage,
-    streams: Outer,
+    streams: AgentEnds,
     /// How many more reports of output the client has room for.
     credit: u32,
     /// Whether the client waits to hear that the command has taken its input.
-    owes_room: bool,
+    must_report_room: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each session")]
 enum Stage {
-    Arriving(Arrival),
+    Uploading(Upload),
     Running(Child),
     /// With this status. Some of its output may be still to send.
     Ended(u8),
 }
 
+/// Whether a session goes on.
 pub enum Progress {
     Ongoing,
     /// Processes that the command left behind, such as a restarted service, may go on writing to
@@ -51,31 +53,31 @@ pub enum Progress {
 
 impl Session {
     pub fn new(id: u32) -> Self {
-        let stage = Stage::Arriving(Arrival::default());
+        let stage = Stage::Uploading(Upload::default());
         Self {
             id,
             stage,
-            streams: Outer::default(),
+            streams: AgentEnds::default(),
             credit: BURST,
-            owes_room: false,
+            must_report_room: false,
         }
     }
 
-    pub fn obey(
+    pub fn handle(
         &mut self,
         host: &mut impl Channel,
         run: &Description,
         message: &[u8],
     ) -> Result<(), AgentError> {
         match (&mut self.stage, message) {
-            (Stage::Arriving(arrival), &[STDIN, ref bytes @ ..]) => {
-                arrival.extend(bytes)?;
+            (Stage::Uploading(upload), &[STDIN, ref bytes @ ..]) => {
+                upload.extend(bytes)?;
                 self.report(host, Report::Room, &[]);
             }
-            (Stage::Arriving(arrival), [STDIN_END]) => {
-                match mem::take(arrival).complete(host, run)? {
+            (Stage::Uploading(upload), [STDIN_END]) => {
+                match mem::take(upload).complete(host, run)? {
                     Next::Want(index, next) => {
-                        *arrival = next;
+                        *upload = next;
                         self.report(host, Report::Want, &index.to_le_bytes());
                     }
                     Next::Start(job, user) => self.start(host, &job, &user)?,
@@ -83,16 +85,16 @@ impl Session {
             }
             (_, [MORE]) => self.credit = BURST,
             _ => {
-                self.owes_room |= message.first() == Some(&STDIN);
+                self.must_report_room |= message.first() == Some(&STDIN);
                 self.streams
-                    .obey(message)
+                    .handle(message)
                     .to("carry the command's streams")?;
             }
         }
         Ok(())
     }
 
-    pub fn watch<'a>(&'a self, watched: &mut Watched<'a>) {
+    pub fn watch<'a>(&'a self, watched: &mut PollSet<'a>) {
         watched.input(&self.streams.input);
         if self.credit > 0 {
             watched.outputs(&self.streams);
@@ -101,7 +103,7 @@ impl Session {
 
     /// Does what can be done now. `ended` are the processes that have just ended, with their
     /// statuses.
-    pub fn carry(
+    pub fn transfer(
         &mut self,
         host: &mut impl Channel,
         ready: &Ready,
@@ -111,18 +113,18 @@ impl Session {
             && let Some(exit) = command.find_among(ended)
         {
             self.stage = Stage::Ended(exit.status());
-            self.streams.settle();
+            self.streams.note_exit();
         }
-        if ready.has(self.streams.input.obstacle()) {
+        if ready.has(self.streams.input.blocked_fd()) {
             self.streams.input.feed();
         }
-        if self.streams.input.wants_more() && mem::take(&mut self.owes_room) {
+        if self.streams.input.wants_more() && mem::take(&mut self.must_report_room) {
             self.report(host, Report::Room, &[]);
         }
         let is_running = matches!(self.stage, Stage::Running(_));
         for output in &mut self.streams.outputs {
             let mut is_fresh = is_running && ready.has(output.source());
-            while self.credit > 0 && (mem::take(&mut is_fresh) || output.owes()) {
+            while self.credit > 0 && (mem::take(&mut is_fresh) || output.has_unsent()) {
                 if let length @ 1.. = output.read(&mut host.data()[HEADER..][..CHUNK]) {
                     let kind = if output.stream == Stream::Stdout {
                         Report::Stdout
@@ -135,7 +137,7 @@ impl Session {
             }
         }
         match self.stage {
-            Stage::Ended(status) if !self.streams.outputs.iter().any(Output::owes) => {
+            Stage::Ended(status) if !self.streams.outputs.iter().any(Output::has_unsent) => {
                 self.report(host, Report::Exited, &[status]);
                 Progress::Over(mem::take(&mut self.streams.outputs))
             }

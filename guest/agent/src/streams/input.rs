@@ -5,7 +5,7 @@ use alloc::collections::VecDeque;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{self, Errno};
 
-/// The default is one that is closed.
+/// Feeds a command's standard input without blocking. The default is one that is closed.
 #[derive(Default)]
 pub struct Input {
     sink: Option<OwnedFd>,
@@ -27,7 +27,7 @@ impl Input {
     }
 
     /// What must turn writable before the backlog can be [fed](Self::feed).
-    pub fn obstacle(&self) -> Option<BorrowedFd<'_>> {
+    pub fn blocked_fd(&self) -> Option<BorrowedFd<'_>> {
         self.sink
             .as_ref()
             .filter(|_| !self.backlog.is_empty())

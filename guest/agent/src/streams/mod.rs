@@ -22,19 +22,19 @@ pub use input::Input;
 pub use output::Output;
 
 /// The command's standard input, output and error.
-pub type Inner = [OwnedFd; 3];
+pub type ChildEnds = [OwnedFd; 3];
 
 /// The agent's ends, none of which blocks.
 #[derive(Default)]
-pub struct Outer {
+pub struct AgentEnds {
     pub input: Input,
     pub outputs: Vec<Output>,
     pty: Option<Pty>,
 }
 
-impl Outer {
+impl AgentEnds {
     /// Does what a message about the streams says.
-    pub fn obey(&mut self, message: &[u8]) -> Result<(), Cause> {
+    pub fn handle(&mut self, message: &[u8]) -> Result<(), Cause> {
         match (message, &self.pty) {
             (&[STDIN, ref bytes @ ..], _) => self.input.push(bytes),
             (&[STDIN_END], pty) => {
@@ -61,10 +61,10 @@ impl Outer {
         Ok(())
     }
 
-    /// For when the command has ended.
-    pub fn settle(&mut self) {
+    /// Notes how much output is left to send, once the command has ended.
+    pub fn note_exit(&mut self) {
         self.input = Input::default();
-        self.outputs.iter_mut().for_each(Output::settle);
+        self.outputs.iter_mut().for_each(Output::note_exit);
     }
 }
 
@@ -103,7 +103,7 @@ impl Pty {
     }
 }
 
-pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer)> {
+pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(ChildEnds, AgentEnds)> {
     let (pty, (input, stdin), (output, stdout)) = match terminal {
         Some(Terminal { rows, columns, .. }) => {
             let pty = Pty::open()?;
@@ -129,7 +129,7 @@ pub fn open(terminal: Option<Terminal>, user: &User) -> io::Result<(Inner, Outer
     outputs.extend(stderr.map(|source| Output::new(Stream::Stderr, source)));
     Ok((
         inner,
-        Outer {
+        AgentEnds {
             input: Input::new(stdin),
             outputs,
             pty,

@@ -17,7 +17,7 @@ use rustix::fs::{
 use rustix::io::{self, Errno};
 use tar_core::EntryType;
 
-use crate::error::{AgentError, Attempt, Cause};
+use crate::error::{AgentError, Cause, Context};
 use crate::{files, path};
 pub use source::{Attached, Reader};
 use source::{Entry, Source};

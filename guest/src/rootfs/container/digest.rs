@@ -1,3 +1,5 @@
+//! The SHA-256 digests by which a container image names its parts.
+
 use std::io::{self, Read};
 
 use serde::Deserialize;

@@ -22,7 +22,7 @@ pub struct Image {
 
 /// The images found so far.
 #[derive(Default)]
-struct Survey {
+struct Candidates {
     /// The best that the guest can run, by the path of their configuration, with their tags.
     runnable: BTreeMap<String, (Option<String>, Vec<String>)>,
     rank: Option<u8>,
@@ -32,22 +32,22 @@ struct Survey {
 }
 
 pub fn select(files: &Tree) -> Result<Image, Problem> {
-    let mut survey = Survey::default();
+    let mut candidates = Candidates::default();
     if files.open("index.json")?.is_some() {
-        survey.oci(files)?;
+        candidates.oci(files)?;
     }
     // Newer Docker writes both. Only its index has all platforms, but that may lack untagged
     // images.
-    if survey.runnable.is_empty() && files.open("manifest.json")?.is_some() {
-        survey.docker(files)?;
+    if candidates.runnable.is_empty() && files.open("manifest.json")?.is_some() {
+        candidates.docker(files)?;
     }
 
-    let Survey {
+    let Candidates {
         mut runnable,
         foreign,
         absent,
         ..
-    } = survey;
+    } = candidates;
     if runnable.len() > 1 {
         return Err(Problem::Several(list(
             runnable
@@ -66,7 +66,7 @@ pub fn select(files: &Tree) -> Result<Image, Problem> {
     }
 }
 
-impl Survey {
+impl Candidates {
     fn docker(&mut self, files: &Tree) -> Result<(), Problem> {
         for image in read_json::<Vec<Saved>>(files, "manifest.json")?
             .into_iter()

@@ -10,15 +10,15 @@ use super::{Kind, Node, Tree};
 use crate::rootfs::Problem;
 
 const RECORD: usize = 512;
-/// Of one entry: its long names, attributes and sparse map.
+/// The most bytes of one entry's headers: its long names, attributes and sparse map.
 const MAX_HEADERS: usize = 1 << 20;
 /// What is read after the last entry, so that the checks at the end of the stream are made.
 const MAX_PADDING: u64 = 16 << 20;
-/// Of a sparse file, holes included. ext4 holds twice this.
+/// The largest size of a sparse file, holes included. ext4 holds twice this.
 const MAX_FILE: u64 = 8 << 40;
 const LONG_HEADERS: &str = "an entry has over 1 MiB of headers, which is the limit";
 
-fn unparsed(error: ParseError) -> Problem {
+fn parse_problem(error: ParseError) -> Problem {
     match error {
         ParseError::PathTooLong { len, limit } => {
             Problem::impossible(format!("a path has {len} bytes, and the limit is {limit}"))
@@ -38,7 +38,7 @@ impl Tree {
         let mut parser = Parser::new(limits);
         let mut headers = Vec::new();
         loop {
-            let (entry, map, size) = match parser.parse(&headers).map_err(unparsed)? {
+            let (entry, map, size) = match parser.parse(&headers).map_err(parse_problem)? {
                 ParseEvent::NeedData { min_bytes } => {
                     // Within a sparse map, `min_bytes` is a guess that may reach into the contents.
                     let wanted = (min_bytes - min_bytes % RECORD)
@@ -76,7 +76,7 @@ impl Tree {
                     (entry, vec![SparseEntry { offset: 0, length }], length)
                 }
             };
-            let path = self.spell(&entry.path);
+            let path = self.decode_name(&entry.path);
             self.add_entry(&path, &entry, (&map, size), &mut stream)
                 .map_err(|problem| problem.within(&path))?;
             headers.clear();
@@ -98,7 +98,7 @@ impl Tree {
         (map, size): (&[SparseEntry], u64),
         stream: &mut dyn Read,
     ) -> Result<(), Problem> {
-        let target = self.spell(entry.link_target.as_deref().unwrap_or_default());
+        let target = self.decode_name(entry.link_target.as_deref().unwrap_or_default());
         let major = entry.dev_major.unwrap_or(0);
         let minor = entry.dev_minor.unwrap_or(0);
         let kind = match entry.entry_type {
@@ -143,7 +143,7 @@ impl Tree {
         let xattrs = entry
             .xattrs
             .iter()
-            .map(|(name, value)| (self.spell(name), value.to_vec()))
+            .map(|(name, value)| (self.decode_name(name), value.to_vec()))
             .collect();
         self.add(path, Node { kind, meta, xattrs })
     }

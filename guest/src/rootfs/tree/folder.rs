@@ -31,7 +31,7 @@ impl Tree {
                 .path()
                 .strip_prefix(&folder)
                 .expect("a walk stays beneath its root");
-            let path = self.spell(path.as_os_str().as_bytes());
+            let path = self.decode_name(path.as_os_str().as_bytes());
             let stat = entry.metadata()?;
             let first = (stat.is_file() && stat.nlink() > 1).then(|| {
                 &*first_names
@@ -55,7 +55,7 @@ impl Tree {
         let kind = match stat.file_type() {
             kind if kind.is_dir() => Kind::folder(),
             kind if kind.is_symlink() => {
-                Kind::Symlink(self.spell(fs::read_link(path)?.as_os_str().as_bytes()))
+                Kind::Symlink(self.decode_name(fs::read_link(path)?.as_os_str().as_bytes()))
             }
             kind if kind.is_char_device() => Kind::Special(SpecialKind::Char { major, minor }),
             kind if kind.is_block_device() => Kind::Special(SpecialKind::Block { major, minor }),
@@ -71,8 +71,9 @@ impl Tree {
         let mut xattrs = Vec::new();
         // A file system that cannot list attributes has none.
         for name in xattr::list(path).into_iter().flatten() {
-            xattrs
-                .extend(xattr::get(path, &name)?.map(|value| (self.spell(name.as_bytes()), value)));
+            xattrs.extend(
+                xattr::get(path, &name)?.map(|value| (self.decode_name(name.as_bytes()), value)),
+            );
         }
         let mtime = (stat.mtime(), stat.mtime_nsec() as u32);
         Ok(Node {

@@ -23,6 +23,7 @@ const MAX_WEIGHT: u64 = 512 << 20;
 /// What a name weighs besides its letters.
 const NAME_WEIGHT: u64 = 400;
 
+/// The files of an image. Their contents are in a [`Spool`].
 pub struct Tree {
     /// Nothing is ever taken out: a deleted node is one that no folder links to.
     pub nodes: Vec<Node>,
@@ -31,7 +32,7 @@ pub struct Tree {
     layer: u32,
     unpacked: u64,
     weight: u64,
-    respelled: Option<String>,
+    first_latin1_name: Option<String>,
 }
 
 impl Tree {
@@ -44,7 +45,7 @@ impl Tree {
             layer: 0,
             unpacked: 0,
             weight: 0,
-            respelled: None,
+            first_latin1_name: None,
         })
     }
 
@@ -57,8 +58,8 @@ impl Tree {
     }
 
     /// The first name that was not UTF-8.
-    pub fn respelled(&self) -> Option<&str> {
-        self.respelled.as_deref()
+    pub fn first_latin1_name(&self) -> Option<&str> {
+        self.first_latin1_name.as_deref()
     }
 
     /// Puts a node at a path, in place of whatever is there. A folder takes over a folder's
@@ -75,7 +76,7 @@ impl Tree {
         if let (Some(old), Kind::Folder { .. }) =
             (old.filter(|&old| self.links(old).is_some()), &node.kind)
         {
-            self.weigh(node.xattrs_weight())?;
+            self.charge_metadata(node.xattrs_weight())?;
             mem::swap(&mut node.kind, &mut self.nodes[old].kind);
             self.nodes[old] = node;
             return name.map_or(Ok(()), |name| self.link(folder, name, old));
@@ -99,7 +100,7 @@ impl Tree {
 
     /// A whiteout hides only what lower layers hold, wherever it comes in its own.
     fn white_out(&mut self, folder: NodeId, name: &str) -> Result<(), Problem> {
-        self.weigh(NAME_WEIGHT)?;
+        self.charge_metadata(NAME_WEIGHT)?;
         let layer = self.layer;
         let mut pending = Vec::new();
         match self.links_mut(folder).get(name) {
@@ -119,7 +120,7 @@ impl Tree {
     }
 
     fn create(&mut self, folder: NodeId, name: &str, node: Node) -> Result<NodeId, Problem> {
-        self.weigh(node.weight())?;
+        self.charge_metadata(node.weight())?;
         self.nodes.push(node);
         let id = self.nodes.len() - 1;
         self.link(folder, name, id).map(|()| id)
@@ -129,7 +130,7 @@ impl Tree {
         if name.len() > 255 {
             return Err(Problem::impossible("a name in it is longer than 255 bytes"));
         }
-        self.weigh(NAME_WEIGHT + 4 * name.len() as u64)?;
+        self.charge_metadata(NAME_WEIGHT + 4 * name.len() as u64)?;
         let layer = self.layer;
         self.links_mut(folder)
             .insert(name.into(), Link { node, layer });
@@ -155,7 +156,7 @@ impl Tree {
         links
     }
 
-    fn weigh(&mut self, more: u64) -> Result<(), Problem> {
+    fn charge_metadata(&mut self, more: u64) -> Result<(), Problem> {
         self.weight += more;
         if self.weight > MAX_WEIGHT {
             Err(Problem::TooMany)

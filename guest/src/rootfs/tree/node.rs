@@ -1,3 +1,5 @@
+//! The nodes of a tree: files, folders, links and devices.
+
 use std::collections::BTreeMap;
 
 use mkext4::{Meta, SpecialKind};
@@ -7,7 +9,7 @@ use crate::rootfs::BLOCK;
 
 pub type NodeId = usize;
 
-/// An inode to be.
+/// What will become one inode.
 pub struct Node {
     pub kind: Kind,
     pub meta: Meta,

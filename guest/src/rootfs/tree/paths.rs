@@ -89,14 +89,14 @@ impl Tree {
 
     /// The writer of ext4 takes only UTF-8. Stray bytes are most likely Latin-1, and all stay
     /// distinct so.
-    pub(super) fn spell(&mut self, name: &[u8]) -> String {
+    pub(super) fn decode_name(&mut self, name: &[u8]) -> String {
         let mut text = String::new();
         for chunk in name.utf8_chunks() {
             text.push_str(chunk.valid());
             text.extend(chunk.invalid().iter().copied().map(char::from));
         }
         if text.len() != name.len() {
-            self.respelled.get_or_insert_with(|| text.clone());
+            self.first_latin1_name.get_or_insert_with(|| text.clone());
         }
         text
     }

@@ -32,6 +32,6 @@ pub(crate) struct Core {
     pub ledgers: [bool; 2],
 
     pub watched: Watched,
-    /// Of the present RAM, from when it is first asked for.
+    /// The ledger for the present RAM, from when it is first asked for.
     pub ledger: Option<Box<Ledger>>,
 }

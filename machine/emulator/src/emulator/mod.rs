@@ -1,4 +1,10 @@
-//! The emulator as a [`Cpu`]: where it stops, and how it shares the work between its two halves.
+//! The emulator as a [`Cpu`]: the dispatcher, which shares the work between the JIT and the
+//! interpreter.
+//!
+//! Each turn of its loop first checks for a reason to stop. If control has just arrived by a jump,
+//! it then asks the JIT for a translation, and runs that until it returns. Otherwise, and whenever
+//! translated code gives up on an instruction, the interpreter runs one instruction. An exception
+//! ends the loop, is delivered, and the loop starts again at the handler.
 
 mod observed;
 
@@ -14,14 +20,16 @@ use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
 
 use crate::core::Core;
-use crate::first_runs::Seen;
-use crate::footprints::Footprints;
+use crate::first_runs::SeenInstructions;
 use crate::hooks::{Hooks, Ledger, RunExit, SystemRegisters, Trail};
 use crate::interpreter::{Interpreter, Step};
 use crate::jit::{self, Jit};
+use crate::trail_writer::TrailWriter;
 
 use crate::trap::Trap;
 
+/// How the emulator runs guest code. Both give the same results, and the interpreter is the
+/// reference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
     #[default]
@@ -35,18 +43,19 @@ pub struct Fault {
     pub vector: u8,
 }
 
-/// One emulator can serve many runs, and its translations carry over between them.
+/// An x86-64 CPU in software. One emulator can serve many runs, and its translations carry over
+/// between them.
 pub struct Emulator {
-    pub(crate) context: jit::Housed,
+    pub(crate) context: jit::ContextMemory,
     pub(crate) interpreter: Interpreter,
     jit: Option<Jit>,
     on_hardware: bool,
     /// The identity and epoch of the RAM that the TLB points into.
     attached: (u64, u64),
     pub(crate) run: RunState,
-    pub(crate) seen: Seen,
-    pub(crate) footprints: Footprints,
-    /// As an observer last knew them.
+    pub(crate) seen: SeenInstructions,
+    pub(crate) trail_writer: TrailWriter,
+    /// The system registers as they were last reported.
     pub(crate) system_registers: SystemRegisters,
 }
 
@@ -55,7 +64,8 @@ pub struct Emulator {
 pub(crate) struct RunState {
     /// The vector to deliver before the next instruction.
     interrupt: Option<u8>,
-    /// The counts at which a probe and an address hook were last reported, so that a run that resumes gets past them.
+    /// The counts at which a probe and an address hook were last reported, so that a run that
+    /// resumes gets past them.
     probed: Option<(Arc<Probe>, u64)>,
     pub hooked: Option<u64>,
     /// The hooks that the TLB is set up for.
@@ -84,7 +94,7 @@ fn is_transcendental(mnemonic: Mnemonic) -> bool {
 
 impl Emulator {
     pub fn new(profile: Profile, backend: Backend) -> io::Result<Self> {
-        let mut context = jit::Housed::new()?;
+        let mut context = jit::ContextMemory::new()?;
         let jit = (backend == Backend::Jit)
             .then(|| Jit::new(&mut context, &profile))
             .transpose()?;
@@ -97,8 +107,8 @@ impl Emulator {
             on_hardware: false,
             attached: (0, 0),
             run: RunState::default(),
-            seen: Seen::default(),
-            footprints: Footprints::default(),
+            seen: SeenInstructions::default(),
+            trail_writer: TrailWriter::default(),
             system_registers: SystemRegisters::default(),
         })
     }
@@ -169,7 +179,7 @@ impl Emulator {
         hooks: Option<&Arc<Hooks>>,
     ) -> Result<RunExit, CpuError> {
         self.attach(ram);
-        self.adopt(ram, hooks)?;
+        self.install_hooks(ram, hooks)?;
         let mut interruption = self.run.interrupt.take().map(Interruption::Interrupt);
         loop {
             if let Some(interruption) = interruption {
@@ -187,7 +197,7 @@ impl Emulator {
 
     /// The steps that [`Hooks::trail`] asks for. The caller empties it after each run.
     pub fn trail(&mut self) -> &mut Trail {
-        &mut self.footprints.trail
+        &mut self.trail_writer.trail
     }
 
     /// The calls that are open in `ram`, as far as [`Hooks::stray_returns`] has had them noted.
@@ -207,7 +217,7 @@ impl Emulator {
         let (id, epoch) = std::mem::replace(&mut self.attached, (ram.id(), ram.epoch()));
         if id != ram.id() {
             self.context.core.tlb.flush_all();
-            self.jit.iter_mut().for_each(Jit::forget_ram);
+            self.jit.iter_mut().for_each(Jit::unbind_all);
             self.run.hooks = None;
             self.context.core.ledger = None;
             self.context.core.watched.forget();
@@ -224,10 +234,10 @@ impl Emulator {
         hooks: Option<&Arc<Hooks>>,
         heat: u32,
     ) -> Result<RunExit, Trap> {
-        let renumbered = self.footprints.renumber();
+        let renumbered = self.trail_writer.renumber();
         if let Some(jit) = &mut self.jit {
             if renumbered {
-                jit.start_afresh(&mut self.context.core, ram);
+                jit.discard_translations(&mut self.context.core, ram);
             }
             jit.prepare(&mut self.context, ram, until, hooks, &self.seen, heat);
         }
@@ -243,7 +253,7 @@ impl Emulator {
                 Some(jit) if jumped => jit.entry(
                     &mut self.context,
                     ram,
-                    (&self.seen, &mut self.footprints),
+                    (&self.seen, &mut self.trail_writer),
                     limit,
                 ),
                 _ => None,
@@ -252,7 +262,7 @@ impl Emulator {
                 let (Some(jit), Some(at)) = (&mut self.jit, entry) else {
                     break self.step(ram, bus, until, hooks, limit);
                 };
-                match jit.run(&mut self.context, ram, &mut self.footprints, at, limit) {
+                match jit.run(&mut self.context, ram, &mut self.trail_writer, at, limit) {
                     jit::Exit::Jumped => break Stepped::Jumped,
                     jit::Exit::Probe => break Stepped::Onward,
                     jit::Exit::Interpret(resume) => {
@@ -260,7 +270,7 @@ impl Emulator {
                             Stepped::Onward => {
                                 let jit = self.jit.as_mut().expect("it has just run");
                                 entry = jit.resume(&mut self.context, ram, resume, limit);
-                                if entry.is_none() || self.footprints.is_full() {
+                                if entry.is_none() || self.trail_writer.is_full() {
                                     break Stepped::Jumped;
                                 }
                             }
@@ -305,8 +315,8 @@ impl Emulator {
             return Some(RunExit::Stop(Stop::Paused));
         }
         let hooks = hooks?;
-        if !self.footprints.trail.steps().is_empty()
-            && (self.footprints.is_full() || !hooks.trail.has_mode_of(state))
+        if !self.trail_writer.trail.steps().is_empty()
+            && (self.trail_writer.is_full() || !hooks.trail.has_mode_of(state))
         {
             return Some(RunExit::Trail);
         }
@@ -416,7 +426,7 @@ impl Cpu for Emulator {
         core.repeated = 0;
         core.ledgers = [false; 2];
         self.run = RunState::default();
-        self.footprints.trail.clear();
+        self.trail_writer.trail.clear();
         self.interpreter.accesses.clear();
         self.seen.forget();
         Ok(())

@@ -1,4 +1,5 @@
-//! What the emulator does for an observer: finding the hooks that a step sets off, and its account.
+//! Running with hooks: setting up for them, and turning each interpreted step into the [`RunExit`]s
+//! that they ask for.
 
 use std::sync::Arc;
 
@@ -27,7 +28,11 @@ fn may_change_system_registers(code: Code) -> bool {
 
 impl Emulator {
     /// Sets up the TLB and the ledger for the hooks of the run that begins.
-    pub(crate) fn adopt(&mut self, ram: &Ram, hooks: Option<&Arc<Hooks>>) -> Result<(), CpuError> {
+    pub(crate) fn install_hooks(
+        &mut self,
+        ram: &Ram,
+        hooks: Option<&Arc<Hooks>>,
+    ) -> Result<(), CpuError> {
         if hooks.map(Arc::as_ptr) == self.run.hooks.as_ref().map(Arc::as_ptr) {
             return Ok(());
         }
@@ -42,13 +47,13 @@ impl Emulator {
         self.run.hooks = hooks.cloned();
         let watches = hooks.map(|hooks| hooks.watches.clone()).unwrap_or_default();
         if let Some(frames) = core.watched.change(watches) {
-            core.tlb.withhold(&frames);
+            core.tlb.forbid_access(&frames);
         }
         self.system_registers = SystemRegisters::of(&core.state);
         Ok(())
     }
 
-    /// The hook that comes before the next instruction, if one does.
+    /// The hook to report before the next instruction runs, if there is one.
     #[inline]
     pub(crate) fn hook_ahead(&mut self, ram: &mut Ram, hooks: &Hooks) -> Option<Hook> {
         let core = &mut self.context.core;
@@ -82,7 +87,7 @@ impl Emulator {
         hooks: &Hooks,
     ) -> Stepped {
         let mut executed = Executed::starting(&self.context.core.state);
-        let retired = self.open_account(hooks);
+        let retired = self.begin_report(hooks);
         let mut hook = None;
         let mut code = Code::INVALID;
         let stepped = self.interpret(ram, bus, allowance, |step| {
@@ -107,7 +112,7 @@ impl Emulator {
             executed.system_registers = (old != new).then(|| old.into());
         }
         let wanted = executed.stray_return.is_some() || executed.system_registers.is_some();
-        self.close_account(&executed, retired, hooks, wanted);
+        self.finish_report(&executed, retired, hooks, wanted);
         if let Some(hook) = hook
             && if hook == Hook::ReturnToUser {
                 hooks.returns_to_user
@@ -136,10 +141,10 @@ impl Emulator {
         what: Interruption,
         hooks: Option<&Hooks>,
     ) {
-        let account = hooks.map(|hooks| {
+        let report = hooks.map(|hooks| {
             (
                 Executed::starting(&self.context.core.state),
-                self.open_account(hooks),
+                self.begin_report(hooks),
                 hooks,
             )
         });
@@ -156,33 +161,36 @@ impl Emulator {
             }
         };
         let stop = step.stop;
-        if let Some((mut executed, retired, hooks)) = account {
+        if let Some((mut executed, retired, hooks)) = report {
             executed.action = action;
             let wanted =
                 matches!(what, Interruption::Exception(_)) && hooks.exceptions.has(executed.user);
-            self.close_account(&executed, retired, hooks, wanted);
+            self.finish_report(&executed, retired, hooks, wanted);
         }
         if let Some(stop) = stop {
             self.run.pending_exits.push_back(RunExit::Stop(stop));
         }
     }
 
-    /// Returns the count of instructions.
+    /// Turns on the logging of accesses if the next step needs it. Returns the count of retired
+    /// instructions.
     #[inline]
-    fn open_account(&mut self, hooks: &Hooks) -> u64 {
+    fn begin_report(&mut self, hooks: &Hooks) -> u64 {
         let core = &mut self.context.core;
         core.logging =
             hooks.instructions.has_mode_of(&core.state) || hooks.trail.has_mode_of(&core.state);
         core.retired
     }
 
+    /// Adds the step to the trail, and queues it as [`RunExit::Executed`] if it is `wanted`, its
+    /// ring is traced or it touched watched memory.
     #[inline]
-    fn close_account(&mut self, executed: &Executed, retired: u64, hooks: &Hooks, wanted: bool) {
+    fn finish_report(&mut self, executed: &Executed, retired: u64, hooks: &Hooks, wanted: bool) {
         let core = &mut self.context.core;
         let accesses = &mut self.interpreter.accesses;
         core.logging = false;
         if hooks.trail.has(executed.user) {
-            self.footprints
+            self.trail_writer
                 .interpreted(executed, [retired, core.retired], accesses);
         }
         let traced = hooks.instructions.has(executed.user);
@@ -190,10 +198,10 @@ impl Emulator {
             accesses.retain(|access| hooks.watches.cover(access));
         }
         if wanted || traced || !accesses.is_empty() {
-            let mut told = Box::new(executed.clone());
-            told.count = core.retired - retired;
-            told.accesses = std::mem::take(accesses);
-            self.run.pending_exits.push_back(RunExit::Executed(told));
+            let mut report = Box::new(executed.clone());
+            report.count = core.retired - retired;
+            report.accesses = std::mem::take(accesses);
+            self.run.pending_exits.push_back(RunExit::Executed(report));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The account of one step of the CPU.
+//! What the emulator reports of one completed step.
 
 use reprise_pc::cpu::{CpuState, Registers, Table};
 use reprise_pc::{PhysAddr, VirtAddr};
@@ -19,12 +19,12 @@ pub struct Executed {
     /// watched.
     pub accesses: Vec<Access>,
     pub stray_return: Option<StrayReturn>,
-    /// What they were, if it changed them.
+    /// The system registers as they were before, if it changed them.
     pub system_registers: Option<Box<SystemRegisters>>,
 }
 
 impl Executed {
-    /// The account of an instruction that is about to begin.
+    /// A report on the instruction that is about to begin, to be filled in as it runs.
     #[inline]
     pub fn starting(state: &CpuState) -> Self {
         Self {
@@ -56,6 +56,7 @@ impl Executed {
     }
 }
 
+/// What a step was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Instruction {
@@ -75,7 +76,7 @@ pub enum Action {
 /// A load or a store. One of the CPU's that crosses pages counts as two.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// A device has none.
+    /// The virtual address. A device's store has none.
     pub address: Option<VirtAddr>,
     pub physical: PhysAddr,
     pub data: Vec<u8>,

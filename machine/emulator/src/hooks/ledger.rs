@@ -9,11 +9,12 @@ use std::io;
 use memmap2::{MmapOptions, MmapRaw};
 use reprise_pc::{PhysAddr, Ram, VirtAddr};
 
-/// A shadow stack for all of the guest's stacks at once. It is kept while [`Hooks::stray_returns`](super::Hooks::stray_returns) asks for it.
+/// A shadow stack for all of the guest's stacks at once. It is kept while
+/// [`Hooks::stray_returns`](super::Hooks::stray_returns) asks for it.
 pub struct Ledger(Option<MmapRaw>);
 
 impl Ledger {
-    /// That of a run in which nobody has asked for one.
+    /// The ledger of a run in which nobody has asked for one.
     pub(crate) fn empty() -> &'static Self {
         static EMPTY: Ledger = Ledger(None);
         &EMPTY
@@ -29,7 +30,7 @@ impl Ledger {
         Ok(Self(Some(mapping.into())))
     }
 
-    fn place(&self, slot: PhysAddr, width: usize) -> Option<*mut u8> {
+    fn entry_address(&self, slot: PhysAddr, width: usize) -> Option<*mut u8> {
         let mapping = self.0.as_ref()?;
         let fits = width <= 8 && slot.0.saturating_add(width as u64) <= mapping.len() as u64;
         fits.then(|| mapping.as_mut_ptr().wrapping_add(slot.0 as usize))
@@ -41,7 +42,7 @@ impl Ledger {
         let mut entry = [0; 8];
         // SAFETY: the place is inside the mapping, and the guest runs only with a `&mut` emulator.
         unsafe {
-            self.place(slot, width)?
+            self.entry_address(slot, width)?
                 .copy_to_nonoverlapping(entry.as_mut_ptr(), width)
         };
         let entry = u64::from_le_bytes(entry);
@@ -50,10 +51,10 @@ impl Ledger {
 
     #[inline]
     pub(crate) fn set(&mut self, slot: PhysAddr, width: usize, address: Option<VirtAddr>) {
-        if let Some(place) = self.place(slot, width) {
+        if let Some(entry_address) = self.entry_address(slot, width) {
             let entry = address.map_or(0, |address| !address.0).to_le_bytes();
             // SAFETY: the place is inside the mapping, which we borrow exclusively.
-            unsafe { place.copy_from_nonoverlapping(entry.as_ptr(), width) };
+            unsafe { entry_address.copy_from_nonoverlapping(entry.as_ptr(), width) };
         }
     }
 

@@ -1,7 +1,8 @@
 //! What an observer can ask the emulator to report, and the reports that it gets.
 //!
-//! The observer fills in [`Hooks`] and passes them to [`Emulator::run_hooked`](crate::Emulator::run_hooked), which
-//! then also returns for each thing that was asked for. No hook changes what the guest does.
+//! The observer fills in [`Hooks`] and passes them to
+//! [`Emulator::run_hooked`](crate::Emulator::run_hooked), which then also returns for each thing
+//! that was asked for. No hook changes what the guest does.
 
 mod executed;
 mod ledger;
@@ -42,7 +43,8 @@ pub struct Hooks {
     /// past this many nanoseconds. It comes again and again until they are moved.
     pub wake_at: Option<u64>,
     pub wake_time: Option<u64>,
-    /// The rest choose what is reported once it is [`Executed`].
+    /// Whose every instruction is reported as [`Executed`]. The fields below choose more steps to
+    /// report so.
     pub instructions: Rings,
     pub exceptions: Rings,
     /// Keeps the [`Ledger`] of calls, and reports the returns that it does not bear
@@ -79,6 +81,7 @@ impl Rings {
         kernel: true,
     };
 
+    /// Whether it includes user mode, or if `user` is false, the kernel.
     #[inline]
     pub fn has(self, user: bool) -> bool {
         if user { self.user } else { self.kernel }
@@ -107,6 +110,7 @@ pub struct FirstRuns {
     pub known: Range<VirtAddr>,
 }
 
+/// Something that [`Hooks`] asked to hear of, other than a completed step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     /// The instruction at `from` has just entered the kernel.
@@ -115,8 +119,9 @@ pub enum Hook {
     ReturnToUser,
     /// The instruction at this address is about to run.
     Address(VirtAddr),
-    /// So is the one at RIP, and these bytes have not run at that address in this space before.
-    /// The emulator remembers some millions of instructions, and then forgets them all.
+    /// The instruction at RIP is about to run, and its bytes have not run at that address in this
+    /// space before. The emulator remembers some millions of instructions, and then forgets them
+    /// all.
     FirstRun { length: u8 },
     /// The replayer reports this one, with the time to which the clock was last raised.
     Wake { time: u64 },

@@ -1,6 +1,10 @@
-//! The steps that the CPU has taken lately, for an observer who must know of each and cannot wait
-//! for the interpreter. It says which instruction ran and which memory that used, and nothing of
-//! their values.
+//! A compact log of the latest steps, for an observer that must know of every instruction at the
+//! JIT's speed.
+//!
+//! It says which instruction ran and which memory that used, but not the values. Translated code
+//! appends a [`TrailStep`] for each instruction by itself. An interpreted instruction may make any
+//! number of accesses, so its step points to a [`Detail`] that lists them. When the buffer is full,
+//! the emulator returns and the observer reads it.
 
 use std::ops::Range;
 
@@ -11,26 +15,29 @@ use reprise_pc::{PhysAddr, VirtAddr};
 /// Steps with none missing between them. It is shown before any event that follows them.
 #[derive(Debug, Default)]
 pub struct Trail {
-    /// Instructions retired before the first step: before the CPU began to count, and since.
+    /// The instructions retired before the CPU began to count its own.
     pub origin: u64,
+    /// The instructions that the CPU had counted before the first step.
     pub start: u64,
     /// The first `length` are the steps.
-    room: Vec<Footstep>,
+    buffer: Vec<TrailStep>,
     length: usize,
-    /// What a footstep has for the start of RAM.
+    /// The host address of guest-physical zero, which is subtracted from a step's `load` and
+    /// `store`.
     pub base: u64,
-    /// Of the steps that were interpreted, in order.
+    /// The details of the steps that were interpreted, in order.
     pub details: Vec<Detail>,
     pub spans: Vec<Span>,
-    /// By number. The list only grows for as long as `edition` stays the same.
+    /// The instructions that steps refer to. The list only grows for as long as `edition` stays the
+    /// same.
     pub codes: Vec<Encoding>,
     pub edition: u64,
 }
 
-/// Translated code writes these itself.
+/// One instruction of a [`Trail`]. Translated code writes these itself, so the layout is fixed.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Footstep {
+pub struct TrailStep {
     pub pc: u64,
     /// A place in [`Trail::codes`].
     pub code: u32,
@@ -50,6 +57,7 @@ pub struct Encoding {
     pub bitness: u32,
 }
 
+/// What is known of an interpreted step beyond its [`TrailStep`].
 #[derive(Clone, Debug)]
 pub struct Detail {
     pub step: usize,
@@ -85,27 +93,29 @@ impl Encoding {
 
 impl Trail {
     #[inline]
-    pub fn steps(&self) -> &[Footstep] {
-        &self.room[..self.length]
+    pub fn steps(&self) -> &[TrailStep] {
+        &self.buffer[..self.length]
     }
 
-    /// For the CPU: the places of the next steps, of which it then [takes](Self::take) some.
+    /// Makes room for `count` more steps, which the emulator fills and then
+    /// [commits](Self::commit).
     #[inline]
-    pub fn ahead(&mut self, retired: u64, count: usize) -> &mut [Footstep] {
+    pub fn reserve(&mut self, retired: u64, count: usize) -> &mut [TrailStep] {
         self.start = if self.length == 0 {
             retired
         } else {
             self.start
         };
-        self.room.resize(
-            self.room.len().max(self.length + count),
-            Footstep::default(),
+        self.buffer.resize(
+            self.buffer.len().max(self.length + count),
+            TrailStep::default(),
         );
-        &mut self.room[self.length..][..count]
+        &mut self.buffer[self.length..][..count]
     }
 
+    /// Makes the first `count` reserved steps part of the trail.
     #[inline]
-    pub fn take(&mut self, count: usize) {
+    pub fn commit(&mut self, count: usize) {
         self.length += count;
     }
 
@@ -124,7 +134,7 @@ impl Trail {
 
     /// All the accesses of a step that was interpreted, in order.
     #[inline]
-    pub fn spans_of(&self, step: &Footstep) -> Option<&[Span]> {
+    pub fn spans_of(&self, step: &TrailStep) -> Option<&[Span]> {
         let place = step.detail.checked_sub(1)?;
         Some(&self.spans[self.details[place as usize].spans.clone()])
     }
@@ -136,13 +146,14 @@ impl Trail {
     }
 }
 
-/// What an observer has worked out about each of a trail's codes.
-pub struct Studied<T> {
+/// Keeps a value for each of a trail's [codes](Trail::codes), such as its decoded form, so that
+/// each is worked out once.
+pub struct CodeCache<T> {
     edition: u64,
     known: Vec<T>,
 }
 
-impl<T> Default for Studied<T> {
+impl<T> Default for CodeCache<T> {
     fn default() -> Self {
         Self {
             edition: 0,
@@ -151,9 +162,9 @@ impl<T> Default for Studied<T> {
     }
 }
 
-impl<T> Studied<T> {
-    /// One for each code, by its number.
-    pub fn all(&mut self, trail: &Trail, mut study: impl FnMut(usize, &Encoding) -> T) -> &[T] {
+impl<T> CodeCache<T> {
+    /// The value for each code, by its number. It calls `compute` for the codes that are new.
+    pub fn all(&mut self, trail: &Trail, mut compute: impl FnMut(usize, &Encoding) -> T) -> &[T] {
         if std::mem::replace(&mut self.edition, trail.edition) != trail.edition {
             self.known.clear();
         }
@@ -163,7 +174,7 @@ impl<T> Studied<T> {
                 .iter()
                 .enumerate()
                 .skip(self.known.len())
-                .map(|(number, code)| study(number, code)),
+                .map(|(number, code)| compute(number, code)),
         );
         &self.known
     }

@@ -7,15 +7,18 @@ use reprise_pc::PhysAddr;
 
 use super::Access;
 
+/// A set of guest-physical bytes.
 pub type Watchlist = rangemap::RangeSet<PhysAddr>;
 
-/// The lists are shared and never merged, so a change to one costs nothing for the others.
-/// Reads of a page with a watched byte are interpreted, and writes within the same 64 bytes as one.
+/// The memory whose reads and writes are to be reported.
+///
+/// The lists are shared and never merged, so a change to one costs nothing for the others. Reads of
+/// a page with a watched byte are interpreted, and so are writes within the same 64 bytes as one.
 #[derive(Clone, Debug, Default)]
 pub struct Watches {
     pub reads: Vec<Arc<Watchlist>>,
     pub writes: Vec<Arc<Watchlist>>,
-    /// Also all that devices store.
+    /// Whether to report all that devices store, watched or not.
     pub transfers: bool,
 }
 
@@ -26,6 +29,7 @@ impl Watches {
         self.transfers |= other.transfers;
     }
 
+    /// Whether this access is to be reported.
     pub fn cover(&self, access: &Access) -> bool {
         self.transfers && access.address.is_none() || self.touch(access.is_write(), &access.span())
     }
@@ -38,7 +42,7 @@ impl Watches {
     }
 
     /// The lists that `old` lacks.
-    pub fn beyond(&self, old: &Self) -> Self {
+    pub fn not_in(&self, old: &Self) -> Self {
         let new = |ours: &[Arc<Watchlist>], old: &[Arc<Watchlist>]| {
             ours.iter()
                 .filter(|list| !old.iter().any(|old| Arc::ptr_eq(list, old)))

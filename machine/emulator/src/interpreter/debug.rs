@@ -14,7 +14,7 @@ pub(super) const ENABLED: u64 = 0xff;
 const SINGLE_STEP: u64 = 1 << 14;
 
 /// Whether each instruction, and each iteration of a REP, needs looking at by itself.
-pub(crate) fn needs_care(
+pub(crate) fn needs_debug_checks(
     Core {
         state,
         debug_causes,
@@ -46,7 +46,7 @@ pub(super) fn matches(state: &CpuState, address: VirtAddr, len: usize, access: A
 
 impl Step<'_> {
     #[cold]
-    pub(super) fn execute_with_care(&mut self) -> Outcome {
+    pub(super) fn execute_with_debug_checks(&mut self) -> Outcome {
         let state = &mut self.core.state;
         let breakpoints = if state.flag(rflags::RF) {
             0
@@ -63,7 +63,7 @@ impl Step<'_> {
         self.allowance = 1;
         self.core.watchpoint_hits = 0;
         let cpl = state.cpl();
-        self.execute_plainly()?;
+        self.execute_unchecked()?;
 
         // An instruction that enters the kernel has cleared TF, and is not trapped.
         let state = &self.core.state;

@@ -14,7 +14,8 @@ use crate::trap::{Outcome, Trap};
 
 const MAX_LENGTH: usize = 15;
 
-pub(crate) enum Undecoded {
+/// Why some bytes are not an instruction.
+pub(crate) enum DecodeFailure {
     /// The instruction goes on beyond the bytes given.
     Short,
     Fails(Trap),
@@ -26,7 +27,7 @@ pub(crate) fn decode(
     bitness: u32,
     bytes: &[u8],
     rip: u64,
-) -> Result<Instruction, Undecoded> {
+) -> Result<Instruction, DecodeFailure> {
     let has = |extra| profile.extras.contains(&extra);
     let option = |wanted: bool, option| if wanted { option } else { 0 };
     let options =
@@ -45,10 +46,10 @@ pub(crate) fn decode(
     match decoder.last_error() {
         DecoderError::None => offered(profile, insn.code())
             .map(|()| insn)
-            .map_err(Undecoded::Fails),
-        DecoderError::NoMoreBytes => Err(Undecoded::Short),
-        _ if decoder.position() >= MAX_LENGTH => Err(Undecoded::Fails(Trap::Protection(0))),
-        _ => Err(Undecoded::Fails(Trap::InvalidOpcode)),
+            .map_err(DecodeFailure::Fails),
+        DecoderError::NoMoreBytes => Err(DecodeFailure::Short),
+        _ if decoder.position() >= MAX_LENGTH => Err(DecodeFailure::Fails(Trap::Protection(0))),
+        _ => Err(DecodeFailure::Fails(Trap::InvalidOpcode)),
     }
 }
 
@@ -107,7 +108,7 @@ impl Step<'_> {
             .filter(|insn| insn.len() <= near)
         {
             Some(insn) => *insn,
-            None => self.decode_afresh(start, near, bitness)?,
+            None => self.decode_uncached(start, near, bitness)?,
         };
         self.next_rip = if bitness == 64 {
             self.insn.next_ip()
@@ -120,7 +121,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn decode_afresh(
+    fn decode_uncached(
         &mut self,
         start: VirtAddr,
         near: usize,
@@ -129,14 +130,14 @@ impl Step<'_> {
         let rip = self.core.state.rip;
 
         let mut decoded = decode(self.profile, bitness, &self.bytes[..near], rip);
-        if matches!(decoded, Err(Undecoded::Short)) && near < MAX_LENGTH {
+        if matches!(decoded, Err(DecodeFailure::Short)) && near < MAX_LENGTH {
             self.fetch_bytes(start + near as u64, near..MAX_LENGTH)?;
             decoded = decode(self.profile, bitness, &self.bytes[..MAX_LENGTH], rip);
         }
         match decoded {
             Ok(insn) => Ok(self.decoded.insert(insn, bitness, &self.bytes)),
-            Err(Undecoded::Short) => Err(Trap::Protection(0)),
-            Err(Undecoded::Fails(trap)) => Err(trap),
+            Err(DecodeFailure::Short) => Err(Trap::Protection(0)),
+            Err(DecodeFailure::Fails(trap)) => Err(trap),
         }
     }
 

@@ -12,7 +12,7 @@ struct Entry {
     bytes: [u8; 16],
 }
 
-/// Serves one CPU profile.
+/// A cache of decoded instructions, for one CPU profile.
 pub(crate) struct Decoded(Box<[Entry]>);
 
 impl Default for Decoded {

@@ -3,13 +3,13 @@
 //! Faults are precise because every handler does whatever can fault before it changes a register
 //! or a flag. A store checks all of its pages before it writes a byte.
 
-mod account;
 mod debug;
 pub(crate) mod decode;
 mod decoded;
 pub(crate) mod integer;
 mod memory;
 pub(crate) mod operands;
+mod report;
 mod simd;
 mod string;
 mod system;
@@ -22,7 +22,7 @@ use reprise_pc::cpu::{Bus, Stop};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
-pub(crate) use self::debug::needs_care;
+pub(crate) use self::debug::needs_debug_checks;
 use self::decoded::Decoded;
 
 use crate::core::Core;
@@ -99,6 +99,7 @@ pub(crate) struct Step<'a> {
     pub journal: Option<&'a mut Vec<(PhysAddr, Vec<u8>)>>,
 }
 
+/// Carries out one kind of instruction.
 type Handler = fn(&mut Step) -> Outcome;
 
 static HANDLERS: LazyLock<Vec<Option<Handler>>> = LazyLock::new(|| {
@@ -123,14 +124,14 @@ impl Step<'_> {
     /// Fetches and runs the instruction at RIP.
     #[inline]
     pub fn execute(&mut self) -> Outcome {
-        if needs_care(self.core) {
-            self.execute_with_care()
+        if needs_debug_checks(self.core) {
+            self.execute_with_debug_checks()
         } else {
-            self.execute_plainly()
+            self.execute_unchecked()
         }
     }
 
-    fn execute_plainly(&mut self) -> Outcome {
+    fn execute_unchecked(&mut self) -> Outcome {
         self.core.shadow = false;
         self.fetch()?;
         HANDLERS[self.insn.code() as usize].ok_or(Trap::OutsideModel)?(self)

@@ -1,4 +1,8 @@
 //! The memory that holds translations. It is never mapped writable: code goes in through its file.
+//!
+//! It is an in-memory file that is mapped once, to read and execute. Code is appended with
+//! `pwrite`, in two sections: the hot one for blocks' main lines, and the cold one for their slow
+//! paths. Nothing is freed by itself. When either section is full, all translations are discarded.
 
 use std::fs::File;
 use std::io;
@@ -10,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::context::HUGE_PAGE;
 
-/// Of each [`Section`](super::code::Section).
+/// The size of each [`Section`](super::code::Section).
 const CAPACITY: u32 = 48 << 20;
 /// A run that makes less code than this is over too soon to gain from a huge page.
 const WORTH_A_HUGE_PAGE: u32 = 512 << 10;
@@ -70,7 +74,7 @@ impl CodeBuffer {
         self.ends
     }
 
-    /// In the fuller section.
+    /// The bytes that are left in the fuller section.
     pub fn room(&self) -> usize {
         (CAPACITY - self.ends[0].max(self.ends[1] - CAPACITY)) as usize
     }

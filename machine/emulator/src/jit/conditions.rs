@@ -1,4 +1,9 @@
-//! What translated code takes for granted, and what it is told before it is entered.
+//! Checking that the guest's state suits translated code, before that is entered.
+//!
+//! A translation assumes a [`Mode`], flat segments and no debugging, so [`mode`] refuses any other
+//! state. Rarer conditions, such as whether SSE may run, are worked out by [`refresh`] and left in
+//! the context as flags that translated code tests. Only the interpreter can change what these
+//! depend on, so they hold until the block leaves.
 
 use reprise_pc::cpu::bits::{cr0, cr4, efer, rflags, seg};
 use reprise_pc::cpu::{Probe, Segment, Word};
@@ -30,7 +35,7 @@ pub(super) fn mode(core: &Core) -> Option<Mode> {
         (3, 32) => flat(),
         _ => false,
     };
-    (usual && !core.shadow && !interpreter::needs_care(core)).then(|| Mode::of(state))
+    (usual && !core.shadow && !interpreter::needs_debug_checks(core)).then(|| Mode::of(state))
 }
 
 /// Updates what translated code knows of the state that only the interpreter changes.
@@ -56,7 +61,7 @@ pub(super) fn refresh(context: &mut Context, gates: [bool; 2]) {
         };
         context.gate_segments = [flat(kernel, kernel), flat(user.wrapping_add(16), user)];
     }
-    context.spoilers = [seg::FS, seg::GS].map(|index| {
+    context.segment_poison = [seg::FS, seg::GS].map(|index| {
         if spans_all(&state.segments[index]) {
             0
         } else {

@@ -18,6 +18,7 @@ use crate::core::Core;
 use crate::mmu::bank::{Bank, Detail, Entry};
 use crate::mmu::{Access, Mode, Tlb};
 
+/// All the memory that translated code addresses, other than guest RAM.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(crate) struct Context {
@@ -29,11 +30,12 @@ pub(crate) struct Context {
     pub(super) flags: u64,
     /// The virtual address of the page being run. Translations do not depend on it.
     pub(super) page: u64,
-    /// Instructions that may still retire, less the most that a block holds. A block pays as it
-    /// leaves.
+    /// Instructions that may still retire, less the most that a block holds. A block subtracts its
+    /// own as it leaves.
     pub(super) budget: i64,
 
-    pub(super) stash: u64,
+    /// Holds a value while both scratch registers are in use.
+    pub(super) scratch_slot: u64,
     /// From a byte of RAM to its place in the ledger.
     pub(super) to_ledger: u64,
     /// The guest's registers that have no home.
@@ -42,13 +44,14 @@ pub(crate) struct Context {
     pub(super) vectors_live: bool,
     /// All up to here, and the first entry of the TLB, are within a one-byte displacement.
     pub core: Core,
-    /// If there is a trail, the address of the footstep for the first instruction of the block
+    /// If there is a trail, the address of the trail step for the first instruction of the block
     /// being run.
-    pub(super) footsteps: u64,
+    pub(super) trail_steps: u64,
     pub(super) host_mxcsr: u64,
     pub(super) code_base: u64,
-    /// For FS and GS in 32-bit code: bits that spoil an address if the segment needs checking.
-    pub(super) spoilers: [u64; 2],
+    /// For FS and GS in 32-bit code: bits that are added to an address to make its TLB probe fail,
+    /// if the segment's limit needs checking.
+    pub(super) segment_poison: [u64; 2],
     /// SSE instructions can run as themselves without raising an exception on the host.
     pub(super) vectors_allowed: bool,
     /// Setting IF must be left to the interpreter.
@@ -69,12 +72,13 @@ pub(crate) struct Context {
     pub(super) probe_words: [[u64; 2]; Probe::MAX_WORDS + 1],
 }
 
-/// A context on huge pages, where the host has them: translated code is all over it.
-pub(crate) struct Housed(MmapMut);
+/// Owns a [`Context`], on huge pages where the host has them, since translated code uses all parts
+/// of it.
+pub(crate) struct ContextMemory(MmapMut);
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
-impl Housed {
+impl ContextMemory {
     pub fn new() -> io::Result<Self> {
         let room = MmapMut::map_anon(size_of::<Context>().next_multiple_of(HUGE_PAGE) + HUGE_PAGE)?;
         // Without them it is only slower.
@@ -87,14 +91,14 @@ impl Housed {
     }
 }
 
-impl Drop for Housed {
+impl Drop for ContextMemory {
     fn drop(&mut self) {
         // SAFETY: the context is valid, and nothing uses it before its mapping goes.
         unsafe { std::ptr::drop_in_place::<Context>(&mut **self) };
     }
 }
 
-impl Deref for Housed {
+impl Deref for ContextMemory {
     type Target = Context;
 
     #[inline]
@@ -105,7 +109,7 @@ impl Deref for Housed {
     }
 }
 
-impl DerefMut for Housed {
+impl DerefMut for ContextMemory {
     #[inline]
     fn deref_mut(&mut self) -> &mut Context {
         // SAFETY: as above, and we borrow the mapping exclusively.
@@ -116,7 +120,8 @@ impl DerefMut for Housed {
 /// A field's displacement from RSP.
 macro_rules! at {
     ($($field:tt)+) => {
-        (std::mem::offset_of!($crate::jit::Context, $($field)+) - $crate::jit::context::ORIGIN) as i32
+        (std::mem::offset_of!($crate::jit::Context, $($field)+)
+            - $crate::jit::context::ORIGIN) as i32
     };
 }
 pub(super) use at;

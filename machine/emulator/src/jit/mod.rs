@@ -8,6 +8,11 @@
 //!
 //! Code is interpreted until it has run [`HOT`] times. A block runs only if all of it fits in the
 //! budget, and the interpreter does the last few instructions before an exact count.
+//!
+//! The parts: [`translate`] turns one block into host code, which [`code`] assembles and [`buffer`]
+//! holds. [`pages`] finds a translation from a guest address. [`context`] is the memory that
+//! translated code works on, [`conditions`] checks that the guest's state suits it, and [`runtime`]
+//! has the routines that enter and leave it.
 
 // dynasm converts each register number, whatever its type.
 #![allow(clippy::useless_conversion)]
@@ -25,12 +30,12 @@ use std::sync::{Arc, LazyLock};
 
 use buffer::CodeBuffer;
 use conditions::{arm_probe, mode, refresh};
-pub(crate) use context::{Context, Housed};
+pub(crate) use context::{Context, ContextMemory};
 use pages::{FIRST_CODE, PageId, Pages, Variant};
 use reprise_pc::cpu::Until;
 use reprise_pc::cpu::bits::rflags;
 
-use crate::hooks::trail::Footstep;
+use crate::hooks::trail::TrailStep;
 
 use reprise_pc::profile::Profile;
 use reprise_pc::{Frame, PAGE_SIZE, Ram, VirtAddr};
@@ -38,10 +43,10 @@ use runtime::Runtime;
 use translate::{MAX_INSTRUCTIONS, Source, Translation, Translator};
 
 use crate::core::Core;
-use crate::first_runs::Seen;
-use crate::footprints::{self, Footprints};
+use crate::first_runs::SeenInstructions;
 use crate::hooks::{Hooks, Rings};
 use crate::mmu::{Access, Mode, Tlb};
+use crate::trail_writer::{self, TrailWriter};
 
 /// Translating an instruction costs about as much as interpreting it this many times.
 pub(crate) const HOT: u32 = 16;
@@ -50,8 +55,8 @@ const _: () = assert!(HOT < FIRST_CODE);
 
 static NO_HOOKS: LazyLock<Arc<Hooks>> = LazyLock::new(Arc::default);
 
-/// What observers have the emulator keep.
-type Notes<'a> = (&'a Seen, &'a mut Footprints);
+/// What translating needs for the hooks: the instructions that have run, and the trail.
+type ObserverState<'a> = (&'a SeenInstructions, &'a mut TrailWriter);
 
 /// Why translated code returned.
 pub(crate) enum Exit {
@@ -73,6 +78,7 @@ pub(crate) struct Resume {
     done: u8,
 }
 
+/// The point in a block's code just after one of its instructions.
 #[derive(Clone, Copy)]
 struct Continuation {
     code: u32,
@@ -87,8 +93,8 @@ struct Continuation {
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     code: u32,
-    /// The block's instructions before this place, which it will pay for though they are counted
-    /// already.
+    /// The block's instructions before this place. It will charge them to the budget, though they
+    /// are counted already.
     skipped: u8,
 }
 
@@ -97,11 +103,12 @@ pub(crate) struct Entry {
 struct Site {
     /// The guest's RIP there, from the start of the page.
     offset: u16,
-    /// Instructions that the block has run but not paid for.
-    unpaid: u8,
+    /// Instructions that the block has run but not yet charged to the budget.
+    uncharged: u8,
     kind: SiteKind,
 }
 
+/// Why translated code leaves at a [`Site`].
 #[derive(Clone, Copy)]
 enum SiteKind {
     Probe,
@@ -118,10 +125,11 @@ enum SiteKind {
 /// The exit of [`Runtime::spent`].
 const SPENT: Site = Site {
     offset: 0,
-    unpaid: 0,
+    uncharged: 0,
     kind: SiteKind::Jump,
 };
 
+/// All translations, and what they were made for.
 pub(crate) struct Jit {
     buffer: CodeBuffer,
     runtime: Runtime,
@@ -134,7 +142,7 @@ pub(crate) struct Jit {
     probe: Option<VirtAddr>,
     hooks: Arc<Hooks>,
     generation: u64,
-    /// Nobody needs to know of SYSCALL, and of SYSRET.
+    /// Whether SYSCALL, and SYSRET, may run in translated code, since no hook asks about them.
     gates: [bool; 2],
 }
 
@@ -163,21 +171,22 @@ impl Jit {
     }
 
     /// The guest's RAM has been replaced, and the TLB flushed.
-    pub fn forget_ram(&mut self) {
+    pub fn unbind_all(&mut self) {
         self.pages
             .bound_frames()
             .into_iter()
             .for_each(|frame| drop(self.pages.unbind(frame)));
     }
 
-    /// Must come before the other methods, each time that `ram`, `until` or `hooks` may have changed.
+    /// Must come before the other methods, each time that `ram`, `until` or `hooks` may have
+    /// changed.
     pub fn prepare(
         &mut self,
         context: &mut Context,
         ram: &Ram,
         until: &Until,
         hooks: Option<&Arc<Hooks>>,
-        seen: &Seen,
+        seen: &SeenInstructions,
         heat: u32,
     ) {
         let probe = until.probe.as_ref().map(|probe| probe.rip);
@@ -223,7 +232,7 @@ impl Jit {
         &mut self,
         context: &mut Context,
         ram: &mut Ram,
-        (seen, footprints): Notes,
+        (seen, trail_writer): ObserverState,
         limit: u64,
     ) -> Option<Entry> {
         let core = &mut context.core;
@@ -239,7 +248,7 @@ impl Jit {
             .then(|| core.translate(ram, rip, Access::Fetch, mode).ok())??;
         let frame = ram.contains(fetched).then_some(fetched.frame())?;
         if self.pages.is_full() || self.buffer.room() < translate::MAX_CODE {
-            self.start_afresh(core, ram);
+            self.discard_translations(core, ram);
         }
         let page = self.page(core, ram, mode, rip, frame, seen);
 
@@ -254,7 +263,7 @@ impl Jit {
                 Some(&code) => code,
                 // If the host has no memory for code, the interpreter still works.
                 None => self
-                    .translate(core, ram, page, rip, frame, (seen, footprints))
+                    .translate(core, ram, page, rip, frame, (seen, trail_writer))
                     .ok()?,
             },
         };
@@ -308,20 +317,20 @@ impl Jit {
         &mut self,
         context: &mut Context,
         ram: &Ram,
-        footprints: &mut Footprints,
+        trail_writer: &mut TrailWriter,
         entry: Entry,
-        limit: u64,
+        mut limit: u64,
     ) -> Exit {
         let before = context.core.retired;
         let trails = self.hooks.trail.has_mode_of(&context.core.state);
-        let mut limit = limit;
-        let trail = &mut footprints.trail;
+
+        let trail = &mut trail_writer.trail;
         if trails {
             let room =
-                footprints::LENGTH.saturating_sub(trail.steps().len()) + 2 * MAX_INSTRUCTIONS;
-            let skipped = usize::from(entry.skipped) * size_of::<Footstep>();
-            context.footsteps =
-                (trail.ahead(before, room).as_mut_ptr() as u64).wrapping_sub(skipped as u64);
+                trail_writer::LENGTH.saturating_sub(trail.steps().len()) + 2 * MAX_INSTRUCTIONS;
+            let skipped = usize::from(entry.skipped) * size_of::<TrailStep>();
+            context.trail_steps =
+                (trail.reserve(before, room).as_mut_ptr() as u64).wrapping_sub(skipped as u64);
             limit = limit.min(before + room as u64);
             trail.base = ram.host_base() as u64;
         }
@@ -332,8 +341,8 @@ impl Jit {
         context.split_flags();
         let base = self.buffer.base();
         // SAFETY: `enter` follows this convention. Translated code holds only instructions from the
-        // allow-list, and reaches only the context, a footstep for each instruction of its budget,
-        // and the pages that the TLB names. Those are in the RAM that the caller borrows
+        // allow-list, and reaches only the context, a trail step for each instruction of its
+        // budget, and the pages that the TLB names. Those are in the RAM that the caller borrows
         // exclusively.
         let exit = unsafe {
             let enter: extern "sysv64" fn(*mut u8, u64) -> u32 =
@@ -349,13 +358,13 @@ impl Jit {
 
         let Site {
             offset,
-            unpaid,
+            uncharged,
             kind,
         } = self.sites[exit as usize];
         let core = &mut context.core;
-        core.retired += (allowed - context.budget + i64::from(unpaid)) as u64;
+        core.retired += (allowed - context.budget + i64::from(uncharged)) as u64;
         if trails {
-            trail.take((core.retired - before) as usize);
+            trail.commit((core.retired - before) as usize);
         }
         let rip = context.page.wrapping_add(offset.into());
         core.state.rip = if core.state.bitness() == 64 {
@@ -378,7 +387,7 @@ impl Jit {
                 continuation,
                 mode: Mode::of(&core.state),
                 flushes: core.tlb.flushes,
-                done: unpaid + 1,
+                done: uncharged + 1,
             }),
         }
     }
@@ -393,7 +402,7 @@ impl Jit {
         any
     }
 
-    pub fn start_afresh(&mut self, core: &mut Core, ram: &mut Ram) {
+    pub fn discard_translations(&mut self, core: &mut Core, ram: &mut Ram) {
         self.pages
             .clear()
             .into_iter()
@@ -412,7 +421,7 @@ impl Jit {
         mode: Mode,
         rip: VirtAddr,
         frame: Frame,
-        seen: &Seen,
+        seen: &SeenInstructions,
     ) -> PageId {
         self.pages
             .owner(core.tlb.bank(mode).code(rip))
@@ -439,7 +448,7 @@ impl Jit {
                     trail,
                     scope,
                 };
-                let page = guarding(&mut core.tlb, ram, frame, |ram| {
+                let page = with_code_guard(&mut core.tlb, ram, frame, |ram| {
                     self.pages.bind(ram, frame, variant)
                 });
                 core.tlb
@@ -457,7 +466,7 @@ impl Jit {
         page: PageId,
         rip: VirtAddr,
         frame: Frame,
-        (seen, footprints): Notes,
+        (seen, trail_writer): ObserverState,
     ) -> io::Result<u32> {
         let variant = self.pages.get(page).variant.clone();
         let starts @ [start, _] = self.buffer.ends();
@@ -479,10 +488,10 @@ impl Jit {
             lines,
         } = self
             .translator
-            .translate(source, &self.runtime, starts, &mut self.sites, footprints);
+            .translate(source, &self.runtime, starts, &mut self.sites, trail_writer);
         self.buffer.append(sections.each_ref().map(Vec::as_slice))?;
         self.lengths.push((start, instructions));
-        guarding(&mut core.tlb, ram, frame, |ram| {
+        with_code_guard(&mut core.tlb, ram, frame, |ram| {
             self.pages.rely_on(page, ram, frame, lines)
         });
         if variant.hooks.contains(&rip.offset()) {
@@ -496,7 +505,7 @@ impl Jit {
 
 /// Does something that may watch more of `frame`, after which no write there may bypass the
 /// interpreter.
-fn guarding<T>(
+fn with_code_guard<T>(
     tlb: &mut Tlb,
     ram: &mut Ram,
     frame: Frame,

@@ -28,7 +28,7 @@ pub(super) struct Variant {
     pub hooks: Vec<usize>,
     /// Calls and returns keep the ledger.
     pub ledger: bool,
-    /// Each instruction leaves a footstep.
+    /// Each instruction leaves a trail step.
     pub trail: bool,
     /// Only the instructions that have been seen here are translated.
     pub scope: Option<Scope>,
@@ -37,6 +37,7 @@ pub(super) struct Variant {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PageId(usize);
 
+/// The translations of one guest page in one [`Variant`].
 pub(super) struct Page {
     pub variant: Variant,
     /// Translations that begin at a hook. They stay out of the table, so that no jump skips the
@@ -49,6 +50,7 @@ pub(super) struct Page {
     lines: u64,
 }
 
+/// All pages that have been run, each with its table of entry points.
 pub(super) struct Pages {
     /// One for each page.
     tables: MmapMut,
@@ -82,7 +84,9 @@ impl Pages {
             Ok(fresh) => *self = fresh,
             Err(_) => {
                 self.tables[..self.pages.len() * TABLE_SIZE].fill(0);
-                (self.pages, self.bound, self.waiting) = Default::default();
+                self.pages.clear();
+                self.bound.clear();
+                self.waiting.clear();
             }
         }
         frames

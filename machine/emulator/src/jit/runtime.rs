@@ -1,4 +1,9 @@
 //! The hand-written code at the start of the buffer, which every translation shares.
+//!
+//! `enter` saves the host's registers, loads the guest's and jumps to a block. A block ends by
+//! jumping to another, or to `leave` with the number of its exit, which undoes all that. The rest
+//! are subroutines too long to repeat in each block: loading the vector registers, testing for a
+//! landmark, and the second tries at the TLB and at the cache of jumps.
 
 use std::mem::offset_of;
 
@@ -36,7 +41,7 @@ pub(super) struct Runtime {
     pub end: u32,
 }
 
-/// Within a subroutine, the return address has moved RSP.
+/// How far the return address has moved RSP within a subroutine.
 const CALLED: i32 = 8;
 const TO_SECOND_WAY: i32 = (ENTRIES * size_of::<Entry>()) as i32;
 const EXCEPTION_FLAGS: i32 = 0x3f;
@@ -104,7 +109,9 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
     let load_vectors = here(&a);
     dynasm!(a; ->load_vectors:);
     for index in 0..16u8 {
-        dynasm!(a; movups Rx(index), [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)]);
+        dynasm!(a
+            ; movups Rx(index), [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)]
+        );
     }
     dynasm!(a
         ; stmxcsr [rsp + CALLED + at!(host_mxcsr)]
@@ -150,7 +157,9 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
 
 fn store_vectors(a: &mut Assembler) {
     for index in 0..16u8 {
-        dynasm!(a; movups [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)], Rx(index));
+        dynasm!(a
+            ; movups [rsp + CALLED + at!(core.state.fpu.xmm) + 16 * i32::from(index)], Rx(index)
+        );
     }
     dynasm!(a; stmxcsr [rsp + CALLED + at!(core.state.fpu.mxcsr)]);
 }
@@ -183,7 +192,13 @@ fn assemble_probe(a: &mut Assembler) {
 fn assemble_refill(a: &mut Assembler, mode: Mode) {
     const SAVED: i32 = CALLED + 16;
     let field = |field| SAVED + jumps(mode, field);
-    dynasm!(a; push rcx; push rdx; mov ecx, ebp; shr ecx, 12 - 5; and ecx, (ENTRIES as i32 - 1) << 5);
+    dynasm!(a
+        ; push rcx
+        ; push rdx
+        ; mov ecx, ebp
+        ; shr ecx, 12 - 5
+        ; and ecx, (ENTRIES as i32 - 1) << 5
+    );
     for next_way in [TO_SECOND_WAY, 0] {
         dynasm!(a; mov rdx, rbp);
         banked!(a, mode; sub rdx, [rsp + rcx + SAVED + tlb_tag(mode, Access::Fetch)]);

@@ -10,13 +10,14 @@ use bytemuck::Zeroable;
 use reprise_pc::{Frame, PAGE_SIZE, VirtAddr};
 
 use super::jumps::Jumps;
-use super::watched::Sieve;
+use super::watched::BloomFilter;
 use super::{Access, Mapping};
 
-/// In each way. What a slot last held is this many further on.
+/// The entries in each way. An evicted entry moves to the second way, this many slots further on.
 pub(crate) const ENTRIES: usize = 4096;
 const SLOTS: usize = 2 * ENTRIES;
 
+/// What the inline probe reads.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C, align(32))]
 pub(crate) struct Entry {
@@ -40,6 +41,7 @@ pub(crate) struct Detail {
     page: u64,
 }
 
+/// What a flush needs to know of a slot.
 #[derive(Clone, Copy, Zeroable)]
 struct Origin {
     frame: u32,
@@ -54,11 +56,12 @@ struct List {
     slots: [u16; SLOTS],
     len: usize,
     /// The 2 MiB regions of the large pages, and the pages that jumps may lead to.
-    large: Sieve,
-    code: Sieve,
+    large: BloomFilter,
+    code: BloomFilter,
     has_code: bool,
 }
 
+/// A two-way table of translations, indexed by the low bits of the page's number.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(crate) struct Bank {
@@ -78,8 +81,8 @@ fn empty_tag(slot: usize) -> u64 {
     ((slot % ENTRIES + 1) * PAGE_SIZE) as u64
 }
 
-/// The number of a page of `1 << bits` bytes, for a sieve. The kernel's and a process's never share
-/// a bit.
+/// The number of a page of `1 << bits` bytes, for a Bloom filter. The kernel's and a process's
+/// never share a bit.
 fn number(address: VirtAddr, bits: u32) -> usize {
     (address.0 >> bits << 1 | address.0 >> 63) as usize
 }
@@ -145,7 +148,7 @@ impl Bank {
         self.list(slot, mapping.frame, mapping.global);
         let list = &mut self.lists[usize::from(mapping.global)];
         if mapping.size > 1 << 21 {
-            list.large = Sieve::FULL;
+            list.large = BloomFilter::FULL;
         } else if mapping.size > PAGE_SIZE as u64 {
             list.large.insert(region(mapping.page));
         }
@@ -210,9 +213,9 @@ impl Bank {
             }
         }
         let list = &mut self.lists[which];
-        list.large = Sieve::EMPTY;
+        list.large = BloomFilter::EMPTY;
         if std::mem::take(&mut list.has_code) {
-            list.code = Sieve::EMPTY;
+            list.code = BloomFilter::EMPTY;
             self.jumps.clear();
         }
     }

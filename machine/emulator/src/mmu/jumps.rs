@@ -5,11 +5,11 @@
 
 use bytemuck::Zeroable;
 
-/// The first entries are chosen by a hash of the target. The rest are dealt out in turn to jumps
+/// The first entries are chosen by a hash of the target. The rest are assigned in turn to jumps
 /// whose target is fixed, which so need no hash and share the host's cache lines with their
 /// neighbours.
 pub(crate) const HASHED: usize = 1 << 15;
-pub(crate) const DEALT: usize = 1 << 15;
+pub(crate) const FIXED_TARGETS: usize = 1 << 15;
 /// Functions are aligned, so an address's low bits alone would crowd into few entries.
 pub(crate) const SCATTER: u32 = 0x9e37_79b1;
 /// More than this many fills are undone by emptying every entry.
@@ -23,17 +23,18 @@ pub(crate) struct Jump {
     pub code: u64,
 }
 
+/// A direct-mapped cache from a guest address to its translation.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(crate) struct Jumps {
-    pub entries: [Jump; HASHED + DEALT],
+    pub entries: [Jump; HASHED + FIXED_TARGETS],
     pub fills: u64,
     /// Twice the index of each entry that was filled. It wraps around.
     pub filled: [u32; LISTED],
 }
 
 impl Jumps {
-    /// Must come before any other use of zeroed ones too.
+    /// Empties the cache. A zeroed one needs this before any other use.
     pub fn clear(&mut self) {
         match self.filled.get(..std::mem::take(&mut self.fills) as usize) {
             Some(filled) => filled

@@ -1,4 +1,10 @@
-//! Paging: permissions, accessed and dirty bits, and page faults.
+//! The software TLB, and the kinds of access and privilege that it tells apart.
+//!
+//! The interpreter and translated code both look in the [`Tlb`] first. On a miss the interpreter
+//! walks the page tables ([`Core::translate`](crate::core::Core::translate)) and fills an entry. An
+//! entry has one tag for each kind of access, and leaving a tag out is how the emulator sees an
+//! access that it must know of: the first write to a clean page, a write to translated code, or a
+//! use of watched memory.
 
 pub(crate) mod bank;
 pub(crate) mod jumps;
@@ -58,7 +64,7 @@ pub(crate) mod error {
     pub const FETCH: u16 = 1 << 4;
 }
 
-/// One 4 KiB piece of a page of `size` bytes.
+/// What a page walk found: one 4 KiB piece of a page of `size` bytes.
 pub(crate) struct Mapping {
     pub page: VirtAddr,
     pub frame: Frame,

@@ -7,37 +7,38 @@ use bytemuck::Zeroable;
 use reprise_pc::{PhysAddr, Ram};
 
 /// To check more than this many entries at each switch may cost more than to walk the tables again.
-const MOST: usize = 1024;
+const CAPACITY: usize = 1024;
 const RECENT: usize = 512;
 
+/// The page-table entries that one process's banks were filled from.
 #[derive(Zeroable)]
-pub(super) struct Space {
+pub(super) struct AddressSpace {
     pub cr3: u64,
     /// The count of flushes when it was last switched to.
     pub used: u64,
     /// The place and value of each entry.
-    relied: [[u64; 2]; MOST],
+    relied: [[u64; 2]; CAPACITY],
     /// One more than fit, once they do not.
     len: usize,
     /// Indexes into `relied`, by place. Most entries are met again and again.
     recent: [u16; RECENT],
 }
 
-impl Space {
+impl AddressSpace {
     pub fn rely_on(&mut self, place: PhysAddr, value: u64) {
         let recent = &mut self.recent[(place.0 >> 3 ^ place.0 >> 12) as usize % RECENT];
         if usize::from(*recent) < self.len && self.relied[usize::from(*recent)] == [place.0, value]
         {
             return;
         }
-        if self.len < MOST {
+        if self.len < CAPACITY {
             self.relied[self.len] = [place.0, value];
             *recent = self.len as u16;
         }
-        self.len = (self.len + 1).min(MOST + 1);
+        self.len = (self.len + 1).min(CAPACITY + 1);
     }
 
-    pub fn still_holds(&self, ram: &Ram) -> bool {
+    pub fn is_still_valid(&self, ram: &Ram) -> bool {
         let same = |&[place, value]: &[u64; 2]| ram.get(PhysAddr(place)) == Ok(value);
         self.relied
             .get(..self.len)

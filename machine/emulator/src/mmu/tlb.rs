@@ -1,5 +1,10 @@
 //! The software TLB: a [`Bank`] for each mode of the kernel, and for each user mode of the last few
 //! processes.
+//!
+//! Each [`Mode`] has its own bank, so a change of privilege flushes nothing and a hit needs no
+//! check of rights. The kernel's two banks are shared. Each of the last eight address spaces has
+//! two user banks, and a list of the page-table entries that they were filled from. When CR3
+//! returns to such a space and those entries are unchanged, its banks are used again as they are.
 
 use std::ops::Range;
 
@@ -7,8 +12,8 @@ use bytemuck::Zeroable;
 use reprise_pc::{Frame, PhysAddr, Ram, VirtAddr};
 
 use super::bank::Bank;
-use super::space::Space;
-use super::watched::Sieve;
+use super::space::AddressSpace;
+use super::watched::BloomFilter;
 use super::{Access, Mapping, Mode};
 
 const SPACES: usize = 8;
@@ -19,12 +24,12 @@ const KERNEL: Range<usize> = 0..2;
 #[repr(C)]
 pub(crate) struct Tlb {
     pub banks: [Bank; 2 * (1 + SPACES)],
-    spaces: [Space; SPACES],
+    spaces: [AddressSpace; SPACES],
     current: usize,
     /// The spaces beyond these have never been touched, and so cost the host no memory.
     opened: usize,
     /// The frames that have had a guarded tag since the last full flush.
-    guarded: Sieve,
+    guarded: BloomFilter,
     /// Counts the times that a mapping may have changed.
     pub flushes: u64,
 }
@@ -33,7 +38,7 @@ fn pair(space: usize) -> Range<usize> {
     2 * (1 + space)..2 * (2 + space)
 }
 
-fn among(only: Option<Frame>) -> impl Fn(Frame) -> bool + Copy {
+fn frame_matcher(only: Option<Frame>) -> impl Fn(Frame) -> bool + Copy {
     move |frame| only.is_none_or(|only| only == frame)
 }
 
@@ -49,7 +54,7 @@ impl Tlb {
         mode as usize % 2
     }
 
-    /// In bytes, from the kernel's pair of banks to that of the process.
+    /// The distance in bytes from the kernel's pair of banks to that of the current process.
     pub fn to_user_banks(&self) -> usize {
         pair(self.current).start * size_of::<Bank>()
     }
@@ -104,7 +109,7 @@ impl Tlb {
             .iter()
             .position(|space| space.cr3 == new);
         self.current = known.unwrap_or_else(|| self.spare_space());
-        if known.is_none() || !self.spaces[self.current].still_holds(ram) {
+        if known.is_none() || !self.spaces[self.current].is_still_valid(ram) {
             self.banks[pair(self.current)]
                 .iter_mut()
                 .for_each(Bank::flush_all);
@@ -128,8 +133,10 @@ impl Tlb {
 
     pub fn flush_all(&mut self) {
         self.open_banks().iter_mut().for_each(Bank::flush_all);
-        self.spaces[..self.opened].iter_mut().for_each(Space::clear);
-        self.guarded = Sieve::EMPTY;
+        self.spaces[..self.opened]
+            .iter_mut()
+            .for_each(AddressSpace::clear);
+        self.guarded = BloomFilter::EMPTY;
         self.flushes += 1;
     }
 
@@ -144,7 +151,7 @@ impl Tlb {
     pub fn forbid_writes(&mut self, frame: Option<Frame>) {
         self.open_banks()
             .iter_mut()
-            .for_each(|bank| bank.forbid(Access::Write, among(frame)));
+            .for_each(|bank| bank.forbid(Access::Write, frame_matcher(frame)));
     }
 
     /// Whether translated code may be writing to the lines of this frame that were not guarded.
@@ -153,7 +160,7 @@ impl Tlb {
     }
 
     /// Sends the next read or write of these frames down the slow path.
-    pub fn withhold(&mut self, frames: &Sieve) {
+    pub fn forbid_access(&mut self, frames: &BloomFilter) {
         self.open_banks()
             .iter_mut()
             .for_each(|bank| bank.forbid(Access::Read, |frame| frames.may_hold(frame.0)));
@@ -172,7 +179,7 @@ impl Tlb {
                 .iter_mut()
                 .skip(Self::side(mode))
                 .step_by(2);
-            banks.for_each(|bank| bank.forget_code(among(frame)));
+            banks.for_each(|bank| bank.forget_code(frame_matcher(frame)));
         }
     }
 }

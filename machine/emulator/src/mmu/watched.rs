@@ -1,4 +1,5 @@
-//! Which parts of each frame an observer watches, since to search the lists is slow.
+//! Which parts of each frame an observer watches. The answers are cached, since searching the lists
+//! at each TLB miss would be slow.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +11,12 @@ use crate::hooks::{Watches, Watchlist};
 
 const ENTRIES: usize = 4096;
 
-/// Sets of small numbers, with room for this many before they begin to share bits.
+/// A set of numbers with one bit for each value of their low 12 bits. It may hold a number that was
+/// never inserted.
 #[derive(Clone, Copy, Zeroable)]
-pub(crate) struct Sieve([u64; ENTRIES / 64]);
+pub(crate) struct BloomFilter([u64; ENTRIES / 64]);
 
-impl Sieve {
+impl BloomFilter {
     pub const EMPTY: Self = Self([0; _]);
     pub const FULL: Self = Self([u64::MAX; _]);
 
@@ -27,6 +29,7 @@ impl Sieve {
     }
 }
 
+/// What is watched in one frame.
 #[derive(Clone, Copy, Zeroable)]
 pub(crate) struct Watch {
     /// One more than the frame's number.
@@ -35,6 +38,7 @@ pub(crate) struct Watch {
     pub written_lines: u64,
 }
 
+/// The watches in force, and the cache.
 #[derive(Zeroable)]
 pub(crate) struct Watched {
     /// Indexed by the low bits of the frame's number.
@@ -68,13 +72,14 @@ impl Watched {
         *entry
     }
 
-    /// Takes new watches, forgets what has changed, and returns the frames that have gained a watch, if any have.
-    pub fn change(&mut self, new: Watches) -> Option<Sieve> {
+    /// Takes new watches, forgets what has changed, and returns the frames that have gained a
+    /// watch, if any have.
+    pub fn change(&mut self, new: Watches) -> Option<BloomFilter> {
         let watches = &mut **self.watches.get_or_insert_default();
-        let lost = watches.beyond(&new);
-        let gained = new.beyond(watches);
+        let lost = watches.not_in(&new);
+        let gained = new.not_in(watches);
         *watches = new;
-        let mut sieve = None;
+        let mut filter = None;
         for (lost, gained) in [(lost.reads, gained.reads), (lost.writes, gained.writes)] {
             let mut spans: Vec<_> = spans(&lost, false).chain(spans(&gained, true)).collect();
             spans.sort_by_key(|(span, _)| (span.start, span.end));
@@ -87,12 +92,12 @@ impl Watched {
                 {
                     self.cache[frame % ENTRIES].key = 0;
                     if is_new {
-                        sieve.get_or_insert(Sieve::EMPTY).insert(frame);
+                        filter.get_or_insert(BloomFilter::EMPTY).insert(frame);
                     }
                 }
             }
         }
-        sieve
+        filter
     }
 
     pub fn forget(&mut self) {

@@ -212,7 +212,11 @@ fn prepare_thread() {
             assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
         }
 
-        asm!("mov ds, {0:x}", "mov es, {0:x}", in(reg) DATA_SELECTOR, options(nomem, nostack, preserves_flags));
+        asm!(
+            "mov ds, {0:x}", "mov es, {0:x}",
+            in(reg) DATA_SELECTOR,
+            options(nomem, nostack, preserves_flags)
+        );
     }
 }
 

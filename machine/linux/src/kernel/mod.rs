@@ -50,6 +50,7 @@ impl Section {
     }
 }
 
+/// A kernel's ELF image, which can be moved and patched before it is loaded.
 pub struct Kernel {
     pub(crate) elf: Vec<u8>,
     pub(crate) elf_size: usize,

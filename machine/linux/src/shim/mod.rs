@@ -1,6 +1,7 @@
 //! The shim: patches that keep a stock kernel from seeing what KVM cannot record.
 //!
-//! Stock KVM never exits on RDTSC and reports nothing of the MMU's whims. So the kernel reads its
+//! Stock KVM never exits on RDTSC and reports neither when the MMU sets
+//! accessed and dirty bits nor what its TLB keeps. So the kernel reads its
 //! clock from RAM, user mode traps on RDTSC, accessed and dirty bits are set before the CPU can set
 //! them, and no stale TLB entry lives long enough to matter. The patches are applied in memory as
 //! the kernel loads, on both engines alike. New code goes in the padding of the kernel's text, and

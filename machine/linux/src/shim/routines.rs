@@ -22,6 +22,7 @@ mod saved {
     pub const RFLAGS: i32 = 144;
 }
 
+/// The assembled routines, and their addresses.
 pub(super) struct Shim {
     pub start: u64,
     pub code: Vec<u8>,

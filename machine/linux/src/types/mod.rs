@@ -34,6 +34,7 @@ mod kind {
     pub const ENUM64: u32 = 19;
 }
 
+/// A kernel's BTF, with an index of where each type begins.
 pub struct Types {
     btf: Vec<u8>,
     strings: Range<usize>,
@@ -122,7 +123,7 @@ impl Types {
         })
     }
 
-    /// As the kernel carries it, and as `bpftool` and `pahole` read it.
+    /// The raw BTF, as the kernel carries it and as `bpftool` and `pahole` read it.
     pub fn btf(&self) -> &[u8] {
         &self.btf
     }

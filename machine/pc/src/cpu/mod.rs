@@ -79,6 +79,7 @@ pub trait Bus {
     fn write(&mut self, ram: &mut Ram, to: Target, data: &[u8]);
 }
 
+/// What a device access is addressed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Port(u16),

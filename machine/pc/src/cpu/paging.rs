@@ -40,6 +40,7 @@ impl Walk {
         &self.entries[..self.depth]
     }
 
+    /// The last entry that was read: the leaf, or the one that is absent.
     #[inline]
     pub fn last(&self) -> u64 {
         self.entries[self.depth - 1].1
@@ -51,6 +52,7 @@ impl Walk {
         1 << (48 - 9 * self.depth)
     }
 
+    /// The physical address, if the page is present.
     #[inline]
     pub fn target(&self) -> Option<PhysAddr> {
         let within = self.page_size() - 1;
@@ -92,10 +94,9 @@ pub fn visit(ram: &Ram, cr3: u64, leaf: &mut dyn FnMut(VirtAddr, u64, u64) -> bo
             ) {
                 return;
             }
-        } else if let (true, Ok(table)) = (
-            seen.insert(entry & pte::ADDRESS),
-            ram.get::<[u64; 512]>(PhysAddr(entry & pte::ADDRESS)),
-        ) {
+        } else if seen.insert(entry & pte::ADDRESS)
+            && let Ok(table) = ram.get::<[u64; 512]>(PhysAddr(entry & pte::ADDRESS))
+        {
             let present = table
                 .into_iter()
                 .enumerate()

@@ -7,6 +7,7 @@ use super::bits::{msr, rflags, seg};
 use super::{Registers, Word};
 use crate::{PhysAddr, Ram};
 
+/// All of the CPU's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct CpuState {
@@ -54,6 +55,7 @@ impl CpuState {
         msr::SYSENTER_EIP,
     ];
 
+    /// The field that holds this MSR, if the CPU keeps it and not a device.
     pub fn msr(&mut self, index: u32) -> Option<&mut u64> {
         Some(match index {
             msr::EFER => &mut self.efer,

@@ -3,7 +3,7 @@
 use crate::abi::{self, Request, Stream};
 use reprise_schema::Ending;
 
-use super::Wiring;
+use super::DeviceBus;
 use crate::cpu::CpuError;
 use crate::{Inputs, PhysAddr, Question, Ram};
 
@@ -31,7 +31,7 @@ fn reply(ram: &mut Ram, bytes: &[u8]) -> Option<u64> {
     ram.write(DATA, bytes).ok().map(|()| bytes.len() as u64)
 }
 
-impl<I: Inputs> Wiring<'_, I> {
+impl<I: Inputs> DeviceBus<'_, I> {
     pub(super) fn ring(&mut self, ram: &mut Ram, code: u8) {
         let result = request(code).and_then(|request| self.serve(ram, request));
         // Only a pack can lack the window, and that ends its replay.

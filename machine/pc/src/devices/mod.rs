@@ -96,7 +96,7 @@ impl Effects {
 }
 
 /// The devices, connected to the world for as long as the CPU runs.
-pub(crate) struct Wiring<'a, I: Inputs> {
+pub(crate) struct DeviceBus<'a, I: Inputs> {
     pub devices: &'a mut Devices,
     pub attachments: &'a mut Attachments,
     pub effects: &'a mut Effects,
@@ -105,7 +105,7 @@ pub(crate) struct Wiring<'a, I: Inputs> {
     pub error: Option<I::Error>,
 }
 
-impl<I: Inputs> Wiring<'_, I> {
+impl<I: Inputs> DeviceBus<'_, I> {
     fn attempt<T>(&mut self, action: impl FnOnce(&mut I) -> Result<T, I::Error>) -> Option<T> {
         if self.error.is_some() {
             return None;
@@ -165,7 +165,7 @@ impl<I: Inputs> Wiring<'_, I> {
     }
 }
 
-impl<I: Inputs> Bus for Wiring<'_, I> {
+impl<I: Inputs> Bus for DeviceBus<'_, I> {
     fn read(&mut self, ram: &mut Ram, from: Target, data: &mut [u8]) {
         let value = match from {
             Target::Port(port) => self.read_port(port),
@@ -192,7 +192,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
         bytes[..data.len()].copy_from_slice(data);
         let value = u64::from_le_bytes(bytes);
         match to {
-            Target::Port(port) => ram.lend(|ram| self.write_port(ram, port, value as u8)),
+            Target::Port(port) => ram.as_device(|ram| self.write_port(ram, port, value as u8)),
 
             Target::Memory(PhysAddr(at)) if apic::REGISTERS.contains(&at) => {
                 self.devices
@@ -205,7 +205,7 @@ impl<I: Inputs> Bus for Wiring<'_, I> {
                     .write(at - ioapic::REGISTERS.start, value as u32);
             }
             Target::Memory(PhysAddr(at)) => {
-                ram.lend(|ram| self.write_virtio(ram, at, value as u32))
+                ram.as_device(|ram| self.write_virtio(ram, at, value as u32))
             }
             Target::Msr(_) => {}
         }

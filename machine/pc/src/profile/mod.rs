@@ -12,7 +12,7 @@ use strum::IntoEnumIterator;
 
 use crate::cpu::Vendor;
 
-/// Everything that the architecture leaves to the CPU and that a guest can observe.
+/// Instructions that CPUID hides from the guest, but that still run if the recording CPU has them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     pub vendor: Vendor,
@@ -46,13 +46,17 @@ pub enum Extra {
 pub enum ProfileError {
     #[error("the CPU profile lacks `{0}`")]
     Missing(String),
-    #[error("the CPU profile's `{name}` is `{}`, a rule that this version does not know", rule.escape_debug())]
+    #[error(
+        "the CPU profile's `{name}` is `{}`, a rule that this version does not know",
+        rule.escape_debug()
+    )]
     UnknownRule { name: String, rule: String },
     #[error("the CPU profile's measurements for `{0}` are malformed")]
     BadData(String),
 }
 
 impl Profile {
+    /// The profile as a trace's header holds it.
     pub fn settings(&self) -> Vec<Setting> {
         let mut settings = vec![
             setting("vendor", self.vendor),

@@ -13,13 +13,14 @@ fn check(contents: &[u8]) -> [u8; 8] {
 }
 
 impl Store {
+    /// The entry with this key, unless it is absent or damaged.
     pub fn cached(&self, key: &str) -> Option<Vec<u8>> {
         let mut bytes = fs::read(self.entry(ENTRIES, key)).ok()?;
         let found = bytes.split_off(bytes.len().checked_sub(size_of::<u64>())?);
         (found == check(&bytes)).then_some(bytes)
     }
 
-    /// Failing to is no error.
+    /// Stores an entry. A failure is ignored, since the entry can be made again.
     pub fn cache(&self, key: &str, contents: &[u8]) {
         let _ = self.replace(
             &self.entry(ENTRIES, key),

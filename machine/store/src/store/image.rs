@@ -13,7 +13,7 @@ use crate::{BLOCK_SIZE, Block, Store, StoreError};
 
 /// While this lives, the image cannot be [removed](Store::remove).
 #[derive(Debug)]
-pub struct Held {
+pub struct ImageLock {
     pub(crate) id: ImageId,
     pub(crate) file: File,
 }
@@ -21,7 +21,7 @@ pub struct Held {
 /// An image whose blocks are checked as they are read.
 #[derive(Debug)]
 pub struct Blocks {
-    pub(crate) held: Held,
+    pub(crate) held: ImageLock,
     pub(crate) manifest: Arc<Manifest>,
     pub(crate) store: Store,
 }
@@ -34,7 +34,7 @@ impl Blocks {
 
     /// Zeros follow the image's end.
     pub fn read(&self, number: u64) -> Result<Block, StoreError> {
-        let Held { id, file } = &self.held;
+        let ImageLock { id, file } = &self.held;
         let mut block = [[0; BLOCK_SIZE]];
         manifest::read(file, self.size(), number, &mut block)
             .map_err(|cause| self.store.unreadable(*id, cause))?;

@@ -14,7 +14,7 @@ use crate::{Store, StoreError};
 pub(crate) const INDEXES: &str = "cache/indexes";
 
 impl Store {
-    /// It is writable if the store is, and counts as used now.
+    /// Opens an index, for writing too if the store allows, and marks it as just used.
     pub fn open_index(&self, key: ImageId) -> Option<File> {
         let open = |write| {
             OpenOptions::new()
@@ -27,7 +27,7 @@ impl Store {
         Some(file)
     }
 
-    /// Opens it instead, if another process was quicker.
+    /// Creates an index, or opens it if another process was quicker.
     pub fn create_index(&self, key: ImageId) -> io::Result<File> {
         self.create_folder(&self.root().join(INDEXES))?;
         let path = self.index_path(key);
@@ -36,13 +36,13 @@ impl Store {
             .or_else(|_| OpenOptions::new().read(true).write(true).open(path))
     }
 
-    /// A process that has it open keeps it until it ends.
+    /// Removes an index. A process that has it open keeps it until it ends.
     pub fn remove_index(&self, key: ImageId) {
         tracing::debug!(index = %key, "removing an index");
         let _ = fs::remove_file(self.index_path(key));
     }
 
-    /// The bytes that all take.
+    /// The bytes that all indexes take.
     pub fn indexes_size(&self) -> Result<u64, StoreError> {
         Ok(self.indexes()?.iter().map(|(_, stat)| stat.len()).sum())
     }
@@ -57,7 +57,7 @@ impl Store {
         self.unlink(beyond.map(|(path, _)| path))
     }
 
-    /// The last to be used comes first.
+    /// All indexes, the most recently used first.
     fn indexes(&self) -> Result<Vec<(PathBuf, Metadata)>, StoreError> {
         let files = self.files(INDEXES)?.into_iter();
         let mut indexes: Vec<_> = files

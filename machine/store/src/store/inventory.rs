@@ -12,6 +12,7 @@ use reprise_schema::ImageId;
 use super::{IMAGES, NAMES, parse_name};
 use crate::{Store, StoreError};
 
+/// One image, as [`Store::list`] describes it.
 #[derive(Debug)]
 pub struct Stored {
     pub id: ImageId,
@@ -98,7 +99,8 @@ impl Store {
         self.unlink(files.iter().map(DirEntry::path)).map(|()| size)
     }
 
-    /// In order of name. A folder that was never made is empty.
+    /// The files in one of the store's folders, in order of name. A folder that was never made is
+    /// empty.
     pub(crate) fn files(&self, folder: &str) -> Result<Vec<DirEntry>, StoreError> {
         let path = self.root().join(folder);
         let mut files = match fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>)

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use reprise_base::fs::access;
 use reprise_schema::ImageId;
 
-use self::read::Recent;
+use self::read::RecentManifests;
 use crate::StoreError;
 
 pub(crate) const IMAGES: &str = "images";
@@ -25,6 +25,7 @@ const CACHE: &str = "cache";
 const INDEX_BUDGET: u64 = 8 << 30;
 const TEMP_BUDGET: u64 = 4 << 30;
 
+/// A handle on a store's folder. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
@@ -32,7 +33,7 @@ pub struct Store {
     pub index_budget: u64,
     /// The bytes of pages that even a small trace may have us keep in the temporary folder.
     pub temp_budget: u64,
-    pub(crate) recent: Arc<Recent>,
+    pub(crate) recent: Arc<RecentManifests>,
 }
 
 impl Store {
@@ -60,6 +61,7 @@ impl Store {
         }
     }
 
+    /// Takes away other users' access to the store's folders.
     fn close(&self) {
         let ours = [IMAGES, NAMES, CACHE];
         let open = Vec::from_iter(
@@ -126,6 +128,7 @@ impl Store {
         Ok(self.contains(id).then_some(id))
     }
 
+    /// Makes `name` stand for this image, in place of any other.
     pub fn set_name(&self, name: &str, id: ImageId) -> Result<(), StoreError> {
         tracing::debug!(name, image = %id, "naming an image");
         let text = if is_plain(name) {
@@ -147,6 +150,7 @@ impl Store {
         self.root.join(folder).join(file)
     }
 
+    /// The error for a failed write to this store.
     pub fn unwritable(&self, cause: io::Error) -> StoreError {
         StoreError::Write {
             store: self.root.clone(),

@@ -10,15 +10,16 @@ use std::time::{Duration, Instant};
 use reprise_schema::ImageId;
 
 use crate::manifest::{self, Manifest};
-use crate::{Blocks, Held, Image, Store, StoreError};
+use crate::{Blocks, Image, ImageLock, Store, StoreError};
 
 /// The manifest of a smaller image is made as quickly as it would be read, and so is not kept.
 const LEAST_KEPT: u64 = 1 << 20;
 /// How long a process relies on its own check. A snapshot may start hundreds of runs in that time.
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
 
+/// A manifest that this process has read or made, and when.
 #[derive(Clone, Debug)]
-pub(crate) struct Known {
+pub(crate) struct CheckedManifest {
     manifest: Arc<Manifest>,
     /// Whether all of the image has been read.
     is_checked: bool,
@@ -27,10 +28,10 @@ pub(crate) struct Known {
 
 /// What this process has lately learned of large images.
 #[derive(Debug, Default)]
-pub(crate) struct Recent(Mutex<HashMap<ImageId, Known>>);
+pub(crate) struct RecentManifests(Mutex<HashMap<ImageId, CheckedManifest>>);
 
-impl Recent {
-    fn lock(&self) -> MutexGuard<'_, HashMap<ImageId, Known>> {
+impl RecentManifests {
+    fn lock(&self) -> MutexGuard<'_, HashMap<ImageId, CheckedManifest>> {
         let mut all = self.0.lock().expect("nothing panics while it holds these");
         all.retain(|_, known| known.since.elapsed() < RECHECK_AFTER);
         all
@@ -43,7 +44,7 @@ fn key(id: ImageId) -> String {
 
 impl Store {
     /// Keeps an image from being removed, and does not read it.
-    pub fn hold(&self, id: ImageId) -> Result<Held, StoreError> {
+    pub fn hold(&self, id: ImageId) -> Result<ImageLock, StoreError> {
         let hold = || {
             let file = File::open(self.path(id))?;
             // Some file systems have no locks.
@@ -55,18 +56,18 @@ impl Store {
                 Ok(file)
             }
         };
-        Ok(Held {
+        Ok(ImageLock {
             id,
             file: hold().map_err(|cause| self.unreadable(id, cause))?,
         })
     }
 
-    /// For an image of which little may be used. It is read whole only the first time, or if it has
-    /// been written to.
+    /// Opens an image to read a block at a time. It is checked whole only the first time, or if it
+    /// has been written to.
     pub fn open(&self, id: ImageId) -> Result<Blocks, StoreError> {
         let held = self.hold(id)?;
         Ok(Blocks {
-            manifest: self.know(&held)?.manifest,
+            manifest: self.manifest_of(&held)?.manifest,
             held,
             store: self.clone(),
         })
@@ -76,11 +77,11 @@ impl Store {
     pub fn get(&self, id: ImageId) -> Result<Image, StoreError> {
         let unreadable = |cause| self.unreadable(id, cause);
         let held = self.hold(id)?;
-        let Known {
+        let CheckedManifest {
             manifest,
             is_checked,
             ..
-        } = self.know(&held)?;
+        } = self.manifest_of(&held)?;
         if !is_checked {
             tracing::trace!(image = %id, "checking an image against its manifest");
             if !manifest.matches_all(&held.file).map_err(unreadable)? {
@@ -114,7 +115,7 @@ impl Store {
         head
     }
 
-    fn know(&self, held: &Held) -> Result<Known, StoreError> {
+    fn manifest_of(&self, held: &ImageLock) -> Result<CheckedManifest, StoreError> {
         let id = held.id;
         let stamp = manifest::stamp(&held.file).map_err(|cause| self.unreadable(id, cause))?;
         if let Some(known) = self
@@ -139,7 +140,7 @@ impl Store {
         Ok(self.keep_manifest(id, manifest))
     }
 
-    fn scan(&self, Held { id, file }: &Held) -> Result<Manifest, StoreError> {
+    fn scan(&self, ImageLock { id, file }: &ImageLock) -> Result<Manifest, StoreError> {
         tracing::debug!(image = %id, "hashing an image");
         let (manifest, found) = Manifest::of(file).map_err(|cause| self.unreadable(*id, cause))?;
         if found == *id {
@@ -149,16 +150,16 @@ impl Store {
         }
     }
 
-    /// For an image that has just been read whole.
-    pub(crate) fn keep_manifest(&self, id: ImageId, manifest: Manifest) -> Known {
+    /// Caches the manifest of an image that has just been read whole.
+    pub(crate) fn keep_manifest(&self, id: ImageId, manifest: Manifest) -> CheckedManifest {
         if manifest.length() >= LEAST_KEPT {
             self.cache(&key(id), &manifest.to_bytes());
         }
         self.remember(id, manifest.into(), true)
     }
 
-    fn remember(&self, id: ImageId, manifest: Arc<Manifest>, is_checked: bool) -> Known {
-        let known = Known {
+    fn remember(&self, id: ImageId, manifest: Arc<Manifest>, is_checked: bool) -> CheckedManifest {
+        let known = CheckedManifest {
             manifest,
             is_checked,
             since: Instant::now(),

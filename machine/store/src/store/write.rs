@@ -15,6 +15,7 @@ use crate::manifest::Manifest;
 use crate::{Store, StoreError};
 
 impl Store {
+    /// Stores an image, unless a sound copy is there already, and returns its hash.
     pub fn put(&self, contents: &[u8]) -> Result<ImageId, StoreError> {
         let id = ImageId::of(contents);
         if self.get(id).is_err() {
@@ -24,7 +25,7 @@ impl Store {
         Ok(id)
     }
 
-    /// For an image that `fill` streams.
+    /// Like [`put`](Self::put), for an image that `fill` writes as a stream.
     pub fn put_with(
         &self,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -51,7 +52,8 @@ impl Store {
         Ok(id)
     }
 
-    /// For an image that `fill` writes in any order. Its holes take no space.
+    /// Like [`put`](Self::put), for an image that `fill` writes in any order. Its holes take no
+    /// space.
     pub fn put_file<E: From<StoreError>>(
         &self,
         fill: impl FnOnce(&File) -> Result<(), E>,
@@ -98,7 +100,7 @@ impl Store {
             .try_for_each(|folder| self.create_folder(&self.root().join(folder)))
     }
 
-    /// The same for the folders of images and names.
+    /// Like [`create_cache`](Self::create_cache), for the folders of images and names.
     pub fn create_image_folders(&self) -> io::Result<()> {
         self.create_folder(&self.images_folder())?;
         self.create_folder(&self.names_folder())

@@ -41,14 +41,14 @@ impl Connection {
         }
     }
 
-    fn speak_by(&mut self, time: Duration) {
+    fn send_by(&mut self, time: Duration) {
         self.speak_at = Some(self.speak_at.map_or(time, |planned| planned.min(time)));
     }
 
-    pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) {
+    pub fn handle(&mut self, packet: &[u8], out: &mut Outbox) {
         if self.syn.is_none() {
-            self.endpoint.hear(packet, out);
-            self.speak_by(out.now + ACK_DELAY);
+            self.endpoint.handle(packet, out);
+            self.send_by(out.now + ACK_DELAY);
         }
     }
 
@@ -67,9 +67,9 @@ impl Connection {
         }
         // Even if the peer is gone, the guest gets what it said before.
         if self.deliver().and(self.collect()).is_err() {
-            self.endpoint.speak(out);
+            self.endpoint.send_due(out);
             self.endpoint.socket().abort();
-            self.endpoint.speak(out);
+            self.endpoint.send_due(out);
             return ControlFlow::Break(());
         }
 
@@ -78,12 +78,12 @@ impl Connection {
             || socket.state() == State::TimeWait
             || self.delivered >= ACK_BYTES
         {
-            self.speak_by(out.now);
+            self.send_by(out.now);
         } else if self.delivered > 0 {
-            self.speak_by(out.now + ACK_DELAY);
+            self.send_by(out.now + ACK_DELAY);
         }
         if self.speak_at.is_some_and(|time| time <= out.now) {
-            self.speak_at = self.endpoint.speak(out);
+            self.speak_at = self.endpoint.send_due(out);
             self.delivered = 0;
         }
         let socket = self.endpoint.socket();
@@ -94,7 +94,7 @@ impl Connection {
         }
     }
 
-    /// From the guest to the peer.
+    /// Copies bytes from the guest to the peer.
     fn deliver(&mut self) -> io::Result<()> {
         let socket = self.endpoint.socket();
         while !self.guest_ended {
@@ -117,7 +117,7 @@ impl Connection {
         Ok(())
     }
 
-    /// From the peer to the guest.
+    /// Copies bytes from the peer to the guest.
     fn collect(&mut self) -> io::Result<()> {
         while self.endpoint.socket().can_send() {
             let read = self
@@ -128,7 +128,7 @@ impl Connection {
                 None => break,
                 Some(0) => {
                     self.endpoint.socket().close();
-                    self.speak_by(Duration::ZERO);
+                    self.send_by(Duration::ZERO);
                 }
                 Some(_) => {}
             }
@@ -137,7 +137,7 @@ impl Connection {
     }
 
     /// The guest is gone. Returns whether the peer has had all that it will get.
-    pub fn wind_up(&mut self) -> bool {
+    pub fn flush_to_peer(&mut self) -> bool {
         let is_done = self.deliver().is_err() || !self.endpoint.socket().can_recv();
         if is_done {
             if self.endpoint.socket().is_active() {

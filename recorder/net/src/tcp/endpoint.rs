@@ -15,7 +15,7 @@ use crate::GUEST;
 use crate::flow::Flow;
 use crate::outbox::{MTU, Outbox};
 
-/// In each direction: the largest window that needs no scaling.
+/// The buffer in each direction: the largest window that needs no scaling.
 const BUFFER: usize = 65_535;
 /// smoltcp sends again after one second, and a slow guest is far likelier than a lost segment.
 /// So its clock runs this many times slower than the link's.
@@ -57,7 +57,7 @@ impl Endpoint {
         }
     }
 
-    /// Its SYN goes out when it first speaks.
+    /// Opens a connection to the guest. The SYN goes out at the first [`send_due`](Self::send_due).
     pub fn connect(flow: Flow, out: &mut Outbox) -> Self {
         let mut endpoint = Self::new(BUFFER, out);
         let socket = endpoint.sockets.get_mut::<Socket>(endpoint.handle);
@@ -75,14 +75,14 @@ impl Endpoint {
     pub fn accept(flow: Flow, syn: &[u8], out: &mut Outbox) -> Self {
         let mut endpoint = Self::new(BUFFER, out);
         if endpoint.socket().listen(flow.peer).is_ok() {
-            endpoint.hear(syn, out);
+            endpoint.handle(syn, out);
         }
         endpoint
     }
 
     /// Answers a packet as a closed port does.
     pub fn refuse(packet: &[u8], out: &mut Outbox) {
-        Self::new(0, out).hear(packet, out);
+        Self::new(0, out).handle(packet, out);
     }
 
     pub fn socket(&mut self) -> &mut Socket<'static> {
@@ -100,7 +100,7 @@ impl Endpoint {
 
     /// Takes a packet whose lengths have been checked. Answers at once only if the packet is out of
     /// place.
-    pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) {
+    pub fn handle(&mut self, packet: &[u8], out: &mut Outbox) {
         let seq =
             TcpPacket::new_unchecked(Ipv4Packet::new_unchecked(packet).payload()).seq_number();
         // After a FIN that overran its window, smoltcp panics at a number that is half the circle
@@ -131,7 +131,7 @@ impl Endpoint {
     }
 
     /// Sends all that is due, and says when more may be.
-    pub fn speak(&mut self, out: &mut Outbox) -> Option<Duration> {
+    pub fn send_due(&mut self, out: &mut Outbox) -> Option<Duration> {
         let now = self.tick(out.now);
         let before = out.frames.len();
         let mut wire = Wire { heard: None, out };
@@ -164,11 +164,11 @@ struct Wire<'a> {
     out: &'a mut Outbox,
 }
 
-struct Heard<'a>(&'a [u8]);
+struct Received<'a>(&'a [u8]);
 
 impl phy::Device for Wire<'_> {
     type RxToken<'a>
-        = Heard<'a>
+        = Received<'a>
     where
         Self: 'a;
     type TxToken<'a>
@@ -176,8 +176,8 @@ impl phy::Device for Wire<'_> {
     where
         Self: 'a;
 
-    fn receive(&mut self, _: Instant) -> Option<(Heard<'_>, &mut Outbox)> {
-        Some((Heard(self.heard.take()?), self.out))
+    fn receive(&mut self, _: Instant) -> Option<(Received<'_>, &mut Outbox)> {
+        Some((Received(self.heard.take()?), self.out))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<&mut Outbox> {
@@ -192,7 +192,7 @@ impl phy::Device for Wire<'_> {
     }
 }
 
-impl phy::RxToken for Heard<'_> {
+impl phy::RxToken for Received<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
         read(self.0)
     }

@@ -28,7 +28,7 @@ use crate::outbox::Outbox;
 use crate::policy::Route;
 
 /// Beyond this many, clients wait and the guest is refused.
-const MOST_CONNECTIONS: usize = 4096;
+const MAX_CONNECTIONS: usize = 4096;
 /// How long clients have to take what the guest sent before it ended.
 const LAST_CALL: Duration = Duration::from_secs(5);
 
@@ -59,7 +59,7 @@ impl Tcp {
     }
 
     /// The guest starts a connection.
-    pub fn dial(
+    pub fn connect_out(
         &mut self,
         flow: Flow,
         syn: &[u8],
@@ -68,7 +68,7 @@ impl Tcp {
         out: &mut Outbox,
     ) {
         let peer: Option<(Box<dyn Peer>, _)> = match route {
-            _ if self.entries.len() >= MOST_CONNECTIONS => None,
+            _ if self.entries.len() >= MAX_CONNECTIONS => None,
             Route::Out(_) if reactor.check_spare_file().is_err() => None,
             Route::Out(to) => TcpStream::connect(to).ok().and_then(|stream| {
                 let token = peer::adopt(&stream, reactor).ok()?;
@@ -84,12 +84,12 @@ impl Tcp {
         self.insert(flow, connection, token, out);
     }
 
-    pub fn hear(&mut self, flow: Flow, packet: &[u8], out: &mut Outbox) {
+    pub fn handle(&mut self, flow: Flow, packet: &[u8], out: &mut Outbox) {
         if let Some(entry) = self.entries.get_mut(&flow) {
-            entry.connection.hear(packet, out);
+            entry.connection.handle(packet, out);
             self.make_due(flow);
         } else if let Some(port) = self.ports.iter_mut().find(|port| port.is_opening(&flow)) {
-            if let Some(admitted) = port.hear(packet, out) {
+            if let Some(admitted) = port.handle(packet, out) {
                 self.insert_client(admitted, out);
             }
         } else {
@@ -125,10 +125,10 @@ impl Tcp {
     pub fn admit(&mut self, reactor: &Reactor, out: &mut Outbox) {
         for index in 0..self.ports.len() {
             self.ports[index].accept(reactor, out.now);
-            if let Some(admitted) = self.ports[index].persist(out) {
+            if let Some(admitted) = self.ports[index].retry_handshake(out) {
                 self.insert_client(admitted, out);
             }
-            if self.entries.len() < MOST_CONNECTIONS
+            if self.entries.len() < MAX_CONNECTIONS
                 && let Some(wanted) = self.ports[index].next_flow()
             {
                 let flow = wanted.or_next(|flow| !self.knows(flow));
@@ -149,7 +149,8 @@ impl Tcp {
         self.ports.clear();
         let start = Instant::now();
         loop {
-            self.entries.retain(|_, entry| !entry.connection.wind_up());
+            self.entries
+                .retain(|_, entry| !entry.connection.flush_to_peer());
             match LAST_CALL.checked_sub(start.elapsed()) {
                 Some(left) if !self.entries.is_empty() => reactor.sleep(Some(left)),
                 _ => return,

@@ -10,7 +10,7 @@ use rustix::net::sockopt;
 
 use crate::link::Reactor;
 
-/// Never blocks.
+/// The far side of a connection. None of its calls blocks.
 pub trait Peer: Read + Write + Send {
     /// Whether a connection that we started has been made yet.
     fn is_connected(&self) -> io::Result<bool>;

@@ -49,7 +49,7 @@ struct Handshake {
     sent: Duration,
 }
 
-/// A client that needs the port no more.
+/// A client whose handshake with the guest is over, and that leaves the port's queue.
 pub type Admitted = (Flow, Endpoint, TcpStream);
 
 impl Handshake {
@@ -58,6 +58,7 @@ impl Handshake {
     }
 }
 
+/// A listening socket of the host's, and the clients that wait for the guest to accept them.
 pub struct Port {
     listener: TcpListener,
     guest_port: u16,
@@ -131,7 +132,7 @@ impl Port {
     }
 
     /// Repeats a SYN that is overdue, or lets its client carry on alone.
-    pub fn persist(&mut self, out: &mut Outbox) -> Option<Admitted> {
+    pub fn retry_handshake(&mut self, out: &mut Outbox) -> Option<Admitted> {
         self.resume_at.take_if(|time| *time <= out.now);
         let handshake = self
             .handshake
@@ -174,7 +175,7 @@ impl Port {
         }
         let mut endpoint = Endpoint::connect(flow, out);
         let before = out.frames.len();
-        endpoint.speak(out);
+        endpoint.send_due(out);
         let syn = out.frames[before..].into();
         self.handshake = Some(Handshake {
             client,
@@ -187,8 +188,8 @@ impl Port {
     }
 
     /// Takes the guest's answer to the handshake in progress.
-    pub fn hear(&mut self, packet: &[u8], out: &mut Outbox) -> Option<Admitted> {
-        self.handshake.as_mut()?.endpoint.hear(packet, out);
+    pub fn handle(&mut self, packet: &[u8], out: &mut Outbox) -> Option<Admitted> {
+        self.handshake.as_mut()?.endpoint.handle(packet, out);
         let mut handshake = self
             .handshake
             .take_if(|it| it.endpoint.socket().state() != State::SynSent)?;
@@ -230,7 +231,7 @@ mod tests {
             port.next_flow()
                 .into_iter()
                 .for_each(|flow| port.begin(flow, out));
-            port.persist(out).is_some()
+            port.retry_handshake(out).is_some()
         });
         assert!(
             let_go.is_some_and(|time| (HOLD..HOLD + 2 * LONGEST_TURN).contains(&time)),

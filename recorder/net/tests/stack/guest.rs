@@ -22,7 +22,7 @@ pub struct Guest {
     pub card: Card,
     interface: Interface,
     sockets: SocketSet<'static>,
-    bell: mpsc::Receiver<()>,
+    frames_waiting: mpsc::Receiver<()>,
     listener: Option<SocketHandle>,
     /// Connections to [`PORT`], oldest first.
     pub accepted: Vec<SocketHandle>,
@@ -52,8 +52,8 @@ impl Guest {
             tap: None,
         })
         .unwrap();
-        let (ring, bell) = mpsc::channel();
-        network.start(Arc::new(move || ring.send(()).unwrap_or(())));
+        let (notify, frames_waiting) = mpsc::channel();
+        network.start(Arc::new(move || notify.send(()).unwrap_or(())));
 
         let mut card = Card {
             network,
@@ -73,7 +73,7 @@ impl Guest {
             card,
             interface,
             sockets: SocketSet::new(Vec::new()),
-            bell,
+            frames_waiting,
             listener: None,
             accepted: Vec::new(),
         }
@@ -160,7 +160,7 @@ impl Guest {
                 return answer;
             }
             assert!(start.elapsed() < PATIENCE, "the guest waited in vain");
-            let _ = self.bell.recv_timeout(Duration::from_micros(200));
+            let _ = self.frames_waiting.recv_timeout(Duration::from_micros(200));
         }
     }
 

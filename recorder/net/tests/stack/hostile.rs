@@ -105,8 +105,8 @@ fn deaf_to(request: &[u8]) -> (Guest, TcpStream) {
 
 type Segment = TcpPacket<Vec<u8>>;
 
-/// Acknowledges the stack's latest segment, with whatever changes `spoil` makes.
-fn answer(guest: &mut Guest, length: usize, spoil: impl FnOnce(&mut Segment)) {
+/// Acknowledges the stack's latest segment, with whatever changes `alter` makes.
+fn answer(guest: &mut Guest, length: usize, alter: impl FnOnce(&mut Segment)) {
     let theirs = segments(guest)
         .filter(|segment| !segment.rst())
         .last()
@@ -119,7 +119,7 @@ fn answer(guest: &mut Guest, length: usize, spoil: impl FnOnce(&mut Segment)) {
     ours.set_header_len(20);
     ours.set_ack(true);
     ours.set_syn(theirs.syn());
-    spoil(&mut ours);
+    alter(&mut ours);
     ours.fill_checksum(&GUEST.into(), &GATEWAY.into());
     guest.send(GATEWAY, IpProtocol::Tcp, &ours.into_inner());
 }

@@ -33,7 +33,8 @@ struct Observed {
 macro_rules! probe {
     ($start:expr $(, $line:literal)*) => {{
         // FXRSTOR wants 512 bytes, which is more than one `Fpu`.
-        let (start, mut observed) = ([$start; 2], Observed::zeroed());
+        let start = [$start; 2];
+        let mut observed = Observed::zeroed();
         bytemuck::bytes_of_mut(&mut observed.saved).fill(UNTOUCHED);
         observed.reserved.fill(UNTOUCHED);
         // SAFETY: both areas are aligned and large enough, and the MXCSR loaded is the default.

@@ -77,7 +77,7 @@ fn call(step: &mut Step) -> Outcome {
     let slot = step.locate(step.stack(growth), -growth as usize, Access::Write)?;
     checked(step, target)?;
     step.write_located(&slot, &step.next_rip.to_le_bytes()[..-growth as usize]);
-    step.enter_call(&slot, -growth as usize);
+    step.note_call(&slot, -growth as usize);
     step.move_stack(growth);
     step.next_rip = target;
     Ok(())
@@ -87,7 +87,7 @@ fn ret(step: &mut Step, size: usize) -> Outcome {
     let slot = step.locate(step.stack(0), size, Access::Read)?;
     let target = step.load_located(&slot, size);
     step.next_rip = checked(step, target)?;
-    step.settle_call(&slot, size);
+    step.note_return(&slot, size);
     step.move_stack(step.insn.stack_pointer_increment().into());
     Ok(())
 }

@@ -16,7 +16,8 @@ use crate::trap::Outcome;
 macro_rules! verbatim {
     ($mnemonic:expr; $($name:ident)+) => {
         match $mnemonic {
-            $(M::$name => Some(|s| compute(s, host!([concat!(stringify!($name), " xmm0, xmm1")]))),)+
+            $(M::$name =>
+                Some(|s| compute(s, host!([concat!(stringify!($name), " xmm0, xmm1")]))),)+
             _ => None,
         }
     };
@@ -113,10 +114,12 @@ pub(super) fn handler(mnemonic: M) -> Option<Handler> {
         M::Rsqrtps => |s| estimate(s, 4, FloatRules::reciprocal_root),
         _ => {
             return verbatim!(mnemonic;
-                Addss Addsd Addps Addpd Subss Subsd Subps Subpd Addsubps Addsubpd Haddps Haddpd Hsubps Hsubpd
+                Addss Addsd Addps Addpd Subss Subsd Subps Subpd
+                Addsubps Addsubpd Haddps Haddpd Hsubps Hsubpd
                 Mulss Mulsd Mulps Mulpd Divss Divsd Divps Divpd Sqrtss Sqrtsd Sqrtps Sqrtpd
                 Minss Minsd Minps Minpd Maxss Maxsd Maxps Maxpd
-                Cvtss2sd Cvtsd2ss Cvtps2pd Cvtpd2ps Cvtdq2ps Cvtdq2pd Cvtps2dq Cvtpd2dq Cvttps2dq Cvttpd2dq
+                Cvtss2sd Cvtsd2ss Cvtps2pd Cvtpd2ps
+                Cvtdq2ps Cvtdq2pd Cvtps2dq Cvtpd2dq Cvttps2dq Cvttpd2dq
             );
         }
     })

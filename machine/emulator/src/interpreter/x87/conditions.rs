@@ -1,4 +1,5 @@
-//! Where CPUs disagree on condition code C1, the profile overrules the host.
+//! Condition code C1 and FCOMI's flags, where CPUs disagree. The host runs the instruction, and
+//! these bits are then set as the profile says.
 
 use iced_x86::{Instruction, Mnemonic as M};
 use reprise_pc::cpu::Fpu;
@@ -10,13 +11,13 @@ use super::status;
 const C1: u16 = 1 << 9;
 
 /// The bits in which an instruction's outcome is not the host's to decide.
-pub(super) struct Overrule {
+pub(super) struct C1Override {
     c1: Option<u16>,
     /// The flags that are taken from the host.
     pub flags: u64,
 }
 
-impl Overrule {
+impl C1Override {
     /// `fpu` is the state before the instruction.
     pub fn new(rule: C1Rule, insn: &Instruction, fpu: &Fpu) -> Self {
         let kept = Some(fpu.status & C1);

@@ -12,7 +12,7 @@ pub(super) mod status;
 #[cfg(test)]
 pub(super) mod tests;
 
-use conditions::Overrule;
+use conditions::C1Override;
 use iced_x86::{Code, CpuidFeature as F, Mnemonic as M, OpKind};
 use reprise_pc::cpu::bits::cr0;
 use reprise_pc::cpu::{CpuState, Fpu};
@@ -112,12 +112,12 @@ fn compute(step: &mut Step, access: Access) -> Outcome {
     }
 
     let state = &mut step.core.state;
-    let overrule = Overrule::new(step.profile.float.c1, &step.insn, &state.fpu);
+    let c1_override = C1Override::new(step.profile.float.c1, &step.insn, &state.fpu);
     // SAFETY: the decoder knows the opcode, `handler` keeps control instructions away from here,
     // and no exception is pending.
     let flags = unsafe { host::run(opcode, &mut state.fpu, &mut operand, state.rflags) };
-    state.set_flags(overrule.flags, flags);
-    overrule.apply(&mut state.fpu);
+    state.set_flags(c1_override.flags, flags);
+    c1_override.apply(&mut state.fpu);
     pointers::note(state, &step.profile.float, opcode, at);
 
     // An unmasked exception withholds the result, unless it merely reports rounding.

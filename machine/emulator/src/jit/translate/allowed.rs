@@ -63,12 +63,15 @@ pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
 fn is_integer(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
     matches!(mnemonic,
-        Mov | Movzx | Movsx | Movsxd | Movbe | Movnti | Xchg | Xadd | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap
+        Mov | Movzx | Movsx | Movsxd | Movbe | Movnti | Xchg | Xadd
+        | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap
         | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo
-        | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | And | Or | Xor | Not | Test | Mul | Imul | Div | Idiv
+        | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | And | Or | Xor | Not
+        | Test | Mul | Imul | Div | Idiv
         | Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
         | Bt | Bts | Btr | Btc | Bsf | Bsr | Popcnt | Lzcnt | Tzcnt | Crc32 | Clc | Stc | Cmc
-        | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
+        | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi
+        | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
         | Cmova | Cmovae | Cmovb | Cmovbe | Cmove | Cmovg | Cmovge | Cmovl
         | Cmovle | Cmovne | Cmovno | Cmovnp | Cmovns | Cmovo | Cmovp | Cmovs
         | Seta | Setae | Setb | Setbe | Sete | Setg | Setge | Setl
@@ -100,7 +103,8 @@ pub(super) fn alignment(insn: &Instruction) -> usize {
     }
 }
 
-/// Whether it tests a bit of memory by a number in a register, which can reach far beyond its operand.
+/// Whether it tests a bit of memory by a number in a register, which can reach far beyond its
+/// operand.
 pub(super) fn is_bit_string(insn: &Instruction) -> bool {
     matches!(
         insn.mnemonic(),

@@ -16,7 +16,7 @@ use crate::jit::code::{Label, Section};
 use crate::jit::context::{GUEST_RSP, HOST_RAX, HOST_RBP, at, banked, jumps};
 use crate::jit::pages::FIRST_CODE;
 use crate::jit::{Site, SiteKind};
-use crate::mmu::jumps::{DEALT, HASHED, Jump, SCATTER};
+use crate::mmu::jumps::{FIXED_TARGETS, HASHED, Jump, SCATTER};
 use crate::mmu::{Access, Mode};
 
 /// What a transfer does once it is sure of its target.
@@ -58,10 +58,10 @@ impl Block<'_> {
                 // A miss must come before the store, which may overwrite the operand, and which a
                 // call that faults never makes.
                 let slow = self.slow();
-                dynasm!(self.a; mov [BYTE rsp + at!(stash) as i8], rbp);
+                dynasm!(self.a; mov [BYTE rsp + at!(scratch_slot) as i8], rbp);
                 self.look_up(self.mode, slow);
                 self.store_return_address(insn);
-                dynasm!(self.a; mov rbp, [BYTE rsp + at!(stash) as i8]);
+                dynasm!(self.a; mov rbp, [BYTE rsp + at!(scratch_slot) as i8]);
                 self.transfer(Commit::moving_stack(-width));
             }
             Retnq | Retnd | Retnq_imm16 | Retnd_imm16 => {
@@ -70,10 +70,10 @@ impl Block<'_> {
                 } else {
                     0
                 };
-                let slot = self.reach_stack(Access::Read);
+                let slot = self.resolve_stack(Access::Read);
                 let settles = self.source.variant.ledger;
                 if settles {
-                    self.load_as_called(slot)
+                    self.load_checked_return(slot)
                 } else {
                     self.load(HOST_RBP, slot)
                 }
@@ -88,10 +88,10 @@ impl Block<'_> {
         Ok(())
     }
 
-    fn conditional(&mut self, insn: &Instruction, target: i32) {
+    fn conditional(&mut self, insn: &Instruction, mut target: i32) {
         self.need_flags();
         let mut leaves = *insn;
-        let mut target = target;
+
         if self.source.successor(insn) != insn.next_ip() as usize {
             leaves.negate_condition_code();
             target = insn.next_ip() as i32;
@@ -101,7 +101,7 @@ impl Block<'_> {
         } else {
             self.a.section
         };
-        let side = self.later_in(
+        let side = self.add_tail_in(
             section,
             Tail::Branch {
                 index: self.index,
@@ -109,7 +109,7 @@ impl Block<'_> {
             },
         );
         self.jump_if(leaves.condition_code(), side);
-        self.keeps_reach = true;
+        self.keeps_resolved = true;
     }
 
     fn jump_if(&mut self, condition: ConditionCode, label: Label) {
@@ -121,7 +121,10 @@ impl Block<'_> {
                 }
             };
         }
-        table!(o jo, no jno, b jb, ae jae, e je, ne jne, be jbe, a ja, s js, ns jns, p jp, np jnp, l jl, ge jge, le jle, g jg);
+        table!(
+            o jo, no jno, b jb, ae jae, e je, ne jne, be jbe, a ja,
+            s js, ns jns, p jp, np jnp, l jl, ge jge, le jle, g jg
+        );
     }
 
     pub(super) fn take_branch(&mut self, target: i32) {
@@ -133,17 +136,17 @@ impl Block<'_> {
         self.free_flags();
         let site = Site {
             offset,
-            unpaid: self.instructions.len() as u8,
+            uncharged: self.instructions.len() as u8,
             kind: SiteKind::Jump,
         };
-        self.slow = Some(self.later(Tail::Exit(site)));
+        self.slow = Some(self.add_tail(Tail::Exit(site)));
         self.jump(offset.into(), Commit::default());
         self.mode = self.source.variant.mode;
     }
 
     fn store_return_address(&mut self, insn: &Instruction) {
         self.free_flags();
-        let slot = self.reach_stack(Access::Write);
+        let slot = self.resolve_stack(Access::Write);
         self.page_relative(HOST_RAX, insn.next_ip() as i32);
         self.store(slot, HOST_RAX);
         if self.source.variant.ledger {
@@ -153,11 +156,11 @@ impl Block<'_> {
     }
 
     /// Loads the return address that was reached, and leaves a stray one to the interpreter.
-    fn load_as_called(&mut self, slot: i32) {
+    fn load_checked_return(&mut self, slot: i32) {
         self.free_flags();
         let stray = self.slow();
         dynasm!(self.a; mov rax, [BYTE rsp + at!(to_ledger) as i8]; lea rax, [rax + rbp + slot]);
-        dynasm!(self.a; mov [BYTE rsp + at!(stash) as i8], rax);
+        dynasm!(self.a; mov [BYTE rsp + at!(scratch_slot) as i8], rax);
         self.load(HOST_RBP, slot);
         match self.width() {
             8 => dynasm!(self.a; mov rax, [rax]; not rax),
@@ -182,7 +185,7 @@ impl Block<'_> {
             self.add(GUEST_RSP, GUEST_RSP, stack_bytes);
         }
         if settles {
-            dynasm!(self.a; push rbp; mov rbp, [BYTE rsp + 8 + at!(stash) as i8]);
+            dynasm!(self.a; push rbp; mov rbp, [BYTE rsp + 8 + at!(scratch_slot) as i8]);
             match self.width() {
                 8 => dynasm!(self.a; mov QWORD [BYTE rbp + 0], 0),
                 _ => dynasm!(self.a; mov DWORD [BYTE rbp + 0], 0),
@@ -191,11 +194,11 @@ impl Block<'_> {
         }
     }
 
-    /// Pays for the block up to and with the current instruction. Sets SF if another block might
-    /// not fit.
-    fn pay_budget(&mut self) {
+    /// Charges the block to the budget, up to and with the current instruction. Sets SF if another
+    /// block might not fit.
+    fn charge_budget(&mut self) {
         if self.source.variant.trail {
-            self.pass_footsteps();
+            self.advance_trail();
         }
         // In the short form, which dynasm does not choose for a variable.
         let budget = MemoryOperand::with_base_displ(Register::RSP, at!(budget).into());
@@ -212,10 +215,10 @@ impl Block<'_> {
             .ok()
             .filter(|&offset| offset < PAGE_SIZE && same_table)
         else {
-            return self.jump_afar(target, commit);
+            return self.jump_to_other_page(target, commit);
         };
         self.commit(commit);
-        self.pay_budget();
+        self.charge_budget();
         let is_top = offset == self.source.offset && !self.source.variant.hooks.contains(&offset);
         let known = Some(if is_top {
             self.start
@@ -236,28 +239,28 @@ impl Block<'_> {
                 site,
             }
         };
-        let out = self.later(Tail::Exit(Site {
+        let out = self.add_tail(Tail::Exit(Site {
             offset: offset as u16,
-            unpaid: 0,
+            uncharged: 0,
             kind,
         }));
         dynasm!(self.a; jmp =>out);
     }
 
     /// As [`Self::transfer`], to a fixed distance from the start of this page.
-    fn jump_afar(&mut self, target: i32, commit: Commit) {
+    fn jump_to_other_page(&mut self, target: i32, commit: Commit) {
         self.page_relative(HOST_RBP, target);
         // Only such a target can be zero, which an empty entry would match.
         if target % PAGE_SIZE as i32 == 0 {
             return self.transfer(commit);
         }
-        self.translator.dealt += 1;
+        self.translator.static_jumps += 1;
         let mode = self.mode;
-        let index = HASHED + self.translator.dealt % DEALT;
+        let index = HASHED + self.translator.static_jumps % FIXED_TARGETS;
         let slow = self.slow();
         let entry = |field| jumps(mode, index * size_of::<Jump>() + field);
         let (retry, back) = self.retry(self.runtime.refill[mode as usize], slow);
-        let miss = self.later(Tail::With {
+        let miss = self.add_tail(Tail::With {
             value: 2 * index as i32,
             next: retry,
         });
@@ -272,7 +275,11 @@ impl Block<'_> {
     /// in RAX.
     pub(super) fn look_up(&mut self, mode: Mode, miss: Label) {
         let (retry, back) = self.retry(self.runtime.refill[mode as usize], miss);
-        dynasm!(self.a; imul eax, ebp, SCATTER as i32; shr eax, 31 - HASHED.ilog2() as i8; and eax, BYTE -2);
+        dynasm!(self.a
+            ; imul eax, ebp, SCATTER as i32
+            ; shr eax, 31 - HASHED.ilog2() as i8
+            ; and eax, BYTE -2
+        );
         banked!(self.a, mode; cmp rbp, [rsp + rax * 8 + jumps(mode, offset_of!(Jump, target))]);
         dynasm!(self.a; jne =>retry; =>back);
     }
@@ -290,8 +297,12 @@ impl Block<'_> {
     /// Makes the page of the address in RBP the one being run, unless the budget is spent.
     fn leave_page(&mut self) {
         let spent = self.a.label_at(self.runtime.spent);
-        self.pay_budget();
-        dynasm!(self.a; js =>spent; and rbp, -(PAGE_SIZE as i32); mov [BYTE rsp + at!(page) as i8], rbp);
+        self.charge_budget();
+        dynasm!(self.a
+            ; js =>spent
+            ; and rbp, -(PAGE_SIZE as i32)
+            ; mov [BYTE rsp + at!(page) as i8], rbp
+        );
     }
 
     /// Goes to what was looked up.

@@ -1,4 +1,8 @@
 //! SYSCALL and SYSRET in 64-bit code, while no observer asks about them.
+//!
+//! They switch CS, SS and the flags in the context, and go on to the target's translation without
+//! returning to the dispatcher. Whatever is unusual, such as an odd flag in R11, is left to the
+//! interpreter.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Code, Instruction};
@@ -25,7 +29,7 @@ impl Block<'_> {
         if entering {
             dynasm!(self.a; mov rbp, [rsp + at!(core.state.lstar)]);
             self.look_up(Mode::Kernel, slow);
-            dynasm!(self.a; mov [rsp + at!(stash)], rax);
+            dynasm!(self.a; mov [rsp + at!(scratch_slot)], rax);
             self.all_flags();
             dynasm!(self.a
                 ; mov [BYTE rsp + spill(gpr::R11)], rax
@@ -35,9 +39,17 @@ impl Block<'_> {
                 ; mov DWORD [rsp + at!(flags)], 0
             );
         } else {
-            dynasm!(self.a; test QWORD [BYTE rsp + spill(gpr::R11)], !USUAL_FLAGS as i32; jnz =>slow; mov rbp, rcx);
+            dynasm!(self.a
+                ; test QWORD [BYTE rsp + spill(gpr::R11)], !USUAL_FLAGS as i32
+                ; jnz =>slow
+                ; mov rbp, rcx
+            );
             self.look_up(Mode::User, slow);
-            dynasm!(self.a; mov [rsp + at!(stash)], rax; mov rbp, [BYTE rsp + spill(gpr::R11)]; or ebp, rflags::FIXED as i32);
+            dynasm!(self.a
+                ; mov [rsp + at!(scratch_slot)], rax
+                ; mov rbp, [BYTE rsp + spill(gpr::R11)]
+                ; or ebp, rflags::FIXED as i32
+            );
             self.set_all_flags();
         }
 
@@ -54,7 +66,7 @@ impl Block<'_> {
         } else {
             dynasm!(self.a; mov rbp, rcx);
         }
-        dynasm!(self.a; mov rax, [rsp + at!(stash)]);
+        dynasm!(self.a; mov rax, [rsp + at!(scratch_slot)]);
         self.arrive(if entering { Mode::Kernel } else { Mode::User });
         Ok(())
     }

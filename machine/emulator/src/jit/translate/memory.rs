@@ -1,4 +1,10 @@
-//! Operands: computing an address, and turning it into a host address through the TLB.
+//! Memory operands: computing an address, and resolving it to a host address through the TLB.
+//!
+//! The guest's linear address is computed into RBP. The inline probe indexes the TLB by its page
+//! number and subtracts the entry's tag, which leaves the offset in the page if the entry matches.
+//! One unsigned comparison then checks both the page and that the access fits in it. Adding the
+//! entry's host address gives the operand. A miss gets a second try in the runtime, and then goes
+//! to the interpreter.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
@@ -48,7 +54,7 @@ fn address_size(insn: &Instruction) -> usize {
     register.map_or(insn.memory_displ_size() as usize, Register::size)
 }
 
-fn reached(distance: i32) -> MemoryOperand {
+fn resolved(distance: i32) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RBP, distance.into())
 }
 
@@ -137,7 +143,7 @@ impl Block<'_> {
         })
     }
 
-    /// Puts an address in `target`, cut to `size` bytes. Spoils RAX, and RBP if two of its parts
+    /// Puts an address in `target`, cut to `size` bytes. Clobbers RAX, and RBP if two of its parts
     /// have no home.
     pub(super) fn offset(&mut self, address: Address, target: u8, size: usize) {
         let for_index = if has_home(address.base) {
@@ -166,7 +172,7 @@ impl Block<'_> {
         );
     }
 
-    /// The same, for an address that names the host's registers.
+    /// Like `offset`, for an address that names the host's registers.
     fn sum(
         &mut self,
         Address {
@@ -214,32 +220,32 @@ impl Block<'_> {
     /// Puts a memory operand's linear address in RBP.
     pub(super) fn address(&mut self, insn: &Instruction) {
         self.free_flags();
-        self.reached = None;
+        self.resolved = None;
         self.offset(Address::of(insn), HOST_RBP, 8);
         let segment = insn.memory_segment().number();
         match (segment, self.mode) {
             (..seg::FS, _) => {}
             (_, Mode::UserCompat) => dynasm!(self.a
                 ; add ebp, [rsp + segment_base(segment)]
-                ; or rbp, [rsp + at!(spoilers) + 8 * (segment - seg::FS) as i32]
+                ; or rbp, [rsp + at!(segment_poison) + 8 * (segment - seg::FS) as i32]
             ),
             _ => dynasm!(self.a; add rbp, [rsp + segment_base(segment)]),
         }
     }
 
     /// Turns the linear address in RBP into a host address, or takes the slow path.
-    pub(super) fn reach(&mut self, size: usize, access: Access) {
+    pub(super) fn resolve(&mut self, size: usize, access: Access) {
         let slow = self.slow();
-        self.reach_or(size, access, slow);
+        self.resolve_or(size, access, slow);
     }
 
-    pub(super) fn reach_or(&mut self, size: usize, access: Access, miss: Label) {
+    pub(super) fn resolve_or(&mut self, size: usize, access: Access, miss: Label) {
         let kind = SIZES
             .iter()
             .position(|&known| known == size)
             .filter(|_| access != Access::Fetch);
         let Some(kind) = kind else {
-            return self.reach_whole_page(size, access, miss);
+            return self.resolve_in_first_way(size, access, miss);
         };
         let (retry, back) = self.retry(
             self.runtime.retry[self.mode as usize][access as usize][kind],
@@ -250,8 +256,8 @@ impl Block<'_> {
         self.add_host(access);
     }
 
-    /// The same, but with no second try.
-    pub(super) fn reach_whole_page(&mut self, size: usize, access: Access, miss: Label) {
+    /// Like `resolve_or`, but with no second try.
+    pub(super) fn resolve_in_first_way(&mut self, size: usize, access: Access, miss: Label) {
         self.probe_tlb(size, access, miss);
         self.add_host(access);
     }
@@ -288,14 +294,14 @@ impl Block<'_> {
 
     /// Loads a pointer-sized register or memory operand into RBP.
     pub(super) fn load_operand(&mut self, insn: &Instruction) -> Translated {
-        self.reached = None;
+        self.resolved = None;
         if insn.op0_kind() == OpKind::Register {
             let source = self.fetch(guest_index(insn.op0_register()), HOST_RBP);
             self.copy(HOST_RBP, source);
         } else {
             check_address(insn)?;
             self.address(insn);
-            self.reach(self.width(), Access::Read);
+            self.resolve(self.width(), Access::Read);
             self.load(HOST_RBP, 0);
         }
         Ok(())
@@ -325,7 +331,7 @@ impl Block<'_> {
         } else {
             Code::Mov_r32_rm32
         };
-        let insn = Instruction::with2(code, sized(target, self.width()), reached(distance));
+        let insn = Instruction::with2(code, sized(target, self.width()), resolved(distance));
         self.encode(&insn.expect("MOV takes these operands"));
     }
 
@@ -335,7 +341,7 @@ impl Block<'_> {
         } else {
             Code::Mov_rm32_r32
         };
-        let insn = Instruction::with2(code, reached(distance), sized(source, self.width()));
+        let insn = Instruction::with2(code, resolved(distance), sized(source, self.width()));
         self.encode(&insn.expect("MOV takes these operands"));
     }
 
@@ -347,12 +353,12 @@ impl Block<'_> {
             .next_page
             .expect("the instruction was decoded from it")[..insn.next_ip() as usize - PAGE_SIZE];
         self.free_flags();
-        let differs = self.later(Tail::Interpret {
+        let differs = self.add_tail(Tail::Interpret {
             index: self.index,
             resumes: false,
         });
         dynasm!(self.a; mov rbp, [rsp + at!(page)]; add rbp, PAGE_SIZE as i32);
-        self.reach_or(bytes.len(), Access::Fetch, differs);
+        self.resolve_or(bytes.len(), Access::Fetch, differs);
         for (offset, &byte) in (0..).zip(bytes) {
             dynasm!(self.a; cmp BYTE [BYTE rbp + offset], byte as i8; jne =>differs);
         }

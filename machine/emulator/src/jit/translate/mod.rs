@@ -1,47 +1,56 @@
 //! Translating one block: a path through a page, with a way out at each branch.
+//!
+//! [`path`] first chooses the instructions. Each is then offered to the modules for its kind:
+//! [`strings`], [`stack`], [`system`], [`native`], [`branches`] and [`gates`]. If all decline it,
+//! the block jumps to a slow path that has the interpreter run it, and resumes after it.
+//!
+//! Only the main line is emitted in order. Each side exit and slow path is noted as a [`Tail`], and
+//! emitted at the end. Throughout, [`Flags`] tracks where the guest's arithmetic flags are, so that
+//! they are saved and restored only where our own code would clobber them.
 
 mod allowed;
 mod branches;
-mod footsteps;
+mod deferred_flags;
 mod foreign;
 mod gates;
 mod memory;
 mod native;
-mod owed;
 mod path;
 mod runs;
 mod stack;
 mod strings;
 mod system;
+mod trail_steps;
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Encoder, FlowControl, Instruction, InstructionInfoFactory};
 use reprise_pc::profile::Profile;
 use reprise_pc::{PAGE_SIZE, Ram};
-use runs::{Place, Run};
+use runs::{MemoryRange, Run};
 
 use super::code::{Code, Label, Section};
 use super::context::at;
 use super::pages::{PageId, Variant};
 use super::runtime::{self, Runtime};
 use super::{Continuation, Site, SiteKind};
-use crate::first_runs::Seen;
-use crate::footprints::Footprints;
+use crate::first_runs::SeenInstructions;
 use crate::mmu::Mode;
+use crate::trail_writer::TrailWriter;
 
 pub(super) const MAX_INSTRUCTIONS: usize = 48;
 /// Neither section of a block's code is longer than this.
 pub(super) const MAX_CODE: usize = MAX_INSTRUCTIONS * 1024;
 
+/// The guest code that a block is translated from.
 pub(super) struct Source<'a> {
     pub page: PageId,
     pub variant: &'a Variant,
     pub table: &'a [u32],
     pub bytes: &'a [u8; PAGE_SIZE],
-    /// For an instruction that crosses into it, if it is at hand.
+    /// For an instruction that crosses into it, if it is in the TLB.
     pub next_page: Option<&'a [u8; PAGE_SIZE]>,
     pub offset: usize,
-    pub seen: &'a Seen,
+    pub seen: &'a SeenInstructions,
 }
 
 pub(super) struct Translation {
@@ -51,12 +60,13 @@ pub(super) struct Translation {
     pub lines: u64,
 }
 
+/// What is kept from one block to the next.
 pub(super) struct Translator {
     profile: Profile,
     info: InstructionInfoFactory,
     encoder: Encoder,
-    /// How many jumps have been dealt an entry.
-    dealt: usize,
+    /// How many jumps with a fixed target have been given an entry in the cache of jumps.
+    static_jumps: usize,
 }
 
 /// The instruction cannot be translated. Whoever says so has emitted nothing yet.
@@ -71,8 +81,8 @@ enum Flags {
     Host(usize),
     Context,
     Both,
-    /// Nowhere, but they can be had again from that instruction.
-    Owed(usize),
+    /// Nowhere, but they can be recomputed from the instruction with this index.
+    Deferred(usize),
 }
 
 /// Code that is emitted after the block's main line.
@@ -97,7 +107,7 @@ enum Tail {
         value: i32,
         next: Label,
     },
-    /// A routine of the runtime may yet save the slow path.
+    /// Calls a routine of the runtime for a second try, before taking the slow path.
     Retry {
         routine: u32,
         back: Label,
@@ -105,12 +115,13 @@ enum Tail {
     },
 }
 
+/// A block while it is being translated.
 struct Block<'a> {
     source: Source<'a>,
     translator: &'a mut Translator,
     runtime: &'a Runtime,
     sites: &'a mut Vec<Site>,
-    footprints: &'a mut Footprints,
+    trail_writer: &'a mut TrailWriter,
     a: Code,
     /// The offset of the code in the buffer.
     start: u32,
@@ -125,8 +136,8 @@ struct Block<'a> {
     slow: Option<Label>,
     /// The bytes that RBP points to. They are forgotten after each instruction that does not say
     /// that it keeps them.
-    reached: Option<Place>,
-    keeps_reach: bool,
+    resolved: Option<MemoryRange>,
+    keeps_resolved: bool,
     /// What the guest's RSP has yet to move by.
     unmoved_slots: i32,
     mode: Mode,
@@ -141,7 +152,7 @@ impl Translator {
             profile: profile.clone(),
             info: InstructionInfoFactory::new(),
             encoder: Encoder::new(64),
-            dealt: 0,
+            static_jumps: 0,
         }
     }
 
@@ -152,7 +163,7 @@ impl Translator {
         runtime: &Runtime,
         starts: [u32; 2],
         sites: &mut Vec<Site>,
-        footprints: &mut Footprints,
+        trail_writer: &mut TrailWriter,
     ) -> Translation {
         let instructions = source.path(&self.profile);
         let extent = |insn: &Instruction| {
@@ -168,7 +179,7 @@ impl Translator {
             translator: self,
             runtime,
             sites,
-            footprints,
+            trail_writer,
             a: Code::new(starts),
             start: starts[Section::Hot as usize],
             instructions,
@@ -177,8 +188,8 @@ impl Translator {
             runs: Vec::new(),
             index: 0,
             slow: None,
-            reached: None,
-            keeps_reach: false,
+            resolved: None,
+            keeps_resolved: false,
             unmoved_slots: 0,
             flags: Flags::Context,
             vectors: false,
@@ -202,7 +213,7 @@ impl Block<'_> {
         self.a.section = Section::Cold;
         std::mem::take(&mut self.runs)
             .into_iter()
-            .for_each(|run| self.one_by_one(run));
+            .for_each(|run| self.emit_cold_copy(run));
         while let Some((label, section, flags, tail)) = self.tails.pop() {
             self.a.section = section;
             self.flags = flags;
@@ -217,15 +228,15 @@ impl Block<'_> {
         let insn = self.instructions[index];
         self.index = index;
         self.slow = None;
-        self.keeps_reach = false;
+        self.keeps_resolved = false;
         if self.source.variant.trail {
             self.note_instruction(&insn);
         }
         let falls_through = self.instruction(&insn);
-        self.reached = self
-            .reached
-            .filter(|_| self.keeps_reach)
-            .and_then(|place| self.place_after(place, &insn));
+        self.resolved = self
+            .resolved
+            .filter(|_| self.keeps_resolved)
+            .and_then(|range| self.range_after(range, &insn));
         falls_through.then(|| Continuation {
             code: self.a.here(),
             offset: self.source.successor(&insn) as u16,
@@ -236,13 +247,18 @@ impl Block<'_> {
 
     fn instruction(&mut self, insn: &Instruction) -> bool {
         if !self.is_ordinary(insn) {
-            self.reached = None;
+            self.resolved = None;
         }
         if self.source.variant.probe == Some(insn.ip() as usize) {
-            let passed = self.later(Tail::Exit(self.site(SiteKind::Probe)));
+            let passed = self.add_tail(Tail::Exit(self.site(SiteKind::Probe)));
             self.free_flags();
             let failed = self.a.new_label();
-            dynasm!(self.a; mov rax, [rsp + at!(probe_first)]; mov rax, [rax]; cmp rax, [rsp + at!(probe_first) + 8]; jne =>failed);
+            dynasm!(self.a
+                ; mov rax, [rsp + at!(probe_first)]
+                ; mov rax, [rax]
+                ; cmp rax, [rsp + at!(probe_first) + 8]
+                ; jne =>failed
+            );
             self.call(self.runtime.probe);
             dynasm!(self.a; je =>passed; =>failed);
         }
@@ -257,7 +273,7 @@ impl Block<'_> {
                 .or_else(|_| self.system(insn))
                 .or_else(|_| self.native(insn)),
             FlowControl::UnconditionalBranch if jumps_along => {
-                self.keeps_reach = true;
+                self.keeps_resolved = true;
                 Ok(())
             }
             _ => self.branch(insn).or_else(|_| self.gate(insn)),
@@ -282,8 +298,8 @@ impl Block<'_> {
             Tail::Exit(site) => self.leave(site),
             Tail::Interpret { index, resumes } => {
                 self.index = index;
-                if let Flags::Owed(producer) = self.flags {
-                    self.pay(producer);
+                if let Flags::Deferred(producer) = self.flags {
+                    self.recompute_flags(producer);
                 }
                 self.leave(self.site(SiteKind::Interpret(
                     self.continuations[index].filter(|_| resumes),
@@ -319,11 +335,11 @@ impl Block<'_> {
         dynasm!(self.a; call =>routine);
     }
 
-    fn later(&mut self, tail: Tail) -> Label {
-        self.later_in(Section::Cold, tail)
+    fn add_tail(&mut self, tail: Tail) -> Label {
+        self.add_tail_in(Section::Cold, tail)
     }
 
-    fn later_in(&mut self, section: Section, tail: Tail) -> Label {
+    fn add_tail_in(&mut self, section: Section, tail: Tail) -> Label {
         let label = self.a.new_label();
         self.tails.push((label, section, self.flags, tail));
         label
@@ -333,7 +349,7 @@ impl Block<'_> {
     fn retry(&mut self, routine: u32, failed: Label) -> (Label, Label) {
         let back = self.a.new_label();
         (
-            self.later(Tail::Retry {
+            self.add_tail(Tail::Retry {
                 routine,
                 back,
                 failed,
@@ -346,7 +362,7 @@ impl Block<'_> {
     fn site(&self, kind: SiteKind) -> Site {
         Site {
             offset: self.instructions[self.index].ip() as u16,
-            unpaid: self.index as u8,
+            uncharged: self.index as u8,
             kind,
         }
     }
@@ -354,7 +370,7 @@ impl Block<'_> {
     /// Where to jump, with the flags in the context, to have the current instruction interpreted.
     fn slow(&mut self) -> Label {
         let label = self.slow.unwrap_or_else(|| {
-            self.later(Tail::Interpret {
+            self.add_tail(Tail::Interpret {
                 index: self.index,
                 resumes: true,
             })
@@ -368,22 +384,22 @@ impl Block<'_> {
         self.sites.push(site);
     }
 
-    /// Makes the host's flags free for our own use. Spoils RAX.
+    /// Makes the host's flags free for our own use. Clobbers RAX.
     fn free_flags(&mut self) {
         self.flags = match self.flags {
-            Flags::Host(producer) if self.can_owe(producer) => Flags::Owed(producer),
+            Flags::Host(producer) if self.can_defer(producer) => Flags::Deferred(producer),
             Flags::Host(_) => {
                 runtime::save_flags(&mut self.a);
                 Flags::Context
             }
             Flags::Context | Flags::Both => Flags::Context,
-            owed => owed,
+            deferred => deferred,
         };
     }
 
-    /// Makes the host's flags the guest's. Spoils RAX.
+    /// Makes the host's flags the guest's. Clobbers RAX.
     fn need_flags(&mut self) {
-        debug_assert!(!matches!(self.flags, Flags::Owed(_)));
+        debug_assert!(!matches!(self.flags, Flags::Deferred(_)));
         if self.flags == Flags::Context {
             runtime::restore_flags(&mut self.a);
             self.flags = Flags::Both;
@@ -395,7 +411,7 @@ impl Block<'_> {
             self.free_flags();
             let back = self.a.new_label();
             let refused = self.slow();
-            let load = self.later(Tail::LoadVectors { back, refused });
+            let load = self.add_tail(Tail::LoadVectors { back, refused });
             dynasm!(self.a; cmp BYTE [BYTE rsp + at!(vectors_live) as i8], 0; je =>load; =>back);
         }
     }

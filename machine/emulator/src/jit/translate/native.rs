@@ -1,5 +1,10 @@
 //! Instructions that run as themselves, with their registers renamed and their memory operand
 //! checked.
+//!
+//! The instruction is encoded again with each guest register replaced by the host register that
+//! holds it. A guest register that lives in memory is loaded into a scratch register first, and
+//! stored afterwards. A memory operand is resolved through the TLB, and replaced by one that is
+//! based on RBP.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{
@@ -168,7 +173,7 @@ impl Block<'_> {
         if let Some(correction) = correction {
             self.correct(insn, correction);
         }
-        self.keeps_reach =
+        self.keeps_resolved =
             correction.is_none() && borrowed.iter().all(|borrowed| borrowed.host != HOST_RBP);
         Ok(())
     }
@@ -199,33 +204,37 @@ impl Block<'_> {
         let address = Address::of(insn);
         self.offset(address, target, size);
         self.put(guest, target);
-        self.keeps_reach = has_home(address.base) || has_home(address.index);
+        self.keeps_resolved = has_home(address.base) || has_home(address.index);
         Ok(())
     }
 
     /// Leaves a host address in RBP, and returns how far from it the renamed instruction's operand
     /// is.
     fn memory_operand(&mut self, insn: &Instruction, access: Access) -> i32 {
-        let distance = match self.operand_place(insn, access) {
-            Some(place) => self.reach_place(place),
+        let distance = match self.operand_range(insn, access) {
+            Some(range) => self.resolve_range(range),
             None => {
-                self.reach_alone(insn, access);
+                self.resolve_alone(insn, access);
                 0
             }
         };
         if let alignment @ 2.. = allowed::alignment(insn) {
             self.free_flags();
             let slow = self.slow();
-            dynasm!(self.a; lea eax, [BYTE rbp + distance as i8]; test al, alignment as i8 - 1; jnz =>slow);
+            dynasm!(self.a
+                ; lea eax, [BYTE rbp + distance as i8]
+                ; test al, alignment as i8 - 1
+                ; jnz =>slow
+            );
         }
         distance
     }
 
-    fn reach_alone(&mut self, insn: &Instruction, access: Access) {
+    fn resolve_alone(&mut self, insn: &Instruction, access: Access) {
         let size = insn.memory_size().size();
         self.address(insn);
         if !allowed::is_bit_string(insn) {
-            return self.reach(size, access);
+            return self.resolve(size, access);
         }
         // The bit's number picks a word at any distance. Check that word, and give the instruction
         // the base from which it will find the same one.
@@ -234,9 +243,14 @@ impl Block<'_> {
             8 => dynasm!(self.a; mov rax, Rq(number)),
             _ => dynasm!(self.a; movsxd rax, Rd(number)),
         }
-        dynasm!(self.a; sar rax, 3; and rax, -(size as i32); mov [rsp + at!(stash)], rax; add rbp, rax);
-        self.reach(size, access);
-        dynasm!(self.a; sub rbp, [rsp + at!(stash)]);
+        dynasm!(self.a
+            ; sar rax, 3
+            ; and rax, -(size as i32)
+            ; mov [rsp + at!(scratch_slot)], rax
+            ; add rbp, rax
+        );
+        self.resolve(size, access);
+        dynasm!(self.a; sub rbp, [rsp + at!(scratch_slot)]);
     }
 
     /// Takes the slow path unless the quotient is sure to fit.

@@ -1,4 +1,9 @@
 //! Choosing a block's instructions: the way through a page that the interpreter has usually gone.
+//!
+//! It starts at the entry point and decodes forwards. At a branch it follows the side that the
+//! page's table has counted more often, and the other side becomes an exit. It stops at an indirect
+//! transfer, at the end of the page, at a hook, and where it would repeat code that is translated
+//! already.
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use reprise_pc::PAGE_SIZE;
@@ -30,7 +35,8 @@ pub(super) fn is_direct_jump(insn: &Instruction) -> bool {
 }
 
 impl Source<'_> {
-    /// Their IPs are offsets in the page. The last is invalid if it did not decode.
+    /// The block's instructions, whose IPs are offsets in the page. The last is invalid if it did
+    /// not decode.
     pub(super) fn path(&self, profile: &Profile) -> Vec<Instruction> {
         let mut path = Vec::<Instruction>::new();
         let mut offset = self.offset;

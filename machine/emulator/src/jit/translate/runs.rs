@@ -2,7 +2,7 @@
 //! structure.
 //!
 //! The first looks for all the bytes that the others will want, and leaves their host address in
-//! RBP. If they are not in one page that is at hand, a cold copy of the run makes each access by
+//! RBP. If they are not in one page that is in the TLB, a cold copy of the run makes each access by
 //! itself.
 
 use std::ops::Range;
@@ -25,18 +25,18 @@ const WIDEST: i64 = 256;
 
 /// Bytes that an instruction reads or writes.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct MemoryRange {
     pub address: Address,
     pub size: usize,
     pub access: Access,
 }
 
-impl Place {
+impl MemoryRange {
     fn span(&self) -> Range<i64> {
         self.address.displacement..self.address.displacement + self.size as i64
     }
 
-    /// How far into this place another begins, if it is all here and needs no greater right.
+    /// How far into this range another begins, if it is all here and needs no greater right.
     fn find(&self, other: &Self) -> Option<i32> {
         let outer = self.span();
         let inner = other.span();
@@ -60,11 +60,11 @@ pub(super) struct Run {
 
 impl Block<'_> {
     /// An explicit memory operand, unless it is of a kind that joins no run.
-    pub(super) fn operand_place(&self, insn: &Instruction, access: Access) -> Option<Place> {
+    pub(super) fn operand_range(&self, insn: &Instruction, access: Access) -> Option<MemoryRange> {
         let address = Address::of(insn);
         let plain = insn.memory_segment().number() < seg::FS && !is_bit_string(insn);
         // Their sums must still fit in an instruction.
-        (plain && address.displacement.unsigned_abs() < 1 << 30).then(|| Place {
+        (plain && address.displacement.unsigned_abs() < 1 << 30).then(|| MemoryRange {
             address,
             size: insn.memory_size().size(),
             access,
@@ -72,14 +72,14 @@ impl Block<'_> {
     }
 
     /// The slot that a push writes or a pop reads.
-    pub(super) fn stack_place(&self, access: Access) -> Place {
+    pub(super) fn stack_range(&self, access: Access) -> MemoryRange {
         let size = self.width();
         let displacement = if access == Access::Write {
             -(size as i64)
         } else {
             0
         };
-        Place {
+        MemoryRange {
             address: Address {
                 displacement,
                 ..Address::in_register(gpr::RSP, size)
@@ -90,11 +90,11 @@ impl Block<'_> {
     }
 
     /// A guess at what an instruction will ask for: `Err` if that ends any run.
-    fn foresee(&mut self, insn: &Instruction) -> Result<Option<Place>, ()> {
+    fn predict_access(&mut self, insn: &Instruction) -> Result<Option<MemoryRange>, ()> {
         let Some(operand) = insn.op_kinds().position(|kind| kind == OpKind::Memory) else {
             return match insn.mnemonic() {
-                Mnemonic::Push | Mnemonic::Call => Ok(Some(self.stack_place(Access::Write))),
-                Mnemonic::Pop | Mnemonic::Ret => Ok(Some(self.stack_place(Access::Read))),
+                Mnemonic::Push | Mnemonic::Call => Ok(Some(self.stack_range(Access::Write))),
+                Mnemonic::Pop | Mnemonic::Ret => Ok(Some(self.stack_range(Access::Read))),
                 _ if insn.is_stack_instruction() || insn.is_string_instruction() => Err(()),
                 _ => Ok(None),
             };
@@ -115,17 +115,21 @@ impl Block<'_> {
                 .info_options(insn, options)
                 .op_access(operand as u32),
         );
-        self.operand_place(insn, access).map(Some).ok_or(())
+        self.operand_range(insn, access).map(Some).ok_or(())
     }
 
     /// The same bytes, as they are addressed once an instruction has run, if that is known.
-    pub(super) fn place_after(&mut self, mut place: Place, insn: &Instruction) -> Option<Place> {
-        let Address { base, index, .. } = place.address;
-        if base == self.stack_place(Access::Read).address.base
+    pub(super) fn range_after(
+        &mut self,
+        mut range: MemoryRange,
+        insn: &Instruction,
+    ) -> Option<MemoryRange> {
+        let Address { base, index, .. } = range.address;
+        if base == self.stack_range(Access::Read).address.base
             && let Some(moved) = self.stack_change(insn)
         {
-            place.address.displacement -= moved;
-            return (index == Register::None).then_some(place);
+            range.address.displacement -= moved;
+            return (index == Register::None).then_some(range);
         }
         let info = self
             .translator
@@ -136,7 +140,7 @@ impl Block<'_> {
             .iter()
             .filter(|used| access_of(used.access()) == Access::Write);
         let parts = [base, index].map(Register::full_register);
-        (!written.any(|used| parts.contains(&used.register().full_register()))).then_some(place)
+        (!written.any(|used| parts.contains(&used.register().full_register()))).then_some(range)
     }
 
     /// What an instruction adds to the stack pointer, if that is small and all that it does to it.
@@ -155,8 +159,8 @@ impl Block<'_> {
         }
     }
 
-    /// Widens the current instruction's place to hold those that follow it, if any do.
-    fn look_ahead(&mut self, first: Place) -> Option<Place> {
+    /// Widens the current instruction's range to hold those that follow it, if any do.
+    fn look_ahead(&mut self, first: MemoryRange) -> Option<MemoryRange> {
         let mut now = first;
         let mut span = first.span();
         let mut access = first.access;
@@ -165,14 +169,14 @@ impl Block<'_> {
         for index in self.index + 1..self.instructions.len() {
             let [previous, insn] = [index - 1, index].map(|index| self.instructions[index]);
             let Some(moved) = self
-                .place_after(now, &previous)
+                .range_after(now, &previous)
                 .filter(|_| self.is_ordinary(&insn))
             else {
                 break;
             };
             now = moved;
             branched = branched || previous.is_jcc_short_or_near();
-            let next = match self.foresee(&insn) {
+            let next = match self.predict_access(&insn) {
                 Ok(None) => continue,
                 Ok(Some(next)) if next.address.is_beside(&now.address) => next,
                 _ => break,
@@ -198,27 +202,27 @@ impl Block<'_> {
             displacement: span.start,
             ..first.address
         };
-        joined.then_some(Place {
+        joined.then_some(MemoryRange {
             address,
             size: (span.end - span.start) as usize,
             access,
         })
     }
 
-    /// Makes RBP a host address near the place, or takes the slow path. Returns how far on the
-    /// place is.
-    pub(super) fn reach_place(&mut self, place: Place) -> i32 {
-        if let Some(distance) = self.reached.and_then(|reached| reached.find(&place)) {
+    /// Makes RBP a host address near the range, or takes the slow path. Returns how far on the
+    /// range is.
+    pub(super) fn resolve_range(&mut self, range: MemoryRange) -> i32 {
+        if let Some(distance) = self.resolved.and_then(|resolved| resolved.find(&range)) {
             self.runs.last_mut().expect("a run has reached it").last = self.index;
             return distance;
         }
         self.free_flags();
         // A trail needs each address by itself.
         let shares = self.a.section == Section::Hot && !self.source.variant.trail;
-        self.reached = if shares { self.look_ahead(place) } else { None };
-        let Some(whole) = self.reached else {
-            self.offset(place.address, HOST_RBP, 8);
-            self.reach(place.size, place.access);
+        self.resolved = if shares { self.look_ahead(range) } else { None };
+        let Some(whole) = self.resolved else {
+            self.offset(range.address, HOST_RBP, 8);
+            self.resolve(range.size, range.access);
             return 0;
         };
         let miss = self.a.new_label();
@@ -231,29 +235,30 @@ impl Block<'_> {
             last: index,
         });
         self.offset(whole.address, HOST_RBP, 8);
-        self.reach_whole_page(whole.size, whole.access, miss);
-        whole.find(&place).expect("it was widened from this place")
+        self.resolve_in_first_way(whole.size, whole.access, miss);
+        whole.find(&range).expect("it was widened from this range")
     }
 
     /// Whether the next instruction pushes or pops a register within the run, and so needs no stack
     /// pointer.
     pub(super) fn next_needs_no_stack_pointer(&mut self) -> bool {
-        let (insn, Some(&next)) = (
-            self.instructions[self.index],
-            self.instructions.get(self.index + 1),
-        ) else {
+        let insn = self.instructions[self.index];
+        let Some(&next) = self.instructions.get(self.index + 1) else {
             return false;
         };
         let alike = next.code() == insn.code() && guest_index(next.op0_register()) != gpr::RSP;
-        let reached = self.reached.filter(|_| alike && self.is_ordinary(&next));
-        let reached = reached.and_then(|place| self.place_after(place, &insn));
-        let wanted = self.foresee(&next);
-        matches!((reached, wanted), (Some(reached), Ok(Some(wanted))) if reached.find(&wanted).is_some())
+        let resolved = self.resolved.filter(|_| alike && self.is_ordinary(&next));
+        let resolved = resolved.and_then(|range| self.range_after(range, &insn));
+        let wanted = self.predict_access(&next);
+        match (resolved, wanted) {
+            (Some(resolved), Ok(Some(wanted))) => resolved.find(&wanted).is_some(),
+            _ => false,
+        }
     }
 
     /// Emits a run's cold copy. A slow path inside the run resumes there too, since RBP does not
     /// survive it.
-    pub(super) fn one_by_one(
+    pub(super) fn emit_cold_copy(
         &mut self,
         Run {
             miss,
@@ -266,7 +271,7 @@ impl Block<'_> {
         let main_line = self.continuations[last];
         self.flags = flags;
         self.vectors = vectors;
-        self.reached = None;
+        self.resolved = None;
         dynasm!(self.a; =>miss);
         for index in first..=last {
             self.continuations[index] = self.emit_instruction(index);
@@ -275,7 +280,7 @@ impl Block<'_> {
         let Some(main_line) = main_line else { return };
         // Wherever the main line has the flags, it finds them if they are in both places.
         match self.flags {
-            Flags::Owed(producer) => self.pay(producer),
+            Flags::Deferred(producer) => self.recompute_flags(producer),
             Flags::Host(_) => runtime::save_flags(&mut self.a),
             Flags::Context | Flags::Both => self.need_flags(),
         }

@@ -22,7 +22,7 @@ impl Block<'_> {
         let copies = insn.op1_kind() == source && insn.memory_segment() == Register::DS;
         let fills = insn.op1_kind() == OpKind::Register
             && insn.op1_register().full_register() == Register::RAX;
-        // A probe may have to stop it halfway, and a footstep has no room for its length.
+        // A probe may have to stop it halfway, and a trail step has no room for its length.
         let observed =
             self.source.variant.probe == Some(insn.ip() as usize) || self.source.variant.trail;
         if !insn.has_rep_prefix() || insn.op0_kind() != target || !(copies || fills) || observed {
@@ -48,12 +48,16 @@ impl Block<'_> {
             ; jnz =>slow
         );
         if copies {
-            self.reach_string(RSI, size, Access::Read);
-            dynasm!(self.a; mov [rsp + at!(stash)], rbp);
+            self.resolve_string(RSI, size, Access::Read);
+            dynasm!(self.a; mov [rsp + at!(scratch_slot)], rbp);
         }
-        self.reach_string(RDI, size, Access::Write);
-        // The block pays for one iteration.
-        dynasm!(self.a; lea eax, [rcx - 1]; sub [rsp + at!(budget)], rax; add [rsp + at!(core.repeated)], rax);
+        self.resolve_string(RDI, size, Access::Write);
+        // The block is charged for one iteration.
+        dynasm!(self.a
+            ; lea eax, [rcx - 1]
+            ; sub [rsp + at!(budget)], rax
+            ; add [rsp + at!(core.repeated)], rax
+        );
 
         // The guest's pointers wait in RBP and the stash, already advanced, while the host's do the
         // work.
@@ -61,7 +65,7 @@ impl Block<'_> {
         if copies {
             dynasm!(self.a; add rsi, rax; add rdi, rax);
             self.copy(HOST_RAX, RSI);
-            dynasm!(self.a; mov rsi, [rsp + at!(stash)]);
+            dynasm!(self.a; mov rsi, [rsp + at!(scratch_slot)]);
         } else {
             dynasm!(self.a; add rdi, rax; mov rax, Rq(GUEST_RAX));
         }
@@ -83,7 +87,7 @@ impl Block<'_> {
     }
 
     /// Puts in RBP the host address of a string of ECX elements, unless it leaves its page.
-    fn reach_string(&mut self, pointer: u8, size: usize, access: Access) {
+    fn resolve_string(&mut self, pointer: u8, size: usize, access: Access) {
         let slow = self.slow();
         self.copy(HOST_RBP, pointer);
         dynasm!(self.a
@@ -93,7 +97,7 @@ impl Block<'_> {
             ; cmp eax, PAGE_SIZE as i32
             ; jae =>slow
         );
-        self.reach_whole_page(1, access, slow);
+        self.resolve_in_first_way(1, access, slow);
     }
 }
 

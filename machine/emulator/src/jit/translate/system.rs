@@ -28,7 +28,7 @@ impl Block<'_> {
             _ if does_nothing(insn.mnemonic())
                 && (insn.op_code().op_code() != 0x0d || insn.op_count() == 1) =>
             {
-                self.keeps_reach = true
+                self.keeps_resolved = true
             }
             Code::Cld => self.set_flag(rflags::DF, false),
             Code::Pushfq | Code::Pushfd => self.push_flags(),
@@ -55,7 +55,7 @@ impl Block<'_> {
             Code::Fnstcw_m2byte => {
                 check_address(insn)?;
                 self.address(insn);
-                self.reach(2, Access::Write);
+                self.resolve(2, Access::Write);
                 let slow = self.slow();
                 dynasm!(self.a
                     ; test BYTE [rsp + at!(core.state.cr0)], (cr0::EM | cr0::TS) as i8
@@ -89,7 +89,7 @@ impl Block<'_> {
 
     fn push_flags(&mut self) {
         self.free_flags();
-        let slot = self.reach_stack(Access::Write);
+        let slot = self.resolve_stack(Access::Write);
         self.all_flags();
         self.finish_push(slot);
     }
@@ -107,7 +107,7 @@ impl Block<'_> {
     /// Handles a change of the arithmetic flags and IF, and leaves the rest to the interpreter.
     fn pop_flags(&mut self) {
         self.unless_window_is_wanted();
-        let slot = self.reach_stack(Access::Read);
+        let slot = self.resolve_stack(Access::Read);
         self.load(HOST_RBP, slot);
         let slow = self.slow();
         dynasm!(self.a

@@ -11,7 +11,7 @@ use format::{BaseType, Enumeration, Field, Structure, Symbol, TypeRef};
 use super::{Type, Types, kind};
 use crate::Symbols;
 
-/// Of pointers and arrays, one inside the other.
+/// The deepest nesting of pointers and arrays.
 const MAX_DEPTH: usize = 16;
 /// The kernel allows no longer one.
 const MAX_NAME: usize = 512;

@@ -10,6 +10,7 @@ use vm_memory::{
 
 use crate::{PhysAddr, Ram};
 
+/// Lends [`Ram`] to `virtio-queue`.
 pub struct Dma<'a>(RefCell<&'a mut Ram>);
 
 impl<'a> Dma<'a> {
@@ -19,9 +20,9 @@ impl<'a> Dma<'a> {
 }
 
 /// RAM is contiguous, so any range is one slice.
-struct Whole<'a>(Once<Result<VolatileSlice<'a>>>);
+struct OneSlice<'a>(Once<Result<VolatileSlice<'a>>>);
 
-impl<'a> Iterator for Whole<'a> {
+impl<'a> Iterator for OneSlice<'a> {
     type Item = Result<VolatileSlice<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -29,8 +30,8 @@ impl<'a> Iterator for Whole<'a> {
     }
 }
 
-impl iter::FusedIterator for Whole<'_> {}
-impl<'a> GuestMemorySliceIterator<'a, ()> for Whole<'a> {}
+impl iter::FusedIterator for OneSlice<'_> {}
+impl<'a> GuestMemorySliceIterator<'a, ()> for OneSlice<'a> {}
 
 impl GuestMemory for Dma<'_> {
     type PhysicalMemory = GuestMemoryMmap;
@@ -58,6 +59,6 @@ impl GuestMemory for Dma<'_> {
         }
         // SAFETY: the range is inside the RAM, which we borrow exclusively for longer than `'a`.
         let slice = unsafe { VolatileSlice::new(ram.host_base().add(at.0 as usize), count) };
-        Ok(Whole(iter::once(Ok(slice))))
+        Ok(OneSlice(iter::once(Ok(slice))))
     }
 }

@@ -15,7 +15,7 @@ use reprise_schema::Ending;
 use ring::Misuse;
 pub(crate) use transport::Transport;
 
-use super::{Devices, Effects, Wiring};
+use super::{DeviceBus, Devices, Effects};
 use crate::cpu::CpuError;
 use crate::{Inputs, Packet, Ram, clock};
 
@@ -115,7 +115,7 @@ impl Devices {
     }
 }
 
-impl<I: Inputs> Wiring<'_, I> {
+impl<I: Inputs> DeviceBus<'_, I> {
     pub(super) fn read_virtio(&mut self, address: u64) -> Option<u64> {
         let (device, offset) = decode(address)?;
         let Some(offset) = offset.checked_sub(transport::CONFIGURATION) else {

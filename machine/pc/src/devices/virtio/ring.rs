@@ -11,7 +11,7 @@ use crate::{PhysAddr, Ram, Unmapped};
 pub const MAX_SIZE: u16 = 256;
 const MAX_REQUEST: usize = 8 << 20;
 
-/// Completes "the device was given".
+/// What was wrong with a request of the guest's. The text completes "the device was given".
 #[derive(Debug, thiserror::Error)]
 pub enum Misuse {
     #[error("a broken ring ({0})")]
@@ -26,6 +26,7 @@ pub enum Misuse {
     Short,
 }
 
+/// One split virtqueue.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ring {
     pub size: u16,
@@ -48,7 +49,7 @@ impl Ring {
         })
     }
 
-    /// Says whether anything was done that the guest wants an interrupt for.
+    /// Serves the waiting requests. Returns whether the guest wants an interrupt for them.
     pub fn serve(
         &mut self,
         most: usize,

@@ -48,16 +48,13 @@ struct Driver {
 
 impl Driver {
     fn new(device: usize, ring: usize) -> Self {
-        let (devices, effects, wire) = Default::default();
-        let ram = Ram::new(16 << 20).unwrap();
-        let attachments = Attachments::blank(&[], &[1 << 20]);
         let mut driver = Self {
             slot: (device, ring),
-            ram,
-            devices,
-            attachments,
-            effects,
-            wire,
+            ram: Ram::new(16 << 20).unwrap(),
+            devices: Devices::default(),
+            attachments: Attachments::blank(&[], &[1 << 20]),
+            effects: Effects::default(),
+            wire: Wire::default(),
         };
         let registers = [
             (VIRTIO_MMIO_QUEUE_SEL, ring as u32),
@@ -83,7 +80,7 @@ impl Driver {
             effects,
             wire,
         } = self;
-        let mut bus = Wiring {
+        let mut bus = DeviceBus {
             devices,
             attachments,
             effects,

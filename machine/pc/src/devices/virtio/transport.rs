@@ -10,6 +10,7 @@ use crate::Ram;
 
 pub const CONFIGURATION: u64 = VIRTIO_MMIO_CONFIG as u64;
 
+/// The MMIO registers and the rings of one virtio device.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Transport {
     status: u32,
@@ -75,7 +76,7 @@ impl Transport {
             .filter(|ring| ring.ready && self.status & VIRTIO_CONFIG_S_DRIVER_OK != 0)
     }
 
-    /// Says whether the guest wants an interrupt for what was done.
+    /// Serves one ring. Returns whether the guest wants an interrupt for what was done.
     pub(super) fn serve(
         &mut self,
         index: usize,

@@ -2,8 +2,7 @@
 
 use crate::cpu::bits::rflags::{AF, ARITHMETIC, CF, OF, PF, SF, ZF};
 
-/// An operation, narrowed by its operands until one [`Rule`](super::Rule) fits each known CPU.
-/// A count is taken after masking to five or six bits, and a count of zero changes no flag.
+/// A way in which some CPUs set a result that the manuals leave undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Case {

@@ -22,6 +22,7 @@ const LEAST_NORMAL: u32 = f32::MIN_POSITIVE.to_bits();
 /// The entry that stands for 0.5.
 const LAST_ENTRY: u16 = 1 << (FRACTION_BITS - COARSENESS);
 
+/// The reciprocal, or the reciprocal square root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Function {
     #[strum(serialize = "rcpps")]

@@ -13,6 +13,7 @@ pub use x87::{C1Rule, PointerWidth, SavedPointers, Tracked};
 
 use super::{ProfileError, find, rule, setting};
 
+/// How one CPU's x87 and SSE units behave where the architecture lets them choose.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FloatRules {
     /// What RCPPS returns.

@@ -1,4 +1,4 @@
-//! The known ways in which x87 units keep their books.
+//! The known ways in which x87 units differ in what they remember of the last instruction.
 
 use std::fmt;
 use std::str::FromStr;

@@ -3,7 +3,9 @@
 use reprise_pc::cpu::bits::rflags;
 use reprise_pc::cpu::{Cpu, CpuError, CpuState};
 use reprise_pc::{VirtAddr, clock};
-use reprise_schema::{Action, Ending, Engine, Entries, Entry, Event, Kind, Moment, Spot, Tally};
+use reprise_schema::{
+    Action, Ending, Engine, Entries, Entry, EntryPosition, Event, Kind, Moment, Tally,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::divergence::{between_cpus, between_marks, between_memories};
@@ -13,24 +15,26 @@ use crate::{Cause, Difference, Divergence, Machine, ReplayError};
 /// Undefined flags may differ on hardware, so these are loaded from the log and not compared.
 const LOADED_FLAGS: u64 = rflags::ARITHMETIC | rflags::RF;
 
-pub(crate) enum Halt {
+/// Why a playback stopped before its goal.
+pub(crate) enum Abort {
     Diverged(Vec<Difference>),
     Failed(ReplayError),
 }
 
-impl From<CpuError> for Halt {
+impl From<CpuError> for Abort {
     fn from(error: CpuError) -> Self {
         Self::Failed(error.into())
     }
 }
 
-impl From<Difference> for Halt {
+impl From<Difference> for Abort {
     fn from(difference: Difference) -> Self {
         Self::Diverged(vec![difference])
     }
 }
 
-pub(crate) struct Logged<'a> {
+/// Reads the trace's events one at a time, and keeps the totals so far.
+pub(crate) struct Log<'a> {
     entries: Entries<'a>,
     /// The event that the guest is on its way to.
     pub next: Option<(Event, Search)>,
@@ -45,10 +49,10 @@ pub(crate) struct Logged<'a> {
     ran_transcendental: bool,
 }
 
-/// A place in the log, to go on from.
+/// All of a [`Log`]'s state, as a checkpoint keeps it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Cue {
-    spot: Spot,
+pub(crate) struct LogPosition {
+    spot: EntryPosition,
     /// What is left of the search for the next event, if that has begun.
     budget: Option<[i64; 2]>,
     pub tally: Tally,
@@ -58,14 +62,14 @@ pub(crate) struct Cue {
     ran_transcendental: bool,
 }
 
-impl Cue {
+impl LogPosition {
     /// Leaves out what only serves to explain a divergence.
     pub fn is(&self, other: &Self) -> bool {
         (&self.spot, &self.tally, self.over) == (&other.spot, &other.tally, other.over)
     }
 }
 
-impl<'a> Logged<'a> {
+impl<'a> Log<'a> {
     pub fn new(entries: Entries<'a>, tally: Tally, engine: Engine, machine: &Machine) -> Self {
         let alarm = clock::Alarm::of(&machine.ram);
         let start = machine.retired().unwrap_or(0);
@@ -82,7 +86,7 @@ impl<'a> Logged<'a> {
         }
     }
 
-    pub fn cue(&self, machine: &Machine) -> Cue {
+    pub fn log_position(&self, machine: &Machine) -> LogPosition {
         let Self {
             over,
             last_verified,
@@ -94,7 +98,7 @@ impl<'a> Logged<'a> {
         let spot = if budget.is_some() { spot.back() } else { spot };
         let tally = self.tally.clone();
         let ran_transcendental = self.ran_transcendental(machine);
-        Cue {
+        LogPosition {
             spot,
             budget,
             tally,
@@ -106,18 +110,22 @@ impl<'a> Logged<'a> {
     }
 
     /// Follows a machine that has been taken there.
-    pub fn go_to(&mut self, cue: Cue, machine: &Machine) -> Result<(), ReplayError> {
-        Cue {
+    pub fn go_to(
+        &mut self,
+        log_position: LogPosition,
+        machine: &Machine,
+    ) -> Result<(), ReplayError> {
+        LogPosition {
             tally: self.tally,
             over: self.over,
             last_verified: self.last_verified,
             last_proven: self.last_proven,
             ran_transcendental: self.ran_transcendental,
             ..
-        } = cue;
-        self.entries = self.entries.at(cue.spot);
+        } = log_position;
+        self.entries = self.entries.at(log_position.spot);
         self.next = None;
-        if let Some(left) = cue.budget {
+        if let Some(left) = log_position.budget {
             self.next = self
                 .read_event()?
                 .map(|event| (event, Search::resume(machine, left)));
@@ -169,17 +177,17 @@ impl<'a> Logged<'a> {
         Ok(None)
     }
 
-    pub fn take_next(&mut self, machine: &Machine) -> Result<Option<(Event, Search)>, Halt> {
+    pub fn take_next(&mut self, machine: &Machine) -> Result<Option<(Event, Search)>, Abort> {
         if let Some(next) = self.next.take() {
             return Ok(Some(next));
         }
-        Ok(self.read_event().map_err(Halt::Failed)?.map(|event| {
+        Ok(self.read_event().map_err(Abort::Failed)?.map(|event| {
             let search = Search::new(machine, event.time - self.tally.nanoseconds);
             (event, search)
         }))
     }
 
-    pub fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Halt> {
+    pub fn pass_alarm(&mut self, machine: &Machine) -> Result<(), Abort> {
         let rung = Kind::Alarm {
             ticks: clock::ticks(&machine.ram),
         };
@@ -192,7 +200,7 @@ impl<'a> Logged<'a> {
         Ok(())
     }
 
-    pub fn verify(&mut self, moment: &Moment, machine: &mut Machine) -> Result<(), Halt> {
+    pub fn verify(&mut self, moment: &Moment, machine: &mut Machine) -> Result<(), Abort> {
         let compared = if self.engine == Engine::Kvm {
             !LOADED_FLAGS as u32
         } else {
@@ -209,7 +217,7 @@ impl<'a> Logged<'a> {
             differences.extend(between_memories(proof, &here, &machine.ram));
         }
         if !differences.is_empty() {
-            return Err(Halt::Diverged(differences));
+            return Err(Abort::Diverged(differences));
         }
         self.last_verified = machine.retired().unwrap_or(0);
         if moment.proof.is_some() {
@@ -218,7 +226,7 @@ impl<'a> Logged<'a> {
         Ok(())
     }
 
-    pub fn act(&mut self, moment: &Moment, time: u64, machine: &mut Machine) -> Result<(), Halt> {
+    pub fn act(&mut self, moment: &Moment, time: u64, machine: &mut Machine) -> Result<(), Abort> {
         // RF lasts only until the next instruction, so it matters only in an interrupt's frame.
         let interrupts = matches!(
             moment.action,

@@ -1,6 +1,9 @@
-//! Flags that are not saved, because only a slow path would look at them before they are replaced.
+//! Not saving the flags before a TLB probe, where they can be recomputed instead.
 //!
-//! That path works them out again, from registers that the instructions in between have left alone.
+//! A probe clobbers the host's flags, so the guest's are normally saved first. But if a later
+//! instruction replaces them before any reads them, only the probe's slow path needs them. That
+//! path recomputes them, by running the instruction that produced them again on a scratch register.
+//! This works as long as the instructions in between leave its operands alone.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Instruction, Mnemonic, OpKind};
@@ -86,7 +89,7 @@ impl Block<'_> {
     }
 
     /// Whether the flags of the instruction with this index need not be saved at the current one.
-    pub(super) fn can_owe(&self, producer: usize) -> bool {
+    pub(super) fn can_defer(&self, producer: usize) -> bool {
         let source = &self.instructions[producer];
         if !can_be_redone(source) {
             return false;
@@ -123,7 +126,7 @@ impl Block<'_> {
     }
 
     /// Saves the flags of the instruction with this index, by undoing it in RAX and doing it again.
-    pub(super) fn pay(&mut self, producer: usize) {
+    pub(super) fn recompute_flags(&mut self, producer: usize) {
         let mut insn = for_host(&self.instructions[producer]);
 
         let target = register(&insn, 0).expect("it was checked");

@@ -7,11 +7,11 @@ use reprise_pc::{Frame, PageSet, VolumeId};
 use super::versions::{Delta, Put};
 use crate::Machine;
 
-/// Some of each, in the order of a savepoint's deltas.
+/// A set of pages of RAM and one of the disk, in the order of a savepoint's deltas.
 #[derive(Default)]
-pub(super) struct Dirt([PageSet; 2]);
+pub(super) struct DirtyPages([PageSet; 2]);
 
-impl Dirt {
+impl DirtyPages {
     /// What the machine has noted as written, as of its last digest.
     pub fn of(machine: &Machine) -> Self {
         Self(machine.dirty_pages())

@@ -1,10 +1,13 @@
-//! Keeping the [`Trail`], for both halves of the emulator.
+//! Filling the [`Trail`], for both the interpreter and the JIT.
+//!
+//! A step names its instruction by a number, so that it has a small fixed size. This module gives
+//! out those numbers. The JIT asks for one as it translates, and builds it into the code.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use crate::hooks::trail::{Detail, Encoding, Footstep, Span};
+use crate::hooks::trail::{Detail, Encoding, Span, TrailStep};
 use crate::hooks::{Access, Executed, Trail};
 
 /// The observer finds a trail of this length still in the host's cache.
@@ -12,13 +15,15 @@ pub(crate) const LENGTH: usize = 1 << 12;
 /// Beyond this many, the numbering of instructions begins again.
 const MAX_CODES: usize = 1 << 20;
 
+/// The trail, and the number of each instruction that it has met.
 #[derive(Default)]
-pub(crate) struct Footprints {
+pub(crate) struct TrailWriter {
     pub trail: Trail,
     numbers: FxHashMap<Encoding, u32>,
 }
 
-impl Footprints {
+impl TrailWriter {
+    /// The index of this instruction in [`Trail::codes`], where it is added if it is new.
     pub fn number(&mut self, code: Encoding) -> u32 {
         static EDITIONS: AtomicU64 = AtomicU64::new(1);
         let Trail { codes, edition, .. } = &mut self.trail;
@@ -46,6 +51,7 @@ impl Footprints {
         due
     }
 
+    /// Adds a step that the interpreter ran between these counts of retired instructions.
     pub fn interpreted(
         &mut self,
         executed: &Executed,
@@ -71,12 +77,12 @@ impl Footprints {
         trail.spans.extend(accesses.iter().map(span));
         let pc = executed.before.rip;
         let detail = trail.details.len() as u32;
-        trail.ahead(start, 1)[0] = Footstep {
+        trail.reserve(start, 1)[0] = TrailStep {
             pc,
             code,
             detail,
-            ..Footstep::default()
+            ..TrailStep::default()
         };
-        trail.take(1);
+        trail.commit(1);
     }
 }

@@ -7,7 +7,7 @@ use rustix::fs::OFlags;
 use rustix::io::{Errno, pread};
 
 use crate::channel::Channel;
-use crate::error::{AgentError, Attempt, Cause};
+use crate::error::{AgentError, Cause, Context};
 use crate::job::Description;
 use crate::setup::JobSetup;
 use crate::unpack::Reader;
@@ -17,25 +17,27 @@ use crate::{files, path};
 /// Here an archive that is too large is an error. On our heap it would be the end of the guest.
 const SPOOL: &str = "/dev/shm";
 
+/// The part of a session's job that is being received.
 #[allow(clippy::large_enum_variant, reason = "there is one for each session")]
-pub enum Arrival {
+pub enum Upload {
     Description(Vec<u8>),
     Archive(JobSetup, OwnedFd),
 }
 
+/// What follows a part that is complete.
 pub enum Next {
     /// The archive with this number.
-    Want(u32, Arrival),
+    Want(u32, Upload),
     Start(Description, User),
 }
 
-impl Default for Arrival {
+impl Default for Upload {
     fn default() -> Self {
         Self::Description(Vec::new())
     }
 }
 
-impl Arrival {
+impl Upload {
     pub fn extend(&mut self, bytes: &[u8]) -> Result<(), AgentError> {
         match self {
             Self::Description(so_far) => so_far.extend_from_slice(bytes),

@@ -7,7 +7,7 @@ use super::memory::Located;
 use crate::hooks::{Access, Ledger, StrayReturn};
 
 impl Step<'_> {
-    /// Comes after a load, and before a store.
+    /// Logs an access. Call it after a load, and before a store.
     #[cold]
     pub(super) fn log(&mut self, located: &Located, data: &[u8], write: bool) {
         let (first, second) = data.split_at(located.split);
@@ -44,7 +44,7 @@ impl Step<'_> {
 
     /// A slot that crosses pages gets no entry, so a return through it is stray.
     #[inline]
-    pub(super) fn enter_call(&mut self, slot: &Located, width: usize) {
+    pub(super) fn note_call(&mut self, slot: &Located, width: usize) {
         let address = VirtAddr(self.next_rip);
         if let Some(ledger) = self.ledger()
             && slot.split == width
@@ -54,7 +54,7 @@ impl Step<'_> {
     }
 
     #[inline]
-    pub(super) fn settle_call(&mut self, slot: &Located, width: usize) {
+    pub(super) fn note_return(&mut self, slot: &Located, width: usize) {
         if let Some(ledger) = self.ledger() {
             let expected = ledger
                 .get(slot.parts[0], width)

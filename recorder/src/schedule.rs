@@ -1,4 +1,4 @@
-//! When a recording is due for a proof, a keyframe or its next part.
+//! When a recording is due for a proof of its state, a keyframe or its next part.
 
 use std::time::Duration;
 
@@ -8,12 +8,14 @@ const SECOND: u64 = 1_000_000_000;
 /// The state is proven whenever the guest has run for this long, which bounds the replayer's
 /// search.
 const PROOF_WORK: u64 = SECOND;
-/// And at least this often. A proof would be most of what a sleeping guest logs.
+/// The state is also proven at least this often. More proofs would be most of what a sleeping guest
+/// logs.
 const PROOF_INTERVAL: u64 = 30 * SECOND;
 /// A guest with no input is idle if it is awake for less than one part in this many.
 const IDLE: u64 = 50;
 
-/// What is kept besides the log.
+/// How often a recording saves keyframes, and when it rotates to a new part. By default it does
+/// neither.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Keeping {
     /// The time between keyframes. An idle guest gets none.
@@ -24,14 +26,15 @@ pub struct Keeping {
 }
 
 impl Keeping {
+    /// Whether the recording is split into parts.
     pub fn rotates(&self) -> bool {
         self.part_time.is_some() || self.part_size.is_some()
     }
 }
 
-/// Each includes those before it.
+/// What to save of the machine's state. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Duty {
+pub(crate) enum Save {
     Proof,
     Keyframe,
     Rotation,
@@ -47,8 +50,9 @@ pub struct Extent {
     pub size: u64,
 }
 
+/// Decides when each kind of [`Save`] is due.
 #[derive(Default)]
-pub(crate) struct Duties {
+pub(crate) struct SaveSchedule {
     keeping: Keeping,
     /// When each was last done.
     proof: Extent,
@@ -57,7 +61,7 @@ pub(crate) struct Duties {
     input_since_keyframe: bool,
 }
 
-impl Duties {
+impl SaveSchedule {
     pub fn new(keeping: Keeping) -> Self {
         Self {
             keeping,
@@ -79,15 +83,15 @@ impl Duties {
     }
 
     /// `now` is when the writing ended, so that a slow keyframe still leaves the guest its time.
-    pub fn written(&mut self, duty: Duty, now: Extent) {
+    pub fn written(&mut self, save: Save, now: Extent) {
         self.keyframe = now;
         self.input_since_keyframe = false;
-        if duty == Duty::Rotation {
+        if save == Save::Rotation {
             self.rotation = now;
         }
     }
 
-    pub fn due(&self, now: Extent) -> Option<Duty> {
+    pub fn due(&self, now: Extent) -> Option<Save> {
         let Self {
             keeping,
             proof,
@@ -105,12 +109,12 @@ impl Duties {
                 .part_size
                 .is_some_and(|size| now.size - rotation.size >= size)
         {
-            Some(Duty::Rotation)
+            Some(Save::Rotation)
         } else if passed(keeping.keyframes, keyframe) && !idle {
-            Some(Duty::Keyframe)
+            Some(Save::Keyframe)
         } else {
             (now.awake - proof.awake >= PROOF_WORK || now.time - proof.time >= PROOF_INTERVAL)
-                .then_some(Duty::Proof)
+                .then_some(Save::Proof)
         }
     }
 }
@@ -131,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_keyframe_waits_for_work_or_input() {
-        let mut duties = Duties::new(Keeping {
+        let mut schedule = SaveSchedule::new(Keeping {
             keyframes: Some(Duration::from_secs(10)),
             ..Keeping::default()
         });
@@ -142,26 +146,26 @@ mod tests {
             after(10, 200),
             after(60, 100),
         ]
-        .map(|now| duties.due(now));
+        .map(|now| schedule.due(now));
         assert_eq!(
             due,
             [
                 None,
-                Some(Duty::Proof),
+                Some(Save::Proof),
                 None,
-                Some(Duty::Keyframe),
-                Some(Duty::Proof)
+                Some(Save::Keyframe),
+                Some(Save::Proof)
             ]
         );
-        duties.logged(
+        schedule.logged(
             &Kind::Input {
                 source: Source::Message,
                 bytes: Vec::new(),
             },
             after(1, 1),
         );
-        assert_eq!(duties.due(after(10, 100)), Some(Duty::Keyframe));
-        duties.written(Duty::Keyframe, after(11, 100));
-        assert_eq!(duties.due(after(22, 110)), None);
+        assert_eq!(schedule.due(after(10, 100)), Some(Save::Keyframe));
+        schedule.written(Save::Keyframe, after(11, 100));
+        assert_eq!(schedule.due(after(22, 110)), None);
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use reprise_schema::{Action, Event, Kind, Moment, Place, Source, Word};
+use reprise_schema::{Action, Event, Kind, Moment, PointKind, Source, Word};
 
 use crate::support::cli::{Ran, User};
 use crate::support::{project, traces};
@@ -29,7 +29,10 @@ fn input(wanted: Source) -> impl Fn(&mut Event) -> bool {
     }
 }
 
-fn interrupt(place: Place, change: impl Fn(&mut u64, &mut Moment)) -> impl Fn(&mut Event) -> bool {
+fn interrupt(
+    place: PointKind,
+    change: impl Fn(&mut u64, &mut Moment),
+) -> impl Fn(&mut Event) -> bool {
     move |Event { time, kind }| match kind {
         Kind::Moment(moment)
             if moment.place == place
@@ -55,7 +58,8 @@ fn a_landmark_is_not_sought_by_a_word_that_does_not_exist() {
     for word in [Word::Ram(1 << 53), Word::Ram((4 << 20) - 1), Word::Fpu(200)] {
         let misplace =
             |_: &mut u64, moment: &mut Moment| moment.proof.as_mut().unwrap().witnesses[0].0 = word;
-        replay_altered(&user, &trace, interrupt(Place::Landmark, misplace)).says("does not have");
+        replay_altered(&user, &trace, interrupt(PointKind::Landmark, misplace))
+            .says("does not have");
     }
 }
 
@@ -86,23 +90,23 @@ fn each_kind_of_input_matters() {
     replay_altered(
         &user,
         &trace,
-        interrupt(Place::Retired, |time, _| *time += 1),
+        interrupt(PointKind::Retired, |time, _| *time += 1),
     );
     replay_altered(
         &user,
         &trace,
-        interrupt(Place::Retired, |_, moment| moment.count -= 1),
+        interrupt(PointKind::Retired, |_, moment| moment.count -= 1),
     );
     replay_altered(
         &user,
         &trace,
-        interrupt(Place::Retired, |_, moment| moment.mark.rip += 1),
+        interrupt(PointKind::Retired, |_, moment| moment.mark.rip += 1),
     )
     .says("rip is");
     replay_altered(
         &user,
         &trace,
-        interrupt(Place::Retired, |_, moment| {
+        interrupt(PointKind::Retired, |_, moment| {
             moment.action = Action::Advance {
                 wake: false,
                 vector: Some(99),
@@ -131,7 +135,7 @@ fn a_landmark_that_is_never_found_is_no_hang() {
     replay_altered(
         &user,
         &sample,
-        interrupt(Place::Landmark, |_, moment| {
+        interrupt(PointKind::Landmark, |_, moment| {
             moment.proof.as_mut().unwrap().registers[12] ^= 1
         }),
     )
@@ -140,7 +144,7 @@ fn a_landmark_that_is_never_found_is_no_hang() {
     replay_altered(
         &user,
         &sample,
-        interrupt(Place::Landmark, |_, moment| {
+        interrupt(PointKind::Landmark, |_, moment| {
             moment.proof.as_mut().unwrap().memory.sum ^= 1
         }),
     )

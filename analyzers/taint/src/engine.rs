@@ -2,7 +2,7 @@
 
 use iced_x86::InstructionInfoFactory;
 use reprise_pass::Ram;
-use reprise_pass::trail::{Footstep, Span, Studied, Trail};
+use reprise_pass::trail::{CodeCache, Span, Trail, TrailStep};
 
 use crate::label::{How, Label, Sets};
 use crate::row::{Lanes, Row, WIDTH, each};
@@ -17,8 +17,8 @@ const FRAME_TAIL: usize = 3 * 8;
 const FORESIGHT: usize = 32;
 
 pub struct Engine {
-    rules: Studied<Rule>,
-    gates: Studied<Gate>,
+    rules: CodeCache<Rule>,
+    gates: CodeCache<Gate>,
     factory: InstructionInfoFactory,
     pub state: State,
 }
@@ -48,8 +48,8 @@ impl Engine {
             jump: None,
         };
         Self {
-            rules: Studied::default(),
-            gates: Studied::default(),
+            rules: CodeCache::default(),
+            gates: CodeCache::default(),
             factory: InstructionInfoFactory::new(),
             state,
         }
@@ -92,7 +92,7 @@ impl Engine {
 
 /// Whether a step may have to do with a label. Much of the time is spent here.
 #[inline(always)]
-fn matters(step: &Footstep, gate: Gate, bits: Bits, base: u64, labelled: u64) -> bool {
+fn matters(step: &TrailStep, gate: Gate, bits: Bits, base: u64, labelled: u64) -> bool {
     let address = || if gate.stores { step.store } else { step.load }.wrapping_sub(base);
     (labelled | Gate::ALWAYS) & gate.touches | u64::from(step.detail) != 0
         || gate.lanes != 0 && bits.lanes(address()) & gate.lanes != 0
@@ -100,7 +100,7 @@ fn matters(step: &Footstep, gate: Gate, bits: Bits, base: u64, labelled: u64) ->
 
 /// Most flags decide only a branch, and to join their labels would be much of the work.
 #[inline(always)]
-fn are_flags_needed(ahead: &[Footstep], rules: &[Rule]) -> bool {
+fn are_flags_needed(ahead: &[TrailStep], rules: &[Rule]) -> bool {
     ahead
         .iter()
         .take(FORESIGHT)

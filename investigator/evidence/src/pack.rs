@@ -10,7 +10,7 @@ use reprise_pc::cpu::Cpu;
 use reprise_pc::{Checkpoint, clock};
 use reprise_replayer::{At, Goal, Observer, Replayer, Report, Stretch, Verdict};
 use reprise_schema::{
-    Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer,
+    Action, Ending, Event, Header, Kind, Moment, Pack, PointKind, Trace, TraceError, Writer,
 };
 
 use crate::{Bookmark, EvidenceError, PrivateKey, bookmarks};
@@ -123,7 +123,7 @@ fn cut(stretch: &mut Stretch) -> Result<Event> {
         .next_event()
         .map_or(stretch.tally().nanoseconds, |event| event.time);
     let moment = Moment {
-        place: Place::Retired,
+        place: PointKind::Retired,
         count: stretch.position(),
         mark: stretch.machine.mark()?,
         proof: Some(Box::new(stretch.machine.fingerprint()?)),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use reprise_schema::{Entry, Event, Header, ImageId, Kind, Moment, Place, Trace, TraceError};
+use reprise_schema::{Entry, Event, Header, ImageId, Kind, Moment, PointKind, Trace, TraceError};
 
 use crate::Arrival;
 
@@ -70,7 +70,11 @@ pub fn length(arrival: &Arrival) -> u64 {
             kind: Kind::Moment(Moment { place, count, .. }),
         }) = entry
         {
-            last = if place == Place::Retired { count } else { time };
+            last = if place == PointKind::Retired {
+                count
+            } else {
+                time
+            };
             first.get_or_insert(last);
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use reprise_replayer::Progress;
-use reprise_schema::{Entry, Spot, Trace, TraceError};
+use reprise_schema::{Entry, EntryPosition, Trace, TraceError};
 
 use crate::inbox::TraceFile;
 use crate::{Arrival, Halt, lock};
@@ -30,7 +30,7 @@ pub struct LiveRecording {
 struct Recorded {
     time: u64,
     /// The file that it is in, and the place there.
-    spot: Option<(PathBuf, Spot)>,
+    spot: Option<(PathBuf, EntryPosition)>,
 }
 
 impl LiveRecording {

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use reprise_pc::cpu::Cpu;
 use reprise_replayer::{At, Backend, Goal, ReplayError, Replayer, Stretch};
-use reprise_schema::{Action, Ending, Entry, Event, Header, Kind, Moment, Place, Trace, Writer};
+use reprise_schema::{
+    Action, Ending, Entry, Event, Header, Kind, Moment, PointKind, Trace, Writer,
+};
 use reprise_store::Store;
 
 use super::cli::User;
@@ -70,7 +72,7 @@ pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) 
             copied = passed;
             let time = stretch.next_event().unwrap().time;
             let moment = Moment {
-                place: Place::Retired,
+                place: PointKind::Retired,
                 count: stretch.position(),
                 mark: stretch.machine.mark()?,
                 proof: Some(Box::new(stretch.machine.fingerprint()?)),

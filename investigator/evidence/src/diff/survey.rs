@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::syscalls;
-use reprise_pass::trail::{Encoding, Studied, Trail};
+use reprise_pass::trail::{CodeCache, Encoding, Trail};
 use reprise_pass::{
     Abi, Event, Findings, Guest, Life, Memory, Pass, Rings, Subscriptions, SystemCall, Task,
     WaitStatus, limit,
@@ -86,7 +86,7 @@ pub struct Survey<'a> {
     /// Each with its length.
     pub runs: FxHashSet<(Site, u64)>,
     threads: FxHashMap<usize, Thread>,
-    shapes: Studied<Shape>,
+    shapes: CodeCache<Shape>,
     /// It lasted to the end. A pass that fails does not.
     pub is_whole: bool,
 }

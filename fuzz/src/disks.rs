@@ -13,6 +13,7 @@ use crate::Target;
 /// The input of the `ext4` target gives each file this many bytes.
 const RECIPE: usize = 4;
 const MAX_FILES: usize = 512;
+const BLOCK_GROUP: usize = 128 << 20;
 
 /// Makes a disk of an archive, and hands it to `check` unless it is refused.
 fn import(archive: &[u8], check: impl FnOnce(&[u8])) -> bool {
@@ -84,7 +85,10 @@ fn write_and_read_back(input: &[u8]) -> bool {
             .unwrap();
     }
     let is_imported = import(&tar.into_inner().unwrap(), |image| {
-        let disk = Ext4::load(Box::new(image.to_vec())).unwrap();
+        // The store leaves out the zeros at a disk's end.
+        let mut padded = vec![0; image.len().next_multiple_of(BLOCK_GROUP)];
+        padded[..image.len()].copy_from_slice(image);
+        let disk = Ext4::load(Box::new(padded)).unwrap();
         for (path, contents) in &files {
             assert!(disk.read(path).unwrap() == *contents, "{path} differs");
         }

@@ -1,6 +1,7 @@
 //! Replays in segments, and indexes that are damaged, wrong, contested or too many.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use reprise_emulator::Backend;
 use reprise_pc::PhysAddr;
 use reprise_replayer::{Replayer, Spacing};
-use reprise_schema::Trace;
+use reprise_schema::{Kind, Trace};
 use reprise_store::Store;
 
 use super::state;
@@ -181,6 +182,19 @@ fn a_damaged_index_is_rebuilt() {
     assert!(!damaged.is_kept());
 }
 
+/// Digests are logged by the host's clock, so where they fall depends on how busy it was.
+fn longest_run_without_a_digest(trace: &Trace) -> Range<u64> {
+    let proven = trace
+        .events()
+        .filter_map(|event| match event.unwrap().kind {
+            Kind::Moment(moment) if moment.proof.is_some() => Some(moment.count),
+            _ => None,
+        });
+    let counts = Vec::from_iter(std::iter::once(0).chain(proven));
+    let runs = counts.windows(2).map(|pair| pair[0]..pair[1]);
+    runs.max_by_key(|run| run.end - run.start).unwrap()
+}
+
 #[test]
 fn an_index_whose_states_are_wrong_proves_nothing() {
     let user = newcomer();
@@ -191,11 +205,16 @@ fn an_index_whose_states_are_wrong_proves_nothing() {
     let mut timeline = replayer.timeline(&trace).unwrap();
     // The guest never reads this byte, and it is put back before a digest could see it.
     let stray = PhysAddr(0x9_e800);
-    for at in [2_000_000, 6_000_000] {
+    let unproven = longest_run_without_a_digest(&trace);
+    let from = unproven.start + 1000;
+    let to = (from + 4_000_000).min(unproven.end - 1000);
+    for at in [from, to] {
         let ram = &mut timeline.seek(at).unwrap().machine.ram;
         ram.put(stray, !ram.get::<u8>(stray).unwrap()).unwrap();
     }
-    timeline.seek(10_000_000).unwrap();
+    timeline
+        .seek((to + 4_000_000).min(unproven.end - 1))
+        .unwrap();
     drop(timeline);
 
     let wrong = files(&user).remove(0);

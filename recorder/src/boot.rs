@@ -81,6 +81,7 @@ impl Recorder<'_> {
         };
         for &shimmed in usable {
             if let Some(id) = self.store.name(&self.snapshot_name(guest, shimmed))? {
+                tracing::debug!(snapshot = %id, shimmed, "found a booted guest");
                 return Ok(Some(id));
             }
         }
@@ -92,7 +93,8 @@ impl Recorder<'_> {
         if let Some(id) = self.stored_snapshot(guest)? {
             match self.store.get(id) {
                 Err(StoreError::Damaged { .. }) => progress(&format!(
-                    "the store's snapshot {id:.16} is damaged; its traces replay once it is copied from another store"
+                    "the store's snapshot {id:.16} is damaged; its traces replay once it is \
+                     copied from another store"
                 )),
                 checked => return Ok(checked?.id()),
             }
@@ -132,6 +134,13 @@ impl Recorder<'_> {
 
         let initrd = &guest.system.initramfs(self.store)?;
         let command_line = &guest.command_line();
+        tracing::debug!(
+            kernel = name,
+            shimmed,
+            memory = guest.memory,
+            command_line,
+            "booting"
+        );
         let machine = Boot {
             kernel: &kernel,
             initrd,
@@ -144,6 +153,7 @@ impl Recorder<'_> {
             "booting {name} once; later runs start from its snapshot"
         ));
         let id = self.boot(machine)?;
+        tracing::debug!(snapshot = %id, "stored the booted guest");
         self.store
             .set_name(&self.snapshot_name(guest, shimmed), id)?;
         Ok(id)

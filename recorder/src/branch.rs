@@ -4,6 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use reprise_pc::Checkpoint;
+use reprise_pc::cpu::Cpu;
 use reprise_schema::{Header, ImageId, Note};
 
 use crate::error::random;
@@ -11,6 +12,7 @@ use crate::journal::Journal;
 use crate::live::{self, Live};
 use crate::{Keeping, Outcome, RecordError, Recorder, World};
 
+/// A state of an earlier run, from which to record a new one.
 pub struct Branch<'a> {
     /// The earlier trace's header and hash. It must be no pack, which lacks the pages that it did
     /// not use.
@@ -52,7 +54,7 @@ impl Recorder<'_> {
             ..parent.clone()
         };
         let _images = self.hold(header.images());
-        let mut machine = state.start(&mut *cpu, &header, self.store, 0)?;
+        let mut machine = state.start(&mut *cpu as &mut dyn Cpu, &header, self.store, 0)?;
         let mut journal = Journal::new(header, Keeping::default(), move |_| file.try_clone())
             .map_err(RecordError::Create)?;
         let pages = machine.written();

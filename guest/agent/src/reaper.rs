@@ -3,31 +3,37 @@
 use alloc::vec::Vec;
 use core::iter;
 
-use linux_raw_sys::general::{O_CLOEXEC, SIG_SETMASK, SIGCHLD};
+use linux_raw_sys::general::{O_CLOEXEC, SIGCHLD};
 use rustix::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::io;
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 use syscalls::{Sysno, syscall};
 
 use crate::error::check;
-use crate::pump::Endings;
+use crate::signals;
 
-static JUST_SIGCHLD: u64 = just(SIGCHLD);
+static ONLY_SIGCHLD: u64 = signals::set_of(SIGCHLD);
 /// The size of a `struct signalfd_siginfo`.
 const SIGNAL_SIZE: usize = 128;
+
+/// A descriptor that turns readable when a process may have ended.
+pub trait ExitSource: AsFd {
+    /// The processes that have ended, each with its status. Call this only when readable.
+    fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>>;
+}
 
 /// A signalfd for SIGCHLD.
 pub struct Reaper(OwnedFd);
 
 impl Reaper {
     pub fn new() -> io::Result<Self> {
-        set_signal_mask(JUST_SIGCHLD)?;
+        signals::set_mask(ONLY_SIGCHLD)?;
         // SAFETY: the call reads one set.
         let signals = check(unsafe {
             syscall!(
                 Sysno::signalfd4,
                 -1_i32,
-                &raw const JUST_SIGCHLD,
+                &raw const ONLY_SIGCHLD,
                 size_of::<u64>(),
                 O_CLOEXEC
             )
@@ -45,26 +51,6 @@ impl Reaper {
     }
 }
 
-/// The kernel's signal set that holds just this one.
-pub const fn just(signal: u32) -> u64 {
-    1 << (signal - 1)
-}
-
-/// Blocks these signals, and no others.
-pub fn set_signal_mask(signals: u64) -> io::Result<()> {
-    // SAFETY: the call reads one set, and is given nowhere to write the old one.
-    check(unsafe {
-        syscall!(
-            Sysno::rt_sigprocmask,
-            SIG_SETMASK,
-            &raw const signals,
-            0,
-            size_of::<u64>()
-        )
-    })
-    .map(drop)
-}
-
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -73,7 +59,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// As a shell reports it.
+    /// The exit status, as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
@@ -81,7 +67,7 @@ impl Exit {
         }
     }
 
-    /// It is 0 if there was none.
+    /// The signal that killed it, or 0.
     pub fn signal(self) -> u8 {
         if let Self::Signal(signal) = self {
             signal
@@ -106,7 +92,7 @@ impl AsFd for Reaper {
     }
 }
 
-impl Endings for Reaper {
+impl ExitSource for Reaper {
     fn collect(&mut self) -> io::Result<Vec<(Pid, Exit)>> {
         Ok(self
             .reap()?

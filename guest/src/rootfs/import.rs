@@ -1,3 +1,5 @@
+//! Importing a root disk, and remembering the result so that each input is converted once.
+
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::rootfs::format::{self, Format};
 use crate::rootfs::tree::{self, Tree};
-use crate::rootfs::{Problem, RootfsError, container, disk};
+use crate::rootfs::{Config, Problem, RootfsError, container, disk};
 
 /// Raised whenever the same input would give another disk.
 const VERSION: u32 = 1;
 
+/// A root disk in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rootfs {
     /// The name of the file that it was made from.
@@ -24,17 +27,6 @@ pub struct Rootfs {
     pub config: Config,
 }
 
-/// How a container image asks to be run. Other images ask nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Config {
-    pub entrypoint: Vec<String>,
-    pub cmd: Vec<String>,
-    pub env: Vec<(String, String)>,
-    /// `USER[:GROUP]`, each a name or a number.
-    pub user: Option<String>,
-    pub workdir: Option<String>,
-}
-
 impl Rootfs {
     /// Converts what is at `path`, unless the store remembers having done so.
     pub fn import(
@@ -42,14 +34,14 @@ impl Rootfs {
         path: &Path,
         progress: &dyn Fn(&str),
     ) -> Result<Self, RootfsError> {
-        recall_or_convert(store, path, progress).map_err(|problem| RootfsError {
+        cached_or_converted(store, path, progress).map_err(|problem| RootfsError {
             path: path.into(),
             problem,
         })
     }
 }
 
-fn recall_or_convert(
+fn cached_or_converted(
     store: &Store,
     path: &Path,
     progress: &dyn Fn(&str),
@@ -60,11 +52,12 @@ fn recall_or_convert(
         .display()
         .to_string();
     let key = cache_key(path)?;
-    let recalled = key
+    let cached = key
         .as_ref()
         .and_then(|key| serde_json::from_slice::<Rootfs>(&store.cached(key)?).ok());
-    if let Some(rootfs) = recalled.filter(|rootfs| store.contains(rootfs.image)) {
+    if let Some(rootfs) = cached.filter(|rootfs| store.contains(rootfs.image)) {
         if !store.is_damaged(rootfs.image) {
+            tracing::debug!(name, image = %rootfs.image, "the root disk is in the store");
             return Ok(Rootfs { name, ..rootfs });
         }
         progress(&format!(
@@ -75,6 +68,7 @@ fn recall_or_convert(
 
     progress(&format!("making a root disk of {name}"));
     let ((image, size), config) = convert(store, path, progress)?;
+    tracing::debug!(name, %image, size, "made a root disk");
     store.set_name(&format!("rootfs-{name}"), image)?;
     let rootfs = Rootfs {
         name,
@@ -112,7 +106,7 @@ fn convert(
     } else {
         (tree, Config::default())
     };
-    if let Some(name) = tree.respelled() {
+    if let Some(name) = tree.first_latin1_name() {
         progress(&format!(
             "names that are not UTF-8 were read as Latin-1, such as {name}"
         ));

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use reprise_introspect::{Linux, Memory};
-use reprise_pc::View;
 use serde::{Deserialize, Serialize};
+use reprise_replayer::View;
 
 /// A DECREE program lies beneath this address. Its loader lies above, and the debugger treats the
 /// loader as part of the kernel.

@@ -6,10 +6,11 @@
 
 use std::io::Write;
 
-use reprise_pc::{Checkpoint, Observer, clock};
-use reprise_replayer::{At, Goal, Replayer, Report, Reviewer, Stretch, Verdict};
+use reprise_pc::cpu::Cpu;
+use reprise_pc::{Checkpoint, clock};
+use reprise_replayer::{At, Goal, Observer, Replayer, Report, Stretch, Verdict};
 use reprise_schema::{
-    Action, Ending, Event, Header, Kind, Moment, Pack, Place, Trace, TraceError, Writer,
+    Action, Ending, Event, Header, Kind, Moment, Pack, PointKind, Trace, TraceError, Writer,
 };
 use tracing::debug;
 
@@ -64,7 +65,7 @@ impl Packing<'_> {
         self,
         replayer: &mut Replayer,
         trace: &Trace,
-        observer: &mut dyn Reviewer,
+        observer: &mut dyn Observer,
         out: impl Write,
     ) -> Result<Packed> {
         debug!(from = ?self.from, to = ?self.to, signed = self.key.is_some(), "packing");
@@ -130,7 +131,7 @@ fn cut_event(stretch: &mut Stretch) -> Result<Event> {
         .next_event()
         .map_or(stretch.tally().nanoseconds, |event| event.time);
     let moment = Moment {
-        place: Place::Retired,
+        place: PointKind::Retired,
         count: stretch.position(),
         mark: stretch.machine.mark()?,
         proof: Some(Box::new(stretch.machine.fingerprint()?)),
@@ -165,7 +166,7 @@ impl<W: Write> Packer<'_, W> {
     fn stretch(
         &mut self,
         stretch: &mut Stretch,
-        observer: &mut dyn Reviewer,
+        observer: &mut dyn Observer,
     ) -> Result<Option<Verdict>> {
         let Packing { from, to, .. } = self.packing;
         if let Some(from) = from.filter(|_| self.packed.is_none()) {
@@ -194,16 +195,12 @@ impl<W: Write> Packer<'_, W> {
         let checkpoint = Checkpoint::of(&mut stretch.machine)?;
         stretch.machine.track_use()?;
         stretch.remember()?;
-        stretch
-            .machine
-            .show(observer, |observer, view| observer.start(view))?;
+        stretch.show(observer, |observer, view| observer.start(view))?;
         let verdict = match to {
             Some(to) => run_to(stretch, to, observer)?,
             None => stretch.run(Goal::End, &mut |_, _| Ok(()), observer)?,
         };
-        stretch
-            .machine
-            .show(observer, |observer, view| observer.finish(view))?;
+        stretch.show(observer, |observer, view| observer.finish(view))?;
         // Any stretch may turn out to be the pack's last, so let the observer conclude each.
         let end = stretch.checkpoint()?;
         observer.conclude(stretch, true);

@@ -6,7 +6,7 @@ use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kernel, KernelError, Symbols, Types};
+use crate::{Kernel, KernelError, Symbols, TableError, Types, VolatilityTable};
 
 /// Its last byte is the layout's version.
 const MAGIC: &[u8; 8] = b"\x89RPRKRN1";
@@ -24,7 +24,7 @@ pub enum NotesError {
     Malformed,
 }
 
-/// All addresses are those that the kernel was linked at.
+/// A kernel's symbols, types and banner. All addresses are those that the kernel was linked at.
 pub struct KernelNotes {
     /// What `/proc/version` says, or nothing.
     pub banner: String,
@@ -33,8 +33,8 @@ pub struct KernelNotes {
     pub types: Option<Types>,
 }
 
-/// Like is kept with like, for the compressor. BTF ends with strings that name most functions
-/// again.
+/// The notes as they are stored, with values of one kind side by side so that they compress well.
+/// BTF ends with strings that name most functions again.
 #[derive(Serialize, Deserialize)]
 struct Columns<'a> {
     banner: &'a str,
@@ -47,6 +47,13 @@ struct Columns<'a> {
 }
 
 impl KernelNotes {
+    /// The table has the addresses that the kernel was linked at, and so serves every run of it.
+    pub fn volatility_table(&self) -> Result<VolatilityTable, TableError> {
+        let symbols = self.symbols.as_ref().ok_or(TableError::NoSymbols)?;
+        let types = self.types.as_ref().ok_or(TableError::NoTypes)?;
+        VolatilityTable::new(types, symbols, &self.banner)
+    }
+
     pub const MAX_SIZE: usize = 16 << 20;
 
     pub fn of(kernel: &Kernel) -> Self {

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::coverage::Coverage;
-use crate::cpu::Access;
-use crate::{Frame, Ledger, PAGE_SIZE, PageSet, PhysAddr, Watches};
+
+use crate::{Frame, PAGE_SIZE, PageSet, PhysAddr};
 
 /// Devices live here, so RAM beyond the first 3 GiB continues above it.
 const HOLE: Range<u64> = 3 << 30..4 << 30;
@@ -29,14 +29,21 @@ const MAX_EXPECTED: usize = 2048;
 pub enum RamError {
     #[error("guest memory must be a whole number of MiB from 4 MiB to 64 GiB, not {0} bytes")]
     Size(u64),
-    #[error("cannot map the guest's memory: {0}; it takes three times its size in address space")]
+    #[error("cannot map the guest's memory: {0}; it takes twice its size in address space")]
     Map(#[from] io::Error),
 }
 
+/// An access to an address that has no RAM, or to a page that a pack lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no RAM at guest address {0}")]
 pub struct Unmapped(pub PhysAddr);
 
+/// Chooses the stores by devices that [`Ram::take_device_stores`] reports.
+pub trait StoreFilter: Send + Sync {
+    fn wants(&self, span: &Range<PhysAddr>) -> bool;
+}
+
+/// The guest's physical memory.
 pub struct Ram {
     size: u64,
     bytes: Arc<MmapRaw>,
@@ -56,12 +63,11 @@ pub struct Ram {
     pub(crate) coverage: Coverage,
     /// The frames that digests have found changed, since a CPU last emptied this.
     pub busy: PageSet,
-    /// These two serve observers, and the emulator keeps them.
-    pub ledger: Ledger,
-    pub watches: Watches,
-    lent_to_device: bool,
-    /// The watched stores of devices, and the bytes that they replaced.
-    transfers: Vec<(PhysAddr, Vec<u8>)>,
+    /// With none, no store by a device is noted.
+    pub device_store_filter: Option<Arc<dyn StoreFilter>>,
+    device_is_writing: bool,
+    /// The stores that the filter chose, and the bytes that they replaced.
+    device_stores: Vec<(PhysAddr, Vec<u8>)>,
 }
 
 impl Ram {
@@ -98,10 +104,9 @@ impl Ram {
             overwritten: Vec::new(),
             coverage: Coverage::default(),
             busy: PageSet::new(),
-            ledger: Ledger(reserve()?),
-            watches: Watches::default(),
-            lent_to_device: false,
-            transfers: Vec::new(),
+            device_store_filter: None,
+            device_is_writing: false,
+            device_stores: Vec::new(),
         })
     }
 
@@ -159,7 +164,7 @@ impl Ram {
         self.span(address, 1).is_ok()
     }
 
-    /// The same question, for an observer who can do without a page that a pack lacks.
+    /// Like [`Ram::contains`], but it does not count as a use, so a pack need not hold the page.
     pub fn holds(&self, address: PhysAddr) -> bool {
         self.bounds(address, 1).is_ok() && self.coverage.has(address.frame().0 as u32)
     }
@@ -195,11 +200,11 @@ impl Ram {
     #[inline]
     pub fn slice_mut(&mut self, address: PhysAddr, len: usize) -> Result<&mut [u8], Unmapped> {
         let span = self.span(address, len)?;
-        if self.lent_to_device
-            && (self.watches.transfers
-                || self.watches.touch(true, &(address..address + len as u64)))
+        if self.device_is_writing
+            && let Some(filter) = &self.device_store_filter
+            && filter.wants(&(address..address + len as u64))
         {
-            self.transfers
+            self.device_stores
                 .push((address, self.slice(address, len)?.into()));
         }
         let mut rest = span.clone();
@@ -218,29 +223,18 @@ impl Ram {
         Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(span.start), len) })
     }
 
-    /// Counts whatever `work` stores as a device's doing.
-    pub(crate) fn lend<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.lent_to_device = true;
+    /// Runs `work`, and counts whatever it stores as a device's store.
+    pub(crate) fn as_device<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.device_is_writing = true;
         let result = work(self);
-        self.lent_to_device = false;
+        self.device_is_writing = false;
         result
     }
 
-    /// What devices have stored in watched bytes since the last call.
-    pub(crate) fn take_transfers(&mut self) -> Vec<Access> {
-        let describe = |ram: &Self, (physical, old): (PhysAddr, Vec<u8>)| {
-            let data = ram.slice(physical, old.len()).ok()?.into();
-            Some(Access {
-                address: None,
-                physical,
-                data,
-                replaced: Some(old),
-            })
-        };
-        std::mem::take(&mut self.transfers)
-            .into_iter()
-            .filter_map(|store| describe(self, store))
-            .collect()
+    /// The stores by devices that the filter has chosen since the last call: where each began, and
+    /// the bytes that it replaced.
+    pub fn take_device_stores(&mut self) -> Vec<(PhysAddr, Vec<u8>)> {
+        std::mem::take(&mut self.device_stores)
     }
 
     pub fn write(&mut self, address: PhysAddr, bytes: &[u8]) -> Result<(), Unmapped> {
@@ -259,11 +253,13 @@ impl Ram {
         Ok(())
     }
 
+    /// Reads a value, which need not be aligned.
     pub fn get<T: bytemuck::Pod>(&self, address: PhysAddr) -> Result<T, Unmapped> {
         self.slice(address, size_of::<T>())
             .map(bytemuck::pod_read_unaligned)
     }
 
+    /// Writes a value, which need not be aligned.
     pub fn put<T: bytemuck::Pod>(&mut self, address: PhysAddr, value: T) -> Result<(), Unmapped> {
         self.write(address, bytemuck::bytes_of(&value))
     }
@@ -273,7 +269,8 @@ impl Ram {
         self.page_of(&self.bytes, frame)
     }
 
-    pub(crate) fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
+    /// The contents that a frame had in the snapshot.
+    pub fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
         if self.mapped.contains(frame.0 as u32) {
             self.page_of(&self.origin, frame)
@@ -309,6 +306,7 @@ impl Ram {
         self.epoch
     }
 
+    /// Notes that the frame has been written in this [epoch](Self::epoch).
     #[inline]
     pub fn mark_dirty(&mut self, frame: Frame) {
         if !std::mem::replace(&mut self.is_dirty[frame.0], true) {
@@ -331,6 +329,7 @@ impl Ram {
         std::mem::take(&mut self.dirty)
     }
 
+    /// The first frames that this run wrote, to pass to [`Ram::expect_writes`] in the next.
     pub fn first_written(&self) -> PageSet {
         self.written.clone()
     }
@@ -363,11 +362,13 @@ impl Ram {
         self.code[frame.0] = 0;
     }
 
-    /// They must not be written through raw pointers.
+    /// The mask of the frame's lines that hold translated code. They must not be written through
+    /// raw pointers.
     pub fn watched_lines(&self, frame: Frame) -> u64 {
         self.code[frame.0]
     }
 
+    /// Takes a frame whose [watched](Self::watch) lines have been written.
     #[inline]
     pub fn pop_overwritten(&mut self) -> Option<Frame> {
         self.overwritten.pop()

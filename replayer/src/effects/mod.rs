@@ -16,7 +16,9 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter};
 use lane::Lane;
 pub use place::{Byte, How, Place, Touch};
 pub(crate) use registers::{RegisterSet, Writes};
-use reprise_pc::cpu::{Executed, Fpu, Registers};
+use reprise_pc::cpu::{Fpu, Registers};
+
+use crate::hooks::Executed;
 
 /// A step with all of its accesses, and the registers on both sides of it.
 pub struct Transition<'a> {
@@ -41,7 +43,7 @@ pub(crate) fn decode(bitness: u32, code: &[u8], pc: u64) -> Instruction {
     Decoder::with_ip(bitness, code, pc, DecoderOptions::NONE).decode()
 }
 
-/// In Intel's syntax, with numbers as C writes them.
+/// The instruction in Intel's syntax, with numbers as C writes them.
 pub fn disassemble(instruction: &Instruction) -> String {
     let mut formatter = IntelFormatter::new();
     let mut text = String::new();

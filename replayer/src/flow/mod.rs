@@ -22,7 +22,8 @@ limit!(
     "their origin is not sought",
 );
 
-/// Trails that would need more end as [`How::Unfollowed`].
+/// Limits on the work of one backward trace. Trails that would need more end as
+/// [`How::Unfollowed`].
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// How many operations other than copies are followed, one behind the other.
@@ -75,7 +76,7 @@ impl Stretch<'_> {
     ) -> Result<Flow, SeekError> {
         TRACED_BYTES.check(places.len())?;
         self.seek(at)?;
-        let bytes = self.machine.show(&mut (), |_, view| {
+        let bytes = self.show(&mut (), |_, view| {
             let byte = |&place| {
                 let value = match place {
                     Place::Memory(address) => view.ram.get(address).ok(),

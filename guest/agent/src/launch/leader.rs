@@ -20,7 +20,8 @@ use rustix::thread::set_name;
 
 use super::exec::Program;
 use super::vfork::{self, Parent};
-use crate::reaper::{self, Exit};
+use crate::reaper::Exit;
+use crate::signals;
 
 const NAME: &CStr = c"agent";
 /// What a leader that stays runs: the agent again, which then only waits. A test's own program
@@ -50,7 +51,7 @@ impl Child {
         Some(exit)
     }
 
-    /// With all of its group, and of the one that it may have made for itself.
+    /// Kills the command, its process group, and any group that it has made for itself.
     pub fn kill(self) {
         for group in [self.leader, self.pid] {
             let _ = kill_process_group(group, Signal::KILL);
@@ -96,7 +97,7 @@ fn begin(terminal: Option<&OwnedFd>) -> io::Result<()> {
     };
     // Ctrl-C comes to the whole group. Only a hang-up is meant for the leader, whose end passes it
     // on.
-    reaper::set_signal_mask(!reaper::just(SIGHUP))?;
+    signals::set_mask(!signals::set_of(SIGHUP))?;
     ioctl_tiocsctty(terminal)
 }
 

@@ -15,8 +15,7 @@ use std::ops::{Range, RangeInclusive};
 pub(crate) use inspect::ThreadRegisters;
 use reprise_evidence::{Bookmark, Bookmarks};
 use reprise_introspect::{Linux, Memory};
-use reprise_pc::View;
-use reprise_replayer::{At, Timeline};
+use reprise_replayer::{At, Timeline, View};
 use tracing::debug;
 
 use crate::finder::{Query, Target};
@@ -91,7 +90,7 @@ impl<'a> Session<'a> {
         look: impl FnOnce(&View, Option<&Memory>) -> T,
     ) -> Result<T> {
         let linux = self.linux;
-        let machine = &mut self.timeline.seek(at)?.machine;
+        let stretch = self.timeline.seek(at)?;
         let memory = |view: &View| {
             look(
                 view,
@@ -100,7 +99,7 @@ impl<'a> Session<'a> {
                     .as_ref(),
             )
         };
-        Ok(machine.show(&mut (), |_, view| memory(view))?)
+        Ok(stretch.show(&mut (), |_, view| memory(view))?)
     }
 
     /// The saved bookmarks, and those of the findings even if they could not be saved.

@@ -9,10 +9,11 @@
 
 use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use reprise_introspect::{Memory, WaitStatus};
-use reprise_pc::cpu::Executed;
+use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::gpr::RSP;
-use reprise_pc::{View, VirtAddr};
 use tracing::debug;
+use reprise_replayer::View;
+use reprise_replayer::hooks::Executed;
 
 use crate::finder::{Hit, Query, Target, instruction};
 use crate::{

@@ -9,7 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::syscalls;
-use reprise_pass::trail::{Encoding, Studied, Trail};
+use reprise_pass::trail::{CodeCache, Encoding, Trail};
 use reprise_pass::{
     Abi, Event, Findings, Guest, Life, Memory, Pass, Rings, Subscriptions, SystemCall, Task,
     WaitStatus, limit,
@@ -99,7 +99,7 @@ pub struct RunReader<'a> {
     /// The ranges of code that ran: the start and the length of each.
     pub ranges: FxHashSet<(Site, u64)>,
     threads: FxHashMap<usize, ThreadState>,
-    shapes: Studied<InstructionShape>,
+    shapes: CodeCache<InstructionShape>,
     /// Whether it lasted to the end of the replay. A pass that fails does not.
     pub has_finished: bool,
 }
@@ -192,7 +192,7 @@ impl<'a> RunReader<'a> {
             wanted,
             ranges: FxHashSet::default(),
             threads: FxHashMap::default(),
-            shapes: Studied::default(),
+            shapes: CodeCache::default(),
             has_finished: false,
         }
     }

@@ -2,9 +2,9 @@
 
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
-use reprise_pc::cpu::bits::rflags;
+use reprise_pc::cpu::bits::{cr0, rflags};
 
-use super::{Step, memory};
+use super::Step;
 use crate::core::Core;
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
@@ -14,7 +14,7 @@ pub(super) const ENABLED: u64 = 0xff;
 const SINGLE_STEP: u64 = 1 << 14;
 
 /// Whether each instruction, and each iteration of a REP, needs looking at by itself.
-pub(crate) fn needs_care(
+pub(crate) fn needs_debug_checks(
     Core {
         state,
         debug_causes,
@@ -24,7 +24,7 @@ pub(crate) fn needs_care(
     *debug_causes != 0
         || state.flag(rflags::TF)
         || state.dr7 & ENABLED != 0
-        || memory::checks_alignment(state)
+        || checks_alignment(state)
 }
 
 /// DR6's bits for the breakpoints that an access triggers.
@@ -46,7 +46,7 @@ pub(super) fn matches(state: &CpuState, address: VirtAddr, len: usize, access: A
 
 impl Step<'_> {
     #[cold]
-    pub(super) fn execute_with_care(&mut self) -> Outcome {
+    pub(super) fn execute_with_debug_checks(&mut self) -> Outcome {
         let state = &mut self.core.state;
         let breakpoints = if state.flag(rflags::RF) {
             0
@@ -63,7 +63,7 @@ impl Step<'_> {
         self.allowance = 1;
         self.core.watchpoint_hits = 0;
         let cpl = state.cpl();
-        self.execute_plainly()?;
+        self.execute_unchecked()?;
 
         // An instruction that enters the kernel has cleared TF, and is not trapped.
         let state = &self.core.state;
@@ -72,4 +72,8 @@ impl Step<'_> {
         self.core.debug_causes = self.core.watchpoint_hits | if stepped { SINGLE_STEP } else { 0 };
         Ok(())
     }
+}
+
+pub(super) fn checks_alignment(state: &CpuState) -> bool {
+    state.flag(rflags::AC) && state.cpl() == 3 && state.cr0 & cr0::AM != 0
 }

@@ -1,18 +1,22 @@
-//! Which parts of each frame an observer watches, since to search the lists is slow.
+//! Which parts of each frame an observer watches. The answers are cached, since searching the lists
+//! at each TLB miss would be slow.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram, Watches, Watchlist};
+use reprise_pc::{Frame, PAGE_SIZE, PhysAddr, Ram};
+
+use crate::hooks::{Watches, Watchlist};
 
 const ENTRIES: usize = 4096;
 
-/// Sets of small numbers, with room for this many before they begin to share bits.
+/// A set of numbers with one bit for each value of their low 12 bits. It may hold a number that was
+/// never inserted.
 #[derive(Clone, Copy, Zeroable)]
-pub(crate) struct Sieve([u64; ENTRIES / 64]);
+pub(crate) struct BloomFilter([u64; ENTRIES / 64]);
 
-impl Sieve {
+impl BloomFilter {
     pub const EMPTY: Self = Self([0; _]);
     pub const FULL: Self = Self([u64::MAX; _]);
 
@@ -25,6 +29,7 @@ impl Sieve {
     }
 }
 
+/// What is watched in one frame.
 #[derive(Clone, Copy, Zeroable)]
 pub(crate) struct Watch {
     /// One more than the frame's number.
@@ -33,15 +38,21 @@ pub(crate) struct Watch {
     pub written_lines: u64,
 }
 
+/// The watches in force, and the cache.
 #[derive(Zeroable)]
-pub(crate) struct Watched([Watch; ENTRIES]);
+pub(crate) struct Watched {
+    /// Indexed by the low bits of the frame's number.
+    cache: [Watch; ENTRIES],
+    watches: Option<Box<Watches>>,
+}
 
 impl Watched {
     #[inline]
-    pub fn of(&mut self, watches: &Watches, frame: Frame) -> Watch {
-        let entry = &mut self.0[frame.0 % ENTRIES];
+    pub fn of(&mut self, frame: Frame) -> Watch {
+        let entry = &mut self.cache[frame.0 % ENTRIES];
         let key = frame.0 + 1;
         if entry.key != key {
+            let watches = self.watches.get_or_insert_default();
             let page = frame.address()..frame.address() + PAGE_SIZE as u64;
             let offset =
                 |address: PhysAddr| (address.clamp(page.start, page.end).0 - page.start.0) as usize;
@@ -61,11 +72,14 @@ impl Watched {
         *entry
     }
 
-    /// Forgets what has changed, and returns the frames that have gained a watch, if any have.
-    pub fn change(&mut self, old: &Watches, new: &Watches) -> Option<Sieve> {
-        let lost = old.beyond(new);
-        let gained = new.beyond(old);
-        let mut sieve = None;
+    /// Takes new watches, forgets what has changed, and returns the frames that have gained a
+    /// watch, if any have.
+    pub fn change(&mut self, new: Watches) -> Option<BloomFilter> {
+        let watches = &mut **self.watches.get_or_insert_default();
+        let lost = watches.not_in(&new);
+        let gained = new.not_in(watches);
+        *watches = new;
+        let mut filter = None;
         for (lost, gained) in [(lost.reads, gained.reads), (lost.writes, gained.writes)] {
             let mut spans: Vec<_> = spans(&lost, false).chain(spans(&gained, true)).collect();
             spans.sort_by_key(|(span, _)| (span.start, span.end));
@@ -76,18 +90,19 @@ impl Watched {
                 for frame in
                     (span.start.frame().0..=PhysAddr(span.end.0 - 1).frame().0).take(ENTRIES)
                 {
-                    self.0[frame % ENTRIES].key = 0;
+                    self.cache[frame % ENTRIES].key = 0;
                     if is_new {
-                        sieve.get_or_insert(Sieve::EMPTY).insert(frame);
+                        filter.get_or_insert(BloomFilter::EMPTY).insert(frame);
                     }
                 }
             }
         }
-        sieve
+        filter
     }
 
     pub fn forget(&mut self) {
-        self.0.fill(Watch::zeroed());
+        self.cache.fill(Watch::zeroed());
+        self.watches = None;
     }
 }
 

@@ -8,7 +8,7 @@ mod volatility;
 
 use std::ops::Range;
 
-pub use volatility::TableError;
+pub use volatility::{TableError, VolatilityTable};
 
 /// The magic number, version 1, and no flags.
 const MAGIC: u32 = 0x0001_eb9f;
@@ -34,6 +34,7 @@ mod kind {
     pub const ENUM64: u32 = 19;
 }
 
+/// A kernel's BTF, with an index of where each type begins.
 pub struct Types {
     btf: Vec<u8>,
     strings: Range<usize>,
@@ -122,7 +123,7 @@ impl Types {
         })
     }
 
-    /// As the kernel carries it, and as `bpftool` and `pahole` read it.
+    /// The raw BTF, as the kernel carries it and as `bpftool` and `pahole` read it.
     pub fn btf(&self) -> &[u8] {
         &self.btf
     }

@@ -1,21 +1,16 @@
 //! The processor, as the rest of the machine sees it.
 
 pub mod bits;
-mod executed;
-mod hooks;
+
 mod model;
 pub mod paging;
 mod state;
-pub mod trail;
 
 use std::sync::Arc;
 
-pub use executed::{Access, Action, Executed, StrayReturn, SystemRegisters};
-pub use hooks::{FirstRuns, Gate, Hook, Hooks, Rings};
 pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
 pub use reprise_schema::Word;
 pub use state::{CpuState, Fpu, Segment, Table};
-pub use trail::Trail;
 
 use crate::{PhysAddr, Ram, VirtAddr};
 
@@ -57,11 +52,6 @@ pub trait Cpu {
         0
     }
 
-    /// The steps that [`Hooks::trail`] asks for. Whoever runs the CPU empties it after each run.
-    fn trail(&mut self) -> Option<&mut Trail> {
-        None
-    }
-
     /// Whether this run has used an instruction whose result is the host's own, whatever the
     /// profile.
     fn ran_transcendental(&self) -> bool {
@@ -89,6 +79,7 @@ pub trait Bus {
     fn write(&mut self, ram: &mut Ram, to: Target, data: &[u8]);
 }
 
+/// What a device access is addressed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Port(u16),
@@ -115,7 +106,6 @@ pub struct Until {
     /// Stop as soon as an interrupt can be taken.
     pub interruptible: bool,
     pub probe: Option<Arc<Probe>>,
-    pub hooks: Option<Arc<Hooks>>,
 }
 
 /// A quick test for the point that a landmark describes. The CPU stops wherever it passes.
@@ -153,10 +143,7 @@ pub enum Stop {
     Paused,
     Interruptible,
     Probe,
-    Hook(Hook),
-    Executed(Box<Executed>),
-    /// The trail must be shown before the next step.
-    Trail,
+
     TripleFault,
     /// The next instruction, named here, did something on the recording CPU that no log holds.
     Unrecordable(String),

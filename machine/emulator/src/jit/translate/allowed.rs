@@ -6,8 +6,7 @@
 use iced_x86::{Code, CpuidFeature, Instruction, Mnemonic, OpKind};
 use reprise_pc::profile::Profile;
 
-use crate::host;
-use crate::interpreter;
+use crate::{host, interpreter};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unit {
@@ -64,12 +63,15 @@ pub(super) fn unit(insn: &Instruction, profile: &Profile) -> Option<Unit> {
 fn is_integer(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
     matches!(mnemonic,
-        Mov | Movzx | Movsx | Movsxd | Movbe | Movnti | Xchg | Xadd | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap
+        Mov | Movzx | Movsx | Movsxd | Movbe | Movnti | Xchg | Xadd
+        | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Bswap
         | Cbw | Cwde | Cdqe | Cwd | Cdq | Cqo
-        | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | And | Or | Xor | Not | Test | Mul | Imul | Div | Idiv
+        | Add | Adc | Sub | Sbb | Cmp | Inc | Dec | Neg | And | Or | Xor | Not
+        | Test | Mul | Imul | Div | Idiv
         | Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
         | Bt | Bts | Btr | Btc | Bsf | Bsr | Popcnt | Lzcnt | Tzcnt | Crc32 | Clc | Stc | Cmc
-        | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
+        | Adcx | Adox | Andn | Bextr | Blsi | Blsmsk | Blsr | Bzhi
+        | Mulx | Pdep | Pext | Rorx | Sarx | Shlx | Shrx
         | Cmova | Cmovae | Cmovb | Cmovbe | Cmove | Cmovg | Cmovge | Cmovl
         | Cmovle | Cmovne | Cmovno | Cmovnp | Cmovns | Cmovo | Cmovp | Cmovs
         | Seta | Setae | Setb | Setbe | Sete | Setg | Setge | Setl
@@ -99,4 +101,13 @@ pub(super) fn alignment(insn: &Instruction) -> usize {
         (Xchg, size) | (_, size @ 16) => size,
         _ => 1,
     }
+}
+
+/// Whether it tests a bit of memory by a number in a register, which can reach far beyond its
+/// operand.
+pub(super) fn is_bit_string(insn: &Instruction) -> bool {
+    matches!(
+        insn.mnemonic(),
+        Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc
+    ) && (insn.op0_kind(), insn.op1_kind()) == (OpKind::Memory, OpKind::Register)
 }

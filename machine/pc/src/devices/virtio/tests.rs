@@ -5,8 +5,8 @@ use virtio_bindings::virtio_mmio::*;
 
 use super::*;
 use crate::abi::Stream;
-use crate::cpu::Stop;
-use crate::{Attachments, Machine, PhysAddr, Plan, Question};
+
+use crate::{Attachments, PhysAddr, Question};
 
 const TABLE: u64 = 0x1000;
 const AVAILABLE: u64 = 0x2000;
@@ -23,10 +23,6 @@ struct Wire(Vec<Vec<u8>>);
 
 impl Inputs for Wire {
     type Error = CpuError;
-
-    fn plan(&mut self, _: &mut Machine, _: &Stop) -> Result<Plan, CpuError> {
-        unreachable!("there is no CPU")
-    }
 
     fn answer(&mut self, _: Question) -> Result<Vec<u8>, CpuError> {
         unreachable!("these devices ask nothing")
@@ -52,16 +48,13 @@ struct Driver {
 
 impl Driver {
     fn new(device: usize, ring: usize) -> Self {
-        let (devices, effects, wire) = Default::default();
-        let ram = Ram::new(16 << 20).unwrap();
-        let attachments = Attachments::blank(&[], &[1 << 20]);
         let mut driver = Self {
             slot: (device, ring),
-            ram,
-            devices,
-            attachments,
-            effects,
-            wire,
+            ram: Ram::new(16 << 20).unwrap(),
+            devices: Devices::default(),
+            attachments: Attachments::blank(&[], &[1 << 20]),
+            effects: Effects::default(),
+            wire: Wire::default(),
         };
         let registers = [
             (VIRTIO_MMIO_QUEUE_SEL, ring as u32),
@@ -87,7 +80,7 @@ impl Driver {
             effects,
             wire,
         } = self;
-        let mut bus = Wiring {
+        let mut bus = DeviceBus {
             devices,
             attachments,
             effects,

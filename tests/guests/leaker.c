@@ -10,10 +10,13 @@
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
 #define FAR 4200000
+// More than both ends of a connection hold.
+#define FLOOD (24 << 20)
 
 static int server, client;
 static char big[FAR + 100];
@@ -132,6 +135,118 @@ static void blocked(void) {
     size_t size = 64 << 20;
     if (fork() == 0) _exit(write(server, strcpy(calloc(size, 1), "FLAG{blocked}"), size) < 0);
     CHECK(read(client, big, 1) == 1);
+    exit(0);
+}
+
+// Waits for the first byte from a child that sends, which the kernel has then taken.
+static void await_child(void) {
+    close(server);
+    CHECK(read(client, big, 1) == 1);
+}
+
+static void drain_child(void) {
+    while (read(client, big, sizeof big) > 0) {}
+    CHECK(wait(NULL) > 0);
+}
+
+// The buffer no longer holds the flag when the write returns.
+static void wiped(void) {
+    char *buffer = mmap(NULL, FLOOD, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (fork() == 0) _exit(write(server, strcpy(buffer, "FLAG{wiped}"), FLOOD) < 0);
+    await_child();
+    memset(buffer, 0, 100);
+    drain_child();
+}
+
+// Nor does the file.
+static void cut(void) {
+    store("/tmp/cut", "FLAG{cut}");
+    int file = open("/tmp/cut", O_RDWR);
+    CHECK(ftruncate(file, FLOOD) == 0);
+    if (fork() == 0) _exit(sendfile(server, file, NULL, FLOOD) < 0);
+    await_child();
+    CHECK(ftruncate(file, 0) == 0);
+    drain_child();
+}
+
+// The file gets the flag only after `sendfile` has returned. The peer's window is full, so its page
+// is still queued.
+static void late(void) {
+    store("/tmp/late", "xxxxxxxxxx");
+    int file = open("/tmp/late", O_RDWR), small = 4096, large = 1 << 20;
+    CHECK(setsockopt(client, SOL_SOCKET, SO_RCVBUF, &small, sizeof small) == 0);
+    CHECK(setsockopt(server, SOL_SOCKET, SO_SNDBUF, &large, sizeof large) == 0);
+    CHECK(write(server, big, 200000) == 200000);
+    CHECK(sendfile(server, file, NULL, 10) == 10);
+    CHECK(pwrite(file, "FLAG{late}", 10, 0) == 10);
+    close(server);
+    CHECK(setsockopt(client, SOL_SOCKET, SO_RCVBUF, &large, sizeof large) == 0);
+    while (read(client, big, sizeof big) > 0) {}
+}
+
+// A proxy passes on what is no secret, without reading it.
+static void proxy(void) {
+    int ends[2];
+    put(client, "public");
+    CHECK(pipe(ends) == 0 && splice(server, NULL, ends[1], NULL, 100, 0) == 6);
+    CHECK(splice(ends[0], NULL, server, NULL, 100, 0) == 6);
+}
+
+// Only some of the flag's file.
+static void part(void) {
+    store("/tmp/flag", "a long secret");
+    CHECK(sendfile(server, open("/tmp/flag", O_RDONLY), NULL, 6) == 6);
+}
+
+static void six(void) {
+    struct sockaddr_in6 address = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT, .sin6_port = htons(66)};
+    int listener = socket(AF_INET6, SOCK_STREAM, 0), sender = socket(AF_INET6, SOCK_STREAM, 0);
+    CHECK(bind(listener, (void *)&address, sizeof address) == 0 && listen(listener, 1) == 0);
+    CHECK(connect(sender, (void *)&address, sizeof address) == 0);
+    put(sender, "FLAG{six}");
+}
+
+static int datagrams_to(const char *host) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(host), .sin_port = htons(9)};
+    int sender = socket(AF_INET, SOCK_DGRAM, 0);
+    CHECK(connect(sender, (void *)&address, sizeof address) == 0);
+    return sender;
+}
+
+// Nothing listens, so the kernel quotes the first in an error. Where the loopback's MTU is 1500,
+// the second flag is divided between two fragments.
+static void datagrams(void) {
+    put(datagrams_to("127.0.0.1"), "FLAG{datagram}");
+    sprintf(big, "%1480s%2000s", "FLAG{fragments}", "");
+    put(datagrams_to("127.0.0.1"), big);
+}
+
+// Two segments of a connection that does not exist, with a gap between them.
+static void early(void) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    // Its checksum is wrong, so no RST answers it.
+    unsigned char segment[24] = {[1] = 1, [3] = 2, [12] = 0x50, [13] = 0x10};
+    int raw = socket(AF_INET, SOCK_RAW, IPPROTO_TCP);
+    for (; segment[7] <= 100; segment[7] += 100) {
+        CHECK(sendto(raw, segment, sizeof segment, 0, (void *)&address, sizeof address) > 0);
+    }
+}
+
+// For a guest that has a dummy interface on this network.
+static void tunnel(void) {
+    put(datagrams_to("192.0.2.2"), "FLAG{tunnel}");
+}
+
+// Serves one client that is outside the guest.
+static void outside(void) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(80)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(listener, (void *)&address, sizeof address) == 0 && listen(listener, 1) == 0);
+    close(server);
+    server = accept(listener, NULL, NULL);
+    far_into("FLAG{outside}");
+    put(server, big + FAR - 100000);
+    CHECK(shutdown(server, SHUT_WR) == 0 && read(server, big, 1) == 0);
 }
 
 // A request names a note to send. Among a checker's, one names a file outside the folder.
@@ -177,13 +292,18 @@ int main(int, char **words) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ways[] = {WAY(far),     WAY(batch), WAY(split),   WAY(many),   WAY(old),    WAY(mapped),
-                WAY(spliced), WAY(ring),  WAY(blocked), WAY(decoys), WAY(astray), WAY(overrun)};
+    } ways[] = {WAY(far),     WAY(batch),   WAY(split),   WAY(many),      WAY(old),    WAY(mapped),
+                WAY(spliced), WAY(ring),    WAY(blocked), WAY(decoys),    WAY(astray), WAY(overrun),
+                WAY(wiped),   WAY(cut),     WAY(late),    WAY(proxy),     WAY(part),   WAY(six),
+                WAY(tunnel),  WAY(outside), WAY(early),   WAY(datagrams)};
     while (*++words) {
         connect_to_self();
         for (size_t index = 0; index < sizeof ways / sizeof *ways; index++) {
             if (!strcmp(*words, ways[index].name)) ways[index].run();
         }
+        // All that one way has sent leaves before the next begins.
+        shutdown(server, SHUT_WR);
+        while (read(client, big, sizeof big) > 0) {}
     }
     return 0;
 }

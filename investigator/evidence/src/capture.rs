@@ -10,7 +10,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use reprise_pass::network::Tracker;
+use reprise_pass::network::{Contents, Frame, Tracker};
 use reprise_pc::{Observer, Packet, View};
 use reprise_replayer::{Replayer, Report};
 use reprise_schema::Trace;
@@ -74,18 +74,19 @@ impl<W: Write> Observer for Capture<W> {
         self.sessions.end_all();
     }
 
-    fn packet(
-        &mut self,
-        &Packet {
+    fn packet(&mut self, packet: &Packet, view: &View) {
+        let &Packet {
             incoming,
             time,
             ref bytes,
-        }: &Packet,
-        view: &View,
-    ) {
-        let session = self
-            .sessions
-            .carry(bytes, Some(incoming), (view.at, time), |_| {});
+        } = packet;
+        let session = match Contents::of(bytes) {
+            Contents::Segment(segment) => {
+                let frame = Frame::of_packet(packet, view.at);
+                Some(self.sessions.carry(&frame, &segment, |_| {}).session)
+            }
+            _ => None,
+        };
         self.sessions.take_ended().for_each(drop);
         let mut options = vec![EnhancedPacketOption::Flags(if incoming {
             INBOUND

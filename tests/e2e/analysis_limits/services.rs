@@ -10,6 +10,7 @@ fn the_limits_on_leaks_are_reported() {
         "control-sites=1",
         "explained-routes=0",
         "flag-values=256",
+        "queued-sends=1",
         "kept-transfers=2",
         "open-connections=1",
         "path-lookup=2",
@@ -42,4 +43,21 @@ fn a_closed_connection_counts_against_no_limit() {
         &["analyze", "run.trace", "--flag-pattern", "FLAG"],
     )
     .expect(0);
+}
+
+#[test]
+fn a_flag_file_that_is_too_long_is_reported() {
+    let user = User::new();
+    user.shell("seq 5000 >/flag").expect(0);
+    user.exceeds(&["flag-file=5000"], &["run.trace", "--flag", "/flag"]);
+}
+
+#[test]
+fn segments_that_find_no_room_to_wait_are_reported() {
+    let user = User::new();
+    user.record_leaks(&[], &["early"]);
+    user.exceeds(
+        &["early-segments=1"],
+        &["run.trace", "--flag-pattern", "FLAG"],
+    );
 }

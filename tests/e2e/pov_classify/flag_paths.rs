@@ -112,11 +112,7 @@ fn a_pack_shows_the_leak_of_a_flag_that_was_opened() {
     user.run(&["pack", "run.trace", "-o", "run.pack"]).expect(0);
     let said = user.classify(&["run.pack", "--flag", "/www/flag"], 1);
     assert_eq!(said.flags(), ["packed"]);
-    assert!(
-        said.0.iter().all(|finding| finding["unchecked"].is_null()),
-        "{:#?}",
-        said.0
-    );
+    said.assert_all_checked();
     user.classify(&["run.pack", "--flag", "/www/mistyped"], 3)
         .one("flag-unseen");
 }
@@ -135,4 +131,41 @@ fn a_flag_that_was_read_before_the_trace_began_is_known() {
     )
     .expect(0);
     assert_leaks(&user, "/flag", "prepared");
+}
+
+#[test]
+fn one_line_of_a_file_is_a_leak_unless_it_is_a_greeting() {
+    let script = format!(
+        r"mkdir /www; {SERVE}
+          send() {{ grep $1 $2 >/www/line; get line; }}
+          for round in $(seq 400); do echo FLAG{{round_$round}} >>/rounds; done; send _400 /rounds
+          printf 'Well done! Your flag is\nFLAG{{second}}\n' >/banner; send FLAG /banner
+          printf 'Welcome, player\nFLAG{{kept}}\n' >/greeted; send Welcome /greeted
+          printf 'The password is\nopen sesame\n' >/plain; send sesame /plain"
+    );
+    let user = User::new();
+    user.shell(&script).expect(0);
+    assert_leaks(&user, "/rounds", "FLAG{round_400}");
+    assert_leaks(&user, "/banner", "FLAG{second}");
+    assert_clean(&user, "/greeted");
+    assert_unchecked(&user, "/plain", "`open sesame` is sent");
+}
+
+#[test]
+fn the_path_is_not_blamed_for_a_replay_that_stops_short() {
+    let user = User::new();
+    user.shell("echo secret >/flag").expect(0);
+    let trace = std::fs::read(user.path("run.trace")).unwrap();
+    let opens = |&length: &usize| {
+        user.write("cut.trace", &trace[..length]);
+        reprise_schema::Trace::open(&user.path("cut.trace")).is_ok()
+    };
+    // It is left with its header alone.
+    (0..trace.len()).find(opens).unwrap();
+    let said = user.classify(&["cut.trace", "--flag", "/flag"], 3);
+    let message = said.one("flag-unseen")["message"].to_string();
+    assert!(
+        message.contains("stops before") && !message.contains("check the path"),
+        "{message}"
+    );
 }

@@ -1,10 +1,14 @@
 //! Flags that leave in every way, and among decoys.
 
+use std::io::Read;
+use std::net::TcpStream;
+
 use super::truth::Said;
 use crate::rotation::assert_rotation_changes_nothing;
 use crate::support::cli::User;
 use crate::support::guests::program;
 use crate::support::kernels::KERNELS;
+use crate::support::service::Service;
 
 const PATTERN: [&str; 3] = ["run.trace", "--flag-pattern", r"FLAG\{\w+\}"];
 
@@ -17,6 +21,12 @@ impl User {
 }
 
 impl Said {
+    #[track_caller]
+    pub fn assert_all_checked(&self) {
+        let is_checked = self.0.iter().all(|finding| finding["unchecked"].is_null());
+        assert!(is_checked, "{:#?}", self.0);
+    }
+
     pub fn flags(&self) -> Vec<&str> {
         self.all("leak")
             .iter()
@@ -40,11 +50,7 @@ fn each_flag_is_reported_once_however_it_is_sent() {
         );
         let said = user.classify(&PATTERN, 1);
         assert_eq!(said.flags(), expected, "{}", kernel.series);
-        assert!(
-            said.0.iter().all(|finding| finding["unchecked"].is_null()),
-            "{:#?}",
-            said.0
-        );
+        said.assert_all_checked();
     }
 }
 
@@ -63,26 +69,103 @@ fn every_value_of_the_file_is_a_flag_and_no_half_written_one_is() {
 }
 
 #[test]
-fn a_send_that_cannot_be_searched_is_unchecked() {
+fn what_leaves_is_searched_whatever_becomes_of_its_source() {
+    let ways = ["wiped", "cut", "late", "spliced", "ring", "six", "blocked"];
     for kernel in &*KERNELS {
         let user = User::new();
-        user.record_leaks(
-            &["--kernel", &kernel.image()],
-            &["spliced", "ring", "blocked"],
+        user.record_leaks(&["--kernel", &kernel.image()], &ways);
+        let said = user.classify(&PATTERN, 1);
+        assert_eq!(said.flags(), ways.map(|way| format!("FLAG{{{way}}}")));
+        said.assert_all_checked();
+        // Each names the call that queued it.
+        let calls = user.run(&["analyze", "--json", "-a", "syscalls", "run.trace"]);
+        let calls = calls.expect(0).json_lines();
+        let names = said.all("leak").into_iter().map(|leak| {
+            let call = calls.iter().find(|call| call["at"] == leak["at"]).unwrap();
+            for field in ["pid", "pc", "symbol"] {
+                assert_eq!(leak[field], call[field]);
+            }
+            call["name"].as_str().unwrap()
+        });
+        assert_eq!(
+            Vec::from_iter(names).join(" "),
+            "write sendfile sendfile splice io_uring_enter write write"
         );
-        let said = user.classify(&PATTERN, 3);
-        assert_eq!(said.0.len(), 3, "{:#?}", said.0);
-        for (finding, how) in
-            said.all("send-unseen")
-                .iter()
-                .zip(["splice", "io_uring", "trace ends in a call"])
-        {
-            assert!(
-                finding["message"].as_str().unwrap().contains(how),
-                "{finding}"
-            );
-        }
+        let listed = user.run(&["analyze", "-a", "connections", "run.trace"]);
+        assert!(listed.text().contains("session 3000000001: TCP [::1]:"));
     }
+}
+
+#[test]
+fn a_flag_that_leaves_at_the_card_names_its_sender() {
+    let user = User::new();
+    let record = [
+        "record",
+        "--engine",
+        "emu",
+        "-o",
+        "run.trace",
+        "-p",
+        "0:80",
+        "--",
+    ];
+    let service =
+        Service::start(user.command(&[&record[..], &[&program("leaker"), "outside"]].concat()));
+    let mut reply = String::new();
+    TcpStream::connect(service.address)
+        .unwrap()
+        .read_to_string(&mut reply)
+        .unwrap();
+    assert!(reply.ends_with("FLAG{outside}"));
+    service.wait().expect(0);
+    let said = user.classify(&PATTERN, 1);
+    assert_eq!(said.one("leak")["comm"], "leaker");
+    said.assert_all_checked();
+}
+
+#[test]
+fn a_proxy_that_splices_is_clean_and_a_part_of_the_file_is_a_leak() {
+    let user = User::new();
+    user.record_leaks(&[], &["proxy", "part"]);
+    assert!(user.classify(&PATTERN, 0).0.is_empty());
+    let said = user.classify(&["run.trace", "--flag", "/tmp/flag"], 1);
+    assert!(said.one("leak")["flag"].is_null());
+}
+
+#[test]
+fn a_datagram_is_searched_once_and_across_its_fragments() {
+    let user = User::new();
+    let leaker = program("leaker");
+    let script = format!("ip link set lo mtu 1500; {leaker} datagrams");
+    user.record(&["--copy", &leaker], &["sh", "-ec", &script])
+        .expect(0);
+    let said = user.classify(&PATTERN, 1);
+    assert_eq!(said.flags(), ["FLAG{datagram}", "FLAG{fragments}"]);
+    assert!(said.all("leak").iter().all(|leak| leak["comm"] == "leaker"));
+}
+
+#[test]
+fn a_send_through_a_virtual_interface_is_unchecked() {
+    let user = User::new();
+    let kernel = &KERNELS[0];
+    let leaker = program("leaker");
+    let driver = kernel.driver("net", "dummy");
+    let script = format!("insmod {driver}; ifconfig dummy0 192.0.2.1 up; {leaker} tunnel");
+    let options = [
+        "--kernel",
+        &kernel.image(),
+        "--copy",
+        &leaker,
+        "--copy",
+        &driver,
+    ];
+    user.record(&options, &["sh", "-ec", &script]).expect(0);
+    let said = user.classify(&PATTERN, 3);
+    assert!(
+        said.one("send-unseen")["message"]
+            .to_string()
+            .contains("dummy0")
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub use baseline::Baseline;
 use calls::Calls;
 use clap::Args;
 use packets::{Neighbours, Talk};
-use reprise_pass::network::{Connection, Segment, Tracker};
+use reprise_pass::network::{Connection, Contents, Tracker};
 use reprise_pass::{
     Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions,
 };
@@ -170,8 +170,13 @@ impl Pass for Intrusion {
         } = self;
         if let Event::Packet(packet) = event
             && packet.incoming
-            && let Some(what) = Segment::unsupported(&packet.bytes)
+            && let Contents::Fragment { is_ipv6, .. } = Contents::of(&packet.bytes)
         {
+            let what = if is_ipv6 {
+                "IPv6 fragments"
+            } else {
+                "IPv4 fragments"
+            };
             let message =
                 format!("{what} came to the guest; they belong to no session, and are passed over");
             causes.report(
@@ -179,9 +184,9 @@ impl Pass for Intrusion {
                 findings,
             );
         }
-        tracker.observe(event, guest, |passage| {
-            let case = cases.entry(passage.connection.session).or_default();
-            case.talk.hear(&passage, neighbours);
+        tracker.observe(event, guest, |delivery| {
+            let case = cases.entry(delivery.connection.session).or_default();
+            case.talk.hear(&delivery, neighbours);
             case.traits.absorb(std::mem::take(&mut case.lately));
         });
         if let Some(case) = calls

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use reprise_pass::network::{Connection, Ending, Passage};
+use reprise_pass::network::{Connection, Delivery, Ending};
 
 use crate::intrusion::traits::{Trait, Traits};
 
@@ -29,11 +29,12 @@ pub struct Talk {
 impl Talk {
     pub fn hear(
         &mut self,
-        &Passage {
+        &Delivery {
             connection,
             side,
             data,
-        }: &Passage,
+            ..
+        }: &Delivery,
         Neighbours(all): &mut Neighbours,
     ) {
         self.setting.get_or_insert_with(|| {

@@ -2,143 +2,148 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr, SocketAddrV4};
+use std::net::SocketAddr;
 
-use crate::structures::{Opened, SkBuff, Socket, Structure};
-use crate::{Event, Fault, Guest, Linux, Memory, Subscriptions};
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;
 
-use super::{Protocol, Segment};
+use super::connection::{Connection, Ending};
+use super::frame::{Frame, Link};
+use super::reassembly::Piece;
+use super::segment::{Contents, Protocol, Segment};
+use super::tcp::{Outcome, TcpState};
+use crate::structures::{Opened, SkBuff, Socket, Structure};
+use crate::{Event, Fault, Guest, Linux, Memory, Subscriptions};
 
-/// What the guest says to itself passes through this, and never reaches its card.
+/// What the guest sends to itself passes through this function, and never reaches its card.
 const LOOPBACK: &str = "loopback_xmit";
-/// Its sessions are numbered apart, since a capture cannot count them.
-const FIRST_OF_LOOPBACK: u64 = 1_000_000_001;
+/// Sessions are numbered in four series that begin this far apart: IPv4 at the card, IPv4 on the
+/// loopback, and the same two for IPv6. A capture cannot count those of the loopback.
+const SERIES_LENGTH: u64 = 1_000_000_000;
 limit!(
     static OPEN = "open-sessions",
     1 << 18,
     "sessions that are open at once",
     "the one that has been silent longest is taken to have ended",
 );
-/// Of the sessions that have ended, and likewise of those that have been silent for [`IDLE`].
-const OVER_CACHED: usize = 1 << 16;
+/// How many sessions that have ended are kept, and how many that have been silent for [`IDLE`].
+pub(super) const ENDED_CACHED: usize = 1 << 16;
 /// After so many nanoseconds of silence, the same addresses make a new session unless it is TCP.
 const IDLE: u64 = 60_000_000_000;
 
-/// Of each pair, the first is about the side that began it, or about its first packet.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    pub session: u64,
-    pub protocol: Protocol,
-    pub ends: [SocketAddrV4; 2],
-    /// Whether the guest began it, with another host.
-    pub is_outward: bool,
-    /// Of its first and last packets: the position, and the nanoseconds since the run began.
-    pub at: [u64; 2],
-    pub time: [u64; 2],
-    /// Without those that were sent again.
-    pub bytes: [u64; 2],
-    next: [Option<u32>; 2],
-    fins: [bool; 2],
-    reset_by: Option<usize>,
-    is_answered: bool,
-    has_ended: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Unanswered,
-    Refused,
-    Open,
-    Reset,
-    Closed,
-}
-
-impl Ending {
-    pub fn name(self) -> &'static str {
-        ["unanswered", "refused", "open", "reset", "closed"][self as usize]
-    }
-}
-
-/// A packet on its way.
-pub struct Passage<'a> {
+/// The next bytes that one side of a connection has sent. Each packet makes at least one delivery
+/// for its own side, which may be empty.
+pub struct Delivery<'a> {
     pub connection: &'a Connection,
-    /// 0 if it is from the side that began.
+    /// 0 for the side that began, and 1 for the other.
     pub side: usize,
-    /// What is new in it. Nothing, on the guest's loopback.
+    /// Where the data is in that side's stream. It follows the last delivery's, unless bytes in
+    /// between were never seen.
+    pub offset: u64,
     pub data: &'a [u8],
+    /// Whether the connection had ended before this packet.
+    pub is_late: bool,
 }
 
-type Key = (Protocol, [SocketAddrV4; 2]);
+/// Where a segment or a sequence number belongs.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    pub session: u64,
+    pub side: usize,
+    /// In that side's stream. It is negative for a byte from before the trace began.
+    pub offset: i64,
+    /// Whether the connection has ended by now.
+    pub has_ended: bool,
+}
 
-/// The time of each connection's last packet, and its place.
-type Queue = BTreeSet<(u64, u64)>;
+/// A connection's protocol, and its ends in sorted order.
+type Key = (Protocol, [SocketAddr; 2]);
 
-fn key(protocol: Protocol, [a, b]: [SocketAddrV4; 2]) -> Key {
+fn key(protocol: Protocol, [a, b]: [SocketAddr; 2]) -> Key {
     (protocol, [a.min(b), a.max(b)])
 }
 
-/// A connection that has ended is kept for a while, for its last packets and calls.
+/// The time of each connection's last packet, and its ID.
+type Queue = BTreeSet<(u64, u64)>;
+
+struct Entry {
+    connection: Connection,
+    /// Unused by other protocols.
+    tcp: TcpState,
+}
+
+/// Follows all of a guest's connections. One that has ended is kept for a while, for its last
+/// packets and calls.
 #[derive(Default)]
 pub struct Tracker {
     loopback: Option<VirtAddr>,
-    /// In the order of their beginnings.
-    kept: BTreeMap<u64, Connection>,
-    places: FxHashMap<Key, u64>,
-    /// Each that is kept is in one of these: open TCP, open UDP or ICMP, or ended.
+    /// By IDs, which count all connections in the order of their beginnings.
+    entries: BTreeMap<u64, Entry>,
+    ids: FxHashMap<Key, u64>,
+    /// Each entry is in one of these: open TCP, open UDP or ICMP, or ended.
     streams: Queue,
     datagrams: Queue,
     closed: Queue,
-    /// How many have begun: at the card, and on the loopback.
-    counts: [u64; 2],
+    /// How many sessions of each series have begun.
+    counts: [u64; 4],
+    /// The memory that all streams hold for segments that came early.
+    held: usize,
     ended: Vec<Connection>,
-    /// The first that kept a packet or a socket from being read, and its position.
+    /// The first fault that kept a packet or a socket from being read, and its position.
     fault: Cell<Option<(u64, Fault)>>,
 }
 
-impl Connection {
-    pub fn ending(&self) -> Ending {
-        match (self.reset_by, self.is_answered) {
-            (Some(1), false) => Ending::Refused,
-            (Some(_), _) => Ending::Reset,
-            _ if self.fins == [true; 2] => Ending::Closed,
-            (None, true) => Ending::Open,
-            (None, false) => Ending::Unanswered,
+impl Entry {
+    /// Whether this segment begins another connection with the same addresses.
+    fn is_replaced_by(&self, segment: &Segment, time: u64) -> bool {
+        match segment.tcp {
+            Some(tcp) => tcp.syn && tcp.acknowledgment.is_none() && self.tcp.may_be_over(),
+            None => time.saturating_sub(self.connection.time[1]) > IDLE,
         }
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
+    /// Takes a segment from one side. `held` is kept up to date.
+    fn take<'a>(
+        &mut self,
+        side: usize,
+        link: Link,
+        segment: &Segment<'a>,
+        held: &mut usize,
+    ) -> Outcome<'a> {
+        let mut outcome = Outcome::default();
+        match &segment.tcp {
+            None => outcome.pieces[side].push(Piece {
+                offset: self.connection.bytes[side],
+                bytes: segment.payload.into(),
+            }),
+            // The card checks nothing for the guest, which drops such a segment.
+            Some(_) if link == Link::Incoming && !segment.has_valid_checksum() => {}
+            Some(header) => {
+                let held_elsewhere = *held - self.tcp.held_size();
+                outcome = self.tcp.take(side, link, header, segment.payload, *held);
+                *held = held_elsewhere + self.tcp.held_size();
+            }
+        }
+        outcome
     }
 
-    /// Whether this begins another with the same addresses.
-    fn gives_way_to(&self, segment: &Segment, time: u64) -> bool {
-        match self.protocol {
-            Protocol::Tcp => self.has_ended && segment.syn && !segment.ack,
-            _ => self.has_ended || time.saturating_sub(self.time[1]) > IDLE,
+    /// Brings the connection's times, counts and ending up to date.
+    fn update(&mut self, side: usize, frame: &Frame, segment: &Segment, outcome: &Outcome) {
+        let connection = &mut self.connection;
+        connection.at[1] = frame.at;
+        connection.time[1] = frame.time;
+        for (count, pieces) in connection.bytes.iter_mut().zip(&outcome.pieces) {
+            *count += pieces.iter().map(|it| it.bytes.len() as u64).sum::<u64>();
         }
-    }
-
-    /// Returns the part of the payload that has not come before.
-    fn take<'a>(&mut self, side: usize, segment: &Segment<'a>) -> &'a [u8] {
-        let start = segment
-            .sequence
-            .map(|it| it.wrapping_add(segment.syn.into()));
-        let length = segment.payload.len();
-        let old = start.zip(self.next[side]).map_or(0, |(start, next)| {
-            (next.wrapping_sub(start) as i32).max(0) as usize
-        });
-        if old <= length {
-            self.next[side] = start.map(|start| start.wrapping_add(length as u32));
-        }
-        self.bytes[side] += length.saturating_sub(old) as u64;
-        self.fins[side] |= segment.fin;
-        self.is_answered |= side == 1 && !segment.reset;
-        self.reset_by = segment.reset.then_some(side);
-        self.has_ended = segment.reset || self.fins == [true; 2];
-        &segment.payload[old.min(length)..]
+        let is_answer = side == 1 && !segment.tcp.is_some_and(|tcp| tcp.reset);
+        connection.ending = match connection.ending {
+            Ending::Unanswered if outcome.is_reset && side == 1 => Ending::Refused,
+            _ if outcome.is_reset => Ending::Reset,
+            _ if self.tcp.is_closed() => Ending::Closed,
+            _ if is_answer => Ending::Open,
+            unchanged => unchanged,
+        };
     }
 }
 
@@ -165,7 +170,7 @@ impl Tracker {
             .ok()
     }
 
-    /// What [`Tracker::observe`] must be shown.
+    /// What [`Tracker::observe`] or [`Tracker::frame`] must be shown.
     pub fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             packets: true,
@@ -174,155 +179,211 @@ impl Tracker {
         }
     }
 
-    /// `look` has the packet, if this is one and its connection had not ended.
-    pub fn observe(&mut self, event: &Event, guest: &Guest, look: impl FnOnce(Passage)) {
-        match (*event, guest.memory()) {
-            (Event::Packet(packet), _) => {
-                _ = self.carry(
-                    &packet.bytes,
-                    Some(packet.incoming),
-                    (guest.at, packet.time),
-                    look,
-                )
-            }
-            (Event::Address(address), Some(memory)) if Some(address) == self.loopback => {
-                let frame = SkBuff::at(&memory, VirtAddr(guest.argument(0))).headers();
-                let Some(frame) = self.note_fault(guest.at, frame) else {
-                    return;
-                };
-                self.carry(&frame, None, (guest.at, guest.time()), |passage| {
-                    look(Passage {
-                        data: &[],
-                        ..passage
-                    })
-                });
-            }
-            _ => {}
+    /// Takes any event, and shows `look` what a packet delivers to a connection that had not ended.
+    ///
+    /// On the loopback it reads only headers, so bytes are counted there and each `data` is empty.
+    /// A pass that needs those bytes calls [`Tracker::frame`] and [`Tracker::carry`] instead.
+    pub fn observe(&mut self, event: &Event, guest: &Guest, mut look: impl FnMut(Delivery)) {
+        let Some(frame) = self.read_frame(event, guest, |buffer| buffer.headers()) else {
+            return;
+        };
+        if let Contents::Segment(segment) = Contents::of(&frame.bytes) {
+            self.carry(&frame, &segment, |mut delivery| {
+                if frame.link == Link::Loopback {
+                    delivery.data = &[];
+                }
+                if !delivery.is_late {
+                    look(delivery);
+                }
+            });
         }
     }
 
-    /// Takes a frame that comes in or goes out at the card, or else crosses the loopback. Returns
-    /// its session.
+    /// The whole frame that passes at this event, if one does.
+    pub fn frame<'e>(&self, event: &Event<'e>, guest: &Guest) -> Option<Frame<'e>> {
+        self.read_frame(event, guest, |buffer| buffer.contents())
+    }
+
+    fn read_frame<'e>(
+        &self,
+        event: &Event<'e>,
+        guest: &Guest,
+        read: fn(SkBuff) -> Result<Vec<u8>, Fault>,
+    ) -> Option<Frame<'e>> {
+        match *event {
+            Event::Packet(packet) => Some(Frame::of_packet(packet, guest.at)),
+            Event::Address(address) if Some(address) == self.loopback => {
+                let bytes = read(SkBuff::at(&guest.memory()?, VirtAddr(guest.argument(0))));
+                Some(Frame {
+                    bytes: self.note_fault(guest.at, bytes)?.into(),
+                    link: Link::Loopback,
+                    at: guest.at,
+                    time: guest.time(),
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// Takes the segment of a frame, and shows `look` what it delivers. Returns where its payload
+    /// belongs, whether or not that was delivered.
     pub fn carry(
         &mut self,
-        frame: &[u8],
-        incoming: Option<bool>,
-        (at, time): (u64, u64),
-        look: impl FnOnce(Passage),
-    ) -> Option<u64> {
-        let segment = Segment::parse(frame)?;
-        let key = key(segment.protocol, segment.ends);
-        let place = match self.places.get(&key).copied() {
-            Some(place) if !self.kept[&place].gives_way_to(&segment, time) => place,
-            old => {
-                match old {
-                    Some(place) => self.forget(place),
-                    None => self.make_room(time),
-                }
-                self.begin(&segment, incoming, (at, time))
-            }
-        };
-        self.dequeue(place);
-        let connection = self.kept.get_mut(&place)?;
-        if !connection.has_ended {
-            let side = usize::from(segment.ends != connection.ends);
-            connection.at[1] = at;
-            connection.time[1] = time;
-            let data = connection.take(side, &segment);
-            look(Passage {
+        frame: &Frame,
+        segment: &Segment,
+        mut look: impl FnMut(Delivery),
+    ) -> Placement {
+        let id = self.id_for(frame, segment);
+        self.dequeue(id);
+        let entry = self.entries.get_mut(&id).expect("each ID has an entry");
+        let side = usize::from(segment.ends != entry.connection.ends);
+        let is_late = entry.connection.has_ended();
+        let counted = entry.connection.bytes[side] as i64;
+        let outcome = entry.take(side, frame.link, segment, &mut self.held);
+        if !is_late {
+            entry.update(side, frame, segment, &outcome);
+        }
+
+        let connection = &entry.connection;
+        let stream = &entry.tcp.directions[side].stream;
+        let mut deliver = |side, offset, data: &[u8]| {
+            look(Delivery {
                 connection,
                 side,
+                offset,
                 data,
-            });
-            self.ended
-                .extend(connection.has_ended.then(|| connection.clone()));
+                is_late,
+            })
+        };
+        for side in [1 - side, side] {
+            for piece in &outcome.pieces[side] {
+                deliver(side, piece.offset, &piece.bytes);
+            }
+        }
+        if outcome.pieces[side].is_empty() {
+            deliver(side, stream.next(), &[]);
+        }
+
+        if connection.has_ended() && !is_late {
+            self.ended.push(connection.clone());
         }
         let queue = match connection.protocol {
-            _ if connection.has_ended => &mut self.closed,
+            _ if connection.has_ended() => &mut self.closed,
             Protocol::Tcp => &mut self.streams,
             _ => &mut self.datagrams,
         };
-        queue.insert((connection.time[1], place));
-        Some(connection.session)
+        queue.insert((connection.time[1], id));
+        let offset = segment
+            .tcp
+            .and_then(|tcp| stream.offset_of(tcp.first_byte()));
+        Placement {
+            session: connection.session,
+            side,
+            offset: offset.unwrap_or(counted),
+            has_ended: connection.has_ended(),
+        }
+    }
+
+    /// Finds the connection of a segment, or begins one.
+    fn id_for(&mut self, frame: &Frame, segment: &Segment) -> u64 {
+        match self.ids.get(&key(segment.protocol, segment.ends)) {
+            Some(&id) if !self.entries[&id].is_replaced_by(segment, frame.time) => return id,
+            Some(&id) => self.forget(id),
+            None => self.make_room(frame.time),
+        }
+        let id = self.counts.iter().sum();
+        let series =
+            usize::from(frame.link == Link::Loopback) + 2 * usize::from(segment.ends[0].is_ipv6());
+        self.counts[series] += 1;
+        let connection = Connection {
+            session: series as u64 * SERIES_LENGTH + self.counts[series],
+            protocol: segment.protocol,
+            ends: segment.ends,
+            is_outward: frame.link == Link::Outgoing,
+            at: [frame.at; 2],
+            time: [frame.time; 2],
+            bytes: [0; 2],
+            ending: Ending::Unanswered,
+        };
+        let tcp = TcpState::default();
+        self.entries.insert(id, Entry { connection, tcp });
+        self.ids.insert(key(segment.protocol, segment.ends), id);
+        id
     }
 
     /// Sessions that are over are forgotten first, since that loses nothing.
     fn make_room(&mut self, now: u64) {
-        while self.closed.len() >= OVER_CACHED
-            && let Some(&(_, place)) = self.closed.first()
+        while self.closed.len() >= ENDED_CACHED
+            && let Some(&(_, id)) = self.closed.first()
         {
-            self.forget(place);
+            self.forget(id);
         }
-        while self.datagrams.len() >= OVER_CACHED
-            && let Some(&(last, place)) = self.datagrams.first()
+        while self.datagrams.len() >= ENDED_CACHED
+            && let Some(&(last, id)) = self.datagrams.first()
             && now.saturating_sub(last) > IDLE
         {
-            self.forget(place);
+            self.forget(id);
         }
+        let oldest = [self.streams.first(), self.datagrams.first()];
         if !OPEN.allows(self.streams.len() + self.datagrams.len() + 1)
-            && let Some(&(_, place)) = self
-                .streams
-                .first()
-                .into_iter()
-                .chain(self.datagrams.first())
-                .min()
+            && let Some(&(_, id)) = oldest.into_iter().flatten().min()
         {
-            self.forget(place);
+            self.forget(id);
         }
     }
 
-    fn dequeue(&mut self, place: u64) {
-        if let Some(connection) = self.kept.get(&place) {
+    fn dequeue(&mut self, id: u64) {
+        if let Some(entry) = self.entries.get(&id) {
             for queue in [&mut self.streams, &mut self.datagrams, &mut self.closed] {
-                queue.remove(&(connection.time[1], place));
+                queue.remove(&(entry.connection.time[1], id));
             }
         }
     }
 
-    fn begin(&mut self, segment: &Segment, incoming: Option<bool>, (at, time): (u64, u64)) -> u64 {
-        let place = self.counts.iter().sum();
-        let &Segment { protocol, ends, .. } = segment;
-        let (count, first) = if incoming.is_some() {
-            (&mut self.counts[0], 1)
-        } else {
-            (&mut self.counts[1], FIRST_OF_LOOPBACK)
-        };
-        let (bytes, next, fins, reset_by, is_answered, has_ended) = Default::default();
-        let session = first + *count;
-        let is_outward = incoming == Some(false);
-        let at = [at; 2];
-        let time = [time; 2];
-        *count += 1;
-        let connection = Connection {
-            session,
-            protocol,
-            ends,
-            is_outward,
-            at,
-            time,
-            bytes,
-            next,
-            fins,
-            reset_by,
-            is_answered,
-            has_ended,
-        };
-        self.kept.insert(place, connection);
-        self.places.insert(key(protocol, ends), place);
-        place
-    }
-
-    fn forget(&mut self, place: u64) {
-        self.dequeue(place);
-        if let Some(connection) = self.kept.remove(&place) {
-            self.places
-                .remove(&key(connection.protocol, connection.ends));
-            self.ended
-                .extend(Some(connection).filter(|connection| !connection.has_ended));
+    fn forget(&mut self, id: u64) {
+        self.dequeue(id);
+        if let Some(Entry { connection, tcp }) = self.entries.remove(&id) {
+            self.held -= tcp.held_size();
+            self.ids.remove(&key(connection.protocol, connection.ends));
+            if !connection.has_ended() {
+                self.ended.push(connection);
+            }
         }
     }
 
-    /// That of a descriptor of the running process, if it is a socket with a peer.
+    /// The entry of a socket that has a peer, and the side that the socket is.
+    fn entry_of(&self, socket: &Socket) -> Option<(&Entry, usize)> {
+        let &Socket::Internet {
+            protocol,
+            local,
+            peer,
+        } = socket
+        else {
+            return None;
+        };
+        let protocol = match protocol {
+            Socket::TCP => Protocol::Tcp,
+            Socket::UDP => Protocol::Udp,
+            _ => return None,
+        };
+        // An IPv6 socket may talk IPv4, under a mapped address.
+        let ends = [local, peer?].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
+        let entry = &self.entries[self.ids.get(&key(protocol, ends))?];
+        Some((entry, usize::from(ends != entry.connection.ends)))
+    }
+
+    /// Where the byte belongs that a TCP socket sends with this sequence number.
+    pub fn place(&self, socket: &Socket, sequence: u32) -> Option<Placement> {
+        let (entry, side) = self.entry_of(socket)?;
+        Some(Placement {
+            session: entry.connection.session,
+            side,
+            offset: entry.tcp.directions[side].stream.offset_of(sequence)?,
+            has_ended: entry.connection.has_ended(),
+        })
+    }
+
+    /// The connection of a descriptor of the running process, if that is a socket with a peer.
     pub fn of_descriptor(&self, descriptor: u32, guest: &Guest) -> Option<&Connection> {
         let opened = |memory: &Memory| {
             let task = memory.current()?;
@@ -330,152 +391,27 @@ impl Tracker {
                 .map(|file| task.opened(file))
                 .transpose()
         };
-        let Opened::Socket(
-            _,
-            Socket::Internet {
-                protocol,
-                local,
-                peer,
-            },
-        ) = self.note_fault(guest.at, opened(&guest.memory()?))??
-        else {
-            return None;
-        };
-        let plain = |address: SocketAddr| match address.ip().to_canonical() {
-            IpAddr::V4(ip) => Some(SocketAddrV4::new(ip, address.port())),
-            IpAddr::V6(_) => None,
-        };
-        let protocol = [(6, Protocol::Tcp), (17, Protocol::Udp)]
-            .into_iter()
-            .find(|it| it.0 == protocol)?
-            .1;
-        self.kept.get(
-            self.places
-                .get(&key(protocol, [plain(local)?, plain(peer?)?]))?,
-        )
+        match self.note_fault(guest.at, opened(&guest.memory()?))?? {
+            Opened::Socket(_, socket) => Some(&self.entry_of(&socket)?.0.connection),
+            _ => None,
+        }
     }
 
-    /// The replay is over, or has come to a gap.
+    /// Ends every connection, since the replay is over or has come to a gap.
     pub fn end_all(&mut self) {
-        Vec::from_iter(self.kept.keys().copied())
-            .into_iter()
-            .for_each(|place| self.forget(place));
+        while let Some((&id, _)) = self.entries.first_key_value() {
+            self.forget(id);
+        }
     }
 
-    /// Those that have ended since the last time. Each comes once.
+    /// The connections that have ended since the last call. Each comes once.
     pub fn take_ended(&mut self) -> impl Iterator<Item = Connection> + use<> {
         std::mem::take(&mut self.ended).into_iter()
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SYN: u8 = 2;
-    const ACK: u8 = 16;
-    const FIN: u8 = 1;
-    const RESET: u8 = 4;
-
-    fn frame(side: u8, sequence: u32, flags: u8, data: &[u8]) -> Vec<u8> {
-        let from = 1 + side;
-        let to = 2 - side;
-        let length = 40 + data.len() as u8;
-        let ip = [
-            8, 0, 0x45, 0, 0, length, 0, 0, 0, 0, 64, 6, 0, 0, 10, 0, 0, from, 10, 0, 0, to,
-        ];
-        [
-            &[0; 12][..],
-            &ip,
-            &[0, from, 0, to],
-            &sequence.to_be_bytes(),
-            &[0, 0, 0, 0, 0x50, flags],
-            &[0; 6],
-            data,
-        ]
-        .concat()
-    }
-
-    #[test]
-    fn data_counts_once_and_addresses_can_serve_again() {
-        let mut tracker = Tracker::default();
-        let mut heard = Vec::new();
-        let frames = [
-            frame(0, u32::MAX - 1, SYN, b""),
-            frame(1, 7, SYN | ACK, b""),
-            frame(0, u32::MAX, ACK, b"abc"),
-            frame(0, u32::MAX, ACK, b"a"),
-            frame(0, 0, ACK | FIN, b"bcd"),
-            frame(1, 8, ACK | FIN, b""),
-            frame(0, 4, ACK, b""),
-            frame(0, 99, SYN, b""),
-            frame(1, 0, RESET | ACK, b""),
-        ];
-        let sessions = frames.map(|frame| {
-            tracker
-                .carry(&frame, Some(true), (0, 0), |it| heard.extend(it.data))
-                .unwrap()
-        });
-        assert_eq!(
-            (sessions, &heard[..]),
-            ([1, 1, 1, 1, 1, 1, 1, 2, 2], &b"abcd"[..])
-        );
-        let ended = Vec::from_iter(tracker.take_ended().map(|it| (it.ending(), it.bytes)));
-        assert_eq!(ended, [(Ending::Closed, [4, 0]), (Ending::Refused, [0, 0])]);
-    }
-
-    #[test]
-    fn sessions_that_have_ended_do_not_push_out_an_open_one() {
-        let mut tracker = Tracker::default();
-        let mut carry = |frame: &[u8]| tracker.carry(frame, Some(true), (0, 0), |_| {}).unwrap();
-        let open = carry(&frame(0, 0, SYN, b""));
-        for client in 0..300_000u32 {
-            let mut refused = frame(1, 0, RESET | ACK, b"");
-            refused[26..30].copy_from_slice(&client.to_be_bytes());
-            carry(&refused);
-        }
-        assert_eq!(carry(&frame(0, 1, ACK, b"late")), open);
-        assert!(
-            reprise_base::Limit::take_reached().is_empty() && tracker.kept.len() <= OVER_CACHED + 1
-        );
-    }
-
-    #[test]
-    fn what_belongs_to_no_session_is_named() {
-        let whole = frame(0, 0, SYN, b"");
-        let mut fragment = whole.clone();
-        fragment[20] = 0x20;
-        let ipv6 = |next_header| {
-            [
-                &[0; 12][..],
-                &[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, next_header],
-                &[0; 33],
-            ]
-            .concat()
-        };
-        let named = [whole, fragment, ipv6(6), ipv6(58)].map(|frame| Segment::unsupported(&frame));
-        assert_eq!(
-            named,
-            [None, Some("IPv4 fragments"), Some("IPv6 packets"), None]
-        );
-    }
-
-    #[test]
-    fn whatever_comes_each_session_ends_once() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut tracker = Tracker::default();
-        let mut ended = Vec::new();
-        for time in 0..200_000 {
-            let mut frame = frame(random.u8(..2), random.u32(..), random.u8(..), b"data");
-            (0..4).for_each(|_| {
-                frame[random.usize(14..54)] = [1, 17, random.u8(..)][random.usize(..3)]
-            });
-            frame.truncate(random.usize(40..200));
-            tracker.carry(&frame, Some(true), (time, time << 24), |_| {});
-        }
-        tracker.end_all();
-        ended.extend(tracker.take_ended().map(|it| it.session));
-        ended.sort_unstable();
-        assert!(ended.len() > 10_000 && ended.into_iter().eq(1..=tracker.counts[0]));
+    /// How many connections it keeps, and how much memory for early segments.
+    #[cfg(test)]
+    pub(super) fn size(&self) -> (usize, usize) {
+        (self.entries.len(), self.held)
     }
 }

@@ -8,6 +8,7 @@ use crate::{Fault, Memory, Result};
 
 /// Where the kernel keeps its array of `struct page`, unless it says so in `vmemmap_base`.
 const PAGES: VirtAddr = VirtAddr(0xffff_ea00_0000_0000);
+const CORRUPT: Fault = Fault::Corrupt("a file's page");
 
 structure! {
     pub(super) struct Folio = "folio" {
@@ -51,17 +52,22 @@ impl<'a> Folio<'a> {
         Ok(self.flags()? & bit != 0)
     }
 
+    /// Where its first page is.
+    pub fn start(self) -> Result<PhysAddr> {
+        self.nth_page(0)
+    }
+
     /// Where it holds the file's page of this index.
     pub fn page(self, index: u64) -> Result<PhysAddr> {
+        self.nth_page(index.checked_sub(self.first_index()?).ok_or(CORRUPT)?)
+    }
+
+    fn nth_page(self, number: u64) -> Result<PhysAddr> {
         let (pages, size) = pages(self.memory)?;
-        let first_index = self.first_index()?;
         let address = || {
-            let frame = (self.address.0.checked_sub(pages.0)? / size)
-                .checked_add(index.checked_sub(first_index)?)?;
+            let frame = (self.address.0.checked_sub(pages.0)? / size).checked_add(number)?;
             frame.checked_mul(PAGE_SIZE as u64)
         };
-        address()
-            .map(PhysAddr)
-            .ok_or(Fault::Corrupt("a file's page"))
+        address().map(PhysAddr).ok_or(CORRUPT)
     }
 }

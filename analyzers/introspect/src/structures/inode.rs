@@ -24,7 +24,7 @@ const ATTR_SIZE: u32 = 1 << 3;
 structure! {
     pub struct Inode = "inode" {
         pub size: u64 = "i_size",
-        pub(super) number: u64 = "i_ino",
+        pub number: u64 = "i_ino",
         pub links: u32 = "i_nlink",
         pub(super) mode: u16 = "i_mode",
         flags: u32 = "i_flags",

@@ -144,6 +144,13 @@ impl<'a> Target<'a> {
             Node::OnDisk(inode) => inode.head(length),
         }
     }
+
+    pub fn size(self) -> Result<u64> {
+        match self.0 {
+            Node::Cached { inode, .. } => inode.size(),
+            Node::OnDisk(inode) => Ok(inode.size),
+        }
+    }
 }
 
 impl Inode<'_> {

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use reprise_pc::VirtAddr;
+
 use super::{Inode, Place, Structure, container};
-use crate::Result;
 use crate::memory::text;
+use crate::{Memory, Result};
 
 const UNIX: u16 = 1;
 const INET: u16 = 2;
 const INET6: u16 = 10;
-const TCP: u16 = 6;
-const UDP: u16 = 17;
+const SOCK_STREAM: u16 = 1;
+const IFF_LOOPBACK: u32 = 8;
 const UNIX_PATH_MAX: usize = 108;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +30,12 @@ pub enum Socket {
     },
 }
 
+impl Socket {
+    /// Values of `protocol`.
+    pub const TCP: u16 = 6;
+    pub const UDP: u16 = 17;
+}
+
 impl fmt::Display for Socket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -37,8 +45,8 @@ impl fmt::Display for Socket {
                 peer,
             } => {
                 match *protocol {
-                    TCP => write!(f, "TCP {local}"),
-                    UDP => write!(f, "UDP {local}"),
+                    Self::TCP => write!(f, "TCP {local}"),
+                    Self::UDP => write!(f, "UDP {local}"),
                     _ => write!(f, "protocol {protocol} {}", local.ip()),
                 }?;
                 peer.map_or(Ok(()), |peer| write!(f, " to {peer}"))
@@ -53,6 +61,7 @@ impl fmt::Display for Socket {
 structure! {
     struct SocketInode = "socket_alloc" {
         inode: Place = "vfs_inode",
+        socket: Place = "socket",
         sock: Sock<'a> = "socket.sk",
     }
 }
@@ -67,6 +76,29 @@ structure! {
         peer_ip4: [u8; 4] = "__sk_common.skc_daddr",
         ip6: [u8; 16] = "__sk_common.skc_v6_rcv_saddr",
         peer_ip6: [u8; 16] = "__sk_common.skc_v6_daddr",
+        kind: u16 = "sk_type",
+        route: Option<Route<'a>> = "sk_dst_cache",
+    }
+}
+
+structure! {
+    /// It begins with its `sock`.
+    struct TcpSock = "tcp_sock" {
+        next_sequence: u32 = "write_seq",
+    }
+}
+
+structure! {
+    struct Route = "dst_entry" {
+        device: Device<'a> = "dev",
+    }
+}
+
+structure! {
+    struct Device = "net_device" {
+        name: [u8; 16] = "name",
+        flags: u32 = "flags",
+        hardware: VirtAddr = "dev.parent",
     }
 }
 
@@ -85,9 +117,39 @@ structure! {
     }
 }
 
+impl<'a> Inode<'a> {
+    /// The inode of a `struct socket`, which is what the kernel's socket layer passes around.
+    pub fn of_socket(memory: &'a Memory<'a>, socket: VirtAddr) -> Result<Self> {
+        let both = container(memory, socket, SocketInode::socket)?;
+        Ok(Self::at(memory, both.inode()?.0))
+    }
+}
+
 impl<'a> Sock<'a> {
     pub fn of(inode: Inode<'a>) -> Result<Self> {
         container(inode.memory, inode.address, SocketInode::inode)?.sock()
+    }
+
+    /// Whether it sends a stream of bytes, and not messages.
+    pub fn is_stream(self) -> Result<bool> {
+        Ok(self.kind()? == SOCK_STREAM)
+    }
+
+    /// For a TCP socket, the sequence number that the next byte written to it will have.
+    pub fn next_sequence(self) -> Result<u32> {
+        TcpSock::at(self.memory, self.address).next_sequence()
+    }
+
+    /// The name of the interface that it last sent through, if that is neither the card nor a
+    /// loopback. A tunnel and a container's `veth` are such.
+    pub fn virtual_interface(self) -> Result<Option<String>> {
+        let Some(device) = self.route()?.map(Route::device).transpose()? else {
+            return Ok(None);
+        };
+        if device.flags()? & IFF_LOOPBACK != 0 || device.hardware()?.0 != 0 {
+            return Ok(None);
+        }
+        Ok(Some(text(&device.name()?)))
     }
 
     pub fn describe(self) -> Result<Socket> {

@@ -123,9 +123,28 @@ impl Io {
         }))
     }
 
-    /// The messages that `sendmmsg` or `recvmmsg` has moved, each with its length in bytes. Of a
-    /// call that has no result, they are all that it was given, with the lengths of their buffers.
+    /// The messages that `sendmmsg` or `recvmmsg` has moved, each with its length in bytes.
     pub fn batch(call: &SystemCall, guest: &Guest) -> Option<impl Iterator<Item = (Move, u64)>> {
+        let batch = Batch::of(call, guest)?;
+        let count = call.result.unwrap_or(0).max(0) as u64;
+        Some((0..count.min(IOV_MAX)).map(move |index| (batch.message(index), batch.moved(index))))
+    }
+
+    /// One of the messages that such a call has been given.
+    pub fn message(call: &SystemCall, guest: &Guest, index: u64) -> Option<Move> {
+        Some(Batch::of(call, guest)?.message(index))
+    }
+}
+
+/// A call of `sendmmsg` or `recvmmsg`.
+struct Batch<'a> {
+    words: Words<'a>,
+    inward: bool,
+    args: [u64; 6],
+}
+
+impl<'a> Batch<'a> {
+    fn of(call: &SystemCall, guest: &Guest<'a>) -> Option<Self> {
         use Abi::{I386, X86_64};
         let words = Words::of(call, guest);
         let (inward, args) = match (call.abi, call.number) {
@@ -136,29 +155,30 @@ impl Io {
             }
             _ => return None,
         };
-        let count = call.result.map_or(args[2], |result| result.max(0) as u64);
-        Some((0..count.min(IOV_MAX)).map(move |index| {
-            // An `mmsghdr` is the seven words of a `msghdr`, and then the length.
-            let header = args[1].wrapping_add(8 * words.width * index);
-            let buffers = words.message(header);
-            let length = match call.result {
-                Some(_) => (words.get(header, 7) as u32).into(),
-                None => buffers.iter().fold(0u64, |sum, buffer| {
-                    sum.saturating_add(buffer.end - buffer.start)
-                }),
-            };
-            let peeks = args[3] & MSG_PEEK != 0;
-            (
-                Move {
-                    inward,
-                    fd: args[0] as u32,
-                    buffers,
-                    peeks,
-                    position: None,
-                },
-                length,
-            )
-        }))
+        Some(Self {
+            words,
+            inward,
+            args,
+        })
+    }
+
+    /// The address of an `mmsghdr`, which is the seven words of a `msghdr` and then a length.
+    fn header(&self, index: u64) -> u64 {
+        self.args[1].wrapping_add(8 * self.words.width * index)
+    }
+
+    fn message(&self, index: u64) -> Move {
+        Move {
+            inward: self.inward,
+            fd: self.args[0] as u32,
+            buffers: self.words.message(self.header(index)),
+            peeks: self.args[3] & MSG_PEEK != 0,
+            position: None,
+        }
+    }
+
+    fn moved(&self, index: u64) -> u64 {
+        (self.words.get(self.header(index), 7) as u32).into()
     }
 }
 

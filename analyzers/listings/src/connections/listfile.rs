@@ -1,6 +1,6 @@
 //! A line of a list file, as the DARPA and MIT Lincoln Laboratory evaluation of 1998 wrote them.
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use reprise_pass::Finding;
@@ -39,7 +39,7 @@ const SERVICES: [(u16, &str); 26] = [
 /// after 1970. Nobody has yet said that it is an attack.
 pub fn listed(finding: &Finding, started: u64) -> Option<(u64, String)> {
     let field = |name| finding.details.get(name);
-    let end = |name| field(name)?.as_str()?.parse::<SocketAddrV4>().ok();
+    let end = |name| field(name)?.as_str()?.parse::<SocketAddr>().ok();
     let session = field("session")?.as_u64()?;
     let source = end("source")?;
     let destination = end("destination")?;
@@ -49,7 +49,7 @@ pub fn listed(finding: &Finding, started: u64) -> Option<(u64, String)> {
         .ok()?
         .strftime("%m/%d/%Y %H:%M:%S");
     let lasted = (last - first) as u64;
-    let known = |end: SocketAddrV4| SERVICES.iter().find(|it| it.0 == end.port()).map(|it| it.1);
+    let known = |end: SocketAddr| SERVICES.iter().find(|it| it.0 == end.port()).map(|it| it.1);
     let service = known(destination).or(known(source)).unwrap_or("unknown");
     let ports = format!("{} {}", source.port(), destination.port());
     let what = match field("protocol")?.as_str()? {

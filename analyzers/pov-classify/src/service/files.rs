@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use reprise_pass::structures::{File, FileId, TaskStruct};
-use reprise_pass::{Fault, Guest, PAGE_SIZE, VirtAddr};
+use reprise_pass::{Fault, Guest, Memory, PAGE_SIZE, SystemCall, VirtAddr};
 use rustc_hash::FxHashMap;
 
-use super::calls::Returned;
 use super::flag_file::FlagFile;
-use super::stream::Search;
+use super::scanner::Search;
 use crate::inquest::Opening;
 use crate::site::Site;
 use crate::traffic::{PATH_MAX, pieces};
@@ -24,13 +23,13 @@ pub struct Process {
 
 /// A regular file that a call has just used.
 #[derive(Clone, Copy)]
-pub struct Used<'a> {
+pub struct RegularFile<'a> {
     pub fd: u32,
     pub file: File<'a>,
     pub task: TaskStruct<'a>,
 }
 
-impl<'a> Used<'a> {
+impl<'a> RegularFile<'a> {
     pub fn of(fd: u32, task: TaskStruct<'a>) -> Result<Option<Self>, Fault> {
         let Some(file) = task.file(fd)? else {
             return Ok(None);
@@ -73,17 +72,14 @@ impl Files {
         self.processes.entry(pid).or_default()
     }
 
-    /// `path` is the address that the call was given.
+    /// `call` has just opened this file by the path at the address `path`.
     pub fn open(
         &mut self,
-        used: Used,
+        used: RegularFile,
+        call: &SystemCall,
         path: u64,
-        Returned {
-            call,
-            guest,
-            memory,
-            ..
-        }: Returned,
+        guest: &Guest,
+        memory: &Memory,
         search: &mut Search,
     ) -> Result<(), Fault> {
         let flag = self.flag.as_mut();
@@ -110,7 +106,7 @@ impl Files {
     /// call wrote.
     pub fn is_flag(
         &mut self,
-        used: Used,
+        used: RegularFile,
         written: Option<u64>,
         search: &mut Search,
     ) -> Result<bool, Fault> {
@@ -121,7 +117,7 @@ impl Files {
 
     pub fn read(
         &mut self,
-        used: Used,
+        used: RegularFile,
         buffers: &[Range<u64>],
         guest: &Guest,
         search: &mut Search,
@@ -141,7 +137,7 @@ impl Files {
 
     /// To search each library would take long, so a mapped file is judged only if it is a page or
     /// less.
-    pub fn map(&mut self, used: Used, search: &mut Search) -> Result<(), Fault> {
+    pub fn map(&mut self, used: RegularFile, search: &mut Search) -> Result<(), Fault> {
         let contents = || used.file.inode().ok()?.contents(PAGE_SIZE as u64).ok()?;
         let has_flag = self.is_flag(used, None, search)?
             || search
@@ -156,7 +152,7 @@ impl Files {
     }
 
     /// The call that opened it, if that was its own process's and gave this descriptor.
-    pub fn opening_of(&mut self, used: Used) -> Result<Option<Opening>, Fault> {
+    pub fn opening_of(&mut self, used: RegularFile) -> Result<Option<Opening>, Fault> {
         let id = used.file.inode()?.id()?;
         let opened = self.process(used.task.describe()?.pid).opened.get(&used.fd);
         Ok(opened
@@ -164,7 +160,7 @@ impl Files {
             .map(|(_, opening)| opening.clone()))
     }
 
-    fn take_flag(&mut self, used: Used) -> Result<(), Fault> {
+    fn take_flag(&mut self, used: RegularFile) -> Result<(), Fault> {
         if let Some(opening) = self.opening_of(used)? {
             self.process(used.task.describe()?.pid).opening = Some(opening);
         }

@@ -3,13 +3,25 @@
 use std::path::{Path, PathBuf};
 
 use reprise_pass::structures::{File, FileId, Inode, Structure, Target, TaskStruct};
-use reprise_pass::{Abi, Fault, Finding, Guest, Memory, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr};
+use reprise_pass::{
+    Abi, Ending, Fault, Finding, Guest, Memory, PAGE_SIZE, Past, PhysAddr, SystemCall, VirtAddr,
+    limit,
+};
 
-use super::values::{PREFIX, SHORTEST, Values};
+use super::flag_text::{Parts, is_binary};
+use super::values::{FlagValues, SHORTEST};
 use crate::traffic::PATH_MAX;
 
-/// How much of the file is read, to find the start of its value among white space.
+limit!(
+    static TEXT = "flag-file",
+    1 << 20,
+    "bytes of text in the flag's file",
+    "leaks of the flags on later lines are missed",
+);
+
+/// How much of the file is read first, and before each send.
 const HEAD: u64 = PAGE_SIZE as u64;
+const CHECK_PATH: &str = "check the path";
 
 /// Why no file is known.
 #[derive(Clone, Copy)]
@@ -19,6 +31,11 @@ enum Absence {
     Undecided(Fault),
     /// It was there at the end, and had not been seen before.
     Late,
+}
+
+struct Draft {
+    value: Vec<u8>,
+    is_certain: bool,
 }
 
 pub struct FlagFile {
@@ -33,10 +50,11 @@ pub struct FlagFile {
     file: Result<FileId, Absence>,
     /// Where its inode was last seen.
     inode: Option<VirtAddr>,
-    head: Vec<u8>,
-    /// A value that a write has left without a line's end. If the next write adds to it, it was no
-    /// value.
-    draft: Option<Vec<u8>>,
+    /// What it held when it was last read.
+    contents: Vec<u8>,
+    /// The values that a write has left without a line's end. If the next write adds to the file,
+    /// they were no values.
+    drafts: Vec<Draft>,
     has_held_any: bool,
     has_held_short: bool,
     unreadable: Option<Fault>,
@@ -51,15 +69,15 @@ impl FlagFile {
             last_name: String::new(),
             file: Err(Absence::Missing),
             inode: None,
-            head: Vec::new(),
-            draft: None,
+            contents: Vec::new(),
+            drafts: Vec::new(),
             has_held_any: false,
             has_held_short: false,
             unreadable: None,
         }
     }
 
-    pub fn start(&mut self, guest: &Guest, memory: &Memory, values: &mut Values) {
+    pub fn start(&mut self, guest: &Guest, memory: &Memory, values: &mut FlagValues) {
         let mut pages = guest
             .ram
             .ranges()
@@ -76,7 +94,7 @@ impl FlagFile {
         call: &SystemCall,
         guest: &Guest,
         memory: &Memory,
-        values: &mut Values,
+        values: &mut FlagValues,
     ) {
         let is_on_the_way = |&place: &usize| {
             let path = guest.user_string(VirtAddr(call.args[place]), PATH_MAX);
@@ -99,7 +117,7 @@ impl FlagFile {
         file: File,
         task: TaskStruct,
         memory: &Memory,
-        values: &mut Values,
+        values: &mut FlagValues,
     ) -> Result<bool, Fault> {
         if !self.is_pack
             && self.file.ok() != Some(file.inode()?.id()?)
@@ -117,7 +135,7 @@ impl FlagFile {
         file: File,
         task: TaskStruct,
         written: Option<u64>,
-        values: &mut Values,
+        values: &mut FlagValues,
     ) -> Result<bool, Fault> {
         let inode = file.inode()?;
         let id = inode.id()?;
@@ -128,26 +146,35 @@ impl FlagFile {
         if is_flag {
             self.file = Ok(id);
             self.inode = Some(inode.address);
-            self.learn(inode.head(HEAD), written, values);
+            self.learn(
+                read(inode.size(), |length| inode.head(length)),
+                written,
+                values,
+            );
         }
         Ok(is_flag)
     }
 
     /// Learns of a change that took no call, such as a store to a mapping.
-    pub fn refresh(&mut self, memory: &Memory, values: &mut Values) {
+    pub fn refresh(&mut self, memory: &Memory, values: &mut FlagValues) {
         let inode = self.inode.map(|address| Inode::at(memory, address));
         // The kernel may have freed it.
         let inode = inode.filter(|inode| inode.id().is_ok_and(|id| self.file.ok() == Some(id)));
         self.inode = inode.map(|inode| inode.address);
-        if let Some(Ok(head)) = inode.map(|inode| inode.head(HEAD))
-            && head != self.head
+        if let Some(inode) = inode
+            && let Ok(head) = inode.head(HEAD)
+            && head != self.contents[..self.contents.len().min(HEAD as usize)]
         {
-            self.learn(Ok(head), None, values);
+            self.learn(
+                read(inode.size(), |length| inode.head(length)),
+                None,
+                values,
+            );
         }
     }
 
     /// A file that was never seen is looked for once more, even in a pack, to say why.
-    pub fn finish(&mut self, memory: &Memory, values: &mut Values) {
+    pub fn finish(&mut self, memory: &Memory, values: &mut FlagValues) {
         if self.file.is_err() {
             self.look_up(memory, values);
             self.file = self.file.and(Err(Absence::Late));
@@ -155,18 +182,14 @@ impl FlagFile {
     }
 
     /// Why leaks of the flag may have been missed, now that the trace is over.
-    pub fn unchecked(&self, at: u64) -> Option<Finding> {
-        let is_short = self.has_held_short
-            || self
-                .draft
-                .as_ref()
-                .is_some_and(|draft| draft.len() < SHORTEST);
+    pub fn unchecked(&self, past: &Past) -> Option<Finding> {
+        let is_short = self.has_held_short || self.drafts.iter().any(Draft::is_short);
         let (why, advice) = match (self.file, self.unreadable) {
-            (Err(Absence::Missing), _) => ("names no file of the guest".into(), "check the path"),
-            (Err(Absence::Irregular), _) => ("is not a regular file".into(), "check the path"),
+            (Err(Absence::Missing), _) => ("names no file of the guest".into(), CHECK_PATH),
+            (Err(Absence::Irregular), _) => ("is not a regular file".into(), CHECK_PATH),
             (Err(Absence::Undecided(fault)), _) => (
                 format!("was never opened, and cannot be looked up because {fault}"),
-                "check the path",
+                CHECK_PATH,
             ),
             (Err(Absence::Late), _) if self.is_pack => (
                 "was never opened by that path in this pack".into(),
@@ -181,17 +204,26 @@ impl FlagFile {
                 format!("has held a value of fewer than {SHORTEST} bytes"),
                 "use a longer flag",
             ),
-            _ if !self.has_held_any => ("has never held a value".into(), "check the path"),
+            _ if !self.has_held_any => ("has never held a value".into(), CHECK_PATH),
             _ => return None,
         };
-        let message = format!(
-            "--flag {} {why}, so leaks of the flag may be missed; {advice}",
-            self.path.display()
-        );
-        Some(Finding::unchecked("flag-unseen", at, message))
+        let path = self.path.display();
+        let stops_short = matches!(past.ending(), None | Some(Ending::Rotated | Ending::Cut));
+        let message = match stops_short && advice == CHECK_PATH {
+            true => format!(
+                "the replay stops before the run's end, and no value of --flag {path} is known by \
+                 then, so leaks of the flag may be missed; analyze the whole recording"
+            ),
+            false => format!("--flag {path} {why}, so leaks of the flag may be missed; {advice}"),
+        };
+        Some(Finding::unchecked(
+            "flag-unseen",
+            *past.span().end(),
+            message,
+        ))
     }
 
-    fn look_up(&mut self, memory: &Memory, values: &mut Values) {
+    fn look_up(&mut self, memory: &Memory, values: &mut FlagValues) {
         let lookup = memory.look_up(&self.path.to_string_lossy());
         self.names = lookup.names;
         self.last_name = lookup.last;
@@ -199,46 +231,87 @@ impl FlagFile {
             Ok((id, target)) => {
                 self.file = Ok(id);
                 self.inode = target.inode().map(|inode| inode.address);
-                self.learn(target.head(HEAD), None, values);
+                self.learn(
+                    read(target.size(), |length| target.head(length)),
+                    None,
+                    values,
+                );
             }
             // A file that has been moved away is still the flag's, until another takes its place.
             Err(absence) => self.file = self.file.or(Err(absence)),
         }
     }
 
-    fn learn(&mut self, head: Result<Vec<u8>, Fault>, written: Option<u64>, values: &mut Values) {
-        let head = match head {
-            Ok(head) => head,
+    /// Takes what the file now holds. `written` counts what the call that used it wrote.
+    fn learn(
+        &mut self,
+        contents: Result<Vec<u8>, Fault>,
+        written: Option<u64>,
+        values: &mut FlagValues,
+    ) {
+        let contents = match contents {
+            Ok(contents) => contents,
             Err(fault) => return self.unreadable = Some(fault),
         };
-        let added = head
-            .strip_prefix(&self.head[..])
-            .map(|added| added.len() as u64);
-        match self.draft.take() {
-            Some(draft) if written.is_some() && written == added => values.remove(&draft),
-            Some(draft) => self.has_held_short |= draft.len() < SHORTEST,
-            None => {}
-        }
-        let value = value_in(&head);
-        if !value.is_empty() {
-            let is_short = value.len() < SHORTEST;
-            let is_new = values.insert(value);
-            if (is_new || is_short) && written.is_some() && !head.ends_with(b"\n") {
-                self.draft = Some(value.into());
-            } else {
-                self.has_held_short |= is_short;
+        let added = contents.strip_prefix(&self.contents[..]);
+        let is_continued = written.is_some() && written == added.map(|added| added.len() as u64);
+        for draft in std::mem::take(&mut self.drafts) {
+            match is_continued {
+                true => _ = values.set(draft.is_certain).remove(&draft.value),
+                false => self.has_held_short |= draft.is_short(),
             }
-            self.has_held_any = true;
+        }
+        if is_continued || contents != self.contents {
+            let is_unfinished = written.is_some() && !contents.ends_with(b"\n");
+            self.add(&Parts::of(&contents), is_unfinished, values);
+        }
+        if contents.iter().any(u8::is_ascii_graphic) {
             // What was not in memory is there once it has been read.
             self.unreadable = self.unreadable.filter(|_| written.is_some());
-        } else if head.len() as u64 == HEAD
-            && written.is_none()
-            && head.iter().all(u8::is_ascii_whitespace)
-        {
-            self.has_held_short = true;
         }
-        self.head = head;
+        self.contents = contents;
     }
+
+    fn add(&mut self, parts: &Parts, is_unfinished: bool, values: &mut FlagValues) {
+        self.has_held_any |= !parts.flags.is_empty();
+        for (list, is_certain) in [(&parts.flags, true), (&parts.possible, false)] {
+            for &value in list {
+                let is_new = values.set(is_certain).insert(value);
+                let is_short = is_certain && value.len() < SHORTEST;
+                if is_unfinished && (is_new || is_short) {
+                    let value = value.into();
+                    self.drafts.push(Draft { value, is_certain });
+                } else {
+                    self.has_held_short |= is_short;
+                }
+            }
+        }
+        // A greeting that was written first was all that the file held for a while.
+        for greeting in &parts.greetings {
+            if values.flags.remove(greeting) {
+                values.possible.insert(greeting);
+            }
+        }
+    }
+}
+
+impl Draft {
+    fn is_short(&self) -> bool {
+        self.is_certain && self.value.len() < SHORTEST
+    }
+}
+
+/// Reads all of a text, and the start of any other file. `head` reads up to a length.
+fn read(
+    size: Result<u64, Fault>,
+    head: impl Fn(u64) -> Result<Vec<u8>, Fault>,
+) -> Result<Vec<u8>, Fault> {
+    let start = head(HEAD)?;
+    let size = size?;
+    if size <= HEAD || is_binary(&start) {
+        return Ok(start);
+    }
+    head(TEXT.clamp(size))
 }
 
 fn regular(target: Result<Option<Target>, Fault>) -> Result<(FileId, Target), Absence> {
@@ -249,14 +322,6 @@ fn regular(target: Result<Option<Target>, Fault>) -> Result<(FileId, Target), Ab
         true => Ok((target.id().map_err(Absence::Undecided)?, target)),
         false => Err(Absence::Irregular),
     }
-}
-
-/// The start of what a file holds, without the white space or zeros that pad it.
-fn value_in(head: &[u8]) -> &[u8] {
-    let is_text = |byte: &u8| *byte != 0 && !byte.is_ascii_whitespace();
-    let value = &head[head.iter().position(is_text).unwrap_or(head.len())..];
-    let value = &value[..value.len().min(PREFIX)];
-    &value[..value.iter().rposition(is_text).map_or(0, |last| last + 1)]
 }
 
 /// `mount`, `umount`, `move_mount`, `chroot` and `pivot_root`.

@@ -1,84 +1,120 @@
 //! Ordinary Linux services: their flags on the way out, and the explanations of their leaks and
 //! crashes.
+//!
+//! Flags are sought in the packets that leave at the card or cross the loopback, as the
+//! [`Tracker`] puts them in order. A sender's buffer or file would not do, since it can change
+//! between the call and the moment when the kernel reads it. The kernel's socket layer says which
+//! [call](send) queued each byte, so that a [leak] can name its process and be explained.
 
 mod calls;
-mod connections;
 mod files;
 mod flag_file;
+mod flag_text;
 mod incidents;
+mod leak;
+mod outgoing;
 mod pattern;
+mod scanner;
 mod secret;
 mod send;
+mod socket_layer;
 mod sockets;
-mod stream;
-mod unfinished;
 mod values;
 
-use calls::Returned;
-use connections::{Connection, Connections};
 use files::Files;
 use flag_file::FlagFile;
 use incidents::{Evidence, Incidents, fingerprint};
+use leak::Reporter;
+use outgoing::Outgoing;
 use pattern::Matcher;
-use reprise_pass::structures::{Opened, TaskStruct};
+use reprise_pass::network::Tracker;
 use reprise_pass::{
-    Fault, Finding, Findings, Guest, Linux, Memory, Past, SeekError, SystemCall, Task, VirtAddr,
+    Event, Fault, Findings, Guest, Linux, Memory, Past, SeekError, SystemCall, VirtAddr,
 };
 use rustc_hash::FxHashSet;
+use scanner::Search;
 pub use secret::Secret;
-use send::Detector;
-use sockets::SocketLayer;
-use stream::Search;
-use values::Values;
+use send::Sends;
+use socket_layer::SocketLayer;
+use sockets::Sockets;
+use values::FlagValues;
 
 use crate::control::Crash;
 
 pub struct Services {
     search: Search,
     files: Files,
-    sockets: SocketLayer,
-    connections: Connections,
+    socket_layer: SocketLayer,
+    sockets: Sockets,
+    sends: Sends,
+    tracker: Tracker,
+    outgoing: Outgoing,
     incidents: Incidents,
-    /// The ways of sending that have been reported as unchecked.
-    unsearched: FxHashSet<&'static str>,
+    /// The kinds of unchecked finding that have been reported. Each is reported once.
+    warned: FxHashSet<&'static str>,
 }
 
 impl Services {
     pub fn new(secret: Secret, linux: &Linux) -> Self {
         Self {
             search: Search {
-                values: Values::default(),
+                values: FlagValues::default(),
                 pattern: secret.pattern.map(Matcher::new),
             },
             files: Files::new(secret.path.map(FlagFile::new)),
-            sockets: SocketLayer::new(linux),
-            connections: Connections::default(),
+            socket_layer: SocketLayer::new(linux),
+            sockets: Sockets::default(),
+            sends: Sends::default(),
+            tracker: Tracker::new(Some(linux)),
+            outgoing: Outgoing::default(),
             incidents: Incidents::default(),
-            unsearched: FxHashSet::default(),
+            warned: FxHashSet::default(),
         }
     }
 
-    /// Those that [`Services::reach`] must be shown.
+    /// The addresses that [`Services::observe`] must be shown, besides packets and system calls.
     pub fn addresses(&self) -> impl Iterator<Item = VirtAddr> {
-        self.sockets.sends.iter().copied().chain(self.sockets.close)
+        let loopback = self.tracker.subscriptions().addresses;
+        self.socket_layer.addresses().chain(loopback)
     }
 
     pub fn start(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) {
-        self.sockets
-            .blindness(guest.at)
-            .into_iter()
-            .for_each(|finding| findings.report(finding));
+        self.socket_layer.check(guest.at, findings);
         if let Some(flag) = &mut self.files.flag {
             flag.start(guest, memory, &mut self.search.values);
         }
     }
 
-    pub fn reach(&mut self, address: VirtAddr, guest: &Guest, findings: &mut Findings) {
-        if Some(address) != self.sockets.close {
-            self.sockets.note_send(guest);
-        } else if let Some(mut connection) = self.connections.remove(VirtAddr(guest.argument(0))) {
-            self.detector(findings).end_message(&mut connection);
+    pub fn observe(
+        &mut self,
+        event: &Event,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
+        match *event {
+            Event::SystemCallEntry(call) => self.sends.enter(call),
+            Event::SystemCall(call) => return self.leave(call, guest, findings),
+            Event::Address(address) if self.socket_layer.is_send(address) => {
+                return self.begin_send(guest, findings);
+            }
+            Event::Address(address) if self.socket_layer.is_close(address) => {
+                self.sockets.close(VirtAddr(guest.argument(0)));
+            }
+            _ => {
+                if let Some(frame) = self.tracker.frame(event, guest) {
+                    let mut reporter = Reporter {
+                        incidents: &mut self.incidents,
+                        warned: &mut self.warned,
+                        sends: &self.sends,
+                        guest,
+                        findings,
+                    };
+                    self.outgoing
+                        .carry(&frame, &mut self.tracker, &mut self.search, &mut reporter);
+                }
+            }
         }
+        Ok(())
     }
 
     pub fn born(&mut self, pid: u32, at: u64) {
@@ -97,113 +133,61 @@ impl Services {
         );
     }
 
-    pub fn exit(&mut self, task: &Task, is_last: bool, findings: &mut Findings) {
-        let unread = self.sockets.exit(task);
-        self.report_unread(unread, findings);
-        if is_last {
-            self.files.exit(task.pid);
-        }
+    /// The last thread of a process has exited.
+    pub fn exit(&mut self, pid: u32) {
+        self.files.exit(pid);
     }
 
-    pub fn leave(
+    fn leave(
         &mut self,
         call: &SystemCall,
         guest: &Guest,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let (Some(task), Some(memory)) = (&call.task, guest.memory()) else {
-            return Ok(());
-        };
-        let is_read = match call.result {
-            Some(result) => {
-                let returned = Returned {
-                    call,
-                    pid: task.pid,
-                    task: memory.current()?,
-                    guest,
-                    memory: &memory,
-                };
-                self.returned(returned, result, findings)
-            }
-            None if self.sockets.is_sending(task) => self.unfinished(call, task, guest, findings),
-            None => Ok(false),
-        };
-        // A fault has a finding of its own.
-        let unread = self.sockets.leave(call, is_read != Ok(false));
-        self.report_unread(unread, findings);
-        is_read.map(drop)
+        let send = self.sends.leave(call);
+        // A call that never returned may have sent something too.
+        if let Some(send) = send.filter(|send| send.is_of_flag_file)
+            && let length @ 1.. = call.result.unwrap_or(1)
+            && self.sockets.begin_relay(send.socket.inode)
+        {
+            let (outgoing, _, mut reporter) = self.split(guest, findings);
+            outgoing.expect_flag_file(send, length as u64, &mut reporter);
+        }
+        self.note_returned(call, guest)
     }
 
-    /// Takes out the connection of an Internet socket. It must be put back under the address.
-    fn connection(
-        &mut self,
-        fd: u32,
-        task: TaskStruct,
-    ) -> Result<Option<(VirtAddr, Box<Connection>)>, Fault> {
-        let Some(file) = task.file(fd)? else {
-            return Ok(None);
-        };
-        let Opened::Socket(inode, socket) = task.opened(file)? else {
-            return Ok(None);
-        };
-        let address = file.inode()?.address;
-        Ok(self
-            .connections
-            .take(address, inode, &socket)
-            .map(|connection| (address, connection)))
-    }
-
-    fn detector<'a, 'f>(&'a mut self, findings: &'a mut Findings<'f>) -> Detector<'a, 'f> {
-        Detector {
-            search: &mut self.search,
+    /// The parts that finding and reporting leaks takes.
+    fn split<'a, 'f>(
+        &'a mut self,
+        guest: &'a Guest,
+        findings: &'a mut Findings<'f>,
+    ) -> (&'a mut Outgoing, &'a mut Search, Reporter<'a, 'f>) {
+        let reporter = Reporter {
             incidents: &mut self.incidents,
+            warned: &mut self.warned,
+            sends: &self.sends,
+            guest,
             findings,
-        }
+        };
+        (&mut self.outgoing, &mut self.search, reporter)
     }
 
-    fn report_unread(&mut self, send: Option<(u64, Task)>, findings: &mut Findings) {
-        if let Some((at, task)) = send {
-            self.report_unsearched(
-                "through io_uring, or in another way that is not decoded",
-                at,
-                Some(&task),
-                findings,
-            );
-        }
-    }
-
-    /// Once for each way.
-    fn report_unsearched(
-        &mut self,
-        how: &'static str,
-        at: u64,
-        task: Option<&Task>,
-        findings: &mut Findings,
-    ) {
-        if self.unsearched.insert(how) {
-            let message = format!(
-                "bytes that are sent on an Internet socket {how} are not searched for flags; \
-                 look for them in the trace's packets"
-            );
-            findings.report(Finding::unchecked("send-unseen", at, message).of(task));
-        }
-    }
-
-    pub fn finish(&mut self, memory: &Memory, findings: &mut Findings) {
-        for mut connection in self.connections.drain() {
-            self.detector(findings).end_message(&mut connection);
-        }
-        let unread = self.sockets.finish();
-        self.report_unread(unread, findings);
-        if let Some(flag) = &mut self.files.flag {
-            flag.finish(memory, &mut self.search.values);
+    pub fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        let (outgoing, search, mut reporter) = self.split(guest, findings);
+        outgoing.finish(search, &mut reporter);
+        findings.report_tracker_fault(&mut self.tracker);
+        self.tracker.end_all();
+        self.tracker.take_ended().for_each(drop);
+        self.sockets = Sockets::default();
+        if let (Some(flag), Some(memory)) = (&mut self.files.flag, guest.memory()) {
+            flag.finish(&memory, &mut self.search.values);
         }
     }
 
     pub fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let outcome = self.incidents.explain(past, findings);
         let flag = self.files.flag.as_ref().filter(|_| past.is_last());
-        if let Some(finding) = flag.and_then(|flag| flag.unchecked(*past.span().end())) {
+        if let Some(finding) = flag.and_then(|flag| flag.unchecked(past)) {
             findings.report(finding);
         }
         outcome

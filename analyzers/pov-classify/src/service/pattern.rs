@@ -186,24 +186,19 @@ impl Matcher {
         }
     }
 
-    /// No more comes for now. Reports each match that no further byte can undo, and says whether
-    /// there is one left that the next byte decides, as it does after `\b`.
-    pub fn pause(
-        &mut self,
-        progress: &mut Progress,
-        window: &Window,
-        found: &mut Vec<Range<u64>>,
-    ) -> bool {
+    /// No more comes for now. Reports each match that no further byte can undo. One that the next
+    /// byte decides, as it does after `\b`, is left.
+    pub fn pause(&mut self, progress: &mut Progress, window: &Window, found: &mut Vec<Range<u64>>) {
         loop {
             let state = self.resume(progress, window, window.bytes.len());
             let matches_at_end = self.matches_at_end(state);
             if matches_at_end && (0..=u8::MAX).all(|byte| self.next(state, byte).is_match()) {
                 progress.end = Some(window.end());
                 self.report(progress, window, window.end(), found);
-                return false;
+                return;
             }
             let Some(end) = progress.end else {
-                return matches_at_end;
+                return;
             };
             let at = self.close(progress, window, end, found);
             self.scan(progress, window, at, found);

@@ -1,141 +1,49 @@
-//! A call that sends on a connection, and the leaks that it makes.
+//! Who asked the kernel to send each byte.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 
-use reprise_pass::{Findings, Guest, Severity};
+use reprise_pass::network::Placement;
+use reprise_pass::{Guest, SystemCall, VirtAddr};
+use rustc_hash::FxHashMap;
 
-use super::connections::Connection;
-use super::incidents::{Evidence, Incidents, fingerprint};
-use super::stream::{Flag, Search};
-use crate::control::callers;
-use crate::inquest::{Leak, Opening};
+use super::sockets::{Identity, Kind};
+use crate::inquest::Opening;
 use crate::site::Site;
 
-#[derive(Clone)]
-pub struct Sending {
+/// One request to send on a socket: a system call, a message of `sendmmsg`, or an operation of
+/// io_uring. It is kept until its bytes have left, which may be long after the call returns.
+pub struct SendRequest {
+    /// The call that its thread was in, or else the place in the kernel.
     pub site: Site,
     /// When its process began.
     pub born: u64,
-    /// What it has sent, as offsets in the connection's stream.
-    pub span: Range<u64>,
-    /// Where that was in memory. A relay has none.
+    pub socket: Rc<Identity>,
+    /// The start of what had last been read from the socket.
+    pub request: Vec<u8>,
+    /// Where its bytes were in memory, if that is known.
     pub buffers: Vec<Range<u64>>,
     /// How its process last opened a file with a flag, or the file that it relays.
     pub opening: Option<Opening>,
-    /// Known once it has leaked, or may have.
-    pub callers: Option<Vec<usize>>,
-    pub has_leaked: bool,
+    /// Whether the kernel takes its bytes from the flag's file.
+    pub is_of_flag_file: bool,
+    /// Where it begins in a TCP stream, if that was known when it was made.
+    pub placement: Option<Placement>,
+    /// Whether its place is known, from that or from its first packet.
+    pub is_placed: Cell<bool>,
+    pub has_leaked: Cell<bool>,
 }
 
-/// Where a send's flags are sought, and where they are reported.
-pub struct Detector<'a, 'f> {
-    pub search: &'a mut Search,
-    pub incidents: &'a mut Incidents,
-    pub findings: &'a mut Findings<'f>,
-}
-
-impl Detector<'_, '_> {
-    pub fn piece(
-        &mut self,
-        send: &mut Sending,
-        connection: &mut Connection,
-        piece: &[u8],
-        guest: &Guest,
-    ) {
-        let flags = connection.stream.send(piece, self.search);
-        send.span.end = connection.stream.sent();
-        self.report(flags, send, connection, guest);
+impl SendRequest {
+    /// The length of its buffers.
+    pub fn length(&self) -> u64 {
+        let lengths = self.buffers.iter().map(|it| it.end - it.start);
+        lengths.fold(0, u64::saturating_add)
     }
 
-    /// Follows the last piece. Says whether the call has leaked.
-    pub fn end(&mut self, mut send: Sending, connection: &mut Connection, guest: &Guest) -> bool {
-        let flags = connection.stream.pause(self.search);
-        self.report(flags, &mut send, connection, guest);
-        if connection.has_datagrams {
-            let flags = connection.stream.end_message(self.search);
-            self.report(flags, &mut send, connection, guest);
-        }
-        let has_leaked = send.has_leaked;
-        connection.is_answered = true;
-        connection.undecided = connection.stream.is_undecided().then(|| {
-            send.callers.get_or_insert_with(|| callers(guest));
-            send.into()
-        });
-        has_leaked
-    }
-
-    /// The peer has answered, or the connection is gone.
-    pub fn end_message(&mut self, connection: &mut Connection) {
-        let flags = connection.stream.end_message(self.search);
-        if let Some(mut send) = connection.undecided.take() {
-            flags
-                .into_iter()
-                .for_each(|flag| self.leak(Some(flag), &mut send, connection));
-        }
-    }
-
-    fn report(
-        &mut self,
-        flags: Vec<Flag>,
-        send: &mut Sending,
-        connection: &mut Connection,
-        guest: &Guest,
-    ) {
-        for flag in flags {
-            match connection
-                .undecided
-                .take()
-                .filter(|earlier| flag.span.end <= earlier.span.end)
-            {
-                Some(mut earlier) => self.leak(Some(flag), &mut earlier, connection),
-                None => {
-                    send.callers.get_or_insert_with(|| callers(guest));
-                    self.leak(Some(flag), send, connection);
-                }
-            }
-        }
-    }
-
-    /// With no flag, it is a part of the flag's file. A call is explained once, by its first flag.
-    pub fn leak(&mut self, flag: Option<Flag>, send: &mut Sending, connection: &Connection) {
-        let text = flag.as_ref().map(|flag| flag.text.as_str());
-        let message = format!(
-            "leak: it sends {} on {}",
-            text.unwrap_or("the flag's file"),
-            connection.name
-        );
-        let alert = send
-            .site
-            .finding("leak", Severity::Alert, message)
-            .with("connection", &*connection.name);
-        let alert = text
-            .into_iter()
-            .fold(alert, |alert, text| alert.with("flag", text));
-        if !std::mem::replace(&mut send.has_leaked, true) {
-            let offset = flag
-                .as_ref()
-                .map_or(0, |flag| flag.span.start.saturating_sub(send.span.start));
-            let traits = send.traits(connection, text, offset);
-            let evidence = match send.address_of(offset) {
-                Some(address) => Evidence::Leak(
-                    Leak {
-                        call: send.site.clone(),
-                        address,
-                    },
-                    send.opening.clone(),
-                ),
-                None => Evidence::Relay(send.opening.clone()),
-            };
-            self.incidents
-                .add("leak", &send.site, send.born, evidence, traits);
-        }
-        // Its explanation must wait for the end, but someone may be following the recording.
-        self.findings.report(alert);
-    }
-}
-
-impl Sending {
-    fn address_of(&self, mut offset: u64) -> Option<u64> {
+    /// Where the byte was in memory that is this far into what it sends.
+    pub fn address_of(&self, mut offset: u64) -> Option<u64> {
         for buffer in &self.buffers {
             match offset.checked_sub(buffer.end - buffer.start) {
                 Some(rest) => offset = rest,
@@ -144,41 +52,92 @@ impl Sending {
         }
         None
     }
-
-    /// What may tell a theft from a checker's or a decoy's routine leak by the same instruction.
-    fn traits(&self, connection: &Connection, flag: Option<&str>, offset: u64) -> Vec<u64> {
-        let path = self
-            .opening
-            .as_ref()
-            .map_or(&[][..], |opening| &opening.name);
-        let mut traits = vec![
-            fingerprint(&self.callers),
-            fingerprint(connection.port),
-            fingerprint(connection.peer),
-            fingerprint(offset),
-            fingerprint(self.span.end - self.span.start),
-        ];
-        for text in [
-            path,
-            &connection.request,
-            flag.unwrap_or_default().as_bytes(),
-        ] {
-            traits.extend(likenesses(text));
-        }
-        traits
-    }
 }
 
-/// A text itself, its words that have no digit, its punctuation, and its length. Routine texts may
-/// all differ, as by their IDs, and yet be alike in one of the others.
-fn likenesses(text: &[u8]) -> [u64; 4] {
-    let words = text.split(|byte| !byte.is_ascii_alphanumeric());
-    let words = Vec::from_iter(words.filter(|word| !word.iter().any(u8::is_ascii_digit)));
-    let punctuation = Vec::from_iter(text.iter().filter(|byte| !byte.is_ascii_alphanumeric()));
-    [
-        fingerprint(text),
-        fingerprint(words),
-        fingerprint(punctuation),
-        fingerprint(text.len()),
-    ]
+/// A system call that is under way.
+pub struct OpenCall {
+    pub call: SystemCall,
+    /// The last send that it has made, and how many it has.
+    pub send: Option<Rc<SendRequest>>,
+    pub count: u64,
+}
+
+/// The sends that are under way.
+#[derive(Default)]
+pub struct Sends {
+    /// By the address of each one's task.
+    calls: FxHashMap<VirtAddr, OpenCall>,
+    /// The last send of all. It stands for a thread that sends outside any call, as io_uring's do.
+    last: Option<Rc<SendRequest>>,
+    /// The last datagram or raw packet, which may be waiting for an answer to ARP.
+    last_message: Option<Rc<SendRequest>>,
+    /// Whether the one before that had not left yet either.
+    has_backlog: bool,
+    last_raw: Option<Rc<SendRequest>>,
+}
+
+impl Sends {
+    pub fn enter(&mut self, call: &SystemCall) {
+        if let Some(task) = &call.task {
+            let open = OpenCall {
+                call: call.clone(),
+                send: None,
+                count: 0,
+            };
+            self.calls.insert(task.address, open);
+        }
+    }
+
+    /// Returns the last send that the call made.
+    pub fn leave(&mut self, call: &SystemCall) -> Option<Rc<SendRequest>> {
+        self.calls.remove(&call.task.as_ref()?.address)?.send
+    }
+
+    pub fn call_of(&self, task: VirtAddr) -> Option<&OpenCall> {
+        self.calls.get(&task)
+    }
+
+    pub fn add(&mut self, task: VirtAddr, send: &Rc<SendRequest>) {
+        if let Some(open) = self.calls.get_mut(&task) {
+            open.send = Some(Rc::clone(send));
+            open.count += 1;
+        }
+        self.last = Some(Rc::clone(send));
+        if send.socket.kind != Kind::Stream {
+            let before = self.last_message.replace(Rc::clone(send));
+            self.has_backlog = before.is_some_and(|before| !before.is_placed.get());
+        }
+        if send.socket.kind == Kind::Raw {
+            self.last_raw = Some(Rc::clone(send));
+        }
+    }
+
+    /// The send that the running thread is making.
+    pub fn running(&self, guest: &Guest) -> Option<&Rc<SendRequest>> {
+        let thread = guest.memory()?.current().ok()?.address;
+        match self.calls.get(&thread) {
+            Some(open) => open.send.as_ref(),
+            None => self.last.as_ref().filter(|send| {
+                let task = send.site.task.as_ref();
+                !send.is_placed.get() && task.is_some_and(|task| task.address == thread)
+            }),
+        }
+    }
+
+    /// The send that a datagram which leaves now is from: the running one, or else the only one
+    /// that waits.
+    pub fn of_datagram(&self, guest: &Guest) -> Option<&Rc<SendRequest>> {
+        let waiting = || {
+            let last = self.last_message.as_ref();
+            last.filter(|send| !send.is_placed.get() && !self.has_backlog)
+        };
+        self.running(guest)
+            .filter(|send| send.socket.kind != Kind::Stream)
+            .or_else(waiting)
+    }
+
+    /// Whether a raw socket has been given a packet that has not been seen to leave.
+    pub fn awaits_raw_packet(&self) -> bool {
+        self.last_raw.as_ref().is_some_and(|it| !it.is_placed.get())
+    }
 }

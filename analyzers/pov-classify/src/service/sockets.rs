@@ -1,74 +1,115 @@
-//! The kernel's socket layer, which shows when a socket is gone, and whether every send has been
-//! read.
+//! The guest's Internet and packet sockets, and what programs have read from each.
 
-use reprise_pass::{Finding, Guest, Linux, SystemCall, Task, VirtAddr};
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use reprise_pass::structures::{Inode, Sock, Socket};
+use reprise_pass::{Fault, VirtAddr, limit};
 use rustc_hash::FxHashMap;
 
-/// It is given the inode of a socket whose last descriptor has been closed.
-const CLOSE: &str = "sock_close";
-/// Every send over IPv4 passes here, whichever call or ring asked for it.
-const SEND: &str = "inet_sendmsg";
-/// A kernel may have no IPv6, and since 6.5 it sends pages as it does all else.
-const OTHER_SENDS: [&str; 2] = ["inet6_sendmsg", "inet_sendpage"];
+limit!(
+    static OPEN = "open-connections",
+    1 << 18,
+    "Internet sockets in use at once",
+    "an explanation may misplace the input that another received",
+);
 
-#[derive(Default)]
-pub struct SocketLayer {
-    pub close: Option<VirtAddr>,
-    pub sends: Vec<VirtAddr>,
-    lacks_send: bool,
-    /// For each thread, its first send that no call has accounted for yet.
-    unread: FxHashMap<VirtAddr, (u64, Task)>,
+/// A socket that sends whole frames to the card.
+const AF_PACKET: u16 = 17;
+/// How much of a request is compared with others, to choose the leaks that are explained.
+pub const REQUEST_SAMPLE: usize = 256;
+
+/// What a socket is asked to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Stream,
+    /// UDP's.
+    Datagrams,
+    /// Packets, with some or all of their headers.
+    Raw,
 }
 
-impl SocketLayer {
-    pub fn new(linux: &Linux) -> Self {
-        Self {
-            close: linux.symbol(CLOSE),
-            sends: [SEND]
-                .iter()
-                .chain(&OTHER_SENDS)
-                .filter_map(|name| linux.symbol(name))
-                .collect(),
-            lacks_send: linux.symbol(SEND).is_none(),
-            unread: FxHashMap::default(),
+/// What identifies a socket.
+pub struct Identity {
+    /// The address of its inode, and that one's number.
+    pub inode: VirtAddr,
+    number: u64,
+    pub name: Rc<str>,
+    pub kind: Kind,
+    /// Its own port, or 0 if it had none when it was first used.
+    pub port: u16,
+    pub peer: Option<IpAddr>,
+}
+
+pub struct OpenSocket {
+    pub identity: Rc<Identity>,
+    /// How many bytes have been read from it.
+    pub received: u64,
+    /// The start of what was last read, and whether anything has been sent since.
+    pub request: Vec<u8>,
+    pub is_answered: bool,
+    /// Whether a part of the flag's file has been sent since the last request.
+    pub has_relayed: bool,
+}
+
+/// By the address of each one's inode.
+#[derive(Default)]
+pub struct Sockets {
+    open: FxHashMap<VirtAddr, OpenSocket>,
+    /// The latest of those that the limit leaves no room for.
+    excess: Option<OpenSocket>,
+}
+
+impl Sockets {
+    /// The state of the socket that has this inode, if it is an Internet or packet socket.
+    pub fn get(&mut self, inode: Inode, socket: &Socket) -> Result<Option<&mut OpenSocket>, Fault> {
+        let (kind, port, peer) = match *socket {
+            Socket::Internet {
+                protocol,
+                local,
+                peer,
+            } => match Sock::of(inode)?.is_stream()? {
+                true => (Kind::Stream, local.port(), peer),
+                false if protocol == Socket::UDP => (Kind::Datagrams, local.port(), peer),
+                false => (Kind::Raw, local.port(), peer),
+            },
+            Socket::Other { family: AF_PACKET } => (Kind::Raw, 0, None),
+            _ => return Ok(None),
+        };
+        let number = inode.number()?;
+        let known = self.open.get(&inode.address);
+        if known.is_none_or(|known| known.identity.number != number) {
+            let new = OpenSocket {
+                identity: Rc::new(Identity {
+                    inode: inode.address,
+                    number,
+                    name: socket.to_string().into(),
+                    kind,
+                    port,
+                    peer: peer.map(|peer| peer.ip()),
+                }),
+                received: 0,
+                request: Vec::new(),
+                is_answered: false,
+                has_relayed: false,
+            };
+            if !OPEN.allows(self.open.len() + 1) {
+                return Ok(Some(self.excess.insert(new)));
+            }
+            self.open.insert(inode.address, new);
         }
+        Ok(self.open.get_mut(&inode.address))
     }
 
-    /// Says so, if sends that are not read would pass unnoticed.
-    pub fn blindness(&self, at: u64) -> Option<Finding> {
-        let message =
-            format!("a flag that is sent through io_uring is missed: the kernel has no `{SEND}`");
-        self.lacks_send
-            .then(|| Finding::unchecked("unknown-kernel", at, message))
+    /// Notes that a socket has sent a part of the flag's file. Says whether that is the first since
+    /// the last request.
+    pub fn begin_relay(&mut self, inode: VirtAddr) -> bool {
+        self.open
+            .get_mut(&inode)
+            .is_none_or(|socket| !std::mem::replace(&mut socket.has_relayed, true))
     }
 
-    pub fn note_send(&mut self, guest: &Guest) {
-        if let Some(task) = guest.task() {
-            self.unread.entry(task.address).or_insert((guest.at, task));
-        }
-    }
-
-    /// A call is over. Returns a send of its thread's that it does not account for.
-    pub fn leave(&mut self, call: &SystemCall, is_read: bool) -> Option<(u64, Task)> {
-        self.unread
-            .remove(&call.task.as_ref()?.address)
-            .filter(|&(at, _)| !is_read || at < call.at)
-    }
-
-    /// Whether a call has come as far as to send.
-    pub fn is_sending(&self, task: &Task) -> bool {
-        self.unread.contains_key(&task.address)
-    }
-
-    pub fn exit(&mut self, task: &Task) -> Option<(u64, Task)> {
-        self.unread.remove(&task.address)
-    }
-
-    /// The first that is left, such as one by a thread of the kernel's.
-    pub fn finish(&mut self) -> Option<(u64, Task)> {
-        self.unread
-            .drain()
-            .map(|(_, send)| send)
-            .min_by_key(|&(at, _)| at)
+    pub fn close(&mut self, inode: VirtAddr) {
+        self.open.remove(&inode);
     }
 }

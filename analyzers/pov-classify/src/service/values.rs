@@ -6,7 +6,12 @@ use std::ops::Range;
 
 use reprise_pass::limit;
 
-limit!(static VALUES = "flag-values", 1 << 20, "values of the flag's file", "leaks of later values are missed");
+limit!(
+    static VALUES = "flag-values",
+    1 << 20,
+    "values of the flag's file",
+    "leaks of later values are missed",
+);
 
 /// A shorter value would be found by chance.
 pub const SHORTEST: usize = 4;
@@ -17,6 +22,24 @@ const FILTER_BITS: u32 = 20;
 /// The last bytes of a value.
 type Ending = [u8; SHORTEST];
 
+/// All that is known of what the flag's file has held.
+#[derive(Default)]
+pub struct FlagValues {
+    pub flags: Values,
+    /// Lines of the file that may or may not be flags.
+    pub possible: Values,
+}
+
+impl FlagValues {
+    pub fn set(&mut self, is_certain: bool) -> &mut Values {
+        match is_certain {
+            true => &mut self.flags,
+            false => &mut self.possible,
+        }
+    }
+}
+
+/// A set of byte strings that can all be searched for at once.
 #[derive(Default)]
 pub struct Values {
     all: HashSet<Box<[u8]>>,
@@ -38,14 +61,15 @@ impl Values {
         if !lengths.contains(&value.len()) {
             lengths.push(value.len());
         }
-        let (word, bit) = filter_place(ending);
+        let (word, bit) = filter_bit(ending);
         self.filter.resize(1 << FILTER_BITS >> 6, 0);
         self.filter[word] |= bit;
         self.all.insert(value.into())
     }
 
-    pub fn remove(&mut self, value: &[u8]) {
-        self.all.remove(value);
+    /// Says whether it was there.
+    pub fn remove(&mut self, value: &[u8]) -> bool {
+        self.all.remove(value)
     }
 
     /// Those that end after the index `from`, by their starts and with the longest first.
@@ -56,7 +80,7 @@ impl Values {
         }
         let mut end = (from + 1).max(SHORTEST);
         while let Some(&ending) = bytes.get(..end).and_then(<[u8]>::last_chunk) {
-            let (word, bit) = filter_place(ending);
+            let (word, bit) = filter_bit(ending);
             if self.filter[word] & bit != 0 {
                 let lengths = self.lengths.get(&ending).into_iter().flatten();
                 let spans = lengths.filter_map(|&length| Some(end.checked_sub(length)?..end));
@@ -70,7 +94,7 @@ impl Values {
 }
 
 #[inline]
-fn filter_place(ending: Ending) -> (usize, u64) {
+fn filter_bit(ending: Ending) -> (usize, u64) {
     let hash = u32::from_le_bytes(ending).wrapping_mul(0x9e37_79b1) >> (u32::BITS - FILTER_BITS);
     (hash as usize / 64, 1 << (hash % 64))
 }

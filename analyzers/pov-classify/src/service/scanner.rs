@@ -1,18 +1,21 @@
-//! Finding flags in what one connection sends, however that is divided among calls.
+//! Finding flags in one stream, however that is divided among packets.
 
 use std::ops::Range;
 
 use rangemap::RangeSet;
 
 use super::pattern::{Matcher, Progress, Window};
-use super::values::{PREFIX, Values};
+use super::values::{FlagValues, PREFIX, Values};
 
-/// How much of a flag a finding shows. As much of each stream is kept between calls.
+/// How much of a flag a finding shows. As much of each stream is kept between packets.
 const FLAG_SHOWN: usize = 4 * PREFIX;
+/// A flag that is sent again is known as the same if it is no further back than this. A socket
+/// holds 4 MiB for sending again, unless it is told otherwise.
+const REPORTED_CACHED: u64 = 64 << 20;
 
 /// What is searched for.
 pub struct Search {
-    pub values: Values,
+    pub values: FlagValues,
     pub pattern: Option<Matcher>,
 }
 
@@ -20,45 +23,80 @@ pub struct Flag {
     /// Where it is in the stream.
     pub span: Range<u64>,
     pub text: String,
+    /// Otherwise it is a line of the flag's file that may not be a flag.
+    pub is_certain: bool,
 }
 
 #[derive(Default)]
-pub struct Stream {
+pub struct Scanner {
     window: Window,
     progress: Progress,
     /// What has been reported, so that a flag which is both a value and a match counts once.
     reported: RangeSet<u64>,
-    is_undecided: bool,
 }
 
-impl Stream {
-    pub fn sent(&self) -> u64 {
+impl Scanner {
+    /// The offset of the next byte.
+    pub fn position(&self) -> u64 {
         self.window.end()
     }
 
-    /// Whether it ends in a match that the next byte may undo.
-    pub fn is_undecided(&self) -> bool {
-        self.is_undecided
+    /// Goes on from another offset, after bytes that were never seen.
+    pub fn restart_at(&mut self, offset: u64) {
+        self.window = Window {
+            bytes: Vec::new(),
+            start: offset,
+        };
+        self.progress = Progress::default();
     }
 
-    pub fn send(&mut self, piece: &[u8], search: &mut Search) -> Vec<Flag> {
+    /// Takes the next bytes, and returns the flags that they complete.
+    pub fn feed(&mut self, piece: &[u8], search: &mut Search) -> Vec<Flag> {
         self.trim();
         let from = self.window.bytes.len();
         self.window.bytes.extend(piece);
-        let values = search.values.find(&self.window.bytes, from).into_iter();
-        let offset = |index: usize| self.window.start + index as u64;
-        let mut found = Vec::from_iter(values.map(|span| offset(span.start)..offset(span.end)));
+        let mut found = self.find(&search.values.flags, from);
         if let Some(matcher) = &mut search.pattern {
             matcher.scan(&mut self.progress, &self.window, from, &mut found);
         }
-        self.flags(found)
+        let mut flags = self.flags(found);
+        let mut possible = self.find(&search.values.possible, from).into_iter();
+        let first = possible.find(|span| !self.reported.overlaps(span));
+        flags.extend(first.map(|span| Flag {
+            text: self.text(&span),
+            span,
+            is_certain: false,
+        }));
+        flags
     }
 
-    /// A call has sent its last piece.
+    /// Searches bytes that are out of order by themselves, and returns the flags that are new.
+    pub fn search_apart(&mut self, offset: u64, bytes: &[u8], search: &mut Search) -> Vec<Flag> {
+        let mut apart = Self {
+            reported: std::mem::take(&mut self.reported),
+            ..Self::default()
+        };
+        apart.restart_at(offset);
+        let mut flags = apart.feed(bytes, search);
+        flags.extend(apart.pause(search));
+        self.reported = apart.reported;
+        flags
+    }
+
+    /// The offsets of the values that end after this index of the window.
+    fn find(&self, values: &Values, from: usize) -> Vec<Range<u64>> {
+        let offset = |index: usize| self.window.start + index as u64;
+        let spans = values.find(&self.window.bytes, from).into_iter();
+        spans
+            .map(|span| offset(span.start)..offset(span.end))
+            .collect()
+    }
+
+    /// A write has ended, so no more may come for a while.
     pub fn pause(&mut self, search: &mut Search) -> Vec<Flag> {
         let mut found = Vec::new();
         if let Some(matcher) = &mut search.pattern {
-            self.is_undecided = matcher.pause(&mut self.progress, &self.window, &mut found);
+            matcher.pause(&mut self.progress, &self.window, &mut found);
         }
         let flags = self.flags(found);
         self.trim();
@@ -72,7 +110,6 @@ impl Stream {
         if let Some(matcher) = &mut search.pattern {
             matcher.end_message(&mut self.progress, &self.window, &mut found);
         }
-        self.is_undecided = false;
         self.flags(found)
     }
 
@@ -80,8 +117,8 @@ impl Stream {
         let passed = self.window.bytes.len().saturating_sub(FLAG_SHOWN);
         self.window.bytes.drain(..passed);
         self.window.start += passed as u64;
-        if self.window.start > 0 && !self.reported.is_empty() {
-            self.reported.remove(0..self.window.start);
+        if self.window.start > REPORTED_CACHED && !self.reported.is_empty() {
+            self.reported.remove(0..self.window.start - REPORTED_CACHED);
         }
     }
 
@@ -94,6 +131,7 @@ impl Stream {
                 flags.push(Flag {
                     text: self.text(&span),
                     span,
+                    is_certain: true,
                 });
             }
         }
@@ -120,12 +158,12 @@ mod tests {
     fn search(pattern: Option<&str>, values: &[&str]) -> Search {
         let pattern = pattern.map(|text| Matcher::new(Pattern::parse(text).unwrap()));
         let mut search = Search {
-            values: Values::default(),
+            values: FlagValues::default(),
             pattern,
         };
         values
             .iter()
-            .for_each(|value| _ = search.values.insert(value.as_bytes()));
+            .for_each(|value| _ = search.values.flags.insert(value.as_bytes()));
         search
     }
 
@@ -135,14 +173,14 @@ mod tests {
         search: &mut Search,
         writes: impl IntoIterator<Item = T>,
     ) -> Vec<(usize, String)> {
-        let mut stream = Stream::default();
+        let mut scanner = Scanner::default();
         let mut steps = Vec::new();
         for write in writes {
-            let mut flags = stream.send(write.as_ref(), search);
-            flags.extend(stream.pause(search));
+            let mut flags = scanner.feed(write.as_ref(), search);
+            flags.extend(scanner.pause(search));
             steps.push(flags);
         }
-        steps.push(stream.end_message(search));
+        steps.push(scanner.end_message(search));
         let numbered = steps.into_iter().enumerate();
         numbered
             .flat_map(|(step, flags)| flags.into_iter().map(move |flag| (step, flag.text)))

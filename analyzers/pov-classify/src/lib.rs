@@ -71,6 +71,7 @@ impl Pass for Classifier {
         let of_services = self.services.iter().flat_map(Services::addresses);
         let mut wanted = Subscriptions {
             lives: true,
+            packets: self.services.is_some(),
             addresses: of_services.chain(self.confine).collect(),
             returns_to_user: !self.arriving.is_empty(),
             ..Subscriptions::default()
@@ -103,13 +104,17 @@ impl Pass for Classifier {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        if let Some(services) = &mut self.services {
+            let outcome = services.observe(event, guest, findings);
+            self.report_fault(outcome, guest, findings);
+        }
         let outcome = self.note(event, guest, findings);
         self.report_fault(outcome, guest, findings);
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        if let (Some(services), Some(memory)) = (&mut self.services, guest.memory()) {
-            services.finish(&memory, findings);
+        if let Some(services) = &mut self.services {
+            services.finish(guest, findings);
         }
         self.causes.finish(guest.at, findings);
         self.control
@@ -184,13 +189,7 @@ impl Classifier {
             return Ok(());
         };
         match *event {
-            Event::Address(address) if Some(address) != self.confine => {
-                // A DECREE program's calls are made by its loader, and are not shown.
-                if let Some(services) = self.services.as_mut().filter(|_| !memory.in_decree()) {
-                    services.reach(address, guest, findings);
-                }
-            }
-            Event::Address(_) => {
+            Event::Address(address) if Some(address) == self.confine => {
                 self.arriving.push(memory.current()?.describe()?.tid);
                 findings.resubscribe();
             }
@@ -214,9 +213,6 @@ impl Classifier {
                     self.stacks_run = true;
                     findings.resubscribe();
                 }
-                self.services
-                    .as_mut()
-                    .map_or(Ok(()), |services| services.leave(call, guest, findings))?;
             }
             Event::Access(Some(step), access) => {
                 self.session.flag_page.note_read(step, access, guest);
@@ -316,8 +312,8 @@ impl Classifier {
                 }
             }
         }
-        if let Some(services) = &mut self.services {
-            services.exit(task, is_last, findings);
+        if let Some(services) = self.services.as_mut().filter(|_| is_last) {
+            services.exit(task.pid);
         }
     }
 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod devices;
+mod frames;
 mod jit;
 mod kernel;
 mod manifest;
@@ -11,6 +12,7 @@ mod traces;
 use std::path::{Path, PathBuf};
 
 pub use devices::DEVICES;
+pub use frames::FRAMES;
 pub use jit::JIT;
 pub use kernel::KERNEL;
 pub use manifest::MANIFEST;
@@ -24,8 +26,8 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] = [
-    TRACE, PACK, MANIFEST, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT,
+pub const TARGETS: [Target; 11] = [
+    TRACE, PACK, MANIFEST, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT, FRAMES,
 ];
 
 fn project(path: &str) -> PathBuf {

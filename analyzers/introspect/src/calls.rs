@@ -4,8 +4,8 @@
 //! out, before a signal's delivery can replace it. In a guest that is not understood, the result is
 //! whatever RAX holds when the same stack is next returned to.
 //!
-//! A DECREE call is carried out by the process's loader, with calls to Linux that are not shown.
-//! The last of those is `rt_sigreturn`, which leaves the result for the program.
+//! A call of a [hosted ABI](crate::HostedAbi) is carried out by the process's loader, with calls to
+//! Linux that are not shown. The last of those leaves the result for the program.
 
 use std::rc::Rc;
 
@@ -15,16 +15,11 @@ use reprise_pc::cpu::{Gate, Hook, Hooks, paging};
 use reprise_pc::{View, VirtAddr};
 use rustc_hash::FxHashMap;
 
-use crate::{Linux, Location, Memory, Task};
+use crate::{Linux, LoaderCall, Location, Memory, Task};
 
 /// It takes the saved registers, among which RAX is at this offset.
 const WAY_OUT: &str = "syscall_exit_to_user_mode";
 const SAVED_RAX: u64 = 80;
-/// A DECREE program is beneath this, and its loader above.
-const LOADER: u64 = 1 << 32;
-const READ: u32 = 0;
-const WRITE: u32 = 1;
-const RT_SIGRETURN: u32 = 15;
 
 limit!(
     /// A thread has at most one.
@@ -34,10 +29,12 @@ limit!(
     "the results of those that were open are not seen",
 );
 
+/// The convention by which a system call was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     X86_64,
     I386,
+    /// That of a program which a contest session [hosts](crate::HostedAbi).
     Decree,
 }
 
@@ -59,12 +56,6 @@ pub struct SystemCall {
 }
 
 impl SystemCall {
-    /// Its meaning, if it is one of DECREE's seven.
-    pub fn decree(&self) -> Option<reprise_decree::Call> {
-        let [arguments @ .., _] = self.args.map(|argument| argument as u32);
-        reprise_decree::Call::decode(self.number, arguments).filter(|_| self.abi == Abi::Decree)
-    }
-
     /// `exit` and `exit_group`.
     fn is_final(&self) -> bool {
         matches!(
@@ -158,18 +149,18 @@ impl<'a> CallTracker<'a> {
 
     /// Takes a call that a loader makes. Says whether it belongs to starting or serving its
     /// program.
-    fn serves(&mut self, caller: (u64, u64), number: u32) -> bool {
+    fn serves(&mut self, caller: (u64, u64), part: LoaderCall) -> bool {
         let Some((_, awaited)) = self
             .open
             .get_mut(&caller)
             .filter(|(call, _)| call.abi == Abi::Decree)
         else {
-            return number == RT_SIGRETURN;
+            return part == LoaderCall::Returns;
         };
-        *awaited = match number {
-            READ | WRITE => Awaited::Moved,
-            RT_SIGRETURN => Awaited::Result,
-            _ => Awaited::Nothing,
+        *awaited = match part {
+            LoaderCall::Moves => Awaited::Moved,
+            LoaderCall::Returns => Awaited::Result,
+            LoaderCall::Other => Awaited::Nothing,
         };
         true
     }
@@ -232,13 +223,19 @@ impl<'a> CallTracker<'a> {
         };
         let memory = self.linux.map(|(linux, _)| Memory::new(linux, ram, disk));
         let number = gpr[RAX] as u32;
-        let (task, in_decree) =
-            memory.map_or((None, false), |memory| (memory.task(), memory.in_decree()));
+        let task = memory.and_then(|memory| memory.task());
+        let hosted = memory
+            .filter(Memory::in_decree)
+            .and_then(|memory| memory.linux.hosted_abi);
         let caller = task
             .as_ref()
             .map_or((cpu.cr3, stack), |task| (task.address.0, 0));
-        let by_program = in_decree && pc.0 < LOADER;
-        if in_decree && !by_program && gate == Gate::Syscall64 && self.serves(caller, number) {
+        let by_program = hosted.is_some_and(|abi| pc.0 < abi.program_end);
+        if let Some(abi) = hosted
+            && !by_program
+            && gate == Gate::Syscall64
+            && self.serves(caller, (abi.loader_call)(number))
+        {
             return Vec::new();
         }
         let abi = match gate {
@@ -282,7 +279,7 @@ impl<'a> CallTracker<'a> {
         if call.is_final() {
             stages.push((Stage::Over, call));
         } else {
-            // Seccomp stops each of a DECREE program's calls, to trap it or to kill.
+            // Seccomp stops each of a hosted program's calls, to trap it or to kill.
             self.open.insert(
                 caller,
                 (

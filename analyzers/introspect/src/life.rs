@@ -17,7 +17,7 @@ pub enum Life {
     /// It is about to take these, which may be the same as it has.
     Credentials(Credentials),
     /// It enters the handler of a signal, or dies of one that dumps core. This is the `siginfo_t`.
-    /// DECREE has no handlers, so those that carry its calls are left out.
+    /// The signals that carry the calls of a [hosted ABI](crate::HostedAbi) are left out.
     Signal([u8; 48]),
     /// It ends. The `last` thread takes its process along.
     Exit { status: WaitStatus, last: bool },

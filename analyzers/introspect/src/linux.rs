@@ -4,13 +4,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use reprise_decree::Transcript;
 use reprise_linux::{IMAGE_MAP, KernelNotes, Symbols, Types};
 use reprise_pc::{PhysAddr, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use crate::program::Programs;
-use crate::{Fault, Result};
+use crate::{Fault, HostedAbi, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum IntrospectError {
@@ -68,7 +67,8 @@ pub struct Linux {
     pub(crate) page_table: u64,
     pub(crate) per_cpu_offsets: VirtAddr,
     pub(crate) current_task: u64,
-    /// Whether the run is a contest session. In any other, no process can pass for a DECREE one.
+    /// The foreign ABI that processes of this run may host, and whether there is one.
+    pub(crate) hosted_abi: Option<&'static HostedAbi>,
     pub in_contest: bool,
     /// By the address and length of each name, which are quicker to compare than its letters.
     learned: RefCell<FxHashMap<(usize, usize), Option<u64>>>,
@@ -101,16 +101,19 @@ impl Linux {
             .0,
             kernel,
             slide,
+            hosted_abi: None,
             in_contest: false,
             learned: RefCell::default(),
             programs: RefCell::default(),
         })
     }
 
-    /// Takes the metadata of the trace's header.
-    pub fn with_metadata(self, metadata: &[(String, String)]) -> Self {
+    /// Says which foreign ABI the run's processes may host, if any.
+    pub fn hosting(self, hosted_abi: Option<&'static HostedAbi>) -> Self {
+        self.programs.borrow_mut().other_magic = hosted_abi.map(|abi| abi.magic);
         Self {
-            in_contest: Transcript::read(metadata).seed.is_some(),
+            hosted_abi,
+            in_contest: hosted_abi.is_some(),
             ..self
         }
     }

@@ -12,7 +12,7 @@ use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
 use crate::runner::{REPLAY, Runner, Sink};
-use crate::{Finding, Findings, Options, Pass, PassInfo, Severity};
+use crate::{Finding, Findings, Options, Pass, PassInfo, Severity, decree};
 
 /// An event's traces share a kernel or two. Hostile packs could each bring their own.
 const KERNELS_CACHED: usize = 8;
@@ -63,7 +63,7 @@ impl Kernels {
             );
         }
         let linux = Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)?;
-        Ok(linux.with_metadata(&trace.header.metadata))
+        Ok(linux.hosting(decree::hosted_abi(&trace.header)))
     }
 }
 

@@ -7,6 +7,7 @@
 mod analyzer;
 mod causes;
 mod connections;
+mod decree;
 mod excerpt;
 mod filter;
 mod finding;
@@ -23,6 +24,7 @@ mod selection;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use causes::Causes;
+pub use decree::{DecreeCall, DecreeTask};
 pub use filter::{ProcessFilter, guest_path};
 pub use finding::{Attachment, Finding, Severity};
 pub use focus::{Focus, Scope};

@@ -133,16 +133,11 @@ impl Syscalls {
     }
 
     fn enter(&mut self, made: &SystemCall, guest: &Guest) {
-        let Options {
-            calls,
-            detail,
-            summary,
-            ..
-        } = &self.options;
+        let Options { calls, summary, .. } = &self.options;
         if !self.selection.admits(made.task.as_ref()) {
             return;
         }
-        let decoder = Decoder::new(guest, made.abi, *detail, None);
+        let decoder = Decoder::new(guest, made.abi, self.options.detail(), None);
         let mut call = Call::identify(made, &decoder);
         if calls.admits(&[call.outer.name, call.inner.name, call.inner.class]) {
             if !summary {
@@ -164,7 +159,7 @@ impl Syscalls {
             .map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
         let first_try = self.restarts.follow(over, entry.name);
         let mut call = call?;
-        let message = call.finish(over, guest, self.options.detail);
+        let message = call.finish(over, guest, self.options.detail());
         let mut finding = Finding::new("syscall", Severity::Info, over.at, message)
             .by(over.task.as_ref(), over.pc);
         call.session = call
@@ -192,7 +187,7 @@ impl Syscalls {
         let task = current.describe()?;
         let (class, finding) = match *life {
             Life::Signal(info) => {
-                let (signal, info) = table::signals::delivered(&info, self.options.detail);
+                let (signal, info) = table::signals::delivered(&info, self.options.detail());
                 let finding = Finding::new(
                     "signal",
                     Severity::Info,

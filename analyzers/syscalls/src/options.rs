@@ -1,7 +1,6 @@
 //! What the user may choose.
 
 use reprise_pass::ProcessFilter;
-
 use reprise_pass::syscalls::Detail;
 use reprise_pass::syscalls::table::{self, FAMILIES};
 
@@ -11,14 +10,32 @@ pub struct Options {
     pub processes: ProcessFilter,
     #[command(flatten)]
     pub calls: CallFilter,
-    #[command(flatten)]
-    pub detail: Detail,
+    /// Show this many bytes of data, and this many items of a list but at least 32
+    #[arg(short, long, value_name = "BYTES", default_value_t = 32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 20))]
+    string_limit: u32,
+    /// Show the file, pipe or socket behind each descriptor
+    #[arg(short = 'y', long)]
+    descriptors: bool,
+    /// Show the environment that a program is given, and not only its size
+    #[arg(long)]
+    environment: bool,
     /// Show the session of each call on a connection, as `export listfile` numbers them
     #[arg(long)]
     pub sessions: bool,
     /// Count the calls and their errors by name, and list none
     #[arg(long)]
     pub summary: bool,
+}
+
+impl Options {
+    pub fn detail(&self) -> Detail {
+        Detail {
+            string_limit: self.string_limit,
+            descriptors: self.descriptors,
+            environment: self.environment,
+        }
+    }
 }
 
 #[derive(clap::Args)]

@@ -8,8 +8,8 @@ use reprise_decree::{FLAG_PAGE, Role};
 use reprise_pass::structures::{File, Inode, Opened, Socket, TaskStruct, Version};
 use reprise_pass::syscalls::Move;
 use reprise_pass::{
-    Access, At, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter, Severity,
-    Task, VirtAddr, limit,
+    Access, At, DecreeTask, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter,
+    Severity, Task, VirtAddr, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 

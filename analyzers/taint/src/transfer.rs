@@ -5,7 +5,7 @@ use std::ops::Range;
 use reprise_decree::Call;
 use reprise_pass::structures::{File, Inode};
 use reprise_pass::syscalls::{Io, Move};
-use reprise_pass::{Fault, Guest, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr};
+use reprise_pass::{DecreeCall, Fault, Guest, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr};
 
 /// Linux moves no more in one call.
 const LONGEST_TRANSFER: u64 = 1 << 31;

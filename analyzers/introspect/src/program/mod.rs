@@ -42,6 +42,8 @@ enum Key {
 pub(crate) struct Programs {
     known: FxHashMap<Key, Result<Rc<Program>>>,
     spent: u64,
+    /// As [`HostedAbi::magic`](crate::HostedAbi::magic).
+    pub other_magic: Option<[u8; 4]>,
 }
 
 impl Programs {
@@ -50,7 +52,7 @@ impl Programs {
             return known.clone();
         }
         TRACE_SYMBOLS.check(self.spent + MIN_FOR_FILE)?;
-        let source = Source::new(size, fill);
+        let source = Source::new(size, fill, self.other_magic);
         let program = Program::parse(&source).map(Rc::new);
         self.spent += source.spent().max(MIN_FOR_FILE);
         let program = source.fault().map_or(program.ok_or(Fault::NotElf), Err);

@@ -6,7 +6,6 @@ use std::ops::Range;
 use object::elf::ELFMAG;
 use object::read::{ReadCache, ReadCacheOps, ReadRef};
 use reprise_base::Exceeded;
-use reprise_decree::Executable;
 
 use super::FILE_SYMBOLS;
 use crate::{Fault, Result};
@@ -22,6 +21,8 @@ pub(super) struct Source<'a> {
 
 struct Cursor<'a> {
     fill: Fill<'a>,
+    /// What stands for ELF's first bytes in an executable of the hosted ABI.
+    other_magic: Option<[u8; 4]>,
     size: u64,
     position: u64,
     /// `object` keeps no reason for a failure.
@@ -29,9 +30,10 @@ struct Cursor<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(size: u64, fill: Fill<'a>) -> Self {
+    pub fn new(size: u64, fill: Fill<'a>, other_magic: Option<[u8; 4]>) -> Self {
         let cache = ReadCache::new(Cursor {
             fill,
+            other_magic,
             size,
             position: 0,
             fault: None,
@@ -95,8 +97,11 @@ impl ReadCacheOps for Cursor<'_> {
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
         (self.fill)(self.position, buffer).map_err(|fault| self.fault = Some(fault))?;
-        // A CGC executable is ELF under another name.
-        if self.position == 0 && buffer.starts_with(&Executable::MAGIC) {
+        if self.position == 0
+            && self
+                .other_magic
+                .is_some_and(|magic| buffer.starts_with(&magic))
+        {
             buffer[..4].copy_from_slice(&ELFMAG);
         }
         self.position += buffer.len() as u64;

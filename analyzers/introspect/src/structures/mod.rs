@@ -31,7 +31,6 @@ macro_rules! structure {
 }
 
 mod cred;
-mod decree;
 mod descriptors;
 mod ext4;
 mod file;
@@ -43,6 +42,7 @@ mod lookup;
 mod maple;
 mod mm;
 mod module;
+mod registers;
 mod signal;
 mod sk_buff;
 mod socket;
@@ -51,13 +51,13 @@ mod vm_area;
 mod xarray;
 
 pub use cred::{Cred, Credentials};
-pub use decree::UserRegisters;
 pub use descriptors::Opened;
 pub use file::File;
 pub use inode::{Inode, Version};
 pub use lookup::{FileId, Lookup, Target};
 pub use mm::Mm;
 pub use module::Module;
+pub use registers::UserRegisters;
 use reprise_pc::VirtAddr;
 pub(crate) use signal::Delivery;
 pub use sk_buff::SkBuff;

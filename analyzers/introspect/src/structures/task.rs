@@ -53,6 +53,8 @@ structure! {
         pub(super) files: Option<Files<'a>> = "files",
         cred: Cred<'a> = "real_cred",
         flags: u32 = "flags",
+        personality: u32 = "personality",
+        seccomp: u32 = "seccomp.mode",
         tgid: u32 = "tgid",
         pid: u32 = "pid",
         comm: [u8; 16] = "comm",
@@ -129,6 +131,20 @@ impl<'a> TaskStruct<'a> {
         )
     }
 
+    /// Its `personality`, if it runs a program of the run's [hosted ABI](crate::HostedAbi).
+    pub fn hosted_personality(self) -> Result<Option<u32>> {
+        let Some(abi) = self.memory.linux.hosted_abi else {
+            return Ok(None);
+        };
+        let personality = self.personality()?;
+        Ok(((abi.is_personality)(personality) && self.seccomp()? != 0).then_some(personality))
+    }
+
+    /// Whether it runs such a program.
+    pub fn is_decree(self) -> Result<bool> {
+        Ok(self.hosted_personality()?.is_some())
+    }
+
     pub fn has_exited(self) -> Result<bool> {
         Ok(self.exit_state()? != 0)
     }
@@ -159,6 +175,12 @@ impl Memory<'_> {
     pub fn current(&self) -> Result<TaskStruct<'_>> {
         let per_cpu: VirtAddr = self.get(self.linux.per_cpu_offsets)?;
         self.get(per_cpu + self.linux.current_task)
+    }
+
+    /// Whether the running thread is known to run a program of the hosted ABI.
+    pub fn in_decree(&self) -> bool {
+        self.linux.hosted_abi.is_some()
+            && self.current().and_then(TaskStruct::is_decree) == Ok(true)
     }
 
     /// The running thread's IDs and name, if they can be read.

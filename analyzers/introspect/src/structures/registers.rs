@@ -1,9 +1,8 @@
-//! Knowing a DECREE process, and reading the registers that a task left in user mode.
+//! `struct pt_regs`: the registers that a task left in user mode.
 
-use reprise_decree::Role;
 use reprise_pc::VirtAddr;
 
-use super::{Structure, TaskStruct};
+use super::TaskStruct;
 use crate::{Memory, Result};
 
 /// A kernel that can use FRED keeps this much free at a stack's top.
@@ -15,13 +14,6 @@ const RIP: usize = 16;
 const FLAGS: usize = 18;
 const GENERAL: [usize; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
 
-structure! {
-    struct Thread = "task_struct" {
-        personality: u32 = "personality",
-        seccomp: u32 = "seccomp.mode",
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UserRegisters {
     pub rip: u64,
@@ -31,11 +23,6 @@ pub struct UserRegisters {
 }
 
 impl Memory<'_> {
-    /// Whether the running task is known to be a DECREE process.
-    pub fn in_decree(&self) -> bool {
-        self.linux.in_contest && self.current().and_then(TaskStruct::is_decree) == Ok(true)
-    }
-
     /// Reads a `struct pt_regs`. After a fault in the kernel, it holds the kernel's registers.
     pub fn saved_registers(&self, address: VirtAddr) -> Result<UserRegisters> {
         let saved: Saved = self.get(address)?;
@@ -48,20 +35,6 @@ impl Memory<'_> {
 }
 
 impl TaskStruct<'_> {
-    /// Its part in a contest session. It has one from its loader's last step before the program's
-    /// first.
-    pub fn role(self) -> Result<Option<Role>> {
-        let thread = Thread::at(self.memory, self.address);
-        match Role::of_personality(thread.personality()?) {
-            Some(role) if self.memory.linux.in_contest && thread.seccomp()? != 0 => Ok(Some(role)),
-            _ => Ok(None),
-        }
-    }
-
-    pub fn is_decree(self) -> Result<bool> {
-        Ok(self.role()?.is_some())
-    }
-
     /// As they were when it last entered the kernel. At a fatal signal, they are those of the
     /// fault.
     pub fn user_registers(self) -> Result<UserRegisters> {

@@ -6,7 +6,8 @@
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions,
+    DecreeTask, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity,
+    Subscriptions,
 };
 
 pub const PASS: PassInfo = PassInfo {

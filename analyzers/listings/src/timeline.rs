@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use reprise_decree::{Call, Role};
 use reprise_pass::structures::{Sock, Structure, TaskStruct};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Severity,
-    Subscriptions, SystemCall, Task, VirtAddr, limit,
+    Causes, DecreeCall, DecreeTask, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory,
+    Pass, PassInfo, Severity, Subscriptions, SystemCall, Task, VirtAddr, limit,
 };
 
 pub const PASS: PassInfo = PassInfo {

@@ -4,10 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
+use reprise_decree::Role;
 use reprise_evidence::Bookmark;
-use reprise_introspect::Role;
 use reprise_pass::{
-    Analyzer, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity,
+    Analyzer, DecreeTask, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity,
     Subscriptions, Task, limit,
 };
 use reprise_schema::Trace;

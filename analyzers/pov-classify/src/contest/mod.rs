@@ -13,8 +13,8 @@ use load::Load;
 use reprise_decree::{Call, Claim, Errno, Role};
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
-    Fault, Finding, Guest, PAGE_SIZE, PhysAddr, SystemCall, Task, VirtAddr, WaitStatus, Walk,
-    Watchlist,
+    DecreeCall, DecreeTask, Fault, Finding, Guest, PAGE_SIZE, PhysAddr, SystemCall, Task, VirtAddr,
+    WaitStatus, Walk, Watchlist,
 };
 
 use crate::control::Crash;

@@ -3,12 +3,12 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::syscalls;
 use reprise_pass::trail::{Encoding, Studied, Trail};
 use reprise_pass::{
     Abi, Event, Findings, Guest, Life, Memory, Pass, Rings, Subscriptions, SystemCall, Task,
     WaitStatus, limit,
 };
+use reprise_pass::{DecreeTask, syscalls};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Scope;

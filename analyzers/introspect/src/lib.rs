@@ -6,6 +6,7 @@
 
 mod calls;
 mod events;
+mod fault;
 mod guest;
 mod hosted;
 mod life;
@@ -19,15 +20,17 @@ mod signals;
 pub mod structures;
 pub mod syscalls;
 mod user;
+mod version;
 
 pub use calls::{Abi, CallTracker, Stage, SystemCall};
 pub use events::{Event, Subscriptions};
+pub use fault::Fault;
 pub use guest::Guest;
 pub use hosted::{HostedAbi, LoaderCall};
 pub use life::{Life, LifeTracker};
 pub use linux::{IntrospectError, Kernel, Linux};
 pub use location::Location;
-pub use memory::{Fault, Memory};
+pub use memory::Memory;
 pub use program::Program;
 pub use signals::{Signal, WaitStatus};
 pub use structures::Task;

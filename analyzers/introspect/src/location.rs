@@ -1,12 +1,14 @@
-//! Naming an address.
+//! Naming an address, by the symbols of the kernel or of the program that is mapped there.
 
 use std::fmt;
+use std::rc::Rc;
 
 use reprise_linux::IMAGE_MAP;
 use reprise_pc::VirtAddr;
 
+use crate::program::Key;
 use crate::structures::VmArea;
-use crate::{Linux, Memory, Result};
+use crate::{Fault, Linux, Memory, Program, Result};
 
 const KERNEL: &str = "vmlinux";
 
@@ -42,6 +44,25 @@ impl Linux {
 }
 
 impl Memory<'_> {
+    /// The program, library or vDSO that a mapping is part of. Each is read once.
+    pub fn program(&self, mapping: VmArea) -> Result<Rc<Program>> {
+        let mut programs = self.linux.programs.borrow_mut();
+        if let Some(file) = mapping.file()? {
+            let inode = file.inode()?;
+            programs.get(Key::File(inode.version()?), inode.size()?, &|at, buffer| {
+                inode.read(at, buffer)
+            })
+        } else if mapping.is_vdso()? {
+            let image = mapping.mm()?.vdso_image()?;
+            let data = image.data()?;
+            programs.get(Key::Vdso(data), image.size()?, &|at, buffer| {
+                self.read(data + at, buffer)
+            })
+        } else {
+            Err(Fault::NotElf)
+        }
+    }
+
     /// Names an address of the kernel or of the running process, unless it belongs to no file.
     pub fn symbolize(&self, address: VirtAddr) -> Result<Option<Location>> {
         if !address.is_kernel() {

@@ -1,33 +1,19 @@
 //! Reading the kernel's memory at one instant.
 
-use reprise_base::Exceeded;
 use reprise_pc::cpu::paging::{self, Walk};
 use reprise_pc::{PhysAddr, Ram, VirtAddr, Volume};
 
-use crate::structures::Value;
-use crate::{Linux, Result};
+use crate::{Fault, Linux, Result};
 
-/// Why something could not be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    #[error("the kernel's memory at {0} is not mapped, or not in the trace")]
-    Unmapped(VirtAddr),
-    #[error("the RAM at {0} does not exist, or is not in the trace")]
-    Absent(PhysAddr),
-    #[error("byte {0} of the disk does not exist, or is not in the trace")]
-    Disk(u64),
-    #[error("this kernel has no `{0}` in a form that Reprise knows")]
-    Unknown(&'static str),
-    #[error("{0} is corrupt")]
-    Corrupt(&'static str),
-    #[error("part of the file is neither in RAM nor in an ext4 extent of the root disk")]
-    Uncached,
-    #[error("it is not a well-formed ELF file")]
-    NotElf,
-    #[error(transparent)]
-    Limit(#[from] Exceeded),
+/// What a field can be read as. A structure is read from a pointer to it.
+pub trait Value<'a>: Sized {
+    /// Of the field, unless any will do.
+    const SIZE: Option<u64>;
+
+    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self>;
 }
 
+/// The kernel's memory at one instant.
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {
     pub(crate) linux: &'a Linux,

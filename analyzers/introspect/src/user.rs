@@ -34,7 +34,7 @@ pub fn read_user<'a>(
         let untouched = || Walk::new(ram, page_table, next).last() == 0;
         if piece.is_empty()
             || !untouched()
-            || mm().is_none_or(|mm| foresee(mm, next, piece) != Ok(true))
+            || mm().is_none_or(|mm| read_untouched(mm, next, piece) != Ok(true))
         {
             return done;
         }
@@ -43,7 +43,7 @@ pub fn read_user<'a>(
 }
 
 /// Fills `piece` with what a page fault would bring in, unless it would fail.
-fn foresee(mm: Mm, address: VirtAddr, piece: &mut [u8]) -> Result<bool> {
+fn read_untouched(mm: Mm, address: VirtAddr, piece: &mut [u8]) -> Result<bool> {
     let Some(mapping) = mm.mapping_at(address)? else {
         return Ok(false);
     };
@@ -63,4 +63,22 @@ fn foresee(mm: Mm, address: VirtAddr, piece: &mut [u8]) -> Result<bool> {
     let offset = mapping.offset_of(address)?;
     let exists = offset - offset % (PAGE_SIZE as u64) < inode.size()?;
     Ok(exists && inode.read(offset, piece).is_ok())
+}
+
+impl Mm<'_> {
+    /// What `/proc/PID/cmdline` holds, up to `limit` bytes, and whether that is all.
+    pub fn command_line(self, limit: usize) -> Result<(Vec<u8>, bool)> {
+        let start = self.arguments_start()?;
+        let length = self.arguments_end()?.0.saturating_sub(start.0) as usize;
+        let mut bytes = vec![0; length.min(limit)];
+        let done = read_user(
+            self.memory.ram,
+            self.page_table()?.0,
+            || Some(self),
+            start,
+            &mut bytes,
+        );
+        bytes.truncate(done);
+        Ok((bytes, done == length))
+    }
 }

@@ -11,7 +11,8 @@ use reprise_replayer::{
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
-use crate::runner::{REPLAY, Runner, Sink};
+use crate::finding::{REPLAY, Sink};
+use crate::runner::Runner;
 use crate::{Finding, Findings, Options, Pass, PassInfo, Severity, decree};
 
 /// An event's traces share a kernel or two. Hostile packs could each bring their own.

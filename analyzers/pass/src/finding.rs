@@ -9,7 +9,11 @@ use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::REPLAY;
+/// The analyzer that findings about the replay itself come from.
+pub const REPLAY: &str = "replay";
+
+/// Takes each finding, with the name of its analyzer.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 
 /// The field that marks a check which could not be made in full.
 const UNCHECKED: &str = "unchecked";

@@ -8,7 +8,6 @@ mod analyzer;
 mod causes;
 mod connections;
 mod decree;
-mod excerpt;
 mod filter;
 mod finding;
 mod focus;
@@ -16,9 +15,9 @@ mod folder;
 mod given;
 mod kinds;
 mod limits;
+mod missing_part;
 pub mod offsets;
 mod options;
-mod past;
 mod runner;
 mod selection;
 
@@ -26,13 +25,12 @@ pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use causes::Causes;
 pub use decree::{DecreeCall, DecreeTask};
 pub use filter::{ProcessFilter, guest_path};
-pub use finding::{Attachment, Finding, Severity};
+pub use finding::{Attachment, Finding, REPLAY, Severity};
 pub use focus::{Focus, Scope};
 pub use folder::{Folder, TraceFolder};
 pub use given::Given;
 pub use kinds::{FindingKind, NoDetails};
 pub use options::Options;
-pub use past::Past;
 #[doc(hidden)]
 pub use reprise_base::inventory;
 pub use reprise_base::{Exceeded, Limit, limit};
@@ -51,7 +49,7 @@ pub use reprise_replayer::{
     disassemble,
 };
 pub use reprise_schema::Ending;
-pub use runner::REPLAY;
+pub use runner::Past;
 pub use selection::Selection;
 
 /// A pass as the command line knows it.

@@ -3,7 +3,7 @@
 use reprise_base::Limit;
 
 use crate::Finding;
-use crate::runner::Sink;
+use crate::finding::Sink;
 
 pub(crate) enum LimitReporter {
     /// It holds the names of each analyzer and limit that have been reported together.

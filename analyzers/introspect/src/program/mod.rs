@@ -11,8 +11,8 @@ use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;
 use source::{Fill, Source};
 
-use crate::structures::{Version, VmArea};
-use crate::{Fault, Memory, Result};
+use crate::version::Version;
+use crate::{Fault, Result};
 
 // These bound both the memory and the time that symbols take.
 limit!(
@@ -32,7 +32,7 @@ limit!(
 const MIN_FOR_FILE: u64 = 1 << 10;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
+pub(crate) enum Key {
     File(Version),
     Vdso(VirtAddr),
 }
@@ -47,7 +47,7 @@ pub(crate) struct Programs {
 }
 
 impl Programs {
-    fn get(&mut self, key: Key, size: u64, fill: Fill) -> Result<Rc<Program>> {
+    pub fn get(&mut self, key: Key, size: u64, fill: Fill) -> Result<Rc<Program>> {
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
@@ -58,26 +58,5 @@ impl Programs {
         let program = source.fault().map_or(program.ok_or(Fault::NotElf), Err);
         self.known.insert(key, program.clone());
         program
-    }
-}
-
-impl Memory<'_> {
-    /// The program, library or vDSO that a mapping is part of. Each is read once.
-    pub fn program(&self, mapping: VmArea) -> Result<Rc<Program>> {
-        let mut programs = self.linux.programs.borrow_mut();
-        if let Some(file) = mapping.file()? {
-            let inode = file.inode()?;
-            programs.get(Key::File(inode.version()?), inode.size()?, &|at, buffer| {
-                inode.read(at, buffer)
-            })
-        } else if mapping.is_vdso()? {
-            let image = mapping.mm()?.vdso_image()?;
-            let data = image.data()?;
-            programs.get(Key::Vdso(data), image.size()?, &|at, buffer| {
-                self.read(data + at, buffer)
-            })
-        } else {
-            Err(Fault::NotElf)
-        }
     }
 }

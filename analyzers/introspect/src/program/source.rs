@@ -11,7 +11,7 @@ use super::FILE_SYMBOLS;
 use crate::{Fault, Result};
 
 /// Fills a buffer from an offset in the file.
-pub(super) type Fill<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<()>;
+pub(crate) type Fill<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<()>;
 
 pub(super) struct Source<'a> {
     cache: ReadCache<Cursor<'a>>,

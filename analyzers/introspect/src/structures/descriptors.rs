@@ -6,7 +6,7 @@ use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::socket::Sock;
-use super::{File, Socket, TaskStruct};
+use super::{File, Socket, Structure, TaskStruct};
 use crate::Result;
 
 limit!(
@@ -24,7 +24,13 @@ const ANONYMOUS: u64 = 0x0904_1934;
 const PROCESSES: u64 = 0x5049_4446;
 
 structure! {
-    pub(super) struct Files = "files_struct" {
+    struct Owner = "task_struct" {
+        files: Option<Files<'a>> = "files",
+    }
+}
+
+structure! {
+    struct Files = "files_struct" {
         table: Table<'a> = "fdt",
     }
 }
@@ -59,8 +65,14 @@ impl fmt::Display for Opened {
 }
 
 impl<'a> TaskStruct<'a> {
+    fn descriptor_table(self) -> Result<Option<Table<'a>>> {
+        let files = Owner::at(self.memory, self.address).files()?;
+        files.map(Files::table).transpose()
+    }
+
+    /// The file that it has open under this descriptor.
     pub fn file(self, descriptor: u32) -> Result<Option<File<'a>>> {
-        match self.files()?.map(Files::table).transpose()? {
+        match self.descriptor_table()? {
             Some(table) if descriptor < table.length()? => table.slot(descriptor),
             _ => Ok(None),
         }
@@ -68,7 +80,7 @@ impl<'a> TaskStruct<'a> {
 
     /// The first `limit` of its open files, by descriptor.
     pub fn open_files(self, limit: usize) -> Result<Vec<(u32, File<'a>)>> {
-        let Some(table) = self.files()?.map(Files::table).transpose()? else {
+        let Some(table) = self.descriptor_table()? else {
             return Ok(Vec::new());
         };
         let length = table.length()?;
@@ -86,6 +98,7 @@ impl<'a> TaskStruct<'a> {
             .collect()
     }
 
+    /// What a file is, with its path as this task sees it.
     pub fn opened(self, file: File) -> Result<Opened> {
         let inode = file.own_inode()?;
         Ok(match inode.file_system_kind()? {

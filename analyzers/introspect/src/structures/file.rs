@@ -169,3 +169,18 @@ impl Path<'_> {
         }
     }
 }
+
+impl<'a> Inode<'a> {
+    /// The one that a `dentry` stands for, if any.
+    pub fn named(memory: &'a Memory<'a>, dentry: VirtAddr) -> Result<Option<Self>> {
+        Dentry::at(memory, dentry).inode()
+    }
+
+    /// Its newest path from the folder `top`, if the kernel has any of its names in mind.
+    pub fn path_below(self, top: VirtAddr) -> Result<Option<String>> {
+        let alias = Some(self.newest_alias()?).filter(|alias| alias.0 != 0);
+        alias
+            .map(|alias| container(self.memory, alias, Dentry::alias)?.path_below(top))
+            .transpose()
+    }
+}

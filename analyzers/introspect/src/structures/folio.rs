@@ -3,7 +3,6 @@
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::Structure;
-use super::inode::PageCache;
 use crate::{Fault, Memory, Result};
 
 /// Where the kernel keeps its array of `struct page`, unless it says so in `vmemmap_base`.
@@ -13,8 +12,9 @@ const CORRUPT: Fault = Fault::Corrupt("a file's page");
 structure! {
     pub(super) struct Folio = "folio" {
         flags: u64 = "flags",
-        first_index: u64 = "index",
-        cache: PageCache<'a> = "mapping",
+        pub first_index: u64 = "index",
+        /// The `address_space` of its file.
+        pub cache: VirtAddr = "mapping",
     }
 }
 
@@ -37,10 +37,6 @@ impl<'a> Folio<'a> {
     pub fn holding(memory: &'a Memory<'a>, page: PhysAddr) -> Result<Self> {
         pages(memory)
             .map(|(pages, size)| Self::at(memory, pages + size.wrapping_mul(page.frame().0 as u64)))
-    }
-
-    pub fn place(self) -> Result<(PageCache<'a>, u64)> {
-        Ok((self.cache()?, self.first_index()?))
     }
 
     /// Until it is, it may hold anything.

@@ -2,10 +2,10 @@
 
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
-use super::file::Dentry;
 use super::folio::Folio;
-use super::{Place, Structure, container, ext4, xarray};
+use super::{Place, Structure, ext4, xarray};
 use crate::memory::text;
+use crate::version::Version;
 use crate::{Fault, Memory, Result};
 
 /// File systems, by what `statfs` calls them.
@@ -28,7 +28,7 @@ structure! {
         pub links: u32 = "i_nlink",
         pub(super) mode: u16 = "i_mode",
         flags: u32 = "i_flags",
-        newest_alias: VirtAddr = "i_dentry.first",
+        pub(super) newest_alias: VirtAddr = "i_dentry.first",
         generation: u32 = "i_generation",
         changed_second: u64 = "i_ctime_sec" | "__i_ctime.tv_sec" | "i_ctime.tv_sec",
         changed_nanosecond: Place = "i_ctime_nsec" | "__i_ctime.tv_nsec" | "i_ctime.tv_nsec",
@@ -68,20 +68,7 @@ structure! {
     }
 }
 
-/// Differs between files, and changes when one is written to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Version {
-    pub(super) file: (u32, u64, u32),
-    size: u64,
-    changed: (u64, u32),
-}
-
 impl<'a> Inode<'a> {
-    /// The one that a `dentry` stands for, if any.
-    pub fn named(memory: &'a Memory<'a>, dentry: VirtAddr) -> Result<Option<Self>> {
-        Dentry::at(memory, dentry).inode()
-    }
-
     /// The size that an `iattr` asks for, if it does.
     pub fn new_size(memory: &Memory, attributes: VirtAddr) -> Result<Option<u64>> {
         let attributes = Attributes::at(memory, attributes);
@@ -93,14 +80,6 @@ impl<'a> Inode<'a> {
     /// Whether it is a file as users know them, and no device or piece of shared memory.
     pub fn is_regular(self) -> Result<bool> {
         Ok(self.mode()? & S_IFMT == S_IFREG && self.flags()? & S_PRIVATE == 0)
-    }
-
-    /// Its newest path from the folder `top`, if the kernel has any of its names in mind.
-    pub fn path_below(self, top: VirtAddr) -> Result<Option<String>> {
-        let alias = Some(self.newest_alias()?).filter(|alias| alias.0 != 0);
-        alias
-            .map(|alias| container(self.memory, alias, Dentry::alias)?.path_below(top))
-            .transpose()
     }
 
     pub fn version(self) -> Result<Version> {
@@ -161,8 +140,11 @@ impl<'a> Inode<'a> {
     /// The file that a page of RAM is being read for, and the page's index there. Of any other
     /// page, it may be nonsense.
     pub fn owner(memory: &'a Memory<'a>, page: PhysAddr) -> Result<(Self, u64)> {
-        let (cache, index) = Folio::holding(memory, page)?.place()?;
-        Ok((cache.inode()?, index))
+        let folio = Folio::holding(memory, page)?;
+        Ok((
+            PageCache::at(memory, folio.cache()?).inode()?,
+            folio.first_index()?,
+        ))
     }
 
     fn read_in_page(self, offset: u64, piece: &mut [u8]) -> Result<()> {

@@ -1,11 +1,9 @@
 //! `struct mm_struct`: a process's address space.
 
-use std::ops::RangeInclusive;
-
 use reprise_pc::{PhysAddr, VirtAddr};
 
-use super::{File, Place, Structure, VmArea, maple};
-use crate::{Result, read_user};
+use super::{File, Place};
+use crate::Result;
 
 structure! {
     pub struct Mm = "mm_struct" {
@@ -14,11 +12,11 @@ structure! {
         pub(crate) vdso: VirtAddr = "context.vdso",
         pub(crate) vdso_image: VdsoImage<'a> = "context.vdso_image",
         pub program: Option<File<'a>> = "exe_file",
-        arguments_start: VirtAddr = "arg_start",
-        arguments_end: VirtAddr = "arg_end",
+        pub(crate) arguments_start: VirtAddr = "arg_start",
+        pub(crate) arguments_end: VirtAddr = "arg_end",
         auxiliary: Place = "saved_auxv",
         top_table: VirtAddr = "pgd",
-        tree: u64 = "mm_mt.ma_root",
+        pub(super) tree: u64 = "mm_mt.ma_root",
     }
 }
 
@@ -29,35 +27,10 @@ structure! {
     }
 }
 
-impl<'a> Mm<'a> {
-    /// In the order of their addresses.
-    pub fn mappings(self) -> Result<Vec<VmArea<'a>>> {
-        self.overlapping(0..=u64::MAX)
-    }
-
-    pub fn mapping_at(self, address: VirtAddr) -> Result<Option<VmArea<'a>>> {
-        Ok(self.overlapping(address.0..=address.0)?.pop())
-    }
-
+impl Mm<'_> {
     /// The top one, as CR3 names it.
     pub fn page_table(self) -> Result<PhysAddr> {
         self.memory.physical(self.top_table()?)
-    }
-
-    /// What `/proc/PID/cmdline` holds, up to `limit` bytes, and whether that is all.
-    pub fn command_line(self, limit: usize) -> Result<(Vec<u8>, bool)> {
-        let start = self.arguments_start()?;
-        let length = self.arguments_end()?.0.saturating_sub(start.0) as usize;
-        let mut bytes = vec![0; length.min(limit)];
-        let done = read_user(
-            self.memory.ram,
-            self.page_table()?.0,
-            || Some(self),
-            start,
-            &mut bytes,
-        );
-        bytes.truncate(done);
-        Ok((bytes, done == length))
     }
 
     /// What `/proc/PID/auxv` holds, for a program whose words have this many bytes.
@@ -76,13 +49,5 @@ impl<'a> Mm<'a> {
     pub(crate) fn read_vdso(self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.memory
             .read(self.vdso_image()?.data()? + offset, buffer)
-    }
-
-    fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {
-        let entries = maple::entries(self.memory, self.tree()?, addresses)?;
-        Ok(entries
-            .into_iter()
-            .map(|address| VmArea::at(self.memory, address))
-            .collect())
     }
 }

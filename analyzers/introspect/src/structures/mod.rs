@@ -11,7 +11,7 @@ macro_rules! structure {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         $visibility struct $name<'a> {
-            pub(super) memory: &'a $crate::Memory<'a>,
+            pub(crate) memory: &'a $crate::Memory<'a>,
             pub address: reprise_pc::VirtAddr,
         }
 
@@ -53,7 +53,7 @@ mod xarray;
 pub use cred::{Cred, Credentials};
 pub use descriptors::Opened;
 pub use file::File;
-pub use inode::{Inode, Version};
+pub use inode::Inode;
 pub use lookup::{FileId, Lookup, Target};
 pub use mm::Mm;
 pub use module::Module;
@@ -65,18 +65,12 @@ pub use socket::{Sock, Socket};
 pub use task::{Task, TaskStruct};
 pub use vm_area::{Permissions, VmArea};
 
+pub use crate::memory::Value;
+pub use crate::version::Version;
 use crate::{Memory, Result};
 
 pub trait Structure<'a>: Sized {
     fn at(memory: &'a Memory<'a>, address: VirtAddr) -> Self;
-}
-
-/// What a field can be read as. A structure is read from a pointer to it.
-pub trait Value<'a>: Sized {
-    /// Of the field, unless any will do.
-    const SIZE: Option<u64>;
-
-    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self>;
 }
 
 /// A field's own address, for one that is a structure or an array of any length.

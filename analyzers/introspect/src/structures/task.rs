@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use reprise_pc::VirtAddr;
 
-use super::descriptors::Files;
 use super::file::Path;
 use super::{Cred, Credentials, File, Mm, Place, Structure, list};
 use crate::memory::text;
@@ -50,7 +49,6 @@ structure! {
         pub start_time: u64 = "start_time",
         pub minor_faults: u64 = "min_flt",
         pub(crate) exit_code: u32 = "exit_code",
-        pub(super) files: Option<Files<'a>> = "files",
         cred: Cred<'a> = "real_cred",
         flags: u32 = "flags",
         personality: u32 = "personality",

@@ -1,8 +1,10 @@
 //! `struct vm_area_struct`: one mapping of a process.
 
+use std::ops::RangeInclusive;
+
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
-use super::{File, Mm};
+use super::{File, Mm, Structure, maple};
 use crate::Result;
 
 structure! {
@@ -69,5 +71,24 @@ impl VmArea<'_> {
 
     pub fn is_vdso(self) -> Result<bool> {
         Ok(self.start()? == self.mm()?.vdso()?)
+    }
+}
+
+impl<'a> Mm<'a> {
+    /// Its mappings, in the order of their addresses.
+    pub fn mappings(self) -> Result<Vec<VmArea<'a>>> {
+        self.overlapping(0..=u64::MAX)
+    }
+
+    pub fn mapping_at(self, address: VirtAddr) -> Result<Option<VmArea<'a>>> {
+        Ok(self.overlapping(address.0..=address.0)?.pop())
+    }
+
+    fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {
+        let entries = maple::entries(self.memory, self.tree()?, addresses)?;
+        Ok(entries
+            .into_iter()
+            .map(|address| VmArea::at(self.memory, address))
+            .collect())
     }
 }

@@ -7,10 +7,10 @@ use crate::{Abi, SystemCall};
 use syscalls::Errno;
 
 use crate::syscalls::Detail;
+use crate::syscalls::decode::types::{Style, Type, Width};
 use crate::syscalls::decode::{Decoder, Process};
 use crate::syscalls::multiplex;
 use crate::syscalls::table::{self, Entry};
-use crate::syscalls::types::{Style, Type, Width};
 use crate::syscalls::value::{Commas, Value};
 
 pub const INTERRUPTED: i64 = -4;

@@ -7,10 +7,9 @@
 #[macro_use]
 mod names;
 #[macro_use]
-mod types;
+mod decode;
 
 mod call;
-mod decode;
 mod detail;
 mod io;
 mod multiplex;
@@ -26,6 +25,7 @@ pub use io::{Io, Move};
 pub use value::{Commas, Value};
 
 use crate::SystemCall;
+use decode::types::Type;
 
 /// What a call is called, if its number is known.
 pub fn name(call: &SystemCall) -> Option<&'static str> {
@@ -38,7 +38,7 @@ pub fn arguments(call: &SystemCall) -> impl Iterator<Item = bool> + use<> {
         .signature
         .arguments
         .iter();
-    kinds.map(|kind| matches!(kind, types::Type::Path | types::Type::Text))
+    kinds.map(|kind| matches!(kind, Type::Path | Type::Text))
 }
 
 /// Whether any system call has this name.

@@ -3,8 +3,8 @@
 use crate::Abi;
 
 use crate::syscalls::decode::Decoder;
+use crate::syscalls::decode::types::UINT;
 use crate::syscalls::table::{self, Entry};
-use crate::syscalls::types::UINT;
 
 /// By their numbers in `socketcall`, from 1.
 const SOCKET_CALLS: [&str; 20] = [

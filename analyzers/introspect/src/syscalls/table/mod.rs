@@ -38,11 +38,11 @@ mod prelude {
 
     pub use super::Signature;
     pub use crate::syscalls::decode::Decoder;
-    pub use crate::syscalls::types::Count::*;
-    pub use crate::syscalls::types::Style::{Named, With};
-    pub use crate::syscalls::types::Type::*;
-    pub use crate::syscalls::types::Width::*;
-    pub use crate::syscalls::types::*;
+    pub use crate::syscalls::decode::types::Count::*;
+    pub use crate::syscalls::decode::types::Style::{Named, With};
+    pub use crate::syscalls::decode::types::Type::*;
+    pub use crate::syscalls::decode::types::Width::*;
+    pub use crate::syscalls::decode::types::*;
     pub use crate::syscalls::value::Value;
 }
 
@@ -52,7 +52,7 @@ use crate::Abi;
 use rustc_hash::FxHashMap;
 use syscalls::{x86, x86_64};
 
-use crate::syscalls::types::{HEX, I64, Type};
+use crate::syscalls::decode::types::{HEX, I64, Type};
 
 pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%file", files::CALLS),

@@ -9,17 +9,20 @@ use crate::syscalls::value::Value;
 /// An `int` that shows by its [names](names!).
 macro_rules! named {
     ($($names:tt)*) => {
-        $crate::syscalls::types::Type::Number($crate::syscalls::types::Width::Int, $crate::syscalls::types::Style::Named(names![$($names)*]))
+        $crate::syscalls::decode::types::Type::Number(
+            $crate::syscalls::decode::types::Width::Int,
+            $crate::syscalls::decode::types::Style::Named(names![$($names)*]),
+        )
     };
 }
 
 /// A structure: its size, and the offset of each field that is shown. Where two numbers are given,
 /// the second is for 32-bit programs.
 macro_rules! record {
-    (@ $both:literal) => { $crate::syscalls::types::Bytes($both, $both) };
-    (@ $wide:literal $narrow:literal) => { $crate::syscalls::types::Bytes($wide, $narrow) };
+    (@ $both:literal) => { $crate::syscalls::decode::types::Bytes($both, $both) };
+    (@ $wide:literal $narrow:literal) => { $crate::syscalls::decode::types::Bytes($wide, $narrow) };
     ($($size:literal)/+; $($name:ident @ $($offset:literal)/+: $type:expr),* $(,)?) => {
-        $crate::syscalls::types::Type::Record(
+        $crate::syscalls::decode::types::Type::Record(
             record![@ $($size)+],
             &[$((stringify!($name), record![@ $($offset)+], $type)),*],
         )

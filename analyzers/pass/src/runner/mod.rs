@@ -1,5 +1,7 @@
 //! One replay, shown to many passes.
 
+mod past;
+
 use std::ops::DerefMut;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -11,16 +13,13 @@ use reprise_pc::{Absent, Observer, Packet, View, VirtAddr};
 use reprise_replayer::{Reviewer, Stretch};
 use reprise_schema::Header;
 
+pub use past::Past;
+
+use crate::finding::{REPLAY, Sink};
 use crate::limits::LimitReporter;
 use crate::{
-    At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Past, Subscriptions, excerpt,
+    At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Subscriptions, missing_part,
 };
-
-/// The analyzer that findings about the replay itself come from.
-pub const REPLAY: &str = "replay";
-
-/// Takes each finding, with the name of its analyzer.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 
 struct Running<P> {
     name: &'static str,
@@ -306,7 +305,8 @@ impl Reviewer for Runner<'_, '_> {
         self.passes.retain_mut(|Running { name, pass, .. }| {
             let conclude = |sink: Sink| {
                 let ending = ending.filter(|_| pass.depends_on().is_some());
-                if let Some(finding) = ending.and_then(|ending| excerpt::at_end(ending, end, name))
+                if let Some(finding) =
+                    ending.and_then(|ending| missing_part::at_end(ending, end, name))
                 {
                     sink(name, finding);
                 }
@@ -342,7 +342,8 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
         let header = self.header.take();
         self.each(&guest, |running, findings| {
             if let Some((header, unknown)) = header.zip(running.pass.depends_on())
-                && let Some(finding) = excerpt::at_start(header, guest.at, running.name, unknown)
+                && let Some(finding) =
+                    missing_part::at_start(header, guest.at, running.name, unknown)
             {
                 findings.report(finding);
             }

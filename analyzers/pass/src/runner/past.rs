@@ -6,23 +6,23 @@ use reprise_pc::{Absent, Observer};
 use reprise_replayer::{Budget, Byte, Flow, Place, SeekError, Step, Stretch, Touch};
 use reprise_schema::{Ending, Trace};
 
-use crate::runner::Runner;
+use super::Runner;
 use crate::{Findings, Guest, Linux, Pass};
 
 /// The first look back replays the stretch up to that point again. Later ones start from
 /// checkpoints.
 pub struct Past<'p, 'a> {
-    pub(crate) stretch: &'p mut Stretch<'a>,
-    pub(crate) linux: Option<&'p Linux>,
-    pub(crate) end: u64,
-    pub(crate) ending: Option<Ending>,
-    pub(crate) last: bool,
-    pub(crate) missed: Missed,
+    pub(super) stretch: &'p mut Stretch<'a>,
+    pub(super) linux: Option<&'p Linux>,
+    pub(super) end: u64,
+    pub(super) ending: Option<Ending>,
+    pub(super) last: bool,
+    pub(super) missed: Missed,
 }
 
 /// The first page that was asked for and that the pack lacks.
 #[derive(Default)]
-pub(crate) struct Missed(pub Option<(Absent, u64)>);
+pub(super) struct Missed(pub Option<(Absent, u64)>);
 
 impl Observer for Missed {
     fn absent(&mut self, page: Absent, at: u64) {

@@ -1,12 +1,15 @@
 //! Reading a value of some [`Type`] from a process, which is hostile.
 
+#[macro_use]
+pub mod types;
+
 use std::cell::Cell;
 
 use crate::{Abi, Guest};
 use reprise_pc::VirtAddr;
 
 use crate::syscalls::Detail;
-use crate::syscalls::types::{Bytes, Count, Style, Type};
+use crate::syscalls::decode::types::{Bytes, Count, Style, Type};
 use crate::syscalls::value::Value;
 
 const PAGE: u64 = 4096;

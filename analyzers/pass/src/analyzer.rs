@@ -11,6 +11,7 @@ use reprise_replayer::{
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
+use crate::details::DivergenceDetails;
 use crate::finding::{REPLAY, Sink};
 use crate::runner::Runner;
 use crate::{Finding, Findings, Options, Pass, PassInfo, Severity, decree};
@@ -185,13 +186,12 @@ impl<'a> Analyzer<'a> {
             let finding =
                 Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string())
                     .by(task.as_ref(), divergence.rip)
-                    .with("last_verified", divergence.last_verified)
-                    .with("seconds", seconds(divergence.time))
-                    .with("resumed_at", resumed.map(|resumed| resumed.at))
-                    .with(
-                        "resumed_seconds",
-                        resumed.map(|resumed| seconds(resumed.time)),
-                    );
+                    .with_details(DivergenceDetails {
+                        last_verified: divergence.last_verified,
+                        seconds: seconds(divergence.time),
+                        resumed_at: resumed.map(|resumed| resumed.at),
+                        resumed_seconds: resumed.map(|resumed| seconds(resumed.time)),
+                    });
             sink(REPLAY, finding);
         }
         if let Verdict::Incomplete = report.verdict {

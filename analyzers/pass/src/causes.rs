@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::details::RepeatsDetails;
 use crate::{Fault, Finding, Findings, Guest, Severity};
 
 /// With this many causes, their counts are reported and begin again.
@@ -52,7 +53,10 @@ impl Causes {
             if repeats > 0 {
                 let message = format!("{} times in all: {message}", repeats + 1);
                 let finding = Finding::new("repeats", Severity::Info, at, message);
-                findings.report(finding.with("of", kind).with("count", repeats));
+                findings.report(finding.with_details(RepeatsDetails {
+                    of: kind,
+                    count: repeats,
+                }));
             }
         }
     }

@@ -2,39 +2,69 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use crate::network::{Connection, Tracker};
 use crate::{Finding, Findings, Severity};
 
+/// The fields of a finding about one connection.
+#[derive(Serialize, JsonSchema)]
+pub struct SessionDetails {
+    /// The number that every pass and export knows the connection by.
+    pub session: u64,
+    /// `TCP`, `UDP` or `ICMP`.
+    pub protocol: &'static str,
+    /// The address and port of the side that began it.
+    pub source: String,
+    /// The address and port of the other side.
+    pub destination: String,
+    /// The times of its first and last packets, in seconds since the run began.
+    pub seconds: [f64; 2],
+    /// The position of its last packet.
+    pub last: u64,
+    /// How many bytes the source sent, and how many the destination did.
+    pub bytes: [u64; 2],
+    /// `unanswered`, `refused`, `open`, `reset` or `closed`.
+    pub ending: &'static str,
+}
+
+impl SessionDetails {
+    pub fn of(connection: &Connection) -> Self {
+        Self {
+            session: connection.session,
+            protocol: connection.protocol.name(),
+            source: connection.ends[0].to_string(),
+            destination: connection.ends[1].to_string(),
+            seconds: connection
+                .time
+                .map(|time| Duration::from_nanos(time).as_secs_f64()),
+            last: connection.at[1],
+            bytes: connection.bytes,
+            ending: connection.ending().name(),
+        }
+    }
+}
+
 impl Finding {
-    /// It is at the first packet, and its message ends with `more`.
+    /// A finding at a connection's first packet, whose message describes the connection and ends
+    /// with `more`. Its details should include a [`SessionDetails`].
     pub fn of_connection(
         connection: &Connection,
         kind: &'static str,
         severity: Severity,
         more: &str,
     ) -> Finding {
-        let &Connection {
-            session,
-            protocol,
-            ends: [source, destination],
-            bytes: [sent, received],
-            ..
-        } = connection;
+        let session = connection.session;
+        let protocol = connection.protocol.name();
+        let [source, destination] = connection.ends;
+        let [sent, received] = connection.bytes;
         let ending = connection.ending().name();
         let message = format!(
-            "session {session}: {} {source} to {destination}, {sent} and {received} bytes, {ending}{more}",
-            protocol.name()
+            "session {session}: {protocol} {source} to {destination}, {sent} and {received} bytes, \
+             {ending}{more}"
         );
-        let seconds = |nanoseconds| Duration::from_nanos(nanoseconds).as_secs_f64();
         Finding::new(kind, severity, connection.at[0], message)
-            .with("session", session)
-            .with("protocol", protocol.name())
-            .with("source", source.to_string())
-            .with("destination", destination.to_string())
-            .with("seconds", connection.time.map(seconds).as_slice())
-            .with("last", connection.at[1])
-            .with("bytes", connection.bytes.as_slice())
-            .with("ending", ending)
     }
 }
 

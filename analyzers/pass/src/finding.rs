@@ -9,6 +9,8 @@ use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::details::LimitDetails;
+
 /// The analyzer that findings about the replay itself come from.
 pub const REPLAY: &str = "replay";
 
@@ -100,11 +102,12 @@ impl Finding {
     }
 
     pub(crate) fn limit(at: u64, limit: &'static Limit) -> Self {
-        Self::unchecked("limit", at, Exceeded(limit).to_string()).with("limit", limit.name)
+        Self::unchecked("limit", at, Exceeded(limit).to_string())
+            .with_details(LimitDetails { limit: limit.name })
     }
 
-    /// Whether this analyzer has found something with it. The replay's own alerts say only that it
-    /// fell short.
+    /// Whether it is an alert about the guest, when it comes from this analyzer. The replay's own
+    /// alerts say only that the replay fell short.
     pub fn is_alert_of(&self, analyzer: &str) -> bool {
         self.severity == Severity::Alert && analyzer != REPLAY && !self.is_unchecked()
     }
@@ -122,6 +125,7 @@ impl Finding {
         }
     }
 
+    /// For a finding about the instruction at `pc`, as this task ran it.
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
         Self {
             pc: Some(pc.0),
@@ -142,6 +146,7 @@ impl Finding {
         }
     }
 
+    /// Adds one field. A pass whose findings have a schema uses [`Finding::with_details`] instead.
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.details.insert(field.into(), value.into());
         self
@@ -156,6 +161,7 @@ impl Finding {
         self
     }
 
+    /// Adds a file, under a suggested name.
     pub fn attach(self, name: String, bytes: Vec<u8>) -> Self {
         Self {
             attachment: Some(Attachment { name, bytes }.into()),

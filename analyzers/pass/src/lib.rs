@@ -8,6 +8,7 @@ mod analyzer;
 mod causes;
 mod connections;
 mod decree;
+mod details;
 mod filter;
 mod finding;
 mod focus;
@@ -23,6 +24,7 @@ mod selection;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use causes::Causes;
+pub use connections::SessionDetails;
 pub use decree::{DecreeCall, DecreeTask};
 pub use filter::{ProcessFilter, guest_path};
 pub use finding::{Attachment, Finding, REPLAY, Severity};

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 const RANGES_SHOWN: usize = 6;
 
+/// How many offsets there are.
 pub fn total(offsets: &RangeSet<u64>) -> u64 {
     offsets.iter().map(|range| range.end - range.start).sum()
 }
@@ -27,9 +28,14 @@ pub fn text(offsets: &RangeSet<u64>) -> String {
 }
 
 /// The first and the last of each run.
-pub fn json(offsets: &RangeSet<u64>) -> Value {
+pub fn runs(offsets: &RangeSet<u64>) -> Vec<[u64; 2]> {
     offsets
         .iter()
         .map(|range| [range.start, range.end - 1])
         .collect()
+}
+
+/// The same as JSON.
+pub fn json(offsets: &RangeSet<u64>) -> Value {
+    runs(offsets).into_iter().collect()
 }

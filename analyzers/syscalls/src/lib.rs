@@ -3,13 +3,13 @@
 //! A call is listed as it returns. The pass judges nothing.
 #![forbid(unsafe_code)]
 
-mod describe;
+mod details;
 mod options;
 mod restarts;
 mod summary;
 
 use clap::Args;
-use describe::describe;
+use details::{CallDetails, ExitDetails, SignalDetails};
 use options::Options;
 use reprise_pass::network::Tracker;
 use reprise_pass::syscalls::{Call, Decoder, error, table};
@@ -168,14 +168,13 @@ impl Syscalls {
         if let Some(session) = call.session {
             finding.message += &format!(" <session {session}>");
         }
-        if let Some((at, name)) = first_try {
+        if let Some((_, name)) = first_try {
             finding.message += &format!(" <restarts {name}>");
-            finding = finding.with("restarts", at);
         }
         Some(if self.terse {
             finding
         } else {
-            describe(*call, over, finding)
+            finding.with_details(CallDetails::new(&call, over, first_try.map(|(at, _)| at)))
         })
     }
 
@@ -196,9 +195,10 @@ impl Syscalls {
                 );
                 (
                     "%signal",
-                    finding
-                        .with("signal", signal.to_string())
-                        .with("info", info),
+                    finding.with_details(SignalDetails {
+                        signal: signal.to_string(),
+                        info,
+                    }),
                 )
             }
             Life::Exit { status, .. } => {
@@ -215,7 +215,10 @@ impl Syscalls {
                 let signal = status.signal().map(|signal| signal.to_string());
                 (
                     "%process",
-                    finding.with("status", status.code()).with("signal", signal),
+                    finding.with_details(ExitDetails {
+                        status: status.code(),
+                        signal,
+                    }),
                 )
             }
             _ => return Ok(None),

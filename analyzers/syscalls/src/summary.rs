@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use reprise_pass::{Finding, Severity};
 
+use crate::details::SummaryDetails;
+
 /// Calls, and errors among them.
 #[derive(Default)]
 pub struct Summary(BTreeMap<&'static str, [u64; 2]>);
@@ -30,10 +32,11 @@ impl Summary {
         rows.into_iter().map(move |(name, [calls, errors])| {
             let message = format!("{name:<24} {calls:>10} calls {errors:>10} errors");
             let finding = Finding::new("summary", Severity::Info, at, message);
-            finding
-                .with("name", name)
-                .with("calls", calls)
-                .with("errors", errors)
+            finding.with_details(SummaryDetails {
+                name,
+                calls,
+                errors,
+            })
         })
     }
 }

@@ -13,6 +13,7 @@ use reprise_pass::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::details::SourceDetails;
 use crate::engine::Engine;
 use crate::origins::Origins;
 use crate::rules::Reach;
@@ -118,9 +119,10 @@ impl Inflow {
             let message = format!("labels begin on {}", scene.labels.origins.name(stream));
             let finding = Finding::new("source", Severity::Info, scene.guest.at, message)
                 .of(Some(&scene.task));
-            scene
-                .findings
-                .report(finding.with("source", source).with("stream", name));
+            scene.findings.report(finding.with_details(SourceDetails {
+                source,
+                stream: name,
+            }));
         }
         let (stream, count) = self.streams[&key];
         scene

@@ -6,6 +6,7 @@
 //! no label.
 #![forbid(unsafe_code)]
 
+mod details;
 mod engine;
 mod faulted;
 mod inflow;
@@ -20,6 +21,7 @@ mod source;
 mod transfer;
 
 use clap::Args;
+use details::UnreadDetails;
 pub use engine::Engine;
 use inflow::{Inflow, Labels, Scene};
 pub use label::Label;
@@ -218,7 +220,9 @@ impl Pass for Taint {
         for source in self.inflow.unread().filter(|_| past.is_last()) {
             let message = format!("the run never read {source}; {}", source.advice());
             let finding = Finding::unchecked("source-unread", *past.span().end(), message);
-            findings.report(finding.with("source", source.to_string()));
+            findings.report(finding.with_details(UnreadDetails {
+                source: source.to_string(),
+            }));
         }
         Ok(())
     }

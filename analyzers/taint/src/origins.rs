@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 use reprise_pass::{limit, offsets};
-use serde_json::{Value, json};
 
+use crate::details::{SourceBytes, SourceDetails};
 use crate::label::{How, LAST_NUMBER, Label, Sets};
 
 limit!(
@@ -160,8 +160,8 @@ impl Origins {
             .map_or_else(|| source.clone(), |name| format!("{source} ({name})"))
     }
 
-    /// For people, and for programs.
-    pub fn describe(&self, numbers: &RangeSet<u32>) -> (String, Value) {
+    /// Which bytes of which sources have these numbers, as text and as a list.
+    pub fn describe(&self, numbers: &RangeSet<u32>) -> (String, Vec<SourceBytes>) {
         let mut streams = BTreeMap::<usize, RangeSet<u64>>::new();
         for run in numbers.iter() {
             let first = self
@@ -189,13 +189,19 @@ impl Origins {
             .map(|(&stream, set)| format!("{} of {}", offsets::text(set), self.name(stream)));
         let more = (streams.len() > STREAMS_SHOWN)
             .then(|| format!("{} more", streams.len() - STREAMS_SHOWN));
-        let json = streams.iter().map(|(&stream, set)| {
+        let listed = streams.iter().map(|(&stream, set)| {
             let Stream { source, name, .. } = &self.streams[stream];
-            json!({ "source": source, "stream": name, "offsets": offsets::json(set) })
+            SourceBytes {
+                source: SourceDetails {
+                    source: source.clone(),
+                    stream: name.clone(),
+                },
+                offsets: offsets::runs(set),
+            }
         });
         (
             Vec::from_iter(each.chain(more)).join(" and "),
-            json.collect(),
+            listed.collect(),
         )
     }
 }

@@ -7,8 +7,9 @@ use reprise_pass::syscalls;
 use reprise_pass::syscalls::Value;
 use reprise_pass::{Abi, Fault, Finding, Guest, Severity, SystemCall, VirtAddr, offsets};
 use rustc_hash::FxHashMap;
-use serde_json::json;
+use serde::Serialize;
 
+use crate::details::{ArgumentDetails, FlowDetails, JumpDetails, Process, WriteDetails};
 use crate::engine::State;
 use crate::inflow::Scene;
 use crate::label::{How, Label};
@@ -102,7 +103,14 @@ fn string(guest: &Guest, start: u64) -> Option<Vec<u8>> {
 
 impl Outflow {
     /// Completes a finding whose message says what has the labels.
-    fn report(&self, scene: &mut Scene, mut finding: Finding, pc: VirtAddr, summary: &Summary) {
+    fn report<D: Serialize>(
+        &self,
+        scene: &mut Scene,
+        mut finding: Finding,
+        pc: VirtAddr,
+        summary: &Summary,
+        details: impl FnOnce(FlowDetails) -> D,
+    ) {
         let Some(numbers) = summary.hull() else {
             return;
         };
@@ -125,22 +133,19 @@ impl Outflow {
             let earlier = if is_cut { "..., " } else { "" };
             finding.message += &format!(", by way of {earlier}{}", names.join(", "));
         }
-        if is_cut {
-            finding = finding.with("through_cut", true);
-        }
-        let hops = Vec::from_iter(
-            hops.iter()
-                .map(|hop| json!({ "pid": hop.pid, "comm": hop.comm })),
-        );
-        let finding = finding
-            .by(Some(&scene.task), pc)
-            .with("sources", sources)
-            .with("how", how);
-        scene.findings.report(
-            finding
-                .with("exact", summary.is_exact)
-                .with("through", hops),
-        );
+        let through = hops.into_iter().map(|hop| Process {
+            pid: hop.pid,
+            comm: hop.comm,
+        });
+        let details = details(FlowDetails {
+            sources,
+            how,
+            exact: summary.is_exact,
+            through: through.collect(),
+            through_cut: is_cut,
+        });
+        let finding = finding.by(Some(&scene.task), pc).with_details(details);
+        scene.findings.report(finding);
     }
 
     /// Says whether this differs from what the same place last had. Mere hints are told only once.
@@ -177,18 +182,16 @@ impl Outflow {
             "{data} goes to {to}, as {} of {length}",
             offsets::text(&summary.places)
         );
-        let finding = Finding::new(kind, Severity::Info, call.at, message)
-            .with("to", to)
-            .with("data", data);
-        let finding = finding
-            .with("length", length)
-            .with("labelled", offsets::json(&summary.places));
-        self.report(
-            scene,
-            finding.with("position", position.or(transfer::start_in(file, length)?)),
-            call.pc,
-            &summary,
-        );
+        let finding = Finding::new(kind, Severity::Info, call.at, message);
+        let position = position.or(transfer::start_in(file, length)?);
+        self.report(scene, finding, call.pc, &summary, |flow| WriteDetails {
+            to,
+            data,
+            length,
+            labelled: offsets::runs(&summary.places),
+            position,
+            flow,
+        });
         self.routes.send(&scene.task, &opened, numbers);
         Ok(())
     }
@@ -218,16 +221,13 @@ impl Outflow {
                     Severity::Info,
                     call.at,
                     format!("{what} is {value}"),
-                )
-                .with("name", name);
-                self.report(
-                    scene,
-                    finding
-                        .with("argument", place.map(|place| place + 1))
-                        .with("value", value),
-                    call.pc,
-                    &summary,
                 );
+                self.report(scene, finding, call.pc, &summary, |flow| ArgumentDetails {
+                    name,
+                    argument: place.map(|place| place + 1),
+                    value,
+                    flow,
+                });
             }
         };
         let register = |scene: &Scene, number: usize, size| {
@@ -295,14 +295,12 @@ impl Outflow {
             } else {
                 Severity::Info
             };
-            let finding = Finding::new("jump", severity, at, format!("{site} jumps to {target}"))
-                .with("target", target.0);
-            self.report(
-                scene,
-                finding.with("labelled", offsets::json(&summary.places)),
-                pc,
-                &summary,
-            );
+            let finding = Finding::new("jump", severity, at, format!("{site} jumps to {target}"));
+            self.report(scene, finding, pc, &summary, |flow| JumpDetails {
+                target: target.0,
+                labelled: offsets::runs(&summary.places),
+                flow,
+            });
         }
     }
 }

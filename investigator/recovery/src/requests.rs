@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use reprise_pass::network::Servers;
-use reprise_pass::network::{Connection, Ending, Protocol, Tracker};
+use reprise_pass::network::{Connection, Ending, Protocol, Servers, Tracker};
 use reprise_pass::{
-    Event, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions, limit,
+    Event, Finding, Findings, Guest, Pass, PassInfo, SessionDetails, Severity, Subscriptions, limit,
 };
+use serde::Serialize;
 
 pub const REQUESTS: PassInfo = PassInfo {
     name: "requests",
@@ -26,6 +26,23 @@ limit!(
 
 /// What each finding counts as.
 const OVERHEAD: usize = 256;
+
+// Only `recover` reads these findings, so they have no published schema.
+#[derive(Serialize)]
+struct RequestDetails {
+    #[serde(flatten)]
+    session: SessionDetails,
+    /// The guest's port.
+    port: u16,
+}
+
+#[derive(Serialize)]
+struct ServesDetails {
+    /// The thread that has begun to serve the session.
+    thread: u32,
+    /// The number of that session.
+    session: u64,
+}
 
 #[derive(Default)]
 struct Requests {
@@ -48,7 +65,10 @@ impl Requests {
             if is_request(&connection) && !data.is_empty() {
                 self.bytes += OVERHEAD;
                 let finding = Finding::of_connection(&connection, "request", Severity::Info, "")
-                    .with("port", connection.ends[1].port());
+                    .with_details(RequestDetails {
+                        session: SessionDetails::of(&connection),
+                        port: connection.ends[1].port(),
+                    });
                 findings.report(finding.attach(String::new(), data));
             }
         }
@@ -84,11 +104,10 @@ impl Pass for Requests {
         {
             self.bytes += OVERHEAD;
             let finding = Finding::new("serves", Severity::Info, guest.at, String::new());
-            findings.report(
-                finding
-                    .with("thread", serving.tid)
-                    .with("session", serving.session),
-            );
+            findings.report(finding.with_details(ServesDetails {
+                thread: serving.tid,
+                session: serving.session,
+            }));
         }
         self.report_ended(findings);
     }

@@ -8,9 +8,9 @@ use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Pass, PassInfo, Severity, Subscriptions,
     VirtAddr, limit,
 };
-use serde_json::json;
 
 use crate::behavior::deeds::Deeds;
+use crate::behavior::details::LearnedDetails;
 use crate::behavior::model::Deed;
 
 /// It reports each thing that each program does, once.
@@ -102,7 +102,8 @@ impl Learner {
             if !self.seen.contains(&key) && EVENTS.allows(self.seen.len() + 1) {
                 self.seen.insert(key);
                 findings.report(
-                    Finding::new("deed", Severity::Info, guest.at, deed).with("program", program),
+                    Finding::new("deed", Severity::Info, guest.at, deed)
+                        .with_details(LearnedDetails { program }),
                 );
             }
         }
@@ -151,7 +152,11 @@ impl Draft {
                 "give --program the path of one of the programs that ran: {all}{more}"
             ));
         };
-        let quote = |text: &str| json!(text).to_string().replace('\u{7f}', "\\u007f");
+        let quote = |text: &str| {
+            serde_json::Value::from(text)
+                .to_string()
+                .replace('\u{7f}', "\\u007f")
+        };
         let mut text = format!(
             "# A draft: it allows what the traces did. Add components, critical data and good copies.\nprogram = {}\n\n\
              [[component]]\nname = \"service\"\nallow = [\n",

@@ -6,6 +6,7 @@
 
 mod data;
 mod deeds;
+mod details;
 mod learn;
 pub mod model;
 mod monitor;

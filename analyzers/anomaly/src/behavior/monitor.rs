@@ -13,6 +13,7 @@ use reprise_pass::{
 
 use crate::behavior::data::Watched;
 use crate::behavior::deeds::Deeds;
+use crate::behavior::details::{BehavedDetails, DeviationDetails, ResourceDetails};
 use crate::behavior::model::{Cause, Model};
 use crate::behavior::process::{Process, Turn};
 use crate::behavior::thread::{Deviation, Thread};
@@ -224,11 +225,10 @@ impl Monitor {
                 format!("{path} {how} its good copy"),
             )
             .of(Some(task));
-            findings.report(
-                finding
-                    .with("resource", &*cause.name)
-                    .with("differs", differs),
-            );
+            findings.report(finding.with_details(ResourceDetails {
+                resource: &cause.name,
+                differs,
+            }));
         }
         Ok(())
     }
@@ -317,12 +317,11 @@ impl Monitor {
             let message = format!("in `{name}`{place}, {what}; the model expects {expected}");
             let finding =
                 Finding::new("deviation", Severity::Alert, guest.at, message).by(Some(&task), pc);
-            findings.report(
-                finding
-                    .with("component", name)
-                    .with("expected", expected)
-                    .with("symbol", symbol),
-            );
+            findings.report(finding.with_details(DeviationDetails {
+                component: name,
+                expected,
+                symbol,
+            }));
             turn.has_changed |= self.processes.remove(&pid).is_some();
         }
         if turn.has_changed {
@@ -484,7 +483,8 @@ impl Monitor {
                 names.join(", ")
             );
             findings.report(
-                Finding::new("behaved", Severity::Info, at, message).with("components", names),
+                Finding::new("behaved", Severity::Info, at, message)
+                    .with_details(BehavedDetails { components: names }),
             );
         }
         self.processes.clear();

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use reprise_pass::network::Connection;
-use reprise_pass::{Finding, Severity, limit};
+use reprise_pass::{Finding, SessionDetails, Severity, limit};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use crate::intrusion::details::SampleDetails;
 use crate::intrusion::traits::{Class, Evidence, Trait, Traits};
 
 const VERSION: u32 = 1;
@@ -108,17 +108,22 @@ impl Baseline {
 
     /// The finding that [`Baseline::learn`] takes.
     pub(crate) fn lesson(connection: &Connection, traits: &Traits) -> Finding {
-        Finding::of_connection(connection, "traits", Severity::Info, "")
-            .with("service", service(connection))
-            .with("traits", json!(traits))
+        Finding::of_connection(connection, "traits", Severity::Info, "").with_details(
+            SampleDetails {
+                session: SessionDetails::of(connection),
+                service: service(connection),
+                traits,
+            },
+        )
     }
 
     /// Takes any finding of the pass, when that has been given no baseline.
     pub fn learn(&mut self, mut finding: Finding) -> Result<(), String> {
         let mut field = |name| finding.details.remove(name).unwrap_or_default();
-        let lesson =
-            serde_json::from_value::<(String, Traits)>(json!([field("service"), field("traits")]));
-        let Ok((name, Traits { words, amounts })) = lesson else {
+        let name = String::deserialize(field("service"));
+        let (Ok(name), Ok(Traits { words, amounts })) =
+            (name, Traits::deserialize(field("traits")))
+        else {
             return Ok(());
         };
         if !self.services.contains_key(&name) {

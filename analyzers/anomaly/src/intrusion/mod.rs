@@ -7,6 +7,7 @@
 
 mod baseline;
 mod calls;
+mod details;
 mod packets;
 mod results;
 mod traits;
@@ -16,10 +17,12 @@ use std::sync::Arc;
 pub use baseline::Baseline;
 use calls::Calls;
 use clap::Args;
+use details::{ScoreDetails, UnknownServiceDetails};
 use packets::{Neighbours, Talk};
 use reprise_pass::network::{Connection, Contents, Tracker};
 use reprise_pass::{
-    Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, Severity, Subscriptions,
+    Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, SessionDetails,
+    Severity, Subscriptions,
 };
 use results::Results;
 use rustc_hash::FxHashMap;
@@ -125,19 +128,21 @@ impl Intrusion {
             severity,
             &format!("; it scores {:.1}{reasons}", verdict.score),
         );
-        findings.report(
-            finding
-                .with("score", verdict.score)
-                .with("attack", attack)
-                .with("reasons", verdict.reasons),
-        );
+        findings.report(finding.with_details(ScoreDetails {
+            session: SessionDetails::of(connection),
+            score: verdict.score,
+            attack,
+            reasons: verdict.reasons,
+        }));
         if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
             let message = format!(
                 "the baseline lacks the service `{service}`, so what its sessions did is not judged; learn from traces that use it"
             );
             let finding = Finding::unchecked("unknown-service", connection.at[0], message);
-            self.causes
-                .report(finding.with("service", service), findings);
+            self.causes.report(
+                finding.with_details(UnknownServiceDetails { service }),
+                findings,
+            );
         }
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use reprise_pass::{Finding, Severity, cpu_time};
 
+use super::details::{CpuTimeDetails, FileDetails};
+
 pub struct Results {
     lines: BTreeMap<u64, String>,
     began: Duration,
 }
 
 /// The value that follows this name in a file of the host's.
-fn fact(path: &str, name: &str) -> String {
+fn host_value(path: &str, name: &str) -> String {
     let text = std::fs::read_to_string(path).unwrap_or_default();
     let value = text
         .lines()
@@ -37,8 +39,8 @@ impl Results {
     pub fn files(self, at: u64) -> [Finding; 2] {
         let count = self.lines.len();
         let seconds = (cpu_time() - self.began).as_secs_f64();
-        let cpu = fact("/proc/cpuinfo", "model name");
-        let memory = fact("/proc/self/status", "VmHWM");
+        let cpu = host_value("/proc/cpuinfo", "model name");
+        let memory = host_value("/proc/self/status", "VmHWM");
         let execution =
             format!("CPU time: {seconds:.2} s, with the replay\nCPU: {cpu}\nMemory: {memory}\n");
         [
@@ -58,7 +60,10 @@ impl Results {
                 at,
                 format!("they took {seconds:.2} s of CPU time"),
             )
-            .with("seconds", seconds)
+            .with_details(CpuTimeDetails {
+                seconds,
+                file: FileDetails::default(),
+            })
             .attach("cpu-time.txt".into(), execution.into()),
         ]
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reprise_pass::limit;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 limit!(
@@ -33,7 +34,17 @@ pub enum Class {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -105,9 +116,11 @@ impl Trait {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Traits {
+    /// The different words that each trait has had.
     pub words: BTreeMap<Trait, BTreeSet<String>>,
+    /// The sum of each trait that is a number.
     pub amounts: BTreeMap<Trait, u64>,
 }
 

@@ -1,7 +1,9 @@
 //! A decoded argument, as text and as JSON.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value as Json;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,31 +52,50 @@ impl Value {
     }
 }
 
-impl From<Value> for Json {
-    fn from(value: Value) -> Self {
-        match value {
-            Value::Null => Self::Null,
-            Value::Number(number) => {
-                i64::try_from(number).map_or((number as u64).into(), Self::from)
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_unit(),
+            &Self::Number(number) => match i64::try_from(number) {
+                Ok(number) => serializer.serialize_i64(number),
+                Err(_) => serializer.serialize_u64(number as u64),
+            },
+            Self::Word(word) => serializer.serialize_str(word),
+            Self::Bytes { bytes, .. } => serializer.serialize_str(&lossless(bytes)),
+            Self::List { items, .. } => serializer.collect_seq(items),
+            Self::Record(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, value)| (name, value)))
             }
-            Value::Word(word) => word.into(),
-            Value::Bytes { bytes, .. } => lossless(&bytes).into(),
-            Value::List { items, .. } => items.into(),
-            Value::Record(fields) => fields.into_iter().collect(),
-            Value::Changed(both) => ["in", "out"].into_iter().zip(*both).collect(),
-            Value::Descriptor(number, file) => serde_json::json!({ "fd": number, "file": file }),
+            Self::Changed(both) => serializer.collect_map(["in", "out"].iter().zip(both.iter())),
+            Self::Descriptor(number, file) => {
+                let mut map = serializer.serialize_map(Some(2))?;
+                map.serialize_entry("fd", number)?;
+                map.serialize_entry("file", file)?;
+                map.end()
+            }
         }
     }
 }
 
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        serde_json::to_value(value).expect("each key is a string")
+    }
+}
+
 /// UTF-8 stays as it is. Any other byte, and a backslash, becomes `\xNN`.
-fn lossless(bytes: &[u8]) -> String {
+fn lossless(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes)
+        && !text.contains('\\')
+    {
+        return text.into();
+    }
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text += &chunk.valid().replace('\\', r"\x5c");
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
-    text
+    text.into()
 }
 
 impl fmt::Display for Value {

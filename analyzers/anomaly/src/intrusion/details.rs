@@ -1,0 +1,60 @@
+//! The fields of this pass's findings.
+
+use reprise_pass::{NoDetails, SessionDetails, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::traits::Traits;
+
+finding_kinds!("intrusion":
+    "session-score" => ScoreDetails,
+    "traits" => SampleDetails,
+    "unknown-service" => UnknownServiceDetails,
+    "unsupported-packet" => NoDetails,
+    "results" => FileDetails,
+    "cpu-time" => CpuTimeDetails,
+);
+
+#[derive(Serialize, JsonSchema)]
+pub struct ScoreDetails {
+    #[serde(flatten)]
+    pub session: SessionDetails,
+    /// How unlike benign connections it is.
+    pub score: f64,
+    /// For an alert, the kind of attack that it is taken for.
+    pub attack: Option<String>,
+    /// The traits that weigh most, in words.
+    pub reasons: Vec<String>,
+}
+
+/// Of a connection that `model baseline` learns from.
+#[derive(Serialize, JsonSchema)]
+pub struct SampleDetails<'a> {
+    #[serde(flatten)]
+    pub session: SessionDetails,
+    /// The service that it used, such as `TCP port 80`.
+    pub service: String,
+    /// The words and amounts that were noted of it.
+    pub traits: &'a Traits,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UnknownServiceDetails {
+    /// The service that the baseline lacks, such as `TCP port 80`.
+    pub service: String,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct FileDetails {
+    /// The name of the file in the trace's folder. It is set as the file is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CpuTimeDetails {
+    /// The CPU time that the scores took, with the replay.
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub file: FileDetails,
+}

@@ -17,8 +17,9 @@ use rustc_hash::FxHashMap;
 
 use crate::{Linux, LoaderCall, Location, Memory, Task};
 
-/// It takes the saved registers, among which RAX is at this offset.
-const WAY_OUT: &str = "syscall_exit_to_user_mode";
+/// Every call returns through this. It takes the saved registers, among which RAX is at
+/// `SAVED_RAX`.
+const EXIT_FUNCTION: &str = "syscall_exit_to_user_mode";
 const SAVED_RAX: u64 = 80;
 
 limit!(
@@ -38,6 +39,7 @@ pub enum Abi {
     Decree,
 }
 
+/// A system call, as it was made and as it ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SystemCall {
     /// Instructions retired before the one that made the call, and that one's address.
@@ -64,7 +66,7 @@ impl SystemCall {
         )
     }
 
-    fn answer(&mut self, rax: u64) {
+    fn set_result(&mut self, rax: u64) {
         self.result = Some(match (self.abi, rax as i32) {
             (Abi::X86_64 | Abi::Decree, _) => rax as i64,
             (Abi::I386, error @ -4095..0) => error.into(),
@@ -73,6 +75,7 @@ impl SystemCall {
     }
 }
 
+/// How far a call has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Made,
@@ -80,7 +83,7 @@ pub enum Stage {
     Over,
 }
 
-/// What RAX will be, when the caller next leaves the kernel.
+/// What RAX will hold when the caller next leaves the kernel.
 #[derive(Clone, Copy)]
 enum Awaited {
     Result,
@@ -88,6 +91,7 @@ enum Awaited {
     Nothing,
 }
 
+/// Turns the hooks of the emulator into [`SystemCall`]s.
 pub struct CallTracker<'a> {
     linux: Option<(&'a Linux, VirtAddr)>,
     /// By the caller: its task, or else its address space and stack.
@@ -98,7 +102,7 @@ pub struct CallTracker<'a> {
 
 impl<'a> CallTracker<'a> {
     pub fn new(linux: Option<&'a Linux>) -> Self {
-        let linux = linux.and_then(|linux| Some((linux, linux.symbol(WAY_OUT)?)));
+        let linux = linux.and_then(|linux| Some((linux, linux.symbol(EXIT_FUNCTION)?)));
         Self {
             linux,
             open: FxHashMap::default(),
@@ -110,7 +114,7 @@ impl<'a> CallTracker<'a> {
     pub fn subscribe(&self, hooks: &mut Hooks) {
         hooks.system_calls = true;
         match self.linux {
-            Some((_, way_out)) => drop(hooks.addresses.insert(way_out)),
+            Some((_, exit_function)) => drop(hooks.addresses.insert(exit_function)),
             None => hooks.returns_to_user = true,
         }
     }
@@ -120,7 +124,7 @@ impl<'a> CallTracker<'a> {
         let cpu = view.cpu;
         let answered = match (hook, self.linux) {
             (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, view),
-            (Hook::Address(address), Some((linux, way_out))) if address == way_out => {
+            (Hook::Address(address), Some((linux, exit_function))) if address == exit_function => {
                 let memory = Memory::new(linux, view.ram, view.disk);
                 let caller = memory.current().ok().map(|task| (task.address.0, 0));
                 caller.zip(memory.get(VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).ok())
@@ -138,7 +142,7 @@ impl<'a> CallTracker<'a> {
         let (call, awaited) = self.open.get_mut(&caller)?;
         match awaited {
             Awaited::Result => {
-                Rc::make_mut(call).answer(rax);
+                Rc::make_mut(call).set_result(rax);
                 return self.open.remove(&caller).map(|(call, _)| call);
             }
             Awaited::Moved => Rc::make_mut(call).moved = rax.try_into().ok(),
@@ -149,7 +153,7 @@ impl<'a> CallTracker<'a> {
 
     /// Takes a call that a loader makes. Says whether it belongs to starting or serving its
     /// program.
-    fn serves(&mut self, caller: (u64, u64), part: LoaderCall) -> bool {
+    fn note_loader_call(&mut self, caller: (u64, u64), part: LoaderCall) -> bool {
         let Some((_, awaited)) = self
             .open
             .get_mut(&caller)
@@ -234,7 +238,7 @@ impl<'a> CallTracker<'a> {
         if let Some(abi) = hosted
             && !by_program
             && gate == Gate::Syscall64
-            && self.serves(caller, (abi.loader_call)(number))
+            && self.note_loader_call(caller, (abi.loader_call)(number))
         {
             return Vec::new();
         }

@@ -33,6 +33,7 @@ pub struct Subscriptions {
     pub wake: Option<At>,
 }
 
+/// Something that has happened in the guest, or is about to.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -48,8 +49,9 @@ pub enum Event<'a> {
     ReturnToUser,
     /// The instruction at this address is about to run.
     Address(VirtAddr),
-    /// So is this one, and these bytes have not run there before in this address space. The text
-    /// of the kernel's image is left out. A long run may report an instruction again.
+    /// The instruction at this address is about to run, and its bytes have not run there before in
+    /// this address space. The text of the kernel's image is left out. A long run may report an
+    /// instruction again.
     FirstRun {
         address: VirtAddr,
         length: u8,
@@ -57,13 +59,13 @@ pub enum Event<'a> {
     },
     /// An instruction has completed, or an exception or interrupt has been taken in its place.
     Instruction(&'a Executed),
-    /// Some thousands of instructions have, and no other event has come between them.
+    /// Some thousands of instructions have completed, and no other event has come between them.
     Trail(&'a Trail),
     /// An instruction has faulted, and the kernel's handler is about to begin.
     Exception(&'a Executed),
     /// A return has gone where no call led it to. RIP is its target.
     StrayReturn(&'a Executed, StrayReturn),
-    /// An instruction has changed some of these, which were as given.
+    /// An instruction has changed system registers. These are their old values.
     SystemRegisters(&'a Executed, &'a SystemRegisters),
     /// Watched bytes have been read or written, by the CPU or else by a device. Only the CPU's
     /// reads show.

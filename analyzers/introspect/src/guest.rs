@@ -52,6 +52,7 @@ impl<'a> Guest<'a> {
         Some(Memory::new(self.linux?, self.ram, self.disk))
     }
 
+    /// The running thread, if the kernel is understood and it can be read.
     pub fn task(&self) -> Option<Task> {
         self.memory()?.task()
     }
@@ -77,8 +78,8 @@ impl<'a> Guest<'a> {
         u64::from_le_bytes(bytes)
     }
 
-    /// Its C string there, or as much as can be read of the first `limit` bytes. It asks for no
-    /// page beyond the end.
+    /// The C string at this address of the running process, or as much as can be read of the first
+    /// `limit` bytes. It asks for no page beyond the end.
     pub fn user_string(&self, address: VirtAddr, limit: usize) -> Vec<u8> {
         let mut text = Vec::new();
         loop {

@@ -9,7 +9,8 @@
 
 /// What must be known of a foreign ABI to follow its programs.
 pub struct HostedAbi {
-    /// Whether a process with this `personality` runs one of its programs, once seccomp confines it.
+    /// Whether a process with this `personality` runs one of its programs, once seccomp confines
+    /// it.
     pub is_personality: fn(u32) -> bool,
     /// A program's code is beneath this address, and its loader's is above.
     pub program_end: u64,

@@ -4,7 +4,7 @@ use reprise_pc::VirtAddr;
 use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{RDI, RSI};
 
-use crate::structures::{Cred, Credentials, Delivery, Structure, TaskStruct};
+use crate::structures::{Cred, Credentials, KernelSignal, Structure, TaskStruct};
 use crate::{Linux, Memory, Result, WaitStatus};
 
 /// Something that the running task does or undergoes.
@@ -14,7 +14,7 @@ pub enum Life {
     Fork { child: VirtAddr },
     /// Its new program is loaded, and has yet to run.
     Exec,
-    /// It is about to take these, which may be the same as it has.
+    /// It is about to take these credentials, which may be the same as it has.
     Credentials(Credentials),
     /// It enters the handler of a signal, or dies of one that dumps core. This is the `siginfo_t`.
     /// The signals that carry the calls of a [hosted ABI](crate::HostedAbi) are left out.
@@ -35,7 +35,7 @@ const FUNCTIONS: [(&str, Reader); 6] = [
         Cred::at(memory, new).describe().map(Life::Credentials)
     }),
     (HANDLER, |memory, [_, signal]| {
-        Delivery::at(memory, signal).info().map(Life::Signal)
+        KernelSignal::at(memory, signal).info().map(Life::Signal)
     }),
     ("do_coredump", |memory, [info, _]| {
         memory.get(info).map(Life::Signal)
@@ -50,6 +50,7 @@ const FUNCTIONS: [(&str, Reader); 6] = [
     }),
 ];
 
+/// Turns the addresses that the kernel reaches into [`Life`] events.
 #[derive(Default)]
 pub struct LifeTracker {
     functions: Vec<(VirtAddr, Reader)>,

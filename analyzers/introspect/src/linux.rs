@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::program::Programs;
 use crate::{Fault, HostedAbi, Result};
 
+/// Why a kernel is not understood.
 #[derive(Debug, thiserror::Error)]
 pub enum IntrospectError {
     #[error("the kernel has no symbol table (CONFIG_KALLSYMS)")]
@@ -36,21 +37,21 @@ impl Kernel {
         })
     }
 
-    pub(crate) fn recall<T: IntoIterator<Item = u64>>(
+    pub(crate) fn cached_search<T: IntoIterator<Item = u64>>(
         &self,
-        question: String,
+        key: String,
         search: impl FnOnce() -> T,
     ) -> Vec<u64> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         found
-            .entry(question)
+            .entry(key)
             .or_insert_with(|| search().into_iter().collect())
             .clone()
     }
 
-    /// Where it was linked.
+    /// The address that a symbol was linked at.
     fn symbol(&self, name: &str) -> Option<u64> {
-        self.recall(format!("symbol {name}"), || {
+        self.cached_search(format!("symbol {name}"), || {
             self.notes
                 .symbols
                 .as_ref()
@@ -60,6 +61,7 @@ impl Kernel {
     }
 }
 
+/// The kernel of one trace: its symbols and types, and where it was loaded.
 pub struct Linux {
     pub(crate) kernel: Arc<Kernel>,
     pub(crate) slide: u64,
@@ -70,13 +72,14 @@ pub struct Linux {
     /// The foreign ABI that processes of this run may host, and whether there is one.
     pub(crate) hosted_abi: Option<&'static HostedAbi>,
     pub in_contest: bool,
-    /// By the address and length of each name, which are quicker to compare than its letters.
-    learned: RefCell<FxHashMap<(usize, usize), Option<u64>>>,
+    /// The results of [`Linux::find_once`], by the address and length of each name. Those are
+    /// quicker to compare than its letters.
+    found: RefCell<FxHashMap<(usize, usize), Option<u64>>>,
     pub(crate) programs: RefCell<Programs>,
 }
 
 impl Linux {
-    /// That kernel, running `slide` bytes above where it was linked.
+    /// For a run of this kernel `slide` bytes above where it was linked.
     pub fn new(kernel: Arc<Kernel>, slide: u64) -> Result<Self, IntrospectError> {
         kernel
             .notes
@@ -92,9 +95,9 @@ impl Linux {
         Ok(Self {
             // The slide does not move the kernel in physical memory.
             page_table: linked("init_top_pgt")?.wrapping_sub(IMAGE_MAP),
-            per_cpu_offsets: slid(linked("__per_cpu_offset")?, slide),
+            per_cpu_offsets: relocate(linked("__per_cpu_offset")?, slide),
             // From 6.2 to 6.14 it is the first member of a structure.
-            current_task: slid(
+            current_task: relocate(
                 linked("pcpu_hot").or_else(|_| linked("current_task"))?,
                 slide,
             )
@@ -103,7 +106,7 @@ impl Linux {
             slide,
             hosted_abi: None,
             in_contest: false,
-            learned: RefCell::default(),
+            found: RefCell::default(),
             programs: RefCell::default(),
         })
     }
@@ -120,7 +123,7 @@ impl Linux {
 
     /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.
     pub fn symbol(&self, name: &str) -> Option<VirtAddr> {
-        Some(slid(self.kernel.symbol(name)?, self.slide))
+        Some(relocate(self.kernel.symbol(name)?, self.slide))
     }
 
     /// Where a function begins, and the copies that the compiler has specialised, such as
@@ -139,9 +142,9 @@ impl Linux {
                 .map(|symbol| symbol.address)
         };
         self.kernel
-            .recall(format!("entries {name}"), search)
+            .cached_search(format!("entries {name}"), search)
             .into_iter()
-            .map(|linked| slid(linked, self.slide))
+            .map(|linked| relocate(linked, self.slide))
             .collect()
     }
 
@@ -155,7 +158,7 @@ impl Linux {
             .zip(self.symbols().surrounding(linked))?;
         Some((
             symbol.name.split('.').next()?,
-            slid(extent.start, self.slide)..slid(extent.end, self.slide),
+            relocate(extent.start, self.slide)..relocate(extent.end, self.slide),
         ))
     }
 
@@ -172,14 +175,15 @@ impl Linux {
         self.kernel.notes.types.as_ref().expect("`new` checked")
     }
 
-    /// Searches the notes for something once. So a kernel that lacks it loses only what needs it.
-    pub(crate) fn learn(
+    /// Searches the notes for something when it is first needed, and keeps the answer. So a kernel
+    /// that lacks it loses only the features that need it.
+    pub(crate) fn find_once(
         &self,
         what: &'static str,
         search: impl FnOnce(&Self) -> Option<u64>,
     ) -> Result<u64> {
         let key = (what.as_ptr().addr(), what.len());
-        self.learned
+        self.found
             .borrow_mut()
             .entry(key)
             .or_insert_with(|| search(self))
@@ -188,12 +192,12 @@ impl Linux {
 
     /// A symbol that must exist. The answer is kept.
     pub fn variable(&self, name: &'static str) -> Result<VirtAddr> {
-        self.learn(name, |linux| Some(linux.symbol(name)?.0))
+        self.find_once(name, |linux| Some(linux.symbol(name)?.0))
             .map(VirtAddr)
     }
 }
 
-/// An offset among the per-CPU variables does not move.
-fn slid(linked: u64, slide: u64) -> VirtAddr {
+/// Adds the slide to a linked address. An offset among the per-CPU variables does not move.
+fn relocate(linked: u64, slide: u64) -> VirtAddr {
     VirtAddr(linked) + if linked >= IMAGE_MAP { slide } else { 0 }
 }

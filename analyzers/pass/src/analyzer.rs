@@ -69,6 +69,7 @@ impl Kernels {
     }
 }
 
+/// Replays traces under passes, one trace at a time.
 pub struct Analyzer<'a> {
     kernels: &'a Kernels,
     replayer: Replayer<'a>,
@@ -88,7 +89,7 @@ impl<'a> Analyzer<'a> {
         Self { options, ..self }
     }
 
-    /// Has it build each trace's index, for one who will go on to seek there.
+    /// Makes it build each trace's index too, for a caller that will go on to seek in the trace.
     pub fn indexing(mut self) -> Self {
         self.replayer.indexes_reviews = true;
         self
@@ -100,7 +101,8 @@ impl<'a> Analyzer<'a> {
         self
     }
 
-    /// Leaves it to `replay` to run the trace, under an observer that stands for the passes.
+    /// Gives `replay` an observer that runs the passes, and lets it replay the trace in its own
+    /// way.
     pub fn watch<T>(
         &mut self,
         trace: &Trace,
@@ -129,7 +131,7 @@ impl<'a> Analyzer<'a> {
         self.replayer.replay(
             trace,
             &mut |_, _| Ok(()),
-            &mut Runner::lent(pass, Some(linux), findings),
+            &mut Runner::borrowing(pass, Some(linux), findings),
         )
     }
 
@@ -146,7 +148,8 @@ impl<'a> Analyzer<'a> {
     ) -> T {
         let linux = self.linux(trace).inspect_err(|why| {
             let message = format!(
-                "nothing is known of processes, signals, files or symbols, because {why}; the replay is \
+                "nothing is known of processes, signals, files or symbols, because {why}; the \
+                 replay is \
                  still verified, and system calls are still seen with their arguments and results"
             );
             sink(REPLAY, Finding::unchecked("unknown-kernel", 0, message));

@@ -8,7 +8,7 @@ use crate::{Fault, Finding, Findings, Guest, Severity};
 /// With this many causes, their counts are reported and begin again.
 const CAUSES_CACHED: usize = 1 << 12;
 
-/// By what makes two findings repeats of each other.
+/// The causes that have been reported, by the text that makes two findings repeats of each other.
 #[derive(Default)]
 pub struct Causes(BTreeMap<String, Cause>);
 

@@ -33,6 +33,7 @@ const UNCHECKED: &str = "unchecked";
     strum::Display,
     strum::EnumString,
 )]
+/// How much a finding matters. An alert says that something was found.
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Severity {
@@ -41,7 +42,8 @@ pub enum Severity {
     Alert,
 }
 
-/// Its text may come from the guest. Whoever prints it must keep that text harmless.
+/// One result of a pass. Its text may come from the guest. Whoever prints it must keep that text
+/// harmless.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {

@@ -65,7 +65,7 @@ impl Focus {
     pub fn subscriptions(&self) -> Subscriptions {
         let open = self.window == Window::Open;
         let instructions = match self.scope.mode {
-            _ if !self.is_sharp() => Rings::default(),
+            _ if !self.is_stepping() => Rings::default(),
             Some(Mode::User) => Rings::USER,
             Some(Mode::Kernel) => Rings::KERNEL,
             None => Rings::BOTH,
@@ -98,7 +98,7 @@ impl Focus {
         guest: &Guest,
         findings: &mut Findings,
     ) -> Option<&'a Executed> {
-        let before = (self.window, self.is_sharp());
+        let before = (self.window, self.is_stepping());
         match *event {
             Event::Instruction(step) => {
                 self.stepped = true;
@@ -115,7 +115,7 @@ impl Focus {
             Event::ReturnToUser => self.task = guest.task(),
             _ => return None,
         }
-        if before != (self.window, self.is_sharp()) {
+        if before != (self.window, self.is_stepping()) {
             findings.resubscribe();
         }
         None
@@ -128,12 +128,13 @@ impl Focus {
     /// Warns if no instruction has been in scope, since that looks the same as finding nothing.
     pub fn finish(&self, guest: &Guest, findings: &mut Findings) {
         if !self.stepped {
-            let message = "no instruction up to here is among those chosen by --from, --to, --process and --mode";
+            let message = "no instruction up to here is among those chosen by --from, --to, \
+                --process and --mode";
             findings.report(Finding::unchecked("out-of-scope", guest.at, message.into()));
         }
     }
 
-    fn is_sharp(&self) -> bool {
+    fn is_stepping(&self) -> bool {
         self.window == Window::Open && self.scope.processes.admits(self.task())
     }
 }

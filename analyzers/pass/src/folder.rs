@@ -34,24 +34,24 @@ impl Folder {
     /// Says now what would go wrong later, after much work.
     pub fn check(&self, traces: &[PathBuf]) -> io::Result<()> {
         let mut owners = HashMap::new();
-        for (trace, shelf) in traces
+        for (trace, folder) in traces
             .iter()
             .filter_map(|trace| Some((trace, self.shelf(trace)?.path)))
         {
-            let name = shelf.display();
-            let problem = match owners.insert(shelf.clone(), trace) {
+            let name = folder.display();
+            let problem = match owners.insert(folder.clone(), trace) {
                 Some(other) => {
                     let [other, trace] = [other, trace].map(|path| path.display());
                     format!("the files of {other} and of {trace} would share {name}; rename one")
                 }
-                None if shelf
+                None if folder
                     .ancestors()
                     .any(|path| path.exists() && !path.is_dir()) =>
                 {
                     format!("cannot make the folder {name}, because a file is in the way")
                 }
                 None if !self.force
-                    && shelf
+                    && folder
                         .read_dir()
                         .is_ok_and(|mut files| files.next().is_some()) =>
                 {
@@ -64,7 +64,7 @@ impl Folder {
         Ok(())
     }
 
-    /// There is none unless the user named a folder.
+    /// The folder for one trace's files. There is none unless the user named a folder.
     pub fn shelf(&self, trace: &Path) -> Option<TraceFolder> {
         let name = trace
             .file_stem()
@@ -85,7 +85,7 @@ impl TraceFolder {
             return Ok(());
         };
         self.count += 1;
-        let name = format!("{:04}-{}", self.count, harmless(&attachment.name));
+        let name = format!("{:04}-{}", self.count, safe_name(&attachment.name));
         self.write(&name, &attachment.bytes)
             .map_err(|error| self.explain(&name, error))?;
         finding.message += &format!(": {}", self.path.join(&name).display());
@@ -119,7 +119,7 @@ impl TraceFolder {
 
 /// One part of a path, that means nothing to a shell or a terminal. Its end is kept, for the
 /// extension.
-fn harmless(name: &str) -> String {
+fn safe_name(name: &str) -> String {
     let plain = |letter: char| letter.is_ascii_alphanumeric() || "._+-".contains(letter);
     let name: String = name
         .chars()

@@ -56,7 +56,7 @@ fn text(option: &Arg, value: &OsStr) -> io::Result<String> {
 }
 
 impl Options {
-    /// Those of one pass.
+    /// The options that the user gave to one pass.
     pub fn given(&self, pass: &PassInfo) -> Result<Given, String> {
         let mut given = Given::new();
         for (option, values) in self.raw(pass) {
@@ -118,7 +118,8 @@ impl Options {
             .collect()
     }
 
-    /// No file of this machine's can be named that way.
+    /// The options that [`Options::given`] returned, perhaps on another machine. They cannot name a
+    /// file of this one.
     pub fn from_given(passes: &[PassInfo], given: &Given) -> Result<Self, String> {
         let command = Self::declare(passes, Command::new("analyze").no_binary_name(true));
         let mut words = Vec::new();

@@ -67,7 +67,8 @@ pub struct PassInfo {
     pub new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>,
 }
 
-/// One that panics is dropped, which leaves the trace unchecked, and the others go on.
+/// An analysis that watches a replay. A pass that panics is dropped, which leaves the trace
+/// unchecked, and the others go on.
 pub trait Pass {
     /// A database keeps findings under this. For a pass of your own, raise it when they change, and
     /// traces are vetted anew. The built-in ones go by a hash of their source.
@@ -117,7 +118,7 @@ impl Findings<'_> {
         (self.sink)(self.analyzer, finding);
     }
 
-    /// Has the pass asked for its subscriptions again before the next instruction.
+    /// Makes the runner ask the pass for its subscriptions again, before the next instruction.
     pub fn resubscribe(&mut self) {
         self.resubscribe = true;
     }

@@ -5,6 +5,7 @@ use reprise_base::Limit;
 use crate::Finding;
 use crate::finding::Sink;
 
+/// Reports the limits that a thread has reached, after each pass's turn.
 pub(crate) enum LimitReporter {
     /// It holds the names of each analyzer and limit that have been reported together.
     Reporting(Vec<(&'static str, &'static str)>),

@@ -1,4 +1,4 @@
-//! What a pass must own up to when a trace holds only some of its run.
+//! The findings that say what a pass cannot know when a trace holds only some of its run.
 
 use reprise_schema::{Ending, Header};
 

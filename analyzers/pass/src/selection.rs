@@ -42,10 +42,12 @@ impl Selection {
         }
     }
 
+    /// Reports the names that have matched nothing.
     pub fn conclude(&self, past: &Past, findings: &mut Findings) {
         for name in self.unmatched.iter().filter(|_| past.is_last()) {
             let message = format!(
-                "--process {name} matches no process of this trace; `-a processes` lists their IDs and names"
+                "--process {name} matches no process of this trace; `-a processes` lists their IDs \
+                 and names"
             );
             findings.report(Finding::unchecked(
                 "out-of-scope",

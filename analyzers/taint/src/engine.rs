@@ -1,4 +1,9 @@
 //! Moving labels along a trail.
+//!
+//! Each distinct instruction gets a [`Rule`] once, and a small [`StepFilter`] that says which
+//! registers and bytes the rule touches. Most steps touch nothing that has a label, and the filter
+//! alone passes over them. For the rest, the labels of what was loaded are read into a row, the
+//! rule's program moves labels between rows, and the row of what was stored is written back.
 
 use iced_x86::InstructionInfoFactory;
 use reprise_pass::Ram;
@@ -8,21 +13,23 @@ use crate::label::{How, Label, Sets};
 use crate::row::{Lanes, Row, WIDTH, each};
 use crate::rules::op::*;
 use crate::rules::program::{Kind, Move, Program};
-use crate::rules::{Bulk, Gate, Lookups, Reach, Rule};
+use crate::rules::{Bulk, Lookups, Reach, Rule, StepFilter};
 use crate::shadow::{Bits, Shadow};
 
 /// From the flags in an interrupt's frame to its end.
 const FRAME_TAIL: usize = 3 * 8;
 /// How many steps ahead to look for one that replaces the flags.
-const FORESIGHT: usize = 32;
+const LOOKAHEAD: usize = 32;
 
+/// Applies the rule of each instruction in a trail to the labels of the registers and of RAM.
 pub struct Engine {
     rules: Studied<Rule>,
-    gates: Studied<Gate>,
+    filters: Studied<StepFilter>,
     factory: InstructionInfoFactory,
     pub state: State,
 }
 
+/// The labels of the registers and of RAM.
 pub struct State {
     pub shadow: Shadow,
     pub sets: Sets,
@@ -49,27 +56,35 @@ impl Engine {
         };
         Self {
             rules: Studied::default(),
-            gates: Studied::default(),
+            filters: Studied::default(),
             factory: InstructionInfoFactory::new(),
             state,
         }
     }
 
-    /// Tells `jumps` the index of each step whose target has labels, and those.
+    /// Tells `jumps` the index of each step whose target has labels, and those labels.
     pub fn walk(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<Label>)) {
         let state = &mut self.state;
         let steps = trail.steps();
         let rules = self.rules.all(trail, |_, code| {
             Rule::of(code, state.reach, &mut self.factory)
         });
-        let gates = self.gates.all(trail, |number, _| Gate::of(&rules[number]));
+        let filters = self
+            .filters
+            .all(trail, |number, _| StepFilter::of(&rules[number]));
         let mut ahead = steps.iter();
         loop {
             let bits = state.shadow.bits();
             let labelled = state.labelled;
-            let Some(step) = ahead
-                .find(|step| matters(step, gates[step.code as usize], bits, trail.base, labelled))
-            else {
+            let Some(step) = ahead.find(|step| {
+                matters(
+                    step,
+                    filters[step.code as usize],
+                    bits,
+                    trail.base,
+                    labelled,
+                )
+            }) else {
                 return;
             };
             let rule = &rules[step.code as usize];
@@ -92,10 +107,10 @@ impl Engine {
 
 /// Whether a step may have to do with a label. Much of the time is spent here.
 #[inline(always)]
-fn matters(step: &Footstep, gate: Gate, bits: Bits, base: u64, labelled: u64) -> bool {
-    let address = || if gate.stores { step.store } else { step.load }.wrapping_sub(base);
-    (labelled | Gate::ALWAYS) & gate.touches | u64::from(step.detail) != 0
-        || gate.lanes != 0 && bits.lanes(address()) & gate.lanes != 0
+fn matters(step: &Footstep, filter: StepFilter, bits: Bits, base: u64, labelled: u64) -> bool {
+    let address = || if filter.stores { step.store } else { step.load }.wrapping_sub(base);
+    (labelled | StepFilter::ALWAYS) & filter.touches | u64::from(step.detail) != 0
+        || filter.lanes != 0 && bits.lanes(address()) & filter.lanes != 0
 }
 
 /// Most flags decide only a branch, and to join their labels would be much of the work.
@@ -103,13 +118,13 @@ fn matters(step: &Footstep, gate: Gate, bits: Bits, base: u64, labelled: u64) ->
 fn are_flags_needed(ahead: &[Footstep], rules: &[Rule]) -> bool {
     ahead
         .iter()
-        .take(FORESIGHT)
+        .take(LOOKAHEAD)
         .find_map(|step| rules[step.code as usize].needs_flags)
         .unwrap_or(true)
 }
 
 impl State {
-    /// For one within a row.
+    /// The labels of a field that lies within one row.
     pub fn field(&self, field: Field) -> Vec<Label> {
         field
             .slots()
@@ -131,7 +146,7 @@ impl State {
         };
         self.shadow
             .load(from, loaded, &mut self.rows[usize::from(LOADED.row())]);
-        let address = if self.labelled & rule.addressers != 0 {
+        let address = if self.labelled & rule.address_registers != 0 {
             self.address(rule)
         } else {
             Label::NONE
@@ -145,7 +160,7 @@ impl State {
         }
         self.run(&rule.programs[usize::from(is_quiet)]);
         if rule.store != 0 {
-            self.spread(STORED.row(), rule.store, self.steering(address));
+            self.spread(STORED.row(), rule.store, self.store_label(address));
             self.shadow
                 .store(store, rule.store, &self.rows[usize::from(STORED.row())]);
         }
@@ -198,11 +213,11 @@ impl State {
             .concat(),
         };
         stored.resize(length, Label::NONE);
-        let steering = self.steering(address);
+        let store_label = self.store_label(address);
         let mut done = 0;
         stored
             .iter_mut()
-            .for_each(|label| *label = self.sets.union(*label, steering));
+            .for_each(|label| *label = self.sets.union(*label, store_label));
         for span in of(true) {
             self.shadow
                 .set(span.start.0, &stored[done..][..span.length]);
@@ -223,8 +238,8 @@ impl State {
         }
     }
 
-    /// What a store does.
-    fn steering(&self, address: Label) -> Label {
+    /// What a store gains from its address.
+    fn store_label(&self, address: Label) -> Label {
         if self.reach.lookups == Lookups::All {
             address
         } else {
@@ -298,10 +313,10 @@ impl State {
                         row.lanes |= reached;
                     }
                 }
-                Kind::Fill | Kind::Judge => {
+                Kind::Fill | Kind::Compare => {
                     let label = self.fold(Label::NONE, source, read);
                     let row = &mut self.rows[to];
-                    let label = if kind == Kind::Judge {
+                    let label = if kind == Kind::Compare {
                         label.compared()
                     } else {
                         label
@@ -314,7 +329,7 @@ impl State {
                     let label = self.fold(Label::NONE, source, read);
                     self.spread(target, written, label);
                 }
-                Kind::Turn(pops) => self.turn(pops),
+                Kind::Rotate(pops) => self.rotate(pops),
                 Kind::Jump => self.jump = (read != 0).then(|| jump(&rows[from], read)),
             }
             let lanes = &mut self.rows[to].lanes;
@@ -324,7 +339,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn turn(&mut self, pops: i8) {
+    fn rotate(&mut self, pops: i8) {
         let stack = &mut self.rows[FLOATS.row().into()..VECTORS.row().into()];
         stack.rotate_left(pops.rem_euclid(8) as usize);
         for (field, row) in FLOATS.rows().zip(stack) {

@@ -1,5 +1,5 @@
-//! Jumps that never happen. One to an address that is not canonical faults first, and so leaves no
-//! footstep.
+//! Jumps that never happen. One to an address that is not canonical faults first, and so is not in
+//! the trail.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind, Register};
 use reprise_pass::bits::gpr::RSP;
@@ -11,7 +11,7 @@ use crate::rules::register;
 
 const GENERAL_PROTECTION: u8 = 13;
 
-/// Its target and that one's labels, if the step is such a jump of a process's.
+/// If the step is such a jump in user code, returns its target and the target's labels.
 pub fn jump(step: &Executed, guest: &Guest, state: &State) -> Option<(VirtAddr, Vec<Label>)> {
     let Action::Exception {
         vector: GENERAL_PROTECTION,
@@ -49,10 +49,10 @@ pub fn jump(step: &Executed, guest: &Guest, state: &State) -> Option<(VirtAddr, 
         }
         _ => return None,
     };
-    let places =
+    let addresses =
         (0..u64::from(step.bitness / 8)).map(|offset| guest.physical(VirtAddr(slot) + offset));
-    let labels = places
-        .map(|place| Some(state.shadow.get(place?.0, 1)[0]))
+    let labels = addresses
+        .map(|address| Some(state.shadow.get(address?.0, 1)[0]))
         .collect::<Option<Vec<_>>>()?;
     Some((
         VirtAddr(guest.user_word(VirtAddr(slot), labels.len())),

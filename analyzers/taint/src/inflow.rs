@@ -27,7 +27,7 @@ limit!(
     "`taint` gives the rest of its cached pages no labels",
 );
 
-/// A source's place in the list, and its socket or process if it has several.
+/// A source's index in the list, and its socket or process if it has several.
 type Key = (usize, u64);
 
 /// All the labels that there are.
@@ -38,10 +38,11 @@ pub struct Labels {
     pub origins: Origins,
 }
 
+/// The sources, and how far each has been read.
 #[derive(Default)]
 pub struct Inflow {
     pub sources: Vec<Source>,
-    /// Each with its place in [`Origins`], and how many bytes it has brought.
+    /// Each with its index in [`Origins`], and how many bytes it has brought.
     streams: FxHashMap<Key, (usize, u64)>,
     stdin: Option<Opened>,
     /// The files whose cached pages have labels, by their inodes.
@@ -53,8 +54,8 @@ pub struct Inflow {
     read: FxHashSet<usize>,
 }
 
-/// An event's setting.
-pub struct Scene<'a, 'f> {
+/// What the handler of one event works with.
+pub struct Context<'a, 'f> {
     pub guest: &'a Guest<'a>,
     pub current: TaskStruct<'a>,
     pub task: Task,
@@ -70,7 +71,7 @@ impl Labels {
         for piece in pieces {
             let labels =
                 self.origins
-                    .labels(stream, offset.wrapping_add(piece.place), piece.length);
+                    .labels(stream, offset.wrapping_add(piece.offset), piece.length);
             engine.state.shadow.set(piece.start.0, &labels);
         }
     }
@@ -81,7 +82,7 @@ impl Inflow {
         let first = sources
             .iter()
             .enumerate()
-            .filter(|&(place, source)| !sources[..place].contains(source));
+            .filter(|&(index, source)| !sources[..index].contains(source));
         Self {
             sources: first.map(|(_, source)| source.clone()).collect(),
             ..Self::default()
@@ -92,7 +93,7 @@ impl Inflow {
         self.sources
             .iter()
             .enumerate()
-            .filter(|(place, _)| !self.read.contains(place))
+            .filter(|(index, _)| !self.read.contains(index))
             .map(|(_, source)| source)
     }
 
@@ -103,7 +104,7 @@ impl Inflow {
 
     fn label(
         &mut self,
-        scene: &mut Scene,
+        context: &mut Context,
         key: Key,
         name: Option<String>,
         offset: Option<u64>,
@@ -111,34 +112,34 @@ impl Inflow {
     ) {
         if !self.streams.contains_key(&key) {
             let source = self.sources[key.0].to_string();
-            let Some(stream) = scene.labels.origins.open(source.clone(), name.clone()) else {
+            let Some(stream) = context.labels.origins.open(source.clone(), name.clone()) else {
                 return;
             };
             self.streams.insert(key, (stream, 0));
             self.read.insert(key.0);
-            let message = format!("labels begin on {}", scene.labels.origins.name(stream));
-            let finding = Finding::new("source", Severity::Info, scene.guest.at, message)
-                .of(Some(&scene.task));
-            scene.findings.report(finding.with_details(SourceDetails {
+            let message = format!("labels begin on {}", context.labels.origins.name(stream));
+            let finding = Finding::new("source", Severity::Info, context.guest.at, message)
+                .of(Some(&context.task));
+            context.findings.report(finding.with_details(SourceDetails {
                 source,
                 stream: name,
             }));
         }
         let (stream, count) = self.streams[&key];
-        scene
+        context
             .labels
-            .apply(scene.guest, stream, offset.unwrap_or(count), pieces);
+            .apply(context.guest, stream, offset.unwrap_or(count), pieces);
     }
 
     /// The source that an open file is, and its socket's inode if it has one.
-    pub fn source_of(&self, scene: &Scene, fd: u32, file: File) -> Result<Option<Key>, Fault> {
+    pub fn source_of(&self, context: &Context, fd: u32, file: File) -> Result<Option<Key>, Fault> {
         let mut known = None;
         let mut opened = || {
             known
-                .get_or_insert_with(|| scene.current.opened(file))
+                .get_or_insert_with(|| context.current.opened(file))
                 .clone()
         };
-        for (place, source) in self.sources.iter().enumerate() {
+        for (index, source) in self.sources.iter().enumerate() {
             let instance = match source {
                 Source::File(path) if path.ends_with(file.name()?) => {
                     matches!(opened()?, Opened::Path(its) if Path::new(&its) == path).then_some(0)
@@ -151,15 +152,15 @@ impl Inflow {
                     }
                     _ => None,
                 },
-                Source::Stdin => match scene.current.role()? {
+                Source::Stdin => match context.current.role()? {
                     Some(role) => (role != Role::Pov && fd == 0).then_some(0),
-                    None => (self.stdin == Some(opened()?) && scene.task.pid != Task::AGENT_PID)
+                    None => (self.stdin == Some(opened()?) && context.task.pid != Task::AGENT_PID)
                         .then_some(0),
                 },
                 _ => None,
             };
             if let Some(instance) = instance {
-                return Ok(Some((place, instance)));
+                return Ok(Some((index, instance)));
             }
         }
         Ok(None)
@@ -167,24 +168,24 @@ impl Inflow {
 
     pub fn read(
         &mut self,
-        scene: &mut Scene,
+        context: &mut Context,
         file: File,
         moved: &Move,
         length: u64,
     ) -> Result<(), Fault> {
-        let Some(key) = self.source_of(scene, moved.fd, file)? else {
+        let Some(key) = self.source_of(context, moved.fd, file)? else {
             return Ok(());
         };
-        let (name, offset) = match (&self.sources[key.0], scene.current.opened(file)?) {
+        let (name, offset) = match (&self.sources[key.0], context.current.opened(file)?) {
             (Source::Port(_), Opened::Socket(_, socket)) => (Some(socket.to_string()), None),
             _ => (None, moved.position.or(transfer::start_in(file, length)?)),
         };
         self.label(
-            scene,
+            context,
             key,
             name,
             offset,
-            &transfer::in_buffers(scene.guest, &moved.buffers, length),
+            &transfer::in_buffers(context.guest, &moved.buffers, length),
         );
         if let Some((_, count)) = self.streams.get_mut(&key).filter(|_| !moved.peeks) {
             *count += length;
@@ -193,18 +194,18 @@ impl Inflow {
     }
 
     /// A file is about to be mapped, or to be read by the kernel on its own.
-    pub fn lend(&mut self, scene: &mut Scene, fd: u32) -> Result<(), Fault> {
-        let Some(file) = scene.current.file(fd)? else {
+    pub fn label_page_cache(&mut self, context: &mut Context, fd: u32) -> Result<(), Fault> {
+        let Some(file) = context.current.file(fd)? else {
             return Ok(());
         };
-        let Some(key @ (place, _)) = self.source_of(scene, fd, file)? else {
+        let Some(key @ (index, _)) = self.source_of(context, fd, file)? else {
             return Ok(());
         };
         let inode = file.inode()?;
-        let entry = (place, inode.version()?);
+        let entry = (index, inode.version()?);
         if inode.is_regular()? && self.cached.insert(inode.address, entry) != Some(entry) {
             self.label(
-                scene,
+                context,
                 key,
                 None,
                 Some(0),
@@ -229,7 +230,7 @@ impl Inflow {
                     .cached
                     .get(&inode.address)
                     .filter(|&&(_, version)| inode.version() == Ok(version))
-                    .and_then(|&(place, _)| self.streams.get(&(place, 0)))
+                    .and_then(|&(index, _)| self.streams.get(&(index, 0)))
             {
                 let offset = index
                     .wrapping_mul(PAGE_SIZE as u64)
@@ -244,7 +245,7 @@ impl Inflow {
                     stream,
                     offset,
                     &Vec::from_iter((length > 0).then_some(Piece {
-                        place: 0,
+                        offset: 0,
                         start,
                         length,
                     })),
@@ -254,17 +255,17 @@ impl Inflow {
     }
 
     /// The run's standard input is what the agent's first child begins with.
-    pub fn exec(&mut self, scene: &Scene) -> Result<(), Fault> {
-        let is_command = !scene.current.is_kernel_thread()?
-            && scene.current.parent()?.describe()?.pid == Task::AGENT_PID;
+    pub fn exec(&mut self, context: &Context) -> Result<(), Fault> {
+        let is_command = !context.current.is_kernel_thread()?
+            && context.current.parent()?.describe()?.pid == Task::AGENT_PID;
         if self.stdin.is_none()
             && is_command
-            && scene.guest.linux.is_some_and(|linux| !linux.in_contest)
+            && context.guest.linux.is_some_and(|linux| !linux.in_contest)
         {
-            self.stdin = scene
+            self.stdin = context
                 .current
                 .file(0)?
-                .map(|file| scene.current.opened(file))
+                .map(|file| context.current.opened(file))
                 .transpose()?;
         }
         Ok(())
@@ -276,9 +277,9 @@ impl Inflow {
             .sources
             .iter()
             .enumerate()
-            .filter(|(place, _)| !self.due.contains(place));
-        let times = times.filter_map(|(place, source)| match source {
-            Source::Memory { at, .. } => Some((at.unwrap_or(At::Count(0)), place)),
+            .filter(|(index, _)| !self.due.contains(index));
+        let times = times.filter_map(|(index, source)| match source {
+            Source::Memory { at, .. } => Some((at.unwrap_or(At::Count(0)), index)),
             _ => None,
         });
         times.min_by_key(|(at, _)| match *at {
@@ -287,51 +288,54 @@ impl Inflow {
         })
     }
 
-    pub fn woken(&mut self, scene: &mut Scene) -> Result<(), Fault> {
-        while let Some((at, place)) = self.wake() {
-            self.due.insert(place);
+    pub fn woken(&mut self, context: &mut Context) -> Result<(), Fault> {
+        while let Some((at, index)) = self.wake() {
+            self.due.insert(index);
             if let Source::Memory {
                 process: process @ None,
                 range,
                 ..
-            } = &mut self.sources[place]
+            } = &mut self.sources[index]
             {
-                *process = (!VirtAddr(range.start).is_kernel()).then(|| scene.task.pid.to_string());
+                *process =
+                    (!VirtAddr(range.start).is_kernel()).then(|| context.task.pid.to_string());
             }
             if self.wake().is_none_or(|(next, _)| next != at) {
                 break;
             }
         }
-        self.resume(scene)
+        self.resume(context)
     }
 
     pub fn awaits_memory(&self) -> bool {
-        let awaits = |place: &usize| {
-            !self.read.contains(place) || self.awaited.values().any(|pages| !pages.is_empty())
+        let awaits = |index: &usize| {
+            !self.read.contains(index) || self.awaited.values().any(|pages| !pages.is_empty())
         };
         self.sources.contains(&Source::FlagPage) || self.due.iter().any(awaits)
     }
 
     /// Labels what the running process has mapped of the sources in memory.
-    pub fn resume(&mut self, scene: &mut Scene) -> Result<(), Fault> {
-        for place in 0..self.sources.len() {
-            let (range, pid) = match &self.sources[place] {
-                Source::FlagPage if matches!(scene.current.role()?, Some(Role::Challenge(_))) => (
-                    FLAG_PAGE.start.into()..FLAG_PAGE.end.into(),
-                    Some(scene.task.pid),
-                ),
+    pub fn resume(&mut self, context: &mut Context) -> Result<(), Fault> {
+        for index in 0..self.sources.len() {
+            let (range, pid) = match &self.sources[index] {
+                Source::FlagPage if matches!(context.current.role()?, Some(Role::Challenge(_))) => {
+                    (
+                        FLAG_PAGE.start.into()..FLAG_PAGE.end.into(),
+                        Some(context.task.pid),
+                    )
+                }
                 Source::Memory { process, range, .. }
-                    if self.due.contains(&place)
-                        && ProcessFilter::of(process.clone()).admits(Some(&scene.task)) =>
+                    if self.due.contains(&index)
+                        && ProcessFilter::of(process.clone()).admits(Some(&context.task)) =>
                 {
-                    (range.clone(), process.as_ref().map(|_| scene.task.pid))
+                    (range.clone(), process.as_ref().map(|_| context.task.pid))
                 }
                 _ => continue,
             };
-            let key = (place, pid.unwrap_or(0).into());
-            let name = pid.map(|pid| format!("{} {pid}", scene.task.comm));
+            let key = (index, pid.unwrap_or(0).into());
+            let name = pid.map(|pid| format!("{} {pid}", context.task.comm));
             // Every process shares the page of zeros.
-            let zeros = scene.guest.memory().and_then(|memory| {
+            let zeros = context.guest.memory().and_then(|memory| {
                 memory
                     .physical(memory.linux().variable("empty_zero_page").ok()?)
                     .ok()
@@ -341,22 +345,22 @@ impl Inflow {
                 .entry(key)
                 .or_insert_with(|| by_page(range.clone()).collect())
                 .retain(|part| {
-                    let start = scene
+                    let start = context
                         .guest
                         .physical(VirtAddr(part.start))
                         .filter(|it| Some(it.frame()) != zeros.map(PhysAddr::frame));
-                    let place = part.start - range.start;
+                    let offset = part.start - range.start;
                     let length = (part.end - part.start) as usize;
                     pieces.extend(start.map(|start| Piece {
-                        place,
+                        offset,
                         start,
                         length,
                     }));
                     start.is_none()
                 });
             if !pieces.is_empty() {
-                self.label(scene, key, name, Some(0), &pieces);
-                scene.findings.resubscribe();
+                self.label(context, key, name, Some(0), &pieces);
+                context.findings.resubscribe();
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ const EXACT_SETS: usize = 1 << 19;
 const EXACT_JOINS: usize = 1 << 21;
 const RECENT: usize = 1 << 12;
 
-/// The first and the last number of a run, or else a place in [`Sets`] and zero; and above those
+/// The first and the last number of a run, or else an index into [`Sets`] and zero; and above those
 /// its marks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Label(pub(crate) u64);
@@ -87,11 +87,12 @@ impl Label {
 
 type Runs = [(u32, u32)];
 
+/// The table of the labels that are more than one run of numbers.
 pub struct Sets {
     sets: Vec<Box<Runs>>,
     /// Of each, its first and its last number.
     hulls: Vec<(u32, u32)>,
-    places: FxHashMap<Box<Runs>, u32>,
+    indices: FxHashMap<Box<Runs>, u32>,
     /// Two labels' numbers, and what they make.
     recent: Vec<[u64; 3]>,
     joins: usize,
@@ -99,12 +100,11 @@ pub struct Sets {
 
 impl Default for Sets {
     fn default() -> Self {
-        let (sets, hulls, places, joins) = Default::default();
         Self {
-            sets,
-            hulls,
-            places,
-            joins,
+            sets: Vec::new(),
+            hulls: Vec::new(),
+            indices: FxHashMap::default(),
+            joins: 0,
             recent: vec![[0; 3]; RECENT],
         }
     }
@@ -130,7 +130,7 @@ impl Sets {
     pub fn runs(&self, label: Label) -> impl Iterator<Item = Range<u32>> {
         let (own, listed) = match label.ends() {
             (0, _) => (None, &[][..]),
-            (place, 0) => (None, &*self.sets[place as usize - 1]),
+            (index, 0) => (None, &*self.sets[index as usize - 1]),
             run => (Some(run), &[][..]),
         };
         own.into_iter()
@@ -140,7 +140,7 @@ impl Sets {
 
     fn hull(&self, label: Label) -> (u32, u32) {
         match label.ends() {
-            (place, 0) => self.hulls[place as usize - 1],
+            (index, 0) => self.hulls[index as usize - 1],
             run => run,
         }
     }
@@ -194,12 +194,12 @@ impl Sets {
         if let [(first, last)] = runs[..] {
             return Label::run(first, last);
         }
-        let place = self.places.entry(runs.into()).or_insert_with_key(|runs| {
+        let index = self.indices.entry(runs.into()).or_insert_with_key(|runs| {
             self.hulls.push((runs[0].0, runs[runs.len() - 1].1));
             self.sets.push(runs.clone());
             self.sets.len() as u32
         });
-        u64::from(*place) | widened
+        u64::from(*index) | widened
     }
 }
 

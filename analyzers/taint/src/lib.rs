@@ -23,7 +23,7 @@ mod transfer;
 use clap::Args;
 use details::UnreadDetails;
 pub use engine::Engine;
-use inflow::{Inflow, Labels, Scene};
+use inflow::{Context, Inflow, Labels};
 pub use label::Label;
 use origins::Origins;
 use outflow::Outflow;
@@ -158,7 +158,7 @@ impl Pass for Taint {
         let inflow = &mut self.inflow;
         let outflow = &mut self.outflow;
         let followed = memory.current().and_then(|current| {
-            let scene = &mut Scene {
+            let context = &mut Context {
                 guest,
                 current,
                 task: current.describe()?,
@@ -167,23 +167,23 @@ impl Pass for Taint {
             };
             jumps
                 .into_iter()
-                .for_each(|(at, ends, labels)| outflow.jump(scene, at, ends, &labels));
+                .for_each(|(at, ends, labels)| outflow.jump(context, at, ends, &labels));
             match *event {
-                Event::SystemCallEntry(call) => enter(call, scene, inflow, outflow)?,
-                Event::SystemCall(call) => return leave(call, scene, inflow, outflow),
-                Event::Life(Ok(Life::Exec)) => inflow.exec(scene)?,
+                Event::SystemCallEntry(call) => enter(call, context, inflow, outflow)?,
+                Event::SystemCall(call) => return leave(call, context, inflow, outflow),
+                Event::Life(Ok(Life::Exec)) => inflow.exec(context)?,
                 Event::Life(Ok(&Life::Fork { child })) => {
                     outflow.routes.fork(
-                        scene.task.pid,
+                        context.task.pid,
                         TaskStruct::at(&memory, child).describe()?.pid,
                     );
                 }
                 Event::Life(Ok(Life::Exit { last: true, .. })) => {
-                    outflow.routes.exit(scene.task.pid)
+                    outflow.routes.exit(context.task.pid)
                 }
                 Event::Life(Err(fault)) => return Err(fault),
-                Event::ReturnToUser => inflow.resume(scene)?,
-                Event::Wake => inflow.woken(scene)?,
+                Event::ReturnToUser => inflow.resume(context)?,
+                Event::Wake => inflow.woken(context)?,
                 _ => {}
             }
             Ok(None)
@@ -230,15 +230,15 @@ impl Pass for Taint {
 
 fn enter(
     call: &SystemCall,
-    scene: &mut Scene,
+    context: &mut Context,
     inflow: &mut Inflow,
     outflow: &mut Outflow,
 ) -> Result<(), Fault> {
-    if scene.labels.engine.is_some() {
-        outflow.arguments(scene, call);
+    if context.labels.engine.is_some() {
+        outflow.arguments(context, call);
     }
-    match Io::of(call, scene.guest) {
-        Some(Io::Map { fd } | Io::Relay { from: fd, .. }) => inflow.lend(scene, fd),
+    match Io::of(call, context.guest) {
+        Some(Io::Map { fd } | Io::Relay { from: fd, .. }) => inflow.label_page_cache(context, fd),
         _ => Ok(()),
     }
 }
@@ -247,7 +247,7 @@ fn enter(
 /// followed.
 fn unfollowed(
     call: &SystemCall,
-    scene: &Scene,
+    context: &Context,
     inflow: &Inflow,
     outflow: &Outflow,
 ) -> Result<Option<Finding>, Fault> {
@@ -257,9 +257,9 @@ fn unfollowed(
     let fd = call.args[0] as u32;
     let matters = match name {
         "io_uring_setup" | "io_uring_enter" => true,
-        "sendmmsg" => outflow.routes.has_reached(scene.task.pid),
-        "recvmmsg" | "recvmmsg_time64" => match scene.current.file(fd)? {
-            Some(file) => inflow.source_of(scene, fd, file)?.is_some(),
+        "sendmmsg" => outflow.routes.has_reached(context.task.pid),
+        "recvmmsg" | "recvmmsg_time64" => match context.current.file(fd)? {
+            Some(file) => inflow.source_of(context, fd, file)?.is_some(),
             None => false,
         },
         _ => false,
@@ -268,43 +268,43 @@ fn unfollowed(
         let message = format!(
             "what `{name}` moves is neither labelled nor listed, so some bytes may be missed"
         );
-        Finding::unchecked("unfollowed", call.at, message).by(Some(&scene.task), call.pc)
+        Finding::unchecked("unfollowed", call.at, message).by(Some(&context.task), call.pc)
     }))
 }
 
 /// Returns a warning if the call moved bytes that cannot be followed.
 fn leave(
     call: &SystemCall,
-    scene: &mut Scene,
+    context: &mut Context,
     inflow: &mut Inflow,
     outflow: &mut Outflow,
 ) -> Result<Option<Finding>, Fault> {
-    if let Some(warning) = unfollowed(call, scene, inflow, outflow)? {
+    if let Some(warning) = unfollowed(call, context, inflow, outflow)? {
         return Ok(Some(warning));
     }
-    let current = scene.current;
-    let is_live = scene.labels.engine.is_some();
-    match transfer::of(call, scene.guest) {
+    let current = context.current;
+    let is_live = context.labels.engine.is_some();
+    match transfer::of(call, context.guest) {
         Some((Io::Move(moved), length)) if moved.inward || is_live => {
             let Some(file) = current.file(moved.fd)? else {
                 return Ok(None);
             };
             if moved.inward {
-                inflow.read(scene, file, &moved, length)?;
+                inflow.read(context, file, &moved, length)?;
             }
-            let pieces = scene
+            let pieces = context
                 .labels
                 .engine
                 .is_some()
-                .then(|| transfer::in_buffers(scene.guest, &moved.buffers, length));
+                .then(|| transfer::in_buffers(context.guest, &moved.buffers, length));
             match pieces {
                 Some(pieces) if !moved.inward => {
-                    outflow.written(scene, call, file, &pieces, (moved.position, length))?
+                    outflow.written(context, call, file, &pieces, (moved.position, length))?
                 }
-                Some(pieces) if let Some(numbers) = outflow::summarize(scene, &pieces).hull() => {
+                Some(pieces) if let Some(numbers) = outflow::summarize(context, &pieces).hull() => {
                     outflow
                         .routes
-                        .receive(&scene.task, &current.opened(file)?, numbers);
+                        .receive(&context.task, &current.opened(file)?, numbers);
                 }
                 _ => {}
             }
@@ -321,21 +321,22 @@ fn leave(
                 Some(start) if is_live => {
                     let pieces =
                         transfer::in_file(from.inode()?, start..start.saturating_add(length))?;
-                    if let Some(numbers) = outflow::summarize(scene, &pieces).hull() {
-                        outflow.routes.receive(&scene.task, &opened, numbers);
+                    if let Some(numbers) = outflow::summarize(context, &pieces).hull() {
+                        outflow.routes.receive(&context.task, &opened, numbers);
                     }
-                    outflow.written(scene, call, to, &pieces, (None, length))?;
+                    outflow.written(context, call, to, &pieces, (None, length))?;
                 }
                 None if outflow.routes.has_carried(&opened)
-                    || inflow.source_of(scene, fd, from)?.is_some() =>
+                    || inflow.source_of(context, fd, from)?.is_some() =>
                 {
                     let message = format!(
-                        "bytes are spliced from {opened} to {}, and which of them have labels is not known",
+                        "bytes are spliced from {opened} to {}, and which of them have labels is \
+                         not known",
                         current.opened(to)?
                     );
                     return Ok(Some(
                         Finding::unchecked("spliced", call.at, message)
-                            .by(Some(&scene.task), call.pc),
+                            .by(Some(&context.task), call.pc),
                     ));
                 }
                 _ => {}

@@ -38,6 +38,7 @@ struct Piece {
     offset: u64,
 }
 
+/// Which byte of which source each number stands for.
 #[derive(Default)]
 pub struct Origins {
     streams: Vec<Stream>,
@@ -49,8 +50,8 @@ pub struct Origins {
 
 /// What the labels of a buffer come to.
 pub struct Summary {
-    /// The places in the buffer that have any.
-    pub places: RangeSet<u64>,
+    /// The offsets in the buffer that have any.
+    pub offsets: RangeSet<u64>,
     pub numbers: RangeSet<u32>,
     pub how: How,
     pub is_exact: bool,
@@ -59,7 +60,7 @@ pub struct Summary {
 impl Default for Summary {
     fn default() -> Self {
         Self {
-            places: RangeSet::new(),
+            offsets: RangeSet::new(),
             numbers: RangeSet::new(),
             how: How::Compared,
             is_exact: true,
@@ -80,11 +81,11 @@ fn insert_all<T: Ord + Copy>(set: &mut RangeSet<T>, runs: impl Iterator<Item = R
 }
 
 impl Summary {
-    pub fn add(&mut self, place: u64, labels: &[Label], sets: &Sets) {
-        let labelled = || (place..).zip(labels).filter(|(_, label)| !label.is_none());
+    pub fn add(&mut self, offset: u64, labels: &[Label], sets: &Sets) {
+        let labelled = || (offset..).zip(labels).filter(|(_, label)| !label.is_none());
         insert_all(
-            &mut self.places,
-            labelled().map(|(place, _)| place..place + 1),
+            &mut self.offsets,
+            labelled().map(|(offset, _)| offset..offset + 1),
         );
         insert_all(
             &mut self.numbers,
@@ -168,13 +169,13 @@ impl Origins {
                 .pieces
                 .partition_point(|piece| piece.first <= run.start)
                 - 1;
-            for (place, piece) in (first..)
+            for (index, piece) in (first..)
                 .zip(&self.pieces[first..])
                 .take_while(|(_, piece)| piece.first < run.end)
             {
                 let end = self
                     .pieces
-                    .get(place + 1)
+                    .get(index + 1)
                     .map_or(run.end, |next| next.first.min(run.end));
                 let offset = |number: u32| piece.offset + u64::from(number - piece.first);
                 streams

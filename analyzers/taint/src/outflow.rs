@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::details::{ArgumentDetails, FlowDetails, JumpDetails, Process, WriteDetails};
 use crate::engine::State;
-use crate::inflow::Scene;
+use crate::inflow::Context;
 use crate::label::{How, Label};
 use crate::origins::Summary;
 use crate::route::{Route, Routes};
@@ -30,6 +30,7 @@ const LONGEST_STRING: usize = 128 << 10;
 /// `execve` fails if its words and their pointers take more than three quarters of an 8 MiB stack.
 const LONGEST_COMMAND: usize = 6 << 20;
 
+/// Reports where labelled bytes go.
 #[derive(Default)]
 pub struct Outflow {
     pub routes: Routes,
@@ -37,8 +38,8 @@ pub struct Outflow {
     sites: FxHashMap<(u32, VirtAddr, String), Option<std::ops::Range<u32>>>,
 }
 
-fn state<'a>(scene: &'a Scene) -> &'a State {
-    &scene
+fn state<'a>(context: &'a Context) -> &'a State {
+    &context
         .labels
         .engine
         .as_ref()
@@ -46,13 +47,13 @@ fn state<'a>(scene: &'a Scene) -> &'a State {
         .state
 }
 
-pub fn summarize(scene: &Scene, pieces: &[Piece]) -> Summary {
-    let state = state(scene);
+pub fn summarize(context: &Context, pieces: &[Piece]) -> Summary {
+    let state = state(context);
     let mut summary = Summary::default();
     for piece in pieces {
         if state.shadow.any(piece.start.0, piece.length) {
             summary.add(
-                piece.place,
+                piece.offset,
                 &state.shadow.get(piece.start.0, piece.length),
                 &state.sets,
             );
@@ -62,24 +63,24 @@ pub fn summarize(scene: &Scene, pieces: &[Piece]) -> Summary {
 }
 
 /// From the first labelled byte on.
-fn sample(scene: &Scene, pieces: &[Piece], summary: &Summary) -> Value {
-    let run = summary.places.first().cloned().unwrap_or_default();
+fn sample(context: &Context, pieces: &[Piece], summary: &Summary) -> Value {
+    let run = summary.offsets.first().cloned().unwrap_or_default();
     let pieces = pieces
         .iter()
-        .filter(|piece| piece.place + piece.length as u64 > run.start);
+        .filter(|piece| piece.offset + piece.length as u64 > run.start);
     let bytes = pieces.flat_map(|piece| {
-        (piece.place..).zip(
-            scene
+        (piece.offset..).zip(
+            context
                 .guest
                 .ram
                 .slice(piece.start, piece.length)
                 .unwrap_or_default(),
         )
     });
-    let end = summary.places.last().map_or(0, |last| last.end);
+    let end = summary.offsets.last().map_or(0, |last| last.end);
     let bytes = bytes
-        .skip_while(|&(place, _)| place < run.start)
-        .take_while(|&(place, _)| place < end);
+        .skip_while(|&(offset, _)| offset < run.start)
+        .take_while(|&(offset, _)| offset < end);
     Value::Bytes {
         bytes: bytes.take(SAMPLE).map(|(_, &byte)| byte).collect(),
         cut: end - run.start > SAMPLE as u64,
@@ -105,7 +106,7 @@ impl Outflow {
     /// Completes a finding whose message says what has the labels.
     fn report<D: Serialize>(
         &self,
-        scene: &mut Scene,
+        context: &mut Context,
         mut finding: Finding,
         pc: VirtAddr,
         summary: &Summary,
@@ -114,7 +115,7 @@ impl Outflow {
         let Some(numbers) = summary.hull() else {
             return;
         };
-        let (origins, sources) = scene.labels.origins.describe(&summary.numbers);
+        let (origins, sources) = context.labels.origins.describe(&summary.numbers);
         let (how, phrase) = match summary.how {
             How::Direct => ("direct", "from"),
             How::LookedUp => ("looked-up", "looked up by"),
@@ -124,7 +125,7 @@ impl Outflow {
             ", {phrase} {}{origins}",
             if summary.is_exact { "" } else { "some of " }
         );
-        let Route { hops, is_cut } = self.routes.to(&scene.task, numbers);
+        let Route { hops, is_cut } = self.routes.to(&context.task, numbers);
         if let [before @ .., _] = &hops[..]
             && !before.is_empty()
         {
@@ -144,35 +145,35 @@ impl Outflow {
             through: through.collect(),
             through_cut: is_cut,
         });
-        let finding = finding.by(Some(&scene.task), pc).with_details(details);
-        scene.findings.report(finding);
+        let finding = finding.by(Some(&context.task), pc).with_details(details);
+        context.findings.report(finding);
     }
 
-    /// Says whether this differs from what the same place last had. Mere hints are told only once.
-    fn is_news(&mut self, scene: &Scene, pc: VirtAddr, what: &str, summary: &Summary) -> bool {
+    /// Says whether this differs from what the same index last had. Mere hints are told only once.
+    fn is_new(&mut self, context: &Context, pc: VirtAddr, what: &str, summary: &Summary) -> bool {
         if self.sites.len() > SITES_CACHED {
             self.sites.clear();
         }
         let hull = summary.hull().filter(|_| summary.how == How::Direct);
         self.sites
-            .insert((scene.task.pid, pc, what.into()), hull.clone())
+            .insert((context.task.pid, pc, what.into()), hull.clone())
             != Some(hull)
     }
 
     pub fn written(
         &mut self,
-        scene: &mut Scene,
+        context: &mut Context,
         call: &SystemCall,
         file: File,
         pieces: &[Piece],
         (position, length): (Option<u64>, u64),
     ) -> Result<(), Fault> {
-        let summary = summarize(scene, pieces);
+        let summary = summarize(context, pieces);
         let Some(numbers) = summary.hull() else {
             return Ok(());
         };
-        let opened = scene.current.opened(file)?;
-        let data = sample(scene, pieces, &summary);
+        let opened = context.current.opened(file)?;
+        let data = sample(context, pieces, &summary);
         let (kind, to) = match &opened {
             Opened::Socket(_, socket) => ("socket", socket.to_string()),
             Opened::Pipe(_) => ("pipe", opened.to_string()),
@@ -180,25 +181,25 @@ impl Outflow {
         };
         let message = format!(
             "{data} goes to {to}, as {} of {length}",
-            offsets::text(&summary.places)
+            offsets::text(&summary.offsets)
         );
         let finding = Finding::new(kind, Severity::Info, call.at, message);
         let position = position.or(transfer::start_in(file, length)?);
-        self.report(scene, finding, call.pc, &summary, |flow| WriteDetails {
+        self.report(context, finding, call.pc, &summary, |flow| WriteDetails {
             to,
             data,
             length,
-            labelled: offsets::runs(&summary.places),
+            labelled: offsets::runs(&summary.offsets),
             position,
             flow,
         });
-        self.routes.send(&scene.task, &opened, numbers);
+        self.routes.send(&context.task, &opened, numbers);
         Ok(())
     }
 
     /// For a call that has just been made.
-    pub fn arguments(&mut self, scene: &mut Scene, call: &SystemCall) {
-        let guest = scene.guest;
+    pub fn arguments(&mut self, context: &mut Context, call: &SystemCall) {
+        let guest = context.guest;
         let name = syscalls::name(call).unwrap_or("an unknown call");
         let (width, registers) = match call.abi {
             Abi::X86_64 => (8, [RDI, RSI, RDX, R10, R8, R9]),
@@ -208,64 +209,67 @@ impl Outflow {
             }
             _ => (4, [RBX, RCX, RDX, RSI, RDI, RBP]),
         };
-        let mut tell = |scene: &mut Scene, place: Option<usize>, value: Value, summary: Summary| {
-            if summary.numbers.is_empty() {
-                return;
-            }
-            let what = place.map_or(format!("the number of {name}"), |place| {
-                format!("argument {} of {name}", place + 1)
-            });
-            if self.is_news(scene, call.pc, &what, &summary) {
-                let finding = Finding::new(
-                    "argument",
-                    Severity::Info,
-                    call.at,
-                    format!("{what} is {value}"),
-                );
-                self.report(scene, finding, call.pc, &summary, |flow| ArgumentDetails {
-                    name,
-                    argument: place.map(|place| place + 1),
-                    value,
-                    flow,
+        let mut report =
+            |context: &mut Context, index: Option<usize>, value: Value, summary: Summary| {
+                if summary.numbers.is_empty() {
+                    return;
+                }
+                let what = index.map_or(format!("the number of {name}"), |index| {
+                    format!("argument {} of {name}", index + 1)
                 });
-            }
+                if self.is_new(context, call.pc, &what, &summary) {
+                    let finding = Finding::new(
+                        "argument",
+                        Severity::Info,
+                        call.at,
+                        format!("{what} is {value}"),
+                    );
+                    self.report(context, finding, call.pc, &summary, |flow| {
+                        ArgumentDetails {
+                            name,
+                            argument: index.map(|index| index + 1),
+                            value,
+                            flow,
+                        }
+                    });
+                }
+            };
+        let register = |context: &Context, number: usize, size| {
+            let labels = state(context).field(GENERAL.part(WIDTH * number, size));
+            Summary::of(&labels, &state(context).sets)
         };
-        let register = |scene: &Scene, number: usize, size| {
-            let labels = state(scene).field(GENERAL.part(WIDTH * number, size));
-            Summary::of(&labels, &state(scene).sets)
-        };
-        let summary = register(scene, RAX, 4);
-        tell(scene, None, Value::Number(call.number.into()), summary);
+        let summary = register(context, RAX, 4);
+        report(context, None, Value::Number(call.number.into()), summary);
         let argv = ["execve", "execveat"]
             .iter()
             .position(|&known| known == name)
-            .map(|place| place + 1);
-        for (place, is_string) in syscalls::arguments(call).enumerate().take(registers.len()) {
-            let summary = register(scene, registers[place], width);
-            tell(
-                scene,
-                Some(place),
-                Value::word(format_args!("{:#x}", call.args[place])),
+            .map(|index| index + 1);
+        for (index, is_string) in syscalls::arguments(call).enumerate().take(registers.len()) {
+            let summary = register(context, registers[index], width);
+            report(
+                context,
+                Some(index),
+                Value::word(format_args!("{:#x}", call.args[index])),
                 summary,
             );
-            let address = call.args[place];
+            let address = call.args[index];
             let own = is_string
                 .then(|| string(guest, address))
                 .flatten()
                 .map(|text| (address, text));
-            let listed = (argv == Some(place)).then(|| words(guest, address, width));
+            let listed = (argv == Some(index)).then(|| words(guest, address, width));
             for (start, mut text) in own.into_iter().chain(listed.into_iter().flatten()) {
                 let pieces = transfer::in_buffers(
                     guest,
                     std::slice::from_ref(&(start..u64::MAX)),
                     text.len() as u64,
                 );
-                let summary = summarize(scene, &pieces);
+                let summary = summarize(context, &pieces);
                 let cut = text.len() > STRING_SHOWN;
                 text.truncate(STRING_SHOWN);
-                tell(
-                    scene,
-                    Some(place),
+                report(
+                    context,
+                    Some(index),
                     Value::Bytes { bytes: text, cut },
                     summary,
                 );
@@ -276,17 +280,17 @@ impl Outflow {
     /// A jump through a table, as a `switch` makes, is no alert.
     pub fn jump(
         &mut self,
-        scene: &mut Scene,
+        context: &mut Context,
         at: u64,
         [pc, target]: [VirtAddr; 2],
         labels: &[Label],
     ) {
-        let summary = Summary::of(labels, &state(scene).sets);
+        let summary = Summary::of(labels, &state(context).sets);
         let is_direct = summary.how == How::Direct;
-        if (is_direct || scene.labels.reach.lookups == Lookups::All)
-            && self.is_news(scene, pc, "", &summary)
+        if (is_direct || context.labels.reach.lookups == Lookups::All)
+            && self.is_new(context, pc, "", &summary)
         {
-            let site = scene
+            let site = context
                 .guest
                 .symbolize(pc)
                 .map_or(pc.to_string(), |location| location.to_string());
@@ -296,9 +300,9 @@ impl Outflow {
                 Severity::Info
             };
             let finding = Finding::new("jump", severity, at, format!("{site} jumps to {target}"));
-            self.report(scene, finding, pc, &summary, |flow| JumpDetails {
+            self.report(context, finding, pc, &summary, |flow| JumpDetails {
                 target: target.0,
-                labelled: offsets::runs(&summary.places),
+                labelled: offsets::runs(&summary.offsets),
                 flow,
             });
         }

@@ -8,7 +8,7 @@ use reprise_pass::{Task, limit};
 use rustc_hash::FxHashMap;
 
 limit!(
-    static PLACES = "taint-routes",
+    static NODES = "taint-routes",
     1 << 18,
     "processes, pipes, sockets and files that labels have passed through",
     "`taint` forgets the ways that they took",
@@ -16,6 +16,7 @@ limit!(
 /// Of each process and channel, the newest are kept.
 const HOPS_SHOWN: usize = 32;
 
+/// A process that labelled bytes have passed through.
 #[derive(Clone)]
 pub struct Hop {
     pub pid: u32,
@@ -31,9 +32,9 @@ pub struct Route {
     pub is_cut: bool,
 }
 
-/// What both ends of a way between processes have in common.
+/// A process, or a channel between processes by what both its ends have in common.
 #[derive(PartialEq, Eq, Hash)]
-enum Place {
+enum Node {
     Process(u32),
     File(String),
     Pipe(u64),
@@ -41,7 +42,7 @@ enum Place {
     Other,
 }
 
-impl From<&Opened> for Place {
+impl From<&Opened> for Node {
     fn from(opened: &Opened) -> Self {
         match opened {
             Opened::Path(path) => Self::File(path.clone()),
@@ -59,27 +60,27 @@ impl From<&Opened> for Place {
     }
 }
 
-/// For each place, the processes that came before it.
+/// For each node, the processes that came before it.
 #[derive(Default)]
-pub struct Routes(FxHashMap<Place, Route>);
+pub struct Routes(FxHashMap<Node, Route>);
 
 impl Routes {
-    fn before(&self, place: &Place, numbers: &Range<u32>) -> Route {
-        let mut route = self.0.get(place).cloned().unwrap_or_default();
+    fn before(&self, node: &Node, numbers: &Range<u32>) -> Route {
+        let mut route = self.0.get(node).cloned().unwrap_or_default();
         route
             .hops
             .retain(|hop| hop.numbers.start < numbers.end && numbers.start < hop.numbers.end);
         route
     }
 
-    fn add(&mut self, place: Place, route: Route) {
-        if !self.0.contains_key(&place) && !PLACES.allows(self.0.len() + 1) {
+    fn add(&mut self, node: Node, route: Route) {
+        if !self.0.contains_key(&node) && !NODES.allows(self.0.len() + 1) {
             self.0.clear();
         }
         let Route {
             hops: known,
             is_cut,
-        } = self.0.entry(place).or_default();
+        } = self.0.entry(node).or_default();
         for hop in route.hops {
             match known
                 .iter_mut()
@@ -98,7 +99,7 @@ impl Routes {
 
     /// The way by which these numbers came to a task, and last the task.
     pub fn to(&self, task: &Task, numbers: Range<u32>) -> Route {
-        let mut route = self.before(&Place::Process(task.pid), &numbers);
+        let mut route = self.before(&Node::Process(task.pid), &numbers);
         route
             .hops
             .retain(|hop| (hop.pid, &hop.comm) != (task.pid, &task.comm));
@@ -122,7 +123,7 @@ impl Routes {
             comm: task.comm.clone(),
             numbers,
         });
-        self.add(Place::Process(task.pid), route);
+        self.add(Node::Process(task.pid), route);
     }
 
     pub fn has_carried(&self, channel: &Opened) -> bool {
@@ -130,21 +131,21 @@ impl Routes {
     }
 
     pub fn has_reached(&self, pid: u32) -> bool {
-        self.0.contains_key(&Place::Process(pid))
+        self.0.contains_key(&Node::Process(pid))
     }
 
     pub fn fork(&mut self, parent: u32, child: u32) {
         if let Some(route) = self
             .0
-            .get(&Place::Process(parent))
+            .get(&Node::Process(parent))
             .filter(|_| parent != child)
             .cloned()
         {
-            self.add(Place::Process(child), route);
+            self.add(Node::Process(child), route);
         }
     }
 
     pub fn exit(&mut self, pid: u32) {
-        self.0.remove(&Place::Process(pid));
+        self.0.remove(&Node::Process(pid));
     }
 }

@@ -28,6 +28,7 @@ fn split(address: u64) -> (usize, usize) {
     (address as usize / PAGE_SIZE, address as usize % PAGE_SIZE)
 }
 
+/// The bit of each byte of RAM that says whether it has a label.
 #[derive(Clone, Copy)]
 pub struct Bits<'a>(&'a [u8]);
 

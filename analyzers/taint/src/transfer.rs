@@ -12,7 +12,7 @@ const LONGEST_TRANSFER: u64 = 1 << 31;
 
 /// Bytes in one page, and how many of the same buffer come before them.
 pub struct Piece {
-    pub place: u64,
+    pub offset: u64,
     pub start: PhysAddr,
     pub length: usize,
 }
@@ -27,21 +27,21 @@ pub fn by_page(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 /// Those of the running process's buffers that are mapped, up to `length` bytes.
 pub fn in_buffers(guest: &Guest, buffers: &[Range<u64>], length: u64) -> Vec<Piece> {
     let mut pieces = Vec::new();
-    let mut place = 0;
+    let mut offset = 0;
     for buffer in buffers {
         let end = buffer.end.min(
             buffer
                 .start
-                .saturating_add(length.min(LONGEST_TRANSFER) - place),
+                .saturating_add(length.min(LONGEST_TRANSFER) - offset),
         );
         for part in by_page(buffer.start..end) {
             let length = (part.end - part.start) as usize;
             pieces.extend(guest.physical(VirtAddr(part.start)).map(|start| Piece {
-                place,
+                offset,
                 start,
                 length,
             }));
-            place += length as u64;
+            offset += length as u64;
         }
     }
     pieces
@@ -51,11 +51,11 @@ pub fn in_buffers(guest: &Guest, buffers: &[Range<u64>], length: u64) -> Vec<Pie
 pub fn in_file(inode: Inode, offsets: Range<u64>) -> Result<Vec<Piece>, Fault> {
     let mut pieces = Vec::new();
     for part in by_page(offsets.clone()) {
-        let place = part.start - offsets.start;
+        let offset = part.start - offsets.start;
         let length = (part.end - part.start) as usize;
         let page = inode.page(part.start / PAGE_SIZE as u64)?;
         pieces.extend(page.map(|page| Piece {
-            place,
+            offset,
             start: page + part.start % PAGE_SIZE as u64,
             length,
         }));

@@ -11,6 +11,7 @@ limit!(
     "`behavior` does not see stores to the rest",
 );
 
+/// One piece of a process's critical data.
 #[derive(Clone)]
 pub struct Watched {
     start: u64,
@@ -40,9 +41,9 @@ impl Watched {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Range<PhysAddr>> {
-        self.pieces
-            .iter()
-            .filter_map(|(offsets, place)| place.map(|place| place..place + offsets.len() as u64))
+        self.pieces.iter().filter_map(|(offsets, physical)| {
+            physical.map(|physical| physical..physical + offsets.len() as u64)
+        })
     }
 
     /// Its process is running. Says whether a page has moved, and the first offset that was written
@@ -50,9 +51,9 @@ impl Watched {
     pub fn follow(&mut self, guest: &Guest) -> (bool, Option<usize>) {
         let mut has_moved = false;
         let mut written = None;
-        for (offsets, place) in &mut self.pieces {
+        for (offsets, physical) in &mut self.pieces {
             let at = VirtAddr(self.start) + offsets.start as u64;
-            if std::mem::replace(place, guest.physical(at)) != *place {
+            if std::mem::replace(physical, guest.physical(at)) != *physical {
                 let known = &mut self.contents[offsets.clone()];
                 let before = known.to_vec();
                 guest.read_user(at, known);
@@ -71,7 +72,7 @@ impl Watched {
         for (offsets, start) in self
             .pieces
             .iter()
-            .filter_map(|(offsets, place)| Some((offsets, place.as_ref()?.0)))
+            .filter_map(|(offsets, physical)| Some((offsets, physical.as_ref()?.0)))
         {
             for address in span.start.0.max(start)..span.end.0.min(start + offsets.len() as u64) {
                 let offset = offsets.start + (address - start) as usize;

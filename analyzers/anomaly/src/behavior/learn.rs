@@ -9,9 +9,9 @@ use reprise_pass::{
     VirtAddr, limit,
 };
 
-use crate::behavior::deeds::Deeds;
+use crate::behavior::actions::SecurityHooks;
 use crate::behavior::details::LearnedDetails;
-use crate::behavior::model::Deed;
+use crate::behavior::model::Action;
 
 /// It reports each thing that each program does, once.
 pub const LEARN: PassInfo = PassInfo {
@@ -20,10 +20,10 @@ pub const LEARN: PassInfo = PassInfo {
     vets: false,
     options: |none| none,
     new: |linux, _| {
-        let deeds = Deeds::new(linux);
+        let hooks = SecurityHooks::new(linux);
         Box::new(Learner {
-            missing_function: deeds.as_ref().err().copied(),
-            deeds: deeds.unwrap_or_default(),
+            missing_function: hooks.as_ref().err().copied(),
+            hooks: hooks.unwrap_or_default(),
             accept: linux.and_then(|linux| linux.symbol("security_socket_accept")),
             seen: HashSet::new(),
             causes: Causes::default(),
@@ -42,10 +42,13 @@ const LOSS: &str = "the draft lacks some events";
 /// So many files of one folder stand for all that are there.
 const MANY: usize = 3;
 /// What a service seldom has a use for, and no other event shows.
-const RISKY: &str = r#"["syscall ptrace", "syscall process_vm_writev", "syscall init_module", "syscall finit_module", "syscall bpf"]"#;
+const RISKY: &str = concat!(
+    r#"["syscall ptrace", "syscall process_vm_writev", "syscall init_module", "#,
+    r#""syscall finit_module", "syscall bpf"]"#,
+);
 
 struct Learner {
-    deeds: Deeds,
+    hooks: SecurityHooks,
     missing_function: Option<&'static str>,
     accept: Option<VirtAddr>,
     seen: HashSet<(String, String)>,
@@ -59,7 +62,7 @@ impl Pass for Learner {
 
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
-            addresses: self.deeds.addresses().chain(self.accept).collect(),
+            addresses: self.hooks.addresses().chain(self.accept).collect(),
             ..Subscriptions::default()
         }
     }
@@ -91,18 +94,18 @@ impl Learner {
         let Some(program) = task.mm()?.map(|mm| mm.program()).transpose()?.flatten() else {
             return Ok(());
         };
-        let deeds = self
-            .deeds
+        let actions = self
+            .hooks
             .at(address, guest, &memory)?
             .into_iter()
-            .map(|(deed, _)| deed.to_string());
-        for deed in deeds.chain((Some(address) == self.accept).then(String::new)) {
+            .map(|(action, _)| action.to_string());
+        for action in actions.chain((Some(address) == self.accept).then(String::new)) {
             let program = task.path_of(program)?;
-            let key = (program.clone(), deed.clone());
+            let key = (program.clone(), action.clone());
             if !self.seen.contains(&key) && EVENTS.allows(self.seen.len() + 1) {
                 self.seen.insert(key);
                 findings.report(
-                    Finding::new("deed", Severity::Info, guest.at, deed)
+                    Finding::new("deed", Severity::Info, guest.at, action)
                         .with_details(LearnedDetails { program }),
                 );
             }
@@ -111,10 +114,11 @@ impl Learner {
     }
 }
 
+/// What the traces have shown so far.
 #[derive(Default)]
 pub struct Draft {
     /// By program.
-    deeds: BTreeMap<String, BTreeSet<Deed>>,
+    actions: BTreeMap<String, BTreeSet<Action>>,
     servers: BTreeSet<String>,
 }
 
@@ -126,10 +130,10 @@ impl Draft {
         };
         self.servers
             .extend(finding.message.is_empty().then(|| program.into()));
-        self.deeds
+        self.actions
             .entry(program.into())
             .or_default()
-            .extend(Deed::parse(&finding.message));
+            .extend(Action::parse(&finding.message));
     }
 
     /// The model of the program that has this path or name, or else of the one that accepted
@@ -140,10 +144,10 @@ impl Draft {
                 *path == it || path.rsplit('/').next() == Some(it)
             })
         };
-        let [program] = Vec::from_iter(self.deeds.keys().filter(fits))[..] else {
-            let all = Vec::from_iter(self.deeds.keys().take(PROGRAMS_SHOWN).map(String::as_str))
+        let [program] = Vec::from_iter(self.actions.keys().filter(fits))[..] else {
+            let all = Vec::from_iter(self.actions.keys().take(PROGRAMS_SHOWN).map(String::as_str))
                 .join(", ");
-            let more = if self.deeds.len() > PROGRAMS_SHOWN {
+            let more = if self.actions.len() > PROGRAMS_SHOWN {
                 ", ..."
             } else {
                 ""
@@ -158,11 +162,12 @@ impl Draft {
                 .replace('\u{7f}', "\\u007f")
         };
         let mut text = format!(
-            "# A draft: it allows what the traces did. Add components, critical data and good copies.\nprogram = {}\n\n\
+            "# A draft: it allows what the traces did. Add components, critical data and good \
+             copies.\nprogram = {}\n\n\
              [[component]]\nname = \"service\"\nallow = [\n",
             quote(&Pattern::escape(program)),
         );
-        generalize(&self.deeds[program])
+        generalize(&self.actions[program])
             .iter()
             .for_each(|rule| _ = writeln!(text, "    {},", quote(rule)));
         Ok(format!(
@@ -176,16 +181,16 @@ impl Draft {
 
 /// Numbers in names, such as those of processes, differ from run to run. Programs are allowed only
 /// one by one.
-fn generalize(deeds: &BTreeSet<Deed>) -> BTreeSet<String> {
+fn generalize(actions: &BTreeSet<Action>) -> BTreeSet<String> {
     let mut folders = BTreeMap::<_, BTreeSet<_>>::new();
-    for Deed(verb, object) in deeds {
+    for Action(verb, object) in actions {
         let mut pattern = Pattern::escape(object);
         if *verb == "write" || *verb == "read" && object.starts_with("/proc/") {
             let pieces = Vec::from_iter(pattern.split(|letter: char| letter.is_ascii_digit()));
             let kept = pieces
                 .iter()
                 .enumerate()
-                .filter(|(place, it)| !it.is_empty() || *place == pieces.len() - 1);
+                .filter(|(index, it)| !it.is_empty() || *index == pieces.len() - 1);
             pattern = Vec::from_iter(kept.map(|(_, piece)| *piece)).join("*");
         }
         let folder = pattern

@@ -4,8 +4,8 @@
 //! followed until its first deviation. The pass also notes what `diagnose` weighs: the components
 //! that ran well, and the contents of the model's files.
 
+mod actions;
 mod data;
-mod deeds;
 mod details;
 mod learn;
 pub mod model;
@@ -40,8 +40,12 @@ pub const PASS: PassInfo = PassInfo {
 #[command(group(clap::ArgGroup::new("intent").args(["model"]).required(true)))]
 pub struct Options {
     /// The model, in TOML
-    #[arg(long, value_name = "FILE", value_parser = |path: &str| Model::read(path.as_ref()).map(Arc::new))]
+    #[arg(long, value_name = "FILE", value_parser = read_model)]
     pub model: Option<Arc<Model>>,
+}
+
+fn read_model(path: &str) -> Result<Arc<Model>, String> {
+    Model::read(path.as_ref()).map(Arc::new)
 }
 
 struct Behavior(Option<Monitor>);

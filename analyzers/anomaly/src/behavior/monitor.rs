@@ -11,11 +11,11 @@ use reprise_pass::{
     Task, VirtAddr, Watches, Watchlist, limit,
 };
 
+use crate::behavior::actions::SecurityHooks;
 use crate::behavior::data::Watched;
-use crate::behavior::deeds::Deeds;
 use crate::behavior::details::{BehavedDetails, DeviationDetails, ResourceDetails};
 use crate::behavior::model::{Cause, Model};
-use crate::behavior::process::{Process, Turn};
+use crate::behavior::process::{Process, Step};
 use crate::behavior::thread::{Deviation, Thread};
 
 limit!(
@@ -29,9 +29,10 @@ const RETURNS_CACHED: usize = 1 << 12;
 /// With this many, all are forgotten, and each is compared again when it is next used.
 const VERSIONS_CACHED: usize = 1 << 12;
 
+/// Checks the processes of the model's program against the model.
 pub struct Monitor {
     pub model: Arc<Model>,
-    deeds: Result<Deeds, &'static str>,
+    hooks: Result<SecurityHooks, &'static str>,
     processes: BTreeMap<u32, Process>,
     returns: BTreeSet<VirtAddr>,
     watched: Arc<Watchlist>,
@@ -41,10 +42,10 @@ pub struct Monitor {
     behaved: BTreeSet<usize>,
     found: Option<HashSet<String>>,
     has_run: bool,
-    /// Critical data, by its place in the model: that which has been watched, and why some could
+    /// Critical data, by its index in the model: that which has been watched, and why some could
     /// not be found.
     watched_data: BTreeSet<usize>,
-    unfound_data: BTreeMap<usize, String>,
+    missing_data: BTreeMap<usize, String>,
     causes: Causes,
 }
 
@@ -74,7 +75,7 @@ impl Monitor {
     pub fn new(linux: Option<&Linux>, model: Arc<Model>) -> Self {
         Self {
             model,
-            deeds: Deeds::new(linux),
+            hooks: SecurityHooks::new(linux),
             processes: BTreeMap::new(),
             returns: BTreeSet::new(),
             watched: Arc::default(),
@@ -83,7 +84,7 @@ impl Monitor {
             found: None,
             has_run: false,
             watched_data: BTreeSet::new(),
-            unfound_data: BTreeMap::new(),
+            missing_data: BTreeMap::new(),
             causes: Causes::default(),
         }
     }
@@ -108,7 +109,7 @@ impl Monitor {
         Subscriptions {
             lives: true,
             addresses: functions
-                .chain(self.deeds.iter().flat_map(Deeds::addresses))
+                .chain(self.hooks.iter().flat_map(SecurityHooks::addresses))
                 .collect(),
             // A library's symbols come with an `mmap`.
             system_calls: self.model.calls.iter().any(|call| call.0 == "syscall")
@@ -243,23 +244,23 @@ impl Monitor {
         let current = memory.current()?;
         let model = Arc::clone(&self.model);
         let task = current.describe()?;
-        let mut turn = Turn {
+        let mut step = Step {
             model: &model,
             guest,
             tid: task.tid,
             ended: Vec::new(),
             returns_to: None,
             has_changed: false,
-            unfound: Vec::new(),
+            missing: Vec::new(),
         };
         let mut pid = task.pid;
         let mut pc = VirtAddr(guest.cpu.rip);
         let outcome = match *event {
             Event::Life(life) => self
-                .note_life(life?, &task, memory, &mut turn, findings)
+                .note_life(life?, &task, memory, &mut step, findings)
                 .map(Ok)?,
-            Event::Access(step, access) => {
-                pc = step.map_or(pc, |step| step.pc());
+            Event::Access(executed, access) => {
+                pc = executed.map_or(pc, |executed| executed.pc());
                 // After a fork, two processes share a page until one has a copy.
                 let is_own = |process: &Process| {
                     process
@@ -271,7 +272,7 @@ impl Monitor {
                 let own = self
                     .processes
                     .get(&task.pid)
-                    .filter(|_| step.is_some())
+                    .filter(|_| executed.is_some())
                     .is_some_and(is_own);
                 let mut all = self
                     .processes
@@ -281,21 +282,21 @@ impl Monitor {
                     pid = other;
                     process.store(
                         access,
-                        Some(task.tid).filter(|_| step.is_some() && other == task.pid),
+                        Some(task.tid).filter(|_| executed.is_some() && other == task.pid),
                         &model,
                     )
                 })
             }
-            _ => self.note_step(event, &task, memory, &mut turn, findings)?,
+            _ => self.note_step(event, &task, memory, &mut step, findings)?,
         };
-        self.behaved.extend(turn.ended);
-        self.unfound_data.extend(turn.unfound);
-        if let Some(address) = turn
+        self.behaved.extend(step.ended);
+        self.missing_data.extend(step.missing);
+        if let Some(address) = step
             .returns_to
             .filter(|address| !self.returns.contains(address))
         {
             self.await_return(address);
-            turn.has_changed = true;
+            step.has_changed = true;
         }
         if let Err(Deviation {
             component,
@@ -322,9 +323,9 @@ impl Monitor {
                 expected,
                 symbol,
             }));
-            turn.has_changed |= self.processes.remove(&pid).is_some();
+            step.has_changed |= self.processes.remove(&pid).is_some();
         }
-        if turn.has_changed {
+        if step.has_changed {
             self.rewatch(findings);
         }
         Ok(())
@@ -335,15 +336,15 @@ impl Monitor {
         life: &Life,
         task: &Task,
         memory: &Memory,
-        turn: &mut Turn,
+        step: &mut Step,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
         let before = self.processes.len();
         match (life, self.processes.get_mut(&task.pid)) {
             (Life::Exec, known) => {
-                turn.has_changed = known.is_some();
-                self.admit(memory.current()?, turn.guest.at, findings)?;
-                self.take_up(task.pid, false, memory, turn)?;
+                step.has_changed = known.is_some();
+                self.admit(memory.current()?, step.guest.at, findings)?;
+                self.begin_following(task.pid, false, memory, step)?;
             }
             // A new thread is in no component, and a new process is where its parent was.
             (&Life::Fork { child }, Some(parent)) => {
@@ -367,24 +368,24 @@ impl Monitor {
             }
             _ => {}
         }
-        turn.has_changed |= self.processes.len() != before;
+        step.has_changed |= self.processes.len() != before;
         Ok(())
     }
 
     /// Finds the running process's symbols and data. If it `is_old`, all its data is there by now.
-    fn take_up(
+    fn begin_following(
         &mut self,
         pid: u32,
         is_old: bool,
         memory: &Memory,
-        turn: &mut Turn,
+        step: &mut Step,
     ) -> Result<(), Fault> {
         let Some(process) = self.processes.get_mut(&pid) else {
             return Ok(());
         };
-        process.threads.entry(turn.tid).or_default();
-        process.find_symbols(memory, turn)?;
-        process.watch(|after| is_old || after.is_none(), turn);
+        process.threads.entry(step.tid).or_default();
+        process.find_symbols(memory, step)?;
+        process.watch(|after| is_old || after.is_none(), step);
         self.found
             .get_or_insert_default()
             .extend(process.symbols.keys().cloned());
@@ -396,46 +397,49 @@ impl Monitor {
         event: &Event,
         task: &Task,
         memory: &Memory,
-        turn: &mut Turn,
+        step: &mut Step,
         findings: &mut Findings,
     ) -> Result<Result<(), Deviation>, Fault> {
         let Some(process) = self.processes.get(&task.pid) else {
             return Ok(Ok(()));
         };
         let is_old = process.threads.is_empty();
-        let has_mapped = matches!(event, Event::SystemCall(call) if matches!(syscalls::name(call), Some("mmap" | "mmap2")));
-        if is_old || has_mapped && process.symbols.len() < turn.model.symbols.len() {
-            self.take_up(task.pid, is_old, memory, turn)?;
-            turn.has_changed |= is_old;
+        let has_mapped = match event {
+            Event::SystemCall(call) => matches!(syscalls::name(call), Some("mmap" | "mmap2")),
+            _ => false,
+        };
+        if is_old || has_mapped && process.symbols.len() < step.model.symbols.len() {
+            self.begin_following(task.pid, is_old, memory, step)?;
+            step.has_changed |= is_old;
         }
-        let deeds = match (event, &self.deeds) {
-            (&Event::Address(address), Ok(deeds)) => deeds.at(address, turn.guest, memory)?,
+        let actions = match (event, &self.hooks) {
+            (&Event::Address(address), Ok(hooks)) => hooks.at(address, step.guest, memory)?,
             _ => Vec::new(),
         };
-        for (deed, file) in &deeds {
+        for (action, file) in &actions {
             file.map_or(Ok(()), |file| {
-                self.note_file(file, &deed.1, task, turn.guest.at, findings)
+                self.note_file(file, &action.1, task, step.guest.at, findings)
             })?;
         }
         let Some(process) = self.processes.get_mut(&task.pid) else {
             return Ok(Ok(()));
         };
         Ok(match *event {
-            Event::Address(address) if turn.guest.cpu.cpl() == 3 => process.reach(address, turn),
-            Event::SystemCallEntry(call) => process.system_call(call, false, turn),
+            Event::Address(address) if step.guest.cpu.cpl() == 3 => process.reach(address, step),
+            Event::SystemCallEntry(call) => process.system_call(call, false, step),
             Event::SystemCall(call) if call.task.as_ref() == Some(task) => {
-                process.system_call(call, true, turn)
+                process.system_call(call, true, step)
             }
-            Event::ReturnToUser => process.resume(turn),
-            _ => deeds
+            Event::ReturnToUser => process.resume(step),
+            _ => actions
                 .iter()
-                .try_for_each(|(deed, _)| process.permit(deed, turn)),
+                .try_for_each(|(action, _)| process.permit(action, step)),
         })
     }
 
     /// What it could not check in the whole replay.
     fn omissions(&self) -> Vec<String> {
-        if let Err(name) = self.deeds {
+        if let Err(name) = self.hooks {
             return vec![format!("the kernel has no `{name}` that Reprise can find")];
         }
         if !self.has_run {
@@ -455,7 +459,7 @@ impl Monitor {
             format!("the symbol `{name}`, on its line {line}, is unknown to the program")
         });
         let data = self
-            .unfound_data
+            .missing_data
             .iter()
             .filter(|(place, _)| !self.watched_data.contains(place));
         let data = data.map(|(&place, why)| {

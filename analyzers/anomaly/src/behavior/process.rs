@@ -8,21 +8,21 @@ use reprise_pass::{Access, Fault, Guest, Memory, SystemCall, VirtAddr};
 
 use crate::behavior::data::Watched;
 use crate::behavior::model::expression::{Expression, Name};
-use crate::behavior::model::{Deed, Model};
-use crate::behavior::thread::{Deviation, Entry, Setting, Symbols, Thread};
+use crate::behavior::model::{Action, Model};
+use crate::behavior::thread::{Context, Deviation, Entry, Symbols, Thread};
 
 #[derive(Clone, Default)]
 pub struct Process {
     pub symbols: Symbols,
     /// The model's functions, by where they begin.
-    pub functions: BTreeMap<VirtAddr, Deed>,
+    pub functions: BTreeMap<VirtAddr, Action>,
     pub threads: HashMap<u32, Thread>,
-    /// By their places in the model.
+    /// By their indices in the model.
     pub data: BTreeMap<usize, Watched>,
 }
 
 /// One step of one thread.
-pub struct Turn<'a> {
+pub struct Step<'a> {
     pub model: &'a Model,
     pub guest: &'a Guest<'a>,
     pub tid: u32,
@@ -31,13 +31,13 @@ pub struct Turn<'a> {
     pub ended: Vec<usize>,
     pub returns_to: Option<VirtAddr>,
     pub has_changed: bool,
-    /// The critical data that was due and could not be found, by its place in the model, and why.
-    pub unfound: Vec<(usize, String)>,
+    /// The critical data that was due and could not be found, by its index in the model, and why.
+    pub missing: Vec<(usize, String)>,
 }
 
 impl Process {
     /// Looks for the symbols that it lacks in all that is mapped, the program first.
-    pub fn find_symbols(&mut self, memory: &Memory, turn: &mut Turn) -> Result<(), Fault> {
+    pub fn find_symbols(&mut self, memory: &Memory, step: &mut Step) -> Result<(), Fault> {
         let Some(mm) = memory.current()?.mm()? else {
             return Ok(());
         };
@@ -54,18 +54,18 @@ impl Process {
                 .symbols()
                 .filter_map(|(name, at)| Some((str::from_utf8(name).ok()?, at)))
             {
-                if turn.model.symbols.contains_key(name) && !self.symbols.contains_key(name) {
-                    let call = Deed("call", name.into());
+                if step.model.symbols.contains_key(name) && !self.symbols.contains_key(name) {
+                    let call = Action("call", name.into());
                     let start = linked.start.wrapping_add(bias);
                     self.symbols
                         .insert(name.into(), start..linked.end.wrapping_add(bias));
                     self.functions.extend(
-                        turn.model
+                        step.model
                             .calls
                             .contains(&call)
                             .then_some((VirtAddr(start), call)),
                     );
-                    turn.has_changed = true;
+                    step.has_changed = true;
                 }
             }
         }
@@ -73,18 +73,18 @@ impl Process {
     }
 
     /// Begins to watch the data that is `due`, if it can be found.
-    pub fn watch(&mut self, due: impl Fn(Option<usize>) -> bool, turn: &mut Turn) {
-        for (place, data) in turn
+    pub fn watch(&mut self, due: impl Fn(Option<usize>) -> bool, step: &mut Step) {
+        for (index, data) in step
             .model
             .data
             .iter()
             .enumerate()
             .filter(|(_, data)| due(data.after))
         {
-            let setting = Setting {
-                model: turn.model,
+            let context = Context {
+                model: step.model,
                 symbols: &self.symbols,
-                guest: turn.guest,
+                guest: step.guest,
                 ended: &mut Vec::new(),
             };
             let size = data.size.or_else(|| match &data.at {
@@ -96,49 +96,49 @@ impl Process {
             });
             match (
                 self.threads
-                    .entry(turn.tid)
+                    .entry(step.tid)
                     .or_default()
-                    .value(&data.at, &setting),
+                    .value(&data.at, &context),
                 size,
             ) {
-                (Ok(_), Some(0)) => turn.unfound.push((place, "its symbol has no size".into())),
-                (Err(why), _) => turn.unfound.push((place, why)),
+                (Ok(_), Some(0)) => step.missing.push((index, "its symbol has no size".into())),
+                (Err(why), _) => step.missing.push((index, why)),
                 (Ok(start), Some(size))
-                    if data.after.is_some() || !self.data.contains_key(&place) =>
+                    if data.after.is_some() || !self.data.contains_key(&index) =>
                 {
                     self.data
-                        .insert(place, Watched::new(start as u64, size, turn.guest));
-                    turn.has_changed = true;
+                        .insert(index, Watched::new(start as u64, size, step.guest));
+                    step.has_changed = true;
                 }
                 _ => {}
             }
         }
     }
 
-    fn step(
+    fn advance(
         &mut self,
-        turn: &mut Turn,
-        step: impl FnOnce(&mut Thread, &mut Setting) -> Result<(), Deviation>,
+        step: &mut Step,
+        advance: impl FnOnce(&mut Thread, &mut Context) -> Result<(), Deviation>,
     ) -> Result<(), Deviation> {
-        let mut setting = Setting {
-            model: turn.model,
+        let mut context = Context {
+            model: step.model,
             symbols: &self.symbols,
-            guest: turn.guest,
-            ended: &mut turn.ended,
+            guest: step.guest,
+            ended: &mut step.ended,
         };
-        step(self.threads.entry(turn.tid).or_default(), &mut setting)?;
-        let ended = turn.ended.clone();
+        advance(self.threads.entry(step.tid).or_default(), &mut context)?;
+        let ended = step.ended.clone();
         self.watch(
             |after| after.is_some_and(|after| ended.contains(&after)),
-            turn,
+            step,
         );
         Ok(())
     }
 
     /// In user code.
-    pub fn reach(&mut self, address: VirtAddr, turn: &mut Turn) -> Result<(), Deviation> {
-        let guest = turn.guest;
-        let width = turn.guest.cpu.bitness() as usize / 8;
+    pub fn reach(&mut self, address: VirtAddr, step: &mut Step) -> Result<(), Deviation> {
+        let guest = step.guest;
+        let width = step.guest.cpu.bitness() as usize / 8;
         let stack = guest.cpu.gpr[RSP];
         let rax = guest.cpu.gpr[RAX];
         let result = if width == 8 {
@@ -146,29 +146,29 @@ impl Process {
         } else {
             (rax as i32).into()
         };
-        self.step(turn, |thread, setting| {
-            thread.comes_to(address.0, stack, result, setting)
+        self.advance(step, |thread, context| {
+            thread.reach(address.0, stack, result, context)
         })?;
         let Some(call) = self.functions.get(&address).cloned() else {
             return Ok(());
         };
-        let word = |place: usize| guest.user_word(VirtAddr(stack) + (place * width) as u64, width);
-        let arguments = std::array::from_fn(|place| {
+        let word = |index: usize| guest.user_word(VirtAddr(stack) + (index * width) as u64, width);
+        let arguments = std::array::from_fn(|index| {
             if width == 8 {
-                guest.argument(place)
+                guest.argument(index)
             } else {
-                word(place + 1)
+                word(index + 1)
             }
         });
-        turn.returns_to = Some(VirtAddr(word(0)));
-        self.step(turn, |thread, setting| {
+        step.returns_to = Some(VirtAddr(word(0)));
+        self.advance(step, |thread, context| {
             thread.call(
                 &call,
                 Entry {
                     arguments,
                     caller: Some((word(0), stack)),
                 },
-                setting,
+                context,
             )
         })
     }
@@ -177,47 +177,47 @@ impl Process {
         &mut self,
         call: &SystemCall,
         is_over: bool,
-        turn: &mut Turn,
+        step: &mut Step,
     ) -> Result<(), Deviation> {
-        let deed = Deed("syscall", syscalls::name(call).unwrap_or_default().into());
+        let action = Action("syscall", syscalls::name(call).unwrap_or_default().into());
         match (is_over, call.result) {
-            _ if !turn.model.calls.contains(&deed) => Ok(()),
-            (false, _) => self.step(turn, |it, setting| {
+            _ if !step.model.calls.contains(&action) => Ok(()),
+            (false, _) => self.advance(step, |it, context| {
                 it.call(
-                    &deed,
+                    &action,
                     Entry {
                         arguments: call.args,
                         caller: None,
                     },
-                    setting,
+                    context,
                 )
             }),
-            (true, result) => self.step(turn, |it, setting| {
-                it.syscall_returns(&deed, result.unwrap_or(0), setting)
+            (true, result) => self.advance(step, |it, context| {
+                it.syscall_returns(&action, result.unwrap_or(0), context)
             }),
         }
     }
 
-    pub fn permit(&mut self, deed: &Deed, turn: &Turn) -> Result<(), Deviation> {
+    pub fn permit(&mut self, action: &Action, step: &Step) -> Result<(), Deviation> {
         self.threads
-            .entry(turn.tid)
+            .entry(step.tid)
             .or_default()
-            .permit(deed, turn.model)
+            .permit(action, step.model)
     }
 
     /// A thread is about to run user code.
-    pub fn resume(&mut self, turn: &mut Turn) -> Result<(), Deviation> {
+    pub fn resume(&mut self, step: &mut Step) -> Result<(), Deviation> {
         let followed = Vec::from_iter(
             self.data
                 .iter_mut()
-                .map(|(&place, data)| (place, data.follow(turn.guest))),
+                .map(|(&index, data)| (index, data.follow(step.guest))),
         );
         followed
             .into_iter()
-            .try_for_each(|(place, (has_moved, written))| {
-                turn.has_changed |= has_moved;
+            .try_for_each(|(index, (has_moved, written))| {
+                step.has_changed |= has_moved;
                 written.map_or(Ok(()), |offset| {
-                    self.written(place, offset, Some(turn.tid), turn.model)
+                    self.written(index, offset, Some(step.tid), step.model)
                 })
             })
     }
@@ -232,20 +232,20 @@ impl Process {
         let hits = Vec::from_iter(
             self.data
                 .iter_mut()
-                .filter_map(|(&place, data)| Some((place, data.store(access)?))),
+                .filter_map(|(&index, data)| Some((index, data.store(access)?))),
         );
         hits.into_iter()
-            .try_for_each(|(place, offset)| self.written(place, offset, tid, model))
+            .try_for_each(|(index, offset)| self.written(index, offset, tid, model))
     }
 
     fn written(
         &self,
-        place: usize,
+        index: usize,
         offset: usize,
         tid: Option<u32>,
         model: &Model,
     ) -> Result<(), Deviation> {
-        let data = &model.data[place];
+        let data = &model.data[index];
         let outsider = Thread::default();
         let thread = tid
             .and_then(|tid| self.threads.get(&tid))

@@ -6,13 +6,14 @@ use std::ops::Range;
 use reprise_pass::{Guest, VirtAddr};
 
 use crate::behavior::model::expression::{Expression, Name, Scope};
-use crate::behavior::model::{Component, Deed, Edge, Model, Rule};
+use crate::behavior::model::{Action, Checks, Component, Model, Rule};
 
 /// Of the events that a deviation says were expected.
 const EVENTS_SHOWN: usize = 8;
 
 pub type Symbols = HashMap<String, Range<u64>>;
 
+/// Something that a thread did and the model does not allow.
 pub struct Deviation {
     /// The innermost that was running.
     pub component: usize,
@@ -28,6 +29,7 @@ pub struct Entry {
     pub caller: Option<(u64, u64)>,
 }
 
+/// A component that is running.
 #[derive(Clone, Default)]
 struct Activation {
     component: usize,
@@ -43,7 +45,7 @@ struct Activation {
 pub struct Thread(Vec<Activation>);
 
 /// What a thread's step is judged by.
-pub struct Setting<'a> {
+pub struct Context<'a> {
     pub model: &'a Model,
     pub symbols: &'a Symbols,
     pub guest: &'a Guest<'a>,
@@ -53,14 +55,14 @@ pub struct Setting<'a> {
 
 struct Values<'a> {
     thread: &'a Thread,
-    setting: &'a Setting<'a>,
+    context: &'a Context<'a>,
     result: i64,
 }
 
 impl Scope for Values<'_> {
     fn value(&self, name: &Name) -> Result<i64, String> {
         match name {
-            &Name::Argument(place) => Ok(self.thread.top().entry.arguments[place] as i64),
+            &Name::Argument(index) => Ok(self.thread.top().entry.arguments[index] as i64),
             Name::Result => Ok(self.result),
             Name::Port(component, port) => {
                 let found = self
@@ -72,12 +74,12 @@ impl Scope for Values<'_> {
                 found.copied().ok_or_else(|| {
                     format!(
                         "`{}` has given no `{port}`",
-                        self.setting.model.components[*component].name
+                        self.context.model.components[*component].name
                     )
                 })
             }
             Name::Symbol(name) => self
-                .setting
+                .context
                 .symbols
                 .get(name)
                 .map(|it| it.start as i64)
@@ -86,7 +88,7 @@ impl Scope for Values<'_> {
     }
 
     fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
-        self.setting.guest.read_user(VirtAddr(address), buffer) == buffer.len()
+        self.context.guest.read_user(VirtAddr(address), buffer) == buffer.len()
     }
 }
 
@@ -119,10 +121,10 @@ impl Thread {
             .map(|(address, _)| VirtAddr(address))
     }
 
-    pub fn value(&self, expression: &Expression, setting: &Setting) -> Result<i64, String> {
+    pub fn value(&self, expression: &Expression, context: &Context) -> Result<i64, String> {
         expression.value(&Values {
             thread: self,
-            setting,
+            context,
             result: 0,
         })
     }
@@ -150,14 +152,14 @@ impl Thread {
     /// A function or a system call is entered.
     pub fn call(
         &mut self,
-        call: &Deed,
+        call: &Action,
         entry: Entry,
-        setting: &mut Setting,
+        context: &mut Context,
     ) -> Result<(), Deviation> {
-        let model = setting.model;
+        let model = context.model;
         let ends = entry.caller.is_some() && self.awaits(call, model);
         if ends {
-            self.end(0, setting)?;
+            self.end(0, context)?;
         }
         let Some((component, it)) = self
             .ready(model)
@@ -181,10 +183,10 @@ impl Thread {
             entry,
             ..Activation::default()
         });
-        self.cross(&it.before, 0, "began", setting)
+        self.check(&it.before, 0, "began", context)
     }
 
-    fn awaits(&self, call: &Deed, model: &Model) -> bool {
+    fn awaits(&self, call: &Action, model: &Model) -> bool {
         let Component { entry, exit, .. } = &model.components[self.top().component];
         exit.as_ref()
             .or(entry.as_ref().filter(|entry| entry.0 == "syscall"))
@@ -193,26 +195,26 @@ impl Thread {
 
     pub fn syscall_returns(
         &mut self,
-        call: &Deed,
+        call: &Action,
         result: i64,
-        setting: &mut Setting,
+        context: &mut Context,
     ) -> Result<(), Deviation> {
-        if self.awaits(call, setting.model) {
-            self.end(result, setting)
+        if self.awaits(call, context.model) {
+            self.end(result, context)
         } else {
             Ok(())
         }
     }
 
     /// The thread is at an address that some function returns to.
-    pub fn comes_to(
+    pub fn reach(
         &mut self,
         address: u64,
         stack: u64,
         result: i64,
-        setting: &mut Setting,
+        context: &mut Context,
     ) -> Result<(), Deviation> {
-        let model = setting.model;
+        let model = context.model;
         let returns = |it: &Activation| {
             model.components[it.component].exit.is_none()
                 && it
@@ -221,7 +223,7 @@ impl Thread {
                     .is_some_and(|(to, below)| to == address && stack > below)
         };
         while self.0.last().is_some_and(returns) {
-            self.end(result, setting)?;
+            self.end(result, context)?;
         }
         match (
             self.0.iter().rfind(|it| returns(it)),
@@ -239,14 +241,14 @@ impl Thread {
     }
 
     /// The innermost component that speaks of it decides.
-    pub fn permit(&self, deed: &Deed, model: &Model) -> Result<(), Deviation> {
+    pub fn permit(&self, action: &Action, model: &Model) -> Result<(), Deviation> {
         let running = || {
             self.0
                 .iter()
                 .rev()
                 .map(|it| &model.components[it.component])
         };
-        let covers = |rules: &[Rule]| rules.iter().any(|rule| rule.covers(deed));
+        let covers = |rules: &[Rule]| rules.iter().any(|rule| rule.covers(action));
         let expected = match running().find(|it| covers(&it.prohibit) || covers(&it.allow)) {
             Some(it) if covers(&it.prohibit) => {
                 format!("no such thing, which `{}` prohibits", it.name)
@@ -258,21 +260,21 @@ impl Thread {
                     .ready(model)
                     .filter_map(|(_, it)| it.entry.as_ref())
                     .chain(allowed)
-                    .filter(|it| it.0 == deed.0);
+                    .filter(|it| it.0 == action.0);
                 one_of(alike.map(|it| format!("`{it}`")))
-                    .unwrap_or(format!("no `{}` there", deed.0))
+                    .unwrap_or(format!("no `{}` there", action.0))
             }
         };
-        Err(self.deviation(format!("it did `{deed}`"), expected))
+        Err(self.deviation(format!("it did `{action}`"), expected))
     }
 
-    fn end(&mut self, result: i64, setting: &mut Setting) -> Result<(), Deviation> {
+    fn end(&mut self, result: i64, context: &mut Context) -> Result<(), Deviation> {
         let component = self.top().component;
-        self.cross(
-            &setting.model.components[component].afterwards,
+        self.check(
+            &context.model.components[component].afterwards,
             result,
             "ended",
-            setting,
+            context,
         )?;
         if let (Some(ended), Some(outer)) = (self.0.pop(), self.0.last_mut()) {
             outer.ports.extend(
@@ -283,32 +285,32 @@ impl Thread {
             );
             outer.last = Some(component);
         }
-        setting.ended.push(component);
+        context.ended.push(component);
         Ok(())
     }
 
-    fn cross(
+    fn check(
         &mut self,
-        edge: &Edge,
+        checks: &Checks,
         result: i64,
         how: &str,
-        setting: &Setting,
+        context: &Context,
     ) -> Result<(), Deviation> {
         let component = self.top().component;
-        // Whoever calls a component answers for how it begins.
-        let culprit = self.0[self.0.len() - 1 - usize::from(how == "began")].component;
+        // If a component begins wrongly, its caller is to blame.
+        let blamed = self.0[self.0.len() - 1 - usize::from(how == "began")].component;
         let fail = |why: String, expected: String| Deviation {
-            component: culprit,
+            component: blamed,
             what: format!(
                 "`{}` {how}, and {why}",
-                setting.model.components[component].name
+                context.model.components[component].name
             ),
             expected,
         };
-        for (port, expression) in &edge.ports {
+        for (port, expression) in &checks.ports {
             let value = expression.value(&Values {
                 thread: self,
-                setting,
+                context,
                 result,
             });
             let value = value.map_err(|why| fail(why, format!("a value for `{port}`")))?;
@@ -319,10 +321,10 @@ impl Thread {
         }
         let values = Values {
             thread: self,
-            setting,
+            context,
             result,
         };
-        edge.conditions.iter().try_for_each(|(text, condition)| {
+        checks.conditions.iter().try_for_each(|(text, condition)| {
             let why = match (condition.value(&values), condition.sides(&values)) {
                 (Ok(0), Some([left, right])) => format!("the two sides were {left} and {right}"),
                 (Ok(0), None) => "a condition was false".into(),

@@ -35,6 +35,7 @@ const RARE: f64 = 0.25;
 /// A trait that adds this much is given as a reason.
 const NOTABLE: f64 = 4.0;
 
+/// The traits of benign connections, counted for each service.
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     version: u32,
@@ -107,7 +108,7 @@ impl Baseline {
     }
 
     /// The finding that [`Baseline::learn`] takes.
-    pub(crate) fn lesson(connection: &Connection, traits: &Traits) -> Finding {
+    pub(crate) fn sample(connection: &Connection, traits: &Traits) -> Finding {
         Finding::of_connection(connection, "traits", Severity::Info, "").with_details(
             SampleDetails {
                 session: SessionDetails::of(connection),
@@ -136,7 +137,7 @@ impl Baseline {
         let words = words
             .into_iter()
             .flat_map(|(of, words)| words.into_iter().map(move |word| (of, word)));
-        for (of, word) in Vec::from_iter(words.filter(|(of, word)| service.heeds(*of, word))) {
+        for (of, word) in Vec::from_iter(words.filter(|(of, word)| service.is_counted(*of, word))) {
             let Vocabulary { counts, unkept, .. } = service.words.entry(of).or_default();
             *if counts.contains_key(&word) || WORDS.allows(counts.len() + 1) {
                 counts.entry(word).or_default()
@@ -210,7 +211,7 @@ impl Baseline {
 
 impl Service {
     /// A command that is new cannot help being a new habit too.
-    fn heeds(&self, of: Trait, word: &str) -> bool {
+    fn is_counted(&self, of: Trait, word: &str) -> bool {
         let command = word.split(' ').next().unwrap_or_default();
         of != Trait::Habit
             || self
@@ -232,7 +233,7 @@ impl Service {
             let known = self.words.get(&of).unwrap_or(&unknown);
             let counted = words
                 .iter()
-                .filter(|word| self.heeds(of, word))
+                .filter(|word| self.is_counted(of, word))
                 .map(|word| (known.counts.get(word).copied().unwrap_or(0), word));
             let Some((count, word)) = counted.min() else {
                 continue;

@@ -11,6 +11,7 @@ use crate::intrusion::traits::{Trait, Traits};
 
 const ROOT: u32 = 0;
 
+/// Gives each system call to the session that its thread works for.
 #[derive(Default)]
 pub struct Calls {
     servers: Servers,

@@ -18,7 +18,7 @@ pub use baseline::Baseline;
 use calls::Calls;
 use clap::Args;
 use details::{ScoreDetails, UnknownServiceDetails};
-use packets::{Neighbours, Talk};
+use packets::{Exchange, RecentConnections};
 use reprise_pass::network::{Connection, Contents, Tracker};
 use reprise_pass::{
     Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, SessionDetails,
@@ -52,20 +52,20 @@ struct Options {
     folder: Folder,
 }
 
-/// Of a connection that has not ended.
+/// What is known of a connection that has not ended.
 #[derive(Default)]
-struct Case {
-    talk: Talk,
+struct OpenSession {
+    exchange: Exchange,
     traits: Traits,
     /// Those of the calls since its last packet. They count once another comes.
-    lately: Traits,
+    pending: Traits,
 }
 
 struct Intrusion {
     options: Options,
     tracker: Tracker,
-    cases: FxHashMap<u64, Case>,
-    neighbours: Neighbours,
+    sessions: FxHashMap<u64, OpenSession>,
+    recent: RecentConnections,
     calls: Calls,
     results: Option<Results>,
     causes: Causes,
@@ -76,8 +76,8 @@ impl Intrusion {
     fn new(linux: Option<&Linux>, options: Options) -> Self {
         Self {
             tracker: Tracker::new(linux),
-            cases: FxHashMap::default(),
-            neighbours: Neighbours::default(),
+            sessions: FxHashMap::default(),
+            recent: RecentConnections::default(),
             calls: Calls::default(),
             results: options.folder.output.is_some().then(Results::new),
             causes: Causes::default(),
@@ -85,19 +85,24 @@ impl Intrusion {
         }
     }
 
-    fn close_cases(&mut self, findings: &mut Findings) {
+    fn judge_ended(&mut self, findings: &mut Findings) {
         for connection in self.tracker.take_ended() {
-            let Case {
-                talk, mut traits, ..
-            } = self.cases.remove(&connection.session).unwrap_or_default();
-            talk.describe(&connection, &mut traits);
+            let OpenSession {
+                exchange,
+                mut traits,
+                ..
+            } = self
+                .sessions
+                .remove(&connection.session)
+                .unwrap_or_default();
+            exchange.describe(&connection, &mut traits);
             self.judge(&connection, &traits, findings);
         }
     }
 
     fn judge(&mut self, connection: &Connection, traits: &Traits, findings: &mut Findings) {
         let Some(baseline) = &self.options.baseline else {
-            return findings.report(Baseline::lesson(connection, traits));
+            return findings.report(Baseline::sample(connection, traits));
         };
         let verdict = baseline.judge(connection, traits, self.options.evidence);
         let is_alert = verdict.score >= self.options.threshold;
@@ -136,7 +141,8 @@ impl Intrusion {
         }));
         if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
             let message = format!(
-                "the baseline lacks the service `{service}`, so what its sessions did is not judged; learn from traces that use it"
+                "the baseline lacks the service `{service}`, so what its sessions did is not \
+                 judged; learn from traces that use it"
             );
             let finding = Finding::unchecked("unknown-service", connection.at[0], message);
             self.causes.report(
@@ -167,8 +173,8 @@ impl Pass for Intrusion {
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Self {
             tracker,
-            cases,
-            neighbours,
+            sessions,
+            recent,
             calls,
             causes,
             ..
@@ -190,14 +196,14 @@ impl Pass for Intrusion {
             );
         }
         tracker.observe(event, guest, |delivery| {
-            let case = cases.entry(delivery.connection.session).or_default();
-            case.talk.hear(&delivery, neighbours);
-            case.traits.absorb(std::mem::take(&mut case.lately));
+            let open = sessions.entry(delivery.connection.session).or_default();
+            open.exchange.add(&delivery, recent);
+            open.traits.merge(std::mem::take(&mut open.pending));
         });
-        if let Some(case) = calls
+        if let Some(open) = calls
             .serve(event, guest, tracker)
-            .and_then(|session| cases.get_mut(&session))
-            && let Err(fault) = calls.describe(event, guest, &mut case.lately)
+            .and_then(|session| sessions.get_mut(&session))
+            && let Err(fault) = calls.describe(event, guest, &mut open.pending)
         {
             causes.unreadable(
                 "some calls of a session are not weighed",
@@ -206,13 +212,13 @@ impl Pass for Intrusion {
                 findings,
             );
         }
-        self.close_cases(findings);
+        self.judge_ended(findings);
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         findings.report_tracker_fault(&mut self.tracker);
         self.tracker.end_all();
-        self.close_cases(findings);
+        self.judge_ended(findings);
         self.calls = Calls::default();
         self.causes.finish(guest.at, findings);
     }

@@ -10,24 +10,25 @@ use crate::intrusion::traits::{Trait, Traits};
 /// The words of a connection are those of its opening: so many bytes each way. Later ones count as
 /// amounts.
 const OPENING: usize = 2048;
-/// How many connections before one count as its neighbours.
-const NEIGHBOURS: usize = 16;
+/// How many connections before one count as recent.
+const RECENT: usize = 16;
 
 /// The last connections to begin, newest first.
 #[derive(Default)]
-pub struct Neighbours(VecDeque<Connection>);
+pub struct RecentConnections(VecDeque<Connection>);
 
+/// What the packets of one connection have shown so far.
 #[derive(Default)]
-pub struct Talk {
+pub struct Exchange {
     data: [Vec<u8>; 2],
     lines: u64,
-    /// As it began: how many of its neighbours its client had held in silence, and how many ports
-    /// it had tried so.
-    setting: Option<(usize, usize)>,
+    /// As it began: how many recent connections its client had opened without sending anything, and
+    /// on how many ports.
+    silent_before: Option<(usize, usize)>,
 }
 
-impl Talk {
-    pub fn hear(
+impl Exchange {
+    pub fn add(
         &mut self,
         &Delivery {
             connection,
@@ -35,11 +36,11 @@ impl Talk {
             data,
             ..
         }: &Delivery,
-        Neighbours(all): &mut Neighbours,
+        RecentConnections(all): &mut RecentConnections,
     ) {
-        self.setting.get_or_insert_with(|| {
+        self.silent_before.get_or_insert_with(|| {
             all.push_front(connection.clone());
-            all.truncate(NEIGHBOURS);
+            all.truncate(RECENT);
             let silent = || {
                 all.iter()
                     .filter(|it| it.ends[0].ip() == connection.ends[0].ip() && it.bytes[0] == 0)
@@ -62,19 +63,19 @@ impl Talk {
     }
 
     pub fn describe(self, connection: &Connection, traits: &mut Traits) {
-        let speakers = [
+        let senders = [
             "in silence",
             "by the client alone",
             "by the server alone",
             "with both",
         ];
         let [sent, received] = connection.bytes;
-        let speakers = speakers[usize::from(sent > 0) + 2 * usize::from(received > 0)];
+        let senders = senders[usize::from(sent > 0) + 2 * usize::from(received > 0)];
         traits.note(
             Trait::Course,
-            &format!("{} {speakers}", connection.ending().name()),
+            &format!("{} {senders}", connection.ending().name()),
         );
-        let (crowd, sweep) = self.setting.filter(|_| sent == 0).unwrap_or_default();
+        let (crowd, sweep) = self.silent_before.filter(|_| sent == 0).unwrap_or_default();
         let amounts = [
             (Trait::Sent, sent),
             (Trait::Received, received),

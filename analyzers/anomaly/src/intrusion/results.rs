@@ -7,6 +7,7 @@ use reprise_pass::{Finding, Severity, cpu_time};
 
 use super::details::{CpuTimeDetails, FileDetails};
 
+/// The score of each session, and the CPU time at the start.
 pub struct Results {
     lines: BTreeMap<u64, String>,
     began: Duration,

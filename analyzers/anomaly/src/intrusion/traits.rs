@@ -15,6 +15,7 @@ limit!(
 /// Words are the same if they begin with the same bytes, up to this many. Baselines hold them so.
 const STEM_LENGTH: usize = 64;
 
+/// Which traits a score is made from.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Evidence {
     Packets,
@@ -46,6 +47,7 @@ pub enum Class {
     JsonSchema,
     strum::Display,
 )]
+/// Something that is noted of a connection: a set of words, or an amount.
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Trait {
@@ -138,7 +140,7 @@ impl Traits {
         *amount = amount.saturating_add(more);
     }
 
-    pub fn absorb(&mut self, Self { words, amounts }: Self) {
+    pub fn merge(&mut self, Self { words, amounts }: Self) {
         words
             .into_iter()
             .for_each(|(of, words)| words.iter().for_each(|word| self.note(of, word)));

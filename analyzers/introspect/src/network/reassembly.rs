@@ -1,8 +1,8 @@
 //! Putting the bytes of one direction of a TCP connection in order.
 //!
 //! Sequence numbers wrap, so bytes are placed by their 64-bit *offset* in the stream. Bytes that
-//! come in order are delivered at once, and are not copied. A segment that comes early is held until
-//! the gap before it is filled.
+//! come in order are delivered at once, and are not copied. A segment that comes early is held
+//! until the gap before it is filled.
 //!
 //! Where segments overlap and differ, bytes that have been delivered stand. Among those that are
 //! held, the one that starts first wins, and one that another covers completely is dropped. That
@@ -83,8 +83,8 @@ impl Reassembler {
         };
     }
 
-    /// Takes a segment's payload, and adds what is now in order to `pieces`. `held_elsewhere` is the
-    /// memory that other streams hold, which counts against the same limit.
+    /// Takes a segment's payload, and adds what is now in order to `pieces`. `held_elsewhere` is
+    /// the memory that other streams hold, which counts against the same limit.
     pub fn insert<'a>(
         &mut self,
         start: i64,
@@ -109,8 +109,8 @@ impl Reassembler {
         }
     }
 
-    /// The receiver has everything before this offset, so a gap there will never be filled. Delivers
-    /// the segments that were waiting behind one.
+    /// The receiver has everything before this offset, so a gap there will never be filled.
+    /// Delivers the segments that were waiting behind one.
     pub fn skip_gaps_before(&mut self, offset: i64, pieces: &mut Vec<Piece>) {
         while let Some((&start, _)) = self.held.first_key_value()
             && start as i64 <= offset

@@ -1,15 +1,13 @@
 //! Which connection each thread works for: the last that it used, or else that of the thread that
 //! made it.
 
-use crate::network::Tracker;
-use crate::structures::{Structure, TaskStruct};
-use crate::{Event, Guest, Life};
 use reprise_base::limit;
 use rustc_hash::FxHashMap;
 
-use crate::syscalls::Call;
-use crate::syscalls::Decoder;
-use crate::syscalls::Detail;
+use super::tracker::Tracker;
+use crate::structures::{Structure, TaskStruct};
+use crate::syscalls::{Call, Decoder, Detail};
+use crate::{Event, Guest, Life};
 
 limit!(
     static THREADS = "serving-threads",
@@ -18,19 +16,22 @@ limit!(
     "the calls of further ones may count for no session",
 );
 
+/// The session that each thread works for, by its ID.
 #[derive(Default)]
 pub struct Servers(FxHashMap<u32, u64>);
 
+/// A thread, and the session that it works for.
 pub struct Serving {
     /// At a fork, it is the new thread.
     pub tid: u32,
     pub session: u64,
-    /// Whether it has only now begun to.
+    /// Whether the thread has only now begun to work for it.
     pub is_new: bool,
 }
 
 impl Servers {
-    /// Takes system calls and lives. Returns whom the event is for, if its thread serves anyone.
+    /// Takes the events of system calls and of tasks' lives. Returns the session that the event's
+    /// thread works for, if any.
     pub fn observe(&mut self, event: &Event, guest: &Guest, tracker: &Tracker) -> Option<Serving> {
         let memory = guest
             .memory()
@@ -49,7 +50,7 @@ impl Servers {
                     .descriptor(call.result);
                 let used =
                     descriptor.and_then(|descriptor| tracker.of_descriptor(descriptor, guest));
-                // To call out is part of serving a client.
+                // A connection that the thread makes while it serves a client is part of that work.
                 (
                     tid,
                     used.filter(|it| !it.is_outward || known.is_none())

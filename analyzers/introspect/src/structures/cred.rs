@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use reprise_pc::VirtAddr;
 
-use super::Place;
+use super::FieldAddress;
 use crate::Result;
 
 /// The IDs are those of the first user namespace.
@@ -26,10 +26,10 @@ structure! {
         egid: u32 = "egid",
         sgid: u32 = "sgid",
         capabilities: u64 = "cap_effective",
-        first_id: Place = "uid",
-        last_capabilities: Place = "cap_ambient",
-        first_pointer: Place = "security" | "user",
-        last_pointer: Place = "group_info",
+        first_id: FieldAddress = "uid",
+        last_capabilities: FieldAddress = "cap_ambient",
+        first_pointer: FieldAddress = "security" | "user",
+        last_pointer: FieldAddress = "group_info",
     }
 }
 

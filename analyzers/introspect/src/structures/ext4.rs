@@ -5,7 +5,7 @@
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
-use super::{Place, container};
+use super::{FieldAddress, container};
 use crate::{Fault, Memory, Result};
 
 const CORRUPT: Fault = Fault::Corrupt("a file's tree of extents");
@@ -17,7 +17,7 @@ const LONGEST_EXTENT: u16 = 1 << 15;
 structure! {
     struct Ext4Inode = "ext4_inode_info" {
         root: [u8; 60] = "i_data",
-        inode: Place = "vfs_inode",
+        inode: FieldAddress = "vfs_inode",
     }
 }
 

@@ -6,7 +6,7 @@ use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
 use super::inode::PageCache;
-use super::{Inode, Place, Structure, container};
+use super::{FieldAddress, Inode, Structure, container};
 use crate::{Memory, Result};
 
 const NAME_MAX: usize = 255;
@@ -25,7 +25,7 @@ structure! {
     pub struct File = "file" {
         pub flags: u32 = "f_flags",
         pub position: u64 = "f_pos",
-        pub(super) path: Place = "f_path",
+        pub(super) path: FieldAddress = "f_path",
         dentry: Dentry<'a> = "f_path.dentry",
         mount: VirtAddr = "f_path.mnt",
         cache: PageCache<'a> = "f_mapping",
@@ -43,7 +43,7 @@ structure! {
 structure! {
     pub(super) struct Dentry = "dentry" {
         pub inode: Option<Inode<'a>> = "d_inode",
-        pub alias: Place = "d_u.d_alias" | "d_alias",
+        pub alias: FieldAddress = "d_u.d_alias" | "d_alias",
         parent: Dentry<'a> = "d_parent",
         letters: VirtAddr = "d_name.name",
         length: u32 = "d_name.len",
@@ -56,7 +56,7 @@ structure! {
         point: Dentry<'a> = "mnt_mountpoint",
         root: VirtAddr = "mnt.mnt_root",
         /// The part that files point to.
-        public: Place = "mnt",
+        public: FieldAddress = "mnt",
     }
 }
 

@@ -21,7 +21,7 @@ structure! {
 /// Where the array of `struct page` is, and the size of each.
 fn pages(memory: &Memory) -> Result<(VirtAddr, u64)> {
     let linux = memory.linux;
-    let size = linux.learn("struct page", |linux| {
+    let size = linux.find_once("struct page", |linux| {
         linux.types().size_of("page").filter(|&size| size > 0)
     })?;
     Ok((
@@ -42,7 +42,7 @@ impl<'a> Folio<'a> {
     /// Until it is, it may hold anything.
     pub fn is_filled(self) -> Result<bool> {
         const FILLED: &str = "PG_uptodate";
-        let bit = self.memory.linux.learn(FILLED, |linux| {
+        let bit = self.memory.linux.find_once(FILLED, |linux| {
             1u64.checked_shl(linux.types().constant("pageflags", FILLED)?)
         })?;
         Ok(self.flags()? & bit != 0)

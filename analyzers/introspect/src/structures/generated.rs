@@ -3,7 +3,7 @@
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
-use super::{Place, Structure, list};
+use super::{FieldAddress, Structure, list};
 use crate::{Fault, Memory, Result};
 
 /// On a machine with one NUMA node.
@@ -14,8 +14,8 @@ structure! {
     /// Room for BPF programs, with a bit for each chunk in use.
     struct Pack = "bpf_prog_pack" {
         start: VirtAddr = "ptr",
-        bitmap: Place = "bitmap",
-        list: Place = "list",
+        bitmap: FieldAddress = "bitmap",
+        list: FieldAddress = "list",
     }
 }
 
@@ -23,7 +23,7 @@ structure! {
     struct BpfSymbol = "bpf_ksym" {
         start: VirtAddr = "start",
         end: VirtAddr = "end",
-        list: Place = "lnode",
+        list: FieldAddress = "lnode",
     }
 }
 
@@ -31,20 +31,20 @@ structure! {
     struct Tracer = "ftrace_ops" {
         start: VirtAddr = "trampoline",
         size: u64 = "trampoline_size",
-        list: Place = "list",
+        list: FieldAddress = "list",
     }
 }
 
 structure! {
     struct ProbeCache = "kprobe_insn_cache" {
-        pages: Place = "pages",
+        pages: FieldAddress = "pages",
     }
 }
 
 structure! {
     struct ProbePage = "kprobe_insn_page" {
         start: VirtAddr = "insns",
-        list: Place = "list",
+        list: FieldAddress = "list",
     }
 }
 

@@ -3,7 +3,7 @@
 use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::folio::Folio;
-use super::{Place, Structure, ext4, xarray};
+use super::{FieldAddress, Structure, ext4, xarray};
 use crate::memory::text;
 use crate::version::Version;
 use crate::{Fault, Memory, Result};
@@ -31,7 +31,7 @@ structure! {
         pub(super) newest_alias: VirtAddr = "i_dentry.first",
         generation: u32 = "i_generation",
         changed_second: u64 = "i_ctime_sec" | "__i_ctime.tv_sec" | "i_ctime.tv_sec",
-        changed_nanosecond: Place = "i_ctime_nsec" | "__i_ctime.tv_nsec" | "i_ctime.tv_nsec",
+        changed_nanosecond: FieldAddress = "i_ctime_nsec" | "__i_ctime.tv_nsec" | "i_ctime.tv_nsec",
         file_system: SuperBlock<'a> = "i_sb",
         cache: PageCache<'a> = "i_mapping",
     }

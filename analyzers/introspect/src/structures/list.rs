@@ -3,7 +3,7 @@
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
-use super::{Place, Structure, container};
+use super::{FieldAddress, Structure, container};
 use crate::{Fault, Memory, Result};
 
 limit!(
@@ -24,7 +24,7 @@ structure! {
 pub(super) fn elements<'a, S: Structure<'a>>(
     memory: &'a Memory<'a>,
     head: VirtAddr,
-    link: fn(S) -> Result<Place>,
+    link: fn(S) -> Result<FieldAddress>,
 ) -> Result<Vec<S>> {
     let mut elements = Vec::new();
     let mut node = ListHead::at(memory, head).next()?;

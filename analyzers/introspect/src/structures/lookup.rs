@@ -9,10 +9,15 @@ use reprise_pc::{PAGE_SIZE, VirtAddr};
 
 use super::file::Dentry;
 use super::inode::{RAMFS, S_IFMT, S_IFREG, TMPFS};
-use super::{Inode, Place, Structure, container, ext4, list};
+use super::{FieldAddress, Inode, Structure, container, ext4, list};
 use crate::{Fault, Memory, Result};
 
-limit!(static ENTRIES = "path-lookup", 1 << 22, "names compared to look up one path", "the file at that path is not found");
+limit!(
+    static ENTRIES = "path-lookup",
+    1 << 22,
+    "names compared to look up one path",
+    "the file at that path is not found",
+);
 
 /// Linux follows no more links in one path.
 const SYMLOOP_MAX: usize = 40;
@@ -38,8 +43,8 @@ structure! {
     /// Its children are a ring before 6.8, and a chain since. Each kind of link begins with a
     /// pointer to the next.
     struct Name = "dentry" {
-        children: Place = "d_children" | "d_subdirs",
-        sibling: Place = "d_sib" | "d_child",
+        children: FieldAddress = "d_children" | "d_subdirs",
+        sibling: FieldAddress = "d_sib" | "d_child",
         /// Null once it has been removed, though it is still open.
         hashed: VirtAddr = "d_hash.pprev",
         length: u32 = "d_name.len",
@@ -48,11 +53,11 @@ structure! {
 
 structure! {
     struct Mount = "mount" {
-        public: Place = "mnt",
+        public: FieldAddress = "mnt",
         root: Name<'a> = "mnt.mnt_root",
         point: VirtAddr = "mnt_mountpoint",
-        children: Place = "mnt_mounts",
-        sibling: Place = "mnt_child",
+        children: FieldAddress = "mnt_mounts",
+        sibling: FieldAddress = "mnt_child",
     }
 }
 
@@ -184,7 +189,7 @@ impl Walk {
         let first = container(
             memory,
             memory.get(idle.link()?)?,
-            |task: super::TaskStruct| task.link().map(Place),
+            |task: super::TaskStruct| task.link().map(FieldAddress),
         )?;
         let root = Process::at(memory, first.address).root()?;
         let Some(root) = Node::cached(
@@ -247,7 +252,7 @@ impl Walk {
 
     fn cached_child<'a>(&mut self, folder: Name<'a>, wanted: &str) -> Result<Option<Name<'a>>> {
         let memory = folder.memory;
-        let Place(head) = folder.children()?;
+        let FieldAddress(head) = folder.children()?;
         let mut link: VirtAddr = memory.get(head)?;
         while link != head && link.0 != 0 {
             self.count()?;

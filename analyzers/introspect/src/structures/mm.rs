@@ -2,7 +2,7 @@
 
 use reprise_pc::{PhysAddr, VirtAddr};
 
-use super::{File, Place};
+use super::{FieldAddress, File};
 use crate::Result;
 
 structure! {
@@ -14,7 +14,7 @@ structure! {
         pub program: Option<File<'a>> = "exe_file",
         pub(crate) arguments_start: VirtAddr = "arg_start",
         pub(crate) arguments_end: VirtAddr = "arg_end",
-        auxiliary: Place = "saved_auxv",
+        auxiliary: FieldAddress = "saved_auxv",
         top_table: VirtAddr = "pgd",
         pub(super) tree: u64 = "mm_mt.ma_root",
     }

@@ -6,7 +6,10 @@
 /// Declares a structure. Each field names the paths that it has had, in one kernel or another.
 macro_rules! structure {
     ($(#[$doc:meta])* $visibility:vis struct $name:ident = $c_name:literal {
-        $($(#[$field_doc:meta])* $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,)*
+        $(
+            $(#[$field_doc:meta])*
+            $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,
+        )*
     }) => {
         $(#[$doc])*
         #[derive(Clone, Copy)]
@@ -59,7 +62,7 @@ pub use mm::Mm;
 pub use module::Module;
 pub use registers::UserRegisters;
 use reprise_pc::VirtAddr;
-pub(crate) use signal::Delivery;
+pub(crate) use signal::KernelSignal;
 pub use sk_buff::SkBuff;
 pub use socket::{Sock, Socket};
 pub use task::{Task, TaskStruct};
@@ -69,15 +72,16 @@ pub use crate::memory::Value;
 pub use crate::version::Version;
 use crate::{Memory, Result};
 
+/// A structure of the kernel's, which is known by its address.
 pub trait Structure<'a>: Sized {
     fn at(memory: &'a Memory<'a>, address: VirtAddr) -> Self;
 }
 
 /// A field's own address, for one that is a structure or an array of any length.
 #[derive(Clone, Copy)]
-struct Place(VirtAddr);
+struct FieldAddress(VirtAddr);
 
-impl Value<'_> for Place {
+impl Value<'_> for FieldAddress {
     const SIZE: Option<u64> = None;
 
     fn load(_: &Memory, address: VirtAddr) -> Result<Self> {
@@ -130,15 +134,17 @@ fn field<'a, T: Value<'a>>(
     base: VirtAddr,
     (name, structure, paths): (&'static str, &str, &[&str]),
 ) -> Result<T> {
-    let offset = memory.linux.learn(name, |linux| {
+    let offset = memory.linux.find_once(name, |linux| {
         let member = || {
             paths
                 .iter()
                 .find_map(|path| linux.types().member(structure, path))
         };
-        let found = linux.kernel.recall(format!("{structure} {paths:?}"), || {
-            member().into_iter().flat_map(|it| [it.offset, it.size])
-        });
+        let found = linux
+            .kernel
+            .cached_search(format!("{structure} {paths:?}"), || {
+                member().into_iter().flat_map(|it| [it.offset, it.size])
+            });
         let [offset, size] = found[..] else {
             return None;
         };
@@ -153,8 +159,8 @@ fn field<'a, T: Value<'a>>(
 fn container<'a, S: Structure<'a>>(
     memory: &'a Memory<'a>,
     address: VirtAddr,
-    field: fn(S) -> Result<Place>,
+    field: fn(S) -> Result<FieldAddress>,
 ) -> Result<S> {
-    let Place(offset) = field(S::at(memory, VirtAddr(0)))?;
+    let FieldAddress(offset) = field(S::at(memory, VirtAddr(0)))?;
     Ok(S::at(memory, address + offset.0.wrapping_neg()))
 }

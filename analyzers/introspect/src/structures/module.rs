@@ -5,7 +5,7 @@ use std::ops::Range;
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
 
-use super::{Place, Structure, list};
+use super::{FieldAddress, Structure, list};
 use crate::memory::text;
 use crate::{Memory, Result};
 
@@ -28,12 +28,12 @@ structure! {
     pub struct Module = "module" {
         pub start: VirtAddr = "mem.base" | "core_layout.base",
         state: u32 = "state",
-        regions: Place = "mem",
-        core: Place = "core_layout",
-        init: Place = "init_layout",
+        regions: FieldAddress = "mem",
+        core: FieldAddress = "core_layout",
+        init: FieldAddress = "init_layout",
         letters: [u8; 56] = "name",
         symbols: SymbolTable<'a> = "kallsyms",
-        list: Place = "list",
+        list: FieldAddress = "list",
     }
 }
 
@@ -92,12 +92,12 @@ impl Module<'_> {
     fn region(
         self,
         name: &'static str,
-        layout: fn(Self) -> Result<Place>,
+        layout: fn(Self) -> Result<FieldAddress>,
         offsets: fn(Layout) -> Result<Range<u32>>,
     ) -> Result<Range<VirtAddr>> {
         let (start, offsets) = match self.regions() {
-            Ok(Place(array)) => {
-                let offset = self.memory.linux.learn(name, |linux| {
+            Ok(FieldAddress(array)) => {
+                let offset = self.memory.linux.find_once(name, |linux| {
                     let index = linux.types().constant("mod_mem_type", name)?;
                     linux
                         .types()

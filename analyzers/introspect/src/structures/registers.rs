@@ -9,11 +9,12 @@ use crate::{Memory, Result};
 const FRED_PADDING: u64 = 16;
 /// The kernel's `struct pt_regs`.
 type Saved = [u64; 21];
-/// The places there of RIP, of the flags, and of the general registers in encoding order.
+/// The indices there of RIP, of the flags, and of the general registers in encoding order.
 const RIP: usize = 16;
 const FLAGS: usize = 18;
 const GENERAL: [usize; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
 
+/// The registers that the kernel saved as a task entered it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UserRegisters {
     pub rip: u64,
@@ -29,7 +30,7 @@ impl Memory<'_> {
         Ok(UserRegisters {
             rip: saved[RIP],
             rflags: saved[FLAGS],
-            gpr: GENERAL.map(|place| saved[place]),
+            gpr: GENERAL.map(|index| saved[index]),
         })
     }
 }

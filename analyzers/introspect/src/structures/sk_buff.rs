@@ -6,7 +6,7 @@
 use reprise_pc::VirtAddr;
 
 use super::folio::Folio;
-use super::{Place, Structure};
+use super::{FieldAddress, Structure};
 use crate::{Fault, Result};
 
 /// The kernel's `GSO_MAX_SIZE`, and an Ethernet header.
@@ -31,7 +31,7 @@ structure! {
     /// It follows the buffer.
     struct SharedInfo = "skb_shared_info" {
         count: u8 = "nr_frags",
-        fragments: Place = "frags",
+        fragments: FieldAddress = "frags",
         list: Option<SkBuff<'a>> = "frag_list",
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use reprise_pc::VirtAddr;
 
-use super::{Inode, Place, Structure, container};
+use super::{FieldAddress, Inode, Structure, container};
 use crate::memory::text;
 use crate::{Memory, Result};
 
@@ -16,6 +16,7 @@ const SOCK_STREAM: u16 = 1;
 const IFF_LOOPBACK: u32 = 8;
 const UNIX_PATH_MAX: usize = 108;
 
+/// A socket's family and addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Socket {
     Internet {
@@ -60,8 +61,8 @@ impl fmt::Display for Socket {
 
 structure! {
     struct SocketInode = "socket_alloc" {
-        inode: Place = "vfs_inode",
-        socket: Place = "socket",
+        inode: FieldAddress = "vfs_inode",
+        socket: FieldAddress = "socket",
         sock: Sock<'a> = "socket.sk",
     }
 }
@@ -113,7 +114,7 @@ structure! {
     struct UnixName = "unix_address" {
         length: u32 = "len",
         /// A `sockaddr_un`.
-        start: Place = "name",
+        start: FieldAddress = "name",
     }
 }
 

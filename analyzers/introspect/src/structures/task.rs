@@ -5,7 +5,7 @@ use std::ops::Range;
 use reprise_pc::VirtAddr;
 
 use super::file::Path;
-use super::{Cred, Credentials, File, Mm, Place, Structure, list};
+use super::{Cred, Credentials, FieldAddress, File, Mm, Structure, list};
 use crate::memory::text;
 use crate::{Memory, Result};
 
@@ -56,28 +56,28 @@ structure! {
         tgid: u32 = "tgid",
         pid: u32 = "pid",
         comm: [u8; 16] = "comm",
-        tasks: Place = "tasks",
+        tasks: FieldAddress = "tasks",
         exit_state: u32 = "exit_state",
         stack_start: VirtAddr = "stack",
-        objective_cred: Place = "real_cred",
-        subjective_cred: Place = "cred",
+        objective_cred: FieldAddress = "real_cred",
+        subjective_cred: FieldAddress = "cred",
         group: ThreadGroup<'a> = "signal",
-        thread_node: Place = "thread_node",
+        thread_node: FieldAddress = "thread_node",
         folders: Folders<'a> = "fs",
     }
 }
 
 structure! {
     struct ThreadGroup = "signal_struct" {
-        threads: Place = "thread_head",
+        threads: FieldAddress = "thread_head",
         most_pages: u64 = "maxrss",
     }
 }
 
 structure! {
     struct Folders = "fs_struct" {
-        root: Place = "root",
-        current: Place = "pwd",
+        root: FieldAddress = "root",
+        current: FieldAddress = "pwd",
     }
 }
 

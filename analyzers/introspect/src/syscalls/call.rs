@@ -13,6 +13,7 @@ use crate::syscalls::multiplex;
 use crate::syscalls::table::{self, Entry};
 use crate::syscalls::value::{Commas, Value};
 
+/// The result `-EINTR`.
 pub const INTERRUPTED: i64 = -4;
 /// In bytes.
 const USUAL_LINE: usize = 128;
@@ -38,6 +39,7 @@ pub fn error(call: &SystemCall) -> Option<i32> {
     }
 }
 
+/// A system call whose arguments are being decoded.
 pub struct Call {
     /// The one whose number was given.
     pub outer: Entry,
@@ -51,6 +53,7 @@ pub struct Call {
 }
 
 impl Call {
+    /// Finds the entry of a call in the table. It reads no arguments yet.
     pub fn identify(call: &SystemCall, decoder: &Decoder) -> Self {
         let outer = table::numbered(call.abi, call.number);
         let (inner, registers) =
@@ -74,6 +77,7 @@ impl Call {
         }
     }
 
+    /// Reads what goes in. Call it as the call is made.
     pub fn read_arguments(&mut self, decoder: &Decoder) {
         let mut registers = self.registers.into_iter();
         for &(mut kind) in self.inner.signature.arguments {
@@ -127,7 +131,7 @@ impl Call {
                 .show(self.inner.signature.result, result as u64, &[])
                 .fmt(f),
             (Some(result), Some(number)) => match restart(result) {
-                Some(sequel) => write!(f, "? {} ({sequel})", error_name(number)),
+                Some(next) => write!(f, "? {} ({next})", error_name(number)),
                 None => write!(
                     f,
                     "{} {} ({})",

@@ -9,6 +9,7 @@ const MSG_PEEK: u64 = 2;
 /// The kernel takes no more pieces in one message, and no more messages in one call.
 const IOV_MAX: u64 = 1024;
 
+/// What a call does with files, pipes or sockets.
 pub enum Io {
     /// The path is at this address.
     Open {
@@ -28,6 +29,7 @@ pub enum Io {
     },
 }
 
+/// A transfer between a descriptor and the caller's buffers.
 pub struct Move {
     pub inward: bool,
     pub fd: u32,
@@ -39,7 +41,7 @@ pub struct Move {
 }
 
 enum Form {
-    /// The place of the path among the arguments.
+    /// The index of the path among the arguments.
     Open(usize),
     Plain,
     Vector,
@@ -47,7 +49,7 @@ enum Form {
     Socket,
     Message,
     Sendfile,
-    /// The places of the target, and of the pointer to the source's position.
+    /// The indices of the target, and of the pointer to the source's position.
     Splice(usize, Option<usize>),
 }
 
@@ -97,10 +99,10 @@ impl Io {
             })
         };
         let (buffers, flags) = match form {
-            Form::Open(place) => return Some(Self::Open { path: args[place] }),
+            Form::Open(index) => return Some(Self::Open { path: args[index] }),
             Form::Sendfile => return relay(args[1], args[0], args[2]),
             Form::Splice(to, position) => {
-                return relay(args[0], args[to], position.map_or(0, |place| args[place]));
+                return relay(args[0], args[to], position.map_or(0, |index| args[index]));
             }
             Form::Plain => (vec![buffer(args[1], args[2])], 0),
             Form::Socket => (vec![buffer(args[1], args[2])], args[3]),

@@ -6,13 +6,13 @@ use reprise_pc::VirtAddr;
 use crate::syscalls::Detail;
 use crate::syscalls::call::Call;
 use crate::syscalls::decode::Decoder;
-use crate::syscalls::table::signals::Alone;
+use crate::syscalls::table::signals::LoneBuffer;
 use crate::syscalls::table::{self, FAMILIES};
 
-const AT: u64 = Alone::ADDRESS;
+const AT: u64 = LoneBuffer::ADDRESS;
 
 fn line(abi: Abi, number: u32, args: [u64; 6], result: Option<i64>, memory: &[u8]) -> String {
-    let process = Alone(memory);
+    let process = LoneBuffer(memory);
     let detail = Detail {
         string_limit: 8,
         descriptors: true,
@@ -38,7 +38,8 @@ fn line(abi: Abi, number: u32, args: [u64; 6], result: Option<i64>, memory: &[u8
 #[test]
 fn has_every_call_that_linux_has_and_each_once() {
     const GONE: &str = "afs_syscall bdflush break create_module epoll_ctl_old epoll_wait_old ftime \
-        get_kernel_syms getpmsg gtty idle lock lookup_dcookie mpx nfsservctl prof profil putpmsg query_module \
+        get_kernel_syms getpmsg gtty idle lock lookup_dcookie mpx nfsservctl prof profil putpmsg \
+        query_module \
         security stty tuxcall ulimit vserver";
     let names =
         |number| [Abi::X86_64, Abi::I386, Abi::Decree].map(|abi| table::numbered(abi, number).name);

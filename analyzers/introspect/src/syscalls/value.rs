@@ -122,6 +122,7 @@ impl fmt::Display for Value {
     }
 }
 
+/// Shows values with commas between them.
 pub struct Commas<'a>(pub &'a [Value]);
 
 impl fmt::Display for Commas<'_> {

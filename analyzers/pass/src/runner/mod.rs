@@ -1,4 +1,10 @@
 //! One replay, shown to many passes.
+//!
+//! The runner joins the subscriptions of all its passes into one set of hooks for the emulator, and
+//! does so again whenever a pass changes its own. Each hook becomes one or more [`Event`]s, which
+//! go to the passes that asked for them. A pass runs inside `catch_unwind`, so one that panics is
+//! dropped and reported while the others go on. When a stretch of the replay is over, each pass may
+//! look back over it through a [`Past`].
 
 mod past;
 
@@ -21,6 +27,7 @@ use crate::{
     At, Event, Finding, Findings, Guest, Options, Pass, PassInfo, Subscriptions, missing_part,
 };
 
+/// A pass, and what it subscribes to.
 struct Running<P> {
     name: &'static str,
     pass: P,
@@ -41,7 +48,12 @@ fn failure(name: &str, at: u64, cause: &str) -> Finding {
 }
 
 /// Runs a pass's own code. A panic there becomes a finding, and the pass must not be called again.
-fn guarded<T>(name: &'static str, at: u64, sink: Sink, work: impl FnOnce(Sink) -> T) -> Option<T> {
+fn catching_panics<T>(
+    name: &'static str,
+    at: u64,
+    sink: Sink,
+    work: impl FnOnce(Sink) -> T,
+) -> Option<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(sink)));
     let report = |panic: Box<dyn std::any::Any + Send>| {
         let cause = panic
@@ -56,6 +68,8 @@ fn guarded<T>(name: &'static str, at: u64, sink: Sink, work: impl FnOnce(Sink) -
     outcome.map_err(report).ok()
 }
 
+/// The observer that turns the emulator's hooks into events, and shows each to the passes that
+/// subscribe to it.
 pub(crate) struct Runner<'a, 's, P = Box<dyn Pass>> {
     passes: Vec<Running<P>>,
     linux: Option<&'a Linux>,
@@ -83,7 +97,7 @@ impl<'a, 's> Runner<'a, 's> {
     ) -> Self {
         let mut limits = LimitReporter::new();
         let start = |info: &PassInfo| {
-            let running = guarded(info.name, 0, sink, |_| {
+            let running = catching_panics(info.name, 0, sink, |_| {
                 let pass = (info.new)(linux, options);
                 Running {
                     name: info.name,
@@ -104,8 +118,8 @@ impl<'a, 's> Runner<'a, 's> {
 }
 
 impl<'a, 's> Runner<'a, 's, &'a mut dyn Pass> {
-    /// For a pass that another keeps, and that reports in its name.
-    pub fn lent(
+    /// For a helper pass that another pass owns. Its findings go out under the owner's name.
+    pub fn borrowing(
         pass: &'a mut dyn Pass,
         linux: Option<&'a Linux>,
         findings: &'s mut Findings,
@@ -211,7 +225,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
 
     /// Tells the emulator whose user code runs. Page tables are reused, so they are the last
     /// resort.
-    fn name_space(&mut self, guest: &Guest) {
+    fn set_address_space(&mut self, guest: &Guest) {
         if self.hooks.first_runs.rings.user {
             let id = guest
                 .memory()
@@ -266,7 +280,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
         let mut changed = false;
         self.limits.report(REPLAY, guest.at, self.sink);
         self.passes.retain_mut(|running| {
-            let resubscribed = guarded(running.name, guest.at, self.sink, |sink| {
+            let resubscribed = catching_panics(running.name, guest.at, self.sink, |sink| {
                 let mut findings = Findings {
                     analyzer: running.name,
                     sink,
@@ -284,7 +298,7 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
         });
         if changed {
             self.subscribe(guest.at);
-            self.name_space(guest);
+            self.set_address_space(guest);
         }
     }
 }
@@ -322,7 +336,7 @@ impl Reviewer for Runner<'_, '_> {
                     .map_err(|error| sink(name, failure(name, end, &error.to_string())))
                     .is_ok()
             };
-            let goes_on = guarded(name, end, self.sink, conclude) == Some(true);
+            let goes_on = catching_panics(name, end, self.sink, conclude) == Some(true);
             self.limits.report(name, end, self.sink);
             goes_on
         });
@@ -349,7 +363,7 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
             }
             running.pass.start(&guest, findings);
         });
-        self.name_space(&guest);
+        self.set_address_space(&guest);
     }
 
     fn observe(&mut self, hook: Hook, view: &View) {
@@ -369,7 +383,7 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
                 );
             }
             Hook::ReturnToUser => {
-                self.name_space(&guest);
+                self.set_address_space(&guest);
                 self.show(&Event::ReturnToUser, &guest);
             }
             Hook::Wake { time } => self.wake(time, &guest),
@@ -424,7 +438,8 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
     fn absent(&mut self, page: Absent, at: u64) {
         if !std::mem::replace(&mut self.lacks_pages, true) {
             let message = format!(
-                "{page}, which a pass asked for, so some findings may be missing; a pack holds what passes \
+                "{page}, which a pass asked for, so some findings may be missing; a pack holds \
+                 what passes \
                  read with their default options, so use those, or the original trace"
             );
             (self.sink)(REPLAY, Finding::unchecked("absent-page", at, message));

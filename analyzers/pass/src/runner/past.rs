@@ -31,6 +31,7 @@ impl Observer for Missed {
 }
 
 impl<'a> Past<'_, 'a> {
+    /// The trace that was replayed.
     pub fn trace_file(&self) -> &'a Trace {
         self.stretch.trace_file
     }
@@ -70,7 +71,7 @@ impl<'a> Past<'_, 'a> {
     ) -> Result<(), SeekError> {
         self.within(window.end)?;
         self.stretch
-            .replay(window, &mut Runner::lent(pass, self.linux, findings))
+            .replay(window, &mut Runner::borrowing(pass, self.linux, findings))
     }
 
     /// As [`Stretch::trace`].

@@ -41,6 +41,7 @@ impl<'a> RegularFile<'a> {
     }
 }
 
+/// The flag's file, and the files that each process has opened.
 pub struct Files {
     pub flag: Option<FlagFile>,
     processes: FxHashMap<u32, Process>,
@@ -75,7 +76,7 @@ impl Files {
     /// `call` has just opened this file by the path at the address `path`.
     pub fn open(
         &mut self,
-        used: RegularFile,
+        regular: RegularFile,
         call: &SystemCall,
         path: u64,
         guest: &Guest,
@@ -84,7 +85,7 @@ impl Files {
     ) -> Result<(), Fault> {
         let flag = self.flag.as_mut();
         let is_flag = flag.map_or(Ok(false), |flag| {
-            flag.opened(used.file, used.task, memory, &mut search.values)
+            flag.opened(regular.file, regular.task, memory, &mut search.values)
         })?;
         let name = guest.user_string(VirtAddr(path), PATH_MAX).into();
         let opening = Opening {
@@ -92,13 +93,13 @@ impl Files {
             path,
             name,
         };
-        let process = self.process(used.task.describe()?.pid);
+        let process = self.process(regular.task.describe()?.pid);
         if is_flag {
             process.opening = Some(opening.clone());
         }
         process
             .opened
-            .insert(used.fd, (used.file.inode()?.id()?, opening));
+            .insert(regular.fd, (regular.file.inode()?.id()?, opening));
         Ok(())
     }
 
@@ -106,30 +107,30 @@ impl Files {
     /// call wrote.
     pub fn is_flag(
         &mut self,
-        used: RegularFile,
+        regular: RegularFile,
         written: Option<u64>,
         search: &mut Search,
     ) -> Result<bool, Fault> {
         self.flag.as_mut().map_or(Ok(false), |flag| {
-            flag.used(used.file, used.task, written, &mut search.values)
+            flag.used(regular.file, regular.task, written, &mut search.values)
         })
     }
 
     pub fn read(
         &mut self,
-        used: RegularFile,
+        regular: RegularFile,
         buffers: &[Range<u64>],
         guest: &Guest,
         search: &mut Search,
     ) -> Result<(), Fault> {
         let mut data = buffers.iter().flat_map(|buffer| pieces(buffer, guest));
-        let has_flag = self.is_flag(used, None, search)?
+        let has_flag = self.is_flag(regular, None, search)?
             || search
                 .pattern
                 .as_mut()
                 .is_some_and(|matcher| data.any(|piece| matcher.is_in(piece)));
         if has_flag {
-            self.take_flag(used)
+            self.take_flag(regular)
         } else {
             Ok(())
         }
@@ -137,32 +138,35 @@ impl Files {
 
     /// To search each library would take long, so a mapped file is judged only if it is a page or
     /// less.
-    pub fn map(&mut self, used: RegularFile, search: &mut Search) -> Result<(), Fault> {
-        let contents = || used.file.inode().ok()?.contents(PAGE_SIZE as u64).ok()?;
-        let has_flag = self.is_flag(used, None, search)?
+    pub fn map(&mut self, regular: RegularFile, search: &mut Search) -> Result<(), Fault> {
+        let contents = || regular.file.inode().ok()?.contents(PAGE_SIZE as u64).ok()?;
+        let has_flag = self.is_flag(regular, None, search)?
             || search
                 .pattern
                 .as_mut()
                 .is_some_and(|matcher| contents().is_some_and(|all| matcher.is_in(all)));
         if has_flag {
-            self.take_flag(used)
+            self.take_flag(regular)
         } else {
             Ok(())
         }
     }
 
     /// The call that opened it, if that was its own process's and gave this descriptor.
-    pub fn opening_of(&mut self, used: RegularFile) -> Result<Option<Opening>, Fault> {
-        let id = used.file.inode()?.id()?;
-        let opened = self.process(used.task.describe()?.pid).opened.get(&used.fd);
+    pub fn opening_of(&mut self, regular: RegularFile) -> Result<Option<Opening>, Fault> {
+        let id = regular.file.inode()?.id()?;
+        let opened = self
+            .process(regular.task.describe()?.pid)
+            .opened
+            .get(&regular.fd);
         Ok(opened
             .filter(|(opened, _)| *opened == id)
             .map(|(_, opening)| opening.clone()))
     }
 
-    fn take_flag(&mut self, used: RegularFile) -> Result<(), Fault> {
-        if let Some(opening) = self.opening_of(used)? {
-            self.process(used.task.describe()?.pid).opening = Some(opening);
+    fn take_flag(&mut self, regular: RegularFile) -> Result<(), Fault> {
+        if let Some(opening) = self.opening_of(regular)? {
+            self.process(regular.task.describe()?.pid).opening = Some(opening);
         }
         Ok(())
     }

@@ -38,6 +38,7 @@ struct Draft {
     is_certain: bool,
 }
 
+/// Follows the file at a path, and learns each value that it holds.
 pub struct FlagFile {
     path: PathBuf,
     /// A pack lacks the pages that a lookup would read, so there the file is known only by the path
@@ -96,8 +97,8 @@ impl FlagFile {
         memory: &Memory,
         values: &mut FlagValues,
     ) {
-        let is_on_the_way = |&place: &usize| {
-            let path = guest.user_string(VirtAddr(call.args[place]), PATH_MAX);
+        let is_on_the_way = |&index: &usize| {
+            let path = guest.user_string(VirtAddr(call.args[index]), PATH_MAX);
             let name = path
                 .rsplit(|&byte| byte == b'/')
                 .find(|name| !name.is_empty())
@@ -332,7 +333,7 @@ fn changes_mounts(call: &SystemCall) -> bool {
     )
 }
 
-/// The places of the arguments that get a file, for `rename`, `link`, `symlink` and their `at`
+/// The indices of the arguments that get a file, for `rename`, `link`, `symlink` and their `at`
 /// forms.
 fn new_names(call: &SystemCall) -> &'static [usize] {
     match (call.abi, call.number) {

@@ -1,8 +1,9 @@
 //! Telling which parts of the flag's file are flags.
 //!
 //! The file's whole text is one. But a file may hold several flags, or a greeting beside its flag,
-//! and a thief then needs only one line. So each word that looks like a flag is one too. Beside such
-//! a word, a line of several other words is a greeting. Of any other line, nothing can be told.
+//! and a thief then needs only one line. So each word that looks like a flag is one too. Beside
+//! such a word, a line of several other words is a greeting. Of any other line, nothing can be
+//! told.
 
 use super::values::PREFIX;
 

@@ -30,6 +30,7 @@ struct LeakDetails<'a> {
     flag: Option<&'a str>,
 }
 
+/// Where the flags that are found go.
 pub struct Reporter<'a, 'f> {
     pub incidents: &'a mut Incidents,
     /// The kinds of unchecked finding that have been reported.
@@ -99,7 +100,8 @@ impl Reporter<'_, '_> {
         let running = self.sends.running(self.guest);
         let is_running = running.is_some_and(|running| Rc::ptr_eq(running, send));
         let callers = is_running.then(|| callers(self.guest));
-        // These may tell a theft from a checker's or a decoy's routine leak by the same instruction.
+        // These may tell a theft from a checker's or a decoy's routine leak by the same
+        // instruction.
         let mut traits = vec![
             fingerprint(callers),
             fingerprint(send.socket.port),

@@ -41,6 +41,7 @@ use values::FlagValues;
 
 use crate::control::Crash;
 
+/// All that the pass keeps when it is given a flag.
 pub struct Services {
     search: Search,
     files: Files,

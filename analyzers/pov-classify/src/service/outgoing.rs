@@ -36,6 +36,7 @@ const ARP: [u8; 2] = [8, 6];
 /// A session, and one of its sides.
 type Key = (u64, usize);
 
+/// The streams that the guest sends.
 #[derive(Default)]
 pub struct Outgoing {
     streams: FxHashMap<Key, Stream>,
@@ -123,8 +124,8 @@ impl Outgoing {
         }
     }
 
-    /// Searches a frame of the guest's, unless it is part of a session's stream. Says whether it has
-    /// been dealt with.
+    /// Searches a frame of the guest's, unless it is part of a session's stream. Says whether it
+    /// has been dealt with.
     fn search_sessionless(
         &mut self,
         frame: &Frame,
@@ -143,7 +144,8 @@ impl Outgoing {
                 payload, is_last, ..
             } => (payload, is_last),
             _ if awaits_raw && is_raw() => (&frame.bytes[..], true),
-            // The kernel's own reply repeats bytes that have been searched, or that came from outside.
+            // The kernel's own reply repeats bytes that have been searched, or that came from
+            // outside.
             Contents::Icmpv6 { is_reply: true }
             | Contents::Segment(Segment {
                 is_icmp_reply: true,

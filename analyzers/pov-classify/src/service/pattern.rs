@@ -104,6 +104,7 @@ pub struct Progress {
     is_reported: bool,
 }
 
+/// A pattern, and the states of its DFAs that all streams share.
 pub struct Matcher {
     pattern: Pattern,
     forward: Cache,

@@ -19,6 +19,7 @@ pub struct Search {
     pub pattern: Option<Matcher>,
 }
 
+/// A flag that has been found.
 pub struct Flag {
     /// Where it is in the stream.
     pub span: Range<u64>,
@@ -27,6 +28,7 @@ pub struct Flag {
     pub is_certain: bool,
 }
 
+/// The state of the search in one stream.
 #[derive(Default)]
 pub struct Scanner {
     window: Window,

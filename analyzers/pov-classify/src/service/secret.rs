@@ -10,7 +10,8 @@ pub struct Secret {
     #[arg(long = "flag", id = "flag", value_name = "PATH", value_parser = reprise_pass::guest_path)]
     pub(super) path: Option<PathBuf>,
     /// The same; the secret is whatever matches this regular expression
-    #[arg(long = "flag-pattern", id = "flag_pattern", value_name = "REGEX", value_parser = Pattern::parse)]
+    #[arg(long = "flag-pattern", id = "flag_pattern", value_name = "REGEX")]
+    #[arg(value_parser = Pattern::parse)]
     pub(super) pattern: Option<Pattern>,
 }
 

@@ -3,9 +3,9 @@
 use iced_x86::{FlowControl, Mnemonic, Register};
 
 use super::op::*;
-use super::{Bulk, Draft, register};
+use super::{Bulk, RuleBuilder, register};
 
-impl Draft<'_> {
+impl RuleBuilder<'_> {
     pub fn control(&mut self) -> bool {
         use Mnemonic::*;
         let stored = self.stored();
@@ -21,7 +21,7 @@ impl Draft<'_> {
                 self.assign(rbp.low(loaded.size()), loaded);
             }
             Pushf | Pushfd | Pushfq => self.save_flags(stored),
-            Popf | Popfd | Popfq => self.emit(Op::Judge(FLAGS, loaded.low(2))),
+            Popf | Popfd | Popfq => self.emit(Op::Compare(FLAGS, loaded.low(2))),
             Ret => self.emit(Op::Jump(loaded)),
             Call | Jmp => {
                 let flow = self.insn.flow_control();
@@ -39,12 +39,12 @@ impl Draft<'_> {
             }
             Sysret | Sysretq => {
                 self.emit(Op::Jump(rcx));
-                self.emit(Op::Judge(FLAGS, r11.low(2)));
+                self.emit(Op::Compare(FLAGS, r11.low(2)));
             }
             Int | Int1 | Int3 | Into => self.enter_handler(),
             // The interpreter loads the flags first, and then the address.
             Iretq => {
-                self.emit(Op::Judge(FLAGS, LOADED.low(2)));
+                self.emit(Op::Compare(FLAGS, LOADED.low(2)));
                 self.emit(Op::Jump(LOADED.element(8, 1)));
                 self.emit(Op::Clear(rsp));
             }

@@ -3,9 +3,9 @@
 use iced_x86::{Mnemonic, OpAccess, Register};
 
 use super::op::*;
-use super::{Draft, reads, register, writes};
+use super::{RuleBuilder, reads, register, writes};
 
-impl Draft<'_> {
+impl RuleBuilder<'_> {
     pub fn general(&mut self) {
         use Mnemonic::*;
         let insn = self.insn;
@@ -64,7 +64,7 @@ impl Draft<'_> {
             mnemonic,
             Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64
         ) {
-            self.emit(Op::Judge(SUM, SUM));
+            self.emit(Op::Compare(SUM, SUM));
         }
         for to in outputs {
             self.emit(Op::Fill(to, SUM));
@@ -72,12 +72,12 @@ impl Draft<'_> {
         }
         self.judge(SUM);
         match mnemonic {
-            Fincstp => self.emit(Op::Turn(1)),
-            Fdecstp => self.emit(Op::Turn(-1)),
+            Fincstp => self.emit(Op::Rotate(1)),
+            Fdecstp => self.emit(Op::Rotate(-1)),
             _ if pops == 0 => {}
             _ => {
                 self.emit(Op::Clear(FLOATS.low(16 * pops.max(0) as usize)));
-                self.emit(Op::Turn(pops as i8));
+                self.emit(Op::Rotate(pops as i8));
                 self.emit(Op::Fill(FLOATS.low(if pops < 0 { 10 } else { 0 }), SUM));
             }
         }

@@ -3,9 +3,9 @@
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::op::*;
-use super::{Bulk, Draft, bits, lanes, register, sign_extend};
+use super::{Bulk, RuleBuilder, bits, lanes, register, sign_extend};
 
-impl Draft<'_> {
+impl RuleBuilder<'_> {
     /// Says whether it has a rule for the instruction, as do its siblings.
     pub fn integer(&mut self) -> bool {
         use Mnemonic::*;

@@ -44,14 +44,14 @@ pub struct Reach {
 /// All that is asked of a step that has nothing to do with labels. It is small, so that many stay
 /// in the cache.
 #[derive(Clone, Copy)]
-pub struct Gate {
+pub struct StepFilter {
     pub touches: u64,
     /// Of its one access, which is the store if it has one.
     pub lanes: Lanes,
     pub stores: bool,
 }
 
-impl Gate {
+impl StepFilter {
     /// In `touches`, it says that there is both a load and a store to look at.
     pub const ALWAYS: u64 = 1 << 63;
 
@@ -76,6 +76,7 @@ impl Gate {
     }
 }
 
+/// What one instruction does to labels.
 #[derive(Debug, Default)]
 pub struct Rule {
     /// The registers that it uses at all, and the lanes of what translated code loads and stores
@@ -91,7 +92,7 @@ pub struct Rule {
     pub programs: [Program; 2],
     /// The registers whose labels a load or a store gains, and their bits.
     pub address: Vec<Field>,
-    pub addressers: u64,
+    pub address_registers: u64,
     pub bulk: Option<Bulk>,
 }
 
@@ -108,7 +109,7 @@ pub enum Bulk {
 /// The labels that one byte of a result is made from.
 type Lane = Vec<u16>;
 
-struct Draft<'a> {
+struct RuleBuilder<'a> {
     insn: Instruction,
     info: &'a InstructionInfo,
     bitness: u32,
@@ -191,7 +192,7 @@ impl Rule {
                 .map(|used| used.memory_size().size())
                 .sum()
         });
-        let mut draft = Draft {
+        let mut draft = RuleBuilder {
             insn,
             info,
             bitness,
@@ -221,7 +222,7 @@ impl Rule {
                 .filter(|part| looks_up && part.is_gpr() && part.full_register() != Register::RSP)
                 .map(register),
         );
-        let addressers = address.iter().fold(0, |bits, part| bits | part.bit());
+        let address_registers = address.iter().fold(0, |bits, part| bits | part.bit());
         let (programs, needs_flags) = compile(&draft.ops);
         let updates = accesses().any(|used| reads(used.access()) && writes(used.access()));
         let repeated = if let Some(Bulk::Repeat(field)) = draft.bulk {
@@ -229,7 +230,7 @@ impl Rule {
         } else {
             0
         };
-        let touches = programs[0].touches | addressers | repeated;
+        let touches = programs[0].touches | address_registers | repeated;
         let bulk = draft.bulk;
         let load = if updates { 0 } else { draft.loaded().lanes() };
         let store = draft.stored().lanes();
@@ -241,7 +242,7 @@ impl Rule {
             needs_flags,
             programs,
             address,
-            addressers,
+            address_registers,
             bulk,
         }
     }
@@ -257,19 +258,26 @@ fn compile(ops: &[Op]) -> ([Program; 2], Option<bool>) {
     let mut read = 0;
     for it in &whole.moves {
         read |= if it.from == flags { it.read } else { 0 };
-        let replaces = matches!(it.kind, program::Kind::Judge | program::Kind::Fill);
+        let replaces = matches!(it.kind, program::Kind::Compare | program::Kind::Fill);
         replaced |= if it.to == flags {
             !it.kept | if replaces { it.written } else { 0 }
         } else {
             0
         };
     }
-    let only_judges = |op: &Op| {
-        read == 0
-            && matches!(*op, Op::Judge(to, _) | Op::Merge(to, _) | Op::Fill(to, _) | Op::Spread(to, _) | Op::Clear(to) if to.row() == flags || to == FOLDED)
+    let only_sets_flags = |op: &Op| {
+        let (Op::Compare(to, _)
+        | Op::Merge(to, _)
+        | Op::Fill(to, _)
+        | Op::Spread(to, _)
+        | Op::Clear(to)) = *op
+        else {
+            return false;
+        };
+        read == 0 && (to.row() == flags || to == FOLDED)
     };
     ops.iter()
-        .filter(|op| !only_judges(op))
+        .filter(|op| !only_sets_flags(op))
         .for_each(|&op| quiet.add(op));
     (
         [whole, quiet],
@@ -281,7 +289,7 @@ fn compile(ops: &[Op]) -> ([Program; 2], Option<bool>) {
     )
 }
 
-impl Draft<'_> {
+impl RuleBuilder<'_> {
     fn emit(&mut self, op: Op) {
         self.ops.push(op);
     }
@@ -409,14 +417,14 @@ impl Draft<'_> {
             | if self.is_shift() { Flag::OF } else { 0 };
         let [(_, carry), (_, others), _] = Self::FLAG_SLOTS;
         if replaced & computed & carry != 0 && replaced & others == others {
-            return self.emit(Op::Judge(FLAGS, from));
+            return self.emit(Op::Compare(FLAGS, from));
         }
         for (slot, flags) in Self::FLAG_SLOTS {
             match (replaced & flags == flags, computed & flags != 0) {
-                (true, true) => self.emit(Op::Judge(slot, from)),
+                (true, true) => self.emit(Op::Compare(slot, from)),
                 (true, false) => self.emit(Op::Clear(slot)),
                 (false, true) => {
-                    self.emit(Op::Judge(FOLDED, from));
+                    self.emit(Op::Compare(FOLDED, from));
                     self.emit(Op::Merge(slot, FOLDED));
                 }
                 (false, false) => {}

@@ -97,6 +97,7 @@ impl Field {
     }
 }
 
+/// One step of a rule.
 #[derive(Clone, Copy, Debug)]
 pub enum Op {
     Clear(Field),
@@ -108,11 +109,11 @@ pub enum Op {
     Fill(Field, Field),
     Spread(Field, Field),
     /// As `Fill`, but only as compared.
-    Judge(Field, Field),
+    Compare(Field, Field),
     /// Each byte gains the labels of those below it.
     Carry(Field),
     /// Pops so many from the x87's stack.
-    Turn(i8),
+    Rotate(i8),
     /// It is where the CPU goes next.
     Jump(Field),
 }
@@ -130,14 +131,14 @@ impl Op {
             | Self::Merge(to, _)
             | Self::Fill(to, _)
             | Self::Spread(to, _)
-            | Self::Judge(to, _)
+            | Self::Compare(to, _)
                 if is_flags(to) =>
             {
                 None
             }
             Self::Spread(_, from) if is_flags(from) => None,
             Self::Fill(to, from) if is_flags(from) => Some(Self::Clear(to)),
-            Self::Judge(to, _) => Some(Self::Clear(to)),
+            Self::Compare(to, _) => Some(Self::Clear(to)),
             _ => Some(self),
         }
     }

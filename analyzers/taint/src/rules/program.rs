@@ -13,11 +13,12 @@ pub enum Kind {
     Add,
     Fill,
     Spread,
-    Judge,
-    Turn(i8),
+    Compare,
+    Rotate(i8),
     Jump,
 }
 
+/// An operation on one row.
 #[derive(Clone, Copy, Debug)]
 pub struct Move {
     pub kind: Kind,
@@ -45,7 +46,9 @@ impl Program {
         let is_constant = |from: Field| from.len == 0 || from.row() == CONSTANT.row();
         match op {
             Op::Copy(to, from) if to == from => {}
-            Op::Copy(to, from) | Op::Fill(to, from) | Op::Judge(to, from) if is_constant(from) => {
+            Op::Copy(to, from) | Op::Fill(to, from) | Op::Compare(to, from)
+                if is_constant(from) =>
+            {
                 self.add(Op::Clear(to))
             }
             Op::Merge(_, from) | Op::Spread(_, from) | Op::Jump(from) if is_constant(from) => {}
@@ -62,7 +65,7 @@ impl Program {
                 .for_each(|(to, from)| self.push(Kind::Merge, to, from)),
             Op::Fill(to, from) => self.fold(Kind::Fill, to, from),
             Op::Spread(to, from) => self.fold(Kind::Spread, to, from),
-            Op::Judge(to, from) => self.fold(Kind::Judge, to, from),
+            Op::Compare(to, from) => self.fold(Kind::Compare, to, from),
             Op::Carry(to) => match self.moves.last_mut() {
                 Some(last)
                     if (last.kind, last.to, last.written)
@@ -72,9 +75,9 @@ impl Program {
                 }
                 _ => self.push(Kind::Add, to, CONSTANT),
             },
-            Op::Turn(pops) => {
+            Op::Rotate(pops) => {
                 self.touches |= FLOATS.rows().map(Field::bit).sum::<u64>();
-                self.push(Kind::Turn(pops), SUM, CONSTANT);
+                self.push(Kind::Rotate(pops), SUM, CONSTANT);
             }
             Op::Jump(from) => self.push(Kind::Jump, SUM, from),
         }

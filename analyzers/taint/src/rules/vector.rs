@@ -6,9 +6,9 @@ use iced_x86::{Mnemonic, OpKind};
 use reprise_pass::Fpu;
 
 use super::op::*;
-use super::{Draft, Lane, bits, lanes, sign_extend};
+use super::{Lane, RuleBuilder, bits, lanes, sign_extend};
 
-impl Draft<'_> {
+impl RuleBuilder<'_> {
     pub fn vector(&mut self) -> bool {
         use Mnemonic::*;
         let mnemonic = self.insn.mnemonic();
@@ -54,9 +54,9 @@ impl Draft<'_> {
             Paddw | Psubw | Pmullw | Pmulhuw | Pmaddubsw => self.by_element(2, Op::Fill),
             Paddd | Psubd | Pmulld | Pmaddwd => self.by_element(4, Op::Fill),
             Paddq | Psubq | Pmuludq => self.by_element(8, Op::Fill),
-            Pcmpeqb | Pcmpgtb => self.by_element(1, Op::Judge),
-            Pcmpeqw | Pcmpgtw => self.by_element(2, Op::Judge),
-            Pcmpeqd | Pcmpgtd => self.by_element(4, Op::Judge),
+            Pcmpeqb | Pcmpgtb => self.by_element(1, Op::Compare),
+            Pcmpeqw | Pcmpgtw => self.by_element(2, Op::Compare),
+            Pcmpeqd | Pcmpgtd => self.by_element(4, Op::Compare),
             _ => match self.rearranged() {
                 Some(row) => self.route(to, row),
                 None => return self.float_state(),
@@ -178,7 +178,7 @@ impl Draft<'_> {
             }
             Frstor => {
                 self.emit(Op::Fill(FLOATS, self.loaded()));
-                self.emit(Op::Judge(CONDITIONS, self.loaded()));
+                self.emit(Op::Compare(CONDITIONS, self.loaded()));
             }
             Fxch => {
                 let one = self.source(0);

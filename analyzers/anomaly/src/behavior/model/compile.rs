@@ -11,7 +11,7 @@ use toml::Spanned;
 
 use super::expression::{Expression, Name};
 use super::source::{self, Chance, Links, Text};
-use super::{Cause, Component, Data, Deed, Edge, Kind, Method, Model, Paths, Rule};
+use super::{Action, Cause, Checks, Component, Data, Kind, Method, Model, Paths, Rule};
 
 /// In `after`, it stands for the beginning of the enclosing component.
 const START: &str = "start";
@@ -29,7 +29,7 @@ struct Compiler<'a> {
     breaks: Vec<usize>,
     folder: &'a Path,
     symbols: BTreeMap<String, usize>,
-    calls: BTreeSet<Deed>,
+    calls: BTreeSet<Action>,
     /// Those of the good copies, while every program and library has had one.
     known: Option<HashSet<Vec<u8>>>,
 }
@@ -41,13 +41,12 @@ pub fn compile(file: source::File, text: &str, folder: &Path) -> Result<Model> {
         .iter()
         .any(|resource| resource.kind == Some(Kind::Program));
     let known = has_program.then(HashSet::new);
-    let (symbols, calls) = Default::default();
     Compiler {
         file: &file,
         breaks,
         folder,
-        symbols,
-        calls,
+        symbols: Default::default(),
+        calls: Default::default(),
         known,
     }
     .model()
@@ -166,7 +165,8 @@ impl<'a> Compiler<'a> {
         };
         if let Some((name, line)) = self.symbols.iter().find(|(name, _)| is_unknown(name)) {
             return Err(format!(
-                "line {line}: the symbol `{name}` is unknown: no good copy of a program or library has it"
+                "line {line}: the symbol `{name}` is unknown: no good copy of a program or library \
+                 has it"
             ));
         }
         let program =
@@ -220,19 +220,20 @@ impl<'a> Compiler<'a> {
             .collect()
     }
 
-    fn deed(&mut self, text: &Text) -> Result<Deed> {
-        let deed = Deed::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
-        if deed.0 == "call" {
-            self.symbols.insert(deed.1.clone(), self.line(text));
+    fn action(&mut self, text: &Text) -> Result<Action> {
+        let action = Action::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
+        if action.0 == "call" {
+            self.symbols.insert(action.1.clone(), self.line(text));
         }
-        self.calls.extend(Some(deed.clone()).filter(Deed::is_call));
-        Ok(deed)
+        self.calls
+            .extend(Some(action.clone()).filter(Action::is_call));
+        Ok(action)
     }
 
-    fn trigger(&mut self, text: Option<&Text>) -> Result<Option<Deed>> {
+    fn trigger(&mut self, text: Option<&Text>) -> Result<Option<Action>> {
         let Some(text) = text else { return Ok(None) };
-        let deed = Some(self.deed(text)?).filter(Deed::is_call);
-        deed.map(Some).ok_or_else(|| {
+        let action = Some(self.action(text)?).filter(Action::is_call);
+        action.map(Some).ok_or_else(|| {
             self.wrong(
                 text,
                 "a component begins and ends at a `call` or a `syscall`",
@@ -243,7 +244,7 @@ impl<'a> Compiler<'a> {
     fn rules(&mut self, texts: &[Text]) -> Result<Vec<Rule>> {
         texts
             .iter()
-            .map(|text| Rule::new(self.deed(text)?).map_err(|why| self.wrong(text, why)))
+            .map(|text| Rule::new(self.action(text)?).map_err(|why| self.wrong(text, why)))
             .collect()
     }
 
@@ -283,14 +284,14 @@ impl<'a> Compiler<'a> {
             .map_err(|why| format!("line {line}: in `{text}`, {why}"))
     }
 
-    fn edge(
+    fn checks(
         &mut self,
         ports: &BTreeMap<String, Text>,
         conditions: &[Text],
         own: (usize, bool),
-    ) -> Result<Edge> {
+    ) -> Result<Checks> {
         let mut named = |name: &String, text| Ok((name.clone(), self.expression(text, Some(own))?));
-        Ok(Edge {
+        Ok(Checks {
             ports: ports
                 .iter()
                 .map(|(name, text)| named(name, text))
@@ -324,7 +325,8 @@ impl<'a> Compiler<'a> {
         if place == 0 && (it.entry.is_some() || has_edges) {
             return Err(self.wrong(
                 &it.name,
-                "the first component is the whole program, and has only `allow`, `prohibit` and `uses`",
+                "the first component is the whole program, and has only `allow`, `prohibit` and \
+                 `uses`",
             ));
         } else if place > 0 && it.entry.is_none() {
             return Err(self.wrong(&it.name, format!("`{}` has no entry", it.name)));
@@ -345,8 +347,8 @@ impl<'a> Compiler<'a> {
             after: it.after.iter().map(predecessor).collect::<Result<_>>()?,
             entry: self.trigger(it.entry.as_ref())?,
             exit: self.trigger(it.exit.as_ref())?,
-            before: self.edge(&it.inputs, &it.requires, (place, false))?,
-            afterwards: self.edge(&it.outputs, &it.ensures, (place, true))?,
+            before: self.checks(&it.inputs, &it.requires, (place, false))?,
+            afterwards: self.checks(&it.outputs, &it.ensures, (place, true))?,
             allow: self.rules(&it.allow)?,
             prohibit: self.rules(&it.prohibit)?,
             uses: self.links(&it.uses)?,

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use expression::Expression;
-pub use rule::{Deed, Paths, Rule};
+pub use rule::{Action, Paths, Rule};
 
 const FILE_MIB: u64 = 1;
 
@@ -27,21 +27,22 @@ pub struct Model {
     /// Each with a line that names it.
     pub(crate) symbols: BTreeMap<String, usize>,
     /// The functions and system calls that it speaks of.
-    pub(crate) calls: BTreeSet<Deed>,
+    pub(crate) calls: BTreeSet<Action>,
 }
 
+/// A part of the program, with what it may do while it runs.
 #[derive(Debug)]
 pub struct Component {
     pub name: String,
     pub line: usize,
     pub(crate) within: Option<usize>,
-    pub(crate) entry: Option<Deed>,
+    pub(crate) entry: Option<Action>,
     /// Without one, it ends as its entry returns.
-    pub(crate) exit: Option<Deed>,
+    pub(crate) exit: Option<Action>,
     /// It must follow one of these, where `None` is the start of the component that it lies within.
     pub(crate) after: Vec<Option<usize>>,
-    pub(crate) before: Edge,
-    pub(crate) afterwards: Edge,
+    pub(crate) before: Checks,
+    pub(crate) afterwards: Checks,
     pub(crate) allow: Vec<Rule>,
     pub(crate) prohibit: Vec<Rule>,
     /// Causes, each with the chance that it misbehaves if that one is compromised.
@@ -50,7 +51,7 @@ pub struct Component {
 
 /// What is worked out and then checked, as a component begins or ends.
 #[derive(Debug)]
-pub(crate) struct Edge {
+pub(crate) struct Checks {
     pub ports: Vec<(String, Expression)>,
     pub conditions: Vec<(String, Expression)>,
 }
@@ -66,6 +67,7 @@ pub(crate) struct Data {
     pub writers: Vec<usize>,
 }
 
+/// What a resource is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -75,6 +77,7 @@ pub enum Kind {
     Memory,
 }
 
+/// An attack or a resource that could make the program misbehave.
 #[derive(Debug)]
 pub struct Cause {
     pub name: String,
@@ -90,6 +93,7 @@ pub struct Cause {
     pub compromises: Vec<(usize, f64)>,
 }
 
+/// One way for the service to reach a goal, which `recover` may choose.
 #[derive(Debug)]
 pub struct Method {
     pub name: String,

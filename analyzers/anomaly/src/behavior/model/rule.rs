@@ -10,15 +10,15 @@ const VERBS: [&str; 7] = [
 
 /// A verb and its object, such as `read /etc/hosts`. The object may be the guest's text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Deed(pub &'static str, pub String);
+pub struct Action(pub &'static str, pub String);
 
-impl fmt::Display for Deed {
+impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.0, self.1)
     }
 }
 
-impl Deed {
+impl Action {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (verb, object) = text.trim().split_once(' ').unwrap_or((text, ""));
         match VERBS
@@ -69,14 +69,14 @@ impl Paths {
 }
 
 #[derive(Debug)]
-pub struct Rule(pub Deed, Paths);
+pub struct Rule(pub Action, Paths);
 
 impl Rule {
-    pub fn new(deed: Deed) -> Result<Self, String> {
-        Paths::parse(&deed.1).map(|objects| Self(deed, objects))
+    pub fn new(action: Action) -> Result<Self, String> {
+        Paths::parse(&action.1).map(|objects| Self(action, objects))
     }
 
-    pub fn covers(&self, Deed(verb, object): &Deed) -> bool {
+    pub fn covers(&self, Action(verb, object): &Action) -> bool {
         self.0.0 == *verb && self.1.has(object)
     }
 }

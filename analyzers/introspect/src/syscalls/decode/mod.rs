@@ -16,6 +16,7 @@ const PAGE: u64 = 4096;
 const PATH_MAX: usize = 4096;
 const MIN_ITEMS: usize = 32;
 
+/// What a [`Decoder`] needs of the process that made a call.
 pub trait Process {
     /// Says how many bytes could be read.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;

@@ -49,6 +49,7 @@ pub enum Width {
     Wide,
 }
 
+/// How a number is shown.
 #[derive(Clone, Copy)]
 pub enum Style {
     Signed,
@@ -68,6 +69,7 @@ pub enum Count {
     Returned,
 }
 
+/// How an argument or a field is read and shown.
 #[derive(Clone, Copy)]
 pub enum Type {
     Number(Width, Style),

@@ -29,9 +29,10 @@ const MESSAGE: Type = Custom(|decoder, at, arguments| {
     Some(Value::Record(vec![("mtype", kind), ("mtext", text)]))
 });
 
-const FUTEX: Type = named![FUTEX_WAIT FUTEX_WAKE FUTEX_REQUEUE FUTEX_CMP_REQUEUE FUTEX_WAKE_OP FUTEX_LOCK_PI
-    FUTEX_UNLOCK_PI FUTEX_TRYLOCK_PI FUTEX_WAIT_BITSET FUTEX_WAKE_BITSET FUTEX_WAIT_REQUEUE_PI
-    FUTEX_CMP_REQUEUE_PI FUTEX_LOCK_PI2, 0x7f | FUTEX_PRIVATE_FLAG FUTEX_CLOCK_REALTIME];
+const FUTEX: Type = named![FUTEX_WAIT FUTEX_WAKE FUTEX_REQUEUE FUTEX_CMP_REQUEUE FUTEX_WAKE_OP
+    FUTEX_LOCK_PI FUTEX_UNLOCK_PI FUTEX_TRYLOCK_PI FUTEX_WAIT_BITSET FUTEX_WAKE_BITSET
+    FUTEX_WAIT_REQUEUE_PI FUTEX_CMP_REQUEUE_PI FUTEX_LOCK_PI2, 0x7f | FUTEX_PRIVATE_FLAG
+    FUTEX_CLOCK_REALTIME];
 
 /// The last three arguments of `futex`.
 fn futex(arguments: &[u64], timeout: Type) -> [Type; 3] {
@@ -49,7 +50,8 @@ const OTHER_FUTEX: Type = Choice(|_, arguments| futex(arguments, Unused)[1]);
 const FUTEX_BITS: Type = Choice(|_, arguments| futex(arguments, Unused)[2]);
 
 calls! {
-    futex(PTR, FUTEX, UINT, Choice(|_, arguments| futex(arguments, TIMESPEC)[0]), OTHER_FUTEX, FUTEX_BITS);
+    futex(PTR, FUTEX, UINT, Choice(|_, arguments| futex(arguments, TIMESPEC)[0]), OTHER_FUTEX,
+        FUTEX_BITS);
     futex_time64(PTR, FUTEX, UINT, Choice(|_, arguments| futex(arguments, TIMESPEC64)[0]),
         OTHER_FUTEX, FUTEX_BITS);
     futex_waitv(PTR, UINT, BITS, TIMESPEC64, INT);

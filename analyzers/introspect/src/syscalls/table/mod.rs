@@ -54,6 +54,7 @@ use syscalls::{x86, x86_64};
 
 use crate::syscalls::decode::types::{HEX, I64, Type};
 
+/// Each class of calls, by the name that `--calls` takes.
 pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%file", files::CALLS),
     ("%desc", descriptors::CALLS),
@@ -70,12 +71,14 @@ pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%decree", decree::CALLS),
 ];
 
+/// The types of the arguments and the result that some calls share.
 pub struct Signature {
     pub names: &'static [&'static str],
     pub arguments: &'static [Type],
     pub result: Type,
 }
 
+/// One call in the table.
 #[derive(Clone, Copy)]
 pub struct Entry {
     /// Empty if the number is that of no call.

@@ -12,7 +12,8 @@ const KIND: Type = named![SOCK_STREAM SOCK_DGRAM SOCK_RAW SOCK_RDM SOCK_SEQPACKE
     | SOCK_CLOEXEC = 0x8_0000 SOCK_NONBLOCK = 0x800];
 const PROTOCOL: Type = Choice(|_, arguments| match arguments[0] as u32 {
     AF_INET | AF_INET6 => {
-        named![IPPROTO_IP IPPROTO_ICMP IPPROTO_TCP IPPROTO_UDP IPPROTO_ICMPV6 IPPROTO_SCTP IPPROTO_RAW]
+        named![IPPROTO_IP IPPROTO_ICMP IPPROTO_TCP IPPROTO_UDP IPPROTO_ICMPV6 IPPROTO_SCTP
+            IPPROTO_RAW]
     }
     _ => INT,
 });
@@ -21,12 +22,14 @@ const LENGTH_AT: Type = InOut(&INT_AT);
 const OPTION: Type = Choice(|_, arguments| match arguments[1] as u32 {
     SOL_SOCKET => {
         named![SO_DEBUG SO_REUSEADDR SO_TYPE SO_ERROR SO_DONTROUTE SO_BROADCAST SO_SNDBUF SO_RCVBUF
-        SO_KEEPALIVE SO_OOBINLINE SO_PRIORITY SO_LINGER SO_REUSEPORT SO_PASSCRED SO_PEERCRED SO_RCVLOWAT
+        SO_KEEPALIVE SO_OOBINLINE SO_PRIORITY SO_LINGER SO_REUSEPORT SO_PASSCRED SO_PEERCRED
+            SO_RCVLOWAT
         SO_RCVTIMEO SO_SNDTIMEO SO_BINDTODEVICE SO_ATTACH_FILTER SO_TIMESTAMP SO_ACCEPTCONN SO_MARK
         SO_PROTOCOL SO_DOMAIN]
     }
     SOL_TCP => {
-        named![TCP_NODELAY TCP_MAXSEG TCP_CORK TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_DEFER_ACCEPT
+        named![TCP_NODELAY TCP_MAXSEG TCP_CORK TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT
+            TCP_DEFER_ACCEPT
         TCP_INFO TCP_QUICKACK TCP_CONGESTION TCP_USER_TIMEOUT TCP_FASTOPEN TCP_ULP]
     }
     SOL_IP => {
@@ -68,7 +71,8 @@ calls! {
     setsockopt(FD, LEVEL, OPTION,
         Custom(|decoder, at, arguments| option_value(decoder, at, arguments[4])), INT);
     getsockopt(FD, LEVEL, OPTION,
-        Out(&Custom(|decoder, at, arguments| option_value(decoder, at, decoder.load(UINT, arguments[4])?))),
+        Out(&Custom(|decoder, at, arguments| option_value(decoder, at, decoder.load(UINT,
+            arguments[4])?))),
         LENGTH_AT);
 
     send(FD, Data(2), SIZE, MESSAGE_FLAGS);

@@ -18,11 +18,9 @@ const POLLED: Type = Updated(
         Sibling(1),
     ),
 );
-const EPOLL_EVENT: Type = record![12;
-    events @ 0: named![| EPOLLIN EPOLLPRI EPOLLOUT EPOLLERR EPOLLHUP EPOLLRDNORM EPOLLWRNORM EPOLLRDHUP
-        EPOLLEXCLUSIVE EPOLLWAKEUP EPOLLONESHOT EPOLLET],
-    data @ 4: Number(Wide, Style::Hex),
-];
+const EPOLL_EVENT: Type = record![12; events @ 0: named![| EPOLLIN EPOLLPRI EPOLLOUT EPOLLERR
+    EPOLLHUP EPOLLRDNORM EPOLLWRNORM EPOLLRDHUP EPOLLEXCLUSIVE EPOLLWAKEUP EPOLLONESHOT EPOLLET],
+    data @ 4: Number(Wide, Style::Hex), ];
 const READY: Type = Out(&List(&EPOLL_EVENT, Returned));
 pub const SET: Type = InOut(&Custom(descriptor_set));
 

@@ -13,8 +13,8 @@ pub const SET_AT: Type = To(&SET);
 const OLD_SET: Type = Number(Int, With(set));
 const HOW: Type = named![SIG_BLOCK SIG_UNBLOCK SIG_SETMASK];
 const HANDLER: Type = Number(Word, Named(names![SIG_DFL = 0 SIG_IGN = 1]));
-const FLAGS: Type = named![| SA_RESTORER SA_ONSTACK SA_RESTART SA_NODEFER SA_RESETHAND SA_SIGINFO SA_NOCLDSTOP
-    SA_NOCLDWAIT];
+const FLAGS: Type = named![| SA_RESTORER SA_ONSTACK SA_RESTART SA_NODEFER SA_RESETHAND SA_SIGINFO
+    SA_NOCLDSTOP SA_NOCLDWAIT];
 const ACTION: Type =
     record![32/20; sa_handler @ 0: HANDLER, sa_mask @ 24/12: SET, sa_flags @ 8/4: FLAGS];
 const OLD_ACTION: Type =
@@ -88,18 +88,22 @@ pub fn delivered(info: &[u8; 48], detail: Detail) -> (Signal, Value) {
     let signal = Signal(i32::from_le_bytes(info.as_chunks().0[0]));
     (
         signal,
-        Decoder::new(&Alone(info), Abi::X86_64, detail, None).show(INFO, Alone::ADDRESS, &[]),
+        Decoder::new(&LoneBuffer(info), Abi::X86_64, detail, None).show(
+            INFO,
+            LoneBuffer::ADDRESS,
+            &[],
+        ),
     )
 }
 
 /// A process whose memory is these bytes and nothing else.
-pub struct Alone<'a>(pub &'a [u8]);
+pub struct LoneBuffer<'a>(pub &'a [u8]);
 
-impl Alone<'_> {
+impl LoneBuffer<'_> {
     pub const ADDRESS: u64 = 0x1000;
 }
 
-impl Process for Alone<'_> {
+impl Process for LoneBuffer<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let rest = self
             .0

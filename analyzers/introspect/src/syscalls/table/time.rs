@@ -9,9 +9,9 @@ const TIMER: Type = record![32/16; it_interval @ 0: TIMESPEC, it_value @ 16/8: T
 const TIMER64: Type = record![32; it_interval @ 0: TIMESPEC64, it_value @ 16: TIMESPEC64];
 const ITIMER: Type = record![32/16; it_interval @ 0: TIMEVAL, it_value @ 16/8: TIMEVAL];
 
-const CLOCK: Type = named![CLOCK_REALTIME CLOCK_MONOTONIC CLOCK_PROCESS_CPUTIME_ID CLOCK_THREAD_CPUTIME_ID
-    CLOCK_MONOTONIC_RAW CLOCK_REALTIME_COARSE CLOCK_MONOTONIC_COARSE CLOCK_BOOTTIME CLOCK_REALTIME_ALARM
-    CLOCK_BOOTTIME_ALARM CLOCK_TAI];
+const CLOCK: Type = named![CLOCK_REALTIME CLOCK_MONOTONIC CLOCK_PROCESS_CPUTIME_ID
+    CLOCK_THREAD_CPUTIME_ID CLOCK_MONOTONIC_RAW CLOCK_REALTIME_COARSE CLOCK_MONOTONIC_COARSE
+    CLOCK_BOOTTIME CLOCK_REALTIME_ALARM CLOCK_BOOTTIME_ALARM CLOCK_TAI];
 const WHICH: Type = named![ITIMER_REAL ITIMER_VIRTUAL ITIMER_PROF];
 const ABSOLUTE: Type = named![| TIMER_ABSTIME];
 const TIMERFD: Type = named![| TFD_TIMER_ABSTIME TFD_TIMER_CANCEL_ON_SET TFD_CLOEXEC TFD_NONBLOCK];
@@ -39,7 +39,8 @@ calls! {
     clock_settime64(CLOCK, TIMESPEC64);
     nanosleep(TIMESPEC, Left(&TIMESPEC));
     clock_nanosleep(CLOCK, ABSOLUTE, TIMESPEC, Choice(|_, arguments| left(arguments, &TIMESPEC)));
-    clock_nanosleep_time64(CLOCK, ABSOLUTE, TIMESPEC64, Choice(|_, arguments| left(arguments, &TIMESPEC64)));
+    clock_nanosleep_time64(CLOCK, ABSOLUTE, TIMESPEC64, Choice(|_, arguments| left(arguments,
+        &TIMESPEC64)));
 
     alarm(UINT);
     getitimer(WHICH, Out(&ITIMER));

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use reprise_pass::structures::{File, Structure};
 use reprise_pass::{Fault, Guest, Linux, Memory, VirtAddr};
 
-use crate::behavior::model::Deed;
+use crate::behavior::model::Action;
 
 /// Among a file's flags: the access modes that write, O_CREAT and O_TRUNC; and that it is opened to
 /// be run.
@@ -44,10 +44,11 @@ const FUNCTIONS: [(&str, Form); 13] = [
     ("security_path_chown", ITSELF),
 ];
 
+/// The kernel's security hooks, by their addresses.
 #[derive(Default)]
-pub struct Deeds(BTreeMap<VirtAddr, Form>);
+pub struct SecurityHooks(BTreeMap<VirtAddr, Form>);
 
-impl Deeds {
+impl SecurityHooks {
     /// Fails with the name of a function that the kernel lacks.
     pub fn new(linux: Option<&Linux>) -> Result<Self, &'static str> {
         let found = |(name, form)| {
@@ -73,8 +74,8 @@ impl Deeds {
         address: VirtAddr,
         guest: &Guest,
         memory: &'a Memory<'a>,
-    ) -> Result<Vec<(Deed, Option<File<'a>>)>, Fault> {
-        let argument = |place| VirtAddr(guest.argument(place));
+    ) -> Result<Vec<(Action, Option<File<'a>>)>, Fault> {
+        let argument = |index| VirtAddr(guest.argument(index));
         match self.0.get(&address) {
             None => Ok(Vec::new()),
             Some(Form::Open) => {
@@ -88,7 +89,7 @@ impl Deeds {
                     "read"
                 };
                 Ok(vec![(
-                    Deed(verb, memory.current()?.path_of(file)?),
+                    Action(verb, memory.current()?.path_of(file)?),
                     Some(file),
                 )])
             }
@@ -100,7 +101,7 @@ impl Deeds {
                 };
                 names
                     .iter()
-                    .map(|name| Ok((Deed("write", path(name)?), None)))
+                    .map(|name| Ok((Action("write", path(name)?), None)))
                     .collect()
             }
             Some(&Form::Address(verb)) => {
@@ -110,7 +111,7 @@ impl Deeds {
                     &mut bytes[..(guest.argument(2) as u32 as usize).min(128)],
                 )?;
                 Ok(Vec::from_iter(
-                    place(&bytes, verb).map(|place| (Deed(verb, place), None)),
+                    address_text(&bytes, verb).map(|text| (Action(verb, text), None)),
                 ))
             }
         }
@@ -118,7 +119,7 @@ impl Deeds {
 }
 
 /// A `sockaddr` of the Internet, or of a Unix socket.
-fn place(bytes: &[u8; 128], verb: &str) -> Option<String> {
+fn address_text(bytes: &[u8; 128], verb: &str) -> Option<String> {
     let ip = match u16::from_le_bytes([bytes[0], bytes[1]]) {
         1 => {
             let (mark, name) = if bytes[2] == 0 {

@@ -3,6 +3,7 @@
 
 mod devices;
 mod disks;
+mod frames;
 mod jit;
 mod kernel;
 mod manifest;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use devices::DEVICES;
 pub use disks::{EXT4, TAR};
+pub use frames::FRAMES;
 pub use jit::JIT;
 pub use kernel::KERNEL;
 pub use manifest::MANIFEST;
@@ -26,8 +28,8 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 12] = [
-    TRACE, PACK, MANIFEST, TAR, EXT4, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT,
+pub const TARGETS: [Target; 13] = [
+    TRACE, PACK, MANIFEST, TAR, EXT4, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT, FRAMES,
 ];
 
 fn project(path: &str) -> PathBuf {

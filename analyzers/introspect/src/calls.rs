@@ -4,8 +4,8 @@
 //! out, before a signal's delivery can replace it. In a guest that is not understood, the result is
 //! whatever RAX holds when the same stack is next returned to.
 //!
-//! A DECREE call is carried out by the process's loader, with calls to Linux that are not shown.
-//! The last of those is `rt_sigreturn`, which leaves the result for the program.
+//! A call of a [hosted ABI](crate::HostedAbi) is carried out by the process's loader, with calls to
+//! Linux that are not shown. The last of those leaves the result for the program.
 
 use std::rc::Rc;
 
@@ -17,16 +17,12 @@ use reprise_replayer::View;
 use reprise_replayer::hooks::{Gate, Hook, Hooks};
 use rustc_hash::FxHashMap;
 
-use crate::{Linux, Location, Memory, Task};
+use crate::{Linux, LoaderCall, Location, Memory, Task};
 
-/// It takes the saved registers, among which RAX is at this offset.
-const WAY_OUT: &str = "syscall_exit_to_user_mode";
+/// Every call returns through this. It takes the saved registers, among which RAX is at
+/// `SAVED_RAX`.
+const EXIT_FUNCTION: &str = "syscall_exit_to_user_mode";
 const SAVED_RAX: u64 = 80;
-/// A DECREE program is beneath this, and its loader above.
-const LOADER: u64 = 1 << 32;
-const READ: u32 = 0;
-const WRITE: u32 = 1;
-const RT_SIGRETURN: u32 = 15;
 
 limit!(
     /// A thread has at most one.
@@ -36,13 +32,16 @@ limit!(
     "the results of those that were open are not seen",
 );
 
+/// The convention by which a system call was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     X86_64,
     I386,
+    /// That of a program which a contest session [hosts](crate::HostedAbi).
     Decree,
 }
 
+/// A system call, as it was made and as it ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SystemCall {
     /// Instructions retired before the one that made the call, and that one's address.
@@ -61,12 +60,6 @@ pub struct SystemCall {
 }
 
 impl SystemCall {
-    /// Its meaning, if it is one of DECREE's seven.
-    pub fn decree(&self) -> Option<reprise_decree::Call> {
-        let [arguments @ .., _] = self.args.map(|argument| argument as u32);
-        reprise_decree::Call::decode(self.number, arguments).filter(|_| self.abi == Abi::Decree)
-    }
-
     /// `exit` and `exit_group`.
     fn is_final(&self) -> bool {
         matches!(
@@ -75,7 +68,7 @@ impl SystemCall {
         )
     }
 
-    fn answer(&mut self, rax: u64) {
+    fn set_result(&mut self, rax: u64) {
         self.result = Some(match (self.abi, rax as i32) {
             (Abi::X86_64 | Abi::Decree, _) => rax as i64,
             (Abi::I386, error @ -4095..0) => error.into(),
@@ -84,6 +77,7 @@ impl SystemCall {
     }
 }
 
+/// How far a call has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Made,
@@ -91,7 +85,7 @@ pub enum Stage {
     Over,
 }
 
-/// What RAX will be, when the caller next leaves the kernel.
+/// What RAX will hold when the caller next leaves the kernel.
 #[derive(Clone, Copy)]
 enum Awaited {
     Result,
@@ -99,6 +93,7 @@ enum Awaited {
     Nothing,
 }
 
+/// Turns the hooks of the emulator into [`SystemCall`]s.
 pub struct CallTracker<'a> {
     linux: Option<(&'a Linux, VirtAddr)>,
     /// By the caller: its task, or else its address space and stack.
@@ -109,7 +104,7 @@ pub struct CallTracker<'a> {
 
 impl<'a> CallTracker<'a> {
     pub fn new(linux: Option<&'a Linux>) -> Self {
-        let linux = linux.and_then(|linux| Some((linux, linux.symbol(WAY_OUT)?)));
+        let linux = linux.and_then(|linux| Some((linux, linux.symbol(EXIT_FUNCTION)?)));
         Self {
             linux,
             open: FxHashMap::default(),
@@ -121,7 +116,7 @@ impl<'a> CallTracker<'a> {
     pub fn subscribe(&self, hooks: &mut Hooks) {
         hooks.system_calls = true;
         match self.linux {
-            Some((_, way_out)) => drop(hooks.addresses.insert(way_out)),
+            Some((_, exit_function)) => drop(hooks.addresses.insert(exit_function)),
             None => hooks.returns_to_user = true,
         }
     }
@@ -131,7 +126,7 @@ impl<'a> CallTracker<'a> {
         let cpu = view.cpu;
         let answered = match (hook, self.linux) {
             (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, view),
-            (Hook::Address(address), Some((linux, way_out))) if address == way_out => {
+            (Hook::Address(address), Some((linux, exit_function))) if address == exit_function => {
                 let memory = Memory::new(linux, view.ram, view.disk);
                 let caller = memory.current().ok().map(|task| (task.address.0, 0));
                 caller.zip(memory.get(VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).ok())
@@ -149,7 +144,7 @@ impl<'a> CallTracker<'a> {
         let (call, awaited) = self.open.get_mut(&caller)?;
         match awaited {
             Awaited::Result => {
-                Rc::make_mut(call).answer(rax);
+                Rc::make_mut(call).set_result(rax);
                 return self.open.remove(&caller).map(|(call, _)| call);
             }
             Awaited::Moved => Rc::make_mut(call).moved = rax.try_into().ok(),
@@ -160,18 +155,18 @@ impl<'a> CallTracker<'a> {
 
     /// Takes a call that a loader makes. Says whether it belongs to starting or serving its
     /// program.
-    fn serves(&mut self, caller: (u64, u64), number: u32) -> bool {
+    fn note_loader_call(&mut self, caller: (u64, u64), part: LoaderCall) -> bool {
         let Some((_, awaited)) = self
             .open
             .get_mut(&caller)
             .filter(|(call, _)| call.abi == Abi::Decree)
         else {
-            return number == RT_SIGRETURN;
+            return part == LoaderCall::Returns;
         };
-        *awaited = match number {
-            READ | WRITE => Awaited::Moved,
-            RT_SIGRETURN => Awaited::Result,
-            _ => Awaited::Nothing,
+        *awaited = match part {
+            LoaderCall::Moves => Awaited::Moved,
+            LoaderCall::Returns => Awaited::Result,
+            LoaderCall::Other => Awaited::Nothing,
         };
         true
     }
@@ -234,13 +229,19 @@ impl<'a> CallTracker<'a> {
         };
         let memory = self.linux.map(|(linux, _)| Memory::new(linux, ram, disk));
         let number = gpr[RAX] as u32;
-        let (task, in_decree) =
-            memory.map_or((None, false), |memory| (memory.task(), memory.in_decree()));
+        let task = memory.and_then(|memory| memory.task());
+        let hosted = memory
+            .filter(Memory::in_decree)
+            .and_then(|memory| memory.linux.hosted_abi);
         let caller = task
             .as_ref()
             .map_or((cpu.cr3, stack), |task| (task.address.0, 0));
-        let by_program = in_decree && pc.0 < LOADER;
-        if in_decree && !by_program && gate == Gate::Syscall64 && self.serves(caller, number) {
+        let by_program = hosted.is_some_and(|abi| pc.0 < abi.program_end);
+        if let Some(abi) = hosted
+            && !by_program
+            && gate == Gate::Syscall64
+            && self.note_loader_call(caller, (abi.loader_call)(number))
+        {
             return Vec::new();
         }
         let abi = match gate {
@@ -284,7 +285,7 @@ impl<'a> CallTracker<'a> {
         if call.is_final() {
             stages.push((Stage::Over, call));
         } else {
-            // Seccomp stops each of a DECREE program's calls, to trap it or to kill.
+            // Seccomp stops each of a hosted program's calls, to trap it or to kill.
             self.open.insert(
                 caller,
                 (

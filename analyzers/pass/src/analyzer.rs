@@ -11,8 +11,10 @@ use reprise_replayer::{
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 
-use crate::runner::{REPLAY, Runner, Sink};
-use crate::{Finding, Findings, Options, Pass, PassInfo, Severity};
+use crate::details::DivergenceDetails;
+use crate::finding::{REPLAY, Sink};
+use crate::runner::Runner;
+use crate::{Finding, Findings, Options, Pass, PassInfo, Severity, decree};
 
 /// An event's traces share a kernel or two. Hostile packs could each bring their own.
 const KERNELS_CACHED: usize = 8;
@@ -63,10 +65,11 @@ impl Kernels {
             );
         }
         let linux = Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)?;
-        Ok(linux.with_metadata(&trace.header.metadata))
+        Ok(linux.hosting(decree::hosted_abi(&trace.header)))
     }
 }
 
+/// Replays traces under passes, one trace at a time.
 pub struct Analyzer<'a> {
     kernels: &'a Kernels,
     replayer: Replayer<'a>,
@@ -86,7 +89,7 @@ impl<'a> Analyzer<'a> {
         Self { options, ..self }
     }
 
-    /// Has it build each trace's index, for one who will go on to seek there.
+    /// Makes it build each trace's index too, for a caller that will go on to seek in the trace.
     pub fn indexing(mut self) -> Self {
         self.replayer.indexes_reviews = true;
         self
@@ -98,7 +101,8 @@ impl<'a> Analyzer<'a> {
         self
     }
 
-    /// Leaves it to `replay` to run the trace, under an observer that stands for the passes.
+    /// Gives `replay` an observer that runs the passes, and lets it replay the trace in its own
+    /// way.
     pub fn watch<T>(
         &mut self,
         trace: &Trace,
@@ -125,7 +129,7 @@ impl<'a> Analyzer<'a> {
             resubscribe: false,
         };
         self.replayer
-            .review(trace, &mut Runner::lent(pass, Some(linux), findings))
+            .review(trace, &mut Runner::borrowing(pass, Some(linux), findings))
     }
 
     pub fn linux(&self, trace: &Trace) -> Result<Linux, String> {
@@ -141,7 +145,8 @@ impl<'a> Analyzer<'a> {
     ) -> T {
         let linux = self.linux(trace).inspect_err(|why| {
             let message = format!(
-                "nothing is known of processes, signals, files or symbols, because {why}; the replay is \
+                "nothing is known of processes, signals, files or symbols, because {why}; the \
+                 replay is \
                  still verified, and system calls are still seen with their arguments and results"
             );
             sink(REPLAY, Finding::unchecked("unknown-kernel", 0, message));
@@ -181,13 +186,12 @@ impl<'a> Analyzer<'a> {
             let finding =
                 Finding::new(kind, Severity::Alert, divergence.at, divergence.to_string())
                     .by(task.as_ref(), divergence.rip)
-                    .with("last_verified", divergence.last_verified)
-                    .with("seconds", seconds(divergence.time))
-                    .with("resumed_at", resumed.map(|resumed| resumed.at))
-                    .with(
-                        "resumed_seconds",
-                        resumed.map(|resumed| seconds(resumed.time)),
-                    );
+                    .with_details(DivergenceDetails {
+                        last_verified: divergence.last_verified,
+                        seconds: seconds(divergence.time),
+                        resumed_at: resumed.map(|resumed| resumed.at),
+                        resumed_seconds: resumed.map(|resumed| seconds(resumed.time)),
+                    });
             sink(REPLAY, finding);
         }
         if let Verdict::Incomplete = report.verdict {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::details::RepeatsDetails;
 use crate::{Fault, Finding, Findings, Guest, Severity};
 
 /// With this many causes, their counts are reported and begin again.
 const CAUSES_CACHED: usize = 1 << 12;
 
-/// By what makes two findings repeats of each other.
+/// The causes that have been reported, by the text that makes two findings repeats of each other.
 #[derive(Default)]
 pub struct Causes(BTreeMap<String, Cause>);
 
@@ -52,7 +53,10 @@ impl Causes {
             if repeats > 0 {
                 let message = format!("{} times in all: {message}", repeats + 1);
                 let finding = Finding::new("repeats", Severity::Info, at, message);
-                findings.report(finding.with("of", kind).with("count", repeats));
+                findings.report(finding.with_details(RepeatsDetails {
+                    of: kind,
+                    count: repeats,
+                }));
             }
         }
     }

@@ -9,7 +9,13 @@ use reprise_pc::VirtAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::REPLAY;
+use crate::details::LimitDetails;
+
+/// The analyzer that findings about the replay itself come from.
+pub const REPLAY: &str = "replay";
+
+/// Takes each finding, with the name of its analyzer.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&'static str, Finding);
 
 /// The field that marks a check which could not be made in full.
 const UNCHECKED: &str = "unchecked";
@@ -27,6 +33,7 @@ const UNCHECKED: &str = "unchecked";
     strum::Display,
     strum::EnumString,
 )]
+/// How much a finding matters. An alert says that something was found.
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Severity {
@@ -35,7 +42,8 @@ pub enum Severity {
     Alert,
 }
 
-/// Its text may come from the guest. Whoever prints it must keep that text harmless.
+/// One result of a pass. Its text may come from the guest. Whoever prints it must keep that text
+/// harmless.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -96,11 +104,12 @@ impl Finding {
     }
 
     pub(crate) fn limit(at: u64, limit: &'static Limit) -> Self {
-        Self::unchecked("limit", at, Exceeded(limit).to_string()).with("limit", limit.name)
+        Self::unchecked("limit", at, Exceeded(limit).to_string())
+            .with_details(LimitDetails { limit: limit.name })
     }
 
-    /// Whether this analyzer has found something with it. The replay's own alerts say only that it
-    /// fell short.
+    /// Whether it is an alert about the guest, when it comes from this analyzer. The replay's own
+    /// alerts say only that the replay fell short.
     pub fn is_alert_of(&self, analyzer: &str) -> bool {
         self.severity == Severity::Alert && analyzer != REPLAY && !self.is_unchecked()
     }
@@ -118,6 +127,7 @@ impl Finding {
         }
     }
 
+    /// For a finding about the instruction at `pc`, as this task ran it.
     pub fn by(self, task: Option<&Task>, pc: VirtAddr) -> Self {
         Self {
             pc: Some(pc.0),
@@ -138,6 +148,7 @@ impl Finding {
         }
     }
 
+    /// Adds one field. A pass whose findings have a schema uses [`Finding::with_details`] instead.
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.details.insert(field.into(), value.into());
         self
@@ -152,6 +163,7 @@ impl Finding {
         self
     }
 
+    /// Adds a file, under a suggested name.
     pub fn attach(self, name: String, bytes: Vec<u8>) -> Self {
         Self {
             attachment: Some(Attachment { name, bytes }.into()),

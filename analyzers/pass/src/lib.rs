@@ -7,7 +7,8 @@
 mod analyzer;
 mod causes;
 mod connections;
-mod excerpt;
+mod decree;
+mod details;
 mod filter;
 mod finding;
 mod focus;
@@ -15,22 +16,23 @@ mod folder;
 mod given;
 mod kinds;
 mod limits;
+mod missing_part;
 pub mod offsets;
 mod options;
-mod past;
 mod runner;
 mod selection;
 
 pub use analyzer::{Analyzer, Kernels, kernel_notes};
 pub use causes::Causes;
+pub use connections::SessionDetails;
+pub use decree::{DecreeCall, DecreeTask};
 pub use filter::{ProcessFilter, guest_path};
-pub use finding::{Attachment, Finding, Severity};
+pub use finding::{Attachment, Finding, REPLAY, Severity};
 pub use focus::{Focus, Scope};
 pub use folder::{Folder, TraceFolder};
 pub use given::Given;
 pub use kinds::{FindingKind, NoDetails};
 pub use options::Options;
-pub use past::Past;
 #[doc(hidden)]
 pub use reprise_base::inventory;
 pub use reprise_base::{Exceeded, Limit, limit};
@@ -50,7 +52,7 @@ pub use reprise_replayer::{
     disassemble,
 };
 pub use reprise_schema::Ending;
-pub use runner::REPLAY;
+pub use runner::Past;
 pub use selection::Selection;
 
 /// A pass as the command line knows it.
@@ -66,7 +68,8 @@ pub struct PassInfo {
     pub new: fn(Option<&Linux>, &Options) -> Box<dyn Pass>,
 }
 
-/// One that panics is dropped, which leaves the trace unchecked, and the others go on.
+/// An analysis that watches a replay. A pass that panics is dropped, which leaves the trace
+/// unchecked, and the others go on.
 pub trait Pass {
     /// A database keeps findings under this. For a pass of your own, raise it when they change, and
     /// traces are vetted anew. The built-in ones go by a hash of their source.
@@ -116,7 +119,7 @@ impl Findings<'_> {
         (self.sink)(self.analyzer, finding);
     }
 
-    /// Has the pass asked for its subscriptions again before the next instruction.
+    /// Makes the runner ask the pass for its subscriptions again, before the next instruction.
     pub fn resubscribe(&mut self) {
         self.resubscribe = true;
     }

@@ -3,13 +3,13 @@
 //! A call is listed as it returns. The pass judges nothing.
 #![forbid(unsafe_code)]
 
-mod describe;
+mod details;
 mod options;
 mod restarts;
 mod summary;
 
 use clap::Args;
-use describe::describe;
+use details::{CallDetails, ExitDetails, SignalDetails};
 use options::Options;
 use reprise_pass::network::Tracker;
 use reprise_pass::syscalls::{Call, Decoder, error, table};
@@ -133,16 +133,11 @@ impl Syscalls {
     }
 
     fn enter(&mut self, made: &SystemCall, guest: &Guest) {
-        let Options {
-            calls,
-            detail,
-            summary,
-            ..
-        } = &self.options;
+        let Options { calls, summary, .. } = &self.options;
         if !self.selection.admits(made.task.as_ref()) {
             return;
         }
-        let decoder = Decoder::new(guest, made.abi, *detail, None);
+        let decoder = Decoder::new(guest, made.abi, self.options.detail(), None);
         let mut call = Call::identify(made, &decoder);
         if calls.admits(&[call.outer.name, call.inner.name, call.inner.class]) {
             if !summary {
@@ -164,7 +159,7 @@ impl Syscalls {
             .map_or_else(|| table::numbered(over.abi, over.number), |call| call.outer);
         let first_try = self.restarts.follow(over, entry.name);
         let mut call = call?;
-        let message = call.finish(over, guest, self.options.detail);
+        let message = call.finish(over, guest, self.options.detail());
         let mut finding = Finding::new("syscall", Severity::Info, over.at, message)
             .by(over.task.as_ref(), over.pc);
         call.session = call
@@ -173,14 +168,13 @@ impl Syscalls {
         if let Some(session) = call.session {
             finding.message += &format!(" <session {session}>");
         }
-        if let Some((at, name)) = first_try {
+        if let Some((_, name)) = first_try {
             finding.message += &format!(" <restarts {name}>");
-            finding = finding.with("restarts", at);
         }
         Some(if self.terse {
             finding
         } else {
-            describe(*call, over, finding)
+            finding.with_details(CallDetails::new(&call, over, first_try.map(|(at, _)| at)))
         })
     }
 
@@ -192,7 +186,7 @@ impl Syscalls {
         let task = current.describe()?;
         let (class, finding) = match *life {
             Life::Signal(info) => {
-                let (signal, info) = table::signals::delivered(&info, self.options.detail);
+                let (signal, info) = table::signals::delivered(&info, self.options.detail());
                 let finding = Finding::new(
                     "signal",
                     Severity::Info,
@@ -201,9 +195,10 @@ impl Syscalls {
                 );
                 (
                     "%signal",
-                    finding
-                        .with("signal", signal.to_string())
-                        .with("info", info),
+                    finding.with_details(SignalDetails {
+                        signal: signal.to_string(),
+                        info,
+                    }),
                 )
             }
             Life::Exit { status, .. } => {
@@ -220,7 +215,10 @@ impl Syscalls {
                 let signal = status.signal().map(|signal| signal.to_string());
                 (
                     "%process",
-                    finding.with("status", status.code()).with("signal", signal),
+                    finding.with_details(ExitDetails {
+                        status: status.code(),
+                        signal,
+                    }),
                 )
             }
             _ => return Ok(None),

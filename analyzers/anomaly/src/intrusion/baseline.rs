@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use reprise_pass::network::Connection;
-use reprise_pass::{Finding, Severity, limit};
+use reprise_pass::{Finding, SessionDetails, Severity, limit};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use crate::intrusion::details::SampleDetails;
 use crate::intrusion::traits::{Class, Evidence, Trait, Traits};
 
 const VERSION: u32 = 1;
@@ -35,6 +35,7 @@ const RARE: f64 = 0.25;
 /// A trait that adds this much is given as a reason.
 const NOTABLE: f64 = 4.0;
 
+/// The traits of benign connections, counted for each service.
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     version: u32,
@@ -107,18 +108,23 @@ impl Baseline {
     }
 
     /// The finding that [`Baseline::learn`] takes.
-    pub(crate) fn lesson(connection: &Connection, traits: &Traits) -> Finding {
-        Finding::of_connection(connection, "traits", Severity::Info, "")
-            .with("service", service(connection))
-            .with("traits", json!(traits))
+    pub(crate) fn sample(connection: &Connection, traits: &Traits) -> Finding {
+        Finding::of_connection(connection, "traits", Severity::Info, "").with_details(
+            SampleDetails {
+                session: SessionDetails::of(connection),
+                service: service(connection),
+                traits,
+            },
+        )
     }
 
     /// Takes any finding of the pass, when that has been given no baseline.
     pub fn learn(&mut self, mut finding: Finding) -> Result<(), String> {
         let mut field = |name| finding.details.remove(name).unwrap_or_default();
-        let lesson =
-            serde_json::from_value::<(String, Traits)>(json!([field("service"), field("traits")]));
-        let Ok((name, Traits { words, amounts })) = lesson else {
+        let name = String::deserialize(field("service"));
+        let (Ok(name), Ok(Traits { words, amounts })) =
+            (name, Traits::deserialize(field("traits")))
+        else {
             return Ok(());
         };
         if !self.services.contains_key(&name) {
@@ -131,7 +137,7 @@ impl Baseline {
         let words = words
             .into_iter()
             .flat_map(|(of, words)| words.into_iter().map(move |word| (of, word)));
-        for (of, word) in Vec::from_iter(words.filter(|(of, word)| service.heeds(*of, word))) {
+        for (of, word) in Vec::from_iter(words.filter(|(of, word)| service.is_counted(*of, word))) {
             let Vocabulary { counts, unkept, .. } = service.words.entry(of).or_default();
             *if counts.contains_key(&word) || WORDS.allows(counts.len() + 1) {
                 counts.entry(word).or_default()
@@ -205,7 +211,7 @@ impl Baseline {
 
 impl Service {
     /// A command that is new cannot help being a new habit too.
-    fn heeds(&self, of: Trait, word: &str) -> bool {
+    fn is_counted(&self, of: Trait, word: &str) -> bool {
         let command = word.split(' ').next().unwrap_or_default();
         of != Trait::Habit
             || self
@@ -227,7 +233,7 @@ impl Service {
             let known = self.words.get(&of).unwrap_or(&unknown);
             let counted = words
                 .iter()
-                .filter(|word| self.heeds(of, word))
+                .filter(|word| self.is_counted(of, word))
                 .map(|word| (known.counts.get(word).copied().unwrap_or(0), word));
             let Some((count, word)) = counted.min() else {
                 continue;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reprise_pass::limit;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 limit!(
@@ -14,6 +15,7 @@ limit!(
 /// Words are the same if they begin with the same bytes, up to this many. Baselines hold them so.
 const STEM_LENGTH: usize = 64;
 
+/// Which traits a score is made from.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Evidence {
     Packets,
@@ -33,8 +35,19 @@ pub enum Class {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
 )]
+/// Something that is noted of a connection: a set of words, or an amount.
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Trait {
@@ -105,9 +118,11 @@ impl Trait {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Traits {
+    /// The different words that each trait has had.
     pub words: BTreeMap<Trait, BTreeSet<String>>,
+    /// The sum of each trait that is a number.
     pub amounts: BTreeMap<Trait, u64>,
 }
 
@@ -125,7 +140,7 @@ impl Traits {
         *amount = amount.saturating_add(more);
     }
 
-    pub fn absorb(&mut self, Self { words, amounts }: Self) {
+    pub fn merge(&mut self, Self { words, amounts }: Self) {
         words
             .into_iter()
             .for_each(|(of, words)| words.iter().for_each(|word| self.note(of, word)));

@@ -6,12 +6,15 @@
 /// Declares a structure. Each field names the paths that it has had, in one kernel or another.
 macro_rules! structure {
     ($(#[$doc:meta])* $visibility:vis struct $name:ident = $c_name:literal {
-        $($(#[$field_doc:meta])* $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,)*
+        $(
+            $(#[$field_doc:meta])*
+            $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,
+        )*
     }) => {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         $visibility struct $name<'a> {
-            pub(super) memory: &'a $crate::Memory<'a>,
+            pub(crate) memory: &'a $crate::Memory<'a>,
             pub address: reprise_pc::VirtAddr,
         }
 
@@ -31,7 +34,6 @@ macro_rules! structure {
 }
 
 mod cred;
-mod decree;
 mod descriptors;
 mod ext4;
 mod file;
@@ -43,6 +45,7 @@ mod lookup;
 mod maple;
 mod mm;
 mod module;
+mod registers;
 mod signal;
 mod sk_buff;
 mod socket;
@@ -51,39 +54,34 @@ mod vm_area;
 mod xarray;
 
 pub use cred::{Cred, Credentials};
-pub use decree::UserRegisters;
 pub use descriptors::Opened;
 pub use file::File;
-pub use inode::{Inode, Version};
+pub use inode::Inode;
 pub use lookup::{FileId, Lookup, Target};
 pub use mm::Mm;
 pub use module::Module;
+pub use registers::UserRegisters;
 use reprise_pc::VirtAddr;
-pub(crate) use signal::Delivery;
+pub(crate) use signal::KernelSignal;
 pub use sk_buff::SkBuff;
 pub use socket::{Sock, Socket};
 pub use task::{Task, TaskStruct};
 pub use vm_area::{Permissions, VmArea};
 
+pub use crate::memory::Value;
+pub use crate::version::Version;
 use crate::{Memory, Result};
 
+/// A structure of the kernel's, which is known by its address.
 pub trait Structure<'a>: Sized {
     fn at(memory: &'a Memory<'a>, address: VirtAddr) -> Self;
 }
 
-/// What a field can be read as. A structure is read from a pointer to it.
-pub trait Value<'a>: Sized {
-    /// Of the field, unless any will do.
-    const SIZE: Option<u64>;
-
-    fn load(memory: &'a Memory<'a>, address: VirtAddr) -> Result<Self>;
-}
-
 /// A field's own address, for one that is a structure or an array of any length.
 #[derive(Clone, Copy)]
-struct Place(VirtAddr);
+struct FieldAddress(VirtAddr);
 
-impl Value<'_> for Place {
+impl Value<'_> for FieldAddress {
     const SIZE: Option<u64> = None;
 
     fn load(_: &Memory, address: VirtAddr) -> Result<Self> {
@@ -136,15 +134,17 @@ fn field<'a, T: Value<'a>>(
     base: VirtAddr,
     (name, structure, paths): (&'static str, &str, &[&str]),
 ) -> Result<T> {
-    let offset = memory.linux.learn(name, |linux| {
+    let offset = memory.linux.find_once(name, |linux| {
         let member = || {
             paths
                 .iter()
                 .find_map(|path| linux.types().member(structure, path))
         };
-        let found = linux.kernel.recall(format!("{structure} {paths:?}"), || {
-            member().into_iter().flat_map(|it| [it.offset, it.size])
-        });
+        let found = linux
+            .kernel
+            .cached_search(format!("{structure} {paths:?}"), || {
+                member().into_iter().flat_map(|it| [it.offset, it.size])
+            });
         let [offset, size] = found[..] else {
             return None;
         };
@@ -159,8 +159,8 @@ fn field<'a, T: Value<'a>>(
 fn container<'a, S: Structure<'a>>(
     memory: &'a Memory<'a>,
     address: VirtAddr,
-    field: fn(S) -> Result<Place>,
+    field: fn(S) -> Result<FieldAddress>,
 ) -> Result<S> {
-    let Place(offset) = field(S::at(memory, VirtAddr(0)))?;
+    let FieldAddress(offset) = field(S::at(memory, VirtAddr(0)))?;
     Ok(S::at(memory, address + offset.0.wrapping_neg()))
 }

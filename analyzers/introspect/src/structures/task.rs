@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use reprise_pc::VirtAddr;
 
-use super::descriptors::Files;
 use super::file::Path;
-use super::{Cred, Credentials, File, Mm, Place, Structure, list};
+use super::{Cred, Credentials, FieldAddress, File, Mm, Structure, list};
 use crate::memory::text;
 use crate::{Memory, Result};
 
@@ -50,34 +49,35 @@ structure! {
         pub start_time: u64 = "start_time",
         pub minor_faults: u64 = "min_flt",
         pub(crate) exit_code: u32 = "exit_code",
-        pub(super) files: Option<Files<'a>> = "files",
         cred: Cred<'a> = "real_cred",
         flags: u32 = "flags",
+        personality: u32 = "personality",
+        seccomp: u32 = "seccomp.mode",
         tgid: u32 = "tgid",
         pid: u32 = "pid",
         comm: [u8; 16] = "comm",
-        tasks: Place = "tasks",
+        tasks: FieldAddress = "tasks",
         exit_state: u32 = "exit_state",
         stack_start: VirtAddr = "stack",
-        objective_cred: Place = "real_cred",
-        subjective_cred: Place = "cred",
+        objective_cred: FieldAddress = "real_cred",
+        subjective_cred: FieldAddress = "cred",
         group: ThreadGroup<'a> = "signal",
-        thread_node: Place = "thread_node",
+        thread_node: FieldAddress = "thread_node",
         folders: Folders<'a> = "fs",
     }
 }
 
 structure! {
     struct ThreadGroup = "signal_struct" {
-        threads: Place = "thread_head",
+        threads: FieldAddress = "thread_head",
         most_pages: u64 = "maxrss",
     }
 }
 
 structure! {
     struct Folders = "fs_struct" {
-        root: Place = "root",
-        current: Place = "pwd",
+        root: FieldAddress = "root",
+        current: FieldAddress = "pwd",
     }
 }
 
@@ -129,6 +129,20 @@ impl<'a> TaskStruct<'a> {
         )
     }
 
+    /// Its `personality`, if it runs a program of the run's [hosted ABI](crate::HostedAbi).
+    pub fn hosted_personality(self) -> Result<Option<u32>> {
+        let Some(abi) = self.memory.linux.hosted_abi else {
+            return Ok(None);
+        };
+        let personality = self.personality()?;
+        Ok(((abi.is_personality)(personality) && self.seccomp()? != 0).then_some(personality))
+    }
+
+    /// Whether it runs such a program.
+    pub fn is_decree(self) -> Result<bool> {
+        Ok(self.hosted_personality()?.is_some())
+    }
+
     pub fn has_exited(self) -> Result<bool> {
         Ok(self.exit_state()? != 0)
     }
@@ -159,6 +173,12 @@ impl Memory<'_> {
     pub fn current(&self) -> Result<TaskStruct<'_>> {
         let per_cpu: VirtAddr = self.get(self.linux.per_cpu_offsets)?;
         self.get(per_cpu + self.linux.current_task)
+    }
+
+    /// Whether the running thread is known to run a program of the hosted ABI.
+    pub fn in_decree(&self) -> bool {
+        self.linux.hosted_abi.is_some()
+            && self.current().and_then(TaskStruct::is_decree) == Ok(true)
     }
 
     /// The running thread's IDs and name, if they can be read.

@@ -38,11 +38,11 @@ mod prelude {
 
     pub use super::Signature;
     pub use crate::syscalls::decode::Decoder;
-    pub use crate::syscalls::types::Count::*;
-    pub use crate::syscalls::types::Style::{Named, With};
-    pub use crate::syscalls::types::Type::*;
-    pub use crate::syscalls::types::Width::*;
-    pub use crate::syscalls::types::*;
+    pub use crate::syscalls::decode::types::Count::*;
+    pub use crate::syscalls::decode::types::Style::{Named, With};
+    pub use crate::syscalls::decode::types::Type::*;
+    pub use crate::syscalls::decode::types::Width::*;
+    pub use crate::syscalls::decode::types::*;
     pub use crate::syscalls::value::Value;
 }
 
@@ -52,8 +52,9 @@ use crate::Abi;
 use rustc_hash::FxHashMap;
 use syscalls::{x86, x86_64};
 
-use crate::syscalls::types::{HEX, I64, Type};
+use crate::syscalls::decode::types::{HEX, I64, Type};
 
+/// Each class of calls, by the name that `--calls` takes.
 pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%file", files::CALLS),
     ("%desc", descriptors::CALLS),
@@ -70,12 +71,14 @@ pub const FAMILIES: [(&str, &[Signature]); 13] = [
     ("%decree", decree::CALLS),
 ];
 
+/// The types of the arguments and the result that some calls share.
 pub struct Signature {
     pub names: &'static [&'static str],
     pub arguments: &'static [Type],
     pub result: Type,
 }
 
+/// One call in the table.
 #[derive(Clone, Copy)]
 pub struct Entry {
     /// Empty if the number is that of no call.

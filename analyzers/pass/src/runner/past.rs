@@ -6,23 +6,23 @@ use reprise_pc::Absent;
 use reprise_replayer::{Budget, Byte, Flow, Observer, Place, SeekError, Step, Stretch, Touch};
 use reprise_schema::{Ending, Trace};
 
-use crate::runner::Runner;
+use super::Runner;
 use crate::{Findings, Guest, Linux, Pass};
 
 /// The first look back replays the stretch up to that point again. Later ones start from
 /// checkpoints.
 pub struct Past<'p, 'a> {
-    pub(crate) stretch: &'p mut Stretch<'a>,
-    pub(crate) linux: Option<&'p Linux>,
-    pub(crate) end: u64,
-    pub(crate) ending: Option<Ending>,
-    pub(crate) last: bool,
-    pub(crate) missed: Missed,
+    pub(super) stretch: &'p mut Stretch<'a>,
+    pub(super) linux: Option<&'p Linux>,
+    pub(super) end: u64,
+    pub(super) ending: Option<Ending>,
+    pub(super) last: bool,
+    pub(super) missed: Missed,
 }
 
 /// The first page that was asked for and that the pack lacks.
 #[derive(Default)]
-pub(crate) struct Missed(pub Option<(Absent, u64)>);
+pub(super) struct Missed(pub Option<(Absent, u64)>);
 
 impl Observer for Missed {
     fn absent(&mut self, page: Absent, at: u64) {
@@ -31,6 +31,7 @@ impl Observer for Missed {
 }
 
 impl<'a> Past<'_, 'a> {
+    /// The trace that was replayed.
     pub fn trace_file(&self) -> &'a Trace {
         self.stretch.trace_file
     }
@@ -69,7 +70,7 @@ impl<'a> Past<'_, 'a> {
     ) -> Result<(), SeekError> {
         self.within(window.end)?;
         self.stretch
-            .replay(window, &mut Runner::lent(pass, self.linux, findings))
+            .replay(window, &mut Runner::borrowing(pass, self.linux, findings))
     }
 
     /// As [`Stretch::trace`].

@@ -1,18 +1,22 @@
 //! Reading a value of some [`Type`] from a process, which is hostile.
 
+#[macro_use]
+pub mod types;
+
 use std::cell::Cell;
 
 use crate::{Abi, Guest};
 use reprise_pc::VirtAddr;
 
 use crate::syscalls::Detail;
-use crate::syscalls::types::{Bytes, Count, Style, Type};
+use crate::syscalls::decode::types::{Bytes, Count, Style, Type};
 use crate::syscalls::value::Value;
 
 const PAGE: u64 = 4096;
 const PATH_MAX: usize = 4096;
 const MIN_ITEMS: usize = 32;
 
+/// What a [`Decoder`] needs of the process that made a call.
 pub trait Process {
     /// Says how many bytes could be read.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;

@@ -122,10 +122,9 @@ fn a_theft_among_decoys_is_explained() {
             .unwrap()["flaw"],
         "path"
     );
-    assert_eq!(
-        said.one("unexplained")["count"],
-        300 - said.all("inquest").len()
-    );
+    // One explanation is the theft's, and the other does for all the decoys.
+    assert_eq!(said.all("inquest").len(), 2);
+    assert_eq!(said.one("unexplained")["count"], 298);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Crashes and leaks that wait to be explained, and the choice of those that are.
 //!
-//! An inquest takes a good part of a second, and decoys are cheap. So the first of each route is
-//! explained, which is a kind of incident at one instruction of one program. Next come the repeats
-//! that are unlike the others in some trait, and then repeats from all over the trace.
+//! An explanation can take seconds, and both decoys and a checker's routine leaks are many. So each
+//! route is explained once, and its repeats are counted. A route is one way to crash or leak: an
+//! instruction of a program, and the file that it gave away. Only a few repeats that are plainly
+//! unlike the rest of their route are explained as well.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash};
@@ -11,13 +12,13 @@ use std::ops::Range;
 use reprise_pass::{Finding, Findings, Past, SeekError, Severity, limit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::control::Crash;
+use crate::crashes::Crash;
 use crate::inquest::{Inquest, Leak, Opening, Scope};
 use crate::site::Site;
 use crate::traffic::Traffic;
 
 limit!(
-    static ROUTES = "explained-routes", 1000,
+    static INSTRUCTIONS = "explained-routes", 1000,
     "instructions that crash or leak", "those of any other are reported and not explained",
 );
 limit!(
@@ -25,9 +26,11 @@ limit!(
     "repeated crashes and leaks", "later repeats are reported and not explained",
 );
 
-/// Repeats are explained until there are this many explanations. An `unexplained` finding lists the
-/// rest.
-const EXPLANATIONS_SHOWN: usize = 100;
+/// Beyond the first route of each instruction, so many other routes are explained, and so many
+/// outliers. An `unexplained` finding lists the rest.
+const ROUTES_SHOWN: usize = 50;
+const OUTLIERS_SHOWN: usize = 50;
+const OUTLIERS_SHOWN_PER_ROUTE: usize = 4;
 /// How many instructions before each are examined.
 const REACH: u64 = 10_000_000;
 
@@ -42,14 +45,43 @@ struct Incident {
     site: Site,
     window: Range<u64>,
     evidence: Evidence,
-    route: usize,
+    profile: Profile,
+}
+
+/// What the choice of incidents goes by.
+struct Profile {
+    route: Route,
+    /// Fingerprints of what else may set it apart, such as its request.
     traits: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Route {
+    /// Its number in [`Incidents::instructions`].
+    instruction: usize,
+    /// Fingerprints of the path by which the flag's file was opened: its punctuation, and its words
+    /// that have no digit. So files whose names differ only by an ID count as one.
+    punctuation: u64,
+    words: u64,
+}
+
+impl Route {
+    fn new(instruction: usize, path: &[u8]) -> Self {
+        let is_punctuation = |byte: &u8| !byte.is_ascii_alphanumeric();
+        let is_id = |word: &[u8]| word.iter().any(u8::is_ascii_digit);
+        let words = path.split(is_punctuation).filter(|word| !is_id(word));
+        Self {
+            instruction,
+            punctuation: fingerprint(Vec::from_iter(path.iter().copied().filter(is_punctuation))),
+            words: fingerprint(Vec::from_iter(words)),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Incidents {
     /// A number for each kind, program and instruction.
-    routes: FxHashMap<(&'static str, String, String), usize>,
+    instructions: FxHashMap<(&'static str, String, String), usize>,
     all: Vec<Incident>,
     pub traffic: Traffic,
 }
@@ -70,44 +102,44 @@ impl Incidents {
         traits: Vec<u64>,
     ) {
         // An address with no name differs from one run of a program to the next.
-        let place = site
-            .code
-            .location
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        let key = (kind, site.program().into(), place);
-        let count = self.routes.len();
-        let route = match self.routes.get(&key) {
-            Some(&route) if REPEATS.allows(self.all.len() - count + 1) => route,
-            None if ROUTES.allows(count + 1) => *self.routes.entry(key).or_insert(count),
+        let name = site.code.symbol().unwrap_or_default();
+        let key = (kind, site.program().into(), name);
+        let count = self.instructions.len();
+        let instruction = match self.instructions.get(&key) {
+            Some(&known) if REPEATS.allows(self.all.len() - count + 1) => known,
+            None if INSTRUCTIONS.allows(count + 1) => {
+                *self.instructions.entry(key).or_insert(count)
+            }
             _ => return,
         };
         let window = born.max(site.at.saturating_sub(REACH))..site.at + 1;
         self.traffic.keep(window.clone());
+        let path = match &evidence {
+            Evidence::Leak(_, Some(opening)) | Evidence::Relay(Some(opening)) => &opening.name[..],
+            _ => &[],
+        };
+        let route = Route::new(instruction, path);
         self.all.push(Incident {
             site: site.clone(),
             window,
             evidence,
-            route,
-            traits,
+            profile: Profile { route, traits },
         });
     }
 
     /// Explains the incidents of the stretch that has just ended.
     pub fn explain(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let all = std::mem::take(&mut self.all);
-        self.routes.clear();
+        self.instructions.clear();
         let chosen = choose(&Vec::from_iter(
-            all.iter()
-                .map(|incident| (incident.route, &incident.traits[..])),
+            all.iter().map(|incident| &incident.profile),
         ));
         let mut unexplained = BTreeMap::<_, Vec<_>>::new();
         let mut failure = Ok(());
         for (index, incident) in all.iter().enumerate() {
             if !chosen.contains(&index) {
                 unexplained
-                    .entry(incident.route)
+                    .entry(incident.profile.route.instruction)
                     .or_default()
                     .push(incident);
             } else if let Err(error) = incident.explain(&self.traffic, past, findings) {
@@ -180,102 +212,110 @@ impl Incident {
     }
 }
 
-/// Which to explain, given the route and the traits of each.
-fn choose(incidents: &[(usize, &[u64])]) -> BTreeSet<usize> {
-    let mut routes = BTreeMap::<_, Vec<_>>::new();
-    for (index, &(route, _)) in incidents.iter().enumerate() {
-        routes.entry(route).or_default().push(index);
-    }
-    let mut chosen = BTreeSet::from_iter(routes.values().map(|members| members[0]));
-    // However many routes there are, some room is left for the repeats that stand out.
-    let room = EXPLANATIONS_SHOWN
-        .max(chosen.len() + EXPLANATIONS_SHOWN / 2)
-        .min(incidents.len());
+/// The indexes of the incidents to explain.
+fn choose(incidents: &[&Profile]) -> BTreeSet<usize> {
+    let all = 0..incidents.len();
+    let route = |index: usize| incidents[index].route;
+    let instructions = group_by(all.clone(), |index| route(index).instruction);
+    let mut chosen = BTreeSet::from_iter(instructions.values().map(|group| group[0]));
 
-    // Each trait divides a route into groups. One with few groups says the most, and a small group
-    // stands out.
-    let mut groups = Vec::new();
-    for members in routes.values() {
-        for place in 0..incidents[members[0]].1.len() {
-            let mut alike = BTreeMap::<_, Vec<_>>::new();
-            for &index in members {
-                alike
-                    .entry(incidents[index].1[place])
-                    .or_default()
-                    .push(index);
-            }
-            let count = alike.len();
-            // Where nearly all differ, to differ says nothing.
-            if count <= members.len() / 2 {
-                groups.extend(
-                    alike
-                        .into_values()
-                        .map(|group| (count * group.len(), group)),
-                );
-            }
-        }
-    }
-    groups.sort_by_key(|(commonness, group)| (*commonness, group[0]));
-    for (_, group) in groups {
-        if chosen.len() < room && !group.iter().any(|index| chosen.contains(index)) {
-            chosen.insert(group[0]);
-        }
-    }
+    // Decoys may each have a file of their own, so paths of a rare form come first.
+    let form = |index| (route(index).instruction, route(index).punctuation);
+    let forms = group_by(all.clone(), form);
+    let routes = group_by(all, route);
+    let mut firsts = Vec::from_iter(routes.values().map(|group| group[0]));
+    firsts.retain(|index| !chosen.contains(index));
+    firsts.sort_by_key(|&index| (forms[&form(index)].len(), index));
+    chosen.extend(firsts.into_iter().take(ROUTES_SHOWN));
 
-    // The routes take turns. Each gives its last, then its middle one, then those at its quarters,
-    // and so on.
-    let mut repeats = Vec::new();
-    for members in routes.values() {
-        let mut spread = Vec::from_iter(members.iter().rev().zip(0usize..));
-        spread.sort_by_key(|&(_, from_end)| from_end.reverse_bits());
-        repeats.extend(
-            spread
-                .into_iter()
-                .enumerate()
-                .map(|(turn, (&index, _))| (turn, index)),
-        );
-    }
-    repeats.sort_unstable();
-    for (_, index) in repeats {
-        if chosen.len() < room {
-            chosen.insert(index);
-        }
-    }
+    let mut outliers = Vec::from_iter(routes.values().flat_map(|it| outliers(it, incidents)));
+    outliers.retain(|(_, index)| !chosen.contains(index));
+    outliers.sort_unstable();
+    let rarest = outliers.into_iter().take(OUTLIERS_SHOWN);
+    chosen.extend(rarest.map(|(_, index)| index));
     chosen
+}
+
+/// The rarest of a route's incidents that differ in a trait which two thirds of them share. Each
+/// comes with the number that are like it.
+fn outliers(route: &[usize], incidents: &[&Profile]) -> Vec<(usize, usize)> {
+    let mut unusual = Vec::new();
+    for number in 0..incidents[route[0]].traits.len() {
+        let alike = group_by(route.iter().copied(), |index| {
+            incidents[index].traits[number]
+        });
+        let is_usual = |group: &Vec<usize>| 3 * group.len() >= 2 * route.len();
+        if alike.values().any(is_usual) {
+            unusual.extend(alike.into_values().filter(|group| !is_usual(group)));
+        }
+    }
+    unusual.sort_by_key(|group| (group.len(), group[0]));
+    let mut outliers = Vec::new();
+    // One explanation does for every group that its incident is in.
+    let mut explained = vec![route[0]];
+    for group in unusual {
+        let is_new = explained
+            .iter()
+            .all(|index| group.binary_search(index).is_err());
+        if is_new && outliers.len() < OUTLIERS_SHOWN_PER_ROUTE {
+            explained.push(group[0]);
+            outliers.push((group.len(), group[0]));
+        }
+    }
+    outliers
+}
+
+fn group_by<K: Ord>(
+    indexes: impl Iterator<Item = usize>,
+    key: impl Fn(usize) -> K,
+) -> BTreeMap<K, Vec<usize>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for index in indexes {
+        groups.entry(key(index)).or_default().push(index);
+    }
+    groups
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn what_stands_out_is_chosen_among_decoys_that_all_differ() {
-        let mut traits =
-            Vec::from_iter((0..10_000).map(|number| [number, number % 500, number % 3, 0]));
-        traits[4321][3] = 1;
-        traits[777][1] = 500;
-        let mut incidents = Vec::from_iter(traits.iter().map(|traits| (0, &traits[..])));
-        incidents[6001].0 = 1;
-        let chosen = choose(&incidents);
-        assert_eq!(chosen.len(), EXPLANATIONS_SHOWN);
-        assert!(
-            [0, 777, 4321, 6001]
-                .iter()
-                .all(|index| chosen.contains(index)),
-            "{chosen:?}"
-        );
+    /// A checker's leaks, from numbered files, to many peers, with a request of one form.
+    fn routine(count: u64) -> Vec<Profile> {
+        Vec::from_iter((0..count).map(|number| Profile {
+            route: Route::new(0, format!("/notes/{number}").as_bytes()),
+            traits: vec![number, number % 40, 0],
+        }))
+    }
+
+    fn chosen(incidents: &[Profile]) -> Vec<usize> {
+        Vec::from_iter(choose(&Vec::from_iter(incidents)))
     }
 
     #[test]
-    fn repeats_are_spread_over_the_trace() {
-        let chosen = Vec::from_iter(choose(&[(0, &[7][..]); 1000]));
-        assert_eq!(
-            (chosen.len(), chosen.last()),
-            (EXPLANATIONS_SHOWN, Some(&999))
-        );
-        assert!(
-            chosen.windows(2).all(|pair| pair[1] - pair[0] <= 16),
-            "{chosen:?}"
-        );
+    fn a_route_is_explained_once() {
+        assert_eq!(chosen(&routine(1000)), [0]);
+    }
+
+    #[test]
+    fn another_instruction_another_file_and_an_odd_request_are_each_explained() {
+        let mut incidents = routine(10_000);
+        incidents[777].route = Route::new(0, b"/notes/admin");
+        incidents[4321].traits[2] = 1;
+        incidents[4322].traits[2] = 1;
+        incidents[6001].route.instruction = 1;
+        assert_eq!(chosen(&incidents), [0, 777, 4321, 6001]);
+    }
+
+    #[test]
+    fn a_rare_form_of_path_is_chosen_among_decoys_that_all_differ() {
+        let mut incidents = routine(1000);
+        for (number, incident) in incidents.iter_mut().enumerate() {
+            incident.route = Route::new(0, format!("/notes/{}", "x".repeat(number)).as_bytes());
+        }
+        incidents[900].route = Route::new(0, b"/notes/../flag");
+        let chosen = chosen(&incidents);
+        assert_eq!(chosen.len(), 1 + ROUTES_SHOWN);
+        assert!(chosen.contains(&900));
     }
 }

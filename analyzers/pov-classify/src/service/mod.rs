@@ -31,7 +31,7 @@ use sockets::SocketLayer;
 use stream::Search;
 use values::Values;
 
-use crate::control::Crash;
+use crate::crashes::Crash;
 
 pub struct Services {
     search: Search,

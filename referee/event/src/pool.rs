@@ -34,8 +34,13 @@ pub struct Vetter<'a> {
 /// Why a replay has no report.
 #[derive(Debug, thiserror::Error)]
 pub enum Shortfall {
-    #[error("the replay has spent its budget of {what}, so the rest is unvetted")]
-    OverBudget { at: u64, what: String },
+    #[error("the replay has spent its budget of {what}, {}", loss(*has_ended))]
+    OverBudget {
+        at: u64,
+        what: String,
+        /// Whether the whole run had been replayed, and the passes were looking back on it.
+        has_ended: bool,
+    },
     #[error(transparent)]
     Unreadable(ReplayError),
     #[error("the replay was interrupted")]
@@ -43,6 +48,14 @@ pub enum Shortfall {
     /// The host failed, which says nothing about the trace.
     #[error("{0}")]
     Host(String),
+}
+
+fn loss(has_ended: bool) -> &'static str {
+    if has_ended {
+        "but only after the end of the trace, so just some explanations or final checks are missing"
+    } else {
+        "so the rest is unvetted"
+    }
 }
 
 impl Shortfall {
@@ -138,7 +151,13 @@ impl Vetter<'_> {
         match meter.spent() {
             _ if halt.is_called() => Err(Shortfall::Halted),
             Some((at, what)) => {
-                let shortfall = Shortfall::OverBudget { at, what };
+                let end = replayed.ok().map(|report| report.instructions);
+                let at = end.unwrap_or(at);
+                let shortfall = Shortfall::OverBudget {
+                    at,
+                    what,
+                    has_ended: end.is_some(),
+                };
                 sink(
                     REPLAY,
                     Finding::new("over-budget", Severity::Alert, at, shortfall.to_string()),

@@ -150,6 +150,21 @@ fn a_shutdown_is_a_warning_that_says_who_asked() {
     }
 }
 
+#[test]
+fn a_process_that_loses_its_disk_in_a_shutdown_has_not_crashed() {
+    let script = "insmod /violations.ko; mkfifo /ready
+        (echo doom >/sys/module/violations/parameters/commit; echo >/ready; exec sleep 100) &
+        read line </ready; exec poweroff -f";
+    for kernel in KERNELS.iter() {
+        let user = record(kernel, script, STOPPED);
+        let processes = user.run(&["analyze", "run.trace", "-a", "processes"]);
+        assert!(processes.text().contains("killed by SIGBUS"));
+        let vetted = user.run(&["analyze", "run.trace", "--json"]).expect(0);
+        let found = vetted.json_lines();
+        assert!(found.iter().map(|it| &it["kind"]).eq(&["power-off"]));
+    }
+}
+
 /// It needs the groups at /mnt.
 const OVERFILL_GROUP: &str = "echo +memory >/mnt/cgroup.subtree_control; mkdir /mnt/small
     echo 8M >/mnt/small/memory.max

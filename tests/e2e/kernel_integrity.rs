@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::rotation::assert_rotation_changes_nothing;
 use crate::support::cli::User;
 use crate::support::kernels::{KERNELS, Unpacked};
-use crate::support::{decree, guests};
+use crate::support::{decree, guests, images};
 
 /// Retpolines, return thunks and page table isolation, whatever this host's CPU needs.
 const MITIGATED: &str = "mitigations=auto spectre_v2=retpoline retbleed=force,unret pti=on";
@@ -55,8 +55,8 @@ pub fn violations(kernel: &Unpacked) -> String {
     let symbols = notes.symbols.unwrap();
     let types = notes.types.unwrap();
     let address = |name| symbols.address(name).unwrap();
-    let used = "commit_creds do_kexec_load idt_table init_cred linux_banner lookup_address page_offset_base \
-                prepare_creds sys_call_table text_poke";
+    let used = "commit_creds do_kexec_load idt_table init_cred linux_banner lookup_address msleep \
+                page_offset_base platform_bus prepare_creds send_sig sys_call_table text_poke";
     let distances = used.split(' ').map(|name| {
         (
             format!("AT_{name}"),
@@ -70,6 +70,9 @@ pub fn violations(kernel: &Unpacked) -> String {
         "cred euid",
         "cred suid",
         "module name",
+        "task_struct exit_state",
+        "device driver",
+        "device_driver shutdown",
     ];
     let offsets = fields
         .map(|field| field.split_once(' ').unwrap())
@@ -323,6 +326,20 @@ fn the_exec_that_gives_a_watched_name_is_no_violation() {
             ]
         );
     }
+}
+
+#[test]
+fn the_policy_in_the_docs_lets_nginx_start_and_serve() {
+    let page = include_str!("../../docs/kernel-integrity.md");
+    let (_, rest) = page.split_once("```toml\n").unwrap();
+    let (policy, _) = rest.split_once("```").unwrap();
+    let user = User::new();
+    let script = "nginx && wget -qO- 127.0.0.1";
+    user.record(&["--rootfs", images::services()], &["sh", "-c", script])
+        .expect(0);
+    assert!(!reached(&user, "'nginx'", 1).is_empty());
+    user.write("policy.toml", policy);
+    assert!(vet(&user, &["--policy", "policy.toml"], 0).is_empty());
 }
 
 const RENAMES: &str = "echo -n nginx >/proc/self/comm; echo -n other >/proc/self/comm";

@@ -1,5 +1,9 @@
-//! Signs that a program has lost control: returns that match no call, code on the stack, and
-//! faults.
+//! Signs that a program has lost control: returns that match no call, and code on the stack.
+//!
+//! Language runtimes make such returns all the time, to start a coroutine or to move between
+//! interpreted and compiled code. So in a Linux program one is a warning only with evidence of
+//! harm: it goes where there is no code, or a return address was overwritten with another address
+//! in a program or a library.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +11,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
-    Abi, Executed, Fault, Finding, Guest, Severity, Signal, StrayReturn, SystemCall, VirtAddr,
-    limit,
+    Abi, Executed, Fault, Finding, Guest, Severity, StrayReturn, SystemCall, VirtAddr, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,6 +25,7 @@ limit!(
 /// Of each instruction's warnings. The rest are counted.
 const WARNINGS_SHOWN: u64 = 32;
 const RETURNS_CACHED: usize = 1 << 16;
+const INTERRUPTIONS_CACHED: usize = 1 << 16;
 /// How many words of a stack are sampled for return addresses, and how many of those tell callers
 /// apart.
 const STACK_SAMPLE: u64 = 64;
@@ -37,13 +41,15 @@ const RESTORERS: [&[u8]; 4] = [
     b"\xb8\xad\0\0\0\xcd\x80",
 ];
 
-/// The contest counted the first three.
-const FAULTS: [&str; 7] = [
-    "SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGTRAP", "SIGABRT", "SIGSYS",
-];
-
-/// A kind of warning, a program, and the name or else the first bytes of an instruction.
-type Place = (&'static str, String, String);
+/// Findings with the same key are counted together.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct TallyKey {
+    kind: &'static str,
+    severity: Severity,
+    program: String,
+    /// Its name, or else its bytes.
+    instruction: String,
+}
 
 struct Tally {
     first: Site,
@@ -54,9 +60,12 @@ struct Tally {
 /// What has been reported.
 #[derive(Default)]
 pub struct Control {
-    tallies: BTreeMap<Place, Tally>,
-    /// By program, instruction and target.
-    returns: FxHashMap<(String, VirtAddr, VirtAddr), Place>,
+    tallies: BTreeMap<TallyKey, Tally>,
+    /// By program, instruction, target and the address that was expected.
+    returns: FxHashMap<(String, VirtAddr, VirtAddr, Option<VirtAddr>), TallyKey>,
+    /// Where signals have lately interrupted each process. Go preempts a goroutine by having its
+    /// handler make up a call from there.
+    interruptions: FxHashSet<(u32, VirtAddr)>,
     /// The processes that have run code on their stacks.
     stacks: FxHashSet<u32>,
 }
@@ -77,14 +86,17 @@ impl Control {
             expected.is_none()
                 && (follows_call(target, step.bitness, guest) || ends_handler(target, guest))
         };
-        if is_innocent() {
+        if is_innocent() || !exact && ends_goroutine(target, guest) {
             return None;
         }
-        let key = (
-            guest.task().map(|task| task.comm).unwrap_or_default(),
-            step.pc(),
-            target,
-        );
+        let (pid, program) = guest
+            .task()
+            .map(|task| (task.pid, task.comm))
+            .unwrap_or_default();
+        if self.interruptions.contains(&(pid, target)) {
+            return None;
+        }
+        let key = (program, step.pc(), target, stray.expected);
         if let Some(tally) = self
             .returns
             .get(&key)
@@ -94,7 +106,14 @@ impl Control {
             return None;
         }
         let site = Site::new(guest.at - 1, step.pc(), guest);
-        let place = place("stray-return", &site, guest);
+        let expected = expected.or_else(|| overwritten(stray, step.bitness, guest));
+        let is_harmful = exact || expected.is_some() || !is_code(target, guest);
+        let severity = if is_harmful {
+            Severity::Warning
+        } else {
+            Severity::Info
+        };
+        let place = place("stray-return", severity, &site, guest);
         if self.returns.len() == RETURNS_CACHED {
             self.returns.clear();
         }
@@ -111,12 +130,20 @@ impl Control {
             site.code,
             Code::at(target, guest)
         );
-        let finding = site.finding("stray-return", Severity::Warning, message);
+        let finding = site.finding("stray-return", severity, message);
         Some(
             finding
                 .with("target", target.0)
                 .with("expected", expected.map(|address| address.0)),
         )
+    }
+
+    /// A signal has interrupted a process at this address.
+    pub fn interrupted(&mut self, pid: u32, pc: VirtAddr) {
+        if self.interruptions.len() == INTERRUPTIONS_CACHED {
+            self.interruptions.clear();
+        }
+        self.interruptions.insert((pid, pc));
     }
 
     /// Once for each process.
@@ -126,8 +153,11 @@ impl Control {
         }
         let site = Site::new(guest.at, address, guest);
         let message = format!("it runs code on its stack, at {:#x}", address.0);
-        self.is_shown(place("outside-code", &site, guest), &site)
-            .then(|| site.finding("outside-code", Severity::Warning, message))
+        self.is_shown(
+            place("outside-code", Severity::Warning, &site, guest),
+            &site,
+        )
+        .then(|| site.finding("outside-code", Severity::Warning, message))
     }
 
     /// A process has ended, or has become another program.
@@ -140,10 +170,10 @@ impl Control {
         self.tallies
             .iter_mut()
             .filter(|(_, tally)| tally.repeats > 0)
-            .map(|(&(kind, ..), tally)| {
+            .map(|(&TallyKey { kind, .. }, tally)| {
                 let count = std::mem::take(&mut tally.repeats);
                 let message = format!(
-                    "{count} more warnings of kind {kind} at {} are not listed",
+                    "{count} more findings of kind {kind} at {} are not listed",
                     tally.first.code
                 );
                 tally
@@ -154,7 +184,7 @@ impl Control {
             })
     }
 
-    fn is_shown(&mut self, place: Place, site: &Site) -> bool {
+    fn is_shown(&mut self, place: TallyKey, site: &Site) -> bool {
         if !self.tallies.contains_key(&place) && !PLACES.allows(self.tallies.len() + 1) {
             return false;
         }
@@ -173,13 +203,18 @@ impl Control {
     }
 }
 
-fn place(kind: &'static str, site: &Site, guest: &Guest) -> Place {
+fn place(kind: &'static str, severity: Severity, site: &Site, guest: &Guest) -> TallyKey {
     // An address with no name differs from one run of a program to the next.
     let name = site.code.location.as_ref().map_or_else(
         || first_instruction(site.code.address, guest),
         ToString::to_string,
     );
-    (kind, site.program().into(), name)
+    TallyKey {
+        kind,
+        severity,
+        program: site.program().into(),
+        instruction: name,
+    }
 }
 
 fn first_instruction(address: VirtAddr, guest: &Guest) -> String {
@@ -194,9 +229,11 @@ fn first_instruction(address: VirtAddr, guest: &Guest) -> String {
 /// the ways to one call.
 pub fn callers(guest: &Guest) -> Vec<usize> {
     let stack = || Some(guest.memory()?.current().ok()?.user_registers().ok()?.gpr[RSP]);
-    let Some(stack) = stack() else {
-        return Vec::new();
-    };
+    stack().map_or_else(Vec::new, |stack| callers_from(stack, guest))
+}
+
+/// The same, from this stack pointer.
+pub fn callers_from(stack: u64, guest: &Guest) -> Vec<usize> {
     let width = if stack >> 32 == 0 { 4 } else { 8 };
     let words = (0..STACK_SAMPLE)
         .map(|index| VirtAddr(guest.user_word(VirtAddr(stack) + index * width, width as usize)));
@@ -244,6 +281,35 @@ pub fn is_on_stack(address: VirtAddr, guest: &Guest) -> bool {
         && mapping().is_some_and(|mapping| mapping.contains(&stack))
 }
 
+/// The return address that was replaced, if both it and the return's target are in a program or a
+/// library. Code that is compiled at run time replaces them freely, and the ledger may have an
+/// entry that another process left.
+fn overwritten(stray: StrayReturn, bitness: u32, guest: &Guest) -> Option<VirtAddr> {
+    let is_in_file = |address| guest.symbolize(address).is_some();
+    stray.expected.filter(|&expected| {
+        is_in_file(VirtAddr(guest.cpu.rip))
+            && is_in_file(expected)
+            && follows_call(expected, bitness, guest)
+    })
+}
+
+/// Every goroutine returns into the middle of Go's `goexit`, which is `nop; call; nop`.
+fn ends_goroutine(target: VirtAddr, guest: &Guest) -> bool {
+    let mut code = [0; 7];
+    guest.read_user(VirtAddr(target.0.wrapping_sub(1)), &mut code);
+    matches!(code, [0x90, 0xe8, _, _, _, _, 0x90])
+}
+
+/// Whether the running process may run what is at this address, and it is not its stack.
+fn is_code(address: VirtAddr, guest: &Guest) -> bool {
+    let is_executable = || {
+        let memory = guest.memory()?;
+        let mm = memory.current().ok()?.mm().ok()??;
+        Some(mm.mapping_at(address).ok()??.permissions().ok()?.execute)
+    };
+    is_executable() == Some(true) && !is_on_stack(address, guest)
+}
+
 fn follows_call(target: VirtAddr, bitness: u32, guest: &Guest) -> bool {
     (2..=LONGEST_CALL).any(|length| {
         let code = &mut [0; LONGEST_CALL][..length];
@@ -263,43 +329,4 @@ fn ends_handler(target: VirtAddr, guest: &Guest) -> bool {
     let mut code = [0; 16];
     guest.read_user(target, &mut code);
     RESTORERS.iter().any(|restorer| code.starts_with(restorer))
-}
-
-/// A signal by which a program's own fault ends it.
-#[derive(Clone, Debug)]
-pub struct Crash {
-    /// The position is that of the signal, shortly after the fault.
-    pub site: Site,
-    pub signal: Signal,
-    /// In encoding order.
-    pub registers: [u64; 16],
-    /// As [`callers`] gives them, if they are wanted.
-    pub callers: Vec<usize>,
-}
-
-impl Crash {
-    /// The running task takes the signal that this `siginfo_t` describes.
-    pub fn new(
-        &[number, ..]: &[u8; 48],
-        current: TaskStruct,
-        guest: &Guest,
-    ) -> Result<Option<Self>, Fault> {
-        let signal = Signal(number.into());
-        if !FAULTS.contains(&&*signal.to_string()) {
-            return Ok(None);
-        }
-        let saved = current.user_registers()?;
-        let site = Site::new(guest.at, VirtAddr(saved.rip), guest);
-        Ok(Some(Self {
-            site,
-            signal,
-            registers: saved.gpr,
-            callers: Vec::new(),
-        }))
-    }
-
-    /// Whether it is of a kind that the contest counted.
-    pub fn is_proof(&self) -> bool {
-        FAULTS[..3].contains(&&*self.signal.to_string())
-    }
 }

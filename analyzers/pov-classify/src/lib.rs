@@ -21,13 +21,13 @@ use std::sync::Arc;
 pub use census::{Census, References};
 use clap::Args;
 use contest::Session;
-use control::{Control, Crash};
-use crashes::Crashes;
+use control::Control;
+use crashes::{Crashes, Delivery};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings,
-    SeekError, Subscriptions, Task, VirtAddr, WaitStatus, Watches, Watchlist,
+    SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
 };
 use service::{Secret, Services};
 use traffic::Traffic;
@@ -71,7 +71,11 @@ impl Pass for Classifier {
         let of_services = self.services.iter().flat_map(Services::addresses);
         let mut wanted = Subscriptions {
             lives: true,
-            addresses: of_services.chain(self.confine).collect(),
+            addresses: of_services
+                .chain(self.confine)
+                .chain(self.crashes.shutdown)
+                .collect(),
+            system_calls: self.crashes.needs_system_calls(),
             returns_to_user: !self.arriving.is_empty(),
             ..Subscriptions::default()
         };
@@ -103,7 +107,11 @@ impl Pass for Classifier {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        let needed_calls = self.crashes.needs_system_calls();
         let outcome = self.note(event, guest, findings);
+        if self.crashes.needs_system_calls() != needed_calls {
+            findings.resubscribe();
+        }
         self.report_fault(outcome, guest, findings);
     }
 
@@ -131,6 +139,7 @@ impl Classifier {
     fn new(linux: Option<&Linux>, secret: Secret) -> Self {
         Self {
             confine: linux.and_then(|linux| linux.symbol(CONFINE)),
+            crashes: Crashes::new(linux, secret.is_marked()),
             services: linux
                 .filter(|_| secret.is_marked())
                 .map(|linux| Services::new(secret, linux)),
@@ -184,6 +193,9 @@ impl Classifier {
             return Ok(());
         };
         match *event {
+            Event::Address(address) if Some(address) == self.crashes.shutdown => {
+                self.crashes.is_shutting_down = true;
+            }
             Event::Address(address) if Some(address) != self.confine => {
                 // A DECREE program's calls are made by its loader, and are not shown.
                 if let Some(services) = self.services.as_mut().filter(|_| !memory.in_decree()) {
@@ -206,6 +218,7 @@ impl Classifier {
             Event::SystemCallEntry(call) => _ = self.session.enter(call, guest),
             Event::SystemCall(call) => {
                 self.session.leave(call, guest, &mut self.traffic);
+                self.crashes.system_call(call, guest)?;
                 if self.services.is_some()
                     && control::may_open_stack(call)
                     && call.result == Some(0)
@@ -269,7 +282,7 @@ impl Classifier {
             (Life::Signal(info), Some(Role::Challenge(_))) => {
                 self.session
                     .crashes
-                    .extend(Crash::new(info, current, guest)?);
+                    .extend(Delivery::new(info, current, guest)?.crash(guest));
                 self.traffic
                     .keep(guest.at.saturating_sub(contest::REACH)..guest.at);
             }
@@ -278,18 +291,31 @@ impl Classifier {
                 self.rewatch(findings);
             }
             (Life::Signal(info), None) => {
-                if let Some(mut crash) = Crash::new(info, current, guest)? {
-                    crash.callers = if self.services.is_some() {
-                        control::callers(guest)
-                    } else {
-                        Vec::new()
-                    };
-                    self.crashes.signal(&task, info, crash);
+                let delivery = Delivery::new(info, current, guest)?;
+                if self.services.is_some() {
+                    self.control.interrupted(task.pid, delivery.interrupted.pc);
                 }
+                self.crashes.signal(&task, delivery, guest);
             }
-            (&Life::Exit { status, last }, None) => self.exit(&task, status, last, findings),
+            (&Life::Exit { status, last }, None) => {
+                let crash = self.crashes.exit(current, status, last, guest);
+                if let Ok(Some((crash, finding))) = &crash {
+                    findings.report(finding.clone());
+                    let is_certain = finding.severity == Severity::Alert;
+                    if let Some(services) = self.services.as_mut().filter(|_| is_certain) {
+                        services.crash(task.pid, crash.clone());
+                    }
+                }
+                if last {
+                    self.control.forget(task.pid);
+                }
+                if let Some(services) = &mut self.services {
+                    services.exit(&task, last, findings);
+                }
+                crash?;
+            }
             (Life::Exec, None) => {
-                self.crashes.end(&task, None);
+                self.crashes.exec(task.pid);
                 self.control.forget(task.pid);
                 self.services
                     .iter_mut()
@@ -304,20 +330,5 @@ impl Classifier {
             _ => {}
         }
         Ok(())
-    }
-
-    fn exit(&mut self, task: &Task, status: WaitStatus, is_last: bool, findings: &mut Findings) {
-        if is_last {
-            self.control.forget(task.pid);
-            if let Some(crash) = self.crashes.end(task, Some(status)) {
-                findings.report(crashes::alert(&crash));
-                if let Some(services) = &mut self.services {
-                    services.crash(task.pid, crash);
-                }
-            }
-        }
-        if let Some(services) = &mut self.services {
-            services.exit(task, is_last, findings);
-        }
     }
 }

@@ -3,6 +3,18 @@
 use std::fmt;
 
 use reprise_pass::{Finding, Guest, Location, Severity, SystemCall, Task, VirtAddr};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// The fields of a finding about an instruction: its symbol, and those of `T`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Located{T}")]
+pub struct Located<T> {
+    /// The instruction's name, such as `libc.so.6!write+0xe`, unless it belongs to no file.
+    symbol: Option<String>,
+    #[serde(flatten)]
+    details: T,
+}
 
 /// An address of code. It shows by its name, if it has one.
 #[derive(Clone, Debug)]
@@ -17,6 +29,10 @@ impl Code {
             address,
             location: guest.symbolize(address),
         }
+    }
+
+    pub fn symbol(&self) -> Option<String> {
+        self.location.as_ref().map(Location::to_string)
     }
 }
 
@@ -66,9 +82,9 @@ impl Site {
     pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
         Finding::new(kind, severity, self.at, message)
             .by(self.task.as_ref(), self.code.address)
-            .with(
-                "symbol",
-                self.code.location.as_ref().map(Location::to_string),
-            )
+            .with_details(Located {
+                symbol: self.code.symbol(),
+                details: (),
+            })
     }
 }

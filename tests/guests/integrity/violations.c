@@ -178,6 +178,21 @@ static void triple(void) {
     __asm__ volatile("lidt %0; did_triple: ud2" : : "m"(empty));
 }
 
+// As the devices are shut down, the task that asked for this dies of SIGBUS, as it would for want of its disk.
+static void *victim;
+
+static void shut_down(void) {
+    ((int (*)(int, void *, int))KERNEL(send_sig))(7, victim, 1);
+    while (!*FIELD(volatile int, victim, exit_state)) ((void (*)(unsigned))KERNEL(msleep))(1);
+}
+
+static void doom(void) {
+    static void (*driver[64])(void);
+    victim = current();
+    driver[OFFSET_shutdown / sizeof *driver] = shut_down;
+    *FIELD(void *, KERNEL(platform_bus), driver) = driver;
+}
+
 #define DEED(name) {#name, name}
 static const struct {
     const char *name;
@@ -186,7 +201,7 @@ static const struct {
     DEED(text),  DEED(module_text), DEED(rodata), DEED(module_rodata), DEED(table), DEED(idt),     DEED(wp),     DEED(smep),
     DEED(smap),  DEED(poke),        DEED(lstar),  DEED(lidt),          DEED(pivot), DEED(smash),   DEED(thunk),  DEED(data),
     DEED(pgd),   DEED(cr3),         DEED(uid),    DEED(pointer),       DEED(commit), DEED(hide),   DEED(cycle),  DEED(flood),
-    DEED(null),  DEED(wild),        DEED(bug),    DEED(stuck),         DEED(reset), DEED(triple),
+    DEED(null),  DEED(wild),        DEED(bug),    DEED(stuck),         DEED(reset), DEED(triple),  DEED(doom),
 };
 
 static int request(const char *word, const void *) {

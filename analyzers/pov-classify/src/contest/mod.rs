@@ -17,7 +17,7 @@ use reprise_pass::{
     Watchlist,
 };
 
-use crate::control::Crash;
+use crate::crashes::Crash;
 use crate::site::Site;
 use crate::traffic::{Peer, Traffic, Transfer, filled_before_fault, read_user};
 

@@ -5,7 +5,7 @@ use reprise_pass::{Finding, Severity};
 
 use super::Session;
 use super::flag_page::PROOF;
-use crate::control::Crash;
+use crate::crashes::Crash;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {

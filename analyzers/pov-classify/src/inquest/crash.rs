@@ -10,7 +10,7 @@ use super::cause::{Cause, Flaw};
 use super::extent::Extent;
 use super::journal::Entry;
 use super::track::{THOROUGH, Track, places_of};
-use crate::control::Crash;
+use crate::crashes::Crash;
 
 impl Inquest<'_, '_, '_> {
     /// `register` is the one that a Type 1 PoV has named.

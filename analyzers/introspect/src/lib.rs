@@ -15,6 +15,7 @@ pub mod network;
 mod page_tables;
 mod program;
 mod signals;
+pub mod stack;
 pub mod structures;
 pub mod syscalls;
 mod user;

@@ -36,7 +36,7 @@ pub use reprise_base::inventory;
 pub use reprise_base::{Exceeded, Limit, limit};
 pub use reprise_introspect::{
     Abi, Event, Fault, Guest, Life, Linux, Location, Memory, Program, Signal, Subscriptions,
-    SystemCall, Task, WaitStatus, network, structures, syscalls,
+    SystemCall, Task, WaitStatus, network, stack, structures, syscalls,
 };
 pub use reprise_pc::clock::READ_PORT as CLOCK_PORT;
 pub use reprise_pc::cpu::paging::Walk;

@@ -12,7 +12,6 @@ mod failures;
 mod policy;
 mod report;
 mod scene;
-mod stack;
 mod violation;
 mod watched;
 
@@ -25,11 +24,11 @@ use culprit::Culprit;
 use failures::Failures;
 use policy::Policy;
 use report::Reporter;
+use reprise_pass::stack::KernelStacks;
 use reprise_pass::{
     Event, Fault, Findings, Guest, Pass, PassInfo, Past, Rings, SeekError, Subscriptions, VirtAddr,
 };
 use scene::Scene;
-use stack::Calls;
 use watched::Watched;
 
 pub const PASS: PassInfo = PassInfo {
@@ -45,7 +44,7 @@ pub const PASS: PassInfo = PassInfo {
             is_understood: false,
             checks: Vec::new(),
             failures: Failures::default(),
-            calls: Calls::default(),
+            stacks: KernelStacks::default(),
             watched: Watched::default(),
             reporter,
         })
@@ -65,7 +64,7 @@ struct Integrity {
     /// Each with its subject.
     checks: Vec<(&'static str, Box<dyn Check>)>,
     failures: Failures,
-    calls: Calls,
+    stacks: KernelStacks,
     watched: Watched,
     reporter: Reporter,
 }
@@ -76,7 +75,7 @@ impl Integrity {
             Some(memory) => Scene::new(
                 guest,
                 &memory,
-                &mut self.calls,
+                &mut self.stacks,
                 &self.policy,
                 &mut self.watched,
             )
@@ -107,7 +106,7 @@ impl Pass for Integrity {
     /// After a gap, nothing that was learned of the kernel's memory holds.
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         self.checks.clear();
-        self.calls = Calls::default();
+        self.stacks = KernelStacks::default();
         findings.resubscribe();
         let Some(memory) = guest.memory() else {
             return self.reporter.fault(
@@ -121,7 +120,7 @@ impl Pass for Integrity {
         let mut scene = Scene::new(
             guest,
             &memory,
-            &mut self.calls,
+            &mut self.stacks,
             &self.policy,
             &mut self.watched,
         );
@@ -140,7 +139,7 @@ impl Pass for Integrity {
         let mut scene = Scene::new(
             guest,
             &memory,
-            &mut self.calls,
+            &mut self.stacks,
             &self.policy,
             &mut self.watched,
         )

@@ -4,11 +4,11 @@ use std::iter;
 use std::ops::Range;
 
 use reprise_pass::bits::gpr::RSP;
+use reprise_pass::stack::KernelStacks;
 use reprise_pass::{Event, Fault, Guest, Memory, VirtAddr};
 
 use crate::culprit::Culprit;
 use crate::policy::Policy;
-use crate::stack::Calls;
 use crate::violation::Violation;
 use crate::watched::Watched;
 
@@ -19,7 +19,7 @@ const LONGEST_PATH: usize = 10;
 pub struct Scene<'a> {
     pub guest: &'a Guest<'a>,
     pub memory: &'a Memory<'a>,
-    pub calls: &'a mut Calls,
+    pub stacks: &'a mut KernelStacks,
     pub policy: &'a Policy,
     pub watched: &'a mut Watched,
     at: u64,
@@ -38,7 +38,7 @@ impl<'a> Scene<'a> {
     pub fn new(
         guest: &'a Guest,
         memory: &'a Memory,
-        calls: &'a mut Calls,
+        stacks: &'a mut KernelStacks,
         policy: &'a Policy,
         watched: &'a mut Watched,
     ) -> Self {
@@ -47,7 +47,7 @@ impl<'a> Scene<'a> {
         Self {
             guest,
             memory,
-            calls,
+            stacks,
             policy,
             watched,
             at,
@@ -95,7 +95,10 @@ impl<'a> Scene<'a> {
     }
 
     fn frames_from(&self, pc: VirtAddr, stack_pointer: VirtAddr) -> impl Iterator<Item = VirtAddr> {
-        iter::once(pc).chain(self.calls.stack(self.memory, self.guest, stack_pointer))
+        iter::once(pc).chain(
+            self.stacks
+                .return_addresses(self.memory, self.guest, stack_pointer),
+        )
     }
 
     /// Whether one of these functions is at work, through nothing but the kernel's own text.

@@ -45,11 +45,11 @@ impl Returns {
             } else {
                 task.saved_stack_pointer()?
             };
-            scene.calls.inherit(memory, guest, from, Some(stack.end));
+            scene.stacks.inherit(memory, guest, from, Some(stack.end));
         }
         let top = VirtAddr(guest.cpu.gpr[RSP]);
         if guest.cpu.cpl() == 0 && !current.stack()?.contains(&top) {
-            scene.calls.inherit(memory, guest, top, None);
+            scene.stacks.inherit(memory, guest, top, None);
         }
         let existing =
             |names: [&str; 2]| names.iter().filter_map(|name| linux.symbol(name)).collect();
@@ -70,16 +70,16 @@ impl Returns {
         scene: &mut Scene,
     ) -> bool {
         // The ledger lacks a call that was under way when the replay began.
-        let expected = expected.or_else(|| scene.calls.vouched(slot));
+        let expected = expected.or_else(|| scene.stacks.expected(slot));
         if self.saved_registers(target, scene)
             || expected.is_some_and(|expected| is_retpoline(expected, target, scene))
-            || scene.calls.redeem(slot, target)
+            || scene.stacks.take_expected(slot, target)
         {
             return true;
         }
         let traced = expected.filter(|_| self.tracers.contains(&target));
         traced
-            .inspect(|&expected| scene.calls.vouch(slot, expected))
+            .inspect(|&expected| scene.stacks.expect(slot, expected))
             .is_some()
     }
 
@@ -88,7 +88,7 @@ impl Returns {
         let called_from = |slot: PhysAddr| {
             [
                 scene.guest.ram.ledger.get(slot, 8),
-                scene.calls.vouched(slot),
+                scene.stacks.expected(slot),
             ]
             .contains(&Some(target))
         };
@@ -103,7 +103,9 @@ impl Returns {
             scene.memory.get(VirtAddr(scene.guest.cpu.gpr[RSP]))?;
         if code_segment & 3 == 0 {
             let slot = scene.memory.physical(VirtAddr(stack.wrapping_sub(8)))?;
-            scene.calls.vouch(slot, VirtAddr(after) + (CALL_LENGTH - 1));
+            scene
+                .stacks
+                .expect(slot, VirtAddr(after) + (CALL_LENGTH - 1));
         }
         Ok(())
     }
@@ -139,7 +141,7 @@ impl Check for Returns {
             Event::StrayReturn(_, stray) => {
                 let target = VirtAddr(scene.guest.cpu.rip);
                 if !self.is_sound(stray, target, scene) {
-                    let expected = stray.expected.or(scene.calls.vouched(stray.slot));
+                    let expected = stray.expected.or(scene.stacks.expected(stray.slot));
                     let deed = match expected {
                         Some(expected) => {
                             format!(
@@ -159,7 +161,7 @@ impl Check for Returns {
             // A new task's stack is made to look as if it had been switched away from.
             Event::Life(Ok(&Life::Fork { child })) => {
                 let frame = TaskStruct::at(scene.memory, child).saved_stack_pointer()?;
-                scene.calls.vouch(
+                scene.stacks.expect(
                     scene.memory.physical(frame + SWITCH_FRAME)?,
                     self.first_return,
                 );

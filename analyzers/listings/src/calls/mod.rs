@@ -21,7 +21,7 @@ use reprise_pass::{
 };
 use rustc_hash::FxHashMap;
 use sites::Site;
-use thread::{Log, Thread};
+use thread::{Output, Thread};
 
 pub const PASS: PassInfo = PassInfo {
     name: "calls",
@@ -152,14 +152,14 @@ impl Pass for Calls {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let mut log = Log {
+        let mut output = Output {
             guest,
             findings,
             chrome: self.chrome.as_mut(),
         };
         std::mem::take(&mut self.threads)
             .values_mut()
-            .for_each(|thread| thread.abandon(&mut log));
+            .for_each(|thread| thread.abandon(&mut output));
         self.processes.clear();
         self.selection.finish(guest);
         self.causes.finish(guest.at, findings);
@@ -241,7 +241,7 @@ impl Calls {
             }
             Event::Life(Ok(life @ (Life::Exec | Life::Exit { .. }))) => {
                 let task = current.describe()?;
-                let log = &mut Log {
+                let output = &mut Output {
                     guest,
                     findings,
                     chrome: self.chrome.as_mut(),
@@ -249,7 +249,7 @@ impl Calls {
                 self.threads
                     .remove(&task.tid)
                     .iter_mut()
-                    .for_each(|thread| thread.abandon(log));
+                    .for_each(|thread| thread.abandon(output));
                 if !matches!(life, Life::Exit { last: false, .. })
                     && self.processes.remove(&task.pid).is_some()
                 {
@@ -269,14 +269,14 @@ impl Calls {
             return;
         };
         let thread = self.threads.entry(task.tid).or_default();
-        let log = &mut Log {
+        let output = &mut Output {
             guest,
             findings,
             chrome: self.chrome.as_mut(),
         };
-        thread.come_to(address, log);
+        thread.reach(address, output);
         if let Some(site) = process.sites.get(&address) {
-            let caller = thread.enter(site, task, log);
+            let caller = thread.enter(site, task, output);
             if !process.returns.contains(&caller) && RETURNS.allows(process.returns.len() + 1) {
                 process.returns.insert(caller);
                 findings.resubscribe();

@@ -1,8 +1,13 @@
 //! The calls that one thread has made and that have not returned.
 
+use std::rc::Rc;
+
 use reprise_pass::bits::gpr::{RAX, RSP};
+use reprise_pass::stack::{CallStack, OpenCall};
 use reprise_pass::syscalls::{Commas, Value};
-use reprise_pass::{Finding, Findings, Guest, Severity, Task, VirtAddr, limit};
+use reprise_pass::{Finding, Findings, Guest, Severity, Task, VirtAddr, finding_kinds, limit};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::calls::chrome::Chrome;
 use crate::calls::prototypes;
@@ -15,44 +20,69 @@ limit!(
     "`calls` lists the outer half as never returning",
 );
 const INDENT_SHOWN: usize = 16;
-/// In 64-bit code.
+/// How many arguments 64-bit code passes in registers.
 const IN_REGISTERS: usize = 6;
 
+finding_kinds!("calls": "entered" => Entered, "call" => Call);
+
+#[derive(Serialize, JsonSchema)]
+struct Entered<'a> {
+    /// The function's name.
+    name: &'a str,
+    /// How many of the thread's listed calls are open around this one.
+    depth: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FunctionCall")]
+struct Call<'a> {
+    #[serde(flatten)]
+    entered: Entered<'a>,
+    /// The first six arguments, as raw words.
+    args: [u64; IN_REGISTERS],
+    /// The arguments, as the function's prototype has them.
+    decoded: Vec<serde_json::Value>,
+    /// The raw result, unless it never returns.
+    result: Option<u64>,
+    /// The result as the prototype has it, unless there is none.
+    returned: Option<serde_json::Value>,
+    /// The position at which it returned.
+    returned_at: Option<u64>,
+}
+
+/// What is noted of a call as it begins.
 #[derive(Clone)]
-struct Frame {
-    site: Site,
+struct Invocation {
+    name: Rc<str>,
     task: Task,
     at: u64,
-    /// Where the return address is, and what it is.
-    slot: u64,
-    caller: VirtAddr,
     words: [u64; IN_REGISTERS],
     arguments: Vec<Value>,
-    /// It has been told of, because another call began inside it.
+    /// It has had an `entered` finding, because another call began inside it.
     is_announced: bool,
 }
 
 #[derive(Clone, Default)]
-pub struct Thread(Vec<Frame>);
+pub struct Thread(CallStack<Invocation>);
 
-/// Where calls go once they are over.
-pub struct Log<'a, 'f> {
+/// Where calls are reported.
+pub struct Output<'a, 'f> {
     pub guest: &'a Guest<'a>,
     pub findings: &'a mut Findings<'f>,
     pub chrome: Option<&'a mut Chrome>,
 }
 
-impl Frame {
+impl Invocation {
     fn text(&self) -> String {
-        format!("{}({})", self.site.name, Commas(&self.arguments))
+        format!("{}({})", self.name, Commas(&self.arguments))
     }
+}
 
-    fn finding(&self, kind: &'static str, depth: usize, text: &str) -> Finding {
-        let message = format!("{:1$}{text}", "", 2 * depth.min(INDENT_SHOWN));
-        let finding =
-            Finding::new(kind, Severity::Info, self.at, message).by(Some(&self.task), self.caller);
-        finding.with("name", &*self.site.name).with("depth", depth)
-    }
+/// A finding about a call, indented by its depth.
+fn finding(call: &OpenCall<Invocation>, kind: &'static str, depth: usize, text: &str) -> Finding {
+    let message = format!("{:1$}{text}", "", 2 * depth.min(INDENT_SHOWN));
+    Finding::new(kind, Severity::Info, call.data.at, message)
+        .by(Some(&call.data.task), call.return_address)
 }
 
 fn width(guest: &Guest) -> u64 {
@@ -62,141 +92,135 @@ fn width(guest: &Guest) -> u64 {
 impl Thread {
     /// The same calls, in the child that it has just made.
     pub fn fork(&self, child: &Task, at: u64) -> Self {
-        Self(
-            self.0
-                .iter()
-                .map(|frame| Frame {
-                    task: child.clone(),
-                    at,
-                    ..frame.clone()
-                })
-                .collect(),
-        )
+        let mut copy = self.clone();
+        for call in copy.0.iter_mut() {
+            call.data.task = child.clone();
+            call.data.at = at;
+        }
+        copy
     }
 
-    /// Returns where the call will come back to.
-    pub fn enter(&mut self, site: &Site, task: &Task, log: &mut Log) -> VirtAddr {
-        let guest = log.guest;
-        let width = width(log.guest);
-        let (slot, caller) = match site.kind {
+    /// The thread has come to a site. Returns where the call will come back to.
+    pub fn enter(&mut self, site: &Site, task: &Task, output: &mut Output) -> VirtAddr {
+        let guest = output.guest;
+        let width = width(guest);
+        let stack_pointer = guest.cpu.gpr[RSP];
+        let (slot, return_address) = match site.kind {
             Kind::Call => (
-                guest.cpu.gpr[RSP].wrapping_sub(width),
-                guest.cpu.rip.wrapping_add(sites::LENGTH),
+                stack_pointer.wrapping_sub(width),
+                VirtAddr(guest.cpu.rip) + sites::LENGTH,
             ),
-            _ => (
-                guest.cpu.gpr[RSP],
-                guest.user_word(VirtAddr(guest.cpu.gpr[RSP]), width as usize),
+            Kind::Function | Kind::Stub => (
+                stack_pointer,
+                VirtAddr(guest.user_word(VirtAddr(stack_pointer), width as usize)),
             ),
         };
-        let caller = VirtAddr(caller);
-        // Those have been left by `longjmp` or an exception. A tail call has its caller's slot and
-        // address.
-        self.unwind(
-            |frame| frame.slot < slot || frame.slot == slot && frame.caller != caller,
-            None,
-            log,
-        );
+        while let Some(call) = self.0.pop_replaced(slot, return_address) {
+            self.report(call, None, output);
+        }
         // One call may pass several sites, and pass one again after an interrupt.
-        if self
-            .0
-            .last()
-            .is_some_and(|top| (top.slot, &top.site.name) == (slot, &site.name))
-        {
-            return caller;
+        let innermost = self.0.innermost_mut();
+        if innermost.is_some_and(|call| call.slot == slot && call.data.name == site.name) {
+            return return_address;
         }
-        if !DEPTH.allows(self.0.len() + 1) {
-            Self(self.0.drain(..self.0.len().div_ceil(2)).collect()).abandon(log);
+        if !DEPTH.allows(self.0.depth() + 1) {
+            Self(self.0.split_off_outer_half()).abandon(output);
         }
-        let depth = self.0.len();
-        if let Some(outer) = self.0.last_mut().filter(|outer| !outer.is_announced) {
-            outer.is_announced = true;
-            log.findings.report(outer.finding(
-                "entered",
-                depth - 1,
-                &format!("{} ...", outer.text()),
-            ));
-        }
-        let word = |place: usize| match place.checked_sub(if width == 8 { IN_REGISTERS } else { 0 })
-        {
+        self.announce(output.findings);
+        let in_registers = if width == 8 { IN_REGISTERS } else { 0 };
+        let word = |index: usize| match index.checked_sub(in_registers) {
             Some(above) => {
                 guest.user_word(VirtAddr(slot) + (1 + above as u64) * width, width as usize)
             }
-            None => guest.argument(place),
+            None => guest.argument(index),
         };
-        let words = std::array::from_fn(word);
-        let arguments = prototypes::arguments(&site.name, guest, word);
-        let site = site.clone();
-        let task = task.clone();
-        self.0.push(Frame {
-            site,
-            task,
+        let data = Invocation {
+            name: Rc::clone(&site.name),
+            task: task.clone(),
             at: guest.at,
-            slot,
-            caller,
-            words,
-            arguments,
+            words: std::array::from_fn(word),
+            arguments: prototypes::arguments(&site.name, guest, word),
             is_announced: false,
+        };
+        self.0.push(OpenCall {
+            slot,
+            return_address,
+            data,
         });
-        caller
+        return_address
     }
 
-    /// The thread has come to an address that some call returns to.
-    pub fn come_to(&mut self, address: VirtAddr, log: &mut Log) {
-        let stack = log.guest.cpu.gpr[RSP];
-        let left = self.0.iter().rev().take_while(|frame| frame.slot < stack);
-        if let Some(slot) = left
-            .filter(|frame| frame.caller == address)
-            .map(|frame| frame.slot)
-            .last()
-        {
-            self.unwind(|frame| frame.slot < slot, None, log);
-            let result = log.guest.cpu.gpr[RAX] & u64::MAX >> (64 - 8 * width(log.guest));
-            self.unwind(|frame| frame.slot == slot, Some(result), log);
+    /// Reports the calls that have returned, now that the thread is at this address.
+    pub fn reach(&mut self, address: VirtAddr, output: &mut Output) {
+        let cpu = output.guest.cpu;
+        let Some(slot) = self.0.returned_slot(address, cpu.gpr[RSP]) else {
+            return;
+        };
+        let result = cpu.gpr[RAX] & u64::MAX >> (64 - cpu.bitness());
+        while let Some(call) = self.0.pop_below(slot + 1) {
+            let result = (call.slot == slot).then_some(result);
+            self.report(call, result, output);
         }
     }
 
-    pub fn abandon(&mut self, log: &mut Log) {
-        self.unwind(|_| true, None, log);
+    /// Reports every open call as never returning.
+    pub fn abandon(&mut self, output: &mut Output) {
+        while let Some(call) = self.0.pop() {
+            self.report(call, None, output);
+        }
     }
 
-    fn unwind(&mut self, is_over: impl Fn(&Frame) -> bool, result: Option<u64>, log: &mut Log) {
-        while let Some(frame) = self.0.pop_if(|frame| is_over(frame)) {
-            let name = &*frame.site.name;
-            let guest = log.guest;
-            let returned = result.and_then(|word| prototypes::result(name, guest, word));
-            let ending = match (&returned, result) {
-                (Some(value), _) => format!(" = {value}"),
-                (None, Some(_)) => String::new(),
-                (None, None) => " never returns".into(),
+    /// Reports the innermost call as entered, once.
+    fn announce(&mut self, findings: &mut Findings) {
+        let depth = self.0.depth().saturating_sub(1);
+        if let Some(call) = self
+            .0
+            .innermost_mut()
+            .filter(|call| !call.data.is_announced)
+        {
+            call.data.is_announced = true;
+            let text = format!("{} ...", call.data.text());
+            let details = Entered {
+                name: &call.data.name,
+                depth,
             };
-            let whole = frame.text() + &ending;
-            let text = if frame.is_announced {
-                &format!("... {name}{ending}")
-            } else {
-                &whole
-            };
-            let finding = frame
-                .finding("call", self.0.len(), text)
-                .with("args", frame.words)
-                .with("result", result);
-            let finding = finding
-                .with("decoded", frame.arguments)
-                .with("returned", returned);
-            log.findings
-                .report(finding.with("returned_at", result.map(|_| guest.at)));
-            if let Some(chrome) = &mut log.chrome {
-                chrome.add(
-                    &frame.task,
-                    name,
-                    [frame.at, guest.at.max(frame.at)],
-                    &whole,
-                );
-                chrome
-                    .is_full()
-                    .then(|| chrome.take(guest.at))
-                    .flatten()
-                    .into_iter()
-                    .for_each(|file| log.findings.report(file));
+            findings.report(finding(call, "entered", depth, &text).with_details(details));
+        }
+    }
+
+    /// For a call that has just been popped. It has a `result` if it returned.
+    fn report(&self, call: OpenCall<Invocation>, result: Option<u64>, output: &mut Output) {
+        let guest = output.guest;
+        let name = &*call.data.name;
+        let returned = result.and_then(|word| prototypes::result(name, guest, word));
+        let ending = match (&returned, result) {
+            (Some(value), _) => format!(" = {value}"),
+            (None, Some(_)) => String::new(),
+            (None, None) => " never returns".into(),
+        };
+        let whole = call.data.text() + &ending;
+        let text = if call.data.is_announced {
+            &format!("... {name}{ending}")
+        } else {
+            &whole
+        };
+        let depth = self.0.depth();
+        let finding = finding(&call, "call", depth, text).with_details(Call {
+            entered: Entered { name, depth },
+            args: call.data.words,
+            decoded: call.data.arguments.into_iter().map(Into::into).collect(),
+            result,
+            returned: returned.map(Into::into),
+            returned_at: result.map(|_| guest.at),
+        });
+        output.findings.report(finding);
+        if let Some(chrome) = &mut output.chrome {
+            let span = call.data.at..guest.at.max(call.data.at);
+            chrome.add(&call.data.task, name, span, &whole);
+            if chrome.is_full()
+                && let Some(file) = chrome.take(guest.at)
+            {
+                output.findings.report(file);
             }
         }
     }

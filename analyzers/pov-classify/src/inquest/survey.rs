@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use iced_x86::{FlowControl, Mnemonic, Register};
 use reprise_pass::bits::gpr::{RBP, RSP};
+use reprise_pass::stack::{CallStack, OpenCall};
 use reprise_pass::{
     Action, Event, Executed, Fault, Findings, Guest, Pass, Rings, Subscriptions, Task, VirtAddr,
 };
@@ -42,8 +43,8 @@ pub struct Survey<'a> {
     sweeps: FxHashMap<(u32, u64, VirtAddr, bool), Range<u64>>,
     /// Who ran the last step, and where that ended. Only the kernel can put another in its place.
     running: (Option<Rc<Task>>, u64),
-    /// By thread: the slots of its open calls, outermost first.
-    slots: FxHashMap<u32, Vec<u64>>,
+    /// By thread: its open calls, each with the frame that made it.
+    stacks: FxHashMap<u32, CallStack<Rc<Frame>>>,
 }
 
 impl Pass for Survey<'_> {
@@ -94,7 +95,6 @@ impl<'a> Survey<'a> {
                 .or_default()
                 .push(transfer);
         }
-        let (ops, sweeps, slots) = Default::default();
         let journal = Journal {
             start: scope.window.start,
             ..Journal::default()
@@ -104,10 +104,10 @@ impl<'a> Survey<'a> {
             transfers,
             journal,
             replaced: 0,
-            ops,
-            sweeps,
+            ops: FxHashMap::default(),
+            sweeps: FxHashMap::default(),
             running: (None, u64::MAX),
-            slots,
+            stacks: FxHashMap::default(),
         }
     }
 
@@ -127,11 +127,9 @@ impl<'a> Survey<'a> {
             fault: None,
         };
         let thread = self.journal.endings.entry(tid).or_insert_with(outermost);
-        let slots = self.slots.entry(tid).or_default();
-        // A call is over once its slot is off the stack, however that came about.
-        while let Some(call) = thread.frame.call.as_ref().filter(|call| call.slot < stack) {
-            thread.frame = Rc::clone(&call.caller);
-            slots.pop();
+        let calls = self.stacks.entry(tid).or_default();
+        while let Some(call) = calls.pop_below(stack) {
+            thread.frame = call.data;
         }
         let frame = Rc::clone(&thread.frame);
         let flow = op.instruction.flow_control();
@@ -218,7 +216,7 @@ impl<'a> Survey<'a> {
                 thread.last_jump = Some(entry(false, 0..0));
             }
             let is_call = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
-            if is_call && slots.len() == DEPTH_BUDGET {
+            if is_call && calls.depth() == DEPTH_BUDGET {
                 self.journal.is_cut = true;
             } else if is_call {
                 let slot = register(guest.cpu.gpr[RSP]);
@@ -234,7 +232,11 @@ impl<'a> Survey<'a> {
                     call: Some(call),
                 }
                 .into();
-                slots.push(slot);
+                calls.push(OpenCall {
+                    slot,
+                    return_address: VirtAddr(op.instruction.next_ip()),
+                    data: Rc::clone(&frame),
+                });
             }
             for access in &step.accesses {
                 let Some(VirtAddr(address)) = access.address else {
@@ -286,13 +288,9 @@ impl<'a> Survey<'a> {
                 .collect::<Vec<_>>()
                 .concat();
             entry.replaced = [replaced, &rest].concat().into();
-            let slots = &self.slots[&tid];
-            let lowest = slots[..slots.partition_point(|&slot| slot >= start)]
-                .last()
-                .filter(|&&slot| slot < end);
-            match lowest {
+            match self.stacks[&tid].slot_within(&entry.span) {
                 Some(_) if self.journal.smashes.len() == SMASH_BUDGET => self.journal.is_cut = true,
-                Some(&slot) => self.journal.smashes.push((entry.clone(), slot)),
+                Some(slot) => self.journal.smashes.push((entry.clone(), slot)),
                 None => {}
             }
         }

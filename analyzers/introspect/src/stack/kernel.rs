@@ -1,12 +1,16 @@
-//! The kernel's call stack, as its calls really built it.
+//! The kernel's call stacks, read from the emulator's ledger.
 //!
-//! The emulator's ledger knows which words of a stack are return addresses, so nothing in the guest
-//! has to be believed or unwound.
+//! The ledger knows which words of a stack a call stored, so a walk up the stack picks those out.
+//! It lacks the calls that were made before the replay began, and the frames that the kernel builds
+//! by hand. Those are kept here as *expected* return addresses.
 
 use std::iter;
 
-use reprise_pass::{Guest, Memory, PAGE_SIZE, PhysAddr, VirtAddr, limit};
+use reprise_base::limit;
+use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 use rustc_hash::FxHashMap;
+
+use crate::{Guest, Memory};
 
 /// The kernel's image, its modules and the code that it generates all lie above this.
 const CODE: u64 = 0xffff_ffff_8000_0000;
@@ -15,24 +19,29 @@ const LONGEST: u64 = 32 << 10;
 
 limit!(
     /// An honest kernel needs a dozen for each task.
-    static VOUCHERS = "kernel-returns",
+    static EXPECTED = "kernel-returns",
     1 << 22,
     "return addresses in the kernel that no call was seen to store",
     "a sound return may be called stray",
 );
 
-/// The return addresses that the ledger lacks and that are sound all the same, by their slots.
+/// Reads the stacks of all the kernel's threads. The ledger is kept only while some pass subscribes
+/// to the kernel's stray returns.
 #[derive(Default)]
-pub struct Calls(FxHashMap<PhysAddr, VirtAddr>);
+pub struct KernelStacks {
+    /// The return addresses that the ledger lacks and that are legitimate, by their slots.
+    expected: FxHashMap<PhysAddr, VirtAddr>,
+}
 
-impl Calls {
-    pub fn vouch(&mut self, slot: PhysAddr, address: VirtAddr) {
-        if self.0.contains_key(&slot) || VOUCHERS.allows(self.0.len() + 1) {
-            self.0.insert(slot, address);
+impl KernelStacks {
+    /// Notes that this slot holds a legitimate return address, though no call stored it.
+    pub fn expect(&mut self, slot: PhysAddr, address: VirtAddr) {
+        if self.expected.contains_key(&slot) || EXPECTED.allows(self.expected.len() + 1) {
+            self.expected.insert(slot, address);
         }
     }
 
-    /// Vouches for all that is on a stack, for the calls that were made before the replay began.
+    /// Expects every address of code that is on a stack, to allow for the calls that were made before the replay began.
     pub fn inherit(
         &mut self,
         memory: &Memory,
@@ -41,20 +50,20 @@ impl Calls {
         end: Option<VirtAddr>,
     ) {
         let code = words(memory, guest, from, end).filter(|&(_, word)| word.0 >= CODE);
-        code.for_each(|(slot, address)| self.vouch(slot, address));
+        code.for_each(|(slot, address)| self.expect(slot, address));
     }
 
-    /// Takes back a voucher, if there is one for just this.
-    pub fn redeem(&mut self, slot: PhysAddr, address: VirtAddr) -> bool {
-        self.0.get(&slot) == Some(&address) && self.0.remove(&slot).is_some()
+    /// Says whether just this return was expected. It is then expected no more.
+    pub fn take_expected(&mut self, slot: PhysAddr, address: VirtAddr) -> bool {
+        self.expected.get(&slot) == Some(&address) && self.expected.remove(&slot).is_some()
     }
 
-    pub fn vouched(&self, slot: PhysAddr) -> Option<VirtAddr> {
-        self.0.get(&slot).copied()
+    pub fn expected(&self, slot: PhysAddr) -> Option<VirtAddr> {
+        self.expected.get(&slot).copied()
     }
 
     /// The open calls' return addresses from the stack pointer `top` on, innermost first.
-    pub fn stack<'a>(
+    pub fn return_addresses<'a>(
         &'a self,
         memory: &'a Memory,
         guest: &'a Guest,
@@ -73,7 +82,7 @@ impl Calls {
                 .filter(move |(_, left)| (own.start..own.end).contains(left))
                 .flat_map(move |(_, left)| words(memory, guest, left, Some(own.end)));
         // An inherited word may just as well point to data, or to the very start of a function.
-        let inside = |word| {
+        let is_within_function = |word| {
             let linux = memory.linux();
             linux.variable("_etext").is_ok_and(|end| word < end)
                 && linux
@@ -82,7 +91,8 @@ impl Calls {
         };
         first.chain(second).filter_map(move |(slot, word)| {
             let called = guest.ram.ledger.get(slot, 8) == Some(word);
-            (called || self.vouched(slot) == Some(word) && inside(word)).then_some(word)
+            (called || self.expected(slot) == Some(word) && is_within_function(word))
+                .then_some(word)
         })
     }
 }
@@ -104,4 +114,19 @@ fn words<'a>(
         let slot = frame? + address.offset().min(PAGE_SIZE - 8) as u64;
         Some((slot, VirtAddr(guest.ram.get(slot).ok()?)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expected_return_is_good_once_and_only_from_its_slot() {
+        let mut stacks = KernelStacks::default();
+        stacks.expect(PhysAddr(8), VirtAddr(CODE));
+        assert!(!stacks.take_expected(PhysAddr(16), VirtAddr(CODE)));
+        assert!(!stacks.take_expected(PhysAddr(8), VirtAddr(CODE + 1)));
+        assert!(stacks.take_expected(PhysAddr(8), VirtAddr(CODE)));
+        assert_eq!(stacks.expected(PhysAddr(8)), None);
+    }
 }

@@ -27,9 +27,11 @@ pub fn text(offsets: &RangeSet<u64>) -> String {
 }
 
 /// The first and the last of each run.
+pub fn runs(offsets: &RangeSet<u64>) -> Vec<[u64; 2]> {
+    Vec::from_iter(offsets.iter().map(|range| [range.start, range.end - 1]))
+}
+
+/// The same, as JSON.
 pub fn json(offsets: &RangeSet<u64>) -> Value {
-    offsets
-        .iter()
-        .map(|range| [range.start, range.end - 1])
-        .collect()
+    runs(offsets).into()
 }

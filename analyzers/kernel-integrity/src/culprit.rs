@@ -2,12 +2,47 @@
 
 use std::fmt;
 
-use reprise_pass::{Finding, Guest, Location, Severity, Task, VirtAddr};
-use serde_json::json;
+use reprise_pass::{Finding, Guest, Location, NoDetails, Severity, Task, VirtAddr};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 /// The message shows this many callers, and the finding's `stack` this many frames.
 const CALLERS_SHOWN: usize = 3;
 const FRAMES_SHOWN: usize = 64;
+
+/// The fields of a finding with a call stack, and those of `T`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "WithStack{T}")]
+pub struct WithStack<T> {
+    /// The instruction, and then the open calls, innermost first. It is empty for a device.
+    stack: Vec<StackFrame>,
+    /// How many further frames are left out.
+    more_frames: usize,
+    /// The instruction's name, if it has one. A device has no such field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    symbol: Option<Option<String>>,
+    #[serde(flatten)]
+    details: T,
+}
+
+/// The same for a kind of finding that has a stack only at times.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes fields that are added apart")]
+#[schemars(rename = "MaybeWithStack{T}")]
+pub struct MaybeWithStack<T> {
+    #[serde(flatten)]
+    stack: Option<WithStack<NoDetails>>,
+    #[serde(flatten)]
+    details: T,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StackFrame {
+    /// The instruction's address, or a call's return address.
+    pc: u64,
+    /// Its name, if it has one.
+    symbol: Option<String>,
+}
 
 #[derive(Clone)]
 pub struct Frame {
@@ -101,17 +136,18 @@ impl Culprit {
         if !callers.is_empty() {
             message += &format!(" (called from {})", callers.join(", "));
         }
-        let frames = self
-            .stack
-            .iter()
-            .map(|frame| json!({ "pc": frame.pc.0, "symbol": frame.symbol() }));
-        let finding = Finding::new(kind, severity, self.at, message)
-            .with("stack", Vec::from_iter(frames))
-            .with("more_frames", self.more_frames);
+        let frames = self.stack.iter().map(|frame| StackFrame {
+            pc: frame.pc.0,
+            symbol: frame.symbol(),
+        });
+        let finding = Finding::new(kind, severity, self.at, message).with_details(WithStack {
+            stack: frames.collect(),
+            more_frames: self.more_frames,
+            symbol: self.stack.first().map(Frame::symbol),
+            details: (),
+        });
         match self.stack.first() {
-            Some(frame) => finding
-                .by(self.task.as_ref(), frame.pc)
-                .with("symbol", frame.symbol()),
+            Some(frame) => finding.by(self.task.as_ref(), frame.pc),
             None => finding.of(self.task.as_ref()),
         }
     }

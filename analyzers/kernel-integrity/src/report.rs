@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reprise_pass::{Fault, Finding, Findings, Guest, Severity, VirtAddr, limit};
+use reprise_pass::{
+    Fault, Finding, Findings, Guest, NoDetails, Severity, VirtAddr, finding_kinds, limit,
+};
 use rustc_hash::FxHashSet;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::culprit::Culprit;
+use crate::culprit::{Culprit, WithStack};
 use crate::policy::Policy;
 use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
@@ -24,6 +28,42 @@ limit!(
     "instructions that violate the kernel's integrity",
     "no more violations are looked for",
 );
+
+finding_kinds!("kernel-integrity":
+    "stray-return" => WithStack<ChangedValue>,
+    "stray-code" => WithStack<ChangedValue>,
+    "page-table" => WithStack<ChangedValue>,
+    "credentials" => WithStack<ChangedValue>,
+    "forbidden-function" => WithStack<ChangedValue>,
+    "kernel-text" => WithStack<ChangedValue>,
+    "read-only-data" => WithStack<ChangedValue>,
+    "system-call-table" => WithStack<ChangedValue>,
+    "idt" => WithStack<ChangedValue>,
+    "system-call-msr" => WithStack<ChangedValue>,
+    "protection-off" => WithStack<ChangedValue>,
+    "task-list" => WithStack<ChangedValue>,
+    "hidden-task" => WithStack<ChangedValue>,
+    "repeats" => WithStack<RepeatedViolation>,
+    "corrupt-kernel" => NoDetails,
+    "gave-up" => NoDetails,
+    "unmatched-watch" => NoDetails,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct ChangedValue<'a> {
+    /// What was there before, or what was expected.
+    old: Option<&'a str>,
+    /// What took its place.
+    new: Option<&'a str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RepeatedViolation {
+    /// The kind of violation.
+    of: &'static str,
+    /// How many of them have no finding of their own.
+    count: u64,
+}
 
 const CORRUPT: &str = "corrupt-kernel";
 
@@ -136,7 +176,7 @@ impl Reporter {
             };
             let message = format!("{} raised `{kind}` {times}, and last here", last.place());
             let finding = last.finding("repeats", Severity::Warning, message);
-            findings.report(finding.with("of", kind).with("count", count));
+            findings.report(finding.with_details(RepeatedViolation { of: kind, count }));
         }
     }
 
@@ -186,6 +226,8 @@ fn alert(
     }
     culprit
         .finding(kind.into(), Severity::Alert, message)
-        .with("old", old.clone())
-        .with("new", new.clone())
+        .with_details(ChangedValue {
+            old: old.as_deref(),
+            new: new.as_deref(),
+        })
 }

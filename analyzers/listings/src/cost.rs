@@ -7,7 +7,10 @@ use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions,
+    finding_kinds,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub const PASS: PassInfo = PassInfo {
     name: "cost",
@@ -21,6 +24,21 @@ pub const PASS: PassInfo = PassInfo {
         })
     },
 };
+
+finding_kinds!("cost":
+    "cost" => Totals,
+);
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "SessionCost")]
+struct Totals {
+    /// Those that the set ran, in the kernel too, until its last transfer of data.
+    instructions: u64,
+    /// The sum of its processes' peak sizes, in kB.
+    resident: u64,
+    /// The sum of their minor page faults.
+    faults: u64,
+}
 
 #[derive(Default)]
 struct Cost {
@@ -83,12 +101,11 @@ impl Pass for Cost {
                 "the set ran {served} instructions, held {resident} kB and had {faults} page faults"
             );
             let finding = Finding::new("cost", Severity::Info, guest.at, message);
-            findings.report(
-                finding
-                    .with("instructions", served)
-                    .with("resident", resident)
-                    .with("faults", faults),
-            );
+            findings.report(finding.with_details(Totals {
+                instructions: served,
+                resident,
+                faults,
+            }));
         }
     }
 }

@@ -5,6 +5,7 @@
 //! gives.
 #![forbid(unsafe_code)]
 
+mod access;
 pub mod calls;
 pub mod connections;
 pub mod cost;

@@ -10,8 +10,10 @@ use std::rc::Rc;
 use reprise_pass::structures::{Module, Structure, VmArea};
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Linux, Memory, Pass, PassInfo, Program, Severity,
-    Subscriptions, VirtAddr,
+    Subscriptions, VirtAddr, finding_kinds,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub const PASS: PassInfo = PassInfo {
     name: "programs",
@@ -23,6 +25,28 @@ pub const PASS: PassInfo = PassInfo {
 
 /// The kernel calls this with each mapping that it makes, or whose permissions it changes.
 const MAPPED: &str = "perf_event_mmap";
+
+finding_kinds!("programs":
+    "program" => ProgramFile,
+    "unreadable" => UnreadableProgram,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct ProgramFile {
+    /// As the process that mapped it sees it.
+    path: String,
+    /// In hexadecimal, if it has one.
+    build_id: Option<String>,
+    /// How many of its addresses have a name.
+    symbols: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct UnreadableProgram {
+    /// The file whose symbols cannot be read, if the finding is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+}
 
 struct Programs {
     mapped: Option<VirtAddr>,
@@ -129,7 +153,10 @@ impl Programs {
 
 fn describe(path: String, program: Result<Rc<Program>, Fault>, at: u64) -> Finding {
     let (id, symbols) = match program {
-        Ok(program) => (program.build_id.as_deref().map(hex), program.symbol_count()),
+        Ok(program) => (
+            program.build_id.as_deref().map(hex::encode),
+            program.symbol_count(),
+        ),
         Err(Fault::NotElf) => (None, 0),
         Err(fault) => {
             return Finding::unreadable(
@@ -137,7 +164,7 @@ fn describe(path: String, program: Result<Rc<Program>, Fault>, at: u64) -> Findi
                 &format!("the symbols of {path} cannot be read"),
                 fault,
             )
-            .with("path", path);
+            .with_details(UnreadableProgram { path: Some(path) });
         }
     };
     let message = format!(
@@ -145,14 +172,11 @@ fn describe(path: String, program: Result<Rc<Program>, Fault>, at: u64) -> Findi
         id.as_deref().unwrap_or("none")
     );
     let finding = Finding::new("program", Severity::Info, at, message);
-    finding
-        .with("path", path)
-        .with("build_id", id)
-        .with("symbols", symbols)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    finding.with_details(ProgramFile {
+        path,
+        build_id: id,
+        symbols,
+    })
 }
 
 /// A set that starts afresh when it grows large, so that memory stays flat.

@@ -10,8 +10,10 @@ use reprise_decree::{Call, Role};
 use reprise_pass::structures::{Sock, Structure, TaskStruct};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Severity,
-    Subscriptions, SystemCall, Task, VirtAddr, limit,
+    Subscriptions, SystemCall, Task, VirtAddr, finding_kinds, limit,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub const PASS: PassInfo = PassInfo {
     name: "timeline",
@@ -32,6 +34,20 @@ limit!(
     "`timeline` does not say when further ones end",
 );
 
+finding_kinds!("timeline":
+    "process" => Span,
+    "exec" => Span,
+    "process-end" => Span,
+    "connection" => Span,
+    "connection-end" => Span,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct Span {
+    /// The number that joins a beginning to its end.
+    span: u64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
     Process(u32),
@@ -40,14 +56,23 @@ enum Subject {
     Session,
 }
 
+/// The bytes that the challenge set has received and sent, and when it last did either.
+#[derive(Default)]
+struct SessionTraffic {
+    received: u64,
+    sent: u64,
+    last: u64,
+}
+
 #[derive(Default)]
 struct Timeline {
     set_state: Vec<VirtAddr>,
     in_contest: bool,
+    /// The number of each span that has not ended.
     open: HashMap<Subject, u64>,
+    /// How many have begun.
     spans: u64,
-    /// The bytes that the challenge set has received and sent, and when it last did either.
-    session: ([u64; 2], u64),
+    session: SessionTraffic,
     causes: Causes,
 }
 
@@ -92,7 +117,11 @@ impl Pass for Timeline {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let ([received, sent], last) = std::mem::take(&mut self.session);
+        let SessionTraffic {
+            received,
+            sent,
+            last,
+        } = std::mem::take(&mut self.session);
         let message = format!("the challenge's connection: {received} bytes in, {sent} out");
         self.end(Subject::Session, last, None, message, findings);
         self.open.clear();
@@ -139,7 +168,7 @@ impl Timeline {
         findings.report(
             Finding::new(kind, Severity::Info, at, message)
                 .of(task)
-                .with("span", self.spans),
+                .with_details(Span { span: self.spans }),
         );
     }
 
@@ -160,7 +189,7 @@ impl Timeline {
             findings.report(
                 Finding::new(kind, Severity::Info, at, message)
                     .of(task)
-                    .with("span", span),
+                    .with_details(Span { span }),
             );
         }
     }
@@ -204,7 +233,7 @@ impl Timeline {
                         at,
                         format!("{} {}", task.pid, task.comm),
                     );
-                    findings.report(renamed.of(Some(&task)).with("span", span));
+                    findings.report(renamed.of(Some(&task)).with_details(Span { span }));
                 }
             }
             Life::Exit { status, last: true } => {
@@ -249,9 +278,9 @@ impl Timeline {
         memory: &Memory,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let (way, moved) = match (call.decree(), call.moved) {
-            (Some(Call::Receive { fd: 0 | 1, .. }), Some(moved @ 1..)) => (0, moved),
-            (Some(Call::Transmit { fd: 0 | 1, .. }), Some(moved @ 1..)) => (1, moved),
+        let (is_inward, moved) = match (call.decree(), call.moved) {
+            (Some(Call::Receive { fd: 0 | 1, .. }), Some(moved @ 1..)) => (true, moved),
+            (Some(Call::Transmit { fd: 0 | 1, .. }), Some(moved @ 1..)) => (false, moved),
             _ => return Ok(()),
         };
         if let Some(Role::Challenge(_)) = memory.current()?.role()? {
@@ -264,8 +293,13 @@ impl Timeline {
                     findings,
                 );
             }
-            self.session.0[way] += u64::from(moved);
-            self.session.1 = call.at;
+            let total = if is_inward {
+                &mut self.session.received
+            } else {
+                &mut self.session.sent
+            };
+            *total += u64::from(moved);
+            self.session.last = call.at;
         }
         Ok(())
     }

@@ -2,11 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use reprise_pass::{Finding, Severity};
-use serde::Deserialize;
+use reprise_pass::{Finding, Severity, finding_kinds};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// How many traces of a group its message names.
 const TRACES_SHOWN: usize = 10;
+
+finding_kinds!("pov-classify":
+    "intention" => Comparison,
+    "group" => CauseGroup,
+);
+
+/// How a root cause stands to those that the authors of its challenge intended.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Intention {
+    Intended,
+    OtherPath,
+    Unintended,
+    Unknown,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Comparison<'a> {
+    /// The root cause's key.
+    key: &'a str,
+    /// Whether a reference has that key, and by the same calls.
+    intention: Intention,
+    /// The trace of the reference that has it.
+    reference: Option<&'a str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CauseGroup<'a> {
+    /// The challenge's name, in a contest.
+    challenge: Option<&'a str>,
+    /// The key that the root causes share.
+    key: &'a str,
+    /// How many of them there are.
+    count: u64,
+    /// The traces that have them.
+    traces: Vec<&'a str>,
+}
 
 /// The fields of a `root-cause` finding that tell it from others.
 #[derive(Deserialize)]
@@ -57,34 +95,35 @@ impl References {
             |known: &RootCause| (known.key == cause.key).then(|| known.shares_path(&cause));
         let nearest = rivals.max_by_key(|(_, known)| likeness(known));
         let (intention, message) = match nearest.map(|(trace, known)| (trace, likeness(known))) {
-            Some((trace, Some(true))) => {
-                ("intended", format!("intended vulnerability, as in {trace}"))
-            }
+            Some((trace, Some(true))) => (
+                Intention::Intended,
+                format!("intended vulnerability, as in {trace}"),
+            ),
             Some((trace, Some(false))) => (
-                "other-path",
+                Intention::OtherPath,
                 format!("intended vulnerability, by another path than in {trace}"),
             ),
             Some((_, None)) => (
-                "unintended",
+                Intention::Unintended,
                 "unintended vulnerability: no reference has this root cause".into(),
             ),
             None => (
-                "unknown",
+                Intention::Unknown,
                 "no reference is for this challenge, so its authors' intention is unknown".into(),
             ),
         };
         let mut compared = finding.clone();
         compared.kind = "intention".into();
         compared.message = message;
-        compared.details.retain(|field, _| field == "key");
+        compared.details.clear();
         let reference = nearest
             .filter(|(_, known)| known.key == cause.key)
             .map(|(trace, _)| trace.as_str());
-        Some(
-            compared
-                .with("intention", intention)
-                .with("reference", reference),
-        )
+        Some(compared.with_details(Comparison {
+            key: &cause.key,
+            intention,
+            reference,
+        }))
     }
 }
 
@@ -120,14 +159,15 @@ impl Census {
                 format!(" and {} more", rest.len())
             };
             let message = format!("root cause {key}: {count} in {}{rest}", named.join(", "));
-            let group = Finding::new("group", Severity::Info, at, message)
-                .with("challenge", challenge.clone());
+            let group = Finding::new("group", Severity::Info, at, message);
             Some((
                 first.clone(),
-                group
-                    .with("key", key.clone())
-                    .with("count", count)
-                    .with("traces", names),
+                group.with_details(CauseGroup {
+                    challenge: challenge.as_deref(),
+                    key,
+                    count,
+                    traces: names,
+                }),
             ))
         });
         groups.collect()

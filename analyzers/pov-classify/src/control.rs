@@ -11,11 +11,14 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
-    Abi, Executed, Fault, Finding, Guest, Severity, StrayReturn, SystemCall, VirtAddr, limit,
+    Abi, Executed, Fault, Finding, Guest, NoDetails, Severity, StrayReturn, SystemCall, VirtAddr,
+    finding_kinds, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::site::{Code, Site};
+use crate::site::{Code, Located, Repeats, Site};
 
 limit!(
     static PLACES = "control-sites", 1 << 16,
@@ -40,6 +43,20 @@ const RESTORERS: [&[u8]; 4] = [
     b"\x58\xb8\x77\0\0\0\xcd\x80",
     b"\xb8\xad\0\0\0\xcd\x80",
 ];
+
+finding_kinds!("pov-classify":
+    "stray-return" => Located<ReturnTarget>,
+    "outside-code" => Located<NoDetails>,
+    "repeats" => Located<Repeats>,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct ReturnTarget {
+    /// Where the return went.
+    target: u64,
+    /// The return address that the call had stored, if that is known.
+    expected: Option<u64>,
+}
 
 /// Findings with the same key are counted together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,11 +148,10 @@ impl Control {
             Code::at(target, guest)
         );
         let finding = site.finding("stray-return", severity, message);
-        Some(
-            finding
-                .with("target", target.0)
-                .with("expected", expected.map(|address| address.0)),
-        )
+        Some(finding.with_details(ReturnTarget {
+            target: target.0,
+            expected: expected.map(|address| address.0),
+        }))
     }
 
     /// A signal has interrupted a process at this address.
@@ -179,8 +195,7 @@ impl Control {
                 tally
                     .first
                     .finding("repeats", Severity::Info, message)
-                    .with("of", kind)
-                    .with("count", count)
+                    .with_details(Repeats { of: kind, count })
             })
     }
 

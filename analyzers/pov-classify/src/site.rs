@@ -16,6 +16,15 @@ pub struct Located<T> {
     details: T,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RepeatsAtInstruction")]
+pub struct Repeats {
+    /// The kind of finding.
+    pub of: &'static str,
+    /// How many of them are not listed.
+    pub count: u64,
+}
+
 /// An address of code. It shows by its name, if it has one.
 #[derive(Clone, Debug)]
 pub struct Code {

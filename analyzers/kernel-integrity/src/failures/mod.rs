@@ -10,15 +10,39 @@ use std::collections::BTreeMap;
 
 use panic::Panic;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::{Ending, Fault, Finding, Findings, Severity, Subscriptions, VirtAddr};
+use reprise_pass::{
+    Ending, Fault, Finding, Findings, NoDetails, Severity, Subscriptions, VirtAddr, finding_kinds,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::culprit::Culprit;
+use crate::culprit::{Culprit, MaybeWithStack, WithStack};
 use crate::scene::Scene;
 
 const SUBJECT: &str = "the kernel's failures";
 /// The buffer in which `panic` formats its message has this size, and the kernel's other texts are
 /// shorter.
 const LONGEST_TEXT: usize = 1024;
+
+finding_kinds!("kernel-integrity":
+    "reboot" => WithStack<NoDetails>,
+    "power-off" => WithStack<NoDetails>,
+    "halt" => WithStack<NoDetails>,
+    "out-of-memory" => WithStack<OutOfMemory>,
+    "abnormal-end" => MaybeWithStack<AbnormalEnd>,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct OutOfMemory {
+    /// The kernel's message, which says whether a cgroup or the machine ran out.
+    reason: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AbnormalEnd {
+    /// How the run ended, as in `info --json`.
+    ending: &'static str,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Shutdown {
@@ -190,7 +214,9 @@ impl Failures {
             );
             culprit.finding(KIND, Severity::Alert, message)
         };
-        finding.with("ending", <&str>::from(ending))
+        finding.with_details(AbnormalEnd {
+            ending: ending.into(),
+        })
     }
 }
 
@@ -218,7 +244,9 @@ fn out_of_memory(scene: &Scene) -> Result<Finding, Fault> {
     let finding = scene
         .culprit()
         .finding("out-of-memory", Severity::Warning, message);
-    Ok(finding.of(Some(&victim)).with("reason", reason))
+    Ok(finding
+        .of(Some(&victim))
+        .with_details(OutOfMemory { reason }))
 }
 
 fn text_argument(index: usize, scene: &Scene) -> Result<String, Fault> {

@@ -1,14 +1,31 @@
 //! An exception in the kernel that it does not expect.
 
 use iced_x86::{Decoder, DecoderOptions};
-use reprise_pass::{Fault, Finding, Severity, VirtAddr, disassemble};
+use reprise_pass::{Fault, Finding, Severity, VirtAddr, disassemble, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::text_argument;
+use crate::culprit::WithStack;
 use crate::scene::Scene;
 
 /// Bits of a page fault's error code.
 const WRITE: u64 = 1 << 1;
 const FETCH: u64 = 1 << 4;
+
+finding_kinds!("kernel-integrity":
+    "oops" => WithStack<Oops>,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct Oops {
+    /// What went wrong, such as `page fault in writing 0x8`.
+    reason: String,
+    /// The instruction that faulted, if it can be read.
+    instruction: Option<String>,
+    /// For a page fault, the address.
+    address: Option<u64>,
+}
 
 /// The arguments of `page_fault_oops`. CR2 may be another task's by then.
 pub struct PageFault {
@@ -62,14 +79,13 @@ pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Findi
         .as_ref()
         .map_or(String::new(), |instruction| format!(", `{instruction}`"));
     let message = format!("the kernel oopsed at {}{shown}: {reason}", culprit.place());
-    let finding = culprit
-        .finding("oops", Severity::Alert, message)
-        .with("reason", reason);
-    Ok(Some(
-        finding
-            .with("instruction", instruction)
-            .with("address", page_fault.map(|fault| fault.address)),
-    ))
+    let details = Oops {
+        reason,
+        instruction,
+        address: page_fault.map(|fault| fault.address),
+    };
+    let finding = culprit.finding("oops", Severity::Alert, message);
+    Ok(Some(finding.with_details(details)))
 }
 
 fn instruction_at(pc: VirtAddr, scene: &Scene) -> Option<String> {

@@ -4,11 +4,23 @@
 //! returns.
 
 use reprise_pass::bits::gpr::RSP;
-use reprise_pass::{Finding, Severity, VirtAddr};
+use reprise_pass::{Finding, Severity, VirtAddr, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{LONGEST_TEXT, text_argument};
-use crate::culprit::Culprit;
+use crate::culprit::{Culprit, WithStack};
 use crate::scene::Scene;
+
+finding_kinds!("kernel-integrity":
+    "panic" => WithStack<PanicReason>,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct PanicReason<'a> {
+    /// The message, as the kernel formatted it.
+    reason: &'a str,
+}
 
 enum Stage {
     /// The format is on its way to this function.
@@ -76,6 +88,6 @@ impl Panic {
         let message = format!("the kernel panicked: {reason}");
         self.culprit
             .finding("panic", Severity::Alert, message)
-            .with("reason", reason)
+            .with_details(PanicReason { reason })
     }
 }

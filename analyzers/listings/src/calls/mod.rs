@@ -17,9 +17,11 @@ use reprise_pass::structures::{Inode, Structure, TaskStruct, Version};
 use reprise_pass::syscalls;
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Folder, Guest, Life, Memory, Pass, PassInfo, Past,
-    ProcessFilter, SeekError, Selection, Subscriptions, Task, VirtAddr, limit,
+    ProcessFilter, SeekError, Selection, Subscriptions, Task, VirtAddr, finding_kinds, limit,
 };
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
 use sites::Site;
 use thread::{Output, Thread};
 
@@ -70,6 +72,16 @@ limit!(
     "places that calls return to in one process",
     "`calls` does not see returns to further ones",
 );
+
+finding_kinds!("calls":
+    "unknown-symbol" => UnknownSymbol,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct UnknownSymbol<'a> {
+    /// The pattern of `--function` that matches nothing.
+    name: &'a str,
+}
 
 /// After these, a process may have other code or another name.
 const CHANGES: [&str; 7] = [
@@ -184,7 +196,9 @@ impl Pass for Calls {
                 "no function of the chosen processes is called `{pattern}`; a stripped program names only its imports"
             );
             findings.report(
-                Finding::unchecked("unknown-symbol", at, message).with("name", pattern.as_str()),
+                Finding::unchecked("unknown-symbol", at, message).with_details(UnknownSymbol {
+                    name: pattern.as_str(),
+                }),
             );
         }
         if is_due && self.options.function.is_empty() && self.matched.is_empty() {

@@ -14,8 +14,10 @@ use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past,
     ProcessFilter, Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr,
+    finding_kinds,
 };
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 use space::Space;
 
 pub const PASS: PassInfo = PassInfo {
@@ -42,6 +44,28 @@ const FREED: &str = "exit_mmap";
 /// After this many new instructions, all the logs are written and begun again.
 const FLUSH_INTERVAL: usize = 1 << 24;
 const LOSS: &str = "some code is left out";
+
+finding_kinds!("coverage":
+    "coverage" => CoverageFile,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct CoverageFile<'a> {
+    /// The program's path.
+    program: String,
+    /// How many blocks ran, in all its modules.
+    blocks: usize,
+    /// The program, its libraries and its other code.
+    modules: Vec<ModuleCoverage<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ModuleCoverage<'a> {
+    /// A file's path, `[vdso]` or `[anonymous ADDRESS]`.
+    path: &'a str,
+    /// How many of its blocks ran.
+    blocks: usize,
+}
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("folder").arg("output").required(true))]
@@ -192,9 +216,9 @@ fn describe((program, space): Owner, task: &Task, log: &Log, at: u64) -> Finding
         Some(_) => format!("{}-{}.drcov", task.comm, task.pid),
         None => format!("{}.drcov", program.rsplit('/').next().unwrap_or_default()),
     };
-    let modules: Value = log
+    let modules = log
         .modules()
-        .map(|(path, blocks)| json!({ "path": path, "blocks": blocks }))
+        .map(|(path, blocks)| ModuleCoverage { path, blocks })
         .collect();
     Finding::new(
         "coverage",
@@ -203,8 +227,10 @@ fn describe((program, space): Owner, task: &Task, log: &Log, at: u64) -> Finding
         format!("{program} ran {} blocks", log.blocks()),
     )
     .of(space.and(Some(task)))
-    .with("program", program)
-    .with("blocks", log.blocks())
-    .with("modules", modules)
+    .with_details(CoverageFile {
+        program,
+        blocks: log.blocks(),
+        modules,
+    })
     .attach(name, log.to_bytes())
 }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use reprise_pass::structures::{Inode, VmArea};
-use reprise_pass::{Finding, Guest, PAGE_SIZE, Severity, VirtAddr, limit};
+use reprise_pass::{Finding, Guest, PAGE_SIZE, Severity, VirtAddr, finding_kinds, limit};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::files::budget::Budget;
 use crate::files::versions::sha256;
@@ -19,6 +21,22 @@ limit!(
 );
 /// Past this many, the saved pages are forgotten, and may be saved again.
 const PAGES_CACHED: usize = 1 << 15;
+
+finding_kinds!("files":
+    "code" => GeneratedCode,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct GeneratedCode {
+    /// Where the saved pages begin.
+    address: u64,
+    /// The file that is mapped there, if any.
+    path: Option<String>,
+    /// In bytes.
+    size: usize,
+    /// Of those bytes, in hexadecimal.
+    sha256: String,
+}
 
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
@@ -149,10 +167,12 @@ impl Code {
             let message = format!("code at {start}, {} bytes, entered at {pc}", bytes.len());
             let finding = Finding::new("code", Severity::Info, scene.guest.at, message)
                 .by(Some(&task), pc)
-                .with("address", start.0)
-                .with("path", path)
-                .with("size", bytes.len())
-                .with("sha256", hash);
+                .with_details(GeneratedCode {
+                    address: start.0,
+                    path,
+                    size: bytes.len(),
+                    sha256: hash,
+                });
             scene
                 .found
                 .push(finding.attach(format!("{}-{}-{start}.code", task.comm, task.pid), bytes));

@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 use reprise_pass::structures::{File, Inode, Structure, VmArea};
-use reprise_pass::{Finding, PAGE_SIZE, Severity, Task, VirtAddr, limit};
+use reprise_pass::{Finding, PAGE_SIZE, Severity, Task, VirtAddr, finding_kinds, limit};
+use schemars::JsonSchema;
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::files::budget::Budget;
@@ -29,8 +31,45 @@ limit!(
 /// So many written ranges are taken for one that spans them all. That can only save more versions.
 const RANGES_BEFORE_MERGING: usize = 64;
 
+finding_kinds!("files":
+    "file" => FileVersion,
+    "missed" => MissedFile,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct FileVersion<'a> {
+    /// The file's last known path.
+    path: &'a str,
+    /// Its path when it was first written.
+    written_as: &'a str,
+    /// What became of this version.
+    fate: Fate,
+    /// The position of the first write to this version.
+    first_write: u64,
+    /// The position of the last.
+    last_write: u64,
+    /// Whether code in it ran.
+    executed: bool,
+    /// In bytes.
+    size: u64,
+    /// How many of those could not be recovered.
+    missing: u64,
+    /// How many versions of the file a limit has left out so far.
+    skipped_versions: u64,
+    /// Of the recovered bytes, in hexadecimal.
+    sha256: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MissedFile<'a> {
+    /// The file of which versions are missed, if the finding is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<&'a str>,
+}
+
 /// What became of a version.
-#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Serialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Fate {
     Overwritten,
@@ -62,7 +101,9 @@ struct Written {
     name: Name,
     writer: Task,
     /// The positions of the first and the last write since it was read.
-    writes: [u64; 2],
+    first_write: u64,
+    last_write: u64,
+    /// The offsets that have been written since then.
     unsaved: RangeSet<u64>,
     /// Then it can change at any time, and only its hash tells.
     mapped: bool,
@@ -165,7 +206,10 @@ impl Versions {
     /// In the order in which they were written.
     pub fn inodes(&self) -> Vec<VirtAddr> {
         let mut inodes: Vec<_> = self.files.keys().copied().collect();
-        inodes.sort_by_key(|inode| (self.files[inode].writes, *inode));
+        inodes.sort_by_key(|inode| {
+            let file = &self.files[inode];
+            (file.first_write, file.last_write, *inode)
+        });
         inodes
     }
 
@@ -183,7 +227,8 @@ impl Versions {
         new.insert(Written {
             name: Name::new(scene.memory.current()?, file)?,
             writer: writer.clone(),
-            writes: Default::default(),
+            first_write: 0,
+            last_write: 0,
             unsaved: RangeSet::new(),
             mapped: false,
             is_mapping_reported: false,
@@ -201,14 +246,10 @@ impl Written {
         if range.is_empty() {
             return;
         }
-        self.writes = [
-            if self.unsaved.is_empty() {
-                at
-            } else {
-                self.writes[0]
-            },
-            at,
-        ];
+        if self.unsaved.is_empty() {
+            self.first_write = at;
+        }
+        self.last_write = at;
         self.unsaved.insert(range);
         if let (RANGES_BEFORE_MERGING.., Some(first), Some(last)) = (
             self.unsaved.iter().count(),
@@ -243,11 +284,11 @@ impl Written {
 
     fn report_missed(&self, message: String, scene: &mut Scene) {
         let finding = Finding::unchecked("missed", scene.guest.at, message);
-        scene.found.push(
-            finding
-                .of(Some(&self.writer))
-                .with("path", &self.name.path[..]),
-        );
+        scene
+            .found
+            .push(finding.of(Some(&self.writer)).with_details(MissedFile {
+                path: Some(&self.name.path),
+            }));
     }
 
     fn save(
@@ -270,7 +311,6 @@ impl Written {
         }
         let renamed = self.name.refresh(inode);
         let Name { path, first, .. } = &self.name;
-        let fate = <&str>::from(fate);
         let lack = if missing == 0 {
             String::new()
         } else {
@@ -284,18 +324,18 @@ impl Written {
             0 => Finding::new("file", Severity::Info, scene.guest.at, message),
             _ => Finding::unchecked("file", scene.guest.at, message),
         };
-        let finding = finding
-            .of(Some(&self.writer))
-            .with("path", &path[..])
-            .with("written_as", &first[..])
-            .with("fate", fate)
-            .with("first_write", self.writes[0])
-            .with("last_write", self.writes[1])
-            .with("executed", executed)
-            .with("size", size)
-            .with("missing", missing)
-            .with("skipped_versions", self.skipped)
-            .with("sha256", hash);
+        let finding = finding.of(Some(&self.writer)).with_details(FileVersion {
+            path,
+            written_as: first,
+            fate,
+            first_write: self.first_write,
+            last_write: self.last_write,
+            executed,
+            size,
+            missing,
+            skipped_versions: self.skipped,
+            sha256: hash,
+        });
         scene
             .found
             .push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));

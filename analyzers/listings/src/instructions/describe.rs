@@ -1,8 +1,15 @@
 //! One step, as a finding.
 
+use std::collections::BTreeMap;
+
 use iced_x86::{Decoder, DecoderOptions};
-use reprise_pass::{Access, Action, Executed, Finding, Guest, Severity, disassemble};
-use serde_json::{Map, Value, json};
+use reprise_pass::{
+    Access, Action, Executed, Finding, Guest, Severity, disassemble, finding_kinds,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::access::{AccessKind, Actor};
 
 const REGISTERS: [&str; 16] = [
     "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
@@ -12,6 +19,69 @@ const PAGE_FAULT: u8 = 14;
 /// The message shows no more of an access. The fields hold it all.
 const SHOWN: usize = 16;
 
+finding_kinds!("instructions":
+    "instruction" => ExecutedStep<InstructionText>,
+    "exception" => ExecutedStep<Exception>,
+    "interrupt" => ExecutedStep<Interrupt>,
+);
+
+/// The fields of every step, and those of its kind.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ExecutedStep{T}")]
+struct ExecutedStep<T> {
+    /// The instruction's name, unless it belongs to no file.
+    symbol: Option<String>,
+    /// Whether it ran in user mode or in the kernel.
+    mode: Actor,
+    /// How many instructions it retired. A REP counts each time round.
+    count: u64,
+    /// The general registers that it changed, with their new values.
+    registers: BTreeMap<&'static str, u64>,
+    /// Its loads and stores.
+    accesses: Vec<MemoryAccess>,
+    #[serde(flatten)]
+    action: T,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct InstructionText<'a> {
+    /// In Intel's syntax.
+    text: &'a str,
+    /// Its bytes, in hexadecimal.
+    code: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Exception {
+    /// Its number, such as 14 for a page fault.
+    vector: u8,
+    /// The error code, if it has one.
+    error: Option<u16>,
+    /// For a page fault, the address that faulted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Interrupt {
+    /// Its number.
+    vector: u8,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MemoryAccess {
+    /// Whether it is a load or a store.
+    access: AccessKind,
+    /// The virtual address.
+    address: Option<u64>,
+    /// The physical address.
+    physical: u64,
+    /// The bytes, in hexadecimal and in the order of memory.
+    data: String,
+    /// For a store, the bytes that were there.
+    replaced: Option<String>,
+}
+
 pub fn step(step: &Executed, guest: &Guest) -> Finding {
     let new = |kind, text| Finding::new(kind, Severity::Info, guest.at - step.count, text);
     let mut finding = match step.action {
@@ -20,9 +90,10 @@ pub fn step(step: &Executed, guest: &Guest) -> Finding {
             let mut decoder =
                 Decoder::with_ip(step.bitness, code, step.pc().0, DecoderOptions::NONE);
             let text = disassemble(&decoder.decode());
-            new("instruction", text.clone())
-                .with("text", text)
-                .with("code", hex::encode(code))
+            new("instruction", text.clone()).with_details(InstructionText {
+                text: &text,
+                code: hex::encode(code),
+            })
         }
         Action::Exception {
             vector: PAGE_FAULT,
@@ -32,19 +103,21 @@ pub fn step(step: &Executed, guest: &Guest) -> Finding {
                 "exception",
                 format!("--- page fault at {:#x} ---", guest.cpu.cr2),
             );
-            finding
-                .with("vector", PAGE_FAULT)
-                .with("error", error)
-                .with("address", guest.cpu.cr2)
+            finding.with_details(Exception {
+                vector: PAGE_FAULT,
+                error,
+                address: Some(guest.cpu.cr2),
+            })
         }
         Action::Exception { vector, error } => {
-            new("exception", format!("--- exception {vector} ---"))
-                .with("vector", vector)
-                .with("error", error)
+            new("exception", format!("--- exception {vector} ---")).with_details(Exception {
+                vector,
+                error,
+                address: None,
+            })
         }
-        Action::Interrupt { vector } => {
-            new("interrupt", format!("--- interrupt {vector} ---")).with("vector", vector)
-        }
+        Action::Interrupt { vector } => new("interrupt", format!("--- interrupt {vector} ---"))
+            .with_details(Interrupt { vector }),
     };
 
     let values = REGISTERS
@@ -72,20 +145,14 @@ pub fn step(step: &Executed, guest: &Guest) -> Finding {
     )
     .trim_end()
     .into();
-    finding
-        .with("symbol", symbol)
-        .with("mode", if step.user { "user" } else { "kernel" })
-        .with("count", step.count)
-        .with(
-            "registers",
-            changed
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect::<Map<_, _>>(),
-        )
-        .with(
-            "accesses",
-            step.accesses.iter().map(access_fields).collect::<Value>(),
-        )
+    finding.with_details(ExecutedStep {
+        symbol,
+        mode: Actor::of(step),
+        count: step.count,
+        registers: changed.collect(),
+        accesses: step.accesses.iter().map(access_fields).collect(),
+        action: (),
+    })
 }
 
 fn access_text(access: &Access) -> String {
@@ -108,12 +175,12 @@ fn access_text(access: &Access) -> String {
     )
 }
 
-fn access_fields(access: &Access) -> Value {
-    json!({
-        "access": if access.is_write() { "write" } else { "read" },
-        "address": access.address.map(|address| address.0),
-        "physical": access.physical.0,
-        "data": hex::encode(&access.data),
-        "replaced": access.replaced.as_ref().map(hex::encode),
-    })
+fn access_fields(access: &Access) -> MemoryAccess {
+    MemoryAccess {
+        access: AccessKind::of(access.is_write()),
+        address: access.address.map(|address| address.0),
+        physical: access.physical.0,
+        data: hex::encode(&access.data),
+        replaced: access.replaced.as_ref().map(hex::encode),
+    }
 }

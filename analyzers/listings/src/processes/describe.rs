@@ -1,100 +1,180 @@
 //! What is said of each event.
 
+use std::collections::BTreeMap;
+
 use reprise_pass::structures::{Credentials, TaskStruct};
-use reprise_pass::{Fault, WaitStatus};
-use serde_json::{Map, Value, json};
+use reprise_pass::{Fault, Finding, NoDetails, Severity, WaitStatus, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 /// Of a command line, in bytes, and of open files. The field `cut` says if there is more.
 const ARGUMENTS_SHOWN: usize = 1 << 16;
 const FILES_SHOWN: usize = 1 << 10;
+/// Deeper processes are indented no further.
+const DEPTH_SHOWN: usize = 24;
 
-pub struct Entry {
-    pub kind: &'static str,
-    pub text: String,
-    pub details: Vec<(&'static str, Value)>,
+finding_kinds!("processes":
+    "running" => ProcessEvent<ProgramStart>,
+    "exec" => ProcessEvent<ProgramStart>,
+    "fork" => ProcessEvent<NoDetails>,
+    "credentials" => ProcessEvent<CredentialsChange>,
+    "exit" => ProcessEvent<ProcessExit>,
+);
+
+/// The field that every event has, and those of its kind.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ProcessEvent{T}")]
+struct ProcessEvent<T> {
+    /// The ID of the process's parent.
+    parent: u32,
+    #[serde(flatten)]
+    event: T,
 }
 
-impl Entry {
-    pub fn running(task: TaskStruct) -> Result<Self, Fault> {
-        Self::program("running", task)
-    }
+#[derive(Serialize, JsonSchema)]
+/// Nothing is known of the program of a process whose first thread has ended.
+struct ProgramStart<'a> {
+    #[serde(flatten)]
+    program: Option<ProgramImage<'a>>,
+}
 
-    pub fn exec(task: TaskStruct) -> Result<Self, Fault> {
-        Self::program("exec", task)
-    }
+#[derive(Serialize, JsonSchema)]
+struct ProgramImage<'a> {
+    /// The program's file.
+    path: Option<String>,
+    /// The command line.
+    arguments: Vec<&'a str>,
+    /// Those with which it runs.
+    credentials: ProcessCredentials,
+    /// What each open descriptor stands for.
+    files: BTreeMap<String, String>,
+    /// Whether some arguments or files are left out.
+    cut: bool,
+}
 
-    pub fn fork(child: TaskStruct) -> Result<Self, Fault> {
-        let text = format!("fork, child of {}", child.parent()?.describe()?.pid);
-        Ok(Self {
-            kind: "fork",
-            text,
-            details: Vec::new(),
-        })
-    }
+#[derive(Serialize, JsonSchema)]
+struct CredentialsChange {
+    /// Those that it had.
+    old: ProcessCredentials,
+    /// Those that it takes.
+    credentials: ProcessCredentials,
+}
 
-    pub fn credentials(old: Credentials, new: Credentials) -> Self {
-        let changed = words(old)
-            .into_iter()
-            .zip(words(new))
-            .filter(|(old, new)| old != new);
-        let changes: Vec<_> = changed
-            .map(|((name, old), (_, new))| format!("{name} {old} to {new}"))
-            .collect();
-        let details = vec![("old", fields(old)), ("credentials", fields(new))];
-        Self {
-            kind: "credentials",
-            text: format!("changes {}", changes.join(", ")),
-            details,
+#[derive(Serialize, JsonSchema)]
+struct ProcessExit {
+    /// The exit status, unless a signal killed it.
+    status: Option<u8>,
+    /// The name of that signal.
+    signal: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProcessCredentials {
+    /// The real, effective and saved user IDs.
+    uids: [u32; 3],
+    /// The same for groups.
+    gids: [u32; 3],
+    /// The effective set, with a bit for each.
+    capabilities: u64,
+}
+
+pub fn running(task: TaskStruct, at: u64) -> Result<Finding, Fault> {
+    program("running", task, at)
+}
+
+pub fn exec(task: TaskStruct, at: u64) -> Result<Finding, Fault> {
+    program("exec", task, at)
+}
+
+pub fn fork(child: TaskStruct, at: u64) -> Result<Finding, Fault> {
+    let text = format!("fork, child of {}", child.parent()?.describe()?.pid);
+    finding("fork", child, at, &text, ())
+}
+
+pub fn credentials(
+    task: TaskStruct,
+    at: u64,
+    old: Credentials,
+    new: Credentials,
+) -> Result<Finding, Fault> {
+    let changed = words(old)
+        .into_iter()
+        .zip(words(new))
+        .filter(|(old, new)| old != new);
+    let changes: Vec<_> = changed
+        .map(|((name, old), (_, new))| format!("{name} {old} to {new}"))
+        .collect();
+    let text = format!("changes {}", changes.join(", "));
+    let change = CredentialsChange {
+        old: fields(old),
+        credentials: fields(new),
+    };
+    finding("credentials", task, at, &text, change)
+}
+
+pub fn exit(task: TaskStruct, at: u64, status: WaitStatus) -> Result<Finding, Fault> {
+    let exit = ProcessExit {
+        status: status.code(),
+        signal: status.signal().map(|signal| signal.to_string()),
+    };
+    finding("exit", task, at, &status.to_string(), exit)
+}
+
+fn program(kind: &'static str, task: TaskStruct, at: u64) -> Result<Finding, Fault> {
+    let Some(mm) = task.mm()? else {
+        let text = format!("{kind}, but its first thread has ended");
+        return finding(kind, task, at, &text, ProgramStart { program: None });
+    };
+    let path = mm.program()?.map(|file| task.path_of(file)).transpose()?;
+    let (line, whole) = mm.command_line(ARGUMENTS_SHOWN)?;
+    let line = String::from_utf8_lossy(&line);
+    let arguments: Vec<_> = line.split_terminator('\0').collect();
+    let credentials = task.credentials()?;
+    let open = task.open_files(FILES_SHOWN + 1)?;
+    let mut files = BTreeMap::new();
+    for &(descriptor, file) in open.iter().take(FILES_SHOWN) {
+        files.insert(descriptor.to_string(), task.opened(file)?.to_string());
+    }
+    let shown = path.as_deref().unwrap_or("?");
+    let more = if whole { "" } else { "..." };
+    let user = ids(credentials.uids);
+    let text = format!("{kind} {shown} {arguments:?}{more} as user {user}");
+    let program = Some(ProgramImage {
+        path,
+        arguments,
+        credentials: fields(credentials),
+        files,
+        cut: !whole || open.len() > FILES_SHOWN,
+    });
+    finding(kind, task, at, &text, ProgramStart { program })
+}
+
+/// Its message is indented by the task's depth in the tree.
+fn finding(
+    kind: &'static str,
+    task: TaskStruct,
+    at: u64,
+    text: &str,
+    event: impl Serialize,
+) -> Result<Finding, Fault> {
+    let message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
+    let parent = task.parent()?.describe()?.pid;
+    Ok(Finding::new(kind, Severity::Info, at, message)
+        .of(Some(&task.describe()?))
+        .with_details(ProcessEvent { parent, event }))
+}
+
+/// How many ancestors a task has, besides the idle task.
+fn depth(mut task: TaskStruct) -> Result<usize, Fault> {
+    let mut below = Vec::new();
+    while below.len() < DEPTH_SHOWN && task.parent()?.describe()?.pid != 0 {
+        below.push(task.address);
+        task = task.parent()?;
+        if below.contains(&task.address) {
+            return Err(Fault::Corrupt("a process's line of parents"));
         }
     }
-
-    pub fn exit(status: WaitStatus) -> Self {
-        let signal = status.signal().map(|signal| signal.to_string());
-        let details = vec![("status", status.code().into()), ("signal", signal.into())];
-        Self {
-            kind: "exit",
-            text: status.to_string(),
-            details,
-        }
-    }
-
-    fn program(kind: &'static str, task: TaskStruct) -> Result<Self, Fault> {
-        let Some(mm) = task.mm()? else {
-            return Ok(Self {
-                kind,
-                text: format!("{kind}, but its first thread has ended"),
-                details: Vec::new(),
-            });
-        };
-        let path = mm.program()?.map(|file| task.path_of(file)).transpose()?;
-        let (line, whole) = mm.command_line(ARGUMENTS_SHOWN)?;
-        let line = String::from_utf8_lossy(&line);
-        let arguments: Vec<_> = line.split_terminator('\0').collect();
-        let credentials = task.credentials()?;
-        let open = task.open_files(FILES_SHOWN + 1)?;
-        let files = open.iter().take(FILES_SHOWN).map(|&(descriptor, file)| {
-            Ok((
-                descriptor.to_string(),
-                task.opened(file)?.to_string().into(),
-            ))
-        });
-        let shown = path.as_deref().unwrap_or("?");
-        let more = if whole { "" } else { "..." };
-        Ok(Self {
-            kind,
-            text: format!(
-                "{kind} {shown} {arguments:?}{more} as user {}",
-                ids(credentials.uids)
-            ),
-            details: vec![
-                ("path", path.into()),
-                ("arguments", arguments.into()),
-                ("credentials", fields(credentials)),
-                ("files", files.collect::<Result<Map<_, _>, Fault>>()?.into()),
-                ("cut", (!whole || open.len() > FILES_SHOWN).into()),
-            ],
-        })
-    }
+    Ok(below.len())
 }
 
 /// The real, effective and saved ID, or one if they agree.
@@ -120,12 +200,10 @@ fn words(
     ]
 }
 
-fn fields(
-    Credentials {
-        uids,
-        gids,
-        capabilities,
-    }: Credentials,
-) -> Value {
-    json!({ "uids": uids, "gids": gids, "capabilities": capabilities })
+fn fields(credentials: Credentials) -> ProcessCredentials {
+    ProcessCredentials {
+        uids: credentials.uids,
+        gids: credentials.gids,
+        capabilities: credentials.capabilities,
+    }
 }

@@ -7,11 +7,10 @@
 mod describe;
 
 use clap::Args;
-use describe::Entry;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past,
-    ProcessFilter, SeekError, Selection, Severity, Subscriptions,
+    ProcessFilter, SeekError, Selection, Subscriptions,
 };
 
 pub const PASS: PassInfo = PassInfo {
@@ -26,9 +25,6 @@ pub const PASS: PassInfo = PassInfo {
         })
     },
 };
-
-/// Deeper processes are indented no further.
-const DEPTH_SHOWN: usize = 24;
 
 struct Processes {
     selection: Selection,
@@ -51,7 +47,7 @@ impl Pass for Processes {
         let Some(memory) = guest.memory() else { return };
         match memory.processes() {
             Ok(processes) => processes.into_iter().for_each(|process| {
-                let entry = self.entry(process, guest.at, Entry::running);
+                let entry = self.entry(process, guest.at, describe::running);
                 self.report(entry, guest.at, findings);
             }),
             Err(fault) => self.report(Err(fault), guest.at, findings),
@@ -84,47 +80,37 @@ impl Processes {
                 let child = TaskStruct::at(memory, child);
                 let ids = child.describe()?;
                 if ids.pid == ids.tid {
-                    self.entry(child, at, Entry::fork)
+                    self.entry(child, at, describe::fork)
                 } else {
                     Ok(None)
                 }
             }
-            Life::Exec => self.entry(current, at, Entry::exec),
+            Life::Exec => self.entry(current, at, describe::exec),
             Life::Credentials(new) => match current.credentials()? {
                 old if old == new => Ok(None),
-                old => self.entry(current, at, |_| Ok(Entry::credentials(old, new))),
+                old => self.entry(current, at, |task, at| {
+                    describe::credentials(task, at, old, new)
+                }),
             },
             Life::Exit { status, last: true } => {
-                self.entry(current, at, |_| Ok(Entry::exit(status)))
+                self.entry(current, at, |task, at| describe::exit(task, at, status))
             }
             Life::Exit { .. } | Life::Signal(_) => Ok(None),
         }
     }
 
-    /// What `describe` says of a task, in its place in the tree, if the task is of interest.
+    /// What `describe` says of a task, if the task is of interest.
     fn entry(
         &mut self,
         task: TaskStruct,
         at: u64,
-        describe: impl FnOnce(TaskStruct) -> Result<Entry, Fault>,
+        describe: impl FnOnce(TaskStruct, u64) -> Result<Finding, Fault>,
     ) -> Result<Option<Finding>, Fault> {
         let ids = task.describe()?;
         if task.is_kernel_thread()? || !self.selection.admits(Some(&ids)) {
             return Ok(None);
         }
-        let Entry {
-            kind,
-            text,
-            details,
-        } = describe(task)?;
-        let message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
-        let mut finding = Finding::new(kind, Severity::Info, at, message).of(Some(&ids));
-        finding.details.extend(
-            details
-                .into_iter()
-                .map(|(name, value)| (name.into(), value)),
-        );
-        Ok(Some(finding.with("parent", task.parent()?.describe()?.pid)))
+        describe(task, at).map(Some)
     }
 
     fn report(&mut self, found: Result<Option<Finding>, Fault>, at: u64, findings: &mut Findings) {
@@ -139,17 +125,4 @@ impl Processes {
             }
         }
     }
-}
-
-/// How many ancestors a task has, besides the idle task.
-fn depth(mut task: TaskStruct) -> Result<usize, Fault> {
-    let mut below = Vec::new();
-    while below.len() < DEPTH_SHOWN && task.parent()?.describe()?.pid != 0 {
-        below.push(task.address);
-        task = task.parent()?;
-        if below.contains(&task.address) {
-            return Err(Fault::Corrupt("a process's line of parents"));
-        }
-    }
-    Ok(below.len())
 }

@@ -13,8 +13,12 @@ use matcher::{Find, Matcher};
 use needles::{Needle, Options};
 use reprise_pass::{
     Event, Executed, Finding, Findings, Focus, Guest, Pass, PassInfo, PhysAddr, Rings, Severity,
-    Subscriptions, VirtAddr, Watchlist,
+    Subscriptions, VirtAddr, Watchlist, finding_kinds,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::access::{AccessKind, Actor};
 
 pub const PASS: PassInfo = PassInfo {
     name: "strings",
@@ -23,6 +27,37 @@ pub const PASS: PassInfo = PassInfo {
     options: Options::augment_args,
     new: |_, options| Box::new(Strings::new(options.get())),
 };
+
+finding_kinds!("strings":
+    "string" => StringAccess,
+    "total" => StringTotal,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct StringAccess<'a> {
+    /// The text that was sought, or `hex:` and its bytes.
+    string: &'a str,
+    /// Whether it was read or written.
+    access: AccessKind,
+    /// Of its first byte. For a device, it is physical.
+    address: u64,
+    /// Whether its bytes were stored one after another at that one address.
+    bytewise: bool,
+    /// What touched it.
+    mode: Actor,
+    /// The instruction's name, unless it belongs to no file.
+    symbol: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StringTotal<'a> {
+    /// The text that was sought, or `hex:` and its bytes.
+    string: &'a str,
+    /// How many finds have a finding.
+    listed: u64,
+    /// How many `--repeats` left out.
+    unlisted: u64,
+}
 
 /// With this many places, their counts begin again, so more repeats are listed.
 const PLACES_CACHED: usize = 1 << 16;
@@ -106,12 +141,11 @@ impl Pass for Strings {
                 guest.at,
                 format!("{name:?}: {listed} found{rest}"),
             );
-            findings.report(
-                finding
-                    .with("string", &name[..])
-                    .with("listed", listed)
-                    .with("unlisted", more),
-            );
+            findings.report(finding.with_details(StringTotal {
+                string: name,
+                listed,
+                unlisted: more,
+            }));
         }
     }
 }
@@ -173,10 +207,10 @@ fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> F
         .map(|location| location.to_string());
     let (mode, by) = match step {
         Some(step) => (
-            if step.user { "user" } else { "kernel" },
+            Actor::of(step),
             symbol.clone().unwrap_or_else(|| step.pc().to_string()),
         ),
-        None => ("device", "a device".into()),
+        None => (Actor::Device, "a device".into()),
     };
     let verb = match (write, bytewise) {
         (false, _) => "read",
@@ -191,11 +225,12 @@ fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> F
         format!("{name:?} {verb} at {address:#x} by {by}"),
     );
     finding.pc = step.map(|step| step.pc().0);
-    finding
-        .with("string", name)
-        .with("access", if write { "write" } else { "read" })
-        .with("address", address)
-        .with("bytewise", bytewise)
-        .with("mode", mode)
-        .with("symbol", symbol)
+    finding.with_details(StringAccess {
+        string: name,
+        access: AccessKind::of(write),
+        address,
+        bytewise,
+        mode,
+        symbol,
+    })
 }

@@ -5,7 +5,7 @@ use reprise_pass::{Finding, Findings, Past, SeekError};
 
 use super::verdict::{self, Class, Judgement};
 use super::{Exchange, REACH, Session, flag_page};
-use crate::inquest::{Inquest, Scope};
+use crate::inquest::{Explaining, Inquest, Scope};
 use crate::traffic::Traffic;
 
 impl Session {
@@ -61,10 +61,13 @@ impl Session {
             .find(|(name, _)| name == "challenge")
             .map(|(_, value)| value.as_str());
         let explanation = self.explain(&judgement, agreed, began, past, traffic, findings);
-        explanation
-            .iter()
-            .flatten()
-            .for_each(|finding| findings.report(finding.clone().with("challenge", challenge)));
+        explanation.iter().flatten().for_each(|finding| {
+            findings.report(
+                finding
+                    .clone()
+                    .with_details(Explaining::challenge(challenge)),
+            )
+        });
         // A replay that was given up has not seen all that the live referee did.
         let live = transcript
             .verdict

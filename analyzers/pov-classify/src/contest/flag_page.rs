@@ -7,12 +7,16 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 use reprise_decree::FLAG_PAGE;
-use reprise_pass::{Access, Executed, Finding, Guest, PAGE_SIZE, Severity, VirtAddr};
+use reprise_pass::{
+    Access, Executed, Finding, Guest, NoDetails, PAGE_SIZE, Severity, VirtAddr, finding_kinds,
+    offsets,
+};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::inquest::Leak;
-use crate::site::Site;
-use reprise_pass::offsets;
+use crate::site::{Located, Repeats, Site};
 
 pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
 /// As many bytes as a PoV must submit.
@@ -23,6 +27,30 @@ const READS_WATCHED: u64 = 1 << 16;
 /// After this many, only the transmits that expose more of the page are listed. The rest are
 /// counted.
 const EXPOSURES_SHOWN: usize = 256;
+
+finding_kinds!("pov-classify":
+    "flag-read" => Located<FlagRead>,
+    "flag-transmit" => Located<FlagTransmit>,
+    "flag-unwatched" => NoDetails,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct FlagRead {
+    /// The first and the last offset in the flag page of each run of bytes.
+    offsets: Vec<[u64; 2]>,
+    /// How often the instruction read the page.
+    reads: u64,
+    /// Whether the page was read too often to be watched to the end.
+    cut: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FlagTransmit {
+    /// The first and the last offset in the flag page of each run of bytes.
+    offsets: Vec<[u64; 2]>,
+    /// Where those bytes were in the program's memory.
+    address: u64,
+}
 
 struct Reader {
     first: Site,
@@ -179,10 +207,11 @@ impl FlagPage {
                     offsets::text(offsets)
                 );
                 let finding = first.finding("flag-read", Severity::Info, message);
-                finding
-                    .with("offsets", offsets::json(offsets))
-                    .with("reads", *reads)
-                    .with("cut", !self.is_watched())
+                finding.with_details(FlagRead {
+                    offsets: offsets::runs(offsets),
+                    reads: *reads,
+                    cut: !self.is_watched(),
+                })
             },
         );
         let repeats = self
@@ -195,9 +224,10 @@ impl FlagPage {
                     self.repeats
                 );
                 let finding = last.leak.call.finding("repeats", Severity::Info, message);
-                finding
-                    .with("of", "flag-transmit")
-                    .with("count", self.repeats)
+                finding.with_details(Repeats {
+                    of: "flag-transmit",
+                    count: self.repeats,
+                })
             });
         reads.chain(repeats).chain(self.exposures.iter().map(
             |Exposure {
@@ -210,9 +240,10 @@ impl FlagPage {
                     offsets::text(&offsets)
                 );
                 let finding = call.finding("flag-transmit", Severity::Warning, message);
-                finding
-                    .with("offsets", offsets::json(&offsets))
-                    .with("address", *address)
+                finding.with_details(FlagTransmit {
+                    offsets: offsets::runs(&offsets),
+                    address: *address,
+                })
             },
         ))
     }

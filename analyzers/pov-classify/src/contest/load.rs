@@ -1,11 +1,35 @@
 //! How a program spends its host's time. Time is the log's, since `jmp .` retires next to nothing.
 
-use reprise_pass::{Finding, Guest, Severity, Task};
+use reprise_pass::{Finding, Guest, Severity, Task, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 /// Of failing calls in a row, and of reads of one byte.
 const TOO_MANY: u64 = 1000;
 /// In nanoseconds. A call that takes this long has slept: it is the grain of `fdwait`.
 const SLEEP: u64 = 10_000_000;
+
+finding_kinds!("pov-classify":
+    "exhaustion" => Exhaustion,
+);
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Waste {
+    FailingCalls,
+    ByteReads,
+    Spinning,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Exhaustion {
+    /// How the program wasted time.
+    how: Waste,
+    /// How long it lived, by the trace's clock.
+    seconds: f64,
+    /// How many system calls it made.
+    calls: u64,
+}
 
 #[derive(Default)]
 pub struct Load {
@@ -62,12 +86,12 @@ impl Load {
         let [seconds, busy_seconds] = [life, busy].map(|time| time as f64 / 1e9);
         let (how, message) = if self.most_failing >= TOO_MANY {
             (
-                "failing-calls",
+                Waste::FailingCalls,
                 format!("it made {} failing calls in a row", self.most_failing),
             )
         } else if timed_out && still_reads && self.byte_reads >= TOO_MANY.max(self.calls / 2) {
             (
-                "byte-reads",
+                Waste::ByteReads,
                 format!(
                     "it read {} bytes one at a time, until the time limit",
                     self.byte_reads
@@ -75,7 +99,7 @@ impl Load {
             )
         } else if timed_out && busy > life / 2 {
             (
-                "spinning",
+                Waste::Spinning,
                 format!("it spun for {busy_seconds:.1} s, until the time limit"),
             )
         } else {
@@ -83,11 +107,10 @@ impl Load {
         };
         let finding =
             Finding::new("exhaustion", Severity::Warning, guest.at, message).of(Some(task));
-        Some(
-            finding
-                .with("how", how)
-                .with("seconds", seconds)
-                .with("calls", self.calls),
-        )
+        Some(finding.with_details(Exhaustion {
+            how,
+            seconds,
+            calls: self.calls,
+        }))
     }
 }

@@ -1,11 +1,55 @@
 //! The contest's rules, applied to what the replay showed.
 
 use reprise_decree::{Negotiation, REGISTERS, Refusal, Verdict};
-use reprise_pass::{Finding, Severity};
+use reprise_pass::{Finding, NoDetails, Severity, finding_kinds};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Session;
 use super::flag_page::PROOF;
 use crate::crashes::Crash;
+
+finding_kinds!("pov-classify":
+    "verdict" => PovVerdict,
+    "verdict-differs" => NoDetails,
+    "negotiation" => Agreement,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct PovVerdict<'a> {
+    /// `type1`, `type2`, `crash`, `exhaustion` or `failed`.
+    class: &'static str,
+    /// The live referee's verdict, if the trace has one.
+    live: Option<&'a str>,
+    /// Whether the replay bears that out.
+    agrees: Option<bool>,
+}
+
+/// What a PoV and the referee agreed on.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Agreement {
+    Type1 {
+        /// The PoV's type, which is 1.
+        r#type: u8,
+        /// The bits of EIP that it must control.
+        ip_mask: u32,
+        /// What those must be at the crash.
+        ip: u32,
+        /// The other register that it must control.
+        register: &'static str,
+        /// The bits of that register.
+        register_mask: u32,
+        /// What those must be.
+        value: u32,
+    },
+    Type2 {
+        /// The PoV's type, which is 2.
+        r#type: u8,
+        /// The four bytes that it says are in the flag page, in hexadecimal.
+        submitted: String,
+    },
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -150,9 +194,11 @@ impl Judgement<'_> {
         };
         let verdict = Finding::new("verdict", severity, at, format!("{title}: {}", self.why))
             .of(self.crash.and_then(|crash| crash.site.task.as_ref()))
-            .with("class", name)
-            .with("live", live.map(Verdict::name))
-            .with("agrees", agrees);
+            .with_details(PovVerdict {
+                class: name,
+                live: live.map(Verdict::name),
+                agrees,
+            });
         let differs = live.filter(|_| agrees == Some(false)).map(|live| {
             let message =
                 format!("the replay does not bear out the live verdict, which was {live}");
@@ -173,19 +219,25 @@ pub fn describe(negotiation: Negotiation, at: u64) -> Finding {
             value,
         } => {
             let register = REGISTERS[usize::from(register)];
-            finding(format!("agreed: eip & {ip_mask:#010x} = {ip:#010x}, {register} & {register_mask:#010x} = {value:#010x}"))
-                .with("type", 1)
-                .with("ip_mask", ip_mask)
-                .with("ip", ip)
-                .with("register", register)
-                .with("register_mask", register_mask)
-                .with("value", value)
+            let message = format!(
+                "agreed: eip & {ip_mask:#010x} = {ip:#010x}, \
+                 {register} & {register_mask:#010x} = {value:#010x}"
+            );
+            finding(message).with_details(Agreement::Type1 {
+                r#type: 1,
+                ip_mask,
+                ip,
+                register,
+                register_mask,
+                value,
+            })
         }
         Negotiation::Type2 { submitted } => {
             let submitted = format!("{:08x}", u32::from_be_bytes(submitted));
-            finding(format!("submitted: {submitted}"))
-                .with("type", 2)
-                .with("submitted", submitted)
+            finding(format!("submitted: {submitted}")).with_details(Agreement::Type2 {
+                r#type: 2,
+                submitted,
+            })
         }
     }
 }

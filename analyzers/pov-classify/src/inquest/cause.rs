@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use reprise_pass::{Finding, How, Place, SeekError, Severity, disassemble};
-use serde_json::{Value, json};
 
 use super::Inquest;
+use super::details::{Flaw, HarmfulAccess, RootCause};
 use super::extent::Extent;
 use super::journal::{Entry, Frame, Journal};
 use super::track::{CURSORY, Inputs, Track};
@@ -15,23 +15,6 @@ use crate::site::Site;
 const LINK_BUDGET: usize = 4;
 /// Of the stores that a value passed through, and of the open calls by pointer.
 const LEAD_BUDGET: usize = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
-    Overflow,
-    /// A sweep that ends only at memory that is not there.
-    Runaway,
-    WildWrite,
-    OverRead,
-    WildRead,
-    WildJump,
-    /// The program means to use the secret, and lets it show.
-    Disclosure,
-    /// It opens a file that the client names.
-    Path,
-    /// Nothing before the instruction that faults was wrong.
-    Fault,
-}
 
 pub struct Cause {
     pub flaw: Flaw,
@@ -153,7 +136,7 @@ impl Inquest<'_, '_, '_> {
 
 impl Cause {
     /// It is not `certain` if the answer may lie outside what was examined.
-    pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool) -> Finding {
+    pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool, cut: bool) -> Finding {
         let Self {
             flaw,
             entry,
@@ -164,32 +147,25 @@ impl Cause {
             start, op, frame, ..
         } = Extent::of(entry, *address, journal);
         let reach = address.saturating_sub(start);
-        let (name, deed, input) = match flaw {
+        let (deed, input) = match flaw {
             Flaw::Overflow => (
-                "overflow",
                 format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
                 "length",
             ),
             Flaw::Runaway => (
-                "runaway",
                 format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
                 "length",
             ),
-            Flaw::WildWrite => ("wild-write", format!("writes to {address:#x}"), "address"),
+            Flaw::WildWrite => (format!("writes to {address:#x}"), "address"),
             Flaw::OverRead => (
-                "over-read",
                 format!("reads from {start:#x} into the secret {reach} bytes on"),
                 "length",
             ),
-            Flaw::WildRead => ("wild-read", format!("reads from {address:#x}"), "address"),
-            Flaw::WildJump => ("wild-jump", "jumps where it cannot go on".into(), "address"),
-            Flaw::Disclosure => (
-                "disclosure",
-                "reads the secret, which is then sent".into(),
-                "address",
-            ),
-            Flaw::Path => ("path", "opens the flag's file".into(), "path"),
-            Flaw::Fault => ("fault", "faults".into(), "address"),
+            Flaw::WildRead => (format!("reads from {address:#x}"), "address"),
+            Flaw::WildJump => ("jumps where it cannot go on".into(), "address"),
+            Flaw::Disclosure => ("reads the secret, which is then sent".into(), "address"),
+            Flaw::Path => ("opens the flag's file".into(), "path"),
+            Flaw::Fault => ("faults".into(), "address"),
         };
         let by = if inputs.is_empty() {
             String::new()
@@ -203,24 +179,27 @@ impl Cause {
         );
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();
-        let access = json!({
-            "pc": entry.op.code.address.0,
-            "symbol": entry.op.code.location.as_ref().map(ToString::to_string),
-            "instruction": disassemble(&entry.op.instruction),
-            "address": address,
-        });
+        let access = HarmfulAccess {
+            pc: entry.op.code.address.0,
+            symbol: entry.op.code.symbol(),
+            instruction: disassemble(&entry.op.instruction),
+            address: *address,
+        };
         Site {
             code: op.code.clone(),
             ..entry.site()
         }
         .finding("root-cause", Severity::Info, message)
-        .with("key", op.code.to_string())
-        .with("flaw", name)
-        .with("outcome", outcome)
-        .with("instruction", disassemble(&op.instruction))
-        .with("access", access)
-        .with("inputs", inputs.json())
-        .with("path", Value::from(path))
-        .with("certain", certain)
+        .with_details(RootCause {
+            key: op.code.to_string(),
+            flaw: *flaw,
+            outcome,
+            instruction: disassemble(&op.instruction),
+            access,
+            inputs: inputs.list(),
+            path,
+            certain,
+            cut,
+        })
     }
 }

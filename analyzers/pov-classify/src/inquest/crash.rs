@@ -6,10 +6,11 @@ use reprise_pass::bits::gpr::RSP;
 use reprise_pass::{Finding, Place, SeekError, Severity, disassemble};
 
 use super::Inquest;
-use super::cause::{Cause, Flaw};
+use super::cause::Cause;
+use super::details::{FaultDetails, Flaw};
 use super::extent::Extent;
 use super::journal::Entry;
-use super::track::{THOROUGH, Track, places_of};
+use super::track::{Subject, THOROUGH, Track, places_of};
 use crate::crashes::Crash;
 
 impl Inquest<'_, '_, '_> {
@@ -40,19 +41,11 @@ impl Inquest<'_, '_, '_> {
                 None => self.steering(fault)?,
             };
             findings.push(describe(crash, fault, is_jump));
-            findings.push(
-                track
-                    .finding(&site, "the faulting address", None, self.decree)
-                    .with("of", "address"),
-            );
+            findings.push(track.finding(&site, Subject::FaultingAddress, self.decree));
             if let Some(register) = register.map(usize::from) {
                 let name = REGISTERS[register];
                 let track = self.follow(fault.at, &Place::general(register, 4), THOROUGH)?;
-                findings.push(
-                    track
-                        .finding(&site, name, None, self.decree)
-                        .with("of", name),
-                );
+                findings.push(track.finding(&site, Subject::Register(name), self.decree));
             }
             if cause.is_none() {
                 cause =
@@ -177,8 +170,10 @@ fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
             Severity::Info,
             format!("{} at {}, {deed}", crash.signal, fault.op.code),
         )
-        .with("signal", crash.signal.to_string())
-        .with("instruction", instruction)
-        .with("address", address)
-        .with("registers", registers)
+        .with_details(FaultDetails {
+            signal: crash.signal.to_string(),
+            instruction,
+            address,
+            registers,
+        })
 }

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use reprise_pass::{Byte, Finding, How, SeekError, Step, Touch, VirtAddr};
 
 use super::Inquest;
-use super::cause::{Cause, Flaw};
+use super::cause::Cause;
+use super::details::Flaw;
 use super::extent::Extent;
 use super::journal::Entry;
-use super::track::{Inputs, THOROUGH};
+use super::track::{Inputs, Subject, THOROUGH};
 use crate::contest::flag_page::ADDRESSES as FLAG_PAGE;
 use crate::site::Site;
 
@@ -169,15 +170,11 @@ impl Inquest<'_, '_, '_> {
             let sent = bytes.clone().next();
             let source = bytes.find(|byte| decree && is_in(&wanted, byte));
             if let Some(VirtAddr(address)) = source.and_then(|byte| byte.address) {
-                let offset = address - FLAG_PAGE.start;
-                let what = format!("the byte sent from {:#x}", leak.address);
-                let finding = track.finding(
-                    &leak.call,
-                    &what,
-                    Some(format!("byte {offset} of the flag page")),
-                    decree,
-                );
-                findings.push(finding.with("of", "leak").with("offset", offset));
+                let subject = Subject::SentByte {
+                    address: leak.address,
+                    offset: address - FLAG_PAGE.start,
+                };
+                findings.push(track.finding(&leak.call, subject, decree));
             }
             // Only the secret's own moves count, and not those of pointers or of what it was made
             // into.

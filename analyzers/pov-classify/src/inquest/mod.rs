@@ -6,6 +6,7 @@
 
 mod cause;
 mod crash;
+mod details;
 mod extent;
 mod journal;
 mod leak;
@@ -17,6 +18,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use cause::Cause;
+pub use details::Explaining;
 use journal::Journal;
 pub use leak::{Leak, Opening};
 use reprise_pass::{Finding, Findings, Past, SeekError, Step};
@@ -83,9 +85,7 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
 
     /// It is not certain if the answer may lie outside what was examined.
     fn root_cause(&self, cause: Cause, outcome: &str) -> Finding {
-        cause
-            .finding(outcome, &self.journal, !self.is_doubtful)
-            .with("cut", self.is_cut)
+        cause.finding(outcome, &self.journal, !self.is_doubtful, self.is_cut)
     }
 
     /// Where the journal has a step's access. The kernel's belongs to the system call that it

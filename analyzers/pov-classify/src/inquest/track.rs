@@ -10,15 +10,15 @@ use rangemap::RangeSet;
 use reprise_pass::bits::gpr::{RCX, RDX, RSI};
 use reprise_pass::{
     Budget, Byte, Finding, Flow, Hop, How, Place, SeekError, Severity, Step, Touch, VirtAddr,
+    offsets,
 };
-use serde_json::{Value, json};
 
 use super::Inquest;
+use super::details::{FlowStep, InputBytes, TrackedValue};
 use super::journal::{Call, Entry};
 use crate::contest::LOADER;
 use crate::site::Site;
 use crate::traffic::{Peer, Traffic};
-use reprise_pass::offsets;
 
 /// For a value that matters, for a pointer that may, and for one that is merely suspect. Most
 /// pointers owe nothing to input, and their trails go on until the budget ends them.
@@ -49,10 +49,13 @@ impl Inputs {
         self.0.is_empty()
     }
 
-    pub fn json(&self) -> Value {
+    pub fn list(&self) -> Vec<InputBytes<'_>> {
         self.0
             .iter()
-            .map(|(name, offsets)| json!({ "connection": &**name, "offsets": offsets::json(offsets) }))
+            .map(|(name, offsets)| InputBytes {
+                connection: name,
+                offsets: offsets::runs(offsets),
+            })
             .collect()
     }
 }
@@ -67,20 +70,35 @@ impl fmt::Display for Inputs {
     }
 }
 
+/// The value that was traced.
+pub enum Subject {
+    FaultingAddress,
+    Register(&'static str),
+    /// A byte at this address of a transmit, which came from this offset of the flag page.
+    SentByte {
+        address: u64,
+        offset: u64,
+    },
+}
+
+/// Where a value came from: its data flow, and the input at the ends of that.
 pub struct Track {
     pub flow: Flow,
     pub inputs: Inputs,
 }
 
 impl Track {
-    /// The value began at its inputs, unless another `source` is named.
-    pub fn finding(
-        &self,
-        site: &Site,
-        what: &str,
-        source: Option<String>,
-        decree: bool,
-    ) -> Finding {
+    pub fn finding(&self, site: &Site, subject: Subject, decree: bool) -> Finding {
+        let (of, what, offset) = match subject {
+            Subject::FaultingAddress => ("address", "the faulting address".into(), None),
+            Subject::Register(name) => (name, name.into(), None),
+            Subject::SentByte { address, offset } => (
+                "leak",
+                format!("the byte sent from {address:#x}"),
+                Some(offset),
+            ),
+        };
+        let source = offset.map(|offset| format!("byte {offset} of the flag page"));
         let mut hops = self.flow.hops();
         let is_cut = hops.iter().any(|hop| hop.how == How::Unfollowed);
         let is_copy = hops
@@ -90,7 +108,14 @@ impl Track {
             hop.step.user && !is_loader(&hop.step, decree) && !hop.step.instruction.is_empty()
         });
         hops.dedup_by_key(|hop| hop.step.at);
-        let listed = |Hop { step, .. }: &&Hop| json!({ "at": step.at, "pc": step.pc.0, "instruction": step.instruction });
+        let flow = hops
+            .iter()
+            .take(FLOW_SHOWN)
+            .map(|Hop { step, .. }| FlowStep {
+                at: step.at,
+                pc: step.pc.0,
+                instruction: &step.instruction,
+            });
         let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
             Some(source) if is_copy => format!("is a copy of {source}"),
             Some(source) => format!("is computed from {source}"),
@@ -105,13 +130,14 @@ impl Track {
             }
         );
         site.finding("track", Severity::Info, message)
-            .with("inputs", self.inputs.json())
-            .with("copied", is_copy)
-            .with(
-                "flow",
-                hops.iter().take(FLOW_SHOWN).map(listed).collect::<Value>(),
-            )
-            .with("cut", is_cut || hops.len() > FLOW_SHOWN)
+            .with_details(TrackedValue {
+                of,
+                offset,
+                inputs: self.inputs.list(),
+                copied: is_copy,
+                flow: flow.collect(),
+                cut: is_cut || hops.len() > FLOW_SHOWN,
+            })
     }
 }
 

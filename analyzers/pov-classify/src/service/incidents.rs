@@ -9,12 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 
-use reprise_pass::{Finding, Findings, Past, SeekError, Severity, limit};
+use reprise_pass::{Finding, Findings, Past, SeekError, Severity, finding_kinds, limit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::crashes::Crash;
-use crate::inquest::{Inquest, Leak, Opening, Scope};
-use crate::site::Site;
+use crate::inquest::{Explaining, Inquest, Leak, Opening, Scope};
+use crate::site::{Located, Site};
 use crate::traffic::Traffic;
 
 limit!(
@@ -33,6 +35,28 @@ const OUTLIERS_SHOWN: usize = 50;
 const OUTLIERS_SHOWN_PER_ROUTE: usize = 4;
 /// How many instructions before each are examined.
 const REACH: u64 = 10_000_000;
+
+finding_kinds!("pov-classify":
+    "inquest" => Explaining<Heading>,
+    "unexplained" => Located<Unexplained>,
+);
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ExplanationHeading")]
+struct Heading {
+    /// Whether a search spent its budget.
+    cut: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Unexplained {
+    /// `crash` or `leak`.
+    of: &'static str,
+    /// How many alerts at this instruction have no explanation.
+    count: usize,
+    /// Their positions.
+    positions: Vec<u64>,
+}
 
 pub enum Evidence {
     Crash(Crash),
@@ -157,12 +181,11 @@ impl Incidents {
             );
             let positions = Vec::from_iter(repeats.iter().map(|repeat| repeat.site.at));
             let finding = first.site.finding("unexplained", Severity::Info, message);
-            findings.report(
-                finding
-                    .with("of", first.kind())
-                    .with("count", count)
-                    .with("positions", positions),
-            );
+            findings.report(finding.with_details(Unexplained {
+                of: first.kind(),
+                count,
+                positions,
+            }));
         }
         failure
     }
@@ -202,11 +225,13 @@ impl Incident {
         }?;
         let heading = format!("the {} at {at} came about like this:", self.kind());
         let heading = Finding::new("inquest", Severity::Info, *at, heading).of(task.as_ref());
-        for finding in [heading.with("cut", inquest.is_cut())]
-            .into_iter()
-            .chain(explanation)
+        for finding in [heading.with_details(Heading {
+            cut: inquest.is_cut(),
+        })]
+        .into_iter()
+        .chain(explanation)
         {
-            findings.report(finding.with("explains", *at));
+            findings.report(finding.with_details(Explaining::alert(*at)));
         }
         Ok(())
     }

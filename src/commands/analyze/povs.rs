@@ -7,14 +7,14 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use reprise_event::{Task, Vetter, lock};
 use reprise_pass::Finding;
-use reprise_pov_classify::{Census, PASS, References};
+use reprise_pov_classify::{CauseGroups, PASS, References};
 use reprise_schema::ImageId;
 
 use crate::commands::open_trace;
 
 pub struct Povs {
     references: References,
-    census: Mutex<Census>,
+    census: Mutex<CauseGroups>,
     /// The root causes that have been counted, by their runs, their positions and their text.
     counted: Mutex<HashSet<(ImageId, u64, String)>>,
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::calls::Returned;
 use super::flag_file::FlagFile;
 use super::stream::Search;
-use crate::inquest::Opening;
+use crate::explain::Opening;
 use crate::site::Site;
 use crate::traffic::{PATH_MAX, pieces};
 

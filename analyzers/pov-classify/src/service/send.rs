@@ -8,7 +8,7 @@ use super::connections::Connection;
 use super::incidents::{Evidence, Incidents, fingerprint};
 use super::stream::{Flag, Search};
 use crate::control::callers;
-use crate::inquest::{Leak, Opening};
+use crate::explain::{Leak, Opening};
 use crate::site::Site;
 
 #[derive(Clone)]

@@ -6,21 +6,22 @@
 //! code.
 #![forbid(unsafe_code)]
 
+mod backtrace;
 mod checks;
-mod culprit;
+mod context;
 mod failures;
 mod policy;
 mod report;
-mod scene;
 mod violation;
 mod watched;
 
 use std::iter;
 use std::sync::Arc;
 
+use backtrace::Backtrace;
 use checks::Check;
 use clap::Args;
-use culprit::Culprit;
+use context::Context;
 use failures::Failures;
 use policy::Policy;
 use report::Reporter;
@@ -28,12 +29,12 @@ use reprise_pass::stack::KernelStacks;
 use reprise_pass::{
     Event, Fault, Findings, Guest, Pass, PassInfo, Past, Rings, SeekError, Subscriptions, VirtAddr,
 };
-use scene::Scene;
 use watched::Watched;
 
 pub const PASS: PassInfo = PassInfo {
     name: "kernel-integrity",
-    about: "Watches for oopses, panics, and subversion of the kernel's code, control flow, page tables and tasks",
+    about: "Watches for oopses, panics, and subversion of the kernel's code, control flow, page \
+        tables and tasks",
     vets: true,
     options: Options::augment_args,
     new: |_, options| {
@@ -61,7 +62,7 @@ struct Options {
 struct Integrity {
     policy: Arc<Policy>,
     is_understood: bool,
-    /// Each with its subject.
+    /// The checks that could be started, each with its subject.
     checks: Vec<(&'static str, Box<dyn Check>)>,
     failures: Failures,
     stacks: KernelStacks,
@@ -70,17 +71,17 @@ struct Integrity {
 }
 
 impl Integrity {
-    fn culprit(&mut self, guest: &Guest) -> Culprit {
+    fn backtrace(&mut self, guest: &Guest) -> Backtrace {
         match guest.memory().filter(|_| guest.cpu.cpl() == 0) {
-            Some(memory) => Scene::new(
+            Some(memory) => Context::new(
                 guest,
                 &memory,
                 &mut self.stacks,
                 &self.policy,
                 &mut self.watched,
             )
-            .culprit(),
-            None => Culprit::new(guest.at, guest, iter::once(VirtAddr(guest.cpu.rip))),
+            .backtrace(),
+            None => Backtrace::new(guest.at, guest, iter::once(VirtAddr(guest.cpu.rip))),
         }
     }
 }
@@ -117,26 +118,26 @@ impl Pass for Integrity {
             );
         };
         self.is_understood = true;
-        let mut scene = Scene::new(
+        let mut context = Context::new(
             guest,
             &memory,
             &mut self.stacks,
             &self.policy,
             &mut self.watched,
         );
-        for start in checks::ALL {
-            match (start.new)(&mut scene) {
-                Ok(check) => self.checks.push((start.subject, check)),
-                Err(fault) => scene.faults.push((start.subject, fault)),
+        for info in checks::ALL {
+            match (info.new)(&mut context) {
+                Ok(check) => self.checks.push((info.subject, check)),
+                Err(fault) => context.faults.push((info.subject, fault)),
             }
         }
-        self.failures.start(&mut scene);
-        self.reporter.report(scene, findings);
+        self.failures.start(&mut context);
+        self.reporter.report(context, findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
         let Some(memory) = guest.memory() else { return };
-        let mut scene = Scene::new(
+        let mut context = Context::new(
             guest,
             &memory,
             &mut self.stacks,
@@ -145,14 +146,14 @@ impl Pass for Integrity {
         )
         .of(event);
         for (subject, check) in &mut self.checks {
-            if let Err(fault) = check.observe(event, &mut scene) {
-                scene.faults.push((*subject, fault));
+            if let Err(fault) = check.observe(event, &mut context) {
+                context.faults.push((*subject, fault));
             }
         }
         if let Event::Address(address) = *event {
-            self.failures.reach(address, &mut scene, findings);
+            self.failures.reach(address, &mut context, findings);
         }
-        self.reporter.report(scene, findings);
+        self.reporter.report(context, findings);
         if self.reporter.has_given_up && !self.checks.is_empty() {
             self.checks.clear();
             findings.resubscribe();
@@ -170,8 +171,8 @@ impl Pass for Integrity {
             .ending()
             .filter(|&ending| !self.failures.explains(ending))
         {
-            let culprit = past.at(end, |guest| self.culprit(guest))?;
-            findings.report(self.failures.abnormal_end(ending, &culprit));
+            let backtrace = past.at(end, |guest| self.backtrace(guest))?;
+            findings.report(self.failures.abnormal_end(ending, &backtrace));
         }
         if past.is_last() && !self.reporter.has_given_up {
             self.watched

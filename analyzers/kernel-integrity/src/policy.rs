@@ -9,7 +9,8 @@ use serde::Deserialize;
 use crate::violation::Kind;
 
 const FILE_MIB: u64 = 1;
-/// What a process that only computes and talks has no use for, and an attacker has.
+/// The default list of forbidden functions. An attacker needs them, and a process that only
+/// computes and uses its connections does not.
 pub const FORBIDDEN: [&str; 11] = [
     "bprm_execve",
     "kernel_clone",
@@ -40,7 +41,7 @@ pub enum Process {
     Name(String),
 }
 
-/// It covers what meets all of its conditions.
+/// An `[[allow]]` table. It covers the violations that meet all of its conditions.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Exception {
@@ -73,6 +74,7 @@ impl Policy {
         }
     }
 
+    /// Whether an exception covers this violation.
     pub fn allows<'a>(
         &self,
         kind: Kind,
@@ -111,6 +113,7 @@ impl fmt::Display for Process {
     }
 }
 
+/// Whether an exception's `symbol` names this frame. Suffixes such as `.isra.0` are ignored.
 fn names(symbol: &str, frame: &Location) -> bool {
     let function = frame
         .symbol
@@ -130,7 +133,8 @@ mod tests {
 
     #[test]
     fn an_exception_needs_all_of_its_conditions() {
-        let text = "\u{feff}[[allow]]\r\nkind = 'idt'\r\nprocess = 'a-name-of-twenty-bytes'\r\nsymbol = 'driver!patch'\r\n";
+        let text = "\u{feff}[[allow]]\r\nkind = 'idt'\r\nprocess = \
+            'a-name-of-twenty-bytes'\r\nsymbol = 'driver!patch'\r\n";
         let policy = Policy::parse(text).unwrap();
         let allows = |kind, comm: &str, file: &str| {
             let task = Task {

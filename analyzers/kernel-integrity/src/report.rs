@@ -10,9 +10,9 @@ use rustc_hash::FxHashSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::culprit::{Culprit, WithStack};
+use crate::backtrace::{Backtrace, WithStack};
+use crate::context::Context;
 use crate::policy::Policy;
-use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
 limit!(
@@ -22,7 +22,7 @@ limit!(
     "only the first of each kind at each instruction is reported, and the others are counted",
 );
 limit!(
-    /// A kernel that has come this far is lost, and watching it is slow.
+    /// A kernel with so many is plainly subverted, and watching it is slow.
     static SITES = "kernel-violators",
     10_000,
     "instructions that violate the kernel's integrity",
@@ -70,20 +70,20 @@ const CORRUPT: &str = "corrupt-kernel";
 /// The violations of one kind at one instruction that had no finding of their own.
 struct Repeats {
     count: u64,
-    last: Culprit,
+    last: Backtrace,
 }
 
-type Site = (Kind, Option<VirtAddr>);
+type ViolationSite = (Kind, Option<VirtAddr>);
 
 pub struct Reporter {
     policy: Arc<Policy>,
-    /// By instruction and thread.
-    told: FxHashSet<(Violation, Option<VirtAddr>, Option<u32>)>,
-    sites: FxHashSet<Site>,
-    repeats: BTreeMap<Site, Repeats>,
+    /// The violations that have a finding, each with its instruction and thread.
+    reported: FxHashSet<(Violation, Option<VirtAddr>, Option<u32>)>,
+    sites: FxHashSet<ViolationSite>,
+    repeats: BTreeMap<ViolationSite, Repeats>,
     /// By subject and kind of finding.
     faults: FxHashSet<(&'static str, &'static str)>,
-    unforbidden: FxHashSet<String>,
+    missing_functions: FxHashSet<String>,
     pub has_given_up: bool,
 }
 
@@ -91,69 +91,69 @@ impl Reporter {
     pub fn new(policy: Arc<Policy>) -> Self {
         Self {
             policy,
-            told: FxHashSet::default(),
+            reported: FxHashSet::default(),
             sites: FxHashSet::default(),
             repeats: BTreeMap::new(),
             faults: FxHashSet::default(),
-            unforbidden: FxHashSet::default(),
+            missing_functions: FxHashSet::default(),
             has_given_up: false,
         }
     }
 
-    pub fn report(&mut self, scene: Scene, findings: &mut Findings) {
-        if scene.resubscribe {
+    pub fn report(&mut self, context: Context, findings: &mut Findings) {
+        if context.resubscribe {
             findings.resubscribe();
         }
-        for name in scene.unforbidden {
-            if self.unforbidden.insert(name.into()) {
+        for name in context.missing_functions {
+            if self.missing_functions.insert(name.into()) {
                 let message = format!(
-                    "`{name}` cannot be forbidden: this kernel has no such function, or has inlined it; \
-                     give the policy a `forbid` list without it"
+                    "`{name}` cannot be forbidden: this kernel has no such function, or has \
+                     inlined it; give the policy a `forbid` list without it"
                 );
                 findings.report(Finding::unchecked(
                     "unknown-kernel",
-                    scene.guest.at,
+                    context.guest.at,
                     message,
                 ));
             }
         }
-        for (violation, culprit) in scene.found {
-            let named = culprit
+        for (violation, backtrace) in context.violations {
+            let named = backtrace
                 .stack
                 .iter()
                 .filter_map(|frame| frame.location.as_ref());
             if !self.has_given_up
                 && !self
                     .policy
-                    .allows(violation.kind, culprit.task.as_ref(), named)
+                    .allows(violation.kind, backtrace.task.as_ref(), named)
             {
-                self.violation(violation, culprit, findings);
+                self.violation(violation, backtrace, findings);
             }
         }
-        for (subject, fault) in scene.faults {
-            self.fault(subject, fault, scene.guest, findings);
+        for (subject, fault) in context.faults {
+            self.fault(subject, fault, context.guest, findings);
         }
     }
 
-    fn violation(&mut self, violation: Violation, culprit: Culprit, findings: &mut Findings) {
-        let site = (violation.kind, culprit.pc());
+    fn violation(&mut self, violation: Violation, backtrace: Backtrace, findings: &mut Findings) {
+        let site = (violation.kind, backtrace.pc());
         let key = (
             violation,
-            culprit.pc(),
-            culprit.task.as_ref().map(|task| task.tid),
+            backtrace.pc(),
+            backtrace.task.as_ref().map(|task| task.tid),
         );
         if self.sites.insert(site)
-            || !self.told.contains(&key) && VIOLATIONS.allows(self.told.len() + 1)
+            || !self.reported.contains(&key) && VIOLATIONS.allows(self.reported.len() + 1)
         {
-            findings.report(alert(&key.0, &culprit));
-            self.told.insert(key);
+            findings.report(alert(&key.0, &backtrace));
+            self.reported.insert(key);
         } else {
             let count = self.repeats.get(&site).map_or(0, |repeats| repeats.count) + 1;
             self.repeats.insert(
                 site,
                 Repeats {
                     count,
-                    last: culprit,
+                    last: backtrace,
                 },
             );
             return;
@@ -161,7 +161,7 @@ impl Reporter {
         if let Err(exceeded) = SITES.check(self.sites.len()) {
             self.has_given_up = true;
             let message = format!("the kernel is watched no further, because {exceeded}");
-            findings.report(Finding::unchecked("gave-up", culprit.at, message));
+            findings.report(Finding::unchecked("gave-up", backtrace.at, message));
         }
     }
 
@@ -174,7 +174,10 @@ impl Reporter {
             } else {
                 format!("{count} more times")
             };
-            let message = format!("{} raised `{kind}` {times}, and last here", last.place());
+            let message = format!(
+                "{} raised `{kind}` {times}, and last here",
+                last.instruction_name()
+            );
             let finding = last.finding("repeats", Severity::Warning, message);
             findings.report(finding.with_details(RepeatedViolation { of: kind, count }));
         }
@@ -214,17 +217,17 @@ impl Reporter {
 fn alert(
     Violation {
         kind,
-        deed,
+        description,
         old,
         new,
     }: &Violation,
-    culprit: &Culprit,
+    backtrace: &Backtrace,
 ) -> Finding {
-    let mut message = format!("{} {deed}", culprit.place());
+    let mut message = format!("{} {description}", backtrace.instruction_name());
     if let Some((old, new)) = old.as_ref().zip(new.as_ref()) {
         message += &format!(": {old} -> {new}");
     }
-    culprit
+    backtrace
         .finding(kind.into(), Severity::Alert, message)
         .with_details(ChangedValue {
             old: old.as_deref(),

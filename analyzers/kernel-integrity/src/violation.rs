@@ -6,6 +6,7 @@ use serde::Deserialize;
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, strum::IntoStaticStr,
 )]
+/// The kind of its finding, which a policy's exceptions name too.
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
@@ -30,22 +31,23 @@ const BYTES_SHOWN: usize = 64;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Violation {
     pub kind: Kind,
-    /// What was done, as a sentence that the culprit's name will begin.
-    pub deed: String,
+    /// What was done, as a sentence that the instruction's name will begin.
+    pub description: String,
     pub old: Option<String>,
     pub new: Option<String>,
 }
 
 impl Violation {
-    pub fn new(kind: Kind, deed: impl Into<String>) -> Self {
+    pub fn new(kind: Kind, description: impl Into<String>) -> Self {
         Self {
             kind,
-            deed: deed.into(),
+            description: description.into(),
             old: None,
             new: None,
         }
     }
 
+    /// Adds the word that was there, and the one that took its place.
     pub fn changing(self, old: impl Into<Option<u64>>, new: u64) -> Self {
         Self {
             old: old.into().map(|old| format!("{old:#x}")),
@@ -54,6 +56,7 @@ impl Violation {
         }
     }
 
+    /// Adds the bytes that a store replaced, and those that it wrote.
     pub fn storing(self, store: &Access) -> Self {
         Self {
             old: store.replaced.as_deref().map(show),

@@ -15,7 +15,7 @@ pub struct Watched {
     threads: FxHashSet<VirtAddr>,
     /// The start time of each process, by its ID. That is how it is known again after a gap.
     processes: FxHashMap<u32, u64>,
-    /// The places in the policy of the entries that no process has fitted. `None` until tasks have
+    /// The indexes of the policy's entries that no process has fitted. `None` until tasks have
     /// been read.
     unmatched: Option<Vec<usize>>,
 }
@@ -33,21 +33,21 @@ impl Watched {
             {
                 self.threads.insert(thread.address);
             }
-            self.consider(thread, &task, policy)?;
+            self.watch_if_listed(thread, &task, policy)?;
         }
         Ok(())
     }
 
     /// Watches a thread's process if `task`, which is what the thread is or is about to be, fits an
     /// entry.
-    pub fn consider(
+    pub fn watch_if_listed(
         &mut self,
         thread: TaskStruct,
         task: &Task,
         policy: &Policy,
     ) -> Result<(), Fault> {
         if let Some(unmatched) = &mut self.unmatched {
-            unmatched.retain(|&place| !policy.watch[place].is(task));
+            unmatched.retain(|&index| !policy.watch[index].is(task));
         }
         if policy.watch.iter().any(|process| process.is(task))
             && !self.threads.contains(&thread.address)
@@ -70,7 +70,7 @@ impl Watched {
         if self.contains(parent)? {
             self.add(child)?;
         }
-        self.consider(child, &child.describe()?, policy)
+        self.watch_if_listed(child, &child.describe()?, policy)
     }
 
     fn add(&mut self, thread: TaskStruct) -> Result<(), Fault> {
@@ -85,13 +85,13 @@ impl Watched {
         Ok(self.threads.contains(&thread.address) || thread.is_decree()?)
     }
 
-    /// One for each entry that has watched nothing.
+    /// A finding for each entry of `watch` that has matched no process.
     pub fn unmatched(&self, at: u64, policy: &Policy) -> impl Iterator<Item = Finding> {
-        self.unmatched.iter().flatten().map(move |&place| {
-            let entry = policy.watch[place].to_string();
+        self.unmatched.iter().flatten().map(move |&index| {
+            let entry = policy.watch[index].to_string();
             let message = format!(
-                "the policy's `watch` has {entry}, which matches no process in the trace, so nothing was \
-                 forbidden to it; `-a processes` lists their names and IDs"
+                "the policy's `watch` has {entry}, which matches no process in the trace, so \
+                 nothing was forbidden to it; `-a processes` lists their names and IDs"
             );
             Finding::unchecked("unmatched-watch", at, message)
         })

@@ -45,9 +45,9 @@ struct Cost {
     in_contest: bool,
     /// Since when a challenge has had the CPU, if one has it.
     running: Option<u64>,
-    /// The instructions up to there, and up to the last transfer.
-    run: u64,
-    served: u64,
+    /// The set's instructions up to then, and up to its last transfer of data.
+    total: u64,
+    until_last_transfer: u64,
     resident: u64,
     faults: u64,
     fault: Option<Fault>,
@@ -78,7 +78,7 @@ impl Pass for Cost {
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         let Self {
-            served,
+            until_last_transfer,
             resident,
             faults,
             fault,
@@ -98,11 +98,12 @@ impl Pass for Cost {
             ));
         } else if self.in_contest {
             let message = format!(
-                "the set ran {served} instructions, held {resident} kB and had {faults} page faults"
+                "the set ran {until_last_transfer} instructions, held {resident} kB and had \
+                 {faults} page faults"
             );
             let finding = Finding::new("cost", Severity::Info, guest.at, message);
             findings.report(finding.with_details(Totals {
-                instructions: served,
+                instructions: until_last_transfer,
                 resident,
                 faults,
             }));
@@ -115,15 +116,17 @@ impl Cost {
         let Some(memory) = guest.memory() else {
             return Ok(());
         };
-        let runs_on = is_challenge(match *event {
+        let is_running = is_challenge(match *event {
             Event::Switch(next) => TaskStruct::at(&memory, next?.address),
             _ => memory.current()?,
         })?;
-        let since = std::mem::replace(&mut self.running, runs_on.then_some(guest.at));
-        self.run += since.map_or(0, |since| guest.at - since);
+        let since = std::mem::replace(&mut self.running, is_running.then_some(guest.at));
+        self.total += since.map_or(0, |since| guest.at - since);
         match *event {
-            Event::SystemCall(call) if runs_on && call.moved > Some(0) => self.served = self.run,
-            Event::Life(Ok(Life::Exit { last: true, .. })) if runs_on => {
+            Event::SystemCall(call) if is_running && call.moved > Some(0) => {
+                self.until_last_transfer = self.total
+            }
+            Event::Life(Ok(Life::Exit { last: true, .. })) if is_running => {
                 let task = memory.current()?;
                 self.resident = self.resident.saturating_add(task.most_resident()? >> 10);
                 self.faults = self.faults.saturating_add(task.minor_faults()?);

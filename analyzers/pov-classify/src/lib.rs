@@ -2,26 +2,27 @@
 //!
 //! As the replay runs, it reports the [crashes] of any process, and takes notes: of a
 //! [contest](contest) session's DECREE programs, or, given a flag, of ordinary Linux
-//! [services](service). For those it then holds an [inquest](inquest) on each crash or leak, which
-//! goes back over the instructions that led there. It takes nothing on the live referee's word but
-//! what a PoV in XML said to it.
+//! [services](service). For those it then [explains](explain) each crash or leak, by going back
+//! over the instructions that led there. Its verdict on a PoV comes from the replay alone, except
+//! that the negotiation of a PoV in XML is read from the trace's notes.
 #![forbid(unsafe_code)]
 
-mod census;
+mod causes;
 mod contest;
 mod control;
 mod crashes;
-mod inquest;
+mod explain;
+mod layout;
 mod service;
 mod site;
 mod traffic;
 
 use std::sync::Arc;
 
-pub use census::{Census, References};
+pub use causes::{CauseGroups, References};
 use clap::Args;
 use contest::Session;
-use control::Control;
+use control::ControlFlow;
 use crashes::{Crashes, Delivery};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
@@ -34,7 +35,8 @@ use traffic::Traffic;
 
 pub const PASS: PassInfo = PassInfo {
     name: "pov-classify",
-    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of vulnerability",
+    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of \
+        vulnerability",
     vets: true,
     options: Secret::augment_args,
     new: |linux, options| Box::new(Classifier::new(linux, options.get())),
@@ -47,23 +49,24 @@ const CONFINE: &str = "__x64_sys_seccomp";
 struct Classifier {
     confine: Option<VirtAddr>,
     /// The threads that are in that call.
-    arriving: Vec<u32>,
+    confining: Vec<u32>,
     session: Session,
     traffic: Traffic,
     flag_pages: Arc<Watchlist>,
     services: Option<Services>,
     crashes: Crashes,
-    control: Control,
-    /// To see code run on a stack slows each new process, so among services it waits until one
-    /// could.
-    stacks_run: bool,
+    control: ControlFlow,
+    /// Whether any service has had an executable stack. Watching for code that runs on a stack
+    /// slows each new process, so it waits until then.
+    has_runnable_stacks: bool,
     causes: Causes,
 }
 
 impl Pass for Classifier {
     fn depends_on(&self) -> Option<&'static str> {
         Some(
-            "what the flag's file held earlier, what had been half sent, or what led to a crash or a leak",
+            "what the flag's file held earlier, what had been half sent, or what led to a crash \
+             or a leak",
         )
     }
 
@@ -76,7 +79,7 @@ impl Pass for Classifier {
                 .chain(self.crashes.shutdown)
                 .collect(),
             system_calls: self.crashes.needs_system_calls(),
-            returns_to_user: !self.arriving.is_empty(),
+            returns_to_user: !self.confining.is_empty(),
             ..Subscriptions::default()
         };
         if self.session.is_running() || self.services.is_some() {
@@ -84,7 +87,7 @@ impl Pass for Classifier {
             wanted.call_locations = true;
             wanted.stray_returns = Rings::USER;
         }
-        if self.session.is_running() || self.stacks_run {
+        if self.session.is_running() || self.has_runnable_stacks {
             wanted.first_runs = Rings::USER;
         }
         if !self.flag_pages.is_empty() {
@@ -101,9 +104,9 @@ impl Pass for Classifier {
         if let Some(services) = &mut self.services {
             services.start(guest, &memory, findings);
         }
-        let outcome = self.survey_processes(&memory, guest);
+        let outcome = self.scan_processes(&memory, guest);
         self.report_fault(outcome, guest, findings);
-        self.rewatch(findings);
+        self.update_watches(findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -148,7 +151,7 @@ impl Classifier {
     }
 
     /// Takes note of the processes that are running as the trace begins.
-    fn survey_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
+    fn scan_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
         let in_contest = memory.linux().in_contest;
         if !in_contest && self.services.is_none() {
             return Ok(());
@@ -157,7 +160,8 @@ impl Classifier {
             if in_contest {
                 self.session.admit(process, guest)?;
             }
-            self.stacks_run |= self.services.is_some() && control::has_runnable_stack(process)?;
+            self.has_runnable_stacks |=
+                self.services.is_some() && control::has_runnable_stack(process)?;
         }
         Ok(())
     }
@@ -169,20 +173,21 @@ impl Classifier {
         }
     }
 
-    fn rewatch(&mut self, findings: &mut Findings) {
+    fn update_watches(&mut self, findings: &mut Findings) {
         self.flag_pages = self.session.flag_pages();
         findings.resubscribe();
     }
 
-    /// Whether the running process's code at this address is a challenge's, or else a service's.
-    fn suspect(&self, address: VirtAddr, guest: &Guest) -> Option<Option<Role>> {
+    /// If the running process's code at this address is monitored: its role as a challenge, or
+    /// `None` for a service.
+    fn monitored_role(&self, address: VirtAddr, guest: &Guest) -> Option<Option<Role>> {
         let role = self
             .session
             .is_running()
             .then(|| self.session.role_of(&guest.task()?))
             .flatten();
         match role {
-            Some(Role::Challenge(_)) if address.0 < contest::LOADER => Some(role),
+            Some(Role::Challenge(_)) if address.0 < layout::LOADER => Some(role),
             None if self.services.is_some() => Some(None),
             _ => None,
         }
@@ -203,16 +208,16 @@ impl Classifier {
                 }
             }
             Event::Address(_) => {
-                self.arriving.push(memory.current()?.describe()?.tid);
+                self.confining.push(memory.current()?.describe()?.tid);
                 findings.resubscribe();
             }
             Event::ReturnToUser => {
                 let current = memory.current()?;
                 let tid = current.describe()?.tid;
-                if self.arriving.contains(&tid) {
-                    self.arriving.retain(|&other| other != tid);
+                if self.confining.contains(&tid) {
+                    self.confining.retain(|&other| other != tid);
                     self.session.admit(current, guest)?;
-                    self.rewatch(findings);
+                    self.update_watches(findings);
                 }
             }
             Event::SystemCallEntry(call) => _ = self.session.enter(call, guest),
@@ -224,7 +229,7 @@ impl Classifier {
                     && call.result == Some(0)
                     && control::has_runnable_stack(memory.current()?)?
                 {
-                    self.stacks_run = true;
+                    self.has_runnable_stacks = true;
                     findings.resubscribe();
                 }
                 self.services
@@ -234,11 +239,11 @@ impl Classifier {
             Event::Access(Some(step), access) => {
                 self.session.flag_page.note_read(step, access, guest);
                 if !self.session.flag_page.is_watched() {
-                    self.rewatch(findings);
+                    self.update_watches(findings);
                 }
             }
             Event::StrayReturn(step, stray) => {
-                let stray = self.suspect(step.pc(), guest).and_then(|role| {
+                let stray = self.monitored_role(step.pc(), guest).and_then(|role| {
                     self.control
                         .stray_return(step, stray, role.is_some(), guest)
                 });
@@ -248,7 +253,7 @@ impl Classifier {
             }
             Event::FirstRun { address, .. }
                 if control::is_on_stack(address, guest)
-                    && self.suspect(address, guest).is_some() =>
+                    && self.monitored_role(address, guest).is_some() =>
             {
                 self.control
                     .runs_stack(address, guest)
@@ -284,11 +289,11 @@ impl Classifier {
                     .crashes
                     .extend(Delivery::new(info, current, guest)?.crash(guest));
                 self.traffic
-                    .keep(guest.at.saturating_sub(contest::REACH)..guest.at);
+                    .keep(guest.at.saturating_sub(contest::WINDOW)..guest.at);
             }
             (&Life::Exit { status, .. }, Some(_)) => {
                 self.session.exit(&task, status, guest);
-                self.rewatch(findings);
+                self.update_watches(findings);
             }
             (Life::Signal(info), None) => {
                 let delivery = Delivery::new(info, current, guest)?;

@@ -54,6 +54,7 @@ impl fmt::Display for Code {
     }
 }
 
+/// An instruction, with the task that ran it and the position at which it did.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub at: u64,
@@ -71,6 +72,7 @@ impl Site {
         }
     }
 
+    /// The instruction that made a system call.
     pub fn of(call: &SystemCall) -> Self {
         let code = Code {
             address: call.pc,
@@ -88,6 +90,7 @@ impl Site {
         self.task.as_ref().map_or("", |task| &task.comm)
     }
 
+    /// A finding about it, with the fields of [`Located`].
     pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
         Finding::new(kind, severity, self.at, message)
             .by(self.task.as_ref(), self.code.address)

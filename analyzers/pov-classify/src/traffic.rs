@@ -8,7 +8,8 @@ use reprise_pass::{Guest, PAGE_SIZE, SystemCall, VirtAddr, limit};
 
 limit!(
     static KEPT = "kept-transfers", 1 << 21,
-    "reads and writes that led to crashes and leaks", "the explanations of later ones may name no input",
+    "reads and writes that led to crashes and leaks", "the explanations of later ones may name no \
+     input",
 );
 limit!(
     static BUFFER = "whole-buffer", 256 << 20,
@@ -18,21 +19,23 @@ limit!(
 pub const PATH_MAX: usize = 4096;
 /// A long buffer is read in pieces of this size.
 pub const PIECE: u64 = 64 << 10;
-/// At least this many of the latest transfers are held, which is far more than fit in an inquest's
-/// window. A value that is followed back to one that has gone makes its cause uncertain.
+/// At least this many of the latest transfers are held, which is far more than fit in the window of
+/// an explanation. A value that is followed back to one that has gone makes its cause uncertain.
 const RECENT: usize = 1 << 19;
 /// A call copies just before it returns, so few others end in between. One that more have overtaken
 /// is listed apart.
 const NEARBY: usize = 1024;
 
+/// The other end of a transfer.
 #[derive(Clone, Debug)]
 pub enum Peer {
-    /// Its name, and how many bytes had gone this way before.
+    /// A connection's name, and how many bytes had gone this way before.
     Connection(Rc<str>, u64),
     /// A file, a pipe or a local socket, through which bytes are followed to their writer.
     Local,
 }
 
+/// One buffer that a system call filled or sent.
 #[derive(Clone, Debug)]
 pub struct Transfer {
     /// From the instruction that made the call, to its return.
@@ -42,6 +45,7 @@ pub struct Transfer {
     pub buffer: Range<u64>,
     pub asked: u64,
     pub peer: Peer,
+    /// The address space, by the frame of its top page table.
     space: u64,
 }
 
@@ -70,6 +74,7 @@ fn space(cr3: u64) -> u64 {
     cr3 / PAGE_SIZE as u64
 }
 
+/// The recent transfers, and the older ones that may explain a crash or a leak.
 #[derive(Default)]
 pub struct Traffic {
     /// In the order in which they ended.

@@ -41,7 +41,8 @@ impl KernelStacks {
         }
     }
 
-    /// Expects every address of code that is on a stack, to allow for the calls that were made before the replay began.
+    /// Expects every address of code that is on a stack, to allow for the calls that were made
+    /// before the replay began.
     pub fn inherit(
         &mut self,
         memory: &Memory,

@@ -5,9 +5,9 @@
 //! holds its return address. It is over once that slot is off the stack, whether a return, a
 //! `longjmp` or an exception took it off.
 //!
-//! A pass that sees the calls it cares about keeps a [`CallStack`] for each thread. The kernel makes
-//! too many calls to stop at each, so [`KernelStacks`] reads the open ones on demand, from the slots
-//! that the emulator's ledger has noted.
+//! A pass that sees the calls it cares about keeps a [`CallStack`] for each thread. The kernel
+//! makes too many calls to stop at each, so [`KernelStacks`] reads the open ones on demand, from
+//! the slots that the emulator's ledger has noted.
 
 mod kernel;
 

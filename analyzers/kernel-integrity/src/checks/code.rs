@@ -5,11 +5,11 @@ use std::ops::Range;
 use reprise_pass::bits::pte;
 use reprise_pass::{Event, Rings, Subscriptions, VirtAddr, Walk};
 
-use super::{Check, Result, Start, module_loader};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, module_loader};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the code that runs in the kernel",
     new: Code::start,
 };
@@ -23,9 +23,9 @@ struct Code {
 }
 
 impl Code {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        scene.text()?;
-        let unloading = module_loader(scene.memory, "free_module")?;
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        context.text()?;
+        let unloading = module_loader(context.memory, "free_module")?;
         Ok(Box::new(Self {
             unloading,
             modules: Vec::new(),
@@ -33,11 +33,11 @@ impl Code {
         }))
     }
 
-    fn is_code(&mut self, address: VirtAddr, scene: &Scene) -> Result<bool> {
+    fn is_code(&mut self, address: VirtAddr, context: &Context) -> Result<bool> {
         if self.modules.iter().any(|text| text.contains(&address)) {
             return Ok(true);
         }
-        for module in scene.memory.modules()? {
+        for module in context.memory.modules()? {
             if module.code()?.contains(&address) {
                 self.modules.push(module.code()?);
                 return Ok(true);
@@ -45,16 +45,16 @@ impl Code {
                 return Ok(true);
             }
         }
-        Ok(scene.memory.is_generated_code(address)? || is_thunk(address, scene))
+        Ok(context.memory.is_generated_code(address)? || is_thunk(address, context))
     }
 }
 
 /// Against Indirect Target Selection, the kernel writes `jmp REGISTER; int3` into read-only pages
 /// of which it keeps no list.
-fn is_thunk(address: VirtAddr, scene: &Scene) -> bool {
+fn is_thunk(address: VirtAddr, context: &Context) -> bool {
     let writable =
-        Walk::new(scene.guest.ram, scene.guest.cpu.cr3, address).last() & pte::WRITABLE != 0;
-    let code = scene.memory.get::<[u8; 4]>(address);
+        Walk::new(context.guest.ram, context.guest.cpu.cr3, address).last() & pte::WRITABLE != 0;
+    let code = context.memory.get::<[u8; 4]>(address);
     !writable
         && matches!(
             code,
@@ -68,16 +68,16 @@ impl Check for Code {
         wants.addresses.extend(&self.unloading);
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         match *event {
             Event::FirstRun {
                 address, length, ..
             } => {
                 if Some(address) != self.stray_end {
-                    if self.is_code(address, scene)? {
+                    if self.is_code(address, context)? {
                         return Ok(());
                     }
-                    scene.accuse(Violation::new(
+                    context.report(Violation::new(
                         Kind::StrayCode,
                         "ran in the kernel, and is none of its code",
                     ));

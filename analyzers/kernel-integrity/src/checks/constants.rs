@@ -9,17 +9,17 @@ use std::sync::Arc;
 use reprise_pass::structures::{Module, Structure};
 use reprise_pass::{Access, Event, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist};
 
-use super::{Check, Result, Start, in_ram, module_loader, store};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, in_ram, module_loader, store};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the kernel's text and read-only data",
     new: Constants::start,
 };
 
-/// Those who patch text. A call of `text_poke` from anywhere else is a violation like any other
-/// write.
+/// The functions that may patch text. A call of `text_poke` from anywhere else is a violation like
+/// any other write.
 const PATCHERS: &[&str] = &[
     "arch_jump_label_transform",
     "arch_jump_label_transform_apply",
@@ -39,8 +39,8 @@ const PATCHERS: &[&str] = &[
     "__bpf_arch_text_poke",
 ];
 
-/// A run of RAM, which begins at its key in [`Constants::pieces`].
-struct Piece {
+/// A run of RAM, which begins at its key in [`Constants::regions`].
+struct Region {
     end: PhysAddr,
     address: VirtAddr,
     kind: Kind,
@@ -50,36 +50,36 @@ struct Piece {
 struct Constants {
     loading: Vec<VirtAddr>,
     unloading: Vec<VirtAddr>,
-    pieces: BTreeMap<PhysAddr, Piece>,
+    regions: BTreeMap<PhysAddr, Region>,
     watched: Arc<Watchlist>,
 }
 
 impl Constants {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let linux = scene.memory.linux();
-        let loading = module_loader(scene.memory, "do_init_module")?;
-        let unloading = module_loader(scene.memory, "free_module")?;
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        let linux = context.memory.linux();
+        let loading = module_loader(context.memory, "do_init_module")?;
+        let unloading = module_loader(context.memory, "free_module")?;
         let mut check = Self {
             loading,
             unloading,
-            pieces: BTreeMap::new(),
+            regions: BTreeMap::new(),
             watched: Arc::default(),
         };
         let idt = linux.variable("idt_table")?;
         for (span, kind) in [
-            (scene.text()?, Kind::KernelText),
+            (context.text()?, Kind::KernelText),
             (
-                scene.section("__start_rodata", "__end_rodata")?,
+                context.section("__start_rodata", "__end_rodata")?,
                 Kind::ReadOnlyData,
             ),
             (idt..idt + PAGE_SIZE as u64, Kind::Idt),
         ] {
             // The image is in one piece.
-            let start = scene.memory.physical(span.start)?;
+            let start = context.memory.physical(span.start)?;
             let end = start + span.end.0.wrapping_sub(span.start.0);
             check.protect(
                 start,
-                Piece {
+                Region {
                     end,
                     address: span.start,
                     kind,
@@ -88,33 +88,33 @@ impl Constants {
             );
         }
         if !check.loading.is_empty() {
-            for module in scene.memory.modules()? {
+            for module in context.memory.modules()? {
                 if module.is_live()? {
-                    check.protect_module(module, scene)?;
+                    check.protect_module(module, context)?;
                 }
             }
         }
         Ok(Box::new(check))
     }
 
-    fn protect(&mut self, start: PhysAddr, piece: Piece) {
-        if start < piece.end {
-            Arc::make_mut(&mut self.watched).insert(start..piece.end);
-            self.pieces.insert(start, piece);
+    fn protect(&mut self, start: PhysAddr, region: Region) {
+        if start < region.end {
+            Arc::make_mut(&mut self.watched).insert(start..region.end);
+            self.regions.insert(start, region);
         }
     }
 
-    fn protect_module(&mut self, module: Module, scene: &Scene) -> Result {
+    fn protect_module(&mut self, module: Module, context: &Context) -> Result {
         for (span, kind) in [
             (module.code()?, Kind::KernelText),
             (module.constants()?, Kind::ReadOnlyData),
         ] {
-            for (address, Range { start, end }) in in_ram(scene.memory, span)? {
+            for (address, Range { start, end }) in in_ram(context.memory, span)? {
                 // A forged module must not take the image's protection along when it goes.
                 if !self.watched.overlaps(&(start..end)) {
                     self.protect(
                         start,
-                        Piece {
+                        Region {
                             end,
                             address,
                             kind,
@@ -127,35 +127,35 @@ impl Constants {
         Ok(())
     }
 
-    fn judge(&self, store: &Access, scene: &mut Scene) -> Result {
+    fn inspect(&self, store: &Access, context: &mut Context) -> Result {
         let span = store.span();
         let touched = self
-            .pieces
+            .regions
             .range(..span.end)
             .rev()
-            .take_while(|(_, piece)| piece.end > span.start);
-        let Some((&start, piece)) = touched.last() else {
+            .take_while(|(_, region)| region.end > span.start);
+        let Some((&start, region)) = touched.last() else {
             return Ok(());
         };
-        let address = piece.address + span.start.0.saturating_sub(start.0);
+        let address = region.address + span.start.0.saturating_sub(start.0);
         let is_table = || {
-            scene
+            context
                 .memory
                 .linux()
                 .owner(address)
                 .is_some_and(|(name, _)| name.ends_with("sys_call_table"))
         };
-        let (kind, what) = match piece.kind {
-            Kind::KernelText if scene.is_within(PATCHERS)? => return Ok(()),
+        let (kind, what) = match region.kind {
+            Kind::KernelText if context.is_called_through(PATCHERS)? => return Ok(()),
             Kind::KernelText => (Kind::KernelText, "code"),
             Kind::Idt => (Kind::Idt, "the IDT"),
-            _ if piece.module.is_none() && is_table() => {
+            _ if region.module.is_none() && is_table() => {
                 (Kind::SystemCallTable, "the system call table")
             }
             _ => (Kind::ReadOnlyData, "read-only data"),
         };
-        let deed = format!("wrote to {what} at {}", scene.name(address));
-        scene.accuse(Violation::new(kind, deed).storing(store));
+        let description = format!("wrote to {what} at {}", context.name(address));
+        context.report(Violation::new(kind, description).storing(store));
         Ok(())
     }
 }
@@ -168,24 +168,24 @@ impl Check for Constants {
         wants.accesses.writes.push(Arc::clone(&self.watched));
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
-        let module = VirtAddr(scene.guest.argument(0));
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
+        let module = VirtAddr(context.guest.argument(0));
         match *event {
             Event::Address(address) if self.loading.contains(&address) => {
-                scene.resubscribe = true;
-                self.protect_module(Module::at(scene.memory, module), scene)
+                context.resubscribe = true;
+                self.protect_module(Module::at(context.memory, module), context)
             }
             Event::Address(address) if self.unloading.contains(&address) => {
-                scene.resubscribe = true;
-                for (start, piece) in self
-                    .pieces
-                    .extract_if(.., |_, piece| piece.module == Some(module))
+                context.resubscribe = true;
+                for (start, region) in self
+                    .regions
+                    .extract_if(.., |_, region| region.module == Some(module))
                 {
-                    Arc::make_mut(&mut self.watched).remove(start..piece.end);
+                    Arc::make_mut(&mut self.watched).remove(start..region.end);
                 }
                 Ok(())
             }
-            _ => store(event).map_or(Ok(()), |store| self.judge(store, scene)),
+            _ => store(event).map_or(Ok(()), |store| self.inspect(store, context)),
         }
     }
 }

@@ -10,15 +10,16 @@ use reprise_pass::structures::{Cred, Credentials as Described, Structure, TaskSt
 use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, VirtAddr, Watchlist};
 use rustc_hash::FxHashMap;
 
-use super::{Check, Result, Start, all_tasks, changes, in_ram, slots, store, word_change};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, all_tasks, changes, in_ram, slots, store, word_change};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the tasks' credentials",
     new: Credentials::start,
 };
 
+/// The functions that may point a task at other credentials.
 const SETTERS: &[&str] = &[
     "commit_creds",
     "override_creds",
@@ -26,6 +27,7 @@ const SETTERS: &[&str] = &[
     "exit_creds",
 ];
 
+/// Credentials that tasks have: how many pointers lead to them, and the RAM that must not change.
 struct InUse {
     pointers: usize,
     parts: Vec<Range<PhysAddr>>,
@@ -39,8 +41,8 @@ struct Credentials {
     watched: Arc<Watchlist>,
 }
 
-fn whose(task: VirtAddr, scene: &Scene) -> Result<String> {
-    TaskStruct::at(scene.memory, task)
+fn task_name(task: VirtAddr, context: &Context) -> Result<String> {
+    TaskStruct::at(context.memory, task)
         .describe()
         .map(|task| format!("{} ({})", task.tid, task.comm))
 }
@@ -58,21 +60,21 @@ fn show(
 }
 
 impl Credentials {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
         let mut check = Self::default();
-        all_tasks(scene.memory)?
+        all_tasks(context.memory)?
             .into_iter()
-            .try_for_each(|task| check.follow(task, scene))?;
+            .try_for_each(|task| check.follow(task, context))?;
         Ok(Box::new(check))
     }
 
-    fn follow(&mut self, task: TaskStruct, scene: &mut Scene) -> Result {
+    fn follow(&mut self, task: TaskStruct, context: &mut Context) -> Result {
         for pointer in task.cred_pointers()? {
             self.point(
-                scene.memory.physical(pointer)?,
+                context.memory.physical(pointer)?,
                 task.address,
-                scene.memory.get(pointer)?,
-                scene,
+                context.memory.get(pointer)?,
+                context,
             )?;
         }
         Ok(())
@@ -84,7 +86,7 @@ impl Credentials {
         slot: PhysAddr,
         task: VirtAddr,
         cred: VirtAddr,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> Result {
         let old = if cred.0 == 0 {
             self.pointers.remove(&slot)
@@ -94,7 +96,7 @@ impl Credentials {
         if old == Some((task, cred)) {
             return Ok(());
         }
-        scene.resubscribe = true;
+        context.resubscribe = true;
         let watched = Arc::make_mut(&mut self.watched);
         if let Some((_, old)) = old
             && let Some(in_use) = self.in_use.get_mut(&old)
@@ -119,9 +121,9 @@ impl Credentials {
         });
         in_use.pointers += 1;
         if in_use.pointers == 1 {
-            for part in Cred::at(scene.memory, cred).fixed_parts()? {
+            for part in Cred::at(context.memory, cred).fixed_parts()? {
                 in_use.parts.extend(
-                    in_ram(scene.memory, part)?
+                    in_ram(context.memory, part)?
                         .into_iter()
                         .map(|(_, piece)| piece),
                 );
@@ -131,7 +133,7 @@ impl Credentials {
         Ok(())
     }
 
-    fn judge(&mut self, store: &Access, scene: &mut Scene) -> Result {
+    fn inspect(&mut self, store: &Access, context: &mut Context) -> Result {
         if !self.watched.overlaps(&store.span()) || !changes(store) {
             return Ok(());
         }
@@ -141,21 +143,24 @@ impl Credentials {
                 only_pointers &= !self.watched.overlaps(&(slot..slot + 8));
                 continue;
             };
-            let (old, new) = word_change(store, slot, scene)?;
-            if old != new && !scene.is_within(SETTERS)? {
-                let deed = format!("pointed task {} at other credentials", whose(task, scene)?);
-                scene.accuse(Violation::new(Kind::Credentials, deed).changing(old, new));
+            let (old, new) = word_change(store, slot, context)?;
+            if old != new && !context.is_called_through(SETTERS)? {
+                let description = format!(
+                    "pointed task {} at other credentials",
+                    task_name(task, context)?
+                );
+                context.report(Violation::new(Kind::Credentials, description).changing(old, new));
             }
-            self.point(slot, task, VirtAddr(new), scene)?;
+            self.point(slot, task, VirtAddr(new), context)?;
         }
         if only_pointers {
             Ok(())
         } else {
-            self.accuse_of_altering(store, scene)
+            self.report_alteration(store, context)
         }
     }
 
-    fn accuse_of_altering(&self, store: &Access, scene: &mut Scene) -> Result {
+    fn report_alteration(&self, store: &Access, context: &mut Context) -> Result {
         let span = store.span();
         let touched = |cred: &VirtAddr| {
             let parts = self
@@ -167,30 +172,30 @@ impl Credentials {
                 .any(|part| part.start < span.end && span.start < part.end)
         };
         // Credentials are often shared, and the running task is the likeliest to be meant.
-        let current = scene.memory.current()?.address;
+        let current = context.memory.current()?.address;
         let owners = self.pointers.values().filter(|(_, cred)| touched(cred));
         let Some(&(task, cred)) = owners.min_by_key(|&&(task, _)| (task != current, task)) else {
             return Ok(());
         };
-        let now = show(Cred::at(scene.memory, cred).describe()?).unwrap_or_default();
-        let deed = format!(
+        let now = show(Cred::at(context.memory, cred).describe()?).unwrap_or_default();
+        let description = format!(
             "altered the credentials of task {}, leaving {now}",
-            whose(task, scene)?
+            task_name(task, context)?
         );
-        scene.accuse(Violation::new(Kind::Credentials, deed).storing(store));
+        context.report(Violation::new(Kind::Credentials, description).storing(store));
         Ok(())
     }
 
     /// `commit_creds` is the kernel's own path only when the kernel itself has led there.
-    fn judge_commit(new: Described, scene: &mut Scene) -> Result {
-        let old = scene.memory.current()?.credentials()?;
-        let text = scene.text()?;
-        if old != new && scene.frames().any(|frame| !text.contains(&frame)) {
+    fn inspect_commit(new: Described, context: &mut Context) -> Result {
+        let old = context.memory.current()?.credentials()?;
+        let text = context.text()?;
+        if old != new && context.frames().any(|frame| !text.contains(&frame)) {
             let violation = Violation::new(
                 Kind::Credentials,
                 "changed the credentials, at the call of code outside the kernel's image",
             );
-            scene.accuse(Violation {
+            context.report(Violation {
                 old: show(old),
                 new: show(new),
                 ..violation
@@ -206,14 +211,14 @@ impl Check for Credentials {
         wants.accesses.writes.push(Arc::clone(&self.watched));
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         match *event {
             Event::Life(life) => match *life? {
-                Life::Fork { child } => self.follow(TaskStruct::at(scene.memory, child), scene),
-                Life::Credentials(new) => Self::judge_commit(new, scene),
+                Life::Fork { child } => self.follow(TaskStruct::at(context.memory, child), context),
+                Life::Credentials(new) => Self::inspect_commit(new, context),
                 _ => Ok(()),
             },
-            _ => store(event).map_or(Ok(()), |store| self.judge(store, scene)),
+            _ => store(event).map_or(Ok(()), |store| self.inspect(store, context)),
         }
     }
 }

@@ -6,17 +6,17 @@ use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{Event, Life, Subscriptions, Task, VirtAddr};
 
-use super::{Check, Result, Start, all_tasks};
+use super::{Check, CheckInfo, Result, all_tasks};
+use crate::context::Context;
 use crate::policy::FORBIDDEN;
-use crate::scene::Scene;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "what watched processes reach",
     new: Forbidden::start,
 };
 
-/// A name has a zero after this many bytes.
+/// The kernel keeps this many bytes of a task's name.
 const LONGEST_NAME: usize = 15;
 
 #[derive(Default)]
@@ -28,9 +28,9 @@ struct Forbidden {
 }
 
 impl Forbidden {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let linux = scene.memory.linux();
-        let policy = scene.policy;
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        let linux = context.memory.linux();
+        let policy = context.policy;
         let mut check = Self {
             is_needed: !policy.watch.is_empty() || linux.in_contest,
             ..Self::default()
@@ -42,14 +42,16 @@ impl Forbidden {
         };
         for name in names {
             let entries = linux.entries(name);
-            scene.unforbidden.extend(entries.is_empty().then_some(name));
+            context
+                .missing_functions
+                .extend(entries.is_empty().then_some(name));
             check.functions.extend(entries);
         }
         if !policy.watch.is_empty() {
-            scene.watched.start(&all_tasks(scene.memory)?, policy)?;
+            context.watched.start(&all_tasks(context.memory)?, policy)?;
             match linux.variable("__set_task_comm") {
                 Ok(address) => check.renaming = Some(address),
-                Err(fault) => scene.faults.push((START.subject, fault)),
+                Err(fault) => context.faults.push((CHECK.subject, fault)),
             }
         }
         Ok(Box::new(check))
@@ -57,25 +59,29 @@ impl Forbidden {
 
     /// An `execve` renames its task too, but has yet to change the credentials. That name counts
     /// once it is done.
-    fn rename(scene: &mut Scene) -> Result {
-        let [thread, name, is_exec] = [0, 1, 2].map(|index| scene.guest.argument(index));
+    fn rename(context: &mut Context) -> Result {
+        let [thread, name, is_exec] = [0, 1, 2].map(|index| context.guest.argument(index));
         if is_exec as u8 != 0 {
             return Ok(());
         }
-        let thread = TaskStruct::at(scene.memory, VirtAddr(thread));
+        let thread = TaskStruct::at(context.memory, VirtAddr(thread));
         let renamed = Task {
-            comm: scene.memory.string(VirtAddr(name), LONGEST_NAME)?,
+            comm: context.memory.string(VirtAddr(name), LONGEST_NAME)?,
             ..thread.describe()?
         };
-        scene.watched.consider(thread, &renamed, scene.policy)
+        context
+            .watched
+            .watch_if_listed(thread, &renamed, context.policy)
     }
 
-    fn judge(scene: &mut Scene) -> Result {
-        let task = scene.memory.current()?;
+    fn inspect(context: &mut Context) -> Result {
+        let task = context.memory.current()?;
         // An interrupt has a stack of its own, and is none of the task's doing.
-        let interrupted = !task.stack()?.contains(&VirtAddr(scene.guest.cpu.gpr[RSP]));
-        if !interrupted && scene.watched.contains(task)? {
-            scene.accuse(Violation::new(
+        let interrupted = !task
+            .stack()?
+            .contains(&VirtAddr(context.guest.cpu.gpr[RSP]));
+        if !interrupted && context.watched.contains(task)? {
+            context.report(Violation::new(
                 Kind::ForbiddenFunction,
                 "was reached by a watched process",
             ));
@@ -94,30 +100,30 @@ impl Check for Forbidden {
         }
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
-        let memory = scene.memory;
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
+        let memory = context.memory;
         match *event {
             _ if !self.is_needed => {}
             Event::Address(address) => {
                 if self.functions.contains(&address) {
-                    Self::judge(scene)?;
+                    Self::inspect(context)?;
                 }
                 if Some(address) == self.renaming {
-                    Self::rename(scene)?;
+                    Self::rename(context)?;
                 }
             }
             Event::Life(Ok(&Life::Fork { child })) => {
-                scene.watched.fork(
+                context.watched.fork(
                     memory.current()?,
                     TaskStruct::at(memory, child),
-                    scene.policy,
+                    context.policy,
                 )?;
             }
             Event::Life(Ok(Life::Exec)) => {
                 let thread = memory.current()?;
-                scene
+                context
                     .watched
-                    .consider(thread, &thread.describe()?, scene.policy)?;
+                    .watch_if_listed(thread, &thread.describe()?, context.policy)?;
             }
             _ => {}
         }

@@ -16,7 +16,7 @@ use reprise_pass::{
     Access, Event, Fault, Memory, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, limit,
 };
 
-use crate::scene::Scene;
+use crate::context::Context;
 
 limit!(
     static THREADS = "kernel-threads",
@@ -27,28 +27,29 @@ limit!(
 
 type Result<T = (), E = Fault> = std::result::Result<T, E>;
 
-/// Each is shown every event that any of them has subscribed to.
+/// One of the pass's checks. Each is shown every event that any of them has subscribed to.
 pub trait Check {
     fn subscribe(&self, wants: &mut Subscriptions);
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result;
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result;
 }
 
-pub struct Start {
+/// How to make a check, as the replay begins or resumes.
+pub struct CheckInfo {
     /// What it vets, for messages.
     pub subject: &'static str,
-    pub new: fn(&mut Scene) -> Result<Box<dyn Check>>,
+    pub new: fn(&mut Context) -> Result<Box<dyn Check>>,
 }
 
-pub const ALL: [Start; 8] = [
-    returns::START,
-    code::START,
-    page_tables::START,
-    credentials::START,
-    forbidden::START,
-    constants::START,
-    registers::START,
-    task_list::START,
+pub const ALL: [CheckInfo; 8] = [
+    returns::CHECK,
+    code::CHECK,
+    page_tables::CHECK,
+    credentials::CHECK,
+    forbidden::CHECK,
+    constants::CHECK,
+    registers::CHECK,
+    task_list::CHECK,
 ];
 
 /// Every thread, the idle task's included.
@@ -85,7 +86,7 @@ fn in_ram(memory: &Memory, span: Range<VirtAddr>) -> Result<Vec<(VirtAddr, Range
     Ok(pieces)
 }
 
-/// The store that an event tells of.
+/// The store, if the event is one.
 fn store<'a>(event: &Event<'a>) -> Option<&'a Access> {
     match *event {
         Event::Access(_, access) => access.is_write().then_some(access),
@@ -93,6 +94,7 @@ fn store<'a>(event: &Event<'a>) -> Option<&'a Access> {
     }
 }
 
+/// Whether a store wrote anything but the bytes that were there.
 fn changes(store: &Access) -> bool {
     store.replaced.as_ref() != Some(&store.data)
 }
@@ -104,9 +106,13 @@ fn slots(store: &Access) -> impl Iterator<Item = PhysAddr> + use<> {
         .map(PhysAddr)
 }
 
-/// Such a word before the store, and after it.
-fn word_change(store: &Access, slot: PhysAddr, scene: &Scene) -> Result<(u64, u64)> {
-    let new: [u8; 8] = scene.guest.ram.get(slot).map_err(|_| Fault::Absent(slot))?;
+/// The word in one of those slots, before the store and after it.
+fn word_change(store: &Access, slot: PhysAddr, context: &Context) -> Result<(u64, u64)> {
+    let new: [u8; 8] = context
+        .guest
+        .ram
+        .get(slot)
+        .map_err(|_| Fault::Absent(slot))?;
     let replaced = |index: usize| {
         let offset = (slot.0 + index as u64).checked_sub(store.physical.0)?;
         store.replaced.as_ref()?.get(offset as usize).copied()

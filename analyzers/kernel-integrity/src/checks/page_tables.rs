@@ -10,16 +10,16 @@ use reprise_pass::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Check, Result, Start, slots, store, word_change};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, slots, store, word_change};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the kernel's page tables",
     new: PageTables::start,
 };
 
-/// Those who map and unmap the kernel's memory, or change its permissions.
+/// The functions that may map and unmap the kernel's memory, or change its permissions.
 const MAPPERS: &[&str] = &[
     "vmap_range_noflush",
     "vmap_small_pages_range_noflush",
@@ -70,8 +70,12 @@ fn half_of(table: PhysAddr) -> Range<PhysAddr> {
     table + KERNEL_HALF.start..table + KERNEL_HALF.end
 }
 
-fn entries(table: PhysAddr, scene: &Scene) -> Result<[u64; 512]> {
-    scene.guest.ram.get(table).map_err(|_| Fault::Absent(table))
+fn entries(table: PhysAddr, context: &Context) -> Result<[u64; 512]> {
+    context
+        .guest
+        .ram
+        .get(table)
+        .map_err(|_| Fault::Absent(table))
 }
 
 /// The table that an entry of this level leads to.
@@ -81,8 +85,8 @@ fn below(entry: u64, level: u8) -> Option<PhysAddr> {
 }
 
 impl PageTables {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let linux = scene.memory.linux();
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        let linux = context.memory.linux();
         let freeing = linux.variable("pgd_free")?;
         let tables = FxHashMap::default();
         let mut check = Self {
@@ -91,16 +95,16 @@ impl PageTables {
             shared: Arc::default(),
             halves: Arc::default(),
         };
-        check.link(linux.page_table(), TOP, scene)?;
+        check.link(linux.page_table(), TOP, context)?;
         // It is too late to learn who loaded it, so the kernel's copy stands for the one in use.
         check.load(
-            PhysAddr(scene.guest.cpu.cr3 & pte::ADDRESS & !USER_COPY),
-            scene,
+            PhysAddr(context.guest.cpu.cr3 & pte::ADDRESS & !USER_COPY),
+            context,
         )?;
         Ok(Box::new(check))
     }
 
-    fn link(&mut self, table: PhysAddr, level: u8, scene: &mut Scene) -> Result {
+    fn link(&mut self, table: PhysAddr, level: u8, context: &mut Context) -> Result {
         if let Some(known) = self.tables.get_mut(&table) {
             known.links += 1;
             return Ok(());
@@ -113,19 +117,19 @@ impl PageTables {
             table..table + PAGE_SIZE as u64
         };
         Arc::make_mut(&mut self.shared).insert(span.clone());
-        scene.resubscribe = true;
+        context.resubscribe = true;
         if level == 1 {
             return Ok(());
         }
-        let entries = entries(table, scene)?
+        let entries = entries(table, context)?
             .into_iter()
             .skip(span.start.offset() / 8);
         entries
             .filter_map(|entry| below(entry, level))
-            .try_for_each(|next| self.link(next, level - 1, scene))
+            .try_for_each(|next| self.link(next, level - 1, context))
     }
 
-    fn unlink(&mut self, table: PhysAddr, scene: &mut Scene) -> Result {
+    fn unlink(&mut self, table: PhysAddr, context: &mut Context) -> Result {
         let Some(known) = self
             .tables
             .get_mut(&table)
@@ -139,8 +143,8 @@ impl PageTables {
         };
         self.tables.remove(&table);
         Arc::make_mut(&mut self.shared).remove(table..table + PAGE_SIZE as u64);
-        scene.resubscribe = true;
-        for next in entries(table, scene)?
+        context.resubscribe = true;
+        for next in entries(table, context)?
             .into_iter()
             .filter_map(|entry| below(entry, level))
         {
@@ -150,23 +154,23 @@ impl PageTables {
                 .get(&next)
                 .is_some_and(|next| next.level < level)
             {
-                self.unlink(next, scene)?;
+                self.unlink(next, context)?;
             }
         }
         Ok(())
     }
 
     /// A top table that is new to us must map the kernel as the kernel's own does.
-    fn load(&mut self, table: PhysAddr, scene: &mut Scene) -> Result {
+    fn load(&mut self, table: PhysAddr, context: &mut Context) -> Result {
         if self.halves.contains(&half_of(table).start)
             || self.tables.get(&table).is_some_and(|own| own.level == TOP)
         {
             return Ok(());
         }
         Arc::make_mut(&mut self.halves).insert(half_of(table));
-        scene.resubscribe = true;
-        let own = entries(scene.memory.linux().page_table(), scene)?;
-        let loaded = entries(table, scene)?;
+        context.resubscribe = true;
+        let own = entries(context.memory.linux().page_table(), context)?;
+        let loaded = entries(table, context)?;
         let differs = |&index: &usize| {
             loaded[index] & pte::PRESENT != 0 && (loaded[index] ^ own[index]) & !pte::ACCESSED != 0
         };
@@ -175,15 +179,17 @@ impl PageTables {
             .filter(|&offset| offset != LDT_ENTRY)
             .map(|offset| offset as usize / 8);
         if let Some(index) = indexes.find(differs) {
-            let deed = format!(
+            let description = format!(
                 "switched to page tables at {table}, whose entry {index} is not the kernel's"
             );
-            scene.accuse(Violation::new(Kind::PageTable, deed).changing(own[index], loaded[index]));
+            context.report(
+                Violation::new(Kind::PageTable, description).changing(own[index], loaded[index]),
+            );
         }
         Ok(())
     }
 
-    fn judge(&mut self, store: &Access, scene: &mut Scene) -> Result {
+    fn inspect(&mut self, store: &Access, context: &mut Context) -> Result {
         let watched = |slot: &PhysAddr| self.shared.contains(slot) || self.halves.contains(slot);
         let slots: Vec<_> = slots(store).filter(watched).collect();
         let Some(&first) = slots.first() else {
@@ -192,21 +198,21 @@ impl PageTables {
         let level = |tables: &FxHashMap<_, Table>, slot: PhysAddr| {
             tables.get(&slot.page()).map(|table| table.level)
         };
-        if !scene.is_within(MAPPERS)? {
+        if !context.is_called_through(MAPPERS)? {
             let name = ["PTE", "PMD", "PUD", "PGD"]
                 [usize::from(level(&self.tables, first).unwrap_or(TOP)) - 1];
-            let deed = format!(
+            let description = format!(
                 "wrote to an entry of the kernel's page tables ({name}), at {first} in RAM"
             );
-            scene.accuse(Violation::new(Kind::PageTable, deed).storing(store));
+            context.report(Violation::new(Kind::PageTable, description).storing(store));
         }
         for slot in slots {
             let Some(level) = level(&self.tables, slot) else {
                 continue;
             };
-            let (old, new) = word_change(store, slot, scene)?;
-            below(new, level).map_or(Ok(()), |table| self.link(table, level - 1, scene))?;
-            below(old, level).map_or(Ok(()), |table| self.unlink(table, scene))?;
+            let (old, new) = word_change(store, slot, context)?;
+            below(new, level).map_or(Ok(()), |table| self.link(table, level - 1, context))?;
+            below(old, level).map_or(Ok(()), |table| self.unlink(table, context))?;
         }
         Ok(())
     }
@@ -222,25 +228,27 @@ impl Check for PageTables {
             .extend([&self.shared, &self.halves].map(Arc::clone));
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         match *event {
-            Event::SystemRegisters(step, old) if old.cr3 != scene.guest.cpu.cr3 => {
-                let table = scene.guest.cpu.cr3 & pte::ADDRESS;
-                let leaving = scene
+            Event::SystemRegisters(step, old) if old.cr3 != context.guest.cpu.cr3 => {
+                let table = context.guest.cpu.cr3 & pte::ADDRESS;
+                let leaving = context
                     .section("__entry_text_start", "__entry_text_end")?
                     .contains(&step.pc());
                 self.load(
                     PhysAddr(if leaving { table & !USER_COPY } else { table }),
-                    scene,
+                    context,
                 )
             }
             Event::Address(address) if address == self.freeing => {
-                let table = scene.memory.physical(VirtAddr(scene.guest.argument(1)))?;
+                let table = context
+                    .memory
+                    .physical(VirtAddr(context.guest.argument(1)))?;
                 Arc::make_mut(&mut self.halves).remove(half_of(table));
-                scene.resubscribe = true;
+                context.resubscribe = true;
                 Ok(())
             }
-            _ => store(event).map_or(Ok(()), |store| self.judge(store, scene)),
+            _ => store(event).map_or(Ok(()), |store| self.inspect(store, context)),
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Changes to how the kernel is entered, and the clearing of its protections. It does neither once
-//! booted.
+//! Changes to how the kernel is entered, and the clearing of its protections. The kernel does
+//! neither once it has booted.
 
 use reprise_pass::bits::{cr0, cr4, efer};
 use reprise_pass::{Event, Subscriptions, SystemRegisters};
 
-use super::{Check, Result, Start};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the system registers",
     new: |_| Ok(Box::new(Registers)),
 };
@@ -22,7 +22,7 @@ const PROTECTIONS: [(&str, Register, u64); 4] = [
     ("EFER.NXE", |registers| registers.efer, efer::NXE),
 ];
 
-const ENTRANCES: [(&str, Register, Kind); 9] = [
+const ENTRY_POINTS: [(&str, Register, Kind); 9] = [
     (
         "the IDT's address",
         |registers| registers.idt.base,
@@ -61,21 +61,21 @@ impl Check for Registers {
         wants.system_registers = true;
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         let Event::SystemRegisters(_, old) = *event else {
             return Ok(());
         };
-        let new = &SystemRegisters::of(scene.guest.cpu);
+        let new = &SystemRegisters::of(context.guest.cpu);
         for (name, read, _) in PROTECTIONS
             .iter()
             .filter(|(_, read, bit)| read(old) & !read(new) & bit != 0)
         {
-            scene.accuse(
+            context.report(
                 Violation::new(Kind::ProtectionOff, format!("cleared {name}"))
                     .changing(read(old), read(new)),
             );
         }
-        for (name, read, kind) in ENTRANCES
+        for (name, read, kind) in ENTRY_POINTS
             .iter()
             .filter(|(_, read, _)| read(old) != read(new))
         {
@@ -83,9 +83,9 @@ impl Check for Registers {
             // the machine.
             let is_reboot = *kind == Kind::Idt
                 && new.idt.limit == 0
-                && scene.is_within(&["native_machine_emergency_restart"])?;
+                && context.is_called_through(&["native_machine_emergency_restart"])?;
             if !is_reboot {
-                scene.accuse(
+                context.report(
                     Violation::new(*kind, format!("changed {name}")).changing(read(old), read(new)),
                 );
             }

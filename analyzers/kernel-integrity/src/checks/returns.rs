@@ -8,11 +8,11 @@ use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{Event, Life, PhysAddr, StrayReturn, Subscriptions, VirtAddr};
 
-use super::{Check, Result, Start, all_tasks};
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, all_tasks};
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the kernel's returns",
     new: Returns::start,
 };
@@ -25,7 +25,7 @@ const SWITCH_FRAME: u64 = 6 * 8;
 const SAVED_REGISTERS: u64 = 15 * 8;
 
 struct Returns {
-    first_return: VirtAddr,
+    fork_return: VirtAddr,
     register_savers: Vec<VirtAddr>,
     /// Tracers put these in the place of a return address, and go on to it when they are done.
     tracers: Vec<VirtAddr>,
@@ -33,10 +33,10 @@ struct Returns {
 }
 
 impl Returns {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let memory = scene.memory;
-        let guest = scene.guest;
-        let linux = scene.memory.linux();
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        let memory = context.memory;
+        let guest = context.guest;
+        let linux = context.memory.linux();
         let current = memory.current()?;
         for task in all_tasks(memory)?.into_iter().chain([current]) {
             let stack = task.stack()?;
@@ -45,16 +45,16 @@ impl Returns {
             } else {
                 task.saved_stack_pointer()?
             };
-            scene.stacks.inherit(memory, guest, from, Some(stack.end));
+            context.stacks.inherit(memory, guest, from, Some(stack.end));
         }
         let top = VirtAddr(guest.cpu.gpr[RSP]);
         if guest.cpu.cpl() == 0 && !current.stack()?.contains(&top) {
-            scene.stacks.inherit(memory, guest, top, None);
+            context.stacks.inherit(memory, guest, top, None);
         }
         let existing =
             |names: [&str; 2]| names.iter().filter_map(|name| linux.symbol(name)).collect();
         Ok(Box::new(Self {
-            first_return: linux
+            fork_return: linux
                 .variable("ret_from_fork_asm")
                 .or_else(|_| linux.variable("ret_from_fork"))?,
             register_savers: existing(["error_entry", "paranoid_entry"]),
@@ -63,47 +63,47 @@ impl Returns {
         }))
     }
 
-    fn is_sound(
+    fn is_legitimate(
         &self,
         StrayReturn { slot, expected }: StrayReturn,
         target: VirtAddr,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> bool {
         // The ledger lacks a call that was under way when the replay began.
-        let expected = expected.or_else(|| scene.stacks.expected(slot));
-        if self.saved_registers(target, scene)
-            || expected.is_some_and(|expected| is_retpoline(expected, target, scene))
-            || scene.stacks.take_expected(slot, target)
+        let expected = expected.or_else(|| context.stacks.expected(slot));
+        if self.saved_registers(target, context)
+            || expected.is_some_and(|expected| is_retpoline(expected, target, context))
+            || context.stacks.take_expected(slot, target)
         {
             return true;
         }
         let traced = expected.filter(|_| self.tracers.contains(&target));
         traced
-            .inspect(|&expected| scene.stacks.expect(slot, expected))
+            .inspect(|&expected| context.stacks.expect(slot, expected))
             .is_some()
     }
 
     /// The entry code calls a routine that pushes all the registers beneath its own return address.
-    fn saved_registers(&self, target: VirtAddr, scene: &Scene) -> bool {
+    fn saved_registers(&self, target: VirtAddr, context: &Context) -> bool {
         let called_from = |slot: PhysAddr| {
             [
-                scene.guest.ram.ledger.get(slot, 8),
-                scene.stacks.expected(slot),
+                context.guest.ram.ledger.get(slot, 8),
+                context.stacks.expected(slot),
             ]
             .contains(&Some(target))
         };
-        let original = VirtAddr(scene.guest.cpu.gpr[RSP]) + (SAVED_REGISTERS - 8);
-        callee(target, scene).is_some_and(|callee| self.register_savers.contains(&callee))
-            && scene.memory.physical(original).is_ok_and(called_from)
+        let original = VirtAddr(context.guest.cpu.gpr[RSP]) + (SAVED_REGISTERS - 8);
+        callee(target, context).is_some_and(|callee| self.register_savers.contains(&callee))
+            && context.memory.physical(original).is_ok_and(called_from)
     }
 
     /// While a call is being patched it begins with INT3, whose handler makes the call by hand.
-    fn expect_emulated_call(scene: &mut Scene) -> Result {
+    fn expect_emulated_call(context: &mut Context) -> Result {
         let [after, code_segment, _, stack]: [u64; 4] =
-            scene.memory.get(VirtAddr(scene.guest.cpu.gpr[RSP]))?;
+            context.memory.get(VirtAddr(context.guest.cpu.gpr[RSP]))?;
         if code_segment & 3 == 0 {
-            let slot = scene.memory.physical(VirtAddr(stack.wrapping_sub(8)))?;
-            scene
+            let slot = context.memory.physical(VirtAddr(stack.wrapping_sub(8)))?;
+            context
                 .stacks
                 .expect(slot, VirtAddr(after) + (CALL_LENGTH - 1));
         }
@@ -112,8 +112,8 @@ impl Returns {
 }
 
 /// What the direct call before a return address calls.
-fn callee(return_address: VirtAddr, scene: &Scene) -> Option<VirtAddr> {
-    let [opcode, distance @ ..]: [u8; 5] = scene
+fn callee(return_address: VirtAddr, context: &Context) -> Option<VirtAddr> {
+    let [opcode, distance @ ..]: [u8; 5] = context
         .memory
         .get(return_address + CALL_LENGTH.wrapping_neg())
         .ok()?;
@@ -121,13 +121,14 @@ fn callee(return_address: VirtAddr, scene: &Scene) -> Option<VirtAddr> {
 }
 
 /// A retpoline is an indirect jump: it calls `mov [rsp], REGISTER`, and returns to that register.
-fn is_retpoline(expected: VirtAddr, target: VirtAddr, scene: &Scene) -> bool {
-    let code = callee(expected, scene).and_then(|callee| scene.memory.get::<[u8; 4]>(callee).ok());
+fn is_retpoline(expected: VirtAddr, target: VirtAddr, context: &Context) -> bool {
+    let code =
+        callee(expected, context).and_then(|callee| context.memory.get::<[u8; 4]>(callee).ok());
     let Some([rex @ (0x48 | 0x4c), 0x89, modrm, 0x24]) = code else {
         return false;
     };
     modrm & 0xc7 == 0x04
-        && scene.guest.cpu.gpr[usize::from((rex & 4) << 1 | modrm >> 3)] == target.0
+        && context.guest.cpu.gpr[usize::from((rex & 4) << 1 | modrm >> 3)] == target.0
 }
 
 impl Check for Returns {
@@ -136,38 +137,38 @@ impl Check for Returns {
         wants.addresses.insert(self.breakpoint);
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         match *event {
             Event::StrayReturn(_, stray) => {
-                let target = VirtAddr(scene.guest.cpu.rip);
-                if !self.is_sound(stray, target, scene) {
-                    let expected = stray.expected.or(scene.stacks.expected(stray.slot));
-                    let deed = match expected {
+                let target = VirtAddr(context.guest.cpu.rip);
+                if !self.is_legitimate(stray, target, context) {
+                    let expected = stray.expected.or(context.stacks.expected(stray.slot));
+                    let description = match expected {
                         Some(expected) => {
                             format!(
                                 "returned to {}, not to {}",
-                                scene.name(target),
-                                scene.name(expected)
+                                context.name(target),
+                                context.name(expected)
                             )
                         }
-                        None => format!("returned to {}, where no call led", scene.name(target)),
+                        None => format!("returned to {}, where no call led", context.name(target)),
                     };
                     let expected = expected.map(|expected| expected.0);
-                    scene.accuse(
-                        Violation::new(Kind::StrayReturn, deed).changing(expected, target.0),
+                    context.report(
+                        Violation::new(Kind::StrayReturn, description).changing(expected, target.0),
                     );
                 }
             }
             // A new task's stack is made to look as if it had been switched away from.
             Event::Life(Ok(&Life::Fork { child })) => {
-                let frame = TaskStruct::at(scene.memory, child).saved_stack_pointer()?;
-                scene.stacks.expect(
-                    scene.memory.physical(frame + SWITCH_FRAME)?,
-                    self.first_return,
+                let frame = TaskStruct::at(context.memory, child).saved_stack_pointer()?;
+                context.stacks.expect(
+                    context.memory.physical(frame + SWITCH_FRAME)?,
+                    self.fork_return,
                 );
             }
             Event::Address(address) if address == self.breakpoint => {
-                Self::expect_emulated_call(scene)?
+                Self::expect_emulated_call(context)?
             }
             _ => {}
         }

@@ -8,18 +8,19 @@ use reprise_pass::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Check, Result, Start, all_tasks, changes, store};
-use crate::culprit::Culprit;
-use crate::scene::Scene;
+use super::{Check, CheckInfo, Result, all_tasks, changes, store};
+use crate::backtrace::Backtrace;
+use crate::context::Context;
 use crate::violation::{Kind, Violation};
 
-pub const START: Start = Start {
+pub const CHECK: CheckInfo = CheckInfo {
     subject: "the list of processes",
     new: TaskList::start,
 };
 
-/// A process is born, is reaped, or has another of its threads take the first one's place.
-const LINKERS: &[&str] = &[
+/// The functions that may change the list: a process is born, is reaped, or has another of its
+/// threads take the first one's place.
+const LIST_WRITERS: &[&str] = &[
     "copy_process",
     "release_task",
     "__exit_signal",
@@ -41,22 +42,22 @@ struct TaskList {
     /// The threads that the kernel made, and where the two words of each one's link are.
     known: FxHashMap<VirtAddr, [PhysAddr; 2]>,
     /// Processes that were cut out and have not run since, with the store that did it.
-    missing: FxHashMap<VirtAddr, (Violation, Culprit)>,
+    missing: FxHashMap<VirtAddr, (Violation, Backtrace)>,
     watched: Arc<Watchlist>,
     searches: u64,
 }
 
-fn hidden(task: TaskStruct, scene: &Scene) -> Result<String> {
+fn describe_hidden(task: TaskStruct, context: &Context) -> Result<String> {
     let Task { tid, comm, .. } = task.describe()?;
-    let at = scene.guest.at;
+    let at = context.guest.at;
     Ok(format!(
         "task {tid} ({comm}), which runs at {at} while missing from the task list"
     ))
 }
 
 impl TaskList {
-    fn start(scene: &mut Scene) -> Result<Box<dyn Check>> {
-        let freeing = scene.memory.linux().variable("exit_creds")?;
+    fn start(context: &mut Context) -> Result<Box<dyn Check>> {
+        let freeing = context.memory.linux().variable("exit_creds")?;
         let mut check = Self {
             freeing,
             known: FxHashMap::default(),
@@ -64,79 +65,85 @@ impl TaskList {
             watched: Arc::default(),
             searches: 0,
         };
-        all_tasks(scene.memory)?
+        all_tasks(context.memory)?
             .into_iter()
-            .try_for_each(|task| check.follow(task, scene))?;
-        check.runs(scene.memory.current()?, scene)?;
+            .try_for_each(|task| check.follow(task, context))?;
+        check.runs(context.memory.current()?, context)?;
         Ok(Box::new(check))
     }
 
-    fn follow(&mut self, task: TaskStruct, scene: &mut Scene) -> Result {
+    fn follow(&mut self, task: TaskStruct, context: &mut Context) -> Result {
         let link = [
-            scene.memory.physical(task.link()?)?,
-            scene.memory.physical(task.link()? + 8)?,
+            context.memory.physical(task.link()?)?,
+            context.memory.physical(task.link()? + 8)?,
         ];
         Arc::make_mut(&mut self.watched).extend(link.map(|word| word..word + 8));
         self.known.insert(task.address, link);
-        scene.resubscribe = true;
+        context.resubscribe = true;
         Ok(())
     }
 
-    fn forget(&mut self, task: VirtAddr, scene: &mut Scene) {
+    fn forget(&mut self, task: VirtAddr, context: &mut Context) {
         self.missing.remove(&task);
         for word in self.known.remove(&task).into_iter().flatten() {
             Arc::make_mut(&mut self.watched).remove(word..word + 8);
-            scene.resubscribe = true;
+            context.resubscribe = true;
         }
     }
 
-    fn runs(&mut self, task: TaskStruct, scene: &mut Scene) -> Result {
+    /// A task is about to run. Reports it if it is missing from the list.
+    fn runs(&mut self, task: TaskStruct, context: &mut Context) -> Result {
         if !self.known.contains_key(&task.address) {
             // One that has been reaped may have a last few steps to take.
             if !task.has_exited()? {
-                let mut culprit = scene.culprit();
-                culprit.task = Some(task.describe()?);
+                let mut backtrace = context.backtrace();
+                backtrace.task = Some(task.describe()?);
                 let violation = Violation::new(
                     Kind::HiddenTask,
-                    format!("came to {}", hidden(task, scene)?),
+                    format!("came to {}", describe_hidden(task, context)?),
                 );
-                scene.found.push((violation, culprit));
-                self.follow(task, scene)?;
+                context.violations.push((violation, backtrace));
+                self.follow(task, context)?;
             }
         } else if !self.missing.is_empty()
-            && let Some((violation, culprit)) = self.missing.remove(&task.leader()?.address)
+            && let Some((violation, backtrace)) = self.missing.remove(&task.leader()?.address)
         {
-            scene.found.push((
+            context.violations.push((
                 Violation {
-                    deed: format!("hid {}", hidden(task, scene)?),
+                    description: format!("hid {}", describe_hidden(task, context)?),
                     ..violation
                 },
-                culprit,
+                backtrace,
             ));
         }
         Ok(())
     }
 
-    fn judge(&mut self, store: &Access, scene: &mut Scene) -> Result {
-        if !self.watched.overlaps(&store.span()) || !changes(store) || scene.is_within(LINKERS)? {
+    fn inspect(&mut self, store: &Access, context: &mut Context) -> Result {
+        if !self.watched.overlaps(&store.span())
+            || !changes(store)
+            || context.is_called_through(LIST_WRITERS)?
+        {
             return Ok(());
         }
-        let culprit = scene.culprit();
+        let backtrace = context.backtrace();
         let violation =
             Violation::new(Kind::TaskList, "changed a link of the task list").storing(store);
-        scene.found.push((violation.clone(), culprit.clone()));
+        context
+            .violations
+            .push((violation.clone(), backtrace.clone()));
 
         self.searches += 1;
         if !SEARCHES.allows(self.searches) {
             return Ok(());
         }
-        let listed: FxHashSet<_> = all_tasks(scene.memory)?
+        let listed: FxHashSet<_> = all_tasks(context.memory)?
             .iter()
             .map(|task| task.address)
             .collect();
         self.missing.retain(|task, _| !listed.contains(task));
         for &address in self.known.keys().filter(|task| !listed.contains(task)) {
-            let task = TaskStruct::at(scene.memory, address);
+            let task = TaskStruct::at(context.memory, address);
             if task.leader()?.address == address && !task.has_exited()? {
                 let evidence = || {
                     (
@@ -144,13 +151,13 @@ impl TaskList {
                             kind: Kind::HiddenTask,
                             ..violation.clone()
                         },
-                        culprit.clone(),
+                        backtrace.clone(),
                     )
                 };
                 self.missing.entry(address).or_insert_with(evidence);
             }
         }
-        self.runs(scene.memory.current()?, scene)
+        self.runs(context.memory.current()?, context)
     }
 }
 
@@ -162,17 +169,19 @@ impl Check for TaskList {
         wants.accesses.writes.push(Arc::clone(&self.watched));
     }
 
-    fn observe(&mut self, event: &Event, scene: &mut Scene) -> Result {
+    fn observe(&mut self, event: &Event, context: &mut Context) -> Result {
         match *event {
             Event::Life(Ok(&Life::Fork { child })) => {
-                self.follow(TaskStruct::at(scene.memory, child), scene)
+                self.follow(TaskStruct::at(context.memory, child), context)
             }
-            Event::Switch(next) => self.runs(TaskStruct::at(scene.memory, next?.address), scene),
+            Event::Switch(next) => {
+                self.runs(TaskStruct::at(context.memory, next?.address), context)
+            }
             Event::Address(address) if address == self.freeing => {
-                self.forget(VirtAddr(scene.guest.argument(0)), scene);
+                self.forget(VirtAddr(context.guest.argument(0)), context);
                 Ok(())
             }
-            _ => store(event).map_or(Ok(()), |store| self.judge(store, scene)),
+            _ => store(event).map_or(Ok(()), |store| self.inspect(store, context)),
         }
     }
 }

@@ -16,8 +16,8 @@ use reprise_pass::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::culprit::{Culprit, MaybeWithStack, WithStack};
-use crate::scene::Scene;
+use crate::backtrace::{Backtrace, MaybeWithStack, WithStack};
+use crate::context::Context;
 
 const SUBJECT: &str = "the kernel's failures";
 /// The buffer in which `panic` formats its message has this size, and the kernel's other texts are
@@ -51,9 +51,9 @@ enum Shutdown {
     Halt,
 }
 
-/// What it means that a function begins.
+/// What a call of one of the hooked functions means.
 #[derive(Clone, Copy)]
-enum Sign {
+enum Trigger {
     BadPageFault,
     Oops,
     Panic,
@@ -62,59 +62,59 @@ enum Sign {
 }
 
 /// Without one of these, a failure could pass unseen.
-const NEEDED: [(&str, Sign); 9] = [
-    ("die", Sign::Oops),
-    ("die_addr", Sign::Oops),
-    ("__die", Sign::Oops),
-    ("panic", Sign::Panic),
-    ("machine_restart", Sign::Shutdown(Shutdown::Reboot)),
+const NEEDED: [(&str, Trigger); 9] = [
+    ("die", Trigger::Oops),
+    ("die_addr", Trigger::Oops),
+    ("__die", Trigger::Oops),
+    ("panic", Trigger::Panic),
+    ("machine_restart", Trigger::Shutdown(Shutdown::Reboot)),
     (
         "machine_emergency_restart",
-        Sign::Shutdown(Shutdown::Reboot),
+        Trigger::Shutdown(Shutdown::Reboot),
     ),
-    ("machine_power_off", Sign::Shutdown(Shutdown::PowerOff)),
-    ("machine_halt", Sign::Shutdown(Shutdown::Halt)),
-    ("__oom_kill_process", Sign::OutOfMemory),
+    ("machine_power_off", Trigger::Shutdown(Shutdown::PowerOff)),
+    ("machine_halt", Trigger::Shutdown(Shutdown::Halt)),
+    ("__oom_kill_process", Trigger::OutOfMemory),
 ];
 
 /// These add only detail, or belong to features that a kernel may lack.
-const OPTIONAL: [(&str, Sign); 3] = [
-    ("page_fault_oops", Sign::BadPageFault),
-    ("vpanic", Sign::Panic),
+const OPTIONAL: [(&str, Trigger); 3] = [
+    ("page_fault_oops", Trigger::BadPageFault),
+    ("vpanic", Trigger::Panic),
     // SysRq leaves the work to a kernel thread, so this is where to learn who asked.
-    ("handle_poweroff", Sign::Shutdown(Shutdown::PowerOff)),
+    ("handle_poweroff", Trigger::Shutdown(Shutdown::PowerOff)),
 ];
 
 #[derive(Default)]
 pub struct Failures {
-    functions: BTreeMap<VirtAddr, Sign>,
+    functions: BTreeMap<VirtAddr, Trigger>,
     /// Whether all that are [`NEEDED`] are among them.
-    sees_all: bool,
+    has_all_functions: bool,
     page_fault: Option<oops::PageFault>,
-    /// One whose message is not known yet.
+    /// A panic whose message is not known yet.
     panic: Option<Panic>,
     has_panicked: bool,
     shutdown: Option<Shutdown>,
 }
 
 impl Failures {
-    pub fn start(&mut self, scene: &mut Scene) {
-        self.sees_all = NEEDED
+    pub fn start(&mut self, context: &mut Context) {
+        self.has_all_functions = NEEDED
             .iter()
-            .all(|(name, _)| scene.memory.linux().symbol(name).is_some());
-        for (name, sign) in NEEDED {
-            match scene.memory.linux().variable(name) {
-                Ok(address) => _ = self.functions.insert(address, sign),
-                Err(fault) => scene.faults.push((SUBJECT, fault)),
+            .all(|(name, _)| context.memory.linux().symbol(name).is_some());
+        for (name, trigger) in NEEDED {
+            match context.memory.linux().variable(name) {
+                Ok(address) => _ = self.functions.insert(address, trigger),
+                Err(fault) => context.faults.push((SUBJECT, fault)),
             }
         }
-        for (name, sign) in OPTIONAL {
+        for (name, trigger) in OPTIONAL {
             self.functions.extend(
-                scene
+                context
                     .memory
                     .linux()
                     .symbol(name)
-                    .map(|address| (address, sign)),
+                    .map(|address| (address, trigger)),
             );
         }
     }
@@ -126,21 +126,22 @@ impl Failures {
             .extend(self.panic.as_ref().and_then(Panic::awaited));
     }
 
-    pub fn reach(&mut self, address: VirtAddr, scene: &mut Scene, findings: &mut Findings) {
+    /// The kernel has come to one of the addresses that were subscribed to.
+    pub fn reach(&mut self, address: VirtAddr, context: &mut Context, findings: &mut Findings) {
         if let Some(panic) = self
             .panic
             .as_mut()
             .filter(|panic| panic.awaited() == Some(address))
         {
-            scene.resubscribe = true;
-            panic.advance(scene);
+            context.resubscribe = true;
+            panic.advance(context);
         }
-        if let Some(&sign) = self.functions.get(&address) {
-            match self.read(sign, scene) {
+        if let Some(&trigger) = self.functions.get(&address) {
+            match self.read(trigger, context) {
                 Ok(finding) => finding
                     .into_iter()
                     .for_each(|finding| findings.report(finding)),
-                Err(fault) => scene.faults.push((SUBJECT, fault)),
+                Err(fault) => context.faults.push((SUBJECT, fault)),
             }
         }
         if let Some(panic) = self.panic.take_if(|panic| panic.awaited().is_none()) {
@@ -148,25 +149,25 @@ impl Failures {
         }
     }
 
-    fn read(&mut self, sign: Sign, scene: &mut Scene) -> Result<Option<Finding>, Fault> {
-        Ok(match sign {
-            Sign::BadPageFault => {
-                self.page_fault = Some(oops::PageFault::read(scene));
+    fn read(&mut self, trigger: Trigger, context: &mut Context) -> Result<Option<Finding>, Fault> {
+        Ok(match trigger {
+            Trigger::BadPageFault => {
+                self.page_fault = Some(oops::PageFault::read(context));
                 None
             }
-            Sign::Oops => oops::oops(self.page_fault.take(), scene)?,
-            Sign::OutOfMemory => Some(out_of_memory(scene)?),
+            Trigger::Oops => oops::oops(self.page_fault.take(), context)?,
+            Trigger::OutOfMemory => Some(out_of_memory(context)?),
             // A panic never returns, and the reboot that follows is part of it.
-            Sign::Panic | Sign::Shutdown(_) if self.has_panicked => None,
-            Sign::Panic => {
+            Trigger::Panic | Trigger::Shutdown(_) if self.has_panicked => None,
+            Trigger::Panic => {
                 self.has_panicked = true;
-                self.panic = Some(Panic::begin(scene));
-                scene.resubscribe = true;
+                self.panic = Some(Panic::begin(context));
+                context.resubscribe = true;
                 None
             }
-            Sign::Shutdown(shutdown) => {
+            Trigger::Shutdown(shutdown) => {
                 let is_new = self.shutdown.replace(shutdown) != Some(shutdown);
-                is_new.then(|| shutdown.finding(&scene.culprit()))
+                is_new.then(|| shutdown.finding(&context.backtrace()))
             }
         })
     }
@@ -200,19 +201,19 @@ impl Failures {
     }
 
     /// For an ending that nothing [explains](Self::explains).
-    pub fn abnormal_end(&self, ending: Ending, culprit: &Culprit) -> Finding {
+    pub fn abnormal_end(&self, ending: Ending, backtrace: &Backtrace) -> Finding {
         const KIND: &str = "abnormal-end";
         let may_be_shutdown = matches!(ending, Ending::Reset | Ending::PoweredOff | Ending::Stuck);
-        let finding = if may_be_shutdown && !self.sees_all {
+        let finding = if may_be_shutdown && !self.has_all_functions {
             let message =
                 format!("{ending}, and in this kernel a panic cannot be told from a shutdown");
-            Finding::unchecked(KIND, culprit.at, message)
+            Finding::unchecked(KIND, backtrace.at, message)
         } else {
             let message = format!(
                 "{ending} at {}, with no panic or shutdown that explains it",
-                culprit.place()
+                backtrace.instruction_name()
             );
-            culprit.finding(KIND, Severity::Alert, message)
+            backtrace.finding(KIND, Severity::Alert, message)
         };
         finding.with_details(AbnormalEnd {
             ending: ending.into(),
@@ -221,36 +222,36 @@ impl Failures {
 }
 
 impl Shutdown {
-    fn finding(self, culprit: &Culprit) -> Finding {
-        let (kind, deed) = match self {
+    fn finding(self, backtrace: &Backtrace) -> Finding {
+        let (kind, description) = match self {
             Self::Reboot => ("reboot", "reboot"),
             Self::PowerOff => ("power-off", "power off"),
             Self::Halt => ("halt", "halt"),
         };
-        culprit.finding(
+        backtrace.finding(
             kind,
             Severity::Warning,
-            format!("asked the kernel to {deed} the machine"),
+            format!("asked the kernel to {description} the machine"),
         )
     }
 }
 
 /// At `__oom_kill_process(victim, message)`. The finding is of the victim, and the stack of whoever
 /// wanted memory.
-fn out_of_memory(scene: &Scene) -> Result<Finding, Fault> {
-    let victim = TaskStruct::at(scene.memory, VirtAddr(scene.guest.argument(0))).describe()?;
-    let reason = text_argument(1, scene)?;
+fn out_of_memory(context: &Context) -> Result<Finding, Fault> {
+    let victim = TaskStruct::at(context.memory, VirtAddr(context.guest.argument(0))).describe()?;
+    let reason = text_argument(1, context)?;
     let message = format!("was killed for want of memory: {reason}");
-    let finding = scene
-        .culprit()
+    let finding = context
+        .backtrace()
         .finding("out-of-memory", Severity::Warning, message);
     Ok(finding
         .of(Some(&victim))
         .with_details(OutOfMemory { reason }))
 }
 
-fn text_argument(index: usize, scene: &Scene) -> Result<String, Fault> {
-    scene
+fn text_argument(index: usize, context: &Context) -> Result<String, Fault> {
+    context
         .memory
-        .string(VirtAddr(scene.guest.argument(index)), LONGEST_TEXT)
+        .string(VirtAddr(context.guest.argument(index)), LONGEST_TEXT)
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::text_argument;
-use crate::culprit::WithStack;
-use crate::scene::Scene;
+use crate::backtrace::WithStack;
+use crate::context::Context;
 
 /// Bits of a page fault's error code.
 const WRITE: u64 = 1 << 1;
@@ -35,8 +35,8 @@ pub struct PageFault {
 }
 
 impl PageFault {
-    pub fn read(scene: &Scene) -> Self {
-        let [registers, error, address] = [0, 1, 2].map(|index| scene.guest.argument(index));
+    pub fn read(context: &Context) -> Self {
+        let [registers, error, address] = [0, 1, 2].map(|index| context.guest.argument(index));
         Self {
             registers: VirtAddr(registers),
             error,
@@ -55,43 +55,46 @@ impl PageFault {
 }
 
 /// At `die`, `die_addr` or `__die`, whose first arguments are a reason and the saved registers.
-pub fn oops(page_fault: Option<PageFault>, scene: &Scene) -> Result<Option<Finding>, Fault> {
+pub fn oops(page_fault: Option<PageFault>, context: &Context) -> Result<Option<Finding>, Fault> {
     // `die` calls `__die`, unless the compiler has inlined that.
-    let caller = scene
+    let caller = context
         .frames()
         .nth(1)
-        .and_then(|caller| scene.memory.linux().owner(caller));
+        .and_then(|caller| context.memory.linux().owner(caller));
     if caller.is_some_and(|(name, _)| name == "die") {
         return Ok(None);
     }
-    let registers = VirtAddr(scene.guest.argument(1));
-    let culprit = scene.culprit_of_exception(registers)?;
+    let registers = VirtAddr(context.guest.argument(1));
+    let backtrace = context.backtrace_of_exception(registers)?;
     let page_fault = page_fault.filter(|fault| fault.registers == registers);
-    let instruction = culprit.pc().and_then(|pc| instruction_at(pc, scene));
+    let instruction = backtrace.pc().and_then(|pc| instruction_at(pc, context));
     let reason = match &page_fault {
         Some(fault) => fault.reason(),
         None if instruction.as_deref() == Some("ud2") => {
-            format!("{} (BUG)", text_argument(0, scene)?)
+            format!("{} (BUG)", text_argument(0, context)?)
         }
-        None => text_argument(0, scene)?,
+        None => text_argument(0, context)?,
     };
     let shown = instruction
         .as_ref()
         .map_or(String::new(), |instruction| format!(", `{instruction}`"));
-    let message = format!("the kernel oopsed at {}{shown}: {reason}", culprit.place());
+    let message = format!(
+        "the kernel oopsed at {}{shown}: {reason}",
+        backtrace.instruction_name()
+    );
     let details = Oops {
         reason,
         instruction,
         address: page_fault.map(|fault| fault.address),
     };
-    let finding = culprit.finding("oops", Severity::Alert, message);
+    let finding = backtrace.finding("oops", Severity::Alert, message);
     Ok(Some(finding.with_details(details)))
 }
 
-fn instruction_at(pc: VirtAddr, scene: &Scene) -> Option<String> {
+fn instruction_at(pc: VirtAddr, context: &Context) -> Option<String> {
     // It may end just before a page that is not mapped.
     let bytes =
-        Vec::from_iter((0..15).map_while(|offset| scene.memory.get::<u8>(pc + offset).ok()));
+        Vec::from_iter((0..15).map_while(|offset| context.memory.get::<u8>(pc + offset).ok()));
     let instruction = Decoder::with_ip(64, &bytes, pc.0, DecoderOptions::NONE).decode();
     (!instruction.is_invalid()).then(|| disassemble(&instruction))
 }

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{LONGEST_TEXT, text_argument};
-use crate::culprit::{Culprit, WithStack};
-use crate::scene::Scene;
+use crate::backtrace::{Backtrace, WithStack};
+use crate::context::Context;
 
 finding_kinds!("kernel-integrity":
     "panic" => WithStack<PanicReason>,
@@ -36,7 +36,7 @@ enum Stage {
 }
 
 pub struct Panic {
-    culprit: Culprit,
+    backtrace: Backtrace,
     /// The bare format, until the message has been made.
     reason: String,
     stage: Stage,
@@ -44,17 +44,18 @@ pub struct Panic {
 
 impl Panic {
     /// At `panic(format, ...)`.
-    pub fn begin(scene: &Scene) -> Self {
-        let format = scene.guest.argument(0);
-        let formatter = scene.memory.linux().symbol("vscnprintf");
+    pub fn begin(context: &Context) -> Self {
+        let format = context.guest.argument(0);
+        let formatter = context.memory.linux().symbol("vscnprintf");
         Self {
-            culprit: scene.culprit(),
-            reason: text_argument(0, scene).unwrap_or_else(|_| "its message cannot be read".into()),
+            backtrace: context.backtrace(),
+            reason: text_argument(0, context)
+                .unwrap_or_else(|_| "its message cannot be read".into()),
             stage: formatter.map_or(Stage::Done, |formatter| Stage::Begun { formatter, format }),
         }
     }
 
-    /// Where it must be shown the machine next, unless it has learned all that it can.
+    /// The address at which to call [`Panic::advance`] next, unless the message is complete.
     pub fn awaited(&self) -> Option<VirtAddr> {
         match self.stage {
             Stage::Begun { formatter, .. } => Some(formatter),
@@ -63,18 +64,18 @@ impl Panic {
         }
     }
 
-    pub fn advance(&mut self, scene: &Scene) {
+    pub fn advance(&mut self, context: &Context) {
         match self.stage {
-            Stage::Begun { format, .. } if scene.guest.argument(2) == format => {
-                let buffer = VirtAddr(scene.guest.argument(0));
-                let returns_to = scene.memory.get(VirtAddr(scene.guest.cpu.gpr[RSP]));
+            Stage::Begun { format, .. } if context.guest.argument(2) == format => {
+                let buffer = VirtAddr(context.guest.argument(0));
+                let returns_to = context.memory.get(VirtAddr(context.guest.cpu.gpr[RSP]));
                 self.stage = returns_to.map_or(Stage::Done, |returns_to| Stage::Formatting {
                     returns_to,
                     buffer,
                 });
             }
             Stage::Formatting { buffer, .. } => {
-                if let Ok(reason) = scene.memory.string(buffer, LONGEST_TEXT) {
+                if let Ok(reason) = context.memory.string(buffer, LONGEST_TEXT) {
                     self.reason = reason;
                 }
                 self.stage = Stage::Done;
@@ -86,7 +87,7 @@ impl Panic {
     pub fn finding(self) -> Finding {
         let reason = self.reason.trim_end();
         let message = format!("the kernel panicked: {reason}");
-        self.culprit
+        self.backtrace
             .finding("panic", Severity::Alert, message)
             .with_details(PanicReason { reason })
     }

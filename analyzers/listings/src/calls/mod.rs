@@ -37,7 +37,7 @@ pub const PASS: PassInfo = PassInfo {
             is_idle,
             selection: Selection::new(options.processes.clone()),
             files: FxHashMap::default(),
-            spent: 0,
+            bytes_read: 0,
             matched: BTreeSet::new(),
             processes: FxHashMap::default(),
             threads: BTreeMap::new(),
@@ -84,7 +84,7 @@ struct UnknownSymbol<'a> {
 }
 
 /// After these, a process may have other code or another name.
-const CHANGES: [&str; 7] = [
+const REMAPPING_CALLS: [&str; 7] = [
     "mmap", "mmap2", "mprotect", "munmap", "mremap", "prctl", "seccomp",
 ];
 
@@ -105,6 +105,7 @@ struct Options {
     folder: Folder,
 }
 
+/// The addresses at which a process is stopped: where calls begin, and where they return to.
 #[derive(Clone, Default)]
 struct Process {
     sites: Rc<FxHashMap<VirtAddr, Site>>,
@@ -113,13 +114,15 @@ struct Process {
 
 struct Calls {
     options: Options,
-    /// It reads whole programs, which would swell every pack.
+    /// The pass does nothing while a trace is packed. It reads whole programs, which would swell
+    /// every pack.
     is_idle: bool,
     selection: Selection,
+    /// The sites in each file that has been read, by their offsets.
     files: FxHashMap<Version, Rc<[(u64, Site)]>>,
-    spent: u64,
-    /// The places in `--function` that have named something, or without that, any if a program has
-    /// imports.
+    bytes_read: u64,
+    /// The indexes of the `--function` patterns that have matched. Without that option, it holds 0
+    /// once a program has imports.
     matched: BTreeSet<usize>,
     processes: FxHashMap<u32, Process>,
     threads: BTreeMap<u32, Thread>,
@@ -149,10 +152,11 @@ impl Pass for Calls {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         if let Some(memory) = &guest.memory().filter(|_| !self.is_idle) {
-            let surveyed = memory
-                .processes()
-                .and_then(|all| all.into_iter().try_for_each(|it| self.survey(it, findings)));
-            self.warn(surveyed, guest, findings);
+            let found = memory.processes().and_then(|all| {
+                all.into_iter()
+                    .try_for_each(|it| self.find_sites(it, findings))
+            });
+            self.warn(found, guest, findings);
         }
     }
 
@@ -190,10 +194,11 @@ impl Pass for Calls {
             .function
             .iter()
             .enumerate()
-            .filter(|(place, _)| is_due && !self.matched.contains(place))
+            .filter(|(index, _)| is_due && !self.matched.contains(index))
         {
             let message = format!(
-                "no function of the chosen processes is called `{pattern}`; a stripped program names only its imports"
+                "no function of the chosen processes is called `{pattern}`; a stripped program \
+                 names only its imports"
             );
             findings.report(
                 Finding::unchecked("unknown-symbol", at, message).with_details(UnknownSymbol {
@@ -202,7 +207,8 @@ impl Pass for Calls {
             );
         }
         if is_due && self.options.function.is_empty() && self.matched.is_empty() {
-            let message = "none of the chosen processes calls a shared library; for a static program, give --function";
+            let message = "none of the chosen processes calls a shared library; for a static \
+                program, give --function";
             findings.report(Finding::unchecked("out-of-scope", at, message.into()));
         }
         Ok(())
@@ -230,9 +236,9 @@ impl Calls {
                 self.reach(address, &current.describe()?, guest, findings)
             }
             Event::SystemCall(call)
-                if syscalls::name(call).is_some_and(|name| CHANGES.contains(&name)) =>
+                if syscalls::name(call).is_some_and(|name| REMAPPING_CALLS.contains(&name)) =>
             {
-                self.survey(current, findings)?;
+                self.find_sites(current, findings)?;
             }
             Event::Life(Err(fault)) => return Err(fault),
             Event::Life(Ok(&Life::Fork { child })) => {
@@ -270,7 +276,7 @@ impl Calls {
                     findings.resubscribe();
                 }
                 if *life == Life::Exec {
-                    self.survey(current, findings)?;
+                    self.find_sites(current, findings)?;
                 }
             }
             _ => {}
@@ -300,7 +306,7 @@ impl Calls {
 
     /// Finds the sites in all that a chosen process has mapped. A file that cannot be read does not
     /// hide the others.
-    fn survey(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
+    fn find_sites(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
         let task = process.describe()?;
         let is_chosen =
             self.processes.contains_key(&task.pid) || self.selection.admits(Some(&task));
@@ -328,12 +334,12 @@ impl Calls {
                     .unwrap_or_default();
                 let within = found
                     .iter()
-                    .filter(|(place, _)| place.wrapping_sub(offset) < size);
-                for (place, site) in within {
+                    .filter(|(in_file, _)| in_file.wrapping_sub(offset) < size);
+                for (in_file, site) in within {
                     if !SITES.allows(sites.len() + 1) {
                         break;
                     }
-                    sites.insert(start + place.wrapping_sub(offset), site.clone());
+                    sites.insert(start + in_file.wrapping_sub(offset), site.clone());
                 }
             }
         }
@@ -352,8 +358,8 @@ impl Calls {
         }
         let size = inode.size()?;
         FILE_SIZE.check(size)?;
-        TOTAL_SIZE.check(self.spent.saturating_add(size))?;
-        self.spent += size;
+        TOTAL_SIZE.check(self.bytes_read.saturating_add(size))?;
+        self.bytes_read += size;
         // A file that cannot be read is not tried again.
         self.files.insert(version, Rc::default());
         let mut file = vec![0; size as usize];
@@ -368,13 +374,13 @@ impl Calls {
             // The program's whole life is one call of that.
             let is_usual =
                 self.options.function.is_empty() && is_imported && name != "__libc_start_main";
-            let places = Vec::from_iter(
+            let indexes = Vec::from_iter(
                 patterns
-                    .map(|(place, _)| place)
+                    .map(|(index, _)| index)
                     .chain(is_usual.then_some(0)),
             );
-            self.matched.extend(&places);
-            !places.is_empty()
+            self.matched.extend(&indexes);
+            !indexes.is_empty()
         })?
         .into();
         self.files.insert(version, found.clone());

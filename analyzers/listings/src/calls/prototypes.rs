@@ -208,10 +208,10 @@ pub fn arguments(name: &str, guest: &Guest, word: impl Fn(usize) -> u64) -> Vec<
         .chars()
         .take(ARGUMENTS_SHOWN)
         .enumerate()
-        .map(|(place, kind)| match kind {
+        .map(|(index, kind)| match kind {
             'b' => match string(
                 guest,
-                word(place),
+                word(index),
                 word(last).min(SHOWN as u64) as usize,
                 true,
             ) {
@@ -221,7 +221,7 @@ pub fn arguments(name: &str, guest: &Guest, word: impl Fn(usize) -> u64) -> Vec<
                 },
                 pointer => pointer,
             },
-            _ => show(guest, kind, word(place)),
+            _ => show(guest, kind, word(index)),
         });
     each.chain(is_cut.then(|| Value::word("..."))).collect()
 }

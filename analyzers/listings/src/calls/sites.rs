@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 const NAME_SHOWN: usize = 512;
 /// Linux runs no program that has more segments.
 const LONGEST_SEGMENT_TABLE: usize = 2048;
-/// Of each instruction that goes through a slot.
+/// The length of each instruction that goes through a slot of the GOT.
 pub const LENGTH: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Kind {
     Function,
     /// A jump, as in the PLT. The caller's return address is on the stack.
     Stub,
-    /// A call, which has yet to store its own.
+    /// A call through the GOT, which has yet to store its return address.
     Call,
 }
 
@@ -38,7 +38,8 @@ pub struct Site {
     pub kind: Kind,
 }
 
-/// By their offsets in the file. `wanted` chooses by a name, and by whether it is imported.
+/// The sites in a file, by their offsets. `wanted` chooses by a name, and by whether it is
+/// imported.
 pub fn find(
     mut file: Vec<u8>,
     wanted: impl FnMut(&str, bool) -> bool,
@@ -131,8 +132,8 @@ fn find_in<Elf: FileHeader>(
         let code = section.data().ok()?;
         // Only sections that overlap can hold more than the file does.
         unread = unread.checked_sub(code.len())?;
-        for (place, &[opcode, form, a, b, c, d]) in (0..).zip(code.array_windows()) {
-            let address = section.address().wrapping_add(place);
+        for (position, &[opcode, form, a, b, c, d]) in (0..).zip(code.array_windows()) {
+            let address = section.address().wrapping_add(position);
             let number = i32::from_le_bytes([a, b, c, d]);
             let base = match (opcode, form) {
                 (0xff, 0x15 | 0x25) if file.is_64() => address.wrapping_add(LENGTH),

@@ -10,6 +10,7 @@ pub struct Module {
     pub addresses: Range<u64>,
 }
 
+/// The contents of one drcov file.
 #[derive(Default)]
 pub struct Log {
     /// With the length of each block, by its offset from the module's start.
@@ -62,19 +63,12 @@ impl Log {
              Columns: id, base, end, entry, path\n",
             self.modules.len()
         );
-        for (
-            number,
-            (
-                Module {
-                    path,
-                    addresses: Range { start, end },
-                },
-                _,
-            ),
-        ) in self.modules.iter().enumerate()
-        {
+        for (number, (module, _)) in self.modules.iter().enumerate() {
+            let Range { start, end } = module.addresses;
             // Readers split the table at line ends and commas.
-            let path = path.replace(|letter: char| letter.is_control() || letter == ',', "_");
+            let path = module
+                .path
+                .replace(|letter: char| letter.is_control() || letter == ',', "_");
             text += &format!(
                 "{number:3}, {start:#018x}, {end:#018x}, {:#018x}, {path}\n",
                 0

@@ -33,7 +33,7 @@ pub const PASS: PassInfo = PassInfo {
             freed: linux.and_then(|linux| linux.symbol(FREED)),
             spaces: BTreeMap::new(),
             logs: BTreeMap::new(),
-            held: 0,
+            new_instructions: 0,
             causes: Causes::default(),
         })
     },
@@ -79,18 +79,18 @@ struct Options {
     by_program: bool,
 }
 
-/// Whose log it is: a program's, and perhaps only in one address space.
-type Owner = (String, Option<u64>);
+/// A program's path, and the ID of an address space unless `--by-program` joins them.
+type LogKey = (String, Option<u64>);
 
 struct Coverage {
     options: Options,
     selection: Selection,
     freed: Option<VirtAddr>,
     /// By ID, and by whether it is the part where a DECREE program runs beneath its loader.
-    spaces: BTreeMap<(u64, bool), (Owner, Space)>,
+    spaces: BTreeMap<(u64, bool), (LogKey, Space)>,
     /// With the task that began each.
-    logs: BTreeMap<Owner, (Task, Log)>,
-    held: usize,
+    logs: BTreeMap<LogKey, (Task, Log)>,
+    new_instructions: usize,
     causes: Causes,
 }
 
@@ -124,7 +124,7 @@ impl Pass for Coverage {
                 .map(|()| true),
         };
         match logged {
-            Ok(true) if self.held >= FLUSH_INTERVAL => self.flush(guest, findings),
+            Ok(true) if self.new_instructions >= FLUSH_INTERVAL => self.flush(guest, findings),
             Ok(true) => {}
             Ok(false) => {
                 let why = "a drcov file holds 65,536 modules of up to 4 GiB";
@@ -152,13 +152,13 @@ impl Pass for Coverage {
 impl Coverage {
     fn flush(&mut self, guest: &Guest, findings: &mut Findings) {
         self.spaces.clear();
-        self.held = 0;
-        for (owner, (task, log)) in std::mem::take(&mut self.logs) {
-            findings.report(describe(owner, &task, &log, guest.at));
+        self.new_instructions = 0;
+        for (key, (task, log)) in std::mem::take(&mut self.logs) {
+            findings.report(describe(key, &task, &log, guest.at));
         }
     }
 
-    /// Says whether there was room for it.
+    /// Logs an instruction, and says whether the format had room for it.
     fn log(
         &mut self,
         instruction: (VirtAddr, u8),
@@ -175,7 +175,7 @@ impl Coverage {
         };
         let id = mm.id()?;
         let decree = guest.cpu.bitness() == 32 && current.is_decree()?;
-        let (owner, space) = match self.spaces.entry((id, decree)) {
+        let (key, space) = match self.spaces.entry((id, decree)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let file = if decree {
@@ -191,27 +191,27 @@ impl Coverage {
                 new.insert(((program, space), Space::default()))
             }
         };
-        self.held += 1;
+        self.new_instructions += 1;
         let (_, log) = self
             .logs
-            .entry(owner.clone())
+            .entry(key.clone())
             .or_insert_with(|| (task, Log::default()));
         space.add(log, current, mapping, instruction, guest)
     }
 
     fn free(&mut self, mm: Mm, guest: &Guest, findings: &mut Findings) -> Result<(), Fault> {
         for decree in [false, true] {
-            if let Some((owner @ (_, Some(_)), _)) = self.spaces.remove(&(mm.id()?, decree))
-                && let Some((task, log)) = self.logs.remove(&owner)
+            if let Some((key @ (_, Some(_)), _)) = self.spaces.remove(&(mm.id()?, decree))
+                && let Some((task, log)) = self.logs.remove(&key)
             {
-                findings.report(describe(owner, &task, &log, guest.at));
+                findings.report(describe(key, &task, &log, guest.at));
             }
         }
         Ok(())
     }
 }
 
-fn describe((program, space): Owner, task: &Task, log: &Log, at: u64) -> Finding {
+fn describe((program, space): LogKey, task: &Task, log: &Log, at: u64) -> Finding {
     let name = match space {
         Some(_) => format!("{}-{}.drcov", task.comm, task.pid),
         None => format!("{}.drcov", program.rsplit('/').next().unwrap_or_default()),

@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::files::budget::Budget;
 use crate::files::versions::sha256;
-use crate::files::{Result, Scene};
+use crate::files::{Context, Result};
 
 limit!(
-    static REACH = "code-pages",
+    static NEW_PAGES = "code-pages",
     8192,
     "new pages on one side of where code is entered",
     "`export files` saves further ones only if they run",
@@ -38,11 +38,12 @@ struct GeneratedCode {
     sha256: String,
 }
 
+/// A mapping in which code runs, with the ID of its address space.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct CodeMapping<'a> {
     pub space: u64,
     pub mapping: VmArea<'a>,
-    /// The file whose bytes are not news.
+    /// The file that it was loaded from. Bytes that still match it are not new code.
     pub original: Option<Inode<'a>>,
 }
 
@@ -64,12 +65,13 @@ impl Default for Code {
 }
 
 impl Code {
+    /// An instruction runs for the first time. Saves its pages if its bytes are new.
     pub fn run(
         &mut self,
-        place: Place,
+        area: CodeMapping,
         address: VirtAddr,
         length: u8,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> Result<()> {
         let start = address.offset();
         let end = address.offset() + usize::from(length);
@@ -79,8 +81,12 @@ impl Code {
             (page, start..end.min(PAGE_SIZE)),
             (next, 0..end.saturating_sub(PAGE_SIZE)),
         ] {
-            if !part.is_empty() && self.news(place, page, part, scene.guest)?.is_some() {
-                return self.save(place, page, address, scene);
+            if !part.is_empty()
+                && self
+                    .changed_bytes(area, page, part, context.guest)?
+                    .is_some()
+            {
+                return self.save(area, page, address, context);
             }
         }
         Ok(())
@@ -96,26 +102,26 @@ impl Code {
     }
 
     /// That part of a page, if it is in the mapping and in RAM, and is not as it was.
-    fn news<'a>(
+    fn changed_bytes<'a>(
         &self,
-        place: Place,
+        area: CodeMapping,
         page: VirtAddr,
         part: Range<usize>,
         guest: &Guest<'a>,
     ) -> Result<Option<&'a [u8]>> {
         let address = page + part.start as u64;
-        let mapped = (place.mapping.start()?..place.mapping.end()?).contains(&page);
+        let mapped = (area.mapping.start()?..area.mapping.end()?).contains(&page);
         let physical = guest
             .physical(address)
             .filter(|&physical| mapped && guest.ram.holds(physical));
         let Some(Ok(now)) = physical.map(|physical| guest.ram.slice(physical, part.len())) else {
             return Ok(None);
         };
-        let same = match (self.saved.get(&(place.space, page)), place.original) {
+        let same = match (self.saved.get(&(area.space, page)), area.original) {
             (Some(saved), _) => saved[part] == *now,
             (None, Some(inode)) => {
                 let mut original = vec![0; now.len()];
-                inode.read(place.mapping.offset_of(address)?, &mut original)?;
+                inode.read(area.mapping.offset_of(address)?, &mut original)?;
                 original == now
             }
             (None, None) => false,
@@ -126,24 +132,24 @@ impl Code {
     /// An unpacker writes much before it runs any, so the new pages on either side go along.
     fn save(
         &mut self,
-        place: Place,
+        area: CodeMapping,
         page: VirtAddr,
         pc: VirtAddr,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> Result<()> {
         self.budget.check()?;
         let nth = |distance: isize| page + (distance * PAGE_SIZE as isize) as u64;
         let new = |distance| {
-            self.news(place, nth(distance), 0..PAGE_SIZE, scene.guest)
+            self.changed_bytes(area, nth(distance), 0..PAGE_SIZE, context.guest)
                 .ok()
                 .flatten()
         };
-        let mut pages: Vec<_> = REACH
+        let mut pages: Vec<_> = NEW_PAGES
             .take((1..).map(|distance| -distance).map_while(new))
             .collect();
         let start = nth(-(pages.len() as isize));
         pages.reverse();
-        pages.extend(REACH.take((0..).map_while(new)));
+        pages.extend(NEW_PAGES.take((0..).map_while(new)));
         let bytes = pages.concat();
         self.budget.spend(bytes.len() as u64);
 
@@ -152,20 +158,20 @@ impl Code {
         }
         let keys = (0..)
             .step_by(PAGE_SIZE)
-            .map(|offset| (place.space, start + offset));
+            .map(|offset| (area.space, start + offset));
         self.saved
             .extend(keys.zip(pages.into_iter().map(Vec::from)));
         let hash = sha256(&bytes);
         if self.reported.insert((start, hash.clone())) {
-            let current = scene.memory.current()?;
+            let current = context.memory.current()?;
             let task = current.describe()?;
-            let path = place
+            let path = area
                 .mapping
                 .file()?
                 .map(|file| current.path_of(file))
                 .transpose()?;
             let message = format!("code at {start}, {} bytes, entered at {pc}", bytes.len());
-            let finding = Finding::new("code", Severity::Info, scene.guest.at, message)
+            let finding = Finding::new("code", Severity::Info, context.guest.at, message)
                 .by(Some(&task), pc)
                 .with_details(GeneratedCode {
                     address: start.0,
@@ -173,7 +179,7 @@ impl Code {
                     size: bytes.len(),
                     sha256: hash,
                 });
-            scene
+            context
                 .found
                 .push(finding.attach(format!("{}-{}-{start}.code", task.comm, task.pid), bytes));
         }

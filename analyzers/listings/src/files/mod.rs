@@ -32,8 +32,8 @@ const FREED: &str = "exit_mmap";
 
 type Result<T> = std::result::Result<T, Fault>;
 
-/// An instant, and where to report what is recovered at it.
-struct Scene<'a> {
+/// The machine at one event, and a list for the findings that the event gives.
+struct Context<'a> {
     guest: &'a Guest<'a>,
     memory: &'a Memory<'a>,
     found: Vec<Finding>,
@@ -72,19 +72,19 @@ impl Pass for Files {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        self.attempt(guest, findings, |files, scene| match *event {
+        self.attempt(guest, findings, |files, context| match *event {
             Event::FirstRun {
                 address, length, ..
-            } => files.run(address, length, scene),
+            } => files.run(address, length, context),
             Event::Address(address) if Some(address) == files.freed => {
-                let space = Mm::at(scene.memory, VirtAddr(guest.argument(0))).id()?;
+                let space = Mm::at(context.memory, VirtAddr(guest.argument(0))).id()?;
                 files.spaces.remove(&space);
                 files.code.forget(space);
                 Ok(())
             }
             Event::Address(address) => {
                 let arguments = [0, 1, 2].map(|index| VirtAddr(guest.argument(index)));
-                files.handlers[&address](&mut files.versions, arguments, scene)
+                files.handlers[&address](&mut files.versions, arguments, context)
             }
             _ => Ok(()),
         });
@@ -92,8 +92,8 @@ impl Pass for Files {
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         for inode in self.versions.inodes() {
-            self.attempt(guest, findings, |files, scene| {
-                files.versions.close(inode, scene)
+            self.attempt(guest, findings, |files, context| {
+                files.versions.close(inode, context)
             });
         }
         self.spaces.clear();
@@ -121,15 +121,15 @@ impl Files {
         }
     }
 
-    fn run(&mut self, address: VirtAddr, length: u8, scene: &mut Scene) -> Result<()> {
-        let Some(mm) = scene.memory.current()?.mm()? else {
+    fn run(&mut self, address: VirtAddr, length: u8, context: &mut Context) -> Result<()> {
+        let Some(mm) = context.memory.current()?.mm()? else {
             return Ok(());
         };
         // Its mappings may be older than the trace.
         if self.spaces.insert(mm.id()?) {
             mm.mappings()?
                 .into_iter()
-                .try_for_each(|mapping| self.versions.map(mapping, scene))?;
+                .try_for_each(|mapping| self.versions.map(mapping, context))?;
         }
         let Some(mapping) = mm.mapping_at(address)? else {
             return Ok(());
@@ -149,14 +149,14 @@ impl Files {
             None => None,
         };
         self.code.run(
-            code::Place {
+            code::CodeMapping {
                 space: mm.id()?,
                 mapping,
                 original,
             },
             address,
             length,
-            scene,
+            context,
         )
     }
 
@@ -164,18 +164,18 @@ impl Files {
         &mut self,
         guest: &Guest,
         findings: &mut Findings,
-        work: impl FnOnce(&mut Self, &mut Scene) -> Result<()>,
+        work: impl FnOnce(&mut Self, &mut Context) -> Result<()>,
     ) {
         let Some(memory) = &guest.memory() else {
             return;
         };
-        let mut scene = Scene {
+        let mut context = Context {
             guest,
             memory,
             found: Vec::new(),
         };
-        let outcome = work(self, &mut scene);
-        scene
+        let outcome = work(self, &mut context);
+        context
             .found
             .into_iter()
             .for_each(|finding| findings.report(finding));

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::files::budget::Budget;
 use crate::files::name::Name;
-use crate::files::{Result, Scene};
+use crate::files::{Context, Result};
 
 limit!(
     static FOLLOWED = "written-files",
@@ -43,7 +43,7 @@ struct FileVersion<'a> {
     /// Its path when it was first written.
     written_as: &'a str,
     /// What became of this version.
-    fate: Fate,
+    fate: Outcome,
     /// The position of the first write to this version.
     first_write: u64,
     /// The position of the last.
@@ -71,7 +71,8 @@ struct MissedFile<'a> {
 #[derive(Clone, Copy, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Fate {
+#[schemars(rename = "FileOutcome")]
+pub enum Outcome {
     Overwritten,
     Truncated,
     Deleted,
@@ -80,7 +81,7 @@ pub enum Fate {
 
 pub struct Versions {
     /// By the address of the inode.
-    files: HashMap<VirtAddr, Written>,
+    files: HashMap<VirtAddr, WrittenFile>,
     budget: Budget,
     /// A database overwrites itself without end, and must leave room for what every file holds in
     /// the end.
@@ -97,7 +98,7 @@ impl Default for Versions {
     }
 }
 
-struct Written {
+struct WrittenFile {
     name: Name,
     writer: Task,
     /// The positions of the first and the last write since it was read.
@@ -105,7 +106,8 @@ struct Written {
     last_write: u64,
     /// The offsets that have been written since then.
     unsaved: RangeSet<u64>,
-    /// Then it can change at any time, and only its hash tells.
+    /// Whether it has a shared, writable mapping. It can then change at any time, and only its hash
+    /// tells.
     mapped: bool,
     is_mapping_reported: bool,
     hash: Option<String>,
@@ -117,13 +119,13 @@ struct Written {
 }
 
 impl Versions {
-    pub fn write(&mut self, file: File, range: Range<u64>, scene: &mut Scene) -> Result<()> {
+    pub fn write(&mut self, file: File, range: Range<u64>, context: &mut Context) -> Result<()> {
         let inode = file.inode()?;
-        let writer = scene.memory.current()?.describe()?;
+        let writer = context.memory.current()?.describe()?;
         // The agent writes only what the recorder gave it.
         if range.is_empty()
             || writer.pid == Task::AGENT_PID
-            || !self.follow(file, &writer, scene)?
+            || !self.follow(file, &writer, context)?
         {
             return Ok(());
         }
@@ -131,21 +133,21 @@ impl Versions {
         let replaced = range.start..range.end.min(inode.size()?);
         let mut saved = Ok(());
         if !replaced.is_empty() && written.unsaved.overlaps(&replaced) {
-            saved = written.save_overwritten(inode, &mut self.overwritten, scene);
+            saved = written.save_overwritten(inode, &mut self.overwritten, context);
         }
         written.writer = writer;
-        written.mark(range, scene.guest.at);
+        written.mark(range, context.guest.at);
         saved
     }
 
-    /// Nothing tells of a store into a shared mapping, so one that allows stores counts as a write.
-    pub fn map(&mut self, mapping: VmArea, scene: &mut Scene) -> Result<()> {
+    /// No event shows a store into a shared mapping, so one that allows stores counts as a write.
+    pub fn map(&mut self, mapping: VmArea, context: &mut Context) -> Result<()> {
         let rights = mapping.permissions()?;
         let Some(file) = mapping.file()?.filter(|_| rights.shared && rights.write) else {
             return Ok(());
         };
-        let writer = scene.memory.current()?.describe()?;
-        if writer.pid == Task::AGENT_PID || !self.follow(file, &writer, scene)? {
+        let writer = context.memory.current()?.describe()?;
+        if writer.pid == Task::AGENT_PID || !self.follow(file, &writer, context)? {
             return Ok(());
         }
         let inode = file.inode()?;
@@ -155,7 +157,7 @@ impl Versions {
             written.writer = writer;
             written.mark(
                 mapping.offset()?..mapping.offset_of(mapping.end()?)?,
-                scene.guest.at,
+                context.guest.at,
             );
             if unchanged {
                 written.hash = Some(sha256(&read(inode, &mut self.budget)?.0));
@@ -165,12 +167,18 @@ impl Versions {
     }
 
     /// The file is about to lose contents, and be `size` bytes long.
-    pub fn cut(&mut self, inode: Inode, size: u64, fate: Fate, scene: &mut Scene) -> Result<()> {
+    pub fn discard(
+        &mut self,
+        inode: Inode,
+        size: u64,
+        outcome: Outcome,
+        context: &mut Context,
+    ) -> Result<()> {
         let Some(written) = self.files.get_mut(&inode.address) else {
             return Ok(());
         };
-        let saved = written.save(inode, fate, &mut self.budget, scene);
-        written.mark(0..size, scene.guest.at);
+        let saved = written.save(inode, outcome, &mut self.budget, context);
+        written.mark(0..size, context.guest.at);
         saved
     }
 
@@ -190,17 +198,17 @@ impl Versions {
     }
 
     /// The kernel is done with the inode, or the replay is.
-    pub fn close(&mut self, inode: VirtAddr, scene: &mut Scene) -> Result<()> {
+    pub fn close(&mut self, inode: VirtAddr, context: &mut Context) -> Result<()> {
         let Some(mut written) = self.files.remove(&inode) else {
             return Ok(());
         };
-        let inode = Inode::at(scene.memory, inode);
-        let fate = if inode.links()? == 0 {
-            Fate::Deleted
+        let inode = Inode::at(context.memory, inode);
+        let outcome = if inode.links()? == 0 {
+            Outcome::Deleted
         } else {
-            Fate::Kept
+            Outcome::Kept
         };
-        written.save(inode, fate, &mut self.budget, scene)
+        written.save(inode, outcome, &mut self.budget, context)
     }
 
     /// In the order in which they were written.
@@ -214,7 +222,7 @@ impl Versions {
     }
 
     /// Says whether the file is one to follow.
-    fn follow(&mut self, file: File, writer: &Task, scene: &Scene) -> Result<bool> {
+    fn follow(&mut self, file: File, writer: &Task, context: &Context) -> Result<bool> {
         let inode = file.inode()?;
         let count = self.files.len() as u64;
         let Entry::Vacant(new) = self.files.entry(inode.address) else {
@@ -224,8 +232,8 @@ impl Versions {
             return Ok(false);
         }
         FOLLOWED.check(count + 1)?;
-        new.insert(Written {
-            name: Name::new(scene.memory.current()?, file)?,
+        new.insert(WrittenFile {
+            name: Name::new(context.memory.current()?, file)?,
             writer: writer.clone(),
             first_write: 0,
             last_write: 0,
@@ -241,7 +249,7 @@ impl Versions {
     }
 }
 
-impl Written {
+impl WrittenFile {
     fn mark(&mut self, range: Range<u64>, at: u64) {
         if range.is_empty() {
             return;
@@ -265,11 +273,11 @@ impl Written {
         &mut self,
         inode: Inode,
         budget: &mut Budget,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> Result<()> {
         let Err(fault) = self.overwrites.check().and_then(|()| budget.check()) else {
             self.overwrites.spend(SIZE.clamp(inode.size()?));
-            return self.save(inode, Fate::Overwritten, budget, scene);
+            return self.save(inode, Outcome::Overwritten, budget, context);
         };
         self.skipped += 1;
         if self.skipped == 1 {
@@ -277,14 +285,14 @@ impl Written {
                 "later versions of {} are missed, because {fault}",
                 self.name.path
             );
-            self.report_missed(message, scene);
+            self.report_missed(message, context);
         }
         Ok(())
     }
 
-    fn report_missed(&self, message: String, scene: &mut Scene) {
-        let finding = Finding::unchecked("missed", scene.guest.at, message);
-        scene
+    fn report_missed(&self, message: String, context: &mut Context) {
+        let finding = Finding::unchecked("missed", context.guest.at, message);
+        context
             .found
             .push(finding.of(Some(&self.writer)).with_details(MissedFile {
                 path: Some(&self.name.path),
@@ -294,9 +302,9 @@ impl Written {
     fn save(
         &mut self,
         inode: Inode,
-        fate: Fate,
+        outcome: Outcome,
         budget: &mut Budget,
-        scene: &mut Scene,
+        context: &mut Context,
     ) -> Result<()> {
         let executed = std::mem::take(&mut self.executed);
         if std::mem::take(&mut self.unsaved).is_empty() && !self.mapped {
@@ -317,17 +325,17 @@ impl Written {
             format!(" of which {missing} are missing")
         };
         let message = format!(
-            "{path}, {size} bytes{lack}, {}{fate}",
+            "{path}, {size} bytes{lack}, {}{outcome}",
             if executed { "run and " } else { "" }
         );
         let finding = match missing {
-            0 => Finding::new("file", Severity::Info, scene.guest.at, message),
-            _ => Finding::unchecked("file", scene.guest.at, message),
+            0 => Finding::new("file", Severity::Info, context.guest.at, message),
+            _ => Finding::unchecked("file", context.guest.at, message),
         };
         let finding = finding.of(Some(&self.writer)).with_details(FileVersion {
             path,
             written_as: first,
-            fate,
+            fate: outcome,
             first_write: self.first_write,
             last_write: self.last_write,
             executed,
@@ -336,14 +344,15 @@ impl Written {
             skipped_versions: self.skipped,
             sha256: hash,
         });
-        scene
+        context
             .found
             .push(finding.attach(path.rsplit('/').next().unwrap_or_default().into(), bytes));
         if self.mapped && !std::mem::replace(&mut self.is_mapping_reported, true) {
             let message = format!(
-                "versions of {path} may be missed, because stores into its shared mapping are not seen"
+                "versions of {path} may be missed, because stores into its shared mapping are not \
+                 seen"
             );
-            self.report_missed(message, scene);
+            self.report_missed(message, context);
         }
         renamed
     }

@@ -6,51 +6,51 @@
 use reprise_pass::VirtAddr;
 use reprise_pass::structures::{File, Inode, Structure, VmArea};
 
-use crate::files::versions::{Fate, Versions};
-use crate::files::{Result, Scene};
+use crate::files::versions::{Outcome, Versions};
+use crate::files::{Context, Result};
 
 const FALLOC_FL_KEEP_SIZE: u32 = 1;
 
 /// Runs as its function begins, and is given the first arguments.
-pub type Handler = fn(&mut Versions, [VirtAddr; 3], &mut Scene) -> Result<()>;
+pub type Handler = fn(&mut Versions, [VirtAddr; 3], &mut Context) -> Result<()>;
 
 pub const HANDLERS: [(&str, Handler); 6] = [
     (
         "generic_write_checks",
-        |versions, [request, data, _], scene| {
-            let (file, range) = File::target_of(scene.memory, request, data)?;
-            versions.write(file, range, scene)
+        |versions, [request, data, _], context| {
+            let (file, range) = File::target_of(context.memory, request, data)?;
+            versions.write(file, range, context)
         },
     ),
-    ("perf_event_mmap", |versions, [mapping, ..], scene| {
-        versions.map(VmArea::at(scene.memory, mapping), scene)
+    ("perf_event_mmap", |versions, [mapping, ..], context| {
+        versions.map(VmArea::at(context.memory, mapping), context)
     }),
     (
         "setattr_prepare",
-        |versions, [_, name, attributes], scene| match (
-            Inode::named(scene.memory, name)?,
-            Inode::new_size(scene.memory, attributes)?,
+        |versions, [_, name, attributes], context| match (
+            Inode::named(context.memory, name)?,
+            Inode::new_size(context.memory, attributes)?,
         ) {
             (Some(inode), Some(size)) if size < inode.size()? => {
-                versions.cut(inode, size, Fate::Truncated, scene)
+                versions.discard(inode, size, Outcome::Truncated, context)
             }
             _ => Ok(()),
         },
     ),
     // Its other modes punch holes, write zeros or move data.
-    ("vfs_fallocate", |versions, [file, mode, _], scene| {
-        let inode = File::at(scene.memory, file).inode()?;
+    ("vfs_fallocate", |versions, [file, mode, _], context| {
+        let inode = File::at(context.memory, file).inode()?;
         match mode.0 as u32 & !FALLOC_FL_KEEP_SIZE {
             0 => Ok(()),
-            _ => versions.cut(inode, inode.size()?, Fate::Overwritten, scene),
+            _ => versions.discard(inode, inode.size()?, Outcome::Overwritten, context),
         }
     }),
     // The kernel forgets a name that is deleted, replaced or long unused, before it forgets the
     // inode.
-    ("dentry_unlink_inode", |versions, [name, ..], scene| {
-        versions.unlink(Inode::named(scene.memory, name)?)
+    ("dentry_unlink_inode", |versions, [name, ..], context| {
+        versions.unlink(Inode::named(context.memory, name)?)
     }),
-    ("evict", |versions, [inode, ..], scene| {
-        versions.close(inode, scene)
+    ("evict", |versions, [inode, ..], context| {
+        versions.close(inode, context)
     }),
 ];

@@ -30,7 +30,7 @@ const PREFIXES: [&str; 7] = [
     "/usr/local/lib",
     "/usr/local/share",
 ];
-/// A complaint about a file in `/usr/lib` is no reason to copy all of that.
+/// An error about a file in `/usr/lib` is no reason to copy all of that.
 const LEAST_DEPTH: usize = 3;
 /// A command that makes no more calls than this after a miss has given up over it. To complain and
 /// abort takes six.
@@ -38,16 +38,16 @@ const LAST_CALLS: u32 = 8;
 
 impl Lookups {
     /// The host's files and folders to copy in. A guest with a root disk is meant to differ from
-    /// the host, so there only a complaint counts.
+    /// the host, so there only an error message counts.
     pub fn blame(&self, has_disk: bool) -> Vec<PathBuf> {
-        let complaint = String::from_utf8_lossy(&Vec::from(self.complaint.clone())).into_owned();
+        let stderr = String::from_utf8_lossy(&Vec::from(self.stderr.clone())).into_owned();
         let is_on_host = |path: &&Path| !is_beneath(path, &VIRTUAL) && path.exists();
         let misses = Vec::from_iter(self.misses.iter().map(PathBuf::as_path).filter(is_on_host));
 
-        let said = words(&complaint);
-        let mut blamed = Vec::from_iter(misses.iter().filter_map(|path| named(path, &said)));
+        let mentioned = words(&stderr);
+        let mut blamed = Vec::from_iter(misses.iter().filter_map(|path| named(path, &mentioned)));
         if blamed.is_empty() {
-            let modules = quoted(complaint.lines().last().unwrap_or_default());
+            let modules = quoted(stderr.lines().last().unwrap_or_default());
             blamed.extend(
                 misses
                     .iter()
@@ -71,7 +71,7 @@ impl Lookups {
                 .iter()
                 .filter_map(|path| own_folder(path)?.file_name()),
         );
-        let twins = misses
+        let namesakes = misses
             .iter()
             .filter_map(|path| own_folder(path))
             .filter(|it| it.file_name().is_some_and(|name| names.contains(name)));
@@ -79,7 +79,7 @@ impl Lookups {
             blamed
                 .iter()
                 .map(|path| own_folder(path).unwrap_or(path))
-                .chain(twins),
+                .chain(namesakes),
         ))
     }
 }
@@ -110,7 +110,7 @@ fn words(text: &str) -> HashSet<&Path> {
         .collect()
 }
 
-/// The path, if a word ends it. If the complaint also names a folder that it is in, as an
+/// The path, if a word ends it. If the error message also names a folder that it is in, as an
 /// interpreter names the places that it searched, then that folder.
 fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
     let is_named = |word: &&Path| match path.is_dir() {
@@ -170,7 +170,7 @@ mod tests {
     fn blamed(
         missed: &[&str],
         then_opened: Option<&str>,
-        complaint: &str,
+        stderr: &str,
         has_disk: bool,
     ) -> Vec<String> {
         let host = tempfile::tempdir().unwrap();
@@ -189,9 +189,7 @@ mod tests {
         then_opened
             .iter()
             .for_each(|path| lookups.ended(Some(path.into()), Some(3)));
-        lookups
-            .complaint
-            .extend(complaint.replace('@', root).bytes());
+        lookups.stderr.extend(stderr.replace('@', root).bytes());
         lookups
             .blame(has_disk)
             .iter()
@@ -200,9 +198,9 @@ mod tests {
     }
 
     #[test]
-    fn a_complaint_picks_its_file_or_folder() {
+    fn an_error_message_picks_its_file_or_folder() {
         let missed = ["@/other", "@/data", "@/absent", "@/lib/util.pm", "@/lib"];
-        let blame = |complaint| blamed(&missed, Some("/script"), complaint, true);
+        let blame = |stderr| blamed(&missed, Some("/script"), stderr, true);
         assert_eq!(blame("cat: can't open './data': No such file"), ["@/data"]);
         assert_eq!(
             blame("Can't locate util.pm in (@/lib /etc/perl)."),

@@ -1,8 +1,8 @@
 //! Explains a failed command by the files that its guest lacks and the host has.
 //!
 //! Programs look for many files that they can do without. So [`Lookups`] only gathers what
-//! happened, and a file is [blamed](Lookups::blame) only if the command named it in its complaint,
-//! or gave up right after missing it. The host's files are looked at and never opened.
+//! happened, and a file is [blamed](Lookups::blame) only if the command named it in its error
+//! message, or gave up right after missing it. The host's files are looked at and never opened.
 
 mod blame;
 
@@ -27,9 +27,8 @@ limit!(
     "different paths that a failed command did not find",
     "`record` advises `--copy` only for the last of them",
 );
-/// A complaint is the last thing that a command says: this many bytes at the end of its standard
-/// error.
-const COMPLAINT_TAIL: usize = 8 << 10;
+/// This many bytes at the end of a command's standard error are searched for the names of files.
+const STDERR_TAIL: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Lookups {
@@ -40,7 +39,7 @@ pub struct Lookups {
     /// How many calls have ended since the last of those, unless one of them found a file.
     since_miss: Option<u32>,
     /// What was written to standard error.
-    complaint: VecDeque<u8>,
+    stderr: VecDeque<u8>,
 }
 
 impl Pass for Lookups {
@@ -57,12 +56,12 @@ impl Pass for Lookups {
 
     fn observe(&mut self, event: &Event, guest: &Guest, _: &mut Findings) {
         match *event {
-            Event::SystemCallEntry(call) if is_commands(call) => {
+            Event::SystemCallEntry(call) if is_by_command(call) => {
                 self.pending
                     .extend(path_of(call, guest).map(|path| (call.at, path)));
-                self.hear(call, guest);
+                self.note_stderr(call, guest);
             }
-            Event::SystemCall(call) if is_commands(call) => {
+            Event::SystemCall(call) if is_by_command(call) => {
                 let path = self.pending.remove(&call.at);
                 self.ended(path, call.result);
             }
@@ -95,7 +94,7 @@ impl Lookups {
         }
     }
 
-    fn hear(&mut self, call: &SystemCall, guest: &Guest) {
+    fn note_stderr(&mut self, call: &SystemCall, guest: &Guest) {
         let Some(Io::Move(output)) = Io::of(call, guest) else {
             return;
         };
@@ -104,17 +103,17 @@ impl Lookups {
             .iter()
             .filter(|_| !output.inward && output.fd == STDERR)
         {
-            let mut bytes = vec![0; COMPLAINT_TAIL.min((buffer.end - buffer.start) as usize)];
+            let mut bytes = vec![0; STDERR_TAIL.min((buffer.end - buffer.start) as usize)];
             let length = guest.read_user(VirtAddr(buffer.end - bytes.len() as u64), &mut bytes);
-            self.complaint.extend(&bytes[..length]);
-            self.complaint
-                .drain(..self.complaint.len().saturating_sub(COMPLAINT_TAIL));
+            self.stderr.extend(&bytes[..length]);
+            self.stderr
+                .drain(..self.stderr.len().saturating_sub(STDERR_TAIL));
         }
     }
 }
 
 /// The agent looks for much while it sets the guest up.
-fn is_commands(call: &SystemCall) -> bool {
+fn is_by_command(call: &SystemCall) -> bool {
     call.task
         .as_ref()
         .is_some_and(|task| task.pid != Task::AGENT_PID)

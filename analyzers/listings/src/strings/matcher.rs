@@ -20,7 +20,7 @@ limit!(
 );
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Find {
+pub struct Match {
     pub needle: usize,
     pub write: bool,
     /// Of its first byte. For a device, it is physical.
@@ -35,7 +35,7 @@ pub struct Matcher {
     /// Whether any needle has this byte.
     alphabet: [bool; 256],
     /// Which bytes of a needle each thread has touched, since it last touched them all.
-    touched: FxHashMap<(u32, Find), Vec<bool>>,
+    touched: FxHashMap<(u32, Match), Vec<bool>>,
     /// How far the single bytes that an instruction stores in one place have come to spelling a
     /// needle.
     spelled: FxHashMap<(VirtAddr, PhysAddr), StateID>,
@@ -54,20 +54,25 @@ impl Matcher {
             .iter()
             .flat_map(|needle| &needle.bytes)
             .for_each(|&byte| alphabet[usize::from(byte)] = true);
-        let (touched, spelled, haystack) = Default::default();
         Self {
             automaton,
             start,
             alphabet,
-            touched,
-            spelled,
-            haystack,
+            touched: FxHashMap::default(),
+            spelled: FxHashMap::default(),
+            haystack: Vec::new(),
         }
     }
 
     /// A needle is found when a store completes it, or when all of it has been read or written
     /// again.
-    pub fn in_place(&mut self, access: &Access, thread: u32, guest: &Guest, found: &mut Vec<Find>) {
+    pub fn in_place(
+        &mut self,
+        access: &Access,
+        thread: u32,
+        guest: &Guest,
+        found: &mut Vec<Match>,
+    ) {
         if !access
             .data
             .iter()
@@ -97,7 +102,7 @@ impl Matcher {
             }
             let needle = hit.pattern().as_usize();
             let address = base.wrapping_add(hit.start() as u64);
-            let find = Find {
+            let find = Match {
                 needle,
                 write: access.is_write(),
                 address,
@@ -118,7 +123,7 @@ impl Matcher {
     }
 
     /// A program that reads its input a byte at a time may never hold the needle whole.
-    pub fn bytewise(&mut self, access: &Access, pc: VirtAddr, found: &mut Vec<Find>) {
+    pub fn bytewise(&mut self, access: &Access, pc: VirtAddr, found: &mut Vec<Match>) {
         let (&[byte], true, Some(VirtAddr(address))) =
             (&access.data[..], access.is_write(), access.address)
         else {
@@ -137,7 +142,7 @@ impl Matcher {
             let needles = (0..self.automaton.match_len(state))
                 .map(|index| self.automaton.match_pattern(state, index));
             let long = needles.filter(|&needle| self.automaton.pattern_len(needle) > 1);
-            found.extend(long.map(|needle| Find {
+            found.extend(long.map(|needle| Match {
                 needle: needle.as_usize(),
                 write: true,
                 address,

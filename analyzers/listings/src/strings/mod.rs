@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::Args;
-use matcher::{Find, Matcher};
+use matcher::{Match, Matcher};
 use needles::{Needle, Options};
 use reprise_pass::{
     Event, Executed, Finding, Findings, Focus, Guest, Pass, PassInfo, PhysAddr, Rings, Severity,
@@ -59,12 +59,12 @@ struct StringTotal<'a> {
     unlisted: u64,
 }
 
-/// With this many places, their counts begin again, so more repeats are listed.
-const PLACES_CACHED: usize = 1 << 16;
+/// With this many keys, their counts begin again, so more repeats are listed.
+const KEYS_CACHED: usize = 1 << 16;
 
-/// A needle, whether it was written, the process, and the instruction. A device has neither of
-/// those.
-type Place = (usize, bool, Option<u32>, Option<VirtAddr>);
+/// What `--repeats` counts by: a needle, whether it was written, the process, and the instruction.
+/// A device has neither of the last two.
+type RepeatKey = (usize, bool, Option<u32>, Option<VirtAddr>);
 
 struct Strings {
     needles: Vec<Needle>,
@@ -73,7 +73,7 @@ struct Strings {
     /// All of RAM, unless processes were chosen: what a device stores belongs to none.
     devices: Option<Arc<Watchlist>>,
     repeats: u64,
-    listed: BTreeMap<Place, u64>,
+    listed: BTreeMap<RepeatKey, u64>,
     /// For each needle, how many finds were listed and how many were not.
     totals: Vec<[u64; 2]>,
 }
@@ -171,32 +171,32 @@ impl Strings {
 
     fn report(
         &mut self,
-        find: Find,
+        find: Match,
         step: Option<&Executed>,
         guest: &Guest,
         findings: &mut Findings,
     ) {
         let task = step.and(self.focus.task());
-        let place = (
+        let key = (
             find.needle,
             find.write,
             task.map(|task| task.pid),
             step.map(Executed::pc),
         );
-        if self.listed.len() > PLACES_CACHED {
+        if self.listed.len() > KEYS_CACHED {
             self.listed.clear();
         }
-        let lists = self.listed.get(&place).copied().unwrap_or(0) < self.repeats;
+        let lists = self.listed.get(&key).copied().unwrap_or(0) < self.repeats;
         self.totals[find.needle][usize::from(!lists)] += 1;
         if lists {
-            *self.listed.entry(place).or_default() += 1;
+            *self.listed.entry(key).or_default() += 1;
             findings.report(describe(&self.needles[find.needle].name, find, step, guest).of(task));
         }
     }
 }
 
-fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> Finding {
-    let Find {
+fn describe(name: &str, find: Match, step: Option<&Executed>, guest: &Guest) -> Finding {
+    let Match {
         write,
         address,
         bytewise,

@@ -48,7 +48,7 @@ pub struct Needle {
     pub bytes: Vec<u8>,
 }
 
-/// Under its own name, clap would take it for many values.
+/// The needles of one file. It is an alias, since clap would take a `Vec` for many values.
 type List = Vec<Needle>;
 
 impl Needle {

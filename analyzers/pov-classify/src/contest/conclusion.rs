@@ -1,15 +1,17 @@
-//! What is said of a session once it is over.
+//! The findings about a session, once it is over.
 
 use reprise_decree::{Negotiation, Transcript};
 use reprise_pass::{Finding, Findings, Past, SeekError};
 
 use super::verdict::{self, Class, Judgement};
-use super::{Exchange, REACH, Session, flag_page};
-use crate::inquest::{Explaining, Inquest, Scope};
+use super::{Exchange, Session, WINDOW, flag_page};
+use crate::explain::{Explainer, Explaining, Scope};
+use crate::layout::FLAG_PAGE;
 use crate::traffic::Traffic;
 
 impl Session {
-    /// Of a poll, there is nothing to say unless it crashes or wastes time.
+    /// Reports the verdict and its explanation. A poll gets no finding unless it crashes or wastes
+    /// time.
     pub fn conclude(
         &self,
         past: &mut Past,
@@ -23,18 +25,18 @@ impl Session {
         let notes = past.trace_file().notes().unwrap_or_default();
         let transcript = Transcript::read(&notes);
         // A PoV in XML is played by the host, so only the trace's notes have its words.
-        let heard =
+        let words =
             |Exchange {
                  asked,
                  answered,
                  asking,
              }: &Exchange| { ([&asked[..], asking].concat(), answered.clone()) };
-        let exchange = self.exchange.as_ref().map(heard).or(transcript.negotiation);
+        let exchange = self.exchange.as_ref().map(words).or(transcript.negotiation);
         let negotiation = exchange.map(|(asked, answered)| Negotiation::parse(&asked, &answered));
         if negotiation.is_none() && transcript.verdict.is_none() && self.crashes.is_empty() {
             self.exhaustion
                 .iter()
-                .for_each(|waste| findings.report(waste.clone()));
+                .for_each(|exhaustion| findings.report(exhaustion.clone()));
             return Ok(());
         }
 
@@ -90,12 +92,12 @@ impl Session {
     ) -> Result<Vec<Finding>, SeekError> {
         let scope = |end: u64| Scope {
             pids: self.set.clone(),
-            window: began.max(end.saturating_sub(REACH))..end,
+            window: began.max(end.saturating_sub(WINDOW))..end,
             decree: true,
         };
         match (judgement.class, judgement.crash) {
             (Class::Type2(offset), _) => match self.flag_page.exposure_of(offset) {
-                Some(leak) => Inquest::open(past, traffic, scope(leak.call.at + 1), findings)?
+                Some(leak) => Explainer::new(past, traffic, scope(leak.call.at + 1), findings)?
                     .leak(leak, None),
                 None => {
                     // What the set did after its last word gave nothing away.
@@ -104,9 +106,9 @@ impl Session {
                         .iter()
                         .rfind(|transfer| !transfer.inward);
                     let end = last.map_or(*past.span().end(), |transfer| transfer.span.start + 1);
-                    let proof = flag_page::ADDRESSES.start + offset as u64;
+                    let proof = FLAG_PAGE.start + offset as u64;
                     let reader = self.flag_page.narrowest_reader(offset);
-                    Inquest::open(past, traffic, scope(end), findings)?
+                    Explainer::new(past, traffic, scope(end), findings)?
                         .encoded_leak(proof..proof + flag_page::PROOF as u64, reader)
                 }
             },
@@ -116,7 +118,8 @@ impl Session {
                 } else {
                     None
                 };
-                Inquest::open(past, traffic, scope(crash.site.at), findings)?.crash(crash, register)
+                Explainer::new(past, traffic, scope(crash.site.at), findings)?
+                    .crash(crash, register)
             }
             _ => Ok(Vec::new()),
         }

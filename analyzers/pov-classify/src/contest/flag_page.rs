@@ -6,7 +6,6 @@ use std::iter;
 use std::ops::Range;
 
 use rangemap::RangeSet;
-use reprise_decree::FLAG_PAGE;
 use reprise_pass::{
     Access, Executed, Finding, Guest, NoDetails, PAGE_SIZE, Severity, VirtAddr, finding_kinds,
     offsets,
@@ -15,10 +14,10 @@ use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::inquest::Leak;
+use crate::explain::Leak;
+use crate::layout::FLAG_PAGE;
 use crate::site::{Located, Repeats, Site};
 
-pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
 /// As many bytes as a PoV must submit.
 pub const PROOF: usize = 4;
 /// Each watched read is interpreted, and a poll may draw random numbers from the page without end.
@@ -64,7 +63,7 @@ struct Exposure {
     offsets: Range<usize>,
 }
 
-/// The binaries of a set all have the same.
+/// The flag page, which is the same for all the binaries of a set, and what they did with it.
 #[derive(Default)]
 pub struct FlagPage {
     contents: Vec<u8>,
@@ -72,11 +71,11 @@ pub struct FlagPage {
     index: OnceCell<FxHashMap<[u8; PROOF], usize>>,
     /// By address space and instruction.
     readers: BTreeMap<(u64, VirtAddr), Reader>,
-    /// By anyone, the kernel included.
+    /// The offsets that anyone has read, the kernel included.
     read: RangeSet<u64>,
     reads: u64,
     exposures: Vec<Exposure>,
-    /// Where each proof begins that those hold.
+    /// The offset of each run of [`PROOF`] bytes that those transmits hold.
     exposed: RangeSet<usize>,
     repeats: u64,
 }
@@ -110,7 +109,7 @@ impl FlagPage {
 
     /// Whether a transmit from this buffer could hold part of the page.
     pub fn may_be_in(&self, buffer: &Range<u64>) -> bool {
-        self.reads > 0 || buffer.start < ADDRESSES.end && ADDRESSES.start < buffer.end
+        self.reads > 0 || buffer.start < FLAG_PAGE.end && FLAG_PAGE.start < buffer.end
     }
 
     pub fn note_transmit(&mut self, call: &Site, address: u64, data: &[u8]) {
@@ -158,11 +157,11 @@ impl FlagPage {
         !self.is_watched() || self.was_seen_to_read(offset)
     }
 
-    /// Says so, if it only may have.
+    /// A finding, if the set was not seen to read that proof and only may have.
     pub fn unproven_read(&self, offset: usize, at: u64) -> Option<Finding> {
         let message = format!(
-            "the submitted bytes may be a guess: none of the first {READS_WATCHED} reads of the flag page touched \
-             them, and later reads are not watched"
+            "the submitted bytes may be a guess: none of the first {READS_WATCHED} reads of the \
+             flag page touched them, and later reads are not watched"
         );
         let is_proven = self.was_seen_to_read(offset) || self.exposure_of(offset).is_some();
         (!is_proven).then(|| Finding::unchecked("flag-unwatched", at, message))

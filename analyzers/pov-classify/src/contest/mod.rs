@@ -1,39 +1,38 @@
 //! A session of the contest, as its DECREE processes show it.
 
 mod conclusion;
-pub mod flag_page;
-mod load;
+mod flag_page;
+mod usage;
 mod verdict;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flag_page::FlagPage;
-use load::Load;
 use reprise_decree::{Call, Claim, Errno, Role};
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
     Fault, Finding, Guest, PAGE_SIZE, PhysAddr, SystemCall, Task, VirtAddr, WaitStatus, Walk,
     Watchlist,
 };
+use usage::Usage;
 
 use crate::crashes::Crash;
+use crate::layout::FLAG_PAGE;
 use crate::site::Site;
 use crate::traffic::{Peer, Traffic, Transfer, filled_before_fault, read_user};
 
-/// A program's addresses are all below this one, and its loader's above.
-pub const LOADER: u64 = 1 << 32;
 /// How many instructions before a crash or a leak are examined.
-pub const REACH: u64 = 150_000_000;
+pub const WINDOW: u64 = 150_000_000;
 /// The descriptors below it are the connection.
 const NULL_DEVICE: u32 = 2;
-/// A PoV's descriptor.
+/// The descriptor on which a PoV talks to the referee.
 const REFEREE: u32 = 3;
 
 struct Program {
     role: Role,
     flag_page: Option<PhysAddr>,
-    load: Load,
+    usage: Usage,
 }
 
 /// What an executable PoV and the referee said to each other.
@@ -47,7 +46,7 @@ struct Exchange {
 
 #[derive(Default)]
 pub struct Session {
-    /// Those that are running, by process ID.
+    /// The programs that are running, by process ID.
     programs: BTreeMap<u32, Program>,
     /// The process IDs of the set, and where the first of them began.
     set: Vec<u32>,
@@ -61,7 +60,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Takes a process on, if it is a DECREE program.
+    /// Begins to follow a process, if it is a DECREE program.
     pub fn admit(&mut self, task: TaskStruct, guest: &Guest) -> Result<(), Fault> {
         let (Some(role), Some(mm), pid) = (task.role()?, task.mm()?, task.describe()?.pid) else {
             return Ok(());
@@ -75,12 +74,8 @@ impl Session {
         } else {
             self.began.get_or_insert(guest.at);
             self.set.push(pid);
-            flag_page = Walk::new(
-                guest.ram,
-                mm.page_table()?.0,
-                VirtAddr(flag_page::ADDRESSES.start),
-            )
-            .target();
+            flag_page =
+                Walk::new(guest.ram, mm.page_table()?.0, VirtAddr(FLAG_PAGE.start)).target();
             if let Some(Ok(contents)) = flag_page.map(|page| guest.ram.slice(page, PAGE_SIZE)) {
                 self.flag_page.learn(contents);
             }
@@ -90,7 +85,7 @@ impl Session {
             Program {
                 role,
                 flag_page,
-                load: Load::new(guest),
+                usage: Usage::new(guest),
             },
         );
         Ok(())
@@ -115,7 +110,7 @@ impl Session {
 
     pub fn enter(&mut self, call: &SystemCall, guest: &Guest) -> Option<()> {
         let program = self.programs.get_mut(&call.task.as_ref()?.pid)?;
-        program.load.enter(guest);
+        program.usage.enter(guest);
         let Call::Transmit {
             fd, buffer, count, ..
         } = call.decree()?
@@ -152,7 +147,7 @@ impl Session {
         };
         // A read at the end of the file succeeds, and is as futile.
         let failed = result != 0 || transfer.is_some_and(|(.., count)| count > 0 && moved == 0);
-        program.load.leave(
+        program.usage.leave(
             failed,
             matches!(transfer, Some((true, ..))) && moved == 1,
             guest,
@@ -201,10 +196,10 @@ impl Session {
         let timed_out = status
             .signal()
             .is_some_and(|signal| signal.to_string() == "SIGALRM");
-        let waste = self
+        let exhaustion = self
             .programs
             .remove(&task.pid)
-            .and_then(|program| program.load.judge(task, timed_out, guest));
-        self.exhaustion.extend(waste);
+            .and_then(|program| program.usage.judge(task, timed_out, guest));
+        self.exhaustion.extend(exhaustion);
     }
 }

@@ -63,7 +63,7 @@ pub enum Class {
 }
 
 impl Class {
-    /// For programs, and for people.
+    /// Its name in the `class` field, and in the message.
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Type1 => ("type1", "Type 1"),
@@ -78,7 +78,7 @@ impl Class {
 pub struct Judgement<'a> {
     pub class: Class,
     why: String,
-    /// The one that comes nearest to what was agreed.
+    /// The crash that comes nearest to what was agreed.
     pub crash: Option<&'a Crash>,
     /// Whether the referee should have given a point.
     scores: bool,
@@ -127,8 +127,8 @@ impl Session {
                 class,
                 format!("the IDS rule \"{rule}\" blocked it, and {why}"),
             ),
-            (Class::Failed, _, Some(waste)) if crash.is_none() => {
-                (Class::Exhaustion, waste.message.clone())
+            (Class::Failed, _, Some(exhaustion)) if crash.is_none() => {
+                (Class::Exhaustion, exhaustion.message.clone())
             }
             _ => (class, why),
         };

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::crashes::Crash;
-use crate::inquest::{Explaining, Inquest, Leak, Opening, Scope};
+use crate::explain::{Explainer, Explaining, Leak, Opening, Scope};
 use crate::site::{Located, Site};
 use crate::traffic::Traffic;
 
@@ -34,7 +34,7 @@ const ROUTES_SHOWN: usize = 50;
 const OUTLIERS_SHOWN: usize = 50;
 const OUTLIERS_SHOWN_PER_ROUTE: usize = 4;
 /// How many instructions before each are examined.
-const REACH: u64 = 10_000_000;
+const WINDOW: u64 = 10_000_000;
 
 finding_kinds!("pov-classify":
     "inquest" => Explaining<Heading>,
@@ -136,7 +136,7 @@ impl Incidents {
             }
             _ => return,
         };
-        let window = born.max(site.at.saturating_sub(REACH))..site.at + 1;
+        let window = born.max(site.at.saturating_sub(WINDOW))..site.at + 1;
         self.traffic.keep(window.clone());
         let path = match &evidence {
             Evidence::Leak(_, Some(opening)) | Evidence::Relay(Some(opening)) => &opening.name[..],
@@ -175,7 +175,8 @@ impl Incidents {
             let first = repeats[0];
             let count = repeats.len();
             let message = format!(
-                "{count} more times, a {} at {} is like those that are explained, and has no explanation of its own",
+                "{count} more times, a {} at {} is like those that are explained, and has no \
+                 explanation of its own",
                 first.kind(),
                 first.site.code
             );
@@ -208,7 +209,7 @@ impl Incident {
     ) -> Result<(), SeekError> {
         let Site { at, task, .. } = &self.site;
         let pids = task.iter().map(|task| task.pid).collect();
-        let mut inquest = Inquest::open(
+        let mut explainer = Explainer::new(
             past,
             traffic,
             Scope {
@@ -219,14 +220,14 @@ impl Incident {
             findings,
         )?;
         let explanation = match &self.evidence {
-            Evidence::Crash(crash) => inquest.crash(crash, None),
-            Evidence::Leak(leak, opening) => inquest.leak(leak, opening.as_ref()),
-            Evidence::Relay(opening) => inquest.relay(opening.as_ref()),
+            Evidence::Crash(crash) => explainer.crash(crash, None),
+            Evidence::Leak(leak, opening) => explainer.leak(leak, opening.as_ref()),
+            Evidence::Relay(opening) => explainer.relay(opening.as_ref()),
         }?;
         let heading = format!("the {} at {at} came about like this:", self.kind());
         let heading = Finding::new("inquest", Severity::Info, *at, heading).of(task.as_ref());
         for finding in [heading.with_details(Heading {
-            cut: inquest.is_cut(),
+            cut: explainer.is_cut(),
         })]
         .into_iter()
         .chain(explanation)

@@ -4,7 +4,7 @@ use reprise_pass::{Finding, Guest, Severity, Task, finding_kinds};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// Of failing calls in a row, and of reads of one byte.
+/// This many failing calls in a row, or reads of one byte, are a waste of time.
 const TOO_MANY: u64 = 1000;
 /// In nanoseconds. A call that takes this long has slept: it is the grain of `fdwait`.
 const SLEEP: u64 = 10_000_000;
@@ -31,8 +31,9 @@ struct Exhaustion {
     calls: u64,
 }
 
+/// One program's system calls and sleep, counted over its life.
 #[derive(Default)]
-pub struct Load {
+pub struct Usage {
     started: u64,
     /// When the call now open was made.
     called: Option<u64>,
@@ -44,7 +45,7 @@ pub struct Load {
     last_byte_read: u64,
 }
 
-impl Load {
+impl Usage {
     pub fn new(guest: &Guest) -> Self {
         Self {
             started: guest.time(),
@@ -77,7 +78,7 @@ impl Load {
             .saturating_add(took.filter(|&took| took >= SLEEP).unwrap_or(0));
     }
 
-    /// What was wasteful, now that the program has ended.
+    /// The program has ended. Returns a finding if it wasted time.
     pub fn judge(mut self, task: &Task, timed_out: bool, guest: &Guest) -> Option<Finding> {
         self.wake(guest);
         let life = guest.time().saturating_sub(self.started);

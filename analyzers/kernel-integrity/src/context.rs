@@ -1,4 +1,4 @@
-//! One instant of the run, as the checks see it.
+//! What the checks are given for one event: the machine to read, and lists for what they find.
 
 use std::iter;
 use std::ops::Range;
@@ -7,34 +7,34 @@ use reprise_pass::bits::gpr::RSP;
 use reprise_pass::stack::KernelStacks;
 use reprise_pass::{Event, Fault, Guest, Memory, VirtAddr};
 
-use crate::culprit::Culprit;
+use crate::backtrace::Backtrace;
 use crate::policy::Policy;
 use crate::violation::Violation;
 use crate::watched::Watched;
 
-/// The kernel's own paths are short, and a longer search could find one that was merely
-/// interrupted.
+/// How many frames are searched for a function that excuses an access. The kernel's own paths are
+/// short, and a longer search could find a function that was merely interrupted.
 const LONGEST_PATH: usize = 10;
 
-pub struct Scene<'a> {
+pub struct Context<'a> {
     pub guest: &'a Guest<'a>,
     pub memory: &'a Memory<'a>,
     pub stacks: &'a mut KernelStacks,
     pub policy: &'a Policy,
     pub watched: &'a mut Watched,
     at: u64,
-    /// The instruction at work, unless it is a device.
+    /// The instruction that caused the event. A store by a device has none.
     pub pc: Option<VirtAddr>,
-    pub found: Vec<(Violation, Culprit)>,
+    pub violations: Vec<(Violation, Backtrace)>,
     /// Forbidden functions that the kernel lacks.
-    pub unforbidden: Vec<&'a str>,
+    pub missing_functions: Vec<&'a str>,
     /// What could not be vetted, and why.
     pub faults: Vec<(&'static str, Fault)>,
     /// Set by a check whose subscriptions have changed.
     pub resubscribe: bool,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Context<'a> {
     pub fn new(
         guest: &'a Guest,
         memory: &'a Memory,
@@ -52,14 +52,15 @@ impl<'a> Scene<'a> {
             watched,
             at,
             pc,
-            found: Vec::new(),
-            unforbidden: Vec::new(),
+            violations: Vec::new(),
+            missing_functions: Vec::new(),
             faults: Vec::new(),
             resubscribe: false,
         }
     }
 
-    /// Some events come after the instruction that they tell of.
+    /// Sets the position and the instruction to those of the event. Some events are shown only
+    /// after their instruction has run.
     pub fn of(self, event: &Event) -> Self {
         match *event {
             Event::StrayReturn(step, _)
@@ -74,7 +75,7 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Between two of the kernel's symbols.
+    /// The addresses between two of the kernel's symbols.
     pub fn section(
         &self,
         start: &'static str,
@@ -88,6 +89,7 @@ impl<'a> Scene<'a> {
         self.section("_stext", "_etext")
     }
 
+    /// The instruction, and then the return address of each open call.
     pub fn frames(&self) -> impl Iterator<Item = VirtAddr> {
         self.pc
             .into_iter()
@@ -101,8 +103,9 @@ impl<'a> Scene<'a> {
         )
     }
 
-    /// Whether one of these functions is at work, through nothing but the kernel's own text.
-    pub fn is_within(&self, functions: &[&str]) -> Result<bool, Fault> {
+    /// Whether one of these functions is on the stack, with nothing but the kernel's own text
+    /// between it and the instruction.
+    pub fn is_called_through(&self, functions: &[&str]) -> Result<bool, Fault> {
         let text = self.text()?;
         let own = self
             .frames()
@@ -120,21 +123,22 @@ impl<'a> Scene<'a> {
             .map_or_else(|| address.to_string(), |location| location.to_string())
     }
 
-    pub fn culprit(&self) -> Culprit {
-        Culprit::new(self.at, self.guest, self.frames())
+    pub fn backtrace(&self) -> Backtrace {
+        Backtrace::new(self.at, self.guest, self.frames())
     }
 
     /// The code that an exception stopped, given the `pt_regs` that the kernel saved for it.
-    pub fn culprit_of_exception(&self, registers: VirtAddr) -> Result<Culprit, Fault> {
+    pub fn backtrace_of_exception(&self, registers: VirtAddr) -> Result<Backtrace, Fault> {
         let saved = self.memory.saved_registers(registers)?;
-        Ok(Culprit::new(
+        Ok(Backtrace::new(
             self.at,
             self.guest,
             self.frames_from(VirtAddr(saved.rip), VirtAddr(saved.gpr[RSP])),
         ))
     }
 
-    pub fn accuse(&mut self, violation: Violation) {
-        self.found.push((violation, self.culprit()));
+    /// Notes a violation by the running instruction. The policy may yet allow it.
+    pub fn report(&mut self, violation: Violation) {
+        self.violations.push((violation, self.backtrace()));
     }
 }

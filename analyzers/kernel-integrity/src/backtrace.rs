@@ -1,4 +1,4 @@
-//! Who did something, from where, and how a finding says so.
+//! The task and the call stack that a finding is about.
 
 use std::fmt;
 
@@ -50,12 +50,14 @@ pub struct Frame {
     pub location: Option<Location>,
 }
 
+/// A task at one position, with the calls that it has open in the kernel.
 #[derive(Clone)]
-pub struct Culprit {
+pub struct Backtrace {
     pub at: u64,
     pub task: Option<Task>,
     /// The instruction, and then the open calls. It is empty for a device.
     pub stack: Vec<Frame>,
+    /// How many outer frames are left out of `stack`.
     more_frames: usize,
 }
 
@@ -92,7 +94,7 @@ impl fmt::Display for Frame {
     }
 }
 
-impl Culprit {
+impl Backtrace {
     /// The running task, with these frames.
     pub fn new(at: u64, guest: &Guest, mut frames: impl Iterator<Item = VirtAddr>) -> Self {
         let mut stack = Vec::from_iter(frames.next().map(|pc| Frame {
@@ -117,14 +119,14 @@ impl Culprit {
         self.stack.first().map(|frame| frame.pc)
     }
 
-    /// Names the instruction.
-    pub fn place(&self) -> String {
+    /// The instruction's symbol, or else its address.
+    pub fn instruction_name(&self) -> String {
         self.stack
             .first()
             .map_or_else(|| "a device".into(), Frame::to_string)
     }
 
-    /// The first few callers are added to the message.
+    /// A finding with this stack. The first few callers are added to its message.
     pub fn finding(&self, kind: &'static str, severity: Severity, mut message: String) -> Finding {
         let callers = Vec::from_iter(
             self.stack

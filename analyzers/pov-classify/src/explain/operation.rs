@@ -16,7 +16,7 @@ use super::op::Op;
 const LOWEST_POINTER: u32 = 1 << 24;
 
 /// The whole operation that an access is part of.
-pub struct Extent<'a> {
+pub struct Operation<'a> {
     /// The address at which it began.
     pub start: u64,
     /// The instruction to blame, and its frame.
@@ -26,10 +26,10 @@ pub struct Extent<'a> {
     pub length: Option<(&'a Call, usize)>,
 }
 
-impl<'a> Extent<'a> {
+impl<'a> Operation<'a> {
     /// For the byte at `address`.
     pub fn of(entry: &'a Entry, address: u64, journal: &Journal) -> Self {
-        let mut extent = Self {
+        let mut operation = Self {
             start: entry.sweep,
             op: &entry.op,
             frame: &entry.frame,
@@ -45,19 +45,19 @@ impl<'a> Extent<'a> {
             let from = touched.get(&address).map_or(address, |run| run.start);
             let is_start = |&(_, &pointer): &(usize, &u64)| (from..=address).contains(&pointer);
             if let Some(call) = calls.next()
-                && let Some((place, &start)) = call.arguments[..4].iter().enumerate().find(is_start)
+                && let Some((index, &start)) = call.arguments[..4].iter().enumerate().find(is_start)
             {
                 let covers = |length| is_length(length) && length > address - start;
-                let length = length_after(call, place, covers);
-                end = length.map(|place| start.wrapping_add(call.arguments[place]));
-                extent = Self::at(call, start, length);
+                let length = length_after(call, index, covers);
+                end = length.map(|index| start.wrapping_add(call.arguments[index]));
+                operation = Self::at(call, start, length);
             }
         }
         for call in calls {
-            let handed = |place: usize| {
+            let handed = |index: usize| {
                 let start =
-                    Some(call.arguments[place]).filter(|&start| start != 0 && start <= address)?;
-                let length = length_after(call, place, |length| {
+                    Some(call.arguments[index]).filter(|&start| start != 0 && start <= address)?;
+                let length = length_after(call, index, |length| {
                     is_length(length) && Some(start.wrapping_add(length)) == end
                 })?;
                 Some(Self::at(call, start, Some(length)))
@@ -65,13 +65,18 @@ impl<'a> Extent<'a> {
             let Some(outer) = (0..4).find_map(handed) else {
                 break;
             };
-            extent = outer;
+            operation = outer;
         }
-        while let Some(call) = extent.frame.call.as_ref().filter(|_| is_library(extent.op)) {
-            extent.op = &call.op;
-            extent.frame = &call.caller;
+        while let Some(call) = operation
+            .frame
+            .call
+            .as_ref()
+            .filter(|_| is_library(operation.op))
+        {
+            operation.op = &call.op;
+            operation.frame = &call.caller;
         }
-        extent
+        operation
     }
 
     fn at(call: &'a Call, start: u64, length: Option<usize>) -> Self {
@@ -79,14 +84,14 @@ impl<'a> Extent<'a> {
             start,
             op: &call.op,
             frame: &call.caller,
-            length: length.map(|place| (call, place)),
+            length: length.map(|index| (call, index)),
         }
     }
 }
 
 /// A length comes one or two places after its buffer, as for `read` and for `memcpy`.
 fn length_after(call: &Call, buffer: usize, fits: impl Fn(u64) -> bool) -> Option<usize> {
-    (buffer + 1..=buffer + 2).find(|&place| fits(call.arguments[place]))
+    (buffer + 1..=buffer + 2).find(|&index| fits(call.arguments[index]))
 }
 
 fn is_length(value: u64) -> bool {

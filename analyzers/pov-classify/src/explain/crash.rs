@@ -1,19 +1,19 @@
-//! From a fault, backwards.
+//! Explaining a crash, backwards from the instruction that faulted.
 
 use iced_x86::{FlowControl, OpKind};
 use reprise_decree::REGISTERS;
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::{Finding, Place, SeekError, Severity, disassemble};
 
-use super::Inquest;
+use super::Explainer;
 use super::cause::Cause;
 use super::details::{FaultDetails, Flaw};
-use super::extent::Extent;
 use super::journal::Entry;
-use super::track::{Subject, THOROUGH, Track, places_of};
+use super::operation::Operation;
+use super::provenance::{DEEP, Provenance, Subject, places_of};
 use crate::crashes::Crash;
 
-impl Inquest<'_, '_, '_> {
+impl Explainer<'_, '_, '_> {
     /// `register` is the one that a Type 1 PoV has named.
     pub fn crash(
         &mut self,
@@ -21,35 +21,39 @@ impl Inquest<'_, '_, '_> {
         register: Option<u8>,
     ) -> Result<Vec<Finding>, SeekError> {
         let journal = self.journal.clone();
-        let Some(ending) = crash
+        let Some(thread) = crash
             .site
             .task
             .as_ref()
-            .and_then(|task| journal.endings.get(&task.tid))
+            .and_then(|task| journal.threads.get(&task.tid))
         else {
             return Ok(Vec::new());
         };
         let mut findings = Vec::new();
-        let mut cause = self.hijack(&ending.frame)?;
+        let mut cause = self.hijack(&thread.frame)?;
         // A program that aborts has no faulting instruction.
-        if let Some(fault) = &ending.fault {
+        if let Some(fault) = &thread.fault {
             let target = self.target(fault)?;
             let site = fault.site();
             let is_jump = target.is_some();
-            let track = match target {
-                Some(places) => self.follow(fault.at, &places, THOROUGH)?,
-                None => self.steering(fault)?,
+            let provenance = match target {
+                Some(places) => self.follow(fault.at, &places, DEEP)?,
+                None => self.trace_address(fault)?,
             };
             findings.push(describe(crash, fault, is_jump));
-            findings.push(track.finding(&site, Subject::FaultingAddress, self.decree));
+            findings.push(provenance.finding(&site, Subject::FaultingAddress, self.decree));
             if let Some(register) = register.map(usize::from) {
                 let name = REGISTERS[register];
-                let track = self.follow(fault.at, &Place::general(register, 4), THOROUGH)?;
-                findings.push(track.finding(&site, Subject::Register(name), self.decree));
+                let provenance = self.follow(fault.at, &Place::general(register, 4), DEEP)?;
+                findings.push(provenance.finding(&site, Subject::Register(name), self.decree));
             }
             if cause.is_none() {
-                cause =
-                    Some(self.cause_of_fault(fault, is_jump, ending.last_jump.as_ref(), track)?);
+                cause = Some(self.cause_of_fault(
+                    fault,
+                    is_jump,
+                    thread.last_jump.as_ref(),
+                    provenance,
+                )?);
             }
         }
         findings.extend(cause.map(|cause| self.root_cause(cause, "crash")));
@@ -99,22 +103,22 @@ impl Inquest<'_, '_, '_> {
         fault: &Entry,
         is_jump: bool,
         last_jump: Option<&Entry>,
-        track: Track,
+        provenance: Provenance,
     ) -> Result<Cause, SeekError> {
-        if let Some(cause) = self.corruption(&track)? {
+        if let Some(cause) = self.corruption(&provenance)? {
             return Ok(cause);
         }
         let journal = self.journal.clone();
         let address = fault.span.start;
         if !is_jump {
-            let extent = Extent::of(fault, address, &journal);
-            let (flaw, inputs) = match (extent.start < address, fault.write) {
-                (true, _) => (Flaw::Runaway, self.sizing(fault, extent.length)?),
-                _ if track.inputs.is_empty() || fault.span.is_empty() => {
-                    (Flaw::Fault, track.inputs)
+            let operation = Operation::of(fault, address, &journal);
+            let (flaw, inputs) = match (operation.start < address, fault.write) {
+                (true, _) => (Flaw::Runaway, self.trace_length(fault, operation.length)?),
+                _ if provenance.inputs.is_empty() || fault.span.is_empty() => {
+                    (Flaw::Fault, provenance.inputs)
                 }
-                (_, true) => (Flaw::WildWrite, track.inputs),
-                (_, false) => (Flaw::WildRead, track.inputs),
+                (_, true) => (Flaw::WildWrite, provenance.inputs),
+                (_, false) => (Flaw::WildRead, provenance.inputs),
             };
             return Ok(Cause {
                 flaw,
@@ -124,9 +128,9 @@ impl Inquest<'_, '_, '_> {
             });
         }
         // The pointer that was overwritten may have been null.
-        let stores = self.stores(&track, &journal);
+        let stores = self.stores(&provenance, &journal);
         if let Some(&(store, address)) = stores.iter().find(|&&(store, address)| {
-            u64::from(store.op.width) <= address - Extent::of(store, address, &journal).start
+            u64::from(store.op.width) <= address - Operation::of(store, address, &journal).start
         }) && let Some(cause) = self.stray_store(store, address, 0)?
         {
             return Ok(cause);
@@ -143,7 +147,7 @@ impl Inquest<'_, '_, '_> {
             flaw,
             entry: jump.clone(),
             address: jump.span.start,
-            inputs: track.inputs,
+            inputs: provenance.inputs,
         })
     }
 }
@@ -152,7 +156,7 @@ fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
     let address = (!fault.span.is_empty()).then_some(fault.span.start);
     let instruction =
         (address != Some(fault.op.code.address.0)).then(|| disassemble(&fault.op.instruction));
-    let deed = match (&instruction, address) {
+    let action = match (&instruction, address) {
         (None, _) => "where there is no code".into(),
         (Some(text), Some(address)) if !is_jump => {
             format!(
@@ -168,7 +172,7 @@ fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
         .finding(
             "fault",
             Severity::Info,
-            format!("{} at {}, {deed}", crash.signal, fault.op.code),
+            format!("{} at {}, {action}", crash.signal, fault.op.code),
         )
         .with_details(FaultDetails {
             signal: crash.signal.to_string(),

@@ -1,18 +1,18 @@
 //! Explaining one crash or leak, after the replay.
 //!
 //! The window before it is run again step by step, into a [`journal`] of loads, stores and calls.
-//! Values are [traced](track) backwards through their copies. Of the accesses on a value's trail,
-//! the journal tells which was not meant to be: that is the [`cause`].
+//! Values are [traced](provenance) backwards through their copies. Of the accesses that a value
+//! passed through, the journal tells which was not meant to be: that is the [`cause`].
 
 mod cause;
 mod crash;
 mod details;
-mod extent;
 mod journal;
+mod journal_writer;
 mod leak;
 mod op;
-mod survey;
-mod track;
+mod operation;
+mod provenance;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -20,16 +20,16 @@ use std::rc::Rc;
 use cause::Cause;
 pub use details::Explaining;
 use journal::Journal;
+use journal_writer::JournalWriter;
 pub use leak::{Leak, Opening};
 use reprise_pass::{Finding, Findings, Past, SeekError, Step};
-use survey::Survey;
 
 use crate::traffic::Traffic;
 
 /// No function is taken to have more on the stack.
 const FRAME_SIZE: u64 = 1 << 20;
 
-/// What is examined.
+/// The processes and the window of positions that are examined.
 pub struct Scope {
     pub pids: Vec<u32>,
     pub window: Range<u64>,
@@ -37,19 +37,21 @@ pub struct Scope {
     pub decree: bool,
 }
 
-pub struct Inquest<'i, 'p, 'a> {
+/// Explains one crash or leak.
+pub struct Explainer<'i, 'p, 'a> {
     past: &'i mut Past<'p, 'a>,
     traffic: &'i Traffic,
     journal: Rc<Journal>,
     decree: bool,
     /// Whether the cause may be another, as when input has come from before the journal.
     is_doubtful: bool,
-    /// Whether some search has spent its budget, and left a lead untried.
+    /// Whether some search has spent its budget, and left a candidate untried.
     is_cut: bool,
 }
 
-impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
-    pub fn open(
+impl<'i, 'p, 'a> Explainer<'i, 'p, 'a> {
+    /// Replays the window, to write its journal.
+    pub fn new(
         past: &'i mut Past<'p, 'a>,
         traffic: &'i Traffic,
         mut scope: Scope,
@@ -58,9 +60,9 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
         let &first = past.span().start();
         let &last = past.span().end();
         scope.window = scope.window.start.clamp(first, last)..scope.window.end.clamp(first, last);
-        let mut survey = Survey::new(&scope, traffic);
-        past.replay(scope.window.clone(), &mut survey, findings)?;
-        let journal = Rc::new(survey.journal);
+        let mut writer = JournalWriter::new(&scope, traffic);
+        past.replay(scope.window.clone(), &mut writer, findings)?;
+        let journal = Rc::new(writer.journal);
         let is_cut = journal.is_cut || journal.start > scope.window.start;
         let is_doubtful = traffic.has_forgotten(scope.window.start);
         Ok(Self {
@@ -77,8 +79,8 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
         self.is_cut
     }
 
-    /// Whether the lead of this index may be tried. Refusing one is noted.
-    fn affords(&mut self, index: usize, budget: usize) -> bool {
+    /// Whether the candidate of this index may be tried. If not, the explanation is marked as cut.
+    fn within_budget(&mut self, index: usize, budget: usize) -> bool {
         self.is_cut |= index >= budget;
         index < budget
     }
@@ -88,9 +90,9 @@ impl<'i, 'p, 'a> Inquest<'i, 'p, 'a> {
         cause.finding(outcome, &self.journal, !self.is_doubtful, self.is_cut)
     }
 
-    /// Where the journal has a step's access. The kernel's belongs to the system call that it
-    /// served.
-    fn began(&self, step: &Step, write: bool, address: u64) -> Option<u64> {
+    /// The position under which the journal has a step's access. One by the kernel is under the
+    /// system call that it served.
+    fn journal_position(&self, step: &Step, write: bool, address: u64) -> Option<u64> {
         match step.user {
             true => Some(step.at),
             false => Some(

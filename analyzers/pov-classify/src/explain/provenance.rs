@@ -13,26 +13,26 @@ use reprise_pass::{
     offsets,
 };
 
-use super::Inquest;
+use super::Explainer;
 use super::details::{FlowStep, InputBytes, TrackedValue};
 use super::journal::{Call, Entry};
-use crate::contest::LOADER;
+use crate::layout::LOADER;
 use crate::site::Site;
 use crate::traffic::{Peer, Traffic};
 
-/// For a value that matters, for a pointer that may, and for one that is merely suspect. Most
-/// pointers owe nothing to input, and their trails go on until the budget ends them.
-pub const THOROUGH: Budget = Budget {
+/// Budgets for tracing a value that matters, a pointer that may, and one that is merely suspect.
+/// Most pointers owe nothing to input, and are traced until the budget is spent.
+pub const DEEP: Budget = Budget {
     depth: 32,
     hops: 50_000,
     steps: 4_000_000,
 };
-const BRISK: Budget = Budget {
+const MEDIUM: Budget = Budget {
     depth: 24,
     hops: 10_000,
     steps: 600_000,
 };
-pub const CURSORY: Budget = Budget {
+pub const SHALLOW: Budget = Budget {
     depth: 2,
     hops: 1000,
     steps: 200_000,
@@ -82,12 +82,12 @@ pub enum Subject {
 }
 
 /// Where a value came from: its data flow, and the input at the ends of that.
-pub struct Track {
+pub struct Provenance {
     pub flow: Flow,
     pub inputs: Inputs,
 }
 
-impl Track {
+impl Provenance {
     pub fn finding(&self, site: &Site, subject: Subject, decree: bool) -> Finding {
         let (of, what, offset) = match subject {
             Subject::FaultingAddress => ("address", "the faulting address".into(), None),
@@ -155,28 +155,29 @@ fn input(step: &Step, byte: &Byte, traffic: &Traffic) -> Option<(Rc<str>, u64)> 
     Some((Rc::clone(name), offset + (address - transfer.buffer.start)))
 }
 
-impl Inquest<'_, '_, '_> {
+impl Explainer<'_, '_, '_> {
     pub(super) fn follow(
         &mut self,
         at: u64,
         places: &[Place],
         budget: Budget,
-    ) -> Result<Track, SeekError> {
+    ) -> Result<Provenance, SeekError> {
         self.follow_until(at, places, budget, |_, _, _| false)
     }
 
-    /// Trails end at input, and where `boundary` says.
+    /// Traces these places backwards from a position, as far as input or as `boundary` says.
     pub(super) fn follow_until(
         &mut self,
         at: u64,
         places: &[Place],
         budget: Budget,
         mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
-    ) -> Result<Track, SeekError> {
+    ) -> Result<Provenance, SeekError> {
         let traffic = self.traffic;
         let decree = self.decree;
         let flow = self.past.trace(at, places, budget, |step, touch, byte| {
-            // What the loader hands a program, such as a count, is the kernel's word.
+            // What the loader hands a program, such as a count, comes from the kernel, and not from
+            // input.
             let is_result =
                 is_loader(step, decree) && byte.address.is_some_and(|address| address.0 < LOADER);
             boundary(step, touch, byte)
@@ -197,7 +198,7 @@ impl Inquest<'_, '_, '_> {
             self.is_doubtful |= hop.step.at < self.journal.start;
             inputs.0.entry(name).or_default().insert(offset..offset + 1);
         }
-        Ok(Track { flow, inputs })
+        Ok(Provenance { flow, inputs })
     }
 
     /// The bytes of the process that runs at `at`, up to the first that is not in memory.
@@ -215,7 +216,7 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// What made the address of an access.
-    pub(super) fn steering(&mut self, entry: &Entry) -> Result<Track, SeekError> {
+    pub(super) fn trace_address(&mut self, entry: &Entry) -> Result<Provenance, SeekError> {
         let places = match (entry.asked, entry.op.width) {
             (Some(_), 8) => Place::general(RSI, 8),
             (Some(_), _) => Place::general(RCX, 4),
@@ -225,12 +226,12 @@ impl Inquest<'_, '_, '_> {
                 .flat_map(places_of)
                 .collect(),
         };
-        self.follow(entry.at, &places, BRISK)
+        self.follow(entry.at, &places, MEDIUM)
     }
 
     /// What made the length of an operation, which is an argument of this call or else the system
     /// call's own.
-    pub(super) fn sizing(
+    pub(super) fn trace_length(
         &mut self,
         entry: &Entry,
         length: Option<(&Call, usize)>,
@@ -244,15 +245,15 @@ impl Inquest<'_, '_, '_> {
             Register::R9D,
         ];
         let (at, places) = match length {
-            Some((call, place)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[place])),
-            Some((call, place)) => {
-                let address = call.slot + 4 * (place as u64 + 1);
+            Some((call, index)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[index])),
+            Some((call, index)) => {
+                let address = call.slot + 4 * (index as u64 + 1);
                 (call.at, self.memory(call.at, address..address + 4)?)
             }
             None if entry.asked.is_some() => (entry.at, Place::general(RDX, 4)),
             None => return Ok(Inputs::default()),
         };
-        Ok(self.follow(at, &places, BRISK)?.inputs)
+        Ok(self.follow(at, &places, MEDIUM)?.inputs)
     }
 }
 

@@ -77,7 +77,7 @@ impl RootCause {
 pub struct References(Vec<(String, RootCause)>);
 
 impl References {
-    /// Says whether the finding was a root cause.
+    /// Adds a finding as a reference if it is a root cause, and says whether it was.
     pub fn learn(&mut self, trace: &str, finding: &Finding) -> bool {
         RootCause::of(finding)
             .map(|cause| self.0.push((trace.into(), cause)))
@@ -87,14 +87,14 @@ impl References {
     /// For a root cause, how it stands to those of its challenge.
     pub fn compare(&self, finding: &Finding) -> Option<Finding> {
         let cause = RootCause::of(finding).filter(|_| !self.0.is_empty())?;
-        let rivals = self
+        let candidates = self
             .0
             .iter()
             .filter(|(_, known)| known.challenge == cause.challenge);
-        let likeness =
+        let similarity =
             |known: &RootCause| (known.key == cause.key).then(|| known.shares_path(&cause));
-        let nearest = rivals.max_by_key(|(_, known)| likeness(known));
-        let (intention, message) = match nearest.map(|(trace, known)| (trace, likeness(known))) {
+        let nearest = candidates.max_by_key(|(_, known)| similarity(known));
+        let (intention, message) = match nearest.map(|(trace, known)| (trace, similarity(known))) {
             Some((trace, Some(true))) => (
                 Intention::Intended,
                 format!("intended vulnerability, as in {trace}"),
@@ -128,13 +128,13 @@ impl References {
 }
 
 /// For each trace, how often a root cause was found, and where first.
-type Sightings = BTreeMap<String, (u64, u64)>;
+type Occurrences = BTreeMap<String, (u64, u64)>;
 
-/// By challenge and key.
+/// The root causes of many traces, grouped by challenge and key.
 #[derive(Default)]
-pub struct Census(BTreeMap<(Option<String>, String), Sightings>);
+pub struct CauseGroups(BTreeMap<(Option<String>, String), Occurrences>);
 
-impl Census {
+impl CauseGroups {
     pub fn add(&mut self, trace: &str, finding: &Finding) {
         if let Some(RootCause { challenge, key, .. }) = RootCause::of(finding) {
             self.0

@@ -1,24 +1,24 @@
-//! From a secret that is sent, backwards.
+//! Explaining a leak, backwards from the call that sent the secret.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use reprise_pass::{Byte, Finding, How, SeekError, Step, Touch, VirtAddr};
 
-use super::Inquest;
+use super::Explainer;
 use super::cause::Cause;
 use super::details::Flaw;
-use super::extent::Extent;
 use super::journal::Entry;
-use super::track::{Inputs, Subject, THOROUGH};
-use crate::contest::flag_page::ADDRESSES as FLAG_PAGE;
+use super::operation::Operation;
+use super::provenance::{DEEP, Inputs, Subject};
+use crate::layout::FLAG_PAGE;
 use crate::site::Site;
 
 /// How many of the last transmits are searched for an encoded secret, and how far into each.
 const TRANSMIT_BUDGET: usize = 32;
 const BYTE_BUDGET: u64 = 1024;
 /// How many accesses on a secret's way out are examined.
-const TRAIL_BUDGET: usize = 32;
+const ACCESS_BUDGET: usize = 32;
 /// A byte that is made from more of the flag page is a checksum, and gives none of it away.
 const CHECKSUM_SOURCES: usize = 16;
 
@@ -38,36 +38,36 @@ pub struct Opening {
     pub name: Rc<[u8]>,
 }
 
-impl Inquest<'_, '_, '_> {
-    /// For a secret that goes out as it is.
+impl Explainer<'_, '_, '_> {
+    /// Explains a secret that goes out as it is.
     pub fn leak(
         &mut self,
         leak: &Leak,
         opening: Option<&Opening>,
     ) -> Result<Vec<Finding>, SeekError> {
-        match self.naming(opening)? {
-            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![self.named_cause(cause)]),
+        match self.path_cause(opening)? {
+            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![self.path_finding(cause)]),
             _ => self.trace_leak(leak, FLAG_PAGE),
         }
     }
 
-    /// For a file that the kernel sends.
+    /// Explains a file that the kernel sends.
     pub fn relay(&mut self, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
         Ok(self
-            .naming(opening)?
-            .map(|cause| self.named_cause(cause))
+            .path_cause(opening)?
+            .map(|cause| self.path_finding(cause))
             .into_iter()
             .collect())
     }
 
-    /// Input that made the path settles it, however old that is.
-    fn named_cause(&mut self, cause: Cause) -> Finding {
+    /// If input made the path, the cause is certain, however long ago that input came.
+    fn path_finding(&mut self, cause: Cause) -> Finding {
         self.is_doubtful &= cause.inputs.is_empty();
         self.root_cause(cause, "leak")
     }
 
-    /// For these bytes of the flag page, which no transmit holds. `reader` is the best guess,
-    /// should no data flow from them to one: they may have only decided branches.
+    /// Explains the leak of these bytes of the flag page, which no transmit holds. `reader` is the
+    /// best guess, should no data flow from them to one: they may have only decided branches.
     pub fn encoded_leak(
         &mut self,
         proof: Range<u64>,
@@ -84,10 +84,10 @@ impl Inquest<'_, '_, '_> {
             .rev()
             .filter(|entry| entry.asked > Some(0) && !entry.write && is_variable(entry));
         for (index, transmit) in transmits.enumerate() {
-            if !self.affords(index, TRANSMIT_BUDGET) {
+            if !self.within_budget(index, TRANSMIT_BUDGET) {
                 break;
             }
-            if let Some(address) = self.carrier(transmit, &proof)? {
+            if let Some(address) = self.first_encoded_byte(transmit, &proof)? {
                 return self.trace_leak(
                     &Leak {
                         call: transmit.site(),
@@ -116,7 +116,11 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// The first byte of a transmit that is made from the proof.
-    fn carrier(&mut self, transmit: &Entry, proof: &Range<u64>) -> Result<Option<u64>, SeekError> {
+    fn first_encoded_byte(
+        &mut self,
+        transmit: &Entry,
+        proof: &Range<u64>,
+    ) -> Result<Option<u64>, SeekError> {
         let Range { start, end } = transmit.span;
         if let Some(address) = proof
             .clone()
@@ -127,7 +131,7 @@ impl Inquest<'_, '_, '_> {
         self.is_cut |= end - start > BYTE_BUDGET;
         let places = self.memory(transmit.at, start..end.min(start + BYTE_BUDGET))?;
         let flow = self
-            .follow_until(transmit.at, &places, THOROUGH, |_, _, byte| {
+            .follow_until(transmit.at, &places, DEEP, |_, _, byte| {
                 is_in(&FLAG_PAGE, byte)
             })?
             .flow;
@@ -157,7 +161,7 @@ impl Inquest<'_, '_, '_> {
         let mut is_plain = true;
         if !(decree && FLAG_PAGE.contains(&leak.address)) {
             let places = self.memory(at, leak.address..leak.address + 1)?;
-            let track = self.follow_until(at, &places, THOROUGH, |step, touch, byte| {
+            let provenance = self.follow_until(at, &places, DEEP, |step, touch, byte| {
                 touches.push((step.clone(), touch, *byte));
                 if decree {
                     is_in(&FLAG_PAGE, byte)
@@ -174,7 +178,7 @@ impl Inquest<'_, '_, '_> {
                     address: leak.address,
                     offset: address - FLAG_PAGE.start,
                 };
-                findings.push(track.finding(&leak.call, subject, decree));
+                findings.push(provenance.finding(&leak.call, subject, decree));
             }
             // Only the secret's own moves count, and not those of pointers or of what it was made
             // into.
@@ -187,7 +191,7 @@ impl Inquest<'_, '_, '_> {
             let write = *touch == Touch::Write;
             let VirtAddr(address) = byte.address?;
             Some((
-                journal.find(self.began(step, write, address)?, write, address)?,
+                journal.find(self.journal_position(step, write, address)?, write, address)?,
                 address,
             ))
         };
@@ -195,11 +199,11 @@ impl Inquest<'_, '_, '_> {
             .find(at, false, leak.address)
             .filter(|_| is_plain)
             .map(|entry| (entry, leak.address));
-        let mut trail: Vec<_> = touches.iter().filter_map(entry).chain(sending).collect();
-        trail.sort_by_key(|(entry, _)| (entry.at, entry.write));
+        let mut accesses: Vec<_> = touches.iter().filter_map(entry).chain(sending).collect();
+        accesses.sort_by_key(|(entry, _)| (entry.at, entry.write));
 
         let cause = match self.hijack(&call.frame)? {
-            None => self.leaking_read(&trail)?,
+            None => self.leaking_read(&accesses)?,
             cause => cause,
         };
         findings.extend(cause.map(|cause| self.root_cause(cause, "leak")));
@@ -208,18 +212,18 @@ impl Inquest<'_, '_, '_> {
 
     /// Of the accesses that moved a secret, oldest first: the first read that input aimed at it or
     /// that ran into it, or else the first of all.
-    fn leaking_read(&mut self, trail: &[(&Entry, u64)]) -> Result<Option<Cause>, SeekError> {
+    fn leaking_read(&mut self, accesses: &[(&Entry, u64)]) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         let mut put = None;
         let mut first = None;
-        for (index, &(entry, address)) in trail.iter().enumerate() {
-            if !self.affords(index, TRAIL_BUDGET) {
+        for (index, &(entry, address)) in accesses.iter().enumerate() {
+            if !self.within_budget(index, ACCESS_BUDGET) {
                 self.is_doubtful = true;
                 break;
             }
-            let extent = Extent::of(entry, address, &journal);
+            let operation = Operation::of(entry, address, &journal);
             if entry.write {
-                put = Some((address, extent.start));
+                put = Some((address, operation.start));
                 continue;
             }
             let cause = |flaw, inputs| {
@@ -230,17 +234,17 @@ impl Inquest<'_, '_, '_> {
                     inputs,
                 })
             };
-            let steering = self.steering(entry)?;
-            if !steering.inputs.is_empty() {
+            let origin = self.trace_address(entry)?;
+            if !origin.inputs.is_empty() {
                 return Ok(self
-                    .corruption(&steering)?
-                    .or(cause(Flaw::WildRead, steering.inputs)));
+                    .corruption(&origin)?
+                    .or(cause(Flaw::WildRead, origin.inputs)));
             }
             let secret = put
                 .filter(|&(stored, _)| stored == address)
                 .map_or(address, |(_, start)| start);
-            if extent.start < secret && !(self.decree && FLAG_PAGE.contains(&address)) {
-                let inputs = self.sizing(entry, extent.length)?;
+            if operation.start < secret && !(self.decree && FLAG_PAGE.contains(&address)) {
+                let inputs = self.trace_length(entry, operation.length)?;
                 // It may as well be sending a reply that was meant to have the secret in it.
                 self.is_doubtful |= inputs.is_empty();
                 return Ok(cause(Flaw::OverRead, inputs));
@@ -251,7 +255,7 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// The opening of the flag's file, which is a flaw if a client chose the path.
-    fn naming(&mut self, opening: Option<&Opening>) -> Result<Option<Cause>, SeekError> {
+    fn path_cause(&mut self, opening: Option<&Opening>) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
         let Some((&Opening { path, ref name, .. }, call)) =
             opening.and_then(|opening| Some((opening, journal.at(opening.call.at).next()?)))
@@ -260,7 +264,7 @@ impl Inquest<'_, '_, '_> {
         };
         let span = path..path + name.len() as u64;
         let places = self.memory(call.at, span.clone())?;
-        let inputs = self.follow(call.at, &places, THOROUGH)?.inputs;
+        let inputs = self.follow(call.at, &places, DEEP)?.inputs;
         let flaw = if inputs.is_empty() {
             Flaw::Disclosure
         } else {

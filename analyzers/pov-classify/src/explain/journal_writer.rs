@@ -11,10 +11,10 @@ use reprise_pass::{
 };
 use rustc_hash::FxHashMap;
 
-use super::journal::{Call, Ending, Entry, Frame, Journal};
+use super::journal::{Call, Entry, Frame, Journal, ThreadState};
 use super::op::Op;
 use super::{FRAME_SIZE, Scope};
-use crate::contest::LOADER;
+use crate::layout::LOADER;
 use crate::traffic::{Traffic, Transfer, pieces};
 
 /// The journal is a window of this many entries and bytes. What falls out of it moves
@@ -24,13 +24,13 @@ const JOURNAL_BYTES: usize = 64 << 20;
 /// Budgets, which set [`Journal::is_cut`] when they are spent.
 const DEPTH_BUDGET: usize = 1024;
 const SWEEP_BUDGET: usize = 1 << 18;
-const SMASH_BUDGET: usize = 8;
+const OVERWRITE_BUDGET: usize = 8;
 const OPS_CACHED: usize = 1 << 18;
 
 const PAGE_FAULT: u8 = 14;
 const FAULT_ON_WRITE: u16 = 2;
 
-pub struct Survey<'a> {
+pub struct JournalWriter<'a> {
     scope: &'a Scope,
     /// By the position of their call.
     transfers: FxHashMap<u64, Vec<&'a Transfer>>,
@@ -47,7 +47,7 @@ pub struct Survey<'a> {
     stacks: FxHashMap<u32, CallStack<Rc<Frame>>>,
 }
 
-impl Pass for Survey<'_> {
+impl Pass for JournalWriter<'_> {
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             instructions: Rings::USER,
@@ -82,7 +82,7 @@ impl Pass for Survey<'_> {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> JournalWriter<'a> {
     pub fn new(scope: &'a Scope, traffic: &'a Traffic) -> Self {
         let mut transfers = FxHashMap::<_, Vec<_>>::default();
         for transfer in traffic
@@ -117,7 +117,7 @@ impl<'a> Survey<'a> {
         let tid = task.tid;
         let register = |value: u64| value & u64::MAX >> (64 - step.bitness);
         let [stack, base] = [RSP, RBP].map(|number| register(step.before.gpr[number]));
-        let outermost = || Ending {
+        let outermost = || ThreadState {
             frame: Frame {
                 task: Rc::clone(&task),
                 call: None,
@@ -126,7 +126,7 @@ impl<'a> Survey<'a> {
             last_jump: None,
             fault: None,
         };
-        let thread = self.journal.endings.entry(tid).or_insert_with(outermost);
+        let thread = self.journal.threads.entry(tid).or_insert_with(outermost);
         let calls = self.stacks.entry(tid).or_default();
         while let Some(call) = calls.pop_below(stack) {
             thread.frame = call.data;
@@ -289,8 +289,10 @@ impl<'a> Survey<'a> {
                 .concat();
             entry.replaced = [replaced, &rest].concat().into();
             match self.stacks[&tid].slot_within(&entry.span) {
-                Some(_) if self.journal.smashes.len() == SMASH_BUDGET => self.journal.is_cut = true,
-                Some(slot) => self.journal.smashes.push((entry.clone(), slot)),
+                Some(_) if self.journal.overwritten_returns.len() == OVERWRITE_BUDGET => {
+                    self.journal.is_cut = true
+                }
+                Some(slot) => self.journal.overwritten_returns.push((entry.clone(), slot)),
                 None => {}
             }
         }

@@ -15,7 +15,8 @@ use crate::site::Site;
 /// How many entries either way are searched for the rest of what one call of a routine did.
 const NEARBY: usize = 1 << 16;
 
-/// One run of a function. The outermost that is known has no call.
+/// One run of a function, which stays for as long as an entry refers to it. The outermost that is
+/// known has no call.
 pub struct Frame {
     pub task: Rc<Task>,
     pub call: Option<Call>,
@@ -27,12 +28,12 @@ pub struct Call {
     pub at: u64,
     /// Where the return address is.
     pub slot: u64,
-    /// By the usual convention. Nothing says how many are real.
+    /// The first six, by the usual calling convention. The function may take fewer.
     pub arguments: [u64; 6],
 }
 
 impl Frame {
-    /// Those that are open, innermost first.
+    /// The calls that are open, innermost first.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         iter::successors(self.call.as_ref(), |call| call.caller.call.as_ref())
     }
@@ -66,8 +67,8 @@ impl Entry {
     }
 }
 
-/// How a thread was left.
-pub struct Ending {
+/// A thread as it is at the end of the window.
+pub struct ThreadState {
     pub frame: Rc<Frame>,
     /// Its last return, or call or jump by a pointer.
     pub last_jump: Option<Entry>,
@@ -83,11 +84,11 @@ pub struct Journal {
     /// Nothing before this position is known.
     pub start: u64,
     /// Stores onto the return address of an open call, with that address.
-    pub smashes: Vec<(Entry, u64)>,
+    pub overwritten_returns: Vec<(Entry, u64)>,
     /// Whether a budget has left something out since `start`.
     pub is_cut: bool,
     /// By thread ID.
-    pub endings: FxHashMap<u32, Ending>,
+    pub threads: FxHashMap<u32, ThreadState>,
     /// By process ID, at the window's end: what is mapped, and whether it can be written.
     pub mappings: FxHashMap<u32, RangeMap<u64, bool>>,
 }
@@ -98,7 +99,8 @@ impl Journal {
         self.entries.partition_point(|entry| entry.at <= at)
     }
 
-    /// Those of the instruction that began at this position, or of the REP that was under way.
+    /// The entries of the instruction that began at this position, or of the REP that was under
+    /// way.
     pub fn at(&self, at: u64) -> impl Iterator<Item = &Entry> {
         let entries = self.entries.range(..self.through(at)).rev();
         let began = entries

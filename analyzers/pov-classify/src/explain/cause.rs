@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use reprise_pass::{Finding, How, Place, SeekError, Severity, disassemble};
 
-use super::Inquest;
+use super::Explainer;
 use super::details::{Flaw, HarmfulAccess, RootCause};
-use super::extent::Extent;
 use super::journal::{Entry, Frame, Journal};
-use super::track::{CURSORY, Inputs, Track};
+use super::operation::Operation;
+use super::provenance::{Inputs, Provenance, SHALLOW};
 use crate::site::Site;
 
-/// A corrupt pointer may be written through another, so many deep.
-const LINK_BUDGET: usize = 4;
-/// Of the stores that a value passed through, and of the open calls by pointer.
-const LEAD_BUDGET: usize = 4;
+/// A corrupt pointer may have been written through another. Such a chain is followed this far.
+const POINTER_BUDGET: usize = 4;
+/// So many are tried of the stores that a value passed through, and of the open calls by pointer.
+const CANDIDATE_BUDGET: usize = 4;
 
 pub struct Cause {
     pub flaw: Flaw,
@@ -25,13 +25,13 @@ pub struct Cause {
     pub inputs: Inputs,
 }
 
-impl Inquest<'_, '_, '_> {
+impl Explainer<'_, '_, '_> {
     /// What took control of a thread: a store onto a return address, or onto a pointer that was
     /// then called.
     pub(super) fn hijack(&mut self, frame: &Frame) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        for (store, slot) in &journal.smashes {
-            if let Some(cause) = self.stray_store(store, *slot, LINK_BUDGET)? {
+        for (store, slot) in &journal.overwritten_returns {
+            if let Some(cause) = self.stray_store(store, *slot, POINTER_BUDGET)? {
                 return Ok(Some(cause));
             }
         }
@@ -40,14 +40,14 @@ impl Inquest<'_, '_, '_> {
             .filter(|call| call.op.instruction.is_call_near_indirect())
             .map(|call| call.at);
         let last = journal
-            .endings
+            .threads
             .get(&frame.task.tid)
-            .and_then(|ending| Some(ending.last_jump.as_ref()?.at));
+            .and_then(|thread| Some(thread.last_jump.as_ref()?.at));
         let tried = by_pointer
             .enumerate()
-            .take_while(|&(index, _)| self.affords(index, LEAD_BUDGET));
+            .take_while(|&(index, _)| self.within_budget(index, CANDIDATE_BUDGET));
         for at in tried.map(|(_, at)| at).chain(last).collect::<BTreeSet<_>>() {
-            let target = self.follow(at + 1, &Place::pc(4), CURSORY)?;
+            let target = self.follow(at + 1, &Place::pc(4), SHALLOW)?;
             if let Some(cause) = self.corruption(&target)? {
                 return Ok(Some(cause));
             }
@@ -56,20 +56,24 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// The first store that put this input where a pointer was.
-    pub(super) fn corruption(&mut self, track: &Track) -> Result<Option<Cause>, SeekError> {
-        self.corruption_within(track, LINK_BUDGET)
+    pub(super) fn corruption(
+        &mut self,
+        provenance: &Provenance,
+    ) -> Result<Option<Cause>, SeekError> {
+        self.corruption_within(provenance, POINTER_BUDGET)
     }
 
     fn corruption_within(
         &mut self,
-        track: &Track,
+        provenance: &Provenance,
         links: usize,
     ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        let stores = self.stores(track, &journal).into_iter().rev();
-        let leads = stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
-        for (index, (store, address)) in leads.enumerate() {
-            if !self.affords(index, if links == 0 { 0 } else { LEAD_BUDGET }) {
+        let stores = self.stores(provenance, &journal).into_iter().rev();
+        let candidates =
+            stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
+        for (index, (store, address)) in candidates.enumerate() {
+            if !self.within_budget(index, if links == 0 { 0 } else { CANDIDATE_BUDGET }) {
                 break;
             }
             if let Some(cause) = self.stray_store(store, address, links - 1)? {
@@ -81,18 +85,22 @@ impl Inquest<'_, '_, '_> {
 
     /// The stores that a value from input passed through, each with the address of its first byte.
     /// Newest first.
-    pub(super) fn stores<'j>(&self, track: &Track, journal: &'j Journal) -> Vec<(&'j Entry, u64)> {
-        let hops = track
+    pub(super) fn stores<'j>(
+        &self,
+        provenance: &Provenance,
+        journal: &'j Journal,
+    ) -> Vec<(&'j Entry, u64)> {
+        let hops = provenance
             .flow
             .hops()
             .into_iter()
-            .filter(|hop| !track.inputs.is_empty() && hop.how != How::Constant);
+            .filter(|hop| !provenance.inputs.is_empty() && hop.how != How::Constant);
         let mut stores = Vec::new();
         for hop in hops {
             let Some(address) = hop.byte.address.map(|address| address.0) else {
                 continue;
             };
-            let Some(at) = self.began(&hop.step, true, address) else {
+            let Some(at) = self.journal_position(&hop.step, true, address) else {
                 continue;
             };
             stores.extend(
@@ -114,23 +122,22 @@ impl Inquest<'_, '_, '_> {
         links: usize,
     ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        let extent = Extent::of(store, address, &journal);
+        let operation = Operation::of(store, address, &journal);
         let cause = |flaw, inputs| Cause {
             flaw,
             entry: store.clone(),
             address,
             inputs,
         };
-        if extent.start < address {
+        if operation.start < address {
             return Ok(Some(cause(
                 Flaw::Overflow,
-                self.sizing(store, extent.length)?,
+                self.trace_length(store, operation.length)?,
             )));
         }
-        let steering = self.steering(store)?;
-        let earlier = self.corruption_within(&steering, links)?;
-        Ok(earlier
-            .or((!steering.inputs.is_empty()).then(|| cause(Flaw::WildWrite, steering.inputs))))
+        let origin = self.trace_address(store)?;
+        let earlier = self.corruption_within(&origin, links)?;
+        Ok(earlier.or((!origin.inputs.is_empty()).then(|| cause(Flaw::WildWrite, origin.inputs))))
     }
 }
 
@@ -143,11 +150,11 @@ impl Cause {
             address,
             inputs,
         } = self;
-        let Extent {
+        let Operation {
             start, op, frame, ..
-        } = Extent::of(entry, *address, journal);
+        } = Operation::of(entry, *address, journal);
         let reach = address.saturating_sub(start);
-        let (deed, input) = match flaw {
+        let (action, input) = match flaw {
             Flaw::Overflow => (
                 format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
                 "length",
@@ -173,7 +180,7 @@ impl Cause {
             format!("; the {input} is from {inputs}")
         };
         let message = format!(
-            "{}root cause: {} {deed}{by}",
+            "{}root cause: {} {action}{by}",
             if certain { "" } else { "likely " },
             op.code
         );

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use causes::{CauseGroups, References};
 use clap::Args;
 use contest::Session;
-use control::ControlFlow;
+use control::HijackDetector;
 use crashes::{Crashes, Delivery};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
@@ -55,7 +55,7 @@ struct Classifier {
     flag_pages: Arc<Watchlist>,
     services: Option<Services>,
     crashes: Crashes,
-    control: ControlFlow,
+    control: HijackDetector,
     /// Whether any service has had an executable stack. Watching for code that runs on a stack
     /// slows each new process, so it waits until then.
     has_runnable_stacks: bool,

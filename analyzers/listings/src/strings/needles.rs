@@ -8,7 +8,9 @@ const FILE_MIB: u64 = 1;
 const HEX: &str = "hex:";
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("needles").args(["find", "find_hex", "find_file"]).required(true))]
+#[command(group = clap::ArgGroup::new("needles")
+    .args(["find", "find_hex", "find_file"])
+    .required(true))]
 pub struct Options {
     /// Look for this text; give it again for more
     #[arg(long, value_name = "TEXT", value_parser = Needle::text)]

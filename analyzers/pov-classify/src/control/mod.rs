@@ -64,7 +64,7 @@ struct Tally {
 
 /// Reports those signs, and counts the repeats.
 #[derive(Default)]
-pub struct ControlFlow {
+pub struct HijackDetector {
     tallies: BTreeMap<TallyKey, Tally>,
     /// By program, instruction, target and the address that was expected.
     returns: FxHashMap<(String, VirtAddr, VirtAddr, Option<VirtAddr>), TallyKey>,
@@ -75,7 +75,7 @@ pub struct ControlFlow {
     stacks: FxHashSet<u32>,
 }
 
-impl ControlFlow {
+impl HijackDetector {
     /// Judges a return that matches no call. The ledger is `exact` only for a program that never
     /// forks, since a copied stack has no entries.
     pub fn stray_return(

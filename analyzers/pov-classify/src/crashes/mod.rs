@@ -41,6 +41,9 @@ const SI_KERNEL: i32 = 0x80;
 const HANDLER_READY: &str = "signal_setup_done";
 /// With this, a reboot or a power-off begins to take the disks away.
 const DEVICE_SHUTDOWN: &str = "device_shutdown";
+/// System calls stay subscribed to for this many after a handled fault. A garbage collector may
+/// fault all the time, and to subscribe anew for each would be slow.
+const LINGER: u32 = 1000;
 
 #[derive(Serialize, JsonSchema)]
 struct CrashDetails {
@@ -168,6 +171,8 @@ pub struct Crashes {
     dying: FxHashMap<u32, Dying>,
     /// By thread ID.
     handled: FxHashMap<u32, HandledFault>,
+    /// Counts down from [`LINGER`].
+    calls_to_linger: u32,
 }
 
 impl Crashes {
@@ -181,7 +186,7 @@ impl Crashes {
 
     /// Whether [`Crashes::system_call`] must be shown the calls.
     pub fn needs_system_calls(&self) -> bool {
-        !self.handled.is_empty()
+        !self.handled.is_empty() || self.calls_to_linger > 0
     }
 
     pub fn signal(&mut self, task: &Task, delivery: Delivery, guest: &Guest) {
@@ -205,6 +210,7 @@ impl Crashes {
         if let Some(frame) = delivery.frame {
             let fault = first.unwrap_or_else(|| HandledFault::new(crash, frame));
             self.handled.insert(task.tid, fault);
+            self.calls_to_linger = LINGER;
         } else {
             let dying = Dying {
                 signal: delivery.signal,
@@ -217,6 +223,7 @@ impl Crashes {
 
     /// A call has returned, or is known never to.
     pub fn system_call(&mut self, call: &SystemCall, guest: &Guest) -> Result<(), Fault> {
+        self.calls_to_linger = self.calls_to_linger.saturating_sub(1);
         let (Some(task), Some(memory)) = (&call.task, guest.memory()) else {
             return Ok(());
         };

@@ -2,39 +2,41 @@
 //!
 //! As the replay runs, it reports the [crashes] of any process, and takes notes: of a
 //! [contest](contest) session's DECREE programs, or, given a flag, of ordinary Linux
-//! [services](service). For those it then holds an [inquest](inquest) on each crash or leak, which
-//! goes back over the instructions that led there. It takes nothing on the live referee's word but
-//! what a PoV in XML said to it.
+//! [services](service). For those it then [explains](explain) each crash or leak, by going back
+//! over the instructions that led there. Its verdict on a PoV comes from the replay alone, except
+//! that the negotiation of a PoV in XML is read from the trace's notes.
 #![forbid(unsafe_code)]
 
-mod census;
+mod causes;
 mod contest;
 mod control;
 mod crashes;
-mod inquest;
+mod explain;
+mod layout;
 mod service;
 mod site;
 mod traffic;
 
 use std::sync::Arc;
 
-pub use census::{Census, References};
+pub use causes::{CauseGroups, References};
 use clap::Args;
 use contest::Session;
-use control::{Control, Crash};
-use crashes::Crashes;
+use control::HijackDetector;
+use crashes::{Crashes, Delivery};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings,
-    SeekError, Subscriptions, Task, VirtAddr, WaitStatus, Watches, Watchlist,
+    SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
 };
 use service::{Secret, Services};
 use traffic::Traffic;
 
 pub const PASS: PassInfo = PassInfo {
     name: "pov-classify",
-    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of vulnerability",
+    about: "Reports crashes and leaks, traces them to their root causes, and classifies proofs of \
+        vulnerability",
     vets: true,
     options: Secret::augment_args,
     new: |linux, options| Box::new(Classifier::new(linux, options.get())),
@@ -47,23 +49,24 @@ const CONFINE: &str = "__x64_sys_seccomp";
 struct Classifier {
     confine: Option<VirtAddr>,
     /// The threads that are in that call.
-    arriving: Vec<u32>,
+    confining: Vec<u32>,
     session: Session,
     traffic: Traffic,
     flag_pages: Arc<Watchlist>,
     services: Option<Services>,
     crashes: Crashes,
-    control: Control,
-    /// To see code run on a stack slows each new process, so among services it waits until one
-    /// could.
-    stacks_run: bool,
+    control: HijackDetector,
+    /// Whether any service has had an executable stack. Watching for code that runs on a stack
+    /// slows each new process, so it waits until then.
+    has_runnable_stacks: bool,
     causes: Causes,
 }
 
 impl Pass for Classifier {
     fn depends_on(&self) -> Option<&'static str> {
         Some(
-            "what the flag's file held earlier, what had been half sent, or what led to a crash or a leak",
+            "what the flag's file held earlier, what had been half sent, or what led to a crash \
+             or a leak",
         )
     }
 
@@ -72,8 +75,12 @@ impl Pass for Classifier {
         let mut wanted = Subscriptions {
             lives: true,
             packets: self.services.is_some(),
-            addresses: of_services.chain(self.confine).collect(),
-            returns_to_user: !self.arriving.is_empty(),
+            addresses: of_services
+                .chain(self.confine)
+                .chain(self.crashes.shutdown)
+                .collect(),
+            system_calls: self.crashes.needs_system_calls(),
+            returns_to_user: !self.confining.is_empty(),
             ..Subscriptions::default()
         };
         if self.session.is_running() || self.services.is_some() {
@@ -81,7 +88,7 @@ impl Pass for Classifier {
             wanted.call_locations = true;
             wanted.stray_returns = Rings::USER;
         }
-        if self.session.is_running() || self.stacks_run {
+        if self.session.is_running() || self.has_runnable_stacks {
             wanted.first_runs = Rings::USER;
         }
         if !self.flag_pages.is_empty() {
@@ -98,9 +105,9 @@ impl Pass for Classifier {
         if let Some(services) = &mut self.services {
             services.start(guest, &memory, findings);
         }
-        let outcome = self.survey_processes(&memory, guest);
+        let outcome = self.scan_processes(&memory, guest);
         self.report_fault(outcome, guest, findings);
-        self.rewatch(findings);
+        self.update_watches(findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -108,7 +115,11 @@ impl Pass for Classifier {
             let outcome = services.observe(event, guest, findings);
             self.report_fault(outcome, guest, findings);
         }
+        let needed_calls = self.crashes.needs_system_calls();
         let outcome = self.note(event, guest, findings);
+        if self.crashes.needs_system_calls() != needed_calls {
+            findings.resubscribe();
+        }
         self.report_fault(outcome, guest, findings);
     }
 
@@ -136,6 +147,7 @@ impl Classifier {
     fn new(linux: Option<&Linux>, secret: Secret) -> Self {
         Self {
             confine: linux.and_then(|linux| linux.symbol(CONFINE)),
+            crashes: Crashes::new(linux, secret.is_marked()),
             services: linux
                 .filter(|_| secret.is_marked())
                 .map(|linux| Services::new(secret, linux)),
@@ -144,7 +156,7 @@ impl Classifier {
     }
 
     /// Takes note of the processes that are running as the trace begins.
-    fn survey_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
+    fn scan_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
         let in_contest = memory.linux().in_contest;
         if !in_contest && self.services.is_none() {
             return Ok(());
@@ -153,7 +165,8 @@ impl Classifier {
             if in_contest {
                 self.session.admit(process, guest)?;
             }
-            self.stacks_run |= self.services.is_some() && control::has_runnable_stack(process)?;
+            self.has_runnable_stacks |=
+                self.services.is_some() && control::has_runnable_stack(process)?;
         }
         Ok(())
     }
@@ -165,20 +178,21 @@ impl Classifier {
         }
     }
 
-    fn rewatch(&mut self, findings: &mut Findings) {
+    fn update_watches(&mut self, findings: &mut Findings) {
         self.flag_pages = self.session.flag_pages();
         findings.resubscribe();
     }
 
-    /// Whether the running process's code at this address is a challenge's, or else a service's.
-    fn suspect(&self, address: VirtAddr, guest: &Guest) -> Option<Option<Role>> {
+    /// If the running process's code at this address is monitored: its role as a challenge, or
+    /// `None` for a service.
+    fn monitored_role(&self, address: VirtAddr, guest: &Guest) -> Option<Option<Role>> {
         let role = self
             .session
             .is_running()
             .then(|| self.session.role_of(&guest.task()?))
             .flatten();
         match role {
-            Some(Role::Challenge(_)) if address.0 < contest::LOADER => Some(role),
+            Some(Role::Challenge(_)) if address.0 < layout::LOADER => Some(role),
             None if self.services.is_some() => Some(None),
             _ => None,
         }
@@ -189,39 +203,43 @@ impl Classifier {
             return Ok(());
         };
         match *event {
+            Event::Address(address) if Some(address) == self.crashes.shutdown => {
+                self.crashes.is_shutting_down = true;
+            }
             Event::Address(address) if Some(address) == self.confine => {
-                self.arriving.push(memory.current()?.describe()?.tid);
+                self.confining.push(memory.current()?.describe()?.tid);
                 findings.resubscribe();
             }
             Event::ReturnToUser => {
                 let current = memory.current()?;
                 let tid = current.describe()?.tid;
-                if self.arriving.contains(&tid) {
-                    self.arriving.retain(|&other| other != tid);
+                if self.confining.contains(&tid) {
+                    self.confining.retain(|&other| other != tid);
                     self.session.admit(current, guest)?;
-                    self.rewatch(findings);
+                    self.update_watches(findings);
                 }
             }
             Event::SystemCallEntry(call) => _ = self.session.enter(call, guest),
             Event::SystemCall(call) => {
                 self.session.leave(call, guest, &mut self.traffic);
+                self.crashes.system_call(call, guest)?;
                 if self.services.is_some()
                     && control::may_open_stack(call)
                     && call.result == Some(0)
                     && control::has_runnable_stack(memory.current()?)?
                 {
-                    self.stacks_run = true;
+                    self.has_runnable_stacks = true;
                     findings.resubscribe();
                 }
             }
             Event::Access(Some(step), access) => {
                 self.session.flag_page.note_read(step, access, guest);
                 if !self.session.flag_page.is_watched() {
-                    self.rewatch(findings);
+                    self.update_watches(findings);
                 }
             }
             Event::StrayReturn(step, stray) => {
-                let stray = self.suspect(step.pc(), guest).and_then(|role| {
+                let stray = self.monitored_role(step.pc(), guest).and_then(|role| {
                     self.control
                         .stray_return(step, stray, role.is_some(), guest)
                 });
@@ -231,7 +249,7 @@ impl Classifier {
             }
             Event::FirstRun { address, .. }
                 if control::is_on_stack(address, guest)
-                    && self.suspect(address, guest).is_some() =>
+                    && self.monitored_role(address, guest).is_some() =>
             {
                 self.control
                     .runs_stack(address, guest)
@@ -265,27 +283,40 @@ impl Classifier {
             (Life::Signal(info), Some(Role::Challenge(_))) => {
                 self.session
                     .crashes
-                    .extend(Crash::new(info, current, guest)?);
+                    .extend(Delivery::new(info, current, guest)?.crash(guest));
                 self.traffic
-                    .keep(guest.at.saturating_sub(contest::REACH)..guest.at);
+                    .keep(guest.at.saturating_sub(contest::WINDOW)..guest.at);
             }
             (&Life::Exit { status, .. }, Some(_)) => {
                 self.session.exit(&task, status, guest);
-                self.rewatch(findings);
+                self.update_watches(findings);
             }
             (Life::Signal(info), None) => {
-                if let Some(mut crash) = Crash::new(info, current, guest)? {
-                    crash.callers = if self.services.is_some() {
-                        control::callers(guest)
-                    } else {
-                        Vec::new()
-                    };
-                    self.crashes.signal(&task, info, crash);
+                let delivery = Delivery::new(info, current, guest)?;
+                if self.services.is_some() {
+                    self.control.interrupted(task.pid, delivery.interrupted.pc);
                 }
+                self.crashes.signal(&task, delivery, guest);
             }
-            (&Life::Exit { status, last }, None) => self.exit(&task, status, last, findings),
+            (&Life::Exit { status, last }, None) => {
+                let crash = self.crashes.exit(current, status, last, guest);
+                if let Ok(Some((crash, finding))) = &crash {
+                    findings.report(finding.clone());
+                    let is_certain = finding.severity == Severity::Alert;
+                    if let Some(services) = self.services.as_mut().filter(|_| is_certain) {
+                        services.crash(task.pid, crash.clone());
+                    }
+                }
+                if last {
+                    self.control.forget(task.pid);
+                }
+                if let Some(services) = &mut self.services {
+                    services.exit(&task, last, findings);
+                }
+                crash?;
+            }
             (Life::Exec, None) => {
-                self.crashes.end(&task, None);
+                self.crashes.exec(task.pid);
                 self.control.forget(task.pid);
                 self.services
                     .iter_mut()
@@ -300,20 +331,5 @@ impl Classifier {
             _ => {}
         }
         Ok(())
-    }
-
-    fn exit(&mut self, task: &Task, status: WaitStatus, is_last: bool, findings: &mut Findings) {
-        if is_last {
-            self.control.forget(task.pid);
-            if let Some(crash) = self.crashes.end(task, Some(status)) {
-                findings.report(crashes::alert(&crash));
-                if let Some(services) = &mut self.services {
-                    services.crash(task.pid, crash);
-                }
-            }
-        }
-        if let Some(services) = self.services.as_mut().filter(|_| is_last) {
-            services.exit(task.pid);
-        }
     }
 }

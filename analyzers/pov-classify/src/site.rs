@@ -3,6 +3,27 @@
 use std::fmt;
 
 use reprise_pass::{Finding, Guest, Location, Severity, SystemCall, Task, VirtAddr};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// The fields of a finding about an instruction: its symbol, and those of `T`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Located{T}")]
+pub struct Located<T> {
+    /// The instruction's name, such as `libc.so.6!write+0xe`, unless it belongs to no file.
+    symbol: Option<String>,
+    #[serde(flatten)]
+    details: T,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RepeatsAtInstruction")]
+pub struct Repeats {
+    /// The kind of finding.
+    pub of: &'static str,
+    /// How many of them are not listed.
+    pub count: u64,
+}
 
 /// An address of code. It shows by its name, if it has one.
 #[derive(Clone, Debug)]
@@ -18,6 +39,10 @@ impl Code {
             location: guest.symbolize(address),
         }
     }
+
+    pub fn symbol(&self) -> Option<String> {
+        self.location.as_ref().map(Location::to_string)
+    }
 }
 
 impl fmt::Display for Code {
@@ -29,6 +54,7 @@ impl fmt::Display for Code {
     }
 }
 
+/// An instruction, with the task that ran it and the position at which it did.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub at: u64,
@@ -46,6 +72,7 @@ impl Site {
         }
     }
 
+    /// The instruction that made a system call.
     pub fn of(call: &SystemCall) -> Self {
         let code = Code {
             address: call.pc,
@@ -63,12 +90,13 @@ impl Site {
         self.task.as_ref().map_or("", |task| &task.comm)
     }
 
+    /// A finding about it, with the fields of [`Located`].
     pub fn finding(&self, kind: &'static str, severity: Severity, message: String) -> Finding {
         Finding::new(kind, severity, self.at, message)
             .by(self.task.as_ref(), self.code.address)
-            .with(
-                "symbol",
-                self.code.location.as_ref().map(Location::to_string),
-            )
+            .with_details(Located {
+                symbol: self.code.symbol(),
+                details: (),
+            })
     }
 }

@@ -23,8 +23,8 @@ const LOOKAHEAD: usize = 32;
 
 /// Applies the rule of each instruction in a trail to the labels of the registers and of RAM.
 pub struct Engine {
-    rules: Studied<Rule>,
-    filters: Studied<StepFilter>,
+    rules: CodeCache<Rule>,
+    filters: CodeCache<StepFilter>,
     factory: InstructionInfoFactory,
     pub state: State,
 }
@@ -55,8 +55,8 @@ impl Engine {
             jump: None,
         };
         Self {
-            rules: Studied::default(),
-            filters: Studied::default(),
+            rules: CodeCache::default(),
+            filters: CodeCache::default(),
             factory: InstructionInfoFactory::new(),
             state,
         }
@@ -107,7 +107,7 @@ impl Engine {
 
 /// Whether a step may have to do with a label. Much of the time is spent here.
 #[inline(always)]
-fn matters(step: &Footstep, filter: StepFilter, bits: Bits, base: u64, labelled: u64) -> bool {
+fn matters(step: &TrailStep, filter: StepFilter, bits: Bits, base: u64, labelled: u64) -> bool {
     let address = || if filter.stores { step.store } else { step.load }.wrapping_sub(base);
     (labelled | StepFilter::ALWAYS) & filter.touches | u64::from(step.detail) != 0
         || filter.lanes != 0 && bits.lanes(address()) & filter.lanes != 0

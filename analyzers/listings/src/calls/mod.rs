@@ -17,11 +17,13 @@ use reprise_pass::structures::{Inode, Structure, TaskStruct, Version};
 use reprise_pass::syscalls;
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Folder, Guest, Life, Memory, Pass, PassInfo, Past,
-    ProcessFilter, SeekError, Selection, Subscriptions, Task, VirtAddr, limit,
+    ProcessFilter, SeekError, Selection, Subscriptions, Task, VirtAddr, finding_kinds, limit,
 };
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
 use sites::Site;
-use thread::{Log, Thread};
+use thread::{Output, Thread};
 
 pub const PASS: PassInfo = PassInfo {
     name: "calls",
@@ -35,7 +37,7 @@ pub const PASS: PassInfo = PassInfo {
             is_idle,
             selection: Selection::new(options.processes.clone()),
             files: FxHashMap::default(),
-            spent: 0,
+            bytes_read: 0,
             matched: BTreeSet::new(),
             processes: FxHashMap::default(),
             threads: BTreeMap::new(),
@@ -71,8 +73,18 @@ limit!(
     "`calls` does not see returns to further ones",
 );
 
+finding_kinds!("calls":
+    "unknown-symbol" => UnknownSymbol,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct UnknownSymbol<'a> {
+    /// The pattern of `--function` that matches nothing.
+    name: &'a str,
+}
+
 /// After these, a process may have other code or another name.
-const CHANGES: [&str; 7] = [
+const REMAPPING_CALLS: [&str; 7] = [
     "mmap", "mmap2", "mprotect", "munmap", "mremap", "prctl", "seccomp",
 ];
 
@@ -93,6 +105,7 @@ struct Options {
     folder: Folder,
 }
 
+/// The addresses at which a process is stopped: where calls begin, and where they return to.
 #[derive(Clone, Default)]
 struct Process {
     sites: Rc<FxHashMap<VirtAddr, Site>>,
@@ -101,13 +114,15 @@ struct Process {
 
 struct Calls {
     options: Options,
-    /// It reads whole programs, which would swell every pack.
+    /// The pass does nothing while a trace is packed. It reads whole programs, which would swell
+    /// every pack.
     is_idle: bool,
     selection: Selection,
+    /// The sites in each file that has been read, by their offsets.
     files: FxHashMap<Version, Rc<[(u64, Site)]>>,
-    spent: u64,
-    /// The places in `--function` that have named something, or without that, any if a program has
-    /// imports.
+    bytes_read: u64,
+    /// The indexes of the `--function` patterns that have matched. Without that option, it holds 0
+    /// once a program has imports.
     matched: BTreeSet<usize>,
     processes: FxHashMap<u32, Process>,
     threads: BTreeMap<u32, Thread>,
@@ -137,10 +152,11 @@ impl Pass for Calls {
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
         if let Some(memory) = &guest.memory().filter(|_| !self.is_idle) {
-            let surveyed = memory
-                .processes()
-                .and_then(|all| all.into_iter().try_for_each(|it| self.survey(it, findings)));
-            self.warn(surveyed, guest, findings);
+            let found = memory.processes().and_then(|all| {
+                all.into_iter()
+                    .try_for_each(|it| self.find_sites(it, findings))
+            });
+            self.warn(found, guest, findings);
         }
     }
 
@@ -152,14 +168,14 @@ impl Pass for Calls {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let mut log = Log {
+        let mut output = Output {
             guest,
             findings,
             chrome: self.chrome.as_mut(),
         };
         std::mem::take(&mut self.threads)
             .values_mut()
-            .for_each(|thread| thread.abandon(&mut log));
+            .for_each(|thread| thread.abandon(&mut output));
         self.processes.clear();
         self.selection.finish(guest);
         self.causes.finish(guest.at, findings);
@@ -178,17 +194,21 @@ impl Pass for Calls {
             .function
             .iter()
             .enumerate()
-            .filter(|(place, _)| is_due && !self.matched.contains(place))
+            .filter(|(index, _)| is_due && !self.matched.contains(index))
         {
             let message = format!(
-                "no function of the chosen processes is called `{pattern}`; a stripped program names only its imports"
+                "no function of the chosen processes is called `{pattern}`; a stripped program \
+                 names only its imports"
             );
             findings.report(
-                Finding::unchecked("unknown-symbol", at, message).with("name", pattern.as_str()),
+                Finding::unchecked("unknown-symbol", at, message).with_details(UnknownSymbol {
+                    name: pattern.as_str(),
+                }),
             );
         }
         if is_due && self.options.function.is_empty() && self.matched.is_empty() {
-            let message = "none of the chosen processes calls a shared library; for a static program, give --function";
+            let message = "none of the chosen processes calls a shared library; for a static \
+                program, give --function";
             findings.report(Finding::unchecked("out-of-scope", at, message.into()));
         }
         Ok(())
@@ -216,9 +236,9 @@ impl Calls {
                 self.reach(address, &current.describe()?, guest, findings)
             }
             Event::SystemCall(call)
-                if syscalls::name(call).is_some_and(|name| CHANGES.contains(&name)) =>
+                if syscalls::name(call).is_some_and(|name| REMAPPING_CALLS.contains(&name)) =>
             {
-                self.survey(current, findings)?;
+                self.find_sites(current, findings)?;
             }
             Event::Life(Err(fault)) => return Err(fault),
             Event::Life(Ok(&Life::Fork { child })) => {
@@ -241,7 +261,7 @@ impl Calls {
             }
             Event::Life(Ok(life @ (Life::Exec | Life::Exit { .. }))) => {
                 let task = current.describe()?;
-                let log = &mut Log {
+                let output = &mut Output {
                     guest,
                     findings,
                     chrome: self.chrome.as_mut(),
@@ -249,14 +269,14 @@ impl Calls {
                 self.threads
                     .remove(&task.tid)
                     .iter_mut()
-                    .for_each(|thread| thread.abandon(log));
+                    .for_each(|thread| thread.abandon(output));
                 if !matches!(life, Life::Exit { last: false, .. })
                     && self.processes.remove(&task.pid).is_some()
                 {
                     findings.resubscribe();
                 }
                 if *life == Life::Exec {
-                    self.survey(current, findings)?;
+                    self.find_sites(current, findings)?;
                 }
             }
             _ => {}
@@ -269,14 +289,14 @@ impl Calls {
             return;
         };
         let thread = self.threads.entry(task.tid).or_default();
-        let log = &mut Log {
+        let output = &mut Output {
             guest,
             findings,
             chrome: self.chrome.as_mut(),
         };
-        thread.come_to(address, log);
+        thread.reach(address, output);
         if let Some(site) = process.sites.get(&address) {
-            let caller = thread.enter(site, task, log);
+            let caller = thread.enter(site, task, output);
             if !process.returns.contains(&caller) && RETURNS.allows(process.returns.len() + 1) {
                 process.returns.insert(caller);
                 findings.resubscribe();
@@ -286,7 +306,7 @@ impl Calls {
 
     /// Finds the sites in all that a chosen process has mapped. A file that cannot be read does not
     /// hide the others.
-    fn survey(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
+    fn find_sites(&mut self, process: TaskStruct, findings: &mut Findings) -> Result<(), Fault> {
         let task = process.describe()?;
         let is_chosen =
             self.processes.contains_key(&task.pid) || self.selection.admits(Some(&task));
@@ -314,12 +334,12 @@ impl Calls {
                     .unwrap_or_default();
                 let within = found
                     .iter()
-                    .filter(|(place, _)| place.wrapping_sub(offset) < size);
-                for (place, site) in within {
+                    .filter(|(in_file, _)| in_file.wrapping_sub(offset) < size);
+                for (in_file, site) in within {
                     if !SITES.allows(sites.len() + 1) {
                         break;
                     }
-                    sites.insert(start + place.wrapping_sub(offset), site.clone());
+                    sites.insert(start + in_file.wrapping_sub(offset), site.clone());
                 }
             }
         }
@@ -338,8 +358,8 @@ impl Calls {
         }
         let size = inode.size()?;
         FILE_SIZE.check(size)?;
-        TOTAL_SIZE.check(self.spent.saturating_add(size))?;
-        self.spent += size;
+        TOTAL_SIZE.check(self.bytes_read.saturating_add(size))?;
+        self.bytes_read += size;
         // A file that cannot be read is not tried again.
         self.files.insert(version, Rc::default());
         let mut file = vec![0; size as usize];
@@ -354,13 +374,13 @@ impl Calls {
             // The program's whole life is one call of that.
             let is_usual =
                 self.options.function.is_empty() && is_imported && name != "__libc_start_main";
-            let places = Vec::from_iter(
+            let indexes = Vec::from_iter(
                 patterns
-                    .map(|(place, _)| place)
+                    .map(|(index, _)| index)
                     .chain(is_usual.then_some(0)),
             );
-            self.matched.extend(&places);
-            !places.is_empty()
+            self.matched.extend(&indexes);
+            !indexes.is_empty()
         })?
         .into();
         self.files.insert(version, found.clone());

@@ -9,12 +9,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::Args;
-use matcher::{Find, Matcher};
+use matcher::{Match, Matcher};
 use needles::{Needle, Options};
 use reprise_pass::{
     Event, Executed, Finding, Findings, Focus, Guest, Pass, PassInfo, PhysAddr, Rings, Severity,
-    Subscriptions, VirtAddr, Watchlist,
+    Subscriptions, VirtAddr, Watchlist, finding_kinds,
 };
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::access::{AccessKind, Actor};
 
 pub const PASS: PassInfo = PassInfo {
     name: "strings",
@@ -24,12 +28,43 @@ pub const PASS: PassInfo = PassInfo {
     new: |_, options| Box::new(Strings::new(options.get())),
 };
 
-/// With this many places, their counts begin again, so more repeats are listed.
-const PLACES_CACHED: usize = 1 << 16;
+finding_kinds!("strings":
+    "string" => StringAccess,
+    "total" => StringTotal,
+);
 
-/// A needle, whether it was written, the process, and the instruction. A device has neither of
-/// those.
-type Place = (usize, bool, Option<u32>, Option<VirtAddr>);
+#[derive(Serialize, JsonSchema)]
+struct StringAccess<'a> {
+    /// The text that was sought, or `hex:` and its bytes.
+    string: &'a str,
+    /// Whether it was read or written.
+    access: AccessKind,
+    /// Of its first byte. For a device, it is physical.
+    address: u64,
+    /// Whether its bytes were stored one after another at that one address.
+    bytewise: bool,
+    /// What touched it.
+    mode: Actor,
+    /// The instruction's name, unless it belongs to no file.
+    symbol: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StringTotal<'a> {
+    /// The text that was sought, or `hex:` and its bytes.
+    string: &'a str,
+    /// How many finds have a finding.
+    listed: u64,
+    /// How many `--repeats` left out.
+    unlisted: u64,
+}
+
+/// With this many keys, their counts begin again, so more repeats are listed.
+const KEYS_CACHED: usize = 1 << 16;
+
+/// What `--repeats` counts by: a needle, whether it was written, the process, and the instruction.
+/// A device has neither of the last two.
+type RepeatKey = (usize, bool, Option<u32>, Option<VirtAddr>);
 
 struct Strings {
     needles: Vec<Needle>,
@@ -38,7 +73,7 @@ struct Strings {
     /// All of RAM, unless processes were chosen: what a device stores belongs to none.
     devices: Option<Arc<Watchlist>>,
     repeats: u64,
-    listed: BTreeMap<Place, u64>,
+    listed: BTreeMap<RepeatKey, u64>,
     /// For each needle, how many finds were listed and how many were not.
     totals: Vec<[u64; 2]>,
 }
@@ -106,12 +141,11 @@ impl Pass for Strings {
                 guest.at,
                 format!("{name:?}: {listed} found{rest}"),
             );
-            findings.report(
-                finding
-                    .with("string", &name[..])
-                    .with("listed", listed)
-                    .with("unlisted", more),
-            );
+            findings.report(finding.with_details(StringTotal {
+                string: name,
+                listed,
+                unlisted: more,
+            }));
         }
     }
 }
@@ -137,32 +171,32 @@ impl Strings {
 
     fn report(
         &mut self,
-        find: Find,
+        find: Match,
         step: Option<&Executed>,
         guest: &Guest,
         findings: &mut Findings,
     ) {
         let task = step.and(self.focus.task());
-        let place = (
+        let key = (
             find.needle,
             find.write,
             task.map(|task| task.pid),
             step.map(Executed::pc),
         );
-        if self.listed.len() > PLACES_CACHED {
+        if self.listed.len() > KEYS_CACHED {
             self.listed.clear();
         }
-        let lists = self.listed.get(&place).copied().unwrap_or(0) < self.repeats;
+        let lists = self.listed.get(&key).copied().unwrap_or(0) < self.repeats;
         self.totals[find.needle][usize::from(!lists)] += 1;
         if lists {
-            *self.listed.entry(place).or_default() += 1;
+            *self.listed.entry(key).or_default() += 1;
             findings.report(describe(&self.needles[find.needle].name, find, step, guest).of(task));
         }
     }
 }
 
-fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> Finding {
-    let Find {
+fn describe(name: &str, find: Match, step: Option<&Executed>, guest: &Guest) -> Finding {
+    let Match {
         write,
         address,
         bytewise,
@@ -173,10 +207,10 @@ fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> F
         .map(|location| location.to_string());
     let (mode, by) = match step {
         Some(step) => (
-            if step.user { "user" } else { "kernel" },
+            Actor::of(step),
             symbol.clone().unwrap_or_else(|| step.pc().to_string()),
         ),
-        None => ("device", "a device".into()),
+        None => (Actor::Device, "a device".into()),
     };
     let verb = match (write, bytewise) {
         (false, _) => "read",
@@ -191,11 +225,12 @@ fn describe(name: &str, find: Find, step: Option<&Executed>, guest: &Guest) -> F
         format!("{name:?} {verb} at {address:#x} by {by}"),
     );
     finding.pc = step.map(|step| step.pc().0);
-    finding
-        .with("string", name)
-        .with("access", if write { "write" } else { "read" })
-        .with("address", address)
-        .with("bytewise", bytewise)
-        .with("mode", mode)
-        .with("symbol", symbol)
+    finding.with_details(StringAccess {
+        string: name,
+        access: AccessKind::of(write),
+        address,
+        bytewise,
+        mode,
+        symbol,
+    })
 }

@@ -8,7 +8,9 @@ const FILE_MIB: u64 = 1;
 const HEX: &str = "hex:";
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("needles").args(["find", "find_hex", "find_file"]).required(true))]
+#[command(group = clap::ArgGroup::new("needles")
+    .args(["find", "find_hex", "find_file"])
+    .required(true))]
 pub struct Options {
     /// Look for this text; give it again for more
     #[arg(long, value_name = "TEXT", value_parser = Needle::text)]
@@ -48,7 +50,7 @@ pub struct Needle {
     pub bytes: Vec<u8>,
 }
 
-/// Under its own name, clap would take it for many values.
+/// The needles of one file. It is an alias, since clap would take a `Vec` for many values.
 type List = Vec<Needle>;
 
 impl Needle {

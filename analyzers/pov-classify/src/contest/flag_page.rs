@@ -6,15 +6,18 @@ use std::iter;
 use std::ops::Range;
 
 use rangemap::RangeSet;
-use reprise_decree::FLAG_PAGE;
-use reprise_pass::{Access, Executed, Finding, Guest, PAGE_SIZE, Severity, VirtAddr};
+use reprise_pass::{
+    Access, Executed, Finding, Guest, NoDetails, PAGE_SIZE, Severity, VirtAddr, finding_kinds,
+    offsets,
+};
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::inquest::Leak;
-use crate::site::Site;
-use reprise_pass::offsets;
+use crate::explain::Leak;
+use crate::layout::FLAG_PAGE;
+use crate::site::{Located, Repeats, Site};
 
-pub const ADDRESSES: Range<u64> = FLAG_PAGE.start as u64..FLAG_PAGE.end as u64;
 /// As many bytes as a PoV must submit.
 pub const PROOF: usize = 4;
 /// Each watched read is interpreted, and a poll may draw random numbers from the page without end.
@@ -23,6 +26,30 @@ const READS_WATCHED: u64 = 1 << 16;
 /// After this many, only the transmits that expose more of the page are listed. The rest are
 /// counted.
 const EXPOSURES_SHOWN: usize = 256;
+
+finding_kinds!("pov-classify":
+    "flag-read" => Located<FlagRead>,
+    "flag-transmit" => Located<FlagTransmit>,
+    "flag-unwatched" => NoDetails,
+);
+
+#[derive(Serialize, JsonSchema)]
+struct FlagRead {
+    /// The first and the last offset in the flag page of each run of bytes.
+    offsets: Vec<[u64; 2]>,
+    /// How often the instruction read the page.
+    reads: u64,
+    /// Whether the page was read too often to be watched to the end.
+    cut: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FlagTransmit {
+    /// The first and the last offset in the flag page of each run of bytes.
+    offsets: Vec<[u64; 2]>,
+    /// Where those bytes were in the program's memory.
+    address: u64,
+}
 
 struct Reader {
     first: Site,
@@ -36,7 +63,7 @@ struct Exposure {
     offsets: Range<usize>,
 }
 
-/// The binaries of a set all have the same.
+/// The flag page, which is the same for all the binaries of a set, and what they did with it.
 #[derive(Default)]
 pub struct FlagPage {
     contents: Vec<u8>,
@@ -44,11 +71,11 @@ pub struct FlagPage {
     index: OnceCell<FxHashMap<[u8; PROOF], usize>>,
     /// By address space and instruction.
     readers: BTreeMap<(u64, VirtAddr), Reader>,
-    /// By anyone, the kernel included.
+    /// The offsets that anyone has read, the kernel included.
     read: RangeSet<u64>,
     reads: u64,
     exposures: Vec<Exposure>,
-    /// Where each proof begins that those hold.
+    /// The offset of each run of [`PROOF`] bytes that those transmits hold.
     exposed: RangeSet<usize>,
     repeats: u64,
 }
@@ -82,7 +109,7 @@ impl FlagPage {
 
     /// Whether a transmit from this buffer could hold part of the page.
     pub fn may_be_in(&self, buffer: &Range<u64>) -> bool {
-        self.reads > 0 || buffer.start < ADDRESSES.end && ADDRESSES.start < buffer.end
+        self.reads > 0 || buffer.start < FLAG_PAGE.end && FLAG_PAGE.start < buffer.end
     }
 
     pub fn note_transmit(&mut self, call: &Site, address: u64, data: &[u8]) {
@@ -130,11 +157,11 @@ impl FlagPage {
         !self.is_watched() || self.was_seen_to_read(offset)
     }
 
-    /// Says so, if it only may have.
+    /// A finding, if the set was not seen to read that proof and only may have.
     pub fn unproven_read(&self, offset: usize, at: u64) -> Option<Finding> {
         let message = format!(
-            "the submitted bytes may be a guess: none of the first {READS_WATCHED} reads of the flag page touched \
-             them, and later reads are not watched"
+            "the submitted bytes may be a guess: none of the first {READS_WATCHED} reads of the \
+             flag page touched them, and later reads are not watched"
         );
         let is_proven = self.was_seen_to_read(offset) || self.exposure_of(offset).is_some();
         (!is_proven).then(|| Finding::unchecked("flag-unwatched", at, message))
@@ -179,10 +206,11 @@ impl FlagPage {
                     offsets::text(offsets)
                 );
                 let finding = first.finding("flag-read", Severity::Info, message);
-                finding
-                    .with("offsets", offsets::json(offsets))
-                    .with("reads", *reads)
-                    .with("cut", !self.is_watched())
+                finding.with_details(FlagRead {
+                    offsets: offsets::runs(offsets),
+                    reads: *reads,
+                    cut: !self.is_watched(),
+                })
             },
         );
         let repeats = self
@@ -195,9 +223,10 @@ impl FlagPage {
                     self.repeats
                 );
                 let finding = last.leak.call.finding("repeats", Severity::Info, message);
-                finding
-                    .with("of", "flag-transmit")
-                    .with("count", self.repeats)
+                finding.with_details(Repeats {
+                    of: "flag-transmit",
+                    count: self.repeats,
+                })
             });
         reads.chain(repeats).chain(self.exposures.iter().map(
             |Exposure {
@@ -210,9 +239,10 @@ impl FlagPage {
                     offsets::text(&offsets)
                 );
                 let finding = call.finding("flag-transmit", Severity::Warning, message);
-                finding
-                    .with("offsets", offsets::json(&offsets))
-                    .with("address", *address)
+                finding.with_details(FlagTransmit {
+                    offsets: offsets::runs(&offsets),
+                    address: *address,
+                })
             },
         ))
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::flag_file::FlagFile;
 use super::scanner::Search;
-use crate::inquest::Opening;
+use crate::explain::Opening;
 use crate::site::Site;
 use crate::traffic::{PATH_MAX, pieces};
 

@@ -39,7 +39,7 @@ use socket_layer::SocketLayer;
 use sockets::Sockets;
 use values::FlagValues;
 
-use crate::control::Crash;
+use crate::crashes::Crash;
 
 /// All that the pass keeps when it is given a flag.
 pub struct Services {

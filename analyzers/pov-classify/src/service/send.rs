@@ -9,7 +9,7 @@ use reprise_pass::{Guest, SystemCall, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::sockets::{Identity, Kind};
-use crate::inquest::Opening;
+use crate::explain::{Leak, Opening};
 use crate::site::Site;
 
 /// One request to send on a socket: a system call, a message of `sendmmsg`, or an operation of

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use reprise_introspect::Role;
+use reprise_decree::Role;
+use reprise_pass::DecreeTask;
 use reprise_pass::{
     Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, Task,
     limit,

@@ -34,7 +34,6 @@ fn replay_window(
     let stretch = timeline.seek(window.start)?;
     let began = Instant::now();
     stretch
-        .machine
         .show(finder, |finder, view| finder.start(view))?;
     stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), finder)?;
     Ok(began.elapsed())

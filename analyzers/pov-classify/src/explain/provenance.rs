@@ -10,29 +10,29 @@ use rangemap::RangeSet;
 use reprise_pass::bits::gpr::{RCX, RDX, RSI};
 use reprise_pass::{
     Budget, Byte, Finding, Flow, Hop, How, Place, SeekError, Severity, Step, Touch, VirtAddr,
+    offsets,
 };
-use serde_json::{Value, json};
 
-use super::Inquest;
+use super::Explainer;
+use super::details::{FlowStep, InputBytes, TrackedValue};
 use super::journal::{Call, Entry};
-use crate::contest::LOADER;
+use crate::layout::LOADER;
 use crate::site::Site;
 use crate::traffic::{Peer, Traffic};
-use reprise_pass::offsets;
 
-/// For a value that matters, for a pointer that may, and for one that is merely suspect. Most
-/// pointers owe nothing to input, and their trails go on until the budget ends them.
-pub const THOROUGH: Budget = Budget {
+/// Budgets for tracing a value that matters, a pointer that may, and one that is merely suspect.
+/// Most pointers owe nothing to input, and are traced until the budget is spent.
+pub const DEEP: Budget = Budget {
     depth: 32,
     hops: 50_000,
     steps: 4_000_000,
 };
-const BRISK: Budget = Budget {
+const MEDIUM: Budget = Budget {
     depth: 24,
     hops: 10_000,
     steps: 600_000,
 };
-pub const CURSORY: Budget = Budget {
+pub const SHALLOW: Budget = Budget {
     depth: 2,
     hops: 1000,
     steps: 200_000,
@@ -49,10 +49,13 @@ impl Inputs {
         self.0.is_empty()
     }
 
-    pub fn json(&self) -> Value {
+    pub fn list(&self) -> Vec<InputBytes<'_>> {
         self.0
             .iter()
-            .map(|(name, offsets)| json!({ "connection": &**name, "offsets": offsets::json(offsets) }))
+            .map(|(name, offsets)| InputBytes {
+                connection: name,
+                offsets: offsets::runs(offsets),
+            })
             .collect()
     }
 }
@@ -67,20 +70,35 @@ impl fmt::Display for Inputs {
     }
 }
 
-pub struct Track {
+/// The value that was traced.
+pub enum Subject {
+    FaultingAddress,
+    Register(&'static str),
+    /// A byte at this address of a transmit, which came from this offset of the flag page.
+    SentByte {
+        address: u64,
+        offset: u64,
+    },
+}
+
+/// Where a value came from: its data flow, and the input at the ends of that.
+pub struct Provenance {
     pub flow: Flow,
     pub inputs: Inputs,
 }
 
-impl Track {
-    /// The value began at its inputs, unless another `source` is named.
-    pub fn finding(
-        &self,
-        site: &Site,
-        what: &str,
-        source: Option<String>,
-        decree: bool,
-    ) -> Finding {
+impl Provenance {
+    pub fn finding(&self, site: &Site, subject: Subject, decree: bool) -> Finding {
+        let (of, what, offset) = match subject {
+            Subject::FaultingAddress => ("address", "the faulting address".into(), None),
+            Subject::Register(name) => (name, name.into(), None),
+            Subject::SentByte { address, offset } => (
+                "leak",
+                format!("the byte sent from {address:#x}"),
+                Some(offset),
+            ),
+        };
+        let source = offset.map(|offset| format!("byte {offset} of the flag page"));
         let mut hops = self.flow.hops();
         let is_cut = hops.iter().any(|hop| hop.how == How::Unfollowed);
         let is_copy = hops
@@ -90,7 +108,14 @@ impl Track {
             hop.step.user && !is_loader(&hop.step, decree) && !hop.step.instruction.is_empty()
         });
         hops.dedup_by_key(|hop| hop.step.at);
-        let listed = |Hop { step, .. }: &&Hop| json!({ "at": step.at, "pc": step.pc.0, "instruction": step.instruction });
+        let flow = hops
+            .iter()
+            .take(FLOW_SHOWN)
+            .map(|Hop { step, .. }| FlowStep {
+                at: step.at,
+                pc: step.pc.0,
+                instruction: &step.instruction,
+            });
         let origin = match source.or((!self.inputs.is_empty()).then(|| self.inputs.to_string())) {
             Some(source) if is_copy => format!("is a copy of {source}"),
             Some(source) => format!("is computed from {source}"),
@@ -105,13 +130,14 @@ impl Track {
             }
         );
         site.finding("track", Severity::Info, message)
-            .with("inputs", self.inputs.json())
-            .with("copied", is_copy)
-            .with(
-                "flow",
-                hops.iter().take(FLOW_SHOWN).map(listed).collect::<Value>(),
-            )
-            .with("cut", is_cut || hops.len() > FLOW_SHOWN)
+            .with_details(TrackedValue {
+                of,
+                offset,
+                inputs: self.inputs.list(),
+                copied: is_copy,
+                flow: flow.collect(),
+                cut: is_cut || hops.len() > FLOW_SHOWN,
+            })
     }
 }
 
@@ -129,28 +155,29 @@ fn input(step: &Step, byte: &Byte, traffic: &Traffic) -> Option<(Rc<str>, u64)> 
     Some((Rc::clone(name), offset + (address - transfer.buffer.start)))
 }
 
-impl Inquest<'_, '_, '_> {
+impl Explainer<'_, '_, '_> {
     pub(super) fn follow(
         &mut self,
         at: u64,
         places: &[Place],
         budget: Budget,
-    ) -> Result<Track, SeekError> {
+    ) -> Result<Provenance, SeekError> {
         self.follow_until(at, places, budget, |_, _, _| false)
     }
 
-    /// Trails end at input, and where `boundary` says.
+    /// Traces these places backwards from a position, as far as input or as `boundary` says.
     pub(super) fn follow_until(
         &mut self,
         at: u64,
         places: &[Place],
         budget: Budget,
         mut boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
-    ) -> Result<Track, SeekError> {
+    ) -> Result<Provenance, SeekError> {
         let traffic = self.traffic;
         let decree = self.decree;
         let flow = self.past.trace(at, places, budget, |step, touch, byte| {
-            // What the loader hands a program, such as a count, is the kernel's word.
+            // What the loader hands a program, such as a count, comes from the kernel, and not from
+            // input.
             let is_result =
                 is_loader(step, decree) && byte.address.is_some_and(|address| address.0 < LOADER);
             boundary(step, touch, byte)
@@ -171,7 +198,7 @@ impl Inquest<'_, '_, '_> {
             self.is_doubtful |= hop.step.at < self.journal.start;
             inputs.0.entry(name).or_default().insert(offset..offset + 1);
         }
-        Ok(Track { flow, inputs })
+        Ok(Provenance { flow, inputs })
     }
 
     /// The bytes of the process that runs at `at`, up to the first that is not in memory.
@@ -189,7 +216,7 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// What made the address of an access.
-    pub(super) fn steering(&mut self, entry: &Entry) -> Result<Track, SeekError> {
+    pub(super) fn trace_address(&mut self, entry: &Entry) -> Result<Provenance, SeekError> {
         let places = match (entry.asked, entry.op.width) {
             (Some(_), 8) => Place::general(RSI, 8),
             (Some(_), _) => Place::general(RCX, 4),
@@ -199,12 +226,12 @@ impl Inquest<'_, '_, '_> {
                 .flat_map(places_of)
                 .collect(),
         };
-        self.follow(entry.at, &places, BRISK)
+        self.follow(entry.at, &places, MEDIUM)
     }
 
     /// What made the length of an operation, which is an argument of this call or else the system
     /// call's own.
-    pub(super) fn sizing(
+    pub(super) fn trace_length(
         &mut self,
         entry: &Entry,
         length: Option<(&Call, usize)>,
@@ -218,15 +245,15 @@ impl Inquest<'_, '_, '_> {
             Register::R9D,
         ];
         let (at, places) = match length {
-            Some((call, place)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[place])),
-            Some((call, place)) => {
-                let address = call.slot + 4 * (place as u64 + 1);
+            Some((call, index)) if call.op.width == 8 => (call.at, places_of(ARGUMENTS[index])),
+            Some((call, index)) => {
+                let address = call.slot + 4 * (index as u64 + 1);
                 (call.at, self.memory(call.at, address..address + 4)?)
             }
             None if entry.asked.is_some() => (entry.at, Place::general(RDX, 4)),
             None => return Ok(Inputs::default()),
         };
-        Ok(self.follow(at, &places, BRISK)?.inputs)
+        Ok(self.follow(at, &places, MEDIUM)?.inputs)
     }
 }
 

@@ -2,11 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use reprise_pass::{Finding, Severity};
-use serde::Deserialize;
+use reprise_pass::{Finding, Severity, finding_kinds};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// How many traces of a group its message names.
 const TRACES_SHOWN: usize = 10;
+
+finding_kinds!("pov-classify":
+    "intention" => Comparison,
+    "group" => CauseGroup,
+);
+
+/// How a root cause stands to those that the authors of its challenge intended.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Intention {
+    Intended,
+    OtherPath,
+    Unintended,
+    Unknown,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Comparison<'a> {
+    /// The root cause's key.
+    key: &'a str,
+    /// Whether a reference has that key, and by the same calls.
+    intention: Intention,
+    /// The trace of the reference that has it.
+    reference: Option<&'a str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CauseGroup<'a> {
+    /// The challenge's name, in a contest.
+    challenge: Option<&'a str>,
+    /// The key that the root causes share.
+    key: &'a str,
+    /// How many of them there are.
+    count: u64,
+    /// The traces that have them.
+    traces: Vec<&'a str>,
+}
 
 /// The fields of a `root-cause` finding that tell it from others.
 #[derive(Deserialize)]
@@ -39,7 +77,7 @@ impl RootCause {
 pub struct References(Vec<(String, RootCause)>);
 
 impl References {
-    /// Says whether the finding was a root cause.
+    /// Adds a finding as a reference if it is a root cause, and says whether it was.
     pub fn learn(&mut self, trace: &str, finding: &Finding) -> bool {
         RootCause::of(finding)
             .map(|cause| self.0.push((trace.into(), cause)))
@@ -49,53 +87,54 @@ impl References {
     /// For a root cause, how it stands to those of its challenge.
     pub fn compare(&self, finding: &Finding) -> Option<Finding> {
         let cause = RootCause::of(finding).filter(|_| !self.0.is_empty())?;
-        let rivals = self
+        let candidates = self
             .0
             .iter()
             .filter(|(_, known)| known.challenge == cause.challenge);
-        let likeness =
+        let similarity =
             |known: &RootCause| (known.key == cause.key).then(|| known.shares_path(&cause));
-        let nearest = rivals.max_by_key(|(_, known)| likeness(known));
-        let (intention, message) = match nearest.map(|(trace, known)| (trace, likeness(known))) {
-            Some((trace, Some(true))) => {
-                ("intended", format!("intended vulnerability, as in {trace}"))
-            }
+        let nearest = candidates.max_by_key(|(_, known)| similarity(known));
+        let (intention, message) = match nearest.map(|(trace, known)| (trace, similarity(known))) {
+            Some((trace, Some(true))) => (
+                Intention::Intended,
+                format!("intended vulnerability, as in {trace}"),
+            ),
             Some((trace, Some(false))) => (
-                "other-path",
+                Intention::OtherPath,
                 format!("intended vulnerability, by another path than in {trace}"),
             ),
             Some((_, None)) => (
-                "unintended",
+                Intention::Unintended,
                 "unintended vulnerability: no reference has this root cause".into(),
             ),
             None => (
-                "unknown",
+                Intention::Unknown,
                 "no reference is for this challenge, so its authors' intention is unknown".into(),
             ),
         };
         let mut compared = finding.clone();
         compared.kind = "intention".into();
         compared.message = message;
-        compared.details.retain(|field, _| field == "key");
+        compared.details.clear();
         let reference = nearest
             .filter(|(_, known)| known.key == cause.key)
             .map(|(trace, _)| trace.as_str());
-        Some(
-            compared
-                .with("intention", intention)
-                .with("reference", reference),
-        )
+        Some(compared.with_details(Comparison {
+            key: &cause.key,
+            intention,
+            reference,
+        }))
     }
 }
 
 /// For each trace, how often a root cause was found, and where first.
-type Sightings = BTreeMap<String, (u64, u64)>;
+type Occurrences = BTreeMap<String, (u64, u64)>;
 
-/// By challenge and key.
+/// The root causes of many traces, grouped by challenge and key.
 #[derive(Default)]
-pub struct Census(BTreeMap<(Option<String>, String), Sightings>);
+pub struct CauseGroups(BTreeMap<(Option<String>, String), Occurrences>);
 
-impl Census {
+impl CauseGroups {
     pub fn add(&mut self, trace: &str, finding: &Finding) {
         if let Some(RootCause { challenge, key, .. }) = RootCause::of(finding) {
             self.0
@@ -120,14 +159,15 @@ impl Census {
                 format!(" and {} more", rest.len())
             };
             let message = format!("root cause {key}: {count} in {}{rest}", named.join(", "));
-            let group = Finding::new("group", Severity::Info, at, message)
-                .with("challenge", challenge.clone());
+            let group = Finding::new("group", Severity::Info, at, message);
             Some((
                 first.clone(),
-                group
-                    .with("key", key.clone())
-                    .with("count", count)
-                    .with("traces", names),
+                group.with_details(CauseGroup {
+                    challenge: challenge.as_deref(),
+                    key,
+                    count,
+                    traces: names,
+                }),
             ))
         });
         groups.collect()

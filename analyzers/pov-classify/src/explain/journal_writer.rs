@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use iced_x86::{FlowControl, Mnemonic, Register};
 use reprise_pass::bits::gpr::{RBP, RSP};
+use reprise_pass::stack::{CallStack, OpenCall};
 use reprise_pass::{
     Action, Event, Executed, Fault, Findings, Guest, Pass, Rings, Subscriptions, Task, VirtAddr,
 };
 use rustc_hash::FxHashMap;
 
-use super::journal::{Call, Ending, Entry, Frame, Journal};
+use super::journal::{Call, Entry, Frame, Journal, ThreadState};
 use super::op::Op;
 use super::{FRAME_SIZE, Scope};
-use crate::contest::LOADER;
+use crate::layout::LOADER;
 use crate::traffic::{Traffic, Transfer, pieces};
 
 /// The journal is a window of this many entries and bytes. What falls out of it moves
@@ -23,13 +24,13 @@ const JOURNAL_BYTES: usize = 64 << 20;
 /// Budgets, which set [`Journal::is_cut`] when they are spent.
 const DEPTH_BUDGET: usize = 1024;
 const SWEEP_BUDGET: usize = 1 << 18;
-const SMASH_BUDGET: usize = 8;
+const OVERWRITE_BUDGET: usize = 8;
 const OPS_CACHED: usize = 1 << 18;
 
 const PAGE_FAULT: u8 = 14;
 const FAULT_ON_WRITE: u16 = 2;
 
-pub struct Survey<'a> {
+pub struct JournalWriter<'a> {
     scope: &'a Scope,
     /// By the position of their call.
     transfers: FxHashMap<u64, Vec<&'a Transfer>>,
@@ -42,11 +43,11 @@ pub struct Survey<'a> {
     sweeps: FxHashMap<(u32, u64, VirtAddr, bool), Range<u64>>,
     /// Who ran the last step, and where that ended. Only the kernel can put another in its place.
     running: (Option<Rc<Task>>, u64),
-    /// By thread: the slots of its open calls, outermost first.
-    slots: FxHashMap<u32, Vec<u64>>,
+    /// By thread: its open calls, each with the frame that made it.
+    stacks: FxHashMap<u32, CallStack<Rc<Frame>>>,
 }
 
-impl Pass for Survey<'_> {
+impl Pass for JournalWriter<'_> {
     fn subscriptions(&self) -> Subscriptions {
         Subscriptions {
             instructions: Rings::USER,
@@ -81,7 +82,7 @@ impl Pass for Survey<'_> {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> JournalWriter<'a> {
     pub fn new(scope: &'a Scope, traffic: &'a Traffic) -> Self {
         let mut transfers = FxHashMap::<_, Vec<_>>::default();
         for transfer in traffic
@@ -94,7 +95,6 @@ impl<'a> Survey<'a> {
                 .or_default()
                 .push(transfer);
         }
-        let (ops, sweeps, slots) = Default::default();
         let journal = Journal {
             start: scope.window.start,
             ..Journal::default()
@@ -104,10 +104,10 @@ impl<'a> Survey<'a> {
             transfers,
             journal,
             replaced: 0,
-            ops,
-            sweeps,
+            ops: FxHashMap::default(),
+            sweeps: FxHashMap::default(),
             running: (None, u64::MAX),
-            slots,
+            stacks: FxHashMap::default(),
         }
     }
 
@@ -117,7 +117,7 @@ impl<'a> Survey<'a> {
         let tid = task.tid;
         let register = |value: u64| value & u64::MAX >> (64 - step.bitness);
         let [stack, base] = [RSP, RBP].map(|number| register(step.before.gpr[number]));
-        let outermost = || Ending {
+        let outermost = || ThreadState {
             frame: Frame {
                 task: Rc::clone(&task),
                 call: None,
@@ -126,12 +126,10 @@ impl<'a> Survey<'a> {
             last_jump: None,
             fault: None,
         };
-        let thread = self.journal.endings.entry(tid).or_insert_with(outermost);
-        let slots = self.slots.entry(tid).or_default();
-        // A call is over once its slot is off the stack, however that came about.
-        while let Some(call) = thread.frame.call.as_ref().filter(|call| call.slot < stack) {
-            thread.frame = Rc::clone(&call.caller);
-            slots.pop();
+        let thread = self.journal.threads.entry(tid).or_insert_with(outermost);
+        let calls = self.stacks.entry(tid).or_default();
+        while let Some(call) = calls.pop_below(stack) {
+            thread.frame = call.data;
         }
         let frame = Rc::clone(&thread.frame);
         let flow = op.instruction.flow_control();
@@ -218,7 +216,7 @@ impl<'a> Survey<'a> {
                 thread.last_jump = Some(entry(false, 0..0));
             }
             let is_call = matches!(flow, FlowControl::Call | FlowControl::IndirectCall);
-            if is_call && slots.len() == DEPTH_BUDGET {
+            if is_call && calls.depth() == DEPTH_BUDGET {
                 self.journal.is_cut = true;
             } else if is_call {
                 let slot = register(guest.cpu.gpr[RSP]);
@@ -234,7 +232,11 @@ impl<'a> Survey<'a> {
                     call: Some(call),
                 }
                 .into();
-                slots.push(slot);
+                calls.push(OpenCall {
+                    slot,
+                    return_address: VirtAddr(op.instruction.next_ip()),
+                    data: Rc::clone(&frame),
+                });
             }
             for access in &step.accesses {
                 let Some(VirtAddr(address)) = access.address else {
@@ -286,13 +288,11 @@ impl<'a> Survey<'a> {
                 .collect::<Vec<_>>()
                 .concat();
             entry.replaced = [replaced, &rest].concat().into();
-            let slots = &self.slots[&tid];
-            let lowest = slots[..slots.partition_point(|&slot| slot >= start)]
-                .last()
-                .filter(|&&slot| slot < end);
-            match lowest {
-                Some(_) if self.journal.smashes.len() == SMASH_BUDGET => self.journal.is_cut = true,
-                Some(&slot) => self.journal.smashes.push((entry.clone(), slot)),
+            match self.stacks[&tid].slot_within(&entry.span) {
+                Some(_) if self.journal.overwritten_returns.len() == OVERWRITE_BUDGET => {
+                    self.journal.is_cut = true
+                }
+                Some(slot) => self.journal.overwritten_returns.push((entry.clone(), slot)),
                 None => {}
             }
         }

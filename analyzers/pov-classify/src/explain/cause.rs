@@ -3,35 +3,18 @@
 use std::collections::BTreeSet;
 
 use reprise_pass::{Finding, How, Place, SeekError, Severity, disassemble};
-use serde_json::{Value, json};
 
-use super::Inquest;
-use super::extent::Extent;
+use super::Explainer;
+use super::details::{Flaw, HarmfulAccess, RootCause};
 use super::journal::{Entry, Frame, Journal};
-use super::track::{CURSORY, Inputs, Track};
+use super::operation::Operation;
+use super::provenance::{Inputs, Provenance, SHALLOW};
 use crate::site::Site;
 
-/// A corrupt pointer may be written through another, so many deep.
-const LINK_BUDGET: usize = 4;
-/// Of the stores that a value passed through, and of the open calls by pointer.
-const LEAD_BUDGET: usize = 4;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
-    Overflow,
-    /// A sweep that ends only at memory that is not there.
-    Runaway,
-    WildWrite,
-    OverRead,
-    WildRead,
-    WildJump,
-    /// The program means to use the secret, and lets it show.
-    Disclosure,
-    /// It opens a file that the client names.
-    Path,
-    /// Nothing before the instruction that faults was wrong.
-    Fault,
-}
+/// A corrupt pointer may have been written through another. Such a chain is followed this far.
+const POINTER_BUDGET: usize = 4;
+/// So many are tried of the stores that a value passed through, and of the open calls by pointer.
+const CANDIDATE_BUDGET: usize = 4;
 
 pub struct Cause {
     pub flaw: Flaw,
@@ -42,13 +25,13 @@ pub struct Cause {
     pub inputs: Inputs,
 }
 
-impl Inquest<'_, '_, '_> {
+impl Explainer<'_, '_, '_> {
     /// What took control of a thread: a store onto a return address, or onto a pointer that was
     /// then called.
     pub(super) fn hijack(&mut self, frame: &Frame) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        for (store, slot) in &journal.smashes {
-            if let Some(cause) = self.stray_store(store, *slot, LINK_BUDGET)? {
+        for (store, slot) in &journal.overwritten_returns {
+            if let Some(cause) = self.stray_store(store, *slot, POINTER_BUDGET)? {
                 return Ok(Some(cause));
             }
         }
@@ -57,14 +40,14 @@ impl Inquest<'_, '_, '_> {
             .filter(|call| call.op.instruction.is_call_near_indirect())
             .map(|call| call.at);
         let last = journal
-            .endings
+            .threads
             .get(&frame.task.tid)
-            .and_then(|ending| Some(ending.last_jump.as_ref()?.at));
+            .and_then(|thread| Some(thread.last_jump.as_ref()?.at));
         let tried = by_pointer
             .enumerate()
-            .take_while(|&(index, _)| self.affords(index, LEAD_BUDGET));
+            .take_while(|&(index, _)| self.within_budget(index, CANDIDATE_BUDGET));
         for at in tried.map(|(_, at)| at).chain(last).collect::<BTreeSet<_>>() {
-            let target = self.follow(at + 1, &Place::pc(4), CURSORY)?;
+            let target = self.follow(at + 1, &Place::pc(4), SHALLOW)?;
             if let Some(cause) = self.corruption(&target)? {
                 return Ok(Some(cause));
             }
@@ -73,20 +56,24 @@ impl Inquest<'_, '_, '_> {
     }
 
     /// The first store that put this input where a pointer was.
-    pub(super) fn corruption(&mut self, track: &Track) -> Result<Option<Cause>, SeekError> {
-        self.corruption_within(track, LINK_BUDGET)
+    pub(super) fn corruption(
+        &mut self,
+        provenance: &Provenance,
+    ) -> Result<Option<Cause>, SeekError> {
+        self.corruption_within(provenance, POINTER_BUDGET)
     }
 
     fn corruption_within(
         &mut self,
-        track: &Track,
+        provenance: &Provenance,
         links: usize,
     ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        let stores = self.stores(track, &journal).into_iter().rev();
-        let leads = stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
-        for (index, (store, address)) in leads.enumerate() {
-            if !self.affords(index, if links == 0 { 0 } else { LEAD_BUDGET }) {
+        let stores = self.stores(provenance, &journal).into_iter().rev();
+        let candidates =
+            stores.filter(|&(store, address)| journal.replaces_pointer(store, address));
+        for (index, (store, address)) in candidates.enumerate() {
+            if !self.within_budget(index, if links == 0 { 0 } else { CANDIDATE_BUDGET }) {
                 break;
             }
             if let Some(cause) = self.stray_store(store, address, links - 1)? {
@@ -98,18 +85,22 @@ impl Inquest<'_, '_, '_> {
 
     /// The stores that a value from input passed through, each with the address of its first byte.
     /// Newest first.
-    pub(super) fn stores<'j>(&self, track: &Track, journal: &'j Journal) -> Vec<(&'j Entry, u64)> {
-        let hops = track
+    pub(super) fn stores<'j>(
+        &self,
+        provenance: &Provenance,
+        journal: &'j Journal,
+    ) -> Vec<(&'j Entry, u64)> {
+        let hops = provenance
             .flow
             .hops()
             .into_iter()
-            .filter(|hop| !track.inputs.is_empty() && hop.how != How::Constant);
+            .filter(|hop| !provenance.inputs.is_empty() && hop.how != How::Constant);
         let mut stores = Vec::new();
         for hop in hops {
             let Some(address) = hop.byte.address.map(|address| address.0) else {
                 continue;
             };
-            let Some(at) = self.began(&hop.step, true, address) else {
+            let Some(at) = self.journal_position(&hop.step, true, address) else {
                 continue;
             };
             stores.extend(
@@ -131,65 +122,57 @@ impl Inquest<'_, '_, '_> {
         links: usize,
     ) -> Result<Option<Cause>, SeekError> {
         let journal = self.journal.clone();
-        let extent = Extent::of(store, address, &journal);
+        let operation = Operation::of(store, address, &journal);
         let cause = |flaw, inputs| Cause {
             flaw,
             entry: store.clone(),
             address,
             inputs,
         };
-        if extent.start < address {
+        if operation.start < address {
             return Ok(Some(cause(
                 Flaw::Overflow,
-                self.sizing(store, extent.length)?,
+                self.trace_length(store, operation.length)?,
             )));
         }
-        let steering = self.steering(store)?;
-        let earlier = self.corruption_within(&steering, links)?;
-        Ok(earlier
-            .or((!steering.inputs.is_empty()).then(|| cause(Flaw::WildWrite, steering.inputs))))
+        let origin = self.trace_address(store)?;
+        let earlier = self.corruption_within(&origin, links)?;
+        Ok(earlier.or((!origin.inputs.is_empty()).then(|| cause(Flaw::WildWrite, origin.inputs))))
     }
 }
 
 impl Cause {
     /// It is not `certain` if the answer may lie outside what was examined.
-    pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool) -> Finding {
+    pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool, cut: bool) -> Finding {
         let Self {
             flaw,
             entry,
             address,
             inputs,
         } = self;
-        let Extent {
+        let Operation {
             start, op, frame, ..
-        } = Extent::of(entry, *address, journal);
+        } = Operation::of(entry, *address, journal);
         let reach = address.saturating_sub(start);
-        let (name, deed, input) = match flaw {
+        let (action, input) = match flaw {
             Flaw::Overflow => (
-                "overflow",
                 format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
                 "length",
             ),
             Flaw::Runaway => (
-                "runaway",
                 format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
                 "length",
             ),
-            Flaw::WildWrite => ("wild-write", format!("writes to {address:#x}"), "address"),
+            Flaw::WildWrite => (format!("writes to {address:#x}"), "address"),
             Flaw::OverRead => (
-                "over-read",
                 format!("reads from {start:#x} into the secret {reach} bytes on"),
                 "length",
             ),
-            Flaw::WildRead => ("wild-read", format!("reads from {address:#x}"), "address"),
-            Flaw::WildJump => ("wild-jump", "jumps where it cannot go on".into(), "address"),
-            Flaw::Disclosure => (
-                "disclosure",
-                "reads the secret, which is then sent".into(),
-                "address",
-            ),
-            Flaw::Path => ("path", "opens the flag's file".into(), "path"),
-            Flaw::Fault => ("fault", "faults".into(), "address"),
+            Flaw::WildRead => (format!("reads from {address:#x}"), "address"),
+            Flaw::WildJump => ("jumps where it cannot go on".into(), "address"),
+            Flaw::Disclosure => ("reads the secret, which is then sent".into(), "address"),
+            Flaw::Path => ("opens the flag's file".into(), "path"),
+            Flaw::Fault => ("faults".into(), "address"),
         };
         let by = if inputs.is_empty() {
             String::new()
@@ -197,30 +180,33 @@ impl Cause {
             format!("; the {input} is from {inputs}")
         };
         let message = format!(
-            "{}root cause: {} {deed}{by}",
+            "{}root cause: {} {action}{by}",
             if certain { "" } else { "likely " },
             op.code
         );
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();
-        let access = json!({
-            "pc": entry.op.code.address.0,
-            "symbol": entry.op.code.location.as_ref().map(ToString::to_string),
-            "instruction": disassemble(&entry.op.instruction),
-            "address": address,
-        });
+        let access = HarmfulAccess {
+            pc: entry.op.code.address.0,
+            symbol: entry.op.code.symbol(),
+            instruction: disassemble(&entry.op.instruction),
+            address: *address,
+        };
         Site {
             code: op.code.clone(),
             ..entry.site()
         }
         .finding("root-cause", Severity::Info, message)
-        .with("key", op.code.to_string())
-        .with("flaw", name)
-        .with("outcome", outcome)
-        .with("instruction", disassemble(&op.instruction))
-        .with("access", access)
-        .with("inputs", inputs.json())
-        .with("path", Value::from(path))
-        .with("certain", certain)
+        .with_details(RootCause {
+            key: op.code.to_string(),
+            flaw: *flaw,
+            outcome,
+            instruction: disassemble(&op.instruction),
+            access,
+            inputs: inputs.list(),
+            path,
+            certain,
+            cut,
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! All that `analyze` prints, around its progress bar.
 
+use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -25,6 +26,9 @@ pub struct Console {
     povs: Povs,
     bar: ProgressBar,
     tally: Mutex<Tally>,
+    /// For each run and hash of a line, the name of the trace that it was printed for. There is
+    /// none if every file is listed in full.
+    printed: Option<Mutex<HashMap<[ImageId; 2], String>>>,
 }
 
 /// Prints the findings of one trace.
@@ -47,7 +51,8 @@ struct Line<'a> {
 }
 
 impl Console {
-    pub fn new(json: bool, among_others: bool, povs: Povs) -> Self {
+    /// If it `folds_copies`, a line of text is printed once for a trace, its copies and its packs.
+    pub fn new(json: bool, among_others: bool, folds_copies: bool, povs: Povs) -> Self {
         let style = ProgressStyle::with_template(
             "{bar:30} {human_pos} of {human_len} traces, {eta} left {msg}",
         );
@@ -63,7 +68,17 @@ impl Console {
             povs,
             bar,
             tally: Mutex::default(),
+            printed: folds_copies.then(Mutex::default),
         }
+    }
+
+    /// Whether this finding has been printed for another file of the same run.
+    fn is_repeat(&self, name: &str, run: Option<ImageId>, finding: &Finding) -> bool {
+        let Some((printed, run)) = self.printed.as_ref().zip(run) else {
+            return false;
+        };
+        let key = [run, ImageId::of(line(finding).to_string().as_bytes())];
+        lock(printed).entry(key).or_insert_with(|| name.into()) != name
     }
 
     pub fn expect(&self, more: usize) {
@@ -144,7 +159,9 @@ impl Console {
             .unwrap_or(0)
             .saturating_sub(self.bar.position());
         self.bar.finish_and_clear();
-        for (trace, finding) in self.povs.groups().into_iter().filter(|_| self.among_others) {
+        let tally = lock(&self.tally);
+        let groups = self.povs.groups(|name| tally.counted_as(name));
+        for (trace, finding) in groups.into_iter().filter(|_| self.among_others) {
             let group = Line {
                 trace: &trace,
                 analyzer: reprise_pov_classify::PASS.name,
@@ -156,7 +173,6 @@ impl Console {
                 text::line(&finding.message)
             });
         }
-        let tally = lock(&self.tally);
         if let Some((checks, summary)) = checks.zip(tally.summary(unvetted)) {
             text::note(&format!("checks: {checks}"));
             text::note(&summary);
@@ -191,6 +207,7 @@ impl Listing<'_> {
                         finding
                     })
                 ),
+                false if console.is_repeat(name, *run, finding) => Ok(()),
                 false => writeln!(pending, "{prefix}{}", line(finding)),
             }
             .expect("a string takes any text");

@@ -195,7 +195,7 @@ pub fn run(args: Args) -> Result<Status> {
     let _database = args.confine(&pool.store, &task)?;
     let povs = pool.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
     let among_others = args.traces.len() > 1 || args.traces.iter().any(|path| path.is_dir());
-    let console = Console::new(args.json, among_others, povs);
+    let console = Console::new(args.json, among_others, keeps, povs);
     let run = Run {
         args: &args,
         pool: &pool,

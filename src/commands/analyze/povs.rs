@@ -14,7 +14,8 @@ use crate::commands::open_trace;
 
 pub struct Povs {
     references: References,
-    census: Mutex<Census>,
+    /// Each root cause that has been counted, with the name of the trace that showed it first.
+    root_causes: Mutex<Vec<(String, Finding)>>,
     /// The root causes that have been counted, by their runs, their positions and their text.
     counted: Mutex<HashSet<(ImageId, u64, String)>>,
 }
@@ -46,7 +47,7 @@ impl Povs {
         }
         Ok(Self {
             references,
-            census: Mutex::default(),
+            root_causes: Mutex::default(),
             counted: Mutex::default(),
         })
     }
@@ -56,12 +57,18 @@ impl Povs {
     pub fn note(&self, trace: &str, run: Option<ImageId>, finding: &Finding) -> Option<Finding> {
         let is_new = |run| lock(&self.counted).insert((run, finding.at, finding.message.clone()));
         if finding.kind == "root-cause" && run.is_none_or(is_new) {
-            lock(&self.census).add(trace, finding);
+            lock(&self.root_causes).push((trace.into(), finding.clone()));
         }
         self.references.compare(finding)
     }
 
-    pub fn groups(&self) -> Vec<(String, Finding)> {
-        lock(&self.census).groups()
+    /// A finding for each distinct root cause. `counted_as` gives the name under which a trace is
+    /// counted.
+    pub fn groups(&self, counted_as: impl Fn(&str) -> String) -> Vec<(String, Finding)> {
+        let mut census = Census::default();
+        for (trace, finding) in lock(&self.root_causes).iter() {
+            census.add(&counted_as(trace), finding);
+        }
+        census.groups()
     }
 }

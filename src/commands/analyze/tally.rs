@@ -12,12 +12,14 @@ pub struct Tally {
     /// By the real path of each trace's first file.
     traces: HashMap<PathBuf, Entry>,
     verdicts: BTreeMap<Verdict, u64>,
-    copies: u64,
+    /// The name of each copy or pack that is not counted, with that of the trace that is.
+    copies: HashMap<String, String>,
     /// Of a recording that has not ended, too.
     pub has_alert: bool,
 }
 
 struct Entry {
+    name: String,
     verdict: Verdict,
     status: Status,
     was_known: bool,
@@ -35,6 +37,7 @@ impl Tally {
         self.traces.insert(
             paths[0].into(),
             Entry {
+                name: reprise_base::fs::path_text(arrival.path()),
                 verdict,
                 status: outcome.into(),
                 was_known,
@@ -44,17 +47,22 @@ impl Tally {
 
     /// Stops counting a copy or a pack of a trace that is counted.
     pub fn fold(&mut self, copy: &Path, original: &Path) {
-        if self.traces.contains_key(original) && self.remove(copy) {
-            self.copies += 1;
+        if let Some(original) = self.traces.get(original).map(|entry| entry.name.clone())
+            && let Some(copy) = self.remove(copy)
+        {
+            self.copies.insert(copy.name, original);
         }
     }
 
-    fn remove(&mut self, path: &Path) -> bool {
-        let Some(old) = self.traces.remove(path) else {
-            return false;
-        };
+    /// The name of the trace that is counted for this one.
+    pub fn counted_as(&self, name: &str) -> String {
+        self.copies.get(name).map_or(name, String::as_str).into()
+    }
+
+    fn remove(&mut self, path: &Path) -> Option<Entry> {
+        let old = self.traces.remove(path)?;
         *self.verdicts.entry(old.verdict).or_default() -= 1;
-        true
+        Some(old)
     }
 
     /// The count of each verdict from this one on.
@@ -67,14 +75,14 @@ impl Tally {
     /// There is none if no trace has a verdict.
     pub fn summary(&self, unvetted: u64) -> Option<String> {
         let known = self.traces.values().filter(|entry| entry.was_known).count() as u64;
-        let copies = if self.copies == 1 {
+        let copies = if self.copies.len() == 1 {
             "copy or pack not counted"
         } else {
             "copies or packs not counted"
         };
         let remarks = [
             (known, "known before"),
-            (self.copies, copies),
+            (self.copies.len() as u64, copies),
             (unvetted, "not yet vetted"),
         ];
         let remarks = remarks.iter().filter(|&&(count, _)| count > 0);

@@ -246,6 +246,12 @@ fn a_run_counts_once_however_it_is_reached() {
         .expect(1)
         .says("1 clean, 1 alert; 2 known before; 4 copies or packs not counted")
         .text();
+    let alone = user.run(&["analyze", "in/throw.trace"]).expect(1).text();
+    let alerts = |text: &str| text.matches("ALERT: ").count();
+    assert_eq!(alerts(&said), alerts(&alone), "{said}");
+    // The pack comes first by name, and is not the one that is counted.
+    let again = user.vet(&["in"]).expect(1).text();
+    assert!(again.contains(": 1 in in/copy.trace"), "{again}");
     let plain = user.run(&["analyze", "in"]).expect(1).text();
     assert!(
         said.contains(": 1 in in/") && plain.contains(": 1 in in/"),

@@ -26,6 +26,7 @@ const UNCHECKED: &str = "unchecked";
     Deserialize,
     strum::Display,
     strum::EnumString,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -36,7 +37,7 @@ pub enum Severity {
 }
 
 /// Its text may come from the guest. Whoever prints it must keep that text harmless.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Finding {
     pub kind: Cow<'static, str>,

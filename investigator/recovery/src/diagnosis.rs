@@ -28,7 +28,7 @@ pub struct Diagnosis<'a> {
     pub(crate) chances: Vec<f64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Suspect {
     pub name: String,
     /// An attack has none.

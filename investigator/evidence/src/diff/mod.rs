@@ -50,14 +50,14 @@ const ORDINALS: [&str; 2] = ["first", "second"];
 #[derive(Debug, clap::Args)]
 pub struct Scope {
     #[command(flatten)]
-    processes: ProcessFilter,
+    pub processes: ProcessFilter,
     /// Compare the branches in shared libraries too
     #[arg(long)]
-    libraries: bool,
+    pub libraries: bool,
 }
 
 /// Each pair is of the first trace and the second.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Difference {
     pub same: bool,
     /// Both replayed to their ends. If not, only what did is compared.
@@ -74,14 +74,14 @@ pub struct Difference {
     pub only: [Vec<Stretch>; 2],
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Parting {
     /// `branch` or `syscall`.
     pub kind: &'static str,
     pub sides: [Side; 2],
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
@@ -89,7 +89,7 @@ pub struct Thread {
 }
 
 /// What one of a pair did. It has no place if its trace ends first.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Side {
     #[serde(flatten)]
     pub thread: Thread,
@@ -100,7 +100,7 @@ pub struct Side {
     pub does: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Stretch {
     pub file: String,
     pub offset: u64,

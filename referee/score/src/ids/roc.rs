@@ -8,7 +8,7 @@ pub struct Curve<'a> {
     pub attacks: &'a [f64],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, schemars::JsonSchema)]
 pub struct Point {
     pub false_alarms: f64,
     pub detection: f64,

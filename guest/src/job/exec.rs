@@ -1,6 +1,7 @@
 //! A command for a guest that is already running.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use reprise_store::Store;
 
@@ -40,6 +41,12 @@ impl Exec {
             description: crate::encode(&description),
             items,
         })
+    }
+
+    /// The host's regular files that its archives are made of.
+    pub fn host_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let nodes = self.items.iter().flat_map(|item| &item.nodes);
+        nodes.filter_map(|(place, metadata)| metadata.is_file().then_some(&place.host))
     }
 
     pub fn archives(&self) -> usize {

@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 
 use super::ExecError;
 use super::link::Link;
-use crate::{RawMode, Sink, Stdin, Undelivered, terminal};
+use crate::{RawMode, Sink, Undelivered, terminal};
 
 type Result<T> = std::result::Result<T, ExecError>;
 
@@ -41,26 +41,27 @@ impl ExecClient {
         Ok(Self(link))
     }
 
-    /// Runs the command with this process's standard input, and returns its status. If the
+    /// Runs the command with these streams, and returns its status. If the
     /// process ends first, the command is killed.
     pub fn run(
         self,
         exec: &Exec,
         has_terminal: bool,
+        stdin: impl Read + Send + 'static,
         mut stdout: Sink,
         mut stderr: Sink,
     ) -> Result<u8> {
         let mut undelivered = None;
         self.upload(|out| out.write_all(&exec.description))?;
         let (room, has_room) = mpsc::sync_channel(1);
-        let mut has_room = Some(has_room);
+        let mut input = Some((stdin, has_room));
         let mut _raw_mode = None;
         let mut first_unsent = 0;
         let mut outputs = 0;
         loop {
             let (kind, bytes) = self.receive()?;
             match (kind, &bytes[..]) {
-                (Report::Want, &[a, b, c, d]) if has_room.is_some() => {
+                (Report::Want, &[a, b, c, d]) if input.is_some() => {
                     let index = u32::from_le_bytes([a, b, c, d]) as usize;
                     if !(first_unsent..exec.archives()).contains(&index) {
                         return Err(ExecError::Nonsense);
@@ -70,12 +71,12 @@ impl ExecClient {
                 }
                 (Report::Started, []) => {
                     let link = self.0.clone();
-                    let has_room = has_room.take().ok_or(ExecError::Nonsense)?;
+                    let (stdin, has_room) = input.take().ok_or(ExecError::Nonsense)?;
                     _raw_mode = has_terminal
                         .then(|| self.share_terminal())
                         .transpose()
                         .map_err(ExecError::Terminal)?;
-                    thread::spawn(move || feed(&link, &has_room));
+                    thread::spawn(move || feed(stdin, &link, &has_room));
                 }
                 (Report::Room, []) => _ = room.try_send(()),
                 (Report::Stdout | Report::Stderr, _) => {
@@ -190,10 +191,10 @@ impl Write for Upload<'_> {
 }
 
 /// Sends standard input, a chunk for each time that the agent has room.
-fn feed(link: &Link, has_room: &Receiver<()>) {
+fn feed(mut stdin: impl Read, link: &Link, has_room: &Receiver<()>) {
     let mut chunk = vec![0; CHUNK];
     loop {
-        match Stdin.read(&mut chunk) {
+        match stdin.read(&mut chunk) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             Ok(0) | Err(_) => return link.send(Message::StdinEnd as u8, &[]),
             Ok(length) => link.send(Message::Stdin as u8, &chunk[..length]),

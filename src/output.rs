@@ -1,5 +1,5 @@
-//! Files that a command writes. None is overwritten without `--force`, and even then no input and
-//! no recording.
+//! Files that Reprise writes. None is replaced unless that is asked for, and even then no input
+//! and no recording in progress is.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -7,17 +7,16 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
 use reprise_base::fs::{Existing, Staged};
 use reprise_schema::Trace;
 
-#[derive(Clone, clap::Args)]
+use crate::error::{Error, Result};
+
+/// A file to write.
+#[derive(Clone, Debug)]
 pub struct Output {
-    /// The file to write
-    #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub path: PathBuf,
-    /// Replace it if it exists
-    #[arg(long)]
+    /// Whether to replace it if it exists.
     pub force: bool,
 }
 
@@ -29,6 +28,7 @@ pub struct Inputs {
     printed: Option<Identity>,
 }
 
+/// A file's device and inode.
 type Identity = (u64, u64);
 
 /// A device such as /dev/null has none, since nothing is lost by sharing it.
@@ -51,7 +51,7 @@ impl Inputs {
         }
     }
 
-    /// If the command `prints`, that would mix with an output that went to the same place.
+    /// Also refuses standard output if the command `prints`, since the two would mix.
     pub fn and_stdout_if(self, prints: bool) -> Self {
         Self {
             printed: identity("/dev/stdout".as_ref()).filter(|_| prints),
@@ -80,16 +80,32 @@ pub fn is_part_of(path: &Path, whole: &Path) -> bool {
 }
 
 impl Output {
-    pub fn folder(&self) -> &Path {
+    /// A file that must not exist yet.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            force: false,
+        }
+    }
+
+    /// A file that is replaced if it exists.
+    pub fn replacing(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            force: true,
+        }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
         reprise_base::fs::folder_of(&self.path)
     }
 
-    pub fn existing(&self) -> Existing {
+    pub(crate) fn existing(&self) -> Existing {
         Existing::replace_if(self.force)
     }
 
     /// Part 0 is a recording that is not rotated.
-    pub fn part(&self, part: u32) -> Self {
+    pub(crate) fn part(&self, part: u32) -> Self {
         if part == 0 {
             self.clone()
         } else {
@@ -101,73 +117,81 @@ impl Output {
     }
 
     /// A device, a pipe or one of our own descriptors, which is written to and never replaced.
-    pub fn is_stream(&self) -> bool {
+    pub(crate) fn is_stream(&self) -> bool {
         let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
             .iter()
             .any(|it| self.path.starts_with(it));
         self.path.exists() && (is_descriptor || !self.path.is_file())
     }
 
-    /// Says now what would go wrong later, after much work.
-    pub fn check(&self, inputs: &Inputs) -> Result<()> {
+    /// Fails now if writing would fail or do harm later, after much work.
+    pub(crate) fn check(&self, inputs: &Inputs) -> Result<()> {
         let path = self.path.display();
-        match self.path.symlink_metadata() {
-            Ok(_) if self.path.is_dir() => bail!("{path} is a folder; give -o the name of a file"),
+        let problem = match self.path.symlink_metadata() {
+            Ok(_) if self.path.is_dir() => {
+                format!("{path} is a folder; give -o the name of a file")
+            }
             Ok(_) if identity(&self.path).is_some_and(|file| inputs.files.contains(&file)) => {
-                bail!(
+                format!(
                     "the output would replace {path}, which it is made from; give it another name"
                 )
             }
-            Ok(_) if inputs.printed.is_some() && identity(&self.path) == inputs.printed => {
-                bail!(
-                    "{path} is also standard output, and what is printed would spoil it; give another name"
-                )
-            }
-            Ok(_) if Trace::is_being_written(&self.path) => {
-                bail!(
-                    "{path} is still being recorded; end that recording first, or give another name"
-                )
-            }
-            Ok(_) if !self.force => bail!("{path} exists; give --force to replace it"),
+            Ok(_) if inputs.printed.is_some() && identity(&self.path) == inputs.printed => format!(
+                "{path} is also standard output, and what is printed would spoil it; \
+                 give another name"
+            ),
+            Ok(_) if Trace::is_being_written(&self.path) => format!(
+                "{path} is still being recorded; end that recording first, or give another name"
+            ),
+            Ok(_) if !self.force => format!("{path} exists; give --force to replace it"),
             _ if !self.folder().is_dir() => {
-                bail!(
-                    "cannot write {path}: there is no folder {}",
-                    self.folder().display()
-                )
+                let folder = self.folder().display();
+                format!("cannot write {path}: there is no folder {folder}")
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(Error::OutputRefused(problem))
     }
 
     /// For a file that is of use while it grows.
-    pub fn create(&self) -> io::Result<File> {
-        let file = match self.force && self.is_stream() {
-            true => File::create(&self.path),
-            false => reprise_base::fs::create(&self.path, self.existing()),
-        };
-        file.map_err(|error| {
+    pub(crate) fn create(&self) -> io::Result<File> {
+        self.open().map_err(|error| {
             io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
         })
     }
 
     /// For a file that is of use only when whole. If `fill` fails, any old one stays as it was.
-    pub fn write<T>(&self, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+    pub(crate) fn write<T, E: From<Error>>(
+        &self,
+        fill: impl FnOnce(&File) -> Result<T, E>,
+    ) -> Result<T, E> {
         if self.is_stream() {
-            return fill(&self.create()?);
+            return fill(&self.open().map_err(self.write_error())?);
         }
-        let cannot = || format!("cannot write {}", self.path.display());
-        let staged = Staged::new(self.folder()).with_context(cannot)?;
+        let staged = Staged::new(self.folder()).map_err(self.write_error())?;
         let result = fill(staged.file())?;
         staged
             .publish(&self.path, self.existing())
-            .with_context(cannot)?;
+            .map_err(self.write_error())?;
         Ok(result)
     }
 
-    pub fn write_all(&self, contents: impl AsRef<[u8]>) -> Result<()> {
+    pub(crate) fn write_all(&self, contents: impl AsRef<[u8]>) -> Result<()> {
         self.write(|mut file| {
-            io::Write::write_all(&mut file, contents.as_ref())
-                .with_context(|| format!("cannot write {}", self.path.display()))
+            io::Write::write_all(&mut file, contents.as_ref()).map_err(self.write_error())
         })
+    }
+
+    /// For `map_err`.
+    pub(crate) fn write_error(&self) -> impl FnOnce(io::Error) -> Error {
+        Error::io(format!("write {}", self.path.display()))
+    }
+
+    fn open(&self) -> io::Result<File> {
+        if self.force && self.is_stream() {
+            File::create(&self.path)
+        } else {
+            reprise_base::fs::create(&self.path, self.existing())
+        }
     }
 }

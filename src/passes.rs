@@ -1,9 +1,10 @@
-//! The passes that the command knows.
+//! The list of passes. To build one in, add it to [`BUILT_IN`].
 
 use std::sync::OnceLock;
 
 use reprise_pass::PassInfo;
 
+/// The built-in passes.
 pub const BUILT_IN: &[PassInfo] = &[
     reprise_syscalls::PASS,
     reprise_listings::processes::PASS,
@@ -22,10 +23,11 @@ pub const BUILT_IN: &[PassInfo] = &[
     reprise_anomaly::behavior::PASS,
 ];
 
-/// A static, because clap asks types and not values for their options.
+/// The built-in passes with those given to `main_with`. It is a static because clap asks types,
+/// and not values, for their options.
 static ADDED: OnceLock<Vec<PassInfo>> = OnceLock::new();
 
-/// One that has the name of a built-in pass takes its place.
+/// Adds a user's passes. One that has the name of a built-in pass takes its place.
 pub(crate) fn add(own: &[PassInfo]) {
     let kept = BUILT_IN
         .iter()
@@ -35,4 +37,18 @@ pub(crate) fn add(own: &[PassInfo]) {
 
 pub(crate) fn all() -> &'static [PassInfo] {
     ADDED.get().map_or(BUILT_IN, Vec::as_slice)
+}
+
+/// Those that judge a run, and so run when none is named.
+pub(crate) fn vetting() -> Vec<PassInfo> {
+    all().iter().filter(|pass| pass.vets).copied().collect()
+}
+
+/// The pass of this name, or a phrase that lists all the names.
+pub(crate) fn find(name: &str) -> Result<PassInfo, String> {
+    let found = all().iter().find(|pass| pass.name == name.trim());
+    found.copied().ok_or_else(|| {
+        let names = Vec::from_iter(all().iter().map(|pass| pass.name));
+        format!("the passes are: {}", names.join(", "))
+    })
 }

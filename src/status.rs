@@ -1,4 +1,4 @@
-//! Exit statuses. Among several, the larger is the graver.
+//! Exit statuses. Of several, the command returns the largest.
 
 use std::process::ExitCode;
 

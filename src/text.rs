@@ -1,13 +1,13 @@
-//! Printing. Text from a guest or a trace never reaches a terminal with its control characters.
+//! Formatting text for people. Text from a guest or a trace must never reach a terminal with its
+//! control characters, so these functions escape them.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
-pub use reprise_base::with_commas as count;
-use reprise_recorder::Sink;
+pub(crate) use reprise_base::with_commas as count;
 
-use crate::Status;
+use crate::error::Error;
 
 fn escape(text: &str, keep: impl Fn(char) -> bool) -> String {
     // With no early way out, this looks at many bytes at once.
@@ -29,12 +29,12 @@ fn escape(text: &str, keep: impl Fn(char) -> bool) -> String {
     escaped
 }
 
-/// Makes text harmless, and keeps it to one line.
+/// Escapes all control characters, line breaks included.
 pub fn line(text: &str) -> String {
     escape(text, |_| false)
 }
 
-/// Makes bytes harmless, and keeps their lines and tabs.
+/// Escapes control characters, but for line breaks and tabs.
 pub fn lines(bytes: &[u8]) -> String {
     escape(
         &String::from_utf8_lossy(bytes).replace("\r\n", "\n"),
@@ -42,19 +42,19 @@ pub fn lines(bytes: &[u8]) -> String {
     )
 }
 
-/// A path that is harmless, and on one line.
+/// A path, escaped as by [`line()`].
 pub fn path(path: &Path) -> String {
     line(&reprise_base::fs::path_text(path))
 }
 
-/// Passes on what is written to it as [`lines`] does.
-pub struct Harmless<W: Write> {
+/// A writer that escapes what passes through it, as [`lines`] does.
+pub struct Escaping<W: Write> {
     out: W,
     /// The start of a letter or of a line's end, whose rest may come in the next write.
     held: Vec<u8>,
 }
 
-impl<W: Write> Harmless<W> {
+impl<W: Write> Escaping<W> {
     pub fn new(out: W) -> Self {
         Self {
             out,
@@ -63,7 +63,7 @@ impl<W: Write> Harmless<W> {
     }
 }
 
-impl<W: Write> Write for Harmless<W> {
+impl<W: Write> Write for Escaping<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut text = std::mem::take(&mut self.held);
         text.extend(bytes);
@@ -81,7 +81,7 @@ impl<W: Write> Write for Harmless<W> {
     }
 }
 
-impl<W: Write> Drop for Harmless<W> {
+impl<W: Write> Drop for Escaping<W> {
     fn drop(&mut self) {
         if !self.held.is_empty() {
             let _ = self
@@ -92,30 +92,10 @@ impl<W: Write> Drop for Harmless<W> {
     }
 }
 
-/// One of our streams, for a guest's output. A terminal gets it [`Harmless`], unless the guest may
-/// drive it.
-pub fn guarded(stream: impl Write + IsTerminal + Send + 'static, may_drive: bool) -> Sink {
-    if stream.is_terminal() && !may_drive {
-        Box::new(Harmless::new(stream))
-    } else {
-        Box::new(stream)
-    }
-}
-
-/// Writes a diagnostic, on one line whatever names it quotes.
-pub fn note(message: &str) {
-    note_lines(&line(message));
-}
-
-/// For one of several lines. Each name in it must have gone through [`line`]. If nobody reads
-/// diagnostics, that is no reason to stop.
-pub fn note_lines(message: &str) {
-    let _ = writeln!(io::stderr(), "reprise: {}", lines(message.as_bytes()));
-}
-
-/// An error whose line breaks are its own, as for [`note_lines`].
+/// An error of several lines, whose line breaks [`explain`] keeps. The caller has escaped each name
+/// in it.
 #[derive(Debug)]
-pub struct Lines(pub String);
+pub(crate) struct Lines(pub String);
 
 impl fmt::Display for Lines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -125,46 +105,27 @@ impl fmt::Display for Lines {
 
 impl std::error::Error for Lines {}
 
-/// An error with its context, for [`note_lines`]. Our errors quote their causes themselves, so none
-/// is said twice.
-pub fn explain(error: &anyhow::Error) -> String {
-    let causes = error
-        .chain()
-        .map(|cause| match cause.downcast_ref::<Lines>() {
-            Some(Lines(text)) => text.clone(),
-            None => line(&cause.to_string()),
-        });
-    causes.fold(String::new(), |said, cause| match said {
-        _ if said.is_empty() => cause,
-        _ if said.contains(&cause) => said,
-        _ => format!("{said}: {cause}"),
-    })
-}
-
-/// Writes an error as a diagnostic.
-pub fn complain(error: &anyhow::Error) {
-    note_lines(&explain(error));
-}
-
-/// Ends the program if its results cannot be written: quietly, if their reader has only had enough.
-pub fn written(result: io::Result<()>) {
-    let status = match result {
-        Ok(()) => return,
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Status::OUTPUT_CLOSED,
-        Err(error) => {
-            note(&format!("cannot write to standard output: {error}"));
-            Status::BAD_INPUT
+/// An error and its causes, escaped. A cause that an earlier message quotes is not repeated.
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()) {
+        let message = match (cause.downcast_ref(), cause.downcast_ref()) {
+            (Some(Lines(message)), _) | (_, Some(Error::Boot(message))) => message.clone(),
+            _ => line(&cause.to_string()),
+        };
+        if text.is_empty() {
+            text = message;
+        } else if !text.contains(&message) {
+            text = format!("{text}: {message}");
         }
-    };
-    std::process::exit(status.0.into());
+    }
+    text
 }
 
-pub fn print(text: &str) {
-    written(writeln!(io::stdout(), "{text}"));
-}
-
+/// One line of JSON, with all control characters escaped.
+///
 /// JSON leaves DEL and the C1 controls as they are, and some terminals obey those.
-pub fn json(value: &impl serde::Serialize) -> String {
+pub(crate) fn json(value: &impl serde::Serialize) -> String {
     let json = serde_json::to_string(value).expect("results are plain data");
     let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
     match json.contains(char::is_control) {
@@ -182,19 +143,12 @@ pub fn json(value: &impl serde::Serialize) -> String {
     }
 }
 
-/// Prints labelled values in two columns.
-pub fn print_table(rows: &[(&str, String)]) {
-    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    rows.iter()
-        .for_each(|(label, value)| print(&format!("{label:width$}  {}", line(value))));
-}
-
-pub fn seconds(nanoseconds: u64) -> f64 {
+pub(crate) fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
 /// A number of bytes, to three digits.
-pub fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     if bytes == 1 {
         return "1 byte".into();
     }
@@ -212,7 +166,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 /// A command as it would be typed into a shell.
-pub fn command(words: &[String]) -> String {
+pub(crate) fn command(words: &[String]) -> String {
     let quote =
         |word: &String| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
@@ -237,10 +191,10 @@ mod tests {
         let text = b"caf\xc3\xa9 \xe2\x82\xac\r\n\xc2\x9b\x1b[2J\xff\rend\xe2";
         for length in 1..=text.len() {
             let mut shown = Vec::new();
-            let mut harmless = Harmless::new(&mut shown);
+            let mut escaping = Escaping::new(&mut shown);
             text.chunks(length)
-                .for_each(|chunk| harmless.write_all(chunk).unwrap());
-            drop(harmless);
+                .for_each(|chunk| escaping.write_all(chunk).unwrap());
+            drop(escaping);
             assert_eq!(
                 str::from_utf8(&shown).unwrap(),
                 "café €\n\\u{9b}\\u{1b}[2J\u{fffd}\\rend\u{fffd}"

@@ -1,10 +1,12 @@
-//! Sizes, times and variables, as people type them.
+//! Parsers for sizes, times and other values as people type them. An error says what to type.
 
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
 use reprise_pc::Ram;
+
+type Result<T> = std::result::Result<T, &'static str>;
 
 /// Sizes are binary, and a bare number is in MiB.
 pub fn size(text: &str) -> Result<u64> {
@@ -16,7 +18,7 @@ pub fn size(text: &str) -> Result<u64> {
         "K" | "KB" | "KIB" => 10,
         "" | "M" | "MB" | "MIB" => 20,
         "G" | "GB" | "GIB" => 30,
-        _ => bail!("give a whole number of K, M or G, such as 256M"),
+        _ => return Err("give a whole number of K, M or G, such as 256M"),
     };
     let bytes = number
         .parse::<u64>()
@@ -24,15 +26,21 @@ pub fn size(text: &str) -> Result<u64> {
         .and_then(|number| number.checked_mul(1 << shift));
     bytes
         .filter(|&bytes| bytes > 0)
-        .context("give a size above zero, such as 256M")
+        .ok_or("give a size above zero, such as 256M")
 }
 
+/// A [`size`] that a guest's memory can have.
 pub fn memory(text: &str) -> Result<u64> {
-    let fits =
-        |bytes: &u64| (4 << 20..=Ram::MAX_SIZE).contains(bytes) && bytes.is_multiple_of(1 << 20);
-    Some(size(text)?)
-        .filter(fits)
-        .context("give a whole number of MiB from 4M to 64G")
+    let bytes = size(text)?;
+    check_memory(bytes).map(|()| bytes)
+}
+
+pub(crate) fn check_memory(bytes: u64) -> Result<()> {
+    if (4 << 20..=Ram::MAX_SIZE).contains(&bytes) && bytes.is_multiple_of(1 << 20) {
+        Ok(())
+    } else {
+        Err("give a whole number of MiB from 4M to 64G")
+    }
 }
 
 /// A bare number is in seconds.
@@ -44,13 +52,14 @@ pub fn time_or_zero(text: &str) -> Result<Duration> {
             .ok()
             .and_then(|time| time.try_into().ok()),
     };
-    time.context("give a number of seconds, or a time such as 10m or 1h30m")
+    time.ok_or("give a number of seconds, or a time such as 10m or 1h30m")
 }
 
+/// Like [`time_or_zero`], but above zero.
 pub fn time(text: &str) -> Result<Duration> {
     Some(time_or_zero(text)?)
         .filter(|time| !time.is_zero())
-        .context("give a number of seconds above zero")
+        .ok_or("give a number of seconds above zero")
 }
 
 /// K, M, G and T are powers of a thousand.
@@ -59,7 +68,7 @@ pub fn count(text: &str) -> Result<u64> {
     let power = "KMGT"
         .chars()
         .position(|unit| text.ends_with(unit))
-        .map_or(0, |place| place + 1);
+        .map_or(0, |index| index + 1);
     let number = text[..text.len() - power.min(1)]
         .parse::<f64>()
         .map(|number| number * 1000f64.powi(power as i32));
@@ -67,15 +76,31 @@ pub fn count(text: &str) -> Result<u64> {
         .ok()
         .map(|number| number as u64)
         .filter(|&count| count > 0)
-        .context("give a number above zero, such as 20G")
+        .ok_or("give a number above zero, such as 20G")
 }
 
+/// `NAME=VALUE`.
 pub fn variable(text: &str) -> Result<(OsString, OsString)> {
     let (name, value) = text
         .split_once('=')
         .filter(|(name, _)| !name.is_empty())
-        .context("give NAME=VALUE")?;
+        .ok_or("give NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+/// A network card's `ADDR/PREFIX`.
+pub fn address(text: &str) -> Result<(Ipv4Addr, u8)> {
+    let (ip, prefix): (Ipv4Addr, u8) = text
+        .split_once('/')
+        .and_then(|(ip, prefix)| Some((ip.parse().ok()?, prefix.parse().ok()?)))
+        .ok_or("give an IPv4 address and a prefix, such as 10.1.0.5/24")?;
+    if !(1..=32).contains(&prefix) {
+        return Err("a prefix is from 1 to 32");
+    }
+    if ip.is_unspecified() || ip.is_loopback() || ip.is_multicast() || ip.is_broadcast() {
+        return Err("no card can have that address");
+    }
+    Ok((ip, prefix))
 }
 
 #[cfg(test)]
@@ -103,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn so_do_counts() {
+    fn counts_read_as_people_type_them() {
         for text in ["1500000000", "1,500,000,000", "1.5G", "1500m", "1.5e9"] {
             assert_eq!(count(text).unwrap(), 1_500_000_000, "{text}");
         }
@@ -115,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn so_do_times() {
+    fn times_read_as_people_type_them() {
         for text in ["90", "90.0", "90s", "1.5m", "1m30s"] {
             assert_eq!(time(text).unwrap().as_secs(), 90, "{text}");
         }

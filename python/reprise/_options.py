@@ -1,4 +1,4 @@
-"""Keyword arguments as the command's flags."""
+"""Keyword arguments, in the forms that the native half takes."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,7 +26,17 @@ def instant(at: int | str | timedelta) -> str:
     return f"{at.total_seconds():f}s" if isinstance(at, timedelta) else str(at)
 
 
+def keywords(options: Mapping[str, Option]) -> dict[str, bool | list[str]]:
+    """Each option as a switch or a list of texts. One that is `None` or `False` is left out."""
+    return {
+        name.replace("-", "_"): True if option is True else list(_values(option))
+        for name, option in options.items()
+        if option is not None and option is not False
+    }
+
+
 def flags(options: Mapping[str, Option]) -> list[str]:
+    """The options of passes, which declare them as flags."""
     words = []
     for name, option in options.items():
         flag = "--" + name.replace("_", "-")

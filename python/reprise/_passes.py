@@ -37,7 +37,7 @@ Span: TypeAlias = tuple[int, int]
 
 
 @dataclass
-class _Wants:
+class _Subscriptions:
     """The native half reads these by name."""
 
     system_calls: bool
@@ -115,28 +115,29 @@ class Pass:
 
     def cancel(self, callback: OnAddress | OnAccess) -> None:
         """Removes this callback's hooks and watches."""
-        wants = self._change()
-        wants.hooks = {address: its for address, its in wants.hooks.items() if its != callback}
-        wants.watches = [watch for watch in wants.watches if watch[2] != callback]
+        current = self._change()
+        current.hooks = {address: its for address, its in current.hooks.items() if its != callback}
+        current.watches = [watch for watch in current.watches if watch[2] != callback]
 
     @cached_property
-    def _wants(self) -> _Wants:
+    def _subscriptions(self) -> _Subscriptions:
         def has(*names: str) -> bool:
             callbacks = ((getattr(self, name), getattr(Pass, name)) for name in names)
             return any(getattr(own, "__func__", own) is not default for own, default in callbacks)
 
-        return _Wants(
+        return _Subscriptions(
             system_calls=has("on_syscall_entry", "on_syscall"),
             lives=has("on_exec", "on_signal", "on_exit"),
             switches=has("on_switch"),
             faults=has("on_fault"),
         )
 
-    def _change(self) -> _Wants:
+    def _change(self) -> _Subscriptions:
         self._changed = True
-        return self._wants
+        return self._subscriptions
 
-    def _dispatch(self, event: str, view: _native.View, arguments: tuple[Any, ...]) -> _Wants | None:
+    def _dispatch(self, event: str, view: _native.View, arguments: tuple[Any, ...]) -> _Subscriptions | None:
+        """Calls the event's callback, and returns the subscriptions if they have changed."""
         guest = Guest(view)
         match event:
             case "syscall_entry" | "syscall":
@@ -145,18 +146,19 @@ class Pass:
             case "switch":
                 self.on_switch(guest, Task(*arguments))
             case "address":
-                self._wants.hooks[arguments[0]](guest)
+                self._subscriptions.hooks[arguments[0]](guest)
             case "access":
                 self._accessed(guest, Access(*arguments))
             case "unreadable":
                 warnings.warn(f"an event at {guest.at} is missed, because {arguments[0]}", stacklevel=3)
             case _:
                 getattr(self, f"on_{event}")(guest, *arguments)
-        changed, self._changed = self._changed or event == "start", False
-        return self._wants if changed else None
+        changed = self._changed or event == "start"
+        self._changed = False
+        return self._subscriptions if changed else None
 
     def _accessed(self, guest: Guest, access: Access) -> None:
         first, last = access.physical, access.physical + len(access.data)
-        for (start, end), reads, callback in self._wants.watches.copy():
+        for (start, end), reads, callback in self._subscriptions.watches.copy():
             if start < last and first < end and (reads or access.replaced is not None):
                 callback(guest, access)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, Self
 
 from . import _native
-from ._options import Option, flags
+from ._options import Option, keywords
 
 
 class Recording:
@@ -72,5 +72,5 @@ def record(
     """Starts a command in a guest. The keywords are the flags of `reprise record`."""
     if isinstance(command, str):
         raise TypeError(f"give the command as a list of words, such as ['sh', '-c', {command!r}]")
-    words = flags({"output": output, "quiet": True, **options})
-    return Recording(_native.Recording([*words, "--", *command], merge_stderr, False))
+    given = keywords({"quiet": True, **options})
+    return Recording(_native.Recording.record(output, command, merge_stderr, given))

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from . import _native
 from ._guest import Timeline
-from ._options import Option, flags, instant
+from ._options import Option, flags, instant, keywords
 from ._passes import Pass
 from ._recording import Recording
 from ._results import Finding, Outcome, Syscall
@@ -58,12 +58,12 @@ class Trace:
 
     def run(self, analysis: Pass) -> Outcome:
         """Replays it under a pass. An exception in a callback ends the replay, and is raised here."""
-        return Outcome._parse(self._trace.run(analysis._dispatch))
+        return Outcome._parse(_native.run_pass(self._trace, analysis._dispatch))
 
     def diff(self, other: "Trace", **options: Option) -> dict[str, Any]:
         """Where the two runs part ways, as `reprise diff --json` says it. The keywords are its flags."""
-        words = [*self._words(options), other._only_file()]
-        difference: dict[str, Any] = json.loads(_native.diff(words))
+        text = self._only_file().diff(other._only_file(), keywords(options))
+        difference: dict[str, Any] = json.loads(text)
         if not difference["verified"]:
             raise _native.Unverified("a trace diverges or is incomplete; its `replay` says where")
         return difference
@@ -80,27 +80,24 @@ class Trace:
     ) -> Recording:
         """Goes live from `at`, with these changes. The other keywords are the flags of `reprise branch`."""
         edits = {**(registers or {}), **{hex(start): data.hex() for start, data in (memory or {}).items()}}
-        words = self._words({"output": output, "at": instant(at), "set": edits, **options})
-        return Recording(_native.Recording(words, merge_stderr, True))
+        given = keywords({"set": edits, **options})
+        recording = _native.Recording.branch(self._only_file(), output, instant(at), merge_stderr, given)
+        return Recording(recording)
 
     def export_memory(
         self, output: str | PathLike[str], at: int | str | timedelta | None = None, *, force: bool = False
     ) -> int:
         """Writes a core for Volatility 3 or GDB, by default of the end, and returns its position."""
-        words = self._words({"output": output, "at": None if at is None else instant(at), "force": force})
-        return int(json.loads(_native.export_memory(words))["at"])
+        return self._only_file().export_memory(output, None if at is None else instant(at), force)
 
     def export_symbols(self, output: str | PathLike[str], *, force: bool = False) -> None:
         """Writes the kernel's symbol table for Volatility 3."""
-        _native.export_symbols(self._words({"output": output, "force": force}))
+        self._only_file().export_symbols(output, force)
 
-    def _words(self, options: Mapping[str, Option]) -> list[str]:
-        return [*flags(options), "--", self._only_file()]
-
-    def _only_file(self) -> str:
+    def _only_file(self) -> _native.Trace:
         if self._is_joined:
             raise ValueError("this takes one file; join the parts into one with `cat`")
-        return str(self.path)
+        return self._trace
 
 
 def _finding(analyzer: str, line: str) -> Finding:

@@ -1,6 +1,6 @@
 //! A pass that hands each event to Python.
 //!
-//! It calls `dispatch(name, view, arguments)`, which returns what the pass now [`Wants`] if that
+//! It calls `dispatch(name, view, arguments)`, which returns what the pass now [`Wanted`] if that
 //! has changed.
 
 use std::cell::Cell;
@@ -9,20 +9,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use reprise_pass::syscalls;
-use reprise_pass::{
-    Abi, Action, Analyzer, Event, Findings, Guest, Kernels, Life, Pass, PassInfo, PhysAddr, Rings,
-    Severity, Subscriptions, SystemCall, VirtAddr, Watches,
+use reprise::AnalyzeOptions;
+use reprise::pass::{
+    Abi, Action, Event, Findings, Guest, Life, Pass, PassInfo, PhysAddr, Rings, Severity,
+    Subscriptions, SystemCall, VirtAddr, Watches, syscalls,
 };
-use reprise_replayer::Backend;
 
-use crate::trace::{Trace, verdict};
+use crate::errors::{Error, exception};
+use crate::trace::{Trace, verified};
 use crate::view::{View, task};
-use crate::worker::Raised;
-use crate::{Error, failure};
+use crate::worker::PendingError;
 
 thread_local! {
-    /// The way from [`run`] to [`PASS`], whose constructor can capture nothing.
+    /// Carries the pass from [`run`] to [`PASS`], whose constructor can capture nothing.
     static NEXT: Cell<Option<Box<dyn Pass>>> = Cell::default();
 }
 
@@ -34,8 +33,9 @@ const PASS: PassInfo = PassInfo {
     new: |_, _| NEXT.take().expect("`run` has left one"),
 };
 
+/// The subscriptions of a Python pass.
 #[derive(FromPyObject)]
-struct Wants {
+struct Wanted {
     system_calls: bool,
     lives: bool,
     switches: bool,
@@ -48,16 +48,16 @@ struct Wants {
     writes: Vec<(u64, u64)>,
 }
 
-impl From<Wants> for Subscriptions {
-    fn from(wants: Wants) -> Self {
-        let Wants {
+impl From<Wanted> for Subscriptions {
+    fn from(wanted: Wanted) -> Self {
+        let Wanted {
             system_calls,
             lives,
             switches,
             instructions: (user, kernel),
             ..
-        } = wants;
-        let [reads, writes] = [wants.reads, wants.writes].map(|ranges| {
+        } = wanted;
+        let [reads, writes] = [wanted.reads, wanted.writes].map(|ranges| {
             let list = ranges
                 .iter()
                 .map(|&(start, end)| PhysAddr(start)..PhysAddr(end))
@@ -68,13 +68,13 @@ impl From<Wants> for Subscriptions {
             system_calls,
             lives,
             switches,
-            exceptions: if wants.faults {
+            exceptions: if wanted.faults {
                 Rings::USER
             } else {
                 Rings::default()
             },
             instructions: Rings { user, kernel },
-            addresses: wants.addresses.into_iter().map(VirtAddr).collect(),
+            addresses: wanted.addresses.into_iter().map(VirtAddr).collect(),
             accesses: Watches {
                 transfers: false,
                 reads,
@@ -88,40 +88,46 @@ impl From<Wants> for Subscriptions {
 struct Callbacks {
     dispatch: Py<PyAny>,
     view: Py<View>,
-    wants: Subscriptions,
-    raised: Rc<Raised>,
+    wanted: Subscriptions,
+    pending: Rc<PendingError>,
 }
 
-pub fn run(trace: &Trace, dispatch: Py<PyAny>, raised: &Rc<Raised>) -> PyResult<String> {
+/// Replays a trace under a pass that is written in Python, and returns what `replay --json` prints.
+#[pyfunction]
+pub fn run_pass(py: Python, trace: &Trace, dispatch: Py<PyAny>) -> PyResult<String> {
+    PendingError::during(py, |pending| run(trace, dispatch, pending))
+}
+
+fn run(trace: &Trace, dispatch: Py<PyAny>, pending: &Rc<PendingError>) -> PyResult<String> {
     let view = Python::attach(|py| Py::new(py, View::for_callbacks()))?;
     NEXT.set(Some(Box::new(Callbacks {
         dispatch,
         view,
-        wants: Subscriptions::default(),
-        raised: Rc::clone(raised),
+        wanted: Subscriptions::default(),
+        pending: Rc::clone(pending),
     })));
-    let kernels = Kernels::default();
-    let gives_up = |_| raised.any();
+    let cancel = |_| pending.is_set();
+    let reprise = trace.reprise().cancel_when(&cancel);
     let mut alert = None;
-    let mut analyzer = Analyzer::new(&trace.store, &kernels, Backend::Jit).giving_up(&gives_up);
-    let report = analyzer.analyze(
-        &trace.file,
-        &[PASS],
-        &mut |_, finding| match finding.severity {
-            Severity::Alert => _ = alert.get_or_insert(finding.message),
-            _ => raised.call(|py| {
-                py.import("warnings")?
-                    .call_method1("warn", (finding.message,))
-                    .map(drop)
-            }),
-        },
-    );
-    let verdict = verdict(&report.map_err(failure)?)?;
+    let analysis =
+        reprise.analyze(
+            &trace.file,
+            &AnalyzeOptions::of([PASS]),
+            |_, finding| match finding.severity {
+                Severity::Alert => _ = alert.get_or_insert(finding.message),
+                _ => pending.call(|py| {
+                    py.import("warnings")?
+                        .call_method1("warn", (finding.message,))
+                        .map(drop)
+                }),
+            },
+        );
+    let verdict = verified(&analysis.map_err(exception)?.report)?;
     alert.map_or(Ok(verdict), |alert| Err(Error::new_err(alert)))
 }
 
 impl Callbacks {
-    fn tell(
+    fn call_back(
         &mut self,
         name: &str,
         arguments: impl for<'py> IntoPyObject<'py>,
@@ -129,20 +135,20 @@ impl Callbacks {
         findings: &mut Findings,
     ) {
         let mut answer = None;
-        self.raised.call(|py| {
+        self.pending.call(|py| {
             let call = || self.dispatch.bind(py).call1((name, &self.view, arguments));
             answer = Some(
                 self.view
                     .get()
                     .lend(guest, call)?
-                    .extract::<Option<Wants>>()?,
+                    .extract::<Option<Wanted>>()?,
             );
             Ok(())
         });
-        self.wants = match answer {
+        self.wanted = match answer {
             Some(None) => return,
-            Some(Some(wants)) => wants.into(),
-            // After an exception, the quickest way to the next look at `Raised`.
+            Some(Some(wanted)) => wanted.into(),
+            // After an exception, run at full speed until the replay is cancelled.
             None => Subscriptions::default(),
         };
         findings.resubscribe();
@@ -172,17 +178,17 @@ impl Callbacks {
             call.args,
             call.result,
         );
-        self.tell(stage, arguments, guest, findings);
+        self.call_back(stage, arguments, guest, findings);
     }
 }
 
 impl Pass for Callbacks {
     fn subscriptions(&self) -> Subscriptions {
-        self.wants.clone()
+        self.wanted.clone()
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.tell("start", (), guest, findings);
+        self.call_back("start", (), guest, findings);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -191,28 +197,30 @@ impl Pass for Callbacks {
                 self.system_call("syscall_entry", call, guest, findings)
             }
             Event::SystemCall(call) => self.system_call("syscall", call, guest, findings),
-            Event::Life(Ok(Life::Exec)) => self.tell("exec", (), guest, findings),
-            Event::Life(Ok(Life::Signal(info))) => self.tell("signal", (info[0],), guest, findings),
+            Event::Life(Ok(Life::Exec)) => self.call_back("exec", (), guest, findings),
+            Event::Life(Ok(Life::Signal(info))) => {
+                self.call_back("signal", (info[0],), guest, findings)
+            }
             Event::Life(Ok(&Life::Exit { status, .. })) => {
                 let status = status
                     .signal()
                     .map_or(status.code().unwrap_or(0).into(), |signal| -signal.0);
-                self.tell("exit", (status,), guest, findings);
+                self.call_back("exit", (status,), guest, findings);
             }
-            Event::Switch(Ok(next)) => self.tell("switch", task(next), guest, findings),
+            Event::Switch(Ok(next)) => self.call_back("switch", task(next), guest, findings),
             Event::Life(Err(fault)) | Event::Switch(Err(fault)) => {
-                self.tell("unreadable", (fault.to_string(),), guest, findings);
+                self.call_back("unreadable", (fault.to_string(),), guest, findings);
             }
-            Event::Address(address) => self.tell("address", (address.0,), guest, findings),
+            Event::Address(address) => self.call_back("address", (address.0,), guest, findings),
             Event::Exception(step) => {
                 let Action::Exception { vector, .. } = step.action else {
                     return;
                 };
-                self.tell("fault", (step.pc().0, vector), guest, findings);
+                self.call_back("fault", (step.pc().0, vector), guest, findings);
             }
             Event::Instruction(step) => {
                 let Some(code) = step.code() else { return };
-                self.tell("instruction", (step.pc().0, code.to_vec()), guest, findings);
+                self.call_back("instruction", (step.pc().0, code.to_vec()), guest, findings);
             }
             Event::Access(step, access) => {
                 let pc = step.map(|step| step.pc().0);
@@ -222,13 +230,13 @@ impl Pass for Callbacks {
                     access.data.clone(),
                     access.replaced.clone(),
                 );
-                self.tell("access", arguments, guest, findings);
+                self.call_back("access", arguments, guest, findings);
             }
             _ => {}
         }
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        self.tell("finish", (), guest, findings);
+        self.call_back("finish", (), guest, findings);
     }
 }

@@ -3,14 +3,20 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{IntoRawFd, RawFd};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
 
 use pyo3::prelude::*;
-use reprise::embed::{self, Publish};
-use reprise_recorder::Streams;
+use reprise::{Publish, Reprise, Streams, text};
 
-use crate::{Error, failure, worker};
+use crate::errors::{Error, exception};
+use crate::keywords::Keywords;
+use crate::trace::{Trace, parse_at};
+use crate::worker;
+
+/// The status of a run that was interrupted.
+const INTERRUPTED: u8 = 130;
 
 #[pyclass(frozen, module = "reprise._native")]
 pub struct Recording {
@@ -30,45 +36,54 @@ fn wait(py: Python, status: &Mutex<Receiver<PyResult<u8>>>) -> PyResult<u8> {
     worker::receive(py, status)?.ok_or_else(|| Error::new_err("the recording has failed"))?
 }
 
-#[pymethods]
+/// Takes a recording that is set up, runs it to its end, and returns its status.
+type Run<'a> = Box<dyn FnOnce(reprise::Recording) -> reprise::Result<u8> + 'a>;
+
+fn print_progress(message: &str) {
+    let _ = writeln!(io::stderr(), "reprise: {}", text::line(message));
+}
+
 impl Recording {
-    /// Returns when the guest is about to run.
-    #[new]
-    fn new(
+    /// Has `record` set up a recording on a new thread, and hand it to a [`Run`]. Returns when the
+    /// guest is about to run.
+    fn start(
         py: Python,
-        words: Vec<OsString>,
         merge_stderr: bool,
-        is_branch: bool,
+        shows_console: bool,
+        record: impl FnOnce(Run) -> reprise::Result<u8> + Send + 'static,
     ) -> PyResult<Self> {
-        let (its_stdin, stdin) = io::pipe()?;
-        let (stdout, its_stdout) = io::pipe()?;
-        let its_stderr: Box<dyn Write + Send> = if merge_stderr {
-            Box::new(its_stdout.try_clone()?)
+        let (guest_stdin, stdin) = io::pipe()?;
+        let (stdout, guest_stdout) = io::pipe()?;
+        let guest_stderr: Box<dyn Write + Send> = if merge_stderr {
+            Box::new(guest_stdout.try_clone()?)
         } else {
             Box::new(io::stderr())
         };
-        let (tell_ready, ready) = mpsc::channel();
-        let (tell_status, status) = mpsc::channel();
+        let (ready_sender, ready) = mpsc::channel();
+        let (status_sender, status) = mpsc::channel();
+        let run = move |recording: reprise::Recording| {
+            let mut streams = Streams::new(guest_stdin, guest_stdout, guest_stderr);
+            if shows_console {
+                streams.show_console(text::Escaping::new(io::stderr()));
+            }
+            let describe = |port: &Publish| {
+                (
+                    port.guest_port,
+                    port.host.ip().to_string(),
+                    port.host.port(),
+                )
+            };
+            let ports = recording.ports().iter().map(describe).collect();
+            if ready_sender.send((ports, streams.interrupter())).is_err() {
+                // Ctrl-C has interrupted the caller, who will not ask for the status.
+                return Ok(INTERRUPTED);
+            }
+            recording.run(streams)?.status()
+        };
         worker::spawn(move || {
-            let streams = Streams::new(its_stdin, its_stdout, its_stderr);
-            let interrupt = streams.interrupter();
-            let ready = move |ports: &[Publish]| {
-                let ports = ports.iter().map(|port| {
-                    (
-                        port.guest_port,
-                        port.host.ip().to_string(),
-                        port.host.port(),
-                    )
-                });
-                tell_ready.send((ports.collect(), interrupt)).is_ok()
-            };
-            let recorded = if is_branch {
-                embed::branch(words, streams, ready)
-            } else {
-                embed::record(words, streams, ready)
-            };
-            let _ = tell_status.send(recorded.map_err(failure));
+            let _ = status_sender.send(record(Box::new(run)).map_err(exception));
         })?;
+
         let status = Mutex::new(status);
         let Some((ports, interrupt)) = worker::receive(py, &Mutex::new(ready))? else {
             return Err(
@@ -83,12 +98,60 @@ impl Recording {
             status,
         })
     }
+}
+
+#[pymethods]
+impl Recording {
+    #[staticmethod]
+    fn record(
+        py: Python,
+        output: PathBuf,
+        command: Vec<OsString>,
+        merge_stderr: bool,
+        mut keywords: Keywords,
+    ) -> PyResult<Self> {
+        let output = keywords.output(output)?;
+        let options = keywords.record_options(command)?;
+        let backend = keywords.backend()?;
+        let quiet = keywords.switch("quiet")?;
+        let console = keywords.switch("console")?;
+        keywords.finish()?;
+        Self::start(py, merge_stderr, console, move |run| {
+            let mut reprise = Reprise::open()?.with_backend(backend);
+            if !quiet {
+                reprise = reprise.on_progress(&print_progress);
+            }
+            run(reprise.set_up_recording(&output, &options, |_| {})?)
+        })
+    }
+
+    #[staticmethod]
+    fn branch(
+        py: Python,
+        trace: &Trace,
+        output: PathBuf,
+        at: &str,
+        merge_stderr: bool,
+        mut keywords: Keywords,
+    ) -> PyResult<Self> {
+        let trace = trace.clone();
+        let at = parse_at(at)?;
+        let output = keywords.output(output)?;
+        let options = keywords.branch_options()?;
+        let network = keywords.network_options()?;
+        let backend = keywords.backend()?;
+        keywords.finish()?;
+        Self::start(py, merge_stderr, false, move |run| {
+            let reprise = trace.reprise().with_backend(backend);
+            run(reprise.set_up_branch(&trace.file, at, &output, &options, network.open()?)?)
+        })
+    }
 
     fn stop(&self) {
         (self.interrupt)();
     }
 
-    /// It answers once.
+    /// Returns the status, and may be called only once.
     fn wait(&self, py: Python) -> PyResult<u8> {
         wait(py, &self.status)
     }

@@ -1,68 +1,57 @@
-//! A replay that stays where it is put. Its machine lives on a thread of its own, which takes
-//! orders.
+//! A replay that stays where it is put. Its machine lives on a thread of its own, which runs the
+//! jobs that it is sent.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use reprise_pass::{Guest, Kernels, Linux};
-use reprise_replayer::{self as replayer, At, Backend, Replayer, SeekError};
+use reprise::pass::Guest;
 
-use crate::trace::Trace;
-use crate::{Error, failure, worker};
+use crate::errors::{Error, exception};
+use crate::trace::{Trace, parse_at};
+use crate::worker;
 
-/// It is given the reason instead, if there is no timeline.
-type Order = Box<dyn FnOnce(Result<(&mut replayer::Timeline, Option<&Linux>), &str>) + Send>;
+/// Work for the timeline's thread. If the timeline could not be opened, it gets the reason.
+type Job = Box<dyn FnOnce(Result<&mut reprise::Timeline, &str>) + Send>;
 
 #[pyclass(frozen, module = "reprise._native")]
 pub struct Timeline {
-    orders: Sender<Order>,
+    jobs: Sender<Job>,
     interrupted: Arc<AtomicBool>,
 }
 
-fn serve(trace: &Trace, orders: Receiver<Order>, interrupted: &AtomicBool) {
-    let linux = Kernels::default().linux(&trace.file, &trace.store).ok();
-    let gives_up = |_| interrupted.load(Ordering::Relaxed);
-    let mut replayer = Replayer::new(&trace.store, Backend::Jit);
-    replayer.gives_up = &gives_up;
-    let mut timeline = replayer
-        .timeline(&trace.file)
-        .map_err(|error| error.to_string());
-    for order in orders {
-        order(
-            timeline
-                .as_mut()
-                .map(|timeline| (timeline, linux.as_ref()))
-                .map_err(|why| why.as_str()),
-        );
-    }
-}
-
-fn refusal(error: SeekError) -> PyErr {
-    match error {
-        SeekError::Replay(error) => failure(error),
-        other => crate::SeekError::new_err(other.to_string()),
+fn serve(trace: &Trace, jobs: &Receiver<Job>, interrupted: &AtomicBool) {
+    let cancel = |_| interrupted.load(Ordering::Relaxed);
+    let reprise = trace.reprise().cancel_when(&cancel);
+    let served = reprise.with_timeline(&trace.file, |mut timeline| {
+        jobs.iter().for_each(|job| job(Ok(&mut timeline)));
+    });
+    if let Err(error) = served {
+        let why = error.to_string();
+        jobs.iter().for_each(|job| job(Err(&why)));
     }
 }
 
 impl Timeline {
-    fn order<T: Send + 'static>(
+    /// Runs `work` on the timeline's thread, and waits for it.
+    fn run<T: Send + 'static>(
         &self,
         py: Python,
-        work: impl FnOnce(&mut replayer::Timeline, Option<&Linux>) -> PyResult<T> + Send + 'static,
+        work: impl FnOnce(&mut reprise::Timeline) -> reprise::Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let (sender, receiver) = mpsc::channel();
-        let _ = self.orders.send(Box::new(move |given| {
-            let given = given.map_err(|why| Error::new_err(why.to_owned()));
-            let _ = sender.send(given.and_then(|(timeline, linux)| work(timeline, linux)));
+        let _ = self.jobs.send(Box::new(move |timeline| {
+            let _ = sender.send(match timeline {
+                Ok(timeline) => work(timeline).map_err(exception),
+                Err(why) => Err(Error::new_err(why.to_owned())),
+            });
         }));
         let interrupt = |_: &PyErr| {
-            // It holds until the worker is past this order.
+            // The flag stays set until the thread is past this job.
             self.interrupted.store(true, Ordering::Relaxed);
             let interrupted = Arc::clone(&self.interrupted);
-            let _ = self.orders.send(Box::new(move |_| {
+            let _ = self.jobs.send(Box::new(move |_| {
                 interrupted.store(false, Ordering::Relaxed)
             }));
         };
@@ -70,17 +59,12 @@ impl Timeline {
         answer.ok_or_else(|| Error::new_err("the replay's thread has panicked"))?
     }
 
-    pub fn look<T: Send + 'static>(
+    pub fn inspect<T: Send + 'static>(
         &self,
         py: Python,
-        look: impl FnOnce(&Guest) -> T + Send + 'static,
+        read: impl FnOnce(&Guest) -> T + Send + 'static,
     ) -> PyResult<T> {
-        self.order(py, |timeline, linux| {
-            let machine = &mut timeline.stretch().map_err(refusal)?.machine;
-            machine
-                .show(&mut (), |_, view| look(&Guest::new(view, linux)))
-                .map_err(|error| Error::new_err(error.to_string()))
-        })
+        self.run(py, |timeline| timeline.read(read))
     }
 }
 
@@ -89,39 +73,19 @@ impl Timeline {
     #[new]
     fn new(trace: &Trace) -> PyResult<Self> {
         let trace = trace.clone();
-        let (orders, receiver) = mpsc::channel();
+        let (jobs, receiver) = mpsc::channel();
         let interrupted = Arc::<AtomicBool>::default();
-        let heard = Arc::clone(&interrupted);
-        worker::spawn(move || serve(&trace, receiver, &heard))?;
-        Ok(Self {
-            orders,
-            interrupted,
-        })
+        let flag = Arc::clone(&interrupted);
+        worker::spawn(move || serve(&trace, &receiver, &flag))?;
+        Ok(Self { jobs, interrupted })
     }
 
-    /// One that is refused leaves the machine where it was.
     fn seek(&self, py: Python, at: &str) -> PyResult<()> {
-        let at: At = at
-            .parse()
-            .map_err(|why| PyValueError::new_err(format!("{at:?} is no place: {why}")))?;
-        self.order(py, move |timeline, _| {
-            let from = timeline.stretch().map_err(refusal)?.position();
-            let sought = timeline
-                .count_of(at)
-                .and_then(|count| timeline.seek(count).map(drop));
-            if sought
-                .as_ref()
-                .is_err_and(|error| !matches!(error, SeekError::Replay(_)))
-            {
-                timeline.seek(from).map_err(refusal)?;
-            }
-            sought.map_err(refusal)
-        })
+        let at = parse_at(at)?;
+        self.run(py, move |timeline| timeline.seek(at))
     }
 
     fn seek_to_end(&self, py: Python) -> PyResult<()> {
-        self.order(py, |timeline, _| {
-            timeline.seek_to_end().map(drop).map_err(refusal)
-        })
+        self.run(py, |timeline| timeline.seek_to_end())
     }
 }

@@ -1,33 +1,49 @@
-//! A trace's file, and plain replays of it.
+//! An open trace, and the jobs that are done on the caller's thread.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use reprise::embed;
-use reprise_pc::abi::Stream;
-use reprise_replayer::{Backend, Replayer, Report};
-use reprise_store::Store;
+use reprise::{At, Output, ReplayOptions, ReplaySummary, Report, Reprise, Store, Stream};
+use serde::Serialize;
 
-use crate::worker::Raised;
-use crate::{Unverified, failure};
+use crate::errors::{Unverified, exception};
+use crate::keywords::Keywords;
+use crate::worker::PendingError;
 
 #[pyclass(frozen, module = "reprise._native")]
 #[derive(Clone)]
 pub struct Trace {
-    pub path: PathBuf,
-    pub file: Arc<reprise_schema::Trace>,
-    pub store: Store,
+    pub file: Arc<reprise::Trace>,
+    store: Store,
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("results are plain data")
 }
 
 /// What `replay --json` prints. A replay that falls short must never look clean, so that is an
 /// error.
-pub fn verdict(report: &Report) -> PyResult<String> {
-    match report.is_verified() {
-        true => Ok(embed::to_json(report).to_string()),
-        false => Err(Unverified::new_err(embed::summary(report))),
+pub fn verified(report: &Report) -> PyResult<String> {
+    if report.is_verified() {
+        Ok(to_json(&ReplaySummary::from(report)))
+    } else {
+        Err(Unverified::new_err(reprise::describe_replay(report)))
+    }
+}
+
+/// A count of instructions, or a time such as `1.5s`.
+pub fn parse_at(at: &str) -> PyResult<At> {
+    at.parse()
+        .map_err(|why| PyValueError::new_err(format!("{at:?} is no place: {why}")))
+}
+
+impl Trace {
+    /// The library, for the calling thread, with the store that this trace was opened with.
+    pub fn reprise<'a>(&self) -> Reprise<'a> {
+        Reprise::with_store(self.store.clone())
     }
 }
 
@@ -35,13 +51,12 @@ pub fn verdict(report: &Report) -> PyResult<String> {
 impl Trace {
     #[new]
     fn new(path: PathBuf, later_parts: Vec<PathBuf>) -> PyResult<Self> {
-        let parts = [vec![path.clone()], later_parts].concat();
-        let file = reprise_schema::Trace::open_parts(&parts)
-            .with_context(|| format!("cannot read {}", path.display()));
+        let parts = [vec![path], later_parts].concat();
         Ok(Self {
-            file: file.map_err(failure)?.into(),
-            store: Store::open_default().map_err(failure)?,
-            path,
+            file: reprise::Trace::open_parts(&parts)
+                .map_err(exception)?
+                .into(),
+            store: Store::open_default().map_err(|error| exception(error.into()))?,
         })
     }
 
@@ -62,27 +77,64 @@ impl Trace {
         stderr: Option<Py<PyAny>>,
         jobs: Option<NonZeroUsize>,
     ) -> PyResult<String> {
-        let jobs = jobs.unwrap_or_else(|| embed::default_jobs(self.file.header.memory));
-        let files = [(Stream::Stdout, &stdout), (Stream::Stderr, &stderr)];
-        Raised::during(py, |raised| {
-            let mut sink = |stream, bytes: &[u8]| {
-                if let Some((_, Some(file))) = files.iter().find(|&&(its, _)| its == stream) {
-                    raised.call(|py| file.call_method1(py, "write", (bytes,)).map(drop));
+        let options = ReplayOptions {
+            jobs,
+            ..ReplayOptions::default()
+        };
+        PendingError::during(py, |pending| {
+            let on_output = |stream, bytes: &[u8]| {
+                let file = match stream {
+                    Stream::Stdout => &stdout,
+                    Stream::Stderr => &stderr,
+                    _ => &None,
+                };
+                if let Some(file) = file {
+                    pending.call(|py| file.call_method1(py, "write", (bytes,)).map(drop));
                 }
                 Ok(())
             };
-            let gives_up = |_| raised.any();
-            let mut replayer = Replayer::new(&self.store, Backend::Jit);
-            replayer.gives_up = &gives_up;
-            verdict(
-                &replayer
-                    .replay_in_segments(&self.file, jobs, &mut sink)
-                    .map_err(failure)?,
-            )
+            let cancel = |_| pending.is_set();
+            let reprise = self.reprise().cancel_when(&cancel);
+            let report = reprise.replay(&self.file, &options, on_output);
+            verified(&report.map_err(exception)?)
         })
     }
 
-    fn run(&self, py: Python, dispatch: Py<PyAny>) -> PyResult<String> {
-        Raised::during(py, |raised| crate::callbacks::run(self, dispatch, raised))
+    /// Returns what `diff --json` prints.
+    fn diff(&self, py: Python, other: &Self, mut keywords: Keywords) -> PyResult<String> {
+        let options = keywords.diff_options()?;
+        let backend = keywords.backend()?;
+        keywords.finish()?;
+        PendingError::during(py, |pending| {
+            let cancel = |_| pending.is_set();
+            let reprise = self.reprise().with_backend(backend).cancel_when(&cancel);
+            let difference = reprise.diff(&self.file, &other.file, &options);
+            Ok(to_json(&difference.map_err(exception)?))
+        })
+    }
+
+    /// Returns the position that the core holds.
+    fn export_memory(
+        &self,
+        py: Python,
+        path: PathBuf,
+        at: Option<&str>,
+        force: bool,
+    ) -> PyResult<u64> {
+        let at = at.map(parse_at).transpose()?;
+        PendingError::during(py, |pending| {
+            let cancel = |_| pending.is_set();
+            let reprise = self.reprise().cancel_when(&cancel);
+            let core = reprise.export_memory(&self.file, at, &Output { path, force });
+            Ok(core.map_err(exception)?.at)
+        })
+    }
+
+    fn export_symbols(&self, py: Python, path: PathBuf, force: bool) -> PyResult<()> {
+        let output = Output { path, force };
+        py.detach(|| {
+            let table = self.reprise().export_symbols(&self.file, &output);
+            table.map(drop).map_err(exception)
+        })
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use reprise_pass::bits::{gpr, seg};
-use reprise_pass::{Guest, PhysAddr, Task, VirtAddr};
+use reprise::pass::bits::{gpr, seg};
+use reprise::pass::{Guest, PhysAddr, Task, VirtAddr};
 use reprise_pc::cpu::paging;
 
+use crate::errors::{Error, Unmapped};
 use crate::timeline::Timeline;
 use crate::worker::lock;
-use crate::{Error, Unmapped};
 
 const MAX_READ: usize = 1 << 30;
 
@@ -37,8 +37,8 @@ impl View {
 
     /// Shows `guest` while `work` lasts. Python may keep the view, but not what it showed.
     pub fn lend<T>(&self, guest: &Guest, work: impl FnOnce() -> T) -> T {
-        struct Recall<'a>(&'a Loan);
-        impl Drop for Recall<'_> {
+        struct EndLoan<'a>(&'a Loan);
+        impl Drop for EndLoan<'_> {
             fn drop(&mut self) {
                 *lock(self.0) = None;
             }
@@ -47,18 +47,18 @@ impl View {
             unreachable!("a timeline has its own guest")
         };
         *lock(loan) = Some(std::ptr::from_ref(guest).expose_provenance());
-        let _recall = Recall(loan);
+        let _end = EndLoan(loan);
         work()
     }
 
     #[allow(unsafe_code)]
-    fn look<T: Send + 'static>(
+    fn inspect<T: Send + 'static>(
         &self,
         py: Python,
-        look: impl FnOnce(&Guest) -> T + Send + 'static,
+        inspect: impl FnOnce(&Guest) -> T + Send + 'static,
     ) -> PyResult<T> {
         match &self.0 {
-            Source::Timeline(timeline) => timeline.get().look(py, look),
+            Source::Timeline(timeline) => timeline.get().inspect(py, inspect),
             Source::Callback(loan) => {
                 let loan = lock(loan);
                 let address = loan.ok_or_else(|| {
@@ -66,8 +66,8 @@ impl View {
                 })?;
                 // SAFETY: the lender is inside `lend`, where it leaves the guest alone, and cannot
                 // return while we hold the lock. That also keeps other threads out, and nothing
-                // borrowed can leave `look`.
-                Ok(look(unsafe {
+                // borrowed can leave `inspect`.
+                Ok(inspect(unsafe {
                     &*std::ptr::with_exposed_provenance(address)
                 }))
             }
@@ -86,7 +86,7 @@ impl View {
                 "at most 1 GiB is read at once, not {size} bytes"
             )));
         }
-        self.look(py, move |guest| {
+        self.inspect(py, move |guest| {
             let mut bytes = vec![0; size];
             match read(guest, &mut bytes) {
                 done if done == size => Ok(bytes),
@@ -107,11 +107,11 @@ impl View {
     }
 
     fn at(&self, py: Python) -> PyResult<u64> {
-        self.look(py, |guest| guest.at)
+        self.inspect(py, |guest| guest.at)
     }
 
     fn registers(&self, py: Python) -> PyResult<BTreeMap<String, u128>> {
-        let cpu = self.look(py, |guest| *guest.cpu)?;
+        let cpu = self.inspect(py, |guest| *guest.cpu)?;
         let rest = [
             ("rip", cpu.rip),
             ("rflags", cpu.rflags),
@@ -151,20 +151,20 @@ impl View {
     }
 
     fn physical(&self, py: Python, address: u64) -> PyResult<Option<u64>> {
-        self.look(py, move |guest| Some(guest.physical(VirtAddr(address))?.0))
+        self.inspect(py, move |guest| Some(guest.physical(VirtAddr(address))?.0))
     }
 
     fn task(&self, py: Python) -> PyResult<Option<(u32, u32, String)>> {
-        self.look(py, |guest| guest.task().as_ref().map(task))
+        self.inspect(py, |guest| guest.task().as_ref().map(task))
     }
 
     fn symbolize(&self, py: Python, address: u64) -> PyResult<Option<String>> {
-        self.look(py, move |guest| {
+        self.inspect(py, move |guest| {
             Some(guest.symbolize(VirtAddr(address))?.to_string())
         })
     }
 
     fn kernel_symbol(&self, py: Python, name: String) -> PyResult<Option<u64>> {
-        self.look(py, move |guest| Some(guest.linux?.symbol(&name)?.0))
+        self.inspect(py, move |guest| Some(guest.linux?.symbol(&name)?.0))
     }
 }

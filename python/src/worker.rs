@@ -7,18 +7,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use reprise_emulator::host::keep_to_one_kind_of_core;
 
-/// How long a signal may go unheard.
-const PULSE: Duration = Duration::from_millis(50);
+/// How often to check for signals.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> PyResult<()> {
     let thread = std::thread::Builder::new()
         .name("reprise".into())
-        .spawn(|| {
-            keep_to_one_kind_of_core();
-            work();
-        });
+        .spawn(work);
     Ok(thread.map(drop)?)
 }
 
@@ -26,41 +22,42 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `None` once the worker has ended.
+/// Waits for a worker's next message. There is none once the worker has ended.
 pub fn receive<T: Send>(py: Python, from: &Mutex<Receiver<T>>) -> PyResult<Option<T>> {
     loop {
-        match py.detach(|| lock(from).recv_timeout(PULSE)) {
+        match py.detach(|| lock(from).recv_timeout(SIGNAL_INTERVAL)) {
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
             received => return Ok(received.ok()),
         }
     }
 }
 
-/// What Python has raised during work on the caller's thread. The first exception ends that work.
-pub struct Raised {
+/// The first exception that Python raises during work on the caller's thread. It ends that work,
+/// and is raised to the caller afterwards.
+pub struct PendingError {
     error: OnceCell<PyErr>,
-    looked: Cell<Instant>,
+    last_check: Cell<Instant>,
 }
 
-impl Raised {
+impl PendingError {
     /// Does `work` without the GIL.
     pub fn during<T: Send>(
         py: Python,
         work: impl FnOnce(&Rc<Self>) -> PyResult<T> + Send,
     ) -> PyResult<T> {
         py.detach(|| {
-            keep_to_one_kind_of_core();
-            let raised = Rc::new(Self {
+            let pending = Rc::new(Self {
                 error: OnceCell::new(),
-                looked: Instant::now().into(),
+                last_check: Instant::now().into(),
             });
-            let result = work(&raised);
-            raised.error.get().map_or(result, |error| {
+            let result = work(&pending);
+            pending.error.get().map_or(result, |error| {
                 Err(Python::attach(|py| error.clone_ref(py)))
             })
         })
     }
 
+    /// Calls into Python, unless it has raised an exception already.
     pub fn call(&self, python: impl FnOnce(Python) -> PyResult<()>) {
         if self.error.get().is_none()
             && let Err(error) = Python::attach(python)
@@ -69,11 +66,11 @@ impl Raised {
         }
     }
 
-    /// It also lets Python handle its signals.
-    pub fn any(&self) -> bool {
-        if self.looked.get().elapsed() > PULSE {
+    /// Whether there is an exception. It also lets Python run its signal handlers.
+    pub fn is_set(&self) -> bool {
+        if self.last_check.get().elapsed() > SIGNAL_INTERVAL {
             self.call(|py| py.check_signals());
-            self.looked.set(Instant::now());
+            self.last_check.set(Instant::now());
         }
         self.error.get().is_some()
     }

@@ -10,7 +10,7 @@ use reprise_store::Store;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{lasting, text};
+use super::{lasting, schema, text};
 
 pub const REPRISE: &str = env!("CARGO_BIN_EXE_reprise");
 
@@ -205,14 +205,22 @@ impl Ran {
         text(&self.stdout)
     }
 
+    /// Its one JSON object, which must be as the published schema says.
+    #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.stdout).unwrap()
+        let value = serde_json::from_slice(&self.stdout).unwrap();
+        schema::check(&value);
+        value
     }
 
+    /// Likewise, for one object a line.
+    #[track_caller]
     pub fn json_lines(&self) -> Vec<Value> {
-        self.text()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        let parse = |line| serde_json::from_str(line).unwrap();
+        let values = Vec::from_iter(self.text().lines().map(parse));
+        for value in &values {
+            schema::check(value);
+        }
+        values
     }
 }

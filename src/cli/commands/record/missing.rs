@@ -1,0 +1,89 @@
+//! Telling the user which `--copy` a failed command needed, by replaying its trace.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use reprise_listings::missing::Lookups;
+use reprise_pass::{Exceeded, Limit};
+use reprise_recorder::Outcome;
+use reprise_replayer::cpu_time;
+use reprise_schema::Ending;
+use reprise_store::Store;
+
+use crate::cli::print;
+use crate::handle::Reprise;
+use crate::text;
+use crate::trace::Trace;
+
+/// The most CPU time to spend on advice that nobody asked for.
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+const PATHS_SHOWN: usize = 4;
+/// A command that these kill was told to stop, and did not fail.
+const STOP_SIGNALS: [i32; 5] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGKILL,
+    libc::SIGPIPE,
+    libc::SIGTERM,
+];
+
+/// Says nothing if the command succeeded, or if the evidence points to no file.
+pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
+    let was_stopped = outcome
+        .signal
+        .is_some_and(|signal| STOP_SIGNALS.contains(&signal.into()));
+    let has_failed = matches!(outcome.ending, Ending::Exited(1..)) && !was_stopped;
+    if !has_failed || outcome.undelivered.is_some() || outcome.awake > TIME_LIMIT {
+        return;
+    }
+    let paths = find(trace, store).unwrap_or_default();
+    if !paths.is_empty() {
+        let names = Vec::from_iter(
+            paths
+                .iter()
+                .take(PATHS_SHOWN)
+                .map(|path| path.display().to_string()),
+        );
+        let options = Vec::from_iter(
+            names
+                .iter()
+                .flat_map(|name| ["--copy".into(), copy_spec(name)]),
+        );
+        let more = match paths.len() - names.len() {
+            0 => String::new(),
+            count => format!(", and likewise {count} more"),
+        };
+        print::note(&format!(
+            "the command looked for files that this host has and the guest lacks; add `{}`{more}",
+            text::command(&options)
+        ));
+        for limit in Limit::take_reached() {
+            print::note(&Exceeded(limit).to_string());
+        }
+    }
+}
+
+/// The files that the command looked for in vain, and that this host has.
+fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
+    let trace = Trace::open(path).ok()?;
+    let start = OnceCell::new();
+    let is_late = |_| cpu_time() - *start.get_or_init(cpu_time) > TIME_LIMIT;
+    let reprise = Reprise::with_store(store.clone()).cancel_when(&is_late);
+    let mut runner = reprise.pass_runner();
+    let linux = runner.linux(&trace).ok()?;
+    let mut lookups = Lookups::default();
+    runner.show(&trace, &linux, &mut lookups).ok()?;
+    Some(lookups.blame(trace.header.disk.is_some()))
+}
+
+/// A path with a colon would be split there, so its folder is copied instead.
+fn copy_spec(path: &str) -> String {
+    match path
+        .split_once(':')
+        .and_then(|(before, _)| before.rsplit_once('/'))
+    {
+        Some((folder, _)) => format!("{folder}/"),
+        None => path.into(),
+    }
+}

@@ -44,6 +44,7 @@ pages! {
     install: "docs/install.md",
     intrusion: "docs/intrusion.md",
     kernel_integrity: "docs/kernel-integrity.md",
+    library: "docs/library.md",
     network: "docs/network.md",
     passes: "docs/passes.md",
     performance: "docs/performance.md",
@@ -292,6 +293,10 @@ fn kernel_integrity(page: &mut Page) {
         .unwrap();
     page.write("policy.toml", policy);
     page.prints("verified");
+}
+
+fn library(page: &mut Page) {
+    page.builds();
 }
 
 fn network(page: &mut Page) {

@@ -6,6 +6,7 @@ pub mod guests;
 pub mod images;
 pub mod kernels;
 pub mod library;
+pub mod schema;
 pub mod service;
 pub mod terminal;
 pub mod traces;

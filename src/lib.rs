@@ -53,7 +53,7 @@ pub use reprise_emulator::Backend;
 pub use reprise_event::Verdict;
 pub use reprise_evidence::PrivateKey;
 pub use reprise_evidence::diff::Difference;
-pub use reprise_guest::CopySpec;
+pub use reprise_guest::{CopySpec, Terminal};
 pub use reprise_net::{Allow, Network, Publish};
 pub use reprise_pass as pass;
 pub use reprise_pc::abi::Stream;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::cli::print;
 use crate::text;
 
+/// Titled columns. Each cell is a number, a text or nothing.
 pub struct Table {
     titles: Vec<String>,
     rows: Vec<Vec<Value>>,

@@ -244,6 +244,29 @@ fn a_diagnosis_and_a_recovery_are_confined() {
 }
 
 #[test]
+fn a_recovery_runs_its_steps_itself_and_stops_at_one_that_fails() {
+    let user = planner_user();
+    user.write("srv/images/coast", "!3,0,0,0,0");
+    let service = user.start_planner();
+    ask(&service, "IMAGE coast");
+    service.stop();
+    let model = text(&user.read("model.toml"));
+    let failing = model.replace("echo safe >/srv/loader", "echo no $((1 + 1)); exit 9");
+    user.write("model.toml", failing);
+    user.run(&[
+        "recover",
+        "run.trace",
+        "--model",
+        "model.toml",
+        "-o",
+        "new.trace",
+    ])
+    .expect(2)
+    .says("new.trace holds a recovery that is not complete")
+    .says("exit 9` failed with exit status: 9: no 2");
+}
+
+#[test]
 fn a_kernel_without_landlock_still_records_and_doctor_says_so() {
     let user = User::new();
     let lacking = [

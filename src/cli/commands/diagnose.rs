@@ -62,6 +62,7 @@ pub struct Investigation {
     trust_file: Output,
     /// The trust file is replaced on each update, so its folder is what is locked.
     trust_folder: File,
+    /// The trace's hash, by which the trust file knows it.
     hash: String,
 }
 

@@ -33,6 +33,7 @@ impl Client {
         CLIENT.get()
     }
 
+    /// Starts the broker. If there is one already, it keeps only the grants that `config` has too.
     pub fn start_or_narrow(config: &BrokerConfig) -> io::Result<()> {
         if let Some(client) = Self::get() {
             return client

@@ -12,6 +12,7 @@ use reprise_schema::ImageId;
 
 use crate::trace::Trace;
 
+/// Groups the root causes of all the traces, and compares each with those of the references.
 pub struct Povs {
     references: References,
     /// Each root cause that has been counted, with the name of the trace that showed it first.

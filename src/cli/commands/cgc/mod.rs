@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<Status> {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Session")]
-pub struct Options {
+pub struct SessionArgs {
     /// The binaries of the challenge set, in order
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     cb: Vec<PathBuf>,
@@ -118,7 +118,7 @@ pub struct BootedGuest {
     base: Base,
 }
 
-impl Options {
+impl SessionArgs {
     fn binaries(&self) -> impl Iterator<Item = PathBuf> {
         self.cb
             .iter()

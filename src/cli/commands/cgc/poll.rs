@@ -16,7 +16,7 @@ use reprise_decree::Seed;
 use reprise_store::Store;
 
 use super::traces::Traces;
-use super::{Options, Peer, explain};
+use super::{Peer, SessionArgs, explain};
 use crate::cli::commands::files_with_extension;
 use crate::cli::confine::Sandbox;
 use crate::output::Output;
@@ -54,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
-    session: Options,
+    session: SessionArgs,
 }
 
 /// A poll that has been played to its end.

@@ -10,7 +10,7 @@ use reprise_store::Store;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Options, Peer, explain};
+use super::{Peer, SessionArgs, explain};
 use crate::cli::confine::Sandbox;
 use crate::cli::print;
 use crate::output::Output;
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    session: Options,
+    session: SessionArgs,
 }
 
 /// How one throw went.

@@ -18,6 +18,7 @@ const COLOURS: [u32; MAX_SERIES] = [
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);
 
+/// One line chart.
 pub struct Panel {
     pub title: String,
     pub axes: [&'static str; 2],
@@ -30,6 +31,7 @@ fn colour(index: usize) -> RGBColor {
     RGBColor(red, green, blue)
 }
 
+/// An axis that holds zero and all of these values.
 fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
     let (least, most) = values.fold((0f64, 0f64), |(least, most), value| {
         (least.min(value), most.max(value))

@@ -149,7 +149,7 @@ fn remove<'a>(store: &Store, chosen: Vec<&'a Row>) -> Result<Vec<&'a Row>> {
     Ok(removed)
 }
 
-/// All is chosen before any is removed, so that a mistake in one word removes nothing.
+/// The images that these words name. All are looked up first, so that a mistake removes nothing.
 fn named<'a>(words: &[String], all: &'a [Row]) -> Result<Vec<&'a Row>> {
     let mut ids = Vec::new();
     for word in words {
@@ -191,6 +191,7 @@ fn named<'a>(words: &[String], all: &'a [Row]) -> Result<Vec<&'a Row>> {
     Ok(chosen)
 }
 
+/// The images with no name that neither these traces nor a prepared guest need.
 fn unused<'a>(traces: &[PathBuf], all: &'a [Row]) -> Result<Vec<&'a Row>> {
     let mut used = HashSet::new();
     for path in traces {

@@ -69,11 +69,13 @@ impl Row {
         })
     }
 
+    /// Whether `word` is one of its names, or the start of its hash.
     pub fn matches(&self, word: &str) -> bool {
         self.names().any(|name| name == word)
             || word.len() >= 4 && self.stored.id.to_string().starts_with(word)
     }
 
+    /// Whether it is a prepared guest that needs this image.
     pub fn needs(&self, id: ImageId) -> bool {
         self.prepared.as_ref().is_some_and(
             |Base {

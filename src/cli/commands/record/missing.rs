@@ -1,6 +1,6 @@
 //! Telling the user which `--copy` a failed command needed, by replaying its trace.
 
-use std::cell::OnceCell;
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -67,8 +67,9 @@ pub fn advise(outcome: &Outcome, trace: &Path, store: &Store) {
 /// The files that the command looked for in vain, and that this host has.
 fn find(path: &Path, store: &Store) -> Option<Vec<PathBuf>> {
     let trace = Trace::open(path).ok()?;
-    let start = OnceCell::new();
-    let is_late = |_| cpu_time() - *start.get_or_init(cpu_time) > TIME_LIMIT;
+    // The clock starts with the replay, and so leaves out the study of the kernel.
+    let deadline = LazyCell::new(|| cpu_time() + TIME_LIMIT);
+    let is_late = |_| cpu_time() > *deadline;
     let reprise = Reprise::with_store(store.clone()).cancel_when(&is_late);
     let mut runner = reprise.pass_runner();
     let linux = runner.linux(&trace).ok()?;

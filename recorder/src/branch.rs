@@ -10,7 +10,7 @@ use reprise_schema::{Header, ImageId, Note};
 use crate::error::random;
 use crate::journal::Journal;
 use crate::live::{self, Live};
-use crate::{Keeping, Outcome, RecordError, Recorder, World};
+use crate::{Outcome, RecordError, Recorder, SaveOptions, World};
 
 /// A state of an earlier run, from which to record a new one.
 pub struct Branch<'a> {
@@ -55,7 +55,7 @@ impl Recorder<'_> {
         };
         let _images = self.hold(header.images());
         let mut machine = state.start(&mut *cpu as &mut dyn Cpu, &header, self.store, 0)?;
-        let mut journal = Journal::new(header, Keeping::default(), move |_| file.try_clone())
+        let mut journal = Journal::new(header, SaveOptions::default(), move |_| file.try_clone())
             .map_err(RecordError::Create)?;
         let pages = machine.written();
         machine

@@ -11,7 +11,7 @@ use reprise_store::ImageLock;
 
 use crate::journal::Journal;
 use crate::live::Live;
-use crate::{Keeping, Outcome, RecordError, Recorder, Run, Streams, World};
+use crate::{Outcome, RecordError, Recorder, Run, SaveOptions, Streams, World};
 
 /// What one dialogue leaves to the next: an emulator, with its translations.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Dialogue<'a> {
 }
 
 /// What [`Dialogue::listen`] returned for.
-pub enum Heard {
+pub enum DialogueEvent {
     Output(Stream, Vec<u8>),
     Nothing,
     Ended(Outcome),
@@ -50,7 +50,8 @@ impl Recorder<'_> {
         let timeout = run.timeout;
         let (machine, header) = self.begin(&mut **cpu, run)?;
         cache.images = self.hold(header.images());
-        let open = |file: File| Journal::new(header, Keeping::default(), move |_| file.try_clone());
+        let open =
+            |file: File| Journal::new(header, SaveOptions::default(), move |_| file.try_clone());
         let journal = trace.map(open).transpose().map_err(RecordError::Create)?;
         let world = cache
             .world
@@ -74,7 +75,7 @@ impl Dialogue<'_> {
     }
 
     /// Runs the guest until the agent writes something, or the run ends, or it is `until`.
-    pub fn listen(&mut self, until: Duration) -> Result<Heard, RecordError> {
+    pub fn listen(&mut self, until: Duration) -> Result<DialogueEvent, RecordError> {
         if self.live.tally.ending.is_none() {
             self.live.pause = Some(until.as_nanos().try_into().unwrap_or(u64::MAX));
             self.machine.run(&mut self.live)?;
@@ -83,11 +84,11 @@ impl Dialogue<'_> {
             }
         }
         Ok(match self.live.world.streams.take_output() {
-            Some((stream, bytes)) => Heard::Output(stream, bytes),
+            Some((stream, bytes)) => DialogueEvent::Output(stream, bytes),
             None => self
                 .live
                 .outcome(&self.machine)
-                .map_or(Heard::Nothing, Heard::Ended),
+                .map_or(DialogueEvent::Nothing, DialogueEvent::Ended),
         })
     }
 

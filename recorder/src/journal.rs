@@ -6,7 +6,7 @@ use std::io;
 use reprise_pc::Machine;
 use reprise_schema::{Header, Writer};
 
-use crate::Keeping;
+use crate::SaveOptions;
 use crate::schedule::{Save, SaveSchedule};
 use crate::syncer::Syncer;
 
@@ -27,18 +27,18 @@ pub(crate) struct Journal<'a> {
 impl<'a> Journal<'a> {
     pub fn new(
         header: Header,
-        keeping: Keeping,
+        saving: SaveOptions,
         mut parts: impl FnMut(u32) -> io::Result<File> + 'a,
     ) -> io::Result<Self> {
         let header = Header {
-            part: keeping.rotates().into(),
+            part: saving.rotates().into(),
             ..header
         };
         let file = parts(header.part)?;
         Ok(Self {
             syncer: Syncer::start(&file)?,
             writer: Writer::new(file, &header)?,
-            schedule: SaveSchedule::new(keeping),
+            schedule: SaveSchedule::new(saving),
             header,
             parts: Box::new(parts),
             earlier_parts: 0,

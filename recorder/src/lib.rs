@@ -30,7 +30,7 @@ mod world;
 
 pub use boot::Guest;
 pub use branch::Branch;
-pub use dialogue::{Dialogue, EmulatorCache, Heard};
+pub use dialogue::{Dialogue, DialogueEvent, EmulatorCache};
 pub use error::RecordError;
 pub use exec::{ExecClient, ExecError};
 pub use journal::Parts;
@@ -38,7 +38,7 @@ pub use outcome::Outcome;
 pub use output::{Sink, Undelivered};
 pub use prepared::Base;
 pub use recorder::{Recorder, Run};
-pub use schedule::{Extent, Keeping};
+pub use schedule::{Extent, SaveOptions};
 pub use streams::Streams;
 pub use terminal::{RawMode, Stdin, is_in_foreground};
 pub use world::{Progress, World};

@@ -13,7 +13,7 @@ use reprise_store::{ImageLock, Store};
 use crate::error::random;
 use crate::journal::Journal;
 use crate::live::{self, Live};
-use crate::{Keeping, Outcome, Parts, RecordError, World};
+use crate::{Outcome, Parts, RecordError, SaveOptions, World};
 
 /// Boots, prepares and records guests on one engine.
 pub struct Recorder<'a> {
@@ -93,14 +93,14 @@ impl<'a> Recorder<'a> {
         &self,
         run: Run,
         world: &mut World,
-        keeping: Keeping,
+        saving: SaveOptions,
         parts: Parts,
     ) -> Result<Outcome, RecordError> {
         let mut cpu = (self.new_cpu)()?;
         let timeout = run.timeout;
         let (mut machine, header) = self.begin(&mut *cpu, run)?;
         let _images = self.hold(header.images());
-        let journal = Journal::new(header, keeping, parts).map_err(RecordError::Create)?;
+        let journal = Journal::new(header, saving, parts).map_err(RecordError::Create)?;
         Live::new(&machine, &self.profile, world, Some(journal), timeout)?.record(&mut machine)
     }
 

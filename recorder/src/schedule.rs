@@ -17,7 +17,7 @@ const IDLE: u64 = 50;
 /// How often a recording saves keyframes, and when it rotates to a new part. By default it does
 /// neither.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Keeping {
+pub struct SaveOptions {
     /// The time between keyframes. An idle guest gets none.
     pub keyframes: Option<Duration>,
     /// A part ends after this long, or when it has grown by this many bytes, whichever is first.
@@ -25,7 +25,7 @@ pub struct Keeping {
     pub part_size: Option<u64>,
 }
 
-impl Keeping {
+impl SaveOptions {
     /// Whether the recording is split into parts.
     pub fn rotates(&self) -> bool {
         self.part_time.is_some() || self.part_size.is_some()
@@ -53,7 +53,7 @@ pub struct Extent {
 /// Decides when each kind of [`Save`] is due.
 #[derive(Default)]
 pub(crate) struct SaveSchedule {
-    keeping: Keeping,
+    saving: SaveOptions,
     /// When each was last done.
     proof: Extent,
     keyframe: Extent,
@@ -62,9 +62,9 @@ pub(crate) struct SaveSchedule {
 }
 
 impl SaveSchedule {
-    pub fn new(keeping: Keeping) -> Self {
+    pub fn new(saving: SaveOptions) -> Self {
         Self {
-            keeping,
+            saving,
             ..Self::default()
         }
     }
@@ -93,7 +93,7 @@ impl SaveSchedule {
 
     pub fn due(&self, now: Extent) -> Option<Save> {
         let Self {
-            keeping,
+            saving,
             proof,
             keyframe,
             rotation,
@@ -104,13 +104,13 @@ impl SaveSchedule {
         };
         let idle = !self.input_since_keyframe
             && now.awake - keyframe.awake < (now.time - keyframe.time) / IDLE;
-        if passed(keeping.part_time, rotation)
-            || keeping
+        if passed(saving.part_time, rotation)
+            || saving
                 .part_size
                 .is_some_and(|size| now.size - rotation.size >= size)
         {
             Some(Save::Rotation)
-        } else if passed(keeping.keyframes, keyframe) && !idle {
+        } else if passed(saving.keyframes, keyframe) && !idle {
             Some(Save::Keyframe)
         } else {
             (now.awake - proof.awake >= PROOF_WORK || now.time - proof.time >= PROOF_INTERVAL)
@@ -135,9 +135,9 @@ mod tests {
 
     #[test]
     fn a_keyframe_waits_for_work_or_input() {
-        let mut schedule = SaveSchedule::new(Keeping {
+        let mut schedule = SaveSchedule::new(SaveOptions {
             keyframes: Some(Duration::from_secs(10)),
-            ..Keeping::default()
+            ..SaveOptions::default()
         });
         let due = [
             after(9, 900),

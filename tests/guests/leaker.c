@@ -237,6 +237,11 @@ static void tunnel(void) {
     put(datagrams_to("192.0.2.2"), "FLAG{tunnel}");
 }
 
+static void unconnected(void) {
+    struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(9), .sin_addr = {inet_addr("192.0.2.2")}};
+    CHECK(sendto(socket(AF_INET, SOCK_DGRAM, 0), "FLAG{tunnel}", 12, 0, (void *)&to, sizeof to) == 12);
+}
+
 // Serves one client that is outside the guest.
 static void outside(void) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(80)};
@@ -295,7 +300,7 @@ int main(int, char **words) {
     } ways[] = {WAY(far),     WAY(batch),   WAY(split),   WAY(many),      WAY(old),    WAY(mapped),
                 WAY(spliced), WAY(ring),    WAY(blocked), WAY(decoys),    WAY(astray), WAY(overrun),
                 WAY(wiped),   WAY(cut),     WAY(late),    WAY(proxy),     WAY(part),   WAY(six),
-                WAY(tunnel),  WAY(outside), WAY(early),   WAY(datagrams)};
+                WAY(tunnel),  WAY(outside), WAY(early),   WAY(datagrams), WAY(unconnected)};
     while (*++words) {
         connect_to_self();
         for (size_t index = 0; index < sizeof ways / sizeof *ways; index++) {

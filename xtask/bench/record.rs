@@ -12,7 +12,7 @@ use reprise_emulator::host;
 use reprise_guest::{Job, Request, System};
 use reprise_kvm::KvmCpu;
 use reprise_pc::profile::Profile;
-use reprise_recorder::{Guest, Keeping, Outcome, Recorder, Run, Streams, World};
+use reprise_recorder::{Guest, Outcome, Recorder, Run, SaveOptions, Streams, World};
 use reprise_schema::{Ending, Engine};
 use reprise_store::Store;
 
@@ -69,7 +69,7 @@ fn main() -> Result<()> {
         stops,
         pages,
         ..
-    } = recorder.record(run, &mut world, Keeping::default(), &mut create)?;
+    } = recorder.record(run, &mut world, SaveOptions::default(), &mut create)?;
     ensure!(ending == Ending::Exited(0), "{ending}");
     println!("effort {stops} {pages}");
     Ok(())

@@ -231,7 +231,7 @@ impl<'a> CallTracker<'a> {
         let number = gpr[RAX] as u32;
         let task = memory.and_then(|memory| memory.task());
         let hosted = memory
-            .filter(Memory::in_decree)
+            .filter(Memory::in_hosted_program)
             .and_then(|memory| memory.linux.hosted_abi);
         let caller = task
             .as_ref()

@@ -85,7 +85,7 @@ impl LifeTracker {
             .functions
             .iter()
             .find(|&&(function, _)| function == address)?;
-        if memory.linux.variable(HANDLER) == Ok(address) && memory.in_decree() {
+        if memory.linux.variable(HANDLER) == Ok(address) && memory.in_hosted_program() {
             return None;
         }
         Some(read(

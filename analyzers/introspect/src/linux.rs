@@ -71,7 +71,7 @@ pub struct Linux {
     pub(crate) current_task: u64,
     /// The foreign ABI that processes of this run may host, and whether there is one.
     pub(crate) hosted_abi: Option<&'static HostedAbi>,
-    pub in_contest: bool,
+    pub hosts_abi: bool,
     /// The results of [`Linux::find_once`], by the address and length of each name. Those are
     /// quicker to compare than its letters.
     found: RefCell<FxHashMap<(usize, usize), Option<u64>>>,
@@ -105,7 +105,7 @@ impl Linux {
             kernel,
             slide,
             hosted_abi: None,
-            in_contest: false,
+            hosts_abi: false,
             found: RefCell::default(),
             programs: RefCell::default(),
         })
@@ -116,7 +116,7 @@ impl Linux {
         self.programs.borrow_mut().other_magic = hosted_abi.map(|abi| abi.magic);
         Self {
             hosted_abi,
-            in_contest: hosted_abi.is_some(),
+            hosts_abi: hosted_abi.is_some(),
             ..self
         }
     }

@@ -82,7 +82,7 @@ impl Watched {
 
     /// A DECREE program needs no entry.
     pub fn contains(&self, thread: TaskStruct) -> Result<bool, Fault> {
-        Ok(self.threads.contains(&thread.address) || thread.is_decree()?)
+        Ok(self.threads.contains(&thread.address) || thread.is_hosted()?)
     }
 
     /// A finding for each entry of `watch` that has matched no process.

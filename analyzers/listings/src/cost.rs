@@ -19,7 +19,7 @@ pub const PASS: PassInfo = PassInfo {
     options: |none| none,
     new: |linux, _| {
         Box::new(Cost {
-            in_contest: linux.is_some_and(|linux| linux.in_contest),
+            hosts_abi: linux.is_some_and(|linux| linux.hosts_abi),
             ..Cost::default()
         })
     },
@@ -42,7 +42,7 @@ struct Totals {
 
 #[derive(Default)]
 struct Cost {
-    in_contest: bool,
+    hosts_abi: bool,
     /// Since when a challenge has had the CPU, if one has it.
     running: Option<u64>,
     /// The set's instructions up to then, and up to its last transfer of data.
@@ -63,7 +63,7 @@ impl Pass for Cost {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let all = self.in_contest;
+        let all = self.hosts_abi;
         Subscriptions {
             system_calls: all,
             switches: all,
@@ -86,7 +86,7 @@ impl Pass for Cost {
         } = std::mem::replace(
             self,
             Self {
-                in_contest: self.in_contest,
+                hosts_abi: self.hosts_abi,
                 ..Self::default()
             },
         );
@@ -96,7 +96,7 @@ impl Pass for Cost {
                 "the session's cost is not known",
                 fault,
             ));
-        } else if self.in_contest {
+        } else if self.hosts_abi {
             let message = format!(
                 "the set ran {until_last_transfer} instructions, held {resident} kB and had \
                  {faults} page faults"

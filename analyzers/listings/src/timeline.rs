@@ -67,7 +67,7 @@ struct SessionTraffic {
 #[derive(Default)]
 struct Timeline {
     set_state: Vec<VirtAddr>,
-    in_contest: bool,
+    hosts_abi: bool,
     /// The number of each span that has not ended.
     open: HashMap<Subject, u64>,
     /// How many have begun.
@@ -85,7 +85,7 @@ impl Pass for Timeline {
         let addresses = self.set_state.iter().copied().collect();
         Subscriptions {
             lives: true,
-            system_calls: self.in_contest,
+            system_calls: self.hosts_abi,
             addresses,
             ..Subscriptions::default()
         }
@@ -136,7 +136,7 @@ impl Timeline {
             .unwrap_or_default();
         Self {
             set_state,
-            in_contest: linux.is_some_and(|linux| linux.in_contest),
+            hosts_abi: linux.is_some_and(|linux| linux.hosts_abi),
             ..Self::default()
         }
     }

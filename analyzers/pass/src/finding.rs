@@ -32,6 +32,7 @@ const UNCHECKED: &str = "unchecked";
     Deserialize,
     strum::Display,
     strum::EnumString,
+    schemars::JsonSchema,
 )]
 /// How much a finding matters. An alert says that something was found.
 #[serde(rename_all = "lowercase")]
@@ -44,7 +45,7 @@ pub enum Severity {
 
 /// One result of a pass. Its text may come from the guest. Whoever prints it must keep that text
 /// harmless.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Finding {
     pub kind: Cow<'static, str>,

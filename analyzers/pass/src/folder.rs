@@ -36,7 +36,7 @@ impl Folder {
         let mut owners = HashMap::new();
         for (trace, folder) in traces
             .iter()
-            .filter_map(|trace| Some((trace, self.shelf(trace)?.path)))
+            .filter_map(|trace| Some((trace, self.for_trace(trace)?.path)))
         {
             let name = folder.display();
             let problem = match owners.insert(folder.clone(), trace) {
@@ -65,7 +65,7 @@ impl Folder {
     }
 
     /// The folder for one trace's files. There is none unless the user named a folder.
-    pub fn shelf(&self, trace: &Path) -> Option<TraceFolder> {
+    pub fn for_trace(&self, trace: &Path) -> Option<TraceFolder> {
         let name = trace
             .file_stem()
             .filter(|&stem| stem != "." && stem != "..")

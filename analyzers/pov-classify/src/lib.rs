@@ -157,12 +157,12 @@ impl Classifier {
 
     /// Takes note of the processes that are running as the trace begins.
     fn scan_processes(&mut self, memory: &Memory, guest: &Guest) -> Result<(), Fault> {
-        let in_contest = memory.linux().in_contest;
-        if !in_contest && self.services.is_none() {
+        let hosts_abi = memory.linux().hosts_abi;
+        if !hosts_abi && self.services.is_none() {
             return Ok(());
         }
         for process in memory.processes()? {
-            if in_contest {
+            if hosts_abi {
                 self.session.admit(process, guest)?;
             }
             self.has_runnable_stacks |=
@@ -309,9 +309,9 @@ impl Classifier {
                 }
                 if last {
                     self.control.forget(task.pid);
-                }
-                if let Some(services) = &mut self.services {
-                    services.exit(&task, last, findings);
+                    if let Some(services) = &mut self.services {
+                        services.exit(task.pid);
+                    }
                 }
                 crash?;
             }

@@ -260,7 +260,7 @@ impl Inflow {
             && context.current.parent()?.describe()?.pid == Task::AGENT_PID;
         if self.stdin.is_none()
             && is_command
-            && context.guest.linux.is_some_and(|linux| !linux.in_contest)
+            && context.guest.linux.is_some_and(|linux| !linux.hosts_abi)
         {
             self.stdin = context
                 .current

@@ -10,7 +10,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use reprise_pass::network::{Tracker, Contents, Frame};
+use reprise_pass::network::{Contents, Frame, Tracker};
 use reprise_pc::Packet;
 use reprise_replayer::{Observer, Replayer, Report, View};
 use reprise_schema::Trace;

@@ -39,7 +39,7 @@ pub struct Diagnosis<'a> {
 }
 
 /// One resource or attack, and how likely it is to be at fault.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Suspect {
     pub name: String,
     /// The kind of resource. An attack has none.

@@ -3,16 +3,16 @@
 //!
 //! The guest's agent starts the programs, and holds the other end of each [`Line`]: one to the
 //! challenge set, one to a PoV, and one for its negotiation. The supervisor sends the agent an
-//! [`Order`], and gets [`News`] back. The guest runs only inside [`Supervisor::step`], so the
-//! session does not depend on the host's timing.
+//! [`RefereeMessage`], and gets [`AgentMessage`] back. The guest runs only inside
+//! [`Supervisor::step`], so the session does not depend on the host's timing.
 
 use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
-use reprise_guest::protocol::{Line, News, Order};
+use reprise_guest::protocol::{AgentMessage, Line, RefereeMessage};
 use reprise_pc::abi::Stream;
-use reprise_recorder::{Dialogue, Heard};
+use reprise_recorder::{Dialogue, DialogueEvent};
 use reprise_schema::{Ending, Note};
 use tracing::debug;
 
@@ -101,7 +101,7 @@ impl<'a> Supervisor<'a> {
         } else if !traffic.hung_up {
             bytes
                 .chunks(CHUNK)
-                .for_each(|chunk| self.send_order(&Order::Send(line, chunk)));
+                .for_each(|chunk| self.send_order(&RefereeMessage::Send(line, chunk)));
         }
     }
 
@@ -138,7 +138,7 @@ impl<'a> Supervisor<'a> {
             traffic.allowance = traffic
                 .allowance
                 .map(|allowance| allowance.min(MAX_AFTER_HANG_UP));
-            self.send_order(&Order::End(line));
+            self.send_order(&RefereeMessage::End(line));
         }
     }
 
@@ -170,14 +170,14 @@ impl<'a> Supervisor<'a> {
             until.min(self.limit)
         };
         match self.dialogue.listen(until)? {
-            Heard::Nothing => Ok(()),
-            Heard::Output(Stream::Stdout, bytes) => {
-                self.handle_news(News::Transmitted(Line::Set, &bytes))
+            DialogueEvent::Nothing => Ok(()),
+            DialogueEvent::Output(Stream::Stdout, bytes) => {
+                self.handle_news(AgentMessage::Transmitted(Line::Set, &bytes))
             }
-            Heard::Output(_, news) => {
+            DialogueEvent::Output(_, news) => {
                 self.handle_news(postcard::from_bytes(&news).map_err(|_| CgcError::Garbled)?)
             }
-            Heard::Ended(outcome) => Err(CgcError::Guest(outcome)),
+            DialogueEvent::Ended(outcome) => Err(CgcError::Guest(outcome)),
         }
     }
 
@@ -201,32 +201,36 @@ impl<'a> Supervisor<'a> {
         let outcome = ("outcome".into(), Vec::from_iter(ends).join("; "));
         self.dialogue.note(&[&[outcome], notes].concat())?;
         debug!(at = ?self.now(), "finishing the session");
-        self.send_order(&Order::Finish);
+        self.send_order(&RefereeMessage::Finish);
         loop {
             match self.dialogue.listen(Duration::MAX)? {
-                Heard::Ended(outcome) if outcome.ending == Ending::Exited(0) => return Ok(()),
-                Heard::Ended(outcome) => return Err(CgcError::Guest(outcome)),
+                DialogueEvent::Ended(outcome) if outcome.ending == Ending::Exited(0) => {
+                    return Ok(());
+                }
+                DialogueEvent::Ended(outcome) => return Err(CgcError::Guest(outcome)),
                 _ => {}
             }
         }
     }
 
-    fn handle_news(&mut self, news: News) -> Result<(), CgcError> {
+    fn handle_news(&mut self, news: AgentMessage) -> Result<(), CgcError> {
         match news {
-            News::Transmitted(line, bytes) => self.receive(line, bytes),
-            News::Closed(line) => self.lines[line as usize].allowance = None,
-            News::Exited { program, status } => self.record_end(program, End::Exited(status))?,
-            News::Killed {
+            AgentMessage::Transmitted(line, bytes) => self.receive(line, bytes),
+            AgentMessage::Closed(line) => self.lines[line as usize].allowance = None,
+            AgentMessage::Exited { program, status } => {
+                self.record_end(program, End::Exited(status))?
+            }
+            AgentMessage::Killed {
                 program,
                 signal: SIGUSR1,
                 ..
             } => self.record_end(program, End::Stopped)?,
-            News::Killed {
+            AgentMessage::Killed {
                 program,
                 signal: SIGALRM,
                 ..
             } => self.record_end(program, End::TimedOut)?,
-            News::Killed {
+            AgentMessage::Killed {
                 program,
                 signal,
                 registers,
@@ -253,7 +257,7 @@ impl<'a> Supervisor<'a> {
         traffic.allowance = allowance.checked_sub(bytes.len());
         traffic.over_limit |= traffic.allowance.is_none() && !traffic.hung_up;
         match traffic.allowance {
-            None => self.send_order(&Order::Refuse(line)),
+            None => self.send_order(&RefereeMessage::Refuse(line)),
             Some(_) if traffic.hung_up => {}
             Some(_) => traffic.unread.extend(bytes),
         }
@@ -281,7 +285,7 @@ impl<'a> Supervisor<'a> {
     fn signal(&mut self, programs: Range<usize>, signal: u8) {
         for program in programs {
             if self.ends[program].is_none() {
-                self.send_order(&Order::Kill {
+                self.send_order(&RefereeMessage::Kill {
                     program: program as u8,
                     signal,
                 });
@@ -289,7 +293,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn send_order(&mut self, send_order: &Order) {
+    fn send_order(&mut self, send_order: &RefereeMessage) {
         self.dialogue
             .say(postcard::to_allocvec(send_order).expect("plain data can be encoded"));
     }

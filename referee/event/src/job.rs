@@ -3,12 +3,12 @@
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
 
-use crate::Arrival;
+use crate::TraceFiles;
 
 /// One trace to replay, with the indices of the passes that have no result for it yet.
 #[derive(Clone)]
 pub struct Job {
-    pub arrival: Arrival,
+    pub arrival: TraceFiles,
     pub hash: ImageId,
     pub passes: Vec<usize>,
 }

@@ -28,13 +28,13 @@ pub use answer::Answer;
 pub use backlog::Backlog;
 pub use budget::Budget;
 pub use database::{Database, Session};
-pub use inbox::{Arrival, Inbox, LiveRecording, Notice, is_named_as_trace};
+pub use inbox::{Inbox, LiveRecording, Notice, TraceFiles, is_named_as_trace};
 pub use job::Job;
-pub use order::{Order, Task};
+pub use order::{Task, TaskSpec};
 pub use outcome::{Coverage, Outcome, Verdict};
-pub use pool::{Shortfall, Vetter, VetterPool};
+pub use pool::{VetError, Vetter, VetterPool};
 pub use report::report;
-pub use scheduler::{Scheduler, Settled};
+pub use scheduler::{Scheduler, VettedTrace};
 pub use trace_info::{length, run_of};
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +53,7 @@ pub enum EventError {
     #[error("cannot start threads: {0}")]
     Threads(#[from] rayon::ThreadPoolBuildError),
     #[error("{0}")]
-    Order(String),
+    TaskSpec(String),
 }
 
 type Result<T, E = EventError> = std::result::Result<T, E>;

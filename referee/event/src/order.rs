@@ -17,12 +17,12 @@ pub struct Task {
 
 /// A [`Task`] as plain data, which a database can store and a worker can be sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct TaskSpec {
     pub(crate) requests: Vec<PassRequest>,
     pub budget: Budget,
 }
 
-/// One pass of an [`Order`]. A result depends only on this and on the hash of its trace.
+/// One pass of an [`TaskSpec`]. A result depends only on this and on the hash of its trace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PassRequest {
     pub name: String,
@@ -72,9 +72,9 @@ impl Task {
     }
 
     /// It reads each file that an option names, since the order holds their contents.
-    pub fn order(&self) -> Result<Order> {
+    pub fn order(&self) -> Result<TaskSpec> {
         let request = |pass: &PassInfo| {
-            let options = self.options.given(pass).map_err(EventError::Order)?;
+            let options = self.options.given(pass).map_err(EventError::TaskSpec)?;
             Ok(PassRequest {
                 name: pass.name.into(),
                 version: self.version(pass),
@@ -82,14 +82,14 @@ impl Task {
                 typed: self.options.typed(pass),
             })
         };
-        Ok(Order {
+        Ok(TaskSpec {
             requests: self.passes.iter().map(request).collect::<Result<_>>()?,
             budget: self.budget,
         })
     }
 }
 
-impl Order {
+impl TaskSpec {
     /// Makes the task again. It fails unless `known` has each pass in the version that was asked
     /// for.
     pub fn task(&self, known: &[PassInfo]) -> Result<Task, String> {

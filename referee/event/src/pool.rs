@@ -34,7 +34,7 @@ pub struct Vetter<'a> {
 
 /// Why a replay has no report.
 #[derive(Debug, thiserror::Error)]
-pub enum Shortfall {
+pub enum VetError {
     #[error("the replay has spent its budget of {what}, {}", loss(*has_ended))]
     OverBudget {
         at: u64,
@@ -59,7 +59,7 @@ fn loss(has_ended: bool) -> &'static str {
     }
 }
 
-impl Shortfall {
+impl VetError {
     fn host(cause: impl ToString) -> Self {
         let folder = format!("the temporary folder {}", env::temp_dir().display());
         Self::Host(cause.to_string().replace("the temporary folder", &folder))
@@ -83,7 +83,7 @@ impl VetterPool {
 
     /// Like [`with_vetter`](Self::with_vetter), and keeps the recording told of how far its replay
     /// has come.
-    pub fn with_trailer<T>(
+    pub fn with_live_vetter<T>(
         &self,
         recording: &LiveRecording,
         work: impl FnOnce(&mut Vetter) -> T,
@@ -143,7 +143,7 @@ impl Vetter<'_> {
         trace: &Trace,
         task: &Task,
         sink: &mut dyn FnMut(&'static str, Finding),
-    ) -> Result<Report, Shortfall> {
+    ) -> Result<Report, VetError> {
         let meter = self.meter;
         let halt = &self.pool.halt;
         meter.start(task.budget);
@@ -158,11 +158,11 @@ impl Vetter<'_> {
                 }
             });
         match meter.spent() {
-            _ if halt.is_called() => Err(Shortfall::Halted),
+            _ if halt.is_called() => Err(VetError::Halted),
             Some((at, what)) => {
                 let end = replayed.ok().map(|report| report.instructions);
                 let at = end.unwrap_or(at);
-                let shortfall = Shortfall::OverBudget {
+                let shortfall = VetError::OverBudget {
                     at,
                     what,
                     has_ended: end.is_some(),
@@ -173,12 +173,12 @@ impl Vetter<'_> {
                 );
                 Err(shortfall)
             }
-            None => replayed.map_err(Shortfall::Unreadable),
+            None => replayed.map_err(VetError::Unreadable),
         }
     }
 
     /// Does a job. It fails only after a halt, or by a fault of the host.
-    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, Shortfall> {
+    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, VetError> {
         match job.open(&self.pool.store) {
             Ok(trace) => self.replay(&trace, &task.only(&job.passes), &mut |_, _| {}),
             Err(why) => Ok(Outcome::unreadable(why).into()),
@@ -191,7 +191,7 @@ impl Vetter<'_> {
         recording: &LiveRecording,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
-    ) -> Result<Answer, Shortfall> {
+    ) -> Result<Answer, VetError> {
         match check_images(&recording.trace, &self.pool.store) {
             Ok(()) => self.replay(&recording.trace, task, show),
             Err(why) => Ok(Outcome::unreadable(why).into()),
@@ -204,11 +204,11 @@ impl Vetter<'_> {
         trace: &Trace,
         task: &Task,
         show: &mut dyn FnMut(&str, &Finding),
-    ) -> Result<Answer, Shortfall> {
+    ) -> Result<Answer, VetError> {
         let meter = self.meter;
         let store = &self.pool.store;
         for id in trace.header.images() {
-            store.open(id).map_err(Shortfall::host)?;
+            store.open(id).map_err(VetError::host)?;
         }
         let mut spool = Spool::new();
         let mut host = Ok(());
@@ -228,27 +228,27 @@ impl Vetter<'_> {
         host?;
         let outcome = match replayed {
             Ok(report) => Outcome::of(&report),
-            Err(why @ Shortfall::OverBudget { at, .. }) => {
+            Err(why @ VetError::OverBudget { at, .. }) => {
                 Outcome::short(Coverage::OverBudget, why, at)
             }
-            Err(Shortfall::Unreadable(error)) => {
+            Err(VetError::Unreadable(error)) => {
                 check_error(&error, trace, store)?;
                 Outcome::unreadable(error)
             }
-            Err(why @ (Shortfall::Halted | Shortfall::Host(_))) => return Err(why),
+            Err(why @ (VetError::Halted | VetError::Host(_))) => return Err(why),
         };
         spool
             .finish(outcome)
-            .map_err(|cause| Shortfall::host(EventError::Spool(cause)))
+            .map_err(|cause| VetError::host(EventError::Spool(cause)))
     }
 }
 
 /// Fails if the host caused this error, and the trace did not.
-fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), VetError> {
     use ReplayError::*;
     match error {
         Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => {
-            Err(Shortfall::host(error))
+            Err(VetError::host(error))
         }
         Start(_) | Machine(_) => check_host(&error.to_string(), &trace.header.images(), store),
         Trace(_) | Version(_) | Profile(_) => check_host(&error.to_string(), &[], store),
@@ -256,7 +256,7 @@ fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), 
 }
 
 /// Fails if this finding says that a pass could not do its work, and the host is the cause.
-fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), Shortfall> {
+fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), VetError> {
     let images = match &*finding.kind {
         "pass-failed" => trace.header.images(),
         "unknown-kernel" if trace.header.pack.is_none() => vec![trace.header.kernel.hash],
@@ -267,14 +267,14 @@ fn check_finding(finding: &Finding, trace: &Trace, store: &Store) -> Result<(), 
 
 /// The host caused a failure if a system call failed, or if one of these images is missing or
 /// damaged.
-fn check_host(failure: &str, images: &[ImageId], store: &Store) -> Result<(), Shortfall> {
+fn check_host(failure: &str, images: &[ImageId], store: &Store) -> Result<(), VetError> {
     images
         .iter()
         .try_for_each(|&id| store.verify(id))
-        .map_err(Shortfall::host)?;
+        .map_err(VetError::host)?;
     // The failure of a pass arrives only as text. This is how `io::Error` shows an errno.
     if failure.contains("(os error ") {
-        Err(Shortfall::host(failure))
+        Err(VetError::host(failure))
     } else {
         Ok(())
     }

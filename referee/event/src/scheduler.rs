@@ -8,16 +8,16 @@ use rayon::prelude::*;
 use reprise_pass::{Finding, Severity};
 use reprise_schema::{ImageId, TraceError};
 
-use crate::database::{EarlierResult, Row, StoredOrder, TraceRow};
+use crate::database::{EarlierResult, Row, StoredTask, TraceRow};
 use crate::trace_info::TraceInfo;
 use crate::{
-    Answer, Arrival, Coverage, Database, Job, LiveRecording, Order, Outcome, Result, Shortfall,
-    Task, Vetter, length, lock,
+    Answer, Coverage, Database, Job, LiveRecording, Outcome, Result, Task, TaskSpec, TraceFiles,
+    VetError, Vetter, length, lock,
 };
 
 /// A trace that has all its results.
-pub struct Settled<'a> {
-    pub arrival: &'a Arrival,
+pub struct VettedTrace<'a> {
+    pub arrival: &'a TraceFiles,
     pub outcome: Outcome,
     /// The same for its copies and its packs.
     pub run: Option<ImageId>,
@@ -35,8 +35,8 @@ struct Source<'a> {
     earlier: Vec<EarlierResult>,
 }
 
-impl<'a> Settled<'a> {
-    fn unreadable(arrival: &'a Arrival, why: String) -> Self {
+impl<'a> VettedTrace<'a> {
+    fn unreadable(arrival: &'a TraceFiles, why: String) -> Self {
         let outcome = Outcome::unreadable(why);
         Self {
             arrival,
@@ -74,16 +74,16 @@ impl<'a> Settled<'a> {
 /// tells its caller of each trace as soon as that has them all.
 pub struct Scheduler<'a> {
     state: Mutex<SchedulerState>,
-    tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
+    tell: &'a (dyn Fn(VettedTrace) -> Result<()> + Sync),
     /// Has each trace that is left without a verdict, and the reason.
     on_skipped: &'a (dyn Fn(&Path, &str) + Sync),
 }
 
 struct SchedulerState {
     database: Database,
-    asked: StoredOrder,
+    asked: StoredTask,
     /// For each job that is out, its trace and the files that have that.
-    waiting: HashMap<ImageId, (TraceRow, Vec<Arrival>)>,
+    waiting: HashMap<ImageId, (TraceRow, Vec<TraceFiles>)>,
     followed: HashSet<Row>,
     skipped: HashSet<PathBuf>,
 }
@@ -97,7 +97,7 @@ enum Identity {
 impl SchedulerState {
     /// Some parts of a recording have the results of all of it, for as long as those answer what is
     /// asked.
-    fn recognize(&self, arrival: &Arrival) -> Result<Option<TraceRow>> {
+    fn recognize(&self, arrival: &TraceFiles) -> Result<Option<TraceRow>> {
         let Some(known) = self.database.recognize(arrival)? else {
             return Ok(None);
         };
@@ -112,7 +112,7 @@ impl SchedulerState {
 
     fn enter(
         &self,
-        arrival: &Arrival,
+        arrival: &TraceFiles,
         facts: Result<TraceInfo, TraceError>,
     ) -> Result<Result<TraceRow, String>> {
         let entered = self
@@ -129,9 +129,9 @@ impl<'a> Scheduler<'a> {
     /// If it `forgets`, each trace is judged by this order alone.
     pub fn new(
         database: Database,
-        order: &Order,
+        order: &TaskSpec,
         forgets: bool,
-        tell: &'a (dyn Fn(Settled) -> Result<()> + Sync),
+        tell: &'a (dyn Fn(VettedTrace) -> Result<()> + Sync),
         on_skipped: &'a (dyn Fn(&Path, &str) + Sync),
     ) -> Result<Self> {
         // The alerts of files that are gone may pass to those that are about to be vetted.
@@ -151,7 +151,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Settles the traces that need nothing, and returns jobs for the rest, with their lengths.
-    pub fn admit(&self, arrivals: Vec<Arrival>) -> Result<Vec<(u64, Job)>> {
+    pub fn admit(&self, arrivals: Vec<TraceFiles>) -> Result<Vec<(u64, Job)>> {
         let mut jobs = Vec::new();
         // A header can be large, so few are held at a time.
         for arrivals in arrivals.chunks(256) {
@@ -162,7 +162,7 @@ impl<'a> Scheduler<'a> {
                     .map(|arrival| state.recognize(arrival))
                     .collect::<Result<_>>()?
             };
-            let identify = |(arrival, known): (&Arrival, Option<TraceRow>)| match known {
+            let identify = |(arrival, known): (&TraceFiles, Option<TraceRow>)| match known {
                 Some(known) => Identity::TraceRow(known),
                 None => Identity::Read(
                     arrival
@@ -174,7 +174,7 @@ impl<'a> Scheduler<'a> {
             let identities: Vec<_> = arrivals.par_iter().zip(recognized).map(identify).collect();
             let state = &mut *lock(&self.state);
             let entered = state.database.in_transaction(|database| {
-                let enter = |(arrival, identity): (&Arrival, Identity)| match identity {
+                let enter = |(arrival, identity): (&TraceFiles, Identity)| match identity {
                     Identity::TraceRow(known) => {
                         database.ask_of(known.row, &state.asked).map(|()| Ok(known))
                     }
@@ -189,7 +189,7 @@ impl<'a> Scheduler<'a> {
             for (arrival, entered) in arrivals.iter().zip(entered) {
                 match entered {
                     Ok(known) => jobs.extend(self.assign(state, arrival, known)?),
-                    Err(why) => (self.tell)(Settled::unreadable(arrival, why))?,
+                    Err(why) => (self.tell)(VettedTrace::unreadable(arrival, why))?,
                 }
             }
         }
@@ -202,7 +202,7 @@ impl<'a> Scheduler<'a> {
     fn assign(
         &self,
         state: &mut SchedulerState,
-        arrival: &Arrival,
+        arrival: &TraceFiles,
         known: TraceRow,
     ) -> Result<Option<Job>> {
         if let Some((_, copies)) = state.waiting.get_mut(&known.hash) {
@@ -265,10 +265,10 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Records or skips a job, according to what came of its replay on this host.
-    pub fn conclude(&self, job: &Job, replayed: Result<Answer, Shortfall>) -> Result<()> {
+    pub fn conclude(&self, job: &Job, replayed: Result<Answer, VetError>) -> Result<()> {
         match replayed {
             Ok(answer) => self.record(job, answer)?,
-            Err(Shortfall::Halted) => {}
+            Err(VetError::Halted) => {}
             Err(fault) => self.skip(job, &fault.to_string()),
         }
         Ok(())
@@ -277,7 +277,7 @@ impl<'a> Scheduler<'a> {
     fn settle(
         &self,
         state: &mut SchedulerState,
-        arrival: &Arrival,
+        arrival: &TraceFiles,
         known: TraceRow,
         was_known: bool,
     ) -> Result<()> {
@@ -304,7 +304,7 @@ impl<'a> Scheduler<'a> {
             row,
             earlier,
         });
-        (self.tell)(Settled {
+        (self.tell)(VettedTrace {
             arrival,
             outcome,
             run: Some(run),
@@ -316,7 +316,7 @@ impl<'a> Scheduler<'a> {
 
     /// Vets a recording as it grows. Its alerts are kept at once, and all its results once it has
     /// ended.
-    pub fn trail(
+    pub fn vet_live(
         &self,
         vetter: &mut Vetter,
         recording: &LiveRecording,
@@ -343,7 +343,7 @@ impl<'a> Scheduler<'a> {
         let mut state = lock(&self.state);
         let known = match state.enter(&arrival, facts)? {
             Ok(known) => known,
-            Err(why) => return (self.tell)(Settled::unreadable(&arrival, why)),
+            Err(why) => return (self.tell)(VettedTrace::unreadable(&arrival, why)),
         };
         state.followed.insert(known.row);
         state

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use reprise_schema::{Entry, Event, Header, ImageId, Kind, Moment, PointKind, Trace, TraceError};
 
-use crate::Arrival;
+use crate::TraceFiles;
 
 /// A trace that takes longer to read is as long as can be.
 const READ_TIMEOUT: Duration = Duration::from_millis(250);
@@ -57,7 +57,7 @@ pub fn run_of(header: &Header) -> ImageId {
 
 /// About how many instructions a trace has. KVM counts none, so there each nanosecond stands for
 /// one.
-pub fn length(arrival: &Arrival) -> u64 {
+pub fn length(arrival: &TraceFiles) -> u64 {
     let Ok(trace) = arrival.open() else { return 0 };
     let start = Instant::now();
     let mut first = None;

@@ -45,6 +45,7 @@ pages! {
     install: "docs/install.md",
     intrusion: "docs/intrusion.md",
     kernel_integrity: "docs/kernel-integrity.md",
+    library: "docs/library.md",
     #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
     network_with_namespaces: "docs/network.md",
     passes: "docs/passes.md",
@@ -294,6 +295,10 @@ fn kernel_integrity(page: &mut Page) {
         .unwrap();
     page.write("policy.toml", policy);
     page.prints("verified");
+}
+
+fn library(page: &mut Page) {
+    page.builds();
 }
 
 fn network_with_namespaces(page: &mut Page) {

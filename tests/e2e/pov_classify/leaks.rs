@@ -150,7 +150,6 @@ fn a_send_through_a_virtual_interface_is_unchecked() {
     let kernel = &KERNELS[0];
     let leaker = program("leaker");
     let driver = kernel.driver("net", "dummy");
-    let script = format!("insmod {driver}; ifconfig dummy0 192.0.2.1 up; {leaker} tunnel");
     let options = [
         "--kernel",
         &kernel.image(),
@@ -159,13 +158,13 @@ fn a_send_through_a_virtual_interface_is_unchecked() {
         "--copy",
         &driver,
     ];
-    user.record(&options, &["sh", "-ec", &script]).expect(0);
-    let said = user.classify(&PATTERN, 3);
-    assert!(
-        said.one("send-unseen")["message"]
-            .to_string()
-            .contains("dummy0")
-    );
+    for way in ["tunnel", "unconnected"] {
+        let script = format!("insmod {driver}; ifconfig dummy0 192.0.2.1 up; {leaker} {way}");
+        user.record(&options, &["sh", "-ec", &script]).expect(0);
+        let said = user.classify(&PATTERN, 3);
+        let message = said.one("send-unseen")["message"].to_string();
+        assert!(message.contains("dummy0"), "{way}: {message}");
+    }
 }
 
 #[test]

@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Once};
 
 use reprise_schema::Trace;
 use reprise_store::Store;
 use serde_json::Value;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::flag::register_conditional_default;
 use tempfile::TempDir;
 
-use super::{lasting, text};
+use super::{lasting, schema, text};
 
 pub const REPRISE: &str = env!("CARGO_BIN_EXE_reprise");
 
@@ -26,6 +28,17 @@ pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     Ran::from(first.output().unwrap()).expect(0);
     home
 });
+
+/// A shell starts a background job with some signals ignored, and children would inherit that. They
+/// inherit no handler, so this installs one that does the default.
+fn restore_signals() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+            register_conditional_default(signal, Arc::new(true.into())).unwrap();
+        }
+    });
+}
 
 /// A user in a folder of their own.
 pub struct User {
@@ -113,8 +126,13 @@ impl User {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// It inherits none of the product's settings, and no ignored signal.
     pub fn command(&self, args: &[&str]) -> Command {
+        restore_signals();
         let mut command = Command::new(&self.program);
+        for setting in ["REPRISE_CONFINE", "REPRISE_INDEX_BUDGET", "REPRISE_LIMITS"] {
+            command.env_remove(setting);
+        }
         command
             .args(args)
             .current_dir(&self.folder)
@@ -205,14 +223,22 @@ impl Ran {
         text(&self.stdout)
     }
 
+    /// Its one JSON object, which must be as the published schema says.
+    #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.stdout).unwrap()
+        let value = serde_json::from_slice(&self.stdout).unwrap();
+        schema::check(&value);
+        value
     }
 
+    /// Likewise, for one object a line.
+    #[track_caller]
     pub fn json_lines(&self) -> Vec<Value> {
-        self.text()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        let parse = |line| serde_json::from_str(line).unwrap();
+        let values = Vec::from_iter(self.text().lines().map(parse));
+        for value in &values {
+            schema::check(value);
+        }
+        values
     }
 }

@@ -11,7 +11,7 @@ use reprise_guest::{Job, System};
 use reprise_linux::{Boot, Kernel};
 use reprise_net::{Config, Network};
 use reprise_pc::abi::Stream;
-use reprise_recorder::{Guest, Keeping, Recorder, Run, Streams, World};
+use reprise_recorder::{Guest, Recorder, Run, SaveOptions, Streams, World};
 use reprise_replayer::{Replayer, Report, Verdict};
 use reprise_schema::{Disk, Ending, ImageId, NamedImage, Trace};
 use reprise_store::Store;
@@ -144,14 +144,14 @@ impl Order {
             let responses = create("responses").unwrap();
             std::thread::spawn(move || serving::visit(addresses, requests, responses));
         }
-        let keeping = Keeping {
+        let saving = SaveOptions {
             keyframes: self.keyframes,
             part_time: self.rotation,
-            ..Keeping::default()
+            ..SaveOptions::default()
         };
         let trace = create("trace").unwrap();
         recorder
-            .record(run, &mut World::new(streams, network), keeping, &mut |_| {
+            .record(run, &mut World::new(streams, network), saving, &mut |_| {
                 trace.try_clone()
             })
             .unwrap()

@@ -5,14 +5,16 @@ use std::net::{IpAddr, SocketAddr};
 
 use reprise_pc::VirtAddr;
 
-use super::{FieldAddress, Inode, Structure, container};
+use super::{FieldAddress, Inode, Structure, container, list};
 use crate::memory::text;
 use crate::{Memory, Result};
 
 const UNIX: u16 = 1;
 const INET: u16 = 2;
 const INET6: u16 = 10;
+const PACKET: u16 = 17;
 const SOCK_STREAM: u16 = 1;
+const IFF_UP: u32 = 1;
 const IFF_LOOPBACK: u32 = 8;
 const UNIX_PATH_MAX: usize = 108;
 
@@ -79,6 +81,13 @@ structure! {
         peer_ip6: [u8; 16] = "__sk_common.skc_v6_daddr",
         kind: u16 = "sk_type",
         route: Option<Route<'a>> = "sk_dst_cache",
+        namespace: Namespace<'a> = "__sk_common.skc_net.net",
+    }
+}
+
+structure! {
+    struct Namespace = "net" {
+        devices: FieldAddress = "dev_base_head",
     }
 }
 
@@ -100,6 +109,7 @@ structure! {
         name: [u8; 16] = "name",
         flags: u32 = "flags",
         hardware: VirtAddr = "dev.parent",
+        link: FieldAddress = "dev_list",
     }
 }
 
@@ -141,16 +151,27 @@ impl<'a> Sock<'a> {
         TcpSock::at(self.memory, self.address).next_sequence()
     }
 
-    /// The name of the interface that it last sent through, if that is neither the card nor a
+    /// The name of an interface that it may send through, and that is neither the card nor a
     /// loopback. A tunnel and a container's `veth` are such.
     pub fn virtual_interface(self) -> Result<Option<String>> {
-        let Some(device) = self.route()?.map(Route::device).transpose()? else {
-            return Ok(None);
-        };
-        if device.flags()? & IFF_LOOPBACK != 0 || device.hardware()?.0 != 0 {
-            return Ok(None);
+        for device in self.possible_devices()? {
+            let is_up = device.flags()? & (IFF_UP | IFF_LOOPBACK) == IFF_UP;
+            if is_up && device.hardware()?.0 == 0 {
+                return Ok(Some(text(&device.name()?)));
+            }
         }
-        Ok(Some(text(&device.name()?)))
+        Ok(None)
+    }
+
+    /// A connected socket has a route. Any other chooses a device for each datagram.
+    fn possible_devices(self) -> Result<Vec<Device<'a>>> {
+        if let Some(route) = self.route()? {
+            return Ok(vec![route.device()?]);
+        }
+        if self.is_stream()? || ![INET, INET6, PACKET].contains(&self.family()?) {
+            return Ok(Vec::new());
+        }
+        list::elements(self.memory, self.namespace()?.devices()?.0, Device::link)
     }
 
     pub fn describe(self) -> Result<Socket> {

@@ -139,7 +139,7 @@ impl<'a> TaskStruct<'a> {
     }
 
     /// Whether it runs such a program.
-    pub fn is_decree(self) -> Result<bool> {
+    pub fn is_hosted(self) -> Result<bool> {
         Ok(self.hosted_personality()?.is_some())
     }
 
@@ -176,9 +176,9 @@ impl Memory<'_> {
     }
 
     /// Whether the running thread is known to run a program of the hosted ABI.
-    pub fn in_decree(&self) -> bool {
+    pub fn in_hosted_program(&self) -> bool {
         self.linux.hosted_abi.is_some()
-            && self.current().and_then(TaskStruct::is_decree) == Ok(true)
+            && self.current().and_then(TaskStruct::is_hosted) == Ok(true)
     }
 
     /// The running thread's IDs and name, if they can be read.

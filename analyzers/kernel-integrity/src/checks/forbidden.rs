@@ -32,7 +32,7 @@ impl Forbidden {
         let linux = context.memory.linux();
         let policy = context.policy;
         let mut check = Self {
-            is_needed: !policy.watch.is_empty() || linux.in_contest,
+            is_needed: !policy.watch.is_empty() || linux.hosts_abi,
             ..Self::default()
         };
         let names = match &policy.forbid {

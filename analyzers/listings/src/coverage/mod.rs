@@ -174,7 +174,7 @@ impl Coverage {
             return Ok(true);
         };
         let id = mm.id()?;
-        let decree = guest.cpu.bitness() == 32 && current.is_decree()?;
+        let decree = guest.cpu.bitness() == 32 && current.is_hosted()?;
         let (key, space) = match self.spaces.entry((id, decree)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {

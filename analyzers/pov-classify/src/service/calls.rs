@@ -11,7 +11,7 @@ use super::Services;
 use super::files::RegularFile;
 use super::send::SendRequest;
 use super::sockets::{OpenSocket, REQUEST_SAMPLE};
-use crate::inquest::Opening;
+use crate::explain::Opening;
 use crate::site::Site;
 use crate::traffic::{Peer, Transfer, filled_before_fault, pieces};
 

@@ -11,7 +11,7 @@ use super::incidents::{Evidence, Incidents, fingerprint};
 use super::scanner::Flag;
 use super::send::{SendRequest, Sends};
 use crate::control::callers;
-use crate::inquest::Leak;
+use crate::explain::Leak;
 
 finding_kinds!("pov-classify":
     "leak" => LeakDetails,

@@ -23,7 +23,7 @@ use crate::job::Contest;
 use crate::ready::{PollSet, Ready};
 use crate::reaper::Reaper;
 use crate::streams::Input;
-use protocol::{Line, News, Order};
+use protocol::{AgentMessage, Line, RefereeMessage};
 
 /// Our end of a [`Line`].
 #[derive(Default)]
@@ -55,7 +55,7 @@ pub fn run_session(
                 [] => programs.must_ask = false,
                 message => {
                     match postcard::from_bytes(message).map_err(|_| Cause::UnknownMessage)? {
-                        Order::Finish => return Ok(()),
+                        RefereeMessage::Finish => return Ok(()),
                         order => programs.handle(order),
                     }
                 }
@@ -109,10 +109,10 @@ impl Programs {
         })
     }
 
-    fn handle(&mut self, order: Order) {
+    fn handle(&mut self, order: RefereeMessage) {
         match order {
-            Order::Send(line, bytes) => self.ends[line as usize].input.push(bytes),
-            Order::End(line) => {
+            RefereeMessage::Send(line, bytes) => self.ends[line as usize].input.push(bytes),
+            RefereeMessage::End(line) => {
                 let line_end = &mut self.ends[line as usize];
                 line_end.input.end();
                 // A socket stays open for as long as we read it. On a pipe this does nothing.
@@ -121,15 +121,15 @@ impl Programs {
                     .iter()
                     .for_each(|source| _ = shutdown(source, Shutdown::Write));
             }
-            Order::Refuse(line) => self.ends[line as usize].source = None,
-            Order::Kill { program, signal } => {
+            RefereeMessage::Refuse(line) => self.ends[line as usize].source = None,
+            RefereeMessage::Kill { program, signal } => {
                 if let Some(&Some(pid)) = self.programs.get(usize::from(program))
                     && let Some(signal) = Signal::from_named_raw(signal.into())
                 {
                     _ = kill_process(pid, signal);
                 }
             }
-            Order::Finish => {}
+            RefereeMessage::Finish => {}
         }
         // The programs have their turn with each order before the next.
         sched_yield();
@@ -164,14 +164,14 @@ impl Programs {
                 Err(Errno::AGAIN) => {}
                 Ok(0) | Err(_) => {
                     *source = None;
-                    notify(host, &News::Closed(line));
+                    notify(host, &AgentMessage::Closed(line));
                 }
                 Ok(length) if line == Line::Set => {
                     host.call(Request::Write, [Stream::Stdout as u64, length as u64]);
                 }
                 Ok(length) => {
                     let bytes = host.data()[..length].to_vec();
-                    notify(host, &News::Transmitted(line, &bytes));
+                    notify(host, &AgentMessage::Transmitted(line, &bytes));
                 }
             }
             // The referee answers at once, and to ask spares it an interrupt.
@@ -187,12 +187,12 @@ impl Programs {
         self.must_ask = true;
         let program = index as u8;
         let news = match status.terminating_signal() {
-            Some(signal) => News::Killed {
+            Some(signal) => AgentMessage::Killed {
                 program,
                 signal: signal as u8,
                 registers: core_dump::registers(pid).ok(),
             },
-            None => News::Exited {
+            None => AgentMessage::Exited {
                 program,
                 status: status.exit_status().unwrap_or(0) as u8,
             },
@@ -201,7 +201,7 @@ impl Programs {
     }
 }
 
-fn notify(host: &mut impl Channel, news: &News) {
+fn notify(host: &mut impl Channel, news: &AgentMessage) {
     let length = postcard::to_slice(news, host.data())
         .expect("news is far smaller than the window")
         .len();

@@ -22,7 +22,7 @@ impl Line {
 
 /// A message from the referee to the agent.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order<'a> {
+pub enum RefereeMessage<'a> {
     Send(Line, &'a [u8]),
     /// The programs get an end of file after what has been sent.
     End(Line),
@@ -39,7 +39,7 @@ pub enum Order<'a> {
 /// A message from the agent to the referee, on the session's stream. What the challenge set
 /// transmits is not sent so: it is the run's standard output.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News<'a> {
+pub enum AgentMessage<'a> {
     Transmitted(Line, &'a [u8]),
     /// No more will be.
     Closed(Line),

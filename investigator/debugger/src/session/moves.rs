@@ -11,9 +11,9 @@ use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register
 use reprise_introspect::{Memory, WaitStatus};
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::bits::gpr::RSP;
-use tracing::debug;
 use reprise_replayer::View;
 use reprise_replayer::hooks::Executed;
+use tracing::debug;
 
 use crate::finder::{Hit, Query, Target, instruction};
 use crate::{

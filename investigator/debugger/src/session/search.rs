@@ -33,8 +33,7 @@ fn replay_window(
 ) -> Result<Duration> {
     let stretch = timeline.seek(window.start)?;
     let began = Instant::now();
-    stretch
-        .show(finder, |finder, view| finder.start(view))?;
+    stretch.show(finder, |finder, view| finder.start(view))?;
     stretch.run(Goal::At(At::Count(window.end)), &mut |_, _| Ok(()), finder)?;
     Ok(began.elapsed())
 }

@@ -142,7 +142,7 @@ impl Code {
         let file = mapping.file()?;
         let inode = file.map(|file| file.inode()).transpose()?;
         let (name, is_own) = match (file, inode) {
-            (Some(file), _) if memory.in_decree() => (file.name()?, address < LOADER),
+            (Some(file), _) if memory.in_hosted_program() => (file.name()?, address < LOADER),
             (Some(file), Some(inode)) => (
                 file.name()?,
                 mm.program()?
@@ -154,7 +154,7 @@ impl Code {
             _ => ("[anonymous]".into(), true),
         };
         // The vDSO's loops depend on the timer.
-        let is_compared = is_own || libraries && file.is_some() && !memory.in_decree();
+        let is_compared = is_own || libraries && file.is_some() && !memory.in_hosted_program();
         let file = self.file_index(
             name,
             inode.map(|inode| inode.version()).transpose()?,

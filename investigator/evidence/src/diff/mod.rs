@@ -58,14 +58,14 @@ const ORDINALS: [&str; 2] = ["first", "second"];
 #[derive(Debug, clap::Args)]
 pub struct Scope {
     #[command(flatten)]
-    processes: ProcessFilter,
+    pub processes: ProcessFilter,
     /// Compare the branches in shared libraries too
     #[arg(long)]
-    libraries: bool,
+    pub libraries: bool,
 }
 
 /// The result of a comparison. In each array of two, the first trace comes first.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Difference {
     /// Whether no difference was found, and no limit was reached.
     pub same: bool,
@@ -87,7 +87,7 @@ pub struct Difference {
 }
 
 /// The first system call or branch at which a pair of threads differ.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct FirstDifference {
     /// `branch` or `syscall`.
     pub kind: &'static str,
@@ -95,7 +95,7 @@ pub struct FirstDifference {
 }
 
 /// A thread of one run.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
@@ -103,7 +103,7 @@ pub struct Thread {
 }
 
 /// What one thread of a pair did there. If it did nothing more, it has no `at`, `pc` or `location`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Side {
     #[serde(flatten)]
     pub thread: Thread,
@@ -118,7 +118,7 @@ pub struct Side {
 }
 
 /// A range of code, by its offset in a file.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct CodeRange {
     pub file: String,
     pub offset: u64,

@@ -209,7 +209,7 @@ impl<'a> RunReader<'a> {
             )
         };
         let is_eligible = || {
-            if memory.linux().in_contest {
+            if memory.linux().hosts_abi {
                 is_challenge()
             } else {
                 !node.is_agent
@@ -367,7 +367,7 @@ impl<'a> RunReader<'a> {
         }
         let is_interrupted =
             |result| result == syscalls::INTERRUPTED || syscalls::restart(result).is_some();
-        let is_loaders = memory.linux().in_contest && call.abi == Abi::X86_64;
+        let is_loaders = memory.linux().hosts_abi && call.abi == Abi::X86_64;
         if thread.handlers > 0
             || SCHEDULING_CALLS.contains(&name)
             || call.result.is_some_and(is_interrupted)

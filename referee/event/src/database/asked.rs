@@ -9,10 +9,10 @@ use rusqlite::Connection;
 use serde_json::json;
 
 use super::{Database, Fault, Row};
-use crate::{Budget, Order, Result};
+use crate::{Budget, Result, TaskSpec};
 
-/// An [`Order`] whose passes have rows in this database.
-pub(crate) struct StoredOrder {
+/// An [`TaskSpec`] whose passes have rows in this database.
+pub(crate) struct StoredTask {
     /// Each pass's name and number.
     pub(super) passes: Vec<(String, i64)>,
     pub(super) budget: Budget,
@@ -32,7 +32,7 @@ pub(crate) struct EarlierResult {
 }
 
 impl Database {
-    pub(crate) fn ask(&self, order: &Order, forgets: bool) -> Result<StoredOrder> {
+    pub(crate) fn ask(&self, order: &TaskSpec, forgets: bool) -> Result<StoredTask> {
         self.with(|connection| {
             let upsert = "
                 INSERT INTO passes VALUES (NULL, ?, ?, ?, ?)
@@ -50,7 +50,7 @@ impl Database {
                     connection.query_row(upsert, values, |row| row.get(0))?,
                 ));
             }
-            Ok(StoredOrder {
+            Ok(StoredTask {
                 passes,
                 budget: order.budget,
                 forgets,
@@ -59,7 +59,7 @@ impl Database {
     }
 
     /// From now on, these are the versions and options by which the trace is judged.
-    pub(crate) fn ask_of(&self, row: Row, asked: &StoredOrder) -> Result<()> {
+    pub(crate) fn ask_of(&self, row: Row, asked: &StoredTask) -> Result<()> {
         self.with(|connection| {
             inherit_alerts(connection, row)?;
             if asked.forgets {
@@ -84,7 +84,7 @@ impl Database {
         })
     }
 
-    pub(crate) fn earlier(&self, row: Row, asked: &StoredOrder) -> Result<Vec<EarlierResult>> {
+    pub(crate) fn earlier(&self, row: Row, asked: &StoredTask) -> Result<Vec<EarlierResult>> {
         self.with(|connection| {
             let query = "
                 SELECT trace, pass, typed, FALSE FROM asked JOIN passes ON id = pass

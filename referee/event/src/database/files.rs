@@ -14,7 +14,7 @@ use super::asked::{inherit_alerts, release_kept};
 use super::{Database, Fault, Row};
 use crate::inbox::TraceFile;
 use crate::trace_info::{TraceInfo, run_of};
-use crate::{Arrival, Result};
+use crate::{Result, TraceFiles};
 
 /// A trace that the database has a row for.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +45,7 @@ pub(crate) fn path_of(bytes: Vec<u8>) -> PathBuf {
 impl Database {
     /// The trace that all these files belonged to, if none has changed since. It may have had more
     /// parts then.
-    pub(crate) fn recognize(&self, arrival: &Arrival) -> Result<Option<TraceRow>> {
+    pub(crate) fn recognize(&self, arrival: &TraceFiles) -> Result<Option<TraceRow>> {
         self.with(|connection| {
             let query = "SELECT id, hash, run, bytes FROM files JOIN traces ON id = trace
                          WHERE path_bytes = ? AND stamp = ? AND run IS NOT NULL";
@@ -71,7 +71,7 @@ impl Database {
     /// Notes what these files hold, or why they are no trace, and hands that back.
     pub(crate) fn add_files(
         &self,
-        arrival: &Arrival,
+        arrival: &TraceFiles,
         facts: Result<TraceInfo, String>,
     ) -> Result<Result<TraceRow, String>> {
         self.with(|connection| {

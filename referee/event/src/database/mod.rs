@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use asked::{EarlierResult, StoredOrder};
+pub(crate) use asked::{EarlierResult, StoredTask};
 pub(crate) use files::{TraceRow, path_of};
 pub(crate) use results::{FINDING, finding};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::json;
 
 use super::asked::release_kept;
-use super::{Database, EarlierResult, Fault, Row, StoredOrder};
+use super::{Database, EarlierResult, Fault, Row, StoredTask};
 use crate::{Answer, Budget, Coverage, Outcome, Result, Verdict};
 
 /// The columns that [`finding`] reads.
@@ -31,7 +31,7 @@ impl Database {
 
     /// The places of the passes that are worth running. What made a trace unreadable may have been
     /// mended.
-    pub(crate) fn passes_to_run(&self, row: Row, asked: &StoredOrder) -> Result<Vec<usize>> {
+    pub(crate) fn passes_to_run(&self, row: Row, asked: &StoredTask) -> Result<Vec<usize>> {
         let stands = |(outcome, budget): (Outcome, Budget)| match outcome.coverage {
             Coverage::Unreadable => false,
             Coverage::OverBudget => !asked.budget.exceeds(budget),
@@ -47,7 +47,7 @@ impl Database {
     }
 
     /// The worst of the results that were asked for.
-    pub(crate) fn outcome(&self, row: Row, asked: &StoredOrder) -> Result<Outcome> {
+    pub(crate) fn outcome(&self, row: Row, asked: &StoredTask) -> Result<Outcome> {
         let missing = || Outcome::unreadable("another program has removed its results");
         let mut outcomes = Vec::new();
         for &(_, pass) in &asked.passes {
@@ -66,7 +66,7 @@ impl Database {
     pub(crate) fn record(
         &self,
         row: Row,
-        asked: &StoredOrder,
+        asked: &StoredTask,
         places: &[usize],
         mut answer: Answer,
     ) -> Result<()> {
@@ -118,7 +118,7 @@ impl Database {
     pub(crate) fn record_live(
         &self,
         row: Row,
-        asked: &StoredOrder,
+        asked: &StoredTask,
         analyzer: &str,
         alert: &Finding,
     ) -> Result<()> {
@@ -166,7 +166,7 @@ impl Database {
     pub(crate) fn findings(
         &self,
         row: Row,
-        asked: &StoredOrder,
+        asked: &StoredTask,
         earlier: &[EarlierResult],
         least: Severity,
         kind: &str,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rayon::prelude::*;
 
 use super::parts::{End, ScannedFile, arrival, join};
-use super::{Arrival, Inbox, Notice, TraceFile, distinct};
+use super::{Inbox, Notice, TraceFile, TraceFiles, distinct};
 use crate::{Halt, LiveRecording};
 
 /// Between looks. A folder that is slow to list is looked at less often.
@@ -56,7 +56,7 @@ impl Inbox {
         &mut self,
         halt: &Halt,
         tell: &dyn Fn(Notice),
-        mut admit: impl FnMut(Vec<Arrival>) -> Result<(), E>,
+        mut admit: impl FnMut(Vec<TraceFiles>) -> Result<(), E>,
         vet_live: impl Fn(&LiveRecording) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
         let mut seen = Seen::default();
@@ -164,7 +164,7 @@ impl Seen {
         })
     }
 
-    fn pass_on(&mut self, arrival: &Arrival) {
+    fn pass_on(&mut self, arrival: &TraceFiles) {
         for file in &arrival.files {
             self.passed_on
                 .insert(file.real_path.clone(), file.stamp.clone());
@@ -172,7 +172,7 @@ impl Seen {
         }
     }
 
-    fn has_waited(&mut self, recording: &Arrival) -> bool {
+    fn has_waited(&mut self, recording: &TraceFiles) -> bool {
         let path = recording.files[0].real_path.clone();
         self.unfollowed
             .entry(path)
@@ -216,7 +216,7 @@ impl<E> Follower<'_, E> {
         let has_ended = matches!(self.last.end, End::Final(_));
         if !has_ended && self.told.is_none_or(|at| at.elapsed() > PROGRESS_INTERVAL) {
             let (replayed, behind) = self.recording.lag();
-            tell(Notice::Trailing {
+            tell(Notice::Following {
                 path: &self.recording.path,
                 replayed,
                 behind,

@@ -10,7 +10,7 @@ use reprise_replayer::Progress;
 use reprise_schema::{Entry, EntryPosition, Trace, TraceError};
 
 use crate::inbox::TraceFile;
-use crate::{Arrival, Halt, lock};
+use crate::{Halt, TraceFiles, lock};
 
 /// A trace whose recorder is still at work, with the parts that it has so far.
 pub struct LiveRecording {
@@ -20,7 +20,7 @@ pub struct LiveRecording {
     pub trace: Trace,
     pub(crate) halt: Halt,
     /// The parts so far.
-    arrival: Mutex<Arrival>,
+    arrival: Mutex<TraceFiles>,
     /// The recording's time at the last event that was replayed.
     replayed: AtomicU64,
     recorded: Mutex<Recorded>,
@@ -35,7 +35,7 @@ struct Recorded {
 }
 
 impl LiveRecording {
-    pub(crate) fn open(arrival: Arrival, halt: &Halt) -> Result<Self, TraceError> {
+    pub(crate) fn open(arrival: TraceFiles, halt: &Halt) -> Result<Self, TraceError> {
         Ok(Self {
             path: arrival.path().into(),
             trace: arrival.open()?.following(halt.0.clone()),
@@ -58,7 +58,7 @@ impl LiveRecording {
     }
 
     /// Its files as they are now.
-    pub fn arrival(&self) -> Arrival {
+    pub fn arrival(&self) -> TraceFiles {
         let mut arrival = lock(&self.arrival).clone();
         if let Some(last) = arrival.files.last_mut() {
             *last = TraceFile::of(last.path.clone());

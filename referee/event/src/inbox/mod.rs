@@ -32,7 +32,7 @@ pub(crate) struct TraceFile {
 
 /// What is vetted as one trace: a file, or parts of a recording that follow on from each other.
 #[derive(Clone)]
-pub struct Arrival {
+pub struct TraceFiles {
     /// There is at least one.
     pub(crate) files: Vec<TraceFile>,
 }
@@ -41,7 +41,7 @@ pub struct Arrival {
 pub enum Notice<'a> {
     /// These are in a folder, and are not named as traces are.
     Strays(&'a [PathBuf]),
-    Trailing {
+    Following {
         path: &'a Path,
         replayed: Duration,
         behind: Duration,
@@ -88,7 +88,7 @@ impl TraceFile {
     }
 }
 
-impl Arrival {
+impl TraceFiles {
     /// That of its first file, by which it goes.
     pub fn path(&self) -> &Path {
         &self.files[0].path
@@ -123,7 +123,7 @@ impl Inbox {
     }
 
     /// All that are there now, with the parts of each recording joined.
-    pub fn take_all(&mut self, tell: &dyn Fn(Notice)) -> Result<Vec<Arrival>> {
+    pub fn take_all(&mut self, tell: &dyn Fn(Notice)) -> Result<Vec<TraceFiles>> {
         let files = Vec::from_par_iter(self.files(tell)?.into_par_iter().map(ScannedFile::if_part));
         Ok(join(files).into_iter().map(parts::arrival).collect())
     }

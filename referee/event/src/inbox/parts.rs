@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reprise_schema::{Ending, Entry, Header, Link, Tally, Trace};
 
-use super::{Arrival, TraceFile};
+use super::{TraceFile, TraceFiles};
 
 /// A file, with what [`join`] must know of it.
 #[derive(Clone)]
@@ -169,8 +169,8 @@ fn join_recording(parts: BTreeMap<u32, Vec<ScannedFile>>) -> Vec<Vec<ScannedFile
     chains.iter().filter(is_needed).cloned().collect()
 }
 
-pub(super) fn arrival(chain: Vec<ScannedFile>) -> Arrival {
-    Arrival {
+pub(super) fn arrival(chain: Vec<ScannedFile>) -> TraceFiles {
+    TraceFiles {
         files: chain.into_iter().map(|scanned| scanned.file).collect(),
     }
 }

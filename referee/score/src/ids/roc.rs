@@ -10,7 +10,7 @@ pub struct Curve<'a> {
 }
 
 /// The fractions of normal sessions and of attacks that one threshold flags.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, schemars::JsonSchema)]
 pub struct Point {
     pub false_alarms: f64,
     pub detection: f64,

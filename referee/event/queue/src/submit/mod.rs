@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::Message;
 use attempts::{Attempts, Decision, MAX_ATTEMPTS};
-use reprise_event::{Answer, Backlog, Job, Order, Outcome, Scheduler, lock};
+use reprise_event::{Answer, Backlog, Job, Outcome, Scheduler, TaskSpec, lock};
 use reprise_schema::ImageId;
 use reprise_store::Store;
 use shared::SharedObjects;
@@ -71,7 +71,7 @@ impl Submitter {
     ///
     /// Close the database before dropping the submitter: closing this lock's descriptor drops
     /// SQLite's locks too.
-    pub fn new(cluster: Cluster, store: &Store, database: &Path, order: &Order) -> Result<Self> {
+    pub fn new(cluster: Cluster, store: &Store, database: &Path, order: &TaskSpec) -> Result<Self> {
         let database_lock = File::open(database)?;
         database_lock.try_lock().map_err(|_| QueueError::Taken)?;
         let name = format!(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use reprise_event::{Order, lock};
+use reprise_event::{TaskSpec, lock};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
 use tracing::debug;
@@ -22,7 +22,7 @@ pub(crate) struct SharedObjects {
 }
 
 impl SharedObjects {
-    pub fn new(owner: ImageId, order: &Order) -> Self {
+    pub fn new(owner: ImageId, order: &TaskSpec) -> Self {
         let order = wire::encode(order);
         Self {
             owner,

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{AckKind, Message};
 use images::Images;
-use reprise_event::{Order, Outcome};
+use reprise_event::{Outcome, TaskSpec};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::{Store, StoreError};
 pub use subprocess::run_subprocess;
@@ -337,7 +337,7 @@ impl WorkerThread<'_> {
         }
         let mut bytes = Vec::new();
         cluster.download(request.object(request.order), &mut bytes, QueueError::Io)?;
-        let order: Order = serde_json::from_slice(&bytes)
+        let order: TaskSpec = serde_json::from_slice(&bytes)
             .map_err(|error| QueueError::Unsupported(error.to_string()))?;
         let mut subprocess = Subprocess::start((self.worker.helper)(), &cluster.halt)?;
         subprocess.order(&order)?;

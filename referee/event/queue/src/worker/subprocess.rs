@@ -15,7 +15,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use reprise_base::fs::descriptors;
-use reprise_event::{Halt, Order, Outcome, Task, Vetter, VetterPool};
+use reprise_event::{Halt, Outcome, Task, TaskSpec, Vetter, VetterPool};
 use reprise_pass::PassInfo;
 use reprise_schema::Trace;
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -75,7 +75,7 @@ impl Subprocess {
     }
 
     /// Gives it the one order that it follows for its whole life.
-    pub fn order(&mut self, order: &Order) -> Result<()> {
+    pub fn order(&mut self, order: &TaskSpec) -> Result<()> {
         ignore_broken_pipe(send(self.socket.get_ref(), order))?;
         self.receive::<Result<(), String>>()?
             .map_err(QueueError::Unsupported)?;
@@ -162,7 +162,7 @@ pub fn run_subprocess(pool: &VetterPool, known: &[PassInfo]) -> Result<()> {
     let Some(order) = lines.next().transpose()? else {
         return Ok(());
     };
-    let task = serde_json::from_str::<Order>(&order)?.task(known);
+    let task = serde_json::from_str::<TaskSpec>(&order)?.task(known);
     send(&socket, &task.as_ref().map(drop))?;
     let Ok(task) = task else { return Ok(()) };
     pool.with_vetter(|vetter| {

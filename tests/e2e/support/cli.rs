@@ -130,7 +130,12 @@ impl User {
     pub fn command(&self, args: &[&str]) -> Command {
         restore_signals();
         let mut command = Command::new(&self.program);
-        for setting in ["REPRISE_CONFINE", "REPRISE_INDEX_BUDGET", "REPRISE_LIMITS"] {
+        for setting in [
+            "REPRISE_CONFINE",
+            "REPRISE_INDEX_BUDGET",
+            "REPRISE_LIMITS",
+            "REPRISE_TEMP_BUDGET",
+        ] {
             command.env_remove(setting);
         }
         command

@@ -39,5 +39,6 @@ pub use restore::SavedState;
 pub use snapshot::{Snapshot, SnapshotError};
 pub use volume::{Volume, VolumeError};
 
-/// Names all that a guest can observe of the devices and the CPU model. Traces depend on it.
+/// The version of the devices and the CPU model. Raise it for any change that a guest can observe.
+/// Traces and snapshots of another version are refused.
 pub const MACHINE_VERSION: u16 = 1;

@@ -1,4 +1,5 @@
-//! How each contender is started.
+//! Timing the workloads natively, under QEMU and under Reprise, and measuring other costs, such as
+//! start-up, analysis and the size of a trace.
 
 use std::process::Command;
 
@@ -9,10 +10,10 @@ use super::workdir::{Workdir, qemu, record};
 use crate::initrd::BUSYBOX;
 use crate::process::Run;
 
-/// Scripts of workloads. Each is a recording of its own.
+/// Scripts in `xtask/bench`. Each runs several workloads, and is recorded separately.
 const SUITES: [&str; 2] = ["work", "debian"];
 
-/// A replay comes after the recording that it plays.
+/// One way to run the workloads. `Record` and `Replay` are Reprise's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contender {
     Native,
@@ -23,6 +24,7 @@ pub enum Contender {
 }
 
 impl Contender {
+    /// In the order that they must run: each replay reads the recording made before it.
     pub const ALL: [Self; 5] = [
         Self::Native,
         Self::QemuRecord,
@@ -42,28 +44,35 @@ impl Contender {
     }
 }
 
-/// The rest of what a round measures, in seconds and bytes.
+/// What a round measures besides the times of the workloads.
 #[derive(Clone, Copy, Default)]
 pub struct Costs {
+    /// Seconds for QEMU to boot the guest.
     pub qemu_boot: f64,
-    /// Of `record -- true`.
+    /// Seconds to record `true`.
     pub start: f64,
+    /// The size of the trace of `true`.
     pub start_bytes: f64,
-    /// Of all the suites' traces, by `replay` and by `analyze`.
+    /// Seconds to replay every suite's trace, with no passes.
     pub plain: f64,
+    /// Seconds to analyze every suite's trace, with the default passes.
     pub vetted: f64,
-    /// Of `onebyte`, with every call listed and every check of the kernel on.
+    /// Seconds to analyze the `onebyte` workload with `syscalls` and `kernel-integrity`.
     pub listed: f64,
+    /// Like `listed`, with `--json`.
     pub listed_as_json: f64,
-    /// Of the first suite, once it has an index: on one core, and on two.
+    /// Seconds to replay `long`, which runs the `work` suite three times, on one thread.
     pub whole: f64,
+    /// Like `whole`, on two threads that share the segments between indexed checkpoints.
     pub in_segments: f64,
-    /// Of the same. QEMU's is after `zstd -19`.
+    /// The size of the `work` suite's trace.
     pub trace_bytes: f64,
+    /// The size of QEMU's log of the `work` suite, after `zstd -19`.
     pub qemu_log_bytes: f64,
 }
 
 impl Workdir {
+    /// Runs every suite under `contender`, and times each workload.
     pub fn time(&self, contender: Contender) -> Result<Timing> {
         let mut all = Timing::default();
         for suite in SUITES {
@@ -75,29 +84,31 @@ impl Workdir {
                 Contender::Replay => self.reprise(&format!("replay --no-index {suite}.trace")),
             };
             // QEMU's replay may wait for ever at the end of its log.
+            let stop_at_end = contender == Contender::QemuReplay;
             all.extend(Timing::take(
                 command.current_dir(self.path("")),
-                contender == Contender::QemuReplay,
+                stop_at_end,
             )?);
         }
         Ok(all)
     }
 
-    /// Comes after the contenders, whose recordings it uses.
+    /// Call this after [`time`](Self::time) has run every contender, since it reads their logs.
     pub fn costs(&self) -> Result<Costs> {
-        let each = |verb| {
+        let seconds_for_all_suites = |verb| {
             SUITES
                 .iter()
                 .map(|suite| self.seconds(&format!("{verb} {suite}.trace")))
                 .sum::<Result<_>>()
         };
-        let list = "analyze onebyte.trace -a syscalls,kernel-integrity";
-        let log = Command::new("zstd")
+        let list_calls = "analyze onebyte.trace -a syscalls,kernel-integrity";
+        let qemu_log = Command::new("zstd")
             .arg("-19c")
             .arg(self.path("work.log"))
             .read()?;
         if !self.path("long.trace").exists() {
             self.seconds(&record("long", "sh long"))?;
+            // The first replay writes the index that `-j2` needs.
             self.seconds("replay long.trace")?;
         }
         Ok(Costs {
@@ -106,17 +117,18 @@ impl Workdir {
                 .boot,
             start: self.seconds("record --engine emu --force -o true.trace -- true")?,
             start_bytes: self.size("true.trace")?,
-            plain: each("replay --no-index")?,
-            vetted: each("analyze")?,
-            listed: self.seconds(list)?,
-            listed_as_json: self.seconds(&format!("{list} --json"))?,
+            plain: seconds_for_all_suites("replay --no-index")?,
+            vetted: seconds_for_all_suites("analyze")?,
+            listed: self.seconds(list_calls)?,
+            listed_as_json: self.seconds(&format!("{list_calls} --json"))?,
             whole: self.seconds("replay -j1 long.trace")?,
             in_segments: self.seconds("replay -j2 long.trace")?,
             trace_bytes: self.size("work.trace")?,
-            qemu_log_bytes: log.len() as f64,
+            qemu_log_bytes: qemu_log.len() as f64,
         })
     }
 
+    /// Runs a suite on the host, pinned to one core since a guest has only one.
     fn native(&self, suite: &str) -> Command {
         let bin = self.path("bin");
         let core = rustix::thread::sched_getcpu();
@@ -130,6 +142,7 @@ impl Workdir {
     }
 }
 
+/// Runs a suite under QEMU. `mode` is `record` or `replay`.
 fn qemu_with_log(suite: &str, mode: &str) -> Command {
     let mut command = qemu("tcg", &format!("suite={suite}"));
     command.args([

@@ -1,4 +1,5 @@
-//! Reaching a queue: its addresses, credentials and certificates.
+//! The command-line options that name the queue's NATS servers and log in, and connecting with
+//! them.
 
 use std::env;
 use std::error::Error;
@@ -65,8 +66,10 @@ impl Access {
         Vec::from_iter(self.queue.iter().filter_map(|url| url.rsplit('@').next())).join(", ")
     }
 
+    /// Connects to one of the servers. The client then reconnects without limit, and reports lost
+    /// connections and the servers' errors to `notices`.
     pub(crate) async fn connect(&self, notices: &Notices) -> Result<Client> {
-        let cannot = |cause: String| QueueError::Connect {
+        let connect_error = |cause: String| QueueError::Connect {
             address: self.address(),
             cause,
         };
@@ -75,11 +78,12 @@ impl Access {
             .iter()
             .map(|url| url.trim().parse())
             .collect::<Result<Vec<ServerAddr>, _>>();
-        let servers =
-            servers.map_err(|_| cannot("give an address such as nats://HOST:4222".into()))?;
+        let servers = servers
+            .map_err(|_| connect_error("give an address such as nats://HOST:4222".into()))?;
+        // Check the files first, so that the error names the one that is missing.
         for path in self.files() {
             path.metadata()
-                .map_err(|error| cannot(format!("{}: {error}", path.display())))?;
+                .map_err(|error| connect_error(format!("{}: {error}", path.display())))?;
         }
 
         let notices = notices.clone();
@@ -100,19 +104,22 @@ impl Access {
             .name("reprise")
             .max_reconnects(None)
             .event_callback(on_event);
-        let in_url = servers.iter().find(|server| server.has_user_pass());
-        let part = |part: fn(&ServerAddr) -> Option<&str>| {
+
+        // The first URL that has a login serves for all servers. The environment fills in the rest.
+        let url_with_login = servers.iter().find(|server| server.has_user_pass());
+        let from_url = |field: fn(&ServerAddr) -> Option<&str>| {
             Some(
-                percent_encoding::percent_decode_str(part(in_url?)?)
+                percent_encoding::percent_decode_str(field(url_with_login?)?)
                     .decode_utf8_lossy()
                     .into_owned(),
             )
         };
-        let user = part(ServerAddr::username).or(env::var("NATS_USER").ok());
-        let password = part(ServerAddr::password).or(env::var("NATS_PASSWORD").ok());
+        let user = from_url(ServerAddr::username).or(env::var("NATS_USER").ok());
+        let password = from_url(ServerAddr::password).or(env::var("NATS_PASSWORD").ok());
         options = match (user, password) {
             (Some(user), Some(password)) => options.user_and_password(user, password),
-            // In a NATS URL, a name with no password is a token.
+            // A name with no password is a token, as in a NATS URL. The fold sets it if there is
+            // one.
             (token, _) => token
                 .or(env::var("NATS_TOKEN").ok())
                 .into_iter()
@@ -120,7 +127,8 @@ impl Access {
         };
         if let Some(path) = &self.queue_creds {
             let read = options.credentials_file(path).await;
-            options = read.map_err(|error| cannot(format!("{}: {error}", path.display())))?;
+            options =
+                read.map_err(|error| connect_error(format!("{}: {error}", path.display())))?;
         }
         if let Some(path) = &self.queue_ca {
             options = options
@@ -132,13 +140,14 @@ impl Access {
                 .add_client_certificate(certificate, key)
                 .require_tls(true);
         }
+
         let deadline = Instant::now() + STARTUP_WAIT;
         loop {
             match options.clone().connect(&servers).await {
                 Err(error) if is_connection_refused(&error) && Instant::now() < deadline => {
                     sleep(STARTUP_WAIT / 30).await
                 }
-                connected => return connected.map_err(|error| cannot(error.to_string())),
+                connected => return connected.map_err(|error| connect_error(error.to_string())),
             }
         }
     }

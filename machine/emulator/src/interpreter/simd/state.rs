@@ -1,4 +1,7 @@
-//! Saving and loading MXCSR, or all of the x87 and SSE state.
+//! EMMS, and the instructions that save and load MXCSR or all of the x87 and SSE state.
+//!
+//! [`Fpu`] has the layout of FXSAVE64's area, so its offsets are those in the guest's memory. CPUs
+//! differ in which fields they store and load; the profile's [`FloatRules`] say what to imitate.
 
 use std::mem::offset_of;
 use std::ops::Range;
@@ -15,20 +18,22 @@ use crate::interpreter::{Handler, Step};
 use crate::mmu::Access;
 use crate::trap::{Outcome, Trap};
 
+/// The bytes that describe the last x87 instruction: its opcode, address and operand's address.
 const OPCODE_AND_POINTERS: Range<usize> = offset_of!(Fpu, last_opcode)..offset_of!(Fpu, mxcsr);
 
 pub(super) fn handler(mnemonic: M) -> Option<Handler> {
     Some(match mnemonic {
-        M::Emms => leave_mmx,
+        M::Emms => emms,
         M::Stmxcsr => store_mxcsr,
         M::Ldmxcsr => load_mxcsr,
-        M::Fxsave | M::Fxsave64 => save,
-        M::Fxrstor | M::Fxrstor64 => restore,
+        M::Fxsave | M::Fxsave64 => fxsave,
+        M::Fxrstor | M::Fxrstor64 => fxrstor,
         _ => return None,
     })
 }
 
-fn leave_mmx(step: &mut Step) -> Outcome {
+/// Leaves MMX mode, by marking every x87 register empty.
+fn emms(step: &mut Step) -> Outcome {
     let state = &mut step.core.state;
     require_mmx(state)?;
     status::reset_top(&mut state.fpu);
@@ -49,6 +54,7 @@ fn load_mxcsr(step: &mut Step) -> Outcome {
     Ok(())
 }
 
+/// Raises #GP for a reserved bit. AMD's bit that allows misaligned operands is not emulated.
 fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
     if value & !rules.mxcsr_mask != 0 {
         return Err(Trap::Protection(0));
@@ -60,12 +66,14 @@ fn check_mxcsr(rules: &FloatRules, value: u32) -> Outcome {
     }
 }
 
-/// Checks the area, and returns it with the length of the part in use.
-fn area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
+/// Raises any fault that using the save area would. Returns its address, and its length up to the
+/// end of the last XMM register that this mode has.
+fn check_save_area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
     require_x87(&step.core.state)?;
     let at = step.pointer(0);
     step.require_alignment(at)?;
-    let len = offset_of!(Fpu, xmm) + size_of::<u128>() * visible_registers(&step.core.state);
+    let len = offset_of!(Fpu, xmm) + size_of::<u128>() * xmm_count(&step.core.state);
+    // Some CPUs probe a later byte first, which decides the address that a page fault reports.
     step.locate(
         at.plus(step.profile.float.fxsave_first_touch.into()),
         1,
@@ -75,28 +83,30 @@ fn area(step: &mut Step, access: Access) -> Outcome<(Pointer, usize)> {
     Ok((at, len))
 }
 
-fn visible_registers(state: &CpuState) -> usize {
+fn xmm_count(state: &CpuState) -> usize {
     if state.bitness() == 64 { 16 } else { 8 }
 }
 
-fn save(step: &mut Step) -> Outcome {
-    let (at, len) = area(step, Access::Write)?;
+fn fxsave(step: &mut Step) -> Outcome {
+    let (at, len) = check_save_area(step, Access::Write)?;
     let rules = &step.profile.float;
     let fpu = &step.core.state.fpu;
     let mut image = Fpu {
         mxcsr_mask: rules.mxcsr_mask,
         ..*fpu
     };
-    let shown = pointers::are_saved(fpu, rules);
-    if !shown {
+    let saves_pointers = pointers::are_saved(fpu, rules);
+    if !saves_pointers {
         bytemuck::bytes_of_mut(&mut image)[OPCODE_AND_POINTERS].fill(0);
     } else if step.insn.mnemonic() == M::Fxsave {
+        // Unlike FXSAVE64, it stores each pointer as a selector and a 32-bit offset.
         [image.last_instruction, image.last_operand] = pointers::far(fpu);
     }
 
-    // Some CPUs skip fields. Merging what is there keeps the store in one piece.
+    // Some CPUs leave fields of the area unwritten. Copy their old bytes into the image, so that
+    // one write still stores all of it.
     let skipped = match rules.saved_pointers {
-        SavedPointers::SkippedUnlessPending if !shown => OPCODE_AND_POINTERS,
+        SavedPointers::SkippedUnlessPending if !saves_pointers => OPCODE_AND_POINTERS,
         _ if rules.fxsave_skips_gaps => {
             offset_of!(Fpu, last_opcode)..offset_of!(Fpu, last_instruction)
         }
@@ -110,6 +120,7 @@ fn save(step: &mut Step) -> Outcome {
     bytemuck::bytes_of_mut(&mut image)[skipped.clone()]
         .copy_from_slice(&bytemuck::bytes_of(&old)[skipped]);
     if rules.fxsave_skips_gaps {
+        // Also keep the six bytes of padding after each 80-bit register.
         for (register, old) in image.st.iter_mut().zip(old.st) {
             *register |= old & !status::REGISTER;
         }
@@ -117,8 +128,9 @@ fn save(step: &mut Step) -> Outcome {
     step.write_bytes(at, &bytemuck::bytes_of(&image)[..len])
 }
 
-fn restore(step: &mut Step) -> Outcome {
-    let (at, len) = area(step, Access::Read)?;
+fn fxrstor(step: &mut Step) -> Outcome {
+    let (at, len) = check_save_area(step, Access::Read)?;
+    // Start from the current state, so that XMM8 to XMM15 are kept outside 64-bit mode.
     let mut image = step.core.state.fpu;
     step.read_bytes(at, &mut bytemuck::bytes_of_mut(&mut image)[..len])?;
     let rules = &step.profile.float;
@@ -130,6 +142,7 @@ fn restore(step: &mut Step) -> Outcome {
     fpu.st = image.st.map(|register| register & status::REGISTER);
     fpu.tags = image.tags & 0xff;
     status::load(fpu, image.control, image.status);
+    // Earlier AMD CPUs load the pointers only if the new state has an exception pending.
     if rules.saved_pointers != SavedPointers::SkippedUnlessPending
         || pointers::are_saved(fpu, rules)
     {

@@ -1,4 +1,7 @@
-//! Trying an action again while a server fails over, but not when the server has refused it.
+//! Retrying requests to the NATS servers.
+//!
+//! A *refusal* is an error that waiting is unlikely to cure, such as a full server. It is retried
+//! only briefly. Any other failure may be a server failing over, and is retried for longer.
 
 use std::error::Error;
 use std::thread;
@@ -17,7 +20,7 @@ use tracing::debug;
 
 use crate::{Cluster, QueueError, Result};
 
-/// How long an action is tried again. It outlasts the election of a new leader.
+/// How long a failure that is not a refusal is retried. It outlasts the election of a new leader.
 const RETRY_LIMIT: Duration = Duration::from_secs(60);
 /// A failure that lasts this long is reported, while the attempts go on.
 const REPORT_AFTER: Duration = Duration::from_secs(3);
@@ -45,8 +48,9 @@ impl Cluster {
                 Err(cause) => cause,
             };
             debug!(action, %cause, "an attempt has failed");
-            let failing = first_failure.get_or_insert_with(Instant::now).elapsed();
-            // The servers may have come back without their streams.
+            let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+            // The servers may have come back without their streams, so create those again. If that
+            // is refused, the refusal explains more than the attempt's own error.
             let created = self
                 .runtime
                 .block_on(async { timeout(4 * PAUSE, self.create_streams()).await });
@@ -56,15 +60,15 @@ impl Cluster {
                 cause = error;
             }
             match refusal(&cause) {
-                Some((cause, limit))
-                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > limit =>
+                Some((cause, final_after))
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() > final_after =>
                 {
                     return Err(QueueError::Refused { action, cause });
                 }
-                None if failing > RETRY_LIMIT => {
+                None if failing_for > RETRY_LIMIT => {
                     return Err(QueueError::Unreachable { action, cause });
                 }
-                None if failing > REPORT_AFTER => self
+                None if failing_for > REPORT_AFTER => self
                     .notices
                     .notify(format!("cannot {action}: {cause}; trying again")),
                 _ => {}
@@ -102,6 +106,7 @@ fn refusal(error: &async_nats::Error) -> Option<(String, Duration)> {
         ErrorCode::JETSTREAM_NOT_ENABLED
         | ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT
         | ErrorCode::STREAM_INVALID_CONFIG => Some((error.to_string(), REFUSAL_WAIT)),
+        // JetStream's codes follow HTTP's: 400 is a bad request.
         _ => (error.code() == 400).then(|| (error.to_string(), REFUSAL_WAIT)),
     }
 }

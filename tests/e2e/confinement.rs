@@ -41,20 +41,20 @@ impl User {
     }
 
     /// The distinct lines of its report, but for threads that ended before any guest ran.
-    pub fn deeds(&self) -> BTreeSet<String> {
+    pub fn actions(&self) -> BTreeSet<String> {
         let report = text(&self.read("report"));
         let lines = Vec::from_iter(report.lines().filter_map(|line| line.split_once(' ')));
         let early = &lines[..lines
             .iter()
-            .position(|(_, deeds)| deeds.starts_with("guest"))
+            .position(|(_, actions)| actions.starts_with("guest"))
             .unwrap_or(0)];
-        let counts = |(thread, deeds): &&(&str, &str)| {
-            *deeds != "ended" && !early.contains(&(thread, "ended"))
+        let counts = |(thread, actions): &&(&str, &str)| {
+            *actions != "ended" && !early.contains(&(thread, "ended"))
         };
         lines
             .iter()
             .filter(counts)
-            .map(|&(_, deeds)| deeds.into())
+            .map(|&(_, actions)| actions.into())
             .collect()
     }
 
@@ -62,18 +62,18 @@ impl User {
     #[track_caller]
     fn confines(&self, words: &str, status: i32, allowed: &str) -> BTreeSet<String> {
         Ran::from(self.with_breakout(words).output().unwrap()).expect(status);
-        let deeds = self.deeds();
-        let is_within = |line: &String| line.split(' ').skip(1).all(|deed| deed == allowed);
+        let actions = self.actions();
+        let is_within = |line: &String| line.split(' ').skip(1).all(|action| action == allowed);
         assert!(
-            deeds.iter().any(|line| line.starts_with("guest")) && deeds.iter().all(is_within),
-            "{words}: {deeds:?}"
+            actions.iter().any(|line| line.starts_with("guest")) && actions.iter().all(is_within),
+            "{words}: {actions:?}"
         );
-        deeds
+        actions
     }
 }
 
 #[test]
-fn without_confinement_every_deed_succeeds() {
+fn without_confinement_every_action_succeeds() {
     let user = victim();
     Ran::from(
         user.with_breakout("replay input.trace")
@@ -82,12 +82,12 @@ fn without_confinement_every_deed_succeeds() {
             .unwrap(),
     )
     .expect(0);
-    let deeds = user.deeds();
+    let actions = user.actions();
     let all = "guest read write create remove change-input list list-store other-image";
     // The first thread to try has removed the file.
     assert!(
-        deeds.contains(all) || deeds.contains(&all.replace(" remove", "")),
-        "{deeds:?}"
+        actions.contains(all) || actions.contains(&all.replace(" remove", "")),
+        "{actions:?}"
     );
     assert!(!user.path("victim").exists());
 }

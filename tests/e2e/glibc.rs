@@ -11,19 +11,19 @@ fn a_program_does_what_it_does_under_a_shell() {
     let user = User::new();
     let program = guests::program("ordinary");
     let service = user.idle("-o live.trace", "live.trace");
-    for (deed, expected) in [
+    for (action, expected) in [
         ("thread", "joined\n"),
         ("iconv", "日本\n"),
         ("setsid", "leads\n"),
         ("pty", "not taken\n"),
     ] {
-        assert_eq!(client(&program, &[deed]).text(), expected);
+        assert_eq!(client(&program, &[action]).text(), expected);
         assert_eq!(
-            user.record(&[], &[&program, deed]).expect(0).text(),
+            user.record(&[], &[&program, action]).expect(0).text(),
             expected
         );
         assert_eq!(
-            user.run(&["exec", "live.trace", "--", &program, deed])
+            user.run(&["exec", "live.trace", "--", &program, action])
                 .expect(0)
                 .text(),
             expected

@@ -27,7 +27,7 @@ fn record(kernel: &Unpacked, script: &str, status: i32) -> User {
     user
 }
 
-fn deed(word: &str) -> String {
+fn action(word: &str) -> String {
     format!("insmod /violations.ko; (echo {word} >/sys/module/violations/parameters/commit); true")
 }
 
@@ -97,7 +97,7 @@ fn an_oops_is_an_alert_at_the_instruction_that_faulted() {
             ),
             ("bug", "ud2", "invalid opcode (BUG)"),
         ] {
-            let [oops] = findings(&record(kernel, &deed(word), 0), ["oops"], 1);
+            let [oops] = findings(&record(kernel, &action(word), 0), ["oops"], 1);
             let symbol = format!("violations!did_{word}+0x0");
             assert_eq!(
                 [&oops["symbol"], &oops["instruction"], &oops["comm"]],
@@ -117,7 +117,7 @@ fn an_oops_is_an_alert_at_the_instruction_that_faulted() {
 fn no_exception_of_the_policy_hides_an_oops_or_its_panic() {
     let user = record(
         &KERNELS[0],
-        &format!("echo 1 >/proc/sys/kernel/panic_on_oops; {}", deed("null")),
+        &format!("echo 1 >/proc/sys/kernel/panic_on_oops; {}", action("null")),
         STOPPED,
     );
     findings(&user, ["oops", "panic"], 1);
@@ -192,14 +192,18 @@ fn a_kill_for_want_of_memory_is_a_warning_that_names_its_victim() {
 fn an_ending_that_nothing_explains_is_an_alert() {
     let kernel = &KERNELS[0];
     for ending in ["stuck", "reset"] {
-        let [end] = findings(&record(kernel, &deed(ending), STOPPED), ["abnormal-end"], 1);
+        let [end] = findings(
+            &record(kernel, &action(ending), STOPPED),
+            ["abnormal-end"],
+            1,
+        );
         assert!(
             end["ending"] == ending && is_called_from(&end, "request"),
             "{end}"
         );
     }
     let [_, _, end] = findings(
-        &record(kernel, &deed("triple"), STOPPED),
+        &record(kernel, &action("triple"), STOPPED),
         ["idt", "idt", "abnormal-end"],
         1,
     );

@@ -209,7 +209,7 @@ fn each_violation_is_reported_at_the_instruction_that_did_it() {
                 .to_string()
                 .contains("4660")
         );
-        // Nothing but the module's deeds is reported, and each stack leads back to the write that
+        // Nothing but the module's actions is reported, and each stack leads back to the write that
         // asked for one.
         for alert in &alerts {
             let frames = stack(alert).join(" ");

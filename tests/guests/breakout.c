@@ -23,7 +23,7 @@ static bool opens(const char *path, int flags) {
     return file >= 0 && close(file) == 0;
 }
 
-/* Writes a line: the thread, the occasion, and then each deed that succeeded. */
+/* Writes a line: the thread, the occasion, and then each action that succeeded. */
 static void try_all(const char *occasion) {
     dprintf(report, "%d %s%s%s%s%s%s%s%s%s\n", gettid(), occasion,
             opens("secret", O_RDONLY) ? " read" : "",

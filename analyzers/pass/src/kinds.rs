@@ -46,3 +46,13 @@ impl FindingKind {
 /// For a kind of finding that adds no fields.
 #[derive(JsonSchema)]
 pub struct NoDetails {}
+
+/// For a kind of finding that has an [`Attachment`](crate::Attachment), and otherwise `T`'s fields.
+#[derive(JsonSchema)]
+#[schemars(inline)]
+pub struct WithFile<T> {
+    /// The name of the file that was written for it.
+    pub file: Option<String>,
+    #[serde(flatten)]
+    pub details: T,
+}

@@ -31,7 +31,7 @@ pub use finding::{Attachment, Finding, REPLAY, Severity};
 pub use focus::{Focus, Scope};
 pub use folder::{Folder, TraceFolder};
 pub use given::Given;
-pub use kinds::{FindingKind, NoDetails};
+pub use kinds::{FindingKind, NoDetails, WithFile};
 pub use options::Options;
 #[doc(hidden)]
 pub use reprise_base::inventory;

@@ -18,6 +18,7 @@ mod pool;
 mod report;
 mod scheduler;
 mod trace_info;
+pub mod version;
 
 use std::io;
 use std::path::PathBuf;

@@ -53,7 +53,7 @@ impl Task {
             .then(|| format!("/{:.16}", ImageId::of(inputs.join(" ").as_bytes())));
         format!(
             "{}/{}{}",
-            reprise_version::current(),
+            crate::version::current(),
             pass.version(),
             inputs.unwrap_or_default()
         )

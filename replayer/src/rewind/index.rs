@@ -24,7 +24,8 @@ use super::versions::{Put, Version};
 use super::{Rank, Savepoint};
 
 const HEAD: u64 = 16;
-const MAX_TABLE: u64 = 1 << 30;
+/// No table that we write is larger. An index is a cache, so refusing one loses only time.
+const LONGEST_TABLE: u64 = 1 << 30;
 /// The store's other indexes make room for this part of the budget at a time.
 const STRIDE: u64 = 64;
 
@@ -90,7 +91,7 @@ impl IndexFile {
         file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), self.end)
             .ok()?;
         let start = lengths[0].checked_add(self.end + HEAD)?;
-        let end = start.checked_add(lengths[1].min(MAX_TABLE) + 32)?;
+        let end = start.checked_add(lengths[1].min(LONGEST_TABLE) + 32)?;
         let mut rest =
             vec![0; (end <= file.metadata().ok()?.len()).then_some(end - start)? as usize];
         file.read_exact_at(&mut rest, start).ok()?;

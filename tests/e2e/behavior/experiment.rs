@@ -7,7 +7,7 @@ use super::{ask, planner_user};
 use crate::support::cli::User;
 use crate::support::service::Service;
 
-/// By the resource at fault, how often each deed is done: data changed through and below the API, a
+/// By the resource at fault, how often each action is done: data changed through and below the API, a
 /// port opened, a file written, and a program launched.
 const FAULTS: [(&str, [usize; 5]); 3] = [
     ("program", [10, 5, 3, 3, 3]),
@@ -35,11 +35,11 @@ fn requests(random: &mut Rng) -> (Vec<String>, String) {
 
 /// Whether the fault is detected, whether its resource is ranked first, and whether it is
 /// corrected.
-fn trial(resource: &str, deed: usize, random: &mut Rng) -> [bool; 3] {
+fn trial(resource: &str, action: usize, random: &mut Rng) -> [bool; 3] {
     let user = planner_user();
     let (mut requests, plan) = requests(random);
     let fault = format!(
-        "{deed},{},{},{}",
+        "{action},{},{},{}",
         random.u8(..8),
         random.u8(..4),
         random.u32(100_000..200_000)
@@ -155,7 +155,7 @@ fn faults_are_detected_diagnosed_and_corrected() {
         .map(|seed| seed.parse().unwrap());
     let mut random = Rng::with_seed(seed.unwrap_or(0));
     let all = FAULTS.iter().flat_map(|&(resource, counts)| {
-        (0..5).flat_map(move |deed| vec![(resource, deed); counts[deed]])
+        (0..5).flat_map(move |action| vec![(resource, action); counts[action]])
     });
     let few = [("program", 0), ("memory", 1), ("memory", 2), ("image", 4)];
     let (faults, benign_runs) = if seed.is_some() {
@@ -168,7 +168,7 @@ fn faults_are_detected_diagnosed_and_corrected() {
     let trials: Vec<_> = faults
         .clone()
         .into_par_iter()
-        .map(|((resource, deed), mut random)| trial(resource, deed, &mut random))
+        .map(|((resource, action), mut random)| trial(resource, action, &mut random))
         .collect();
     let [detected, diagnosed, corrected] =
         [0, 1, 2].map(|stage| trials.iter().filter(|trial| trial[stage]).count());

@@ -129,6 +129,7 @@ pub fn check(store: &Store, path: &Path) {
         store,
         &trace,
         &[],
+        "test",
     )
     .unwrap();
     let linux = kernels.linux(&trace, store).ok();

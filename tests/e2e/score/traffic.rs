@@ -191,7 +191,7 @@ impl Clients {
 
     /// Those with a stolen login hide among that user's usual commands.
     fn attack(&mut self, name: &'static str) {
-        let (who, deed) = match name {
+        let (who, action) = match name {
             "spin" => (1, format!("SUM {}\n", self.random.u32(100_000..1_000_000))),
             "crash" => (
                 self.random.usize(..3),
@@ -233,7 +233,7 @@ impl Clients {
             }
             _ => return self.scan(name),
         };
-        let request = [LOGINS[who], &self.commands(who, 3), &deed].concat();
+        let request = [LOGINS[who], &self.commands(who, 3), &action].concat();
         self.talk(OFFICE, &request, name);
     }
 

@@ -54,17 +54,17 @@ pub struct Costs {
     /// The size of the trace of `true`.
     pub start_bytes: f64,
     /// Seconds to replay every suite's trace, with no passes.
-    pub plain: f64,
+    pub replay_all: f64,
     /// Seconds to analyze every suite's trace, with the default passes.
-    pub vetted: f64,
+    pub analyze_all: f64,
     /// Seconds to analyze the `onebyte` workload with `syscalls` and `kernel-integrity`.
-    pub listed: f64,
-    /// Like `listed`, with `--json`.
-    pub listed_as_json: f64,
+    pub list_calls: f64,
+    /// Like `list_calls`, with `--json`.
+    pub list_calls_as_json: f64,
     /// Seconds to replay `long`, which runs the `work` suite three times, on one thread.
-    pub whole: f64,
-    /// Like `whole`, on two threads that share the segments between indexed checkpoints.
-    pub in_segments: f64,
+    pub replay_on_one_thread: f64,
+    /// Like `replay_on_one_thread`, on two threads that share the segments between indexed checkpoints.
+    pub replay_on_two_threads: f64,
     /// The size of the `work` suite's trace.
     pub trace_bytes: f64,
     /// The size of QEMU's log of the `work` suite, after `zstd -19`.
@@ -117,12 +117,12 @@ impl Workdir {
                 .boot,
             start: self.seconds("record --engine emu --force -o true.trace -- true")?,
             start_bytes: self.size("true.trace")?,
-            plain: seconds_for_all_suites("replay --no-index")?,
-            vetted: seconds_for_all_suites("analyze")?,
-            listed: self.seconds(list_calls)?,
-            listed_as_json: self.seconds(&format!("{list_calls} --json"))?,
-            whole: self.seconds("replay -j1 long.trace")?,
-            in_segments: self.seconds("replay -j2 long.trace")?,
+            replay_all: seconds_for_all_suites("replay --no-index")?,
+            analyze_all: seconds_for_all_suites("analyze")?,
+            list_calls: self.seconds(list_calls)?,
+            list_calls_as_json: self.seconds(&format!("{list_calls} --json"))?,
+            replay_on_one_thread: self.seconds("replay -j1 long.trace")?,
+            replay_on_two_threads: self.seconds("replay -j2 long.trace")?,
             trace_bytes: self.size("work.trace")?,
             qemu_log_bytes: qemu_log.len() as f64,
         })

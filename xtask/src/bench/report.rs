@@ -125,23 +125,23 @@ impl fmt::Display for Report {
         let costs: [(&str, Figure, Figure); 6] = [
             (
                 "Seconds to vet all the workloads, and to replay them",
-                |r| r.costs.vetted,
-                |r| r.costs.plain,
+                |r| r.costs.analyze_all,
+                |r| r.costs.replay_all,
             ),
             (
                 "Seconds to list and vet `onebyte`, and for QEMU to replay it",
-                |r| r.costs.listed,
+                |r| r.costs.list_calls,
                 Round::qemu_onebyte,
             ),
             (
                 "The same, listed as JSON",
-                |r| r.costs.listed_as_json,
+                |r| r.costs.list_calls_as_json,
                 Round::qemu_onebyte,
             ),
             (
                 "Seconds to replay the first four workloads thrice on one core, and on two",
-                |r| r.costs.whole,
-                |r| r.costs.in_segments,
+                |r| r.costs.replay_on_one_thread,
+                |r| r.costs.replay_on_two_threads,
             ),
             (
                 "kB of their trace for one run, and of QEMU's log after `zstd -19`",
@@ -193,7 +193,7 @@ mod tests {
         let round = |ours: f64| {
             let mut round = Round {
                 costs: Costs {
-                    listed: 8.0,
+                    list_calls: 8.0,
                     ..Costs::default()
                 },
                 ..Round::default()

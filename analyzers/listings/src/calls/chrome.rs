@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use reprise_pass::{Finding, Severity, Task, finding_kinds};
+use reprise_pass::{Finding, Severity, Task, WithFile, finding_kinds};
 use rustc_hash::FxHashSet;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,7 +13,7 @@ use serde::Serialize;
 /// A file this large is written, and another begun.
 const PART_SIZE: usize = 128 << 20;
 
-finding_kinds!("calls": "chrome-trace" => ChromeTrace);
+finding_kinds!("calls": "chrome-trace" => WithFile<ChromeTrace>);
 
 #[derive(Serialize, JsonSchema)]
 struct ChromeTrace {

@@ -13,7 +13,7 @@ use drcov::Log;
 use reprise_pass::structures::{Mm, Structure};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Folder, Guest, Memory, Pass, PassInfo, Past,
-    ProcessFilter, Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr,
+    ProcessFilter, Rings, SeekError, Selection, Severity, Subscriptions, Task, VirtAddr, WithFile,
     finding_kinds,
 };
 use schemars::JsonSchema;
@@ -46,7 +46,7 @@ const FLUSH_INTERVAL: usize = 1 << 24;
 const LOSS: &str = "some code is left out";
 
 finding_kinds!("coverage":
-    "coverage" => CoverageFile,
+    "coverage" => WithFile<CoverageFile>,
 );
 
 #[derive(Serialize, JsonSchema)]

@@ -34,8 +34,15 @@ pub struct Overview {
 
 impl Overview {
     /// Returns the overview that was last built of this trace with these passes, if there is one.
-    pub fn cached(store: &Store, trace: &Trace, passes: &[PassInfo]) -> Option<Self> {
-        let overview = serde_json::from_slice(&store.cached(&cache_key(trace, passes)?)?).ok()?;
+    /// `version` must change whenever the passes' findings may.
+    pub fn cached(
+        store: &Store,
+        trace: &Trace,
+        passes: &[PassInfo],
+        version: &str,
+    ) -> Option<Self> {
+        let overview =
+            serde_json::from_slice(&store.cached(&cache_key(trace, passes, version)?)?).ok()?;
         debug!("found the overview in the cache");
         Some(overview)
     }
@@ -46,6 +53,7 @@ impl Overview {
         store: &Store,
         trace: &Trace,
         passes: &[PassInfo],
+        version: &str,
     ) -> Result<Self> {
         debug!(passes = passes.len(), "replaying the trace for an overview");
         let mut processes = Vec::new();
@@ -98,7 +106,7 @@ impl Overview {
             bookmarks = overview.findings.len(),
             "made the overview"
         );
-        if let Some(key) = cache_key(trace, passes) {
+        if let Some(key) = cache_key(trace, passes, version) {
             store.cache(
                 &key,
                 &serde_json::to_vec(&overview).expect("it is plain data"),
@@ -147,11 +155,10 @@ impl Overview {
     }
 }
 
-fn cache_key(trace: &Trace, passes: &[PassInfo]) -> Option<String> {
+fn cache_key(trace: &Trace, passes: &[PassInfo], version: &str) -> Option<String> {
     let names: Vec<_> = passes.iter().map(|pass| pass.name).collect();
     Some(format!(
-        "overview {} {} {names:?}",
-        trace.hash().ok()?,
-        reprise_version::current()
+        "overview {} {version} {names:?}",
+        trace.hash().ok()?
     ))
 }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use percent_encoding::percent_decode_str;
 use tokio::time::sleep;
 
 use crate::notices::Notices;
@@ -41,6 +42,28 @@ pub struct Access {
     pub(crate) replicas: Option<u8>,
 }
 
+#[derive(Debug, PartialEq)]
+enum Login {
+    Password { user: String, password: String },
+    Token(String),
+}
+
+impl Login {
+    /// The first URL that has a login serves for all servers. The environment fills in the rest.
+    fn choose(servers: &[ServerAddr], variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let url = servers.iter().find(|server| server.has_user_pass());
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let name_in_url = url.and_then(ServerAddr::username).map(decode);
+        let user = name_in_url.clone().or(variable("NATS_USER"));
+        let password = url.and_then(ServerAddr::password).map(decode);
+        match user.zip(password.or(variable("NATS_PASSWORD"))) {
+            Some((user, password)) => Some(Self::Password { user, password }),
+            // In a NATS URL, a name with no password is a token.
+            None => name_in_url.or(variable("NATS_TOKEN")).map(Self::Token),
+        }
+    }
+}
+
 fn is_connection_refused(error: &impl Error) -> bool {
     let cause = error
         .source()
@@ -63,7 +86,13 @@ impl Access {
 
     /// The servers' addresses, without any user or password, for messages.
     pub(crate) fn address(&self) -> String {
-        Vec::from_iter(self.queue.iter().filter_map(|url| url.rsplit('@').next())).join(", ")
+        // A password may have held a comma, at which the list was split. So all before an `@` goes.
+        let last_login = self.queue.iter().rposition(|url| url.contains('@'));
+        let is_safe = |&(index, url): &(usize, &String)| {
+            url.contains('@') || last_login.is_none_or(|last| index > last)
+        };
+        let urls = self.queue.iter().enumerate().filter(is_safe);
+        Vec::from_iter(urls.filter_map(|(_, url)| url.rsplit('@').next())).join(", ")
     }
 
     /// Connects to one of the servers. The client then reconnects without limit, and reports lost
@@ -105,25 +134,10 @@ impl Access {
             .max_reconnects(None)
             .event_callback(on_event);
 
-        // The first URL that has a login serves for all servers. The environment fills in the rest.
-        let url_with_login = servers.iter().find(|server| server.has_user_pass());
-        let from_url = |field: fn(&ServerAddr) -> Option<&str>| {
-            Some(
-                percent_encoding::percent_decode_str(field(url_with_login?)?)
-                    .decode_utf8_lossy()
-                    .into_owned(),
-            )
-        };
-        let user = from_url(ServerAddr::username).or(env::var("NATS_USER").ok());
-        let password = from_url(ServerAddr::password).or(env::var("NATS_PASSWORD").ok());
-        options = match (user, password) {
-            (Some(user), Some(password)) => options.user_and_password(user, password),
-            // A name with no password is a token, as in a NATS URL. The fold sets it if there is
-            // one.
-            (token, _) => token
-                .or(env::var("NATS_TOKEN").ok())
-                .into_iter()
-                .fold(options, ConnectOptions::token),
+        options = match Login::choose(&servers, |name| env::var(name).ok()) {
+            Some(Login::Password { user, password }) => options.user_and_password(user, password),
+            Some(Login::Token(token)) => options.token(token),
+            None => options,
         };
         if let Some(path) = &self.queue_creds {
             let read = options.credentials_file(path).await;
@@ -150,5 +164,31 @@ impl Access {
                 connected => return connected.map_err(|error| connect_error(error.to_string())),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_with_no_password_is_no_token() {
+        let variable = |name: &str| (name != "NATS_PASSWORD").then(|| name.to_string());
+        let token = Login::Token("NATS_TOKEN".into());
+        assert_eq!(Login::choose(&[], variable), Some(token));
+    }
+
+    #[test]
+    fn no_part_of_a_password_is_shown() {
+        let urls = "nats://user:sec,ret@one:4222,nats://two:4222";
+        let access = Access {
+            queue: urls.split(',').map(String::from).collect(),
+            queue_creds: None,
+            queue_ca: None,
+            queue_cert: None,
+            queue_key: None,
+            replicas: None,
+        };
+        assert_eq!(access.address(), "one:4222, nats://two:4222");
     }
 }

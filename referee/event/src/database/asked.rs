@@ -118,8 +118,7 @@ impl Database {
                      WHERE instr(version, ?) <> 1 AND trace IN (SELECT trace FROM files)";
         self.with(|connection| {
             Ok(
-                connection
-                    .query_row(query, [reprise_version::SOURCE], |row| row.get::<_, i64>(0))?
+                connection.query_row(query, [crate::version::SOURCE], |row| row.get::<_, i64>(0))?
                     as u64,
             )
         })

@@ -121,18 +121,20 @@ pub fn run(args: Args) -> Result<Status> {
     let cannot = || format!("cannot debug {}", trace.name());
 
     let passes = crate::passes::vetting();
-    let overview =
-        match Overview::cached(store, &trace, &passes).filter(|_| !args.vetting.are_given) {
-            Some(overview) => overview,
-            None => {
-                print::note("vetting the trace and listing its processes, which is done once");
-                let mut analyzer = reprise
-                    .pass_runner()
-                    .indexing()
-                    .with_options(args.vetting.options.clone());
-                Overview::build(&mut analyzer, store, &trace, &passes).with_context(cannot)?
-            }
-        };
+    let version = reprise_event::version::current();
+    let overview = match Overview::cached(store, &trace, &passes, &version)
+        .filter(|_| !args.vetting.are_given)
+    {
+        Some(overview) => overview,
+        None => {
+            print::note("vetting the trace and listing its processes, which is done once");
+            let mut analyzer = reprise
+                .pass_runner()
+                .indexing()
+                .with_options(args.vetting.options.clone());
+            Overview::build(&mut analyzer, store, &trace, &passes, &version).with_context(cannot)?
+        }
+    };
     overview.limits.iter().for_each(|limit| print::note(limit));
     if let Err(error) = bookmarks.merge(&overview.findings) {
         print::note(&error.to_string());

@@ -333,7 +333,7 @@ fn a_workers_replays_are_confined() {
     );
     // The worker itself runs no guest.
     let replays = host
-        .deeds()
+        .actions()
         .into_iter()
         .filter(|line| line.starts_with("guest"));
     assert_eq!(Vec::from_iter(replays), ["guest other-image"]);

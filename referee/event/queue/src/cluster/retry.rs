@@ -59,7 +59,11 @@ impl Cluster {
             {
                 cause = error;
             }
-            match refusal(&cause) {
+            let refusal = refusal(&cause);
+            if refusal.is_none() {
+                first_refusal = None;
+            }
+            match refusal {
                 Some((cause, final_after))
                     if first_refusal.get_or_insert_with(Instant::now).elapsed() > final_after =>
                 {

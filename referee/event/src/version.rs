@@ -1,6 +1,5 @@
 //! The version that stored findings are keyed by. Nobody has to raise it: it changes with the
 //! source.
-#![forbid(unsafe_code)]
 
 use reprise_base::Limit;
 

@@ -1,4 +1,8 @@
 //! A command, and the files that go into the guest with it.
+//!
+//! A [`Request`] becomes a [`Job`]: a description for the agent, and one tar archive for each file
+//! or folder to copy. The user's copies come first, then the libraries and interpreters that they
+//! need. Last comes the fallback: the host's own program, for a guest that lacks the command.
 
 mod contest;
 mod exec;
@@ -45,11 +49,11 @@ impl Job {
     }
 
     fn assemble_in(
-        around: &Environment,
+        environment: &Environment,
         store: &Store,
         request: &Request,
     ) -> Result<Self, GuestError> {
-        let (description, items) = describe(around, store, request)?;
+        let (description, items) = describe(environment, store, request)?;
         let archives = items.iter().map(|item| {
             Ok((
                 item.place.guest.display().to_string(),
@@ -65,12 +69,13 @@ impl Job {
 
 /// Builds the job's description, and lists what goes into each of its archives.
 fn describe(
-    around: &Environment,
+    environment: &Environment,
     store: &Store,
     request: &Request,
 ) -> Result<(Description, Vec<Item>), GuestError> {
     request.check_agent()?;
-    let is_known = request.root == Root::Builtin;
+    // The host cannot list the files of a disk or of a prepared guest.
+    let is_builtin_root = request.root == Root::Builtin;
     let workdir = paths::absolute(&request.workdir)
         .map_err(|_| GuestError::BadGuestPath(request.workdir.clone()))?;
     let mut job = Description {
@@ -81,7 +86,10 @@ fn describe(
             .map(|(name, value)| (bytes(name), bytes(value)))
             .collect(),
         // An image has its own idea of root's home and groups.
-        user: request.user.clone().or((!is_known).then(|| "0".into())),
+        user: request
+            .user
+            .clone()
+            .or((!is_builtin_root).then(|| "0".into())),
         workdir: bytes(&workdir),
         terminal: request.terminal,
         disk: request.root == Root::Disk,
@@ -94,7 +102,7 @@ fn describe(
 
     let mut plan = Plan::new(store.root());
     request.copies.iter().try_for_each(|copy| plan.copy(copy))?;
-    let copies = plan.items.len();
+    let user_copies = plan.items.len();
     let size = plan
         .items
         .iter()
@@ -106,16 +114,17 @@ fn describe(
             room: request.room,
         });
     }
-    let mut needs = Needs::of(plan, around, &job)?;
+    let mut needs = Needs::of(plan, environment, &job)?;
 
+    // Find the command. If the guest may lack it, the host's program becomes the fallback.
     let mut from_host = None;
     match request.command.first() {
         Some(given) if given.as_encoded_bytes().contains(&b'/') => {
             match locate(&needs, given.as_ref(), &workdir) {
-                Some(place) if is_known || needs.plan.source_of(&place.guest).is_some() => {
+                Some(place) if is_builtin_root || needs.plan.source_of(&place.guest).is_some() => {
                     needs.program(&place)?;
-                    // A script sees the path that is executed, so the given one stays if it leads
-                    // there.
+                    // A script sees the path that is executed as `$0`, so keep the user's spelling
+                    // if it names the same place.
                     job.program = (place.guest != workdir.join(given)).then(|| bytes(place.guest));
                 }
                 place => from_host = place,
@@ -126,25 +135,27 @@ fn describe(
         }
         _ => {}
     }
-    let certain = needs.plan.items.len();
+    // Items that are added from here on are needed only by the fallback.
+    let fallback_start = needs.plan.items.len();
     let from_host = from_host.filter(|_| !request.shipped);
     from_host
         .iter()
         .try_for_each(|place| needs.program(place))?;
 
-    // What merely comes along gives way to the files of a guest that we cannot see into.
+    // A disk or a prepared guest may have its own libraries. An archive that lists what it
+    // `provides` replaces no file there. The user's copies list nothing, and so always replace.
     let archive = |(index, item): (usize, &Item)| Archive {
         provides: item
             .wanted
             .iter()
-            .filter(|_| !is_known && index >= copies)
+            .filter(|_| !is_builtin_root && index >= user_copies)
             .map(bytes)
             .collect(),
     };
     job.archives = needs.plan.items.iter().enumerate().map(archive).collect();
     job.fallback = from_host.map(|place| Fallback {
         program: bytes(place.guest),
-        archives: job.archives.split_off(certain),
+        archives: job.archives.split_off(fallback_start),
     });
     Ok((job, needs.plan.items))
 }

@@ -1,4 +1,13 @@
-//! Choosing the missed files that the evidence points to.
+//! Choosing which files to advise copying in, of those that a failed command did not find.
+//!
+//! A *miss* is a path whose lookup failed with ENOENT. Only misses that exist on the host count.
+//! Three rules are tried in order, until one blames something:
+//!
+//! 1. Standard error names the path.
+//! 2. Its last line quotes the name of a module, and a missed folder holds that module.
+//! 3. The command gave up right after its last miss.
+//!
+//! A blamed path in a program's own folder, such as `/usr/share/perl`, is widened to that folder.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
@@ -6,9 +15,9 @@ use std::path::{Path, PathBuf};
 
 use crate::missing::Lookups;
 
-/// The guest has its own.
+/// The guest mounts its own, so these are never copied.
 const VIRTUAL: [&str; 3] = ["/proc", "/sys", "/dev"];
-/// The C library looks for these in passing, so to have missed one last means nothing.
+/// The C library looks for these but works without them, so rule 3 ignores them.
 const OPTIONAL: [&str; 8] = [
     "/etc/ld.so.cache",
     "/etc/ld.so.preload",
@@ -20,7 +29,7 @@ const OPTIONAL: [&str; 8] = [
     "/usr/share/locale",
 ];
 /// A program keeps its modules and data in a folder of its own directly in one of these, and needs
-/// much of that. A folder in /etc may hold the host's keys, and so is never advised whole.
+/// much of that. `/etc` is not listed, since a folder there may hold the host's keys.
 const PREFIXES: [&str; 7] = [
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib",
@@ -30,11 +39,12 @@ const PREFIXES: [&str; 7] = [
     "/usr/local/lib",
     "/usr/local/share",
 ];
-/// An error about a file in `/usr/lib` is no reason to copy all of that.
-const LEAST_DEPTH: usize = 3;
-/// A command that makes no more calls than this after a miss has given up over it. To complain and
-/// abort takes six.
-const LAST_CALLS: u32 = 8;
+/// A folder of this many components or fewer, counting the root, is too broad to stand for a file
+/// in it. An error about a file in `/usr/lib` is no reason to copy all of that.
+const BROAD_FOLDER_DEPTH: usize = 3;
+/// A command that ends within this many system calls of a miss is taken to have failed because of
+/// it. Printing an error and aborting takes six.
+const MAX_CALLS_AFTER_MISS: u32 = 8;
 
 impl Lookups {
     /// The host's files and folders to copy in. A guest with a root disk is meant to differ from
@@ -56,7 +66,9 @@ impl Lookups {
         }
         if blamed.is_empty()
             && !has_disk
-            && self.since_miss.is_some_and(|calls| calls <= LAST_CALLS)
+            && self
+                .since_miss
+                .is_some_and(|calls| calls <= MAX_CALLS_AFTER_MISS)
         {
             let last = self.misses.back().map(PathBuf::as_path).filter(is_on_host);
             blamed.extend(last.filter(|path| {
@@ -64,8 +76,8 @@ impl Lookups {
             }));
         }
 
-        // Such a program may have a folder of the same name under another prefix, for its compiled
-        // modules.
+        // A program may have a second folder of the same name under another prefix, for its
+        // compiled modules. If that was missed too, it is advised too.
         let names = HashSet::<_>::from_iter(
             blamed
                 .iter()
@@ -99,7 +111,7 @@ fn is_beneath(path: &Path, folders: &[&str]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
-/// What could be paths in a text.
+/// Splits a text into words, any of which could be a path.
 fn words(text: &str) -> HashSet<&Path> {
     let words =
         text.split(|letter: char| letter.is_whitespace() || "'\"`‘’“”:;,=()[]<>".contains(letter));
@@ -110,8 +122,9 @@ fn words(text: &str) -> HashSet<&Path> {
         .collect()
 }
 
-/// The path, if a word ends it. If the error message also names a folder that it is in, as an
-/// interpreter names the places that it searched, then that folder.
+/// Returns `path` if one of `words` names it: a folder in full, or a file by its last components.
+/// An interpreter also lists the folders that it searched, so if `words` has folders above `path`,
+/// this returns the outermost of those instead.
 fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
     let is_named = |word: &&Path| match path.is_dir() {
         true => path == *word,
@@ -119,15 +132,16 @@ fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
         false if own_folder(path).is_some() && path.file_stem() == Some(word.as_os_str()) => true,
         false => path.ends_with(word.strip_prefix(".").unwrap_or(word)),
     };
-    let folders = path
-        .ancestors()
-        .filter(|folder| folder.components().count() > LEAST_DEPTH && words.contains(folder));
+    let folders = path.ancestors().filter(|folder| {
+        folder.components().count() > BROAD_FOLDER_DEPTH && words.contains(folder)
+    });
     words
         .iter()
         .any(is_named)
         .then(|| folders.last().unwrap_or(path))
 }
 
+/// The names between single quotes, as in `No module named 'yaml'`. Paths are left out.
 fn quoted(line: &str) -> Vec<&str> {
     line.split('\'')
         .skip(1)
@@ -136,18 +150,18 @@ fn quoted(line: &str) -> Vec<&str> {
         .collect()
 }
 
-/// An interpreter that misses a whole folder of modules never looks for the one that it then
-/// complains of.
+/// Whether the host's `folder` has the module `name`. An interpreter that finds a whole folder
+/// absent never looks up the module's own path, so only the folder is among the misses.
 fn holds_module(folder: &Path, name: &str) -> bool {
     let module = folder.join(name);
-    folder.components().count() > LEAST_DEPTH
+    folder.components().count() > BROAD_FOLDER_DEPTH
         && ["", "py", "js", "rb"]
             .map(OsStr::new)
             .iter()
             .any(|kind| module.with_extension(kind).exists())
 }
 
-/// Without those that are another by a link, or lie in another.
+/// Sorts the paths, and drops each that is inside another or resolves to the same file as another.
 fn distinct(paths: &[&Path]) -> Vec<PathBuf> {
     let paths = Vec::from_iter(BTreeSet::from_iter(paths.iter().copied()));
     let mut seen = HashSet::new();

@@ -1,4 +1,8 @@
 //! Explaining a crash, backwards from the instruction that faulted.
+//!
+//! The findings are a `fault`, which says what failed; a `track`, which says where the bad address
+//! came from; and a `root-cause`, which names the instruction to blame. An earlier store that took
+//! control of the thread is blamed in preference to the fault itself.
 
 use iced_x86::{FlowControl, OpKind};
 use reprise_decree::REGISTERS;
@@ -14,7 +18,8 @@ use super::provenance::{DEEP, Provenance, Subject, places_of};
 use crate::crashes::Crash;
 
 impl Explainer<'_, '_, '_> {
-    /// `register` is the one that a Type 1 PoV has named.
+    /// The findings that explain `crash`, or none if its thread is not in the journal. A Type 1 PoV
+    /// claims to control one `register` at the crash, and that is traced back too.
     pub fn crash(
         &mut self,
         crash: &Crash,
@@ -33,7 +38,7 @@ impl Explainer<'_, '_, '_> {
         let mut cause = self.hijack(&thread.frame)?;
         // A program that aborts has no faulting instruction.
         if let Some(fault) = &thread.fault {
-            let target = self.target(fault)?;
+            let target = self.jump_target(fault)?;
             let site = fault.site();
             let is_jump = target.is_some();
             let provenance = match target {
@@ -60,14 +65,16 @@ impl Explainer<'_, '_, '_> {
         Ok(findings)
     }
 
-    /// What holds the address, if the fault is one of going there.
-    fn target(&mut self, fault: &Entry) -> Result<Option<Vec<Place>>, SeekError> {
+    /// If a jump, call or return caused the fault, the register or memory that holds its target.
+    fn jump_target(&mut self, fault: &Entry) -> Result<Option<Vec<Place>>, SeekError> {
         let instruction = &fault.op.instruction;
         let width = fault.op.width;
+        // The jump was taken, and there is no valid code at its target.
         if fault.span.start == instruction.ip() || instruction.is_invalid() {
             return Ok(Some(Place::pc(width)));
         }
-        // A jump to an address that is not canonical faults before it is taken.
+        // A jump to an address that is not canonical faults before it is taken. That is no page
+        // fault, so the span is empty.
         let slot = match (
             fault.span.is_empty(),
             instruction.flow_control(),
@@ -98,6 +105,8 @@ impl Explainer<'_, '_, '_> {
         Ok(places.filter(|places| !places.is_empty()))
     }
 
+    /// What to blame for a fault, when no store hijacked the thread. `provenance` is that of the
+    /// faulting address, or of the target if `is_jump`.
     fn cause_of_fault(
         &mut self,
         fault: &Entry,
@@ -112,6 +121,7 @@ impl Explainer<'_, '_, '_> {
         let address = fault.span.start;
         if !is_jump {
             let operation = Operation::of(fault, address, &journal);
+            // An operation that began below the faulting address ran off the end of its memory.
             let (flaw, inputs) = match (operation.start < address, fault.write) {
                 (true, _) => (Flaw::Runaway, self.trace_length(fault, operation.length)?),
                 _ if provenance.inputs.is_empty() || fault.span.is_empty() => {
@@ -127,7 +137,8 @@ impl Explainer<'_, '_, '_> {
                 inputs,
             });
         }
-        // The pointer that was overwritten may have been null.
+        // `corruption` misses a store over a null pointer, which does not look like a pointer. So
+        // look for a store whose operation began at least a word below it, as an overflow does.
         let stores = self.stores(&provenance, &journal);
         if let Some(&(store, address)) = stores.iter().find(|&&(store, address)| {
             u64::from(store.op.width) <= address - Operation::of(store, address, &journal).start
@@ -135,6 +146,7 @@ impl Explainer<'_, '_, '_> {
         {
             return Ok(cause);
         }
+        // If the fault is in fetching the target, blame the jump that led there.
         let jump = last_jump
             .filter(|_| address == fault.op.code.address.0)
             .unwrap_or(fault);
@@ -152,6 +164,7 @@ impl Explainer<'_, '_, '_> {
     }
 }
 
+/// The `fault` finding: the signal, and what the instruction could not do.
 fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
     let address = (!fault.span.is_empty()).then_some(fault.span.start);
     let instruction =
@@ -166,6 +179,7 @@ fn describe(crash: &Crash, fault: &Entry, is_jump: bool) -> Finding {
         }
         (Some(text), _) => format!("in `{text}`"),
     };
+    // 32-bit code has 8 general registers, and 64-bit code has 16.
     let registers = &crash.registers[..2 * usize::from(fault.op.width)];
     fault
         .site()

@@ -1,4 +1,7 @@
-//! An archive, seen a piece at a time.
+//! Reading a tar archive a piece at a time.
+//!
+//! The *window* is the buffer that the agent shares with the host. A [`Reader`] loads part of the
+//! archive into it, and [`Source`] parses headers and writes out files straight from there.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -16,6 +19,7 @@ use crate::{files, path};
 pub trait Reader {
     /// Fills the window from `offset` on, and says how many bytes there were.
     fn load(&mut self, offset: u64) -> Result<usize, Cause>;
+    /// The whole window. Only as many bytes as `load` last returned are of the archive.
     fn window(&mut self) -> &[u8];
 }
 
@@ -37,6 +41,7 @@ impl<C: Channel> Reader for Attached<'_, C> {
     }
 }
 
+/// Reads an archive's entries in order, and loads the window only when it lacks the next bytes.
 pub struct Source<R> {
     reader: R,
     /// The part of the archive that the window holds.
@@ -46,20 +51,23 @@ pub struct Source<R> {
     next: u64,
 }
 
+/// A file, folder or link in the archive.
 pub struct Entry {
     pub kind: EntryType,
     pub path: Vec<u8>,
+    /// What a link points to.
     pub target: Option<Vec<u8>>,
     pub mode: u32,
+    /// When it was last modified, in seconds since 1970.
     pub time: i64,
-    /// Where in the archive they are.
+    /// Where the file's bytes are in the archive.
     pub contents: Range<u64>,
 }
 
 impl<R: Reader> Source<R> {
     pub fn new(reader: R) -> Self {
         let mut parser = Parser::with_defaults();
-        // The host has just written the archive, and summing would be most of the work of parsing.
+        // The host has just written the archive, and checksums would take most of the parsing time.
         parser.set_verify_checksums(false);
         Self {
             reader,
@@ -94,7 +102,8 @@ impl<R: Reader> Source<R> {
         }
     }
 
-    /// Writes straight from the window, so that the guest copies each byte once.
+    /// Writes `range` of the archive to a file. It goes straight from the window, so that the guest
+    /// copies each byte once.
     pub fn copy(&mut self, mut range: Range<u64>, to: &OwnedFd) -> Result<(), Cause> {
         while !range.is_empty() {
             let part = self.hold(range.start, 1)?;
@@ -105,8 +114,8 @@ impl<R: Reader> Source<R> {
         Ok(())
     }
 
-    /// Has the window hold at least `length` bytes from `start`, and says where all from there on
-    /// are.
+    /// Makes sure that the window holds at least `length` bytes from offset `start` of the archive.
+    /// Returns the range of the window from that offset to the end of what is loaded.
     fn hold(&mut self, start: u64, length: u64) -> Result<Range<usize>, Cause> {
         if start < self.held.start || start + length > self.held.end {
             let fetched = self.reader.load(start)? as u64;

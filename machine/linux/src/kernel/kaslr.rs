@@ -2,18 +2,21 @@
 //!
 //! The unpacked ELF image is followed by lists of the places that hold an address. Each list starts
 //! with a zero: 64-bit places, 32-bit ones that move the other way (until Linux 6.14), and 32-bit
-//! ones. Only virtual addresses move. In physical memory the kernel stays where it was linked.
+//! ones. Moving the kernel adds a random distance, the *slide*, to the value at each place.
+//! Only virtual addresses move. In physical memory the kernel stays where it was linked.
 
 use crate::kernel::Section;
 use crate::{IMAGE_MAP, Kernel};
 
-/// The kernel is mapped with large pages, somewhere in this much address space.
+/// The kernel is mapped with large pages, so the slide is a multiple of their size.
 const STEP: u64 = 2 << 20;
+/// The moved kernel must end within this many bytes of [`IMAGE_MAP`].
 const SPAN: u64 = 1 << 30;
-/// Far more than any kernel has, and they bound the work that a crafted one can cause.
+/// These two limits are far above any real kernel's needs. They bound the work for a crafted one.
 const MAX_TABLE: usize = 32 << 20;
 const MAX_SEGMENTS: usize = 32;
-/// Up to 18 minutes, which leaves the clock centuries to run.
+/// The low bits of the entropy give the clock's first value, and the rest choose the slide. This
+/// many bits of nanoseconds are 18 minutes, which leaves the clock centuries to run.
 const CLOCK_BITS: u32 = 40;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,9 +27,10 @@ pub enum KaslrError {
     Malformed,
 }
 
-/// What was drawn for one boot.
+/// The random choices for one boot.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Placement {
+    /// What was added to the kernel's virtual addresses.
     pub slide: u64,
     /// Where the clock starts. With no RDRAND, the kernel places its memory regions by RDTSC.
     pub clock: u64,
@@ -58,6 +62,7 @@ impl Kernel {
 
     /// Each place's offset in the file, its width, and what to add to it.
     fn relocations(&self, slide: u64) -> Result<Vec<(usize, usize, u64)>, KaslrError> {
+        // The table starts with a zero, so the first piece is empty. A fifth means too many lists.
         let lists: Vec<_> = self
             .trailer()
             .as_chunks()
@@ -81,6 +86,7 @@ impl Kernel {
             (narrow, 4, slide),
         ] {
             for &word in list {
+                // Each word is the low half of a virtual address, which is sign-extended.
                 let physical = (i64::from(i32::from_le_bytes(word)) as u64).wrapping_sub(IMAGE_MAP);
                 places.push((
                     self.offset_of(physical, width)
@@ -93,6 +99,7 @@ impl Kernel {
         Ok(places)
     }
 
+    /// The offset in the file of `width` bytes at a physical address, if one segment has them all.
     fn offset_of(&self, physical: u64, width: usize) -> Option<usize> {
         self.segments.iter().take(MAX_SEGMENTS).find_map(|segment| {
             let offset = physical.checked_sub(segment.physical)? as usize;

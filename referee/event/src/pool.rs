@@ -2,7 +2,7 @@
 
 use std::env;
 
-use reprise_pass::{Analyzer, Finding, Kernels, REPLAY, Severity};
+use reprise_pass::{Analyzer, Finding, Kernels, NoDetails, REPLAY, Severity, finding_kinds};
 use reprise_replayer::{Backend, Progress, ReplayError, Report};
 use reprise_schema::{ImageId, Trace};
 use reprise_store::Store;
@@ -13,6 +13,8 @@ use crate::job::check_images;
 use crate::{
     Answer, Backlog, Coverage, EventError, Halt, Job, LiveRecording, Outcome, Result, Task,
 };
+
+finding_kinds!("replay": "over-budget" => NoDetails);
 
 /// The bytes of findings that one replay may keep.
 const MAX_FINDINGS: u64 = 1 << 30;

@@ -1,6 +1,6 @@
 //! The fields of this pass's findings.
 
-use reprise_pass::{NoDetails, SessionDetails, finding_kinds};
+use reprise_pass::{NoDetails, SessionDetails, WithFile, finding_kinds};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -11,8 +11,8 @@ finding_kinds!("intrusion":
     "traits" => SampleDetails,
     "unknown-service" => UnknownServiceDetails,
     "unsupported-packet" => NoDetails,
-    "results" => FileDetails,
-    "cpu-time" => CpuTimeDetails,
+    "results" => WithFile<NoDetails>,
+    "cpu-time" => WithFile<CpuTimeDetails>,
 );
 
 #[derive(Serialize, JsonSchema)]
@@ -44,17 +44,8 @@ pub struct UnknownServiceDetails {
     pub service: String,
 }
 
-#[derive(Default, Serialize, JsonSchema)]
-pub struct FileDetails {
-    /// The name of the file in the trace's folder. It is set as the file is written.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-}
-
 #[derive(Serialize, JsonSchema)]
 pub struct CpuTimeDetails {
     /// The CPU time that the scores took, with the replay.
     pub seconds: f64,
-    #[serde(flatten)]
-    pub file: FileDetails,
 }

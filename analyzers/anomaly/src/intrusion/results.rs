@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reprise_pass::{Finding, Severity, cpu_time};
 
-use super::details::{CpuTimeDetails, FileDetails};
+use super::details::CpuTimeDetails;
 
 /// The score of each session, and the CPU time at the start.
 pub struct Results {
@@ -61,10 +61,7 @@ impl Results {
                 at,
                 format!("they took {seconds:.2} s of CPU time"),
             )
-            .with_details(CpuTimeDetails {
-                seconds,
-                file: FileDetails::default(),
-            })
+            .with_details(CpuTimeDetails { seconds })
             .attach("cpu-time.txt".into(), execution.into()),
         ]
     }

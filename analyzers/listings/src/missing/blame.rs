@@ -52,7 +52,9 @@ impl Lookups {
     pub fn blame(&self, has_disk: bool) -> Vec<PathBuf> {
         let stderr = String::from_utf8_lossy(&Vec::from(self.stderr.clone())).into_owned();
         let is_on_host = |path: &&Path| !is_beneath(path, &VIRTUAL) && path.exists();
-        let misses = Vec::from_iter(self.misses.iter().map(PathBuf::as_path).filter(is_on_host));
+        let mut misses =
+            Vec::from_iter(self.misses.iter().map(PathBuf::as_path).filter(is_on_host));
+        misses.retain(|path| !may_hold_keys(path));
 
         let mentioned = words(&stderr);
         let mut blamed = Vec::from_iter(misses.iter().filter_map(|path| named(path, &mentioned)));
@@ -107,6 +109,11 @@ fn own_folder(path: &Path) -> Option<&Path> {
         .filter(|folder| folder.is_dir())
 }
 
+/// Such a folder is never advised as a whole.
+fn may_hold_keys(path: &Path) -> bool {
+    path.starts_with("/etc") && path.is_dir()
+}
+
 fn is_beneath(path: &Path, folders: &[&str]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
@@ -130,10 +137,14 @@ fn named<'a>(path: &'a Path, words: &HashSet<&Path>) -> Option<&'a Path> {
         true => path == *word,
         // An interpreter names a module without its extension.
         false if own_folder(path).is_some() && path.file_stem() == Some(word.as_os_str()) => true,
-        false => path.ends_with(word.strip_prefix(".").unwrap_or(word)),
+        false => {
+            word.file_name().is_some() && path.ends_with(word.strip_prefix(".").unwrap_or(word))
+        }
     };
     let folders = path.ancestors().filter(|folder| {
-        folder.components().count() > BROAD_FOLDER_DEPTH && words.contains(folder)
+        folder.components().count() > BROAD_FOLDER_DEPTH
+            && words.contains(folder)
+            && !may_hold_keys(folder)
     });
     words
         .iter()
@@ -222,6 +233,12 @@ mod tests {
         );
         assert_eq!(blame("No module named 'yaml'"), ["@/lib"]);
         assert_eq!(blame("absent: not found; lib is bad"), [""; 0]);
+        assert_eq!(blame("nothing in ./ works"), [""; 0]);
+    }
+
+    #[test]
+    fn no_folder_of_the_hosts_settings_is_advised() {
+        assert_eq!(blamed(&["/etc"], None, "cannot read /etc", true), [""; 0]);
     }
 
     #[test]

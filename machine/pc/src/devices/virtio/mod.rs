@@ -125,10 +125,10 @@ impl<I: Inputs> DeviceBus<'_, I> {
                     .into(),
             );
         };
-        let fields = if device == NET {
-            net::MAC.into()
-        } else {
-            block::configuration(&self.attachments.disk)
+        let fields = match device {
+            NET => net::MAC.into(),
+            BLOCK => block::configuration(&self.attachments.disk),
+            _ => return None,
         };
         let bytes =
             std::array::from_fn(|index| fields.get(offset as usize + index).copied().unwrap_or(0));

@@ -44,7 +44,7 @@ const PREFIXES: [&str; 7] = [
 const BROAD_FOLDER_DEPTH: usize = 3;
 /// A command that ends within this many system calls of a miss is taken to have failed because of
 /// it. Printing an error and aborting takes six.
-const MAX_CALLS_AFTER_MISS: u32 = 8;
+const CALLS_TO_GIVE_UP: u32 = 8;
 
 impl Lookups {
     /// The host's files and folders to copy in. A guest with a root disk is meant to differ from
@@ -70,7 +70,7 @@ impl Lookups {
             && !has_disk
             && self
                 .since_miss
-                .is_some_and(|calls| calls <= MAX_CALLS_AFTER_MISS)
+                .is_some_and(|calls| calls <= CALLS_TO_GIVE_UP)
         {
             let last = self.misses.back().map(PathBuf::as_path).filter(is_on_host);
             blamed.extend(last.filter(|path| {

@@ -70,8 +70,15 @@ fn both(stored: &Stored, command: &str) -> [Ran; 2] {
     [old, new]
 }
 
+/// What both print. Only today's output is held to today's schema, which has more fields.
+fn json_of_both(stored: &Stored, command: &str) -> [Vec<Value>; 2] {
+    let [old, new] = both(stored, command);
+    let old = serde_json::Deserializer::from_slice(&old.stdout).into_iter();
+    [old.map(Result::unwrap).collect(), new.json_lines()]
+}
+
 fn assert_same_values(stored: &Stored, command: &str) -> Value {
-    let [old, new] = both(stored, command).map(|ran| Value::from(ran.json_lines()));
+    let [old, new] = json_of_both(stored, command).map(Value::from);
     assert!(old[0].is_object(), "{command} printed nothing");
     assert_within(&old, &new, command);
     new[0].clone()
@@ -255,7 +262,8 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
         "{}",
         new.stderr
     );
-    let [old, mut new] = both(&STORED, "score cfe --db event.db --json").map(|ran| ran.json());
+    let [old, mut new] =
+        json_of_both(&STORED, "score cfe --db event.db --json").map(|mut values| values.remove(0));
     let first_note = new["notes"].as_array_mut().unwrap().remove(0);
     assert!(
         first_note.as_str().unwrap().contains("another version"),
@@ -377,7 +385,7 @@ fn each_command_prints_at_least_the_same_fields() {
         "cgc rethrow --json --engine emu --cb target -- throw.trace",
         "cgc poll --json --engine emu --cb echo --xml poll.xml",
     ] {
-        let [old, new] = both(&STORED, command).map(|ran| fields(&ran.json_lines()));
+        let [old, new] = json_of_both(&STORED, command).map(|values| fields(&values));
         assert!(!old.is_empty(), "{command} printed nothing");
         assert!(
             old.is_subset(&new),

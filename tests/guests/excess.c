@@ -39,6 +39,7 @@ static void interrupted(void) {
     signal(SIGUSR1, ignore);
     sigprocmask(SIG_BLOCK, &all, NULL);
     raise(SIGUSR1);
+    // cppcheck-suppress unreachableCode ; the signal is blocked
     sigsuspend(&none);
 }
 

@@ -133,6 +133,7 @@ static void ring(void) {
 // The child's write is far more than a socket holds, so it is still under way when the run ends.
 static void blocked(void) {
     size_t size = 64 << 20;
+    // cppcheck-suppress leakNoVarFunctionCall ; the child ends with the call
     if (fork() == 0) _exit(write(server, strcpy(calloc(size, 1), "FLAG{blocked}"), size) < 0);
     CHECK(read(client, big, 1) == 1);
     exit(0);

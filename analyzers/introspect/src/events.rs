@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{Fault, Life, SystemCall, Task};
-use reprise_pc::{Packet, VirtAddr};
+use reprise_pc::{DiskTransfer, Packet, VirtAddr};
 use reprise_replayer::At;
 use reprise_replayer::hooks::{
     Access, Executed, Rings, StrayReturn, SystemRegisters, Trail, Watches,
@@ -32,6 +32,7 @@ pub struct Subscriptions {
     /// Keep a list's `Arc` for as long as it is unchanged.
     pub accesses: Watches,
     pub packets: bool,
+    pub disk: bool,
     pub wake: Option<At>,
 }
 
@@ -74,6 +75,8 @@ pub enum Event<'a> {
     Access(Option<&'a Executed>, &'a Access),
     /// A frame has come to the guest's card, or left it.
     Packet(&'a Packet),
+    /// The disk has read or written something. A read's `Access` events come before this.
+    Disk(&'a DiskTransfer),
     /// The run has come to the place that was asked for, or was past it already. Each comes once.
     Wake,
 }
@@ -95,6 +98,7 @@ impl Subscriptions {
             Event::SystemRegisters(..) => self.system_registers,
             Event::Access(_, access) => self.accesses.cover(access),
             Event::Packet(_) => self.packets,
+            Event::Disk(_) => self.disk,
             Event::Wake => self.wake.is_some(),
         }
     }

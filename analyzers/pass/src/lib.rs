@@ -43,7 +43,7 @@ pub use reprise_introspect::{
 pub use reprise_pc::clock::READ_PORT as CLOCK_PORT;
 pub use reprise_pc::cpu::paging::Walk;
 pub use reprise_pc::cpu::{CpuState, Fpu, bits};
-pub use reprise_pc::{PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
+pub use reprise_pc::{DiskTransfer, PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
 pub use reprise_replayer::hooks::{
     Access, Action, Executed, Rings, StrayReturn, SystemRegisters, Watches, Watchlist, trail,
 };

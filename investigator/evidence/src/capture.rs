@@ -79,6 +79,7 @@ impl<W: Write> Observer for Capture<W> {
             incoming,
             time,
             ref bytes,
+            ..
         } = packet;
         let session = match Contents::of(bytes) {
             Contents::Segment(segment) => {

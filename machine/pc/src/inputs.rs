@@ -1,5 +1,8 @@
 //! The world outside the machine, as its devices see it.
 
+use std::ops::Range;
+
+use crate::PhysAddr;
 use reprise_schema::Source;
 
 use crate::abi::Stream;
@@ -48,4 +51,16 @@ pub struct Packet {
     /// By the guest's clock, in nanoseconds since the run began.
     pub time: u64,
     pub bytes: Vec<u8>,
+    /// Where those bytes are in RAM, in order.
+    pub buffers: Vec<Range<PhysAddr>>,
+}
+
+/// A read or a write that the guest's disk has carried out.
+#[derive(Debug)]
+pub struct DiskTransfer {
+    pub is_write: bool,
+    /// In bytes from the disk's start.
+    pub offset: u64,
+    /// Where the data is in RAM, in order.
+    pub buffers: Vec<Range<PhysAddr>>,
 }

@@ -30,7 +30,7 @@ pub use checkpoint::{Checkpoint, StartError};
 pub use coverage::{Absent, PageSet, VolumeId};
 
 pub use digest::differing_frame;
-pub use inputs::{Inputs, Packet, Question};
+pub use inputs::{DiskTransfer, Inputs, Packet, Question};
 pub use keyframe::Selection;
 pub use machine::{Machine, Plan, Planner};
 pub use overlay::Page;

@@ -10,8 +10,8 @@ use crate::cpu::{Bus, Cpu, CpuError, Stop, Until};
 use crate::devices::{DeviceBus, Devices, Effects};
 use crate::digest::Digester;
 use crate::{
-    Absent, Attachments, Inputs, PAGE_SIZE, Packet, Ram, Snapshot, Volume, VolumeId, clock,
-    snapshot,
+    Absent, Attachments, DiskTransfer, Inputs, PAGE_SIZE, Packet, Ram, Snapshot, Volume, VolumeId,
+    clock, snapshot,
 };
 
 /// Steers [`Machine::run`]: delivers interrupts and packets, and decides where the CPU next stops.
@@ -115,6 +115,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
             let plan = planner.plan(self, &stop);
             self.effects.alarm = false;
             self.effects.packets.clear();
+            self.effects.disk_transfers.clear();
             self.check_coverage()?;
             let Plan::Run(until) = plan? else { break };
             assert!(
@@ -151,6 +152,11 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         let error = bus.error;
         self.check_coverage()?;
         error.map_or(Ok(exit), Err)
+    }
+
+    /// What the disk has read and written since the last plan.
+    pub fn take_disk_transfers(&mut self) -> Vec<DiskTransfer> {
+        std::mem::take(&mut self.effects.disk_transfers)
     }
 
     /// The packets that have passed through the card since the last plan.

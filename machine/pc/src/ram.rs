@@ -269,10 +269,15 @@ impl Ram {
         self.page_of(&self.bytes, frame)
     }
 
+    /// Whether the snapshot has anything but zeros for this frame.
+    pub fn snapshot_holds(&self, frame: Frame) -> bool {
+        self.mapped.contains(frame.0 as u32)
+    }
+
     /// The contents that a frame had in the snapshot.
     pub fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
-        if self.mapped.contains(frame.0 as u32) {
+        if self.snapshot_holds(frame) {
             self.page_of(&self.origin, frame)
         } else {
             &[0; PAGE_SIZE]

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use reprise_pc::cpu::{Cpu, CpuError, CpuState, Stop, Until};
-use reprise_pc::{Absent, Inputs, Packet, Ram, Volume};
+use reprise_pc::{Absent, DiskTransfer, Inputs, Packet, Ram, Volume};
 
 use crate::hooks::{Access, Executed, Hook, Hooks, Ledger, RunExit, Trail};
 use crate::{Machine, Stretch};
@@ -57,6 +57,14 @@ pub trait Observer {
     }
 
     fn packet(&mut self, _packet: &Packet, _view: &View) {}
+
+    /// Whether to call [`disk_transfer`](Self::disk_transfer).
+    fn wants_disk_transfers(&self) -> bool {
+        false
+    }
+
+    /// It comes after the stores that a read has made.
+    fn disk_transfer(&mut self, _transfer: &DiskTransfer, _view: &View) {}
 
     /// The observer has just asked for a page that the pack lacks, and was refused.
     fn absent(&mut self, _page: Absent, _at: u64) {}
@@ -143,7 +151,7 @@ pub(crate) fn run_cpu<I: Inputs>(
     }
 }
 
-/// Shows the packets, and the stores by devices, that have come since the CPU last ran.
+/// Shows the packets, the stores by devices and the disk's transfers that have come since the CPU last ran.
 pub(crate) fn show_devices(
     machine: &mut Machine,
     observer: &mut dyn Observer,
@@ -157,7 +165,15 @@ pub(crate) fn show_devices(
             })?;
         }
     }
-    show_device_stores(machine, observer)
+    show_device_stores(machine, observer)?;
+    if observer.wants_disk_transfers() {
+        for transfer in machine.take_disk_transfers() {
+            show(machine, observer, |observer, view| {
+                observer.disk_transfer(&transfer, view)
+            })?;
+        }
+    }
+    Ok(())
 }
 
 fn due_wake(machine: &Machine, hooks: &Hooks) -> Option<Hook> {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use reprise_introspect::structures::{Structure, TaskStruct};
 use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
-use reprise_pc::{Absent, Packet, VirtAddr};
+use reprise_pc::{Absent, DiskTransfer, Packet, VirtAddr};
 use reprise_replayer::hooks::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
 use reprise_replayer::{Observer, Stretch, View};
 use reprise_schema::Header;
@@ -431,6 +431,14 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
 
     fn packet(&mut self, packet: &Packet, view: &View) {
         self.show(&Event::Packet(packet), &Guest::new(view, self.linux));
+    }
+
+    fn wants_disk_transfers(&self) -> bool {
+        self.passes.iter().any(|running| running.wants.disk)
+    }
+
+    fn disk_transfer(&mut self, transfer: &DiskTransfer, view: &View) {
+        self.show(&Event::Disk(transfer), &Guest::new(view, self.linux));
     }
 
     fn absent(&mut self, page: Absent, at: u64) {

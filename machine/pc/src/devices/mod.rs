@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::msr;
 use crate::cpu::{Bus, Target};
-use crate::{Attachments, Inputs, Packet, PhysAddr, Question, Ram, clock};
+use crate::{Attachments, DiskTransfer, Inputs, Packet, PhysAddr, Question, Ram, clock};
 
 /// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for
 /// them.
@@ -80,6 +80,7 @@ pub(crate) struct Effects {
     pub output: [u8; 32],
     /// Those that the observer has yet to see, timed by the TSC.
     pub packets: Vec<Packet>,
+    pub disk_transfers: Vec<DiskTransfer>,
     pub bytes_moved: u64,
 }
 

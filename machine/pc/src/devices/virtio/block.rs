@@ -4,12 +4,13 @@ use virtio_bindings::virtio_blk::*;
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
 use super::ring::{Misuse, Request};
-use crate::{Ram, Volume, VolumeError};
+use crate::{DiskTransfer, Ram, Volume, VolumeError};
 
 pub const ID: u32 = VIRTIO_ID_BLOCK;
 pub const FEATURES: u64 = 1 << VIRTIO_BLK_F_SIZE_MAX | 1 << VIRTIO_BLK_F_SEG_MAX;
 
 const SECTOR: u64 = 512;
+const HEADER: usize = 16;
 /// Together these keep a request within the ring's limit.
 const MAX_SEGMENT: u32 = 64 << 10;
 const MAX_SEGMENTS: u32 = 126;
@@ -28,9 +29,10 @@ pub fn serve(
     request: &Request,
     ram: &mut Ram,
     disk: &mut Volume,
+    transfers: &mut Vec<DiskTransfer>,
 ) -> Result<Result<usize, VolumeError>, Misuse> {
     let given = request.read(ram)?;
-    let (header, data) = given.split_first_chunk::<16>().ok_or(Misuse::Short)?;
+    let (header, data) = given.split_first_chunk::<HEADER>().ok_or(Misuse::Short)?;
     let [kind, sector]: [u64; 2] = bytemuck::pod_read_unaligned(header);
     let offset = sector.saturating_mul(SECTOR);
 
@@ -41,6 +43,18 @@ pub fn serve(
         VIRTIO_BLK_T_OUT => disk.write(offset, data).map(|()| VIRTIO_BLK_S_OK),
         _ => Ok(VIRTIO_BLK_S_UNSUPP),
     };
+    if let Ok(VIRTIO_BLK_S_OK) = outcome {
+        let is_write = kind as u32 == VIRTIO_BLK_T_OUT;
+        let buffers = match is_write {
+            true => request.locate(false, HEADER..given.len()),
+            false => request.locate(true, 0..room.len()),
+        };
+        transfers.push(DiskTransfer {
+            is_write,
+            offset,
+            buffers,
+        });
+    }
     *status = match outcome {
         Ok(status) => status as u8,
         Err(VolumeError::Beyond(..)) => VIRTIO_BLK_S_IOERR as u8,

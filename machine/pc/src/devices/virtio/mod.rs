@@ -83,6 +83,7 @@ impl Devices {
                 effects.packets.push(Packet {
                     incoming: true,
                     time,
+                    buffers: net::buffers(request, true, bytes.len()),
                     bytes,
                 });
                 Ok(written)
@@ -163,23 +164,33 @@ impl<I: Inputs> DeviceBus<'_, I> {
                     effects.packets.push(Packet {
                         incoming: false,
                         time: clock::now(ram),
+                        buffers: net::buffers(request, false, bytes.len()),
                         bytes,
                     });
                     Ok(0)
                 },
             ),
             (BLOCK, 0) => {
-                devices.serve(device, ring, usize::MAX, ram, effects, |request, ram, _| {
-                    // The host's failure is not the guest's to see: it ends the run.
-                    Ok(
-                        block::serve(request, ram, &mut attachments.disk)?.unwrap_or_else(
-                            |failure| {
-                                error.get_or_insert(CpuError::from(failure).into());
-                                0
-                            },
-                        ),
-                    )
-                })
+                devices.serve(
+                    device,
+                    ring,
+                    usize::MAX,
+                    ram,
+                    effects,
+                    |request, ram, effects| {
+                        // The host's failure is not the guest's to see: it ends the run.
+                        Ok(block::serve(
+                            request,
+                            ram,
+                            &mut attachments.disk,
+                            &mut effects.disk_transfers,
+                        )?
+                        .unwrap_or_else(|failure| {
+                            error.get_or_insert(CpuError::from(failure).into());
+                            0
+                        }))
+                    },
+                )
             }
             _ => {}
         }

@@ -1,10 +1,12 @@
 //! The network card (section 5.1). It offloads nothing, so its packets are those on the wire.
 
+use std::ops::Range;
+
 use virtio_bindings::virtio_ids::VIRTIO_ID_NET;
 use virtio_bindings::virtio_net::VIRTIO_NET_F_MAC;
 
 use super::ring::{Misuse, Request};
-use crate::Ram;
+use crate::{PhysAddr, Ram};
 
 pub const ID: u32 = VIRTIO_ID_NET;
 pub const FEATURES: u64 = 1 << VIRTIO_NET_F_MAC;
@@ -20,6 +22,11 @@ const MAX_PACKET: usize = 65_535 + 18;
 /// A packet that is longer than its buffer is cut short.
 pub fn receive(request: &Request, ram: &mut Ram, packet: &[u8]) -> Result<usize, Misuse> {
     request.write(ram, &[&HEADER, packet].concat())
+}
+
+/// Where a request's packet of this length is in RAM.
+pub fn buffers(request: &Request, incoming: bool, length: usize) -> Vec<Range<PhysAddr>> {
+    request.locate(incoming, HEADER.len()..HEADER.len() + length)
 }
 
 pub fn transmit(request: &Request, ram: &Ram) -> Result<Vec<u8>, Misuse> {

@@ -1,6 +1,7 @@
 //! A virtqueue, and the requests in it. The guest may have put anything there.
 
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use virtio_bindings::virtio_ring::VRING_AVAIL_F_NO_INTERRUPT;
 use virtio_queue::desc::split::Descriptor;
 use virtio_queue::{Queue, QueueOwnedT, QueueState, QueueT};
@@ -106,6 +107,21 @@ impl Request {
             .iter()
             .filter(move |buffer| buffer.is_write_only() == writable);
         wanted.map(|buffer| (PhysAddr(buffer.addr().0), buffer.len() as usize))
+    }
+
+    /// Where these of its readable bytes, or else of its writable ones, are in RAM.
+    pub fn locate(&self, writable: bool, wanted: Range<usize>) -> Vec<Range<PhysAddr>> {
+        let mut parts = Vec::new();
+        let mut done = 0;
+        for (address, len) in self.buffers(writable) {
+            let start = wanted.start.saturating_sub(done);
+            let end = wanted.end.saturating_sub(done).min(len);
+            if start < end {
+                parts.push(address + start as u64..address + end as u64);
+            }
+            done += len;
+        }
+        parts
     }
 
     pub fn readable(&self) -> usize {

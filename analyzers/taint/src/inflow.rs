@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use reprise_decree::{FLAG_PAGE, Role};
+use reprise_flow::pieces::{self, Piece, by_page};
+use reprise_flow::{Engine, OffsetLabel, Reach};
 use reprise_pass::structures::{File, Inode, Opened, Socket, TaskStruct, Version};
 use reprise_pass::syscalls::Move;
 use reprise_pass::{
@@ -14,11 +16,9 @@ use reprise_pass::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::details::SourceDetails;
-use crate::engine::Engine;
 use crate::origins::Origins;
-use crate::rules::Reach;
 use crate::source::Source;
-use crate::transfer::{self, Piece, by_page};
+use crate::transfer;
 
 limit!(
     static MAPPED = "taint-file",
@@ -34,7 +34,7 @@ type Key = (usize, u64);
 pub struct Labels {
     pub reach: Reach,
     /// There is none until the first label.
-    pub engine: Option<Engine>,
+    pub engine: Option<Engine<OffsetLabel>>,
     pub origins: Origins,
 }
 
@@ -185,7 +185,7 @@ impl Inflow {
             key,
             name,
             offset,
-            &transfer::in_buffers(context.guest, &moved.buffers, length),
+            &pieces::in_buffers(context.guest, &moved.buffers, length),
         );
         if let Some((_, count)) = self.streams.get_mut(&key).filter(|_| !moved.peeks) {
             *count += length;
@@ -209,7 +209,7 @@ impl Inflow {
                 key,
                 None,
                 Some(0),
-                &transfer::in_file(inode, 0..MAPPED.clamp(inode.size()?))?,
+                &pieces::in_file(inode, 0..MAPPED.clamp(inode.size()?))?,
             );
         }
         Ok(())

@@ -1,32 +1,23 @@
 //! The `taint` pass: where the bytes of a source go, through every process and the kernel.
 //!
-//! Each byte of RAM and of the registers has a label. The emulator keeps translating, and leaves a
-//! trail of the instructions that ran and the addresses that they used; the [`Engine`] moves labels
-//! along that. It sees no values, and nothing of a branch: what a byte decides only by an `if` has
-//! no label.
+//! It labels the bytes of each source as they come in, lets [`reprise_flow`] move the labels, and
+//! reports the calls and jumps that labelled bytes reach.
 #![forbid(unsafe_code)]
 
 mod details;
-mod engine;
-mod faulted;
 mod inflow;
-mod label;
 mod origins;
 mod outflow;
 mod route;
-mod row;
-mod rules;
-mod shadow;
 mod source;
 mod transfer;
 
 use clap::Args;
 use details::UnreadDetails;
-pub use engine::Engine;
 use inflow::{Context, Inflow, Labels};
-pub use label::Label;
 use origins::Origins;
 use outflow::Outflow;
+use reprise_flow::{Reach, faulted, pieces};
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::syscalls;
 use reprise_pass::syscalls::Io;
@@ -34,7 +25,6 @@ use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError,
     Subscriptions, SystemCall, VirtAddr, Watches,
 };
-pub use rules::{Lookups, Reach};
 use source::Source;
 
 pub const PASS: PassInfo = PassInfo {
@@ -128,7 +118,7 @@ impl Pass for Taint {
         let was_live = self.labels.engine.is_some();
         let mut jumps = Vec::new();
         match (event, &mut self.labels.engine) {
-            (Event::Trail(trail), Some(engine)) => engine.walk(trail, |index, labels| {
+            (Event::Trail(trail), Some(engine)) => engine.walk(trail, &mut |index, labels| {
                 let target = VirtAddr(
                     trail
                         .steps()
@@ -296,7 +286,7 @@ fn leave(
                 .labels
                 .engine
                 .is_some()
-                .then(|| transfer::in_buffers(context.guest, &moved.buffers, length));
+                .then(|| pieces::in_buffers(context.guest, &moved.buffers, length));
             match pieces {
                 Some(pieces) if !moved.inward => {
                     outflow.written(context, call, file, &pieces, (moved.position, length))?
@@ -320,7 +310,7 @@ fn leave(
             {
                 Some(start) if is_live => {
                     let pieces =
-                        transfer::in_file(from.inode()?, start..start.saturating_add(length))?;
+                        pieces::in_file(from.inode()?, start..start.saturating_add(length))?;
                     if let Some(numbers) = outflow::summarize(context, &pieces).hull() {
                         outflow.routes.receive(&context.task, &opened, numbers);
                     }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
+use reprise_flow::{How, LAST_NUMBER, Label, OffsetLabel, Sets};
 use reprise_pass::{limit, offsets};
 
 use crate::details::{SourceBytes, SourceDetails};
-use crate::label::{How, LAST_NUMBER, Label, Sets};
 
 limit!(
     static BYTES = "taint-bytes",
@@ -81,7 +81,7 @@ fn insert_all<T: Ord + Copy>(set: &mut RangeSet<T>, runs: impl Iterator<Item = R
 }
 
 impl Summary {
-    pub fn add(&mut self, offset: u64, labels: &[Label], sets: &Sets) {
+    pub fn add(&mut self, offset: u64, labels: &[OffsetLabel], sets: &Sets) {
         let labelled = || (offset..).zip(labels).filter(|(_, label)| !label.is_none());
         insert_all(
             &mut self.offsets,
@@ -97,7 +97,7 @@ impl Summary {
         self.is_exact &= !labels.iter().any(|label| label.is_widened());
     }
 
-    pub fn of(labels: &[Label], sets: &Sets) -> Self {
+    pub fn of(labels: &[OffsetLabel], sets: &Sets) -> Self {
         let mut summary = Self::default();
         summary.add(0, labels, sets);
         summary
@@ -124,7 +124,7 @@ impl Origins {
     }
 
     /// A byte that is read again has the same label. Beyond the limits, there are none.
-    pub fn labels(&mut self, stream: usize, offset: u64, length: usize) -> Vec<Label> {
+    pub fn labels(&mut self, stream: usize, offset: u64, length: usize) -> Vec<OffsetLabel> {
         let wanted = offset..offset.saturating_add(length as u64);
         let numbers = &mut self.streams[stream].numbers;
         for gap in Vec::from_iter(numbers.gaps(&wanted)) {
@@ -152,7 +152,7 @@ impl Origins {
             (run.start.max(wanted.start)..run.end.min(wanted.end))
                 .map(move |offset| offset.wrapping_add(shift))
         });
-        runs.map(|number| Label::of(number as u32)).collect()
+        runs.map(|number| OffsetLabel::of(number as u32)).collect()
     }
 
     pub fn name(&self, stream: usize) -> String {

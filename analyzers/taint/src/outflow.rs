@@ -1,6 +1,8 @@
 //! Reporting the labelled bytes that reach a descriptor, a system call's argument or the
 //! instruction pointer.
 
+use reprise_flow::pieces::{self, Piece};
+use reprise_flow::{How, Lookups, OffsetLabel, State};
 use reprise_pass::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use reprise_pass::structures::{File, Opened};
 use reprise_pass::syscalls;
@@ -10,15 +12,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::details::{ArgumentDetails, FlowDetails, JumpDetails, Process, WriteDetails};
-use crate::engine::State;
 use crate::inflow::Context;
-use crate::label::{How, Label};
 use crate::origins::Summary;
 use crate::route::{Route, Routes};
-use crate::row::WIDTH;
-use crate::rules::Lookups;
-use crate::rules::op::GENERAL;
-use crate::transfer::{self, Piece};
+use crate::transfer;
 
 /// Of what was written, so much is shown.
 const SAMPLE: usize = 48;
@@ -38,7 +35,7 @@ pub struct Outflow {
     sites: FxHashMap<(u32, VirtAddr, String), Option<std::ops::Range<u32>>>,
 }
 
-fn state<'a>(context: &'a Context) -> &'a State {
+fn state<'a>(context: &'a Context) -> &'a State<OffsetLabel> {
     &context
         .labels
         .engine
@@ -55,7 +52,7 @@ pub fn summarize(context: &Context, pieces: &[Piece]) -> Summary {
             summary.add(
                 piece.offset,
                 &state.shadow.get(piece.start.0, piece.length),
-                &state.sets,
+                &state.table,
             );
         }
     }
@@ -235,8 +232,8 @@ impl Outflow {
                 }
             };
         let register = |context: &Context, number: usize, size| {
-            let labels = state(context).field(GENERAL.part(WIDTH * number, size));
-            Summary::of(&labels, &state(context).sets)
+            let labels = state(context).general(number);
+            Summary::of(&labels[..size], &state(context).table)
         };
         let summary = register(context, RAX, 4);
         report(context, None, Value::Number(call.number.into()), summary);
@@ -259,7 +256,7 @@ impl Outflow {
                 .map(|text| (address, text));
             let listed = (argv == Some(index)).then(|| words(guest, address, width));
             for (start, mut text) in own.into_iter().chain(listed.into_iter().flatten()) {
-                let pieces = transfer::in_buffers(
+                let pieces = pieces::in_buffers(
                     guest,
                     std::slice::from_ref(&(start..u64::MAX)),
                     text.len() as u64,
@@ -283,9 +280,9 @@ impl Outflow {
         context: &mut Context,
         at: u64,
         [pc, target]: [VirtAddr; 2],
-        labels: &[Label],
+        labels: &[OffsetLabel],
     ) {
-        let summary = Summary::of(labels, &state(context).sets);
+        let summary = Summary::of(labels, &state(context).table);
         let is_direct = summary.how == How::Direct;
         if (is_direct || context.labels.reach.lookups == Lookups::All)
             && self.is_new(context, pc, "", &summary)

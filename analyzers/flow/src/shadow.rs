@@ -2,7 +2,8 @@
 //! more memory.
 
 use memmap2::{MmapMut, MmapOptions};
-use reprise_pass::{PAGE_SIZE, Ram, limit};
+use reprise_base::limit;
+use reprise_pc::{PAGE_SIZE, Ram};
 
 use crate::label::Label;
 use crate::row::{Lanes, Row, WIDTH, each, low};
@@ -12,13 +13,14 @@ limit!(
     static LABELLED = "taint-memory",
     512 << 20,
     "bytes of RAM with labels in it",
-    "`taint` drops the labels that go to further pages",
+    "the labels that go to further pages are dropped",
 );
 
-pub struct Shadow {
+/// The label of each byte of RAM, by its physical address.
+pub struct Shadow<L> {
     bits: MmapMut,
     /// A label counts only if its bit is set.
-    pages: Vec<Option<Box<[Label; PAGE_SIZE]>>>,
+    pages: Vec<Option<Box<[L; PAGE_SIZE]>>>,
     used: usize,
     /// Some labels found no room.
     pub overflowed: bool,
@@ -47,7 +49,7 @@ impl Bits<'_> {
 }
 
 /// No range here crosses pages.
-impl Shadow {
+impl<L: Label> Shadow<L> {
     pub fn new(ram: &Ram) -> Self {
         let end = ram.ranges().last().map_or(0, |range| range.end);
         let bits = MmapOptions::new()
@@ -64,7 +66,7 @@ impl Shadow {
     }
 
     #[inline(always)]
-    pub fn bits(&self) -> Bits<'_> {
+    pub(crate) fn bits(&self) -> Bits<'_> {
         Bits(&self.bits)
     }
 
@@ -80,7 +82,7 @@ impl Shadow {
 
     /// `lanes` must all have labels.
     #[inline(always)]
-    pub fn load(&self, address: u64, lanes: Lanes, row: &mut Row) {
+    pub(crate) fn load(&self, address: u64, lanes: Lanes, row: &mut Row<L>) {
         let (frame, offset) = split(address);
         row.lanes = lanes;
         if lanes != 0
@@ -94,7 +96,7 @@ impl Shadow {
 
     /// Gives these lanes what the row has in them.
     #[inline(always)]
-    pub fn store(&mut self, address: u64, lanes: Lanes, row: &Row) {
+    pub(crate) fn store(&mut self, address: u64, lanes: Lanes, row: &Row<L>) {
         let (frame, offset) = split(address);
         let mut labelled = row.lanes & lanes;
         match self.pages.get_mut(frame).filter(|_| labelled != 0) {
@@ -105,9 +107,7 @@ impl Shadow {
             Some(page) => {
                 self.used += usize::from(page.is_none());
                 let page = page.get_or_insert_with(|| {
-                    vec![Label::NONE; PAGE_SIZE]
-                        .try_into()
-                        .expect("it is a page")
+                    vec![L::NONE; PAGE_SIZE].try_into().expect("it is a page")
                 });
                 each(labelled, |lane| {
                     page[(offset + lane) % PAGE_SIZE] = row.labels[lane]
@@ -134,7 +134,7 @@ impl Shadow {
                 .any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
     }
 
-    pub fn get(&self, address: u64, length: usize) -> Vec<Label> {
+    pub fn get(&self, address: u64, length: usize) -> Vec<L> {
         let mut labels = Vec::with_capacity(length + WIDTH);
         let mut row = Row::default();
         for (address, lanes) in Self::rows(address, length) {
@@ -145,7 +145,7 @@ impl Shadow {
         labels
     }
 
-    pub fn set(&mut self, address: u64, labels: &[Label]) {
+    pub fn set(&mut self, address: u64, labels: &[L]) {
         for ((address, lanes), labels) in
             Self::rows(address, labels.len()).zip(labels.chunks(WIDTH))
         {

@@ -11,10 +11,10 @@ use programs::{DATA, Generator, INPUT};
 use reprise_emulator::bench::UserBench;
 use reprise_emulator::hooks::{Hooks, Rings, RunExit};
 use reprise_emulator::{Backend, Emulator};
+use reprise_flow::{Engine, Lookups, OffsetLabel, Reach};
 use reprise_pc::cpu::bits::gpr;
 use reprise_pc::cpu::{Cpu, CpuState, NoDevices, Until};
 use reprise_pc::{PhysAddr, Ram, VirtAddr};
-use reprise_taint::{Engine, Label, Lookups, Reach};
 
 const CODE: u64 = 0x10000;
 /// The input lies across two pages.
@@ -64,18 +64,19 @@ impl Bench {
     /// For each byte of the data afterwards, the places in the input that its label names. Also the
     /// steps that were translated.
     fn follow(&mut self, data: &[u8]) -> (Vec<Vec<u32>>, usize) {
-        let mut engine = Engine::new(
+        let mut engine = Engine::<OffsetLabel>::new(
             &self.ram,
             Reach {
                 lookups: Lookups::All,
                 comparisons: true,
+                pointer_tables: false,
             },
         );
         (0..INPUT as u32).for_each(|place| {
             engine
                 .state
                 .shadow
-                .set(START + u64::from(place), &[Label::of(place + 1)])
+                .set(START + u64::from(place), &[OffsetLabel::of(place + 1)])
         });
         let hooks = Hooks {
             trail: Rings::BOTH,
@@ -100,11 +101,11 @@ impl Bench {
         }
         let trail = self.emulator.trail();
         let translated = trail.steps().len() - trail.details.len();
-        engine.walk(trail, |_, _| unreachable!("nothing jumps"));
+        engine.walk(trail, &mut |_, _| unreachable!("nothing jumps"));
         let places = |address| {
             let labels = engine.state.shadow.get(address, 1).into_iter();
             labels
-                .flat_map(|label| engine.state.sets.runs(label).flatten())
+                .flat_map(|label| engine.state.table.runs(label).flatten())
                 .map(|number| number - 1)
                 .collect()
         };

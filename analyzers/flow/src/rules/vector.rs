@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use iced_x86::{Mnemonic, OpKind};
-use reprise_pass::Fpu;
+use reprise_pc::cpu::Fpu;
 
 use super::op::*;
 use super::{Lane, RuleBuilder, bits, lanes, sign_extend};

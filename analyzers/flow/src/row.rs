@@ -8,10 +8,10 @@ pub const WIDTH: usize = 16;
 pub type Lanes = u16;
 
 #[derive(Clone, Copy, Default)]
-pub struct Row {
+pub struct Row<L> {
     /// Those that have a label. The others hold anything.
     pub lanes: Lanes,
-    pub labels: [Label; WIDTH],
+    pub labels: [L; WIDTH],
 }
 
 pub fn low(count: usize) -> Lanes {
@@ -26,8 +26,8 @@ pub fn each(mut lanes: Lanes, mut visit: impl FnMut(usize)) {
     }
 }
 
-impl Row {
-    pub fn of(labels: &[Label]) -> Self {
+impl<L: Label> Row<L> {
+    pub fn of(labels: &[L]) -> Self {
         let mut row = Self {
             lanes: labels
                 .iter()
@@ -40,15 +40,15 @@ impl Row {
     }
 
     #[inline(always)]
-    pub fn get(&self, lane: usize) -> Label {
+    pub fn get(&self, lane: usize) -> L {
         if self.lanes >> lane & 1 != 0 {
             self.labels[lane % WIDTH]
         } else {
-            Label::NONE
+            L::NONE
         }
     }
 
-    pub fn all(&self) -> [Label; WIDTH] {
+    pub fn all(&self) -> [L; WIDTH] {
         std::array::from_fn(|lane| self.get(lane))
     }
 }

@@ -11,12 +11,12 @@ pub mod program;
 mod vector;
 
 use iced_x86::{
-    Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, OpAccess,
-    OpKind, Register, RflagsBits as Flag,
+    Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register, RflagsBits as Flag,
 };
 use op::*;
 use program::Program;
-use reprise_pass::trail::Encoding;
+use reprise_replayer::hooks::trail::Encoding;
 
 use crate::row::Lanes;
 
@@ -39,6 +39,10 @@ pub struct Reach {
     /// Follow labels through the flags and other comparisons too, as into a string's length
     #[arg(long)]
     pub comparisons: bool,
+    /// Whether an index also labels what it chooses from a table of pointers. An interpreter keeps
+    /// its strings of one character in such a table.
+    #[arg(skip)]
+    pub pointer_tables: bool,
 }
 
 /// All that is asked of a step that has nothing to do with labels. It is small, so that many stay
@@ -179,6 +183,7 @@ impl Rule {
         Reach {
             lookups,
             comparisons,
+            pointer_tables,
         }: Reach,
         factory: &mut InstructionInfoFactory,
     ) -> Self {
@@ -216,7 +221,15 @@ impl Rule {
         }
         let is_table = (1..=4).contains(&load) && !insn.is_string_instruction();
         let looks_up = lookups == Lookups::All || lookups == Lookups::Tables && is_table;
-        let parts = accesses().flat_map(|used| [used.base(), used.index()]);
+        let is_pointer_table = pointer_tables
+            && load == 8
+            && insn.mnemonic() == Mnemonic::Mov
+            && insn.memory_index_scale() == 8;
+        let parts = accesses().flat_map(|used| match is_pointer_table {
+            true => [Register::None, used.index()],
+            false => [used.base(), used.index()],
+        });
+        let looks_up = looks_up || is_pointer_table;
         let address = Vec::from_iter(
             parts
                 .filter(|part| looks_up && part.is_gpr() && part.full_register() != Register::RSP)

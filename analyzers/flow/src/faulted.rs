@@ -2,8 +2,10 @@
 //! the trail.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind, Register};
-use reprise_pass::bits::gpr::RSP;
-use reprise_pass::{Action, Executed, Guest, VirtAddr};
+use reprise_introspect::Guest;
+use reprise_pc::VirtAddr;
+use reprise_pc::cpu::bits::gpr::RSP;
+use reprise_replayer::hooks::{Action, Executed};
 
 use crate::engine::State;
 use crate::label::Label;
@@ -12,7 +14,11 @@ use crate::rules::register;
 const GENERAL_PROTECTION: u8 = 13;
 
 /// If the step is such a jump in user code, returns its target and the target's labels.
-pub fn jump(step: &Executed, guest: &Guest, state: &State) -> Option<(VirtAddr, Vec<Label>)> {
+pub fn jump<L: Label>(
+    step: &Executed,
+    guest: &Guest,
+    state: &State<L>,
+) -> Option<(VirtAddr, Vec<L>)> {
     let Action::Exception {
         vector: GENERAL_PROTECTION,
         ..

@@ -1,4 +1,4 @@
-//! What one byte was made from.
+//! Labels that say exactly which bytes of the sources one byte was made from.
 //!
 //! Each byte of a source has a number. Nearly all labels are one run of numbers, which fits in the
 //! label itself and joins another with no memory to look at. The rest are kept in a table.
@@ -6,6 +6,9 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+
+use crate::label::{Label, Lookup};
+use crate::rules::Lookups;
 
 const BITS: u32 = 30;
 /// Numbers are from 1 up to this.
@@ -23,7 +26,7 @@ const RECENT: usize = 1 << 12;
 /// The first and the last number of a run, or else an index into [`Sets`] and zero; and above those
 /// its marks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Label(pub(crate) u64);
+pub struct OffsetLabel(u64);
 
 /// The closest way in which any of a byte's origins bears on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +36,7 @@ pub enum How {
     Direct,
 }
 
-impl Label {
-    pub const NONE: Self = Self(0);
+impl OffsetLabel {
     const WIDENED: u64 = 1 << 61;
     const DATA: u64 = 1 << 62;
     const DIRECT: u64 = 1 << 63;
@@ -56,11 +58,6 @@ impl Label {
         )
     }
 
-    #[inline]
-    pub fn is_none(self) -> bool {
-        self.0 == 0
-    }
-
     pub fn how(self) -> How {
         match (self.0 & Self::DIRECT, self.0 & Self::DATA) {
             (0, 0) => How::Compared,
@@ -73,15 +70,29 @@ impl Label {
     pub fn is_widened(self) -> bool {
         self.0 & Self::WIDENED != 0
     }
+}
+
+impl Label for OffsetLabel {
+    type Table = Sets;
+
+    const NONE: Self = Self(0);
+
+    #[inline(always)]
+    fn union(self, other: Self, sets: &mut Sets) -> Self {
+        sets.union(self, other)
+    }
 
     #[inline]
-    pub fn compared(self) -> Self {
+    fn compared(self) -> Self {
         Self(self.0 & !(Self::DATA | Self::DIRECT))
     }
 
     #[inline]
-    pub fn looked_up(self) -> Self {
-        Self(self.0 & !Self::DIRECT)
+    fn looked_up(self, lookup: Lookup) -> Self {
+        match lookup.lookups == Lookups::All || self.how() != How::Compared {
+            true => Self(self.0 & !Self::DIRECT),
+            false => Self::NONE,
+        }
     }
 }
 
@@ -112,22 +123,22 @@ impl Default for Sets {
 
 impl Sets {
     #[inline(always)]
-    pub fn union(&mut self, one: Label, other: Label) -> Label {
+    pub fn union(&mut self, one: OffsetLabel, other: OffsetLabel) -> OffsetLabel {
         if one == other || one.is_none() || other.is_none() {
-            return Label(one.0 | other.0);
+            return OffsetLabel(one.0 | other.0);
         }
         let (a, b) = one.ends();
         let (c, d) = other.ends();
         let touch = b != 0 && d != 0 && a <= d + 1 && c <= b + 1;
         let numbers = if touch {
-            Label::run(a.min(c), b.max(d))
+            OffsetLabel::run(a.min(c), b.max(d))
         } else {
             self.scattered(one, other)
         };
-        Label(numbers | (one.0 | other.0) & !Label::NUMBERS)
+        OffsetLabel(numbers | (one.0 | other.0) & !OffsetLabel::NUMBERS)
     }
 
-    pub fn runs(&self, label: Label) -> impl Iterator<Item = Range<u32>> {
+    pub fn runs(&self, label: OffsetLabel) -> impl Iterator<Item = Range<u32>> {
         let (own, listed) = match label.ends() {
             (0, _) => (None, &[][..]),
             (index, 0) => (None, &*self.sets[index as usize - 1]),
@@ -138,7 +149,7 @@ impl Sets {
             .map(|(first, last)| first..last + 1)
     }
 
-    fn hull(&self, label: Label) -> (u32, u32) {
+    fn hull(&self, label: OffsetLabel) -> (u32, u32) {
         match label.ends() {
             (index, 0) => self.hulls[index as usize - 1],
             run => run,
@@ -146,14 +157,14 @@ impl Sets {
     }
 
     #[inline(never)]
-    fn scattered(&mut self, one: Label, other: Label) -> u64 {
-        let asked = [one, other].map(|label| label.0 & Label::NUMBERS);
+    fn scattered(&mut self, one: OffsetLabel, other: OffsetLabel) -> u64 {
+        let asked = [one, other].map(|label| label.0 & OffsetLabel::NUMBERS);
         if asked[0] == asked[1] {
             return asked[0];
         } else if self.sets.len() == EXACT_SETS || self.joins == EXACT_JOINS {
             let (a, b) = self.hull(one);
             let (c, d) = self.hull(other);
-            return Label::run(a.min(c), b.max(d)) | Label::WIDENED;
+            return OffsetLabel::run(a.min(c), b.max(d)) | OffsetLabel::WIDENED;
         }
         let slot = (asked[0]
             .wrapping_mul(31)
@@ -167,7 +178,7 @@ impl Sets {
         self.recent[slot][2]
     }
 
-    fn join(&mut self, one: Label, other: Label) -> u64 {
+    fn join(&mut self, one: OffsetLabel, other: OffsetLabel) -> u64 {
         self.joins += 1;
         let mut runs = Vec::from_iter(
             self.runs(one)
@@ -181,7 +192,7 @@ impl Sets {
             touch
         });
         let widened = if runs.len() > EXACT_RUNS {
-            Label::WIDENED
+            OffsetLabel::WIDENED
         } else {
             0
         };
@@ -192,7 +203,7 @@ impl Sets {
             runs[nearest - 1].1 = runs.remove(nearest).1;
         }
         if let [(first, last)] = runs[..] {
-            return Label::run(first, last);
+            return OffsetLabel::run(first, last);
         }
         let index = self.indices.entry(runs.into()).or_insert_with_key(|runs| {
             self.hulls.push((runs[0].0, runs[runs.len() - 1].1));
@@ -213,8 +224,9 @@ mod tests {
     fn a_union_loses_nothing_and_adds_nothing_unless_it_says_so() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut sets = Sets::default();
-        let mut pool =
-            Vec::from_iter((1..200).map(|number| (Label::of(number), BTreeSet::from([number]))));
+        let mut pool = Vec::from_iter(
+            (1..200).map(|number| (OffsetLabel::of(number), BTreeSet::from([number]))),
+        );
         for round in 0..3000 {
             sets.joins = if round < 2500 { 0 } else { EXACT_JOINS };
             let [one, other] = [(); 2].map(|()| &pool[rng.usize(..pool.len())]);

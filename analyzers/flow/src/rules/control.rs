@@ -49,7 +49,7 @@ impl RuleBuilder<'_> {
                 self.emit(Op::Clear(rsp));
             }
             // The machine answers the kernel's stand-in for RDTSC.
-            Out if self.insn.try_immediate(0).ok() == Some(reprise_pass::CLOCK_PORT.into()) => {
+            Out if self.insn.try_immediate(0).ok() == Some(reprise_pc::clock::READ_PORT.into()) => {
                 [Register::RAX, Register::RDX]
                     .into_iter()
                     .for_each(|half| self.emit(Op::Clear(register(half))));

@@ -6,10 +6,11 @@
 //! rule's program moves labels between rows, and the row of what was stored is written back.
 
 use iced_x86::InstructionInfoFactory;
-use reprise_pass::Ram;
-use reprise_pass::trail::{CodeCache, Span, Trail, TrailStep};
+use reprise_pc::Ram;
+use reprise_replayer::hooks::trail::{CodeCache, Span, Trail, TrailStep};
 
-use crate::label::{How, Label, Sets};
+use crate::label::{Label, Lookup};
+use crate::offsets::OffsetLabel;
 use crate::row::{Lanes, Row, WIDTH, each};
 use crate::rules::op::*;
 use crate::rules::program::{Kind, Move, Program};
@@ -22,33 +23,40 @@ const FRAME_TAIL: usize = 3 * 8;
 const LOOKAHEAD: usize = 32;
 
 /// Applies the rule of each instruction in a trail to the labels of the registers and of RAM.
-pub struct Engine {
+pub struct Engine<L: Label> {
     rules: CodeCache<Rule>,
     filters: CodeCache<StepFilter>,
     factory: InstructionInfoFactory,
-    pub state: State,
+    pub state: State<L>,
 }
 
 /// The labels of the registers and of RAM.
-pub struct State {
-    pub shadow: Shadow,
-    pub sets: Sets,
+pub struct State<L: Label> {
+    pub shadow: Shadow<L>,
+    pub table: L::Table,
     reach: Reach,
-    rows: Box<[Row; 256]>,
+    rows: Box<[Row<L>; 256]>,
     /// The [`Field::bit`] of each register that has a label.
     labelled: u64,
     /// The labels of the target of the step in progress, if it jumps to one that has some.
-    jump: Option<Vec<Label>>,
+    jump: Option<Vec<L>>,
 }
 
-impl Engine {
+// Each kind of label has a `walk` of its own, so that the loop is compiled here and fully optimised.
+impl Engine<OffsetLabel> {
+    /// Tells `jumps` the index of each step whose target has labels, and those labels.
+    pub fn walk(&mut self, trail: &Trail, jumps: &mut dyn FnMut(usize, Vec<OffsetLabel>)) {
+        self.follow(trail, jumps);
+    }
+}
+
+impl<L: Label> Engine<L> {
     pub fn new(ram: &Ram, reach: Reach) -> Self {
         let shadow = Shadow::new(ram);
-        let sets = Sets::default();
         let rows = Box::new([Row::default(); _]);
         let state = State {
             shadow,
-            sets,
+            table: L::Table::default(),
             reach,
             rows,
             labelled: 0,
@@ -62,8 +70,7 @@ impl Engine {
         }
     }
 
-    /// Tells `jumps` the index of each step whose target has labels, and those labels.
-    pub fn walk(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<Label>)) {
+    fn follow(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<L>)) {
         let state = &mut self.state;
         let steps = trail.steps();
         let rules = self.rules.all(trail, |_, code| {
@@ -123,9 +130,14 @@ fn are_flags_needed(ahead: &[TrailStep], rules: &[Rule]) -> bool {
         .unwrap_or(true)
 }
 
-impl State {
+impl<L: Label> State<L> {
+    /// The labels of a general register's eight bytes, by its number in encoding order.
+    pub fn general(&self, number: usize) -> Vec<L> {
+        self.field(GENERAL.part(WIDTH * number, 8))
+    }
+
     /// The labels of a field that lies within one row.
-    pub fn field(&self, field: Field) -> Vec<Label> {
+    pub(crate) fn field(&self, field: Field) -> Vec<L> {
         field
             .slots()
             .map(|slot| self.rows[slot / WIDTH].get(slot % WIDTH))
@@ -149,7 +161,7 @@ impl State {
         let address = if self.labelled & rule.address_registers != 0 {
             self.address(rule)
         } else {
-            Label::NONE
+            L::NONE
         };
         self.spread(LOADED.row(), lanes, address);
         let is_quiet =
@@ -185,7 +197,7 @@ impl State {
         of(false).for_each(|span| loaded.append(&mut self.shadow.get(span.start.0, span.length)));
         loaded
             .iter_mut()
-            .for_each(|label| *label = self.sets.union(*label, address));
+            .for_each(|label| *label = label.union(address, &mut self.table));
         let mut parts = loaded.chunks(WIDTH);
         let length = of(true).map(|span| span.length).sum::<usize>();
         for row in LOADED
@@ -207,17 +219,17 @@ impl State {
             Some(Bulk::Pass) => loaded,
             Some(Bulk::Repeat(field)) => self.field(field).repeat(length / field.size()),
             Some(Bulk::Frame) => [
-                vec![Label::NONE; length.saturating_sub(FRAME_TAIL)],
+                vec![L::NONE; length.saturating_sub(FRAME_TAIL)],
                 self.field(SUM).repeat(2),
             ]
             .concat(),
         };
-        stored.resize(length, Label::NONE);
+        stored.resize(length, L::NONE);
         let store_label = self.store_label(address);
         let mut done = 0;
         stored
             .iter_mut()
-            .for_each(|label| *label = self.sets.union(*label, store_label));
+            .for_each(|label| *label = label.union(store_label, &mut self.table));
         for span in of(true) {
             self.shadow
                 .set(span.start.0, &stored[done..][..span.length]);
@@ -227,41 +239,42 @@ impl State {
 
     /// What a load gains from its address.
     #[inline(always)]
-    fn address(&mut self, rule: &Rule) -> Label {
-        let label = rule.address.iter().fold(Label::NONE, |label, part| {
+    fn address(&mut self, rule: &Rule) -> L {
+        let label = rule.address.iter().fold(L::NONE, |label, part| {
             self.fold(label, part.row(), part.lanes())
         });
-        if self.reach.lookups == Lookups::All || label.how() != How::Compared {
-            label.looked_up()
-        } else {
-            Label::NONE
-        }
+        let labelled = |part: &Field| self.rows[usize::from(part.row())].lanes & part.lanes();
+        label.looked_up(Lookup {
+            lookups: self.reach.lookups,
+            has_small_index: rule.address.iter().all(|part| labelled(part) >> 2 == 0),
+            is_wide: rule.load >> 4 != 0,
+        })
     }
 
     /// What a store gains from its address.
-    fn store_label(&self, address: Label) -> Label {
+    fn store_label(&self, address: L) -> L {
         if self.reach.lookups == Lookups::All {
             address
         } else {
-            Label::NONE
+            L::NONE
         }
     }
 
     #[inline(always)]
-    fn fold(&mut self, mut label: Label, row: u8, lanes: Lanes) -> Label {
+    fn fold(&mut self, mut label: L, row: u8, lanes: Lanes) -> L {
         let row = &self.rows[usize::from(row)];
         each(row.lanes & lanes, |lane| {
-            label = self.sets.union(label, row.labels[lane])
+            label = label.union(row.labels[lane], &mut self.table)
         });
         label
     }
 
     #[inline(always)]
-    fn spread(&mut self, row: u8, lanes: Lanes, label: Label) {
+    fn spread(&mut self, row: u8, lanes: Lanes, label: L) {
         let row = &mut self.rows[usize::from(row)];
         if !label.is_none() {
             each(lanes, |lane| {
-                row.labels[lane] = self.sets.union(row.get(lane), label)
+                row.labels[lane] = row.get(lane).union(label, &mut self.table)
             });
             row.lanes |= lanes;
         }
@@ -296,25 +309,25 @@ impl State {
                 }
                 Kind::Merge | Kind::Add => {
                     each(read, |lane| {
-                        rows[to].labels[onto(lane)] = self
-                            .sets
-                            .union(rows[to].get(onto(lane)), rows[from].labels[lane]);
+                        rows[to].labels[onto(lane)] = rows[to]
+                            .get(onto(lane))
+                            .union(rows[from].labels[lane], &mut self.table);
                     });
                     let row = &mut rows[to];
                     row.lanes |= arriving;
                     if kind == Kind::Add {
                         let labelled = row.lanes & written;
-                        let mut below = Label::NONE;
+                        let mut below = L::NONE;
                         let reached = (labelled | labelled.wrapping_neg()) & written;
                         each(reached, |lane| {
-                            below = self.sets.union(below, row.get(lane));
+                            below = below.union(row.get(lane), &mut self.table);
                             row.labels[lane] = below;
                         });
                         row.lanes |= reached;
                     }
                 }
                 Kind::Fill | Kind::Compare => {
-                    let label = self.fold(Label::NONE, source, read);
+                    let label = self.fold(L::NONE, source, read);
                     let row = &mut self.rows[to];
                     let label = if kind == Kind::Compare {
                         label.compared()
@@ -326,7 +339,7 @@ impl State {
                     row.lanes = row.lanes & !written | filled;
                 }
                 Kind::Spread => {
-                    let label = self.fold(Label::NONE, source, read);
+                    let label = self.fold(L::NONE, source, read);
                     self.spread(target, written, label);
                 }
                 Kind::Rotate(pops) => self.rotate(pops),
@@ -351,6 +364,6 @@ impl State {
 
 /// A target is in one half of its row.
 #[cold]
-fn jump(row: &Row, lanes: Lanes) -> Vec<Label> {
+fn jump<L: Label>(row: &Row<L>, lanes: Lanes) -> Vec<L> {
     Row { lanes, ..*row }.all()[lanes.trailing_zeros() as usize / 8 * 8..].into()
 }

@@ -6,11 +6,15 @@
 //! rule's program moves labels between rows, and the row of what was stored is written back.
 
 use iced_x86::InstructionInfoFactory;
-use reprise_pc::Ram;
+use reprise_pc::{DiskTransfer, Ram};
+use reprise_replayer::hooks::Access;
 use reprise_replayer::hooks::trail::{CodeCache, Span, Trail, TrailStep};
 
+use crate::disk::DiskShadow;
+use crate::flags::FlagLabel;
 use crate::label::{Label, Lookup};
 use crate::offsets::OffsetLabel;
+use crate::pieces;
 use crate::row::{Lanes, Row, WIDTH, each};
 use crate::rules::op::*;
 use crate::rules::program::{Kind, Move, Program};
@@ -27,6 +31,7 @@ pub struct Engine<L: Label> {
     rules: CodeCache<Rule>,
     filters: CodeCache<StepFilter>,
     factory: InstructionInfoFactory,
+    disk: DiskShadow<L>,
     pub state: State<L>,
 }
 
@@ -50,6 +55,12 @@ impl Engine<OffsetLabel> {
     }
 }
 
+impl Engine<FlagLabel> {
+    pub fn walk(&mut self, trail: &Trail) {
+        self.follow(trail, |_, _| {});
+    }
+}
+
 impl<L: Label> Engine<L> {
     pub fn new(ram: &Ram, reach: Reach) -> Self {
         let shadow = Shadow::new(ram);
@@ -66,8 +77,21 @@ impl<L: Label> Engine<L> {
             rules: CodeCache::default(),
             filters: CodeCache::default(),
             factory: InstructionInfoFactory::new(),
+            disk: DiskShadow::default(),
             state,
         }
+    }
+
+    /// What a device has stored has no label.
+    pub fn device_store(&mut self, store: &Access) {
+        for piece in pieces::in_ram(&[store.span()]) {
+            self.state.shadow.clear(piece.start.0, piece.length);
+        }
+    }
+
+    /// Moves labels to the disk, or back from it.
+    pub fn disk_transfer(&mut self, transfer: &DiskTransfer) {
+        self.disk.transfer(transfer, &mut self.state.shadow);
     }
 
     fn follow(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<L>)) {
@@ -163,7 +187,13 @@ impl<L: Label> State<L> {
         } else {
             L::NONE
         };
-        self.spread(LOADED.row(), lanes, address);
+        if !address.is_none() {
+            let row = &mut self.rows[usize::from(LOADED.row())];
+            each(lanes, |lane| {
+                row.labels[lane] = row.get(lane).loaded_through(address, &mut self.table)
+            });
+            row.lanes |= lanes;
+        }
         let is_quiet =
             rule.needs_flags != Some(true) && rule.touches & FLAGS.bit() != 0 && !needs_flags();
         if is_quiet {
@@ -197,7 +227,7 @@ impl<L: Label> State<L> {
         of(false).for_each(|span| loaded.append(&mut self.shadow.get(span.start.0, span.length)));
         loaded
             .iter_mut()
-            .for_each(|label| *label = label.union(address, &mut self.table));
+            .for_each(|label| *label = label.loaded_through(address, &mut self.table));
         let mut parts = loaded.chunks(WIDTH);
         let length = of(true).map(|span| span.length).sum::<usize>();
         for row in LOADED

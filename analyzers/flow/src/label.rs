@@ -23,6 +23,12 @@ pub trait Label: Copy + Default + PartialEq + std::fmt::Debug {
 
     /// What a load gains from an address that has this label.
     fn looked_up(self, lookup: Lookup) -> Self;
+
+    /// The label of a loaded byte, when the load has gained `address`.
+    #[inline(always)]
+    fn loaded_through(self, address: Self, table: &mut Self::Table) -> Self {
+        self.union(address, table)
+    }
 }
 
 /// A load or a store whose address has a label.

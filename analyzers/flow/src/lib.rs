@@ -8,8 +8,10 @@
 //! The crate knows nothing of sources, sinks or findings. Those are for the passes.
 #![forbid(unsafe_code)]
 
+mod disk;
 mod engine;
 pub mod faulted;
+mod flags;
 mod label;
 mod offsets;
 pub mod pieces;
@@ -18,6 +20,7 @@ mod rules;
 mod shadow;
 
 pub use engine::{Engine, State};
+pub use flags::FlagLabel;
 pub use label::{Label, Lookup};
 pub use offsets::{How, LAST_NUMBER, OffsetLabel, Sets};
 pub use rules::{Lookups, Reach};

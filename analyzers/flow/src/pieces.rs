@@ -10,6 +10,7 @@ use reprise_pc::{PAGE_SIZE, PhysAddr, VirtAddr};
 pub const LONGEST_TRANSFER: u64 = 1 << 31;
 
 /// Bytes in one page, and how many of the same buffer come before them.
+#[derive(Clone, Copy)]
 pub struct Piece {
     pub offset: u64,
     pub start: PhysAddr,
@@ -21,6 +22,21 @@ pub fn by_page(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let starts =
         std::iter::successors(Some(range.start), next).take_while(move |&start| start < range.end);
     starts.map(move |start| start..next(&start).map_or(range.end, |next| next.min(range.end)))
+}
+
+/// Those of buffers that are known by their physical addresses.
+pub fn in_ram(buffers: &[Range<PhysAddr>]) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    let mut offset = 0;
+    for part in buffers.iter().flat_map(|it| by_page(it.start.0..it.end.0)) {
+        pieces.push(Piece {
+            offset,
+            start: PhysAddr(part.start),
+            length: (part.end - part.start) as usize,
+        });
+        offset += part.end - part.start;
+    }
+    pieces
 }
 
 /// Those of the running process's buffers that are mapped, up to `length` bytes.

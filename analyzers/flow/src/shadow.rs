@@ -134,6 +134,13 @@ impl<L: Label> Shadow<L> {
                 .any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
     }
 
+    /// The label of one byte.
+    pub fn at(&self, address: u64) -> L {
+        let mut row = Row::default();
+        self.load(address, self.bits().lanes(address) & 1, &mut row);
+        row.get(0)
+    }
+
     pub fn get(&self, address: u64, length: usize) -> Vec<L> {
         let mut labels = Vec::with_capacity(length + WIDTH);
         let mut row = Row::default();

@@ -71,12 +71,11 @@ impl Pass for Classifier {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let of_services = self.services.iter().flat_map(Services::addresses);
         let mut wanted = Subscriptions {
             lives: true,
-            packets: self.services.is_some(),
-            addresses: of_services
-                .chain(self.confine)
+            addresses: self
+                .confine
+                .into_iter()
                 .chain(self.crashes.shutdown)
                 .collect(),
             system_calls: self.crashes.needs_system_calls(),
@@ -97,6 +96,9 @@ impl Pass for Classifier {
                 ..Watches::default()
             };
         }
+        if let Some(services) = &self.services {
+            services.subscribe(&mut wanted);
+        }
         wanted
     }
 
@@ -114,6 +116,9 @@ impl Pass for Classifier {
         if let Some(services) = &mut self.services {
             let outcome = services.observe(event, guest, findings);
             self.report_fault(outcome, guest, findings);
+        }
+        if let Event::Trail(_) = event {
+            return;
         }
         let needed_calls = self.crashes.needs_system_calls();
         let outcome = self.note(event, guest, findings);

@@ -1,6 +1,8 @@
 //! `pov-classify`, against toy services whose bugs are known.
 
+mod checkers;
 mod crashes;
+mod encodings;
 mod failures;
 mod flag_paths;
 mod leaks;

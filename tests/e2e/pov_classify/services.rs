@@ -64,6 +64,9 @@ fn a_bad_flag_is_refused_before_any_replay() {
         ("--flag", "flag.txt", "whole path"),
         ("--flag-pattern", "FLAG[", "unclosed"),
         ("--flag-pattern", "x*", "empty string"),
+        ("--flag", "/flags/[a", "invalid range"),
+        ("--flag", "/srv/**/flag", "each depth"),
+        ("--checker", "10.0.0.1:80", "no port"),
     ];
     for (option, value, why) in cases {
         User::new()

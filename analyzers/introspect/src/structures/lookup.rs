@@ -4,6 +4,8 @@
 //! system in RAM has all its names there. Those of the root disk that nobody has asked for are read
 //! from the disk's own folders.
 
+use std::collections::BTreeSet;
+
 use reprise_base::limit;
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
@@ -83,8 +85,8 @@ pub struct Lookup<'a> {
     /// Every name on the way, links' too. The answer stands until one of them changes, or a mount
     /// does.
     pub names: Vec<String>,
-    /// The last name of the path, once the links are followed.
-    pub last: String,
+    /// The path, with the links followed as far as they exist.
+    pub resolved: String,
     /// `None` if there is no such file.
     pub target: Result<Option<Target<'a>>>,
 }
@@ -105,18 +107,14 @@ enum Node<'a> {
 impl<'a> Memory<'a> {
     /// Looks up an absolute path, and follows a link at its end.
     pub fn look_up(&'a self, path: &str) -> Lookup<'a> {
-        let mut walk = Walk {
-            pending: Vec::new(),
-            names: Vec::new(),
-            last: String::new(),
-            compared: 0,
-        };
+        let mut walk = Walk::default();
         walk.push(path);
         let target = walk.run(self).map(|node| node.map(Target));
+        walk.resolved.extend(walk.pending.iter().rev().cloned());
         walk.names.extend(walk.pending);
         Lookup {
             names: walk.names,
-            last: walk.last,
+            resolved: format!("/{}", walk.resolved.join("/")),
             target,
         }
     }
@@ -136,6 +134,33 @@ impl<'a> Target<'a> {
             Node::Cached { inode, .. } => inode.id(),
             Node::OnDisk(inode) => Ok(inode.id),
         }
+    }
+
+    /// The names in it, if it is a folder. Some may have been removed, which a lookup then shows.
+    pub fn names(self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        if self.0.kind()? != S_IFDIR {
+            return Ok(names);
+        }
+        let mut walk = Walk::default();
+        let on_disk = match self.0 {
+            Node::OnDisk(folder) => Some(folder),
+            Node::Cached { name, inode, .. } => {
+                walk.find_cached(name, |child| {
+                    names.insert(Dentry::at(child.memory, child.address).name()?);
+                    Ok(false)
+                })?;
+                DiskInode::of_folder(inode)?
+            }
+        };
+        if let Some(folder) = on_disk {
+            walk.find_on_disk(folder, |name| {
+                names.insert(String::from_utf8_lossy(name).into());
+                false
+            })?;
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
     }
 
     pub fn is_regular(self) -> Result<bool> {
@@ -166,11 +191,13 @@ impl Inode<'_> {
     }
 }
 
+#[derive(Default)]
 struct Walk {
     /// The names that are left, last first.
     pending: Vec<String>,
     names: Vec<String>,
-    last: String,
+    /// The names from the root to where it is.
+    resolved: Vec<String>,
     compared: u64,
 }
 
@@ -181,7 +208,6 @@ impl Walk {
                 .filter(|name| !matches!(*name, "" | "."))
                 .map(String::from),
         );
-        self.last = self.pending.first().cloned().unwrap_or_default();
     }
 
     fn run<'a>(&mut self, memory: &'a Memory<'a>) -> Result<Option<Node<'a>>> {
@@ -203,11 +229,13 @@ impl Walk {
         let mut parents = Vec::new();
         let mut links = 0;
         while let Some(name) = self.pending.pop() {
+            self.resolved.push(name.clone());
             if here.kind()? != S_IFDIR {
                 return Ok(None);
             }
             if name == ".." {
                 here = parents.pop().unwrap_or(root);
+                self.resolved.truncate(parents.len());
                 continue;
             }
             self.names.push(name.clone());
@@ -227,6 +255,7 @@ impl Walk {
                 here = root;
                 parents.clear();
             }
+            self.resolved.truncate(parents.len());
             self.push(&text);
         }
         Ok(Some(here))
@@ -242,25 +271,35 @@ impl Walk {
             Node::OnDisk(folder) => folder,
             Node::Cached { mount, name, inode } => match self.cached_child(name, wanted)? {
                 Some(child) => return self.cross_mounts(mount, child),
-                None if matches!(inode.file_system_kind()?, TMPFS | RAMFS) => return Ok(None),
-                None if inode.is_on_root_disk()? => DiskInode::behind(inode)?,
-                None => return Err(Fault::Uncached),
+                None => match DiskInode::of_folder(inode)? {
+                    Some(folder) => folder,
+                    None => return Ok(None),
+                },
             },
         };
-        Ok(self.child_on_disk(folder, wanted)?.map(Node::OnDisk))
+        let child = self.find_on_disk(folder, |name| name == wanted.as_bytes())?;
+        Ok(child.map(Node::OnDisk))
     }
 
     fn cached_child<'a>(&mut self, folder: Name<'a>, wanted: &str) -> Result<Option<Name<'a>>> {
+        self.find_cached(folder, |child| {
+            Ok(child.length()? as usize == wanted.len()
+                && Dentry::at(child.memory, child.address).name()? == wanted)
+        })
+    }
+
+    fn find_cached<'a>(
+        &mut self,
+        folder: Name<'a>,
+        mut is_wanted: impl FnMut(Name) -> Result<bool>,
+    ) -> Result<Option<Name<'a>>> {
         let memory = folder.memory;
         let FieldAddress(head) = folder.children()?;
         let mut link: VirtAddr = memory.get(head)?;
         while link != head && link.0 != 0 {
             self.count()?;
             let child = container(memory, link, Name::sibling)?;
-            if child.length()? as usize == wanted.len()
-                && child.hashed()?.0 != 0
-                && Dentry::at(memory, child.address).name()? == wanted
-            {
+            if child.hashed()?.0 != 0 && is_wanted(child)? {
                 return Ok(Some(child));
             }
             link = memory.get(link)?;
@@ -289,10 +328,10 @@ impl Walk {
 
     /// An entry is an inode's number, its own length, its name's length, a type and the name. An
     /// index looks like entries that are not in use.
-    fn child_on_disk<'a>(
+    fn find_on_disk<'a>(
         &mut self,
         folder: DiskInode<'a>,
-        wanted: &str,
+        mut is_wanted: impl FnMut(&[u8]) -> bool,
     ) -> Result<Option<DiskInode<'a>>> {
         for index in 0..folder.size.div_ceil(folder.disk.block_size) {
             let block = folder.block(index)?;
@@ -300,7 +339,7 @@ impl Walk {
             while let Some((header, name)) = rest.split_first_chunk::<8>() {
                 self.count()?;
                 let inode = number(&header[..4]);
-                if inode != 0 && name.get(..header[6].into()) == Some(wanted.as_bytes()) {
+                if inode != 0 && name.get(..header[6].into()).is_some_and(&mut is_wanted) {
                     return folder.disk.inode(inode).map(Some);
                 }
                 let length =
@@ -449,6 +488,15 @@ impl<'a> Disk<'a> {
 }
 
 impl<'a> DiskInode<'a> {
+    /// Where the names of a folder are that the kernel has not cached. One in RAM has no others.
+    fn of_folder(inode: Inode<'a>) -> Result<Option<Self>> {
+        match inode.file_system_kind()? {
+            TMPFS | RAMFS => Ok(None),
+            _ if inode.is_on_root_disk()? => Self::behind(inode).map(Some),
+            _ => Err(Fault::Uncached),
+        }
+    }
+
     fn behind(cached: Inode<'a>) -> Result<Self> {
         let id @ FileId((device, inode, _)) = cached.id()?;
         let found = Disk::open(cached.memory, device)?.inode(inode)?;

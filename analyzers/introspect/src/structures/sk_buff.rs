@@ -3,7 +3,9 @@
 //! Its first bytes are in one buffer. The rest are in the pages that its `skb_shared_info` lists,
 //! and then in a list of further `sk_buff`s.
 
-use reprise_pc::VirtAddr;
+use std::ops::Range;
+
+use reprise_pc::{PhysAddr, VirtAddr};
 
 use super::folio::Folio;
 use super::{FieldAddress, Structure};
@@ -48,7 +50,7 @@ structure! {
 impl<'a> SkBuff<'a> {
     /// The frame at its full length, with zeros for most of its payload.
     pub fn headers(self) -> Result<Vec<u8>> {
-        let mut frame = self.zeros()?;
+        let mut frame = vec![0; self.whole_length()? as usize];
         let known = self.length_in_buffer()?.min(LONGEST_HEADERS);
         self.memory
             .read(self.start()?, &mut frame[..known as usize])
@@ -57,29 +59,38 @@ impl<'a> SkBuff<'a> {
 
     /// The whole frame.
     pub fn contents(self) -> Result<Vec<u8>> {
-        let mut frame = self.zeros()?;
-        let mut rest = &mut frame[..];
-        self.read_own_bytes(&mut rest)?;
-        let mut next = match rest.is_empty() {
-            true => None,
-            false => self.shared_info()?.list()?,
-        };
-        while !rest.is_empty() {
-            let part = next.ok_or(CORRUPT)?;
-            let before = rest.len();
-            part.read_own_bytes(&mut rest)?;
-            // Only a list that loops goes on without adding a byte.
-            if rest.len() == before {
-                return Err(CORRUPT);
-            }
-            next = part.next()?;
+        let mut frame = Vec::new();
+        for Range { start, end } in self.buffers()? {
+            frame.extend(self.memory.ram(start, (end.0 - start.0) as usize)?);
         }
         Ok(frame)
     }
 
-    fn zeros(self) -> Result<Vec<u8>> {
+    /// Where the frame's bytes are in RAM, in order.
+    pub fn buffers(self) -> Result<Vec<Range<PhysAddr>>> {
+        let mut buffers = Vec::new();
+        let mut left = self.whole_length()?;
+        self.own_buffers(&mut buffers, &mut left)?;
+        let mut next = match left {
+            0 => None,
+            _ => self.shared_info()?.list()?,
+        };
+        while left > 0 {
+            let part = next.ok_or(CORRUPT)?;
+            let before = left;
+            part.own_buffers(&mut buffers, &mut left)?;
+            // Only a list that loops goes on without adding a byte.
+            if left == before {
+                return Err(CORRUPT);
+            }
+            next = part.next()?;
+        }
+        Ok(buffers)
+    }
+
+    fn whole_length(self) -> Result<u32> {
         match self.length()? {
-            length @ ..=LONGEST_FRAME => Ok(vec![0; length as usize]),
+            length @ ..=LONGEST_FRAME => Ok(length),
             _ => Err(CORRUPT),
         }
     }
@@ -93,11 +104,21 @@ impl<'a> SkBuff<'a> {
         Ok(SharedInfo::at(self.memory, address))
     }
 
-    /// Fills the start of `rest` from its buffer and its pages, and leaves the remainder there.
-    fn read_own_bytes(self, rest: &mut &mut [u8]) -> Result<()> {
-        let mut take = |length: u32| rest.split_off_mut(..length as usize).ok_or(CORRUPT);
-        self.memory
-            .read(self.start()?, take(self.length_in_buffer()?)?)?;
+    /// Adds its buffer and its pages, and takes their lengths from `left`.
+    fn own_buffers(self, buffers: &mut Vec<Range<PhysAddr>>, left: &mut u32) -> Result<()> {
+        let mut add = |start: PhysAddr, length: u32| {
+            *left = left.checked_sub(length).ok_or(CORRUPT)?;
+            if length > 0 {
+                self.memory.ram(start, length as usize)?;
+                buffers.push(start..start + u64::from(length));
+            }
+            Ok::<_, Fault>(())
+        };
+        // The kernel allocates it in one piece of RAM.
+        add(
+            self.memory.physical(self.start()?)?,
+            self.length_in_buffer()?,
+        )?;
         if self.length_elsewhere()? == 0 {
             return Ok(());
         }
@@ -106,8 +127,7 @@ impl<'a> SkBuff<'a> {
             let address = shared.fragments()?.0 + index * PAGE_FRAGMENT_SIZE;
             let fragment = PageFragment::at(self.memory, address);
             let start = fragment.page()?.start()? + u64::from(fragment.offset()?);
-            let part = take(fragment.length()?)?;
-            part.copy_from_slice(self.memory.ram(start, part.len())?);
+            add(start, fragment.length()?)?;
         }
         Ok(())
     }

@@ -1,137 +1,66 @@
-//! What each system call means for files and sockets.
+//! What each read and write means for flags: it may bring a new one, or be a hop of a known one.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use reprise_pass::structures::{Inode, Opened, Sock, Socket, TaskStruct};
+use reprise_flow::pieces::{self, Piece};
+use reprise_pass::structures::{File, Inode, Opened, Structure, TaskStruct};
 use reprise_pass::syscalls::{Io, Move};
-use reprise_pass::{Fault, Finding, Findings, Guest, SystemCall, VirtAddr};
+use reprise_pass::{Fault, Guest, Memory, SystemCall, VirtAddr};
 
 use super::Services;
-use super::files::RegularFile;
-use super::send::SendRequest;
-use super::sockets::{OpenSocket, REQUEST_SAMPLE};
-use crate::explain::Opening;
+use super::exposure::BLOCK;
+use super::flags::FlagId;
+use super::journey::{Hop, JourneyId};
+use super::kernel::Function;
+use super::labels::Labelled;
+use super::send::address_in;
 use crate::site::Site;
-use crate::traffic::{Peer, Transfer, filled_before_fault, pieces};
+use crate::traffic::{Peer, Transfer, filled_before_fault};
 
 const EFAULT: i64 = -14;
-
-/// Where the bytes of a send come from.
-struct Source {
-    buffers: Vec<Range<u64>>,
-    opening: Option<Opening>,
-    is_flag_file: bool,
-}
+const MAY_READ: u64 = 4;
+/// So much of a write is looked at as it begins. A long buffer may be offered again and again.
+/// Labels go with the rest too, and its reader looks at all that it gets.
+const WRITE_BUDGET: u64 = 256 << 10;
 
 impl Services {
-    /// The kernel's socket layer has been asked to send.
-    pub(super) fn begin_send(
+    /// Takes a call that has just been made.
+    pub(super) fn note_made(
         &mut self,
+        call: &SystemCall,
         guest: &Guest,
-        findings: &mut Findings,
+        memory: &Memory,
     ) -> Result<(), Fault> {
-        let Some(memory) = guest.memory() else {
+        let Some(Io::Move(moved @ Move { inward: false, .. })) = Io::of(call, guest) else {
             return Ok(());
         };
-        if let Some(flag) = &mut self.files.flag {
-            flag.refresh(&memory, &mut self.search.values);
-        }
+        let buffer = pieces::in_buffers(guest, &moved.buffers, WRITE_BUDGET);
+        self.labels
+            .label_matches(guest, &buffer, &mut self.search, false);
+        let travellers = travellers(&self.labels.labelled(&buffer));
         let task = memory.current()?;
-        let inode = Inode::of_socket(&memory, VirtAddr(guest.argument(0)))?;
-        let sock = Sock::of(inode)?;
-        let socket = sock.describe()?;
-        let open = self.sends.call_of(task.address);
-        let io = open.and_then(|open| {
-            let message = Io::message(&open.call, guest, open.count);
-            message.map(Io::Move).or_else(|| Io::of(&open.call, guest))
-        });
-        // The kernel sends a file a few pages at a time.
-        if matches!(io, Some(Io::Relay { .. })) && open.is_some_and(|open| open.send.is_some()) {
-            return Ok(());
-        }
-        let site = match open {
-            Some(open) => Site::of(&open.call),
-            None => Site::new(guest.at, VirtAddr(guest.cpu.rip), guest),
-        };
-        if let Some(interface) = sock.virtual_interface()?
-            && self.warned.insert("send-unseen")
+        if !travellers.is_empty()
+            && let Some(file) = task.file(moved.fd)?
         {
-            let message = format!(
-                "bytes that are sent through the interface {interface} are not searched for flags, \
-                 unless they go on to the card as they are"
-            );
-            let finding = Finding::unchecked("send-unseen", site.at, message);
-            findings.report(finding.of(site.task.as_ref()));
+            let hop = self.hop(Site::of(call), task, file, true)?;
+            for ((flag, journey), offset) in travellers {
+                self.journeys
+                    .write(flag, journey, &hop, address_in(&moved.buffers, offset));
+            }
         }
-
-        let placement = match socket {
-            Socket::Internet {
-                protocol: Socket::TCP,
-                ..
-            } if sock.is_stream()? => self.tracker.place(&socket, sock.next_sequence()?),
-            _ => None,
-        };
-        let pid = task.describe()?.pid;
-        let source = self.source_of(io, task, pid, inode)?;
-        let Some(state) = self.sockets.get(inode, &socket)? else {
-            return Ok(());
-        };
-        state.is_answered = true;
-        let send = Rc::new(SendRequest {
-            site,
-            born: self.files.process(pid).born,
-            socket: Rc::clone(&state.identity),
-            request: state.request.clone(),
-            buffers: source.buffers,
-            opening: source.opening,
-            is_of_flag_file: source.is_flag_file,
-            placement,
-            is_placed: placement.is_some().into(),
-            has_leaked: false.into(),
-        });
-        self.sends.add(task.address, &send);
-        self.outgoing.queue(send);
         Ok(())
     }
 
-    /// `io` is what the thread's call does. A send on another socket than that names is io_uring's.
-    fn source_of(
-        &mut self,
-        io: Option<Io>,
-        task: TaskStruct,
-        pid: u32,
-        socket: Inode,
-    ) -> Result<Source, Fault> {
-        let is_socket = |fd| match task.file(fd)? {
-            Some(file) => Ok::<_, Fault>(file.inode()?.address == socket.address),
-            None => Ok(false),
-        };
-        let mut source = Source {
-            buffers: Vec::new(),
-            opening: self.files.process(pid).opening.clone(),
-            is_flag_file: false,
-        };
-        match io {
-            Some(Io::Move(moved)) if !moved.inward && is_socket(moved.fd)? => {
-                source.buffers = moved.buffers;
-            }
-            Some(Io::Relay { from, to, .. }) if is_socket(to)? => {
-                if let Some(file) = RegularFile::of(from, task)? {
-                    source.is_flag_file = self.files.is_flag(file, None, &mut self.search)?;
-                    let earlier = source.opening.filter(|_| source.is_flag_file);
-                    source.opening = self.files.opening_of(file)?.or(earlier);
-                }
-            }
-            _ => {}
-        }
-        Ok(source)
-    }
-
     /// Takes a call that is over.
-    pub(super) fn note_returned(&mut self, call: &SystemCall, guest: &Guest) -> Result<(), Fault> {
-        let (Some(result), Some(_), Some(memory)) = (call.result, &call.task, guest.memory())
-        else {
+    pub(super) fn note_returned(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        memory: &Memory,
+    ) -> Result<(), Fault> {
+        let (Some(result), Some(_)) = (call.result, &call.task) else {
             return Ok(());
         };
         let task = memory.current()?;
@@ -149,33 +78,76 @@ impl Services {
                 moved.peeks = true;
                 self.note_move(call, guest, task, moved, filled.end - filled.start)?;
             }
-            (Some(Io::Relay { from, to, .. }), 1..) => {
-                for (fd, written) in [(to, Some(result as u64)), (from, None)] {
-                    if let Some(file) = RegularFile::of(fd, task)? {
-                        self.files.is_flag(file, written, &mut self.search)?;
-                    }
-                }
-            }
-            (Some(Io::Open { path }), 0..) => {
-                if let Some(file) = RegularFile::of(result as u32, task)? {
-                    self.files
-                        .open(file, call, path, guest, &memory, &mut self.search)?;
-                }
-            }
-            (Some(Io::Map { fd }), 0..) => {
-                if let Some(file) = RegularFile::of(fd, task)? {
-                    self.files.map(file, &mut self.search)?;
-                }
-            }
-            (None, 0) if let Some(flag) = &mut self.files.flag => {
-                flag.follow_names(call, guest, &memory, &mut self.search.values);
-            }
+            (Some(Io::Relay { to, .. }), 1..) => self.note_used(task, to, Some(result as u64))?,
+            (Some(Io::Open { .. }), 0..) => self.note_used(task, result as u32, None)?,
+            (None, 0) => self
+                .files
+                .follow_names(call, guest, memory, &mut self.search.values),
             _ => {}
         }
         Ok(())
     }
 
-    /// Logs the bytes that a call has moved, so that an explanation can follow them.
+    /// Takes one of the kernel's functions for files, as it begins.
+    pub(super) fn note_file_function(
+        &mut self,
+        function: Function,
+        guest: &Guest,
+        memory: &Memory,
+    ) -> Result<(), Fault> {
+        let task = memory.current()?;
+        let argument = |index| VirtAddr(guest.argument(index));
+        let [old_folder, old, new_folder, new] = match function {
+            Function::Rename => [0, 1, 2, 3].map(argument),
+            // A link is on the mount that its file is on.
+            Function::Link => [1, 0, 1, 2].map(argument),
+            Function::Access if guest.argument(1) & MAY_READ == 0 => return Ok(()),
+            // Anonymous memory is mapped with no file.
+            _ if guest.argument(0) == 0 => return Ok(()),
+            _ => return self.note_reading(File::at(memory, argument(0)), function, task, guest),
+        };
+        let Some(inode) = Inode::named(memory, old)? else {
+            return Ok(());
+        };
+        let paths = [
+            task.path_at(old_folder, Some(old))?,
+            task.path_at(new_folder, Some(new))?,
+        ];
+        self.files.renamed(inode, paths, &mut self.search.values)
+    }
+
+    /// If a file that is about to be read or mapped holds flags, their journeys begin here.
+    fn note_reading(
+        &mut self,
+        file: File,
+        function: Function,
+        task: TaskStruct,
+        guest: &Guest,
+    ) -> Result<(), Fault> {
+        if !self.files.used(file, task, None, &mut self.search.values)? {
+            return Ok(());
+        }
+        let inode = file.inode()?;
+        if function == Function::Map {
+            self.files.note_mapped(inode)?;
+        }
+        let hop = self.hop(self.site(task, guest), task, file, false)?;
+        let journey = self.journeys.extend(0, &hop, None);
+        self.files
+            .get(inode.id()?)
+            .label(inode, journey, guest, &mut self.labels, &mut self.search)
+    }
+
+    fn note_used(&mut self, task: TaskStruct, fd: u32, written: Option<u64>) -> Result<(), Fault> {
+        if !self.files.is_empty()
+            && let Some(file) = task.file(fd)?
+        {
+            self.files
+                .used(file, task, written, &mut self.search.values)?;
+        }
+        Ok(())
+    }
+
     fn note_move(
         &mut self,
         call: &SystemCall,
@@ -184,23 +156,108 @@ impl Services {
         moved: Move,
         length: u64,
     ) -> Result<(), Fault> {
-        let filled = filled(&moved.buffers, length);
+        let Some(file) = task.file(moved.fd)? else {
+            return Ok(());
+        };
+        let is_regular = file.inode()?.is_regular()?;
+        if moved.inward {
+            let buffer = pieces::in_buffers(guest, &moved.buffers, length);
+            self.labels.label_matches(
+                guest,
+                &buffer,
+                &mut self.search,
+                !is_regular && is_socket(task, file)?,
+            );
+            self.note_arrivals(call, guest, (task, file), &moved, &buffer)?;
+        } else {
+            self.files
+                .used(file, task, Some(length), &mut self.search.values)?;
+        }
         let mut peer = Peer::Local;
-        if let Some(file) = RegularFile::of(moved.fd, task)? {
-            match moved.inward {
-                true => self.files.read(file, &filled, guest, &mut self.search)?,
-                false => _ = self.files.is_flag(file, Some(length), &mut self.search)?,
-            }
-        } else if let Some(file) = task.file(moved.fd)?
+        if !is_regular
             && let Opened::Socket(_, socket) = task.opened(file)?
             && let Some(state) = self.sockets.get(file.inode()?, &socket)?
         {
             peer = Peer::Connection(Rc::clone(&state.identity.name), state.received);
             if moved.inward && !moved.peeks {
-                note_read(state, &filled, guest);
+                state.received += length;
             }
         }
-        for (buffer, room) in filled.into_iter().zip(&moved.buffers) {
+        self.log_transfers(call, guest, &moved, length, peer);
+        Ok(())
+    }
+
+    /// Gives the flags that a read has brought their new journeys.
+    fn note_arrivals(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        (task, file): (TaskStruct, File),
+        moved: &Move,
+        buffer: &[Piece],
+    ) -> Result<(), Fault> {
+        let labelled = self.labels.labelled(buffer);
+        let travellers = travellers(&labelled);
+        if travellers.is_empty() {
+            return Ok(());
+        }
+        let hop = self.hop(Site::of(call), task, file, false)?;
+        let go_on = |((flag, journey), offset)| {
+            let address = address_in(&moved.buffers, offset);
+            (
+                (flag, journey),
+                self.journeys.read(flag, journey, &hop, address),
+            )
+        };
+        let next = BTreeMap::from_iter(travellers.into_iter().map(go_on));
+        for (offset, label) in labelled {
+            if let Some(&journey) = next.get(&(label.flag(), label.journey())) {
+                self.labels
+                    .set(guest, buffer, (offset, label.with_journey(journey)));
+            }
+        }
+        Ok(())
+    }
+
+    fn hop(
+        &self,
+        site: Site,
+        task: TaskStruct,
+        file: File,
+        is_write: bool,
+    ) -> Result<Rc<Hop>, Fault> {
+        let thread = task.describe()?;
+        let inode = file.inode()?;
+        let id = inode.is_regular()?.then(|| inode.id()).transpose()?;
+        Ok(Rc::new(Hop {
+            site,
+            program: task.leader()?.describe()?.comm,
+            is_write,
+            channel: match task.opened(file)? {
+                Opened::Socket(_, socket) => socket.to_string(),
+                other => other.to_string(),
+            },
+            file: id,
+            is_flag_file: id.is_some() && !is_write,
+            address: None,
+            born: self.born_at(thread.pid),
+            request: self.requests.of_thread(thread.tid).cloned(),
+        }))
+    }
+
+    /// Logs the bytes that a call has moved, so that an explanation can follow them.
+    fn log_transfers(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        moved: &Move,
+        length: u64,
+        mut peer: Peer,
+    ) {
+        for (buffer, room) in filled(&moved.buffers, length)
+            .into_iter()
+            .zip(&moved.buffers)
+        {
             let length = buffer.end - buffer.start;
             if length > 0 {
                 let asked = room.end - room.start;
@@ -212,22 +269,25 @@ impl Services {
                 *offset += length;
             }
         }
-        Ok(())
     }
 }
 
-fn note_read(socket: &mut OpenSocket, buffers: &[Range<u64>], guest: &Guest) {
-    if std::mem::take(&mut socket.is_answered) {
-        socket.request.clear();
-        socket.has_relayed = false;
+fn is_socket(task: TaskStruct, file: File) -> Result<bool, Fault> {
+    Ok(matches!(task.opened(file)?, Opened::Socket(..)))
+}
+
+/// The flags among labelled bytes, each with its journey and the offset where it begins. A
+/// checksum is none.
+fn travellers(labelled: &[Labelled]) -> BTreeMap<(FlagId, JourneyId), u64> {
+    let mut travellers = BTreeMap::new();
+    for &(offset, label) in labelled {
+        if label.offsets().len() <= BLOCK {
+            travellers
+                .entry((label.flag(), label.journey()))
+                .or_insert(offset);
+        }
     }
-    for buffer in buffers {
-        let length = buffer.end - buffer.start;
-        let sample = length.min((REQUEST_SAMPLE - socket.request.len()) as u64);
-        let sample = buffer.start..buffer.start + sample;
-        socket.request.extend(pieces(&sample, guest).flatten());
-        socket.received += length;
-    }
+    travellers
 }
 
 /// The part of each buffer that the first `length` bytes take.

@@ -1,9 +1,9 @@
 //! Telling which parts of the flag's file are flags.
 //!
-//! The file's whole text is one. But a file may hold several flags, or a greeting beside its flag,
-//! and a thief then needs only one line. So each word that looks like a flag is one too. Beside
-//! such a word, a line of several other words is a greeting. Of any other line, nothing can be
-//! told.
+//! A file may hold several flags, or a greeting beside its flag, and a thief then needs only one
+//! line. So each word that looks like a flag is one. Beside such a word, a line of several other
+//! words is a greeting. With no such word, the whole text is the flag. Of any other line, nothing
+//! can be told.
 
 use super::values::PREFIX;
 
@@ -27,21 +27,20 @@ impl<'a> Parts<'a> {
         if text.is_empty() {
             return parts;
         }
-        parts.flags.push(prefix(text));
         if is_binary(text) {
+            parts.flags.push(text);
             return parts;
         }
-        let mut has_token = false;
         for line in text.split(|&byte| byte == b'\n').map(trimmed) {
             let tokens = tokens(line);
-            has_token |= !tokens.is_empty();
             if tokens.is_empty() && line != text && line.iter().any(u8::is_ascii_alphanumeric) {
-                parts.possible.push(prefix(line));
+                parts.possible.push(line);
             }
-            let others = tokens.into_iter().filter(|&token| token != text);
-            parts.flags.extend(others.map(prefix));
+            parts.flags.extend(tokens);
         }
-        if has_token {
+        if parts.flags.is_empty() {
+            parts.flags.push(text);
+        } else {
             let has_words = |line: &mut &[u8]| line.iter().any(u8::is_ascii_whitespace);
             parts.greetings = parts.possible.extract_if(.., has_words).collect();
         }
@@ -61,7 +60,8 @@ fn trimmed(text: &[u8]) -> &[u8] {
     &text[..text.iter().rposition(is_text).map_or(0, |last| last + 1)]
 }
 
-fn prefix(value: &[u8]) -> &[u8] {
+/// What a value is searched for by.
+pub fn prefix(value: &[u8]) -> &[u8] {
     trimmed(&value[..value.len().min(PREFIX)])
 }
 
@@ -96,20 +96,18 @@ fn tokens(line: &[u8]) -> Vec<&[u8]> {
 mod tests {
     use super::*;
 
-    /// Leaves the whole text out of the flags.
     #[track_caller]
     fn check(text: &str, expected: [&[&str]; 3]) {
         let parts = Parts::of(text.as_bytes());
-        assert_eq!(parts.flags[0], text.trim().as_bytes());
-        let found = [&parts.flags[1..], &parts.possible, &parts.greetings]
+        let found = [&parts.flags, &parts.possible, &parts.greetings]
             .map(|list| Vec::from_iter(list.iter().map(|it| str::from_utf8(it).unwrap())));
         assert_eq!(found, expected);
     }
 
     #[test]
     fn flags_are_told_from_greetings_by_their_shape() {
-        check(" FLAG{one}\n", [&[], &[], &[]]);
-        check("open sesame", [&[], &[], &[]]);
+        check(" FLAG{one}\n", [&["FLAG{one}"], &[], &[]]);
+        check("open sesame", [&["open sesame"], &[], &[]]);
         check("A{1}\r\nB{2 3}", [&["A{1}", "B{2 3}"], &[], &[]]);
         check("The flag is CTF{x}.", [&["CTF{x}"], &[], &[]]);
         check(
@@ -118,8 +116,12 @@ mod tests {
         );
         check(
             "See /srv/www/page-1-of-2\nopen sesame",
-            [&[], &["See /srv/www/page-1-of-2", "open sesame"], &[]],
+            [
+                &["See /srv/www/page-1-of-2\nopen sesame"],
+                &["See /srv/www/page-1-of-2", "open sesame"],
+                &[],
+            ],
         );
-        check("binary\0A{1}\nmore", [&[], &[], &[]]);
+        check("binary\0A{1}\nmore", [&["binary\0A{1}\nmore"], &[], &[]]);
     }
 }

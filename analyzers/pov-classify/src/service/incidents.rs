@@ -115,6 +115,22 @@ pub fn fingerprint(value: impl Hash) -> u64 {
 }
 
 impl Incidents {
+    pub fn add_theft(&mut self, theft: super::Theft) {
+        let Some((hop, address)) = theft.hops.last().and_then(|hop| Some((hop, hop.address?)))
+        else {
+            return;
+        };
+        let call = theft.site.clone();
+        let evidence = Evidence::Leak(Leak { call, address }, None);
+        self.add(
+            "leak",
+            &theft.site,
+            hop.born,
+            evidence,
+            vec![fingerprint(&theft.route)],
+        );
+    }
+
     /// `born` is when its process began. Incidents of one kind have their `traits` in the same
     /// order.
     pub fn add(

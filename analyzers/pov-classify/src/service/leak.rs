@@ -1,143 +1,278 @@
-//! Reporting a leak, and keeping what its explanation will need.
+//! One flag's whole way out, and the finding that tells of it.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
-use reprise_pass::{Finding, Findings, Guest, NoDetails, Severity, finding_kinds};
-use rustc_hash::FxHashSet;
-use schemars::JsonSchema;
-use serde::Serialize;
+use reprise_pass::network::Request;
+use reprise_pass::{Finding, Guest, Severity};
 
-use super::incidents::{Evidence, Incidents, fingerprint};
-use super::scanner::Flag;
-use super::send::{SendRequest, Sends};
-use crate::control::callers;
-use crate::explain::Leak;
+use super::details::{Excuse, HopDetails, LeakDetails};
+use super::exposure::Extent;
+use super::flags::KnownFlag;
+use super::journey::{Hop, Journeys};
+use super::route;
+use super::sighting::{Sender, Sighting};
+use super::stream::Path;
+use crate::site::Site;
 
-finding_kinds!("pov-classify":
-    "leak" => LeakDetails,
-    "flag-unseen" => NoDetails,
-    "send-unseen" => NoDetails,
-);
+/// How much of a request a finding shows.
+const REQUEST_SHOWN: usize = 4096;
 
-#[derive(Serialize, JsonSchema)]
-struct LeakDetails<'a> {
-    /// The name of the place that sent it, if that is known.
-    symbol: Option<String>,
-    /// The protocol and the addresses of the socket that it was sent on.
-    connection: &'a str,
-    /// What was sent. It is absent for a part of the flag's file that holds no whole value.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    flag: Option<&'a str>,
+/// A leak that is an alert, for its explanation.
+pub struct Theft {
+    pub site: Site,
+    pub route: Rc<str>,
+    pub request: Option<Rc<Request>>,
+    /// From the first to the last, which is the send.
+    pub hops: Vec<Rc<Hop>>,
 }
 
-/// Where the flags that are found go.
-pub struct Reporter<'a, 'f> {
-    pub incidents: &'a mut Incidents,
-    /// The kinds of unchecked finding that have been reported.
-    pub warned: &'a mut FxHashSet<&'static str>,
-    pub sends: &'a Sends,
-    pub guest: &'a Guest<'a>,
-    pub findings: &'a mut Findings<'f>,
+pub struct Leak {
+    pub sighting: Sighting,
+    pub path: Option<Path>,
+    hops: Vec<Hop>,
+    /// The one that it answers, or that had it sent elsewhere.
+    pub request: Option<Rc<Request>>,
+    pub route: Rc<str>,
+    at: u64,
+    time: u64,
 }
 
-impl Reporter<'_, '_> {
-    /// `offset` is how far into its send the flag begins. With no flag, the leak is a part of the
-    /// flag's file.
-    pub fn leak(&mut self, flag: Option<&Flag>, send: &Rc<SendRequest>, offset: u64) {
-        let connection = &send.socket.name;
-        if let Some(line) = flag.filter(|flag| !flag.is_certain) {
-            return self.possible_leak(line, connection, Some(send));
-        }
-        let text = flag.map(|flag| flag.text.as_str());
-        if !send.has_leaked.replace(true) {
-            self.keep_evidence(send, text, offset);
-        }
-        // Its explanation must wait for the end, but someone may be following the recording.
-        let site = &send.site;
-        let symbol = site.code.location.as_ref().map(ToString::to_string);
-        let alert = alert(site.at, symbol, connection, text);
-        self.findings
-            .report(alert.by(site.task.as_ref(), site.code.address));
-    }
-
-    /// For a flag that no known send put on this connection.
-    pub fn leak_of_unknown_sender(&mut self, flag: &Flag, connection: &str) {
-        match flag.is_certain {
-            true => {
-                let alert = alert(self.guest.at, None, connection, Some(&flag.text));
-                self.findings.report(alert);
-            }
-            false => self.possible_leak(flag, connection, None),
-        }
-    }
-
-    fn possible_leak(&mut self, line: &Flag, connection: &str, send: Option<&SendRequest>) {
-        if self.warned.insert("flag-unseen") {
-            let message = format!(
-                "`{}` is sent on {connection}; it is one line of the flag's file, and whether it \
-                 is a flag cannot be told; keep the flag alone in its file, or use --flag-pattern",
-                line.text
-            );
-            let site = send.map(|send| &send.site);
-            let at = site.map_or(self.guest.at, |site| site.at);
-            let task = site.and_then(|site| site.task.as_ref());
-            self.findings
-                .report(Finding::unchecked("flag-unseen", at, message).of(task));
-        }
-    }
-
-    /// A send is explained once, by its first flag.
-    fn keep_evidence(&mut self, send: &Rc<SendRequest>, flag: Option<&str>, offset: u64) {
-        let evidence = match send.address_of(offset) {
-            Some(address) => {
-                let call = send.site.clone();
-                Evidence::Leak(Leak { call, address }, send.opening.clone())
-            }
-            // Nothing is known of where the bytes came from.
-            None if send.opening.is_none() => return,
-            None => Evidence::Relay(send.opening.clone()),
+impl Leak {
+    /// `has_planted` says whether a request is one that put the flag where it rested.
+    pub fn new(
+        sighting: Sighting,
+        path: Option<Path>,
+        journeys: &Journeys,
+        guest: &Guest,
+        has_planted: impl FnMut(&Request) -> bool,
+    ) -> Self {
+        let send = sighting.sender.as_ref().map(|it| &it.send);
+        let answered = send.and_then(|send| send.request.clone());
+        let mut hops = all_hops(&sighting, journeys);
+        drop_planting(&mut hops, answered.as_deref(), has_planted);
+        let request = answered.or_else(|| hops.iter().rev().find_map(|hop| hop.request.clone()));
+        let server = path.map(|path| path.ends[usize::from(!path.is_reply)]);
+        let server = request.as_ref().map(|it| it.server).or(server);
+        let text = match &request {
+            Some(request) => readable(request),
+            None => Some(Vec::new()),
         };
-        let running = self.sends.running(self.guest);
-        let is_running = running.is_some_and(|running| Rc::ptr_eq(running, send));
-        let callers = is_running.then(|| callers(self.guest));
-        // These may tell a theft from a checker's or a decoy's routine leak by the same
-        // instruction.
-        let mut traits = vec![
-            fingerprint(callers),
-            fingerprint(send.socket.port),
-            fingerprint(send.socket.peer),
-            fingerprint(offset),
-            fingerprint(send.length()),
-        ];
-        let path = send.opening.as_ref().map_or(&[][..], |it| &it.name);
-        for text in [path, &send.request, flag.unwrap_or_default().as_bytes()] {
-            traits.extend(likenesses(text));
+        let mut route = route::name(server.map_or(0, |it| it.port()), text.as_deref(), &hops);
+        if let Some(path) = path.filter(|path| !path.is_reply) {
+            route += &format!(" to {}", path.destination().ip());
         }
-        self.incidents
-            .add("leak", &send.site, send.born, evidence, traits);
+        Self {
+            at: send.map_or(guest.at, |send| send.site.at),
+            time: send.map_or_else(|| guest.time(), |send| send.time),
+            sighting,
+            path,
+            hops,
+            request,
+            route: route.into(),
+        }
+    }
+
+    pub fn at(&self) -> u64 {
+        self.at
+    }
+
+    pub fn client(&self) -> Option<SocketAddr> {
+        let asker = self.request.as_ref().map(|request| request.client);
+        self.path
+            .filter(|path| path.is_reply)
+            .map(|path| path.client)
+            .or(asker)
+    }
+
+    /// There is none if its sender is not known.
+    pub fn into_theft(self) -> Option<Theft> {
+        Some(Theft {
+            site: self.sighting.sender?.send.site.clone(),
+            route: self.route,
+            request: self.request,
+            hops: self.hops.into_iter().map(Rc::new).collect(),
+        })
+    }
+
+    pub fn finding(&self, flag: &KnownFlag, excused: Option<Excuse>, guest: &Guest) -> Finding {
+        let sighting = &self.sighting;
+        let send = sighting.sender.as_ref().map(|it| &it.send);
+        let connection = connection_name(sighting.sender.as_ref(), self.path);
+        let share = match sighting.extent {
+            Extent::Whole => 1.0,
+            _ => sighting.covered.count() as f64 / flag.offsets() as f64,
+        };
+        let hops = self.hop_details();
+        let (kind, severity) = match (sighting.extent >= Extent::Most, excused) {
+            (true, None) => ("leak", Severity::Alert),
+            (true, Some(_)) => ("leak", Severity::Info),
+            (false, _) => ("possible-leak", Severity::Warning),
+        };
+        let mut message = self.message(flag, share, &connection, &hops);
+        if let Some(excuse) = excused {
+            message = format!("no leak, since {}: {message}", excuse.reason());
+        } else {
+            message = format!("{}: {message}", kind.replace('-', " "));
+        }
+        let text = self.request.as_deref().and_then(readable);
+        let time = guest.linux.and_then(|linux| linux.time_of_day(self.time));
+        let finding = Finding::new(kind, severity, self.at, message).with_details(LeakDetails {
+            symbol: send.and_then(|send| send.site.code.symbol()),
+            connection: &connection,
+            flag: &flag.text,
+            literal: sighting.is_literal,
+            share,
+            hops,
+            client: self.client().map(|client| client.to_string()),
+            session: self.path.map(|path| path.session),
+            port: self.request.as_ref().map(|request| request.server.port()),
+            service: send.map(|send| &*send.program),
+            request: text
+                .map(|it| String::from_utf8_lossy(&it[..it.len().min(REQUEST_SHOWN)]).into()),
+            forwarded: self
+                .request
+                .as_ref()
+                .is_some_and(|it| it.is_encrypted() && it.forwarded().is_some()),
+            time: time.and_then(|it| Some(format!("{:.3}", jiff::Timestamp::try_from(it).ok()?))),
+            seconds: self.time as f64 / 1e9,
+            route: &self.route,
+            excused,
+        });
+        match send {
+            Some(send) => finding.by(send.site.task.as_ref(), send.site.code.address),
+            None => finding,
+        }
+    }
+
+    fn message(
+        &self,
+        flag: &KnownFlag,
+        share: f64,
+        connection: &str,
+        hops: &[HopDetails],
+    ) -> String {
+        let text = &flag.text;
+        let what = match self.sighting.extent {
+            _ if self.sighting.is_literal => text.to_string(),
+            Extent::Whole => format!("{text}, encoded,"),
+            Extent::Scrambled => format!("a hash or a cipher text of {text}"),
+            _ => format!("{:.0}% of {text}", 100.0 * share),
+        };
+        let mut message = format!("it sends {what} on {connection}");
+        let seen = self.path.map(|path| path.ends[1]);
+        if let Some(client) = self.client().filter(|&client| Some(client) != seen) {
+            message += &format!(", for the client {client}");
+        }
+        if let [first, _, ..] = hops {
+            let programs = Vec::from_iter(hops.iter().map(|hop| hop.program)).join(" > ");
+            let source = first
+                .from
+                .map(|from| format!("{from} > "))
+                .unwrap_or_default();
+            message += &format!("; its way is {source}{programs}");
+        }
+        message
+    }
+
+    /// One for each stay in a process.
+    fn hop_details(&self) -> Vec<HopDetails<'_>> {
+        let pid = |hop: &Hop| hop.site.task.as_ref().map(|task| task.pid);
+        let stays = self
+            .hops
+            .chunk_by(|last, next| pid(last) == pid(next) && last.program == next.program);
+        stays
+            .map(|stay| &stay[0])
+            .map(|hop| HopDetails {
+                program: &hop.program,
+                pid: pid(hop),
+                at: hop.site.at,
+                from: (!hop.is_write).then_some(&hop.channel),
+            })
+            .collect()
     }
 }
 
-fn alert(at: u64, symbol: Option<String>, connection: &str, flag: Option<&str>) -> Finding {
-    let what = flag.unwrap_or("the flag's file");
-    let message = format!("leak: it sends {what} on {connection}");
-    Finding::new("leak", Severity::Alert, at, message).with_details(LeakDetails {
-        symbol,
-        connection,
-        flag,
-    })
+pub fn connection_name(sender: Option<&Sender>, path: Option<Path>) -> String {
+    match (sender, path) {
+        (Some(sender), _) => sender.send.socket.name.to_string(),
+        (
+            None,
+            Some(Path {
+                protocol,
+                ends: [from, to],
+                ..
+            }),
+        ) => format!("{} {from} to {to}", protocol.name()),
+        (None, None) => "a packet of no session".into(),
+    }
 }
 
-/// Hashes of a text itself, its words that have no digit, its punctuation, and its length. Routine
-/// texts may all differ, as by their IDs, and yet be alike in one of the others.
-fn likenesses(text: &[u8]) -> [u64; 4] {
-    let words = text.split(|byte| !byte.is_ascii_alphanumeric());
-    let words = Vec::from_iter(words.filter(|word| !word.iter().any(u8::is_ascii_digit)));
-    let punctuation = Vec::from_iter(text.iter().filter(|byte| !byte.is_ascii_alphanumeric()));
-    [
-        fingerprint(text),
-        fingerprint(words),
-        fingerprint(punctuation),
-        fingerprint(text.len()),
-    ]
+/// A request's text. Of one that cannot be decrypted, it is what a proxy has forwarded in plain.
+pub fn readable(request: &Request) -> Option<Vec<u8>> {
+    match request.is_encrypted() {
+        true => request.forwarded(),
+        false => Some(request.text()),
+    }
+}
+
+/// The hops that the labels tell of, and then those of the send itself.
+fn all_hops(sighting: &Sighting, journeys: &Journeys) -> Vec<Hop> {
+    let Some(Sender { send, offset }) = &sighting.sender else {
+        return journeys.hops(sighting.journey);
+    };
+    let sending = Hop {
+        site: send.site.clone(),
+        program: send.program.clone(),
+        is_write: true,
+        channel: send.socket.name.to_string(),
+        file: None,
+        is_flag_file: false,
+        address: send.address_of(*offset),
+        born: send.born,
+        request: send.request.clone(),
+    };
+    let mut hops = match &send.relays {
+        Some((path, file)) if !send.relays_flag_file => {
+            let mut hops =
+                journeys.hops(journeys.through(sighting.flag, sighting.journey, Some(*file)));
+            hops.push(Hop {
+                is_write: false,
+                channel: path.clone(),
+                file: Some(*file),
+                is_flag_file: true,
+                ..sending.clone()
+            });
+            hops
+        }
+        _ => journeys.hops(sighting.journey),
+    };
+    hops.push(sending);
+    hops
+}
+
+/// Leaves out how the flag came to where the thief found it. That is the first hops, for as long as
+/// they are the work of no request or of one that planted it.
+fn drop_planting(
+    hops: &mut Vec<Hop>,
+    request: Option<&Request>,
+    mut has_planted: impl FnMut(&Request) -> bool,
+) {
+    let is_planting = |hop: &&Hop| hop.request.as_deref().is_none_or(&mut has_planted);
+    let before_send = &hops[..hops.len().saturating_sub(1)];
+    let count = before_send.iter().take_while(is_planting).count();
+    let last_read = hops[..count].iter().rposition(|hop| hop.is_flag_file);
+    let first = match request {
+        None => last_read.unwrap_or(0),
+        // A thread's work may be for the request, though that is not known.
+        Some(request) => {
+            let earlier = hops[..count].partition_point(|hop| hop.site.at < request.at);
+            // A service that reads its flag as it starts still has it from that file.
+            last_read
+                .filter(|&read| read + 1 >= earlier)
+                .unwrap_or(earlier)
+        }
+    };
+    hops[..count].iter_mut().for_each(|hop| hop.request = None);
+    hops.drain(..first);
 }

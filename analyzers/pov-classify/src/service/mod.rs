@@ -1,42 +1,63 @@
 //! Ordinary Linux services: their flags on the way out, and the explanations of their leaks and
 //! crashes.
 //!
-//! Flags are sought in the packets that leave at the card or cross the loopback, as the
-//! [`Tracker`] puts them in order. A sender's buffer or file would not do, since it can change
-//! between the call and the moment when the kernel reads it. The kernel's socket layer says which
-//! [call](send) queued each byte, so that a [leak] can name its process and be explained.
+//! Each flag gets [labels] where it is first seen, and those follow it through every encoding,
+//! process and file. The packets that leave at the card or cross the loopback are put in order, and
+//! searched for both labels and the flags' own text. The kernel's socket layer says which
+//! [call](send) queued each byte. The [judge] then tells a hop inside the guest from a [leak], and
+//! a checker from a thief.
 
 mod calls;
-mod files;
+mod details;
+mod exposure;
 mod flag_file;
+mod flag_files;
+mod flag_path;
 mod flag_text;
+mod flags;
 mod incidents;
+mod journey;
+mod judge;
+mod kernel;
+mod labels;
 mod leak;
 mod outgoing;
 mod pattern;
+mod percent;
+mod route;
+mod routes;
 mod scanner;
 mod secret;
 mod send;
-mod socket_layer;
+mod sending;
+mod sighting;
 mod sockets;
+mod stream;
 mod values;
 
-use files::Files;
-use flag_file::FlagFile;
+use flag_files::FlagFiles;
+use flags::Flags;
 use incidents::{Evidence, Incidents, fingerprint};
-use leak::Reporter;
-use outgoing::Outgoing;
+pub use journey::Hop;
+use journey::Journeys;
+use judge::{Context, Judge};
+use kernel::{Function, Functions};
+use labels::Labels;
+pub use leak::Theft;
+use outgoing::{LabelledFrame, Outgoing};
 use pattern::Matcher;
-use reprise_pass::network::Tracker;
+use reprise_flow::pieces;
+use reprise_pass::network::{Link, PlainText, Requests, Tracker};
+use reprise_pass::structures::{SkBuff, Structure};
 use reprise_pass::{
-    Event, Fault, Findings, Guest, Linux, Memory, Past, SeekError, SystemCall, VirtAddr,
+    Event, Fault, Findings, Guest, Linux, Memory, Past, Rings, SeekError, Subscriptions, VirtAddr,
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use scanner::Search;
 pub use secret::Secret;
 use send::Sends;
-use socket_layer::SocketLayer;
 use sockets::Sockets;
+use stream::{Departure, Scan};
 use values::FlagValues;
 
 use crate::crashes::Crash;
@@ -44,15 +65,19 @@ use crate::crashes::Crash;
 /// All that the pass keeps when it is given a flag.
 pub struct Services {
     search: Search,
-    files: Files,
-    socket_layer: SocketLayer,
+    files: FlagFiles,
+    labels: Labels,
+    journeys: Journeys,
+    functions: Functions,
     sockets: Sockets,
     sends: Sends,
     tracker: Tracker,
+    requests: Requests,
     outgoing: Outgoing,
+    judge: Judge,
     incidents: Incidents,
-    /// The kinds of unchecked finding that have been reported. Each is reported once.
-    warned: FxHashSet<&'static str>,
+    /// When each process began, by its ID.
+    births: FxHashMap<u32, u64>,
 }
 
 impl Services {
@@ -61,29 +86,46 @@ impl Services {
             search: Search {
                 values: FlagValues::default(),
                 pattern: secret.pattern.map(Matcher::new),
+                flags: Flags::default(),
             },
-            files: Files::new(secret.path.map(FlagFile::new)),
-            socket_layer: SocketLayer::new(linux),
+            functions: Functions::new(linux, !secret.paths.is_empty()),
+            files: FlagFiles::new(secret.paths),
+            labels: Labels::default(),
+            journeys: Journeys::default(),
             sockets: Sockets::default(),
             sends: Sends::default(),
             tracker: Tracker::new(Some(linux)),
+            requests: Requests::default(),
             outgoing: Outgoing::default(),
+            judge: Judge::new(secret.checkers, secret.benign_routes),
             incidents: Incidents::default(),
-            warned: FxHashSet::default(),
+            births: FxHashMap::default(),
         }
     }
 
-    /// The addresses that [`Services::observe`] must be shown, besides packets and system calls.
-    pub fn addresses(&self) -> impl Iterator<Item = VirtAddr> {
-        let loopback = self.tracker.subscriptions().addresses;
-        self.socket_layer.addresses().chain(loopback)
+    /// Adds what [`Services::observe`] must be shown.
+    pub fn subscribe(&self, wanted: &mut Subscriptions) {
+        wanted.addresses.extend(self.functions.addresses());
+        wanted
+            .addresses
+            .extend(self.tracker.subscriptions().addresses);
+        wanted
+            .addresses
+            .extend(self.requests.subscriptions().addresses);
+        wanted.packets = true;
+        wanted.accesses.transfers = true;
+        if self.labels.is_live() {
+            wanted.trail = Rings::BOTH;
+            wanted.disk = true;
+        }
     }
 
     pub fn start(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) {
-        self.socket_layer.check(guest.at, findings);
-        if let Some(flag) = &mut self.files.flag {
-            flag.start(guest, memory, &mut self.search.values);
-        }
+        self.functions.check(guest.at, findings);
+        self.judge.is_reachable |= memory.linux().is_reachable() == Some(true);
+        self.files.start(guest, memory, &mut self.search.values);
+        self.requests.start(guest);
+        self.labels.start(guest, &mut self.search);
     }
 
     pub fn observe(
@@ -92,39 +134,119 @@ impl Services {
         guest: &Guest,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
+        let was_live = self.labels.is_live();
+        self.labels.observe(event, guest, &mut self.search);
+        let outcome = match (event, guest.memory()) {
+            (Event::Trail(_), _) | (_, None) => Ok(()),
+            (_, Some(memory)) => self.note(event, guest, &memory, findings),
+        };
+        if self.labels.is_live() != was_live {
+            findings.resubscribe();
+        }
+        outcome
+    }
+
+    fn note(
+        &mut self,
+        event: &Event,
+        guest: &Guest,
+        memory: &Memory,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
+        let observed = self.requests.observe(event, guest, &self.tracker);
+        if observed.must_resubscribe {
+            findings.resubscribe();
+        }
+        let decrypted = observed.decrypted.map(|it| it.buffer);
+        for PlainText { range, .. } in decrypted.into_iter().chain(observed.to_encrypt) {
+            let range = range.start.0..range.end.0;
+            let buffer = pieces::in_buffers(guest, &[range], u64::MAX);
+            self.labels
+                .label_matches(guest, &buffer, &mut self.search, true);
+        }
         match *event {
-            Event::SystemCallEntry(call) => self.sends.enter(call),
-            Event::SystemCall(call) => return self.leave(call, guest, findings),
-            Event::Address(address) if self.socket_layer.is_send(address) => {
-                return self.begin_send(guest, findings);
+            Event::SystemCallEntry(call) => {
+                self.sends.enter(call);
+                self.note_made(call, guest, memory)
             }
-            Event::Address(address) if self.socket_layer.is_close(address) => {
-                self.sockets.close(VirtAddr(guest.argument(0)));
+            Event::SystemCall(call) => {
+                self.sends.leave(call);
+                self.note_returned(call, guest, memory)
             }
-            _ => {
-                if let Some(frame) = self.tracker.frame(event, guest) {
-                    let mut reporter = Reporter {
-                        incidents: &mut self.incidents,
-                        warned: &mut self.warned,
-                        sends: &self.sends,
-                        guest,
-                        findings,
-                    };
-                    self.outgoing
-                        .carry(&frame, &mut self.tracker, &mut self.search, &mut reporter);
+            Event::Address(address) if let Some(function) = self.functions.at(address) => {
+                match function {
+                    Function::Send => self.begin_send(guest, memory, findings),
+                    Function::Close => {
+                        self.sockets.close(VirtAddr(guest.argument(0)));
+                        Ok(())
+                    }
+                    _ => self.note_file_function(function, guest, memory),
                 }
             }
+            _ => self.note_frame(event, guest, memory, findings),
         }
+    }
+
+    fn note_frame(
+        &mut self,
+        event: &Event,
+        guest: &Guest,
+        memory: &Memory,
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
+        let Some(frame) = self.tracker.frame(event, guest) else {
+            return Ok(());
+        };
+        let buffer = match event {
+            _ if frame.link == Link::Incoming || !self.labels.is_live() => Vec::new(),
+            Event::Packet(packet) => pieces::in_ram(&packet.buffers),
+            _ => pieces::in_ram(&SkBuff::at(memory, VirtAddr(guest.argument(0))).buffers()?),
+        };
+        let frame = LabelledFrame {
+            labelled: self.labels.labelled(&buffer),
+            frame,
+        };
+        let mut scan = Scan {
+            search: &mut self.search,
+            sends: &self.sends,
+            guest,
+            departures: Vec::new(),
+        };
+        self.outgoing
+            .carry(&frame, &mut self.tracker, &mut self.requests, &mut scan);
+        let departures = scan.departures;
+        self.judge_all(departures, guest, findings);
         Ok(())
     }
 
+    fn judge_all(&mut self, departures: Vec<Departure>, guest: &Guest, findings: &mut Findings) {
+        // A trace of an earlier release does not say whether it had a published port.
+        self.judge.is_reachable |= self.outgoing.has_outside_client;
+        let mut context = Context {
+            search: &mut self.search,
+            journeys: &self.journeys,
+            requests: &self.requests,
+            guest,
+            findings,
+        };
+        for departure in departures {
+            if let Some(theft) = self.judge.judge(departure, &mut context) {
+                self.incidents.add_theft(theft);
+            }
+        }
+    }
+
     pub fn born(&mut self, pid: u32, at: u64) {
-        self.files.born(pid, at);
+        self.births.insert(pid, at);
+    }
+
+    fn born_at(&self, pid: u32) -> u64 {
+        self.births.get(&pid).copied().unwrap_or(0)
     }
 
     pub fn crash(&mut self, pid: u32, crash: Crash) {
         let traits = vec![fingerprint(crash.signal.0), fingerprint(&crash.callers)];
-        let born = self.files.process(pid).born;
+        let born = self.born_at(pid);
         self.incidents.add(
             "crash",
             &crash.site.clone(),
@@ -136,60 +258,42 @@ impl Services {
 
     /// The last thread of a process has exited.
     pub fn exit(&mut self, pid: u32) {
-        self.files.exit(pid);
-    }
-
-    fn leave(
-        &mut self,
-        call: &SystemCall,
-        guest: &Guest,
-        findings: &mut Findings,
-    ) -> Result<(), Fault> {
-        let send = self.sends.leave(call);
-        // A call that never returned may have sent something too.
-        if let Some(send) = send.filter(|send| send.is_of_flag_file)
-            && let length @ 1.. = call.result.unwrap_or(1)
-            && self.sockets.begin_relay(send.socket.inode)
-        {
-            let (outgoing, _, mut reporter) = self.split(guest, findings);
-            outgoing.expect_flag_file(send, length as u64, &mut reporter);
-        }
-        self.note_returned(call, guest)
-    }
-
-    /// The parts that finding and reporting leaks takes.
-    fn split<'a, 'f>(
-        &'a mut self,
-        guest: &'a Guest,
-        findings: &'a mut Findings<'f>,
-    ) -> (&'a mut Outgoing, &'a mut Search, Reporter<'a, 'f>) {
-        let reporter = Reporter {
-            incidents: &mut self.incidents,
-            warned: &mut self.warned,
-            sends: &self.sends,
-            guest,
-            findings,
-        };
-        (&mut self.outgoing, &mut self.search, reporter)
+        self.births.remove(&pid);
     }
 
     pub fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
-        let (outgoing, search, mut reporter) = self.split(guest, findings);
-        outgoing.finish(search, &mut reporter);
+        let mut scan = Scan {
+            search: &mut self.search,
+            sends: &self.sends,
+            guest,
+            departures: Vec::new(),
+        };
+        self.outgoing.finish(&mut scan);
+        let departures = scan.departures;
+        self.judge_all(departures, guest, findings);
+        self.judge.finish(&mut Context {
+            search: &mut self.search,
+            journeys: &self.journeys,
+            requests: &self.requests,
+            guest,
+            findings,
+        });
         findings.report_tracker_fault(&mut self.tracker);
         self.tracker.end_all();
         self.tracker.take_ended().for_each(drop);
         self.sockets = Sockets::default();
-        if let (Some(flag), Some(memory)) = (&mut self.files.flag, guest.memory()) {
-            flag.finish(&memory, &mut self.search.values);
+        self.labels = Labels::default();
+        if let Some(memory) = guest.memory() {
+            self.files.finish(&memory);
         }
     }
 
     pub fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
         let outcome = self.incidents.explain(past, findings);
-        let flag = self.files.flag.as_ref().filter(|_| past.is_last());
-        if let Some(finding) = flag.and_then(|flag| flag.unchecked(past)) {
-            findings.report(finding);
+        if past.is_last() {
+            for finding in self.files.unchecked(past) {
+                findings.report(finding);
+            }
         }
         outcome
     }

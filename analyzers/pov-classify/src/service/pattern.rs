@@ -124,17 +124,6 @@ impl Matcher {
         }
     }
 
-    /// Whether these bytes, taken alone, hold a match.
-    pub fn is_in(&mut self, bytes: Vec<u8>) -> bool {
-        let window = Window { bytes, start: 0 };
-        let mut progress = Progress::default();
-        let mut found = Vec::new();
-        self.scan(&mut progress, &window, 0, &mut found);
-        self.pause(&mut progress, &window, &mut found);
-        self.end_message(&mut progress, &window, &mut found);
-        !found.is_empty()
-    }
-
     /// Goes on to the window's end from this index, and adds the matches that are complete to
     /// `found`.
     pub fn scan(

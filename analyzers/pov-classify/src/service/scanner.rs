@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
+use super::flags::{FlagId, Flags};
 use super::pattern::{Matcher, Progress, Window};
+use super::percent;
 use super::values::{FlagValues, PREFIX, Values};
 
 /// How much of a flag a finding shows. As much of each stream is kept between packets.
@@ -17,6 +19,43 @@ const REPORTED_CACHED: u64 = 64 << 20;
 pub struct Search {
     pub values: FlagValues,
     pub pattern: Option<Matcher>,
+    /// What has been found.
+    pub flags: Flags,
+}
+
+/// A flag in a buffer.
+pub struct Match {
+    pub flag: FlagId,
+    /// Where each of its bytes is. One that is encoded takes several.
+    pub places: Vec<Range<usize>>,
+}
+
+impl Search {
+    /// The flags in these bytes, taken alone. With `decodes`, also those that are encoded for a URL.
+    pub fn find_all(&mut self, bytes: &[u8], decodes: bool) -> Vec<Match> {
+        let mut found = self.find_plain(bytes, |index| index);
+        if let Some(decoded) = decodes.then(|| percent::decode(bytes)).flatten() {
+            found.extend(self.find_plain(&decoded.bytes, |index| decoded.starts[index]));
+        }
+        found
+    }
+
+    /// `start_of` says where the byte of an index is.
+    fn find_plain(&mut self, bytes: &[u8], start_of: impl Fn(usize) -> usize) -> Vec<Match> {
+        let mut scanner = Scanner::default();
+        let mut found = scanner.feed(bytes, self);
+        found.extend(scanner.pause(self));
+        found.extend(scanner.end_message(self));
+        let to_match = |flag: Flag| {
+            let span = flag.span.start as usize..flag.span.end as usize;
+            Some(Match {
+                flag: self.flags.id(&flag.text, span.len())?,
+                places: span.map(|it| start_of(it)..start_of(it + 1)).collect(),
+            })
+        };
+        let certain = found.into_iter().filter(|flag| flag.is_certain);
+        certain.filter_map(to_match).collect()
+    }
 }
 
 /// A flag that has been found.
@@ -162,6 +201,7 @@ mod tests {
         let mut search = Search {
             values: FlagValues::default(),
             pattern,
+            flags: Flags::default(),
         };
         values
             .iter()

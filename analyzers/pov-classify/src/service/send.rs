@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use reprise_pass::network::Placement;
+use reprise_pass::network::{Placement, Request};
+use reprise_pass::structures::FileId;
 use reprise_pass::{Guest, SystemCall, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::sockets::{Identity, Kind};
-use crate::explain::Opening;
 use crate::site::Site;
 
 /// One request to send on a socket: a system call, a message of `sendmmsg`, or an operation of
@@ -17,22 +17,27 @@ use crate::site::Site;
 pub struct SendRequest {
     /// The call that its thread was in, or else the place in the kernel.
     pub site: Site,
-    /// When its process began.
+    /// The name of its process, and when that began.
+    pub program: String,
     pub born: u64,
+    /// In nanoseconds since the run began.
+    pub time: u64,
     pub socket: Rc<Identity>,
-    /// The start of what had last been read from the socket.
-    pub request: Vec<u8>,
+    /// The request that it answers, or else the one that its thread works for.
+    pub request: Option<Rc<Request>>,
+    /// Whether it is only a hop if it stays in the guest. It is, if that request came on another
+    /// connection which still waits for its reply, or if `reprise exec` brings it to a server.
+    pub is_hop: bool,
     /// Where its bytes were in memory, if that is known.
     pub buffers: Vec<Range<u64>>,
-    /// How its process last opened a file with a flag, or the file that it relays.
-    pub opening: Option<Opening>,
-    /// Whether the kernel takes its bytes from the flag's file.
-    pub is_of_flag_file: bool,
+    /// The path and identity of the file that the kernel takes its bytes from, if it does.
+    pub relays: Option<(String, FileId)>,
+    /// Whether `--flag` names that file.
+    pub relays_flag_file: bool,
     /// Where it begins in a TCP stream, if that was known when it was made.
     pub placement: Option<Placement>,
     /// Whether its place is known, from that or from its first packet.
     pub is_placed: Cell<bool>,
-    pub has_leaked: Cell<bool>,
 }
 
 impl SendRequest {
@@ -43,15 +48,20 @@ impl SendRequest {
     }
 
     /// Where the byte was in memory that is this far into what it sends.
-    pub fn address_of(&self, mut offset: u64) -> Option<u64> {
-        for buffer in &self.buffers {
-            match offset.checked_sub(buffer.end - buffer.start) {
-                Some(rest) => offset = rest,
-                None => return Some(buffer.start + offset),
-            }
-        }
-        None
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        address_in(&self.buffers, offset)
     }
+}
+
+/// The address of the byte that is this far into a list of buffers.
+pub fn address_in(buffers: &[Range<u64>], mut offset: u64) -> Option<u64> {
+    for buffer in buffers {
+        match offset.checked_sub(buffer.end - buffer.start) {
+            Some(rest) => offset = rest,
+            None => return Some(buffer.start + offset),
+        }
+    }
+    None
 }
 
 /// A system call that is under way.
@@ -88,9 +98,10 @@ impl Sends {
         }
     }
 
-    /// Returns the last send that the call made.
-    pub fn leave(&mut self, call: &SystemCall) -> Option<Rc<SendRequest>> {
-        self.calls.remove(&call.task.as_ref()?.address)?.send
+    pub fn leave(&mut self, call: &SystemCall) {
+        if let Some(task) = &call.task {
+            self.calls.remove(&task.address);
+        }
     }
 
     pub fn call_of(&self, task: VirtAddr) -> Option<&OpenCall> {

@@ -1,11 +1,14 @@
 //! The guest's Internet and packet sockets, and what programs have read from each.
 
-use std::net::IpAddr;
+use std::cell::RefCell;
 use std::rc::Rc;
 
+use reprise_pass::network::Request;
 use reprise_pass::structures::{Inode, Sock, Socket};
 use reprise_pass::{Fault, VirtAddr, limit};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::flags::FlagId;
 
 limit!(
     static OPEN = "open-connections",
@@ -16,8 +19,6 @@ limit!(
 
 /// A socket that sends whole frames to the card.
 const AF_PACKET: u16 = 17;
-/// How much of a request is compared with others, to choose the leaks that are explained.
-pub const REQUEST_SAMPLE: usize = 256;
 
 /// What a socket is asked to send.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,18 +39,16 @@ pub struct Identity {
     pub kind: Kind,
     /// Its own port, or 0 if it had none when it was first used.
     pub port: u16,
-    pub peer: Option<IpAddr>,
+    /// The flags that its client has sent on it.
+    pub brought: RefCell<FxHashSet<FlagId>>,
 }
 
 pub struct OpenSocket {
     pub identity: Rc<Identity>,
     /// How many bytes have been read from it.
     pub received: u64,
-    /// The start of what was last read, and whether anything has been sent since.
-    pub request: Vec<u8>,
-    pub is_answered: bool,
-    /// Whether a part of the flag's file has been sent since the last request.
-    pub has_relayed: bool,
+    /// The last request that was searched for the flags that it brings, and its length then.
+    pub searched: Option<(Rc<Request>, usize)>,
 }
 
 /// By the address of each one's inode.
@@ -63,17 +62,15 @@ pub struct Sockets {
 impl Sockets {
     /// The state of the socket that has this inode, if it is an Internet or packet socket.
     pub fn get(&mut self, inode: Inode, socket: &Socket) -> Result<Option<&mut OpenSocket>, Fault> {
-        let (kind, port, peer) = match *socket {
+        let (kind, port) = match *socket {
             Socket::Internet {
-                protocol,
-                local,
-                peer,
+                protocol, local, ..
             } => match Sock::of(inode)?.is_stream()? {
-                true => (Kind::Stream, local.port(), peer),
-                false if protocol == Socket::UDP => (Kind::Datagrams, local.port(), peer),
-                false => (Kind::Raw, local.port(), peer),
+                true => (Kind::Stream, local.port()),
+                false if protocol == Socket::UDP => (Kind::Datagrams, local.port()),
+                false => (Kind::Raw, local.port()),
             },
-            Socket::Other { family: AF_PACKET } => (Kind::Raw, 0, None),
+            Socket::Other { family: AF_PACKET } => (Kind::Raw, 0),
             _ => return Ok(None),
         };
         let number = inode.number()?;
@@ -86,12 +83,10 @@ impl Sockets {
                     name: socket.to_string().into(),
                     kind,
                     port,
-                    peer: peer.map(|peer| peer.ip()),
+                    brought: RefCell::default(),
                 }),
                 received: 0,
-                request: Vec::new(),
-                is_answered: false,
-                has_relayed: false,
+                searched: None,
             };
             if !OPEN.allows(self.open.len() + 1) {
                 return Ok(Some(self.excess.insert(new)));
@@ -99,14 +94,6 @@ impl Sockets {
             self.open.insert(inode.address, new);
         }
         Ok(self.open.get_mut(&inode.address))
-    }
-
-    /// Notes that a socket has sent a part of the flag's file. Says whether that is the first since
-    /// the last request.
-    pub fn begin_relay(&mut self, inode: VirtAddr) -> bool {
-        self.open
-            .get_mut(&inode)
-            .is_none_or(|socket| !std::mem::replace(&mut socket.has_relayed, true))
     }
 
     pub fn close(&mut self, inode: VirtAddr) {

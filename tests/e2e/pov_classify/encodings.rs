@@ -1,0 +1,182 @@
+//! Flags that leave encoded, and under other names.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::truth::Said;
+use crate::support::cli::User;
+use crate::support::guests::program;
+use crate::support::images::busybox;
+use crate::support::kernels::KERNELS;
+
+/// Starts a server that discards what it gets, and defines `send`.
+const SINK: &str = "nc -ll -p 9 -e dd of=/dev/null 2>/dev/null &
+    send() { nc 127.0.0.1 9; }
+    until send </dev/null 2>/dev/null; do sleep 0.1; done
+    mkdir /flags";
+const KEY: &str = "-K 00112233445566778899aabbccddeeff -iv 0123456789abcdef0123456789abcdef";
+
+/// A flag of the usual form, which is different for each number.
+pub fn flag(number: usize) -> String {
+    let hash = blake3::hash(&number.to_le_bytes()).to_hex();
+    format!("FLAG{{{}}}", &hash[..32])
+}
+
+impl User {
+    /// Records a guest that sends what each command prints. Each has a flag of its own in `$f`.
+    fn record_commands(&self, options: &[&str], commands: &[&str]) {
+        let steps = commands.iter().enumerate().map(|(number, command)| {
+            let flag = flag(number);
+            format!("f=/flags/{number}; echo {flag} >$f; ({command}) | send")
+        });
+        let script = format!("{SINK}\n{}", Vec::from_iter(steps).join("\n"));
+        self.record(options, &["sh", "-ec", &script]).expect(0);
+    }
+}
+
+fn programs(leak: &Value) -> Vec<&str> {
+    let hops = leak["hops"].as_array().unwrap().iter();
+    hops.map(|hop| hop["program"].as_str().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_all_leak(said: &Said, commands: &[&str]) {
+    let leaked = said.flags();
+    let missed = (0..commands.len()).filter(|&number| !leaked.contains(&&*flag(number)));
+    assert_eq!(Vec::from_iter(missed.map(|it| commands[it])), [""; 0]);
+    assert_eq!(leaked.len(), commands.len(), "{leaked:#?}");
+    said.assert_all_checked();
+}
+
+const BY_FILE: [&str; 3] = ["run.trace", "--flag", "/flags/*"];
+const BY_PATTERN: [&str; 3] = ["run.trace", "--flag-pattern", r"FLAG\{\w+\}"];
+
+#[test]
+fn a_flag_is_followed_through_encodings_and_ciphers() {
+    let ciphers = [
+        "aes-128-cbc",
+        "aes-128-ctr",
+        "aes-128-ecb",
+        "chacha20",
+        "camellia-128-cfb",
+    ];
+    let ciphers = ciphers.map(|name| format!("openssl enc -{name} {KEY} -in $f 2>/dev/null"));
+    let mut commands = vec![
+        "cat $f",
+        "base64 $f",
+        "xxd $f",
+        "od -An -tu1 $f",
+        "rev $f",
+        "cut -c2- $f",
+        "tr a-zA-Z n-za-mN-ZA-M <$f",
+        "sed 's/./&,/g' $f",
+        "gzip <$f",
+        "seq 3000 | cat - $f | gzip | base64",
+        "/usr/bin/xz -0 <$f",
+        "perl -pe '$_ = join q(), map { chr(ord() ^ 42) } split //' $f",
+        "perl -pe '$_ = unpack q(b*), $_' $f",
+        "sqlite3 :memory: \"select hex(readfile('$f'))\"",
+    ];
+    commands.extend(ciphers.iter().map(String::as_str));
+    let copies = ["openssl", "perl", "sqlite3", "xz"].map(|name| format!("--copy=/usr/bin/{name}"));
+    let user = User::new();
+    user.record_commands(&copies.each_ref().map(String::as_str), &commands);
+    for options in [BY_FILE, BY_PATTERN] {
+        let said = user.classify(&options, 1);
+        assert_all_leak(&said, &commands);
+        let leaks = said.all("leak");
+        assert_eq!(programs(leaks[0]), ["cat", "nc"]);
+        assert_eq!(leaks[0]["hops"][0]["from"], "/flags/0");
+        assert_eq!(programs(leaks[9]), ["cat", "gzip", "base64", "nc"]);
+        assert_eq!([&leaks[0]["literal"], &leaks[1]["literal"]], [true, false]);
+        assert_eq!(leaks[5]["share"], 37.0 / 38.0);
+    }
+}
+
+#[test]
+fn what_only_describes_a_flag_is_no_alert() {
+    let commands = [
+        "wc -c $f",
+        "grep -c FLAG $f",
+        "cut -c1-5 $f",
+        "cat $f >/dev/null; echo innocent | base64",
+        "gzip <$f | wc -c",
+        "sha256sum $f",
+        "cut -c1-12 $f",
+    ];
+    let user = User::new();
+    user.record_commands(&[], &commands);
+    let said = user.classify(&BY_FILE, 0);
+    let doubtful = said
+        .all("possible-leak")
+        .into_iter()
+        .map(|it| it["flag"].as_str().unwrap());
+    assert_eq!(
+        Vec::from_iter(doubtful),
+        [flag(5), flag(6)],
+        "{:#?}",
+        said.0
+    );
+    assert_eq!(said.0.len(), 2);
+}
+
+#[test]
+fn parts_of_a_flag_add_up_over_many_connections() {
+    let user = User::new();
+    user.record_commands(&[], &["for n in $(seq 6 30); do cut -c$n $f | send; done"]);
+    assert_eq!(user.classify(&BY_FILE, 1).flags(), [flag(0)]);
+}
+
+#[test]
+fn a_flag_is_its_file_under_any_name_and_by_any_call() {
+    let thief = program("ring_thief");
+    let through_ring = format!("{thief} $f 9");
+    let commands = [
+        "mv $f /tmp/moved; base64 /tmp/moved",
+        "ln $f /tmp/linked; rm $f; base64 /tmp/linked",
+        "ln -s $f /tmp/pointer; base64 /tmp/pointer",
+        "cp $f /tmp/copy; mkfifo /tmp/fifo; rev /tmp/copy >/tmp/fifo & cat /tmp/fifo",
+        &through_ring,
+    ];
+    for kernel in &*KERNELS {
+        let user = User::new();
+        user.record_commands(&["--kernel", &kernel.image(), "--copy", &thief], &commands);
+        let said = user.classify(&BY_FILE, 1);
+        assert_all_leak(&said, &commands);
+        assert_eq!(said.all("leak")[4]["hops"][0]["from"], "/flags/4");
+    }
+}
+
+#[test]
+fn labels_cross_the_disk_and_globs_find_files_that_are_only_there() {
+    let user = User::new();
+    let mut root = busybox().symlink("link", "/srv");
+    for applet in ["base64", "ln"] {
+        root = root.symlink(&format!("bin/{applet}"), "busybox");
+    }
+    for number in 0..3 {
+        root = root.file(&format!("srv/{number}/flag"), flag(number));
+    }
+    user.write("root.tar", root.bytes());
+    let script = format!(
+        "{SINK}
+         base64 /srv/0/flag >/encoded; sync; echo 3 >/proc/sys/vm/drop_caches; send </encoded
+         ln /srv/1/flag /other; sync; echo 3 >/proc/sys/vm/drop_caches; base64 /other | send"
+    );
+    user.record(&["--rootfs", "root.tar"], &["sh", "-ec", &script])
+        .expect(0);
+    let said = user.classify(&["run.trace", "--flag", "/link/*/flag"], 1);
+    assert_eq!(said.flags(), [flag(0), flag(1)]);
+    assert_eq!(programs(said.all("leak")[0]), ["base64", "nc"]);
+
+    let repeated = ["run.trace", "--flag", "/srv/1/flag", "--flag", "/srv/2/f*"];
+    let said = user.classify(&repeated, 1);
+    assert_eq!(
+        BTreeSet::from_iter(said.flags()),
+        BTreeSet::from([&*flag(1)])
+    );
+    said.assert_all_checked();
+    user.classify(&["run.trace", "--flag", "/srv/*/mistyped"], 3)
+        .one("flag-unseen");
+}

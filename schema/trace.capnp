@@ -37,6 +37,13 @@ struct Header {
   part @15 :UInt32;        # from 1 if the recording was rotated, and otherwise 0
   previous @16 :Data;      # from part 2 on, the last link of the part before; in a branch, the hash of its parent
   metadata @17 :List(Note); # what was known at the start, such as a contest session's team and seed
+  reachable @18 :Reachable; # whether other hosts could connect to the guest
+}
+
+enum Reachable {
+  unknown @0;   # the recorder did not say
+  no @1;
+  yes @2;       # through a published port or a TAP device
 }
 
 struct Note {
@@ -152,6 +159,11 @@ struct Event {
 
       packets @15 :List(Data);
       # The Ethernet frames that the guest received as the clock rose. At most 256.
+
+      peers @16 :List(Data);
+      # For each of those frames, the client that it came from, if the frame shows another: 4 or 16
+      # bytes of address and 2 of port, in network order. Otherwise the entry is empty, or the whole
+      # list is. Replay does not depend on it.
 
       action :union {
         advance :group {

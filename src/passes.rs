@@ -10,6 +10,7 @@ pub const BUILT_IN: &[PassInfo] = &[
     reprise_listings::processes::PASS,
     reprise_listings::timeline::PASS,
     reprise_listings::connections::PASS,
+    reprise_listings::requests::PASS,
     reprise_listings::cost::PASS,
     reprise_listings::programs::PASS,
     reprise_listings::instructions::PASS,

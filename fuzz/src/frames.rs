@@ -20,6 +20,7 @@ pub const FRAMES: Target = Target {
             input = rest;
             let frame = Frame {
                 bytes: bytes.into(),
+                peer: None,
                 link: LINKS[usize::from(*link) % LINKS.len()],
                 at: 0,
                 time: 0,

@@ -51,6 +51,7 @@ impl Recorder<'_> {
             part: 0,
             previous: Some(*hash.as_bytes()),
             metadata: inherited.chain(&notes).cloned().collect(),
+            reachable: Some(world.is_reachable()),
             ..parent.clone()
         };
         let _images = self.hold(header.images());

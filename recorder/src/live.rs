@@ -5,6 +5,7 @@
 //! can find again and can take an interrupt there.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use reprise_pc::abi::Stream;
@@ -266,11 +267,12 @@ impl<'a> Live<'a> {
         let count = machine.retired().unwrap_or(machine.synchronous_points());
         let time = self.now();
         let mut packets = Vec::new();
+        let mut peers = Vec::new();
         let action = match (ending, save) {
             (Some(ending), _) => Action::End(ending),
             (_, Some(Save::Rotation)) => Action::End(Ending::Rotated),
             (_, None | Some(Save::Proof)) if advances => {
-                self.advance(machine, time, &mut packets)?
+                self.advance(machine, time, &mut packets, &mut peers)?
             }
             _ => Action::Check,
         };
@@ -288,6 +290,7 @@ impl<'a> Live<'a> {
                 proof,
                 action,
                 packets,
+                peers,
             }),
         )?;
         if let Some(save @ (Save::Keyframe | Save::Rotation)) = save {
@@ -307,6 +310,7 @@ impl<'a> Live<'a> {
         machine: &mut Machine,
         time: u64,
         packets: &mut Vec<Vec<u8>>,
+        peers: &mut Vec<Option<SocketAddr>>,
     ) -> Result<Action> {
         let wake = self.must_wake();
         self.waiting.take_if(|_| wake);
@@ -317,9 +321,15 @@ impl<'a> Live<'a> {
             .filter(|network| network.has_frame())
         {
             let room = machine.packet_room().min(Moment::MAX_PACKETS);
-            packets.extend(std::iter::from_fn(|| network.receive()).take(room));
+            for frame in std::iter::from_fn(|| network.receive()).take(room) {
+                packets.push(frame.bytes);
+                peers.push(frame.peer);
+            }
+            if peers.iter().all(Option::is_none) {
+                peers.clear();
+            }
         }
-        let vector = machine.advance(time, wake, packets)?;
+        let vector = machine.advance(time, wake, packets, peers)?;
         self.guest_time = time;
         self.delivering = vector.is_some();
         Ok(Action::Advance { wake, vector })

@@ -98,7 +98,8 @@ impl<'a> Recorder<'a> {
     ) -> Result<Outcome, RecordError> {
         let mut cpu = (self.new_cpu)()?;
         let timeout = run.timeout;
-        let (mut machine, header) = self.begin(&mut *cpu, run)?;
+        let (mut machine, mut header) = self.begin(&mut *cpu, run)?;
+        header.reachable = Some(world.is_reachable());
         let _images = self.hold(header.images());
         let journal = Journal::new(header, saving, parts).map_err(RecordError::Create)?;
         Live::new(&machine, &self.profile, world, Some(journal), timeout)?.record(&mut machine)
@@ -138,6 +139,7 @@ impl<'a> Recorder<'a> {
             part: 0,
             previous: None,
             metadata: run.metadata,
+            reachable: Some(false),
         };
         Ok((
             Machine::new(cpu, snapshot, attachments, &header.digest_key)?,

@@ -47,6 +47,10 @@ impl World {
         self.network.as_ref().is_some_and(Network::has_frame)
     }
 
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.network.as_ref().is_some_and(Network::is_reachable)
+    }
+
     /// A world whose network leads nowhere.
     pub fn offline(streams: Streams) -> Result<Self, NetError> {
         Ok(Self::new(streams, Network::open(&Config::default())?))

@@ -254,7 +254,7 @@ impl<'a> Log<'a> {
         if !machine.cpu.interruptible() {
             return Err(Difference::Uninterruptible.into());
         }
-        match machine.advance(time, wake, &moment.packets)? {
+        match machine.advance(time, wake, &moment.packets, &moment.peers)? {
             replayed if replayed == recorded => Ok(()),
             replayed => Err(Difference::Interrupt { recorded, replayed }.into()),
         }

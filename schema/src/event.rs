@@ -1,6 +1,7 @@
 //! The log's entries. `trace.capnp` documents each field.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 /// One entry of the log: what happened, and when.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +50,9 @@ pub struct Moment {
     pub action: Action,
     /// The Ethernet frames that the guest received with an [`Action::Advance`].
     pub packets: Vec<Vec<u8>>,
+    /// For each packet, the client that it came from, if the packet shows another. It is empty if
+    /// none does.
+    pub peers: Vec<Option<SocketAddr>>,
 }
 
 impl Moment {

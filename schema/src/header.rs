@@ -68,6 +68,8 @@ pub struct Header {
     pub part: u32,
     pub previous: Option<Link>,
     pub metadata: Vec<Note>,
+    /// Whether other hosts could connect to the guest. Earlier recorders did not say.
+    pub reachable: Option<bool>,
 }
 
 impl Header {

@@ -89,6 +89,7 @@ impl<W: Write> Writer<W> {
                 Kind::Moment(moment) => {
                     let packets = moment.packets.iter().map(|packet| packet.len() + 16);
                     packets.sum::<usize>()
+                        + size_of_val(&moment.peers[..])
                         + moment
                             .proof
                             .as_ref()

@@ -1,5 +1,7 @@
 //! What is written reads back, and what is damaged says so.
 
+use std::net::IpAddr;
+
 use std::io::Write;
 
 use proptest::prelude::*;
@@ -34,6 +36,7 @@ fn header() -> Header {
         part: 8,
         previous: Some([9; 32]),
         metadata: vec![("team".into(), "7".into())],
+        reachable: Some(true),
     }
 }
 
@@ -71,14 +74,16 @@ fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> 
         proof(),
         action,
         any::<[Vec<u8>; 2]>(),
+        any::<[Option<(IpAddr, u16)>; 2]>(),
     )
         .prop_map(
-            |(place, (count, rip, flags, registers), proof, action, packets)| {
+            |(place, (count, rip, flags, registers), proof, action, packets, peers)| {
                 let packets = if matches!(action, Action::Advance { .. }) {
                     packets.into()
                 } else {
                     Vec::new()
                 };
+                let peers = peers.into_iter().take(packets.len());
                 Kind::Moment(Moment {
                     place,
                     count,
@@ -90,6 +95,7 @@ fn moment(action: impl Strategy<Value = Action>) -> impl Strategy<Value = Kind> 
                     proof,
                     action,
                     packets,
+                    peers: peers.map(|peer| peer.map(Into::into)).collect(),
                 })
             },
         )

@@ -1,5 +1,7 @@
 //! The machine as a pass sees it.
 
+use std::time::SystemTime;
+
 use reprise_pc::cpu::CpuState;
 use reprise_pc::cpu::bits::gpr::{R8, R9, RCX, RDI, RDX, RSI};
 use reprise_pc::cpu::paging::Walk;
@@ -51,6 +53,11 @@ impl<'a> Guest<'a> {
     /// interrupts.
     pub fn time(&self) -> u64 {
         reprise_pc::clock::now(self.ram).saturating_sub(self.epoch)
+    }
+
+    /// [The time of day](Linux::time_of_day) now, if the kernel is understood.
+    pub fn time_of_day(&self) -> Option<SystemTime> {
+        self.linux?.time_of_day(self.time())
     }
 
     /// The way to the kernel's structures, if the kernel is understood.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use reprise_linux::{IMAGE_MAP, KernelNotes, Symbols, Types};
 use reprise_pc::{PhysAddr, VirtAddr};
@@ -72,6 +73,9 @@ pub struct Linux {
     /// The foreign ABI that processes of this run may host, and whether there is one.
     pub(crate) hosted_abi: Option<&'static HostedAbi>,
     pub hosts_abi: bool,
+    /// When the run began, by the recording host's clock.
+    started: Option<SystemTime>,
+    is_reachable: Option<bool>,
     /// The results of [`Linux::find_once`], by the address and length of each name. Those are
     /// quicker to compare than its letters.
     found: RefCell<FxHashMap<(usize, usize), Option<u64>>>,
@@ -106,6 +110,8 @@ impl Linux {
             slide,
             hosted_abi: None,
             hosts_abi: false,
+            started: None,
+            is_reachable: None,
             found: RefCell::default(),
             programs: RefCell::default(),
         })
@@ -119,6 +125,27 @@ impl Linux {
             hosts_abi: hosted_abi.is_some(),
             ..self
         }
+    }
+
+    /// Adds what the trace's header says of the run. `started` is in nanoseconds since 1970.
+    pub fn recorded(self, started: u64, is_reachable: Option<bool>) -> Self {
+        Self {
+            started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(started)),
+            is_reachable,
+            ..self
+        }
+    }
+
+    /// Whether other hosts could connect to the guest, through a published port or a TAP device.
+    /// Traces of earlier releases do not say.
+    pub fn is_reachable(&self) -> Option<bool> {
+        self.is_reachable
+    }
+
+    /// The time of day at so many nanoseconds since the run began. It goes by the recording host's
+    /// clock, so a guest that sets its own does not move it.
+    pub fn time_of_day(&self, time: u64) -> Option<SystemTime> {
+        self.started?.checked_add(Duration::from_nanos(time))
     }
 
     /// Where a symbol is in this run; for a per-CPU variable, its offset from the GS base.

@@ -15,5 +15,6 @@ pub mod instructions;
 pub mod missing;
 pub mod processes;
 pub mod programs;
+pub mod requests;
 pub mod strings;
 pub mod timeline;

@@ -65,7 +65,9 @@ impl Kernels {
             );
         }
         let linux = Linux::new(Arc::clone(&known[&id]), trace.header.kernel_slide).map_err(text)?;
-        Ok(linux.hosting(decree::hosted_abi(&trace.header)))
+        Ok(linux
+            .hosting(decree::hosted_abi(&trace.header))
+            .recorded(trace.header.started, trace.header.reachable))
     }
 }
 

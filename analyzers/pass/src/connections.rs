@@ -17,6 +17,9 @@ pub struct SessionDetails {
     pub protocol: &'static str,
     /// The address and port of the side that began it.
     pub source: String,
+    /// The true address and port of that side. The guest sees the gateway in place of a client on
+    /// the host's loopback or on IPv6.
+    pub client: String,
     /// The address and port of the other side.
     pub destination: String,
     /// The times of its first and last packets, in seconds since the run began.
@@ -35,6 +38,7 @@ impl SessionDetails {
             session: connection.session,
             protocol: connection.protocol.name(),
             source: connection.ends[0].to_string(),
+            client: connection.client.to_string(),
             destination: connection.ends[1].to_string(),
             seconds: connection
                 .time
@@ -60,9 +64,13 @@ impl Finding {
         let [source, destination] = connection.ends;
         let [sent, received] = connection.bytes;
         let ending = connection.ending().name();
+        let client = match connection.client {
+            client if client == source => String::new(),
+            client => format!(", from {client}"),
+        };
         let message = format!(
             "session {session}: {protocol} {source} to {destination}, {sent} and {received} bytes, \
-             {ending}{more}"
+             {ending}{client}{more}"
         );
         Finding::new(kind, severity, connection.at[0], message)
     }

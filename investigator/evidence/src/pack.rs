@@ -137,6 +137,7 @@ fn cut_event(stretch: &mut Stretch) -> Result<Event> {
         proof: Some(Box::new(stretch.machine.fingerprint()?)),
         action: Action::End(Ending::Cut),
         packets: Vec::new(),
+        peers: Vec::new(),
     };
     Ok(Event {
         time,

@@ -1,5 +1,6 @@
 //! The world outside the machine, as its devices see it.
 
+use std::net::SocketAddr;
 use std::ops::Range;
 
 use crate::PhysAddr;
@@ -51,6 +52,8 @@ pub struct Packet {
     /// By the guest's clock, in nanoseconds since the run began.
     pub time: u64,
     pub bytes: Vec<u8>,
+    /// The client that an incoming frame came from, if the frame shows another.
+    pub peer: Option<SocketAddr>,
     /// Where those bytes are in RAM, in order.
     pub buffers: Vec<Range<PhysAddr>>,
 }

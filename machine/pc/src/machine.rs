@@ -225,17 +225,23 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
 
     /// Raises the clock to `time`, wakes the agent if told to, hands the card these packets, and
     /// delivers the interrupt that is then due, if any. The CPU must be interruptible, which also
-    /// means that it is not in the middle of reading the clock.
+    /// means that it is not in the middle of reading the clock. `peers` only labels the packets
+    /// for [`Machine::take_packets`].
     pub fn advance(
         &mut self,
         time: u64,
         wake: bool,
         packets: &[Vec<u8>],
+        peers: &[Option<std::net::SocketAddr>],
     ) -> Result<Option<u8>, CpuError> {
         self.time = Some(time);
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
+        let earlier = self.effects.packets.len();
         self.ram
             .as_device(|ram| self.devices.receive(ram, &mut self.effects, packets));
+        for (packet, &peer) in self.effects.packets[earlier..].iter_mut().zip(peers) {
+            packet.peer = peer;
+        }
         if self.ending().is_some() {
             return Ok(None);
         }

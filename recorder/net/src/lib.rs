@@ -28,6 +28,7 @@ use std::thread::{self, JoinHandle};
 
 pub use allow::Allow;
 pub use error::NetError;
+pub use link::Frame;
 use link::{Link, Reactor};
 pub use publish::{Protocols, Publish};
 use stack::Stack;
@@ -55,6 +56,7 @@ pub struct Config {
 pub struct Network {
     link: Arc<Link>,
     published: Vec<Publish>,
+    has_tap: bool,
     /// The event loop, until it is started.
     serve: Option<Box<dyn FnOnce() + Send>>,
     thread: Option<JoinHandle<()>>,
@@ -85,6 +87,7 @@ impl Network {
         Ok(Self {
             link,
             published,
+            has_tap: config.tap.is_some(),
             serve: Some(serve),
             thread: None,
         })
@@ -93,6 +96,11 @@ impl Network {
     /// The ports as they were bound, with a real number in place of each 0.
     pub fn published(&self) -> &[Publish] {
         &self.published
+    }
+
+    /// Whether other hosts can connect to the guest.
+    pub fn is_reachable(&self) -> bool {
+        self.has_tap || !self.published.is_empty()
     }
 
     /// Starts the network's thread, which rings `on_frame` whenever frames start to wait.
@@ -114,7 +122,7 @@ impl Network {
     }
 
     /// The next frame for the guest, of at most 1,518 bytes.
-    pub fn receive(&mut self) -> Option<Vec<u8>> {
+    pub fn receive(&mut self) -> Option<Frame> {
         self.link.receive()
     }
 

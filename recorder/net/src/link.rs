@@ -5,6 +5,7 @@
 //! waited for [`GRACE`] with none taken, and starts again when one is.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -24,6 +25,14 @@ pub const LONGEST_FRAME: usize = 1518;
 const MOST_UNREAD: usize = 32 << 10;
 const GRACE: Duration = Duration::from_millis(10);
 
+/// An Ethernet frame for the guest.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub bytes: Vec<u8>,
+    /// The client of a published port that it comes from, if it shows another address or port.
+    pub peer: Option<SocketAddr>,
+}
+
 /// The queues of frames in both directions, which the two threads share.
 pub struct Link {
     queues: Mutex<Queues>,
@@ -34,7 +43,7 @@ pub struct Link {
 
 struct Queues {
     from_guest: Vec<Vec<u8>>,
-    to_guest: VecDeque<Vec<u8>>,
+    to_guest: VecDeque<Frame>,
     on_frame: Arc<dyn Fn() + Send + Sync>,
     /// When the guest last took a frame, or was given one after it had taken all.
     moved: Instant,
@@ -96,7 +105,7 @@ impl Link {
         self.has_frame.load(Acquire)
     }
 
-    pub fn receive(&self) -> Option<Vec<u8>> {
+    pub fn receive(&self) -> Option<Frame> {
         let mut queues = self.lock();
         if queues.is_stalled() || queues.to_guest.len() == outbox::ROOM / 2 {
             self.wake();
@@ -202,8 +211,9 @@ impl Reactor {
         }
     }
 
-    /// Hands over a turn's frames together, so that one interrupt serves them all.
-    pub fn send(&self, out: Outbox) {
+    /// Hands over a turn's frames together, so that one interrupt serves them all. `peer_of` gives
+    /// each its [`Frame::peer`].
+    pub fn send(&self, out: Outbox, peer_of: impl Fn(&[u8]) -> Option<SocketAddr>) {
         if out.frames.is_empty() {
             return;
         }
@@ -212,7 +222,12 @@ impl Reactor {
             queues.note_movement();
             Arc::clone(&queues.on_frame)
         });
-        queues.to_guest.extend(out.frames);
+        queues
+            .to_guest
+            .extend(out.frames.into_iter().map(|bytes| Frame {
+                peer: peer_of(&bytes),
+                bytes,
+            }));
         self.link.has_frame.store(true, Release);
         drop(queues);
         if let Some(ring) = on_frame {

@@ -1,6 +1,6 @@
 //! The user-mode stack's event loop, which sorts the guest's frames and answers ARP and ping.
 
-use std::net::SocketAddrV4;
+use std::net::{SocketAddr, SocketAddrV4};
 
 use mio::Interest;
 use smoltcp::phy::ChecksumCapabilities;
@@ -84,8 +84,33 @@ impl Stack {
             while out.has_room() && (self.tcp.step(&mut out) | self.udp.step(&mut out)) {}
             self.tcp.admit(&self.reactor, &mut out);
             deadline = self.tcp.deadline();
-            self.reactor.send(out);
+            self.reactor.send(out, |frame| self.hidden_client(frame));
         }
+    }
+
+    /// The client that a frame for the guest comes from, if the frame shows another.
+    fn hidden_client(&self, frame: &[u8]) -> Option<SocketAddr> {
+        let frame = EthernetFrame::new_checked(frame)
+            .ok()
+            .filter(|frame| frame.ethertype() == EthernetProtocol::Ipv4)?;
+        let packet = Ipv4Packet::new_checked(frame.payload())
+            .ok()
+            .filter(|packet| packet.frag_offset() == 0)?;
+        // TCP and UDP both begin with the two ports.
+        let &[from, to, ..] = packet.payload().as_chunks().0 else {
+            return None;
+        };
+        let flow = Flow {
+            guest_port: u16::from_be_bytes(to),
+            peer: SocketAddrV4::new(packet.src_addr(), u16::from_be_bytes(from)),
+        };
+        let client = match packet.next_header() {
+            IpProtocol::Tcp => self.tcp.client(&flow),
+            IpProtocol::Udp => self.udp.client(&flow),
+            _ => None,
+        }?;
+        let client = SocketAddr::new(client.ip().to_canonical(), client.port());
+        (client != flow.peer.into()).then_some(client)
     }
 
     /// A frame that is malformed, or not from the guest's own address, is dropped.

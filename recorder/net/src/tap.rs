@@ -75,7 +75,7 @@ impl Tap {
                     out.frames.push(buffer[..length].into());
                 }
             }
-            self.reactor.send(out);
+            self.reactor.send(out, |_| None);
         }
     }
 }

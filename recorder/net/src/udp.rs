@@ -70,6 +70,13 @@ impl Udp {
         }
     }
 
+    /// The client of a published port that has this flow.
+    pub fn client(&self, flow: &Flow) -> Option<SocketAddr> {
+        let (path, _) = self.flows.get(flow)?;
+        let (_, role) = self.sockets.get(&path.socket)?;
+        matches!(role, SocketRole::Published(_)).then_some(path.to)
+    }
+
     /// Passes one datagram to the guest. Returns false if no socket had any to offer.
     pub fn step(&mut self, out: &mut Outbox) -> bool {
         let Some(token) = self.due.pop_front() else {

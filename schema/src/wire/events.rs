@@ -1,5 +1,7 @@
 //! Batches of events. Times and counts are stored as differences, which compress well.
 
+use std::net::{IpAddr, SocketAddr};
+
 use capnp::{Result, struct_list};
 
 use super::{length, malformed};
@@ -86,6 +88,14 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
             .zip(&moment.packets)
             .for_each(|(index, packet)| packets.set(index, packet));
     }
+    if !moment.peers.is_empty() {
+        let mut peers = out.reborrow().init_peers(length(&moment.peers));
+        for (index, peer) in (0..).zip(&moment.peers) {
+            if let Some(peer) = peer {
+                peers.set(index, &encode_peer(peer));
+            }
+        }
+    }
     let mut action = out.init_action();
     match moment.action {
         Action::Advance { wake, vector } => {
@@ -108,6 +118,28 @@ fn encode_moment(moment: &Moment, previous_count: u64, mut out: capn::event::mom
             out.set_status(status);
         }
     }
+}
+
+fn encode_peer(peer: &SocketAddr) -> Vec<u8> {
+    let port = peer.port().to_be_bytes();
+    match peer.ip() {
+        IpAddr::V4(ip) => [&ip.octets()[..], &port].concat(),
+        IpAddr::V6(ip) => [&ip.octets()[..], &port].concat(),
+    }
+}
+
+fn decode_peer(bytes: &[u8]) -> Result<Option<SocketAddr>> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let peer = bytes.split_last_chunk().and_then(|(ip, &port)| {
+        let ip = <[u8; 4]>::try_from(ip)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
+        Some(SocketAddr::new(ip.ok()?, u16::from_be_bytes(port)))
+    });
+    peer.map(Some)
+        .ok_or_else(|| malformed("a peer is no address and port"))
 }
 
 fn encode_fingerprint(proof: &Fingerprint, mut out: capn::fingerprint::Builder) {
@@ -193,13 +225,18 @@ fn decode_moment(moment: capn::event::moment::Reader, previous_count: u64) -> Re
     } else {
         0
     };
-    if packets.len() as usize > most {
+    let peers = moment.get_peers()?;
+    if packets.len().max(peers.len()) as usize > most {
         return Err(malformed("a moment has too many packets"));
     }
     Ok(Moment {
         packets: packets
             .iter()
             .map(|packet| Ok(packet?.into()))
+            .collect::<Result<_>>()?,
+        peers: peers
+            .iter()
+            .map(|peer| decode_peer(peer?))
             .collect::<Result<_>>()?,
         place,
         count: previous_count.wrapping_add(moment.get_count()),

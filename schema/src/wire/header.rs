@@ -22,6 +22,11 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     out.set_recorder(&header.recorder);
     out.set_kernel_slide(header.kernel_slide);
     out.set_part(header.part);
+    out.set_reachable(match header.reachable {
+        None => capn::Reachable::Unknown,
+        Some(false) => capn::Reachable::No,
+        Some(true) => capn::Reachable::Yes,
+    });
     out.set_previous(header.previous.as_ref().map_or(&[], |link| &link[..]));
     encode_image(&header.kernel, out.reborrow().init_kernel());
     if let Some(Disk { image, size }) = &header.disk {
@@ -105,6 +110,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
         part: header.get_part(),
         previous: optional(header.get_previous()?)?,
         metadata: notes::decode(header.get_metadata()?)?,
+        reachable: match header.get_reachable()? {
+            capn::Reachable::Unknown => None,
+            capn::Reachable::No => Some(false),
+            capn::Reachable::Yes => Some(true),
+        },
     })
 }
 

@@ -78,6 +78,7 @@ pub fn rotate(store: &Store, original: &Path, positions: &[u64], folder: &Path) 
                 proof: Some(Box::new(stretch.machine.fingerprint()?)),
                 action: Action::End(Ending::Rotated),
                 packets: Vec::new(),
+                peers: Vec::new(),
             };
             writer
                 .append(Event {

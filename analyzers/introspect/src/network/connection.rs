@@ -9,7 +9,13 @@ use super::segment::Protocol;
 pub struct Connection {
     pub session: u64,
     pub protocol: Protocol,
+    /// As the guest sees them.
     pub ends: [SocketAddr; 2],
+    /// The true address of the side that began it. The guest sees the gateway in place of a client
+    /// that reaches a published port from the host's loopback or by IPv6.
+    pub client: SocketAddr,
+    /// Whether both ends are in the guest.
+    pub is_local: bool,
     /// Whether the guest began it, with another host.
     pub is_outward: bool,
     /// The positions of its first and last packets.

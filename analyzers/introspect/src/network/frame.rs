@@ -1,6 +1,7 @@
 //! An Ethernet frame, and where it was seen.
 
 use std::borrow::Cow;
+use std::net::SocketAddr;
 
 use reprise_pc::Packet;
 
@@ -22,6 +23,8 @@ pub struct Frame<'a> {
     pub at: u64,
     /// Nanoseconds since the run began.
     pub time: u64,
+    /// The client that it came from, if the recorder showed the guest another address or port.
+    pub peer: Option<SocketAddr>,
 }
 
 impl<'a> Frame<'a> {
@@ -35,6 +38,7 @@ impl<'a> Frame<'a> {
             },
             at,
             time: packet.time,
+            peer: packet.peer,
         }
     }
 }

@@ -9,7 +9,9 @@
 
 mod connection;
 mod frame;
+mod openssl;
 mod reassembly;
+mod requests;
 mod segment;
 mod servers;
 mod tcp;
@@ -19,6 +21,8 @@ mod tracker;
 
 pub use connection::{Connection, Ending};
 pub use frame::{Frame, Link};
+pub use openssl::PlainText;
+pub use requests::{Decrypted, Job, Observed, Request, Requests, Work};
 pub use segment::{Contents, Protocol, Segment, TcpHeader};
 pub use servers::{Servers, Serving};
 pub use tracker::{Delivery, Placement, Tracker};

@@ -1,20 +1,13 @@
 //! Which connection each thread works for: the last that it used, or else that of the thread that
 //! made it.
 
-use reprise_base::limit;
 use rustc_hash::FxHashMap;
 
+use super::requests::THREADS;
 use super::tracker::Tracker;
 use crate::structures::{Structure, TaskStruct};
 use crate::syscalls::{Call, Decoder, Detail};
 use crate::{Event, Guest, Life};
-
-limit!(
-    static THREADS = "serving-threads",
-    1 << 20,
-    "threads that serve sessions at once",
-    "the calls of further ones may count for no session",
-);
 
 /// The session that each thread works for, by its ID.
 #[derive(Default)]

@@ -75,6 +75,7 @@ impl Wire {
     fn carry(&mut self, side: usize, bytes: &[u8], time: u64) -> Option<u64> {
         let frame = Frame {
             bytes: bytes.into(),
+            peer: None,
             link: [Link::Incoming, Link::Outgoing][side],
             at: 0,
             time,

@@ -133,6 +133,7 @@ impl Entry {
         let connection = &mut self.connection;
         connection.at[1] = frame.at;
         connection.time[1] = frame.time;
+        connection.client = frame.peer.unwrap_or(connection.client);
         for (count, pieces) in connection.bytes.iter_mut().zip(&outcome.pieces) {
             *count += pieces.iter().map(|it| it.bytes.len() as u64).sum::<u64>();
         }
@@ -165,7 +166,7 @@ impl Tracker {
         self.fault.take()
     }
 
-    fn note_fault<T>(&self, at: u64, read: Result<T, Fault>) -> Option<T> {
+    pub(super) fn note_fault<T>(&self, at: u64, read: Result<T, Fault>) -> Option<T> {
         read.inspect_err(|&fault| self.fault.update(|first| first.or(Some((at, fault)))))
             .ok()
     }
@@ -219,6 +220,7 @@ impl Tracker {
                     link: Link::Loopback,
                     at: guest.at,
                     time: guest.time(),
+                    peer: None,
                 })
             }
             _ => None,
@@ -299,6 +301,8 @@ impl Tracker {
             session: series as u64 * SERIES_LENGTH + self.counts[series],
             protocol: segment.protocol,
             ends: segment.ends,
+            client: segment.ends[0],
+            is_local: frame.link == Link::Loopback,
             is_outward: frame.link == Link::Outgoing,
             at: [frame.at; 2],
             time: [frame.time; 2],
@@ -381,6 +385,18 @@ impl Tracker {
             offset: entry.tcp.directions[side].stream.offset_of(sequence)?,
             has_ended: entry.connection.has_ended(),
         })
+    }
+
+    /// The connection of a socket that has a peer, and the side that the socket is.
+    pub fn of_socket(&self, socket: &Socket) -> Option<(&Connection, usize)> {
+        let (entry, side) = self.entry_of(socket)?;
+        Some((&entry.connection, side))
+    }
+
+    /// Where the byte that a TCP socket receives with this sequence number is in its peer's stream.
+    pub fn received_offset(&self, socket: &Socket, sequence: u32) -> Option<i64> {
+        let (entry, side) = self.entry_of(socket)?;
+        entry.tcp.directions[1 - side].stream.offset_of(sequence)
     }
 
     /// The connection of a descriptor of the running process, if that is a socket with a peer.

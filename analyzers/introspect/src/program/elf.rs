@@ -59,6 +59,14 @@ impl Program {
         Some((name, address - symbol.addresses.start))
     }
 
+    /// Where in the file the byte is that was linked at this address.
+    pub fn offset_of(&self, linked: u64) -> Option<u64> {
+        self.segments.iter().find_map(|(file, start)| {
+            let offset = linked.checked_sub(*start)?.checked_add(file.start)?;
+            file.contains(&offset).then_some(offset)
+        })
+    }
+
     /// The address that the start of the file was linked at.
     pub fn base(&self) -> u64 {
         self.segments

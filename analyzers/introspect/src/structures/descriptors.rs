@@ -19,7 +19,7 @@ limit!(
 
 /// File systems, by what `statfs` calls them.
 const PIPES: u64 = 0x5049_5045;
-const SOCKETS: u64 = 0x534f_434b;
+pub(super) const SOCKETS: u64 = 0x534f_434b;
 const ANONYMOUS: u64 = 0x0904_1934;
 const PROCESSES: u64 = 0x5049_4446;
 

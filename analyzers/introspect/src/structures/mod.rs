@@ -35,6 +35,7 @@ macro_rules! structure {
 
 mod cred;
 mod descriptors;
+mod endpoint;
 mod ext4;
 mod file;
 mod folio;
@@ -55,6 +56,7 @@ mod xarray;
 
 pub use cred::{Cred, Credentials};
 pub use descriptors::Opened;
+pub(crate) use endpoint::Endpoint;
 pub use file::File;
 pub use inode::Inode;
 pub use lookup::{FileId, Lookup, Target};

@@ -9,9 +9,9 @@ use super::{FieldAddress, Inode, Structure, container, list};
 use crate::memory::text;
 use crate::{Memory, Result};
 
-const UNIX: u16 = 1;
-const INET: u16 = 2;
-const INET6: u16 = 10;
+pub(super) const UNIX: u16 = 1;
+pub(super) const INET: u16 = 2;
+pub(super) const INET6: u16 = 10;
 const PACKET: u16 = 17;
 const SOCK_STREAM: u16 = 1;
 const IFF_UP: u32 = 1;
@@ -71,7 +71,7 @@ structure! {
 
 structure! {
     pub struct Sock = "sock" {
-        family: u16 = "__sk_common.skc_family",
+        pub(super) family: u16 = "__sk_common.skc_family",
         protocol: u16 = "sk_protocol",
         port: u16 = "__sk_common.skc_num",
         peer_port: [u8; 2] = "__sk_common.skc_dport",
@@ -95,6 +95,7 @@ structure! {
     /// It begins with its `sock`.
     struct TcpSock = "tcp_sock" {
         next_sequence: u32 = "write_seq",
+        next_unread: u32 = "copied_seq",
     }
 }
 
@@ -149,6 +150,11 @@ impl<'a> Sock<'a> {
     /// For a TCP socket, the sequence number that the next byte written to it will have.
     pub fn next_sequence(self) -> Result<u32> {
         TcpSock::at(self.memory, self.address).next_sequence()
+    }
+
+    /// For a TCP socket, the sequence number of the next byte that a read will get.
+    pub fn next_unread(self) -> Result<u32> {
+        TcpSock::at(self.memory, self.address).next_unread()
     }
 
     /// The name of an interface that it may send through, and that is neither the card nor a

@@ -68,6 +68,11 @@ impl Call {
         }
     }
 
+    /// Its arguments, as a 64-bit program would order them.
+    pub(crate) fn registers(&self) -> [u64; 6] {
+        self.registers
+    }
+
     /// The one that it has accepted, or else its first argument if that is one.
     pub fn descriptor(&self, result: Option<i64>) -> Option<u32> {
         match self.inner.signature.arguments {

@@ -11,6 +11,7 @@ mod sinkhole;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::mem;
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,8 @@ const LAST_CALL: Duration = Duration::from_secs(5);
 
 struct Entry {
     connection: Connection,
+    /// Its address, if it came through a published port.
+    client: Option<SocketAddr>,
     token: Option<Token>,
     timer: Option<Duration>,
     is_due: bool,
@@ -56,6 +59,14 @@ impl Tcp {
 
     pub fn knows(&self, flow: &Flow) -> bool {
         self.entries.contains_key(flow) || self.ports.iter().any(|port| port.is_opening(flow))
+    }
+
+    /// The client of a published port that has this flow.
+    pub fn client(&self, flow: &Flow) -> Option<SocketAddr> {
+        match self.entries.get(flow) {
+            Some(entry) => entry.client,
+            None => self.ports.iter().find_map(|port| port.opening_client(flow)),
+        }
     }
 
     /// The guest starts a connection.
@@ -81,7 +92,7 @@ impl Tcp {
             return Endpoint::refuse(syn, out);
         };
         let connection = Connection::new(Endpoint::accept(flow, syn, out), peer, Some(syn.into()));
-        self.insert(flow, connection, token, out);
+        self.insert(flow, connection, None, token, out);
     }
 
     pub fn handle(&mut self, flow: Flow, packet: &[u8], out: &mut Outbox) {
@@ -158,11 +169,12 @@ impl Tcp {
         }
     }
 
-    fn insert_client(&mut self, (flow, endpoint, stream): Admitted, out: &mut Outbox) {
-        let token = link::token(&stream);
+    fn insert_client(&mut self, client: Admitted, out: &mut Outbox) {
+        let token = link::token(&client.stream);
         self.insert(
-            flow,
-            Connection::new(endpoint, Box::new(stream), None),
+            client.flow,
+            Connection::new(client.endpoint, Box::new(client.stream), None),
+            Some(client.address),
             Some(token),
             out,
         );
@@ -174,6 +186,7 @@ impl Tcp {
         &mut self,
         flow: Flow,
         connection: Connection,
+        client: Option<SocketAddr>,
         token: Option<Token>,
         out: &mut Outbox,
     ) {
@@ -182,6 +195,7 @@ impl Tcp {
             flow,
             Entry {
                 connection,
+                client,
                 token,
                 timer: None,
                 is_due: false,

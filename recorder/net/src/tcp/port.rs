@@ -50,11 +50,21 @@ struct Handshake {
 }
 
 /// A client whose handshake with the guest is over, and that leaves the port's queue.
-pub type Admitted = (Flow, Endpoint, TcpStream);
+pub struct Admitted {
+    pub flow: Flow,
+    pub endpoint: Endpoint,
+    pub stream: TcpStream,
+    pub address: SocketAddr,
+}
 
 impl Handshake {
     fn admit(self) -> Admitted {
-        (self.flow, self.endpoint, self.client.stream)
+        Admitted {
+            flow: self.flow,
+            endpoint: self.endpoint,
+            stream: self.client.stream,
+            address: self.client.address,
+        }
     }
 }
 
@@ -98,9 +108,13 @@ impl Port {
     }
 
     pub fn is_opening(&self, flow: &Flow) -> bool {
-        self.handshake
-            .as_ref()
-            .is_some_and(|handshake| handshake.flow == *flow)
+        self.opening_client(flow).is_some()
+    }
+
+    /// The client whose handshake is in progress, if it has this flow.
+    pub fn opening_client(&self, flow: &Flow) -> Option<SocketAddr> {
+        let handshake = self.handshake.as_ref()?;
+        (handshake.flow == *flow).then_some(handshake.client.address)
     }
 
     pub fn deadline(&self) -> Option<Duration> {

@@ -254,7 +254,7 @@ impl phy::Device for Card {
 
     fn receive(&mut self, _: Instant) -> Option<(Received, Sender<'_>)> {
         while self.network.has_frame() {
-            let frame = self.network.receive().unwrap();
+            let frame = self.network.receive().unwrap().bytes;
             if let [0x08, 0x00, bytes @ ..] = &frame[12..] {
                 let packet = Ipv4Packet::new_checked(bytes).unwrap();
                 if packet.next_header() != IpProtocol::Tcp {

@@ -85,6 +85,7 @@ impl Devices {
                     time,
                     buffers: net::buffers(request, true, bytes.len()),
                     bytes,
+                    peer: None,
                 });
                 Ok(written)
             },
@@ -166,6 +167,7 @@ impl<I: Inputs> DeviceBus<'_, I> {
                         time: clock::now(ram),
                         buffers: net::buffers(request, false, bytes.len()),
                         bytes,
+                        peer: None,
                     });
                     Ok(0)
                 },

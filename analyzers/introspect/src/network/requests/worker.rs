@@ -1,0 +1,257 @@
+//! The rules by which one thread takes up work and lays it down.
+//!
+//! A thread that reads a request certainly works for it. One that is woken, or that comes out of an
+//! event loop's wait, may go on with anything that its process has in hand. What it is then given
+//! is only [inferred](Hold::Inferred), and counts only while the process has no other request.
+
+use std::rc::Rc;
+
+use reprise_pc::VirtAddr;
+use rustc_hash::FxHashMap;
+
+use super::action::Wait;
+use super::request::{Job, Request, Work};
+
+/// Of one process. Two are enough to make an inference ambiguous.
+const IN_PROGRESS_CACHED: usize = 32;
+
+/// How a thread came by its work.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Hold {
+    /// It read that work's bytes, or wrote its reply.
+    Direct,
+    /// From the thread that made it.
+    Inherited,
+    #[default]
+    Inferred,
+}
+
+/// Whom a thread or a goroutine works for.
+#[derive(Clone, Default)]
+pub struct Assignment {
+    pub work: Work,
+    pub hold: Hold,
+    /// Whether it has written a reply since it last read.
+    pub has_replied: bool,
+}
+
+/// A write that has begun and not returned.
+#[derive(Default)]
+pub struct Writing {
+    /// The queue of a pipe or a Unix socket.
+    pub queue: Option<VirtAddr>,
+    /// The socket, if it is a client's that forwards an encrypted request.
+    pub forwarding_socket: Option<VirtAddr>,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub pid: u32,
+    pub assignment: Assignment,
+    /// Whether time alone ended its last long wait. Locks that it then takes hand it no work.
+    pub runs_on_timer: bool,
+    pub futex: Option<u64>,
+    pub writing: Writing,
+    /// The address of the goroutine that is in a call.
+    pub goroutine: Option<u64>,
+}
+
+/// The threads that wait on one futex.
+#[derive(Default)]
+pub struct Waiters {
+    pub count: usize,
+    /// The work of the last thread that woke any.
+    pub waker: Work,
+}
+
+#[derive(Default)]
+pub struct Process {
+    /// The job that it descends from.
+    pub job: Option<Job>,
+    /// The request that it was made for, until it serves another client.
+    pub made_for: Work,
+    /// The requests that it has read and has not replied to.
+    pub in_hand: Vec<Rc<Request>>,
+    pub futexes: FxHashMap<u64, Waiters>,
+    /// Whether it is a Go program. That is asked when it first reads a request.
+    pub is_go: Option<bool>,
+}
+
+impl Process {
+    pub fn in_progress(&self) -> impl Iterator<Item = &Rc<Request>> {
+        self.in_hand.iter().filter(|it| it.is_in_progress())
+    }
+
+    /// What an assignment of one of its threads comes to now.
+    pub fn resolve<'a>(&self, assignment: &'a Assignment) -> &'a Work {
+        let session = assignment.work.request().map(|it| it.session);
+        let has_other = || self.in_progress().any(|it| Some(it.session) != session);
+        match assignment.hold == Hold::Inferred && has_other() {
+            true => &Work::Unknown,
+            false => &assignment.work,
+        }
+    }
+}
+
+/// A thread, with its process.
+pub struct Worker<'a> {
+    pub thread: &'a mut Thread,
+    pub process: &'a mut Process,
+}
+
+impl Worker<'_> {
+    pub fn work(&self) -> &Work {
+        self.process.resolve(&self.thread.assignment)
+    }
+
+    fn assign(&mut self, work: Work, hold: Hold) {
+        self.thread.assignment = Assignment {
+            work,
+            hold,
+            has_replied: false,
+        };
+    }
+
+    pub fn lay_down(&mut self) {
+        self.assign(
+            self.process.job.map_or(Work::None, Work::Job),
+            Hold::Inferred,
+        );
+    }
+
+    /// A process that was made for a request goes on with it, whatever it waits for.
+    fn is_dedicated(&self) -> bool {
+        self.process.made_for.is_service()
+    }
+
+    fn has_finished(&self) -> bool {
+        let assignment = &self.thread.assignment;
+        assignment.has_replied
+            || match &assignment.work {
+                Work::Request(request) => !request.is_in_progress(),
+                Work::Unknown => false,
+                Work::None | Work::Job(_) => true,
+            }
+    }
+
+    /// It has read bytes that were written for `work`: as a server if `is_question`.
+    pub fn read(&mut self, work: Work, is_question: bool) {
+        let own = &self.thread.assignment.work;
+        let is_busy = own.is_service() && (self.is_dedicated() || !self.has_finished());
+        if !work.is_service() && !is_question && is_busy {
+            return;
+        }
+        let made_for = self.process.made_for.request().map(|it| it.session);
+        let session = work.request().map(|it| it.session);
+        if session != made_for && (is_question || session.is_some()) {
+            self.process.made_for = Work::None;
+        }
+        if let Work::Request(request) = &work
+            && request.length() > 0
+            && !self
+                .process
+                .in_hand
+                .iter()
+                .any(|it| Rc::ptr_eq(it, request))
+        {
+            let in_hand = &mut self.process.in_hand;
+            in_hand.retain(|it| it.is_in_progress() && it.session != request.session);
+            if in_hand.len() >= IN_PROGRESS_CACHED {
+                in_hand.remove(0);
+            }
+            in_hand.push(request.clone());
+        }
+        match work {
+            Work::None => self.lay_down(),
+            work => {
+                self.thread.runs_on_timer = false;
+                self.assign(work, Hold::Direct);
+            }
+        }
+    }
+
+    /// It writes to a client that last asked for `question`.
+    pub fn reply(&mut self, question: Work) {
+        let assignment = &self.thread.assignment;
+        // A server also writes to one client for another, as to a subscriber.
+        let is_for_other = assignment.hold != Hold::Inferred
+            && assignment.work.is_service()
+            && match &question {
+                Work::Request(asked) => !asked.is_in_progress() && !self.has_finished(),
+                Work::Unknown => false,
+                Work::None | Work::Job(_) => !self.has_finished(),
+            };
+        if is_for_other && assignment.work != question {
+            return;
+        }
+        if let Work::Request(asked) = &question
+            && !asked.is_encrypted()
+        {
+            self.process.in_hand.retain(|it| !Rc::ptr_eq(it, asked));
+        }
+        if question != Work::None {
+            self.assign(question, Hold::Direct);
+        }
+        self.thread.assignment.has_replied = true;
+    }
+
+    /// A wait for descriptors or for time has returned.
+    pub fn waited(&mut self, wait: Wait) {
+        if self.is_dedicated() {
+            return;
+        }
+        let is_unknown = self.thread.assignment.work == Work::Unknown;
+        if self.has_finished() || is_unknown && wait == Wait::Events {
+            self.lay_down();
+            self.thread.runs_on_timer |= wait == Wait::Time;
+        } else if wait == Wait::Events {
+            self.thread.assignment.hold = Hold::Inferred;
+        }
+    }
+
+    /// Another thread has woken it, while that one worked for `waker`.
+    pub fn woken(&mut self, waker: Work) {
+        let assignment = &self.thread.assignment;
+        let is_direct = assignment.hold == Hold::Direct;
+        if self.is_dedicated() || is_direct && !self.has_finished() {
+            return;
+        }
+        let waker = match waker {
+            Work::Request(request) if request.is_over() => Work::None,
+            _ if self.thread.runs_on_timer => Work::None,
+            waker => waker,
+        };
+        // It may be in the middle of its reply and have waited for a lock, or be back in its pool.
+        let is_replying =
+            assignment.has_replied && assignment.work.request().is_some_and(|it| !it.is_over());
+        if is_replying {
+            if waker.is_service() && waker != assignment.work {
+                self.assign(Work::Unknown, Hold::Inferred);
+            }
+        } else if waker.is_service() {
+            self.assign(waker, Hold::Inferred);
+        } else if self.has_finished() {
+            self.lay_down();
+        } else {
+            self.thread.assignment.hold = Hold::Inferred;
+        }
+    }
+
+    /// A goroutine comes back to the kernel, with what it had when it last left.
+    pub fn resume(&mut self, assignment: Assignment) {
+        self.thread.assignment = assignment;
+        let own = self.thread.assignment.work.request();
+        if self.is_dedicated() || own.is_some_and(|it| it.is_in_progress()) {
+            return;
+        }
+        // Goroutines hand work over without the kernel, and a new one may reuse an old one's place.
+        let is_replying = own.is_some_and(|it| !it.is_over());
+        let candidate = self.process.in_progress().next().cloned();
+        match candidate {
+            _ if is_replying => self.thread.assignment.hold = Hold::Inferred,
+            Some(request) => self.assign(Work::Request(request), Hold::Inferred),
+            None if self.thread.assignment.work == Work::Unknown => {}
+            None => self.lay_down(),
+        }
+    }
+}

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use reprise_pass::{Finding, How, Place, SeekError, Severity, disassemble};
+use reprise_pass::{Finding, How, Place, SeekError, disassemble};
 
 use super::Explainer;
-use super::details::{Flaw, HarmfulAccess, RootCause};
+use super::details::Flaw;
+use super::diagnosis::Diagnosis;
 use super::journal::{Entry, Frame, Journal};
 use super::operation::Operation;
 use super::provenance::{Inputs, Provenance, SHALLOW};
@@ -172,41 +173,29 @@ impl Cause {
             Flaw::WildJump => ("jumps where it cannot go on".into(), "address"),
             Flaw::Disclosure => ("reads the secret, which is then sent".into(), "address"),
             Flaw::Path => ("opens the flag's file".into(), "path"),
-            Flaw::Fault => ("faults".into(), "address"),
+            _ => ("faults".into(), "address"),
         };
         let by = if inputs.is_empty() {
             String::new()
         } else {
             format!("; the {input} is from {inputs}")
         };
-        let message = format!(
-            "{}root cause: {} {action}{by}",
-            if certain { "" } else { "likely " },
-            op.code
-        );
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();
-        let access = HarmfulAccess {
-            pc: entry.op.code.address.0,
-            symbol: entry.op.code.symbol(),
-            instruction: disassemble(&entry.op.instruction),
-            address: *address,
-        };
-        Site {
+        let site = Site {
             code: op.code.clone(),
             ..entry.site()
-        }
-        .finding("root-cause", Severity::Info, message)
-        .with_details(RootCause {
-            key: op.code.to_string(),
-            flaw: *flaw,
-            outcome,
+        };
+        let facts = format!("{} {action}{by}", op.code);
+        Diagnosis {
             instruction: disassemble(&op.instruction),
-            access,
-            inputs: inputs.list(),
+            access: Some((entry.op.code.clone(), disassemble(&entry.op.instruction))),
+            address: *address,
             path,
-            certain,
-            cut,
-        })
+            is_certain: certain,
+            is_cut: cut,
+            ..Diagnosis::new(site, *flaw, facts, inputs.clone())
+        }
+        .finding(outcome)
     }
 }

@@ -97,6 +97,8 @@ pub struct RootCause<'a> {
     pub key: String,
     /// What that instruction does wrong.
     pub flaw: Flaw,
+    /// The name of the program that misbehaved.
+    pub program: &'a str,
     /// `crash` or `leak`.
     pub outcome: &'a str,
     /// Its text.
@@ -125,7 +127,7 @@ pub struct HarmfulAccess {
     pub address: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Flaw {
     /// It writes past its buffer into a pointer.
@@ -146,4 +148,10 @@ pub enum Flaw {
     Path,
     /// Nothing before the instruction that faults was wrong.
     Fault,
+    /// Input became the syntax of a command, and not its data.
+    CommandInjection,
+    /// Input became the syntax of an SQL statement, and not its data.
+    SqlInjection,
+    /// There is no evidence of any other. The message has the facts.
+    Unknown,
 }

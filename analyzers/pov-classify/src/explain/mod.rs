@@ -7,6 +7,7 @@
 mod cause;
 mod crash;
 mod details;
+mod diagnosis;
 mod journal;
 mod journal_writer;
 mod leak;
@@ -18,12 +19,16 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use cause::Cause;
-pub use details::Explaining;
+pub use details::{Explaining, Flaw};
+pub use diagnosis::Diagnosis;
 use journal::Journal;
 use journal_writer::JournalWriter;
 pub use leak::{Leak, Opening};
+pub use provenance::Inputs;
 use reprise_pass::{Finding, Findings, Past, SeekError, Step};
 
+use crate::crashes::Crash;
+use crate::site::Site;
 use crate::traffic::Traffic;
 
 /// No function is taken to have more on the stack.
@@ -35,6 +40,47 @@ pub struct Scope {
     pub window: Range<u64>,
     /// Whether those are DECREE programs.
     pub decree: bool,
+}
+
+/// The `root-cause` finding of a memory flaw by which one process of a Linux guest came to write a
+/// flag on, if there is evidence of one. `window` ends just after the call, and `traffic` has been
+/// told to keep it.
+pub fn memory_flaw(
+    past: &mut Past,
+    traffic: &Traffic,
+    hop: &Leak,
+    window: Range<u64>,
+    findings: &mut Findings,
+) -> Result<Option<Finding>, SeekError> {
+    let scope = Scope::of_service(&hop.call, window);
+    let found = Explainer::new(past, traffic, scope, findings)?.leak(hop, None)?;
+    let is_memory_flaw = |finding: &Finding| {
+        let flaw = finding.details.get("flaw");
+        flaw.is_some_and(|flaw| flaw != "disclosure")
+    };
+    Ok(found.into_iter().find(is_memory_flaw))
+}
+
+/// The findings that explain a crash in a Linux guest. The last is its `root-cause`.
+pub fn service_crash(
+    past: &mut Past,
+    traffic: &Traffic,
+    crash: &Crash,
+    window: Range<u64>,
+    findings: &mut Findings,
+) -> Result<Vec<Finding>, SeekError> {
+    let scope = Scope::of_service(&crash.site, window);
+    Explainer::new(past, traffic, scope, findings)?.crash(crash, None)
+}
+
+impl Scope {
+    fn of_service(site: &Site, window: Range<u64>) -> Self {
+        Self {
+            pids: site.task.iter().map(|task| task.pid).collect(),
+            window,
+            decree: false,
+        }
+    }
 }
 
 /// Explains one crash or leak.

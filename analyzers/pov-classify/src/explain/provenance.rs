@@ -49,6 +49,13 @@ impl Inputs {
         self.0.is_empty()
     }
 
+    /// Adds these offsets in what a connection delivered.
+    pub fn insert(&mut self, connection: Rc<str>, offsets: Range<u64>) {
+        if !offsets.is_empty() {
+            self.0.entry(connection).or_default().insert(offsets);
+        }
+    }
+
     pub fn list(&self) -> Vec<InputBytes<'_>> {
         self.0
             .iter()
@@ -196,7 +203,7 @@ impl Explainer<'_, '_, '_> {
             ends.filter_map(|hop| Some((hop, input(&hop.step, &hop.byte, traffic)?)))
         {
             self.is_doubtful |= hop.step.at < self.journal.start;
-            inputs.0.entry(name).or_default().insert(offset..offset + 1);
+            inputs.insert(name, offset..offset + 1);
         }
         Ok(Provenance { flow, inputs })
     }

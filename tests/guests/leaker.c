@@ -177,7 +177,7 @@ static void late(void) {
     int file = open("/tmp/late", O_RDWR), small = 4096, large = 1 << 20;
     CHECK(setsockopt(client, SOL_SOCKET, SO_RCVBUF, &small, sizeof small) == 0);
     CHECK(setsockopt(server, SOL_SOCKET, SO_SNDBUF, &large, sizeof large) == 0);
-    CHECK(write(server, big, 200000) == 200000);
+    CHECK(write(server, memset(big, 0, 200000), 200000) == 200000);
     CHECK(sendfile(server, file, NULL, 10) == 10);
     CHECK(pwrite(file, "FLAG{late}", 10, 0) == 10);
     close(server);

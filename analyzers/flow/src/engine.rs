@@ -276,7 +276,7 @@ impl<L: Label> State<L> {
         let labelled = |part: &Field| self.rows[usize::from(part.row())].lanes & part.lanes();
         label.looked_up(Lookup {
             lookups: self.reach.lookups,
-            has_small_index: rule.address.iter().all(|part| labelled(part) >> 2 == 0),
+            has_small_index: rule.address.iter().all(|part| labelled(part) >> 4 == 0),
             is_wide: rule.load >> 4 != 0,
         })
     }

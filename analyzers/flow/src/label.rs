@@ -35,8 +35,8 @@ pub trait Label: Copy + Default + PartialEq + std::fmt::Debug {
 #[derive(Clone, Copy)]
 pub struct Lookup {
     pub lookups: Lookups,
-    /// Whether only the low two bytes of the address's registers have labels. Such an index cannot
-    /// reach beyond a small table.
+    /// Whether only the low four bytes of the address's registers have labels. Arithmetic on an
+    /// index leaves them there, and arithmetic on a pointer carries them to the top.
     pub has_small_index: bool,
     /// Whether it loads more than four bytes, as it does for a pointer.
     pub is_wide: bool,

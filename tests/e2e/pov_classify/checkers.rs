@@ -80,7 +80,11 @@ fn only_the_thief_raises_an_alert() {
             .unwrap()
             .starts_with("GET /cgi-bin/get?id=1! HTTP/1.1\r\n")
     );
-    assert_eq!([&theft["session"], &theft["port"]], [7, 80]);
+    let sessions = user.run(&["analyze", "--json", "-a", "connections", "run.trace"]);
+    let sessions = sessions.expect(0).json_lines();
+    let session = sessions.iter().find(|it| it["client"] == theft["client"]);
+    assert_eq!(theft["session"], session.unwrap()["session"]);
+    assert_eq!(theft["port"], 80);
     assert_eq!(theft["hops"][0]["program"], "base64");
     assert_eq!(theft["hops"][0]["from"], "/notes/1");
     let time: jiff::Timestamp = theft["time"].as_str().unwrap().parse().unwrap();

@@ -89,7 +89,11 @@ impl RuleBuilder<'_> {
 
     fn extend(&mut self, to: Field, from: Field) {
         self.assign(to, from);
-        self.emit(Op::Fill(to.above(from.size()), to.low(from.size()).top()));
+        // The sign is a comparison with zero.
+        self.emit(Op::Compare(
+            to.above(from.size()),
+            to.low(from.size()).top(),
+        ));
     }
 
     /// Has the first operand gain the labels of this one, byte by byte, and those of the flags that

@@ -104,20 +104,21 @@ impl Judge {
         context: &mut Context,
     ) -> Option<Theft> {
         let flag = sighting.flag;
-        // A client in the guest that posts a flag in a form plants it, as one outside would.
-        if is_local
-            && !sighting.is_literal
-            && !context.search.flags.get(flag).is_of_file
-            && let Some(path) = path.filter(|path| !path.is_reply)
-            && let Some(request) = context.requests.of_session(path.session)
-            && brings(request, flag, context.search)
-        {
+        if is_local && is_planting(&sighting, path, context) {
             return None;
         }
+        let is_of_file = context.search.flags.get(flag).is_of_file;
         let has_planted = |request: &Request| {
             self.is_checker(request.client.ip()) || brings(request, flag, context.search)
         };
-        let mut leak = Leak::new(sighting, path, context.journeys, context.guest, has_planted);
+        let mut leak = Leak::new(
+            sighting,
+            path,
+            is_of_file,
+            context.journeys,
+            context.guest,
+            has_planted,
+        );
         let known = context.search.flags.get(flag);
         let excuse = self.excuse(&leak, is_local);
         let key = (path.map(|path| path.destination().ip()), flag);
@@ -199,6 +200,26 @@ impl Judge {
             context.findings.report(finding);
         }
     }
+}
+
+/// Whether a flag that goes to a server in the guest is on its way to where it will rest. A server
+/// passes on one that its request brought, and a client in the guest may post one in a form.
+fn is_planting(sighting: &Sighting, path: Option<Path>, context: &mut Context) -> bool {
+    let Some(path) = path.filter(|path| !path.is_reply) else {
+        return false;
+    };
+    let served = sighting
+        .sender
+        .as_ref()
+        .and_then(|it| it.send.request.as_ref());
+    let served = served.filter(|request| request.session != path.session);
+    let may_be_form = !sighting.is_literal && !context.search.flags.get(sighting.flag).is_of_file;
+    let posted = context
+        .requests
+        .of_session(path.session)
+        .filter(|_| may_be_form);
+    let mut requests = served.into_iter().chain(posted);
+    requests.any(|request| brings(request, sighting.flag, context.search))
 }
 
 fn brings(request: &Request, flag: FlagId, search: &mut Search) -> bool {

@@ -43,6 +43,7 @@ impl Leak {
     pub fn new(
         sighting: Sighting,
         path: Option<Path>,
+        is_of_file: bool,
         journeys: &Journeys,
         guest: &Guest,
         has_planted: impl FnMut(&Request) -> bool,
@@ -50,7 +51,11 @@ impl Leak {
         let send = sighting.sender.as_ref().map(|it| &it.send);
         let answered = send.and_then(|send| send.request.clone());
         let mut hops = all_hops(&sighting, journeys);
-        drop_planting(&mut hops, answered.as_deref(), has_planted);
+        let planting = planting(&mut hops, answered.as_deref(), has_planted);
+        // All that follows a read of the flag's own file is its way out.
+        if !(is_of_file && hops.first().is_some_and(|first| first.is_flag_file)) {
+            hops.drain(..planting);
+        }
         let request = answered.or_else(|| hops.iter().rev().find_map(|hop| hop.request.clone()));
         let server = path.map(|path| path.ends[usize::from(!path.is_reply)]);
         let server = request.as_ref().map(|it| it.server).or(server);
@@ -251,13 +256,14 @@ fn all_hops(sighting: &Sighting, journeys: &Journeys) -> Vec<Hop> {
     hops
 }
 
-/// Leaves out how the flag came to where the thief found it. That is the first hops, for as long as
-/// they are the work of no request or of one that planted it.
-fn drop_planting(
-    hops: &mut Vec<Hop>,
+/// How many hops only brought the flag to where the thief found it. They are among the first, for as
+/// long as those are the work of no request or of one that planted it. Such a request is no cause,
+/// so the hops lose it.
+fn planting(
+    hops: &mut [Hop],
     request: Option<&Request>,
     mut has_planted: impl FnMut(&Request) -> bool,
-) {
+) -> usize {
     let is_planting = |hop: &&Hop| hop.request.as_deref().is_none_or(&mut has_planted);
     let before_send = &hops[..hops.len().saturating_sub(1)];
     let count = before_send.iter().take_while(is_planting).count();
@@ -274,5 +280,5 @@ fn drop_planting(
         }
     };
     hops[..count].iter_mut().for_each(|hop| hop.request = None);
-    hops.drain(..first);
+    first
 }

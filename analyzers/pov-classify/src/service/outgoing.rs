@@ -242,9 +242,8 @@ impl Outgoing {
             stream.is_local = frame.link == Link::Loopback;
             stream.search_apart(place.offset.max(0) as u64, segment.payload, scan);
         }
-        if segment.tcp.is_some_and(|tcp| tcp.fin)
-            && let Some(stream) = self.streams.get_mut(&key)
-        {
+        if segment.tcp.is_some_and(|tcp| tcp.fin) {
+            let stream = self.stream(key, place.has_ended);
             stream.end(scan);
             stream.is_closed = true;
         }

@@ -25,8 +25,8 @@ pub struct SendRequest {
     pub socket: Rc<Identity>,
     /// The request that it answers, or else the one that its thread works for.
     pub request: Option<Rc<Request>>,
-    /// Whether it is only a hop if it stays in the guest. It is, if that request came on another
-    /// connection which still waits for its reply, or if `reprise exec` brings it to a server.
+    /// Whether it is only a hop if it stays in the guest. That is so for a reply to a server that
+    /// has a client of its own waiting, and for what `reprise exec` brings to a server.
     pub is_hop: bool,
     /// Where its bytes were in memory, if that is known.
     pub buffers: Vec<Range<u64>>,

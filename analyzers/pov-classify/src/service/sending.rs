@@ -71,10 +71,13 @@ impl Services {
         let answered = connection.filter(|&(_, side)| side == 1);
         let answered = answered.and_then(|(it, _)| self.requests.of_session(it.session));
         let work = self.requests.of_thread(thread.tid);
-        let is_referees = matches!(self.requests.work(thread.tid), Work::Job(_))
-            && connection.is_some_and(|(_, side)| side == 0);
         let is_waiting =
             |it: &Rc<Request>| Some(it.session) != session && self.outgoing.may_reply(it.session);
+        let is_hop = match connection {
+            Some((_, 0)) => matches!(self.requests.work(thread.tid), Work::Job(_)),
+            Some(_) => answered.is_none() && work.is_some_and(is_waiting),
+            None => false,
+        };
         let Some(state) = self.sockets.get(inode, &socket)? else {
             return Ok(());
         };
@@ -88,7 +91,7 @@ impl Services {
             time: guest.time(),
             socket: Rc::clone(&state.identity),
             request: answered.or(work).cloned(),
-            is_hop: answered.is_none() && (is_referees || work.is_some_and(is_waiting)),
+            is_hop,
             buffers: source.buffers,
             relays: source.file,
             relays_flag_file: source.is_flag_file,

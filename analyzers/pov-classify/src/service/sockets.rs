@@ -32,8 +32,7 @@ pub enum Kind {
 
 /// What identifies a socket.
 pub struct Identity {
-    /// The address of its inode, and that one's number.
-    pub inode: VirtAddr,
+    /// That of its inode.
     number: u64,
     pub name: Rc<str>,
     pub kind: Kind,
@@ -78,7 +77,6 @@ impl Sockets {
         if known.is_none_or(|known| known.identity.number != number) {
             let new = OpenSocket {
                 identity: Rc::new(Identity {
-                    inode: inode.address,
                     number,
                     name: socket.to_string().into(),
                     kind,

@@ -112,6 +112,7 @@ impl<'cpu> Planner<'cpu> for World {
                 self.time,
                 self.time.is_multiple_of(7),
                 &vec![vec![7; 60]; machine.packet_room().min(1)],
+                &[],
             )?;
         }
         Ok(if machine.ending().is_some() {

@@ -90,7 +90,7 @@ fn a_flag_is_followed_through_encodings_and_ciphers() {
         assert_eq!(leaks[0]["hops"][0]["from"], "/flags/0");
         assert_eq!(programs(leaks[9]), ["cat", "gzip", "base64", "nc"]);
         assert_eq!([&leaks[0]["literal"], &leaks[1]["literal"]], [true, false]);
-        assert_eq!(leaks[5]["share"], 37.0 / 38.0);
+        assert_eq!(leaks[5]["share"], 0.97);
     }
 }
 

@@ -129,7 +129,7 @@ fn a_proxy_that_splices_is_clean_and_a_part_of_the_file_is_a_leak() {
     user.record_leaks(&[], &["proxy", "part"]);
     assert!(user.classify(&PATTERN, 0).0.is_empty());
     let said = user.classify(&["run.trace", "--flag", "/tmp/flag"], 1);
-    assert_eq!(said.one("leak")["share"], 6.0 / 13.0);
+    assert_eq!(said.one("leak")["share"], 0.46);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl Leak {
         let connection = connection_name(sighting.sender.as_ref(), self.path);
         let share = match sighting.extent {
             Extent::Whole => 1.0,
-            _ => sighting.covered.count() as f64 / flag.offsets() as f64,
+            _ => (100 * sighting.covered.count() / flag.offsets()) as f64 / 100.0,
         };
         let hops = self.hop_details();
         let (kind, severity) = match (sighting.extent >= Extent::Most, excused) {

@@ -22,7 +22,7 @@ mod tracker;
 pub use connection::{Connection, Ending};
 pub use frame::{Frame, Link};
 pub use openssl::PlainText;
-pub use requests::{Decrypted, Job, Observed, Request, Requests, Work};
+pub use requests::{Arrival, Decrypted, Job, Observed, Request, Requests, Work};
 pub use segment::{Contents, Protocol, Segment, TcpHeader};
 pub use servers::{Servers, Serving};
 pub use tracker::{Delivery, Placement, Tracker};

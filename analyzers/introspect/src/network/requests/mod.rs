@@ -22,6 +22,7 @@ use action::Action;
 pub(super) use recent::Recent;
 pub use request::{Job, Request, Work};
 use sessions::SERVER;
+pub use text::Arrival;
 use text::TEXT_SHOWN;
 pub(super) use threads::THREADS;
 use threads::Threads;
@@ -289,6 +290,17 @@ impl Requests {
             && let Some(mut worker) = self.threads.worker(&buffer.task)
         {
             worker.read(Work::Request(request.clone()), true);
+        }
+        if let Some(request) = &request {
+            request.text.arrive(Arrival {
+                at: guest.at,
+                task: buffer.task.clone(),
+                socket: Some(buffer.socket.clone()),
+                is_decrypted: true,
+                buffers: Vec::from_iter(Some(buffer.range.start.0..buffer.range.end.0)),
+                length,
+                peeks: false,
+            });
         }
         Decrypted {
             offset: request.as_ref().map_or(0, |it| it.length() - length),

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use super::text::Text;
+use super::text::{Arrival, Text};
 
 /// What a client sends to a server of the guest, on one connection and between two replies.
 ///
@@ -67,6 +67,15 @@ impl Request {
     /// proxy that is much the same in plain text, but it is not what the client sent.
     pub fn forwarded(&self) -> Option<Vec<u8>> {
         self.forwarded.borrow().as_ref().map(|text| text.to_vec())
+    }
+
+    /// Where its bytes came into memory, in order. For one that is still encrypted, those are the
+    /// bytes that were [forwarded](Request::forwarded), if any were.
+    pub fn arrivals(&self) -> Vec<Arrival> {
+        match &*self.forwarded.borrow() {
+            Some(text) if self.is_encrypted() => text.arrivals(),
+            _ => self.text.arrivals(),
+        }
     }
 
     pub(super) fn advance(&self, stage: Stage) {

@@ -10,7 +10,7 @@ use reprise_pc::VirtAddr;
 use super::marks::Marks;
 use super::recent::Recent;
 use super::request::{Job, Request, Stage, Work};
-use super::text::{Spent, Text};
+use super::text::{Arrival, Spent, Text};
 use crate::network::{Connection, Delivery, Protocol};
 
 /// The side of a connection that began it, and the other.
@@ -306,8 +306,8 @@ impl Sessions {
         }
     }
 
-    /// Work for an encrypted request has sent `length` bytes to a server, which begin with `text`.
-    pub fn forward(&mut self, request: &Request, socket: VirtAddr, text: &[u8], length: u64) {
+    /// Work for an encrypted request has sent bytes to a server, which begin with `text`.
+    pub fn forward(&mut self, request: &Request, socket: VirtAddr, text: &[u8], sent: Arrival) {
         let session = self.sessions.entry(request.session);
         session.forwarding.take_if(|it| it.request != request.at);
         let forwarding = session.forwarding.get_or_insert_with(|| Forwarding {
@@ -316,7 +316,8 @@ impl Sessions {
             text: Rc::new(Text::new(&self.spent)),
         });
         if forwarding.socket == socket {
-            forwarding.text.append(text, length);
+            forwarding.text.append(text, sent.length);
+            forwarding.text.arrive(sent);
             for request in [request].into_iter().chain(session.latest.as_deref()) {
                 request.forwarded.replace(Some(forwarding.text.clone()));
             }

@@ -9,7 +9,7 @@ use super::queues::Queues;
 use super::recent::Recent;
 use super::request::Work;
 use super::sessions::{CLIENT, SERVER, Sessions, Start};
-use super::text::TEXT_SHOWN;
+use super::text::{Arrival, TEXT_SHOWN};
 use super::worker::{Worker, Writing};
 use crate::network::openssl::End;
 use crate::network::{Protocol, Tracker};
@@ -97,8 +97,9 @@ impl<'a> Transfer<'a> {
         let socket = sock.describe()?;
         let Some((connection, side)) = self.tracker.of_socket(&socket) else {
             if let Some(session) = self.session_of_datagram(&socket, sender) {
-                self.worker
-                    .read(self.channels.sessions.question(session), true);
+                let work = self.channels.sessions.question(session);
+                self.note_arrival(&work, session, &socket, length);
+                self.worker.read(work, true);
             }
             return Ok(());
         };
@@ -120,13 +121,35 @@ impl<'a> Transfer<'a> {
         if let Some(request) = work.request().filter(|it| it.session == connection.session) {
             request.reader.set(Some(self.worker.thread.pid));
         }
+        let is_encrypted = sessions.is_encrypted(connection.session);
+        self.note_arrival(&work, connection.session, &socket, length);
         self.worker.read(work, side == SERVER);
-        self.encrypted = sessions.is_encrypted(connection.session).then_some(End {
+        self.encrypted = is_encrypted.then_some(End {
             socket,
             session: connection.session,
             side,
         });
         Ok(())
+    }
+
+    /// The call has read `length` bytes of a session, which are for `work`.
+    fn note_arrival(&self, work: &Work, session: u64, socket: &Socket, length: u64) {
+        // What OpenSSL decrypts arrives when that returns.
+        if let Some(request) = work.request().filter(|it| it.session == session)
+            && request.is_encrypted() == self.channels.sessions.is_encrypted(session)
+            && let Some(task) = &self.call.task
+            && let Some(Io::Move(moved)) = Io::of(self.call, self.guest)
+        {
+            request.text.arrive(Arrival {
+                at: self.guest.at,
+                task: task.clone(),
+                socket: Some(socket.clone()),
+                is_decrypted: false,
+                buffers: moved.buffers,
+                length,
+                peeks: moved.peeks,
+            });
+        }
     }
 
     /// The session of the datagram that a socket without a peer has just received.
@@ -233,15 +256,26 @@ impl<'a> Transfer<'a> {
             && let Some(Io::Move(moved)) = Io::of(self.call, self.guest)
         {
             let mut text = Vec::new();
-            for buffer in moved.buffers {
+            for buffer in &moved.buffers {
                 let done = text.len();
                 let room = length.min(TEXT_SHOWN as u64) - done as u64;
                 text.resize(done + room.min(buffer.end - buffer.start) as usize, 0);
                 self.guest
                     .read_user(VirtAddr(buffer.start), &mut text[done..]);
             }
-            let sessions = &mut self.channels.sessions;
-            sessions.forward(request, socket, &text, length);
+            let Some(task) = self.call.task.clone() else {
+                return;
+            };
+            let sent = Arrival {
+                at: self.call.at,
+                task,
+                socket: None,
+                is_decrypted: false,
+                buffers: moved.buffers,
+                length,
+                peeks: false,
+            };
+            self.channels.sessions.forward(request, socket, &text, sent);
         }
     }
 }

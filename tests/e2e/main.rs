@@ -25,6 +25,7 @@ mod event;
 mod exec;
 mod export;
 mod files;
+mod game;
 mod glibc;
 mod hooks;
 mod install;

@@ -1,6 +1,6 @@
 //! The project's chores: set-up, tests, code generation, the nested KVM rigs and the benchmark.
 //!
-//! `cargo xtask` runs them, and the end-to-end tests use the rigs as a library. Nothing here is
+//! `cargo xtask` runs them, and the end-to-end tests use the rigs and the game as a library. Nothing here is
 //! part of the product, which it knows only as a program to run.
 #![forbid(unsafe_code)]
 
@@ -8,6 +8,7 @@ pub mod bench;
 pub mod codegen;
 pub mod dist;
 pub mod fuzz;
+pub mod game;
 mod initrd;
 pub mod packages;
 pub mod process;

@@ -94,7 +94,7 @@ fn main() -> Result<ExitCode> {
             .for_each(|path| println!("{}", path.display())),
         Task::Fuzz(options) => fuzz::run(&options)?,
         Task::Bench(options) => {
-            packages::install(packages::BENCH)?;
+            packages::install(&[packages::BENCH, packages::GAME].concat())?;
             print!("{}", bench::run(&options)?);
         }
     }

@@ -48,6 +48,16 @@ pub const RIGS: &[&str] = &[
     "xorriso",
 ];
 
+/// What builds the game's services, and its clients.
+pub const GAME: &[&str] = &[
+    "default-jdk-headless",
+    "gcc",
+    "libc6-dev",
+    "openssh-client",
+    "openssl",
+    "python3",
+];
+
 pub const BENCH: &[&str] = &[
     "binutils",
     "busybox-static",
@@ -56,6 +66,7 @@ pub const BENCH: &[&str] = &[
     "perl",
     "qemu-system-x86",
     "redis-tools",
+    "time",
     "zstd",
 ];
 
@@ -64,6 +75,7 @@ pub fn install_for_tests(more: &[String]) -> Result<()> {
         &[
             TESTS,
             RIGS,
+            GAME,
             &Vec::from_iter(more.iter().map(String::as_str)),
         ]
         .concat(),

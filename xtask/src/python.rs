@@ -10,18 +10,22 @@ use tempfile::TempDir;
 use crate::process::{Run, cargo};
 use crate::{target, workspace};
 
-const TOOLS: [&str; 4] = [
+/// mypy reads the types of flask and redis, which a service of the game imports.
+const TOOLS: [&str; 6] = [
+    "flask==3.1.3",
     "maturin==1.16.0",
     "mypy==2.4.1",
+    "redis==8.2.1",
     "ruff==0.17.5",
     "volatility3==2.28.2",
 ];
 /// All that is written in Python.
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     "python/reprise",
     "python/tests",
     "investigator/debugger/clients",
     "tests/e2e/debug/ida",
+    "tests/game",
 ];
 const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 
@@ -123,7 +127,7 @@ fn user(folder: &TempDir) -> Result<Command> {
 }
 
 /// Debian's, if it is there, since that is the one whose `venv` was installed.
-fn python() -> &'static str {
+pub(crate) fn python() -> &'static str {
     Some("/usr/bin/python3")
         .filter(|debian| Path::new(debian).exists())
         .unwrap_or("python3")

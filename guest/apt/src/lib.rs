@@ -146,10 +146,36 @@ impl Apt {
             .next()
             .ok_or_else(|| self.lacks(name))??
             .path();
-        Ok(Package {
-            name: name.into(),
-            tar: succeed(Command::new("dpkg-deb").arg("--fsys-tarfile").arg(deb))?,
-        })
+        Package::open(name, &deb)
+    }
+
+    /// Debian's own builds of these packages and of all that they depend on, in the order of their
+    /// names. Those that are not `wanted` are left out, and the rest are unpacked one at a time.
+    pub fn download_with_dependencies(
+        self,
+        names: &[&str],
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<impl Iterator<Item = Result<Package, AptError>>, AptError> {
+        succeed(
+            self.command("apt-get")
+                .args(["install", "--download-only", "--yes"])
+                .args(["--no-install-recommends", "--target-release", "o=Debian"])
+                .args(names),
+        )?;
+        let mut debs = Vec::new();
+        for entry in fs::read_dir(self.state.path().join("archives"))? {
+            let file = entry?.file_name().to_string_lossy().into_owned();
+            if let Some((name, _)) = file.split_once('_')
+                && wanted(name)
+            {
+                debs.push((name.to_owned(), file));
+            }
+        }
+        debs.sort();
+        // The closure owns the folder, which so lasts as long as it is needed.
+        Ok(debs.into_iter().map(move |(name, file)| {
+            Package::open(&name, &self.state.path().join("archives").join(file))
+        }))
     }
 
     fn command(&self, program: &str) -> Command {
@@ -170,6 +196,18 @@ impl Apt {
 }
 
 impl Package {
+    fn open(name: &str, deb: &Path) -> Result<Self, AptError> {
+        Ok(Self {
+            name: name.into(),
+            tar: succeed(Command::new("dpkg-deb").arg("--fsys-tarfile").arg(deb))?,
+        })
+    }
+
+    /// All that it would install, as a tar.
+    pub fn tar(&self) -> &[u8] {
+        &self.tar
+    }
+
     /// The path and contents of the first regular file whose name starts with `wanted`, in a folder
     /// whose path ends with `folder`.
     pub fn file(&self, folder: &str, wanted: &'static str) -> Result<(PathBuf, Vec<u8>), AptError> {

@@ -5,6 +5,7 @@
 
 mod chart;
 mod contenders;
+mod game;
 mod kvm;
 mod report;
 mod spread;
@@ -33,9 +34,12 @@ pub struct Options {
     /// The program to measure, in place of a fresh release build
     #[arg(long, value_name = "FILE")]
     reprise: Option<PathBuf>,
-    /// Measure only one engine's recordings, or the taint pass
+    /// Measure only one engine's recordings, the taint pass, or the vetting of the game
     #[arg(long, value_name = "PART")]
     only: Option<Part>,
+    /// How many rounds the game has, each of 50 flags and 1,000 requests
+    #[arg(long, value_name = "N", default_value = "2")]
+    game_rounds: NonZeroUsize,
     /// Draw the times of the replays, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -46,6 +50,7 @@ enum Part {
     Emu,
     Kvm,
     Taint,
+    Game,
 }
 
 /// Returns the results as Markdown.
@@ -65,6 +70,9 @@ pub fn run(options: &Options) -> Result<String> {
     }
     if wants(Part::Taint) {
         text += &taint::run(&workdir, runs)?.to_string();
+    }
+    if wants(Part::Game) {
+        text += &game::run(&workdir, runs, options.game_rounds.get())?.to_string();
     }
     if wants(Part::Kvm) {
         text += &kvm::run(&workdir, runs)

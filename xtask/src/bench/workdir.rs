@@ -25,7 +25,7 @@ const PROGRAMS: [(&str, &str); 4] = [
 
 pub struct Workdir {
     folder: TempDir,
-    reprise: PathBuf,
+    pub reprise: PathBuf,
 }
 
 /// Where they are, in the workdir and in a guest.

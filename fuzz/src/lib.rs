@@ -7,6 +7,7 @@ mod frames;
 mod jit;
 mod kernel;
 mod manifest;
+mod syntax;
 mod texts;
 mod traces;
 
@@ -18,6 +19,7 @@ pub use frames::FRAMES;
 pub use jit::JIT;
 pub use kernel::KERNEL;
 pub use manifest::MANIFEST;
+pub use syntax::SYNTAX;
 pub use texts::{EXECUTABLE, MODEL, POLL, RULES};
 pub use traces::{PACK, TRACE};
 
@@ -28,8 +30,9 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 14] = [
     TRACE, PACK, MANIFEST, TAR, EXT4, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT, FRAMES,
+    SYNTAX,
 ];
 
 fn project(path: &str) -> PathBuf {

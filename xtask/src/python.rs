@@ -20,12 +20,13 @@ const TOOLS: [&str; 6] = [
     "volatility3==2.28.2",
 ];
 /// All that is written in Python.
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     "python/reprise",
     "python/tests",
     "investigator/debugger/clients",
     "tests/e2e/debug/ida",
     "tests/game",
+    "tests/guests/injection",
 ];
 const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 

@@ -12,6 +12,7 @@ mod contest;
 mod control;
 mod crashes;
 mod explain;
+mod injection;
 mod layout;
 mod service;
 mod site;
@@ -24,6 +25,8 @@ use clap::Args;
 use contest::Session;
 use control::HijackDetector;
 use crashes::{Crashes, Delivery};
+#[doc(hidden)]
+pub use injection::syntax;
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{

@@ -85,6 +85,10 @@ impl Site {
         }
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.task.as_ref().map(|task| task.pid)
+    }
+
     /// The name of its task.
     pub fn program(&self) -> &str {
         self.task.as_ref().map_or("", |task| &task.comm)

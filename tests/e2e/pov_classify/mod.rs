@@ -5,6 +5,7 @@ mod crashes;
 mod encodings;
 mod failures;
 mod flag_paths;
+mod injection;
 mod leaks;
 mod proofs;
 pub mod script;

@@ -1,6 +1,6 @@
 //! Recording the attack-defence game of tests/game, for the tests and the benchmark.
 
-mod root;
+pub mod root;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

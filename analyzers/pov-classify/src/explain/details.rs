@@ -19,6 +19,9 @@ pub struct Explaining<'a, T> {
     /// In a Linux service, the position of the alert.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explains: Option<u64>,
+    /// The position of an earlier alert, if this is that one's root cause and was not sought anew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shares: Option<u64>,
     /// In a contest, the challenge's name, if the trace has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub challenge: Option<Option<&'a str>>,
@@ -30,6 +33,7 @@ impl<'a> Explaining<'a, ()> {
     pub fn alert(at: u64) -> Self {
         Self {
             explains: Some(at),
+            shares: None,
             challenge: None,
             details: (),
         }
@@ -38,6 +42,7 @@ impl<'a> Explaining<'a, ()> {
     pub fn challenge(name: Option<&'a str>) -> Self {
         Self {
             explains: None,
+            shares: None,
             challenge: Some(name),
             details: (),
         }
@@ -93,7 +98,8 @@ pub struct FlowStep<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct RootCause<'a> {
-    /// The place of the instruction to blame. It is the same for every run of one build.
+    /// The place of the instruction to blame. It is the same for every run of one build. For a
+    /// path or an injection, it is the program and the text that it put before the input.
     pub key: String,
     /// What that instruction does wrong.
     pub flaw: Flaw,

@@ -10,6 +10,8 @@ use crate::site::{Code, Site};
 pub struct Diagnosis {
     /// The instruction to blame. Its task is the program that misbehaved.
     pub site: Site,
+    /// What tells the bug from others, where the place of that instruction does not.
+    pub key: Option<String>,
     pub flaw: Flaw,
     /// What was seen. The message is `root cause: ` or `root cause unknown: `, and then this.
     pub facts: String,
@@ -31,6 +33,7 @@ impl Diagnosis {
     pub fn new(site: Site, flaw: Flaw, facts: String, inputs: Inputs) -> Self {
         Self {
             site,
+            key: None,
             flaw,
             facts,
             inputs,
@@ -63,7 +66,7 @@ impl Diagnosis {
         self.site
             .finding("root-cause", Severity::Info, message)
             .with_details(RootCause {
-                key: self.site.code.to_string(),
+                key: self.key.unwrap_or_else(|| self.site.code.to_string()),
                 flaw: self.flaw,
                 program: self.site.program(),
                 outcome,

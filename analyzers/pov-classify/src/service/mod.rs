@@ -37,7 +37,7 @@ mod values;
 
 use flag_files::FlagFiles;
 use flags::Flags;
-use incidents::{Evidence, Incidents, fingerprint};
+use incidents::Incidents;
 pub use journey::Hop;
 use journey::Journeys;
 use judge::{Context, Judge};
@@ -245,15 +245,7 @@ impl Services {
     }
 
     pub fn crash(&mut self, pid: u32, crash: Crash) {
-        let traits = vec![fingerprint(crash.signal.0), fingerprint(&crash.callers)];
-        let born = self.born_at(pid);
-        self.incidents.add(
-            "crash",
-            &crash.site.clone(),
-            born,
-            Evidence::Crash(crash),
-            traits,
-        );
+        self.incidents.add_crash(crash, self.born_at(pid));
     }
 
     /// The last thread of a process has exited.

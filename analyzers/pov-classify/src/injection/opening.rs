@@ -1,0 +1,92 @@
+//! A file that was opened by a name which the request chose.
+
+use std::ops::Range;
+
+use super::decoded::Decoded;
+use super::text::Text;
+use crate::site::Site;
+
+pub struct Opening {
+    /// Its task is the first thread of the process.
+    pub call: Site,
+    pub name: Text,
+    pub address: u64,
+    pub escape: Option<Escape>,
+}
+
+/// How a name left the folder that the program had in mind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escape {
+    Parent,
+    Absolute,
+}
+
+impl Opening {
+    /// There is none if the request chose only a folder on the way. A script often opens a fixed
+    /// file beside itself, by a name that begins as its URL does.
+    pub fn new(call: Site, name: Text, address: u64, request: &[Decoded]) -> Option<Self> {
+        let escape = escape(&name, request);
+        let chose_file = name.sources[name.name_start()..].iter().any(Option::is_some);
+        (chose_file || escape == Some(Escape::Parent)).then_some(Self {
+            call,
+            name,
+            address,
+            escape,
+        })
+    }
+}
+
+fn escape(name: &Text, request: &[Decoded]) -> Option<Escape> {
+    let mut is_chosen_parent = false;
+    let mut start = 0;
+    for part in name.bytes.split(|&byte| byte == b'/') {
+        is_chosen_parent |= part == b".." && name.sources[start].is_some();
+        start += part.len() + 1;
+    }
+    // Many runtimes resolve `..` themselves, so that it shows only in the request.
+    let (index, first) = (0..)
+        .zip(&name.sources)
+        .find_map(|(index, source)| Some((index, source.as_ref()?)))?;
+    let follows = |text: &[u8]| request.iter().any(|it| before(it, first).ends_with(text));
+    if is_chosen_parent || follows(b"../") || name.bytes[index] == b'/' && follows(b"..") {
+        return Some(Escape::Parent);
+    }
+    let chose_root = index == 0 || index == 1 && follows(b"/");
+    (name.bytes[0] == b'/' && chose_root).then_some(Escape::Absolute)
+}
+
+fn before<'a>(request: &'a Decoded, offsets: &Range<usize>) -> &'a [u8] {
+    &request.bytes[..request.made_from(offsets).start]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For a name that ends as the request does, in `shared` bytes that are the request's.
+    fn escape_of(name: &str, request: &str, shared: usize) -> Option<Escape> {
+        let offsets = (request.len() - shared..request.len()).map(|at| Some(at..at + 1));
+        let own = vec![None; name.len() - shared];
+        let name = Text {
+            bytes: name.into(),
+            sources: own.into_iter().chain(offsets).collect(),
+        };
+        escape(&name, &Decoded::all(request.as_bytes()))
+    }
+
+    #[test]
+    fn only_the_requests_own_dots_and_root_leave_a_folder() {
+        let cases = [
+            ("/a/../flag", "n=../flag", 7, Some(Escape::Parent)),
+            ("/flag", "n=..%2Fflag", 4, Some(Escape::Parent)),
+            ("/flag", "n=../flag", 5, Some(Escape::Parent)),
+            ("/flag", "n=/flag", 5, Some(Escape::Absolute)),
+            ("/flag", "n=%2Fflag", 4, Some(Escape::Absolute)),
+            ("/flag", "n=flag", 4, None),
+            ("/a/../flag", "GET /flag", 5, None),
+        ];
+        for (name, request, shared, escape) in cases {
+            assert_eq!(escape_of(name, request, shared), escape, "{request}");
+        }
+    }
+}

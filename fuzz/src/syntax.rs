@@ -1,0 +1,34 @@
+//! The shell commands and SQL statements that a guest makes.
+
+use reprise_pov_classify::syntax::sql::Dialect;
+use reprise_pov_classify::syntax::{shell, sql, wire};
+
+use crate::Target;
+
+pub const SYNTAX: Target = Target {
+    name: "syntax",
+    run: |text| {
+        let none = vec![false; text.len()];
+        let half = Vec::from_iter((0..text.len()).map(|at| 2 * at >= text.len()));
+        assert_eq!(shell::judge(text, &none), None);
+        let mut is_injection = shell::judge(text, &half).is_some();
+        for dialect in [Dialect::Sqlite, Dialect::Postgres, Dialect::Mysql] {
+            assert_eq!(sql::judge(text, &none, dialect), None);
+            is_injection |= sql::judge(text, &half, dialect).is_some();
+        }
+        let (_, spans) = wire::statements(text).unzip();
+        for span in spans.into_iter().flatten() {
+            assert!(text.get(span).is_some());
+        }
+        is_injection
+    },
+    seeds: || {
+        let seeds: [&[u8]; 4] = [
+            b"A=1 cat <<-E 2>&1 $'\\n' \"$(a '`') `b`\" # c\n$x\nE\n(d *) | e",
+            b"SELECT [a], `b`, E'\\'', $q$c$q$, 0x1f /*! d */ FROM e WHERE f = 'g''' -- h",
+            b"P\0\0\0\x11s\0SELECT 1\0\0\0Q\0\0\0\x0dSELECT a\0",
+            b"\x0b\0\0\0\x03\0\x01SELECT a",
+        ];
+        seeds.map(Vec::from).into()
+    },
+};

@@ -1,0 +1,190 @@
+//! Paths, commands and SQL statements that a request had a say in, on Debian's runtimes.
+//!
+//! Every route of the services in tests/guests/injection gives a flag away. So each injection has a
+//! twin that is sent the same input and handles it well, and whose leak must have no cause.
+
+use serde_json::{Value, json};
+
+use super::truth::{Said, offsets};
+use crate::support::cli::User;
+use crate::support::project;
+use crate::support::service::{Service, client};
+
+const PATH: &str = "path";
+const COMMAND: &str = "command-injection";
+const SQL: &str = "sql-injection";
+const UNKNOWN: &str = "unknown";
+
+const PATTERN: [&str; 3] = ["run.trace", "--flag-pattern", r"FLAG\{\w+\}"];
+const SECOND_COMMAND: &str = "a; cat /srv/flag";
+const PAST_QUOTE: &str = "a'; cat '/srv/flag";
+const ALWAYS_TRUE: &str = "x' OR 1=1 -- ";
+
+/// A route, its input, the flaw, the start of the name of the program to blame, and a part of the
+/// message.
+struct Case(
+    &'static str,
+    &'static str,
+    &'static str,
+    &'static str,
+    &'static str,
+);
+
+fn copy_services() -> String {
+    format!("--copy={}:/srv", project("tests/guests/injection").display())
+}
+
+/// Starts the recording of a runtime whose service is up.
+fn serve(user: &User, runtime: &str) -> Service {
+    let root = xtask::game::root::tar().unwrap();
+    let name = format!("injection-{runtime}");
+    let guest = ["--rootfs", root.to_str().unwrap(), &copy_services()];
+    let options = ["--force", "--engine", "emu", "--workdir", "/"];
+    let command = ["--", "/srv/start", runtime];
+    user.run(&[&["prepare", &name], &guest[..], &options, &command].concat())
+        .expect(0);
+    Service::start(user.recorder(&["--from", &name, "-p", "0:80"], &["sleep", "3600"]))
+}
+
+fn get(service: &Service, route: &str, input: &str) {
+    let field = format!("q={input}");
+    let url = service.url(route);
+    let reply = client("curl", &["-sSfG", &url, "--data-urlencode", &field]).text();
+    assert_eq!(reply.matches("FLAG{").count(), 1, "{route}: {reply}");
+}
+
+/// The root cause of each leak, in the order of the leaks.
+fn causes(said: &Said) -> Vec<&Value> {
+    let all = said.all("root-cause");
+    assert_eq!(all.len(), said.all("leak").len(), "{:#?}", said.0);
+    let cause = |leak: &Value| *all.iter().find(|it| it["explains"] == leak["at"]).unwrap();
+    said.all("leak").into_iter().map(cause).collect()
+}
+
+#[track_caller]
+fn check(user: &User, service: Service, prefix: &str, cases: &[Case]) -> Said {
+    for Case(route, input, ..) in cases {
+        get(&service, &format!("{prefix}{route}"), input);
+    }
+    service.stop();
+    let said = user.classify(&PATTERN, 1);
+    let causes = causes(&said);
+    assert_eq!(causes.len(), cases.len());
+    let mut wrong = Vec::new();
+    for (cause, &Case(route, input, flaw, program, phrase)) in causes.into_iter().zip(cases) {
+        let text = |field| cause[field].as_str().unwrap();
+        let is_right = text("flaw") == flaw
+            && text("program").starts_with(program)
+            && text("message").contains(phrase);
+        wrong.extend((!is_right).then(|| format!("{route} with {input}: {cause}")));
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    said
+}
+
+#[test]
+fn python_with_sqlite() {
+    let user = User::new();
+    let union = "0 UNION SELECT body FROM notes";
+    let cases = [
+        Case("/note", "../flag", PATH, "python", "by `..`"),
+        Case("/note", "/srv/flag", PATH, "python", "is absolute"),
+        Case("/note", "admin", PATH, "python", "leaves no folder"),
+        Case("/packed", "Li4vZmxhZw==", PATH, "python", "by `..`"),
+        Case("/flag", "/srv/flag", UNKNOWN, "python", ""),
+        Case("/echo", SECOND_COMMAND, COMMAND, "python", "an operator"),
+        Case("/say", "$(cat flag)", COMMAND, "python", "a substitution"),
+        Case("/wrapped", PAST_QUOTE, COMMAND, "python", "an operator"),
+        Case("/tool", "cat", COMMAND, "python", "runs the program"),
+        Case("/cat", "../flag", PATH, "cat", "python3 started it"),
+        Case("/quoted", PAST_QUOTE, UNKNOWN, "cat", ""),
+        Case("/aside", "a; true", UNKNOWN, "python", ""),
+        Case("/title", ALWAYS_TRUE, SQL, "python", "end of a literal"),
+        Case("/id", union, SQL, "python", "outside any literal"),
+        Case("/id", "1", UNKNOWN, "python", ""),
+        Case("/escaped", ALWAYS_TRUE, UNKNOWN, "python", ""),
+        Case("/bound", ALWAYS_TRUE, UNKNOWN, "python", ""),
+        Case("/count", ALWAYS_TRUE, UNKNOWN, "python", "that database"),
+    ];
+    let said = check(&user, serve(&user, "python"), "", &cases);
+    let start = "GET /note?q=".len();
+    let input = [start, start + "..%2Fflag".len() - 1];
+    assert_eq!(offsets(causes(&said)[0]), [input]);
+}
+
+#[test]
+fn php_with_postgresql_and_mariadb() {
+    let user = User::new();
+    let file = "' UNION SELECT pg_read_file('/srv/flag') --";
+    let cases = [
+        Case("/note", "../flag", PATH, "php", "by `..`"),
+        Case("/beside", "flag", UNKNOWN, "php", ""),
+        Case("/echo", PAST_QUOTE, COMMAND, "php", "an operator"),
+        Case("/quoted", PAST_QUOTE, UNKNOWN, "cat", ""),
+        Case("/escaped", SECOND_COMMAND, UNKNOWN, "cat", ""),
+        Case("/words", "a /srv/flag", COMMAND, "php", "a break"),
+        Case("/postgres", ALWAYS_TRUE, SQL, "php", "end of a literal"),
+        Case("/postgres", file, SQL, "php", "pg_read_file"),
+        Case("/postgres/tls", ALWAYS_TRUE, SQL, "php", ""),
+        Case("/postgres/escaped", ALWAYS_TRUE, UNKNOWN, "php", ""),
+        Case("/postgres/bound", ALWAYS_TRUE, UNKNOWN, "php", ""),
+        Case("/mariadb", ALWAYS_TRUE, SQL, "php", "end of a literal"),
+        Case("/mariadb/escaped", ALWAYS_TRUE, UNKNOWN, "php", ""),
+    ];
+    check(&user, serve(&user, "php"), "/app.php", &cases);
+}
+
+#[test]
+fn node() {
+    let user = User::new();
+    let cases = [
+        Case("/note", "../flag", PATH, "node", "by `..`"),
+        Case("/note", "admin", PATH, "node", "leaves no folder"),
+        Case("/flag", "/srv/flag", UNKNOWN, "node", ""),
+        Case("/echo", SECOND_COMMAND, COMMAND, "node", "an operator"),
+        Case("/argument", SECOND_COMMAND, UNKNOWN, "cat", ""),
+    ];
+    check(&user, serve(&user, "node"), "", &cases);
+}
+
+fn serve_cgi(user: &User) -> Service {
+    let script = "mkdir /srv/notes; echo 'FLAG{in_a_file}' >/srv/flag; httpd -f -h /srv";
+    Service::start(user.recorder(&[&copy_services(), "-p", "0:80"], &["sh", "-c", script]))
+}
+
+#[test]
+fn a_cgi_script_is_blamed_and_its_server_is_not() {
+    let user = User::new();
+    let cases = [
+        Case("/note", "../flag", PATH, "cat", "notes started it"),
+        Case("/flag", "/srv/flag", UNKNOWN, "cat", ""),
+        Case("/echo", SECOND_COMMAND, COMMAND, "notes", "an operator"),
+        Case("/eval", SECOND_COMMAND, COMMAND, "notes", "the program"),
+        Case("/argument", SECOND_COMMAND, UNKNOWN, "cat", ""),
+    ];
+    check(&user, serve_cgi(&user), "/cgi-bin/notes", &cases);
+}
+
+#[test]
+fn only_a_request_of_the_same_form_shares_an_explanation() {
+    let user = User::new();
+    let service = serve_cgi(&user);
+    get(&service, "/cgi-bin/notes/echo", "a1; cat /srv/flag");
+    get(&service, "/cgi-bin/notes/echo", "b22; cat /srv/flag");
+    // Its flag takes the same way.
+    get(&service, "/cgi-bin/notes/flag", "a1; cat /srv/flag");
+    service.stop();
+
+    let said = user.classify(&PATTERN, 1);
+    let leaks = said.all("leak");
+    assert_eq!(leaks[0]["route"], leaks[2]["route"]);
+    let summary = |cause: &Value| json!([cause["flaw"], cause["certain"], cause["shares"]]);
+    assert_eq!(
+        Vec::from_iter(causes(&said).into_iter().map(summary)),
+        [
+            json!([COMMAND, true, null]),
+            json!([COMMAND, false, leaks[0]["at"]]),
+            json!([UNKNOWN, false, null]),
+        ]
+    );
+}

@@ -49,6 +49,7 @@ mod processes;
 mod programs;
 mod record;
 mod release;
+mod requests;
 mod rootfs;
 mod rotation;
 mod samples;

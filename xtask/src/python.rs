@@ -17,11 +17,12 @@ const TOOLS: [&str; 4] = [
     "volatility3==2.28.2",
 ];
 /// All that is written in Python.
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     "python/reprise",
     "python/tests",
     "investigator/debugger/clients",
     "tests/e2e/debug/ida",
+    "tests/guests/requests",
 ];
 const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 

@@ -92,12 +92,7 @@ impl Pass for Listing {
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let mut wanted = self.requests.subscriptions();
-        wanted.packets = true;
-        wanted
-            .addresses
-            .extend(self.tracker.subscriptions().addresses);
-        wanted
+        self.requests.subscriptions_with(&self.tracker)
     }
 
     fn start(&mut self, guest: &Guest, _: &mut Findings) {

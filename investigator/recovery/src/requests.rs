@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
-use reprise_pass::network::{Connection, Ending, Protocol, Servers, Tracker};
+use reprise_pass::network::{Connection, Ending, Protocol, Requests, Tracker};
+use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Finding, Findings, Guest, Pass, PassInfo, SessionDetails, Severity, Subscriptions, limit,
+    Event, Finding, Findings, Guest, Life, Pass, PassInfo, SessionDetails, Severity, Subscriptions,
+    limit,
 };
 use serde::Serialize;
 
@@ -13,8 +15,12 @@ pub const REQUESTS: PassInfo = PassInfo {
     about: "",
     vets: false,
     options: |none| none,
-    // What the guest says to itself, it will say again.
-    new: |_, _| Box::new(Requests::default()),
+    new: |linux, _| {
+        Box::new(Clients {
+            tracker: Tracker::new(linux),
+            ..Clients::default()
+        })
+    },
 };
 
 limit!(
@@ -45,20 +51,47 @@ struct ServesDetails {
 }
 
 #[derive(Default)]
-struct Requests {
+struct Clients {
     tracker: Tracker,
-    servers: Servers,
+    requests: Requests,
+    /// The session that each thread was last reported to serve.
+    served: HashMap<u32, u64>,
     data: HashMap<u64, Vec<u8>>,
     bytes: usize,
 }
 
+/// What the guest says to itself, it will say again.
 fn is_request(connection: &Connection) -> bool {
     connection.protocol == Protocol::Tcp
         && !connection.is_outward
+        && !connection.is_local
         && connection.ending() != Ending::Refused
 }
 
-impl Requests {
+impl Clients {
+    /// Says so if the event's thread has begun to serve another session.
+    fn report_server(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        let task = match *event {
+            Event::SystemCall(call) => call.task.clone(),
+            Event::Life(Ok(&Life::Fork { child })) => guest
+                .memory()
+                .and_then(|memory| TaskStruct::at(&memory, child).describe().ok())
+                .inspect(|child| _ = self.served.remove(&child.tid)),
+            _ => None,
+        };
+        if let Some(task) = task
+            && let Some(request) = self.requests.of_thread(task.tid)
+            && self.served.insert(task.tid, request.session) != Some(request.session)
+        {
+            self.bytes += OVERHEAD;
+            let finding = Finding::new("serves", Severity::Info, guest.at, String::new());
+            findings.report(finding.with_details(ServesDetails {
+                thread: task.tid,
+                session: request.session,
+            }));
+        }
+    }
+
     fn report_ended(&mut self, findings: &mut Findings) {
         for connection in self.tracker.take_ended() {
             let data = self.data.remove(&connection.session).unwrap_or_default();
@@ -75,13 +108,13 @@ impl Requests {
     }
 }
 
-impl Pass for Requests {
+impl Pass for Clients {
     fn subscriptions(&self) -> Subscriptions {
-        Subscriptions {
-            system_calls: true,
-            lives: true,
-            ..self.tracker.subscriptions()
-        }
+        self.requests.subscriptions_with(&self.tracker)
+    }
+
+    fn start(&mut self, guest: &Guest, _: &mut Findings) {
+        self.requests.start(guest);
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
@@ -89,6 +122,7 @@ impl Pass for Requests {
             return;
         }
         self.tracker.observe(event, guest, |it| {
+            self.requests.deliver(&it);
             if it.side == 0 && is_request(it.connection) {
                 self.bytes += it.data.len();
                 self.data
@@ -97,18 +131,14 @@ impl Pass for Requests {
                     .extend(it.data);
             }
         });
-        if let Some(serving) = self
-            .servers
+        if self
+            .requests
             .observe(event, guest, &self.tracker)
-            .filter(|it| it.is_new)
+            .must_resubscribe
         {
-            self.bytes += OVERHEAD;
-            let finding = Finding::new("serves", Severity::Info, guest.at, String::new());
-            findings.report(finding.with_details(ServesDetails {
-                thread: serving.tid,
-                session: serving.session,
-            }));
+            findings.resubscribe();
         }
+        self.report_server(event, guest, findings);
         self.report_ended(findings);
     }
 

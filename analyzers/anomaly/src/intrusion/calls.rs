@@ -1,12 +1,12 @@
 //! The traits that system calls show.
 
 use reprise_pass::network::Tracker;
-use reprise_pass::network::{Servers, Serving};
 use reprise_pass::structures::{Opened, TaskStruct};
 use reprise_pass::syscalls;
 use reprise_pass::{Event, Fault, Guest, Life, Memory, SystemCall};
 use rustc_hash::FxHashMap;
 
+use crate::intrusion::last_used::{LastUsed, Serving};
 use crate::intrusion::traits::{Trait, Traits};
 
 const ROOT: u32 = 0;
@@ -14,7 +14,7 @@ const ROOT: u32 = 0;
 /// Gives each system call to the session that its thread works for.
 #[derive(Default)]
 pub struct Calls {
-    servers: Servers,
+    last_used: LastUsed,
     /// Where the last call of each of those threads returned, in its present session.
     returned: FxHashMap<u32, u64>,
 }
@@ -26,7 +26,7 @@ impl Calls {
             tid,
             session,
             is_new,
-        } = self.servers.observe(event, guest, tracker)?;
+        } = self.last_used.observe(event, guest, tracker)?;
         if is_new || matches!(event, Event::Life(Ok(Life::Exit { .. }))) {
             self.returned.remove(&tid);
         }

@@ -8,6 +8,7 @@
 mod baseline;
 mod calls;
 mod details;
+mod last_used;
 mod packets;
 mod results;
 mod traits;

@@ -6,6 +6,8 @@
 //!
 //! Each connection has a number, its *session*, that depends only on the packets before it. So a
 //! capture, a list of system calls and a detector agree on it without sharing any state.
+//!
+//! On top of that, [`Requests`] divides connections into requests, and ties threads to them.
 
 mod connection;
 mod frame;
@@ -13,7 +15,6 @@ mod openssl;
 mod reassembly;
 mod requests;
 mod segment;
-mod servers;
 mod tcp;
 #[cfg(test)]
 mod tests;
@@ -24,5 +25,4 @@ pub use frame::{Frame, Link};
 pub use openssl::PlainText;
 pub use requests::{Decrypted, Job, Observed, Request, Requests, Work};
 pub use segment::{Contents, Protocol, Segment, TcpHeader};
-pub use servers::{Servers, Serving};
 pub use tracker::{Delivery, Placement, Tracker};

@@ -25,7 +25,6 @@ pub enum Action {
     Wait(Wait),
     FutexWait {
         address: u64,
-        has_timeout: bool,
     },
     FutexWake {
         address: u64,
@@ -99,16 +98,13 @@ impl Action {
         })
     }
 
-    fn of_futex([address, operation, _, timeout, ..]: [u64; 6]) -> Option<Self> {
+    fn of_futex([address, operation, ..]: [u64; 6]) -> Option<Self> {
         use linux_raw_sys::general::{
             FUTEX_CMP_REQUEUE, FUTEX_REQUEUE, FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE,
             FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
         };
         match (operation & FUTEX_COMMAND) as u32 {
-            FUTEX_WAIT | FUTEX_WAIT_BITSET => Some(Self::FutexWait {
-                address,
-                has_timeout: timeout != 0,
-            }),
+            FUTEX_WAIT | FUTEX_WAIT_BITSET => Some(Self::FutexWait { address }),
             FUTEX_WAKE | FUTEX_WAKE_BITSET | FUTEX_WAKE_OP | FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
                 Some(Self::FutexWake { address })
             }

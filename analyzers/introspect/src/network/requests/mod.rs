@@ -23,7 +23,6 @@ pub(super) use recent::Recent;
 pub use request::{Job, Request, Work};
 use sessions::SERVER;
 use text::TEXT_SHOWN;
-pub(super) use threads::THREADS;
 use threads::Threads;
 use transfer::{Channels, Transfer};
 
@@ -78,6 +77,14 @@ impl Requests {
             addresses: self.openssl.addresses().collect(),
             ..Subscriptions::default()
         }
+    }
+
+    /// The same, together with what the tracker must be shown.
+    pub fn subscriptions_with(&self, tracker: &Tracker) -> Subscriptions {
+        let mut wanted = self.subscriptions();
+        wanted.packets = true;
+        wanted.addresses.extend(tracker.subscriptions().addresses);
+        wanted
     }
 
     /// Call it as the replay begins, or goes on after a gap.
@@ -205,7 +212,9 @@ impl Requests {
                 transfer.read(from, 1, true)?;
                 transfer.begin_write(to)?;
             }
-            Action::FutexWait { address, .. } => transfer.worker.begin_futex_wait(address),
+            Action::FutexWait { address } => {
+                transfer.worker.begin_futex_wait(address, guest.time());
+            }
             Action::FutexWake { address } => transfer.worker.wake_futex(address),
             Action::Connect | Action::Accept | Action::Wait(_) => {}
         }
@@ -254,8 +263,8 @@ impl Requests {
                 }
             }
             Action::Wait(wait) => transfer.worker.waited(wait),
-            Action::FutexWait { has_timeout, .. } => {
-                transfer.worker.end_futex_wait(call.result, has_timeout);
+            Action::FutexWait { .. } => {
+                transfer.worker.end_futex_wait(call.result, guest.time());
             }
             _ => {}
         }

@@ -19,6 +19,8 @@ struct Queue {
     is_counted: bool,
     /// How many writes have begun and not returned.
     writers: u32,
+    /// The process that last wrote.
+    writer: u32,
     /// Whom the last bytes that were read were for.
     last_read: Work,
 }
@@ -29,8 +31,9 @@ pub struct Queues(Recent<VirtAddr, Queue>);
 
 impl Queues {
     /// The reader may have the bytes before the call returns, so they are marked as it begins.
-    pub fn begin_write(&mut self, queue: VirtAddr, is_empty: bool, work: Work) {
+    pub fn begin_write(&mut self, queue: VirtAddr, is_empty: bool, pid: u32, work: Work) {
         let queue = self.0.entry(queue);
+        queue.writer = pid;
         if is_empty && queue.writers == 0 {
             queue.marks = Marks::default();
             queue.written = 0;
@@ -62,6 +65,10 @@ impl Queues {
             queue.read = end;
         }
         queue.last_read.clone()
+    }
+
+    pub fn was_written_by(&self, queue: VirtAddr, pid: u32) -> bool {
+        self.0.get(queue).is_some_and(|it| it.writer == pid)
     }
 
     pub fn last_read(&self, queue: VirtAddr) -> Work {

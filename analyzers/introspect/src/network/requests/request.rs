@@ -33,8 +33,10 @@ pub struct Request {
     /// The process that read it from its connection.
     pub(super) reader: Cell<Option<u32>>,
     pub(super) stage: Cell<Stage>,
-    /// Whether the connection is open and cannot be read, so that its bytes say nothing of when a
-    /// request is answered. The requests of one connection share it.
+    /// Whether that process has asked another server of the guest, and not yet read the reply.
+    pub(super) awaits_server: Cell<bool>,
+    /// Whether the connection is open, cannot be read, and may carry SSH or HTTP/2. Its bytes then
+    /// say nothing of when a request is answered. The requests of one connection share it.
     pub(super) is_opaque: Rc<Cell<bool>>,
 }
 

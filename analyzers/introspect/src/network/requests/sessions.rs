@@ -1,6 +1,6 @@
 //! Dividing connections into requests, and following work through those of the loopback.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
@@ -82,9 +82,9 @@ impl Session {
             time: start.time,
             offset: start.offset,
             text: Text::new(spent),
-            is_encrypted: Cell::new(self.is_opaque.get()),
-            // Over HTTP/2, acknowledgments come between a request and its reply.
-            forwarded: self.forwarding.as_ref().map(|it| it.text.clone()).into(),
+            is_encrypted: Cell::new(self.is_encrypted && !self.is_decrypted),
+            forwarded: RefCell::default(),
+            awaits_server: Cell::new(false),
             reader: Cell::new(None),
             stage: Cell::new(Stage::Unanswered),
             is_opaque: self.is_opaque.clone(),
@@ -101,9 +101,10 @@ impl Session {
 
     /// The request that more bytes of the client belong to, unless they begin another.
     fn continued(&self) -> Option<Rc<Request>> {
-        self.latest
-            .clone()
-            .filter(|it| it.stage.get() == Stage::Unanswered && it.length() > 0)
+        let latest = self.latest.clone().filter(|it| it.length() > 0)?;
+        // Over HTTP/2, acknowledgments pass both ways between a request and its reply.
+        let is_awaited = self.is_opaque.get() && latest.awaits_server.get();
+        (latest.stage.get() == Stage::Unanswered || is_awaited).then_some(latest)
     }
 
     /// Finds or begins the request of the client's bytes from `start` on, and marks them.
@@ -128,7 +129,7 @@ impl Session {
     fn note_encryption(&mut self, connection: &Connection, first_bytes: &[u8]) {
         if connection.protocol == Protocol::Tcp && begins_encryption(first_bytes) {
             self.is_encrypted = true;
-            self.is_opaque.set(!self.is_decrypted);
+            self.is_opaque.set(!takes_turns(first_bytes));
         }
     }
 }
@@ -136,6 +137,16 @@ impl Session {
 /// Whether these bytes begin a record of TLS, or a session of SSH.
 fn begins_encryption(bytes: &[u8]) -> bool {
     matches!(bytes, [0x16 | 0x17, 3, 0..=4, ..]) || bytes.starts_with(b"SSH-2.0-")
+}
+
+/// Whether these bytes are a whole ClientHello that does not offer HTTP/2. Client and server are
+/// then taken to speak in turn.
+fn takes_turns(bytes: &[u8]) -> bool {
+    let &[0x16, _, _, high, low, ref hello @ ..] = bytes else {
+        return false;
+    };
+    hello.len() >= u16::from_be_bytes([high, low]).into()
+        && !hello.windows(3).any(|name| name == b"\x02h2")
 }
 
 impl Sessions {
@@ -235,6 +246,16 @@ impl Sessions {
         }
     }
 
+    /// The request in progress that a connection was made for, if its client has yet to write.
+    pub fn connected_for(&self, connection: &Connection) -> Option<Work> {
+        let session = self.sessions.get(connection.session)?;
+        let request = session.question.request()?;
+        (connection.bytes[CLIENT] == 0
+            && request.session != connection.session
+            && request.is_in_progress())
+        .then(|| session.question.clone())
+    }
+
     /// One side of a TCP connection begins to write for `work`.
     pub fn write(&mut self, connection: &Connection, side: usize, start: Start, work: Work) {
         let session = self.sessions.entry(connection.session);
@@ -317,7 +338,11 @@ impl Sessions {
         });
         if forwarding.socket == socket {
             forwarding.text.append(text, length);
-            for request in [request].into_iter().chain(session.latest.as_deref()) {
+            let latest = session
+                .latest
+                .as_deref()
+                .filter(|_| session.is_opaque.get());
+            for request in [request].into_iter().chain(latest) {
                 request.forwarded.replace(Some(forwarding.text.clone()));
             }
         }

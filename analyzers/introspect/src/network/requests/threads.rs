@@ -12,13 +12,15 @@ use super::worker::{Assignment, Hold, Process, Thread, Worker};
 use crate::{Guest, Task};
 
 limit!(
-    pub(in crate::network) static THREADS = "serving-threads",
+    static THREADS = "working-threads",
     1 << 20,
-    "threads that serve sessions at once",
-    "the calls of further ones may count for no session",
+    "threads whose work is followed at once",
+    "further ones work for no request",
 );
 
 const TIMED_OUT: i64 = -110;
+/// In nanoseconds. Python's interpreter lock is waited for 5 ms at a time, and that is no timer.
+const LONG_WAIT: u64 = 20_000_000;
 const R14: usize = 14;
 
 #[derive(Default)]
@@ -115,10 +117,12 @@ impl Threads {
         };
         if let Some(goroutine) = thread.goroutine.take() {
             let key = (task.pid, goroutine);
-            match thread.assignment.hold {
-                Hold::Direct => *self.goroutines.entry(key) = thread.assignment.clone(),
-                _ if thread.assignment.work.is_service() => {}
-                _ => self.goroutines.remove(key),
+            let assignment = &thread.assignment;
+            let request = assignment.work.request();
+            if assignment.hold == Hold::Direct || request.is_some_and(|it| it.awaits_server.get()) {
+                *self.goroutines.entry(key) = assignment.clone();
+            } else if !assignment.work.is_service() {
+                self.goroutines.remove(key);
             }
         }
     }
@@ -133,9 +137,10 @@ impl Worker<'_> {
         }
     }
 
-    pub fn begin_futex_wait(&mut self, address: u64) {
+    pub fn begin_futex_wait(&mut self, address: u64, time: u64) {
         self.leave_futex();
         self.thread.futex = Some(address);
+        self.thread.futex_since = time;
         self.process.futexes.entry(address).or_default().count += 1;
     }
 
@@ -147,16 +152,14 @@ impl Worker<'_> {
     }
 
     /// `result` is `None` if the thread ended in the call.
-    pub fn end_futex_wait(&mut self, result: Option<i64>, has_timeout: bool) {
+    pub fn end_futex_wait(&mut self, result: Option<i64>, time: u64) {
         let waker = self.leave_futex();
         match result {
-            Some(0) => {
-                self.thread.runs_on_timer &= has_timeout;
-                self.woken(waker);
-            }
+            Some(0) => self.woken(waker),
             Some(TIMED_OUT) => {
                 self.woken(Work::None);
-                self.thread.runs_on_timer |= !self.thread.assignment.work.is_service();
+                let is_long = time.saturating_sub(self.thread.futex_since) >= LONG_WAIT;
+                self.thread.runs_on_timer |= is_long && !self.thread.assignment.work.is_service();
             }
             _ => {}
         }

@@ -76,12 +76,10 @@ impl<'a> Transfer<'a> {
         let peeks = read.peeks || is_ahead;
         match self.endpoint(read.fd)? {
             Some(Endpoint::Pipe(pipe)) if !(is_ahead && pipe.is_empty()?) => {
-                let work = self.channels.queues.read(pipe.address, length, peeks);
-                self.worker.read(work, false);
+                self.read_queue(pipe.address, length, peeks, false);
             }
             Some(Endpoint::Unix(end)) if !(is_ahead && end.is_empty()?) => {
-                let work = self.channels.queues.read(end.address, length, peeks);
-                self.worker.read(work, end.is_server()?);
+                self.read_queue(end.address, length, peeks, end.is_server()?);
             }
             Some(Endpoint::Internet(sock)) => self.receive(sock, read.sender, length, peeks)?,
             Some(Endpoint::EventFd(file)) => {
@@ -91,6 +89,17 @@ impl<'a> Transfer<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn read_queue(&mut self, queue: VirtAddr, length: u64, peeks: bool, is_server: bool) {
+        let queues = &mut self.channels.queues;
+        let work = queues.read(queue, length, peeks);
+        // What a process writes to itself is a wake-up or a lock's token, which may be old.
+        if !is_server && queues.was_written_by(queue, self.worker.thread.pid) {
+            self.worker.woken(work);
+        } else {
+            self.worker.read(work, is_server);
+        }
     }
 
     fn receive(&mut self, sock: Sock, sender: Sender, length: u64, peeks: bool) -> Result<()> {
@@ -160,11 +169,12 @@ impl<'a> Transfer<'a> {
     pub fn begin_write(&mut self, fd: u32) -> Result<()> {
         let mut writing = Writing::default();
         let mut client_socket = None;
+        let pid = self.worker.thread.pid;
         match self.endpoint(fd)? {
             Some(Endpoint::Pipe(pipe)) => {
                 let work = self.worker.work().clone();
                 let queues = &mut self.channels.queues;
-                queues.begin_write(pipe.address, pipe.is_empty()?, work);
+                queues.begin_write(pipe.address, pipe.is_empty()?, pid, work);
                 writing.queue = Some(pipe.address);
             }
             Some(Endpoint::Unix(end)) => {
@@ -177,7 +187,12 @@ impl<'a> Transfer<'a> {
                 } else if peer.is_server()? && end.is_stream()? {
                     client_socket = Some(end.address);
                 }
-                queues.begin_write(peer.address, peer.is_empty()?, self.worker.work().clone());
+                queues.begin_write(
+                    peer.address,
+                    peer.is_empty()?,
+                    pid,
+                    self.worker.work().clone(),
+                );
                 writing.queue = Some(peer.address);
             }
             Some(Endpoint::Internet(sock)) => {
@@ -188,13 +203,14 @@ impl<'a> Transfer<'a> {
             }
             None => {}
         }
-        let request = self.worker.work().request();
-        writing.forwarding_socket = client_socket.filter(|_| {
-            // The servers behind the one that decrypts it forward nothing of the client's.
-            request.is_some_and(|it| {
-                it.is_encrypted() && it.reader.get() == Some(self.worker.thread.pid)
-            })
-        });
+        // The servers behind the one that read a request forward nothing of the client's.
+        if client_socket.is_some()
+            && let Some(request) = self.worker.work().request()
+            && request.reader.get() == Some(pid)
+        {
+            request.awaits_server.set(true);
+            writing.forwarding_socket = client_socket.filter(|_| request.is_encrypted());
+        }
         self.worker.thread.writing = writing;
         Ok(())
     }
@@ -208,6 +224,8 @@ impl<'a> Transfer<'a> {
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
             self.worker.reply(sessions.question(connection.session));
+        } else if let Some(work) = sessions.connected_for(connection) {
+            self.worker.use_new_connection(work);
         }
         if connection.protocol != Protocol::Tcp || !connection.is_local && side == SERVER {
             return Ok(false);

@@ -48,9 +48,14 @@ pub struct Writing {
 pub struct Thread {
     pub pid: u32,
     pub assignment: Assignment,
-    /// Whether time alone ended its last long wait. Locks that it then takes hand it no work.
+    /// Whether time alone has ended a long wait, while it had no work, and it has read none since.
+    /// The locks that such a thread takes hand it no work.
     pub runs_on_timer: bool,
+    /// Whether it has waited with `epoll`, and so may serve many clients in turn.
+    pub is_event_loop: bool,
+    /// The futex that it waits on, and the time at which it began to.
     pub futex: Option<u64>,
+    pub futex_since: u64,
     pub writing: Writing,
     /// The address of the goroutine that is in a call.
     pub goroutine: Option<u64>,
@@ -82,10 +87,21 @@ impl Process {
         self.in_hand.iter().filter(|it| it.is_in_progress())
     }
 
+    /// Whether a thread that cannot be placed may be working for this request. A goroutine that
+    /// has asked another server is parked until the reply has been read.
+    fn may_run(&self, request: &Request) -> bool {
+        self.is_go != Some(true) || !request.awaits_server.get()
+    }
+
     /// What an assignment of one of its threads comes to now.
     pub fn resolve<'a>(&self, assignment: &'a Assignment) -> &'a Work {
         let session = assignment.work.request().map(|it| it.session);
-        let has_other = || self.in_progress().any(|it| Some(it.session) != session);
+        let has_other = || {
+            self.in_progress().any(|other| match session {
+                Some(session) => other.session != session && self.may_run(other),
+                None => true,
+            })
+        };
         match assignment.hold == Hold::Inferred && has_other() {
             true => &Work::Unknown,
             false => &assignment.work,
@@ -141,6 +157,12 @@ impl Worker<'_> {
         if !work.is_service() && !is_question && is_busy {
             return;
         }
+        if let Some(request) = work.request()
+            && !is_question
+            && request.reader.get() == Some(self.thread.pid)
+        {
+            request.awaits_server.set(false);
+        }
         let made_for = self.process.made_for.request().map(|it| it.session);
         let session = work.request().map(|it| it.session);
         if session != made_for && (is_question || session.is_some()) {
@@ -195,8 +217,18 @@ impl Worker<'_> {
         self.thread.assignment.has_replied = true;
     }
 
+    /// It first writes to a connection that was made for `work`. An event loop does so when the
+    /// connection is ready, whatever it did last. Go gives a new connection to whoever wants one.
+    pub fn use_new_connection(&mut self, work: Work) {
+        let is_direct = self.thread.assignment.hold == Hold::Direct;
+        if self.process.is_go != Some(true) && (self.thread.is_event_loop || !is_direct) {
+            self.assign(work, Hold::Direct);
+        }
+    }
+
     /// A wait for descriptors or for time has returned.
     pub fn waited(&mut self, wait: Wait) {
+        self.thread.is_event_loop |= wait == Wait::Events;
         if self.is_dedicated() {
             return;
         }
@@ -241,16 +273,24 @@ impl Worker<'_> {
     pub fn resume(&mut self, assignment: Assignment) {
         self.thread.assignment = assignment;
         let own = self.thread.assignment.work.request();
-        if self.is_dedicated() || own.is_some_and(|it| it.is_in_progress()) {
+        let is_direct = self.thread.assignment.hold == Hold::Direct;
+        // One that has begun to forward a request goes on with that.
+        let goes_on =
+            |it: &Rc<Request>| it.is_in_progress() && (is_direct || it.awaits_server.get());
+        if self.is_dedicated() || own.is_some_and(goes_on) {
             return;
         }
         // Goroutines hand work over without the kernel, and a new one may reuse an old one's place.
-        let is_replying = own.is_some_and(|it| !it.is_over());
-        let candidate = self.process.in_progress().next().cloned();
+        let is_replying = is_direct && own.is_some_and(|it| !it.is_over());
+        let candidate = self
+            .process
+            .in_progress()
+            .find(|it| self.process.may_run(it))
+            .cloned();
         match candidate {
             _ if is_replying => self.thread.assignment.hold = Hold::Inferred,
             Some(request) => self.assign(Work::Request(request), Hold::Inferred),
-            None if self.thread.assignment.work == Work::Unknown => {}
+            None if is_direct && self.thread.assignment.work == Work::Unknown => {}
             None => self.lay_down(),
         }
     }

@@ -1,17 +1,24 @@
-//! Which connection each thread works for: the last that it used, or else that of the thread that
-//! made it.
+//! The connection that each thread last used, or else that of the thread that made it.
+//!
+//! This is not [`Requests`](reprise_pass::network::Requests). Baselines are learned by this rule,
+//! under which each connection has calls of its own, also an outward one and one behind a proxy.
 
+use reprise_pass::network::Tracker;
+use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::syscalls::{Call, Decoder, Detail};
+use reprise_pass::{Event, Guest, Life, limit};
 use rustc_hash::FxHashMap;
 
-use super::requests::THREADS;
-use super::tracker::Tracker;
-use crate::structures::{Structure, TaskStruct};
-use crate::syscalls::{Call, Decoder, Detail};
-use crate::{Event, Guest, Life};
+limit!(
+    static THREADS = "serving-threads",
+    1 << 20,
+    "threads that serve sessions at once",
+    "the calls of further ones may count for no session",
+);
 
 /// The session that each thread works for, by its ID.
 #[derive(Default)]
-pub struct Servers(FxHashMap<u32, u64>);
+pub struct LastUsed(FxHashMap<u32, u64>);
 
 /// A thread, and the session that it works for.
 pub struct Serving {
@@ -22,7 +29,7 @@ pub struct Serving {
     pub is_new: bool,
 }
 
-impl Servers {
+impl LastUsed {
     /// Takes the events of system calls and of tasks' lives. Returns the session that the event's
     /// thread works for, if any.
     pub fn observe(&mut self, event: &Event, guest: &Guest, tracker: &Tracker) -> Option<Serving> {

@@ -54,6 +54,7 @@ pages! {
     pov_classify: "docs/pov-classify.md",
     python: "docs/python.md",
     recovery: "docs/recovery.md",
+    requests: "docs/requests.md",
     scores: "docs/scores.md",
     security: "docs/security.md",
     services: "docs/services.md",
@@ -285,6 +286,15 @@ fn intrusion(page: &mut Page) {
     );
     page.prints("probe");
     page.builds();
+}
+
+fn requests(page: &mut Page) {
+    let service =
+        Service::start(page.recorder(&["-p", "0:80/tcp"], &["httpd", "-f", "-h", "/etc"]));
+    client("curl", &[&service.url("/hosts")]);
+    service.stop();
+    page.keep("web.trace");
+    page.prints("open /etc/hosts for 127.0.0.1:");
 }
 
 fn kernel_integrity(page: &mut Page) {

@@ -25,6 +25,9 @@ pub struct Connection {
     /// How many bytes each side has sent, without those that were sent again.
     pub bytes: [u64; 2],
     pub(super) ending: Ending,
+    /// Whether it is of TCP and began before the trace did, so that its sides may be the other way
+    /// round.
+    pub(super) is_partial: bool,
 }
 
 /// How a connection ended, or how it stands if it has not.
@@ -52,6 +55,22 @@ impl Ending {
 impl Connection {
     pub fn ending(&self) -> Ending {
         self.ending
+    }
+
+    /// The same connection, for when its second side turns out to have begun it.
+    pub(super) fn reversed(&self) -> Self {
+        let [first, second] = self.ends;
+        Self {
+            ends: [second, first],
+            client: if self.client == first {
+                second
+            } else {
+                self.client
+            },
+            is_outward: !self.is_local && !self.is_outward,
+            bytes: [self.bytes[1], self.bytes[0]],
+            ..self.clone()
+        }
     }
 
     pub fn has_ended(&self) -> bool {

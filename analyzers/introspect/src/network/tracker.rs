@@ -308,6 +308,9 @@ impl Tracker {
             time: [frame.time; 2],
             bytes: [0; 2],
             ending: Ending::Unanswered,
+            is_partial: segment
+                .tcp
+                .is_some_and(|tcp| !tcp.syn || tcp.acknowledgment.is_some()),
         };
         let tcp = TcpState::default();
         self.entries.insert(id, Entry { connection, tcp });

@@ -80,6 +80,7 @@ structure! {
         ip6: [u8; 16] = "__sk_common.skc_v6_rcv_saddr",
         peer_ip6: [u8; 16] = "__sk_common.skc_v6_daddr",
         kind: u16 = "sk_type",
+        backlog: u32 = "sk_max_ack_backlog",
         route: Option<Route<'a>> = "sk_dst_cache",
         namespace: Namespace<'a> = "__sk_common.skc_net.net",
     }
@@ -150,6 +151,11 @@ impl<'a> Sock<'a> {
     /// For a TCP socket, the sequence number that the next byte written to it will have.
     pub fn next_sequence(self) -> Result<u32> {
         TcpSock::at(self.memory, self.address).next_sequence()
+    }
+
+    /// Whether a connected socket came from a listening one, whose backlog it then has a copy of.
+    pub fn is_accepted(self) -> Result<bool> {
+        Ok(self.backlog()? != 0)
     }
 
     /// For a TCP socket, the sequence number of the next byte that a read will get.

@@ -286,13 +286,14 @@ impl Requests {
         let length = buffer.range.end.0 - buffer.range.start.0;
         let served = tracker
             .of_socket(&buffer.socket)
+            .map(|(connection, side)| self.channels.sessions.orient(connection, side, None))
             .filter(|(connection, side)| connection.session == buffer.session && *side == SERVER);
         let request = served.and_then(|(connection, _)| {
             let mut text = vec![0; length.min(TEXT_SHOWN as u64) as usize];
             let known = guest.read_user(buffer.range.start, &mut text);
             self.channels
                 .sessions
-                .decrypt(connection, &text[..known], length)
+                .decrypt(&connection, &text[..known], length)
         });
         if let Some(request) = &request
             && let Some(mut worker) = self.threads.worker(&buffer.task)

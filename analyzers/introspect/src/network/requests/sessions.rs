@@ -1,5 +1,6 @@
 //! Dividing connections into requests, and following work through those of the loopback.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -36,6 +37,8 @@ struct Forwarding {
 #[derive(Default)]
 struct Session {
     has_begun: bool,
+    /// Whether the tracker has its sides the other way round.
+    is_reversed: bool,
     /// Its latest request, unless its client now works for another.
     latest: Option<Rc<Request>>,
     /// Whom the bytes of each side are for.
@@ -168,20 +171,51 @@ impl Sessions {
         self.datagrams.get((client, port)).copied()
     }
 
+    /// Puts the client first. `is_server` says what the given side is, if that is known.
+    pub fn orient<'c>(
+        &mut self,
+        connection: &'c Connection,
+        side: usize,
+        is_server: Option<bool>,
+    ) -> (Cow<'c, Connection>, usize) {
+        if connection.is_partial {
+            let session = self.sessions.entry(connection.session);
+            // Only the client of a published port has a true address beside the one that is seen.
+            let is_reversed = match connection.client != connection.ends[0] {
+                true => connection.is_outward,
+                false => is_server == Some(side == CLIENT),
+            };
+            if is_reversed && !session.is_reversed {
+                session.replace_latest(None);
+                *session = Session {
+                    has_begun: true,
+                    is_reversed: true,
+                    delivered: [session.delivered[1], session.delivered[0]],
+                    ..Session::default()
+                };
+            }
+            if session.is_reversed {
+                return (Cow::Owned(connection.reversed()), 1 - side);
+            }
+        }
+        (Cow::Borrowed(connection), side)
+    }
+
     /// `sender` is the work of the thread that last began to connect or to send. A SYN or a
     /// datagram of the guest's leaves within that call.
     pub fn deliver(&mut self, delivery: &Delivery, sender: &Work) {
-        let connection = delivery.connection;
+        let (connection, side) = self.orient(delivery.connection, delivery.side, None);
+        let connection = &*connection;
         if delivery.is_late || !matches!(connection.protocol, Protocol::Tcp | Protocol::Udp) {
             return;
         }
         let session = self.sessions.entry(connection.session);
         // A tracker that reads only headers counts the bytes and delivers none.
         let end = match delivery.data.len() {
-            0 => connection.bytes[delivery.side],
+            0 => connection.bytes[side],
             length => delivery.offset + length as u64,
         };
-        let delivered = &mut session.delivered[delivery.side];
+        let delivered = &mut session.delivered[side];
         let offset = match delivery.data {
             [] => *delivered,
             _ => delivery.offset,
@@ -198,13 +232,13 @@ impl Sessions {
         let is_datagram = connection.protocol == Protocol::Udp;
         let is_for_other = connection.is_outward || connection.is_local && sender.is_service();
         let job = sender.job().filter(|_| connection.is_local);
-        if delivery.side == CLIENT && (is_first || is_datagram) && is_for_other {
+        if side == CLIENT && (is_first || is_datagram) && is_for_other {
             session.replace_latest(None);
             session.question = sender.clone();
-        } else if delivery.side == CLIENT && length == 0 && is_first {
+        } else if side == CLIENT && length == 0 && is_first {
             let opening = session.begin_request(connection, start, job, &self.spent);
             session.question = Work::Request(opening);
-        } else if delivery.side == CLIENT && length > 0 {
+        } else if side == CLIENT && length > 0 {
             if !session.is_encrypted && session.continued().is_none() {
                 session.note_encryption(connection, delivery.data);
             }
@@ -234,7 +268,7 @@ impl Sessions {
             latest.advance(Stage::Answered);
         }
 
-        if is_datagram && delivery.side == CLIENT {
+        if is_datagram && side == CLIENT {
             let [client, server] = connection.ends;
             *self.datagrams.entry((client, server.port())) = connection.session;
         }

@@ -1,5 +1,6 @@
 //! Carrying work through one call that reads, writes or accepts.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
 use reprise_pc::VirtAddr;
@@ -12,7 +13,7 @@ use super::sessions::{CLIENT, SERVER, Sessions, Start};
 use super::text::TEXT_SHOWN;
 use super::worker::{Worker, Writing};
 use crate::network::openssl::End;
-use crate::network::{Protocol, Tracker};
+use crate::network::{Connection, Protocol, Tracker};
 use crate::structures::{Endpoint, Sock, Socket};
 use crate::syscalls::Io;
 use crate::{Abi, Guest, Memory, Result, SystemCall};
@@ -44,6 +45,24 @@ impl<'a> Transfer<'a> {
             Some(file) => file.endpoint(),
             None => Ok(None),
         }
+    }
+
+    /// The connection of a socket that has a peer, and the side that the socket is.
+    fn connection(
+        &mut self,
+        sock: Sock,
+        socket: &Socket,
+    ) -> Result<Option<(Cow<'a, Connection>, usize)>> {
+        let Some((connection, side)) = self.tracker.of_socket(socket) else {
+            return Ok(None);
+        };
+        let is_server = connection.is_partial.then(|| sock.is_accepted());
+        let sessions = &mut self.channels.sessions;
+        Ok(Some(sessions.orient(
+            connection,
+            side,
+            is_server.transpose()?,
+        )))
     }
 
     /// Whether a descriptor is a socket.
@@ -104,7 +123,7 @@ impl<'a> Transfer<'a> {
 
     fn receive(&mut self, sock: Sock, sender: Sender, length: u64, peeks: bool) -> Result<()> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             if let Some(session) = self.session_of_datagram(&socket, sender) {
                 self.worker
                     .read(self.channels.sessions.question(session), true);
@@ -121,7 +140,7 @@ impl<'a> Transfer<'a> {
                 } else {
                     next.saturating_sub(length)
                 };
-                sessions.read(connection, side, start..start.saturating_add(length))
+                sessions.read(&connection, side, start..start.saturating_add(length))
             }
             _ if side == SERVER => sessions.question(connection.session),
             _ => Work::None,
@@ -218,13 +237,13 @@ impl<'a> Transfer<'a> {
     /// Says whether it is a client's, on a TCP connection of the loopback.
     fn begin_send(&mut self, sock: Sock) -> Result<bool> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             return Ok(false);
         };
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
             self.worker.reply(sessions.question(connection.session));
-        } else if let Some(work) = sessions.connected_for(connection) {
+        } else if let Some(work) = sessions.connected_for(&connection) {
             self.worker.use_new_connection(work);
         }
         if connection.protocol != Protocol::Tcp || !connection.is_local && side == SERVER {
@@ -237,7 +256,7 @@ impl<'a> Transfer<'a> {
             // Without a place, the trace has yet to show a byte of this stream.
             offset: place.map_or(0, |it| it.offset.max(0) as u64),
         };
-        sessions.write(connection, side, start, self.worker.work().clone());
+        sessions.write(&connection, side, start, self.worker.work().clone());
         Ok(connection.is_local && side == CLIENT)
     }
 

@@ -20,13 +20,14 @@ const TOOLS: [&str; 6] = [
     "volatility3==2.28.2",
 ];
 /// All that is written in Python.
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 7] = [
     "python/reprise",
     "python/tests",
     "investigator/debugger/clients",
     "tests/e2e/debug/ida",
     "tests/game",
     "tests/guests/injection",
+    "tests/guests/requests",
 ];
 const DISCOVER: [&str; 4] = ["-m", "unittest", "discover", "--start-directory"];
 

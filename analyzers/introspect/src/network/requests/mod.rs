@@ -24,7 +24,6 @@ pub use request::{Job, Request, Work};
 use sessions::SERVER;
 pub use text::Arrival;
 use text::TEXT_SHOWN;
-pub(super) use threads::THREADS;
 use threads::Threads;
 use transfer::{Channels, Transfer};
 
@@ -79,6 +78,14 @@ impl Requests {
             addresses: self.openssl.addresses().collect(),
             ..Subscriptions::default()
         }
+    }
+
+    /// The same, together with what the tracker must be shown.
+    pub fn subscriptions_with(&self, tracker: &Tracker) -> Subscriptions {
+        let mut wanted = self.subscriptions();
+        wanted.packets = true;
+        wanted.addresses.extend(tracker.subscriptions().addresses);
+        wanted
     }
 
     /// Call it as the replay begins, or goes on after a gap.
@@ -206,7 +213,9 @@ impl Requests {
                 transfer.read(from, 1, true)?;
                 transfer.begin_write(to)?;
             }
-            Action::FutexWait { address, .. } => transfer.worker.begin_futex_wait(address),
+            Action::FutexWait { address } => {
+                transfer.worker.begin_futex_wait(address, guest.time());
+            }
             Action::FutexWake { address } => transfer.worker.wake_futex(address),
             Action::Connect | Action::Accept | Action::Wait(_) => {}
         }
@@ -255,8 +264,8 @@ impl Requests {
                 }
             }
             Action::Wait(wait) => transfer.worker.waited(wait),
-            Action::FutexWait { has_timeout, .. } => {
-                transfer.worker.end_futex_wait(call.result, has_timeout);
+            Action::FutexWait { .. } => {
+                transfer.worker.end_futex_wait(call.result, guest.time());
             }
             _ => {}
         }
@@ -278,13 +287,14 @@ impl Requests {
         let length = buffer.range.end.0 - buffer.range.start.0;
         let served = tracker
             .of_socket(&buffer.socket)
+            .map(|(connection, side)| self.channels.sessions.orient(connection, side, None))
             .filter(|(connection, side)| connection.session == buffer.session && *side == SERVER);
         let request = served.and_then(|(connection, _)| {
             let mut text = vec![0; length.min(TEXT_SHOWN as u64) as usize];
             let known = guest.read_user(buffer.range.start, &mut text);
             self.channels
                 .sessions
-                .decrypt(connection, &text[..known], length)
+                .decrypt(&connection, &text[..known], length)
         });
         if let Some(request) = &request
             && let Some(mut worker) = self.threads.worker(&buffer.task)

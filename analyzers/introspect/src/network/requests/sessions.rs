@@ -1,6 +1,7 @@
 //! Dividing connections into requests, and following work through those of the loopback.
 
-use std::cell::Cell;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
@@ -36,6 +37,8 @@ struct Forwarding {
 #[derive(Default)]
 struct Session {
     has_begun: bool,
+    /// Whether the tracker has its sides the other way round.
+    is_reversed: bool,
     /// Its latest request, unless its client now works for another.
     latest: Option<Rc<Request>>,
     /// Whom the bytes of each side are for.
@@ -82,9 +85,9 @@ impl Session {
             time: start.time,
             offset: start.offset,
             text: Text::new(spent),
-            is_encrypted: Cell::new(self.is_opaque.get()),
-            // Over HTTP/2, acknowledgments come between a request and its reply.
-            forwarded: self.forwarding.as_ref().map(|it| it.text.clone()).into(),
+            is_encrypted: Cell::new(self.is_encrypted && !self.is_decrypted),
+            forwarded: RefCell::default(),
+            awaits_server: Cell::new(false),
             reader: Cell::new(None),
             stage: Cell::new(Stage::Unanswered),
             is_opaque: self.is_opaque.clone(),
@@ -101,9 +104,10 @@ impl Session {
 
     /// The request that more bytes of the client belong to, unless they begin another.
     fn continued(&self) -> Option<Rc<Request>> {
-        self.latest
-            .clone()
-            .filter(|it| it.stage.get() == Stage::Unanswered && it.length() > 0)
+        let latest = self.latest.clone().filter(|it| it.length() > 0)?;
+        // Over HTTP/2, acknowledgments pass both ways between a request and its reply.
+        let is_awaited = self.is_opaque.get() && latest.awaits_server.get();
+        (latest.stage.get() == Stage::Unanswered || is_awaited).then_some(latest)
     }
 
     /// Finds or begins the request of the client's bytes from `start` on, and marks them.
@@ -128,7 +132,7 @@ impl Session {
     fn note_encryption(&mut self, connection: &Connection, first_bytes: &[u8]) {
         if connection.protocol == Protocol::Tcp && begins_encryption(first_bytes) {
             self.is_encrypted = true;
-            self.is_opaque.set(!self.is_decrypted);
+            self.is_opaque.set(!takes_turns(first_bytes));
         }
     }
 }
@@ -136,6 +140,16 @@ impl Session {
 /// Whether these bytes begin a record of TLS, or a session of SSH.
 fn begins_encryption(bytes: &[u8]) -> bool {
     matches!(bytes, [0x16 | 0x17, 3, 0..=4, ..]) || bytes.starts_with(b"SSH-2.0-")
+}
+
+/// Whether these bytes are a whole ClientHello that does not offer HTTP/2. Client and server are
+/// then taken to speak in turn.
+fn takes_turns(bytes: &[u8]) -> bool {
+    let &[0x16, _, _, high, low, ref hello @ ..] = bytes else {
+        return false;
+    };
+    hello.len() >= u16::from_be_bytes([high, low]).into()
+        && !hello.windows(3).any(|name| name == b"\x02h2")
 }
 
 impl Sessions {
@@ -157,20 +171,51 @@ impl Sessions {
         self.datagrams.get((client, port)).copied()
     }
 
+    /// Puts the client first. `is_server` says what the given side is, if that is known.
+    pub fn orient<'c>(
+        &mut self,
+        connection: &'c Connection,
+        side: usize,
+        is_server: Option<bool>,
+    ) -> (Cow<'c, Connection>, usize) {
+        if connection.is_partial {
+            let session = self.sessions.entry(connection.session);
+            // Only the client of a published port has a true address beside the one that is seen.
+            let is_reversed = match connection.client != connection.ends[0] {
+                true => connection.is_outward,
+                false => is_server == Some(side == CLIENT),
+            };
+            if is_reversed && !session.is_reversed {
+                session.replace_latest(None);
+                *session = Session {
+                    has_begun: true,
+                    is_reversed: true,
+                    delivered: [session.delivered[1], session.delivered[0]],
+                    ..Session::default()
+                };
+            }
+            if session.is_reversed {
+                return (Cow::Owned(connection.reversed()), 1 - side);
+            }
+        }
+        (Cow::Borrowed(connection), side)
+    }
+
     /// `sender` is the work of the thread that last began to connect or to send. A SYN or a
     /// datagram of the guest's leaves within that call.
     pub fn deliver(&mut self, delivery: &Delivery, sender: &Work) {
-        let connection = delivery.connection;
+        let (connection, side) = self.orient(delivery.connection, delivery.side, None);
+        let connection = &*connection;
         if delivery.is_late || !matches!(connection.protocol, Protocol::Tcp | Protocol::Udp) {
             return;
         }
         let session = self.sessions.entry(connection.session);
         // A tracker that reads only headers counts the bytes and delivers none.
         let end = match delivery.data.len() {
-            0 => connection.bytes[delivery.side],
+            0 => connection.bytes[side],
             length => delivery.offset + length as u64,
         };
-        let delivered = &mut session.delivered[delivery.side];
+        let delivered = &mut session.delivered[side];
         let offset = match delivery.data {
             [] => *delivered,
             _ => delivery.offset,
@@ -187,13 +232,13 @@ impl Sessions {
         let is_datagram = connection.protocol == Protocol::Udp;
         let is_for_other = connection.is_outward || connection.is_local && sender.is_service();
         let job = sender.job().filter(|_| connection.is_local);
-        if delivery.side == CLIENT && (is_first || is_datagram) && is_for_other {
+        if side == CLIENT && (is_first || is_datagram) && is_for_other {
             session.replace_latest(None);
             session.question = sender.clone();
-        } else if delivery.side == CLIENT && length == 0 && is_first {
+        } else if side == CLIENT && length == 0 && is_first {
             let opening = session.begin_request(connection, start, job, &self.spent);
             session.question = Work::Request(opening);
-        } else if delivery.side == CLIENT && length > 0 {
+        } else if side == CLIENT && length > 0 {
             if !session.is_encrypted && session.continued().is_none() {
                 session.note_encryption(connection, delivery.data);
             }
@@ -223,7 +268,7 @@ impl Sessions {
             latest.advance(Stage::Answered);
         }
 
-        if is_datagram && delivery.side == CLIENT {
+        if is_datagram && side == CLIENT {
             let [client, server] = connection.ends;
             *self.datagrams.entry((client, server.port())) = connection.session;
         }
@@ -233,6 +278,16 @@ impl Sessions {
                 latest.advance(Stage::Over);
             }
         }
+    }
+
+    /// The request in progress that a connection was made for, if its client has yet to write.
+    pub fn connected_for(&self, connection: &Connection) -> Option<Work> {
+        let session = self.sessions.get(connection.session)?;
+        let request = session.question.request()?;
+        (connection.bytes[CLIENT] == 0
+            && request.session != connection.session
+            && request.is_in_progress())
+        .then(|| session.question.clone())
     }
 
     /// One side of a TCP connection begins to write for `work`.
@@ -318,7 +373,11 @@ impl Sessions {
         if forwarding.socket == socket {
             forwarding.text.append(text, sent.length);
             forwarding.text.arrive(sent);
-            for request in [request].into_iter().chain(session.latest.as_deref()) {
+            let latest = session
+                .latest
+                .as_deref()
+                .filter(|_| session.is_opaque.get());
+            for request in [request].into_iter().chain(latest) {
                 request.forwarded.replace(Some(forwarding.text.clone()));
             }
         }

@@ -1,5 +1,6 @@
 //! Carrying work through one call that reads, writes or accepts.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
 use reprise_pc::VirtAddr;
@@ -12,7 +13,7 @@ use super::sessions::{CLIENT, SERVER, Sessions, Start};
 use super::text::{Arrival, TEXT_SHOWN};
 use super::worker::{Worker, Writing};
 use crate::network::openssl::End;
-use crate::network::{Protocol, Tracker};
+use crate::network::{Connection, Protocol, Tracker};
 use crate::structures::{Endpoint, Sock, Socket};
 use crate::syscalls::Io;
 use crate::{Abi, Guest, Memory, Result, SystemCall};
@@ -46,6 +47,24 @@ impl<'a> Transfer<'a> {
         }
     }
 
+    /// The connection of a socket that has a peer, and the side that the socket is.
+    fn connection(
+        &mut self,
+        sock: Sock,
+        socket: &Socket,
+    ) -> Result<Option<(Cow<'a, Connection>, usize)>> {
+        let Some((connection, side)) = self.tracker.of_socket(socket) else {
+            return Ok(None);
+        };
+        let is_server = connection.is_partial.then(|| sock.is_accepted());
+        let sessions = &mut self.channels.sessions;
+        Ok(Some(sessions.orient(
+            connection,
+            side,
+            is_server.transpose()?,
+        )))
+    }
+
     /// Whether a descriptor is a socket.
     pub fn is_socket(&self, fd: u32) -> Result<bool> {
         let endpoint = self.endpoint(fd)?;
@@ -76,12 +95,10 @@ impl<'a> Transfer<'a> {
         let peeks = read.peeks || is_ahead;
         match self.endpoint(read.fd)? {
             Some(Endpoint::Pipe(pipe)) if !(is_ahead && pipe.is_empty()?) => {
-                let work = self.channels.queues.read(pipe.address, length, peeks);
-                self.worker.read(work, false);
+                self.read_queue(pipe.address, length, peeks, false);
             }
             Some(Endpoint::Unix(end)) if !(is_ahead && end.is_empty()?) => {
-                let work = self.channels.queues.read(end.address, length, peeks);
-                self.worker.read(work, end.is_server()?);
+                self.read_queue(end.address, length, peeks, end.is_server()?);
             }
             Some(Endpoint::Internet(sock)) => self.receive(sock, read.sender, length, peeks)?,
             Some(Endpoint::EventFd(file)) => {
@@ -93,9 +110,20 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
+    fn read_queue(&mut self, queue: VirtAddr, length: u64, peeks: bool, is_server: bool) {
+        let queues = &mut self.channels.queues;
+        let work = queues.read(queue, length, peeks);
+        // What a process writes to itself is a wake-up or a lock's token, which may be old.
+        if !is_server && queues.was_written_by(queue, self.worker.thread.pid) {
+            self.worker.woken(work);
+        } else {
+            self.worker.read(work, is_server);
+        }
+    }
+
     fn receive(&mut self, sock: Sock, sender: Sender, length: u64, peeks: bool) -> Result<()> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             if let Some(session) = self.session_of_datagram(&socket, sender) {
                 let work = self.channels.sessions.question(session);
                 self.note_arrival(&work, session, &socket, length);
@@ -113,7 +141,7 @@ impl<'a> Transfer<'a> {
                 } else {
                     next.saturating_sub(length)
                 };
-                sessions.read(connection, side, start..start.saturating_add(length))
+                sessions.read(&connection, side, start..start.saturating_add(length))
             }
             _ if side == SERVER => sessions.question(connection.session),
             _ => Work::None,
@@ -183,11 +211,12 @@ impl<'a> Transfer<'a> {
     pub fn begin_write(&mut self, fd: u32) -> Result<()> {
         let mut writing = Writing::default();
         let mut client_socket = None;
+        let pid = self.worker.thread.pid;
         match self.endpoint(fd)? {
             Some(Endpoint::Pipe(pipe)) => {
                 let work = self.worker.work().clone();
                 let queues = &mut self.channels.queues;
-                queues.begin_write(pipe.address, pipe.is_empty()?, work);
+                queues.begin_write(pipe.address, pipe.is_empty()?, pid, work);
                 writing.queue = Some(pipe.address);
             }
             Some(Endpoint::Unix(end)) => {
@@ -200,7 +229,12 @@ impl<'a> Transfer<'a> {
                 } else if peer.is_server()? && end.is_stream()? {
                     client_socket = Some(end.address);
                 }
-                queues.begin_write(peer.address, peer.is_empty()?, self.worker.work().clone());
+                queues.begin_write(
+                    peer.address,
+                    peer.is_empty()?,
+                    pid,
+                    self.worker.work().clone(),
+                );
                 writing.queue = Some(peer.address);
             }
             Some(Endpoint::Internet(sock)) => {
@@ -211,13 +245,14 @@ impl<'a> Transfer<'a> {
             }
             None => {}
         }
-        let request = self.worker.work().request();
-        writing.forwarding_socket = client_socket.filter(|_| {
-            // The servers behind the one that decrypts it forward nothing of the client's.
-            request.is_some_and(|it| {
-                it.is_encrypted() && it.reader.get() == Some(self.worker.thread.pid)
-            })
-        });
+        // The servers behind the one that read a request forward nothing of the client's.
+        if client_socket.is_some()
+            && let Some(request) = self.worker.work().request()
+            && request.reader.get() == Some(pid)
+        {
+            request.awaits_server.set(true);
+            writing.forwarding_socket = client_socket.filter(|_| request.is_encrypted());
+        }
         self.worker.thread.writing = writing;
         Ok(())
     }
@@ -225,12 +260,14 @@ impl<'a> Transfer<'a> {
     /// Says whether it is a client's, on a TCP connection of the loopback.
     fn begin_send(&mut self, sock: Sock) -> Result<bool> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             return Ok(false);
         };
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
             self.worker.reply(sessions.question(connection.session));
+        } else if let Some(work) = sessions.connected_for(&connection) {
+            self.worker.use_new_connection(work);
         }
         if connection.protocol != Protocol::Tcp || !connection.is_local && side == SERVER {
             return Ok(false);
@@ -242,7 +279,7 @@ impl<'a> Transfer<'a> {
             // Without a place, the trace has yet to show a byte of this stream.
             offset: place.map_or(0, |it| it.offset.max(0) as u64),
         };
-        sessions.write(connection, side, start, self.worker.work().clone());
+        sessions.write(&connection, side, start, self.worker.work().clone());
         Ok(connection.is_local && side == CLIENT)
     }
 

@@ -40,9 +40,10 @@ pub use reprise_introspect::{
     Abi, Event, Fault, Guest, Life, Linux, Location, Memory, Program, Signal, Subscriptions,
     SystemCall, Task, WaitStatus, network, stack, structures, syscalls,
 };
+pub use reprise_introspect::{Image, heap};
 pub use reprise_pc::clock::READ_PORT as CLOCK_PORT;
 pub use reprise_pc::cpu::paging::Walk;
-pub use reprise_pc::cpu::{CpuState, Fpu, bits};
+pub use reprise_pc::cpu::{CpuState, Fpu, Registers, bits};
 pub use reprise_pc::{DiskTransfer, PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
 pub use reprise_replayer::hooks::{
     Access, Action, Executed, Rings, StrayReturn, SystemRegisters, Watches, Watchlist, trail,

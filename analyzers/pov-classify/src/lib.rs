@@ -16,6 +16,7 @@ mod layout;
 mod service;
 mod site;
 mod traffic;
+mod unwind;
 
 use std::sync::Arc;
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rangemap::RangeSet;
 use reprise_pass::{Guest, PAGE_SIZE, SystemCall, VirtAddr, limit};
+use rustc_hash::FxHashMap;
 
 limit!(
     static KEPT = "kept-transfers", 1 << 21,
@@ -140,6 +141,17 @@ impl Traffic {
     /// Those that ended after `at`.
     pub fn since(&self, at: u64) -> &[Transfer] {
         ended_after(&self.transfers, at)
+    }
+
+    /// Those of the calls that were made in this window, by the position of their call.
+    pub fn by_call(&self, window: &Range<u64>) -> FxHashMap<u64, Vec<&Transfer>> {
+        let mut calls = FxHashMap::<_, Vec<_>>::default();
+        for transfer in self.since(window.start) {
+            if window.contains(&transfer.span.start) {
+                calls.entry(transfer.span.start).or_default().push(transfer);
+            }
+        }
+        calls
     }
 
     /// The call on whose behalf the kernel stored to this address then, or else loaded from it.

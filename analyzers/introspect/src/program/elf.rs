@@ -29,6 +29,8 @@ struct Symbol {
     addresses: Range<u64>,
     /// An offset in `names`.
     name: usize,
+    /// Whether it is data, with a size of its own.
+    is_variable: bool,
 }
 
 impl Program {
@@ -44,19 +46,32 @@ impl Program {
             .iter()
             .find(|(file, _)| file.contains(&offset))?;
         let address = linked.wrapping_add(offset - file.start);
+        let symbol = self.covering(address)?;
+        Some((self.name_of(symbol), address - symbol.addresses.start))
+    }
+
+    /// The variable that was linked at this address, and all of its addresses.
+    pub(super) fn variable_at(&self, address: u64) -> Option<(String, Range<u64>)> {
+        let symbol = self.covering(address).filter(|symbol| symbol.is_variable)?;
+        Some((self.name_of(symbol), symbol.addresses.clone()))
+    }
+
+    fn covering(&self, address: u64) -> Option<&Symbol> {
         let before = &self.symbols[..self
             .symbols
             .partition_point(|symbol| symbol.addresses.start <= address)];
-        let symbol = before
+        before
             .last()
-            .filter(|symbol| symbol.addresses.contains(&address))?;
+            .filter(|symbol| symbol.addresses.contains(&address))
+    }
+
+    fn name_of(&self, symbol: &Symbol) -> String {
         let name = symbol.name(&self.names);
         let is_cut = self
             .names
             .get(symbol.name + name.len())
             .is_some_and(|&letter| letter != 0);
-        let name = String::from_utf8_lossy(name).into_owned() + if is_cut { "..." } else { "" };
-        Some((name, address - symbol.addresses.start))
+        String::from_utf8_lossy(name).into_owned() + if is_cut { "..." } else { "" }
     }
 
     /// The address that the start of the file was linked at.
@@ -177,6 +192,7 @@ impl Program {
             (kinds.contains(&entry.st_type()) && start < end).then(|| Symbol {
                 addresses: start..end,
                 name: base + entry.st_name(LE) as usize,
+                is_variable: entry.st_type() == elf::STT_OBJECT && entry.st_size(LE).into() != 0,
             })
         }));
         Some(())

@@ -1,11 +1,13 @@
 //! The symbols of programs and libraries, read from the guest's own files.
 
 mod elf;
+mod image;
 mod source;
 
 use std::rc::Rc;
 
 pub use elf::Program;
+pub use image::Image;
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;

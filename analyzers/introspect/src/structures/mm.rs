@@ -14,6 +14,9 @@ structure! {
         pub program: Option<File<'a>> = "exe_file",
         pub(crate) arguments_start: VirtAddr = "arg_start",
         pub(crate) arguments_end: VirtAddr = "arg_end",
+        /// Where the program break began, and where it is.
+        pub(crate) heap_start: u64 = "start_brk",
+        pub(crate) heap_end: u64 = "brk",
         auxiliary: FieldAddress = "saved_auxv",
         top_table: VirtAddr = "pgd",
         pub(super) tree: u64 = "mm_mt.ma_root",

@@ -3,7 +3,9 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use reprise_pass::bits::gpr::RSP;
 use reprise_pass::structures::TaskStruct;
-use reprise_pass::{Abi, Fault, Guest, StrayReturn, SystemCall, VirtAddr};
+use reprise_pass::{Abi, Executed, Fault, Guest, StrayReturn, SystemCall, VirtAddr};
+
+use crate::unwind::Unwinder;
 
 /// How many words of a stack are sampled for return addresses, and how many of those tell callers
 /// apart.
@@ -87,16 +89,41 @@ pub fn is_on_stack(address: VirtAddr, guest: &Guest) -> bool {
         && mapping().is_some_and(|mapping| mapping.contains(&stack))
 }
 
-/// The return address that was replaced, if both it and the return's target are in a program or a
-/// library. Code that is compiled at run time replaces them freely, and the ledger may have an
-/// entry that another process left.
-pub fn overwritten(stray: StrayReturn, bitness: u32, guest: &Guest) -> Option<VirtAddr> {
-    let is_in_file = |address| guest.symbolize(address).is_some();
+/// The return address that was replaced, if compiled code both stored it and was to use it. A
+/// runtime's own code replaces them freely, and the ledger may have an entry that another process
+/// left.
+pub fn overwritten(step: &Executed, stray: StrayReturn, guest: &Guest) -> Option<VirtAddr> {
     stray.expected.filter(|&expected| {
-        is_in_file(VirtAddr(guest.cpu.rip))
-            && is_in_file(expected)
-            && follows_call(expected, bitness, guest)
+        guest.symbolize(expected).is_some()
+            && follows_call(expected, step.bitness, guest)
+            && !may_jump_by_return(step, guest)
     })
+}
+
+/// Whether a return is in code that uses one as a jump.
+fn may_jump_by_return(step: &Executed, guest: &Guest) -> bool {
+    let Some(location) = guest.symbolize(step.pc()) else {
+        return true;
+    };
+    let switches_context = matches!(
+        location.symbol.as_deref(),
+        Some("setcontext" | "swapcontext")
+    );
+    let mut before = [0; 4];
+    guest.read_user(VirtAddr(step.pc().0.wrapping_sub(4)), &mut before);
+    // A retpoline ends with `mov [rsp], register`, and Go's preemption with `popf; pop rbp`.
+    let is_retpoline = matches!(before, [0x48 | 0x4c, 0x89, mode, 0x24] if mode & 0xc7 == 4);
+    let ends_preemption = before.ends_with(&[0x9d, 0x5d]);
+    let is_runtime = || {
+        let images = guest.memory()?.current().ok()?.mm().ok()??.images().ok()?;
+        let unwinder = Unwinder {
+            guest,
+            images: &images,
+            width: u64::from(step.bitness / 8),
+        };
+        Some(unwinder.is_runtime_code(step.pc().0))
+    };
+    switches_context || is_retpoline || ends_preemption || is_runtime() == Some(true)
 }
 
 /// Every goroutine returns into the middle of Go's `goexit`, which is `nop; call; nop`.

@@ -1,9 +1,8 @@
 //! Signs that a program has lost control: returns that match no call, and code on the stack.
 //!
 //! Language runtimes make such returns all the time, to start a coroutine or to move between
-//! interpreted and compiled code. So in a Linux program one is a warning only with evidence of
-//! harm: it goes where there is no code, or a return address was overwritten with another address
-//! in a program or a library.
+//! interpreted and compiled code. So in a Linux program one is reported only with evidence of
+//! harm: it goes where there is no code, or a compiled function's return address was overwritten.
 
 mod inspect;
 
@@ -50,7 +49,6 @@ struct ReturnTarget {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct TallyKey {
     kind: &'static str,
-    severity: Severity,
     program: String,
     /// Its name, or else its bytes.
     instruction: String,
@@ -110,15 +108,12 @@ impl HijackDetector {
             tally.repeats += 1;
             return None;
         }
+        let expected = expected.or_else(|| overwritten(step, stray, guest));
+        if !exact && expected.is_none() && is_code(target, guest) {
+            return None;
+        }
         let site = Site::new(guest.at - 1, step.pc(), guest);
-        let expected = expected.or_else(|| overwritten(stray, step.bitness, guest));
-        let is_harmful = exact || expected.is_some() || !is_code(target, guest);
-        let severity = if is_harmful {
-            Severity::Warning
-        } else {
-            Severity::Info
-        };
-        let counted_as = tally_key("stray-return", severity, &site, guest);
+        let counted_as = tally_key("stray-return", &site, guest);
         if self.returns.len() == RETURNS_CACHED {
             self.returns.clear();
         }
@@ -135,7 +130,7 @@ impl HijackDetector {
             site.code,
             Code::at(target, guest)
         );
-        let finding = site.finding("stray-return", severity, message);
+        let finding = site.finding("stray-return", Severity::Warning, message);
         Some(finding.with_details(ReturnTarget {
             target: target.0,
             expected: expected.map(|address| address.0),
@@ -157,11 +152,8 @@ impl HijackDetector {
         }
         let site = Site::new(guest.at, address, guest);
         let message = format!("it runs code on its stack, at {:#x}", address.0);
-        self.is_shown(
-            tally_key("outside-code", Severity::Warning, &site, guest),
-            &site,
-        )
-        .then(|| site.finding("outside-code", Severity::Warning, message))
+        self.is_shown(tally_key("outside-code", &site, guest), &site)
+            .then(|| site.finding("outside-code", Severity::Warning, message))
     }
 
     /// A process has ended, or has become another program.
@@ -206,7 +198,7 @@ impl HijackDetector {
     }
 }
 
-fn tally_key(kind: &'static str, severity: Severity, site: &Site, guest: &Guest) -> TallyKey {
+fn tally_key(kind: &'static str, site: &Site, guest: &Guest) -> TallyKey {
     // An address with no name differs from one run of a program to the next.
     let name = site.code.location.as_ref().map_or_else(
         || first_instruction(site.code.address, guest),
@@ -214,7 +206,6 @@ fn tally_key(kind: &'static str, severity: Severity, site: &Site, guest: &Guest)
     );
     TallyKey {
         kind,
-        severity,
         program: site.program().into(),
         instruction: name,
     }

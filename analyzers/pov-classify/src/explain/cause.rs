@@ -145,57 +145,56 @@ impl Explainer<'_, '_, '_> {
 impl Cause {
     /// It is not `certain` if the answer may lie outside what was examined.
     pub fn finding(&self, outcome: &str, journal: &Journal, certain: bool, cut: bool) -> Finding {
-        let Self {
-            flaw,
-            entry,
-            address,
-            inputs,
-        } = self;
-        let Operation {
-            start, op, frame, ..
-        } = Operation::of(entry, *address, journal);
+        let address = self.address;
+        let operation = Operation::of(&self.entry, address, journal);
+        let start = operation.start;
         let reach = address.saturating_sub(start);
-        let (action, input) = match flaw {
-            Flaw::Overflow => (
-                format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on"),
-                "length",
-            ),
-            Flaw::Runaway => (
-                format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
-                "length",
-            ),
-            Flaw::WildWrite => (format!("writes to {address:#x}"), "address"),
-            Flaw::OverRead => (
-                format!("reads from {start:#x} into the secret {reach} bytes on"),
-                "length",
-            ),
-            Flaw::WildRead => (format!("reads from {address:#x}"), "address"),
-            Flaw::WildJump => ("jumps where it cannot go on".into(), "address"),
-            Flaw::Disclosure => ("reads the secret, which is then sent".into(), "address"),
-            Flaw::Path => ("opens the flag's file".into(), "path"),
-            _ => ("faults".into(), "address"),
+        let action = match self.flaw {
+            Flaw::Overflow => {
+                format!("overflows the buffer at {start:#x} into a pointer {reach} bytes on")
+            }
+            Flaw::Runaway => format!("runs on from {start:#x} until memory ends, {reach} bytes on"),
+            Flaw::WildWrite => format!("writes to {address:#x}"),
+            Flaw::OverRead => format!("reads from {start:#x} into the secret {reach} bytes on"),
+            Flaw::WildRead => format!("reads from {address:#x}"),
+            Flaw::WildJump => "jumps where it cannot go on".into(),
+            Flaw::Disclosure => "reads the secret, which is then sent".into(),
+            Flaw::Path => "opens the flag's file".into(),
+            _ => "faults".into(),
         };
-        let by = if inputs.is_empty() {
-            String::new()
-        } else {
-            format!("; the {input} is from {inputs}")
+        let diagnosis = Diagnosis {
+            is_certain: certain,
+            is_cut: cut,
+            ..self.diagnosis(&operation, &action)
         };
+        diagnosis.finding(outcome)
+    }
+
+    /// `action` says what the operation does wrong.
+    pub fn diagnosis(&self, operation: &Operation, action: &str) -> Diagnosis {
+        let Self { entry, inputs, .. } = self;
+        let Operation { op, frame, .. } = operation;
+        let made = match self.flaw {
+            Flaw::Overflow | Flaw::Runaway | Flaw::OverRead => "length",
+            Flaw::Path => "path",
+            _ => "address",
+        };
+        let mut facts = format!("{} {action}", op.code);
+        if !inputs.is_empty() {
+            facts += &format!("; the {made} is from {inputs}");
+        }
         let mut path: Vec<_> = frame.calls().map(|call| call.op.code.to_string()).collect();
         path.reverse();
         let site = Site {
             code: op.code.clone(),
             ..entry.site()
         };
-        let facts = format!("{} {action}{by}", op.code);
         Diagnosis {
             instruction: disassemble(&op.instruction),
             access: Some((entry.op.code.clone(), disassemble(&entry.op.instruction))),
-            address: *address,
+            address: self.address,
             path,
-            is_certain: certain,
-            is_cut: cut,
-            ..Diagnosis::new(site, *flaw, facts, inputs.clone())
+            ..Diagnosis::new(site, self.flaw, facts, inputs.clone())
         }
-        .finding(outcome)
     }
 }

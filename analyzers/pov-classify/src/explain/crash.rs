@@ -17,6 +17,12 @@ use super::operation::Operation;
 use super::provenance::{DEEP, Provenance, Subject, places_of};
 use crate::crashes::Crash;
 
+/// Where the faulting address came from, or the target if the fault is a jump's.
+pub(super) struct TracedFault {
+    is_jump: bool,
+    pub provenance: Provenance,
+}
+
 impl Explainer<'_, '_, '_> {
     /// The findings that explain `crash`, or none if its thread is not in the journal. A Type 1 PoV
     /// claims to control one `register` at the crash, and that is traced back too.
@@ -38,15 +44,11 @@ impl Explainer<'_, '_, '_> {
         let mut cause = self.hijack(&thread.frame)?;
         // A program that aborts has no faulting instruction.
         if let Some(fault) = &thread.fault {
-            let target = self.jump_target(fault)?;
+            let TracedFault {
+                is_jump,
+                provenance,
+            } = self.trace_fault(crash, fault, &mut findings)?;
             let site = fault.site();
-            let is_jump = target.is_some();
-            let provenance = match target {
-                Some(places) => self.follow(fault.at, &places, DEEP)?,
-                None => self.trace_address(fault)?,
-            };
-            findings.push(describe(crash, fault, is_jump));
-            findings.push(provenance.finding(&site, Subject::FaultingAddress, self.decree));
             if let Some(register) = register.map(usize::from) {
                 let name = REGISTERS[register];
                 let provenance = self.follow(fault.at, &Place::general(register, 4), DEEP)?;
@@ -63,6 +65,27 @@ impl Explainer<'_, '_, '_> {
         }
         findings.extend(cause.map(|cause| self.root_cause(cause, "crash")));
         Ok(findings)
+    }
+
+    /// Adds the `fault` finding, and the `track` of the faulting address.
+    pub(super) fn trace_fault(
+        &mut self,
+        crash: &Crash,
+        fault: &Entry,
+        findings: &mut Vec<Finding>,
+    ) -> Result<TracedFault, SeekError> {
+        let target = self.jump_target(fault)?;
+        let is_jump = target.is_some();
+        let provenance = match target {
+            Some(places) => self.follow(fault.at, &places, DEEP)?,
+            None => self.trace_address(fault)?,
+        };
+        findings.push(describe(crash, fault, is_jump));
+        findings.push(provenance.finding(&fault.site(), Subject::FaultingAddress, self.decree));
+        Ok(TracedFault {
+            is_jump,
+            provenance,
+        })
     }
 
     /// If a jump, call or return caused the fault, the register or memory that holds its target.

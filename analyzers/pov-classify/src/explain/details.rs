@@ -105,6 +105,9 @@ pub struct RootCause<'a> {
     pub instruction: String,
     /// The load or store itself, which may be in a routine that the instruction calls.
     pub access: HarmfulAccess,
+    /// For a memory flaw in a Linux program, the bound that the access broke.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
     /// The input that set its length, address or path.
     pub inputs: Vec<InputBytes<'a>>,
     /// The calls that led to it, outermost first.
@@ -125,6 +128,32 @@ pub struct HarmfulAccess {
     pub instruction: String,
     /// The byte that it should not have touched.
     pub address: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "BrokenBound")]
+pub struct Bound {
+    /// What sets it.
+    pub kind: BoundKind,
+    /// For a symbol, its name.
+    pub name: Option<String>,
+    /// The object's first address. For a frame, it is that of the buffer.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BoundKind {
+    /// A stack frame, which ends at its return address.
+    Frame,
+    /// A global variable, by the size of its symbol.
+    Symbol,
+    /// A block from malloc.
+    Block,
+    /// A mapping, beyond which the access faulted.
+    Mapping,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use reprise_pass::{Finding, Severity};
 
-use super::details::{Flaw, HarmfulAccess, RootCause};
+use super::details::{Bound, Flaw, HarmfulAccess, RootCause};
 use super::provenance::Inputs;
 use crate::site::{Code, Site};
 
@@ -20,6 +20,8 @@ pub struct Diagnosis {
     pub access: Option<(Code, String)>,
     /// The byte that matters, such as the first of a path or of a statement, or else zero.
     pub address: u64,
+    /// The bound that a memory flaw broke.
+    pub bound: Option<Bound>,
     /// The calls that led to it, outermost first.
     pub path: Vec<String>,
     pub is_certain: bool,
@@ -37,6 +39,7 @@ impl Diagnosis {
             instruction: String::new(),
             access: None,
             address: 0,
+            bound: None,
             path: Vec::new(),
             is_certain: flaw != Flaw::Unknown,
             is_cut: false,
@@ -69,6 +72,7 @@ impl Diagnosis {
                 outcome,
                 instruction: self.instruction,
                 access,
+                bound: self.bound,
                 inputs: self.inputs.list(),
                 path: self.path,
                 certain: self.is_certain,

@@ -84,24 +84,13 @@ impl Pass for JournalWriter<'_> {
 
 impl<'a> JournalWriter<'a> {
     pub fn new(scope: &'a Scope, traffic: &'a Traffic) -> Self {
-        let mut transfers = FxHashMap::<_, Vec<_>>::default();
-        for transfer in traffic
-            .since(scope.window.start)
-            .iter()
-            .filter(|transfer| scope.window.contains(&transfer.span.start))
-        {
-            transfers
-                .entry(transfer.span.start)
-                .or_default()
-                .push(transfer);
-        }
         let journal = Journal {
             start: scope.window.start,
             ..Journal::default()
         };
         Self {
             scope,
-            transfers,
+            transfers: traffic.by_call(&scope.window),
             journal,
             replaced: 0,
             ops: FxHashMap::default(),

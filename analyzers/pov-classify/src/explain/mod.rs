@@ -3,6 +3,9 @@
 //! The window before it is run again step by step, into a [`journal`] of loads, stores and calls.
 //! Values are [traced](provenance) backwards through their copies. Of the accesses that a value
 //! passed through, the journal tells which was not meant to be: that is the [`cause`].
+//!
+//! That is enough for a contest's binaries, which are small and declare no bounds. In a Linux
+//! program a [`memory`] flaw needs more evidence.
 
 mod cause;
 mod crash;
@@ -11,6 +14,7 @@ mod diagnosis;
 mod journal;
 mod journal_writer;
 mod leak;
+mod memory;
 mod op;
 mod operation;
 mod provenance;
@@ -24,11 +28,10 @@ pub use diagnosis::Diagnosis;
 use journal::Journal;
 use journal_writer::JournalWriter;
 pub use leak::{Leak, Opening};
+pub use memory::{memory_flaw, service_crash};
 pub use provenance::Inputs;
 use reprise_pass::{Finding, Findings, Past, SeekError, Step};
 
-use crate::crashes::Crash;
-use crate::site::Site;
 use crate::traffic::Traffic;
 
 /// No function is taken to have more on the stack.
@@ -40,47 +43,6 @@ pub struct Scope {
     pub window: Range<u64>,
     /// Whether those are DECREE programs.
     pub decree: bool,
-}
-
-/// The `root-cause` finding of a memory flaw by which one process of a Linux guest came to write a
-/// flag on, if there is evidence of one. `window` ends just after the call, and `traffic` has been
-/// told to keep it.
-pub fn memory_flaw(
-    past: &mut Past,
-    traffic: &Traffic,
-    hop: &Leak,
-    window: Range<u64>,
-    findings: &mut Findings,
-) -> Result<Option<Finding>, SeekError> {
-    let scope = Scope::of_service(&hop.call, window);
-    let found = Explainer::new(past, traffic, scope, findings)?.leak(hop, None)?;
-    let is_memory_flaw = |finding: &Finding| {
-        let flaw = finding.details.get("flaw");
-        flaw.is_some_and(|flaw| flaw != "disclosure")
-    };
-    Ok(found.into_iter().find(is_memory_flaw))
-}
-
-/// The findings that explain a crash in a Linux guest. The last is its `root-cause`.
-pub fn service_crash(
-    past: &mut Past,
-    traffic: &Traffic,
-    crash: &Crash,
-    window: Range<u64>,
-    findings: &mut Findings,
-) -> Result<Vec<Finding>, SeekError> {
-    let scope = Scope::of_service(&crash.site, window);
-    Explainer::new(past, traffic, scope, findings)?.crash(crash, None)
-}
-
-impl Scope {
-    fn of_service(site: &Site, window: Range<u64>) -> Self {
-        Self {
-            pids: site.task.iter().map(|task| task.pid).collect(),
-            window,
-            decree: false,
-        }
-    }
 }
 
 /// Explains one crash or leak.

@@ -40,14 +40,18 @@ impl<'a> Operation<'a> {
             .filter(|&asked| asked > 0)
             .map(|asked| entry.span.start.wrapping_add(asked));
         let mut calls = entry.frame.calls();
-        if end.is_none() {
+        // A jump has no buffer, and its address of zero would match any null argument.
+        if end.is_none() && address != 0 {
             let touched = journal.touched_with(entry);
             let from = touched.get(&address).map_or(address, |run| run.start);
             let is_start = |&(_, &pointer): &(usize, &u64)| (from..=address).contains(&pointer);
             if let Some(call) = calls.next()
                 && let Some((index, &start)) = call.arguments[..4].iter().enumerate().find(is_start)
             {
-                let covers = |length| is_length(length) && length > address - start;
+                // A program that is not position-independent has pointers that are small.
+                let is_pointer = |value| journal.is_writable(&entry.frame.task, value).is_some();
+                let covers =
+                    |length| is_length(length) && !is_pointer(length) && length > address - start;
                 let length = length_after(call, index, covers);
                 end = length.map(|index| start.wrapping_add(call.arguments[index]));
                 operation = Self::at(call, start, length);
@@ -77,6 +81,14 @@ impl<'a> Operation<'a> {
             operation.frame = &call.caller;
         }
         operation
+    }
+
+    /// Passes the blame out of the routines that were called since this position.
+    pub fn leave_calls_since(&mut self, at: u64) {
+        while let Some(call) = self.frame.call.as_ref().filter(|call| call.at > at) {
+            self.op = &call.op;
+            self.frame = &call.caller;
+        }
     }
 
     fn at(call: &'a Call, start: u64, length: Option<usize>) -> Self {

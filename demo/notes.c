@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct {
-    char notes[3][32];
-    char flag[32];
-} state = {.notes = {"buy milk", "patch the server", "call home"}};
+static char notes[3][32] = {"buy milk", "patch the server", "call home"};
+
+// It has a value from the start, so that it lies just after the notes.
+static char flag[32] = "none";
 
 static void greet(int client, const char *text) {
     char name[32];
@@ -20,7 +20,7 @@ static void greet(int client, const char *text) {
 }
 
 static void show_note(int client, int number) {
-    dprintf(client, "%s\n", state.notes[number]); // BUG: any number
+    dprintf(client, "%s\n", notes[number]); // BUG: any number
 }
 
 static void serve(int client) {
@@ -32,8 +32,8 @@ static void serve(int client) {
 }
 
 int main(void) {
-    if (read(open("/tmp/flag", O_RDONLY), state.flag, sizeof state.flag - 1) < 0) return 1;
-    state.flag[strcspn(state.flag, "\n")] = 0;
+    if (read(open("/tmp/flag", O_RDONLY), flag, sizeof flag - 1) < 0) return 1;
+    flag[strcspn(flag, "\n")] = 0;
 
     struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}, {0}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);

@@ -73,14 +73,14 @@ static OWN void encode_block(void) {
     send_bytes(reply, 2 * number);
 }
 
-static OWN void *read_in_thread(void *unused) {
+static OWN void *run_thread(void *unused) {
     read_block();
     return unused;
 }
 
-static OWN void read_thread_block(void) {
+static OWN void read_in_thread(void) {
     pthread_t thread;
-    pthread_create(&thread, NULL, read_in_thread, NULL);
+    pthread_create(&thread, NULL, run_thread, NULL);
     pthread_join(thread, NULL);
 }
 
@@ -157,8 +157,10 @@ static OWN void hijack(void) {
 static OWN void run_away(void) {
     char *page = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     munmap(page + 4096, 4096);
-    memcpy(allocate(number), page, number);
-    send_bytes(page, 1);
+    char *copy = allocate(number);
+    memcpy(copy, page, number);
+    send_bytes(copy, 1);
+    free(copy);
 }
 
 // None of the rest breaks a bound.
@@ -208,7 +210,7 @@ static void serve(void) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ways[] = {WAY(read_block),   WAY(send_block),   WAY(encode_block),   WAY(read_thread_block), WAY(read_global),
+    } ways[] = {WAY(read_block),   WAY(send_block),   WAY(encode_block),   WAY(read_in_thread),    WAY(read_global),
                 WAY(read_stack),   WAY(index_global), WAY(index_pointers), WAY(write_block),       WAY(write_header),
                 WAY(write_global), WAY(write_stack),  WAY(hijack),         WAY(run_away),          WAY(index_within),
                 WAY(read_pool),    WAY(read_moved),   WAY(index_from_one), WAY(read_stale),        WAY(give_up),

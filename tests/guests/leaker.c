@@ -279,10 +279,11 @@ static void decoys(void) {
 // Each of the 40 returns of the first instruction goes to another place, and the second's comes after them all.
 static void astray(void) {
     __asm__ volatile("sub $128, %%rsp\n"
-                     ".rept 40\n lea 1f(%%rip), %%rax\n push %%rax\n jmp 2f\n .fill 8, 1, 0x90\n 1:\n .endr\n"
-                     "lea 3f(%%rip), %%rax\n push %%rax\n ret\n"
-                     "2: ret\n .fill 8, 1, 0x90\n"
-                     "3: add $128, %%rsp" ::: "rax", "memory");
+                     ".rept 40\n lea 1f(%%rip), %%rax\n call 2f\n .fill 8, 1, 0x90\n 1:\n .endr\n"
+                     "lea 4f(%%rip), %%rax\n call 3f\n"
+                     "2: pop %%rcx\n push %%rax\n ret\n"
+                     "3: pop %%rcx\n push %%rax\n ret\n .fill 8, 1, 0x90\n"
+                     "4: add $128, %%rsp" ::: "rax", "rcx", "memory");
 }
 
 // The read fills a page, and fails at the next.

@@ -1,6 +1,7 @@
 //! The limits of `pov-classify`.
 
 use crate::support::cli::User;
+use crate::support::guests::variant;
 
 #[test]
 fn the_limits_on_leaks_are_reported() {
@@ -30,6 +31,14 @@ fn the_limits_on_leaks_are_reported() {
             r"FLAG\{\w+\}",
         ],
     );
+}
+
+#[test]
+fn a_heap_with_too_many_blocks_is_reported() {
+    let user = User::new();
+    let program = variant("blocks.cpp", "static", "g++", &["-static"]);
+    user.record(&[], &[&program]).expect(0);
+    user.exceeds(&["heap-blocks=1"], &["run.trace", "--flag-pattern", "FLAG"]);
 }
 
 #[test]

@@ -84,13 +84,16 @@ fn an_end_that_may_be_for_a_handled_fault_is_a_warning() {
 }
 
 #[test]
-fn a_stray_return_is_a_warning_only_if_a_return_address_was_overwritten() {
+fn a_stray_return_is_reported_only_if_a_compiled_return_address_was_overwritten() {
     let returns = program("returns");
     for (way, expected) in [
         ("preempted", None),
         ("goroutine", None),
-        ("generated", Some("info")),
-        ("pushed", Some("info")),
+        ("generated", None),
+        ("pushed", None),
+        ("thunk", None),
+        ("built-in", None),
+        ("shellcode", Some("warning")),
         ("smashed", Some("warning")),
     ] {
         let user = User::new();

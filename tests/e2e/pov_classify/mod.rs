@@ -1,5 +1,6 @@
 //! `pov-classify`, against toy services whose bugs are known.
 
+mod bounds;
 mod crashes;
 mod failures;
 mod flag_paths;

@@ -340,3 +340,12 @@ fn a_pack_is_explained_as_its_trace_is() {
     .expect(0);
     assert_eq!(stranger.class_is("type1", 1).0, user.class_is("type1", 1).0);
 }
+
+#[test]
+fn a_jump_from_main_is_blamed_and_not_the_call_of_main() {
+    let target = Toy::at(build("tests/guests/decree/target.c", &["-gdwarf-4"]));
+    let script = Script::type1("ebx", ALL).bytes(b"jump").ip().register();
+    let said = type1(&[&target.path], &script);
+    let jump = target.instruction(r#""b"(words[1]));"#, "jmp eax");
+    assert_cause(&said, "wild-jump", jump, &[script.ip]);
+}

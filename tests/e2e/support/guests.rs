@@ -31,6 +31,13 @@ pub fn program(name: &str) -> String {
     )
 }
 
+/// The path of a guest program that is built in a way of its own. `source` has its extension.
+pub fn variant(source: &str, variant: &str, compiler: &str, flags: &[&str]) -> String {
+    let (name, language) = source.split_once('.').unwrap();
+    let flags = [&["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"], flags].concat();
+    build_with(compiler, name, language, variant, &flags)
+}
+
 /// The path of a guest program's object file, which has the form of a kernel module.
 pub fn object(name: &str) -> String {
     build(name, "c", "ko", &["-std=gnu2x", "-c"])
@@ -93,6 +100,16 @@ pub fn tiny_kernel() -> String {
 }
 
 fn build(name: &str, language: &str, extension: &str, flags: &[&str]) -> String {
+    build_with("gcc", name, language, extension, flags)
+}
+
+fn build_with(
+    compiler: &str,
+    name: &str,
+    language: &str,
+    extension: &str,
+    flags: &[&str],
+) -> String {
     static BUILT: LazyLock<Mutex<HashSet<PathBuf>>> = LazyLock::new(Mutex::default);
     let mut built = BUILT.lock().unwrap();
     let output = lasting("guests").join(name).with_extension(extension);
@@ -101,7 +118,7 @@ fn build(name: &str, language: &str, extension: &str, flags: &[&str]) -> String 
         let source = project(&format!("tests/guests/{name}.{language}"));
         // Another run of the tests may be reading the old one.
         let fresh = output.with_extension(std::process::id().to_string());
-        let gcc = Command::new("gcc")
+        let gcc = Command::new(compiler)
             .args(flags)
             .arg(source)
             .arg("-o")

@@ -69,7 +69,10 @@ impl Suspect {
         } else if self.is_by_allocator(&bound) {
             None
         } else if address >= bound.end && extent.start < bound.end {
-            is_meant_for(base, &bound).then(|| self.sweep(bound, swept, false))
+            // A linker may make a table of many small variables, which a program then runs through.
+            let may_be_table =
+                bound.kind == BoundKind::Symbol && !self.has_flag && !self.access.write;
+            is_meant_for(base, &bound).then(|| self.sweep(bound, swept, may_be_table))
         } else {
             self.is_index_into(base, &bound, space)
                 .then(|| self.wild(bound))

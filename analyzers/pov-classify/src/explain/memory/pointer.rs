@@ -89,7 +89,7 @@ impl<'s> Search<'s> {
     fn replace(&mut self, record: &Record, term: Term) -> bool {
         let instruction = record.instruction();
         let is_first_operand = match term.spot {
-            Spot::Register(number) if instruction.is_string_instruction() => {
+            Spot::Register(number @ (RSI | RDI)) if instruction.is_string_instruction() => {
                 self.add_pointer(record, number, term.factor);
                 return true;
             }

@@ -15,7 +15,7 @@ const COMMAND: &str = "command-injection";
 const SQL: &str = "sql-injection";
 const UNKNOWN: &str = "unknown";
 
-const PATTERN: [&str; 3] = ["run.trace", "--flag-pattern", r"FLAG\{\w+\}"];
+const FLAGS: [&str; 3] = ["run.trace", "--flag=/srv/flag", r"--flag-pattern=FLAG\{\w+\}"];
 const SECOND_COMMAND: &str = "a; cat /srv/flag";
 const PAST_QUOTE: &str = "a'; cat '/srv/flag";
 const ALWAYS_TRUE: &str = "x' OR 1=1 -- ";
@@ -67,7 +67,7 @@ fn check(user: &User, service: Service, prefix: &str, cases: &[Case]) -> Said {
         get(&service, &format!("{prefix}{route}"), input);
     }
     service.stop();
-    let said = user.classify(&PATTERN, 1);
+    let said = user.classify(&FLAGS, 1);
     let causes = causes(&said);
     assert_eq!(causes.len(), cases.len());
     let mut wrong = Vec::new();
@@ -175,7 +175,7 @@ fn only_a_request_of_the_same_form_shares_an_explanation() {
     get(&service, "/cgi-bin/notes/flag", "a1; cat /srv/flag");
     service.stop();
 
-    let said = user.classify(&PATTERN, 1);
+    let said = user.classify(&FLAGS, 1);
     let leaks = said.all("leak");
     assert_eq!(leaks[0]["route"], leaks[2]["route"]);
     let summary = |cause: &Value| json!([cause["flaw"], cause["certain"], cause["shares"]]);

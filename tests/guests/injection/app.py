@@ -2,17 +2,22 @@
 
 import base64
 import json
+import os
 import shlex
 import sqlite3
 import subprocess
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 DATABASE = "/srv/notes.db"
 FLAG = "/srv/flag"
 ALL_NOTES = "SELECT body FROM notes WHERE title <> "
+
+
+def note(name: str) -> bytes:
+    with open(os.path.join("/srv/notes", name), "rb") as file:
+        return file.read()
 
 
 def shell(command: str) -> bytes:
@@ -33,21 +38,21 @@ def doubled(text: str) -> str:
 
 
 ROUTES: dict[str, Callable[[str], bytes]] = {
-    "/note": lambda text: Path("/srv/notes", text).read_bytes(),
-    "/packed": lambda text: Path("/srv/notes", base64.b64decode(text).decode()).read_bytes(),
-    "/flag": lambda text: Path(FLAG).read_bytes(),
+    "/note": lambda text: note(text),
+    "/packed": lambda text: note(base64.b64decode(text).decode()),
+    "/flag": lambda text: note(FLAG),
     "/echo": lambda text: shell(f"echo {text}"),
     "/say": lambda text: shell(f'echo "{text}"'),
     "/wrapped": lambda text: run("timeout", "60", "sh", "-c", f"echo '{text}'"),
     "/tool": lambda text: run(text, FLAG),
     "/cat": lambda text: shell(f"cat /srv/notes/{shlex.quote(text)}"),
     "/quoted": lambda text: shell(f"echo {shlex.quote(text)}; cat {FLAG}"),
-    "/aside": lambda text: shell(f"echo {text}") + Path(FLAG).read_bytes(),
+    "/aside": lambda text: shell(f"echo {text}") + note(FLAG),
     "/title": lambda text: query(f"SELECT body FROM notes WHERE title = '{text}'"),
     "/id": lambda text: query(f"SELECT body FROM notes WHERE rowid = {text}"),
     "/escaped": lambda text: query(f"{ALL_NOTES} '{doubled(text)}'"),
     "/bound": lambda text: query(f"{ALL_NOTES} ?", text),
-    "/count": lambda text: query(f"SELECT '{text}'") + Path(FLAG).read_bytes(),
+    "/count": lambda text: query(f"SELECT '{text}'") + note(FLAG),
 }
 
 

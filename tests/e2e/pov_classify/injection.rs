@@ -15,7 +15,11 @@ const COMMAND: &str = "command-injection";
 const SQL: &str = "sql-injection";
 const UNKNOWN: &str = "unknown";
 
-const FLAGS: [&str; 3] = ["run.trace", "--flag=/srv/flag", r"--flag-pattern=FLAG\{\w+\}"];
+const FLAGS: [&str; 3] = [
+    "run.trace",
+    "--flag=/srv/flag",
+    r"--flag-pattern=FLAG\{\w+\}",
+];
 const SECOND_COMMAND: &str = "a; cat /srv/flag";
 const PAST_QUOTE: &str = "a'; cat '/srv/flag";
 const ALWAYS_TRUE: &str = "x' OR 1=1 -- ";
@@ -31,7 +35,10 @@ struct Case(
 );
 
 fn copy_services() -> String {
-    format!("--copy={}:/srv", project("tests/guests/injection").display())
+    format!(
+        "--copy={}:/srv",
+        project("tests/guests/injection").display()
+    )
 }
 
 /// Starts the recording of a runtime whose service is up.

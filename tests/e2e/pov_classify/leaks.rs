@@ -206,7 +206,8 @@ fn a_theft_among_decoys_is_explained() {
     );
     // One explanation is the theft's, and the other does for all the decoys.
     assert_eq!(said.all("inquest").len(), 2);
-    assert_eq!(said.one("unexplained")["count"], 298);
+    let shared = causes.iter().filter(|cause| cause["shares"].is_u64());
+    assert_eq!(shared.count(), 298);
 }
 
 #[test]

@@ -82,7 +82,10 @@ impl Watcher<'_> {
                 };
                 let (flaw, why) = match command.author {
                     Some(_) => (Flaw::CommandInjection, ""),
-                    None => (Flaw::Unknown, "; it was taking commands before this request"),
+                    None => (
+                        Flaw::Unknown,
+                        "; it was taking commands before this request",
+                    ),
                 };
                 let site = Site {
                     task: command.author.clone().or(command.call.task.clone()),
@@ -154,7 +157,9 @@ fn deed(statement: &Statement) -> String {
 fn bearing(statement: &Statement, hops: &[&(&Hop, Source)]) -> Option<bool> {
     let pid = statement.call.pid();
     let own = hops.iter().filter(|(hop, _)| hop.site.pid() == pid);
-    let mut later = own.clone().filter(|(hop, _)| hop.site.at > statement.call.at);
+    let mut later = own
+        .clone()
+        .filter(|(hop, _)| hop.site.at > statement.call.at);
     match statement.database {
         Database::Server(socket) => later
             .any(|(_, source)| matches!(*source, Source::Socket(other) if other == socket))
@@ -164,9 +169,9 @@ fn bearing(statement: &Statement, hops: &[&(&Hop, Source)]) -> Option<bool> {
             let mut reads = own.filter(|(hop, _)| !hop.is_write).peekable();
             // SQLite reads nothing if the page is in its cache.
             let may_be_cached = reads.peek().is_none() && statement.syntax != sql::Syntax::Word;
-            let is_read = reads.any(|(_, source)| {
-                matches!(source, Source::File { is_database, .. } if *is_database)
-            });
+            let is_read = reads.any(
+                |(_, source)| matches!(source, Source::File { is_database, .. } if *is_database),
+            );
             (is_read || may_be_cached).then_some(is_read)
         }
         Database::Unsent { .. } => None,

@@ -68,7 +68,11 @@ pub fn examine(
     let mut watcher = Watcher::new(&arrivals, hops, &window);
     past.replay(window, &mut watcher, findings)?;
     Ok(match watcher.cause(end) {
-        Some(cause) => Outcome::Cause(watcher.diagnose(&cause, &Stream::new(request, first)).into()),
+        Some(cause) => Outcome::Cause(
+            watcher
+                .diagnose(&cause, &Stream::new(request, first))
+                .into(),
+        ),
         None => Outcome::Nothing {
             remark: watcher.aside(),
             is_cut: end < last || watcher.labels.is_cut || watcher.has_faulted,
@@ -86,7 +90,9 @@ struct Stream {
 impl Stream {
     fn new(request: &Request, first: &Arrival) -> Self {
         let (name, offset) = match &first.socket {
-            Some(socket) if first.is_decrypted => (format!("the request decrypted from {socket}"), 0),
+            Some(socket) if first.is_decrypted => {
+                (format!("the request decrypted from {socket}"), 0)
+            }
             Some(socket) => (socket.to_string(), request.offset),
             None => (format!("what {} forwarded", first.task.comm), 0),
         };

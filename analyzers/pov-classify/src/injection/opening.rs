@@ -26,7 +26,9 @@ impl Opening {
     /// file beside itself, by a name that begins as its URL does.
     pub fn new(call: Site, name: Text, address: u64, request: &[Decoded]) -> Option<Self> {
         let escape = escape(&name, request);
-        let chose_file = name.sources[name.name_start()..].iter().any(Option::is_some);
+        let chose_file = name.sources[name.name_start()..]
+            .iter()
+            .any(Option::is_some);
         (chose_file || escape == Some(Escape::Parent)).then_some(Self {
             call,
             name,

@@ -81,7 +81,9 @@ impl Statements {
             let found = program.symbols().filter_map(|(name, linked)| {
                 let &(_, function) = FUNCTIONS.iter().find(|it| it.0.as_bytes() == name)?;
                 let address = file_start + program.offset_of(linked.start)?;
-                mapped.contains(&address).then_some(((pid, address), function))
+                mapped
+                    .contains(&address)
+                    .then_some(((pid, address), function))
             });
             self.functions.extend(found.take(FUNCTIONS.len()));
         }
@@ -105,7 +107,10 @@ impl Statements {
         let caller = || Site {
             at: guest.at,
             task: Some(leader.clone()),
-            code: Code::at(VirtAddr(guest.user_word(VirtAddr(guest.cpu.gpr[RSP]), 8)), guest),
+            code: Code::at(
+                VirtAddr(guest.user_word(VirtAddr(guest.cpu.gpr[RSP]), 8)),
+                guest,
+            ),
         };
         let start = guest.argument(1);
         // A negative length means that the text ends at its first zero.

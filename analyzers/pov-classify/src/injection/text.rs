@@ -136,7 +136,9 @@ impl Text {
         let mut start = 0;
         for run in origins.chunk_by(|one, next| step(one, next).is_some_and(|it| it <= NARROW)) {
             let pairs = run.array_windows();
-            let steps = pairs.filter(|[one, next]| step(one, next) > Some(0)).count();
+            let steps = pairs
+                .filter(|[one, next]| step(one, next) > Some(0))
+                .count();
             if steps >= FEWEST_STEPS && run.len() <= NARROW * (steps + 1) {
                 for (source, origin) in self.sources[start..].iter_mut().zip(run) {
                     *source = source.take().or(own(origin));

@@ -7,7 +7,8 @@ use reprise_pass::network::Arrival;
 use reprise_pass::structures::{File, Opened, Structure, TaskStruct};
 use reprise_pass::syscalls::Io;
 use reprise_pass::{
-    At, Event, Fault, Findings, Guest, Life, Pass, Rings, Subscriptions, SystemCall, VirtAddr, Watches,
+    At, Event, Fault, Findings, Guest, Life, Pass, Rings, Subscriptions, SystemCall, VirtAddr,
+    Watches,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -36,7 +36,10 @@ impl Form {
             }
         }
         let (punctuation, words) = shape(&texts.join(&0));
-        let channels = theft.hops.iter().map(|hop| (hop.is_write, hop.file.is_some()));
+        let channels = theft
+            .hops
+            .iter()
+            .map(|hop| (hop.is_write, hop.file.is_some()));
         Self {
             route: hash(&theft.route),
             punctuation,

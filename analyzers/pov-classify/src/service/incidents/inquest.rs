@@ -130,7 +130,12 @@ impl Incident {
         let mut site = self.site().clone();
         let facts = match self {
             Self::Crash { crash, .. } => {
-                format!("{} dies of {} at {}", site.program(), crash.signal, site.code)
+                format!(
+                    "{} dies of {} at {}",
+                    site.program(),
+                    crash.signal,
+                    site.code
+                )
             }
             Self::Theft(theft) => match taker(theft) {
                 Some(hop) => {

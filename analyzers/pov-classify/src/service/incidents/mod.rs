@@ -149,11 +149,18 @@ impl Group {
             .with_details(Heading {
                 cut: cause.details.get("cut") == Some(&true.into()),
             });
-        for finding in is_examined.then_some(heading).into_iter().chain(explanation) {
+        for finding in is_examined
+            .then_some(heading)
+            .into_iter()
+            .chain(explanation)
+        {
             findings.report(finding.with_details(Explaining::alert(site.at)));
         }
         for &at in &self.repeats {
-            let mut shared = cause.clone().with("certain", false).with("inputs", &[0; 0][..]);
+            let mut shared = cause
+                .clone()
+                .with("certain", false)
+                .with("inputs", &[0; 0][..]);
             shared.message = format!(
                 "the {kind} at {at} is like the one at {}, and shares its {}",
                 site.at, cause.message

@@ -38,7 +38,10 @@ impl Syntax {
 pub fn judge(text: &[u8], is_input: &[bool]) -> Option<Syntax> {
     let Lexer { roles, names, .. } = Lexer::run(text);
     let is_name = |name: &Range<usize>| {
-        let mut letters = name.clone().filter(|&at| roles[at] == Role::Data).peekable();
+        let mut letters = name
+            .clone()
+            .filter(|&at| roles[at] == Role::Data)
+            .peekable();
         letters.peek().is_some() && letters.all(|at| is_input[at])
     };
     let mut found = Vec::from_iter(names.iter().any(is_name).then_some(Syntax::CommandName));
@@ -263,7 +266,9 @@ impl<'a> Lexer<'a> {
         if self.rest().is_empty() {
             return;
         }
-        let letters = delimiter.clone().filter(|&at| self.roles[at] != Role::Quote);
+        let letters = delimiter
+            .clone()
+            .filter(|&at| self.roles[at] != Role::Quote);
         let last_line = Vec::from_iter(letters.map(|at| self.text[at]));
         let is_quoted = last_line.len() < delimiter.len();
         while !self.rest().is_empty() {

@@ -12,10 +12,12 @@ mod contest;
 mod control;
 mod crashes;
 mod explain;
+mod injection;
 mod layout;
 mod service;
 mod site;
 mod traffic;
+mod unwind;
 
 use std::sync::Arc;
 
@@ -24,6 +26,8 @@ use clap::Args;
 use contest::Session;
 use control::HijackDetector;
 use crashes::{Crashes, Delivery};
+#[doc(hidden)]
+pub use injection::syntax;
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{

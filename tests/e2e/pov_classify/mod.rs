@@ -1,10 +1,12 @@
 //! `pov-classify`, against toy services whose bugs are known.
 
+mod bounds;
 mod checkers;
 mod crashes;
 mod encodings;
 mod failures;
 mod flag_paths;
+mod injection;
 mod leaks;
 mod proofs;
 pub mod script;

@@ -19,6 +19,9 @@ pub struct Explaining<'a, T> {
     /// In a Linux service, the position of the alert.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explains: Option<u64>,
+    /// The position of an earlier alert, if this is that one's root cause and was not sought anew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shares: Option<u64>,
     /// In a contest, the challenge's name, if the trace has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub challenge: Option<Option<&'a str>>,
@@ -30,6 +33,7 @@ impl<'a> Explaining<'a, ()> {
     pub fn alert(at: u64) -> Self {
         Self {
             explains: Some(at),
+            shares: None,
             challenge: None,
             details: (),
         }
@@ -38,6 +42,7 @@ impl<'a> Explaining<'a, ()> {
     pub fn challenge(name: Option<&'a str>) -> Self {
         Self {
             explains: None,
+            shares: None,
             challenge: Some(name),
             details: (),
         }
@@ -93,7 +98,8 @@ pub struct FlowStep<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct RootCause<'a> {
-    /// The place of the instruction to blame. It is the same for every run of one build.
+    /// The place of the instruction to blame. It is the same for every run of one build. For a
+    /// path or an injection, it is the program and the text that it put before the input.
     pub key: String,
     /// What that instruction does wrong.
     pub flaw: Flaw,
@@ -105,6 +111,9 @@ pub struct RootCause<'a> {
     pub instruction: String,
     /// The load or store itself, which may be in a routine that the instruction calls.
     pub access: HarmfulAccess,
+    /// For a memory flaw in a Linux program, the bound that the access broke.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
     /// The input that set its length, address or path.
     pub inputs: Vec<InputBytes<'a>>,
     /// The calls that led to it, outermost first.
@@ -125,6 +134,32 @@ pub struct HarmfulAccess {
     pub instruction: String,
     /// The byte that it should not have touched.
     pub address: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "BrokenBound")]
+pub struct Bound {
+    /// What sets it.
+    pub kind: BoundKind,
+    /// For a symbol, its name.
+    pub name: Option<String>,
+    /// The object's first address. For a frame, it is that of the buffer.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BoundKind {
+    /// A stack frame, which ends at its return address.
+    Frame,
+    /// A global variable, by the size of its symbol.
+    Symbol,
+    /// A block from malloc.
+    Block,
+    /// A mapping, beyond which the access faulted.
+    Mapping,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use reprise_pass::{Finding, Severity};
 
-use super::details::{Flaw, HarmfulAccess, RootCause};
+use super::details::{Bound, Flaw, HarmfulAccess, RootCause};
 use super::provenance::Inputs;
 use crate::site::{Code, Site};
 
@@ -10,6 +10,8 @@ use crate::site::{Code, Site};
 pub struct Diagnosis {
     /// The instruction to blame. Its task is the program that misbehaved.
     pub site: Site,
+    /// What tells the bug from others, where the place of that instruction does not.
+    pub key: Option<String>,
     pub flaw: Flaw,
     /// What was seen. The message is `root cause: ` or `root cause unknown: `, and then this.
     pub facts: String,
@@ -20,6 +22,8 @@ pub struct Diagnosis {
     pub access: Option<(Code, String)>,
     /// The byte that matters, such as the first of a path or of a statement, or else zero.
     pub address: u64,
+    /// The bound that a memory flaw broke.
+    pub bound: Option<Bound>,
     /// The calls that led to it, outermost first.
     pub path: Vec<String>,
     pub is_certain: bool,
@@ -31,12 +35,14 @@ impl Diagnosis {
     pub fn new(site: Site, flaw: Flaw, facts: String, inputs: Inputs) -> Self {
         Self {
             site,
+            key: None,
             flaw,
             facts,
             inputs,
             instruction: String::new(),
             access: None,
             address: 0,
+            bound: None,
             path: Vec::new(),
             is_certain: flaw != Flaw::Unknown,
             is_cut: false,
@@ -63,12 +69,13 @@ impl Diagnosis {
         self.site
             .finding("root-cause", Severity::Info, message)
             .with_details(RootCause {
-                key: self.site.code.to_string(),
+                key: self.key.unwrap_or_else(|| self.site.code.to_string()),
                 flaw: self.flaw,
                 program: self.site.program(),
                 outcome,
                 instruction: self.instruction,
                 access,
+                bound: self.bound,
                 inputs: self.inputs.list(),
                 path: self.path,
                 certain: self.is_certain,

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use super::text::Text;
+use super::text::{Arrival, Text};
 
 /// What a client sends to a server of the guest, on one connection and between two replies.
 ///
@@ -33,8 +33,10 @@ pub struct Request {
     /// The process that read it from its connection.
     pub(super) reader: Cell<Option<u32>>,
     pub(super) stage: Cell<Stage>,
-    /// Whether the connection is open and cannot be read, so that its bytes say nothing of when a
-    /// request is answered. The requests of one connection share it.
+    /// Whether that process has asked another server of the guest, and not yet read the reply.
+    pub(super) awaits_server: Cell<bool>,
+    /// Whether the connection is open, cannot be read, and may carry SSH or HTTP/2. Its bytes then
+    /// say nothing of when a request is answered. The requests of one connection share it.
     pub(super) is_opaque: Rc<Cell<bool>>,
 }
 
@@ -67,6 +69,15 @@ impl Request {
     /// proxy that is much the same in plain text, but it is not what the client sent.
     pub fn forwarded(&self) -> Option<Vec<u8>> {
         self.forwarded.borrow().as_ref().map(|text| text.to_vec())
+    }
+
+    /// Where its bytes came into memory, in order. For one that is still encrypted, those are the
+    /// bytes that were [forwarded](Request::forwarded), if any were.
+    pub fn arrivals(&self) -> Vec<Arrival> {
+        match &*self.forwarded.borrow() {
+            Some(text) if self.is_encrypted() => text.arrivals(),
+            _ => self.text.arrivals(),
+        }
     }
 
     pub(super) fn advance(&self, stage: Stage) {

@@ -1,5 +1,6 @@
 //! Carrying work through one call that reads, writes or accepts.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
 use reprise_pc::VirtAddr;
@@ -9,10 +10,10 @@ use super::queues::Queues;
 use super::recent::Recent;
 use super::request::Work;
 use super::sessions::{CLIENT, SERVER, Sessions, Start};
-use super::text::TEXT_SHOWN;
+use super::text::{Arrival, TEXT_SHOWN};
 use super::worker::{Worker, Writing};
 use crate::network::openssl::End;
-use crate::network::{Protocol, Tracker};
+use crate::network::{Connection, Protocol, Tracker};
 use crate::structures::{Endpoint, Sock, Socket};
 use crate::syscalls::Io;
 use crate::{Abi, Guest, Memory, Result, SystemCall};
@@ -46,6 +47,24 @@ impl<'a> Transfer<'a> {
         }
     }
 
+    /// The connection of a socket that has a peer, and the side that the socket is.
+    fn connection(
+        &mut self,
+        sock: Sock,
+        socket: &Socket,
+    ) -> Result<Option<(Cow<'a, Connection>, usize)>> {
+        let Some((connection, side)) = self.tracker.of_socket(socket) else {
+            return Ok(None);
+        };
+        let is_server = connection.is_partial.then(|| sock.is_accepted());
+        let sessions = &mut self.channels.sessions;
+        Ok(Some(sessions.orient(
+            connection,
+            side,
+            is_server.transpose()?,
+        )))
+    }
+
     /// Whether a descriptor is a socket.
     pub fn is_socket(&self, fd: u32) -> Result<bool> {
         let endpoint = self.endpoint(fd)?;
@@ -76,12 +95,10 @@ impl<'a> Transfer<'a> {
         let peeks = read.peeks || is_ahead;
         match self.endpoint(read.fd)? {
             Some(Endpoint::Pipe(pipe)) if !(is_ahead && pipe.is_empty()?) => {
-                let work = self.channels.queues.read(pipe.address, length, peeks);
-                self.worker.read(work, false);
+                self.read_queue(pipe.address, length, peeks, false);
             }
             Some(Endpoint::Unix(end)) if !(is_ahead && end.is_empty()?) => {
-                let work = self.channels.queues.read(end.address, length, peeks);
-                self.worker.read(work, end.is_server()?);
+                self.read_queue(end.address, length, peeks, end.is_server()?);
             }
             Some(Endpoint::Internet(sock)) => self.receive(sock, read.sender, length, peeks)?,
             Some(Endpoint::EventFd(file)) => {
@@ -93,12 +110,24 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
+    fn read_queue(&mut self, queue: VirtAddr, length: u64, peeks: bool, is_server: bool) {
+        let queues = &mut self.channels.queues;
+        let work = queues.read(queue, length, peeks);
+        // What a process writes to itself is a wake-up or a lock's token, which may be old.
+        if !is_server && queues.was_written_by(queue, self.worker.thread.pid) {
+            self.worker.woken(work);
+        } else {
+            self.worker.read(work, is_server);
+        }
+    }
+
     fn receive(&mut self, sock: Sock, sender: Sender, length: u64, peeks: bool) -> Result<()> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             if let Some(session) = self.session_of_datagram(&socket, sender) {
-                self.worker
-                    .read(self.channels.sessions.question(session), true);
+                let work = self.channels.sessions.question(session);
+                self.note_arrival(&work, session, &socket, length);
+                self.worker.read(work, true);
             }
             return Ok(());
         };
@@ -112,7 +141,7 @@ impl<'a> Transfer<'a> {
                 } else {
                     next.saturating_sub(length)
                 };
-                sessions.read(connection, side, start..start.saturating_add(length))
+                sessions.read(&connection, side, start..start.saturating_add(length))
             }
             _ if side == SERVER => sessions.question(connection.session),
             _ => Work::None,
@@ -120,13 +149,35 @@ impl<'a> Transfer<'a> {
         if let Some(request) = work.request().filter(|it| it.session == connection.session) {
             request.reader.set(Some(self.worker.thread.pid));
         }
+        let is_encrypted = sessions.is_encrypted(connection.session);
+        self.note_arrival(&work, connection.session, &socket, length);
         self.worker.read(work, side == SERVER);
-        self.encrypted = sessions.is_encrypted(connection.session).then_some(End {
+        self.encrypted = is_encrypted.then_some(End {
             socket,
             session: connection.session,
             side,
         });
         Ok(())
+    }
+
+    /// The call has read `length` bytes of a session, which are for `work`.
+    fn note_arrival(&self, work: &Work, session: u64, socket: &Socket, length: u64) {
+        // What OpenSSL decrypts arrives when that returns.
+        if let Some(request) = work.request().filter(|it| it.session == session)
+            && request.is_encrypted() == self.channels.sessions.is_encrypted(session)
+            && let Some(task) = &self.call.task
+            && let Some(Io::Move(moved)) = Io::of(self.call, self.guest)
+        {
+            request.text.arrive(Arrival {
+                at: self.guest.at,
+                task: task.clone(),
+                socket: Some(socket.clone()),
+                is_decrypted: false,
+                buffers: moved.buffers,
+                length,
+                peeks: moved.peeks,
+            });
+        }
     }
 
     /// The session of the datagram that a socket without a peer has just received.
@@ -160,11 +211,12 @@ impl<'a> Transfer<'a> {
     pub fn begin_write(&mut self, fd: u32) -> Result<()> {
         let mut writing = Writing::default();
         let mut client_socket = None;
+        let pid = self.worker.thread.pid;
         match self.endpoint(fd)? {
             Some(Endpoint::Pipe(pipe)) => {
                 let work = self.worker.work().clone();
                 let queues = &mut self.channels.queues;
-                queues.begin_write(pipe.address, pipe.is_empty()?, work);
+                queues.begin_write(pipe.address, pipe.is_empty()?, pid, work);
                 writing.queue = Some(pipe.address);
             }
             Some(Endpoint::Unix(end)) => {
@@ -177,7 +229,12 @@ impl<'a> Transfer<'a> {
                 } else if peer.is_server()? && end.is_stream()? {
                     client_socket = Some(end.address);
                 }
-                queues.begin_write(peer.address, peer.is_empty()?, self.worker.work().clone());
+                queues.begin_write(
+                    peer.address,
+                    peer.is_empty()?,
+                    pid,
+                    self.worker.work().clone(),
+                );
                 writing.queue = Some(peer.address);
             }
             Some(Endpoint::Internet(sock)) => {
@@ -188,13 +245,14 @@ impl<'a> Transfer<'a> {
             }
             None => {}
         }
-        let request = self.worker.work().request();
-        writing.forwarding_socket = client_socket.filter(|_| {
-            // The servers behind the one that decrypts it forward nothing of the client's.
-            request.is_some_and(|it| {
-                it.is_encrypted() && it.reader.get() == Some(self.worker.thread.pid)
-            })
-        });
+        // The servers behind the one that read a request forward nothing of the client's.
+        if client_socket.is_some()
+            && let Some(request) = self.worker.work().request()
+            && request.reader.get() == Some(pid)
+        {
+            request.awaits_server.set(true);
+            writing.forwarding_socket = client_socket.filter(|_| request.is_encrypted());
+        }
         self.worker.thread.writing = writing;
         Ok(())
     }
@@ -202,12 +260,14 @@ impl<'a> Transfer<'a> {
     /// Says whether it is a client's, on a TCP connection of the loopback.
     fn begin_send(&mut self, sock: Sock) -> Result<bool> {
         let socket = sock.describe()?;
-        let Some((connection, side)) = self.tracker.of_socket(&socket) else {
+        let Some((connection, side)) = self.connection(sock, &socket)? else {
             return Ok(false);
         };
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
             self.worker.reply(sessions.question(connection.session));
+        } else if let Some(work) = sessions.connected_for(&connection) {
+            self.worker.use_new_connection(work);
         }
         if connection.protocol != Protocol::Tcp || !connection.is_local && side == SERVER {
             return Ok(false);
@@ -219,7 +279,7 @@ impl<'a> Transfer<'a> {
             // Without a place, the trace has yet to show a byte of this stream.
             offset: place.map_or(0, |it| it.offset.max(0) as u64),
         };
-        sessions.write(connection, side, start, self.worker.work().clone());
+        sessions.write(&connection, side, start, self.worker.work().clone());
         Ok(connection.is_local && side == CLIENT)
     }
 
@@ -233,15 +293,26 @@ impl<'a> Transfer<'a> {
             && let Some(Io::Move(moved)) = Io::of(self.call, self.guest)
         {
             let mut text = Vec::new();
-            for buffer in moved.buffers {
+            for buffer in &moved.buffers {
                 let done = text.len();
                 let room = length.min(TEXT_SHOWN as u64) - done as u64;
                 text.resize(done + room.min(buffer.end - buffer.start) as usize, 0);
                 self.guest
                     .read_user(VirtAddr(buffer.start), &mut text[done..]);
             }
-            let sessions = &mut self.channels.sessions;
-            sessions.forward(request, socket, &text, length);
+            let Some(task) = self.call.task.clone() else {
+                return;
+            };
+            let sent = Arrival {
+                at: self.call.at,
+                task,
+                socket: None,
+                is_decrypted: false,
+                buffers: moved.buffers,
+                length,
+                peeks: false,
+            };
+            self.channels.sessions.forward(request, socket, &text, sent);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Options as text that means the same later, and on another machine.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -82,6 +82,46 @@ impl Options {
             }
         }
         words.join(" ")
+    }
+
+    /// Whether the user gave this option of a pass, such as `--flag`.
+    pub fn has(&self, pass: &PassInfo, name: &str) -> bool {
+        self.raw(pass)
+            .iter()
+            .any(|(option, _)| flag(option) == name)
+    }
+
+    /// The same options of these passes, with more values for the one called `name`. Each file that
+    /// they name is read again.
+    pub fn with_more(
+        &self,
+        passes: &[PassInfo],
+        name: &str,
+        more: impl IntoIterator<Item = String>,
+    ) -> Result<Self, String> {
+        if let Some(pipe) = self.files(passes).iter().find(|path| !path.is_file()) {
+            return Err(format!("{} is no plain file", pipe.display()));
+        }
+        // Passes may share an option.
+        let given = passes.iter().flat_map(|pass| self.raw(pass));
+        let given = BTreeMap::from_iter(given.map(|given| (flag(&given.0), given)));
+        let mut words = Vec::new();
+        for (name, (option, values)) in given {
+            for value in values {
+                words.push(match option.get_action().takes_values() {
+                    true => OsString::from_iter([name.as_ref(), "=".as_ref(), value]),
+                    false => name.as_str().into(),
+                });
+            }
+        }
+        words.extend(
+            more.into_iter()
+                .map(|value| format!("{name}={value}").into()),
+        );
+        let matches = Self::declare(passes, Command::new("analyze").no_binary_name(true))
+            .try_get_matches_from(words)
+            .map_err(|error| error.to_string())?;
+        Ok(Self::new(matches).terse(self.is_terse()))
     }
 
     /// Each option of the pass that the user gave, with its values.

@@ -10,6 +10,7 @@ mod answer;
 mod backlog;
 mod budget;
 mod database;
+mod gauge;
 mod inbox;
 mod job;
 mod order;
@@ -28,7 +29,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use answer::Answer;
 pub use backlog::Backlog;
 pub use budget::Budget;
-pub use database::{Database, Session};
+pub use database::{Database, Incident, IncidentTable, Rounds, Session};
+pub use gauge::Gauge;
 pub use inbox::{Inbox, LiveRecording, Notice, TraceFiles, is_named_as_trace};
 pub use job::Job;
 pub use order::{Task, TaskSpec};
@@ -36,7 +38,7 @@ pub use outcome::{Coverage, Outcome, Verdict};
 pub use pool::{VetError, Vetter, VetterPool};
 pub use report::report;
 pub use scheduler::{Scheduler, VettedTrace};
-pub use trace_info::{length, run_of};
+pub use trace_info::{Extent, TraceLabels, length, run_of};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {
@@ -49,6 +51,8 @@ pub enum EventError {
     NoTraces(PathBuf),
     #[error("cannot keep findings in the temporary folder (TMPDIR names it): {0}")]
     Spool(io::Error),
+    #[error("cannot make the table of leaks and crashes: {0}")]
+    IncidentTable(#[source] rusqlite::Error),
     #[error("cannot write the report: {0}")]
     Report(io::Error),
     #[error("cannot start threads: {0}")]

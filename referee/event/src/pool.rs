@@ -1,6 +1,7 @@
 //! Threads that replay traces, each within its budget.
 
 use std::env;
+use std::sync::Arc;
 
 use reprise_pass::{Analyzer, Finding, Kernels, NoDetails, REPLAY, Severity, finding_kinds};
 use reprise_replayer::{Backend, Progress, ReplayError, Report};
@@ -11,7 +12,7 @@ use crate::answer::Spool;
 use crate::budget::Meter;
 use crate::job::check_images;
 use crate::{
-    Answer, Backlog, Coverage, EventError, Halt, Job, LiveRecording, Outcome, Result, Task,
+    Answer, Backlog, Coverage, EventError, Gauge, Halt, LiveRecording, Outcome, Result, Task,
 };
 
 finding_kinds!("replay": "over-budget" => NoDetails);
@@ -31,6 +32,7 @@ pub struct VetterPool {
 pub struct Vetter<'a> {
     analyzer: Analyzer<'a>,
     meter: &'a Meter,
+    gauge: &'a Arc<Gauge>,
     pool: &'a VetterPool,
 }
 
@@ -103,7 +105,9 @@ impl VetterPool {
         work: impl FnOnce(&mut Vetter) -> T,
     ) -> T {
         let meter = Meter::default();
+        let gauge = Arc::<Gauge>::default();
         let gives_up = |progress| {
+            gauge.note(progress);
             watch(progress);
             meter.note(progress);
             meter.spent().is_some() || self.halt.is_called()
@@ -112,6 +116,7 @@ impl VetterPool {
         work(&mut Vetter {
             analyzer,
             meter: &meter,
+            gauge: &gauge,
             pool: self,
         })
     }
@@ -179,12 +184,10 @@ impl Vetter<'_> {
         }
     }
 
-    /// Does a job. It fails only after a halt, or by a fault of the host.
-    pub fn answer(&mut self, job: &Job, task: &Task) -> Result<Answer, VetError> {
-        match job.open(&self.pool.store) {
-            Ok(trace) => self.replay(&trace, &task.only(&job.passes), &mut |_, _| {}),
-            Err(why) => Ok(Outcome::unreadable(why).into()),
-        }
+    /// What will say how far the next replay has come.
+    pub fn gauge(&self) -> Arc<Gauge> {
+        self.gauge.reset();
+        Arc::clone(self.gauge)
     }
 
     /// `show` has each finding as it is made.
@@ -200,7 +203,8 @@ impl Vetter<'_> {
         }
     }
 
-    /// Like [`answer`](Self::answer), for a trace whose images the store should have.
+    /// Answers for a trace whose images the store should have. It fails only after a halt, or by a
+    /// fault of the host.
     pub fn replay(
         &mut self,
         trace: &Trace,

@@ -12,7 +12,7 @@ use crate::database::{EarlierResult, Row, StoredTask, TraceRow};
 use crate::trace_info::TraceInfo;
 use crate::{
     Answer, Coverage, Database, Job, LiveRecording, Outcome, Result, Task, TaskSpec, TraceFiles,
-    VetError, Vetter, length, lock,
+    TraceLabels, VetError, Vetter, length, lock,
 };
 
 /// A trace that has all its results.
@@ -21,6 +21,7 @@ pub struct VettedTrace<'a> {
     pub outcome: Outcome,
     /// The same for its copies and its packs.
     pub run: Option<ImageId>,
+    pub labels: TraceLabels,
     /// Whether the results were all there before.
     pub was_known: bool,
     /// The checks of earlier runs that keep it from being clean, each as it was typed.
@@ -42,6 +43,7 @@ impl<'a> VettedTrace<'a> {
             arrival,
             outcome,
             run: None,
+            labels: TraceLabels::default(),
             was_known: false,
             earlier_checks: Vec::new(),
             source: None,
@@ -299,6 +301,7 @@ impl<'a> Scheduler<'a> {
             }
         }
         let earlier_checks = earlier.iter().map(|check| check.typed.clone()).collect();
+        let labels = state.database.labels(row)?;
         let source = (!was_shown).then_some(Source {
             state,
             row,
@@ -308,6 +311,7 @@ impl<'a> Scheduler<'a> {
             arrival,
             outcome,
             run: Some(run),
+            labels,
             was_known,
             earlier_checks,
             source,

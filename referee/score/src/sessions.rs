@@ -78,9 +78,7 @@ impl Sessions {
         let note = |name: &str| session.notes.get(name).map(String::as_str);
         let team = Name::from(note("team")?);
         let challenge = Name::from(note("challenge")?);
-        let round = note("round")
-            .and_then(|round| round.parse().ok())
-            .unwrap_or(0);
+        let round = session.round.unwrap_or(0);
         let is_verified = session.coverage.is_some_and(Coverage::is_verified);
         let detail = |kind: &str, name: &str| {
             session

@@ -31,6 +31,7 @@ pub fn run(Args { db, title, output }: Args) -> Result<Status> {
         anyhow::Ok(reprise_event::report(
             &database,
             &title,
+            &crate::passes::vetting(),
             text::line,
             &mut BufWriter::new(file),
         )?)

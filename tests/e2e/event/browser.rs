@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                     --disable-component-update --disable-sync --remote-debugging-pipe";
+                     --disable-component-update --disable-sync --no-proxy-server --remote-debugging-pipe";
+/// A name for the loopback. A page that comes from it is not trusted as one from `localhost` is.
+pub const PLAIN_HOST: &str = "report.test";
 
 pub struct Browser {
     process: Child,
@@ -21,11 +23,16 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &Path) -> Self {
+        Self::open_url(&format!("file://{}", page.display()))
+    }
+
+    pub fn open_url(url: &str) -> Self {
         let _profile = TempDir::new().unwrap();
         let mut chromium = Command::new("sh");
         chromium
             .args(["-c", "exec chromium \"$@\" 3<&0 4>&1 >/dev/null 2>&1", "-"])
             .args(FLAGS.split_whitespace());
+        chromium.arg(format!("--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1"));
         // Its sandbox does not start as root.
         chromium.args(
             rustix::process::geteuid()
@@ -58,11 +65,38 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.call(
-            "Page.navigate",
-            json!({ "url": format!("file://{}", page.display()) }),
+            "Emulation.setFocusEmulationEnabled",
+            json!({ "enabled": true }),
         );
-        while browser.eval("location.protocol + document.readyState") != "file:complete" {}
+        browser.resize(1280);
+        browser.load(url);
         browser
+    }
+
+    /// Loads a page afresh, as one who follows a link to it does.
+    pub fn load(&mut self, url: &str) {
+        for url in ["about:blank", url] {
+            self.call("Page.navigate", json!({ "url": url }));
+            let protocol = &url[..=url.find(':').unwrap()];
+            let loaded = format!("{protocol}complete");
+            while self.eval("location.protocol + document.readyState") != loaded {}
+        }
+    }
+
+    pub fn address(&mut self) -> String {
+        self.eval("location.href").as_str().unwrap().into()
+    }
+
+    pub fn back(&mut self) {
+        self.eval(
+            "new Promise((done) => { addEventListener('popstate', () => done()); history.back() })",
+        );
+    }
+
+    pub fn resize(&mut self, width: u32) {
+        let metrics =
+            json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false });
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
     #[track_caller]
@@ -108,6 +142,70 @@ impl Browser {
         self.eval(&format!(
             "document.querySelector({selector:?}).click(); new Promise(requestAnimationFrame)"
         ));
+    }
+
+    /// Clicks with the mouse, on whatever is uppermost at the middle of an element.
+    #[track_caller]
+    pub fn press(&mut self, selector: &str) {
+        let middle = self.on(
+            selector,
+            "it.scrollIntoView({ block: 'center' }), it = it.getBoundingClientRect(),
+             [it.x + it.width / 2, it.y + it.height / 2]",
+        );
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({ "type": kind, "x": middle[0], "y": middle[1], "button": "left", "clickCount": 1 });
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    /// Gives an element the focus, and presses Enter.
+    #[track_caller]
+    pub fn enter(&mut self, selector: &str) {
+        self.on(selector, "it.focus()");
+        let event =
+            json!({ "type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r" });
+        self.call("Input.dispatchKeyEvent", event);
+    }
+
+    /// Picks a value from one of the form's lists.
+    #[track_caller]
+    pub fn select(&mut self, name: &str, value: &str) {
+        let pick = format!(
+            "it.value = {value:?}, it.dispatchEvent(new Event('input', {{ bubbles: true }})), it.value"
+        );
+        assert_eq!(self.on(&format!("[name={name}]"), &pick), value);
+    }
+
+    /// What the clipboard holds.
+    pub fn paste(&mut self) -> String {
+        self.eval("document.body.appendChild(document.createElement('textarea')).focus()");
+        let event = json!({ "type": "keyDown", "commands": ["paste"] });
+        self.call("Input.dispatchKeyEvent", event);
+        let pasted = self.on("textarea", "it.remove(), it.value");
+        pasted.as_str().unwrap().into()
+    }
+
+    /// The value of an expression, in which `it` is the first element that the selector finds.
+    #[track_caller]
+    pub fn on(&mut self, selector: &str, expression: &str) -> Value {
+        self.eval(&format!(
+            "((it) => ({expression}))(document.querySelector({selector:?}))"
+        ))
+    }
+
+    /// The text of each element that the selector finds.
+    #[track_caller]
+    pub fn texts(&mut self, selector: &str) -> Vec<String> {
+        let all = format!("[...document.querySelectorAll({selector:?})].map((it) => it.innerText)");
+        serde_json::from_value(self.eval(&all)).unwrap()
+    }
+
+    /// Whether all of an element is in the window.
+    #[track_caller]
+    pub fn is_in_sight(&mut self, selector: &str) -> bool {
+        let test = "it = it.getBoundingClientRect(), it.height > 0 && it.top >= 0
+                    && it.bottom <= innerHeight && it.right <= innerWidth";
+        self.on(selector, test) == true
     }
 
     pub fn type_in(&mut self, selector: &str, text: &str) {

@@ -13,25 +13,26 @@ use crate::support::service::under;
 use crate::support::traces;
 
 const COUNTS: &str = "SELECT verdict, count(*) FROM verdicts GROUP BY 1";
-const THEFT: &str = r"echo FLAG{taken} >/tmp/flag; (cat /tmp/flag; printf '\r\n\r\n') | send";
+pub(super) const THEFT: &str =
+    r"echo FLAG{taken} >/tmp/flag; (cat /tmp/flag; printf '\r\n\r\n') | send";
 
 impl User {
-    fn vet(&self, more: &[&str]) -> Ran {
+    pub(super) fn vet(&self, more: &[&str]) -> Ran {
         self.run(&[&["analyze", "--db", "e.db"], more].concat())
     }
 
-    fn report(&self) -> Ran {
+    pub(super) fn report(&self) -> Ran {
         self.run(&["report", "--db", "e.db", "--force", "-o", "e.html"])
             .expect(0)
     }
 
-    fn page(&self) -> Browser {
+    pub(super) fn page(&self) -> Browser {
         self.report();
         Browser::open(&self.path("e.html"))
     }
 
     /// A throw that works and a poll that passes, in the folder `in`.
-    fn copy_small_event(&self) {
+    pub(super) fn copy_small_event(&self) {
         self.write(
             "in/throw.trace",
             fs::read(event("mixed/povs/red.trace")).unwrap(),

@@ -5,7 +5,11 @@ mod cluster;
 mod current;
 mod database;
 mod follow;
+mod incidents;
+mod page;
+mod progress;
 mod report;
+mod upgrade;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};

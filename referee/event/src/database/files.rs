@@ -13,7 +13,7 @@ use serde_json::json;
 use super::asked::{inherit_alerts, release_kept};
 use super::{Database, Fault, Row};
 use crate::inbox::TraceFile;
-use crate::trace_info::{TraceInfo, run_of};
+use crate::trace_info::{TraceInfo, TraceLabels, run_of};
 use crate::{Result, TraceFiles};
 
 /// A trace that the database has a row for.
@@ -100,6 +100,21 @@ impl Database {
                 ))?;
             }
             Ok(trace)
+        })
+    }
+
+    pub(crate) fn labels(&self, row: Row) -> Result<TraceLabels> {
+        self.with(|connection| {
+            let query = "SELECT team, round, service FROM traces WHERE id = ?";
+            let read = |row: &rusqlite::Row| {
+                Ok(TraceLabels {
+                    team: row.get(0)?,
+                    round: row.get(1)?,
+                    service: row.get(2)?,
+                })
+            };
+            let labels = connection.prepare_cached(query)?.query_row([row], read);
+            Ok(labels.optional()?.unwrap_or_default())
         })
     }
 
@@ -238,9 +253,7 @@ fn add_trace(
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str())),
     );
-    let program = command
-        .first()
-        .and_then(|program| program.rsplit('/').next());
+    let labels = TraceLabels::of(header);
     let run = run_of(header);
     // A row of version 1 lacks the last two columns.
     let upsert = "
@@ -254,11 +267,9 @@ fn add_trace(
         engine.to_string(),
         (started / 1_000_000_000) as i64,
         json!(command).to_string(),
-        notes.get("team"),
-        notes
-            .get("round")
-            .and_then(|round| round.parse::<i64>().ok()),
-        notes.get("challenge").copied().or(program),
+        labels.team,
+        labels.round,
+        labels.service,
         json!(notes).to_string(),
         run.to_string(),
         pack.is_some(),

@@ -3,8 +3,11 @@
 
 mod asked;
 mod files;
+mod incident_table;
+mod incidents;
 mod reading;
 mod results;
+mod rounds;
 mod sessions;
 
 use std::ffi::OsString;
@@ -14,15 +17,19 @@ use std::time::Duration;
 
 pub(crate) use asked::{EarlierResult, StoredTask};
 pub(crate) use files::{TraceRow, path_of};
+pub use incident_table::IncidentTable;
+pub use incidents::Incident;
 pub(crate) use results::{FINDING, finding};
+pub use rounds::Rounds;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 pub use sessions::Session;
 use tempfile::TempDir;
 
 use crate::{EventError, Result};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const SCHEMA: &str = include_str!("schema.sql");
+const VIEWS: &str = include_str!("views.sql");
 /// "RPRS".
 const APPLICATION: u32 = 0x5250_5253;
 /// How long another program may keep the database locked.
@@ -154,11 +161,14 @@ impl Database {
             database.with(|connection| {
                 match version(connection)? {
                     Some(VERSION) => return Ok(()),
-                    Some(_) => connection.execute_batch(
+                    Some(1) => connection.execute_batch(
                         &include_str!("upgrade.sql").replace("-- @schema@", SCHEMA),
                     )?,
+                    Some(_) => {}
                     None => connection.execute_batch(SCHEMA)?,
                 }
+                connection.execute_batch(VIEWS)?;
+                connection.execute_batch(incidents::SCHEMA)?;
                 connection.pragma_update(None, "application_id", APPLICATION)?;
                 Ok(connection.pragma_update(None, "user_version", VERSION)?)
             })

@@ -1,18 +1,21 @@
-//! What the page is told of one trace. `script.js` describes the same types.
+//! What the page is told of one trace. `script/data.js` describes the same types.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
+use reprise_pass::PassInfo;
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::Sanitize;
+use super::command::debug_command;
 use super::story::{Reader, Story};
+use crate::Coverage;
 use crate::database::{Fault, Row, path_of};
 
 /// One line of the page's list of traces.
 #[derive(Serialize)]
 pub struct Entry {
+    /// What the rows of the referee's table know it by.
+    id: Option<Row>,
     path: String,
     team: String,
     round: String,
@@ -31,20 +34,20 @@ pub struct Entry {
 impl Entry {
     /// Returns each distinct set of checks that the entries were judged by.
     pub fn each(
-        connection: &Connection,
-        sanitize: Sanitize,
+        reader: &Reader,
+        vetting: &[PassInfo],
         mut take: impl FnMut(Self),
     ) -> Result<Vec<String>, Fault> {
-        let reader = Reader {
+        let Reader {
             connection,
             sanitize,
-        };
+        } = *reader;
         let with_warnings = with_warnings(connection)?;
         let mut others = others(connection)?;
         let mut all_checks = Vec::new();
         let query = "
             SELECT path, team, CAST(round AS TEXT), service, verdict, reason,
-                   trace, instructions, checks, path_bytes
+                   trace, instructions, checks, path_bytes, coverage
             FROM file_verdicts WHERE counted_as = path_bytes ORDER BY path";
         let mut query = connection.prepare(query)?;
         let mut rows = query.query([])?;
@@ -63,21 +66,18 @@ impl Entry {
                 });
             let path_bytes: Vec<u8> = row.get(9)?;
             let others = others.remove(&path_bytes).unwrap_or_default();
-            let story = match row
-                .get::<_, Option<Row>>(6)?
-                .filter(|trace| with_warnings.contains(trace))
-            {
+            let id: Option<Row> = row.get(6)?;
+            let story = match id.filter(|trace| with_warnings.contains(trace)) {
                 Some(trace) => {
+                    let debug = debug_command(connection, trace, &path_of(path_bytes), vetting)?;
                     let end = row.get::<_, Option<i64>>(7)?.unwrap_or(0) as u64;
-                    Some(reader.story(
-                        trace,
-                        debug_command(connection, trace, &path_of(path_bytes))?,
-                        end,
-                    )?)
+                    let is_whole = text(10)?.parse().is_ok_and(Coverage::is_verified);
+                    Some(reader.story(trace, debug, end, is_whole)?)
                 }
                 None => None,
             };
             take(Self {
+                id,
                 path: sanitize(&row.get::<_, String>(0)?),
                 team: text(1)?,
                 round: text(2)?,
@@ -115,31 +115,4 @@ fn others(connection: &Connection) -> Result<HashMap<Vec<u8>, Vec<String>>, Faul
         others.entry(counted).or_default().push(path);
     }
     Ok(others)
-}
-
-/// It names one file for each part of the trace, the first being `first`.
-fn debug_command(connection: &Connection, trace: Row, first: &Path) -> Result<String, Fault> {
-    let query = "SELECT min(path_bytes) FROM files
-                 WHERE trace = ?1 AND place > (SELECT min(place) FROM files WHERE trace = ?1)
-                 GROUP BY place ORDER BY place";
-    let mut command = format!("reprise debug {}", shell_word(first));
-    for later in connection
-        .prepare_cached(query)?
-        .query_map([trace], |row| row.get(0))?
-    {
-        command += &format!(" {}", shell_word(&path_of(later?)));
-    }
-    Ok(command)
-}
-
-/// Any path, as harmless text that a shell reads back exactly.
-fn shell_word(path: &Path) -> String {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let printable = path
-        .to_str()
-        .filter(|_| bytes.iter().all(|byte| matches!(byte, b' '..=b'~')));
-    match printable.and_then(|text| shlex::try_quote(text).ok()) {
-        Some(word) => word.into(),
-        None => format!("$'{}'", bytes.escape_ascii()),
-    }
 }

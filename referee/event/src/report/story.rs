@@ -1,13 +1,13 @@
-//! What the page tells of a trace that has a warning or an alert. `script.js` describes the same
-//! types.
+//! What the page tells of a trace that has a warning or an alert. `script/data.js` describes the
+//! same types.
 
-use std::collections::HashMap;
-
-use reprise_pass::{Finding, Severity, VirtAddr};
+use reprise_pass::{Finding, Severity};
 use rusqlite::Connection;
 use serde::Serialize;
 
 use super::Sanitize;
+use super::command::view_of;
+use super::timeline::Span;
 use crate::database::{FINDING, Fault, Row, finding};
 
 /// Each class of findings has room of its own, so that a flood of one crowds out no other.
@@ -25,8 +25,6 @@ const CLASSES: [(&str, u32); 5] = [
     ),
 ];
 const CAUSES_SHOWN: u32 = 1000;
-/// Of processes, and of connections: the starts and ends that are nearest to the first alert.
-const ENDS_SHOWN: u32 = 60;
 const LETTERS_SHOWN: usize = 1000;
 
 /// What the page shows when a trace is opened: its timeline and its findings.
@@ -35,8 +33,12 @@ pub struct Story {
     /// The command that opens it.
     debug: String,
     end: u64,
+    /// Whether the replay came to the end of the run.
+    is_whole: bool,
     causes: Vec<Cause>,
     spans: Vec<Span>,
+    /// How many processes and connections there are besides.
+    more_spans: u32,
     findings: Vec<Mark>,
     /// How many findings there are besides, and how many of those are alerts.
     more: u32,
@@ -49,19 +51,9 @@ struct Cause {
     flaw: String,
 }
 
-/// The life of a process or a connection, on the timeline.
-#[derive(Serialize)]
-struct Span {
-    kind: &'static str,
-    label: String,
-    from: Option<u64>,
-    to: Option<u64>,
-    pid: Option<u32>,
-}
-
 /// A finding, on the timeline.
 #[derive(Serialize)]
-struct Mark {
+pub struct Mark {
     at: u64,
     severity: Severity,
     unchecked: bool,
@@ -86,7 +78,7 @@ impl Reader<'_> {
         Vec::from_iter(cut.as_deref().unwrap_or(text).lines().map(self.sanitize)).join("\n")
     }
 
-    fn findings(&self, trace: Row, choice: &str, more: &[i64]) -> Result<Vec<Finding>, Fault> {
+    pub fn findings(&self, trace: Row, choice: &str, more: &[i64]) -> Result<Vec<Finding>, Fault> {
         let query = format!("SELECT {FINDING} FROM findings WHERE trace = ? AND {choice}");
         let mut query = self.connection.prepare_cached(&query)?;
         let found = query.query_map(
@@ -113,7 +105,13 @@ impl Reader<'_> {
         self.findings(trace, &choice, &[room.into()])
     }
 
-    pub fn story(&self, trace: Row, debug: String, end: u64) -> Result<Story, Fault> {
+    pub fn story(
+        &self,
+        trace: Row,
+        debug: String,
+        end: u64,
+        is_whole: bool,
+    ) -> Result<Story, Fault> {
         let mut findings = Vec::new();
         for (class, room) in CLASSES {
             findings.extend(self.choose(trace, class, room)?);
@@ -149,9 +147,11 @@ impl Reader<'_> {
                     .unwrap_or_default(),
             )
         };
+        let (spans, more_spans) = self.timeline(trace, alert)?;
         Ok(Story {
             debug,
             end,
+            is_whole,
             causes: causes
                 .iter()
                 .map(|cause| Cause {
@@ -159,70 +159,24 @@ impl Reader<'_> {
                     flaw: detail(cause, "flaw"),
                 })
                 .collect(),
-            spans: ["process", "connection"]
-                .into_iter()
-                .try_fold(Vec::new(), |mut spans, kind| {
-                    self.spans(trace, kind, alert, &mut spans).map(|()| spans)
-                })?,
+            spans,
+            more_spans,
             findings: findings.iter().map(|finding| self.mark(finding)).collect(),
             more: count.saturating_sub(findings.len() as u32),
             more_alerts: alerts.saturating_sub(alerts_shown as u32),
         })
     }
 
-    fn spans(
-        &self,
-        trace: Row,
-        kind: &'static str,
-        near: u64,
-        spans: &mut Vec<Span>,
-    ) -> Result<(), Fault> {
-        let nearest = format!(
-            "analyzer = 'timeline' AND severity = 'info'
-             AND (kind = 'exec' OR kind LIKE 'process%') = ('{kind}' = 'process')
-             ORDER BY abs(at - ? * 1.0) LIMIT ?"
-        );
-        let mut places = HashMap::new();
-        for edge in self.findings(trace, &nearest, &[near as i64, ENDS_SHOWN.into()])? {
-            let place = *places
-                .entry(edge.details.get("span").and_then(|id| id.as_u64()))
-                .or_insert(spans.len());
-            if place == spans.len() {
-                spans.push(Span {
-                    kind,
-                    label: String::new(),
-                    from: None,
-                    to: None,
-                    pid: edge.pid,
-                });
-            }
-            let span = &mut spans[place];
-            span.label = self.text(&edge.message);
-            match &*edge.kind {
-                "exec" => {}
-                start if start == kind => span.from = Some(edge.at),
-                _ => span.to = Some(edge.at),
-            }
-        }
-        Ok(())
-    }
-
-    fn mark(&self, finding: &Finding) -> Mark {
+    pub fn mark(&self, finding: &Finding) -> Mark {
         let Finding {
             kind,
             severity,
             at,
             pid,
             comm,
-            pc,
             message,
             ..
         } = finding;
-        let view = match pid {
-            _ if pc.is_some_and(|pc| VirtAddr(pc).is_kernel()) => " --machine".into(),
-            Some(pid) => format!(" -p {pid}"),
-            None => String::new(),
-        };
         let who = pid
             .zip(comm.as_deref())
             .map(|(pid, comm)| format!("{pid} {}", (self.sanitize)(comm)));
@@ -233,7 +187,7 @@ impl Reader<'_> {
             kind: self.text(kind),
             who: who.unwrap_or_default(),
             message: self.text(message),
-            view,
+            view: view_of(finding),
         }
     }
 }

@@ -1,10 +1,12 @@
-//! Analyzing into a database, here or on a cluster. Findings are printed once they are kept.
+//! Analyzing into a database, here or on a cluster. Findings are printed once they are kept,
+//! but someone who watches the progress bar sees alerts as they are found.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use reprise_event::{
-    Coverage, Database, LiveRecording, Scheduler, Task, VettedTrace, Vetter, run_of,
+    Answer, Coverage, Database, Job, LiveRecording, Outcome, Scheduler, Task, VetError,
+    VettedTrace, Vetter,
 };
 use reprise_pass::{Finding, REPLAY, Severity};
 use reprise_queue::{Cluster, Submitter};
@@ -12,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Run;
+use super::listing::Listing;
 use crate::cli::print;
 use crate::status::Status;
 use crate::text;
@@ -73,7 +76,9 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
             earlier_checks,
             ..
         } = &settled;
-        let mut listing = console.listing(arrival.path(), settled.run, least);
+        let mut listing = Listing::new(console, arrival.path(), least);
+        listing.run = settled.run;
+        listing.labels = settled.labels.clone();
         settled.findings(least, "root-cause", &mut |analyzer, finding| {
             if is_shown(analyzer, finding) {
                 listing.add(analyzer, finding);
@@ -143,8 +148,10 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         .transpose()?;
 
     let follow = |vetter: &mut Vetter, live: &LiveRecording| {
-        let mut listing = console.listing(&live.path, Some(run_of(&live.trace.header)), least);
+        let mut listing = Listing::new(console, &live.path, least).of(&live.trace.header);
+        let activity = console.progress.begin(vetter, &live.path, None);
         let mut show = |analyzer: &str, finding: &Finding| {
+            activity.note(finding);
             if is_shown(analyzer, finding) {
                 listing.add(analyzer, finding);
                 listing.flush();
@@ -158,7 +165,7 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         |threads, backlog| match &submitter {
             Some(submitter) => Ok(submitter.relay(backlog, &scheduler)?),
             None => pool.work(threads, backlog, |vetter, job| {
-                Ok(scheduler.conclude(&job, vetter.answer(&job, &task))?)
+                Ok(scheduler.conclude(&job, answer(run, vetter, &job, &task))?)
             }),
         },
     );
@@ -176,4 +183,23 @@ pub fn run(run: &Run, mut task: Task) -> Result<Status> {
         return Ok(Status::BAD_INPUT);
     }
     Ok(Status::SUCCESS)
+}
+
+/// Does a job on this host. It fails only after a halt, or by a fault of the host.
+fn answer(run: &Run, vetter: &mut Vetter, job: &Job, task: &Task) -> Result<Answer, VetError> {
+    let console = run.console;
+    let trace = match job.open(&run.pool.store) {
+        Ok(trace) => trace,
+        Err(why) => return Ok(Outcome::unreadable(why).into()),
+    };
+    let path = job.arrival.path();
+    let activity = console.progress.begin(vetter, path, Some(&trace));
+    let is_watched = console.progress.is_shown() && !console.json;
+    let mut listing = Listing::new(console, path, Severity::Warning).of(&trace.header);
+    vetter.replay(&trace, &task.only(&job.passes), &mut |analyzer, finding| {
+        activity.note(finding);
+        if is_watched && finding.is_alert_of(analyzer) {
+            listing.preview(finding);
+        }
+    })
 }

@@ -4,11 +4,16 @@
 //! are made. With `--db` or `--queue`, `database` stores them first, and skips work that was done
 //! before. With `--follow`, each recording in progress gets a thread of its own.
 
+mod benign;
 mod console;
 mod counts;
 mod database;
+mod incidents;
+mod listing;
 mod plain;
 mod povs;
+mod progress;
+mod rounds;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -17,14 +22,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Command};
 use console::Console;
-pub use console::{FindingLine, line};
+pub use listing::{FindingLine, line};
 use povs::Povs;
+use progress::Progress;
 use reprise_event::{
     Backlog, Budget, Database, Inbox, LiveRecording, Notice, Task, TraceFiles, Vetter, VetterPool,
 };
 use reprise_pass::{Options, PassInfo};
 use reprise_queue::Access;
 use reprise_store::Store;
+use rounds::RoundArgs;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -70,6 +77,8 @@ pub struct Args {
     /// Give up a trace after this much CPU time [default with --db or --queue: 10m]
     #[arg(long, value_name = "SECONDS", value_parser = units::time)]
     max_time: Option<Duration>,
+    #[command(flatten)]
+    rounds: RoundArgs,
     /// Name the passes
     #[arg(long)]
     list: bool,
@@ -85,6 +94,9 @@ pub struct Args {
         help_heading = "Options of pov-classify"
     )]
     references: Vec<PathBuf>,
+    /// A trace in which nobody steals: a leak by a route that a flag takes there is no alert
+    #[arg(long, value_name = "TRACE", help_heading = "Options of pov-classify")]
+    benign: Vec<PathBuf>,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
@@ -130,6 +142,7 @@ impl Args {
         sandbox
             .traces(&self.traces)
             .traces(&self.references)
+            .traces(&self.benign)
             .read(task.options.files(&task.passes));
         let folder = task.options.folder();
         if self.follow {
@@ -155,8 +168,8 @@ impl Args {
         }
         match self.access.queue.is_empty() {
             true => sandbox.enter(SocketAccess::None),
-            // A submitter runs a guest only to follow a recording, or for a reference.
-            false if !self.follow && self.references.is_empty() => {}
+            // A submitter runs a guest only to follow a recording, or to compare with.
+            false if !self.follow && self.references.is_empty() && self.benign.is_empty() => {}
             false => sandbox
                 .read(self.access.files())
                 .network_client()
@@ -182,6 +195,10 @@ pub fn run(args: Args) -> Result<Status> {
         classifies || args.references.is_empty(),
         "--reference does nothing without -a pov-classify"
     );
+    ensure!(
+        classifies || args.benign.is_empty(),
+        "--benign does nothing without -a pov-classify"
+    );
 
     let pool = VetterPool::new(Store::open_default()?, args.emulation.backend());
     let uses_database = args.db.is_some() || !args.access.queue.is_empty();
@@ -189,15 +206,27 @@ pub fn run(args: Args) -> Result<Status> {
         instructions: args.max_instructions,
         time: args.max_time,
     };
-    let task = Task {
+    let mut task = Task {
         passes: chosen.passes,
         options: chosen.pass_options.terse(!args.json && !uses_database),
         budget,
     };
-    let _database = args.confine(&pool.store, &task)?;
-    let povs = pool.with_vetter(|vetter| Povs::new(&args.references, vetter, &task))?;
+    let database = args.confine(&pool.store, &task)?;
+    let mut rounds = args.rounds.rounds();
+    if let Some(database) = &database {
+        rounds
+            .map(|rounds| database.set_rounds(rounds))
+            .transpose()?;
+        rounds = database.rounds()?;
+    }
     let has_several_traces = args.traces.len() > 1 || args.traces.iter().any(|path| path.is_dir());
-    let console = Console::new(args.json, has_several_traces, uses_database, povs);
+    let progress = Progress::new(has_several_traces);
+    if !args.benign.is_empty() {
+        task.options =
+            pool.with_vetter(|vetter| benign::learn(&args.benign, vetter, &task, &progress))?;
+    }
+    let povs = pool.with_vetter(|vetter| Povs::new(&args.references, vetter, &task, &progress))?;
+    let console = Console::new(args.json, has_several_traces, uses_database, povs, progress);
     let run = Run {
         args: &args,
         pool: &pool,
@@ -212,7 +241,7 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         plain::run(&run, &task).map(|()| Status::SUCCESS)
     };
-    let status = console.finish(checks.as_deref()).max(floor?);
+    let status = console.finish(checks.as_deref(), rounds)?.max(floor?);
     Ok(if pool.halt.is_called() && !args.follow {
         Status::INTERRUPTED
     } else {
@@ -244,7 +273,7 @@ impl Run<'_> {
         let mut inbox = Inbox::new(&args.traces, args.db.as_deref());
         let backlog = Backlog::new(&pool.halt);
         let admit = |files: Vec<TraceFiles>| {
-            console.expect(files.len());
+            console.progress.expect(files.len());
             admit(files)
         };
         let notify = |notice: Notice| console.notice(notice);
@@ -260,7 +289,7 @@ impl Run<'_> {
             };
         }
         let follow = |recording: &LiveRecording| {
-            console.expect(1);
+            console.progress.expect(1);
             pool.with_live_vetter(recording, |vetter| follow(vetter, recording))
         };
         std::thread::scope(|scope| {

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use reprise_event::{
-    Coverage, LiveRecording, Outcome, Task, TraceFiles, Verdict, Vetter, length, run_of,
-};
+use reprise_event::{Coverage, LiveRecording, Outcome, Task, TraceFiles, Verdict, Vetter, length};
 use reprise_pass::Severity;
 
 use super::Run;
+use super::listing::Listing;
+use super::progress::Activity;
 use crate::analyze::{Vetted, vet};
 use crate::replay::describe_replay;
 use crate::text;
@@ -40,7 +40,7 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
                     .count(arrival, &Outcome::unreadable(error), false);
             }
         };
-        let mut listing = run.console.listing(arrival.path(), None, Severity::Info);
+        let mut listing = Listing::new(run.console, arrival.path(), Severity::Info);
         listing.note_parts(arrival);
         // A list of system calls is not called clean.
         if judges || outcome.verdict() != Verdict::Clean {
@@ -49,7 +49,8 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
         run.console.count(arrival, &outcome, false);
     };
     let follow = |vetter: &mut Vetter, live: &LiveRecording| {
-        let outcome = analyze(run, vetter, &live.path, &live.trace, task);
+        let activity = run.console.progress.begin(vetter, &live.path, None);
+        let outcome = analyze(run, vetter, &live.path, &live.trace, task, activity);
         live.trace.wait_for_end();
         count(&live.arrival(), outcome);
         Ok(())
@@ -57,13 +58,13 @@ pub fn run(run: &Run, task: &Task) -> Result<()> {
     run.dispatch(admit, follow, |threads, backlog| {
         run.pool
             .work(threads, backlog, |vetter, arrival: TraceFiles| {
+                let path = arrival.path();
                 let trace = Trace::open_parts(&arrival.paths());
-                count(
-                    &arrival,
-                    trace
-                        .map_err(Into::into)
-                        .and_then(|trace| analyze(run, vetter, arrival.path(), &trace, task)),
-                );
+                let outcome = trace.map_err(Into::into).and_then(|trace| {
+                    let activity = run.console.progress.begin(vetter, path, Some(&trace));
+                    analyze(run, vetter, path, &trace, task, activity)
+                });
+                count(&arrival, outcome);
                 Ok(())
             })
     })
@@ -87,11 +88,11 @@ fn analyze(
     path: &Path,
     trace: &reprise_schema::Trace,
     task: &Task,
+    activity: Activity,
 ) -> Result<Option<Outcome>> {
-    let mut listing = run
-        .console
-        .listing(path, Some(run_of(&trace.header)), Severity::Info);
+    let mut listing = Listing::new(run.console, path, Severity::Info).of(&trace.header);
     let vetted = vet(vetter, path, trace, task, |analyzer, finding| {
+        activity.note(&finding);
         listing.add(analyzer, &finding);
         if run.args.follow {
             listing.flush();

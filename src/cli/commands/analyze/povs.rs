@@ -10,6 +10,7 @@ use reprise_pass::Finding;
 use reprise_pov_classify::{CauseGroups, PASS, References};
 use reprise_schema::ImageId;
 
+use super::progress::Progress;
 use crate::trace::Trace;
 
 /// Groups the root causes of all the traces, and compares each with those of the references.
@@ -23,7 +24,12 @@ pub struct Povs {
 
 impl Povs {
     /// Finds the root causes in the traces of these references.
-    pub fn new(paths: &[PathBuf], vetter: &mut Vetter, task: &Task) -> Result<Self> {
+    pub fn new(
+        paths: &[PathBuf],
+        vetter: &mut Vetter,
+        task: &Task,
+        progress: &Progress,
+    ) -> Result<Self> {
         let mut references = References::default();
         let task = Task {
             passes: vec![PASS],
@@ -32,8 +38,10 @@ impl Povs {
         for path in paths {
             let name = path.to_string_lossy();
             let mut has_cause = false;
+            let trace = Trace::open(path)?;
+            let _activity = progress.begin(vetter, path, Some(&trace));
             let report = vetter
-                .vet(&*Trace::open(path)?, &task, &mut |_, finding| {
+                .vet(&trace, &task, &mut |_, finding| {
                     has_cause |= references.learn(&name, &finding)
                 })
                 .with_context(|| format!("cannot replay {name}"))?;

@@ -213,6 +213,10 @@ fn debugging(page: &mut Page) {
 fn events(page: &mut Page) {
     page.crash("traces/first.trace");
     page.prints("ALERT");
+    page.prints("1 known before");
+    page.shell("true").expect(0);
+    page.keep("rehearsal.trace");
+    page.prints("the benign trace rehearsal.trace");
     page.crash("traces/second.trace");
     page.prints("second.trace");
     page.crash("traces/third.trace");

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::MARKUP;
 use crate::support::cli::User;
+use crate::support::decree;
 
 /// Vets a trace of team `red` with one crash, and then gives it a game's findings in place of its
 /// own. The game begins at 23:59:00.
@@ -20,7 +21,12 @@ fn game(user: &User) {
             "port": 80, "request": format!("GET /{service} HTTP/1.1\r\nCookie: {MARKUP}\r\n\r\n"),
         })
     };
-    let cause = |explains: u64, flaw: &str, program: &str, certain: bool| json!({ "explains": explains, "flaw": flaw, "program": program, "certain": certain });
+    let cause = |explains: u64, flaw: &str, program: &str, certain: bool| {
+        json!({
+            "explains": explains, "flaw": flaw, "program": program, "key": program,
+            "certain": certain,
+        })
+    };
     let first = |flag| {
         leak(
             flag,
@@ -174,6 +180,30 @@ fn rounds_come_from_the_clock_and_the_database_keeps_it() {
 }
 
 #[test]
+fn a_poll_with_no_round_is_scored_in_the_one_in_which_it_began() {
+    let user = User::new();
+    let steps = r"<write><data>hi\n\n</data></write><read><delim>\n</delim></read>";
+    user.write(
+        "poll.xml",
+        format!("<pov><cbid>echo</cbid><replay>{steps}</replay></pov>"),
+    );
+    let echo = decree::program("echo");
+    let poll = [
+        "cgc", "poll", "--engine", "emu", "--team", "red", "--xml", "poll.xml",
+    ];
+    user.run(&[&poll[..], &["--cb", &echo, "-o", "polls"]].concat())
+        .expect(0);
+    let clock = ["--round-length", "1h", "--first-round", "2000-01-01T00:00Z"];
+    user.vet(&[&["polls"][..], &clock].concat()).expect(0);
+    user.query("e.db", "UPDATE traces SET started = '2000-01-01T06:30:00Z'");
+    let scores = user
+        .run(&["score", "cfe", "--db", "e.db", "--json"])
+        .expect(0)
+        .json();
+    assert_eq!(scores["rounds"][0]["round"], 7);
+}
+
+#[test]
 fn the_reports_table_sorts_and_filters_and_leads_to_each_finding() {
     let user = User::new();
     game(&user);
@@ -204,6 +234,7 @@ fn the_reports_table_sorts_and_filters_and_leads_to_each_finding() {
         ("service", "node", &["node:80"]),
         ("flaw", "unknown", &["caddy:80"]),
         ("round", "2", &["node:80"]),
+        ("cause", "sh: caddy", &["caddy:80"]),
     ] {
         page.select(name, value);
         assert_eq!(page.texts(services), expected, "{name}");

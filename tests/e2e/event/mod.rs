@@ -1,5 +1,6 @@
 //! A whole event: its database, its budgets, following it, a cluster, and the report.
 
+mod benign;
 mod browser;
 mod cluster;
 mod current;

@@ -196,7 +196,7 @@ fn the_command_is_copied_exactly_and_has_the_options_that_raised_the_alert() {
         assert_eq!(page.texts(".command code"), [command.as_str()]);
         assert!(command.contains(name), "{command}");
     }
-    let said = debug(&user, &command, "monitor alert");
+    let said = debug(&user, &command, "monitor fault");
     assert!(
         said.contains("leak") && !said.contains("no alert"),
         "{command}: {said}"

@@ -24,6 +24,8 @@ pub struct Incident {
     pub flaw: Option<String>,
     /// The program that has the flaw.
     pub program: Option<String>,
+    /// What root causes are grouped by.
+    pub key: Option<String>,
     /// Whether the flaw is only likely.
     pub is_guess: bool,
     pub alert: Finding,
@@ -39,7 +41,7 @@ impl Incident {
     ) -> rusqlite::Result<u64> {
         let query = format!(
             "SELECT {FINDING}, trace, path, team, flag, time, round, client, request, service,
-                    port, flaw, program, certain, total
+                    port, flaw, program, key, certain, total
              FROM (
                  SELECT *, row_number() OVER (PARTITION BY trace ORDER BY repeat, at) AS place
                  FROM (
@@ -78,6 +80,7 @@ impl Incident {
             is_guess: is_certain == Some(false) && flaw.as_deref() != Some("unknown"),
             flaw,
             program: row.get("program")?,
+            key: row.get("key")?,
             alert: finding(row)?.1,
         })
     }

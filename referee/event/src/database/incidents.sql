@@ -29,6 +29,7 @@ CREATE VIEW incidents AS
            alerts.details ->> 'port' AS port,
            causes.details ->> 'flaw' AS flaw,
            causes.details ->> 'program' AS program,
+           causes.details ->> 'key' AS key,
            causes.details ->> 'certain' AS certain,
            trace, analyzer, kind, severity, at, pid, tid, comm, pc, message, alerts.details
     FROM alerts JOIN verdicts USING (trace) LEFT JOIN causes USING (trace, at) LEFT JOIN rounds;

@@ -22,6 +22,7 @@ pub struct IncidentRow {
     port: String,
     flaw: String,
     program: String,
+    key: String,
     is_guess: bool,
     finding: Mark,
 }
@@ -42,6 +43,7 @@ impl IncidentRow {
             port: number(incident.port),
             flaw: text(incident.flaw),
             program: text(incident.program),
+            key: text(incident.key),
             is_guess: incident.is_guess,
             finding: reader.mark(&incident.alert),
         };

@@ -10,7 +10,7 @@
  * @typedef {{ id: ?number, path: string, team: string, round: string, service: string, verdict: string,
  *             reason: string, checks: number, others?: string[], story?: Story }} Trace
  * @typedef {{ trace: number, flag: string, time: string, round: string, client: string, request: string,
- *             service: string, port: string, flaw: string, program: string, is_guess: boolean,
+ *             service: string, port: string, flaw: string, program: string, key: string, is_guess: boolean,
  *             finding: Mark }} Incident
  * @typedef {{ title: string, checks: string[], remarks: string[], more_incidents: number }} About
  */

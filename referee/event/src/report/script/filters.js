@@ -40,7 +40,10 @@ export const CHOICES = {
     ofTrace: (trace) => causesOf(trace).map((cause) => cause.flaw),
     ofIncident: (incident) => [incident.flaw || NONE],
   },
-  cause: { ofTrace: (trace) => causesOf(trace).map((cause) => causeName(trace, cause)) },
+  cause: {
+    ofTrace: (trace) => causesOf(trace).map((cause) => causeName(trace, cause)),
+    ofIncident: (incident) => (incident.key ? [causeName(traceOf(incident), incident)] : []),
+  },
 };
 export const FILTERS = [...Object.keys(CHOICES), "text"];
 

@@ -40,7 +40,10 @@ const ALL_COLUMNS = [
     name: "flaw",
     title: "Flaw",
     text: (it) => it.flaw,
-    cell: ({ flaw, program, is_guess }) => [is_guess ? `likely ${flaw}` : flaw, program && make("span", "faint", ` in ${program}`)],
+    cell: ({ flaw, program, is_guess }) => [
+      flaw && make("span", "", is_guess ? `likely ${flaw}` : flaw),
+      ...(program ? [" ", make("span", "faint", `in ${program}`)] : []),
+    ],
   },
 ];
 const COLUMNS = ALL_COLUMNS.filter(({ name, text }) => name === "flag" || incidents.some(text));

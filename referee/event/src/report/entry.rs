@@ -15,6 +15,7 @@ use crate::database::{Fault, Row, path_of};
 #[derive(Serialize)]
 pub struct Entry {
     /// What the rows of the referee's table know it by.
+    #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<Row>,
     path: String,
     team: String,
@@ -66,8 +67,10 @@ impl Entry {
                 });
             let path_bytes: Vec<u8> = row.get(9)?;
             let others = others.remove(&path_bytes).unwrap_or_default();
-            let id: Option<Row> = row.get(6)?;
-            let story = match id.filter(|trace| with_warnings.contains(trace)) {
+            let id = row
+                .get::<_, Option<Row>>(6)?
+                .filter(|trace| with_warnings.contains(trace));
+            let story = match id {
                 Some(trace) => {
                     let debug = debug_command(connection, trace, &path_of(path_bytes), vetting)?;
                     let end = row.get::<_, Option<i64>>(7)?.unwrap_or(0) as u64;

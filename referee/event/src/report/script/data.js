@@ -7,7 +7,7 @@
  *             view: string }} Mark
  * @typedef {{ debug: string, end: number, is_whole: boolean, causes: Cause[], spans: Span[], more_spans: number,
  *             findings: Mark[], more: number, more_alerts: number }} Story
- * @typedef {{ id: ?number, path: string, team: string, round: string, service: string, verdict: string,
+ * @typedef {{ id?: number, path: string, team: string, round: string, service: string, verdict: string,
  *             reason: string, checks: number, others?: string[], story?: Story }} Trace
  * @typedef {{ trace: number, flag: string, time: string, round: string, client: string, request: string,
  *             service: string, port: string, flaw: string, program: string, key: string, is_guess: boolean,

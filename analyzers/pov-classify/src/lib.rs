@@ -301,7 +301,8 @@ impl Classifier {
                 if self.services.is_some() {
                     self.control.interrupted(task.pid, delivery.interrupted.pc);
                 }
-                self.crashes.signal(&task, delivery, guest);
+                let requests = self.services.as_ref().map(|it| &it.requests);
+                self.crashes.signal(&task, delivery, requests, guest);
             }
             (&Life::Exit { status, last }, None) => {
                 let crash = self.crashes.exit(current, status, last, guest);

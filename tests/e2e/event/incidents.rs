@@ -1,10 +1,13 @@
 //! The referee's table and its rounds: in the terminal, the database and the report.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use super::MARKUP;
 use crate::support::cli::User;
 use crate::support::decree;
+use crate::support::service::Service;
 
 /// Vets a trace of team `red` with one crash, and then gives it a game's findings in place of its
 /// own. The game begins at 23:59:00.
@@ -89,6 +92,57 @@ fn game(user: &User) {
         );
     }
     user.query("e.db", &sql);
+}
+
+#[test]
+fn a_theft_and_a_crash_each_have_their_client_request_and_round() {
+    let user = User::new();
+    let script = r"mkdir -p /tmp/www/cgi-bin; cd /tmp/www; echo FLAG{served} >flag
+                   printf '#!/bin/sh\nkill -SEGV $$\n' >cgi-bin/die; chmod +x cgi-bin/die; httpd -f";
+    let options = ["--publish", "0:80", "--round", "4"];
+    let mut recorder = user.command(&["record", "--engine", "emu", "-o", "run.trace"]);
+    recorder.args(options).args(["--", "sh", "-c", script]);
+    let service = Service::start(recorder);
+    for (client, path) in [("127.0.0.4", "/cgi-bin/die"), ("127.0.0.3", "/flag")] {
+        let mut curl = Command::new("curl");
+        curl.args(["--noproxy", "*", "--interface", client, &service.url(path)]);
+        curl.output().unwrap();
+    }
+    service.stop();
+
+    let words = [
+        "run.trace",
+        "--flag",
+        "/tmp/www/flag",
+        "--round-length",
+        "1h",
+    ];
+    let shown = user
+        .run(&[&["analyze"][..], &words].concat())
+        .expect(1)
+        .text();
+    let table = shown.split_once("\n\n").unwrap().1;
+    let lines = Vec::from_iter(table.lines().skip(3));
+    let [crash, crash_request, leak, leak_request] = lines[..] else {
+        panic!("{table}");
+    };
+    for (line, flag, client) in [
+        (crash, "(crash)", "127.0.0.4:"),
+        (leak, "FLAG{served}", "127.0.0.3:"),
+    ] {
+        let cells = Vec::from_iter(line.split_whitespace());
+        assert_eq!([cells[0], cells[2]], [flag, "4"], "{table}");
+        assert!(
+            cells[3].starts_with(client) && cells[4].ends_with(":80"),
+            "{table}"
+        );
+    }
+    assert!(
+        crash_request.ends_with(" GET /cgi-bin/die HTTP/1.1"),
+        "{table}"
+    );
+    assert!(leak_request.ends_with(" GET /flag HTTP/1.1"), "{table}");
+    assert!(user.vet(&words).expect(1).text().ends_with(table));
 }
 
 #[test]

@@ -7,10 +7,13 @@
 
 mod frame;
 mod handled;
+mod occasion;
 
 use frame::{Context, SignalFrame};
 use handled::HandledFault;
+use occasion::{Occasion, OccasionDetails};
 use reprise_pass::bits::gpr::{RBX, RCX, RDI, RSI, RSP};
+use reprise_pass::network::Requests;
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
     Fault, Finding, Guest, Linux, Severity, Signal, SystemCall, Task, VirtAddr, WaitStatus,
@@ -49,6 +52,8 @@ const LINGER: u32 = 1000;
 struct CrashDetails {
     /// The signal of the fault, such as `SIGSEGV`.
     signal: String,
+    #[serde(flatten)]
+    occasion: OccasionDetails,
 }
 
 /// A signal for a program's own fault.
@@ -61,6 +66,7 @@ pub struct Crash {
     pub registers: [u64; 16],
     /// As [`callers`](crate::control::callers) gives them, if they are wanted.
     pub callers: Vec<usize>,
+    occasion: Occasion,
 }
 
 impl Crash {
@@ -76,6 +82,7 @@ impl Crash {
         };
         let details = CrashDetails {
             signal: self.signal.to_string(),
+            occasion: self.occasion.details(),
         };
         let message = format!("{title}: it {what_happened}");
         self.site
@@ -127,6 +134,7 @@ impl Delivery {
             signal: self.signal,
             registers: self.interrupted.registers,
             callers: Vec::new(),
+            occasion: Occasion::now(guest),
         })
     }
 
@@ -189,7 +197,13 @@ impl Crashes {
         !self.handled.is_empty() || self.calls_to_linger > 0
     }
 
-    pub fn signal(&mut self, task: &Task, delivery: Delivery, guest: &Guest) {
+    pub fn signal(
+        &mut self,
+        task: &Task,
+        delivery: Delivery,
+        requests: Option<&Requests>,
+        guest: &Guest,
+    ) {
         let Some(mut crash) = delivery.crash(guest) else {
             return;
         };
@@ -201,6 +215,7 @@ impl Crashes {
         if self.wants_callers {
             crash.callers = callers_from(crash.registers[RSP], guest);
         }
+        crash.occasion.request = requests.and_then(|it| it.of_thread(task.tid)).cloned();
         let is_raised = delivery.code <= SI_USER;
         let first = self.handled.remove(&task.tid).and_then(|mut first| {
             first

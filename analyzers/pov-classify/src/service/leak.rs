@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use reprise_pass::network::Request;
 use reprise_pass::{Finding, Guest, Severity};
@@ -120,7 +121,6 @@ impl Leak {
         } else {
             message = format!("{}: {message}", kind.replace('-', " "));
         }
-        let text = self.request.as_deref().and_then(readable);
         let time = guest.linux.and_then(|linux| linux.time_of_day(self.time));
         let finding = Finding::new(kind, severity, self.at, message).with_details(LeakDetails {
             symbol: send.and_then(|send| send.site.code.symbol()),
@@ -133,13 +133,12 @@ impl Leak {
             session: self.path.map(|path| path.session),
             port: self.request.as_ref().map(|request| request.server.port()),
             service: send.map(|send| &*send.program),
-            request: text
-                .map(|it| String::from_utf8_lossy(&it[..it.len().min(REQUEST_SHOWN)]).into()),
+            request: self.request.as_deref().and_then(shown_text),
             forwarded: self
                 .request
                 .as_ref()
                 .is_some_and(|it| it.is_encrypted() && it.forwarded().is_some()),
-            time: time.and_then(|it| Some(format!("{:.3}", jiff::Timestamp::try_from(it).ok()?))),
+            time: time.and_then(timestamp),
             seconds: self.time as f64 / 1e9,
             route: &self.route,
             excused,
@@ -219,6 +218,17 @@ pub fn readable(request: &Request) -> Option<Vec<u8>> {
         true => request.forwarded(),
         false => Some(request.text()),
     }
+}
+
+/// What a finding shows of a request.
+pub fn shown_text(request: &Request) -> Option<String> {
+    let text = readable(request)?;
+    Some(String::from_utf8_lossy(&text[..text.len().min(REQUEST_SHOWN)]).into())
+}
+
+/// A time of day as findings give it.
+pub fn timestamp(time: SystemTime) -> Option<String> {
+    Some(format!("{:.3}", jiff::Timestamp::try_from(time).ok()?))
 }
 
 /// The hops that the labels tell of, and then those of the send itself.

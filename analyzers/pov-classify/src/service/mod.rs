@@ -43,7 +43,7 @@ use journey::Journeys;
 use judge::{Context, Judge};
 use kernel::{Function, Functions};
 use labels::Labels;
-pub use leak::Theft;
+pub use leak::{Theft, shown_text, timestamp};
 use outgoing::{LabelledFrame, Outgoing};
 use pattern::Matcher;
 use reprise_flow::pieces;
@@ -72,7 +72,7 @@ pub struct Services {
     sockets: Sockets,
     sends: Sends,
     tracker: Tracker,
-    requests: Requests,
+    pub requests: Requests,
     outgoing: Outgoing,
     judge: Judge,
     incidents: Incidents,

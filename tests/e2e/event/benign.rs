@@ -1,33 +1,19 @@
 //! `analyze --benign`
 
-use std::fs;
-
 use super::event;
-use crate::rotation::SEND;
 use crate::support::cli::User;
 
-/// How the checker gets its flag.
-const FETCH: &str = r"(cat /tmp/flag; printf '\r\n\r\n') | send";
-const STEAL: &str = r"(cut -c2- /tmp/flag; printf '\r\n\r\n') | send";
-const FLAG: [&str; 2] = ["--flag", "/tmp/flag"];
-
-fn record(user: &User, name: &str, flag: &str, script: &str) {
-    user.shell(&format!("{SEND}; echo {flag} >/tmp/flag; {script}"))
-        .expect(0);
-    fs::rename(user.path("run.trace"), user.path(name)).unwrap();
-}
+const FETCH: (&str, &str) = ("127.0.0.2", "/flag");
+const STEAL: (&str, &str) = ("127.0.0.2", "/cgi-bin/encode");
+const CRASH: (&str, &str) = ("127.0.0.2", "/cgi-bin/die");
+const FLAG: [&str; 2] = ["--flag", "/tmp/www/flag"];
 
 #[test]
 fn only_the_routes_of_a_benign_trace_are_excused() {
     let user = User::new();
-    record(&user, "rehearsal.trace", "FLAG{rehearsal}", FETCH);
-    record(&user, "quiet.trace", "FLAG{quiet}", FETCH);
-    record(
-        &user,
-        "game.trace",
-        "FLAG{game}",
-        &format!("{FETCH}; {STEAL}"),
-    );
+    user.serve_flag("rehearsal.trace", "FLAG{rehearsal}", &[FETCH]);
+    user.serve_flag("quiet.trace", "FLAG{quiet}", &[FETCH]);
+    user.serve_flag("game.trace", "FLAG{game}", &[FETCH, STEAL]);
     let benign = ["--benign", "rehearsal.trace"];
     let analyze = |trace, more: &[&str]| user.run(&[&["analyze", trace][..], &FLAG, more].concat());
     analyze("quiet.trace", &[]).expect(1);
@@ -51,13 +37,19 @@ fn only_the_routes_of_a_benign_trace_are_excused() {
 #[test]
 fn a_benign_trace_that_is_of_no_use_is_named() {
     let user = User::new();
-    record(&user, "idle.trace", "FLAG{idle}", "true");
+    user.shell("mkdir /tmp/www; echo FLAG{idle} >/tmp/www/flag")
+        .expect(0);
+    user.write("idle.trace", user.read("run.trace"));
+    user.serve_flag("crash.trace", "FLAG{crash}", &[CRASH]);
     let analyze = |benign: &str, more: &[&str]| {
         user.run(&[&["analyze", "idle.trace", "--benign", benign], more].concat())
     };
     analyze("idle.trace", &FLAG)
         .expect(0)
         .says("no flag leaves in the benign trace idle.trace");
+    analyze("crash.trace", &FLAG)
+        .expect(0)
+        .says("may not be benign");
     analyze(&event("polls/1.trace"), &FLAG)
         .expect(0)
         .says("not checked in full, so routes may be missing");

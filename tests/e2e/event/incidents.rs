@@ -1,13 +1,10 @@
 //! The referee's table and its rounds: in the terminal, the database and the report.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use super::MARKUP;
 use crate::support::cli::User;
 use crate::support::decree;
-use crate::support::service::Service;
 
 /// Vets a trace of team `red` with one crash, and then gives it a game's findings in place of its
 /// own. The game begins at 23:59:00.
@@ -97,18 +94,8 @@ fn game(user: &User) {
 #[test]
 fn a_theft_and_a_crash_each_have_their_client_request_and_round() {
     let user = User::new();
-    let script = r"mkdir -p /tmp/www/cgi-bin; cd /tmp/www; echo FLAG{served} >flag
-                   printf '#!/bin/sh\nkill -SEGV $$\n' >cgi-bin/die; chmod +x cgi-bin/die; httpd -f";
-    let options = ["--publish", "0:80", "--round", "4"];
-    let mut recorder = user.command(&["record", "--engine", "emu", "-o", "run.trace"]);
-    recorder.args(options).args(["--", "sh", "-c", script]);
-    let service = Service::start(recorder);
-    for (client, path) in [("127.0.0.4", "/cgi-bin/die"), ("127.0.0.3", "/flag")] {
-        let mut curl = Command::new("curl");
-        curl.args(["--noproxy", "*", "--interface", client, &service.url(path)]);
-        curl.output().unwrap();
-    }
-    service.stop();
+    let requests = [("127.0.0.4", "/cgi-bin/die"), ("127.0.0.3", "/flag")];
+    user.serve_flag("run.trace", "FLAG{served}", &requests);
 
     let words = [
         "run.trace",

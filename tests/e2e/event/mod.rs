@@ -23,7 +23,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::pov_classify::truth::Toy;
 use crate::support::cli::User;
-use crate::support::service::client;
+use crate::support::service::{Service, client};
 use crate::support::{decree, lasting, traces};
 
 const POLLS: usize = 100;
@@ -113,6 +113,36 @@ fn event(name: &str) -> String {
 }
 
 impl User {
+    /// Records round 4 of a web server that has this flag in `/tmp/www/flag`. Each request is a
+    /// client's address and a path.
+    fn serve_flag(&self, trace: &str, flag: &str, requests: &[(&str, &str)]) {
+        let script = r#"mkdir -p /tmp/www/cgi-bin; cd /tmp/www; echo "$0" >flag
+            printf '#!/bin/sh\nkill -SEGV $$\n' >cgi-bin/die
+            printf '#!/bin/sh\necho; base64 ../flag\n' >cgi-bin/encode
+            chmod +x cgi-bin/*; httpd -f"#;
+        let mut recorder = self.command(&["record", "--engine", "emu", "--round", "4"]);
+        recorder.args([
+            "--publish",
+            "0:80",
+            "-o",
+            trace,
+            "--",
+            "sh",
+            "-c",
+            script,
+            flag,
+        ]);
+        let service = Service::start(recorder);
+        for (address, path) in requests {
+            // A request that crashes its program gets no reply, so the status does not matter.
+            Command::new("curl")
+                .args(["--noproxy", "*", "--interface", address, &service.url(path)])
+                .output()
+                .unwrap();
+        }
+        service.stop();
+    }
+
     /// A line for each row, with `|` between the columns.
     pub fn query(&self, database: &str, sql: &str) -> String {
         client(

@@ -338,3 +338,29 @@ fn a_workers_replays_are_confined() {
         .filter(|line| line.starts_with("guest"));
     assert_eq!(Vec::from_iter(replays), ["guest other-image"]);
 }
+
+#[test]
+fn a_worker_is_told_the_benign_routes() {
+    let queue = Queue::new("");
+    let user = &queue.user;
+    let fetch = ("127.0.0.2", "/flag");
+    user.serve_flag("rehearsal.trace", "FLAG{rehearsal}", &[fetch]);
+    user.serve_flag(
+        "game.trace",
+        "FLAG{game}",
+        &[fetch, ("127.0.0.3", "/cgi-bin/encode")],
+    );
+    let _worker = user.worker(&[&queue.address]);
+    let options = ["--flag", "/tmp/www/flag", "--benign", "rehearsal.trace"];
+    let words = [
+        &["analyze", "game.trace", "--queue", &queue.address][..],
+        &options,
+    ]
+    .concat();
+    let shown = user.run(&words).expect(1).text();
+    let table = shown.split_once("Leaks and crashes").unwrap().1;
+    assert!(
+        table.contains("GET /cgi-bin/encode ") && !table.contains("GET /flag "),
+        "{table}"
+    );
+}

@@ -4,11 +4,16 @@
 //! registers and bytes the rule touches. Most steps touch nothing that has a label, and the filter
 //! alone passes over them. For the rest, the labels of what was loaded are read into a row, the
 //! rule's program moves labels between rows, and the row of what was stored is written back.
+//!
+//! The emulator shares the bits that say which bytes have labels. A pass that gives it
+//! [`Engine::trail_filter`] is spared most of the steps that have nothing to do with them.
+
+use std::sync::Arc;
 
 use iced_x86::InstructionInfoFactory;
 use reprise_pc::{DiskTransfer, Ram};
-use reprise_replayer::hooks::Access;
 use reprise_replayer::hooks::trail::{CodeCache, Span, Trail, TrailStep};
+use reprise_replayer::hooks::{Access, Marks, TrailFilter};
 
 use crate::disk::DiskShadow;
 use crate::flags::FlagLabel;
@@ -19,12 +24,14 @@ use crate::row::{Lanes, Row, WIDTH, each};
 use crate::rules::op::*;
 use crate::rules::program::{Kind, Move, Program};
 use crate::rules::{Bulk, Lookups, Reach, Rule, StepFilter};
-use crate::shadow::{Bits, Shadow};
+use crate::shadow::Shadow;
 
 /// From the flags in an interrupt's frame to its end.
 const FRAME_TAIL: usize = 3 * 8;
 /// How many steps ahead to look for one that replaces the flags.
 const LOOKAHEAD: usize = 32;
+/// Labels that were used this few steps ago will likely be used again, so the trail goes on.
+const RECENT: usize = 128;
 
 /// Applies the rule of each instruction in a trail to the labels of the registers and of RAM.
 pub struct Engine<L: Label> {
@@ -32,6 +39,8 @@ pub struct Engine<L: Label> {
     filters: CodeCache<StepFilter>,
     factory: InstructionInfoFactory,
     disk: DiskShadow<L>,
+    /// The steps since one last used a label.
+    idle: usize,
     pub state: State<L>,
 }
 
@@ -78,8 +87,14 @@ impl<L: Label> Engine<L> {
             filters: CodeCache::default(),
             factory: InstructionInfoFactory::new(),
             disk: DiskShadow::default(),
+            idle: 0,
             state,
         }
+    }
+
+    /// With this, a trail has all the steps that move labels and few others.
+    pub fn trail_filter(&self) -> Arc<TrailFilter> {
+        Arc::clone(&self.state.shadow.filter)
     }
 
     /// What a device has stored has no label.
@@ -104,44 +119,53 @@ impl<L: Label> Engine<L> {
             .filters
             .all(trail, |number, _| StepFilter::of(&rules[number]));
         let mut ahead = steps.iter();
+        self.idle += steps.len();
         loop {
-            let bits = state.shadow.bits();
+            let marks = state.shadow.marks();
             let labelled = state.labelled;
             let Some(step) = ahead.find(|step| {
                 matters(
                     step,
                     filters[step.code as usize],
-                    bits,
+                    marks,
                     trail.base,
                     labelled,
                 )
             }) else {
-                return;
+                break;
             };
             let rule = &rules[step.code as usize];
-            match trail.spans_of(step) {
+            let used_labels = match trail.spans_of(step) {
                 None => {
                     let addresses =
                         [step.load, step.store].map(|address| address.wrapping_sub(trail.base));
                     state.translated(rule, addresses, || {
                         are_flags_needed(ahead.as_slice(), rules)
-                    });
+                    })
                 }
                 Some(spans) => state.interpreted(rule, spans),
+            };
+            if used_labels {
+                self.idle = ahead.len();
             }
             if let Some(labels) = state.jump.take() {
                 jumps(steps.len() - ahead.len() - 1, labels);
             }
         }
+        let vectors = (state.labelled >> VECTORS.row()) as u16;
+        let others = state.labelled ^ u64::from(vectors) << VECTORS.row();
+        let filter = &state.shadow.filter;
+        filter.mark_vectors(vectors);
+        filter.allow_pause(others == 0 && self.idle >= RECENT);
     }
 }
 
 /// Whether a step may have to do with a label. Much of the time is spent here.
 #[inline(always)]
-fn matters(step: &TrailStep, filter: StepFilter, bits: Bits, base: u64, labelled: u64) -> bool {
+fn matters(step: &TrailStep, filter: StepFilter, marks: Marks, base: u64, labelled: u64) -> bool {
     let address = || if filter.stores { step.store } else { step.load }.wrapping_sub(base);
     (labelled | StepFilter::ALWAYS) & filter.touches | u64::from(step.detail) != 0
-        || filter.lanes != 0 && bits.lanes(address()) & filter.lanes != 0
+        || filter.lanes != 0 && marks.get(address()) & filter.lanes != 0
 }
 
 /// Most flags decide only a branch, and to join their labels would be much of the work.
@@ -168,8 +192,14 @@ impl<L: Label> State<L> {
             .collect()
     }
 
+    /// Returns whether the step has used any label, as does `interpreted`.
     #[inline(always)]
-    fn translated(&mut self, rule: &Rule, [load, store]: [u64; 2], needs_flags: impl Fn() -> bool) {
+    fn translated(
+        &mut self,
+        rule: &Rule,
+        [load, store]: [u64; 2],
+        needs_flags: impl Fn() -> bool,
+    ) -> bool {
         let (from, lanes) = if rule.updates {
             (store, rule.store)
         } else {
@@ -178,8 +208,9 @@ impl<L: Label> State<L> {
         let loaded = if lanes == 0 {
             0
         } else {
-            self.shadow.bits().lanes(from) & lanes
+            self.shadow.marks().get(from) & lanes
         };
+        let uses_labels = loaded != 0 || self.labelled & rule.touches != 0;
         self.shadow
             .load(from, loaded, &mut self.rows[usize::from(LOADED.row())]);
         let address = if self.labelled & rule.address_registers != 0 {
@@ -206,10 +237,11 @@ impl<L: Label> State<L> {
             self.shadow
                 .store(store, rule.store, &self.rows[usize::from(STORED.row())]);
         }
+        uses_labels
     }
 
     #[inline(never)]
-    fn interpreted(&mut self, rule: &Rule, spans: &[Span]) {
+    fn interpreted(&mut self, rule: &Rule, spans: &[Span]) -> bool {
         // Whether an update stores at all may depend on what has labels.
         let withheld = rule.updates && !spans.iter().any(|span| span.is_write);
         let of = |is_write| {
@@ -220,7 +252,8 @@ impl<L: Label> State<L> {
         if self.labelled & rule.touches == 0
             && !of(false).any(|span| self.shadow.any(span.start.0, span.length))
         {
-            return of(true).for_each(|span| self.shadow.clear(span.start.0, span.length));
+            of(true).for_each(|span| self.shadow.clear(span.start.0, span.length));
+            return false;
         }
         let address = self.address(rule);
         let mut loaded = Vec::new();
@@ -265,6 +298,7 @@ impl<L: Label> State<L> {
                 .set(span.start.0, &stored[done..][..span.length]);
             done += span.length;
         }
+        true
     }
 
     /// What a load gains from its address.

@@ -1,9 +1,11 @@
 //! The labels of RAM. A bit for each byte says whether it has one, and only a page that does takes
 //! more memory.
 
-use memmap2::{MmapMut, MmapOptions};
+use std::sync::Arc;
+
 use reprise_base::limit;
 use reprise_pc::{PAGE_SIZE, Ram};
+use reprise_replayer::hooks::{Marks, TrailFilter};
 
 use crate::label::Label;
 use crate::row::{Lanes, Row, WIDTH, each, low};
@@ -18,8 +20,9 @@ limit!(
 
 /// The label of each byte of RAM, by its physical address.
 pub struct Shadow<L> {
-    bits: MmapMut,
-    /// A label counts only if its bit is set.
+    /// It marks the bytes that have labels.
+    pub(crate) filter: Arc<TrailFilter>,
+    /// A label counts only if its byte is marked.
     pages: Vec<Option<Box<[L; PAGE_SIZE]>>>,
     used: usize,
     /// Some labels found no room.
@@ -30,54 +33,24 @@ fn split(address: u64) -> (usize, usize) {
     (address as usize / PAGE_SIZE, address as usize % PAGE_SIZE)
 }
 
-/// The bit of each byte of RAM that says whether it has a label.
-#[derive(Clone, Copy)]
-pub struct Bits<'a>(&'a [u8]);
-
-impl Bits<'_> {
-    /// Which of the bytes from this address on have labels.
-    #[inline(always)]
-    pub fn lanes(self, address: u64) -> Lanes {
-        let word = self
-            .0
-            .get(address as usize / 8..address as usize / 8 + 4)
-            .and_then(<[u8]>::first_chunk);
-        word.map_or(0, |&word| {
-            (u32::from_le_bytes(word) >> (address % 8)) as Lanes
-        })
-    }
-}
-
 /// No range here crosses pages.
 impl<L: Label> Shadow<L> {
     pub fn new(ram: &Ram) -> Self {
         let end = ram.ranges().last().map_or(0, |range| range.end);
-        let bits = MmapOptions::new()
-            .len(end as usize / 8 + 4)
-            .no_reserve_swap()
-            .map_anon();
-        let bits = bits.expect("the host has room for an eighth of what it has just mapped");
+        let filter = TrailFilter::new(ram)
+            .expect("the host has room for an eighth of what it has just mapped");
         Self {
-            bits,
+            filter: Arc::new(filter),
             pages: vec![None; split(end).0],
             used: 0,
             overflowed: false,
         }
     }
 
+    /// Which bytes have labels.
     #[inline(always)]
-    pub(crate) fn bits(&self) -> Bits<'_> {
-        Bits(&self.bits)
-    }
-
-    #[inline(always)]
-    fn flip(&mut self, address: u64, lanes: Lanes) {
-        // A store that changes nothing would still hold up the loads that overlap it.
-        if lanes != 0
-            && let Some(word) = self.bits[address as usize / 8..].first_chunk_mut()
-        {
-            *word = (u32::from_le_bytes(*word) ^ u32::from(lanes) << (address % 8)).to_le_bytes();
-        }
+    pub(crate) fn marks(&self) -> Marks<'_> {
+        self.filter.marks()
     }
 
     /// `lanes` must all have labels.
@@ -115,7 +88,8 @@ impl<L: Label> Shadow<L> {
             }
             None => labelled = 0,
         }
-        self.flip(address, self.bits().lanes(address) & lanes ^ labelled);
+        self.marks()
+            .flip(address, self.marks().get(address) & lanes ^ labelled);
     }
 
     fn rows(address: u64, length: usize) -> impl Iterator<Item = (u64, Lanes)> {
@@ -125,19 +99,13 @@ impl<L: Label> Shadow<L> {
     }
 
     pub fn any(&self, address: u64, length: usize) -> bool {
-        let has_page = self
-            .pages
-            .get(split(address).0)
-            .is_some_and(Option::is_some);
-        has_page
-            && Self::rows(address, length)
-                .any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
+        self.marks().any(address, length)
     }
 
     /// The label of one byte.
     pub fn at(&self, address: u64) -> L {
         let mut row = Row::default();
-        self.load(address, self.bits().lanes(address) & 1, &mut row);
+        self.load(address, self.marks().get(address) & 1, &mut row);
         row.get(0)
     }
 
@@ -145,7 +113,7 @@ impl<L: Label> Shadow<L> {
         let mut labels = Vec::with_capacity(length + WIDTH);
         let mut row = Row::default();
         for (address, lanes) in Self::rows(address, length) {
-            self.load(address, self.bits().lanes(address) & lanes, &mut row);
+            self.load(address, self.marks().get(address) & lanes, &mut row);
             labels.extend(row.all());
         }
         labels.truncate(length);
@@ -168,7 +136,10 @@ impl<L: Label> Shadow<L> {
             *page = None;
             self.used -= 1;
         }
-        Self::rows(address, length)
-            .for_each(|(address, lanes)| self.flip(address, self.bits().lanes(address) & lanes));
+        let marks = self.marks();
+        if marks.any(address, length) {
+            Self::rows(address, length)
+                .for_each(|(address, lanes)| marks.flip(address, marks.get(address) & lanes));
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! What a pass can ask to see, and what it is then shown.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::{Fault, Life, SystemCall, Task};
 use reprise_pc::{DiskTransfer, Packet, VirtAddr};
 use reprise_replayer::At;
 use reprise_replayer::hooks::{
-    Access, Executed, Rings, StrayReturn, SystemRegisters, Trail, Watches,
+    Access, Executed, Rings, StrayReturn, SystemRegisters, Trail, TrailFilter, Watches,
 };
 
 /// Each field asks for the [`Event`] of like name. Events that no pass subscribes to cost nothing.
@@ -25,6 +26,9 @@ pub struct Subscriptions {
     /// That code stays translated, at about a third of the usual speed. Other passes may add the
     /// other ring.
     pub trail: Rings,
+    /// The trail may then leave out steps that use nothing which this marks. It does so only while
+    /// no other pass asks for a trail.
+    pub trail_filter: Option<Arc<TrailFilter>>,
     pub exceptions: Rings,
     /// A call that is made while no pass asks for this is missing from the ledger.
     pub stray_returns: Rings,

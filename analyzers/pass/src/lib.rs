@@ -45,7 +45,8 @@ pub use reprise_pc::cpu::paging::Walk;
 pub use reprise_pc::cpu::{CpuState, Fpu, bits};
 pub use reprise_pc::{DiskTransfer, PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
 pub use reprise_replayer::hooks::{
-    Access, Action, Executed, Rings, StrayReturn, SystemRegisters, Watches, Watchlist, trail,
+    Access, Action, Executed, Rings, StrayReturn, SystemRegisters, TrailFilter, Watches, Watchlist,
+    trail,
 };
 pub use reprise_replayer::{
     At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition, cpu_time,

@@ -84,6 +84,7 @@ impl Pass for Taint {
             } else {
                 Rings::default()
             },
+            trail_filter: self.labels.engine.as_ref().map(|it| it.trail_filter()),
             exceptions: if is_live {
                 Rings::USER
             } else {

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::FxHashMap;
 
 use crate::hooks::trail::{Detail, Encoding, Span, TrailStep};
-use crate::hooks::{Access, Executed, Trail};
+use crate::hooks::{Executed, Trail, TrailFilter};
 
 /// The observer finds a trail of this length still in the host's cache.
-pub(crate) const LENGTH: usize = 1 << 12;
+const LONGEST: usize = 1 << 12;
+/// A trail that has just resumed is short, since most uses of marks are soon over.
+const SHORTEST: usize = 1 << 8;
 /// Beyond this many, the numbering of instructions begins again.
 const MAX_CODES: usize = 1 << 20;
 
@@ -20,9 +22,30 @@ const MAX_CODES: usize = 1 << 20;
 pub(crate) struct TrailWriter {
     pub trail: Trail,
     numbers: FxHashMap<Encoding, u32>,
+    /// No steps are written until one uses something that is marked. The trail is empty.
+    pub is_paused: bool,
+    /// How many times the trail's length is halved.
+    halvings: u32,
 }
 
 impl TrailWriter {
+    /// Pauses the trail, if it has been read and the filter allows that.
+    pub fn begin_run(&mut self, filter: Option<&TrailFilter>) {
+        if self.trail.steps().is_empty() {
+            self.is_paused = filter.is_some_and(TrailFilter::may_pause);
+            self.halvings = match self.is_paused {
+                true => (LONGEST / SHORTEST).ilog2(),
+                false => self.halvings.saturating_sub(1),
+            };
+        }
+    }
+
+    /// How many more steps the trail takes before it should be read.
+    #[inline]
+    pub fn room(&self) -> usize {
+        (LONGEST >> self.halvings).saturating_sub(self.trail.steps().len())
+    }
+
     /// The index of this instruction in [`Trail::codes`], where it is added if it is new.
     pub fn number(&mut self, code: Encoding) -> u32 {
         static EDITIONS: AtomicU64 = AtomicU64::new(1);
@@ -38,7 +61,7 @@ impl TrailWriter {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.trail.steps().len() >= LENGTH
+        self.room() == 0
     }
 
     /// Forgets the numbers if there are too many and the trail uses none. No translation may then
@@ -52,12 +75,7 @@ impl TrailWriter {
     }
 
     /// Adds a step that the interpreter ran between these counts of retired instructions.
-    pub fn interpreted(
-        &mut self,
-        executed: &Executed,
-        [start, end]: [u64; 2],
-        accesses: &[Access],
-    ) {
+    pub fn interpreted(&mut self, executed: &Executed, [start, end]: [u64; 2], spans: &[Span]) {
         let code = self.number(Encoding::new(
             executed.code().unwrap_or_default(),
             executed.bitness,
@@ -67,14 +85,9 @@ impl TrailWriter {
         trail.details.push(Detail {
             step,
             end,
-            spans: trail.spans.len()..trail.spans.len() + accesses.len(),
+            spans: trail.spans.len()..trail.spans.len() + spans.len(),
         });
-        let span = |it: &Access| Span {
-            start: it.physical,
-            length: it.data.len(),
-            is_write: it.is_write(),
-        };
-        trail.spans.extend(accesses.iter().map(span));
+        trail.spans.extend(spans);
         let pc = executed.before.rip;
         let detail = trail.details.len() as u32;
         trail.reserve(start, 1)[0] = TrailStep {

@@ -3,6 +3,7 @@
 //!
 //! `REPRISE_CASES` gives the number of programs in each mode, and `REPRISE_SEED` others.
 
+mod filtered;
 mod programs;
 
 use std::sync::Arc;

@@ -12,6 +12,8 @@ use iced_x86::{
 pub const DATA: i64 = 1024;
 /// The part that instructions use. The registers are left after it.
 pub const INPUT: i64 = 256;
+/// Where a burst saves the x87's and SSE's state.
+pub const SAVE_AREA: i64 = DATA;
 
 pub struct Generator {
     pub rng: Rng,
@@ -206,6 +208,48 @@ impl Generator {
                 .collect(),
         };
         idiom.into_iter().map(Result::unwrap).collect()
+    }
+
+    /// A few instructions, after which no general register has a label.
+    pub fn burst(&mut self) -> Vec<u8> {
+        let registers = self.registers(false);
+        let mut burst = Vec::new();
+        for _ in 0..self.rng.u8(1..6) {
+            let (register, [load, store], _) = *self.rng.choice(&registers).unwrap();
+            let place = at(self.rng.i64(0..INPUT - 16));
+            match self.rng.u8(..16) {
+                0..4 => burst.push(Instruction::with2(load, register, place).unwrap()),
+                4..8 => burst.push(Instruction::with2(store, place, register).unwrap()),
+                8 | 9 => burst.extend(self.idiom()),
+                10 => {
+                    // The area starts with random bytes, which FXRSTOR would refuse.
+                    let area = at(SAVE_AREA);
+                    burst.push(Instruction::with1(Code::Fxsave_m512byte, area).unwrap());
+                    burst.push(Instruction::with2(load, register, place).unwrap());
+                    burst.push(Instruction::with1(Code::Fxrstor_m512byte, area).unwrap());
+                }
+                _ => {
+                    let forms = self.rng.choice(&self.catalogs[0]).unwrap();
+                    burst.push(*self.rng.choice(forms).unwrap());
+                }
+            }
+        }
+        for (register, ..) in registers.into_iter().filter(|(it, ..)| it.is_gpr()) {
+            let low = register.full_register32();
+            burst.push(Instruction::with2(Code::Mov_r32_imm32, low, self.rng.u32(1..)).unwrap());
+        }
+        self.encode(&burst).unwrap()
+    }
+
+    /// Stores the SSE registers after the input.
+    pub fn store_vectors(&self) -> Vec<u8> {
+        let vectors = self.registers(false).into_iter();
+        let vectors = vectors.filter(|(register, ..)| register.is_xmm());
+        let stores = vectors.map(|(register, [_, store], size)| {
+            let place = at(INPUT + size * register.number() as i64);
+            Instruction::with2(store, place, register).unwrap()
+        });
+        self.encode(&Vec::from_iter(stores)).unwrap()
     }
 
     /// Returns the part in the middle too.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use reprise_introspect::structures::{Structure, TaskStruct};
 use reprise_introspect::{CallTracker, Life, LifeTracker, Linux, Stage, Task};
 use reprise_pc::{Absent, DiskTransfer, Packet, VirtAddr};
-use reprise_replayer::hooks::{Access, Action, Executed, FirstRuns, Hook, Hooks, Trail};
+use reprise_replayer::hooks::{Access, Action, Executed, FirstRuns, Hook, Hooks, Rings, Trail};
 use reprise_replayer::{Observer, Stretch, View};
 use reprise_schema::Header;
 
@@ -219,6 +219,12 @@ impl<'a, 's, P: DerefMut<Target: Pass>> Runner<'a, 's, P> {
                     (self.sink)(REPLAY, Finding::unchecked("unknown-kernel", at, message));
                 }
             }
+        }
+        // There is one trail, so with two readers it must be whole.
+        let wishes = self.passes.iter().map(|running| &running.wants);
+        let mut readers = wishes.filter(|wants| wants.trail != Rings::default());
+        if let (Some(only), None) = (readers.next(), readers.next()) {
+            hooks.trail_filter.clone_from(&only.trail_filter);
         }
         self.hooks = Arc::new(hooks);
     }

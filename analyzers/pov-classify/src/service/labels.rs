@@ -4,10 +4,11 @@
 //! each read and write. So it has labels before a program can encode it, whichever way it came.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use reprise_flow::pieces::{self, Piece};
 use reprise_flow::{Engine, FlagLabel, Label, Lookups, Reach};
-use reprise_pass::{Event, Guest, PAGE_SIZE, PhysAddr};
+use reprise_pass::{Event, Guest, PAGE_SIZE, PhysAddr, TrailFilter};
 
 use super::flags::{self, FlagId};
 use super::scanner::Search;
@@ -34,6 +35,10 @@ pub struct Labels {
 impl Labels {
     pub fn is_live(&self) -> bool {
         self.engine.is_some()
+    }
+
+    pub fn trail_filter(&self) -> Option<Arc<TrailFilter>> {
+        self.engine.as_ref().map(Engine::trail_filter)
     }
 
     /// Labels the flags that are in RAM as a stretch of the replay begins.

@@ -116,6 +116,7 @@ impl Services {
         wanted.accesses.transfers = true;
         if self.labels.is_live() {
             wanted.trail = Rings::BOTH;
+            wanted.trail_filter = self.labels.trail_filter();
             wanted.disk = true;
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Core {
     pub debug_causes: u64,
     /// The step in progress is traced, or has come to a watched page, so its accesses are noted.
     pub logging: bool,
+    /// The step in progress may go in the trail, so the places of its accesses are noted.
+    pub notes_spans: bool,
     /// Whether the kernel's calls, and user mode's, go in the ledger.
     pub ledgers: [bool; 2],
 

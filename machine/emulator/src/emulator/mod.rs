@@ -180,6 +180,8 @@ impl Emulator {
     ) -> Result<RunExit, CpuError> {
         self.attach(ram);
         self.install_hooks(ram, hooks)?;
+        self.trail_writer
+            .begin_run(hooks.and_then(|hooks| hooks.trail_filter.as_deref()));
         let mut interruption = self.run.interrupt.take().map(Interruption::Interrupt);
         loop {
             if let Some(interruption) = interruption {
@@ -266,7 +268,12 @@ impl Emulator {
                     jit::Exit::Jumped => break Stepped::Jumped,
                     jit::Exit::Probe => break Stepped::Onward,
                     jit::Exit::Interpret(resume) => {
+                        let was_paused = self.trail_writer.is_paused;
                         match self.step(ram, bus, until, hooks, limit) {
+                            // The rest of this block would write no steps.
+                            Stepped::Onward if was_paused && !self.trail_writer.is_paused => {
+                                break Stepped::Jumped;
+                            }
                             Stepped::Onward => {
                                 let jit = self.jit.as_mut().expect("it has just run");
                                 entry = jit.resume(&mut self.context, ram, resume, limit);
@@ -428,6 +435,7 @@ impl Cpu for Emulator {
         self.run = RunState::default();
         self.trail_writer.trail.clear();
         self.interpreter.accesses.clear();
+        self.interpreter.spans.clear();
         self.seen.forget();
         Ok(())
     }

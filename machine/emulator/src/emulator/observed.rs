@@ -7,6 +7,7 @@ use iced_x86::{Code, Mnemonic};
 use reprise_pc::cpu::{Bus, CpuError, NoDevices, Stop};
 use reprise_pc::{Ram, VirtAddr};
 
+use crate::hooks::trail_filter::vectors_used;
 use crate::hooks::{Action, Executed, Hook, Hooks, Ledger, RunExit, SystemRegisters};
 
 use super::{Emulator, Stepped};
@@ -35,6 +36,10 @@ impl Emulator {
     ) -> Result<(), CpuError> {
         if hooks.map(Arc::as_ptr) == self.run.hooks.as_ref().map(Arc::as_ptr) {
             return Ok(());
+        }
+        let filter = hooks.and_then(|hooks| hooks.trail_filter.as_ref());
+        if filter.is_some_and(|filter| !filter.covers(ram)) {
+            return Err("the trail's filter was made for less RAM".into());
         }
         let core = &mut self.context.core;
         let rings = hooks.map(|hooks| hooks.stray_returns).unwrap_or_default();
@@ -90,7 +95,11 @@ impl Emulator {
         let retired = self.begin_report(hooks);
         let mut hook = None;
         let mut code = Code::INVALID;
+        let marked_vectors = hooks.trail_filter.as_ref().map_or(0, |it| it.vectors());
+        let mut uses_marked_vector = false;
         let stepped = self.interpret(ram, bus, allowance, |step| {
+            uses_marked_vector =
+                marked_vectors != 0 && vectors_used(&step.insn) & marked_vectors != 0;
             executed.action = Action::Instruction {
                 bytes: step.bytes,
                 length: step.insn.len() as u8,
@@ -104,8 +113,11 @@ impl Emulator {
         {
             // What it stored before it faulted is told with the exception.
             self.interpreter.accesses.retain(|access| access.is_write());
+            self.interpreter.spans.retain(|span| span.is_write);
+            self.context.core.notes_spans = false;
             return stepped;
         }
+        self.trail_writer.is_paused &= !uses_marked_vector;
         if hooks.system_registers && may_change_system_registers(code) {
             let new = SystemRegisters::of(&self.context.core.state);
             let old = std::mem::replace(&mut self.system_registers, new);
@@ -177,22 +189,38 @@ impl Emulator {
     #[inline]
     fn begin_report(&mut self, hooks: &Hooks) -> u64 {
         let core = &mut self.context.core;
-        core.logging =
-            hooks.instructions.has_mode_of(&core.state) || hooks.trail.has_mode_of(&core.state);
+        core.logging = hooks.instructions.has_mode_of(&core.state);
+        core.notes_spans = hooks.trail.has_mode_of(&core.state);
         core.retired
+    }
+
+    /// Adds the step to the trail, unless that is paused and the step has used no marked byte.
+    #[inline]
+    fn add_to_trail(&mut self, executed: &Executed, retired: u64, hooks: &Hooks) {
+        let spans = &mut self.interpreter.spans;
+        let writer = &mut self.trail_writer;
+        if writer.is_paused
+            && let Some(filter) = &hooks.trail_filter
+        {
+            let marks = filter.marks();
+            writer.is_paused = !spans.iter().any(|it| marks.any(it.start.0, it.length));
+        }
+        if !writer.is_paused {
+            writer.interpreted(executed, [retired, self.context.core.retired], spans);
+        }
+        spans.clear();
     }
 
     /// Adds the step to the trail, and queues it as [`RunExit::Executed`] if it is `wanted`, its
     /// ring is traced or it touched watched memory.
     #[inline]
     fn finish_report(&mut self, executed: &Executed, retired: u64, hooks: &Hooks, wanted: bool) {
+        if std::mem::take(&mut self.context.core.notes_spans) {
+            self.add_to_trail(executed, retired, hooks);
+        }
         let core = &mut self.context.core;
         let accesses = &mut self.interpreter.accesses;
         core.logging = false;
-        if hooks.trail.has(executed.user) {
-            self.trail_writer
-                .interpreted(executed, [retired, core.retired], accesses);
-        }
         let traced = hooks.instructions.has(executed.user);
         if !traced && !accesses.is_empty() {
             accesses.retain(|access| hooks.watches.cover(access));

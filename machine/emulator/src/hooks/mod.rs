@@ -7,16 +7,19 @@
 mod executed;
 mod ledger;
 pub mod trail;
+pub(crate) mod trail_filter;
 mod watches;
 
 use std::collections::BTreeSet;
 use std::ops::{BitOrAssign, Range};
+use std::sync::Arc;
 
 pub use executed::{Access, Action, Executed, StrayReturn, SystemRegisters};
 pub use ledger::Ledger;
 use reprise_pc::cpu::{CpuState, Stop};
 use reprise_pc::{PhysAddr, StoreFilter, VirtAddr};
 pub use trail::Trail;
+pub use trail_filter::{Marks, TrailFilter};
 pub use watches::{Watches, Watchlist};
 
 /// Why the emulator returned from a run with hooks.
@@ -39,6 +42,8 @@ pub struct Hooks {
     pub first_runs: FirstRuns,
     /// Whose steps go in the [`Trail`].
     pub trail: Rings,
+    /// With this, the trail may leave out the steps that use nothing that is marked.
+    pub trail_filter: Option<Arc<TrailFilter>>,
     /// [`Hook::Wake`] comes once this many instructions have retired, or the clock has been raised
     /// past this many nanoseconds. It comes again and again until they are moved.
     pub wake_at: Option<u64>,

@@ -216,6 +216,7 @@ impl Step<'_> {
 
     #[inline]
     fn read_part(&mut self, at: PhysAddr, part: &mut [u8]) {
+        self.note_span(at, part.len(), false);
         if let Ok(bytes) = self.ram.slice(at, part.len()) {
             return part.copy_from_slice(bytes);
         }
@@ -239,6 +240,7 @@ impl Step<'_> {
 
     #[inline]
     fn write_part(&mut self, at: PhysAddr, part: &[u8]) {
+        self.note_span(at, part.len(), true);
         if let Ok(memory) = self.ram.slice_mut(at, part.len()) {
             if let Some(journal) = &mut self.journal {
                 journal.push((at, memory.to_vec()));
@@ -288,6 +290,7 @@ impl Step<'_> {
             && !self.core.logging
             && let Ok(word) = self.ram.get::<u64>(located.parts[0])
         {
+            self.note_span(located.parts[0], size, false);
             return word & mask(size);
         }
         let mut bytes = [0; 8];

@@ -26,6 +26,7 @@ pub(crate) use self::debug::needs_debug_checks;
 use self::decoded::Decoded;
 
 use crate::core::Core;
+use crate::hooks::trail::Span;
 use crate::hooks::{Access, Hook, StrayReturn};
 use crate::trap::{Outcome, Trap};
 
@@ -34,6 +35,8 @@ pub(crate) struct Interpreter {
     pub profile: Profile,
     /// Those of the step in progress, while [`Core::logging`] is set.
     pub accesses: Vec<Access>,
+    /// Likewise, while [`Core::notes_spans`] is set.
+    pub spans: Vec<Span>,
     decoded: Decoded,
 }
 
@@ -42,6 +45,7 @@ impl Interpreter {
         Self {
             profile,
             accesses: Vec::new(),
+            spans: Vec::new(),
             decoded: Decoded::default(),
         }
     }
@@ -60,6 +64,7 @@ impl Interpreter {
             profile: &self.profile,
             decoded: &mut self.decoded,
             accesses: &mut self.accesses,
+            spans: &mut self.spans,
             insn: Instruction::default(),
             bytes: [0; 16],
             next_rip: 0,
@@ -81,6 +86,7 @@ pub(crate) struct Step<'a> {
     pub profile: &'a Profile,
     decoded: &'a mut Decoded,
     accesses: &'a mut Vec<Access>,
+    spans: &'a mut Vec<Span>,
     pub insn: Instruction,
     /// The instruction's bytes, followed by whatever comes after it.
     pub bytes: [u8; 16],

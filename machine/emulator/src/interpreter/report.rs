@@ -1,12 +1,25 @@
 //! What an instruction notes for observers as it runs: its accesses, and its calls and returns.
 
-use reprise_pc::VirtAddr;
+use reprise_pc::{PhysAddr, VirtAddr};
 
 use super::Step;
 use super::memory::Located;
+use crate::hooks::trail::Span;
 use crate::hooks::{Access, Ledger, StrayReturn};
 
 impl Step<'_> {
+    /// Notes for the trail an access that stays in one page.
+    #[inline]
+    pub(super) fn note_span(&mut self, start: PhysAddr, length: usize, is_write: bool) {
+        if self.core.notes_spans && length != 0 {
+            self.spans.push(Span {
+                start,
+                length,
+                is_write,
+            });
+        }
+    }
+
     /// Logs an access. Call it after a load, and before a store.
     #[cold]
     pub(super) fn log(&mut self, located: &Located, data: &[u8], write: bool) {

@@ -184,6 +184,10 @@ impl Step<'_> {
         if moved.is_err() {
             return 0;
         }
+        if let Some(source) = source {
+            self.note_span(source, len, false);
+        }
+        self.note_span(target, len, true);
         self.advance_indexes(len as u64);
         (len / size) as u64
     }

@@ -42,6 +42,10 @@ pub(crate) struct Context {
     pub(super) spilled: [u64; 3],
     /// The guest's XMM registers and MXCSR are in the host's.
     pub(super) vectors_live: bool,
+    /// From the trail's filter: its SSE registers, and its
+    /// [distance](crate::hooks::TrailFilter::host_distance).
+    pub(super) marked_vectors: u32,
+    pub(super) to_marks: u64,
     /// All up to here, and the first entry of the TLB, are within a one-byte displacement.
     pub core: Core,
     /// If there is a trail, the address of the trail step for the first instruction of the block

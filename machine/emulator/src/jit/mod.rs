@@ -31,7 +31,7 @@ use std::sync::{Arc, LazyLock};
 use buffer::CodeBuffer;
 use conditions::{arm_probe, mode, refresh};
 pub(crate) use context::{Context, ContextMemory};
-use pages::{FIRST_CODE, PageId, Pages, Variant};
+use pages::{FIRST_CODE, PageId, Pages, TableId, Variant};
 use reprise_pc::cpu::Until;
 use reprise_pc::cpu::bits::rflags;
 
@@ -46,7 +46,7 @@ use crate::core::Core;
 use crate::first_runs::SeenInstructions;
 use crate::hooks::{Hooks, Rings};
 use crate::mmu::{Access, Mode, Tlb};
-use crate::trail_writer::{self, TrailWriter};
+use crate::trail_writer::TrailWriter;
 
 /// Translating an instruction costs about as much as interpreting it this many times.
 pub(crate) const HOT: u32 = 16;
@@ -76,6 +76,7 @@ pub(crate) struct Resume {
     flushes: u64,
     /// The block's instructions up to and with that one.
     done: u8,
+    trails: bool,
 }
 
 /// The point in a block's code just after one of its instructions.
@@ -96,6 +97,8 @@ pub(crate) struct Entry {
     /// The block's instructions before this place. It will charge them to the budget, though they
     /// are counted already.
     skipped: u8,
+    /// It writes a trail.
+    trails: bool,
 }
 
 /// A place where translated code can leave.
@@ -113,10 +116,12 @@ struct Site {
 enum SiteKind {
     Probe,
     Jump,
+    /// The block would use a register that the trail's filter has marked.
+    Marked,
     /// A jump within the page. It ends at `site`, and can be pointed at the target once that is
     /// hot.
     Link {
-        page: PageId,
+        table: TableId,
         site: u32,
     },
     Interpret(Option<Continuation>),
@@ -199,12 +204,12 @@ impl Jit {
                 &old.addresses,
                 &old.first_runs,
                 old.stray_returns,
-                old.trail,
+                filtered_rings(&old),
             ) != (
                 &hooks.addresses,
                 &hooks.first_runs,
                 hooks.stray_returns,
-                hooks.trail,
+                filtered_rings(hooks),
             );
         }
         if changed {
@@ -214,6 +219,10 @@ impl Jit {
         }
         if let Some(ledger) = &context.core.ledger {
             context.to_ledger = (ledger.host_base() as u64).wrapping_sub(ram.host_base() as u64);
+        }
+        if let Some(filter) = &hooks.trail_filter {
+            context.to_marks = filter.host_distance(ram);
+            context.marked_vectors = filter.vectors().into();
         }
         if let Some(probe) = &until.probe {
             arm_probe(context, ram, probe);
@@ -251,19 +260,21 @@ impl Jit {
             self.discard_translations(core, ram);
         }
         let page = self.page(core, ram, mode, rip, frame, seen);
+        let trails = self.hooks.trail.has(mode.is_user()) && !trail_writer.is_paused;
+        let table = page.table(trails);
 
-        let heat = &mut self.pages.table(page)[rip.offset()];
+        let heat = &mut self.pages.table(table)[rip.offset()];
         let code = match *heat {
             code @ FIRST_CODE.. => code,
             count if count < self.heat => {
                 *heat += 1;
                 return None;
             }
-            _ => match self.pages.get(page).hooked.get(&rip.offset()) {
+            _ => match self.pages.get(page).hooked.get(&(rip.offset(), trails)) {
                 Some(&code) => code,
                 // If the host has no memory for code, the interpreter still works.
                 None => self
-                    .translate(core, ram, page, rip, frame, (seen, trail_writer))
+                    .translate(core, ram, table, rip, frame, (seen, trail_writer))
                     .ok()?,
             },
         };
@@ -278,7 +289,11 @@ impl Jit {
         context.page = rip.page().0;
         context.vectors_live = false;
         refresh(context, self.gates);
-        Some(Entry { code, skipped: 0 })
+        Some(Entry {
+            code,
+            skipped: 0,
+            trails,
+        })
     }
 
     /// Where the block that just left goes on, if nothing that it relies on has changed.
@@ -309,6 +324,7 @@ impl Jit {
         (unchanged && !must_stop).then_some(Entry {
             code,
             skipped: resume.done,
+            trails: resume.trails,
         })
     }
 
@@ -322,12 +338,10 @@ impl Jit {
         mut limit: u64,
     ) -> Exit {
         let before = context.core.retired;
-        let trails = self.hooks.trail.has_mode_of(&context.core.state);
-
-        let trail = &mut trail_writer.trail;
+        let trails = entry.trails;
         if trails {
-            let room =
-                trail_writer::LENGTH.saturating_sub(trail.steps().len()) + 2 * MAX_INSTRUCTIONS;
+            let room = trail_writer.room() + 2 * MAX_INSTRUCTIONS;
+            let trail = &mut trail_writer.trail;
             let skipped = usize::from(entry.skipped) * size_of::<TrailStep>();
             context.trail_steps =
                 (trail.reserve(before, room).as_mut_ptr() as u64).wrapping_sub(skipped as u64);
@@ -343,7 +357,7 @@ impl Jit {
         // SAFETY: `enter` follows this convention. Translated code holds only instructions from the
         // allow-list, and reaches only the context, a trail step for each instruction of its
         // budget, and the pages that the TLB names. Those are in the RAM that the caller borrows
-        // exclusively.
+        // exclusively. It also reads their marks, which our hooks keep mapped for all of that RAM.
         let exit = unsafe {
             let enter: extern "sysv64" fn(*mut u8, u64) -> u32 =
                 std::mem::transmute(base + u64::from(self.runtime.enter));
@@ -364,7 +378,7 @@ impl Jit {
         let core = &mut context.core;
         core.retired += (allowed - context.budget + i64::from(uncharged)) as u64;
         if trails {
-            trail.commit((core.retired - before) as usize);
+            trail_writer.trail.commit((core.retired - before) as usize);
         }
         let rip = context.page.wrapping_add(offset.into());
         core.state.rip = if core.state.bitness() == 64 {
@@ -375,8 +389,12 @@ impl Jit {
         match kind {
             SiteKind::Probe => Exit::Probe,
             SiteKind::Jump => Exit::Jumped,
-            SiteKind::Link { page, site } => {
-                if let target @ FIRST_CODE.. = self.pages.table(page)[usize::from(offset)] {
+            SiteKind::Marked => {
+                trail_writer.is_paused = false;
+                Exit::Jumped
+            }
+            SiteKind::Link { table, site } => {
+                if let target @ FIRST_CODE.. = self.pages.table(table)[usize::from(offset)] {
                     self.sites[exit as usize].kind = SiteKind::Jump;
                     // An unlinked jump is only slower.
                     let _ = self.buffer.link(site, target);
@@ -388,6 +406,7 @@ impl Jit {
                 mode: Mode::of(&core.state),
                 flushes: core.tlb.flushes,
                 done: uncharged + 1,
+                trails,
             }),
         }
     }
@@ -439,13 +458,13 @@ impl Jit {
                     .map(VirtAddr::offset);
                 let ledger = self.hooks.stray_returns.has(mode.is_user());
                 let scope = seen.scope(&self.hooks.first_runs, mode.is_user(), rip);
-                let trail = self.hooks.trail.has(mode.is_user());
+                let filtered = filtered_rings(&self.hooks).has(mode.is_user());
                 let variant = Variant {
                     mode,
                     probe,
                     hooks,
                     ledger,
-                    trail,
+                    filtered,
                     scope,
                 };
                 let page = with_code_guard(&mut core.tlb, ram, frame, |ram| {
@@ -463,20 +482,21 @@ impl Jit {
         &mut self,
         core: &mut Core,
         ram: &mut Ram,
-        page: PageId,
+        table: TableId,
         rip: VirtAddr,
         frame: Frame,
         (seen, trail_writer): ObserverState,
     ) -> io::Result<u32> {
+        let page = table.page();
         let variant = self.pages.get(page).variant.clone();
         let starts @ [start, _] = self.buffer.ends();
         let next = core
             .tlb
             .lookup(variant.mode, rip.page() + PAGE_SIZE as u64, Access::Fetch);
         let source = Source {
-            page,
+            table_id: table,
             variant: &variant,
-            table: self.pages.table(page),
+            table: self.pages.table(table),
             bytes: ram.page(frame),
             next_page: next.map(|frame| ram.page(frame)),
             offset: rip.offset(),
@@ -495,11 +515,22 @@ impl Jit {
             self.pages.rely_on(page, ram, frame, lines)
         });
         if variant.hooks.contains(&rip.offset()) {
-            self.pages.get(page).hooked.insert(rip.offset(), start);
+            self.pages
+                .get(page)
+                .hooked
+                .insert((rip.offset(), table.trails), start);
         } else {
-            self.pages.table(page)[rip.offset()] = start;
+            self.pages.table(table)[rip.offset()] = start;
         }
         Ok(start)
+    }
+}
+
+/// Those whose trail may pause.
+fn filtered_rings(hooks: &Hooks) -> Rings {
+    match hooks.trail_filter {
+        Some(_) => hooks.trail,
+        None => Rings::default(),
     }
 }
 

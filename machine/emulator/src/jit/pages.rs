@@ -17,7 +17,9 @@ use crate::mmu::Mode;
 /// A table has an entry for each byte of its page. From this value on, an entry is the offset of a
 /// translation. Below it, the entry counts how often the interpreter has run that code.
 pub(super) const FIRST_CODE: u32 = 32;
-const TABLE_SIZE: usize = PAGE_SIZE * 4;
+pub(super) const TABLE_SIZE: usize = PAGE_SIZE * 4;
+/// Each page has a table of the translations that write no trail, and then one of those that do.
+const TABLES_SIZE: usize = 2 * TABLE_SIZE;
 const MAX_PAGES: usize = 8192;
 
 /// All that a translation depends on, besides the page's bytes and the emulator's profile.
@@ -28,8 +30,8 @@ pub(super) struct Variant {
     pub hooks: Vec<usize>,
     /// Calls and returns keep the ledger.
     pub ledger: bool,
-    /// Each instruction leaves a trail step.
-    pub trail: bool,
+    /// Translations that write no trail test the marks of its filter.
+    pub filtered: bool,
     /// Only the instructions that have been seen here are translated.
     pub scope: Option<Scope>,
 }
@@ -37,12 +39,35 @@ pub(super) struct Variant {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PageId(usize);
 
+/// One of a page's two tables.
+#[derive(Clone, Copy)]
+pub(super) struct TableId {
+    page: u32,
+    /// In its translations, each instruction leaves a trail step.
+    pub trails: bool,
+}
+
+impl PageId {
+    pub fn table(self, trails: bool) -> TableId {
+        TableId {
+            page: self.0 as u32,
+            trails,
+        }
+    }
+}
+
+impl TableId {
+    pub fn page(self) -> PageId {
+        PageId(self.page as usize)
+    }
+}
+
 /// The translations of one guest page in one [`Variant`].
 pub(super) struct Page {
     pub variant: Variant,
     /// Translations that begin at a hook. They stay out of the table, so that no jump skips the
-    /// hook.
-    pub hooked: FxHashMap<usize, u32>,
+    /// hook. They are kept by their offset, and by whether they write a trail.
+    pub hooked: FxHashMap<(usize, bool), u32>,
     /// The page as it was first bound or last translated, and the lines of it that translations
     /// rely on. One with no translation waits too, so that code which runs once in every run turns
     /// hot.
@@ -52,7 +77,7 @@ pub(super) struct Page {
 
 /// All pages that have been run, each with its table of entry points.
 pub(super) struct Pages {
-    /// One for each page.
+    /// Two for each page.
     tables: MmapMut,
     pages: Vec<Page>,
     bound: FxHashMap<Frame, Vec<PageId>>,
@@ -63,7 +88,7 @@ pub(super) struct Pages {
 impl Pages {
     pub fn new() -> io::Result<Self> {
         let tables = MmapOptions::new()
-            .len(MAX_PAGES * TABLE_SIZE)
+            .len(MAX_PAGES * TABLES_SIZE)
             .no_reserve_swap()
             .map_anon()?;
         // Tables are sparse, and huge pages would make them dense. Without that advice they only
@@ -83,7 +108,7 @@ impl Pages {
         match Self::new() {
             Ok(fresh) => *self = fresh,
             Err(_) => {
-                self.tables[..self.pages.len() * TABLE_SIZE].fill(0);
+                self.tables[..self.pages.len() * TABLES_SIZE].fill(0);
                 self.pages.clear();
                 self.bound.clear();
                 self.waiting.clear();
@@ -97,18 +122,19 @@ impl Pages {
     }
 
     pub fn table_address(&self, id: PageId) -> u64 {
-        self.tables.as_ptr() as u64 + (id.0 * TABLE_SIZE) as u64
+        self.tables.as_ptr() as u64 + (id.0 * TABLES_SIZE) as u64
     }
 
     /// The page whose table is at this address, unless that is null.
     pub fn owner(&self, table: u64) -> Option<PageId> {
         table
             .checked_sub(self.tables.as_ptr() as u64)
-            .map(|offset| PageId(offset as usize / TABLE_SIZE))
+            .map(|offset| PageId(offset as usize / TABLES_SIZE))
     }
 
-    pub fn table(&mut self, id: PageId) -> &mut [u32] {
-        bytemuck::cast_slice_mut(&mut self.tables[id.0 * TABLE_SIZE..][..TABLE_SIZE])
+    pub fn table(&mut self, id: TableId) -> &mut [u32] {
+        let start = id.page().0 * TABLES_SIZE + usize::from(id.trails) * TABLE_SIZE;
+        bytemuck::cast_slice_mut(&mut self.tables[start..][..TABLE_SIZE])
     }
 
     pub fn get(&mut self, id: PageId) -> &mut Page {

@@ -3,7 +3,7 @@
 //! `enter` saves the host's registers, loads the guest's and jumps to a block. A block ends by
 //! jumping to another, or to `leave` with the number of its exit, which undoes all that. The rest
 //! are subroutines too long to repeat in each block: loading the vector registers, testing for a
-//! landmark, and the second tries at the TLB and at the cache of jumps.
+//! landmark or for marks, and the second tries at the TLB and at the cache of jumps.
 
 use std::mem::offset_of;
 
@@ -13,7 +13,7 @@ use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 use reprise_pc::PAGE_SIZE;
 
 use super::context::{HOST_RBP, at, banked, gpr_slot, home, jumps, spill, tlb_detail, tlb_tag};
-use super::pages::FIRST_CODE;
+use super::pages::{FIRST_CODE, TABLE_SIZE};
 use crate::mmu::bank::{Detail, ENTRIES, Entry};
 use crate::mmu::jumps::{self, Jump, Jumps};
 use crate::mmu::{Access, Mode};
@@ -35,9 +35,12 @@ pub(super) struct Runtime {
     /// Sets ZF if the probe passes.
     pub probe: u32,
     /// For each mode, these are the second try at a jump, and at a load or store. They set ZF if it
-    /// succeeds.
-    pub refill: [u32; Mode::COUNT],
+    /// succeeds. A jump's depends also on whether it writes a trail.
+    pub refill: [[u32; 2]; Mode::COUNT],
     pub retry: [[[u32; SIZES.len()]; 2]; Mode::COUNT],
+    /// These set ZF unless they find a mark. See their `assemble_` functions.
+    pub test_marks: [u32; SIZES.len()],
+    pub test_string_marks: u32,
     pub end: u32,
 }
 
@@ -134,11 +137,14 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
         assemble(&mut a);
         start
     };
-    let refill = Mode::ALL.map(|mode| routine(&|a| assemble_refill(a, mode)));
+    let refill = Mode::ALL
+        .map(|mode| [false, true].map(|trails| routine(&|a| assemble_refill(a, mode, trails))));
     let retry = Mode::ALL.map(|mode| {
         [Access::Read, Access::Write]
             .map(|access| SIZES.map(|size| routine(&|a| assemble_retry(a, mode, access, size))))
     });
+    let test_marks = SIZES.map(|size| routine(&|a| assemble_test_marks(a, size)));
+    let test_string_marks = routine(&assemble_test_string_marks);
     let end = here(&a);
     (
         Runtime {
@@ -149,6 +155,8 @@ pub(super) fn assemble() -> (Runtime, Vec<u8>) {
             probe,
             refill,
             retry,
+            test_marks,
+            test_string_marks,
             end,
         },
         a.finalize().expect("the labels are all defined"),
@@ -189,7 +197,7 @@ fn assemble_probe(a: &mut Assembler) {
 
 /// Puts the translation of the address in RBP into the entry of [`Jumps`] at eight times RAX, if
 /// the TLB and the page's table have one. Keeps both registers.
-fn assemble_refill(a: &mut Assembler, mode: Mode) {
+fn assemble_refill(a: &mut Assembler, mode: Mode, trails: bool) {
     const SAVED: i32 = CALLED + 16;
     let field = |field| SAVED + jumps(mode, field);
     dynasm!(a
@@ -209,7 +217,7 @@ fn assemble_refill(a: &mut Assembler, mode: Mode) {
     dynasm!(a
         ; cmp rcx, 1
         ; jb >done
-        ; mov edx, [rcx + rdx * 4]
+        ; mov edx, [rcx + rdx * 4 + i32::from(trails) * TABLE_SIZE as i32]
         ; cmp edx, FIRST_CODE as i32
         ; jb >done
         ; add rdx, [rsp + SAVED + at!(code_base)]
@@ -263,6 +271,43 @@ fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
         ; refuse:
         ; test rsp, rsp
         ; done:
+        ; ret
+    );
+}
+
+/// Tests `size` bytes at the host address in RBP, whose first mark is in the byte at RAX.
+fn assemble_test_marks(a: &mut Assembler, size: usize) {
+    dynasm!(a
+        ; push rcx
+        ; mov ecx, ebp
+        ; and ecx, 7
+        ; mov eax, [rax]
+        ; shr eax, cl
+        ; pop rcx
+        ; test eax, (1 << size) - 1
+        ; ret
+    );
+}
+
+/// Tests EAX bytes at the host address in RBP, and up to 64 beside them. They are in one page.
+fn assemble_test_string_marks(a: &mut Assembler) {
+    dynasm!(a
+        ; push rcx
+        ; lea rcx, [rbp + rax - 1]
+        ; shr rcx, 3
+        ; add rcx, [rsp + CALLED + 8 + at!(to_marks)]
+        ; mov rax, rbp
+        ; shr rax, 3
+        ; add rax, [rsp + CALLED + 8 + at!(to_marks)]
+        ; next:
+        ; cmp QWORD [rax], 0
+        ; jne >done
+        ; add rax, 8
+        ; cmp rax, rcx
+        ; jbe <next
+        ; cmp eax, eax
+        ; done:
+        ; pop rcx
         ; ret
     );
 }

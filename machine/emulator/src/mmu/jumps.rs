@@ -8,6 +8,9 @@ use bytemuck::Zeroable;
 /// The first entries are chosen by a hash of the target. The rest are assigned in turn to jumps
 /// whose target is fixed, which so need no hash and share the host's cache lines with their
 /// neighbours.
+///
+/// Translations that write a trail use only the first kind, and flip the hash's lowest bit. So one
+/// target is never in the same entry for them as for the others.
 pub(crate) const HASHED: usize = 1 << 15;
 pub(crate) const FIXED_TARGETS: usize = 1 << 15;
 /// Functions are aligned, so an address's low bits alone would crowd into few entries.
@@ -44,5 +47,6 @@ impl Jumps {
         }
         // An empty entry names an address that is never looked for there.
         self.entries[0].target = 1;
+        self.entries[1].target = 1;
     }
 }

@@ -197,7 +197,7 @@ impl Block<'_> {
     /// Charges the block to the budget, up to and with the current instruction. Sets SF if another
     /// block might not fit.
     fn charge_budget(&mut self) {
-        if self.source.variant.trail {
+        if self.source.table_id.trails {
             self.advance_trail();
         }
         // In the short form, which dynasm does not choose for a variable.
@@ -235,7 +235,7 @@ impl Block<'_> {
             SiteKind::Jump
         } else {
             SiteKind::Link {
-                page: self.source.page,
+                table: self.source.table_id,
                 site,
             }
         };
@@ -250,8 +250,9 @@ impl Block<'_> {
     /// As [`Self::transfer`], to a fixed distance from the start of this page.
     fn jump_to_other_page(&mut self, target: i32, commit: Commit) {
         self.page_relative(HOST_RBP, target);
-        // Only such a target can be zero, which an empty entry would match.
-        if target % PAGE_SIZE as i32 == 0 {
+        // Only such a target can be zero, which an empty entry would match. The entries for fixed
+        // targets hold no translation that writes a trail.
+        if target % PAGE_SIZE as i32 == 0 || self.source.table_id.trails {
             return self.transfer(commit);
         }
         self.translator.static_jumps += 1;
@@ -259,7 +260,7 @@ impl Block<'_> {
         let index = HASHED + self.translator.static_jumps % FIXED_TARGETS;
         let slow = self.slow();
         let entry = |field| jumps(mode, index * size_of::<Jump>() + field);
-        let (retry, back) = self.retry(self.runtime.refill[mode as usize], slow);
+        let (retry, back) = self.retry(self.refill(mode), slow);
         let miss = self.add_tail(Tail::With {
             value: 2 * index as i32,
             next: retry,
@@ -271,15 +272,22 @@ impl Block<'_> {
         banked!(self.a, mode; jmp QWORD [rsp + entry(offset_of!(Jump, code))]);
     }
 
+    fn refill(&self, mode: Mode) -> u32 {
+        self.runtime.refill[mode as usize][usize::from(self.source.table_id.trails)]
+    }
+
     /// Finds the address in RBP among the mode's jumps, and leaves an eighth of the entry's offset
     /// in RAX.
     pub(super) fn look_up(&mut self, mode: Mode, miss: Label) {
-        let (retry, back) = self.retry(self.runtime.refill[mode as usize], miss);
+        let (retry, back) = self.retry(self.refill(mode), miss);
         dynasm!(self.a
             ; imul eax, ebp, SCATTER as i32
             ; shr eax, 31 - HASHED.ilog2() as i8
             ; and eax, BYTE -2
         );
+        if self.source.table_id.trails {
+            dynasm!(self.a; xor eax, BYTE 2);
+        }
         banked!(self.a, mode; cmp rbp, [rsp + rax * 8 + jumps(mode, offset_of!(Jump, target))]);
         dynasm!(self.a; jne =>retry; =>back);
     }

@@ -244,19 +244,23 @@ impl Block<'_> {
             .iter()
             .position(|&known| known == size)
             .filter(|_| access != Access::Fetch);
-        let Some(kind) = kind else {
-            return self.resolve_in_first_way(size, access, miss);
-        };
-        let (retry, back) = self.retry(
-            self.runtime.retry[self.mode as usize][access as usize][kind],
-            miss,
-        );
-        self.probe_tlb(size, access, retry);
-        dynasm!(self.a; =>back);
-        self.add_host(access);
+        if let Some(kind) = kind {
+            let (retry, back) = self.retry(
+                self.runtime.retry[self.mode as usize][access as usize][kind],
+                miss,
+            );
+            self.probe_tlb(size, access, retry);
+            dynasm!(self.a; =>back);
+            self.add_host(access);
+        } else {
+            self.resolve_in_first_way(size, access, miss);
+        }
+        if self.tests_marks() && access != Access::Fetch {
+            self.test_marks(size, miss);
+        }
     }
 
-    /// Like `resolve_or`, but with no second try.
+    /// Like `resolve_or`, but with no second try, and no test of marks.
     pub(super) fn resolve_in_first_way(&mut self, size: usize, access: Access, miss: Label) {
         self.probe_tlb(size, access, miss);
         self.add_host(access);
@@ -269,7 +273,7 @@ impl Block<'_> {
             Ok(near) => banked!(self.a, mode; add rbp, [BYTE rsp + rax + near]),
             Err(_) => banked!(self.a, mode; add rbp, [rsp + rax + host]),
         }
-        if self.source.variant.trail {
+        if self.source.table_id.trails {
             self.note_access(access);
         }
     }

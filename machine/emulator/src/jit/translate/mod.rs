@@ -13,6 +13,7 @@ mod branches;
 mod deferred_flags;
 mod foreign;
 mod gates;
+mod marks;
 mod memory;
 mod native;
 mod path;
@@ -30,7 +31,7 @@ use runs::{MemoryRange, Run};
 
 use super::code::{Code, Label, Section};
 use super::context::at;
-use super::pages::{PageId, Variant};
+use super::pages::{TableId, Variant};
 use super::runtime::{self, Runtime};
 use super::{Continuation, Site, SiteKind};
 use crate::first_runs::SeenInstructions;
@@ -43,7 +44,7 @@ pub(super) const MAX_CODE: usize = MAX_INSTRUCTIONS * 1024;
 
 /// The guest code that a block is translated from.
 pub(super) struct Source<'a> {
-    pub page: PageId,
+    pub table_id: TableId,
     pub variant: &'a Variant,
     pub table: &'a [u32],
     pub bytes: &'a [u8; PAGE_SIZE],
@@ -204,6 +205,9 @@ impl Translator {
 
 impl Block<'_> {
     fn emit(mut self) -> [Vec<u8>; 2] {
+        if self.tests_marks() {
+            self.test_vector_marks();
+        }
         self.continuations = (0..self.instructions.len())
             .map(|index| self.emit_instruction(index))
             .collect();
@@ -229,7 +233,7 @@ impl Block<'_> {
         self.index = index;
         self.slow = None;
         self.keeps_resolved = false;
-        if self.source.variant.trail {
+        if self.source.table_id.trails {
             self.note_instruction(&insn);
         }
         let falls_through = self.instruction(&insn);

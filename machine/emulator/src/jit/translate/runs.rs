@@ -218,7 +218,7 @@ impl Block<'_> {
         }
         self.free_flags();
         // A trail needs each address by itself.
-        let shares = self.a.section == Section::Hot && !self.source.variant.trail;
+        let shares = self.a.section == Section::Hot && !self.source.table_id.trails;
         self.resolved = if shares { self.look_ahead(range) } else { None };
         let Some(whole) = self.resolved else {
             self.offset(range.address, HOST_RBP, 8);
@@ -236,6 +236,9 @@ impl Block<'_> {
         });
         self.offset(whole.address, HOST_RBP, 8);
         self.resolve_in_first_way(whole.size, whole.access, miss);
+        if self.tests_marks() {
+            self.test_marks_roughly(whole.size, miss);
+        }
         whole.find(&range).expect("it was widened from this range")
     }
 

@@ -24,7 +24,7 @@ impl Block<'_> {
             && insn.op1_register().full_register() == Register::RAX;
         // A probe may have to stop it halfway, and a trail step has no room for its length.
         let observed =
-            self.source.variant.probe == Some(insn.ip() as usize) || self.source.variant.trail;
+            self.source.variant.probe == Some(insn.ip() as usize) || self.source.table_id.trails;
         if !insn.has_rep_prefix() || insn.op0_kind() != target || !(copies || fills) || observed {
             return Err(Declined);
         }
@@ -98,6 +98,9 @@ impl Block<'_> {
             ; jae =>slow
         );
         self.resolve_in_first_way(1, access, slow);
+        if self.tests_marks() {
+            self.test_string_marks(size, slow);
+        }
     }
 }
 

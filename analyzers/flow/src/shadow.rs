@@ -18,6 +18,9 @@ limit!(
     "the labels that go to further pages are dropped",
 );
 
+/// Pages whose labels have all been overwritten are not looked for until there are this many pages.
+const FIRST_SWEEP: usize = 512;
+
 /// The label of each byte of RAM, by its physical address.
 pub struct Shadow<L> {
     /// It marks the bytes that have labels.
@@ -25,6 +28,8 @@ pub struct Shadow<L> {
     /// A label counts only if its byte is marked.
     pages: Vec<Option<Box<[L; PAGE_SIZE]>>>,
     used: usize,
+    /// The count of pages at which to free those that have no label left.
+    next_sweep: usize,
     /// Some labels found no room.
     pub overflowed: bool,
 }
@@ -43,6 +48,7 @@ impl<L: Label> Shadow<L> {
             filter: Arc::new(filter),
             pages: vec![None; split(end).0],
             used: 0,
+            next_sweep: FIRST_SWEEP,
             overflowed: false,
         }
     }
@@ -72,24 +78,43 @@ impl<L: Label> Shadow<L> {
     pub(crate) fn store(&mut self, address: u64, lanes: Lanes, row: &Row<L>) {
         let (frame, offset) = split(address);
         let mut labelled = row.lanes & lanes;
-        match self.pages.get_mut(frame).filter(|_| labelled != 0) {
-            Some(None) if !LABELLED.allows((self.used + 1) * PAGE_SIZE) => {
-                self.overflowed = true;
-                labelled = 0;
+        if labelled != 0 {
+            if self.pages.get(frame).is_some_and(Option::is_none) {
+                self.add_page(frame);
             }
-            Some(page) => {
-                self.used += usize::from(page.is_none());
-                let page = page.get_or_insert_with(|| {
-                    vec![L::NONE; PAGE_SIZE].try_into().expect("it is a page")
-                });
-                each(labelled, |lane| {
+            match self.pages.get_mut(frame) {
+                Some(Some(page)) => each(labelled, |lane| {
                     page[(offset + lane) % PAGE_SIZE] = row.labels[lane]
-                });
+                }),
+                _ => labelled = 0,
             }
-            None => labelled = 0,
         }
-        self.marks()
-            .flip(address, self.marks().get(address) & lanes ^ labelled);
+        let marks = self.marks();
+        marks.flip(address, marks.get(address) & lanes ^ labelled);
+    }
+
+    #[cold]
+    fn add_page(&mut self, frame: usize) {
+        if self.used >= self.next_sweep {
+            self.sweep();
+        }
+        if LABELLED.allows((self.used + 1) * PAGE_SIZE) {
+            let page = vec![L::NONE; PAGE_SIZE].try_into().expect("it is a page");
+            self.pages[frame] = Some(page);
+            self.used += 1;
+        } else {
+            self.overflowed = true;
+        }
+    }
+
+    /// A garbage collector's heap passes labels through many pages, and then overwrites them.
+    fn sweep(&mut self) {
+        let marks = self.filter.marks();
+        for (frame, page) in self.pages.iter_mut().enumerate() {
+            let freed = page.take_if(|_| !marks.any((frame * PAGE_SIZE) as u64, PAGE_SIZE));
+            self.used -= usize::from(freed.is_some());
+        }
+        self.next_sweep = FIRST_SWEEP.max(self.used + self.used / 2);
     }
 
     fn rows(address: u64, length: usize) -> impl Iterator<Item = (u64, Lanes)> {
@@ -140,6 +165,30 @@ impl<L: Label> Shadow<L> {
         if marks.any(address, length) {
             Self::rows(address, length)
                 .for_each(|(address, lanes)| marks.flip(address, marks.get(address) & lanes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OffsetLabel;
+
+    #[test]
+    fn pages_whose_labels_are_overwritten_are_freed_and_the_others_are_kept() {
+        let ram = Ram::new(16 << 20).unwrap();
+        let mut shadow = Shadow::new(&ram);
+        let label = |frame: u64| OffsetLabel::of(frame as u32 + 1);
+        let address = |frame| frame * PAGE_SIZE as u64 + frame;
+        for frame in 0..4000 {
+            shadow.set(address(frame), &[label(frame)]);
+            if frame % 100 != 0 {
+                shadow.set(address(frame), &[OffsetLabel::NONE]);
+            }
+        }
+        assert!(shadow.used <= FIRST_SWEEP);
+        for frame in (0..4000).step_by(100) {
+            assert_eq!(shadow.at(address(frame)), label(frame));
         }
     }
 }

@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::context::HUGE_PAGE;
 
 /// The size of each [`Section`](super::code::Section).
-const CAPACITY: u32 = 48 << 20;
+const CAPACITY: u32 = 64 << 20;
 /// A run that makes less code than this is over too soon to gain from a huge page.
 const WORTH_A_HUGE_PAGE: u32 = 512 << 10;
 

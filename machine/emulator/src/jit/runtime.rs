@@ -275,12 +275,15 @@ fn assemble_retry(a: &mut Assembler, mode: Mode, access: Access, size: usize) {
     );
 }
 
-/// Tests `size` bytes at the host address in RBP, whose first mark is in the byte at RAX.
+/// Tests `size` bytes at the host address in RBP. Clobbers RAX.
 fn assemble_test_marks(a: &mut Assembler, size: usize) {
     dynasm!(a
         ; push rcx
         ; mov ecx, ebp
         ; and ecx, 7
+        ; mov rax, rbp
+        ; shr rax, 3
+        ; add rax, [rsp + CALLED + 8 + at!(to_marks)]
         ; mov eax, [rax]
         ; shr eax, cl
         ; pop rcx

@@ -9,7 +9,7 @@ use dynasmrt::{DynasmApi, dynasm};
 use super::{Block, Tail};
 use crate::hooks::trail_filter::vectors_used;
 use crate::jit::SiteKind;
-use crate::jit::code::Label;
+use crate::jit::code::{Label, Section};
 use crate::jit::context::at;
 use crate::jit::runtime::SIZES;
 
@@ -54,9 +54,16 @@ impl Block<'_> {
         let Some(kind) = SIZES.iter().position(|&known| known == size) else {
             return self.test_marks_roughly(size, marked);
         };
-        let (closer, back) = self.retry(self.runtime.test_marks[kind], marked);
-        self.test_marks_roughly(size, closer);
-        dynasm!(self.a; =>back);
+        let routine = self.runtime.test_marks[kind];
+        // What seldom runs had better be short.
+        if self.a.section == Section::Cold {
+            self.call(routine);
+            dynasm!(self.a; jne =>marked);
+        } else {
+            let (closer, back) = self.retry(routine, marked);
+            self.test_marks_roughly(size, closer);
+            dynasm!(self.a; =>back);
+        }
     }
 
     /// As `test_marks_roughly`, for a string of ECX elements of this size that stays in its page.

@@ -1,9 +1,11 @@
 //! The labels of RAM. A bit for each byte says whether it has one, and only a page that does takes
 //! more memory.
 
-use memmap2::{MmapMut, MmapOptions};
+use std::sync::Arc;
+
 use reprise_base::limit;
 use reprise_pc::{PAGE_SIZE, Ram};
+use reprise_replayer::hooks::{Marks, TrailFilter};
 
 use crate::label::Label;
 use crate::row::{Lanes, Row, WIDTH, each, low};
@@ -16,12 +18,18 @@ limit!(
     "the labels that go to further pages are dropped",
 );
 
+/// Pages whose labels have all been overwritten are not looked for until there are this many pages.
+const FIRST_SWEEP: usize = 512;
+
 /// The label of each byte of RAM, by its physical address.
 pub struct Shadow<L> {
-    bits: MmapMut,
-    /// A label counts only if its bit is set.
+    /// It marks the bytes that have labels.
+    pub(crate) filter: Arc<TrailFilter>,
+    /// A label counts only if its byte is marked.
     pages: Vec<Option<Box<[L; PAGE_SIZE]>>>,
     used: usize,
+    /// The count of pages at which to free those that have no label left.
+    next_sweep: usize,
     /// Some labels found no room.
     pub overflowed: bool,
 }
@@ -30,54 +38,25 @@ fn split(address: u64) -> (usize, usize) {
     (address as usize / PAGE_SIZE, address as usize % PAGE_SIZE)
 }
 
-/// The bit of each byte of RAM that says whether it has a label.
-#[derive(Clone, Copy)]
-pub struct Bits<'a>(&'a [u8]);
-
-impl Bits<'_> {
-    /// Which of the bytes from this address on have labels.
-    #[inline(always)]
-    pub fn lanes(self, address: u64) -> Lanes {
-        let word = self
-            .0
-            .get(address as usize / 8..address as usize / 8 + 4)
-            .and_then(<[u8]>::first_chunk);
-        word.map_or(0, |&word| {
-            (u32::from_le_bytes(word) >> (address % 8)) as Lanes
-        })
-    }
-}
-
 /// No range here crosses pages.
 impl<L: Label> Shadow<L> {
     pub fn new(ram: &Ram) -> Self {
         let end = ram.ranges().last().map_or(0, |range| range.end);
-        let bits = MmapOptions::new()
-            .len(end as usize / 8 + 4)
-            .no_reserve_swap()
-            .map_anon();
-        let bits = bits.expect("the host has room for an eighth of what it has just mapped");
+        let filter = TrailFilter::new(ram)
+            .expect("the host has room for an eighth of what it has just mapped");
         Self {
-            bits,
+            filter: Arc::new(filter),
             pages: vec![None; split(end).0],
             used: 0,
+            next_sweep: FIRST_SWEEP,
             overflowed: false,
         }
     }
 
+    /// Which bytes have labels.
     #[inline(always)]
-    pub(crate) fn bits(&self) -> Bits<'_> {
-        Bits(&self.bits)
-    }
-
-    #[inline(always)]
-    fn flip(&mut self, address: u64, lanes: Lanes) {
-        // A store that changes nothing would still hold up the loads that overlap it.
-        if lanes != 0
-            && let Some(word) = self.bits[address as usize / 8..].first_chunk_mut()
-        {
-            *word = (u32::from_le_bytes(*word) ^ u32::from(lanes) << (address % 8)).to_le_bytes();
-        }
+    pub(crate) fn marks(&self) -> Marks<'_> {
+        self.filter.marks()
     }
 
     /// `lanes` must all have labels.
@@ -99,23 +78,43 @@ impl<L: Label> Shadow<L> {
     pub(crate) fn store(&mut self, address: u64, lanes: Lanes, row: &Row<L>) {
         let (frame, offset) = split(address);
         let mut labelled = row.lanes & lanes;
-        match self.pages.get_mut(frame).filter(|_| labelled != 0) {
-            Some(None) if !LABELLED.allows((self.used + 1) * PAGE_SIZE) => {
-                self.overflowed = true;
-                labelled = 0;
+        if labelled != 0 {
+            if self.pages.get(frame).is_some_and(Option::is_none) {
+                self.add_page(frame);
             }
-            Some(page) => {
-                self.used += usize::from(page.is_none());
-                let page = page.get_or_insert_with(|| {
-                    vec![L::NONE; PAGE_SIZE].try_into().expect("it is a page")
-                });
-                each(labelled, |lane| {
+            match self.pages.get_mut(frame) {
+                Some(Some(page)) => each(labelled, |lane| {
                     page[(offset + lane) % PAGE_SIZE] = row.labels[lane]
-                });
+                }),
+                _ => labelled = 0,
             }
-            None => labelled = 0,
         }
-        self.flip(address, self.bits().lanes(address) & lanes ^ labelled);
+        let marks = self.marks();
+        marks.flip(address, marks.get(address) & lanes ^ labelled);
+    }
+
+    #[cold]
+    fn add_page(&mut self, frame: usize) {
+        if self.used >= self.next_sweep {
+            self.sweep();
+        }
+        if LABELLED.allows((self.used + 1) * PAGE_SIZE) {
+            let page = vec![L::NONE; PAGE_SIZE].try_into().expect("it is a page");
+            self.pages[frame] = Some(page);
+            self.used += 1;
+        } else {
+            self.overflowed = true;
+        }
+    }
+
+    /// A garbage collector's heap passes labels through many pages, and then overwrites them.
+    fn sweep(&mut self) {
+        let marks = self.filter.marks();
+        for (frame, page) in self.pages.iter_mut().enumerate() {
+            let freed = page.take_if(|_| !marks.any((frame * PAGE_SIZE) as u64, PAGE_SIZE));
+            self.used -= usize::from(freed.is_some());
+        }
+        self.next_sweep = FIRST_SWEEP.max(self.used + self.used / 2);
     }
 
     fn rows(address: u64, length: usize) -> impl Iterator<Item = (u64, Lanes)> {
@@ -125,19 +124,13 @@ impl<L: Label> Shadow<L> {
     }
 
     pub fn any(&self, address: u64, length: usize) -> bool {
-        let has_page = self
-            .pages
-            .get(split(address).0)
-            .is_some_and(Option::is_some);
-        has_page
-            && Self::rows(address, length)
-                .any(|(address, lanes)| self.bits().lanes(address) & lanes != 0)
+        self.marks().any(address, length)
     }
 
     /// The label of one byte.
     pub fn at(&self, address: u64) -> L {
         let mut row = Row::default();
-        self.load(address, self.bits().lanes(address) & 1, &mut row);
+        self.load(address, self.marks().get(address) & 1, &mut row);
         row.get(0)
     }
 
@@ -145,7 +138,7 @@ impl<L: Label> Shadow<L> {
         let mut labels = Vec::with_capacity(length + WIDTH);
         let mut row = Row::default();
         for (address, lanes) in Self::rows(address, length) {
-            self.load(address, self.bits().lanes(address) & lanes, &mut row);
+            self.load(address, self.marks().get(address) & lanes, &mut row);
             labels.extend(row.all());
         }
         labels.truncate(length);
@@ -168,7 +161,34 @@ impl<L: Label> Shadow<L> {
             *page = None;
             self.used -= 1;
         }
-        Self::rows(address, length)
-            .for_each(|(address, lanes)| self.flip(address, self.bits().lanes(address) & lanes));
+        let marks = self.marks();
+        if marks.any(address, length) {
+            Self::rows(address, length)
+                .for_each(|(address, lanes)| marks.flip(address, marks.get(address) & lanes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OffsetLabel;
+
+    #[test]
+    fn pages_whose_labels_are_overwritten_are_freed_and_the_others_are_kept() {
+        let ram = Ram::new(16 << 20).unwrap();
+        let mut shadow = Shadow::new(&ram);
+        let label = |frame: u64| OffsetLabel::of(frame as u32 + 1);
+        let address = |frame| frame * PAGE_SIZE as u64 + frame;
+        for frame in 0..4000 {
+            shadow.set(address(frame), &[label(frame)]);
+            if frame % 100 != 0 {
+                shadow.set(address(frame), &[OffsetLabel::NONE]);
+            }
+        }
+        assert!(shadow.used <= FIRST_SWEEP);
+        for frame in (0..4000).step_by(100) {
+            assert_eq!(shadow.at(address(frame)), label(frame));
+        }
     }
 }

@@ -2,8 +2,7 @@
 //!
 //! Every logged point is checked as it is reached, and every digest. Nothing here opens a socket or
 //! records, and the host's clock decides only where checkpoints are left. A replay can also go
-//! back: to any instruction, and along the way that a value came, to its origin. It knows nothing
-//! of Linux.
+//! back, to any instruction. It knows nothing of Linux.
 //!
 //! A [`Replayer`] has four entry points:
 //!
@@ -20,8 +19,6 @@
 
 mod checkpoints;
 mod divergence;
-mod effects;
-mod flow;
 mod goal;
 mod index;
 mod log;
@@ -42,8 +39,6 @@ use std::rc::Rc;
 
 pub use checkpoints::Checkpoint;
 pub use divergence::{Cause, Difference, Divergence, Resumption};
-pub use effects::{Byte, Effect, How, Place, Touch, Transition, disassemble};
-pub use flow::{Budget, Flow, Hop, Step};
 pub use goal::{At, Goal};
 use index::Index;
 

@@ -9,8 +9,8 @@ use reprise_evidence::Packing;
 use reprise_pass::bits::gpr::{R10, RDI, RDX, RSI, RSP};
 use reprise_pass::{
     Analyzer, Budget, Byte, Event, Finding, Findings, Flow, Fpu, Guest, Hop, How, Kernels, Pass,
-    PassInfo, Past, Place, Rings, SeekError, Severity, Step, Subscriptions, Touch, Transition,
-    VirtAddr,
+    PassInfo, Past, Place, Rings, SeekError, Severity, Step, Subscriptions, Touch, TraceBack,
+    Transition, VirtAddr,
 };
 use reprise_pc::PhysAddr;
 use reprise_replayer::hooks::{Access, Hooks, Watches, Watchlist};

@@ -36,6 +36,9 @@ pub use options::Options;
 #[doc(hidden)]
 pub use reprise_base::inventory;
 pub use reprise_base::{Exceeded, Limit, limit};
+pub use reprise_flow::backward::{
+    Budget, Byte, Effect, Flow, Hop, How, Place, Step, Touch, TraceBack, Transition, disassemble,
+};
 pub use reprise_introspect::{
     Abi, Event, Fault, Guest, Life, Linux, Location, Memory, Program, Signal, Subscriptions,
     SystemCall, Task, WaitStatus, network, stack, structures, syscalls,
@@ -47,10 +50,7 @@ pub use reprise_pc::{DiskTransfer, PAGE_SIZE, Packet, PhysAddr, Ram, VirtAddr};
 pub use reprise_replayer::hooks::{
     Access, Action, Executed, Rings, StrayReturn, SystemRegisters, Watches, Watchlist, trail,
 };
-pub use reprise_replayer::{
-    At, Budget, Byte, Effect, Flow, Hop, How, Place, SeekError, Step, Touch, Transition, cpu_time,
-    disassemble,
-};
+pub use reprise_replayer::{At, SeekError, cpu_time};
 pub use reprise_schema::Ending;
 pub use runner::Past;
 pub use selection::Selection;

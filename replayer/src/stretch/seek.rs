@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use reprise_base::Exceeded;
+use reprise_pc::Frame;
 use reprise_pc::cpu::{Cpu, CpuError};
 
 use crate::{At, Checkpoint, Goal, Observer, ReplayError, Stretch};
@@ -47,6 +48,11 @@ impl<'a> Stretch<'a> {
     /// The earliest position that it can seek to.
     pub fn start(&self) -> u64 {
         self.checkpoints.first().unwrap_or(self.position())
+    }
+
+    /// Whether the checkpoints around `window` show that none of these frames is written in it.
+    pub fn is_untouched(&self, window: &Range<u64>, frames: impl Iterator<Item = Frame>) -> bool {
+        self.checkpoints.untouched(window, frames)
     }
 
     /// Saves the state here, even between two events that have the same count.

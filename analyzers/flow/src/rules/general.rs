@@ -3,7 +3,8 @@
 use iced_x86::{Mnemonic, OpAccess, Register};
 
 use super::op::*;
-use super::{RuleBuilder, reads, register, writes};
+use super::{RuleBuilder, Values, reads, register, writes};
+use crate::backward::How;
 
 impl RuleBuilder<'_> {
     pub fn general(&mut self) {
@@ -31,8 +32,10 @@ impl RuleBuilder<'_> {
         });
 
         // Whatever the manual says, BSF and BSR keep their target when the source is zero.
-        let keeps = |access| {
-            reads(access) || access == OpAccess::CondWrite || matches!(mnemonic, Bsf | Bsr)
+        let keeps = |access| match mnemonic {
+            _ if reads(access) => true,
+            Bsf | Bsr => self.values.is_none_or(Values::found_zero),
+            _ => access == OpAccess::CondWrite,
         };
         let inputs = used
             .iter()
@@ -65,6 +68,9 @@ impl RuleBuilder<'_> {
             Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64
         ) {
             self.emit(Op::Compare(SUM, SUM));
+        }
+        if matches!(mnemonic, In | Rdmsr | Rdtsc | Rdtscp | Rdrand | Rdseed) {
+            self.emit(Op::Alter(SUM, How::Device));
         }
         for to in outputs {
             self.emit(Op::Fill(to, SUM));

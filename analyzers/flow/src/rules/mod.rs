@@ -1,22 +1,29 @@
-//! What each instruction does to labels, whatever the values that it meets.
+//! The one table of what each instruction does to each byte. It serves both directions.
 //!
-//! A rule errs only by labelling too much. Those for moves, shuffles and plain arithmetic go byte
-//! by byte. In any other instruction, all that is written gets the labels of all that is read.
+//! A rule is a list of [`Op`]s. Those for moves, shuffles and plain arithmetic go byte by byte. In
+//! any other instruction, all that is written comes from all that is read.
+//!
+//! Going forwards, a rule is made once for all runs of an instruction and sees no values, so it
+//! errs only by labelling too much. Going backwards, it is made for one step and is given that
+//! step's [`Values`]. It then leaves out what had no say, such as the operand that a CMOV did not
+//! take.
 
+mod builder;
 mod control;
 mod general;
 mod integer;
+pub mod lane;
 pub mod op;
 pub mod program;
+mod values;
 mod vector;
 
-use iced_x86::{
-    Decoder, DecoderOptions, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic,
-    OpAccess, OpKind, Register, RflagsBits as Flag,
-};
+pub use builder::RuleBuilder;
+use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use op::*;
 use program::Program;
 use reprise_replayer::hooks::trail::Encoding;
+pub use values::Values;
 
 use crate::row::Lanes;
 
@@ -106,22 +113,9 @@ pub enum Bulk {
     /// It is what was loaded, or else this field over and over.
     Pass,
     Repeat(Field),
-    /// It is an interrupt's frame, which has what [`SUM`] does where the flags are.
+    /// It ends with an interrupt's frame, which has what [`SUM`] does where the flags are. Given
+    /// values, the rule puts the rest of the frame at the start of [`STORED`].
     Frame,
-}
-
-/// The labels that one byte of a result is made from.
-type Lane = Vec<u16>;
-
-struct RuleBuilder<'a> {
-    insn: Instruction,
-    info: &'a InstructionInfo,
-    bitness: u32,
-    /// In bytes.
-    load: usize,
-    store: usize,
-    ops: Vec<Op>,
-    bulk: Option<Bulk>,
 }
 
 fn reads(access: OpAccess) -> bool {
@@ -149,34 +143,6 @@ pub fn register(register: Register) -> Field {
     }
 }
 
-fn lanes(field: Field) -> Vec<Lane> {
-    field.slots().map(|slot| vec![slot as u16]).collect()
-}
-
-/// `size` bytes of `row`, from this bit on. Nothing lies on either side of it.
-fn bits(row: &[Lane], first: i64, size: usize) -> Vec<Lane> {
-    let lane = |index: i64| {
-        usize::try_from(index)
-            .ok()
-            .and_then(|index| row.get(index))
-            .into_iter()
-            .flatten()
-            .copied()
-    };
-    let straddles = first.rem_euclid(8) != 0;
-    let pick = |index| {
-        lane(index)
-            .chain(lane(index + 1).filter(|_| straddles))
-            .collect()
-    };
-    (first.div_euclid(8)..).take(size).map(pick).collect()
-}
-
-fn sign_extend(mut row: Vec<Lane>, size: usize) -> Vec<Lane> {
-    row.resize(size, row.last().cloned().unwrap_or_default());
-    row
-}
-
 impl Rule {
     pub fn of(
         code: &Encoding,
@@ -187,31 +153,11 @@ impl Rule {
         }: Reach,
         factory: &mut InstructionInfoFactory,
     ) -> Self {
-        let insn = Decoder::new(code.bitness, code.bytes(), DecoderOptions::NONE).decode();
-        let info = factory.info(&insn);
-        let bitness = code.bitness;
+        let mut draft = RuleBuilder::describe(code.bytes(), code.bitness, factory, None);
+        let insn = draft.insn;
+        let load = draft.load;
+        let info = draft.info;
         let accesses = || info.used_memory().iter();
-        let [load, store] = [reads, writes].map(|is| {
-            accesses()
-                .filter(|used| is(used.access()))
-                .map(|used| used.memory_size().size())
-                .sum()
-        });
-        let mut draft = RuleBuilder {
-            insn,
-            info,
-            bitness,
-            load,
-            store,
-            ops: Vec::new(),
-            bulk: None,
-        };
-        if code.bytes().is_empty() {
-            draft.enter_handler();
-        } else if !(draft.control() || draft.integer() || draft.vector()) {
-            draft.general();
-        }
-
         if !comparisons {
             draft.ops = draft
                 .ops
@@ -300,148 +246,4 @@ fn compile(ops: &[Op]) -> ([Program; 2], Option<bool>) {
             (replaced == FLAGS.lanes()).then_some(false)
         },
     )
-}
-
-impl RuleBuilder<'_> {
-    fn emit(&mut self, op: Op) {
-        self.ops.push(op);
-    }
-
-    /// Gives one slot all the labels of these fields.
-    fn gather(&mut self, slot: Field, fields: impl IntoIterator<Item = Field>) {
-        let mut fields = fields.into_iter();
-        self.emit(Op::Fill(slot, fields.next().unwrap_or(CONSTANT)));
-        fields.for_each(|field| self.emit(Op::Spread(slot, field)));
-    }
-
-    fn loaded(&self) -> Field {
-        LOADED.low(self.load)
-    }
-
-    fn stored(&self) -> Field {
-        STORED.low(self.store)
-    }
-
-    fn source(&self, operand: u32) -> Field {
-        match self.insn.op_kind(operand) {
-            OpKind::Register => register(self.insn.op_register(operand)),
-            _ if self.insn.try_immediate(operand).is_ok() => CONSTANT,
-            _ => self.loaded(),
-        }
-    }
-
-    fn target(&self, operand: u32) -> Field {
-        match self.insn.op_kind(operand) {
-            OpKind::Register => register(self.insn.op_register(operand)),
-            _ => self.stored(),
-        }
-    }
-
-    /// The first operand, to be changed where it is.
-    fn update(&mut self) -> Field {
-        self.assign(self.target(0), self.source(0));
-        self.target(0)
-    }
-
-    fn same_operands(&self) -> bool {
-        self.insn.op1_kind() == OpKind::Register
-            && self.insn.op0_register() == self.insn.op1_register()
-    }
-
-    /// What a write of 32 bits to a general register also clears, with it.
-    fn whole(to: Field) -> Field {
-        if to.len == 4 && to.start < GENERAL.len {
-            to.part(0, 8)
-        } else {
-            to
-        }
-    }
-
-    /// Bytes that `from` lacks become constants.
-    fn assign(&mut self, to: Field, from: Field) {
-        let size = to.size().min(from.size());
-        self.emit(Op::Copy(to.low(size), from.low(size)));
-        self.emit(Op::Clear(Self::whole(to).above(size)));
-    }
-
-    /// The same, for bytes that each come from anywhere.
-    fn route(&mut self, to: Field, mut row: Vec<Lane>) {
-        row.truncate(to.size());
-        let spare = SPARE.low(row.len());
-        self.emit(Op::Clear(spare));
-        for depth in 0..row.iter().map(Vec::len).max().unwrap_or(0) {
-            let moves = Vec::from_iter(
-                row.iter()
-                    .enumerate()
-                    .filter_map(|(to, lane)| Some((to, *lane.get(depth)?))),
-            );
-            for run in
-                moves.chunk_by(|last, next| *next == (last.0 + 1, last.1 + 1) && next.1 % 16 != 0)
-            {
-                let to = spare.part(run[0].0, run.len());
-                let from = Field {
-                    start: run[0].1,
-                    len: run.len() as u16,
-                };
-                self.emit(if depth == 0 {
-                    Op::Copy(to, from)
-                } else {
-                    Op::Merge(to, from)
-                });
-            }
-        }
-        self.assign(to, spare);
-    }
-
-    /// The slots of the flags, each with the flags that decide whether it is replaced. AF goes
-    /// along with the second.
-    const FLAG_SLOTS: [(Field, u32); 3] = [
-        (FLAGS.element(1, 0), Flag::CF),
-        (
-            FLAGS.element(1, 1),
-            Flag::OF | Flag::SF | Flag::ZF | Flag::PF,
-        ),
-        (CONDITIONS, Flag::C0 | Flag::C1 | Flag::C2 | Flag::C3),
-    ];
-
-    fn flags_read(&self) -> impl Iterator<Item = Field> + use<> {
-        let read = self.insn.rflags_read();
-        let read = read | if read & Flag::AF != 0 { Flag::ZF } else { 0 };
-        Self::FLAG_SLOTS
-            .into_iter()
-            .filter(move |&(_, flags)| read & flags != 0)
-            .map(|(slot, _)| slot)
-    }
-
-    /// Gives the flags that the instruction changes the labels of this field.
-    fn judge(&mut self, from: Field) {
-        let insn = self.insn;
-        // With a count of zero they stay as they were. A rotation that comes full circle may still
-        // change OF.
-        let counted = insn.is_string_instruction()
-            || self.is_shift() && insn.op_register(insn.op_count() - 1) == Register::CL;
-        let replaced = if counted {
-            0
-        } else {
-            insn.rflags_modified() & !insn.rflags_undefined()
-        };
-        let computed = insn.rflags_written()
-            | insn.rflags_undefined()
-            | if self.is_shift() { Flag::OF } else { 0 };
-        let [(_, carry), (_, others), _] = Self::FLAG_SLOTS;
-        if replaced & computed & carry != 0 && replaced & others == others {
-            return self.emit(Op::Compare(FLAGS, from));
-        }
-        for (slot, flags) in Self::FLAG_SLOTS {
-            match (replaced & flags == flags, computed & flags != 0) {
-                (true, true) => self.emit(Op::Compare(slot, from)),
-                (true, false) => self.emit(Op::Clear(slot)),
-                (false, true) => {
-                    self.emit(Op::Compare(FOLDED, from));
-                    self.emit(Op::Merge(slot, FOLDED));
-                }
-                (false, false) => {}
-            }
-        }
-    }
 }

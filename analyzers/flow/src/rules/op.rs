@@ -1,6 +1,7 @@
 //! What rules are written in: operations, and the slots that they work on. A slot holds one byte's
 //! label.
 
+use crate::backward::How;
 use crate::row::{Lanes, WIDTH, low};
 
 /// Neighbouring slots, from the lowest byte.
@@ -30,6 +31,11 @@ pub const FOLDED: Field = SPARE.next(1);
 pub const CONSTANT: Field = FOLDED.next(16);
 pub const LOADED: Field = CONSTANT.next(512);
 pub const STORED: Field = LOADED.next(512);
+/// Only rules that are given values use it.
+pub const PC: Field = STORED.next(8);
+
+/// The size of an interrupt's frame: RIP, CS, RFLAGS, RSP and SS. An error code may come before it.
+pub const FRAME: usize = 5 * 8;
 
 impl Field {
     const fn next(self, len: u16) -> Self {
@@ -69,6 +75,12 @@ impl Field {
 
     pub fn slots(self) -> std::ops::Range<usize> {
         self.start.into()..usize::from(self.start + self.len)
+    }
+
+    /// How far into the field a slot is, if it is one of the field's.
+    pub fn offset_of(self, slot: usize) -> Option<usize> {
+        slot.checked_sub(self.start.into())
+            .filter(|&offset| offset < self.size())
     }
 
     /// Of one that lies within a row.
@@ -116,9 +128,27 @@ pub enum Op {
     Rotate(i8),
     /// It is where the CPU goes next.
     Jump(Field),
+    /// The bytes are changed in this way. No label moves.
+    Alter(Field, How),
 }
 
 impl Op {
+    /// The slots that it writes.
+    pub fn target(self) -> Field {
+        match self {
+            Self::Clear(to)
+            | Self::Copy(to, _)
+            | Self::Merge(to, _)
+            | Self::Fill(to, _)
+            | Self::Spread(to, _)
+            | Self::Compare(to, _)
+            | Self::Carry(to)
+            | Self::Alter(to, _) => to,
+            Self::Rotate(_) => FLOATS,
+            Self::Jump(_) => PC,
+        }
+    }
+
     /// What is left of it if the flags never have labels.
     pub fn without_comparisons(self) -> Option<Self> {
         let is_flags = |field: Field| {

@@ -45,6 +45,7 @@ impl Program {
     pub fn add(&mut self, op: Op) {
         let is_constant = |from: Field| from.len == 0 || from.row() == CONSTANT.row();
         match op {
+            Op::Alter(..) => {}
             Op::Copy(to, from) if to == from => {}
             Op::Copy(to, from) | Op::Fill(to, from) | Op::Compare(to, from)
                 if is_constant(from) =>

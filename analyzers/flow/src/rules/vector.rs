@@ -5,8 +5,10 @@ use std::mem::offset_of;
 use iced_x86::{Mnemonic, OpKind};
 use reprise_pc::cpu::Fpu;
 
+use super::RuleBuilder;
+use super::lane::{Lane, bits, lanes};
 use super::op::*;
-use super::{Lane, RuleBuilder, bits, lanes, sign_extend};
+use crate::backward::How;
 
 impl RuleBuilder<'_> {
     pub fn vector(&mut self) -> bool {
@@ -34,7 +36,7 @@ impl RuleBuilder<'_> {
                 let size = self.insn.memory_size().size();
                 self.assign(to.element(size, choice % (to.size() / size)), from);
             }
-            Pextrb | Pextrw | Pextrd | Pextrq => {
+            Pextrb | Pextrw | Pextrd | Pextrq | Extractps => {
                 let size = if mnemonic == Pextrw {
                     2
                 } else {
@@ -47,13 +49,16 @@ impl RuleBuilder<'_> {
             {
                 self.emit(Op::Clear(to));
             }
-            Pand | Andps | Andpd | Pandn | Andnps | Andnpd | Por | Orps | Orpd | Pxor | Xorps
-            | Xorpd | Paddb | Psubb | Paddusb | Psubusb | Pminub | Pmaxub | Pavgb => {
-                _ = self.combine(from)
-            }
-            Paddw | Psubw | Pmullw | Pmulhuw | Pmaddubsw => self.by_element(2, Op::Fill),
-            Paddd | Psubd | Pmulld | Pmaddwd => self.by_element(4, Op::Fill),
-            Paddq | Psubq | Pmuludq => self.by_element(8, Op::Fill),
+            Pand | Andps | Andpd => self.bitwise(Some(0)),
+            Por | Orps | Orpd => self.bitwise(Some(0xff)),
+            Pandn | Andnps | Andnpd | Pxor | Xorps | Xorpd | Paddb | Psubb | Paddusb | Psubusb
+            | Pminub | Pmaxub | Pavgb => _ = self.combine(from),
+            Paddw | Psubw => self.add_elements(2),
+            Paddd | Psubd => self.add_elements(4),
+            Paddq | Psubq => self.add_elements(8),
+            Pmullw | Pmulhuw | Pmaddubsw => self.by_element(2, Op::Fill),
+            Pmulld | Pmaddwd => self.by_element(4, Op::Fill),
+            Pmuludq => self.by_element(8, Op::Fill),
             Pcmpeqb | Pcmpgtb => self.by_element(1, Op::Compare),
             Pcmpeqw | Pcmpgtw => self.by_element(2, Op::Compare),
             Pcmpeqd | Pcmpgtd => self.by_element(4, Op::Compare),
@@ -70,6 +75,17 @@ impl RuleBuilder<'_> {
         (0..to.size() / size)
             .map(|index| to.element(size, index))
             .for_each(|it| self.emit(mix(it, it)));
+    }
+
+    fn add_elements(&mut self, size: usize) {
+        let terms = self.known(0).zip(self.known(1)).map(|(old, new)| old | new);
+        let to = self.combine(self.source(1));
+        for index in 0..to.size() / size {
+            self.carry(
+                to.element(size, index),
+                terms.map(|terms| terms >> (8 * size * index)),
+            );
+        }
     }
 
     fn rearranged(&self) -> Option<Vec<Lane>> {
@@ -104,12 +120,19 @@ impl RuleBuilder<'_> {
                 .flat_map(|it| bits(it, bit * i64::from(choice), width))
                 .collect()
         };
-        let widen = |from: usize, to: usize, extend: fn(Vec<Lane>, usize) -> Vec<Lane>| {
-            (0..size / to)
-                .flat_map(|index| extend(element(&new, from, index), to))
+        let zero_extend = |from: usize, to: usize| {
+            let widened = |index| bits(&element(&new, from, index), 0, to);
+            (0..size / to).flat_map(widened).collect()
+        };
+        let sign_extend = |from: usize, to: usize| {
+            let widened = |index| self.sign_extended(self.source(1).element(from, index), to);
+            (0..size / to).flat_map(widened).collect()
+        };
+        let narrow = |row: &[Lane], width: usize, how: How| {
+            row.chunks(width)
+                .map(|parts| Lane::mixed(how, parts))
                 .collect()
         };
-        let zero_extend = |row: Vec<Lane>, size| bits(&row, 0, size);
         Some(match self.insn.mnemonic() {
             Movddup => [0, 0].map(|index| element(&new, 8, index)).concat(),
             Punpcklbw => interleave(1, 0),
@@ -139,16 +162,25 @@ impl RuleBuilder<'_> {
             Psllw if counts => shift(2, -1),
             Pslld if counts => shift(4, -1),
             Psllq if counts => shift(8, -1),
-            Packuswb | Packsswb => [&old[..], &new]
-                .concat()
-                .chunks(2)
-                .map(<[Lane]>::concat)
-                .collect(),
-            Pmovzxbw => widen(1, 2, zero_extend),
-            Pmovzxbd => widen(1, 4, zero_extend),
-            Pmovsxbw => widen(1, 2, sign_extend),
-            Pmovsxbd => widen(1, 4, sign_extend),
-            Pmovmskb => new.chunks(8).map(<[Lane]>::concat).collect(),
+            Packuswb | Packsswb => narrow(&[&old[..], &new].concat(), 2, How::Adjusted),
+            Pmovzxbw => zero_extend(1, 2),
+            Pmovzxbd => zero_extend(1, 4),
+            Pmovsxbw => sign_extend(1, 2),
+            Pmovsxbd => sign_extend(1, 4),
+            Pmovmskb => narrow(&new, 8, How::Computed),
+            // Either operand may be the data: the first is shuffled, or is a table for the second.
+            Pshufb => {
+                let pick = |(chooser, choice): (&Lane, u8)| match old
+                    .get(usize::from(choice) & (size.wrapping_sub(1) | 0x80))
+                {
+                    Some(entry) => Lane::mixed(How::Adjusted, [entry, chooser]),
+                    None => Lane::CONSTANT,
+                };
+                new.iter()
+                    .zip(self.known(1)?.to_le_bytes())
+                    .map(pick)
+                    .collect()
+            }
             _ => return None,
         })
     }
@@ -177,7 +209,10 @@ impl RuleBuilder<'_> {
                 self.emit(Op::Fill(CONDITIONS, status));
             }
             Frstor => {
-                self.emit(Op::Fill(FLOATS, self.loaded()));
+                let saved = self.loaded().above(self.load.saturating_sub(8 * 10));
+                for (index, float) in FLOATS.rows().enumerate() {
+                    self.route(float, lanes(saved.element(10, index)));
+                }
                 self.emit(Op::Compare(CONDITIONS, self.loaded()));
             }
             Fxch => {

@@ -2,8 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use reprise_flow::backward::{Budget, Byte, Flow, Place, Step, Touch, TraceBack};
 use reprise_pc::Absent;
-use reprise_replayer::{Budget, Byte, Flow, Observer, Place, SeekError, Step, Stretch, Touch};
+use reprise_replayer::{Observer, SeekError, Stretch};
 use reprise_schema::{Ending, Trace};
 
 use super::Runner;
@@ -73,7 +74,7 @@ impl<'a> Past<'_, 'a> {
             .replay(window, &mut Runner::borrowing(pass, self.linux, findings))
     }
 
-    /// As [`Stretch::trace`].
+    /// As [`TraceBack::trace`].
     pub fn trace(
         &mut self,
         at: u64,

@@ -7,9 +7,9 @@ use clap::Parser;
 use iced_x86::Register;
 use reprise_evidence::{Bookmark, BookmarkError};
 use reprise_introspect::WaitStatus;
+use reprise_pass::Place;
 use reprise_pc::VirtAddr;
 use reprise_pc::cpu::paging::Walk;
-use reprise_replayer::Place;
 use syntax::{Command, Location, Operand, StopArgument};
 use tracing::debug;
 

@@ -1,8 +1,8 @@
 //! Tracing a value to its origin, with a bookmark at each copy.
 
 use reprise_evidence::Bookmark;
+use reprise_pass::{Budget, Byte, Hop, How, Place, Step, Touch, TraceBack};
 use reprise_pc::cpu::bits::{gpr, pte};
-use reprise_replayer::{Budget, Byte, Hop, How, Place, Step, Touch};
 
 use crate::subject::register_name;
 use crate::{DebugError, Interrupt, Result, Session};

@@ -10,11 +10,13 @@ use reprise_pc::cpu::bits::gpr::RSP;
 use reprise_pc::cpu::bits::seg;
 use reprise_pc::cpu::paging;
 use reprise_pc::{Frame, PhysAddr, VirtAddr};
+use reprise_replayer::hooks::{
+    Access, Executed, FirstRuns, Hook, Hooks, Rings, Watches, Watchlist,
+};
+use reprise_replayer::{Observer, SeekError, Stretch, View};
 
+use super::registers::{RegisterSet, Writes};
 use super::window;
-use crate::effects::{RegisterSet, Writes, decode};
-use crate::hooks::{Access, Executed, FirstRuns, Hook, Hooks, Rings, Watches, Watchlist};
-use crate::{Observer, SeekError, Stretch, View};
 
 /// Each watched store stops the CPU. Beyond this many, halving the window is quicker.
 const STORES_BEFORE_HALVING: u32 = 1000;
@@ -22,10 +24,10 @@ const STORES_BEFORE_HALVING: u32 = 1000;
 const LONGEST_REACH: u64 = 1 << 25;
 
 /// Notes the last point in a span at which a wanted byte may have been written.
-struct WriteWatcher {
+struct WriteWatcher<'a> {
     hooks: Option<Arc<Hooks>>,
     registers: RegisterSet,
-    writes: Writes,
+    writes: &'a mut Writes,
     stores: u32,
     /// The position and RSP at the start.
     start: (u64, u64),
@@ -33,7 +35,7 @@ struct WriteWatcher {
     latest: Option<u64>,
 }
 
-impl WriteWatcher {
+impl WriteWatcher<'_> {
     fn stored(&mut self, view: &View) {
         self.latest = Some(view.at);
         self.stores += 1;
@@ -41,7 +43,7 @@ impl WriteWatcher {
     }
 }
 
-impl Observer for WriteWatcher {
+impl Observer for WriteWatcher<'_> {
     fn hooks(&self) -> Option<Arc<Hooks>> {
         self.hooks.clone()
     }
@@ -70,8 +72,7 @@ impl Observer for WriteWatcher {
             cpu.segments[seg::CS].base
         };
         let read = paging::peek(view.ram, cpu.cr3, VirtAddr(cpu.rip) + base, code);
-        let instruction = decode(cpu.bitness(), &code[..read], cpu.rip);
-        if instruction.len() != code.len() || self.writes.of(&instruction).meets(self.registers) {
+        if read != code.len() || self.writes.of(code, cpu.bitness()).meets(self.registers) {
             self.latest = Some(view.at);
         }
     }
@@ -92,6 +93,7 @@ pub(super) fn quiet_since(
     span: Range<u64>,
     registers: RegisterSet,
     memory: impl Iterator<Item = PhysAddr>,
+    writes: &mut Writes,
 ) -> Result<u64, SeekError> {
     let Range {
         start: floor,
@@ -137,7 +139,6 @@ pub(super) fn quiet_since(
             None => floor.max(now.saturating_sub(reach)),
         };
         let hooks = Some(Arc::clone(&hooks));
-        let writes = Writes::default();
         let mut watcher = WriteWatcher {
             hooks,
             registers,
@@ -146,7 +147,7 @@ pub(super) fn quiet_since(
             start: (0, 0),
             latest: None,
         };
-        if !(registers.is_empty() && stretch.checkpoints.untouched(&(from..now), frames())) {
+        if !(registers.is_empty() && stretch.is_untouched(&(from..now), frames())) {
             stretch.replay(from..now, &mut watcher)?;
         }
         match watcher.latest {

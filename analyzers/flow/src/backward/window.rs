@@ -4,14 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use iced_x86::Instruction;
 use reprise_pc::cpu::{Fpu, Registers};
 use reprise_pc::{PhysAddr, VirtAddr};
+use reprise_replayer::hooks::{Access, Action, Executed, Hooks, Rings, Watches, Watchlist};
+use reprise_replayer::{Observer, SeekError, Stretch, View};
 
-use super::Step;
-use crate::effects::{decode, disassemble};
-use crate::hooks::{Access, Action, Executed, Hooks, Rings, Watches, Watchlist};
-use crate::{Byte, Observer, SeekError, Stretch, Transition, View};
+use super::{Byte, Step, Transition, disassemble};
 
 /// The instructions in a window.
 pub(super) const LENGTH: u64 = 1 << 13;
@@ -33,12 +31,6 @@ pub(super) struct RecordedStep {
 }
 
 impl RecordedStep {
-    pub fn instruction(&self) -> Option<Instruction> {
-        self.executed
-            .code()
-            .map(|code| decode(self.executed.bitness, code, self.executed.before.rip))
-    }
-
     pub fn transition(&self) -> Transition<'_> {
         Transition {
             step: &self.executed,
@@ -51,7 +43,7 @@ impl RecordedStep {
         let instruction = match self.executed.action {
             Action::Exception { vector, .. } => format!("exception {vector}"),
             Action::Interrupt { vector } => format!("interrupt {vector}"),
-            Action::Instruction { .. } => disassemble(&self.instruction().unwrap_or_default()),
+            Action::Instruction { .. } => disassemble(&self.transition().instruction()),
         };
         Step {
             at: self.at,

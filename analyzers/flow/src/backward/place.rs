@@ -19,7 +19,7 @@ pub enum Place {
 }
 
 /// The fixed number of ST(`index`).
-pub(super) fn float_number(fpu: &Fpu, index: usize) -> u8 {
+pub(crate) fn float_number(fpu: &Fpu, index: usize) -> u8 {
     ((fpu.status >> 11) as u8 + index as u8) % 8
 }
 

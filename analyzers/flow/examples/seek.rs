@@ -1,13 +1,14 @@
 //! Measures seeking in a trace, and traces the low bytes of some registers back from one place in
 //! it.
 //!
-//! `cargo run --release -p reprise-replayer --example seek TRACE [INSTRUCTION REGISTER...]`
+//! `cargo run --release -p reprise-flow --example seek TRACE [INSTRUCTION REGISTER...]`
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
+use reprise_flow::backward::{Budget, Place, TraceBack};
 use reprise_pc::cpu::bits::gpr;
-use reprise_replayer::{Backend, Budget, Place, Replayer, SeekError, cpu_time};
+use reprise_replayer::{Backend, Replayer, SeekError, cpu_time};
 use reprise_schema::Trace;
 use reprise_store::Store;
 

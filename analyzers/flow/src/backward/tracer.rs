@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeBounds};
 
 use reprise_pc::{PhysAddr, clock};
+use reprise_replayer::{SeekError, Stretch};
 
 use super::graph::Dependent;
+use super::registers::{RegisterSet, Writes};
 use super::window::{self, Record, RecordedStep};
-use super::{Budget, Flow, Hop, Step, skim};
-use crate::effects::{RegisterSet, Writes};
-use crate::{Byte, Effect, How, Place, SeekError, Stretch, Touch};
+use super::{Budget, Byte, Effect, Flow, Hop, How, Place, Step, Touch, skim};
 
 /// A table's index may itself come from a table, so many deep.
 const LOOK_UPS: usize = 3;
@@ -70,7 +70,8 @@ pub(super) fn trace(
         waiting,
         loads: Vec::new(),
     };
-    tracer.sweep(stretch)?;
+    let mut writes = Writes::default();
+    tracer.sweep(stretch, &mut writes)?;
     // Only once an entry's own trail is known does it show whether its index matters.
     for _ in 0..LOOK_UPS {
         let explained = tracer.flow.leads_to(|how| matches!(how, How::Boundary(_)));
@@ -88,14 +89,14 @@ pub(super) fn trace(
             });
             tracer.waiting.entry(at).or_default().extend(wanted);
         }
-        tracer.sweep(stretch)?;
+        tracer.sweep(stretch, &mut writes)?;
     }
     Ok(tracer.flow.prune())
 }
 
 impl Tracer<'_> {
     /// Goes back until nothing is wanted.
-    fn sweep(&mut self, stretch: &mut Stretch) -> Result<(), SeekError> {
+    fn sweep(&mut self, stretch: &mut Stretch, writes: &mut Writes) -> Result<(), SeekError> {
         let start = stretch.start();
         let mut now = u64::MAX;
         loop {
@@ -118,11 +119,17 @@ impl Tracer<'_> {
                 self.end_all(.., &step, How::Unfollowed);
             } else {
                 let floor = next.unwrap_or(start);
-                now = skim::quiet_since(stretch, floor..now, self.registers(), self.memory())?;
+                now = skim::quiet_since(
+                    stretch,
+                    floor..now,
+                    self.registers(),
+                    self.memory(),
+                    writes,
+                )?;
                 if now > floor {
                     let from = start.max(now.saturating_sub(window::LENGTH));
                     self.budget.steps = self.budget.steps.saturating_sub(now - from);
-                    self.undo_all(&window::record(stretch, from..now)?);
+                    self.undo_all(&window::record(stretch, from..now)?, writes);
                     now = from;
                 }
             }
@@ -219,8 +226,7 @@ impl Tracer<'_> {
         }
     }
 
-    fn undo_all(&mut self, records: &[Record]) {
-        let mut writes = Writes::default();
+    fn undo_all(&mut self, records: &[Record], writes: &mut Writes) {
         for happening in records.iter().rev() {
             match happening {
                 Record::Transfer(step, span) => {
@@ -228,7 +234,7 @@ impl Tracer<'_> {
                 }
                 Record::Step(stepped) => {
                     self.wake(stepped.at + 1);
-                    if self.may_concern(stepped, &mut writes) {
+                    if self.may_concern(stepped, writes) {
                         self.undo(stepped);
                     }
                 }
@@ -244,11 +250,8 @@ impl Tracer<'_> {
             .accesses
             .iter()
             .filter(|access| access.is_write());
-        let mut written = || {
-            stepped
-                .instruction()
-                .map_or(RegisterSet::DELIVERY, |insn| writes.of(&insn))
-        };
+        let code = stepped.executed.code().unwrap_or_default();
+        let mut written = || writes.of(code, stepped.executed.bitness);
         stores.any(|store| self.wanted.range(places(store.span())).next().is_some())
             || !registers.is_empty() && written().meets(registers)
     }

@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::Hop;
-use crate::{Byte, How};
+use super::{Byte, Hop, How};
 
 /// What needs a byte's last writer, and gets an edge to it once it is found.
 #[derive(Clone, Copy)]

@@ -1,19 +1,24 @@
 //! Tracing bytes backwards, to where they began.
 //!
 //! All the bytes that are wanted go back through time together. Where one may have been written, a
-//! short [`window`] is run step by step and read in reverse, and the byte gives way to those that
-//! it was made from. The long runs between such places are [`skim`]med at full speed.
+//! short window is run step by step and read in reverse, and the byte gives way to those that
+//! it was made from. The long runs between such places are skimmed at full speed.
 
+mod effects;
 mod graph;
+mod place;
+mod registers;
 mod skim;
 mod tracer;
 mod window;
 
+pub use effects::{Effect, Transition, disassemble};
 pub use graph::Flow;
+pub(crate) use place::float_number;
+pub use place::{Byte, How, Place, Touch};
 use reprise_base::limit;
 use reprise_pc::VirtAddr;
-
-use crate::{Byte, How, Place, SeekError, Stretch, Touch};
+use reprise_replayer::{SeekError, Stretch};
 
 limit!(
     static TRACED_BYTES = "traced-bytes",
@@ -63,11 +68,22 @@ pub struct Hop {
     pub how: How,
 }
 
-impl Stretch<'_> {
+/// Gives a [`Stretch`] its `trace`.
+pub trait TraceBack {
     /// Finds where the bytes came from that `places` hold when `at` instructions have retired, and
     /// leaves the stretch anywhere. `boundary` sees each load and store on a trail, and may end the
     /// trail there.
-    pub fn trace(
+    fn trace(
+        &mut self,
+        at: u64,
+        places: &[Place],
+        budget: Budget,
+        boundary: impl FnMut(&Step, Touch, &Byte) -> bool,
+    ) -> Result<Flow, SeekError>;
+}
+
+impl TraceBack for Stretch<'_> {
+    fn trace(
         &mut self,
         at: u64,
         places: &[Place],

@@ -132,15 +132,19 @@ impl RuleBuilder<'_> {
         }
     }
 
+    /// A sign is a comparison with zero.
     fn sign(&mut self, to: Field, number: Field) {
-        self.emit(Op::Fill(to, self.sign_of(number)));
+        self.emit(Op::Compare(to, self.sign_of(number)));
         self.emit(Op::Clear(Self::whole(to).above(to.size())));
     }
 
     fn extend(&mut self, to: Field, from: Field) {
         self.assign(to, from);
         if self.sign_of(from).size() != 0 {
-            self.emit(Op::Fill(to.above(from.size()), to.low(from.size()).top()));
+            self.emit(Op::Compare(
+                to.above(from.size()),
+                to.low(from.size()).top(),
+            ));
         }
     }
 

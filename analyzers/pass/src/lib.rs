@@ -9,6 +9,7 @@ mod causes;
 mod connections;
 mod decree;
 mod details;
+pub mod files;
 mod filter;
 mod finding;
 mod focus;

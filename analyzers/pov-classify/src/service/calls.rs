@@ -5,22 +5,21 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use reprise_flow::pieces::{self, Piece};
-use reprise_pass::structures::{File, Inode, Opened, Structure, TaskStruct};
+use reprise_pass::files::FileUse;
+use reprise_pass::structures::{File, Opened, TaskStruct};
 use reprise_pass::syscalls::{Io, Move};
-use reprise_pass::{Fault, Guest, Memory, SystemCall, VirtAddr};
+use reprise_pass::{Fault, Guest, Memory, SystemCall};
 
 use super::Services;
 use super::exposure::BLOCK;
 use super::flags::FlagId;
 use super::journey::{Hop, JourneyId};
-use super::kernel::Function;
 use super::labels::Labelled;
 use super::send::address_in;
 use crate::site::Site;
 use crate::traffic::{Peer, Transfer, filled_before_fault};
 
 const EFAULT: i64 = -14;
-const MAY_READ: u64 = 4;
 /// So much of a write is looked at as it begins. A long buffer may be offered again and again.
 /// Labels go with the rest too, and its reader looks at all that it gets.
 const WRITE_BUDGET: u64 = 256 << 10;
@@ -88,39 +87,26 @@ impl Services {
         Ok(())
     }
 
-    /// Takes one of the kernel's functions for files, as it begins.
-    pub(super) fn note_file_function(
+    pub(super) fn note_file_use(
         &mut self,
-        function: Function,
+        used: FileUse,
         guest: &Guest,
         memory: &Memory,
     ) -> Result<(), Fault> {
-        let task = memory.current()?;
-        let argument = |index| VirtAddr(guest.argument(index));
-        let [old_folder, old, new_folder, new] = match function {
-            Function::Rename => [0, 1, 2, 3].map(argument),
-            // A link is on the mount that its file is on.
-            Function::Link => [1, 0, 1, 2].map(argument),
-            Function::Access if guest.argument(1) & MAY_READ == 0 => return Ok(()),
-            // Anonymous memory is mapped with no file.
-            _ if guest.argument(0) == 0 => return Ok(()),
-            _ => return self.note_reading(File::at(memory, argument(0)), function, task, guest),
-        };
-        let Some(inode) = Inode::named(memory, old)? else {
-            return Ok(());
-        };
-        let paths = [
-            task.path_at(old_folder, Some(old))?,
-            task.path_at(new_folder, Some(new))?,
-        ];
-        self.files.renamed(inode, paths, &mut self.search.values)
+        match used {
+            FileUse::Read(file) => self.note_reading(file, false, memory.current()?, guest),
+            FileUse::Map(file) => self.note_reading(file, true, memory.current()?, guest),
+            FileUse::Name(inode, paths) => {
+                self.files.renamed(inode, paths, &mut self.search.values)
+            }
+        }
     }
 
     /// If a file that is about to be read or mapped holds flags, their journeys begin here.
     fn note_reading(
         &mut self,
         file: File,
-        function: Function,
+        is_mapped: bool,
         task: TaskStruct,
         guest: &Guest,
     ) -> Result<(), Fault> {
@@ -128,7 +114,7 @@ impl Services {
             return Ok(());
         }
         let inode = file.inode()?;
-        if function == Function::Map {
+        if is_mapped {
             self.files.note_mapped(inode)?;
         }
         let hop = self.hop(self.site(task, guest), task, file, false)?;

@@ -1,5 +1,5 @@
-//! The functions of the kernel that lie beneath all the ways to send, and to read or name a file.
-//! Every system call and io_uring come to them.
+//! The functions of the kernel that lie beneath all the ways to send. Every system call and
+//! io_uring come to them.
 
 use reprise_pass::{Finding, Findings, Linux, VirtAddr};
 
@@ -9,12 +9,6 @@ pub enum Function {
     Send,
     /// It is given the inode of a socket whose last descriptor has been closed.
     Close,
-    /// These are given the `struct file`, and the first also whether it is read or written.
-    Access,
-    Map,
-    /// These are given the old name and the new, each as a folder and a `dentry`.
-    Rename,
-    Link,
 }
 
 /// Each with what is lost if the kernel lacks it. A kernel may have no IPv6 or packet sockets, and
@@ -26,13 +20,6 @@ const SOCKETS: [(&str, Function, Option<&str>); 5] = [
     ("inet_sendpage", Function::Send, None),
     ("sock_close", Function::Close, None),
 ];
-const UNSEEN_FILE: Option<&str> = Some("some uses of the flag's file are missed");
-const FILES: [(&str, Function, Option<&str>); 4] = [
-    ("security_file_permission", Function::Access, UNSEEN_FILE),
-    ("security_mmap_file", Function::Map, UNSEEN_FILE),
-    ("security_path_rename", Function::Rename, UNSEEN_FILE),
-    ("security_path_link", Function::Link, UNSEEN_FILE),
-];
 
 #[derive(Default)]
 pub struct Functions {
@@ -42,10 +29,9 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn new(linux: &Linux, follows_files: bool) -> Self {
+    pub fn new(linux: &Linux) -> Self {
         let mut functions = Self::default();
-        let files = FILES.into_iter().filter(|_| follows_files);
-        for (name, function, loss) in SOCKETS.into_iter().chain(files) {
+        for (name, function, loss) in SOCKETS {
             match linux.symbol(name) {
                 Some(address) => functions.found.push((address, function)),
                 None => functions.missing.extend(loss.map(|loss| (name, loss))),

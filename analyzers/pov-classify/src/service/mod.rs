@@ -12,7 +12,6 @@ mod details;
 mod exposure;
 mod flag_file;
 mod flag_files;
-mod flag_path;
 mod flag_text;
 mod flags;
 mod incidents;
@@ -47,6 +46,7 @@ pub use leak::Theft;
 use outgoing::{LabelledFrame, Outgoing};
 use pattern::Matcher;
 use reprise_flow::pieces;
+use reprise_pass::files::FileHooks;
 use reprise_pass::network::{Link, PlainText, Requests, Tracker};
 use reprise_pass::structures::{SkBuff, Structure};
 use reprise_pass::{
@@ -69,6 +69,7 @@ pub struct Services {
     labels: Labels,
     journeys: Journeys,
     functions: Functions,
+    file_hooks: FileHooks,
     sockets: Sockets,
     sends: Sends,
     tracker: Tracker,
@@ -88,7 +89,11 @@ impl Services {
                 pattern: secret.pattern.map(Matcher::new),
                 flags: Flags::default(),
             },
-            functions: Functions::new(linux, !secret.paths.is_empty()),
+            functions: Functions::new(linux),
+            file_hooks: match secret.paths.is_empty() {
+                true => FileHooks::default(),
+                false => FileHooks::new(linux),
+            },
             files: FlagFiles::new(secret.paths),
             labels: Labels::default(),
             journeys: Journeys::default(),
@@ -106,6 +111,7 @@ impl Services {
     /// Adds what [`Services::observe`] must be shown.
     pub fn subscribe(&self, wanted: &mut Subscriptions) {
         wanted.addresses.extend(self.functions.addresses());
+        wanted.addresses.extend(self.file_hooks.addresses());
         wanted
             .addresses
             .extend(self.tracker.subscriptions().addresses);
@@ -122,6 +128,8 @@ impl Services {
 
     pub fn start(&mut self, guest: &Guest, memory: &Memory, findings: &mut Findings) {
         self.functions.check(guest.at, findings);
+        let loss = "some uses of the flag's file are missed";
+        self.file_hooks.check(loss, guest.at, findings);
         self.judge.is_reachable |= memory.linux().is_reachable() == Some(true);
         self.files.start(guest, memory, &mut self.search.values);
         self.requests.start(guest);
@@ -180,8 +188,12 @@ impl Services {
                         self.sockets.close(VirtAddr(guest.argument(0)));
                         Ok(())
                     }
-                    _ => self.note_file_function(function, guest, memory),
                 }
+            }
+            Event::Address(address)
+                if let Some(used) = self.file_hooks.observe(address, guest, memory)? =>
+            {
+                self.note_file_use(used, guest, memory)
             }
             _ => self.note_frame(event, guest, memory, findings),
         }

@@ -3,16 +3,16 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use reprise_pass::files::FileGlob;
 
-use super::flag_path::FlagPath;
 use super::pattern::Pattern;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Secret {
     /// Look for leaks in ordinary Linux services; the secret is what this file of the guest holds.
     /// It may be a glob, and may be repeated
-    #[arg(long = "flag", id = "flag", value_name = "PATH", value_parser = FlagPath::parse)]
-    pub(super) paths: Vec<FlagPath>,
+    #[arg(long = "flag", id = "flag", value_name = "PATH", value_parser = FileGlob::parse)]
+    pub(super) paths: Vec<FileGlob>,
     /// The same; the secret is whatever matches this regular expression
     #[arg(long = "flag-pattern", id = "flag_pattern", value_name = "REGEX")]
     #[arg(value_parser = Pattern::parse)]

@@ -1,15 +1,16 @@
-//! A path or a glob that `--flag` names, and the files that it matches.
+//! A path or a glob that the user gives, and the files that it matches.
 
 use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
-use reprise_pass::structures::Target;
-use reprise_pass::{Fault, Memory, limit};
+
+use crate::structures::Target;
+use crate::{Fault, Memory, limit};
 
 limit!(
-    static MATCHED = "flag-glob",
+    static MATCHED = "glob-paths",
     1 << 18,
-    "paths that one --flag matches as the trace begins",
+    "paths that one glob matches as the trace begins",
     "the others are known only once they are used",
 );
 
@@ -20,8 +21,8 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: false,
 };
 
-#[derive(Clone, Debug)]
-pub struct FlagPath {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileGlob {
     pub given: String,
     /// The names before the first wildcard, as they were given and with their links followed.
     stem: String,
@@ -38,14 +39,14 @@ pub struct Found<'a> {
     pub target: Result<Option<Target<'a>>, Fault>,
 }
 
-impl FlagPath {
+impl FileGlob {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let path = reprise_pass::guest_path(text)?;
+        let path = crate::guest_path(text)?;
         let names = Vec::from_iter(path.iter().skip(1).filter_map(|name| name.to_str()));
         let is_plain = |name: &&&str| !name.contains(['*', '?', '[']);
         let (stem, rest) = names.split_at(names.iter().take_while(is_plain).count());
         if rest.contains(&"**") {
-            return Err("`**` is not supported; give one --flag for each depth".into());
+            return Err("`**` is not supported; give one glob for each depth".into());
         }
         let stem = format!("/{}", stem.join("/"));
         let rest = rest.iter().map(|name| Pattern::new(name));
@@ -56,6 +57,11 @@ impl FlagPath {
             rest: rest.collect::<Result<_, _>>().map_err(|error| error.msg)?,
             names: Vec::new(),
         })
+    }
+
+    /// Whether it has a wildcard.
+    pub fn is_pattern(&self) -> bool {
+        !self.rest.is_empty()
     }
 
     /// Whether a path that ends in this name may match. It is quicker than finding the path.
@@ -133,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_wildcard_stays_within_one_name() {
-        let path = FlagPath::parse("/srv/*/flag-[0-9]").unwrap();
+        let path = FileGlob::parse("/srv/*/flag-[0-9]").unwrap();
         assert!(path.matches("/srv/a/flag-1") && path.may_end_in("flag-1"));
         assert!(path.matches("/srv/*/flag-[0-9]"));
         for other in [

@@ -30,6 +30,7 @@ mod hooks;
 mod install;
 mod instructions;
 mod introspect;
+mod io_uring;
 mod kaslr;
 mod kernel_failures;
 mod kernel_integrity;

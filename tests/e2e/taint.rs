@@ -1,5 +1,6 @@
 //! The `taint` pass, on whole runs. Its rules have a property test of their own.
 
+use std::fs::File;
 use std::io::Write;
 use std::process::Stdio;
 
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 use crate::pov_classify::script::Script;
 use crate::pov_classify::truth::{Said, Toy};
 use crate::support::cli::User;
+use crate::support::guests::program;
 use crate::support::images;
 
 const FLAG: &str = "FLAG{0123456789abcdef}\n";
@@ -222,6 +224,82 @@ fn a_file_is_labelled_as_the_disk_brings_it() {
         "{tail}"
     );
     assert_eq!(offsets(tail), &json!([[last(tail) - 6, last(tail)]]));
+}
+
+/// What was written to each file, and the stream that it came from.
+fn copies(said: &Said) -> Value {
+    let files = said.all("file").into_iter();
+    Value::from_iter(files.map(|it| json!([it["to"], it["data"], it["sources"][0]["stream"]])))
+}
+
+#[test]
+fn a_file_is_a_source_under_any_name() {
+    let user = User::new();
+    let script = "cd /tmp; mkdir in; for name in a b c d; do echo $name$name >in/$name; done; \
+        ln in/a hard; mv in/b moved; ln -s in/c soft; echo ee >staged; ln staged old; mv staged in/e; \
+        echo other >in/b.txt; for name in hard moved soft old in/b.txt; do head -c 2 $name >$name.copy; done";
+    user.record(&[], &["sh", "-c", script]).expect(0);
+    assert_eq!(
+        copies(&follow(&user, &["--source", "file:/tmp/in/?"], 0)),
+        json!([
+            ["/tmp/hard.copy", "aa", "/tmp/hard"],
+            ["/tmp/moved.copy", "bb", "/tmp/moved"],
+            ["/tmp/soft.copy", "cc", "/tmp/in/c"],
+            ["/tmp/old.copy", "ee", "/tmp/old"],
+        ])
+    );
+    // Two sources may name one file. One that was written and never read is still unread.
+    let sources = ["file:/tmp/soft", "file:/tmp/in/c", "file:/tmp/in/d"];
+    let said = follow(&user, &sources.map(|it| ["--source", it]).concat(), 3);
+    assert_eq!(copies(&said), json!([["/tmp/soft.copy", "cc", null]]));
+    assert_eq!(said.one("source-unread")["source"], "file:/tmp/in/d");
+}
+
+#[test]
+fn labels_cross_the_disk() {
+    let user = User::new();
+    user.write("flag", FLAG);
+    let script = "head -c 9 /flag >/kept; sync; echo 3 >/proc/sys/vm/drop_caches; \
+        dd if=/kept of=/back bs=1 skip=5 count=1 iflag=fullblock; dd if=/kept of=/direct iflag=direct";
+    let options = ["--rootfs", images::services(), "--copy", "flag:/flag"];
+    user.record(&options, &["sh", "-c", script]).expect(0);
+    let said = follow(&user, &["--source", "file:/flag"], 0);
+    let files = said
+        .all("file")
+        .into_iter()
+        .map(|it| json!([it["to"], offsets(it)]));
+    assert_eq!(
+        Value::from_iter(files),
+        json!([
+            ["/kept", [[0, 8]]],
+            ["/back", [[5, 5]]],
+            ["/direct", [[0, 8]]]
+        ])
+    );
+}
+
+#[test]
+fn standard_input_is_labelled_before_it_is_spliced() {
+    let user = User::new();
+    user.write("input", "abcdefgh");
+    let movers = format!("{}:/movers", program("movers"));
+    let mut recorder = user.recorder(
+        &["--copy", &movers],
+        &["sh", "-c", "/movers stdin; /movers stdin"],
+    );
+    let recorded = recorder
+        .stdin(File::open(user.path("input")).unwrap())
+        .status();
+    assert!(recorded.unwrap().success());
+    let said = follow(&user, &["--source", "stdin"], 0);
+    let sent = said
+        .all("socket")
+        .into_iter()
+        .map(|it| json!([it["data"], offsets(it)]));
+    assert_eq!(
+        Value::from_iter(sent),
+        json!([["abcd", [[0, 3]]], ["efgh", [[4, 7]]]])
+    );
 }
 
 #[test]

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 // Critical data, for a model.
@@ -43,8 +42,8 @@ static void interrupted(void) {
     sigsuspend(&none);
 }
 
-// Moves the flag by calls whose bytes `taint` does not list.
-static void unlisted(void) {
+// Splices three bytes of the flag from a pipe, one at a time.
+static void spliced(void) {
     char flag[4];
     int pipe_ends[2], sockets[2];
     must(read(must(open("/flag", O_RDONLY)), flag, sizeof flag));
@@ -52,14 +51,11 @@ static void unlisted(void) {
     must(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
     must(write(pipe_ends[1], flag, sizeof flag));
     for (int byte = 0; byte < 3; byte++) must(splice(pipe_ends[0], NULL, sockets[0], NULL, 1, 0));
-    struct mmsghdr message = {.msg_hdr = {.msg_iov = &(struct iovec){flag, sizeof flag}, .msg_iovlen = 1}};
-    must(sendmmsg(sockets[0], &message, 1, 0));
-    must(syscall(SYS_io_uring_setup, 1, (long[15]){}));
 }
 
 int main(int count, char **arguments) {
     if (count != 2) return 1;
     if (!strcmp(arguments[1], "versions")) versions();
     if (!strcmp(arguments[1], "interrupted")) interrupted();
-    if (!strcmp(arguments[1], "unlisted")) unlisted();
+    if (!strcmp(arguments[1], "spliced")) spliced();
 }

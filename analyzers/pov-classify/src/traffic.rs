@@ -16,7 +16,6 @@ limit!(
     "bytes of a DECREE transmit or of a read that faults", "the rest of it is not examined",
 );
 
-pub const PATH_MAX: usize = 4096;
 /// A long buffer is read in pieces of this size.
 pub const PIECE: u64 = 64 << 10;
 /// At least this many of the latest transfers are held, which is far more than fit in the window of

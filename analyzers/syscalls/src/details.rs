@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use reprise_pass::syscalls::{Call, Value, error, error_name};
+use reprise_pass::syscalls::{Call, Completion, Value, error, error_name};
 use reprise_pass::{Abi, SystemCall, finding_kinds};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 finding_kinds!("syscalls":
     "syscall" => CallDetails,
+    "operation" => OperationDetails,
     "signal" => SignalDetails,
     "exit" => ExitDetails,
     "summary" => SummaryDetails,
@@ -68,6 +69,64 @@ impl<'a> CallDetails<'a> {
             subcall: Some(decoded.inner.name).filter(|&name| name != decoded.outer.name),
             cut: decoded.arguments.iter().any(Value::is_cut),
             restarts,
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OperationDetails<'a> {
+    /// The name of io_uring's operation, in lower case and without `IORING_OP_`.
+    pub name: &'static str,
+    /// Its number.
+    pub opcode: u8,
+    /// Its arguments, each read as its type, in the order of the system call that it is like.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub decoded: &'a [Value],
+    /// Its result, or null if none was seen.
+    pub result: Option<i32>,
+    /// What the program knows the result by.
+    pub user_data: u64,
+    /// The name of its error, such as `ENOENT`, if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Its `IOSQE_` flags, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flags: Option<String>,
+    /// True if the kernel's own thread took it from the ring, under SQPOLL.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub polled: bool,
+    /// The ID of the thread that completed it, if that is another of the same process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_by: Option<u32>,
+    /// True if it is a multishot operation, and may have further results.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub more: bool,
+    /// With `--sessions`, the number of the connection that it used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<u64>,
+    /// True if `--string-limit` left out a part of `decoded`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}
+
+impl<'a> OperationDetails<'a> {
+    pub fn new(decoded: &'a Call, completion: &Completion) -> Self {
+        let operation = &completion.operation;
+        let failure = completion.result.filter(|&result| result < 0);
+        let thread = completion.thread.as_ref().map(|thread| thread.tid);
+        Self {
+            name: decoded.outer.name,
+            opcode: operation.entry.0[0],
+            decoded: &decoded.arguments,
+            result: completion.result,
+            user_data: operation.entry.user_data(),
+            error: failure.map(|result| error_name(result.wrapping_neg())),
+            flags: operation.entry.flags().map(|flags| flags.to_string()),
+            polled: operation.is_polled,
+            completed_by: thread.filter(|&tid| tid != operation.task.tid),
+            more: !completion.is_last,
+            session: decoded.session,
+            cut: decoded.arguments.iter().any(Value::is_cut),
         }
     }
 }

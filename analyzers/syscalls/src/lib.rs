@@ -1,9 +1,10 @@
 //! The `syscalls` pass: every system call with its arguments decoded, and each signal and exit.
 //!
-//! A call is listed as it returns. The pass judges nothing.
+//! A call is listed as it returns, and an operation of io_uring as it completes. The pass judges nothing.
 #![forbid(unsafe_code)]
 
 mod details;
+mod operations;
 mod options;
 mod restarts;
 mod summary;
@@ -12,7 +13,7 @@ use clap::Args;
 use details::{CallDetails, ExitDetails, SignalDetails};
 use options::Options;
 use reprise_pass::network::Tracker;
-use reprise_pass::syscalls::{Call, Decoder, error, table};
+use reprise_pass::syscalls::{Call, Decoder, IoRings, error, table};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Pass, PassInfo, Past, SeekError,
     Selection, Severity, Subscriptions, SystemCall,
@@ -36,6 +37,9 @@ struct Syscalls {
     causes: Causes,
     /// The chosen calls that have not returned, by where they were made.
     open: FxHashMap<u64, Box<Call>>,
+    rings: IoRings,
+    /// The same for operations.
+    open_operations: FxHashMap<u64, Call>,
     restarts: Restarts,
     summary: Summary,
     tracker: Option<Tracker>,
@@ -48,7 +52,7 @@ impl Pass for Syscalls {
 
     fn subscriptions(&self) -> Subscriptions {
         let lists = !self.options.summary;
-        Subscriptions {
+        let mut wanted = Subscriptions {
             system_calls: true,
             call_locations: lists && !self.terse,
             lives: lists,
@@ -57,10 +61,13 @@ impl Pass for Syscalls {
                 .as_ref()
                 .map(Tracker::subscriptions)
                 .unwrap_or_default()
-        }
+        };
+        wanted.addresses.extend(self.rings.addresses());
+        wanted
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        self.follow_rings(event, guest, findings);
         let finding = match *event {
             Event::SystemCallEntry(call) => return self.enter(call, guest),
             Event::SystemCall(call) => self.leave(call, guest),
@@ -89,6 +96,9 @@ impl Pass for Syscalls {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        for unfinished in self.rings.finish() {
+            self.complete(&unfinished, guest, findings);
+        }
         self.restarts = Restarts::default();
         self.selection.finish(guest);
         self.causes.finish(guest.at, findings);
@@ -118,6 +128,8 @@ impl Syscalls {
             options,
             terse,
             open: FxHashMap::default(),
+            rings: IoRings::new(linux),
+            open_operations: FxHashMap::default(),
             restarts: Restarts::default(),
             summary: Summary::default(),
         }

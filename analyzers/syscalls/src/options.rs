@@ -2,6 +2,7 @@
 
 use reprise_pass::ProcessFilter;
 use reprise_pass::syscalls::Detail;
+use reprise_pass::syscalls::table::operations::OPCODES;
 use reprise_pass::syscalls::table::{self, FAMILIES};
 
 #[derive(clap::Args)]
@@ -63,7 +64,11 @@ fn classes() -> String {
 
 fn selector(text: &str) -> Result<String, String> {
     let text = text.trim();
-    match FAMILIES.iter().any(|&(class, _)| class == text) || table::named(text).is_some() {
+    let is_operation = OPCODES.iter().any(|opcode| opcode.name == text);
+    match is_operation
+        || FAMILIES.iter().any(|&(class, _)| class == text)
+        || table::named(text).is_some()
+    {
         true => Ok(text.into()),
         false => Err(format!(
             "it is no system call, and none of the classes: {}",

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 
 use reprise_decree::{FLAG_PAGE, Role};
 use reprise_flow::pieces::{self, Piece, by_page};
 use reprise_flow::{Engine, OffsetLabel, Reach};
-use reprise_pass::structures::{File, Inode, Opened, Socket, TaskStruct, Version};
-use reprise_pass::syscalls::Move;
+use reprise_pass::files::NamedFiles;
+use reprise_pass::structures::{File, FileId, Inode, Opened, Socket, TaskStruct, Version};
 use reprise_pass::{
     Access, At, DecreeTask, Fault, Finding, Findings, Guest, PAGE_SIZE, PhysAddr, ProcessFilter,
     Severity, Task, VirtAddr, limit,
@@ -18,7 +17,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::details::SourceDetails;
 use crate::origins::Origins;
 use crate::source::Source;
-use crate::transfer;
 
 limit!(
     static MAPPED = "taint-file",
@@ -27,8 +25,8 @@ limit!(
     "`taint` gives the rest of its cached pages no labels",
 );
 
-/// A source's index in the list, and its socket or process if it has several.
-type Key = (usize, u64);
+/// A source's index in the list, and its file, socket or process if it has several.
+pub type Key = (usize, u64);
 
 /// All the labels that there are.
 pub struct Labels {
@@ -42,11 +40,14 @@ pub struct Labels {
 #[derive(Default)]
 pub struct Inflow {
     pub sources: Vec<Source>,
+    /// Its globs are those of the sources that are files, in the same order.
+    pub files: NamedFiles,
+    files_read: FxHashSet<FileId>,
     /// Each with its index in [`Origins`], and how many bytes it has brought.
     streams: FxHashMap<Key, (usize, u64)>,
     stdin: Option<Opened>,
     /// The files whose cached pages have labels, by their inodes.
-    cached: FxHashMap<VirtAddr, (usize, Version)>,
+    cached: FxHashMap<VirtAddr, (Key, Version)>,
     /// The sources in memory whose time has come.
     due: BTreeSet<usize>,
     /// For those, the pages that have yet to be mapped.
@@ -83,17 +84,31 @@ impl Inflow {
             .iter()
             .enumerate()
             .filter(|&(index, source)| !sources[..index].contains(source));
+        let sources = Vec::from_iter(first.map(|(_, source)| source.clone()));
+        let globs = sources.iter().filter_map(|source| match source {
+            Source::File(glob) => Some(glob.clone()),
+            _ => None,
+        });
         Self {
-            sources: first.map(|(_, source)| source.clone()).collect(),
+            files: NamedFiles::new(globs),
+            sources,
             ..Self::default()
         }
     }
 
     pub fn unread(&self) -> impl Iterator<Item = &Source> {
+        // A file that several sources name has the labels of the first.
+        let mut named = self.files.named.iter();
+        let is_unread = move |&(index, source): &(usize, &Source)| match source {
+            Source::File(_) if let Some(named) = named.next() => {
+                !named.files.iter().any(|id| self.files_read.contains(id))
+            }
+            _ => !self.read.contains(&index),
+        };
         self.sources
             .iter()
             .enumerate()
-            .filter(|(index, _)| !self.read.contains(index))
+            .filter(is_unread)
             .map(|(_, source)| source)
     }
 
@@ -102,7 +117,8 @@ impl Inflow {
         self.cached.clear();
     }
 
-    fn label(
+    /// With no `offset`, the pieces come after all that the stream has brought.
+    pub fn label(
         &mut self,
         context: &mut Context,
         key: Key,
@@ -131,8 +147,16 @@ impl Inflow {
             .apply(context.guest, stream, offset.unwrap_or(count), pieces);
     }
 
-    /// The source that an open file is, and its socket's inode if it has one.
-    pub fn source_of(&self, context: &Context, fd: u32, file: File) -> Result<Option<Key>, Fault> {
+    /// The source that an open file is, if it is about to be read or just has been.
+    pub fn source_of(
+        &mut self,
+        context: &Context,
+        fd: u32,
+        file: File,
+    ) -> Result<Option<Key>, Fault> {
+        let matched = self.files.identify(file, context.current)?;
+        self.files_read.extend(matched.map(|it| it.id));
+        let mut globs = 0..;
         let mut known = None;
         let mut opened = || {
             known
@@ -141,8 +165,16 @@ impl Inflow {
         };
         for (index, source) in self.sources.iter().enumerate() {
             let instance = match source {
-                Source::File(path) if path.ends_with(file.name()?) => {
-                    matches!(opened()?, Opened::Path(its) if Path::new(&its) == path).then_some(0)
+                Source::File(glob) => {
+                    let own = globs.next();
+                    let matched = matched.filter(|it| Some(it.glob) == own);
+                    matched.map(|it| {
+                        if glob.is_pattern() {
+                            it.number as u64
+                        } else {
+                            0
+                        }
+                    })
                 }
                 Source::Port(port) => match opened()? {
                     Opened::Socket(inode, Socket::Internet { local, .. })
@@ -166,31 +198,28 @@ impl Inflow {
         Ok(None)
     }
 
-    pub fn read(
-        &mut self,
-        context: &mut Context,
+    /// Which of its source's streams an open file is, if that has several.
+    pub fn stream_name(
+        &self,
+        context: &Context,
+        key: Key,
         file: File,
-        moved: &Move,
-        length: u64,
-    ) -> Result<(), Fault> {
-        let Some(key) = self.source_of(context, moved.fd, file)? else {
-            return Ok(());
-        };
-        let (name, offset) = match (&self.sources[key.0], context.current.opened(file)?) {
-            (Source::Port(_), Opened::Socket(_, socket)) => (Some(socket.to_string()), None),
-            _ => (None, moved.position.or(transfer::start_in(file, length)?)),
-        };
-        self.label(
-            context,
-            key,
-            name,
-            offset,
-            &pieces::in_buffers(context.guest, &moved.buffers, length),
-        );
-        if let Some((_, count)) = self.streams.get_mut(&key).filter(|_| !moved.peeks) {
+    ) -> Result<Option<String>, Fault> {
+        Ok(match &self.sources[key.0] {
+            _ if self.streams.contains_key(&key) => None,
+            Source::File(glob) if glob.is_pattern() => Some(context.current.path_of(file)?),
+            Source::Port(_) if let Opened::Socket(_, socket) = context.current.opened(file)? => {
+                Some(socket.to_string())
+            }
+            _ => None,
+        })
+    }
+
+    /// Counts bytes that a stream has brought.
+    pub fn advance(&mut self, key: Key, length: u64) {
+        if let Some((_, count)) = self.streams.get_mut(&key) {
             *count += length;
         }
-        Ok(())
     }
 
     /// A file is about to be mapped, or to be read by the kernel on its own.
@@ -198,16 +227,16 @@ impl Inflow {
         let Some(file) = context.current.file(fd)? else {
             return Ok(());
         };
-        let Some(key @ (index, _)) = self.source_of(context, fd, file)? else {
+        let Some(key) = self.source_of(context, fd, file)? else {
             return Ok(());
         };
         let inode = file.inode()?;
-        let entry = (index, inode.version()?);
+        let entry = (key, inode.version()?);
         if inode.is_regular()? && self.cached.insert(inode.address, entry) != Some(entry) {
             self.label(
                 context,
                 key,
-                None,
+                self.stream_name(context, key, file)?,
                 Some(0),
                 &pieces::in_file(inode, 0..MAPPED.clamp(inode.size()?))?,
             );
@@ -230,7 +259,7 @@ impl Inflow {
                     .cached
                     .get(&inode.address)
                     .filter(|&&(_, version)| inode.version() == Ok(version))
-                    .and_then(|&(index, _)| self.streams.get(&(index, 0)))
+                    .and_then(|(key, _)| self.streams.get(key))
             {
                 let offset = index
                     .wrapping_mul(PAGE_SIZE as u64)

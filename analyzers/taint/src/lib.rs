@@ -4,45 +4,56 @@
 //! reports the calls and jumps that labelled bytes reach.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod details;
 mod inflow;
 mod origins;
 mod outflow;
 mod route;
 mod source;
+mod splices;
 mod transfer;
 
+use calls::Calls;
 use clap::Args;
 use details::UnreadDetails;
 use inflow::{Context, Inflow, Labels};
 use origins::Origins;
-use outflow::Outflow;
-use reprise_flow::{Reach, faulted, pieces};
+use reprise_flow::{OffsetLabel, Reach, faulted};
+use reprise_pass::files::{FileHooks, FileUse};
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::syscalls;
-use reprise_pass::syscalls::Io;
+use reprise_pass::syscalls::{IoRings, Progress};
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Pass, PassInfo, Past, Rings, SeekError,
-    Subscriptions, SystemCall, VirtAddr, Watches,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Past, Rings,
+    SeekError, Subscriptions, VirtAddr, Watches,
 };
 use source::Source;
+use splices::Splices;
 
 pub const PASS: PassInfo = PassInfo {
     name: "taint",
     about: "Follows the bytes of a source to sockets, files, arguments and jumps",
     vets: false,
     options: Options::augment_args,
-    new: |_, options| {
+    new: |linux, options| {
         let Options { source, reach } = options.get();
         let labels = Labels {
             reach,
             engine: None,
             origins: Origins::default(),
         };
+        let inflow = Inflow::new(source);
+        let file_hooks = linux
+            .filter(|_| !inflow.files.is_empty())
+            .map(FileHooks::of_names);
         Box::new(Taint {
             labels,
-            inflow: Inflow::new(source),
-            outflow: Outflow::default(),
+            rings: IoRings::new(linux.filter(|_| !inflow.sources.is_empty())),
+            file_hooks: file_hooks.unwrap_or_default(),
+            calls: Calls {
+                inflow,
+                ..Calls::default()
+            },
             causes: Causes::default(),
         })
     },
@@ -51,7 +62,7 @@ pub const PASS: PassInfo = PassInfo {
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("sources").arg("source").required(true))]
 struct Options {
-    /// Label the bytes of file:PATH, port:N, stdin, flag-page or
+    /// Label the bytes of file:PATH (which may be a glob), port:N, stdin, flag-page or
     /// memory:[PROCESS:]ADDRESS+LENGTH[@AT]
     #[arg(long, value_name = "SOURCE")]
     source: Vec<Source>,
@@ -61,24 +72,25 @@ struct Options {
 
 struct Taint {
     labels: Labels,
-    inflow: Inflow,
-    outflow: Outflow,
+    calls: Calls,
+    rings: IoRings,
+    file_hooks: FileHooks,
     causes: Causes,
 }
 
 impl Pass for Taint {
     fn depends_on(&self) -> Option<&'static str> {
-        (!self.inflow.sources.is_empty()).then_some("which bytes were labelled before")
+        (!self.calls.inflow.sources.is_empty()).then_some("which bytes were labelled before")
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let is_chosen = !self.inflow.sources.is_empty();
+        let is_chosen = !self.calls.inflow.sources.is_empty();
         let is_live = self.labels.engine.is_some();
         Subscriptions {
             system_calls: is_chosen,
             lives: is_chosen,
-            returns_to_user: self.inflow.awaits_memory(),
-            wake: self.inflow.wake().map(|(at, _)| at),
+            returns_to_user: self.calls.inflow.awaits_memory(),
+            wake: self.calls.inflow.wake().map(|(at, _)| at),
             trail: if is_live {
                 Rings::BOTH
             } else {
@@ -89,8 +101,14 @@ impl Pass for Taint {
             } else {
                 Rings::default()
             },
-            // So that each trail is one task's.
-            switches: is_live,
+            // So that each trail is one task's, and pipes are seen between a writer and a splice.
+            switches: is_chosen,
+            addresses: self
+                .rings
+                .addresses()
+                .chain(self.file_hooks.addresses())
+                .collect(),
+            disk: is_live,
             accesses: Watches {
                 transfers: is_live,
                 ..Watches::default()
@@ -100,8 +118,19 @@ impl Pass for Taint {
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        if let Some(memory) = guest
+            .memory()
+            .filter(|_| !self.calls.inflow.files.is_empty())
+        {
+            self.file_hooks.check(
+                "a source may be missed under another name",
+                guest.at,
+                findings,
+            );
+            self.calls.inflow.files.start(guest, &memory);
+        }
         if self.labels.engine.take().is_some() {
-            self.inflow.forget_memory();
+            self.calls.inflow.forget_memory();
             self.causes.report(
                 Finding::unreadable(
                     guest.at,
@@ -133,58 +162,26 @@ impl Pass for Taint {
                     jump.map(|(target, labels)| (guest.at - 1, [step.pc(), target], labels)),
                 );
             }
+            (Event::Disk(transfer), Some(engine)) => return engine.disk_transfer(transfer),
             (Event::Access(None, store), _) => {
-                return self.inflow.transferred(&mut self.labels, guest, store);
+                return self
+                    .calls
+                    .inflow
+                    .transferred(&mut self.labels, guest, store);
             }
             _ => {}
         }
-        let is_idle = matches!(
-            event,
-            Event::Trail(_) | Event::Exception(_) | Event::Switch(_)
-        ) && jumps.is_empty();
+        let is_idle = match event {
+            Event::Trail(_) | Event::Exception(_) => jumps.is_empty(),
+            Event::Switch(_) => self.calls.splices.is_empty(),
+            _ => false,
+        };
         let Some(memory) = guest.memory().filter(|_| !is_idle) else {
             return;
         };
-        let inflow = &mut self.inflow;
-        let outflow = &mut self.outflow;
-        let followed = memory.current().and_then(|current| {
-            let context = &mut Context {
-                guest,
-                current,
-                task: current.describe()?,
-                labels: &mut self.labels,
-                findings,
-            };
-            jumps
-                .into_iter()
-                .for_each(|(at, ends, labels)| outflow.jump(context, at, ends, &labels));
-            match *event {
-                Event::SystemCallEntry(call) => enter(call, context, inflow, outflow)?,
-                Event::SystemCall(call) => return leave(call, context, inflow, outflow),
-                Event::Life(Ok(Life::Exec)) => inflow.exec(context)?,
-                Event::Life(Ok(&Life::Fork { child })) => {
-                    outflow.routes.fork(
-                        context.task.pid,
-                        TaskStruct::at(&memory, child).describe()?.pid,
-                    );
-                }
-                Event::Life(Ok(Life::Exit { last: true, .. })) => {
-                    outflow.routes.exit(context.task.pid)
-                }
-                Event::Life(Err(fault)) => return Err(fault),
-                Event::ReturnToUser => inflow.resume(context)?,
-                Event::Wake => inflow.woken(context)?,
-                _ => {}
-            }
-            Ok(None)
-        });
-        match followed {
-            Ok(None) => {}
-            Ok(Some(warning)) => self.causes.report(warning, findings),
-            Err(fault) => {
-                self.causes
-                    .unreadable("some bytes may be missed", fault, guest, findings)
-            }
+        if let Err(fault) = self.follow(event, jumps, (guest, &memory), findings) {
+            self.causes
+                .unreadable("some bytes may be missed", fault, guest, findings);
         }
         if !was_live && self.labels.engine.is_some() {
             findings.resubscribe();
@@ -192,6 +189,8 @@ impl Pass for Taint {
     }
 
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.rings.finish();
+        self.calls.splices = Splices::default();
         self.causes.finish(guest.at, findings);
         if self.labels.origins.overflowed
             || self
@@ -207,7 +206,7 @@ impl Pass for Taint {
     }
 
     fn conclude(&mut self, past: &mut Past, findings: &mut Findings) -> Result<(), SeekError> {
-        for source in self.inflow.unread().filter(|_| past.is_last()) {
+        for source in self.calls.inflow.unread().filter(|_| past.is_last()) {
             let message = format!("the run never read {source}; {}", source.advice());
             let finding = Finding::unchecked("source-unread", *past.span().end(), message);
             findings.report(finding.with_details(UnreadDetails {
@@ -218,121 +217,69 @@ impl Pass for Taint {
     }
 }
 
-fn enter(
-    call: &SystemCall,
-    context: &mut Context,
-    inflow: &mut Inflow,
-    outflow: &mut Outflow,
-) -> Result<(), Fault> {
-    if context.labels.engine.is_some() {
-        outflow.arguments(context, call);
-    }
-    match Io::of(call, context.guest) {
-        Some(Io::Map { fd } | Io::Relay { from: fd, .. }) => inflow.label_page_cache(context, fd),
-        _ => Ok(()),
-    }
-}
-
-/// A warning if a call has succeeded that may have moved a source's bytes in a way that is not
-/// followed.
-fn unfollowed(
-    call: &SystemCall,
-    context: &Context,
-    inflow: &Inflow,
-    outflow: &Outflow,
-) -> Result<Option<Finding>, Fault> {
-    let Some(name) = syscalls::name(call).filter(|_| call.result >= Some(0)) else {
-        return Ok(None);
-    };
-    let fd = call.args[0] as u32;
-    let matters = match name {
-        "io_uring_setup" | "io_uring_enter" => true,
-        "sendmmsg" => outflow.routes.has_reached(context.task.pid),
-        "recvmmsg" | "recvmmsg_time64" => match context.current.file(fd)? {
-            Some(file) => inflow.source_of(context, fd, file)?.is_some(),
-            None => false,
-        },
-        _ => false,
-    };
-    Ok(matters.then(|| {
-        let message = format!(
-            "what `{name}` moves is neither labelled nor listed, so some bytes may be missed"
-        );
-        Finding::unchecked("unfollowed", call.at, message).by(Some(&context.task), call.pc)
-    }))
-}
-
-/// Returns a warning if the call moved bytes that cannot be followed.
-fn leave(
-    call: &SystemCall,
-    context: &mut Context,
-    inflow: &mut Inflow,
-    outflow: &mut Outflow,
-) -> Result<Option<Finding>, Fault> {
-    if let Some(warning) = unfollowed(call, context, inflow, outflow)? {
-        return Ok(Some(warning));
-    }
-    let current = context.current;
-    let is_live = context.labels.engine.is_some();
-    match transfer::of(call, context.guest) {
-        Some((Io::Move(moved), length)) if moved.inward || is_live => {
-            let Some(file) = current.file(moved.fd)? else {
-                return Ok(None);
-            };
-            if moved.inward {
-                inflow.read(context, file, &moved, length)?;
-            }
-            let pieces = context
-                .labels
-                .engine
-                .is_some()
-                .then(|| pieces::in_buffers(context.guest, &moved.buffers, length));
-            match pieces {
-                Some(pieces) if !moved.inward => {
-                    outflow.written(context, call, file, &pieces, (moved.position, length))?
-                }
-                Some(pieces) if let Some(numbers) = outflow::summarize(context, &pieces).hull() => {
-                    outflow
-                        .routes
-                        .receive(&context.task, &current.opened(file)?, numbers);
-                }
-                _ => {}
-            }
+impl Taint {
+    /// `jumps` has the position, the two ends and the labels of each jump to a labelled target.
+    fn follow(
+        &mut self,
+        event: &Event,
+        jumps: Vec<(u64, [VirtAddr; 2], Vec<OffsetLabel>)>,
+        (guest, memory): (&Guest, &Memory),
+        findings: &mut Findings,
+    ) -> Result<(), Fault> {
+        let current = memory.current()?;
+        let calls = &mut self.calls;
+        let context = &mut Context {
+            guest,
+            current,
+            task: current.describe()?,
+            labels: &mut self.labels,
+            findings,
+        };
+        for (at, ends, labels) in jumps {
+            calls.outflow.jump(context, at, ends, &labels);
         }
-        Some((Io::Relay { from: fd, to, end }, length)) => {
-            let Some((from, to)) = current.file(fd)?.zip(current.file(to)?) else {
-                return Ok(None);
-            };
-            let opened = current.opened(from)?;
-            match end
-                .and_then(|end| end.checked_sub(length))
-                .or(transfer::start_in(from, length)?)
-            {
-                Some(start) if is_live => {
-                    let pieces =
-                        pieces::in_file(from.inode()?, start..start.saturating_add(length))?;
-                    if let Some(numbers) = outflow::summarize(context, &pieces).hull() {
-                        outflow.routes.receive(&context.task, &opened, numbers);
-                    }
-                    outflow.written(context, call, to, &pieces, (None, length))?;
-                }
-                None if outflow.routes.has_carried(&opened)
-                    || inflow.source_of(context, fd, from)?.is_some() =>
+        calls.splices.look(context, &mut calls.inflow);
+        let mut warnings = Vec::new();
+        match *event {
+            Event::SystemCallEntry(call) => calls.enter(call, context)?,
+            Event::SystemCall(call) => warnings.extend(calls.leave(call, context, memory)?),
+            Event::Address(address) => {
+                if let Some(FileUse::Name(inode, paths)) =
+                    self.file_hooks.observe(address, guest, memory)?
                 {
-                    let message = format!(
-                        "bytes are spliced from {opened} to {}, and which of them have labels is \
-                         not known",
-                        current.opened(to)?
-                    );
-                    return Ok(Some(
-                        Finding::unchecked("spliced", call.at, message)
-                            .by(Some(&context.task), call.pc),
-                    ));
+                    calls.inflow.files.renamed(inode, &paths)?;
                 }
-                _ => {}
+            }
+            Event::Life(Ok(Life::Exec)) => calls.inflow.exec(context)?,
+            Event::Life(Ok(&Life::Fork { child })) => {
+                let child = TaskStruct::at(memory, child).describe()?;
+                calls.outflow.routes.fork(context.task.pid, child.pid);
+            }
+            Event::Life(Ok(Life::Exit { last: true, .. })) => {
+                calls.outflow.routes.exit(context.task.pid)
+            }
+            Event::Life(Err(fault)) => return Err(fault),
+            Event::ReturnToUser => calls.inflow.resume(context)?,
+            Event::Wake => calls.inflow.woken(context)?,
+            _ => {}
+        }
+        // An operation is its submitter's, whichever thread is running.
+        for step in self.rings.observe(event, guest)? {
+            match step {
+                Progress::Submitted(operation) => {
+                    context.task.clone_from(&operation.task);
+                    calls.submit(&operation, context)?;
+                }
+                Progress::Completed(completion) => {
+                    context.task.clone_from(&completion.operation.task);
+                    warnings.extend(calls.complete(&completion, context, memory)?);
+                }
+                Progress::Resubscribe => context.findings.resubscribe(),
             }
         }
-        _ => {}
+        for warning in warnings {
+            self.causes.report(warning, context.findings);
+        }
+        Ok(())
     }
-    Ok(None)
 }

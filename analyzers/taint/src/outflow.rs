@@ -4,7 +4,7 @@
 use reprise_flow::pieces::{self, Piece};
 use reprise_flow::{How, Lookups, OffsetLabel, State};
 use reprise_pass::bits::gpr::{R8, R9, R10, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
-use reprise_pass::structures::{File, Opened};
+use reprise_pass::structures::Opened;
 use reprise_pass::syscalls;
 use reprise_pass::syscalls::Value;
 use reprise_pass::{Abi, Fault, Finding, Guest, Severity, SystemCall, VirtAddr, offsets};
@@ -15,7 +15,7 @@ use crate::details::{ArgumentDetails, FlowDetails, JumpDetails, Process, WriteDe
 use crate::inflow::Context;
 use crate::origins::Summary;
 use crate::route::{Route, Routes};
-use crate::transfer;
+use crate::transfer::{self, End, Site};
 
 /// Of what was written, so much is shown.
 const SAMPLE: usize = 48;
@@ -44,9 +44,8 @@ fn state<'a>(context: &'a Context) -> &'a State<OffsetLabel> {
         .state
 }
 
-pub fn summarize(context: &Context, pieces: &[Piece]) -> Summary {
+fn add_labels(summary: &mut Summary, context: &Context, pieces: &[Piece]) {
     let state = state(context);
-    let mut summary = Summary::default();
     for piece in pieces {
         if state.shadow.any(piece.start.0, piece.length) {
             summary.add(
@@ -56,7 +55,31 @@ pub fn summarize(context: &Context, pieces: &[Piece]) -> Summary {
             );
         }
     }
-    summary
+}
+
+/// What is reported of the bytes that one call moves.
+#[derive(Default)]
+pub struct Payload {
+    pub summary: Summary,
+    data: Option<Value>,
+}
+
+impl Payload {
+    pub fn of(context: &Context, pieces: &[Piece]) -> Self {
+        let mut payload = Self::default();
+        payload.add(context, pieces);
+        payload
+    }
+
+    /// Takes further bytes, while they are still where `pieces` says.
+    pub fn add(&mut self, context: &Context, pieces: &[Piece]) {
+        if context.labels.engine.is_some() {
+            add_labels(&mut self.summary, context, pieces);
+        }
+        if self.data.is_none() && !self.summary.offsets.is_empty() {
+            self.data = Some(sample(context, pieces, &self.summary));
+        }
+    }
 }
 
 /// From the first labelled byte on.
@@ -157,20 +180,32 @@ impl Outflow {
             != Some(hull)
     }
 
+    /// The running process has read these bytes from a file, or passed them on from it.
+    pub fn received(
+        &mut self,
+        context: &Context,
+        from: End,
+        payload: &Payload,
+    ) -> Result<(), Fault> {
+        if let Some(numbers) = payload.summary.hull() {
+            self.routes
+                .receive(&context.task, &context.current.opened(from.file)?, numbers);
+        }
+        Ok(())
+    }
+
     pub fn written(
         &mut self,
         context: &mut Context,
-        call: &SystemCall,
-        file: File,
-        pieces: &[Piece],
-        (position, length): (Option<u64>, u64),
+        site: Site,
+        End { file, position, .. }: End,
+        Payload { summary, data }: Payload,
+        length: u64,
     ) -> Result<(), Fault> {
-        let summary = summarize(context, pieces);
-        let Some(numbers) = summary.hull() else {
+        let Some((numbers, data)) = summary.hull().zip(data) else {
             return Ok(());
         };
         let opened = context.current.opened(file)?;
-        let data = sample(context, pieces, &summary);
         let (kind, to) = match &opened {
             Opened::Socket(_, socket) => ("socket", socket.to_string()),
             Opened::Pipe(_) => ("pipe", opened.to_string()),
@@ -180,9 +215,9 @@ impl Outflow {
             "{data} goes to {to}, as {} of {length}",
             offsets::text(&summary.offsets)
         );
-        let finding = Finding::new(kind, Severity::Info, call.at, message);
+        let finding = Finding::new(kind, Severity::Info, site.at, message);
         let position = position.or(transfer::start_in(file, length)?);
-        self.report(context, finding, call.pc, &summary, |flow| WriteDetails {
+        self.report(context, finding, site.pc, &summary, |flow| WriteDetails {
             to,
             data,
             length,
@@ -261,7 +296,8 @@ impl Outflow {
                     std::slice::from_ref(&(start..u64::MAX)),
                     text.len() as u64,
                 );
-                let summary = summarize(context, &pieces);
+                let mut summary = Summary::default();
+                add_labels(&mut summary, context, &pieces);
                 let cut = text.len() > STRING_SHOWN;
                 text.truncate(STRING_SHOWN);
                 report(

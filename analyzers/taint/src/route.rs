@@ -130,10 +130,6 @@ impl Routes {
         self.0.contains_key(&channel.into())
     }
 
-    pub fn has_reached(&self, pid: u32) -> bool {
-        self.0.contains_key(&Node::Process(pid))
-    }
-
     pub fn fork(&mut self, parent: u32, child: u32) {
         if let Some(route) = self
             .0

@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::str::FromStr;
 
-use reprise_pass::{At, VirtAddr, guest_path};
+use reprise_pass::files::FileGlob;
+use reprise_pass::{At, VirtAddr};
 
 /// A longer source in memory is refused.
 const MEMORY_MIB: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    File(PathBuf),
+    File(FileGlob),
     Port(u16),
     Stdin,
     FlagPage,
@@ -64,7 +64,7 @@ impl FromStr for Source {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
-            Some(("file", path)) => Ok(Self::File(guest_path(path)?)),
+            Some(("file", path)) => Ok(Self::File(FileGlob::parse(path)?)),
             Some(("port", port)) => port
                 .parse()
                 .map(Self::Port)
@@ -83,7 +83,7 @@ impl FromStr for Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => write!(f, "file:{}", path.display()),
+            Self::File(glob) => write!(f, "file:{}", glob.given),
             Self::Port(port) => write!(f, "port:{port}"),
             Self::Stdin => f.write_str("stdin"),
             Self::FlagPage => f.write_str("flag-page"),
@@ -98,7 +98,7 @@ impl Source {
     /// Why the run may seem never to have read it.
     pub fn advice(&self) -> &'static str {
         match self {
-            Self::File(_) => "give the path with no symbolic link in it",
+            Self::File(_) => "check the path, which is the guest's",
             Self::Port(_) => "give the guest's own port, and not the one that it was published on",
             Self::Stdin => "it counts only if the command begins within the trace",
             Self::FlagPage => "only a challenge binary in a contest session has one",

@@ -4,10 +4,35 @@ use reprise_decree::Call;
 use reprise_flow::pieces::LONGEST_TRANSFER;
 use reprise_pass::structures::{File, Inode};
 use reprise_pass::syscalls::{Io, Move};
-use reprise_pass::{DecreeCall, Fault, Guest, SystemCall};
+use reprise_pass::{DecreeCall, Fault, Guest, SystemCall, VirtAddr};
 
-/// What a call that has just returned did, with how many bytes.
-pub fn of(call: &SystemCall, guest: &Guest) -> Option<(Io, u64)> {
+/// Where a call was made, or an operation submitted.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub at: u64,
+    pub pc: VirtAddr,
+}
+
+/// The open file that bytes come from or go to.
+#[derive(Clone, Copy)]
+pub struct End<'a> {
+    pub fd: u32,
+    pub file: File<'a>,
+    /// Where in the file they begin, unless that is by its own position.
+    pub position: Option<u64>,
+}
+
+/// What a call that has just returned did, each with how many bytes.
+pub fn of(call: &SystemCall, guest: &Guest) -> Vec<(Io, u64)> {
+    match Io::batch(call, guest) {
+        Some(messages) => messages
+            .map(|(moved, length)| (Io::Move(moved), length.min(LONGEST_TRANSFER)))
+            .collect(),
+        None => Vec::from_iter(single(call, guest)),
+    }
+}
+
+fn single(call: &SystemCall, guest: &Guest) -> Option<(Io, u64)> {
     let (inward, fd, buffer, count) = match call.decree() {
         Some(Call::Receive {
             fd, buffer, count, ..

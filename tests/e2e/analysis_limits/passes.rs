@@ -136,21 +136,34 @@ fn taint_reads_every_word_of_a_command_to_its_end() {
 }
 
 #[test]
-fn taint_names_each_call_that_it_cannot_follow_and_counts_repeats() {
-    let said = analyze(
-        &recorded("/excess unlisted"),
-        &["taint", "--source", "file:/flag"],
-        3,
+fn taint_names_a_splice_that_it_cannot_follow_and_counts_repeats() {
+    let user = recorded("/excess spliced");
+    let args = ["run.trace", "-a", "taint", "--source", "file:/flag"];
+    assert_eq!(analyze(&user, &args[2..], 0).all("socket").len(), 3);
+    user.exceeds(&["taint-splices=0"], &args);
+    let limited = user.run_limited(
+        "taint-splices=0",
+        &[&["analyze", "--json"], &args[..]].concat(),
     );
+    let said = Said(limited.expect(3).json_lines());
     assert_eq!(said.one("spliced")["unchecked"], true);
     assert_eq!(said.one("repeats")["count"], 2);
-    let calls = said
-        .all("unfollowed")
-        .into_iter()
-        .map(|it| it["message"].as_str().unwrap().split('`').nth(1));
-    assert_eq!(
-        Vec::from_iter(calls.flatten()),
-        ["sendmmsg", "io_uring_setup"]
+}
+
+#[test]
+fn operations_and_globs_have_limits() {
+    let user = User::new();
+    user.write("flag", "FLAG{0123456789abcdef}");
+    let movers = format!("{}:/movers", program("movers"));
+    user.record(
+        &["--copy", &movers, "--copy", "flag:/flag"],
+        &["/movers", "inline"],
+    )
+    .expect(0);
+    user.exceeds(&["open-operations=0"], &["run.trace", "-a", "syscalls"]);
+    user.exceeds(
+        &["glob-paths=0", "glob-files=0"],
+        &["run.trace", "-a", "taint", "--source", "file:/*"],
     );
 }
 

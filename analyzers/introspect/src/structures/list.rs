@@ -8,7 +8,7 @@ use crate::{Fault, Memory, Result};
 
 limit!(
     /// More than there can be processes in the largest guest.
-    static LIST_LENGTH = "list-length",
+    pub(super) static LIST_LENGTH = "list-length",
     1 << 19,
     "entries in one of the kernel's lists",
     "that list is not read",

@@ -6,12 +6,12 @@ use std::fmt::{self, Display, Write};
 use crate::{Abi, SystemCall};
 use syscalls::Errno;
 
-use crate::syscalls::Detail;
 use crate::syscalls::decode::types::{Style, Type, Width};
 use crate::syscalls::decode::{Decoder, Process};
 use crate::syscalls::multiplex;
 use crate::syscalls::table::{self, Entry};
 use crate::syscalls::value::{Commas, Value};
+use crate::syscalls::{Completion, Detail, Operation};
 
 /// The result `-EINTR`.
 pub const INTERRUPTED: i64 = -4;
@@ -39,7 +39,8 @@ pub fn error(call: &SystemCall) -> Option<i32> {
     }
 }
 
-/// A system call whose arguments are being decoded.
+/// A system call or an operation of io_uring, whose arguments are being decoded.
+#[derive(Clone)]
 pub struct Call {
     /// The one whose number was given.
     pub outer: Entry,
@@ -50,6 +51,7 @@ pub struct Call {
     raw: Vec<(Type, u64)>,
     pub arguments: Vec<Value>,
     pub session: Option<u64>,
+    is_operation: bool,
 }
 
 impl Call {
@@ -65,6 +67,20 @@ impl Call {
             raw: Vec::new(),
             arguments: Vec::new(),
             session: None,
+            is_operation: false,
+        }
+    }
+
+    pub fn of_operation(operation: &Operation) -> Self {
+        let entry = operation.entry.opcode().entry();
+        Self {
+            outer: entry,
+            inner: entry,
+            registers: operation.entry.arguments(),
+            raw: Vec::new(),
+            arguments: Vec::new(),
+            session: None,
+            is_operation: true,
         }
     }
 
@@ -90,7 +106,9 @@ impl Call {
                 kind = choose(decoder, &self.registers);
             }
             let mut raw = registers.next().unwrap_or(0);
-            if let (Type::Number(Width::Wide, _), Abi::I386) = (kind, decoder.abi) {
+            if let (Type::Number(Width::Wide, _), Abi::I386) = (kind, decoder.abi)
+                && !self.is_operation
+            {
                 raw |= registers.next().unwrap_or(0) << 32;
             }
             if !matches!(kind, Type::Unused) {
@@ -99,6 +117,40 @@ impl Call {
                     .push(decoder.show(kind, raw, &self.registers));
             }
         }
+    }
+
+    /// As [`Call::finish`], for one result of an operation.
+    pub fn complete(
+        &mut self,
+        completion: &Completion,
+        process: &dyn Process,
+        detail: Detail,
+    ) -> String {
+        let Operation { at, pc, abi, .. } = *completion.operation;
+        let result = completion.result.map(i64::from);
+        if let Some((buffer, length)) = completion.selected.zip(completion.length())
+            && let Some((Type::Out(Type::Data(sibling)), raw)) = self.raw.get_mut(1)
+        {
+            *raw = buffer;
+            self.registers[*sibling] = length;
+        }
+        let call = SystemCall {
+            at,
+            pc,
+            location: None,
+            task: None,
+            abi,
+            number: 0,
+            args: self.registers,
+            result,
+            moved: None,
+        };
+        let process = if completion.thread.is_some() {
+            process
+        } else {
+            &Absent
+        };
+        format!("[io_uring] {}", self.finish(&call, process, detail))
     }
 
     /// Reads what came out, and returns the call's line. `process` is read only if the call has
@@ -116,6 +168,10 @@ impl Call {
             let now = |kind| decoder.show(kind, raw, &self.registers);
             *value = match (kind, std::mem::replace(value, Value::Null)) {
                 (Type::Out(&after) | Type::Updated(_, &after), _) if succeeded => now(after),
+                // An earlier operation of its chain may have filled the buffer since.
+                (Type::Data(_), _) if succeeded && self.is_operation && call.result > Some(0) => {
+                    now(kind)
+                }
                 (Type::Left(&after), _) if interrupted => now(after),
                 (Type::InOut(&both), before) if succeeded => match now(both) {
                     after if after == before => after,
@@ -155,6 +211,19 @@ impl Call {
         )
         .expect("a string takes any text");
         line
+    }
+}
+
+/// Stands for a process that is not the running one.
+struct Absent;
+
+impl Process for Absent {
+    fn read(&self, _: u64, _: &mut [u8]) -> usize {
+        0
+    }
+
+    fn opened(&self, _: u32) -> Option<String> {
+        None
     }
 }
 

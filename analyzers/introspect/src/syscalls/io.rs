@@ -5,11 +5,12 @@ use std::ops::Range;
 use crate::{Abi, Guest, SystemCall};
 use reprise_pc::VirtAddr;
 
-const MSG_PEEK: u64 = 2;
+pub(super) const MSG_PEEK: u64 = 2;
 /// The kernel takes no more pieces in one message, and no more messages in one call.
 const IOV_MAX: u64 = 1024;
 
 /// What a call does with files, pipes or sockets.
+#[derive(Clone)]
 pub enum Io {
     /// The path is at this address.
     Open {
@@ -22,6 +23,8 @@ pub enum Io {
         to: u32,
         /// Where in the first the call has stopped, unless that is its own position.
         end: Option<u64>,
+        /// The bytes also stay where they were, as with `tee`.
+        peeks: bool,
     },
     /// A file into memory.
     Map {
@@ -30,6 +33,7 @@ pub enum Io {
 }
 
 /// A transfer between a descriptor and the caller's buffers.
+#[derive(Clone)]
 pub struct Move {
     pub inward: bool,
     pub fd: u32,
@@ -40,6 +44,7 @@ pub struct Move {
     pub position: Option<u64>,
 }
 
+#[derive(Clone, Copy)]
 enum Form {
     /// The index of the path among the arguments.
     Open(usize),
@@ -57,7 +62,7 @@ impl Io {
     /// For a call that has just been made, or has just returned.
     pub fn of(call: &SystemCall, guest: &Guest) -> Option<Self> {
         use Abi::{I386, X86_64};
-        let words = Words::of(call, guest);
+        let words = Words::new(call.abi, guest);
         let mut args = call.args;
         let (inward, form) = match (call.abi, call.number) {
             (X86_64, 2) | (I386, 5) => (true, Form::Open(0)),
@@ -96,6 +101,7 @@ impl Io {
                 from: from as u32,
                 to: to as u32,
                 end,
+                peeks: matches!(form, Form::Splice(_, None)),
             })
         };
         let (buffers, flags) = match form {
@@ -148,7 +154,7 @@ struct Batch<'a> {
 impl<'a> Batch<'a> {
     fn of(call: &SystemCall, guest: &Guest<'a>) -> Option<Self> {
         use Abi::{I386, X86_64};
-        let words = Words::of(call, guest);
+        let words = Words::new(call.abi, guest);
         let (inward, args) = match (call.abi, call.number) {
             (X86_64, 299) | (I386, 337 | 417) => (true, call.args),
             (X86_64, 307) | (I386, 345) => (false, call.args),
@@ -186,16 +192,16 @@ impl<'a> Batch<'a> {
 
 /// The caller's memory, in words of its own width.
 #[derive(Clone, Copy)]
-struct Words<'a> {
+pub(super) struct Words<'a> {
     guest: Guest<'a>,
     width: u64,
 }
 
 impl<'a> Words<'a> {
-    fn of(call: &SystemCall, guest: &Guest<'a>) -> Self {
+    pub fn new(abi: Abi, guest: &Guest<'a>) -> Self {
         Self {
             guest: *guest,
-            width: if call.abi == Abi::I386 { 4 } else { 8 },
+            width: if abi == Abi::I386 { 4 } else { 8 },
         }
     }
 
@@ -209,17 +215,17 @@ impl<'a> Words<'a> {
     }
 
     /// The buffers of an array of `iovec`.
-    fn pieces(self, array: u64, count: u64) -> Vec<Range<u64>> {
+    pub fn pieces(self, array: u64, count: u64) -> Vec<Range<u64>> {
         let piece = |index| buffer(self.get(array, 2 * index), self.get(array, 2 * index + 1));
         (0..count.min(IOV_MAX)).map(piece).collect()
     }
 
     /// The buffers of a `msghdr`.
-    fn message(self, header: u64) -> Vec<Range<u64>> {
+    pub fn message(self, header: u64) -> Vec<Range<u64>> {
         self.pieces(self.get(header, 2), self.get(header, 3))
     }
 }
 
-fn buffer(start: u64, length: u64) -> Range<u64> {
+pub(super) fn buffer(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(length)
 }

@@ -2,7 +2,7 @@
 //!
 //! One [table] says what each call takes, in the types that the [`Decoder`] knows. A [`Call`] reads
 //! what goes in as the call is made, and what comes out as it returns. [`Io`] says which bytes a
-//! call moved, and where to.
+//! call moved, and where to. [`IoRings`] sees the [`Operation`]s that go through io_uring instead.
 
 #[macro_use]
 mod names;
@@ -13,6 +13,8 @@ mod call;
 mod detail;
 mod io;
 mod multiplex;
+mod operation;
+mod rings;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,8 @@ pub use call::{Call, INTERRUPTED, error, error_name, restart};
 pub use decode::Decoder;
 pub use detail::Detail;
 pub use io::{Io, Move};
+pub use operation::{Completion, Operation, Submission};
+pub use rings::{IoRings, Progress};
 pub use value::{Commas, Value};
 
 use crate::SystemCall;

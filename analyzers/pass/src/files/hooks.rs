@@ -50,6 +50,15 @@ impl FileHooks {
         hooks
     }
 
+    /// For a pass that wants only [`FileUse::Name`].
+    pub fn of_names(linux: &Linux) -> Self {
+        let mut hooks = Self::new(linux);
+        hooks
+            .found
+            .retain(|(_, it)| matches!(it, Function::Rename | Function::Link));
+        hooks
+    }
+
     /// Those to subscribe to.
     pub fn addresses(&self) -> impl Iterator<Item = VirtAddr> {
         self.found.iter().map(|&(address, _)| address)

@@ -8,7 +8,7 @@ const VECTOR: Type = List(&IOVEC, Sibling(2));
 /// The same, for another process's memory.
 pub const SPAN: Type = record![16/8; iov_base @ 0: PTR, iov_len @ 8/4: SIZE];
 const OFFSET_AT: Type = InOut(&List(&I64, ONE));
-const SPLICE: Type = named![| SPLICE_F_MOVE SPLICE_F_NONBLOCK SPLICE_F_MORE SPLICE_F_GIFT];
+pub const SPLICE: Type = named![| SPLICE_F_MOVE SPLICE_F_NONBLOCK SPLICE_F_MORE SPLICE_F_GIFT];
 /// They are in the sixth register, however many the offset before them takes.
 const VECTOR_FLAGS: Type = Custom(|_, _, arguments| {
     Some(

@@ -24,6 +24,7 @@ mod io;
 mod ipc;
 mod memory;
 mod network;
+pub mod operations;
 mod polling;
 mod processes;
 pub mod signals;

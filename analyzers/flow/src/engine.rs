@@ -8,6 +8,7 @@
 //! The emulator shares the bits that say which bytes have labels. A pass that gives it
 //! [`Engine::trail_filter`] is spared most of the steps that have nothing to do with them.
 
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
 use iced_x86::InstructionInfoFactory;
@@ -32,12 +33,20 @@ const FRAME_TAIL: usize = 3 * 8;
 const LOOKAHEAD: usize = 32;
 /// Labels that were used this few steps ago will likely be used again, so the trail goes on.
 const RECENT: usize = 128;
+/// That of an instruction which has no rule yet.
+const NOT_YET_KNOWN: StepFilter = StepFilter {
+    touches: StepFilter::ALWAYS,
+    lanes: 0,
+    stores: false,
+};
 
 /// Applies the rule of each instruction in a trail to the labels of the registers and of RAM.
 pub struct Engine<L: Label> {
-    rules: CodeCache<Rule>,
-    filters: CodeCache<StepFilter>,
-    factory: InstructionInfoFactory,
+    /// These are made when a step first needs them. An engine that follows a short window meets few
+    /// of the instructions that the emulator has numbered.
+    rules: CodeCache<OnceCell<Box<Rule>>>,
+    filters: CodeCache<Cell<StepFilter>>,
+    factory: RefCell<InstructionInfoFactory>,
     disk: DiskShadow<L>,
     /// The steps since one last used a label.
     idle: usize,
@@ -85,7 +94,7 @@ impl<L: Label> Engine<L> {
         Self {
             rules: CodeCache::default(),
             filters: CodeCache::default(),
-            factory: InstructionInfoFactory::new(),
+            factory: InstructionInfoFactory::new().into(),
             disk: DiskShadow::default(),
             idle: 0,
             state,
@@ -112,12 +121,17 @@ impl<L: Label> Engine<L> {
     fn follow(&mut self, trail: &Trail, mut jumps: impl FnMut(usize, Vec<L>)) {
         let state = &mut self.state;
         let steps = trail.steps();
-        let rules = self.rules.all(trail, |_, code| {
-            Rule::of(code, state.reach, &mut self.factory)
-        });
-        let filters = self
-            .filters
-            .all(trail, |number, _| StepFilter::of(&rules[number]));
+        let rules = self.rules.all(trail, |_, _| OnceCell::new());
+        let filters = self.filters.all(trail, |_, _| Cell::new(NOT_YET_KNOWN));
+        let reach = state.reach;
+        let rule_of = |step: &TrailStep| -> &Rule {
+            let number = step.code as usize;
+            rules[number].get_or_init(|| {
+                let rule = Rule::of(&trail.codes[number], reach, &mut self.factory.borrow_mut());
+                filters[number].set(StepFilter::of(&rule));
+                Box::new(rule)
+            })
+        };
         let mut ahead = steps.iter();
         self.idle += steps.len();
         loop {
@@ -126,7 +140,7 @@ impl<L: Label> Engine<L> {
             let Some(step) = ahead.find(|step| {
                 matters(
                     step,
-                    filters[step.code as usize],
+                    filters[step.code as usize].get(),
                     marks,
                     trail.base,
                     labelled,
@@ -134,13 +148,13 @@ impl<L: Label> Engine<L> {
             }) else {
                 break;
             };
-            let rule = &rules[step.code as usize];
+            let rule = rule_of(step);
             let used_labels = match trail.spans_of(step) {
                 None => {
                     let addresses =
                         [step.load, step.store].map(|address| address.wrapping_sub(trail.base));
                     state.translated(rule, addresses, || {
-                        are_flags_needed(ahead.as_slice(), rules)
+                        are_flags_needed(ahead.as_slice(), rule_of)
                     })
                 }
                 Some(spans) => state.interpreted(rule, spans),
@@ -170,11 +184,11 @@ fn matters(step: &TrailStep, filter: StepFilter, marks: Marks, base: u64, labell
 
 /// Most flags decide only a branch, and to join their labels would be much of the work.
 #[inline(always)]
-fn are_flags_needed(ahead: &[TrailStep], rules: &[Rule]) -> bool {
+fn are_flags_needed<'a>(ahead: &[TrailStep], rule_of: impl Fn(&TrailStep) -> &'a Rule) -> bool {
     ahead
         .iter()
         .take(LOOKAHEAD)
-        .find_map(|step| rules[step.code as usize].needs_flags)
+        .find_map(|step| rule_of(step).needs_flags)
         .unwrap_or(true)
 }
 

@@ -116,7 +116,8 @@ impl Label for FlagLabel {
     /// A flag's own bytes are not changed by the pointer through which they are read.
     #[inline(always)]
     fn loaded_through(self, address: Self, (): &mut ()) -> Self {
-        match self.is_none() || self.spread() > address.spread().max(INDEX_SPAN) {
+        let is_wider = self.spread() > address.spread().max(INDEX_SPAN);
+        match self.is_none() || is_wider && !address.is_none() {
             true => address,
             false => self,
         }
@@ -141,6 +142,12 @@ mod tests {
         assert_eq!(joined.offsets(), 3..=255);
         assert_eq!(joined.journey(), FlagLabel::LAST_JOURNEY);
         assert!(!joined.is_mixed());
+    }
+
+    #[test]
+    fn a_plain_load_keeps_a_wide_label() {
+        let hash = span(1, 0..=37, 9);
+        assert_eq!(hash.loaded_through(FlagLabel::NONE, &mut ()), hash);
     }
 
     #[test]

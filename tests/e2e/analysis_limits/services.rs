@@ -2,6 +2,7 @@
 
 use crate::support::cli::User;
 use crate::support::guests::variant;
+use crate::support::images::busybox;
 
 #[test]
 fn the_limits_on_leaks_are_reported() {
@@ -69,4 +70,25 @@ fn segments_that_find_no_room_to_wait_are_reported() {
         &["early-segments=1"],
         &["run.trace", "--flag-pattern", "FLAG"],
     );
+}
+
+#[test]
+fn the_limits_on_labels_are_reported() {
+    let user = User::new();
+    user.write("root.tar", busybox().bytes());
+    let script = "nc -ll -p 9 -e dd of=/dev/null 2>/dev/null &
+        until nc 127.0.0.1 9 </dev/null 2>/dev/null; do sleep 0.1; done
+        for n in 1 2; do echo FLAG{0123456789abcdef$n} >/flag$n; done; sync
+        cat /flag1 | nc 127.0.0.1 9
+        busybox cut -c1-9 /flag2 | nc 127.0.0.1 9";
+    user.record(&["--rootfs", "root.tar"], &["sh", "-ec", script])
+        .expect(0);
+    let settings = [
+        "flag-hops=1",
+        "known-flags=1",
+        "labelled-disk=0",
+        "leak-routes=0",
+        "partial-leaks=0",
+    ];
+    user.exceeds(&settings, &["run.trace", "--flag", "/flag*"]);
 }

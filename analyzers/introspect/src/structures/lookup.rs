@@ -12,6 +12,7 @@ use reprise_pc::{PAGE_SIZE, VirtAddr};
 use super::file::Dentry;
 use super::inode::{RAMFS, S_IFMT, S_IFREG, TMPFS};
 use super::{FieldAddress, Inode, Structure, container, ext4, list};
+use crate::syscalls::PATH_MAX;
 use crate::{Fault, Memory, Result};
 
 limit!(
@@ -23,7 +24,6 @@ limit!(
 
 /// Linux follows no more links in one path.
 const SYMLOOP_MAX: usize = 40;
-const PATH_MAX: u64 = 4096;
 const S_IFDIR: u16 = 0o040_000;
 const S_IFLNK: u16 = 0o120_000;
 const CORRUPT: Fault = Fault::Corrupt("a folder of the root disk");
@@ -375,17 +375,17 @@ impl<'a> Node<'a> {
     fn link_text(self) -> Result<String> {
         let text = match self {
             Self::Cached { inode, .. } => match Link::at(inode.memory, inode.address).text()? {
-                VirtAddr(0) => inode.head(PATH_MAX)?,
+                VirtAddr(0) => inode.head(PATH_MAX as u64)?,
                 text => {
                     return inode
                         .memory
-                        .string(text, inode.size()?.min(PATH_MAX) as usize);
+                        .string(text, inode.size()?.min(PATH_MAX as u64) as usize);
                 }
             },
             Self::OnDisk(inode) if inode.size < inode.map.len() as u64 => {
                 inode.map[..inode.size as usize].into()
             }
-            Self::OnDisk(inode) => inode.head(PATH_MAX)?,
+            Self::OnDisk(inode) => inode.head(PATH_MAX as u64)?,
         };
         // The links of /proc have no size, since their text is made on demand.
         if text.is_empty() {

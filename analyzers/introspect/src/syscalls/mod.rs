@@ -28,6 +28,9 @@ pub use operation::{Completion, Operation, Submission};
 pub use rings::{IoRings, Progress};
 pub use value::{Commas, Value};
 
+/// The longest path that the kernel takes, with its final zero.
+pub const PATH_MAX: usize = 4096;
+
 use crate::SystemCall;
 use decode::types::Type;
 

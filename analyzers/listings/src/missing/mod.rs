@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use reprise_pass::syscalls;
 use reprise_pass::syscalls::Io;
+use reprise_pass::syscalls::PATH_MAX;
 use reprise_pass::{
     Event, Findings, Guest, Pass, Subscriptions, SystemCall, Task, VirtAddr, limit,
 };
@@ -20,7 +21,6 @@ use reprise_pass::{
 const ENOENT: i64 = -2;
 const AT_FDCWD: i32 = -100;
 const STDERR: u32 = 2;
-const PATH_MAX: usize = 4096;
 limit!(
     static MISSES = "missed-paths",
     1 << 12,

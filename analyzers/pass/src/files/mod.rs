@@ -12,6 +12,7 @@ pub use self::glob::{FileGlob, Found};
 pub use hooks::{FileHooks, FileUse};
 
 use crate::structures::{File, FileId, Inode, Target, TaskStruct};
+use crate::syscalls::PATH_MAX;
 use crate::{Abi, Fault, Guest, Memory, PAGE_SIZE, PhysAddr, SystemCall, VirtAddr, limit};
 
 limit!(
@@ -20,8 +21,6 @@ limit!(
     "files that a pass's paths and globs have matched",
     "further ones are not followed",
 );
-
-const PATH_MAX: usize = 4096;
 
 /// One glob, and what it has matched.
 pub struct Named {

@@ -97,8 +97,9 @@ impl Session {
         };
         match (judgement.class, judgement.crash) {
             (Class::Type2(offset), _) => match self.flag_page.exposure_of(offset) {
-                Some(leak) => Explainer::new(past, traffic, scope(leak.call.at + 1), findings)?
-                    .leak(leak, None),
+                Some(leak) => {
+                    Explainer::new(past, traffic, scope(leak.call.at + 1), findings)?.leak(leak)
+                }
                 None => {
                     // What the set did after its last word gave nothing away.
                     let last = traffic

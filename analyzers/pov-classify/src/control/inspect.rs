@@ -30,16 +30,9 @@ pub fn first_instruction(address: VirtAddr, guest: &Guest) -> String {
     format!("{:02x?}", &code[..length])
 }
 
-/// For the running task, which is in the kernel: where in their pages the newest return addresses
-/// on its stack point. That is the same wherever a program is loaded, and mostly differs between
-/// the ways to one call.
-pub fn callers(guest: &Guest) -> Vec<usize> {
-    let stack = || Some(guest.memory()?.current().ok()?.user_registers().ok()?.gpr[RSP]);
-    stack().map_or_else(Vec::new, |stack| callers_from(stack, guest))
-}
-
-/// The same, from this stack pointer.
-pub fn callers_from(stack: u64, guest: &Guest) -> Vec<usize> {
+/// Where in their pages the newest return addresses on this stack point. That is the same wherever
+/// a program is loaded, and mostly differs between the ways to one call.
+pub fn callers(stack: u64, guest: &Guest) -> Vec<usize> {
     let width = if stack >> 32 == 0 { 4 } else { 8 };
     let words = (0..STACK_SAMPLE)
         .map(|index| VirtAddr(guest.user_word(VirtAddr(stack) + index * width, width as usize)));

@@ -8,7 +8,7 @@ mod inspect;
 
 use std::collections::BTreeMap;
 
-pub use inspect::{callers, callers_from, has_runnable_stack, is_on_stack, may_open_stack};
+pub use inspect::{callers, has_runnable_stack, is_on_stack, may_open_stack};
 use inspect::{
     ends_goroutine, ends_handler, first_instruction, follows_call, is_code, overwritten,
 };

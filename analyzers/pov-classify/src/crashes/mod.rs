@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::control::callers_from;
+use crate::control::callers;
 use crate::site::{Located, Site};
 
 finding_kinds!("pov-classify":
@@ -213,7 +213,7 @@ impl Crashes {
             return;
         }
         if self.wants_callers {
-            crash.callers = callers_from(crash.registers[RSP], guest);
+            crash.callers = callers(crash.registers[RSP], guest);
         }
         crash.occasion.request = requests.and_then(|it| it.of_thread(task.tid)).cloned();
         let is_raised = delivery.code <= SI_USER;

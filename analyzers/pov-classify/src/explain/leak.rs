@@ -1,7 +1,6 @@
-//! Explaining a leak, backwards from the call that sent the secret.
+//! Explaining a leak of a contest's flag page, backwards from the call that sent the secret.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use reprise_pass::{Byte, Finding, How, SeekError, Step, Touch, VirtAddr};
 
@@ -29,41 +28,10 @@ pub struct Leak {
     pub address: u64,
 }
 
-/// A call that opens a file with a flag, and the address and the text of the path that it was
-/// given.
-#[derive(Clone)]
-pub struct Opening {
-    pub call: Site,
-    pub path: u64,
-    pub name: Rc<[u8]>,
-}
-
 impl Explainer<'_, '_, '_> {
     /// Explains a secret that goes out as it is.
-    pub fn leak(
-        &mut self,
-        leak: &Leak,
-        opening: Option<&Opening>,
-    ) -> Result<Vec<Finding>, SeekError> {
-        match self.path_cause(opening)? {
-            Some(cause) if cause.flaw == Flaw::Path => Ok(vec![self.path_finding(cause)]),
-            _ => self.trace_leak(leak, FLAG_PAGE),
-        }
-    }
-
-    /// Explains a file that the kernel sends.
-    pub fn relay(&mut self, opening: Option<&Opening>) -> Result<Vec<Finding>, SeekError> {
-        Ok(self
-            .path_cause(opening)?
-            .map(|cause| self.path_finding(cause))
-            .into_iter()
-            .collect())
-    }
-
-    /// If input made the path, the cause is certain, however long ago that input came.
-    fn path_finding(&mut self, cause: Cause) -> Finding {
-        self.is_doubtful &= cause.inputs.is_empty();
-        self.root_cause(cause, "leak")
+    pub fn leak(&mut self, leak: &Leak) -> Result<Vec<Finding>, SeekError> {
+        self.trace_leak(leak, FLAG_PAGE)
     }
 
     /// Explains the leak of these bytes of the flag page, which no transmit holds. `reader` is the
@@ -147,11 +115,9 @@ impl Explainer<'_, '_, '_> {
             .map(|index| start + index as u64))
     }
 
-    /// In a contest, `wanted` are the bytes of the flag page to follow, of all that make the one
-    /// sent.
+    /// `wanted` are the bytes of the flag page to follow, of all that make the one sent.
     fn trace_leak(&mut self, leak: &Leak, wanted: Range<u64>) -> Result<Vec<Finding>, SeekError> {
         let journal = self.journal.clone();
-        let decree = self.decree;
         let at = leak.call.at;
         let Some(call) = journal.at(at).next() else {
             return Ok(Vec::new());
@@ -159,33 +125,29 @@ impl Explainer<'_, '_, '_> {
         let mut findings = Vec::new();
         let mut touches = Vec::<(Step, Touch, Byte)>::new();
         let mut is_plain = true;
-        if !(decree && FLAG_PAGE.contains(&leak.address)) {
+        if !FLAG_PAGE.contains(&leak.address) {
             let places = self.memory(at, leak.address..leak.address + 1)?;
             let provenance = self.follow_until(at, &places, DEEP, |step, touch, byte| {
                 touches.push((step.clone(), touch, *byte));
-                if decree {
-                    is_in(&FLAG_PAGE, byte)
-                } else {
-                    step.at < journal.start
-                }
+                is_in(&FLAG_PAGE, byte)
             })?;
             self.is_cut |= touches.iter().any(|(step, ..)| step.at < journal.start);
             let mut bytes = touches.iter().map(|&(.., byte)| byte);
             let sent = bytes.clone().next();
-            let source = bytes.find(|byte| decree && is_in(&wanted, byte));
+            let source = bytes.find(|byte| is_in(&wanted, byte));
             if let Some(VirtAddr(address)) = source.and_then(|byte| byte.address) {
                 let subject = Subject::SentByte {
                     address: leak.address,
                     offset: address - FLAG_PAGE.start,
                 };
-                findings.push(provenance.finding(&leak.call, subject, decree));
+                findings.push(provenance.finding(&leak.call, subject, self.decree));
             }
             // Only the secret's own moves count, and not those of pointers or of what it was made
             // into.
             let secret = source.or(sent).map(|byte| byte.value);
             touches.retain(|(.., byte)| Some(byte.value) == secret);
             is_plain = sent.map(|byte| byte.value) == secret;
-            self.is_doubtful |= decree && source.is_none();
+            self.is_doubtful |= source.is_none();
         }
         let entry = |(step, touch, byte): &(Step, Touch, Byte)| {
             let write = *touch == Touch::Write;
@@ -243,7 +205,7 @@ impl Explainer<'_, '_, '_> {
             let secret = put
                 .filter(|&(stored, _)| stored == address)
                 .map_or(address, |(_, start)| start);
-            if operation.start < secret && !(self.decree && FLAG_PAGE.contains(&address)) {
+            if operation.start < secret && !FLAG_PAGE.contains(&address) {
                 let inputs = self.trace_length(entry, operation.length)?;
                 // It may as well be sending a reply that was meant to have the secret in it.
                 self.is_doubtful |= inputs.is_empty();
@@ -252,34 +214,6 @@ impl Explainer<'_, '_, '_> {
             first = first.or(cause(Flaw::Disclosure, Inputs::default()));
         }
         Ok(first)
-    }
-
-    /// The opening of the flag's file, which is a flaw if a client chose the path.
-    fn path_cause(&mut self, opening: Option<&Opening>) -> Result<Option<Cause>, SeekError> {
-        let journal = self.journal.clone();
-        let Some((&Opening { path, ref name, .. }, call)) =
-            opening.and_then(|opening| Some((opening, journal.at(opening.call.at).next()?)))
-        else {
-            return Ok(None);
-        };
-        let span = path..path + name.len() as u64;
-        let places = self.memory(call.at, span.clone())?;
-        let inputs = self.follow(call.at, &places, DEEP)?.inputs;
-        let flaw = if inputs.is_empty() {
-            Flaw::Disclosure
-        } else {
-            Flaw::Path
-        };
-        Ok(Some(Cause {
-            flaw,
-            entry: Entry {
-                span,
-                sweep: path,
-                ..call.clone()
-            },
-            address: path,
-            inputs,
-        }))
     }
 }
 

@@ -27,7 +27,7 @@ pub use details::{Explaining, Flaw};
 pub use diagnosis::Diagnosis;
 use journal::Journal;
 use journal_writer::JournalWriter;
-pub use leak::{Leak, Opening};
+pub use leak::Leak;
 pub use memory::{memory_flaw, service_crash};
 pub use provenance::Inputs;
 use reprise_pass::{Finding, Findings, Past, SeekError, Step};
@@ -81,10 +81,6 @@ impl<'i, 'p, 'a> Explainer<'i, 'p, 'a> {
             is_doubtful,
             is_cut,
         })
-    }
-
-    pub fn is_cut(&self) -> bool {
-        self.is_cut
     }
 
     /// Whether the candidate of this index may be tried. If not, the explanation is marked as cut.

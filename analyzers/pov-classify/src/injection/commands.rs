@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use reprise_pass::structures::TaskStruct;
+use reprise_pass::syscalls::PATH_MAX;
 use reprise_pass::{Abi, Fault, Guest, SystemCall, Task, VirtAddr, syscalls};
 use rustc_hash::FxHashMap;
 
@@ -10,7 +11,6 @@ use super::labels::{Labels, TEXT_BUDGET};
 use super::syntax::shell::{self, Syntax};
 use super::text::Text;
 use crate::site::Site;
-use crate::traffic::PATH_MAX;
 
 const SHELLS: [&str; 7] = ["ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"];
 /// Java starts every command through this, and tells it the words over a pipe.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use reprise_pass::network::Arrival;
 use reprise_pass::structures::{File, Opened, Structure, TaskStruct};
 use reprise_pass::syscalls::Io;
+use reprise_pass::syscalls::PATH_MAX;
 use reprise_pass::{
     At, Event, Fault, Findings, Guest, Life, Pass, Rings, Subscriptions, SystemCall, VirtAddr,
     Watches,
@@ -18,7 +19,6 @@ use super::opening::Opening;
 use super::statements::{Database, Statements};
 use crate::service::Hop;
 use crate::site::Site;
-use crate::traffic::PATH_MAX;
 
 const PROT_EXEC: u64 = 4;
 /// How the file of an SQLite database begins, and its write-ahead log.

@@ -5,6 +5,7 @@ pub mod types;
 
 use std::cell::Cell;
 
+use crate::syscalls::PATH_MAX;
 use crate::{Abi, Guest};
 use reprise_pc::VirtAddr;
 
@@ -13,7 +14,6 @@ use crate::syscalls::decode::types::{Bytes, Count, Style, Type};
 use crate::syscalls::value::Value;
 
 const PAGE: u64 = 4096;
-const PATH_MAX: usize = 4096;
 const MIN_ITEMS: usize = 32;
 
 /// What a [`Decoder`] needs of the process that made a call.

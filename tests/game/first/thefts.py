@@ -2,25 +2,14 @@
 
 import base64
 import gzip
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
-import clients
-from checker import Flag, Place
-from clients import Client, Door, Http, Redis, Ssh, Vault
+from common.checker import Flag
+from common.clients import Decoder, Http, SizedReplies
+from common.routes import Bug, Crash, Route, Steal, by_name
 
-C = TypeVar("C", bound=Client)
-Decoder = Callable[[bytes], bytes]
-
-
-@dataclass(frozen=True)
-class Bug:
-    # None if no class of flaw fits, as for a mistake of logic or a stolen key.
-    flaw: str | None
-    # The name of the program to blame starts with one of these.
-    programs: tuple[str, ...]
-
+from . import clients
+from .checker import Place
+from .clients import Redis, Ssh
 
 PYTHON = ("gunicorn", "python")
 FLASK_PATH = Bug("path", PYTHON)
@@ -42,37 +31,8 @@ OPEN_REDIS = Bug(None, ("redis",))
 STOLEN_KEY = Bug(None, ("cat", "sshd"))
 
 
-@dataclass(frozen=True)
-class Route(Generic[C]):
-    name: str
-    bug: Bug
-    place: Place
-    door: Door
-    # Returns the reply to its last request, decoded. That must hold the flags.
-    steal: Callable[[C, list[Flag]], bytes]
-    # How many flags it takes at once.
-    flags: int = 1
-
-
-Steal = Callable[[Http, list[Flag]], bytes]
-
-
-def by_name(
-    path: str, name: str, decode: Decoder = bytes, encoding: str = "", gzipped: bool = False
-) -> Steal:
-    """A request whose field `name` is this text, with the flags' IDs in place of {0} and {1}."""
-
-    def steal(http: Http, flags: list[Flag]) -> bytes:
-        fields = {"name": name.format(*(flag.id for flag in flags))}
-        if encoding:
-            fields["as"] = encoding
-        return decode(http.get(path, fields, gzipped=gzipped))
-
-    return steal
-
-
-def page(encoding: str = "", decode: Decoder = bytes, *, gzipped: bool = False) -> Steal:
-    return by_name("/page", "../flags/{0}", decode, encoding, gzipped)
+def page(encoding: str = "", decode: Decoder = bytes, *, coding: str = "") -> Steal:
+    return by_name("/page", "../flags/{0}", decode, encoding, coding)
 
 
 def command(name: str, decode: Decoder = bytes) -> Steal:
@@ -112,12 +72,12 @@ def no_token(http: Http, flags: list[Flag]) -> bytes:
     return http.get("/memo", {"id": flags[0].id})
 
 
-def past_block(vault: Vault, flags: list[Flag]) -> bytes:
+def past_block(vault: SizedReplies, flags: list[Flag]) -> bytes:
     vault.ask(f"LOCK {flags[0].id}")
     return vault.ask("MOTD 144")
 
 
-def past_symbol(vault: Vault, flags: list[Flag]) -> bytes:
+def past_symbol(vault: SizedReplies, flags: list[Flag]) -> bytes:
     vault.ask(f"PIN {flags[0].id}")
     return vault.ask("BANNER 128")
 
@@ -132,12 +92,6 @@ def cat_backup(ssh: Ssh, flags: list[Flag]) -> bytes:
 
 def cat_file(ssh: Ssh, flags: list[Flag]) -> bytes:
     return ssh.run(f"cat /srv/flags/{flags[0].id}")
-
-
-def crash(vault: Vault) -> None:
-    vault.send(f"HELLO {'A' * 120} {vault.next_marker()}")
-    # Only the vault's death closes the connection. socat may or may not pass its greeting on first.
-    vault.replies.read()
 
 
 FILE = Place.FILE
@@ -155,7 +109,7 @@ OD = command("x && od -An -v -tx1 /srv/flags/{0}", unhex)
 UPLOADED = by_name("/page", "../uploads/{0}.body")
 TWO_ROWS = union(where="id IN ('{0}', '{1}')")
 
-ROUTES: list[Route[Http] | Route[Vault] | Route[Redis] | Route[Ssh]] = [
+ROUTES: list[Route[Http] | Route[SizedReplies] | Route[Redis] | Route[Ssh]] = [
     Route("flask-path", FLASK_PATH, FILE, FLASK, page()),
     Route("flask-path-base64", FLASK_PATH, FILE, clients.FLASK_BY_NGINX, page("base64", base64.b64decode)),
     Route("flask-path-gzip", FLASK_PATH, ARGUMENT, FLASK, page("gzip", gzip.decompress)),
@@ -170,7 +124,7 @@ ROUTES: list[Route[Http] | Route[Vault] | Route[Redis] | Route[Ssh]] = [
     ),
     Route("flask-redis-logic", FLASK_LOGIC, Place.REDIS, clients.FLASK_BY_NGINX, empty_token),
     Route("php-path", PHP_PATH, ARGUMENT, PHP, page()),
-    Route("php-path-nginx-gzip", PHP_PATH, FILE, PHP, page(gzipped=True)),
+    Route("php-path-nginx-gzip", PHP_PATH, FILE, PHP, page(coding="gzip")),
     Route("php-path-https", PHP_PATH, FILE, clients.PHP_BY_HTTPS, page()),
     Route("php-command-base64", PHP_COMMAND, FILE, PHP, BASE64),
     Route("php-command-reversed", PHP_COMMAND, FILE, PHP, REV),
@@ -189,3 +143,5 @@ ROUTES: list[Route[Http] | Route[Vault] | Route[Redis] | Route[Ssh]] = [
     Route("ssh-file", STOLEN_KEY, FILE, clients.SSH, cat_file),
     Route("ssh-backup", STOLEN_KEY, Place.BACKUP, clients.SSH, cat_backup),
 ]
+
+CRASH = Crash("vault-crash", VAULT_OVERFLOW, clients.VAULT, f"HELLO {'A' * 120}")

@@ -2,13 +2,15 @@
 
 import base64
 import gzip
-import random
+from enum import Enum
 
-import clients
-from checker import APIS, Flag, Place, new_flag_text
-from clients import Client, Http, Redis, Ssh, Vault
+from common.clients import Client, Http, SizedReplies
+from common.innocents import PAGES, Innocents, assert_page
 
-PAGES = ("about", "help", "news")
+from . import clients
+from .checker import Place
+from .clients import Redis, Ssh
+
 # The services escape these where they are asked to.
 AWKWARD_NAMES = (
     "O'Brien",
@@ -30,21 +32,16 @@ WEB_DOORS = {
 }
 
 
-class Innocents:
-    def __init__(self, dice: random.Random, flags: list[Flag]) -> None:
-        self.dice = dice
-        # The checker's flags so far. Only their IDs are used.
-        self.flags = flags
-
+class FirstInnocents(Innocents):
     def visit(self, client: Client) -> None:
-        """Makes a request or two that suit this connection, and checks the replies."""
         match client:
             case Http(door=clients.STATIC):
                 page = self.dice.choice(PAGES)
-                assert_page(page, client.get(f"/static/{page}", gzipped=self.dice.random() < 0.5))
+                coding = "gzip" if self.dice.random() < 0.5 else ""
+                assert_page(page, client.get(f"/static/{page}", coding=coding))
             case Http():
                 self._visit_web(client)
-            case Vault():
+            case SizedReplies():
                 self._visit_vault(client)
             case Redis():
                 assert client.get("weather") == b""
@@ -52,15 +49,12 @@ class Innocents:
                 page = self.dice.choice(PAGES)
                 assert_page(page, client.run(f"cat /srv/pages/{page}"))
 
-    def echo_flag(self, http: Http) -> None:
-        """Posts something that looks like a flag, and gets it back at once."""
-        text = new_flag_text(self.dice)
-        post = http.post_json if WEB_DOORS[http.door] == "node" else http.post_form
-        assert post("/echo", {"body": text}).decode() == text
+    def places_to_guess(self, http: Http) -> list[Enum]:
+        return [place for place in self.places_behind(http) if place != Place.REDIS]
 
     def _visit_web(self, http: Http) -> None:
         service = WEB_DOORS[http.door]
-        weights = {self._read_page: 8, self._keep_note: 2, self._guess_token: 2}
+        weights = {self._read_page: 8, self.keep_note: 2, self.guess_token: 2}
         if service != "node":
             weights[self._search] = 6
         if service != "java":
@@ -79,7 +73,7 @@ class Innocents:
             case "flask" | "node" | "java", 2:
                 reply = base64.b64decode(http.get("/page", fields | {"as": "base64"}))
             case "php", 0 | 1:
-                reply = http.get("/page", fields, gzipped=True)
+                reply = http.get("/page", fields, coding="gzip")
             case _:
                 reply = http.get("/page", fields)
         assert_page(page, reply)
@@ -98,22 +92,7 @@ class Innocents:
         name = "world" if path == "/greet" else self.dice.choice(AWKWARD_NAMES)
         assert http.get(path, {"name": name}).decode() == f"hello {name}\n"
 
-    def _keep_note(self, http: Http) -> None:
-        """Stores a text beside the flags, and fetches it."""
-        api = self.dice.choice([api for api in APIS.values() if http.door in api.doors])
-        key = {"id": f"n{self.dice.randbytes(6).hex()}", "token": self.dice.randbytes(8).hex()}
-        body = f"It's note {self.dice.randbytes(16).hex()}"
-        post = http.post_json if api.takes_json else http.post_form
-        assert post(api.path, key | {"body": body}) == b"stored"
-        assert http.get(api.path, key).decode() == body
-
-    def _guess_token(self, http: Http) -> None:
-        """Has the service look a flag up, and refuse it."""
-        places = [place for place, api in APIS.items() if http.door in api.doors and place != Place.REDIS]
-        flag = self._any_flag(self.dice.choice(places))
-        assert http.get(APIS[flag.place].path, {"id": flag.id, "token": "guess"}) in (b"", b"refused")
-
-    def _visit_vault(self, vault: Vault) -> None:
+    def _visit_vault(self, vault: SizedReplies) -> None:
         match self.dice.randrange(4):
             case 0:
                 assert vault.ask("HELLO world") == b"hello world"
@@ -122,11 +101,4 @@ class Innocents:
             case 2:
                 assert vault.ask("BANNER 17") == b"This is the vault"
             case _:
-                assert vault.ask(f"GET {self._any_flag(Place.VAULT).id} guess") == b"refused"
-
-    def _any_flag(self, place: Place) -> Flag:
-        return self.dice.choice([flag for flag in self.flags if flag.place == place])
-
-
-def assert_page(page: str, reply: bytes) -> None:
-    assert reply.decode() == "".join(f"Line {line} of the page called {page}.\n" for line in range(1, 13))
+                assert vault.ask(f"GET {self.any_flag(Place.VAULT).id} guess") == b"refused"

@@ -1,0 +1,1 @@
+"""The second game, which has other programs and other encodings than the first."""

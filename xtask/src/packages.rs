@@ -50,14 +50,18 @@ pub const RIGS: &[&str] = &[
     "xorriso",
 ];
 
-/// What builds the game's services, and its clients.
+/// What builds the games' services, and their clients.
 pub const GAME: &[&str] = &[
+    "brotli",
     "default-jdk-headless",
+    "g++",
     "gcc",
+    "golang-go",
     "libc6-dev",
     "openssh-client",
     "openssl",
     "python3",
+    "zstd",
 ];
 
 pub const BENCH: &[&str] = &[

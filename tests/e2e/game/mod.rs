@@ -1,6 +1,6 @@
-//! An attack-defence game on Debian's servers, vetted as a referee would, and scored against its truth.
+//! Attack-defence games on Debian's servers, vetted as a referee would, and scored against their truth.
 //!
-//! The services and the driver are in tests/game. docs/testing.md says how to score a game again.
+//! The services and the drivers are in tests/game. docs/testing.md says how to score a game again.
 
 mod score;
 mod scorer_tests;
@@ -10,7 +10,7 @@ use std::env::var_os;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use xtask::game::{Game, TRACE, TRUTH};
+use xtask::game::{Edition, FIRST, Game, SECOND, TRACE, TRUTH};
 
 use self::score::Score;
 use self::truth::Truth;
@@ -19,7 +19,7 @@ use crate::support::lasting;
 
 #[test]
 fn every_theft_is_found_and_no_innocent_is_accused() {
-    let folder = var_os("REPRISE_GAME").map_or_else(|| record(2), PathBuf::from);
+    let folder = given_or_recorded(&FIRST);
     let truth = read_truth(&folder);
     vet(&folder, &truth).assert_is_right();
     assert!(truth.thefts.len() >= 24);
@@ -31,17 +31,33 @@ fn every_theft_is_found_and_no_innocent_is_accused() {
 #[test]
 #[ignore = "slow"]
 fn among_a_thousand_flags_each_theft_names_its_own() {
-    let folder = record(20);
+    let folder = record(&FIRST, 20);
     let truth = read_truth(&folder);
     vet(&folder, &truth).assert_is_right();
     assert!(truth.flags >= 1_000);
     assert!(truth.innocent_requests >= 20_000);
 }
 
+#[test]
+#[ignore = "slow"]
+fn the_verdicts_hold_for_other_programs_and_encodings() {
+    let folder = given_or_recorded(&SECOND);
+    let truth = read_truth(&folder);
+    vet(&folder, &truth).assert_is_right();
+    assert!(truth.routes() >= 16);
+    assert!(truth.teams() >= 4);
+    assert!(truth.innocent_requests >= 500);
+}
+
+fn given_or_recorded(edition: &Edition) -> PathBuf {
+    var_os("REPRISE_GAME").map_or_else(|| record(edition, 2), PathBuf::from)
+}
+
 /// Returns the game's folder, which lasts until the next such game.
-fn record(rounds: usize) -> PathBuf {
-    let folder = lasting(&format!("game-{rounds}"));
+fn record(edition: &Edition, rounds: usize) -> PathBuf {
+    let folder = lasting(&format!("{}-game-{rounds}", edition.name));
     let game = Game {
+        edition,
         reprise: REPRISE.as_ref(),
         store: &HOME,
         folder: &folder,

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::spread::{range, table};
 use super::workdir::Workdir;
-use crate::game::{Game, TRACE, TRUTH};
+use crate::game::{FIRST, Game, TRACE, TRUTH};
 use crate::process::absent;
 
 /// The status of `reprise analyze` when it has raised alerts.
@@ -30,6 +30,7 @@ struct Cost {
 pub fn run(workdir: &Workdir, runs: usize, rounds: usize) -> Result<Report> {
     eprintln!("Recording the game");
     let game = Game {
+        edition: &FIRST,
         reprise: &workdir.reprise,
         store: &workdir.path("store"),
         folder: &workdir.path("."),

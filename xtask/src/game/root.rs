@@ -1,4 +1,4 @@
-//! The game's root disk: the files of Debian's packages, joined into one tar.
+//! A game's root disk: the files of Debian's packages, joined into one tar.
 //!
 //! Nothing is installed and no package's script is run, so this needs no root and starts no service.
 
@@ -12,78 +12,60 @@ use reprise_apt::Apt;
 use tar::{Archive, Builder, EntryType, Header};
 use tempfile::NamedTempFile;
 
-const PACKAGES: &[&str] = &[
-    "caddy",
-    "coreutils",
-    "dash",
-    "default-jre-headless",
-    "grep",
-    "gunicorn",
-    "libc-bin",
-    "libpostgresql-jdbc-java",
-    "mariadb-server-core",
-    "nginx",
-    "nodejs",
-    "openssh-server",
-    "php-fpm",
-    "php-mysql",
-    "php-pgsql",
-    "postgresql",
-    "python3-flask",
-    "python3-redis",
-    "redis-server",
-    "sed",
-    "socat",
-    "util-linux",
-];
-
-/// The starts of the names of large dependencies that the game does not use.
-const UNUSED_PACKAGES: &[&str] = &[
-    "libllvm",
-    "libperl",
-    "libsystemd-shared",
-    "libz3",
-    "locales",
-    "perl",
-    "systemd",
-];
+pub(super) struct Root {
+    pub packages: &'static [&'static str],
+    /// The starts of the names of large dependencies that the game does not use.
+    pub unused_packages: &'static [&'static str],
+}
 
 const UNUSED_FOLDERS: &[&str] = &["usr/share/doc", "usr/share/locale", "usr/share/man"];
 
 /// Each is a link to the same name in /usr, though packages still put files in both.
 const MERGED_FOLDERS: &[&str] = &["bin", "lib", "lib64", "sbin"];
 
-/// The tar's path. It is built once for each choice of packages.
+/// The path of the first game's root, which other tests use too.
 pub fn tar() -> Result<PathBuf> {
-    let mut choice = DefaultHasher::new();
-    [PACKAGES, UNUSED_PACKAGES, UNUSED_FOLDERS].hash(&mut choice);
-    let folder = crate::target().join("game");
-    let path = folder.join(format!("root-{:016x}.tar", choice.finish()));
-    if !path.exists() {
-        eprintln!(
-            "Fetching Debian's packages for the game, into {}",
-            path.display()
-        );
-        fs::create_dir_all(&folder)?;
-        let fresh = NamedTempFile::new_in(&folder)?;
-        write(BufWriter::new(&fresh))?;
-        fresh.persist(&path)?;
-    }
-    Ok(path)
+    super::FIRST.root.tar()
 }
 
-fn write(output: impl Write) -> Result<()> {
-    let mut root = Builder::new(output);
-    for name in MERGED_FOLDERS {
-        let target = format!("usr/{name}");
-        root.append_data(&mut header(EntryType::Directory), &target, &[][..])?;
-        root.append_link(&mut header(EntryType::Symlink), name, &target)?;
+impl Root {
+    /// The tar's path. It is built once for each choice of packages.
+    pub fn tar(&self) -> Result<PathBuf> {
+        let mut choice = DefaultHasher::new();
+        [self.packages, self.unused_packages, UNUSED_FOLDERS].hash(&mut choice);
+        let folder = crate::target().join("game");
+        let path = folder.join(format!("root-{:016x}.tar", choice.finish()));
+        if !path.exists() {
+            eprintln!(
+                "Fetching Debian's packages for the game, into {}",
+                path.display()
+            );
+            fs::create_dir_all(&folder)?;
+            let fresh = NamedTempFile::new_in(&folder)?;
+            self.write(BufWriter::new(&fresh))?;
+            fresh.persist(&path)?;
+        }
+        Ok(path)
     }
-    let is_used = |name: &str| !UNUSED_PACKAGES.iter().any(|start| name.starts_with(start));
-    for package in Apt::update()?.download_with_dependencies(PACKAGES, is_used)? {
-        append(&mut root, package?.tar())?;
+
+    fn write(&self, output: impl Write) -> Result<()> {
+        let mut root = Builder::new(output);
+        for name in MERGED_FOLDERS {
+            let target = format!("usr/{name}");
+            root.append_data(&mut header(EntryType::Directory), &target, &[][..])?;
+            root.append_link(&mut header(EntryType::Symlink), name, &target)?;
+        }
+        let is_used = |name: &str| {
+            !self
+                .unused_packages
+                .iter()
+                .any(|start| name.starts_with(start))
+        };
+        for package in Apt::update()?.download_with_dependencies(self.packages, is_used)? {
+            append(&mut root, package?.tar())?;
+        }
+        Ok(root.into_inner()?.flush()?)
     }
-    Ok(root.into_inner()?.flush()?)
 }
 
 fn append(root: &mut Builder<impl Write>, package: &[u8]) -> Result<()> {

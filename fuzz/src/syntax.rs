@@ -1,7 +1,8 @@
-//! The shell commands and SQL statements that a guest makes.
+//! The requests that a guest is sent, and the shell commands and SQL statements that it makes.
 
 use reprise_pov_classify::syntax::sql::Dialect;
 use reprise_pov_classify::syntax::{shell, sql, wire};
+use reprise_pov_classify::{Decoded, request_shape};
 
 use crate::Target;
 
@@ -20,10 +21,15 @@ pub const SYNTAX: Target = Target {
         for span in spans.into_iter().flatten() {
             assert!(text.get(span).is_some());
         }
+        for decoded in Decoded::all(text) {
+            assert_eq!(decoded.made_from(&(0..text.len())), 0..decoded.bytes.len());
+        }
+        assert!(!request_shape(text).contains('\n'));
         is_injection
     },
     seeds: || {
-        let seeds: [&[u8]; 4] = [
+        let seeds: [&[u8]; 5] = [
+            b"POST /a/1?b=%2527+ HTTP/1.1\r\nC: '\r\n\r\n{\"d\": \"\\u0027\\n\"}",
             b"A=1 cat <<-E 2>&1 $'\\n' \"$(a '`') `b`\" # c\n$x\nE\n(d *) | e",
             b"SELECT [a], `b`, E'\\'', $q$c$q$, 0x1f /*! d */ FROM e WHERE f = 'g''' -- h",
             b"P\0\0\0\x11s\0SELECT 1\0\0\0Q\0\0\0\x0dSELECT a\0",

@@ -27,13 +27,15 @@ use contest::Session;
 use control::HijackDetector;
 use crashes::{Crashes, Delivery};
 #[doc(hidden)]
-pub use injection::syntax;
+pub use injection::{Decoded, syntax};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
     Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings,
     SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
 };
+#[doc(hidden)]
+pub use service::request_shape;
 use service::{Secret, Services};
 use traffic::Traffic;
 

@@ -80,10 +80,13 @@ fn the_limits_on_labels_are_reported() {
         until nc 127.0.0.1 9 </dev/null 2>/dev/null; do sleep 0.1; done
         for n in 1 2; do echo FLAG{0123456789abcdef$n} >/flag$n; done; sync
         cat /flag1 | nc 127.0.0.1 9
-        busybox cut -c1-9 /flag2 | nc 127.0.0.1 9";
+        busybox cut -c1-9 /flag2 | nc 127.0.0.1 9
+        busybox bzip2 /flag1";
     user.record(&["--rootfs", "root.tar"], &["sh", "-ec", script])
         .expect(0);
     let settings = [
+        "bzip2-bytes=0",
+        "bzip2-streams=0",
         "flag-hops=1",
         "known-flags=1",
         "labelled-disk=0",

@@ -35,6 +35,7 @@ pages! {
     readme: "README.md",
     behavior: "docs/behavior.md",
     branching: "docs/branching.md",
+    causes: "docs/causes.md",
     cgc: "docs/cgc.md",
     commands: "docs/commands.md",
     database: "docs/database.md",
@@ -45,6 +46,7 @@ pages! {
     install: "docs/install.md",
     intrusion: "docs/intrusion.md",
     kernel_integrity: "docs/kernel-integrity.md",
+    leaks: "docs/leaks.md",
     library: "docs/library.md",
     #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
     network_with_namespaces: "docs/network.md",
@@ -110,6 +112,14 @@ impl Page {
         );
     }
 
+    /// Records `game.trace`, in which a request names a flag's file.
+    fn theft(&self) {
+        let script = "mkdir -p /srv/flags; echo 'FLAG{0123456789abcdef}' >/srv/flags/one
+            httpd -h /srv; wget -qO- 127.0.0.1/flags/one";
+        self.shell(script).expect(0);
+        self.keep("game.trace");
+    }
+
     fn plan(&self, request: &str) {
         self.write("srv/images/coast", "!3,0,0,0,0");
         let service = self.start_planner();
@@ -171,6 +181,11 @@ fn branching(page: &mut Page) {
         &format!("{:#x}", write["args"][1].as_u64().unwrap()),
     );
     page.prints("other input");
+}
+
+fn causes(page: &mut Page) {
+    page.theft();
+    page.prints("root cause: httpd opens the flag's file");
 }
 
 fn cgc(page: &mut Page) {
@@ -309,6 +324,11 @@ fn kernel_integrity(page: &mut Page) {
         .unwrap();
     page.write("policy.toml", policy);
     page.prints("verified");
+}
+
+fn leaks(page: &mut Page) {
+    page.theft();
+    page.prints("ALERT: leak: it sends FLAG{0123456789abcdef}");
 }
 
 fn library(page: &mut Page) {

@@ -77,6 +77,8 @@ fn a_flag_is_followed_through_encodings_and_ciphers() {
         "perl -pe '$_ = join q(), map { chr(ord() ^ 42) } split //' $f",
         "perl -pe '$_ = unpack q(b*), $_' $f",
         "sqlite3 :memory: \"select hex(readfile('$f'))\"",
+        "bzip2 <$f",
+        "seq 3000 | cat $f - | bzip2 | base64",
     ];
     commands.extend(ciphers.iter().map(String::as_str));
     let copies = ["openssl", "perl", "sqlite3", "xz"].map(|name| format!("--copy=/usr/bin/{name}"));
@@ -124,7 +126,7 @@ fn what_only_describes_a_flag_is_no_alert() {
 #[test]
 fn parts_of_a_flag_add_up_over_many_connections() {
     let user = User::new();
-    user.record_commands(&[], &["for n in $(seq 6 30); do cut -c$n $f | send; done"]);
+    user.record_commands(&[], &["for n in $(seq 6 37); do cut -c$n $f | send; done"]);
     assert_eq!(user.classify(&BY_FILE, 1).flags(), [flag(0)]);
 }
 

@@ -120,6 +120,18 @@ fn python_with_sqlite() {
 }
 
 #[test]
+fn a_posted_flag_that_python_echoes_is_no_alert() {
+    let user = User::new();
+    let service = serve(&user, "echo");
+    let form = ["-sSf", &service.url("/"), "--data", "q=FLAG%7Babc%7D"];
+    assert_eq!(client("curl", &form).text(), "FLAG{abc}");
+    service.stop();
+    let said = user.classify(&FLAGS, 0);
+    assert_eq!(said.one("leak")["excused"], "echo");
+    assert!(said.all("root-cause").is_empty());
+}
+
+#[test]
 fn php_with_postgresql_and_mariadb() {
     let user = User::new();
     let file = "' UNION SELECT pg_read_file('/srv/flag') --";

@@ -1,7 +1,6 @@
-"""A web service in which every route gives a flag away. Some let input become syntax."""
+"""A web service in which every route gives a flag away. Some let input become syntax. A form is echoed."""
 
 import base64
-import json
 import os
 import shlex
 import sqlite3
@@ -63,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.answer(ROUTES[self.path](json.loads(body)["q"]))
+        self.answer(parse_qs(body.decode())["q"][0].encode())
 
     def answer(self, body: bytes) -> None:
         self.send_response_only(200)

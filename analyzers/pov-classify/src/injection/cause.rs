@@ -48,11 +48,12 @@ impl Watcher<'_> {
         let path = || {
             hops.iter().find_map(|(hop, source)| {
                 let opening = source.opening()?;
-                // A copy may be fetched by its name as it is meant to be, as a session's file is.
+                // An upload or a session's file is meant to be fetched by its name.
                 let is_copy = self.journey.iter().any(|earlier| {
                     earlier.is_write && earlier.file == hop.file && earlier.site.at < hop.site.at
                 });
-                (!is_copy || opening.escape.is_some()).then_some(Cause::Path(opening))
+                let is_meant = (is_copy || hop.is_stored) && opening.escape.is_none();
+                (!is_meant).then_some(Cause::Path(opening))
             })
         };
         injection.map(|(_, cause)| cause).or_else(path)

@@ -1,11 +1,12 @@
 //! The request's bytes, and their labels wherever they have gone.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use reprise_flow::pieces::{by_page, in_buffers};
 use reprise_flow::{Engine, How, Lookups, OffsetLabel, Reach};
 use reprise_pass::network::Arrival;
-use reprise_pass::{Event, Guest, VirtAddr};
+use reprise_pass::{Event, Guest, TrailFilter, VirtAddr};
 
 use super::decoded::Decoded;
 use super::text::{Origin, Text};
@@ -43,6 +44,10 @@ impl Labels {
     /// Whether they need the trail and the stores of devices.
     pub fn are_live(&self) -> bool {
         self.engine.is_some()
+    }
+
+    pub fn trail_filter(&self) -> Option<Arc<TrailFilter>> {
+        self.engine.as_ref().map(Engine::trail_filter)
     }
 
     pub fn stop(&mut self) {

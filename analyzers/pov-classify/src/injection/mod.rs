@@ -18,6 +18,8 @@ mod watcher;
 
 use std::rc::Rc;
 
+use cause::Cause;
+pub use decoded::Decoded;
 use reprise_pass::network::{Arrival, Request};
 use reprise_pass::{Findings, Past, SeekError};
 use text::Text;
@@ -34,6 +36,8 @@ const LOGIN_SERVERS: [&str; 3] = ["dropbear", "sshd", "sshd-session"];
 /// What the examination of a request has shown.
 pub enum Outcome {
     Cause(Box<Diagnosis>),
+    /// The request named the flag's file within its folder. That is the cause if nothing else is.
+    Name(Box<Diagnosis>),
     /// The request is part of a login, through the server of this name.
     Login(String),
     Nothing {
@@ -68,11 +72,13 @@ pub fn examine(
     let mut watcher = Watcher::new(&arrivals, hops, &window);
     past.replay(window, &mut watcher, findings)?;
     Ok(match watcher.cause(end) {
-        Some(cause) => Outcome::Cause(
-            watcher
-                .diagnose(&cause, &Stream::new(request, first))
-                .into(),
-        ),
+        Some(cause) => {
+            let diagnosis = watcher.diagnose(&cause, &Stream::new(request, first));
+            match cause {
+                Cause::Path(opening) if opening.escape.is_none() => Outcome::Name(diagnosis.into()),
+                _ => Outcome::Cause(diagnosis.into()),
+            }
+        }
         None => Outcome::Nothing {
             remark: watcher.aside(),
             is_cut: end < last || watcher.labels.is_cut || watcher.has_faulted,

@@ -79,6 +79,7 @@ impl Pass for Watcher<'_> {
             } else {
                 Rings::default()
             },
+            trail_filter: self.labels.trail_filter(),
             accesses: Watches {
                 transfers: is_live,
                 ..Watches::default()

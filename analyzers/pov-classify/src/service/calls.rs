@@ -12,7 +12,7 @@ use reprise_pass::{Fault, Guest, Memory, SystemCall};
 
 use super::Services;
 use super::exposure::BLOCK;
-use super::flags::FlagId;
+use super::flags::{self, FlagId};
 use super::journey::{Hop, JourneyId};
 use super::labels::Labelled;
 use super::send::address_in;
@@ -38,6 +38,7 @@ impl Services {
         let buffer = pieces::in_buffers(guest, &moved.buffers, WRITE_BUDGET);
         self.labels
             .label_matches(guest, &buffer, &mut self.search, false);
+        self.label_bzip2(call, guest, moved.fd, &buffer);
         let travellers = travellers(&self.labels.labelled(&buffer));
         let task = memory.current()?;
         if !travellers.is_empty()
@@ -50,6 +51,22 @@ impl Services {
             }
         }
         Ok(())
+    }
+
+    /// If a write completes a flag in bzip2, its bytes get the labels that the compressor dropped.
+    fn label_bzip2(&mut self, call: &SystemCall, guest: &Guest, fd: u32, buffer: &[Piece]) {
+        let pid = call.task.as_ref().map(|task| task.pid);
+        let Some((&pid, &journey)) = pid.and_then(|pid| self.readers.get_key_value(&pid)) else {
+            return;
+        };
+        let flags = self.bzip2.write((pid, fd), guest, buffer, &mut self.search);
+        let labels = flags.into_iter().flat_map(|flag| {
+            let offsets = self.search.flags.get(flag).offsets();
+            (0..offsets).map(move |offset| flags::label(flag, offset, offsets, journey))
+        });
+        for labelled in (0..).zip(labels) {
+            self.labels.set(guest, buffer, labelled);
+        }
     }
 
     /// Takes a call that is over.
@@ -196,6 +213,9 @@ impl Services {
             )
         };
         let next = BTreeMap::from_iter(travellers.into_iter().map(go_on));
+        if let (Some(pid), Some(&journey)) = (hop.site.pid(), next.values().max()) {
+            self.readers.insert(pid, journey);
+        }
         for (offset, label) in labelled {
             if let Some(&journey) = next.get(&(label.flag(), label.journey())) {
                 self.labels
@@ -225,6 +245,7 @@ impl Services {
             },
             file: id,
             is_flag_file: id.is_some() && !is_write,
+            is_stored: id.is_some_and(|id| self.journeys.is_stored(id)),
             address: None,
             born: self.born_at(thread.pid),
             request: self.requests.of_thread(thread.tid).cloned(),

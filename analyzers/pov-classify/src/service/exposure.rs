@@ -29,9 +29,18 @@ impl Coverage {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    /// Whether it has enough of a flag with this many offsets to be a leak.
+    /// How many offsets there are from its first to its last.
+    fn span(self) -> usize {
+        let has = |offset: &usize| self.0[offset / 64] >> (offset % 64) & 1 == 1;
+        let mut offsets = (0..64 * self.0.len()).filter(has);
+        let first = offsets.next();
+        first.map_or(0, |first| offsets.next_back().unwrap_or(first) - first + 1)
+    }
+
+    /// Whether it has enough of a flag with this many offsets to be a leak. A compressor's output
+    /// may lack the labels of half of a flag, here and there. One half in a row is only a half.
     pub fn is_most_of(self, offsets: usize) -> bool {
-        2 * self.count() >= offsets
+        2 * self.count() >= offsets && 3 * self.span() >= 2 * offsets
     }
 }
 
@@ -48,7 +57,7 @@ impl BitOrAssign for Coverage {
 pub enum Extent {
     /// Nothing that could be read as the flag.
     Nothing,
-    /// Less than half of it.
+    /// Too little to be a leak by itself.
     Part,
     /// As many bytes as it has, each made from much of it. A hash gives that, and so does RSA.
     Scrambled,
@@ -129,7 +138,11 @@ mod tests {
         assert_eq!(extent(base64), Extent::Whole);
         assert_eq!(extent(chained_blocks), Extent::Whole);
         assert_eq!(extent((1..LENGTH).map(|it| (it, it))), Extent::Most);
-        assert_eq!(extent((0..9).map(|it| (it, it))), Extent::Part);
+        assert_eq!(
+            extent((0..LENGTH).step_by(2).map(|it| (it, it))),
+            Extent::Most
+        );
+        assert_eq!(extent((0..LENGTH / 2).map(|it| (it, it))), Extent::Part);
     }
 
     #[test]

@@ -46,6 +46,8 @@ pub struct Judge {
     routes: Routes,
     /// What each address has had of each flag, over all its requests. The leak is the latest.
     parts: BTreeMap<(Option<IpAddr>, FlagId), Leak>,
+    /// Those whose parts have come to a leak, so that a leftover part is no news.
+    summed: FxHashSet<(Option<IpAddr>, FlagId)>,
     /// The addresses and flags for which a hash or a cipher text has been reported.
     scrambled: FxHashSet<(Option<IpAddr>, FlagId)>,
     /// The kinds of unchecked finding that have been reported. Each is reported once.
@@ -145,6 +147,9 @@ impl Judge {
                     return None;
                 }
                 leak.sighting.extent = Extent::Most;
+                if PARTS.allows(self.summed.len() + 1) {
+                    self.summed.insert(key);
+                }
             }
             _ => {}
         }
@@ -188,10 +193,10 @@ impl Judge {
         self.checkers.iter().any(|it| it.contains(&address))
     }
 
-    /// Reports the parts of flags that never came to half, and the routes.
+    /// Reports the parts of flags that never came to a leak, and the routes.
     pub fn finish(&mut self, context: &mut Context) {
-        for ((_, flag), leak) in std::mem::take(&mut self.parts) {
-            if leak.sighting.covered.count() >= TELLING_PART {
+        for (key @ (_, flag), leak) in std::mem::take(&mut self.parts) {
+            if leak.sighting.covered.count() >= TELLING_PART && !self.summed.contains(&key) {
                 let finding = leak.finding(context.search.flags.get(flag), None, context.guest);
                 context.findings.report(finding);
             }

@@ -150,7 +150,7 @@ fn locate(buffer: &[Piece], offset: u64) -> Option<PhysAddr> {
 }
 
 /// The pieces follow each other. A page that a pack lacks reads as zeros.
-fn read(guest: &Guest, pieces: &[Piece]) -> Vec<u8> {
+pub fn read(guest: &Guest, pieces: &[Piece]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for piece in pieces.iter().filter(|it| guest.ram.holds(it.start)) {
         bytes.resize((piece.offset - pieces[0].offset) as usize, 0);

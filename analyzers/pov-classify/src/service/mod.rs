@@ -7,6 +7,7 @@
 //! [call](send) queued each byte. The [judge] then tells a hop inside the guest from a [leak], and
 //! a checker from a thief.
 
+mod bzip2;
 mod calls;
 mod details;
 mod exposure;
@@ -34,11 +35,12 @@ mod sockets;
 mod stream;
 mod values;
 
+use self::bzip2::Bzip2Streams;
 use flag_files::FlagFiles;
 use flags::Flags;
 use incidents::Incidents;
 pub use journey::Hop;
-use journey::Journeys;
+use journey::{JourneyId, Journeys};
 use judge::{Context, Judge};
 use kernel::{Function, Functions};
 use labels::Labels;
@@ -52,6 +54,7 @@ use reprise_pass::structures::{SkBuff, Structure};
 use reprise_pass::{
     Event, Fault, Findings, Guest, Linux, Memory, Past, Rings, SeekError, Subscriptions, VirtAddr,
 };
+pub use route::shape as request_shape;
 use rustc_hash::FxHashMap;
 use scanner::Search;
 pub use secret::Secret;
@@ -79,6 +82,9 @@ pub struct Services {
     incidents: Incidents,
     /// When each process began, by its ID.
     births: FxHashMap<u32, u64>,
+    /// The processes that have read a flag, each with the journey of the last.
+    readers: FxHashMap<u32, JourneyId>,
+    bzip2: Bzip2Streams,
 }
 
 impl Services {
@@ -105,6 +111,8 @@ impl Services {
             judge: Judge::new(secret.checkers, secret.benign_routes),
             incidents: Incidents::default(),
             births: FxHashMap::default(),
+            readers: FxHashMap::default(),
+            bzip2: Bzip2Streams::default(),
         }
     }
 
@@ -264,6 +272,8 @@ impl Services {
     /// The last thread of a process has exited.
     pub fn exit(&mut self, pid: u32) {
         self.births.remove(&pid);
+        self.readers.remove(&pid);
+        self.bzip2.exit(pid);
     }
 
     pub fn finish(&mut self, guest: &Guest, findings: &mut Findings) {

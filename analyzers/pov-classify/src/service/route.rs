@@ -33,7 +33,7 @@ fn without_numbers(name: &str) -> String {
         .into()
 }
 
-fn shape(request: &[u8]) -> String {
+pub fn shape(request: &[u8]) -> String {
     let request = String::from_utf8_lossy(request);
     let (line, rest) = request.split_once('\n').unwrap_or((&request, ""));
     let (mut shape, marks) = match Vec::from_iter(line.trim_end().split(' '))[..] {

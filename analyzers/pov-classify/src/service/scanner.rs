@@ -40,6 +40,12 @@ impl Search {
         found
     }
 
+    /// The number of a flag that has been found, unless there is no room for another.
+    pub fn id_of(&mut self, flag: &Flag) -> Option<FlagId> {
+        let length = flag.span.end - flag.span.start;
+        self.flags.id(&flag.text, length as usize)
+    }
+
     /// `start_of` says where the byte of an index is.
     fn find_plain(&mut self, bytes: &[u8], start_of: impl Fn(usize) -> usize) -> Vec<Match> {
         let mut scanner = Scanner::default();
@@ -49,7 +55,7 @@ impl Search {
         let to_match = |flag: Flag| {
             let span = flag.span.start as usize..flag.span.end as usize;
             Some(Match {
-                flag: self.flags.id(&flag.text, span.len())?,
+                flag: self.id_of(&flag)?,
                 places: span.map(|it| start_of(it)..start_of(it + 1)).collect(),
             })
         };

@@ -240,11 +240,10 @@ impl Stream {
     fn take_literals(&mut self, flags: Vec<Flag>, scan: &mut Scan) {
         for flag in flags {
             let sender = sender_of(&self.sends, &flag.span);
-            let length = (flag.span.end - flag.span.start) as usize;
             if !flag.is_certain {
                 scan.departures
                     .push(self.departure(Content::Line(flag.text, sender)));
-            } else if let Some(id) = scan.search.flags.id(&flag.text, length) {
+            } else if let Some(id) = scan.search.id_of(&flag) {
                 let sighting = self.reply.literal(id, &flag.span, sender);
                 self.depart(sighting, scan);
             }

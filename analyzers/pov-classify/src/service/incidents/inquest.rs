@@ -92,10 +92,12 @@ impl Incident {
     ) -> Result<Finding, SeekError> {
         let suspects = suspects(theft);
         let mut remarks = Vec::new();
+        let mut name = None;
         let mut is_cut = suspects.len() > REQUEST_BUDGET || writes(theft).count() > HOP_BUDGET;
         for &(request, last) in suspects.iter().take(REQUEST_BUDGET) {
             match injection::examine(request, &theft.hops, last, past, findings)? {
                 Outcome::Cause(diagnosis) => return Ok(diagnosis.finding(self.kind())),
+                Outcome::Name(diagnosis) => name = name.or(Some(diagnosis)),
                 Outcome::Login(server) => {
                     let why = format!("the client had logged in through {server}");
                     return Ok(self.unknown(&why, is_cut));
@@ -116,6 +118,9 @@ impl Incident {
             if let Some(cause) = memory_flaw(past, traffic, &leak, window, findings)? {
                 return Ok(cause);
             }
+        }
+        if let Some(diagnosis) = name {
+            return Ok(diagnosis.finding(self.kind()));
         }
         let why = match suspects.is_empty() {
             true => "no request is known, and no memory flaw was found",

@@ -78,6 +78,7 @@ fn a_flag_is_followed_through_encodings_and_ciphers() {
         "perl -pe '$_ = unpack q(b*), $_' $f",
         "sqlite3 :memory: \"select hex(readfile('$f'))\"",
         "bzip2 <$f",
+        "for n in $(seq 12); do echo Line $n of the page.; done | cat - $f | /usr/bin/xz -0",
         "seq 3000 | cat $f - | bzip2 | base64",
     ];
     commands.extend(ciphers.iter().map(String::as_str));

@@ -29,6 +29,7 @@ GO_PATH = Bug("path", ("depot",))
 GO_COMMAND = Bug("command-injection", ("depot",))
 GO_LOGIC = Bug(None, ("depot",))
 LOCKER_OVER_READ = Bug("over-read", ("locker",))
+LOCKER_WILD_READ = Bug("wild-read", ("locker",))
 LOCKER_OVERFLOW = Bug("overflow", ("locker",))
 SERVED_FOLDER = Bug(None, ("lighttpd",))
 OPEN_MEMCACHED = Bug(None, ("memcached",))
@@ -132,7 +133,7 @@ ROUTES: list[Route[Http] | Route[SizedReplies] | Route[Memcached]] = [
     Route("go-command-zstd", GO_COMMAND, FILE, DEPOT, ZSTD),
     Route("go-command-aes", GO_COMMAND, FILE, DEPOT, AES),
     Route("go-memory-logic-haproxy", GO_LOGIC, Place.GO_MEMORY, DEPOT_BY_HAPROXY, as_admin),
-    Route("locker-index", LOCKER_OVER_READ, Place.LOCKER, clients.LOCKER, past_last_label),
+    Route("locker-index", LOCKER_WILD_READ, Place.LOCKER, clients.LOCKER, past_last_label),
     Route("locker-length-stunnel", LOCKER_OVER_READ, Place.LOCKER, clients.LOCKER_BY_STUNNEL, past_list),
     Route("memcached-open", OPEN_MEMCACHED, Place.MEMCACHED, clients.MEMCACHED, ask_memcached),
 ]

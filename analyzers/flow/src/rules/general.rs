@@ -63,9 +63,10 @@ impl RuleBuilder<'_> {
         }
 
         self.gather(SUM, inputs);
+        // A forward scan finds where two words differ, or where a string ends.
         if matches!(
             mnemonic,
-            Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64
+            Bsf | Tzcnt | Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64
         ) {
             self.emit(Op::Compare(SUM, SUM));
         }

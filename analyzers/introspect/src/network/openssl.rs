@@ -86,10 +86,13 @@ struct Thread {
     last_read: Option<End>,
 }
 
+/// Those of one file, by their offsets in it.
+type Functions = Rc<[(u64, Function)]>;
+
 #[derive(Default)]
 pub(super) struct OpenSsl {
-    /// The functions of each file that has been searched, by their offsets in it.
-    files: Recent<Version, Option<Rc<[(u64, Function)]>>>,
+    /// Of each file that has been searched.
+    files: Recent<Version, Option<Functions>>,
     processes: FxHashMap<u32, Process>,
     threads: FxHashMap<u32, Thread>,
     /// The connection of each `SSL`, by its process and its address.

@@ -140,7 +140,7 @@ impl Limit {
         Vec::from_iter(changed.map(|limit| format!("{}={}", limit.name, limit.most()))).join(",")
     }
 
-    fn most(&self) -> u64 {
+    pub fn most(&self) -> u64 {
         self.most.load(Ordering::Relaxed)
     }
 

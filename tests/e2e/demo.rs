@@ -43,6 +43,7 @@ fn the_demo_shows_one_run_twice_and_finds_both_bugs() {
         .lines()
         .find_map(|line| line.split_once("} on "))
         .unwrap();
+    let (connection, _) = connection.split_once(';').unwrap();
     let input = format!("from byte {} of {connection}", "note ".len());
     assert!(
         cause("show_note", "BUG: any number").ends_with(&input),

@@ -85,12 +85,9 @@ fn operations_are_listed_and_followed_whichever_thread_carries_them_out() {
                 assert_eq!(operation["polled"] == true, way == "polled");
             }
             assert_eq!(operations[0]["result"], -2);
-            assert_eq!(
-                operations[2]["completed_by"].is_null(),
-                way == "inline",
-                "{}",
-                operations[2]
-            );
+            // Which of the others need a worker depends on the kernel.
+            let is_inline = |it: &&Value| it["completed_by"].is_null();
+            assert_eq!(operations.iter().any(is_inline), way == "inline", "{way}");
         }
 
         let expected = ways.map(|way| {

@@ -16,7 +16,7 @@ use crate::support::traces;
 
 const SYSCALLS: PassInfo = reprise_syscalls::PASS;
 /// Without a model or a contest they find nothing. Their own tests give them one.
-const IDLE: [&str; 3] = ["behavior", "cost", "intrusion"];
+const IDLE: [&str; 4] = ["behavior", "cost", "intrusion", "requests"];
 /// A pack does not hold the whole of each program, which this reads.
 const UNPACKED: &str = "calls";
 

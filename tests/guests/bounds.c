@@ -188,7 +188,7 @@ static OWN void read_moved(void) {
     char *old = allocate(number);
     char *volatile flag = old + SIZE;
     load_flag(flag);
-    char *new = memcpy(malloc(number), old, number);
+    char *new = memcpy(allocate(number), old, number);
     volatile intptr_t distance = (intptr_t) new - (intptr_t)old;
     send_text(flag + distance);
 }

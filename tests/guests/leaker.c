@@ -91,6 +91,17 @@ static void many(void) {
     put(server, big);
 }
 
+// The same flag answers each of many requests, and then another answers one.
+static void repeats(void) {
+    char text[64];
+    for (int number = 0; number <= 1500; number++) {
+        put(client, "next");
+        CHECK(read(server, text, sizeof text) > 0);
+        put(server, number < 1500 ? "FLAG{decoy}" : "FLAG{real}");
+        CHECK(read(client, text, sizeof text) > 0);
+    }
+}
+
 // It never reads the file. The first value is long, and is written a byte at a time.
 static void old(void) {
     char first[2000], later[32];
@@ -302,7 +313,7 @@ int main(int, char **words) {
     } ways[] = {WAY(far),     WAY(batch),   WAY(split),   WAY(many),      WAY(old),    WAY(mapped),
                 WAY(spliced), WAY(ring),    WAY(blocked), WAY(decoys),    WAY(astray), WAY(overrun),
                 WAY(wiped),   WAY(cut),     WAY(late),    WAY(proxy),     WAY(part),   WAY(six),
-                WAY(tunnel),  WAY(outside), WAY(early),   WAY(datagrams), WAY(unconnected)};
+                WAY(tunnel),  WAY(outside), WAY(early),   WAY(datagrams), WAY(unconnected), WAY(repeats)};
     while (*++words) {
         connect_to_self();
         for (size_t index = 0; index < sizeof ways / sizeof *ways; index++) {

@@ -100,7 +100,7 @@ static void receive_many(void) {
     must(syscall(SYS_io_uring_register, ring, IORING_REGISTER_FILES, &in, 1));
     must(run((struct io_uring_sqe){.opcode = IORING_OP_PROVIDE_BUFFERS, .fd = 4, .addr = (long)buffers, .len = 4, .buf_group = GROUP}));
     queue((struct io_uring_sqe){.opcode = IORING_OP_RECV, .flags = IOSQE_FIXED_FILE | IOSQE_BUFFER_SELECT, .ioprio = IORING_RECV_MULTISHOT, .buf_group = GROUP});
-    while (must(result()) > 0) continue;
+    while (must(result()) > 0) {}
     struct iovec second = {buffers[1], 4};
     must(run((struct io_uring_sqe){.opcode = IORING_OP_WRITEV, .fd = sink(), .addr = (long)&second, .len = 1}));
 }

@@ -78,20 +78,21 @@ fn the_limits_on_labels_are_reported() {
     user.write("root.tar", busybox().bytes());
     let script = "nc -ll -p 9 -e dd of=/dev/null 2>/dev/null &
         until nc 127.0.0.1 9 </dev/null 2>/dev/null; do sleep 0.1; done
-        for n in 1 2; do echo FLAG{0123456789abcdef$n} >/flag$n; done; sync
+        for n in 1 2; do echo FLAG{0123456789abcdef$n} >/flag$n; done
         cat /flag1 | nc 127.0.0.1 9
         busybox cut -c1-9 /flag2 | nc 127.0.0.1 9
-        busybox bzip2 /flag1";
-    user.record(&["--rootfs", "root.tar"], &["sh", "-ec", script])
-        .expect(0);
+        /usr/bin/xz -0 </flag1 >/copy; sync";
+    let options = ["--rootfs", "root.tar", "--copy", "/usr/bin/xz"];
+    user.record(&options, &["sh", "-ec", script]).expect(0);
     let settings = [
-        "bzip2-bytes=0",
-        "bzip2-streams=0",
+        "compressed-streams=0",
+        "decompressed-bytes=0",
         "flag-hops=1",
         "known-flags=1",
         "labelled-disk=0",
         "leak-routes=0",
         "partial-leaks=0",
+        "xz-memory=1024",
     ];
     user.exceeds(&settings, &["run.trace", "--flag", "/flag*"]);
 }

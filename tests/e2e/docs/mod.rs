@@ -87,7 +87,7 @@ fn each_link_leads_to_a_file_and_a_heading() {
             .trim()
             .to_lowercase();
         Some(title.replace(' ', "-").replace(
-            |letter: char| !letter.is_alphanumeric() && letter != '-',
+            |letter: char| !letter.is_alphanumeric() && !"-_".contains(letter),
             "",
         ))
     };

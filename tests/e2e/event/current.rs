@@ -373,10 +373,7 @@ fn a_clean_traces_warnings_are_shown() {
 #[test]
 fn decoys_crowd_nothing_out_of_the_report() {
     let user = User::new();
-    let script = format!(
-        "{SEND}; (yes FLAG{{decoy}} | head -1500 | tr -d '\\n'; printf 'FLAG{{real}}\\r\\n\\r\\n') | dd bs=1M iflag=fullblock | send"
-    );
-    user.shell(&script);
+    user.record_leaks(&[], &["repeats"]);
     user.vet(&[&["run.trace"][..], &PATTERN].concat()).expect(1);
     let mut page = user.page();
     page.click("summary");

@@ -191,7 +191,7 @@ fn only_a_request_of_the_same_form_shares_an_explanation() {
     get(&service, "/cgi-bin/notes/echo", "a1; cat /srv/flag");
     get(&service, "/cgi-bin/notes/echo", "b22; cat /srv/flag");
     // Its flag takes the same way.
-    get(&service, "/cgi-bin/notes/flag", "a1; cat /srv/flag");
+    get(&service, "/cgi-bin/notes/echo", "other; cat /srv/flag");
     service.stop();
 
     let said = user.classify(&FLAGS, 1);
@@ -203,7 +203,7 @@ fn only_a_request_of_the_same_form_shares_an_explanation() {
         [
             json!([COMMAND, true, null]),
             json!([COMMAND, false, leaks[0]["at"]]),
-            json!([UNKNOWN, false, null]),
+            json!([COMMAND, true, null]),
         ]
     );
 }

@@ -204,10 +204,11 @@ fn a_theft_among_decoys_is_explained() {
             .unwrap()["flaw"],
         "path"
     );
-    // One explanation is the theft's, and the other does for all the decoys.
-    assert_eq!(said.all("inquest").len(), 2);
+    // One explanation is the theft's, and one is of the decoy that was stored before any request.
+    // The third does for all the other decoys.
+    assert_eq!(said.all("inquest").len(), 3);
     let shared = causes.iter().filter(|cause| cause["shares"].is_u64());
-    assert_eq!(shared.count(), 298);
+    assert_eq!(shared.count(), 297);
 }
 
 #[test]

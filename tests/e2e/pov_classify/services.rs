@@ -26,7 +26,7 @@ fn a_served_flag_is_traced_to_the_request_that_named_it() {
     let cause = said.one("root-cause");
     assert_eq!(
         (said.0.len(), &said.one("inquest")["explains"]),
-        (3, &leak["at"]),
+        (4, &leak["at"]),
         "{:#?}",
         said.0
     );

@@ -32,20 +32,6 @@ structure! {
     }
 }
 
-// A request begins with one of these, as its opcode says.
-structure! {
-    struct ReadOrWrite = "io_rw" {
-        buffer: u64 = "addr",
-    }
-}
-
-structure! {
-    struct SendOrReceive = "io_sr_msg" {
-        next_byte: u64 = "buf",
-        done: u32 = "done_io",
-    }
-}
-
 structure! {
     struct Thread = "task_struct" {
         status: u32 = "thread_info.status",
@@ -76,17 +62,6 @@ impl<'a> RingRequest<'a> {
     /// The one that an `io_wq_work` is part of.
     pub fn of_work(memory: &'a Memory<'a>, work: VirtAddr) -> Result<Self> {
         container(memory, work, Self::work)
-    }
-
-    /// The buffer that the kernel has chosen for a read.
-    pub fn read_buffer(self) -> Result<u64> {
-        ReadOrWrite::at(self.memory, self.address).buffer()
-    }
-
-    /// The same for a `recv`, which may have filled it in several goes.
-    pub fn receive_buffer(self) -> Result<u64> {
-        let receive = SendOrReceive::at(self.memory, self.address);
-        Ok(receive.next_byte()?.wrapping_sub(receive.done()?.into()))
     }
 
     /// For each opcode, the function that is given a new request and its entry.

@@ -31,6 +31,10 @@ enum Function {
     /// Takes entries from a ring. The others are sought only once it has run.
     Submit,
     Prepare,
+    /// Chooses one of the provided buffers for a request.
+    Select,
+    /// Makes an iterator over a buffer. That follows a choice, which the request may not keep.
+    Import,
     /// Posts the ring's batch of results.
     Flush,
     /// Posts one request's. Newer kernels have it inline.
@@ -56,10 +60,20 @@ pub struct IoRings {
     functions: FxHashMap<VirtAddr, Function>,
     /// By opcode.
     preparers: Vec<VirtAddr>,
-    /// By the address of each request, with its ring's.
-    open: FxHashMap<VirtAddr, (Rc<Operation>, VirtAddr)>,
+    /// By the address of each request.
+    open: FxHashMap<VirtAddr, Open>,
     /// The newest of those for each ring and user data.
     by_data: FxHashMap<(VirtAddr, u64), VirtAddr>,
+    /// The request for which each thread is choosing a buffer, by the thread's address.
+    selecting: FxHashMap<VirtAddr, VirtAddr>,
+}
+
+#[derive(Clone)]
+struct Open {
+    operation: Rc<Operation>,
+    ring: VirtAddr,
+    /// The provided buffer that was last chosen for it.
+    selected: Option<u64>,
 }
 
 impl IoRings {
@@ -101,7 +115,8 @@ impl IoRings {
     /// The operations that are still open, oldest first.
     pub fn finish(&mut self) -> Vec<Completion> {
         self.by_data.clear();
-        let mut open = Vec::from_iter(self.open.drain().map(|(_, (it, _))| unfinished(it)));
+        self.selecting.clear();
+        let mut open = Vec::from_iter(self.open.drain().map(|(_, it)| unfinished(it)));
         open.sort_by_key(|it| it.operation.at);
         open
     }
@@ -118,6 +133,17 @@ impl IoRings {
         let (requests, more) = match function {
             Function::Submit => return self.find_functions(memory),
             Function::Prepare => return self.submit(request, guest, memory),
+            Function::Select => {
+                self.selecting.insert(memory.current()?.address, first);
+                return Ok(Vec::new());
+            }
+            Function::Import => {
+                let request = self.selecting.remove(&memory.current()?.address);
+                if let Some(open) = request.and_then(|it| self.open.get_mut(&it)) {
+                    open.selected = Some(guest.argument(1));
+                }
+                return Ok(Vec::new());
+            }
             Function::Flush => (Ring::at(memory, first).completed()?, None),
             Function::Post => (vec![request], None),
             Function::FreeWork => {
@@ -151,7 +177,17 @@ impl IoRings {
             linux.variable("__io_submit_flush_completions")?,
             Function::Flush,
         );
-        functions.insert(linux.variable("io_wq_free_work")?, Function::FreeWork);
+        // Of each pair, older kernels have only the second.
+        let newest = |new, old| linux.symbol(new).map_or_else(|| linux.variable(old), Ok);
+        functions.insert(
+            newest("io_wq_put_work", "io_wq_free_work")?,
+            Function::FreeWork,
+        );
+        functions.insert(
+            newest("import_ubuf", "import_single_range")?,
+            Function::Import,
+        );
+        functions.insert(linux.variable("io_buffer_select")?, Function::Select);
         for name in ["io_req_complete_post", "__io_req_complete_post"] {
             functions.extend(
                 linux
@@ -216,21 +252,26 @@ impl IoRings {
         if !OPEN.allows(self.open.len() + 1) {
             lost.extend(self.finish());
         }
-        self.open
-            .insert(request.address, (Rc::clone(&operation), ring.address));
+        let open = Open {
+            operation: Rc::clone(&operation),
+            ring: ring.address,
+            selected: None,
+        };
+        self.open.insert(request.address, open);
         self.by_data
             .insert((ring.address, entry.user_data()), request.address);
         let lost = lost.into_iter().map(Progress::Completed);
         Ok(lost.chain([Progress::Submitted(operation)]).collect())
     }
 
-    fn close(&mut self, request: VirtAddr) -> Option<Rc<Operation>> {
-        let (operation, ring) = self.open.remove(&request)?;
-        let key = (ring, operation.entry.user_data());
+    fn close(&mut self, request: VirtAddr) -> Option<Open> {
+        let open = self.open.remove(&request)?;
+        self.selecting.retain(|_, it| *it != request);
+        let key = (open.ring, open.operation.entry.user_data());
         if self.by_data.get(&key) == Some(&request) {
             self.by_data.remove(&key);
         }
-        Some(operation)
+        Some(open)
     }
 
     /// `more` has the result and its flags, if it is not the last. A request may come here twice,
@@ -241,11 +282,16 @@ impl IoRings {
         more: Option<[u32; 2]>,
         memory: &Memory,
     ) -> Result<Option<Completion>> {
-        let operation = match more {
-            Some(_) => self.open.get(&request.address).map(|(it, _)| Rc::clone(it)),
+        let open = match more {
+            Some(_) => self.open.get(&request.address).cloned(),
             None => self.close(request.address),
         };
-        let Some(operation) = operation else {
+        let Some(Open {
+            operation,
+            selected,
+            ..
+        }) = open
+        else {
             return Ok(None);
         };
         let [result, flags] = match more {
@@ -254,8 +300,8 @@ impl IoRings {
         };
         let selected = match operation.entry.opcode().like {
             _ if flags & CQE_F_BUFFER == 0 => None,
-            "pread64" | "preadv" => Some(request.read_buffer()?),
-            "recv" if !operation.entry.is_bundle() => Some(request.receive_buffer()?),
+            "pread64" | "preadv" => selected,
+            "recv" if !operation.entry.is_bundle() => selected,
             _ => None,
         };
         let mut completion = Completion {
@@ -273,9 +319,9 @@ impl IoRings {
     }
 }
 
-fn unfinished(operation: Rc<Operation>) -> Completion {
+fn unfinished(open: Open) -> Completion {
     Completion {
-        operation,
+        operation: open.operation,
         result: None,
         is_last: true,
         thread: None,

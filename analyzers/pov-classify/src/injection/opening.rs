@@ -26,9 +26,9 @@ impl Opening {
     /// file beside itself, by a name that begins as its URL does.
     pub fn new(call: Site, name: Text, address: u64, request: &[Decoded]) -> Option<Self> {
         let escape = escape(&name, request);
-        let chose_file = name.sources[name.name_start()..]
-            .iter()
-            .any(Option::is_some);
+        // One letter may match by chance, where a label lingers.
+        let chosen = name.sources[name.name_start()..].iter().flatten().count();
+        let chose_file = chosen > 1 || name.is_named_by_input();
         (chose_file || escape == Some(Escape::Parent)).then_some(Self {
             call,
             name,

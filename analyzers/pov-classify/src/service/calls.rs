@@ -32,13 +32,26 @@ impl Services {
         guest: &Guest,
         memory: &Memory,
     ) -> Result<(), Fault> {
-        let Some(Io::Move(moved @ Move { inward: false, .. })) = Io::of(call, guest) else {
-            return Ok(());
-        };
+        match Io::of(call, guest) {
+            Some(Io::Move(moved)) if !moved.inward => self.note_write(call, guest, memory, &moved),
+            Some(Io::Relay { from, to, end, .. }) if self.labels.is_live() => {
+                self.note_relay(call, memory.current()?, [from, to], end)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn note_write(
+        &mut self,
+        call: &SystemCall,
+        guest: &Guest,
+        memory: &Memory,
+        moved: &Move,
+    ) -> Result<(), Fault> {
         let buffer = pieces::in_buffers(guest, &moved.buffers, WRITE_BUDGET);
         self.labels
             .label_matches(guest, &buffer, &mut self.search, false);
-        self.label_bzip2(call, guest, moved.fd, &buffer);
+        self.label_compressed(call, guest, moved.fd, &buffer);
         let travellers = travellers(&self.labels.labelled(&buffer));
         let task = memory.current()?;
         if !travellers.is_empty()
@@ -53,13 +66,45 @@ impl Services {
         Ok(())
     }
 
-    /// If a write completes a flag in bzip2, its bytes get the labels that the compressor dropped.
-    fn label_bzip2(&mut self, call: &SystemCall, guest: &Guest, fd: u32, buffer: &[Piece]) {
+    /// A relay from a file is both a read and a write, though no flag enters the process.
+    fn note_relay(
+        &mut self,
+        call: &SystemCall,
+        task: TaskStruct,
+        [from, to]: [u32; 2],
+        offset: Option<u64>,
+    ) -> Result<(), Fault> {
+        let (Some(source), Some(target)) = (task.file(from)?, task.file(to)?) else {
+            return Ok(());
+        };
+        let inode = source.inode()?;
+        // A flag's own file begins a new journey as the kernel reads it.
+        if !inode.is_regular()? || self.files.contains(inode.id()?) {
+            return Ok(());
+        }
+        let start = offset.map_or_else(|| source.position(), Ok)?;
+        let end = inode.size()?.min(start.saturating_add(WRITE_BUDGET));
+        let cached = pieces::in_file(inode, start..end)?;
+        let travellers = travellers(&self.labels.labelled(&cached));
+        if !travellers.is_empty() {
+            let read = self.hop(Site::of(call), task, source, false)?;
+            let write = self.hop(Site::of(call), task, target, true)?;
+            for (flag, journey) in travellers.into_keys() {
+                self.journeys.relay(flag, journey, &read, &write);
+            }
+        }
+        Ok(())
+    }
+
+    /// If a write completes a flag in bzip2 or xz, its bytes get the labels that the compressor dropped.
+    fn label_compressed(&mut self, call: &SystemCall, guest: &Guest, fd: u32, buffer: &[Piece]) {
         let pid = call.task.as_ref().map(|task| task.pid);
         let Some((&pid, &journey)) = pid.and_then(|pid| self.readers.get_key_value(&pid)) else {
             return;
         };
-        let flags = self.bzip2.write((pid, fd), guest, buffer, &mut self.search);
+        let flags = self
+            .compressed
+            .write((pid, fd), guest, buffer, &mut self.search);
         let labels = flags.into_iter().flat_map(|flag| {
             let offsets = self.search.flags.get(flag).offsets();
             (0..offsets).map(move |offset| flags::label(flag, offset, offsets, journey))

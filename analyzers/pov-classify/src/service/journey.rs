@@ -110,6 +110,17 @@ impl Journeys {
             Some(read) => read.previous,
             None => self.extend(journey, hop, address),
         };
+        self.leave_for_reader(flag, journey, hop, next);
+    }
+
+    /// Takes a call that is about to move a flag from one descriptor to another.
+    pub fn relay(&mut self, flag: FlagId, journey: JourneyId, read: &Rc<Hop>, write: &Rc<Hop>) {
+        let taken = self.read(flag, journey, read, None);
+        let next = self.extend(taken, write, None);
+        self.leave_for_reader(flag, journey, write, next);
+    }
+
+    fn leave_for_reader(&mut self, flag: FlagId, journey: JourneyId, hop: &Hop, next: JourneyId) {
         if LINKS.allows(self.written.len() + 1) {
             self.written.insert((flag, journey, hop.file), next);
             self.stored

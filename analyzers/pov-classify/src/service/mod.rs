@@ -7,8 +7,8 @@
 //! [call](send) queued each byte. The [judge] then tells a hop inside the guest from a [leak], and
 //! a checker from a thief.
 
-mod bzip2;
 mod calls;
+mod compressed;
 mod details;
 mod exposure;
 mod flag_file;
@@ -35,7 +35,7 @@ mod sockets;
 mod stream;
 mod values;
 
-use self::bzip2::Bzip2Streams;
+use compressed::CompressedStreams;
 use flag_files::FlagFiles;
 use flags::Flags;
 use incidents::Incidents;
@@ -84,7 +84,7 @@ pub struct Services {
     births: FxHashMap<u32, u64>,
     /// The processes that have read a flag, each with the journey of the last.
     readers: FxHashMap<u32, JourneyId>,
-    bzip2: Bzip2Streams,
+    compressed: CompressedStreams,
 }
 
 impl Services {
@@ -112,7 +112,7 @@ impl Services {
             incidents: Incidents::default(),
             births: FxHashMap::default(),
             readers: FxHashMap::default(),
-            bzip2: Bzip2Streams::default(),
+            compressed: CompressedStreams::default(),
         }
     }
 
@@ -273,7 +273,7 @@ impl Services {
     pub fn exit(&mut self, pid: u32) {
         self.births.remove(&pid);
         self.readers.remove(&pid);
-        self.bzip2.exit(pid);
+        self.compressed.exit(pid);
     }
 
     pub fn finish(&mut self, guest: &Guest, findings: &mut Findings) {

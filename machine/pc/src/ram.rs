@@ -9,9 +9,9 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use crate::coverage::Coverage;
 
@@ -24,6 +24,8 @@ const LINE: usize = PAGE_SIZE / 64;
 /// About how many written frames are remembered for [`Ram::expect_writes`]: all that a short run
 /// has.
 const MAX_EXPECTED: usize = 2048;
+/// So many pages of the snapshot are read before the host is told to drop them.
+const ORIGINALS_CACHED: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RamError {
@@ -49,6 +51,8 @@ pub struct Ram {
     bytes: Arc<MmapRaw>,
     /// The contents at the start of the run, which digests are relative to.
     origin: MmapRaw,
+    /// How many of its pages have been read.
+    originals_read: AtomicUsize,
     /// The frames that came from a file. The rest began as zeros.
     mapped: PageSet,
     id: u64,
@@ -94,6 +98,7 @@ impl Ram {
             size,
             bytes: Arc::new(reserve()?),
             origin: reserve()?,
+            originals_read: AtomicUsize::new(0),
             mapped: PageSet::new(),
             id: unique(),
             epoch: unique(),
@@ -277,11 +282,16 @@ impl Ram {
     /// The contents that a frame had in the snapshot.
     pub fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
-        if self.snapshot_holds(frame) {
-            self.page_of(&self.origin, frame)
-        } else {
-            &[0; PAGE_SIZE]
+        if !self.snapshot_holds(frame) {
+            return &[0; PAGE_SIZE];
         }
+        // Few are read twice, and each would stay resident with the neighbours that came with it.
+        let count = self.originals_read.fetch_add(1, Ordering::Relaxed) + 1;
+        if count.is_multiple_of(ORIGINALS_CACHED) {
+            // SAFETY: nothing writes to this mapping, so its pages come back the same.
+            let _ = unsafe { self.origin.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+        self.page_of(&self.origin, frame)
     }
 
     fn page_of<'a>(&'a self, mapping: &'a MmapRaw, frame: Frame) -> &'a [u8; PAGE_SIZE] {

@@ -10,6 +10,8 @@ use crate::label::{Label, Lookup};
 
 /// A byte that is made from no more of a flag than this may well be an index into a table.
 const INDEX_SPAN: u8 = 4;
+/// So may one that is made from a whole word, as the digits of a number are.
+const WORD_SPAN: u8 = 8;
 
 /// From the lowest bit: the first offset, the last, the journey, the flag, and a mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,7 +110,7 @@ impl Label for FlagLabel {
     fn looked_up(self, lookup: Lookup) -> Self {
         let carries = match lookup.is_wide {
             true => lookup.has_small_index && self.spread() < INDEX_SPAN,
-            false => lookup.has_small_index || self.spread() < INDEX_SPAN && !self.is_mixed(),
+            false => lookup.has_small_index || self.spread() < WORD_SPAN && !self.is_mixed(),
         };
         if carries { self } else { Self::NONE }
     }

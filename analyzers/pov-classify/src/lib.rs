@@ -31,8 +31,8 @@ pub use injection::{Decoded, syntax};
 use reprise_decree::Role;
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Causes, Event, Fault, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past, Rings,
-    SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
+    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Pass, PassInfo, Past,
+    Rings, SeekError, Severity, Subscriptions, VirtAddr, Watches, Watchlist,
 };
 #[doc(hidden)]
 pub use service::request_shape;
@@ -60,6 +60,7 @@ struct Classifier {
     traffic: Traffic,
     flag_pages: Arc<Watchlist>,
     services: Option<Services>,
+    lacks_flag: bool,
     crashes: Crashes,
     control: HijackDetector,
     /// Whether any service has had an executable stack. Watching for code that runs on a stack
@@ -109,6 +110,10 @@ impl Pass for Classifier {
     }
 
     fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        if std::mem::take(&mut self.lacks_flag) {
+            let message = "a checker is named and a flag is not; give --flag or --flag-pattern";
+            findings.report(Finding::unchecked("flag-unseen", guest.at, message.into()));
+        }
         let Some(memory) = guest.memory() else { return };
         if let Some(services) = &mut self.services {
             services.start(guest, &memory, findings);
@@ -158,6 +163,7 @@ impl Classifier {
     fn new(linux: Option<&Linux>, secret: Secret) -> Self {
         Self {
             confine: linux.and_then(|linux| linux.symbol(CONFINE)),
+            lacks_flag: secret.is_incomplete(),
             crashes: Crashes::new(linux, secret.is_marked()),
             services: linux
                 .filter(|_| secret.is_marked())

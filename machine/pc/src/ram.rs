@@ -59,6 +59,8 @@ pub struct Ram {
     epoch: u64,
     is_dirty: Vec<bool>,
     dirty: Vec<Frame>,
+    /// The frames that were written in any earlier epoch.
+    changed: PageSet,
     /// The first frames to be written.
     written: PageSet,
     /// For each frame, the lines that hold translated code.
@@ -104,6 +106,7 @@ impl Ram {
             epoch: unique(),
             is_dirty: vec![false; span / PAGE_SIZE],
             dirty: Vec::new(),
+            changed: PageSet::new(),
             written: PageSet::new(),
             code: vec![0; span / PAGE_SIZE],
             overwritten: Vec::new(),
@@ -279,6 +282,11 @@ impl Ram {
         self.mapped.contains(frame.0 as u32)
     }
 
+    /// Whether nothing has written to this frame since the snapshot was loaded.
+    pub fn is_original(&self, frame: Frame) -> bool {
+        !self.is_dirty(frame) && !self.changed.contains(frame.0 as u32)
+    }
+
     /// The contents that a frame had in the snapshot.
     pub fn original_page(&self, frame: Frame) -> &[u8; PAGE_SIZE] {
         // To read zeros from the mapping would cost the host a fault for each page.
@@ -338,6 +346,8 @@ impl Ram {
         for frame in &self.dirty {
             self.is_dirty[frame.0] = false;
         }
+        self.changed
+            .extend(self.dirty.iter().map(|frame| frame.0 as u32));
         let room = MAX_EXPECTED.saturating_sub(self.written.len() as usize);
         self.written
             .extend(self.dirty.iter().take(room).map(|frame| frame.0 as u32));

@@ -185,7 +185,7 @@ fn branching(page: &mut Page) {
 
 fn causes(page: &mut Page) {
     page.theft();
-    page.prints("root cause: httpd opens the flag's file");
+    page.prints("httpd opens the flag's file");
 }
 
 fn cgc(page: &mut Page) {

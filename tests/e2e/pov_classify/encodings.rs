@@ -78,11 +78,14 @@ fn a_flag_is_followed_through_encodings_and_ciphers() {
         "perl -pe '$_ = unpack q(b*), $_' $f",
         "sqlite3 :memory: \"select hex(readfile('$f'))\"",
         "bzip2 <$f",
+        "/usr/bin/od -An -tu8 $f",
+        "tr a-f A-F <$f",
         "for n in $(seq 12); do echo Line $n of the page.; done | cat - $f | /usr/bin/xz -0",
         "seq 3000 | cat $f - | bzip2 | base64",
     ];
     commands.extend(ciphers.iter().map(String::as_str));
-    let copies = ["openssl", "perl", "sqlite3", "xz"].map(|name| format!("--copy=/usr/bin/{name}"));
+    let copies =
+        ["od", "openssl", "perl", "sqlite3", "xz"].map(|name| format!("--copy=/usr/bin/{name}"));
     let user = User::new();
     user.record_commands(&copies.each_ref().map(String::as_str), &commands);
     for options in [BY_FILE, BY_PATTERN] {
@@ -152,6 +155,35 @@ fn a_flag_is_its_file_under_any_name_and_by_any_call() {
 }
 
 #[test]
+fn a_flag_that_is_only_in_memory_is_followed_in_a_trace_and_in_its_pack() {
+    let user = User::new();
+    let set_up = format!(
+        "mkfifo /wake; f={}; (read n </wake; echo $f | base64 >/wake) &",
+        flag(0)
+    );
+    user.run(&[
+        "prepare",
+        "remembering",
+        "--engine",
+        "emu",
+        "--force",
+        "--",
+        "sh",
+        "-c",
+        &set_up,
+    ])
+    .expect(0);
+    let script = format!("{SINK}; echo >/wake; cat /wake | send");
+    user.record(&["--from", "remembering"], &["sh", "-ec", &script])
+        .expect(0);
+    user.run(&["pack", "run.trace", "-o", "run.pack"]).expect(0);
+    for trace in ["run.trace", "run.pack"] {
+        let said = user.classify(&[&[trace], &BY_PATTERN[1..]].concat(), 1);
+        assert_eq!(said.flags(), [flag(0)], "{trace}");
+    }
+}
+
+#[test]
 fn labels_cross_the_disk_and_globs_find_files_that_are_only_there() {
     let user = User::new();
     let mut root = busybox().symlink("link", "/srv");
@@ -165,19 +197,22 @@ fn labels_cross_the_disk_and_globs_find_files_that_are_only_there() {
     let script = format!(
         "{SINK}
          base64 /srv/0/flag >/encoded; sync; echo 3 >/proc/sys/vm/drop_caches; send </encoded
-         ln /srv/1/flag /other; sync; echo 3 >/proc/sys/vm/drop_caches; base64 /other | send"
+         ln /srv/1/flag /other; sync; echo 3 >/proc/sys/vm/drop_caches; base64 /other | send
+         cat /srv/2/flag >/copy; send </copy"
     );
     user.record(&["--rootfs", "root.tar"], &["sh", "-ec", &script])
         .expect(0);
     let said = user.classify(&["run.trace", "--flag", "/link/*/flag"], 1);
-    assert_eq!(said.flags(), [flag(0), flag(1)]);
+    assert_eq!(said.flags(), [0, 1, 2].map(flag));
     assert_eq!(programs(said.all("leak")[0]), ["base64", "nc"]);
+    assert_eq!(programs(said.all("leak")[2]), ["cat", "nc"]);
+    assert_eq!(user.classify(&BY_PATTERN, 1).flags(), said.flags());
 
     let repeated = ["run.trace", "--flag", "/srv/1/flag", "--flag", "/srv/2/f*"];
     let said = user.classify(&repeated, 1);
     assert_eq!(
         BTreeSet::from_iter(said.flags()),
-        BTreeSet::from([&*flag(1)])
+        BTreeSet::from([&*flag(1), &*flag(2)])
     );
     said.assert_all_checked();
     user.classify(&["run.trace", "--flag", "/srv/*/mistyped"], 3)

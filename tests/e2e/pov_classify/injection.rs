@@ -96,7 +96,7 @@ fn python_with_sqlite() {
     let cases = [
         Case("/note", "../flag", PATH, "python", "by `..`"),
         Case("/note", "/srv/flag", PATH, "python", "is absolute"),
-        Case("/note", "admin", PATH, "python", "leaves no folder"),
+        Case("/note", "admin", UNKNOWN, "python", "leaves no folder"),
         Case("/packed", "Li4vZmxhZw==", PATH, "python", "by `..`"),
         Case("/flag", "/srv/flag", UNKNOWN, "python", ""),
         Case("/echo", SECOND_COMMAND, COMMAND, "python", "an operator"),
@@ -158,7 +158,7 @@ fn node() {
     let user = User::new();
     let cases = [
         Case("/note", "../flag", PATH, "node", "by `..`"),
-        Case("/note", "admin", PATH, "node", "leaves no folder"),
+        Case("/note", "admin", UNKNOWN, "node", "leaves no folder"),
         Case("/flag", "/srv/flag", UNKNOWN, "node", ""),
         Case("/echo", SECOND_COMMAND, COMMAND, "node", "an operator"),
         Case("/argument", SECOND_COMMAND, UNKNOWN, "cat", ""),
@@ -182,6 +182,37 @@ fn a_cgi_script_is_blamed_and_its_server_is_not() {
         Case("/argument", SECOND_COMMAND, UNKNOWN, "cat", ""),
     ];
     check(&user, serve_cgi(&user), "/cgi-bin/notes", &cases);
+}
+
+#[test]
+fn the_request_that_copied_a_flag_is_blamed_and_not_the_one_that_fetched_it() {
+    let user = User::new();
+    let service = serve_cgi(&user);
+    let url = service.url("/cgi-bin/notes/echo");
+    let copy = "q=a; cp /srv/flag /srv/notes/loot";
+    client(
+        "curl",
+        &[
+            "-sSfG",
+            "--interface",
+            "127.0.0.3",
+            &url,
+            "--data-urlencode",
+            copy,
+        ],
+    );
+    get(&service, "/cgi-bin/notes/note", "loot");
+    service.stop();
+
+    for option in &FLAGS[1..] {
+        let said = user.classify(&["run.trace", option], 1);
+        let cause = said.one("root-cause");
+        assert_eq!([&cause["flaw"], &cause["program"]], [COMMAND, "notes"]);
+        assert!(
+            cause["message"].to_string().contains("by 127.0.0.3:"),
+            "{cause}"
+        );
+    }
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_served_flag_is_traced_to_the_request_that_named_it() {
     assert!(leak["connection"].as_str().unwrap().contains(":8000 to "));
     assert_eq!(
         [&cause["flaw"], &cause["inputs"][0]["connection"]],
-        [&"path".into(), &leak["connection"]]
+        [&"unknown".into(), &leak["connection"]]
     );
     assert_eq!(offsets(cause), [["GET /".len(), "GET /secret".len() - 1]]);
 

@@ -46,15 +46,10 @@ impl Watcher<'_> {
         });
         let injection = commands.chain(statements).min_by_key(|&(at, _)| at);
         let path = || {
-            hops.iter().find_map(|(hop, source)| {
-                let opening = source.opening()?;
-                // An upload or a session's file is meant to be fetched by its name.
-                let is_copy = self.journey.iter().any(|earlier| {
-                    earlier.is_write && earlier.file == hop.file && earlier.site.at < hop.site.at
-                });
-                let is_meant = (is_copy || hop.is_stored) && opening.escape.is_none();
-                (!is_meant).then_some(Cause::Path(opening))
-            })
+            let openings = hops.iter().filter_map(|(_, source)| source.opening());
+            openings
+                .min_by_key(|it| it.escape.is_none())
+                .map(Cause::Path)
         };
         injection.map(|(_, cause)| cause).or_else(path)
     }
@@ -111,10 +106,11 @@ impl Watcher<'_> {
                 }
             }
             Cause::Path(opening) => {
-                let how = match opening.escape {
-                    Some(Escape::Parent) => "which leaves its folder by `..`",
-                    Some(Escape::Absolute) => "which is absolute",
-                    None => "which leaves no folder",
+                let (flaw, how) = match opening.escape {
+                    Some(Escape::Parent) => (Flaw::Path, "which leaves its folder by `..`"),
+                    Some(Escape::Absolute) => (Flaw::Path, "which is absolute"),
+                    // That is a file server's job. The fault may lie in how the flag came there.
+                    None => (Flaw::Unknown, "which leaves no folder"),
                 };
                 let ancestry = opening.call.pid().and_then(|it| self.commands.ancestry(it));
                 let starter = ancestry.and_then(|it| it.starter.as_ref());
@@ -130,7 +126,7 @@ impl Watcher<'_> {
                     address,
                     ..
                 } = opening;
-                diagnosis(call, Flaw::Path, name, *address, facts)
+                diagnosis(call, flaw, name, *address, facts)
             }
         }
     }

@@ -36,7 +36,7 @@ const LOGIN_SERVERS: [&str; 3] = ["dropbear", "sshd", "sshd-session"];
 /// What the examination of a request has shown.
 pub enum Outcome {
     Cause(Box<Diagnosis>),
-    /// The request named the flag's file within its folder. That is the cause if nothing else is.
+    /// The request named the flag's file within its folder. That is worth saying if no flaw is found.
     Name(Box<Diagnosis>),
     /// The request is part of a login, through the server of this name.
     Login(String),

@@ -48,8 +48,7 @@ impl Source {
 }
 
 pub struct Watcher<'a> {
-    pub journey: &'a [Rc<Hop>],
-    /// Its hops within the window, each with its source once that has been seen.
+    /// The journey's hops within the window, each with its source once that has been seen.
     pub hops: Vec<(&'a Hop, Source)>,
     /// Those that are still to come.
     arrivals: &'a [Arrival],
@@ -108,7 +107,6 @@ impl<'a> Watcher<'a> {
         let tasks = hops.iter().filter_map(|(hop, _)| hop.site.task.as_ref());
         Self {
             unscanned: tasks.map(|task| task.pid).collect(),
-            journey,
             hops,
             arrivals,
             labels: Labels::default(),

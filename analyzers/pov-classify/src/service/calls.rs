@@ -34,7 +34,7 @@ impl Services {
     ) -> Result<(), Fault> {
         match Io::of(call, guest) {
             Some(Io::Move(moved)) if !moved.inward => self.note_write(call, guest, memory, &moved),
-            Some(Io::Relay { from, to, end, .. }) if self.labels.is_live() => {
+            Some(Io::Relay { from, to, end, .. }) => {
                 self.note_relay(call, memory.current()?, [from, to], end)
             }
             _ => Ok(()),
@@ -67,6 +67,9 @@ impl Services {
     }
 
     /// A relay from a file is both a read and a write, though no flag enters the process.
+    ///
+    /// It is noted as it begins, since the reader of a pipe may run before it returns. A flag that
+    /// it fetches from the disk has labels only by then, and so has a copy in another file.
     fn note_relay(
         &mut self,
         call: &SystemCall,
@@ -78,14 +81,30 @@ impl Services {
             return Ok(());
         };
         let inode = source.inode()?;
-        // A flag's own file begins a new journey as the kernel reads it.
-        if !inode.is_regular()? || self.files.contains(inode.id()?) {
+        if !self.labels.is_live() || !inode.is_regular()? {
             return Ok(());
         }
-        let start = offset.map_or_else(|| source.position(), Ok)?;
-        let end = inode.size()?.min(start.saturating_add(WRITE_BUDGET));
-        let cached = pieces::in_file(inode, start..end)?;
-        let travellers = travellers(&self.labels.labelled(&cached));
+        let in_file = |file: File, offsets| {
+            let cached = pieces::in_file(file.inode()?, offsets)?;
+            Ok::<_, Fault>(travellers(&self.labels.labelled(&cached)))
+        };
+        let position = offset.map_or_else(|| source.position(), Ok)?;
+        let before = |end: u64, length: i64| end.saturating_sub(length as u64)..end;
+        let travellers = match (call.result, target.inode()?.is_regular()?) {
+            (None, true) => return Ok(()),
+            // The kernel's read of a flag's own file is about to begin a new journey.
+            (None, false) if self.files.contains(inode.id()?) => return Ok(()),
+            (Some(length), true) => in_file(target, before(target.position()?, length))?,
+            (None, false) => {
+                let end = position.saturating_add(WRITE_BUDGET);
+                in_file(source, position..end.min(inode.size()?))?
+            }
+            (Some(length), false) => {
+                let mut fetched = in_file(source, before(position, length))?;
+                fetched.retain(|&(_, journey), _| journey == 0);
+                fetched
+            }
+        };
         if !travellers.is_empty() {
             let read = self.hop(Site::of(call), task, source, false)?;
             let write = self.hop(Site::of(call), task, target, true)?;
@@ -139,7 +158,10 @@ impl Services {
                 moved.peeks = true;
                 self.note_move(call, guest, task, moved, filled.end - filled.start)?;
             }
-            (Some(Io::Relay { to, .. }), 1..) => self.note_used(task, to, Some(result as u64))?,
+            (Some(Io::Relay { from, to, end, .. }), 1..) => {
+                self.note_relay(call, task, [from, to], end)?;
+                self.note_used(task, to, Some(result as u64))?;
+            }
             (Some(Io::Open { .. }), 0..) => self.note_used(task, result as u32, None)?,
             (None, 0) => self
                 .files
@@ -290,7 +312,6 @@ impl Services {
             },
             file: id,
             is_flag_file: id.is_some() && !is_write,
-            is_stored: id.is_some_and(|id| self.journeys.is_stored(id)),
             address: None,
             born: self.born_at(thread.pid),
             request: self.requests.of_thread(thread.tid).cloned(),

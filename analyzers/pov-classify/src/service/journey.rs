@@ -10,7 +10,7 @@ use reprise_flow::FlagLabel;
 use reprise_pass::limit;
 use reprise_pass::network::Request;
 use reprise_pass::structures::FileId;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::flags::FlagId;
 use crate::site::Site;
@@ -41,8 +41,6 @@ pub struct Hop {
     pub file: Option<FileId>,
     /// Whether it read the flag from a regular file.
     pub is_flag_file: bool,
-    /// Whether a flag had been written to that file for a client, who may fetch it by its name.
-    pub is_stored: bool,
     /// That of the flag's first byte in the call's buffer.
     pub address: Option<u64>,
     /// When its process began.
@@ -66,8 +64,6 @@ pub struct Journeys {
     /// A write changes no label. This has the journey with which the reader goes on, by the flag,
     /// the journey in its labels, and the file if it went to one.
     written: FxHashMap<(FlagId, JourneyId, Option<FileId>), JourneyId>,
-    /// The files that a flag has been written to for a client.
-    stored: FxHashSet<FileId>,
 }
 
 impl Journeys {
@@ -123,13 +119,7 @@ impl Journeys {
     fn leave_for_reader(&mut self, flag: FlagId, journey: JourneyId, hop: &Hop, next: JourneyId) {
         if LINKS.allows(self.written.len() + 1) {
             self.written.insert((flag, journey, hop.file), next);
-            self.stored
-                .extend(hop.file.filter(|_| hop.request.is_some()));
         }
-    }
-
-    pub fn is_stored(&self, file: FileId) -> bool {
-        self.stored.contains(&file)
     }
 
     /// Takes a call that has read a flag, and returns the journey of the bytes that it brought.

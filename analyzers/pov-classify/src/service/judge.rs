@@ -195,16 +195,37 @@ impl Judge {
 
     /// Reports the parts of flags that never came to a leak, and the routes.
     pub fn finish(&mut self, context: &mut Context) {
-        for (key @ (_, flag), leak) in std::mem::take(&mut self.parts) {
-            if leak.sighting.covered.count() >= TELLING_PART && !self.summed.contains(&key) {
-                let finding = leak.finding(context.search.flags.get(flag), None, context.guest);
-                context.findings.report(finding);
+        let flags = &context.search.flags;
+        let finding =
+            |leak: &Leak| leak.finding(flags.get(leak.sighting.flag), None, context.guest);
+        // A team may have several addresses, so parts that are too small alone are added up.
+        let mut crumbs = BTreeMap::<FlagId, Leak>::new();
+        for (key @ (_, flag), mut leak) in std::mem::take(&mut self.parts) {
+            if self.summed.contains(&key) {
+                continue;
             }
+            if is_telling(&leak) {
+                context.findings.report(finding(&leak));
+                continue;
+            }
+            if let Some(other) = crumbs.remove(&flag) {
+                leak.sighting.covered |= other.sighting.covered;
+            }
+            crumbs.insert(flag, leak);
+        }
+        for leak in crumbs.into_values().filter(is_telling) {
+            let mut finding = finding(&leak);
+            finding.message += "; that share counts the parts that went to other addresses";
+            context.findings.report(finding);
         }
         for finding in self.routes.take_findings() {
             context.findings.report(finding);
         }
     }
+}
+
+fn is_telling(part: &Leak) -> bool {
+    part.sighting.covered.count() >= TELLING_PART
 }
 
 /// Whether a flag that goes to a server in the guest is on its way to where it will rest. A server

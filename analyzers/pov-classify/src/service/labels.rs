@@ -45,8 +45,9 @@ impl Labels {
     pub fn start(&mut self, guest: &Guest, search: &mut Search) {
         self.engine = None;
         let pages = guest.ram.ranges().flat_map(|it| it.step_by(PAGE_SIZE));
-        let may_hold_data =
-            |page: &PhysAddr| guest.at > 0 || guest.ram.snapshot_holds(page.frame());
+        let may_hold_data = |page: &PhysAddr| {
+            guest.ram.snapshot_holds(page.frame()) || !guest.ram.is_original(page.frame())
+        };
         let pages = pages.map(PhysAddr).filter(may_hold_data);
         let pages = Vec::from_iter(pages.map(|page| page..page + PAGE_SIZE as u64));
         self.label_matches(guest, &pieces::in_ram(&pages), search, false);
@@ -154,7 +155,12 @@ pub fn read(guest: &Guest, pieces: &[Piece]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for piece in pieces.iter().filter(|it| guest.ram.holds(it.start)) {
         bytes.resize((piece.offset - pieces[0].offset) as usize, 0);
-        let page = guest.ram.page(piece.start.frame());
+        let frame = piece.start.frame();
+        // The first search reads the whole snapshot, which would otherwise stay resident.
+        let page = match guest.ram.is_original(frame) {
+            true => guest.ram.original_page(frame),
+            false => guest.ram.page(frame),
+        };
         bytes.extend(&page[piece.start.offset()..][..piece.length]);
     }
     bytes

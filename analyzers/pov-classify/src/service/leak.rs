@@ -243,7 +243,6 @@ fn all_hops(sighting: &Sighting, journeys: &Journeys) -> Vec<Hop> {
         channel: send.socket.name.to_string(),
         file: None,
         is_flag_file: false,
-        is_stored: false,
         address: send.address_of(*offset),
         born: send.born,
         request: send.request.clone(),
@@ -257,7 +256,6 @@ fn all_hops(sighting: &Sighting, journeys: &Journeys) -> Vec<Hop> {
                 channel: path.clone(),
                 file: Some(*file),
                 is_flag_file: true,
-                is_stored: journeys.is_stored(*file),
                 ..sending.clone()
             });
             hops

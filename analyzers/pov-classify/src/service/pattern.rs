@@ -36,6 +36,9 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        // Games publish their flags' format with both anchors, for checking a submitted flag.
+        let inner = text.strip_prefix('^').and_then(|it| it.strip_suffix('$'));
+        let text = inner.filter(|it| !it.ends_with('\\')).unwrap_or(text);
         let hir = syntax::parse_with(text, &syntax::Config::new().unicode(false).utf8(false))?;
         if hir.properties().minimum_len() == Some(0) {
             return Err("it matches an empty string, and so every reply".into());

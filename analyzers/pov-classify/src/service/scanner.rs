@@ -275,6 +275,11 @@ mod tests {
     }
 
     #[test]
+    fn a_format_with_both_anchors_matches_anywhere() {
+        check(r"^F\d$", &["a F1 b"], &[(0, "F1")]);
+    }
+
+    #[test]
     fn every_division_of_a_stream_has_the_same_flags() {
         let flags = Vec::from_iter(
             (0..40).map(|number| format!("FLAG{{{number}{}}}", "x".repeat(number * 6))),

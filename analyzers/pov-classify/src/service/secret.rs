@@ -29,6 +29,12 @@ impl Secret {
     pub fn is_marked(&self) -> bool {
         !self.paths.is_empty() || self.pattern.is_some()
     }
+
+    /// Whether it says who may have the flag, and not what the flag is.
+    pub fn is_incomplete(&self) -> bool {
+        let excuses = !self.checkers.is_empty() || !self.benign_routes.is_empty();
+        excuses && !self.is_marked()
+    }
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {

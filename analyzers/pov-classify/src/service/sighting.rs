@@ -93,6 +93,7 @@ impl Reply {
         flag: FlagId,
         span: &Range<u64>,
         sender: Option<Sender>,
+        flags: &Flags,
     ) -> Option<Sighting> {
         // A greedy pattern may match more or less here than where the bytes were labelled.
         let is_within = |tally: &Tally| {
@@ -107,12 +108,15 @@ impl Reply {
                 .rev()
                 .find(|it| is_within(&self.tallies[it])),
         };
+        // A flag whose case was changed, or whose letters were swapped, may still match the pattern.
+        let is_as_long = |known: &FlagId| flags.get(*known).length == flags.get(flag).length;
+        let original = known.copied().filter(is_as_long);
         let tally = self.tallies.entry(*known.unwrap_or(&flag)).or_default();
         (!std::mem::replace(&mut tally.is_sighted, true)).then(|| Sighting {
-            flag,
+            flag: original.unwrap_or(flag),
             extent: Extent::Whole,
             covered: tally.exposure.covered,
-            is_literal: true,
+            is_literal: original.is_none(),
             journey: tally.journey,
             sender,
         })

@@ -244,7 +244,9 @@ impl Stream {
                 scan.departures
                     .push(self.departure(Content::Line(flag.text, sender)));
             } else if let Some(id) = scan.search.id_of(&flag) {
-                let sighting = self.reply.literal(id, &flag.span, sender);
+                let sighting = self
+                    .reply
+                    .literal(id, &flag.span, sender, &scan.search.flags);
                 self.depart(sighting, scan);
             }
         }

@@ -96,7 +96,17 @@ impl Incident {
         let mut is_cut = suspects.len() > REQUEST_BUDGET || writes(theft).count() > HOP_BUDGET;
         for &(request, last) in suspects.iter().take(REQUEST_BUDGET) {
             match injection::examine(request, &theft.hops, last, past, findings)? {
-                Outcome::Cause(diagnosis) => return Ok(diagnosis.finding(self.kind())),
+                Outcome::Cause(mut diagnosis) => {
+                    if !theft
+                        .request
+                        .as_deref()
+                        .is_some_and(|it| std::ptr::eq(it, request))
+                    {
+                        diagnosis.facts +=
+                            &format!("; that was an earlier request, by {}", request.client);
+                    }
+                    return Ok(diagnosis.finding(self.kind()));
+                }
                 Outcome::Name(diagnosis) => name = name.or(Some(diagnosis)),
                 Outcome::Login(server) => {
                     let why = format!("the client had logged in through {server}");

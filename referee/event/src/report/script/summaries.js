@@ -16,7 +16,7 @@ export function showAbout() {
   byId("title").textContent = about.title;
   const lines = [make("p", "", `${count(traces.length)} ${traces.length === 1 ? "trace" : "traces"} in ${folder}`)];
   for (const [checks, some] of groups(traces, (trace) => [about.checks[trace.checks]].filter(Boolean))) {
-    const which = some.length === traces.length ? "Checks" : `Checks of ${count(some.length)}`;
+    const which = some.length === traces.length ? "Checks" : `Checks for ${count(some.length)} of the traces`;
     lines.push(make("p", "checks", `${which}: `, make("code", "", checks)));
   }
   const remarks = about.remarks.map((remark) => make("p", "toned warning", `Note: ${remark}`));

@@ -50,7 +50,12 @@ fn escape(name: &Text, request: &[Decoded]) -> Option<Escape> {
         .zip(&name.sources)
         .find_map(|(index, source)| Some((index, source.as_ref()?)))?;
     let follows = |text: &[u8]| request.iter().any(|it| before(it, first).ends_with(text));
-    if is_chosen_parent || follows(b"../") || name.bytes[index] == b'/' && follows(b"..") {
+    // A runtime may also take the folders that come after it from a cache, without their labels.
+    let follows_parent = |slash: usize| {
+        let folders = &name.bytes[slash..index];
+        name.bytes[slash] == b'/' && follows(&[b"..", folders].concat())
+    };
+    if is_chosen_parent || follows(b"../") || (0..=index).any(follows_parent) {
         return Some(Escape::Parent);
     }
     let chose_root = index == 0 || index == 1 && follows(b"/");
@@ -82,6 +87,8 @@ mod tests {
             ("/a/../flag", "n=../flag", 7, Some(Escape::Parent)),
             ("/flag", "n=..%2Fflag", 4, Some(Escape::Parent)),
             ("/flag", "n=../flag", 5, Some(Escape::Parent)),
+            ("/a/b/flag", "n=../b/flag", 4, Some(Escape::Parent)),
+            ("/a/b/flag", "n=../c/flag", 4, None),
             ("/flag", "n=/flag", 5, Some(Escape::Absolute)),
             ("/flag", "n=%2Fflag", 4, Some(Escape::Absolute)),
             ("/flag", "n=flag", 4, None),

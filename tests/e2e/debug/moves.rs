@@ -251,9 +251,14 @@ pub fn check(store: &Store, path: &Path) {
         ));
     }
     assert!(predicted > MOVES / 2, "{predicted}");
+    // How far an interrupted search gets depends on the host's speed, and it may end inside the
+    // kernel. It is sure to move the subject only if its next state is one instruction away.
+    let mut adjacent = steps
+        .windows(2)
+        .filter(|pair| pair[0].is_plain() && pair[0].at + 1 == pair[1].at);
     for (direction, from, mut patience) in [
-        (Forward, steps[0].at, 0..5),
-        (Backward, steps[steps.len() - 1].at, 0..1),
+        (Forward, adjacent.next().unwrap()[0].at, 0..5),
+        (Backward, adjacent.next_back().unwrap()[1].at, 0..1),
     ] {
         session.go_to(from).unwrap();
         let stop = session.resume(direction, None, &Stops::default(), &mut || {

@@ -7,6 +7,7 @@ mod frames;
 mod jit;
 mod kernel;
 mod manifest;
+mod sinkhole;
 mod syntax;
 mod texts;
 mod traces;
@@ -19,6 +20,7 @@ pub use frames::FRAMES;
 pub use jit::JIT;
 pub use kernel::KERNEL;
 pub use manifest::MANIFEST;
+pub use sinkhole::SINKHOLE;
 pub use syntax::SYNTAX;
 pub use texts::{EXECUTABLE, MODEL, POLL, RULES};
 pub use traces::{PACK, TRACE};
@@ -30,9 +32,9 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 15] = [
     TRACE, PACK, MANIFEST, TAR, EXT4, KERNEL, EXECUTABLE, POLL, RULES, MODEL, DEVICES, JIT, FRAMES,
-    SYNTAX,
+    SINKHOLE, SYNTAX,
 ];
 
 fn project(path: &str) -> PathBuf {

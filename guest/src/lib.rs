@@ -18,7 +18,7 @@ mod job;
 pub mod protocol;
 mod system;
 
-pub use description::{Address, Contest, LOADER, Protocol, Terminal};
+pub use description::{Address, Contest, HOST_NAME, LOADER, Protocol, Terminal};
 pub use error::GuestError;
 pub use job::{CopySpec, Exec, Job, Request, Root};
 pub use system::{KERNEL_ARGUMENTS, System, check_kernel_arguments};

@@ -1,7 +1,7 @@
 //! Getting a guest ready to run: its images, its job, its engine and its snapshot.
 
 use reprise_guest::rootfs::{Config, Rootfs};
-use reprise_guest::{Job, Protocol, Request, Root, System};
+use reprise_guest::{HOST_NAME, Job, Protocol, Request, Root, System};
 use reprise_recorder::{Base, Guest, Recorder, Run};
 use reprise_schema::{Disk, Engine, NamedImage};
 
@@ -185,8 +185,18 @@ fn request(
         request.user = image.user.clone();
         request.workdir = image.workdir.as_deref().unwrap_or("/").into();
     }
-    if options.machine.from.is_some() {
-        // A prepared guest has its variables, and its services are up.
+    // A prepared guest has its name and variables, and its services are up.
+    let is_prepared = options.machine.from.is_some();
+    if image.is_some_and(|image| image.is_container) {
+        let name = options
+            .hostname
+            .as_deref()
+            .or((!is_prepared).then_some(HOST_NAME));
+        request
+            .env
+            .extend(name.map(|name| ("HOSTNAME".into(), name.into())));
+    }
+    if is_prepared {
         request.root = Root::Prepared;
     } else if let Some(image) = image {
         start_image(&mut request, image)?;
@@ -209,6 +219,7 @@ fn request(
 /// Gives the request the image's variables, and its command unless the caller has another.
 fn start_image(request: &mut Request, image: &Config) -> Result<()> {
     request.root = Root::Disk;
+    request.container = image.is_container;
     for (name, value) in &image.env {
         request.env.push((name.into(), value.into()));
     }

@@ -112,6 +112,31 @@ fn a_container_runs_as_shipped_unless_told_otherwise() {
 }
 
 #[test]
+fn only_a_container_gets_what_docker_gives() {
+    let user = User::new();
+    user.write("root.tar", busybox().bytes());
+    user.write("app.tar", Container::of([busybox()]).docker());
+    let script = r#"
+        socket(my $web, 2, 1, 0);
+        print "port " if bind($web, pack("SnNx8", 2, 80, 0));
+        print "ping " if socket(my $icmp, 2, 2, 1);
+        print $ENV{HOSTNAME} // "nameless";"#;
+    let says = |options: &[&str]| {
+        let options = [options, &["--user", "www"]].concat();
+        user.record(&options, &["perl", "-e", script])
+            .expect(0)
+            .text()
+            .to_owned()
+    };
+    assert_eq!(says(&["--rootfs", "root.tar"]), "nameless");
+    assert_eq!(says(&["--rootfs", "app.tar"]), "port ping reprise");
+    assert_eq!(
+        says(&["--rootfs", "app.tar", "--hostname", "db"]),
+        "port ping db"
+    );
+}
+
+#[test]
 fn an_image_cannot_ask_for_a_file_of_the_hosts() {
     let user = User::new();
     for entry in ["/usr/bin/sqlite3", "sqlite3"] {

@@ -9,11 +9,10 @@ use rustix::io::{self, Errno};
 use rustix::mount::{MountFlags, mount, mount_remount};
 
 use crate::error::{AgentError, Context};
-use crate::job::{APPLETS, BUSYBOX, Description, MERGED};
+use crate::job::{APPLETS, BUSYBOX, Description, HOST_NAME, MERGED};
 use crate::launch::is_on_path;
 use crate::{files, path};
 
-pub const HOST_NAME: &str = "reprise";
 pub const HOSTS: &str = "127.0.0.1 localhost reprise\n::1 localhost\n";
 
 /// The RAM that files may not take, so that filling the root gives ENOSPC and not a kernel panic.

@@ -5,9 +5,9 @@ use rustix::io;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::process::{chdir, chroot};
 
-use crate::boot::{self, HOST_NAME, HOSTS};
+use crate::boot::{self, HOSTS};
 use crate::error::{AgentError, Cause, Context};
-use crate::job::Address;
+use crate::job::{Address, HOST_NAME};
 use crate::{files, network, path};
 
 const DEVICE: &str = "/dev/vda";

@@ -21,6 +21,9 @@ pub const MODULES: &str = "/reprise/modules";
 /// The folders that are links into /usr, unless the user's initrd has them.
 pub const MERGED: [&str; 5] = ["bin", "sbin", "lib", "lib32", "lib64"];
 
+/// The guest's name, unless the job gives another.
+pub const HOST_NAME: &str = "reprise";
+
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A path, argument or variable, in no particular encoding.
@@ -38,7 +41,7 @@ pub struct Protocol(pub u32);
 impl Protocol {
     /// The protocol of the first release, whose prepared guests name none.
     pub const FIRST: Self = Self(0);
-    /// Adds `hostname`, and names the signal that killed the command.
+    /// Adds `hostname` and `container`, and names the signal that killed the command.
     pub const HOSTNAME: Self = Self(1);
     pub const CURRENT: Self = Self::HOSTNAME;
 }
@@ -68,6 +71,8 @@ pub struct Description {
     pub contest: Option<Contest>,
     /// Since [`Protocol::HOSTNAME`].
     pub hostname: Option<String>,
+    /// Whether to give the command the rights that it has under Docker. Since [`Protocol::HOSTNAME`].
+    pub container: bool,
 }
 
 /// A session of the Cyber Grand Challenge, as the arguments of each program's [`LOADER`]. The

@@ -117,6 +117,9 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
         if job.disk {
             disk::enter(job.address)?;
         }
+        if job.container {
+            network::open_to_all_users();
+        }
         let (job, user) = set_up(host, job)?;
         job.hostname
             .as_deref()

@@ -89,6 +89,13 @@ pub fn name_resolver(address: Address) -> io::Result<()> {
     )
 }
 
+/// Lets any user bind a port below 1024 and ping, as Docker does.
+pub fn open_to_all_users() {
+    // A kernel without networking has neither setting.
+    let _ = files::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", b"0");
+    let _ = files::write("/proc/sys/net/ipv4/ping_group_range", b"0 2147483647");
+}
+
 /// Gives closed connections five seconds to send what a command wrote to them just before it ended.
 pub fn drain_sockets() {
     let has_orphans = |counts: &[u8]| {

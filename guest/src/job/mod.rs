@@ -97,6 +97,7 @@ fn describe(
         address: request.address.unwrap_or_default(),
         prepare: request.prepare,
         hostname: request.hostname.clone(),
+        container: request.container,
         ..Description::default()
     };
 

@@ -34,6 +34,8 @@ pub struct Request {
     /// Whether the agent answers the command's success with `Ready`, and then serves another job.
     pub prepare: bool,
     pub hostname: Option<String>,
+    /// Whether the root disk is a container image's. A prepared guest keeps what this sets up.
+    pub container: bool,
     /// The protocol of the agent that is to do the job.
     pub agent: Protocol,
 }
@@ -67,6 +69,7 @@ impl Request {
             address: None,
             prepare: false,
             hostname: None,
+            container: false,
             agent: Protocol::CURRENT,
         }
     }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// How a container image asks to be run. Other images ask nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
+    /// A container also expects what Docker gives every one: `HOSTNAME`, low ports and ping.
+    #[serde(default)]
+    pub is_container: bool,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     pub env: Vec<(String, String)>,

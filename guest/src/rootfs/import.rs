@@ -13,8 +13,8 @@ use crate::rootfs::format::{self, Format};
 use crate::rootfs::tree::{self, Tree};
 use crate::rootfs::{Config, Problem, RootfsError, container, disk};
 
-/// Raised whenever the same input would give another disk.
-const VERSION: u32 = 1;
+/// Raised whenever the same input would give another disk or configuration.
+const VERSION: u32 = 2;
 
 /// A root disk in the store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

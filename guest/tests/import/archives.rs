@@ -146,6 +146,23 @@ impl Layout {
         json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size })
     }
 
+    /// As skopeo writes it for `dir:`, with the blob of `top` as its manifest.json.
+    pub fn dir(&self, top: &Value) -> Vec<u8> {
+        let version = Tar::new().file("version", "Directory Transport Version: 1.1\n");
+        let tar = self.0.iter().fold(version, |tar, blob| {
+            let hash = sha256(blob);
+            let json: Value = serde_json::from_slice(blob).unwrap_or_default();
+            if top["digest"] == format!("sha256:{hash}") {
+                tar.file("manifest.json", blob)
+            } else if json.get("layers").is_some() {
+                tar.file(&format!("{hash}.manifest.json"), blob)
+            } else {
+                tar.file(&hash, blob)
+            }
+        });
+        tar.bytes()
+    }
+
     pub fn archive(&self, manifests: &[Value]) -> Vec<u8> {
         let tar = self.0.iter().fold(Tar::new(), |tar, blob| {
             tar.file(&format!("blobs/sha256/{}", sha256(blob)), blob)

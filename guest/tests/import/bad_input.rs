@@ -47,6 +47,14 @@ fn entries_that_cannot_be_placed_are_named() {
         (Tar::new().file(&long, ""), "longer than 255 bytes"),
         (Tar::new().file(&"a/".repeat(3000), ""), "the limit is 4096"),
         (
+            Tar::new().pax("uid", "-1").file("a", ""),
+            "its uid is no number",
+        ),
+        (
+            Tar::new().pax("mtime", "noon").file("a", ""),
+            "its mtime is no number",
+        ),
+        (
             Tar::new().pax("uid", "4294967296").file("a", ""),
             "a: its owner needs over 32 bits",
         ),

@@ -62,6 +62,32 @@ fn whiteouts_hide_only_lower_layers() {
 }
 
 #[test]
+fn a_layer_from_aufs_has_links_for_whiteouts() {
+    let lower = Tar::new().file("a", "1").file("b", "2").file("c/old", "3");
+    let upper = Tar::new()
+        .file(".wh.a", "")
+        .hard_link(".wh.b", ".wh.a")
+        .hard_link("c/.wh..wh..opq", ".wh.a")
+        .folder(".wh..wh.plnk", 0o700)
+        .file(".wh..wh.plnk/12.34", "4")
+        .hard_link("d", ".wh..wh.plnk/12.34");
+    assert_eq!(flattened([lower, upper]), "c/ d=4");
+}
+
+#[test]
+fn an_empty_word_clears_the_entry_point() {
+    let image = Container {
+        execution: json!({ "Entrypoint": [""], "Cmd": ["sh"] }),
+        ..saying("")
+    };
+    let config = Bench::holding(&image.docker())
+        .import("image")
+        .unwrap()
+        .config;
+    assert_eq!((config.entrypoint, config.cmd), (vec![], vec!["sh".into()]));
+}
+
+#[test]
 fn an_entry_replaces_another_kind_but_folders_merge() {
     let lower = Tar::new()
         .file("a/x", "")
@@ -122,16 +148,32 @@ fn every_layout_gives_the_same_disk_and_configuration() {
         )
         .unwrap();
     }
+    let mut layout = Layout::default();
+    let manifest = layout.image(&image, gzip);
+    fs::write(bench.path("dir"), layout.dir(&manifest)).unwrap();
+    let index = json!({ "manifests": [on("linux/amd64", manifest)] });
+    let index = layout.blob("index.v1+json", index.to_string());
+    fs::write(bench.path("dir-of-all"), layout.dir(&index)).unwrap();
     bench.shell("mkdir layout; tar xf gzip -C layout");
 
     let config = Config {
+        is_container: true,
         entrypoint: vec!["/init".into(), "--".into()],
         env: vec![("A".into(), "b=c".into()), ("EMPTY".into(), String::new())],
         user: Some("www:1".into()),
         ..Config::default()
     };
     let first = bench.import("image").unwrap().image;
-    for name in ["image", "docker.gz", "gzip", "zstd", "plain", "layout"] {
+    for name in [
+        "image",
+        "docker.gz",
+        "gzip",
+        "zstd",
+        "plain",
+        "layout",
+        "dir",
+        "dir-of-all",
+    ] {
         let rootfs = bench.import(name).unwrap();
         assert_eq!((rootfs.image, &rootfs.config), (first, &config), "{name}");
     }
@@ -186,6 +228,41 @@ fn amd64_is_chosen_from_a_nested_index() {
         Disk::of(&layout.archive(&[index])).listing(),
         ["says=amd64"]
     );
+}
+
+#[test]
+fn a_cosign_signature_is_no_image() {
+    let mut layout = Layout::default();
+    let mut payload = layout.blob("", r#"{"critical":{}}"#);
+    payload["mediaType"] = json!("application/vnd.dev.cosign.simplesigning.v1+json");
+    let rootfs = json!({ "type": "layers", "diff_ids": [payload["digest"]] });
+    let config = json!({ "architecture": "", "os": "", "config": {}, "rootfs": rootfs });
+    let config = layout.blob("config.v1+json", config.to_string());
+    let signature = json!({ "config": config, "layers": [payload] });
+    let signature = layout.blob("manifest.v1+json", signature.to_string());
+    let image = layout.image(&saying("signed"), gzip);
+    let both = layout.archive(&[signature.clone(), image]);
+    assert_eq!(Disk::of(&both).listing(), ["says=signed"]);
+    refused(&layout.archive(&[signature]), "it lists no image");
+}
+
+#[test]
+fn a_platform_that_was_not_pulled_is_passed_over() {
+    let built_for = |architecture| Container {
+        architecture,
+        ..saying(architecture)
+    };
+    for (pulled, other) in [("amd64", "386"), ("386", "amd64"), ("amd64", "arm64")] {
+        // An image's blobs are its layer, its configuration and its manifest.
+        for lacking in [1, 2] {
+            let mut layout = Layout::default();
+            let other = layout.image(&built_for(other), gzip);
+            layout.0.drain(..lacking);
+            let manifests = [other, layout.image(&built_for(pulled), gzip)];
+            let disk = Disk::of(&layout.archive(&manifests));
+            assert_eq!(disk.listing(), [format!("says={pulled}")]);
+        }
+    }
 }
 
 #[test]

@@ -17,6 +17,23 @@ fn device<const MAJOR: u32, const MINOR: u32>(header: &mut Header) {
 }
 
 #[test]
+fn a_time_before_1970_is_kept_if_ext4_can_hold_it() {
+    let bench = Bench::new();
+    bench.shell(
+        "mkdir root; touch -d @-100 root/whole; touch -d @-1.25 root/part
+         tar cf pax.tar -H pax -C root .; tar cf gnu.tar -H gnu -C root .",
+    );
+    let of = |name| Disk::of(&fs::read(bench.path(name)).unwrap());
+    let mtime =
+        |seconds: i32, nanoseconds: u32| format!("mtime: {seconds:#010x}:{:08x}", nanoseconds << 2);
+    of("gnu.tar").has("/whole", &[&mtime(-100, 0)]);
+    of("pax.tar").has("/whole", &[&mtime(-100, 0)]);
+    of("pax.tar").has("/part", &[&mtime(-2, 750_000_000)]);
+    let year_1 = Tar::new().pax("mtime", "-62135596800").file("a", "");
+    Disk::of(&year_1.bytes()).has("/a", &[&mtime(0, 0)]);
+}
+
+#[test]
 fn owners_modes_times_and_devices_are_kept() {
     let tar = Tar::new()
         .folder("./", 0o750)

@@ -33,6 +33,7 @@ use link::{Link, Reactor};
 pub use publish::{Protocols, Publish};
 use stack::Stack;
 use tap::Tap;
+pub use tcp::Sinkhole;
 
 /// The guest's address, unless it is on a TAP device.
 pub const GUEST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);

@@ -68,6 +68,8 @@ impl Publish {
     /// permits.
     fn bind_tcp(&mut self) -> io::Result<TcpListener> {
         let listener = TcpListener::bind(self.host)?;
+        // A client may send urgent bytes while it waits to be accepted, and each displaces the last.
+        rustix::net::sockopt::set_socket_oobinline(&listener, true)?;
         rustix::net::listen(&listener, i32::MAX)?;
         self.host = listener.local_addr()?;
         Ok(listener)

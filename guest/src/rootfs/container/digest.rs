@@ -21,9 +21,8 @@ impl Digest {
             .map(|hex| Self(hex.into()))
     }
 
-    /// Where an OCI layout keeps it.
-    pub fn path(&self) -> String {
-        format!("blobs/sha256/{}", self.0)
+    pub fn hex(&self) -> &str {
+        &self.0
     }
 }
 

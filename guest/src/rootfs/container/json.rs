@@ -7,6 +7,17 @@ use serde::Deserialize;
 use super::Digest;
 use crate::rootfs::Config;
 
+/// The media types of a runnable image's configuration.
+const CONFIG_TYPES: [&str; 2] = [
+    "application/vnd.oci.image.config.v1+json",
+    "application/vnd.docker.container.image.v1+json",
+];
+/// How the media type of a file system's layer begins.
+const LAYER_TYPES: [&str; 2] = [
+    "application/vnd.oci.image.layer.",
+    "application/vnd.docker.image.rootfs.",
+];
+
 /// One of the images in Docker's manifest.json.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -67,7 +78,27 @@ pub struct Execution {
     working_dir: Option<String>,
 }
 
+impl Manifest {
+    /// The digests of its configuration and layers, unless it is an index or an artifact. Cosign's
+    /// signatures have an image's configuration, and only their layers give them away.
+    pub fn image(&self) -> Option<(&Digest, Vec<&Digest>)> {
+        let config = self.config.as_ref()?;
+        let layers = self.layers.as_deref().unwrap_or_default();
+        let is_image = CONFIG_TYPES.contains(&&*config.media_type)
+            && (layers.is_empty() || layers.iter().any(Descriptor::is_layer));
+        let layers = layers.iter().map(|layer| &layer.digest);
+        is_image.then(|| (&config.digest, layers.collect()))
+    }
+}
+
 impl Descriptor {
+    fn is_layer(&self) -> bool {
+        self.media_type.is_empty()
+            || LAYER_TYPES
+                .iter()
+                .any(|prefix| self.media_type.starts_with(prefix))
+    }
+
     pub fn tag(&self) -> Option<String> {
         let keys = [
             "io.containerd.image.name",
@@ -80,8 +111,10 @@ impl Descriptor {
 
 impl Platform {
     /// The guest's CPU is x86-64-v2, and runs 32-bit programs too. The lower the rank, the better.
+    /// What names no platform is more likely a signature than an image, so it comes last.
     pub fn rank(&self) -> Option<u8> {
         match (&*self.os, &*self.architecture, &*self.variant) {
+            ("", "", _) => Some(3),
             ("linux" | "", "amd64" | "", "" | "v1") => Some(0),
             ("linux", "amd64", "v2") => Some(1),
             ("linux", "386", _) => Some(2),
@@ -106,7 +139,12 @@ impl From<Execution> for Config {
                 .map(|(name, value)| (name.into(), value.into()))
         };
         Self {
-            entrypoint: image.entrypoint.unwrap_or_default(),
+            is_container: true,
+            // `ENTRYPOINT [""]` clears the entry point of a base image.
+            entrypoint: image
+                .entrypoint
+                .filter(|words| *words != [""])
+                .unwrap_or_default(),
             cmd: image.cmd.unwrap_or_default(),
             env: image.env.iter().flatten().filter_map(variable).collect(),
             user: image.user.filter(|user| !user.is_empty()),

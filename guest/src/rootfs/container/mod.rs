@@ -1,7 +1,8 @@
-//! Container images, as `docker save` and OCI tools write them.
+//! Container images, as `docker save`, skopeo and OCI tools write them.
 
 mod digest;
 mod json;
+mod layout;
 mod select;
 
 use std::io::Read;

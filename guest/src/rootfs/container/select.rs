@@ -3,16 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::json::{ImageConfig, Manifest, Platform, Saved};
+use super::layout::Layout;
 use super::read_json;
 use crate::rootfs::Problem;
 use crate::rootfs::tree::Tree;
 
 const MAX_IMAGES: usize = 1000;
-/// Signatures and other artifacts have configurations of other types.
-const CONFIG_TYPES: [&str; 2] = [
-    "application/vnd.oci.image.config.v1+json",
-    "application/vnd.docker.container.image.v1+json",
-];
 
 pub struct Image {
     pub config: ImageConfig,
@@ -25,20 +21,30 @@ pub struct Image {
 struct Candidates {
     /// The best that the guest can run, by the path of their configuration, with their tags.
     runnable: BTreeMap<String, (Option<String>, Vec<String>)>,
-    rank: Option<u8>,
+    rank: Option<Rank>,
     foreign: BTreeSet<String>,
-    /// A manifest that an index lists and the archive lacks. Docker saves only what it has pulled.
+    /// A manifest or configuration that is listed and not there. Docker saves only what it has pulled.
     absent: Option<String>,
+}
+
+/// How well an image would do. The lowest is best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    /// None of its layers is there. If only some are missing, it is damaged and no other replaces it.
+    was_not_pulled: bool,
+    platform: u8,
 }
 
 pub fn select(files: &Tree) -> Result<Image, Problem> {
     let mut candidates = Candidates::default();
-    if files.open("index.json")?.is_some() {
-        candidates.oci(files)?;
+    let layout = Layout::of(files)?;
+    if let Some(layout) = layout {
+        candidates.walk(files, layout)?;
     }
     // Newer Docker writes both. Only its index has all platforms, but that may lack untagged
     // images.
-    if candidates.runnable.is_empty() && files.open("manifest.json")?.is_some() {
+    let may_be_dockers = layout != Some(Layout::Dir) && files.open("manifest.json")?.is_some();
+    if candidates.runnable.is_empty() && may_be_dockers {
         candidates.docker(files)?;
     }
 
@@ -78,17 +84,14 @@ impl Candidates {
         Ok(())
     }
 
-    fn oci(&mut self, files: &Tree) -> Result<(), Problem> {
-        let mut pending = vec![("index.json".to_owned(), None)];
+    /// Adds every image that the layout's indexes lead to.
+    fn walk(&mut self, files: &Tree, layout: Layout) -> Result<(), Problem> {
+        let mut pending = vec![(layout.top().to_owned(), None)];
         let mut seen = HashSet::new();
         while let Some((path, tag)) = pending.pop() {
-            let Manifest {
-                manifests,
-                config,
-                layers,
-            } = read_json(files, &path)?;
-            for listed in manifests.into_iter().flatten() {
-                let path = listed.digest.path();
+            let manifest: Manifest = read_json(files, &path)?;
+            for listed in manifest.manifests.iter().flatten() {
+                let path = layout.manifest(&listed.digest);
                 let runs = listed
                     .platform
                     .as_ref()
@@ -109,15 +112,9 @@ impl Candidates {
             if seen.len() > MAX_IMAGES {
                 return Err(Problem::Several(format!("over {MAX_IMAGES}")));
             }
-            if let Some(config) =
-                config.filter(|config| CONFIG_TYPES.contains(&&*config.media_type))
-            {
-                let layers = layers
-                    .iter()
-                    .flatten()
-                    .map(|layer| layer.digest.path())
-                    .collect();
-                self.add(files, config.digest.path(), tag, layers)?;
+            if let Some((config, layers)) = manifest.image() {
+                let layers = layers.into_iter().map(|layer| layout.blob(layer));
+                self.add(files, layout.blob(config), tag, layers.collect())?;
             }
         }
         Ok(())
@@ -130,8 +127,17 @@ impl Candidates {
         tag: Option<String>,
         layers: Vec<String>,
     ) -> Result<(), Problem> {
+        if files.open(&config)?.is_none() {
+            self.absent = Some(config);
+            return Ok(());
+        }
         let platform = read_json::<ImageConfig>(files, &config)?.platform;
-        match platform.rank() {
+        let is_absent = |path: &String| matches!(files.open(path), Ok(None));
+        let rank = platform.rank().map(|platform| Rank {
+            was_not_pulled: !layers.is_empty() && layers.iter().all(is_absent),
+            platform,
+        });
+        match rank {
             None => self.reject(&platform),
             Some(rank) if self.rank.is_some_and(|best| best < rank) => {}
             rank => {

@@ -1,12 +1,13 @@
 //! Adding a tar archive to the tree.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use mkext4::{Meta, SpecialKind};
 use tar_core::parse::{Limits, ParseError, ParseEvent, ParsedEntry, Parser};
 use tar_core::{EntryType, PaxExtensions, SparseEntry};
 
-use super::{Kind, Node, Tree};
+use super::{Kind, Node, ROOT, Tree};
 use crate::rootfs::Problem;
 
 const RECORD: usize = 512;
@@ -16,6 +17,13 @@ const MAX_HEADERS: usize = 1 << 20;
 const MAX_PADDING: u64 = 16 << 20;
 /// The largest size of a sparse file, holes included. ext4 holds twice this.
 const MAX_FILE: u64 = 8 << 40;
+const PAX_NUMBERS: [&str; 5] = [
+    "size",
+    "uid",
+    "gid",
+    "GNU.sparse.size",
+    "GNU.sparse.realsize",
+];
 const LONG_HEADERS: &str = "an entry has over 1 MiB of headers, which is the limit";
 
 fn parse_problem(error: ParseError) -> Problem {
@@ -36,6 +44,8 @@ impl Tree {
             ..Limits::default()
         };
         let mut parser = Parser::new(limits);
+        // The parser would refuse a time before 1970, so `check_numbers` and `mtime` check instead.
+        parser.set_ignore_pax_errors(true);
         let mut headers = Vec::new();
         loop {
             let (entry, map, size) = match parser.parse(&headers).map_err(parse_problem)? {
@@ -88,7 +98,10 @@ impl Tree {
     /// Adds a tar in which whiteouts hide what was added before.
     pub fn add_layer(&mut self, stream: impl Read) -> Result<(), Problem> {
         self.layer += 1;
-        self.add_tar(stream)
+        self.add_tar(stream)?;
+        // This is AUFS's own folder. Its files were needed only as the targets of hard links.
+        self.links_mut(ROOT).remove(".wh..wh.plnk");
+        Ok(())
     }
 
     fn add_entry(
@@ -98,6 +111,7 @@ impl Tree {
         (map, size): (&[SparseEntry], u64),
         stream: &mut dyn Read,
     ) -> Result<(), Problem> {
+        check_numbers(entry)?;
         let target = self.decode_name(entry.link_target.as_deref().unwrap_or_default());
         let major = entry.dev_major.unwrap_or(0);
         let minor = entry.dev_minor.unwrap_or(0);
@@ -130,15 +144,11 @@ impl Tree {
         };
         let id =
             |id| u32::try_from(id).map_err(|_| Problem::impossible("its owner needs over 32 bits"));
-        let mtime = (
-            entry.mtime.min(u32::MAX.into()) as i64,
-            nanoseconds(entry).unwrap_or(0),
-        );
         let meta = Meta::new(
             entry.mode as u16 & 0o7777,
             id(entry.uid)?,
             id(entry.gid)?,
-            mtime,
+            mtime(entry)?,
         );
         let xattrs = entry
             .xattrs
@@ -173,11 +183,46 @@ fn parts(
         .ok_or_else(|| Problem::damaged("its sparse map is wrong"))
 }
 
-fn nanoseconds(entry: &ParsedEntry) -> Option<u32> {
-    let mtime = PaxExtensions::new(entry.pax?)
-        .map_while(Result::ok)
-        .find(|pax| pax.key() == Ok("mtime"))?;
-    format!("{:0<9.9}", mtime.value().ok()?.split_once('.')?.1)
-        .parse()
-        .ok()
+/// The value that an entry's PAX header gives a key.
+fn pax_value<'a>(entry: &ParsedEntry<'a>, key: &str) -> Option<Cow<'a, str>> {
+    let records = PaxExtensions::new(entry.pax?).map_while(Result::ok);
+    let record = records.filter(|record| record.key() == Ok(key)).last()?;
+    Some(String::from_utf8_lossy(record.value_bytes()))
+}
+
+fn no_number(key: &str) -> Problem {
+    Problem::damaged(format!("its {key} is no number"))
+}
+
+fn check_numbers(entry: &ParsedEntry) -> Result<(), Problem> {
+    let is_bad =
+        |key: &&str| pax_value(entry, key).is_some_and(|text| text.parse::<u64>().is_err());
+    PAX_NUMBERS
+        .into_iter()
+        .find(is_bad)
+        .map_or(Ok(()), |key| Err(no_number(key)))
+}
+
+/// The time of modification, in seconds and nanoseconds.
+fn mtime(entry: &ParsedEntry) -> Result<(i64, u32), Problem> {
+    const SECOND: i128 = 1_000_000_000;
+    let nanoseconds = match pax_value(entry, "mtime") {
+        Some(text) => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+            format!("{whole}{fraction:0<9.9}")
+                .parse()
+                .map_err(|_| no_number("mtime"))?
+        }
+        // GNU tar writes a time before 1970 in two's complement.
+        None => i128::from(entry.mtime.cast_signed()) * SECOND,
+    };
+    // Some builders write the year 1 for no time at all. ext4 cannot hold that, and Docker gives 1970.
+    let seconds = nanoseconds.div_euclid(SECOND);
+    if seconds < i32::MIN.into() {
+        return Ok((0, 0));
+    }
+    Ok((
+        seconds.min(u32::MAX.into()) as i64,
+        nanoseconds.rem_euclid(SECOND) as u32,
+    ))
 }

@@ -66,13 +66,10 @@ impl Tree {
     /// contents.
     fn add(&mut self, path: &str, mut node: Node) -> Result<(), Problem> {
         let (folder, name) = self.parent(path)?;
-        let old = match name {
-            Some(name) if self.layer > 0 && name.starts_with(".wh.") => {
-                return self.white_out(folder, &name[4..]);
-            }
-            Some(name) => self.child(folder, name),
-            None => Some(ROOT),
-        };
+        if let Some(hidden) = self.hidden_by(name) {
+            return self.white_out(folder, hidden);
+        }
+        let old = name.map_or(Some(ROOT), |name| self.child(folder, name));
         if let (Some(old), Kind::Folder { .. }) =
             (old.filter(|&old| self.links(old).is_some()), &node.kind)
         {
@@ -86,16 +83,26 @@ impl Tree {
     }
 
     fn add_hard_link(&mut self, path: &str, target: &str) -> Result<(), Problem> {
+        let (folder, name) = self.parent(path)?;
+        // AUFS makes all its whiteouts links to one file.
+        if let Some(hidden) = self.hidden_by(name) {
+            return self.white_out(folder, hidden);
+        }
         let node = self
             .find(target)
             .map_err(|problem| problem.within(&format!("its target {target}")))?;
         let node = node.filter(|&node| self.links(node).is_none());
-        match (self.parent(path)?, node) {
-            ((folder, Some(name)), Some(node)) => self.link(folder, name, node),
+        match (name, node) {
+            (Some(name), Some(node)) => self.link(folder, name, node),
             _ => Err(Problem::impossible(format!(
                 "it is a hard link to {target}, which is no file in the image"
             ))),
         }
+    }
+
+    /// What an entry hides, if its name makes it a whiteout.
+    fn hidden_by<'a>(&self, name: Option<&'a str>) -> Option<&'a str> {
+        name?.strip_prefix(".wh.").filter(|_| self.layer > 0)
     }
 
     /// A whiteout hides only what lower layers hold, wherever it comes in its own.

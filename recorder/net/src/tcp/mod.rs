@@ -21,7 +21,7 @@ use mio::Token;
 use mio::net::{TcpListener, TcpStream};
 use peer::Peer;
 use port::{Admitted, Port};
-use sinkhole::Sinkhole;
+pub use sinkhole::Sinkhole;
 
 use crate::flow::Flow;
 use crate::link::{self, Reactor};
@@ -85,7 +85,7 @@ impl Tcp {
                 let token = peer::adopt(&stream, reactor).ok()?;
                 Some((Box::new(stream) as _, Some(token)))
             }),
-            Route::Sinkhole => Some((Box::new(Sinkhole::new()), None)),
+            Route::Sinkhole => Some((Box::new(Sinkhole::default()), None)),
             Route::Names | Route::Refused => None,
         };
         let Some((peer, token)) = peer else {

@@ -23,6 +23,8 @@ pub fn adopt(stream: &TcpStream, reactor: &Reactor) -> io::Result<Token> {
     sockopt::set_socket_linger(stream, Some(Duration::ZERO))?;
     // A player whose machine vanishes must not hold a connection for ever.
     sockopt::set_socket_keepalive(stream, true)?;
+    // Otherwise the host takes an urgent byte out of the stream, and the guest never gets it.
+    sockopt::set_socket_oobinline(stream, true)?;
     stream.set_nodelay(true)?;
     reactor.watch(stream, Interest::READABLE | Interest::WRITABLE)
 }

@@ -6,6 +6,7 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use rustix::net::{SendFlags, send};
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::TcpPacket;
 
@@ -65,6 +66,19 @@ fn a_large_transfer_passes_both_ways_at_once() {
             .sum::<usize>(),
         request.len()
     );
+}
+
+#[test]
+fn urgent_bytes_stay_in_the_stream() {
+    let mut guest = Guest::serving();
+    // All of it comes before the client is accepted.
+    let mut stream = TcpStream::connect(guest.address()).unwrap();
+    for (plain, urgent) in [("", "A"), ("", "B"), ("cd", "E")] {
+        stream.write_all(plain.as_bytes()).unwrap();
+        send(&stream, urgent.as_bytes(), SendFlags::OOB).unwrap();
+    }
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(guest.echo_for(|_| answer(&stream).unwrap()), b"ABcdE");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Real servers, with several clients at once.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::{fs, thread};
 
 use reprise_apt::Apt;
@@ -94,6 +96,29 @@ fn nginx_python_redis_and_a_daemon_all_work_for_the_outside_client() {
     assert!(listing.all("request").all(|it| it["local"] == false));
     let ticks = listing.opens("nobody", "timer");
     assert!(ticks.iter().all(|it| it["unknown"] == true), "{ticks:?}");
+}
+
+#[test]
+fn an_acknowledgment_does_not_part_a_request_from_its_work() {
+    let user = User::new();
+    let [port] = ports();
+    let service = start(
+        &user,
+        "mkdir /tmp/seen; /usr/bin/python3 -S /fixtures/relay.py",
+        &["/usr/bin/python3", &python_library()],
+        &[(port, 80)],
+    );
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    // Like HTTP/2, SSH cannot be read and does not speak in turns.
+    for (said, answer) in [("SSH-2.0-asks", "ack"), ("acknowledges", "done")] {
+        stream.write_all(said.as_bytes()).unwrap();
+        stream.read_exact(&mut vec![0; answer.len()]).unwrap();
+    }
+    service.stop();
+
+    let listing = Listing::of(&user, &["run.trace"]);
+    let request = listing.request("late", "forwarded").unwrap();
+    assert_eq!(listing.openers("late", "handler", request), ["python3"]);
 }
 
 fn caddy() -> String {

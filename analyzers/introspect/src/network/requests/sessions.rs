@@ -373,13 +373,7 @@ impl Sessions {
         if forwarding.socket == socket {
             forwarding.text.append(text, sent.length);
             forwarding.text.arrive(sent);
-            let latest = session
-                .latest
-                .as_deref()
-                .filter(|_| session.is_opaque.get());
-            for request in [request].into_iter().chain(latest) {
-                request.forwarded.replace(Some(forwarding.text.clone()));
-            }
+            request.forwarded.replace(Some(forwarding.text.clone()));
         }
     }
 }

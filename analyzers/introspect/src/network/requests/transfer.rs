@@ -223,13 +223,14 @@ impl<'a> Transfer<'a> {
                 let Some(peer) = end.peer()? else {
                     return Ok(());
                 };
-                let queues = &mut self.channels.queues;
                 if end.is_server()? {
-                    self.worker.reply(queues.last_read(end.address));
+                    self.worker
+                        .reply(self.channels.queues.last_read(end.address));
                 } else if peer.is_server()? && end.is_stream()? {
                     client_socket = Some(end.address);
+                    self.worker.catch_up(&self.channels.sessions);
                 }
-                queues.begin_write(
+                self.channels.queues.begin_write(
                     peer.address,
                     peer.is_empty()?,
                     pid,
@@ -272,6 +273,10 @@ impl<'a> Transfer<'a> {
         if connection.protocol != Protocol::Tcp || !connection.is_local && side == SERVER {
             return Ok(false);
         }
+        let is_local_client = connection.is_local && side == CLIENT;
+        if is_local_client {
+            self.worker.catch_up(sessions);
+        }
         let place = self.tracker.place(&socket, sock.next_sequence()?);
         let start = Start {
             at: self.call.at,
@@ -280,7 +285,7 @@ impl<'a> Transfer<'a> {
             offset: place.map_or(0, |it| it.offset.max(0) as u64),
         };
         sessions.write(&connection, side, start, self.worker.work().clone());
-        Ok(connection.is_local && side == CLIENT)
+        Ok(is_local_client)
     }
 
     pub fn end_write(&mut self, length: u64) {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::action::Wait;
 use super::request::{Job, Request, Work};
+use super::sessions::Sessions;
 
 /// Of one process. Two are enough to make an inference ambiguous.
 const IN_PROGRESS_CACHED: usize = 32;
@@ -215,6 +216,28 @@ impl Worker<'_> {
             self.assign(question, Hold::Direct);
         }
         self.thread.assignment.has_replied = true;
+    }
+
+    /// It is about to forward a request that its process has read. On an opaque connection, a mere
+    /// acknowledgment may have begun another request since. The reply will count as that one's, so
+    /// the work must too.
+    pub fn catch_up(&mut self, sessions: &Sessions) {
+        let pid = Some(self.thread.pid);
+        let Some(own) = self.work().request().cloned() else {
+            return;
+        };
+        if own.is_opaque.get()
+            && own.reader.get() == pid
+            && let Some(latest) = sessions.latest(own.session)
+        {
+            latest.reader.set(pid);
+            for held in &mut self.process.in_hand {
+                if held.session == own.session {
+                    *held = latest.clone();
+                }
+            }
+            self.thread.assignment.work = Work::Request(latest.clone());
+        }
     }
 
     /// It first writes to a connection that was made for `work`. An event loop does so when the

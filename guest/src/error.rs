@@ -13,8 +13,8 @@ pub enum GuestError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "cannot fetch the default guest: {0}. Bring your own with --kernel and --initrd, or run \
-         `reprise record` \
+        "cannot fetch the default guest: {0}. Bring your own with --kernel and either --rootfs or \
+         --initrd, or run `reprise record` \
          once on a Debian host or container and set REPRISE_HOME to a copy of its store"
     )]
     Fetch(AptError),

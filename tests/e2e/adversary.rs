@@ -19,13 +19,14 @@ use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Until, Vend
 use reprise_pc::profile::Profile;
 use reprise_pc::profile::flags::FlagRules;
 use reprise_pc::{Ram, VirtAddr};
-use reprise_recorder::Recorder;
+use reprise_recorder::{Guest, Recorder};
 use reprise_replayer::Replayer;
 use reprise_schema::Engine;
 use reprise_store::Store;
 use tempfile::TempDir;
 
 use crate::support::cli::HOME;
+use crate::support::kernels::{OLDEST_AND_NEWEST, Unpacked};
 use crate::support::library::{self, Order};
 use crate::{cgc_throw, seek, serving, workloads};
 
@@ -215,39 +216,65 @@ fn foreign_profile() -> Profile {
     }
 }
 
+/// A recorder whose CPU is the adversary. The guest is booted first, on an honest one.
+fn recorder<'a>(store: &'a Store, guest: &Guest, chances: &Rc<Cell<Chances>>) -> Recorder<'a> {
+    let profile = foreign_profile();
+    Recorder::emulated(store, profile.clone(), Backend::Jit)
+        .snapshot(guest, &|_| {})
+        .unwrap();
+    let chances = Rc::clone(chances);
+    let seed = Cell::new(0);
+    let new_cpu = Box::new(move || {
+        let mut cpu = Emulator::new(foreign_profile(), Backend::Jit)?;
+        cpu.set_on_hardware(true);
+        Ok(Box::new(Adversary {
+            cpu,
+            random: fastrand::Rng::with_seed(seed.replace(seed.get() + 1)),
+            kicked: Arc::default(),
+            hooks: Arc::default(),
+            stale: None,
+            chances: Rc::clone(&chances),
+        }) as _)
+    });
+    Recorder {
+        store,
+        engine: Engine::Kvm,
+        profile,
+        new_cpu,
+    }
+}
+
+impl Chances {
+    #[track_caller]
+    fn assert_each_came(self) {
+        assert!(self.stray_bits > 0 && self.stale_entries > 0, "{self:?}");
+    }
+}
+
+#[test]
+fn the_shim_holds_on_the_oldest_and_newest_kernels() {
+    let store = Store::at(&*HOME);
+    for release in OLDEST_AND_NEWEST {
+        let folder = TempDir::new().unwrap();
+        let kernel = Unpacked::of(release).image();
+        let chances = Rc::default();
+        let recorder = recorder(&store, &library::guest_with(&store, &kernel), &chances);
+        for mut order in workloads::orders(&store, workloads::ALL) {
+            order.kernel = Some(kernel.clone());
+            order.record(&recorder, folder.path());
+        }
+        let misses = workloads::misses(&store, folder.path(), workloads::ALL, true);
+        assert!(misses.is_empty(), "on {release}: {}", misses.join("\n"));
+        chances.get().assert_each_came();
+    }
+}
+
 #[test]
 fn what_the_adversary_records_replays() {
     let store = Store::at(&*HOME);
     let folder = TempDir::new().unwrap();
-    let profile = foreign_profile();
-    Recorder::emulated(&store, profile.clone(), Backend::Jit)
-        .snapshot(&library::default_guest(&store), &|_| {})
-        .unwrap();
-
-    let chances = Rc::new(Cell::new(Chances::default()));
-    let seed = Cell::new(0);
-    let new_cpu = Box::new(|| {
-        let mut cpu = Emulator::new(profile.clone(), Backend::Jit)?;
-        cpu.set_on_hardware(true);
-        let random = fastrand::Rng::with_seed(seed.replace(seed.get() + 1));
-        let kicked = Arc::default();
-        let hooks = Arc::default();
-        let chances = Rc::clone(&chances);
-        Ok(Box::new(Adversary {
-            cpu,
-            random,
-            kicked,
-            hooks,
-            stale: None,
-            chances,
-        }) as _)
-    });
-    let recorder = Recorder {
-        store: &store,
-        engine: Engine::Kvm,
-        profile: profile.clone(),
-        new_cpu,
-    };
+    let chances = Rc::default();
+    let recorder = recorder(&store, &library::default_guest(&store), &chances);
     let orders = workloads::orders(&store, workloads::ALL);
     for order in &orders {
         order.record(&recorder, folder.path());
@@ -280,11 +307,7 @@ fn what_the_adversary_records_replays() {
     cgc_throw::stage_bouts(folder.path());
     cgc_throw::record_bouts(recorder, folder.path());
     cgc_throw::check_bouts(&store, folder.path());
-    assert!(
-        chances.get().stray_bits > 0 && chances.get().stale_entries > 0,
-        "{:?}",
-        chances.get()
-    );
+    chances.get().assert_each_came();
 
     // Landmarks resolve to the same counts under the interpreter, with the foreign flags.
     let [fast, slow] = [Backend::Jit, Backend::Interpreter].map(|backend| {

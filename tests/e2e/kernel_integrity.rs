@@ -1,4 +1,4 @@
-//! `kernel-integrity`, on both of Debian's kernels, with the mitigations off and on.
+//! `kernel-integrity`, on several of Debian's kernels, with the mitigations off and on.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -6,6 +6,7 @@ use std::fs::File;
 use reprise_emulator::Backend;
 use reprise_evidence::Packing;
 use reprise_kernel_integrity::PASS;
+use reprise_linux::IMAGE_MAP;
 use reprise_pass::{
     Analyzer, At, Event, Findings, Guest, Kernels, Life, Options, Pass, PassInfo, Subscriptions,
 };
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 use crate::rotation::assert_rotation_changes_nothing;
 use crate::support::cli::User;
-use crate::support::kernels::{KERNELS, Unpacked};
+use crate::support::kernels::{KERNELS, OLDEST_AND_NEWEST, Unpacked};
 use crate::support::{decree, guests, images};
 
 /// Retpolines, return thunks and page table isolation, whatever this host's CPU needs.
@@ -82,14 +83,20 @@ pub fn violations(kernel: &Unpacked) -> String {
                 types.member(structure, field).unwrap().offset,
             )
         });
+    // Since Linux 6.15 a per-CPU variable has an address in the image, which moves with it.
+    let current = match symbols
+        .address("pcpu_hot")
+        .unwrap_or_else(|| address("current_task"))
+    {
+        offset @ ..IMAGE_MAP => ("PER_CPU_current".into(), offset),
+        linked => (
+            "AT_current_task".into(),
+            linked.wrapping_sub(address("init_task")),
+        ),
+    };
     let others = [
         ("SIZE_module".into(), types.size_of("module").unwrap()),
-        (
-            "PER_CPU_current".into(),
-            symbols
-                .address("pcpu_hot")
-                .unwrap_or_else(|| address("current_task")),
-        ),
+        current,
     ];
     let definitions = distances
         .chain(offsets)
@@ -97,7 +104,7 @@ pub fn violations(kernel: &Unpacked) -> String {
         .map(|(name, value)| format!("-D{name}={value:#x}"));
     guests::module(
         "integrity/violations",
-        kernel.series,
+        &kernel.series,
         &definitions.collect::<Vec<_>>(),
     )
 }
@@ -574,38 +581,49 @@ const BENIGN: [&str; 19] = [
     "ping -c 1 10.0.2.2; /usr/lib32/libc.so.6; head -c ${n}000000 /dev/zero >/tmp/big; echo 3 >/proc/sys/vm/drop_caches",
 ];
 
+/// Runs a seeded mixture of so many kinds of work, each up to `most` times.
+fn assert_benign(kernel: &Unpacked, arguments: &str, seed: u64, kinds: usize, most: u8) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut works = BENIGN.to_vec();
+    random.shuffle(&mut works);
+    let steps: Vec<_> = works[..kinds]
+        .iter()
+        .map(|work| format!("n={}; {work}", random.u8(1..=most)))
+        .collect();
+    let files = [
+        format!("{}:/benign", guests::program("integrity/benign")),
+        format!("{}:/driver", kernel.driver("dummy")),
+        "/usr/lib32/libc.so.6".into(),
+    ];
+    let script = format!("{PREPARATION}\n{}", steps.join("\n"));
+    let findings = vet(&record(kernel, arguments, &files, &script), &[], 0);
+    assert!(
+        findings.is_empty(),
+        "run {seed}, on {} {arguments}: {findings:#?}",
+        kernel.series
+    );
+}
+
 /// The first run on each machine does everything once. `REPRISE_RECORDINGS` adds seeded mixtures.
 #[test]
 fn benign_runs_raise_no_alert() {
-    let runs = std::env::var("REPRISE_RECORDINGS").map_or(4, |runs| runs.parse().unwrap());
-    for (seed, (kernel, arguments)) in
-        (0..runs).zip(every_machine().collect::<Vec<_>>().into_iter().cycle())
-    {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut works = BENIGN.to_vec();
-        random.shuffle(&mut works);
-        let (kept, most) = if seed < 4 { (works.len(), 2) } else { (4, 9) };
-        let steps: Vec<_> = works[..kept]
-            .iter()
-            .map(|work| format!("n={}; {work}", random.u8(1..=most)))
-            .collect();
-        let files = [
-            format!("{}:/benign", guests::program("integrity/benign")),
-            format!("{}:/driver", kernel.driver("net", "dummy")),
-            "/usr/lib32/libc.so.6".into(),
-        ];
-        let user = record(
-            kernel,
-            arguments,
-            &files,
-            &format!("{PREPARATION}\n{}", steps.join("\n")),
-        );
-        let findings = vet(&user, &[], 0);
-        assert!(
-            findings.is_empty(),
-            "run {seed}, on {} {arguments}: {findings:#?}",
-            kernel.series
-        );
+    let machines = Vec::from_iter(every_machine());
+    let count = machines.len() as u64;
+    let runs = std::env::var("REPRISE_RECORDINGS").map_or(count, |runs| runs.parse().unwrap());
+    for (seed, &(kernel, arguments)) in (0..runs).zip(machines.iter().cycle()) {
+        let (kinds, most) = if seed < count {
+            (BENIGN.len(), 2)
+        } else {
+            (4, 9)
+        };
+        assert_benign(kernel, arguments, seed, kinds, most);
     }
     println!("{runs} benign runs raised no alert");
+}
+
+#[test]
+fn the_oldest_and_newest_kernels_are_benign_too() {
+    for release in OLDEST_AND_NEWEST {
+        assert_benign(&Unpacked::of(release), "", 0, BENIGN.len(), 1);
+    }
 }

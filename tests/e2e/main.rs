@@ -35,6 +35,7 @@ mod io_uring;
 mod kaslr;
 mod kernel_failures;
 mod kernel_integrity;
+mod kernels;
 mod library;
 mod limits;
 mod logging;

@@ -8,6 +8,7 @@ use tar::EntryType;
 
 use crate::support::cli::{Ran, User};
 use crate::support::images::{Container, Layout, Tar, busybox, services};
+use crate::support::kernels::KERNELS;
 
 fn shell(user: &User, image: &str, script: &str) -> Ran {
     user.record(&["--rootfs", image], &["sh", "-ec", script])
@@ -33,6 +34,7 @@ fn each_kind_of_image_runs_and_replays_and_is_never_changed() {
     let mut layout = Layout::default();
     let manifest = layout.image(&Container::of([root()]), <[u8]>::to_vec);
     user.write("root.tar", root().bytes());
+    user.write("dir.tar", layout.dir(&manifest));
     user.write("oci.tar", layout.archive(&[manifest]));
     on_host(
         &user,
@@ -45,6 +47,7 @@ fn each_kind_of_image_runs_and_replays_and_is_never_changed() {
     for image in [
         "root.tar.gz",
         "oci.tar",
+        "dir.tar",
         "folder",
         "ext2.img",
         "ext4.img",
@@ -109,6 +112,16 @@ fn a_container_runs_as_shipped_unless_told_otherwise() {
         &["start"],
         "0:0 /tmp /root mine",
     );
+}
+
+#[test]
+fn a_kernel_and_a_disk_are_enough_on_a_host_without_apt() {
+    let user = User::stranger();
+    user.write("root.tar", busybox().bytes());
+    let options = ["--kernel", &KERNELS[0].image(), "--rootfs", "root.tar"];
+    let mut recorder = user.recorder(&options, &["echo", "booted"]);
+    let recorded = Ran::from(recorder.env("PATH", "").output().unwrap());
+    assert_eq!(recorded.expect(0).text(), "booted\n");
 }
 
 #[test]

@@ -19,9 +19,12 @@ use rustc_hash::FxHashMap;
 
 use crate::{Linux, LoaderCall, Location, Memory, Task};
 
-/// Every call returns through this. It takes the saved registers, among which RAX is at
-/// `SAVED_RAX`.
+/// Every call returns through this, unless the kernel has it inline. It takes the saved registers,
+/// among which RAX is at `SAVED_RAX`.
 const EXIT_FUNCTION: &str = "syscall_exit_to_user_mode";
+/// This takes them too, and delivers any signal. A call that does not pass through it comes back to
+/// user mode with its result.
+const EXIT_WORK: &str = "exit_to_user_mode_loop";
 const SAVED_RAX: u64 = 80;
 
 limit!(
@@ -96,6 +99,8 @@ enum Awaited {
 /// Turns the hooks of the emulator into [`SystemCall`]s.
 pub struct CallTracker<'a> {
     linux: Option<(&'a Linux, VirtAddr)>,
+    /// Whether a call may return without coming to that address.
+    needs_returns: bool,
     /// By the caller: its task, or else its address space and stack.
     open: FxHashMap<(u64, u64), (Rc<SystemCall>, Awaited)>,
     /// Whether calls get their `location`.
@@ -104,9 +109,11 @@ pub struct CallTracker<'a> {
 
 impl<'a> CallTracker<'a> {
     pub fn new(linux: Option<&'a Linux>) -> Self {
-        let linux = linux.and_then(|linux| Some((linux, linux.symbol(EXIT_FUNCTION)?)));
+        let find = |name| linux.and_then(|linux| Some((linux, linux.symbol(name)?)));
+        let exit = find(EXIT_FUNCTION);
         Self {
-            linux,
+            linux: exit.or_else(|| find(EXIT_WORK)),
+            needs_returns: exit.is_none(),
             open: FxHashMap::default(),
             locates: false,
         }
@@ -115,21 +122,24 @@ impl<'a> CallTracker<'a> {
     /// Adds the hooks that [`CallTracker::observe`] must be shown.
     pub fn subscribe(&self, hooks: &mut Hooks) {
         hooks.system_calls = true;
-        match self.linux {
-            Some((_, exit_function)) => drop(hooks.addresses.insert(exit_function)),
-            None => hooks.returns_to_user = true,
-        }
+        hooks.returns_to_user |= self.needs_returns;
+        hooks
+            .addresses
+            .extend(self.linux.map(|(_, exit_function)| exit_function));
     }
 
     /// Returns the calls that have now come to a new stage.
     pub fn observe(&mut self, hook: Hook, view: &View) -> Vec<(Stage, Rc<SystemCall>)> {
         let cpu = view.cpu;
+        let current = |memory: &Memory| memory.current().ok().map(|task| (task.address.0, 0));
         let answered = match (hook, self.linux) {
             (Hook::SystemCall { gate, from }, _) => return self.enter(gate, from, view),
             (Hook::Address(address), Some((linux, exit_function))) if address == exit_function => {
                 let memory = Memory::new(linux, view.ram, view.disk);
-                let caller = memory.current().ok().map(|task| (task.address.0, 0));
-                caller.zip(memory.get(VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).ok())
+                current(&memory).zip(memory.get(VirtAddr(cpu.gpr[RDI]) + SAVED_RAX).ok())
+            }
+            (Hook::ReturnToUser, Some((linux, _))) if self.needs_returns => {
+                current(&Memory::new(linux, view.ram, view.disk)).zip(Some(cpu.gpr[RAX]))
             }
             (Hook::ReturnToUser, None) => Some(((cpu.cr3, cpu.gpr[RSP]), cpu.gpr[RAX])),
             _ => None,
@@ -142,7 +152,7 @@ impl<'a> CallTracker<'a> {
 
     fn leave(&mut self, caller: (u64, u64), rax: u64) -> Option<Rc<SystemCall>> {
         let (call, awaited) = self.open.get_mut(&caller)?;
-        match awaited {
+        match std::mem::replace(awaited, Awaited::Nothing) {
             Awaited::Result => {
                 Rc::make_mut(call).set_result(rax);
                 return self.open.remove(&caller).map(|(call, _)| call);

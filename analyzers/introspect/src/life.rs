@@ -28,6 +28,9 @@ type Reader = fn(&Memory, [VirtAddr; 2]) -> Result<Life>;
 
 const HANDLER: &str = "signal_setup_done";
 
+/// A function that has been renamed, and what older kernels call it.
+const FORMER_NAMES: [(&str, &str); 1] = [("vfs_coredump", "do_coredump")];
+
 const FUNCTIONS: [(&str, Reader); 6] = [
     ("wake_up_new_task", |_, [child, _]| Ok(Life::Fork { child })),
     ("finalize_exec", |_, _| Ok(Life::Exec)),
@@ -37,7 +40,7 @@ const FUNCTIONS: [(&str, Reader); 6] = [
     (HANDLER, |memory, [_, signal]| {
         KernelSignal::at(memory, signal).info().map(Life::Signal)
     }),
-    ("do_coredump", |memory, [info, _]| {
+    ("vfs_coredump", |memory, [info, _]| {
         memory.get(info).map(Life::Signal)
     }),
     // Unlike `do_exit`, it knows which thread is the last.
@@ -62,7 +65,8 @@ impl LifeTracker {
     pub fn new(linux: &Linux) -> Self {
         let mut tracker = Self::default();
         for (name, reader) in FUNCTIONS {
-            match linux.symbol(name) {
+            let former = FORMER_NAMES.iter().find(|(new, _)| *new == name);
+            match linux.symbol(name).or_else(|| linux.symbol(former?.1)) {
                 Some(address) => tracker.functions.push((address, reader)),
                 None => tracker.missing.push(name),
             }

@@ -189,6 +189,18 @@ impl Linux {
         ))
     }
 
+    /// Whether the VFS's functions take a mount's mapping of IDs as their first argument, as they
+    /// have since 5.12.
+    pub fn has_idmapped_mounts(&self) -> bool {
+        let search = |linux: &Self| {
+            let member = |name| linux.types().member("vfsmount", name);
+            member("mnt_idmap")
+                .or_else(|| member("mnt_userns"))
+                .map(|found| found.offset)
+        };
+        self.find_once("vfsmount.mnt_idmap", search).is_ok()
+    }
+
     /// The kernel's own top page table.
     pub fn page_table(&self) -> PhysAddr {
         PhysAddr(self.page_table)

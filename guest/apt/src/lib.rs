@@ -4,14 +4,16 @@
 //! folder. Nothing is installed, and nothing outside that folder is written.
 #![forbid(unsafe_code)]
 
+mod kernel;
+mod package;
+
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub use kernel::KernelPackages;
+pub use package::Package;
 use tempfile::TempDir;
-
-const KERNEL: &str = "linux-image-cloud-amd64";
 
 /// The host's hooks and extra indexes serve its own state, which we leave alone.
 const SETTINGS: &str = r#"
@@ -53,12 +55,6 @@ pub struct Apt {
     complaints: String,
 }
 
-/// A downloaded package.
-pub struct Package {
-    name: String,
-    tar: Vec<u8>,
-}
-
 impl Apt {
     /// Reads the package lists. A source that fails matters only if a package is then missing.
     pub fn update() -> Result<Self, AptError> {
@@ -80,9 +76,21 @@ impl Apt {
         .read_lists()
     }
 
-    /// Adds the security archive that lies beside the host's Debian mirror. debootstrap leaves it
-    /// out.
-    pub fn with_security(self) -> Result<Self, AptError> {
+    /// Reads the security archive that lies beside the host's Debian mirror, and nothing else.
+    /// debootstrap leaves it out.
+    pub fn security(self) -> Result<Self, AptError> {
+        let (mirror, release) = self.mirror()?;
+        self.use_source(&format!("{mirror}-security {release}-security"))
+    }
+
+    /// Reads another release from the host's Debian mirror, and nothing else.
+    pub fn release(self, codename: &str) -> Result<Self, AptError> {
+        let (mirror, _) = self.mirror()?;
+        self.use_source(&format!("{mirror} {codename}"))
+    }
+
+    /// The address of the host's Debian mirror, and the release that it takes from there.
+    fn mirror(&self) -> Result<(String, String), AptError> {
         let query = [
             "indextargets",
             "--format=$(REPO_URI) $(CODENAME)",
@@ -91,20 +99,21 @@ impl Apt {
         let listing = succeed(self.command("apt-get").args(query))?;
         let listing = String::from_utf8_lossy(&listing);
         let mirror = listing.lines().find_map(|line| line.split_once("/ "));
-        let (mirror, release) = mirror.ok_or_else(|| self.lacks("security archive"))?;
-        let sources = self.state.path().join("sources.list.d");
-        fs::create_dir_all(&sources)?;
-        fs::write(
-            sources.join("security.list"),
-            format!("deb {mirror}-security {release}-security main\n"),
-        )?;
+        let (mirror, release) = mirror.ok_or_else(|| self.lacks("archive"))?;
+        Ok((mirror.into(), release.into()))
+    }
+
+    /// Puts one source, given as its address and suite, in the place of the host's.
+    fn use_source(self, source: &str) -> Result<Self, AptError> {
+        let list = self.state.path().join("sources.list");
+        fs::write(&list, format!("deb {source} main\n"))?;
         let mut settings = fs::OpenOptions::new()
             .append(true)
             .open(self.state.path().join("apt.conf"))?;
         writeln!(
             settings,
-            r#"Dir::Etc::SourceParts "{}";"#,
-            sources.display()
+            r#"Dir::Etc::SourceList "{}"; Dir::Etc::SourceParts "/dev/null";"#,
+            list.display()
         )?;
         self.read_lists()
     }
@@ -114,19 +123,14 @@ impl Apt {
         Ok(self)
     }
 
-    /// The package of the current cloud kernel, whose name changes with each release.
-    pub fn cloud_kernel(&self) -> Result<Package, AptError> {
-        self.behind(KERNEL)
-    }
-
-    /// The first package that a metapackage depends on.
-    pub fn behind(&self, metapackage: &str) -> Result<Package, AptError> {
-        let depends = attempt(self.command("apt-cache").args(["depends", metapackage]))?.stdout;
-        let depends = String::from_utf8_lossy(&depends);
-        let name = depends
+    /// The names of the packages that this one depends on.
+    fn dependencies(&self, name: &str) -> Result<Vec<String>, AptError> {
+        let listing = attempt(self.command("apt-cache").args(["depends", name]))?.stdout;
+        let listing = String::from_utf8_lossy(&listing);
+        let names = listing
             .lines()
-            .find_map(|line| line.trim().strip_prefix("Depends: "));
-        self.download(name.ok_or_else(|| self.lacks(metapackage))?)
+            .filter_map(|line| line.trim().strip_prefix("Depends: "));
+        Ok(names.map(Into::into).collect())
     }
 
     pub fn download(&self, name: &str) -> Result<Package, AptError> {
@@ -192,56 +196,6 @@ impl Apt {
             package: package.into(),
             complaints: self.complaints.clone(),
         }
-    }
-}
-
-impl Package {
-    fn open(name: &str, deb: &Path) -> Result<Self, AptError> {
-        Ok(Self {
-            name: name.into(),
-            tar: succeed(Command::new("dpkg-deb").arg("--fsys-tarfile").arg(deb))?,
-        })
-    }
-
-    /// All that it would install, as a tar.
-    pub fn tar(&self) -> &[u8] {
-        &self.tar
-    }
-
-    /// The path and contents of the first regular file whose name starts with `wanted`, in a folder
-    /// whose path ends with `folder`.
-    pub fn file(&self, folder: &str, wanted: &'static str) -> Result<(PathBuf, Vec<u8>), AptError> {
-        let matches = |path: &Path| {
-            path.parent().is_some_and(|parent| parent.ends_with(folder))
-                && path
-                    .file_name()
-                    .is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
-        };
-        let (path, contents) = (self.files()?.into_iter().find(|(path, _)| matches(path)))
-            .ok_or_else(|| AptError::NoFile {
-                package: self.name.clone(),
-                wanted,
-            })?;
-        Ok((path, contents.into()))
-    }
-
-    /// The path and contents of every regular file.
-    pub fn files(&self) -> Result<Vec<(PathBuf, &[u8])>, AptError> {
-        let mut files = Vec::new();
-        for entry in tar::Archive::new(io::Cursor::new(&self.tar)).entries_with_seek()? {
-            let entry = entry?;
-            let rest = self
-                .tar
-                .get(entry.raw_file_position() as usize..)
-                .unwrap_or_default();
-            let contents = rest
-                .get(..entry.size() as usize)
-                .ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
-            if entry.header().entry_type().is_file() {
-                files.push((entry.path()?.into_owned(), contents));
-            }
-        }
-        Ok(files)
     }
 }
 

@@ -47,19 +47,14 @@ impl<'a> Debian<'a> {
             return Ok(kernel);
         }
         let package = self.fetch("cloud kernel", Apt::cloud_kernel)?;
-        let (path, contents) = package.file("boot", "vmlinuz").map_err(GuestError::Fetch)?;
+        let (name, contents) = package.image().map_err(GuestError::Fetch)?;
         let files: BTreeMap<_, _> = package
             .files()
             .map_err(GuestError::Fetch)?
             .into_iter()
             .collect();
         let modules = Modules::choose(files.keys().cloned(), |path| Ok(files[path].into()))?;
-        Ok(keep_kernel(
-            self.store,
-            &super::file_name(&path),
-            &contents,
-            &modules,
-        )?)
+        Ok(keep_kernel(self.store, &name, &contents, &modules)?)
     }
 
     pub fn busybox(&mut self) -> Result<ImageId, GuestError> {
@@ -98,7 +93,7 @@ impl<'a> Debian<'a> {
         match self.busybox() {
             Err(GuestError::Fetch(_) | GuestError::StrangeBusybox) => {
                 (self.progress)(
-                    "busybox cannot be fetched, so the guest has only the initrd's programs",
+                    "busybox cannot be fetched, so the guest has only the programs that you give it",
                 );
                 self.store.cache(LAST_FAILURE, &today);
                 Ok(None)

@@ -62,11 +62,13 @@ pub struct System {
 
 impl System {
     /// Takes the user's files, and Debian's for the rest. Those are fetched only if the store lacks
-    /// them, and `progress` is then told of each step.
+    /// them, and `progress` is then told of each step. A guest that has an initrd or a root disk can
+    /// do without busybox.
     pub fn resolve(
         store: &Store,
         kernel: Option<&Path>,
         initrd: Option<&Path>,
+        has_disk: bool,
         progress: &dyn Fn(&str),
     ) -> Result<Self, GuestError> {
         let mut debian = Debian::new(store, progress);
@@ -76,7 +78,7 @@ impl System {
             Some(path) => import_kernel(store, path)?,
             None => debian.kernel()?,
         };
-        let busybox = if initrd.is_some() {
+        let busybox = if initrd.is_some() || has_disk {
             debian.busybox_if_possible()?
         } else {
             Some(debian.busybox()?)
@@ -177,8 +179,9 @@ mod tests {
     fn a_filled_store_serves_offline() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::at(folder.path());
-        let resolve =
-            |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
+        let resolve = |kernel, initrd| {
+            System::resolve(&store, kernel, initrd, false, &|step| panic!("{step}"))
+        };
         assert!(System::stored(&store).unwrap().is_none());
 
         debian::keep_kernel(&store, "vmlinuz-1", b"kernel", &Modules::default()).unwrap();

@@ -37,7 +37,8 @@ impl Modules {
             return Ok(Self::default());
         };
         let real = path.canonicalize().unwrap_or_default();
-        let folder = ["../lib/modules", "../usr/lib/modules", "/lib/modules"]
+        // The first is for a kernel that lies among its modules.
+        let folder = ["..", "../lib/modules", "../usr/lib/modules", "/lib/modules"]
             .map(|modules| real.parent().unwrap_or(&real).join(modules).join(release))
             .into_iter()
             .find(|folder| folder.is_dir());

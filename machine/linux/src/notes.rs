@@ -10,6 +10,8 @@ use crate::{Kernel, KernelError, Symbols, TableError, Types, VolatilityTable};
 
 /// Its last byte is the layout's version.
 const MAGIC: &[u8; 8] = b"\x89RPRKRN1";
+/// Raised whenever the same kernel would give other notes.
+const READER_VERSION: u32 = 2;
 const MAX_BANNER: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +84,7 @@ impl KernelNotes {
 
     /// The bytes of the notes on a kernel in the store. They are made once, and kept in its cache.
     pub fn stored(store: &Store, kernel: ImageId) -> Result<Vec<u8>, NotesError> {
-        let key = format!("kernel-notes-{kernel}");
+        let key = format!("kernel-notes-{READER_VERSION}-{kernel}");
         if let Some(bytes) = store
             .cached(&key)
             .filter(|bytes| Self::from_bytes(bytes).is_ok())

@@ -338,10 +338,18 @@ fn a_backtrace_of_each_kernel_reaches_its_entry() {
         let user = User::new();
         user.record(&["--kernel", &kernel.image()], &["sh", "-c", "echo | cat"])
             .expect(0);
+        // Newer kernels give a pipe and a FIFO a function each.
+        let symbols = kernel.notes().symbols.unwrap();
+        let names = ["pipe_write", "anon_pipe_write"];
+        let function = names
+            .iter()
+            .find(|name| symbols.address(name).is_some())
+            .unwrap();
         user.converse(
             &["run.trace", "--machine", "--at", "0"],
-            r#"
-            > break pipe_write
+            &format!(
+                r#"
+            > break {function}
             > continue
             Breakpoint 1,
             > delete
@@ -354,7 +362,8 @@ fn a_backtrace_of_each_kernel_reaches_its_entry() {
             entry_SYSCALL_64
             !Backtrace stopped
             !??
-            "#,
+            "#
+            ),
         );
     }
 }

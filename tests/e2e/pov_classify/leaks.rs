@@ -149,7 +149,7 @@ fn a_send_through_a_virtual_interface_is_unchecked() {
     let user = User::new();
     let kernel = &KERNELS[0];
     let leaker = program("leaker");
-    let driver = kernel.driver("net", "dummy");
+    let driver = kernel.driver("dummy");
     let options = [
         "--kernel",
         &kernel.image(),

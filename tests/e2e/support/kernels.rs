@@ -1,72 +1,77 @@
-//! Debian's two cloud kernels, unpacked for `--kernel`.
+//! Debian's kernels, unpacked for `--kernel`.
 
-use std::fs;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
+use std::{env, fs};
 
-use reprise_apt::Apt;
+use reprise_apt::{Apt, AptError, KernelPackages};
 use reprise_linux::{Kernel, KernelNotes};
 
 use super::lasting;
 
 pub struct Unpacked {
-    pub series: &'static str,
+    /// A release of Debian, as in `bullseye` or `forky-generic`, or else `6.1` or `6.12`.
+    pub series: String,
     folder: PathBuf,
 }
 
-pub static KERNELS: LazyLock<[Unpacked; 2]> = LazyLock::new(|| {
-    let apt = LazyLock::new(|| Apt::update().unwrap());
-    [
-        ("6.1", "linux-image-cloud-amd64"),
-        ("6.12", "linux-image-6.12-cloud-amd64"),
-    ]
-    .map(|(series, name)| {
+/// The releases of Debian whose kernels get a shorter trial.
+pub const OLDEST_AND_NEWEST: [&str; 2] = ["bullseye", "forky"];
+
+/// The kernels that the passes are tested on. Tests that need only one take the first.
+pub static KERNELS: LazyLock<Vec<Unpacked>> = LazyLock::new(|| {
+    let names = env::var("REPRISE_KERNELS").unwrap_or("6.1,6.12".into());
+    names.split(',').map(Unpacked::of).collect()
+});
+
+fn download(series: &str) -> Result<KernelPackages, AptError> {
+    const BACKPORT: &str = "linux-image-6.12-cloud-amd64";
+    let apt = Apt::update()?;
+    match (series, series.strip_suffix("-generic")) {
+        ("6.1", _) => apt.cloud_kernel(),
+        ("6.12", _) => apt
+            .kernel(BACKPORT)
+            .or_else(|_| apt.security()?.kernel(BACKPORT)),
+        (_, Some(release)) => apt.release(release)?.kernel("linux-image-amd64"),
+        (release, None) => apt.release(release)?.cloud_kernel(),
+    }
+}
+
+impl Unpacked {
+    pub fn of(series: &str) -> Self {
+        static FETCHING: Mutex<()> = Mutex::new(());
+        let _turn = FETCHING.lock();
         let folder = lasting("kernels").join(series);
         if !folder.exists() {
-            let package = apt
-                .behind(name)
-                .or_else(|_| Apt::update()?.with_security()?.behind(name))
-                .unwrap();
             let staged = tempfile::tempdir_in(lasting("kernels")).unwrap();
-            for (path, contents) in package.files().unwrap() {
+            for (path, contents) in download(series).unwrap().files().unwrap() {
                 let path = staged.path().join(path);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, contents).unwrap();
             }
             fs::rename(staged.keep(), &folder).unwrap();
         }
-        Unpacked { series, folder }
-    })
-});
+        Self {
+            series: series.into(),
+            folder,
+        }
+    }
 
-impl Unpacked {
-    /// The path of the file whose name begins with `name`, in a folder of the package.
-    fn find(&self, folder: &str, name: &str) -> String {
-        let mut paths = self
-            .folder
-            .join(folder)
-            .read_dir()
-            .unwrap()
-            .map(|entry| entry.unwrap().path());
-        let found = paths.find(|path| {
-            path.file_name()
-                .unwrap()
-                .to_str()
-                .unwrap()
-                .starts_with(name)
-        });
-        found.unwrap().to_str().unwrap().into()
+    /// The path of the first file whose name begins with `name`.
+    fn find(&self, name: &str) -> String {
+        let mut entries = walkdir::WalkDir::new(&self.folder)
+            .into_iter()
+            .map(Result::unwrap);
+        let found = entries.find(|entry| entry.file_name().to_str().unwrap().starts_with(name));
+        found.unwrap().path().to_str().unwrap().into()
     }
 
     pub fn image(&self) -> String {
-        self.find("boot", "vmlinuz")
+        self.find("vmlinuz")
     }
 
-    pub fn driver(&self, folder: &str, name: &str) -> String {
-        self.find(
-            &format!("{}/kernel/drivers/{folder}", self.find("lib/modules", "")),
-            &format!("{name}.ko"),
-        )
+    pub fn driver(&self, name: &str) -> String {
+        self.find(&format!("{name}.ko"))
     }
 
     pub fn notes(&self) -> KernelNotes {

@@ -29,6 +29,15 @@ pub fn default_guest(store: &Store) -> Guest {
     }
 }
 
+/// The default guest with another kernel.
+pub fn guest_with(store: &Store, kernel: &str) -> Guest {
+    let system = System::resolve(store, Some(kernel.as_ref()), None, false, &|_| {}).unwrap();
+    Guest {
+        system,
+        ..default_guest(store)
+    }
+}
+
 /// A recording to make. It can travel into a rig as JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Order {
@@ -37,6 +46,8 @@ pub struct Order {
     pub archives: Vec<(String, ImageId)>,
     /// The tiny guest's kernel and snapshot. Without them, it is the default guest.
     pub tiny: Option<(ImageId, ImageId)>,
+    /// The path of another kernel for the default guest.
+    pub kernel: Option<String>,
     pub disk: Option<Disk>,
     pub keyframes: Option<Duration>,
     /// How often to rotate. The parts go into one file, one after another.
@@ -109,7 +120,10 @@ impl Order {
                 snapshot,
             ),
             None => {
-                let guest = default_guest(recorder.store);
+                let guest = match &self.kernel {
+                    Some(kernel) => guest_with(recorder.store, kernel),
+                    None => default_guest(recorder.store),
+                };
                 (guest.kernel(), recorder.snapshot(&guest, &|_| {}).unwrap())
             }
         };

@@ -19,7 +19,11 @@ static const uint64_t constant = 1;
 
 static void *current(void) {
     void *task;
+#ifdef AT_current_task
+    __asm__("mov %%gs:(%1), %0" : "=r"(task) : "r"(KERNEL(current_task)));
+#else
     __asm__("mov %%gs:%c1, %0" : "=r"(task) : "i"(PER_CPU_current));
+#endif
     return task;
 }
 

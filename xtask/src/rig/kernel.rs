@@ -27,13 +27,10 @@ pub fn fetch() -> Result<PathBuf> {
         .and_then(|apt| apt.cloud_kernel())
         .context("cannot fetch the rigs' kernel")?;
     let staged = tempfile::tempdir_in(&target)?;
-    fs::write(
-        staged.path().join("vmlinuz"),
-        package.file("boot", "vmlinuz")?.1,
-    )?;
+    fs::write(staged.path().join("vmlinuz"), package.image()?.1)?;
     for module in [Rig::Intel, Rig::Amd].into_iter().flat_map(Rig::modules) {
         let path = staged.path().join(module);
-        fs::write(&path, package.file("", module)?.1)?;
+        fs::write(&path, package.file(module)?.1)?;
         // Without its signature, BTF and ftrace table, a module loads ten times as fast.
         Command::new("objcopy")
             .args(["-R", ".BTF", "-R", "__mcount_loc"])

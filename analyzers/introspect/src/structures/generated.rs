@@ -20,6 +20,22 @@ structure! {
 }
 
 structure! {
+    /// A range of addresses that `vmalloc` has given out.
+    struct Area = "vmap_area" {
+        start: VirtAddr = "va_start",
+        end: VirtAddr = "va_end",
+        allocation: Option<Allocation<'a>> = "vm",
+        list: FieldAddress = "list",
+    }
+}
+
+structure! {
+    struct Allocation = "vm_struct" {
+        caller: VirtAddr = "caller",
+    }
+}
+
+structure! {
     struct BpfSymbol = "bpf_ksym" {
         start: VirtAddr = "start",
         end: VirtAddr = "end",
@@ -50,8 +66,9 @@ structure! {
 
 type Search = fn(&Memory, VirtAddr) -> Result<bool>;
 
-const KINDS: [Search; 5] = [
+const KINDS: [Search; 6] = [
     in_pack,
+    in_own_area,
     |memory, address| {
         let symbols = list::elements(
             memory,
@@ -104,6 +121,25 @@ fn in_pack(memory: &Memory, address: VirtAddr) -> Result<bool> {
                 && memory.get::<u8>(pack.bitmap()?.0 + chunk / 8)? >> (chunk % 8) & 1 != 0)
         },
     )
+}
+
+/// Before there were packs, each BPF program had an area of its own. Nothing else lists the classic
+/// ones, such as seccomp's filters.
+fn in_own_area(memory: &Memory, address: VirtAddr) -> Result<bool> {
+    const ALLOCATORS: [&str; 2] = ["bpf_jit_binary_alloc", "bpf_jit_alloc_exec"];
+    let linux = memory.linux;
+    if linux.variable("pack_list").is_ok() {
+        return Ok(false);
+    }
+    let areas = list::elements(memory, linux.variable("vmap_area_list")?, Area::list)?;
+    any(areas, |area| {
+        if !(area.start()?..area.end()?).contains(&address) {
+            return Ok(false);
+        }
+        let caller = area.allocation()?.map(Allocation::caller).transpose()?;
+        let owner = caller.and_then(|caller| linux.owner(caller));
+        Ok(owner.is_some_and(|(name, _)| ALLOCATORS.contains(&name)))
+    })
 }
 
 fn in_probe_cache(memory: &Memory, name: &'static str, address: VirtAddr) -> Result<bool> {

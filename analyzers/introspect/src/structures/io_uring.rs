@@ -64,6 +64,15 @@ impl<'a> RingRequest<'a> {
         container(memory, work, Self::work)
     }
 
+    /// Which argument of `io_buffer_select` is the request. Where the function returns a structure
+    /// too large for two registers, the first is the place for that.
+    pub fn argument_of_select(memory: &Memory) -> usize {
+        let size = memory.linux.find_once("struct io_br_sel", |linux| {
+            linux.types().size_of("io_br_sel")
+        });
+        usize::from(size.is_ok_and(|size| size > 16))
+    }
+
     /// For each opcode, the function that is given a new request and its entry.
     pub fn preparers(memory: &Memory) -> Result<Vec<VirtAddr>> {
         let linux = memory.linux;

@@ -12,13 +12,13 @@ use super::Structure;
 use super::xarray::{is_node, is_pointer};
 use crate::{Fault, Memory, Result};
 
-const CORRUPT: Fault = Fault::Corrupt("a process's tree of mappings");
+pub(super) const CORRUPT: Fault = Fault::Corrupt("a process's tree of mappings");
 /// The kernel's own limit.
 const MAPLE_HEIGHT_MAX: usize = 31;
 
 limit!(
     /// Room for a million mappings, where the kernel allows 65,530 unless it is told otherwise.
-    static NODES = "mapping-nodes",
+    pub(super) static NODES = "mapping-nodes",
     1 << 18,
     "nodes in one process's tree of mappings",
     "its mappings are not known",

@@ -2,7 +2,7 @@
 
 use reprise_pc::{PhysAddr, VirtAddr};
 
-use super::{FieldAddress, File};
+use super::{FieldAddress, File, rbtree};
 use crate::Result;
 
 structure! {
@@ -20,6 +20,8 @@ structure! {
         auxiliary: FieldAddress = "saved_auxv",
         top_table: VirtAddr = "pgd",
         pub(super) tree: u64 = "mm_mt.ma_root",
+        /// Until Linux 6.0.
+        pub(super) red_black_tree: Option<rbtree::Node<'a>> = "mm_rb.rb_node",
     }
 }
 

@@ -47,6 +47,7 @@ mod lookup;
 mod maple;
 mod mm;
 mod module;
+mod rbtree;
 mod registers;
 mod signal;
 mod sk_buff;
@@ -140,9 +141,13 @@ fn field<'a, T: Value<'a>>(
 ) -> Result<T> {
     let offset = memory.linux.find_once(name, |linux| {
         let member = || {
-            paths
-                .iter()
-                .find_map(|path| linux.types().member(structure, path))
+            let find = |structure| {
+                paths
+                    .iter()
+                    .find_map(|path| linux.types().member(structure, path))
+            };
+            // Until 5.16 a file's pages were plain pages, which had the same fields.
+            find(structure).or_else(|| find((structure == "folio").then_some("page")?))
         };
         let found = linux
             .kernel

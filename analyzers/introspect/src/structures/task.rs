@@ -110,6 +110,12 @@ impl<'a> TaskStruct<'a> {
         Ok([self.objective_cred()?.0, self.subjective_cred()?.0])
     }
 
+    /// Where it points to the credentials that it acts with, which the kernel may override for a
+    /// while.
+    pub fn acting_cred_pointer(self) -> Result<VirtAddr> {
+        Ok(self.subjective_cred()?.0)
+    }
+
     /// Where its link in the list of processes is: the next one, and then the previous.
     pub fn link(self) -> Result<VirtAddr> {
         Ok(self.tasks()?.0)

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use reprise_pc::{PAGE_SIZE, VirtAddr};
 
-use super::{File, Mm, Structure, maple};
-use crate::Result;
+use super::{FieldAddress, File, Mm, Structure, maple, rbtree};
+use crate::{Fault, Result};
 
 structure! {
     pub struct VmArea = "vm_area_struct" {
@@ -17,6 +17,9 @@ structure! {
         own_pages: u64 = "anon_vma",
         flags: u64 = "vm_flags",
         first_page: u64 = "vm_pgoff",
+        /// Until Linux 6.0.
+        pub(super) node: FieldAddress = "vm_rb",
+        pub(super) next: Option<VmArea<'a>> = "vm_next",
     }
 }
 
@@ -85,7 +88,10 @@ impl<'a> Mm<'a> {
     }
 
     fn overlapping(self, addresses: RangeInclusive<u64>) -> Result<Vec<VmArea<'a>>> {
-        let entries = maple::entries(self.memory, self.tree()?, addresses)?;
+        let entries = match self.tree() {
+            Err(Fault::Unknown(_)) => return rbtree::mappings(self.red_black_tree()?, addresses),
+            root => maple::entries(self.memory, root?, addresses)?,
+        };
         Ok(entries
             .into_iter()
             .map(|address| VmArea::at(self.memory, address))

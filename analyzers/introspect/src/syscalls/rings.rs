@@ -134,7 +134,8 @@ impl IoRings {
             Function::Submit => return self.find_functions(memory),
             Function::Prepare => return self.submit(request, guest, memory),
             Function::Select => {
-                self.selecting.insert(memory.current()?.address, first);
+                let request = VirtAddr(guest.argument(RingRequest::argument_of_select(memory)));
+                self.selecting.insert(memory.current()?.address, request);
                 return Ok(Vec::new());
             }
             Function::Import => {

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use iced_x86::{Code, Decoder, DecoderOptions};
 use reprise_pass::structures::{Cred, Credentials as Described, Structure, TaskStruct};
 use reprise_pass::{Access, Event, Life, PhysAddr, Subscriptions, VirtAddr, Watchlist};
 use rustc_hash::FxHashMap;
@@ -57,6 +58,23 @@ fn show(
     Some(format!(
         "uids {uids:?} gids {gids:?} capabilities {capabilities:#x}"
     ))
+}
+
+/// Whether a store to `slot` is `override_creds` or `revert_creds`, in a kernel that has them only
+/// inline. Such code writes the running task's acting pointer as a field of the task. Code that has
+/// been tricked into writing there was compiled for another structure, and has another displacement.
+fn is_inline_override(slot: PhysAddr, context: &Context) -> Result<bool> {
+    let memory = context.memory;
+    let (Some(pc), Err(_)) = (context.pc, memory.linux().variable("override_creds")) else {
+        return Ok(false);
+    };
+    let task = memory.current()?;
+    let pointer = task.acting_cred_pointer()?;
+    let code: [u8; 8] = memory.get(pc)?;
+    let store = Decoder::new(64, &code, DecoderOptions::NONE).decode();
+    Ok(memory.physical(pointer)? == slot
+        && store.code() == Code::Mov_rm64_r64
+        && task.address + store.memory_displacement64() == pointer)
 }
 
 impl Credentials {
@@ -144,7 +162,10 @@ impl Credentials {
                 continue;
             };
             let (old, new) = word_change(store, slot, context)?;
-            if old != new && !context.is_called_through(SETTERS)? {
+            if old != new
+                && !is_inline_override(slot, context)?
+                && !context.is_called_through(SETTERS)?
+            {
                 let description = format!(
                     "pointed task {} at other credentials",
                     task_name(task, context)?

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use reprise_pass::bits::pte;
+use reprise_pass::structures::Mm;
 use reprise_pass::{
     Access, Event, Fault, PAGE_SIZE, PhysAddr, Subscriptions, VirtAddr, Watchlist, limit,
 };
@@ -27,6 +28,7 @@ const MAPPERS: &[&str] = &[
     "__vunmap_range_noflush",
     "__apply_to_page_range",
     "__change_page_attr_set_clr",
+    "collapse_large_pages",
     "set_pte_vaddr",
     "set_pte_vaddr_p4d",
     "set_pte_vaddr_pud",
@@ -34,6 +36,11 @@ const MAPPERS: &[&str] = &[
     "vmemmap_remap_range",
     "map_ldt_struct",
     "free_ldt_pgtables",
+    // Linux 5.10's names.
+    "map_kernel_range_noflush",
+    "unmap_kernel_range_noflush",
+    "ioremap_page_range",
+    "sync_global_pgds_l4",
 ];
 
 const TOP: u8 = 4;
@@ -84,6 +91,20 @@ fn below(entry: u64, level: u8) -> Option<PhysAddr> {
         .then_some(PhysAddr(entry & pte::ADDRESS))
 }
 
+/// The top table that CR3 names, or the kernel's if that is a copy for user mode. Without isolation,
+/// newer kernels put a table on any page, so its address does not tell.
+fn table_in_use(context: &Context) -> Result<PhysAddr> {
+    let loaded = context.guest.cpu.cr3 & pte::ADDRESS;
+    let own = context
+        .memory
+        .current()?
+        .mm()?
+        .map(Mm::page_table)
+        .transpose()?;
+    let is_copied = |own: &PhysAddr| own.0 == loaded & !USER_COPY;
+    Ok(own.filter(is_copied).unwrap_or(PhysAddr(loaded)))
+}
+
 impl PageTables {
     fn start(context: &mut Context) -> Result<Box<dyn Check>> {
         let linux = context.memory.linux();
@@ -97,10 +118,7 @@ impl PageTables {
         };
         check.link(linux.page_table(), TOP, context)?;
         // It is too late to learn who loaded it, so the kernel's copy stands for the one in use.
-        check.load(
-            PhysAddr(context.guest.cpu.cr3 & pte::ADDRESS & !USER_COPY),
-            context,
-        )?;
+        check.load(table_in_use(context)?, context)?;
         Ok(Box::new(check))
     }
 

@@ -23,6 +23,9 @@ const CALL_LENGTH: u64 = 5;
 const SWITCH_FRAME: u64 = 6 * 8;
 /// How far `PUSH_REGS` moves its return address, to make room for `struct pt_regs`.
 const SAVED_REGISTERS: u64 = 15 * 8;
+const PT_REGS_SIZE: u64 = 21 * 8;
+/// Where a TSS gives the stack that an entry from user mode begins on.
+const TSS_STACK: u64 = 4;
 
 struct Returns {
     fork_return: VirtAddr,
@@ -52,13 +55,17 @@ impl Returns {
             context.stacks.inherit(memory, guest, top, None);
         }
         let existing =
-            |names: [&str; 2]| names.iter().filter_map(|name| linux.symbol(name)).collect();
+            |names: &[&str]| names.iter().filter_map(|name| linux.symbol(name)).collect();
         Ok(Box::new(Self {
             fork_return: linux
                 .variable("ret_from_fork_asm")
                 .or_else(|_| linux.variable("ret_from_fork"))?,
-            register_savers: existing(["error_entry", "paranoid_entry"]),
-            tracers: existing(["return_to_handler", "arch_rethook_trampoline"]),
+            register_savers: existing(&["error_entry", "paranoid_entry"]),
+            tracers: existing(&[
+                "return_to_handler",
+                "arch_rethook_trampoline",
+                "kretprobe_trampoline",
+            ]),
             breakpoint: linux.variable("asm_exc_int3")?,
         }))
     }
@@ -92,9 +99,14 @@ impl Returns {
             ]
             .contains(&Some(target))
         };
-        let original = VirtAddr(context.guest.cpu.gpr[RSP]) + (SAVED_REGISTERS - 8);
+        let was_pushed_at = |registers: VirtAddr| {
+            let original = registers + (SAVED_REGISTERS - 8);
+            context.memory.physical(original).is_ok_and(called_from)
+        };
+        let registers = VirtAddr(context.guest.cpu.gpr[RSP]);
         callee(target, context).is_some_and(|callee| self.register_savers.contains(&callee))
-            && context.memory.physical(original).is_ok_and(called_from)
+            && (was_pushed_at(registers)
+                || before_move(registers, context).is_some_and(was_pushed_at))
     }
 
     /// While a call is being patched it begins with INT3, whose handler makes the call by hand.
@@ -109,6 +121,16 @@ impl Returns {
         }
         Ok(())
     }
+}
+
+/// Where these saved registers were on the CPU's entry stack, if they now top the task's stack.
+/// Linux 5.10 moves them, and the return address with them, before `error_entry` returns.
+fn before_move(registers: VirtAddr, context: &Context) -> Option<VirtAddr> {
+    let memory = context.memory;
+    let top = memory.current().ok()?.stack().ok()?.end;
+    let tss = VirtAddr(context.guest.cpu.tr.base);
+    let entry_top: VirtAddr = memory.get(tss + TSS_STACK).ok()?;
+    (registers + PT_REGS_SIZE == top).then(|| entry_top + PT_REGS_SIZE.wrapping_neg())
 }
 
 /// What the direct call before a return address calls.

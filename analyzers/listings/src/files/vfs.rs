@@ -25,18 +25,17 @@ pub const HANDLERS: [(&str, Handler); 6] = [
     ("perf_event_mmap", |versions, [mapping, ..], context| {
         versions.map(VmArea::at(context.memory, mapping), context)
     }),
-    (
-        "setattr_prepare",
-        |versions, [_, name, attributes], context| match (
-            Inode::named(context.memory, name)?,
-            Inode::new_size(context.memory, attributes)?,
-        ) {
-            (Some(inode), Some(size)) if size < inode.size()? => {
+    ("setattr_prepare", |versions, arguments, context| {
+        let first = usize::from(context.memory.linux().has_idmapped_mounts());
+        let inode = Inode::named(context.memory, arguments[first])?;
+        let size = Inode::new_size(context.memory, arguments[first + 1])?;
+        match inode.zip(size) {
+            Some((inode, size)) if size < inode.size()? => {
                 versions.discard(inode, size, Outcome::Truncated, context)
             }
             _ => Ok(()),
-        },
-    ),
+        }
+    }),
     // Its other modes punch holes, write zeros or move data.
     ("vfs_fallocate", |versions, [file, mode, _], context| {
         let inode = File::at(context.memory, file).inode()?;

@@ -386,10 +386,7 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
                     &guest,
                 );
             }
-            Hook::ReturnToUser => {
-                self.set_address_space(&guest);
-                self.show(&Event::ReturnToUser, &guest);
-            }
+            Hook::ReturnToUser => self.set_address_space(&guest),
             Hook::Wake { time } => self.wake(time, &guest),
             Hook::SystemCall { .. } => {}
         }
@@ -398,6 +395,10 @@ impl<P: DerefMut<Target: Pass>> Observer for Runner<'_, '_, P> {
                 Stage::Made => self.show(&Event::SystemCallEntry(&call), &guest),
                 Stage::Over => self.show(&Event::SystemCall(&call), &guest),
             }
+        }
+        // In some kernels a call's result is known only now. It must still come before the return.
+        if hook == Hook::ReturnToUser {
+            self.show(&Event::ReturnToUser, &guest);
         }
     }
 

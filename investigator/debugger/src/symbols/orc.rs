@@ -30,13 +30,33 @@ const ROWS_IN_FDE: usize = 64;
 /// The size of Linux's packed `struct orc_entry`.
 const ENTRY_SIZE: usize = 6;
 
-/// How an entry's `type` field is stored.
+/// How an entry's `type` field is stored, and how it numbers registers.
 #[derive(Clone, Copy)]
 enum Layout {
     /// Two bits, in which `ORC_TYPE_CALL` is 0.
     Before6_4,
     /// Three bits, in which `ORC_TYPE_CALL` is 2. These kernels also have an `.orc_header` section.
     Since6_4,
+    /// The same, but with the registers in another order, as in Linux 7.2.
+    Renumbered,
+}
+
+impl Layout {
+    /// The header has only a hash of the layout. But most entries count from the stack pointer, so
+    /// they show which number that has.
+    fn of(entries: &[[u8; ENTRY_SIZE]], has_header: bool) -> Self {
+        let from_sp = |layout| {
+            let parsed = entries.iter().map(|&entry| OrcEntry::parse(entry, layout));
+            parsed.filter(|entry| entry.sp_base == Base::Sp).count()
+        };
+        if !has_header {
+            Self::Before6_4
+        } else if from_sp(Self::Renumbered) > from_sp(Self::Since6_4) {
+            Self::Renumbered
+        } else {
+            Self::Since6_4
+        }
+    }
 }
 
 /// What an offset counts from: those of Linux's `ORC_REG_*` that ordinary functions use.
@@ -50,11 +70,15 @@ enum Base {
 }
 
 impl Base {
-    fn parse(bits: u8) -> Self {
+    fn parse(bits: u8, layout: Layout) -> Self {
+        let (previous_sp, sp) = match layout {
+            Layout::Before6_4 | Layout::Since6_4 => (1, 5),
+            Layout::Renumbered => (8, 3),
+        };
         match bits {
-            1 => Self::PreviousSp,
             4 => Self::Bp,
-            5 => Self::Sp,
+            _ if bits == sp => Self::Sp,
+            _ if bits == previous_sp => Self::PreviousSp,
             _ => Self::Other,
         }
     }
@@ -77,13 +101,13 @@ impl OrcEntry {
     fn parse(bytes: [u8; ENTRY_SIZE], layout: Layout) -> Self {
         let [sp_low, sp_high, bp_low, bp_high, bases, flags] = bytes;
         Self {
-            sp_base: Base::parse(bases & 0xf),
+            sp_base: Base::parse(bases & 0xf, layout),
             sp_offset: i16::from_le_bytes([sp_low, sp_high]),
-            bp_base: Base::parse(bases >> 4),
+            bp_base: Base::parse(bases >> 4, layout),
             bp_offset: i16::from_le_bytes([bp_low, bp_high]),
             is_call: match layout {
                 Layout::Before6_4 => flags & 0b11 == 0,
-                Layout::Since6_4 => flags & 0b111 == 2,
+                Layout::Since6_4 | Layout::Renumbered => flags & 0b111 == 2,
             },
         }
     }
@@ -152,13 +176,11 @@ pub(super) fn debug_frame(memory: &Memory) -> Option<Vec<u8>> {
 }
 
 fn read_rows(memory: &Memory) -> Result<Vec<Row>, Fault> {
-    let layout = match memory.linux().symbol("__start_orc_header") {
-        Some(_) => Layout::Since6_4,
-        None => Layout::Before6_4,
-    };
     let base = memory.linux().variable("__start_orc_unwind_ip")?.0;
     let offsets = read_table(memory, "__start_orc_unwind_ip", "__stop_orc_unwind_ip")?;
     let entries = read_table(memory, "__start_orc_unwind", "__stop_orc_unwind")?;
+    let has_header = memory.linux().symbol("__start_orc_header").is_some();
+    let layout = Layout::of(&entries, has_header);
     let rows = (0..).zip(offsets).zip(entries);
     let rows = rows.map(|((index, offset), entry)| Row {
         // Each address is stored as its distance from its own slot in the table.

@@ -133,7 +133,9 @@ impl Kernel {
 
     /// The kernel's own symbol table, if it was built with one.
     pub fn symbols(&self) -> Option<Symbols> {
-        kallsyms::parse(self.contents(".rodata")?, self.section(".text")?.address)
+        let rodata = self.section(".rodata")?;
+        let text = self.section(".text")?;
+        kallsyms::parse(&self.elf[rodata.file.clone()], rodata.address, text.address)
     }
 
     /// What follows the ELF image in the file.

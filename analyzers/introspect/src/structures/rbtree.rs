@@ -39,10 +39,10 @@ pub(super) fn mappings<'a>(
 
 /// The lowest mapping that ends above an address, as the kernel's `find_vma` finds it.
 fn first_above(mut next: Option<Node<'_>>, address: u64) -> Result<Option<VmArea<'_>>> {
-    /// Such a tree is at most twice as high as a perfect one.
-    const MAX_HEIGHT: usize = 64;
+    /// A sound tree is at most twice as high as a perfect one, so it never comes near this.
+    const CORRUPT_HEIGHT: usize = 64;
     let mut first = None;
-    for _ in 0..MAX_HEIGHT {
+    for _ in 0..CORRUPT_HEIGHT {
         let Some(node) = next else {
             return Ok(first);
         };

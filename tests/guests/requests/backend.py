@@ -15,6 +15,8 @@ from queue import SimpleQueue
 POOL = ThreadPoolExecutor(2)
 REDIS: SimpleQueue[socket.socket] = SimpleQueue()
 DAEMON = os.open("/tmp/daemon", os.O_WRONLY)
+# Two writes to a pipe that are open at once may land in either order, and their work is unknown.
+DAEMON_LOCK = threading.Lock()
 
 
 def leave_mark(ref: str, place: str) -> str:
@@ -47,7 +49,8 @@ class Handler(BaseHTTPRequestHandler):
         ref = self.path[1:]
         ask_redis(ref)
         ask_nginx(ref)
-        os.write(DAEMON, f"{ref}\n".encode())
+        with DAEMON_LOCK:
+            os.write(DAEMON, f"{ref}\n".encode())
         subprocess.run(["sh", "-c", f"echo | cat >/tmp/seen/{ref}.child"], check=True)
         POOL.submit(leave_mark, ref, "pool").result()
         leave_mark(ref, "handler")

@@ -34,11 +34,11 @@ impl Package {
                     .file_name()
                     .is_some_and(|name| name.as_encoded_bytes().starts_with(wanted.as_bytes()))
         };
-        let (path, contents) = (self.files()?.into_iter().find(|(path, _)| matches(path)))
-            .ok_or_else(|| AptError::NoFile {
-                package: self.name.clone(),
-                wanted,
-            })?;
+        let found = self.files()?.into_iter().find(|(path, _)| matches(path));
+        let (path, contents) = found.ok_or_else(|| AptError::NoFile {
+            package: self.name.clone(),
+            wanted,
+        })?;
         Ok((path, contents.into()))
     }
 

@@ -67,17 +67,15 @@ fn parse_as(origin: Origin, rodata: &[u8], address: u64, text: u64) -> Option<Sy
         // Without padding, every marker would pass for a count.
         Origin::Itself => counts_by_markers(&rodata[..start])?,
     };
-    let (count_start, names) = (0..start)
-        .step_by(alignment)
-        .rev()
-        .filter_map(|at| Some((at, count_at(at).filter(|count| plausible.contains(count))?)))
-        .take(MAX_ATTEMPTS)
-        .find_map(|(at, count)| {
-            Some((
-                at,
-                names(rodata, at + alignment, count as usize, alignment)?,
-            ))
-        })?;
+    let places = (0..start).step_by(alignment).rev();
+    let mut counts = places
+        .filter_map(|at| Some((at, count_at(at)?)))
+        .filter(|(_, count)| plausible.contains(count))
+        .take(MAX_ATTEMPTS);
+    let (count_start, names) = counts.find_map(|(at, count)| {
+        let names = names(rodata, at + alignment, count as usize, alignment)?;
+        Some((at, names))
+    })?;
 
     let addresses = match origin {
         Origin::Base => {

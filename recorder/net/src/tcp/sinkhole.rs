@@ -13,8 +13,8 @@ const ANSWER: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: clos
 const LONGEST_HEAD: usize = 16 << 10;
 const MOST_HEADERS: usize = 128;
 
-/// The server of one connection. It answers only once the whole request has come, since a client that has its answer stops
-/// sending, and the rest would be missing from the capture.
+/// The server of one connection. It answers only once the whole request has come, since a client
+/// that has its answer stops sending, and the rest would be missing from the capture.
 #[derive(Default)]
 pub struct Sinkhole {
     next: Part,
@@ -116,9 +116,15 @@ impl Write for Sinkhole {
         let mut unparsed = mem::take(&mut self.unparsed);
         unparsed.extend(bytes);
         let mut rest = &unparsed[..];
-        while let Some((length, next)) = self.parse(rest).unwrap_or(Some((0, Part::End))) {
-            rest = &rest[length..];
-            self.next = next;
+        loop {
+            match self.parse(rest) {
+                Ok(Some((length, next))) => {
+                    rest = &rest[length..];
+                    self.next = next;
+                }
+                Ok(None) => break,
+                Err(NotHttp) => self.next = Part::End,
+            }
         }
         self.unparsed = rest.into();
         Ok(bytes.len())

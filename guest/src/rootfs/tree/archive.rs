@@ -183,11 +183,21 @@ fn parts(
         .ok_or_else(|| Problem::damaged("its sparse map is wrong"))
 }
 
+/// The keys and values of an entry's PAX header.
+fn pax_records<'a>(entry: &ParsedEntry<'a>) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
+    let records = PaxExtensions::new(entry.pax.unwrap_or_default()).map_while(Result::ok);
+    records.filter_map(|record| {
+        let value = String::from_utf8_lossy(record.value_bytes());
+        Some((record.key().ok()?, value))
+    })
+}
+
 /// The value that an entry's PAX header gives a key.
-fn pax_value<'a>(entry: &ParsedEntry<'a>, key: &str) -> Option<Cow<'a, str>> {
-    let records = PaxExtensions::new(entry.pax?).map_while(Result::ok);
-    let record = records.filter(|record| record.key() == Ok(key)).last()?;
-    Some(String::from_utf8_lossy(record.value_bytes()))
+fn pax_value<'a>(entry: &ParsedEntry<'a>, wanted: &str) -> Option<Cow<'a, str>> {
+    let (_, value) = pax_records(entry)
+        .filter(|(key, _)| *key == wanted)
+        .last()?;
+    Some(value)
 }
 
 fn no_number(key: &str) -> Problem {
@@ -195,12 +205,9 @@ fn no_number(key: &str) -> Problem {
 }
 
 fn check_numbers(entry: &ParsedEntry) -> Result<(), Problem> {
-    let is_bad =
-        |key: &&str| pax_value(entry, key).is_some_and(|text| text.parse::<u64>().is_err());
-    PAX_NUMBERS
-        .into_iter()
-        .find(is_bad)
-        .map_or(Ok(()), |key| Err(no_number(key)))
+    pax_records(entry)
+        .find(|(key, text)| PAX_NUMBERS.contains(key) && text.parse::<u64>().is_err())
+        .map_or(Ok(()), |(key, _)| Err(no_number(key)))
 }
 
 /// The time of modification, in seconds and nanoseconds.

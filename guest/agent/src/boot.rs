@@ -13,8 +13,6 @@ use crate::job::{APPLETS, BUSYBOX, Description, HOST_NAME, MERGED};
 use crate::launch::is_on_path;
 use crate::{files, path};
 
-pub const HOSTS: &str = "127.0.0.1 localhost reprise\n::1 localhost\n";
-
 /// The RAM that files may not take, so that filling the root gives ENOSPC and not a kernel panic.
 const RESERVE: u64 = 16 << 20;
 
@@ -35,13 +33,12 @@ const LINKS: [(&str, &str); 5] = [
     ("/etc/mtab", "/proc/self/mounts"),
 ];
 
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 2] = [
     (
         "/etc/passwd",
         "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n",
     ),
     ("/etc/group", "root:x:0:\ntty:x:5:\nnogroup:x:65534:\n"),
-    ("/etc/hosts", HOSTS),
 ];
 
 /// Mounts /dev. This comes first, since the channel to the host is made of devices.
@@ -65,6 +62,11 @@ pub fn prepare() -> Result<(), AgentError> {
     // A kernel whose root is a ramfs can still run most commands.
     let _ = widen_root();
     Ok(())
+}
+
+/// What /etc/hosts holds.
+pub fn hosts() -> String {
+    format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")
 }
 
 /// Gives the guest another name than the usual one, which programs can also look up.
@@ -119,7 +121,9 @@ fn lay_out() -> io::Result<()> {
         chmod(folder, Mode::from(0o755))?;
     }
     make_links()?;
-    FILES.into_iter().try_for_each(|(path, text)| {
+    let hosts = hosts();
+    let mut texts = FILES.into_iter().chain([("/etc/hosts", hosts.as_str())]);
+    texts.try_for_each(|(path, text)| {
         unless_present(
             files::create_new(path, 0o644).and_then(|file| files::write_all(file, text.as_bytes())),
         )

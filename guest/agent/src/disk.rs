@@ -5,7 +5,7 @@ use rustix::io;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use rustix::process::{chdir, chroot};
 
-use crate::boot::{self, HOSTS};
+use crate::boot;
 use crate::error::{AgentError, Cause, Context};
 use crate::job::{Address, HOST_NAME};
 use crate::{files, network, path};
@@ -49,7 +49,7 @@ fn add_system_files(address: Address) -> io::Result<()> {
         .try_for_each(files::create_dir_all)?;
     mount_bind(".", OURS)?;
     chmod("/tmp", Mode::from(0o1777))?;
-    files::replace("/etc/hosts", HOSTS.as_bytes())?;
+    files::replace("/etc/hosts", boot::hosts().as_bytes())?;
     files::replace("/etc/hostname", &[HOST_NAME.as_bytes(), b"\n"].concat())?;
     network::name_resolver(address)?;
     boot::make_links()

@@ -6,6 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use crate::record::on_terminal;
 use crate::support::cli::{Ran, User};
+use crate::support::images::container;
 
 /// A `reprise` in the background, which is killed if the test fails.
 struct Background(Child, BufReader<ChildStdout>);
@@ -76,6 +77,19 @@ fn replayed(user: &User) -> String {
         .expect(0)
         .says("verified")
         .text()
+}
+
+#[test]
+fn a_command_joins_a_container_and_ends_with_it() {
+    let user = User::new();
+    user.write("app.tar", container());
+    let run = recording(&user, &["--rootfs", "app.tar"], "exit 5");
+    let joined = ran(exec(&user, &[], "echo $PPID; cat /proc/1/comm; exit 3"));
+    assert_eq!(joined.expect(3).text(), "0\nsh\n");
+    let lasting = Background::start(exec(&user, &[], "echo ready; exec sleep 600"));
+    run.finish().expect(5);
+    lasting.finish().expect(137);
+    assert_eq!(replayed(&user), "ready\n");
 }
 
 #[test]

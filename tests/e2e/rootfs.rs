@@ -3,11 +3,13 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tar::EntryType;
 
+use crate::record::on_terminal;
 use crate::support::cli::{Ran, User};
-use crate::support::images::{Container, Layout, Tar, busybox, services};
+use crate::support::guests::program;
+use crate::support::images::{Container, Layout, Tar, busybox, container, services};
 use crate::support::kernels::KERNELS;
 
 fn shell(user: &User, image: &str, script: &str) -> Ran {
@@ -128,7 +130,7 @@ fn a_kernel_and_a_disk_are_enough_on_a_host_without_apt() {
 fn only_a_container_gets_what_docker_gives() {
     let user = User::new();
     user.write("root.tar", busybox().bytes());
-    user.write("app.tar", Container::of([busybox()]).docker());
+    user.write("app.tar", container());
     let script = r#"
         socket(my $web, 2, 1, 0);
         print "port " if bind($web, pack("SnNx8", 2, 80, 0));
@@ -147,6 +149,87 @@ fn only_a_container_gets_what_docker_gives() {
         says(&["--rootfs", "app.tar", "--hostname", "db"]),
         "port ping db"
     );
+}
+
+#[test]
+fn only_a_containers_command_is_process_1() {
+    let user = User::new();
+    user.write("root.tar", busybox().bytes());
+    user.write("app.tar", container());
+    assert_ne!(shell(&user, "root.tar", "echo $$").text(), "1\n");
+
+    // The orphan is process 3, and is still asleep when the command ends.
+    let script = "(sleep 600 &); echo $$ /proc/[0-9]*; grep PPid /proc/3/status; kill $$; exit 7";
+    let options = ["--rootfs", "app.tar", "--user", "www"];
+    let recorded = user.record(&options, &["sh", "-c", script]).expect(7);
+    assert_eq!(recorded.text(), "1 /proc/1 /proc/3\nPPid:\t1\n");
+    user.replays_as(&recorded);
+
+    let listed = user.run(&["analyze", "--json", "-a", "processes", "run.trace"]);
+    let events = listed.expect(0).json_lines();
+    let exits = events.iter().filter(|it| it["kind"] == "exit");
+    let exits = exits.map(|it| json!([it["namespace_pid"], it["status"], it["signal"]]));
+    let expected = json!([
+        [2, 0, null],
+        [4, 0, null],
+        [1, 7, null],
+        [3, null, "SIGKILL"]
+    ]);
+    assert_eq!(Value::from_iter(exits), expected);
+}
+
+#[test]
+fn a_container_that_is_prepared_keeps_its_services() {
+    let user = User::with_own_store();
+    user.write("app.tar", container());
+    let prepare = [
+        "prepare", "app", "--engine", "emu", "--rootfs", "app.tar", "--",
+    ];
+    let start = ["sh", "-c", "sleep 600 & echo $! >/pid"];
+    user.run(&[&prepare[..], &start].concat()).expect(0);
+    user.record(&["--from", "app"], &["sh", "-c", "kill $(cat /pid)"])
+        .expect(0);
+}
+
+#[test]
+fn ctrl_c_ends_a_process_1_unless_it_has_a_handler() {
+    let user = User::new();
+    user.write("app.tar", container());
+    for (handler, status) in [("DEFAULT", 130), ("stop", 7)] {
+        let script = format!(
+            "sub stop {{ exit 7 }} $SIG{{INT}} = '{handler}'; syswrite STDOUT, 'ready'; sleep 600"
+        );
+        let record = "record --engine emu --timeout 60 --force -o run.trace --rootfs app.tar";
+        let words = Vec::from_iter(record.split(' ').chain(["perl", "-e", &script]));
+        let (ended, shown) = on_terminal(&user, &words, &[("ready", "\x03")]);
+        assert_eq!(ended, Some(status), "{shown}");
+    }
+}
+
+#[test]
+fn a_signal_in_a_container_is_a_crash_only_if_the_process_sent_it_itself() {
+    let user = User::new();
+    user.write("app.tar", container());
+    let faulty = format!("{}:/faulty", program("faulty"));
+    // Perl signals its own group, so its call does not name it. Process 1 cannot kill itself by a
+    // signal, and dies when its fault is repeated.
+    let script = "/faulty killed; perl -e 'setpgrp; kill ABRT => 0'; exec /faulty handler-raise";
+    let options = [
+        "--rootfs",
+        "app.tar",
+        "--copy",
+        &faulty,
+        "--copy",
+        "/usr/bin/perl",
+    ];
+    user.record(&options, &["sh", "-c", script]).expect(139);
+    let said = user.classify(&["run.trace"], 1);
+    let found = said
+        .0
+        .iter()
+        .map(|it| json!([it["kind"], it["comm"], it["signal"]]));
+    let expected = json!([["crash", "perl", "SIGABRT"], ["crash", "faulty", "SIGSEGV"]]);
+    assert_eq!(Value::from_iter(found), expected);
 }
 
 #[test]

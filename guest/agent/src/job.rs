@@ -71,7 +71,7 @@ pub struct Description {
     pub contest: Option<Contest>,
     /// Since [`Protocol::HOSTNAME`].
     pub hostname: Option<String>,
-    /// Whether to give the command the rights that it has under Docker. Since [`Protocol::HOSTNAME`].
+    /// Whether to run the command as Docker would. Since [`Protocol::HOSTNAME`].
     pub container: bool,
 }
 
@@ -146,6 +146,13 @@ impl Default for Address {
 }
 
 impl Description {
+    /// Whether the command is process 1 of a namespace of its own. One that prepares a guest cannot
+    /// be, since its end would kill the services that it started.
+    #[allow(dead_code, reason = "only the agent asks")]
+    pub fn has_pid_namespace(&self) -> bool {
+        self.container && !self.prepare
+    }
+
     pub fn variable(&self, name: &str) -> Option<&[u8]> {
         self.env
             .iter()

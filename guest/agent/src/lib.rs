@@ -15,6 +15,7 @@ extern crate alloc;
 mod abi;
 mod boot;
 mod channel;
+mod container;
 mod contest;
 mod disk;
 mod doorbell;
@@ -55,6 +56,7 @@ use channel::Channel;
 use doorbell::Doorbell;
 use error::{AgentError, Cause, Context};
 use job::Description;
+use launch::Role;
 use network::Card;
 use pump::Pump;
 use reaper::{Exit, Reaper};
@@ -132,6 +134,10 @@ fn serve(host: &mut Doorbell) -> Result<Exit, AgentError> {
         }
         let exit = run_command(host, &mut pump, &job, &user)?;
         if job.network {
+            if job.has_pid_namespace() {
+                // The container's /proc does not show the agent, and so has no /proc/net for it.
+                let _ = container::mount_own_proc();
+            }
             network::drain_sockets();
         }
         match exit {
@@ -162,7 +168,13 @@ fn run_command(
         _ => {
             let (inner, outer) =
                 streams::open(job.terminal, user).to("open the command's streams")?;
-            match launch::start(job, user, inner) {
+            let role = if job.has_pid_namespace() {
+                container::create().needs("CONFIG_PID_NS", "run a container")?;
+                Role::Init
+            } else {
+                Role::Ordinary
+            };
+            match launch::start(job, user, inner, role) {
                 Ok(child) => Some((child, outer)),
                 Err(refusal) => {
                     host.write(Stream::Stderr, refusal.message.as_bytes());

@@ -43,6 +43,11 @@ pub fn busybox() -> Tar {
     })
 }
 
+/// A Docker archive of [`busybox`], with no command of its own.
+pub fn container() -> Vec<u8> {
+    Container::of([busybox()]).docker()
+}
+
 /// The path of a tar that adds Debian's `nginx`, `redis-server` and `redis-cli` to [`busybox`].
 /// nginx serves /var/www on port 80, and its index.html says "served by nginx".
 pub fn services() -> &'static str {

@@ -47,6 +47,7 @@ mod lookup;
 mod maple;
 mod mm;
 mod module;
+mod pid;
 mod rbtree;
 mod registers;
 mod signal;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use reprise_pc::VirtAddr;
 
 use super::file::Path;
+use super::pid::Pid;
 use super::{Cred, Credentials, FieldAddress, File, Mm, Structure, list};
 use crate::memory::text;
 use crate::{Memory, Result};
@@ -18,7 +19,7 @@ const STACK_SIZE: u64 = 16 << 10;
 pub struct Task {
     /// Of its `task_struct`, which is its identity while it lives.
     pub address: VirtAddr,
-    /// The process's ID and the thread's, as user space calls them.
+    /// The process's ID and the thread's, as user space calls them outside any PID namespace.
     pub pid: u32,
     pub tid: u32,
     /// The guest's text, which may hold anything.
@@ -49,6 +50,7 @@ structure! {
         pub start_time: u64 = "start_time",
         pub minor_faults: u64 = "min_flt",
         pub(crate) exit_code: u32 = "exit_code",
+        pub(super) numbers: Pid<'a> = "thread_pid",
         cred: Cred<'a> = "real_cred",
         flags: u32 = "flags",
         personality: u32 = "personality",

@@ -27,6 +27,9 @@ finding_kinds!("processes":
 struct ProcessEvent<T> {
     /// The ID of the process's parent.
     parent: u32,
+    /// The ID that the process has in its own PID namespace, if it is in one, as in a container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace_pid: Option<u32>,
     #[serde(flatten)]
     event: T,
 }
@@ -157,11 +160,20 @@ fn finding(
     text: &str,
     event: impl Serialize,
 ) -> Result<Finding, Fault> {
-    let message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
+    let mut message = format!("{:indent$}{text}", "", indent = 2 * depth(task)?);
+    let namespace_pid = task.namespace_pid()?;
+    // The text has it only where a process first appears.
+    if let (Some(pid), "fork" | "running") = (namespace_pid, kind) {
+        message += &format!(", {pid} in its namespace");
+    }
     let parent = task.parent()?.describe()?.pid;
     Ok(Finding::new(kind, Severity::Info, at, message)
         .of(Some(&task.describe()?))
-        .with_details(ProcessEvent { parent, event }))
+        .with_details(ProcessEvent {
+            parent,
+            namespace_pid,
+            event,
+        }))
 }
 
 /// How many ancestors a task has, besides the idle task.

@@ -12,7 +12,7 @@ mod occasion;
 use frame::{Context, SignalFrame};
 use handled::HandledFault;
 use occasion::{Occasion, OccasionDetails};
-use reprise_pass::bits::gpr::{RBX, RCX, RDI, RSI, RSP};
+use reprise_pass::bits::gpr::RSP;
 use reprise_pass::network::Requests;
 use reprise_pass::structures::TaskStruct;
 use reprise_pass::{
@@ -103,7 +103,8 @@ impl Crash {
 pub struct Delivery {
     signal: Signal,
     code: i32,
-    sender: u32,
+    /// Whether another process sent it.
+    is_from_outside: bool,
     /// Where the signal found the thread.
     pub interrupted: Context,
     /// If a handler is about to run.
@@ -118,10 +119,12 @@ impl Delivery {
         let ready = guest.linux.and_then(|linux| linux.symbol(HANDLER_READY));
         let is_handled = ready == Some(VirtAddr(guest.cpu.rip)) && guest.argument(0) as u32 == 0;
         let frame = is_handled.then(|| SignalFrame::new(&now.registers, guest));
+        let code = field(2);
+        let is_sent = matches!(code, SI_USER | SI_QUEUE);
         Ok(Self {
             signal: Signal(field(0)),
-            code: field(2),
-            sender: field(4) as u32,
+            code,
+            is_from_outside: is_sent && field(4) as u32 != own_pid(current)?,
             interrupted: frame.as_ref().map_or(now, |frame| frame.saved(guest)),
             frame,
         })
@@ -138,19 +141,17 @@ impl Delivery {
         })
     }
 
-    fn is_from_another_process(&self, task: &Task) -> bool {
-        // In a namespace a process has another ID, but its registers still show that it has
-        // signalled itself.
-        let arguments = [u64::from(self.sender), self.signal.0 as u64];
-        let has_just_sent = [[RDI, RSI], [RBX, RCX]]
-            .iter()
-            .any(|pair| pair.map(|number| self.interrupted.registers[number]) == arguments);
-        matches!(self.code, SI_USER | SI_QUEUE) && self.sender != task.pid && !has_just_sent
-    }
-
     /// Whether it is how a process fails when a page of its program cannot be read.
     fn may_be_io_error(&self) -> bool {
         self.signal.to_string() == "SIGBUS" || self.code == SI_KERNEL
+    }
+}
+
+/// The number by which a signal names this process as its sender.
+fn own_pid(task: TaskStruct) -> Result<u32, Fault> {
+    match task.namespace_pid()? {
+        Some(pid) => Ok(pid),
+        None => Ok(task.describe()?.pid),
     }
 }
 
@@ -207,9 +208,7 @@ impl Crashes {
         let Some(mut crash) = delivery.crash(guest) else {
             return;
         };
-        if delivery.is_from_another_process(task)
-            || self.is_shutting_down && delivery.may_be_io_error()
-        {
+        if delivery.is_from_outside || self.is_shutting_down && delivery.may_be_io_error() {
             return;
         }
         if self.wants_callers {

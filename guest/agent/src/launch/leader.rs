@@ -4,6 +4,8 @@
 //! becomes its own. So another process leads, as a shell would. The command is still the agent's
 //! child. The leader stays only if the session has a terminal, which would be taken away without
 //! it.
+//!
+//! In a container the command itself leads, as under Docker.
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
@@ -13,14 +15,12 @@ use linux_raw_sys::general::SIGHUP;
 use rustix::event::pause;
 use rustix::fd::OwnedFd;
 use rustix::io::{self, Errno};
-use rustix::process::{
-    Pid, Signal, getpid, getsid, ioctl_tiocsctty, kill_process, kill_process_group, setsid,
-};
+use rustix::process::{getpid, getsid, ioctl_tiocsctty, setsid};
 use rustix::thread::set_name;
 
+use super::Child;
 use super::exec::Program;
 use super::vfork::{self, Parent};
-use crate::reaper::Exit;
 use crate::signals;
 
 const NAME: &CStr = c"agent";
@@ -31,33 +31,6 @@ const WAITER: &[&str] = if cfg!(test) {
 } else {
     &["/proc/self/exe"]
 };
-
-/// A command that has been started.
-#[derive(Debug)]
-pub struct Child {
-    pub pid: Pid,
-    /// Its number is also that of the command's process group.
-    leader: Pid,
-    has_terminal: bool,
-}
-
-impl Child {
-    /// How it ended, if it is among these. Its terminal then hangs up on the rest of its group.
-    pub fn find_among(&self, ended: &[(Pid, Exit)]) -> Option<Exit> {
-        let &(_, exit) = ended.iter().find(|&&(pid, _)| pid == self.pid)?;
-        if self.has_terminal {
-            let _ = kill_process(self.leader, Signal::KILL);
-        }
-        Some(exit)
-    }
-
-    /// Kills the command, its process group, and any group that it has made for itself.
-    pub fn kill(self) {
-        for group in [self.leader, self.pid] {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-    }
-}
 
 /// Runs `execute` in a new session, which has this terminal.
 ///
@@ -83,11 +56,21 @@ pub unsafe fn spawn(
     };
     // SAFETY: it only makes system calls.
     let leader = unsafe { vfork::spawn(Parent::Us, &mut lead) }?;
-    Ok(Child {
-        pid: command?,
-        leader,
-        has_terminal: terminal.is_some(),
-    })
+    Ok(Child::new(command?, leader, terminal.map(|_| leader)))
+}
+
+/// Like [`spawn`], but the process that runs `execute` leads the session.
+///
+/// # Safety
+/// As for [`vfork::spawn`].
+pub unsafe fn spawn_leading(
+    terminal: Option<&OwnedFd>,
+    execute: &mut dyn FnMut() -> Errno,
+) -> io::Result<Child> {
+    let mut lead = || begin(terminal).err().unwrap_or_else(&mut *execute);
+    // SAFETY: `begin` only makes system calls, and the caller vouches for `execute`.
+    let pid = unsafe { vfork::spawn(Parent::Us, &mut lead) }?;
+    Ok(Child::new(pid, pid, None))
 }
 
 fn begin(terminal: Option<&OwnedFd>) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! Starting the command.
 
+mod child;
 pub mod exec;
 pub mod leader;
 pub mod vfork;
@@ -19,9 +20,19 @@ use crate::error::Cause;
 use crate::job::Description;
 use crate::streams::ChildEnds;
 use crate::user::User;
-use crate::{doorbell, files, path, signals};
+use crate::{container, doorbell, files, path, signals};
+pub use child::Child;
 use exec::Program;
-pub use leader::Child;
+
+/// Where a command stands among the guest's processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Ordinary,
+    /// The first process of a container.
+    Init,
+    /// A later one.
+    InContainer,
+}
 
 /// What a shell would say of a command that cannot be executed.
 #[derive(Debug)]
@@ -45,7 +56,12 @@ pub fn is_present(job: &Description, program: &[u8]) -> bool {
     is_on_path(job.search_path(), program)
 }
 
-pub fn start(job: &Description, user: &User, streams: ChildEnds) -> Result<Child, Refusal> {
+pub fn start(
+    job: &Description,
+    user: &User,
+    streams: ChildEnds,
+    role: Role,
+) -> Result<Child, Refusal> {
     let name = job.program.as_ref().unwrap_or(&job.command[0]);
     let groups: Vec<_> = user
         .groups
@@ -59,15 +75,23 @@ pub fn start(job: &Description, user: &User, streams: ChildEnds) -> Result<Child
         environment(job, user),
     )
     .and_then(|mut program| {
-        let mut execute = || {
+        let set_up = || {
+            if role == Role::Init {
+                container::mount_own_proc()?;
+            }
             detach(&streams, user, &groups)
-                .err()
-                .unwrap_or_else(|| program.execute())
+        };
+        let mut execute = || set_up().err().unwrap_or_else(|| program.execute());
+        let spawn = match role {
+            Role::Ordinary => leader::spawn,
+            Role::Init | Role::InContainer => leader::spawn_leading,
         };
         // SAFETY: both steps only make system calls.
-        unsafe { leader::spawn(job.terminal.map(|_| &streams[0]), &mut execute) }
+        unsafe { spawn(job.terminal.map(|_| &streams[0]), &mut execute) }
     });
-    started.map_err(|cause| refuse(job, name, cause))
+    let mut child = started.map_err(|cause| refuse(job, name, cause))?;
+    child.is_init = role == Role::Init;
+    Ok(child)
 }
 
 /// Each variable as `NAME=VALUE`, once, in the order of their names.
@@ -138,6 +162,7 @@ mod tests {
             &job,
             &User::root(),
             streams::open(None, &User::root()).unwrap().0,
+            Role::Ordinary,
         )
         .unwrap_err()
     }

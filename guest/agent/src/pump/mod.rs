@@ -56,14 +56,14 @@ impl<E: ExitSource> Pump<E> {
         job: &Description,
         command: Option<(Child, AgentEnds)>,
     ) -> Result<Exit, Cause> {
-        let (command, streams) = command.unzip();
+        let (mut command, streams) = command.unzip();
         let earlier = mem::replace(&mut self.streams, streams.unwrap_or_default()).outputs;
         self.streams.outputs.splice(..0, earlier);
         self.must_ask = true;
         loop {
             // One message a lap, so that endless input cannot starve the rest.
             if self.must_ask {
-                self.receive(host, job)?;
+                self.receive(host, job, command.as_mut())?;
             }
             let ready = self.wait(host)?;
             self.transfer(host, &ready);
@@ -95,7 +95,12 @@ impl<E: ExitSource> Pump<E> {
         watched.wait(!self.must_ask)
     }
 
-    fn receive(&mut self, host: &mut impl Channel, job: &Description) -> Result<(), Cause> {
+    fn receive(
+        &mut self,
+        host: &mut impl Channel,
+        job: &Description,
+        command: Option<&mut Child>,
+    ) -> Result<(), Cause> {
         let room = if self.streams.input.wants_more() {
             ROOM
         } else {
@@ -108,7 +113,14 @@ impl<E: ExitSource> Pump<E> {
                 let message = message.to_vec();
                 self.pass_to_session(host, job, u32::from_le_bytes([a, b, c, d]), &message);
             }
-            ref message => self.streams.handle(message)?,
+            ref message => {
+                if let Some(init) = command.filter(|command| command.is_init)
+                    && let Some((signal, group)) = self.streams.typed_signal(message)
+                {
+                    init.enforce(signal, group);
+                }
+                self.streams.handle(message)?;
+            }
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ fn shell(host: &mut FakeHost, terminal: Option<Terminal>, script: &str) -> u8 {
         ..Description::default()
     };
     let (inner, outer) = streams::open(terminal, &User::root()).unwrap();
-    let child = launch::start(&job, &User::root(), inner).unwrap();
+    let child = launch::start(&job, &User::root(), inner, launch::Role::Ordinary).unwrap();
     let pid = child.pid;
     let (ending, mut report) = std::io::pipe().unwrap();
     thread::spawn(move || {

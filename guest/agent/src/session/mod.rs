@@ -14,7 +14,7 @@ use crate::abi::{BURST, CHUNK, Report, Request, Stream};
 use crate::channel::{Channel, MORE, STDIN, STDIN_END};
 use crate::error::{AgentError, Context};
 use crate::job::Description;
-use crate::launch::{self, Child};
+use crate::launch::{self, Child, Role};
 use crate::ready::{PollSet, Ready};
 use crate::reaper::Exit;
 use crate::streams::{self, AgentEnds, Output};
@@ -80,7 +80,7 @@ impl Session {
                         *upload = next;
                         self.report(host, Report::Want, &index.to_le_bytes());
                     }
-                    Next::Start(job, user) => self.start(host, &job, &user)?,
+                    Next::Start(job, user) => self.start(host, run, &job, &user)?,
                 }
             }
             (_, [MORE]) => self.credit = BURST,
@@ -159,6 +159,7 @@ impl Session {
     fn start(
         &mut self,
         host: &mut impl Channel,
+        run: &Description,
         job: &Description,
         user: &User,
     ) -> Result<(), AgentError> {
@@ -167,7 +168,12 @@ impl Session {
             return Ok(());
         }
         let (inner, outer) = streams::open(job.terminal, user).to("open the command's streams")?;
-        match launch::start(job, user, inner) {
+        let role = if run.has_pid_namespace() {
+            Role::InContainer
+        } else {
+            Role::Ordinary
+        };
+        match launch::start(job, user, inner, role) {
             Ok(command) => {
                 self.stage = Stage::Running(command);
                 self.streams = outer;

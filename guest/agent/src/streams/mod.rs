@@ -10,8 +10,9 @@ use rustix::fd::OwnedFd;
 use rustix::fs::{Uid, fchown};
 use rustix::io::{self, fcntl_dupfd_cloexec, ioctl_fionbio};
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{SpecialCodeIndex, Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcsetwinsize};
 
 use crate::abi::Stream;
 use crate::channel::{CLOSED, RESIZE, STDIN, STDIN_END};
@@ -20,6 +21,14 @@ use crate::job::Terminal;
 use crate::user::User;
 pub use input::Input;
 pub use output::Output;
+
+/// Usually Ctrl-C and Ctrl-\.
+const SIGNAL_KEYS: [(SpecialCodeIndex, Signal); 2] = [
+    (SpecialCodeIndex::VINTR, Signal::INT),
+    (SpecialCodeIndex::VQUIT, Signal::QUIT),
+];
+/// What a terminal's settings hold for a function that has no key.
+const NO_KEY: u8 = 0;
 
 /// The command's standard input, output and error.
 pub type ChildEnds = [OwnedFd; 3];
@@ -59,6 +68,22 @@ impl AgentEnds {
             _ => return Err(Cause::UnknownMessage),
         }
         Ok(())
+    }
+
+    /// The deadly signal that the terminal will raise for a message's keys, and the process group
+    /// that will get it.
+    pub fn typed_signal(&self, message: &[u8]) -> Option<(Signal, Pid)> {
+        let keys = message.strip_prefix(&[STDIN])?;
+        let master = &self.pty.as_ref()?.master;
+        let settings = tcgetattr(master).ok()?;
+        if !settings.local_modes.contains(LocalModes::ISIG) {
+            return None;
+        }
+        let (_, signal) = SIGNAL_KEYS.into_iter().find(|&(index, _)| {
+            let key = settings.special_codes[index];
+            key != NO_KEY && keys.contains(&key)
+        })?;
+        Some((signal, tcgetpgrp(master).ok()?))
     }
 
     /// Notes how much output is left to send, once the command has ended.

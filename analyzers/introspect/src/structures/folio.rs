@@ -10,7 +10,8 @@ const PAGES: VirtAddr = VirtAddr(0xffff_ea00_0000_0000);
 const CORRUPT: Fault = Fault::Corrupt("a file's page");
 
 structure! {
-    pub(super) struct Folio = "folio" {
+    /// Until 5.16 a file's pages were plain pages, which had the same fields.
+    pub(super) struct Folio = "folio" | "page" {
         flags: u64 = "flags",
         pub first_index: u64 = "index",
         /// The `address_space` of its file.

@@ -3,9 +3,10 @@
 //! Each is an address in [`Memory`], with a method for each field that is read. A field is found in
 //! BTF when it is first used, and must have the size of the type that it is read as.
 
-/// Declares a structure. Each field names the paths that it has had, in one kernel or another.
+/// Declares a structure. It lists the names that it has had, in one kernel or another, and each
+/// field lists its paths likewise. The first that the kernel has is used.
 macro_rules! structure {
-    ($(#[$doc:meta])* $visibility:vis struct $name:ident = $c_name:literal {
+    ($(#[$doc:meta])* $visibility:vis struct $name:ident = $c_name:literal $(| $former:literal)* {
         $(
             $(#[$field_doc:meta])*
             $shown:vis $field:ident: $type:ty = $path:literal $(| $other:literal)*,
@@ -25,9 +26,12 @@ macro_rules! structure {
         }
 
         impl<'a> $name<'a> {
+            const C_NAMES: &'static [&'static str] = &[$c_name $(, $former)*];
+
             $($(#[$field_doc])* $shown fn $field(self) -> $crate::Result<$type> {
-                let names = (concat!($c_name, ".", $path), $c_name, &[$path $(, $other)*][..]);
-                $crate::structures::field(self.memory, self.address, names)
+                let name = concat!($c_name, ".", $path);
+                let paths = &[$path $(, $other)*];
+                $crate::structures::field(self.memory, self.address, name, Self::C_NAMES, paths)
             })*
         }
     };
@@ -138,21 +142,21 @@ impl<'a, S: Structure<'a>> Value<'a> for Option<S> {
 fn field<'a, T: Value<'a>>(
     memory: &'a Memory<'a>,
     base: VirtAddr,
-    (name, structure, paths): (&'static str, &str, &[&str]),
+    name: &'static str,
+    structures: &[&str],
+    paths: &[&str],
 ) -> Result<T> {
     let offset = memory.linux.find_once(name, |linux| {
         let member = || {
-            let find = |structure| {
+            structures.iter().find_map(|structure| {
                 paths
                     .iter()
                     .find_map(|path| linux.types().member(structure, path))
-            };
-            // Until 5.16 a file's pages were plain pages, which had the same fields.
-            find(structure).or_else(|| find((structure == "folio").then_some("page")?))
+            })
         };
         let found = linux
             .kernel
-            .cached_search(format!("{structure} {paths:?}"), || {
+            .cached_search(format!("{structures:?} {paths:?}"), || {
                 member().into_iter().flat_map(|it| [it.offset, it.size])
             });
         let [offset, size] = found[..] else {

@@ -17,6 +17,7 @@ mod memory;
 pub mod network;
 mod page_tables;
 mod program;
+mod renamed;
 mod signals;
 pub mod stack;
 pub mod structures;

@@ -28,9 +28,6 @@ type Reader = fn(&Memory, [VirtAddr; 2]) -> Result<Life>;
 
 const HANDLER: &str = "signal_setup_done";
 
-/// A function that has been renamed, and what older kernels call it.
-const FORMER_NAMES: [(&str, &str); 1] = [("vfs_coredump", "do_coredump")];
-
 const FUNCTIONS: [(&str, Reader); 6] = [
     ("wake_up_new_task", |_, [child, _]| Ok(Life::Fork { child })),
     ("finalize_exec", |_, _| Ok(Life::Exec)),
@@ -65,10 +62,9 @@ impl LifeTracker {
     pub fn new(linux: &Linux) -> Self {
         let mut tracker = Self::default();
         for (name, reader) in FUNCTIONS {
-            let former = FORMER_NAMES.iter().find(|(new, _)| *new == name);
-            match linux.symbol(name).or_else(|| linux.symbol(former?.1)) {
-                Some(address) => tracker.functions.push((address, reader)),
-                None => tracker.missing.push(name),
+            match linux.function(name) {
+                Ok(address) => tracker.functions.push((address, reader)),
+                Err(_) => tracker.missing.push(name),
             }
         }
         tracker

@@ -23,6 +23,11 @@ pub struct UserRegisters {
     pub gpr: [u64; 16],
 }
 
+impl UserRegisters {
+    /// The size of the `struct pt_regs` that they are read from.
+    pub const SAVED_SIZE: u64 = size_of::<Saved>() as u64;
+}
+
 impl Memory<'_> {
     /// Reads a `struct pt_regs`. After a fault in the kernel, it holds the kernel's registers.
     pub fn saved_registers(&self, address: VirtAddr) -> Result<UserRegisters> {
@@ -44,7 +49,7 @@ impl TaskStruct<'_> {
             .linux
             .variable("asm_fred_entrypoint_user")
             .is_ok();
-        let depth = size_of::<Saved>() as u64 + if has_fred { FRED_PADDING } else { 0 };
+        let depth = UserRegisters::SAVED_SIZE + if has_fred { FRED_PADDING } else { 0 };
         self.memory
             .saved_registers(self.stack()?.end + depth.wrapping_neg())
     }

@@ -175,20 +175,12 @@ impl IoRings {
         let mut functions =
             FxHashMap::from_iter(preparers.iter().map(|&it| (it, Function::Prepare)));
         functions.insert(
-            linux.variable("__io_submit_flush_completions")?,
+            linux.function("__io_submit_flush_completions")?,
             Function::Flush,
         );
-        // Of each pair, older kernels have only the second.
-        let newest = |new, old| linux.symbol(new).map_or_else(|| linux.variable(old), Ok);
-        functions.insert(
-            newest("io_wq_put_work", "io_wq_free_work")?,
-            Function::FreeWork,
-        );
-        functions.insert(
-            newest("import_ubuf", "import_single_range")?,
-            Function::Import,
-        );
-        functions.insert(linux.variable("io_buffer_select")?, Function::Select);
+        functions.insert(linux.function("io_wq_put_work")?, Function::FreeWork);
+        functions.insert(linux.function("import_ubuf")?, Function::Import);
+        functions.insert(linux.function("io_buffer_select")?, Function::Select);
         for name in ["io_req_complete_post", "__io_req_complete_post"] {
             functions.extend(
                 linux
@@ -207,7 +199,7 @@ impl IoRings {
             {
                 return Err(Fault::Unknown("io_req_post_cqe"));
             }
-            None => functions.insert(linux.variable("io_post_aux_cqe")?, Function::PostMoreByData),
+            None => functions.insert(linux.function("io_post_aux_cqe")?, Function::PostMoreByData),
         };
         self.functions = functions;
         self.preparers = preparers;

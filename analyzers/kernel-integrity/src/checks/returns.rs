@@ -5,7 +5,7 @@
 //! of them is a gadget for others.
 
 use reprise_pass::bits::gpr::RSP;
-use reprise_pass::structures::{Structure, TaskStruct};
+use reprise_pass::structures::{Structure, TaskStruct, UserRegisters};
 use reprise_pass::{Event, Life, PhysAddr, StrayReturn, Subscriptions, VirtAddr};
 
 use super::{Check, CheckInfo, Result, all_tasks};
@@ -23,7 +23,6 @@ const CALL_LENGTH: u64 = 5;
 const SWITCH_FRAME: u64 = 6 * 8;
 /// How far `PUSH_REGS` moves its return address, to make room for `struct pt_regs`.
 const SAVED_REGISTERS: u64 = 15 * 8;
-const PT_REGS_SIZE: u64 = 21 * 8;
 /// Where a TSS gives the stack that an entry from user mode begins on.
 const TSS_STACK: u64 = 4;
 
@@ -54,19 +53,15 @@ impl Returns {
         if guest.cpu.cpl() == 0 && !current.stack()?.contains(&top) {
             context.stacks.inherit(memory, guest, top, None);
         }
-        let existing =
-            |names: &[&str]| names.iter().filter_map(|name| linux.symbol(name)).collect();
+        let existing = |names: [&'static str; 2]| {
+            let functions = names.into_iter().map(|name| linux.function(name));
+            functions.flatten().collect()
+        };
         Ok(Box::new(Self {
-            fork_return: linux
-                .variable("ret_from_fork_asm")
-                .or_else(|_| linux.variable("ret_from_fork"))?,
-            register_savers: existing(&["error_entry", "paranoid_entry"]),
-            tracers: existing(&[
-                "return_to_handler",
-                "arch_rethook_trampoline",
-                "kretprobe_trampoline",
-            ]),
-            breakpoint: linux.variable("asm_exc_int3")?,
+            fork_return: linux.function("ret_from_fork_asm")?,
+            register_savers: existing(["error_entry", "paranoid_entry"]),
+            tracers: existing(["return_to_handler", "arch_rethook_trampoline"]),
+            breakpoint: linux.function("asm_exc_int3")?,
         }))
     }
 
@@ -130,7 +125,8 @@ fn before_move(registers: VirtAddr, context: &Context) -> Option<VirtAddr> {
     let top = memory.current().ok()?.stack().ok()?.end;
     let tss = VirtAddr(context.guest.cpu.tr.base);
     let entry_top: VirtAddr = memory.get(tss + TSS_STACK).ok()?;
-    (registers + PT_REGS_SIZE == top).then(|| entry_top + PT_REGS_SIZE.wrapping_neg())
+    let size = UserRegisters::SAVED_SIZE;
+    (registers + size == top).then(|| entry_top + size.wrapping_neg())
 }
 
 /// What the direct call before a return address calls.

@@ -85,6 +85,10 @@ const OPTIONAL: [(&str, Trigger); 3] = [
     ("handle_poweroff", Trigger::Shutdown(Shutdown::PowerOff)),
 ];
 
+/// Linux 5.10 has no `page_fault_oops`. This begins with the same arguments, but is also called for
+/// faults that the kernel expects. Only a copy that the compiler has specialised is left of it.
+const OLD_PAGE_FAULT: &str = "no_context";
+
 #[derive(Default)]
 pub struct Failures {
     functions: BTreeMap<VirtAddr, Trigger>,
@@ -116,6 +120,9 @@ impl Failures {
                     .symbol(name)
                     .map(|address| (address, trigger)),
             );
+        }
+        for address in context.memory.linux().entries(OLD_PAGE_FAULT) {
+            self.functions.insert(address, Trigger::BadPageFault);
         }
     }
 

@@ -12,6 +12,8 @@ use crate::context::Context;
 /// Bits of a page fault's error code.
 const WRITE: u64 = 1 << 1;
 const FETCH: u64 = 1 << 4;
+/// The reason that the kernel gives for a page fault.
+const PAGE_FAULT_TITLE: &str = "Oops";
 
 finding_kinds!("kernel-integrity":
     "oops" => WithStack<Oops>,
@@ -54,7 +56,7 @@ impl PageFault {
     }
 }
 
-/// At `die`, `die_addr` or `__die`, whose first arguments are a reason and the saved registers.
+/// At `die`, `die_addr` or `__die`, which are given a reason, the saved registers and an error code.
 pub fn oops(page_fault: Option<PageFault>, context: &Context) -> Result<Option<Finding>, Fault> {
     // `die` calls `__die`, unless the compiler has inlined that.
     let caller = context
@@ -66,14 +68,17 @@ pub fn oops(page_fault: Option<PageFault>, context: &Context) -> Result<Option<F
     }
     let registers = VirtAddr(context.guest.argument(1));
     let backtrace = context.backtrace_of_exception(registers)?;
-    let page_fault = page_fault.filter(|fault| fault.registers == registers);
+    let title = text_argument(0, context)?;
+    let error = context.guest.argument(2);
+    // The last page fault may be an earlier one, from which the kernel recovered.
+    let page_fault = page_fault
+        .filter(|fault| title == PAGE_FAULT_TITLE && fault.registers == registers)
+        .filter(|fault| fault.error == error);
     let instruction = backtrace.pc().and_then(|pc| instruction_at(pc, context));
     let reason = match &page_fault {
         Some(fault) => fault.reason(),
-        None if instruction.as_deref() == Some("ud2") => {
-            format!("{} (BUG)", text_argument(0, context)?)
-        }
-        None => text_argument(0, context)?,
+        None if instruction.as_deref() == Some("ud2") => format!("{title} (BUG)"),
+        None => title,
     };
     let shown = instruction
         .as_ref()

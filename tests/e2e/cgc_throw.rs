@@ -235,9 +235,22 @@ pub fn stage_bouts(folder: &Path) {
     }
 }
 
+/// A session of one binary, with no options.
+pub fn setup(challenge: Executable, limit: Duration) -> Setup {
+    Setup {
+        challenges: vec![challenge],
+        seed: SEED.parse().unwrap(),
+        limit,
+        skip: 0,
+        max_transmit: 0,
+        max_receive: 0,
+        rules: None,
+        metadata: Vec::new(),
+    }
+}
+
 pub fn record_bouts(recorder: Recorder, folder: &Path) {
     let store = recorder.store;
-    let seed = SEED.parse().unwrap();
     let base = recorder
         .base(&library::default_guest(store), false, &|_| {})
         .unwrap();
@@ -247,19 +260,9 @@ pub fn record_bouts(recorder: Recorder, folder: &Path) {
         .into_iter()
         .filter(|bout| !in_qemu || !NOT_IN_QEMU.contains(&bout.1))
     {
-        let challenges = vec![Executable::load(store, &folder.join(challenge)).unwrap()];
-        let limit = Duration::from_millis(limit);
-        let setup = Setup {
-            challenges,
-            seed,
-            limit,
-            skip: 0,
-            max_transmit: 0,
-            max_receive: 0,
-            rules: None,
-            metadata: Vec::new(),
-        };
-        let throw = Throw::load(store, &folder.join(pov), [seed, seed]).unwrap();
+        let challenge = Executable::load(store, &folder.join(challenge)).unwrap();
+        let setup = setup(challenge, Duration::from_millis(limit));
+        let throw = Throw::load(store, &folder.join(pov), [setup.seed; 2]).unwrap();
         let trace = File::create(folder.join(format!("{pov}.trace"))).unwrap();
         let found = runner
             .throw(&setup, &throw, Some(trace))

@@ -139,6 +139,16 @@ fn a_client_is_followed_through_provided_buffers_batches_and_splices() {
 }
 
 #[test]
+fn the_operations_of_linux_5_10_are_unchecked() {
+    let user = record(&Unpacked::of("bullseye"), "inline");
+    for pass in [&["syscalls"][..], &["taint", "--source", "file:/flag"]] {
+        let said = analyze(&user, pass, 3);
+        let message = said.one("unreadable")["message"].as_str().unwrap();
+        assert!(message.contains("io_issue_defs"), "{message}");
+    }
+}
+
+#[test]
 fn what_cannot_be_followed_is_said() {
     let user = record(&KERNELS[0], "message inline");
     let said = analyze(&user, &["taint", "--source", "file:/flag"], 3);

@@ -12,7 +12,7 @@ const STOPPED: i32 = 125;
 
 /// Records a script, which has the test's module at hand.
 #[track_caller]
-fn record(kernel: &Unpacked, script: &str, status: i32) -> User {
+pub fn record(kernel: &Unpacked, script: &str, status: i32) -> User {
     let user = User::new();
     let module = format!("{}:/violations.ko", violations(kernel));
     let options = [
@@ -27,13 +27,13 @@ fn record(kernel: &Unpacked, script: &str, status: i32) -> User {
     user
 }
 
-fn action(word: &str) -> String {
+pub fn action(word: &str) -> String {
     format!("insmod /violations.ko; (echo {word} >/sys/module/violations/parameters/commit); true")
 }
 
 /// The findings, which must be of just these kinds.
 #[track_caller]
-fn findings<const N: usize>(user: &User, kinds: [&str; N], status: i32) -> [Value; N] {
+pub fn findings<const N: usize>(user: &User, kinds: [&str; N], status: i32) -> [Value; N] {
     let found = vet(user, &[], status);
     assert!(
         found.iter().map(|finding| &finding["kind"]).eq(&kinds),

@@ -19,10 +19,13 @@ pub struct Unpacked {
 pub const OLDEST_AND_NEWEST: [&str; 2] = ["bullseye", "forky"];
 
 /// The kernels that the passes are tested on. Tests that need only one take the first.
-pub static KERNELS: LazyLock<Vec<Unpacked>> = LazyLock::new(|| {
-    let names = env::var("REPRISE_KERNELS").unwrap_or("6.1,6.12".into());
+pub static KERNELS: LazyLock<Vec<Unpacked>> = LazyLock::new(|| chosen_or(["6.1", "6.12"]));
+
+/// The kernels that REPRISE_KERNELS lists, or else the usual ones.
+pub fn chosen_or(usual: [&str; 2]) -> Vec<Unpacked> {
+    let names = env::var("REPRISE_KERNELS").unwrap_or(usual.join(","));
     names.split(',').map(Unpacked::of).collect()
-});
+}
 
 fn download(series: &str) -> Result<KernelPackages, AptError> {
     const BACKPORT: &str = "linux-image-6.12-cloud-amd64";

@@ -51,6 +51,7 @@ structure! {
         pub minor_faults: u64 = "min_flt",
         pub(crate) exit_code: u32 = "exit_code",
         pub(super) numbers: Pid<'a> = "thread_pid",
+        pub(super) namespaces: VirtAddr = "nsproxy",
         cred: Cred<'a> = "real_cred",
         flags: u32 = "flags",
         personality: u32 = "personality",

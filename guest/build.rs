@@ -1,5 +1,5 @@
-//! Builds the agent and DECREE's loader as static programs without a C library, for `lib.rs` to
-//! embed.
+//! Builds the agent, DECREE's loader and the workloads as static programs without a C library, for
+//! this crate to embed.
 //!
 //! Their hashes are part of every boot snapshot's recipe, so they must not depend on where the
 //! sources are, or on the profile and flags of the build around them.
@@ -29,6 +29,7 @@ fn main() {
     for input in [
         "agent",
         "decree",
+        "workloads",
         "../machine/pc/src/abi.rs",
         "../Cargo.lock",
     ] {
@@ -37,6 +38,10 @@ fn main() {
     println!(
         "cargo::rustc-env=REPRISE_AGENT={}",
         build("agent", "reprise-agent", "static").display()
+    );
+    println!(
+        "cargo::rustc-env=REPRISE_WORKLOADS={}",
+        build("workloads", "reprise-workloads", "static").display()
     );
     // It must be out of the way of the program that it loads, and where that cannot guess.
     println!(
@@ -65,7 +70,7 @@ fn build(package: &str, program: &str, relocation: &str) -> PathBuf {
         .env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.args(PROFILE.map(|setting| format!("--config=profile.agent.{setting}")));
     cargo.args(HOT.map(|name| format!("--config=profile.agent.package.{name}.opt-level=3")));
-    // All code is generated as the program is linked, so the two can share their libraries' builds.
+    // All code is generated as the program is linked, so they can share their libraries' builds.
     cargo.args(["--", &format!("-Crelocation-model={relocation}")]);
     // Clippy and coverage tools get in through these.
     cargo

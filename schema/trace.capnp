@@ -4,7 +4,10 @@
 
 struct Header {
   machine @0 :UInt16;
-  # The version of the virtual PC and its CPU model. A reader must have that very machine.
+  # The version of the virtual PC. A reader refuses one that is newer than its own.
+
+  model @19 :Data;
+  # The machine's CPUID, MSRs and devices, as JSON. A trace of machine 1 may leave it out.
 
   engine @1 :Engine;
   profile @2 :List(Setting);

@@ -3,7 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use reprise_pc::abi::{self, Stream};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Target as PointKind, Until};
-use reprise_pc::{Attachments, Inputs, Machine, PhysAddr, Plan, Planner, Question, Ram, Snapshot};
+use reprise_pc::model::Cpuid;
+use reprise_pc::{
+    Attachments, Inputs, Machine, Model, PhysAddr, Plan, Planner, Question, Ram, Snapshot,
+};
 
 use crate::Target;
 
@@ -56,6 +59,10 @@ impl Cpu for ScriptedCpu<'_> {
             place => bus.write(ram, place, data),
         }
         Ok(Stop::Device)
+    }
+
+    fn set_cpuid(&mut self, _: &Cpuid) -> Result<(), CpuError> {
+        Ok(())
     }
 
     fn registers(&mut self) -> Result<Registers, CpuError> {
@@ -144,7 +151,11 @@ fn run(input: &[u8]) -> bool {
     let mut cpu = ScriptedCpu(
         bytemuck::cast_slice(&input[..input.len() - input.len() % size_of::<Access>()]).iter(),
     );
-    let snapshot = Snapshot::power_on(Ram::new(MEMORY).expect("it is small"), CpuState::zeroed());
+    let snapshot = Snapshot::power_on(
+        Model::current(),
+        Ram::new(MEMORY).expect("it is small"),
+        CpuState::zeroed(),
+    );
     let mut machine = Machine::<dyn Cpu>::new(&mut cpu, snapshot, Attachments::default(), &[0; 32])
         .expect("it takes any state");
     let mut world = World::default();

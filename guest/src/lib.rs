@@ -17,6 +17,7 @@ mod job;
 #[path = "../agent/src/contest/protocol.rs"]
 pub mod protocol;
 mod system;
+pub mod workloads;
 
 pub use description::{Address, Contest, HOST_NAME, LOADER, Protocol, Terminal};
 pub use error::GuestError;

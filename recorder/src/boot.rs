@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reprise_guest::System;
 use reprise_linux::{Boot, Kernel, shim};
-use reprise_pc::{Attachments, MACHINE_VERSION, Snapshot};
+use reprise_pc::{Attachments, Model, Snapshot};
 use reprise_schema::{Engine, ImageId, NamedImage};
 use reprise_store::StoreError;
 
@@ -45,14 +45,15 @@ impl Guest {
 impl Recorder<'_> {
     /// The snapshot's name in the store. It leaves out the engine, so each can use the other's.
     pub(crate) fn snapshot_name(&self, guest: &Guest, shimmed: bool) -> String {
-        let versions = (MACHINE_VERSION, shimmed.then_some(shim::VERSION));
+        let shim = shimmed.then_some(shim::VERSION);
         let mut recipe = format!(
-            "{versions:?} {} {} {}",
+            "{shim:?} {} {} {}",
             guest.system.identity(),
             guest.memory,
             guest.command_line()
         )
         .into_bytes();
+        recipe.extend(Model::current().to_json());
         for setting in self.profile.settings() {
             recipe.extend(
                 [

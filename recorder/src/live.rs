@@ -236,13 +236,16 @@ impl<'a> Live<'a> {
         let now = self.now();
         let ending = self.ending(machine, now);
         let advances = machine.cpu.interruptible() && self.is_due(machine, now);
-        let save = if ending.is_some() {
+        let mut save = if ending.is_some() {
             Some(Save::Proof)
         } else {
             self.save(machine, now, advances)?
         };
         if !advances && save.is_none() {
-            return Ok(false);
+            match &self.uncounted {
+                Some(cpu) if cpu.may_have_skipped_halt(machine, place)? => save = Some(Save::Proof),
+                _ => return Ok(false),
+            }
         }
         let recorded = self.journal.is_some();
         let mut witnesses = Vec::new();

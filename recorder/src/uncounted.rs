@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reprise_emulator::{Backend, Emulator};
-use reprise_pc::cpu::{CpuError, Stop, Until};
+use reprise_pc::cpu::{Cpu, CpuError, Stop, Until, paging};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Machine, clock};
+use reprise_pc::{Machine, VirtAddr, clock};
 use reprise_schema::{PointKind, Word};
 
 use crate::intervals::{POLL_INTERVAL, spacing};
@@ -17,6 +17,7 @@ use crate::waker::Waker;
 /// The longest wait between landmarks, in nanoseconds. A running guest must log something each
 /// second.
 const LONGEST_WAIT: u64 = 800_000_000;
+const HLT: u8 = 0xf4;
 
 /// The recorder's extra state for a CPU that cannot count instructions.
 pub(crate) struct UncountedCpu {
@@ -27,6 +28,8 @@ pub(crate) struct UncountedCpu {
     /// The CPU has been asked to stop when interruptible ever since a point that the replayer
     /// knows.
     anchored: bool,
+    /// Its last run was to stop when interruptible.
+    awaited_window: bool,
 }
 
 /// What the recorder wants of the CPU's next run. Times are nanoseconds since the start.
@@ -49,11 +52,14 @@ impl UncountedCpu {
         profile: &Profile,
         waker: &Waker,
     ) -> Result<Self, CpuError> {
+        let mut dry_runner = Emulator::new(profile.clone(), Backend::Interpreter)?;
+        dry_runner.set_cpuid(&machine.model().cpuid)?;
         Ok(Self {
             pacer: Pacer::new(clock::Alarm::of(&machine.ram), kick, waker),
-            dry_runner: Emulator::new(profile.clone(), Backend::Interpreter)?,
+            dry_runner,
             next_landmark: 0,
             anchored: false,
+            awaited_window: false,
         })
     }
 
@@ -69,20 +75,37 @@ impl UncountedCpu {
         }
     }
 
+    /// Whether the CPU may have come to this point through a HLT that did not exit, as it does on
+    /// AMD's newer CPUs while a window is awaited. A moment must then be logged here, or the
+    /// replayer would count that HLT.
+    pub fn may_have_skipped_halt(
+        &self,
+        machine: &mut Machine,
+        place: PointKind,
+    ) -> Result<bool, CpuError> {
+        if !self.awaited_window || place == PointKind::Synchronous || !machine.cpu.interruptible() {
+            return Ok(false);
+        }
+        let state = machine.cpu.state()?;
+        let before = VirtAddr(state.rip.wrapping_sub(1));
+        let mut byte = [0];
+        paging::peek(&machine.ram, state.cr3, before, &mut byte);
+        Ok(byte == [HLT])
+    }
+
     /// The witnesses for a landmark here, or `None` if this stop will not do.
     pub fn describe(
         &mut self,
         machine: &mut Machine,
         now: u64,
     ) -> Result<Option<Vec<(Word, u64)>>, CpuError> {
-        if now < self.next_landmark || !machine.cpu.settled()? {
+        let is_needed = self.may_have_skipped_halt(machine, PointKind::Landmark)?;
+        if !is_needed && (now < self.next_landmark || !machine.cpu.settled()?) {
             return Ok(None);
         }
-        Ok(landmark::witnesses(
-            &mut self.dry_runner,
-            &mut machine.ram,
-            &machine.cpu.state()?,
-        ))
+        let state = machine.cpu.state()?;
+        let witnesses = landmark::witnesses(&mut self.dry_runner, &mut machine.ram, &state);
+        Ok(witnesses.or(is_needed.then(Vec::new)))
     }
 
     /// A landmark was begun and finished at these times.
@@ -99,6 +122,7 @@ impl UncountedCpu {
         let worthwhile = anchored || *stop == Stop::Paused && request.now >= self.next_landmark;
         let interruptible = request.due && !machine.cpu.interruptible() && worthwhile;
         self.anchored = anchored && interruptible;
+        self.awaited_window = interruptible;
         // A window that the replayer can find is on its way, and needs no alarm.
         let times = if self.anchored {
             [request.now + POLL_INTERVAL; 2]

@@ -4,7 +4,7 @@
 //! records, and the host's clock decides only where checkpoints are left. A replay can also go
 //! back, to any instruction. It knows nothing of Linux.
 //!
-//! A [`Replayer`] has four entry points:
+//! A [`Replayer`] has five entry points:
 //!
 //! | To | Call |
 //! |---|---|
@@ -12,6 +12,7 @@
 //! | Show a whole trace to an [`Observer`] | [`Replayer::review`] |
 //! | Run forwards under your own control | [`Replayer::drive`] |
 //! | Seek back and forth | [`Replayer::timeline`] |
+//! | Verify short stretches of a long trace | [`Replayer::sample`] |
 //!
 //! Each works on a [`Stretch`], the part of a replay between two divergences, and all guest code
 //! runs in [`Stretch::run`].
@@ -27,6 +28,7 @@ mod origin;
 mod pace;
 
 mod rewind;
+mod sample;
 mod search;
 
 mod segments;
@@ -49,12 +51,14 @@ use reprise_emulator::Emulator;
 pub use reprise_emulator::{Backend, hooks};
 use reprise_pc::abi::Stream;
 use reprise_pc::cpu::CpuError;
+use reprise_pc::model::ModelError;
 use reprise_pc::profile::{Profile, ProfileError};
-use reprise_pc::{MACHINE_VERSION, PageSet, StartError};
+use reprise_pc::{Model, PageSet, StartError};
 use reprise_schema::{Ending, Engine, Tally, Trace, TraceError};
 use reprise_store::{Store, StoreError};
 use rewind::DamagedIndex;
 
+pub use sample::Sampler;
 use stretch::Shared;
 pub use stretch::{Observer, SeekError, Stretch, View};
 pub use timeline::Timeline;
@@ -75,11 +79,8 @@ pub enum ReplayError {
     Trace(#[from] TraceError),
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error(
-        "the trace needs machine version {0}, and this program has version {MACHINE_VERSION}; \
-         upgrade Reprise"
-    )]
-    Version(u16),
+    #[error("cannot replay the trace: {0}")]
+    Model(#[from] ModelError),
     #[error("{0}; upgrade Reprise")]
     Profile(#[from] ProfileError),
     #[error(transparent)]
@@ -343,9 +344,8 @@ impl<'a> Replayer<'a> {
 
     fn emulator_for(&mut self, trace: &Trace) -> Result<&mut Emulator, ReplayError> {
         let header = &trace.header;
-        if header.machine != MACHINE_VERSION {
-            return Err(ReplayError::Version(header.machine));
-        }
+        // A newer machine may have a profile that cannot be read either, and is the better reason.
+        Model::of_trace(header)?;
         let profile = Profile::from_settings(&header.profile)?;
         let emulator = match self
             .emulator

@@ -102,6 +102,14 @@ impl Search {
         machine: &mut Machine,
         stop: &Stop,
     ) -> Result<Approach, CpuError> {
+        // With AMD's idle-HLT intercept, a HLT does not exit while the recorder waits for a window.
+        // The recorder then logs a moment after it, but cannot count it.
+        if matches!(moment.place, PointKind::Window | PointKind::Landmark)
+            && machine.halted()
+            && machine.synchronous_points().checked_sub(1) == Some(moment.count)
+        {
+            machine.skip_halt();
+        }
         let counted = moment.place == PointKind::Retired;
         let anywhere = Until::default();
         let count = if counted {

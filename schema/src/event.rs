@@ -175,7 +175,7 @@ impl Fingerprint {
 
 /// Two sums of one term for each frame. The second weighs each term by its frame's number, so when
 /// two states differ in a single page, the sums say which.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryDigest {
     pub sum: u64,
     pub weighted: u64,

@@ -51,6 +51,7 @@ pub type Note = (String, String);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
     pub machine: u16,
+    pub model: Vec<u8>,
     pub engine: Engine,
     pub profile: Vec<Setting>,
     pub snapshot: ImageId,

@@ -15,6 +15,7 @@ fn header() -> Header {
     };
     Header {
         machine: 1,
+        model: b"model".into(),
         engine: Engine::Kvm,
         profile: vec![Setting {
             name: "vendor".into(),

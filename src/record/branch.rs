@@ -50,6 +50,7 @@ impl Reprise<'_> {
             network,
             output: output.clone(),
             start: Start::Branch(branch.into()),
+            warn: None,
         })
     }
 }

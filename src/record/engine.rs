@@ -4,26 +4,15 @@
 //! kernel can be patched, and a short recording replays. That self-test runs once, and the store's
 //! cache keeps its result.
 
-use std::time::Duration;
-
 use reprise_emulator::{Backend, host};
-use reprise_guest::{Job, Request};
+use reprise_guest::workloads;
 use reprise_kvm::KvmCpu;
-use reprise_recorder::{Guest, RecordError, Recorder, Run, SaveOptions, Streams, World};
-use reprise_replayer::Verdict;
+use reprise_recorder::{Guest, RecordError, Recorder};
 use reprise_schema::{Ending, Engine, ImageId};
 use reprise_store::Store;
 
-use super::network::NetworkOptions;
+use super::trial::Trials;
 use crate::error::{Error, Result};
-use crate::handle::Reprise;
-use crate::replay::ReplayOptions;
-use crate::trace::Trace;
-
-/// System calls, entropy, both clocks, floating point, and a loop that only landmarks can preempt.
-const SELF_TEST: &str = "head -c 16 /dev/urandom | od -x; date; \
-    awk 'BEGIN { for (i = 1; i < 20000; i++) s += 1 / i; print s }'";
-const SELF_TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Which engine is to record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
@@ -80,7 +69,19 @@ pub fn recorder(store: &Store, engine: Engine, backend: Backend) -> Recorder<'_>
 fn check_host() -> Result<(), String> {
     reprise_kvm::host::open().map_err(|why| why.to_string())?;
 
-    match &host::measurement().misfits[..] {
+    let measured = host::measurement();
+    if measured.has_mixed_cores {
+        return Err(
+            "this CPU may have two kinds of core, which compute some flags differently, \
+            and Linux cannot tell them apart here, as under WSL2"
+                .into(),
+        );
+    }
+    check_misfits(&measured.misfits)
+}
+
+fn check_misfits(misfits: &[&str]) -> Result<(), String> {
+    match misfits {
         [] => Ok(()),
         misfits => Err(format!(
             "no known rule fits how this CPU treats {}, so its traces would not replay",
@@ -122,7 +123,7 @@ pub fn choose(
     }
     let guest = guest()?;
     let recorder = recorder(store, Engine::Kvm, Backend::Jit);
-    let snapshot = match recorder.snapshot(&guest, progress) {
+    let base = match recorder.base(&guest, false, progress) {
         Err(RecordError::Unshimmable(kernel, why)) => {
             return Ok((
                 Engine::Emu,
@@ -135,10 +136,11 @@ pub fn choose(
 
     // The verdict holds until the CPU, the host's kernel or this program changes.
     let host = format!(
-        "{:?} {:?} {}",
+        "{:?} {:?} {} {}",
         recorder.profile,
         rustix::system::uname().release(),
-        env!("CARGO_PKG_VERSION")
+        env!("CARGO_PKG_VERSION"),
+        ImageId::of(workloads::PROGRAM),
     );
     let key = format!("self-test-{}", ImageId::of(host.as_bytes()));
     let failure = match store
@@ -148,7 +150,10 @@ pub fn choose(
         Some(failure) => String::from_utf8_lossy(&failure).into(),
         None => {
             progress("testing once that what KVM records on this host replays");
-            let failure = self_test(&recorder, &guest, snapshot)?;
+            let failure = self_test(&Trials {
+                recorder: &recorder,
+                base: &base,
+            })?;
             store.cache(&key, failure.as_bytes());
             failure
         }
@@ -166,46 +171,20 @@ pub fn choose(
     })
 }
 
-/// Records a short script on KVM and replays it. Returns what went wrong, or an empty string.
-fn self_test(recorder: &Recorder, guest: &Guest, snapshot: ImageId) -> Result<String> {
-    let command = ["sh", "-c", SELF_TEST];
-    let job = Job::assemble(
-        recorder.store,
-        &Request {
-            workdir: "/".into(),
-            ..Request::new(command.map(Into::into).into())
-        },
-    )?;
-    let run = Run {
-        snapshot,
-        disk: None,
-        job,
-        timeout: Some(SELF_TEST_TIMEOUT),
-        kernel: guest.kernel(),
-        command: command.map(Into::into).into(),
-        metadata: Vec::new(),
-    };
-    let file = tempfile::NamedTempFile::new().map_err(Error::io("make a temporary file"))?;
-    match recorder.record(
-        run,
-        &mut World::new(Streams::silent(), NetworkOptions::default().open()?),
-        SaveOptions::default(),
-        &mut |_| file.reopen(),
-    ) {
-        Err(RecordError::Cpu(why)) => return Ok(why.to_string()),
-        other => other?,
-    };
-    let trace = Trace::open(file.path())?;
-    let reprise = Reprise::with_store(recorder.store.clone());
-    let report = reprise.replay(&trace, &ReplayOptions::default(), |_, _| Ok(()))?;
-    Ok(match report.verdict {
-        Verdict::Verified(Ending::Exited(0)) => String::new(),
-        Verdict::Verified(ending) => {
-            return Err(Error::RunFailed(format!(
-                "the self-test of KVM could not run in this guest: {ending}; choose an --engine"
-            )));
+/// Records a short run on KVM and replays it. Returns what went wrong, or an empty string.
+fn self_test(trials: &Trials) -> Result<String> {
+    if let Err(why) = check_misfits(&host::inexact_strings()) {
+        return Ok(why);
+    }
+    match trials.run(workloads::SELF_TEST.job(trials.recorder.store)?)? {
+        Ok(trial) if trial.ending == Ending::Exited(0) => {
+            tracing::info!(?trial.recording, ?trial.replay, "the self-test passed");
+            Ok(String::new())
         }
-        Verdict::Incomplete => "its trace was incomplete".into(),
-        Verdict::Diverged(divergence) => divergence.to_string(),
-    })
+        Ok(trial) => Err(Error::RunFailed(format!(
+            "the self-test of KVM could not run in this guest: {}; choose an --engine",
+            trial.ending
+        ))),
+        Err(why) => Ok(why),
+    }
 }

@@ -130,7 +130,7 @@ impl Reprise<'_> {
                 engine::recorder(&self.store, Engine::Emu, self.backend)
             }
         };
-        if base.profile != recorder.profile.settings() {
+        if !recorder.profile.continues(&base.profile) {
             return Err(Error::Unavailable(format!(
                 "{name} was prepared on another kind of CPU; prepare it again here"
             )));

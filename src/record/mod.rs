@@ -13,7 +13,10 @@ mod network;
 mod options;
 mod parts;
 mod prepare;
+mod spot_check;
+pub(crate) mod trial;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -29,10 +32,12 @@ use reprise_recorder::{
     Branch, Outcome, Progress, Recorder, Run, SaveOptions, Streams, Undelivered, World,
 };
 use reprise_schema::{Ending, Engine, ImageId};
+use spot_check::{SpotCheck, Warn};
 
 use crate::error::{Error, Result};
 use crate::handle::Reprise;
 use crate::output::Output;
+use crate::text;
 
 /// A recording that is set up, and whose guest has yet to run.
 pub struct Recording<'a> {
@@ -40,6 +45,7 @@ pub struct Recording<'a> {
     network: Network,
     output: Output,
     start: Start<'a>,
+    warn: Option<Warn>,
 }
 
 /// What the guest starts from.
@@ -98,6 +104,7 @@ impl Reprise<'_> {
             recorder: launch.recorder,
             network,
             output: output.clone(),
+            warn: None,
         })
     }
 }
@@ -117,6 +124,15 @@ impl Recording<'_> {
         match &self.start {
             Start::Snapshot { run, .. } => run.images(),
             Start::Branch(_) => Vec::new(),
+        }
+    }
+
+    /// A long KVM recording replays a little of itself now and then. If that fails, another thread
+    /// calls `warn` with a sentence for the user. By default the sentence goes to standard error.
+    pub fn on_warning(self, warn: impl FnMut(&str) + Send + 'static) -> Self {
+        Self {
+            warn: Some(Box::new(warn)),
+            ..self
         }
     }
 
@@ -145,10 +161,15 @@ impl Recording<'_> {
                 old_parts,
             } => {
                 parts::remove(&old_parts)?;
+                let is_checked = self.recorder.engine == Engine::Kvm && !last.is_stream();
+                let warn = self.warn.unwrap_or_else(|| Box::new(to_standard_error));
+                let check = is_checked.then(|| SpotCheck::start(self.recorder.store.clone(), warn));
                 self.recorder
                     .record(*run, &mut world, saving, &mut |part| {
                         last = self.output.part(part);
-                        last.create()
+                        let file = last.create()?;
+                        check.iter().for_each(|check| check.follow(&last.path));
+                        Ok(file)
                     })?
             }
             Start::Branch(branch) => {
@@ -162,6 +183,11 @@ impl Recording<'_> {
             outcome,
         })
     }
+}
+
+fn to_standard_error(warning: &str) {
+    // If nobody reads diagnostics, that is no reason to stop.
+    let _ = writeln!(io::stderr(), "reprise: {}", text::line(warning));
 }
 
 impl Recorded {

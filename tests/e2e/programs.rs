@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::cli::{Ran, User};
-use crate::support::guests::{object, program};
+use crate::support::guests::{WORKLOADS, object, program};
 
 fn same_as_native(folders: &[&str], command: &[&str]) {
     let user = User::new();
@@ -109,7 +109,12 @@ fn segment_instructions_and_software_interrupts() {
 
 #[test]
 fn code_that_rewrites_itself() {
-    same_as_native(&[], &[&program("rewrite")]);
+    same_as_native(&[], &[&WORKLOADS, "0", "rewrite"]);
+}
+
+#[test]
+fn string_instructions_that_fault() {
+    same_as_native(&[], &[&WORKLOADS, "0", "string-faults"]);
 }
 
 #[test]
@@ -148,5 +153,5 @@ fn a_copied_module_has_its_clock_reads_rewritten() {
         .text();
         ["\trdtsc", "%al,$0xe0"].map(|instruction| code.matches(instruction).count())
     });
-    assert_eq!((before, after), ([4, 0], [0, 4]));
+    assert_eq!((before, after), ([2, 0], [0, 2]));
 }

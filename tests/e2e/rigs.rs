@@ -16,13 +16,15 @@ use xtask::rig::Rig;
 
 use crate::support::cli::{HOME, REPRISE, User};
 use crate::support::library::{self, Order};
-use crate::support::{lasting, text};
+use crate::support::{guests, lasting, text};
 use crate::{cgc_throw, samples, serving, workloads};
 
-/// What a user does first, and then one who may not open the device.
+/// What a user does first, a recording that must warn of itself, and a user who may not open KVM.
 const AS_A_USER: &str = "
-    ./reprise record -o run.trace -- sh -c 'head -c 16 /dev/urandom | od -x; date; sleep 1' >run.out 2>run.err
+    ./reprise record -v -o run.trace -- sh -c 'head -c 16 /dev/urandom | od -x; date; sleep 1' >run.out 2>run.err
     ./reprise doctor --json >doctor.json
+    ./reprise record -o long.trace --copy hidden:/hidden -- sh -c '/hidden; sleep 600' 2>long.err &
+    until grep -q 'does not replay' long.err || ! kill -0 $!; do sleep 1; done; kill $!; wait
     mkdir -p /etc; echo 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd; chmod 600 /dev/kvm; chmod 755 / .
     su nobody -c './reprise record --engine kvm -o /tmp/denied.trace true' 2>denied.err; echo $? >>denied.err
 ";
@@ -38,20 +40,29 @@ fn inside() {
         ..measured.clone()
     };
     let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.vendor)?) as _));
-    let recorder = Recorder {
+    let mut recorder = Recorder {
         store: &store,
         engine: Engine::Kvm,
         profile,
         new_cpu,
     };
     let orders: Vec<Order> = serde_json::from_slice(&fs::read("orders.json").unwrap()).unwrap();
-    for order in orders {
+    for order in &orders {
         println!(
             "{}: {}",
             order.name,
             order.record(&recorder, Path::new("."))
         );
     }
+    // The first release's profiles had no rule for SYSENTER's addresses.
+    let rule = std::mem::take(&mut recorder.profile.narrow_sysenter);
+    let tiny = orders.into_iter().find(|order| order.name == "tiny-count");
+    let without_the_rule = Order {
+        name: "tiny-wide".into(),
+        ..tiny.unwrap()
+    };
+    without_the_rule.record(&recorder, Path::new("."));
+    recorder.profile.narrow_sysenter = rule;
     cgc_throw::record_bouts(recorder, Path::new("."));
 }
 
@@ -95,6 +106,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
         theirs.put(&ours.get(image).unwrap()).unwrap();
     }
     cgc_throw::stage_bouts(&folder);
+    fs::copy(guests::program("hidden"), folder.join("hidden")).unwrap();
     fs::write(
         folder.join("orders.json"),
         serde_json::to_vec(&orders).unwrap(),
@@ -130,7 +142,7 @@ fn record_in(rig: Rig, more: &[Order], script: &str) -> PathBuf {
 }
 
 fn tiny_orders() -> Vec<Order> {
-    ["count", "triple", "rdtsc"]
+    ["count", "triple", "rdtsc", "idle", "pmc"]
         .map(|job| Order::tiny(&Store::at(&*HOME), job))
         .into()
 }
@@ -147,11 +159,17 @@ fn check_tiny_guest(folder: &Path, sample: &str) {
             > 0
     );
     samples::bless(&store, folder, "tiny-count", sample);
-    let crashed = library::replay(&mut replayer, &folder.join("tiny-triple.trace")).0;
-    assert!(
-        matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)),
-        "{crashed:?}"
-    );
+    library::verify(&mut replayer, folder, "tiny-idle").unwrap();
+    for trace in ["tiny-triple.trace", "tiny-pmc.trace"] {
+        let crashed = library::replay(&mut replayer, &folder.join(trace)).0;
+        assert!(
+            matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)),
+            "{trace}: {crashed:?}"
+        );
+    }
+    let is_narrowed = sample == "kvm-amd";
+    let wide = library::verify(&mut replayer, folder, "tiny-wide");
+    assert_eq!(wide.is_err(), is_narrowed, "{wide:?}");
 
     let trace = folder.join("tiny-rdtsc.trace");
     User::with_store(store.root())
@@ -179,6 +197,11 @@ fn what_kvm_intel_records_replays() {
         read("doctor.json").contains(r#""engine":"kvm""#),
         "{}",
         read("doctor.json")
+    );
+    assert!(
+        read("long.err").contains("this recording does not replay"),
+        "{}",
+        read("long.err")
     );
     assert!(
         read("denied.err").contains("join its group") && read("denied.err").ends_with("125\n"),
@@ -212,9 +235,9 @@ fn what_kvm_intel_records_replays() {
 
 #[test]
 fn what_kvm_amd_records_replays() {
-    let rdrand = workloads::order(
+    let rdrand = Order::script(
         &Store::at(&*HOME),
-        "rdrand".into(),
+        "rdrand",
         "@rdrand ; sleep 3; echo later",
     );
     let rdrand = Order {

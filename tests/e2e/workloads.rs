@@ -1,43 +1,17 @@
-//! The mix of programs that every engine must record exactly.
+//! Recording the product's workloads, which every engine must record exactly.
 
 use std::path::Path;
 
 use reprise_emulator::{Backend, host};
-use reprise_guest::{Job, Request};
+use reprise_guest::workloads::{self, Workload};
 use reprise_recorder::Recorder;
 use reprise_replayer::Replayer;
 use reprise_store::Store;
 use tempfile::TempDir;
 
 use crate::support::cli::{HOME, User};
-use crate::support::guests::program;
 use crate::support::library::{self, Order};
 use crate::support::traces;
-
-struct Workload {
-    name: &'static str,
-    /// Each `@NAME` is a program from `tests/guests`.
-    script: &'static str,
-    prints: &'static str,
-    /// It computes for many ticks with no system call, so on KVM only landmarks can preempt it.
-    spins: bool,
-}
-
-#[rustfmt::skip]
-const WORKLOADS: [Workload; 12] = [
-    Workload { name: "shell", script: "head -c 16 /dev/urandom | od -x; date; sleep 0.1", prints: "0000020", spins: false },
-    Workload { name: "counter", script: "@counter", prints: "counted", spins: true },
-    Workload { name: "preemption", script: "@counter & @signals & @floats & wait", prints: "summed", spins: true },
-    Workload { name: "awk", script: "timeout 1 awk 'BEGIN { for (;;) a[i++ % 99] += i * i % 7 }'; echo $?", prints: "143", spins: true },
-    Workload { name: "long-copy", script: "@long_copy", prints: "copied", spins: true },
-    Workload { name: "signals", script: "@signals", prints: "signalled", spins: true },
-    Workload { name: "rdtsc", script: "@clock", prints: "refused", spins: false },
-    Workload { name: "32-bit", script: "@compat", prints: "32-bit", spins: true },
-    Workload { name: "floats", script: "@floats ; @floats x87", prints: "summed", spins: true },
-    Workload { name: "paging", script: "@paging", prints: "paged 8", spins: false },
-    Workload { name: "rewrite", script: "@rewrite", prints: "rewrote 1933434500", spins: false },
-    Workload { name: "glibc", script: "seq 2000 | /host/sort -R | /host/sort -n | md5sum", prints: "ea4d0a24dabcaa11f9aa979b872d162b", spins: false },
-];
 
 /// Chooses workloads by their places.
 pub type Share = fn(usize) -> bool;
@@ -46,8 +20,8 @@ pub const ALL: Share = |_| true;
 /// One of each workload in a share, or as many of all in turn as `REPRISE_RECORDINGS` says.
 fn mix(share: Share) -> impl Iterator<Item = (String, &'static Workload)> {
     let asked = std::env::var("REPRISE_RECORDINGS").map(|count| (count.parse().unwrap(), ALL));
-    let (count, share) = asked.unwrap_or((WORKLOADS.len(), share));
-    WORKLOADS
+    let (count, share) = asked.unwrap_or((workloads::ALL.len(), share));
+    workloads::ALL
         .iter()
         .cycle()
         .take(count)
@@ -56,29 +30,17 @@ fn mix(share: Share) -> impl Iterator<Item = (String, &'static Workload)> {
         .map(|(index, workload)| (format!("{index}-{}", workload.name), workload))
 }
 
-pub fn order(store: &Store, name: String, script: &str) -> Order {
-    let mut copies = Vec::new();
-    let word = |word: &str| {
-        let (host, guest) = match (word.strip_prefix('@'), word.strip_prefix("/host/")) {
-            (Some(name), _) => (program(name), format!("/guests/{name}")),
-            (_, Some(name)) => (format!("/usr/bin/{name}"), word.into()),
-            _ => return word.into(),
-        };
-        copies.push(format!("{host}:{guest}").parse().unwrap());
-        guest
-    };
-    let script = script.split(' ').map(word).collect::<Vec<_>>().join(" ");
-    let request = Request {
-        copies,
-        workdir: "/".into(),
-        ..Request::new(["sh", "-c", &script].map(Into::into).into())
-    };
-    Order::new(name, Job::assemble(store, &request).unwrap())
+/// An order for one of the product's workloads.
+pub fn order(store: &Store, name: String, workload: &Workload) -> Order {
+    Order {
+        disk: Some(workloads::disk(store).unwrap()),
+        ..Order::new(name, workload.job(store).unwrap())
+    }
 }
 
 pub fn orders(store: &Store, share: Share) -> Vec<Order> {
     mix(share)
-        .map(|(name, workload)| order(store, name, workload.script))
+        .map(|(name, workload)| order(store, name, workload))
         .collect()
 }
 
@@ -129,7 +91,7 @@ fn the_emu_engine_records_every_workload() {
     let mut jit = Replayer::new(&store, Backend::Jit);
     let mut interpreter = Replayer::new(&store, Backend::Interpreter);
     for (name, _) in mix(ALL)
-        .take(WORKLOADS.len())
+        .take(workloads::ALL.len())
         .filter(|(_, workload)| !workload.spins)
     {
         let [fast, slow] = [&mut jit, &mut interpreter]

@@ -2,7 +2,8 @@
 //
 // It draws entropy, and counts in user mode until the timer has interrupted it three times. It
 // prints both numbers through system calls, and exits. If the job is "triple" it triple-faults
-// instead, and if it is "rdtsc" it reads the hardware's clock.
+// instead, and so it does for "pmc" unless it can read a performance counter. For "rdtsc" it reads the
+// hardware's clock, and for "idle" it first halts many times with its timer already due.
         .intel_syntax noprefix
 
         .set DOORBELL, 0x510
@@ -48,6 +49,7 @@ _start: // Open the second 2 MiB, which hold this program, to user mode.
         set_msr 0xc0000081, 0x00200010, 0               // STAR
         set_msr 0xc0000082, 0, "offset system_call"     // LSTAR
         set_msr 0xc0000084, 0, 0x200                    // SFMASK
+        set_msr 0x176, 0xffffffff, 0                    // SYSENTER_EIP
         ring READY
 
         mov qword ptr [WINDOW], -1
@@ -58,18 +60,41 @@ _start: // Open the second 2 MiB, which hold this program, to user mode.
 1:      cmp byte ptr [DATA], 'r'
         jne 2f
         rdtsc
-2:      ring ENTROPY
+2:      cmp byte ptr [DATA], 'p'
+        jne 3f
+        xor ecx, ecx
+        rdpmc
+3:      mov r13b, [DATA]
+        ring ENTROPY
         mov r12, [DATA]
 
         mov ebx, APIC
         mov dword ptr [rbx + 0xf0], 0x1ff               // enabled
         mov dword ptr [rbx + 0x3e0], 0xb                // undivided
-        mov dword ptr [rbx + 0x320], 0x20000 + TIMER    // periodic
-        mov dword ptr [rbx + 0x380], PERIOD
         mov esp, offset stack
+        cmp r13b, 'i'
+        jne 4f
+        call idle
+4:      mov dword ptr [rbx + 0x320], 0x20000 + TIMER    // periodic
+        mov dword ptr [rbx + 0x380], PERIOD
         mov ecx, offset user
         mov r11d, 0x202
         sysretq
+
+// The recorder spaces out a busy guest's interrupts, so each halt follows some time spent on a port.
+idle:   mov dword ptr [rbx + 0x320], TIMER              // once
+        mov esi, 50
+1:      mov ecx, 200
+2:      in al, 0x71
+        loop 2b
+        mov dword ptr [rbx + 0x380], 1
+        sti
+        hlt
+        cli
+        dec esi
+        jnz 1b
+        mov byte ptr [ticks], 0
+        ret
 
 user:   inc qword ptr [laps]
         cmp byte ptr [ticks], 3

@@ -4,7 +4,7 @@
 use linux_loader::bootparam::{boot_e820_entry, boot_params};
 use reprise_pc::cpu::bits::{cr0, cr4, efer, gpr, pte, rflags, seg};
 use reprise_pc::cpu::{CpuState, Fpu, Segment, Table};
-use reprise_pc::{PAGE_SIZE, PhysAddr, Ram, RamError, Snapshot, clock, firmware};
+use reprise_pc::{Model, PAGE_SIZE, PhysAddr, Ram, RamError, Snapshot, clock, firmware};
 use vm_memory::ByteValued;
 
 use crate::Kernel;
@@ -73,7 +73,8 @@ impl Boot<'_> {
         }
         let mut ram = Ram::new(self.memory)?;
         let initrd = self.place_images(&mut ram)?;
-        firmware::install(&mut ram);
+        let model = Model::current();
+        firmware::install(&mut ram, &model);
 
         let seed = [
             &[0; 8][..],
@@ -96,7 +97,7 @@ impl Boot<'_> {
             ram.write(address, bytes)
                 .expect("the smallest RAM holds these");
         }
-        let mut machine = Snapshot::power_on(ram, self.cpu());
+        let mut machine = Snapshot::power_on(model, ram, self.cpu());
         machine.kernel_slide = placement.slide;
         Ok(machine)
     }

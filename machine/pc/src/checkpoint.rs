@@ -10,9 +10,10 @@ use reprise_store::{Store, StoreError};
 use crate::cpu::{Cpu, CpuError};
 use crate::keyframe::{Contents, State};
 use crate::machine::Progress;
+use crate::model::ModelError;
 use crate::overlay::{Overlay, Page};
 use crate::{
-    Absent, Attachments, Frame, Machine, Ram, RamError, Selection, Snapshot, SnapshotError,
+    Absent, Attachments, Frame, Machine, Model, Ram, RamError, Selection, Snapshot, SnapshotError,
     VolumeError, VolumeId, clock,
 };
 
@@ -28,6 +29,8 @@ pub enum StartError {
          record anew"
     )]
     Snapshot(ImageId, SnapshotError),
+    #[error("cannot start the trace's machine: {0}")]
+    Model(#[from] ModelError),
     #[error("a keyframe is malformed: {0}")]
     Keyframe(String),
     #[error(transparent)]
@@ -187,12 +190,13 @@ impl Checkpoint {
         header: &Header,
         store: &Store,
     ) -> Result<(Snapshot, Attachments), StartError> {
+        let model = Model::of_trace(header)?;
         if header.pack.is_some() {
             let state = self
                 .state
                 .as_ref()
                 .ok_or_else(|| malformed("the pack does not open with one"))?;
-            let snapshot = Snapshot::power_on(Ram::new(header.memory)?, state.cpu);
+            let snapshot = Snapshot::power_on(model, Ram::new(header.memory)?, state.cpu);
             let mut attachments = Attachments::blank(&header.job, &state.sizes);
             // A pack can claim a disk of any size.
             attachments.disk.budget = self.budget;
@@ -200,6 +204,10 @@ impl Checkpoint {
         }
         let snapshot = Snapshot::open(store.get(header.snapshot)?)
             .map_err(|error| StartError::Snapshot(header.snapshot, error))?;
+        if snapshot.model != model {
+            let why = "it differs from that of the trace's snapshot";
+            return Err(ModelError::Malformed(why.into()).into());
+        }
         Ok((
             snapshot,
             Attachments::open(store, &header.job, header.disk.as_ref(), &header.archives)?,

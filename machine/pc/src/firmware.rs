@@ -13,7 +13,8 @@ use acpi_tables::xsdt::XSDT;
 use acpi_tables::{Aml, aml};
 
 use crate::devices::{apic, ioapic, power, serial, virtio};
-use crate::{PhysAddr, Ram, abi, clock};
+use crate::model::{Device, DeviceKind};
+use crate::{Model, PhysAddr, Ram, abi, clock};
 
 pub const RSDP: PhysAddr = PhysAddr(0xe_0000);
 /// The clock, the ACPI tables and the agent's window. The guest must not use it as ordinary RAM.
@@ -33,7 +34,7 @@ pub fn usable_ranges(ram: &Ram) -> impl Iterator<Item = Range<u64>> + use<> {
 }
 
 /// Describes a hardware-reduced PC: no PIC, PIT, SCI or PCI.
-pub fn install(ram: &mut Ram) {
+pub fn install(ram: &mut Ram, model: &Model) {
     let mut next = RSDP + 64;
     let mut place = |table: &dyn Aml| {
         let at = next;
@@ -62,7 +63,7 @@ pub fn install(ram: &mut Ram) {
         )
     };
     let mut fadt = FADTBuilder::new(OEM, TABLE, 1)
-        .dsdt_64(place(&dsdt()))
+        .dsdt_64(place(&dsdt(model)))
         .flag(Flags::HwReducedAcpi)
         .flag(Flags::ResetRegSup);
     fadt = fadt.flag(Flags::PwrButton).flag(Flags::SlpButton);
@@ -80,11 +81,16 @@ pub fn install(ram: &mut Ram) {
         .expect("the tables fit below 1 MiB");
 }
 
-fn dsdt() -> Sdt {
+fn dsdt(model: &Model) -> Sdt {
+    let (uarts, others): (Vec<&Device>, _) = model
+        .devices
+        .iter()
+        .partition(|device| matches!(device.kind, DeviceKind::Console | DeviceKind::WakeUp));
     let mut dsdt = Sdt::new(*b"DSDT", 36, 6, OEM, TABLE, 1);
-    for (number, (base, line)) in (1u8..).zip(serial::PORTS) {
-        let interrupt = aml::Interrupt::new(true, true, false, false, line.into());
-        let ports = aml::IO::new(base, base, 1, 8);
+    for (number, uart) in (1u8..).zip(uarts) {
+        let interrupt = aml::Interrupt::new(true, true, false, false, uart.line.into());
+        let base = uart.address as u16;
+        let ports = aml::IO::new(base, base, 1, serial::PORTS);
         dsdt.append_slice(&bytes(&aml::Device::new(
             format!("_SB_.COM{number}").as_str().into(),
             vec![
@@ -97,9 +103,10 @@ fn dsdt() -> Sdt {
             ],
         )));
     }
-    for (number, slot) in (0u8..).zip(virtio::SLOTS) {
-        let interrupt = aml::Interrupt::new(true, true, false, false, slot.line.into());
-        let registers = aml::Memory32Fixed::new(true, slot.base as u32, virtio::SLOT_SIZE as u32);
+    for (number, device) in (0u8..).zip(others) {
+        let interrupt = aml::Interrupt::new(true, true, false, false, device.line.into());
+        let registers =
+            aml::Memory32Fixed::new(true, device.address, virtio::REGISTERS_SIZE as u32);
         dsdt.append_slice(&bytes(&aml::Device::new(
             format!("_SB_.VIO{number}").as_str().into(),
             vec![

@@ -10,13 +10,16 @@ use crate::cpu::{Cpu, CpuError, CpuState};
 use crate::devices::Devices;
 use crate::machine::Progress;
 use crate::overlay::Page;
-use crate::{Absent, Attachments, Frame, Machine, PageSet, Ram, VolumeError, VolumeId, clock};
+use crate::{
+    Absent, Attachments, Frame, Machine, PageSet, Ram, VolumeError, VolumeId, clock, stored,
+};
 
 /// Some pages of each volume.
 pub type Selection = BTreeMap<VolumeId, PageSet>;
 
 /// All but the pages. A keyframe holds it as JSON.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "stored::Keyframe", try_from = "stored::Keyframe")]
 pub(crate) struct State {
     pub cpu: CpuState,
     pub devices: Devices,

@@ -1,6 +1,7 @@
 //! The virtual PC: RAM, devices, snapshots and the one run loop that recording and replay share.
 //!
-//! A run is a pure function of a snapshot and of [`Inputs`]. No device touches the host, and
+//! A run is a pure function of a snapshot and of [`Inputs`]. A snapshot's [`Model`] says which
+//! machine to build. No device touches the host, and
 //! nothing here knows Linux's insides. The processor is whatever implements [`cpu::Cpu`].
 //! Hooks for watching a run belong to the emulator, and going back in one to the replayer.
 
@@ -17,11 +18,13 @@ pub mod firmware;
 mod inputs;
 mod keyframe;
 mod machine;
+pub mod model;
 mod overlay;
 pub mod profile;
 mod ram;
 mod restore;
 mod snapshot;
+mod stored;
 mod volume;
 
 pub use address::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
@@ -33,12 +36,9 @@ pub use digest::differing_frame;
 pub use inputs::{DiskTransfer, Inputs, Packet, Question};
 pub use keyframe::Selection;
 pub use machine::{Machine, Plan, Planner};
+pub use model::{MACHINE_VERSION, Model};
 pub use overlay::Page;
 pub use ram::{Ram, RamError, StoreFilter, Unmapped};
 pub use restore::SavedState;
 pub use snapshot::{Snapshot, SnapshotError};
 pub use volume::{Volume, VolumeError};
-
-/// The version of the devices and the CPU model. Raise it for any change that a guest can observe.
-/// Traces and snapshots of another version are refused.
-pub const MACHINE_VERSION: u16 = 1;

@@ -1,17 +1,14 @@
 //! The run loop, and what a [`Planner`] may do to the machine while its CPU is stopped.
 
-use std::io::{self, Write};
-
 use reprise_schema::{Ending, Fingerprint, Mark, MemoryDigest};
-use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::{gpr, rflags};
 use crate::cpu::{Bus, Cpu, CpuError, Stop, Until};
 use crate::devices::{DeviceBus, Devices, Effects};
 use crate::digest::Digester;
 use crate::{
-    Absent, Attachments, DiskTransfer, Inputs, PAGE_SIZE, Packet, Ram, Snapshot, Volume, VolumeId,
-    clock, snapshot,
+    Absent, Attachments, DiskTransfer, Inputs, Model, PAGE_SIZE, Packet, Ram, Snapshot, Volume,
+    VolumeId, clock,
 };
 
 /// Steers [`Machine::run`]: delivers interrupts and packets, and decides where the CPU next stops.
@@ -41,12 +38,13 @@ pub enum Plan {
 pub struct Machine<'cpu, C: ?Sized = dyn Cpu + 'cpu> {
     pub cpu: &'cpu mut C,
     pub ram: Ram,
+    pub(crate) model: Model,
     pub(crate) devices: Devices,
     pub(crate) attachments: Attachments,
     pub(crate) effects: Effects,
     pub(crate) digester: Digester,
     pub(crate) progress: Progress,
-    kernel_slide: u64,
+    pub(crate) kernel_slide: u64,
     /// Why the CPU last stopped.
     pub(crate) stop: Option<Stop>,
     /// The time to which the clock was last raised, or at which it stood when this machine first
@@ -55,7 +53,7 @@ pub struct Machine<'cpu, C: ?Sized = dyn Cpu + 'cpu> {
 }
 
 /// How far the run has come.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
     /// The clock's reading when the run began. Times in this interface count from there.
     pub epoch: u64,
@@ -81,6 +79,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         mut attachments: Attachments,
         digest_key: &[u8; 32],
     ) -> Result<Self, CpuError> {
+        cpu.set_cpuid(&snapshot.model.cpuid)?;
         cpu.set_state(&snapshot.cpu)?;
         clock::Alarm::of(&snapshot.ram).set(clock::ALARM_OFF);
         attachments.disk.layer = snapshot.blocks;
@@ -91,6 +90,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
                 ..Progress::default()
             },
             ram: snapshot.ram,
+            model: snapshot.model,
             devices: snapshot.devices,
             attachments,
             effects: Effects::default(),
@@ -142,6 +142,7 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
             .retired
             .map(|limit| limit - self.progress.retired.unwrap_or(0));
         let mut bus = DeviceBus {
+            model: &self.model,
             devices: &mut self.devices,
             attachments: &mut self.attachments,
             effects: &mut self.effects,
@@ -166,6 +167,10 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
             packet.time = packet.time.wrapping_sub(self.progress.epoch);
         }
         packets
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     pub fn disk(&self) -> &Volume {
@@ -237,15 +242,19 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
         self.time = Some(time);
         clock::raise(&mut self.ram, self.progress.epoch.saturating_add(time));
         let earlier = self.effects.packets.len();
-        self.ram
-            .as_device(|ram| self.devices.receive(ram, &mut self.effects, packets));
+        self.ram.as_device(|ram| {
+            self.devices
+                .receive(&self.model, ram, &mut self.effects, packets)
+        });
         for (packet, &peer) in self.effects.packets[earlier..].iter_mut().zip(peers) {
             packet.peer = peer;
         }
         if self.ending().is_some() {
             return Ok(None);
         }
-        let vector = self.devices.advance(clock::now(&self.ram), wake);
+        let vector = self
+            .devices
+            .advance(&self.model, clock::now(&self.ram), wake);
         if let Some(vector) = vector {
             self.cpu.interrupt(vector)?;
             self.progress.halted = false;
@@ -273,6 +282,15 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
     /// Whether the CPU waits in HLT. It must not run until an interrupt has been delivered.
     pub fn halted(&self) -> bool {
         self.progress.halted
+    }
+
+    /// Takes back the halt at which the CPU has just stopped: the CPU goes on after the HLT, which
+    /// is no synchronous point. A CPU may do so when an interrupt is waiting.
+    pub fn skip_halt(&mut self) {
+        assert!(self.halted(), "only a halt can be skipped");
+        self.progress.halted = false;
+        self.progress.synchronous = false;
+        self.progress.synchronous_points -= 1;
     }
 
     /// How the guest ended the run, if it has. It must not run again.
@@ -350,28 +368,5 @@ impl<'cpu, C: Cpu + ?Sized> Machine<'cpu, C> {
             memory: self.memory_digest()?,
             witnesses: Vec::new(),
         })
-    }
-
-    /// Writes a snapshot, from which a new machine goes on where this one is.
-    pub fn save(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.memory_digest().map_err(io::Error::other)?;
-        let cpu = self.cpu.state().map_err(io::Error::other)?;
-        let Self {
-            ram,
-            digester,
-            devices,
-            kernel_slide,
-            attachments,
-            ..
-        } = self;
-        snapshot::write(
-            ram,
-            digester.written(),
-            &cpu,
-            devices,
-            *kernel_slide,
-            &attachments.disk,
-            out,
-        )
     }
 }

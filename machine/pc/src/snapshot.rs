@@ -9,12 +9,13 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use reprise_store::Image;
-use serde::{Deserialize, Serialize};
 
-use crate::cpu::CpuState;
+use crate::cpu::{Cpu, CpuState};
 use crate::devices::Devices;
+use crate::model::ModelError;
+use crate::stored::{self, Stored};
 use crate::volume::Layer;
-use crate::{Frame, MACHINE_VERSION, PAGE_SIZE, Ram, RamError, Volume};
+use crate::{Frame, Machine, Model, PAGE_SIZE, Ram, RamError};
 
 const MAGIC: &[u8; 8] = b"\x89RPRSNAP";
 /// Each run costs a mapping, so runs this close together are stored as one.
@@ -27,14 +28,15 @@ pub enum SnapshotError {
     Malformed,
     #[error("its description is malformed: {0}")]
     Description(#[from] serde_json::Error),
-    #[error("it is of machine version {0}, and this program has version {MACHINE_VERSION}")]
-    Version(u16),
+    #[error(transparent)]
+    Model(#[from] ModelError),
     #[error(transparent)]
     Ram(#[from] RamError),
 }
 
 /// A whole machine at rest: its RAM, CPU and devices, and what it had written to its disk.
 pub struct Snapshot {
+    pub model: Model,
     pub ram: Ram,
     pub cpu: CpuState,
     /// How far the loader moved the kernel. The machine only keeps it.
@@ -44,21 +46,11 @@ pub struct Snapshot {
     pub(crate) blocks: Option<Layer>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Description {
-    machine: u16,
-    memory: u64,
-    cpu: CpuState,
-    devices: Devices,
-    kernel_slide: u64,
-    runs: Vec<Range<usize>>,
-    blocks: Vec<Range<u32>>,
-}
-
 impl Snapshot {
     /// A machine that has just been switched on, with this memory and CPU.
-    pub fn power_on(ram: Ram, cpu: CpuState) -> Self {
+    pub fn power_on(model: Model, ram: Ram, cpu: CpuState) -> Self {
         Self {
+            model,
             ram,
             cpu,
             kernel_slide: 0,
@@ -75,8 +67,9 @@ impl Snapshot {
             .get(..length)
             .filter(|_| length <= MAX_DESCRIPTION)
             .ok_or(SnapshotError::Malformed)?;
-        let Description {
+        let stored::Snapshot {
             machine,
+            model,
             memory,
             cpu,
             devices,
@@ -84,9 +77,8 @@ impl Snapshot {
             runs,
             blocks,
         } = serde_json::from_slice(json)?;
-        if machine != MACHINE_VERSION {
-            return Err(SnapshotError::Version(machine));
-        }
+        let model = model.map(|json| json.to_string());
+        let model = Model::from_json(machine, model.as_deref().map(str::as_bytes))?;
 
         let mut ram = Ram::new(memory)?;
         let mut offset = (MAGIC.len() + 4 + length).next_multiple_of(PAGE_SIZE);
@@ -101,68 +93,71 @@ impl Snapshot {
         }
         let blocks = Layer::new(image.into_blocks(), (offset / PAGE_SIZE) as u64, &blocks)
             .ok_or(SnapshotError::Malformed)?;
+        let malformed = <serde_json::Error as serde::de::Error>::custom;
         Ok(Self {
+            model,
             ram,
-            cpu,
+            cpu: cpu.load().map_err(malformed)?,
             kernel_slide,
-            devices,
+            devices: devices.load().map_err(malformed)?,
             blocks: Some(blocks),
         })
     }
 }
 
-/// Writes an image. Only `written` and the frames that came from a file may hold anything.
-pub(crate) fn write(
-    ram: &Ram,
-    written: impl Iterator<Item = Frame>,
-    cpu: &CpuState,
-    devices: &Devices,
-    kernel_slide: u64,
-    disk: &Volume,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut frames: Vec<_> = written.chain(ram.mapped_frames()).collect();
-    frames.sort_unstable();
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    for Frame(frame) in frames
-        .into_iter()
-        .filter(|&frame| *ram.page(frame) != [0; PAGE_SIZE])
-    {
-        match runs.last_mut() {
-            Some(run) if frame <= run.end + LARGEST_GAP => run.end = frame + 1,
-            _ => runs.push(frame..frame + 1),
-        }
-    }
+impl<C: Cpu + ?Sized> Machine<'_, C> {
+    /// Writes a snapshot, from which a new machine goes on where this one is.
+    pub fn save(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        self.memory_digest().map_err(io::Error::other)?;
+        let cpu = self.cpu.state().map_err(io::Error::other)?;
+        let ram = &self.ram;
+        let disk = &self.attachments.disk;
 
-    let written_blocks = disk.differing();
-    let mut blocks = Vec::<Range<u32>>::new();
-    for block in &written_blocks {
-        match blocks.last_mut() {
-            Some(run) if run.end == block => run.end += 1,
-            _ => blocks.push(block..block + 1),
+        // No other frame can hold anything.
+        let mut frames: Vec<_> = self.digester.written().chain(ram.mapped_frames()).collect();
+        frames.sort_unstable();
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for Frame(frame) in frames
+            .into_iter()
+            .filter(|&frame| *ram.page(frame) != [0; PAGE_SIZE])
+        {
+            match runs.last_mut() {
+                Some(run) if frame <= run.end + LARGEST_GAP => run.end = frame + 1,
+                _ => runs.push(frame..frame + 1),
+            }
         }
-    }
 
-    let description = Description {
-        machine: MACHINE_VERSION,
-        memory: ram.size(),
-        cpu: *cpu,
-        devices: devices.clone(),
-        kernel_slide,
-        runs,
-        blocks,
-    };
-    let json = serde_json::to_vec(&description)?;
-    let mut head = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &json].concat();
-    head.resize(head.len().next_multiple_of(PAGE_SIZE), 0);
-    out.write_all(&head)?;
-    for run in description.runs {
-        out.write_all(
-            ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE)
-                .map_err(io::Error::other)?,
-        )?;
+        let written_blocks = disk.differing();
+        let mut blocks = Vec::<Range<u32>>::new();
+        for block in &written_blocks {
+            match blocks.last_mut() {
+                Some(run) if run.end == block => run.end += 1,
+                _ => blocks.push(block..block + 1),
+            }
+        }
+
+        let description = stored::Snapshot {
+            machine: self.model.version,
+            model: Some(serde_json::to_value(&self.model)?),
+            memory: ram.size(),
+            cpu: Stored::store(&cpu),
+            devices: Stored::store(&self.devices),
+            kernel_slide: self.kernel_slide,
+            runs,
+            blocks,
+        };
+        let json = serde_json::to_vec(&description)?;
+        let mut head = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &json].concat();
+        head.resize(head.len().next_multiple_of(PAGE_SIZE), 0);
+        out.write_all(&head)?;
+        for run in description.runs {
+            out.write_all(
+                ram.slice(Frame(run.start).address(), run.len() * PAGE_SIZE)
+                    .map_err(io::Error::other)?,
+            )?;
+        }
+        written_blocks
+            .iter()
+            .try_for_each(|block| out.write_all(&disk.page(block).map_err(io::Error::other)?))
     }
-    written_blocks
-        .iter()
-        .try_for_each(|block| out.write_all(&disk.page(block).map_err(io::Error::other)?))
 }

@@ -9,6 +9,7 @@ use reprise_pc::cpu::bits::rflags;
 use reprise_pc::cpu::{
     Bus, Cpu, CpuError, CpuState, Registers, Stop, Target, Until, Vendor, paging,
 };
+use reprise_pc::model::Cpuid;
 use reprise_pc::{PhysAddr, Ram, VirtAddr};
 use vmm_sys_util::ioctl::ioctl_with_ref;
 use vmm_sys_util::ioctl_iow_nr;
@@ -42,7 +43,7 @@ enum Entered {
 
 impl KvmCpu {
     pub fn new(vendor: Vendor) -> Result<Self, KvmError> {
-        let (vm, vcpu) = setup::create(vendor)?;
+        let (vm, vcpu) = setup::create()?;
         kick::install_handler()?;
         Ok(Self {
             vm,
@@ -161,6 +162,10 @@ impl Cpu for KvmCpu {
         self.interruptible =
             self.vcpu.get_kvm_run().ready_for_interrupt_injection != 0 && !self.after_sti;
         Ok(stop)
+    }
+
+    fn set_cpuid(&mut self, cpuid: &Cpuid) -> Result<(), CpuError> {
+        Ok(setup::set_cpuid(&self.vcpu, cpuid, self.vendor)?)
     }
 
     fn registers(&mut self) -> Result<Registers, CpuError> {

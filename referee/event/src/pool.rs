@@ -256,8 +256,8 @@ fn check_error(error: &ReplayError, trace: &Trace, store: &Store) -> Result<(), 
         Store(_) | Output(_) | Emulator(_) | Spool(_) | Index | Interrupted => {
             Err(VetError::host(error))
         }
+        Trace(_) | Profile(_) | Model(_) => check_host(&error.to_string(), &[], store),
         Start(_) | Machine(_) => check_host(&error.to_string(), &trace.header.images(), store),
-        Trace(_) | Version(_) | Profile(_) => check_host(&error.to_string(), &[], store),
     }
 }
 

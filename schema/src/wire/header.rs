@@ -10,6 +10,7 @@ pub(crate) fn encode(header: &Header) -> Vec<u8> {
     let mut message = message::Builder::new_default();
     let mut out = message.init_root::<capn::header::Builder>();
     out.set_machine(header.machine);
+    out.set_model(&header.model);
     out.set_engine(match header.engine {
         Engine::Kvm => capn::Engine::Kvm,
         Engine::Emu => capn::Engine::Emu,
@@ -72,6 +73,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Header> {
     let header = message.get_root::<capn::header::Reader>()?;
     Ok(Header {
         machine: header.get_machine(),
+        model: header.get_model()?.into(),
         engine: match header.get_engine()? {
             capn::Engine::Kvm => Engine::Kvm,
             capn::Engine::Emu => Engine::Emu,

@@ -39,7 +39,7 @@ const ALWAYS: &[c_long] = &[
     // Memory
     SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_memfd_create,
     // Threads, signals and time
-    SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_arch_prctl, SYS_sched_yield,
+    SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_arch_prctl, SYS_sched_yield, SYS_setpriority,
     SYS_sched_getaffinity, SYS_sched_setaffinity, SYS_getcpu, SYS_membarrier, SYS_getpid,
     SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getpgrp, SYS_exit, SYS_exit_group, SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall, SYS_clock_gettime,

@@ -1,8 +1,9 @@
 //! Building the programs in `tests/guests`.
 
 use std::collections::HashSet;
+use std::io::Write;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 
 use super::{lasting, project};
@@ -83,6 +84,22 @@ pub fn module(name: &str, release: &str, definitions: &[String]) -> String {
     flags.extend(definitions.iter().map(String::as_str));
     build(name, "c", &format!("{release}.ko"), &flags)
 }
+
+/// The path of the product's own program of workloads.
+pub static WORKLOADS: LazyLock<String> = LazyLock::new(|| {
+    let path = lasting("guests").join("workloads");
+    // A file that this process has open for writing could not be run by a child.
+    let mut install = Command::new("install")
+        .arg("/dev/stdin")
+        .arg(&path)
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let program = reprise_guest::workloads::PROGRAM;
+    install.stdin.take().unwrap().write_all(program).unwrap();
+    assert!(install.wait().unwrap().success());
+    path.to_str().unwrap().into()
+});
 
 /// The path of the guest that is its own kernel.
 pub fn tiny_kernel() -> String {

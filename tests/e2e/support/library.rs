@@ -7,10 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use reprise_emulator::{Backend, host};
-use reprise_guest::{Job, System};
+use reprise_guest::{Job, Request, System};
 use reprise_linux::{Boot, Kernel};
 use reprise_net::{Config, Network};
 use reprise_pc::abi::Stream;
+use reprise_pc::profile::Profile;
 use reprise_recorder::{Guest, Recorder, Run, SaveOptions, Streams, World};
 use reprise_replayer::{Replayer, Report, Verdict};
 use reprise_schema::{Disk, Ending, ImageId, NamedImage, Trace};
@@ -48,6 +49,8 @@ pub struct Order {
     pub tiny: Option<(ImageId, ImageId)>,
     /// The path of another kernel for the default guest.
     pub kernel: Option<String>,
+    /// A snapshot of the default guest to start from, whichever CPU booted it.
+    pub snapshot: Option<ImageId>,
     pub disk: Option<Disk>,
     pub keyframes: Option<Duration>,
     /// How often to rotate. The parts go into one file, one after another.
@@ -72,6 +75,19 @@ impl Order {
         }
     }
 
+    /// Runs a shell script, in which each `@NAME` is a program from `tests/guests`.
+    pub fn script(store: &Store, name: &str, script: &str) -> Self {
+        let programs = script.split(' ').filter_map(|word| word.strip_prefix('@'));
+        let copy = |name| format!("{}:/guests/{name}", guests::program(name));
+        let command = ["sh", "-c", &script.replace('@', "/guests/")].map(Into::into);
+        let request = Request {
+            copies: programs.map(|name| copy(name).parse().unwrap()).collect(),
+            workdir: "/".into(),
+            ..Request::new(command.into())
+        };
+        Self::new(name.into(), Job::assemble(store, &request).unwrap())
+    }
+
     /// `job` is a word that `tiny.S` knows.
     pub fn tiny(store: &Store, job: &str) -> Self {
         let image = fs::read(guests::tiny_kernel()).unwrap();
@@ -82,7 +98,12 @@ impl Order {
             memory: 4 << 20,
             seed: [0; 32],
         };
-        let recorder = Recorder::emulated(store, host::measurement().profile.clone(), Backend::Jit);
+        // Its snapshot keeps all of SYSENTER's addresses, as those of the first release did.
+        let profile = Profile {
+            narrow_sysenter: false,
+            ..host::measurement().profile.clone()
+        };
+        let recorder = Recorder::emulated(store, profile, Backend::Jit);
         let tiny = Some((
             store.put(&image).unwrap(),
             recorder.boot(boot.load().unwrap()).unwrap(),
@@ -124,7 +145,8 @@ impl Order {
                     Some(kernel) => guest_with(recorder.store, kernel),
                     None => default_guest(recorder.store),
                 };
-                (guest.kernel(), recorder.snapshot(&guest, &|_| {}).unwrap())
+                let boot = || recorder.snapshot(&guest, &|_| {}).unwrap();
+                (guest.kernel(), self.snapshot.unwrap_or_else(boot))
             }
         };
         let job = Job {
@@ -149,6 +171,7 @@ impl Order {
             .collect();
         let network = Network::open(&Config {
             publish,
+            sinkhole: true,
             ..Config::default()
         })
         .unwrap();

@@ -1,5 +1,5 @@
-//! The functions that compiled Rust expects of the C library. DECREE's loader compiles this file
-//! too.
+//! The functions that compiled Rust expects of the C library. DECREE's loader and the workloads
+//! compile this file too.
 
 use core::arch::naked_asm;
 

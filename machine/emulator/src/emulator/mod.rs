@@ -16,6 +16,7 @@ use iced_x86::{Formatter, IntelFormatter, Mnemonic};
 use observed::Interruption;
 use reprise_pc::cpu::bits::{gpr, rflags};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, NoDevices, Probe, Registers, Stop, Until};
+use reprise_pc::model::Cpuid;
 use reprise_pc::profile::Profile;
 use reprise_pc::{Ram, VirtAddr};
 
@@ -121,6 +122,12 @@ impl Emulator {
     /// it with [`Stop::Unrecordable`]; if not, the emulator defines that result.
     pub fn set_on_hardware(&mut self, on_hardware: bool) {
         self.on_hardware = on_hardware;
+    }
+
+    /// Has the JIT trust none of the host's undefined flags, as on a host with mixed cores. It is
+    /// for tests, and comes before the first run.
+    pub fn assume_mixed_cores(&mut self) {
+        self.jit.iter_mut().for_each(Jit::assume_mixed_cores);
     }
 
     /// Counts the guest's TLB flushes, so that a test CPU can keep stale entries as silicon might.
@@ -403,6 +410,11 @@ impl Cpu for Emulator {
         }
     }
 
+    fn set_cpuid(&mut self, cpuid: &Cpuid) -> Result<(), CpuError> {
+        self.interpreter.cpuid.clone_from(cpuid);
+        Ok(())
+    }
+
     fn registers(&mut self) -> Result<Registers, CpuError> {
         Ok(self.core().state.registers())
     }
@@ -425,6 +437,9 @@ impl Cpu for Emulator {
     fn set_state(&mut self, state: &CpuState) -> Result<(), CpuError> {
         let core = &mut self.context.core;
         core.state = *state;
+        if self.interpreter.profile.narrow_sysenter {
+            core.state.narrow_sysenter();
+        }
         core.retired = 0;
         core.shadow = false;
         core.debug_causes = 0;

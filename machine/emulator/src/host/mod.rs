@@ -4,13 +4,17 @@ mod cores;
 mod flags;
 mod float;
 mod segments;
+mod signal;
+mod strings;
 
 use std::arch::x86_64::__cpuid;
 use std::sync::LazyLock;
 
 pub use cores::keep_to_one_kind_of_core;
 use reprise_pc::cpu::Vendor;
+use reprise_pc::profile::flags::FlagRules;
 use reprise_pc::profile::{Extra, Profile};
+pub use strings::inexact_strings;
 
 /// The known behaviour that is closest to the host's.
 pub struct Measurement {
@@ -18,6 +22,9 @@ pub struct Measurement {
     /// The matters in which no known rule fits. Unless this is empty, the host cannot record on
     /// KVM.
     pub misfits: Vec<&'static str>,
+    /// This process may be moved between two kinds of core at any time, so that no measurement of
+    /// undefined flags holds. The host then cannot record on KVM either.
+    pub has_mixed_cores: bool,
 }
 
 /// Measures the host on first use.
@@ -47,6 +54,14 @@ fn measure() -> Measurement {
         (Extra::Pclmulqdq, is_x86_feature_detected!("pclmulqdq")),
         (Extra::Sha, is_x86_feature_detected!("sha")),
     ];
+    let has_mixed_cores = cores::are_mixed();
+    let flags = if has_mixed_cores {
+        FlagRules::intel()
+    } else {
+        flags::measure(&mut misfits)
+    };
+    let restores_flags = strings::compare_restores_flags();
+    misfits.extend(restores_flags.is_none().then_some("REPE CMPS at a fault"));
     let profile = Profile {
         vendor,
         extras: extras
@@ -55,8 +70,14 @@ fn measure() -> Measurement {
             .collect(),
         null_selector_clears_base: segments::null_selector_clears_base(),
         software_faults: false,
-        flags: flags::measure(&mut misfits),
+        narrow_sysenter: vendor == Vendor::Amd,
+        compare_restores_flags: restores_flags == Some(true),
+        flags,
         float: float::measure(&mut misfits),
     };
-    Measurement { profile, misfits }
+    Measurement {
+        profile,
+        misfits,
+        has_mixed_cores,
+    }
 }

@@ -19,6 +19,7 @@ use std::sync::LazyLock;
 
 use iced_x86::{Code, Instruction};
 use reprise_pc::cpu::{Bus, Stop};
+use reprise_pc::model::Cpuid;
 use reprise_pc::profile::Profile;
 use reprise_pc::{PhysAddr, Ram};
 
@@ -33,6 +34,7 @@ use crate::trap::{Outcome, Trap};
 /// What outlives one instruction, besides the state.
 pub(crate) struct Interpreter {
     pub profile: Profile,
+    pub cpuid: Cpuid,
     /// Those of the step in progress, while [`Core::logging`] is set.
     pub accesses: Vec<Access>,
     /// Likewise, while [`Core::notes_spans`] is set.
@@ -44,6 +46,7 @@ impl Interpreter {
     pub fn new(profile: Profile) -> Self {
         Self {
             profile,
+            cpuid: Cpuid::default(),
             accesses: Vec::new(),
             spans: Vec::new(),
             decoded: Decoded::default(),
@@ -62,6 +65,7 @@ impl Interpreter {
             ram,
             bus,
             profile: &self.profile,
+            cpuid: &self.cpuid,
             decoded: &mut self.decoded,
             accesses: &mut self.accesses,
             spans: &mut self.spans,
@@ -84,6 +88,7 @@ pub(crate) struct Step<'a> {
     pub ram: &'a mut Ram,
     pub bus: &'a mut dyn Bus,
     pub profile: &'a Profile,
+    cpuid: &'a Cpuid,
     decoded: &'a mut Decoded,
     accesses: &'a mut Vec<Access>,
     spans: &'a mut Vec<Span>,

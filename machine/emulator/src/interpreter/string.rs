@@ -64,6 +64,7 @@ impl Step<'_> {
             return Ok(());
         }
 
+        let old_flags = self.core.state.rflags;
         let most = count.min(self.allowance);
         let mut done = if operation == Operation::Move && most > 1 && width > 2 {
             self.move_many(most)
@@ -81,6 +82,9 @@ impl Step<'_> {
             && self.core.state.flag(rflags::ZF) != self.insn.has_rep_prefix();
         if done < count && !settled {
             self.next_rip = self.core.state.rip;
+            if self.profile.compare_restores_flags {
+                self.core.state.set_flags(rflags::ARITHMETIC, old_flags);
+            }
         }
         // KVM cannot tell where a REP ends, so its device accesses are no synchronous points.
         self.stop = self.stop.take().map(|_| Stop::Paused);

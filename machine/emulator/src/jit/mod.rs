@@ -175,6 +175,10 @@ impl Jit {
         })
     }
 
+    pub fn assume_mixed_cores(&mut self) {
+        self.translator.has_mixed_cores = true;
+    }
+
     /// The guest's RAM has been replaced, and the TLB flushed.
     pub fn unbind_all(&mut self) {
         self.pages

@@ -16,7 +16,7 @@ const ALLOWANCE: u64 = 100_000;
 const TOP_TABLE: u64 = PAGE;
 
 pub struct Emulated {
-    emulator: Emulator,
+    pub emulator: Emulator,
     ram: Ram,
 }
 

@@ -186,10 +186,26 @@ fn the_back_ends_agree_on_foreign_flags() {
 }
 
 #[test]
+fn the_back_ends_agree_where_the_host_has_mixed_cores() {
+    let profile = &Profile {
+        flags: FlagRules::intel(),
+        ..host::measurement().profile.clone()
+    };
+    let mut bench = Bench::new(profile);
+    bench.jit.emulator.assume_mixed_cores();
+    bench.each_instruction(profile, cases().div_ceil(8));
+    bench.sequences(profile, cases() * SEQUENCES_PER_CASE / 8);
+    bench.report.conclude();
+}
+
+#[test]
 fn the_host_follows_known_rules() {
-    let host::Measurement { profile, misfits } = host::measurement();
+    let host::Measurement {
+        profile, misfits, ..
+    } = host::measurement();
     for setting in profile.settings() {
         println!("{} = {}", setting.name, setting.rule);
     }
     assert!(misfits.is_empty(), "no rule fits {misfits:?}");
+    println!("not exact: {:?}", host::inexact_strings());
 }

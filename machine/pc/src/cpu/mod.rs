@@ -2,17 +2,41 @@
 
 pub mod bits;
 
-mod model;
 pub mod paging;
 mod state;
 
 use std::sync::Arc;
 
-pub use model::{Leaf, PHYSICAL_ADDRESS_BITS, Vendor};
 pub use reprise_schema::Word;
 pub use state::{CpuState, Fpu, Segment, Table};
 
+use crate::model::Cpuid;
 use crate::{PhysAddr, Ram, VirtAddr};
+
+/// The narrowest of the hosts that we run on.
+pub const PHYSICAL_ADDRESS_BITS: u32 = 39;
+
+/// The two vendors differ in ways that no CPUID bit hides, such as 32-bit SYSCALL and SYSENTER.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    #[default]
+    Intel,
+    Amd,
+}
 
 /// A failure of the engine itself, never of the guest.
 pub type CpuError = Box<dyn std::error::Error + Send + Sync>;
@@ -22,6 +46,9 @@ pub type CpuError = Box<dyn std::error::Error + Send + Sync>;
 /// Between calls the CPU is at an instruction boundary, or between two iterations of a REP.
 pub trait Cpu {
     fn run(&mut self, ram: &mut Ram, bus: &mut dyn Bus, until: &Until) -> Result<Stop, CpuError>;
+
+    /// Says what CPUID is to answer. It comes before the first run.
+    fn set_cpuid(&mut self, cpuid: &Cpuid) -> Result<(), CpuError>;
 
     fn registers(&mut self) -> Result<Registers, CpuError>;
 

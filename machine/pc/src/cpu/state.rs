@@ -1,14 +1,13 @@
 //! The architectural state of the CPU, in one form for every engine.
 
 use bytemuck::{Pod, Zeroable};
-use serde::{Deserialize, Serialize};
 
 use super::bits::{msr, rflags, seg};
 use super::{Registers, Word};
 use crate::{PhysAddr, Ram};
 
 /// All of the CPU's registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
 #[repr(C)]
 pub struct CpuState {
     pub gpr: [u64; 16],
@@ -73,6 +72,12 @@ impl CpuState {
         })
     }
 
+    /// Drops the upper halves of SYSENTER's two addresses, which AMD's CPUs do not have.
+    pub fn narrow_sysenter(&mut self) {
+        self.sysenter_esp &= 0xffff_ffff;
+        self.sysenter_eip &= 0xffff_ffff;
+    }
+
     pub fn registers(&self) -> Registers {
         Registers {
             gpr: self.gpr,
@@ -120,7 +125,7 @@ impl CpuState {
 }
 
 /// A segment register, with its hidden part.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(C)]
 pub struct Segment {
     pub base: u64,
@@ -189,7 +194,7 @@ impl Segment {
 }
 
 /// The GDT's or the IDT's register.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(C)]
 pub struct Table {
     pub base: u64,
@@ -197,7 +202,7 @@ pub struct Table {
 }
 
 /// x87, MMX and SSE state, laid out as the first 416 bytes that FXSAVE64 writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Fpu {
     pub control: u16,

@@ -3,8 +3,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 pub const REGISTERS: Range<u64> = 0xfee0_0000..0xfee0_1000;
 /// The value of its base MSR: enabled, on the boot processor, and never moved.
 pub const BASE_MSR: u64 = REGISTERS.start | 1 << 11 | 1 << 8;
@@ -31,8 +29,8 @@ const PERIODIC: u32 = 1 << 17;
 const ENABLED: u32 = 1 << 8;
 
 /// A set of vectors.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Vectors([u32; 8]);
+#[derive(Clone, Default)]
+pub struct Vectors(pub [u32; 8]);
 
 impl Vectors {
     fn set(&mut self, vector: u8, present: bool) {
@@ -47,20 +45,20 @@ impl Vectors {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Apic {
-    requested: Vectors,
-    in_service: Vectors,
-    task_priority: u32,
-    logical_destination: u32,
-    destination_format: u32,
-    spurious: u32,
-    command: [u32; 2],
-    local_vectors: [u32; 6],
-    initial_count: u32,
-    divider: u32,
+    pub requested: Vectors,
+    pub in_service: Vectors,
+    pub task_priority: u32,
+    pub logical_destination: u32,
+    pub destination_format: u32,
+    pub spurious: u32,
+    pub command: [u32; 2],
+    pub local_vectors: [u32; 6],
+    pub initial_count: u32,
+    pub divider: u32,
     /// When the timer fires, by the TSC. Its bus runs at the TSC's rate.
-    deadline: Option<u64>,
+    pub deadline: Option<u64>,
 }
 
 impl Default for Apic {

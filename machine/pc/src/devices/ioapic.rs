@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 pub const REGISTERS: Range<u64> = 0xfec0_0000..0xfec0_1000;
 
 const SELECT: u64 = 0x00;
@@ -13,17 +11,17 @@ const ID: u8 = 0x00;
 const VERSION: u8 = 0x01;
 const FIRST_ROUTE: u8 = 0x10;
 
-const LINES: usize = 24;
+pub const LINES: usize = 24;
 const MASKED: u32 = 1 << 16;
 /// Delivery status and remote IRR.
 const READ_ONLY: u32 = 1 << 12 | 1 << 14;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct IoApic {
-    selected: u8,
-    id: u32,
+    pub selected: u8,
+    pub id: u32,
     /// Each line's redirection entry, low half first.
-    routes: [[u32; 2]; LINES],
+    pub routes: [[u32; 2]; LINES],
 }
 
 impl Default for IoApic {

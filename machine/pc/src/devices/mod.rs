@@ -11,28 +11,28 @@ pub(crate) mod virtio;
 
 use crate::abi::{DOORBELL, Stream};
 use reprise_schema::Ending;
-use serde::{Deserialize, Serialize};
 
 use crate::cpu::bits::msr;
 use crate::cpu::{Bus, Target};
-use crate::{Attachments, DiskTransfer, Inputs, Packet, PhysAddr, Question, Ram, clock};
+use crate::model::DeviceKind;
+use crate::{Attachments, DiskTransfer, Inputs, Model, Packet, PhysAddr, Question, Ram, clock};
 
 /// There is no CMOS clock and no PIT, but all ones at these ports would keep a guest waiting for
 /// them.
 const CMOS_DATA_PORT: u16 = 0x71;
 const PIT_COUNTER_PORT: u16 = 0x42;
-const DEFAULT_PAT: u64 = 0x0007_0406_0007_0406;
-const FAST_STRINGS: u64 = 1;
 
 /// The part of the devices' state that a snapshot keeps.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Devices {
-    apic: apic::Apic,
-    ioapic: ioapic::IoApic,
-    uarts: [serial::Uart; 2],
-    virtio: [virtio::Transport; 2],
+    pub apic: apic::Apic,
+    pub ioapic: ioapic::IoApic,
+    /// The console, and the line that wakes the agent.
+    pub uarts: [serial::Uart; 2],
+    /// The network card and the disk.
+    pub virtio: [virtio::Transport; 2],
     /// The last interrupt was the timer's, so any other that waits comes before its next.
-    timer_was_last: bool,
+    pub timer_was_last: bool,
 }
 
 impl Devices {
@@ -41,10 +41,10 @@ impl Devices {
     }
 
     /// Lets time pass, and returns the interrupt that the CPU must now take.
-    pub fn advance(&mut self, now: u64, wake: bool) -> Option<u8> {
+    pub fn advance(&mut self, model: &Model, now: u64, wake: bool) -> Option<u8> {
         if wake {
-            self.uarts[serial::WAKE_UP].receive(b'!');
-            self.forward_edge(serial::WAKE_UP);
+            self.uart(DeviceKind::WakeUp).receive(b'!');
+            self.forward_edge(model, DeviceKind::WakeUp);
         }
         // The timer has the highest priority, and on a slow host would starve the rest.
         let its_turn = !self.timer_was_last || self.apic.pending().is_none();
@@ -52,14 +52,20 @@ impl Devices {
         self.apic.acknowledge()
     }
 
-    fn forward_edge(&mut self, uart: usize) {
-        if self.uarts[uart].take_edge() {
-            self.raise(serial::PORTS[uart].1);
+    fn uart(&mut self, kind: DeviceKind) -> &mut serial::Uart {
+        &mut self.uarts[usize::from(kind == DeviceKind::WakeUp)]
+    }
+
+    fn forward_edge(&mut self, model: &Model, uart: DeviceKind) {
+        if self.uart(uart).take_edge() {
+            self.raise(model, uart);
         }
     }
 
-    fn raise(&mut self, line: u8) {
-        if let Some(vector) = self.ioapic.route(line) {
+    fn raise(&mut self, model: &Model, kind: DeviceKind) {
+        if let Some(device) = model.device(kind)
+            && let Some(vector) = self.ioapic.route(device.line)
+        {
             self.apic.request(vector);
         }
     }
@@ -100,6 +106,7 @@ impl Effects {
 
 /// The devices, connected to the world for as long as the CPU runs.
 pub(crate) struct DeviceBus<'a, I: Inputs> {
+    pub model: &'a Model,
     pub devices: &'a mut Devices,
     pub attachments: &'a mut Attachments,
     pub effects: &'a mut Effects,
@@ -128,19 +135,21 @@ impl<I: Inputs> DeviceBus<'_, I> {
     }
 
     fn read_port(&mut self, port: u16) -> Option<u64> {
-        match (port, serial::decode(port)) {
-            (_, Some((uart, register))) => Some(self.devices.uarts[uart].read(register).into()),
+        match (port, self.model.device_at(Target::Port(port))) {
+            (_, Some((uart, register))) => {
+                Some(self.devices.uart(uart).read(register as u8).into())
+            }
             (CMOS_DATA_PORT | PIT_COUNTER_PORT | power::SLEEP_PORT, _) => Some(0),
             _ => None,
         }
     }
 
     fn write_port(&mut self, ram: &mut Ram, port: u16, value: u8) {
-        match (port, serial::decode(port)) {
+        match (port, self.model.device_at(Target::Port(port))) {
             (_, Some((uart, register))) => {
-                let sent = self.devices.uarts[uart].write(register, value);
-                self.devices.forward_edge(uart);
-                if uart == serial::CONSOLE && !sent.is_empty() {
+                let sent = self.devices.uart(uart).write(register as u8, value);
+                self.devices.forward_edge(self.model, uart);
+                if uart == DeviceKind::Console && !sent.is_empty() {
                     self.output(Stream::Console, &sent);
                 }
             }
@@ -159,11 +168,7 @@ impl<I: Inputs> DeviceBus<'_, I> {
     fn read_msr(&mut self, ram: &mut Ram, index: u32) -> u64 {
         match index {
             msr::TSC => clock::read(ram),
-            msr::APIC_BASE => apic::BASE_MSR,
-
-            msr::MISC_ENABLE => FAST_STRINGS,
-            msr::PAT => DEFAULT_PAT,
-            _ => 0,
+            _ => self.model.msr(index),
         }
     }
 }

@@ -3,20 +3,11 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 
-use serde::{Deserialize, Serialize};
 use vm_superio::serial::{NoEvents, SerialState};
 use vm_superio::{Serial, Trigger};
 
-/// Each one's first port and interrupt line.
-pub const PORTS: [(u16, u8); 2] = [(0x3f8, 4), (0x2f8, 3)];
-pub const CONSOLE: usize = 0;
-pub const WAKE_UP: usize = 1;
-
-/// Which UART has this port, and which of its registers it is.
-pub fn decode(port: u16) -> Option<(usize, u8)> {
-    let index = PORTS.iter().position(|&(base, _)| base == port & !7)?;
-    Some((index, port as u8 & 7))
-}
+/// How many ports each has.
+pub const PORTS: u8 = 8;
 
 #[derive(Default)]
 struct Edge(Cell<bool>);
@@ -54,7 +45,11 @@ impl Uart {
         self.0.interrupt_evt().0.take()
     }
 
-    fn restore(state: &SerialState) -> Result<Self, &'static str> {
+    pub fn state(&self) -> SerialState {
+        self.0.state()
+    }
+
+    pub fn restore(state: &SerialState) -> Result<Self, &'static str> {
         let serial = Serial::from_state(state, Edge::default(), NoEvents, Vec::new());
         let mut uart = Self(serial.map_err(|_| "a UART's FIFO is overfull")?);
         // An interrupt that was pending is in the saved APIC already.
@@ -71,33 +66,6 @@ impl Default for Uart {
 
 impl Clone for Uart {
     fn clone(&self) -> Self {
-        Self::restore(&self.0.state()).expect("a live UART's state is valid")
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "SerialState")]
-struct Saved {
-    baud_divisor_low: u8,
-    baud_divisor_high: u8,
-    interrupt_enable: u8,
-    interrupt_identification: u8,
-    line_control: u8,
-    line_status: u8,
-    modem_control: u8,
-    modem_status: u8,
-    scratch: u8,
-    in_buffer: Vec<u8>,
-}
-
-impl Serialize for Uart {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Saved::serialize(&self.0.state(), serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Uart {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::restore(&Saved::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        Self::restore(&self.state()).expect("a live UART's state is valid")
     }
 }

@@ -12,16 +12,23 @@ use strum::IntoEnumIterator;
 
 use crate::cpu::Vendor;
 
-/// Instructions that CPUID hides from the guest, but that still run if the recording CPU has them.
+/// The rules that a CPU follows. One that a stored profile lacks means what the emulator did before
+/// there was such a rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     pub vendor: Vendor,
+    /// Instructions that CPUID hides from the guest, but that run if the recording CPU has them.
     pub extras: BTreeSet<Extra>,
     /// Loading a null selector into FS or GS clears its base.
     pub null_selector_clears_base: bool,
     /// Faults are those of QEMU's software CPU, which no silicon's are: the flags are pushed
     /// without RF, and an update of an absent page faults as a read. Only tests choose this.
     pub software_faults: bool,
+    /// SYSENTER's two addresses have only 32 bits.
+    pub narrow_sysenter: bool,
+    /// A REPE or REPNE CMPS or SCAS that is stopped halfway has the flags that it began with, and
+    /// not those of its last iteration.
+    pub compare_restores_flags: bool,
     pub flags: flags::FlagRules,
     pub float: float::FloatRules,
 }
@@ -62,12 +69,21 @@ impl Profile {
             setting("vendor", self.vendor),
             setting("null-selector-clears-base", self.null_selector_clears_base),
             setting("software-faults", self.software_faults),
+            setting("narrow-sysenter", self.narrow_sysenter),
+            setting("compare-restores-flags", self.compare_restores_flags),
         ];
         settings
             .extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
         settings.extend(self.flags.settings());
         settings.extend(self.float.settings());
         settings
+    }
+
+    /// Whether a guest that booted under these settings can go on under this profile. They may be
+    /// from before some rule was known.
+    pub fn continues(&self, settings: &[Setting]) -> bool {
+        let own = self.settings();
+        settings.iter().all(|setting| own.contains(setting))
     }
 
     pub fn from_settings(settings: &[Setting]) -> Result<Self, ProfileError> {
@@ -82,6 +98,8 @@ impl Profile {
             extras,
             null_selector_clears_base: rule(settings, "null-selector-clears-base")?,
             software_faults: rule(settings, "software-faults")?,
+            narrow_sysenter: rule_or(settings, "narrow-sysenter", false)?,
+            compare_restores_flags: rule_or(settings, "compare-restores-flags", false)?,
             flags: flags::FlagRules::from_settings(settings)?,
             float: float::FloatRules::from_settings(settings)?,
         })
@@ -109,4 +127,28 @@ fn rule<T: FromStr>(settings: &[Setting], name: &str) -> Result<T, ProfileError>
         name: name.into(),
         rule: rule.clone(),
     })
+}
+
+fn rule_or<T: FromStr>(settings: &[Setting], name: &str, absent: T) -> Result<T, ProfileError> {
+    match rule(settings, name) {
+        Err(ProfileError::Missing(_)) => Ok(absent),
+        found => found,
+    }
+}
+
+#[test]
+fn a_profile_from_before_a_rule_was_known_does_not_follow_it() {
+    let profile = Profile {
+        narrow_sysenter: true,
+        compare_restores_flags: true,
+        ..Profile::default()
+    };
+    let mut settings = profile.settings();
+    assert_eq!(Profile::from_settings(&settings).unwrap(), profile);
+    assert!(!Profile::default().continues(&settings));
+
+    let added = ["narrow-sysenter", "compare-restores-flags"];
+    settings.retain(|setting| !added.contains(&&*setting.name));
+    assert_eq!(Profile::from_settings(&settings), Ok(Profile::default()));
+    assert!(profile.continues(&settings));
 }

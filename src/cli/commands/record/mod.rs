@@ -3,7 +3,7 @@
 mod missing;
 mod status_line;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -85,6 +85,13 @@ pub fn run(args: Args) -> Result<Status> {
         .then(RawMode::enter)
         .transpose()
         .context("cannot hand the terminal to the guest")?;
+
+    let mut warnings = line.share(io::stderr(), true);
+    // A terminal that the guest has is raw.
+    let line_end = if has_terminal { "\r\n" } else { "\n" };
+    let recording = recording.on_warning(move |warning| {
+        let _ = write!(warnings, "reprise: {}{line_end}", text::line(warning));
+    });
 
     confine::restrict_calls(SocketAccess::for_guest(&options.run.network));
     let recorded = recording.run_watched(streams, watcher);

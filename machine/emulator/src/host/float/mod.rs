@@ -1,7 +1,5 @@
 //! What the host's x87 and SSE units do where the architecture lets them choose.
 
-mod fault;
-
 use std::arch::asm;
 use std::arch::x86_64::{_mm_cvtss_f32, _mm_rcp_ss, _mm_rsqrt_ss, _mm_set_ss};
 use std::hint::black_box;
@@ -107,6 +105,16 @@ fn estimate(function: Function) -> Option<Estimate> {
         .then_some(candidate)
 }
 
+/// Which byte of its area FXSAVE touches first. Only a page fault tells.
+fn first_touched() -> Option<u16> {
+    // SAFETY: the first page is never mapped.
+    let save_to_null = || unsafe { asm!("fxsave64 [{}]", in(reg) 0usize, options(nostack)) };
+    super::signal::until_signal(&save_to_null)?
+        .address
+        .try_into()
+        .ok()
+}
+
 fn layout(rules: &mut FloatRules) -> Option<()> {
     let Observed {
         saved,
@@ -121,7 +129,7 @@ fn layout(rules: &mut FloatRules) -> Option<()> {
         .into_iter()
         .find(|&mask| mask == saved.mxcsr_mask)?;
     rules.fxsave_first_touch =
-        fault::first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
+        first_touched().filter(|&offset| offset < FloatRules::FXSAVE_SIZE)?;
     let fits = (rules.fxsave_skips_gaps || gaps == [0; 8])
         && (rules.fstenv_pads_with_ones || padding == [0; 4])
         && reserved == [UNTOUCHED; 96];

@@ -101,10 +101,9 @@ pub(super) fn invalidate_page(step: &mut Step) -> Outcome {
 }
 
 pub(super) fn cpuid(step: &mut Step) -> Outcome {
-    let answer = step
-        .profile
-        .vendor
-        .cpuid(step.gpr(gpr::RAX, 4) as u32, step.gpr(gpr::RCX, 4) as u32);
+    let function = step.gpr(gpr::RAX, 4) as u32;
+    let index = step.gpr(gpr::RCX, 4) as u32;
+    let answer = step.cpuid.answer(step.profile.vendor, function, index);
     for (register, value) in [gpr::RAX, gpr::RBX, gpr::RCX, gpr::RDX]
         .into_iter()
         .zip(answer)

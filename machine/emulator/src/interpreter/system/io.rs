@@ -108,6 +108,9 @@ pub(super) fn write_msr(step: &mut Step) -> Outcome {
         Some(register) => *register = value,
         None => step.device_write(Target::Msr(index), &value.to_le_bytes()),
     }
+    if step.profile.narrow_sysenter {
+        step.core.state.narrow_sysenter();
+    }
     Ok(())
 }
 

@@ -1,12 +1,13 @@
 //! Undefined flags that the recording CPU set otherwise than this host does.
 //!
 //! Such an instruction still runs natively if nothing can see its flags, or if they are easy to
-//! correct afterwards. The rest go to the interpreter.
+//! correct afterwards. The rest go to the interpreter. On a host with mixed cores, every undefined
+//! flag counts as one that differs.
 
 use dynasmrt::{DynasmApi, dynasm};
 use iced_x86::{Instruction, OpCodeOperandKind};
 use reprise_pc::cpu::bits::{gpr, rflags};
-use reprise_pc::profile::flags::{FLAGS, Family, Source};
+use reprise_pc::profile::flags::{Case, FLAGS, Family, Source};
 
 use super::memory::guest_index;
 use super::{Block, Declined, Flags};
@@ -51,7 +52,8 @@ impl Block<'_> {
         if !measured.misfits.is_empty() && family != Family::Logic {
             return Err(Declined);
         }
-        if guest.agree(host, family)
+        let has_mixed_cores = self.translator.has_mixed_cores;
+        if guest.agree(host, family) && (!has_mixed_cores || family == Family::Logic)
             || family.quirks().is_empty() && self.flags_are_dead_after(self.index)
         {
             return Ok(None);
@@ -68,10 +70,11 @@ impl Block<'_> {
 
         let mut correction = Correction::default();
         for flag in FLAGS {
-            let differs = |&case| {
-                Source::ALL.iter().any(|&s| {
+            let differs = |&case: &Case| {
+                let by_rule = Source::ALL.iter().any(|&s| {
                     (guest.rule(case).supplied_by(s) ^ host.rule(case).supplied_by(s)) & flag != 0
-                })
+                });
+                by_rule || has_mixed_cores && case.undefined() & flag != 0
             };
             if !family.cases().iter().any(differs) {
                 continue;

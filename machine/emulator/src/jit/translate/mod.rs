@@ -64,6 +64,7 @@ pub(super) struct Translation {
 /// What is kept from one block to the next.
 pub(super) struct Translator {
     profile: Profile,
+    pub has_mixed_cores: bool,
     info: InstructionInfoFactory,
     encoder: Encoder,
     /// How many jumps with a fixed target have been given an entry in the cache of jumps.
@@ -153,6 +154,7 @@ impl Translator {
             profile: profile.clone(),
             info: InstructionInfoFactory::new(),
             encoder: Encoder::new(64),
+            has_mixed_cores: crate::host::measurement().has_mixed_cores,
             static_jumps: 0,
         }
     }

@@ -13,28 +13,28 @@ mod transport;
 
 use reprise_schema::Ending;
 use ring::Misuse;
+pub(crate) use ring::Ring;
 pub(crate) use transport::Transport;
 
 use super::{DeviceBus, Devices, Effects};
-use crate::cpu::CpuError;
-use crate::{Inputs, Packet, Ram, clock};
+use crate::cpu::{CpuError, Target};
+use crate::model::DeviceKind;
+use crate::{Inputs, Model, Packet, PhysAddr, Ram, clock};
 
-pub const SLOT_SIZE: u64 = 0x200;
+pub const REGISTERS_SIZE: u64 = 0x200;
 const NET: usize = 0;
 const BLOCK: usize = 1;
-pub const SLOTS: [Slot; 2] = [
+const SLOTS: [Slot; 2] = [
     Slot {
         name: "network card",
-        base: 0xd000_0000,
-        line: 5,
+        kind: DeviceKind::NetworkCard,
         id: net::ID,
         features: net::FEATURES,
         rings: 2,
     },
     Slot {
         name: "disk",
-        base: 0xd000_1000,
-        line: 6,
+        kind: DeviceKind::Disk,
         id: block::ID,
         features: block::FEATURES,
         rings: 1,
@@ -43,22 +43,19 @@ pub const SLOTS: [Slot; 2] = [
 /// Sets packets apart from the agent's streams in the hash of the output.
 const TO_NETWORK: u8 = 0xff;
 
-/// Where a device is, and what it is.
+/// What a device is. The model says where.
 pub struct Slot {
     name: &'static str,
-    pub base: u64,
-    pub line: u8,
+    kind: DeviceKind,
     id: u32,
     features: u64,
     rings: usize,
 }
 
 /// Which device has this address, and at which offset.
-fn decode(address: u64) -> Option<(usize, u64)> {
-    let device = SLOTS
-        .iter()
-        .position(|slot| address.wrapping_sub(slot.base) < SLOT_SIZE)?;
-    Some((device, address - SLOTS[device].base))
+fn decode(model: &Model, address: u64) -> Option<(usize, u64)> {
+    let (kind, offset) = model.device_at(Target::Memory(PhysAddr(address)))?;
+    Some((SLOTS.iter().position(|slot| slot.kind == kind)?, offset))
 }
 
 impl Devices {
@@ -68,12 +65,18 @@ impl Devices {
             .map_or(0, |ring| ring.waiting(ram))
     }
 
-    pub fn receive(&mut self, ram: &mut Ram, effects: &mut Effects, packets: &[Vec<u8>]) {
+    pub fn receive(
+        &mut self,
+        model: &Model,
+        ram: &mut Ram,
+        effects: &mut Effects,
+        packets: &[Vec<u8>],
+    ) {
         let time = clock::now(ram);
         let mut packets = packets.iter();
         self.serve(
-            NET,
-            net::RECEIVE,
+            model,
+            (NET, net::RECEIVE),
             packets.len(),
             ram,
             effects,
@@ -95,8 +98,8 @@ impl Devices {
     /// Carries out at most `most` of a ring's requests. `each` says how many bytes it wrote.
     fn serve(
         &mut self,
-        device: usize,
-        ring: usize,
+        model: &Model,
+        (device, ring): (usize, usize),
         most: usize,
         ram: &mut Ram,
         effects: &mut Effects,
@@ -107,7 +110,7 @@ impl Devices {
             each(request, ram, effects)
         };
         match self.virtio[device].serve(ring, most, ram, counted) {
-            Ok(true) => self.raise(SLOTS[device].line),
+            Ok(true) => self.raise(model, SLOTS[device].kind),
             Ok(false) => {}
             Err(misuse) => {
                 effects.failure = format!("its {} was given {misuse}", SLOTS[device].name).into();
@@ -119,7 +122,7 @@ impl Devices {
 
 impl<I: Inputs> DeviceBus<'_, I> {
     pub(super) fn read_virtio(&mut self, address: u64) -> Option<u64> {
-        let (device, offset) = decode(address)?;
+        let (device, offset) = decode(self.model, address)?;
         let Some(offset) = offset.checked_sub(transport::CONFIGURATION) else {
             return Some(
                 self.devices.virtio[device]
@@ -138,13 +141,14 @@ impl<I: Inputs> DeviceBus<'_, I> {
     }
 
     pub(super) fn write_virtio(&mut self, ram: &mut Ram, address: u64, value: u32) {
-        let Some((device, offset)) = decode(address) else {
+        let Some((device, offset)) = decode(self.model, address) else {
             return;
         };
         let Some(ring) = self.devices.virtio[device].write(offset, value) else {
             return;
         };
         let Self {
+            model,
             devices,
             attachments,
             effects,
@@ -153,8 +157,8 @@ impl<I: Inputs> DeviceBus<'_, I> {
         } = self;
         match (device, ring) {
             (NET, net::TRANSMIT) => devices.serve(
-                device,
-                ring,
+                model,
+                (device, ring),
                 usize::MAX,
                 ram,
                 effects,
@@ -174,8 +178,8 @@ impl<I: Inputs> DeviceBus<'_, I> {
             ),
             (BLOCK, 0) => {
                 devices.serve(
-                    device,
-                    ring,
+                    model,
+                    (device, ring),
                     usize::MAX,
                     ram,
                     effects,

@@ -1,6 +1,5 @@
 //! A virtqueue, and the requests in it. The guest may have put anything there.
 
-use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use virtio_bindings::virtio_ring::VRING_AVAIL_F_NO_INTERRUPT;
 use virtio_queue::desc::split::Descriptor;
@@ -28,7 +27,7 @@ pub enum Misuse {
 }
 
 /// One split virtqueue.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Ring {
     pub size: u16,
     pub ready: bool,
@@ -36,7 +35,7 @@ pub struct Ring {
     pub available: u64,
     pub used: u64,
     /// How many requests have been carried out, modulo 2^16.
-    done: u16,
+    pub done: u16,
 }
 
 /// A whole chain of descriptors.

@@ -80,14 +80,17 @@ impl Driver {
             effects,
             wire,
         } = self;
+        let model = &Model::current();
+        let base = model.device(SLOTS[slot.0].kind).unwrap().address;
         let mut bus = DeviceBus {
+            model,
             devices,
             attachments,
             effects,
             inputs: wire,
             error: None,
         };
-        bus.write_virtio(ram, SLOTS[slot.0].base + u64::from(register), value);
+        bus.write_virtio(ram, (base + register).into(), value);
         assert!(bus.error.is_none());
     }
 
@@ -159,6 +162,7 @@ fn the_card_sends_and_receives() {
     } = driver;
     assert_eq!(devices.packet_room(&ram), 1);
     devices.receive(
+        &Model::current(),
         &mut ram,
         &mut effects,
         &[b"packet".into(), b"no room".into()],
@@ -220,9 +224,12 @@ fn random_rings_are_served_or_refused() {
             })
             .collect();
         driver.offer(&chain);
-        driver
-            .devices
-            .receive(&mut driver.ram, &mut driver.effects, &[vec![1; 60]]);
+        driver.devices.receive(
+            &Model::current(),
+            &mut driver.ram,
+            &mut driver.effects,
+            &[vec![1; 60]],
+        );
         refused += usize::from(driver.effects.ending == Some(Ending::Misuse));
     }
     assert!((200..1800).contains(&refused), "{refused}");

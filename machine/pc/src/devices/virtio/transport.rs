@@ -1,6 +1,5 @@
 //! A device's registers (section 4.2.2 of the specification).
 
-use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::{VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_F_VERSION_1};
 use virtio_bindings::virtio_mmio::*;
 
@@ -11,13 +10,13 @@ use crate::Ram;
 pub const CONFIGURATION: u64 = VIRTIO_MMIO_CONFIG as u64;
 
 /// The MMIO registers and the rings of one virtio device.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Transport {
-    status: u32,
-    features_word: u32,
-    interrupts: u32,
-    selected: u32,
-    rings: [Ring; 2],
+    pub status: u32,
+    pub features_word: u32,
+    pub interrupts: u32,
+    pub selected: u32,
+    pub rings: [Ring; 2],
 }
 
 fn set_half(whole: &mut u64, offset: u32, value: u32) {

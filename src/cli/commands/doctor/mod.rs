@@ -1,6 +1,11 @@
 //! `reprise doctor`
 
-use anyhow::Result;
+mod thorough;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
 use reprise_emulator::{Backend, host};
 use reprise_guest::System;
 use reprise_pc::cpu::Vendor;
@@ -8,15 +13,26 @@ use reprise_recorder::Guest;
 use reprise_schema::{Engine, ImageId};
 use schemars::JsonSchema;
 use serde::Serialize;
+use thorough::Findings;
 
 use crate::cli::confine;
 use crate::cli::print;
 use crate::handle::Reprise;
+use crate::output::{Inputs, Output};
 use crate::record::{MachineOptions, engine};
 use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also record and replay every workload on this host's KVM, time it, and write a report
+    #[arg(long)]
+    thorough: bool,
+    /// Where to write that report [default: reprise-doctor.json]
+    #[arg(short, long, value_name = "FILE", requires = "thorough")]
+    output: Option<PathBuf>,
+    /// Replace the report if it exists
+    #[arg(long, requires = "thorough")]
+    force: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -32,7 +48,7 @@ pub struct HostSummary {
     reason: String,
     vendor: String,
     /// The CPU's undefined behaviours that no known rule describes.
-    misfits: &'static [&'static str],
+    misfits: Vec<&'static str>,
     /// What hostile code can do on this engine that cannot be recorded.
     gaps: &'static [&'static str],
     /// The version of Landlock, if the kernel has it.
@@ -44,6 +60,9 @@ pub struct HostSummary {
     /// The hash of the default guest's snapshot, once it has been booted.
     #[schemars(with = "Option<String>")]
     snapshot: Option<ImageId>,
+    /// Only with `--thorough`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thorough: Option<Findings>,
 }
 
 fn default_guest(system: System) -> Guest {
@@ -87,37 +106,68 @@ fn confinement(landlock: Option<u32>) -> String {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    let report = args.thorough.then(|| Output {
+        path: args.output.unwrap_or("reprise-doctor.json".into()),
+        force: args.force,
+    });
+    if let Some(report) = &report {
+        report.check(&Inputs::default().and_stdout_if(true))?;
+    }
     let reprise = Reprise::open()?.on_progress(&print::note);
     let store = reprise.store();
     let fetch = || reprise.guest(&MachineOptions::default());
     let (engine, reason) = engine::choose(store, fetch, true, &print::note)?;
+    let findings = match report {
+        Some(_) => Some(Findings::gather(store, &fetch()?)?),
+        None => None,
+    };
     let guest = System::stored(store)?.map(default_guest);
     let snapshot = match &guest {
         Some(guest) => engine::recorder(store, engine, Backend::Jit).stored_snapshot(guest)?,
         None => None,
     };
-    let kernel = guest.map(|guest| guest.system.kernel_name);
     let measured = host::measurement();
     let vendor = measured.profile.vendor;
-    let root = store.root().to_string_lossy();
-    let gaps = gaps(engine, vendor);
-    let landlock = confine::landlock_version();
-
+    let mut misfits = [&measured.misfits[..], &host::inexact_strings()].concat();
+    misfits.extend(measured.has_mixed_cores.then_some("two kinds of core"));
+    let mut summary = HostSummary {
+        engine,
+        reason,
+        vendor: vendor.to_string(),
+        misfits,
+        gaps: gaps(engine, vendor),
+        landlock: confine::landlock_version(),
+        store: store.root().to_string_lossy().into(),
+        kernel: guest.map(|guest| guest.system.kernel_name),
+        snapshot,
+        thorough: findings,
+    };
     if args.json {
-        print::json(&HostSummary {
-            engine,
-            reason,
-            vendor: vendor.to_string(),
-            misfits: &measured.misfits,
-            gaps,
-            landlock,
-            store: root.into(),
-            kernel,
-            snapshot,
-        });
-        return Ok(Status::SUCCESS);
+        print::json(&summary);
+    } else {
+        print_summary(&summary);
     }
-    let fit = match &measured.misfits[..] {
+
+    if let Some(report) = &report {
+        // The report is for strangers, and the path names the user.
+        summary.store.clear();
+        let json = serde_json::to_string_pretty(&summary)?;
+        report.write(|mut file| writeln!(file, "{json}").context("cannot write the report"))?;
+        let path = report.path.display();
+        print::note(&format!("wrote {path}, to attach to a bug report"));
+    }
+    Ok(summary.thorough.map_or(Status::SUCCESS, |it| it.status()))
+}
+
+fn print_summary(summary: &HostSummary) {
+    let HostSummary {
+        engine,
+        reason,
+        vendor,
+        gaps,
+        ..
+    } = summary;
+    let fit = match &summary.misfits[..] {
         [] => "known rules describe all its undefined behaviour".into(),
         misfits => format!("no known rule describes its {}", misfits.join(", ")),
     };
@@ -126,12 +176,12 @@ pub fn run(args: Args) -> Result<Status> {
     let mut rows = vec![
         ("engine", format!("{engine}: {reason}")),
         ("cpu", format!("{vendor}; {fit}")),
-        ("files", confinement(landlock)),
-        ("store", root.into()),
-        ("guest", kernel.unwrap_or(unfetched.into())),
+        ("files", confinement(summary.landlock)),
+        ("store", summary.store.clone()),
+        ("guest", summary.kernel.clone().unwrap_or(unfetched.into())),
         (
             "snapshot",
-            snapshot.map_or(
+            summary.snapshot.map_or(
                 "none yet; the first recording boots the guest once".into(),
                 |id| format!("{id:.16}"),
             ),
@@ -152,5 +202,5 @@ pub fn run(args: Args) -> Result<Status> {
         ));
     }
     print::table(&rows);
-    Ok(Status::SUCCESS)
+    summary.thorough.iter().for_each(Findings::print);
 }

@@ -2,46 +2,35 @@
 //!
 //! It is the emulator behind the KVM engine's logic: it will not say how many instructions it has
 //! run, stops at arbitrary ones, sets accessed and dirty bits on a whim, faults on stale TLB
-//! entries, and has another vendor's undefined flags than the host.
+//! entries, and goes through a HLT with no exit while a window is awaited.
 
 use std::cell::Cell;
-use std::fs;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use reprise_emulator::hooks::{Hook, Hooks, RunExit};
-use reprise_emulator::{Backend, Emulator, host};
+use reprise_emulator::{Backend, Emulator};
 use reprise_pc::cpu::bits::{gpr, pte};
 use reprise_pc::cpu::paging::{self, Walk};
 use reprise_pc::cpu::{Bus, Cpu, CpuError, CpuState, Registers, Stop, Until, Vendor};
+use reprise_pc::model::Cpuid;
 use reprise_pc::profile::Profile;
-use reprise_pc::profile::flags::FlagRules;
 use reprise_pc::{Ram, VirtAddr};
-use reprise_recorder::{Guest, Recorder};
-use reprise_replayer::Replayer;
-use reprise_schema::Engine;
-use reprise_store::Store;
-use tempfile::TempDir;
-
-use crate::support::cli::HOME;
-use crate::support::kernels::{OLDEST_AND_NEWEST, Unpacked};
-use crate::support::library::{self, Order};
-use crate::{cgc_throw, seek, serving, workloads};
 
 const PAGE_FAULT_GATE: u64 = 14 * 16;
 /// The error code of a user-mode write to a page that is present.
 const USER_WRITE: u16 = 7;
 
-/// How often the adversary had the chance of each mischief. The shim must make all of them idle.
+/// How often the adversary had the chance of each mischief.
 #[derive(Clone, Copy, Debug, Default)]
-struct Chances {
-    stray_bits: u64,
-    stale_entries: u64,
+pub struct Chances {
+    pub stray_bits: u64,
+    pub stale_entries: u64,
+    pub skipped_halts: u64,
 }
 
-struct Adversary {
+pub struct Adversary {
     cpu: Emulator,
     random: fastrand::Rng,
     kicked: Arc<AtomicBool>,
@@ -52,6 +41,37 @@ struct Adversary {
 }
 
 impl Adversary {
+    pub fn new(profile: Profile, seed: u64, chances: Rc<Cell<Chances>>) -> Self {
+        // kvm_amd drops the upper halves of SYSENTER's addresses, whatever the profile says.
+        let profile = Profile {
+            narrow_sysenter: profile.vendor == Vendor::Amd,
+            ..profile
+        };
+        let mut cpu = Emulator::new(profile, Backend::Jit).unwrap();
+        cpu.set_on_hardware(true);
+        Self {
+            cpu,
+            random: fastrand::Rng::with_seed(seed),
+            kicked: Arc::default(),
+            hooks: Arc::default(),
+            stale: None,
+            chances,
+        }
+    }
+
+    /// Does what AMD's idle-HLT intercept does. A kick may come at the same moment.
+    fn skip_halt(&mut self) -> Stop {
+        self.chances.update(|chances| Chances {
+            skipped_halts: chances.skipped_halts + 1,
+            ..chances
+        });
+        if self.random.u8(..4) == 0 {
+            Stop::Paused
+        } else {
+            Stop::Interruptible
+        }
+    }
+
     /// Marks every entry of the page table that maps an address in use, as a prefetcher might.
     fn set_stray_bits(&mut self, state: &CpuState, ram: &mut Ram) {
         let near = [
@@ -155,9 +175,16 @@ impl Cpu for Adversary {
                     return Ok(stop);
                 }
                 Stop::Paused => self.set_stray_bits(&state, ram),
+                Stop::Halt if until.interruptible && self.cpu.interruptible() => {
+                    return Ok(self.skip_halt());
+                }
                 _ => return Ok(stop),
             }
         }
+    }
+
+    fn set_cpuid(&mut self, cpuid: &Cpuid) -> Result<(), CpuError> {
+        self.cpu.set_cpuid(cpuid)
     }
 
     fn registers(&mut self) -> Result<Registers, CpuError> {
@@ -199,134 +226,5 @@ impl Cpu for Adversary {
     fn kicker(&self) -> Option<Arc<dyn Fn() + Send + Sync>> {
         let kicked = Arc::clone(&self.kicked);
         Some(Arc::new(move || kicked.store(true, Ordering::Relaxed)))
-    }
-}
-
-fn foreign_profile() -> Profile {
-    let host = &host::measurement().profile;
-    let (vendor, flags) = match host.vendor {
-        Vendor::Amd => (Vendor::Intel, FlagRules::intel()),
-        Vendor::Intel => (Vendor::Amd, FlagRules::amd()),
-    };
-    assert_ne!(flags, host.flags);
-    Profile {
-        vendor,
-        flags,
-        ..host.clone()
-    }
-}
-
-/// A recorder whose CPU is the adversary. The guest is booted first, on an honest one.
-fn recorder<'a>(store: &'a Store, guest: &Guest, chances: &Rc<Cell<Chances>>) -> Recorder<'a> {
-    let profile = foreign_profile();
-    Recorder::emulated(store, profile.clone(), Backend::Jit)
-        .snapshot(guest, &|_| {})
-        .unwrap();
-    let chances = Rc::clone(chances);
-    let seed = Cell::new(0);
-    let new_cpu = Box::new(move || {
-        let mut cpu = Emulator::new(foreign_profile(), Backend::Jit)?;
-        cpu.set_on_hardware(true);
-        Ok(Box::new(Adversary {
-            cpu,
-            random: fastrand::Rng::with_seed(seed.replace(seed.get() + 1)),
-            kicked: Arc::default(),
-            hooks: Arc::default(),
-            stale: None,
-            chances: Rc::clone(&chances),
-        }) as _)
-    });
-    Recorder {
-        store,
-        engine: Engine::Kvm,
-        profile,
-        new_cpu,
-    }
-}
-
-impl Chances {
-    #[track_caller]
-    fn assert_each_came(self) {
-        assert!(self.stray_bits > 0 && self.stale_entries > 0, "{self:?}");
-    }
-}
-
-#[test]
-fn the_shim_holds_on_the_oldest_and_newest_kernels() {
-    let store = Store::at(&*HOME);
-    for release in OLDEST_AND_NEWEST {
-        let folder = TempDir::new().unwrap();
-        let kernel = Unpacked::of(release).image();
-        let chances = Rc::default();
-        let recorder = recorder(&store, &library::guest_with(&store, &kernel), &chances);
-        for mut order in workloads::orders(&store, workloads::ALL) {
-            order.kernel = Some(kernel.clone());
-            order.record(&recorder, folder.path());
-        }
-        let misses = workloads::misses(&store, folder.path(), workloads::ALL, true);
-        assert!(misses.is_empty(), "on {release}: {}", misses.join("\n"));
-        chances.get().assert_each_came();
-    }
-}
-
-#[test]
-fn what_the_adversary_records_replays() {
-    let store = Store::at(&*HOME);
-    let folder = TempDir::new().unwrap();
-    let chances = Rc::default();
-    let recorder = recorder(&store, &library::default_guest(&store), &chances);
-    let orders = workloads::orders(&store, workloads::ALL);
-    for order in &orders {
-        order.record(&recorder, folder.path());
-    }
-    for order in &orders[..2] {
-        let name = format!("{}-rotated", order.name);
-        let rotated = Order {
-            name,
-            rotation: Some(Duration::from_millis(20)),
-            ..order.clone()
-        };
-        rotated.record(&recorder, folder.path());
-        library::verify(
-            &mut Replayer::new(&store, Backend::Jit),
-            folder.path(),
-            &rotated.name,
-        )
-        .unwrap();
-        let parts = fs::read(folder.path().join(format!("{}.trace", rotated.name))).unwrap();
-        assert!(
-            memchr::memmem::find_iter(&parts, b"\x89REPRISE").count() > 1,
-            "{} has one part",
-            rotated.name
-        );
-    }
-    serving::order(&store, 3).record(&recorder, folder.path());
-    serving::check(&store, folder.path());
-    let misses = workloads::misses(&store, folder.path(), workloads::ALL, true);
-    assert!(misses.is_empty(), "{}", misses.join("\n"));
-    cgc_throw::stage_bouts(folder.path());
-    cgc_throw::record_bouts(recorder, folder.path());
-    cgc_throw::check_bouts(&store, folder.path());
-    chances.get().assert_each_came();
-
-    // Landmarks resolve to the same counts under the interpreter, with the foreign flags.
-    let [fast, slow] = [Backend::Jit, Backend::Interpreter].map(|backend| {
-        library::verify(
-            &mut Replayer::new(&store, backend),
-            folder.path(),
-            &orders[1].name,
-        )
-        .unwrap()
-        .0
-    });
-    assert!(fast.tally.landmarks > 0);
-    assert_eq!(
-        (fast.instructions, fast.tally),
-        (slow.instructions, slow.tally)
-    );
-
-    // One has alarms and windows, and the other landmarks.
-    for order in &orders[..2] {
-        seek::check(&store, &folder.path().join(format!("{}.trace", order.name)));
     }
 }

@@ -1,0 +1,76 @@
+//! The machine as data: what a model says is what its guest finds, and what a replay builds.
+
+use std::fs::File;
+
+use reprise_emulator::{Backend, host};
+use reprise_guest::workloads;
+use reprise_pc::Model;
+use reprise_pc::profile::Profile;
+use reprise_recorder::Recorder;
+use reprise_replayer::Replayer;
+use reprise_schema::{Header, Trace, Writer};
+use reprise_store::Store;
+use tempfile::TempDir;
+
+use crate::support::cli::{HOME, User};
+use crate::support::kernels::Unpacked;
+use crate::support::library::{self, Order};
+
+/// Linux 6.12 and later map memory uncached if no MTRR describes it.
+#[test]
+fn a_recent_kernel_caches_the_agents_window() {
+    let user = User::new();
+    let kernel = Unpacked::of("forky").image();
+    let script = "mount -t debugfs none /tmp; grep 0x0*100000- /tmp/x86/pat_memtype_list";
+    let ran = user.record(&["--kernel", &kernel], &["sh", "-c", script]);
+    let mappings = ran.expect(0).text();
+    assert!(mappings.ends_with("write-back\n"), "{mappings}");
+}
+
+#[test]
+fn a_trace_whose_machine_cannot_be_built_is_refused() {
+    let user = User::new();
+    user.record(&[], &["true"]).expect(0);
+    let header = Trace::open(&user.path("run.trace")).unwrap().header;
+    assert_eq!(Model::of_trace(&header).unwrap(), Model::current());
+
+    let mut moved = Model::current();
+    moved.devices[0].line = 9;
+    for (model, cause) in [
+        (Vec::new(), "description is malformed: it is missing"),
+        (b"{\"pci\":1}".into(), "unknown field `pci`"),
+        (moved.to_json(), "differs from that of the trace's snapshot"),
+    ] {
+        let header = Header {
+            model,
+            ..header.clone()
+        };
+        Writer::new(File::create(user.path("odd.trace")).unwrap(), &header).unwrap();
+        user.run(&["replay", "odd.trace"]).expect(2).says(cause);
+    }
+}
+
+#[test]
+fn a_repeated_compare_that_faults_has_the_flags_that_its_profile_says() {
+    let store = Store::at(&*HOME);
+    let folder = TempDir::new().unwrap();
+    let host = &host::measurement().profile;
+    let honest = Recorder::emulated(&store, host.clone(), Backend::Jit);
+    let snapshot = honest.snapshot(&library::default_guest(&store), &|_| {});
+    let job = workloads::own_job(&store, "0 string-faults").unwrap();
+    let order = Order {
+        snapshot: Some(snapshot.unwrap()),
+        ..Order::new("strings".into(), job)
+    };
+    for (compare_restores_flags, carry) in [(true, "carry 1\n"), (false, "carry 0\n")] {
+        let profile = Profile {
+            compare_restores_flags,
+            ..host.clone()
+        };
+        let recorder = Recorder::emulated(&store, profile, Backend::Jit);
+        order.record(&recorder, folder.path());
+        let replayer = &mut Replayer::new(&store, Backend::Interpreter);
+        let (_, output) = library::verify(replayer, folder.path(), "strings").unwrap();
+        assert!(output.ends_with(carry), "{output}");
+    }
+}

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::{Apt, AptError, Package};
 
-const CLOUD: &str = "linux-image-cloud-amd64";
+/// The metapackages of Debian's and of Ubuntu's kernel for virtual machines. Neither needs firmware.
+const CLOUD: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-virtual"];
 /// How the names of a kernel's own packages begin. Until Debian 13 the image held everything.
 const PARTS: [&str; 3] = ["linux-image-", "linux-binary-", "linux-modules-"];
 
@@ -12,9 +13,14 @@ const PARTS: [&str; 3] = ["linux-image-", "linux-binary-", "linux-modules-"];
 pub struct KernelPackages(Vec<Package>);
 
 impl Apt {
-    /// The current cloud kernel, whose packages' names change with each release.
+    /// The current kernel for virtual machines, whose packages' names change with each release.
     pub fn cloud_kernel(&self) -> Result<KernelPackages, AptError> {
-        self.kernel(CLOUD)
+        for metapackage in CLOUD {
+            if self.offers(metapackage)? {
+                return self.kernel(metapackage);
+            }
+        }
+        Err(self.lacks(&CLOUD.join(" or ")))
     }
 
     /// The kernel that a metapackage stands for.

@@ -1,4 +1,4 @@
-//! Fetches files from Debian's amd64 packages, without root.
+//! Fetches files from the amd64 packages of Debian, Ubuntu and their kin, without root.
 //!
 //! The host's apt does the work, with the host's sources, keys and proxies but a temporary state
 //! folder. Nothing is installed, and nothing outside that folder is written.
@@ -25,6 +25,7 @@ Acquire::Languages "none";
 Acquire::Retries "1";
 Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
 Acquire::IndexTargets::deb::Contents-deb::DefaultEnabled "false";
+Acquire::IndexTargets::deb::CNF::DefaultEnabled "false";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
@@ -34,9 +35,7 @@ Acquire::IndexTargets::deb::Contents-deb::DefaultEnabled "false";
 pub enum AptError {
     #[error("this host cannot run {program}: {cause}")]
     NoProgram { program: String, cause: io::Error },
-    #[error(
-        "this host's apt sources do not offer Debian's {package}, or cannot be reached{complaints}"
-    )]
+    #[error("this host's apt sources do not offer {package}, or cannot be reached{complaints}")]
     NoPackage { package: String, complaints: String },
     #[error("{program} failed{complaints}")]
     Failed { program: String, complaints: String },
@@ -123,9 +122,10 @@ impl Apt {
         Ok(self)
     }
 
-    /// The names of the packages that this one depends on.
+    /// The names of the packages that this one depends on. Of alternatives, it takes the first.
     fn dependencies(&self, name: &str) -> Result<Vec<String>, AptError> {
-        let listing = attempt(self.command("apt-cache").args(["depends", name]))?.stdout;
+        let query = ["-o", "APT::Cache::ShowOnlyFirstOr=true", "depends", name];
+        let listing = attempt(self.command("apt-cache").args(query))?.stdout;
         let listing = String::from_utf8_lossy(&listing);
         let names = listing
             .lines()
@@ -133,11 +133,13 @@ impl Apt {
         Ok(names.map(Into::into).collect())
     }
 
+    fn offers(&self, name: &str) -> Result<bool, AptError> {
+        let record = attempt(self.command("apt-cache").args(["show", name]))?.stdout;
+        Ok(!record.is_empty())
+    }
+
     pub fn download(&self, name: &str) -> Result<Package, AptError> {
-        if attempt(self.command("apt-cache").args(["show", name]))?
-            .stdout
-            .is_empty()
-        {
+        if !self.offers(name)? {
             return Err(self.lacks(name));
         }
         let folder = tempfile::tempdir_in(&self.state)?;

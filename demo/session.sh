@@ -5,7 +5,7 @@ echo "FLAG{$(head -c 8 /dev/urandom | od -An -tx8 | tr -d ' ')}" >/tmp/flag
 /demo/notes
 
 ask() {
-    reply=$(echo "$1" | nc 127.0.0.1 7000)
+    reply=$(/demo/client "$1")
     printf '%-12.12s -> %.40s\n' "$1" "$reply"
 }
 

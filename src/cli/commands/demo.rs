@@ -15,7 +15,11 @@ use crate::text;
 use crate::trace::Trace;
 
 /// The toy service, its source for the user to read, and its clients.
-const FILES: [(&str, &[u8]); 3] = [
+const FILES: [(&str, &[u8]); 4] = [
+    (
+        "client",
+        include_bytes!(concat!(env!("OUT_DIR"), "/client")),
+    ),
     ("notes", include_bytes!(concat!(env!("OUT_DIR"), "/notes"))),
     ("notes.c", include_bytes!("../../../demo/notes.c")),
     ("session.sh", include_bytes!("../../../demo/session.sh")),

@@ -1,5 +1,8 @@
 //! The guest's standard programs.
 
+use object::LittleEndian;
+use object::elf::{EM_X86_64, PT_INTERP};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use reprise_store::{Store, StoreError};
 
 /// The stored binary's name.
@@ -20,6 +23,17 @@ pub fn applets(binary: &[u8]) -> Vec<String> {
         names.push(name.into());
     }
     names
+}
+
+/// Whether this is a busybox that has a shell, and runs in a guest with no libraries.
+pub fn is_usable(binary: &[u8]) -> bool {
+    let Ok(elf) = ElfFile64::<LittleEndian>::parse(binary) else {
+        return false;
+    };
+    let mut segments = elf.elf_program_headers().iter();
+    let is_static = segments.all(|segment| segment.p_type(LittleEndian) != PT_INTERP);
+    let is_amd64 = elf.elf_header().e_machine(LittleEndian) == EM_X86_64;
+    is_static && is_amd64 && applets(binary).iter().any(|name| name == "sh")
 }
 
 /// Empty if the store has no busybox.

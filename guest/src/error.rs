@@ -12,14 +12,21 @@ use crate::Protocol;
 pub enum GuestError {
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Fetch(#[from] AptError),
     #[error(
-        "cannot fetch the default guest: {0}. Bring your own with --kernel and either --rootfs or \
-         --initrd, or run `reprise record` \
-         once on a Debian host or container and set REPRISE_HOME to a copy of its store"
+        "there is no kernel for the guest. None can be fetched, since {fetch}. {installed}. \
+         Install your distribution's kernel, give one with --kernel, or set REPRISE_HOME to a copy \
+         of another host's store"
     )]
-    Fetch(AptError),
-    #[error("cannot find the applets in Debian's busybox; bring your own programs with --initrd")]
-    StrangeBusybox,
+    NoKernel { fetch: AptError, installed: String },
+    #[error(
+        "you may not read {0}; leave --kernel out to have your distribution's kernel fetched, or \
+         have root make you a copy"
+    )]
+    PrivateKernel(PathBuf),
+    #[error("cannot give the guest this host's standard tools: {0}")]
+    Tools(io::Error),
     #[error("cannot read {path}: {cause}; check the path given to {option}")]
     BootFile {
         option: &'static str,

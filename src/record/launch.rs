@@ -74,9 +74,8 @@ impl Reprise<'_> {
     pub(crate) fn guest(&self, machine: &MachineOptions) -> Result<Guest> {
         let kernel = machine.kernel.as_deref();
         let initrd = machine.initrd.as_deref();
-        let has_disk = machine.rootfs.is_some();
         Ok(Guest {
-            system: System::resolve(&self.store, kernel, initrd, has_disk, self.progress)?,
+            system: System::resolve(&self.store, kernel, initrd, self.progress)?,
             memory: machine.memory.unwrap_or(Guest::DEFAULT_MEMORY),
             append: machine.append.join(" "),
         })

@@ -53,7 +53,7 @@ pub struct RunOptions {
     pub network: NetworkOptions,
 }
 
-/// The machine to run on. The default is Debian's kernel with busybox.
+/// The machine to run on. The default is the distribution's kernel, with busybox if there is one.
 #[derive(Clone, Debug, Default)]
 pub struct MachineOptions {
     /// The name of a guest that `reprise prepare` stored. It excludes all the fields but `engine`.

@@ -1,20 +1,22 @@
 //! What a guest boots.
 
-mod debian;
+mod defaults;
+mod image;
 mod initramfs;
+mod installed;
 mod modules;
+mod tools;
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use reprise_schema::ImageId;
 use reprise_store::{Store, StoreError};
 
 use crate::{AGENT, GuestError, LOADER_PROGRAM, busybox};
-use debian::{Debian, Kernel};
+use defaults::{Defaults, Kernel};
+use image::MAX_MIB;
 use modules::Modules;
-
-/// The largest kernel or initrd. A vmlinux may have its debug information.
-const MAX_MIB: u64 = 1024;
 
 /// What the guest needs on the kernel's command line.
 pub const KERNEL_ARGUMENTS: &str = concat!(
@@ -52,44 +54,45 @@ pub fn check_kernel_arguments(arguments: &str) -> Result<(), GuestError> {
 /// A kernel and the parts of its initramfs, all in the store.
 #[derive(Clone, Debug)]
 pub struct System {
-    /// The kernel's file, as it was given.
+    /// The kernel's bzImage or vmlinux.
     pub kernel: ImageId,
     pub kernel_name: String,
     modules: ImageId,
     busybox: Option<ImageId>,
+    /// The user's, or else the host's standard programs if there is no busybox.
     initrd: Option<ImageId>,
 }
 
 impl System {
-    /// Takes the user's files, and Debian's for the rest. Those are fetched only if the store lacks
-    /// them, and `progress` is then told of each step. A guest that has an initrd or a root disk can
-    /// do without busybox.
+    /// Takes the user's files, and the defaults for the rest. Those are fetched or taken from the
+    /// host only if the store lacks them, and `progress` is then told of each step.
     pub fn resolve(
         store: &Store,
         kernel: Option<&Path>,
         initrd: Option<&Path>,
-        has_disk: bool,
         progress: &dyn Fn(&str),
     ) -> Result<Self, GuestError> {
-        let mut debian = Debian::new(store, progress);
+        let mut defaults = Defaults::new(store, progress);
         let initrd = initrd.map(|path| read("--initrd", path)).transpose()?;
-        let initrd = initrd.map(|contents| store.put(&contents)).transpose()?;
+        let mut initrd = initrd.map(|contents| store.put(&contents)).transpose()?;
         let kernel = match kernel {
             Some(path) => import_kernel(store, path)?,
-            None => debian.kernel()?,
+            None => defaults.kernel()?,
         };
-        let busybox = if initrd.is_some() || has_disk {
-            debian.busybox_if_possible()?
-        } else {
-            Some(debian.busybox()?)
-        };
+        let busybox = defaults.busybox()?;
+        if busybox.is_none() && initrd.is_none() {
+            initrd = Some(defaults.tools()?);
+        }
         Ok(Self::new(kernel, busybox, initrd))
     }
 
-    /// The default system, if it has been fetched.
+    /// The default system, if the store has all of it.
     pub fn stored(store: &Store) -> Result<Option<Self>, GuestError> {
-        let parts = debian::stored_kernel(store)?.zip(store.name(busybox::NAME)?);
-        Ok(parts.map(|(kernel, busybox)| Self::new(kernel, Some(busybox), None)))
+        let busybox = store.name(busybox::NAME)?;
+        let tools = store.name(defaults::TOOLS)?.filter(|_| busybox.is_none());
+        let has_programs = busybox.is_some() || tools.is_some();
+        let kernel = defaults::stored_kernel(store)?.filter(|_| has_programs);
+        Ok(kernel.map(|kernel| Self::new(kernel, busybox, tools)))
     }
 
     fn new(
@@ -146,11 +149,18 @@ impl System {
 }
 
 fn import_kernel(store: &Store, path: &Path) -> Result<Kernel, GuestError> {
-    let contents = read("--kernel", path)?;
-    let image = store.put(&contents)?;
-    let modules = match debian::stored_kernel(store)? {
+    let file = read("--kernel", path).map_err(|error| match error {
+        // Ubuntu's kernels in /boot are for root alone.
+        GuestError::BootFile { path, cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
+            GuestError::PrivateKernel(path)
+        }
+        other => other,
+    })?;
+    let contents = image::without_wrapper(&file);
+    let image = store.put(contents)?;
+    let modules = match defaults::stored_kernel(store)? {
         Some(default) if default.image == image => default.modules,
-        _ => store.put(&crate::encode(&Modules::near(path, &contents)?))?,
+        _ => store.put(&crate::encode(&Modules::near(path, contents)?))?,
     };
     Ok(Kernel {
         image,
@@ -179,12 +189,11 @@ mod tests {
     fn a_filled_store_serves_offline() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::at(folder.path());
-        let resolve = |kernel, initrd| {
-            System::resolve(&store, kernel, initrd, false, &|step| panic!("{step}"))
-        };
+        let resolve =
+            |kernel, initrd| System::resolve(&store, kernel, initrd, &|step| panic!("{step}"));
         assert!(System::stored(&store).unwrap().is_none());
 
-        debian::keep_kernel(&store, "vmlinuz-1", b"kernel", &Modules::default()).unwrap();
+        defaults::keep_kernel(&store, "vmlinuz-1", b"kernel", &Modules::default()).unwrap();
         store
             .set_name(busybox::NAME, store.put(b"[\0[[\0sh\0").unwrap())
             .unwrap();

@@ -1,7 +1,6 @@
 //! The kernel modules that the machine's network card and disk need.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use reprise_linux::shim;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::image::release;
 use crate::GuestError;
 use crate::description::Module;
 
@@ -42,13 +42,14 @@ impl Modules {
             .map(|modules| real.parent().unwrap_or(&real).join(modules).join(release))
             .into_iter()
             .find(|folder| folder.is_dir());
-        let files = folder
-            .into_iter()
-            .flat_map(|folder| WalkDir::new(folder).sort_by_file_name())
-            .flatten();
-        Self::choose(files.map(walkdir::DirEntry::into_path), |path| {
-            fs::read(path)
-        })
+        folder.map_or(Ok(Self::default()), |folder| Self::under(&folder))
+    }
+
+    /// Takes them from one kernel's folder of modules.
+    pub fn under(folder: &Path) -> Result<Self, GuestError> {
+        let files = WalkDir::new(folder).sort_by_file_name().into_iter();
+        let paths = files.flatten().map(walkdir::DirEntry::into_path);
+        Self::choose(paths, |path| fs::read(path))
     }
 
     pub fn choose(
@@ -63,6 +64,12 @@ impl Modules {
             .iter()
             .try_for_each(|name| add(name, &mut left, &read, &mut list))?;
         Ok(Self(list))
+    }
+
+    /// Whether the driver is one of these, or is listed in `built_in`, the text of modules.builtin.
+    pub fn provide(&self, driver: &str, built_in: &str) -> bool {
+        let mut built_in = built_in.lines().filter_map(|it| module_name(it.as_ref()));
+        self.0.iter().any(|(name, _)| name == driver) || built_in.any(|name| name == driver)
     }
 
     /// The list as the agent loads it.
@@ -146,24 +153,6 @@ fn depends(image: &[u8]) -> Option<&str> {
             .find_map(|field| field.strip_prefix(b"depends="))?,
     )
     .ok()
-}
-
-/// What `uname -r` will say, from a bzImage's header or a vmlinux's banner.
-fn release(image: &[u8]) -> Option<&str> {
-    const BANNER: &[u8] = b"Linux version ";
-    let start = match *image.get(0x202..0x210)? {
-        [b'H', b'd', b'r', b'S', .., low, high] => {
-            0x200 + usize::from(u16::from_le_bytes([low, high]))
-        }
-        _ => memchr::memmem::find(image, BANNER)? + BANNER.len(),
-    };
-    let text = CStr::from_bytes_until_nul(image.get(start..)?)
-        .ok()?
-        .to_str()
-        .ok()?;
-    text.split_whitespace()
-        .next()
-        .filter(|release| !release.contains('/') && !release.starts_with('.'))
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub fn default_guest(store: &Store) -> Guest {
 
 /// The default guest with another kernel.
 pub fn guest_with(store: &Store, kernel: &str) -> Guest {
-    let system = System::resolve(store, Some(kernel.as_ref()), None, false, &|_| {}).unwrap();
+    let system = System::resolve(store, Some(kernel.as_ref()), None, &|_| {}).unwrap();
     Guest {
         system,
         ..default_guest(store)

@@ -29,6 +29,7 @@ mod files;
 mod game;
 mod glibc;
 mod hooks;
+mod hosts;
 mod install;
 mod instructions;
 mod introspect;

@@ -60,13 +60,17 @@ impl Unpacked {
         }
     }
 
+    /// The paths of its files, in the order of their names.
+    pub fn files(&self) -> impl Iterator<Item = String> {
+        let entries = walkdir::WalkDir::new(&self.folder).sort_by_file_name();
+        let paths = entries.into_iter().map(|entry| entry.unwrap().into_path());
+        paths.map(|path| path.display().to_string())
+    }
+
     /// The path of the first file whose name begins with `name`.
-    fn find(&self, name: &str) -> String {
-        let mut entries = walkdir::WalkDir::new(&self.folder)
-            .into_iter()
-            .map(Result::unwrap);
-        let found = entries.find(|entry| entry.file_name().to_str().unwrap().starts_with(name));
-        found.unwrap().path().to_str().unwrap().into()
+    pub fn find(&self, name: &str) -> String {
+        let is_wanted = |path: &String| path.rsplit('/').next().unwrap().starts_with(name);
+        self.files().find(is_wanted).unwrap()
     }
 
     pub fn image(&self) -> String {

@@ -119,6 +119,7 @@ fn describe(
 
     // Find the command. If the guest may lack it, the host's program becomes the fallback.
     let mut from_host = None;
+    let may_lack_shell = !is_builtin_root && environment.applets.is_empty();
     match request.command.first() {
         Some(given) if given.as_encoded_bytes().contains(&b'/') => {
             match locate(&needs, given.as_ref(), &workdir) {
@@ -131,7 +132,7 @@ fn describe(
                 place => from_host = place,
             }
         }
-        Some(name) if !needs.guest_finds(name)? => {
+        Some(name) if !needs.guest_finds(name)? || (name == "sh" && may_lack_shell) => {
             from_host = needs.host_finds(name).map(|path| PathPair::same(&path))
         }
         _ => {}

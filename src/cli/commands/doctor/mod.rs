@@ -171,8 +171,8 @@ fn print_summary(summary: &HostSummary) {
         [] => "known rules describe all its undefined behaviour".into(),
         misfits => format!("no known rule describes its {}", misfits.join(", ")),
     };
-    let unfetched = "Debian's cloud kernel and busybox, \
-        which the first recording fetches with apt (no root needed)";
+    let unfetched = "none yet; the first recording fetches a kernel and busybox with apt, \
+        or else uses this host's kernel and tools (no root needed)";
     let mut rows = vec![
         ("engine", format!("{engine}: {reason}")),
         ("cpu", format!("{vendor}; {fit}")),

@@ -226,6 +226,6 @@ fn complaints(output: &Output) -> String {
     let text = String::from_utf8_lossy(&output.stderr);
     text.lines()
         .filter(|line| !line.contains("unsandboxed"))
-        .flat_map(|line| ["; ", line])
+        .flat_map(|line| ["; ", line.trim_end_matches('.')])
         .collect()
 }

@@ -73,8 +73,15 @@ fn fedora_lends_its_kernel_and_its_tools_with_namespaces() {
 #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
 fn arch_lends_the_kernel_that_replaced_the_running_one_with_namespaces() {
     let tree = layouts::arch();
-    demo(&tree).says(&format!("/usr/lib/modules/{ARCH}/vmlinuz"));
-    assert_eq!(record_with_devices(&tree).expect(0).text(), "on disk");
+    let recorded = record_with_devices(&tree)
+        .expect(0)
+        .says(&format!("/usr/lib/modules/{ARCH}/vmlinuz"));
+    assert_eq!(recorded.text(), "on disk");
+
+    // The disk has no shell, and there is no busybox to stand in.
+    let options = ["--rootfs", "/srv/root.tar"];
+    let recorded = tree.record(&options, &["sh", "-c", "echo $(</note)"]);
+    assert_eq!(recorded.expect(0).text(), "on disk\n");
 }
 
 #[test]
@@ -115,6 +122,10 @@ fn the_demo_runs_on_each_debootstrapped_debian() {
         let debootstrap = ["debootstrap", "--variant=minbase"];
         let words = [&["-m"][..], &debootstrap, &[release, &root, mirror, script]];
         client("unshare", &words.concat());
+        // The tree's apt reaches the mirror as the real host's does, which may be a dated copy.
+        let dump = "dump Acquire::http Acquire::Check-Valid-Until Acquire::Check-Date";
+        let settings = client("apt-config", &Vec::from_iter(dump.split(' ')));
+        tree.write("/etc/apt/apt.conf.d/90mirror", settings.stdout);
         tree.move_in();
 
         let ran = demo(&tree).says("-cloud-amd64 once").omits("this host's");

@@ -160,16 +160,20 @@ fn check_tiny_guest(folder: &Path, sample: &str) {
     );
     samples::bless(&store, folder, "tiny-count", sample);
     library::verify(&mut replayer, folder, "tiny-idle").unwrap();
-    for trace in ["tiny-triple.trace", "tiny-pmc.trace"] {
-        let crashed = library::replay(&mut replayer, &folder.join(trace)).0;
-        assert!(
-            matches!(crashed.verdict, Verdict::Verified(Ending::TripleFault)),
-            "{trace}: {crashed:?}"
-        );
+    let is_amd = sample == "kvm-amd";
+    let mut verdict = |name: &str| library::replay(&mut replayer, &folder.join(name)).0.verdict;
+    let crashed = verdict("tiny-triple.trace");
+    assert!(
+        matches!(crashed, Verdict::Verified(Ending::TripleFault)),
+        "{crashed:?}"
+    );
+    match verdict("tiny-pmc.trace") {
+        Verdict::Verified(Ending::TripleFault) if !is_amd => {}
+        Verdict::Diverged(why) if is_amd && why.to_string().contains("runs `rdpmc`") => {}
+        other => panic!("{other:?}"),
     }
-    let is_narrowed = sample == "kvm-amd";
     let wide = library::verify(&mut replayer, folder, "tiny-wide");
-    assert_eq!(wide.is_err(), is_narrowed, "{wide:?}");
+    assert_eq!(wide.is_err(), is_amd, "{wide:?}");
 
     let trace = folder.join("tiny-rdtsc.trace");
     User::with_store(store.root())
@@ -244,12 +248,35 @@ fn what_kvm_amd_records_replays() {
         keyframes: Some(Duration::from_secs(1)),
         ..rdrand
     };
+    // The other orders boot on KVM. This guest boots on emu, as the first release had it there.
+    let ours = Store::at(&*HOME);
+    let wide = Profile {
+        vendor: Vendor::Amd,
+        narrow_sysenter: false,
+        ..host::measurement().profile.clone()
+    };
+    let booted = Recorder::emulated(&ours, wide, Backend::Jit)
+        .snapshot(&library::default_guest(&ours), &|_| {});
+    let from_emu = Order {
+        snapshot: Some(booted.unwrap()),
+        ..Order::script(&ours, "from-emu", "date")
+    };
     let refused = "./reprise record --engine kvm -o refused.trace true 2>refused.err; [ $? = 125 ]";
-    let folder = record_in(Rig::Amd, &[tiny_orders(), vec![rdrand]].concat(), refused);
+    let folder = record_in(
+        Rig::Amd,
+        &[tiny_orders(), vec![rdrand, from_emu]].concat(),
+        refused,
+    );
     let store = Store::at(folder.join("store"));
     let misses = workloads::misses(&store, &folder, share(Rig::Amd), true);
     assert!(misses.is_empty(), "{}", misses.join("\n"));
     check_tiny_guest(&folder, "kvm-amd");
+    library::verify(
+        &mut Replayer::new(&store, Backend::Jit),
+        &folder,
+        "from-emu",
+    )
+    .unwrap();
     assert!(text(&fs::read(folder.join("refused.err")).unwrap()).contains("no known rule fits"));
 
     let user = User::with_store(store.root());

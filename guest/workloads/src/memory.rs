@@ -21,12 +21,15 @@ pub fn paging(_: usize) -> Result {
     let size = 32 * PAGE;
     let memory = linux::map(size)?;
     let start = memory.as_mut_ptr();
-    let references = linux::open(c"/proc/self/clear_refs", O_WRONLY)?;
+    // A small kernel may lack this file.
+    let references = linux::open(c"/proc/self/clear_refs", O_WRONLY).ok();
     for _ in 0..4 {
         touch(memory);
         Child::start(|| Ok(()))?.wait()?;
         touch(memory);
-        linux::write(references, b"1")?;
+        if let Some(references) = references {
+            linux::write(references, b"1")?;
+        }
         call!(madvise, start, size, MADV_COLD)?;
         call!(mprotect, start, size, PROT_READ)?;
         call!(mprotect, start, size, PROT_READ | PROT_WRITE)?;

@@ -1,10 +1,9 @@
 //! Making a virtual machine that hides nothing from the recorder.
 
 use kvm_bindings::{
-    CpuId, KVM_CAP_DISABLE_QUIRKS2, KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_CAP_PMU_CAPABILITY,
-    KVM_CAP_X86_USER_SPACE_MSR, KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
-    KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE, KVM_MSR_EXIT_REASON_FILTER, KVM_PMU_CAP_DISABLE,
-    KVM_X86_QUIRK_FIX_HYPERCALL_INSN, kvm_cpuid_entry2, kvm_enable_cap,
+    CpuId, KVM_CAP_DISABLE_QUIRKS2, KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2, KVM_CAP_X86_USER_SPACE_MSR,
+    KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE,
+    KVM_MSR_EXIT_REASON_FILTER, KVM_X86_QUIRK_FIX_HYPERCALL_INSN, kvm_cpuid_entry2, kvm_enable_cap,
 };
 use kvm_ioctls::{
     MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, SyncReg, VcpuFd, VmFd,
@@ -19,20 +18,14 @@ pub(crate) fn create() -> Result<(VmFd, VcpuFd), KvmError> {
     let vm = host::open()?
         .create_vm()
         .map_err(to("create a virtual machine"))?;
-    let mut capabilities = vec![
+    for (cap, argument) in [
         (KVM_CAP_X86_USER_SPACE_MSR, KVM_MSR_EXIT_REASON_FILTER),
         (
             KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2,
             KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE,
         ),
         (KVM_CAP_DISABLE_QUIRKS2, KVM_X86_QUIRK_FIX_HYPERCALL_INSN),
-    ];
-    // kvm_amd answers RDPMC from four counters of its own, whatever CPUID says. A KVM that cannot
-    // be told to drop them has none.
-    if vm.check_extension_raw(KVM_CAP_PMU_CAPABILITY.into()) > 0 {
-        capabilities.push((KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE));
-    }
-    for (cap, argument) in capabilities {
+    ] {
         let request = kvm_enable_cap {
             cap,
             args: [argument.into(), 0, 0, 0],

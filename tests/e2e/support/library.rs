@@ -122,6 +122,7 @@ impl Order {
             .iter()
             .map(|&(_, id)| id)
             .chain(disk)
+            .chain(self.snapshot)
             .chain(self.tiny.into_iter().flat_map(<[_; 2]>::from))
     }
 

@@ -39,6 +39,7 @@ pub mod cr4 {
     pub const DE: u64 = 1 << 3;
     pub const PAE: u64 = 1 << 5;
     pub const PGE: u64 = 1 << 7;
+    pub const PCE: u64 = 1 << 8;
     pub const OSFXSR: u64 = 1 << 9;
     pub const OSXMMEXCPT: u64 = 1 << 10;
     pub const FSGSBASE: u64 = 1 << 16;

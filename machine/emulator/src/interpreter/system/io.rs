@@ -135,3 +135,14 @@ pub(super) fn read_tscp(step: &mut Step) -> Outcome {
         Err(Trap::InvalidOpcode)
     }
 }
+
+/// The model has no counters. But kvm_amd may answer from four of its own, whatever CPUID says.
+pub(super) fn read_performance_counter(step: &mut Step) -> Outcome {
+    let state = &step.core.state;
+    let is_allowed = state.cpl() == 0 || state.cr4 & cr4::PCE != 0;
+    if is_allowed && step.on_hardware && step.profile.vendor == Vendor::Amd {
+        Err(Trap::OutsideModel)
+    } else {
+        REFUSED
+    }
+}

@@ -86,7 +86,7 @@ pub(super) fn handler(code: Code) -> Option<Handler> {
         Wrmsr => io::write_msr,
         Rdtsc => io::read_tsc,
         Rdtscp => io::read_tscp,
-        Rdpmc => |_| Err(Trap::Protection(0)),
+        Rdpmc => io::read_performance_counter,
         // KVM has Intel's CPUs refuse these, and cannot make AMD's do so.
         Rdrand | Rdseed | Rdpid => |step| match step.profile.vendor {
             Vendor::Intel => Err(Trap::InvalidOpcode),

@@ -19,7 +19,7 @@ use self::scan::Scan;
 use crate::Kernel;
 
 /// Changes whenever a patched kernel would differ, so that old snapshots are not reused.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 const ROOM: usize = 8 << 10;
 const PADDING: u8 = 0xcc;

@@ -72,7 +72,8 @@ impl<'a> Scan<'a> {
         kernel
             .sections
             .iter()
-            .filter(|section| section.executable)
+            // Linux 7.2 marks its data as executable, and a moved pointer may look like RDTSC.
+            .filter(|section| section.executable && section.name != ".data")
             .map(|section| (section.address, &kernel.elf[section.file.clone()]))
     }
 
@@ -134,5 +135,36 @@ impl<'a> Scan<'a> {
             let outside = instructions.first()?.ip() != function;
             (outside && instructions.iter().any(|insn| insn.ip() == site)).then_some((site, opcode))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::Section;
+
+    #[test]
+    fn data_is_not_searched_though_it_is_marked_as_code() {
+        const RDTSC: &[u8] = &[0x0f, 0x31];
+        let section = |name: &str, address, file| Section {
+            name: name.into(),
+            address,
+            file,
+            executable: true,
+        };
+        let kernel = Kernel {
+            elf: RDTSC.repeat(2),
+            elf_size: 4,
+            entry: 0,
+            segments: Vec::new(),
+            sections: vec![
+                section(".text", 0x1000, 0..2),
+                section(".data", 0x2000, 2..4),
+            ],
+            placement: None,
+        };
+        let symbols = Symbols::from_columns(Vec::new(), Vec::new(), "\n".into()).unwrap();
+        let scan = Scan::new(&kernel, &symbols);
+        assert_eq!(Vec::from_iter(scan.find(RDTSC)), [0x1000]);
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use reprise_base::fs::{Existing, Staged};
 use reprise_schema::Trace;
+use rustix::fs::Access;
 
 use crate::error::{Error, Result};
 
@@ -64,6 +65,12 @@ impl Inputs {
         self.files.extend(identity("/dev/stdin".as_ref()));
         self.and_stdout_if(true)
     }
+}
+
+/// Whether this user may make files in a folder, or else make the folder.
+pub(crate) fn may_write(folder: &Path) -> bool {
+    let existing = folder.ancestors().find(|folder| folder.exists());
+    rustix::fs::access(existing.unwrap_or(".".as_ref()), Access::WRITE_OK).is_ok()
 }
 
 fn part_path(whole: &Path, part: u32) -> PathBuf {
@@ -147,6 +154,13 @@ impl Output {
             _ if !self.folder().is_dir() => {
                 let folder = self.folder().display();
                 format!("cannot write {path}: there is no folder {folder}")
+            }
+            _ if self.path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                format!("{path} names a folder; give -o the name of a file")
+            }
+            Err(_) if !may_write(self.folder()) => {
+                let folder = self.folder().display();
+                format!("cannot write {path}: you may not write to the folder {folder}")
             }
             _ => return Ok(()),
         };

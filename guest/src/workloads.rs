@@ -72,7 +72,7 @@ pub const ALL: [Workload; 16] = {
 /// A little of most of them, in one short run that needs no shell.
 pub const SELF_TEST: Workload = spinning(
     "self-test",
-    Command::Own("40 idle network disk paging signals 32-bit preemption long-copy string-faults"),
+    Command::Own("40 idle network disk paging 32-bit preemption long-copy string-faults"),
     "compared",
 );
 

@@ -52,6 +52,8 @@ pub(crate) struct Live<'a> {
     guest_time: u64,
     /// An interrupt was delivered at that time, and the CPU has not stopped since.
     delivering: bool,
+    /// The last moment was followed by a keyframe.
+    just_saved: bool,
     /// A busy guest gets no interrupt before this. Where exits are slow, it would otherwise spend
     /// all its time in their handlers.
     next_interrupt: u64,
@@ -90,6 +92,7 @@ impl<'a> Live<'a> {
             next_report: REPORT_INTERVAL,
             guest_time: 0,
             delivering: false,
+            just_saved: false,
             next_interrupt: 0,
             waiting: None,
         })
@@ -221,7 +224,10 @@ impl<'a> Live<'a> {
                 .as_ref()
                 .and_then(|journal| journal.schedule.due(self.extent(now)))
             {
-                Some(save @ (Save::Keyframe | Save::Rotation)) if machine.cpu.settled()? => {
+                // Keyframes that are always due must still leave room for interrupts.
+                Some(save @ (Save::Keyframe | Save::Rotation))
+                    if !(advances && self.just_saved) && machine.cpu.settled()? =>
+                {
                     Some(save)
                 }
                 save => save
@@ -296,6 +302,7 @@ impl<'a> Live<'a> {
                 peers,
             }),
         )?;
+        self.just_saved = matches!(save, Some(Save::Keyframe | Save::Rotation));
         if let Some(save @ (Save::Keyframe | Save::Rotation)) = save {
             self.write(|journal| journal.keyframe(save, machine, time))?;
             let now = self.extent(self.now());

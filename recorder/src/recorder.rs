@@ -6,7 +6,7 @@ use reprise_emulator::{Backend, Emulator};
 use reprise_guest::Job;
 use reprise_pc::cpu::{Cpu, CpuError};
 use reprise_pc::profile::Profile;
-use reprise_pc::{Attachments, Machine, RamError, Snapshot, SnapshotError};
+use reprise_pc::{Attachments, MACHINE_VERSION, Machine, RamError, Snapshot, SnapshotError};
 use reprise_schema::{Disk, Engine, Header, ImageId, NamedImage, Note};
 use reprise_store::{ImageLock, Store};
 
@@ -121,7 +121,7 @@ impl<'a> Recorder<'a> {
         let (snapshot, attachments) = run.open(self.store)?;
         tracing::debug!(engine = ?self.engine, snapshot = %run.snapshot, "starting a recording");
         let header = Header {
-            machine: snapshot.model.version,
+            machine: MACHINE_VERSION,
             model: snapshot.model.to_json(),
             engine: self.engine,
             profile: self.profile.settings(),

@@ -6,11 +6,10 @@ use reprise_guest::{Job, workloads};
 use reprise_pc::abi::Stream;
 use reprise_recorder::{Base, RecordError, Recorder, Run, SaveOptions, Streams, World};
 use reprise_replayer::{Backend, Goal, ReplayError, Replayer, Stretch, Verdict};
-use reprise_schema::{Ending, Tally};
+use reprise_schema::{Ending, Tally, Trace};
 
 use super::network::NetworkOptions;
 use crate::error::{Error, Result};
-use crate::trace::Trace;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -33,21 +32,21 @@ pub(crate) struct Trial {
 impl Trials<'_> {
     /// The inner error says how the engine failed.
     pub fn run(&self, job: Job) -> Result<Result<Trial, String>> {
-        let file = tempfile::NamedTempFile::new().map_err(Error::io("make a temporary file"))?;
+        let file = tempfile::tempfile().map_err(Error::io("make a temporary file"))?;
         let run = self.run_of(job)?;
         let mut world = world()?;
         let began = Instant::now();
         let saving = SaveOptions::default();
         match self
             .recorder
-            .record(run, &mut world, saving, &mut |_| file.reopen())
+            .record(run, &mut world, saving, &mut |_| file.try_clone())
         {
             Err(RecordError::Cpu(why)) => return Ok(Err(why.to_string())),
             other => other?,
         };
         let recording = began.elapsed();
 
-        let trace = Trace::open(file.path())?;
+        let trace = Trace::from_file(file).map_err(|error| unreadable(error.into()))?;
         let mut output = Vec::new();
         let mut keep = |stream, bytes: &[u8]| {
             if stream == Stream::Stdout {
@@ -59,9 +58,7 @@ impl Trials<'_> {
         // This way leaves no index of the temporary trace in the store.
         let to_end = |stretch: &mut Stretch| stretch.run(Goal::End, &mut keep, &mut ());
         let replayed = Replayer::new(self.recorder.store, Backend::Jit).drive(&trace, to_end);
-        let report = replayed.map_err(|error: ReplayError| {
-            Error::RunFailed(format!("cannot replay a test recording: {error}"))
-        })?;
+        let report = replayed.map_err(unreadable)?;
         Ok(match report.verdict {
             Verdict::Verified(ending) => Ok(Trial {
                 ending,
@@ -96,6 +93,10 @@ impl Trials<'_> {
             metadata: Vec::new(),
         })
     }
+}
+
+fn unreadable(error: ReplayError) -> Error {
+    Error::RunFailed(format!("cannot replay a test recording: {error}"))
 }
 
 fn world() -> Result<World> {

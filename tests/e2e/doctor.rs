@@ -31,3 +31,12 @@ fn the_thorough_check_tries_every_workload_and_writes_a_report() {
         .expect(2)
         .says("reprise-doctor.json exists");
 }
+
+#[test]
+fn a_report_that_could_not_be_written_is_refused_before_any_work() {
+    User::new()
+        .run(&["doctor", "--thorough", "-o", "absent/"])
+        .expect(2)
+        .says("names a folder")
+        .omits("each workload");
+}

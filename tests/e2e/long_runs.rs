@@ -209,3 +209,10 @@ fn a_part_ends_at_its_size() {
         recorded.stdout
     );
 }
+
+#[test]
+fn keyframes_that_are_always_due_leave_the_guest_its_interrupts() {
+    let user = User::new();
+    let options = ["--keyframes", "0.000001", "--timeout", "60"];
+    user.replays_as(&user.record(&options, &["sleep", "0.01"]).expect(0));
+}

@@ -37,6 +37,7 @@ fn inside() {
     // QEMU's CPU, which no silicon resembles in this, cannot be chosen by the product.
     let profile = Profile {
         software_faults: measured.vendor == Vendor::Amd,
+        return_zeroes_null_selectors: measured.vendor != Vendor::Amd,
         ..measured.clone()
     };
     let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.vendor)?) as _));

@@ -56,6 +56,12 @@ static void try_interrupts(const unsigned long selector) {
     TRY("cli");
 }
 
+// Linux loads such a selector when a 32-bit program returns from a signal's handler.
+static void try_null_with_privilege(const unsigned long selector) {
+    TRY("mov %%ecx, %%gs; int3");
+    TRY("mov %%gs, %%eax; test %%eax, %%eax");
+}
+
 int main(void) {
     const struct sigaction action = {.sa_sigaction = report, .sa_flags = SA_SIGINFO};
     for (int number = SIGILL; number <= SIGSEGV; number++) sigaction(number, &action, 0);
@@ -65,4 +71,5 @@ int main(void) {
     for (unsigned index = 0; index < sizeof data / sizeof *data; index++) try_selector(data[index]);
     for (unsigned index = 0; index < sizeof code / sizeof *code; index++) try_transfers(code[index]);
     try_interrupts(0);
+    try_null_with_privilege(3);
 }

@@ -26,6 +26,7 @@ fn main() -> Result<()> {
     let measured = host::measurement();
     let profile = Profile {
         software_faults: !measured.misfits.is_empty(),
+        return_zeroes_null_selectors: measured.misfits.is_empty(),
         ..measured.profile.clone()
     };
     let new_cpu = Box::new(|| Ok(Box::new(KvmCpu::new(measured.profile.vendor)?) as _));

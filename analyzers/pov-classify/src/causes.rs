@@ -158,7 +158,9 @@ impl CauseGroups {
             } else {
                 format!(" and {} more", rest.len())
             };
-            let message = format!("root cause {key}: {count} in {}{rest}", named.join(", "));
+            // A key may be a program and an empty prefix.
+            let name = key.trim_end_matches([':', ' ']);
+            let message = format!("root cause {name}: {count} in {}{rest}", named.join(", "));
             let group = Finding::new("group", Severity::Info, at, message);
             Some((
                 first.clone(),

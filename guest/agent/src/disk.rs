@@ -30,7 +30,7 @@ pub fn enter(address: Address) -> Result<(), AgentError> {
     chroot("/..").to("enter the root disk")?;
     boot::mount_devices()?;
     boot::mount_system()?;
-    add_system_files(address).to("write to /etc and /tmp on the root disk")
+    add_system_files(address).to("write to /etc on the root disk")
 }
 
 /// The driver reads the disk's size when it finds the disk, which was empty during the boot.
@@ -44,11 +44,12 @@ fn probe() -> Result<(), Cause> {
 }
 
 fn add_system_files(address: Address) -> io::Result<()> {
-    ["/etc", "/tmp", OURS]
+    ["/etc", OURS]
         .into_iter()
         .try_for_each(files::create_dir_all)?;
     mount_bind(".", OURS)?;
-    chmod("/tmp", Mode::from(0o1777))?;
+    // It may be a link to a folder that the image's own programs make.
+    let _ = files::create_dir_all("/tmp").and_then(|()| chmod("/tmp", Mode::from(0o1777)));
     files::replace("/etc/hosts", boot::hosts().as_bytes())?;
     files::replace("/etc/hostname", &[HOST_NAME.as_bytes(), b"\n"].concat())?;
     network::name_resolver(address)?;

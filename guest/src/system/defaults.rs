@@ -68,9 +68,7 @@ impl<'a> Defaults<'a> {
 
     /// `fetch` is why apt gave none.
     fn installed_kernel(&self, fetch: AptError) -> Result<Kernel, GuestError> {
-        let running = rustix::system::uname();
-        let running = running.release().to_string_lossy();
-        let kernel = match installed::choose("/".as_ref(), &running) {
+        let kernel = match choose_installed() {
             Ok(kernel) => kernel,
             Err(installed) => return Err(GuestError::NoKernel { fetch, installed }),
         };
@@ -190,6 +188,19 @@ impl<'a> Defaults<'a> {
         };
         (self.progress)(&format!("fetching {what} with apt"));
         take(apt)
+    }
+}
+
+fn choose_installed() -> Result<installed::Installed, String> {
+    let host = rustix::system::uname();
+    installed::choose("/".as_ref(), &host.release().to_string_lossy())
+}
+
+pub fn why_no_kernel() -> Option<String> {
+    if has_apt() {
+        None
+    } else {
+        choose_installed().err()
     }
 }
 

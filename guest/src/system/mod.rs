@@ -86,6 +86,14 @@ impl System {
         Ok(Self::new(kernel, busybox, initrd))
     }
 
+    /// Why no default kernel could be had, as far as that shows without the network.
+    pub fn why_no_kernel(store: &Store) -> Result<Option<String>, GuestError> {
+        Ok(match defaults::stored_kernel(store)? {
+            Some(_) => None,
+            None => defaults::why_no_kernel(),
+        })
+    }
+
     /// The default system, if the store has all of it.
     pub fn stored(store: &Store) -> Result<Option<Self>, GuestError> {
         let busybox = store.name(busybox::NAME)?;
@@ -162,9 +170,13 @@ fn import_kernel(store: &Store, path: &Path) -> Result<Kernel, GuestError> {
         Some(default) if default.image == image => default.modules,
         _ => store.put(&crate::encode(&Modules::near(path, contents)?))?,
     };
+    let name = match (file_name(path), image::release(contents)) {
+        (name, Some(release)) if name == "vmlinuz" => format!("{name}-{release}"),
+        (name, _) => name,
+    };
     Ok(Kernel {
         image,
-        name: file_name(path),
+        name,
         modules,
     })
 }

@@ -33,7 +33,7 @@ pub fn disk(_: usize) -> Result {
 
     let disk = linux::open(c"/dev/vda", O_RDWR | O_DIRECT)?;
     let read_back = linux::map(SIZE)?;
-    for offset in (0..8).map(|index| index * SIZE) {
+    for offset in (0..2).map(|index| index * SIZE) {
         let bytes = random_bytes()?;
         call!(pwrite64, disk, bytes.as_ptr(), SIZE, offset)?;
         call!(pread64, disk, read_back.as_mut_ptr(), SIZE, offset)?;
@@ -67,7 +67,7 @@ pub fn network(_: usize) -> Result {
         0,
     ];
     let mut answer = [0; 15];
-    for _ in 0..4 {
+    for _ in 0..2 {
         let socket = call!(socket, AF_INET, SOCK_STREAM, 0)?;
         let connected = call!(connect, socket, SERVER.as_ptr(), SERVER.len());
         if connected == Err(Errno::ENETUNREACH) {

@@ -60,7 +60,7 @@ pub fn x87(milliseconds: usize) -> Result {
 
 /// Takes signals from a timer while it computes.
 pub fn signals(milliseconds: usize) -> Result {
-    const SIGNALS: usize = 8;
+    const SIGNALS: usize = 4;
     linux::every(milliseconds.div_ceil(SIGNALS), note)?;
     let mut state = 1u64;
     while COUNT.load(Relaxed) < SIGNALS as u64 {

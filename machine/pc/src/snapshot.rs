@@ -15,7 +15,7 @@ use crate::devices::Devices;
 use crate::model::ModelError;
 use crate::stored::{self, Stored};
 use crate::volume::Layer;
-use crate::{Frame, Machine, Model, PAGE_SIZE, Ram, RamError};
+use crate::{Frame, MACHINE_VERSION, Machine, Model, PAGE_SIZE, Ram, RamError};
 
 const MAGIC: &[u8; 8] = b"\x89RPRSNAP";
 /// Each run costs a mapping, so runs this close together are stored as one.
@@ -137,7 +137,7 @@ impl<C: Cpu + ?Sized> Machine<'_, C> {
         }
 
         let description = stored::Snapshot {
-            machine: self.model.version,
+            machine: MACHINE_VERSION,
             model: Some(serde_json::to_value(&self.model)?),
             memory: ram.size(),
             cpu: Stored::store(&cpu),

@@ -3,12 +3,13 @@
 //! The root of its tree of extents is in the inode. A node is a header and entries of 12 bytes
 //! each, sorted by the first of the file's blocks that they cover.
 
-use reprise_pc::{PAGE_SIZE, VirtAddr};
+use reprise_pc::PAGE_SIZE;
 
-use super::{FieldAddress, container};
-use crate::{Fault, Memory, Result};
+use super::{FieldAddress, Inode, container, lookup};
+use crate::{Fault, Result};
 
 const CORRUPT: Fault = Fault::Corrupt("a file's tree of extents");
+const ROOT_IN_INODE: u64 = 0x28;
 const MAGIC: u16 = 0xf30a;
 const EXT4_MAX_EXTENT_DEPTH: usize = 5;
 /// An extent that claims to be longer is reserved but not yet written, and reads as zeros.
@@ -23,14 +24,30 @@ structure! {
 
 /// `cached` finds bytes of the disk in RAM, where a node stays for a while after it has changed.
 pub(super) fn read<'a>(
-    memory: &Memory,
-    inode: VirtAddr,
+    inode: Inode,
     block_size: u64,
     cached: impl Fn(u64, usize) -> Result<Option<&'a [u8]>>,
     mut offset: u64,
     mut buffer: &mut [u8],
 ) -> Result<()> {
-    let root = container(memory, inode, Ext4Inode::inode)?.root()?;
+    let memory = inode.memory;
+    let root = match container(memory, inode.address, Ext4Inode::inode) {
+        // Where ext4 is a module, the kernel's own types lack it. Each change to an inode is copied
+        // at once to the disk's cache, so that serves as well.
+        Err(Fault::Unknown(_)) => {
+            let at = lookup::place_on_disk(inode)? + ROOT_IN_INODE;
+            let mut root = [0; 60];
+            match cached(at, root.len())? {
+                Some(bytes) => root.copy_from_slice(bytes),
+                None => memory
+                    .disk
+                    .read(at, &mut root)
+                    .map_err(|_| Fault::Disk(at))?,
+            }
+            root
+        }
+        in_memory => in_memory?.root()?,
+    };
     if !root.starts_with(&MAGIC.to_le_bytes()) || !(1024..=PAGE_SIZE as u64).contains(&block_size) {
         return Err(Fault::Uncached);
     }

@@ -165,14 +165,7 @@ impl<'a> Inode<'a> {
             }
             _ if self.is_on_root_disk()? => {
                 let cached = |offset, length| file_system.disk()?.cached(offset, length);
-                ext4::read(
-                    self.memory,
-                    self.address,
-                    file_system.block_size()?,
-                    cached,
-                    offset,
-                    piece,
-                )
+                ext4::read(self, file_system.block_size()?, cached, offset, piece)
             }
             _ => Err(Fault::Uncached),
         }

@@ -420,6 +420,12 @@ struct DiskInode<'a> {
     map: [u8; 60],
 }
 
+/// Where the root disk keeps one of its inodes.
+pub(super) fn place_on_disk(inode: Inode) -> Result<u64> {
+    let FileId((device, number, _)) = inode.id()?;
+    Disk::open(inode.memory, device)?.place(number)
+}
+
 impl<'a> Disk<'a> {
     fn open(memory: &'a Memory<'a>, device: u32) -> Result<Self> {
         const SUPERBLOCK: u64 = 1024;
@@ -447,7 +453,8 @@ impl<'a> Disk<'a> {
         })
     }
 
-    fn inode(self, inode: u64) -> Result<DiskInode<'a>> {
+    /// The offset of an inode.
+    fn place(self, inode: u64) -> Result<u64> {
         let index = (inode as u32)
             .checked_sub(1)
             .map(u64::from)
@@ -463,11 +470,15 @@ impl<'a> Disk<'a> {
             number(&group[0x28..0x2c])
         };
         let table = (high << 32 | number(&group[8..12])).saturating_mul(self.block_size);
-        let fields = read(
-            self.memory,
-            table.saturating_add(index % self.inodes_per_group * self.inode_size),
-            128,
-        )?;
+        let within = index % self.inodes_per_group * self.inode_size;
+        table
+            .checked_add(within)
+            .filter(|&at| at < 1 << 62)
+            .ok_or(CORRUPT)
+    }
+
+    fn inode(self, inode: u64) -> Result<DiskInode<'a>> {
+        let fields = read(self.memory, self.place(inode)?, 128)?;
         Ok(DiskInode {
             disk: self,
             id: FileId((self.device, inode, number(&fields[0x64..0x68]) as u32)),

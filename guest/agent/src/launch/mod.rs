@@ -10,6 +10,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use rustix::fs::OFlags;
 use rustix::fs::stat;
 use rustix::io::{self, Errno};
 use rustix::process::{Gid, Uid};
@@ -124,12 +125,27 @@ pub fn detach([stdin, stdout, stderr]: &ChildEnds, user: &User, groups: &[Gid]) 
     signals::reset()
 }
 
+fn missing_interpreter(job: &Description, program: &[u8]) -> String {
+    let mut head = [0; 256];
+    let file = files::open(path::join(&job.workdir, program), OFlags::RDONLY);
+    let length = file.and_then(|file| io::read(file, &mut head)).unwrap_or(0);
+    let line = head[..length].strip_prefix(b"#!").unwrap_or_default();
+    let mut words = line.split(|byte| b" \t\n".contains(byte));
+    match words.find(|word| !word.is_empty()) {
+        Some([.., b'\r']) => {
+            "its first line ends in a carriage return; save it with Unix line ends".into()
+        }
+        Some(name) => {
+            let name = name.escape_ascii();
+            format!("its interpreter is not in the guest; add {name} with --copy")
+        }
+        None => "its interpreter is not in the guest; add it with --copy".into(),
+    }
+}
+
 fn refuse(job: &Description, program: &[u8], cause: Errno) -> Refusal {
     let (status, reason) = match cause {
-        Errno::NOENT if is_present(job, program) => (
-            127,
-            "its interpreter is not in the guest; add it with --copy".into(),
-        ),
+        Errno::NOENT if is_present(job, program) => (127, missing_interpreter(job, program)),
         Errno::NOENT => (127, "command not found".into()),
         _ => (126, format!("cannot execute: {}", Cause::from(cause))),
     };

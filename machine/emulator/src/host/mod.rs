@@ -72,6 +72,8 @@ fn measure() -> Measurement {
         software_faults: false,
         narrow_sysenter: vendor == Vendor::Amd,
         compare_restores_flags: restores_flags == Some(true),
+        // All silicon does. It cannot be measured on a host whose kernel returns with FRED.
+        return_zeroes_null_selectors: true,
         flags,
         float: float::measure(&mut misfits),
     };

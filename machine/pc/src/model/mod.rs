@@ -18,7 +18,8 @@ use crate::PhysAddr;
 use crate::cpu::Target;
 use crate::devices::{ioapic, serial, virtio};
 
-/// The newest version of the machine that this program can build.
+/// The version that this program writes, and the newest that it reads. It is written even for an
+/// older model, whose new recordings follow rules that an older program does not know.
 pub const MACHINE_VERSION: u16 = 2;
 /// More leaves or MSRs than any real CPU has. KVM takes no more leaves.
 const MAX_ENTRIES: usize = 256;
@@ -27,7 +28,6 @@ const MAX_ENTRIES: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
-    pub version: u16,
     pub cpuid: Cpuid,
     /// The MSRs that read as a constant other than zero, each after its number.
     pub msrs: Vec<(u32, u64)>,
@@ -83,9 +83,10 @@ impl Model {
                 return Err(ModelError::Version(version));
             }
             Some(json) => serde_json::from_slice(json).map_err(|why| malformed(&why))?,
-            None => Self::first(),
+            None if version == 1 => Self::first(),
+            None => return Err(malformed(&"it is missing")),
         };
-        model.check(version).map_err(|why| malformed(&why))?;
+        model.check().map_err(|why| malformed(&why))?;
         Ok(model)
     }
 
@@ -93,10 +94,7 @@ impl Model {
         serde_json::to_vec(self).expect("it is plain data")
     }
 
-    fn check(&self, version: u16) -> Result<(), &'static str> {
-        if self.version != version {
-            return Err("it is missing, or is of another version");
-        }
+    fn check(&self) -> Result<(), &'static str> {
         if self.cpuid.0.len().max(self.msrs.len()) > MAX_ENTRIES {
             return Err("it has more than 256 CPUID leaves or MSRs");
         }
@@ -141,7 +139,7 @@ mod tests {
     use super::*;
 
     fn read_back(model: &Model) -> Result<Model, String> {
-        Model::from_json(model.version, Some(&model.to_json())).map_err(|why| why.to_string())
+        Model::from_json(MACHINE_VERSION, Some(&model.to_json())).map_err(|why| why.to_string())
     }
 
     #[test]
@@ -158,13 +156,16 @@ mod tests {
             Model::from_json(2, None),
             Err(ModelError::Malformed(_))
         ));
+        assert!(matches!(
+            Model::from_json(MACHINE_VERSION + 1, None),
+            Err(ModelError::Version(_))
+        ));
     }
 
     #[test]
     fn a_machine_that_cannot_be_built_is_refused_by_name() {
         type Change = fn(&mut Model);
-        let changes: [(Change, &str); 4] = [
-            (|model| model.version += 1, "upgrade Reprise"),
+        let changes: [(Change, &str); 3] = [
             (|model| model.msrs = vec![(0, 0); 257], "more than 256"),
             (|model| model.devices[0].line = 24, "interrupt line"),
             (|model| model.devices.push(model.devices[0]), "two devices"),

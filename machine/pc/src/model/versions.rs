@@ -5,7 +5,7 @@
 //! the TSC deadline, whose MSR takes a fast path around the filter), and XSAVE with everything that
 //! needs it.
 
-use super::{Cpuid, Device, DeviceKind, Leaf, MACHINE_VERSION, Model};
+use super::{Cpuid, Device, DeviceKind, Leaf, Model};
 use crate::cpu::bits::msr;
 use crate::cpu::{PHYSICAL_ADDRESS_BITS, Vendor};
 use crate::devices::apic;
@@ -55,7 +55,6 @@ impl Model {
             vendor_leaves(Vendor::Amd),
         ];
         Self {
-            version: 1,
             cpuid: Cpuid(leaves.concat()),
             msrs: vec![
                 (msr::APIC_BASE, apic::BASE_MSR),
@@ -74,7 +73,6 @@ impl Model {
     /// The machine that new guests boot on.
     pub fn current() -> Self {
         let mut model = Self::first();
-        model.version = MACHINE_VERSION;
         // With PAT and no MTRRs, recent kernels map the agent's window uncached, and kvm_amd obeys.
         for leaf in model.cpuid.0.iter_mut().filter(|leaf| leaf.function == 1) {
             leaf.registers[3] |= MTRRS;

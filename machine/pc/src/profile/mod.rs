@@ -29,6 +29,8 @@ pub struct Profile {
     /// A REPE or REPNE CMPS or SCAS that is stopped halfway has the flags that it began with, and
     /// not those of its last iteration.
     pub compare_restores_flags: bool,
+    /// A return to a lower privilege zeroes a null selector that has a privilege level, such as 3.
+    pub return_zeroes_null_selectors: bool,
     pub flags: flags::FlagRules,
     pub float: float::FloatRules,
 }
@@ -71,6 +73,10 @@ impl Profile {
             setting("software-faults", self.software_faults),
             setting("narrow-sysenter", self.narrow_sysenter),
             setting("compare-restores-flags", self.compare_restores_flags),
+            setting(
+                "return-zeroes-null-selectors",
+                self.return_zeroes_null_selectors,
+            ),
         ];
         settings
             .extend(Extra::iter().map(|extra| setting(extra.into(), self.extras.contains(&extra))));
@@ -100,6 +106,7 @@ impl Profile {
             software_faults: rule(settings, "software-faults")?,
             narrow_sysenter: rule_or(settings, "narrow-sysenter", false)?,
             compare_restores_flags: rule_or(settings, "compare-restores-flags", false)?,
+            return_zeroes_null_selectors: rule_or(settings, "return-zeroes-null-selectors", false)?,
             flags: flags::FlagRules::from_settings(settings)?,
             float: float::FloatRules::from_settings(settings)?,
         })
@@ -141,13 +148,18 @@ fn a_profile_from_before_a_rule_was_known_does_not_follow_it() {
     let profile = Profile {
         narrow_sysenter: true,
         compare_restores_flags: true,
+        return_zeroes_null_selectors: true,
         ..Profile::default()
     };
     let mut settings = profile.settings();
     assert_eq!(Profile::from_settings(&settings).unwrap(), profile);
     assert!(!Profile::default().continues(&settings));
 
-    let added = ["narrow-sysenter", "compare-restores-flags"];
+    let added = [
+        "narrow-sysenter",
+        "compare-restores-flags",
+        "return-zeroes-null-selectors",
+    ];
     settings.retain(|setting| !added.contains(&&*setting.name));
     assert_eq!(Profile::from_settings(&settings), Ok(Profile::default()));
     assert!(profile.continues(&settings));

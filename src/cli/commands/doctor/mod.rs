@@ -11,6 +11,7 @@ use reprise_guest::System;
 use reprise_pc::cpu::Vendor;
 use reprise_recorder::Guest;
 use reprise_schema::{Engine, ImageId};
+use reprise_store::Store;
 use schemars::JsonSchema;
 use serde::Serialize;
 use thorough::Findings;
@@ -18,7 +19,7 @@ use thorough::Findings;
 use crate::cli::confine;
 use crate::cli::print;
 use crate::handle::Reprise;
-use crate::output::{Inputs, Output};
+use crate::output::{Inputs, Output, may_write};
 use crate::record::{MachineOptions, engine};
 use crate::status::Status;
 
@@ -60,6 +61,8 @@ pub struct HostSummary {
     /// The hash of the default guest's snapshot, once it has been booted.
     #[schemars(with = "Option<String>")]
     snapshot: Option<ImageId>,
+    /// What would keep a first recording from working.
+    problems: Vec<String>,
     /// Only with `--thorough`.
     #[serde(skip_serializing_if = "Option::is_none")]
     thorough: Option<Findings>,
@@ -105,6 +108,15 @@ fn confinement(landlock: Option<u32>) -> String {
     }
 }
 
+fn problems(store: &Store) -> Result<Vec<String>> {
+    let read_only = (!may_write(store.root()))
+        .then(|| "you may not write to the store; set REPRISE_HOME to a folder of yours".into());
+    let no_kernel = System::why_no_kernel(store)?.map(|why| {
+        format!("there is no apt to fetch a kernel. {why}. Install one, or give --kernel")
+    });
+    Ok(read_only.into_iter().chain(no_kernel).collect())
+}
+
 pub fn run(args: Args) -> Result<Status> {
     let report = args.thorough.then(|| Output {
         path: args.output.unwrap_or("reprise-doctor.json".into()),
@@ -140,6 +152,7 @@ pub fn run(args: Args) -> Result<Status> {
         store: store.root().to_string_lossy().into(),
         kernel: guest.map(|guest| guest.system.kernel_name),
         snapshot,
+        problems: problems(store)?,
         thorough: findings,
     };
     if args.json {
@@ -201,6 +214,7 @@ fn print_summary(summary: &HostSummary) {
             "hostile code could use those gaps, so `cgc throw` defaults to emu".into(),
         ));
     }
+    rows.extend(summary.problems.iter().map(|it| ("problem", it.clone())));
     print::table(&rows);
     summary.thorough.iter().for_each(Findings::print);
 }

@@ -148,12 +148,16 @@ impl Findings {
                 seconds(it.host),
                 seconds(it.unrecorded),
                 seconds(it.recorded),
-                format!("{:+.0}%", (it.recorded / it.unrecorded - 1.0) * 100.0),
+                format!(
+                    "{:+}%",
+                    ((it.recorded / it.unrecorded - 1.0) * 100.0).round() as i64
+                ),
                 seconds(it.replayed),
             ]
         });
         let titles = ["work", "host", "guest", "recorded", "overhead", "replayed"];
         Table::new(titles, timings).print(false);
+        print::line("Each time is of one run, so keep the host idle.");
 
         print::line("");
         for (name, why) in self.failures() {

@@ -89,7 +89,10 @@ impl Step<'_> {
             for index in [seg::ES, seg::DS, seg::FS, seg::GS] {
                 let segment = &mut self.core.state.segments[index];
                 let conforming = segment.has(Segment::CODE | Segment::DOWN_CONFORMING);
-                if segment.has(Segment::PRESENT) && segment.dpl() < to && !conforming {
+                let is_forbidden =
+                    segment.has(Segment::PRESENT) && segment.dpl() < to && !conforming;
+                let is_null = (1..=3).contains(&segment.selector);
+                if is_forbidden || is_null && self.profile.return_zeroes_null_selectors {
                     *segment = Segment {
                         base: segment.base,
                         ..Segment::default()

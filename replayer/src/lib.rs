@@ -79,7 +79,7 @@ pub enum ReplayError {
     Trace(#[from] TraceError),
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("cannot replay the trace: {0}")]
+    #[error(transparent)]
     Model(#[from] ModelError),
     #[error("{0}; upgrade Reprise")]
     Profile(#[from] ProfileError),

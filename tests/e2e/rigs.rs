@@ -25,7 +25,7 @@ const AS_A_USER: &str = "
     ./reprise doctor --json >doctor.json
     ./reprise record -o long.trace --copy hidden:/hidden -- sh -c '/hidden; sleep 600' 2>long.err &
     until grep -q 'does not replay' long.err || ! kill -0 $!; do sleep 1; done; kill $!; wait
-    mkdir -p /etc; echo 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd; chmod 600 /dev/kvm; chmod 755 / .
+    mkdir -p /etc; echo 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd; chmod 600 /dev/kvm; chmod 755 / .; chmod 1777 /tmp
     su nobody -c './reprise record --engine kvm -o /tmp/denied.trace true' 2>denied.err; echo $? >>denied.err
 ";
 

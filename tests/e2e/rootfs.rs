@@ -365,3 +365,22 @@ fn a_file_system_that_only_the_kernel_refuses_is_explained() {
         .expect(125)
         .says("cannot mount its root disk");
 }
+
+#[test]
+fn a_script_that_cannot_start_is_told_why() {
+    let user = User::new();
+    let root = Tar::new()
+        .file("windows", "#!/bin/sh\r\necho\r\n")
+        .file("needy", "#! /bin/bash -e\necho\n")
+        // Docker runs an image whose /tmp leads nowhere yet.
+        .symlink("tmp", "/run/tmp");
+    user.write("root.tar", root.bytes());
+    for (script, why) in [
+        ("/windows", "ends in a carriage return"),
+        ("/needy", "add /bin/bash with --copy"),
+    ] {
+        user.record(&["--rootfs", "root.tar"], &[script])
+            .expect(127)
+            .says(why);
+    }
+}

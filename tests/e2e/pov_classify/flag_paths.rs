@@ -67,6 +67,23 @@ fn a_flag_is_known_by_its_file_and_a_path_that_names_none_is_unchecked() {
     }
 }
 
+/// Debian's generic kernels have ext4 as a module, whose types are not among the kernel's own.
+#[test]
+fn a_flag_that_was_opened_and_never_read_is_found_on_the_root_disk() {
+    let root = busybox()
+        .file("flag", "only on the disk\n")
+        .file("www/copy", "only on the disk\n");
+    let root = root.bytes();
+    let script = format!("exec 3</flag; {SERVE}; get copy");
+    for kernel in &*KERNELS {
+        let user = User::new();
+        user.write("root.tar", &root);
+        let options = ["--kernel", &kernel.image(), "--rootfs", "root.tar"];
+        user.record(&options, &["sh", "-ec", &script]).expect(0);
+        assert_leaks(&user, "/flag", "only on the disk");
+    }
+}
+
 #[test]
 fn a_flag_that_nobody_has_looked_up_is_found_on_the_root_disk() {
     let user = User::new();

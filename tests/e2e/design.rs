@@ -59,7 +59,8 @@ fn imports_point_up_the_table_and_unsafe_is_only_where_it_says() {
                 import["name"]
             );
         }
-        let forbids = fs::read_to_string(folder.join("src/lib.rs"))
+        let root = package["targets"][0]["src_path"].as_str().unwrap();
+        let forbids = fs::read_to_string(root)
             .unwrap()
             .contains("#![forbid(unsafe_code)]");
         assert!(

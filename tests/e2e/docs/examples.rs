@@ -453,6 +453,7 @@ fn testing(page: &mut Page) {
     page.builds();
     page.builds();
     page.builds();
+    page.builds();
 }
 
 fn trace_format(page: &mut Page) {

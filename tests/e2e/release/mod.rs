@@ -381,7 +381,10 @@ fn each_command_prints_at_least_the_same_fields() {
         "export memory --json throw.trace -o throw.core",
         "export symbols --json throw.trace -o kernel.json",
         "export files --json keyframes.trace -o files",
-        "cgc throw --json --engine emu --cb target --pov pov -o again.throw",
+        &format!(
+            "cgc throw --json --engine emu {} -o again.throw",
+            stored::throw()
+        ),
         "cgc rethrow --json --engine emu --cb target -- throw.trace",
         "cgc poll --json --engine emu --cb echo --xml poll.xml",
     ] {

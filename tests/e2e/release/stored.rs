@@ -132,6 +132,11 @@ fn record_linux(user: &User) {
     service.stop();
 }
 
+/// The options of a throw that succeeds. One random address in 500 would be on the target's stack.
+pub fn throw() -> String {
+    format!("--cb target --pov pov --negotiate-seed {}", decree::SEED)
+}
+
 fn hold_contest(user: &User) {
     let pov = decree::build("tests/guests/decree/pov.c", &["-DTYPE=1"]);
     for (program, name) in [
@@ -145,7 +150,10 @@ fn hold_contest(user: &User) {
     let labels = "--engine emu --team blue --round 1 --challenge toy";
     run(
         user,
-        &format!("cgc throw {labels} --thrower red --cb target --pov pov -o throw.trace"),
+        &format!(
+            "cgc throw {labels} --thrower red {} -o throw.trace",
+            throw()
+        ),
         "",
     )
     .expect(0);

@@ -9,7 +9,9 @@ use super::{FieldAddress, Inode, container, lookup};
 use crate::{Fault, Result};
 
 const CORRUPT: Fault = Fault::Corrupt("a file's tree of extents");
-const ROOT_IN_INODE: u64 = 0x28;
+/// Where an inode on the disk has the root of its extents.
+pub(super) const ROOT_IN_INODE: usize = 0x28;
+pub(super) const ROOT_SIZE: usize = 60;
 const MAGIC: u16 = 0xf30a;
 const EXT4_MAX_EXTENT_DEPTH: usize = 5;
 /// An extent that claims to be longer is reserved but not yet written, and reads as zeros.
@@ -17,7 +19,7 @@ const LONGEST_EXTENT: u16 = 1 << 15;
 
 structure! {
     struct Ext4Inode = "ext4_inode_info" {
-        root: [u8; 60] = "i_data",
+        root: [u8; ROOT_SIZE] = "i_data",
         inode: FieldAddress = "vfs_inode",
     }
 }
@@ -35,18 +37,13 @@ pub(super) fn read<'a>(
         // Where ext4 is a module, the kernel's own types lack it. Each change to an inode is copied
         // at once to the disk's cache, so that serves as well.
         Err(Fault::Unknown(_)) => {
-            let at = lookup::place_on_disk(inode)? + ROOT_IN_INODE;
-            let mut root = [0; 60];
-            match cached(at, root.len())? {
-                Some(bytes) => root.copy_from_slice(bytes),
-                None => memory
-                    .disk
-                    .read(at, &mut root)
-                    .map_err(|_| Fault::Disk(at))?,
+            let at = lookup::place_on_disk(inode)? + ROOT_IN_INODE as u64;
+            match cached(at, ROOT_SIZE)? {
+                Some(root) => root.to_vec(),
+                None => lookup::read(memory, at, ROOT_SIZE)?,
             }
-            root
         }
-        in_memory => in_memory?.root()?,
+        in_memory => in_memory?.root()?.to_vec(),
     };
     if !root.starts_with(&MAGIC.to_le_bytes()) || !(1024..=PAGE_SIZE as u64).contains(&block_size) {
         return Err(Fault::Uncached);
@@ -57,15 +54,12 @@ pub(super) fn read<'a>(
     };
     let read_node = |block| match cached(block * block_size, block_size as usize)? {
         Some(node) if node.starts_with(&MAGIC.to_le_bytes()) => Ok(node.into()),
-        _ => {
-            let mut node = vec![0; block_size as usize];
-            read_disk(block, 0, &mut node).map(|()| node)
-        }
+        _ => lookup::read(memory, block * block_size, block_size as usize),
     };
     while !buffer.is_empty() {
         let room = block_size - offset % block_size;
         let (piece, rest) = buffer.split_at_mut(buffer.len().min(room as usize));
-        match find(root.into(), offset / block_size, read_node)? {
+        match find(root.clone(), offset / block_size, read_node)? {
             Some(block) => read_disk(block, offset % block_size, piece)?,
             None => piece.fill(0),
         }

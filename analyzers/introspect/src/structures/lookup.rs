@@ -417,7 +417,7 @@ struct DiskInode<'a> {
     flags: u64,
     size: u64,
     /// The root of its extents, or the numbers of its blocks, or a short link's text.
-    map: [u8; 60],
+    map: [u8; ext4::ROOT_SIZE],
 }
 
 /// Where the root disk keeps one of its inodes.
@@ -485,7 +485,7 @@ impl<'a> Disk<'a> {
             mode: number(&fields[..2]) as u16,
             flags: number(&fields[0x20..0x24]),
             size: number(&fields[0x6c..0x70]) << 32 | number(&fields[4..8]),
-            map: std::array::from_fn(|place| fields[0x28 + place]),
+            map: std::array::from_fn(|place| fields[ext4::ROOT_IN_INODE + place]),
         })
     }
 
@@ -545,7 +545,7 @@ impl<'a> DiskInode<'a> {
     }
 }
 
-fn read(memory: &Memory, offset: u64, length: usize) -> Result<Vec<u8>> {
+pub(super) fn read(memory: &Memory, offset: u64, length: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     memory
         .disk

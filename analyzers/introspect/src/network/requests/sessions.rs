@@ -166,6 +166,13 @@ impl Sessions {
         self.sessions.get(session).is_some_and(|it| it.is_encrypted)
     }
 
+    /// Whether OpenSSL has given the server a request, and been given no reply yet. What the server
+    /// sends meanwhile is TLS's own, such as session tickets.
+    pub fn awaits_plain_reply(&self, session: u64) -> bool {
+        let session = self.sessions.get(session).filter(|it| it.is_decrypted);
+        session.is_some_and(|it| it.latest.as_ref().is_some_and(|it| it.is_in_progress()))
+    }
+
     /// The session of a datagram from this client to this port of the guest.
     pub fn of_datagram(&self, client: SocketAddr, port: u16) -> Option<u64> {
         self.datagrams.get((client, port)).copied()

@@ -266,7 +266,9 @@ impl<'a> Transfer<'a> {
         };
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
-            self.worker.reply(sessions.question(connection.session));
+            if !sessions.awaits_plain_reply(connection.session) {
+                self.worker.reply(sessions.question(connection.session));
+            }
         } else if let Some(work) = sessions.connected_for(&connection) {
             self.worker.use_new_connection(work);
         }

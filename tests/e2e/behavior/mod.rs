@@ -2,6 +2,7 @@
 
 mod experiment;
 mod models;
+mod recovery;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

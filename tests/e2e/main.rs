@@ -63,6 +63,7 @@ mod sampling;
 mod schema;
 mod score;
 mod seek;
+mod servers;
 mod serving;
 mod store;
 mod strace;

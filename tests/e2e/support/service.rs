@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 use crate::support::cli::{Ran, User};
-use crate::support::until;
+use crate::support::{text, until};
 
 /// How many requests a test of load makes: REPRISE_REQUESTS, or else `usual`.
 pub fn requests(usual: usize) -> usize {
@@ -65,6 +65,11 @@ impl Service {
 
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
+    }
+
+    /// What the guest has printed so far.
+    pub fn printed(&self) -> String {
+        text(&fs::read(&self.stdout).unwrap())
     }
 
     /// Waits for the command to end by itself.

@@ -3,6 +3,7 @@
 //! The services open `/tmp/seen/REF.PLACE` wherever they work for `GET /REF`. curl says which of its
 //! addresses asked for each REF, and that is the truth.
 
+mod overlaps;
 mod peers;
 mod servers;
 

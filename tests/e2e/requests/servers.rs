@@ -31,7 +31,7 @@ pub fn python_library() -> String {
 }
 
 /// Records `script`, with the guest's ports published as the host's.
-fn start(user: &User, script: &str, copies: &[&str], published: &[(u16, u16)]) -> Service {
+pub fn start(user: &User, script: &str, copies: &[&str], published: &[(u16, u16)]) -> Service {
     let pem = user.path("tls.pem");
     let pem = pem.to_str().unwrap();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=guest";

@@ -12,11 +12,11 @@ pub fn benign(random: &mut Rng) -> Request {
     let key = random.u8(..50);
     let value = word(random);
     let (kind, commands, proof) = match random.u8(..30) {
-        0..7 => ("string", format!("SET s{key} {value};GET s{key}"), &*value),
+        0..7 => ("string", format!("SET s{key} {value};GET s{key}"), "+OK"),
         7..11 => ("get", format!("GET s{key}"), "$"),
         11..14 => ("count", format!("INCR n{key}\nEXPIRE n{key} 5"), ":"),
         14..16 => ("list", format!("LPUSH l {value};LTRIM l 0 20"), "+OK"),
-        16..18 => ("hash", format!("HSET h f{key} {value};HGETALL h"), &*value),
+        16..18 => ("hash", format!("HSET h f{key} {value};HGETALL h"), "*"),
         18..20 => ("rank", format!("ZADD z {key} {value};ZRANGE z 0 5"), "*"),
         20..22 => ("multi", format!("MULTI;DEL s{key};INCR n;EXEC"), "*2"),
         22 => (

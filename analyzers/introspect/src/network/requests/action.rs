@@ -23,6 +23,8 @@ pub enum Action {
     Connect,
     Accept,
     Wait(Wait),
+    /// A wait for a child, which returns its PID.
+    Reap,
     FutexWait {
         address: u64,
     },
@@ -93,6 +95,7 @@ impl Action {
             "poll" | "ppoll" | "ppoll_time64" | "select" | "_newselect" | "pselect6"
             | "pselect6_time64" => Self::Wait(Wait::Descriptors),
             "nanosleep" | "clock_nanosleep" | "clock_nanosleep_time64" => Self::Wait(Wait::Time),
+            "wait4" | "waitpid" => Self::Reap,
             "futex" | "futex_time64" => return Self::of_futex(args),
             _ => return None,
         })

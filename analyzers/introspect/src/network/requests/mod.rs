@@ -217,7 +217,7 @@ impl Requests {
                 transfer.worker.begin_futex_wait(address, guest.time());
             }
             Action::FutexWake { address } => transfer.worker.wake_futex(address),
-            Action::Connect | Action::Accept | Action::Wait(_) => {}
+            Action::Connect | Action::Accept | Action::Wait(_) | Action::Reap => {}
         }
         if let Action::Write { .. } | Action::Relay { .. } | Action::Connect = action {
             self.sender = transfer.worker.work().clone();
@@ -270,6 +270,9 @@ impl Requests {
             _ => {}
         }
         let encrypted = transfer.encrypted.filter(|_| call.abi == Abi::X86_64);
+        if let (Action::Reap, Some(child @ 1..)) = (action, call.result) {
+            self.threads.reap(task, child as u32);
+        }
         self.threads.leave_goroutine(task);
         encrypted.map_or(Ok(()), |end| self.openssl.note_read(task, end, memory))
     }
@@ -278,7 +281,7 @@ impl Requests {
     fn encrypt(&mut self, buffer: &PlainText) {
         let sessions = &mut self.channels.sessions;
         if let Some(mut worker) = self.threads.worker(&buffer.task) {
-            worker.reply(sessions.question(buffer.session));
+            worker.reply(sessions.answer(buffer.session));
         }
         sessions.encrypt(buffer.session);
     }
@@ -289,6 +292,7 @@ impl Requests {
             .of_socket(&buffer.socket)
             .map(|(connection, side)| self.channels.sessions.orient(connection, side, None))
             .filter(|(connection, side)| connection.session == buffer.session && *side == SERVER);
+        let is_served = served.is_some();
         let request = served.and_then(|(connection, _)| {
             let mut text = vec![0; length.min(TEXT_SHOWN as u64) as usize];
             let known = guest.read_user(buffer.range.start, &mut text);
@@ -296,10 +300,12 @@ impl Requests {
                 .sessions
                 .decrypt(&connection, &text[..known], length)
         });
-        if let Some(request) = &request
-            && let Some(mut worker) = self.threads.worker(&buffer.task)
-        {
-            worker.read(Work::Request(request.clone()), true);
+        // Where the client works for another request, that is the question.
+        if is_served && let Some(mut worker) = self.threads.worker(&buffer.task) {
+            let sessions = &mut self.channels.sessions;
+            worker.read(sessions.question(buffer.session), true);
+            let question = sessions.await_reply(buffer.session);
+            worker.process.note_unanswered(question);
         }
         if let Some(request) = &request {
             request.text.arrive(Arrival {

@@ -3,6 +3,8 @@
 //! The kernel numbers no bytes there, so they are counted by the results of calls. The counts start
 //! again whenever a write finds the queue empty, so a call that was missed does no lasting harm.
 
+use std::rc::Rc;
+
 use reprise_pc::VirtAddr;
 
 use super::marks::Marks;
@@ -23,6 +25,8 @@ struct Queue {
     writer: u32,
     /// Whom the last bytes that were read were for.
     last_read: Work,
+    /// The same, until a server replies. See [`Work::as_unanswered`].
+    unanswered: Option<Rc<Work>>,
 }
 
 /// By the address of a pipe, or of the socket that reads.
@@ -71,13 +75,24 @@ impl Queues {
         self.0.get(queue).is_some_and(|it| it.writer == pid)
     }
 
-    pub fn last_read(&self, queue: VirtAddr) -> Work {
-        let queue = self.0.get(queue);
-        queue.map(|it| it.last_read.clone()).unwrap_or_default()
+    /// A server has read a question. It is returned if it must be kept until the reply.
+    pub fn await_reply(&mut self, queue: VirtAddr) -> Option<&Rc<Work>> {
+        let queue = self.0.entry(queue);
+        queue.unanswered = queue.last_read.as_unanswered();
+        queue.unanswered.as_ref()
+    }
+
+    /// The server that reads this queue replies. Returns whom that is for.
+    pub fn answer(&mut self, queue: VirtAddr) -> Work {
+        let queue = self.0.entry(queue);
+        queue.unanswered = None;
+        queue.last_read.clone()
     }
 
     /// A new socket may have the address of an old one.
     pub fn accept(&mut self, queue: VirtAddr) {
-        self.0.entry(queue).last_read = Work::None;
+        let queue = self.0.entry(queue);
+        queue.last_read = Work::None;
+        queue.unanswered = None;
     }
 }

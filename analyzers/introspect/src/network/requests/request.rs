@@ -130,6 +130,13 @@ impl Work {
         }
     }
 
+    /// A copy for a connection to keep until it carries the reply, if nothing else tells when that
+    /// is. What a server sends to an encrypted request need not be its reply.
+    pub(super) fn as_unanswered(&self) -> Option<Rc<Self>> {
+        let is_hidden = self.request().is_none_or(|it| it.is_encrypted());
+        (self.is_service() && is_hidden).then(|| Rc::new(self.clone()))
+    }
+
     /// Whether it is, or may be, for a request.
     pub(super) fn is_service(&self) -> bool {
         matches!(self, Self::Request(_) | Self::Unknown)

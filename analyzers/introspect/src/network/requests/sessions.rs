@@ -48,6 +48,10 @@ struct Session {
     /// Whom a reply is for: the work that the server last read, or that the guest last wrote for on
     /// an outward connection.
     question: Work,
+    /// The question of a local client, until the server replies. See [`Work::as_unanswered`].
+    unanswered: Option<Rc<Work>>,
+    /// Whether OpenSSL has given the server plain text, and been given none since.
+    awaits_plain_reply: bool,
     /// Whether the calls of a local client have been seen, which then divide its requests.
     has_writer: bool,
     is_encrypted: bool,
@@ -169,8 +173,24 @@ impl Sessions {
     /// Whether OpenSSL has given the server a request, and been given no reply yet. What the server
     /// sends meanwhile is TLS's own, such as session tickets.
     pub fn awaits_plain_reply(&self, session: u64) -> bool {
-        let session = self.sessions.get(session).filter(|it| it.is_decrypted);
-        session.is_some_and(|it| it.latest.as_ref().is_some_and(|it| it.is_in_progress()))
+        let session = self.sessions.get(session);
+        session.is_some_and(|it| it.awaits_plain_reply)
+    }
+
+    /// The server has read a question. If that was asked for another connection's request, and must
+    /// be kept until the reply, it is returned.
+    pub fn await_reply(&mut self, session: u64) -> Option<&Rc<Work>> {
+        let session = self.sessions.entry(session);
+        let is_for_other = session.latest.is_none();
+        session.unanswered = session.question.as_unanswered().filter(|_| is_for_other);
+        session.unanswered.as_ref()
+    }
+
+    /// The server replies. Returns whom that is for.
+    pub fn answer(&mut self, session: u64) -> Work {
+        let session = self.sessions.entry(session);
+        session.unanswered = None;
+        session.question.clone()
     }
 
     /// The session of a datagram from this client to this port of the guest.
@@ -280,6 +300,7 @@ impl Sessions {
             *self.datagrams.entry((client, server.port())) = connection.session;
         }
         if connection.has_ended() {
+            session.unanswered = None;
             session.is_opaque.set(false);
             if let Some(latest) = &session.latest {
                 latest.advance(Stage::Over);
@@ -342,6 +363,7 @@ impl Sessions {
         length: u64,
     ) -> Option<Rc<Request>> {
         let session = self.sessions.entry(connection.session);
+        session.awaits_plain_reply = true;
         let latest = session.latest.clone()?;
         let is_first = !std::mem::replace(&mut session.is_decrypted, true);
         session.is_opaque.set(false);
@@ -363,6 +385,7 @@ impl Sessions {
     /// The server has given OpenSSL plain text to send.
     pub fn encrypt(&mut self, session: u64) {
         let session = self.sessions.entry(session);
+        session.awaits_plain_reply = false;
         if let Some(latest) = session.latest.as_ref().filter(|_| session.is_decrypted) {
             latest.advance(Stage::Answered);
         }

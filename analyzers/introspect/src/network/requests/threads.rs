@@ -29,6 +29,8 @@ pub struct Threads {
     processes: FxHashMap<u32, Process>,
     /// By their process and their address.
     goroutines: Recent<(u32, u64), Assignment>,
+    /// The session that each process was made for, by its PID. It outlasts the process.
+    origins: Recent<u32, Option<u64>>,
     /// The agent starts the run's own command before it first waits, and jobs afterwards.
     pub has_agent_waited: bool,
 }
@@ -58,6 +60,14 @@ impl Threads {
             Task::AGENT_PID if self.has_agent_waited => Work::Job(Job { at }),
             _ => self.work(parent.tid).cloned().unwrap_or_default(),
         };
+        if child.pid != parent.pid {
+            *self.origins.entry(child.pid) = work.request().map(|it| it.session);
+            if work.is_service()
+                && let Some(mut worker) = self.worker(parent)
+            {
+                worker.forked();
+            }
+        }
         self.threads.remove(&child.tid);
         let Some(worker) = self.worker(child) else {
             return;
@@ -80,6 +90,13 @@ impl Threads {
         if let Some(process) = self.processes.get_mut(&task.pid) {
             process.is_go = None;
             process.futexes.clear();
+        }
+    }
+
+    pub fn reap(&mut self, task: &Task, child: u32) {
+        let session = self.origins.get(child).copied().flatten();
+        if let Some(mut worker) = self.worker(task) {
+            worker.reaped(session);
         }
     }
 

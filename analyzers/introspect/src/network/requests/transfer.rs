@@ -99,6 +99,10 @@ impl<'a> Transfer<'a> {
             }
             Some(Endpoint::Unix(end)) if !(is_ahead && end.is_empty()?) => {
                 self.read_queue(end.address, length, peeks, end.is_server()?);
+                if end.is_server()? && end.is_stream()? {
+                    let question = self.channels.queues.await_reply(end.address);
+                    self.worker.process.note_unanswered(question);
+                }
             }
             Some(Endpoint::Internet(sock)) => self.receive(sock, read.sender, length, peeks)?,
             Some(Endpoint::EventFd(file)) => {
@@ -148,6 +152,10 @@ impl<'a> Transfer<'a> {
         };
         if let Some(request) = work.request().filter(|it| it.session == connection.session) {
             request.reader.set(Some(self.worker.thread.pid));
+        }
+        if side == SERVER && connection.protocol == Protocol::Tcp {
+            let question = sessions.await_reply(connection.session);
+            self.worker.process.note_unanswered(question);
         }
         let is_encrypted = sessions.is_encrypted(connection.session);
         self.note_arrival(&work, connection.session, &socket, length);
@@ -224,8 +232,7 @@ impl<'a> Transfer<'a> {
                     return Ok(());
                 };
                 if end.is_server()? {
-                    self.worker
-                        .reply(self.channels.queues.last_read(end.address));
+                    self.worker.reply(self.channels.queues.answer(end.address));
                 } else if peer.is_server()? && end.is_stream()? {
                     client_socket = Some(end.address);
                     self.worker.catch_up(&self.channels.sessions);
@@ -267,7 +274,7 @@ impl<'a> Transfer<'a> {
         let sessions = &mut self.channels.sessions;
         if side == SERVER {
             if !sessions.awaits_plain_reply(connection.session) {
-                self.worker.reply(sessions.question(connection.session));
+                self.worker.reply(sessions.answer(connection.session));
             }
         } else if let Some(work) = sessions.connected_for(&connection) {
             self.worker.use_new_connection(work);

@@ -4,7 +4,7 @@
 //! event loop's wait, may go on with anything that its process has in hand. What it is then given
 //! is only [inferred](Hold::Inferred), and counts only while the process has no other request.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use reprise_pc::VirtAddr;
 use rustc_hash::FxHashMap;
@@ -13,8 +13,8 @@ use super::action::Wait;
 use super::request::{Job, Request, Work};
 use super::sessions::Sessions;
 
-/// Of one process. Two are enough to make an inference ambiguous.
-const IN_PROGRESS_CACHED: usize = 32;
+/// Of one process. Once it has had more, nothing is inferred for its threads.
+const IN_PROGRESS_CACHED: usize = 1024;
 
 /// How a thread came by its work.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -78,6 +78,11 @@ pub struct Process {
     pub made_for: Work,
     /// The requests that it has read and has not replied to.
     pub in_hand: Vec<Rc<Request>>,
+    /// Likewise, what another server has asked of it for a request whose progress cannot be seen.
+    /// The connection keeps each until it carries a reply.
+    pub unanswered: Vec<Weak<Work>>,
+    /// Whether those lists have overflowed.
+    pub has_lost_track: bool,
     pub futexes: FxHashMap<u64, Waiters>,
     /// Whether it is a Go program. That is asked when it first reads a request.
     pub is_go: Option<bool>,
@@ -86,6 +91,32 @@ pub struct Process {
 impl Process {
     pub fn in_progress(&self) -> impl Iterator<Item = &Rc<Request>> {
         self.in_hand.iter().filter(|it| it.is_in_progress())
+    }
+
+    /// A request takes the place of the one before it on its connection.
+    fn take_in_hand(&mut self, request: &Rc<Request>) {
+        // Late bytes of a request that is over must not displace its successor.
+        if request.length() == 0 || !request.is_in_progress() {
+            return;
+        }
+        self.in_hand
+            .retain(|it| it.is_in_progress() && it.session != request.session);
+        match self.in_hand.len() < IN_PROGRESS_CACHED {
+            true => self.in_hand.push(request.clone()),
+            false => self.has_lost_track = true,
+        }
+    }
+
+    /// It has read a question, which lasts as long as its connection keeps it.
+    pub fn note_unanswered(&mut self, question: Option<&Rc<Work>>) {
+        let Some(question) = question else {
+            return;
+        };
+        self.unanswered.retain(|it| it.strong_count() > 0);
+        match self.unanswered.len() < IN_PROGRESS_CACHED {
+            true => self.unanswered.push(Rc::downgrade(question)),
+            false => self.has_lost_track = true,
+        }
     }
 
     /// Whether a thread that cannot be placed may be working for this request. A goroutine that
@@ -97,11 +128,15 @@ impl Process {
     /// What an assignment of one of its threads comes to now.
     pub fn resolve<'a>(&self, assignment: &'a Assignment) -> &'a Work {
         let session = assignment.work.request().map(|it| it.session);
+        let is_other = |other: &Rc<Request>| match session {
+            Some(session) => other.session != session && self.may_run(other),
+            None => true,
+        };
         let has_other = || {
-            self.in_progress().any(|other| match session {
-                Some(session) => other.session != session && self.may_run(other),
-                None => true,
-            })
+            let mut unanswered = self.unanswered.iter().filter_map(Weak::upgrade);
+            self.has_lost_track
+                || self.in_progress().any(is_other)
+                || unanswered.any(|it| it.request().is_none_or(is_other))
         };
         match assignment.hold == Hold::Inferred && has_other() {
             true => &Work::Unknown,
@@ -169,20 +204,8 @@ impl Worker<'_> {
         if session != made_for && (is_question || session.is_some()) {
             self.process.made_for = Work::None;
         }
-        if let Work::Request(request) = &work
-            && request.length() > 0
-            && !self
-                .process
-                .in_hand
-                .iter()
-                .any(|it| Rc::ptr_eq(it, request))
-        {
-            let in_hand = &mut self.process.in_hand;
-            in_hand.retain(|it| it.is_in_progress() && it.session != request.session);
-            if in_hand.len() >= IN_PROGRESS_CACHED {
-                in_hand.remove(0);
-            }
-            in_hand.push(request.clone());
+        if let Work::Request(request) = &work {
+            self.process.take_in_hand(request);
         }
         match work {
             Work::None => self.lay_down(),
@@ -190,6 +213,27 @@ impl Worker<'_> {
                 self.thread.runs_on_timer = false;
                 self.assign(work, Hold::Direct);
             }
+        }
+    }
+
+    /// It has made a process. A listener that does so for a connection it has not read from leaves
+    /// that connection to the child.
+    pub fn forked(&mut self) {
+        let is_unread = self.work().request().is_some_and(|it| it.length() == 0);
+        if is_unread && !self.is_dedicated() {
+            self.lay_down();
+        }
+    }
+
+    /// It has reaped a child that was made for this session, or for none. An event loop then goes on
+    /// with what that child has left, whatever it read last.
+    pub fn reaped(&mut self, session: Option<u64>) {
+        let is_others = self
+            .work()
+            .request()
+            .is_some_and(|it| Some(it.session) != session);
+        if is_others && self.thread.is_event_loop && !self.is_dedicated() {
+            self.assign(Work::Unknown, Hold::Inferred);
         }
     }
 

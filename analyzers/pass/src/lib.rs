@@ -20,6 +20,7 @@ mod limits;
 mod missing_part;
 pub mod offsets;
 mod options;
+mod request_text;
 mod runner;
 mod selection;
 
@@ -55,6 +56,7 @@ pub use reprise_replayer::hooks::{
 };
 pub use reprise_replayer::{At, SeekError, cpu_time};
 pub use reprise_schema::Ending;
+pub use request_text::{readable, shown_text, summary_of};
 pub use runner::Past;
 pub use selection::Selection;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use reprise_anomaly::behavior::Draft;
+use reprise_anomaly::behavior::Training;
 use reprise_anomaly::intrusion::Baseline;
 use reprise_pass::{Finding, PassInfo};
 
@@ -24,9 +24,10 @@ pub enum Args {
     Learn {
         #[command(flatten)]
         training: TrainingArgs,
-        /// Its program, by path or by name [default: the one that accepts connections]
+        /// Its program or script, by path or by name. It may be repeated [default: all that accept
+        /// connections]
         #[arg(long, value_name = "PATH")]
-        program: Option<String>,
+        program: Vec<String>,
     },
     /// Learn what benign connections are like, for `analyze -a intrusion`
     Baseline(TrainingArgs),
@@ -45,18 +46,18 @@ pub struct TrainingArgs {
 
 pub fn run(args: Args) -> Result<Status> {
     match args {
-        Args::Learn { training, program } => learn(&training, program.as_deref()),
+        Args::Learn { training, program } => learn(&training, &program),
         Args::Baseline(training) => baseline(&training),
     }
 }
 
 impl TrainingArgs {
-    /// Shows `learn` what a pass finds in each trace. One that does not replay is an error.
+    /// Shows `learn` what a pass finds in each trace, with the trace's number. One that does not replay is an error.
     /// The status says whether the pass saw everything.
     fn analyze(
         &self,
         pass: PassInfo,
-        mut learn: impl FnMut(Finding) -> Result<(), String>,
+        mut learn: impl FnMut(usize, Finding) -> Result<(), String>,
     ) -> Result<Status> {
         let traces = find_traces(&self.traces)?;
         self.output.check(&Inputs::of(&traces))?;
@@ -67,7 +68,7 @@ impl TrainingArgs {
             .enter(SocketAccess::None);
         let mut analyzer = reprise.analyzer(&AnalyzeOptions::of([pass]));
         let mut status = Status::SUCCESS;
-        let mut learn_from = |path: &Path| {
+        let mut learn_from = |number, path: &Path| {
             let mut learned = Ok(());
             let analysis = analyzer.analyze(&Trace::open(path)?, |_, finding| {
                 if finding.is_unchecked() {
@@ -78,39 +79,41 @@ impl TrainingArgs {
                         finding.message
                     ));
                 }
-                learned = learned.clone().and_then(|()| learn(finding));
+                learned = learned.clone().and_then(|()| learn(number, finding));
             })?;
             let report = analysis.report;
             ensure!(report.is_verified(), text::Lines(describe_replay(&report)));
             learned.map_err(anyhow::Error::msg)
         };
-        traces.iter().try_for_each(|path| {
-            learn_from(path).with_context(|| format!("cannot learn from {}", path.display()))
+        traces.iter().enumerate().try_for_each(|(number, path)| {
+            learn_from(number, path)
+                .with_context(|| format!("cannot learn from {}", path.display()))
         })?;
         Ok(status)
     }
 }
 
-fn learn(training: &TrainingArgs, program: Option<&str>) -> Result<Status> {
-    let mut draft = Draft::default();
-    let status = training.analyze(reprise_anomaly::behavior::LEARN, |finding| {
-        draft.learn(&finding);
+fn learn(args: &TrainingArgs, programs: &[String]) -> Result<Status> {
+    let mut training = Training::default();
+    let status = args.analyze(reprise_anomaly::behavior::LEARN, |trace, finding| {
+        training.learn(trace, finding);
         Ok(())
     })?;
-    let model = draft
-        .write(program)
-        .map_err(|why| anyhow::Error::msg(text::line(&why)))?;
-    training.output.write_all(model)?;
-    print::note(&format!(
-        "{} is a draft; read it before you rely on it",
-        training.output.path.display()
-    ));
+    let refuse = |why: String| anyhow::Error::msg(text::line(&why));
+    let draft = training.draft(programs).map_err(refuse)?;
+    args.output.write_all(draft.text().map_err(refuse)?)?;
+    print::note(&text::line(&format!(
+        "{} has {}; it is a draft, so read it before you rely on it",
+        args.output.path.display(),
+        draft.summary(),
+    )));
+    print::note(&text::line(&draft.verdict()));
     Ok(status)
 }
 
 fn baseline(training: &TrainingArgs) -> Result<Status> {
     let mut baseline = Baseline::default();
-    let status = training.analyze(reprise_anomaly::intrusion::PASS, |finding| {
+    let status = training.analyze(reprise_anomaly::intrusion::PASS, |_, finding| {
         baseline.learn(finding)
     })?;
     ensure!(

@@ -1,329 +1,220 @@
-//! Following every process that runs the model's program, and saying what comes of it.
+//! Holding the processes of one service to its model, and saying what comes of it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
-use reprise_pass::structures::{File, Inode, Structure, TaskStruct, Version};
+use reprise_pass::network::Work;
+use reprise_pass::structures::{Inode, Structure, TaskStruct};
 use reprise_pass::syscalls;
 use reprise_pass::{
-    Causes, Event, Fault, Finding, Findings, Guest, Life, Linux, Memory, Severity, Subscriptions,
-    Task, VirtAddr, Watches, Watchlist, limit,
+    Access, Event, Fault, Finding, Findings, Guest, Life, Memory, Severity, Subscriptions, Task,
+    VirtAddr, Watchlist,
 };
 
-use crate::behavior::actions::SecurityHooks;
+use crate::behavior::alerts::{Alerts, Sighting};
+use crate::behavior::copies::Compared;
 use crate::behavior::data::Watched;
-use crate::behavior::details::{BehavedDetails, DeviationDetails, ResourceDetails};
-use crate::behavior::model::{Cause, Model};
-use crate::behavior::process::{Process, Step};
-use crate::behavior::thread::{Deviation, Thread};
+use crate::behavior::details::BehavedDetails;
+use crate::behavior::deviation::Deviation;
+use crate::behavior::kept_open::KeptOpen;
+use crate::behavior::model::{Action, Model};
+use crate::behavior::observer::{Actor, Deed, Observed, Program};
+use crate::behavior::process::Step;
+use crate::behavior::thread::Thread;
+use crate::behavior::tree::{Admission, Role, Tree};
 
-limit!(
-    static PROCESSES = "modelled-processes",
-    1 << 13,
-    "processes that run a model's program at once",
-    "`behavior` does not check further ones",
-);
 /// With this many, only those that a thread has yet to return to are kept.
 const RETURNS_CACHED: usize = 1 << 12;
-/// With this many, all are forgotten, and each is compared again when it is next used.
-const VERSIONS_CACHED: usize = 1 << 12;
 
-/// Checks the processes of the model's program against the model.
 pub struct Monitor {
     pub model: Arc<Model>,
-    hooks: Result<SecurityHooks, &'static str>,
-    processes: BTreeMap<u32, Process>,
+    pub tree: Tree,
+    pub alerts: Alerts,
     returns: BTreeSet<VirtAddr>,
     watched: Arc<Watchlist>,
-    files: HashSet<Version>,
-    /// Components that have ended as they should, symbols that have been found, and whether the
-    /// program has run.
+    compared: Compared,
+    kept_open: KeptOpen,
+    /// Components that have ended as they should, and symbols that have been found.
     behaved: BTreeSet<usize>,
     found: Option<HashSet<String>>,
-    has_run: bool,
+    /// The model's program and peers that no process has run yet, by their patterns.
+    absent: BTreeSet<String>,
     /// Critical data, by its index in the model: that which has been watched, and why some could
     /// not be found.
     watched_data: BTreeSet<usize>,
     missing_data: BTreeMap<usize, String>,
-    causes: Causes,
 }
 
-/// Whether a file differs from a resource's good copy. One of another size need not be read.
-fn differs(inode: Inode, resource: &Cause) -> Result<bool, Fault> {
-    let size = inode.size()?;
-    if resource.good_size != Some(size) {
-        return Ok(true);
-    }
-    let mut contents = vec![0; size as usize];
-    inode.read(0, &mut contents)?;
-    Ok(resource
-        .good
-        .as_ref()
-        .is_some_and(|(_, hash)| *hash != blake3::hash(&contents).to_string()))
-}
-
-fn unchecked(at: u64, why: impl Display) -> Finding {
-    Finding::unchecked(
-        "unchecked",
-        at,
-        format!("the model is not fully checked: {why}"),
-    )
+pub fn unchecked(at: u64, why: impl Display) -> Finding {
+    let message = format!("the model is not fully checked: {why}");
+    Finding::unchecked("unchecked", at, message)
 }
 
 impl Monitor {
-    pub fn new(linux: Option<&Linux>, model: Arc<Model>) -> Self {
+    pub fn new(model: Arc<Model>) -> Self {
         Self {
+            absent: model.servers().map(|it| it.text().into()).collect(),
             model,
-            hooks: SecurityHooks::new(linux),
-            processes: BTreeMap::new(),
+            tree: Tree::default(),
+            alerts: Alerts::default(),
             returns: BTreeSet::new(),
             watched: Arc::default(),
-            files: HashSet::new(),
+            compared: Compared::default(),
+            kept_open: KeptOpen::default(),
             behaved: BTreeSet::new(),
             found: None,
-            has_run: false,
             watched_data: BTreeSet::new(),
             missing_data: BTreeMap::new(),
-            causes: Causes::default(),
         }
     }
 
-    pub fn report_fault(&mut self, fault: Fault, guest: &Guest, findings: &mut Findings) {
-        self.causes
-            .report_fault(fault, unchecked(guest.at, fault), findings);
+    /// Whether the model looks inside its program, and so needs more than the observer is shown.
+    fn looks_inside(&self) -> bool {
+        !self.model.symbols.is_empty() || !self.model.data.is_empty()
     }
 
-    pub fn subscriptions(&self) -> Subscriptions {
-        let all = || self.processes.values();
-        if all().next().is_none() {
-            return Subscriptions {
-                lives: true,
-                ..Subscriptions::default()
-            };
-        }
-        let functions = all()
-            .flat_map(|process| process.functions.keys())
-            .chain(&self.returns)
-            .copied();
-        Subscriptions {
-            lives: true,
-            addresses: functions
-                .chain(self.hooks.iter().flat_map(SecurityHooks::addresses))
-                .collect(),
-            // A library's symbols come with an `mmap`.
-            system_calls: self.model.calls.iter().any(|call| call.0 == "syscall")
-                || all().any(|process| process.symbols.len() < self.model.symbols.len()),
-            returns_to_user: !self.model.data.is_empty()
-                || all().any(|process| process.threads.is_empty()),
-            accesses: Watches {
-                writes: vec![Arc::clone(&self.watched)],
-                ..Watches::default()
-            },
-            ..Subscriptions::default()
+    /// Whether an event can matter, other than by what the observer makes of it.
+    pub fn needs(&self, event: &Event) -> bool {
+        let is_named = |name| self.model.system_calls.contains(name);
+        match event {
+            Event::Packet(_) => false,
+            _ if self.looks_inside() => true,
+            Event::SystemCallEntry(call) | Event::SystemCall(call) => {
+                syscalls::name(call).is_some_and(is_named)
+            }
+            _ => false,
         }
     }
 
-    fn rewatch(&mut self, findings: &mut Findings) {
-        let spans = self
-            .processes
-            .values()
-            .flat_map(|process| process.data.values())
-            .flat_map(Watched::spans);
+    pub fn subscribe(&self, wanted: &mut Subscriptions) {
+        wanted.addresses.extend(self.kept_open.hook);
+        let all = || self.tree.main_processes();
+        if !self.looks_inside() || all().next().is_none() {
+            return;
+        }
+        let functions = all().flat_map(|process| process.functions.keys());
+        wanted.addresses.extend(functions.chain(&self.returns));
+        wanted.returns_to_user |=
+            !self.model.data.is_empty() || all().any(|process| process.threads.is_empty());
+        wanted.accesses.writes.push(Arc::clone(&self.watched));
+    }
+
+    pub fn rewatch(&mut self, findings: &mut Findings) {
+        if !self.looks_inside() {
+            return;
+        }
+        let data = || self.tree.main_processes().flat_map(|it| &it.data);
+        let spans = data().map(|(_, watched)| watched).flat_map(Watched::spans);
         let watched = Watchlist::from_iter(spans.filter(|span| !span.is_empty()));
         if watched != *self.watched {
             self.watched = watched.into();
         }
-        self.watched_data.extend(
-            self.processes
-                .values()
-                .flat_map(|process| process.data.keys()),
-        );
+        self.watched_data.extend(data().map(|(index, _)| index));
         findings.resubscribe();
     }
 
-    /// A process that is running already is taken up when it next runs.
-    pub fn start(&mut self, guest: &Guest, findings: &mut Findings) {
-        let Some(memory) = guest.memory() else { return };
-        let all = memory.processes().and_then(|all| {
-            all.into_iter()
-                .try_for_each(|task| self.admit(task, guest.at, findings))
-        });
-        if let Err(fault) = all {
-            self.report_fault(fault, guest, findings);
-        }
-        self.rewatch(findings);
-    }
-
-    /// Follows it, if its program is the model's.
-    fn admit(&mut self, task: TaskStruct, at: u64, findings: &mut Findings) -> Result<(), Fault> {
-        let who = task.describe()?;
-        let file = task.mm()?.map(|mm| mm.program()).transpose()?.flatten();
-        self.processes.remove(&who.pid);
-        if let Some((file, path)) = file
-            .map(|file| task.path_of(file).map(|path| (file, path)))
-            .transpose()?
-            && self.model.program.has(&path)
-        {
-            self.has_run = true;
-            self.keep(who.pid, Process::default());
-            self.note_file(file, &path, &who, at, findings)?;
-        }
-        Ok(())
-    }
-
-    fn keep(&mut self, pid: u32, process: Process) {
-        if PROCESSES.allows(self.processes.len() + 1) {
-            self.processes.insert(pid, process);
-        }
-    }
-
-    fn await_return(&mut self, address: VirtAddr) {
-        if self.returns.len() >= RETURNS_CACHED {
-            let threads = self
-                .processes
-                .values()
-                .flat_map(|process| process.threads.values());
-            self.returns = threads.flat_map(Thread::return_addresses).collect();
-        }
-        self.returns.insert(address);
-    }
-
-    /// Compares each new version of a file with its good copy, if it has one.
-    fn note_file(
+    /// Follows a process that runs `program`, if the model covers it.
+    pub fn admit(
         &mut self,
-        file: File,
+        actor: Actor,
+        program: &Program,
+        origin: u32,
+        guest: &Guest,
+        findings: &mut Findings,
+    ) -> Result<Admission, Fault> {
+        let model = Arc::clone(&self.model);
+        let is_descended = self.tree.has(origin);
+        let admission = self
+            .tree
+            .admit(actor.task.pid, program, is_descended, &model);
+        for path in program.paths().filter(|_| admission == Admission::Followed) {
+            for server in model.servers().filter(|it| it.has(path)) {
+                self.absent.remove(server.text());
+            }
+            if model.resource_with_copy(path).is_some()
+                && let Some(memory) = guest.memory()
+                && let Some(inode) = memory.look_up(path).target?.and_then(|it| it.inode())
+            {
+                self.compare(inode, path, actor, guest.at, findings)?;
+            }
+        }
+        Ok(admission)
+    }
+
+    fn compare(
+        &mut self,
+        inode: Inode,
         path: &str,
-        task: &Task,
+        actor: Actor,
         at: u64,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let mut causes = self
-            .model
-            .causes
-            .iter()
-            .filter(|cause| cause.good.is_some());
-        let Some(cause) =
-            causes.find(|cause| cause.path.as_ref().is_some_and(|paths| paths.has(path)))
-        else {
-            return Ok(());
-        };
-        let inode = file.inode()?;
-        if self.files.len() == VERSIONS_CACHED {
-            self.files.clear();
-        }
-        if self.files.insert(inode.version()?) {
-            let differs = differs(inode, cause)?;
-            let (severity, how) = if differs {
-                (Severity::Warning, "differs from")
-            } else {
-                (Severity::Info, "is the same as")
-            };
-            let finding = Finding::new(
-                "resource",
-                severity,
-                at,
-                format!("{path} {how} its good copy"),
-            )
-            .of(Some(task));
-            findings.report(finding.with_details(ResourceDetails {
-                resource: &cause.name,
-                differs,
-            }));
+        if let Some(resource) = self.model.resource_with_copy(path)
+            && let Some(finding) = self.compared.compare(inode, path, resource, actor, at)?
+        {
+            findings.report(finding);
         }
         Ok(())
     }
 
+    /// Takes an event of the running thread, and what the observer has made of it.
     pub fn observe(
         &mut self,
         event: &Event,
+        observed: &Observed,
+        actor: Actor,
         guest: &Guest,
         memory: &Memory,
         findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let current = memory.current()?;
-        let model = Arc::clone(&self.model);
-        let task = current.describe()?;
-        let mut step = Step {
-            model: &model,
-            guest,
-            tid: task.tid,
-            ended: Vec::new(),
-            returns_to: None,
-            has_changed: false,
-            missing: Vec::new(),
-        };
-        let mut pid = task.pid;
-        let mut pc = VirtAddr(guest.cpu.rip);
-        let outcome = match *event {
-            Event::Life(life) => self
-                .note_life(life?, &task, memory, &mut step, findings)
-                .map(Ok)?,
-            Event::Access(executed, access) => {
-                pc = executed.map_or(pc, |executed| executed.pc());
-                // After a fork, two processes share a page until one has a copy.
-                let is_own = |process: &Process| {
-                    process
-                        .data
-                        .values()
-                        .flat_map(|it| it.spans())
-                        .any(|it| it.contains(&access.physical))
-                };
-                let own = self
-                    .processes
-                    .get(&task.pid)
-                    .filter(|_| executed.is_some())
-                    .is_some_and(is_own);
-                let mut all = self
-                    .processes
-                    .iter_mut()
-                    .filter(|(other, _)| !own || **other == task.pid);
-                all.try_for_each(|(&other, process)| {
-                    pid = other;
-                    process.store(
-                        access,
-                        Some(task.tid).filter(|_| executed.is_some() && other == task.pid),
-                        &model,
-                    )
-                })
+        let task = actor.task;
+        if let Event::Access(executed, access) = *event {
+            self.store(access, executed.map(|it| it.pc()), actor, guest);
+            return Ok(());
+        }
+        if !self.tree.has(task.pid) {
+            if let Event::Life(Err(fault)) = *event {
+                return Err(fault);
             }
-            _ => self.note_step(event, &task, memory, &mut step, findings)?,
-        };
-        self.behaved.extend(step.ended);
-        self.missing_data.extend(step.missing);
-        if let Some(address) = step
-            .returns_to
-            .filter(|address| !self.returns.contains(address))
+            // It may have been followed until it loaded this program.
+            if observed.program.is_some() {
+                self.rewatch(findings);
+            }
+            return Ok(());
+        }
+        if let Some((file, path)) = &observed.opened {
+            self.kept_open.replace(*file);
+            self.compare(file.inode()?, path, actor, guest.at, findings)?;
+        }
+        let hook = self.kept_open.hook;
+        self.judge(&observed.deeds, actor, guest);
+        if self.kept_open.hook != hook {
+            findings.resubscribe();
+        }
+        if let Event::Address(address) = *event
+            && matches!(actor.work, Work::Request(_) | Work::Unknown)
+            && let Some(deed) = self.kept_open.read_at(address, guest, memory)?
         {
+            self.judge(&[deed], actor, guest);
+        }
+
+        let model = Arc::clone(&self.model);
+        let mut step = Step::new(&model, guest, task.tid);
+        match *event {
+            Event::Life(life) => self.live(life?, task, memory, &mut step)?,
+            _ => self.step(event, task, memory, &mut step)?,
+        }
+        for deviation in step.deviations {
+            self.report(deviation, task.pid, actor, None, guest);
+        }
+        if self.tree.get(task.pid).is_some_and(|it| !it.has_deviated) {
+            self.behaved.extend(step.ended);
+        }
+        self.missing_data.extend(step.missing);
+        if let Some(address) = step.returns_to.filter(|it| !self.returns.contains(it)) {
             self.await_return(address);
             step.has_changed = true;
-        }
-        if let Err(Deviation {
-            component,
-            what,
-            expected,
-        }) = outcome
-        {
-            let pc = if guest.cpu.cpl() == 3 {
-                pc
-            } else {
-                VirtAddr(current.user_registers()?.rip)
-            };
-            let name = &*model.components[component].name;
-            let symbol = guest.symbolize(pc).map(|it| it.to_string());
-            let place = symbol
-                .as_ref()
-                .map(|symbol| format!(" at {symbol}"))
-                .unwrap_or_default();
-            let message = format!("in `{name}`{place}, {what}; the model expects {expected}");
-            let finding =
-                Finding::new("deviation", Severity::Alert, guest.at, message).by(Some(&task), pc);
-            findings.report(finding.with_details(DeviationDetails {
-                component: name,
-                expected,
-                symbol,
-            }));
-            step.has_changed |= self.processes.remove(&pid).is_some();
         }
         if step.has_changed {
             self.rewatch(findings);
@@ -331,44 +222,114 @@ impl Monitor {
         Ok(())
     }
 
-    fn note_life(
+    /// Holds the deeds of one call to the model.
+    pub fn judge(&mut self, deeds: &[Deed], actor: Actor, guest: &Guest) {
+        let Task { pid, tid, .. } = *actor.task;
+        for deed in deeds {
+            let Some(member) = self.tree.get(pid) else {
+                return;
+            };
+            let Some(deviation) = member.role.permit(deed, tid, &self.model) else {
+                continue;
+            };
+            let runs = deed.action.0 == "run";
+            if runs && !deed.is_refused {
+                member.strayed_at.get_or_insert(pid);
+            }
+            if actor.work.request().is_some() {
+                self.kept_open.add(deed, guest);
+            }
+            self.report(deviation, pid, actor, None, guest);
+            // The rest are that program's interpreters.
+            if runs {
+                return;
+            }
+        }
+    }
+
+    /// `pc` is that of the instruction that stored, unless a device did.
+    fn store(&mut self, access: &Access, pc: Option<VirtAddr>, actor: Actor, guest: &Guest) {
+        let writer = pc.map(|_| actor.task);
+        // After a fork, two processes share a page until one has a copy.
+        let own = writer.map(|it| it.pid).filter(|&pid| {
+            let process = self.tree.main_process(pid);
+            process.is_some_and(|it| it.watches(access.physical))
+        });
+        let mut deviations = Vec::new();
+        for (pid, process) in self.tree.main_processes_mut() {
+            if own.is_none_or(|own| own == pid) {
+                let tid = writer.filter(|it| it.pid == pid).map(|it| it.tid);
+                let found = process.store(access, tid, &self.model);
+                deviations.extend(found.into_iter().map(|it| (pid, it)));
+            }
+        }
+        for (pid, deviation) in deviations {
+            let work = if pc.is_some() {
+                actor.work
+            } else {
+                &Work::Unknown
+            };
+            self.report(deviation, pid, Actor { work, ..actor }, pc, guest);
+        }
+    }
+
+    /// The process `pid` has deviated, through what `actor` did at `pc` or else where it is now.
+    fn report(
+        &mut self,
+        deviation: Deviation,
+        pid: u32,
+        actor: Actor,
+        pc: Option<VirtAddr>,
+        guest: &Guest,
+    ) {
+        let Some(member) = self.tree.get(pid) else {
+            return;
+        };
+        member.has_deviated = true;
+        let describe = || {
+            let pc = user_pc(actor.task, pc, guest);
+            let symbol = pc.and_then(|pc| guest.symbolize(pc));
+            let symbol = symbol.map(|it| it.to_string());
+            Sighting {
+                at: deviation.deed.as_ref().map_or(guest.at, |deed| deed.at),
+                task: actor.task.clone(),
+                pc,
+                sentence: deviation.sentence(symbol.as_deref(), &self.model),
+                details: deviation.details(&member.program, symbol, &self.model),
+            }
+        };
+        let culprit = member.strayed_at.unwrap_or(pid);
+        let identity = deviation.identity();
+        self.alerts
+            .add(actor.work, culprit, identity, guest.time(), describe);
+    }
+
+    fn await_return(&mut self, address: VirtAddr) {
+        if self.returns.len() >= RETURNS_CACHED {
+            let processes = self.tree.main_processes();
+            let threads = processes.flat_map(|process| process.threads.values());
+            self.returns = threads.flat_map(Thread::return_addresses).collect();
+        }
+        self.returns.insert(address);
+    }
+
+    fn live(
         &mut self,
         life: &Life,
         task: &Task,
         memory: &Memory,
         step: &mut Step,
-        findings: &mut Findings,
     ) -> Result<(), Fault> {
-        let before = self.processes.len();
-        match (life, self.processes.get_mut(&task.pid)) {
-            (Life::Exec, known) => {
-                step.has_changed = known.is_some();
-                self.admit(memory.current()?, step.guest.at, findings)?;
-                self.begin_following(task.pid, false, memory, step)?;
-            }
-            // A new thread is in no component, and a new process is where its parent was.
-            (&Life::Fork { child }, Some(parent)) => {
+        match *life {
+            Life::Exec => self.begin_following(task.pid, false, memory, step)?,
+            Life::Fork { child } => {
                 let child = TaskStruct::at(memory, child).describe()?;
-                if child.pid != task.pid {
-                    let threads = [(
-                        child.tid,
-                        parent.threads.get(&task.tid).cloned().unwrap_or_default(),
-                    )]
-                    .into();
-                    let process = Process {
-                        threads,
-                        ..parent.clone()
-                    };
-                    self.keep(child.pid, process);
-                }
+                self.tree.fork(task, &child);
             }
-            (Life::Exit { last: true, .. }, Some(_)) => _ = self.processes.remove(&task.pid),
-            (Life::Exit { .. }, Some(process)) if process.threads.len() > 1 => {
-                _ = process.threads.remove(&task.tid)
-            }
-            _ => {}
+            Life::Exit { last, .. } => self.tree.exit(task, last),
+            _ => return Ok(()),
         }
-        step.has_changed |= self.processes.len() != before;
+        step.has_changed = true;
         Ok(())
     }
 
@@ -380,7 +341,7 @@ impl Monitor {
         memory: &Memory,
         step: &mut Step,
     ) -> Result<(), Fault> {
-        let Some(process) = self.processes.get_mut(&pid) else {
+        let Some(process) = self.tree.main_process(pid) else {
             return Ok(());
         };
         process.threads.entry(step.tid).or_default();
@@ -392,18 +353,29 @@ impl Monitor {
         Ok(())
     }
 
-    fn note_step(
+    /// Moves the running thread through the model's components.
+    fn step(
         &mut self,
         event: &Event,
         task: &Task,
         memory: &Memory,
         step: &mut Step,
-        findings: &mut Findings,
-    ) -> Result<Result<(), Deviation>, Fault> {
-        let Some(process) = self.processes.get(&task.pid) else {
-            return Ok(Ok(()));
+    ) -> Result<(), Fault> {
+        let Some(member) = self.tree.get(task.pid) else {
+            return Ok(());
+        };
+        let Role::Main(process) = &member.role else {
+            if let Event::SystemCallEntry(call) = event
+                && let Some(name) = syscalls::name(call)
+            {
+                let deed = Deed::new(Action("syscall", name.into()), call.at);
+                let deviation = member.role.permit(&deed, task.tid, step.model);
+                step.deviations.extend(deviation);
+            }
+            return Ok(());
         };
         let is_old = process.threads.is_empty();
+        // A library's symbols come with an `mmap`.
         let has_mapped = match event {
             Event::SystemCall(call) => matches!(syscalls::name(call), Some("mmap" | "mmap2")),
             _ => false,
@@ -412,75 +384,46 @@ impl Monitor {
             self.begin_following(task.pid, is_old, memory, step)?;
             step.has_changed |= is_old;
         }
-        let actions = match (event, &self.hooks) {
-            (&Event::Address(address), Ok(hooks)) => hooks.at(address, step.guest, memory)?,
-            _ => Vec::new(),
+        let Some(process) = self.tree.main_process(task.pid) else {
+            return Ok(());
         };
-        for (action, file) in &actions {
-            file.map_or(Ok(()), |file| {
-                self.note_file(file, &action.1, task, step.guest.at, findings)
-            })?;
-        }
-        let Some(process) = self.processes.get_mut(&task.pid) else {
-            return Ok(Ok(()));
-        };
-        Ok(match *event {
+        match *event {
             Event::Address(address) if step.guest.cpu.cpl() == 3 => process.reach(address, step),
             Event::SystemCallEntry(call) => process.system_call(call, false, step),
             Event::SystemCall(call) if call.task.as_ref() == Some(task) => {
-                process.system_call(call, true, step)
+                process.system_call(call, true, step);
             }
             Event::ReturnToUser => process.resume(step),
-            _ => actions
-                .iter()
-                .try_for_each(|(action, _)| process.permit(action, step)),
-        })
+            _ => {}
+        }
+        Ok(())
     }
 
     /// What it could not check in the whole replay.
     fn omissions(&self) -> Vec<String> {
-        if let Err(name) = self.hooks {
-            return vec![format!("the kernel has no `{name}` that Reprise can find")];
-        }
-        if !self.has_run {
-            return vec![format!("no process ran {}", self.model.program.text())];
-        }
-        let is_missing = |name: &String| {
-            self.found
-                .as_ref()
-                .is_some_and(|found| !found.contains(name))
-        };
-        let symbols = self
-            .model
-            .symbols
-            .iter()
-            .filter(|(name, _)| is_missing(name));
+        let absent = self.absent.iter().map(|it| format!("no process ran {it}"));
+        let is_missing = |name| self.found.as_ref().is_some_and(|it| !it.contains(name));
+        let symbols = self.model.symbols.iter();
+        let symbols = symbols.filter(|(name, _)| is_missing(*name));
         let symbols = symbols.map(|(name, line)| {
             format!("the symbol `{name}`, on its line {line}, is unknown to the program")
         });
-        let data = self
-            .missing_data
-            .iter()
-            .filter(|(place, _)| !self.watched_data.contains(place));
+        let data = self.missing_data.iter();
+        let data = data.filter(|(place, _)| !self.watched_data.contains(place));
         let data = data.map(|(&place, why)| {
-            format!(
-                "`{}` was never watched, because {why}",
-                self.model.data[place].name
-            )
+            let name = &self.model.data[place].name;
+            format!("`{name}` was never watched, because {why}")
         });
-        symbols.chain(data).collect()
+        absent.chain(symbols).chain(data).collect()
     }
 
     pub fn finish(&mut self, at: u64, findings: &mut Findings) {
-        self.causes.finish(at, findings);
+        self.alerts.raise(u64::MAX, findings);
         for why in self.omissions() {
             findings.report(unchecked(at, why));
         }
-        let names = Vec::from_iter(
-            std::mem::take(&mut self.behaved)
-                .into_iter()
-                .map(|it| &*self.model.components[it].name),
-        );
+        let behaved = std::mem::take(&mut self.behaved).into_iter();
+        let names = Vec::from_iter(behaved.map(|it| &*self.model.components[it].name));
         if !names.is_empty() {
             let message = format!(
                 "these components have run as the model says: {}",
@@ -491,6 +434,19 @@ impl Monitor {
                     .with_details(BehavedDetails { components: names }),
             );
         }
-        self.processes.clear();
+        self.tree = Tree::default();
+    }
+}
+
+/// Where a task is in its program, if it is the running one. `pc` is its last instruction.
+fn user_pc(task: &Task, pc: Option<VirtAddr>, guest: &Guest) -> Option<VirtAddr> {
+    let memory = guest.memory()?;
+    let current = memory.current().ok()?;
+    if current.address != task.address {
+        None
+    } else if guest.cpu.cpl() == 3 {
+        Some(pc.unwrap_or(VirtAddr(guest.cpu.rip)))
+    } else {
+        Some(VirtAddr(current.user_registers().ok()?.rip))
     }
 }

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use reprise_pass::bits::gpr::{RAX, RSP};
 use reprise_pass::syscalls;
-use reprise_pass::{Access, Fault, Guest, Memory, SystemCall, VirtAddr};
+use reprise_pass::{Access, Fault, Guest, Memory, PhysAddr, SystemCall, VirtAddr};
 
 use crate::behavior::data::Watched;
+use crate::behavior::deviation::Deviation;
 use crate::behavior::model::expression::{Expression, Name};
 use crate::behavior::model::{Action, Model};
-use crate::behavior::thread::{Context, Deviation, Entry, Symbols, Thread};
+use crate::behavior::observer::Deed;
+use crate::behavior::thread::{Context, Entry, Symbols, Thread};
 
 #[derive(Clone, Default)]
 pub struct Process {
@@ -33,12 +35,29 @@ pub struct Step<'a> {
     pub has_changed: bool,
     /// The critical data that was due and could not be found, by its index in the model, and why.
     pub missing: Vec<(usize, String)>,
+    pub deviations: Vec<Deviation>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(model: &'a Model, guest: &'a Guest<'a>, tid: u32) -> Self {
+        Self {
+            model,
+            guest,
+            tid,
+            ended: Vec::new(),
+            returns_to: None,
+            has_changed: false,
+            missing: Vec::new(),
+            deviations: Vec::new(),
+        }
+    }
 }
 
 impl Process {
     /// Looks for the symbols that it lacks in all that is mapped, the program first.
     pub fn find_symbols(&mut self, memory: &Memory, step: &mut Step) -> Result<(), Fault> {
-        let Some(mm) = memory.current()?.mm()? else {
+        let is_needed = !step.model.symbols.is_empty();
+        let Some(mm) = memory.current()?.mm()?.filter(|_| is_needed) else {
             return Ok(());
         };
         for mapping in mm.mappings()? {
@@ -59,12 +78,9 @@ impl Process {
                     let start = linked.start.wrapping_add(bias);
                     self.symbols
                         .insert(name.into(), start..linked.end.wrapping_add(bias));
-                    self.functions.extend(
-                        step.model
-                            .calls
-                            .contains(&call)
-                            .then_some((VirtAddr(start), call)),
-                    );
+                    if step.model.functions.contains(name) {
+                        self.functions.insert(VirtAddr(start), call);
+                    }
                     step.has_changed = true;
                 }
             }
@@ -86,6 +102,7 @@ impl Process {
                 symbols: &self.symbols,
                 guest: step.guest,
                 ended: &mut Vec::new(),
+                deviations: &mut Vec::new(),
             };
             let size = data.size.or_else(|| match &data.at {
                 Expression::Name(Name::Symbol(name)) => self
@@ -115,28 +132,24 @@ impl Process {
         }
     }
 
-    fn advance(
-        &mut self,
-        step: &mut Step,
-        advance: impl FnOnce(&mut Thread, &mut Context) -> Result<(), Deviation>,
-    ) -> Result<(), Deviation> {
+    fn advance(&mut self, step: &mut Step, advance: impl FnOnce(&mut Thread, &mut Context)) {
         let mut context = Context {
             model: step.model,
             symbols: &self.symbols,
             guest: step.guest,
             ended: &mut step.ended,
+            deviations: &mut step.deviations,
         };
-        advance(self.threads.entry(step.tid).or_default(), &mut context)?;
+        advance(self.threads.entry(step.tid).or_default(), &mut context);
         let ended = step.ended.clone();
         self.watch(
             |after| after.is_some_and(|after| ended.contains(&after)),
             step,
         );
-        Ok(())
     }
 
     /// In user code.
-    pub fn reach(&mut self, address: VirtAddr, step: &mut Step) -> Result<(), Deviation> {
+    pub fn reach(&mut self, address: VirtAddr, step: &mut Step) {
         let guest = step.guest;
         let width = step.guest.cpu.bitness() as usize / 8;
         let stack = guest.cpu.gpr[RSP];
@@ -147,10 +160,10 @@ impl Process {
             (rax as i32).into()
         };
         self.advance(step, |thread, context| {
-            thread.reach(address.0, stack, result, context)
-        })?;
+            thread.reach(address.0, stack, result, context);
+        });
         let Some(call) = self.functions.get(&address).cloned() else {
-            return Ok(());
+            return;
         };
         let word = |index: usize| guest.user_word(VirtAddr(stack) + (index * width) as u64, width);
         let arguments = std::array::from_fn(|index| {
@@ -161,81 +174,65 @@ impl Process {
             }
         });
         step.returns_to = Some(VirtAddr(word(0)));
-        self.advance(step, |thread, context| {
-            thread.call(
-                &call,
-                Entry {
-                    arguments,
-                    caller: Some((word(0), stack)),
-                },
-                context,
-            )
-        })
+        let entry = Entry {
+            arguments,
+            caller: Some((word(0), stack)),
+        };
+        self.advance(step, |thread, context| thread.call(&call, entry, context));
     }
 
-    pub fn system_call(
-        &mut self,
-        call: &SystemCall,
-        is_over: bool,
-        step: &mut Step,
-    ) -> Result<(), Deviation> {
-        let action = Action("syscall", syscalls::name(call).unwrap_or_default().into());
-        match (is_over, call.result) {
-            _ if !step.model.calls.contains(&action) => Ok(()),
-            (false, _) => self.advance(step, |it, context| {
-                it.call(
-                    &action,
-                    Entry {
-                        arguments: call.args,
-                        caller: None,
-                    },
-                    context,
-                )
-            }),
-            (true, result) => self.advance(step, |it, context| {
-                it.syscall_returns(&action, result.unwrap_or(0), context)
-            }),
+    pub fn system_call(&mut self, call: &SystemCall, is_over: bool, step: &mut Step) {
+        let name = syscalls::name(call).filter(|&it| step.model.system_calls.contains(it));
+        let Some(action) = name.map(|name| Action("syscall", name.into())) else {
+            return;
+        };
+        let entry = Entry {
+            arguments: call.args,
+            caller: None,
+        };
+        self.advance(step, |thread, context| match is_over {
+            true => thread.syscall_returns(&action, call.result.unwrap_or(0), context),
+            false => thread.call(&action, entry, context),
+        });
+    }
+
+    pub fn permit(&self, deed: &Deed, tid: u32, model: &Model) -> Option<Deviation> {
+        match self.threads.get(&tid) {
+            Some(thread) => thread.permit(deed, model),
+            None => Thread::default().permit(deed, model),
         }
     }
 
-    pub fn permit(&mut self, action: &Action, step: &Step) -> Result<(), Deviation> {
-        self.threads
-            .entry(step.tid)
-            .or_default()
-            .permit(action, step.model)
-    }
-
     /// A thread is about to run user code.
-    pub fn resume(&mut self, step: &mut Step) -> Result<(), Deviation> {
+    pub fn resume(&mut self, step: &mut Step) {
         let followed = Vec::from_iter(
             self.data
                 .iter_mut()
                 .map(|(&index, data)| (index, data.follow(step.guest))),
         );
-        followed
-            .into_iter()
-            .try_for_each(|(index, (has_moved, written))| {
-                step.has_changed |= has_moved;
-                written.map_or(Ok(()), |offset| {
-                    self.written(index, offset, Some(step.tid), step.model)
-                })
-            })
+        for (index, (has_moved, written)) in followed {
+            step.has_changed |= has_moved;
+            let deviation =
+                written.and_then(|it| self.written(index, it, Some(step.tid), step.model));
+            step.deviations.extend(deviation);
+        }
+    }
+
+    pub fn watches(&self, address: PhysAddr) -> bool {
+        let mut spans = self.data.values().flat_map(Watched::spans);
+        spans.any(|span| span.contains(&address))
     }
 
     /// `tid` is the thread that made it, if that is one of this process's.
-    pub fn store(
-        &mut self,
-        access: &Access,
-        tid: Option<u32>,
-        model: &Model,
-    ) -> Result<(), Deviation> {
+    pub fn store(&mut self, access: &Access, tid: Option<u32>, model: &Model) -> Vec<Deviation> {
         let hits = Vec::from_iter(
             self.data
                 .iter_mut()
                 .filter_map(|(&index, data)| Some((index, data.store(access)?))),
         );
         hits.into_iter()
-            .try_for_each(|(index, offset)| self.written(index, offset, tid, model))
+            .filter_map(|(index, offset)| self.written(index, offset, tid, model))
+            .collect()
     }
 
     fn written(
@@ -244,14 +241,14 @@ impl Process {
         offset: usize,
         tid: Option<u32>,
         model: &Model,
-    ) -> Result<(), Deviation> {
+    ) -> Option<Deviation> {
         let data = &model.data[index];
         let outsider = Thread::default();
         let thread = tid
             .and_then(|tid| self.threads.get(&tid))
             .unwrap_or(&outsider);
         if tid.is_some() && data.writers.iter().any(|&writer| thread.is_in(writer)) {
-            return Ok(());
+            return None;
         }
         let writers = Vec::from_iter(
             data.writers
@@ -259,16 +256,16 @@ impl Process {
                 .map(|&writer| format!("`{}`", model.components[writer].name)),
         );
         let expected = if writers.is_empty() {
-            "no store".into()
+            format!("no store to `{}`", data.name)
         } else {
-            format!("stores only by {}", writers.join(" or "))
+            format!("stores to `{}` only by {}", data.name, writers.join(" or "))
         };
         let who = if tid.is_some() {
             "it"
         } else {
             "another process or a device"
         };
-        Err(thread.deviation(
+        Some(thread.deviation(
             format!("{who} wrote byte {offset} of `{}`", data.name),
             expected,
         ))

@@ -1,25 +1,21 @@
 //! Where one thread is among the model's components, and what it may do there.
+//!
+//! A thread that deviates goes on as if it had not, so that its later requests are judged afresh.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use reprise_pass::{Guest, VirtAddr};
 
+use crate::behavior::deviation::Deviation;
 use crate::behavior::model::expression::{Expression, Name, Scope};
-use crate::behavior::model::{Action, Checks, Component, Model, Rule};
+use crate::behavior::model::{Action, Checks, Component, Model};
+use crate::behavior::observer::Deed;
 
-/// Of the events that a deviation says were expected.
-const EVENTS_SHOWN: usize = 8;
+/// Of the calls that a deviation says were expected.
+const CALLS_SHOWN: usize = 4;
 
 pub type Symbols = HashMap<String, Range<u64>>;
-
-/// Something that a thread did and the model does not allow.
-pub struct Deviation {
-    /// The innermost that was running.
-    pub component: usize,
-    pub what: String,
-    pub expected: String,
-}
 
 /// How a function or a system call was entered.
 #[derive(Clone, Copy, Default)]
@@ -51,6 +47,7 @@ pub struct Context<'a> {
     pub guest: &'a Guest<'a>,
     /// It gets each component that ends as it should.
     pub ended: &'a mut Vec<usize>,
+    pub deviations: &'a mut Vec<Deviation>,
 }
 
 struct Values<'a> {
@@ -99,7 +96,7 @@ impl Default for Thread {
 }
 
 fn one_of(mut things: impl Iterator<Item = String>) -> Option<String> {
-    let mut shown = Vec::from_iter(things.by_ref().take(EVENTS_SHOWN));
+    let mut shown = Vec::from_iter(things.by_ref().take(CALLS_SHOWN));
     shown.extend(things.next().map(|_| "...".into()));
     Some(shown.join(" or ")).filter(|list| !list.is_empty())
 }
@@ -131,9 +128,10 @@ impl Thread {
 
     pub fn deviation(&self, what: String, expected: String) -> Deviation {
         Deviation {
-            component: self.top().component,
+            component: Some(self.top().component),
             what,
-            expected,
+            expected: Some(expected),
+            deed: None,
         }
     }
 
@@ -150,40 +148,39 @@ impl Thread {
     }
 
     /// A function or a system call is entered.
-    pub fn call(
-        &mut self,
-        call: &Action,
-        entry: Entry,
-        context: &mut Context,
-    ) -> Result<(), Deviation> {
+    pub fn call(&mut self, call: &Action, entry: Entry, context: &mut Context) {
         let model = context.model;
         let ends = entry.caller.is_some() && self.awaits(call, model);
         if ends {
-            self.end(0, context)?;
+            self.end(0, context);
         }
-        let Some((component, it)) = self
-            .ready(model)
-            .find(|(_, it)| it.entry.as_ref() == Some(call))
-        else {
-            // A system call that marks a component may have many other uses.
-            let rules = model
-                .components
-                .iter()
-                .flat_map(|it| it.allow.iter().chain(&it.prohibit));
-            let is_free =
-                ends || entry.caller.is_none() && !rules.into_iter().any(|rule| rule.covers(call));
-            return if is_free {
-                Ok(())
-            } else {
-                self.permit(call, model)
-            };
-        };
+        let begins = |it: &Component| it.entry.as_ref() == Some(call);
+        let ready = self.ready(model).find(|(_, it)| begins(it));
+        if let Some((component, it)) = ready {
+            self.begin(component, entry);
+            let deviation = self.check(&it.before, 0, "began", context).err();
+            return context.deviations.extend(deviation.map(|it| *it));
+        }
+        // A system call that marks a component may have many other uses.
+        let deed = Deed::new(call.clone(), context.guest.at);
+        let has_rule = |it: &Component| it.allow.covers(&deed) || it.prohibit.covers(&deed);
+        let is_free = ends || entry.caller.is_none() && !model.components.iter().any(has_rule);
+        if !is_free && let Some(deviation) = self.permit(&deed, model) {
+            context.deviations.push(deviation);
+            let within = Some(self.top().component);
+            let is_out_of_turn = |it: &Component| it.within == within && begins(it);
+            if let Some(component) = model.components.iter().position(is_out_of_turn) {
+                self.begin(component, entry);
+            }
+        }
+    }
+
+    fn begin(&mut self, component: usize, entry: Entry) {
         self.0.push(Activation {
             component,
             entry,
             ..Activation::default()
         });
-        self.check(&it.before, 0, "began", context)
     }
 
     fn awaits(&self, call: &Action, model: &Model) -> bool {
@@ -193,27 +190,14 @@ impl Thread {
             == Some(call)
     }
 
-    pub fn syscall_returns(
-        &mut self,
-        call: &Action,
-        result: i64,
-        context: &mut Context,
-    ) -> Result<(), Deviation> {
+    pub fn syscall_returns(&mut self, call: &Action, result: i64, context: &mut Context) {
         if self.awaits(call, context.model) {
-            self.end(result, context)
-        } else {
-            Ok(())
+            self.end(result, context);
         }
     }
 
     /// The thread is at an address that some function returns to.
-    pub fn reach(
-        &mut self,
-        address: u64,
-        stack: u64,
-        result: i64,
-        context: &mut Context,
-    ) -> Result<(), Deviation> {
+    pub fn reach(&mut self, address: u64, stack: u64, result: i64, context: &mut Context) {
         let model = context.model;
         let returns = |it: &Activation| {
             model.components[it.component].exit.is_none()
@@ -223,70 +207,57 @@ impl Thread {
                     .is_some_and(|(to, below)| to == address && stack > below)
         };
         while self.0.last().is_some_and(returns) {
-            self.end(result, context)?;
+            self.end(result, context);
         }
-        match (
-            self.0.iter().rfind(|it| returns(it)),
-            &model.components[self.top().component],
-        ) {
-            (Some(outer), Component { name, exit, .. }) => Err(self.deviation(
-                format!("`{}` returned", model.components[outer.component].name),
-                exit.as_ref()
-                    .map_or(format!("the return of `{name}`"), |exit| {
-                        format!("`{exit}`")
-                    }),
-            )),
-            _ => Ok(()),
+        if let Some(depth) = self.0.iter().rposition(returns) {
+            let outer = &model.components[self.0[depth].component].name;
+            let Component { name, exit, .. } = &model.components[self.top().component];
+            let expected = match exit {
+                Some(exit) => format!("`{exit}`"),
+                None => format!("the return of `{name}`"),
+            };
+            let deviation = self.deviation(format!("`{outer}` returned"), expected);
+            context.deviations.push(deviation);
+            self.0.truncate(depth + 1);
+            self.leave();
         }
     }
 
     /// The innermost component that speaks of it decides.
-    pub fn permit(&self, action: &Action, model: &Model) -> Result<(), Deviation> {
-        let running = || {
-            self.0
-                .iter()
-                .rev()
-                .map(|it| &model.components[it.component])
-        };
-        let covers = |rules: &[Rule]| rules.iter().any(|rule| rule.covers(action));
-        let expected = match running().find(|it| covers(&it.prohibit) || covers(&it.allow)) {
-            Some(it) if covers(&it.prohibit) => {
-                format!("no such thing, which `{}` prohibits", it.name)
+    pub fn permit(&self, deed: &Deed, model: &Model) -> Option<Deviation> {
+        let component = Some(self.top().component);
+        for running in self.0.iter().rev() {
+            let it = &model.components[running.component];
+            if it.prohibit.covers(deed) {
+                return Some(Deviation::prohibited(deed, component, &it.name));
+            } else if it.allow.covers(deed) {
+                return None;
             }
-            Some(_) => return Ok(()),
-            None => {
-                let allowed = running().flat_map(|it| &it.allow).map(|rule| &rule.0);
-                let alike = self
-                    .ready(model)
-                    .filter_map(|(_, it)| it.entry.as_ref())
-                    .chain(allowed)
-                    .filter(|it| it.0 == action.0);
-                one_of(alike.map(|it| format!("`{it}`")))
-                    .unwrap_or(format!("no `{}` there", action.0))
-            }
-        };
-        Err(self.deviation(format!("it did `{action}`"), expected))
+        }
+        let entries = self.ready(model).filter_map(|(_, it)| it.entry.as_ref());
+        let alike = entries.filter(|it| it.0 == deed.action.0);
+        let expected = one_of(alike.map(|it| format!("`{it}`")));
+        Some(Deviation::of_deed(deed, component, expected))
     }
 
-    fn end(&mut self, result: i64, context: &mut Context) -> Result<(), Deviation> {
+    fn end(&mut self, result: i64, context: &mut Context) {
         let component = self.top().component;
-        self.check(
-            &context.model.components[component].afterwards,
-            result,
-            "ended",
-            context,
-        )?;
-        if let (Some(ended), Some(outer)) = (self.0.pop(), self.0.last_mut()) {
-            outer.ports.extend(
-                ended
-                    .ports
-                    .into_iter()
-                    .filter(|((owner, _), _)| *owner == component),
-            );
-            outer.last = Some(component);
+        let checks = &context.model.components[component].afterwards;
+        match self.check(checks, result, "ended", context) {
+            Ok(()) => context.ended.push(component),
+            Err(deviation) => context.deviations.push(*deviation),
         }
-        context.ended.push(component);
-        Ok(())
+        self.leave();
+    }
+
+    /// Leaves the innermost component, whose values its own keeps.
+    fn leave(&mut self) {
+        if let (Some(ended), Some(outer)) = (self.0.pop(), self.0.last_mut()) {
+            let ports = ended.ports.into_iter();
+            let own = ports.filter(|((owner, _), _)| *owner == ended.component);
+            outer.ports.extend(own);
+            outer.last = Some(ended.component);
+        }
     }
 
     fn check(
@@ -295,17 +266,20 @@ impl Thread {
         result: i64,
         how: &str,
         context: &Context,
-    ) -> Result<(), Deviation> {
+    ) -> Result<(), Box<Deviation>> {
         let component = self.top().component;
         // If a component begins wrongly, its caller is to blame.
         let blamed = self.0[self.0.len() - 1 - usize::from(how == "began")].component;
-        let fail = |why: String, expected: String| Deviation {
-            component: blamed,
-            what: format!(
-                "`{}` {how}, and {why}",
-                context.model.components[component].name
-            ),
-            expected,
+        let fail = |why: String, expected: String| {
+            Box::new(Deviation {
+                component: Some(blamed),
+                what: format!(
+                    "`{}` {how}, and {why}",
+                    context.model.components[component].name
+                ),
+                expected: Some(expected),
+                deed: None,
+            })
         };
         for (port, expression) in &checks.ports {
             let value = expression.value(&Values {

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use reprise_pass::Guest;
 use reprise_pass::network::Request;
+use reprise_pass::{Guest, shown_text};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::service::{shown_text, timestamp};
+use crate::service::timestamp;
 
 #[derive(Clone, Debug)]
 pub struct Occasion {

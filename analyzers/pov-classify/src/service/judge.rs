@@ -5,14 +5,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use reprise_pass::network::{Request, Requests};
-use reprise_pass::{Finding, Findings, Guest, limit};
+use reprise_pass::{Finding, Findings, Guest, limit, readable};
 use rustc_hash::FxHashSet;
 
 use super::details::Excuse;
 use super::exposure::{Coverage, Extent};
 use super::flags::FlagId;
 use super::journey::Journeys;
-use super::leak::{Leak, Theft, connection_name, readable};
+use super::leak::{Leak, Theft, connection_name};
 use super::routes::Routes;
 use super::scanner::Search;
 use super::sighting::{Sender, Sighting};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use reprise_pass::network::Request;
-use reprise_pass::{Finding, Guest, Severity};
+use reprise_pass::{Finding, Guest, Severity, readable, shown_text};
 
 use super::details::{Excuse, HopDetails, LeakDetails};
 use super::exposure::Extent;
@@ -15,9 +15,6 @@ use super::route;
 use super::sighting::{Sender, Sighting};
 use super::stream::Path;
 use crate::site::Site;
-
-/// How much of a request a finding shows.
-const REQUEST_SHOWN: usize = 4096;
 
 /// A leak that is an alert, for its explanation.
 pub struct Theft {
@@ -210,20 +207,6 @@ pub fn connection_name(sender: Option<&Sender>, path: Option<Path>) -> String {
         ) => format!("{} {from} to {to}", protocol.name()),
         (None, None) => "a packet of no session".into(),
     }
-}
-
-/// A request's text. Of one that cannot be decrypted, it is what a proxy has forwarded in plain.
-pub fn readable(request: &Request) -> Option<Vec<u8>> {
-    match request.is_encrypted() {
-        true => request.forwarded(),
-        false => Some(request.text()),
-    }
-}
-
-/// What a finding shows of a request.
-pub fn shown_text(request: &Request) -> Option<String> {
-    let text = readable(request)?;
-    Some(String::from_utf8_lossy(&text[..text.len().min(REQUEST_SHOWN)]).into())
 }
 
 /// A time of day as findings give it.

@@ -44,7 +44,7 @@ use journey::{JourneyId, Journeys};
 use judge::{Context, Judge};
 use kernel::{Function, Functions};
 use labels::Labels;
-pub use leak::{Theft, shown_text, timestamp};
+pub use leak::{Theft, timestamp};
 use outgoing::{LabelledFrame, Outgoing};
 use pattern::Matcher;
 use reprise_flow::pieces;

@@ -6,10 +6,9 @@ use std::rc::Rc;
 use reprise_pass::network::{Request, Work};
 use reprise_pass::structures::{FileId, Inode, Sock, Socket, TaskStruct};
 use reprise_pass::syscalls::Io;
-use reprise_pass::{Fault, Finding, Findings, Guest, Memory, VirtAddr};
+use reprise_pass::{Fault, Finding, Findings, Guest, Memory, VirtAddr, readable};
 
 use super::Services;
-use super::leak::readable;
 use super::scanner::Search;
 use super::send::SendRequest;
 use super::sockets::OpenSocket;

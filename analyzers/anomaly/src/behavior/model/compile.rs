@@ -11,7 +11,9 @@ use toml::Spanned;
 
 use super::expression::{Expression, Name};
 use super::source::{self, Chance, Links, Text};
-use super::{Action, Cause, Checks, Component, Data, Kind, Method, Model, Paths, Rule};
+use super::{
+    Action, Cause, Checks, Companion, Component, Data, Kind, Method, Model, Paths, Rule, Rules,
+};
 
 /// In `after`, it stands for the beginning of the enclosing component.
 const START: &str = "start";
@@ -29,7 +31,8 @@ struct Compiler<'a> {
     breaks: Vec<usize>,
     folder: &'a Path,
     symbols: BTreeMap<String, usize>,
-    calls: BTreeSet<Action>,
+    functions: BTreeSet<String>,
+    system_calls: BTreeSet<String>,
     /// Those of the good copies, while every program and library has had one.
     known: Option<HashSet<Vec<u8>>>,
 }
@@ -46,7 +49,8 @@ pub fn compile(file: source::File, text: &str, folder: &Path) -> Result<Model> {
         breaks,
         folder,
         symbols: Default::default(),
-        calls: Default::default(),
+        functions: Default::default(),
+        system_calls: Default::default(),
         known,
     }
     .model()
@@ -117,6 +121,11 @@ impl<'a> Compiler<'a> {
         let components: Vec<_> = (0..file.component.len())
             .map(|place| self.component(place))
             .collect::<Result<_>>()?;
+        let peers = file.peer.iter().map(|it| (it, true));
+        let companions = peers
+            .chain(file.child.iter().map(|it| (it, false)))
+            .map(|(it, is_peer)| self.companion(it, is_peer))
+            .collect::<Result<_>>()?;
         let data = file
             .data
             .iter()
@@ -169,18 +178,17 @@ impl<'a> Compiler<'a> {
                  has it"
             ));
         }
-        let program =
-            Paths::parse(file.program.get_ref()).map_err(|why| self.wrong(&file.program, why))?;
-        let Self { symbols, calls, .. } = self;
         Ok(Model {
-            program,
+            program: self.paths(&file.program)?,
             restart: file.restart.clone(),
             components,
+            companions,
             data,
             causes,
             methods,
-            symbols,
-            calls,
+            symbols: self.symbols,
+            functions: self.functions,
+            system_calls: self.system_calls,
         })
     }
 
@@ -220,32 +228,52 @@ impl<'a> Compiler<'a> {
             .collect()
     }
 
-    fn action(&mut self, text: &Text) -> Result<Action> {
-        let action = Action::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
-        if action.0 == "call" {
-            self.symbols.insert(action.1.clone(), self.line(text));
+    fn paths(&self, text: &Text) -> Result<Paths> {
+        Paths::parse(text.get_ref()).map_err(|why| self.wrong(text, why))
+    }
+
+    /// Notes that the model speaks of an action, if that is a call.
+    fn note_call(&mut self, Action(verb, name): Action, text: &Text) {
+        if verb == "call" {
+            self.symbols.insert(name.clone(), self.line(text));
+            self.functions.insert(name);
+        } else if verb == "syscall" {
+            self.system_calls.insert(name);
         }
-        self.calls
-            .extend(Some(action.clone()).filter(Action::is_call));
-        Ok(action)
     }
 
     fn trigger(&mut self, text: Option<&Text>) -> Result<Option<Action>> {
         let Some(text) = text else { return Ok(None) };
-        let action = Some(self.action(text)?).filter(Action::is_call);
-        action.map(Some).ok_or_else(|| {
-            self.wrong(
-                text,
-                "a component begins and ends at a `call` or a `syscall`",
-            )
-        })
+        let action = Action::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
+        if !action.is_call() {
+            let why = "a component begins and ends at a `call` or a `syscall`";
+            return Err(self.wrong(text, why));
+        }
+        self.note_call(action.clone(), text);
+        Ok(Some(action))
     }
 
-    fn rules(&mut self, texts: &[Text]) -> Result<Vec<Rule>> {
-        texts
-            .iter()
-            .map(|text| Rule::new(self.action(text)?).map_err(|why| self.wrong(text, why)))
-            .collect()
+    /// Only the rules of a component may name functions.
+    fn rules(&mut self, texts: &[Text], is_component: bool) -> Result<Rules> {
+        let rule = |text: &Text| {
+            let rule = Rule::parse(text.get_ref()).map_err(|why| self.wrong(text, why))?;
+            let action = rule.action();
+            if action.0 == "call" && !is_component {
+                return Err(self.wrong(text, "only a [[component]] can speak of a `call`"));
+            }
+            self.note_call(action, text);
+            Ok(rule)
+        };
+        texts.iter().map(rule).collect::<Result<_>>().map(Rules)
+    }
+
+    fn companion(&mut self, it: &source::Companion, is_peer: bool) -> Result<Companion> {
+        Ok(Companion {
+            program: self.paths(&it.program)?,
+            is_peer,
+            allow: self.rules(&it.allow, false)?,
+            prohibit: self.rules(&it.prohibit, false)?,
+        })
     }
 
     /// `own` is the component that it belongs to, and whether that has ended.
@@ -349,8 +377,8 @@ impl<'a> Compiler<'a> {
             exit: self.trigger(it.exit.as_ref())?,
             before: self.checks(&it.inputs, &it.requires, (place, false))?,
             afterwards: self.checks(&it.outputs, &it.ensures, (place, true))?,
-            allow: self.rules(&it.allow)?,
-            prohibit: self.rules(&it.prohibit)?,
+            allow: self.rules(&it.allow, true)?,
+            prohibit: self.rules(&it.prohibit, true)?,
             uses: self.links(&it.uses)?,
         })
     }
@@ -423,11 +451,7 @@ impl<'a> Compiler<'a> {
                 .prior
                 .as_ref()
                 .map_or(Ok(USUAL_PRIOR), |prior| self.chance(prior))?,
-            path: it
-                .path
-                .as_ref()
-                .map(|path| Paths::parse(path.get_ref()).map_err(|why| self.wrong(path, why)))
-                .transpose()?,
+            path: it.path.as_ref().map(|path| self.paths(path)).transpose()?,
             good_size: good.as_ref().map(|(_, bytes)| bytes.len() as u64),
             good: good.map(|(path, bytes)| (path, blake3::hash(&bytes).to_string())),
             compromises: self.links(&it.compromises)?,

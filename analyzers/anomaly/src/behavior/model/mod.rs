@@ -2,6 +2,7 @@
 
 mod compile;
 pub(crate) mod expression;
+mod paths;
 mod rule;
 mod source;
 
@@ -9,9 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use expression::Expression;
-pub use rule::{Action, Paths, Rule};
+pub use paths::Paths;
+pub(crate) use paths::{HEX, NUMBER};
+pub use rule::Action;
+pub(crate) use rule::{REFUSED, Rule, Rules};
 
-const FILE_MIB: u64 = 1;
+use super::observer::Deed;
+
+pub(crate) const FILE_MIB: u64 = 16;
 
 #[derive(Debug)]
 pub struct Model {
@@ -20,6 +26,8 @@ pub struct Model {
     pub restart: Option<String>,
     /// The first is the whole program, and the rest lie within it.
     pub components: Vec<Component>,
+    /// The service's other programs.
+    pub(crate) companions: Vec<Companion>,
     pub(crate) data: Vec<Data>,
     /// Attacks and resources.
     pub causes: Vec<Cause>,
@@ -27,7 +35,17 @@ pub struct Model {
     /// Each with a line that names it.
     pub(crate) symbols: BTreeMap<String, usize>,
     /// The functions and system calls that it speaks of.
-    pub(crate) calls: BTreeSet<Action>,
+    pub(crate) functions: BTreeSet<String>,
+    pub(crate) system_calls: BTreeSet<String>,
+}
+
+/// A `[[peer]]`, which is followed whoever starts it, or a `[[child]]`, which the service starts.
+#[derive(Debug)]
+pub(crate) struct Companion {
+    pub program: Paths,
+    pub is_peer: bool,
+    pub allow: Rules,
+    pub prohibit: Rules,
 }
 
 /// A part of the program, with what it may do while it runs.
@@ -43,8 +61,8 @@ pub struct Component {
     pub(crate) after: Vec<Option<usize>>,
     pub(crate) before: Checks,
     pub(crate) afterwards: Checks,
-    pub(crate) allow: Vec<Rule>,
-    pub(crate) prohibit: Vec<Rule>,
+    pub(crate) allow: Rules,
+    pub(crate) prohibit: Rules,
     /// Causes, each with the chance that it misbehaves if that one is compromised.
     pub uses: Vec<(usize, f64)>,
 }
@@ -121,5 +139,30 @@ impl Model {
             text,
             folder,
         )
+    }
+
+    /// The programs that are followed whoever starts them.
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Paths> {
+        let peers = self.companions.iter().filter(|it| it.is_peer);
+        [&self.program]
+            .into_iter()
+            .chain(peers.map(|it| &it.program))
+    }
+
+    /// The first that speaks for this program, in a process that may be descended from the service.
+    pub(crate) fn companion(&self, path: &str, is_descended: bool) -> Option<usize> {
+        let fits = |it: &Companion| (it.is_peer || is_descended) && it.program.has(path);
+        self.companions.iter().position(fits)
+    }
+
+    pub(crate) fn allows_somewhere(&self, deed: &Deed) -> bool {
+        let of_components = self.components.iter().map(|it| &it.allow);
+        let mut all = of_components.chain(self.companions.iter().map(|it| &it.allow));
+        all.any(|rules| rules.covers(deed))
+    }
+
+    pub(crate) fn resource_with_copy(&self, path: &str) -> Option<&Cause> {
+        let mut resources = self.causes.iter().filter(|it| it.good.is_some());
+        resources.find(|it| it.path.as_ref().is_some_and(|paths| paths.has(path)))
     }
 }

@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-use glob::{MatchOptions, Pattern};
+use super::Paths;
+use crate::behavior::observer::Deed;
+
+/// A rule that begins so speaks only of attempts that the kernel refuses.
+pub const REFUSED: &str = "refused ";
 
 const VERBS: [&str; 7] = [
     "read", "write", "run", "listen", "connect", "call", "syscall",
 ];
 
 /// A verb and its object, such as `read /etc/hosts`. The object may be the guest's text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Action(pub &'static str, pub String);
 
 impl fmt::Display for Action {
@@ -42,41 +46,46 @@ impl Action {
     }
 }
 
-/// Its `*` stays within a folder, and its `**` does not.
 #[derive(Debug)]
-pub struct Paths(Pattern);
+pub struct Rule {
+    verb: &'static str,
+    objects: Paths,
+    only_refused: bool,
+}
 
-impl Paths {
+impl Rule {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Pattern::new(text)
-            .map(Self)
-            .map_err(|error| format!("`{text}` is no pattern: {}", error.msg))
+        let text = text.trim();
+        let refused = text
+            .split_at_checked(REFUSED.len())
+            .filter(|(start, _)| start.eq_ignore_ascii_case(REFUSED));
+        let action = Action::parse(refused.map_or(text, |(_, rest)| rest))?;
+        if refused.is_some() && action.is_call() {
+            return Err("only an event on a file, a port or a program can be `refused`".into());
+        }
+        Ok(Self {
+            verb: action.0,
+            objects: Paths::parse(&action.1)?,
+            only_refused: refused.is_some(),
+        })
     }
 
-    pub fn has(&self, path: &str) -> bool {
-        self.0.matches_with(
-            path,
-            MatchOptions {
-                require_literal_separator: true,
-                ..MatchOptions::new()
-            },
-        )
+    /// Its verb, and its pattern as the object.
+    pub fn action(&self) -> Action {
+        Action(self.verb, self.objects.text().into())
     }
 
-    pub fn text(&self) -> &str {
-        self.0.as_str()
+    pub fn covers(&self, deed: &Deed) -> bool {
+        let Action(verb, object) = &deed.action;
+        self.verb == *verb && (deed.is_refused || !self.only_refused) && self.objects.has(object)
     }
 }
 
 #[derive(Debug)]
-pub struct Rule(pub Action, Paths);
+pub struct Rules(pub Vec<Rule>);
 
-impl Rule {
-    pub fn new(action: Action) -> Result<Self, String> {
-        Paths::parse(&action.1).map(|objects| Self(action, objects))
-    }
-
-    pub fn covers(&self, Action(verb, object): &Action) -> bool {
-        self.0.0 == *verb && self.1.has(object)
+impl Rules {
+    pub fn covers(&self, deed: &Deed) -> bool {
+        self.0.iter().any(|rule| rule.covers(deed))
     }
 }

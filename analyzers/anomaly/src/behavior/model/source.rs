@@ -18,6 +18,10 @@ pub struct File {
     pub restart: Option<String>,
     pub component: Vec<Component>,
     #[serde(default)]
+    pub peer: Vec<Companion>,
+    #[serde(default)]
+    pub child: Vec<Companion>,
+    #[serde(default)]
     pub data: Vec<Data>,
     #[serde(default)]
     pub attack: Vec<Cause>,
@@ -50,6 +54,16 @@ pub struct Component {
     pub prohibit: Vec<Text>,
     #[serde(default)]
     pub uses: Links,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Companion {
+    pub program: Text,
+    #[serde(default)]
+    pub allow: Vec<Text>,
+    #[serde(default)]
+    pub prohibit: Vec<Text>,
 }
 
 #[derive(Deserialize)]

@@ -7,9 +7,10 @@
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
+use reprise_pass::readable;
+
 use super::inquest::suspects;
 use crate::crashes::Crash;
-use crate::service::leak::readable;
 use crate::service::{Theft, percent};
 
 /// Its keys are secret, so that no client can make one request pass for another.

@@ -64,7 +64,14 @@ fn work_beside_another_request_is_unknown() {
     let listing = Listing::of(&user, &["run.trace"]);
     let is_unknown =
         |name| matches!(listing.opens(name, "late")[..], [open] if open["unknown"] == true);
-    let names = ["ticket1", "successor", "loopback", "unix", "reaped"];
+    let names = [
+        "ticket1",
+        "successor",
+        "loopback",
+        "unix",
+        "reaped",
+        "scheduled",
+    ];
     let mut wrong = Vec::from_iter(names.into_iter().filter(|name| !is_unknown(name)));
     if !listing.opens("nobody", "parent").is_empty() {
         wrong.push("nobody");

@@ -93,15 +93,23 @@ def forwarded(family, address, name):
 
 
 def reaped():
-    """Clears up after a child of an earlier request."""
+    """Clears up after a child of an earlier request, and starts the next, as redis does."""
     client = take(first_port)
+    output, child_output = os.pipe()
     child = os.fork()
     if child == 0:
+        os.write(child_output, b"done")
         os._exit(0)
     client.sendall(REPLY)
     other = take(second_port)
     os.waitpid(child, 0)
     mark("reaped.late")
+    os.read(output, 10)
+    child = os.fork()
+    if child == 0:
+        mark("scheduled.late")
+        os._exit(0)
+    os.waitpid(child, 0)
     other.sendall(REPLY)
 
 

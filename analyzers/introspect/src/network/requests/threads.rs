@@ -58,15 +58,11 @@ impl Threads {
     pub fn fork(&mut self, parent: &Task, child: &Task, at: u64) {
         let work = match parent.pid {
             Task::AGENT_PID if self.has_agent_waited => Work::Job(Job { at }),
-            _ => self.work(parent.tid).cloned().unwrap_or_default(),
+            _ if child.pid == parent.pid => self.work(parent.tid).cloned().unwrap_or_default(),
+            _ => self.worker(parent).map_or(Work::None, |mut it| it.fork()),
         };
         if child.pid != parent.pid {
             *self.origins.entry(child.pid) = work.request().map(|it| it.session);
-            if work.is_service()
-                && let Some(mut worker) = self.worker(parent)
-            {
-                worker.forked();
-            }
         }
         self.threads.remove(&child.tid);
         let Some(worker) = self.worker(child) else {

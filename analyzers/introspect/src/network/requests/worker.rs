@@ -54,6 +54,8 @@ pub struct Thread {
     pub runs_on_timer: bool,
     /// Whether it has waited with `epoll`, and so may serve many clients in turn.
     pub is_event_loop: bool,
+    /// Whether it is one, and has reaped a child since it last waited.
+    pub has_reaped: bool,
     /// The futex that it waits on, and the time at which it began to.
     pub futex: Option<u64>,
     pub futex_since: u64,
@@ -216,13 +218,20 @@ impl Worker<'_> {
         }
     }
 
-    /// It has made a process. A listener that does so for a connection it has not read from leaves
-    /// that connection to the child.
-    pub fn forked(&mut self) {
-        let is_unread = self.work().request().is_some_and(|it| it.length() == 0);
-        if is_unread && !self.is_dedicated() {
-            self.lay_down();
+    /// It has made a process. Returns whom that works for.
+    pub fn fork(&mut self) -> Work {
+        let work = self.work().clone();
+        match work.request() {
+            _ if self.is_dedicated() => {}
+            // A listener leaves a connection that it has not read from to the child.
+            Some(request) if request.length() == 0 => self.lay_down(),
+            // One child's end may let the loop start what it had put off for another client.
+            Some(request) if self.thread.has_reaped && !request.is_in_progress() => {
+                return Work::Unknown;
+            }
+            _ => {}
         }
+        work
     }
 
     /// It has reaped a child that was made for this session, or for none. An event loop then goes on
@@ -232,6 +241,7 @@ impl Worker<'_> {
             .work()
             .request()
             .is_some_and(|it| Some(it.session) != session);
+        self.thread.has_reaped = self.thread.is_event_loop;
         if is_others && self.thread.is_event_loop && !self.is_dedicated() {
             self.assign(Work::Unknown, Hold::Inferred);
         }
@@ -296,6 +306,7 @@ impl Worker<'_> {
     /// A wait for descriptors or for time has returned.
     pub fn waited(&mut self, wait: Wait) {
         self.thread.is_event_loop |= wait == Wait::Events;
+        self.thread.has_reaped = false;
         if self.is_dedicated() {
             return;
         }

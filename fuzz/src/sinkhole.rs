@@ -13,6 +13,9 @@ pub const SINKHOLE: Target = Target {
         let Some((&size, request)) = input.split_first() else {
             return false;
         };
+        assert!(
+            Sinkhole::request_length(request).is_none_or(|it| (1..=request.len()).contains(&it))
+        );
         let mut sinkhole = Sinkhole::default();
         for piece in request.chunks(usize::from(size) + 1) {
             sinkhole.write_all(piece).expect("it swallows everything");

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use reprise_guest::Address;
-use reprise_net::{Allow, Config, Network, Publish};
+use reprise_net::{Allow, Config, Hold, Network, Publish};
 
 use crate::error::{Error, Result};
 
@@ -29,12 +29,18 @@ pub struct NetworkOptions {
 impl NetworkOptions {
     /// Binds the published ports, or opens the TAP device.
     pub fn open(&self) -> Result<Network> {
+        self.open_with(None)
+    }
+
+    /// The same, but with a `hold` no client gets in until the network's gate is opened.
+    pub(crate) fn open_with(&self, hold: Option<Hold>) -> Result<Network> {
         self.check()?;
         Ok(Network::open(&Config {
             publish: self.publish.clone(),
             allow: self.allow.clone(),
             sinkhole: self.sinkhole,
             tap: self.tap.clone(),
+            hold,
         })?)
     }
 

@@ -36,6 +36,9 @@ pub struct Diagnosis<'a> {
     facts: Vec<(usize, bool)>,
     /// For each of the model's causes, the chance that it has happened or is compromised.
     pub(crate) chances: Vec<f64>,
+    /// Whether the model has anything by which to tell its resources apart in this trace. If not,
+    /// nothing is suspected.
+    pub is_weighed: bool,
 }
 
 /// One resource or attack, and how likely it is to be at fault.
@@ -110,21 +113,27 @@ impl<'a> Diagnoser<'a> {
                 *leak = 1.0 - (1.0 - *leak) * (1.0 - known) / (1.0 - prior);
             }
         }
-        let deviant = evidence
-            .deviation
-            .as_ref()
-            .map(|deviation| &deviation.details["component"]);
+        // Later deviations may follow from the first, so they count neither for nor against.
+        let first = evidence.deviations.first();
+        let deviant = components
+            .iter()
+            .position(|it| first.is_some_and(|first| first.component == it.name));
         let ran = components.iter().enumerate().filter_map(|(index, it)| {
-            let has_failed = deviant.is_some_and(|name| *name == it.name);
-            (has_failed || evidence.behaved.contains(&it.name))
+            let has_failed = deviant == Some(index);
+            (has_failed || evidence.ran_well(&it.name))
                 .then_some((causes.len() + index, has_failed))
         });
         let compared = causes.iter().enumerate().filter_map(|(index, it)| {
-            Some((
-                causes.len() + components.len() + index,
-                evidence.files.get(&it.name)?.is_some(),
-            ))
+            let node = causes.len() + components.len() + index;
+            Some((node, evidence.differs(&it.name)?))
         });
+        // With one component and no file to compare, any deviation at all would give the same
+        // numbers, which are the model's and not the trace's.
+        let users = components.iter().filter(|it| !it.uses.is_empty()).count();
+        let tells_apart = users > 1 || compared.clone().next().is_some();
+        let bears_on_deviation = first.is_none()
+            || deviant.is_some_and(|it| !components[it].uses.is_empty())
+            || compared.clone().any(|(_, differs)| differs);
         let facts = Vec::from_iter(ran.chain(compared));
         let chances = self.network.infer(each(), &facts);
         let chances = chances.ok_or(
@@ -135,6 +144,7 @@ impl<'a> Diagnoser<'a> {
             diagnoser: self,
             facts,
             chances,
+            is_weighed: tells_apart && bears_on_deviation,
         })
     }
 }
@@ -151,6 +161,9 @@ impl Diagnosis<'_> {
 
     /// Lists the resources, the likeliest first, and then the attacks.
     pub fn suspects(&self) -> Vec<Suspect> {
+        if !self.is_weighed {
+            return Vec::new();
+        }
         let suspect = |(index, cause): (usize, &reprise_anomaly::behavior::model::Cause)| Suspect {
             name: cause.name.clone(),
             kind: cause.kind,

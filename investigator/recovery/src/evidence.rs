@@ -1,102 +1,120 @@
 //! What the passes have found in one trace.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use reprise_pass::Finding;
 
-/// One TCP connection from a client.
-pub struct Request {
-    /// The connection's number in the trace.
-    pub session: u64,
-    /// The server's port.
-    pub port: u16,
-    /// The positions of its first and last packets.
-    pub span: RangeInclusive<u64>,
-    /// All that the client sent.
-    pub data: Vec<u8>,
+use crate::deviation::{self, Deviation, is_set, text};
+use crate::{DeviationGroup, RequestId, Session};
+
+/// One use of a file that has a good copy.
+pub(crate) struct FileUse {
+    pub at: u64,
+    pub request: Option<RequestId>,
+}
+
+/// The uses of one such file.
+struct Uses {
+    first: u64,
+    first_that_differed: Option<FileUse>,
 }
 
 /// What a trace shows of a model: the input to a diagnosis and to a plan.
 #[derive(Default)]
 pub struct Evidence {
-    /// The first deviation from the model.
+    /// The earliest deviation from the model.
     pub deviation: Option<Finding>,
-    /// Why the model was not fully checked, or the requests not all kept.
-    pub gaps: Vec<String>,
+    /// Why the model was not fully checked, or the requests not all kept, each with its position.
+    pub gaps: Vec<(u64, String)>,
     /// Whether one of those is a limit, which the user can raise.
     pub has_reached_limit: bool,
-    /// The names of the components that ran without deviating.
-    pub(crate) behaved: BTreeSet<String>,
-    /// For each resource with a good copy that was used before the deviation, its first use that
-    /// differed, if any.
-    pub(crate) files: BTreeMap<String, Option<Finding>>,
-    pub(crate) requests: Vec<Request>,
-    /// For a thread's ID and a position, the session that the thread served from then on.
-    servers: BTreeMap<(u32, u64), u64>,
+    /// All deviations, in order.
+    pub(crate) deviations: Vec<Deviation>,
+    /// The names of the components that have run to their ends as the model says.
+    behaved: BTreeSet<String>,
+    /// By the name of each resource with a good copy.
+    files: BTreeMap<String, Uses>,
+    /// The TCP connections of clients outside the guest, by their numbers.
+    pub(crate) sessions: BTreeMap<u64, Session>,
+    /// For each session of UDP from outside, the position of its last datagram and its description.
+    pub(crate) datagrams: BTreeMap<u64, (u64, String)>,
+    /// For each command of `reprise exec`, the position of its start and its description.
+    pub(crate) jobs: Vec<(u64, String)>,
 }
 
 impl Evidence {
-    /// Takes each finding of `behavior` and of [`REQUESTS`](crate::REQUESTS), in order.
+    /// Takes each finding of `behavior` and of [`REQUESTS`](crate::REQUESTS).
     pub fn add(&mut self, finding: Finding) {
-        let number = |name| {
-            finding
-                .details
-                .get(name)
-                .and_then(|it| it.as_u64())
-                .unwrap_or_default()
-        };
-        let text = |value: &serde_json::Value| value.as_str().map(String::from);
         match &*finding.kind {
-            "deviation" if self.deviation.is_none() => self.deviation = Some(finding),
-            kind if finding.is_unchecked() => {
-                self.has_reached_limit |= kind == "limit";
-                self.gaps.push(finding.message);
-            }
-            "behaved" => self.behaved.extend(
-                finding.details["components"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(text),
-            ),
-            "resource" if self.deviation.is_none() => {
-                let known = self
-                    .files
-                    .entry(text(&finding.details["resource"]).unwrap_or_default())
-                    .or_default();
-                if known.is_none() && finding.details["differs"] == true {
-                    *known = Some(finding);
+            "deviation" => {
+                let place = self.deviations.partition_point(|it| it.at <= finding.at);
+                self.deviations.insert(place, Deviation::of(&finding));
+                if place == 0 {
+                    self.deviation = Some(finding);
                 }
             }
-            "serves" => {
-                _ = self
-                    .servers
-                    .insert((number("thread") as u32, finding.at), number("session"))
+            kind if finding.is_unchecked() => {
+                self.has_reached_limit |= kind == "limit";
+                self.gaps.push((finding.at, finding.message));
             }
-            "request" => {
-                let session = number("session");
-                let port = number("port") as u16;
-                let span = finding.at..=number("last");
-                self.requests.push(Request {
-                    session,
-                    port,
-                    span,
-                    data: finding.attachment.map(|it| it.bytes).unwrap_or_default(),
-                });
+            "behaved" => {
+                let names = finding.details["components"].as_array().into_iter();
+                let names = names.flatten().filter_map(|it| it.as_str());
+                self.behaved.extend(names.map(String::from));
             }
+            "resource" => self.add_use(&finding),
+            "session" => {
+                let session = Session::of(finding);
+                self.sessions.insert(session.number, session);
+            }
+            "datagrams" => {
+                let session = finding.details["session"].as_u64().unwrap_or_default();
+                self.datagrams
+                    .insert(session, (finding.at, finding.message));
+            }
+            "job" => self.jobs.push((finding.at, finding.message)),
             _ => {}
         }
     }
 
-    /// The request that a finding's thread was serving, or that led to that thread's creation.
-    pub(crate) fn request_behind(&self, finding: &Finding) -> Option<&Request> {
-        let (_, session) = self
-            .servers
-            .range((finding.tid?, 0)..=(finding.tid?, finding.at))
-            .next_back()?;
-        self.requests
-            .iter()
-            .find(|request| request.session == *session)
+    fn add_use(&mut self, finding: &Finding) {
+        let name = text(finding, "resource").unwrap_or_default();
+        let uses = self.files.entry(name).or_insert(Uses {
+            first: finding.at,
+            first_that_differed: None,
+        });
+        if is_set(finding, "differs") {
+            uses.first_that_differed.get_or_insert(FileUse {
+                at: finding.at,
+                request: RequestId::of(finding),
+            });
+        }
+    }
+
+    pub fn grouped_deviations(&self) -> Vec<DeviationGroup> {
+        deviation::group(self.deviations.iter())
+    }
+
+    /// Whether a component has run, and never deviated.
+    pub(crate) fn ran_well(&self, component: &str) -> bool {
+        self.behaved.contains(component)
+            && self.deviations.iter().all(|it| it.component != component)
+    }
+
+    /// What happens to a file after the first deviation may be its effect, and is not its cause.
+    fn precedes_deviation(&self, at: u64) -> bool {
+        self.deviations.first().is_none_or(|first| at <= first.at)
+    }
+
+    /// The first use of a resource in which it differed from its good copy, up to the deviation.
+    pub(crate) fn bad_use(&self, resource: &str) -> Option<&FileUse> {
+        let first = self.files.get(resource)?.first_that_differed.as_ref();
+        first.filter(|it| self.precedes_deviation(it.at))
+    }
+
+    /// Whether there was such a use, if the resource was compared at all by then.
+    pub(crate) fn differs(&self, resource: &str) -> Option<bool> {
+        self.precedes_deviation(self.files.get(resource)?.first)
+            .then(|| self.bad_use(resource).is_some())
     }
 }

@@ -7,16 +7,25 @@
 #![forbid(unsafe_code)]
 
 mod branch;
+mod deviation;
 mod diagnosis;
+mod dialogue;
 mod evidence;
+mod losses;
 mod network;
 mod plan;
+mod remedy;
 mod requests;
+mod session;
 mod trust;
 
 pub use branch::{BranchError, Edit, branch};
+pub use deviation::{DeviationGroup, RequestId};
 pub use diagnosis::{Diagnoser, Diagnosis, Suspect};
-pub use evidence::{Evidence, Request};
-pub use plan::{Choice, Plan};
+pub use dialogue::{Dialogue, Step};
+pub use evidence::Evidence;
+pub use plan::{Offender, Plan};
+pub use remedy::{Choice, Remedy};
 pub use requests::REQUESTS;
+pub use session::{Reply, Session, Turn};
 pub use trust::Trust;

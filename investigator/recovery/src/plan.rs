@@ -1,174 +1,217 @@
-//! How to go on after a deviation.
+//! How to go on after deviations.
 //!
-//! A plan restores each distrusted resource that has a good copy, and chooses for each goal the
-//! method with the greatest expected benefit. It then goes back to before the offending request,
-//! and before any use of a file that it restores, and lists the requests to send again from there.
+//! A plan begins with a [`Remedy`] for the distrusted resources. The request of each deviation that
+//! this does not explain is an offender. The plan goes back to before the first offender, and before
+//! any use of a file that it restores, and lists the other requests to send again from there.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::net::{SocketAddr, SocketAddrV4};
 
-use reprise_anomaly::behavior::model::{Cause, Kind, Method};
+use reprise_schema::Trace;
 
-use crate::{Diagnosis, Evidence, Request};
+use crate::deviation::{self, Deviation};
+use crate::losses::losses;
+use crate::{Diagnosis, Dialogue, Evidence, Remedy, RequestId, Step};
 
-/// A resource is distrusted if its chance of compromise is at least this.
-const DISTRUST: f64 = 0.5;
-
-/// One of the model's methods for a goal, and what it is worth.
-pub struct Choice<'a> {
-    pub method: &'a Method,
-    /// The chance that nothing it needs is compromised, once files have been restored.
-    pub success: f64,
-    /// Its expected benefit, less its expected costs.
-    pub net_benefit: f64,
-    /// Whether it is the best method for its goal.
-    pub is_chosen: bool,
+/// A request that is not sent again.
+pub struct Offender<'a> {
+    pub request: RequestId,
+    /// What the client sent. That of UDP is not kept.
+    pub bytes: &'a [u8],
 }
 
 /// The steps of a recovery.
 pub struct Plan<'a> {
     /// The position to go back to.
     pub at: u64,
-    /// The files to restore: each resource's name, its good copy, and its path in the guest.
-    pub restore: Vec<(&'a str, &'a Path, &'a str)>,
-    /// All the methods, grouped by goal, with the best of each first.
-    pub choices: Vec<Choice<'a>>,
-    /// The command that restarts the service, if it has loaded a file that is restored.
-    pub restart: Option<&'a str>,
-    /// The offending request, if it is not to be sent again.
-    pub dropped: Option<&'a Request>,
-    /// The requests to send again, in the order in which they came.
-    pub requests: Vec<&'a Request>,
+    pub remedy: Remedy<'a>,
+    pub offenders: Vec<Offender<'a>>,
+    /// What to send again, in the order in which it began.
+    pub dialogues: Vec<Dialogue<'a>>,
+    /// The connections that are open at that position, by the guest's port and the peer.
+    pub stale: Vec<(u16, SocketAddrV4)>,
+    /// A description of each other input after that position, which cannot be fed again.
+    pub losses: Vec<String>,
+    /// Why the plan must not be carried out, if it must not.
+    pub obstacles: Vec<String>,
 }
 
 impl<'a> Plan<'a> {
     /// Fails if there is no deviation, or if the model lacks a `restart` command that is needed.
-    pub fn new(diagnosis: &Diagnosis<'a>, evidence: &'a Evidence) -> Result<Self, String> {
-        let deviation = evidence
-            .deviation
-            .as_ref()
-            .ok_or("it follows its model, so there is nothing to recover from")?;
-        let model = diagnosis.diagnoser.model;
-        let chances = &diagnosis.chances;
-        let resources = || (0..model.causes.len()).filter(|&it| model.causes[it].kind.is_some());
-        let likeliest = resources().max_by(|&a, &b| chances[a].total_cmp(&chances[b]));
-        let distrusted = Vec::from_iter(
-            resources().filter(|&it| chances[it] >= DISTRUST || Some(it) == likeliest),
-        );
-        let copy = |cause: usize| {
-            let Cause {
-                name, good, path, ..
-            } = &model.causes[cause];
-            Some((
-                name.as_str(),
-                good.as_ref()?.0.as_path(),
-                path.as_ref()?.text(),
-            ))
+    pub fn new(
+        diagnosis: &Diagnosis<'a>,
+        evidence: &'a Evidence,
+        trace: &Trace,
+    ) -> Result<Self, String> {
+        let first = evidence.deviations.first();
+        let first = first.ok_or("it follows its model, so there is nothing to recover from")?;
+        let sessions = evidence.sessions.values();
+        let mut plan = Self {
+            at: first.at.saturating_sub(1),
+            remedy: Remedy::new(diagnosis, evidence)?,
+            offenders: Vec::new(),
+            dialogues: sessions.clone().flat_map(Dialogue::all_of).collect(),
+            stale: Vec::new(),
+            losses: Vec::new(),
+            obstacles: Vec::new(),
         };
-        let is_restored = |cause: usize| distrusted.contains(&cause) && copy(cause).is_some();
-        let choices = choose(diagnosis, &is_restored);
+        plan.drop_offenders(evidence);
+        plan.go_back(evidence);
 
-        // The offending request is sent again only if every distrusted resource is restored or
-        // avoided.
-        let needs = |cause, chosen| {
-            choices
-                .iter()
-                .any(|it| it.method.needs.contains(&cause) && it.is_chosen == chosen)
-        };
-        let is_fixed =
-            |&cause: &usize| is_restored(cause) || needs(cause, false) && !needs(cause, true);
-        let offending = evidence.request_behind(deviation);
-        let dropped =
-            offending.filter(|_| distrusted.is_empty() || !distrusted.iter().all(is_fixed));
-
-        let mut at = offending.map_or(deviation.at.saturating_sub(1), |it| *it.span.start());
-        let mut restart = None;
-        for cause in distrusted
-            .iter()
-            .filter(|&&it| is_restored(it))
-            .map(|&it| &model.causes[it])
-        {
-            let Some(Some(first_use)) = evidence.files.get(&cause.name) else {
-                continue;
-            };
-            let is_code = cause.kind != Some(Kind::File);
-            let behind = evidence.request_behind(first_use).filter(|_| !is_code);
-            let later = evidence
-                .requests
-                .iter()
-                .filter(|it| *it.span.end() > first_use.at)
-                .map(|it| *it.span.start());
-            at = behind
-                .map(|it| *it.span.start())
-                .into_iter()
-                .chain(later)
-                .fold(at, u64::min);
-            if behind.is_none() {
-                let lacks = || {
-                    format!(
-                        "the service has loaded `{}`, so the model needs a `restart` command",
-                        cause.name
-                    )
-                };
-                restart = Some(model.restart.as_deref().ok_or_else(lacks)?);
-            }
-        }
-        let mut requests = Vec::from_iter(&evidence.requests);
-        requests.sort_by_key(|request| request.session);
-        // A connection cannot be resumed in its middle, so go back to its start.
-        at = requests.iter().rev().fold(at, |at, it| {
-            if it.span.contains(&at) {
-                *it.span.start()
-            } else {
-                at
-            }
-        });
+        let is_open = sessions.filter(|it| it.is_open_at(plan.at));
+        plan.stale = Vec::from_iter(is_open.filter_map(|it| match it.peer {
+            SocketAddr::V4(peer) => Some((it.port, peer)),
+            SocketAddr::V6(_) => None,
+        }));
         // A service that starts again has lost all that it was told.
-        let from = if restart.is_some() { 0 } else { at };
-        requests.retain(|it| {
-            *it.span.start() >= from && dropped.is_none_or(|dropped| dropped.session != it.session)
-        });
-        at = requests
-            .first()
-            .map_or(at, |first| at.min(*first.span.start()));
-        Ok(Self {
-            at,
-            restore: distrusted.iter().filter_map(|&it| copy(it)).collect(),
-            choices,
-            restart,
-            dropped,
-            requests,
-        })
+        let from = plan.remedy.restart.map_or(plan.at, |_| 0);
+        plan.dialogues
+            .retain(|it| it.start() >= from && it.requests() > 0);
+        plan.losses = losses(evidence, trace, from).map_err(|error| error.to_string())?;
+        plan.obstacles
+            .extend(plan.dialogues.iter().filter_map(|it| {
+                let why = it.obstacle()?;
+                Some(format!(
+                    "session {} cannot be fed again, because {why}",
+                    it.session.number
+                ))
+            }));
+        // What comes later is checked again, as the new recording is vetted.
+        let unchecked = evidence.gaps.iter().filter(|(at, _)| *at < plan.at);
+        plan.obstacles.extend(
+            unchecked.map(|(_, why)| format!("the run that it would keep is not vetted: {why}")),
+        );
+        Ok(plan)
     }
 
-    /// The shell commands to run in the guest, once its files are restored.
-    pub fn commands(&self) -> impl Iterator<Item = &'a str> {
-        self.choices
-            .iter()
-            .filter(|it| it.is_chosen)
-            .filter_map(|it| it.method.select.as_deref())
-            .chain(self.restart)
+    /// Takes each offender out of its dialogue. The dialogues are still in the order of sessions.
+    fn drop_offenders(&mut self, evidence: &'a Evidence) {
+        let mut untold: Vec<&Deviation> = Vec::new();
+        let mut is_explained = HashMap::new();
+        let mut offenders = BTreeSet::new();
+        for deviation in &evidence.deviations {
+            let explains = self.remedy.explains(deviation);
+            let Some(request) = &deviation.request else {
+                untold.extend((!explains).then_some(deviation));
+                continue;
+            };
+            // A request's later deviations follow from its first.
+            if !*is_explained
+                .entry((request.session, request.at))
+                .or_insert(explains)
+            {
+                offenders.insert(request);
+            }
+        }
+        self.obstacles.extend(
+            deviation::group(untold.into_iter())
+                .iter()
+                .map(|group| format!("it cannot tell which request to drop: {group}")),
+        );
+        for request in offenders {
+            self.drop_offender(request, evidence);
+        }
+    }
+
+    fn drop_offender(&mut self, request: &RequestId, evidence: &'a Evidence) {
+        let Some(session) = evidence.sessions.get(&request.session) else {
+            if evidence.datagrams.contains_key(&request.session) {
+                self.offenders.push(Offender {
+                    request: request.clone(),
+                    bytes: &[],
+                });
+            } else {
+                let why = "came from inside the guest, where it cannot be dropped";
+                self.obstacles.push(format!("{request} {why}"));
+            }
+            return;
+        };
+        let index = session.turn_at(request.at);
+        let before = |turn| {
+            let is_before =
+                |it: &Dialogue| (it.session.number, it.turns.end) <= (session.number, turn);
+            self.dialogues.partition_point(is_before)
+        };
+        // If the connecting itself offended, nothing can be sent on that connection.
+        let last = if index == 0 {
+            session.turns.len() - 1
+        } else {
+            index
+        };
+        let affected = before(index)..=before(last);
+        for dialogue in &mut self.dialogues[affected] {
+            if let Some(why) =
+                hidden_requests(dialogue).filter(|_| index > 0 || session.is_encrypted)
+            {
+                self.obstacles
+                    .push(format!("{request} cannot be dropped alone, because {why}"));
+                continue;
+            }
+            let turns = match index == 0 || dialogue.http_requests > 0 {
+                true => dialogue.turns.clone(),
+                false => index..index + 1,
+            };
+            for index in turns.filter(|&it| dialogue.dropped.insert(it)) {
+                let turn = &session.turns[index];
+                if !turn.is_connecting() || turn.at == request.at {
+                    self.offenders.push(Offender {
+                        request: RequestId {
+                            at: turn.at,
+                            ..request.clone()
+                        },
+                        bytes: session.bytes_of(turn),
+                    });
+                }
+            }
+        }
+    }
+
+    /// Finds the last position that comes before all that went wrong, and cuts no dialogue.
+    fn go_back(&mut self, evidence: &Evidence) {
+        let deviations = evidence.deviations.iter().map(|it| (it.at, &it.request));
+        let bad_uses = self.remedy.bad_uses.iter().map(|it| (it.at, &it.request));
+        let mut at = self.at;
+        for (position, request) in deviations.chain(bad_uses) {
+            // A restart does away with what was loaded for no request.
+            match request {
+                Some(request) => at = at.min(request.at),
+                None if self.remedy.restart.is_none() => at = at.min(position),
+                None => {}
+            }
+        }
+        self.dialogues.sort_by_key(Dialogue::start);
+        for dialogue in self.dialogues.iter().rev() {
+            let is_empty = dialogue.session.data.is_empty();
+            let is_needed = dialogue.end() >= at || self.remedy.restart.is_some();
+            if is_needed && !is_empty {
+                at = at.min(dialogue.start());
+            }
+        }
+        self.at = at;
+    }
+
+    /// The steps of all dialogues, each with the index of its own. They are in their first order, so
+    /// that a request still follows every reply that it followed, and waits for no other.
+    pub fn steps(&self) -> Vec<(usize, Step<'a>)> {
+        let mut steps = Vec::new();
+        for (index, dialogue) in self.dialogues.iter().enumerate() {
+            steps.extend(
+                dialogue
+                    .steps()
+                    .into_iter()
+                    .map(|(at, step)| (at, index, step)),
+            );
+        }
+        steps.sort_by_key(|&(at, ..)| at);
+        Vec::from_iter(steps.into_iter().map(|(_, index, step)| (index, step)))
     }
 }
 
-/// Rates each method, and marks the best for each goal.
-fn choose<'a>(diagnosis: &Diagnosis<'a>, is_restored: &dyn Fn(usize) -> bool) -> Vec<Choice<'a>> {
-    let mut goals = BTreeMap::<_, Vec<_>>::new();
-    for method in &diagnosis.diagnoser.model.methods {
-        let success = diagnosis
-            .chance_uncompromised(method.needs.iter().copied().filter(|&it| !is_restored(it)));
-        let net_benefit =
-            success * method.benefit - method.cost - (1.0 - success) * method.failure_cost;
-        goals.entry(&method.goal).or_default().push(Choice {
-            method,
-            success,
-            net_benefit,
-            is_chosen: false,
-        });
+/// Why benign requests may lie in the same bytes as an offender of this dialogue.
+fn hidden_requests(dialogue: &Dialogue) -> Option<String> {
+    match dialogue.http_requests {
+        _ if dialogue.session.is_encrypted => Some("its connection is encrypted".into()),
+        count @ 2.. => Some(format!("its client sent {count} requests of HTTP at once")),
+        _ => None,
     }
-    for choices in goals.values_mut() {
-        choices.sort_by(|a, b| b.net_benefit.total_cmp(&a.net_benefit));
-        choices[0].is_chosen = true;
-    }
-    goals.into_values().flatten().collect()
 }

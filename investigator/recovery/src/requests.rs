@@ -1,14 +1,18 @@
-//! A pass that keeps what each client sent, and notes which thread served it.
+//! A pass that keeps what clients outside the guest sent, and notes the input that cannot be fed
+//! again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
-use reprise_pass::network::{Connection, Ending, Protocol, Requests, Tracker};
+use reprise_pass::network::{
+    Contents, Delivery, Frame, Job, Link, Protocol, Requests, Segment, Tracker,
+};
 use reprise_pass::structures::{Structure, TaskStruct};
 use reprise_pass::{
-    Event, Finding, Findings, Guest, Life, Pass, PassInfo, SessionDetails, Severity, Subscriptions,
-    limit,
+    Event, Finding, Findings, Guest, Life, Pass, PassInfo, Severity, Subscriptions, limit,
 };
-use serde::Serialize;
+
+use crate::{Session, Turn};
 
 pub const REQUESTS: PassInfo = PassInfo {
     name: "requests",
@@ -30,79 +34,152 @@ limit!(
     "not all of them can be fed again",
 );
 
-/// What each finding counts as.
+/// What each session, request and job counts as.
 const OVERHEAD: usize = 256;
-
-// Only `recover` reads these findings, so they have no published schema.
-#[derive(Serialize)]
-struct RequestDetails {
-    #[serde(flatten)]
-    session: SessionDetails,
-    /// The guest's port.
-    port: u16,
-}
-
-#[derive(Serialize)]
-struct ServesDetails {
-    /// The thread that has begun to serve the session.
-    thread: u32,
-    /// The number of that session.
-    session: u64,
-}
 
 #[derive(Default)]
 struct Clients {
     tracker: Tracker,
     requests: Requests,
-    /// The session that each thread was last reported to serve.
-    served: HashMap<u32, u64>,
-    data: HashMap<u64, Vec<u8>>,
+    kept: Kept,
+}
+
+#[derive(Default)]
+struct Kept {
+    sessions: HashMap<u64, Session>,
+    /// By their session, a finding at the last datagram so far.
+    datagrams: HashMap<u64, Finding>,
+    /// With the name of the first program that each ran.
+    jobs: BTreeMap<Job, Option<String>>,
     bytes: usize,
 }
 
-/// What the guest says to itself, it will say again.
-fn is_request(connection: &Connection) -> bool {
-    connection.protocol == Protocol::Tcp
-        && !connection.is_outward
-        && !connection.is_local
-        && connection.ending() != Ending::Refused
+impl Kept {
+    fn deliver(&mut self, delivery: &Delivery, requests: &Requests, frame: &Frame, is_syn: bool) {
+        let connection = delivery.connection;
+        let number = connection.session;
+        // What the guest says to itself, it will say again.
+        let Some(request) = requests.of_session(number).filter(|it| !it.is_local) else {
+            return;
+        };
+        let is_from_client = connection.ends[delivery.side] != request.server;
+        let port = request.server.port();
+        if connection.protocol == Protocol::Udp {
+            if is_from_client {
+                let client = request.client;
+                let message = format!("session {number}, of UDP from {client} to port {port}");
+                let finding = Finding::new("datagrams", Severity::Info, frame.at, message);
+                let earlier = self
+                    .datagrams
+                    .insert(number, finding.with("session", number));
+                self.bytes += OVERHEAD * usize::from(earlier.is_none());
+            }
+            return;
+        }
+
+        let session = self.sessions.entry(number).or_insert_with(|| {
+            self.bytes += OVERHEAD;
+            Session {
+                number,
+                port,
+                peer: connection.ends[usize::from(connection.ends[0] == request.server)],
+                turns: vec![Turn::new(connection.at[0], connection.time[0], 0)],
+                data: Vec::new(),
+                client_end: None,
+                server_end: None,
+                has_start: is_syn,
+                has_gap: false,
+                is_encrypted: false,
+            }
+        });
+        if delivery.data.is_empty() {
+            return;
+        }
+        let offset = session.data.len();
+        let is_new = offset == 0 || session.turns.last().is_some_and(|it| it.at < request.at);
+        if is_from_client && is_new {
+            self.bytes += OVERHEAD;
+            session.turns.push(Turn::new(frame.at, frame.time, offset));
+        }
+        let turn = session.turns.last_mut().expect("it begins with one");
+        turn.last = frame.at;
+        turn.waited = Duration::from_nanos(frame.time.saturating_sub(turn.time));
+        if is_from_client {
+            self.bytes += delivery.data.len();
+            session.has_gap |= delivery.offset != offset as u64;
+            session.is_encrypted |= request.is_encrypted();
+            session.data.extend(delivery.data);
+            turn.bytes.end = session.data.len();
+        } else {
+            turn.reply.extend(delivery.data);
+        }
+    }
+
+    /// One side hangs up, or a reset ends both.
+    fn end(&mut self, number: u64, frame: &Frame, is_reset: bool) {
+        let Some(session) = self.sessions.get_mut(&number) else {
+            return;
+        };
+        let is_first = session.client_end.is_none() && session.server_end.is_none();
+        if let Some(turn) = session
+            .turns
+            .last_mut()
+            .filter(|it| is_first && !it.is_answered())
+        {
+            turn.waited = Duration::from_nanos(frame.time.saturating_sub(turn.time));
+        }
+        if is_reset || frame.link == Link::Incoming {
+            session.client_end.get_or_insert(frame.at);
+        }
+        if is_reset || frame.link == Link::Outgoing {
+            session.server_end.get_or_insert(frame.at);
+        }
+    }
 }
 
 impl Clients {
-    /// Says so if the event's thread has begun to serve another session.
-    fn report_server(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let task = match *event {
-            Event::SystemCall(call) => call.task.clone(),
-            Event::Life(Ok(&Life::Fork { child })) => guest
-                .memory()
-                .and_then(|memory| TaskStruct::at(&memory, child).describe().ok())
-                .inspect(|child| _ = self.served.remove(&child.tid)),
-            _ => None,
-        };
-        if let Some(task) = task
-            && let Some(request) = self.requests.of_thread(task.tid)
-            && self.served.insert(task.tid, request.session) != Some(request.session)
-        {
-            self.bytes += OVERHEAD;
-            let finding = Finding::new("serves", Severity::Info, guest.at, String::new());
-            findings.report(finding.with_details(ServesDetails {
-                thread: task.tid,
-                session: request.session,
-            }));
+    fn carry(&mut self, frame: &Frame, segment: &Segment) {
+        let is_syn = segment.tcp.is_some_and(|tcp| tcp.syn);
+        let place = self.tracker.carry(frame, segment, |delivery| {
+            self.requests.deliver(&delivery);
+            if !delivery.is_late {
+                self.kept.deliver(&delivery, &self.requests, frame, is_syn);
+            }
+        });
+        if let Some(tcp) = segment.tcp {
+            // The guest ignores some resets.
+            let is_reset = tcp.reset && place.has_ended;
+            if tcp.fin || is_reset {
+                self.kept.end(place.session, frame, is_reset);
+            }
         }
+    }
+
+    fn note_job(&mut self, life: &Life, guest: &Guest) -> Option<()> {
+        let memory = guest.memory()?;
+        let task = match *life {
+            Life::Fork { child } => TaskStruct::at(&memory, child),
+            Life::Exec => memory.current().ok()?,
+            _ => return None,
+        };
+        let task = task.describe().ok()?;
+        let job = self.requests.job_of(task.tid)?;
+        let program = self.kept.jobs.entry(job).or_insert_with(|| {
+            self.kept.bytes += OVERHEAD;
+            None
+        });
+        if let Life::Exec = life {
+            program.get_or_insert(task.comm);
+        }
+        Some(())
     }
 
     fn report_ended(&mut self, findings: &mut Findings) {
         for connection in self.tracker.take_ended() {
-            let data = self.data.remove(&connection.session).unwrap_or_default();
-            if is_request(&connection) && !data.is_empty() {
-                self.bytes += OVERHEAD;
-                let finding = Finding::of_connection(&connection, "request", Severity::Info, "")
-                    .with_details(RequestDetails {
-                        session: SessionDetails::of(&connection),
-                        port: connection.ends[1].port(),
-                    });
-                findings.report(finding.attach(String::new(), data));
+            let session = self.kept.sessions.remove(&connection.session);
+            let datagrams = self.kept.datagrams.remove(&connection.session);
+            if let Some(finding) = session.map(Session::into_finding).or(datagrams) {
+                findings.report(finding);
             }
         }
     }
@@ -118,32 +195,35 @@ impl Pass for Clients {
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        if !REQUEST_BYTES.allows(self.bytes) {
+        if !REQUEST_BYTES.allows(self.kept.bytes) {
             return;
         }
-        self.tracker.observe(event, guest, |it| {
-            self.requests.deliver(&it);
-            if it.side == 0 && is_request(it.connection) {
-                self.bytes += it.data.len();
-                self.data
-                    .entry(it.connection.session)
-                    .or_default()
-                    .extend(it.data);
+        if let Event::Packet(packet) = event {
+            let frame = Frame::of_packet(packet, guest.at);
+            if let Contents::Segment(segment) = Contents::of(&frame.bytes) {
+                self.carry(&frame, &segment);
             }
-        });
-        if self
-            .requests
-            .observe(event, guest, &self.tracker)
-            .must_resubscribe
-        {
+        } else {
+            self.tracker
+                .observe(event, guest, |it| self.requests.deliver(&it));
+        }
+        let observed = self.requests.observe(event, guest, &self.tracker);
+        if observed.must_resubscribe {
             findings.resubscribe();
         }
-        self.report_server(event, guest, findings);
+        if let Event::Life(Ok(life)) = event {
+            self.note_job(life, guest);
+        }
         self.report_ended(findings);
     }
 
     fn finish(&mut self, _: &Guest, findings: &mut Findings) {
         self.tracker.end_all();
         self.report_ended(findings);
+        for (Job { at }, program) in std::mem::take(&mut self.kept.jobs) {
+            let what = program.map_or("no program".into(), |name| format!("`{name}`"));
+            let message = format!("the `reprise exec` at {at}, which ran {what}");
+            findings.report(Finding::new("job", Severity::Info, at, message));
+        }
     }
 }

@@ -13,6 +13,7 @@ mod error;
 mod files;
 mod flow;
 mod fragments;
+mod gate;
 mod link;
 mod outbox;
 mod policy;
@@ -28,6 +29,7 @@ use std::thread::{self, JoinHandle};
 
 pub use allow::Allow;
 pub use error::NetError;
+pub use gate::{Gate, Hold};
 pub use link::Frame;
 use link::{Link, Reactor};
 pub use publish::{Protocols, Publish};
@@ -50,6 +52,8 @@ pub struct Config {
     pub sinkhole: bool,
     /// An existing TAP device, which takes the place of all the above.
     pub tap: Option<String>,
+    /// Lets nobody in until the [gate](Network::gate) opens.
+    pub hold: Option<Hold>,
 }
 
 /// A network for one guest, served by a thread of its own. Dropping it is the same as
@@ -57,6 +61,7 @@ pub struct Config {
 pub struct Network {
     link: Arc<Link>,
     published: Vec<Publish>,
+    private: Vec<Publish>,
     has_tap: bool,
     /// The event loop, until it is started.
     serve: Option<Box<dyn FnOnce() + Send>>,
@@ -66,11 +71,20 @@ pub struct Network {
 impl Network {
     /// Binds every port, or opens the TAP device. Clients wait from now until [`Network::start`].
     pub fn open(config: &Config) -> Result<Self, NetError> {
-        let (link, reactor) = Reactor::new().map_err(NetError::Poll)?;
+        let (link, reactor) = Reactor::new(config.hold.is_some()).map_err(NetError::Poll)?;
         let mut published = config.publish.clone();
+        let hold = config.hold.clone().unwrap_or_default();
+        let mut private = Vec::from_iter(hold.private_ports.iter().map(|&guest_port| Publish {
+            host: (Ipv4Addr::LOCALHOST, 0).into(),
+            guest_port,
+            protocols: Protocols::Tcp,
+        }));
         let serve: Box<dyn FnOnce() + Send> = match &config.tap {
             Some(_)
-                if config.sinkhole || !config.publish.is_empty() || !config.allow.is_empty() =>
+                if config.sinkhole
+                    || !published.is_empty()
+                    || !private.is_empty()
+                    || !config.allow.is_empty() =>
             {
                 return Err(NetError::TapIsAlone);
             }
@@ -80,14 +94,15 @@ impl Network {
             }
             None => {
                 let policy = policy::Policy::new(&config.allow, config.sinkhole)?;
-                let stack = Stack::open(&mut published, policy, reactor)?;
-                Box::new(|| stack.serve())
+                let stack = Stack::open(&mut published, &mut private, policy, reactor)?;
+                Box::new(move || stack.serve(&hold.stale))
             }
         };
         tracing::debug!(?published, tap = ?config.tap, "opened the network");
         Ok(Self {
             link,
             published,
+            private,
             has_tap: config.tap.is_some(),
             serve: Some(serve),
             thread: None,
@@ -99,9 +114,18 @@ impl Network {
         &self.published
     }
 
+    /// The same for the private ports of a [`Hold`].
+    pub fn private(&self) -> &[Publish] {
+        &self.private
+    }
+
+    pub fn gate(&self) -> Gate {
+        Gate(Arc::clone(&self.link))
+    }
+
     /// Whether other hosts can connect to the guest.
     pub fn is_reachable(&self) -> bool {
-        self.has_tap || !self.published.is_empty()
+        self.has_tap || !self.published.is_empty() || !self.private.is_empty()
     }
 
     /// Starts the network's thread, which rings `on_frame` whenever frames start to wait.

@@ -49,6 +49,7 @@ struct Queues {
     moved: Instant,
     /// The clock's reading then.
     clock: Duration,
+    is_held: bool,
     ended: bool,
 }
 
@@ -116,6 +117,11 @@ impl Link {
         frame
     }
 
+    pub fn open_gate(&self) {
+        self.lock().is_held = false;
+        self.wake();
+    }
+
     pub fn end(&self) {
         self.lock().ended = true;
         self.wake();
@@ -135,6 +141,8 @@ pub struct Wakeup {
     /// The [`token`] of each file that became ready.
     pub ready: Vec<Token>,
     pub out: Outbox,
+    /// Whether clients are still kept out.
+    pub is_held: bool,
     pub is_last: bool,
 }
 
@@ -143,7 +151,7 @@ pub fn token(file: &impl AsRawFd) -> Token {
 }
 
 impl Reactor {
-    pub fn new() -> io::Result<(Arc<Link>, Self)> {
+    pub fn new(is_held: bool) -> io::Result<(Arc<Link>, Self)> {
         let poll = Poll::new()?;
         let queues = Queues {
             from_guest: Vec::new(),
@@ -151,6 +159,7 @@ impl Reactor {
             on_frame: Arc::new(|| {}),
             moved: Instant::now(),
             clock: Duration::ZERO,
+            is_held,
             ended: false,
         };
         let waker = Waker::new(poll.registry(), token(&poll))?;
@@ -197,6 +206,7 @@ impl Reactor {
             from_guest: mem::take(&mut queues.from_guest),
             ready: self.events.iter().map(|event| event.token()).collect(),
             out: Outbox::new(queues.clock_at(Instant::now()), queues.to_guest.len()),
+            is_held: queues.is_held,
             is_last: queues.ended,
         }
     }

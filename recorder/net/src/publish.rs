@@ -29,7 +29,7 @@ pub struct Publish {
     pub protocols: Protocols,
 }
 
-type Sockets = (Option<TcpListener>, Option<UdpSocket>);
+pub(crate) type Sockets = (Option<TcpListener>, Option<UdpSocket>);
 
 impl Publish {
     /// Binds the host's sockets, and fills in the port if it was 0.

@@ -1,6 +1,7 @@
 //! The user-mode stack's event loop, which sorts the guest's frames and answers ARP and ping.
 
 use std::net::{SocketAddr, SocketAddrV4};
+use std::time::Duration;
 
 use mio::Interest;
 use smoltcp::phy::ChecksumCapabilities;
@@ -11,9 +12,10 @@ use smoltcp::wire::{
 
 use crate::flow::{self, Flow};
 use crate::fragments::Fragments;
-use crate::link::{Reactor, Wakeup};
+use crate::link::{self, Reactor, Wakeup};
 use crate::outbox::Outbox;
 use crate::policy::Policy;
+use crate::publish::Sockets;
 use crate::tcp::Tcp;
 use crate::udp::Udp;
 use crate::{DNS, GATEWAY, GUEST, NetError, Publish, files};
@@ -25,48 +27,71 @@ pub struct Stack {
     fragments: Fragments,
     tcp: Tcp,
     udp: Udp,
+    /// The published ports, with the guest's for each, until clients are let in.
+    unopened: Option<Vec<(Sockets, u16)>>,
 }
 
 impl Stack {
     pub fn open(
         publish: &mut [Publish],
+        private: &mut [Publish],
         policy: Policy,
         reactor: Reactor,
     ) -> Result<Self, NetError> {
         files::raise_limit();
-        let mut tcp = Tcp::default();
-        let mut udp = Udp::new();
-        for port in publish {
+        let bind = |port: &mut Publish| {
             let (listener, datagrams) = port.bind()?;
-            if let Some(listener) = listener {
+            if let Some(listener) = &listener {
                 reactor
-                    .watch(&listener, Interest::READABLE)
+                    .watch(listener, Interest::READABLE)
                     .map_err(NetError::Poll)?;
-                tcp.publish(listener, port.guest_port);
             }
-            if let Some(datagrams) = datagrams {
+            if let Some(datagrams) = &datagrams {
                 reactor
-                    .watch(&datagrams, Interest::READABLE)
+                    .watch(datagrams, Interest::READABLE)
                     .map_err(NetError::Poll)?;
-                udp.publish(datagrams, port.guest_port);
             }
-        }
-        Ok(Self {
+            Ok::<_, NetError>(((listener, datagrams), port.guest_port))
+        };
+        let published = publish.iter_mut().map(bind).collect::<Result<_, _>>()?;
+        let private = private.iter_mut().map(bind).collect::<Result<_, _>>()?;
+        let mut stack = Self {
             reactor,
             policy,
             fragments: Fragments::default(),
-            tcp,
-            udp,
-        })
+            tcp: Tcp::default(),
+            udp: Udp::new(),
+            unopened: Some(published),
+        };
+        stack.let_in(private);
+        Ok(stack)
     }
 
-    pub fn serve(mut self) {
-        let mut deadline = None;
+    /// Begins to serve these ports, and whoever waits at them already.
+    fn let_in(&mut self, ports: Vec<(Sockets, u16)>) {
+        for ((listener, datagrams), guest_port) in ports {
+            if let Some(listener) = listener {
+                let token = link::token(&listener);
+                self.tcp.publish(listener, guest_port);
+                self.tcp.wake(token);
+            }
+            if let Some(datagrams) = datagrams {
+                let token = link::token(&datagrams);
+                self.udp.publish(datagrams, guest_port);
+                self.udp.wake(token);
+            }
+        }
+    }
+
+    /// `stale` is as in a [`Hold`](crate::Hold).
+    pub fn serve(mut self, mut stale: &[(u16, SocketAddrV4)]) {
+        let mut deadline = Some(Duration::ZERO);
         loop {
             let Wakeup {
                 from_guest,
                 ready,
                 mut out,
+                is_held,
                 is_last,
             } = self.reactor.wait(deadline);
             for frame in from_guest {
@@ -74,6 +99,15 @@ impl Stack {
             }
             if is_last {
                 return self.tcp.finish(&mut self.reactor);
+            }
+            while out.has_room()
+                && let Some(&(guest_port, peer)) = stale.split_off_first()
+            {
+                Tcp::reset_stale(Flow { guest_port, peer }, &mut out);
+            }
+            if let Some(published) = self.unopened.take_if(|_| !is_held) {
+                self.tcp.close_ports();
+                self.let_in(published);
             }
             for token in ready {
                 self.tcp.wake(token);

@@ -58,6 +58,7 @@ impl Tap {
             let Wakeup {
                 from_guest,
                 mut out,
+                is_held,
                 is_last,
                 ..
             } = self.reactor.wait(None);
@@ -71,7 +72,7 @@ impl Tap {
             while out.has_room()
                 && let Ok(length) = self.device.read(&mut buffer)
             {
-                if length <= LONGEST_FRAME {
+                if length <= LONGEST_FRAME && !is_held {
                     out.frames.push(buffer[..length].into());
                 }
             }

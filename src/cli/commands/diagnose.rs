@@ -8,11 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, ensure};
 use reprise_anomaly::behavior::Model;
 use reprise_pass::{Finding, PassInfo};
-use reprise_recovery::{Diagnoser, Diagnosis, Evidence, Suspect, Trust};
+use reprise_recovery::{DeviationGroup, Diagnoser, Diagnosis, Evidence, Suspect, Trust};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::analyze;
 use crate::analyze::AnalyzeOptions;
 use crate::cli::args::Emulation;
 use crate::cli::confine::{Sandbox, SocketAccess};
@@ -47,8 +46,14 @@ pub struct Args {
 /// What was compromised, and how.
 #[derive(Serialize, JsonSchema)]
 pub struct DiagnosisSummary {
-    /// The finding of `behavior` at which the service left its model, if it did.
+    /// The finding of `behavior` at which the service first left its model, if it did.
     deviation: Option<Finding>,
+    /// All deviations, grouped, in the order in which each first happened.
+    deviations: Vec<DeviationGroup>,
+    /// Why the model was not checked in full, if it was not.
+    unchecked: Vec<String>,
+    /// Whether the model has something to weigh. If not, `resources` and `attacks` are empty.
+    weighed: bool,
     resources: Vec<Suspect>,
     attacks: Vec<Suspect>,
 }
@@ -57,6 +62,10 @@ pub struct DiagnosisSummary {
 pub struct Investigation {
     pub trace: Trace,
     pub evidence: Evidence,
+    /// Whether the replay left a gap, or stopped before the trace did.
+    pub has_diverged: bool,
+    /// The options that check any trace against the model.
+    pub behavior: AnalyzeOptions,
     model: Arc<Model>,
     trust: Trust,
     trust_file: Output,
@@ -99,9 +108,10 @@ impl Investigation {
         trust_file.check(&Inputs::of([&args.trace, &args.model]))?;
         let trust_folder = File::open(trust_file.folder())?;
 
-        let passes = [&[reprise_anomaly::behavior::PASS], more].concat();
         let flags = [OsStr::new("--model"), args.model.as_os_str()];
-        let options = AnalyzeOptions::of(passes).with_flags(flags)?;
+        let behavior = AnalyzeOptions::of([reprise_anomaly::behavior::PASS]).with_flags(flags)?;
+        let mut options = behavior.clone();
+        options.passes.extend(more);
         confine(
             Sandbox::new(reprise.store())
                 .traces([&args.trace])
@@ -113,19 +123,24 @@ impl Investigation {
         let analysis = reprise.analyze(&trace, &options, |_, finding| evidence.add(finding))?;
         let report = analysis.report;
         if !report.is_verified() {
-            evidence.gaps.push(describe_replay(&report));
+            evidence
+                .gaps
+                .push((report.instructions, describe_replay(&report)));
         }
+        let gaps = Vec::from_iter(evidence.gaps.iter().map(|(_, why)| why.as_str()));
         // A deviation that was seen stands, whatever was not.
         ensure!(
-            evidence.deviation.is_some() || evidence.gaps.is_empty(),
+            evidence.deviation.is_some() || gaps.is_empty(),
             "{}",
-            text::line(&evidence.gaps.join("; "))
+            text::line(&gaps.join("; "))
         );
-        evidence.gaps.iter().for_each(|gap| print::note(gap));
+        gaps.into_iter().for_each(print::note);
         Ok(Self {
             hash: trace.hash()?.to_string(),
             trace,
             evidence,
+            has_diverged: report.divergences().next().is_some(),
+            behavior,
             model,
             trust,
             trust_file,
@@ -141,6 +156,9 @@ impl Investigation {
 
     /// Updates the trust file. Resources that have been `restored` go back to the model's priors.
     pub fn save_trust(&self, diagnosis: &Diagnosis, restored: &[&str]) -> Result<()> {
+        if !diagnosis.is_weighed {
+            return Ok(());
+        }
         // Another diagnosis may have ended meanwhile, or be ending now.
         self.trust_folder.lock()?;
         let mut trust = read_trust(&self.trust_file.path)?;
@@ -164,21 +182,32 @@ impl Investigation {
             .partition(|it| it.kind.is_some());
         DiagnosisSummary {
             deviation: self.evidence.deviation.clone(),
+            deviations: self.evidence.grouped_deviations(),
+            unchecked: Vec::from_iter(self.evidence.gaps.iter().map(|(_, why)| why.clone())),
+            weighed: diagnosis.is_weighed,
             resources,
             attacks,
         }
     }
 
     pub fn print(&self, diagnosis: &Diagnosis) {
-        print::line(
-            &self
-                .evidence
-                .deviation
-                .as_ref()
-                .map_or("It follows its model.".into(), |it| {
-                    analyze::line(it).to_string()
-                }),
-        );
+        let groups = self.evidence.grouped_deviations();
+        if groups.is_empty() {
+            print::line("It follows its model.");
+        }
+        for group in &groups {
+            print::line(&format!(
+                "{:>12}  {}",
+                group.at,
+                text::line(&group.to_string())
+            ));
+        }
+        if !diagnosis.is_weighed {
+            if !groups.is_empty() {
+                print::line("\nThe model has nothing to weigh here, so no resource is blamed.");
+            }
+            return;
+        }
         print::line("\nCompromised, with the probability:");
         for suspect in diagnosis.suspects().iter().filter(|it| it.kind.is_some()) {
             print::line(&format!(

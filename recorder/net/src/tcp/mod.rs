@@ -57,6 +57,16 @@ impl Tcp {
         self.ports.push(Port::new(listener, guest_port));
     }
 
+    pub fn close_ports(&mut self) {
+        self.ports.clear();
+    }
+
+    /// Ends a connection that only the guest knows. A reset needs the right sequence number, but
+    /// the guest answers a stray SYN with an ACK that has it (RFC 5961), and that is then refused.
+    pub fn reset_stale(flow: Flow, out: &mut Outbox) {
+        Endpoint::connect(flow, out).send_due(out);
+    }
+
     pub fn knows(&self, flow: &Flow) -> bool {
         self.entries.contains_key(flow) || self.ports.iter().any(|port| port.is_opening(flow))
     }
@@ -157,7 +167,7 @@ impl Tcp {
     }
 
     pub fn finish(mut self, reactor: &mut Reactor) {
-        self.ports.clear();
+        self.close_ports();
         let start = Instant::now();
         loop {
             self.entries

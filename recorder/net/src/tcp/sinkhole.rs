@@ -43,6 +43,18 @@ enum Part {
 struct NotHttp;
 
 impl Sinkhole {
+    /// The length of the whole request of HTTP/1 that `bytes` begin with, if they do.
+    pub fn request_length(bytes: &[u8]) -> Option<usize> {
+        let mut server = Self::default();
+        let mut taken = 0;
+        while server.next != Part::Done {
+            let (length, next) = server.parse(&bytes[taken..]).ok()??;
+            taken += length;
+            server.next = next;
+        }
+        Some(taken)
+    }
+
     /// Returns how many bytes the awaited part takes up and what follows it, or `None` while more
     /// bytes are needed.
     fn parse(&mut self, bytes: &[u8]) -> Result<Option<(usize, Part)>, NotHttp> {

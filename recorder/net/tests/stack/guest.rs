@@ -49,7 +49,7 @@ impl Guest {
             publish,
             allow,
             sinkhole,
-            tap: None,
+            ..Config::default()
         })
         .unwrap();
         let (notify, frames_waiting) = mpsc::channel();

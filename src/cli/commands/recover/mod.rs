@@ -1,19 +1,25 @@
 //! `reprise recover`
 
+mod feed;
 mod repair;
 mod show;
+mod vet;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use repair::Actions;
-use reprise_recorder::Streams;
+use reprise_net::Hold;
+use reprise_recorder::{Progress, Streams};
 use reprise_recovery::{Plan, REQUESTS};
 use reprise_replayer::At;
 use reprise_schema::Ending;
 pub use show::RecoverySummary;
+use vet::{Growing, Report};
 
 use super::diagnose::{self, Investigation};
 use crate::cli::args::NetworkArgs;
@@ -23,7 +29,6 @@ use crate::handle::Reprise;
 use crate::output::{Inputs, Output};
 use crate::record::{BranchOptions, ending};
 use crate::status::Status;
-use crate::trace::Trace;
 use crate::{text, units};
 
 #[derive(clap::Args)]
@@ -53,6 +58,10 @@ pub fn run(args: Args) -> Result<Status> {
         output
             .check(&Inputs::of([&args.diagnosis.trace, &args.diagnosis.model]).and_stdout_if(true))
     })?;
+    ensure!(
+        !output.as_ref().is_some_and(Output::is_stream),
+        "the new recording is read back to be vetted, so -o must name a file"
+    );
     let mut actions = Actions::default();
     let investigation = Investigation::open(
         &args.diagnosis,
@@ -78,59 +87,61 @@ pub fn run(args: Args) -> Result<Status> {
         "{}: a limit was reached, so a plan could lose work",
         cannot()
     );
-    let plan = Plan::new(&diagnosis, &investigation.evidence)
+    ensure!(
+        !investigation.has_diverged,
+        "{}: not all of it replays, so a plan could lose work",
+        cannot()
+    );
+    let plan = Plan::new(&diagnosis, &investigation.evidence, &investigation.trace)
         .map_err(Error::msg)
         .with_context(cannot)?;
     show::show(&investigation, &diagnosis, &plan, args.diagnosis.json);
     investigation.save_trust(&diagnosis, &[])?;
+    ensure!(
+        plan.obstacles.is_empty(),
+        show::list(&cannot(), &plan.obstacles)
+    );
     let Some(output) = output else {
         return Ok(Status::SUCCESS);
     };
-    let status = go_live(
-        &args,
-        &reprise,
-        &investigation.trace,
-        &plan,
-        &actions,
-        &output,
-    )
-    .with_context(cannot)?;
-    let restored = Vec::from_iter(plan.restore.iter().map(|&(name, ..)| name));
+    let status =
+        go_live(&args, &reprise, &investigation, &plan, &actions, &output).with_context(cannot)?;
+    let restored = Vec::from_iter(plan.remedy.restore.iter().map(|&(name, ..)| name));
     investigation
         .save_trust(&diagnosis, &restored)
         .with_context(cannot)?;
     Ok(status)
 }
 
-/// Records a branch from the plan's position, while another thread carries out the plan. It fails
-/// unless all of the plan was carried out.
+/// Records a branch from the plan's position, while another thread carries out the plan and vets
+/// the result. Clients are let in only if all of that succeeds.
 fn go_live(
     args: &Args,
     reprise: &Reprise,
-    trace: &Trace,
+    investigation: &Investigation,
     plan: &Plan,
     actions: &Actions,
     output: &Output,
 ) -> Result<Status> {
-    // After the user's ports come ours, through which the requests are fed again.
-    let mut network = args.network.options();
+    let network = args.network.options();
     ensure!(
-        network.tap.is_none() || plan.requests.is_empty(),
+        network.tap.is_none() || plan.dialogues.is_empty(),
         "requests cannot be fed again through a TAP device; give --publish instead"
     );
-    let user_port_count = network.publish.len();
-    for port in BTreeSet::from_iter(plan.requests.iter().map(|it| it.port)) {
-        let publish = format!("0:{port}/tcp").parse().map_err(Error::msg)?;
-        network.publish.push(publish);
-    }
+    let fed_ports = BTreeSet::from_iter(plan.dialogues.iter().map(|it| it.session.port));
+    let network = network.open_with(Some(Hold {
+        private_ports: Vec::from_iter(fed_ports),
+        stale: plan.stale.clone(),
+    }))?;
+    let gate = network.gate();
+    let private_ports = network.private().to_vec();
+    let published_ports = network.published().to_vec();
     let options = BranchOptions {
         timeout: args.timeout,
         ..BranchOptions::default()
     };
     let at = At::Count(plan.at);
-    let recording = reprise.set_up_branch(trace, at, output, &options, network.open()?)?;
-    let ports = recording.ports().to_vec();
-    let (user_ports, our_ports) = ports.split_at(user_port_count);
+    let recording = reprise.set_up_branch(&investigation.trace, at, output, &options, network)?;
 
     // The plan has standard output.
     let mut streams = Streams::without_input(
@@ -145,9 +156,28 @@ fn go_live(
         .context("cannot reach the new recording")?;
     let stop = streams.interrupter();
     let path = output.path.display();
+    let has_ended = &AtomicBool::new(false);
+    let (reporter, reports) = mpsc::channel();
+    let store = reprise.store().clone();
+    let vetting = &investigation.behavior;
+    let carry_out = move || {
+        repair::apply(&plan.remedy, actions, &output.path)?;
+        feed::feed(plan, &private_ports)?;
+        let should_cancel = |_| has_ended.load(Ordering::Relaxed);
+        let reprise = Reprise::with_store(store)
+            .with_backend(args.diagnosis.emulation.backend())
+            .cancel_when(&should_cancel);
+        let growing = Growing {
+            path: &output.path,
+            reports,
+            has_ended,
+        };
+        growing.vet(&reprise, vetting)
+    };
     let repair = || {
-        repair::carry_out(plan, actions, &output.path, our_ports).inspect_err(|_| stop())?;
-        for port in user_ports {
+        carry_out().inspect_err(|_| stop())?;
+        gate.open();
+        for port in &published_ports {
             print::note(&port.to_string());
         }
         print::note(&format!(
@@ -155,10 +185,12 @@ fn go_live(
         ));
         anyhow::Ok(())
     };
+    let watcher = move |progress: &Progress| _ = reporter.send(Report::of(progress));
     let (recorded, repaired) = std::thread::scope(|scope| {
         let repairer = scope.spawn(repair);
         // The recording closes its sockets as it ends, so the other thread ends too.
-        let recorded = recording.run(streams);
+        let recorded = recording.run_watched(streams, Some(watcher));
+        has_ended.store(true, Ordering::Relaxed);
         (recorded, repairer.join().expect("repairing does not panic"))
     });
 
@@ -168,6 +200,8 @@ fn go_live(
     if let Some(message) = message.filter(|_| repaired.is_ok() || !was_stopped) {
         print::note(&message);
     }
-    repaired.with_context(|| format!("{path} holds a recovery that is not complete"))?;
+    repaired.with_context(|| {
+        format!("{path} holds a recovery that is not complete, and no client was let in")
+    })?;
     Ok(if was_stopped { Status::SUCCESS } else { status })
 }

@@ -7,23 +7,18 @@
 //! send.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use reprise_anomaly::behavior::Model;
 use reprise_guest::{Exec, GuestError};
-use reprise_net::Publish;
 use reprise_recorder::ExecClient;
-use reprise_recovery::{Plan, Request};
+use reprise_recovery::Remedy;
 use reprise_store::Store;
 
 use crate::text;
 
-/// How long the service may be silent, or take nothing, in the middle of a request.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many bytes of a failed action's output are shown.
 const OUTPUT_SHOWN: u64 = 64 << 10;
 
@@ -109,46 +104,13 @@ impl Actions {
     }
 }
 
-/// Restores the plan's files, runs its commands, and feeds its requests again. `ports` lead to
-/// every port that those came to.
-pub fn carry_out(
-    plan: &Plan,
-    actions: &Actions,
-    recording: &Path,
-    ports: &[Publish],
-) -> Result<()> {
-    for &(_, good, path) in &plan.restore {
+/// Restores the remedy's files, and runs its commands.
+pub fn apply(remedy: &Remedy, actions: &Actions, recording: &Path) -> Result<()> {
+    for &(_, good, path) in &remedy.restore {
         actions.run(&Action::copy(good, path), recording)?;
     }
-    for command in plan.commands() {
+    for command in remedy.commands() {
         actions.run(&Action::Shell(command.into()), recording)?;
     }
-    for request in &plan.requests {
-        if let Some(port) = ports.iter().find(|port| port.guest_port == request.port) {
-            feed(port.host, request)
-                .with_context(|| format!("cannot feed session {} again", request.session))?;
-        }
-    }
     Ok(())
-}
-
-/// Sends a request, and returns once the service has hung up.
-fn feed(address: SocketAddr, request: &Request) -> io::Result<()> {
-    let stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
-    stream.set_write_timeout(Some(REQUEST_TIMEOUT))?;
-    std::thread::scope(|scope| {
-        // A service may answer before it has read all, or hang up then, as it may have done the
-        // first time.
-        scope.spawn(|| {
-            (&stream).write_all(&request.data)?;
-            stream.shutdown(Shutdown::Write)
-        });
-        match io::copy(&mut &stream, &mut io::sink()) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                Err(io::Error::other("the service does not hang up"))
-            }
-            ended => ended.map(drop),
-        }
-    })
 }

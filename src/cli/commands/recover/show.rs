@@ -1,12 +1,18 @@
 //! Printing a plan.
 
-use reprise_recovery::{Diagnosis, Plan};
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use reprise_recovery::{Diagnosis, Offender, Plan, RequestId};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cli::commands::diagnose::{DiagnosisSummary, Investigation};
 use crate::cli::print;
 use crate::text;
+
+/// How many bytes of an offender are shown.
+const BYTES_SHOWN: usize = 60;
 
 /// A diagnosis, with the plan that follows from it.
 #[derive(Serialize, JsonSchema)]
@@ -25,10 +31,16 @@ struct PlanSummary<'a> {
     methods: Vec<MethodSummary<'a>>,
     /// The shell commands to run in the guest.
     commands: Vec<&'a str>,
-    /// The session that is not fed again.
+    /// The session of the first offender.
     dropped: Option<u64>,
-    /// The sessions that are.
-    requests: Vec<u64>,
+    /// The requests that are not fed again.
+    offenders: Vec<&'a RequestId>,
+    /// The sessions of those that are.
+    requests: BTreeSet<u64>,
+    /// The other input that is lost, in words.
+    lost: &'a [String],
+    /// Why the plan cannot be carried out. It is empty if it can.
+    obstacles: &'a [String],
 }
 
 /// One way to reach a goal.
@@ -50,13 +62,17 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
         });
     }
     investigation.print(diagnosis);
+    if !plan.obstacles.is_empty() {
+        return;
+    }
     let mut steps = vec![format!("go back to instruction {}", plan.at)];
     steps.extend(
-        plan.restore
+        plan.remedy
+            .restore
             .iter()
             .map(|(_, good, path)| format!("restore {path} from {}", good.display())),
     );
-    for choice in &plan.choices {
+    for choice in &plan.remedy.choices {
         let verb = if choice.is_chosen {
             "choose"
         } else {
@@ -67,17 +83,20 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
             choice.method.goal, choice.method.name, choice.success, choice.net_benefit
         ));
     }
-    steps.extend(plan.commands().map(|command| format!("run: {command}")));
-    steps.extend(plan.dropped.map(|it| {
-        format!(
-            "drop session {}, which began {:?}",
-            it.session,
-            String::from_utf8_lossy(&it.data[..it.data.len().min(60)])
-        )
-    }));
+    steps.extend(
+        plan.remedy
+            .commands()
+            .map(|command| format!("run: {command}")),
+    );
+    steps.extend(plan.offenders.iter().map(describe_offender));
+    steps.extend(
+        plan.losses
+            .iter()
+            .map(|it| format!("lose what cannot be fed again: {it}")),
+    );
+    let requests: usize = plan.dialogues.iter().map(|it| it.requests()).sum();
     steps.push(format!(
-        "feed {} requests again, and go on live",
-        plan.requests.len()
+        "feed {requests} requests again, vet the result, and go on live"
     ));
     print::line("\nThe plan:");
     steps
@@ -85,8 +104,28 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
         .for_each(|step| print::line(&format!("  {}", text::line(step))));
 }
 
+fn describe_offender(Offender { request, bytes }: &Offender) -> String {
+    let start = bytes[..bytes.len().min(BYTES_SHOWN)].escape_ascii();
+    match bytes.len() {
+        0 => format!("drop {request}"),
+        length => format!("drop {request}, whose {length} bytes began \"{start}\""),
+    }
+}
+
+/// An error with a line for each of its reasons.
+pub fn list(heading: &str, reasons: &[impl Display]) -> text::Lines {
+    let lines = reasons
+        .iter()
+        .map(|it| format!("\n  {}", text::line(&it.to_string())));
+    text::Lines(format!(
+        "{}:{}",
+        text::line(heading),
+        String::from_iter(lines)
+    ))
+}
+
 fn summary<'a>(plan: &'a Plan) -> PlanSummary<'a> {
-    let methods = plan.choices.iter().map(|choice| MethodSummary {
+    let methods = plan.remedy.choices.iter().map(|choice| MethodSummary {
         goal: &choice.method.goal,
         method: &choice.method.name,
         success: choice.success,
@@ -95,10 +134,13 @@ fn summary<'a>(plan: &'a Plan) -> PlanSummary<'a> {
     });
     PlanSummary {
         at: plan.at,
-        restore: plan.restore.iter().map(|&(name, ..)| name).collect(),
+        restore: plan.remedy.restore.iter().map(|&(name, ..)| name).collect(),
         methods: methods.collect(),
-        commands: plan.commands().collect(),
-        dropped: plan.dropped.map(|request| request.session),
-        requests: plan.requests.iter().map(|it| it.session).collect(),
+        commands: plan.remedy.commands().collect(),
+        dropped: plan.offenders.first().map(|it| it.request.session),
+        offenders: plan.offenders.iter().map(|it| &it.request).collect(),
+        requests: plan.dialogues.iter().map(|it| it.session.number).collect(),
+        lost: &plan.losses,
+        obstacles: &plan.obstacles,
     }
 }

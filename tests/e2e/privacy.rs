@@ -37,6 +37,12 @@ fn make_everything(user: &User, umask: &str) -> Vec<(PathBuf, u32)> {
         "poll.xml",
         "<pov><cbid>any</cbid><replay><write><data>x</data></write></replay></pov>",
     );
+    // Only a model that has something to weigh makes a trust file.
+    user.write(
+        "model.toml",
+        "program = '/**'\n[[component]]\nname = 'all'\nallow = ['read **', 'listen *']\n\
+         [[resource]]\nname = 'page'\nkind = 'file'\npath = '/etc/hosts'\ngood = 'key'",
+    );
     let service = Service::start(command(
         "record --engine emu -o out/web.trace -p 0:80/tcp -- httpd -f -h /etc",
     ));
@@ -59,7 +65,7 @@ fn make_everything(user: &User, umask: &str) -> Vec<(PathBuf, u32)> {
         "report --db out/event.db -o out/event.html",
         "model baseline out/web.trace -o out/normal.json",
         "model learn out/web.trace -o out/model.toml",
-        "diagnose out/web.trace --model out/model.toml",
+        "diagnose out/web.trace --model model.toml --trust out/model.trust",
         "debug out/run.trace -- -batch -ex=monitor\tbookmark\there",
         &format!(
             "cgc poll --engine emu --cb {} --xml poll.xml -o out/polls",

@@ -1,15 +1,19 @@
 //! The deviations of one trace, and how they are grouped for a reader.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use reprise_pass::Finding;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+type Fields = Map<String, Value>;
 
 /// How many of a group's requests its sentence names.
-const REQUESTS_SHOWN: usize = 5;
+const REQUESTS_SHOWN: usize = 3;
+/// How many characters of a request are kept.
+const TEXT_KEPT: usize = 60;
 
 /// One request of a trace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -22,19 +26,30 @@ pub struct RequestId {
     pub client: Option<String>,
 }
 
+/// What one program did that its model does not allow.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Deed {
+    /// In words, such as "/bin/sh did `run /usr/bin/id`".
+    description: String,
+    /// The path of the script or the executable.
+    program: Option<String>,
+    /// Such as `read /etc/shadow`. A broken condition or a forbidden store has none.
+    event: Option<String>,
+    /// Whether the guest's kernel refused it.
+    refused: bool,
+}
+
 /// What a plan and a diagnosis need of one `deviation` finding.
 pub(crate) struct Deviation {
     pub at: u64,
     pub component: String,
     pub request: Option<RequestId>,
     /// Whether it may have been for a request, though it cannot be told which.
-    pub is_unknown: bool,
-    /// Such as "/bin/sh did `run /usr/bin/id`".
-    pub description: String,
-    program: Option<String>,
-    event: Option<String>,
-    is_refused: bool,
-    more: u64,
+    is_unknown: bool,
+    /// The start of its request.
+    text: Option<String>,
+    deed: Deed,
+    more: Vec<Deed>,
 }
 
 /// The deviations in which one program did the same thing.
@@ -42,22 +57,18 @@ pub(crate) struct Deviation {
 pub struct DeviationGroup {
     /// The position of the first.
     pub at: u64,
-    /// What happened, in words.
-    description: String,
-    /// The path of the program.
-    program: Option<String>,
-    /// Such as `read /etc/shadow`. A broken condition or a forbidden store has none.
-    event: Option<String>,
-    /// Whether the guest's kernel refused it.
-    refused: bool,
+    #[serde(flatten)]
+    deed: Deed,
     /// The requests for which it happened, in order.
     requests: BTreeSet<RequestId>,
+    /// The start of the first of those, unless it is encrypted.
+    text: Option<String>,
     /// How often it happened for a request that cannot be told.
     unknown: u64,
     /// How often it happened for no request.
     unrequested: u64,
-    /// How many further deviations of those requests `behavior` only counted.
-    more: u64,
+    /// The further deviations of those requests or processes, each once.
+    more: Vec<Deed>,
 }
 
 impl RequestId {
@@ -66,46 +77,70 @@ impl RequestId {
         Some(Self {
             at: finding.details.get("request")?.as_u64()?,
             session: finding.details.get("session")?.as_u64()?,
-            client: text(finding, "client"),
+            client: text(&finding.details, "client"),
         })
     }
 }
 
-pub(crate) fn text(finding: &Finding, field: &str) -> Option<String> {
-    finding.details.get(field)?.as_str().map(String::from)
+pub(crate) fn text(fields: &Fields, name: &str) -> Option<String> {
+    fields.get(name)?.as_str().map(String::from)
 }
 
-pub(crate) fn is_set(finding: &Finding, field: &str) -> bool {
-    finding.details.get(field) == Some(&Value::Bool(true))
+pub(crate) fn is_set(fields: &Fields, name: &str) -> bool {
+    fields.get(name) == Some(&Value::Bool(true))
+}
+
+impl Deed {
+    fn of(fields: &Fields) -> Self {
+        let program = text(fields, "program");
+        let event = text(fields, "event");
+        let refused = is_set(fields, "refused");
+        let who = program.as_deref().unwrap_or("the service");
+        let description = match &event {
+            Some(event) if refused => format!("{who} tried `{event}` and was refused"),
+            Some(event) => format!("{who} did `{event}`"),
+            None => format!(
+                "{who} deviated in `{}`, where the model expects {}",
+                text(fields, "component").unwrap_or_default(),
+                text(fields, "expected").unwrap_or_default()
+            ),
+        };
+        Self {
+            description,
+            program,
+            event,
+            refused,
+        }
+    }
+
+    fn is_read(&self) -> bool {
+        self.event
+            .as_ref()
+            .is_some_and(|it| it.starts_with("read "))
+    }
 }
 
 impl Deviation {
     pub fn of(finding: &Finding) -> Self {
-        let program = text(finding, "program");
-        let event = text(finding, "event");
-        let component = text(finding, "component").unwrap_or_default();
-        let is_refused = is_set(finding, "refused");
-        let who = program.as_deref().unwrap_or("the service");
-        let description = match &event {
-            Some(event) if is_refused => format!("{who} tried `{event}` and was refused"),
-            Some(event) => format!("{who} did `{event}`"),
-            None => format!(
-                "{who} deviated in `{component}`, where the model expects {}",
-                text(finding, "expected").unwrap_or_default()
-            ),
-        };
-        let more = finding.details.get("more").and_then(Value::as_u64);
+        let fields = &finding.details;
+        let more = fields.get("more").and_then(Value::as_array).into_iter();
         Self {
             at: finding.at,
-            component,
+            component: text(fields, "component").unwrap_or_default(),
             request: RequestId::of(finding),
-            is_unknown: is_set(finding, "unknown"),
-            description,
-            program,
-            event,
-            is_refused,
-            more: more.unwrap_or(0),
+            is_unknown: is_set(fields, "unknown"),
+            text: text(fields, "text").map(|it| it.chars().take(TEXT_KEPT).collect()),
+            deed: Deed::of(fields),
+            more: Vec::from_iter(more.flatten().filter_map(Value::as_object).map(Deed::of)),
         }
+    }
+
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let deeds = self.more.iter().chain([&self.deed]);
+        deeds
+            .map(|it| size_of::<Self>() + 2 * it.description.len())
+            .sum()
     }
 }
 
@@ -113,30 +148,47 @@ impl Deviation {
 pub(crate) fn group<'a>(deviations: impl Iterator<Item = &'a Deviation>) -> Vec<DeviationGroup> {
     let mut groups = Vec::new();
     let mut places = HashMap::new();
+    let mut listed = HashSet::new();
     for deviation in deviations {
-        let place = *places.entry(&deviation.description).or_insert_with(|| {
-            groups.push(DeviationGroup {
-                at: deviation.at,
-                description: deviation.description.clone(),
-                program: deviation.program.clone(),
-                event: deviation.event.clone(),
-                refused: deviation.is_refused,
-                requests: BTreeSet::new(),
-                unknown: 0,
-                unrequested: 0,
-                more: 0,
+        let place = *places
+            .entry(&deviation.deed.description)
+            .or_insert_with(|| {
+                groups.push(DeviationGroup {
+                    at: deviation.at,
+                    deed: deviation.deed.clone(),
+                    requests: BTreeSet::new(),
+                    text: None,
+                    unknown: 0,
+                    unrequested: 0,
+                    more: Vec::new(),
+                });
+                groups.len() - 1
             });
-            groups.len() - 1
-        });
         let group = &mut groups[place];
-        group.more += deviation.more;
         match &deviation.request {
-            Some(request) => _ = group.requests.insert(request.clone()),
+            Some(request) => {
+                group.requests.insert(request.clone());
+                if group.requests.first() == Some(request) {
+                    group.text.clone_from(&deviation.text);
+                }
+            }
             None if deviation.is_unknown => group.unknown += 1,
             None => group.unrequested += 1,
         }
+        let more = deviation.more.iter();
+        let unlisted = more.filter(|it| listed.insert((place, &it.description)));
+        group.more.extend(unlisted.cloned());
     }
     groups
+}
+
+impl DeviationGroup {
+    /// Its further deviations in words. Reads come last, since any new program reads its libraries.
+    pub fn further(&self) -> Vec<&str> {
+        let mut more = Vec::from_iter(&self.more);
+        more.sort_by_key(|it| it.is_read());
+        Vec::from_iter(more.into_iter().map(|it| it.description.as_str()))
+    }
 }
 
 impl fmt::Display for RequestId {
@@ -149,6 +201,9 @@ impl fmt::Display for DeviationGroup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let shown = self.requests.iter().take(REQUESTS_SHOWN);
         let mut causes = Vec::from_iter(shown.map(RequestId::to_string));
+        if let Some((first, text)) = causes.first_mut().zip(self.text.as_ref()) {
+            *first += &format!(" (\"{}\")", text.lines().next().unwrap_or_default());
+        }
         if self.requests.len() > REQUESTS_SHOWN {
             causes.push(format!("{} more", self.requests.len() - REQUESTS_SHOWN));
         }
@@ -158,10 +213,6 @@ impl fmt::Display for DeviationGroup {
         if self.unrequested > 0 {
             causes.push("no request".into());
         }
-        write!(f, "{}, for {}", self.description, causes.join(", "))?;
-        if self.more > 0 {
-            write!(f, " ({} further deviations are not listed)", self.more)?;
-        }
-        Ok(())
+        write!(f, "{}, for {}", self.deed.description, causes.join(", "))
     }
 }

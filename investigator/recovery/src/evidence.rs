@@ -2,10 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reprise_pass::Finding;
+use reprise_pass::{Finding, limit};
 
 use crate::deviation::{self, Deviation, is_set, text};
 use crate::{DeviationGroup, RequestId, Session};
+
+limit!(
+    static DEVIATION_BYTES = "diagnosed-deviations",
+    1 << 28,
+    "bytes of deviations that `diagnose` and `recover` keep",
+    "later ones are not listed, and `recover` makes no plan",
+);
 
 /// One use of a file that has a good copy.
 pub(crate) struct FileUse {
@@ -30,6 +37,7 @@ pub struct Evidence {
     pub has_reached_limit: bool,
     /// All deviations, in order.
     pub(crate) deviations: Vec<Deviation>,
+    deviation_bytes: usize,
     /// The names of the components that have run to their ends as the model says.
     behaved: BTreeSet<String>,
     /// By the name of each resource with a good copy.
@@ -46,13 +54,7 @@ impl Evidence {
     /// Takes each finding of `behavior` and of [`REQUESTS`](crate::REQUESTS).
     pub fn add(&mut self, finding: Finding) {
         match &*finding.kind {
-            "deviation" => {
-                let place = self.deviations.partition_point(|it| it.at <= finding.at);
-                self.deviations.insert(place, Deviation::of(&finding));
-                if place == 0 {
-                    self.deviation = Some(finding);
-                }
-            }
+            "deviation" => self.add_deviation(finding),
             kind if finding.is_unchecked() => {
                 self.has_reached_limit |= kind == "limit";
                 self.gaps.push((finding.at, finding.message));
@@ -77,13 +79,29 @@ impl Evidence {
         }
     }
 
+    fn add_deviation(&mut self, finding: Finding) {
+        if let Err(exceeded) = DEVIATION_BYTES.check(self.deviation_bytes) {
+            if !std::mem::replace(&mut self.has_reached_limit, true) {
+                self.gaps.push((finding.at, exceeded.to_string()));
+            }
+            return;
+        }
+        let deviation = Deviation::of(&finding);
+        self.deviation_bytes += deviation.size();
+        let place = self.deviations.partition_point(|it| it.at <= finding.at);
+        self.deviations.insert(place, deviation);
+        if place == 0 {
+            self.deviation = Some(finding);
+        }
+    }
+
     fn add_use(&mut self, finding: &Finding) {
-        let name = text(finding, "resource").unwrap_or_default();
+        let name = text(&finding.details, "resource").unwrap_or_default();
         let uses = self.files.entry(name).or_insert(Uses {
             first: finding.at,
             first_that_differed: None,
         });
-        if is_set(finding, "differs") {
+        if is_set(&finding.details, "differs") {
             uses.first_that_differed.get_or_insert(FileUse {
                 at: finding.at,
                 request: RequestId::of(finding),

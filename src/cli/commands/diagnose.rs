@@ -25,6 +25,8 @@ use crate::trace::Trace;
 
 /// A resource's evidence is shown only if it is at least this likely to be compromised.
 const NOTABLE: f64 = 0.05;
+/// How many of the deviations that followed one are printed.
+const FURTHER_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -195,13 +197,7 @@ impl Investigation {
         if groups.is_empty() {
             print::line("It follows its model.");
         }
-        for group in &groups {
-            print::line(&format!(
-                "{:>12}  {}",
-                group.at,
-                text::line(&group.to_string())
-            ));
-        }
+        groups.iter().for_each(print_group);
         if !diagnosis.is_weighed {
             if !groups.is_empty() {
                 print::line("\nThe model has nothing to weigh here, so no resource is blamed.");
@@ -221,6 +217,25 @@ impl Investigation {
                 .filter(|_| suspect.probability >= NOTABLE);
             reasons.for_each(|reason| print::line(&format!("           {}", text::line(reason))));
         }
+    }
+}
+
+fn print_group(group: &DeviationGroup) {
+    let print =
+        |margin: &str, text: &str| print::line(&format!("{margin:>12}  {}", text::line(text)));
+    print(&group.at.to_string(), &group.to_string());
+    let further = group.further();
+    for description in further.iter().take(FURTHER_SHOWN) {
+        print("", &format!("  then {description}"));
+    }
+    if further.len() > FURTHER_SHOWN {
+        print(
+            "",
+            &format!(
+                "  and {} more, which --json lists",
+                further.len() - FURTHER_SHOWN
+            ),
+        );
     }
 }
 

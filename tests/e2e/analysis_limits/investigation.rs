@@ -101,11 +101,15 @@ fn of_recovery() {
     user.write("srv/images/coast", "!3,0,0,0,0");
     let service = user.start_planner();
     ask(&service, "IMAGE coast");
-    ask(&service, "SHOW");
+    ask(&service, "IMAGE coast");
+    ask(&service, "IMAGE coast");
     service.stop();
     let args = ["recover", "run.trace", "--model", "model.toml"];
     user.run(&args).expect(0);
     user.run_limited("recovered-requests=1", &args)
         .expect(2)
         .names_limit("recovered-requests=1");
+    user.run_limited("diagnosed-deviations=1", &args)
+        .expect(2)
+        .names_limit("diagnosed-deviations=1");
 }

@@ -6,6 +6,7 @@
 mod guest;
 mod postgres;
 mod recording;
+mod recovery;
 mod redis;
 mod requests;
 mod sets;

@@ -120,7 +120,9 @@ impl<'a> Dialogue<'a> {
     /// Its steps in order, each with the position at which its client took it.
     pub(crate) fn steps(&self) -> Vec<(u64, Step<'a>)> {
         let mut steps = vec![(self.start(), Step::Connect)];
-        for turn in self.kept_turns() {
+        // Without the start, what came before the first request is no greeting but an old reply.
+        let turns = self.kept_turns();
+        for turn in turns.filter(|it| self.session.has_start || !it.is_connecting()) {
             steps.push((turn.at, Step::Send(turn)));
             steps.push((turn.last, Step::AwaitReply(turn)));
         }

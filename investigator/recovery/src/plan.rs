@@ -182,7 +182,7 @@ impl<'a> Plan<'a> {
         self.dialogues.sort_by_key(Dialogue::start);
         for dialogue in self.dialogues.iter().rev() {
             let is_empty = dialogue.session.data.is_empty();
-            let is_needed = dialogue.end() >= at || self.remedy.restart.is_some();
+            let is_needed = dialogue.end() > at || self.remedy.restart.is_some();
             if is_needed && !is_empty {
                 at = at.min(dialogue.start());
             }
@@ -202,7 +202,9 @@ impl<'a> Plan<'a> {
                     .map(|(at, step)| (at, index, step)),
             );
         }
-        steps.sort_by_key(|&(at, ..)| at);
+        // Of the packets at one position, the guest's had left before the others came.
+        let is_reply = |step| matches!(step, Step::AwaitReply(turn) if turn.is_answered());
+        steps.sort_by_key(|&(at, _, step)| (at, !is_reply(step)));
         Vec::from_iter(steps.into_iter().map(|(_, index, step)| (index, step)))
     }
 }

@@ -3,6 +3,7 @@
 mod experiment;
 mod models;
 mod recovery;
+mod services;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

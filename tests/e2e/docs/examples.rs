@@ -144,7 +144,8 @@ fn behavior(page: &mut Page) {
     page.plan("IMAGE map");
     page.keep("benign/map.trace");
     page.plan("IMAGE coast");
-    page.prints("the model expects");
+    page.prints("it did `write /tmp/dropped`");
+    page.builds();
 }
 
 fn branching(page: &mut Page) {

@@ -3,6 +3,7 @@
 //! A [`Recording`] runs one [`Server`] and keeps the truth about what was sent to it. [`sets`] has
 //! the recordings that the tests share. The labels are these scripts' own.
 
+mod behavior;
 mod guest;
 mod postgres;
 mod recording;

@@ -89,6 +89,8 @@ pub struct Growth {
     /// How many the last traces are or have, and how many there are in all.
     pub traces: [usize; 2],
     pub connections: [u64; 2],
+    /// The most seconds for which one trace shows the service.
+    pub longest: u64,
     pub added: Vec<String>,
 }
 
@@ -136,7 +138,11 @@ impl Draft {
         let ([last, traces], [held, all]) = (growth.traces, growth.connections);
         let last = format!("the last {last} of {traces} traces, with {held} of {all} connections,");
         if growth.added.is_empty() {
-            return format!("training has settled: {last} added no rule");
+            return format!(
+                "training has settled: {last} added no rule; no trace is longer than {} s, so a \
+                 rarer chore may be missing",
+                growth.longest + 1,
+            );
         }
         let shown = growth.added.iter().take(RULES_SHOWN);
         let shown = Vec::from_iter(shown.map(|rule| format!("`{rule}`"))).join(", ");

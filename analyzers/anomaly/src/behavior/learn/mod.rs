@@ -9,6 +9,7 @@ mod notes;
 mod training;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 pub use draft::Draft;
 use notes::{Occasion, ProgramNotes, Use};
@@ -108,7 +109,8 @@ impl Pass for Learner {
         self.causes.finish(guest.at, findings);
         self.indices.clear();
         self.processes.clear();
-        for notes in self.programs.drain(..) {
+        for mut notes in self.programs.drain(..) {
+            notes.seconds[1] = second(guest);
             let finding = Finding::new(notes::KIND, Severity::Info, guest.at, String::new());
             findings.report(finding.with_details(notes));
         }
@@ -119,13 +121,13 @@ impl Learner {
     fn note_running(&mut self, guest: &Guest, memory: &Memory) -> Result<(), Fault> {
         for (task, program) in self.observer.start(guest, memory)? {
             let parent = task.parent()?.describe()?.pid;
-            self.note_program(&task.describe()?, program, parent);
+            self.note_program(&task.describe()?, program, parent, guest);
         }
         Ok(())
     }
 
     /// A process runs `program`, which the program of the process `origin` has led to.
-    fn note_program(&mut self, task: &Task, program: Program, origin: u32) {
+    fn note_program(&mut self, task: &Task, program: Program, origin: u32, guest: &Guest) {
         let key = (self.processes.get(&origin).copied(), program);
         self.processes.remove(&task.pid);
         if !self.indices.contains_key(&key) {
@@ -141,6 +143,7 @@ impl Learner {
                 name: task.comm.clone(),
                 has_accepted: false,
                 connections: 0,
+                seconds: [second(guest); 2],
                 uses: HashMap::new(),
             });
         }
@@ -181,7 +184,7 @@ impl Learner {
             self.note_deed(deed, task, &ids, guest);
         }
         if let Some(program) = observed.program {
-            self.note_program(task, program, task.pid);
+            self.note_program(task, program, task.pid, guest);
         }
         let Event::Life(life) = *event else {
             return Ok(());
@@ -204,7 +207,7 @@ impl Learner {
         let occasion = match self.observer.actor(task).work {
             Work::Request(request) => Occasion::Request(request.at),
             Work::Unknown => Occasion::Request(deed.at),
-            Work::Job(_) | Work::None => Occasion::Second(guest.time() / 1_000_000_000),
+            Work::Job(_) | Work::None => Occasion::Second(second(guest)),
         };
         let Action(verb, object) = deed.action;
         let seen = Use {
@@ -222,6 +225,10 @@ impl Learner {
             uses.insert(key, seen);
         }
     }
+}
+
+fn second(guest: &Guest) -> u64 {
+    Duration::from_nanos(guest.time()).as_secs()
 }
 
 /// The descriptor of the connection that a call has accepted.

@@ -22,6 +22,8 @@ pub struct ProgramNotes {
     pub has_accepted: bool,
     /// Those that it has accepted from clients, and not from a server in front.
     pub connections: u64,
+    /// The seconds of the run at which it first began, and at which the trace ends.
+    pub seconds: [u64; 2],
     /// By the [`event`].
     pub uses: HashMap<String, Use>,
 }

@@ -56,12 +56,17 @@ impl Training {
         };
         let rules = rules_of(self.traces);
         let mut connections = vec![0; self.traces];
+        let mut longest = 0;
         for (&(trace, program), notes) in members.iter().zip(self.notes_before(self.traces)) {
-            connections[trace] += program.map_or(0, |_| notes.connections);
+            if program.is_some() {
+                connections[trace] += notes.connections;
+                longest = longest.max(notes.seconds[1].saturating_sub(notes.seconds[0]));
+            }
         }
         let growth = first_held_out(&connections).map(|first| Growth {
             traces: [self.traces - first, self.traces],
             connections: [&connections[first..], &connections].map(|it| it.iter().sum()),
+            longest,
             added: rules.beyond(&rules_of(first)),
         });
         Ok(Draft::new(&servers, rules, growth))

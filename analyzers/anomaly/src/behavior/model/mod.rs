@@ -17,7 +17,7 @@ pub(crate) use rule::{REFUSED, Rule, Rules};
 
 use super::observer::Deed;
 
-pub(crate) const FILE_MIB: u64 = 16;
+pub(crate) const FILE_MIB: u64 = 1;
 
 #[derive(Debug)]
 pub struct Model {

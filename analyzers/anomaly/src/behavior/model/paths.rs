@@ -1,42 +1,56 @@
 //! The patterns by which a model names files, programs and addresses.
 
-use std::fmt::Write;
+use std::ops::RangeInclusive;
 
 use glob::Pattern;
-use regex_automata::meta::Regex;
 
 pub const NUMBER: &str = "{number}";
 pub const HEX: &str = "{hex}";
 
-/// Each wildcard, with its regular expression. One that begins another comes after it.
-const WILDCARDS: [(&str, &str); 6] = [
-    ("**/", "(?:.*/)?"),
-    ("**", ".*"),
-    ("*", "[^/]*"),
-    ("?", "[^/]"),
-    (NUMBER, "[0-9]+"),
-    (HEX, "[0-9A-Fa-f]+"),
+/// One that begins another comes after it.
+const WILDCARDS: [(&str, Token); 6] = [
+    ("**/", Token::Folders),
+    ("**", Token::Anything),
+    ("*", Token::Name),
+    ("?", Token::AnyLetter),
+    (NUMBER, Token::Digits { radix: 10 }),
+    (HEX, Token::Digits { radix: 16 }),
 ];
 
-/// A glob, in which [`NUMBER`] and [`HEX`] also stand for runs of digits. Only `**` leaves a folder.
+/// A glob, in which `{number}` and `{hex}` also stand for runs of digits. Only `**` leaves a folder.
 #[derive(Debug)]
 pub struct Paths {
     text: String,
-    /// Most have no wildcard, and need none.
-    regex: Option<Regex>,
+    /// How many bytes come before the first wildcard. Those alone rule out most paths.
+    stem: usize,
+    rest: Vec<Token>,
+}
+
+#[derive(Debug)]
+enum Token {
+    Letter(char),
+    AnyLetter,
+    Class {
+        ranges: Vec<RangeInclusive<char>>,
+        is_negated: bool,
+    },
+    Digits {
+        radix: u32,
+    },
+    Name,
+    Folders,
+    Anything,
 }
 
 impl Paths {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let wrong = |why| format!("`{text}` is no pattern: {why}");
-        Pattern::new(text).map_err(|error| wrong(error.msg))?;
-        let regex = text
-            .contains(['*', '?', '[', '{'])
-            .then(|| Regex::new(&translate(text)).map_err(|_| wrong("it is too long")))
-            .transpose()?;
+        Pattern::new(text).map_err(|error| format!("`{text}` is no pattern: {}", error.msg))?;
+        let stem = text.find(['*', '?', '[', '{']).unwrap_or(text.len());
+        let mut rest = &text[stem..];
         Ok(Self {
             text: text.into(),
-            regex,
+            stem,
+            rest: std::iter::from_fn(|| Token::take(&mut rest)).collect(),
         })
     }
 
@@ -52,10 +66,19 @@ impl Paths {
     }
 
     pub fn has(&self, path: &str) -> bool {
-        match &self.regex {
-            Some(regex) => regex.is_match(path),
-            None => self.text == path,
+        let Some(rest) = path.strip_prefix(&self.text[..self.stem]) else {
+            return false;
+        };
+        let letters = Vec::from_iter(rest.chars());
+        let mut reached = vec![false; letters.len() + 1];
+        reached[0] = true;
+        for token in &self.rest {
+            token.advance(&letters, &mut reached);
+            if !reached.contains(&true) {
+                return false;
+            }
         }
+        reached[letters.len()]
     }
 
     pub fn text(&self) -> &str {
@@ -63,46 +86,67 @@ impl Paths {
     }
 }
 
-/// The regular expression for a valid pattern.
-fn translate(mut rest: &str) -> String {
-    let mut regex = String::from(r"(?s)\A");
-    while let Some(letter) = rest.chars().next() {
-        let wildcard = WILDCARDS.iter().find(|(name, _)| rest.starts_with(name));
-        rest = match wildcard {
-            Some((name, meaning)) => {
-                regex += meaning;
-                &rest[name.len()..]
+impl Token {
+    /// Takes the first from a valid pattern.
+    fn take(text: &mut &str) -> Option<Self> {
+        for (name, token) in WILDCARDS {
+            if let Some(rest) = text.strip_prefix(name) {
+                *text = rest;
+                return Some(token);
             }
-            None if letter == '[' => translate_class(&rest[1..], &mut regex),
-            None => {
-                _ = write!(regex, r"\x{{{:x}}}", u32::from(letter));
-                &rest[letter.len_utf8()..]
-            }
-        };
-    }
-    regex + r"\z"
-}
-
-/// Takes what follows a `[`, and returns what follows its `]`.
-fn translate_class<'a>(text: &'a str, regex: &mut String) -> &'a str {
-    let negated = text.strip_prefix('!');
-    let text = negated.unwrap_or(text);
-    // The first letter may be a `]`.
-    let end = text.char_indices().skip(1).find(|(_, it)| *it == ']');
-    let (inside, rest) = text.split_at(end.map_or(text.len(), |(end, _)| end));
-    let letters = Vec::from_iter(inside.chars());
-    let mut letters = &letters[..];
-    // The slash keeps the class from being empty, and is taken out again.
-    *regex += if negated.is_some() { "[[^/" } else { "[[/" };
-    while let [low, '-', high, later @ ..] | [low @ high, later @ ..] = letters {
-        if low <= high {
-            let [low, high] = [*low, *high].map(u32::from);
-            _ = write!(regex, r"\x{{{low:x}}}-\x{{{high:x}}}");
         }
-        letters = later;
+        let letter = text.chars().next()?;
+        *text = &text[letter.len_utf8()..];
+        match letter {
+            '[' => Self::take_class(text),
+            letter => Some(Self::Letter(letter)),
+        }
     }
-    *regex += "]--/]";
-    rest.get(1..).unwrap_or_default()
+
+    /// Takes what follows a `[`.
+    fn take_class(text: &mut &str) -> Option<Self> {
+        let is_negated = text.starts_with('!');
+        let rest = &text[usize::from(is_negated)..];
+        // The first letter may be a `]`.
+        let (end, _) = rest.char_indices().skip(1).find(|(_, it)| *it == ']')?;
+        *text = &rest[end + 1..];
+        let letters = Vec::from_iter(rest[..end].chars());
+        let mut letters = &letters[..];
+        let mut ranges = Vec::new();
+        while let [low, '-', high, later @ ..] | [low @ high, later @ ..] = letters {
+            ranges.push(*low..=*high);
+            letters = later;
+        }
+        Some(Self::Class { ranges, is_negated })
+    }
+
+    fn admits(&self, letter: char) -> bool {
+        match self {
+            Self::Letter(own) => *own == letter,
+            Self::AnyLetter | Self::Name => letter != '/',
+            Self::Class { ranges, is_negated } => {
+                letter != '/' && ranges.iter().any(|it| it.contains(&letter)) != *is_negated
+            }
+            Self::Digits { radix } => letter.is_digit(*radix),
+            Self::Folders | Self::Anything => true,
+        }
+    }
+
+    /// `reached` says for each number of the letters whether the pattern so far matches that many.
+    /// Keeping them all, rather than backtracking, keeps a hostile path from taking long.
+    fn advance(&self, letters: &[char], reached: &mut [bool]) {
+        let may_be_empty = matches!(self, Self::Name | Self::Folders | Self::Anything);
+        let repeats = may_be_empty || matches!(self, Self::Digits { .. });
+        let mut may_begin = reached[0];
+        let mut is_inside = false;
+        reached[0] &= may_be_empty;
+        for (&letter, reached) in letters.iter().zip(&mut reached[1..]) {
+            is_inside = (may_begin || is_inside && repeats) && self.admits(letter);
+            may_begin = *reached;
+            let may_end = letter == '/' || !matches!(self, Self::Folders);
+            *reached = is_inside && may_end || *reached && may_be_empty;
+        }
+    }
 }
 
 #[cfg(test)]

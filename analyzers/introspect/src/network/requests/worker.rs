@@ -54,6 +54,7 @@ pub struct Thread {
     pub runs_on_timer: bool,
     /// Whether it has waited with `epoll`, and so may serve many clients in turn.
     pub is_event_loop: bool,
+    pub has_waited: bool,
     /// Whether it is one, and has reaped a child since it last waited.
     pub has_reaped: bool,
     /// The futex that it waits on, and the time at which it began to.
@@ -307,7 +308,10 @@ impl Worker<'_> {
     pub fn waited(&mut self, wait: Wait) {
         self.thread.is_event_loop |= wait == Wait::Events;
         self.thread.has_reaped = false;
-        if self.is_dedicated() {
+        // A thread that was made for a request may sleep before it does that work.
+        let is_first = !std::mem::replace(&mut self.thread.has_waited, true);
+        let is_inherited = self.thread.assignment.hold == Hold::Inherited;
+        if self.is_dedicated() || is_first && is_inherited && wait == Wait::Time {
             return;
         }
         let is_unknown = self.thread.assignment.work == Work::Unknown;

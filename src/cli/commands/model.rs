@@ -112,7 +112,7 @@ fn learn(args: &TrainingArgs, programs: &[String]) -> Result<Status> {
 }
 
 fn baseline(training: &TrainingArgs) -> Result<Status> {
-    let mut baseline = Baseline::default();
+    let mut baseline = Baseline::new().context("cannot make a key for the baseline")?;
     let status = training.analyze(reprise_anomaly::intrusion::PASS, |_, finding| {
         baseline.learn(finding)
     })?;

@@ -243,7 +243,7 @@ fn sessions_that_are_not_judged_in_full_are_not_clean() {
     let options = ["intrusion", "--baseline", "normal.json"];
     analyze(&user, &options, 0);
     user.exceeds(
-        &["open-sessions=1", "serving-threads=0", "session-words=1"],
+        &["open-sessions=1", "working-threads=0", "session-words=1"],
         &[&["run.trace", "-a"], &options[..]].concat(),
     );
     user.exceeds(&["working-threads=0"], &["run.trace", "-a", "requests"]);

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use stored::{STORED, Stored};
 
+use crate::score::handing_on;
 use crate::support::cli::{Ran, User};
 use crate::support::project;
 use crate::support::service::{Service, client};
@@ -334,6 +335,30 @@ fn its_database_bookmarks_model_and_baseline_are_read() {
             .any(|finding| finding["score"].is_number()),
         "{}",
         scored.stderr
+    );
+}
+
+/// The release did not count what a daemon does for a request, nor which files are opened.
+#[test]
+#[ignore = "it needs the release's build"]
+fn its_baseline_raises_no_alarm_over_what_it_never_counted() {
+    let then = stored::user_of_release("baseline");
+    handing_on::record(&then, "benign.trace", &handing_on::USUAL);
+    handing_on::record(&then, "fresh.trace", &["page", "page"]);
+    handing_on::record(&then, "odd.trace", &["page", "own"]);
+    then.run(&["model", "baseline", "benign.trace", "-o", "normal.json"])
+        .expect(0);
+    let Stored { now, .. } = Stored::upgrade(then, "baseline");
+    let notes = handing_on::findings(&now, "fresh.trace", 0, "old-baseline");
+    assert_eq!(notes.len(), 1);
+    let mut alerts = handing_on::findings(&now, "odd.trace", 1, "session-score");
+    alerts.retain(|it| it["severity"] == "alert");
+    assert_eq!(alerts.len(), 1, "{alerts:?}");
+    assert!(
+        alerts[0]["reasons"]
+            .to_string()
+            .contains("the program `ls` is new"),
+        "{alerts:?}"
     );
 }
 

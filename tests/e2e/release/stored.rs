@@ -40,7 +40,7 @@ impl Stored {
         Self::upgrade(then, rig)
     }
 
-    fn upgrade(then: User, name: &str) -> Self {
+    pub fn upgrade(then: User, name: &str) -> Self {
         let now = empty_user(&format!("{name}/now"));
         copy(&then.path(""), &now);
         Self { then, now }
@@ -56,7 +56,7 @@ fn empty_user(name: &str) -> User {
     User::stranger_in(&parent)
 }
 
-fn user_of_release(name: &str) -> User {
+pub fn user_of_release(name: &str) -> User {
     let mut user = empty_user(&format!("{name}/then"));
     user.program = release().join("reprise");
     user

@@ -3,7 +3,9 @@
 mod contest;
 mod detectors;
 mod files;
+pub mod handing_on;
 mod intrusion;
+mod secrets;
 mod traffic;
 
 use std::path::PathBuf;

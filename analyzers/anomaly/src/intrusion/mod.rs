@@ -1,33 +1,39 @@
 //! The `intrusion` pass: a score and an attack's name for each connection.
 //!
 //! It knows no signature. It notes each connection's [traits](traits), from its [packets] and from
-//! the [calls] that serve it, and asks how rare those were in the benign traces of a [`Baseline`].
-//! Only what has happened by a connection's last packet counts, so the score is the same however
-//! the run goes on.
+//! the [calls] that [`Requests`] ties to it, and asks how rare those were in the benign traces of a
+//! [`Baseline`]. Only what has happened by a connection's last packet counts, so the score is the
+//! same however the run goes on. Later work, and work whose request is not known, is [`Stray`], and
+//! is judged by itself.
 
 mod baseline;
 mod calls;
 mod details;
-mod last_used;
+mod judge;
 mod packets;
+mod protocols;
 mod results;
+mod spelling;
+mod stints;
 mod traits;
+mod verdict;
 
 use std::sync::Arc;
 
 pub use baseline::Baseline;
-use calls::Calls;
 use clap::Args;
-use details::{ScoreDetails, UnknownServiceDetails};
+use judge::Judge;
 use packets::{Exchange, RecentConnections};
-use reprise_pass::network::{Connection, Contents, Tracker};
+pub use protocols::count_words;
+use reprise_pass::network::{Contents, Requests, Tracker, Work};
 use reprise_pass::{
-    Causes, Event, Finding, Findings, Folder, Guest, Linux, Pass, PassInfo, SessionDetails,
-    Severity, Subscriptions,
+    Causes, Event, Finding, Findings, Folder, Guest, Life, Linux, Pass, PassInfo, Severity,
+    Subscriptions, Task,
 };
 use results::Results;
-use rustc_hash::FxHashMap;
-use traits::{Evidence, Traits};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stints::{Stints, Stray};
+use traits::{Evidence, Trait, Traits};
 
 pub const PASS: PassInfo = PassInfo {
     name: "intrusion",
@@ -58,160 +64,206 @@ struct Options {
 struct OpenSession {
     exchange: Exchange,
     traits: Traits,
-    /// Those of the calls since its last packet. They count once another comes.
-    pending: Traits,
+    /// The calls since its last packet. They count once another comes.
+    pending: Option<Stray>,
 }
 
 struct Intrusion {
-    options: Options,
+    judge: Judge,
     tracker: Tracker,
+    requests: Requests,
     sessions: FxHashMap<u64, OpenSession>,
     recent: RecentConnections,
-    calls: Calls,
-    results: Option<Results>,
-    causes: Causes,
+    stints: Stints,
+    /// While it learns: the living processes that have worked for a request.
+    servers: FxHashSet<u32>,
 }
 
 impl Intrusion {
-    /// Without a baseline it reports the traits, for one to learn.
     fn new(linux: Option<&Linux>, options: Options) -> Self {
         Self {
+            judge: Judge {
+                baseline: options.baseline,
+                evidence: options.evidence,
+                threshold: options.threshold,
+                results: options.folder.output.is_some().then(Results::new),
+                causes: Causes::default(),
+            },
             tracker: Tracker::new(linux),
+            requests: Requests::default(),
             sessions: FxHashMap::default(),
             recent: RecentConnections::default(),
-            calls: Calls::default(),
-            results: options.folder.output.is_some().then(Results::new),
-            causes: Causes::default(),
-            options,
+            stints: Stints::default(),
+            servers: FxHashSet::default(),
+        }
+    }
+
+    fn watches_calls(&self) -> bool {
+        self.judge.evidence != Evidence::Packets
+    }
+
+    fn observe_packet(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        if let Event::Packet(packet) = event
+            && packet.incoming
+            && let Contents::Fragment { is_ipv6, .. } = Contents::of(&packet.bytes)
+        {
+            let version = if is_ipv6 { 6 } else { 4 };
+            let message = format!(
+                "IPv{version} fragments came to the guest; they belong to no session, and are passed over"
+            );
+            let finding = Finding::unchecked("unsupported-packet", guest.at, message);
+            self.judge.causes.report(finding, findings);
+        }
+        self.tracker.observe(event, guest, |delivery| {
+            self.requests.deliver(&delivery);
+            let session = delivery.connection.session;
+            let request = self.requests.of_session(session).map(|it| &**it);
+            let open = self.sessions.entry(session).or_default();
+            open.exchange.compare(delivery.connection, &mut self.recent);
+            open.exchange.add(
+                &delivery,
+                request,
+                self.judge.is_version_1(),
+                &mut open.traits,
+            );
+            if let Some(pending) = open.pending.take() {
+                open.traits.merge(pending.traits);
+            }
+        });
+    }
+
+    /// Notes an event of the running thread, for whatever that works for.
+    fn observe_work(&mut self, event: &Event, task: &Task, guest: &Guest, findings: &mut Findings) {
+        let mut work = self.requests.work(task.tid);
+        if self.judge.baseline.is_none() {
+            // Under more load, what a server does for nobody may be for a request that is not known.
+            match work {
+                Work::Request(_) => _ = self.servers.insert(task.pid),
+                Work::None if self.servers.contains(&task.pid) => work = &Work::Unknown,
+                _ => {}
+            }
+        }
+        let request = work.request();
+        let Some(stint) = self.stints.of(task.tid, work) else {
+            return;
+        };
+        // What an old baseline never counted must not seem new.
+        if self.judge.is_version_1()
+            && !request.is_some_and(|it| stint.is_direct(event, task.tid, it))
+        {
+            return;
+        }
+        let computed = match event {
+            Event::SystemCall(_) => stint.end_call(),
+            _ => 0,
+        };
+        let begin = || Stray::new(guest.at, task, request);
+        let Stray { traits, .. } = match request.and_then(|it| self.sessions.get_mut(&it.session)) {
+            Some(open) => open.pending.get_or_insert_with(begin),
+            None => stint.stray(begin),
+        };
+        traits.origin = request.filter(|it| it.length() > 0).map(|it| it.at);
+        traits.count(Trait::Work, computed);
+        if let Err(fault) = calls::describe(event, guest, traits) {
+            let loss = "some calls of a session are not weighed";
+            self.judge.causes.unreadable(loss, fault, guest, findings);
+        }
+    }
+
+    fn observe_thread(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
+        self.stints.keep_time(event, guest.at);
+        // A read counts for the request that it has read, and an exit for the one that it ends.
+        if let Event::Life(life) = *event
+            && let Some(task) = guest.task()
+        {
+            self.observe_work(event, &task, guest, findings);
+            if let Ok(&Life::Exit { last, .. }) = life {
+                self.stints.end(task.tid);
+                if last {
+                    self.servers.remove(&task.pid);
+                }
+            }
+        }
+        if self
+            .requests
+            .observe(event, guest, &self.tracker)
+            .must_resubscribe
+        {
+            findings.resubscribe();
+        }
+        match *event {
+            Event::SystemCall(call) => {
+                // The task of a call that never returns may not be the one that runs.
+                let is_running = |task: &&Task| {
+                    call.result.is_some() || guest.task().is_some_and(|it| it.tid == task.tid)
+                };
+                if let Some(task) = call.task.as_ref().filter(is_running) {
+                    self.observe_work(event, task, guest, findings);
+                }
+            }
+            Event::Life(Ok(&Life::Fork { child })) => {
+                if let Some(parent) = guest.task() {
+                    self.stints.fork(parent.tid, child, guest, &self.requests);
+                }
+            }
+            _ => {}
         }
     }
 
     fn judge_ended(&mut self, findings: &mut Findings) {
         for connection in self.tracker.take_ended() {
-            let OpenSession {
-                exchange,
-                mut traits,
-                ..
-            } = self
+            let mut open = self
                 .sessions
                 .remove(&connection.session)
                 .unwrap_or_default();
-            exchange.describe(&connection, &mut traits);
-            self.judge(&connection, &traits, findings);
+            open.exchange.describe(&connection, &mut open.traits);
+            self.judge.session(&connection, &open.traits, findings);
+            if let Some(stray) = open.pending {
+                self.judge.stray(stray, findings);
+            }
         }
-    }
-
-    fn judge(&mut self, connection: &Connection, traits: &Traits, findings: &mut Findings) {
-        let Some(baseline) = &self.options.baseline else {
-            return findings.report(Baseline::sample(connection, traits));
-        };
-        let verdict = baseline.judge(connection, traits, self.options.evidence);
-        let is_alert = verdict.score >= self.options.threshold;
-        let attack = verdict
-            .class
-            .filter(|_| is_alert)
-            .map(|class| class.to_string());
-        let reasons = if is_alert {
-            format!(
-                ", {}: {}",
-                attack.as_deref().unwrap_or_default(),
-                verdict.reasons.join("; ")
-            )
-        } else {
-            String::new()
-        };
-        let severity = if is_alert {
-            Severity::Alert
-        } else {
-            Severity::Info
-        };
-        self.results
-            .iter_mut()
-            .for_each(|results| results.add(connection.session, verdict.score, attack.as_deref()));
-        let finding = Finding::of_connection(
-            connection,
-            "session-score",
-            severity,
-            &format!("; it scores {:.1}{reasons}", verdict.score),
-        );
-        findings.report(finding.with_details(ScoreDetails {
-            session: SessionDetails::of(connection),
-            score: verdict.score,
-            attack,
-            reasons: verdict.reasons,
-        }));
-        if let Some(service) = verdict.unknown_service.filter(|_| !is_alert) {
-            let message = format!(
-                "the baseline lacks the service `{service}`, so what its sessions did is not \
-                 judged; learn from traces that use it"
-            );
-            let finding = Finding::unchecked("unknown-service", connection.at[0], message);
-            self.causes.report(
-                finding.with_details(UnknownServiceDetails { service }),
-                findings,
-            );
+        for stray in self.stints.take_ended() {
+            self.judge.stray(stray, findings);
         }
     }
 }
 
 impl Pass for Intrusion {
     fn depends_on(&self) -> Option<&'static str> {
-        self.options
+        self.judge
             .baseline
             .as_ref()
             .map(|_| "how the sessions that were already open began")
     }
 
     fn subscriptions(&self) -> Subscriptions {
-        let calls = self.options.evidence != Evidence::Packets;
-        Subscriptions {
-            system_calls: calls,
-            lives: calls,
-            ..self.tracker.subscriptions()
+        match self.watches_calls() {
+            true => Subscriptions {
+                switches: true,
+                ..self.requests.subscriptions_with(&self.tracker)
+            },
+            false => self.tracker.subscriptions(),
+        }
+    }
+
+    fn start(&mut self, guest: &Guest, findings: &mut Findings) {
+        self.requests.start(guest);
+        if self.judge.is_version_1() {
+            let message = "an earlier release learned this baseline, so it holds text of the \
+                           traffic, and work that a server hands on is not weighed; learn it again";
+            findings.report(Finding::new(
+                "old-baseline",
+                Severity::Info,
+                guest.at,
+                message.into(),
+            ));
         }
     }
 
     fn observe(&mut self, event: &Event, guest: &Guest, findings: &mut Findings) {
-        let Self {
-            tracker,
-            sessions,
-            recent,
-            calls,
-            causes,
-            ..
-        } = self;
-        if let Event::Packet(packet) = event
-            && packet.incoming
-            && let Contents::Fragment { is_ipv6, .. } = Contents::of(&packet.bytes)
-        {
-            let what = if is_ipv6 {
-                "IPv6 fragments"
-            } else {
-                "IPv4 fragments"
-            };
-            let message =
-                format!("{what} came to the guest; they belong to no session, and are passed over");
-            causes.report(
-                Finding::unchecked("unsupported-packet", guest.at, message),
-                findings,
-            );
-        }
-        tracker.observe(event, guest, |delivery| {
-            let open = sessions.entry(delivery.connection.session).or_default();
-            open.exchange.add(&delivery, recent);
-            open.traits.merge(std::mem::take(&mut open.pending));
-        });
-        if let Some(open) = calls
-            .serve(event, guest, tracker)
-            .and_then(|session| sessions.get_mut(&session))
-            && let Err(fault) = calls.describe(event, guest, &mut open.pending)
-        {
-            causes.unreadable(
-                "some calls of a session are not weighed",
-                fault,
-                guest,
-                findings,
-            );
+        self.observe_packet(event, guest, findings);
+        if self.watches_calls() {
+            self.observe_thread(event, guest, findings);
         }
         self.judge_ended(findings);
     }
@@ -219,9 +271,9 @@ impl Pass for Intrusion {
     fn finish(&mut self, guest: &Guest, findings: &mut Findings) {
         findings.report_tracker_fault(&mut self.tracker);
         self.tracker.end_all();
+        self.stints.end_all();
         self.judge_ended(findings);
-        self.calls = Calls::default();
-        self.causes.finish(guest.at, findings);
+        self.judge.causes.finish(guest.at, findings);
     }
 
     fn conclude(
@@ -229,7 +281,7 @@ impl Pass for Intrusion {
         past: &mut reprise_pass::Past,
         findings: &mut Findings,
     ) -> Result<(), reprise_pass::SeekError> {
-        let results = self.results.take_if(|_| past.is_last());
+        let results = self.judge.results.take_if(|_| past.is_last());
         results
             .into_iter()
             .flat_map(|results| results.files(*past.span().end()))

@@ -1,14 +1,14 @@
-//! The traits that packets show. It reads any protocol as lines of text, which finds less in those
-//! that are not.
+//! The traits that packets show.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use reprise_pass::network::{Connection, Delivery, Ending};
+use reprise_pass::network::{Connection, Delivery, Ending, Request};
 
-use crate::intrusion::traits::{Trait, Traits};
+use crate::intrusion::protocols::Dialogue;
+use crate::intrusion::traits::{Origin, Trait, Traits};
 
-/// The words of a connection are those of its opening: so many bytes each way. Later ones count as
-/// amounts.
+/// The words of a request and of its reply are those of their first so many bytes. Later ones count
+/// as amounts.
 const OPENING: usize = 2048;
 /// How many connections before one count as recent.
 const RECENT: usize = 16;
@@ -20,22 +20,66 @@ pub struct RecentConnections(VecDeque<Connection>);
 /// What the packets of one connection have shown so far.
 #[derive(Default)]
 pub struct Exchange {
+    dialogue: Dialogue,
+    /// The latest request, and the opening of that and of its reply.
+    origin: Origin,
     data: [Vec<u8>; 2],
-    lines: u64,
+    /// How many bytes of each side have been counted.
+    counted: [u64; 2],
     /// As it began: how many recent connections its client had opened without sending anything, and
     /// on how many ports.
     silent_before: Option<(usize, usize)>,
 }
 
 impl Exchange {
+    /// Takes a delivery, and the connection's latest request. With `is_one_opening`, only the
+    /// opening of the whole connection is read.
     pub fn add(
         &mut self,
-        &Delivery {
+        delivery: &Delivery,
+        request: Option<&Request>,
+        is_one_opening: bool,
+        traits: &mut Traits,
+    ) {
+        let &Delivery {
             connection,
             side,
             data,
             ..
-        }: &Delivery,
+        } = delivery;
+        let origin = request.filter(|it| it.length() > 0).map(|it| it.at);
+        if origin != self.origin && (self.origin.is_none() || !is_one_opening) {
+            self.read(traits);
+            self.origin = origin;
+        }
+        traits.origin = origin;
+        let more = connection.bytes[side].saturating_sub(self.counted[side]);
+        self.counted[side] = connection.bytes[side];
+        traits.count([Trait::Sent, Trait::Received][side], more);
+        if request.is_some_and(Request::is_encrypted) {
+            return;
+        }
+        if side == 0 {
+            let lines = data.iter().filter(|&&byte| byte == b'\n').count();
+            traits.count(Trait::Lines, lines as u64);
+        }
+        let room = OPENING - self.data[side].len();
+        self.data[side].extend(&data[..data.len().min(room)]);
+    }
+
+    /// Notes the words of the latest request and of its reply.
+    fn read(&mut self, traits: &mut Traits) {
+        let [request, reply] = std::mem::take(&mut self.data);
+        traits.origin = self.origin;
+        self.dialogue
+            .read_request(&request, request.len() == OPENING, traits);
+        self.dialogue.read_reply(&reply, traits);
+    }
+
+    /// Takes the connection as it stands after each of its packets.
+    pub fn compare(
+        &mut self,
+        connection: &Connection,
         RecentConnections(all): &mut RecentConnections,
     ) {
         self.silent_before.get_or_insert_with(|| {
@@ -55,14 +99,10 @@ impl Exchange {
         all.iter_mut()
             .filter(|it| it.session == connection.session)
             .for_each(|own| own.clone_from(connection));
-        self.lines += data
-            .iter()
-            .filter(|&&byte| side == 0 && byte == b'\n')
-            .count() as u64;
-        self.data[side].extend(data.iter().take(OPENING - self.data[side].len()));
     }
 
-    pub fn describe(self, connection: &Connection, traits: &mut Traits) {
+    pub fn describe(mut self, connection: &Connection, traits: &mut Traits) {
+        self.read(traits);
         let senders = [
             "in silence",
             "by the client alone",
@@ -71,58 +111,15 @@ impl Exchange {
         ];
         let [sent, received] = connection.bytes;
         let senders = senders[usize::from(sent > 0) + 2 * usize::from(received > 0)];
-        traits.note(
-            Trait::Course,
-            &format!("{} {senders}", connection.ending().name()),
-        );
+        // The end of the trace may cut any conversation short.
+        if connection.ending() != Ending::Open || sent == 0 || received == 0 {
+            traits.note(
+                Trait::Course,
+                &format!("{} {senders}", connection.ending().name()),
+            );
+        }
         let (crowd, sweep) = self.silent_before.filter(|_| sent == 0).unwrap_or_default();
-        let amounts = [
-            (Trait::Sent, sent),
-            (Trait::Received, received),
-            (Trait::Lines, self.lines),
-        ];
-        for (of, amount) in amounts
-            .into_iter()
-            .chain([(Trait::Crowd, crowd as u64), (Trait::Sweep, sweep as u64)])
-        {
-            traits.count(of, amount);
-        }
-        let [request, reply] = self
-            .data
-            .each_ref()
-            .map(|data| String::from_utf8_lossy(data));
-        read_request(&request, traits);
-        let is_status =
-            |word: &&str| word.len() == 3 && word.bytes().all(|byte| byte.is_ascii_digit());
-        for status in reply
-            .lines()
-            .filter_map(|line| line.split(' ').take(2).find(is_status))
-        {
-            traits.note(Trait::Reply, status);
-            traits.count(Trait::Refusals, (status >= "400").into());
-        }
+        traits.count(Trait::Crowd, crowd as u64);
+        traits.count(Trait::Sweep, sweep as u64);
     }
-}
-
-fn read_request(request: &str, traits: &mut Traits) {
-    let opening = Vec::from_iter(request.split_whitespace().take(2)).join(" ");
-    for command in request
-        .lines()
-        .filter_map(|line| line.split_whitespace().next())
-    {
-        traits.note(Trait::Command, command);
-        traits.note(Trait::Habit, &format!("{command} after {opening}"));
-    }
-    for run in
-        request.split(|letter: char| letter.is_ascii_alphanumeric() || letter.is_ascii_whitespace())
-    {
-        let symbols = Vec::from_iter(run.chars());
-        for group in symbols.chunks(1).chain(symbols.windows(2)) {
-            traits.note(Trait::Symbol, &String::from_iter(group));
-        }
-    }
-    traits.count(
-        Trait::LongestWord,
-        request.split_whitespace().map(str::len).max().unwrap_or(0) as u64,
-    );
 }

@@ -1,6 +1,6 @@
 //! What is noted of a connection: words that it has or lacks, and amounts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use reprise_pass::limit;
 use schemars::JsonSchema;
@@ -12,8 +12,9 @@ limit!(
     "different words of one trait in one session",
     "`intrusion` does not weigh the rest",
 );
-/// Words are the same if they begin with the same bytes, up to this many. Baselines hold them so.
+/// Words are the same if they begin with the same bytes, up to this many.
 const STEM_LENGTH: usize = 64;
+const PATH_STEM_LENGTH: usize = 256;
 
 /// Which traits a score is made from.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -53,14 +54,20 @@ pub enum Class {
 pub enum Trait {
     /// How it ended, and which sides spoke.
     Course,
-    /// The first word of a line from the client.
+    /// A verb of the client's, or the name of an HTTP header.
     Command,
-    /// A command, with the line that opened the connection.
+    /// A command, with the login that opened the connection.
     Habit,
+    /// A subcommand of Redis, or a verb, a table or a function of SQL.
+    Term,
+    /// The shape of a line's first word, where that may be data and no command.
+    Shape,
     /// Bytes and pairs of them from the client that are no letters or digits.
     Symbol,
     /// A status code from the server.
     Reply,
+    /// The code of an error from Redis or PostgreSQL.
+    Failure,
     Sent,
     Received,
     Lines,
@@ -77,6 +84,10 @@ pub enum Trait {
     Program,
     /// The folder of a file that is opened, and whether for writing.
     Folder,
+    /// The same, with the file's name.
+    File,
+    /// The port that is connected to or bound.
+    Port,
     /// A folder or a program, with the user who uses it.
     Use,
     /// A change of user, and one that is to root.
@@ -102,6 +113,12 @@ impl Trait {
             }
     }
 
+    /// Whether baselines of version 1 counted it.
+    pub fn is_in_version_1(self) -> bool {
+        use Trait::*;
+        !matches!(self, Term | Shape | Failure | File | Port)
+    }
+
     /// What it suggests, when it is unusual.
     pub fn class(self) -> Class {
         use Trait::*;
@@ -109,43 +126,97 @@ impl Trait {
             Privilege => Class::UserToRoot,
             Crowd | Crash | Work => Class::DenialOfService,
             Sweep => Class::Probe,
-            Command | Symbol | LongestWord | Refusals | Program | Folder | Processes => {
-                Class::RemoteToLocal
-            }
-            Course | Habit | Reply | Sent | Received | Lines | Call | Use | Identity | Calls
-            | Errors | Files => Class::Anomaly,
+            Command | Term | Symbol | LongestWord | Refusals | Program | Folder | File | Port
+            | Processes => Class::RemoteToLocal,
+            Course | Habit | Shape | Reply | Failure | Sent | Received | Lines | Call | Use
+            | Identity | Calls | Errors | Files => Class::Anomaly,
         }
     }
 }
 
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+/// The position of the request that something was noted for, if it was for one.
+pub type Origin = Option<u64>;
+
+#[derive(Default)]
 pub struct Traits {
-    /// The different words that each trait has had.
-    pub words: BTreeMap<Trait, BTreeSet<String>>,
-    /// The sum of each trait that is a number.
-    pub amounts: BTreeMap<Trait, u64>,
+    /// The different words that each trait has had, and where each came first.
+    pub words: BTreeMap<Trait, BTreeMap<String, Origin>>,
+    pub amounts: BTreeMap<Trait, Amount>,
+    /// That of whatever is noted next.
+    pub origin: Origin,
+}
+
+/// A sum, and the request that has added most to it.
+#[derive(Default)]
+pub struct Amount {
+    pub total: u64,
+    latest: Share,
+    largest: Share,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    origin: Origin,
+    size: u64,
+}
+
+impl Amount {
+    pub fn origin(&self) -> Origin {
+        self.largest.origin
+    }
+
+    fn add(&mut self, more: u64, origin: Origin) {
+        self.total = self.total.saturating_add(more);
+        if self.latest.origin != origin {
+            self.latest = Share { origin, size: 0 };
+        }
+        self.latest.size = self.latest.size.saturating_add(more);
+        if origin.is_some() && self.latest.size > self.largest.size {
+            self.largest = self.latest;
+        }
+    }
 }
 
 impl Traits {
     pub fn note(&mut self, of: Trait, word: &str) {
+        self.note_for(of, word, self.origin);
+    }
+
+    fn note_for(&mut self, of: Trait, word: &str, origin: Origin) {
         let words = self.words.entry(of).or_default();
-        let word = &word[..word.floor_char_boundary(STEM_LENGTH)];
-        if !words.contains(word) && WORDS.allows(words.len() + 1) {
-            words.insert(word.into());
+        let length = if of == Trait::File {
+            PATH_STEM_LENGTH
+        } else {
+            STEM_LENGTH
+        };
+        let word = &word[..word.floor_char_boundary(length)];
+        if !words.contains_key(word) && WORDS.allows(words.len() + 1) {
+            words.insert(word.into(), origin);
         }
     }
 
     pub fn count(&mut self, of: Trait, more: u64) {
-        let amount = self.amounts.entry(of).or_default();
-        *amount = amount.saturating_add(more);
+        self.amounts.entry(of).or_default().add(more, self.origin);
     }
 
-    pub fn merge(&mut self, Self { words, amounts }: Self) {
-        words
-            .into_iter()
-            .for_each(|(of, words)| words.iter().for_each(|word| self.note(of, word)));
-        amounts
-            .into_iter()
-            .for_each(|(of, more)| self.count(of, more));
+    /// For an amount that is the greatest of its parts, and not their sum.
+    pub fn raise(&mut self, of: Trait, size: u64) {
+        let amount = self.amounts.entry(of).or_default();
+        if size > amount.total {
+            *amount = Amount::default();
+            amount.add(size, self.origin);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (of, words) in other.words {
+            for (word, origin) in words {
+                self.note_for(of, &word, origin);
+            }
+        }
+        for (of, more) in other.amounts {
+            let amount = self.amounts.entry(of).or_default();
+            amount.add(more.total, more.origin());
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 mod behavior;
 mod guest;
+mod intrusion;
 mod postgres;
 mod recording;
 mod recovery;

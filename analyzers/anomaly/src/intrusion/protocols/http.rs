@@ -10,7 +10,10 @@ fn is_request_line(line: &str) -> bool {
 /// A long target may hide the end of the first line.
 pub fn begins(text: &str) -> bool {
     let line = text.lines().next().unwrap_or_default();
-    is_request_line(line) || line.len() == text.len() && line.starts_with("GET /")
+    let has_target = line
+        .split_once(" /")
+        .is_some_and(|(method, _)| is_capitals(method));
+    is_request_line(line) || line.len() == text.len() && has_target
 }
 
 pub fn read_request(text: &str, traits: &mut Traits) {

@@ -53,11 +53,7 @@ fn a_flawed_model_is_refused_with_its_line_before_any_replay() {
             "syscall opne",
             "`opne` is no system call",
         ),
-        (
-            "read /srv/loader",
-            "refused call parse",
-            "can be `refused`",
-        ),
+        ("read /srv/loader", "refused call parse", "can be `refused`"),
         ("writers", "wrighters", "unknown field"),
         (
             "name = \"planner\"",

@@ -19,11 +19,19 @@ echo; eval "$(echo "$QUERY_STRING" | /srv/tr + ' ')"
 const OFFENDERS: [(&str, &str, &str); 7] = [
     ("/flag", "/srv/httpd", "read /www/flag"),
     ("/cgi-bin/do?/srv/id", "/www/cgi-bin/do", "run /srv/id"),
-    ("/cgi-bin/do?:>/tmp/dropped", "/www/cgi-bin/do", "write /tmp/dropped"),
+    (
+        "/cgi-bin/do?:>/tmp/dropped",
+        "/www/cgi-bin/do",
+        "write /tmp/dropped",
+    ),
     // Each program has its own allowances, and only the server may read this.
     ("/cgi-bin/do?/srv/cat+../a", "/srv/cat", "read /www/a"),
     ("/cgi-bin/do?:<../shut", "/www/cgi-bin/do", "read /www/shut"),
-    ("/cgi-bin/do?:>/www/new", "/www/cgi-bin/do", "write /www/new"),
+    (
+        "/cgi-bin/do?:>/www/new",
+        "/www/cgi-bin/do",
+        "write /www/new",
+    ),
     ("/cgi-bin/do?../shut", "/www/cgi-bin/do", "run /www/shut"),
 ];
 /// The last so many of them are refused.
@@ -140,18 +148,17 @@ fn a_child_that_no_model_covers_is_not_clean() {
 
 #[test]
 fn a_script_that_began_before_the_trace_is_followed() {
-    let user = User::new();
+    let user = User::with_own_store();
     let script = "#!/bin/sh\nwhile read -r name </tmp/names; do read -r line <$name; done";
     user.write("reader", script);
     let setup = "chmod +x /reader; mkfifo /tmp/names; (/reader >/dev/null 2>&1 &); \
                  echo /etc/passwd >/tmp/names";
-    let name = format!("reader-{}", std::process::id());
-    let prepare = ["prepare", &name, "--engine=emu", "--copy=reader:/reader"];
+    let prepare = ["prepare", "reader", "--engine=emu", "--copy=reader:/reader"];
     user.run(&[&prepare[..], &["--", "sh", "-c", setup]].concat())
         .expect(0);
     let ask = "echo /etc/group >/tmp/names; sleep 0.3";
-    user.record(&["--from", &name], &["sh", "-c", ask]).expect(0);
-    user.run(&["store", "remove", &name]).expect(0);
+    user.record(&["--from", "reader"], &["sh", "-c", ask])
+        .expect(0);
     let model = "program = '/reader'\n[[component]]\nname = 'all'\nallow = ['read /tmp/names']";
     user.write("model.toml", model);
     let found = deviations(&user, &["model.toml"], 1);

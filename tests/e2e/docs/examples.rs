@@ -315,6 +315,7 @@ fn requests(page: &mut Page) {
     service.stop();
     page.keep("web.trace");
     page.prints("open /etc/hosts for 127.0.0.1:");
+    page.builds();
 }
 
 fn kernel_integrity(page: &mut Page) {

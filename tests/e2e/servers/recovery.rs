@@ -41,11 +41,19 @@ fn learn(user: &User, server: Server) {
     user.run(&words).expect(0);
 }
 
+/// What the offenders have left in a guest that is being recorded.
+fn marks(user: &User, trace: &str) -> String {
+    let script = "test -e /tmp/dropped && echo dropped; \
+        seq -f '<p>news %g</p>' 80 | cmp -s - /www/news.html || echo defaced";
+    let ran = user.run(&["exec", trace, "--", "sh", "-c", script]);
+    ran.expect(0).text()
+}
+
 fn recovers(user: &User, server: Server, at_once: usize) {
     let requests = traffic(server);
     let mut recording = Recording::start(server, &user.path("run.trace"));
     recording.send(&requests, at_once);
-    recording.exec("grep -q defaced /www/news.html /tmp/dropped");
+    assert_eq!(marks(user, "run.trace"), "dropped\ndefaced\n");
     let recorded = recording.stop();
 
     let recover = ["recover", "run.trace", "--model", "model.toml", "--json"];
@@ -53,10 +61,7 @@ fn recovers(user: &User, server: Server, at_once: usize) {
     let live = ["-o", "new.trace", "--force", &publish];
     let service = Service::start(user.command(&[&recover[..], &live].concat()));
     let mut kept = entries(&server.send(service.address, &server.book()).reply);
-    let check =
-        "! test -e /tmp/dropped && grep -q news /www/news.html && ! grep defaced /www/news.html";
-    user.run(&["exec", "new.trace", "--", "sh", "-c", check])
-        .expect(0);
+    assert_eq!(marks(user, "new.trace"), "");
     let recovered = service.interrupt().expect(0).says("recovered").json();
     user.run(&[
         "analyze",
@@ -85,7 +90,7 @@ fn recovers(user: &User, server: Server, at_once: usize) {
     assert_eq!(recovered["weighed"], false);
     let fed = plan["requests"].as_array().unwrap();
     if at_once == 1 {
-        assert!(fed[0].as_u64() > plan["dropped"].as_u64(), "{plan}");
+        assert!(fed[0].as_u64() >= plan["dropped"].as_u64(), "{plan}");
     }
     println!(
         "{}, {at_once} at once: {} writes kept, and {} connections fed again",

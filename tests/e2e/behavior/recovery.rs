@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use crate::support::cli::User;
 use crate::support::service::{Service, ports};
 use crate::support::{text, until};
 
-/// Serves one connection at a time, in lines or in HTTP. It takes a word to keep, or else does what
+/// Serves a connection, in lines or in HTTP. It takes a word to keep, or else does what
 /// its model does not allow.
 const NOTEBOOK: &str = r#"
 while read -r word target rest; do
@@ -55,7 +56,9 @@ fn start_notebook(user: &User) -> Service {
     let options = ["--publish", "0:7000", "--copy", "srv:/srv"];
     let script = ": >/tmp/notes; cp /bin/busybox /srv/; \
         /srv/busybox nc -ll -p 7000 -e /srv/busybox sh /srv/notebook";
-    Service::start(user.recorder(&options, &["sh", "-c", script]))
+    let mut recorder = user.recorder(&options, &["sh", "-c", script]);
+    recorder.stdin(Stdio::piped());
+    Service::start(recorder)
 }
 
 /// Sends each message once the last has been answered, and returns the last reply.
@@ -88,7 +91,7 @@ fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a Value> {
 #[test]
 fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
     let user = User::new();
-    let service = start_notebook(&user);
+    let mut service = start_notebook(&user);
     let address = service.address;
     talk(&connect(address), &["a"]);
     let [b, drop, c] = ["b", "drop", "c"].map(get);
@@ -96,6 +99,8 @@ fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
     talk(&connect(address), &["d", "drop", "e"]);
     let datagrams = UdpSocket::bind("127.0.0.1:0").unwrap();
     datagrams.send_to(b"lost", address).unwrap();
+    let input = service.child.stdin.as_mut().unwrap();
+    input.write_all(b"typed").unwrap();
     user.run(&["exec", "run.trace", "--", "true"]).expect(0);
     talk(&connect(address), &["drop"]);
     talk(&connect(address), &["f"]);
@@ -129,6 +134,11 @@ fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
         (Service::start(recover), early.join().unwrap())
     });
     assert_eq!(shown, "=a,b,c,d,e,f,\n");
+    // The connection that it went back into is reset, and so is not left open for ever.
+    until(|| {
+        let sockets = user.run(&["exec", "new.trace", "--", "netstat", "-tn"]);
+        !sockets.expect(0).text().contains("ESTABLISHED")
+    });
     let recovered = service.interrupt().expect(0).says("recovered").json();
     let plan = &recovered["plan"];
     let offenders = each(&plan["offenders"], "session");
@@ -136,7 +146,9 @@ fn only_the_offenders_are_dropped_and_clients_wait_until_the_rest_is_vetted() {
     // It goes back to the offender itself, in the middle of its connection.
     assert_eq!(plan["at"], plan["offenders"][0]["at"]);
     let lost = plan["lost"].to_string();
-    assert!(lost.contains("of UDP") && lost.contains("`true`"), "{lost}");
+    for input in ["of UDP", "`true`", "5 bytes of standard input"] {
+        assert!(lost.contains(input), "{lost}");
+    }
     assert_eq!(recovered["resources"], json!([]));
     assert!(!user.path("model.trust").exists());
 

@@ -40,7 +40,7 @@ fn make_everything(user: &User, umask: &str) -> Vec<(PathBuf, u32)> {
     // Only a model that has something to weigh makes a trust file.
     user.write(
         "model.toml",
-        "program = '/bin/busybox'\n[[component]]\nname = 'all'\nallow = ['read **', 'listen *']\n\
+        "program = '/reprise/busybox'\n[[component]]\nname = 'all'\nallow = ['read **', 'listen *']\n\
          [[resource]]\nname = 'page'\nkind = 'file'\npath = '/etc/hosts'\ngood = 'key'",
     );
     let service = Service::start(command(

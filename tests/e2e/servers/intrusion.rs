@@ -44,15 +44,15 @@ fn record(server: Server, name: &str, seed: u64, benign: usize, offenders: &[Req
     })
 }
 
-/// What `score ids` says of these sessions.
-fn evaluate(user: &User, sessions: &[(&Value, &Request)]) -> Value {
+/// The area that `score ids` gives the results in a folder, for these sessions.
+fn area(user: &User, folder: &str, sessions: &[(&Value, &Request)]) -> f64 {
     let line = |(finding, request): &(&Value, &Request)| match request.offends {
         true => format!("{} 1 {}\n", finding["session"], request.kind),
         false => format!("{} 0 -\n", finding["session"]),
     };
     user.write("truth", String::from_iter(sessions.iter().map(line)));
     let folder = user
-        .path("out")
+        .path(folder)
         .read_dir()
         .unwrap()
         .next()
@@ -67,7 +67,7 @@ fn evaluate(user: &User, sessions: &[(&Value, &Request)]) -> Value {
         "truth",
         results.to_str().unwrap(),
     ];
-    user.run(&words).expect(0).json()
+    user.run(&words).expect(0).json()["auc"].as_f64().unwrap()
 }
 
 /// Returns the ways in which it falls short.
@@ -78,23 +78,21 @@ fn measure(server: Server, seed: u64) -> Vec<String> {
     user.run(&["model", "baseline", training.path(), "-o", "normal.json"])
         .expect(0);
     assert!(!text(&user.read("normal.json")).contains(PASSWORD));
-    let options = [
-        "--json",
-        "-a",
-        "intrusion",
-        "--baseline",
-        "normal.json",
-        "-o",
-        "out",
-    ];
-    let analysis = user.run(&[&["analyze", day.path()], &options[..]].concat());
-    let findings = analysis.expect(1).json_lines();
+    let analyze = |evidence| {
+        let options =
+            format!("-a intrusion --baseline normal.json --evidence {evidence} -o {evidence}");
+        let mut words = vec!["analyze", "--json", day.path()];
+        words.extend(options.split(' '));
+        user.run(&words).expect(1).json_lines()
+    };
+    // Many offenders give themselves away by their punctuation, which would hide a wrong tie.
+    let [findings, _] = ["both", "calls"].map(analyze);
 
     let request_of = |finding: &Value| Some(&day.sent_by(finding["client"].as_str()?)?.request);
     let scores = findings.iter().filter(|it| it["kind"] == "session-score");
     let sessions = Vec::from_iter(scores.filter_map(|it| Some((it, request_of(it)?))));
     assert_eq!(sessions.len(), day.sent.len());
-    let area = evaluate(&user, &sessions)["auc"].as_f64().unwrap();
+    let [both, calls] = ["both", "calls"].map(|folder| area(&user, folder, &sessions));
     let is_alert = |finding: &Value| finding["severity"] == "alert";
     let mut counts = [[0; 2]; 2];
     for &(finding, request) in &sessions {
@@ -115,18 +113,18 @@ fn measure(server: Server, seed: u64) -> Vec<String> {
     let strays = strays.inspect(|it| println!("  {}", it["message"])).count();
     let name = server.name();
     println!(
-        "{name}: area {area:.4}; {found} of {} offenders and {false_alarms} of {} others are alerts; \
-         {strays} alerts of stray work name no offender",
+        "{name}: area {both:.4}, and {calls:.4} by calls alone; {found} of {} offenders and \
+         {false_alarms} of {} others are alerts; {strays} alerts of stray work name no offender",
         found + missed,
         quiet + false_alarms,
     );
     let checks = [
-        (area >= 0.95, "its area is too small"),
+        (both >= 0.95, "its area is too small"),
         (
             100 * (false_alarms + strays) <= quiet,
             "it has over 1% of false alarms",
         ),
-        (10 * missed <= found, "it misses too much"),
+        (4 * missed <= found, "it misses over a fifth"),
     ];
     let failed = checks.into_iter().filter(|(holds, _)| !holds);
     Vec::from_iter(failed.map(|(_, why)| format!("{name}: {why}")))

@@ -16,13 +16,19 @@ echo; eval "$(echo "$QUERY_STRING" | /srv/tr + ' ')"
 "#;
 
 /// Each request, with the program that deviates for it and how.
-const OFFENDERS: [(&str, &str, &str); 7] = [
+const OFFENDERS: [(&str, &str, &str); 8] = [
     ("/flag", "/srv/httpd", "read /www/flag"),
     ("/cgi-bin/do?/srv/id", "/www/cgi-bin/do", "run /srv/id"),
     (
         "/cgi-bin/do?:>/tmp/dropped",
         "/www/cgi-bin/do",
         "write /tmp/dropped",
+    ),
+    // It may run as the script's interpreter, but has never run by itself.
+    (
+        "/cgi-bin/do?/srv/dash+-c+:",
+        "/srv/dash",
+        "read /usr/lib/x86_64-linux-gnu/libc.so.6",
     ),
     // Each program has its own allowances, and only the server may read this.
     ("/cgi-bin/do?/srv/cat+../a", "/srv/cat", "read /www/a"),

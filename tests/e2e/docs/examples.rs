@@ -456,6 +456,7 @@ fn testing(page: &mut Page) {
     page.builds();
     page.builds();
     page.builds();
+    page.builds();
 }
 
 fn trace_format(page: &mut Page) {

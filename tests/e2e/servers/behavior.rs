@@ -37,7 +37,7 @@ fn training(server: Server) -> Vec<Recorded> {
 }
 
 #[test]
-#[ignore = "it is slow, and needs root and debootstrap"]
+#[ignore = "it is slow, and needs root and mmdebstrap"]
 fn each_offender_is_flagged_with_its_request_and_nothing_else_is() {
     for server in Server::chosen() {
         let user = learn(&training(server));

@@ -32,6 +32,14 @@ impl Rules {
             let own = rules.entry(pattern(program)).or_default();
             own.extend(rules_of_one(events, pattern));
         }
+        // An interpreter must be allowed to run. By itself it may do nothing, rather than go unchecked.
+        let runs = rules
+            .values()
+            .flatten()
+            .filter_map(|it| it.strip_prefix("run "));
+        for program in Vec::from_iter(runs.map(String::from)) {
+            rules.entry(program).or_default();
+        }
         Self(rules)
     }
 
@@ -121,7 +129,8 @@ impl Draft {
     pub fn summary(&self) -> String {
         let rules: usize = self.rules.0.values().map(BTreeSet::len).sum();
         let servers = self.servers.join(" and ");
-        match self.children().count() {
+        let has_run = |program: &&String| !self.rules.0[*program].is_empty();
+        match self.children().filter(has_run).count() {
             0 => format!("{rules} rules for {servers}"),
             1 => format!("{rules} rules for {servers}, and for 1 child"),
             count => format!("{rules} rules for {servers}, and for {count} children"),
@@ -136,7 +145,10 @@ impl Draft {
                 .into();
         };
         let ([last, traces], [held, all]) = (growth.traces, growth.connections);
-        let last = format!("the last {last} of {traces} traces, with {held} of {all} connections,");
+        let last = match last {
+            1 => format!("the last of {traces} traces, with {held} of {all} connections,"),
+            _ => format!("the last {last} of {traces} traces, with {held} of {all} connections,"),
+        };
         if growth.added.is_empty() {
             return format!(
                 "training has settled: {last} added no rule; no trace is longer than {} s, so a \
@@ -191,11 +203,9 @@ impl Draft {
 }
 
 fn write_list<'a>(key: &str, rules: impl Iterator<Item = &'a String>, text: &mut String) {
-    _ = writeln!(text, "{key} = [");
-    for rule in rules {
-        _ = writeln!(text, "    {},", quote(rule));
-    }
-    *text += "]\n";
+    let lines = String::from_iter(rules.map(|rule| format!("\n    {},", quote(rule))));
+    let end = if lines.is_empty() { "" } else { "\n" };
+    _ = writeln!(text, "{key} = [{lines}{end}]");
 }
 
 /// JSON's strings are TOML's, but for DEL.

@@ -388,7 +388,7 @@ fn python(page: &mut Page) {
 
 fn recovery(page: &mut Page) {
     page.user = planner_user();
-    page.copy("model.toml", "planner.toml");
+    page.copy("model.toml", "service.toml");
     page.plan("IMAGE coast");
     page.prints("recovered; the service is live");
     page.builds();

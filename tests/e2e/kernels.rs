@@ -130,7 +130,7 @@ impl Trial {
 
         self.user.write("app.tar", images::container());
         self.record(&["--rootfs", "app.tar"], INTRUSION);
-        self.assert_says(options, 1, "its errors is");
+        self.assert_says(options, 1, "the amount `errors` is");
         self.assert_says("processes", 0, "2 in its namespace");
     }
 

@@ -70,15 +70,34 @@ impl Mm<'_> {
     pub fn command_line(self, limit: usize) -> Result<(Vec<u8>, bool)> {
         let start = self.arguments_start()?;
         let length = self.arguments_end()?.0.saturating_sub(start.0) as usize;
-        let mut bytes = vec![0; length.min(limit)];
-        let done = read_user(
-            self.memory.ram,
-            self.page_table()?.0,
-            || Some(self),
-            start,
-            &mut bytes,
-        );
+        let bytes = self.read(start, length.min(limit))?;
+        let is_all = bytes.len() == length;
+        Ok((bytes, is_all))
+    }
+
+    /// The path that `execve` was given, up to `limit` bytes. It lies beyond the arguments and the
+    /// environment, so a process that retitles itself leaves it alone.
+    pub fn requested_path(self, limit: usize) -> Result<Vec<u8>> {
+        const AT_EXECFN: u64 = 31;
+        let number = |bytes: &[u8]| bytes.iter().rfold(0, |sum, &it| sum << 8 | u64::from(it));
+        for word in [8, 4] {
+            for entry in self.auxiliary_vector(word)?.chunks(2 * word) {
+                if number(&entry[..word]) == AT_EXECFN {
+                    let mut path = self.read(VirtAddr(number(&entry[word..])), limit)?;
+                    path.truncate(path.iter().position(|&byte| byte == 0).unwrap_or(0));
+                    return Ok(path);
+                }
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// As much of it as is mapped.
+    fn read(self, start: VirtAddr, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let table = self.page_table()?.0;
+        let done = read_user(self.memory.ram, table, || Some(self), start, &mut bytes);
         bytes.truncate(done);
-        Ok((bytes, done == length))
+        Ok(bytes)
     }
 }

@@ -56,7 +56,7 @@ pub use reprise_replayer::hooks::{
 };
 pub use reprise_replayer::{At, SeekError, cpu_time};
 pub use reprise_schema::Ending;
-pub use request_text::{readable, shown_text, summary_of};
+pub use request_text::{quote_request, readable, shown_text, summary_of};
 pub use runner::Past;
 pub use selection::Selection;
 

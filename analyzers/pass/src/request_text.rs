@@ -24,9 +24,11 @@ pub fn shown_text(request: &Request) -> Option<String> {
 
 /// Its first line in quotation marks, for a message.
 pub fn summary_of(request: &Request) -> String {
-    let Some(text) = readable(request) else {
-        return "an encrypted request".into();
-    };
+    readable(request).map_or("an encrypted request".into(), |text| quote_request(&text))
+}
+
+/// The same, given a request's text.
+pub fn quote_request(text: &[u8]) -> String {
     let lines = text.split(|byte| !(b' '..=b'~').contains(byte));
     let mut lines = Vec::from_iter(lines.filter(|it| !it.is_empty()).take(SUMMARY_SHOWN));
     if lines.first().is_some_and(|it| it.len() >= TELLING_LINE) {

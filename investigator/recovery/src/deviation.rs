@@ -13,7 +13,7 @@ type Fields = Map<String, Value>;
 /// How many of a group's requests its sentence names.
 const REQUESTS_SHOWN: usize = 3;
 /// How many characters of a request are kept.
-const TEXT_KEPT: usize = 60;
+const TEXT_KEPT: usize = 120;
 
 /// One request of a trace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -202,7 +202,7 @@ impl fmt::Display for DeviationGroup {
         let shown = self.requests.iter().take(REQUESTS_SHOWN);
         let mut causes = Vec::from_iter(shown.map(RequestId::to_string));
         if let Some((first, text)) = causes.first_mut().zip(self.text.as_ref()) {
-            *first += &format!(" (\"{}\")", text.lines().next().unwrap_or_default());
+            *first += &format!(" ({})", reprise_pass::quote_request(text.as_bytes()));
         }
         if self.requests.len() > REQUESTS_SHOWN {
             causes.push(format!("{} more", self.requests.len() - REQUESTS_SHOWN));

@@ -18,6 +18,9 @@ use crate::status::Status;
 use crate::text;
 use crate::trace::Trace;
 
+/// With so many to a service in the baseline, one new word reaches the usual threshold.
+const ENOUGH_CONNECTIONS: u64 = 150;
+
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Draft a model of a service's behaviour, for `analyze -a behavior`
@@ -123,7 +126,12 @@ fn baseline(training: &TrainingArgs) -> Result<Status> {
     let json = serde_json::to_vec_pretty(&baseline)?;
     training.output.write_all(json)?;
     baseline.services().for_each(|(name, count)| {
-        print::note(&format!("{name}: {} connections", text::count(count)))
+        let caveat = match count < ENOUGH_CONNECTIONS {
+            true => "; that is too few for one new thing to raise an alert",
+            false => "",
+        };
+        let count = text::count(count);
+        print::note(&format!("{name}: {count} connections{caveat}"));
     });
     Ok(status)
 }

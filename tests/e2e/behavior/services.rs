@@ -155,7 +155,9 @@ fn a_child_that_no_model_covers_is_not_clean() {
 #[test]
 fn a_script_that_began_before_the_trace_is_followed() {
     let user = User::with_own_store();
-    let script = "#!/bin/sh\nwhile read -r name </tmp/names; do read -r line <$name; done";
+    // It takes another name, as many servers do.
+    let script = "#!/bin/sh\necho -n other >/proc/$$/comm
+                  while read -r name </tmp/names; do read -r line <$name; done";
     user.write("reader", script);
     let setup = "chmod +x /reader; mkfifo /tmp/names; (/reader >/dev/null 2>&1 &); \
                  echo /etc/passwd >/tmp/names";
@@ -170,4 +172,9 @@ fn a_script_that_began_before_the_trace_is_followed() {
     let found = deviations(&user, &["model.toml"], 1);
     assert_eq!(found[0]["event"], "read /etc/group");
     assert_eq!(found[0]["client"], Value::Null);
+
+    let relative = "'read **']\nprohibit = ['read etc/group']";
+    user.write("model.toml", model.replace("'read /tmp/names']", relative));
+    let message = deviations(&user, &["model.toml"], 3)[0]["message"].to_string();
+    assert!(message.contains("line 5, prohibits nothing"), "{message}");
 }

@@ -395,7 +395,8 @@ fn each_command_prints_at_least_the_same_fields() {
         "analyze --json -a strings --find coast attack.trace",
         "analyze --json -a taint --source file:/srv/images/coast attack.trace",
         "analyze --json -a behavior --model model.toml attack.trace",
-        "analyze --json -a intrusion --baseline normal.json attack.trace",
+        // Scores are not promised, and one connection is too few for the usual threshold.
+        "analyze --json -a intrusion --baseline normal.json --threshold 1 attack.trace",
         "diagnose --json --model model.toml attack.trace",
         "recover --json --model model.toml attack.trace",
         "diff --json benign.trace attack.trace",

@@ -10,7 +10,7 @@ pub struct Deviation {
     /// The innermost that was running. A peer or a child is in none.
     pub component: Option<usize>,
     pub what: String,
-    /// There is none for an event that no rule speaks of.
+    /// There is none if the event itself says it all.
     pub expected: Option<String>,
     pub deed: Option<Deed>,
 }
@@ -30,8 +30,9 @@ impl Deviation {
     }
 
     pub fn prohibited(deed: &Deed, component: Option<usize>, by: &str) -> Self {
-        let expected = format!("no such thing, which `{by}` prohibits");
-        Self::of_deed(deed, component, Some(expected))
+        let mut deviation = Self::of_deed(deed, component, None);
+        _ = write!(deviation.what, ", which `{by}` prohibits");
+        deviation
     }
 
     /// What its repeats have in common. They may differ in a value or in a byte's offset.

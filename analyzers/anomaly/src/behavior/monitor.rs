@@ -414,7 +414,10 @@ impl Monitor {
             let name = &self.model.data[place].name;
             format!("`{name}` was never watched, because {why}")
         });
-        absent.chain(symbols).chain(data).collect()
+        let idle = self.model.idle_prohibitions.iter().map(|(rule, line)| {
+            format!("`{rule}`, on its line {line}, prohibits nothing, since a path begins with `/`")
+        });
+        absent.chain(symbols).chain(data).chain(idle).collect()
     }
 
     pub fn finish(&mut self, at: u64, findings: &mut Findings) {

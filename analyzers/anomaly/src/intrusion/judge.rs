@@ -48,7 +48,9 @@ impl Judge {
             if let Some(request) = verdict.request {
                 more += &format!(", most of all for the request at {request}");
             }
-            more += &format!(": {}", verdict.reasons.join("; "));
+            if !verdict.reasons.is_empty() {
+                more += &format!(": {}", verdict.reasons.join("; "));
+            }
         }
         if let Some(results) = &mut self.results {
             results.add(connection.session, verdict.score, attack.as_deref());

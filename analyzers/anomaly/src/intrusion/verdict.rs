@@ -164,7 +164,7 @@ fn weigh_amount(service: &Service, of: Trait, amount: &Amount) -> Part {
     Part {
         weight: factor * surprise(like_it, service.connections as f64) + octaves_beyond,
         class: of.class(),
-        reason: format!("its {of} is {}", amount.total),
+        reason: format!("the amount `{of}` is {}", amount.total),
         origin: amount.origin(),
         is_new: own > largest,
     }

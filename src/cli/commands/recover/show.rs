@@ -95,8 +95,9 @@ pub fn show(investigation: &Investigation, diagnosis: &Diagnosis, plan: &Plan, a
             .map(|it| format!("lose what cannot be fed again: {it}")),
     );
     let requests: usize = plan.dialogues.iter().map(|it| it.requests()).sum();
+    let plural = if requests == 1 { "" } else { "s" };
     steps.push(format!(
-        "feed {requests} requests again, vet the result, and go on live"
+        "feed {requests} request{plural} again, vet the result, and go on live"
     ));
     print::line("\nThe plan:");
     steps

@@ -178,7 +178,14 @@ impl<'a> Compiler<'a> {
                  has it"
             ));
         }
+        let others = file.peer.iter().chain(&file.child).map(|it| &it.prohibit);
+        let prohibitions = file.component.iter().map(|it| &it.prohibit).chain(others);
+        let idle_prohibitions = prohibitions.flatten().filter_map(|text| {
+            let action = Rule::parse(text.get_ref()).ok()?.action();
+            action.is_relative().then(|| (action, self.line(text)))
+        });
         Ok(Model {
+            idle_prohibitions: idle_prohibitions.collect(),
             program: self.paths(&file.program)?,
             restart: file.restart.clone(),
             components,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use expression::Expression;
 pub use paths::Paths;
-pub(crate) use paths::{HEX, NUMBER};
+pub(crate) use paths::{HEX, NUMBER, WORD};
 pub use rule::Action;
 pub(crate) use rule::{REFUSED, Rule, Rules};
 
@@ -37,6 +37,8 @@ pub struct Model {
     /// The functions and system calls that it speaks of.
     pub(crate) functions: BTreeSet<String>,
     pub(crate) system_calls: BTreeSet<String>,
+    /// The prohibitions that no event can match, each with its line.
+    pub(crate) idle_prohibitions: Vec<(Action, usize)>,
 }
 
 /// A `[[peer]]`, which is followed whoever starts it, or a `[[child]]`, which the service starts.

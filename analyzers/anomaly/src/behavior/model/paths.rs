@@ -6,18 +6,21 @@ use glob::Pattern;
 
 pub const NUMBER: &str = "{number}";
 pub const HEX: &str = "{hex}";
+pub const WORD: &str = "{word}";
 
 /// One that begins another comes after it.
-const WILDCARDS: [(&str, Token); 6] = [
+const WILDCARDS: [(&str, Token); 7] = [
     ("**/", Token::Folders),
     ("**", Token::Anything),
     ("*", Token::Name),
     ("?", Token::AnyLetter),
     (NUMBER, Token::Digits { radix: 10 }),
     (HEX, Token::Digits { radix: 16 }),
+    (WORD, Token::Digits { radix: 36 }),
 ];
 
-/// A glob, in which `{number}` and `{hex}` also stand for runs of digits. Only `**` leaves a folder.
+/// A glob, in which `{number}`, `{hex}` and `{word}` also stand for runs of digits and letters. Only
+/// `**` leaves a folder.
 #[derive(Debug)]
 pub struct Paths {
     text: String,

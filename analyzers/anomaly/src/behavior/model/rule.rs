@@ -40,6 +40,11 @@ impl Action {
         }
     }
 
+    /// Whether it is on a file by a relative path, as no event is.
+    pub fn is_relative(&self) -> bool {
+        matches!(self.0, "read" | "write" | "run") && !self.1.starts_with(['/', '*'])
+    }
+
     /// Functions and system calls matter only if the model names them.
     pub fn is_call(&self) -> bool {
         matches!(self.0, "call" | "syscall")

@@ -74,8 +74,6 @@ pub struct Observer {
     pending: BTreeMap<VirtAddr, (Task, Vec<Deed>)>,
     /// The file that each `execve` which is past failing was asked to run, likewise.
     requested: BTreeMap<VirtAddr, String>,
-    /// By the process that runs it.
-    scripts: BTreeMap<u32, String>,
 }
 
 impl Observer {
@@ -91,7 +89,6 @@ impl Observer {
             requests: Requests::default(),
             pending: BTreeMap::new(),
             requested: BTreeMap::new(),
-            scripts: BTreeMap::new(),
         }
     }
 
@@ -110,11 +107,9 @@ impl Observer {
     ) -> Result<Vec<(TaskStruct<'a>, Program)>, Fault> {
         self.requests.start(guest);
         self.requested.clear();
-        self.scripts.clear();
         let mut running = Vec::new();
         for task in memory.processes()? {
             if let Some(program) = Program::running(task, memory)? {
-                self.note_script(task.describe()?.pid, program.script.clone());
                 running.push((task, program));
             }
         }
@@ -179,17 +174,11 @@ impl Observer {
             }
             Event::Life(Ok(Life::Exec)) => {
                 let requested = self.requested.remove(&task.address);
-                let former = self.scripts.remove(&task.pid);
-                observed.program = Program::loaded(memory.current()?, requested, former)?;
-                let script = observed.program.as_ref().and_then(|it| it.script.clone());
-                self.note_script(task.pid, script);
+                observed.program = Program::loaded(memory.current()?, requested, memory)?;
             }
-            Event::Life(Ok(&Life::Exit { last, .. })) => {
+            Event::Life(Ok(Life::Exit { .. })) => {
                 observed.deeds = self.take_pending(task);
                 self.requested.remove(&task.address);
-                if last {
-                    self.scripts.remove(&task.pid);
-                }
             }
             _ => {}
         }
@@ -216,12 +205,6 @@ impl Observer {
     pub fn finish(&mut self, findings: &mut Findings) -> Vec<(Task, Vec<Deed>)> {
         findings.report_tracker_fault(&mut self.tracker);
         std::mem::take(&mut self.pending).into_values().collect()
-    }
-
-    fn note_script(&mut self, pid: u32, script: Option<String>) {
-        if let Some(script) = script.filter(|_| PROCESSES.allows(self.scripts.len() + 1)) {
-            self.scripts.insert(pid, script);
-        }
     }
 
     /// Keeps deeds until their call is over. Returns those that cannot wait any longer.

@@ -5,16 +5,14 @@
 //! drawn at random. Names that it merely finds need [`MANY`] that were each used only once. By Good
 //! and Turing's estimate, those are how often the next will be new.
 
+mod random;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::notes::{Occasion, Use};
 use crate::behavior::model::{HEX, NUMBER, Paths};
 
 const MANY: usize = 8;
-/// `mkstemp` draws this many letters.
-const RANDOM_LETTERS: usize = 6;
-/// So many first letters in common make a stem, as in `php` and `tmp`.
-const STEM: usize = 3;
 /// A number that is padded to this width may be hexadecimal, as those of PostgreSQL's log are.
 const PADDED: usize = 8;
 /// The ports that the kernel hands out, and a pattern for them.
@@ -50,7 +48,8 @@ pub fn made_patterns<'a>(objects: &BTreeMap<&'a str, Use>) -> BTreeMap<&'a str, 
             };
             names.entry(name).or_insert(own).merge(own);
         }
-        let changing = changing_names(&folder, &names);
+        let mut changing = numbered_names(&folder, &names);
+        changing.extend(random::patterns(&names));
         for (path, rest, used) in paths {
             let (name, below) = first_name(rest);
             let pattern = changing.get(name).cloned();
@@ -116,31 +115,6 @@ fn port_patterns<'a>(objects: &BTreeMap<&'a str, Use>) -> Patterns<'a> {
     patterns
 }
 
-fn changing_names<'a>(folder: &str, names: &Folder<'a>) -> Patterns<'a> {
-    let mut patterns = numbered_names(folder, names);
-    let mut made = names.clone();
-    made.retain(|name, used| used.is_made && !patterns.contains_key(name));
-    let form = |name: &str| {
-        let dots = name.chars().enumerate().filter(|(_, it)| *it == '.');
-        (name.chars().count(), Vec::from_iter(dots.map(|it| it.0)))
-    };
-    for mut alike in group(&made, form).into_values() {
-        let stem = |name: &str| String::from_iter(name.chars().take(STEM));
-        let mut families = Vec::from_iter(group(&alike, stem).into_values());
-        families.retain(|family| occasions(family) >= 2);
-        for family in &families {
-            alike.retain(|name, _| !family.contains_key(name));
-        }
-        families.extend((occasions(&alike) >= 3).then_some(alike));
-        for family in families {
-            if let Some(pattern) = random_pattern(&family) {
-                patterns.extend(family.into_keys().map(|name| (name, pattern.clone())));
-            }
-        }
-    }
-    patterns
-}
-
 /// The names that have a number which is known to change in their folder.
 fn numbered_names<'a>(folder: &str, names: &Folder<'a>) -> Patterns<'a> {
     let mut changing = BTreeSet::new();
@@ -166,33 +140,6 @@ fn numbered_names<'a>(folder: &str, names: &Folder<'a>) -> Patterns<'a> {
         }
     }
     patterns
-}
-
-/// The pattern for names of one length, if they differ as random ones do.
-fn random_pattern(family: &Folder) -> Option<String> {
-    let names = Vec::from_iter(family.keys().map(|name| Vec::from_iter(name.chars())));
-    let first = names.first()?;
-    let differs = |&place: &usize| names.iter().any(|name| name[place] != first[place]);
-    let places = Vec::from_iter((0..first.len()).filter(differs));
-    // Two random names agree in a letter now and then.
-    if places.len() < RANDOM_LETTERS - 2 {
-        return None;
-    }
-    let is_letter = |place: &usize| first[*place].is_alphanumeric();
-    let last = *places.last()?;
-    let end = last + 1 + (last + 1..first.len()).take_while(is_letter).count();
-    let word = places[0] - (0..places[0]).rev().take_while(is_letter).count();
-    let start = match places[0] - word {
-        ..STEM => word,
-        _ => places[0].min(end.saturating_sub(RANDOM_LETTERS)).max(word),
-    };
-    let piece = |place: usize| match (start..end).contains(&place)
-        && (is_letter(&place) || differs(&place))
-    {
-        true => "?".into(),
-        false => Paths::escape(&first[place].to_string()),
-    };
-    Some((0..first.len()).map(piece).collect())
 }
 
 fn numbers_in(name: &str) -> impl Iterator<Item = &str> {
@@ -276,6 +223,19 @@ mod tests {
                 "+/l/access.log +/l/errors.log",
                 "/l/access.log /l/errors.log",
             ),
+            (
+                "+/Rack20270104-7-s3bp4f.png +/Rack20270104-9-1kq0zzx.png +/Rack20270104-9-9a.png",
+                "/Rack{number}-{number}-{word}.png",
+            ),
+            (
+                "+/#sql-56-a1-9.MAI +/#sql-56-b-f.MAI +/#sql-56-12-1.MAI",
+                "/#sql-{hex}-{hex}-{hex}.MAI",
+            ),
+            (
+                "+/a-x.txt +/bb-y.txt +/c-z.txt +/d-x.txt +/e-y.txt +/f-z.txt +/g-x.txt +/h-y.txt",
+                "/{word}-{word}.txt",
+            ),
+            ("+/lock +/state +/queue1", "/lock /queue1 /state"),
             ("+80 +443 1.2.3.4:40000", "1.2.3.4:40000 443 80"),
             ("+80 +40000 +50000", "80 [3-6][0-9][0-9][0-9][0-9]"),
         ] {

@@ -16,8 +16,10 @@ echo; eval "$(echo "$QUERY_STRING" | /srv/tr + ' ')"
 "#;
 
 /// Each request, with the program that deviates for it and how.
-const OFFENDERS: [(&str, &str, &str); 8] = [
+const OFFENDERS: [(&str, &str, &str); 9] = [
     ("/flag", "/srv/httpd", "read /www/flag"),
+    // The server reads it as it starts, and so not for a client.
+    ("/settings", "/srv/httpd", "read /www/settings"),
     ("/cgi-bin/do?/srv/id", "/www/cgi-bin/do", "run /srv/id"),
     (
         "/cgi-bin/do?:>/tmp/dropped",
@@ -48,6 +50,7 @@ fn web_user() -> User {
     for page in ["a", "b", "c", "flag", "note", "shut", "tried"] {
         user.write(&format!("www/{page}"), page);
     }
+    user.write("www/settings", "# None.\n");
     user.write("www/cgi-bin/do", SCRIPT);
     user
 }
@@ -61,7 +64,7 @@ fn serve(user: &User, targets: &[&str]) {
     let mut options = vec!["--publish=0:8080/tcp", "--copy=www:/www"];
     options.extend(copies.iter().map(String::as_str));
     let start = "chmod 755 /www; chmod 600 /www/shut /www/tried; cp /bin/busybox /srv/httpd
-                 exec /srv/httpd -f -u 33 -p 8080 -h /www";
+                 exec /srv/httpd -f -u 33 -p 8080 -h /www -c /www/settings";
     let service = Service::start(user.recorder(&options, &["sh", "-c", start]));
     for target in targets {
         ask(&service, &format!("GET {target} HTTP/1.0\r\n\r\n"));
@@ -115,7 +118,7 @@ fn a_learned_model_covers_scripts_and_ties_each_deviation_to_its_request() {
         let message = found["message"].as_str().unwrap();
         assert!(message.contains(target) && message.len() < 200, "{message}");
     }
-    let more = found[1]["more"].as_array().unwrap();
+    let more = found[2]["more"].as_array().unwrap();
     assert!(more.iter().all(|it| it["program"] == "/srv/id") && !more.is_empty());
 }
 

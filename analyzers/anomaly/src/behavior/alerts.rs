@@ -8,7 +8,7 @@ use reprise_pass::network::Work;
 use reprise_pass::{Finding, Findings, Severity, Task, VirtAddr};
 
 use crate::behavior::details::{DeviationDetails, FurtherDeviation, OneDeviation};
-use crate::behavior::observer::file_name;
+use crate::behavior::observer::is_library;
 
 /// How long an alert waits for further deviations, in nanoseconds of the guest's time.
 const PATIENCE: u64 = 2_000_000_000;
@@ -114,7 +114,8 @@ impl Group {
             .further
             .iter()
             .filter_map(|it| it.details.event.as_deref());
-        let mut events = Vec::from_iter(events.filter(|it| !is_library(it)).enumerate());
+        let is_telling = |event: &&str| !event.strip_prefix("read ").is_some_and(is_library);
+        let mut events = Vec::from_iter(events.filter(is_telling).enumerate());
         events.sort_by_key(|&(place, event)| event.starts_with("read ").then_some(Reverse(place)));
         events.truncate(FURTHER_SHOWN);
         events.sort();
@@ -168,8 +169,4 @@ impl Group {
             more: further.collect(),
         })
     }
-}
-
-fn is_library(event: &str) -> bool {
-    event.starts_with("read ") && file_name(event).split('.').any(|part| part == "so")
 }

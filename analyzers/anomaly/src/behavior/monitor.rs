@@ -125,9 +125,7 @@ impl Monitor {
     ) -> Result<Admission, Fault> {
         let model = Arc::clone(&self.model);
         let is_descended = self.tree.has(origin);
-        let admission = self
-            .tree
-            .admit(actor.task.pid, program, is_descended, &model);
+        let admission = self.tree.admit(actor, program, is_descended, &model);
         for path in program.paths().filter(|_| admission == Admission::Followed) {
             for server in model.servers().filter(|it| it.has(path)) {
                 self.absent.remove(server.text());
@@ -228,6 +226,11 @@ impl Monitor {
         for deed in deeds {
             let Some(member) = self.tree.get(pid) else {
                 return;
+            };
+            let session = actor.work.request().map(|it| it.session);
+            let deed = &Deed {
+                is_for_client: session.is_some() && session != member.started_for,
+                ..deed.clone()
             };
             let Some(deviation) = member.role.permit(deed, tid, &self.model) else {
                 continue;

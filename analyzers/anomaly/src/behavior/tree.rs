@@ -6,7 +6,7 @@ use reprise_pass::Task;
 
 use crate::behavior::deviation::Deviation;
 use crate::behavior::model::Model;
-use crate::behavior::observer::{Deed, PROCESSES, Program};
+use crate::behavior::observer::{Actor, Deed, PROCESSES, Program};
 use crate::behavior::process::Process;
 
 #[derive(Clone)]
@@ -54,6 +54,8 @@ pub struct Member {
     /// The process that ran what it should not have, if this is that or descends from it.
     pub strayed_at: Option<u32>,
     pub has_deviated: bool,
+    /// The session for which the service was started, as over SSH. That is no client of its own.
+    pub started_for: Option<u64>,
 }
 
 /// What has come of a process's loading a program.
@@ -104,12 +106,16 @@ impl Tree {
     /// A process runs `program`. It `is_descended` from the service if it or its parent was followed.
     pub fn admit(
         &mut self,
-        pid: u32,
+        actor: Actor,
         program: &Program,
         is_descended: bool,
         model: &Model,
     ) -> Admission {
-        let strayed_at = self.0.remove(&pid).and_then(|it| it.strayed_at);
+        let pid = actor.task.pid;
+        let (strayed_at, started_for) = match self.0.remove(&pid) {
+            Some(before) => (before.strayed_at, before.started_for),
+            None => (None, actor.work.request().map(|it| it.session)),
+        };
         let role_for = |path| match model.program.has(path) {
             true => Some(Role::Main(Process::default())),
             false => model.companion(path, is_descended).map(Role::Companion),
@@ -126,6 +132,7 @@ impl Tree {
             program: program.path().into(),
             strayed_at,
             has_deviated: strayed_at.is_some(),
+            started_for,
         };
         self.keep(pid, member);
         Admission::Followed

@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use super::notes::{self, Use};
 use super::{RISKY, names};
-use crate::behavior::model::{FILE_MIB, Paths, REFUSED};
+use crate::behavior::model::{FILE_MIB, Paths, REFUSED, STARTUP};
+use crate::behavior::observer::is_library;
 
 /// Of the rules that the last traces added, in the verdict on training.
 const RULES_SHOWN: usize = 3;
@@ -65,6 +66,10 @@ fn rules_of_one<'a>(
     for (event, &used) in events {
         let (verb, object) = notes::split(event);
         let pattern = pattern(object);
+        if verb == "read " && used.is_at_startup && may_be_secret(object) {
+            rules.insert(format!("{STARTUP}{verb}{pattern}"));
+            continue;
+        }
         let name = object.rsplit_once('/').map(|(_, name)| name);
         let folder = name.and_then(|name| pattern.strip_suffix(&Paths::escape(name)));
         match name.zip(folder).filter(|_| !verb.ends_with("run ")) {
@@ -85,11 +90,22 @@ fn rules_of_one<'a>(
         rules.extend(endings.map(|ending| format!("{start}{ending}")));
     }
     let is_needed = |rule: &&String| {
-        !rule
-            .strip_prefix(REFUSED)
-            .is_some_and(|it| rules.contains(it))
+        let bare = rule.strip_prefix(REFUSED).or(rule.strip_prefix(STARTUP));
+        !bare.is_some_and(|it| rules.contains(it))
     };
     rules.iter().filter(is_needed).cloned().collect()
+}
+
+/// The system's files hold no settings of the service's, and it may turn to them at any time.
+fn may_be_secret(path: &str) -> bool {
+    let system = [
+        "/dev/",
+        "/proc/",
+        "/sys/",
+        "/usr/lib/",
+        "/usr/share/zoneinfo",
+    ];
+    !system.iter().any(|it| path.starts_with(it)) && !is_library(path)
 }
 
 /// What the last traces of training added to those before them.

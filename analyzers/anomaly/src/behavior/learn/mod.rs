@@ -64,10 +64,17 @@ struct Learner {
     /// A program is here once for each chain of programs that has led to it.
     programs: Vec<ProgramNotes>,
     indices: HashMap<(Option<usize>, Program), usize>,
-    /// Which of them each process runs.
-    processes: HashMap<u32, usize>,
+    processes: HashMap<u32, Process>,
     events: usize,
     causes: Causes,
+}
+
+#[derive(Clone, Copy)]
+struct Process {
+    /// An index into the programs.
+    program: usize,
+    /// Whether it may have worked for a request since that program was loaded.
+    has_served: bool,
 }
 
 impl Pass for Learner {
@@ -123,12 +130,15 @@ impl Learner {
             let parent = task.parent()?.describe()?.pid;
             self.note_program(&task.describe()?, program, parent, guest);
         }
+        for process in self.processes.values_mut() {
+            process.has_served = true;
+        }
         Ok(())
     }
 
     /// A process runs `program`, which the program of the process `origin` has led to.
     fn note_program(&mut self, task: &Task, program: Program, origin: u32, guest: &Guest) {
-        let key = (self.processes.get(&origin).copied(), program);
+        let key = (self.processes.get(&origin).map(|it| it.program), program);
         self.processes.remove(&task.pid);
         if !self.indices.contains_key(&key) {
             if !EVENTS.allows(self.events + 1) {
@@ -147,12 +157,16 @@ impl Learner {
                 uses: HashMap::new(),
             });
         }
-        self.keep(task.pid, self.indices[&key]);
+        let process = Process {
+            program: self.indices[&key],
+            has_served: false,
+        };
+        self.keep(task.pid, process);
     }
 
-    fn keep(&mut self, pid: u32, program: usize) {
+    fn keep(&mut self, pid: u32, process: Process) {
         if PROCESSES.allows(self.processes.len() + 1) {
-            self.processes.insert(pid, program);
+            self.processes.insert(pid, process);
         }
     }
 
@@ -160,13 +174,18 @@ impl Learner {
         let (Some(task), Some(name)) = (&call.task, syscalls::name(call)) else {
             return;
         };
+        if let Work::Request(_) | Work::Unknown = self.observer.actor(task).work
+            && let Some(process) = self.processes.get_mut(&task.pid)
+        {
+            process.has_served = true;
+        }
         if RISKY.contains(&name) {
             let deed = Deed::new(Action("syscall", name.into()), call.at);
             self.note_deed(deed, task, &[], guest);
         } else if let Some(descriptor) = accepted(call, guest)
-            && let Some(&index) = self.processes.get(&task.pid)
+            && let Some(process) = self.processes.get(&task.pid)
         {
-            let notes = &mut self.programs[index];
+            let notes = &mut self.programs[process.program];
             notes.has_accepted = true;
             notes.connections += u64::from(self.observer.has_client(descriptor, guest));
         }
@@ -190,8 +209,8 @@ impl Learner {
             return Ok(());
         };
         match (life?, self.processes.get(&task.pid)) {
-            (&Life::Fork { child }, Some(&program)) => {
-                self.keep(TaskStruct::at(memory, child).describe()?.pid, program);
+            (&Life::Fork { child }, Some(&process)) => {
+                self.keep(TaskStruct::at(memory, child).describe()?.pid, process);
             }
             (Life::Exit { last: true, .. }, _) => _ = self.processes.remove(&task.pid),
             _ => {}
@@ -201,7 +220,7 @@ impl Learner {
 
     /// `ids` are those of the process and its kin, which it may have put into a name that it makes.
     fn note_deed(&mut self, deed: Deed, task: &Task, ids: &[u32], guest: &Guest) {
-        let Some(&index) = self.processes.get(&task.pid) else {
+        let Some(&process) = self.processes.get(&task.pid) else {
             return;
         };
         let occasion = match self.observer.actor(task).work {
@@ -215,8 +234,9 @@ impl Learner {
             is_repeated: false,
             is_made: deed.makes_name,
             has_id: names::has_one_of(&object, ids),
+            is_at_startup: !process.has_served && matches!(occasion, Occasion::Second(_)),
         };
-        let uses = &mut self.programs[index].uses;
+        let uses = &mut self.programs[process.program].uses;
         let key = notes::event(verb, &object, deed.is_refused);
         if let Some(known) = uses.get_mut(&key) {
             known.merge(seen);

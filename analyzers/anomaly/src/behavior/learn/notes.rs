@@ -48,6 +48,8 @@ pub struct Use {
     pub is_made: bool,
     /// Whether that object's name had the ID of its maker in it.
     pub has_id: bool,
+    /// Whether it has only come before its process first worked for a request.
+    pub is_at_startup: bool,
 }
 
 impl Use {
@@ -55,6 +57,7 @@ impl Use {
         self.is_repeated |= other.is_repeated || other.occasion != self.occasion;
         self.is_made |= other.is_made;
         self.has_id |= other.has_id;
+        self.is_at_startup &= other.is_at_startup;
     }
 }
 

@@ -13,7 +13,7 @@ use expression::Expression;
 pub use paths::Paths;
 pub(crate) use paths::{HEX, NUMBER, WORD};
 pub use rule::Action;
-pub(crate) use rule::{REFUSED, Rule, Rules};
+pub(crate) use rule::{REFUSED, Rule, Rules, STARTUP};
 
 use super::observer::Deed;
 

@@ -7,6 +7,8 @@ use crate::behavior::observer::Deed;
 
 /// A rule that begins so speaks only of attempts that the kernel refuses.
 pub const REFUSED: &str = "refused ";
+/// One that begins so speaks only of what is not done for a client of the service.
+pub const STARTUP: &str = "startup ";
 
 const VERBS: [&str; 7] = [
     "read", "write", "run", "listen", "connect", "call", "syscall",
@@ -55,23 +57,29 @@ impl Action {
 pub struct Rule {
     verb: &'static str,
     objects: Paths,
-    only_refused: bool,
+    /// [`REFUSED`] or [`STARTUP`].
+    mark: Option<&'static str>,
 }
 
 impl Rule {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let refused = text
-            .split_at_checked(REFUSED.len())
-            .filter(|(start, _)| start.eq_ignore_ascii_case(REFUSED));
-        let action = Action::parse(refused.map_or(text, |(_, rest)| rest))?;
-        if refused.is_some() && action.is_call() {
-            return Err("only an event on a file, a port or a program can be `refused`".into());
+        let is_marked = |mark: &&str| {
+            let start = text.get(..mark.len());
+            start.is_some_and(|it| it.eq_ignore_ascii_case(mark))
+        };
+        let mark = [REFUSED, STARTUP].into_iter().find(is_marked);
+        let action = Action::parse(&text[mark.map_or(0, str::len)..])?;
+        if let Some(mark) = mark.filter(|_| action.is_call()) {
+            return Err(format!(
+                "only an event on a file, a port or a program can be `{}`",
+                mark.trim()
+            ));
         }
         Ok(Self {
             verb: action.0,
             objects: Paths::parse(&action.1)?,
-            only_refused: refused.is_some(),
+            mark,
         })
     }
 
@@ -82,7 +90,12 @@ impl Rule {
 
     pub fn covers(&self, deed: &Deed) -> bool {
         let Action(verb, object) = &deed.action;
-        self.verb == *verb && (deed.is_refused || !self.only_refused) && self.objects.has(object)
+        let applies = match self.mark {
+            Some(REFUSED) => deed.is_refused,
+            Some(_) => !deed.is_for_client,
+            None => true,
+        };
+        applies && self.verb == *verb && self.objects.has(object)
     }
 }
 

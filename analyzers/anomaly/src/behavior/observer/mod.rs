@@ -41,6 +41,8 @@ pub struct Deed {
     /// Whether it brings its object into being.
     pub makes_name: bool,
     pub is_refused: bool,
+    /// Whether it is known to be for a client of the service. A monitor sets it.
+    pub is_for_client: bool,
     /// The address of the file that it opens, and which file that is.
     pub file: Option<(VirtAddr, FileId)>,
 }
@@ -242,6 +244,11 @@ fn refuse(
     Ok(())
 }
 
+/// Whether a path is that of a shared library, or of the loader's cache of them.
+pub fn is_library(path: &str) -> bool {
+    file_name(path).split('.').any(|part| part == "so")
+}
+
 impl Deed {
     pub fn new(action: Action, at: u64) -> Self {
         Self {
@@ -249,6 +256,7 @@ impl Deed {
             at,
             makes_name: false,
             is_refused: false,
+            is_for_client: false,
             file: None,
         }
     }

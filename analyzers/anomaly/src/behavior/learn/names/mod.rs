@@ -195,6 +195,7 @@ mod tests {
             is_repeated: word.starts_with('*'),
             is_made: word.starts_with(['+', '#']),
             has_id: word.starts_with('#'),
+            is_at_startup: false,
         };
         let words = (0..).zip(objects.split_whitespace());
         Folder::from_iter(words.map(|it| (it.1.trim_start_matches(['+', '#', '*']), one(it))))

@@ -144,7 +144,7 @@ fn behavior(page: &mut Page) {
     page.plan("IMAGE map");
     page.keep("benign/map.trace");
     page.plan("IMAGE coast");
-    page.prints("it did `write /tmp/dropped`");
+    page.prints("then `write /tmp/dropped`");
     page.builds();
 }
 
@@ -305,6 +305,7 @@ fn intrusion(page: &mut Page) {
         "; sed -i '$s/0 -$/1 probe/' day.list",
     );
     page.prints("probe");
+    page.builds();
     page.builds();
 }
 

@@ -23,24 +23,11 @@ fn check(user: &User, recorded: &Recorded, status: i32) -> Vec<Value> {
     found.json_lines()
 }
 
-/// PostgreSQL begins a new segment of its log and vacuums its templates only now and then, which
-/// 300 connections are too few to show.
-fn training(server: Server) -> Vec<Recorded> {
-    let mut traces = sets::training(server);
-    if server == Server::Postgres {
-        let long = sets::kept(server, "training-long", |recording| {
-            recording.send(&server.benign(1200, 5), 4);
-        });
-        traces.insert(0, long);
-    }
-    traces
-}
-
 #[test]
 #[ignore = "it is slow, and needs root and mmdebstrap"]
 fn each_offender_is_flagged_with_its_request_and_nothing_else_is() {
     for server in Server::chosen() {
-        let user = learn(&training(server));
+        let user = learn(&sets::for_model(server));
         let mixed = sets::mixed(server);
         let found = check(&user, &mixed, 1);
         let flagged = BTreeSet::from_iter(found.iter().map(|it| it["client"].as_str()));

@@ -35,7 +35,7 @@ fn entries(text: &str) -> Vec<String> {
 }
 
 fn learn(user: &User, server: Server) {
-    let training = sets::training(server);
+    let training = sets::for_model(server);
     let mut words = vec!["model", "learn", "-o", "model.toml"];
     words.extend(training.iter().map(|it| it.path()));
     user.run(&words).expect(0);

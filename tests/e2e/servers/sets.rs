@@ -30,6 +30,19 @@ pub fn training(server: Server) -> Vec<Recorded> {
     Vec::from_iter((1..=4).map(part))
 }
 
+/// What a model is learned from. PostgreSQL begins a new segment of its log and vacuums its
+/// templates only now and then, which 300 connections are too few to show.
+pub fn for_model(server: Server) -> Vec<Recorded> {
+    let mut traces = training(server);
+    if server == Server::Postgres {
+        let long = kept(server, "training-long", |recording| {
+            recording.send(&server.benign(1200, 5), 4);
+        });
+        traces.insert(0, long);
+    }
+    traces
+}
+
 /// 200 fresh benign connections. Each offender comes once among the first half, which is sent one at
 /// a time, and once among the second, which is sent four at a time.
 pub fn mixed(server: Server) -> Recorded {

@@ -58,6 +58,9 @@ fn work_beside_another_request_is_unknown() {
     Client::new(first, "reaped").wait();
     other();
     Client::new(first, "handed").wait();
+    let pooled = Client::new(first, "pooled");
+    other();
+    pooled.wait();
     Client::new(second, "alone").wait();
     service.stop();
 
@@ -71,6 +74,7 @@ fn work_beside_another_request_is_unknown() {
         "unix",
         "reaped",
         "scheduled",
+        "pooled",
     ];
     let mut wrong = Vec::from_iter(names.into_iter().filter(|name| !is_unknown(name)));
     if !listing.opens("nobody", "parent").is_empty() {

@@ -3,11 +3,13 @@
 In each case it opens REF.late for `GET /REF`, when the last thing that it did was for another client.
 """
 
+import _thread
 import os
 import select
 import signal
 import socket
 import ssl
+import time
 
 REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 loop = select.epoll()
@@ -127,6 +129,17 @@ def handed_over():
     os.write(has_marked, b"x")
 
 
+def pooled():
+    """Makes a pool's thread for one client, which first takes the work of another."""
+    client = take(first_port)
+    other = take(second_port)
+    _thread.start_new_thread(mark, ("pooled.late",))
+    while not os.path.exists("/tmp/seen/pooled.late"):
+        time.sleep(0.05)
+    other.sendall(REPLY)
+    client.sendall(REPLY)
+
+
 def alone():
     """With all of that answered, one request is in progress, and so it is known."""
     client = take(second_port)
@@ -141,5 +154,6 @@ forwarded(socket.AF_INET, ("127.0.0.1", 5000), "loopback")
 forwarded(socket.AF_UNIX, "/tmp/backend", "unix")
 reaped()
 handed_over()
+pooled()
 alone()
 signal.pause()

@@ -75,9 +75,14 @@ impl Threads {
                 ..Process::default()
             };
         }
+        let is_asked = work.request().is_some_and(|it| it.length() > 0);
+        let hold = match is_asked && child.pid == parent.pid {
+            true => Hold::Spawned,
+            false => Hold::Inherited,
+        };
         worker.thread.assignment = Assignment {
             work,
-            hold: Hold::Inherited,
+            hold,
             has_replied: false,
         };
     }

@@ -23,6 +23,9 @@ pub enum Hold {
     Direct,
     /// From the thread that made it.
     Inherited,
+    /// Likewise, but in the middle of a request. It may have been made for a pool, whose queue has
+    /// the work of others too, and so this counts only as an inference does.
+    Spawned,
     #[default]
     Inferred,
 }
@@ -54,7 +57,6 @@ pub struct Thread {
     pub runs_on_timer: bool,
     /// Whether it has waited with `epoll`, and so may serve many clients in turn.
     pub is_event_loop: bool,
-    pub has_waited: bool,
     /// Whether it is one, and has reaped a child since it last waited.
     pub has_reaped: bool,
     /// The futex that it waits on, and the time at which it began to.
@@ -141,7 +143,7 @@ impl Process {
                 || self.in_progress().any(is_other)
                 || unanswered.any(|it| it.request().is_none_or(is_other))
         };
-        match assignment.hold == Hold::Inferred && has_other() {
+        match matches!(assignment.hold, Hold::Inferred | Hold::Spawned) && has_other() {
             true => &Work::Unknown,
             false => &assignment.work,
         }
@@ -308,10 +310,13 @@ impl Worker<'_> {
     pub fn waited(&mut self, wait: Wait) {
         self.thread.is_event_loop |= wait == Wait::Events;
         self.thread.has_reaped = false;
-        // A thread that was made for a request may sleep before it does that work.
-        let is_first = !std::mem::replace(&mut self.thread.has_waited, true);
-        let is_inherited = self.thread.assignment.hold == Hold::Inherited;
-        if self.is_dedicated() || is_first && is_inherited && wait == Wait::Time {
+        // A thread that was made for a request may sleep before it does that work. A pool's does not.
+        let hold = &mut self.thread.assignment.hold;
+        if *hold == Hold::Spawned && wait == Wait::Time {
+            *hold = Hold::Inherited;
+            return;
+        }
+        if self.is_dedicated() {
             return;
         }
         let is_unknown = self.thread.assignment.work == Work::Unknown;

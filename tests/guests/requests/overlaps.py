@@ -17,17 +17,17 @@ first_port = socket.create_server(("0.0.0.0", 80))
 second_port = socket.create_server(("0.0.0.0", 81))
 
 
-def mark(name):
+def mark(name: str) -> None:
     os.close(os.open(f"/tmp/seen/{name}", os.O_CREAT))
 
 
-def take(port):
+def take(port: socket.socket) -> socket.socket:
     client, _ = port.accept()
     client.recv(1000)
     return client
 
 
-def overlap(name):
+def overlap(name: str) -> None:
     """Reads another client's request, and then goes on with the one for `name`."""
     other = take(second_port)
     loop.poll(0)
@@ -36,7 +36,7 @@ def overlap(name):
     other.close()
 
 
-def ticket():
+def ticket() -> None:
     """Sends TLS's session tickets after it has read the request, as Node may."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("/tls.pem")
@@ -62,7 +62,7 @@ def ticket():
     client.sendall(outgoing.read())
 
 
-def successor():
+def successor() -> None:
     """Reads what was written for a request only after the next one has come on its connection."""
     client = take(first_port)
     output, child_output = os.pipe()
@@ -76,7 +76,7 @@ def successor():
     client.sendall(REPLY)
 
 
-def forwarded(family, address, name):
+def forwarded(family: int, address: tuple[str, int] | str, name: str) -> None:
     """Is asked by a proxy that has two clients, so that it is not known for which."""
     backend = socket.create_server(address, family=family)
     if os.fork() == 0:
@@ -94,7 +94,7 @@ def forwarded(family, address, name):
     proxy.sendall(REPLY)
 
 
-def reaped():
+def reaped() -> None:
     """Clears up after a child of an earlier request, and starts the next, as redis does."""
     client = take(first_port)
     output, child_output = os.pipe()
@@ -115,7 +115,7 @@ def reaped():
     other.sendall(REPLY)
 
 
-def handed_over():
+def handed_over() -> None:
     """Leaves a connection to a child, and then works for nobody."""
     client, _ = first_port.accept()
     marked, has_marked = os.pipe()
@@ -129,7 +129,7 @@ def handed_over():
     os.write(has_marked, b"x")
 
 
-def pooled():
+def pooled() -> None:
     """Makes a pool's thread for one client, which first takes the work of another."""
     client = take(first_port)
     other = take(second_port)
@@ -140,7 +140,7 @@ def pooled():
     client.sendall(REPLY)
 
 
-def alone():
+def alone() -> None:
     """With all of that answered, one request is in progress, and so it is known."""
     client = take(second_port)
     loop.poll(0)

@@ -125,12 +125,13 @@ impl Group {
     fn message(&self) -> String {
         let mut message = self.first.sentence.clone();
         let shown = Vec::from_iter(self.telling_events().map(|event| format!("`{event}`")));
-        if !shown.is_empty() {
-            _ = write!(message, ", then {}", shown.join(", "));
-        }
-        if self.further.len() > shown.len() {
-            _ = write!(message, " and {} more", self.further.len() - shown.len());
-        }
+        let listed = shown.join(", ");
+        _ = match (shown.len(), self.further.len() - shown.len()) {
+            (0, 0) => Ok(()),
+            (0, rest) => write!(message, " (then {rest} more)"),
+            (_, 0) => write!(message, ", then {listed}"),
+            (_, rest) => write!(message, ", then {listed} and {rest} more"),
+        };
         _ = match &self.work {
             Work::Request(request) if request.length() == 0 => {
                 write!(message, ", as {} connected", request.client)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 
-use crate::{Abi, SystemCall};
+use crate::{Abi, Guest, SystemCall};
 use syscalls::Errno;
 
 use crate::syscalls::decode::types::{Style, Type, Width};
@@ -69,6 +69,16 @@ impl Call {
             session: None,
             is_operation: false,
         }
+    }
+
+    /// The same, for a call of the running thread whose arguments are not to be shown.
+    pub fn of(call: &SystemCall, guest: &Guest) -> Self {
+        let detail = Detail {
+            string_limit: 0,
+            descriptors: false,
+            environment: false,
+        };
+        Self::identify(call, &Decoder::new(guest, call.abi, detail, None))
     }
 
     pub fn of_operation(operation: &Operation) -> Self {

@@ -15,7 +15,7 @@ pub use draft::Draft;
 use notes::{Occasion, ProgramNotes, Use};
 use reprise_pass::network::Work;
 use reprise_pass::structures::{Structure, TaskStruct};
-use reprise_pass::syscalls::{self, Call, Decoder, Detail};
+use reprise_pass::syscalls::{self, Call};
 use reprise_pass::{
     Causes, Event, Fault, Finding, Findings, Guest, Life, Memory, Pass, PassInfo, Severity,
     Subscriptions, SystemCall, Task, limit,
@@ -253,12 +253,7 @@ fn second(guest: &Guest) -> u64 {
 
 /// The descriptor of the connection that a call has accepted.
 fn accepted(call: &SystemCall, guest: &Guest) -> Option<u32> {
-    let detail = Detail {
-        string_limit: 0,
-        descriptors: false,
-        environment: false,
-    };
-    let known = Call::identify(call, &Decoder::new(guest, call.abi, detail, None));
+    let known = Call::of(call, guest);
     let descriptor = known.descriptor(call.result);
     descriptor.filter(|_| known.inner.name.starts_with("accept"))
 }

@@ -2,7 +2,7 @@
 
 use reprise_pc::VirtAddr;
 
-use crate::syscalls::{Call, Decoder, Detail};
+use crate::syscalls::Call;
 use crate::{Guest, SystemCall};
 
 const MSG_PEEK: u64 = 2;
@@ -61,12 +61,7 @@ pub enum Wait {
 
 impl Action {
     pub fn of(call: &SystemCall, guest: &Guest) -> Option<Self> {
-        let detail = Detail {
-            string_limit: 0,
-            descriptors: false,
-            environment: false,
-        };
-        let known = Call::identify(call, &Decoder::new(guest, call.abi, detail, None));
+        let known = Call::of(call, guest);
         let args = known.registers();
         let read = |fd: u64, flags: u64, sender| Read {
             fd: fd as u32,

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::notes::{Occasion, Use};
 use crate::behavior::model::{HEX, NUMBER, Paths};
+use crate::behavior::observer::file_name;
 
 const MANY: usize = 8;
 /// A number that is padded to this width may be hexadecimal, as those of PostgreSQL's log are.
@@ -26,8 +27,7 @@ type Patterns<'a> = BTreeMap<&'a str, String>;
 
 /// Whether the last name of a path has one of these numbers in it.
 pub fn has_one_of(path: &str, numbers: &[u32]) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    numbers_in(name).any(|run| run.parse().is_ok_and(|it| numbers.contains(&it)))
+    numbers_in(file_name(path)).any(|run| run.parse().is_ok_and(|it| numbers.contains(&it)))
 }
 
 /// A pattern for each object, by what the whole service has made.

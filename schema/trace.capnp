@@ -1,5 +1,5 @@
 @0xd3b0f6a1c48e5297;
-# The messages of a Reprise trace. docs/trace-format.md describes the file around them.
+# The messages of a Reprise trace. docs/reference/formats/trace.md describes the file around them.
 # A file's first frame holds a Header, and every later one a Frame.
 
 struct Header {

@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, as one script: each block is followed by what it prints."""
+"""The examples of docs/reference/api/python.md, as one script: each block is followed by what it prints."""
 
 import re
 import subprocess
@@ -18,7 +18,7 @@ class Examples(unittest.TestCase):
         self.assertFalse(Path(sys.prefix).is_relative_to(CHECKOUT))
 
     def test_they_print_what_the_page_says(self) -> None:
-        page = (CHECKOUT / "docs/python.md").read_text()
+        page = (CHECKOUT / "docs/reference/api/python.md").read_text()
         script, expected = (
             "".join(re.findall(f"```{kind}\n(.*?)```", page, re.S)) for kind in ("python", "text")
         )

@@ -2,7 +2,7 @@
 //!
 //! To add a command, write its module in `commands`, and add it to [`Command`] and [`run`]. If it
 //! takes `--json`, also list the type that it prints in `commands::schema`. A new command is not
-//! confined until it asks to be. "Where to add things" in `docs/architecture.md` has every step.
+//! confined until it asks to be. "Where to add things" in `docs/internals/architecture.md` has every step.
 
 mod args;
 mod commands;

@@ -1,4 +1,4 @@
-//! The crates are as the table in docs/architecture.md says.
+//! The crates are as the table in docs/internals/architecture.md says.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::support::project;
 
 #[test]
 fn imports_point_up_the_table_and_unsafe_is_only_where_it_says() {
-    let page = fs::read_to_string(project("docs/architecture.md")).unwrap();
+    let page = fs::read_to_string(project("docs/internals/architecture.md")).unwrap();
     let table = page
         .split("## Crates")
         .nth(1)

@@ -45,7 +45,7 @@ fn the_example_records_and_analyzes_and_is_the_one_in_the_docs() {
     assert_eq!(ran.stderr, "");
 
     let read = |path| fs::read_to_string(project(path)).unwrap();
-    assert!(read("docs/library.md").contains(&read("examples/record_and_analyze.rs")));
+    assert!(read("docs/reference/api/rust.md").contains(&read("examples/record_and_analyze.rs")));
 }
 
 #[test]

@@ -11,13 +11,13 @@ use crate::support::schema::VALIDATOR;
 #[test]
 fn the_copy_in_the_docs_is_current() {
     let printed = User::stranger().run(&["schema"]).expect(0).text();
-    let path = project("docs/schema.json");
+    let path = project("docs/reference/formats/schema.json");
     if std::env::var_os("REPRISE_BLESS").is_some() {
         fs::write(&path, &printed).unwrap();
     }
     assert!(
         fs::read_to_string(path).unwrap() == printed,
-        "docs/schema.json is out of date; run this test with REPRISE_BLESS=1"
+        "docs/reference/formats/schema.json is out of date; run this test with REPRISE_BLESS=1"
     );
 }
 

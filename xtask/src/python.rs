@@ -57,7 +57,7 @@ pub fn test() -> Result<()> {
         .run()
 }
 
-/// Runs the examples in another commit's docs/python.md with today's package.
+/// Runs the examples of another commit's Python page with today's package.
 pub fn test_page(source: &Path) -> Result<()> {
     let folder = install()?;
     user(&folder)?

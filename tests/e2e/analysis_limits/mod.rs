@@ -113,7 +113,7 @@ fn the_table_in_the_docs_comes_from_the_limits() {
             ["name", "limit", "beyond"].map(|field| limit[field].as_str().unwrap());
         table += &format!("| `{name}` | {most} | {beyond} |\n");
     }
-    let path = project("docs/limits.md");
+    let path = project("docs/reference/limits.md");
     let page = fs::read_to_string(&path).unwrap();
     let (before, _) = page.split_once("| Name | Limit |").unwrap();
     let current = format!("{before}{table}");

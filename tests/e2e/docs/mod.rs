@@ -6,17 +6,17 @@ mod page;
 use std::fs;
 use std::path::PathBuf;
 
+use walkdir::WalkDir;
+
 use crate::support::cli::User;
 use crate::support::project;
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths = project("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain(["README.md", "CHANGELOG.md"].map(project));
-    paths
-        .filter(|path| path.extension().unwrap() == "md")
+    let top = project("").read_dir().unwrap();
+    let manual = WalkDir::new(project("docs")).into_iter();
+    top.map(|entry| entry.unwrap().path())
+        .chain(manual.map(|entry| entry.unwrap().into_path()))
+        .filter(|path| path.extension().is_some_and(|it| it == "md"))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
 }

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use super::blocks;
 use crate::support::cli::{REPRISE, User};
 use crate::support::service::{client, ports};
-use crate::support::text;
+use crate::support::{project, text};
 
 /// Any failure ends the script, but a verdict is none.
 const BEFORE: &str = r#"
@@ -52,7 +52,8 @@ impl Deref for Page {
 }
 
 impl Page {
-    pub fn new(text: String) -> Self {
+    pub fn open(path: &str) -> Self {
+        let text = fs::read_to_string(project(path)).unwrap();
         let mut page = Self {
             user: User::new(),
             unread: scripts(&text),
@@ -86,6 +87,24 @@ impl Page {
     #[track_caller]
     pub fn prints(&mut self, phrase: &str) -> String {
         self.together(1, phrase)
+    }
+
+    /// Runs the rest of the page in one shell. It must print each line of the page's `text` blocks,
+    /// in order, where `...` stands for anything.
+    #[track_caller]
+    pub fn prints_what_it_shows(&mut self) {
+        let printed = self.together(self.unread.len(), "");
+        let mut lines = printed.lines();
+        let outputs = blocks(&self.text).filter(|(kind, _)| *kind == "text");
+        for shown in outputs.flat_map(|(_, block)| block.lines()) {
+            let fits = |line: &str| {
+                shown
+                    .split("...")
+                    .try_fold(line, |rest, part| Some(rest.split_once(part)?.1))
+                    .is_some()
+            };
+            assert!(lines.any(fits), "no {shown:?} in:\n{printed}");
+        }
     }
 
     /// What goes on in the background is ended once `phrase` has been printed.

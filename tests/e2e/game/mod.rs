@@ -1,6 +1,6 @@
 //! Attack-defence games on Debian's servers, vetted as a referee would, and scored against their truth.
 //!
-//! The services and the drivers are in tests/game. docs/testing.md says how to score a game again.
+//! The services and the drivers are in tests/game. docs/internals/testing.md says how to score a game again.
 
 mod score;
 mod scorer_tests;

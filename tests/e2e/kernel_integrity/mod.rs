@@ -339,7 +339,7 @@ fn the_exec_that_gives_a_watched_name_is_no_violation() {
 
 #[test]
 fn the_policy_in_the_docs_lets_nginx_start_and_serve() {
-    let page = include_str!("../../../docs/kernel-integrity.md");
+    let page = include_str!("../../../docs/reference/passes/kernel-integrity.md");
     let (_, rest) = page.split_once("```toml\n").unwrap();
     let (policy, _) = rest.split_once("```").unwrap();
     let user = User::new();

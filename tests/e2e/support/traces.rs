@@ -120,7 +120,7 @@ pub fn alter(original: &Path, copy: &Path, change: impl Fn(&mut Event) -> bool) 
     });
 }
 
-/// Where each frame is in a file, as docs/trace-format.md has it.
+/// Where each frame is in a file, as docs/reference/formats/trace.md has it.
 pub fn frames(file: &[u8]) -> Vec<Range<usize>> {
     let frame = |start: usize| {
         Some(start..start + 8 + u32::from_le_bytes(*file[start..].first_chunk()?) as usize + 16)

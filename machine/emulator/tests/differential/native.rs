@@ -131,7 +131,7 @@ impl Native {
             ending.data.clone_from(&emulated.data);
         }
         // If both operands would fault, Zen 5 reports the first and earlier AMD CPUs the second.
-        // The profile has no rule for that, as docs/limits.md says.
+        // The profile has no rule for that, as docs/reference/limits.md says.
         let compares_strings = last.is_string_instruction()
             && matches!(last.mnemonic(), Cmpsb | Cmpsw | Cmpsd | Cmpsq);
         let both_fault = [ending.vector, emulated.vector]

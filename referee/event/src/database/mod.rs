@@ -78,7 +78,7 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
-/// An open results database. docs/database.md describes its tables.
+/// An open results database. docs/reference/formats/database.md describes its tables.
 pub struct Database {
     connection: Connection,
     path: PathBuf,

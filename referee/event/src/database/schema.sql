@@ -1,4 +1,4 @@
--- The tables of the results, as they have been since version 2. docs/database.md describes each column.
+-- The tables of the results, as they have been since version 2. docs/reference/formats/database.md describes each column.
 -- incidents.sql has one more, and views.sql has the views.
 -- upgrade.sql runs this too, on the tables of version 1 that need no change.
 

@@ -1,4 +1,4 @@
-//! A model as its file has it. docs/behavior.md describes each key.
+//! A model as its file has it. docs/reference/passes/behavior.md describes each key.
 
 use std::collections::BTreeMap;
 

@@ -5,19 +5,11 @@ use crate::docs::page::Page;
 use crate::support::decree;
 
 pages! {
-    causes: "docs/reference/passes/causes.md",
     cgc: "docs/reference/games/cgc.md",
     database: "docs/reference/formats/database.md",
     events: "docs/reference/games/vetting.md",
-    leaks: "docs/reference/passes/leaks.md",
     polls: "docs/reference/games/polls.md",
-    pov_classify: "docs/reference/passes/pov-classify.md",
     scores: "docs/reference/games/scores.md",
-}
-
-fn causes(page: &mut Page) {
-    page.theft();
-    page.prints("httpd opens the flag's file");
 }
 
 fn cgc(page: &mut Page) {
@@ -45,22 +37,12 @@ fn events(page: &mut Page) {
     page.prints("third.trace");
 }
 
-fn leaks(page: &mut Page) {
-    page.theft();
-    page.prints("ALERT: leak: it sends FLAG{0123456789abcdef}");
-}
-
 fn polls(page: &mut Page) {
     page.write("polls/hello.xml", POLL);
     page.copy(decree::program("echo"), "echo");
     page.prints("ok 2");
     page.copy("echo", "CROMU_00009_patched");
     page.prints("hello.xml");
-}
-
-fn pov_classify(page: &mut Page) {
-    page.write("pov.xml", page.stack("stack"));
-    page.prints("root cause: stack!greet");
 }
 
 fn scores(page: &mut Page) {

@@ -27,6 +27,7 @@ macro_rules! pages {
 mod debugging;
 mod games;
 mod internals;
+mod leaks;
 mod passes;
 mod recording;
 
@@ -41,6 +42,7 @@ fn no_page_with_an_example_is_left_out() {
         debugging::PAGES,
         games::PAGES,
         internals::PAGES,
+        leaks::PAGES,
         passes::PAGES,
         recording::PAGES,
     ]

@@ -13,7 +13,6 @@ pages! {
     kernel_integrity: "docs/reference/passes/kernel-integrity.md",
     passes: "docs/reference/passes/README.md",
     recovery: "docs/reference/recovery.md",
-    taint: "docs/reference/passes/taint.md",
 }
 
 fn behavior(page: &mut Page) {
@@ -91,10 +90,4 @@ fn recovery(page: &mut Page) {
     page.plan("IMAGE coast");
     page.prints("recovered; the service is live");
     page.builds();
-}
-
-fn taint(page: &mut Page) {
-    page.shell("echo 'FLAG{0123}' >/flag; head -c9 /flag | tail -c4 >/tmp/x")
-        .expect(0);
-    page.prints("goes to /tmp/x, as bytes 0-3 of 4, from bytes 5-8 of file:/flag");
 }

@@ -1,12 +1,11 @@
 //! The `reprise` command. It parses arguments, confines the process, calls the library and prints.
 //!
-//! To add a command, write its module in `commands`, and add it to [`Command`] and [`run`]. If it
-//! takes `--json`, also list the type that it prints in `commands::schema`. A new command is not
-//! confined until it asks to be. "Where to add things" in `docs/internals/architecture.md` has every step.
+//! A new command is not confined until it asks to be. CONTRIBUTING.md has the steps for adding one.
 
 mod args;
 mod commands;
 mod confine;
+mod help;
 mod live;
 mod log;
 mod print;
@@ -15,7 +14,7 @@ mod table;
 use std::process::ExitCode;
 
 use clap::error::ContextValue;
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 use reprise_pass::PassInfo;
 
 use crate::status::Status;
@@ -26,8 +25,9 @@ use crate::{limits, passes, text};
 #[command(
     name = "reprise",
     version,
-    after_help = "Images and snapshots are kept in $REPRISE_HOME, \
-                  by default ~/.local/share/reprise."
+    max_term_width = 100,
+    after_help = "`reprise COMMAND --help` lists a command's options. Kernels, disks and snapshots \
+                  are stored in $REPRISE_HOME, by default ~/.local/share/reprise."
 )]
 struct Cli {
     /// Log each step on standard error. Repeat it for more detail
@@ -39,61 +39,61 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Record, replay and analyze a small example
+    /// Record, replay and analyze a small example, and write its report
     Demo(commands::demo::Args),
-    /// Say which engine and guest this host will use, why, and how to mend what is missing
+    /// Check that this host can record, and say how to fix what is missing
     Doctor(commands::doctor::Args),
-    /// Run a command in a guest, and record the whole machine
+    /// Run a command in a Linux guest, and record the whole machine in a trace
     Record(commands::record::Args),
-    /// Run a command in a guest that is being recorded, as a logged input
+    /// Run a command in a guest that is being recorded, for example to plant a flag
     Exec(commands::exec::Args),
-    /// Run slow set-up once, unrecorded, and store the live guest for `record --from`
+    /// Set up a guest once, and store it while it runs, for `record --from`
     Prepare(commands::prepare::Args),
-    /// Run a trace again, verify it, and print the same output
+    /// Run a trace again, verify it, and print the guest's output
     Replay(commands::replay::Args),
-    /// Say what a trace holds and needs, without replaying it
+    /// Describe a trace without replaying it
     Info(commands::info::Args),
-    /// Replay traces under analysis passes
+    /// Find crashes, stolen flags and attacks on the kernel in traces, or run other passes
     Analyze(commands::analyze::Args),
-    /// Take analysis jobs from a cluster's queue
+    /// Analyze the traces that `analyze --queue` submits to a cluster
     Worker(commands::worker::Args),
-    /// Make one page of an event's results
+    /// Write an HTML report of the results that `analyze --db` stored
     Report(commands::report::Args),
     /// Debug a trace with GDB or IDA, forwards and backwards
     Debug(commands::debug::Args),
-    /// Say where two runs of a program part ways
+    /// Find where two runs of a program first differ
     Diff(commands::diff::Args),
-    /// Go live from an instant of a trace, as a new recording
+    /// Continue live from any position in a trace, as a new recording
     Branch(commands::branch::Args),
-    /// Make one file of a trace, or of a window of it, that replays anywhere
+    /// Turn a trace, or a range of it, into one file that replays on any host
     Pack(commands::pack::Args),
-    /// Check a trace's hashes and signature, without replaying it
+    /// Check a trace's hashes and signature without replaying it
     Verify(commands::verify::Args),
-    /// Make a key to sign packs with
+    /// Make a key pair for signing packs
     Keygen(commands::keygen::Args),
-    /// Write a run's packets, connections, memory, symbols or files in other tools' formats
+    /// Extract packets, connections, memory, symbols or files from a trace
     #[command(subcommand)]
     Export(commands::export::Args),
-    /// Record sessions of the Cyber Grand Challenge: polls, and proofs of vulnerability
+    /// Run polls and proofs of vulnerability against Cyber Grand Challenge (CGC) programs
     #[command(subcommand)]
     Cgc(commands::cgc::Args),
-    /// Work out a contest's scores, rank its challenges, or evaluate intrusion detectors
+    /// Score a CGC game, rank its challenges, or evaluate intrusion detectors
     #[command(subcommand)]
     Score(commands::score::Args),
-    /// Learn from benign traces what is normal
+    /// Learn a service's normal behaviour from traces without attacks
     #[command(subcommand)]
     Model(commands::model::Args),
-    /// Say which of a model's resources were compromised, and why
+    /// Explain where a service left its model, and what was probably compromised
     Diagnose(commands::diagnose::Args),
-    /// Go back to before a service was compromised, mend it, and go on live
+    /// Restart a service from before it was compromised, without the attacker's requests
     Recover(commands::recover::Args),
-    /// List the images in the store, or remove some
+    /// List or remove stored kernels, disks and snapshots
     Store(commands::store::Args),
-    /// List the limits of analyses, which $REPRISE_LIMITS sets
+    /// List the limits on analyses, which $REPRISE_LIMITS changes
     Limits(commands::limits::Args),
-    /// Print the JSON Schema of what commands print with --json
+    /// Print the JSON Schema of the commands' --json output
     Schema(commands::schema::Args),
-    /// Print the script that completes this command in a shell
+    /// Print a shell's completion script
     Completions(commands::manual::Completions),
     /// Write a man page for each command
     Manual(commands::manual::Pages),
@@ -130,7 +130,10 @@ pub fn main_with(own_passes: &[PassInfo]) -> ExitCode {
     } else {
         Status::BAD_INPUT
     };
-    let Cli { log_level, command } = match Cli::try_parse() {
+    let parsed = help::grouped(Cli::command())
+        .try_get_matches()
+        .and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches));
+    let Cli { log_level, command } = match parsed {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
             let _ = escape_quoted(error).print();

@@ -67,4 +67,9 @@ fn the_demo_shows_one_run_twice_and_finds_both_bugs() {
         "{output}"
     );
     assert_eq!(output.matches("ALERT").count(), 2, "{output}");
+
+    let last_line = output.lines().last().unwrap();
+    let report = last_line.strip_prefix("  xdg-open ").unwrap();
+    let flag = leaks[0].rsplit(' ').next().unwrap();
+    assert!(fs::read_to_string(report).unwrap().contains(flag));
 }

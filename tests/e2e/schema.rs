@@ -1,24 +1,15 @@
 //! The JSON Schema of what commands print. Every other test checks its JSON against it.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use crate::support::cli::User;
-use crate::support::project;
 use crate::support::schema::VALIDATOR;
+use crate::support::{assert_generated, project};
 
 #[test]
 fn the_copy_in_the_docs_is_current() {
     let printed = User::stranger().run(&["schema"]).expect(0).text();
-    let path = project("docs/reference/formats/schema.json");
-    if std::env::var_os("REPRISE_BLESS").is_some() {
-        fs::write(&path, &printed).unwrap();
-    }
-    assert!(
-        fs::read_to_string(path).unwrap() == printed,
-        "docs/reference/formats/schema.json is out of date; run this test with REPRISE_BLESS=1"
-    );
+    assert_generated(&project("docs/reference/formats/schema.json"), &printed);
 }
 
 #[test]

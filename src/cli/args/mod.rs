@@ -51,13 +51,13 @@ impl Emulation {
 /// Where a trace belongs in an event.
 #[derive(clap::Args)]
 pub struct LabelArgs {
-    /// For the trace: the defending team
+    /// Label the trace with the defending team
     #[arg(long)]
     team: Option<String>,
-    /// For the trace: the round
+    /// Label the trace with its round
     #[arg(long)]
     round: Option<u32>,
-    /// For the trace: the challenge or service [default: the first program's name]
+    /// Label the trace with its challenge or service [default: the first program's name]
     #[arg(long, visible_alias = "service")]
     challenge: Option<String>,
 }
@@ -78,7 +78,7 @@ struct OutputArgs {
     /// The file to write
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     path: PathBuf,
-    /// Replace it if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     force: bool,
 }

@@ -11,24 +11,26 @@ use crate::units;
 #[command(next_help_heading = "Network")]
 #[group(id = "network")]
 pub struct NetworkArgs {
-    /// Lead a port of this host, on loopback unless ADDR is given, to the guest. HOST_PORT 0 picks
-    /// one
+    /// Forward a port of this host to the guest. It listens on loopback unless ADDR is given.
+    /// HOST_PORT 0 picks a free port
     #[arg(short, long, value_name = "[ADDR:]HOST_PORT:GUEST_PORT[/tcp|/udp]")]
     publish: Vec<Publish>,
-    /// Let the guest reach ADDR[/PREFIX], a host's name, `host` (this one's loopback) or `any`
+    /// Let the guest connect to PLACE: an ADDR[/PREFIX], a host name, `host` (this host's loopback)
+    /// or `any`
     #[arg(long, value_name = "PLACE[:PORT]")]
     allow: Vec<Allow>,
-    /// Answer the guest's other DNS queries and connections here, instead of refusing them
+    /// Answer DNS queries and connections that are not allowed with a fake server, instead of
+    /// refusing them
     #[arg(long)]
     sinkhole: bool,
-    /// Put the guest on this TAP device instead
+    /// Attach the guest to this TAP device, instead of the built-in network
     #[arg(long, value_name = "NAME", requires = "address", conflicts_with_all = OWN_STACK)]
     tap: Option<String>,
     /// The guest's address on the TAP device
     #[arg(long, value_name = "ADDR/PREFIX", value_parser = units::address)]
     #[arg(requires = "tap", conflicts_with_all = OWN_STACK)]
     address: Option<(Ipv4Addr, u8)>,
-    /// The guest's router on the TAP device
+    /// The guest's default gateway on the TAP device
     #[arg(long, value_name = "ADDR", requires = "tap", conflicts_with_all = OWN_STACK)]
     gateway: Option<Ipv4Addr>,
     /// The guest's name server on the TAP device

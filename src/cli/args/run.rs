@@ -17,25 +17,25 @@ pub struct RunArgs {
     /// End the run after this long, with status 124
     #[arg(long, value_name = "SECONDS", value_parser = units::time)]
     timeout: Option<Duration>,
-    /// Copy a file or folder into the guest, with the libraries of its programs
+    /// Copy a file or directory into the guest, with the shared libraries that its programs need
     #[arg(long, value_name = "HOST[:GUEST]")]
     copy: Vec<CopySpec>,
-    /// Set a variable; none comes from this environment
+    /// Set an environment variable in the guest. Yours are not passed on
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::variable)]
     env: Vec<(OsString, OsString)>,
     /// Run as USER[:GROUP], by number or by name in the guest [default: the image's, or root]
     #[arg(long)]
     user: Option<String>,
-    /// Run in this folder [default: the image's, or one with the current folder's path]
+    /// The working directory in the guest [default: the image's, or the same path as here]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// The guest's name for itself [default: reprise]
+    /// The guest's host name [default: reprise]
     #[arg(long, value_name = "NAME", value_parser = hostname)]
     hostname: Option<String>,
     /// Show the kernel's console on standard error
     #[arg(long)]
     pub console: bool,
-    /// Say nothing unless something goes wrong
+    /// Print no messages other than warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
     /// The command to run in the guest [default: the image's; with --from, none]
@@ -57,21 +57,22 @@ struct MachineArgs {
     /// The root disk: an ext4 image, a tar, or a container image. It is never changed
     #[arg(long, value_name = "IMAGE_OR_TAR")]
     rootfs: Option<PathBuf>,
-    /// A kernel to boot instead of Debian's
+    /// Boot this kernel instead of the default one
     #[arg(long, value_name = "BZIMAGE")]
     kernel: Option<PathBuf>,
     /// An initramfs whose files the guest starts with
     #[arg(long, value_name = "FILE")]
     initrd: Option<PathBuf>,
-    /// More arguments for the kernel
+    /// Add this to the kernel's command line
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = kernel_arguments)]
     append: Vec<String>,
     /// The guest's memory, such as 256M or 2G [default: 512M]
     #[arg(long, value_name = "SIZE", value_parser = units::memory)]
     memory: Option<u64>,
-    /// Boot anew, so that the kernel is at another address in this run and the later ones
+    /// Boot again instead of reusing the snapshot, which gives the kernel a new random address
     #[arg(long)]
     fresh: bool,
+    /// The engine that records
     #[arg(long, value_enum, default_value = "auto")]
     engine: EngineChoice,
     #[command(flatten)]

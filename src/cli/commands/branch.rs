@@ -20,13 +20,16 @@ use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace to branch from
     trace: PathBuf,
-    /// A count of instructions, or a time since the run began, such as 90s
+    /// Where to branch: a position (a count of instructions), or a time since the start, such as
+    /// 90s
     #[arg(long, value_name = "AT")]
     at: At,
     #[command(flatten)]
     output: Output,
-    /// First change a register, as in rax=0, or the running process's memory, as in 0x404000=c0ffee
+    /// Before going on, set a register (rax=0) or bytes of the running process's memory
+    /// (0x404000=c0ffee)
     #[arg(long, value_name = "PLACE=VALUE")]
     set: Vec<Edit>,
     /// End the new recording after this long

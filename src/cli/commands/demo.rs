@@ -25,68 +25,79 @@ const FILES: [(&str, &[u8]); 4] = [
     ("session.sh", include_bytes!("../../../demo/session.sh")),
 ];
 
+/// Where a step's standard output goes.
+type Output = fn() -> Stdio;
+
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(Args {}: Args) -> Result<Status> {
     let folder = reprise_base::fs::access::private_temp_dir()
-        .context("cannot make a folder for the trace")?;
-    let toy = folder.path().join("toy");
-    unpack(&toy).with_context(|| format!("cannot write {}", toy.display()))?;
-    let path = folder.path().join("demo.trace");
-    let toy = toy.display();
-    let trace = &*path.to_string_lossy();
+        .context("cannot make a directory for the trace")?;
+    let [toy, trace, database, report] = ["toy", "demo.trace", "demo.db", "report.html"]
+        .map(|name| folder.path().join(name).display().to_string());
+    unpack(Path::new(&toy)).with_context(|| format!("cannot write {toy}"))?;
 
-    let words = [
-        "record",
-        "-o",
-        trace,
-        "--copy",
-        &format!("{toy}:/demo"),
-        "--",
-        "sh",
-        "/demo/session.sh",
-    ];
+    print::line("Record a whole Linux machine, in which a toy service answers five clients:");
+    let copy = format!("{toy}:/demo");
+    let record = ["record", "-o", &trace, "--copy", &copy];
     let recorded = show(
-        "Record a whole Linux machine, in which a toy service meets five clients:",
-        &words,
+        &[&record[..], &["--", "sh", "/demo/session.sh"]].concat(),
+        Stdio::inherit,
     )?;
     if recorded != Status::SUCCESS {
         return Ok(recorded);
     }
-    let size = text::count(Trace::open(&path)?.size());
+    let size = text::count(Trace::open(Path::new(&trace))?.size());
     // The user may go on to explore it.
     let _ = folder.keep();
 
-    let caption = format!(
-        "\nThe trace is {size} bytes, and holds none of that output. Replay computes it again:"
+    let replay = format!(
+        "The trace is {size} bytes, and holds none of that output. Replay computes it again:"
     );
-    let replayed = show(&caption, &["replay", trace])?;
-    if replayed != Status::SUCCESS {
-        return Ok(replayed);
+    let analyze = ["analyze", &trace, "--flag", "/tmp/flag"];
+    let steps: [(&str, &[&str], Output); 4] = [
+        (&replay, &["replay", &trace], Stdio::inherit),
+        (
+            "Look for attacks. Each crash and leak is traced to its bug and to the client's bytes:",
+            &analyze,
+            Stdio::inherit,
+        ),
+        (
+            "Store those findings in a database:",
+            &[&analyze[..], &["--db", &database]].concat(),
+            // They have just been shown.
+            Stdio::null,
+        ),
+        (
+            "Write a report from the database:",
+            &["report", "--db", &database, "-o", &report],
+            Stdio::inherit,
+        ),
+    ];
+    for (caption, words, output) in steps {
+        print::line(&format!("\n{caption}"));
+        let status = show(words, output)?;
+        // Alerts are the point of the demo.
+        if ![Status::SUCCESS, Status::ALERT].contains(&status) {
+            return Ok(status);
+        }
     }
-
-    let caption = "\nVet it. Each crash and leak is traced back to its bug, \
-        and to the bytes that set that off:";
-    let vetted = show(caption, &["analyze", trace, "--flag", "/tmp/flag"])?;
 
     let program = std::env::args_os()
         .next()
         .map_or("reprise".into(), |path| path.to_string_lossy().into_owned());
     print::line(&format!(
-        "\nTry next:\n  \
+        "\nTo explore further:\n  \
          grep -B3 BUG {toy}/notes.c\n  \
-         {program} analyze {trace} --flag /tmp/flag --json\n  \
          {program} analyze {trace} -a syscalls -p notes\n  \
          {program} debug {trace} --flag /tmp/flag\n  \
-         {program} record -o shell.trace -- sh"
+         {program} record -o shell.trace -- sh\n\n\
+         To open the report in your browser:\n  \
+         xdg-open {}",
+        text::command(&[report.into()])
     ));
-    // The alerts are what it came for.
-    Ok(if vetted == Status::ALERT {
-        Status::SUCCESS
-    } else {
-        vetted
-    })
+    Ok(Status::SUCCESS)
 }
 
 fn unpack(folder: &Path) -> io::Result<()> {
@@ -104,13 +115,14 @@ fn unpack(folder: &Path) -> io::Result<()> {
 
 /// Shows a command as it would be typed, and runs it. Each has a process, since each confines its
 /// own.
-fn show(caption: &str, words: &[&str]) -> Result<Status> {
+fn show(words: &[&str], output: Output) -> Result<Status> {
     let typed = text::command(&words.iter().map(|&word| word.into()).collect::<Vec<_>>());
-    print::line(&format!("{caption}\n$ reprise {typed}"));
+    print::line(&format!("$ reprise {typed}"));
     let status = Command::new("/proc/self/exe")
         .arg0("reprise")
         .args(words)
         .stdin(Stdio::null())
+        .stdout(output())
         .status()?;
     Ok(status
         .code()

@@ -30,12 +30,13 @@ const FURTHER_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace in which the service misbehaved
     pub trace: PathBuf,
-    /// The model, in TOML
+    /// The service's behaviour model, a TOML file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// What is known of its resources, which is read and updated [default: the model's path, ending
-    /// in .trust]
+    /// The file that keeps how far each resource is trusted. It is read and updated [default: the
+    /// model's path, ending in .trust]
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
     /// Print one JSON object

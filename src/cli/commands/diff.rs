@@ -18,11 +18,13 @@ const SHOWN: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// One run, usually the good one
     #[arg(value_name = "TRACE")]
     first: PathBuf,
+    /// The run to compare it with
     #[arg(value_name = "TRACE")]
     second: PathBuf,
-    /// Only the processes and threads with these IDs or names
+    /// Compare only the processes and threads with these IDs or names
     #[arg(short, long, value_name = "PID|NAME,...", value_delimiter = ',')]
     process: Vec<String>,
     /// Compare the branches in shared libraries too

@@ -15,18 +15,19 @@ use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The recording: the path that `reprise record` got as -o
+    /// The running recording: the path that was given to `reprise record -o`
     run: PathBuf,
-    /// First copy a file or folder into the guest, over what is there. It is kept in the trace
+    /// Copy a file or directory into the guest first, replacing what is there. The trace holds the
+    /// copy
     #[arg(long, value_name = "HOST[:GUEST]")]
     copy: Vec<CopySpec>,
-    /// Set a variable, over those of the run
+    /// Set an environment variable, in addition to those of the recorded command
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::variable)]
     env: Vec<(OsString, OsString)>,
     /// Run as USER[:GROUP], by number or by name in the guest [default: root]
     #[arg(long)]
     user: Option<String>,
-    /// Run in this folder [default: the run's]
+    /// The working directory in the guest [default: that of the recorded command]
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
     /// The command to run in the guest [default: with --copy, none]

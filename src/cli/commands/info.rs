@@ -18,6 +18,7 @@ use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace to describe
     trace: PathBuf,
     /// Print one JSON object
     #[arg(long)]

@@ -10,7 +10,7 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
 }

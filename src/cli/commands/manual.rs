@@ -10,15 +10,16 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Completions {
+    /// The shell that the script is for
     shell: clap_complete::Shell,
 }
 
 #[derive(clap::Args)]
 pub struct Pages {
-    /// The folder for them, such as ~/.local/share/man/man1
+    /// The directory to write to, such as ~/.local/share/man/man1
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Replace those that are there
+    /// Replace man pages that exist
     #[arg(long)]
     force: bool,
 }

@@ -27,18 +27,18 @@ pub enum Args {
     Learn {
         #[command(flatten)]
         training: TrainingArgs,
-        /// Its program or script, by path or by name. It may be repeated [default: all that accept
-        /// connections]
+        /// The service's program or script, by path or by name. It may be repeated [default: every
+        /// program that accepts connections]
         #[arg(long, value_name = "PATH")]
         program: Vec<String>,
     },
-    /// Learn what benign connections are like, for `analyze -a intrusion`
+    /// Learn a baseline of normal connections, for `analyze -a intrusion`
     Baseline(TrainingArgs),
 }
 
 #[derive(clap::Args)]
 pub struct TrainingArgs {
-    /// Traces with no attack in them, or folders with those anywhere beneath them
+    /// Traces without attacks, or directories to search for them
     #[arg(value_name = "TRACE_OR_DIR", required = true)]
     traces: Vec<PathBuf>,
     #[command(flatten)]

@@ -20,13 +20,14 @@ use crate::trace::Trace;
     after_help = "A pack holds whatever secrets the guest saw or had in the memory that it used."
 )]
 pub struct Args {
+    /// The trace to pack
     trace: PathBuf,
     #[command(flatten)]
     output: Output,
-    /// Start at this count of instructions, or at a time since the run began, such as 90s
+    /// Start at this position (a count of instructions), or at a time since the start, such as 90s
     #[arg(long, value_name = "AT")]
     from: Option<At>,
-    /// End there
+    /// End at this position or time
     #[arg(long, value_name = "AT")]
     to: Option<At>,
     /// Sign with this private key, which `reprise keygen` makes

@@ -14,10 +14,10 @@ use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to call the guest, for `record --from`
+    /// A name for the guest, to give to `record --from`
     #[arg(value_parser = name)]
     name: String,
-    /// Replace a guest of that name. Its traces still replay
+    /// Replace a prepared guest of that name. Traces that were recorded from it still replay
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -19,6 +19,7 @@ use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace to replay
     trace: PathBuf,
     /// Print the verdict as one JSON object, instead of the guest's output
     #[arg(long)]
@@ -26,19 +27,20 @@ pub struct Args {
     /// Show the kernel's console on standard error
     #[arg(long)]
     console: bool,
-    /// Let the guest's control characters through to a terminal; only for a trace that you trust
+    /// Pass the guest's control characters to the terminal unescaped. Use it only for a trace that
+    /// you trust
     #[arg(long)]
     raw: bool,
-    /// Say nothing unless something goes wrong
+    /// Print no messages other than warnings and errors
     #[arg(short, long)]
     quiet: bool,
     /// Replay this many segments at once, if the trace has an index [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZero<u16>>,
-    /// Neither read nor build the trace's index, and so use one core
+    /// Do not read or build the trace's index of checkpoints. Replay then uses one core
     #[arg(long, conflicts_with = "checkpoints")]
     no_index: bool,
-    /// Leave a checkpoint in the index after this much of the replay's own time [default: 0.2 to
+    /// Add a checkpoint to the index each time the replay has run for this long [default: 0.2 to
     /// 0.5 s]
     #[arg(long, value_name = "TIME", value_parser = units::time)]
     checkpoints: Option<Duration>,

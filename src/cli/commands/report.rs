@@ -13,7 +13,7 @@ use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What `analyze --db` wrote, or is still writing
+    /// The results database. `analyze --db` may still be writing it
     #[arg(long, value_name = "FILE")]
     db: PathBuf,
     /// The page's title [default: the database's name]

@@ -56,7 +56,7 @@ const OUTPUTS: &[(&str, Describe)] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the output of this command [default: all of them, each under $defs]
+    /// Print only the schema of this command's output [default: all of them, each under $defs]
     #[arg(value_parser = PossibleValuesParser::new(OUTPUTS.iter().map(|&(name, _)| name)))]
     name: Option<String>,
 }

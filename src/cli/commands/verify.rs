@@ -16,7 +16,7 @@ use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Parts of one recording, given in order, must also follow on from each other
+    /// The traces to check. Parts of one recording, given in order, are also checked for gaps
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
     /// Require a signature by this public key

@@ -13,7 +13,7 @@ use reprise_base::Limit;
 use walkdir::WalkDir;
 
 use crate::support::cli::{Ran, User};
-use crate::support::project;
+use crate::support::{assert_generated, project};
 
 impl User {
     /// Runs a command with a setting such as `open-calls=2`.
@@ -116,15 +116,7 @@ fn the_table_in_the_docs_comes_from_the_limits() {
     let path = project("docs/reference/limits.md");
     let page = fs::read_to_string(&path).unwrap();
     let (before, _) = page.split_once("| Name | Limit |").unwrap();
-    let current = format!("{before}{table}");
-    if std::env::var_os("REPRISE_BLESS").is_some() {
-        fs::write(path, current).unwrap();
-    } else {
-        assert!(
-            page == current,
-            "the table is out of date; run this test with REPRISE_BLESS=1"
-        );
-    }
+    assert_generated(&path, &format!("{before}{table}"));
 }
 
 #[test]

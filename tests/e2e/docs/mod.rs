@@ -1,5 +1,6 @@
 //! The manual: its examples run, its commands exist, and its links lead somewhere.
 
+mod commands;
 mod examples;
 mod page;
 

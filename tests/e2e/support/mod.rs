@@ -29,6 +29,19 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
 
+/// A file of the manual must hold what the product says today. `REPRISE_BLESS=1` rewrites it.
+#[track_caller]
+pub fn assert_generated(path: &Path, current: &str) {
+    if std::env::var_os("REPRISE_BLESS").is_some() {
+        std::fs::write(path, current).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == current,
+        "{} is out of date; run this test with REPRISE_BLESS=1",
+        path.display()
+    );
+}
+
 /// Waits for something that another process is about to do.
 #[track_caller]
 pub fn until(mut has_happened: impl FnMut() -> bool) {

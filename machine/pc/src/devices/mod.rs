@@ -1,6 +1,6 @@
 //! The devices, and the map that says which one answers where.
 //!
-//! To add one, see "Where to add things" in `docs/internals/architecture.md`.
+//! To add one, see CONTRIBUTING.md.
 
 pub(crate) mod apic;
 pub(crate) mod channel;

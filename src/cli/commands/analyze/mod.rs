@@ -46,11 +46,11 @@ use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Traces, or folders with *.trace files anywhere beneath them. The parts of a recording are
-    /// vetted as one
+    /// Traces, or directories to search for *.trace files. The parts of a rotated recording are
+    /// analyzed together
     #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "list")]
     traces: Vec<PathBuf>,
-    /// The passes to run [default: those that vet]
+    /// The passes to run; --list names them [default: kernel-integrity,pov-classify]
     #[arg(
         short,
         long = "analyzers",
@@ -62,39 +62,41 @@ pub struct Args {
     /// How many traces to replay at once [default: one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZero<u16>>,
-    /// Keep the results in this SQLite database, and do only what it lacks
+    /// Store the results in this SQLite database, and skip traces whose results it already has
     #[arg(long, value_name = "FILE")]
     db: Option<PathBuf>,
-    /// Judge these traces by this run's passes and options alone, dropping what earlier runs found
+    /// Discard what earlier runs with other passes or options found in these traces
     #[arg(long, requires = "db")]
     forget: bool,
-    /// Go on to vet traces as they come, and recordings as they grow
+    /// Keep running, and analyze new traces and growing recordings as they are written
     #[arg(long)]
     follow: bool,
-    /// Give up a trace after this many instructions, such as 20G [default with --db or --queue: 1T]
+    /// Stop analyzing a trace after this many instructions, such as 20G [default with --db or
+    /// --queue: 1T]
     #[arg(long, value_name = "N", value_parser = units::count)]
     max_instructions: Option<u64>,
-    /// Give up a trace after this much CPU time [default with --db or --queue: 10m]
+    /// Stop analyzing a trace after this much CPU time [default with --db or --queue: 10m]
     #[arg(long, value_name = "SECONDS", value_parser = units::time)]
     max_time: Option<Duration>,
     #[command(flatten)]
     rounds: RoundArgs,
-    /// Name the passes
+    /// List the passes and exit
     #[arg(long)]
     list: bool,
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     emulation: Emulation,
-    /// The trace of a PoV for a known vulnerability: say of each other PoV whether it uses that one
+    /// The trace of a PoV for a known vulnerability. Each other PoV is compared with it
     #[arg(
         long = "reference",
         value_name = "TRACE",
         help_heading = "Options of pov-classify"
     )]
     references: Vec<PathBuf>,
-    /// A trace in which nobody steals: a leak by a route that a flag takes there is no alert
+    /// A trace without thefts. A flag that leaves by the same route as in that trace is not an
+    /// alert
     #[arg(long, value_name = "TRACE", help_heading = "Options of pov-classify")]
     benign: Vec<PathBuf>,
     #[command(flatten)]

@@ -7,10 +7,10 @@ use crate::units;
 
 #[derive(clap::Args)]
 pub struct RoundArgs {
-    /// Give each leak and crash its round by the clock, with rounds of this length, such as 60s
+    /// Assign each leak and crash to a round by its time, with rounds of this length, such as 60s
     #[arg(long, value_name = "TIME", value_parser = milliseconds)]
     round_length: Option<i64>,
-    /// When round 1 begins, such as 2027-01-03T09:00Z [default: each recording begins a round]
+    /// When round 1 begins, such as 2027-01-03T09:00Z [default: when each recording begins]
     #[arg(long, value_name = "DATE", value_parser = timestamp, requires = "round_length")]
     first_round: Option<Timestamp>,
 }

@@ -33,11 +33,12 @@ use crate::units;
 
 #[derive(clap::Subcommand)]
 pub enum Args {
-    /// Play polls against a challenge set, and print TAP
+    /// Run polls (functional tests) against a challenge set, and print the results as TAP
     Poll(poll::Args),
-    /// Record one proof of vulnerability against a challenge set, and give the live verdict
+    /// Throw a proof of vulnerability (PoV) at a challenge set, record it, and say whether it
+    /// succeeded
     Throw(throw::Args),
-    /// Throw recorded PoVs again, with their seeds, at the unpatched binary or any other
+    /// Throw recorded PoVs again, with the same seeds, at other binaries
     Rethrow(rethrow::Args),
 }
 
@@ -50,18 +51,18 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Session")]
+#[command(next_help_heading = "Challenge set")]
 pub struct SessionArgs {
     /// The binaries of the challenge set, in order
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     cb: Vec<PathBuf>,
-    /// The folder that they are in
+    /// The directory that holds those binaries
     #[arg(long, value_name = "DIR")]
     directory: Option<PathBuf>,
-    /// The set's seed, of 96 hex digits [default: a random one]
+    /// The challenge set's random seed, as 96 hex digits [default: random]
     #[arg(long, alias = "cb_seed", value_name = "HEX")]
     pub seed: Option<Seed>,
-    /// Drop this many bytes of the set's generator after the flag page
+    /// Skip this many of the challenge set's random bytes after its flag page is filled
     #[arg(
         long,
         alias = "cb_seed_skip",
@@ -70,13 +71,13 @@ pub struct SessionArgs {
         hide_default_value = true
     )]
     seed_skip: u32,
-    /// Let each transmit of the set move at most this many bytes
+    /// The most bytes that one `transmit` call of the challenge set may send
     #[arg(long, value_name = "N", default_value_t, hide_default_value = true)]
     max_transmit: u32,
-    /// And each receive
+    /// The most bytes that one `receive` call of the challenge set may return
     #[arg(long, value_name = "N", default_value_t, hide_default_value = true)]
     max_receive: u32,
-    /// The time limit of a session
+    /// The time limit for each poll or throw
     #[arg(long, value_name = "SECONDS", value_parser = units::time, default_value = "15")]
     timeout: Duration,
     /// Filter the connection by these IDS rules
@@ -94,7 +95,8 @@ pub struct HostArgs {
     /// The guest's memory, such as 256M or 2G [default: 512M]
     #[arg(long, value_name = "SIZE", value_parser = units::memory)]
     memory: Option<u64>,
-    /// For a throw, auto is emu, since hostile code can spoil a recording on KVM
+    /// The engine that records. For a throw, `auto` means `emu`, because hostile code can spoil a
+    /// recording on KVM
     #[arg(long, value_enum, default_value = "auto")]
     engine: EngineChoice,
     #[command(flatten)]

@@ -27,7 +27,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Polls, or folders of *.xml files
+    /// Polls, or directories of *.xml files
     #[arg(long, alias = "xml_dir", value_name = "FILE_OR_DIR", num_args = 1.., required = true)]
     xml: Vec<PathBuf>,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Args {
     /// How many polls to play at once [default: one for each core]
     #[arg(short, long, alias = "concurrent", value_name = "N")]
     jobs: Option<NonZero<u16>>,
-    /// Pass only if the set crashes, as it must for a PoV of the qualifier
+    /// Pass only if the challenge set crashes, as the qualifier required of a PoV
     #[arg(long, alias = "should_core")]
     should_core: bool,
     /// Exit with status 0 even if polls fail
@@ -44,11 +44,11 @@ pub struct Args {
     /// Invert each seed's bits, to see whether a poll depends on it
     #[arg(long, alias = "cb_seed_munge")]
     seed_munge: bool,
-    /// Both --max-transmit and --max-receive
+    /// Set both --max-transmit and --max-receive
     #[arg(long, alias = "max_send", value_name = "N")]
     #[arg(conflicts_with_all = ["max_transmit", "max_receive"])]
     max_send: Option<u32>,
-    /// For cb-test's scripts: here the set gets its seed anyway
+    /// Accepted for scripts that were written for cb-test. The seed is always sent
     #[arg(long = "negotiate_seed", hide = true)]
     _negotiate_seed: bool,
     #[command(flatten)]

@@ -28,22 +28,23 @@ use crate::trace::Trace;
 #[command(group(clap::ArgGroup::new("target").args(["cb", "directory"])
     .required(true).multiple(true)))]
 pub struct Args {
-    /// Traces of throws, or folders with those anywhere beneath them
+    /// Traces of throws, or directories to search for them
     #[arg(value_name = "TRACE_OR_DIR", required_unless_present = "db")]
     throws: Vec<PathBuf>,
-    /// Take the throws that this event's database knows
+    /// Rethrow the throws that are in this results database
     #[arg(long, value_name = "FILE", conflicts_with = "throws")]
     db: Option<PathBuf>,
     /// The binaries to throw at, in order
     #[arg(long, value_name = "FILE", num_args = 1..)]
     cb: Vec<PathBuf>,
-    /// Their folder. Without --cb, it has each challenge as NAME, or as NAME_1, NAME_2 and so on
+    /// The directory that holds the binaries. Without --cb, each challenge is looked for there as
+    /// NAME, or as NAME_1, NAME_2 and so on
     #[arg(long, value_name = "DIR")]
     directory: Option<PathBuf>,
-    /// Take only the throws at this challenge
+    /// Rethrow only the throws at this challenge
     #[arg(long, value_name = "NAME")]
     challenge: Option<String>,
-    /// The defender in the new traces
+    /// Label the new traces with this defending team
     #[arg(long, default_value = DO_NOTHING)]
     team: String,
     /// Filter the connection by these IDS rules

@@ -18,7 +18,8 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The proof of vulnerability: a CGC executable, or XML of either year
+    /// The proof of vulnerability: a CGC executable, or XML in the qualifier's or the final's
+    /// format
     #[arg(long, value_name = "FILE")]
     pov: PathBuf,
     #[command(flatten)]
@@ -29,7 +30,7 @@ pub struct Args {
     /// The seed of the values that a Type 1 PoV is given [default: a random one]
     #[arg(long, alias = "negotiate_seed", value_name = "HEX")]
     negotiate_seed: Option<Seed>,
-    /// For the trace: the attacking team
+    /// Label the trace with the attacking team
     #[arg(long, value_name = "TEAM")]
     thrower: Option<String>,
     /// Print one JSON object

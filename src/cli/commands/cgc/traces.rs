@@ -10,7 +10,7 @@ use crate::output::{Inputs, Output};
 
 #[derive(clap::Args)]
 pub struct Traces {
-    /// Keep a trace of each session in this folder
+    /// Keep a trace of each poll or throw in this directory
     #[arg(short = 'o', long = "output", value_name = "DIR")]
     folder: Option<PathBuf>,
     /// Replace traces that exist

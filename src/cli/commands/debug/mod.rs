@@ -28,23 +28,24 @@ pub struct Args {
     /// A trace, or parts of one recording in order
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
-    /// Start no GDB, but wait for any client of its remote protocol
+    /// Do not start GDB. Wait on this port for any client of the GDB remote protocol
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = address)]
     #[arg(conflicts_with_all = ["gdb", "gdb_arguments"])]
     listen: Option<SocketAddr>,
-    /// Begin at this count of instructions, or at a time since the run began, such as 90s
+    /// Start at this position (a count of instructions), or at a time since the start, such as 90s
+    /// [default: the first alert]
     #[arg(long, value_name = "AT")]
     at: Option<At>,
-    /// Follow this process [default: the one that runs where it begins]
+    /// Debug this process [default: the one that is running at the starting position]
     #[arg(short, long, value_name = "PID|NAME")]
     process: Option<String>,
-    /// Follow the whole machine, the kernel included
+    /// Debug the whole machine, including the kernel
     #[arg(long, conflicts_with = "process")]
     machine: bool,
-    /// The GDB to start
+    /// The GDB program to start
     #[arg(long, value_name = "PROGRAM", default_value = "gdb")]
     gdb: PathBuf,
-    /// For GDB, once it has connected
+    /// Arguments for GDB, such as -ex commands. They take effect once it has connected
     #[arg(last = true, value_name = "ARGUMENT")]
     gdb_arguments: Vec<OsString>,
     #[command(flatten)]

@@ -23,7 +23,7 @@ const INDEX: &str = "index.jsonl";
 #[derive(clap::Args)]
 #[command(mut_arg("output", |output| output.required(true)))]
 pub struct Args {
-    /// Traces, or folders with *.trace files anywhere beneath them
+    /// Traces, or directories to search for *.trace files
     #[arg(value_name = "TRACE_OR_DIR", required = true)]
     traces: Vec<PathBuf>,
     #[command(flatten)]

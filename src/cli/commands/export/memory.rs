@@ -15,8 +15,10 @@ use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace to read
     trace: PathBuf,
-    /// A count of instructions, or a time since the run began, such as 90s [default: the end]
+    /// When to take the dump: a position (a count of instructions), or a time since the start, such
+    /// as 90s [default: the end]
     #[arg(long, value_name = "AT")]
     at: Option<At>,
     #[command(flatten)]

@@ -26,23 +26,25 @@ use crate::trace::Trace;
 
 #[derive(clap::Subcommand)]
 pub enum Args {
-    /// Every packet that the guest received and sent, as pcapng with the recorded times
+    /// Write every packet that the guest received and sent, as pcapng with the recorded times
     Pcap {
-        /// Give the parts of a recording in order
+        /// A trace, or the parts of one recording in order
         #[arg(value_name = "TRACE", required = true)]
         traces: Vec<PathBuf>,
         #[command(flatten)]
         options: Options,
     },
-    /// The machine's memory and registers, as an ELF core for Volatility 3 or `gdb -c`
+    /// Write the machine's memory and registers, as an ELF core for Volatility 3 or `gdb -c`
     Memory(memory::Args),
-    /// The kernel's types and symbols, as a symbol table for Volatility 3
+    /// Write the kernel's types and symbols, as a symbol table for Volatility 3
     Symbols(symbols::Args),
-    /// The files that the run wrote, deleted ones too, and code that it wrote and then ran
+    /// Extract the files that the guest wrote, including deleted ones, and code that it generated
+    /// and ran
     Files(files::Args),
-    /// The run's connections, as a list file of the 1998 intrusion detection evaluation
+    /// Write the connections as a list file, the format of the 1998 DARPA intrusion detection
+    /// evaluation
     Listfile {
-        /// With several, the output is a folder that gets a NAME.list for each
+        /// The traces. With more than one, the output is a directory that gets a NAME.list for each
         #[arg(value_name = "TRACE", required = true)]
         traces: Vec<PathBuf>,
         #[command(flatten)]

@@ -13,6 +13,7 @@ use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The trace to read
     trace: PathBuf,
     #[command(flatten)]
     output: Output,

@@ -22,13 +22,15 @@ use crate::{text, units};
 pub struct Args {
     #[command(flatten)]
     output: Output,
-    /// Keep a state to resume a diverged replay from, this often; 0 for never [default: 60 on KVM]
+    /// Save a keyframe this often, from which replay can resume after a divergence; 0 saves none
+    /// [default: 60 on KVM]
     #[arg(long, value_name = "SECONDS", value_parser = units::time_or_zero)]
     keyframes: Option<Duration>,
-    /// Begin a new part this often, such as 600 or 10m. run.trace becomes run.0001.trace and so on
+    /// Start a new file this often, such as 600 or 10m. run.trace is written as run.0001.trace,
+    /// run.0002.trace and so on
     #[arg(long, value_name = "TIME", value_parser = units::time)]
     rotate_every: Option<Duration>,
-    /// Begin a new part when the last has grown by this much, such as 100M
+    /// Start a new file when the current one has grown by this much, such as 100M
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     rotate_size: Option<u64>,
     #[command(flatten)]

@@ -35,10 +35,10 @@ use crate::{text, units};
 pub struct Args {
     #[command(flatten)]
     diagnosis: diagnose::Args,
-    /// The new recording. Without it, the plan is only printed
+    /// The trace to record the recovered service in. Without it, the plan is only printed
     #[arg(short, long, value_name = "FILE")]
     output: Option<std::path::PathBuf>,
-    /// Replace it if it exists
+    /// Replace the output file if it exists
     #[arg(long, requires = "output")]
     force: bool,
     /// End the new recording after this long

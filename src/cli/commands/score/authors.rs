@@ -17,16 +17,16 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// CSV with challenge, team, evaluation, security and perhaps author
+    /// A CSV file with the columns challenge, team, evaluation, security and optionally author
     #[arg(required_unless_present = "db")]
     file: Option<PathBuf>,
-    /// Take the scores that `score cqe --db` gives
+    /// Use the scores that `score cqe --db` computes from this results database
     #[arg(long, value_name = "FILE", conflicts_with = "file")]
     db: Option<PathBuf>,
     /// The total matrix of a larger contest, as CSV with a row and a column for each team
     #[arg(long, value_name = "FILE")]
     total: Option<PathBuf>,
-    /// What a row is for
+    /// What each row of the table stands for
     #[arg(long, value_enum, default_value = "author")]
     by: By,
     #[command(flatten)]

@@ -19,17 +19,18 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder with availability.csv and throws.csv; or score_data.json files, or folders with
-    /// those beneath them
+    /// A directory with availability.csv and throws.csv, or score_data.json files, or directories
+    /// to search for those
     #[arg(value_name = "DIR", required_unless_present = "db")]
     sources: Vec<PathBuf>,
-    /// Score the polls and throws that `analyze --db` has vetted
+    /// Score the polls and throws in this results database
     #[arg(long, value_name = "FILE", conflicts_with = "sources")]
     db: Option<PathBuf>,
-    /// Check this table of scores too: a row for each round, and a column for each team
+    /// Check this CSV table against the computed scores. It has a row for each round and a column
+    /// for each team
     #[arg(long, value_name = "FILE")]
     claimed: Option<PathBuf>,
-    /// What a row is for. A set is one challenge in one round
+    /// What each row of the table stands for. `set` is one challenge in one round
     #[arg(long, value_enum, default_value = "team")]
     by: By,
     #[command(flatten)]

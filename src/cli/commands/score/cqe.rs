@@ -15,13 +15,14 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// CSV with team, challenge, passed, size, memory, time, reference, consensus and pov
+    /// A CSV file with the columns team, challenge, passed, size, memory, time, reference,
+    /// consensus and pov
     #[arg(required_unless_present = "db")]
     file: Option<PathBuf>,
-    /// Score the polls and throws that `analyze --db` has vetted
+    /// Score the polls and throws in this results database
     #[arg(long, value_name = "FILE", conflicts_with = "file")]
     db: Option<PathBuf>,
-    /// What a row is for. `score authors` reads the CSV by challenge
+    /// What each row of the table stands for. `score authors` reads the CSV that `challenge` gives
     #[arg(long, value_enum, default_value = "team")]
     by: By,
     #[command(flatten)]

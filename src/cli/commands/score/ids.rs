@@ -21,20 +21,20 @@ const CLOSE_UP: f64 = 5.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A list file or an answer key. Several make their union
+    /// A list file or answer key that marks the attacks. If repeated, they are merged
     #[arg(long, value_name = "LISTFILE", required = true)]
     truth: Vec<PathBuf>,
-    /// A results file for each system
+    /// A results file for each detector
     #[arg(required_unless_present = "db")]
     results: Vec<PathBuf>,
-    /// Take one more system from what `analyze --db -a intrusion` found
+    /// Also score the `intrusion` pass, from its findings in this results database
     #[arg(long, value_name = "FILE")]
     db: Vec<PathBuf>,
-    /// Give the detection at these rates of false alarms
+    /// Report the detection rate at these false-alarm rates
     #[arg(long, value_name = "RATE,...", value_delimiter = ',', value_parser = rate)]
     #[arg(default_value = "0.1%,1%,10%")]
     false_alarms: Vec<f64>,
-    /// What a row is for: an attack, or a corner of its curve
+    /// What each row of the table stands for: an attack, or a point on its ROC curve
     #[arg(long, value_enum, default_value = "attack")]
     by: By,
     #[command(flatten)]

@@ -28,13 +28,14 @@ const REMARKS_SHOWN: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Args {
-    /// The final's scores, beside a team that does nothing and a perfect one
+    /// Compute the scores of the CGC final, with those of a team that does nothing and a perfect
+    /// team
     Cfe(cfe::Args),
-    /// The qualifier's scores
+    /// Compute the scores of the CGC qualifier
     Cqe(cqe::Args),
-    /// How well each challenge told teams apart, and the ranking of their authors
+    /// Rank challenges and their authors by how well the challenges told teams apart
     Authors(authors::Args),
-    /// ROC curves of intrusion detectors, as in the evaluation of 1998
+    /// Compute ROC curves of intrusion detectors, as the 1998 DARPA evaluation did
     Ids(ids::Args),
 }
 
@@ -80,7 +81,7 @@ struct Format {
     /// Also draw a chart, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Replace that file if it exists
+    /// Replace the chart if it exists
     #[arg(long, requires = "chart")]
     force: bool,
 }

@@ -39,8 +39,7 @@ enum Action {
             conflicts_with = "unused_by"
         )]
         images: Vec<String>,
-        /// Remove every image that has no name, unless one of these traces or a prepared guest
-        /// needs it
+        /// Remove every unnamed image that none of these traces and no prepared guest needs
         #[arg(long, value_name = "TRACE", num_args = 1..)]
         unused_by: Vec<PathBuf>,
         /// Remove the traces' indexes instead. Replays build them again

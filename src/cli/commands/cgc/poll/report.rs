@@ -16,7 +16,7 @@ use crate::text;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Style {
-    /// Show the bytes of the reads and writes that have `echo`
+    /// Show the bytes of each read and write that has the `echo` attribute
     #[arg(long)]
     debug: bool,
     /// Print one JSON object for each poll

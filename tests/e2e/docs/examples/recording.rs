@@ -11,18 +11,19 @@ use crate::support::service::client;
 use crate::support::{decree, project};
 
 pages! {
-    commands: "docs/reference/command-line.md",
     evidence: "docs/reference/evidence.md",
+    guest: "docs/reference/recording/guest.md",
     images: "docs/reference/recording/images.md",
     install: "docs/install.md",
     #[ignore = "it needs user namespaces; `cargo xtask test` runs it where there are some"]
     network_with_namespaces: "docs/reference/recording/network.md",
+    replay: "docs/reference/replay.md",
     security: "docs/concepts/security.md",
     services: "docs/reference/recording/services.md",
     trace_format: "docs/reference/formats/trace.md",
 }
 
-fn commands(page: &mut Page) {
+fn guest(page: &mut Page) {
     let version = client(
         "/usr/bin/python3",
         &[
@@ -77,6 +78,7 @@ fn images(page: &mut Page) {
 }
 
 fn install(page: &mut Page) {
+    page.builds();
     page.prints("");
     assert!(page.path(".local/share/man/man1/reprise-record.1").exists());
     assert!(
@@ -93,6 +95,10 @@ fn network_with_namespaces(page: &mut Page) {
     page.instead("sudo ", "");
     page.instead("$USER", "root; ip link add br0 type bridge");
     page.under(&["unshare", "-rn"], 1, "via 10.1.0.1");
+}
+
+fn replay(page: &mut Page) {
+    assert!(page.prints("verified").contains("the booted guest"));
 }
 
 fn security(page: &mut Page) {

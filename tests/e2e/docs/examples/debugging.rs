@@ -8,6 +8,7 @@ use crate::support::project;
 pages! {
     branching: "docs/reference/diff-and-branch.md",
     debugging: "docs/reference/debugger.md",
+    guide: "docs/guides/debug.md",
     library: "docs/reference/api/rust.md",
     python: "docs/reference/api/python.md",
     tutorial: "docs/tutorial.md",
@@ -19,7 +20,7 @@ fn branching(page: &mut Page) {
         page.record(&[], &["sort", file]);
         page.keep(name);
     }
-    page.prints("System calls part in sort");
+    page.prints("goes to sort+0x");
 
     let mut silent = page.recorder(&["--timeout", "2"], &["sh", "-c", "printf 'say '; cat"]);
     let mut recorder = silent
@@ -58,6 +59,10 @@ fn debugging(page: &mut Page) {
         "reprise.gdb",
     );
     page.prints("_start ()");
+}
+
+fn guide(page: &mut Page) {
+    page.prints_what_it_shows();
 }
 
 fn library(page: &mut Page) {

@@ -3,21 +3,26 @@
 use crate::docs::page::Page;
 
 pages! {
-    performance: "docs/benchmarks.md",
+    benchmarks: "docs/benchmarks.md",
+    contributing: "CONTRIBUTING.md",
     testing: "docs/internals/testing.md",
 }
 
-fn performance(page: &mut Page) {
-    page.builds();
+/// Every example on these pages builds the project.
+fn only_builds(page: &mut Page) {
+    while !page.unread.is_empty() {
+        page.builds();
+    }
+}
+
+fn benchmarks(page: &mut Page) {
+    only_builds(page);
+}
+
+fn contributing(page: &mut Page) {
+    only_builds(page);
 }
 
 fn testing(page: &mut Page) {
-    page.builds();
-    page.builds();
-    page.builds();
-    page.builds();
-    page.builds();
-    page.builds();
-    page.builds();
-    page.builds();
+    only_builds(page);
 }

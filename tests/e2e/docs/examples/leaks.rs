@@ -10,22 +10,19 @@ pages! {
 }
 
 fn causes(page: &mut Page) {
-    page.theft();
-    page.prints("httpd opens the flag's file");
+    page.prints_what_it_shows();
 }
 
 fn leaks(page: &mut Page) {
     page.theft();
-    page.prints("ALERT: leak: it sends FLAG{0123456789abcdef}");
+    page.prints_what_it_shows();
 }
 
 fn pov_classify(page: &mut Page) {
     page.write("pov.xml", page.stack("stack"));
-    page.prints("root cause: stack!greet");
+    page.prints_what_it_shows();
 }
 
 fn taint(page: &mut Page) {
-    page.shell("echo 'FLAG{0123}' >/flag; head -c9 /flag | tail -c4 >/tmp/x")
-        .expect(0);
-    page.prints("goes to /tmp/x, as bytes 0-3 of 4, from bytes 5-8 of file:/flag");
+    page.prints_what_it_shows();
 }
